@@ -6,27 +6,18 @@ Heavy modules are imported inside the functions, so that `mprof --help` starts a
 import contextlib
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import product
-from numbers import Integral
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 from profiler_cli.errors import InputError
-from profiler_cli.record import Method, Record, Result
-
-if TYPE_CHECKING:
-    from profiler_cli.graph.dimensions import ShapeRequest
-    from profiler_cli.measure.generated import Array
+from profiler_cli.record import Record, Result
 
 PathLike = str | os.PathLike[str]
 
-_MOST_THREADS = 1024
-_LARGEST_SIZE = 2**31 - 1
-
 
 class Progress(NamedTuple):
-    """How far `profile` has come: a `label` to show, and the `fraction` that is done, 0 to 1.
+    """How far the work has come: a `label` to show, and the `fraction` that is done, 0 to 1.
 
     A download or a push has a `step_fraction` of its own.
     """
@@ -44,16 +35,22 @@ def inspect(
     shapes: Mapping[str, Sequence[int]] | None = None,
     inputs: Mapping[str, object] | None = None,
     signature: str | None = None,
+    budgets: str | Sequence[str] | None = None,
+    accept: str | Sequence[str] | None = None,
+    on_progress: Callable[[Progress], None] | None = None,
 ) -> Record:
-    """Work out what models cost, without running them or loading their weights.
+    """Work out what models cost. Only a copy that must be rewritten is run, to check it.
 
     Args:
         model: An ONNX or TFLite file, `example:mobilenet` or `example:kws`, or a list of them.
-        batch: The size of the dynamic batch dimension.
+        batch: The batch size. A model with a fixed one is rewritten, as it is for `shapes`.
         dims: The sizes of named dimensions, such as `{"sequence_length": 128}`.
         shapes: Whole shapes, by input name. The empty name stands for a model's only input.
         inputs: Arrays or `.npy` files, by input name. Here they only give their shapes.
         signature: The TFLite signature to use, when a file has several.
+        budgets: Limits as on the command line, such as `["macs=300M", "size=5MB"]`.
+        accept: What may pass a budget all the same: `partial`, `defaults` or `unmeasured`.
+        on_progress: Called when a slow step starts.
 
     Returns:
         A record with one result for each model.
@@ -61,11 +58,20 @@ def inspect(
     Raises:
         InputError: A model cannot be read, or an option does not suit it.
     """
+    from profiler_cli import arguments
     from profiler_cli.subjects import open_subjects
 
-    request = _request(batch, dims, shapes, _arrays(inputs), signature)
-    with open_subjects(_names(model), request) as subjects:
-        return Record(results=tuple(subject.result for subject in subjects))
+    settings = arguments.settings_of(
+        batch=batch, dims=dims, shapes=shapes, inputs=inputs, signature=signature
+    )
+    judge = arguments.judge_of(budgets, accept)
+    timed = ["--batch max"] * settings.searches
+    timed += (f"--budget {budget.name}" for budget in judge.budgets if budget.needs_device)
+    if timed:
+        raise InputError(f'{timed[0]} takes running the model. Use "mprof profile".')
+    notify = _Reporter(on_progress).notify
+    with open_subjects(arguments.model_names(model), settings.request, notify) as subjects:
+        return Record(results=tuple(judge.judged(subject.result) for subject in subjects))
 
 
 def profile(
@@ -86,11 +92,14 @@ def profile(
     wait_s: float | None = None,
     trust: bool = False,
     seed: int = 0,
-    batch: int | None = None,
+    max_memory_bytes: int | None = None,
+    batch: int | str | None = None,
     dims: Mapping[str, int] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     inputs: Mapping[str, object] | None = None,
     signature: str | None = None,
+    budgets: str | Sequence[str] | None = None,
+    accept: str | Sequence[str] | None = None,
     on_progress: Callable[[Progress], None] | None = None,
     on_result: Callable[[Result], None] | None = None,
 ) -> Record:
@@ -99,7 +108,10 @@ def profile(
     A run that crashes, hangs or runs out of memory raises nothing: its result has that `status`.
 
     Args:
-        model: As for `inspect`, and so are `batch`, `dims`, `shapes` and `signature`.
+        model: As for `inspect`, and so are `dims`, `shapes`, `signature`, `budgets` and `accept`.
+        batch: A size, or `max` to find the largest that runs and the fastest.
+        max_memory_bytes: The most that a runner may hold. For `max`, the default is half of what
+            is free.
         device: `cpu`, a phone's name or a device file, or a list of them.
         threads: A thread count or a list. The default is the physical cores, 4 at most, or a
             phone's performance cores.
@@ -127,67 +139,142 @@ def profile(
         InputError: A model cannot be read, or an option does not suit it. Nothing has run.
         DeviceError: No device has that name, two have, or it is not ready.
     """
-    from profiler_cli.devices.driver import Access, Setup
+    from profiler_cli import arguments
     from profiler_cli.devices.registry import find_devices
-    from profiler_cli.measure.plan import process_count
     from profiler_cli.measure.processes import Operator
-    from profiler_cli.profiling import Grid, profile_all
-    from profiler_cli.subjects import as_text, open_subjects
+    from profiler_cli.profiling.grid import profile_all
+    from profiler_cli.subjects import open_subjects
 
-    given = threads if isinstance(threads, Iterable) else () if threads is None else (threads,)
-    counts = list(dict.fromkeys(_whole("--threads", n, most=_MOST_THREADS) for n in given))
-    runs = None if runs is None else _whole("--runs", runs)
-    processes = None if processes is None else _whole("--processes", processes, most=10_000)
-    duration_s = _duration("--duration", duration_s)
-    if runs is not None and duration_s is not None:
-        raise InputError("--runs and --duration both say when to stop. Choose one.")
-    accelerators = _choices("--accelerator", accelerator) or ["cpu"]
-    if require_accelerator and accelerators == ["cpu"]:
-        raise InputError("--require-accelerator needs an --accelerator other than cpu.")
-    settings = product(
-        _choices("--runner", runner) or (None,), accelerators, _choices("--cores", cores) or (None,)
-    )
-    files = {
-        name: as_text(os.fspath(source)) if isinstance(source, (str, os.PathLike)) else None
-        for name, source in (inputs or {}).items()
-    }
-    method = Method(
-        processes=process_count(runs, duration_s, processes),
-        runs=runs,
-        warmup=None if warmup is None else _whole("--warmup", warmup, least=0),
-        interval_ms=_duration("--interval", interval_ms),
-        timeout_s=_duration("--timeout", timeout_s),
-        seed=_whole("--seed", seed, least=0, most=2**63 - 1),
-        input_files=files,
-        duration_s=duration_s,
-        require_accelerator=require_accelerator,
-    )
-    arrays = _arrays(inputs)
-    request = _request(batch, dims, shapes, arrays, signature)
-    reporter = _Reporter(on_progress)
-    access = Access(trust, wait_s and _duration("--wait", wait_s), reporter.notify)
-
-    results = []
-    with open_subjects(_names(model), request) as subjects, contextlib.ExitStack() as stack:
-        devices = find_devices(_device_names(device), access)
+    settings = arguments.settings_of(
+        threads=threads, runs=runs, warmup=warmup, processes=processes, interval_ms=interval_ms,
+        timeout_s=timeout_s, duration_s=duration_s, accelerator=accelerator,
+        require_accelerator=require_accelerator, cores=cores, runner=runner, seed=seed,
+        max_memory_bytes=max_memory_bytes, batch=batch, dims=dims, shapes=shapes, inputs=inputs,
+        signature=signature,
+    )  # fmt: skip
+    judge, reporter = arguments.judge_of(budgets, accept), _Reporter(on_progress)
+    access = arguments.access_of(trust, wait_s, reporter.notify)
+    names, results = arguments.model_names(model), []
+    with contextlib.ExitStack() as stack:
+        subjects = stack.enter_context(open_subjects(names, settings.request, reporter.notify))
+        devices = find_devices(arguments.device_names(device), access)
         operators = [Operator(stack.enter_context(contextlib.closing(d)), access) for d in devices]
-        grid = Grid(operators, [Setup(*setting) for setting in settings], counts)
-        run = profile_all(subjects, grid, method, arrays, reporter.advance)
+        run = profile_all(subjects, operators, settings, reporter.advance)
         for result in stack.enter_context(contextlib.closing(run)):
-            results.append(result)
+            results.append(judge.judged(result))
             if on_result:
-                on_result(result)
+                on_result(results[-1])
     return Record(results=tuple(results))
 
 
-def load_record(path: PathLike) -> Record:
-    """Open a record that `-o FILE.json` or `--format json` wrote, or the log of a maker's program.
+def compare(
+    a: PathLike | Record,
+    b: PathLike | Record,
+    *,
+    max_slowdown: float | None = None,
+    time_limit_s: float | None = None,
+    processes: int | None = None,
+    allow_mismatch: bool = False,
+    wait_s: float | None = None,
+    trust: bool = False,
+    on_progress: Callable[[Progress], None] | None = None,
+    **options: Any,
+) -> Record:
+    """Set B against A. Two models are timed in turn, and a model as the other side's record was.
+
+    Args:
+        a: A model, a record, a record's file or a sweep's folder. So is `b`.
+        max_slowdown: Make it a gate, such as 0.05. Processes are added until it can decide.
+        time_limit_s: How long a gate may add them. The default is 5 minutes.
+        processes: Fresh processes for each model. The default is 6, or with a gate up to 100.
+        allow_mismatch: Take a record from another CPU model, phone, OS build or runtime version.
+        options: Those of `profile` that say where and how to run, with one value each. Of a
+            record with several results, `device`, `threads` and `batch` pick some.
+
+    Returns:
+        A record with `comparisons`, and two results for each.
 
     Raises:
-        InputError: The file is neither, or comes from a later version of mprof.
+        InputError: A side cannot be read, or the two may not be compared.
+        DeviceError: The device is missing.
     """
+    from profiler_cli import arguments
+    from profiler_cli.comparisons.run import Comparer
+    from profiler_cli.comparisons.sides import Rules
+    from profiler_cli.report.saved import is_saved_result
+
+    def record_of(side: PathLike | Record) -> Record | None:
+        if isinstance(side, Record):
+            return side
+        return load_record(side) if is_saved_result(Path(side)) else None
+
+    if max_slowdown is not None and not 0 <= max_slowdown < math.inf:
+        raise InputError(f"--max-slowdown must be 0 or more, not {max_slowdown:g}.")
+    if time_limit_s is not None and max_slowdown is None:
+        raise InputError("--time-limit is for a gate. Add --max-slowdown, or use --processes.")
+    rules = Rules(
+        max_slowdown,
+        arguments.duration("--time-limit", time_limit_s),
+        None if processes is None else arguments.whole("--processes", processes, most=10_000),
+        allow_mismatch,
+    )
+    reporter = _Reporter(on_progress)
+    access = arguments.access_of(trust, wait_s, reporter.notify)
+    names = arguments.model_names(["The record" if isinstance(s, Record) else s for s in (a, b)])
+    given = {name: value for name, value in options.items() if value is not None}
+    return Comparer(given, rules, access, reporter.advance).run(names, [record_of(a), record_of(b)])
+
+
+def sweep(
+    config: PathLike,
+    folder: PathLike,
+    *,
+    fresh: bool = False,
+    resume: bool = False,
+    budgets: str | Sequence[str] | None = None,
+    accept: str | Sequence[str] | None = None,
+    wait_s: float | None = None,
+    trust: bool = False,
+    on_progress: Callable[[Progress], None] | None = None,
+    on_result: Callable[[Result], None] | None = None,
+) -> Record:
+    """Profile every point of a YAML config, or those that an unfinished run left over.
+
+    Devices work side by side, so the callbacks come from several threads, though one at a time.
+
+    Args:
+        config: The file.
+        folder: Where `results.json` and the journal go.
+        fresh: Measure every point anew, and keep the old record beside the new one.
+        resume: Retry only the failed points, however long ago the sweep ended.
+        budgets: As for `profile`, on top of the config's. So are `accept` and `wait_s`.
+        on_result: Called with each new result, once it is saved.
+
+    Returns:
+        What `results.json` then holds.
+
+    Raises:
+        InputError: The config is at fault, or the folder cannot be written.
+        DeviceError: None of its devices is there.
+    """
+    from profiler_cli.sweeps.lanes import Board
+    from profiler_cli.sweeps.run import open_command
+
+    board = Board(lambda *state: on_progress(Progress(*state)) if on_progress else None)
+    command = open_command(Path(config), board, fresh, resume, budgets, accept, wait_s, trust)
+    return command.run(Path(folder), on_result or (lambda result: None))
+
+
+def load_record(path: PathLike) -> Record:
+    """Open a record that `-o FILE.json` wrote, a sweep's folder, or a maker's log.
+
+    Raises:
+        InputError: The file is none of them, or comes from a later version of mprof.
+    """
+    from profiler_cli.report.files import SWEEP_RECORD
     from profiler_cli.report.saved import looks_like_json, parse_record, read_bytes
 
+    path = Path(path, SWEEP_RECORD) if Path(path).is_dir() else path
     data = read_bytes(Path(path))
     if not looks_like_json(data):
         from profiler_cli.logs import read_log
@@ -210,71 +297,3 @@ class _Reporter:
     def notify(self, label: str, step_fraction: float | None) -> None:
         if self._on_progress:
             self._on_progress(Progress(label, self._fraction, step_fraction))
-
-
-def _as_texts(given: PathLike | Sequence[PathLike]) -> list[str]:
-    items = [given] if isinstance(given, (str, os.PathLike)) else given or ()
-    return [os.fspath(item) for item in items]
-
-
-def _device_names(device: PathLike | Sequence[PathLike]) -> list[str]:
-    names = _as_texts(device)
-    if not names:
-        raise InputError('The list of devices is empty. Name one, such as "cpu".')
-    return names
-
-
-def _choices(what: str, given: str | Sequence[str] | None) -> list[str]:
-    names = [] if given is None else given if isinstance(given, (list, tuple)) else [given]
-    if not all(isinstance(name, str) for name in names):
-        raise InputError(f"{what} takes text, as on the command line, and not {given!r}.")
-    return list(dict.fromkeys(str(name).strip().lower() for name in names))
-
-
-def _names(model: PathLike | Sequence[PathLike]) -> list[str]:
-    names = _as_texts(model)
-    if not names or not all(names):
-        raise InputError("A model's name is empty. Name a file, or try example:mobilenet.")
-    return names
-
-
-def _arrays(inputs: Mapping[str, object] | None) -> "dict[str, Array]":
-    if not inputs:
-        return {}
-    from profiler_cli.measure.arrays import load_arrays
-
-    return load_arrays(inputs)
-
-
-def _request(
-    batch: int | None,
-    dims: Mapping[str, int] | None,
-    shapes: Mapping[str, Sequence[int]] | None,
-    arrays: "Mapping[str, Array]",
-    signature: str | None,
-) -> "ShapeRequest":
-    from profiler_cli.graph.dimensions import ShapeRequest
-
-    # A size of 0 has a use: a decoder's first step has an empty cache.
-    return ShapeRequest(
-        batch=None if batch is None else _whole("--batch", batch),
-        dims={name: _whole(f"--dim {name}", size, least=0) for name, size in (dims or {}).items()},
-        shapes={
-            name: tuple(_whole("A size in --shape", size, least=0) for size in shape)
-            for name, shape in (shapes or {}).items()
-        },
-        data_shapes={name: array.shape for name, array in arrays.items()},
-        signature=signature,
-    )
-
-
-def _whole(what: str, value: object, least: int = 1, most: int = _LARGEST_SIZE) -> int:
-    if not isinstance(value, Integral) or not least <= int(value) <= most:
-        raise InputError(f"{what} must be a whole number from {least} to {most:,}, not {value!r}.")
-    return int(value)
-
-
-def _duration(what: str, value: float | None) -> float | None:
-    if value is not None and not 0 < value < math.inf:
-        raise InputError(f"{what} must be more than 0, not {value:g}.")
-    return value and round(value, 9)

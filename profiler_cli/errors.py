@@ -1,6 +1,6 @@
 """The failures that a user can cause or mend, and the exit codes that go with them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from enum import IntEnum
 from pathlib import Path
 
@@ -38,6 +38,21 @@ class DeviceError(MprofError):
     """A device is missing or cannot be used. The command line exits with 3."""
 
     exit_code = ExitCode.DEVICE_FAILED
+
+
+def nearest(word: str, known: Iterable[str]) -> str | None:
+    """Return the valid word that a mistaken one was likely meant to be."""
+    import difflib
+
+    spelt = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word.lower(), spelt, n=1)
+    return spelt[close[0]] if close else None
+
+
+def suggestion(word: str, known: Collection[str]) -> str:
+    """Name the valid word that is nearest to a mistaken one, or else list them."""
+    meant = nearest(word, known)
+    return f'Did you mean "{meant}"?' if meant else f"Use {listing(known, 30)}."
 
 
 def listing(names: Iterable[str], most: int = 8) -> str:

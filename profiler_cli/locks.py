@@ -4,11 +4,17 @@ from filelock import BaseFileLock, Timeout
 
 from profiler_cli.notices import Notify
 
+# Whoever is told may end the wait by raising, which is how a thread is stopped.
+_NOTICE_EVERY_S = 0.5
+
 
 def acquire(lock: BaseFileLock, notify: Notify, waiting_label: str) -> None:
     """Take a lock, however long another process holds it."""
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        notify(waiting_label, None)
-        lock.acquire()
+    patience_s = 0.0
+    while True:
+        try:
+            lock.acquire(patience_s)
+            return
+        except Timeout:
+            notify(waiting_label, None)
+            patience_s = _NOTICE_EVERY_S

@@ -12,8 +12,7 @@ from profiler_cli.measure.facts import footprint, told_target
 from profiler_cli.measure.processes import Process
 from profiler_cli.measure.statistics import summarise
 from profiler_cli.record import ModelInfo, Record, Result, Target
-from profiler_cli.subjects import as_text
-from profiler_cli.text_file import decode_text
+from profiler_cli.text_file import as_text, decode_text
 
 
 def read_log(path: Path, data: bytes) -> Record | None:

@@ -1,7 +1,6 @@
 """From the models that a user names to their graphs and static results."""
 
 import contextlib
-import os
 import platform
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -14,18 +13,22 @@ from profiler_cli.devices.local import machine
 from profiler_cli.errors import InputError
 from profiler_cli.graph.dimensions import ShapeRequest, fixed_batch
 from profiler_cli.graph.model import Model
-from profiler_cli.graph.read import read_model
+from profiler_cli.notices import Notify, ignore
 from profiler_cli.record import Environment, ModelInfo, Result
+from profiler_cli.resizing import Resized, Resizer
 from profiler_cli.static import analyse, describe
+from profiler_cli.text_file import as_text
 from profiler_cli.version import __version__
 
 
 @dataclass(frozen=True, slots=True)
 class Subject:
-    """A model that has been read, and its result before anything has run."""
+    """A model that has been read at some shapes, and its result before anything has run."""
 
     model: Model
     result: Result
+    file: "ModelFile"
+    request: ShapeRequest
 
     @property
     def batch(self) -> int:
@@ -35,20 +38,44 @@ class Subject:
         return self.model.resolution.batch or fixed_batch(shapes) or 1
 
 
-@contextlib.contextmanager
-def open_subjects(names: Sequence[str], request: ShapeRequest) -> Iterator[list[Subject]]:
-    """Read all models before any runs. The files of examples last until the block ends."""
-    with contextlib.ExitStack() as stack:
-        models = []
-        for name in names:
+class ModelFile:
+    """A model that the user named. An example and any copies go into a scratch folder."""
+
+    def __init__(self, name: str, folder: Path, notify: Notify) -> None:
+        self.name = name
+        self.path = Path(name).expanduser() if name.startswith("~/") else Path(name)
+        folder.mkdir()
+        if name.startswith(examples.PREFIX):
             with about(name):
-                path = Path(name).expanduser() if name.startswith("~/") else Path(name)
-                if name.startswith(examples.PREFIX):
-                    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="mprof-"))
-                    path = examples.write_example(name, Path(folder))
-                models.append(read_model(path, request))
-        _refuse_unmatched(names, models, request)
-        yield [Subject(m, _static_result(name, m)) for name, m in zip(names, models, strict=True)]
+                self.path = examples.write_example(name, folder)
+        self._resizer = Resizer(self.path, folder, notify)
+
+    @contextlib.contextmanager
+    def at(self, request: ShapeRequest) -> Iterator[Subject]:
+        """Read the model at some shapes. It can be run until the block ends."""
+        with contextlib.ExitStack() as stack:
+            with about(self.name):
+                resized = stack.enter_context(self._resizer.open(request))
+                result = _static_result(self, resized)
+            yield Subject(resized.model, result, self, request)
+
+
+@contextlib.contextmanager
+def open_files(names: Sequence[str], notify: Notify = ignore) -> Iterator[list[ModelFile]]:
+    """Give each model a scratch folder, until the block ends."""
+    with tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
+        yield [ModelFile(name, Path(scratch, str(n)), notify) for n, name in enumerate(names)]
+
+
+@contextlib.contextmanager
+def open_subjects(
+    names: Sequence[str], request: ShapeRequest, notify: Notify = ignore
+) -> Iterator[list[Subject]]:
+    """Read all models before any runs."""
+    with open_files(names, notify) as files, contextlib.ExitStack() as stack:
+        subjects = [stack.enter_context(file.at(request)) for file in files]
+        _refuse_unmatched(names, [subject.model for subject in subjects], request)
+        yield subjects
 
 
 @contextlib.contextmanager
@@ -61,11 +88,6 @@ def about(name: str) -> Iterator[None]:
     except OSError as error:
         where = f" ({as_text(str(error.filename))})" if error.filename else ""
         raise InputError(f"{as_text(name)}: {error.strerror}{where}.") from error
-
-
-def as_text(path: str) -> str:
-    """Make a file name printable, whatever bytes it has."""
-    return os.fsencode(path).decode(errors="replace")
 
 
 def environment() -> Environment:
@@ -87,8 +109,8 @@ def _refuse_unmatched(names: Sequence[str], models: Sequence[Model], request: Sh
         raise InputError("--signature is for TFLite models. Leave it out.")
 
 
-def _static_result(name: str, model: Model) -> Result:
-    resolution = model.resolution
+def _static_result(file: ModelFile, resized: Resized) -> Result:
+    model, resolution = resized.model, resized.model.resolution
     static = analyse(model) if model.has_layers else None
     warnings = [*resolution.warnings, *model.warnings]
     warnings += [f"{flag} does not apply to this model." for flag in resolution.unmatched]
@@ -98,13 +120,14 @@ def _static_result(name: str, model: Model) -> Result:
         others = f" and {count - 1:,} more" if count > 1 else ""
         warnings.append(f'The totals are {kind}, because of "{first.name}" ({first.op}){others}.')
     info = ModelInfo(
-        path=as_text(name),
+        path=as_text(file.name),
         format=model.format,
-        file_bytes=sum(path.stat().st_size for path in (model.path, *model.external_files)),
+        file_bytes=sum(path.stat().st_size for path in (file.path, *model.external_files)),
         inputs=tuple(map(describe, model.graph.inputs)),
         outputs=tuple(map(describe, model.graph.outputs)),
         dims=dict(resolution.dims),
         defaulted_dims=resolution.defaulted,
         signature=model.signature,
+        rewrite=resized.rewrite,
     )
     return Result("ok", None, tuple(warnings), info, static, environment=environment())

@@ -1,6 +1,12 @@
-"""Text as editors and shells save it."""
+"""Text as editors and shells save it, and as file systems name it."""
 
 import json
+import os
+
+
+def as_text(path: str) -> str:
+    """Make a file name printable, whatever bytes it has."""
+    return os.fsencode(path).decode(errors="replace")
 
 
 def decode_text(data: bytes) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 
 _SECONDS_IN: dict[str, float] = {
     "us": 1e-6,
@@ -16,7 +17,8 @@ _SECONDS_IN: dict[str, float] = {
 _BYTES_IN = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9}
 _BYTES_IN |= {"kib": 2**10, "mib": 2**20, "gib": 2**30}
 _HERTZ_IN = {"hz": 1, "khz": 10**3, "mhz": 10**6, "ghz": 10**9}
-_QUANTITY = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*([^\d\s.]*)\s*")
+_COUNTS_IN = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+_QUANTITY = re.compile(r"\s*((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d\d?)?)\s*([^\d\s.]*)\s*")
 _ADDRESS = re.compile(r"(?P<host>[\w.-]+|\[[\w:.%]+\])(:(?P<port>\d{1,5}))?", re.ASCII)
 _ADB_PORT = 5555
 
@@ -34,9 +36,37 @@ def parse_seconds(text: str, default_unit: str | None = None) -> float:
     return _quantity(text, units, "a duration. Write it with its unit: 33ms, 2s or 5m")
 
 
+def parse_milliseconds(text: str) -> float:
+    """Read a duration, which must have its unit."""
+    return round(parse_seconds(text) * 1000, 9)
+
+
+def parse_wait(text: str) -> float:
+    """Read a duration, which is in seconds unless it has a unit."""
+    return parse_seconds(text, default_unit="s")
+
+
+def parse_batch(text: str) -> int | str:
+    """Read a batch size, or the word `max`."""
+    if not (text.strip().isdecimal() or text.strip().lower() == "max"):
+        raise ValueError(f'"{text}" is neither a whole number nor "max".')
+    return int(text) if text.strip().isdecimal() else "max"
+
+
 def parse_bytes(text: str) -> int:
     """Read a size. `KiB` and `MiB` are binary, and `kB` and `MB` decimal, in any letter case."""
     return round(_quantity(text, _BYTES_IN, "a size. Write it as 256KiB or 5MB"))
+
+
+def parse_count(text: str) -> int:
+    """Read a count such as `300M`, `3e8` or `300,000,000`. `K`, `M` and `G` are decimal."""
+    plain = re.sub(r"(?<=\d)[,_](?=\d{3}(\D|$))", "", text)
+    return round(_quantity(plain, _COUNTS_IN, "a count. Write it as 300M or 1500000"))
+
+
+def parse_percent(text: str) -> float:
+    """Read a percentage as a fraction. It needs its sign, since 0.5 could mean either."""
+    return _quantity(text, {"%": 0.01}, "a percentage. Write it with its sign, as in 5%")
 
 
 def parse_hertz(text: str) -> int:
@@ -48,7 +78,8 @@ def _quantity(text: str, units: Mapping[str, float], kind: str) -> float:
     match = _QUANTITY.fullmatch(text.lower())
     if not match or match[2] not in units:
         raise ValueError(f'"{text}" is not {kind}.')
-    return float(match[1]) * units[match[2]]
+    # In decimal, so that 4.1 MB is 4,100,000 bytes and 20 ms is 0.02 s, to the last bit.
+    return float(min(Decimal(match[1]) * Decimal(str(units[match[2]])), Decimal("1e100")))
 
 
 def parse_address(text: str) -> str:
@@ -75,6 +106,13 @@ def format_cores(cores: Sequence[int]) -> str:
     firsts = [core for core in sorted(cores) if core - 1 not in cores]
     lasts = [core for core in sorted(cores) if core + 1 not in cores]
     return ",".join(f"{a}-{b}" if a < b else str(a) for a, b in zip(firsts, lasts, strict=True))
+
+
+def format_duration(seconds: float) -> str:
+    """Write a span of time roughly."""
+    if seconds < 90:
+        return f"{max(1, round(seconds))} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
 def format_hertz(rate_hz: int) -> str:

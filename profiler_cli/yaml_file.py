@@ -3,16 +3,16 @@
 Scalars stay text until a reader asks for a number, so a serial such as 0123 or 1E10 survives.
 """
 
-import difflib
+import os
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn, TypeVar
 
 import yaml
 
-from profiler_cli.errors import InputError, listing
+from profiler_cli.errors import InputError, suggestion
 from profiler_cli.text_file import decode_text
 
 _MOST_BYTES = 1 << 20
@@ -34,6 +34,11 @@ class Value:
         """Whether nothing is written here."""
         return bool(self.node.tag == _NULL)
 
+    @property
+    def is_mapping(self) -> bool:
+        """Whether keys and values are written here."""
+        return isinstance(self.node, yaml.MappingNode)
+
     def refuse(self, complaint: str) -> NoReturn:
         """Raise an error that points here."""
         raise InputError(f"{self.path}, line {self.node.start_mark.line + 1}: {complaint}")
@@ -51,9 +56,12 @@ class Value:
         except ValueError as error:
             self.refuse(str(error))
 
-    def file(self) -> Path:
-        """Return a path, which starts from this file's folder. Either kind of slash will do."""
-        return self.path.parent / Path(self.text().replace("\\", "/")).expanduser()
+    def file(self, part: str | None = None) -> Path:
+        """Return this value, or a part of it, as a path from this file's folder.
+
+        Either kind of slash will do.
+        """
+        return self.path.parent / os.path.expanduser((part or self.text()).replace("\\", "/"))  # noqa: PTH111
 
     def items(self) -> list["Value"]:
         """Return a list's items. A single value is a list of one."""
@@ -61,20 +69,21 @@ class Value:
             return [Value(self.path, node) for node in self.node.value]
         return [] if self.is_empty else [self]
 
-    def named(self) -> dict[str, "Value"]:
-        """Return a mapping whose keys the user chooses."""
-        return {key.text(): value for key, value in self._pairs().values()}
+    def named(self, exact: bool = False) -> dict[str, "Value"]:
+        """Return a mapping whose keys the user chooses. If `exact`, N and n are two keys."""
+        return {key.text(): value for key, value in self._pairs(str if exact else _plain).values()}
 
-    def fields(self, known: Collection[str]) -> dict[str, "Value"]:
+    def fields(
+        self, known: Collection[str], synonyms: Mapping[str, str] | None = None
+    ) -> dict[str, "Value"]:
         """Return the fields that have a value. Case, and - or a space for _, do not matter."""
-        for name, (key, _) in self._pairs().items():
+        pairs = self._pairs(lambda text: (synonyms or {}).get(_plain(text), _plain(text)))
+        for name, (key, _) in pairs.items():
             if name not in known:
-                close = difflib.get_close_matches(name, known, n=1)
-                advice = f'Did you mean "{close[0]}"?' if close else f"Use {listing(known, 20)}."
-                key.refuse(f'"{key.text()}" is not a known key. {advice}')
-        return {name: value for name, (_, value) in self._pairs().items() if not value.is_empty}
+                key.refuse(f'"{key.text()}" is not a known key. {suggestion(name, known)}')
+        return {name: value for name, (_, value) in pairs.items() if not value.is_empty}
 
-    def _pairs(self) -> dict[str, tuple["Value", "Value"]]:
+    def _pairs(self, name_of: Callable[[str], str]) -> dict[str, tuple["Value", "Value"]]:
         if self.is_empty:
             return {}
         if not isinstance(self.node, yaml.MappingNode):
@@ -85,13 +94,17 @@ class Value:
             key, value = (Value(self.path, node) for node in nodes)
             if key.node.tag == _MERGE:
                 for other in value.items():
-                    merged = other._pairs() | merged
+                    merged = other._pairs(name_of) | merged
                 continue
-            name = re.sub(r"[-\s]+", "_", key.text().lower())
+            name = name_of(key.text())
             if name in own:
                 key.refuse(f'"{key.text()}" is given twice. Keep one.')
             own[name] = key, value
         return merged | own
+
+
+def _plain(key: str) -> str:
+    return re.sub(r"[-\s]+", "_", key.lower().lstrip("-"))
 
 
 def read_yaml(path: Path) -> Value:

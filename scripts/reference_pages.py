@@ -14,6 +14,7 @@ import profiler_cli
 from profiler_cli import record
 from profiler_cli.cost.rules import RULES, Formula
 from profiler_cli.graph.model import ORT, TFLITE
+from profiler_cli.sweeps.schema import config_schema
 
 _NOTICE = "<!-- Made by scripts/docs from {}. Edit that, not this page. -->"
 
@@ -54,8 +55,9 @@ def pages() -> dict[str, str]:
     return {
         "operators.md": _page("profiler_cli/cost", _OPERATORS, *_operator_families()),
         "python-api.md": _page("profiler_cli/api.py", _API, *_api_entries()),
-        "record.md": _page("profiler_cli/record.py", _RECORD, *_record_sections()),
+        "record.md": _page("profiler_cli/record", _RECORD, *_record_sections()),
         "record.schema.json": _schema(),
+        "sweep.schema.json": config_schema(),
     }
 
 
@@ -80,7 +82,7 @@ def _operator_families() -> Iterator[str]:
 
 
 def _api_entries() -> Iterator[str]:
-    for name in ("inspect", "profile", "load_record"):
+    for name in ("inspect", "profile", "compare", "sweep", "load_record"):
         function = getattr(profiler_cli, name)
         definition = ast.parse(inspect.getsource(function)).body[0]
         assert isinstance(definition, ast.FunctionDef)
@@ -99,14 +101,14 @@ def _api_entries() -> Iterator[str]:
 
 def _fields() -> dict[str, dict[str, tuple[str, str]]]:
     """Return the type and the docstring of each field of each class in the record."""
-    module = ast.parse(inspect.getsource(record))
+    sources = map(inspect.getsource, (record, record.costs, record.timings, record.verdicts))
     return {
         item.name: {
             ast.unparse(field.target): (ast.unparse(field.annotation), ast.literal_eval(text.value))
             for field, text in pairwise(item.body)
             if isinstance(field, ast.AnnAssign) and isinstance(text, ast.Expr)
         }
-        for item in module.body
+        for item in ast.parse("".join(sources)).body
         if isinstance(item, ast.ClassDef)
     }
 
@@ -132,8 +134,9 @@ def _schema() -> str:
     for name, fields in _fields().items():
         properties = schema["$defs"][name]["properties"]
         for field, (_, text) in fields.items():
-            if name == "Result" and "default" in properties[field]:  # absent, and never null
-                properties[field] = next(p for p in properties[field]["anyOf"] if "$ref" in p)
+            if name in ("Record", "Result") and properties[field].get("default", 0) is None:
+                choices = properties[field]["anyOf"]  # absent, and never null
+                properties[field] = next(p for p in choices if p.get("type") != "null")
             properties[field]["description"] = text
     schema["$defs"]["Record"]["required"] = ["format_version", "results"]
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}

@@ -3,7 +3,7 @@ import os
 import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-pytest_plugins = ["tests.support.phones"]
+pytest_plugins = ["tests.support.phones", "tests.support.toy"]
 
 
 def pytest_addoption(parser):
@@ -20,14 +20,17 @@ def pytest_runtest_makereport(item):
 
 
 @pytest.fixture(autouse=True)
-def _work_in_a_scratch_folder(tmp_path, monkeypatch):
+def _work_in_a_scratch_folder(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "80")
     # Neither the user's device files nor their adb server has a part in a test.
     monkeypatch.setenv("MPROF_CONFIG", str(tmp_path / "config"))
     monkeypatch.setenv("MPROF_ADB", "direct")
+    # No test depends on the clock, so none need wait for another's timings.
+    monkeypatch.setenv("MPROF_LOCKS", str(tmp_path_factory.getbasetemp()))
     for name in (
         "ANDROID_SERIAL",
+        "GITHUB_STEP_SUMMARY",
         "ADB_SERVER_SOCKET",
         "ADB_VENDOR_KEYS",
         "ANDROID_ADB_SERVER_ADDRESS",

@@ -2,6 +2,7 @@ import re
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -21,12 +22,21 @@ def test_a_generated_page_is_up_to_date(name, text):
     assert (ROOT / "docs" / name).read_text(encoding="utf-8") == text, "run scripts/docs"
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/commands.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", *(f"docs/{name}.md" for name in ("commands", "shapes", "comparing"))]
+)
 def test_the_commands_on_built_in_models_run(page):
     lines = [line for block in blocks(ROOT / page, "sh") for line in block.splitlines()]
     commands = [line for line in lines if "example:" in line or line.startswith("mprof report")]
     assert commands
     for command in commands:
+        assert mprof(*shlex.split(command, comments=True)[1:]).stdout
+
+
+def test_the_manuals_sweep_runs():
+    page = ROOT / "docs/sweeps.md"
+    Path("sweep.yaml").write_text(blocks(page, "yaml")[0] + "processes: 1\nwarmup: 0\n")
+    for command in blocks(page, "sh")[0].splitlines():
         assert mprof(*shlex.split(command, comments=True)[1:]).stdout
 
 

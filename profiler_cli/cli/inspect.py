@@ -5,13 +5,14 @@ from typing import Any
 import click
 
 from profiler_cli import api
-from profiler_cli.cli.options import model_options, report_options
-from profiler_cli.cli.output import Output
+from profiler_cli.cli.options import budget_options, model_options
+from profiler_cli.cli.output import Output, report_options
 from profiler_cli.cli.progress import ProgressDisplay
 
 
 @click.command()
 @model_options
+@budget_options
 @report_options
 def inspect(models: tuple[str, ...], output: Output, **options: Any) -> None:
     """Work out what a model costs, without running it.
@@ -23,6 +24,6 @@ def inspect(models: tuple[str, ...], output: Output, **options: Any) -> None:
       mprof inspect example:mobilenet --by op
       mprof inspect bert.onnx --dim sequence_length=128 --layers -o layers.csv
     """
-    with ProgressDisplay("Reading the graph"):
-        record = api.inspect(models, **options)
-    output.finish(record)
+    with ProgressDisplay("Reading the graph") as display:
+        record = api.inspect(models, on_progress=display.update, **options)
+    output.conclude(record)

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import click
 
+from profiler_cli.cli.compare import compare
 from profiler_cli.cli.completion import completion
 from profiler_cli.cli.devices import devices
 from profiler_cli.cli.doctor import doctor
@@ -16,6 +17,7 @@ from profiler_cli.cli.options import DEBUG, debug_option
 from profiler_cli.cli.profile import profile
 from profiler_cli.cli.report import report
 from profiler_cli.cli.startup import prepare_process
+from profiler_cli.cli.sweep import sweep
 from profiler_cli.errors import ExitCode, MprofError
 from profiler_cli.report.document import printable
 from profiler_cli.version import __version__
@@ -64,7 +66,7 @@ def _fail(ctx: click.Context, message: str, code: ExitCode) -> NoReturn:
 
 @click.group(
     cls=_Group,
-    commands=[inspect, profile, report, devices, doctor, completion],
+    commands=[inspect, profile, sweep, compare, report, devices, doctor, completion],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, message="mprof %(version)s")

@@ -1,7 +1,6 @@
 """The flags that several commands share, and how their values are read."""
 
 import contextlib
-import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,12 +8,9 @@ from typing import Any, TypeVar
 import click
 from click.shell_completion import CompletionItem
 
-from profiler_cli.cli.output import Output
 from profiler_cli.errors import MprofError
 from profiler_cli.examples import EXAMPLES, PREFIX
-from profiler_cli.report import FORMATS
-from profiler_cli.report.document import View
-from profiler_cli.units import parse_seconds, parse_shape, parse_whole
+from profiler_cli.units import parse_batch, parse_milliseconds, parse_shape, parse_wait, parse_whole
 
 DEBUG = "mprof.debug"
 
@@ -23,7 +19,9 @@ _Value = TypeVar("_Value")
 _Callback = Callable[[click.Context, click.Parameter, Any], Any]
 
 
-def _group(*options: Callable[[_Command], _Command]) -> Callable[[_Command], _Command]:
+def option_group(*options: Callable[[_Command], _Command]) -> Callable[[_Command], _Command]:
+    """Make one decorator of several."""
+
     def decorate(command: _Command) -> _Command:
         for option in reversed(options):
             command = option(command)
@@ -42,16 +40,6 @@ def parsed(parse: Callable[[Any], Any]) -> _Callback:
             raise click.BadParameter(str(error)) from error
 
     return callback
-
-
-def seconds(text: str) -> float:
-    """Read a duration, which is in seconds unless it has a unit."""
-    return parse_seconds(text, default_unit="s")
-
-
-def milliseconds(text: str) -> float:
-    """Read a duration, which must have its unit."""
-    return parse_seconds(text) * 1000
 
 
 def _by_name(pairs: list[tuple[str, _Value]]) -> dict[str, _Value]:
@@ -80,7 +68,8 @@ def _inputs(texts: tuple[str, ...]) -> dict[str, Path]:
     return _by_name([(name.strip(), Path(file).expanduser()) for name, _, file in parts])
 
 
-def _complete_model(ctx: click.Context, param: click.Parameter, start: str) -> list[CompletionItem]:
+def complete_model(ctx: click.Context, param: click.Parameter, start: str) -> list[CompletionItem]:
+    """Offer files, and the built-in examples."""
     examples = [PREFIX + name for name in EXAMPLES if (PREFIX + name).startswith(start)]
     if examples and start.startswith(PREFIX[:-1]):
         return [CompletionItem(example) for example in examples]
@@ -107,14 +96,13 @@ def _listed(texts: tuple[str, ...]) -> list[str]:
     return [part for text in texts for part in text.strip(", ").split(",")]
 
 
-def thread_counts(texts: tuple[str, ...]) -> list[int]:
-    """Read counts with commas between them."""
+def _thread_counts(texts: tuple[str, ...]) -> list[int]:
     return list(map(parse_whole, _listed(texts)))
 
 
 def phone_options(command: _Command) -> _Command:
     """Add the flags that choose how a phone runs a model."""
-    return _group(
+    return option_group(
         click.option(
             "--accelerator",
             multiple=True,
@@ -141,11 +129,18 @@ def phone_options(command: _Command) -> _Command:
             help="On a phone: benchmark_model, label_image or onnxruntime_perf_test.  "
             "[default: agent]",
         ),
+        patience_options,
+    )(command)
+
+
+def patience_options(command: _Command) -> _Command:
+    """Add the flags that say how a device may be reached."""
+    return option_group(
         click.option(
             "--wait",
             "wait_s",
             metavar="2m",
-            callback=parsed(seconds),
+            callback=parsed(parse_wait),
             help="The longest wait for a phone to be authorised, to come back or to cool.  "
             "[default: 1m, 30s and 3m]",
         ),
@@ -170,11 +165,22 @@ def debug_option(command: _Command) -> _Command:
 
 def model_options(command: _Command) -> _Command:
     """Add the models, and the flags that choose their shapes and inputs."""
-    return _group(
-        click.argument(
-            "models", nargs=-1, required=True, metavar="MODEL...", shell_complete=_complete_model
+    models = click.argument(
+        "models", nargs=-1, required=True, metavar="MODEL...", shell_complete=complete_model
+    )
+    return models(shape_options(command))
+
+
+def shape_options(command: _Command) -> _Command:
+    """Add the flags that choose a model's shapes and inputs."""
+    return option_group(
+        click.option(
+            "--batch",
+            metavar="N",
+            callback=parsed(parse_batch),
+            help="Set the batch size, in a rewritten copy if it is fixed. For profile, "
+            '"max" finds the largest and the fastest.',
         ),
-        click.option("--batch", type=int, metavar="N", help="Set the dynamic batch dimension."),
         click.option(
             "--dim",
             "dims",
@@ -189,7 +195,8 @@ def model_options(command: _Command) -> _Command:
             multiple=True,
             metavar="INPUT=1x3x224x224",
             callback=parsed(_shapes),
-            help="Set an input's shape. A model's only input needs no name.",
+            help="Set an input's shape, in a rewritten copy if it is fixed. "
+            "A model's only input needs no name.",
         ),
         click.option(
             "--input",
@@ -205,41 +212,69 @@ def model_options(command: _Command) -> _Command:
     )(command)
 
 
-def report_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the flags that choose what is shown and where, and pass them on as one `output`."""
-
-    @functools.wraps(command)
-    def with_output(
-        layers: bool, by: str | None, form: str | None, files: tuple[Path, ...], **rest: Any
-    ) -> None:
-        sources = (
-            *rest.get("models", ()),
-            *rest.get("records", ()),
-            *rest.get("inputs", {}).values(),
-        )
-        command(output=Output(form, files, View(layers, by == "op"), sources), **rest)
-
-    return _group(
-        click.option("--layers", is_flag=True, help="Show every layer."),
+def timing_options(command: _Command) -> _Command:
+    """Add the flags that choose how one process times a model."""
+    return option_group(
         click.option(
-            "--by",
-            type=click.Choice(["op"], case_sensitive=False),
-            help="Show the totals by operator type.",
-        ),
-        click.option(
-            "--format",
-            "form",
-            type=click.Choice(FORMATS, case_sensitive=False),
-            help="What to print.  [default: table]",
-        ),
-        click.option(
-            "-o",
-            "--output",
-            "files",
+            "--threads",
             multiple=True,
-            metavar="FILE",
-            type=click.Path(path_type=Path, readable=False),
-            help="Also save to a file, as its extension says: .json, .md, .csv or .txt.",
+            metavar="N[,N...]",
+            callback=parsed(_thread_counts),
+            help="Thread counts.  [default: the physical cores, 4 at most; a phone's fast ones]",
         ),
-        debug_option,
-    )(with_output)
+        click.option(
+            "--runs",
+            type=int,
+            metavar="N",
+            help="Timed inferences in all.  [default: at least 20, and 1 s, in each process]",
+        ),
+        click.option(
+            "--warmup",
+            type=int,
+            metavar="N",
+            help="Warm-up inferences in each process.  [default: until the timings settle]",
+        ),
+        click.option(
+            "--interval",
+            "interval_ms",
+            metavar="33ms",
+            callback=parsed(parse_milliseconds),
+            help="Start an inference this often, as a camera would.  [default: back to back]",
+        ),
+        click.option(
+            "--timeout",
+            "timeout_s",
+            metavar="60s",
+            callback=parsed(parse_wait),
+            help="Stop a process that takes longer.  [default: after 10 minutes with no progress]",
+        ),
+        click.option(
+            "--seed", type=int, metavar="N", help="Seed of the generated inputs.  [default: 0]"
+        ),
+    )(command)
+
+
+def budget_options(command: _Command) -> _Command:
+    """Add the flags that set limits."""
+    return option_group(
+        click.option(
+            "--budget",
+            "budgets",
+            multiple=True,
+            metavar="NAME=LIMIT",
+            help="Exit with 1 if a figure breaks this: latency=20ms, ram=256KiB, macs=300M, "
+            "size=5MB, rss=1GiB and others. Repeatable.",
+        ),
+        click.option(
+            "--accept",
+            multiple=True,
+            metavar="partial|defaults|unmeasured",
+            callback=parsed(_listed),
+            help="Let a partial count, a dimension left at 1, or an emulated time pass a budget.",
+        ),
+    )(command)
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """Drop the flags that were left out, so that the API's own defaults apply."""
+    return {name: value for name, value in options.items() if value or type(value) in (int, float)}

@@ -1,22 +1,29 @@
-"""Send a record to standard output and to the files that the user named."""
+"""The flags that say where a record goes, and sending it there."""
 
 import contextlib
+import functools
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import click
 
+from profiler_cli.cli.options import debug_option, option_group
+from profiler_cli.cli.step_summary import append_summary, summary_file
 from profiler_cli.errors import InputError
 from profiler_cli.record import Record
-from profiler_cli.report import render
+from profiler_cli.report import FORMATS, render
 from profiler_cli.report.csv_format import check_view
 from profiler_cli.report.document import View, printable
-from profiler_cli.report.files import check_writable, is_stream, write_atomically
+from profiler_cli.report.files import SWEEP_RECORD, check_writable, is_stream, write_atomically
+from profiler_cli.report.labels import short_names
 from profiler_cli.report.outline import warnings
+from profiler_cli.report.verdicts import complaints, exit_code
 
-_EXTENSIONS = {".json": "json", ".md": "md", ".markdown": "md", ".csv": "csv"}
+_EXTENSIONS = {".json": "json", ".md": "md", ".markdown": "md", ".csv": "csv", ".xml": "junit"}
+_SUFFIXES = ".json, .md, .csv, .xml or .txt"
 
 
 class Output:
@@ -25,29 +32,45 @@ class Output:
     def __init__(
         self,
         form: str | None,
-        files: Iterable[Path],
+        files: Iterable[str],
         view: View,
         sources: Iterable[str | Path],
+        step_summary: bool,
     ) -> None:
-        self._form, self._view = form or "table", view
+        self.form, self._view = form or "table", view
         self._files = {}
         read = [Path(source) for source in sources]
-        for path in files:
+        read += [path / SWEEP_RECORD for path in read]
+        for text in files:
+            prefix, _, rest = text.partition("=")
+            named = prefix.lower() if rest and prefix.lower() in FORMATS else None
+            path = Path(rest).expanduser() if named else Path(text)
             if str(path) != "-":
                 check_writable(path, read)
-                self._files[path] = _format_of(path, form)
-        if "csv" in (self._form, *self._files.values()):
+                self._files[path] = _format_of(path, named, form)
+        if "csv" in (self.form, *self._files.values()):
             check_view(view)
+        self._summary = summary_file() if step_summary else None
 
     def checkpoint(self, record: Record) -> None:
         """Save the results so far. A failure can wait for `finish`, which tries again."""
         with contextlib.suppress(InputError):
             self._save(record, [path for path in self._files if not is_stream(path)])
 
+    def conclude(self, record: Record) -> None:
+        """Finish, and exit as the record's failures, budgets and gates demand."""
+        self.finish(record)
+        if self.form != "table":  # the table has them
+            for complaint in complaints(record, short_names(record.results)):
+                click.echo(printable(complaint), err=True)
+        raise click.exceptions.Exit(exit_code(record))
+
     def finish(self, record: Record) -> None:
         """Save and show, so that a full disk or a closed pipe costs only one of the two."""
         try:
             self._save(record, self._files)
+            if self._summary:
+                append_summary(self._summary, render(record, "md", self._view))
         finally:
             self._show(record)
 
@@ -59,23 +82,79 @@ class Output:
         """Print the results, and after them the warnings."""
         is_terminal = sys.stdout.isatty()
         width = max(shutil.get_terminal_size().columns, 40)
-        click.echo(render(record, self._form, self._view, width, colour=is_terminal), nl=False)
+        click.echo(render(record, self.form, self._view, width, colour=is_terminal), nl=False)
         for warning in warnings(record):
             click.echo(f"Warning: {printable(warning)}", err=True)
-        if self._form != "table":  # the table has them
+        if self.form != "table":  # the table has them
             for error in dict.fromkeys(
                 f"{r.model.path}: {r.error}" for r in record.results if r.error
             ):
                 click.echo(f"Error: {printable(error)}", err=True)
 
 
-def _format_of(path: Path, form: str | None) -> str:
+def _format_of(path: Path, named: str | None, form: str | None) -> str:
     suffix = path.suffix.lower()
     if suffix in (".onnx", ".tflite"):
-        raise InputError(f"-o {path} is a model's name. Use .json, .md, .csv or .txt.")
-    chosen = _EXTENSIONS.get(suffix, form or ("table" if suffix == ".txt" else None))
+        raise InputError(f"-o {path} is a model's name. Use {_SUFFIXES}.")
+    chosen = named or _EXTENSIONS.get(suffix, form or ("table" if suffix == ".txt" else None))
     if chosen is None:
-        raise InputError(
-            f"-o {path} names no format. Use .json, .md, .csv or .txt, or add --format."
-        )
+        raise InputError(f"-o {path} names no format. Use {_SUFFIXES}, or write FORMAT={path}.")
     return chosen
+
+
+def report_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the flags that choose what is shown and where, and pass them on as one `output`."""
+    return _output_options(command, "-o", "--output")
+
+
+def sweep_report_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the same to a command whose `-o` is a folder."""
+    return _output_options(command, "--save")
+
+
+def _output_options(command: Callable[..., None], *file_flags: str) -> Callable[..., None]:
+    @functools.wraps(command)
+    def with_output(
+        layers: bool,
+        by: str | None,
+        form: str | None,
+        files: tuple[str, ...],
+        step_summary: bool,
+        **rest: Any,
+    ) -> None:
+        sources = [*rest.get("models", ()), *rest.get("records", ())]
+        sources += (*rest.get("inputs", {}).values(), *filter(None, [rest.get("config")]))
+        if rest.get("folder") and not rest.get("dry_run") and files:
+            with contextlib.suppress(OSError):  # the files may be meant for it
+                rest["folder"].mkdir(parents=True, exist_ok=True)
+        command(output=Output(form, files, View(layers, by == "op"), sources, step_summary), **rest)
+
+    return option_group(
+        click.option("--layers", is_flag=True, help="Show every layer."),
+        click.option(
+            "--by",
+            type=click.Choice(["op"], case_sensitive=False),
+            help="Show the totals by operator type.",
+        ),
+        click.option(
+            "--format",
+            "form",
+            type=click.Choice(FORMATS, case_sensitive=False),
+            help="What to print.  [default: table]",
+        ),
+        click.option(
+            *file_flags,
+            "files",
+            multiple=True,
+            metavar="FILE",
+            type=click.Path(readable=False),
+            help=f"Also save to a file, as its extension says ({_SUFFIXES}), "
+            "or as in bencher=FILE. Repeatable.",
+        ),
+        click.option(
+            "--step-summary",
+            is_flag=True,
+            help="In GitHub Actions, add the report to the step's summary.",
+        ),
+        debug_option,
+    )(with_output)

@@ -6,72 +6,44 @@ import click
 
 from profiler_cli import api
 from profiler_cli.cli.options import (
+    budget_options,
     device_option,
-    milliseconds,
+    given,
     model_options,
     parsed,
     phone_options,
-    report_options,
-    seconds,
-    thread_counts,
+    timing_options,
 )
-from profiler_cli.cli.output import Output
+from profiler_cli.cli.output import Output, report_options
 from profiler_cli.cli.progress import ProgressDisplay
 from profiler_cli.cli.trust import asking_for_trust
-from profiler_cli.errors import ExitCode
 from profiler_cli.record import Record, Result
+from profiler_cli.units import parse_bytes, parse_wait
 
 
 @click.command()
 @device_option('Where to run; "mprof devices" lists them. Repeatable.  [default: cpu]')
-@click.option(
-    "--threads",
-    multiple=True,
-    metavar="N[,N...]",
-    callback=parsed(thread_counts),
-    help="Thread counts.  [default: the physical cores, 4 at most; a phone's fast ones]",
-)
-@click.option(
-    "--runs",
-    type=int,
-    metavar="N",
-    help="Timed inferences in all.  [default: at least 20, and 1 s, in each process]",
-)
-@click.option(
-    "--warmup",
-    type=int,
-    metavar="N",
-    help="Warm-up inferences in each process.  [default: until the timings settle]",
-)
+@timing_options
 @click.option(
     "--processes", type=int, metavar="N", help="Fresh processes for each result.  [default: 5]"
-)
-@click.option(
-    "--interval",
-    "interval_ms",
-    metavar="33ms",
-    callback=parsed(milliseconds),
-    help="Start an inference this often, as a camera would.  [default: back to back]",
 )
 @click.option(
     "--duration",
     "duration_s",
     metavar="5m",
-    callback=parsed(seconds),
+    callback=parsed(parse_wait),
     help="Keep running this long, and show how the latency drifts with heat.",
 )
 @click.option(
-    "--timeout",
-    "timeout_s",
-    metavar="60s",
-    callback=parsed(seconds),
-    help="Stop a process that takes longer.  [default: after 10 minutes with no progress]",
-)
-@click.option(
-    "--seed", type=int, default=0, metavar="N", help="Seed of the generated inputs.  [default: 0]"
+    "--max-memory",
+    "max_memory_bytes",
+    metavar="4GiB",
+    callback=parsed(parse_bytes),
+    help="Stop a runner that holds more.  [default for --batch max: half of what is free]",
 )
 @phone_options
 @model_options
+@budget_options
 @report_options
 def profile(models: tuple[str, ...], output: Output, **options: Any) -> None:
     """Work out what a model costs, and time it.
@@ -84,9 +56,10 @@ def profile(models: tuple[str, ...], output: Output, **options: Any) -> None:
       mprof profile model.onnx --device pixel6 --cores big
       mprof profile a.onnx b.tflite --threads 1,2 -o results.json
       mprof profile detector.onnx --input image=frame.npy --interval 33ms
+      mprof profile model.onnx --batch max --max-memory 4GiB
+      mprof profile model.onnx --budget latency=20ms --budget size=5MB
     """
     finished: list[Result] = []
-    options["device"] = options["device"] or "cpu"
 
     def keep(result: Result) -> None:
         finished.append(result)
@@ -94,12 +67,12 @@ def profile(models: tuple[str, ...], output: Output, **options: Any) -> None:
 
     def run() -> None:
         with ProgressDisplay("Reading the graph") as display:
-            api.profile(models, on_progress=display.update, on_result=keep, **options)
+            api.profile(models, on_progress=display.update, on_result=keep, **given(options))
 
     try:
         asking_for_trust(run)
-    finally:
+    except BaseException:
         if finished:
             output.finish(Record(results=tuple(finished)))
-    if any(result.status != "ok" for result in finished):
-        raise click.exceptions.Exit(ExitCode.DEVICE_FAILED)
+        raise
+    output.conclude(Record(results=tuple(finished)))

@@ -5,8 +5,7 @@ from pathlib import Path
 import click
 
 from profiler_cli import api
-from profiler_cli.cli.options import report_options
-from profiler_cli.cli.output import Output
+from profiler_cli.cli.output import Output, report_options
 from profiler_cli.record import Record
 
 
@@ -22,8 +21,8 @@ from profiler_cli.record import Record
 def report(records: tuple[Path, ...], output: Output) -> None:
     """Show saved results, in any format.
 
-    Several records make one report. A saved log of benchmark_model, label_image or
-    onnxruntime_perf_test will do as well.
+    Several records make one report. A sweep's folder will do as well, and so will a saved log of
+    benchmark_model, label_image or onnxruntime_perf_test.
 
     \b
     Examples:
@@ -31,5 +30,6 @@ def report(records: tuple[Path, ...], output: Output) -> None:
       mprof report laptop.json server.json --format md
       mprof report benchmark_model.log
     """
-    results = tuple(result for path in records for result in api.load_record(path).results)
-    output.finish(Record(results=results))
+    opened = [api.load_record(path) for path in records]
+    results = tuple(result for record in opened for result in record.results)
+    output.finish(opened[0] if len(opened) == 1 else Record(results=results))

@@ -2,14 +2,17 @@
 
 import sys
 from collections.abc import Callable
+from typing import TypeVar
 
 import click
 
 from profiler_cli.errors import UntrustedError
 from profiler_cli.report.document import printable
 
+_Outcome = TypeVar("_Outcome")
 
-def asking_for_trust(work: Callable[[], None]) -> None:
+
+def asking_for_trust(work: Callable[[], _Outcome]) -> _Outcome:
     """Do some work. If it needs the user's agreement and a terminal can give that, start again."""
     while True:
         try:

@@ -135,6 +135,14 @@ class Device(ABC):
     def open(self, workload: Workload, placement: Placement) -> AbstractContextManager[Session]:
         """Get a workload there (push, build, flash), or raise DeviceError."""
 
+    def runtime_version(self, runtime: str, placement: Placement) -> str | None:
+        """Name the version that would run, so that a sweep reuses no figure from another."""
+        return None
+
+    def free_memory_bytes(self) -> int | None:
+        """Return the memory that a runner could have now, if the device tells."""
+        return None
+
     def reconnect(self) -> None:
         """Try once to reach the device again, or raise DisconnectedError."""
         raise DisconnectedError(f"{self.info.name} cannot be reconnected.")

@@ -57,6 +57,8 @@ class Schedule:
     #: The longest that the process may take, and the longest that it may say nothing.
     timeout_s: float | None = None
     silence_s: float = 600.0
+    #: The resident memory at which it is stopped, on a device where that can be watched.
+    max_memory_bytes: int | None = None
     #: A folder for the outputs, if they are wanted.
     outputs: Path | None = None
 

@@ -3,6 +3,7 @@
 import time
 
 from profiler_cli.devices.protocol import RunReport, Schedule
+from profiler_cli.units import format_bytes
 
 #: Waits are cut into slices, so that a deadline is noticed and Windows can interrupt them.
 SLICE_S = 0.5
@@ -32,6 +33,12 @@ class Deadline:
         if time.monotonic() >= end:
             message = f"The runner was stopped after {limit_s:g} s, while {report.phase}."
             report.fail("timeout", f"{message} If it needs longer, raise --timeout.")
+
+
+def over_memory_limit(taken_bytes: int, limit_bytes: int) -> str:
+    """Say that a runner took more than it was allowed."""
+    taken, limit = format_bytes(taken_bytes), format_bytes(limit_bytes)
+    return f"The runner took {taken} or more, and --max-memory allows {limit}."
 
 
 def explain_exit(report: RunReport, code: int | None, last_words: str) -> None:

@@ -9,6 +9,8 @@ from profiler_cli.units import format_shape
 
 #: A fixed size, the name of a dynamic dimension, or None for a dynamic one with no name.
 Dim = int | str | None
+#: A shape for each input.
+Shapes = tuple[tuple[int, ...] | None, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +39,14 @@ class ShapeRequest:
 class Resolution:
     """The shape of each input, and how it came about."""
 
-    shapes: tuple[tuple[int, ...] | None, ...]
+    #: The shapes nearest to the request that the file allows.
+    shapes: Shapes
+    #: The shapes that were asked for. Where they differ, it takes a rewritten copy.
+    wanted: Shapes
+    #: The axis along which each input holds the items of a batch, if it has one.
+    batch_axes: tuple[int | None, ...]
+    #: The named dimensions that stand for the batch.
+    batch_names: tuple[str, ...]
     dims: Mapping[str, int]
     #: The size of the dynamic batch dimension, where there is one or the user named it.
     batch: int | None
@@ -50,6 +59,14 @@ class Resolution:
     #: The flags that name something this model lacks, each with what it has instead.
     unmatched: Mapping[str, str]
     warnings: tuple[str, ...]
+
+
+class ShapeClashError(InputError):
+    """A node cannot take the shapes that the user chose."""
+
+    def __init__(self, complaint: str, resolution: Resolution) -> None:
+        super().__init__(f"at these input shapes, {complaint}. Check --shape, --dim and --batch.")
+        self.complaint, self.resolution = complaint, resolution
 
 
 def resolve(inputs: Sequence[DeclaredInput], request: ShapeRequest) -> Resolution:
@@ -65,8 +82,9 @@ def resolve(inputs: Sequence[DeclaredInput], request: ShapeRequest) -> Resolutio
         if name in request.dims:
             sizes.set(name, request.dims[name], f"--dim {name}={request.dims[name]}")
     batch_slots = _batch_slots(inputs)
+    batch_axes = _dynamic_axes(inputs, batch_slots) if batch_slots else _fixed_axes(inputs)
     if request.batch is not None:
-        _set_batch(inputs, batch_slots, request.batch, sizes)
+        _set_batch(inputs, batch_slots, batch_axes, request.batch, sizes)
 
     positions = {}
     for flag, shapes in (("--shape", request.shapes), ("--input", request.data_shapes)):
@@ -78,12 +96,19 @@ def resolve(inputs: Sequence[DeclaredInput], request: ShapeRequest) -> Resolutio
                 unmatched[f"{flag} {name}".strip()] = f"has {what}. Its inputs: {known}."
             else:
                 positions[name] = position
+                axis = batch_axes[position]
+                if request.batch and axis is not None:
+                    shape = _repeated(shape, axis, request.batch)
                 sizes.set_shape(position, shape, flag)
 
-    shapes_found = tuple(sizes.shape(position) for position in range(len(inputs)))
+    wanted = tuple(sizes.shape(position) for position in range(len(inputs)))
+    shapes_found = tuple(map(_allowed, inputs, wanted))
     dynamic = any(item.dims != shape for item, shape in zip(inputs, shapes_found, strict=True))
     return Resolution(
         shapes=shapes_found,
+        wanted=wanted,
+        batch_axes=batch_axes,
+        batch_names=tuple(slot for slot in batch_slots if isinstance(slot, str)),
         dims={name: sizes.size(name) for name in names},
         batch=sizes.size(batch_slots[0]) if batch_slots else request.batch,
         defaulted=tuple(sizes.label(slot) for slot in sizes.defaulted),
@@ -94,7 +119,7 @@ def resolve(inputs: Sequence[DeclaredInput], request: ShapeRequest) -> Resolutio
     )
 
 
-#: A dynamic dimension: its name, or else its input's position and its axis.
+#: A dimension: its name, or else its input's position and its axis.
 _Slot = str | tuple[int, int]
 
 
@@ -116,26 +141,32 @@ class _Sizes:
     def set_shape(self, position: int, shape: tuple[int, ...], flag: str) -> None:
         item = self._inputs[position]
         given = f'{flag} gives "{item.name}" the shape {format_shape(shape)}'
-        if item.dims is not None and not _fits(shape, item.dims):
-            raise InputError(
-                f"{given}, but the model takes {format_shape(item.dims)}. Only a dynamic "
-                "dimension can change; for another size, export the model again."
-            )
+        takes = f"{given}, but the model takes {format_shape(item.dims)}."
+        if item.dims is not None and len(shape) != len(item.dims):
+            raise InputError(f"{takes} Give as many dimensions.")
         if self._shapes.setdefault(position, shape) != shape:
             earlier = format_shape(self._shapes[position])
             raise InputError(f"{given}, but --shape gives it {earlier}. Drop one of them.")
         for axis, dim in enumerate(item.dims or ()):
-            if not isinstance(dim, int):
-                self._check(dim or (position, axis), shape[axis], f"{given}, which")
-                # Exporters reuse one name for unrelated dimensions, so shapes may disagree on it.
-                self._implied.setdefault(dim or (position, axis), shape[axis])
+            slot = dim if isinstance(dim, str) else (position, axis)
+            self._check(slot, shape[axis], f"{given}, which")
+            changed = isinstance(dim, int) and dim != shape[axis]
+            # Data in the wrong layout is a likelier cause than a wish for another resolution.
+            if changed and flag == "--input" and slot not in {*self._set, *self._implied}:
+                raise InputError(f"{takes} To rewrite it for this shape, add --shape or --batch.")
+            if changed and not shape[axis]:
+                raise InputError(f"{takes} A fixed dimension cannot become 0.")
+            # Exporters reuse one name for unrelated dimensions, so shapes may disagree on it.
+            self._implied.setdefault(slot, shape[axis])
 
     def shape(self, position: int) -> tuple[int, ...] | None:
         dims = self._inputs[position].dims
         if position in self._shapes or dims is None:
             return self._shapes.get(position)
         return tuple(
-            dim if isinstance(dim, int) else self.size(dim or (position, axis))
+            dim
+            if isinstance(dim, int) and (position, axis) not in self._set
+            else self.size(dim if isinstance(dim, str) else (position, axis))
             for axis, dim in enumerate(dims)
         )
 
@@ -161,10 +192,21 @@ class _Sizes:
             raise InputError(f"{subject} contradicts {earlier_flag}. Drop one of them.")
 
 
-def _fits(shape: tuple[int, ...], dims: tuple[Dim, ...]) -> bool:
-    return len(shape) == len(dims) and all(
-        dim == size for dim, size in zip(dims, shape, strict=True) if isinstance(dim, int)
-    )
+def _allowed(item: DeclaredInput, shape: tuple[int, ...] | None) -> tuple[int, ...] | None:
+    if item.dims is None or shape is None:
+        return shape
+    pairs = zip(item.dims, shape, strict=True)
+    return tuple(dim if isinstance(dim, int) else size for dim, size in pairs)
+
+
+def _repeated(shape: tuple[int, ...], axis: int, batch: int) -> tuple[int, ...]:
+    """The shape or the data of one item stands for every item of a batch."""
+    return with_size(shape, axis, batch) if shape[axis : axis + 1] == (1,) else shape
+
+
+def with_size(shape: tuple[int, ...], axis: int, size: int) -> tuple[int, ...]:
+    """Return a shape with another size on one axis."""
+    return (*shape[:axis], size, *shape[axis + 1 :])
 
 
 def _find_input(inputs: Sequence[DeclaredInput], name: str) -> int | None:
@@ -190,16 +232,39 @@ def _batch_slots(inputs: Sequence[DeclaredInput]) -> list[_Slot]:
     return named + [slot for slot in leading if not (named and isinstance(slot, str))]
 
 
+def _dynamic_axes(inputs: Sequence[DeclaredInput], slots: list[_Slot]) -> tuple[int | None, ...]:
+    return tuple(
+        next((i for i, dim in enumerate(item.dims or ()) if (dim or (position, i)) in slots), None)
+        for position, item in enumerate(inputs)
+    )
+
+
+def _fixed_axes(inputs: Sequence[DeclaredInput]) -> tuple[int | None, ...]:
+    """Take the smallest leading size for the batch, and find it in each input.
+
+    It need not lead in all of them: a recurrent layer's state is layers x batch x units.
+    """
+    shapes = [item.dims or () for item in inputs]
+    leading = [dims[0] for dims in shapes if len(dims) > 1] or [1]
+    batch = min((size for size in leading if isinstance(size, int) and size), default=1)
+    axes = [dims.index(batch) if batch in (dims[:-1] or dims) else None for dims in shapes]
+    return tuple(axes)
+
+
 def _set_batch(
-    inputs: Sequence[DeclaredInput], slots: list[_Slot], batch: int, sizes: _Sizes
+    inputs: Sequence[DeclaredInput],
+    slots: list[_Slot],
+    axes: Sequence[int | None],
+    batch: int,
+    sizes: _Sizes,
 ) -> None:
+    slots = slots or [(position, axis) for position, axis in enumerate(axes) if axis is not None]
     for slot in slots:
         sizes.set(slot, batch, f"--batch {batch}")
-    if not slots and batch != (fixed_batch([item.dims for item in inputs]) or 1):
+    if not slots and batch != 1:
         declared = listing(f"{item.name} {format_shape(item.dims)}" for item in inputs)
         raise InputError(
-            f"--batch {batch} needs a dynamic batch dimension, and its inputs have none "
-            f"({declared}). Export the model with a dynamic batch, or with this one."
+            f"--batch {batch} needs a batch dimension, and its inputs have none ({declared})."
         )
 
 

@@ -183,6 +183,8 @@ class Model:
     has_layers: bool = True
     #: Whether an input's shape differs from the one that a TFLite file stores.
     resized: bool = False
+    #: The scale and zero point of each input and output of a TFLite model that is quantized.
+    quantization: Mapping[Tensor, tuple[float, int]] = field(default_factory=dict)
 
 
 def is_complete(shape: Shape) -> bool:

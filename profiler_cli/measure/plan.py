@@ -28,6 +28,7 @@ def schedules(method: Method, threads: int) -> list[Schedule]:
             warmup_runs=method.warmup,
             interval_s=(method.interval_ms or 0) / 1000,
             timeout_s=method.timeout_s,
+            max_memory_bytes=method.max_memory_bytes,
         )
         for index in range(method.processes)
     ]

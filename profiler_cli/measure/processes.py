@@ -1,12 +1,16 @@
 """See a measurement's processes through, on a device that may heat up or drop its link."""
 
+import contextlib
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from profiler_cli.devices.driver import Access, Device, DisconnectedError, Placement, Session
 from profiler_cli.devices.protocol import RunReport, Schedule, Workload
+from profiler_cli.devices.registry import find_devices
 from profiler_cli.errors import DeviceError
+from profiler_cli.notices import Notify
 from profiler_cli.record import Conditions
 
 _RETRIES = 2
@@ -28,58 +32,56 @@ class Process:
     retries: int = 0
 
 
+@dataclass(frozen=True, slots=True)
+class Task:
+    """What a session is opened for."""
+
+    workload: Workload
+    placement: Placement
+
+
 class Operator:
     """Runs processes on one device, for as long as one command lasts."""
 
     def __init__(self, device: Device, access: Access) -> None:
         self.device, self.access = device, access
         self._gone = False
-        self._doing = ""
 
     def run_all(
         self,
-        workload: Workload,
-        placement: Placement,
+        task: Task,
         planned: Sequence[Schedule],
         on_progress: Callable[[int, RunReport], None],
     ) -> list[Process]:
         """Run the processes in turn, up to the first that fails. DeviceError ends them all."""
         done: list[Process] = []
-        thermostat = _Thermostat(self.device.info.name, self.access)
-
-        def report_progress(report: RunReport) -> None:
-            self._doing = report.phase
-            on_progress(len(done), report)
-
-        for reconnections in range(_RECONNECTIONS + 1):
-            try:
-                self._doing = "pushing files"
-                with self.device.open(workload, placement) as session:
-                    self._gone = False
-                    for schedule in planned[len(done) :]:
-                        report_progress(RunReport())
-                        done.append(thermostat.run(session, schedule, report_progress))
-                        if done[-1].report.status != "ok":
-                            break
-                break
-            except DisconnectedError as error:
-                self._reconnect(error, may_wait=reconnections < _RECONNECTIONS)
-                if done and planned[0].duration_s:
+        with contextlib.closing(Visit(self)) as visit:
+            for schedule in planned:
+                reconnections = visit.reconnections
+                process = visit.run(task, schedule, partial(on_progress, len(done)))
+                if done and schedule.duration_s and visit.reconnections > reconnections:
                     gap = f"The link dropped after process {len(done)}, so the device had a rest."
                     done[-1].report.warnings.append(gap)
-        start = done[0].started_s or 0
-        return [replace(each, started_s=round((each.started_s or 0) - start, 3)) for each in done]
+                done.append(process)
+                if process.report.status != "ok":
+                    break
+        return done
 
-    def _reconnect(self, cause: DisconnectedError, may_wait: bool) -> None:
+    def note_contact(self) -> None:
+        """Note that the device answers, so that it is waited for when it next drops out."""
+        self._gone = False
+
+    def reconnect(self, cause: DisconnectedError, doing: str, may_wait: bool) -> None:
+        """Wait for the device to come back, or raise DeviceError."""
         name, patience_s = self.device.info.name, self.access.patience_s(_RECONNECT_S)
         if self._gone:  # one wait is enough: the results after it fail at once
             raise DeviceError(f"{name} is still disconnected.") from cause
-        lost = f"{name} was disconnected while {self._doing}"
+        lost = f"{name} was disconnected while {doing}"
         if not may_wait:
             raise DeviceError(f"{lost}, and keeps dropping out. Try another cable.") from cause
-        self.access.notify(f"Waiting for {name} to come back", None)
         deadline = time.monotonic() + patience_s
         while True:
+            self.access.notify(f"Waiting for {name} to come back", None)
             try:
                 return self.device.reconnect()
             except DisconnectedError as error:
@@ -89,6 +91,62 @@ class Operator:
                         f"{lost}, and did not come back in {patience_s:g} s: {error}"
                     ) from error
             time.sleep(_POLL_S)
+
+
+def this_machine(notify: Notify) -> Operator:
+    """Return an operator for the CPU that mprof runs on."""
+    access = Access(notify=notify)
+    (device,) = find_devices(["cpu"], access)
+    return Operator(device, access)
+
+
+class Visit:
+    """One measurement's stay on a device. It keeps a session open for each task, until `close`."""
+
+    def __init__(self, operator: Operator) -> None:
+        self._operator, self._stack = operator, contextlib.ExitStack()
+        self._thermostat = _Thermostat(operator.device.info.name, operator.access)
+        self._sessions: dict[Task, Session] = {}
+        self._first_s: float | None = None
+        self.reconnections = 0
+
+    def run(
+        self, task: Task, schedule: Schedule, on_progress: Callable[[RunReport], None]
+    ) -> Process:
+        """Run one process, and again from its start if the link drops meanwhile."""
+        doing = ""
+
+        def report_progress(report: RunReport) -> None:
+            nonlocal doing
+            doing = report.phase
+            on_progress(report)
+
+        while True:
+            try:
+                doing = "pushing files"
+                session = self._open(task)
+                report_progress(RunReport())
+                process = self._thermostat.run(session, schedule, report_progress)
+                break
+            except DisconnectedError as error:
+                self.close()
+                self._operator.reconnect(error, doing, self.reconnections < _RECONNECTIONS)
+                self.reconnections += 1
+        self._first_s = self._first_s or process.started_s or 0
+        return replace(process, started_s=round((process.started_s or 0) - self._first_s, 3))
+
+    def _open(self, task: Task) -> Session:
+        """Get a task's files to the device, unless they are there."""
+        if task not in self._sessions:
+            opening = self._operator.device.open(task.workload, task.placement)
+            self._sessions[task] = self._stack.enter_context(opening)
+            self._operator.note_contact()
+        return self._sessions[task]
+
+    def close(self) -> None:
+        """End the sessions."""
+        self._sessions.clear()
+        self._stack.close()
 
 
 class _Thermostat:

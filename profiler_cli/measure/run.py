@@ -1,42 +1,46 @@
 """Measure one model on one device at one setting."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from profiler_cli.devices.driver import Placement
-from profiler_cli.devices.protocol import RunReport, Schedule, Workload
+from profiler_cli.devices.driver import DeviceInfo
+from profiler_cli.devices.protocol import RunReport, Schedule
+from profiler_cli.devices.watch import over_memory_limit
 from profiler_cli.errors import DeviceError
 from profiler_cli.measure.cautions import accelerator_shortfall, cautions
 from profiler_cli.measure.facts import footprint, told_target
 from profiler_cli.measure.lock import device_lock
 from profiler_cli.measure.plan import schedules
-from profiler_cli.measure.processes import Operator
+from profiler_cli.measure.processes import Operator, Process, Task
 from profiler_cli.measure.statistics import summarise
 from profiler_cli.record import Result
 
 
 def measure(
-    result: Result,
-    operator: Operator,
-    workload: Workload,
-    placement: Placement,
-    on_progress: Callable[[float], None],
+    result: Result, operator: Operator, task: Task, on_progress: Callable[[float], None]
 ) -> Result:
     """Add timings to a result that has its target and method. A failure becomes its status."""
     target, method, info = result.target, result.method, operator.device.info
     assert target is not None
     assert method is not None
-    planned = schedules(method, target.threads or placement.default_threads)
+    planned = schedules(method, target.threads or task.placement.default_threads)
 
     def report_progress(index: int, report: RunReport) -> None:
         on_progress((index + _share_done(report, planned[index])) / len(planned))
 
     try:
         with device_lock(info, operator.access.notify):
-            processes = operator.run_all(workload, placement, planned, report_progress)
+            processes = operator.run_all(task, planned, report_progress)
     except DeviceError as error:
         return replace(result, status="failed", error=str(error))
+    return conclude(result, processes, info)
 
+
+def conclude(result: Result, processes: Sequence[Process], info: DeviceInfo) -> Result:
+    """Add what some processes found to a result. Only the last of them may have failed."""
+    target, method = result.target, result.method
+    assert target is not None
+    assert method is not None
     reports = [process.report for process in processes]
     target, last = told_target(target, reports[0]), reports[-1]
     if last.status != "ok":
@@ -45,13 +49,17 @@ def measure(
     if method.require_accelerator and (shortfall := accelerator_shortfall(target)):
         refusal = f"{shortfall} --require-accelerator forbids that."
         return replace(result, status="failed", error=refusal, target=target)
+    memory, most = footprint(reports), method.max_memory_bytes
+    if most and (memory.peak_rss_bytes or 0) > most:
+        error = over_memory_limit(memory.peak_rss_bytes or 0, most)
+        return replace(result, status="out_of_memory", error=error, target=target)
     latency = summarise(processes, info.source, target.batch)
     return replace(
         result,
         warnings=(*result.warnings, *cautions(latency, reports, method, target, info)),
         target=target,
         latency=latency,
-        footprint=footprint(reports),
+        footprint=memory,
     )
 
 

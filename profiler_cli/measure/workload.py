@@ -33,13 +33,13 @@ def make_workload(model: Model, arrays: Mapping[str, Array], seed: int, folder: 
     for position, tensor in enumerate(tensors):
         name = model.aliases[position] if model.aliases else tensor.name
         if position in given:
-            pieces = iter([convert(given[position], tensor)])
+            pieces = _repeated(convert(given[position], tensor), tensor.dims)
         else:
             rng = np.random.default_rng([seed, position])
             pieces = _pieces(maker_for(tensor, name, tensors, uses, rng), tensor.size)
         path, chosen = folder / f"input_{position}.bin", position in given or model.resized
         feeds.append(Feed(name, tensor.dtype or "", tensor.dims, path, chosen))
-        _write(feeds[-1], pieces)
+        write_feed(feeds[-1], pieces)
     return Workload(
         RUNTIMES[model.format],
         model.path,
@@ -69,11 +69,17 @@ def _check(tensors: tuple[Tensor, ...]) -> None:
         )
 
 
+def _repeated(array: Array, shape: tuple[int, ...]) -> Iterator[Array]:
+    """Give every item of a batch the data of one, without holding them all."""
+    return iter([array] if array.shape == shape else np.broadcast_to(array, shape))
+
+
 def _pieces(make: Maker, size: int) -> Iterator[Array]:
     return (make(min(_PIECE, size - start)) for start in range(0, size, _PIECE))
 
 
-def _write(feed: Feed, pieces: Iterator[Array]) -> None:
+def write_feed(feed: Feed, pieces: Iterator[Array]) -> None:
+    """Write an input's elements to its file."""
     with feed.path.open("wb") as file:
         for piece in pieces:
             if feed.dtype == "string":

@@ -7,14 +7,23 @@ from profiler_cli.report.json_format import render_json
 from profiler_cli.report.markdown import render_markdown
 from profiler_cli.report.outline import outline
 from profiler_cli.report.terminal import render_terminal
+from profiler_cli.report.trackers import render_bencher, render_github_benchmark
 
-FORMATS = ("table", "json", "md", "csv")
+FORMATS = ("table", "json", "md", "csv", "junit", "github-benchmark", "bencher")
 
 
 def render(record: Record, form: str, view: View, width: int = 80, colour: bool = False) -> str:
     """Return a record as text in one of FORMATS. Width and colour are for the table."""
     if form == "json":
         return render_json(record)
+    if form == "junit":
+        from profiler_cli.report.junit import render_junit
+
+        return render_junit(record)
+    if form == "github-benchmark":
+        return render_github_benchmark(record)
+    if form == "bencher":
+        return render_bencher(record)
     if form == "csv":
         return render_csv(record, view)
     if form == "md":

@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Iterator, Mapping, Sequence
 
-from profiler_cli.record import Layer, OperatorTotal, Result, Static, TensorInfo
+from profiler_cli.record import Layer, OperatorTotal, Result, Rewrite, Static, TensorInfo
 from profiler_cli.report import cells
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table, View
 from profiler_cli.units import format_shape
@@ -30,6 +30,8 @@ def card(result: Result) -> list[Block]:
     remark = f"{_FORMAT_NAMES.get(model.format, model.format)}, {cells.size(model.file_bytes)}"
     rows = [("Signature", model.signature)] if model.signature else []
     rows += [*_tensors("Input", model.inputs), *_tensors("Output", model.outputs)]
+    if model.rewrite:
+        rows.append(("Rewritten", _rewrite(model.rewrite)))
     if result.static:
         rows += _totals(result.static)
     return [Heading(model.path, remark), Facts(rows), *faults(result)]
@@ -106,6 +108,13 @@ def comparison(results: Sequence[Result], names: Mapping[str, str]) -> Table:
     if all(result.static and result.static.exact for result in results):
         return Table(columns[:-1], [row[:-1] for row in rows])
     return Table(columns, rows)
+
+
+def _rewrite(rewrite: Rewrite) -> str:
+    edited = f"{len(rewrite.edited_nodes):,} node{'s' * (len(rewrite.edited_nodes) != 1)} edited"
+    text = f"a copy, from {cells.shapes(rewrite.exported_inputs[:_MOST_LISTED])}, with {edited}"
+    checked = f"; a batch of {rewrite.checked_batch} gave the outputs of its items one by one"
+    return text + checked * bool(rewrite.checked_batch)
 
 
 def _totals_name(static: Static) -> str:

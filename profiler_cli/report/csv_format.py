@@ -8,6 +8,7 @@ from profiler_cli.errors import InputError
 from profiler_cli.record import Record, Result
 from profiler_cli.report import cells
 from profiler_cli.report.document import View, printable
+from profiler_cli.report.labels import other_axes
 
 _Row = dict[str, object]
 
@@ -63,10 +64,12 @@ def render_csv(record: Record, view: View) -> str:
         rows = [row for result in results for row in _detail_rows(result, view)]
     else:
         rows = [_result_row(result, timed) for result in record.results]
+        _add_verdicts(rows, record)
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerows(row.keys() for row in rows[:1])
-    writer.writerows(map(_cell, row.values()) for row in rows)
+    titles = list(dict.fromkeys(title for row in rows for title in row))
+    writer.writerows([map(_cell, titles)] if rows else [])
+    writer.writerows((_cell(row.get(title)) for title in titles) for row in rows)
     return text.getvalue()
 
 
@@ -88,6 +91,24 @@ def _result_row(result: Result, timed: bool) -> _Row:
         # With spaces, since a spreadsheet would take 4-7 for a date.
         row["cores"] = " ".join(map(str, (result.target and result.target.cores) or ())) or None
     return row
+
+
+def _add_verdicts(rows: list[_Row], record: Record) -> None:
+    for row, result in zip(rows, record.results, strict=True):
+        if result.budgets:
+            row["budgets_passed"] = all(verdict.passed for verdict in result.budgets)
+        if result.point:
+            row["reused"] = result.point.reused
+            row |= {f"axis.{key}": value for key, value in other_axes(result).items()}
+    for each in record.comparisons or ():
+        low, high = (each.latency and each.latency.interval) or (None, None)
+        rows[each.a]["side"], rows[each.b]["side"] = "A", "B"
+        rows[each.b] |= {"latency_ratio": each.latency and each.latency.ratio}
+        rows[each.b] |= {
+            "ratio_low": low,
+            "ratio_high": high,
+            "gate": each.gate and each.gate.verdict,
+        }
 
 
 def _detail_rows(result: Result, view: View) -> Iterator[_Row]:

@@ -7,6 +7,9 @@ from pathlib import Path
 
 from profiler_cli.errors import InputError
 
+#: The record in a sweep's folder.
+SWEEP_RECORD = "results.json"
+
 
 def check_writable(path: Path, sources: Iterable[Path]) -> None:
     """Refuse a file that cannot be written, or that is one of the command's own inputs."""

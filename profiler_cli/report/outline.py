@@ -1,17 +1,32 @@
 """What a report for people says, and in what order."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from pathlib import PureWindowsPath
+from collections.abc import Iterator, Mapping, Sequence
 
 from profiler_cli.record import Record, Result
-from profiler_cli.report import costs, timings
+from profiler_cli.report import comparisons, costs, sweeps, timings, verdicts
 from profiler_cli.report.document import Block, Heading, Notes, View
+from profiler_cli.report.labels import label, short_names
+
+_MOST_REPEATS = 3
 
 
 def outline(record: Record, view: View, with_warnings: bool) -> list[Block]:
-    """Return the blocks for a record: each model's cost, then all timings in one table."""
-    names = _short_names(record.results)
+    """Return the blocks for a record. What it comes to stands last."""
+    names = short_names(record.results)
+    blocks = [] if record.comparisons and not any(view) else _results(record, view, names)
+    if record.comparisons:
+        blocks += comparisons.blocks(record, names)
+    blocks += verdicts.blocks(record, names)
+    if record.sweep:
+        blocks += sweeps.blocks(record, record.sweep, names)
+    if with_warnings and (items := list(warnings(record))):
+        blocks += [Heading("Warnings"), Notes(items)]
+    return blocks
+
+
+def _results(record: Record, view: View, names: Mapping[str, str]) -> list[Block]:
+    """Return each model's cost, then all timings in one table."""
     # A log tells nothing of its model but the name.
     models = _distinct_models([r for r in record.results if r.model.file_bytes is not None])
     timed = [result for result in record.results if result.target]
@@ -26,24 +41,26 @@ def outline(record: Record, view: View, with_warnings: bool) -> list[Block]:
         blocks += [Heading("Cost of one inference"), costs.comparison(models, names)]
     if timed:
         blocks += timings.blocks(timed, names)
-    if with_warnings and (items := list(warnings(record))):
-        blocks += [Heading("Warnings"), Notes(items)]
     return blocks
 
 
 def warnings(record: Record) -> Iterator[str]:
     """Yield each warning once, after as much as it takes to say which results it concerns."""
-    names = _short_names(record.results)
+    names = short_names(record.results)
     by_model: dict[str, list[Result]] = {}
     for result in record.results:
         by_model.setdefault(result.model.path, []).append(result)
     for path, results in by_model.items():
         counts = Counter(warning for result in results for warning in result.warnings)
-        shared = [warning for warning, count in counts.items() if count == len(results)]
-        yield from (f"{names[path]}: {w}" if len(by_model) > 1 else w for w in shared)
+        # A long sweep says the same of many points, and a line for each would bury the rest.
+        common = {w: n for w, n in counts.items() if n == len(results) or n > _MOST_REPEATS}
+        for warning, count in common.items():
+            subject = [names[path]] * (len(by_model) > 1)
+            subject += [f"{count:,} of {len(results):,} results"] * (count < len(results))
+            yield f"{', '.join(subject)}: {warning}" if subject else warning
         for result in results:
-            label = timings.label(result, names)
-            yield from (f"{label}: {w}" for w in result.warnings if w not in shared)
+            yield from (f"{label(result, names)}: {w}" for w in result.warnings if w not in common)
+    yield from dict.fromkeys(w for each in record.comparisons or () for w in each.warnings)
 
 
 def _distinct_models(results: Sequence[Result]) -> list[Result]:
@@ -54,16 +71,3 @@ def _distinct_models(results: Sequence[Result]) -> list[Result]:
         key = model.path, model.file_bytes, model.inputs, model.signature, static and static.macs
         first.setdefault(key, result)
     return list(first.values())
-
-
-def _short_names(results: Sequence[Result]) -> dict[str, str]:
-    """Name each model by as much of the end of its path as tells it from the others."""
-    # A record may come from any system, and Windows's rules take both kinds of slash.
-    parts = {result.model.path: PureWindowsPath(result.model.path).parts for result in results}
-    names = {}
-    for path, own in parts.items():
-        others = [each for other, each in parts.items() if other != path]
-        unique = (n for n in range(1, len(own)) if all(own[-n:] != each[-n:] for each in others))
-        length = next(unique, None)
-        names[path] = "/".join(own[-length:]) if length else path
-    return names

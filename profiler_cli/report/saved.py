@@ -1,5 +1,6 @@
 """Read a saved record back."""
 
+import contextlib
 import json
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import msgspec
 
 from profiler_cli.errors import InputError
 from profiler_cli.record import FORMAT_VERSION, Record
+from profiler_cli.report.files import SWEEP_RECORD
 
 _MAKE_ONE = 'Save one with "mprof profile MODEL -o FILE.json".'
 
@@ -17,6 +19,17 @@ def read_bytes(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def is_saved_result(path: Path) -> bool:
+    """Tell a record, a sweep's folder or a maker's log from a model."""
+    if path.suffix.lower() in (".json", ".log", ".txt") or (path / SWEEP_RECORD).exists():
+        return True
+    with contextlib.suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return b'"format_version"' in file.read(200).replace(b"\0", b"")
+    return path.exists() and not path.is_file() and not path.is_dir()  # a pipe holds no model
 
 
 def looks_like_json(data: bytes) -> bool:
@@ -45,9 +58,22 @@ def parse_record(path: Path, data: bytes) -> Record:
             "Upgrade mprof."
         )
     try:
-        return msgspec.convert(plain, Record)
+        record = msgspec.convert(plain, Record)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise InputError(f"{path} is not a valid record: {error}.") from error
+    if not _positions_hold(record):
+        raise InputError(f"{path} is not a valid record: it points to a result that it lacks.")
+    return record
+
+
+def _positions_hold(record: Record) -> bool:
+    compared = [position for each in record.comparisons or () for position in (each.a, each.b)]
+    sweep = record.sweep
+    ranked = (
+        (*sweep.pareto, sweep.best_latency, sweep.best_throughput, sweep.chosen) if sweep else ()
+    )
+    timed = {position for position, result in enumerate(record.results) if result.latency}
+    return set(compared) <= set(range(len(record.results))) and set(ranked) <= {*timed, None}
 
 
 def _refuse(text: str) -> float:

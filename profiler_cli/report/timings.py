@@ -1,17 +1,16 @@
 """The parts of a report that show how fast models ran."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from profiler_cli.record import Latency, Result, Target
 from profiler_cli.report import cells, phones
-from profiler_cli.report.document import Block, Column, Heading, Notes, Table
-from profiler_cli.units import format_cores
+from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
+from profiler_cli.report.labels import SETTINGS, interval, label, other_axes, setting
 
 _SPEED = tuple(map(Column, ("Mean ± SD", "95% CI", "Median", "p90", "Items/s")))
 _START = (Column("Load", starts_group=True), *map(Column, ("First", "Peak RSS", "Samples")))
-#: Each setting's usual value, which goes unsaid, and how another one is worded.
-_SETTINGS = {"Runner": ("mprof", "by {}"), "Accel.": ("cpu", "{}"), "Cores": ("any", "cores {}")}
 
 
 def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:
@@ -19,10 +18,12 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
     # What all rows share is said once, in the heading, and what differs gets a column.
     traits: dict[str, Callable[[Result], str]] = {
         "Device": lambda result: _target(result).device,
-        **{title: partial(_setting, title) for title in _SETTINGS},
+        **{title: partial(setting, title) for title in SETTINGS},
+        **{key: partial(_axis, key) for result in results for key in other_axes(result)},
         "Batch": lambda result: str(_target(result).batch or ""),
-        "Interval": _interval,
+        "Interval": interval,
         "Source": lambda result: result.latency.source if result.latency else "",
+        "Reused": lambda result: "yes" if result.point and result.point.reused else "no",
     }
     values = {title: {trait(r) for r in results} - {""} for title, trait in traits.items()}
     differing = [title for title in traits if len(values[title]) > 1]
@@ -30,7 +31,7 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
     remarks = [shared.get("Source"), f"batch {shared['Batch']}" if "Batch" in shared else None]
     remarks += (
         wording.format(shared[title])
-        for title, (usual, wording) in _SETTINGS.items()
+        for title, (usual, wording) in SETTINGS.items()
         if shared.get(title, usual) != usual
     )
     if shared.get("Interval", "none") != "none":
@@ -59,39 +60,44 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
     yield Notes(list(_engines(results)))
     for result in results:
         yield from phones.drift(result, label(result, names))
-    failures = [f"{label(r, names)}: {r.error}" for r in results if r.status != "ok"]
-    if failures:
-        yield from (Heading("Failures"), Notes(failures))
+    yield from _searches(results, names)
+    yield from failures(results, names)
 
 
-def label(result: Result, names: Mapping[str, str]) -> str:
-    """Say which result this is."""
-    name, target = names[result.model.path], result.target
-    if target is None:
-        return name
-    parts = [f"{name} on {target.device}"]
-    for title, (usual, wording) in _SETTINGS.items():
-        if _setting(title, result) != usual:
-            parts.append(wording.format(_setting(title, result)))
-    if target.threads:
-        parts.append(f"{target.threads} thread{'s' if target.threads > 1 else ''}")
-    return ", ".join(parts)
+def failures(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:
+    """Yield what went wrong."""
+    if items := [f"{label(r, names)}: {r.error}" for r in results if r.status != "ok"]:
+        yield from (Heading("Failures"), Notes(items))
+
+
+def mean_and_deviation(result: Result) -> str:
+    """Write a result's time, or else its status."""
+    latency = result.latency
+    if latency is None:
+        return result.status.replace("_", " ") if result.target else "-"
+    return f"{cells.figure(latency.mean_ms)} ± {_deviation(latency)}"
+
+
+def _searches(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:
+    searches = {
+        (label(replace(r, target=replace(_target(r), batch=None)), names), r.batch_search): None
+        for r in results
+        if r.batch_search
+    }
+    for title, search in searches:
+        within = f"within {cells.size(search.max_memory_bytes)}, from {len(search.trials)} trials"
+        largest = f"{cells.exact(search.largest)}. {search.limited_by}"
+        yield Heading(f"Batches of {title}", within)
+        yield Facts([("Largest", largest), ("Most items/s", cells.exact(search.fastest))])
+
+
+def _axis(key: str, result: Result) -> str:
+    return other_axes(result).get(key, "")
 
 
 def _target(result: Result) -> Target:
     assert result.target is not None
     return result.target
-
-
-def _setting(title: str, result: Result) -> str:
-    target = _target(result)
-    runner = None if target.runner == "agent" else target.runner
-    chosen = {
-        "Runner": runner,
-        "Accel.": target.accelerator,
-        "Cores": format_cores(target.cores or ()),
-    }
-    return chosen[title] or _SETTINGS[title][0]
 
 
 def _left_on_cpu(target: Target) -> str:
@@ -101,21 +107,13 @@ def _left_on_cpu(target: Target) -> str:
     return "all" if target.accelerator == "cpu" else opposites[target.accelerated]
 
 
-def _interval(result: Result) -> str:
-    return (
-        f"{result.method.interval_ms:g} ms"
-        if result.method and result.method.interval_ms
-        else "none"
-    )
-
-
 def _figures(result: Result) -> list[str]:
     latency = result.latency
     if latency is None:
-        return [result.status.replace("_", " "), *["-"] * (len(_SPEED) + len(_START) - 1)]
+        return [mean_and_deviation(result), *["-"] * (len(_SPEED) + len(_START) - 1)]
     counts = [p.count or 0 for p in latency.processes] or [len(s) for s in latency.samples_ms or ()]
     return [
-        f"{cells.figure(latency.mean_ms)} ± {_deviation(latency)}",
+        mean_and_deviation(result),
         _margin(latency),
         *map(cells.figure, (latency.median_ms, latency.p90_ms, latency.throughput_per_s)),
         *map(cells.figure, (latency.load_ms, latency.first_ms)),

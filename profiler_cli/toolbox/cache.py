@@ -1,5 +1,6 @@
 """Entries of the cache, which are whole or absent whatever interrupts them."""
 
+import functools
 import hashlib
 import os
 import shutil
@@ -54,6 +55,12 @@ def require_network(name: str) -> None:
 
 
 def sha256_of(path: Path) -> str:
-    """Hash a file."""
+    """Hash a file, once for as long as it stays unchanged."""
+    status = path.stat()
+    return _hash(path.absolute(), status.st_size, status.st_ctime_ns, status.st_mtime_ns)
+
+
+@functools.lru_cache(maxsize=1024)
+def _hash(path: Path, *version: int) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

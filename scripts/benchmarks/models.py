@@ -26,14 +26,14 @@ def public_tflite(name: str) -> Path | None:
     return path if path.exists() else None
 
 
-def dense_stack(path: Path, layers: int, width: int) -> Path:
+def dense_stack(path: Path, layers: int, width: int, rows: int = 1) -> Path:
     """Write dense layers with a ReLU each, and their weights inside the file."""
-    weight = np.random.default_rng(0).random((width, width), np.float32)
+    weight = np.random.default_rng(0).random((width, width), np.float32) * (2 / width)
     nodes = []
     for i in range(layers):
         nodes.append(helper.make_node("MatMul", [f"x{i}", f"w{i}"], [f"y{i}"], f"dense{i}"))
         nodes.append(helper.make_node("Relu", [f"y{i}"], [f"x{i + 1}"], f"relu{i}"))
-    first, last = (helper.make_tensor_value_info(f"x{i}", 1, [1, width]) for i in (0, layers))
+    first, last = (helper.make_tensor_value_info(f"x{i}", 1, [rows, width]) for i in (0, layers))
     weights = [numpy_helper.from_array(weight, f"w{i}") for i in range(layers)]
     graph = helper.make_graph(nodes, "stack", [first], [last], weights)
     opsets = [helper.make_opsetid("", 17)]

@@ -69,7 +69,8 @@ def test_a_cyclic_graph():
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        (["--shape", "x=1x9"], "the model takes 1x8"),
+        (["--shape", "x=1x9"], 'cannot be rewritten for 1x9: its node "y"'),
+        (["--shape", "x=8"], "the model takes 1x8"),
         (["--shape", "z=1x8"], "no such input. Its inputs: x"),
         (["--shape", "x=1xfoo"], "is not a shape"),
         (["--dim", "length=4"], "no such dimension"),

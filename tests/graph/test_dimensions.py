@@ -35,8 +35,12 @@ def test_a_dimension_named_as_a_sum_is_that_sum():
         (TEXT, ShapeRequest(batch=2, shapes={"ids": (3, 9)}), "3x9, which contradicts --batch 2"),
         (TEXT, ShapeRequest(batch=2, dims={"batch": 3}), "^--batch 2 contradicts --dim batch=3"),
         (TEXT, ShapeRequest(shapes={"ids": (1, 9)}, data_shapes={"ids": (1, 8)}), "Drop one"),
-        ([DeclaredInput("x", (1, 4))], ShapeRequest(batch=2), "needs a dynamic batch"),
-        ([DeclaredInput("x", (1, 4))], ShapeRequest(shapes={"": (2, 4)}), "the model takes 1x4"),
+        ([DeclaredInput("x", (4,))], ShapeRequest(batch=2), "needs a batch dimension"),
+        (
+            [DeclaredInput("x", (1, 4))],
+            ShapeRequest(data_shapes={"": (2, 4)}),
+            "the model takes 1x4",
+        ),
     ],
 )
 def test_a_request_that_cannot_hold_is_refused(inputs, request_, message):

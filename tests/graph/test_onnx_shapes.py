@@ -137,10 +137,10 @@ def test_a_default_of_1_that_is_too_small_gives_no_figure():
     assert "--dim H=N" in result.warnings[0]
 
 
-def test_a_reshape_that_fixes_the_batch_refuses_another():
-    path = save("g (float[N,4] x) => (float[] y) <int64[2] s = {1, 4}> { y = Reshape(x, s) }")
+def test_a_reshape_that_fixes_a_dynamic_size_refuses_another():
+    path = save("g (float[1,L] x) => (float[] y) <int64[2] s = {1, 4}> { y = Reshape(x, s) }")
     with pytest.raises(InputError, match="reshapes 8 elements to 4"):
-        inspected(path, batch=2)
+        inspected(path, dims={"L": 8})
 
 
 @pytest.mark.parametrize(

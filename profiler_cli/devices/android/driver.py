@@ -1,11 +1,13 @@
 """The driver for phones."""
 
 import contextlib
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from profiler_cli.devices.android import shell
 from profiler_cli.devices.android.adb.bridges import choose_bridge
 from profiler_cli.devices.android.adb.link import Link
 from profiler_cli.devices.android.cores import choose_cores
@@ -103,9 +105,7 @@ class _Phone(Device):
 
     @contextlib.contextmanager
     def open(self, workload: Workload, placement: Placement) -> Iterator[Session]:
-        info, store = self.info, self._store
-        platform = platform_of(info.name, info.abi or "unknown", self._libc)
-        tools = Tools(info.name, platform, self._entry, self._access.notify)
+        info, store, tools = self.info, self._store, self._tools()
         with self._using_link(), tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
             stop_runner(self._link)
             program: Program
@@ -116,6 +116,19 @@ class _Phone(Device):
             else:
                 program = AgentProgram(workload, placement.accelerator, tools, store)
             yield PhoneSession(self._link, store, program, info.clusters, placement.cores)
+
+    def runtime_version(self, runtime: str, placement: Placement) -> str | None:
+        tools = self._tools()
+        if placement.runner in MAKERS:
+            copy = tools.copy_of(placement.runner)  # mprof's own version pins the download
+            return copy.version if copy else None
+        return tools.runtime(runtime, with_gpu=placement.accelerator == "gpu").version
+
+    def free_memory_bytes(self) -> int | None:
+        with self._using_link():
+            text = shell.run(self._link, "cat /proc/meminfo").text
+        found = re.search(r"(?m)^MemAvailable: +(\d+) kB", text)
+        return 1024 * int(found[1]) if found else None
 
     def reconnect(self) -> None:
         with self._using_link():
@@ -129,6 +142,10 @@ class _Phone(Device):
 
     def close(self) -> None:
         self._link.close()
+
+    def _tools(self) -> Tools:
+        platform = platform_of(self.info.name, self.info.abi or "unknown", self._libc)
+        return Tools(self.info.name, platform, self._entry, self._access.notify)
 
     @contextlib.contextmanager
     def _using_link(self) -> Iterator[None]:

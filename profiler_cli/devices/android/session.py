@@ -58,9 +58,9 @@ class PhoneSession(Session):
         def on_line(line: str | None) -> None:
             if line is not None and report.read(line):
                 deadline.note_progress()
-                on_progress(report)
             elif line is not None and len(log) < _MOST_LOG_LINES:
                 log.append(line)
+            on_progress(report)
             deadline.enforce(report)
             if report.status == "timeout":
                 raise _TimeIsUpError

@@ -1,6 +1,5 @@
 """mprof's files on a phone: named by their content, pushed once, and whole or absent."""
 
-import functools
 import hashlib
 import re
 import secrets
@@ -28,7 +27,7 @@ class Store:
 
     def put(self, files: Mapping[str, Path], what: str) -> str:
         """Have files lie together under the given relative names, and return their folder."""
-        listed = "".join(f"{_digest(path)} {name}\0" for name, path in sorted(files.items()))
+        listed = "".join(f"{sha256_of(path)} {name}\0" for name, path in sorted(files.items()))
         folder = f"{ROOT}/{hashlib.sha256(listed.encode()).hexdigest()[:24]}"
         # A file gets its name only once it is checked, so its size is proof enough.
         script = f"mkdir -p {folder} && cd {folder} && find . -type f -exec stat -c '%s %n' {{}} +"
@@ -73,7 +72,7 @@ class Store:
     def _verify_and_name(self, path: Path, draft: str, place: str, what: str) -> None:
         patience_s = SILENCE_S + path.stat().st_size / _SLOWEST_HASHING_BYTES_PER_S
         found = self._require(f"sha256sum < {draft}", f"check {what}", patience_s)
-        if not found.startswith(_digest(path)):
+        if not found.startswith(sha256_of(path)):
             shell.run(self._link, f"rm -f {draft}")
             raise DeviceError(f"{what} arrived damaged on {self._device}. Try another cable.")
         parent = quote(str(PurePosixPath(place).parent))
@@ -98,15 +97,3 @@ class Store:
             reason = finished.text.rpartition("\n")[2]
             raise DeviceError(f"Cannot {purpose} on {self._device}: {reason}")
         return finished.text
-
-
-def _digest(path: Path) -> str:
-    status = path.stat()
-    return _digest_of_version(
-        path.absolute(), status.st_size, status.st_ctime_ns, status.st_mtime_ns
-    )
-
-
-@functools.lru_cache(maxsize=1024)
-def _digest_of_version(path: Path, *version: int) -> str:
-    return sha256_of(path)

@@ -1,9 +1,11 @@
 """The driver for this machine's CPU."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from importlib import metadata
 from importlib.util import find_spec
 
 from profiler_cli.devices.driver import (
@@ -22,6 +24,7 @@ from profiler_cli.devices.protocol import RunReport, Schedule, Workload, runner_
 from profiler_cli.folders import RUNNERS
 
 _MOST_DEFAULT_THREADS = 4
+_TFLITE_MODULES = ("ai_edge_litert", "tflite_runtime")
 
 
 class LocalDriver(Driver):
@@ -48,6 +51,14 @@ class _LocalDevice(Device):
     def open(self, workload: Workload, placement: Placement) -> Iterator[Session]:
         yield _LocalSession(workload)
 
+    def runtime_version(self, runtime: str, placement: Placement) -> str | None:
+        # These are the import names, since a package such as onnxruntime-gpu may provide one.
+        modules = ("onnxruntime",) if runtime == "onnxruntime" else _TFLITE_MODULES
+        return next(filter(None, map(_installed_version, modules)), None)
+
+    def free_memory_bytes(self) -> int | None:
+        return machine.free_memory_bytes()
+
 
 @dataclass
 class _LocalSession(Session):
@@ -58,6 +69,12 @@ class _LocalSession(Session):
         flags = runner_flags(self.workload, schedule, lambda path: str(path.absolute()))
         command = [sys.executable, "-m", "host", "--exit-with-stdin", *flags]
         return run_process(command, RUNNERS, schedule, on_progress)
+
+
+@functools.cache
+def _installed_version(module: str) -> str | None:
+    packages = metadata.packages_distributions().get(module, ())
+    return " ".join(map(metadata.version, packages)) or None
 
 
 def _this_machine() -> DeviceInfo:

@@ -3,6 +3,7 @@
 import math
 import os
 import platform
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -54,6 +55,20 @@ def memory_bytes() -> int:
 
     limits = [*_cgroup_values("memory.max"), _read(_CGROUPS / "memory/memory.limit_in_bytes")]
     return min([psutil.virtual_memory().total, *(int(t) for t in limits if t.isdecimal())])
+
+
+def free_memory_bytes() -> int:
+    """Return the memory that can be had without swapping, within a container's limit."""
+    import psutil
+
+    older = [_read(_CGROUPS / f"memory/memory.{name}") for name in ("limit_in_bytes", "stat")]
+    groups = [*zip(_cgroup_values("memory.max"), _cgroup_values("memory.stat"), strict=True), older]
+    spare = [psutil.virtual_memory().available]
+    for limit, counters in groups:
+        # A group's usage counts cached files too, which give way.
+        held = re.findall(r"(?m)^(?:anon|shmem|total_rss|total_shmem) (\d+)$", counters)
+        spare += [int(limit) - sum(map(int, held))] if limit.isdecimal() else []
+    return max(0, min(spare))
 
 
 def _cpu_quotas() -> Iterator[int]:

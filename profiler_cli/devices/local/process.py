@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import IO
 
 from profiler_cli.devices.protocol import RunReport, Schedule
-from profiler_cli.devices.watch import SLICE_S, Deadline, explain_exit
+from profiler_cli.devices.watch import SLICE_S, Deadline, explain_exit, over_memory_limit
 
 _EXIT_GRACE_S = 5.0
+# A process can touch a few GB a second, so it overshoots a limit by about 100 MB at most.
+_MEMORY_SLICE_S = 0.025
 
 
 def run_process(
@@ -60,16 +62,27 @@ def _follow(
 ) -> None:
     lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_pump, args=(process.stdout, lines), daemon=True).start()
-    deadline = Deadline(schedule)
+    deadline, most_bytes = Deadline(schedule), schedule.max_memory_bytes
     while report.status is None:
         with contextlib.suppress(queue.Empty):
-            line = lines.get(timeout=SLICE_S)
+            line = lines.get(timeout=_MEMORY_SLICE_S if most_bytes else SLICE_S)
             if not line.endswith(b"\n"):  # the end of the output, perhaps in mid-line
                 return
             deadline.note_progress()
             report.read(line.decode(errors="replace"))
-            on_progress(report)
+        on_progress(report)
         deadline.enforce(report)
+        if most_bytes and (taken := _resident_bytes(process.pid)) > most_bytes:
+            report.fail("out_of_memory", over_memory_limit(taken, most_bytes))
+
+
+def _resident_bytes(pid: int) -> int:
+    import psutil
+
+    try:
+        return int(psutil.Process(pid).memory_info().rss)
+    except psutil.Error:
+        return 0
 
 
 def _pump(stream: IO[bytes], lines: "queue.SimpleQueue[bytes]") -> None:

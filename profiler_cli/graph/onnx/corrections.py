@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from profiler_cli.graph.model import Attribute, Gap, is_complete, operator_keys
 from profiler_cli.graph.onnx.arithmetic import Elements
 from profiler_cli.graph.onnx.inference import Inferred
-from profiler_cli.graph.onnx.types import TensorType
+from profiler_cli.graph.onnx.types import TensorType, integer
 from profiler_cli.graph.onnx.values import Value, content, scalar
 
 
@@ -150,6 +150,10 @@ def _kernel_fits(case: Case) -> tuple[Inferred, Gap | None]:
     """Inference rounds a negative count of steps toward zero, and finds room where none is."""
     weight = case.dims(3 if case.op == "QLinearConv" else 1)
     kernel = weight[1:-1] if case.op == "NhwcConv" else weight[2:]
+    if case.op == "Conv" and len(weight) > 1:
+        channels = weight[1] * integer(case.attributes, "group", 1)
+        if case.dims(0)[1:2] != (channels,):
+            return case.refused(f"its weights are for {channels:,} channels"), None
     if any(room < 0 for room in _room(case, case.listed("kernel_shape") or kernel)):
         return case.refused("its kernel is larger than its padded input"), None
     return case.inferred, None
@@ -162,6 +166,17 @@ def _window_fits(case: Case) -> tuple[Inferred, Gap | None]:
     axes = zip(_room(case, kernel), case.listed("strides") or (1,) * len(kernel), strict=False)
     if any(room + stride <= 0 for room, stride in axes):
         return case.refused("its kernel is larger than its padded input"), None
+    return case.inferred, None
+
+
+@_corrects("Gemm")
+def _depths_match(case: Case) -> tuple[Inferred, Gap | None]:
+    """Inference for the older opsets looks only at the outer dimensions."""
+    left, right = case.dims(0), case.dims(1)
+    if len(left) == len(right) == 2:
+        depth = right[bool(case.attributes.get("transB"))]
+        if left[not case.attributes.get("transA")] != depth:
+            return case.refused(f"its weights are for rows of {depth:,}"), None
     return case.inferred, None
 
 

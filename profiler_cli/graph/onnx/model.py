@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from onnx.onnx_ml_pb2 import ModelProto
+
 from profiler_cli.graph.dimensions import DeclaredInput, ShapeRequest, resolve
 from profiler_cli.graph.model import Model
 from profiler_cli.graph.onnx.external import attach_external_data
@@ -11,12 +13,16 @@ from profiler_cli.graph.onnx.structure import inline_functions
 from profiler_cli.graph.onnx.types import TensorType, as_text, declared_type, domain_of
 
 
+def opsets_of(proto: ModelProto) -> dict[str, int]:
+    """Return each domain's version. Inlined nodes may need one that only their function imports."""
+    imports = [*(item for f in proto.functions for item in f.opset_import), *proto.opset_import]
+    return {"": 1} | {domain_of(item.domain): item.version for item in imports}
+
+
 def read_onnx(path: Path, request: ShapeRequest) -> Model:
     """Read the graph at the requested shapes."""
     proto = read_skeleton(path)
-    # Inlined nodes may come from a domain that only their function imports.
-    imports = [*(item for f in proto.functions for item in f.opset_import), *proto.opset_import]
-    opsets = {"": 1} | {domain_of(item.domain): item.version for item in imports}
+    opsets = opsets_of(proto)
     proto = inline_functions(proto)
     external_files = attach_external_data(proto, path)
 

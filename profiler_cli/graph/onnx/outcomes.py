@@ -5,8 +5,7 @@ from dataclasses import replace
 
 from onnx.onnx_ml_pb2 import TypeProto
 
-from profiler_cli.errors import InputError
-from profiler_cli.graph.dimensions import Resolution
+from profiler_cli.graph.dimensions import Resolution, ShapeClashError
 from profiler_cli.graph.model import Attribute, Gap, is_complete
 from profiler_cli.graph.onnx.control import Outcome, ReadBody, read_if, read_loop, read_scan
 from profiler_cli.graph.onnx.corrections import CORRECTIONS, Case
@@ -93,10 +92,8 @@ class Outcomes:
         shapes = " and ".join(_operand(node, i, value) for i, value in enumerate(inputs) if value)
         complaint = f"cannot take {shapes}: {error}"
         if self._resolution.chosen and not any(value.bounded for value in given):
-            raise InputError(
-                f'at these input shapes, its node "{node.name}" ({node.proto.op_type}) '
-                f"{complaint}. Check --shape, --dim and --batch."
-            )
+            culprit = f'its node "{node.name}" ({node.proto.op_type})'
+            raise ShapeClashError(f"{culprit} {complaint}", self._resolution)
         return Gap(f"it {complaint}")
 
 

@@ -32,10 +32,10 @@ from profiler_cli.graph.onnx.types import (
 from profiler_cli.graph.onnx.values import Recipe, Value
 
 
-class _Scope(dict[str, Value]):
+class Scope(dict[str, Value]):
     """The values that a graph can name: its own, then those of the graphs around it."""
 
-    def __init__(self, graph: GraphProto, outer: "_Scope | None") -> None:
+    def __init__(self, graph: GraphProto, outer: "Scope | None") -> None:
         self._outer = outer
         self.depth: int = outer.depth + 1 if outer is not None else 0
         self.declared = {item.name: item.type for item in (*graph.value_info, *graph.output)}
@@ -59,10 +59,10 @@ class GraphReader:
         self,
         proto: GraphProto,
         inputs: Sequence[Value | TensorType],
-        outer: _Scope | None = None,
+        outer: Scope | None = None,
     ) -> Subgraph:
         """Read a graph, given its inputs: each a value from outside, or the type of a new one."""
-        scope = _Scope(proto, outer)
+        scope = Scope(proto, outer)
         check_depth(scope.depth)
         self._nodes_read += len(proto.node)
         check_nodes(self._nodes_read)
@@ -80,7 +80,7 @@ class GraphReader:
                 if wired.proto.op_type == "Constant" and not domain_of(wired.proto.domain):
                     scope[wired.outputs[0]] = node_constant(wired.proto)
                 else:
-                    nodes.append(self._read_node(wired, scope))
+                    nodes.append(self.read_node(wired, scope))
             except (LookupError, ValueError, ArithmeticError, TypeError) as error:
                 raise InputError(
                     f'its node "{wired.name}" ({wired.proto.op_type}) has operands or attributes '
@@ -91,7 +91,8 @@ class GraphReader:
         graph = Graph(tuple(nodes), tuple(own), tuple(value.tensor for value in outputs))
         return Subgraph(graph, bound, outputs, {value.tensor: value for value in scope.values()})
 
-    def _read_node(self, wired: WiredNode, scope: _Scope) -> Node:
+    def read_node(self, wired: WiredNode, scope: Scope) -> Node:
+        """Read one node, and add its outputs to the scope."""
         proto = wired.proto
         inputs = [scope[name] if name else None for name in wired.inputs]
         captures = tuple([scope[name].tensor for name in wired.captures])

@@ -35,7 +35,7 @@ def read_skeleton(path: Path) -> ModelProto:
         looks_like_onnx = len(head) == 3 and head[0] == 0x08 and head[1] < 32 and head[2] < 0x48
         size = path.stat().st_size
         try:
-            model = _parse(_Skimmer(file, size).copy(ModelProto.DESCRIPTOR, 0, size))
+            model = parse_model(_Skimmer(file, size).copy(ModelProto.DESCRIPTOR, 0, size))
         except (DecodeError, EOFError) as error:
             if not looks_like_onnx:
                 raise InputError(NOT_A_MODEL) from error
@@ -141,7 +141,8 @@ def _encode(value: int) -> bytes:
     return bytes(encoded)
 
 
-def _parse(data: bytes) -> ModelProto:
+def parse_model(data: bytes) -> ModelProto:
+    """Parse a model that the skimmer has passed, however deep its subgraphs are."""
     try:
         return ModelProto.FromString(data)
     except DecodeError:

@@ -41,6 +41,8 @@ class StoredTensor:
     data_bytes: int
     #: The data, when it is one integer or flag.
     scalar: int | None
+    #: The scale and zero point, when one pair serves the whole tensor.
+    quantization: tuple[float, int] | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,7 +123,7 @@ def _tensor(tensor: Any, index: int, model: Any, data: mmap.mmap) -> StoredTenso
         raise InputError(f'its tensor "{name}" is in an external buffer. Export a single file.')
     if any(size < 0 for size in shape) or len(signature) not in (0, len(shape)):
         raise ValueError("no such shape")
-    payload = _payload(model.buffers[tensor.buffer], data) if tensor.buffer else memoryview(b"")
+    payload = payload_of(model.buffers[tensor.buffer], data) if tensor.buffer else memoryview(b"")
     layout = _SCALAR_LAYOUTS.get(dtype or "")
     is_scalar = layout is not None and len(payload) == struct.calcsize(layout)
     return StoredTensor(
@@ -134,10 +136,18 @@ def _tensor(tensor: Any, index: int, model: Any, data: mmap.mmap) -> StoredTenso
         buffer=tensor.buffer,
         data_bytes=len(payload),
         scalar=struct.unpack(layout or "", payload)[0] if is_scalar else None,
+        quantization=_quantization(tensor.quantization),
     )
 
 
-def _payload(buffer: Any, data: mmap.mmap) -> memoryview:
+def _quantization(stored: Any) -> tuple[float, int] | None:
+    if stored is None or stored.scale is None or len(stored.scale) != 1 or not stored.scale[0]:
+        return None
+    return float(stored.scale[0]), next(iter(_integers(stored.zeroPoint)), 0)
+
+
+def payload_of(buffer: Any, data: mmap.mmap) -> memoryview:
+    """Return a buffer's data, given the whole file."""
     # A file over 2 GB keeps its data after the flatbuffer. The schema counts offset 1 as none.
     if buffer.offset > 1:
         if buffer.offset + buffer.size > len(data):

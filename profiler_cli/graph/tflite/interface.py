@@ -9,7 +9,7 @@ from pathlib import Path
 from profiler_cli.errors import DeviceError, InputError
 from profiler_cli.graph.dimensions import DeclaredInput, ShapeRequest, resolve
 from profiler_cli.graph.model import Graph, Model, Tensor
-from profiler_cli.graph.tflite.probe import Port, probe
+from profiler_cli.graph.tflite.probe import Port, Prober
 
 _REMEDY = 'Run "pip install ai-edge-litert".'
 
@@ -18,7 +18,8 @@ def read_interface(path: Path, request: ShapeRequest) -> Model:
     """Return a model that can be timed but not counted."""
     if find_spec("tflite_runtime") is None or request.signature is not None:
         raise DeviceError(f"Reading this TFLite model needs LiteRT. {_REMEDY}")
-    found = probe(path)
+    with Prober() as prober:
+        found = prober.ask(path)
     if not found.outputs:
         raise InputError(f"tflite-runtime cannot open it: {found.error}")
     resolution = resolve([DeclaredInput(port.name, _dims(port)) for port in found.inputs], request)

@@ -1,10 +1,16 @@
 """Read a TFLite file: choose its signature, and settle its shapes."""
 
-import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from profiler_cli.errors import InputError, listing
-from profiler_cli.graph.dimensions import DeclaredInput, Resolution, ShapeRequest, resolve
+from profiler_cli.graph.dimensions import (
+    DeclaredInput,
+    Resolution,
+    ShapeClashError,
+    ShapeRequest,
+    resolve,
+)
 from profiler_cli.graph.model import SHAPE_BY_DATA, TFLITE, Gap, Model
 from profiler_cli.graph.tflite.flatbuffer import (
     Signature,
@@ -12,7 +18,7 @@ from profiler_cli.graph.tflite.flatbuffer import (
     StoredModel,
     read_flatbuffer,
 )
-from profiler_cli.graph.tflite.probe import Probe, probe
+from profiler_cli.graph.tflite.probe import Probe, Prober
 from profiler_cli.graph.tflite.reader import GraphReader
 
 _WINDOWED = (
@@ -42,8 +48,8 @@ def read_tflite(path: Path, request: ShapeRequest) -> Model:
 
     found = Probe({})
     if any(None in (t.signature or ()) for graph in stored.graphs for t in graph.tensors):
-        found = probe(path, signature.subgraph, shapes, [_producers(g) for g in stored.graphs])
-        found = _stop_at_empty_window(found, signature.subgraph, main)
+        with Prober() as prober:
+            found = find_shapes(prober, path, stored, signature.subgraph, shapes)
     reader = GraphReader(stored, found.shapes, resized, _why_unknown(found, main, resolution))
     try:
         graph = reader.read(signature.subgraph, resolution.shapes)
@@ -56,6 +62,7 @@ def read_tflite(path: Path, request: ShapeRequest) -> Model:
         warnings.append(
             f'Only the signature "{name}" is counted. --signature takes {listing(others)}.'
         )
+    ports = zip((*graph.inputs, *graph.outputs), (*main.inputs, *main.outputs), strict=True)
     return Model(
         path,
         "tflite",
@@ -66,7 +73,20 @@ def read_tflite(path: Path, request: ShapeRequest) -> Model:
         aliases=tuple(item.alias or item.name for item in declared),
         warnings=tuple(warnings),
         resized=resized,
+        quantization={t: pair for t, i in ports if (pair := main.tensors[i].quantization)},
     )
+
+
+def find_shapes(
+    prober: Prober,
+    path: Path,
+    stored: StoredModel,
+    subgraph: int,
+    inputs: Mapping[int, tuple[int, ...]],
+) -> Probe:
+    """Ask the interpreter for the shapes that follow from those of a subgraph's inputs."""
+    found = prober.ask(path, subgraph, inputs, [_producers(graph) for graph in stored.graphs])
+    return _stop_at_empty_window(found, subgraph, stored.graphs[subgraph])
 
 
 def _choose_signature(stored: StoredModel, wanted: str | None) -> str | None:
@@ -100,15 +120,12 @@ def _why_unknown(found: Probe, main: StoredGraph, resolution: Resolution) -> Gap
     """Say why shapes are missing, or refuse them if it is the user's sizes that do not work."""
     if found.error is None:
         return SHAPE_BY_DATA
-    reason = re.sub(r"^\S+\.(cc|h):\d+ |(\n|Node number).*", "", found.error, flags=re.S)
-    complaint = reason.strip(" .") or "it cannot take the shapes of its inputs"
+    complaint = found.complaint
     if found.failed_operator is not None and found.failed_operator < len(main.operators):
         operator = main.operators[found.failed_operator]
         lacks_kernel = operator.domain != TFLITE or "custom op" in complaint
         if resolution.chosen and not lacks_kernel and operator.outputs:
             name = main.tensors[operator.outputs[0]].name
-            raise InputError(
-                f'at these input shapes, its node "{name}" ({operator.op}) fails: {complaint}. '
-                "Check --shape and --batch."
-            )
+            culprit = f'its node "{name}" ({operator.op})'
+            raise ShapeClashError(f"{culprit} fails: {complaint}", resolution)
     return Gap(f"the interpreter could not work out its shape: {complaint}")

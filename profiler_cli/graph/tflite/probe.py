@@ -2,19 +2,21 @@
 
 A TFLite file stores 1 for each dynamic dimension, even where the true size is larger, so only
 the interpreter's own kernels can say what the shapes are. They trust the file and can crash on a
-bad one, so this file runs itself as a separate process: a JSON question in, a JSON answer out.
+bad one, so this file runs itself as a separate process: lines of JSON go in and come out.
 """
 
 import json
 import re
 import subprocess
 import sys
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 _TIME_LIMIT_S = 120
+_ANSWER = "@answer "
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,41 +40,72 @@ class Probe:
     #: The position of the operator that raised the error.
     failed_operator: int | None = None
 
+    @property
+    def complaint(self) -> str:
+        """The error, without its place in the interpreter's source."""
+        reason = re.sub(r"^\S+\.(cc|h):\d+ |(\n|Node number).*", "", self.error or "", flags=re.S)
+        return reason.strip(" .") or "it cannot take the shapes of its inputs"
 
-def probe(
-    path: Path,
-    subgraph: int = 0,
-    inputs: Mapping[int, tuple[int, ...]] | None = None,
-    producers: Sequence[Sequence[int | None]] = (),
-) -> Probe:
-    """Resize inputs, given by tensor index, and read the shapes that follow.
 
-    `producers` lists, for each subgraph and tensor, the position of the operator that writes it.
-    """
-    question = {
-        "path": str(path),
-        "subgraph": subgraph,
-        "inputs": list((inputs or {}).items()),
-        "producers": producers,
-    }
-    try:
-        finished = subprocess.run(
+class Prober:
+    """The process, which answers any number of questions while its `with` block lasts."""
+
+    def __enter__(self) -> Self:
+        self._process = subprocess.Popen(
             [sys.executable, "-P", __file__],
-            input=json.dumps(question).encode(),
-            capture_output=True,
-            timeout=_TIME_LIMIT_S,
-            check=True,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
         )
-        answer = json.loads(finished.stdout.splitlines()[-1])
-    except subprocess.SubprocessError:
-        return Probe({}, error="the TFLite interpreter crashed on it")
-    return Probe(
-        {(graph, index): tuple(shape) for graph, index, shape in answer["shapes"]},
-        [Port(*port) for port in answer["inputs"]],
-        [Port(*port) for port in answer["outputs"]],
-        answer["error"],
-        answer["failed_operator"],
-    )
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._process.kill()
+        self._process.communicate()
+
+    def ask(
+        self,
+        path: Path,
+        subgraph: int = 0,
+        inputs: Mapping[int, tuple[int, ...]] | None = None,
+        producers: Sequence[Sequence[int | None]] = (),
+    ) -> Probe:
+        """Resize inputs, given by tensor index, and read the shapes that follow.
+
+        `producers` has, for each subgraph and tensor, the position of the operator that writes it.
+        """
+        question = {
+            "path": str(path),
+            "subgraph": subgraph,
+            "inputs": list((inputs or {}).items()),
+            "producers": producers,
+        }
+        answer = self._exchange(question)
+        if answer is None:
+            return Probe({}, error="the TFLite interpreter crashed on it")
+        return Probe(
+            {(graph, index): tuple(shape) for graph, index, shape in answer["shapes"]},
+            [Port(*port) for port in answer["inputs"]],
+            [Port(*port) for port in answer["outputs"]],
+            answer["error"],
+            answer["failed_operator"],
+        )
+
+    def _exchange(self, question: dict[str, Any]) -> Any:
+        asking, answers = self._process.stdin, self._process.stdout
+        assert asking
+        assert answers
+        alarm = threading.Timer(_TIME_LIMIT_S, self._process.kill)
+        alarm.start()
+        try:
+            asking.write(json.dumps(question).encode() + b"\n")
+            asking.flush()
+            line = next((line for line in answers if line.startswith(_ANSWER.encode())), None)
+        except OSError:
+            return None
+        finally:
+            alarm.cancel()
+        return line and json.loads(line[len(_ANSWER) :])
 
 
 def _answer(question: dict[str, Any]) -> dict[str, Any]:
@@ -147,4 +180,5 @@ def _is_settled(native: Any, index: int, subgraph: int) -> bool:
 
 
 if __name__ == "__main__":
-    print("\n" + json.dumps(_answer(json.load(sys.stdin))))
+    for asked in sys.stdin:
+        print(f"\n{_ANSWER}{json.dumps(_answer(json.loads(asked)))}", flush=True)

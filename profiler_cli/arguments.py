@@ -1,0 +1,181 @@
+"""Check the options of the API and of sweep configs, and put them in the library's own terms."""
+
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from numbers import Integral
+from typing import TYPE_CHECKING, TypeVar
+
+from profiler_cli.devices.driver import Access, Setup
+from profiler_cli.errors import InputError
+from profiler_cli.graph.dimensions import ShapeRequest
+from profiler_cli.measure.budgets import Judge, parse_acceptance, parse_budget
+from profiler_cli.measure.plan import process_count
+from profiler_cli.notices import Notify
+from profiler_cli.record import Method
+from profiler_cli.text_file import as_text
+
+if TYPE_CHECKING:
+    from profiler_cli.measure.generated import Array
+
+PathLike = str | os.PathLike[str]
+
+_MOST_THREADS = 1024
+_LARGEST_SIZE = 2**31 - 1
+_Parsed = TypeVar("_Parsed")
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """What each model is timed under, on each device: every setup at every thread count."""
+
+    #: Empty for each placement's default.
+    threads: tuple[int, ...]
+    setups: tuple[Setup, ...]
+    method: Method
+    request: ShapeRequest
+    arrays: "Mapping[str, Array]"
+    #: Whether the batch is to be searched for. The request then has 2, to see that it can change.
+    searches: bool
+
+
+def settings_of(
+    *,
+    threads: int | Sequence[int] | None = None,
+    runs: int | None = None,
+    warmup: int | None = None,
+    processes: int | None = None,
+    interval_ms: float | None = None,
+    timeout_s: float | None = None,
+    duration_s: float | None = None,
+    accelerator: str | Sequence[str] | None = None,
+    require_accelerator: bool = False,
+    cores: str | Sequence[str] | None = None,
+    runner: str | Sequence[str] | None = None,
+    seed: int = 0,
+    max_memory_bytes: int | None = None,
+    batch: int | str | None = None,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    inputs: Mapping[str, object] | None = None,
+    signature: str | None = None,
+) -> Settings:
+    """Check the options that `profile` documents, or raise InputError."""
+    given = threads if isinstance(threads, Iterable) else () if threads is None else (threads,)
+    counts = tuple(dict.fromkeys(whole("--threads", n, most=_MOST_THREADS) for n in given))
+    runs = None if runs is None else whole("--runs", runs)
+    processes = None if processes is None else whole("--processes", processes, most=10_000)
+    duration_s = duration("--duration", duration_s)
+    if runs is not None and duration_s is not None:
+        raise InputError("--runs and --duration both say when to stop. Choose one.")
+    accelerators = _choices("--accelerator", accelerator) or ["cpu"]
+    if require_accelerator and accelerators == ["cpu"]:
+        raise InputError("--require-accelerator needs an --accelerator other than cpu.")
+    setups = product(
+        _choices("--runner", runner) or (None,), accelerators, _choices("--cores", cores) or (None,)
+    )
+    files = {
+        name: as_text(os.fspath(source)) if isinstance(source, (str, os.PathLike)) else None
+        for name, source in (inputs or {}).items()
+    }
+    if max_memory_bytes is not None:
+        max_memory_bytes = whole("--max-memory, in bytes,", max_memory_bytes, 2**20, 2**50)
+    method = Method(
+        processes=process_count(runs, duration_s, processes),
+        runs=runs,
+        warmup=None if warmup is None else whole("--warmup", warmup, least=0),
+        interval_ms=duration("--interval", interval_ms),
+        timeout_s=duration("--timeout", timeout_s),
+        seed=whole("--seed", seed, least=0, most=2**63 - 1),
+        input_files=files,
+        duration_s=duration_s,
+        require_accelerator=require_accelerator,
+        max_memory_bytes=max_memory_bytes,
+    )
+    arrays, searches = _arrays(inputs), batch == "max"
+    # A size of 0 has a use: a decoder's first step has an empty cache.
+    request = ShapeRequest(
+        batch=2 if searches else None if batch is None else whole("--batch", batch),
+        dims={name: whole(f"--dim {name}", size, least=0) for name, size in (dims or {}).items()},
+        shapes={
+            name: tuple(whole("A size in --shape", size, least=0) for size in shape)
+            for name, shape in (shapes or {}).items()
+        },
+        data_shapes={name: array.shape for name, array in arrays.items()},
+        signature=signature,
+    )
+    return Settings(counts, tuple(Setup(*s) for s in setups), method, request, arrays, searches)
+
+
+def judge_of(budgets: str | Sequence[str] | None, accept: str | Sequence[str] | None) -> Judge:
+    """Check budgets, written as on the command line."""
+    limits = _parsed("--budget", parse_budget, budgets)
+    return Judge(limits, _parsed("--accept", parse_acceptance, accept))
+
+
+def access_of(trust: bool, wait_s: float | None, notify: Notify) -> Access:
+    """Check how devices may be reached. A wait may be 0."""
+    return Access(trust, wait_s and duration("--wait", wait_s), notify)
+
+
+def model_names(model: PathLike | Sequence[PathLike]) -> list[str]:
+    """Check the names of some models."""
+    names = _as_texts(model)
+    if not names or not all(names):
+        raise InputError("A model's name is empty. Name a file, or try example:mobilenet.")
+    return names
+
+
+def device_names(device: PathLike | Sequence[PathLike]) -> list[str]:
+    """Check the names of some devices."""
+    names = _as_texts(device)
+    if not names:
+        raise InputError('The list of devices is empty. Name one, such as "cpu".')
+    return names
+
+
+def whole(what: str, value: object, least: int = 1, most: int = _LARGEST_SIZE) -> int:
+    """Check a count."""
+    if not isinstance(value, Integral) or not least <= int(value) <= most:
+        raise InputError(
+            f"{what} must be a whole number from {least:,} to {most:,}, not {value!r}."
+        )
+    return int(value)
+
+
+def duration(what: str, value: float | None) -> float | None:
+    """Check a span of time."""
+    if value is not None and not 0 < value < math.inf:
+        raise InputError(f"{what} must be more than 0, not {value:g}.")
+    return value and round(value, 9)
+
+
+def _as_texts(given: PathLike | Sequence[PathLike]) -> list[str]:
+    items = [given] if isinstance(given, (str, os.PathLike)) else given or ()
+    return [os.fspath(item) for item in items]
+
+
+def _choices(what: str, given: str | Sequence[str] | None) -> list[str]:
+    names = [] if given is None else given if isinstance(given, (list, tuple)) else [given]
+    if not all(isinstance(name, str) for name in names):
+        raise InputError(f"{what} takes text, as on the command line, and not {given!r}.")
+    return list(dict.fromkeys(str(name).strip().lower() for name in names))
+
+
+def _parsed(
+    what: str, parse: Callable[[str], _Parsed], given: str | Sequence[str] | None
+) -> list[_Parsed]:
+    try:
+        return list(dict.fromkeys(map(parse, _choices(what, given))))
+    except ValueError as error:
+        raise InputError(f"{what}: {error}") from error
+
+
+def _arrays(inputs: Mapping[str, object] | None) -> "dict[str, Array]":
+    if not inputs:
+        return {}
+    from profiler_cli.measure.arrays import load_arrays
+
+    return load_arrays(inputs)

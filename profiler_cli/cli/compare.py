@@ -1,0 +1,76 @@
+"""`mprof compare`."""
+
+from typing import Any
+
+import click
+
+from profiler_cli import api
+from profiler_cli.cli.options import (
+    complete_model,
+    device_option,
+    given,
+    parsed,
+    phone_options,
+    shape_options,
+    timing_options,
+)
+from profiler_cli.cli.output import Output, report_options
+from profiler_cli.cli.progress import ProgressDisplay
+from profiler_cli.cli.trust import asking_for_trust
+from profiler_cli.record import Record
+from profiler_cli.units import parse_percent, parse_wait
+
+
+@click.command()
+@click.argument("models", nargs=2, metavar="A B", shell_complete=complete_model)
+@click.option(
+    "--max-slowdown",
+    metavar="5%",
+    callback=parsed(parse_percent),
+    help="Exit with 0 if B is surely no slower than this, 1 if it surely is, and 4 if in doubt.",
+)
+@click.option(
+    "--time-limit",
+    "time_limit_s",
+    metavar="5m",
+    callback=parsed(parse_wait),
+    help="How long --max-slowdown may go on adding processes.  [default: 5m]",
+)
+@click.option(
+    "--processes",
+    type=int,
+    metavar="N",
+    help="Fresh processes for each model.  [default: 6; with --max-slowdown, up to 100]",
+)
+@click.option(
+    "--allow-mismatch",
+    is_flag=True,
+    help="Take a record from another CPU model, phone, OS build or runtime version.",
+)
+@device_option("Where to run.  [default: the record's device, or cpu]")
+@timing_options
+@phone_options
+@shape_options
+@report_options
+def compare(models: tuple[str, str], output: Output, **options: Any) -> None:
+    """Set B against A: size, cost, memory, latency and outputs.
+
+    Each is a model, a saved record or a sweep's folder. Two models are timed in turn, so that the
+    machine's drift cancels. Against a record, a model is timed with the record's settings.
+
+    \b
+    Examples:
+      mprof compare old.onnx new.onnx --max-slowdown 5%
+      mprof compare float.tflite int8.tflite --device pixel6
+      mprof compare baseline.json new.onnx
+    """
+    for name in ("device", "threads", "accelerator", "cores", "runner"):
+        if len(options[name]) > 1:
+            raise click.BadParameter("compare takes one. Run it for each.", param_hint=f"--{name}")
+        options[name] = options[name][0] if options[name] else None
+
+    def run() -> Record:
+        with ProgressDisplay("Reading the graph") as display:
+            return api.compare(*models, on_progress=display.update, **given(options))
+
+    output.conclude(asking_for_trust(run))

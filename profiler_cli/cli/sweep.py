@@ -1,0 +1,130 @@
+"""`mprof sweep`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from profiler_cli import api
+from profiler_cli.cli.listing import show_listing
+from profiler_cli.cli.options import budget_options, patience_options
+from profiler_cli.cli.output import Output, sweep_report_options
+from profiler_cli.cli.progress import ProgressDisplay
+from profiler_cli.cli.trust import asking_for_trust
+from profiler_cli.record import Record, Result
+from profiler_cli.report.document import Block, Column, Heading, Notes, Table
+
+if TYPE_CHECKING:
+    from profiler_cli.sweeps.run import Plan
+
+
+@dataclass(frozen=True, slots=True)
+class _Line:
+    model: str
+    device: str
+    options: dict[str, object]
+    #: Its place in the shuffled order. None when it would be reused.
+    turn: int | None
+
+
+def _print_schema(ctx: click.Context, param: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        from profiler_cli.sweeps.schema import config_schema
+
+        click.echo(config_schema(), nl=False)
+        ctx.exit()
+
+
+@click.command()
+@click.argument("config", metavar="CONFIG.yaml", type=click.Path(path_type=Path, readable=False))
+@click.option(
+    "-o",
+    "--output",
+    "folder",
+    metavar="DIR",
+    type=click.Path(path_type=Path, readable=False),
+    help="The folder for results.json, and for what resuming needs.",
+)
+@click.option("--dry-run", is_flag=True, help="Check the config and list its points.")
+@click.option("--fresh", is_flag=True, help="Measure every point anew, and keep the old record.")
+@click.option(
+    "--resume", is_flag=True, help="Retry only the failed points, however long ago they failed."
+)
+@click.option(
+    "--schema",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_schema,
+    help="Print the JSON Schema of a config, for editors.",
+)
+@budget_options
+@patience_options
+@sweep_report_options
+def sweep(config: Path, folder: Path | None, dry_run: bool, output: Output, **options: Any) -> None:
+    """Profile every combination of the settings in a YAML file.
+
+    Each point is saved as it ends. The same command resumes a sweep that did not finish, and
+    measures one that did anew.
+
+    \b
+    The smallest config:
+      models: [model.onnx]
+      batch: [1, 2, 4]
+      threads: [1, 2]
+
+    \b
+    Examples:
+      mprof sweep sweep.yaml --dry-run
+      mprof sweep sweep.yaml -o results --save junit.xml
+    """
+    if dry_run:
+        asking_for_trust(lambda: _list_points(config, folder, output.form, options))
+        return
+    if folder is None:
+        raise click.UsageError("Name a folder for the results with -o DIR, or add --dry-run.")
+    finished: list[Result] = []
+
+    def run() -> Record:
+        with ProgressDisplay("Reading the models") as display:
+            return api.sweep(
+                config, folder, on_progress=display.update, on_result=finished.append, **options
+            )
+
+    try:
+        record = asking_for_trust(run)
+    except KeyboardInterrupt:
+        if finished:
+            output.finish(api.load_record(folder))
+        raise
+    output.conclude(record)
+
+
+def _list_points(config: Path, folder: Path | None, form: str, options: dict[str, Any]) -> None:
+    from profiler_cli.sweeps.lanes import Board
+    from profiler_cli.sweeps.run import open_command
+
+    if form not in ("table", "json"):
+        raise click.UsageError("--dry-run lists the points as a table or as JSON.")
+    plan = open_command(config, Board(lambda *state: None), **options).plan(folder)
+    turns = {position: turn for turn, position in enumerate(plan.order, 1)}
+    lines = [
+        _Line(point.model, point.device, dict(point.options), turns.get(position))
+        for position, point in enumerate(plan.config.points)
+    ]
+    show_listing(form, "points", lines, _outline(plan, lines))
+
+
+def _outline(plan: "Plan", lines: list[_Line]) -> list[Block]:
+    points = plan.config.points
+    titles = [title for title in points[0].settings if title not in ("models", "devices")]
+    columns = [Column("Model", False, 20), Column("Device", False)]
+    columns += [*(Column(title) for title in titles), Column("Turn")]
+    rows = [
+        [p.model, p.device, *map(p.settings.__getitem__, titles), str(line.turn or "reused")]
+        for p, line in zip(points, lines, strict=True)
+    ]
+    remark = f"{len(plan.order):,} to run" if plan.reused else ""
+    heading = Heading(f"{len(points):,} point{'s' * (len(points) > 1)}", remark)
+    return [heading, Table(columns, rows), Notes(plan.troubles)]

@@ -1,0 +1,1 @@
+"""Two models, two records, or one of each, side by side."""

@@ -1,0 +1,175 @@
+"""From the two names that a user gives to a record with comparisons."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from profiler_cli.arguments import Settings, settings_of
+from profiler_cli.comparisons import stored
+from profiler_cli.comparisons.outputs import compare_outputs
+from profiler_cli.comparisons.sides import Fresh, Pair, Rules, compare_sides, first_processes
+from profiler_cli.devices.driver import Access
+from profiler_cli.devices.registry import find_devices
+from profiler_cli.errors import InputError
+from profiler_cli.graph.dimensions import ShapeRequest
+from profiler_cli.graph.read import read_model
+from profiler_cli.measure.processes import Operator
+from profiler_cli.measure.workload import UnfeedableError
+from profiler_cli.profiling.points import OnProgress, open_workload, place
+from profiler_cli.record import Record, Result
+from profiler_cli.subjects import ModelFile, Subject, about, open_files, open_subjects
+
+
+@dataclass(frozen=True, slots=True)
+class Comparer:
+    """One `compare` command."""
+
+    #: The options that the user gave, as `settings_of` takes them, and `device`.
+    options: Mapping[str, Any]
+    rules: Rules
+    access: Access
+    on_progress: OnProgress
+
+    def run(self, names: Sequence[str], records: Sequence[Record | None]) -> Record:
+        """Compare A with B. Each has its record, or None if it is a model."""
+        match records:
+            case Record() as first, Record() as second:
+                pairs = self._two_records(names, first, second)
+            case Record() as first, None:
+                pairs = list(self._model_and_record(names[1], names[0], first, record_first=True))
+            case None, Record() as second:
+                pairs = list(self._model_and_record(names[0], names[1], second, record_first=False))
+            case _:
+                pairs = [self._two_models(names)]
+        # What judged or placed a result in its own record says nothing here.
+        results = (replace(r, budgets=None) for pair in pairs for r in (pair.a, pair.b))
+        placed = (replace(p.comparison, a=2 * n, b=2 * n + 1) for n, p in enumerate(pairs))
+        return Record(results=tuple(results), comparisons=tuple(placed))
+
+    def _two_models(self, names: Sequence[str]) -> Pair:
+        settings = self._settings(self.options)
+        with (
+            open_subjects(names, settings.request, self.access.notify) as subjects,
+            self._operator(self.options) as operator,
+            _fresh(subjects[0], operator, settings) as a,
+            _fresh(subjects[1], operator, settings) as b,
+        ):
+            pair = compare_sides((a, b), self.rules, self.on_progress)
+            outputs, notes = compare_outputs(a, b) if pair.comparison.latency else ((), [])
+        return _noted(replace(pair, comparison=replace(pair.comparison, outputs=outputs)), notes)
+
+    def _two_records(self, names: Sequence[str], first: Record, second: Record) -> list[Pair]:
+        if self.options.keys() - {"device", "threads", "batch"}:
+            raise InputError(
+                "Both are records, so nothing is run. Only --device, --threads and --batch apply, "
+                "to pick results."
+            )
+        sides = [self._timed(*each) for each in zip(names, (first, second), strict=True)]
+        matches, left = stored.matched(*sides)
+        rules, pairs = replace(self.rules, count=len(matches)), []
+        for a, b in matches:
+            notes = stored.check_alike(a, b, rules.allow_mismatch)
+            notes += sorted(stored.other_settings(a, b))
+            pairs.append(_noted(compare_sides((a, b), rules, self.on_progress), [*notes, *left]))
+        return pairs
+
+    def _model_and_record(
+        self, model: str, name: str, record: Record, record_first: bool
+    ) -> Iterator[Pair]:
+        results = stored.of_model(name, self._timed(name, record), model)
+        rules = replace(self.rules, count=len(results))
+        with open_files([model], self.access.notify) as (file,):
+            for result in results:
+
+                def ordered(fresh: Any, result: Result = result) -> tuple[Any, Any]:
+                    return (result, fresh) if record_first else (fresh, result)
+
+                yield self._against(file, result, ordered, rules)
+
+    def _against(
+        self,
+        file: ModelFile,
+        result: Result,
+        ordered: Callable[[Any], tuple[Any, Any]],
+        rules: Rules,
+    ) -> Pair:
+        """Time a model as a stored result was timed, unless an option says otherwise."""
+
+        def check(fresh: Result) -> list[str]:
+            return stored.check_alike(*ordered(fresh), rules.allow_mismatch)
+
+        options = stored.options_of(result) | dict(self.options)
+        files = result.method.input_files if result.method else {}
+        if files and all(path and Path(path).is_file() for path in files.values()):
+            options.setdefault("inputs", files)
+        settings = self._settings(options)
+        with contextlib.ExitStack() as stack:
+            subject = stack.enter_context(file.at(_request_like(result, file, settings.request)))
+            side: Result | Fresh = subject.result
+            if result.latency:
+                operator = stack.enter_context(self._operator(options))
+                side = stack.enter_context(_fresh(subject, operator, settings))
+                check(side.point.unmeasured(settings.method))
+            pair = compare_sides(ordered(side), rules, self.on_progress, check)
+        notes = check(pair.b if pair.a is result else pair.a)
+        if files and "inputs" not in options:
+            notes.append("The record was timed on data that is not here. Give it with --input.")
+        return _noted(pair, [*notes, *sorted(stored.other_settings(pair.a, pair.b))])
+
+    def _timed(self, name: str, record: Record) -> list[Result]:
+        results = stored.selected(name, record.results, self.options)
+        if self.rules.max_slowdown is not None and not any(r.target for r in results):
+            raise InputError(
+                f'{name} has no timings for --max-slowdown. Save them with "mprof profile -o".'
+            )
+        return results
+
+    def _settings(self, options: Mapping[str, Any]) -> Settings:
+        settings = settings_of(**{key: value for key, value in options.items() if key != "device"})
+        if settings.searches or len(settings.threads) > 1 or len(settings.setups) > 1:
+            raise InputError("compare takes one batch, thread count and setting. Run it for each.")
+        processes = first_processes(self.rules, settings.method.runs)
+        return replace(settings, method=replace(settings.method, processes=processes))
+
+    @contextlib.contextmanager
+    def _operator(self, options: Mapping[str, Any]) -> Iterator[Operator]:
+        (device,) = find_devices([options.get("device", "cpu")], self.access)
+        with contextlib.closing(device):
+            yield Operator(device, self.access)
+
+
+@contextlib.contextmanager
+def _fresh(subject: Subject, operator: Operator, settings: Settings) -> Iterator[Fresh]:
+    (point,) = place(subject, operator, settings.setups[0], settings.threads)
+    if point.refusal:
+        raise point.refusal
+    with open_workload(subject, settings) as workload:
+        if isinstance(workload, UnfeedableError):
+            raise InputError(f"{subject.result.model.path}: {workload}")
+        yield Fresh(point, workload, settings.method)
+
+
+def _request_like(result: Result, file: ModelFile, request: ShapeRequest) -> ShapeRequest:
+    """Ask for a stored result's shapes. A fixed one changes only if the record's model's did."""
+    if request.dims or request.shapes or request.data_shapes:
+        return request
+    with about(file.name):
+        request = replace(request, signature=request.signature or result.model.signature)
+        model = read_model(file.path, replace(request, batch=None))
+        theirs = [tensor.shape or () for tensor in result.model.inputs]
+        ranks = [len(tensor.shape or ()) for tensor in model.graph.inputs]
+        if ranks != list(map(len, theirs)) or any(None in shape for shape in theirs):
+            return request
+        names = [tensor.name for tensor in model.graph.inputs]
+        shapes = {n: tuple(d or 0 for d in shape) for n, shape in zip(names, theirs, strict=True)}
+        if result.model.rewrite is None:
+            allowed = read_model(file.path, replace(request, batch=None, shapes=shapes))
+            shapes = {tensor.name: tensor.dims for tensor in allowed.graph.inputs}
+    return replace(request, shapes=shapes)
+
+
+def _noted(pair: Pair, notes: Sequence[str]) -> Pair:
+    warnings = (*pair.comparison.warnings, *notes)
+    return replace(pair, comparison=replace(pair.comparison, warnings=warnings))

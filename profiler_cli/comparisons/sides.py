@@ -1,0 +1,192 @@
+"""Set one result against another, whether each is stored or still to be timed."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from profiler_cli.devices.protocol import RunReport, Workload
+from profiler_cli.errors import DeviceError
+from profiler_cli.measure.lock import device_lock
+from profiler_cli.measure.plan import schedules
+from profiler_cli.measure.processes import Process, Task, Visit
+from profiler_cli.measure.ratios import FIRST_LOOK, Looks, Ratio, compare_times, plan_looks
+from profiler_cli.measure.run import conclude
+from profiler_cli.profiling.points import OnProgress, Point, with_caveats
+from profiler_cli.record import Comparison, Gate, LatencyRatio, Method, Result
+from profiler_cli.report.labels import label
+
+_TIME_LIMIT_S = 300
+_MOST_PAIRS = 100
+# A record's own spread stays, so more processes on the other side soon stop helping.
+_MOST_AGAINST_A_RECORD = 20
+_RATIOS = {
+    "model": ("file_bytes",),
+    "static": ("parameters", "macs", "flops", "arena_bytes"),
+    "footprint": ("peak_rss_bytes",),
+}
+_DRIFT = (
+    "The two sides were not timed in turn, so the machine's drift between them is not cancelled."
+)
+_Statistic = Literal["median", "mean"]
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    """When to stop, and what to decide."""
+
+    max_slowdown: float | None
+    time_limit_s: float | None
+    #: The processes for each model, or with a gate the most.
+    processes: int | None
+    allow_mismatch: bool
+    #: How many comparisons share the time limit and the gate's chance of a false alarm.
+    count: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Pair:
+    """Two results, and how they stand. The comparison's positions are 0 and 1."""
+
+    a: Result
+    b: Result
+    comparison: Comparison
+
+
+class _FailedError(Exception):
+    pass
+
+
+class Fresh:
+    """A model that is timed for a comparison, one process a call."""
+
+    def __init__(self, point: Point, workload: Workload, method: Method) -> None:
+        self.point, self.task, self._method = point, Task(workload, point.placement), method
+        self.planned = schedules(method, point.threads)
+        self.processes: list[Process] = []
+        self.error: str | None = None
+
+    def run(self, visit: Visit, on_progress: Callable[[RunReport], None]) -> Result:
+        """Run one more process, and return a result of it alone."""
+        schedule = self.planned[len(self.processes) % len(self.planned)]
+        try:
+            self.processes.append(visit.run(self.task, schedule, on_progress))
+        except DeviceError as error:
+            self.error = str(error)
+            raise _FailedError from error
+        result = self._concluded(self.processes[-1:])
+        if result.latency is None:
+            raise _FailedError
+        return result
+
+    def result(self) -> Result:
+        """Return what all its processes found."""
+        if self.error or not self.processes:
+            error = self.error or "It was not timed, because the other model failed."
+            return replace(self.point.unmeasured(self._method), status="failed", error=error)
+        return with_caveats(self._concluded(self.processes), self.point.operator, set())
+
+    def _concluded(self, processes: list[Process]) -> Result:
+        turns = (self.planned[n % len(self.planned)].runs or 0 for n in range(len(processes)))
+        method = replace(self._method, processes=len(processes), runs=sum(turns) or None)
+        return conclude(self.point.unmeasured(method), processes, self.point.operator.device.info)
+
+
+def first_processes(rules: Rules, runs: int | None) -> int:
+    """Return the processes among which `--runs` is shared. An even number completes ABBA."""
+    first = rules.processes or FIRST_LOOK
+    first = first if rules.max_slowdown is None else min(first, FIRST_LOOK)
+    return min(first, runs or first)
+
+
+def compare_sides(
+    sides: tuple[Result | Fresh, Result | Fresh],
+    rules: Rules,
+    on_progress: OnProgress,
+    check: Callable[[Result], object] = lambda result: None,
+) -> Pair:
+    """Time the fresh sides in turn. `check` sees each process's result, and may raise."""
+    fresh = [side for side in sides if isinstance(side, Fresh)]
+    stored = [side for side in sides if isinstance(side, Result)]
+    looks, statistic = _looks(fresh, rules), _statistic(sides)
+    deadline = time.monotonic() + (rules.time_limit_s or _TIME_LIMIT_S) / rules.count
+
+    def time_is_up() -> bool:
+        return rules.max_slowdown is not None and time.monotonic() >= deadline
+
+    def times(side: Result | Fresh) -> list[float] | Callable[[], float]:
+        if isinstance(side, Result):
+            return _times(side, statistic)
+
+        def run() -> float:
+            done = len(side.processes)
+            goal = next(count for count in looks.counts if count > done)
+            names = " and ".join(label(each.point.unmeasured(Method(1))) for each in fresh)
+            doing = f"Timing {names}, {goal} processes{' each' * (len(fresh) - 1)}"
+            result = side.run(visit, lambda report: on_progress(doing, done / goal))
+            check(result)
+            return _times(result, statistic)[0]
+
+        return run
+
+    ratio = None
+    with contextlib.ExitStack() as stack, contextlib.suppress(_FailedError):
+        if fresh:
+            operator = fresh[0].point.operator
+            stack.enter_context(device_lock(operator.device.info, operator.access.notify))
+            visit = stack.enter_context(contextlib.closing(Visit(operator)))
+        if all(_times(side, statistic) for side in stored):
+            ratio = compare_times(times(sides[0]), times(sides[1]), looks, time_is_up)
+    a, b = (side.result() if isinstance(side, Fresh) else side for side in sides)
+    return Pair(a, b, _comparison(a, b, ratio, looks, not stored, statistic))
+
+
+def _looks(fresh: list[Fresh], rules: Rules) -> Looks:
+    if not fresh:
+        most = 1
+    elif rules.max_slowdown is None:
+        most = len(fresh[0].planned)
+    else:
+        most = rules.processes or (_MOST_PAIRS if len(fresh) == 2 else _MOST_AGAINST_A_RECORD)
+    return plan_looks(most, rules.max_slowdown, rules.count)
+
+
+def _statistic(sides: tuple[Result | Fresh, ...]) -> _Statistic:
+    """Prefer each process's median, which a stall does not move. Makers' programs may lack it."""
+    for side in sides:
+        if isinstance(side, Fresh) and side.point.placement.runner not in (None, "agent"):
+            return "mean"
+        if isinstance(side, Result) and side.latency and not _times(side, "median"):
+            return "mean"
+    return "median"
+
+
+def _times(result: Result, statistic: _Statistic) -> list[float]:
+    processes = result.latency.processes if result.latency else ()
+    times = [getattr(process, f"{statistic}_ms") for process in processes]
+    return [max(each, 1e-9) for each in times] if None not in times else []
+
+
+def _comparison(
+    a: Result, b: Result, ratio: Ratio | None, looks: Looks, paired: bool, statistic: _Statistic
+) -> Comparison:
+    ratios = {name: _ratio(a, b, part, name) for part, names in _RATIOS.items() for name in names}
+    if ratio is None:
+        return Comparison(0, 1, ratios)
+    limit = looks.max_slowdown
+    return Comparison(
+        a=0,
+        b=1,
+        ratios=ratios,
+        latency=LatencyRatio(*ratio, looks.confidence, "paired" if paired else "welch", statistic),
+        gate=None if limit is None else Gate(limit, ratio.verdict(limit)),
+        warnings=() if paired else (_DRIFT,),
+    )
+
+
+def _ratio(a: Result, b: Result, section: str, name: str) -> float | None:
+    if section == "static" and any(r.static and r.static.totals == "partial" for r in (a, b)):
+        return None
+    first, second = (getattr(getattr(result, section), name, None) for result in (a, b))
+    return second / first if first and second is not None else None

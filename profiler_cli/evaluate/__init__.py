@@ -1,0 +1,1 @@
+"""What models compute: their outputs, and whether two agree."""

@@ -1,0 +1,31 @@
+"""The one measure of how far two tensors differ."""
+
+import math
+
+import numpy as np
+
+from profiler_cli.measure.generated import Array
+from profiler_cli.record import OutputDifference
+
+
+def difference(name: str, reference: Array, other: Array) -> OutputDifference:
+    """Compare two tensors of one shape. A NaN or an infinity that both have counts as equal."""
+    if reference.dtype.kind in "OSU":
+        return OutputDifference(name, 0.0 if (reference == other).all() else None, None, None)
+    wide = np.complex128 if "c" in reference.dtype.kind + other.dtype.kind else np.float64
+    reference, other = reference.astype(wide), other.astype(wide)
+    top1 = None
+    if reference.size and reference.ndim and reference.shape[-1] > 1:
+        top1 = float((reference.argmax(-1) == other.argmax(-1)).mean())
+    finite = np.isfinite(reference) & np.isfinite(other)
+    if not np.array_equal(reference[~finite], other[~finite], equal_nan=True):
+        return OutputDifference(name, None, None, top1)
+    errors = np.abs(reference[finite] - other[finite])
+    signal, noise = np.linalg.norm(reference[finite]), np.linalg.norm(errors)
+    snr_db = 20 * math.log10(signal / noise) if 0 < signal < math.inf and noise else None
+    return OutputDifference(name, float(errors.max(initial=0)), snr_db, top1)
+
+
+def agrees(found: OutputDifference, least_snr_db: float) -> bool:
+    """Tell whether two tensors are the same, or differ by no more than rounding."""
+    return found.max_error == 0 or (found.snr_db or -math.inf) >= least_snr_db

@@ -1,0 +1,179 @@
+"""Check rewritten copies: that they run, and that a batch gives the outputs of its items."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from profiler_cli.devices.driver import Setup
+from profiler_cli.devices.protocol import Workload
+from profiler_cli.evaluate.agreement import agrees, difference
+from profiler_cli.evaluate.outputs import RunError, outputs_of, read_feeds
+from profiler_cli.graph.dtypes import BITS
+from profiler_cli.graph.model import Graph, Model, Role, Tensor, is_complete
+from profiler_cli.measure.generated import Array
+from profiler_cli.measure.processes import Operator
+from profiler_cli.measure.workload import UnfeedableError, make_workload
+from profiler_cli.rewrite.copies import open_copy
+from profiler_cli.rewrite.layout import Factor, Layout, around_change, changes
+from profiler_cli.rewrite.tracker import RefusalError, Tracker, refusal
+
+# Kernels differ by batch size, and so does their rounding.
+_EXACT_DB = 60.0
+# A value near a step of a narrow type can round either way, and later layers spread that.
+_ROUNDED_DB = 20.0
+_MOST_INPUT_BYTES = 1 << 28
+_SQUASHING = ("argmax", "argmin", "logistic", "logsoftmax", "sigmoid", "softmax", "tanh")
+
+
+class UncheckedError(Exception):
+    """This machine cannot run the model even as it is, or lacks the memory for its copy."""
+
+
+def check_runs(original: Model, copy: Model, operator: Operator) -> None:
+    """Raise RefusalError if a copy fails where its original does not, or else UncheckedError."""
+    if sum(tensor.nbytes or 0 for tensor in copy.graph.inputs) > _MOST_INPUT_BYTES:
+        raise UncheckedError("Its inputs are too large for a quick run.")
+    try:
+        with _workload_of(copy) as workload:
+            _run(operator, workload, read_feeds(workload), is_copy=True)
+    except RefusalError:
+        with _workload_of(original) as workload:
+            _run(operator, workload, read_feeds(workload), is_copy=False)
+        raise
+
+
+def check_batch(
+    model: Model, shapes: Sequence[tuple[int, ...]], batch: Factor, folder: Path, operator: Operator
+) -> None:
+    """Raise RefusalError with the first node at which a batch's items mix, or UncheckedError."""
+    runs, graph = _BatchRuns(model, shapes, batch, folder, operator), model.graph
+    if differing := runs.differing(_telling_tensors(graph)):
+        writers = {tensor: node for node in graph.nodes for tensor in node.outputs if tensor}
+        with contextlib.suppress(UncheckedError, RefusalError):
+            differing = runs.differing(list(filter(_is_comparable, writers))) or differing
+        complaint = "mixes the items of a batch: they give other outputs one by one"
+        raise refusal(writers[differing[0]], complaint)
+
+
+@dataclass(frozen=True, slots=True)
+class _BatchRuns:
+    """Runs a model as it is, and a copy of it at another batch, on the same items."""
+
+    model: Model
+    shapes: Sequence[tuple[int, ...]]
+    batch: Factor
+    folder: Path
+    operator: Operator
+
+    def differing(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        graph, (old, new) = self.model.graph, self.batch
+        if not tensors:
+            raise UncheckedError("It has no output that can be compared.")
+        as_it_is = Tracker(graph, [tensor.dims for tensor in graph.inputs])
+        tracker = Tracker(graph, self.shapes, self.batch)
+        groups = [(np.arange(old) + first) % new for first in range(0, new, old)]
+        with (
+            self._workload(tracker, tensors) as batched,
+            self._workload(as_it_is, tensors) as single,
+        ):
+            layouts = list(map(tracker.layout, graph.inputs))
+            inputs = list(map(_made_distinct, read_feeds(batched), layouts))
+            expected = []
+            for group in groups:
+                items = zip(inputs, layouts, graph.inputs, strict=True)
+                picked = [_pick(x, layout, group).reshape(t.dims) for x, layout, t in items]
+                expected.append(_run(self.operator, single, picked, is_copy=False))
+            found = _run(self.operator, batched, inputs, is_copy=True)
+
+        least_db = _ROUNDED_DB if _rounds(graph) else _EXACT_DB
+        differing = []
+        for tensor, whole, *parts in zip(tensors, found, *expected, strict=True):
+            layout = tracker.layout(tensor)
+            # What has no batch axis is shape arithmetic, or a scale for the whole batch.
+            if changes(layout):
+                ours = np.concatenate([_pick(whole, layout, group).ravel() for group in groups])
+                theirs = np.concatenate([part.ravel() for part in parts])
+                if not agrees(difference(tensor.name, theirs, ours), least_db):
+                    differing.append(tensor)
+        return differing
+
+    @contextlib.contextmanager
+    def _workload(self, tracker: Tracker, outputs: Sequence[Tensor]) -> Iterator[Workload]:
+        with (
+            open_copy(self.model, tracker, self.folder, outputs) as copy,
+            _workload_of(copy.model) as workload,
+        ):
+            yield workload
+
+
+@contextlib.contextmanager
+def _workload_of(model: Model) -> Iterator[Workload]:
+    with tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
+        try:
+            workload = make_workload(model, {}, 0, Path(scratch))
+        except UnfeedableError as error:
+            raise UncheckedError(str(error)) from error
+        yield workload
+
+
+def _run(
+    operator: Operator, workload: Workload, inputs: Sequence[Array], is_copy: bool
+) -> list[Array]:
+    placement = operator.device.place(workload.runtime, Setup())
+    try:
+        return outputs_of(operator, workload, placement, inputs)
+    except RunError as error:
+        if is_copy and error.status == "failed":
+            raise RefusalError(f"the copy does not run: {error}".rstrip(". ")) from error
+        raise UncheckedError(str(error)) from error
+
+
+def _telling_tensors(graph: Graph) -> list[Tensor]:
+    """Return the outputs, and what goes into a last softmax, which hides most differences."""
+    writers = {tensor: node for node in graph.nodes for tensor in node.outputs}
+    found = [tensor for tensor in graph.outputs if tensor in writers]
+    for node in map(writers.__getitem__, found[:]):
+        while node.op.lower().replace("_", "") not in _SQUASHING and len(node.inputs) == 1:
+            if node.inputs[0] not in writers:
+                break
+            node = writers[node.inputs[0]]
+        if node.op.lower().replace("_", "") in _SQUASHING and node.inputs[0] in writers:
+            found.insert(0, node.input(0))
+    return list(dict.fromkeys(filter(_is_comparable, found)))
+
+
+def _is_comparable(tensor: Tensor) -> bool:
+    has_elements = tensor.dtype == "string" or BITS.get(tensor.dtype or "", 0) >= 8
+    return tensor.role is Role.ACTIVATION and is_complete(tensor.shape) and has_elements
+
+
+def _rounds(graph: Graph) -> bool:
+    """Tell whether real numbers meet a narrower type anywhere."""
+    for node in graph.walk():
+        types = {tensor.dtype or "" for tensor in (*node.inputs, *node.outputs) if tensor}
+        narrow = (0 < BITS.get(dtype, 0) < 32 and dtype != "bool" for dtype in types)
+        if any("float" in dtype for dtype in types) and any(narrow):
+            return True
+    return False
+
+
+def _by_item(array: Array, layout: Layout) -> Array:
+    outside, inside = around_change(layout)
+    return array.reshape(outside, -1, inside)
+
+
+def _pick(array: Array, layout: Layout, items: Array) -> Array:
+    return _by_item(array, layout)[:, items] if changes(layout) else array
+
+
+def _made_distinct(array: Array, layout: Layout) -> Array:
+    """Scale each item its own way. All noise looks alike to a network, once it is averaged."""
+    if not changes(layout) or array.dtype.kind != "f" or (array == 1).all():
+        return array
+    items = _by_item(array, layout)
+    scales = np.linspace(1, 0.25, items.shape[1], dtype=array.dtype)
+    return np.reshape(items * scales[:, None], array.shape)

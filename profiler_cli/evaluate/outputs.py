@@ -1,0 +1,64 @@
+"""Run a model once for its outputs, through the same runners that time it."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from profiler_cli.devices.driver import Placement
+from profiler_cli.devices.protocol import Feed, RunReport, Schedule, Workload
+from profiler_cli.errors import DeviceError
+from profiler_cli.measure.arrays import numpy_type
+from profiler_cli.measure.generated import Array
+from profiler_cli.measure.lock import device_lock
+from profiler_cli.measure.processes import Operator, Task
+from profiler_cli.measure.search import memory_limit
+from profiler_cli.measure.workload import write_feed
+
+
+class RunError(DeviceError):
+    """A runner ended without its outputs."""
+
+    def __init__(self, report: RunReport) -> None:
+        super().__init__(report.error)
+        self.status = report.status
+
+
+def read_feeds(workload: Workload) -> list[Array]:
+    """Return a workload's inputs."""
+    return [_read(feed.path, feed.dtype, feed.shape) for feed in workload.feeds]
+
+
+def outputs_of(
+    operator: Operator, workload: Workload, placement: Placement, inputs: Sequence[Array]
+) -> list[Array]:
+    """Return the outputs for some inputs in place of a workload's own, or raise DeviceError."""
+    with tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
+        folder, feeds = Path(scratch), []
+        for feed, array in zip(workload.feeds, inputs, strict=True):
+            feeds.append(Feed(feed.name, feed.dtype, array.shape, folder / feed.path.name, True))
+            write_feed(feeds[-1], iter([array]))
+        task = Task(replace(workload, feeds=tuple(feeds)), placement)
+        with device_lock(operator.device.info, operator.access.notify):
+            most_bytes = memory_limit(operator.device, None)
+            schedule = Schedule(1, 1, warmup_runs=0, max_memory_bytes=most_bytes, outputs=folder)
+            (process,) = operator.run_all(task, [schedule], lambda index, report: None)
+        if process.report.status != "ok":
+            raise RunError(process.report)
+        return [
+            _read(folder / f"output_{index}.bin", dtype, shape)
+            for index, (dtype, shape) in enumerate(process.report.outputs)
+        ]
+
+
+def _read(path: Path, dtype: str, shape: tuple[int, ...]) -> Array:
+    if dtype != "string":
+        return np.fromfile(path, numpy_type(dtype)).reshape(shape)
+    data, strings, position = memoryview(path.read_bytes()), [], 0
+    while position < len(data):
+        start = position + 4
+        position = start + int.from_bytes(data[position:start], "little")
+        strings.append(bytes(data[start:position]))
+    return np.array(strings, dtype=object).reshape(shape)

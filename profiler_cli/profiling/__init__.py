@@ -1,0 +1,1 @@
+"""From models, devices and settings to timed results."""

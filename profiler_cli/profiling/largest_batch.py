@@ -1,0 +1,80 @@
+"""`--batch max`: the largest batch that runs, and the one with the most items a second."""
+
+from dataclasses import replace
+
+from profiler_cli.arguments import Settings
+from profiler_cli.devices.watch import over_memory_limit
+from profiler_cli.errors import InputError
+from profiler_cli.measure.search import MOST_BATCH, memory_limit, next_batch, trial_method
+from profiler_cli.profiling.points import OnProgress, Point, measure_point, open_workload
+from profiler_cli.record import BatchSearch, BatchTrial, Method, Result
+
+
+class Search:
+    """Finds one point's largest batch and its fastest, with short trials and then in full."""
+
+    def __init__(self, point: Point, settings: Settings, on_progress: OnProgress) -> None:
+        self._point, self._settings, self._on_progress = point, settings, on_progress
+        device = point.operator.device
+        limit = memory_limit(device, settings.method.max_memory_bytes)
+        if limit is None:
+            raise InputError(f"{device.info.name} does not tell its free memory. Add --max-memory.")
+        self._limit, self._method = limit, replace(settings.method, max_memory_bytes=limit)
+        self._trials: list[BatchTrial] = []
+        self._failures: dict[int, Result] = {}
+
+    def run(self) -> list[Result]:
+        """Return the results that were measured in full, smallest batch first."""
+        while batch := next_batch(self._trials, self._limit):
+            self._note(batch, self._at(batch, trial_method(self._method, self._trials, batch), 0))
+        good = [trial for trial in self._trials if trial.status == "ok"]
+        # Short trials are noisy, so the two that look best are both measured in full.
+        promising = sorted(good, key=lambda trial: -(trial.throughput_per_s or 0))[:2]
+        results: dict[int, Result] = {}
+        for trial in sorted(good, key=lambda trial: -trial.batch):
+            if not results or trial in promising:
+                result = self._at(trial.batch, self._method, (1 + len(results)) / 4)
+                # A longer run can take more memory, and the next batch down is then the largest.
+                if result.status == "out_of_memory":
+                    self._note(trial.batch, result)
+                else:
+                    results[trial.batch] = result
+        rates = {b: r.latency.throughput_per_s or 0 for b, r in results.items() if r.latency}
+        first_failure = self._failures[min(self._failures)] if self._failures else None
+        search = BatchSearch(
+            max_memory_bytes=self._limit,
+            largest=max(rates, default=None),
+            fastest=max(rates, key=rates.__getitem__, default=None),
+            limited_by=f"At {min(self._failures):,}: {first_failure.error}"
+            if first_failure
+            else f"The search ends at {MOST_BATCH:,}.",
+            trials=tuple(self._trials),
+        )
+        # Any other failure may be the device's, and must not pass for the limit that was sought.
+        if first_failure and (not results or first_failure.status == "failed"):
+            results[min(self._failures)] = first_failure
+        return [replace(results[batch], batch_search=search) for batch in sorted(results)]
+
+    def _note(self, batch: int, result: Result) -> None:
+        peak = result.footprint.peak_rss_bytes if result.footprint else None
+        rate = result.latency.throughput_per_s if result.latency else None
+        self._trials.append(BatchTrial(batch, result.status, peak, rate))
+        if result.status != "ok":
+            self._failures[batch] = result
+
+    def _at(self, batch: int, method: Method, share: float) -> Result:
+        def report(doing: str, _: float) -> None:
+            self._on_progress(doing, share)
+
+        first = self._point.subject
+        try:
+            with first.file.at(replace(first.request, batch=batch)) as subject:
+                point = replace(self._point, subject=subject)
+                needed = sum(tensor.nbytes or 0 for tensor in subject.model.graph.inputs)
+                if needed > self._limit:
+                    error = over_memory_limit(needed, self._limit)
+                    return replace(point.unmeasured(method), status="out_of_memory", error=error)
+                with open_workload(subject, self._settings) as workload:
+                    return measure_point(point, workload, method, report)
+        except InputError as refusal:
+            return replace(self._point.unmeasured(method), status="unsupported", error=str(refusal))

@@ -1,0 +1,106 @@
+"""Time one model on one device at one setting."""
+
+import contextlib
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from profiler_cli.arguments import Settings
+from profiler_cli.devices.driver import Placement, Setup, UnsuitedError
+from profiler_cli.devices.protocol import Workload
+from profiler_cli.measure.processes import Operator, Task
+from profiler_cli.measure.run import measure
+from profiler_cli.measure.workload import RUNTIMES, UnfeedableError, make_workload
+from profiler_cli.record import Method, Result, Target
+from profiler_cli.report.labels import label
+from profiler_cli.subjects import Subject, about, environment
+
+#: Told what is being done, and what share of all the work is behind.
+OnProgress = Callable[[str, float], None]
+
+
+@dataclass(frozen=True, slots=True)
+class Point:
+    """One model on one device at one setting."""
+
+    subject: Subject
+    operator: Operator
+    placement: Placement
+    threads: int
+    refusal: UnsuitedError | None
+
+    def unmeasured(self, method: Method) -> Result:
+        """Return its result before anything has run."""
+        subject, info, placement = self.subject, self.operator.device.info, self.placement
+        target = Target(
+            device=info.name,
+            runtime=RUNTIMES[subject.model.format],
+            accelerator=placement.accelerator,
+            threads=self.threads,
+            batch=subject.batch,
+            processor=info.processor,
+            os=info.os,
+            runner=placement.runner,
+            cores=placement.cores,
+            device_model=info.model,
+            serial=info.serial,
+            abi=info.abi,
+            os_build=info.os_build,
+        )
+        return replace(subject.result, target=target, method=method, environment=environment())
+
+
+def place(
+    subject: Subject, operator: Operator, setup: Setup, threads: Sequence[int]
+) -> list[Point]:
+    """Return a point for each thread count, or for the default one."""
+    device, refusal = operator.device, None
+    try:
+        placement = device.place(RUNTIMES[subject.model.format], setup)
+    except UnsuitedError as error:
+        default = device.info.default_threads or 1
+        placement, refusal = Placement(setup.runner, setup.accelerator, None, default), error
+    counts = threads or [placement.default_threads]
+    return [Point(subject, operator, placement, count, refusal) for count in counts]
+
+
+@contextlib.contextmanager
+def open_workload(subject: Subject, settings: Settings) -> Iterator[Workload | UnfeedableError]:
+    """Make a model's inputs, which last until the block ends."""
+    with tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
+        made: Workload | UnfeedableError
+        try:
+            with about(subject.result.model.path):
+                seed = settings.method.seed
+                made = make_workload(subject.model, settings.arrays, seed, Path(scratch))
+        except UnfeedableError as error:
+            made = error
+        yield made
+
+
+def with_caveats(result: Result, operator: Operator, said: set[str]) -> Result:
+    """Add what a reader of a timing should know. A device's own caveat is said once."""
+    caveats, static, of_device = [], result.static, operator.device.info.caveat
+    if result.latency is None:
+        return result
+    if static and not static.exact and not (result.method and result.method.input_files):
+        caveats.append(
+            "The time may depend on the data, which is generated. Give real data with --input."
+        )
+    if of_device and of_device not in said:
+        said.add(of_device)
+        caveats.append(of_device)
+    return replace(result, warnings=(*result.warnings, *caveats))
+
+
+def measure_point(
+    point: Point, workload: Workload | UnfeedableError, method: Method, on_progress: OnProgress
+) -> Result:
+    """Time a point. A failure becomes its status."""
+    result = point.unmeasured(method)
+    if point.refusal or isinstance(workload, UnfeedableError):
+        return replace(result, status="unsupported", error=str(point.refusal or workload))
+    report = partial(on_progress, f"Timing {label(result)}")
+    return measure(result, point.operator, Task(workload, point.placement), report)

@@ -1,0 +1,162 @@
+"""The record: what every command finds, and the only thing that reports read.
+
+The names here are the JSON field names, so they never change. A field that is added needs a
+default, so that older files still open. `scripts/docs` makes the JSON Schema from this package.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from profiler_cli.record.costs import (
+    InexactNode,
+    Layer,
+    ModelInfo,
+    OperatorTotal,
+    Rewrite,
+    Static,
+    TensorInfo,
+    Totals,
+)
+from profiler_cli.record.timings import (
+    BatchSearch,
+    BatchTrial,
+    Conditions,
+    Footprint,
+    Latency,
+    Method,
+    ProcessSummary,
+    Share,
+    Source,
+    Status,
+    Target,
+)
+from profiler_cli.record.verdicts import (
+    BudgetVerdict,
+    Comparison,
+    Gate,
+    LatencyRatio,
+    MustPass,
+    OutputDifference,
+    SweepPoint,
+    SweepSummary,
+    Unit,
+    Verdict,
+)
+
+__all__ = [
+    "FORMAT_VERSION",
+    "BatchSearch",
+    "BatchTrial",
+    "BudgetVerdict",
+    "Comparison",
+    "Conditions",
+    "Environment",
+    "Footprint",
+    "Gate",
+    "InexactNode",
+    "Latency",
+    "LatencyRatio",
+    "Layer",
+    "Method",
+    "ModelInfo",
+    "MustPass",
+    "OperatorTotal",
+    "OutputDifference",
+    "ProcessSummary",
+    "Record",
+    "Result",
+    "Rewrite",
+    "Share",
+    "Source",
+    "Static",
+    "Status",
+    "SweepPoint",
+    "SweepSummary",
+    "Target",
+    "Targetfrom",
+    "TensorInfo",
+    "Totals",
+    "Totalsfrom",
+    "Unit",
+    "Verdict",
+]
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Environment:
+    """The machine that ran mprof."""
+
+    time: str
+    """When the result was made, in ISO 8601 and UTC."""
+    os: str
+    """The operating system and architecture."""
+    cpu: str | None
+    """The CPU model."""
+    versions: dict[str, str]
+    """The versions of mprof and Python."""
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """One model under one setting. A section that does not apply is absent from the JSON."""
+
+    status: Status
+    """Whether the run gave its figures."""
+    error: str | None
+    """What went wrong, when the status is not `ok`."""
+    warnings: tuple[str, ...]
+    """What to know before trusting the figures."""
+    model: ModelInfo
+    """The model."""
+    static: Static | None = None
+    """Its cost."""
+    target: Target | None = None
+    """Where it ran."""
+    method: Method | None = None
+    """How it was timed."""
+    latency: Latency | None = None
+    """How fast it ran."""
+    footprint: Footprint | None = None
+    """The memory that it took."""
+    environment: Environment | None = None
+    """The machine that ran mprof."""
+    budgets: tuple[BudgetVerdict, ...] | None = None
+    """How it stands against each budget."""
+    batch_search: BatchSearch | None = None
+    """The search that chose its batch."""
+    point: SweepPoint | None = None
+    """Its place in a sweep."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Record:
+    """The results of one command."""
+
+    format_version: int = FORMAT_VERSION
+    """The version of this layout."""
+    results: tuple[Result, ...]
+    """One for each model, device and thread count, in that order."""
+    comparisons: tuple[Comparison, ...] | None = None
+    """What `compare` found. Absent otherwise."""
+    sweep: SweepSummary | None = None
+    """What `sweep` found. Absent otherwise."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return what `--format json` prints, as plain lists and dictionaries."""
+        plain: dict[str, Any] = _plain(self)
+        return plain
+
+
+def _plain(value: Any) -> Any:
+    if value is None or isinstance(value, (int, float, str)):
+        return value
+    if isinstance(value, tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict):
+        return dict(value)
+    fields = {name: _plain(getattr(value, name)) for name in value.__slots__}
+    if isinstance(value, (Result, Record)):
+        return {name: item for name, item in fields.items() if item is not None or name == "error"}
+    return fields

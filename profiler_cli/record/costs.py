@@ -1,0 +1,170 @@
+"""The sections of the record that need no device."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Totals = Literal["exact", "upper_bound", "partial"]
+
+
+@dataclass(frozen=True, slots=True)
+class TensorInfo:
+    """An input or output of a model or a layer."""
+
+    name: str
+    """Its name in the model file."""
+    shape: tuple[int | None, ...] | None
+    """Its dimensions. One that depends on data is null, and so is a shape of unknown rank."""
+    dtype: str | None
+    """Its element type, such as `float32` or `int8`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Rewrite:
+    """How a copy of a model with fixed shapes came to have others."""
+
+    exported_inputs: tuple[TensorInfo, ...]
+    """The inputs as the file has them."""
+    edited_nodes: tuple[str, ...]
+    """The nodes whose constants or attributes were changed."""
+    checked_batch: int | None
+    """The batch that gave the same outputs as its items one by one. Null if none was run."""
+
+
+@dataclass(frozen=True, slots=True)
+class ModelInfo:
+    """The model, at the input shapes that were counted and run."""
+
+    path: str
+    """The file or the built-in example, as it was named."""
+    format: str
+    """`onnx` or `tflite`, by the file's content."""
+    file_bytes: int | None
+    """The size on disk, external weight files included. Null in a result made from a log."""
+    inputs: tuple[TensorInfo, ...]
+    """What it takes."""
+    outputs: tuple[TensorInfo, ...]
+    """What it returns."""
+    dims: dict[str, int] = field(default_factory=dict)
+    """The value of each named dimension."""
+    defaulted_dims: tuple[str, ...] = ()
+    """The dynamic dimensions that nobody set, which were taken as 1."""
+    signature: str | None = None
+    """The TFLite signature that was counted and run."""
+    rewrite: Rewrite | None = None
+    """Present when the figures are those of a rewritten copy."""
+    sha256: str | None = None
+    """In a sweep, the file's hash. With external weights, the hash of all the files' hashes."""
+
+
+@dataclass(frozen=True, slots=True)
+class Layer:
+    """One operator that runs in an inference."""
+
+    name: str
+    """The node's name, or else its first output's. In a subgraph, its parent's name comes first."""
+    op: str
+    """The operator, as the file names it."""
+    macs: int | None
+    """Multiply-accumulates, over all repeats."""
+    flops: int | None
+    """Arithmetic operations, over all repeats."""
+    outputs: tuple[TensorInfo, ...] = ()
+    """What it writes."""
+    parameters: int | None = None
+    """The weights that no earlier layer uses, so that the layers add up to the model."""
+    weight_bytes: int | None = None
+    """The stored size of those weights."""
+    bytes_read: int | None = None
+    """Activations, state and weights read, over all repeats."""
+    bytes_written: int | None = None
+    """Outputs written, over all repeats."""
+    flops_per_byte: float | None = None
+    """Arithmetic intensity: FLOPs for each byte read or written."""
+    live_bytes: int | None = None
+    """The activations that are alive while it runs."""
+    repeats: int | None = 1
+    """How often it runs. Null in a loop of unknown length, where one pass is counted."""
+
+
+@dataclass(frozen=True, slots=True)
+class OperatorTotal:
+    """The sum over the layers of one operator type. A sum is null when one of its terms is."""
+
+    op: str
+    """The operator."""
+    layers: int
+    """How many layers have it."""
+    parameters: int | None
+    """Their weights."""
+    weight_bytes: int | None
+    """The stored size of their weights."""
+    macs: int | None
+    """Their multiply-accumulates."""
+    flops: int | None
+    """Their arithmetic operations."""
+    bytes_read: int | None
+    """What they read."""
+    bytes_written: int | None
+    """What they write."""
+    flops_per_byte: float | None
+    """Their arithmetic intensity."""
+    live_bytes: int | None
+    """The most activations alive while one of them runs."""
+
+
+@dataclass(frozen=True, slots=True)
+class InexactNode:
+    """A node that keeps the totals from being exact."""
+
+    name: str
+    """The layer's name."""
+    op: str
+    """Its operator."""
+    effect: Totals
+    """What it makes of the totals: `upper_bound` or `partial`."""
+    reason: str
+    """Why."""
+
+
+@dataclass(frozen=True, slots=True)
+class Static:
+    """What one inference costs, worked out from the file with no device."""
+
+    parameters: int | None
+    """The elements of all weights. A shared weight counts once."""
+    weight_bytes: int | None
+    """The stored size of the weights."""
+    macs: int | None
+    """Multiply-accumulates of convolutions, matrix products and recurrent cells."""
+    flops: int | None
+    """Twice the MACs, plus all other arithmetic."""
+    bytes_read: int | None
+    """What the layers read, with no fusion and no cache."""
+    bytes_written: int | None
+    """What the layers write."""
+    peak_live_bytes: int | None
+    """The most activation bytes alive at one step: the lower bound on activation memory."""
+    arena_bytes: int | None
+    """The height of a real placement of the activations, 16-byte aligned."""
+    no_reuse_bytes: int | None
+    """The sum of all activations: the upper bound."""
+    exact: bool
+    """False when an operator is unknown, or a shape or a trip count depends on data."""
+    layers: tuple[Layer, ...]
+    """The layers, in the order in which they run."""
+    totals: Totals = "exact"
+    """How to read the totals. `partial` ones leave out whatever is unknown."""
+    inexact_nodes: tuple[InexactNode, ...] = ()
+    """The nodes at fault when `exact` is false."""
+    trainable_parameters: int | None = None
+    """Parameters without running statistics, quantization constants and lone scalars."""
+    state_bytes: int | None = None
+    """State that lasts between inferences, apart from the three activation figures."""
+    flops_per_byte: float | None = None
+    """Arithmetic intensity of the whole model."""
+    working_set_bytes: int | None = None
+    """The most that one layer reads and writes in one pass: the cache that the model wants."""
+    working_set_layer: str | None = None
+    """That layer."""
+    operators: tuple[OperatorTotal, ...] = ()
+    """The totals by operator type, costliest first."""

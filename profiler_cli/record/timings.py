@@ -1,0 +1,212 @@
+"""The sections of the record that come from running a model."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Status = Literal["ok", "failed", "unsupported", "out_of_memory", "timeout"]
+Source = Literal["measured", "emulated", "estimated"]
+Share = Literal["all", "some", "none"]
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """Where and how the model ran."""
+
+    device: str
+    """The device's name."""
+    runtime: str | None
+    """The engine: `onnxruntime`, `litert`, `tflite-runtime`, or `tflite` in a maker's program."""
+    accelerator: str
+    """The processor that the engine was told to use."""
+    threads: int | None
+    """The threads that one inference may use. Null when a log does not tell."""
+    batch: int | None
+    """The items in one inference. Null in a result made from a log."""
+    runtime_version: str | None = None
+    """The engine's version, as the runner reported it."""
+    processor: str | None = None
+    """The device's CPU model."""
+    os: str | None = None
+    """The device's operating system."""
+    runner: str | None = None
+    """The program that did the timing on a phone: `agent`, or a maker's."""
+    cores: tuple[int, ...] | None = None
+    """The cores that the process was held to. Null when it could use any."""
+    accelerated: Share | None = None
+    """How much of the graph the accelerator took. Null for `cpu`, or when nothing tells."""
+    nodes: int | None = None
+    """The nodes that the accelerator was offered, as the engine counts them."""
+    nodes_on_cpu: int | None = None
+    """Those that it left to the CPU."""
+    device_model: str | None = None
+    """A phone's model."""
+    serial: str | None = None
+    """A phone's serial number."""
+    abi: str | None = None
+    """A phone's ABI, such as `arm64-v8a`."""
+    os_build: str | None = None
+    """A phone's build fingerprint."""
+
+
+@dataclass(frozen=True, slots=True)
+class Method:
+    """The settings of a measurement. Null stands for the default rule."""
+
+    processes: int
+    """The fresh processes that were planned."""
+    runs: int | None = None
+    """Timed inferences over all processes."""
+    warmup: int | None = None
+    """Warm-up inferences in each process."""
+    interval_ms: float | None = None
+    """The time from the start of one inference to the start of the next, when paced."""
+    timeout_s: float | None = None
+    """The time that each process was allowed."""
+    seed: int = 0
+    """The seed of the generated inputs."""
+    input_files: dict[str, str | None] = field(default_factory=dict)
+    """The file behind each input that was not generated. Null for an array given in Python."""
+    duration_s: float | None = None
+    """The length of a sustained run, which its processes shared."""
+    require_accelerator: bool = False
+    """Whether a node left to the CPU was a failure."""
+    max_memory_bytes: int | None = None
+    """The resident memory that a runner was allowed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Conditions:
+    """The state of a phone at one moment. What it does not tell is null."""
+
+    battery_percent: float | None = None
+    """The battery's charge."""
+    charging: bool | None = None
+    """Whether it is on external power."""
+    battery_celsius: float | None = None
+    """The battery's temperature."""
+    skin_celsius: float | None = None
+    """The temperature of the case."""
+    thermal_status: int | None = None
+    """Android's throttling level: 0 is none, 1 light, 2 moderate, 3 severe, and so on up to 6."""
+    clock_hz: tuple[int | None, ...] = ()
+    """Each CPU cluster's clock, fastest cluster first."""
+    clock_limit_hz: tuple[int | None, ...] = ()
+    """The highest clock that each cluster is allowed."""
+
+
+@dataclass(frozen=True, slots=True)
+class ProcessSummary:
+    """The timings of one runner process."""
+
+    count: int | None
+    """Its timed inferences. Null when a log does not tell."""
+    mean_ms: float
+    """Their mean."""
+    std_ms: float | None
+    """Their sample standard deviation. Null for one inference, or when a program prints none."""
+    load_ms: float | None = None
+    """Its time to load the model."""
+    first_ms: float | None = None
+    """Its first inference."""
+    warmup_runs: int | None = None
+    """The inferences between the first and the timed ones."""
+    median_ms: float | None = None
+    """The median of its timed inferences."""
+    started_s: float | None = None
+    """When it started, counted from the start of the first process."""
+    before: Conditions | None = None
+    """A phone's state just before it."""
+    after: Conditions | None = None
+    """A phone's state just after it."""
+    throttled: bool | None = None
+    """Whether the phone held its speed back meanwhile."""
+    retries: int = 0
+    """The throttled processes that were thrown away before this one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Latency:
+    """The time of one inference."""
+
+    source: Source
+    """How the times came about. One kind never stands in for another."""
+    mean_ms: float
+    """The mean of all samples."""
+    std_ms: float | None
+    """Their sample standard deviation. Null for one sample, or when a program prints none."""
+    median_ms: float | None
+    """Their median."""
+    p90_ms: float | None
+    """Their 90th percentile."""
+    ci95_ms: tuple[float, float] | None
+    """The 95% interval of the mean, by Student's t over process means. Null for one process."""
+    load_ms: float | None
+    """Loading the model: the median over processes."""
+    first_ms: float | None
+    """The first inference: the median over processes."""
+    samples_ms: tuple[tuple[float, ...], ...] | None
+    """Every timed inference, in one list a process. Null when a program prints only summaries."""
+    p99_ms: float | None = None
+    """The 99th percentile. Null under 1,000 samples."""
+    min_ms: float | None = None
+    """The fastest sample."""
+    max_ms: float | None = None
+    """The slowest sample."""
+    throughput_per_s: float | None = None
+    """Items a second, back to back: the batch size over the mean."""
+    outliers: int | None = None
+    """Samples far above the rest. They stay in every figure."""
+    noisy: bool | None = None
+    """Whether the timings scatter too much to trust a small difference."""
+    processes: tuple[ProcessSummary, ...] = ()
+    """Each process's own figures."""
+    throttled: bool | None = None
+    """Whether any process was throttled. Null on a device that does not tell."""
+
+
+@dataclass(frozen=True, slots=True)
+class Footprint:
+    """The memory that running the model took."""
+
+    peak_rss_bytes: int | None = None
+    """The highest peak resident memory of a runner process."""
+    baseline_rss_bytes: int | None = None
+    """What that process held before it loaded the model: itself, the runtime and the inputs."""
+    flash_bytes: int | None = None
+    """The linked image, on a microcontroller."""
+    ram_bytes: int | None = None
+    """The linked RAM, on a microcontroller."""
+    load_growth_bytes: int | None = None
+    """How far loading the model raised the peak, as `benchmark_model` tells it."""
+    total_growth_bytes: int | None = None
+    """How far loading and running it did."""
+
+
+@dataclass(frozen=True, slots=True)
+class BatchTrial:
+    """One short process of a search for the largest batch."""
+
+    batch: int
+    """The batch size."""
+    status: Status
+    """Whether it ran within the limit."""
+    peak_rss_bytes: int | None
+    """The memory that it took."""
+    throughput_per_s: float | None
+    """Its items a second, from few inferences."""
+
+
+@dataclass(frozen=True, slots=True)
+class BatchSearch:
+    """What `--batch max` found. Each result of one search carries the same."""
+
+    max_memory_bytes: int
+    """The resident memory that a runner was allowed."""
+    largest: int | None
+    """The largest batch that ran. Null if none did."""
+    fastest: int | None
+    """The batch with the most items a second, of those that were measured in full."""
+    limited_by: str
+    """Why no larger batch was found."""
+    trials: tuple[BatchTrial, ...]
+    """The trials, in the order in which they ran."""

@@ -1,0 +1,119 @@
+"""The parts of a report that set one result against another."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+
+from profiler_cli.record import Comparison, LatencyRatio, OutputDifference, Record, Result
+from profiler_cli.report import cells, timings, verdicts
+from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
+from profiler_cli.report.labels import label
+
+_FIGURES: dict[str, tuple[str, str, Callable[[int | None], str]]] = {
+    "Size": ("model", "file_bytes", cells.size),
+    "Parameters": ("static", "parameters", cells.exact),
+    "MACs": ("static", "macs", cells.exact),
+    "FLOPs": ("static", "flops", cells.exact),
+    "Arena": ("static", "arena_bytes", cells.size),
+    "Peak RSS": ("footprint", "peak_rss_bytes", cells.size),
+}
+_TESTS = {"paired": "interleaved processes", "welch": "processes, by Welch's t"}
+
+
+def blocks(record: Record, names: Mapping[str, str]) -> Iterator[Block]:
+    """Yield one comparison in full, or a row for each of several."""
+    comparisons = record.comparisons or ()
+    if len(comparisons) == 1:
+        yield from _in_full(comparisons[0], record, names)
+    else:
+        yield from _in_rows(record, names)
+    yield from timings.failures(record.results, names)
+
+
+def _in_full(comparison: Comparison, record: Record, names: Mapping[str, str]) -> Iterator[Block]:
+    a, b = record.results[comparison.a], record.results[comparison.b]
+    yield Heading("B against A")
+    yield Facts([("A", _describe(a, names)), ("B", _describe(b, names))])
+    rows = [
+        [
+            title,
+            *(_cell(r, section, name, write) for r in (a, b)),
+            _ratio(comparison.ratios.get(name)),
+        ]
+        for title, (section, name, write) in _FIGURES.items()
+        if getattr(a, section) or getattr(b, section)
+    ]
+    if a.latency or b.latency:
+        rows.append(["Mean ± SD, ms", *map(timings.mean_and_deviation, (a, b)), ""])
+    if comparison.latency:
+        rows.append(["Latency, ms", *_times(comparison.latency)])
+    yield Table([Column("Figure", False), *map(Column, ("A", "B", "B/A"))], rows)
+    if comparison.outputs:
+        columns = map(Column, ("Largest error", "SNR, dB", "Same top-1"))
+        yield Heading("Outputs", "on the same inputs")
+        yield Table([Column("Output", False, 16), *columns], list(map(_output, comparison.outputs)))
+    if latency := comparison.latency:
+        counts = dict.fromkeys(len(r.latency.processes) for r in (a, b) if r.latency)
+        basis = (
+            f"the {latency.statistic}s of {' and '.join(map(str, counts))} {_TESTS[latency.test]}"
+        )
+        yield Heading("Gate" if comparison.gate else "Latency", f"from {basis}")
+        yield Notes([(verdicts.gate_text if comparison.gate else verdicts.change_text)(comparison)])
+
+
+def _in_rows(record: Record, names: Mapping[str, str]) -> Iterator[Block]:
+    comparisons, rows = record.comparisons or (), []
+    for each in comparisons:
+        bounds = each.latency.interval if each.latency else None
+        interval = " to ".join(map(_ratio, bounds)) if bounds else cells.UNKNOWN
+        verdict = each.gate.verdict if each.gate else "-"
+        rows.append(
+            [label(record.results[each.b], names), *_times(each.latency), interval, verdict]
+        )
+    levels = {verdicts.confidence(each.latency.confidence) for each in comparisons if each.latency}
+    sources = sorted({result.latency.source for result in record.results if result.latency})
+    yield Heading("B against A", ", ".join([*sources, *(f"{c} intervals" for c in levels)]))
+    figures = map(Column, ("A, ms", "B, ms", "B/A", "Interval"))
+    columns = [Column("Result", False, 30), *figures, Column("Gate", False)]
+    shown = len(columns) - (not any(each.gate for each in comparisons))
+    yield Table(columns[:shown], [row[:shown] for row in rows])
+    if gates := [each.gate for each in comparisons if each.gate]:
+        counts = Counter(gate.verdict for gate in gates)
+        yield Heading("Gate", f"a slowdown of {gates[0].max_slowdown * 100:g}% is allowed")
+        yield Facts([(verdict.capitalize(), f"{count:,}") for verdict, count in counts.items()])
+
+
+def _describe(result: Result, names: Mapping[str, str]) -> str:
+    target, latency, environment = result.target, result.latency, result.environment
+    engine = " ".join(filter(None, (target.runtime, target.runtime_version))) if target else None
+    when = f" {environment.time[:10]}" if environment else ""
+    return "; ".join(
+        filter(None, (label(result, names), engine, latency.source + when if latency else None))
+    )
+
+
+def _cell(result: Result, section: str, name: str, write: Callable[[int | None], str]) -> str:
+    text, static = write(getattr(getattr(result, section), name, None)), result.static
+    inexact = section == "static" and name != "parameters" and static and not static.exact
+    return f"{text} ({static.totals.replace('_', ' ')})" if static and inexact else text
+
+
+def _times(latency: LatencyRatio | None) -> list[str]:
+    if latency is None:
+        return ["-"] * 3
+    return [cells.figure(latency.a_ms), cells.figure(latency.b_ms), _ratio(latency.ratio)]
+
+
+def _ratio(value: float | None) -> str:
+    return (
+        cells.UNKNOWN if value is None else f"{value:,.3f}" if value >= 0.1 else cells.figure(value)
+    )
+
+
+def _output(found: OutputDifference) -> list[str]:
+    same, top1 = found.max_error == 0, found.top1_agreement
+    return [
+        found.name,
+        cells.UNKNOWN if found.max_error is None else f"{found.max_error:.3g}",
+        "identical" if same else cells.figure(found.snr_db),
+        "-" if top1 is None else f"{top1:.0%}",
+    ]

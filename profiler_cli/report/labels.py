@@ -1,0 +1,96 @@
+"""What to call a result."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import PureWindowsPath
+
+from profiler_cli.record import Result
+from profiler_cli.report import cells
+from profiler_cli.units import format_cores
+
+#: Each setting's usual value, which goes unsaid, and how another one is worded.
+SETTINGS = {"Runner": ("mprof", "by {}"), "Accel.": ("cpu", "{}"), "Cores": ("any", "cores {}")}
+#: The axes of a sweep that `target` and `method` tell already.
+_TOLD = ("models", "devices", "runner", "accelerator", "cores", "batch", "threads", "interval")
+
+
+def label(result: Result, names: Mapping[str, str] | None = None) -> str:
+    """Say which result this is, given each model's short name."""
+    path, target = result.model.path, result.target
+    name = names[path] if names else PureWindowsPath(path).name
+    if target is None:
+        return name
+    parts = [f"{name} on {target.device}"]
+    for title, (usual, wording) in SETTINGS.items():
+        if setting(title, result) != usual:
+            parts.append(wording.format(setting(title, result)))
+    parts += (f"{key} {value}" for key, value in other_axes(result).items())
+    if result.point and "interval" in result.point.settings:
+        parts.append(f"interval {interval(result)}")
+    if (target.batch or 1) > 1 or (
+        target.batch and result.point and "batch" in result.point.settings
+    ):
+        parts.append(f"batch {target.batch}")
+    if target.threads:
+        parts.append(f"{target.threads} thread{'s' if target.threads > 1 else ''}")
+    return ", ".join(parts)
+
+
+def series_names(results: Iterable[Result]) -> list[str]:
+    """Name results for tools that track them over time.
+
+    A name is unique, and depends on no other result, so it stays when a sweep gains an axis.
+    """
+    names = []
+    for result in results:
+        name = label(replace(result, point=None))
+        if result.method and result.method.interval_ms:
+            name += f", every {interval(result)}"
+        names.append(f"{name} [{cells.shapes(result.model.inputs[:1])}]")
+    return _numbered(names)
+
+
+def setting(title: str, result: Result) -> str:
+    """Return one of a timed result's SETTINGS."""
+    target = result.target
+    assert target is not None
+    chosen = {
+        "Runner": None if target.runner == "agent" else target.runner,
+        "Accel.": target.accelerator,
+        "Cores": format_cores(target.cores or ()),
+    }
+    return chosen[title] or SETTINGS[title][0]
+
+
+def interval(result: Result) -> str:
+    """Return the time from one inference's start to the next's."""
+    interval_ms = result.method and result.method.interval_ms
+    return f"{interval_ms:g} ms" if interval_ms else "none"
+
+
+def other_axes(result: Result) -> dict[str, str]:
+    """Return a sweep's settings that nothing else shows, such as a dimension's size."""
+    settings = result.point.settings if result.point else {}
+    return {key.removeprefix("dims."): v for key, v in settings.items() if key not in _TOLD}
+
+
+def short_names(results: Iterable[Result]) -> dict[str, str]:
+    """Name each model by as much of the end of its path as tells it from the others."""
+    # A record may come from any system, and Windows's rules take both kinds of slash.
+    parts = {result.model.path: PureWindowsPath(result.model.path).parts for result in results}
+    endings = Counter(own[-n:] for own in parts.values() for n in range(1, len(own) + 1))
+    unique = {
+        path: next((own[-n:] for n in range(1, len(own)) if endings[own[-n:]] == 1), None)
+        for path, own in parts.items()
+    }
+    return {path: "/".join(ending) if ending else path for path, ending in unique.items()}
+
+
+def _numbered(names: list[str]) -> list[str]:
+    seen: Counter[str] = Counter()
+    numbered = []
+    for name in names:
+        seen[name] += 1
+        numbered.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return numbered

@@ -1,0 +1,122 @@
+"""Budgets and gates in words, and the exit code that they come to."""
+
+from collections.abc import Iterator, Mapping
+
+from profiler_cli.errors import ExitCode
+from profiler_cli.record import BudgetVerdict, Comparison, Record, Result, Unit
+from profiler_cli.report.document import Block, Heading, Notes
+from profiler_cli.report.labels import label
+from profiler_cli.units import format_bytes, format_figure
+
+_WORDS = {"pass": "Passed", "fail": "Failed", "inconclusive": "Inconclusive"}
+_MOST_PASSES_SHOWN = 12
+
+
+def exit_code(record: Record) -> ExitCode:
+    """A failed run comes first, then a broken budget or gate, and then an open one."""
+    gates = {each.gate.verdict for each in record.comparisons or () if each.gate}
+    if any(result.status != "ok" for result in record.results):
+        return ExitCode.DEVICE_FAILED
+    if "fail" in gates or not budgets_pass(record):
+        return ExitCode.GATE_FAILED
+    return ExitCode.INCONCLUSIVE if "inconclusive" in gates else ExitCode.DONE
+
+
+def budgets_pass(record: Record) -> bool:
+    """Tell whether every result keeps its budgets, or one where a sweep asks no more."""
+    kept = (keeps_budgets(result) for result in record.results if result.status == "ok")
+    return any(kept) if record.sweep and record.sweep.must_pass == "one" else all(kept)
+
+
+def keeps_budgets(result: Result) -> bool:
+    """Tell whether a result passes all of its budgets."""
+    return all(verdict.passed for verdict in result.budgets or ())
+
+
+def blocks(record: Record, names: Mapping[str, str]) -> Iterator[Block]:
+    """Yield the budgets: all of a few, and the broken ones of many."""
+    judged = [(r, verdict) for r in record.results for verdict in r.budgets or ()]
+    if not judged:
+        return
+    broken = sum(not verdict.passed for _, verdict in judged)
+    remark = f"{broken:,} of {len(judged):,} failed" if broken else f"all {len(judged):,} passed"
+    yield Heading("Budgets", "passed" if len(judged) == 1 and not broken else remark)
+    lines = [
+        f"{'Passed' if verdict.passed else 'FAILED'}: "
+        + (f"{label(result, names)}: " if len(record.results) > 1 else "")
+        + budget_text(verdict)
+        for result, verdict in judged
+        if not verdict.passed or len(judged) <= _MOST_PASSES_SHOWN
+    ]
+    yield Notes(lines)
+
+
+def complaints(record: Record, names: Mapping[str, str]) -> Iterator[str]:
+    """Say why the exit code is 1 or 4, for a format that has no such text of its own."""
+    for result in record.results if not budgets_pass(record) else ():
+        broken = (verdict for verdict in result.budgets or () if not verdict.passed)
+        yield from (f"{label(result, names)}: {budget_text(verdict)}" for verdict in broken)
+    for each in record.comparisons or ():
+        if each.gate and each.gate.verdict != "pass":
+            yield f"{label(record.results[each.b], names)}: {gate_text(each)}"
+
+
+def budget_text(verdict: BudgetVerdict) -> str:
+    """Say how a figure stands to its limit, and by how much."""
+    limit = amount(verdict.limit, verdict.unit, exact=True)
+    if verdict.value is None:
+        return f"{verdict.name} cannot be held to {limit}. {verdict.doubt}"
+    excess = verdict.value - verdict.limit
+    stated = f"{verdict.name} is {amount(verdict.value, verdict.unit, exact=True)}"
+    side = "over" if excess > 0 else "under"
+    share = f" ({_percent(abs(excess) / verdict.limit)})" if verdict.limit else ""
+    margin = f"{amount(abs(excess), verdict.unit)}{share} {side}" if excess else "just at"
+    text = f"{stated}, {margin} the {'minimum' if verdict.at_least else 'limit'} of {limit}."
+    return f"{text} {verdict.doubt}" if verdict.doubt else text
+
+
+def gate_text(comparison: Comparison) -> str:
+    """Say what a gate decided, and why."""
+    gate = comparison.gate
+    assert gate is not None
+    allowed = f"{gate.max_slowdown * 100:g}%"
+    paired = comparison.latency and comparison.latency.test == "paired"
+    remedy = "allow more --processes or --time-limit" if paired else "save more --processes"
+    reasons = {
+        "pass": f"That is within the {allowed} slowdown allowed.",
+        "fail": f"That is more than the {allowed} slowdown allowed.",
+        "inconclusive": f"That may or may not be within the {allowed} slowdown allowed. "
+        f"Stop other work, or {remedy}.",
+    }
+    return f"{_WORDS[gate.verdict]}. {change_text(comparison)} {reasons[gate.verdict]}"
+
+
+def change_text(comparison: Comparison) -> str:
+    """Say how B's time differs from A's."""
+    latency = comparison.latency
+    assert latency is not None
+    change = f"B takes {latency.ratio - 1:+.1%} against A"
+    if latency.interval is None:
+        return f"{change}, with no interval from one process."
+    low, high = (bound - 1 for bound in latency.interval)
+    return f"{change} ({confidence(latency.confidence)} interval: {low:+.1%} to {high:+.1%})."
+
+
+def confidence(level: float) -> str:
+    """Write an interval's level, which may be very near to 100%."""
+    return f"{100 - float(f'{100 * (1 - level):.1g}'):g}%"
+
+
+def amount(value: float, unit: Unit, exact: bool = False) -> str:
+    """Write a figure with its unit. If `exact`, a size is repeated in bytes."""
+    if unit == "bytes":
+        in_bytes = f" ({round(value):,} bytes)" if exact and value >= 1024 else ""
+        return format_bytes(round(value)) + in_bytes
+    if unit == "count":
+        return f"{round(value):,}"
+    figure = f"{value:,g}" if float(f"{value:.3g}") == value < 1e6 else format_figure(value)
+    return f"{figure} {'ms' if unit == 'ms' else 'items/s'}"
+
+
+def _percent(share: float) -> str:
+    return f"{share:.1%}" if share >= 0.0005 else "under 0.1%"

@@ -1,0 +1,193 @@
+"""Read a model at the shapes that the user asks for, through a copy where its own are fixed."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from profiler_cli.errors import InputError
+from profiler_cli.graph.dimensions import (
+    Resolution,
+    ShapeClashError,
+    ShapeRequest,
+    Shapes,
+    with_size,
+)
+from profiler_cli.graph.model import Model, is_complete
+from profiler_cli.graph.read import read_model
+from profiler_cli.notices import Notify
+from profiler_cli.record import Rewrite
+from profiler_cli.rewrite.copies import Copy, open_copy
+from profiler_cli.rewrite.layout import Factor
+from profiler_cli.rewrite.tracker import RefusalError, Tracker
+from profiler_cli.static import describe
+from profiler_cli.units import format_shape
+
+if TYPE_CHECKING:
+    from profiler_cli.measure.processes import Operator
+
+#: A larger batch is made by the same edits, and would only cost time and memory to check.
+_MOST_CHECKED = 4
+
+_Sizes = tuple[tuple[int, ...], ...]
+_Axes = tuple[int | None, ...]
+
+
+class Resized(NamedTuple):
+    """A model at the shapes that were asked for, and what that took."""
+
+    model: Model
+    rewrite: Rewrite | None = None
+
+
+class Resizer:
+    """Makes the copies of one model in a folder, and checks each kind of batch once."""
+
+    def __init__(self, path: Path, folder: Path, notify: Notify) -> None:
+        self._path, self._folder, self._notify = path, folder, notify
+        self._checks: dict[object, RefusalError | str | None] = {}
+
+    @contextlib.contextmanager
+    def open(self, request: ShapeRequest) -> Iterator[Resized]:
+        """Read the model. A copy's file lasts until the block ends."""
+        original, asked = self._read(request)
+        if original.resolution is asked and asked.wanted == asked.shapes:
+            yield Resized(original)
+            return
+        for tensor in original.graph.inputs:
+            if not is_complete(tensor.shape):
+                raise InputError(f'its input "{tensor.name}" declares no shape. Use --shape.')
+        exported, wanted = _shapes_of(original), tuple(shape or () for shape in asked.wanted)
+        batch = _batch_change(exported, wanted, asked.batch_axes, request.batch)
+        resized = _at_batch(wanted, asked.batch_axes, batch.old) if batch else wanted
+
+        with contextlib.ExitStack() as stack:
+            copies, checked = [Copy(original, [])], None
+            if resized != exported:
+                copies.append(self._resize(original, resized, stack))
+            if batch:
+                copy, checked = self._rebatch(copies[-1].model, asked.batch_axes, batch, stack)
+                copies.append(copy)
+            resolution = replace(asked, batch=batch.new if batch else original.resolution.batch)
+            inputs = tuple(map(describe, original.graph.inputs))
+            names = tuple(dict.fromkeys(node.name for copy in copies for node in copy.edited))
+            model = replace(copies[-1].model, resolution=resolution)
+            yield Resized(model, Rewrite(inputs, names, checked))
+
+    def _read(self, request: ShapeRequest) -> tuple[Model, Resolution]:
+        """Read the file as near to a request as it allows, and say what the request comes to."""
+        try:
+            model = read_model(self._path, request)
+        except ShapeClashError as clash:
+            # Many files declare a dynamic batch, and still have a 1 in some Reshape.
+            asked = clash.resolution
+            if asked.batch not in (None, 1):
+                with contextlib.suppress(InputError):
+                    return read_model(self._path, _for_one_item(request, asked)), asked
+            raise
+        return model, model.resolution
+
+    def _resize(self, model: Model, shapes: _Sizes, stack: contextlib.ExitStack) -> Copy:
+        from profiler_cli.evaluate.copies import check_runs
+
+        changed = (format_shape(shape) for shape in shapes if shape not in _shapes_of(model))
+        with _refusing(f"for {' and '.join(dict.fromkeys(changed))}", "at that size"):
+            copy = stack.enter_context(open_copy(model, Tracker(model.graph, shapes), self._folder))
+            check = partial(check_runs, model, copy.model)
+            return _warned(copy, self._check((model.signature, shapes), check))
+
+    def _rebatch(
+        self, model: Model, axes: _Axes, batch: Factor, stack: contextlib.ExitStack
+    ) -> tuple[Copy, int | None]:
+        """Return the copy, and the batch at which it was checked."""
+        from profiler_cli.evaluate.copies import check_batch
+
+        shapes, refusals = _shapes_of(model), []
+        items = min(batch.new, _MOST_CHECKED)
+        small = Factor(batch.old, items + (items == batch.old))
+        with _refusing(f"for a batch of {batch.new:,}", "with that batch, or a dynamic one"):
+            for guess in _guesses(shapes, axes):
+                tracker = Tracker(model.graph, _at_batch(shapes, guess, batch.new), batch)
+                tried = _at_batch(shapes, guess, small.new)
+                check = partial(check_batch, model, tried, small, self._folder)
+                try:
+                    copy = stack.enter_context(open_copy(model, tracker, self._folder))
+                    trouble = self._check((model.signature, tried, small), check)
+                    return _warned(copy, trouble), None if trouble else small.new
+                except RefusalError as error:
+                    refusals.append(error)
+            raise refusals[0]
+
+    def _check(self, key: object, check: "Callable[[Operator], None]") -> str | None:
+        """Run a check on this machine, once. Say why if it cannot tell, or raise RefusalError."""
+        from profiler_cli.evaluate.copies import UncheckedError
+        from profiler_cli.measure.processes import this_machine
+
+        if key not in self._checks:
+            self._notify(f"Checking a rewritten copy of {self._path.name}", None)
+            try:
+                check(this_machine(self._notify))
+                self._checks[key] = None
+            except UncheckedError as error:
+                self._checks[key] = str(error)
+            except RefusalError as error:
+                self._checks[key] = error
+        if isinstance(outcome := self._checks[key], RefusalError):
+            raise outcome
+        return outcome
+
+
+def _warned(copy: Copy, trouble: str | None) -> Copy:
+    if trouble is None:
+        return copy
+    warning = f"The rewritten copy could not be checked on this machine. {trouble}"
+    warnings = tuple(dict.fromkeys((*copy.model.warnings, warning)))
+    return copy._replace(model=replace(copy.model, warnings=warnings))
+
+
+def _shapes_of(model: Model) -> _Sizes:
+    return tuple(tensor.dims for tensor in model.graph.inputs)
+
+
+@contextlib.contextmanager
+def _refusing(purpose: str, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except RefusalError as error:
+        raise RefusalError(
+            f"it cannot be rewritten {purpose}: {error}. Export the model {remedy}."
+        ) from error
+
+
+def _batch_change(exported: _Sizes, wanted: _Sizes, axes: _Axes, flag: int | None) -> Factor | None:
+    """Without `--batch`, a leading size is a batch only if it was 1. It may be a length."""
+    triples = zip(exported, wanted, axes, strict=True)
+    found = {Factor(old[axis], new[axis]) for old, new, axis in triples if axis is not None}
+    batch = found.pop() if len(found) == 1 else None
+    return batch if batch and batch.changed and (flag or batch.old == 1) else None
+
+
+def _at_batch(shapes: Shapes, axes: _Axes, batch: int) -> _Sizes:
+    return tuple(
+        shape or () if axis is None else with_size(shape or (), axis, batch)
+        for shape, axis in zip(shapes, axes, strict=True)
+    )
+
+
+def _for_one_item(request: ShapeRequest, asked: Resolution) -> ShapeRequest:
+    single = _at_batch(asked.shapes, asked.batch_axes, 1)
+    shapes = {name: single[position] for name, position in asked.positions.items()}
+    dims = {name: size for name, size in request.dims.items() if name not in asked.batch_names}
+    return ShapeRequest(1, dims, shapes, signature=request.signature)
+
+
+def _guesses(shapes: _Sizes, axes: _Axes) -> list[_Axes]:
+    """List the ways in which the inputs may hold a batch, likeliest first."""
+    others = list(zip(shapes, axes, strict=True))[1:]
+    # A vector of one element may be a length for each item, or a setting for all of them.
+    settings = [axis if len(shape) > 1 else None for shape, axis in others]
+    # One recurrent layer's state is 1 x batch x units.
+    states = [1 if len(shape) == 3 and shape[:2] == (1, 1) else axis for shape, axis in others]
+    return list(dict.fromkeys([axes, (axes[0], *settings), (axes[0], *states)]))

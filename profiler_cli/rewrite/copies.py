@@ -1,0 +1,46 @@
+"""A copy of a model of either format, for as long as it is needed."""
+
+import contextlib
+import secrets
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from profiler_cli.graph.dimensions import ShapeRequest
+from profiler_cli.graph.model import Model, Node, Tensor
+from profiler_cli.graph.read import read_model
+from profiler_cli.rewrite.tracker import RefusalError, Tracker
+
+
+class Copy(NamedTuple):
+    """A rewritten model, and the original's nodes that were edited for it."""
+
+    model: Model
+    edited: Sequence[Node]
+
+
+@contextlib.contextmanager
+def open_copy(
+    model: Model, tracker: Tracker, folder: Path, outputs: Sequence[Tensor] | None = None
+) -> Iterator[Copy]:
+    """Write a model at the shapes of a new tracker, or raise RefusalError.
+
+    Any of the graph's tensors may stand in for its `outputs`. The copies of one model should
+    share a folder, where its external data is then copied once.
+    """
+    if not model.has_layers:
+        raise RefusalError('that needs LiteRT, so run "pip install ai-edge-litert"')
+    if model.format == "tflite":
+        from profiler_cli.rewrite.tflite_copy import write_copy
+    else:
+        from profiler_cli.rewrite.onnx_copy import write_copy
+
+    path = folder / f"copy-{secrets.token_hex(4)}.{model.format}"
+    try:
+        edited = write_copy(model, tracker, path, outputs or model.graph.outputs)
+        same_outputs = outputs is None or tuple(outputs) == model.graph.outputs
+        copy = read_model(path, ShapeRequest(signature=model.signature if same_outputs else None))
+        yield Copy(replace(copy, resolution=model.resolution, warnings=model.warnings), edited)
+    finally:
+        path.unlink(missing_ok=True)

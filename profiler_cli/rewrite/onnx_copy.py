@@ -1,0 +1,173 @@
+"""Write an ONNX model at new input shapes."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from onnx.onnx_ml_pb2 import (
+    AttributeProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    ValueInfoProto,
+)
+
+from profiler_cli.graph.dimensions import ShapeClashError
+from profiler_cli.graph.model import Model, Node, Shape, Tensor
+from profiler_cli.graph.onnx.constants import node_constant
+from profiler_cli.graph.onnx.external import attach_external_data
+from profiler_cli.graph.onnx.model import opsets_of
+from profiler_cli.graph.onnx.reader import GraphReader, Scope
+from profiler_cli.graph.onnx.skeleton import parse_model
+from profiler_cli.graph.onnx.structure import WiredNode, inline_functions, subgraphs, walk_nodes
+from profiler_cli.graph.onnx.types import ELEMENT_TYPES, TensorType
+from profiler_cli.graph.onnx.values import content, store
+from profiler_cli.rewrite.edits import (
+    Edit,
+    Integers,
+    Repeat,
+    SetAttribute,
+    SetOperand,
+    Site,
+    edits_for,
+)
+from profiler_cli.rewrite.tracker import RefusalError, Tracker
+
+
+def write_copy(model: Model, tracker: Tracker, path: Path, outputs: Sequence[Tensor]) -> list[Node]:
+    """Write a copy that returns `outputs`, and list the nodes that were edited."""
+    proto = parse_model(model.path.read_bytes())
+    opsets = opsets_of(proto)
+    proto = inline_functions(proto)
+    attach_external_data(proto, model.path)
+    graph = proto.graph
+    _forget_shapes(graph)
+
+    editor = _Editor(proto, opsets, model, tracker)
+    inputs = list(zip(model.graph.inputs, tracker.input_shapes, strict=True))
+    try:
+        editor.read(graph, [TensorType(tensor.dtype, shape) for tensor, shape in inputs])
+    except ShapeClashError as error:
+        raise RefusalError(error.complaint) from error
+    nodes = [*editor.added, *graph.node]
+    del graph.node[:]
+    graph.node.extend(nodes)
+
+    shapes = {tensor.name: shape for tensor, shape in inputs}
+    for item in graph.input:
+        if item.name in shapes:
+            _declare_shape(item, shapes[item.name])
+    _declare_outputs(graph, outputs)
+    path.write_bytes(proto.SerializeToString())
+    _copy_external_data(model, path.parent)
+    return editor.edited
+
+
+class _Editor(GraphReader):
+    """Reads the graph at the new shapes, and mends each node just before its turn."""
+
+    def __init__(
+        self, proto: ModelProto, opsets: dict[str, int], model: Model, tracker: Tracker
+    ) -> None:
+        super().__init__(opsets, replace(model.resolution, chosen=True))
+        self._originals, self._tracker = iter(model.graph.nodes), tracker
+        self._taken = {name for node in walk_nodes(proto.graph.node) for name in node.output}
+        self.added: list[NodeProto] = []
+        self.edited: list[Node] = []
+
+    def read_node(self, wired: WiredNode, scope: Scope) -> Node:
+        if scope.depth:
+            return super().read_node(wired, scope)
+
+        def operand(position: int) -> Integers | None:
+            name = wired.inputs[position] if position < len(wired.inputs) else ""
+            elements = content(scope[name]) if name else None
+            return tuple(int(element or 0) for element in elements) if elements else None
+
+        original = next(self._originals)
+        edits = edits_for(Site(original, self._tracker, operand))
+        for edit in edits:
+            self._apply(edit, wired, scope)
+        self.edited += [original] * bool(edits)
+        node = super().read_node(wired, scope)
+        self._tracker.follow(original, [t.shape if t else None for t in node.outputs])
+        return node
+
+    def _apply(self, edit: Edit, wired: WiredNode, scope: Scope) -> None:
+        if isinstance(edit, SetAttribute):
+            attributes = wired.proto.attribute
+            found = next((each for each in attributes if each.name == edit.name), None)
+            assert isinstance(edit.value, tuple)
+            (found or attributes.add(name=edit.name, type=AttributeProto.INTS)).ints[:] = edit.value
+            return
+        name = wired.inputs[edit.position]
+        given = scope[name].tensor
+        match edit:
+            case SetOperand(_, values):
+                shape = given.dims if given.size == len(values) else (len(values),)
+                name = self._constant(values, shape, scope, given.dtype or "int64")
+            case Repeat(_, shape) if shape != given.dims:
+                times = tuple(-(-new // old) for old, new in zip(given.dims, shape, strict=True))
+                name = self._add("Tile", [name, self._constant(times, (len(times),), scope)], scope)
+        wired.inputs[edit.position] = wired.proto.input[edit.position] = name
+
+    def _constant(
+        self, values: Integers, shape: Integers, scope: Scope, dtype: str = "int64"
+    ) -> str:
+        tensor = TensorProto(data_type=ELEMENT_TYPES[dtype], dims=shape)
+        store(tensor, dtype, values)
+        node = NodeProto(op_type="Constant", output=[self._fresh_name()])
+        node.attribute.add(name="value", type=AttributeProto.TENSOR, t=tensor)
+        scope[node.output[0]] = node_constant(node)
+        self.added.append(node)
+        return node.output[0]
+
+    def _add(self, op: str, inputs: list[str], scope: Scope) -> str:
+        node = NodeProto(op_type=op, input=inputs, output=[self._fresh_name()])
+        super().read_node(WiredNode(node, inputs, node.output[:], []), scope)
+        self.added.append(node)
+        return node.output[0]
+
+    def _fresh_name(self) -> str:
+        name = f"mprof/{len(self._taken)}"
+        while name in self._taken:
+            name += "_"
+        self._taken.add(name)
+        return name
+
+
+def _forget_shapes(main: GraphProto) -> None:
+    """Drop every declared shape that may no longer hold. Runtimes trust them."""
+    inner = [graph for node in walk_nodes(main.node) for graph in subgraphs(node)]
+    for graph in (main, *inner):
+        del graph.value_info[:]
+        for item in (*graph.output, *(() if graph is main else graph.input)):
+            if item.type.HasField("tensor_type"):
+                item.type.tensor_type.ClearField("shape")
+
+
+def _declare_shape(item: ValueInfoProto, shape: Shape) -> None:
+    declared = item.type.tensor_type.shape
+    del declared.dim[:]
+    for size in shape or ():
+        declared.dim.add(dim_value=size)
+
+
+def _declare_outputs(graph: GraphProto, outputs: Sequence[Tensor]) -> None:
+    declared = {item.name: item for item in graph.output}
+    items = [declared.get(tensor.name) or ValueInfoProto(name=tensor.name) for tensor in outputs]
+    del graph.output[:]
+    graph.output.extend(items)
+
+
+def _copy_external_data(model: Model, folder: Path) -> None:
+    """onnxruntime follows no link out of a model's folder, and onnx refuses a hard link."""
+    for file in model.external_files:
+        place = folder / file.relative_to(model.path.parent)
+        if not place.exists():
+            place.parent.mkdir(parents=True, exist_ok=True)
+            draft = place.with_name(f"{place.name}.part")
+            shutil.copyfile(file, draft)
+            draft.replace(place)

@@ -1,0 +1,99 @@
+"""A TFLite file that can be edited and saved many times without packing its weights again.
+
+Offsets in a flatbuffer point forward. So the saved file is a new head followed by all the old
+bytes, and whatever has not changed is an offset into those. Weights also keep their alignment.
+"""
+
+import mmap
+import shutil
+import struct
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from profiler_cli.graph.tflite.flatbuffer import payload_of
+
+_ALIGNMENT = 64
+_IDENTIFIER = b"TFL3"
+
+
+class _Kept:
+    """Stands for a table in the old bytes, where the schema's classes expect one of their own."""
+
+    def __init__(self, table: Any) -> None:
+        self.table = table
+
+    def Pack(self, builder: Any) -> int:  # noqa: N802
+        # A builder counts back from the end of the head, so what lies after that is negative.
+        return -int(self.table._tab.Pos)
+
+
+class EditableFile:
+    """Hands out the schema's mutable objects for the parts that are asked for."""
+
+    def __init__(self, source: Path, path: Path) -> None:
+        self._source, self._path, self._head_bytes = source, path, 0
+        with source.open("rb") as file:
+            self._data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        root = schema.Model.GetRootAs(self._data, 0)
+        self.model = schema.ModelT.InitFromObj(root)
+        # Data that follows the flatbuffer is found by its place in the file, which moves.
+        self._appended = [(each, each.offset) for each in self.model.buffers if each.offset > 1]
+        for index, buffer in enumerate(self.model.buffers):
+            if buffer.offset <= 1:
+                self.model.buffers[index] = _Kept(root.Buffers(index))
+        for index, graph in enumerate(self.model.subgraphs):
+            stored = root.Subgraphs(index)
+            graph.tensors = [_Kept(stored.Tensors(i)) for i in range(stored.TensorsLength())]
+            graph.operators = [_Kept(stored.Operators(i)) for i in range(stored.OperatorsLength())]
+
+    def tensor(self, graph: int, index: int) -> Any:
+        """Return a tensor's entry, to change."""
+        return _unpacked(self.model.subgraphs[graph].tensors, index, schema.TensorT)
+
+    def operator(self, graph: int, index: int) -> Any:
+        """Return an operator's entry, to change."""
+        return _unpacked(self.model.subgraphs[graph].operators, index, schema.OperatorT)
+
+    def data(self, buffer: int) -> bytes:
+        """Return what one of the old buffers holds."""
+        stored = schema.Model.GetRootAs(self._data, 0).Buffers(buffer)
+        return bytes(payload_of(schema.BufferT.InitFromObj(stored), self._data))
+
+    def add_constant(self, graph: int, entry: Any, shape: Sequence[int], data: bytes) -> int:
+        """Add a tensor with data of its own, and return its index."""
+        self.model.buffers.append(schema.BufferT(np.frombuffer(data, np.uint8)))
+        entry.shape, entry.shapeSignature = list(shape), None
+        entry.buffer = len(self.model.buffers) - 1
+        self.model.subgraphs[graph].tensors.append(entry)
+        return len(self.model.subgraphs[graph].tensors) - 1
+
+    def save(self) -> None:
+        """Write the head, and the old bytes too if it has outgrown its room."""
+        while len(head := self._pack()) + _ALIGNMENT > self._head_bytes:
+            self._head_bytes = 2 * (len(head) + _ALIGNMENT)
+            with self._source.open("rb") as old, self._path.open("wb") as file:
+                file.seek(self._head_bytes)
+                shutil.copyfileobj(old, file)
+        gap = self._head_bytes - len(head)
+        (root,) = struct.unpack_from("<I", head)
+        with self._path.open("r+b") as file:
+            file.write((struct.pack("<I", gap + root) + _IDENTIFIER).ljust(gap, b"\0") + head)
+
+    def _pack(self) -> bytes:
+        for buffer, offset in self._appended:
+            buffer.offset = offset + self._head_bytes
+        builder = flatbuffers.Builder()
+        builder.minalign = _ALIGNMENT
+        builder.Finish(self.model.Pack(builder), _IDENTIFIER)
+        return bytes(builder.Output())
+
+
+def _unpacked(entries: list[Any], index: int, kind: Any) -> Any:
+    if isinstance(entries[index], _Kept):
+        entries[index] = kind.InitFromObj(entries[index].table)
+    return entries[index]

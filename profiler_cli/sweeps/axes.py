@@ -1,0 +1,161 @@
+"""The values that a config gives one of `profile`'s options."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from profiler_cli.arguments import settings_of
+from profiler_cli.errors import InputError, suggestion
+from profiler_cli.examples import EXAMPLES, PREFIX
+from profiler_cli.sweeps.keys import KEYS
+from profiler_cli.text_file import as_text
+from profiler_cli.units import format_shape
+from profiler_cli.yaml_file import Value
+
+_DEFAULT = "default"
+_MODEL_SUFFIXES = (".onnx", ".tflite")
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """One value on an axis. None leaves the option at its default."""
+
+    value: object
+    text: str = field(compare=False)
+    #: Where the config has it.
+    place: Value = field(compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Axis:
+    """A key and its values. Under `dims`, `shapes` and `inputs`, each name is an axis."""
+
+    key: str
+    name: str | None
+    choices: tuple[Choice, ...]
+
+    @property
+    def title(self) -> str:
+        """What reports call it."""
+        return f"{self.key}.{self.name}" if self.name else self.key
+
+
+def read_axes(key: str, value: Value) -> list[Axis]:
+    """Read and check a key's values."""
+    axes = []
+    for name, own in named_values(key, value).items():
+        choices = [
+            choice for text, at in texts(key, own) for choice in _choices(key, name, text, at)
+        ]
+        if not choices:
+            own.refuse(f'"{key}" has no value. Give it one, or leave it out.')
+        axes.append(Axis(key, name, tuple(dict.fromkeys(choices))))
+    return axes
+
+
+def named_values(key: str, value: Value) -> dict[str | None, Value]:
+    """Split a key by name, where it has names. The empty one stands for a model's only input."""
+    if not KEYS[key].by_name:
+        return {None: value}
+    if value.is_mapping:
+        return dict(value.named(exact=True).items())
+    if key == "dims":
+        value.refuse('each dimension needs its name, as in "dims: {sequence_length: [64, 128]}".')
+    return {"": value}
+
+
+def texts(key: str, value: Value) -> Iterator[tuple[str, Value]]:
+    """Yield the values in a list, or between commas, each with its place."""
+    items = value.items()
+    if key == "shapes" and items and all(_is_number(item) for item in items):
+        yield ",".join(item.text() for item in items), value
+        return
+    for item in items:
+        if key == "shapes" and len(item.items()) > 1:
+            yield from texts(key, item)
+        elif item.is_empty:
+            yield _DEFAULT, item
+        else:
+            yield from ((part, item) for part in _split(key, item))
+
+
+def parse(key: str, text: str, place: Value) -> object:
+    """Read one value of a key that names no file."""
+    if text.lower() == _DEFAULT or (text.lower() == "none" and key != "signature"):
+        return None
+    try:
+        return KEYS[key].parse(text)
+    except ValueError as error:
+        place.refuse(str(error))
+
+
+def _is_number(item: Value) -> bool:
+    return item.items() == [item] and not item.is_mapping and item.text().isdecimal()
+
+
+def _split(key: str, item: Value) -> list[str]:
+    text = item.text()
+    if (
+        (key in ("models", "inputs") and os.path.exists(item.file()))  # noqa: PTH110
+        or (key == "shapes" and "x" not in text.lower())
+        or (key == "cores" and not re.search("[a-z]", text, re.I))
+    ):
+        return [text]
+    is_count = KEYS[key].kind == "integer"
+    parts = re.split(r"\s*[,;\s]\s*" if is_count else r"\s*,\s*", text.strip(", "))
+    if len(parts) > 1 and any(re.match(r"0\d", part) for part in parts):
+        item.refuse(f'"{text}" could be one number or several. A comma is read as "and".')
+    return parts
+
+
+def _choices(key: str, name: str | None, text: str, place: Value) -> Iterator[Choice]:
+    if key == "models":
+        yield from (Choice(path, as_text(path), place) for path in _model_paths(text, place))
+    elif key == "devices":
+        is_file = text.lower().endswith((".yaml", ".yml"))
+        yield Choice(str(place.file(text)) if is_file else text, text, place)
+    else:
+        value = parse(key, text, place)
+        if key == "inputs" and value is not None:
+            value = str(place.file(text))
+        _check(key, name, value, place)
+        shown = format_shape(value) if isinstance(value, tuple) else text
+        yield Choice(value, str(value) if KEYS[key].kind == "integer" and value else shown, place)
+
+
+def _check(key: str, name: str | None, value: object, place: Value) -> None:
+    if value is None or key == "require_accelerator":
+        return
+    try:
+        settings_of(**{KEYS[key].option: value if name is None else {name: value}})  # type: ignore[arg-type]
+    except InputError as error:
+        place.refuse(re.sub(r"^--([\w-]+)", lambda m: m[1].replace("-", "_"), str(error)))
+
+
+def _model_paths(text: str, place: Value) -> list[str]:
+    if text.lower().startswith(PREFIX):
+        if text.lower().removeprefix(PREFIX) not in EXAMPLES:
+            known = [PREFIX + name for name in EXAMPLES]
+            place.refuse(f'"{text}" is not an example. {suggestion(text, known)}')
+        return [text.lower()]
+    path = place.file(text)
+    if path.is_file():
+        return [str(path)]
+    if path.is_dir():
+        place.refuse(
+            f'{path} is a folder. For the models in it, write "{text.rstrip("/")}/*.onnx".'
+        )
+    # Only what the user wrote is a pattern. The config's own folder may have brackets in its name.
+    folder = place.path.parent
+    pattern = str(path.relative_to(folder) if path.is_relative_to(folder) else path)
+    found = [folder / name for name in glob.glob(pattern, root_dir=folder, recursive=True)]  # noqa: PTH207
+    files = sorted(str(each) for each in found if each.is_file())
+    if not files:
+        near = sorted(p.name for p in path.parent.glob("*") if p.suffix.lower() in _MODEL_SUFFIXES)
+        advice = suggestion(path.name, near) if near else "Paths start from this file's folder."
+        lack = "no file matches" if re.search(r"[*?[]", text) else "there is no file"
+        place.refuse(f"{lack} {path}. {advice}")
+    # A pattern such as "model*" also finds external weights, and whatever else lies there.
+    return [each for each in files if each.lower().endswith(_MODEL_SUFFIXES)] or files

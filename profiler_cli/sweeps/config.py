@@ -1,0 +1,204 @@
+"""Read a sweep config, and list its points."""
+
+import math
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from itertools import product
+from pathlib import Path
+from typing import Any, get_args
+
+from profiler_cli.errors import InputError, suggestion
+from profiler_cli.measure.budgets import (
+    FIGURES,
+    Budget,
+    Judge,
+    figure_named,
+    parse_acceptance,
+    parse_budget,
+)
+from profiler_cli.record import MustPass
+from profiler_cli.sweeps.axes import Axis, Choice, named_values, parse, read_axes, texts
+from profiler_cli.sweeps.keys import KEYS, SWEEP_KEYS, SYNONYMS
+from profiler_cli.units import parse_wait, parse_whole
+from profiler_cli.yaml_file import Value, read_yaml
+
+FORMAT_VERSION = 1
+MOST_POINTS = 100_000
+_GOAL = re.compile(
+    r"(?:(?P<most>max\w*|most|highest)|(?P<least>min\w*|least|lowest)|best)[\s_:-]+", re.I
+)
+
+#: For some axes by position, the choices that it matches.
+_Exclusion = Mapping[int, frozenset[Choice]]
+
+
+@dataclass(frozen=True, slots=True)
+class Point:
+    """One combination of a config's values."""
+
+    model: str
+    device: str
+    #: The rest, as `settings_of` takes them.
+    options: Mapping[str, Any]
+    #: Its value on each axis that has several.
+    settings: Mapping[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    """A sweep."""
+
+    path: Path
+    axes: Sequence[Axis]
+    points: Sequence[Point]
+    judge: Judge
+    goal: str | None
+    must_pass: MustPass
+    wait_s: float | None
+    order_seed: int
+
+    def choices(self, key: str) -> list[Choice]:
+        """List a key's values, but for its default."""
+        axes = (axis for axis in self.axes if axis.key == key)
+        return [choice for axis in axes for choice in axis.choices if choice.value is not None]
+
+
+def read_config(path: Path) -> Config:
+    """Read a file, or raise InputError with the line at fault."""
+    root = read_yaml(path)
+    fields = root.fields((*KEYS, *SWEEP_KEYS, "trust"), SYNONYMS)
+    if "format_version" in fields and fields["format_version"].parsed(parse_whole) > FORMAT_VERSION:
+        version = fields["format_version"]
+        version.refuse(f"this mprof reads format versions up to {FORMAT_VERSION}. Upgrade mprof.")
+    if "trust" in fields:
+        fields["trust"].refuse("a file cannot vouch for itself. Add --trust to the command.")
+    if "models" not in fields:
+        raise InputError(f'{path} names no model. Add a line such as "models: [model.onnx]".')
+    if "runs" in fields and "duration" in fields:
+        fields["duration"].refuse('"runs" and "duration" both say when to stop. Keep one.')
+
+    axes = [axis for key in KEYS if key in fields for axis in read_axes(key, fields[key])]
+    if "devices" not in fields:
+        axes.insert(1, Axis("devices", None, (Choice("cpu", "cpu", root),)))
+    count = math.prod(len(axis.choices) for axis in axes)
+    if count > MOST_POINTS:
+        raise InputError(
+            f"{path} has {count:,} points, and the limit is {MOST_POINTS:,}. Split it."
+        )
+    entries = fields["exclude"].items() if "exclude" in fields else []
+    points = _points(axes, [_exclusion(entry, axes) for entry in entries])
+    if not points:
+        fields["exclude"].refuse("this excludes every point.")
+
+    def value_of(key: str, parse: Any, default: Any = None) -> Any:
+        return fields[key].parsed(parse) if key in fields else default
+
+    return Config(
+        path=path,
+        axes=axes,
+        points=points,
+        judge=_judge(fields.get("budgets"), fields.get("accept")),
+        goal=_goal(fields["goal"]) if "goal" in fields else None,
+        must_pass=value_of("must_pass", _parse_must_pass, "all"),
+        wait_s=value_of("wait", parse_wait),
+        order_seed=value_of("order_seed", parse_whole, 0),
+    )
+
+
+def _points(axes: Sequence[Axis], exclusions: Sequence[_Exclusion]) -> list[Point]:
+    points = []
+    for choices in product(*(axis.choices for axis in axes)):
+        if any(all(choices[i] in some for i, some in each.items()) for each in exclusions):
+            continue
+        options: dict[str, Any] = {}
+        for axis, choice in zip(axes, choices, strict=True):
+            if choice.value is not None and axis.name is None:
+                options[KEYS[axis.key].option] = choice.value
+            elif choice.value is not None:
+                options.setdefault(KEYS[axis.key].option, {})[axis.name] = choice.value
+        if options.get("accelerator", "cpu") == "cpu":
+            options.pop("require_accelerator", None)
+        settings = {
+            a.title: c.text for a, c in zip(axes, choices, strict=True) if len(a.choices) > 1
+        }
+        points.append(Point(options.pop("model"), options.pop("device"), options, settings))
+    return points
+
+
+def _exclusion(entry: Value, axes: Sequence[Axis]) -> _Exclusion:
+    positions = {(axis.key, axis.name): position for position, axis in enumerate(axes)}
+    exclusion = {}
+    for key, value in entry.fields(KEYS, SYNONYMS).items():
+        for name, own in named_values(key, value).items():
+            if (key, name) not in positions:
+                titles = [axis.title for axis in axes]
+                own.refuse(
+                    f'the sweep does not set "{name or key}". {suggestion(name or key, titles)}'
+                )
+            axis = axes[positions[key, name]]
+            matches = (_matching(axis, *each) for each in texts(key, own))
+            exclusion[positions[key, name]] = frozenset().union(*matches)
+    if not exclusion:
+        entry.refuse('an entry of "exclude" needs keys and values, as in "- {batch: 8}".')
+    return exclusion
+
+
+def _matching(axis: Axis, text: str, place: Value) -> set[Choice]:
+    """A value that matches nothing is a mistake, and would let unwanted points run."""
+    if axis.key in ("models", "devices", "inputs"):
+        patterns = {text.lower(), os.path.normpath(place.file(text)).lower()}
+        found = {
+            choice
+            for choice in axis.choices
+            for name in (choice.text, os.path.normpath(str(choice.value)), Path(choice.text).name)
+            if any(name.lower() == each or fnmatchcase(name.lower(), each) for each in patterns)
+        }
+    else:
+        value = parse(axis.key, text, place)
+        found = {choice for choice in axis.choices if choice.value == value}
+    if not found:
+        known = [choice.text for choice in axis.choices]
+        place.refuse(
+            f'"{text}" is not among the values of "{axis.title}". {suggestion(text, known)}'
+        )
+    return found
+
+
+def _judge(budgets: Value | None, accept: Value | None) -> Judge:
+    """Budgets are a mapping, or a list of mappings or of texts such as `latency=20ms`."""
+    limits: list[Budget] = []
+    for entry in budgets.items() if budgets else ():
+        if not entry.is_mapping:
+            limits.append(entry.parsed(parse_budget))
+            continue
+        for name, limit in entry.named().items():
+            limits.append(limit.parsed(lambda text, name=name: parse_budget(f"{name}={text}")))  # type: ignore[misc]
+    accepted = [
+        word
+        for item in (accept.items() if accept else ())
+        for word in item.parsed(lambda text: list(map(parse_acceptance, text.split(","))))
+    ]
+    return Judge(tuple(dict.fromkeys(limits)), accepted)
+
+
+def _goal(value: Value) -> str:
+    """Read `throughput`, `max throughput` or `{maximize: throughput}`."""
+    words = value.named().items() if value.is_mapping else [("", value)]
+    text = " ".join(f"{key} {each.text()}" for key, each in words).strip()
+    direction = _GOAL.match(text)
+    try:
+        name = figure_named(text[direction.end() if direction else 0 :])
+    except ValueError as error:
+        value.refuse(str(error))
+    if direction and direction["least" if FIGURES[name].at_least else "most"]:
+        value.refuse(f'the best {name} is the other way. Write "goal: {name}".')
+    return name
+
+
+def _parse_must_pass(text: str) -> str:
+    if text.lower() not in get_args(MustPass):
+        raise ValueError(f'"{text}" is not a choice. {suggestion(text, get_args(MustPass))}')
+    return text.lower()

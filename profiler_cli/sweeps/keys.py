@@ -1,0 +1,82 @@
+"""The keys of a sweep config that set one of `profile`'s options. Each may be an axis."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from profiler_cli.units import (
+    parse_batch,
+    parse_bytes,
+    parse_milliseconds,
+    parse_shape,
+    parse_wait,
+    parse_whole,
+)
+
+
+def parse_flag(text: str) -> bool:
+    """Read yes or no."""
+    word = text.strip().lower()
+    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise ValueError(f'"{text}" is neither true nor false.')
+    return word in ("true", "yes", "on", "1")
+
+
+@dataclass(frozen=True, slots=True)
+class Key:
+    """How one key is read."""
+
+    #: The argument of `profile` that it sets.
+    option: str
+    parse: Callable[[str], object]
+    #: What a value is, as JSON Schema says it.
+    kind: Literal["integer", "string", "boolean"]
+    description: str
+    #: Whether it maps the names of inputs or dimensions to values.
+    by_name: bool = False
+
+
+KEYS = {
+    "models": Key("model", str, "string", "Model files, globs or built-in examples."),
+    "devices": Key("device", str, "string", "Device names or device files. The default is cpu."),
+    "runner": Key("runner", str.lower, "string", "On a phone: agent, or a maker's program."),
+    "accelerator": Key(
+        "accelerator", str.lower, "string", "On a phone: cpu, gpu, nnapi and so on."
+    ),
+    "require_accelerator": Key(
+        "require_accelerator", parse_flag, "boolean", "Fail when an accelerator leaves a node."
+    ),
+    "cores": Key("cores", str.lower, "string", "A phone's big, mid or little cores, or 0-3."),
+    "signature": Key("signature", str, "string", "One of a TFLite model's signatures."),
+    "dims": Key("dims", parse_whole, "integer", "Sizes, by dimension name.", by_name=True),
+    "shapes": Key("shapes", parse_shape, "string", "Shapes, by input name.", by_name=True),
+    "inputs": Key("inputs", str, "string", ".npy or .npz files, by input name.", by_name=True),
+    "runs": Key("runs", parse_whole, "integer", "Timed inferences in all."),
+    "warmup": Key("warmup", parse_whole, "integer", "Warm-up inferences in each process."),
+    "processes": Key("processes", parse_whole, "integer", "Fresh processes for each point."),
+    "interval": Key("interval_ms", parse_milliseconds, "string", "Start to start, such as 33ms."),
+    "duration": Key("duration_s", parse_wait, "string", "Keep running this long, such as 5m."),
+    "timeout": Key("timeout_s", parse_wait, "string", "The longest that a process may take."),
+    "max_memory": Key("max_memory_bytes", parse_bytes, "string", "A runner's memory, as in 4GiB."),
+    "seed": Key("seed", parse_whole, "integer", "The seed of the generated inputs."),
+    "batch": Key("batch", parse_batch, "integer", "Batch sizes, or max."),
+    "threads": Key("threads", parse_whole, "integer", "Thread counts."),
+}
+#: The other keys, which concern the whole sweep.
+SWEEP_KEYS = {
+    "exclude": "Points to leave out. Each entry drops those that match all of its keys.",
+    "budgets": "Limits by figure, such as latency: 20ms.",
+    "accept": "What may pass a budget all the same: partial, defaults, unmeasured.",
+    "goal": "The figure to do best on within the budgets, such as throughput.",
+    "must_pass": "Whether all points must pass the budgets, or one.",
+    "wait": "The longest wait for a phone to be authorised, to come back or to cool.",
+    "order_seed": "The seed of the order in which the points run.",
+    "format_version": "The version of this layout: 1.",
+}
+#: Flags are singular, and lists come naturally in the plural.
+SYNONYMS = {
+    **{name.removesuffix("s"): name for name in ("models", "devices", "dims", "shapes", "inputs")},
+    **{f"{name}s": name for name in ("runner", "accelerator", "seed", "signature", "exclude")},
+    "budget": "budgets",
+    "batches": "batch",
+}

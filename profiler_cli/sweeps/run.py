@@ -1,0 +1,185 @@
+"""See a sweep through: reuse what an unfinished run left, and measure and save the rest."""
+
+import contextlib
+import random
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Literal
+
+from profiler_cli.arguments import access_of, judge_of
+from profiler_cli.devices.driver import Access
+from profiler_cli.errors import InputError
+from profiler_cli.measure.budgets import Judge
+from profiler_cli.measure.lock import device_lock
+from profiler_cli.measure.processes import this_machine
+from profiler_cli.record import Record, Result, SweepPoint
+from profiler_cli.sweeps.config import Config, read_config
+from profiler_cli.sweeps.folder import Ended, Folder, Journal, Saved
+from profiler_cli.sweeps.lab import Lab, open_lab
+from profiler_cli.sweeps.lanes import Board
+from profiler_cli.sweeps.summary import summarise
+from profiler_cli.text_file import as_text
+
+#: `fresh` and `resume` overrule the folder's own state.
+Mode = Literal["auto", "fresh", "resume"]
+#: Long enough to plug a phone back in after the night, and over before the next night's job.
+RETRY_WINDOW = timedelta(hours=12)
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """What a command would do."""
+
+    config: Config
+    #: The results that an earlier run left, by the point's position in the config.
+    reused: dict[int, Sequence[Result]]
+    #: The positions of the others, in the order in which they are to run.
+    order: Sequence[int]
+    troubles: Sequence[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    """A config, and the flags that go with it."""
+
+    config: Config
+    mode: Mode
+    access: Access
+    board: Board
+
+    def plan(self, path: Path | None) -> Plan:
+        """Check everything, and neither run nor write anything."""
+        with open_lab(self.config, replace(self.access, wait_s=0)) as lab:
+            journal = Folder(path).read() if path else Journal({}, ())
+            return _plan(self.config, lab, journal, self.mode)
+
+    def run(self, path: Path, on_result: Callable[[Result], None]) -> Record:
+        """Whatever ends this early, the folder then has every point that was finished."""
+        folder, notify = Folder(path), self.access.notify
+        with open_lab(self.config, self.access) as lab:
+            if lab.missing_devices:
+                raise lab.missing_devices
+            with folder.held():
+                journal = folder.read()
+                plan = _plan(self.config, lab, journal, self.mode)
+                for trouble in lab.troubles:
+                    notify(f"Some points will fail. {trouble}", None)
+                if plan.reused:
+                    notify(f"Resuming, with {len(plan.reused):,} done already", None)
+                elif kept := folder.start_anew(journal):
+                    notify(f"Measuring anew. The old record is now {kept}", None)
+                return _Run(plan, lab, folder, self.board, on_result).finish()
+
+
+def open_command(
+    path: Path,
+    board: Board,
+    fresh: bool = False,
+    resume: bool = False,
+    budgets: str | Sequence[str] | None = None,
+    accept: str | Sequence[str] | None = None,
+    wait_s: float | None = None,
+    trust: bool = False,
+) -> Command:
+    """Read a config, and add the options that `profiler_cli.sweep` documents."""
+    if fresh and resume:
+        raise InputError("--fresh and --resume ask for opposite things. Choose one.")
+    config, more = read_config(path), judge_of(budgets, accept)
+    limits = tuple(dict.fromkeys((*config.judge.budgets, *more.budgets)))
+    config = replace(config, judge=Judge(limits, (*config.judge.accepted, *more.accepted)))
+    access = access_of(trust, config.wait_s if wait_s is None else wait_s, board.notify)
+    return Command(config, "fresh" if fresh else "resume" if resume else "auto", access, board)
+
+
+def _plan(config: Config, lab: Lab, journal: Journal, mode: Mode) -> Plan:
+    reused: dict[int, Sequence[Result]] = {}
+    for position, point in enumerate(config.points if _goes_on(journal, mode) else ()):
+        saved = journal.points.get(lab.key(point))
+        if saved and saved.is_ok and lab.stamp(point) in (saved.stamp, None):
+            reused[position] = saved.results
+    # With its failing points taken out of the config, a run that ended has nothing to go on with.
+    if journal.ends and len(reused) == len(config.points) and not _retried_all(journal):
+        reused = {}
+    order = list(range(len(config.points)))
+    random.Random(config.order_seed).shuffle(order)
+    return Plan(config, reused, [each for each in order if each not in reused], lab.troubles)
+
+
+def _goes_on(journal: Journal, mode: Mode) -> bool:
+    """A point that always fails must not keep a nightly job on old figures for ever."""
+    if mode == "fresh" or (journal.ends and not journal.ends[-1].failures):
+        return False
+    is_recent = not journal.ends or datetime.now(UTC) - journal.ends[0].time < RETRY_WINDOW
+    return is_recent or mode == "resume"
+
+
+def _retried_all(journal: Journal) -> bool:
+    """Tell whether a run mended every failure, and was killed before it could say so."""
+    return all(saved.is_ok for saved in journal.points.values())
+
+
+class _Run:
+    """The results of one command, as its lanes bring them in."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        lab: Lab,
+        folder: Folder,
+        board: Board,
+        on_result: Callable[[Result], None],
+    ) -> None:
+        self._plan, self._config, self._lab, self._folder = plan, plan.config, lab, folder
+        self._board, self._on_result, self._lock = board, on_result, threading.Lock()
+        self._results = {n: self._placed(n, own, reused=True) for n, own in plan.reused.items()}
+        self._lanes: dict[str, list[int]] = {}
+        for position in plan.order:
+            self._lanes.setdefault(lab.lane(self._config.points[position]), []).append(position)
+        self._host = this_machine(board.notify).device.info
+
+    def finish(self) -> Record:
+        # Hashed now, since a file may change or go in the night.
+        points = {position: self._config.points[position] for position in self._plan.order}
+        marks = {n: (self._lab.key(p), self._lab.stamp(p) or "") for n, p in points.items()}
+        try:
+            self._board.run(self._lanes, lambda n: self._run(n, *marks[n]), len(self._results))
+        finally:
+            with self._lock:
+                record = self._record()
+                self._folder.write_record(record)
+        failures = sum(result.status != "ok" for result in record.results)
+        self._folder.append(Ended(datetime.now(UTC), failures))
+        return record
+
+    def _run(self, position: int, key: str, stamp: str) -> None:
+        found = self._lab.run(self._config.points[position], self._host_work(), self._board.report)
+        results = self._placed(position, found, reused=False)
+        with self._lock:
+            self._folder.append(Saved(key, stamp, results))
+            self._results[position] = results
+            for result in results:
+                self._on_result(result)
+        if self._folder.record_is_due:
+            with self._host_work(), self._lock:
+                self._folder.write_record(self._record())
+
+    @contextlib.contextmanager
+    def _host_work(self) -> Iterator[None]:
+        """Keep one lane's heavy work on this machine out of another's timings on it."""
+        with contextlib.ExitStack() as stack:
+            if len(self._lanes) > 1 and self._host.identity in self._lanes:
+                stack.enter_context(device_lock(self._host, self._board.keep_alive))
+            yield
+
+    def _placed(self, position: int, results: Sequence[Result], reused: bool) -> tuple[Result, ...]:
+        point = self._config.points[position]
+        place, path = SweepPoint(dict(point.settings), reused), as_text(point.model)
+        own = (replace(r, point=place, model=replace(r.model, path=path)) for r in results)
+        return tuple(map(self._config.judge.judged, own))
+
+    def _record(self) -> Record:
+        results = tuple(r for position in sorted(self._results) for r in self._results[position])
+        return Record(results=results, sweep=summarise(self._config, results, len(self._results)))

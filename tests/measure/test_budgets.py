@@ -1,0 +1,97 @@
+import pytest
+
+import profiler_cli
+from profiler_cli.measure.budgets import Budget, parse_budget
+from tests.support.command import QUICK, mprof, refusal, results
+from tests.support.onnx_models import save, tiny
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "limit"),
+    [
+        ("latency=20ms", "latency", 20),
+        ("Latency.P90 <= 1.5 s", "latency.p90", 1500),
+        ("latency=250us", "latency", 0.25),
+        ("ram=256KiB", "ram", 262_144),
+        ("ram=256kb", "ram", 256_000),
+        ("size=4.1MB", "size", 4_100_000),
+        ("macs=300M", "macs", 300_000_000),
+        ("macs=300,000,000", "macs", 300_000_000),
+        ("flops=1.5e9", "flops", 1_500_000_000),
+        ("params=2k", "parameters", 2000),
+        ("throughput>=29.97/s", "throughput", 29.97),
+    ],
+)
+def test_a_budget_is_read_as_people_write_it(text, name, limit):
+    assert parse_budget(text) == Budget(name, limit)
+
+
+@pytest.mark.parametrize(
+    ("budget", "advice"),
+    [
+        ("mcas=1M", 'Did you mean "macs"?'),
+        ("size", "Write NAME=LIMIT"),
+        ("size=5M", "256KiB or 5MB"),
+        ("macs=1,5M", "is not a count"),
+        ("size>=5MB", "is a maximum"),
+        ("latency=20", "with its unit"),
+        ("latency=20ms", 'Use "mprof profile"'),
+    ],
+)
+def test_a_bad_budget_is_bad_usage(budget, advice):
+    assert advice in refusal("inspect", tiny(), "--budget", budget)
+
+
+def test_a_breach_exits_with_1_and_says_by_how_much():
+    assert "Passed: macs is 32, just at" in mprof("inspect", tiny(), "--budget", "macs=32").stdout
+    flags = ("--budget", "macs=20", "--budget", "ram=0.01KiB")
+    text = " ".join(mprof("inspect", tiny(), *flags, code=1).stdout.split())
+    assert "macs is 32, 12 (60.0%) over the limit of 20." in text
+    assert "ram is 48 B, 38 B (380.0%) over the limit of 10 B." in text
+    assert "60.0%" in mprof("inspect", tiny(), *flags, "--format", "json", code=1).stderr
+
+
+def test_a_verdict_repeats_a_size_in_bytes():
+    text = mprof("inspect", tiny(), "--budget", "size=256KiB").stdout
+    assert "(262,144 bytes)" in " ".join(text.split())
+
+
+def passed(path, budget, **options):
+    (result,) = profiler_cli.inspect(path, budgets=budget, **options).results
+    return result.budgets[0].passed
+
+
+def test_a_partial_count_or_a_default_passes_only_when_accepted_and_an_upper_bound_always():
+    text = "g (float[1,4] x) => (float[] y) { a = MatMul(x, w)\n y = custom.Op(a) }"
+    partial = save(text, w=(4, 4))
+    assert [passed(partial, "macs=1M", accept=word) for word in ("defaults", "partial")] == [0, 1]
+    assert passed(partial, "size=1MB")
+    dynamic = save("g (float[N,4] x) => (float[] y) { y = MatMul(x, w) }", w=(4, 4))
+    assert not passed(dynamic, "macs=1M")
+    assert passed(dynamic, "macs=1M", batch=1)
+    assert passed(dynamic, "macs=1M", accept="defaults")
+    text = """g (float[1,9,4] b, float[1,1,9] s) => (int64[] y) <int64[1] n = {3}> {
+        y = NonMaxSuppression(b, s, n)
+    }"""
+    assert passed(save(text), "ram=1MB")
+
+
+def test_each_name_is_held_to_its_own_figure():
+    names = ("latency=9s", "latency.mean=9s", "latency.p90=9s", "rss=9GB", "flash=9GB")
+    flags = (word for name in names for word in ("--budget", name))
+    (result,) = results("profile", tiny(), "--runs", 9, "--warmup", 0, *flags, code=1)
+    figures = [result["latency"][f"{kind}_ms"] for kind in ("median", "mean", "p90")]
+    figures += [result["footprint"]["peak_rss_bytes"], None]
+    assert [verdict["value"] for verdict in result["budgets"]] == figures
+    assert [verdict["passed"] for verdict in result["budgets"]] == [True] * 4 + [False]
+
+
+def test_an_emulated_time_passes_only_when_accepted(toys):
+    command = ("profile", "model.onnx", "--batch", 1, "--device", "toy-emulator")
+    assert "is emulated" in mprof(*command, "--budget", "latency=1s", code=1).stdout
+    mprof(*command, "--budget", "latency=1s", "--accept", "unmeasured")
+
+
+def test_a_failed_run_outranks_a_breach():
+    odd = save("g (float[1] x) => (float[1] y) { y = custom.Op(x) }", path="odd.onnx")
+    mprof("profile", tiny(), odd, "--budget", "size=1B", *QUICK, code=3)
