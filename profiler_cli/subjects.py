@@ -1,24 +1,29 @@
 """From the models that a user names to their graphs and static results."""
 
 import contextlib
+import functools
 import platform
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from profiler_cli import examples
 from profiler_cli.devices.local import machine
 from profiler_cli.errors import InputError
 from profiler_cli.graph.dimensions import ShapeRequest, fixed_batch
 from profiler_cli.graph.model import Model
+from profiler_cli.graph.read import read_model
 from profiler_cli.notices import Notify, ignore
-from profiler_cli.record import Environment, ModelInfo, Result
-from profiler_cli.resizing import Resized, Resizer
+from profiler_cli.record import Environment, ModelInfo, Result, Rewrite
 from profiler_cli.static import analyse, describe
 from profiler_cli.text_file import as_text
 from profiler_cli.version import __version__
+
+if TYPE_CHECKING:
+    from profiler_cli.resizing import Resizer
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,16 +53,26 @@ class ModelFile:
         if name.startswith(examples.PREFIX):
             with about(name):
                 self.path = examples.write_example(name, folder)
-        self._resizer = Resizer(self.path, folder, notify)
+        self._folder, self._notify = folder, notify
 
     @contextlib.contextmanager
     def at(self, request: ShapeRequest) -> Iterator[Subject]:
         """Read the model at some shapes. It can be run until the block ends."""
         with contextlib.ExitStack() as stack:
             with about(self.name):
-                resized = stack.enter_context(self._resizer.open(request))
-                result = _static_result(self, resized)
-            yield Subject(resized.model, result, self, request)
+                if request.batch or request.shapes:
+                    model, rewrite = stack.enter_context(self._resizer.open(request))
+                else:
+                    model, rewrite = read_model(self.path, request), None
+                result = _static_result(self, model, rewrite)
+            yield Subject(model, result, self, request)
+
+    @functools.cached_property
+    def _resizer(self) -> "Resizer":
+        # Importing it would take a tenth of a plain `inspect`.
+        from profiler_cli.resizing import Resizer
+
+        return Resizer(self.path, self._folder, self._notify)
 
 
 @contextlib.contextmanager
@@ -109,8 +124,8 @@ def _refuse_unmatched(names: Sequence[str], models: Sequence[Model], request: Sh
         raise InputError("--signature is for TFLite models. Leave it out.")
 
 
-def _static_result(file: ModelFile, resized: Resized) -> Result:
-    model, resolution = resized.model, resized.model.resolution
+def _static_result(file: ModelFile, model: Model, rewrite: Rewrite | None) -> Result:
+    resolution = model.resolution
     static = analyse(model) if model.has_layers else None
     warnings = [*resolution.warnings, *model.warnings]
     warnings += [f"{flag} does not apply to this model." for flag in resolution.unmatched]
@@ -128,6 +143,6 @@ def _static_result(file: ModelFile, resized: Resized) -> Result:
         dims=dict(resolution.dims),
         defaulted_dims=resolution.defaulted,
         signature=model.signature,
-        rewrite=resized.rewrite,
+        rewrite=rewrite,
     )
     return Result("ok", None, tuple(warnings), info, static, environment=environment())

@@ -12,6 +12,7 @@ from profiler_cli.cli.options import budget_options, patience_options
 from profiler_cli.cli.output import Output, sweep_report_options
 from profiler_cli.cli.progress import ProgressDisplay
 from profiler_cli.cli.trust import asking_for_trust
+from profiler_cli.errors import InputError
 from profiler_cli.record import Record, Result
 from profiler_cli.report.document import Block, Column, Heading, Notes, Table
 
@@ -84,6 +85,8 @@ def sweep(config: Path, folder: Path | None, dry_run: bool, output: Output, **op
         return
     if folder is None:
         raise click.UsageError("Name a folder for the results with -o DIR, or add --dry-run.")
+    if folder.suffix.lower() in (".json", ".csv", ".md", ".xml") and not folder.is_dir():
+        raise InputError(f"-o names a sweep's folder. For a file, add --save {folder}.")
     finished: list[Result] = []
 
     def run() -> Record:

@@ -1,5 +1,6 @@
 """Which batch to try next, in the search for the largest that fits in memory."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -21,9 +22,15 @@ def memory_limit(device: Device, wanted_bytes: int | None) -> int | None:
     return int(min(wanted_bytes or _DEFAULT_SHARE * free, _MOST_SHARE * free))
 
 
+def batches_that_fit(trials: Sequence[BatchTrial]) -> list[BatchTrial]:
+    """Return the trials below the smallest batch that has ever failed, smallest first."""
+    high = min((trial.batch for trial in trials if trial.status != "ok"), default=math.inf)
+    return sorted((trial for trial in trials if trial.batch < high), key=lambda trial: trial.batch)
+
+
 def next_batch(trials: Sequence[BatchTrial], limit_bytes: int) -> int | None:
     """Double, but aim no higher than the memory so far suggests. None ends the search."""
-    good = sorted((trial for trial in trials if trial.status == "ok"), key=lambda t: t.batch)
+    good = batches_that_fit(trials)
     if not good:
         return None if trials else 1
     low = good[-1].batch

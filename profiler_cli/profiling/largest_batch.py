@@ -5,7 +5,13 @@ from dataclasses import replace
 from profiler_cli.arguments import Settings
 from profiler_cli.devices.watch import over_memory_limit
 from profiler_cli.errors import InputError
-from profiler_cli.measure.search import MOST_BATCH, memory_limit, next_batch, trial_method
+from profiler_cli.measure.search import (
+    MOST_BATCH,
+    batches_that_fit,
+    memory_limit,
+    next_batch,
+    trial_method,
+)
 from profiler_cli.profiling.points import OnProgress, Point, measure_point, open_workload
 from profiler_cli.record import BatchSearch, BatchTrial, Method, Result
 
@@ -25,35 +31,42 @@ class Search:
 
     def run(self) -> list[Result]:
         """Return the results that were measured in full, smallest batch first."""
-        while batch := next_batch(self._trials, self._limit):
-            self._note(batch, self._at(batch, trial_method(self._method, self._trials, batch), 0))
+        results = self._largest()
         good = [trial for trial in self._trials if trial.status == "ok"]
         # Short trials are noisy, so the two that look best are both measured in full.
-        promising = sorted(good, key=lambda trial: -(trial.throughput_per_s or 0))[:2]
-        results: dict[int, Result] = {}
-        for trial in sorted(good, key=lambda trial: -trial.batch):
-            if not results or trial in promising:
-                result = self._at(trial.batch, self._method, (1 + len(results)) / 4)
-                # A longer run can take more memory, and the next batch down is then the largest.
-                if result.status == "out_of_memory":
-                    self._note(trial.batch, result)
-                else:
-                    results[trial.batch] = result
+        for trial in sorted(good, key=lambda trial: -(trial.throughput_per_s or 0))[:2]:
+            if trial.batch < max(results, default=0):
+                results[trial.batch] = self._at(trial.batch, self._method, (1 + len(results)) / 4)
         rates = {b: r.latency.throughput_per_s or 0 for b, r in results.items() if r.latency}
-        first_failure = self._failures[min(self._failures)] if self._failures else None
+        limited_by = f"The search ends at {MOST_BATCH:,}."
+        if self._failures:
+            batch, failure = min(self._failures.items())
+            limited_by = f"At {batch:,}: {failure.error}"
+            # A plain failure may be the device's, and must not pass for the limit that was sought.
+            if not results or failure.status == "failed":
+                results[batch] = failure
         search = BatchSearch(
             max_memory_bytes=self._limit,
             largest=max(rates, default=None),
             fastest=max(rates, key=rates.__getitem__, default=None),
-            limited_by=f"At {min(self._failures):,}: {first_failure.error}"
-            if first_failure
-            else f"The search ends at {MOST_BATCH:,}.",
+            limited_by=limited_by,
             trials=tuple(self._trials),
         )
-        # Any other failure may be the device's, and must not pass for the limit that was sought.
-        if first_failure and (not results or first_failure.status == "failed"):
-            results[min(self._failures)] = first_failure
         return [replace(results[batch], batch_search=search) for batch in sorted(results)]
+
+    def _largest(self) -> dict[int, Result]:
+        """Measure the largest batch in full. That can take more memory, and the search goes on."""
+        while True:
+            while batch := next_batch(self._trials, self._limit):
+                method = trial_method(self._method, self._trials, batch)
+                self._note(batch, self._at(batch, method, 0))
+            if not (fitting := batches_that_fit(self._trials)):
+                return {}
+            batch = fitting[-1].batch
+            result = self._at(batch, self._method, 1 / 4)
+            if result.status != "out_of_memory":
+                return {batch: result}
+            self._note(batch, result)
 
     def _note(self, batch: int, result: Result) -> None:
         peak = result.footprint.peak_rss_bytes if result.footprint else None

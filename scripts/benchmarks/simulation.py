@@ -14,7 +14,7 @@ _Times = NDArray[np.float64]
 
 def _wander(along: _Times, rng: np.random.Generator) -> _Times:
     walk = rng.standard_normal(len(along)).cumsum()
-    return np.interp(walk, (walk.min(), walk.max()), (0, 1))
+    return np.asarray((walk - walk.min()) / np.ptp(walk))
 
 
 #: Each gives the machine's slowness, 0 to 1, from how far along the longest run a process is.
