@@ -15,7 +15,7 @@ from profiler_cli.graph.dimensions import (
     Shapes,
     with_size,
 )
-from profiler_cli.graph.model import Model, is_complete
+from profiler_cli.graph.model import Graph, Model, is_complete
 from profiler_cli.graph.read import read_model
 from profiler_cli.notices import Notify
 from profiler_cli.record import Rewrite
@@ -28,8 +28,8 @@ from profiler_cli.units import format_shape
 if TYPE_CHECKING:
     from profiler_cli.measure.processes import Operator
 
-#: A larger batch is made by the same edits, and would only cost time and memory to check.
-_MOST_CHECKED = 4
+#: Every batch is made by the same edits, and a larger one would only cost more to check.
+_CHECKED_BATCH = 4
 
 _Sizes = tuple[tuple[int, ...], ...]
 _Axes = tuple[int | None, ...]
@@ -43,51 +43,85 @@ class Resized(NamedTuple):
 
 
 class Resizer:
-    """Makes the copies of one model in a folder, and checks each kind of batch once."""
+    """Makes the copies of one model in a folder, and checks each kind once."""
 
     def __init__(self, path: Path, folder: Path, notify: Notify) -> None:
         self._path, self._folder, self._notify = path, folder, notify
         self._checks: dict[object, RefusalError | str | None] = {}
+        self._length_first: dict[str | None, bool] = {}
 
     @contextlib.contextmanager
     def open(self, request: ShapeRequest) -> Iterator[Resized]:
         """Read the model. A copy's file lasts until the block ends."""
-        original, asked = self._read(request)
-        if original.resolution is asked and asked.wanted == asked.shapes:
-            yield Resized(original)
-            return
+        with contextlib.ExitStack() as stack:
+            yield self._open(request, stack)
+
+    def _open(self, request: ShapeRequest, stack: contextlib.ExitStack) -> Resized:
+        request = replace(request, length_first=self._is_length_first(request.signature))
+        # Many files declare a dynamic batch, and still have a 1 in some constant. Then a node
+        # cannot take another, or the batch is lost on the way.
+        try:
+            model = read_model(self._path, request)
+        except ShapeClashError as clash:
+            if (single := self._read_one_item(request, clash.resolution)) is None:
+                raise
+            return self._rewrite(single, clash.resolution, request.batch, stack)
+        asked = model.resolution
+        if not all((t.shape or ())[:1] == (asked.batch,) for t in model.graph.outputs):
+            with contextlib.suppress(RefusalError):
+                single = self._read_one_item(request, asked)
+                if single and _loses_items(single, model):
+                    resized = self._rewrite(single, asked, request.batch, stack)
+                    if resized.rewrite and resized.rewrite.edited_nodes:
+                        return resized
+        if asked.wanted == asked.shapes:
+            return Resized(model)
+        return self._rewrite(model, asked, request.batch, stack)
+
+    def _is_length_first(self, signature: str | None) -> bool:
+        """Tell 20 steps x 1 x features from 20 clips x 1 channel x samples, for a convolution."""
+        if signature not in self._length_first:
+            self._length_first[signature] = False
+            with contextlib.suppress(ShapeClashError):
+                graph = read_model(self._path, ShapeRequest(signature=signature)).graph
+                shape = (graph.inputs[0].shape if graph.inputs else None) or ()
+                if len(shape) == 3 and shape[0] != shape[1] == 1:
+                    self._length_first[signature] = not _is_convolved(graph)
+        return self._length_first[signature]
+
+    def _read_one_item(self, request: ShapeRequest, asked: Resolution) -> Model | None:
+        """Read a model whose batch is dynamic at a batch of 1."""
+        pairs = zip(asked.shapes, asked.batch_axes, strict=True)
+        sizes = {shape[axis] for shape, axis in pairs if shape and axis is not None}
+        if asked.batch in (None, 1) or sizes != {asked.batch}:
+            return None
+        with contextlib.suppress(InputError):
+            model = read_model(self._path, _for_one_item(request, asked))
+            return model if model.resolution.shapes != asked.shapes else None
+        return None
+
+    def _rewrite(
+        self, original: Model, asked: Resolution, flag: int | None, stack: contextlib.ExitStack
+    ) -> Resized:
         for tensor in original.graph.inputs:
             if not is_complete(tensor.shape):
                 raise InputError(f'its input "{tensor.name}" declares no shape. Use --shape.')
         exported, wanted = _shapes_of(original), tuple(shape or () for shape in asked.wanted)
-        batch = _batch_change(exported, wanted, asked.batch_axes, request.batch)
+        batch = _batch_change(exported, wanted, asked.batch_axes, flag)
         resized = _at_batch(wanted, asked.batch_axes, batch.old) if batch else wanted
-
-        with contextlib.ExitStack() as stack:
-            copies, checked = [Copy(original, [])], None
-            if resized != exported:
-                copies.append(self._resize(original, resized, stack))
-            if batch:
-                copy, checked = self._rebatch(copies[-1].model, asked.batch_axes, batch, stack)
-                copies.append(copy)
-            resolution = replace(asked, batch=batch.new if batch else original.resolution.batch)
-            inputs = tuple(map(describe, original.graph.inputs))
-            names = tuple(dict.fromkeys(node.name for copy in copies for node in copy.edited))
-            model = replace(copies[-1].model, resolution=resolution)
-            yield Resized(model, Rewrite(inputs, names, checked))
-
-    def _read(self, request: ShapeRequest) -> tuple[Model, Resolution]:
-        """Read the file as near to a request as it allows, and say what the request comes to."""
-        try:
-            model = read_model(self._path, request)
-        except ShapeClashError as clash:
-            # Many files declare a dynamic batch, and still have a 1 in some Reshape.
-            asked = clash.resolution
-            if asked.batch not in (None, 1):
-                with contextlib.suppress(InputError):
-                    return read_model(self._path, _for_one_item(request, asked)), asked
-            raise
-        return model, model.resolution
+        copies, checked = [Copy(original, [])], None
+        if resized != exported:
+            copies.append(self._resize(original, resized, stack))
+        if batch:
+            copy, checked = self._rebatch(copies[-1].model, asked.batch_axes, batch, stack)
+            copies.append(copy)
+        resolution = replace(asked, batch=batch.new if batch else original.resolution.batch)
+        model = replace(copies[-1].model, resolution=resolution)
+        if batch and batch.old != 1:
+            taken = f"The file's leading size, {batch.old:,}, is taken to be its batch."
+            model = replace(model, warnings=(*model.warnings, taken))
+        names = tuple(dict.fromkeys(node.name for copy in copies for node in copy.edited))
+        return Resized(model, Rewrite(tuple(map(describe, original.graph.inputs)), names, checked))
 
     def _resize(self, model: Model, shapes: _Sizes, stack: contextlib.ExitStack) -> Copy:
         from profiler_cli.evaluate.copies import check_runs
@@ -105,8 +139,7 @@ class Resizer:
         from profiler_cli.evaluate.copies import check_batch
 
         shapes, refusals = _shapes_of(model), []
-        items = min(batch.new, _MOST_CHECKED)
-        small = Factor(batch.old, items + (items == batch.old))
+        small = Factor(batch.old, _CHECKED_BATCH + (batch.old == _CHECKED_BATCH))
         with _refusing(f"for a batch of {batch.new:,}", "with that batch, or a dynamic one"):
             for guess in _guesses(shapes, axes):
                 tracker = Tracker(model.graph, _at_batch(shapes, guess, batch.new), batch)
@@ -145,6 +178,22 @@ def _warned(copy: Copy, trouble: str | None) -> Copy:
     warning = f"The rewritten copy could not be checked on this machine. {trouble}"
     warnings = tuple(dict.fromkeys((*copy.model.warnings, warning)))
     return copy._replace(model=replace(copy.model, warnings=warnings))
+
+
+def _loses_items(single: Model, batched: Model) -> bool:
+    pairs = zip(single.graph.outputs, batched.graph.outputs, strict=True)
+    return any(one.size == many.size for one, many in pairs)
+
+
+def _is_convolved(graph: Graph) -> bool:
+    """Tell whether the first input reaches a convolution in the shape that it has."""
+    same = {graph.inputs[0]}
+    for node in graph.nodes:
+        if not same.isdisjoint(node.inputs):
+            if "conv" in node.op.lower():
+                return True
+            same.update(t for t in node.outputs if t and t.shape == graph.inputs[0].shape)
+    return False
 
 
 def _shapes_of(model: Model) -> _Sizes:

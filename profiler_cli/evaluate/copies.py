@@ -13,7 +13,7 @@ from profiler_cli.devices.protocol import Workload
 from profiler_cli.evaluate.agreement import agrees, difference
 from profiler_cli.evaluate.outputs import RunError, outputs_of, read_feeds
 from profiler_cli.graph.dtypes import BITS
-from profiler_cli.graph.model import Graph, Model, Role, Tensor, is_complete
+from profiler_cli.graph.model import Graph, Model, Node, Role, Tensor, is_complete
 from profiler_cli.measure.generated import Array
 from profiler_cli.measure.processes import Operator
 from profiler_cli.measure.workload import UnfeedableError, make_workload
@@ -27,6 +27,8 @@ _EXACT_DB = 60.0
 _ROUNDED_DB = 20.0
 _MOST_INPUT_BYTES = 1 << 28
 _SQUASHING = ("argmax", "argmin", "logistic", "logsoftmax", "sigmoid", "softmax", "tanh")
+_ALONG_AN_AXIS = ("cumsum", "hardmax", "logsoftmax", "lpnormalization", "reversev2", "softmax")
+_GIVING_SEQUENCES = ("SequenceConstruct", "SequenceErase", "SequenceInsert", "SplitToSequence")
 
 
 class UncheckedError(Exception):
@@ -54,7 +56,10 @@ def check_batch(
     if differing := runs.differing(_telling_tensors(graph)):
         writers = {tensor: node for node in graph.nodes for tensor in node.outputs if tensor}
         with contextlib.suppress(UncheckedError, RefusalError):
-            differing = runs.differing(list(filter(_is_comparable, writers))) or differing
+            differing = (
+                runs.differing([t for t, node in writers.items() if _is_comparable(t, node)])
+                or differing
+            )
         complaint = "mixes the items of a batch: they give other outputs one by one"
         raise refusal(writers[differing[0]], complaint)
 
@@ -84,20 +89,30 @@ class _BatchRuns:
             inputs = list(map(_made_distinct, read_feeds(batched), layouts))
             expected = []
             for group in groups:
-                items = zip(inputs, layouts, graph.inputs, strict=True)
-                picked = [_pick(x, layout, group).reshape(t.dims) for x, layout, t in items]
+                ports = zip(inputs, layouts, graph.inputs, strict=True)
+                picked = [_pick(x, layout, group).reshape(t.dims) for x, layout, t in ports]
                 expected.append(_run(self.operator, single, picked, is_copy=False))
-            found = _run(self.operator, batched, inputs, is_copy=True)
+            found = again = _run(self.operator, batched, inputs, is_copy=True)
+            # Rounding can hide slight mixing. But the same kernels on the same shapes must give
+            # the first and the last item the very same bits, whichever items lie between them.
+            ends = np.array([0, new - 1])
+            if not any(node.op.startswith("DynamicQuantize") for node in graph.walk()):
+                items = np.array([0] * (new - 1) + [new - 1])
+                pairs = zip(inputs, layouts, strict=True)
+                others = [_pick(x, layout, items).reshape(x.shape) for x, layout in pairs]
+                again = _run(self.operator, batched, others, is_copy=True)
 
         least_db = _ROUNDED_DB if _rounds(graph) else _EXACT_DB
         differing = []
-        for tensor, whole, *parts in zip(tensors, found, *expected, strict=True):
+        for tensor, whole, second, *parts in zip(tensors, found, again, *expected, strict=True):
             layout = tracker.layout(tensor)
             # What has no batch axis is shape arithmetic, or a scale for the whole batch.
             if changes(layout):
                 ours = np.concatenate([_pick(whole, layout, group).ravel() for group in groups])
                 theirs = np.concatenate([part.ravel() for part in parts])
-                if not agrees(difference(tensor.name, theirs, ours), least_db):
+                kept = (_pick(each, layout, ends).ravel() for each in (whole, second))
+                is_apart = difference(tensor.name, *kept).max_error == 0
+                if not (is_apart and agrees(difference(tensor.name, theirs, ours), least_db)):
                     differing.append(tensor)
         return differing
 
@@ -133,22 +148,34 @@ def _run(
 
 
 def _telling_tensors(graph: Graph) -> list[Tensor]:
-    """Return the outputs, and what goes into a last softmax, which hides most differences."""
-    writers = {tensor: node for node in graph.nodes for tensor in node.outputs}
-    found = [tensor for tensor in graph.outputs if tensor in writers]
-    for node in map(writers.__getitem__, found[:]):
-        while node.op.lower().replace("_", "") not in _SQUASHING and len(node.inputs) == 1:
-            if node.inputs[0] not in writers:
+    """Return the outputs, and the tensors whose differences a later node could hide."""
+    writers = {tensor: node for node in graph.nodes for tensor in node.outputs if tensor}
+    found = [
+        node.output()
+        for node in graph.nodes
+        if _kind(node) in _ALONG_AN_AXIS or node.integer("training_mode")
+    ]
+    for tensor in graph.outputs:
+        # Go back to what a last softmax is given, or to something that a runner can return.
+        while node := writers.get(tensor):
+            found.append(tensor)
+            goes_on = _kind(node) in _SQUASHING or len(node.inputs) == 1
+            if not node.has_input(0) or (not goes_on and _is_comparable(tensor, node)):
                 break
-            node = writers[node.inputs[0]]
-        if node.op.lower().replace("_", "") in _SQUASHING and node.inputs[0] in writers:
-            found.insert(0, node.input(0))
-    return list(dict.fromkeys(filter(_is_comparable, found)))
+            tensor = node.input(0)
+    return [t for t, node in writers.items() if t in found and _is_comparable(t, node)]
 
 
-def _is_comparable(tensor: Tensor) -> bool:
-    has_elements = tensor.dtype == "string" or BITS.get(tensor.dtype or "", 0) >= 8
-    return tensor.role is Role.ACTIVATION and is_complete(tensor.shape) and has_elements
+def _kind(node: Node) -> str:
+    return node.op.lower().replace("_", "")
+
+
+def _is_comparable(tensor: Tensor, writer: Node) -> bool:
+    dtype = tensor.dtype or ""
+    is_plain = BITS.get(dtype, 0) >= 8 and not dtype.startswith(("bfloat", "float8"))
+    is_sequence = writer.op in _GIVING_SEQUENCES
+    known = tensor.role is Role.ACTIVATION and is_complete(tensor.shape)
+    return known and (is_plain or dtype == "string") and not is_sequence
 
 
 def _rounds(graph: Graph) -> bool:
@@ -163,7 +190,7 @@ def _rounds(graph: Graph) -> bool:
 
 def _by_item(array: Array, layout: Layout) -> Array:
     outside, inside = around_change(layout)
-    return array.reshape(outside, -1, inside)
+    return array.reshape(outside, changes(layout)[0].new, inside)
 
 
 def _pick(array: Array, layout: Layout, items: Array) -> Array:

@@ -33,6 +33,8 @@ class ShapeRequest:
     #: The shapes of the arrays given with `--input`.
     data_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     signature: str | None = None
+    #: Whether a fixed shape of length x 1 x features has its batch second, as PyTorch's default is.
+    length_first: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +84,8 @@ def resolve(inputs: Sequence[DeclaredInput], request: ShapeRequest) -> Resolutio
         if name in request.dims:
             sizes.set(name, request.dims[name], f"--dim {name}={request.dims[name]}")
     batch_slots = _batch_slots(inputs)
-    batch_axes = _dynamic_axes(inputs, batch_slots) if batch_slots else _fixed_axes(inputs)
+    fixed_axes = _fixed_axes(inputs, request.length_first)
+    batch_axes = _dynamic_axes(inputs, batch_slots) if batch_slots else fixed_axes
     if request.batch is not None:
         _set_batch(inputs, batch_slots, batch_axes, request.batch, sizes)
 
@@ -239,13 +242,13 @@ def _dynamic_axes(inputs: Sequence[DeclaredInput], slots: list[_Slot]) -> tuple[
     )
 
 
-def _fixed_axes(inputs: Sequence[DeclaredInput]) -> tuple[int | None, ...]:
+def _fixed_axes(inputs: Sequence[DeclaredInput], length_first: bool) -> tuple[int | None, ...]:
     """Take the smallest leading size for the batch, and find it in each input.
 
     It need not lead in all of them: a recurrent layer's state is layers x batch x units.
     """
     shapes = [item.dims or () for item in inputs]
-    leading = [dims[0] for dims in shapes if len(dims) > 1] or [1]
+    leading = [dims[0] for dims in shapes if len(dims) > 1 and not length_first]
     batch = min((size for size in leading if isinstance(size, int) and size), default=1)
     axes = [dims.index(batch) if batch in (dims[:-1] or dims) else None for dims in shapes]
     return tuple(axes)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from profiler_cli.errors import listing
 from profiler_cli.graph.dimensions import ShapeRequest
 from profiler_cli.graph.model import Model, Node, Tensor
 from profiler_cli.graph.read import read_model
@@ -41,6 +42,16 @@ def open_copy(
         edited = write_copy(model, tracker, path, outputs or model.graph.outputs)
         same_outputs = outputs is None or tuple(outputs) == model.graph.outputs
         copy = read_model(path, ShapeRequest(signature=model.signature if same_outputs else None))
-        yield Copy(replace(copy, resolution=model.resolution, warnings=model.warnings), edited)
+        warnings = (*model.warnings, *_assumed(tracker))
+        yield Copy(replace(copy, resolution=model.resolution, warnings=warnings), edited)
     finally:
         path.unlink(missing_ok=True)
+
+
+def _assumed(tracker: Tracker) -> Iterator[str]:
+    if tracker.assumptions:
+        found = (f'"{node.name}" ({node.op}) {text}' for node, text in tracker.assumptions)
+        yield (
+            "The file does not say how every node scales, so an export at this size may differ. "
+            f"In the copy, {listing(dict.fromkeys(found), 3)}."
+        )

@@ -54,12 +54,15 @@ def around_change(layout: Layout) -> tuple[int, int]:
     return extent(factors[:position]).old, extent(factors[position + 1 :]).old
 
 
-def regroup(layout: Layout, old_shape: Sequence[int]) -> Layout | None:
-    """Share the factors out among the axes of a reshape, or return None if they do not divide."""
+def regroup(layout: Layout, old_shape: Sequence[int], open_axis: int = 0) -> Layout | None:
+    """Share the factors out among the axes of a reshape, or return None if they do not divide.
+
+    Of a factor that is split, the outer part changes, or the part on `open_axis`: the file's -1.
+    """
     waiting = _merged(factor for axis in layout for factor in axis)
     axes: list[list[Factor]] = []
     for position, size in enumerate(old_shape):
-        axis = _take(waiting, size)
+        axis = _take(waiting, size, math.prod(old_shape[position + 1 : open_axis + 1]))
         if axis is None:
             return None
         # A factor that was 1 can go on either side of a border. It takes an axis of 1 if there is
@@ -75,8 +78,8 @@ def regroup(layout: Layout, old_shape: Sequence[int]) -> Layout | None:
     return tuple(map(tuple, axes))
 
 
-def _take(waiting: deque[Factor], size: int) -> list[Factor] | None:
-    """Take factors that made up a size. Of one that must be split, the outer part changes."""
+def _take(waiting: deque[Factor], size: int, up_to_open_axis: int) -> list[Factor] | None:
+    """Take the factors that made up a size."""
     taken = []
     while size != 1:
         if not size or not waiting or not waiting[0].old:
@@ -84,10 +87,12 @@ def _take(waiting: deque[Factor], size: int) -> list[Factor] | None:
         factor = waiting.popleft()
         if size % factor.old:
             inner, spare = divmod(factor.old, size)
-            if spare or factor.new % inner:
+            inner_changes = up_to_open_axis > 1 and inner % up_to_open_axis == 0
+            if spare or factor.new % (size if inner_changes else inner):
                 return None
-            waiting.appendleft(Factor(inner, inner))
-            factor = Factor(size, factor.new // inner)
+            outer = size if inner_changes else factor.new // inner
+            waiting.appendleft(Factor(inner, factor.new // outer))
+            factor = Factor(size, outer)
         taken.append(factor)
         size //= factor.old
     return taken

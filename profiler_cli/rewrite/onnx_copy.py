@@ -31,6 +31,7 @@ from profiler_cli.rewrite.edits import (
     SetAttribute,
     SetOperand,
     Site,
+    Transpose,
     edits_for,
 )
 from profiler_cli.rewrite.tracker import RefusalError, Tracker
@@ -102,6 +103,11 @@ class _Editor(GraphReader):
             assert isinstance(edit.value, tuple)
             (found or attributes.add(name=edit.name, type=AttributeProto.INTS)).ints[:] = edit.value
             return
+        if isinstance(edit, Transpose):
+            del wired.inputs[1:], wired.proto.input[1:], wired.proto.attribute[:]
+            wired.proto.op_type = "Transpose"
+            wired.proto.attribute.add(name="perm", type=AttributeProto.INTS, ints=edit.order)
+            return
         name = wired.inputs[edit.position]
         given = scope[name].tensor
         match edit:
@@ -139,13 +145,15 @@ class _Editor(GraphReader):
 
 
 def _forget_shapes(main: GraphProto) -> None:
-    """Drop every declared shape that may no longer hold. Runtimes trust them."""
+    """Drop every declared size that may no longer hold. Runtimes trust them."""
     inner = [graph for node in walk_nodes(main.node) for graph in subgraphs(node)]
     for graph in (main, *inner):
         del graph.value_info[:]
         for item in (*graph.output, *(() if graph is main else graph.input)):
-            if item.type.HasField("tensor_type"):
+            if graph is main and item.type.HasField("tensor_type"):
                 item.type.tensor_type.ClearField("shape")
+            for dim in item.type.tensor_type.shape.dim:  # a loop needs its inputs' ranks
+                dim.Clear()
 
 
 def _declare_shape(item: ValueInfoProto, shape: Shape) -> None:

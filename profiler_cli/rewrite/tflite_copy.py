@@ -23,6 +23,7 @@ from profiler_cli.rewrite.edits import (
     SetAttribute,
     SetOperand,
     Site,
+    Transpose,
     edits_for,
 )
 from profiler_cli.rewrite.tflite_file import EditableFile
@@ -93,6 +94,12 @@ class _Editor:
                     operator.builtinOptions.newShape = list(values)
                 given = node.inputs[number] if node.has_input(number) else None
                 inputs[number : number + 1] = [self._integers(values, given, node)]
+            case Transpose(order):
+                codes, code = self._file.model.operatorCodes, schema.BuiltinOperator.TRANSPOSE
+                codes.append(schema.OperatorCodeT(code, None, 1, code))
+                operator.opcodeIndex = len(codes) - 1
+                operator.builtinOptions, operator.builtinOptionsType = None, 0
+                inputs[1:] = [self._integers(order, None, node)]
             case Repeat(number, shape):
                 inputs[number] = self._repeated(inputs[number], shape, node)
 

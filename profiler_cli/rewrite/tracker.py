@@ -49,6 +49,9 @@ class Tracker:
     ) -> None:
         """`batch` is given when it alone changes, and its items must then be kept apart."""
         self.batch, self.input_shapes = batch, shapes
+        #: The nodes at which the file leaves open what another size means, and what was assumed.
+        self.assumptions: list[tuple[Node, str]] = []
+        self._pictures = set(graph.inputs)
         self._layouts: dict[Tensor, Layout] = {}
         self._shapes: dict[Tensor, tuple[int, ...]] = {}
         self._axes: dict[Factor, Axis] = {}
@@ -57,7 +60,7 @@ class Tracker:
             self._note(tensor, shape, plain(tensor.dims, shape))
 
     def changed(self, tensor: Tensor | None) -> bool:
-        """Tell whether a tensor has a new shape."""
+        """Tell whether a change has reached a tensor. Two may cancel, as in height x width."""
         return tensor in self._shapes
 
     def shape(self, tensor: Tensor) -> tuple[int, ...]:
@@ -67,6 +70,10 @@ class Tracker:
     def layout(self, tensor: Tensor) -> Layout:
         """Return a tensor's factors."""
         return self._layouts.get(tensor) or plain(tensor.dims, tensor.dims)
+
+    def is_input(self, tensor: Tensor) -> bool:
+        """Tell whether a tensor is an input, or one that is only scaled, cast or transposed."""
+        return tensor in self._pictures
 
     def size_seen(self, shape: Sequence[int], axis: int) -> int | None:
         """Return what became of an old size, in the latest tensor that had it on the same axis."""
@@ -81,13 +88,20 @@ class Tracker:
                     raise refusal(node, "has an output whose size depends on data")
             elif not is_complete(shape):
                 raise refusal(node, "has an output whose new shape mprof cannot work out")
-            elif (sizes := tuple(size or 0 for size in shape or ())) != tensor.dims:
+            elif (sizes := tuple(size or 0 for size in shape or ())) != tensor.dims or sources:
                 self._note(tensor, sizes, self._derive(node, tensor, sizes, sources))
+        if sources and not any(node.outputs):
+            raise refusal(node, "keeps a state of the old size")
+        if "conv" not in node.op.lower() and len(sources) == 1 and self.is_input(sources[0]):
+            size = sources[0].size
+            self._pictures.update(
+                t for t in node.outputs if self.changed(t) and t and t.size == size
+            )
         if self.batch and any(t.role is not Role.CONSTANT for t in sources):
             self._require_items_apart(node, sources[0])
 
     def _note(self, tensor: Tensor, shape: tuple[int, ...], layout: Layout) -> None:
-        if shape == tensor.dims:
+        if not changes(layout):
             return
         self._shapes[tensor], self._layouts[tensor] = shape, layout
         for position, axis in enumerate(layout):
@@ -99,6 +113,8 @@ class Tracker:
         self, node: Node, output: Tensor, shape: tuple[int, ...], sources: Sequence[Tensor]
     ) -> Layout:
         dense = node.key == (TFLITE, "FULLY_CONNECTED")
+        if node.key in _MEASURING:
+            return plain(output.dims, shape)
         if (dense or node.key in _REGROUPING) and self.changed(node.inputs[0]):
             # A dense layer makes rows of its whole input, however long that is.
             old = (*output.dims[:-1], node.input(1).dims[-1]) if dense else output.dims
@@ -123,13 +139,13 @@ class Tracker:
 
     def _axis(self, node: Node, size: Factor, position: int, sources: Sequence[Tensor]) -> Axis:
         """Take an axis's factors from one of the same size, and best from one in the same place."""
-        if not size.changed:
-            return (size,)
         layouts = list(map(self.layout, sources))
         aligned = [layout[position] for layout in layouts if len(layout) >= -position]
         for axis in (*aligned, *(axis for layout in layouts for axis in layout)):
             if extent(axis) == size:
                 return axis
+        if not size.changed:
+            return (size,)
         batch = self.batch
         if batch and size.old % batch.old == 0 and size.old // batch.old * batch.new == size.new:
             rest = Factor(size.old // batch.old, size.old // batch.old)
@@ -139,7 +155,7 @@ class Tracker:
     def _require_items_apart(self, node: Node, source: Tensor) -> None:
         outputs = [tensor for tensor in node.outputs if tensor]
         grown = [tensor for tensor in outputs if self.changed(tensor)]
-        if node.key in _MEASURING or not outputs:
+        if node.key in _MEASURING:
             return
         if not grown or any(changes(self.layout(tensor)) != [self.batch] for tensor in grown):
             before, after = (format_shape(self.shape(t)) for t in (source, (grown or outputs)[0]))

@@ -196,3 +196,56 @@ def test_a_model_that_cannot_run_here_is_rewritten_with_a_warning():
     found = inspected(save("g (double[1,4] x) => (double[1,4] y) { y = Mish(x) }"), batch=2)
     assert found.model.rewrite.checked_batch is None
     assert "could not be checked on this machine" in found.warnings[0]
+
+
+def test_a_dynamic_batch_that_a_resize_drops_is_counted_in_full():
+    text = "g (float[N,3,8,8] x) => (float[] y) { a = Resize(x, , , size)\n y = Conv(a, w) }"
+    found = inspected(save(text, size=ints(1, 3, 16, 16), w=(4, 3, 1, 1)), batch=4)
+    assert (found.model.outputs[0].shape, found.static.macs) == ((4, 4, 16, 16), 4 * 256 * 12)
+
+
+def test_a_transpose_that_was_written_as_a_reshape_keeps_the_items_apart():
+    text = """g (float[1,5,3] x) => (float[1,4] y) {
+        a = Reshape(x, by_step)
+        all, last = GRU <hidden_size = 4> (a, w, r)
+        y = Reshape(last, flat)
+    }"""
+    path = save(text, by_step=ints(5, 1, 3), w=(1, 12, 3), r=(1, 12, 4), flat=ints(1, 4))
+    assert_batch_of_four_is_four_singles(path, 5, 3)
+
+
+def test_an_input_that_has_its_length_first_gets_its_batch_second():
+    text = "g (float[5,1,3] x) => (float[] y) { y = GRU <hidden_size = 4> (x, w, r) }"
+    found = inspected(save(text, w=(1, 12, 3), r=(1, 12, 4)), batch=2)
+    assert found.model.inputs[0].shape == (5, 2, 3)
+
+
+def test_mixing_that_is_too_slight_to_show_in_the_outputs_is_still_refused():
+    text = """g (float[1,8] x) => (float[1,8] y) {
+        m = CumSum(x, zero)
+        a = Mul(m, slight)
+        y = Add(x, a)
+    }"""
+    with pytest.raises(InputError, match=r'"m" \(CumSum\) mixes'):
+        inspected(save(text, zero=np.int64(0), slight=np.float32(1e-5)), batch=2)
+
+
+@pytest.mark.parametrize(
+    ("node", "output", "assumed"),
+    [
+        ("Resize(x, , , size)", (1, 3, 6, 6), "(Resize) keeps its output size"),
+        ("MaxPool <kernel_shape = [3,3]> (x)", (1, 3, 1, 1), "(MaxPool) covers its whole input"),
+    ],
+)
+def test_what_the_file_leaves_open_is_named_in_a_warning(node, output, assumed):
+    path = save(f"g (float[1,3,3,3] x) => (float[] y) {{ y = {node} }}", size=ints(1, 3, 6, 6))
+    found = inspected(path, shapes={"x": (1, 3, 9, 9)})
+    assert found.model.outputs[0].shape == output
+    assert assumed in found.warnings[0]
+
+
+def test_half_of_an_axis_is_not_guessed_at():
+    text = "g (float[1,32] x) => (float[1,16] y) { y = Slice(x, start, end, axis) }"
+    path = save(text, start=ints(0), end=ints(16), axis=ints(1))
+    with pytest.raises(InputError, match="takes a fixed part of an axis of 32"):
+        inspected(path, shapes={"x": (1, 64)})

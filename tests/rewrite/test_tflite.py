@@ -96,7 +96,7 @@ def test_a_later_signature_is_rewritten_and_runs():
     shares = b.op("SOFTMAX", [scores], [1, 5], options="Softmax", beta=1.0)
     path = b.returns(shares, signature="second").save()
     (result,) = profiler_cli.profile(path, signature="second", batch=3, runs=1, warmup=0).results
-    assert (result.status, result.static.macs, result.model.rewrite.checked_batch) == ("ok", 90, 3)
+    assert (result.status, result.static.macs, result.model.rewrite.checked_batch) == ("ok", 90, 4)
 
 
 def test_a_copy_is_whole_to_the_schema_and_keeps_its_weights_aligned():
