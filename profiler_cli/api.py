@@ -7,6 +7,7 @@ import contextlib
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
+from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -189,7 +190,7 @@ def compare(
         processes: Fresh processes for each model. The default is 6, or with a gate up to 100.
         allow_mismatch: Take a record from another CPU model, phone, OS build or runtime version.
         options: Those of `profile` that say where and how to run, with one value each. Of a
-            record with several results, `device`, `threads` and `batch` pick some.
+            record with several results, `device`, `threads`, `batch` and `dims` pick some.
 
     Returns:
         A record with `comparisons`, and two results for each.
@@ -208,8 +209,8 @@ def compare(
             return side
         return load_record(side) if is_saved_result(Path(side)) else None
 
-    if max_slowdown is not None and not 0 <= max_slowdown < math.inf:
-        raise InputError(f"--max-slowdown must be 0 or more, not {max_slowdown:g}.")
+    if not isinstance(max_slowdown or 0, Real) or not 0 <= (max_slowdown or 0) < math.inf:
+        raise InputError(f"max_slowdown must be a fraction such as 0.05, not {max_slowdown!r}.")
     if time_limit_s is not None and max_slowdown is None:
         raise InputError("--time-limit is for a gate. Add --max-slowdown, or use --processes.")
     rules = Rules(
@@ -246,7 +247,7 @@ def sweep(
         config: The file.
         folder: Where `results.json` and the journal go.
         fresh: Measure every point anew, and keep the old record beside the new one.
-        resume: Retry only the failed points, however long ago the sweep ended.
+        resume: If the last run had failed points, retry only those, however long ago it was.
         budgets: As for `profile`, on top of the config's. So are `accept` and `wait_s`.
         on_result: Called with each new result, once it is saved.
 
@@ -255,7 +256,6 @@ def sweep(
 
     Raises:
         InputError: The config is at fault, or the folder cannot be written.
-        DeviceError: None of its devices is there.
     """
     from profiler_cli.sweeps.lanes import Board
     from profiler_cli.sweeps.run import open_command

@@ -122,10 +122,13 @@ def read_yaml(path: Path) -> Value:
     try:
         root = yaml.compose(text, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
-        where = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        mark = error.problem_mark
         problem = " ".join(filter(None, (error.context, error.problem)))
         if "'\\t'" in problem:
             problem = "it has a tab. Use spaces"
+        elif error.context == "while scanning a simple key":
+            mark, problem = error.context_mark, 'write "key: value", with the colon and the space'
+        where = f", line {mark.line + 1}" if mark else ""
         raise InputError(f"{path}{where}: this is not valid YAML: {problem}.") from error
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{path} is not YAML text, or is nested too deeply.") from error

@@ -17,7 +17,13 @@ from profiler_cli.record import Record
 from profiler_cli.report import FORMATS, render
 from profiler_cli.report.csv_format import check_view
 from profiler_cli.report.document import View, printable
-from profiler_cli.report.files import SWEEP_RECORD, check_writable, is_stream, write_atomically
+from profiler_cli.report.files import (
+    SWEEP_JOURNAL,
+    SWEEP_RECORD,
+    check_writable,
+    is_stream,
+    write_atomically,
+)
 from profiler_cli.report.labels import short_names
 from profiler_cli.report.outline import warnings
 from profiler_cli.report.verdicts import complaints, exit_code
@@ -51,6 +57,12 @@ class Output:
         if "csv" in (self.form, *self._files.values()):
             check_view(view)
         self._summary = summary_file() if step_summary else None
+
+    def keep_clear_of(self, paths: Iterable[Path]) -> None:
+        """Refuse a destination that the command itself writes."""
+        for path in paths:
+            if any(path.resolve() == own.resolve() for own in self._files):
+                raise InputError(f"mprof writes {path} itself. Save the report under another name.")
 
     def checkpoint(self, record: Record) -> None:
         """Save the results so far. A failure can wait for `finish`, which tries again."""
@@ -127,7 +139,10 @@ def _output_options(command: Callable[..., None], *file_flags: str) -> Callable[
         if rest.get("folder") and not rest.get("dry_run") and files:
             with contextlib.suppress(OSError):  # the files may be meant for it
                 rest["folder"].mkdir(parents=True, exist_ok=True)
-        command(output=Output(form, files, View(layers, by == "op"), sources, step_summary), **rest)
+        output = Output(form, files, View(layers, by == "op"), sources, step_summary)
+        if rest.get("folder"):
+            output.keep_clear_of(rest["folder"] / name for name in (SWEEP_RECORD, SWEEP_JOURNAL))
+        command(output=output, **rest)
 
     return option_group(
         click.option("--layers", is_flag=True, help="Show every layer."),

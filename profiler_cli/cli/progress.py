@@ -63,11 +63,14 @@ class ProgressDisplay:
         from rich.table import Column
 
         bar = Progress(
-            TextColumn("{task.description}", markup=False, table_column=Column()),
+            TextColumn(
+                "{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)
+            ),
             BarColumn(bar_width=20),
             TaskProgressColumn(),
             TimeElapsedColumn(),
             console=Console(stderr=True),
+            expand=True,
             transient=True,
             refresh_per_second=2,  # drawing takes time on the CPU that is being measured
             redirect_stdout=False,

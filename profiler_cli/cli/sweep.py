@@ -1,5 +1,6 @@
 """`mprof sweep`."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,10 +14,13 @@ from profiler_cli.cli.output import Output, sweep_report_options
 from profiler_cli.cli.progress import ProgressDisplay
 from profiler_cli.cli.trust import asking_for_trust
 from profiler_cli.errors import InputError
+from profiler_cli.measure.budgets import FIGURES
 from profiler_cli.record import Record, Result
-from profiler_cli.report.document import Block, Column, Heading, Notes, Table
+from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
+from profiler_cli.report.verdicts import amount
 
 if TYPE_CHECKING:
+    from profiler_cli.sweeps.config import Config
     from profiler_cli.sweeps.run import Plan
 
 
@@ -50,7 +54,9 @@ def _print_schema(ctx: click.Context, param: click.Parameter, wanted: bool) -> N
 @click.option("--dry-run", is_flag=True, help="Check the config and list its points.")
 @click.option("--fresh", is_flag=True, help="Measure every point anew, and keep the old record.")
 @click.option(
-    "--resume", is_flag=True, help="Retry only the failed points, however long ago they failed."
+    "--resume",
+    is_flag=True,
+    help="If the last run had failed points, retry only those, however long ago it was.",
 )
 @click.option(
     "--schema",
@@ -83,7 +89,7 @@ def sweep(config: Path, folder: Path | None, dry_run: bool, output: Output, **op
     if dry_run:
         asking_for_trust(lambda: _list_points(config, folder, output.form, options))
         return
-    if folder is None:
+    if folder is None or str(folder) == "-":
         raise click.UsageError("Name a folder for the results with -o DIR, or add --dry-run.")
     if folder.suffix.lower() in (".json", ".csv", ".md", ".xml") and not folder.is_dir():
         raise InputError(f"-o names a sweep's folder. For a file, add --save {folder}.")
@@ -130,4 +136,17 @@ def _outline(plan: "Plan", lines: list[_Line]) -> list[Block]:
     ]
     remark = f"{len(plan.order):,} to run" if plan.reused else ""
     heading = Heading(f"{len(points):,} point{'s' * (len(points) > 1)}", remark)
-    return [heading, Table(columns, rows), Notes(plan.troubles)]
+    return [heading, Facts(list(_shared(plan.config))), Table(columns, rows), Notes(plan.troubles)]
+
+
+def _shared(config: "Config") -> Iterator[tuple[str, str]]:
+    """Yield what holds for every point, as it was understood."""
+    for axis in config.axes:
+        if len(axis.choices) == 1 and axis.key not in ("models", "devices"):
+            yield axis.title, axis.choices[0].text
+    for budget in config.judge.budgets:
+        figure = FIGURES[budget.name]
+        limit = amount(budget.limit, figure.unit, exact=True)
+        yield budget.name, f"at {'least' if figure.at_least else 'most'} {limit}"
+    if config.goal:
+        yield "goal", config.goal

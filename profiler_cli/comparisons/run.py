@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from profiler_cli.arguments import Settings, settings_of
-from profiler_cli.comparisons import stored
+from profiler_cli.arguments import Settings, device_names, settings_of
+from profiler_cli.comparisons import pairing, stored
 from profiler_cli.comparisons.outputs import compare_outputs
 from profiler_cli.comparisons.sides import Fresh, Pair, Rules, compare_sides, first_processes
 from profiler_cli.devices.driver import Access
 from profiler_cli.devices.registry import find_devices
 from profiler_cli.errors import InputError
-from profiler_cli.graph.dimensions import ShapeRequest
+from profiler_cli.graph.dimensions import Resolution, ShapeRequest, with_size
 from profiler_cli.graph.read import read_model
 from profiler_cli.measure.processes import Operator
 from profiler_cli.measure.workload import UnfeedableError
@@ -34,9 +34,10 @@ class Comparer:
 
     def run(self, names: Sequence[str], records: Sequence[Record | None]) -> Record:
         """Compare A with B. Each has its record, or None if it is a model."""
+        failures: list[Result] = []
         match records:
             case Record() as first, Record() as second:
-                pairs = self._two_records(names, first, second)
+                pairs, failures = self._two_records(names, first, second)
             case Record() as first, None:
                 pairs = list(self._model_and_record(names[1], names[0], first, record_first=True))
             case None, Record() as second:
@@ -44,9 +45,10 @@ class Comparer:
             case _:
                 pairs = [self._two_models(names)]
         # What judged or placed a result in its own record says nothing here.
-        results = (replace(r, budgets=None) for pair in pairs for r in (pair.a, pair.b))
+        sides = (result for pair in pairs for result in (pair.a, pair.b))
+        results = (replace(result, budgets=None) for result in (*sides, *failures))
         placed = (replace(p.comparison, a=2 * n, b=2 * n + 1) for n, p in enumerate(pairs))
-        return Record(results=tuple(results), comparisons=tuple(placed))
+        return Record(results=tuple(results), comparisons=tuple(placed) or None)
 
     def _two_models(self, names: Sequence[str]) -> Pair:
         settings = self._settings(self.options)
@@ -60,25 +62,29 @@ class Comparer:
             outputs, notes = compare_outputs(a, b) if pair.comparison.latency else ((), [])
         return _noted(replace(pair, comparison=replace(pair.comparison, outputs=outputs)), notes)
 
-    def _two_records(self, names: Sequence[str], first: Record, second: Record) -> list[Pair]:
-        if self.options.keys() - {"device", "threads", "batch"}:
+    def _two_records(
+        self, names: Sequence[str], first: Record, second: Record
+    ) -> tuple[list[Pair], list[Result]]:
+        if self.options.keys() - set(pairing.PICKING):
             raise InputError(
-                "Both are records, so nothing is run. Only --device, --threads and --batch apply, "
-                "to pick results."
+                "Both are records, so nothing is run. Only --device, --threads, --batch and --dim "
+                "apply, to pick results."
             )
-        sides = [self._timed(*each) for each in zip(names, (first, second), strict=True)]
-        matches, left = stored.matched(*sides)
+        named = zip(names, (first, second), strict=True)
+        matches, failures, left = pairing.matched(*(self._timed(*n, self.options) for n in named))
         rules, pairs = replace(self.rules, count=len(matches)), []
         for a, b in matches:
             notes = stored.check_alike(a, b, rules.allow_mismatch)
             notes += sorted(stored.other_settings(a, b))
             pairs.append(_noted(compare_sides((a, b), rules, self.on_progress), [*notes, *left]))
-        return pairs
+        return pairs, failures
 
     def _model_and_record(
         self, model: str, name: str, record: Record, record_first: bool
     ) -> Iterator[Pair]:
-        results = stored.of_model(name, self._timed(name, record), model)
+        # With one result there is nothing to pick, and the options say how to time the model.
+        picking = self.options if len(record.results) > 1 else {}
+        results = pairing.of_model(name, self._timed(name, record, picking), model)
         rules = replace(self.rules, count=len(results))
         with open_files([model], self.access.notify) as (file,):
             for result in results:
@@ -118,11 +124,18 @@ class Comparer:
             notes.append("The record was timed on data that is not here. Give it with --input.")
         return _noted(pair, [*notes, *sorted(stored.other_settings(pair.a, pair.b))])
 
-    def _timed(self, name: str, record: Record) -> list[Result]:
-        results = stored.selected(name, record.results, self.options)
-        if self.rules.max_slowdown is not None and not any(r.target for r in results):
+    def _timed(self, name: str, record: Record, picking: Mapping[str, Any]) -> list[Result]:
+        results, sweep = pairing.selected(name, record.results, picking), record.sweep
+        if self.rules.max_slowdown is None:
+            return results
+        if not any(result.target for result in results):
             raise InputError(
                 f'{name} has no timings for --max-slowdown. Save them with "mprof profile -o".'
+            )
+        if sweep and sweep.done < sweep.points:
+            raise InputError(
+                f"{name} has {sweep.done:,} of its sweep's {sweep.points:,} points, and a gate "
+                "needs them all. Run the sweep again to resume it."
             )
         return results
 
@@ -135,7 +148,10 @@ class Comparer:
 
     @contextlib.contextmanager
     def _operator(self, options: Mapping[str, Any]) -> Iterator[Operator]:
-        (device,) = find_devices([options.get("device", "cpu")], self.access)
+        name, *more = device_names(options.get("device", "cpu"))
+        if more:
+            raise InputError("compare takes one device. Run it for each.")
+        (device,) = find_devices([name], self.access)
         with contextlib.closing(device):
             yield Operator(device, self.access)
 
@@ -153,11 +169,13 @@ def _fresh(subject: Subject, operator: Operator, settings: Settings) -> Iterator
 
 def _request_like(result: Result, file: ModelFile, request: ShapeRequest) -> ShapeRequest:
     """Ask for a stored result's shapes. A fixed one changes only if the record's model's did."""
-    if request.dims or request.shapes or request.data_shapes:
+    if request.shapes or request.data_shapes:
         return request
     with about(file.name):
         request = replace(request, signature=request.signature or result.model.signature)
         model = read_model(file.path, replace(request, batch=None))
+        if request.dims:
+            return _with_dims_of(result, model.resolution, request)
         theirs = [tensor.shape or () for tensor in result.model.inputs]
         ranks = [len(tensor.shape or ()) for tensor in model.graph.inputs]
         if ranks != list(map(len, theirs)) or any(None in shape for shape in theirs):
@@ -167,7 +185,20 @@ def _request_like(result: Result, file: ModelFile, request: ShapeRequest) -> Sha
         if result.model.rewrite is None:
             allowed = read_model(file.path, replace(request, batch=None, shapes=shapes))
             shapes = {tensor.name: tensor.dims for tensor in allowed.graph.inputs}
+    for name, axis in zip(names, model.resolution.batch_axes, strict=True):
+        if request.batch and axis is not None:
+            shapes[name] = with_size(shapes[name], axis, request.batch)
     return replace(request, shapes=shapes)
+
+
+def _with_dims_of(result: Result, own: Resolution, request: ShapeRequest) -> ShapeRequest:
+    """Take from a stored result the dimensions and the batch that the user has not set."""
+    free = (name for name in own.dims if name.isidentifier() and name not in own.batch_names)
+    dims = {name: result.model.dims[name] for name in free if name in result.model.dims}
+    batch = result.target.batch if result.target else None
+    if request.batch or not request.dims.keys().isdisjoint(own.batch_names):
+        batch = request.batch
+    return replace(request, dims=dims | dict(request.dims), batch=batch)
 
 
 def _noted(pair: Pair, notes: Sequence[str]) -> Pair:

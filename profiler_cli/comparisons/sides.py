@@ -109,7 +109,9 @@ def compare_sides(
     """Time the fresh sides in turn. `check` sees each process's result, and may raise."""
     fresh = [side for side in sides if isinstance(side, Fresh)]
     stored = [side for side in sides if isinstance(side, Result)]
-    looks, statistic = _looks(fresh, rules), _statistic(sides)
+    statistic = _statistic(sides)
+    has_spread = all(len(_times(side, statistic)) > 1 for side in stored)
+    looks = _looks(fresh, rules, has_spread)
     deadline = time.monotonic() + (rules.time_limit_s or _TIME_LIMIT_S) / rules.count
 
     def time_is_up() -> bool:
@@ -142,10 +144,10 @@ def compare_sides(
     return Pair(a, b, _comparison(a, b, ratio, looks, not stored, statistic))
 
 
-def _looks(fresh: list[Fresh], rules: Rules) -> Looks:
+def _looks(fresh: list[Fresh], rules: Rules, can_decide: bool) -> Looks:
     if not fresh:
         most = 1
-    elif rules.max_slowdown is None:
+    elif rules.max_slowdown is None or not can_decide:
         most = len(fresh[0].planned)
     else:
         most = rules.processes or (_MOST_PAIRS if len(fresh) == 2 else _MOST_AGAINST_A_RECORD)

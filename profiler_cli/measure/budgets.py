@@ -145,6 +145,6 @@ def _doubts(result: Result, open_to: Collection[str]) -> Iterator[str]:
     if "partial" in open_to and static and static.totals == "partial":
         yield "The count is partial. To pass it all the same, add --accept partial."
     if "defaults" in open_to and defaulted:
-        yield f"{listing(defaulted, 3)} is left at 1. Set it, or add --accept defaults."
+        yield f"Nothing sets {listing(defaulted, 3)}. Give the size, or add --accept defaults."
     if "unmeasured" in open_to and latency and latency.source != "measured":
         yield f"The time is {latency.source}. To pass it all the same, add --accept unmeasured."

@@ -16,7 +16,7 @@ _FIGURES: dict[str, tuple[str, str, Callable[[int | None], str]]] = {
     "Arena": ("static", "arena_bytes", cells.size),
     "Peak RSS": ("footprint", "peak_rss_bytes", cells.size),
 }
-_TESTS = {"paired": "interleaved processes", "welch": "processes, by Welch's t"}
+_TESTS = {"paired": "interleaved", "welch": "by Welch's t"}
 
 
 def blocks(record: Record, names: Mapping[str, str]) -> Iterator[Block]:
@@ -53,9 +53,8 @@ def _in_full(comparison: Comparison, record: Record, names: Mapping[str, str]) -
         yield Table([Column("Output", False, 16), *columns], list(map(_output, comparison.outputs)))
     if latency := comparison.latency:
         counts = dict.fromkeys(len(r.latency.processes) for r in (a, b) if r.latency)
-        basis = (
-            f"the {latency.statistic}s of {' and '.join(map(str, counts))} {_TESTS[latency.test]}"
-        )
+        processes = " and ".join(map(str, counts)) + " process" + "es" * (max(counts) > 1)
+        basis = f"the {latency.statistic}s of {processes}, {_TESTS[latency.test]}"
         yield Heading("Gate" if comparison.gate else "Latency", f"from {basis}")
         yield Notes([(verdicts.gate_text if comparison.gate else verdicts.change_text)(comparison)])
 

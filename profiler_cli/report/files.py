@@ -8,7 +8,7 @@ from pathlib import Path
 from profiler_cli.errors import InputError
 
 #: The record in a sweep's folder.
-SWEEP_RECORD = "results.json"
+SWEEP_RECORD, SWEEP_JOURNAL = "results.json", "points.jsonl"
 
 
 def check_writable(path: Path, sources: Iterable[Path]) -> None:

@@ -70,6 +70,8 @@ def _summary(result: Result) -> str:
     if latency := result.latency:
         spread = f"{cells.figure(latency.mean_ms)} ± {cells.figure(latency.std_ms)} ms"
         figures.append(f"{spread}, {latency.source}.")
+    if result.point and result.point.reused:
+        figures.append("Reused from an unfinished run.")
     return " ".join([*figures, *result.warnings])
 
 

@@ -1,7 +1,7 @@
 """What to call a result."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import PureWindowsPath
 
@@ -37,18 +37,25 @@ def label(result: Result, names: Mapping[str, str] | None = None) -> str:
     return ", ".join(parts)
 
 
-def series_names(results: Iterable[Result]) -> list[str]:
+def series_names(results: Sequence[Result]) -> list[str]:
     """Name results for tools that track them over time.
 
-    A name is unique, and depends on no other result, so it stays when a sweep gains an axis.
+    A name stays when a sweep gains an axis. Only results that would share one get more to it.
     """
-    names = []
-    for result in results:
-        name = label(replace(result, point=None))
-        if result.method and result.method.interval_ms:
-            name += f", every {interval(result)}"
-        names.append(f"{name} [{cells.shapes(result.model.inputs[:1])}]")
+    models = short_names(results)
+    names = [_series_name(result, models) for result in results]
+    counts = Counter(names)
+    for position, result in enumerate(results):
+        if counts[names[position]] > 1:
+            names[position] += "".join(f", {k} {v}" for k, v in other_axes(result).items())
     return _numbered(names)
+
+
+def _series_name(result: Result, models: Mapping[str, str]) -> str:
+    name = label(replace(result, point=None), models)
+    if result.method and result.method.interval_ms:
+        name += f", every {interval(result)}"
+    return f"{name} [{cells.shapes(result.model.inputs[:1])}]"
 
 
 def setting(title: str, result: Result) -> str:

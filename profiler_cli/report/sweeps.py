@@ -13,7 +13,7 @@ def blocks(record: Record, summary: SweepSummary, names: Mapping[str, str]) -> I
     """Yield the grids and the choices."""
     groups: dict[str, list[Result]] = {}
     for result in record.results:
-        if result.target:
+        if result.target and result.target.threads:
             bare = replace(result, target=replace(result.target, batch=None, threads=None))
             groups.setdefault(label(bare, names), []).append(result)
     for title, group in groups.items():
@@ -24,12 +24,13 @@ def blocks(record: Record, summary: SweepSummary, names: Mapping[str, str]) -> I
     if summary.pareto:
         yield from _front([record.results[index] for index in summary.pareto], names)
     yield from _choices(record.results, summary, names)
+    yield Notes([*filter(None, [verdicts.unmet_goal(record)]), *_remarks(record.results, summary)])
 
 
 def _grid(results: Sequence[Result]) -> Table:
     found = {(r.target.batch or 0, r.target.threads or 0): r for r in results if r.target}
     batches, counts = (sorted(set(side)) for side in zip(*found, strict=True))
-    titles = (f"{count or '?'} thread{'s' * (count != 1)}" for count in counts)
+    titles = (f"{count} thread{'s' * (count != 1)}" for count in counts)
     rows = [
         [str(batch or cells.UNKNOWN), *(_cell(found.get((batch, count))) for count in counts)]
         for batch in batches
@@ -75,7 +76,6 @@ def _choices(
         rows.append(("Goal", f"the best {summary.goal}{within}: {chosen}"))
     if rows:
         yield from (Heading("Best", summary.source or ""), Facts(rows))
-    yield Notes(list(_remarks(results, summary)))
 
 
 def _remarks(results: Sequence[Result], summary: SweepSummary) -> Iterator[str]:
@@ -90,7 +90,7 @@ def _remarks(results: Sequence[Result], summary: SweepSummary) -> Iterator[str]:
     reused = [r.environment for r in results if r.point and r.point.reused]
     if reused:
         oldest = min((each.time for each in reused if each), default="an unknown time")
-        yield f"{len(reused):,} of the results are reused from an unfinished run, since {oldest}."
+        yield f"Reused from an unfinished run, since {oldest}: {len(reused):,} of the results."
     if summary.done < summary.points:
         left = summary.points - summary.done
         yield f"{left:,} of {summary.points:,} points have not run. The same command resumes."

@@ -85,8 +85,8 @@ def _searches(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[B
         if r.batch_search
     }
     for title, search in searches:
-        within = f"within {cells.size(search.max_memory_bytes)}, from {len(search.trials)} trials"
-        largest = f"{cells.exact(search.largest)}. {search.limited_by}"
+        within = f"within {cells.size(search.max_memory_bytes)}; trials: {len(search.trials)}"
+        largest = f"{search.largest or 'None'}. {search.limited_by}"
         yield Heading(f"Batches of {title}", within)
         yield Facts([("Largest", largest), ("Most items/s", cells.exact(search.fastest))])
 

@@ -17,7 +17,7 @@ def exit_code(record: Record) -> ExitCode:
     gates = {each.gate.verdict for each in record.comparisons or () if each.gate}
     if any(result.status != "ok" for result in record.results):
         return ExitCode.DEVICE_FAILED
-    if "fail" in gates or not budgets_pass(record):
+    if "fail" in gates or not budgets_pass(record) or unmet_goal(record):
         return ExitCode.GATE_FAILED
     return ExitCode.INCONCLUSIVE if "inconclusive" in gates else ExitCode.DONE
 
@@ -26,6 +26,15 @@ def budgets_pass(record: Record) -> bool:
     """Tell whether every result keeps its budgets, or one where a sweep asks no more."""
     kept = (keeps_budgets(result) for result in record.results if result.status == "ok")
     return any(kept) if record.sweep and record.sweep.must_pass == "one" else all(kept)
+
+
+def unmet_goal(record: Record) -> str | None:
+    """Say why a sweep's goal picks nothing, though some points pass."""
+    sweep = record.sweep
+    passing = any(result.latency and keeps_budgets(result) for result in record.results)
+    if sweep and sweep.goal and sweep.chosen is None and passing:
+        return f"No point that passes has a figure for {sweep.goal}. Choose another goal."
+    return None
 
 
 def keeps_budgets(result: Result) -> bool:
@@ -56,6 +65,7 @@ def complaints(record: Record, names: Mapping[str, str]) -> Iterator[str]:
     for result in record.results if not budgets_pass(record) else ():
         broken = (verdict for verdict in result.budgets or () if not verdict.passed)
         yield from (f"{label(result, names)}: {budget_text(verdict)}" for verdict in broken)
+    yield from filter(None, [unmet_goal(record)])
     for each in record.comparisons or ():
         if each.gate and each.gate.verdict != "pass":
             yield f"{label(record.results[each.b], names)}: {gate_text(each)}"
@@ -72,7 +82,7 @@ def budget_text(verdict: BudgetVerdict) -> str:
     share = f" ({_percent(abs(excess) / verdict.limit)})" if verdict.limit else ""
     margin = f"{amount(abs(excess), verdict.unit)}{share} {side}" if excess else "just at"
     text = f"{stated}, {margin} the {'minimum' if verdict.at_least else 'limit'} of {limit}."
-    return f"{text} {verdict.doubt}" if verdict.doubt else text
+    return f"{verdict.doubt} As it stands, {text}" if verdict.doubt else text
 
 
 def gate_text(comparison: Comparison) -> str:

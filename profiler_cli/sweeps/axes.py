@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from profiler_cli.arguments import settings_of
+from profiler_cli.devices.files import name_key
 from profiler_cli.errors import InputError, suggestion
 from profiler_cli.examples import EXAMPLES, PREFIX
 from profiler_cli.sweeps.keys import KEYS
@@ -15,6 +16,7 @@ from profiler_cli.units import format_shape
 from profiler_cli.yaml_file import Value
 
 _DEFAULT = "default"
+_QUANTITIES = ("interval", "duration", "timeout", "max_memory")
 _MODEL_SUFFIXES = (".onnx", ".tflite")
 
 
@@ -51,7 +53,11 @@ def read_axes(key: str, value: Value) -> list[Axis]:
         ]
         if not choices:
             own.refuse(f'"{key}" has no value. Give it one, or leave it out.')
-        axes.append(Axis(key, name, tuple(dict.fromkeys(choices))))
+        distinct: dict[object, Choice] = {}
+        for choice in choices:
+            is_name = key == "devices" and choice.value == choice.text
+            distinct.setdefault(name_key(choice.text) if is_name else choice.value, choice)
+        axes.append(Axis(key, name, tuple(distinct.values())))
     return axes
 
 
@@ -97,6 +103,8 @@ def _is_number(item: Value) -> bool:
 
 def _split(key: str, item: Value) -> list[str]:
     text = item.text()
+    if key == "shapes" and text.count("(") != text.count(")"):
+        item.refuse("YAML splits a list at every comma. Write each shape as in 1x3x224x224.")
     if (
         (key in ("models", "inputs") and os.path.exists(item.file()))  # noqa: PTH110
         or (key == "shapes" and "x" not in text.lower())
@@ -105,9 +113,20 @@ def _split(key: str, item: Value) -> list[str]:
         return [text]
     is_count = KEYS[key].kind == "integer"
     parts = re.split(r"\s*[,;\s]\s*" if is_count else r"\s*,\s*", text.strip(", "))
-    if len(parts) > 1 and any(re.match(r"0\d", part) for part in parts):
-        item.refuse(f'"{text}" could be one number or several. A comma is read as "and".')
+    if len(parts) > 1 and _may_be_one_number(key, text):
+        item.refuse(
+            f'"{text}" could be one number or several. Write one as 1500 or 1.5, '
+            "and several as [1, 500]."
+        )
     return parts
+
+
+def _may_be_one_number(key: str, text: str) -> bool:
+    """Tell whether a comma or a space could set off thousands, or decimals."""
+    if key in _QUANTITIES:
+        return bool(re.search(r"\d,\d", text))
+    in_thousands = key in ("runs", "warmup") and re.fullmatch(r"\d{1,3}([, ]\d{3})+", text)
+    return KEYS[key].kind == "integer" and bool(in_thousands or re.search(r"[,;\s]0\d", text))
 
 
 def _choices(key: str, name: str | None, text: str, place: Value) -> Iterator[Choice]:

@@ -17,11 +17,11 @@ from filelock import FileLock, Timeout
 
 from profiler_cli.errors import InputError
 from profiler_cli.record import Record, Result
-from profiler_cli.report.files import SWEEP_RECORD, check_writable, write_atomically
+from profiler_cli.report.files import SWEEP_JOURNAL, SWEEP_RECORD, check_writable, write_atomically
 from profiler_cli.report.json_format import render_json
 
 FORMAT_VERSION = 1
-_JOURNAL = "points.jsonl"
+_OPENING = b'{"type":"started"'
 #: Rewriting the record takes no more than one part in so many of the time.
 _RECORD_PAUSE = 50
 
@@ -30,6 +30,7 @@ class Started(msgspec.Struct, tag="started"):
     """The journal's first line."""
 
     format_version: int
+    time: datetime | None = None
 
 
 class Saved(msgspec.Struct, tag="point"):
@@ -63,6 +64,8 @@ class Journal:
 
     points: dict[str, Saved]
     ends: tuple[Ended, ...]
+    #: When the first of them began.
+    since: datetime | None = None
 
 
 class Folder:
@@ -70,7 +73,7 @@ class Folder:
 
     def __init__(self, path: Path) -> None:
         self.path, self.record_path = path, path / SWEEP_RECORD
-        self._journal_path = path / _JOURNAL
+        self._journal_path = path / SWEEP_JOURNAL
         self._record_due = 0.0
 
     @contextlib.contextmanager
@@ -95,8 +98,11 @@ class Folder:
 
     def read(self) -> Journal:
         """Read the journal. A line that a crash or a full disk cut short counts for nothing."""
-        points, ends, decoder = {}, [], msgspec.json.Decoder(_Line)
+        points, ends, since, decoder = {}, [], None, msgspec.json.Decoder(_Line)
         with contextlib.suppress(FileNotFoundError), self._journal_path.open("rb") as file:
+            if not _OPENING.startswith(file.readline(len(_OPENING)).strip()):
+                raise InputError(f"{self._journal_path} is not mprof's. Use another -o.")
+            file.seek(0)
             for text in file:
                 try:
                     line = decoder.decode(text)
@@ -108,24 +114,27 @@ class Folder:
                     points[line.key] = line
                 elif isinstance(line, Ended):
                     ends.append(line)
-        return Journal(points, tuple(ends))
+                else:
+                    since = line.time
+        return Journal(points, tuple(ends), since)
 
-    def start_anew(self, journal: Journal) -> Path | None:
-        """Put the old record aside, and return where."""
+    def start_anew(self) -> None:
+        """Begin another journal."""
+        self._journal_path.unlink(missing_ok=True)
+        self.append(Started(FORMAT_VERSION, datetime.now(UTC)))
+
+    def put_record_aside(self, journal: Journal) -> Path | None:
+        """Keep the old record under another name, and return that."""
         # A run that was killed may have more in its journal than in its record.
         if journal.points and not (journal.ends and self.record_path.exists()):
             results = (result for saved in journal.points.values() for result in saved.results)
             self.write_record(Record(results=tuple(results)))
-        kept = None
-        if self.record_path.exists():
-            written = datetime.fromtimestamp(self.record_path.stat().st_mtime, UTC)
-            names = (f"results-{written:%Y%m%dT%H%M%SZ}{'_' * n}.json" for n in itertools.count())
-            kept = next(path for name in names if not (path := self.path / name).exists())
-        self._journal_path.unlink(missing_ok=True)
-        if kept:
-            self.record_path.rename(kept)
-        self.append(Started(FORMAT_VERSION))
-        return kept
+        if not self.record_path.exists():
+            return None
+        written = datetime.fromtimestamp(self.record_path.stat().st_mtime, UTC)
+        names = (f"results-{written:%Y%m%dT%H%M%SZ}{'_' * n}.json" for n in itertools.count())
+        kept = next(path for name in names if not (path := self.path / name).exists())
+        return self.record_path.rename(kept)
 
     def append(self, line: _Line) -> None:
         """Add a line, and see it onto the disk."""

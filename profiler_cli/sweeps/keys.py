@@ -79,4 +79,5 @@ SYNONYMS = {
     **{f"{name}s": name for name in ("runner", "accelerator", "seed", "signature", "exclude")},
     "budget": "budgets",
     "batches": "batch",
+    "iterations": "runs",
 }

@@ -28,6 +28,7 @@ from profiler_cli.sweeps.axes import Choice
 from profiler_cli.sweeps.config import Config, Point
 from profiler_cli.text_file import as_text
 from profiler_cli.toolbox.cache import sha256_of
+from profiler_cli.units import format_shape
 from profiler_cli.version import __version__
 
 
@@ -83,12 +84,6 @@ class Lab:
         found = (*self._models.values(), *self._devices.values())
         return [str(each) for each in found if isinstance(each, Exception)]
 
-    @property
-    def missing_devices(self) -> DeviceError | None:
-        """The first device's error, if none is there."""
-        errors = [each for each in self._devices.values() if isinstance(each, DeviceError)]
-        return errors[0] if len(errors) == len(self._devices) else None
-
     def check(self, config: Config) -> None:
         """Refuse a value that suits no model or no device, since that is a mistake."""
         readings = [r for m in self._models.values() if isinstance(m, _Model) for r in m.readings]
@@ -104,6 +99,12 @@ class Lab:
                     suggestion(axis.name, sorted(known)) if known else "They have no named one."
                 )
                 axis.choices[0].place.refuse(f'no model has the {kind} "{axis.name}". {advice}')
+            for choice in axis.choices if axis.key == "shapes" else ():
+                _check_rank(choice, axis.name, readings)
+        signatures = {model.signature for model in readings}
+        for choice in config.choices("signature"):
+            if choice.value not in signatures:
+                choice.place.refuse(f'no model has the signature "{choice.text}".')
         self._check_setups(config, {RUNTIMES[model.format] for model in readings})
 
     def lane(self, point: Point) -> str:
@@ -134,7 +135,11 @@ class Lab:
         return self._stamps[point.device, runtime, setup]
 
     def run(
-        self, point: Point, preparing: contextlib.AbstractContextManager[None], report: OnProgress
+        self,
+        point: Point,
+        key: str,
+        preparing: contextlib.AbstractContextManager[None],
+        report: OnProgress,
     ) -> list[Result]:
         """Measure a point. Whatever goes wrong with it becomes its result."""
         model, operator = self._models[point.model], self._devices[point.device]
@@ -152,12 +157,13 @@ class Lab:
                     unsuited = placed.unmeasured(settings.method)
                     return [replace(unsuited, status="unsupported", error=str(placed.refusal))]
                 results = list(profile_all([subject], [operator], settings, report))
-            if model.current_sha256() != model.sha256:
-                raise DeviceError("The model's file has changed since the sweep began.")
+            if model.current_sha256() != model.sha256 or self.key(point) != key:
+                raise DeviceError("The model or its input has changed since the sweep began.")
             return [replace(r, model=replace(r.model, sha256=model.sha256)) for r in results]
         except InputError as error:
             cause = str(error).removeprefix(f"{as_text(point.model)}: ")
-            return [self._failed(point, "unsupported", cause[:1].upper() + cause[1:])]
+            status: Status = "unsupported" if model.file.path.exists() else "failed"
+            return [self._failed(point, status, cause[:1].upper() + cause[1:])]
         except (DeviceError, OSError) as error:
             return [self._failed(point, "failed", error)]
 
@@ -198,6 +204,21 @@ class Lab:
                 blamed = [error for error in own if f"--{key}" in str(error)]
                 if blamed and all(own):
                     choice.place.refuse(str(blamed[0]).removeprefix("--"))
+
+
+def _check_rank(choice: Choice, name: str | None, models: Sequence[Model]) -> None:
+    shapes = [
+        tensor.shape
+        for model in models
+        for tensor in model.graph.inputs
+        if not name or name == tensor.name or name in model.aliases
+    ]
+    rank = len(choice.value) if isinstance(choice.value, tuple) else None
+    if rank and shapes and all(shape is not None and len(shape) != rank for shape in shapes):
+        choice.place.refuse(
+            f"no model takes a shape like {choice.text}. Write each in full, "
+            f"as in {format_shape(shapes[0])}."
+        )
 
 
 def _read(file: ModelFile, config: Config) -> _Model | InputError:

@@ -25,7 +25,7 @@ from profiler_cli.text_file import as_text
 
 #: `fresh` and `resume` overrule the folder's own state.
 Mode = Literal["auto", "fresh", "resume"]
-#: Long enough to plug a phone back in after the night, and over before the next night's job.
+#: From a run's start: enough to plug a phone back in after the night, and over before the next.
 RETRY_WINDOW = timedelta(hours=12)
 
 
@@ -59,19 +59,20 @@ class Command:
     def run(self, path: Path, on_result: Callable[[Result], None]) -> Record:
         """Whatever ends this early, the folder then has every point that was finished."""
         folder, notify = Folder(path), self.access.notify
-        with open_lab(self.config, self.access) as lab:
-            if lab.missing_devices:
-                raise lab.missing_devices
-            with folder.held():
-                journal = folder.read()
-                plan = _plan(self.config, lab, journal, self.mode)
-                for trouble in lab.troubles:
-                    notify(f"Some points will fail. {trouble}", None)
-                if plan.reused:
-                    notify(f"Resuming, with {len(plan.reused):,} done already", None)
-                elif kept := folder.start_anew(journal):
-                    notify(f"Measuring anew. The old record is now {kept}", None)
-                return _Run(plan, lab, folder, self.board, on_result).finish()
+        with open_lab(self.config, self.access) as lab, folder.held():
+            journal = folder.read()
+            plan = _plan(self.config, lab, journal, self.mode)
+            for trouble in lab.troubles:
+                notify(f"Some points will fail. {trouble}", None)
+            finished = sum(saved.is_ok for saved in journal.points.values())
+            is_outdated = not plan.reused or len(plan.reused) < finished
+            if is_outdated and (kept := folder.put_record_aside(journal)):
+                notify(f"The old record is now {kept}", None)
+            if plan.reused:
+                notify(f"Resuming, with {len(plan.reused):,} done already", None)
+            else:
+                folder.start_anew()
+            return _Run(plan, lab, folder, self.board, on_result).finish()
 
 
 def open_command(
@@ -112,8 +113,9 @@ def _goes_on(journal: Journal, mode: Mode) -> bool:
     """A point that always fails must not keep a nightly job on old figures for ever."""
     if mode == "fresh" or (journal.ends and not journal.ends[-1].failures):
         return False
-    is_recent = not journal.ends or datetime.now(UTC) - journal.ends[0].time < RETRY_WINDOW
-    return is_recent or mode == "resume"
+    if mode == "resume" or not journal.ends:
+        return True
+    return datetime.now(UTC) - (journal.since or journal.ends[0].time) < RETRY_WINDOW
 
 
 def _retried_all(journal: Journal) -> bool:
@@ -155,7 +157,8 @@ class _Run:
         return record
 
     def _run(self, position: int, key: str, stamp: str) -> None:
-        found = self._lab.run(self._config.points[position], self._host_work(), self._board.report)
+        point = self._config.points[position]
+        found = self._lab.run(point, key, self._host_work(), self._board.report)
         results = self._placed(position, found, reused=False)
         with self._lock:
             self._folder.append(Saved(key, stamp, results))

@@ -6,6 +6,7 @@ import signal
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import profiler_cli
@@ -121,7 +122,7 @@ def test_failed_points_are_retried_and_the_rest_marked_as_reused(toys):
     assert [result.point.reused for result in results] == [True] * 4 + [False] * 2
     assert sorted(run[1:3] for run in toy_processes()) == [(4, 1), (4, 2)]
     assert [result.budgets[0].passed for result in results[:2]] == [False, True]
-    assert "4 of the results are reused" in mprof("report", "out").stdout
+    assert "Reused from an unfinished run" in mprof("report", "out").stdout
 
 
 @pytest.mark.parametrize("finished", [True, False])
@@ -162,7 +163,7 @@ def test_a_point_that_always_fails_does_not_keep_a_nightly_job_on_old_figures(
     toys, resume, expected
 ):
     with_two_failures()
-    JOURNAL.write_text(re.sub(r'("ended","time":")\d{4}', r"\g<1>2020", JOURNAL.read_text()))
+    JOURNAL.write_text(re.sub(r'("started",.*"time":")\d{4}', r"\g<1>2020", JOURNAL.read_text()))
     assert reused(sweep(resume=resume)) == expected
 
 
@@ -178,6 +179,36 @@ def test_a_model_that_changes_in_mid_sweep_is_not_recorded_under_its_old_hash(to
         save("g (float[N,8] x) => (float[N,5] y) { y = MatMul(x, w) }", w=(8, 5))
 
     assert sorted(r.status for r in sweep(on_result=replace_model)) == ["failed"] * 5 + ["ok"]
+
+
+def test_nor_is_an_input_that_changes(toys):
+    def replace_input(result=None):
+        np.save("x.npy", np.full((1, 8), bool(result), np.float32))
+
+    replace_input()
+    results = sweep(GRID + "inputs: x.npy", on_result=replace_input)
+    assert sorted(result.status for result in results) == ["failed"] * 5 + ["ok"]
+
+
+def test_points_that_an_edit_drops_are_kept_in_the_old_record(toys):
+    with_two_failures()
+    assert reused(sweep(GRID.replace("1,2,4", "2,4"))) == 2
+    (old,) = Path("out").glob("results-*.json")
+    assert len(profiler_cli.load_record(old).results) == 6
+
+
+def test_the_last_record_does_not_stand_when_the_only_device_is_away(toys):
+    sweep()
+    assert {result.status for result in sweep(GRID.replace("toy", "pixel6"))} == {"failed"}
+    assert profiler_cli.load_record("out").results[0].status == "failed"
+
+
+def test_another_programs_journal_is_left_alone(toys):
+    Path("out").mkdir()
+    JOURNAL.write_text('{"x": 1}\n')
+    with pytest.raises(profiler_cli.InputError, match="is not mprof's"):
+        sweep()
+    assert JOURNAL.read_text() == '{"x": 1}\n'
 
 
 def test_a_journal_of_format_version_1_opens_whole(toys):

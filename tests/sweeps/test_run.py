@@ -1,4 +1,5 @@
 import json
+import shutil
 from itertools import pairwise
 from pathlib import Path
 
@@ -105,4 +106,23 @@ def test_the_api_runs_a_sweep_and_reports_as_it_goes(toys):
 def test_a_folder_that_cannot_be_used_is_refused_before_anything_runs(toys):
     Path("sweep.yaml").write_text(GRID)
     assert "it is a file" in mprof("sweep", "sweep.yaml", "-o", "model.onnx", code=2).stderr
+    flags = ("-o", "out", "--save", "csv=out/results.json")
+    assert "under another name" in mprof("sweep", "sweep.yaml", *flags, code=2).stderr
     assert toy_processes() == []
+
+
+def test_a_goal_that_no_point_has_a_figure_for_does_not_pass(toys):
+    _, finished = sweep(GRID + "goal: latency.p99", code=1)
+    assert "No point that passes has a figure for latency.p99" in finished.stdout
+
+
+def test_series_keep_their_names_whatever_the_order_of_the_axes(toys):
+    for folder in "ab":
+        Path(folder).mkdir()
+        shutil.copy("model.onnx", folder)
+    sweep("models: [b/model.onnx, a/model.onnx]\ndevices: toy\nseed: [7, 3]\nprocesses: 1")
+    assert list(json.loads(mprof("report", "out", "--format", "bencher").stdout)) == [
+        f"{folder}/model.onnx on toy, 1 thread [1x8], seed {seed}"
+        for folder in "ba"
+        for seed in (7, 3)
+    ]
