@@ -73,10 +73,8 @@ __all__ = [
     "SweepPoint",
     "SweepSummary",
     "Target",
-    "Targetfrom",
     "TensorInfo",
     "Totals",
-    "Totalsfrom",
     "Unit",
     "Verdict",
 ]
