@@ -1,6 +1,6 @@
 """What a neural network costs, and how fast it runs. Only the names in `__all__` are public."""
 
-from profiler_cli.api import Progress, compare, inspect, load_record, profile, sweep
+from profiler_cli.api import Progress, compare, convert, inspect, load_record, profile, sweep
 from profiler_cli.errors import DeviceError, InputError, MprofError
 from profiler_cli.record import Record, Result
 from profiler_cli.version import __version__
@@ -14,6 +14,7 @@ __all__ = [
     "Result",
     "__version__",
     "compare",
+    "convert",
     "inspect",
     "load_record",
     "profile",

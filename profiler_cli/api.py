@@ -7,6 +7,7 @@ import contextlib
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
+from itertools import product
 from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -38,12 +39,16 @@ def inspect(
     signature: str | None = None,
     budgets: str | Sequence[str] | None = None,
     accept: str | Sequence[str] | None = None,
+    runtime: str | Sequence[str] | None = None,
+    quantize: str | Sequence[str] | None = None,
     on_progress: Callable[[Progress], None] | None = None,
+    **conversion: Any,
 ) -> Record:
-    """Work out what models cost. Only a copy that must be rewritten is run, to check it.
+    """Work out what models cost. Only one that is rewritten or converted is run, to check it.
 
     Args:
-        model: An ONNX or TFLite file, `example:mobilenet` or `example:kws`, or a list of them.
+        model: An ONNX or TFLite file, `example:mobilenet`, `example:kws`, any source of `convert`,
+            or a list of them.
         batch: The batch size. A model with a fixed one is rewritten, as it is for `shapes`.
         dims: The sizes of named dimensions, such as `{"sequence_length": 128}`.
         shapes: Whole shapes, by input name. The empty name stands for a model's only input.
@@ -51,10 +56,13 @@ def inspect(
         signature: The TFLite signature to use, when a file has several.
         budgets: Limits as on the command line, such as `["macs=300M", "size=5MB"]`.
         accept: What may pass a budget all the same: `partial`, `defaults` or `unmeasured`.
+        runtime: `onnxruntime` or `litert`, or a list. A model is converted for each.
+        quantize: `none`, `fp16`, `dynamic` or `int8`, or a list.
         on_progress: Called when a slow step starts.
+        conversion: `calibration`, `weights`, `trust` and the like, as for `convert`.
 
     Returns:
-        A record with one result for each model.
+        A record with one result for each model in each form.
 
     Raises:
         InputError: A model cannot be read, or an option does not suit it.
@@ -63,15 +71,17 @@ def inspect(
     from profiler_cli.subjects import open_subjects
 
     settings = arguments.settings_of(
-        batch=batch, dims=dims, shapes=shapes, inputs=inputs, signature=signature
-    )
+        batch=batch, dims=dims, shapes=shapes, inputs=inputs, signature=signature,
+        runtime=runtime, quantize=quantize, **conversion,
+    )  # fmt: skip
     judge = arguments.judge_of(budgets, accept)
     timed = ["--batch max"] * settings.searches
     timed += (f"--budget {budget.name}" for budget in judge.budgets if budget.needs_device)
     if timed:
         raise InputError(f'{timed[0]} takes running the model. Use "mprof profile".')
     notify = _Reporter(on_progress).notify
-    with open_subjects(arguments.model_names(model), settings.request, notify) as subjects:
+    forms = list(product(arguments.model_names(model), settings.recipes))
+    with open_subjects(forms, settings.request, notify) as subjects:
         return Record(results=tuple(judge.judged(subject.result) for subject in subjects))
 
 
@@ -101,15 +111,19 @@ def profile(
     signature: str | None = None,
     budgets: str | Sequence[str] | None = None,
     accept: str | Sequence[str] | None = None,
+    runtime: str | Sequence[str] | None = None,
+    quantize: str | Sequence[str] | None = None,
     on_progress: Callable[[Progress], None] | None = None,
     on_result: Callable[[Result], None] | None = None,
+    **conversion: Any,
 ) -> Record:
     """Work out what models cost, and time them.
 
     A run that crashes, hangs or runs out of memory raises nothing: its result has that `status`.
 
     Args:
-        model: As for `inspect`, and so are `dims`, `shapes`, `signature`, `budgets` and `accept`.
+        model: As for `inspect`, and so are `dims`, `shapes`, `signature`, `budgets`, `accept`,
+            `runtime`, `quantize` and `conversion`.
         batch: A size, or `max` to find the largest that runs and the fastest.
         max_memory_bytes: The most that a runner may hold. For `max`, the default is half of what
             is free.
@@ -127,14 +141,14 @@ def profile(
         cores: A phone's `big`, `mid` or `little` cores, or numbers such as `0-3`, or a list.
         runner: On a phone, `agent` or a maker's program such as `benchmark_model`, or a list.
         wait_s: The longest wait for a phone to be authorised, to come back or to cool.
-        trust: Run the programs and libraries that a device file names.
+        trust: Run the programs and libraries that a device file names, and a model's own code.
         seed: The seed of the generated inputs.
         inputs: Arrays or `.npy` files, by input name, to use in place of generated ones.
         on_progress: Called a few times a second.
         on_result: Called with each result as it is finished, so that an interrupt loses none.
 
     Returns:
-        A record with one result for each model, device, setting and thread count, in that order.
+        A record with one result for each model, form, device, setting and thread count.
 
     Raises:
         InputError: A model cannot be read, or an option does not suit it. Nothing has run.
@@ -151,13 +165,13 @@ def profile(
         timeout_s=timeout_s, duration_s=duration_s, accelerator=accelerator,
         require_accelerator=require_accelerator, cores=cores, runner=runner, seed=seed,
         max_memory_bytes=max_memory_bytes, batch=batch, dims=dims, shapes=shapes, inputs=inputs,
-        signature=signature,
+        signature=signature, runtime=runtime, quantize=quantize, trust=trust, **conversion,
     )  # fmt: skip
     judge, reporter = arguments.judge_of(budgets, accept), _Reporter(on_progress)
     access = arguments.access_of(trust, wait_s, reporter.notify)
-    names, results = arguments.model_names(model), []
+    forms, results = list(product(arguments.model_names(model), settings.recipes)), []
     with contextlib.ExitStack() as stack:
-        subjects = stack.enter_context(open_subjects(names, settings.request, reporter.notify))
+        subjects = stack.enter_context(open_subjects(forms, settings.request, reporter.notify))
         devices = find_devices(arguments.device_names(device), access)
         operators = [Operator(stack.enter_context(contextlib.closing(d)), access) for d in devices]
         run = profile_all(subjects, operators, settings, reporter.advance)
@@ -189,7 +203,8 @@ def compare(
         time_limit_s: How long a gate may add them. The default is 5 minutes.
         processes: Fresh processes for each model. The default is 6, or with a gate up to 100.
         allow_mismatch: Take a record from another CPU model, phone, OS build or runtime version.
-        options: Those of `profile` that say where and how to run, with one value each. Of a
+        options: Those of `profile` that say where and how to run, with one value each. Two values
+            of `runtime` or `quantize` are A's and B's. Of a
             record with several results, `device`, `threads`, `batch` and `dims` pick some.
 
     Returns:
@@ -236,6 +251,7 @@ def sweep(
     accept: str | Sequence[str] | None = None,
     wait_s: float | None = None,
     trust: bool = False,
+    python: PathLike | None = None,
     on_progress: Callable[[Progress], None] | None = None,
     on_result: Callable[[Result], None] | None = None,
 ) -> Record:
@@ -248,7 +264,8 @@ def sweep(
         folder: Where `results.json` and the journal go.
         fresh: Measure every point anew, and keep the old record beside the new one.
         resume: If the last run had failed points, retry only those, however long ago it was.
-        budgets: As for `profile`, on top of the config's. So are `accept` and `wait_s`.
+        budgets: As for `profile`, on top of the config's. So are `accept`, `wait_s`, `trust`
+            and `python`.
         on_result: Called with each new result, once it is saved.
 
     Returns:
@@ -261,8 +278,78 @@ def sweep(
     from profiler_cli.sweeps.run import open_command
 
     board = Board(lambda *state: on_progress(Progress(*state)) if on_progress else None)
-    command = open_command(Path(config), board, fresh, resume, budgets, accept, wait_s, trust)
+    command = open_command(
+        Path(config), board, fresh, resume, budgets, accept, wait_s, trust, python
+    )
     return command.run(Path(folder), on_result or (lambda result: None))
+
+
+def convert(
+    source: PathLike,
+    output: PathLike,
+    *,
+    to: str | None = None,
+    quantize: str | None = None,
+    calibration: PathLike | None = None,
+    pixels: str | None = None,
+    tolerance: float | None = None,
+    weights: PathLike | None = None,
+    dtypes: Mapping[str, str] | None = None,
+    input_nodes: str | Sequence[str] | None = None,
+    output_nodes: str | Sequence[str] | None = None,
+    python: PathLike | None = None,
+    trust: bool = False,
+    fresh: bool = False,
+    batch: int | None = None,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    inputs: Mapping[str, object] | None = None,
+    signature: str | None = None,
+    on_progress: Callable[[Progress], None] | None = None,
+) -> Record:
+    """Convert or quantize a model, and run it against its source.
+
+    Args:
+        source: A Keras file, a SavedModel, a frozen graph, a `.pt2` or TorchScript file,
+            `package.module:function` for PyTorch, or an ONNX or TFLite file.
+        output: The file to write. It is left alone if `conversion.proof.passed` is false.
+        to: `onnx` or `tflite`. The default is what the output's extension says.
+        quantize: `fp16`, `dynamic` or `int8`.
+        calibration: For int8, an `.npz` or `.npy` file, or a folder of those or of images.
+        pixels: How the images are scaled: `0..1`, `0..255`, `-1..1` or `imagenet`.
+        tolerance: The largest error, as a share of an output's peak. The default is 1e-4, and
+            none for a quantized model.
+        weights: A `state_dict` or a safetensors file, for a function.
+        dtypes: The types of a PyTorch model's inputs, by name.
+        input_nodes: Those of a frozen graph, as are `output_nodes`.
+        python: The interpreter that has a PyTorch or Keras model's packages.
+        trust: Load a source that runs code of its own.
+        fresh: Pass over what the cache holds.
+        batch: As for `inspect`, and so are `dims`, `shapes` and `signature`.
+        inputs: Real data for the proof, by input name.
+
+    Returns:
+        A record with one result, that of the new model.
+
+    Raises:
+        InputError: The source cannot be loaded or converted, or an option does not suit it.
+        DeviceError: A converter cannot be fetched, crashed, or wrote a model that does not run.
+    """
+    from profiler_cli import arguments
+    from profiler_cli.conversion.options import choice
+    from profiler_cli.exporting import export
+
+    path = Path(output).expanduser()
+    if to is None and path.suffix.lower() not in (".onnx", ".tflite"):
+        raise InputError(f"-o {output} names no format. Add --to onnx or --to tflite.")
+    settings = arguments.settings_of(
+        runtime=choice("--to", to or path.suffix[1:], ("onnx", "tflite")), quantize=quantize,
+        calibration=calibration, pixels=pixels, tolerance=tolerance, weights=weights, dtypes=dtypes,
+        input_nodes=input_nodes, output_nodes=output_nodes, python=python, trust=trust, fresh=fresh,
+        batch=batch, dims=dims, shapes=shapes, inputs=inputs, signature=signature,
+    )  # fmt: skip
+    (name,) = arguments.model_names([source])
+    return Record(results=(export(name, path, settings, _Reporter(on_progress).notify),))
 
 
 def load_record(path: PathLike) -> Record:

@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from numbers import Integral
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from profiler_cli.conversion.options import recipes_of
+from profiler_cli.conversion.recipe import Recipe
 from profiler_cli.devices.driver import Access, Setup
 from profiler_cli.errors import InputError
 from profiler_cli.graph.dimensions import ShapeRequest
@@ -39,6 +41,8 @@ class Settings:
     arrays: "Mapping[str, Array]"
     #: Whether the batch is to be searched for. The request then has 2, to see that it can change.
     searches: bool
+    #: The forms in which each model is wanted.
+    recipes: tuple[Recipe, ...]
 
 
 def settings_of(
@@ -61,6 +65,7 @@ def settings_of(
     shapes: Mapping[str, Sequence[int]] | None = None,
     inputs: Mapping[str, object] | None = None,
     signature: str | None = None,
+    **conversion: Any,
 ) -> Settings:
     """Check the options that `profile` documents, or raise InputError."""
     given = threads if isinstance(threads, Iterable) else () if threads is None else (threads,)
@@ -106,7 +111,9 @@ def settings_of(
         data_shapes={name: array.shape for name, array in arrays.items()},
         signature=signature,
     )
-    return Settings(counts, tuple(Setup(*s) for s in setups), method, request, arrays, searches)
+    recipes = recipes_of(arrays, searches, **conversion)
+    placed = tuple(Setup(*each) for each in setups)
+    return Settings(counts, placed, method, request, arrays, searches, recipes)
 
 
 def judge_of(budgets: str | Sequence[str] | None, accept: str | Sequence[str] | None) -> Judge:
@@ -153,7 +160,13 @@ def duration(what: str, value: float | None) -> float | None:
 
 
 def _as_texts(given: PathLike | Sequence[PathLike]) -> list[str]:
-    items = [given] if isinstance(given, (str, os.PathLike)) else given or ()
+    items = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    items = list(items) if given is not None else []
+    if not all(isinstance(item, (str, os.PathLike)) for item in items):
+        raise InputError(
+            "A model or a device is given by its name. For a model in memory, save it, or name "
+            'the function that builds it: "package.module:function".'
+        )
     return [os.fspath(item) for item in items]
 
 

@@ -15,7 +15,7 @@ from profiler_cli.graph.dimensions import (
     Shapes,
     with_size,
 )
-from profiler_cli.graph.model import Graph, Model, is_complete
+from profiler_cli.graph.model import Model, is_complete
 from profiler_cli.graph.read import read_model
 from profiler_cli.notices import Notify
 from profiler_cli.record import Rewrite
@@ -86,7 +86,7 @@ class Resizer:
                 graph = read_model(self._path, ShapeRequest(signature=signature)).graph
                 shape = (graph.inputs[0].shape if graph.inputs else None) or ()
                 if len(shape) == 3 and shape[0] != shape[1] == 1:
-                    self._length_first[signature] = not _is_convolved(graph)
+                    self._length_first[signature] = not graph.is_convolved(graph.inputs[0])
         return self._length_first[signature]
 
     def _read_one_item(self, request: ShapeRequest, asked: Resolution) -> Model | None:
@@ -183,17 +183,6 @@ def _warned(copy: Copy, trouble: str | None) -> Copy:
 def _loses_items(single: Model, batched: Model) -> bool:
     pairs = zip(single.graph.outputs, batched.graph.outputs, strict=True)
     return any(one.size == many.size for one, many in pairs)
-
-
-def _is_convolved(graph: Graph) -> bool:
-    """Tell whether the first input reaches a convolution in the shape that it has."""
-    same = {graph.inputs[0]}
-    for node in graph.nodes:
-        if not same.isdisjoint(node.inputs):
-            if "conv" in node.op.lower():
-                return True
-            same.update(t for t in node.outputs if t and t.shape == graph.inputs[0].shape)
-    return False
 
 
 def _shapes_of(model: Model) -> _Sizes:

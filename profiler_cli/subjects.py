@@ -4,13 +4,16 @@ import contextlib
 import functools
 import platform
 import tempfile
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from profiler_cli import examples
+from profiler_cli.conversion.kinds import kind_of
+from profiler_cli.conversion.options import refuse_unused
+from profiler_cli.conversion.recipe import Recipe
 from profiler_cli.devices.local import machine
 from profiler_cli.errors import InputError
 from profiler_cli.graph.dimensions import ShapeRequest, fixed_batch
@@ -23,6 +26,8 @@ from profiler_cli.text_file import as_text
 from profiler_cli.version import __version__
 
 if TYPE_CHECKING:
+    from profiler_cli.conversion.outcome import Converted
+    from profiler_cli.conversion.source import Source
     from profiler_cli.resizing import Resizer
 
 
@@ -34,6 +39,8 @@ class Subject:
     result: Result
     file: "ModelFile"
     request: ShapeRequest
+    recipe: Recipe
+    converted: "Converted | None"
 
     @property
     def batch(self) -> int:
@@ -54,25 +61,59 @@ class ModelFile:
             with about(name):
                 self.path = examples.write_example(name, folder)
         self._folder, self._notify = folder, notify
-
-    @contextlib.contextmanager
-    def at(self, request: ShapeRequest) -> Iterator[Subject]:
-        """Read the model at some shapes. It can be run until the block ends."""
-        with contextlib.ExitStack() as stack:
-            with about(self.name):
-                if request.batch or request.shapes:
-                    model, rewrite = stack.enter_context(self._resizer.open(request))
-                else:
-                    model, rewrite = read_model(self.path, request), None
-                result = _static_result(self, model, rewrite)
-            yield Subject(model, result, self, request)
+        self._resizers: dict[Path, Resizer] = {}
 
     @functools.cached_property
-    def _resizer(self) -> "Resizer":
+    def kind(self) -> str:
+        """What sort of source it is."""
+        with about(self.name):
+            return kind_of(self.path)
+
+    @functools.cached_property
+    def source(self) -> "Source":
+        """It, as a conversion takes it."""
+        from profiler_cli.conversion.source import Source
+
+        with about(self.name):
+            return Source.at(self.name, self.path, self.kind)
+
+    @contextlib.contextmanager
+    def at(self, request: ShapeRequest, recipe: Recipe) -> Iterator[Subject]:
+        """Read the model in some form, at some shapes. It can be run until the block ends."""
+        converted = self._convert(request, recipe) if recipe.converts(self.kind) else None
+        with contextlib.ExitStack() as stack:
+            with about(self.name):
+                path = converted.path if converted else self.path
+                own = converted.request_like(request) if converted else request
+                model, rewrite = self._read(path, own, stack)
+                result = _static_result(self.name, path, model, rewrite, converted)
+            yield Subject(model, result, self, request, recipe, converted)
+
+    def _convert(self, request: ShapeRequest, recipe: Recipe) -> "Converted":
+        from profiler_cli.conversion.pipeline import Pipeline
+
+        # Where a model is only quantized, one result serves every batch.
+        is_reused = recipe.many_batches or recipe.format_for(self.kind) == self.kind
+        if is_reused and not request.data_shapes:
+            request = replace(request, batch=None)
+        source = self.source
+        with about(self.name), contextlib.ExitStack() as stack:
+
+            def open_graph() -> Model:
+                return self._read(self.path, request, stack)[0]
+
+            return Pipeline(source, recipe, request, open_graph, self._notify).run()
+
+    def _read(
+        self, path: Path, request: ShapeRequest, stack: contextlib.ExitStack
+    ) -> tuple[Model, Rewrite | None]:
+        if not (request.batch or request.shapes):
+            return read_model(path, request), None
         # Importing it would take a tenth of a plain `inspect`.
         from profiler_cli.resizing import Resizer
 
-        return Resizer(self.path, self._folder, self._notify)
+        resizer = self._resizers.setdefault(path, Resizer(path, self._folder, self._notify))
+        return stack.enter_context(resizer.open(request))
 
 
 @contextlib.contextmanager
@@ -84,12 +125,15 @@ def open_files(names: Sequence[str], notify: Notify = ignore) -> Iterator[list[M
 
 @contextlib.contextmanager
 def open_subjects(
-    names: Sequence[str], request: ShapeRequest, notify: Notify = ignore
+    forms: Sequence[tuple[str, Recipe]], request: ShapeRequest, notify: Notify
 ) -> Iterator[list[Subject]]:
-    """Read all models before any runs."""
-    with open_files(names, notify) as files, contextlib.ExitStack() as stack:
-        subjects = [stack.enter_context(file.at(request)) for file in files]
-        _refuse_unmatched(names, [subject.model for subject in subjects], request)
+    """Read and convert all models before any runs."""
+    names = list(dict.fromkeys(name for name, _ in forms))
+    with open_files(names, notify) as opened, contextlib.ExitStack() as stack:
+        files = dict(zip(names, opened, strict=True))
+        refuse_unused(forms[0][1], [file.kind for file in opened])
+        subjects = [stack.enter_context(files[name].at(request, recipe)) for name, recipe in forms]
+        refuse_unmatched(subjects, request)
         yield subjects
 
 
@@ -115,29 +159,37 @@ def environment() -> Environment:
     )
 
 
-def _refuse_unmatched(names: Sequence[str], models: Sequence[Model], request: ShapeRequest) -> None:
+def refuse_unmatched(subjects: Sequence[Subject], request: ShapeRequest) -> None:
     """A flag may suit only some of the models, but one that suits none is a mistake."""
-    for flag, complaint in models[0].resolution.unmatched.items():
-        if all(flag in model.resolution.unmatched for model in models):
-            raise InputError(f"{flag}: {as_text(names[0])} {complaint}")
-    if request.signature is not None and all(model.signature is None for model in models):
-        raise InputError("--signature is for TFLite models. Leave it out.")
+    unmatched = [_unmatched(subject.model, subject.converted) for subject in subjects]
+    for flag, complaint in unmatched[0].items():
+        if all(flag in own for own in unmatched):
+            raise InputError(f"{flag}: {as_text(subjects[0].file.name)} {complaint}")
+    kinds = {subject.file.kind for subject in subjects}
+    if request.signature is not None and kinds.isdisjoint(("tflite", "saved_model")):
+        raise InputError("--signature is for TFLite models and SavedModels. Leave it out.")
 
 
-def _static_result(file: ModelFile, model: Model, rewrite: Rewrite | None) -> Result:
+def _unmatched(model: Model, converted: "Converted | None") -> Mapping[str, str]:
+    return {**model.resolution.unmatched, **(converted.unmatched if converted else {})}
+
+
+def _static_result(
+    name: str, path: Path, model: Model, rewrite: Rewrite | None, converted: "Converted | None"
+) -> Result:
     resolution = model.resolution
     static = analyse(model) if model.has_layers else None
-    warnings = [*resolution.warnings, *model.warnings]
-    warnings += [f"{flag} does not apply to this model." for flag in resolution.unmatched]
+    warnings = [*resolution.warnings, *model.warnings, *(converted.warnings if converted else ())]
+    warnings += [f"{flag} does not apply to this model." for flag in _unmatched(model, converted)]
     if static and not static.exact:
         kind = "partial" if static.totals == "partial" else "an upper bound"
         first, count = static.inexact_nodes[0], len(static.inexact_nodes)
         others = f" and {count - 1:,} more" if count > 1 else ""
         warnings.append(f'The totals are {kind}, because of "{first.name}" ({first.op}){others}.')
     info = ModelInfo(
-        path=as_text(file.name),
+        path=as_text(name),
         format=model.format,
-        file_bytes=sum(path.stat().st_size for path in (file.path, *model.external_files)),
+        file_bytes=sum(each.stat().st_size for each in (path, *model.external_files)),
         inputs=tuple(map(describe, model.graph.inputs)),
         outputs=tuple(map(describe, model.graph.outputs)),
         dims=dict(resolution.dims),
@@ -145,4 +197,7 @@ def _static_result(file: ModelFile, model: Model, rewrite: Rewrite | None) -> Re
         signature=model.signature,
         rewrite=rewrite,
     )
-    return Result("ok", None, tuple(warnings), info, static, environment=environment())
+    result = Result(
+        "ok", None, tuple(dict.fromkeys(warnings)), info, static, environment=environment()
+    )
+    return replace(result, conversion=converted.conversion) if converted else result

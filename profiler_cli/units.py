@@ -30,6 +30,11 @@ def parse_whole(text: str) -> int:
     return int(text)
 
 
+def parse_number(text: str) -> float:
+    """Read a number such as `0.001` or `1e-3`."""
+    return _quantity(text, {"": 1}, "a number. Write it as 0.001 or 1e-3")
+
+
 def parse_seconds(text: str, default_unit: str | None = None) -> float:
     """Read a duration such as `33ms` or `1.5 s`. A bare number needs a default unit."""
     units = _SECONDS_IN | ({"": _SECONDS_IN[default_unit]} if default_unit else {})

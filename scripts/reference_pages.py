@@ -82,7 +82,7 @@ def _operator_families() -> Iterator[str]:
 
 
 def _api_entries() -> Iterator[str]:
-    for name in ("inspect", "profile", "compare", "sweep", "load_record"):
+    for name in ("inspect", "profile", "compare", "sweep", "convert", "load_record"):
         function = getattr(profiler_cli, name)
         definition = ast.parse(inspect.getsource(function)).body[0]
         assert isinstance(definition, ast.FunctionDef)

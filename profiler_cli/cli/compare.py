@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from profiler_cli import api
+from profiler_cli.cli.conversion_options import form_options
 from profiler_cli.cli.options import (
     complete_model,
     device_option,
@@ -51,6 +52,7 @@ from profiler_cli.units import parse_percent, parse_wait
 @timing_options
 @phone_options
 @shape_options
+@form_options
 @report_options
 def compare(models: tuple[str, str], output: Output, **options: Any) -> None:
     """Set B against A: size, cost, memory, latency and outputs.
@@ -62,6 +64,7 @@ def compare(models: tuple[str, str], output: Output, **options: Any) -> None:
     Examples:
       mprof compare old.onnx new.onnx --max-slowdown 5%
       mprof compare float.tflite int8.tflite --device pixel6
+      mprof compare model.onnx model.onnx --quantize none,int8
       mprof compare baseline.json new.onnx
     """
     for name in ("device", "threads", "accelerator", "cores", "runner"):

@@ -10,6 +10,7 @@ import click
 
 from profiler_cli.cli.compare import compare
 from profiler_cli.cli.completion import completion
+from profiler_cli.cli.convert import convert
 from profiler_cli.cli.devices import devices
 from profiler_cli.cli.doctor import doctor
 from profiler_cli.cli.inspect import inspect
@@ -66,7 +67,7 @@ def _fail(ctx: click.Context, message: str, code: ExitCode) -> NoReturn:
 
 @click.group(
     cls=_Group,
-    commands=[inspect, profile, sweep, compare, report, devices, doctor, completion],
+    commands=[inspect, profile, sweep, compare, convert, report, devices, doctor, completion],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, message="mprof %(version)s")

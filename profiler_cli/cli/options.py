@@ -42,7 +42,8 @@ def parsed(parse: Callable[[Any], Any]) -> _Callback:
     return callback
 
 
-def _by_name(pairs: list[tuple[str, _Value]]) -> dict[str, _Value]:
+def by_name(pairs: list[tuple[str, _Value]]) -> dict[str, _Value]:
+    """Gather the values of a flag that is repeated as NAME=VALUE."""
     found: dict[str, _Value] = {}
     for name, value in pairs:
         if found.setdefault(name, value) != value:
@@ -54,18 +55,18 @@ def _dims(texts: tuple[str, ...]) -> dict[str, int]:
     parts = [text.rpartition("=") for text in texts]
     if not all(name.strip() for name, _, _ in parts):
         raise ValueError("Write NAME=N, as in sequence_length=128.")
-    return _by_name([(name.strip(), parse_whole(size)) for name, _, size in parts])
+    return by_name([(name.strip(), parse_whole(size)) for name, _, size in parts])
 
 
 def _shapes(texts: tuple[str, ...]) -> dict[str, tuple[int, ...]]:
     parts = [text.rpartition("=") for text in texts]
-    return _by_name([(name.strip(), parse_shape(shape)) for name, _, shape in parts])
+    return by_name([(name.strip(), parse_shape(shape)) for name, _, shape in parts])
 
 
 def _inputs(texts: tuple[str, ...]) -> dict[str, Path]:
     parts = [("", "", t) if "=" not in t or Path(t).is_file() else t.partition("=") for t in texts]
     # A shell leaves the tilde in NAME=~/file alone.
-    return _by_name([(name.strip(), Path(file).expanduser()) for name, _, file in parts])
+    return by_name([(name.strip(), Path(file).expanduser()) for name, _, file in parts])
 
 
 def complete_model(ctx: click.Context, param: click.Parameter, start: str) -> list[CompletionItem]:
@@ -145,7 +146,9 @@ def patience_options(command: _Command) -> _Command:
             "[default: 1m, 30s and 3m]",
         ),
         click.option(
-            "--trust", is_flag=True, help="Run the programs that a device file names, unasked."
+            "--trust",
+            is_flag=True,
+            help="Run the programs that a device file names, and a model's own code.",
         ),
     )(command)
 

@@ -119,8 +119,8 @@ def report_options(command: Callable[..., None]) -> Callable[..., None]:
     return _output_options(command, "-o", "--output")
 
 
-def sweep_report_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the same to a command whose `-o` is a folder."""
+def saved_report_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the same to a command whose `-o` is something else."""
     return _output_options(command, "--save")
 
 
@@ -135,7 +135,10 @@ def _output_options(command: Callable[..., None], *file_flags: str) -> Callable[
         **rest: Any,
     ) -> None:
         sources = [*rest.get("models", ()), *rest.get("records", ())]
-        sources += (*rest.get("inputs", {}).values(), *filter(None, [rest.get("config")]))
+        sources += (
+            *rest.get("inputs", {}).values(),
+            *filter(None, map(rest.get, ("config", "source", "weights", "calibration"))),
+        )
         if rest.get("folder") and not rest.get("dry_run") and files:
             with contextlib.suppress(OSError):  # the files may be meant for it
                 rest["folder"].mkdir(parents=True, exist_ok=True)

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from profiler_cli import api
+from profiler_cli.cli.conversion_options import form_options
 from profiler_cli.cli.options import (
     budget_options,
     device_option,
@@ -43,12 +44,14 @@ from profiler_cli.units import parse_bytes, parse_wait
 )
 @phone_options
 @model_options
+@form_options
 @budget_options
 @report_options
 def profile(models: tuple[str, ...], output: Output, **options: Any) -> None:
     """Work out what a model costs, and time it.
 
-    MODEL is an ONNX or TFLite file, example:mobilenet or example:kws.
+    MODEL is an ONNX or TFLite file, example:mobilenet, example:kws, or any source that
+    "mprof convert" takes.
 
     \b
     Examples:
@@ -56,6 +59,7 @@ def profile(models: tuple[str, ...], output: Output, **options: Any) -> None:
       mprof profile model.onnx --device pixel6 --cores big
       mprof profile a.onnx b.tflite --threads 1,2 -o results.json
       mprof profile detector.onnx --input image=frame.npy --interval 33ms
+      mprof profile model.keras --runtime onnxruntime,litert --quantize none,int8
       mprof profile model.onnx --batch max --max-memory 4GiB
       mprof profile model.onnx --budget latency=20ms --budget size=5MB
     """

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from profiler_cli import api
+from profiler_cli.cli.conversion_options import python_option
 from profiler_cli.cli.listing import show_listing
 from profiler_cli.cli.options import budget_options, patience_options
-from profiler_cli.cli.output import Output, sweep_report_options
+from profiler_cli.cli.output import Output, saved_report_options
 from profiler_cli.cli.progress import ProgressDisplay
 from profiler_cli.cli.trust import asking_for_trust
 from profiler_cli.errors import InputError
@@ -68,7 +69,8 @@ def _print_schema(ctx: click.Context, param: click.Parameter, wanted: bool) -> N
 )
 @budget_options
 @patience_options
-@sweep_report_options
+@python_option
+@saved_report_options
 def sweep(config: Path, folder: Path | None, dry_run: bool, output: Output, **options: Any) -> None:
     """Profile every combination of the settings in a YAML file.
 

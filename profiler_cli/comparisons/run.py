@@ -10,6 +10,7 @@ from profiler_cli.arguments import Settings, device_names, settings_of
 from profiler_cli.comparisons import pairing, stored
 from profiler_cli.comparisons.outputs import compare_outputs
 from profiler_cli.comparisons.sides import Fresh, Pair, Rules, compare_sides, first_processes
+from profiler_cli.conversion.recipe import Recipe
 from profiler_cli.devices.driver import Access
 from profiler_cli.devices.registry import find_devices
 from profiler_cli.errors import InputError
@@ -51,9 +52,10 @@ class Comparer:
         return Record(results=tuple(results), comparisons=tuple(placed) or None)
 
     def _two_models(self, names: Sequence[str]) -> Pair:
-        settings = self._settings(self.options)
+        settings = self._settings(self.options, most_forms=2)
+        forms = list(zip(names, (settings.recipes[0], settings.recipes[-1]), strict=True))
         with (
-            open_subjects(names, settings.request, self.access.notify) as subjects,
+            open_subjects(forms, settings.request, self.access.notify) as subjects,
             self._operator(self.options) as operator,
             _fresh(subjects[0], operator, settings) as a,
             _fresh(subjects[1], operator, settings) as b,
@@ -106,13 +108,19 @@ class Comparer:
         def check(fresh: Result) -> list[str]:
             return stored.check_alike(*ordered(fresh), rules.allow_mismatch)
 
-        options = stored.options_of(result) | dict(self.options)
+        # A model that is converted already needs none of what the record's went through.
+        is_alike = result.conversion and result.conversion.source.format == file.kind
+        is_given = self.options.keys() & {"runtime", "quantize"}
+        form = stored.form_of(result) if is_alike and not is_given else {}
+        options = stored.options_of(result) | form | dict(self.options)
         files = result.method.input_files if result.method else {}
         if files and all(path and Path(path).is_file() for path in files.values()):
             options.setdefault("inputs", files)
         settings = self._settings(options)
         with contextlib.ExitStack() as stack:
-            subject = stack.enter_context(file.at(_request_like(result, file, settings.request)))
+            (recipe,) = settings.recipes
+            request = _request_like(result, file, recipe, settings.request)
+            subject = stack.enter_context(file.at(request, recipe))
             side: Result | Fresh = subject.result
             if result.latency:
                 operator = stack.enter_context(self._operator(options))
@@ -139,8 +147,13 @@ class Comparer:
             )
         return results
 
-    def _settings(self, options: Mapping[str, Any]) -> Settings:
-        settings = settings_of(**{key: value for key, value in options.items() if key != "device"})
+    def _settings(self, options: Mapping[str, Any], most_forms: int = 1) -> Settings:
+        given = {key: value for key, value in options.items() if key != "device"}
+        settings = settings_of(**given, trust=self.access.trust)
+        if len(settings.recipes) > most_forms:
+            raise InputError(
+                "compare takes one --runtime and --quantize for each model. Run it for each."
+            )
         if settings.searches or len(settings.threads) > 1 or len(settings.setups) > 1:
             raise InputError("compare takes one batch, thread count and setting. Run it for each.")
         processes = first_processes(self.rules, settings.method.runs)
@@ -167,10 +180,15 @@ def _fresh(subject: Subject, operator: Operator, settings: Settings) -> Iterator
         yield Fresh(point, workload, settings.method)
 
 
-def _request_like(result: Result, file: ModelFile, request: ShapeRequest) -> ShapeRequest:
+def _request_like(
+    result: Result, file: ModelFile, recipe: Recipe, request: ShapeRequest
+) -> ShapeRequest:
     """Ask for a stored result's shapes. A fixed one changes only if the record's model's did."""
     if request.shapes or request.data_shapes:
         return request
+    if recipe.converts(file.kind):
+        batch = result.target.batch if result.target else None
+        return replace(request, batch=request.batch or (batch if batch != 1 else None))
     with about(file.name):
         request = replace(request, signature=request.signature or result.model.signature)
         model = read_model(file.path, replace(request, batch=None))

@@ -5,6 +5,7 @@ from typing import Any
 
 from profiler_cli.errors import InputError
 from profiler_cli.record import Result
+from profiler_cli.report.labels import form
 from profiler_cli.units import format_cores, format_shape
 
 
@@ -24,6 +25,14 @@ def options_of(result: Result) -> dict[str, Any]:
         "interval_ms": method.interval_ms,
         "seed": method.seed,
     }
+
+
+def form_of(result: Result) -> dict[str, Any]:
+    """Return the options that convert another model as a stored result's was."""
+    made = result.conversion
+    if made is None:
+        return {}
+    return {"runtime": made.to, "quantize": made.quantize, "calibration": made.calibration}
 
 
 def check_alike(a: Result, b: Result, allowed: bool) -> list[str]:
@@ -66,6 +75,7 @@ def settings_in(result: Result) -> dict[str, object]:
     """Return the settings that bear on a result's time."""
     shapes = ", ".join(format_shape(tensor.shape) for tensor in result.model.inputs)
     found: dict[str, object] = {"input shapes": shapes} if shapes else {}
+    found["conversion"] = form(result) or "none"
     if target := result.target:
         found |= {"device": target.device, "threads": target.threads}
         found |= {"accelerator": target.accelerator, "runner": target.runner}

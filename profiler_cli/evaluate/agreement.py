@@ -23,7 +23,8 @@ def difference(name: str, reference: Array, other: Array) -> OutputDifference:
     errors = np.abs(reference[finite] - other[finite])
     signal, noise = np.linalg.norm(reference[finite]), np.linalg.norm(errors)
     snr_db = 20 * math.log10(signal / noise) if 0 < signal < math.inf and noise else None
-    return OutputDifference(name, float(errors.max(initial=0)), snr_db, top1)
+    peak = float(np.abs(reference[finite]).max(initial=0))
+    return OutputDifference(name, float(errors.max(initial=0)), snr_db, top1, peak)
 
 
 def agrees(found: OutputDifference, least_snr_db: float) -> bool:

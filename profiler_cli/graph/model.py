@@ -164,6 +164,16 @@ class Graph:
                 yield from body.graph.walk()
             yield node
 
+    def is_convolved(self, tensor: Tensor) -> bool:
+        """Tell whether a tensor reaches a convolution in the shape that it has."""
+        same = {tensor}
+        for node in self.nodes:
+            if not same.isdisjoint(node.inputs):
+                if "conv" in node.op.lower():
+                    return True
+                same.update(t for t in node.outputs if t and t.shape == tensor.shape)
+        return False
+
 
 @dataclass(frozen=True, slots=True)
 class Model:
@@ -176,8 +186,9 @@ class Model:
     state: tuple[Tensor, ...] = ()
     external_files: tuple[Path, ...] = ()
     signature: str | None = None
-    #: The names that the signature gives the inputs.
+    #: The names that the signature gives the inputs, and the outputs.
     aliases: tuple[str, ...] = ()
+    output_aliases: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     #: False when only the inputs and outputs could be read, so that nothing can be counted.
     has_layers: bool = True

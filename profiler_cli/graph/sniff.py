@@ -10,10 +10,8 @@ _EXPORT = "Export it to ONNX or TFLite first."
 _UNPACK = "Unpack it first."
 _OTHER_FILES = {
     b"version https://git-lfs": 'a Git LFS pointer, not the model. Fetch it with "git lfs pull".',
-    b"\x89HDF\r\n": f"an HDF5 (Keras) file. {_EXPORT}",
-    b"PK\x03\x04": "a zip archive, as PyTorch and Keras files are. "
-    "Unpack it, or export the model to ONNX or TFLite.",
-    b"\x80\x02": f"a Python pickle, as old PyTorch files are. {_EXPORT}",
+    b"PK\x03\x04": f"a zip archive, but not one of PyTorch's or Keras's. {_UNPACK}",
+    b"\x80\x02": f"a Python pickle. {_EXPORT}",
     b"\x80\x04\x95": f"a Python pickle. {_EXPORT}",
     b"GGUF": f"a GGUF file. {_EXPORT}",
     b"\x1f\x8b": f"a gzip archive. {_UNPACK}",
@@ -32,8 +30,6 @@ def sniff_format(path: Path) -> Format:
         raise InputError("the file is empty. Download or export the model again.")
     if head[4:8] == b"ORTM":
         raise InputError("it is in onnxruntime's own .ort format. Pass the ONNX file behind it.")
-    if head[8:10] == b'{"':
-        raise InputError(f"it is a safetensors file, which holds weights and no graph. {_EXPORT}")
     text = _as_text(head)
     for magic, description in _OTHER_FILES.items():
         if head.startswith(magic) or text.encode().startswith(magic):
@@ -63,8 +59,6 @@ def _read_head(path: Path) -> bytes:
 
 
 def _advice_for_folder(folder: Path) -> str:
-    if (folder / "saved_model.pb").exists():
-        return f"It holds a TensorFlow SavedModel. {_EXPORT}"
     models = sorted(p for p in folder.iterdir() if p.suffix.lower() in (".onnx", ".tflite"))
     return f"Name a model file, such as {models[0]}." if models else "Name a model file."
 

@@ -21,7 +21,7 @@ def load_arrays(inputs: Mapping[str, object]) -> dict[str, Array]:
         if not isinstance(source, (str, os.PathLike)):
             arrays[name] = np.asarray(source)
             continue
-        found = _load(Path(source))
+        found = load_file(Path(source), "--input")
         if len(found) == 1 and (name or set(found) <= {"", "arr_0"}):
             found = {name: found.popitem()[1]}
         elif name and name not in found:
@@ -30,7 +30,8 @@ def load_arrays(inputs: Mapping[str, object]) -> dict[str, Array]:
     return arrays
 
 
-def _load(path: Path) -> dict[str, Array]:
+def load_file(path: Path, flag: str) -> dict[str, Array]:
+    """Open an .npz file, or an .npy file, whose array gets the empty name."""
     try:
         loaded = np.load(path, mmap_mode="r", allow_pickle=False)
         if isinstance(loaded, np.ndarray):
@@ -41,12 +42,12 @@ def _load(path: Path) -> dict[str, Array]:
             raise ValueError("an archive of something else")
         return found
     except OSError as error:
-        raise InputError(f"Cannot read --input {path}: {error.strerror}.") from error
+        raise InputError(f"Cannot read {flag} {path}: {error.strerror}.") from error
     except (ValueError, EOFError, SyntaxError, zipfile.BadZipFile) as error:
-        raise InputError(f"--input {path} is not a whole .npy or .npz file. {_SAVE_IT}") from error
+        raise InputError(f"{flag} {path} is not a whole .npy or .npz file. {_SAVE_IT}") from error
 
 
-def convert(array: Array, tensor: Tensor) -> Array:
+def convert(array: Array, tensor: Tensor, flag: str = "--input") -> Array:
     """Give an array an input's type, where that changes no more than a float's precision."""
     wanted = tensor.dtype or ""
     if (array.dtype.kind in "OSU") == (wanted == "string"):
@@ -63,7 +64,7 @@ def convert(array: Array, tensor: Tensor) -> Array:
             ):
                 return converted
     raise InputError(
-        f'--input gives "{tensor.name}" {array.dtype.name} values that its type, {wanted}, cannot '
+        f'{flag} gives "{tensor.name}" {array.dtype.name} values that its type, {wanted}, cannot '
         f"hold. Convert or quantize them to {wanted} first."
     )
 

@@ -81,7 +81,7 @@ class Search:
 
         first = self._point.subject
         try:
-            with first.file.at(replace(first.request, batch=batch)) as subject:
+            with first.file.at(replace(first.request, batch=batch), first.recipe) as subject:
                 point = replace(self._point, subject=subject)
                 needed = sum(tensor.nbytes or 0 for tensor in subject.model.graph.inputs)
                 if needed > self._limit:

@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -10,6 +10,8 @@ from pathlib import Path
 from profiler_cli.arguments import Settings
 from profiler_cli.devices.driver import Placement, Setup, UnsuitedError
 from profiler_cli.devices.protocol import Workload
+from profiler_cli.evaluate.ports import inputs_of, moved
+from profiler_cli.measure.generated import Array
 from profiler_cli.measure.processes import Operator, Task
 from profiler_cli.measure.run import measure
 from profiler_cli.measure.workload import RUNTIMES, UnfeedableError, make_workload
@@ -74,10 +76,24 @@ def open_workload(subject: Subject, settings: Settings) -> Iterator[Workload | U
         try:
             with about(subject.result.model.path):
                 seed = settings.method.seed
-                made = make_workload(subject.model, settings.arrays, seed, Path(scratch))
+                made = make_workload(subject.model, _arrays(subject, settings), seed, Path(scratch))
         except UnfeedableError as error:
             made = error
         yield made
+
+
+def _arrays(subject: Subject, settings: Settings) -> Mapping[str, Array]:
+    """Give a converted model the user's data, which is in the source's layout and type."""
+    if subject.converted is None:
+        return settings.arrays
+    arrays, own = {}, {port.names[-1]: port for port in inputs_of(subject.model)}
+    names = {position: name for name, position in subject.model.resolution.positions.items()}
+    for name, array in settings.arrays.items():
+        if link := subject.converted.link(name):
+            array = moved(array, link.layout)
+            position = list(own).index(link.name)
+            arrays[names[position]] = own[link.name].stored(array) if link.is_scaled else array
+    return arrays
 
 
 def with_caveats(result: Result, operator: Operator, said: set[str]) -> Result:

@@ -7,6 +7,7 @@ default, so that older files still open. `scripts/docs` makes the JSON Schema fr
 from dataclasses import dataclass
 from typing import Any
 
+from profiler_cli.record.conversions import Conversion, Original, Proof
 from profiler_cli.record.costs import (
     InexactNode,
     Layer,
@@ -50,6 +51,7 @@ __all__ = [
     "BudgetVerdict",
     "Comparison",
     "Conditions",
+    "Conversion",
     "Environment",
     "Footprint",
     "Gate",
@@ -61,8 +63,10 @@ __all__ = [
     "ModelInfo",
     "MustPass",
     "OperatorTotal",
+    "Original",
     "OutputDifference",
     "ProcessSummary",
+    "Proof",
     "Record",
     "Result",
     "Rewrite",
@@ -126,6 +130,8 @@ class Result:
     """The search that chose its batch."""
     point: SweepPoint | None = None
     """Its place in a sweep."""
+    conversion: Conversion | None = None
+    """How the model came from another, and whether it computes the same."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

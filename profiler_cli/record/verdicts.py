@@ -62,6 +62,8 @@ class OutputDifference:
     """The power of A's output over that of the difference. Null when either is 0 or unknown."""
     top1_agreement: float | None
     """The share of rows whose largest element is the same one. Null for a last axis of 1."""
+    peak: float | None = None
+    """The largest magnitude in A's output."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,6 +16,7 @@ _FIGURES: dict[str, tuple[str, str, Callable[[int | None], str]]] = {
     "Arena": ("static", "arena_bytes", cells.size),
     "Peak RSS": ("footprint", "peak_rss_bytes", cells.size),
 }
+DIFFERENCE_COLUMNS = tuple(map(Column, ("Largest error", "SNR, dB", "Same top-1")))
 _TESTS = {"paired": "interleaved", "welch": "by Welch's t"}
 
 
@@ -48,9 +49,9 @@ def _in_full(comparison: Comparison, record: Record, names: Mapping[str, str]) -
         rows.append(["Latency, ms", *_times(comparison.latency)])
     yield Table([Column("Figure", False), *map(Column, ("A", "B", "B/A"))], rows)
     if comparison.outputs:
-        columns = map(Column, ("Largest error", "SNR, dB", "Same top-1"))
+        rows = [[each.name, *difference_cells(each)] for each in comparison.outputs]
         yield Heading("Outputs", "on the same inputs")
-        yield Table([Column("Output", False, 16), *columns], list(map(_output, comparison.outputs)))
+        yield Table([Column("Output", False, 16), *DIFFERENCE_COLUMNS], rows)
     if latency := comparison.latency:
         counts = dict.fromkeys(len(r.latency.processes) for r in (a, b) if r.latency)
         processes = " and ".join(map(str, counts)) + " process" + "es" * (max(counts) > 1)
@@ -108,10 +109,10 @@ def _ratio(value: float | None) -> str:
     )
 
 
-def _output(found: OutputDifference) -> list[str]:
+def difference_cells(found: OutputDifference) -> list[str]:
+    """Write how far an output is off."""
     same, top1 = found.max_error == 0, found.top1_agreement
     return [
-        found.name,
         cells.UNKNOWN if found.max_error is None else f"{found.max_error:.3g}",
         "identical" if same else cells.figure(found.snr_db),
         "-" if top1 is None else f"{top1:.0%}",

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from profiler_cli.record import Layer, OperatorTotal, Result, Rewrite, Static, TensorInfo
 from profiler_cli.report import cells
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table, View
+from profiler_cli.report.labels import model_name
 from profiler_cli.units import format_shape
 
 _FORMAT_NAMES = {"onnx": "ONNX", "tflite": "TFLite"}
@@ -34,7 +35,11 @@ def card(result: Result) -> list[Block]:
         rows.append(("Rewritten", _rewrite(model.rewrite)))
     if result.static:
         rows += _totals(result.static)
-    return [Heading(model.path, remark), Facts(rows), *faults(result)]
+    return [
+        Heading(model_name(result, {model.path: model.path}), remark),
+        Facts(rows),
+        *faults(result),
+    ]
 
 
 def faults(result: Result, name: str = "") -> list[Block]:
@@ -97,7 +102,7 @@ def comparison(results: Sequence[Result], names: Mapping[str, str]) -> Table:
         model = result.model
         rows.append(
             [
-                names[model.path],
+                model_name(result, names),
                 cells.shapes(model.inputs[:1]),
                 cells.size(model.file_bytes),
                 *figures,

@@ -8,7 +8,7 @@ from profiler_cli.errors import InputError
 from profiler_cli.record import Record, Result
 from profiler_cli.report import cells
 from profiler_cli.report.document import View, printable
-from profiler_cli.report.labels import other_axes
+from profiler_cli.report.labels import form, model_name, other_axes
 
 _Row = dict[str, object]
 
@@ -60,7 +60,7 @@ def render_csv(record: Record, view: View) -> str:
     check_view(view)
     timed = any(result.target for result in record.results)
     if any(view):
-        results = {(r.model.path, r.model.inputs): r for r in record.results}.values()
+        results = {(r.model.path, form(r), r.model.inputs): r for r in record.results}.values()
         rows = [row for result in results for row in _detail_rows(result, view)]
     else:
         rows = [_result_row(result, timed) for result in record.results]
@@ -100,6 +100,9 @@ def _add_verdicts(rows: list[_Row], record: Record) -> None:
         if result.point:
             row["reused"] = result.point.reused
             row |= {f"axis.{key}": value for key, value in other_axes(result).items()}
+        if made := result.conversion:
+            row |= {"converted_from": made.source.format, "quantize": made.quantize}
+            row |= {f"proof_{k}": v for k, v in _pick(made.proof, ("error", "passed")).items()}
     for each in record.comparisons or ():
         low, high = (each.latency and each.latency.interval) or (None, None)
         rows[each.a]["side"], rows[each.b]["side"] = "A", "B"
@@ -115,7 +118,7 @@ def _detail_rows(result: Result, view: View) -> Iterator[_Row]:
     static = result.static
     if static is None:
         return
-    model: _Row = {"model": result.model.path}
+    model: _Row = {"model": model_name(result, {result.model.path: result.model.path})}
     for total in static.operators if view.by_op else ():
         yield (
             model | _pick(total, ("op", "layers", *_COST, "live_bytes")) | {"totals": static.totals}

@@ -1,4 +1,4 @@
-"""Write report files so that a failure never leaves half of one."""
+"""Write files so that a failure never leaves half of one."""
 
 import os
 import shutil
@@ -31,16 +31,17 @@ def check_writable(path: Path, sources: Iterable[Path]) -> None:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
 
 
-def write_atomically(path: Path, text: str) -> None:
+def write_atomically(path: Path, content: str | bytes) -> None:
     """Write beside the file, then take its place."""
+    data = content.encode() if isinstance(content, str) else content
     try:
         if is_stream(path):
-            path.write_text(text, encoding="utf-8")
+            path.write_bytes(data)
             return
         draft = _draft_of(path)
         try:
-            with draft.open("w", encoding="utf-8", newline="") as file:
-                file.write(text)
+            with draft.open("wb") as file:
+                file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
             if path.exists():

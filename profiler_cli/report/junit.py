@@ -47,6 +47,10 @@ def _cases(record: Record) -> Iterator[_Case]:
     for name, result in zip(names, record.results, strict=True):
         outcome: _Outcome = None if result.status == "ok" else "error"
         yield _Case(name, "runs" if result.target else "is read", outcome, _summary(result))
+        proof = result.conversion.proof if result.conversion else None
+        if proof and proof.passed is not None:
+            failure: _Outcome = None if proof.passed else "failure"
+            yield _Case(name, "matches its source", failure, verdicts.proof_text(proof))
         for verdict in result.budgets or ():
             limit = verdicts.amount(verdict.limit, verdict.unit)
             title = f"{verdict.name} at {'least' if verdict.at_least else 'most'} {limit}"

@@ -11,14 +11,22 @@ from profiler_cli.units import format_cores
 
 #: Each setting's usual value, which goes unsaid, and how another one is worded.
 SETTINGS = {"Runner": ("mprof", "by {}"), "Accel.": ("cpu", "{}"), "Cores": ("any", "cores {}")}
-#: The axes of a sweep that `target` and `method` tell already.
-_TOLD = ("models", "devices", "runner", "accelerator", "cores", "batch", "threads", "interval")
+#: The axes of a sweep that `conversion`, `target` and `method` tell already.
+_TOLD: tuple[str, ...] = (
+    "models",
+    "runtime",
+    "quantize",
+    "devices",
+    "runner",
+    "accelerator",
+    "cores",
+)
+_TOLD += ("batch", "threads", "interval")
 
 
 def label(result: Result, names: Mapping[str, str] | None = None) -> str:
     """Say which result this is, given each model's short name."""
-    path, target = result.model.path, result.target
-    name = names[path] if names else PureWindowsPath(path).name
+    name, target = model_name(result, names), result.target
     if target is None:
         return name
     parts = [f"{name} on {target.device}"]
@@ -35,6 +43,21 @@ def label(result: Result, names: Mapping[str, str] | None = None) -> str:
     if target.threads:
         parts.append(f"{target.threads} thread{'s' if target.threads > 1 else ''}")
     return ", ".join(parts)
+
+
+def model_name(result: Result, names: Mapping[str, str] | None = None) -> str:
+    """Name a result's model, with the form that it was converted to on the way."""
+    path = result.model.path
+    name = names[path] if names else PureWindowsPath(path).name
+    return f"{name} as {form(result)}" if form(result) else name
+
+
+def form(result: Result) -> str:
+    """Say what a model was converted to on the way, if to anything."""
+    made = result.conversion
+    if made is None or made.source.path != result.model.path:
+        return ""
+    return " ".join(filter(None, (made.to, made.quantize)))
 
 
 def series_names(results: Sequence[Result]) -> list[str]:

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from profiler_cli.record import Record, Result
-from profiler_cli.report import comparisons, costs, sweeps, timings, verdicts
+from profiler_cli.report import comparisons, conversions, costs, sweeps, timings, verdicts
 from profiler_cli.report.document import Block, Heading, Notes, View
-from profiler_cli.report.labels import label, short_names
+from profiler_cli.report.labels import form, label, model_name, short_names
 
 _MOST_REPEATS = 3
 
@@ -15,6 +15,7 @@ def outline(record: Record, view: View, with_warnings: bool) -> list[Block]:
     """Return the blocks for a record. What it comes to stands last."""
     names = short_names(record.results)
     blocks = [] if record.comparisons and not any(view) else _results(record, view, names)
+    blocks += conversions.blocks(record.results, names)
     if record.comparisons:
         blocks += comparisons.blocks(record, names)
     blocks += verdicts.blocks(record, names)
@@ -32,11 +33,12 @@ def _results(record: Record, view: View, names: Mapping[str, str]) -> list[Block
     timed = [result for result in record.results if result.target]
     blocks: list[Block] = []
     for result in models:
-        if len(models) == 1 or not timed or any(view):
+        is_one_source = len({each.model.path for each in models}) == 1 and any(map(form, models))
+        if len(models) == 1 or not (timed or is_one_source) or any(view):
             blocks += costs.card(result)
-            blocks += costs.details(result, view, show_costliest=not timed)
+            blocks += costs.details(result, view, show_costliest=not (timed or result.conversion))
         else:
-            blocks += costs.faults(result, names[result.model.path])
+            blocks += costs.faults(result, model_name(result, names))
     if len(models) > 1:
         blocks += [Heading("Cost of one inference"), costs.comparison(models, names)]
     if timed:
@@ -49,13 +51,13 @@ def warnings(record: Record) -> Iterator[str]:
     names = short_names(record.results)
     by_model: dict[str, list[Result]] = {}
     for result in record.results:
-        by_model.setdefault(result.model.path, []).append(result)
-    for path, results in by_model.items():
+        by_model.setdefault(model_name(result, names), []).append(result)
+    for name, results in by_model.items():
         counts = Counter(warning for result in results for warning in result.warnings)
         # A long sweep says the same of many points, and a line for each would bury the rest.
         common = {w: n for w, n in counts.items() if n == len(results) or n > _MOST_REPEATS}
         for warning, count in common.items():
-            subject = [names[path]] * (len(by_model) > 1)
+            subject = [name] * (len(by_model) > 1)
             subject += [f"{count:,} of {len(results):,} results"] * (count < len(results))
             yield f"{', '.join(subject)}: {warning}" if subject else warning
         for result in results:
@@ -68,6 +70,13 @@ def _distinct_models(results: Sequence[Result]) -> list[Result]:
     first: dict[object, Result] = {}
     for result in results:
         model, static = result.model, result.static
-        key = model.path, model.file_bytes, model.inputs, model.signature, static and static.macs
+        key = (
+            model.path,
+            form(result),
+            model.file_bytes,
+            model.inputs,
+            model.signature,
+            static and static.macs,
+        )
         first.setdefault(key, result)
     return list(first.values())

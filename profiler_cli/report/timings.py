@@ -7,7 +7,7 @@ from functools import partial
 from profiler_cli.record import Latency, Result, Target
 from profiler_cli.report import cells, phones
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
-from profiler_cli.report.labels import SETTINGS, interval, label, other_axes, setting
+from profiler_cli.report.labels import SETTINGS, interval, label, model_name, other_axes, setting
 
 _SPEED = tuple(map(Column, ("Mean ± SD", "95% CI", "Median", "p90", "Items/s")))
 _START = (Column("Load", starts_group=True), *map(Column, ("First", "Peak RSS", "Samples")))
@@ -47,7 +47,7 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
     offloaded = any(_target(result).accelerator != "cpu" for result in results)
     rows = [
         [
-            names[result.model.path],
+            model_name(result, names),
             *(traits[title](result) for title in differing),
             cells.exact(_target(result).threads),
             *_figures(result),

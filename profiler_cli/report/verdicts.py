@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from profiler_cli.errors import ExitCode
-from profiler_cli.record import BudgetVerdict, Comparison, Record, Result, Unit
+from profiler_cli.record import BudgetVerdict, Comparison, Proof, Record, Result, Unit
 from profiler_cli.report.document import Block, Heading, Notes
 from profiler_cli.report.labels import label
 from profiler_cli.units import format_bytes, format_figure
@@ -17,9 +17,15 @@ def exit_code(record: Record) -> ExitCode:
     gates = {each.gate.verdict for each in record.comparisons or () if each.gate}
     if any(result.status != "ok" for result in record.results):
         return ExitCode.DEVICE_FAILED
-    if "fail" in gates or not budgets_pass(record) or unmet_goal(record):
+    if "fail" in gates or not budgets_pass(record) or unmet_goal(record) or failed_proofs(record):
         return ExitCode.GATE_FAILED
     return ExitCode.INCONCLUSIVE if "inconclusive" in gates else ExitCode.DONE
+
+
+def failed_proofs(record: Record) -> list[tuple[Result, Proof]]:
+    """List the results whose conversion is outside its tolerance."""
+    proofs = ((r, r.conversion.proof) for r in record.results if r.conversion)
+    return [(result, proof) for result, proof in proofs if proof and proof.passed is False]
 
 
 def budgets_pass(record: Record) -> bool:
@@ -66,6 +72,7 @@ def complaints(record: Record, names: Mapping[str, str]) -> Iterator[str]:
         broken = (verdict for verdict in result.budgets or () if not verdict.passed)
         yield from (f"{label(result, names)}: {budget_text(verdict)}" for verdict in broken)
     yield from filter(None, [unmet_goal(record)])
+    yield from (f"{label(r, names)}: {proof_text(proof)}" for r, proof in failed_proofs(record))
     for each in record.comparisons or ():
         if each.gate and each.gate.verdict != "pass":
             yield f"{label(record.results[each.b], names)}: {gate_text(each)}"
@@ -83,6 +90,14 @@ def budget_text(verdict: BudgetVerdict) -> str:
     margin = f"{amount(abs(excess), verdict.unit)}{share} {side}" if excess else "just at"
     text = f"{stated}, {margin} the {'minimum' if verdict.at_least else 'limit'} of {limit}."
     return f"{verdict.doubt} As it stands, {text}" if verdict.doubt else text
+
+
+def proof_text(proof: Proof) -> str:
+    """Say how a conversion stands to its tolerance."""
+    if proof.error is None:
+        return "FAILED: an output has another shape than the source's, or is not finite."
+    stated = f"the error is {proof.error:.2g} of the peak, and the tolerance {proof.tolerance:g}."
+    return f"{'Passed' if proof.passed else 'FAILED'}: {stated}"
 
 
 def gate_text(comparison: Comparison) -> str:

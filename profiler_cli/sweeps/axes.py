@@ -7,17 +7,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from profiler_cli.arguments import settings_of
+from profiler_cli.conversion.kinds import is_function
 from profiler_cli.devices.files import name_key
 from profiler_cli.errors import InputError, suggestion
 from profiler_cli.examples import EXAMPLES, PREFIX
-from profiler_cli.sweeps.keys import KEYS
+from profiler_cli.sweeps.keys import FILE_KEYS, KEYS
 from profiler_cli.text_file import as_text
 from profiler_cli.units import format_shape
 from profiler_cli.yaml_file import Value
 
 _DEFAULT = "default"
-_QUANTITIES = ("interval", "duration", "timeout", "max_memory")
-_MODEL_SUFFIXES = (".onnx", ".tflite")
+_QUANTITIES = ("interval", "duration", "timeout", "max_memory", "tolerance")
+_MODEL_SUFFIXES = (".onnx", ".tflite", ".keras", ".h5", ".pt2")
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +76,9 @@ def named_values(key: str, value: Value) -> dict[str | None, Value]:
 def texts(key: str, value: Value) -> Iterator[tuple[str, Value]]:
     """Yield the values in a list, or between commas, each with its place."""
     items = value.items()
+    if key.endswith("_nodes") and items:  # they all belong to one graph
+        yield ",".join(item.text() for item in items), value
+        return
     if key == "shapes" and items and all(_is_number(item) for item in items):
         yield ",".join(item.text() for item in items), value
         return
@@ -106,7 +110,7 @@ def _split(key: str, item: Value) -> list[str]:
     if key == "shapes" and text.count("(") != text.count(")"):
         item.refuse("YAML splits a list at every comma. Write each shape as in 1x3x224x224.")
     if (
-        (key in ("models", "inputs") and os.path.exists(item.file()))  # noqa: PTH110
+        (key in ("models", *FILE_KEYS) and os.path.exists(item.file()))  # noqa: PTH110
         or (key == "shapes" and "x" not in text.lower())
         or (key == "cores" and not re.search("[a-z]", text, re.I))
     ):
@@ -137,7 +141,7 @@ def _choices(key: str, name: str | None, text: str, place: Value) -> Iterator[Ch
         yield Choice(str(place.file(text)) if is_file else text, text, place)
     else:
         value = parse(key, text, place)
-        if key == "inputs" and value is not None:
+        if key in FILE_KEYS and value is not None:
             value = str(place.file(text))
         _check(key, name, value, place)
         shown = format_shape(value) if isinstance(value, tuple) else text
@@ -147,8 +151,9 @@ def _choices(key: str, name: str | None, text: str, place: Value) -> Iterator[Ch
 def _check(key: str, name: str | None, value: object, place: Value) -> None:
     if value is None or key == "require_accelerator":
         return
+    needs = {"quantize": "int8", "calibration": "."} if key in ("calibration", "pixels") else {}
     try:
-        settings_of(**{KEYS[key].option: value if name is None else {name: value}})  # type: ignore[arg-type]
+        settings_of(**needs | {KEYS[key].option: value if name is None else {name: value}})  # type: ignore[arg-type]
     except InputError as error:
         place.refuse(re.sub(r"^--([\w-]+)", lambda m: m[1].replace("-", "_"), str(error)))
 
@@ -159,8 +164,12 @@ def _model_paths(text: str, place: Value) -> list[str]:
             known = [PREFIX + name for name in EXAMPLES]
             place.refuse(f'"{text}" is not an example. {suggestion(text, known)}')
         return [text.lower()]
+    if is_function(text):
+        module, _, function = text.rpartition(":")
+        file = place.file(module if module.endswith(".py") else f"{module.replace('.', '/')}.py")
+        return [f"{file}:{function}" if file.exists() or module.endswith(".py") else text]
     path = place.file(text)
-    if path.is_file():
+    if path.is_file() or (path / "saved_model.pb").exists():
         return [str(path)]
     if path.is_dir():
         place.refuse(

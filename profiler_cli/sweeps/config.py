@@ -21,7 +21,7 @@ from profiler_cli.measure.budgets import (
 )
 from profiler_cli.record import MustPass
 from profiler_cli.sweeps.axes import Axis, Choice, named_values, parse, read_axes, texts
-from profiler_cli.sweeps.keys import KEYS, SWEEP_KEYS, SYNONYMS
+from profiler_cli.sweeps.keys import FILE_KEYS, KEYS, SWEEP_KEYS, SYNONYMS
 from profiler_cli.units import parse_wait, parse_whole
 from profiler_cli.yaml_file import Value, read_yaml
 
@@ -77,6 +77,9 @@ def read_config(path: Path) -> Config:
         fields["trust"].refuse("a file cannot vouch for itself. Add --trust to the command.")
     if "models" not in fields:
         raise InputError(f'{path} names no model. Add a line such as "models: [model.onnx]".')
+    for key, needed in (("calibration", "quantize"), ("pixels", "calibration")):
+        if key in fields and needed not in fields:
+            fields[key].refuse(f'"{key}" has no use without "{needed}". Add that, or leave it out.')
     if "runs" in fields and "duration" in fields:
         fields["duration"].refuse('"runs" and "duration" both say when to stop. Keep one.')
 
@@ -121,6 +124,10 @@ def _points(axes: Sequence[Axis], exclusions: Sequence[_Exclusion]) -> list[Poin
                 options.setdefault(KEYS[axis.key].option, {})[axis.name] = choice.value
         if options.get("accelerator", "cpu") == "cpu":
             options.pop("require_accelerator", None)
+        if options.get("quantize") != "int8":
+            options.pop("calibration", None)
+        if "calibration" not in options:
+            options.pop("pixels", None)
         settings = {
             a.title: c.text for a, c in zip(axes, choices, strict=True) if len(a.choices) > 1
         }
@@ -148,7 +155,7 @@ def _exclusion(entry: Value, axes: Sequence[Axis]) -> _Exclusion:
 
 def _matching(axis: Axis, text: str, place: Value) -> set[Choice]:
     """A value that matches nothing is a mistake, and would let unwanted points run."""
-    if axis.key in ("models", "devices", "inputs"):
+    if axis.key in ("models", "devices", *FILE_KEYS):
         patterns = {text.lower(), os.path.normpath(place.file(text)).lower()}
         found = {
             choice

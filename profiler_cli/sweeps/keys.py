@@ -8,6 +8,7 @@ from profiler_cli.units import (
     parse_batch,
     parse_bytes,
     parse_milliseconds,
+    parse_number,
     parse_shape,
     parse_wait,
     parse_whole,
@@ -30,7 +31,7 @@ class Key:
     option: str
     parse: Callable[[str], object]
     #: What a value is, as JSON Schema says it.
-    kind: Literal["integer", "string", "boolean"]
+    kind: Literal["integer", "number", "string", "boolean"]
     description: str
     #: Whether it maps the names of inputs or dimensions to values.
     by_name: bool = False
@@ -38,6 +39,15 @@ class Key:
 
 KEYS = {
     "models": Key("model", str, "string", "Model files, globs or built-in examples."),
+    "runtime": Key("runtime", str.lower, "string", "onnxruntime or litert, to convert for."),
+    "quantize": Key("quantize", str.lower, "string", "none, fp16, dynamic or int8."),
+    "calibration": Key("calibration", str, "string", "For int8: arrays, or a folder of images."),
+    "pixels": Key("pixels", str.lower, "string", "How those images are scaled, as in 0..255."),
+    "tolerance": Key("tolerance", parse_number, "number", "A conversion's largest error."),
+    "weights": Key("weights", str, "string", "A state_dict, for package.module:function."),
+    "dtypes": Key("dtypes", str, "string", "A PyTorch model's types, by input name.", by_name=True),
+    "input_nodes": Key("input_nodes", str, "string", "A frozen graph's, with commas between."),
+    "output_nodes": Key("output_nodes", str, "string", "A frozen graph's, with commas between."),
     "devices": Key("device", str, "string", "Device names or device files. The default is cpu."),
     "runner": Key("runner", str.lower, "string", "On a phone: agent, or a maker's program."),
     "accelerator": Key(
@@ -62,6 +72,8 @@ KEYS = {
     "batch": Key("batch", parse_batch, "integer", "Batch sizes, or max."),
     "threads": Key("threads", parse_whole, "integer", "Thread counts."),
 }
+#: The keys whose values are paths from the config's folder.
+FILE_KEYS = ("inputs", "calibration", "weights")
 #: The other keys, which concern the whole sweep.
 SWEEP_KEYS = {
     "exclude": "Points to leave out. Each entry drops those that match all of its keys.",
@@ -75,8 +87,14 @@ SWEEP_KEYS = {
 }
 #: Flags are singular, and lists come naturally in the plural.
 SYNONYMS = {
-    **{name.removesuffix("s"): name for name in ("models", "devices", "dims", "shapes", "inputs")},
-    **{f"{name}s": name for name in ("runner", "accelerator", "seed", "signature", "exclude")},
+    **{
+        name.removesuffix("s"): name
+        for name in ("models", "devices", "dims", "shapes", "inputs", "dtypes")
+    },
+    **{
+        f"{name}s": name
+        for name in ("runtime", "runner", "accelerator", "seed", "signature", "exclude")
+    },
     "budget": "budgets",
     "batches": "batch",
     "iterations": "runs",

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal
 
-from profiler_cli.arguments import access_of, judge_of
+from profiler_cli.arguments import PathLike, access_of, judge_of
 from profiler_cli.devices.driver import Access
 from profiler_cli.errors import InputError
 from profiler_cli.measure.budgets import Judge
@@ -49,17 +49,18 @@ class Command:
     mode: Mode
     access: Access
     board: Board
+    python: str | None
 
     def plan(self, path: Path | None) -> Plan:
         """Check everything, and neither run nor write anything."""
-        with open_lab(self.config, replace(self.access, wait_s=0)) as lab:
+        with open_lab(self.config, replace(self.access, wait_s=0), self.python) as lab:
             journal = Folder(path).read() if path else Journal({}, ())
             return _plan(self.config, lab, journal, self.mode)
 
     def run(self, path: Path, on_result: Callable[[Result], None]) -> Record:
         """Whatever ends this early, the folder then has every point that was finished."""
         folder, notify = Folder(path), self.access.notify
-        with open_lab(self.config, self.access) as lab, folder.held():
+        with open_lab(self.config, self.access, self.python) as lab, folder.held():
             journal = folder.read()
             plan = _plan(self.config, lab, journal, self.mode)
             for trouble in lab.troubles:
@@ -84,6 +85,7 @@ def open_command(
     accept: str | Sequence[str] | None = None,
     wait_s: float | None = None,
     trust: bool = False,
+    python: PathLike | None = None,
 ) -> Command:
     """Read a config, and add the options that `profiler_cli.sweep` documents."""
     if fresh and resume:
@@ -92,14 +94,20 @@ def open_command(
     limits = tuple(dict.fromkeys((*config.judge.budgets, *more.budgets)))
     config = replace(config, judge=Judge(limits, (*config.judge.accepted, *more.accepted)))
     access = access_of(trust, config.wait_s if wait_s is None else wait_s, board.notify)
-    return Command(config, "fresh" if fresh else "resume" if resume else "auto", access, board)
+    mode: Mode = "fresh" if fresh else "resume" if resume else "auto"
+    return Command(config, mode, access, board, None if python is None else str(python))
 
 
 def _plan(config: Config, lab: Lab, journal: Journal, mode: Mode) -> Plan:
     reused: dict[int, Sequence[Result]] = {}
     for position, point in enumerate(config.points if _goes_on(journal, mode) else ()):
         saved = journal.points.get(lab.key(point))
-        if saved and saved.is_ok and lab.stamp(point) in (saved.stamp, None):
+        if (
+            saved
+            and saved.is_ok
+            and lab.stamp(point) in (saved.stamp, None)
+            and lab.has_code_of(point, saved.results[0])
+        ):
             reused[position] = saved.results
     # With its failing points taken out of the config, a run that ended has nothing to go on with.
     if journal.ends and len(reused) == len(config.points) and not _retried_all(journal):

@@ -1,7 +1,9 @@
 """Entries of the cache, which are whole or absent whatever interrupts them."""
 
+import contextlib
 import functools
 import hashlib
+import json
 import os
 import shutil
 from collections.abc import Callable
@@ -14,6 +16,8 @@ from profiler_cli.folders import cache_folder
 from profiler_cli.locks import acquire
 from profiler_cli.notices import Notify
 
+_LARGE_BYTES = 1 << 25
+
 
 class ToolboxError(DeviceError):
     """A tool cannot be had."""
@@ -24,10 +28,10 @@ def cached(name: str, fill: Callable[[Path], None], notify: Notify) -> Path:
     entry = cache_folder() / name
     if entry.is_dir():
         return entry
-    draft, lock = entry.with_name(f"{name}.draft"), FileLock(entry.with_name(f"{name}.lock"))
+    draft, lock = Path(f"{entry}.draft"), FileLock(f"{entry}.lock")
     try:
         entry.parent.mkdir(parents=True, exist_ok=True)
-        acquire(lock, notify, f"Waiting for another mprof command to get {name}")
+        acquire(lock, notify, f"Waiting for another mprof command to make {entry.name}")
         try:
             if not entry.is_dir():
                 shutil.rmtree(draft, ignore_errors=True)  # left by a process that was killed
@@ -54,6 +58,11 @@ def require_network(name: str) -> None:
         )
 
 
+def digest(value: object) -> str:
+    """Hash anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
 def sha256_of(path: Path) -> str:
     """Hash a file, once for as long as it stays unchanged."""
     status = path.stat()
@@ -62,5 +71,16 @@ def sha256_of(path: Path) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def _hash(path: Path, *version: int) -> str:
+    # A large file's hash is kept between commands, or a cache hit would have to read it all.
+    note = cache_folder() / "hashes" / digest([str(path), version])
+    is_large = version[0] >= _LARGE_BYTES
+    with contextlib.suppress(OSError):
+        if is_large and len(known := note.read_text()) == 64:
+            return known
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        found = hashlib.file_digest(file, "sha256").hexdigest()
+    with contextlib.suppress(OSError):
+        if is_large:
+            note.parent.mkdir(parents=True, exist_ok=True)
+            note.write_text(found)
+    return found

@@ -71,7 +71,7 @@ class Signature:
     """A named way into the model."""
 
     subgraph: int
-    #: The name of each input, by tensor index.
+    #: The name of each input and output, by tensor index.
     aliases: Mapping[int, str]
 
 
@@ -181,7 +181,8 @@ def _option(value: Any) -> Attribute:
 
 
 def _signature(signature: Any) -> Signature:
-    aliases = {item.tensorIndex: _text(item.name) for item in signature.inputs or ()}
+    ports = (*(signature.outputs or ()), *(signature.inputs or ()))
+    aliases = {item.tensorIndex: _text(item.name) for item in ports}
     return Signature(signature.subgraphIndex, aliases)
 
 

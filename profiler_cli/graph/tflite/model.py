@@ -71,6 +71,7 @@ def read_tflite(path: Path, request: ShapeRequest) -> Model:
         reader.state,
         signature=name,
         aliases=tuple(item.alias or item.name for item in declared),
+        output_aliases=tuple(signature.aliases.get(i, main.tensors[i].name) for i in main.outputs),
         warnings=tuple(warnings),
         resized=resized,
         quantization={t: pair for t, i in ports if (pair := main.tensors[i].quantization)},

@@ -1,0 +1,49 @@
+"""`mprof convert`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from profiler_cli import api
+from profiler_cli.cli.conversion_options import source_options, trust_option
+from profiler_cli.cli.options import complete_model, given, shape_options
+from profiler_cli.cli.output import Output, saved_report_options
+from profiler_cli.cli.progress import ProgressDisplay
+
+
+@click.command()
+@click.argument("source", metavar="SRC", shell_complete=complete_model)
+@click.option("--to", metavar="onnx|tflite", help="The format.  [default: as OUT's extension says]")
+@click.option(
+    "-o",
+    "--output",
+    "destination",
+    required=True,
+    metavar="OUT",
+    type=click.Path(path_type=Path, readable=False),
+    help="The model to write.",
+)
+@click.option("--quantize", metavar="fp16|dynamic|int8", help="Quantize the result.")
+@source_options
+@trust_option
+@click.option("--fresh", is_flag=True, help="Convert anew, though the cache has the result.")
+@shape_options
+@saved_report_options
+def convert(source: str, destination: Path, output: Output, **options: Any) -> None:
+    """Convert or quantize a model, and prove that it still computes the same.
+
+    SRC is a Keras file, a SavedModel's folder, a frozen graph, a .pt2 or TorchScript file, a
+    function that returns a PyTorch model, or an ONNX or TFLite file. A result outside --tolerance
+    is not written, and the exit code is 1.
+
+    \b
+    Examples:
+      mprof convert model.keras --to tflite -o model.tflite
+      mprof convert torchvision.models:resnet18 --shape 1x3x224x224 -o resnet18.onnx
+      mprof convert model.onnx -o small.tflite --quantize int8 --calibration images/
+    """
+    output.keep_clear_of([destination])
+    with ProgressDisplay("Reading the source") as display:
+        record = api.convert(source, destination, on_progress=display.update, **given(options))
+    output.conclude(record)

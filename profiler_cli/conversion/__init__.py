@@ -1,0 +1,1 @@
+"""Convert and quantize models with the makers' tools, and prove the result."""

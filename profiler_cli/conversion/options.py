@@ -1,0 +1,111 @@
+"""Check the options that choose a model's form, and those that its source needs."""
+
+import math
+import os
+from collections.abc import Collection, Mapping, Sequence
+from itertools import product
+from numbers import Real
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from profiler_cli.conversion.recipe import (
+    DTYPES,
+    FORMATS,
+    PIXELS,
+    PYTORCH,
+    QUANTIZATIONS,
+    TENSORFLOW,
+    Recipe,
+)
+from profiler_cli.errors import InputError, suggestion
+
+if TYPE_CHECKING:
+    from profiler_cli.measure.generated import Array
+
+_Texts = str | Sequence[str] | None
+_File = str | os.PathLike[str] | None
+#: The flags that only some sources have a use for: each one's field, those sources, and in words.
+_FOR_SOURCES = {
+    "--weights": ("weights", ("function", "torchscript", "pickle"), "a PyTorch function"),
+    "--dtype": ("dtypes", (*PYTORCH, "keras"), "a PyTorch model"),
+    "--inputs": ("input_nodes", ("graph_def",), "a frozen graph. For data, use --input"),
+    "--outputs": ("output_nodes", ("graph_def",), "a frozen graph"),
+    "--python": ("python", (*PYTORCH, *TENSORFLOW), "a PyTorch or TensorFlow model"),
+}
+
+
+def recipes_of(
+    arrays: "Mapping[str, Array]",
+    many_batches: bool,
+    *,
+    runtime: _Texts = None,
+    quantize: _Texts = None,
+    calibration: _File = None,
+    pixels: str | None = None,
+    tolerance: float | None = None,
+    weights: _File = None,
+    dtypes: Mapping[str, str] | None = None,
+    input_nodes: _Texts = None,
+    output_nodes: _Texts = None,
+    python: _File = None,
+    trust: bool = False,
+    fresh: bool = False,
+) -> tuple[Recipe, ...]:
+    """Return a recipe for each runtime with each quantization, or raise InputError."""
+    formats = [FORMATS[choice("--runtime", name, FORMATS)] for name in _listed(runtime)]
+    modes = [choice("--quantize", name, QUANTIZATIONS) for name in _listed(quantize)]
+    if calibration is not None and "int8" not in modes:
+        raise InputError("--calibration is for --quantize int8. Add that, or leave it out.")
+    if pixels is not None and calibration is None:
+        raise InputError("--pixels is for a folder of images. Add --calibration.")
+    if not isinstance(tolerance or 0, Real) or not 0 <= (tolerance or 0) < math.inf:
+        raise InputError(f"--tolerance must be 0 or more, as in 1e-3, not {tolerance!r}.")
+    data = _existing("--calibration", calibration)
+    return tuple(
+        Recipe(
+            to=to,
+            quantize=None if mode == "none" else mode,
+            calibration=data if mode == "int8" else None,
+            pixels=choice("--pixels", pixels, PIXELS) if pixels and mode == "int8" else None,
+            tolerance=tolerance,
+            weights=_existing("--weights", weights),
+            dtypes={name: choice("--dtype", kind, DTYPES) for name, kind in (dtypes or {}).items()},
+            input_nodes=tuple(_listed(input_nodes)),
+            output_nodes=tuple(_listed(output_nodes)),
+            python=None if python is None else os.fspath(python),
+            trust=trust,
+            arrays=arrays,
+            many_batches=many_batches,
+            fresh=fresh,
+        )
+        for to, mode in product(dict.fromkeys(formats) or [None], dict.fromkeys(modes or ["none"]))
+    )
+
+
+def refuse_unused(recipe: Recipe, kinds: Collection[str]) -> None:
+    """A flag may suit only some of the sources, but one that suits none is a mistake."""
+    for flag, (field, suited, wording) in _FOR_SOURCES.items():
+        if getattr(recipe, field) and not set(kinds) & set(suited):
+            raise InputError(f"{flag} is for {wording}.")
+
+
+def choice(flag: str, text: object, known: Collection[str]) -> str:
+    """Check one of a few words, in any letter case."""
+    word = str(text).strip().lower()
+    if word not in known:
+        raise InputError(f'{flag} does not take "{text}". {suggestion(word, known)}')
+    return word
+
+
+def _listed(given: _Texts) -> list[str]:
+    texts = [given] if isinstance(given, str) else given or ()
+    return [part.strip() for text in texts for part in str(text).split(",") if part.strip()]
+
+
+def _existing(flag: str, given: _File) -> Path | None:
+    if given is None:
+        return None
+    path = Path(given).expanduser()
+    if not os.fspath(given) or not path.exists():
+        raise InputError(f"{flag} {given} does not exist. Check the path.")
+    return path

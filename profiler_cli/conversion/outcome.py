@@ -1,0 +1,74 @@
+"""What a conversion comes to."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from profiler_cli.graph.dimensions import ShapeRequest
+from profiler_cli.record import Conversion, Original, Proof
+
+#: Float32 conversions of real networks stay some ten times under this.
+TOLERANCE = 1e-4
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """How one of the source's inputs stands in the result."""
+
+    #: What it answers to in the source.
+    names: tuple[str, ...]
+    name: str
+    shape: tuple[int, ...]
+    #: The axis that moves, and where to. 0, 0 leaves all in place.
+    layout: tuple[int, int]
+    #: Whether it is quantized where the source's is not.
+    is_scaled: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Proven:
+    """What the cache keeps of a proof."""
+
+    source: Original
+    proof: Proof
+    links: tuple[Link, ...]
+    warnings: tuple[str, ...]
+    #: As in `Resolution`, for the source.
+    unmatched: dict[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Converted:
+    """A model in the cache, and how it came about."""
+
+    path: Path
+    conversion: Conversion
+    links: tuple[Link, ...]
+    warnings: tuple[str, ...]
+    unmatched: dict[str, str]
+
+    def request_like(self, request: ShapeRequest) -> ShapeRequest:
+        """Put the user's request in the result's own terms."""
+        if self.conversion.source.format == self.conversion.to:
+            return request
+        given = (self.link(name) for name in request.data_shapes)
+        is_sized = request.shapes or request.dims or request.data_shapes
+        return ShapeRequest(
+            batch=request.batch,
+            shapes={link.name: link.shape for link in self.links if is_sized},
+            data_shapes={link.name: link.shape for link in given if link},
+        )
+
+    def link(self, name: str) -> Link | None:
+        """Find an input by the source's name for it. The only one needs no name."""
+        found = [each for each in self.links if name in each.names or not name]
+        return found[0] if len(found) == 1 else None
+
+
+def judged(proof: Proof, tolerance: float | None) -> Proof:
+    """Hold a proof to the user's tolerance, or else to its own."""
+    tolerance = proof.tolerance if tolerance is None else tolerance
+    if tolerance is None:
+        return proof
+    return replace(
+        proof, tolerance=tolerance, passed=proof.error is not None and proof.error <= tolerance
+    )

@@ -1,0 +1,188 @@
+"""Take a source along its route and through its proof, by way of the cache.
+
+A cache hit must be quick, so whatever needs NumPy is imported only on a miss.
+"""
+
+import functools
+import os
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from profiler_cli.conversion.outcome import Converted, Proven, judged
+from profiler_cli.conversion.recipe import PYTORCH, Recipe
+from profiler_cli.conversion.routes import Step, route
+from profiler_cli.conversion.source import Source
+from profiler_cli.conversion.store import Store, hash_arrays, hash_files
+from profiler_cli.conversion.worker import Reply, run_task
+from profiler_cli.errors import DeviceError, InputError
+from profiler_cli.graph.dimensions import ShapeRequest
+from profiler_cli.graph.model import Model
+from profiler_cli.graph.read import read_model
+from profiler_cli.notices import Notify
+from profiler_cli.record import Conversion
+from profiler_cli.text_file import as_text
+from profiler_cli.toolbox.cache import digest
+
+if TYPE_CHECKING:
+    from profiler_cli.conversion.specimen import Specimen
+
+
+@dataclass(frozen=True, slots=True)
+class _Made:
+    """What the cache keeps beside a step's model."""
+
+    reply: Reply
+    sha256: str
+    #: The hash of `reply.reads`, as they were.
+    code_sha256: str
+
+
+@dataclass(frozen=True, slots=True)
+class _Stage:
+    step: Step
+    key: object
+    path: Path
+    made: _Made
+
+
+class Pipeline:
+    """One source, on its way to one form at one shape."""
+
+    def __init__(
+        self,
+        source: Source,
+        recipe: Recipe,
+        request: ShapeRequest,
+        open_graph: Callable[[], Model],
+        notify: Notify,
+    ) -> None:
+        """`open_graph` gives an ONNX or TFLite source at the requested shapes."""
+        self._source, self._recipe, self._request = source, recipe, request
+        self._open_graph, self._notify = open_graph, notify
+        self._store, self._stages = Store(recipe.fresh, notify), list[_Stage]()
+
+    def run(self) -> Converted:
+        """Return the result, whether or not it has passed its proof."""
+        source, recipe = self._source, self._recipe
+        source.check(recipe)
+        for step in route(source.kind, recipe, self._request):
+            self._stages.append(self._stage(step))
+        first, last = self._stages[0], self._stages[-1]
+        key = [first.key, first.made.code_sha256, last.made.sha256, self._data_key]
+        _, proven = self._store.get(["proof", *key], Proven, self._prove)
+        tools = {n: v for stage in self._stages for n, v in stage.made.reply.tools.items()}
+        sha256 = first.made.code_sha256 if source.kind == "function" else source.sha256
+        conversion = Conversion(
+            source=replace(proven.source, path=as_text(source.name), sha256=sha256),
+            to=last.step.to,
+            quantize=recipe.quantize,
+            tools=tools,
+            cached=not self._store.has_missed,
+            proof=judged(proven.proof, recipe.tolerance),
+            calibration=as_text(str(recipe.calibration)) if recipe.calibration else None,
+            channels_last=tuple(link.names[0] for link in proven.links if link.layout == (1, -1)),
+        )
+        warnings = [warning for stage in self._stages for warning in stage.made.reply.warnings]
+        unmatched = dict(proven.unmatched)
+        if not source.is_graph:
+            unmatched |= {
+                f"--dim {n}": "names no dimension. Use --shape." for n in self._request.dims
+            }
+        return Converted(
+            last.path, conversion, proven.links, (*warnings, *proven.warnings), unmatched
+        )
+
+    def _stage(self, step: Step) -> _Stage:
+        task, source = step.task, self._source
+        key: list[object] = [task.name, task.options]
+        key.append(task.interpreter.identity(whole=source.has_own_code and not self._stages))
+        if self._stages:
+            key.append(self._stages[-1].made.sha256)
+        else:
+            key += [source.kind, source.sha256, asdict(self._request) if source.is_graph else None]
+            key.append(self._recipe.weights and hash_files([self._recipe.weights]))
+        if step.quantize == "int8":
+            key.append(self._data_key)
+        fill = functools.partial(self._make, step)
+        folder, made = self._store.get(key, _Made, fill)
+        path = folder / f"model.{step.to}"
+        is_stale = made.code_sha256 != hash_files(map(Path, made.reply.reads))
+        if is_stale or not path.exists() or hash_files([path]) != made.sha256:
+            self._store.forget(key)
+            folder, made = self._store.get(key, _Made, fill)
+        return _Stage(step, key, path, made)
+
+    def _make(self, step: Step, folder: Path) -> _Made:
+        path, name = folder / f"model.{step.to}", Path(self._source.name).name
+        doing = f"Quantizing {name} ({step.quantize})" if step.quantize else f"Converting {name}"
+        doing += f" with {step.task.maker}"
+        job = self._source_job | {"output": str(path)}
+        if self._stages or self._source.is_graph:
+            upstream = self._stages[-1].path if self._stages else None
+            with self._specimen.job_for(step, upstream, folder / "given") as given:
+                reply = run_task(step.task, job | given, folder / "work", doing, self._notify)
+        else:
+            reply = run_task(step.task, job, folder / "work", doing, self._notify)
+        try:
+            if read_model(path).external_files:
+                raise InputError("it is over 2 GB, the most that one ONNX file can hold.")
+        except InputError as error:
+            raise DeviceError(f"What {step.task.maker} wrote cannot be used: {error}") from error
+        return _Made(reply, hash_files([path]), hash_files(map(Path, reply.reads)))
+
+    def _prove(self, folder: Path) -> Proven:
+        from profiler_cli.conversion.proof import prove
+
+        specimen, first, last = self._specimen, self._stages[0], self._stages[-1]
+        self._notify(f"Checking the result against {Path(self._source.name).name}", None)
+        run_source = None if self._source.is_graph else self._run_source
+        is_counted = self._source.is_graph or first is not last
+        return prove(specimen, last.path, run_source, is_counted, self._notify)
+
+    def _run_source(self) -> tuple[Path, Reply]:
+        """Run a source in its own framework. Its other forms can then use the same outputs."""
+        first, (samples, _) = self._stages[0], self._specimen.trial
+        task = first.step.task
+        options = {key: value for key, value in task.options.items() if key != "to"}
+        maker = "PyTorch" if self._source.kind in PYTORCH else "TensorFlow"
+        task = replace(task, name=task.name.replace(":convert", ":run"), maker=maker)
+
+        def fill(folder: Path) -> Reply:
+            doing = f"Running {Path(self._source.name).name} in {maker}"
+            with self._specimen.written(samples, self._specimen.names, folder / "given") as given:
+                job = self._source_job | given | {"output": str(folder)}
+                return run_task(task, job, folder / "work", doing, self._notify)
+
+        source = first.key if maker == "PyTorch" else [self._source.sha256, options]
+        named = {
+            f"{number} {name}": array
+            for number, sample in enumerate(samples)
+            for name, array in zip(self._specimen.names, sample, strict=True)
+        }
+        return self._store.get(
+            ["run", source, first.made.code_sha256, hash_arrays(named)], Reply, fill
+        )
+
+    @functools.cached_property
+    def _specimen(self) -> "Specimen":
+        from profiler_cli.conversion.specimen import Specimen
+
+        if self._source.is_graph:
+            return Specimen(self._source, self._open_graph(), None, self._recipe)
+        first = self._stages[0]
+        model = read_model(first.path, ShapeRequest())
+        return Specimen(self._source, model, first.made.reply.inputs, self._recipe)
+
+    @property
+    def _source_job(self) -> dict[str, object]:
+        source, weights = self._source, self._recipe.weights
+        job: dict[str, object] = {"source": os.fspath(source.path), "kind": source.kind}
+        return job | {"trust": self._recipe.trust, "weights": weights and os.fspath(weights)}
+
+    @functools.cached_property
+    def _data_key(self) -> str:
+        recipe = self._recipe
+        files = recipe.calibration and hash_files([recipe.calibration])
+        return digest([files, recipe.pixels, hash_arrays(recipe.arrays)])

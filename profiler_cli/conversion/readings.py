@@ -1,0 +1,92 @@
+"""What a model gives for some samples, logits included."""
+
+import contextlib
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from profiler_cli.conversion.calibration import Sample
+from profiler_cli.devices.driver import Setup
+from profiler_cli.errors import InputError
+from profiler_cli.evaluate import outputs, ports
+from profiler_cli.evaluate.ports import Port
+from profiler_cli.graph.model import Graph, Model, Tensor
+from profiler_cli.measure.generated import Array
+from profiler_cli.measure.processes import Operator
+from profiler_cli.measure.workload import make_workload
+from profiler_cli.rewrite.copies import open_copy
+from profiler_cli.rewrite.tracker import Tracker
+
+LOGITS = " (logits)"
+_SQUASHING = ("logistic", "sigmoid", "softmax")
+_KEEPING_ORDER = (
+    *("cast", "dequantize", "dequantizelinear", "flatten", "identity", "quantize"),
+    *("quantizelinear", "reshape", "squeeze", "unsqueeze"),
+)
+
+
+class Reading(NamedTuple):
+    """One output, for each sample."""
+
+    port: Port
+    arrays: Sequence[Array]
+    #: The real values that a last softmax or sigmoid was given, in the output's own order.
+    logits: Sequence[Array] | None = None
+
+
+def of_graph(model: Model, samples: Sequence[Sample], operator: Operator) -> list[Reading]:
+    """Run a model on its runtime, or raise RunError."""
+    graph, own = model.graph, ports.outputs_of(model)
+    behind = {n: t for n, output in enumerate(graph.outputs) if (t := _logits(graph, output))}
+    extra = [tensor for tensor in dict.fromkeys(behind.values()) if tensor not in graph.outputs]
+    with tempfile.TemporaryDirectory(prefix="mprof-") as scratch, contextlib.ExitStack() as stack:
+        returned = list(graph.outputs)
+        if extra:
+            with contextlib.suppress(InputError):
+                tracker = Tracker(graph, [tensor.dims for tensor in graph.inputs])
+                copy = open_copy(model, tracker, Path(scratch), [*returned, *extra])
+                model = stack.enter_context(copy).model
+                returned += extra
+        workload = make_workload(model, {}, 0, Path(scratch))
+        placement = operator.device.place(workload.runtime, Setup())
+        runs = [outputs.outputs_of(operator, workload, placement, sample) for sample in samples]
+    found = dict(zip(returned, zip(*runs, strict=True), strict=True))
+    scales = dict(zip(returned, ports.outputs_of(model), strict=True))
+    readings = []
+    for n, (port, tensor) in enumerate(zip(own, graph.outputs, strict=True)):
+        logits = behind.get(n)
+        real = list(map(scales[logits].real, found[logits])) if logits and logits in found else None
+        readings.append(Reading(port._replace(shape=_shape(found[tensor])), found[tensor], real))
+    return readings
+
+
+def of_framework(folder: Path, names: Sequence[str], count: int) -> list[Reading]:
+    """Read what a source gave in its own framework."""
+    runs = []
+    for number in range(count):
+        with np.load(folder / f"{number}.npz") as arrays:
+            runs.append([arrays[f"arr_{n}"] for n in range(len(names))])
+    found = dict(zip(names, zip(*runs, strict=True), strict=True))
+    return [
+        Reading(
+            Port((name,), _shape(arrays), arrays[0].dtype.name), arrays, found.get(name + LOGITS)
+        )
+        for name, arrays in found.items()
+        if not name.endswith(LOGITS)
+    ]
+
+
+def _shape(arrays: Sequence[Array]) -> tuple[int | None, ...]:
+    sizes = zip(*(array.shape for array in arrays), strict=False)
+    return tuple(each[0] if len(set(each)) == 1 else None for each in sizes)
+
+
+def _logits(graph: Graph, output: Tensor) -> Tensor | None:
+    writers = {tensor: node for node in graph.nodes for tensor in node.outputs}
+    while (node := writers.get(output)) and node.op.lower() in _KEEPING_ORDER:
+        output = node.input(0)
+    is_squashed = node and node.op.lower() in _SQUASHING and node.input(0) in writers
+    return node.input(0) if node and is_squashed else None

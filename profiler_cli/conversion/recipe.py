@@ -1,0 +1,56 @@
+"""The form that a model is wanted in, and what it takes to load it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from profiler_cli.graph.model import Format
+
+if TYPE_CHECKING:
+    from profiler_cli.measure.generated import Array
+
+FORMATS: dict[str, Format] = {
+    "onnxruntime": "onnx",
+    "onnx": "onnx",
+    "litert": "tflite",
+    "tflite": "tflite",
+}
+QUANTIZATIONS = ("none", "fp16", "dynamic", "int8")
+PIXELS = ("0..1", "0..255", "-1..1", "imagenet")
+DTYPES = ("float32", "float16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool")
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    """The default leaves an ONNX or a TFLite file as it is."""
+
+    to: Format | None = None
+    quantize: str | None = None
+    calibration: Path | None = None
+    pixels: str | None = None
+    tolerance: float | None = None
+    weights: Path | None = None
+    dtypes: Mapping[str, str] = field(default_factory=dict)
+    input_nodes: tuple[str, ...] = ()
+    output_nodes: tuple[str, ...] = ()
+    python: str | None = None
+    trust: bool = False
+    #: Real inputs, by the source's names for them.
+    arrays: "Mapping[str, Array]" = field(default_factory=dict)
+    #: Whether so many batches are wanted that each is better rewritten than converted.
+    many_batches: bool = False
+    #: Whether to pass over what the cache holds.
+    fresh: bool = False
+
+    def format_for(self, kind: str) -> Format:
+        """Return the format that a kind of source gets. The default is its own maker's."""
+        return self.to or ("tflite" if kind in ("tflite", *TENSORFLOW) else "onnx")
+
+    def converts(self, kind: str) -> bool:
+        """Tell whether a kind of source needs any work."""
+        return bool(self.quantize) or self.format_for(kind) != kind
+
+
+TENSORFLOW = ("keras", "saved_model", "graph_def")
+PYTORCH = ("pt2", "torchscript", "pickle", "function")

@@ -1,0 +1,217 @@
+"""The first graph of a conversion, which stands for the source: its inputs, and data for them."""
+
+import contextlib
+import functools
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from profiler_cli.conversion.calibration import Sample, read_calibration
+from profiler_cli.conversion.outcome import Link
+from profiler_cli.conversion.recipe import Recipe
+from profiler_cli.conversion.routes import Step
+from profiler_cli.conversion.source import Source
+from profiler_cli.errors import DeviceError, InputError, listing
+from profiler_cli.evaluate.outputs import read_feeds
+from profiler_cli.evaluate.ports import Port, counterparts, inputs_of, layouts, moved
+from profiler_cli.graph.dimensions import ShapeRequest
+from profiler_cli.graph.model import Graph, Model, Role
+from profiler_cli.graph.read import read_model
+from profiler_cli.measure.workload import UnfeedableError, make_workload
+from profiler_cli.rewrite.copies import open_copy
+from profiler_cli.rewrite.tracker import RefusalError, Tracker
+
+_GENERATED_FOR_PROOF, _GENERATED_FOR_RANGES, _MOST_FOR_PROOF = 4, 16, 16
+_NARROW = ("float16", "int4", "int8", "uint4", "uint8")
+
+
+@dataclass(frozen=True)
+class Twin:
+    """A later graph of the conversion, at the specimen's shapes."""
+
+    model: Model
+    #: For each of its inputs: the specimen's input, and how the axes move.
+    origins: Sequence[tuple[int, tuple[int, int]]]
+    specimen: "Specimen"
+
+    def take(self, sample: Sample) -> Sample:
+        """Return a sample as this graph takes it."""
+        taken = []
+        for port, (origin, layout) in zip(inputs_of(self.model), self.origins, strict=True):
+            own = self.specimen.ports[origin]
+            real = own.scaled_like(port).real(moved(sample[origin], layout))
+            taken.append(port.scaled_like(own).stored(real))
+        return taken
+
+    @property
+    def links(self) -> tuple[Link, ...]:
+        """How the source's inputs stand in it."""
+        own, scaled = self.specimen.ports, self.model.quantization
+        return tuple(
+            Link(own[n].names, t.name, t.dims, layout, t.dtype != own[n].dtype and t in scaled)
+            for t, (n, layout) in zip(self.model.graph.inputs, self.origins, strict=True)
+        )
+
+
+class Specimen:
+    """An ONNX or TFLite source itself, or what a framework first made of its own."""
+
+    def __init__(
+        self, source: Source, model: Model, names: Sequence[str] | None, recipe: Recipe
+    ) -> None:
+        """`names` are the framework's for the inputs."""
+        self.source, self.model, self.recipe, self.ports = source, model, recipe, inputs_of(model)
+        if names is not None:
+            order = counterparts(self.ports, [Port((name,)) for name in names])
+            if order is None:
+                raise DeviceError(f"The converter changed its inputs, {listing(names)}.")
+            pairs = zip(self.ports, order, strict=True)
+            self.ports = [port._replace(names=(names[i],)) for port, i in pairs]
+        self.names = [port.names[0] for port in self.ports]
+        self.notes: list[str] = []
+        resolution = model.resolution
+        needs_sizes = recipe.format_for(source.kind) != model.format or recipe.quantize == "int8"
+        if needs_sizes and resolution.defaulted and not resolution.chosen:
+            flags = (each.rpartition(" with ")[2].rstrip(".") for each in resolution.warnings)
+            raise InputError(f"converting it takes the size of each input. Add {listing(flags)}.")
+        if recipe.quantize and is_quantized(model.graph):
+            raise InputError(
+                "it is quantized already. Leave --quantize out, or use the float model."
+            )
+
+    @property
+    def unmatched(self) -> dict[str, str]:
+        """The flags that name something which the source lacks."""
+        if self.source.is_graph:
+            return dict(self.model.resolution.unmatched)
+        given = (name for name in self.recipe.arrays if name and name not in self.names)
+        return {
+            f"--input {n}": f"has no such input. Its inputs: {listing(self.names)}." for n in given
+        }
+
+    @functools.cached_property
+    def trial(self) -> tuple[list[Sample], Literal["generated", "calibration", "given"]]:
+        """The inputs of the proof, and where they come from."""
+        if self.recipe.arrays:
+            return self._generated(1), "given"
+        if self.recipe.calibration:
+            samples = self._calibration
+            return samples[:: -(-len(samples) // _MOST_FOR_PROOF)], "calibration"
+        return self._generated(_GENERATED_FOR_PROOF), "generated"
+
+    def twin(self, path: Path) -> Twin:
+        """Read a later graph, and find the specimen's inputs in it."""
+        model = read_model(path)
+        ports = inputs_of(model)
+        is_same_format = model.format == self.model.format
+        open_ports = [port._replace(shape=None) for port in ports]
+        order = counterparts(ports, self.ports) or counterparts(open_ports, self.ports)
+        if order is None:
+            raise DeviceError(f"The converter changed its inputs, {listing(self.names)}.")
+        turned = () if is_same_format else self._channels_first
+        origins, shapes = [], {}
+        for tensor, port, origin in zip(model.graph.inputs, ports, order, strict=True):
+            own = self.model.graph.inputs[origin]
+            # Where the sizes fit either way, as for 3 x 3 x 3, it is as the converter was told.
+            fits = list(layouts(own.dims, port.shape)) or [(0, 0)]
+            layout = (1, -1) if own.name in turned and (1, -1) in fits else fits[0]
+            origins.append((origin, layout))
+            shapes[tensor.name] = moved(np.broadcast_to(0, own.dims), layout).shape
+        signature = self.model.signature if is_same_format else None
+        if signature != model.signature and signature:
+            model = read_model(path, ShapeRequest(signature=signature))
+            return Twin(model, [(n, (0, 0)) for n in range(len(self.ports))], self)
+        return Twin(read_model(path, ShapeRequest(shapes=shapes)), origins, self)
+
+    @contextlib.contextmanager
+    def job_for(
+        self, step: Step, upstream: Path | None, folder: Path
+    ) -> Iterator[dict[str, object]]:
+        """Give a step its model, which is the specimen's own unless an earlier step made one."""
+        with contextlib.ExitStack() as stack:
+            path, job = upstream or self.model.path, dict[str, object]()
+            if step.quantize == "int8":
+                twin = self.twin(path) if path != self.model.path else None
+                samples = self._calibration if self.recipe.calibration else self._random_ranges()
+                names = [port.names[0] for port in inputs_of(twin.model if twin else self.model)]
+                samples = list(map(twin.take, samples)) if twin else samples
+                job = stack.enter_context(self.written(samples, names, folder))
+            elif not step.quantize:
+                path = stack.enter_context(self._with_fixed_shapes())
+                job["channels_last"] = self._channels_first
+            yield job | {"source": str(path), "kind": self.model.format}
+
+    @contextlib.contextmanager
+    def written(
+        self, samples: Sequence[Sample], names: Sequence[str], folder: Path
+    ) -> Iterator[dict[str, object]]:
+        """Hand samples to a task."""
+        folder.mkdir()
+        paths = [folder / f"{number}.npz" for number in range(len(samples))]
+        for path, sample in zip(paths, samples, strict=True):
+            np.savez(path, *(a.astype(bytes) if a.dtype == object else a for a in sample))
+        yield {"samples": list(map(str, paths)), "sample_names": names}
+        shutil.rmtree(folder)
+
+    @property
+    def _channels_first(self) -> list[str]:
+        """TFLite convolves with the channels last, and would else transpose at every inference."""
+        graph = self.model.graph
+        images = [t.name for t in graph.inputs if len(t.dims) > 2 and graph.is_convolved(t)]
+        return images if self.model.format == "onnx" else []
+
+    @contextlib.contextmanager
+    def _with_fixed_shapes(self) -> Iterator[Path]:
+        model, resolution = self.model, self.model.resolution
+        with (
+            tempfile.TemporaryDirectory(prefix="mprof-") as scratch,
+            contextlib.ExitStack() as stack,
+        ):
+            if model.resized or (
+                model.format == "onnx" and (resolution.chosen or resolution.defaulted)
+            ):
+                tracker = Tracker(model.graph, [tensor.dims for tensor in model.graph.inputs])
+                with contextlib.suppress(RefusalError):
+                    model = stack.enter_context(open_copy(model, tracker, Path(scratch))).model
+            yield model.path
+
+    @functools.cached_property
+    def _calibration(self) -> list[Sample]:
+        assert self.recipe.calibration
+        samples, notes = read_calibration(self.recipe.calibration, self.ports, self.recipe.pixels)
+        self.notes += notes
+        return samples
+
+    def _random_ranges(self) -> list[Sample]:
+        return self._generated(_GENERATED_FOR_RANGES, real=False)
+
+    def _generated(self, count: int, real: bool = True) -> list[Sample]:
+        """Make samples as `profile` would. With `real`, the user's own inputs take their places."""
+        arrays, positions = self.recipe.arrays if real else {}, dict[str, int]()
+        for name in arrays:
+            found = [n for n, port in enumerate(self.ports) if name in port.names or not name]
+            positions |= {name: found[0]} if len(found) == 1 else {}
+        model = replace(self.model, resolution=replace(self.model.resolution, positions=positions))
+        try:
+            with tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
+                return [
+                    read_feeds(make_workload(model, arrays, n, Path(scratch))) for n in range(count)
+                ]
+        except UnfeedableError as error:
+            raise InputError(str(error)) from error
+
+
+def is_quantized(graph: Graph) -> bool:
+    """Tell whether a model computes in a type narrower than float32, or has weights in one."""
+    for node in graph.walk():
+        if any(word in node.op.lower() for word in ("quantize", "qlinear", "integer", "nbits")):
+            return True
+        weights = (t for t in node.inputs if t and t.role is Role.CONSTANT and t.dtype in _NARROW)
+        if any(len(tensor.shape or ()) > 1 for tensor in weights) and node.op != "Cast":
+            return True
+    return False

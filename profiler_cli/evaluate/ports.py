@@ -1,0 +1,106 @@
+"""Match two models' inputs or outputs, which may differ in name, order, layout and type."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from profiler_cli.graph.model import Model, Shape
+from profiler_cli.measure.arrays import numpy_type
+from profiler_cli.measure.generated import Array
+
+#: A quantized tensor's scale and zero point.
+Scale = tuple[float, int]
+
+
+class Port(NamedTuple):
+    """An input or an output."""
+
+    #: What it answers to. The first is the one to show.
+    names: tuple[str, ...]
+    shape: Shape = None
+    dtype: str | None = None
+    scale: Scale | None = None
+
+    def real(self, array: Array) -> Array:
+        """Return the values that stored ones stand for."""
+        if self.scale is None or array.dtype.kind not in "iu":
+            return array
+        return (array.astype(np.float64) - self.scale[1]) * self.scale[0]
+
+    def stored(self, real: Array) -> Array:
+        """Return real values as the port takes them."""
+        if self.dtype == "string":
+            return real
+        dtype = numpy_type(self.dtype or "")
+        if self.scale and dtype.kind in "iu":
+            limits = np.iinfo(dtype.name)
+            real = np.clip(np.rint(real / self.scale[0]) + self.scale[1], limits.min, limits.max)
+        return real.astype(dtype)
+
+    def scaled_like(self, other: "Port") -> "Port":
+        """ONNX does not say what its int8 ports stand for, but its twin in TFLite does."""
+        borrows = self.scale is None and self.dtype == other.dtype
+        return self._replace(scale=other.scale) if borrows else self
+
+
+def inputs_of(model: Model) -> list[Port]:
+    """List a model's inputs."""
+    return _ports(model, "inputs", model.aliases)
+
+
+def outputs_of(model: Model) -> list[Port]:
+    """List a model's outputs."""
+    return _ports(model, "outputs", model.output_aliases)
+
+
+def _ports(model: Model, side: str, aliases: Sequence[str]) -> list[Port]:
+    tensors = getattr(model.graph, side)
+    return [
+        Port((alias or t.name, t.name), t.shape, t.dtype, model.quantization.get(t))
+        for t, alias in zip(tensors, aliases or [""] * len(tensors), strict=True)
+    ]
+
+
+def counterparts(first: Sequence[Port], second: Sequence[Port]) -> list[int] | None:
+    """Find each of the first ports among the second: by name, or by position, or by shape."""
+
+    def by_name(plain: bool) -> list[int]:
+        names = [{_plain(n) if plain else n for n in port.names} for port in (*first, *second)]
+        own, others = names[: len(first)], names[len(first) :]
+        return [i for each in own for i, other in enumerate(others) if each & other]
+
+    by_shape = [i for a in first for i, b in enumerate(second) if any(layouts(a.shape, b.shape))]
+    by_position = list(range(len(second))) if len(first) == len(second) else []
+    for order in (by_name(plain=False), by_name(plain=True), by_position, by_shape):
+        if len(order) == len(set(order)) == len(first) and all(
+            any(layouts(port.shape, second[i].shape)) for port, i in zip(first, order, strict=True)
+        ):
+            return order
+    return None
+
+
+def layouts(shape: Shape, wanted: Shape) -> Iterator[tuple[int, int]]:
+    """Yield each move of an axis that gives the wanted shape: none, or that of the channels."""
+    if shape is None or wanted is None:
+        yield 0, 0
+        return
+    for start, end in ((0, 0), (1, -1), (-1, 1))[: 3 if len(shape) > 2 else 1]:
+        sizes = list(shape)
+        if start != end:
+            sizes.insert(end % len(shape), sizes.pop(start))
+        if len(sizes) == len(wanted) and all(
+            a == b or None in (a, b) for a, b in zip(sizes, wanted, strict=True)
+        ):
+            yield start, end
+
+
+def moved(array: Array, layout: tuple[int, int]) -> Array:
+    """Apply one of `layouts`."""
+    return np.moveaxis(array, *layout) if any(layout) else array
+
+
+def _plain(name: str) -> str:
+    """Converters add a tensor's number or a signature's name, and replace punctuation."""
+    return re.sub(r"^serving_default_|:0$|[\W_]", "", name.lower())

@@ -1,0 +1,71 @@
+"""The parts of a report that show how models were converted, and how well."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from profiler_cli.record import Conversion, OutputDifference, Proof, Result
+from profiler_cli.report import cells, verdicts
+from profiler_cli.report.comparisons import DIFFERENCE_COLUMNS, difference_cells
+from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
+from profiler_cli.report.labels import model_name
+
+_DATA = {"generated": "random input", "calibration": "calibration sample", "given": "given input"}
+_MOST_OUTPUTS = 12
+
+
+def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:
+    """Yield one conversion in full, or a row for each of several."""
+    found = {
+        (model_name(result, names), result.conversion.proof): (result, result.conversion)
+        for result in results
+        if result.conversion and result.conversion.proof
+    }
+    if len(found) == 1:
+        (((_, proof), (result, conversion)),) = found.items()
+        yield from _figures(result, conversion)
+        yield from _proof(proof)
+    elif found:
+        rows = [[name, *difference_cells(_worst(proof)), _verdict(proof)] for name, proof in found]
+        yield Heading("Against the source", "the worst output of each")
+        yield Table([Column("Model", False, 24), *DIFFERENCE_COLUMNS, Column("Proof", False)], rows)
+
+
+def _figures(result: Result, conversion: Conversion) -> Iterator[Block]:
+    source, static = conversion.source, result.static
+    tools = ", ".join(f"{name} {version}" for name, version in conversion.tools.items())
+    facts = [("By", tools + "; from the cache" * conversion.cached)]
+    if conversion.quantize:
+        data = conversion.calibration or "random inputs"
+        facts.append(
+            ("Quantized", conversion.quantize + f", on {data}" * (conversion.quantize == "int8"))
+        )
+    if conversion.channels_last:
+        facts.append(("Layout", f"channels now come last in {', '.join(conversion.channels_last)}"))
+    yield from (Heading(f"Converted from {source.path}", source.format), Facts(facts))
+    rows = [["Size", cells.size(source.file_bytes), cells.size(result.model.file_bytes)]]
+    for title, name, write in (
+        ("Parameters", "parameters", cells.exact),
+        ("MACs", "macs", cells.exact),
+        ("Peak memory", "peak_live_bytes", cells.size),
+    ):
+        after = getattr(static, name) if static and static.totals != "partial" else None
+        rows.append([title, write(getattr(source, name)), write(after)])
+    yield Table([Column("Figure", False), Column("Before"), Column("After")], rows)
+    if source.counted_as not in (None, source.format):
+        yield Notes([f"Before, it is counted as its unquantized {source.counted_as} export."])
+
+
+def _proof(proof: Proof) -> Iterator[Block]:
+    yield Heading("Proof", f"on {proof.samples} {_DATA[proof.data]}{'s' * (proof.samples > 1)}")
+    rows = [[each.name, *difference_cells(each)] for each in proof.outputs[:_MOST_OUTPUTS]]
+    yield Table([Column("Output", False, 16), *DIFFERENCE_COLUMNS], rows)
+    more = len(proof.outputs) - len(rows)
+    notes = [f"The record has {more:,} more."] * bool(more)
+    yield Notes([*notes, *[verdicts.proof_text(proof)] * (proof.passed is not None)])
+
+
+def _worst(proof: Proof) -> OutputDifference:
+    return min(proof.outputs, key=lambda o: (o.max_error == 0, o.snr_db is not None, o.snr_db or 0))
+
+
+def _verdict(proof: Proof) -> str:
+    return {True: "passed", False: "FAILED", None: "-"}[proof.passed]

@@ -1,0 +1,146 @@
+"""Load a PyTorch model: an exported program, TorchScript, a pickle, or a function's result."""
+
+import contextlib
+import importlib
+import os
+import random
+import sys
+import sysconfig
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from .job import Job, RefusedError, UntrustedError, cause_of
+
+_NEEDS_PYTHON = "Name the interpreter that has it with --python."
+_CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model", "weights", "net")
+
+
+@dataclass(frozen=True)
+class Source:
+    """A loaded model."""
+
+    module: Any
+    #: The arguments and keyword arguments that came with it.
+    example: tuple[tuple[Any, ...], dict[str, Any]] | None = None
+    program: Any = None
+
+
+def load(job: Job) -> Source:
+    """Load the job's source. Untrained weights are the same each time."""
+    with contextlib.suppress(Exception):
+        importlib.import_module("torchvision")  # for its operators, such as nms
+    for seed in (random.seed, np.random.seed, torch.manual_seed):
+        seed(0)
+    if job.kind == "pt2":
+        with Path(job.source).open("rb") as file:
+            program = torch.export.load(file)
+        source = Source(program.module(), program.example_inputs, program)
+    elif job.kind == "torchscript":
+        source = Source(torch.jit.load(job.source, map_location="cpu"))
+    else:
+        sys.path.insert(0, os.getcwd())  # noqa: PTH109
+        try:
+            source = _built(job.source) if job.kind == "function" else _unpickled(job.source)
+        except ModuleNotFoundError as error:
+            raise RefusedError(
+                f'it needs the module "{error.name}", which is neither in this folder nor '
+                f"installed. {_NEEDS_PYTHON}"
+            ) from error
+    if job.weights:
+        _load_weights(source.module, job.weights, job.trust)
+    return source
+
+
+def watch_reads() -> set[str]:
+    """Return a set that gains each file of the user's that is opened from now on."""
+    found: set[str] = set()
+    installed = (sysconfig.get_path("stdlib"), str(Path(__file__).parent), "/proc", "/sys", "/dev")
+    packages = str(Path(torch.__file__).parents[1])
+
+    def note(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and isinstance(arguments[0], str) and not arguments[2] & 3:
+            path = os.path.abspath(arguments[0])  # noqa: PTH100
+            if not path.startswith((*installed, packages)) and "-packages" + os.sep not in path:
+                found.add(path)
+
+    sys.addaudithook(note)
+    return found
+
+
+def _built(name: str) -> Source:
+    where, _, attribute = name.rpartition(":")
+    if where.endswith(".py"):
+        path = Path(where).absolute()
+        root = next(folder for folder in path.parents if not (folder / "__init__.py").exists())
+        sys.path.insert(0, str(root))
+        where = ".".join(path.relative_to(root).with_suffix("").parts)
+    # A compiled copy can outlive an edit that is made within the same second.
+    sys.dont_write_bytecode = True
+    found: Any = importlib.import_module(where)
+    sys.dont_write_bytecode = False
+    for part in attribute.split("."):
+        if not hasattr(found, part):
+            raise RefusedError(f'the module {where} has no "{attribute}". Check the name.')
+        found = getattr(found, part)
+    try:
+        built = found if isinstance(found, torch.nn.Module) else found()
+    except TypeError as error:
+        raise RefusedError(
+            f"calling it failed ({cause_of(error)}). Name a function that needs no arguments."
+        ) from error
+    module, *example = built if isinstance(built, tuple) and built else (built,)
+    if not isinstance(module, torch.nn.Module):
+        raise RefusedError(
+            f"it returns a {type(module).__name__}. Return a module, or one and its inputs."
+        )
+    if not example:
+        return Source(module)
+    arguments = example[0] if len(example) == 1 and isinstance(example[0], tuple) else example
+    return Source(module, (tuple(arguments), {}))
+
+
+def _unpickled(path: str) -> Source:
+    found = torch.load(path, map_location="cpu", weights_only=False)
+    values = found.values() if isinstance(found, Mapping) else [found]
+    module = next((each for each in values if isinstance(each, torch.nn.Module)), None)
+    if module is None:
+        raise RefusedError(
+            "it holds weights and no model. Name the function that builds the model, and add "
+            f"the weights: package.module:function --weights {path}"
+        )
+    return Source(module)
+
+
+def _load_weights(module: Any, path: str, trust: bool) -> None:
+    import pickle
+
+    with Path(path).open("rb") as file:
+        is_safetensors = file.read(9)[8:] == b"{"
+    try:
+        if is_safetensors:
+            weights = importlib.import_module("safetensors.torch").load_file(path)
+        else:
+            weights = torch.load(path, map_location="cpu", weights_only=not trust)
+    except pickle.UnpicklingError as error:
+        if trust or "GLOBAL" not in str(error):
+            raise RefusedError(f"--weights {path} is no PyTorch or safetensors file.") from error
+        raise UntrustedError("has --weights with Python objects in them, which run code") from error
+    for key in _CHECKPOINT_KEYS:
+        if isinstance(weights, dict) and isinstance(weights.get(key), (dict, torch.nn.Module)):
+            weights = weights[key]
+    weights = weights.state_dict() if isinstance(weights, torch.nn.Module) else weights
+    try:
+        # DataParallel, torch.compile and Lightning each put a name before every key.
+        for prefix in ("module.", "_orig_mod.", "model."):
+            if set(weights) != set(module.state_dict()) and all(
+                k.startswith(prefix) for k in weights
+            ):
+                weights = {key.removeprefix(prefix): value for key, value in weights.items()}
+        module.load_state_dict(weights)
+    except (RuntimeError, TypeError, AttributeError) as error:
+        raise RefusedError(f"--weights {path} do not fit it ({cause_of(error)}).") from error

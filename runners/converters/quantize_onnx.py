@@ -1,0 +1,65 @@
+"""Quantize an ONNX model, by onnxruntime's tools."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnxruntime
+from onnx import version_converter
+from onnxruntime import quantization
+
+from .job import Job, Reply
+
+# The first with a scale for each channel.
+_LEAST_OPSET = 13
+
+
+class _Samples:
+    def __init__(self, job: Job) -> None:
+        self._samples = job.read_samples()
+
+    def get_next(self) -> Any:
+        return next(self._samples, None)
+
+
+def convert(job: Job) -> Reply:
+    """Write the job's output."""
+    path = _prepared(job.source)
+    if job.quantize == "fp16":
+        from onnxruntime.transformers import float16, onnx_model
+
+        model = float16.convert_float_to_float16(onnx.load(path), keep_io_types=True)
+        onnx_model.OnnxModel(model).topological_sort()
+        onnx.save(model, job.output)
+    elif job.quantize == "dynamic":
+        quantization.quantize_dynamic(path, job.output, weight_type=quantization.QuantType.QInt8)
+    else:
+        quantization.quantize_static(path, job.output, _Samples(job), per_channel=True)
+    return Reply({"onnxruntime": onnxruntime.__version__})
+
+
+def _prepared(source: str) -> Path:
+    """Return a copy with its constants and batch norms folded. The tools write beside a file."""
+    folder, model = Path(tempfile.mkdtemp()), onnx.load(source, format="protobuf")
+    if any(not each.domain and each.version < _LEAST_OPSET for each in model.opset_import):
+        model = version_converter.convert_version(model, _LEAST_OPSET)
+    # Old files list their weights as inputs too, and a runtime must then expect them to change.
+    stored = {tensor.name for tensor in model.graph.initializer}
+    inputs = [port for port in model.graph.input if port.name not in stored]
+    del model.graph.input[:]
+    model.graph.input.extend(inputs)
+    model.ir_version = max(model.ir_version, 7)
+    onnx.save(model, folder / "model.onnx")
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(folder / "folded.onnx")
+    onnxruntime.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
+    folded = onnx.load(folder / "folded.onnx")
+    # onnxruntime lists every domain that it knows, and other tools then refuse the file.
+    domains = {"", *(each.domain for each in model.opset_import)}
+    kept = [each for each in folded.opset_import if each.domain in domains]
+    del folded.opset_import[:]
+    folded.opset_import.extend(kept)
+    onnx.save(folded, folder / "folded.onnx")
+    return folder / "folded.onnx"

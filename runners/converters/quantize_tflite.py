@@ -1,0 +1,65 @@
+"""Quantize a TFLite model, by AI Edge Quantizer."""
+
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.tools import flatbuffer_utils
+from ai_edge_quantizer import calibrator, qtyping, quantizer, recipe, recipe_manager
+
+from .job import Job, RefusedError, Reply
+
+
+def convert(job: Job) -> Reply:
+    """Write the job's output."""
+    model, ranges = Path(job.source).read_bytes(), None
+    if job.quantize == "int8":
+        model, ranges = _calibrated(model, job)
+    recipes = {"fp16": _fp16, "dynamic": recipe.dynamic_wi8_afp32, "int8": recipe.static_wi8_ai8}
+    tool = quantizer.Quantizer(bytearray(model), recipes[job.quantize]())
+    result = tool.quantize(ranges, enable_progress_bar=False, enable_progress_report=False)
+    Path(job.output).write_bytes(result.quantized_model)
+    return Reply({"ai-edge-quantizer": version("ai-edge-quantizer")})
+
+
+def _fp16() -> Any:
+    weights = qtyping.TensorQuantizationConfig(16, dtype=qtyping.TensorDataType.FLOAT)
+    config = qtyping.OpQuantizationConfig(weight_tensor_config=weights, explicit_dequantize=True)
+    manager = recipe_manager.RecipeManager()
+    manager.add_quantization_config(
+        ".*", qtyping.TFLOperationName.ALL_SUPPORTED, config, "float_casting"
+    )
+    return manager.get_quantization_recipe()
+
+
+def _calibrated(data: bytes, job: Job) -> tuple[bytes, Any]:
+    """Return the model with a signature, which the calibrator needs, and each tensor's range."""
+    model = flatbuffer_utils.read_model_from_bytearray(bytearray(data))
+    if len(model.signatureDefs or ()) > 1:
+        raise RefusedError(
+            "it has several signatures, and int8 can calibrate only one. Use dynamic."
+        )
+    if not model.signatureDefs:
+        graph = model.subgraphs[0]
+        inputs, outputs = (
+            [schema.TensorMapT(graph.tensors[index].name, int(index)) for index in side]
+            for side in (graph.inputs, graph.outputs)
+        )
+        model.signatureDefs = [schema.SignatureDefT(inputs, outputs, b"serving_default", 0)]
+        data = bytes(flatbuffer_utils.convert_object_to_bytearray(model))
+    manager = recipe_manager.RecipeManager()
+    manager.load_quantization_recipe(recipe.static_wi8_ai8())
+    tool = calibrator.Calibrator(data, num_threads=1, qsv_update_func=_widest)
+    tool.calibrate(
+        {model.signatureDefs[0].signatureKey.decode(): list(job.read_samples())}, manager
+    )
+    return data, tool.get_model_qsvs()
+
+
+def _widest(seen: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    """The default is a moving average, which depends on the samples' order and clips the rest."""
+    if not seen:
+        return new
+    return {"min": np.minimum(seen["min"], new["min"]), "max": np.maximum(seen["max"], new["max"])}

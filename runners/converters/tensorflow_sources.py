@@ -1,0 +1,169 @@
+"""Load a Keras file, a SavedModel or a frozen graph as a function of named tensors."""
+
+import json
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2
+
+from .job import Job, RefusedError, UntrustedError, cause_of
+
+_LAYERS_WITH_CODE = {"Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper"}
+_OPERATORS_THAT_REACH_OUT = {
+    *("DebugIdentityV2", "DebugIdentityV3", "EagerPyFunc", "ImmutableConst", "MatchingFiles"),
+    *("PrintV2", "PyFunc", "PyFuncStateless", "ReadFile", "WriteFile"),
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    """A loaded model."""
+
+    #: Takes a tensor for each input, and returns the outputs by name.
+    call: Callable[..., dict[str, Any]]
+    inputs: Mapping[str, Any]
+    #: Whatever holds its variables.
+    owner: Any
+    tools: Mapping[str, str] = field(default_factory=dict)
+
+
+def load(job: Job) -> Source:
+    """Load the job's source."""
+    return {"keras": _keras, "saved_model": _saved_model, "graph_def": _frozen_graph}[job.kind](job)
+
+
+def _keras(job: Job) -> Source:
+    version, config, suffix = _keras_header(job.source)
+    if not job.trust and (found := sorted(_LAYERS_WITH_CODE.intersection(_classes(config)))):
+        raise UntrustedError(f"has a {found[0].strip('_').title()} layer, which runs its own code")
+    if version.startswith("3"):
+        import keras
+    else:
+        import tf_keras as keras
+    path = Path(job.source)
+    if path.suffix != suffix:  # Keras goes by the extension
+        path = Path(job.output).with_name(f"source{suffix}")
+        path.write_bytes(Path(job.source).read_bytes())
+    try:
+        options = {"safe_mode": not job.trust} if suffix == ".keras" or version >= "3" else {}
+        model = keras.models.load_model(str(path), compile=False, **options)
+    except (TypeError, ValueError) as error:
+        raise RefusedError(
+            f"Keras cannot load it ({cause_of(error)}). If it has layers of your own, save it "
+            'with model.export("folder"), and convert that.'
+        ) from error
+    finally:
+        if path != Path(job.source):
+            path.unlink()
+
+    tensors = getattr(model, "inputs", None)
+    if tensors:
+        specs = {t.name.split(":")[0]: tf.TensorSpec(t.shape, t.dtype) for t in tensors}
+    else:  # a subclass, or a Sequential that was never built
+        names = list(job.shapes) or [""]
+        specs = {n or "input": tf.TensorSpec(None, job.dtypes.get(n, "float32")) for n in names}
+
+    def call(*inputs: Any) -> dict[str, Any]:
+        structure = getattr(model, "_inputs_struct", getattr(model, "_nested_inputs", None))
+        if tf.nest.is_nested(structure):
+            given = tf.nest.pack_sequence_as(structure, inputs)
+        else:
+            given = inputs[0] if len(inputs) == 1 else list(inputs)
+        outputs = model(given, training=False)
+        if isinstance(outputs, Mapping) and not any(map(tf.nest.is_nested, outputs.values())):
+            return dict(outputs)
+        flat, names = tf.nest.flatten(outputs), getattr(model, "output_names", None) or ()
+        if len(set(names)) != len(flat):
+            names = [f"output_{n}" for n in range(len(flat))] if flat[1:] else ["output"]
+        return dict(zip(names, flat, strict=True))
+
+    variables = [v if isinstance(v, tf.Variable) else v.value for v in model.variables]
+    return Source(call, specs, variables, {keras.__name__: keras.__version__})
+
+
+def _keras_header(path: str) -> tuple[str, Any, str]:
+    """Return the version of Keras that wrote a file, its layers, and its proper extension."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            version = json.loads(archive.read("metadata.json")).get("keras_version", "3")
+            return version, json.loads(archive.read("config.json")), ".keras"
+    import h5py
+
+    try:
+        with h5py.File(path, "r") as file:
+            version, config = file.attrs.get("keras_version", "2"), file.attrs.get("model_config")
+    except OSError as error:
+        raise RefusedError("it is a damaged HDF5 file. Download or save it again.") from error
+    if config is None:
+        raise RefusedError(
+            'it holds weights and no model. Load them into one, and call model.save("m.keras").'
+        )
+    return version.decode() if isinstance(version, bytes) else version, json.loads(config), ".h5"
+
+
+def _classes(config: Any) -> Iterator[str]:
+    if isinstance(config, dict):
+        yield str(config.get("class_name"))
+        config = list(config.values())
+    for item in config if isinstance(config, list) else ():
+        yield from _classes(item)
+
+
+def _saved_model(job: Job) -> Source:
+    stored = saved_model_pb2.SavedModel.FromString(Path(job.source, "saved_model.pb").read_bytes())
+    for graph in stored.meta_graphs:
+        _require_trust(graph.graph_def, job)
+    loaded = tf.saved_model.load(job.source, ["serve"] if len(stored.meta_graphs) > 1 else None)
+    names = list(loaded.signatures)
+    if not names:
+        raise RefusedError("it has no signature. Pass signatures= to tf.saved_model.save.")
+    name = job.signature or ("serving_default" if "serving_default" in names else names[0])
+    if name not in names:
+        raise RefusedError(f'it has no signature "{name}". --signature takes {", ".join(names)}.')
+    function = loaded.signatures[name]
+    specs = dict(sorted(function.structured_input_signature[1].items()))
+    return Source(lambda *x: function(**dict(zip(specs, x, strict=True))), specs, loaded)
+
+
+def _frozen_graph(job: Job) -> Source:
+    from google.protobuf.message import DecodeError
+
+    try:
+        graph = tf.compat.v1.GraphDef.FromString(Path(job.source).read_bytes())
+    except DecodeError as error:
+        raise RefusedError("it is a damaged graph. Download or save it again.") from error
+    _require_trust(graph, job)
+    if any(node.op in ("VariableV2", "Variable", "VarHandleOp") for node in graph.node):
+        raise RefusedError("it has variables, so its weights are elsewhere. Freeze it first.")
+    used = {name.lstrip("^").split(":")[0] for node in graph.node for name in node.input}
+    feeds = [node.name for node in graph.node if node.op == "Placeholder" and node.name in used]
+    idle = ("Assert", "Const", "NoOp", "Placeholder")
+    ends = [node.name for node in graph.node if node.name not in used and node.op not in idle]
+    if not job.output_nodes and len(ends) != 1:
+        raise RefusedError(f"name its outputs with --outputs. It ends in {', '.join(ends[:12])}.")
+    inputs, outputs = job.input_nodes or feeds, job.output_nodes or ends
+    whole = tf.compat.v1.wrap_function(lambda: tf.import_graph_def(graph, name=""), [])
+
+    def tensor(name: str, flag: str, likely: list[str]) -> Any:
+        try:
+            return whole.graph.get_tensor_by_name(name if ":" in name else f"{name}:0")
+        except (KeyError, ValueError) as error:
+            hint = ", ".join(likely[:12])
+            raise RefusedError(f'{flag}: it has no node "{name}". Try {hint}.') from error
+
+    fed = {name.removesuffix(":0"): tensor(name, "--inputs", feeds) for name in inputs}
+    fetched = {name.removesuffix(":0"): tensor(name, "--outputs", ends) for name in outputs}
+    function = whole.prune(list(fed.values()), fetched)
+    specs = {name: tf.TensorSpec(t.shape, t.dtype) for name, t in fed.items()}
+    return Source(function, specs, [])
+
+
+def _require_trust(graph: Any, job: Job) -> None:
+    nodes = [*graph.node, *(n for function in graph.library.function for n in function.node_def)]
+    found = sorted(_OPERATORS_THAT_REACH_OUT.intersection(node.op for node in nodes))
+    if found and not job.trust:
+        raise UntrustedError(f"has the operator {found[0]}, which reaches outside the model")

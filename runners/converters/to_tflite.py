@@ -1,0 +1,42 @@
+"""ONNX to TFLite, by onnx2tf."""
+
+import re
+import shutil
+import tempfile
+import traceback
+from pathlib import Path
+
+import onnx
+import onnx2tf
+import onnxsim
+
+from .job import Job, Reply, UnsupportedError
+
+
+def convert(job: Job) -> Reply:
+    """Write the job's output."""
+    # onnx2tf overwrites its input, so it gets a copy.
+    folder, model = Path(tempfile.mkdtemp()), onnx.load(job.source, format="protobuf")
+    # It would run onnxsim as a program, which is not on the path.
+    try:
+        model, _ = onnxsim.simplify(model)
+    except Exception:
+        traceback.print_exc()
+    onnx.save(model, folder / "model.onnx")
+    stored = {tensor.name for tensor in model.graph.initializer}
+    kept = [p.name for p in model.graph.input if p.name not in {*job.channels_last, *stored}]
+    del model
+    try:
+        onnx2tf.convert(
+            input_onnx_file_path=str(folder / "model.onnx"),
+            output_folder_path=str(folder),
+            keep_shape_absolutely_input_names=kept or None,
+            not_use_onnxsim=True,
+            verbosity="warn",
+        )
+    except Exception as error:
+        if names := re.findall(r"'onnx_op': '(\w+)'|\bop=(\w+)", str(error)):
+            raise UnsupportedError(*(a or b for a, b in names)) from error
+        raise
+    shutil.move(folder / "model_float32.tflite", job.output)
+    return Reply({"onnx2tf": onnx2tf.__version__})
