@@ -3,7 +3,7 @@ import os
 import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-pytest_plugins = ["tests.support.phones", "tests.support.toy"]
+pytest_plugins = ["tests.support.conversions", "tests.support.phones", "tests.support.toy"]
 
 
 def pytest_addoption(parser):

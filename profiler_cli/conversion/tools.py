@@ -20,7 +20,7 @@ _X86 = 'platform_machine in "x86_64 AMD64"'
 
 TENSORFLOW = Environment(
     "TensorFlow",
-    "1.3 GB",
+    "1.5 GB",
     (
         f"tensorflow-cpu==2.22.0; {_X86}",
         f"tensorflow==2.22.0; {_X86.replace(' in ', ' not in ')}",
@@ -30,7 +30,7 @@ TENSORFLOW = Environment(
 )
 PYTORCH = Environment(
     "PyTorch",
-    "5.3 GB" if sys.platform == "linux" else "1 GB",  # the index's Linux build brings CUDA
+    "5.4 GB" if sys.platform == "linux" else "1 GB",  # the index's Linux build brings CUDA
     ("torch==2.14.1", "torchvision==0.29.1", "safetensors", _ONNXSCRIPT, _ONNX),
 )
 ONNX2TF = Environment(

@@ -19,6 +19,8 @@ _VARIABLES = {
     "CUDA_VISIBLE_DEVICES": "",
     "KERAS_BACKEND": "tensorflow",
     "ORT_DISABLE_TELEMETRY": "1",
+    # Uncompiled, TensorFlow takes three times as long to import.
+    "PYTHONDONTWRITEBYTECODE": "",
     "PYTHONHASHSEED": "0",
     "PYTHONUTF8": "1",
 }

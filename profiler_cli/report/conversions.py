@@ -60,7 +60,7 @@ def _proof(proof: Proof) -> Iterator[Block]:
     yield Table([Column("Output", False, 16), *DIFFERENCE_COLUMNS], rows)
     more = len(proof.outputs) - len(rows)
     notes = [f"The record has {more:,} more."] * bool(more)
-    yield Notes([*notes, *[verdicts.proof_text(proof)] * (proof.passed is not None)])
+    yield Notes(notes if proof.passed is None else [*notes, verdicts.proof_text(proof)])
 
 
 def _worst(proof: Proof) -> OutputDifference:

@@ -63,7 +63,8 @@ def _spec(job: Job, source: Source, name: str) -> Any:
     elif shape and job.batch not in (None, shape[0]):
         raise RefusedError(f'--batch does not suit its input "{name}", which takes {shown}.')
     if shape is None or None in shape[1:]:
-        raise RefusedError(f'its input "{name}" has no fixed shape. Add --shape {name}={shown}.')
+        pattern = re.sub("^N", "1", shown)
+        raise RefusedError(f'its input "{name}" has no fixed shape. Add --shape {name}={pattern}.')
     return tf.TensorSpec(shape, source.inputs[name].dtype, re.sub(r"\W", "_", name))
 
 

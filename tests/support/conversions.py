@@ -1,0 +1,62 @@
+"""Convert with the real tools, which all tests share, into a cache of the test's own."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from profiler_cli.conversion import tools
+from profiler_cli.folders import cache_folder
+from profiler_cli.notices import ignore
+from tests.support.command import results
+from tests.support.onnx_models import save
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    shared, own = cache_folder() / "environments", tmp_path / "cache"
+    shared.mkdir(parents=True, exist_ok=True)
+    own.mkdir()
+    (own / "environments").symlink_to(shared)
+    monkeypatch.setenv("MPROF_CACHE", str(own))
+    return own
+
+
+def packages_of(environment):
+    return tools.in_toolbox(environment).prepare(ignore)[1][0]
+
+
+def run_with(environment, code):
+    """Make sources as their owner would, in the framework itself."""
+    variables = os.environ | {"PYTHONPATH": packages_of(environment), "KERAS_HOME": "."}
+    command = [sys.executable, "-S", "-c", textwrap.dedent(code)]
+    finished = subprocess.run(command, env=variables, capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stderr
+
+
+def converted(source, *flags, code=0):
+    """Return the result of `mprof convert`, which must leave its source as it was."""
+    files = [path for path in (Path(source), *Path(source).rglob("*")) if path.is_file()]
+    before = [path.read_bytes() for path in files]
+    (result,) = results("convert", source, *flags, code=code)
+    assert [path.read_bytes() for path in files] == before
+    return result
+
+
+def errors(result):
+    return {each["name"]: each["max_error"] for each in result["conversion"]["proof"]["outputs"]}
+
+
+def convnet(path="model.onnx", size=8):
+    """size x size x 16 x 27 + 16 x 80 MACs, with the channels first."""
+    text = f"""g (float[N,3,{size},{size}] x) => (float[N,80] y) {{
+        a = Conv <pads = [1,1,1,1]> (x, w)
+        b = Relu(a)
+        c = GlobalMaxPool(b)
+        d = Flatten(c)
+        y = MatMul(d, v)
+    }}"""
+    return save(text, path=path, w=(16, 3, 3, 3), v=(16, 80))
