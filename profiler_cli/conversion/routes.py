@@ -58,5 +58,7 @@ def _quantizer(form: Format, quantize: str) -> Task:
     options = {"quantize": quantize}
     if form == "onnx":
         return Task("quantize_onnx:convert", "onnxruntime", tools.as_it_is(), options)
+    if quantize == "fp16":
+        return Task("halve_tflite:convert", "LiteRT", tools.as_it_is(), options)
     interpreter = tools.in_toolbox(tools.QUANTIZER)
     return Task("quantize_tflite:convert", tools.QUANTIZER.title, interpreter, options)

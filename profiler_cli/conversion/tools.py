@@ -50,7 +50,7 @@ _FRAMEWORKS = {
     "torch": (PYTORCH, Environment("onnxscript", "0.15 GB", (_ONNXSCRIPT,))),
 }
 #: The packages of a user's environment that bear on every conversion.
-_CONVERTING = ("keras", "onnx", "tensorflow", "tf", "torch")
+_CONVERTING = ("ai_edge", "keras", "onnx", "tensorflow", "tf", "torch")
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""Quantize a TFLite model, by AI Edge Quantizer."""
+"""Quantize a TFLite model to int8, by AI Edge Quantizer."""
 
 from importlib.metadata import version
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
-from ai_edge_quantizer import calibrator, qtyping, quantizer, recipe, recipe_manager
+from ai_edge_quantizer import calibrator, quantizer, recipe, recipe_manager
 
 from .job import Job, RefusedError, Reply
 
@@ -17,21 +17,11 @@ def convert(job: Job) -> Reply:
     model, ranges = Path(job.source).read_bytes(), None
     if job.quantize == "int8":
         model, ranges = _calibrated(model, job)
-    recipes = {"fp16": _fp16, "dynamic": recipe.dynamic_wi8_afp32, "int8": recipe.static_wi8_ai8}
+    recipes = {"dynamic": recipe.dynamic_wi8_afp32, "int8": recipe.static_wi8_ai8}
     tool = quantizer.Quantizer(bytearray(model), recipes[job.quantize]())
     result = tool.quantize(ranges, enable_progress_bar=False, enable_progress_report=False)
     Path(job.output).write_bytes(result.quantized_model)
     return Reply({"ai-edge-quantizer": version("ai-edge-quantizer")})
-
-
-def _fp16() -> Any:
-    weights = qtyping.TensorQuantizationConfig(16, dtype=qtyping.TensorDataType.FLOAT)
-    config = qtyping.OpQuantizationConfig(weight_tensor_config=weights, explicit_dequantize=True)
-    manager = recipe_manager.RecipeManager()
-    manager.add_quantization_config(
-        ".*", qtyping.TFLOperationName.ALL_SUPPORTED, config, "float_casting"
-    )
-    return manager.get_quantization_recipe()
 
 
 def _calibrated(data: bytes, job: Job) -> tuple[bytes, Any]:

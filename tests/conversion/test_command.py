@@ -28,9 +28,9 @@ def test_a_missing_size_and_an_unsupported_operator_say_what_to_do():
     save("g (float[N,length,8] x) => (float[] y) { y = MatMul(x, w) }", w=(8, 4))
     assert "--dim length=N" in refusal("convert", "model.onnx", "-o", "out.tflite")
     assert converted("model.onnx", "-o", "out.tflite", "--dim", "length=5")["static"]["macs"] == 160
-    save("g (float[1,8] x) => (float[1,8] y) { y = Multinomial <dtype = 6> (x) }")
+    save("g (float[1,8] x) => (float[1,8] y) { y = Swish(x) }", opset=24)
     finished = mprof("convert", "model.onnx", "-o", "other.tflite", code=2)
-    assert "onnx2tf cannot convert the operator Multinomial" in finished.stderr
+    assert "onnx2tf cannot convert the operator Swish" in finished.stderr
 
 
 def test_offline_with_an_empty_cache_says_what_to_do(monkeypatch):

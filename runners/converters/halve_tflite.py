@@ -1,0 +1,62 @@
+"""Store a TFLite model's weights in float16, as TensorFlow's converter does for its own sources.
+
+AI Edge Quantizer can too, but it passes over BATCH_MATMUL, which holds a transformer's weights.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import ai_edge_litert
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.tools import flatbuffer_utils
+
+from .job import Job, Reply
+
+_CODES = schema.BuiltinOperator
+_WEIGHTED = {
+    *(_CODES.BATCH_MATMUL, _CODES.CONV_2D, _CODES.CONV_3D, _CODES.DEPTHWISE_CONV_2D),
+    *(_CODES.EMBEDDING_LOOKUP, _CODES.FULLY_CONNECTED, _CODES.GATHER, _CODES.TRANSPOSE_CONV),
+}
+# The version of DEQUANTIZE that takes float16.
+_VERSION = 3
+
+
+def convert(job: Job) -> Reply:
+    """Write the job's output."""
+    model = flatbuffer_utils.read_model_from_bytearray(bytearray(Path(job.source).read_bytes()))
+    codes = [max(code.builtinCode, code.deprecatedBuiltinCode) for code in model.operatorCodes]
+    model.operatorCodes.append(
+        schema.OperatorCodeT(_CODES.DEQUANTIZE, None, _VERSION, _CODES.DEQUANTIZE)
+    )
+    halves: dict[int, int] = {}
+    for graph in model.subgraphs:
+        users = (each for each in graph.operators or () if codes[each.opcodeIndex] in _WEIGHTED)
+        for index in sorted({int(index) for each in users for index in each.inputs if index >= 0}):
+            _halve(model, graph, index, halves)
+    used = {0, *(tensor.buffer for graph in model.subgraphs for tensor in graph.tensors)}
+    for buffer in halves.keys() - used:
+        model.buffers[buffer] = schema.BufferT()
+    Path(job.output).write_bytes(flatbuffer_utils.convert_object_to_bytearray(model))
+    return Reply({"ai-edge-litert": ai_edge_litert.__version__})
+
+
+def _halve(model: Any, graph: Any, index: int, halves: dict[int, int]) -> None:
+    """Make a weight the output of a DEQUANTIZE. `halves` has the buffers that are done."""
+    tensor = graph.tensors[index]
+    data = model.buffers[tensor.buffer].data
+    if tensor.type != schema.TensorType.FLOAT32 or data is None or not len(data) or tensor.sparsity:
+        return
+    if tensor.buffer not in halves:
+        values = np.frombuffer(data, np.float32)
+        if np.abs(values).max() > np.finfo(np.float16).max:
+            return
+        halves[tensor.buffer] = len(model.buffers)
+        model.buffers.append(schema.BufferT(values.astype(np.float16).view(np.uint8)))
+    name = (tensor.name or b"") + b"_fp16"
+    graph.tensors.append(
+        schema.TensorT(tensor.shape, schema.TensorType.FLOAT16, halves[tensor.buffer], name)
+    )
+    tensor.buffer = 0
+    dequantize = schema.OperatorT(len(model.operatorCodes) - 1, [len(graph.tensors) - 1], [index])
+    graph.operators.insert(0, dequantize)
