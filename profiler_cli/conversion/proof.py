@@ -151,7 +151,7 @@ def _warnings(
         yield (
             "With no --calibration, random inputs set its ranges, so it is good for timing only."
         )
-    elif proof.tolerance is None:
+    if proof.tolerance is None:
         poor = [o.name for o in proof.outputs if o.max_error != 0 and (o.snr_db or 0) < _POOR_DB]
         if poor:
             yield f"The result is far from the source in {listing(poor, 3)}. Check its accuracy."

@@ -9,6 +9,7 @@ from pathlib import Path
 import onnx
 import onnx2tf
 import onnxsim
+from ai_edge_litert import schema_py_generated as schema
 
 from .job import Job, Reply, UnsupportedError
 
@@ -38,5 +39,10 @@ def convert(job: Job) -> Reply:
         if names := re.findall(r"'onnx_op': '(\w+)'|\bop=(\w+)", str(error)):
             raise UnsupportedError(*(a or b for a, b in names)) from error
         raise
+    # For some operators it writes a custom one, which no runtime has.
+    result = schema.Model.GetRootAs((folder / "model_float32.tflite").read_bytes())
+    codes = (result.OperatorCodes(n).CustomCode() for n in range(result.OperatorCodesLength()))
+    if custom := [code.decode().removeprefix("ONNX_").title() for code in codes if code]:
+        raise UnsupportedError(*custom)
     shutil.move(folder / "model_float32.tflite", job.output)
     return Reply({"onnx2tf": onnx2tf.__version__})

@@ -38,7 +38,7 @@ def test_mobilenet_goes_to_int8_that_tflite_micro_runs():
     assert result["static"]["macs"] == 300_774_272
     assert "good for timing only" in result["warnings"][0]
     image = noise(1, 224, 224, 3, dtype="int8")
-    micro = runtime.Interpreter.from_file("m.bin", arena_size=8 << 20)
+    micro = runtime.Interpreter.from_file("m.bin", arena_size=4 << 20)
     micro.set_input(image, 0)
     micro.invoke()
     assert np.corrcoef(micro.get_output(0)[0], run("m.bin", image)[0][0])[0, 1] > 0.99
