@@ -182,7 +182,7 @@ def _warned(copy: Copy, trouble: str | None) -> Copy:
 
 def _loses_items(single: Model, batched: Model) -> bool:
     pairs = zip(single.graph.outputs, batched.graph.outputs, strict=True)
-    return any(one.size == many.size for one, many in pairs)
+    return any(one.nbytes == many.nbytes for one, many in pairs)
 
 
 def _shapes_of(model: Model) -> _Sizes:

@@ -94,15 +94,16 @@ class ModelFile:
 
         # Where a model is only quantized, one result serves every batch.
         is_reused = recipe.many_batches or recipe.format_for(self.kind) == self.kind
-        if is_reused and not request.data_shapes:
-            request = replace(request, batch=None)
+        is_rebatched = bool(is_reused and request.batch and not request.data_shapes)
+        request = replace(request, batch=None) if is_rebatched else request
         source = self.source
         with about(self.name), contextlib.ExitStack() as stack:
 
             def open_graph() -> Model:
                 return self._read(self.path, request, stack)[0]
 
-            return Pipeline(source, recipe, request, open_graph, self._notify).run()
+            converted = Pipeline(source, recipe, request, open_graph, self._notify).run()
+        return converted.for_another_batch() if is_rebatched else converted
 
     def _read(
         self, path: Path, request: ShapeRequest, stack: contextlib.ExitStack

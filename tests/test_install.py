@@ -45,7 +45,7 @@ def wheel(repository, tmp_path_factory):
 def install(*requirements):
     venv.create("env", with_pip=True)
     programs = Path("env", "Scripts" if sys.platform == "win32" else "bin").absolute()
-    run(programs / "pip", "install", *requirements)
+    run(programs / "pip", "install", "--no-compile", *requirements)
     return programs
 
 
@@ -73,7 +73,7 @@ def test_tflite_runtime_is_used_where_it_alone_is_installed(wheel):
     if sys.version_info >= (3, 12) or sys.platform != "linux":
         pytest.skip("tflite-runtime exists only for Linux and Python 3.11")
     programs = install("tflite-runtime", "numpy<2", "click", "filelock", "psutil")
-    run(programs / "pip", "install", "--no-deps", wheel)
+    run(programs / "pip", "install", "--no-compile", "--no-deps", wheel)
     (result,) = profile(programs, write_example("kws", Path()))
     assert (result["status"], result["target"]["runtime"]) == ("ok", "tflite-runtime")
     assert "static" not in result

@@ -10,7 +10,6 @@ from profiler_cli.arguments import Settings, device_names, settings_of
 from profiler_cli.comparisons import pairing, stored
 from profiler_cli.comparisons.outputs import compare_outputs
 from profiler_cli.comparisons.sides import Fresh, Pair, Rules, compare_sides, first_processes
-from profiler_cli.conversion.recipe import Recipe
 from profiler_cli.devices.driver import Access
 from profiler_cli.devices.registry import find_devices
 from profiler_cli.errors import InputError
@@ -119,7 +118,7 @@ class Comparer:
         settings = self._settings(options)
         with contextlib.ExitStack() as stack:
             (recipe,) = settings.recipes
-            request = _request_like(result, file, recipe, settings.request)
+            request = _request_like(result, file, settings.request)
             subject = stack.enter_context(file.at(request, recipe))
             side: Result | Fresh = subject.result
             if result.latency:
@@ -180,21 +179,29 @@ def _fresh(subject: Subject, operator: Operator, settings: Settings) -> Iterator
         yield Fresh(point, workload, settings.method)
 
 
-def _request_like(
-    result: Result, file: ModelFile, recipe: Recipe, request: ShapeRequest
-) -> ShapeRequest:
+def _request_like(result: Result, file: ModelFile, request: ShapeRequest) -> ShapeRequest:
     """Ask for a stored result's shapes. A fixed one changes only if the record's model's did."""
     if request.shapes or request.data_shapes:
         return request
-    if recipe.converts(file.kind):
-        batch = result.target.batch if result.target else None
-        return replace(request, batch=request.batch or (batch if batch != 1 else None))
+    made, inputs = result.conversion, result.model.inputs
+    if made and made.source.format == file.kind != made.to:
+        inputs, batch = made.source.inputs, result.target.batch if result.target else None
+        request = replace(request, batch=request.batch or (batch if batch != 1 else None))
+    if file.kind not in ("onnx", "tflite"):
+        named = inputs if made else ()
+        return replace(
+            request, shapes={t.name: tuple(d or 0 for d in t.shape or ()) for t in named}
+        )
     with about(file.name):
-        request = replace(request, signature=request.signature or result.model.signature)
+        request = replace(
+            request,
+            signature=request.signature
+            or (result.model.signature if file.kind == result.model.format else None),
+        )
         model = read_model(file.path, replace(request, batch=None))
         if request.dims:
             return _with_dims_of(result, model.resolution, request)
-        theirs = [tensor.shape or () for tensor in result.model.inputs]
+        theirs = [tensor.shape or () for tensor in inputs]
         ranks = [len(tensor.shape or ()) for tensor in model.graph.inputs]
         if ranks != list(map(len, theirs)) or any(None in shape for shape in theirs):
             return request

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from profiler_cli.conversion.recipe import PYTORCH
 from profiler_cli.errors import InputError
 from profiler_cli.record import Result
 from profiler_cli.report.labels import form
@@ -32,7 +33,13 @@ def form_of(result: Result) -> dict[str, Any]:
     made = result.conversion
     if made is None:
         return {}
-    return {"runtime": made.to, "quantize": made.quantize, "calibration": made.calibration}
+    dtypes = {t.name: t.dtype for t in made.source.inputs if made.source.format in PYTORCH}
+    return {
+        "runtime": made.to,
+        "quantize": made.quantize,
+        "calibration": made.calibration,
+        "dtypes": dtypes,
+    }
 
 
 def check_alike(a: Result, b: Result, allowed: bool) -> list[str]:

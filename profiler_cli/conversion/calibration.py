@@ -21,18 +21,15 @@ _FLAG = "--calibration"
 
 
 def read_calibration(
-    path: Path, ports: Sequence[Port], pixels: str | None
+    path: Path, ports: Sequence[Port], batch: int, pixels: str | None
 ) -> tuple[list[Sample], list[str]]:
-    """Return the samples, and what the user should know about them."""
+    """Return the samples, and what the user should know about them. Items fill a batch."""
     files = [
         f for f in files_in(path) if f == path or f.suffix.lower() in (*SUFFIXES, ".npy", ".npz")
     ]
     if not files:
         raise InputError(f"{_FLAG} {path} holds no .npy file, .npz file or image.")
     shapes = [tuple(size or 0 for size in port.shape or ()) for port in ports]
-    leading = {shape[0] if len(shape) > 1 else 1 for shape in shapes}
-    # Of a batch, the data may come as single items.
-    batch = leading.pop() if len(leading) == 1 and len(shapes[0]) > 1 else 1
     single = [
         p._replace(shape=(1, *s[1:]) if batch > 1 else s)
         for p, s in zip(ports, shapes, strict=True)
@@ -47,7 +44,10 @@ def read_calibration(
         notes.append(
             f"Calibration took {len(chosen):,} of the {len(files):,} files, evenly spread."
         )
-    if pixels is None and any(file.suffix.lower() in SUFFIXES for file in files):
+    has_images = any(file.suffix.lower() in SUFFIXES for file in files)
+    if pixels and not has_images:
+        raise InputError(f"--pixels is for images, and {path} has arrays. Scale those yourself.")
+    if has_images and not pixels:
         notes.append("The images' pixels were scaled to 0..1. If it expects others, add --pixels.")
     groups = (
         [items[(first + n) % len(items)] for n in range(batch)]

@@ -58,6 +58,11 @@ class Converted:
             data_shapes={link.name: link.shape for link in given if link},
         )
 
+    def for_another_batch(self) -> "Converted":
+        """Drop the source's figures that depend on the batch."""
+        source = replace(self.conversion.source, macs=None, peak_live_bytes=None)
+        return replace(self, conversion=replace(self.conversion, source=source))
+
     def link(self, name: str) -> Link | None:
         """Find an input by the source's name for it. The only one needs no name."""
         found = [each for each in self.links if name in each.names or not name]

@@ -5,11 +5,13 @@ A cache hit must be quick, so whatever needs NumPy is imported only on a miss.
 
 import functools
 import os
+import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from profiler_cli.conversion import tools
 from profiler_cli.conversion.outcome import Converted, Proven, judged
 from profiler_cli.conversion.recipe import PYTORCH, Recipe
 from profiler_cli.conversion.routes import Step, route
@@ -62,6 +64,7 @@ class Pipeline:
         self._source, self._recipe, self._request = source, recipe, request
         self._open_graph, self._notify = open_graph, notify
         self._store, self._stages = Store(recipe.fresh, notify), list[_Stage]()
+        self._content = self._hash_content()
 
     def run(self) -> Converted:
         """Return the result, whether or not it has passed its proof."""
@@ -71,14 +74,15 @@ class Pipeline:
             self._stages.append(self._stage(step))
         first, last = self._stages[0], self._stages[-1]
         key = [first.key, first.made.code_sha256, last.made.sha256, self._data_key]
+        key.append(tools.as_it_is().identity(whole=False))
         _, proven = self._store.get(["proof", *key], Proven, self._prove)
-        tools = {n: v for stage in self._stages for n, v in stage.made.reply.tools.items()}
+        versions = {n: v for stage in self._stages for n, v in stage.made.reply.tools.items()}
         sha256 = first.made.code_sha256 if source.kind == "function" else source.sha256
         conversion = Conversion(
             source=replace(proven.source, path=as_text(source.name), sha256=sha256),
             to=last.step.to,
             quantize=recipe.quantize,
-            tools=tools,
+            tools=versions,
             cached=not self._store.has_missed,
             proof=judged(proven.proof, recipe.tolerance),
             calibration=as_text(str(recipe.calibration)) if recipe.calibration else None,
@@ -101,8 +105,7 @@ class Pipeline:
         if self._stages:
             key.append(self._stages[-1].made.sha256)
         else:
-            key += [source.kind, source.sha256, asdict(self._request) if source.is_graph else None]
-            key.append(self._recipe.weights and hash_files([self._recipe.weights]))
+            key += [source.kind, self._content, asdict(self._request) if source.is_graph else None]
         if step.quantize == "int8":
             key.append(self._data_key)
         fill = functools.partial(self._make, step)
@@ -118,19 +121,25 @@ class Pipeline:
         path, name = folder / f"model.{step.to}", Path(self._source.name).name
         doing = f"Quantizing {name} ({step.quantize})" if step.quantize else f"Converting {name}"
         doing += f" with {step.task.maker}"
-        job = self._source_job | {"output": str(path)}
+        job, started = self._source_job | {"output": str(path)}, time.time()
         if self._stages or self._source.is_graph:
             upstream = self._stages[-1].path if self._stages else None
             with self._specimen.job_for(step, upstream, folder / "given") as given:
                 reply = run_task(step.task, job | given, folder / "work", doing, self._notify)
         else:
             reply = run_task(step.task, job, folder / "work", doing, self._notify)
+        edits = (Path(file).stat().st_mtime for file in reply.reads if file.endswith(".py"))
+        if self._hash_content() != self._content or any(started < t <= time.time() for t in edits):
+            raise InputError("it changed while it was being converted. Run the command again.")
         try:
             if read_model(path).external_files:
                 raise InputError("it is over 2 GB, the most that one ONNX file can hold.")
         except InputError as error:
             raise DeviceError(f"What {step.task.maker} wrote cannot be used: {error}") from error
         return _Made(reply, hash_files([path]), hash_files(map(Path, reply.reads)))
+
+    def _hash_content(self) -> list[str]:
+        return [self._source.sha256, hash_files(filter(None, [self._recipe.weights]))]
 
     def _prove(self, folder: Path) -> Proven:
         from profiler_cli.conversion.proof import prove
@@ -155,7 +164,11 @@ class Pipeline:
                 job = self._source_job | given | {"output": str(folder)}
                 return run_task(task, job, folder / "work", doing, self._notify)
 
-        source = first.key if maker == "PyTorch" else [self._source.sha256, options]
+        source = (
+            first.key
+            if maker == "PyTorch"
+            else [self._source.sha256, options, task.interpreter.identity(whole=False)[1]]
+        )
         named = {
             f"{number} {name}": array
             for number, sample in enumerate(samples)

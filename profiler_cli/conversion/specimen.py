@@ -19,7 +19,7 @@ from profiler_cli.conversion.source import Source
 from profiler_cli.errors import DeviceError, InputError, listing
 from profiler_cli.evaluate.outputs import read_feeds
 from profiler_cli.evaluate.ports import Port, counterparts, inputs_of, layouts, moved
-from profiler_cli.graph.dimensions import ShapeRequest
+from profiler_cli.graph.dimensions import ShapeRequest, fixed_batch
 from profiler_cli.graph.model import Graph, Model, Role
 from profiler_cli.graph.read import read_model
 from profiler_cli.measure.workload import UnfeedableError, make_workload
@@ -27,6 +27,7 @@ from profiler_cli.rewrite.copies import open_copy
 from profiler_cli.rewrite.tracker import RefusalError, Tracker
 
 _GENERATED_FOR_PROOF, _GENERATED_FOR_RANGES, _MOST_FOR_PROOF = 4, 16, 16
+_WEIGHTED = ("conv", "embedding", "fully_connected", "gemm", "lstm", "matmul", "rnn", "svdf")
 _NARROW = ("float16", "int4", "int8", "uint4", "uint8")
 
 
@@ -113,7 +114,7 @@ class Specimen:
         order = counterparts(ports, self.ports) or counterparts(open_ports, self.ports)
         if order is None:
             raise DeviceError(f"The converter changed its inputs, {listing(self.names)}.")
-        turned = () if is_same_format else self._channels_first
+        turned = () if is_same_format else self.channels_first
         origins, shapes = [], {}
         for tensor, port, origin in zip(model.graph.inputs, ports, order, strict=True):
             own = self.model.graph.inputs[origin]
@@ -143,7 +144,7 @@ class Specimen:
                 job = stack.enter_context(self.written(samples, names, folder))
             elif not step.quantize:
                 path = stack.enter_context(self._with_fixed_shapes())
-                job["channels_last"] = self._channels_first
+                job["channels_last"] = self.channels_first
             yield job | {"source": str(path), "kind": self.model.format}
 
     @contextlib.contextmanager
@@ -159,8 +160,8 @@ class Specimen:
         shutil.rmtree(folder)
 
     @property
-    def _channels_first(self) -> list[str]:
-        """TFLite convolves with the channels last, and would else transpose at every inference."""
+    def channels_first(self) -> list[str]:
+        """The inputs that ONNX convolves. TFLite would have to transpose them at each inference."""
         graph = self.model.graph
         images = [t.name for t in graph.inputs if len(t.dims) > 2 and graph.is_convolved(t)]
         return images if self.model.format == "onnx" else []
@@ -183,7 +184,12 @@ class Specimen:
     @functools.cached_property
     def _calibration(self) -> list[Sample]:
         assert self.recipe.calibration
-        samples, notes = read_calibration(self.recipe.calibration, self.ports, self.recipe.pixels)
+        graph, recipe = self.model.graph, self.recipe
+        shapes = [tensor.shape or () for tensor in (*graph.inputs, *graph.outputs)]
+        is_picture = len(shapes[0]) == 3 and 3 in (shapes[0][0], shapes[0][2])
+        is_batched = not is_picture and all(len(tensor.dims) > 1 for tensor in graph.inputs)
+        batch = (is_batched and fixed_batch(shapes)) or 1
+        samples, notes = read_calibration(self.recipe.calibration, self.ports, batch, recipe.pixels)
         self.notes += notes
         return samples
 
@@ -212,6 +218,6 @@ def is_quantized(graph: Graph) -> bool:
         if any(word in node.op.lower() for word in ("quantize", "qlinear", "integer", "nbits")):
             return True
         weights = (t for t in node.inputs if t and t.role is Role.CONSTANT and t.dtype in _NARROW)
-        if any(len(tensor.shape or ()) > 1 for tensor in weights) and node.op != "Cast":
+        if any(word in node.op.lower() for word in _WEIGHTED) and any(weights):
             return True
     return False

@@ -40,10 +40,10 @@ class Store:
             (folder / _FACTS).write_bytes(msgspec.json.encode(fill(folder)))
 
         path = _path(key)
-        if not self._fresh:
+        if path.exists():
             with contextlib.suppress(OSError, msgspec.DecodeError):
-                return path, msgspec.json.decode((path / _FACTS).read_bytes(), type=kind)
-        if self._fresh or (path.exists() and not (path / _FACTS).exists()):
+                if not self._fresh:
+                    return path, msgspec.json.decode((path / _FACTS).read_bytes(), type=kind)
             shutil.rmtree(path, ignore_errors=True)
         cached(f"{_FOLDER}/{path.name}", fill_and_note, self._notify)
         return path, msgspec.json.decode((path / _FACTS).read_bytes(), type=kind)

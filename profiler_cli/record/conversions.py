@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from profiler_cli.record.costs import TensorInfo
 from profiler_cli.record.verdicts import OutputDifference
 
 
@@ -19,6 +20,8 @@ class Original:
     """The hash of its file. Of several, or of a function's code, the hash of all their hashes."""
     file_bytes: int | None
     """Its size on disk. Null for a function."""
+    inputs: tuple[TensorInfo, ...] = ()
+    """What it takes, at the shapes that it was converted for."""
     counted_as: str | None = None
     """The format in which the next figures were counted: its own, or that of an unquantized
     conversion on the way. Null when there was no such graph."""
@@ -47,7 +50,7 @@ class Proof:
     tolerance: float | None
     """The most that the error may be. Null for a quantized model, unless it was given."""
     passed: bool | None
-    """Whether it is within that. Null with no tolerance."""
+    """Whether it is within that. With no tolerance it is null, or false for a broken output."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,6 +17,12 @@ import torch
 from .job import Job, RefusedError, UntrustedError, cause_of
 
 _NEEDS_PYTHON = "Name the interpreter that has it with --python."
+#: These open a file without Python's knowing.
+_NATIVE_LOADERS = (
+    ("torch.jit", "load"),
+    ("safetensors.torch", "safe_open"),
+    ("safetensors", "safe_open"),
+)
 _CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model", "weights", "net")
 
 
@@ -68,7 +74,20 @@ def watch_reads() -> set[str]:
             if not path.startswith((*installed, packages)) and "-packages" + os.sep not in path:
                 found.add(path)
 
+    def noting(load: Any) -> Any:
+        def load_and_note(*arguments: Any, **options: Any) -> Any:
+            given = (*arguments, *options.values())[0]
+            if isinstance(given, (str, os.PathLike)):
+                note("open", (os.fspath(given), "r", 0))
+            return load(*arguments, **options)
+
+        return load_and_note
+
     sys.addaudithook(note)
+    for module, function in _NATIVE_LOADERS:
+        with contextlib.suppress(ImportError):
+            owner = importlib.import_module(module)
+            setattr(owner, function, noting(getattr(owner, function)))
     return found
 
 

@@ -1,9 +1,12 @@
 """Load a Keras file, a SavedModel or a frozen graph as a function of named tensors."""
 
+import importlib
 import json
+import re
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +15,14 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 from .job import Job, RefusedError, UntrustedError, cause_of
 
-_LAYERS_WITH_CODE = {"Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper"}
+_LAYERS_WITH_CODE = {
+    *("Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper"),
+    *("DropoutWrapper", "ResidualWrapper"),  # they store bytecode
+}
+_OWN_MODULES = ("builtins", "keras", "tensorflow", "tf_keras")
+_FUNCTIONS_THAT_REACH_OUT = re.compile(
+    r"\b(io|raw_ops|data|debugging|distribute|summary|utils)\.|py_func|print|load|save|file", re.I
+)
 _OPERATORS_THAT_REACH_OUT = {
     *("DebugIdentityV2", "DebugIdentityV3", "EagerPyFunc", "ImmutableConst", "MatchingFiles"),
     *("PrintV2", "PyFunc", "PyFuncStateless", "ReadFile", "WriteFile"),
@@ -38,18 +48,19 @@ def load(job: Job) -> Source:
 
 def _keras(job: Job) -> Source:
     version, config, suffix = _keras_header(job.source)
-    if not job.trust and (found := sorted(_LAYERS_WITH_CODE.intersection(_classes(config)))):
-        raise UntrustedError(f"has a {found[0].strip('_').title()} layer, which runs its own code")
-    if version.startswith("3"):
-        import keras
-    else:
-        import tf_keras as keras
+    if not job.trust and (found := next(_code_in(config), None)):
+        raise UntrustedError(f"has {found}, which runs its own code")
+    # Keras 3 reads most files of Keras 2, and before TensorFlow 2.16 `keras` is Keras 2.
+    is_old = not version.startswith("3") and find_spec("tf_keras")
+    keras = importlib.import_module("tf_keras" if is_old else "keras")
     path = Path(job.source)
     if path.suffix != suffix:  # Keras goes by the extension
         path = Path(job.output).with_name(f"source{suffix}")
         path.write_bytes(Path(job.source).read_bytes())
     try:
-        options = {"safe_mode": not job.trust} if suffix == ".keras" or version >= "3" else {}
+        options = (
+            {"safe_mode": not job.trust} if suffix == ".keras" or keras.__version__ >= "3" else {}
+        )
         model = keras.models.load_model(str(path), compile=False, **options)
     except (TypeError, ValueError) as error:
         raise RefusedError(
@@ -105,12 +116,21 @@ def _keras_header(path: str) -> tuple[str, Any, str]:
     return version.decode() if isinstance(version, bytes) else version, json.loads(config), ".h5"
 
 
-def _classes(config: Any) -> Iterator[str]:
+def _code_in(config: Any) -> Iterator[str]:
+    """Name each part of a model's description that does more than compute."""
     if isinstance(config, dict):
-        yield str(config.get("class_name"))
+        kind, module, function = (config.get(key) for key in ("class_name", "module", "function"))
+        if str(kind) in _LAYERS_WITH_CODE:
+            yield f"a {str(kind).replace('__lambda__', 'Lambda')} layer"
+        if isinstance(module, str) and module.partition(".")[0] not in _OWN_MODULES:
+            yield f"a part from the module {module}"
+        if isinstance(function, str) and _FUNCTIONS_THAT_REACH_OUT.search(function):
+            yield f"a layer that calls {function}"
+        if str(config.get("op")) in _OPERATORS_THAT_REACH_OUT:
+            yield f"the operator {config['op']}"
         config = list(config.values())
     for item in config if isinstance(config, list) else ():
-        yield from _classes(item)
+        yield from _code_in(item)
 
 
 def _saved_model(job: Job) -> Source:

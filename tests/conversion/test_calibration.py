@@ -12,9 +12,9 @@ from tests.support.copies import noise
 DATA = noise(5, 3, 4, 6)
 
 
-def read(path, *shapes, pixels=None):
+def read(path, *shapes, batch=1, pixels=None):
     ports = [Port((name,), shape, "float32") for name, shape in zip("ab", shapes, strict=False)]
-    return read_calibration(Path(path), ports, pixels)
+    return read_calibration(Path(path), ports, batch, pixels)
 
 
 def in_a_folder(arrays):
@@ -45,7 +45,7 @@ def test_arrays_as_people_save_them_give_the_same_samples(store):
 
 def test_items_fill_a_fixed_batch_and_arrays_go_to_inputs_by_name():
     np.savez("d.npz", b=DATA[:, 0, 0], a=DATA[:, 1, 0])
-    samples, _ = read("d.npz", (2, 6), (2, 6))
+    samples, _ = read("d.npz", (2, 6), (2, 6), batch=2)
     np.testing.assert_array_equal(samples[2], [DATA[[4, 0], 1, 0], DATA[[4, 0], 0, 0]])
 
 

@@ -71,6 +71,9 @@ def test_the_cache_goes_by_content_and_options_and_mends_itself(own_cache):
     (stored,) = own_cache.glob("conversions/*/model.onnx")
     stored.write_bytes(good[:-9] + bytes(9))
     assert (is_hit(), Path("out.onnx").read_bytes()) == (False, good)
+    for facts in own_cache.glob("conversions/*/facts.json"):
+        facts.write_text("")
+    assert not is_hit()
     assert not is_hit(quantize="dynamic")
     assert not is_hit(convnet(size=4))
 
@@ -101,6 +104,13 @@ def test_a_sweep_has_the_forms_as_axes(toys):
     assert [(r.conversion and r.conversion.quantize, r.static.macs) for r in found] == [
         (form, macs) for form in (None, "int8") for macs in (32, 64)
     ]
+
+
+def test_a_model_is_converted_as_the_records_was_and_at_its_shapes():
+    save("g (float[1,length,8] x) => (float[] y) { y = MatMul(x, w) }", w=(8, 4))
+    mprof("inspect", "model.onnx", "--dim", "length=64", "--runtime", "litert", "-o", "old.json")
+    record = profiler_cli.compare("old.json", "model.onnx")
+    assert [(r.model.format, r.static.macs) for r in record.results] == [("tflite", 64 * 32)] * 2
 
 
 def test_a_config_cannot_run_code_unasked():

@@ -8,6 +8,7 @@ from profiler_cli import InputError
 from tests.support.command import mprof
 from tests.support.conversions import converted, convnet
 from tests.support.copies import noise, run
+from tests.support.onnx_models import save
 from tests.support.public import public_model
 
 pytestmark = pytest.mark.usefixtures("own_cache")
@@ -48,6 +49,24 @@ def test_a_file_with_no_signature_is_calibrated_and_held_to_a_given_tolerance():
     flags = ("--quantize", "int8", "-o", "out.tflite", "--tolerance", "1e-3")
     assert "FAILED" in mprof("convert", public_model("resnet8_float.tflite"), *flags, code=1).stdout
     assert not Path("out.tflite").exists()
+
+
+def test_a_picture_with_no_batch_keeps_its_colours_and_a_table_is_no_quantization():
+    text = """g (float[3,4,4] x) => (float[3,4,4] y) {
+        rows = Gather(table, first)
+        gain = Cast <to = 1> (rows)
+        y = Mul(x, gain)
+    }"""
+    path = save(text, table=np.ones((2, 4), np.uint8), first=np.int64(0))
+    np.save("data.npy", noise(2, 3, 4, 4))
+    record = profiler_cli.convert(path, "out.onnx", quantize="int8", calibration="data.npy")
+    assert record.results[0].conversion.proof.samples == 2
+
+
+def test_a_result_that_overflows_is_not_written():
+    save("g (float[1,4] x) => (float[1,4] y) { a = Mul(x, k)\n y = Exp(a) }", k=np.float32(60))
+    converted("model.onnx", "--quantize", "fp16", "-o", "out.onnx", code=1)
+    assert not Path("out.onnx").exists()
 
 
 def test_a_quantized_model_is_not_quantized_again():

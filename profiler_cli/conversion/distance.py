@@ -1,0 +1,84 @@
+"""How far one output of a conversion is from the source's."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from profiler_cli.conversion.readings import LOGITS, Reading
+from profiler_cli.evaluate.agreement import difference
+from profiler_cli.evaluate.ports import layouts, moved
+from profiler_cli.measure.generated import Array
+from profiler_cli.record import OutputDifference
+
+#: A logit this low stands for "not this one". Its size must not make other errors look small.
+_MASKED = -1e4
+#: The most of an output's error that the rounding of its logits can excuse.
+_MOST_EXCUSED = 0.01
+
+
+class Distance(NamedTuple):
+    """An output's entries in the proof, and the error that the tolerance applies to."""
+
+    entries: list[OutputDifference]
+    error: float
+
+
+def distance(expected: Reading, found: Reading, may_move: bool, class_axis: int) -> Distance:
+    """Compare an output. `class_axis` is where a map of the source's has its channels.
+
+    If the converter may move those, and several layouts fit, as for 3 x 3 x 3, the best one counts.
+    """
+    moves = list(layouts(found.port.shape, expected.port.shape)) if may_move else []
+    tried = (_in_layout(expected, found, move, class_axis) for move in moves or [(0, 0)])
+    return min(tried, key=lambda each: each.error)
+
+
+def _in_layout(expected: Reading, found: Reading, move: tuple[int, int], axis: int) -> Distance:
+    name = expected.port.names[0]
+    theirs = list(map(expected.port.scaled_like(found.port).real, expected.arrays))
+    ours = [moved(found.port.scaled_like(expected.port).real(a), move) for a in found.arrays]
+    if any(a.squeeze().shape != b.squeeze().shape for a, b in zip(theirs, ours, strict=True)):
+        return Distance([OutputDifference(name, None, None, None)], math.inf)
+
+    def joined(arrays: Sequence[Array]) -> Array:
+        return _joined([a.reshape(b.shape) for a, b in zip(arrays, theirs, strict=True)], axis)
+
+    reference, other = joined(theirs), joined(ours)
+    output = difference(name, reference, other)
+    if reference.dtype.kind not in "fc":
+        return Distance([output], float((reference != other).mean()) if reference.size else 0.0)
+    if expected.logits is None or found.logits is None:
+        return Distance([output], _share(output, 0))
+    pairs = zip(found.logits, found.arrays, strict=True)
+    taken = joined([moved(a.reshape(b.shape), move) for a, b in pairs])
+    logits = _of_logits(name + LOGITS, joined(expected.logits), taken, reference)
+    # Large logits round coarsely, and a softmax passes that on, though it never adds to it.
+    excused = min(logits.max_error or 0, _MOST_EXCUSED)
+    return Distance([output, logits], max(_share(output, excused), _share(logits, 0)))
+
+
+def _of_logits(name: str, reference: Array, other: Array, output: Array) -> OutputDifference:
+    # A softmax ignores what is added to a whole row, so a converter may drop that.
+    is_softmax = output.size and output.shape[-1] > 1 and np.allclose(output.sum(-1), 1, atol=1e-3)
+    if is_softmax and not reference.max(-1).any():
+        other = other - other.max(-1, keepdims=True)
+    masked = (reference <= _MASKED) & (other <= _MASKED)
+    return difference(name, *(np.where(masked, -np.inf, each) for each in (reference, other)))
+
+
+def _joined(arrays: Sequence[Array], class_axis: int) -> Array:
+    """Stack the samples, with the classes last. Outputs of varying size have no classes."""
+    if len({array.shape for array in arrays}) > 1:
+        return np.concatenate([array.ravel() for array in arrays])[:, None]
+    if arrays[0].ndim > 3:
+        arrays = [np.moveaxis(array, class_axis, -1) for array in arrays]
+    return np.stack([np.atleast_1d(array) for array in arrays])
+
+
+def _share(found: OutputDifference, excused: float) -> float:
+    if found.max_error is None:
+        return math.inf
+    excess = max(found.max_error - excused, 0)
+    return excess and (excess / found.peak if found.peak else math.inf)
