@@ -210,7 +210,9 @@ def shape_options(command: _Command) -> _Command:
             help="Use real data, and its shape, for an input. An .npz file can give them all.",
         ),
         click.option(
-            "--signature", metavar="NAME", help="Choose one of a TFLite model's signatures."
+            "--signature",
+            metavar="NAME",
+            help="Choose one of a TFLite model's or a SavedModel's signatures.",
         ),
     )(command)
 

@@ -35,6 +35,38 @@ def distance(expected: Reading, found: Reading, may_move: bool, class_axis: int)
     return min(tried, key=lambda each: each.error)
 
 
+def without_ties(
+    pairs: Sequence[tuple[Reading, Reading]], tolerance: float
+) -> tuple[list[tuple[Reading, Reading]], int]:
+    """Drop the rows of a detector's outputs whose order is arbitrary, and count them.
+
+    The scores are the output that is a falling list of floats. They stay whole.
+    """
+    scores = next((a for a, _ in pairs if all(map(_is_ranking, a.arrays))), None)
+    if scores is None:
+        return list(pairs), 0
+    kept = []
+    for values in (array.ravel() for array in scores.arrays):
+        apart = -np.diff(values) > tolerance * np.abs(values).max(initial=0)
+        kept.append((np.append(apart, True) & np.append(True, apart))[: len(values)])
+
+    def untied(reading: Reading) -> Reading:
+        arrays = []
+        for array, rows in zip(reading.arrays, kept, strict=True):
+            axis = array.shape[:2].index(len(rows)) if len(rows) in array.shape[:2] else None
+            arrays.append(array if axis is None else array.compress(rows, axis))
+        return reading._replace(arrays=arrays, logits=None)
+
+    tied = sum(int((~rows).sum()) for rows in kept)
+    cut = [(a, b) if a is scores or not tied else (untied(a), untied(b)) for a, b in pairs]
+    return cut, tied
+
+
+def _is_ranking(array: Array) -> bool:
+    is_list = array.dtype.kind == "f" and array.squeeze().ndim <= 1
+    return is_list and bool((np.diff(array.ravel()) <= 0).all())
+
+
 def _in_layout(expected: Reading, found: Reading, move: tuple[int, int], axis: int) -> Distance:
     name = expected.port.names[0]
     theirs = list(map(expected.port.scaled_like(found.port).real, expected.arrays))

@@ -31,6 +31,10 @@ def kind_of(path: Path) -> str:
         return "function"
     if path.name == "saved_model.pb" or (path / "saved_model.pb").exists():
         return "saved_model" if path.exists() else sniff_format(path)
+    is_dotted = not path.exists() and re.fullmatch(r"[a-z_]\w*(\.[a-z_]\w*){2,}", str(path))
+    if path.suffix == ".py" or (is_dotted and path.suffix not in (".onnx", ".tflite")):
+        meant = f"{path}:function" if path.suffix == ".py" else ":".join(str(path).rsplit(".", 1))
+        raise InputError(f"there is no model file of that name. For a function, write {meant}.")
     head = b""
     with contextlib.suppress(OSError):
         if path.is_file():

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from profiler_cli.conversion import readings
-from profiler_cli.conversion.distance import distance
+from profiler_cli.conversion.distance import distance, without_ties
 from profiler_cli.conversion.outcome import TOLERANCE, Proven
 from profiler_cli.conversion.readings import Reading
 from profiler_cli.conversion.specimen import Specimen, is_quantized
@@ -23,6 +23,7 @@ from profiler_cli.record import Original, Proof, TensorInfo
 from profiler_cli.static import analyse
 
 _POOR_DB = 10
+_RANKING = ("nonmaxsuppression", "topk")
 
 
 def prove(
@@ -48,10 +49,20 @@ def prove(
     try:
         found = readings.of_graph(twin.model, list(map(twin.take, samples)), operator)
     except RunError as error:
-        raise DeviceError(f"The converter's result does not run: {error}") from error
+        advice = "another --quantize" if specimen.recipe.quantize else "the other format"
+        raise DeviceError(
+            f"The converter's result does not run ({str(error).rstrip('. ')}). Try {advice}. "
+            f"The file is {path}"
+        ) from error
 
     may_move = (specimen.model.format, twin.model.format) == ("onnx", "tflite")
     pairs, class_axis = list(_pairs(expected, found)), 1 if specimen.channels_first else -1
+    ranks = any(
+        word in node.op.lower().replace("_", "")
+        for node in specimen.model.graph.walk()
+        for word in _RANKING
+    )
+    pairs, tied = without_ties(pairs, TOLERANCE) if ranks else (pairs, 0)
     findings = [distance(*pair, may_move, class_axis) for pair in pairs]
     # Quantizing may change how many boxes are found, but no other shape, and it makes no NaN.
     may_vary = any(node.gap for node in specimen.model.graph.walk())
@@ -70,6 +81,10 @@ def prove(
         *specimen.notes,
         *_warnings(specimen, twin.model, proof, pairs),
     )
+    if tied:
+        warnings += (
+            f"{tied:,} rows of its outputs tie on score, so only their scores are compared.",
+        )
     return Proven(_original(specimen, is_counted), proof, twin.links, warnings, specimen.unmatched)
 
 

@@ -78,8 +78,11 @@ class Specimen:
         resolution = model.resolution
         needs_sizes = recipe.format_for(source.kind) != model.format or recipe.quantize == "int8"
         if needs_sizes and resolution.defaulted and not resolution.chosen:
-            flags = (each.rpartition(" with ")[2].rstrip(".") for each in resolution.warnings)
+            every = (each.rpartition(" with ")[2].rstrip(".") for each in resolution.warnings)
+            flags = [flag for flag in every if not flag.startswith("--batch")]
             raise InputError(f"converting it takes the size of each input. Add {listing(flags)}.")
+        if needs_sizes and model.format == "tflite" and not recipe.quantize:
+            _refuse_state(model.graph)
         if recipe.quantize and is_quantized(model.graph):
             raise InputError(
                 "it is quantized already. Leave --quantize out, or use the float model."
@@ -138,6 +141,7 @@ class Specimen:
             path, job = upstream or self.model.path, dict[str, object]()
             if step.quantize == "int8":
                 twin = self.twin(path) if path != self.model.path else None
+                _refuse_loops(twin.model if twin else self.model)
                 samples = self._calibration if self.recipe.calibration else self._random_ranges()
                 names = [port.names[0] for port in inputs_of(twin.model if twin else self.model)]
                 samples = list(map(twin.take, samples)) if twin else samples
@@ -210,6 +214,25 @@ class Specimen:
                 ]
         except UnfeedableError as error:
             raise InputError(str(error)) from error
+
+
+def _refuse_state(graph: Graph) -> None:
+    for node in graph.walk():
+        if any(tensor and tensor.role is Role.STATE for tensor in node.inputs):
+            raise InputError(
+                f"tf2onnx cannot convert the operator {node.op}, which keeps a state. "
+                "Convert the model that this file was made from."
+            )
+
+
+def _refuse_loops(model: Model) -> None:
+    if model.format == "tflite" and (
+        node := next((n for n in model.graph.nodes if n.bodies), None)
+    ):
+        raise InputError(
+            f"the quantizer cannot calibrate inside the operator {node.op}. Use --quantize "
+            "dynamic, or unroll the loop, as with unroll=True on a Keras layer."
+        )
 
 
 def is_quantized(graph: Graph) -> bool:

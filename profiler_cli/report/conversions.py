@@ -24,9 +24,25 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
         yield from _figures(result, conversion)
         yield from _proof(proof)
     elif found:
-        rows = [[name, *difference_cells(_worst(proof)), _verdict(proof)] for name, proof in found]
-        yield Heading("Against the source", "the worst output of each")
-        yield Table([Column("Model", False, 24), *DIFFERENCE_COLUMNS, Column("Proof", False)], rows)
+        rows = [
+            [
+                name,
+                cells.shapes(result.model.inputs[:1]),
+                *difference_cells(_worst(proof)),
+                _verdict(proof),
+            ]
+            for (name, proof), (result, _) in found.items()
+        ]
+        yield Heading("Against the source", "the worst of all outputs and logits")
+        yield Table(
+            [
+                Column("Model", False, 24),
+                Column("Input", False),
+                *DIFFERENCE_COLUMNS,
+                Column("Proof", False),
+            ],
+            rows,
+        )
 
 
 def _figures(result: Result, conversion: Conversion) -> Iterator[Block]:
@@ -64,7 +80,18 @@ def _proof(proof: Proof) -> Iterator[Block]:
 
 
 def _worst(proof: Proof) -> OutputDifference:
-    return min(proof.outputs, key=lambda o: (o.max_error == 0, o.snr_db is not None, o.snr_db or 0))
+    """Take each figure from the output in which it is worst."""
+    errors = [each.max_error for each in proof.outputs]
+    snr_db, top1 = (
+        min(
+            (value for each in proof.outputs if (value := getattr(each, name)) is not None),
+            default=None,
+        )
+        for name in ("snr_db", "top1_agreement")
+    )
+    return OutputDifference(
+        "", None if None in errors else max(e or 0 for e in errors), snr_db, top1
+    )
 
 
 def _verdict(proof: Proof) -> str:

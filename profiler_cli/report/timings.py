@@ -7,7 +7,15 @@ from functools import partial
 from profiler_cli.record import Latency, Result, Target
 from profiler_cli.report import cells, phones
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
-from profiler_cli.report.labels import SETTINGS, interval, label, model_name, other_axes, setting
+from profiler_cli.report.labels import (
+    SETTINGS,
+    form,
+    interval,
+    label,
+    model_name,
+    other_axes,
+    setting,
+)
 
 _SPEED = tuple(map(Column, ("Mean ± SD", "95% CI", "Median", "p90", "Items/s")))
 _START = (Column("Load", starts_group=True), *map(Column, ("First", "Peak RSS", "Samples")))
@@ -40,7 +48,7 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
     yield Heading(f"Latency in ms{place}", ", ".join(filter(None, remarks)))
 
     keys = [
-        Column("Model", False, shortest=14),
+        Column("Model", False, shortest=26 if any(map(form, results)) else 14),
         *(Column(title, False) for title in differing),
         Column("Threads"),
     ]

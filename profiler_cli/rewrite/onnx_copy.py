@@ -150,9 +150,7 @@ def _forget_shapes(main: GraphProto) -> None:
     for graph in (main, *inner):
         del graph.value_info[:]
         for item in (*graph.output, *(() if graph is main else graph.input)):
-            if graph is main and item.type.HasField("tensor_type"):
-                item.type.tensor_type.ClearField("shape")
-            for dim in item.type.tensor_type.shape.dim:  # a loop needs its inputs' ranks
+            for dim in item.type.tensor_type.shape.dim:  # a valid file states the rank
                 dim.Clear()
 
 

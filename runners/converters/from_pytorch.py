@@ -99,7 +99,7 @@ def _export(flat: Flattened, outputs: Sequence[str], job: Job) -> tuple[dict[str
     try:
         model = torch.jit.trace(flat, inputs, check_trace=False) if not errors else flat
         torch.onnx.export(model, inputs, job.output, dynamo=False, **options)
-        return {}, [_TRACED.format(cause_of(error)[:120]) for error in errors]
+        return {}, [_TRACED.format(cause_of(error, 120)) for error in errors]
     except Exception as error:
         traceback.print_exc()
         errors.append(error)

@@ -1,6 +1,7 @@
 """What mprof asks of a converter, and what it answers."""
 
 import re
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +13,6 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 #: Marks the tensor that a last softmax or sigmoid is given, after its output's name.
 LOGITS = " (logits)"
-_LONGEST_CAUSE = 400
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def failure(error: BaseException) -> dict[str, Any]:
     return {"error": "failed", "message": cause_of(error)}
 
 
-def cause_of(error: BaseException) -> str:
+def cause_of(error: BaseException, longest: int = 400) -> str:
     """Return the start of the innermost error, without its colours."""
     while error.__cause__:
         error = error.__cause__
@@ -104,6 +104,5 @@ def cause_of(error: BaseException) -> str:
     # TorchScript and AutoGraph put a traceback in the message, and the cause at its end.
     if "raceback" in text or text.startswith("in user code"):
         text = re.split(r"\n\s*\w+Error: ", text)[-1]
-    text = " ".join(text.split("\n\n")[0].split())
-    cut = text if len(text) <= _LONGEST_CAUSE else f"{text[:_LONGEST_CAUSE]}..."
-    return f"{type(error).__name__}: {cut}".rstrip(".: ")
+    text = text.split("\n\n")[0]
+    return textwrap.shorten(f"{type(error).__name__}: {text}", longest).rstrip(".: ")

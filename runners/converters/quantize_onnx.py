@@ -33,7 +33,9 @@ def convert(job: Job) -> Reply:
         onnx_model.OnnxModel(model).topological_sort()
         onnx.save(model, job.output)
     elif job.quantize == "dynamic":
-        quantization.quantize_dynamic(path, job.output, weight_type=quantization.QuantType.QInt8)
+        # With signed weights, the kernels for x86 without VNNI saturate.
+        unsigned = quantization.QuantType.QUInt8
+        quantization.quantize_dynamic(path, job.output, per_channel=True, weight_type=unsigned)
     else:
         quantization.quantize_static(path, job.output, _Samples(job), per_channel=True)
     return Reply({"onnxruntime": onnxruntime.__version__})

@@ -1,5 +1,6 @@
 """Quantize a TFLite model to int8, by AI Edge Quantizer."""
 
+from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,7 @@ def _calibrated(data: bytes, job: Job) -> tuple[bytes, Any]:
         raise RefusedError(
             "it has several signatures, and int8 can calibrate only one. Use dynamic."
         )
+    paddings = list(_paddings_for_max_pools(model))
     if not model.signatureDefs:
         graph = model.subgraphs[0]
         inputs, outputs = (
@@ -50,14 +52,41 @@ def _calibrated(data: bytes, job: Job) -> tuple[bytes, Any]:
             for side in (graph.inputs, graph.outputs)
         )
         model.signatureDefs = [schema.SignatureDefT(inputs, outputs, b"serving_default", 0)]
-        data = bytes(flatbuffer_utils.convert_object_to_bytearray(model))
+    data = bytes(flatbuffer_utils.convert_object_to_bytearray(model))
     manager = recipe_manager.RecipeManager()
     manager.load_quantization_recipe(_static())
     tool = calibrator.Calibrator(data, num_threads=1, qsv_update_func=_widest)
     tool.calibrate(
         {model.signatureDefs[0].signatureKey.decode(): list(job.read_samples())}, manager
     )
-    return data, tool.get_model_qsvs()
+    ranges = tool.get_model_qsvs()
+    for given, filler, padded in paddings:
+        ranges[padded.name.decode()] = ranges[filler.name.decode()] = ranges[given.name.decode()]
+        least = np.array([ranges[given.name.decode()]["min"].min()], np.float32)
+        model.buffers[filler.buffer].data = least.view(np.uint8)
+    return bytes(flatbuffer_utils.convert_object_to_bytearray(model)), ranges
+
+
+def _paddings_for_max_pools(model: Any) -> Iterator[tuple[Any, Any, Any]]:
+    """Yield the input, the filler and the output of each, with the filler a scalar of its own.
+
+    It is the lowest float, which would stretch the range so that all else became one value.
+    """
+    names = [flatbuffer_utils.opcode_to_name(model, n) for n in range(len(model.operatorCodes))]
+    graph = model.subgraphs[0]
+    pooled = {op.inputs[0] for op in graph.operators if names[op.opcodeIndex] == "MAX_POOL_2D"}
+    for operator in (op for op in graph.operators if names[op.opcodeIndex] == "PADV2"):
+        given, sizes, filler = map(int, operator.inputs)
+        data = model.buffers[graph.tensors[filler].buffer].data
+        graph.tensors[filler].shape, graph.tensors[filler].shapeSignature = [], None
+        is_lowest = data is not None and len(data) == 4 and np.frombuffer(data, "f4")[0] < -1e30
+        if is_lowest and operator.outputs[0] in pooled:
+            padded = graph.tensors[operator.outputs[0]]
+            own = schema.TensorT([], padded.type, len(model.buffers), padded.name + b"_filler")
+            model.buffers.append(schema.BufferT(data))
+            graph.tensors.append(own)
+            operator.inputs = [given, sizes, len(graph.tensors) - 1]
+            yield graph.tensors[given], own, padded
 
 
 def _widest(seen: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:

@@ -33,6 +33,19 @@ def test_a_missing_size_and_an_unsupported_operator_say_what_to_do():
     assert "onnx2tf cannot convert the operator Swish" in finished.stderr
 
 
+def test_sizes_that_a_graph_computes_are_folded_on_the_way_to_tflite():
+    text = """g (float[1,length,8] x) => (float[1,rows,4] y) {
+        size = Shape <end = 1> (x)
+        wanted = Concat <axis = 0> (size, rest)
+        a = Reshape(x, wanted)
+        y = MatMul(a, w)
+    }"""
+    save(text, rest=np.int64([-1, 4]), w=(4, 4))
+    static = converted("model.onnx", "-o", "out.tflite", "--dim", "length=5")["static"]
+    assert (static["macs"], static["exact"]) == (10 * 16, True)
+    assert "SHAPE" not in [layer["op"] for layer in static["layers"]]
+
+
 def test_offline_with_an_empty_cache_says_what_to_do(monkeypatch):
     monkeypatch.setenv("MPROF_CACHE", "empty")
     monkeypatch.setenv("MPROF_OFFLINE", "1")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from profiler_cli.conversion.distance import distance
+from profiler_cli.conversion.distance import distance, without_ties
 from profiler_cli.conversion.readings import Reading
 from profiler_cli.evaluate.ports import Port
 from tests.support.copies import noise
@@ -48,3 +48,11 @@ def test_top_1_goes_by_a_maps_channels():
 
 def test_integers_count_by_the_share_that_differ():
     assert error(reading(np.int64([900, 1, 2, 3])), reading(np.int64([900, 1, 2, 4]))) == 0.25
+
+
+@pytest.mark.parametrize(("labels", "passes"), [([7, 3, 2, 5], True), ([5, 2, 3, 7], False)])
+def test_rows_that_tie_on_score_may_swap_and_no_others(labels, passes):
+    scores = reading(np.float32([0.9, 0.5, 0.5, 0.1]))
+    pairs = [(reading(np.int64([7, 2, 3, 5])), reading(np.int64(labels))), (scores, scores)]
+    pairs, tied = without_ties(pairs, 1e-4)
+    assert (tied, error(*pairs[0]) == 0) == (2, passes)

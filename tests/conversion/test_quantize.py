@@ -64,8 +64,9 @@ def test_a_picture_with_no_batch_keeps_its_colours_and_a_table_is_no_quantizatio
 
 
 def test_a_result_that_overflows_is_not_written():
-    save("g (float[1,4] x) => (float[1,4] y) { a = Mul(x, k)\n y = Exp(a) }", k=np.float32(60))
-    converted("model.onnx", "--quantize", "fp16", "-o", "out.onnx", code=1)
+    save("g (float[2,2] x) => (float[2,2] y) { a = Transpose(x)\n y = Concat <axis = 0> (a) }")
+    np.save("x.npy", np.full((2, 2), 1e6))
+    converted("model.onnx", "--quantize", "fp16", "--input", "x.npy", "-o", "out.onnx", code=1)
     assert not Path("out.onnx").exists()
 
 

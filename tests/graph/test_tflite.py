@@ -27,6 +27,15 @@ def test_a_dynamic_dimension_that_the_file_stores_as_1_gets_its_true_size():
     assert profiled(rows_of_eight([-1, 5, 8])).static.macs == 5 * 8 * 2
 
 
+def test_a_placeholder_for_a_computed_shape_is_not_counted_as_the_shape():
+    b = Builder()
+    x = b.input([5, 8])
+    rows = b.op(
+        "RESHAPE", [x, b.op("SHAPE", [x], [2], "int32", options="Shape", outType=2)], [1, 1]
+    )
+    assert inspected(b.returns(b.dense(rows, 8, 2)).save()).static.macs == 5 * 8 * 2
+
+
 def test_a_batch_multiplies_a_real_models_work_and_memory():
     static = profiled(public_model("kws_int8.tflite"), batch=4).static
     assert (static.macs, static.peak_live_bytes) == (4 * 2_656_768, 4 * 16_000)

@@ -55,7 +55,8 @@ def convnet(path="model.onnx", size=8):
     text = f"""g (float[N,3,{size},{size}] x) => (float[N,80] y) {{
         a = Conv <pads = [1,1,1,1]> (x, w)
         b = Relu(a)
-        c = GlobalMaxPool(b)
+        p = MaxPool <kernel_shape = [3,3], strides = [2,2], pads = [1,1,1,1]> (b)
+        c = GlobalMaxPool(p)
         d = Flatten(c)
         y = MatMul(d, v)
     }}"""

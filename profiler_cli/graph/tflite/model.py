@@ -29,6 +29,14 @@ _WINDOWED = (
     "L2_POOL_2D",
     "MAX_POOL_2D",
 )
+#: The inputs whose values set the size of an operator's output.
+_SIZE_OPERANDS = {
+    **dict.fromkeys(("BROADCAST_TO", "PAD", "RESHAPE", "TILE"), slice(1, 2)),
+    **dict.fromkeys(("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"), slice(1, 2)),
+    "FILL": slice(1),
+    "RANGE": slice(3),
+    "SLICE": slice(2, 3),
+}
 
 
 def read_tflite(path: Path, request: ShapeRequest) -> Model:
@@ -46,11 +54,14 @@ def read_tflite(path: Path, request: ShapeRequest) -> Model:
     shapes = {index: shape or () for index, shape in zip(entries, resolution.shapes, strict=True)}
     resized = any(shapes[index] != entry.shape for index, entry in entries.items())
 
-    found = Probe({})
-    if any(None in (t.signature or ()) for graph in stored.graphs for t in graph.tensors):
+    found, is_doubtful = Probe({}), _has_placeholder_shapes(main)
+    if is_doubtful or any(
+        None in (t.signature or ()) for graph in stored.graphs for t in graph.tensors
+    ):
         with Prober() as prober:
             found = find_shapes(prober, path, stored, signature.subgraph, shapes)
-    reader = GraphReader(stored, found.shapes, resized, _why_unknown(found, main, resolution))
+    is_stale = resized or is_doubtful
+    reader = GraphReader(stored, found.shapes, is_stale, _why_unknown(found, main, resolution))
     try:
         graph = reader.read(signature.subgraph, resolution.shapes)
     except (LookupError, ValueError) as error:
@@ -88,6 +99,17 @@ def find_shapes(
     """Ask the interpreter for the shapes that follow from those of a subgraph's inputs."""
     found = prober.ask(path, subgraph, inputs, [_producers(graph) for graph in stored.graphs])
     return _stop_at_empty_window(found, subgraph, stored.graphs[subgraph])
+
+
+def _has_placeholder_shapes(graph: StoredGraph) -> bool:
+    """onnx2tf stores 1s for a shape that the graph computes, and does not mark them as dynamic."""
+    written = {index for operator in graph.operators for index in operator.outputs}
+    return any(
+        not written.isdisjoint(operator.inputs[_SIZE_OPERANDS[operator.op]])
+        and not any(None in (graph.tensors[i].signature or ()) for i in operator.outputs)
+        for operator in graph.operators
+        if operator.op in _SIZE_OPERANDS
+    )
 
 
 def _choose_signature(stored: StoredModel, wanted: str | None) -> str | None:
