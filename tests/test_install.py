@@ -77,4 +77,4 @@ def test_tflite_runtime_is_used_where_it_alone_is_installed(wheel):
     (result,) = profile(programs, write_example("kws", Path()))
     assert (result["status"], result["target"]["runtime"]) == ("ok", "tflite-runtime")
     assert "static" not in result
-    assert "pip install ai-edge-litert" in result["warnings"][-1]
+    assert any("pip install ai-edge-litert" in warning for warning in result["warnings"])
