@@ -5,7 +5,7 @@ from pathlib import Path
 
 from profiler_cli.arguments import Settings
 from profiler_cli.conversion.options import refuse_unused
-from profiler_cli.conversion.recipe import Recipe
+from profiler_cli.conversion.recipe import GRAPHS, Recipe
 from profiler_cli.errors import InputError
 from profiler_cli.notices import Notify
 from profiler_cli.record import Result
@@ -38,7 +38,7 @@ def export(name: str, output: Path, settings: Settings, notify: Notify) -> Resul
 
 def _check(file: ModelFile, output: Path, recipe: Recipe) -> None:
     named = output.suffix.lower().removeprefix(".")
-    if named in ("onnx", "tflite") and named != recipe.to:
+    if named in GRAPHS and named != recipe.to:
         raise InputError(f"-o {output} does not go with --to {recipe.to}. Change one of them.")
     if named in ("json", "csv", "md", "xml"):
         raise InputError(f"-o names the model to write. For a report, add --save {output}.")

@@ -5,14 +5,9 @@ from typing import Any, TypeVar
 
 import click
 
-from profiler_cli.cli.options import by_name, option_group, parsed
+from profiler_cli.cli.options import by_input, option_group
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
-
-
-def _dtypes(texts: tuple[str, ...]) -> dict[str, str]:
-    parts = [text.rpartition("=") for text in texts]
-    return by_name([(name.strip(), dtype.strip()) for name, _, dtype in parts])
 
 
 def form_options(command: _Command) -> _Command:
@@ -66,7 +61,7 @@ def source_options(command: _Command) -> _Command:
             "dtypes",
             multiple=True,
             metavar="INPUT=int64",
-            callback=parsed(_dtypes),
+            callback=by_input(str.strip),
             help="The type of a PyTorch model's input.  [default: float32]",
         ),
         click.option(

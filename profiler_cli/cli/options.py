@@ -42,8 +42,7 @@ def parsed(parse: Callable[[Any], Any]) -> _Callback:
     return callback
 
 
-def by_name(pairs: list[tuple[str, _Value]]) -> dict[str, _Value]:
-    """Gather the values of a flag that is repeated as NAME=VALUE."""
+def _by_name(pairs: list[tuple[str, _Value]]) -> dict[str, _Value]:
     found: dict[str, _Value] = {}
     for name, value in pairs:
         if found.setdefault(name, value) != value:
@@ -55,18 +54,23 @@ def _dims(texts: tuple[str, ...]) -> dict[str, int]:
     parts = [text.rpartition("=") for text in texts]
     if not all(name.strip() for name, _, _ in parts):
         raise ValueError("Write NAME=N, as in sequence_length=128.")
-    return by_name([(name.strip(), parse_whole(size)) for name, _, size in parts])
+    return _by_name([(name.strip(), parse_whole(size)) for name, _, size in parts])
 
 
-def _shapes(texts: tuple[str, ...]) -> dict[str, tuple[int, ...]]:
-    parts = [text.rpartition("=") for text in texts]
-    return by_name([(name.strip(), parse_shape(shape)) for name, _, shape in parts])
+def by_input(parse: Callable[[str], object]) -> _Callback:
+    """Make the callback of a flag that is repeated as INPUT=VALUE. The name may be left out."""
+
+    def gather(texts: tuple[str, ...]) -> dict[str, object]:
+        parts = [text.rpartition("=") for text in texts]
+        return _by_name([(name.strip(), parse(value)) for name, _, value in parts])
+
+    return parsed(gather)
 
 
 def _inputs(texts: tuple[str, ...]) -> dict[str, Path]:
     parts = [("", "", t) if "=" not in t or Path(t).is_file() else t.partition("=") for t in texts]
     # A shell leaves the tilde in NAME=~/file alone.
-    return by_name([(name.strip(), Path(file).expanduser()) for name, _, file in parts])
+    return _by_name([(name.strip(), Path(file).expanduser()) for name, _, file in parts])
 
 
 def complete_model(ctx: click.Context, param: click.Parameter, start: str) -> list[CompletionItem]:
@@ -197,7 +201,7 @@ def shape_options(command: _Command) -> _Command:
             "shapes",
             multiple=True,
             metavar="INPUT=1x3x224x224",
-            callback=parsed(_shapes),
+            callback=by_input(parse_shape),
             help="Set an input's shape, in a rewritten copy if it is fixed. "
             "A model's only input needs no name.",
         ),

@@ -10,6 +10,7 @@ from profiler_cli.arguments import Settings, device_names, settings_of
 from profiler_cli.comparisons import pairing, stored
 from profiler_cli.comparisons.outputs import compare_outputs
 from profiler_cli.comparisons.sides import Fresh, Pair, Rules, compare_sides, first_processes
+from profiler_cli.conversion.recipe import GRAPHS
 from profiler_cli.devices.driver import Access
 from profiler_cli.devices.registry import find_devices
 from profiler_cli.errors import InputError
@@ -187,7 +188,7 @@ def _request_like(result: Result, file: ModelFile, request: ShapeRequest) -> Sha
     if made and made.source.format == file.kind != made.to:
         inputs, batch = made.source.inputs, result.target.batch if result.target else None
         request = replace(request, batch=request.batch or (batch if batch != 1 else None))
-    if file.kind not in ("onnx", "tflite"):
+    if file.kind not in GRAPHS:
         named = inputs if made else ()
         return replace(
             request, shapes={t.name: tuple(d or 0 for d in t.shape or ()) for t in named}

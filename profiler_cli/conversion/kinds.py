@@ -8,7 +8,7 @@ from typing import IO
 from profiler_cli.errors import InputError
 from profiler_cli.graph.sniff import sniff_format
 
-_FUNCTION = re.compile(r"(?P<module>.+\.py|[^\W\d][\w.]+):[^\W\d][\w.]*")
+_FUNCTION = re.compile(r"(.+\.py|[^\W\d][\w.]+):[^\W\d][\w.]*")
 # A GraphDef starts with a node, and that with its name. ONNX starts with its version.
 _GRAPH_DEF = re.compile(rb"\n[\x80-\xff]{0,4}[\x01-\x7f]\n[\x80-\xff]?[\x01-\x7f][\w.]")
 _PLAIN_DATA = ("collections", "numpy", "_codecs", "argparse", "torch._utils", "torch._tensor")

@@ -185,7 +185,7 @@ class Pipeline:
         if self._source.is_graph:
             return Specimen(self._source, self._open_graph(), None, self._recipe)
         first = self._stages[0]
-        model = read_model(first.path, ShapeRequest())
+        model = read_model(first.path)
         return Specimen(self._source, model, first.made.reply.inputs, self._recipe)
 
     @property

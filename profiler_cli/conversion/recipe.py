@@ -16,6 +16,10 @@ FORMATS: dict[str, Format] = {
     "litert": "tflite",
     "tflite": "tflite",
 }
+#: The kinds of source, by what reads them. mprof reads the first by itself.
+GRAPHS = ("onnx", "tflite")
+TENSORFLOW = ("keras", "saved_model", "graph_def")
+PYTORCH = ("pt2", "torchscript", "pickle", "function")
 QUANTIZATIONS = ("none", "fp16", "dynamic", "int8")
 PIXELS = ("0..1", "0..255", "-1..1", "imagenet")
 DTYPES = ("float32", "float16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool")
@@ -50,7 +54,3 @@ class Recipe:
     def converts(self, kind: str) -> bool:
         """Tell whether a kind of source needs any work."""
         return bool(self.quantize) or self.format_for(kind) != kind
-
-
-TENSORFLOW = ("keras", "saved_model", "graph_def")
-PYTORCH = ("pt2", "torchscript", "pickle", "function")

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from profiler_cli.conversion.recipe import Recipe
+from profiler_cli.conversion.recipe import GRAPHS, Recipe
 from profiler_cli.conversion.store import files_in, hash_files
 from profiler_cli.conversion.worker import untrusted
 from profiler_cli.graph.read import read_model
@@ -42,7 +42,7 @@ class Source:
     @property
     def is_graph(self) -> bool:
         """Whether mprof can read and run it by itself."""
-        return self.kind in ("onnx", "tflite")
+        return self.kind in GRAPHS
 
     @property
     def has_own_code(self) -> bool:
