@@ -1,6 +1,16 @@
 """What a neural network costs, and how fast it runs. Only the names in `__all__` are public."""
 
-from profiler_cli.api import Progress, compare, convert, inspect, load_record, profile, sweep
+from profiler_cli.api import (
+    Progress,
+    compare,
+    convert,
+    fit,
+    inspect,
+    load_record,
+    plan_memory,
+    profile,
+    sweep,
+)
 from profiler_cli.errors import DeviceError, InputError, MprofError
 from profiler_cli.record import Record, Result
 from profiler_cli.version import __version__
@@ -15,8 +25,10 @@ __all__ = [
     "__version__",
     "compare",
     "convert",
+    "fit",
     "inspect",
     "load_record",
+    "plan_memory",
     "profile",
     "sweep",
 ]

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -21,6 +21,7 @@ from profiler_cli.text_file import as_text
 
 if TYPE_CHECKING:
     from profiler_cli.measure.generated import Array
+    from profiler_cli.memory.planner import Rules
 
 PathLike = str | os.PathLike[str]
 
@@ -114,6 +115,49 @@ def settings_of(
     recipes = recipes_of(arrays, searches, **conversion)
     placed = tuple(Setup(*each) for each in setups)
     return Settings(counts, placed, method, request, arrays, searches, recipes)
+
+
+def fixed_settings_of(
+    batch: int | None,
+    dims: Mapping[str, int] | None,
+    shapes: Mapping[str, Sequence[int]] | None,
+    inputs: Mapping[str, object] | None,
+    signature: str | None,
+) -> Settings:
+    """Check the options of a command that takes one model at one shape."""
+    settings = settings_of(
+        batch=batch, dims=dims, shapes=shapes, inputs=inputs, signature=signature
+    )
+    if settings.searches:
+        raise InputError(
+            '--batch max takes timing the model. Give a number, or use "mprof profile".'
+        )
+    return settings
+
+
+def rules_of(
+    in_place: bool,
+    parallel: bool,
+    blobs: bool,
+    reorder: bool,
+    alignment: int | None,
+    time_limit_s: float | None,
+    is_problem: bool,
+) -> "Rules":
+    """Check the options of a memory plan. A time limit may be 0."""
+    from profiler_cli.memory.planner import Rules
+
+    if parallel and reorder:
+        raise InputError(
+            "--parallel allows every order, so --reorder has none to pick. Choose one."
+        )
+    rules = Rules(in_place=in_place, parallel=parallel, blobs=blobs, reorder=reorder)
+    if alignment is not None or is_problem:
+        given = 1 if alignment is None else alignment
+        rules = replace(rules, alignment=whole("--align", given, most=2**20))
+    if time_limit_s is not None:
+        rules = replace(rules, time_limit_s=duration("--time-limit", time_limit_s or None) or 0)
+    return rules
 
 
 def judge_of(budgets: str | Sequence[str] | None, accept: str | Sequence[str] | None) -> Judge:

@@ -8,6 +8,7 @@ from profiler_cli.cost.weights import Claim, Weights
 from profiler_cli.graph.model import Gap, Model, Tensor
 from profiler_cli.memory.lifetimes import live_bytes, timeline
 from profiler_cli.memory.packing import pack
+from profiler_cli.memory.problem import Problem
 from profiler_cli.record import InexactNode, Layer, OperatorTotal, Static, TensorInfo, Totals
 
 
@@ -48,7 +49,7 @@ def analyse(model: Model) -> Static:
         bytes_written=written,
         flops_per_byte=None if totals == "partial" else _intensity(flops, read, written),
         peak_live_bytes=max(live),
-        arena_bytes=pack(schedule.buffers).arena_bytes,
+        arena_bytes=pack(Problem.of(schedule.buffers)).arena_bytes,
         no_reuse_bytes=sum(buffer.nbytes for buffer in schedule.buffers),
         state_bytes=total(tensor.nbytes for tensor in model.state),
         working_set_bytes=largest.working_set_bytes if largest else 0,

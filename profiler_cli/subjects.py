@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from profiler_cli import examples
 from profiler_cli.conversion.kinds import kind_of
 from profiler_cli.conversion.options import refuse_unused
-from profiler_cli.conversion.recipe import Recipe
+from profiler_cli.conversion.recipe import GRAPHS, Recipe
 from profiler_cli.devices.local import machine
 from profiler_cli.errors import InputError
 from profiler_cli.graph.dimensions import ShapeRequest, fixed_batch
@@ -136,6 +136,17 @@ def open_subjects(
         subjects = [stack.enter_context(files[name].at(request, recipe)) for name, recipe in forms]
         refuse_unmatched(subjects, request)
         yield subjects
+
+
+@contextlib.contextmanager
+def open_graph_subject(name: str, request: ShapeRequest, notify: Notify) -> Iterator[Subject]:
+    """Read one model for a command that converts nothing."""
+    with open_files([name], notify) as (file,):
+        if file.kind not in GRAPHS:
+            raise InputError(f'{as_text(name)} is not ONNX or TFLite. Run "mprof convert" first.')
+        with file.at(request, Recipe()) as subject:
+            refuse_unmatched([subject], request)
+            yield subject
 
 
 @contextlib.contextmanager

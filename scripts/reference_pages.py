@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Iterator
 from itertools import pairwise
+from pathlib import Path
 
 import msgspec
 
@@ -54,7 +55,7 @@ def pages() -> dict[str, str]:
     """Return the text of each page, by file name."""
     return {
         "operators.md": _page("profiler_cli/cost", _OPERATORS, *_operator_families()),
-        "python-api.md": _page("profiler_cli/api.py", _API, *_api_entries()),
+        "python-api.md": _page("profiler_cli/api", _API, *_api_entries()),
         "record.md": _page("profiler_cli/record", _RECORD, *_record_sections()),
         "record.schema.json": _schema(),
         "sweep.schema.json": config_schema(),
@@ -82,7 +83,16 @@ def _operator_families() -> Iterator[str]:
 
 
 def _api_entries() -> Iterator[str]:
-    for name in ("inspect", "profile", "compare", "sweep", "convert", "load_record"):
+    for name in (
+        "inspect",
+        "profile",
+        "compare",
+        "sweep",
+        "convert",
+        "plan_memory",
+        "fit",
+        "load_record",
+    ):
         function = getattr(profiler_cli, name)
         definition = ast.parse(inspect.getsource(function)).body[0]
         assert isinstance(definition, ast.FunctionDef)
@@ -101,7 +111,9 @@ def _api_entries() -> Iterator[str]:
 
 def _fields() -> dict[str, dict[str, tuple[str, str]]]:
     """Return the type and the docstring of each field of each class in the record."""
-    sources = map(inspect.getsource, (record, record.costs, record.timings, record.verdicts))
+    sources = (
+        path.read_text("utf-8") for path in sorted(Path(record.__file__).parent.glob("*.py"))
+    )
     return {
         item.name: {
             ast.unparse(field.target): (ast.unparse(field.annotation), ast.literal_eval(text.value))

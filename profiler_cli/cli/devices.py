@@ -96,16 +96,23 @@ def _table_of_known(entries: Sequence["DeviceFile"]) -> Table:
         hardware = entry.hardware or Hardware()
         cores = "+".join(str(group.count) for group in hardware.clusters)
         means = entry.address or entry.serial or ", ".join(entry.models) or entry.name
-        figures = (hardware.soc, cores, hardware.gpu)
+        means = "a board" if entry.kind == "mcu" else means
+        figures = (hardware.soc, cores, "-" if entry.kind == "mcu" else hardware.gpu)
         rows.append(
             [
                 entry.name,
                 means,
                 *(f or cells.UNKNOWN for f in figures),
                 cells.size(hardware.ram_bytes),
+                cells.size(hardware.flash_bytes) if entry.kind == "mcu" else "-",
             ]
         )
     columns = [Column("Name", False), Column("Stands for", False, shortest=10)]
     return Table(
-        [*columns, *(Column(t, False) for t in ("SoC", "Cores", "GPU")), Column("RAM")], rows
+        [
+            *columns,
+            *(Column(t, False) for t in ("SoC", "Cores", "GPU")),
+            *map(Column, ("RAM", "Flash")),
+        ],
+        rows,
     )

@@ -13,7 +13,9 @@ from profiler_cli.cli.completion import completion
 from profiler_cli.cli.convert import convert
 from profiler_cli.cli.devices import devices
 from profiler_cli.cli.doctor import doctor
+from profiler_cli.cli.fit import fit
 from profiler_cli.cli.inspect import inspect
+from profiler_cli.cli.memory import memory
 from profiler_cli.cli.options import DEBUG, debug_option
 from profiler_cli.cli.profile import profile
 from profiler_cli.cli.report import report
@@ -67,7 +69,19 @@ def _fail(ctx: click.Context, message: str, code: ExitCode) -> NoReturn:
 
 @click.group(
     cls=_Group,
-    commands=[inspect, profile, sweep, compare, convert, report, devices, doctor, completion],
+    commands=[
+        inspect,
+        profile,
+        sweep,
+        compare,
+        convert,
+        memory,
+        fit,
+        report,
+        devices,
+        doctor,
+        completion,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, message="mprof %(version)s")

@@ -81,7 +81,8 @@ def complete_model(ctx: click.Context, param: click.Parameter, start: str) -> li
     return [CompletionItem(start, type="file")]
 
 
-def _complete_device(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
+def complete_device(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
+    """Offer the names in device files."""
     from profiler_cli.devices.files import device_files
 
     names = ["cpu", "android"]
@@ -93,7 +94,7 @@ def _complete_device(ctx: click.Context, param: click.Parameter, start: str) -> 
 def device_option(help_text: str) -> Callable[[_Command], _Command]:
     """Add `--device`."""
     return click.option(
-        "--device", multiple=True, metavar="NAME", shell_complete=_complete_device, help=help_text
+        "--device", multiple=True, metavar="NAME", shell_complete=complete_device, help=help_text
     )
 
 

@@ -58,8 +58,6 @@ def recipes_of(
         raise InputError("--calibration is for --quantize int8. Add that, or leave it out.")
     if pixels is not None and calibration is None:
         raise InputError("--pixels is for a folder of images. Add --calibration.")
-    if not isinstance(tolerance or 0, Real) or not 0 <= (tolerance or 0) < math.inf:
-        raise InputError(f"--tolerance must be 0 or more, as in 1e-3, not {tolerance!r}.")
     data = _existing("--calibration", calibration)
     return tuple(
         Recipe(
@@ -67,7 +65,7 @@ def recipes_of(
             quantize=None if mode == "none" else mode,
             calibration=data if mode == "int8" else None,
             pixels=choice("--pixels", pixels, PIXELS) if pixels and mode == "int8" else None,
-            tolerance=tolerance,
+            tolerance=tolerance_of(tolerance),
             weights=_existing("--weights", weights),
             dtypes={name: choice("--dtype", kind, DTYPES) for name, kind in (dtypes or {}).items()},
             input_nodes=tuple(_listed(input_nodes)),
@@ -80,6 +78,13 @@ def recipes_of(
         )
         for to, mode in product(dict.fromkeys(formats) or [None], dict.fromkeys(modes or ["none"]))
     )
+
+
+def tolerance_of(tolerance: float | None) -> float | None:
+    """Check a share of an output's peak."""
+    if not isinstance(tolerance or 0, Real) or not 0 <= (tolerance or 0) < math.inf:
+        raise InputError(f"--tolerance must be 0 or more, as in 1e-3, not {tolerance!r}.")
+    return tolerance
 
 
 def refuse_unused(recipe: Recipe, kinds: Collection[str]) -> None:

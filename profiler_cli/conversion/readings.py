@@ -9,14 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from profiler_cli.conversion.calibration import Sample
-from profiler_cli.devices.driver import Setup
 from profiler_cli.errors import InputError
 from profiler_cli.evaluate import outputs, ports
 from profiler_cli.evaluate.ports import Port
 from profiler_cli.graph.model import Graph, Model, Tensor
 from profiler_cli.measure.generated import Array
 from profiler_cli.measure.processes import Operator
-from profiler_cli.measure.workload import make_workload
 from profiler_cli.rewrite.copies import open_copy
 from profiler_cli.rewrite.tracker import Tracker
 
@@ -40,7 +38,7 @@ class Reading(NamedTuple):
 def of_graph(model: Model, samples: Sequence[Sample], operator: Operator) -> list[Reading]:
     """Run a model on its runtime, or raise RunError."""
     graph, own = model.graph, ports.outputs_of(model)
-    behind = {n: t for n, output in enumerate(graph.outputs) if (t := _logits(graph, output))}
+    behind = {n: t for n, output in enumerate(graph.outputs) if (t := logits_behind(graph, output))}
     extra = [tensor for tensor in dict.fromkeys(behind.values()) if tensor not in graph.outputs]
     with tempfile.TemporaryDirectory(prefix="mprof-") as scratch, contextlib.ExitStack() as stack:
         returned = list(graph.outputs)
@@ -50,9 +48,7 @@ def of_graph(model: Model, samples: Sequence[Sample], operator: Operator) -> lis
                 copy = open_copy(model, tracker, Path(scratch), [*returned, *extra])
                 model = stack.enter_context(copy).model
                 returned += extra
-        workload = make_workload(model, {}, 0, Path(scratch))
-        placement = operator.device.place(workload.runtime, Setup())
-        runs = [outputs.outputs_of(operator, workload, placement, sample) for sample in samples]
+        runs = outputs.run_samples(model, samples, operator)
     found = dict(zip(returned, zip(*runs, strict=True), strict=True))
     scales = dict(zip(returned, ports.outputs_of(model), strict=True))
     readings = []
@@ -84,7 +80,8 @@ def _shape(arrays: Sequence[Array]) -> tuple[int | None, ...]:
     return tuple(each[0] if len(set(each)) == 1 else None for each in sizes)
 
 
-def _logits(graph: Graph, output: Tensor) -> Tensor | None:
+def logits_behind(graph: Graph, output: Tensor) -> Tensor | None:
+    """Return what a last softmax or sigmoid is given."""
     writers = {tensor: node for node in graph.nodes for tensor in node.outputs}
     while (node := writers.get(output)) and node.op.lower() in _KEEPING_ORDER:
         output = node.input(0)

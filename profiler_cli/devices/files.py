@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from profiler_cli.errors import InputError
+from profiler_cli.errors import InputError, suggestion
 from profiler_cli.folders import CONFIGS, config_folder
 from profiler_cli.units import parse_address, parse_bytes, parse_hertz, parse_whole
 from profiler_cli.yaml_file import Value, read_yaml
@@ -15,6 +15,7 @@ FORMAT_VERSION = 1
 _LIBRARIES = ("onnxruntime", "litert", "qnn")
 _PROGRAMS = ("benchmark_model", "label_image", "onnxruntime_perf_test")
 _FIELDS = ("kind", "model", "serial", "address", "libraries", "programs", "hardware")
+_KINDS = ("android", "mcu")
 _SUFFIXES = (".yaml", ".yml")
 
 
@@ -35,8 +36,9 @@ class Hardware:
     clusters: tuple[CoreGroup, ...] = ()
     gpu: str | None = None
     ram_bytes: int | None = None
-    #: Where each of the four above comes from, by its key in the file.
+    #: Where each figure comes from, by its key in the file.
     sources: Mapping[str, str] = field(default_factory=dict)
+    flash_bytes: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +54,8 @@ class DeviceFile:
     #: Local copies of libraries and programs: the file itself, then what it needs beside it.
     copies: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     hardware: Hardware | None = None
+    #: `android` or `mcu`.
+    kind: str = "android"
 
 
 def name_key(name: str) -> str:
@@ -94,7 +98,9 @@ def _with_built_in(entry: DeviceFile) -> DeviceFile:
     for base in _built_in():
         if name_key(base.name) == name_key(entry.name):
             models, hardware = entry.models or base.models, entry.hardware or base.hardware
-            return replace(entry, models=models, hardware=hardware)
+            is_phone = entry.models or entry.serial or entry.address or entry.hardware
+            kind = entry.kind if is_phone else base.kind
+            return replace(entry, models=models, hardware=hardware, kind=kind)
     return entry
 
 
@@ -114,8 +120,10 @@ def _read(path: Path) -> list[DeviceFile]:
 
 
 def _entry(name: str, path: Path, fields: Mapping[str, Value]) -> DeviceFile:
-    if "kind" in fields and fields["kind"].text().lower() != "android":
-        fields["kind"].refuse('the only kind of device file is "android".')
+    kind = fields["kind"].text().lower() if "kind" in fields else None
+    if kind not in (None, *_KINDS):
+        fields["kind"].refuse(f'"{kind}" is no kind of device. {suggestion(kind or "", _KINDS)}')
+    hardware = _hardware(fields["hardware"]) if "hardware" in fields else None
     copies = {
         tool: tuple(str(item.file()) for item in files.items())
         for key, tools in (("libraries", _LIBRARIES), ("programs", _PROGRAMS))
@@ -129,12 +137,13 @@ def _entry(name: str, path: Path, fields: Mapping[str, Value]) -> DeviceFile:
         serial=fields["serial"].text() if "serial" in fields else None,
         address=fields["address"].parsed(parse_address) if "address" in fields else None,
         copies={tool: files for tool, files in copies.items() if files},
-        hardware=_hardware(fields["hardware"]) if "hardware" in fields else None,
+        hardware=hardware,
+        kind=kind or ("mcu" if hardware and hardware.flash_bytes else "android"),
     )
 
 
 def _hardware(value: Value) -> Hardware:
-    figures = ("soc", "clusters", "gpu", "ram")
+    figures = ("soc", "clusters", "gpu", "ram", "flash")
     fields = value.fields((*figures, "sources"))
     sources = fields["sources"].fields(figures) if "sources" in fields else {}
     groups = fields["clusters"].items() if "clusters" in fields else []
@@ -144,6 +153,7 @@ def _hardware(value: Value) -> Hardware:
         gpu=fields["gpu"].text() if "gpu" in fields else None,
         ram_bytes=fields["ram"].parsed(parse_bytes) if "ram" in fields else None,
         sources={figure: source.text() for figure, source in sources.items()},
+        flash_bytes=fields["flash"].parsed(parse_bytes) if "flash" in fields else None,
     )
 
 

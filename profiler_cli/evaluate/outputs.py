@@ -1,21 +1,22 @@
 """Run a model once for its outputs, through the same runners that time it."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from profiler_cli.devices.driver import Placement
+from profiler_cli.devices.driver import Placement, Setup
 from profiler_cli.devices.protocol import Feed, RunReport, Schedule, Workload
-from profiler_cli.errors import DeviceError
+from profiler_cli.errors import DeviceError, InputError
+from profiler_cli.graph.model import Model
 from profiler_cli.measure.arrays import numpy_type
 from profiler_cli.measure.generated import Array
 from profiler_cli.measure.lock import device_lock
 from profiler_cli.measure.processes import Operator, Task
 from profiler_cli.measure.search import memory_limit
-from profiler_cli.measure.workload import write_feed
+from profiler_cli.measure.workload import UnfeedableError, make_workload, write_feed
 
 
 class RunError(DeviceError):
@@ -29,6 +30,25 @@ class RunError(DeviceError):
 def read_feeds(workload: Workload) -> list[Array]:
     """Return a workload's inputs."""
     return [_read(feed.path, feed.dtype, feed.shape) for feed in workload.feeds]
+
+
+def generated_inputs(model: Model, arrays: Mapping[str, Array], seed: int) -> list[Array]:
+    """Return the given arrays, and seeded ones for the other inputs."""
+    with tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
+        try:
+            return read_feeds(make_workload(model, arrays, seed, Path(scratch)))
+        except UnfeedableError as error:
+            raise InputError(str(error)) from error
+
+
+def run_samples(
+    model: Model, samples: Iterable[Sequence[Array]], operator: Operator
+) -> list[list[Array]]:
+    """Return a model's outputs for each sample, or raise RunError."""
+    with tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
+        workload = make_workload(model, {}, 0, Path(scratch))
+        placement = operator.device.place(workload.runtime, Setup())
+        return [outputs_of(operator, workload, placement, sample) for sample in samples]
 
 
 def outputs_of(

@@ -1,8 +1,8 @@
 """The format-neutral graph that every analysis reads."""
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from pathlib import Path
 from typing import Literal
@@ -163,6 +163,30 @@ class Graph:
             for body in node.bodies:
                 yield from body.graph.walk()
             yield node
+
+    def running(self, steps: Iterable[Node]) -> "Graph":
+        """Return it with other steps. A node that prepares a weight comes just before its use."""
+        steps = list(steps)
+        folded = [node for node in (*self.nodes, *steps) if node.folded]
+        places = {node: place for place, node in enumerate(folded)}
+        writers = {tensor: node for node in folded for tensor in node.outputs if tensor}
+        nodes: dict[Node, None] = {}
+
+        def prepare(tensors: Iterable[Tensor | None]) -> None:
+            found, waiting = set(), list(tensors)
+            while waiting:
+                tensor = waiting.pop()
+                if tensor and (node := writers.pop(tensor, None)) and node not in nodes:
+                    found.add(node)
+                    waiting += node.inputs + node.captures
+            nodes.update(dict.fromkeys(sorted(found, key=places.__getitem__)))
+
+        for node in steps:
+            if not node.folded:
+                prepare(node.inputs + node.captures)
+                nodes[node] = None
+        prepare(self.outputs)
+        return replace(self, nodes=tuple(nodes))
 
     def is_convolved(self, tensor: Tensor) -> bool:
         """Tell whether a tensor reaches a convolution in the shape that it has."""

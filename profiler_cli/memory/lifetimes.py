@@ -1,11 +1,13 @@
 """When each activation is alive, in the file's operator order."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 
 from profiler_cli.graph.model import Graph, Node, Role, Tensor
+
+ALIGNMENT = 16
 
 
 class Buffer(NamedTuple):
@@ -23,10 +25,15 @@ class Timeline:
 
     steps: Sequence[Node]
     buffers: Sequence[Buffer]
+    #: The tensor in each buffer.
+    tensors: Sequence[Tensor]
 
 
-def timeline(graph: Graph) -> Timeline:
-    """Lay out one inference. The steps of a body come once, just before their node's own."""
+def timeline(graph: Graph, kept: Iterable[Tensor] = ()) -> Timeline:
+    """Lay out one inference. The steps of a body come once, just before their node's own.
+
+    Tensors that are `kept` live to the end, as the outputs do.
+    """
     steps: list[Node] = []
     first: dict[Tensor, int] = {}
     last: dict[Tensor, int] = {}
@@ -53,8 +60,15 @@ def timeline(graph: Graph) -> Timeline:
                 last[tensor] = max(last[tensor], start, len(steps) - 1)
 
     lay_out(graph)
-    sizes = ((tensor, tensor.nbytes) for tensor in first if tensor.role is Role.ACTIVATION)
-    return Timeline(steps, [Buffer(t.name, size, first[t], last[t]) for t, size in sizes if size])
+    last |= dict.fromkeys(kept, max(len(steps) - 1, 0))
+    sizes = {t: size for t in first if t.role is Role.ACTIVATION and (size := t.nbytes)}
+    buffers = [Buffer(t.name, size, first[t], last[t]) for t, size in sizes.items()]
+    return Timeline(steps, buffers, list(sizes))
+
+
+def aligned(nbytes: int, alignment: int = ALIGNMENT) -> int:
+    """Round a size up."""
+    return -(-nbytes // alignment) * alignment
 
 
 def live_bytes(buffers: Sequence[Buffer], steps: int = 0) -> list[int]:

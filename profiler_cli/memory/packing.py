@@ -1,46 +1,62 @@
-"""Place buffers in one arena so that no two that are alive together overlap."""
+"""Quick placements of buffers in one arena. The same problem always gets the same plan."""
 
 import heapq
 from bisect import bisect_left, insort
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import cycle, islice
 
-from profiler_cli.memory.lifetimes import Buffer, live_bytes
+from profiler_cli.memory.blobs import share_blobs
+from profiler_cli.memory.lifetimes import Buffer
+from profiler_cli.memory.problem import Plan, Problem
 
-ALIGNMENT = 16
-# Placing by size looks at every pair of buffers that are alive together, which can be quadratic.
-_MOST_PAIRS = 4_000_000
 # A sweep looks at this many holes for each buffer, which keeps it linear.
 _MOST_HOLES = 64
+_MOST_PLACEMENTS = 48
+#: What is placed first: the large, the large and long-lived, the last to die, the first born.
+_RANKS: tuple[Callable[[Buffer], float], ...] = (
+    lambda b: -b.nbytes,
+    lambda b: -b.nbytes * (b.last - b.first + 1) ** 0.5,
+    lambda b: -b.last,
+    lambda b: b.first,
+)
+# The buffers and pairs that all placements together may look at: about a tenth of a second.
+_QUICK_WORK = 200_000
 
 
-@dataclass(frozen=True, slots=True)
-class Plan:
-    """An offset for each buffer, and the height of the arena."""
-
-    offsets: Sequence[int]
-    arena_bytes: int
-
-
-def pack(buffers: Sequence[Buffer]) -> Plan:
-    """Return the lowest plan of the greedy placements, stopping at one that cannot be beaten."""
-    aligned = [b._replace(nbytes=-(-b.nbytes // ALIGNMENT) * ALIGNMENT) for b in buffers]
-    lower_bound = max(live_bytes(aligned))
+def pack(problem: Problem) -> Plan:
+    """Return the lowest of the quick placements, stopping at one that cannot be beaten."""
     plans = []
-    for offsets in _placements(aligned):
-        ends = (offset + buffer.nbytes for offset, buffer in zip(offsets, aligned, strict=True))
-        plans.append(Plan(offsets, max(ends, default=0)))
-        if plans[-1].arena_bytes == lower_bound:
+    for plan in _placements(problem):
+        plans.append(plan)
+        if plan.is_optimal:
             break
-    return min(plans, key=lambda plan: plan.arena_bytes)
+    best = min(plans, key=lambda plan: plan.arena_bytes)
+    problem.check(best)
+    return best
 
 
-def _placements(buffers: Sequence[Buffer]) -> Iterator[list[int]]:
-    by_time = sorted(range(len(buffers)), key=lambda i: (buffers[i].first, -buffers[i].nbytes))
-    yield _sweep(buffers, by_time)
-    neighbours = _neighbours(buffers, by_time)
-    if neighbours is not None:
-        yield _lowest_fit(buffers, neighbours, sorted(by_time, key=lambda i: -buffers[i].nbytes))
+def promotions(problem: Problem, ranks: Iterable[float]) -> Iterator[Plan]:
+    """Place by rank, and then again and again, starting with what stuck out the time before."""
+    buffers, order = problem.buffers, sorted(problem.by_birth, key=list(ranks).__getitem__)
+    while problem.neighbours is not None:
+        plan = problem.plan(_lowest_fit(buffers, problem.neighbours, order))
+        yield plan
+        is_within = [
+            at + b.nbytes <= problem.lower_bound
+            for at, b in zip(plan.offsets, buffers, strict=True)
+        ]
+        order = sorted(order, key=is_within.__getitem__)
+
+
+def _placements(problem: Problem) -> Iterator[Plan]:
+    if problem.free_at is None:
+        yield problem.plan(_sweep(problem.buffers, problem.by_birth))
+    else:
+        yield problem.plan(share_blobs(problem).plan.offsets)
+    work = sum(len(each) + 1 for each in problem.neighbours or ()) + 1
+    streams = [promotions(problem, map(rank, problem.buffers)) for rank in _RANKS]
+    for stream in islice(cycle(streams), max(1, min(_MOST_PLACEMENTS, _QUICK_WORK // work))):
+        yield from islice(stream, 1)
 
 
 def _sweep(buffers: Sequence[Buffer], by_time: list[int]) -> list[int]:
@@ -75,23 +91,6 @@ def _free(holes: list[tuple[int, int]], start: int, end: int) -> None:
     if position and holes[position - 1][1] == start:
         start = holes.pop(position - 1)[0]
     insort(holes, (start, end))
-
-
-def _neighbours(buffers: Sequence[Buffer], by_time: list[int]) -> list[list[int]] | None:
-    """List for each buffer those that are alive with it, unless there are too many."""
-    neighbours: list[list[int]] = [[] for _ in buffers]
-    alive: list[int] = []
-    pairs = 0
-    for index in by_time:
-        alive = [other for other in alive if buffers[other].last >= buffers[index].first]
-        pairs += len(alive)
-        if pairs > _MOST_PAIRS:
-            return None
-        neighbours[index] += alive
-        for other in alive:
-            neighbours[other].append(index)
-        alive.append(index)
-    return neighbours
 
 
 def _lowest_fit(

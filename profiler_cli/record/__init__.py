@@ -18,6 +18,19 @@ from profiler_cli.record.costs import (
     TensorInfo,
     Totals,
 )
+from profiler_cli.record.plans import (
+    Alternative,
+    EngineCheck,
+    Fit,
+    Memory,
+    MicroArena,
+    Needs,
+    PlacedBuffer,
+    Reordering,
+    SplitStage,
+    Step,
+    TileAxes,
+)
 from profiler_cli.record.timings import (
     BatchSearch,
     BatchTrial,
@@ -46,38 +59,49 @@ from profiler_cli.record.verdicts import (
 
 __all__ = [
     "FORMAT_VERSION",
+    "Alternative",
     "BatchSearch",
     "BatchTrial",
     "BudgetVerdict",
     "Comparison",
     "Conditions",
     "Conversion",
+    "EngineCheck",
     "Environment",
+    "Fit",
     "Footprint",
     "Gate",
     "InexactNode",
     "Latency",
     "LatencyRatio",
     "Layer",
+    "Memory",
     "Method",
+    "MicroArena",
     "ModelInfo",
     "MustPass",
+    "Needs",
     "OperatorTotal",
     "Original",
     "OutputDifference",
+    "PlacedBuffer",
     "ProcessSummary",
     "Proof",
     "Record",
+    "Reordering",
     "Result",
     "Rewrite",
     "Share",
     "Source",
+    "SplitStage",
     "Static",
     "Status",
+    "Step",
     "SweepPoint",
     "SweepSummary",
     "Target",
     "TensorInfo",
+    "TileAxes",
     "Totals",
     "Unit",
     "Verdict",
@@ -132,6 +156,10 @@ class Result:
     """Its place in a sweep."""
     conversion: Conversion | None = None
     """How the model came from another, and whether it computes the same."""
+    memory: Memory | None = None
+    """The plan of its activations."""
+    fit: Fit | None = None
+    """How it was rewritten to need less RAM."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -37,7 +37,7 @@ class ModelInfo:
     path: str
     """The file or the built-in example, as it was named."""
     format: str
-    """`onnx` or `tflite`, by the file's content."""
+    """`onnx` or `tflite`, by the file's content, or `csv` for a packing problem."""
     file_bytes: int | None
     """The size on disk, external weight files included. Null in a result made from a log."""
     inputs: tuple[TensorInfo, ...]

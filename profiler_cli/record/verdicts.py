@@ -15,7 +15,7 @@ class BudgetVerdict:
     """One result held to one budget."""
 
     name: str
-    """The budget, as `--budget` names it."""
+    """The budget, as `--budget` names it. Those of `fit` are `activations`, `ram` and `flash`."""
     unit: Unit
     """The unit of the limit and the value."""
     limit: float

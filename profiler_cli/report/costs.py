@@ -9,7 +9,7 @@ from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, T
 from profiler_cli.report.labels import model_name
 from profiler_cli.units import format_shape
 
-_FORMAT_NAMES = {"onnx": "ONNX", "tflite": "TFLite"}
+_FORMAT_NAMES = {"onnx": "ONNX", "tflite": "TFLite", "csv": "packing problem"}
 _TOTALS = {"exact": "exact", "upper_bound": "upper bound", "partial": "partial"}
 _MOST_LISTED = 6
 _COSTLIEST = 5
@@ -25,7 +25,7 @@ _FIGURES = (
 )
 
 
-def card(result: Result) -> list[Block]:
+def card(result: Result, with_totals: bool = True) -> list[Block]:
     """Describe a model and its totals."""
     model = result.model
     remark = f"{_FORMAT_NAMES.get(model.format, model.format)}, {cells.size(model.file_bytes)}"
@@ -33,12 +33,12 @@ def card(result: Result) -> list[Block]:
     rows += [*_tensors("Input", model.inputs), *_tensors("Output", model.outputs)]
     if model.rewrite:
         rows.append(("Rewritten", _rewrite(model.rewrite)))
-    if result.static:
+    if result.static and with_totals:
         rows += _totals(result.static)
     return [
         Heading(model_name(result, {model.path: model.path}), remark),
         Facts(rows),
-        *faults(result),
+        *faults(result) * with_totals,
     ]
 
 

@@ -1,4 +1,4 @@
-"""CSV: a row for each result, layer or operator type. An unknown figure is an empty cell."""
+"""CSV: a row for each result, layer, operator type or buffer. An unknown figure is left empty."""
 
 import csv
 import io
@@ -32,6 +32,8 @@ _STATIC = (
     "exact",
     "totals",
 )
+_BUFFER = ("name", "bytes", "first", "last", "offset", "blob", "reuses")
+_NEEDS = ("arena_bytes", "file_bytes", "macs", "operators")
 _TARGET = ("device", "runtime", "runtime_version", "accelerator", "threads", "batch")
 _PHONE = ("device_model", "runner", "accelerated", "nodes_on_cpu")
 _LATENCY = (
@@ -59,9 +61,12 @@ def render_csv(record: Record, view: View) -> str:
     """Return the text."""
     check_view(view)
     timed = any(result.target for result in record.results)
-    if any(view):
+    if any(view) and any(result.static for result in record.results):
         results = {(r.model.path, form(r), r.model.inputs): r for r in record.results}.values()
         rows = [row for result in results for row in _detail_rows(result, view)]
+    elif all(result.memory and not result.fit for result in record.results):
+        plans = (result.memory for result in record.results if result.memory)
+        rows = [_pick(buffer, _BUFFER) for plan in plans for buffer in plan.buffers]
     else:
         rows = [_result_row(result, timed) for result in record.results]
         _add_verdicts(rows, record)
@@ -103,6 +108,11 @@ def _add_verdicts(rows: list[_Row], record: Record) -> None:
         if made := result.conversion:
             row |= {"converted_from": made.source.format, "quantize": made.quantize}
             row |= {f"proof_{k}": v for k, v in _pick(made.proof, ("error", "passed")).items()}
+        if fit := result.fit:
+            row["written"] = fit.written
+            for side, needs in (("before", fit.before), ("after", fit.after)):
+                row |= {f"{side}_{key}": value for key, value in _pick(needs, _NEEDS).items()}
+                row[f"{side}_tflm_arena_bytes"] = needs.tflm and needs.tflm.arena_bytes
     for each in record.comparisons or ():
         low, high = (each.latency and each.latency.interval) or (None, None)
         rows[each.a]["side"], rows[each.b]["side"] = "A", "B"

@@ -56,7 +56,14 @@ class Table:
     keys: int = 1
 
 
-Block = Heading | Facts | Notes | Table
+class Chart(NamedTuple):
+    """Bytes at each of some numbered steps."""
+
+    steps: Sequence[int]
+    values: Sequence[int]
+
+
+Block = Heading | Facts | Notes | Table | Chart
 
 
 def printable(text: str) -> str:

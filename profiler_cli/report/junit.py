@@ -51,6 +51,11 @@ def _cases(record: Record) -> Iterator[_Case]:
         if proof and proof.passed is not None:
             failure: _Outcome = None if proof.passed else "failure"
             yield _Case(name, "matches its source", failure, verdicts.proof_text(proof))
+        for check in result.fit.checks if result.fit else ():
+            title = f"matches its source in {check.engine}"
+            yield _Case(
+                name, title, None if check.passed else "failure", verdicts.check_text(check)
+            )
         for verdict in result.budgets or ():
             limit = verdicts.amount(verdict.limit, verdict.unit)
             title = f"{verdict.name} at {'least' if verdict.at_least else 'most'} {limit}"

@@ -3,8 +3,19 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table, printable
+from profiler_cli.report.charts import draw
+from profiler_cli.report.document import (
+    Block,
+    Chart,
+    Column,
+    Facts,
+    Heading,
+    Notes,
+    Table,
+    printable,
+)
 
+_CHART_WIDTH = 80
 # An underscore inside a word means nothing to Markdown, and names are full of them.
 _MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[-+#=]|(?<=^\d)[.)](?= )")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
@@ -25,6 +36,8 @@ def _block(block: Block) -> str:
             return _table([Column("Figure", False), Column("Value", False)], rows)
         case Notes(items):
             return "\n".join(f"- {_escape(item)}" for item in items)
+        case Chart():
+            return "\n".join(("```text", *draw(block, _CHART_WIDTH), "```"))
         case Table():
             return _table(block.columns, block.rows)
 

@@ -4,7 +4,16 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from profiler_cli.record import Record, Result
-from profiler_cli.report import comparisons, conversions, costs, sweeps, timings, verdicts
+from profiler_cli.report import (
+    comparisons,
+    conversions,
+    costs,
+    fits,
+    plans,
+    sweeps,
+    timings,
+    verdicts,
+)
 from profiler_cli.report.document import Block, Heading, Notes, View
 from profiler_cli.report.labels import form, label, model_name, short_names
 
@@ -18,6 +27,11 @@ def outline(record: Record, view: View, with_warnings: bool) -> list[Block]:
     blocks += conversions.blocks(record.results, names)
     if record.comparisons:
         blocks += comparisons.blocks(record, names)
+    for result in record.results:
+        if result.memory and not result.fit:
+            blocks += plans.blocks(result, result.memory, view)
+        if result.fit:
+            blocks += fits.blocks(result, result.fit, view)
     blocks += verdicts.blocks(record, names)
     if record.sweep:
         blocks += sweeps.blocks(record, record.sweep, names)
@@ -29,7 +43,8 @@ def outline(record: Record, view: View, with_warnings: bool) -> list[Block]:
 def _results(record: Record, view: View, names: Mapping[str, str]) -> list[Block]:
     """Return each model's cost, then all timings in one table."""
     # A log tells nothing of its model but the name.
-    models = _distinct_models([r for r in record.results if r.model.file_bytes is not None])
+    counted = [r for r in record.results if r.model.file_bytes is not None and not r.memory]
+    models = _distinct_models(counted)
     timed = [result for result in record.results if result.target]
     blocks: list[Block] = []
     for result in models:

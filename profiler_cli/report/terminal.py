@@ -8,7 +8,8 @@ then split in parts.
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from profiler_cli.report.document import Block, Facts, Heading, Notes, Table, printable
+from profiler_cli.report.charts import draw
+from profiler_cli.report.document import Block, Chart, Facts, Heading, Notes, Table, printable
 
 _INDENT = _GAP = "  "
 
@@ -35,6 +36,8 @@ def render_terminal(blocks: Sequence[Block], width: int, colour: bool) -> str:
                 lines += (
                     line for item in items for line in _wrap(item, width, _INDENT, _INDENT * 2)
                 )
+            case Chart():
+                lines += (_INDENT + line for line in draw(block, width - len(_INDENT)))
             case Table():
                 for header, *body in _tables(block, width):
                     lines += [bold(header), *body, ""]

@@ -78,4 +78,7 @@ def _metrics(result: Result) -> Iterator[_Metric]:
             (f"macs{bound}", "MACs", static.macs),
             (f"arena{bound}", "bytes", static.arena_bytes),
         ]
+    if memory := result.memory:
+        figures.append(("planned-arena", "bytes", memory.arena_bytes))
+        figures.append(("tflm-arena", "bytes", memory.tflm.arena_bytes if memory.tflm else None))
     yield from (_Metric(name, unit, value) for name, unit, value in figures if value is not None)

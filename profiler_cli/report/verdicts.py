@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from profiler_cli.errors import ExitCode
-from profiler_cli.record import BudgetVerdict, Comparison, Proof, Record, Result, Unit
+from profiler_cli.record import BudgetVerdict, Comparison, EngineCheck, Proof, Record, Result, Unit
 from profiler_cli.report.document import Block, Heading, Notes
 from profiler_cli.report.labels import label
 from profiler_cli.units import format_bytes, format_figure
@@ -18,6 +18,8 @@ def exit_code(record: Record) -> ExitCode:
     if any(result.status != "ok" for result in record.results):
         return ExitCode.DEVICE_FAILED
     if "fail" in gates or not budgets_pass(record) or unmet_goal(record) or failed_proofs(record):
+        return ExitCode.GATE_FAILED
+    if any(result.fit and not result.fit.written for result in record.results):
         return ExitCode.GATE_FAILED
     return ExitCode.INCONCLUSIVE if "inconclusive" in gates else ExitCode.DONE
 
@@ -50,7 +52,7 @@ def keeps_budgets(result: Result) -> bool:
 
 def blocks(record: Record, names: Mapping[str, str]) -> Iterator[Block]:
     """Yield the budgets: all of a few, and the broken ones of many."""
-    judged = [(r, verdict) for r in record.results for verdict in r.budgets or ()]
+    judged = [(r, verdict) for r in record.results if not r.fit for verdict in r.budgets or ()]
     if not judged:
         return
     broken = sum(not verdict.passed for _, verdict in judged)
@@ -73,6 +75,11 @@ def complaints(record: Record, names: Mapping[str, str]) -> Iterator[str]:
         yield from (f"{label(result, names)}: {budget_text(verdict)}" for verdict in broken)
     yield from filter(None, [unmet_goal(record)])
     yield from (f"{label(r, names)}: {proof_text(proof)}" for r, proof in failed_proofs(record))
+    for result in (result for result in record.results if result.fit):
+        assert result.fit
+        failed = (check for check in result.fit.checks if not check.passed)
+        yield from (f"{label(result, names)}: {check_text(check)}" for check in failed)
+        yield from filter(None, [result.fit.obstacle])
     for each in record.comparisons or ():
         if each.gate and each.gate.verdict != "pass":
             yield f"{label(record.results[each.b], names)}: {gate_text(each)}"
@@ -84,7 +91,8 @@ def budget_text(verdict: BudgetVerdict) -> str:
     if verdict.value is None:
         return f"{verdict.name} cannot be held to {limit}. {verdict.doubt}"
     excess = verdict.value - verdict.limit
-    stated = f"{verdict.name} is {amount(verdict.value, verdict.unit, exact=True)}"
+    subject = "the activation arena" if verdict.name == "activations" else verdict.name
+    stated = f"{subject} is {amount(verdict.value, verdict.unit, exact=True)}"
     side = "over" if excess > 0 else "under"
     share = f" ({_percent(abs(excess) / verdict.limit)})" if verdict.limit else ""
     margin = f"{amount(abs(excess), verdict.unit)}{share} {side}" if excess else "just at"
@@ -98,6 +106,16 @@ def proof_text(proof: Proof) -> str:
         return "FAILED: an output has another shape than the source's, or is not finite."
     stated = f"the error is {proof.error:.2g} of the peak, and the tolerance {proof.tolerance:g}."
     return f"{'Passed' if proof.passed else 'FAILED'}: {stated}"
+
+
+def check_text(check: EngineCheck) -> str:
+    """Say how a rewritten model stands to its source."""
+    found = "are bit-identical" if check.error == 0 else "are not finite where the source's are"
+    if check.error:
+        found = f"differ by up to {check.error:.2g} of their peak"
+    tensors = f"{check.tensors:,} tensors" if check.tensors != 1 else "the outputs"
+    text = f"in {check.engine}, on {check.samples} inputs, {tensors} {found}."
+    return f"{'Passed' if check.passed else 'FAILED'}: {text}"
 
 
 def gate_text(comparison: Comparison) -> str:

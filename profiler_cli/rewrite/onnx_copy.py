@@ -59,7 +59,7 @@ def write_copy(model: Model, tracker: Tracker, path: Path, outputs: Sequence[Ten
     shapes = {tensor.name: shape for tensor, shape in inputs}
     for item in graph.input:
         if item.name in shapes:
-            _declare_shape(item, shapes[item.name])
+            declare_shape(item, shapes[item.name])
     _declare_outputs(graph, outputs)
     path.write_bytes(proto.SerializeToString())
     _copy_external_data(model, path.parent)
@@ -154,7 +154,8 @@ def _forget_shapes(main: GraphProto) -> None:
                 dim.Clear()
 
 
-def _declare_shape(item: ValueInfoProto, shape: Shape) -> None:
+def declare_shape(item: ValueInfoProto, shape: Shape) -> None:
+    """Give an input or an output a fixed shape."""
     declared = item.type.tensor_type.shape
     del declared.dim[:]
     for size in shape or ():

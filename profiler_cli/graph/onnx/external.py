@@ -14,7 +14,9 @@ from profiler_cli.graph.onnx.structure import subgraphs, walk_nodes
 from profiler_cli.graph.onnx.types import DTYPES, as_text
 
 
-def attach_external_data(model: ModelProto, path: Path) -> tuple[Path, ...]:
+def attach_external_data(
+    model: ModelProto, path: Path, most_bytes: int = SMALL_BYTES
+) -> tuple[Path, ...]:
     """Check that all external data is there, read the small tensors in, and list the files."""
     files: dict[str, tuple[Path, int]] = {}
     for tensor in _tensors(model.graph):
@@ -33,7 +35,7 @@ def attach_external_data(model: ModelProto, path: Path) -> tuple[Path, ...]:
                 f'its external data file "{location}" is truncated: "{tensor.name}" lies beyond '
                 f"its {file_bytes:,} bytes. Copy that file again."
             )
-        if 0 <= length <= SMALL_BYTES:
+        if 0 <= length <= most_bytes:
             with file.open("rb") as stream:
                 stream.seek(int(offset))
                 tensor.raw_data = stream.read(length)

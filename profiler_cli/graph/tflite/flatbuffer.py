@@ -81,6 +81,8 @@ class StoredModel:
 
     graphs: tuple[StoredGraph, ...]
     signatures: Mapping[str, Signature]
+    #: Whether any weights follow the flatbuffer, as they do in a file over 2 GB.
+    has_appended_data: bool = False
 
 
 def read_flatbuffer(path: Path) -> StoredModel:
@@ -102,7 +104,7 @@ def read_flatbuffer(path: Path) -> StoredModel:
         raise InputError(
             "it is a truncated or damaged TFLite file. Download or export the model again."
         ) from error
-    return StoredModel(graphs, signatures)
+    return StoredModel(graphs, signatures, any(each.offset > 1 for each in model.buffers or ()))
 
 
 def _graph(graph: Any, model: Any, data: mmap.mmap) -> StoredGraph:
@@ -146,7 +148,7 @@ def _quantization(stored: Any) -> tuple[float, int] | None:
     return float(stored.scale[0]), next(iter(_integers(stored.zeroPoint)), 0)
 
 
-def payload_of(buffer: Any, data: mmap.mmap) -> memoryview:
+def payload_of(buffer: Any, data: mmap.mmap | bytes) -> memoryview:
     """Return a buffer's data, given the whole file."""
     # A file over 2 GB keeps its data after the flatbuffer. The schema counts offset 1 as none.
     if buffer.offset > 1:

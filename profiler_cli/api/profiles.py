@@ -1,32 +1,17 @@
-"""The Python API. `scripts/docs` makes docs/python-api.md from these docstrings.
-
-Heavy modules are imported inside the functions, so that `mprof --help` starts at once.
-"""
+"""Count and time models."""
 
 import contextlib
 import math
-import os
 from collections.abc import Callable, Mapping, Sequence
 from itertools import product
 from numbers import Real
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from profiler_cli.api.progress import Progress, Reporter
+from profiler_cli.api.records import PathLike, load_record
 from profiler_cli.errors import InputError
 from profiler_cli.record import Record, Result
-
-PathLike = str | os.PathLike[str]
-
-
-class Progress(NamedTuple):
-    """How far the work has come: a `label` to show, and the `fraction` that is done, 0 to 1.
-
-    A download or a push has a `step_fraction` of its own.
-    """
-
-    label: str
-    fraction: float
-    step_fraction: float | None = None
 
 
 def inspect(
@@ -79,7 +64,7 @@ def inspect(
     timed += (f"--budget {budget.name}" for budget in judge.budgets if budget.needs_device)
     if timed:
         raise InputError(f'{timed[0]} takes running the model. Use "mprof profile".')
-    notify = _Reporter(on_progress).notify
+    notify = Reporter(on_progress).notify
     forms = list(product(arguments.model_names(model), settings.recipes))
     with open_subjects(forms, settings.request, notify) as subjects:
         return Record(results=tuple(judge.judged(subject.result) for subject in subjects))
@@ -167,7 +152,7 @@ def profile(
         max_memory_bytes=max_memory_bytes, batch=batch, dims=dims, shapes=shapes, inputs=inputs,
         signature=signature, runtime=runtime, quantize=quantize, trust=trust, **conversion,
     )  # fmt: skip
-    judge, reporter = arguments.judge_of(budgets, accept), _Reporter(on_progress)
+    judge, reporter = arguments.judge_of(budgets, accept), Reporter(on_progress)
     access = arguments.access_of(trust, wait_s, reporter.notify)
     forms, results = list(product(arguments.model_names(model), settings.recipes)), []
     with contextlib.ExitStack() as stack:
@@ -234,7 +219,7 @@ def compare(
         None if processes is None else arguments.whole("--processes", processes, most=10_000),
         allow_mismatch,
     )
-    reporter = _Reporter(on_progress)
+    reporter = Reporter(on_progress)
     access = arguments.access_of(trust, wait_s, reporter.notify)
     names = arguments.model_names(["The record" if isinstance(s, Record) else s for s in (a, b)])
     given = {name: value for name, value in options.items() if value is not None}
@@ -282,105 +267,3 @@ def sweep(
         Path(config), board, fresh, resume, budgets, accept, wait_s, trust, python
     )
     return command.run(Path(folder), on_result or (lambda result: None))
-
-
-def convert(
-    source: PathLike,
-    output: PathLike,
-    *,
-    to: str | None = None,
-    quantize: str | None = None,
-    calibration: PathLike | None = None,
-    pixels: str | None = None,
-    tolerance: float | None = None,
-    weights: PathLike | None = None,
-    dtypes: Mapping[str, str] | None = None,
-    input_nodes: str | Sequence[str] | None = None,
-    output_nodes: str | Sequence[str] | None = None,
-    python: PathLike | None = None,
-    trust: bool = False,
-    fresh: bool = False,
-    batch: int | None = None,
-    dims: Mapping[str, int] | None = None,
-    shapes: Mapping[str, Sequence[int]] | None = None,
-    inputs: Mapping[str, object] | None = None,
-    signature: str | None = None,
-    on_progress: Callable[[Progress], None] | None = None,
-) -> Record:
-    """Convert or quantize a model, and run it against its source.
-
-    Args:
-        source: A Keras file, a SavedModel, a frozen graph, a `.pt2` or TorchScript file,
-            `package.module:function` for PyTorch, or an ONNX or TFLite file.
-        output: The file to write. It is left alone if `conversion.proof.passed` is false.
-        to: `onnx` or `tflite`. The default is what the output's extension says.
-        quantize: `fp16`, `dynamic` or `int8`.
-        calibration: For int8, an `.npz` or `.npy` file, or a folder of those or of images.
-        pixels: How the images are scaled: `0..1`, `0..255`, `-1..1` or `imagenet`.
-        tolerance: The largest error, as a share of an output's peak. The default is 1e-4, and
-            none for a quantized model.
-        weights: A `state_dict` or a safetensors file, for a function.
-        dtypes: The types of a PyTorch model's inputs, by name.
-        input_nodes: Those of a frozen graph, as are `output_nodes`.
-        python: The interpreter that has a PyTorch or Keras model's packages.
-        trust: Load a source that runs code of its own.
-        fresh: Pass over what the cache holds.
-        batch: As for `inspect`, and so are `dims`, `shapes` and `signature`.
-        inputs: Real data for the proof, by input name.
-
-    Returns:
-        A record with one result, that of the new model.
-
-    Raises:
-        InputError: The source cannot be loaded or converted, or an option does not suit it.
-        DeviceError: A converter cannot be fetched, crashed, or wrote a model that does not run.
-    """
-    from profiler_cli import arguments
-    from profiler_cli.conversion.options import choice
-    from profiler_cli.exporting import export
-
-    path = Path(output).expanduser()
-    if to is None and path.suffix.lower() not in (".onnx", ".tflite"):
-        raise InputError(f"-o {output} names no format. Add --to onnx or --to tflite.")
-    settings = arguments.settings_of(
-        runtime=choice("--to", to or path.suffix[1:], ("onnx", "tflite")), quantize=quantize,
-        calibration=calibration, pixels=pixels, tolerance=tolerance, weights=weights, dtypes=dtypes,
-        input_nodes=input_nodes, output_nodes=output_nodes, python=python, trust=trust, fresh=fresh,
-        batch=batch, dims=dims, shapes=shapes, inputs=inputs, signature=signature,
-    )  # fmt: skip
-    (name,) = arguments.model_names([source])
-    return Record(results=(export(name, path, settings, _Reporter(on_progress).notify),))
-
-
-def load_record(path: PathLike) -> Record:
-    """Open a record that `-o FILE.json` wrote, a sweep's folder, or a maker's log.
-
-    Raises:
-        InputError: The file is none of them, or comes from a later version of mprof.
-    """
-    from profiler_cli.report.files import SWEEP_RECORD
-    from profiler_cli.report.saved import looks_like_json, parse_record, read_bytes
-
-    path = Path(path, SWEEP_RECORD) if Path(path).is_dir() else path
-    data = read_bytes(Path(path))
-    if not looks_like_json(data):
-        from profiler_cli.logs import read_log
-
-        if record := read_log(Path(path), data):
-            return record
-    return parse_record(Path(path), data)
-
-
-class _Reporter:
-    """Joins the whole work's progress and a slow step's into one callback."""
-
-    def __init__(self, on_progress: Callable[[Progress], None] | None) -> None:
-        self._on_progress, self._fraction = on_progress, 0.0
-
-    def advance(self, label: str, fraction: float) -> None:
-        self._fraction = fraction
-        self.notify(label, None)
-
-    def notify(self, label: str, step_fraction: float | None) -> None:
-        if self._on_progress:
-            self._on_progress(Progress(label, self._fraction, step_fraction))

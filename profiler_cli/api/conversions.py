@@ -1,0 +1,77 @@
+"""Convert a model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from profiler_cli.api.progress import Progress, Reporter
+from profiler_cli.api.records import PathLike
+from profiler_cli.errors import InputError
+from profiler_cli.record import Record
+
+
+def convert(
+    source: PathLike,
+    output: PathLike,
+    *,
+    to: str | None = None,
+    quantize: str | None = None,
+    calibration: PathLike | None = None,
+    pixels: str | None = None,
+    tolerance: float | None = None,
+    weights: PathLike | None = None,
+    dtypes: Mapping[str, str] | None = None,
+    input_nodes: str | Sequence[str] | None = None,
+    output_nodes: str | Sequence[str] | None = None,
+    python: PathLike | None = None,
+    trust: bool = False,
+    fresh: bool = False,
+    batch: int | None = None,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    inputs: Mapping[str, object] | None = None,
+    signature: str | None = None,
+    on_progress: Callable[[Progress], None] | None = None,
+) -> Record:
+    """Convert or quantize a model, and run it against its source.
+
+    Args:
+        source: A Keras file, a SavedModel, a frozen graph, a `.pt2` or TorchScript file,
+            `package.module:function` for PyTorch, or an ONNX or TFLite file.
+        output: The file to write. It is left alone if `conversion.proof.passed` is false.
+        to: `onnx` or `tflite`. The default is what the output's extension says.
+        quantize: `fp16`, `dynamic` or `int8`.
+        calibration: For int8, an `.npz` or `.npy` file, or a folder of those or of images.
+        pixels: How the images are scaled: `0..1`, `0..255`, `-1..1` or `imagenet`.
+        tolerance: The largest error, as a share of an output's peak. The default is 1e-4, and
+            none for a quantized model.
+        weights: A `state_dict` or a safetensors file, for a function.
+        dtypes: The types of a PyTorch model's inputs, by name.
+        input_nodes: Those of a frozen graph, as are `output_nodes`.
+        python: The interpreter that has a PyTorch or Keras model's packages.
+        trust: Load a source that runs code of its own.
+        fresh: Pass over what the cache holds.
+        batch: As for `inspect`, and so are `dims`, `shapes` and `signature`.
+        inputs: Real data for the proof, by input name.
+
+    Returns:
+        A record with one result, that of the new model.
+
+    Raises:
+        InputError: The source cannot be loaded or converted, or an option does not suit it.
+        DeviceError: A converter cannot be fetched, crashed, or wrote a model that does not run.
+    """
+    from profiler_cli import arguments
+    from profiler_cli.conversion.options import choice
+    from profiler_cli.exporting import export
+
+    path = Path(output).expanduser()
+    if to is None and path.suffix.lower() not in (".onnx", ".tflite"):
+        raise InputError(f"-o {output} names no format. Add --to onnx or --to tflite.")
+    settings = arguments.settings_of(
+        runtime=choice("--to", to or path.suffix[1:], ("onnx", "tflite")), quantize=quantize,
+        calibration=calibration, pixels=pixels, tolerance=tolerance, weights=weights, dtypes=dtypes,
+        input_nodes=input_nodes, output_nodes=output_nodes, python=python, trust=trust, fresh=fresh,
+        batch=batch, dims=dims, shapes=shapes, inputs=inputs, signature=signature,
+    )  # fmt: skip
+    (name,) = arguments.model_names([source])
+    return Record(results=(export(name, path, settings, Reporter(on_progress).notify),))

@@ -1,0 +1,32 @@
+"""How the API says how far it has come."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class Progress(NamedTuple):
+    """How far the work has come: a `label` to show, and the `fraction` that is done, 0 to 1.
+
+    A download or a push has a `step_fraction` of its own.
+    """
+
+    label: str
+    fraction: float
+    step_fraction: float | None = None
+
+
+class Reporter:
+    """Joins the whole work's progress and a slow step's into one callback."""
+
+    def __init__(self, on_progress: Callable[[Progress], None] | None) -> None:
+        self._on_progress, self._fraction = on_progress, 0.0
+
+    def advance(self, label: str, fraction: float) -> None:
+        """Report on the whole."""
+        self._fraction = fraction
+        self.notify(label, None)
+
+    def notify(self, label: str, step_fraction: float | None) -> None:
+        """Report on a step."""
+        if self._on_progress:
+            self._on_progress(Progress(label, self._fraction, step_fraction))

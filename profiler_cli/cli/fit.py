@@ -1,0 +1,90 @@
+"""`mprof fit`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from profiler_cli import api
+from profiler_cli.cli.options import complete_device, complete_model, given, parsed, shape_options
+from profiler_cli.cli.output import Output, saved_report_options
+from profiler_cli.cli.progress import ProgressDisplay
+from profiler_cli.units import parse_bytes, parse_wait
+
+
+def _reserves(texts: tuple[str, ...]) -> dict[str, int]:
+    found: dict[str, int] = {}
+    for part in (part for text in texts for part in text.split(",")):
+        memory, _, size = part.rpartition("=")
+        memory = memory.strip().lower() or "ram"
+        if memory not in ("ram", "flash") or f"reserve_{memory}_bytes" in found:
+            raise ValueError("Write a size of RAM, or each memory once: ram=16KiB,flash=64KiB.")
+        found[f"reserve_{memory}_bytes"] = parse_bytes(size)
+    return found
+
+
+@click.command()
+@click.argument("source", metavar="MODEL", shell_complete=complete_model)
+@click.option(
+    "-o",
+    "--output",
+    "destination",
+    required=True,
+    metavar="OUT",
+    type=click.Path(path_type=Path, readable=False),
+    help="The model to write.",
+)
+@click.option(
+    "--ram",
+    "ram_bytes",
+    metavar="256KiB",
+    callback=parsed(parse_bytes),
+    help="Split the model until its activations fit this.",
+)
+@click.option(
+    "--device",
+    metavar="BOARD",
+    shell_complete=complete_device,
+    help="Split it until all that TFLite Micro needs fits this board.",
+)
+@click.option(
+    "--reserve",
+    multiple=True,
+    metavar="16KiB|ram=16KiB,flash=64KiB",
+    callback=parsed(_reserves),
+    help="Keep this much of the board for the application.  [default: none]",
+)
+@click.option(
+    "--tolerance",
+    type=float,
+    metavar="1e-4",
+    help="The largest error, as a share of a tensor's peak.  [default: 0; 1e-4 for floats]",
+)
+@click.option(
+    "--time-limit",
+    "time_limit_s",
+    metavar="30s",
+    callback=parsed(parse_wait),
+    help="The longest search.  [default: 2m]",
+)
+@shape_options
+@saved_report_options
+def fit(
+    source: str, destination: Path, output: Output, reserve: dict[str, int], **options: Any
+) -> None:
+    """Write a standard model that needs less RAM, and computes the same.
+
+    With no target it adds no MACs: it folds pads, reorders, and for TFLite embeds a plan. With
+    one, it also splits the heavy stages into tiles. When nothing fits, the exit code is 1.
+
+    \b
+    Examples:
+      mprof fit example:mobilenet --ram 2MiB -o small.onnx
+      mprof fit model.tflite --device nucleo-f401re --reserve 16KiB -o small.tflite
+    """
+    output.keep_clear_of([destination])
+    with ProgressDisplay("Reading the graph") as display:
+        record = api.fit(
+            source, destination, on_progress=display.update, **given(options | reserve)
+        )
+    output.conclude(record)

@@ -1,0 +1,99 @@
+"""Write a rewritten graph, read it back, plan it, and ask TFLite Micro what it takes."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+
+from profiler_cli.errors import DeviceError
+from profiler_cli.fitting.course import Split
+from profiler_cli.graph.dimensions import ShapeRequest
+from profiler_cli.graph.model import Graph, Model
+from profiler_cli.graph.read import read_model
+from profiler_cli.memory.planner import GraphPlan, Rules, plan_graph
+from profiler_cli.micro.interpreter import run_micro
+from profiler_cli.notices import Notify
+from profiler_cli.record import MicroArena
+from profiler_cli.rewrite.drafts import Contents
+from profiler_cli.rewrite.tflite_writer import TfliteContents
+
+_MOST_PLANNING_S = 5.0
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """A model on disk, and what it takes."""
+
+    #: The graph that it was written from, which shares its unsplit tensors with the source's.
+    draft: Graph
+    model: Model
+    plan: GraphPlan
+    micro: MicroArena | None = None
+    splits: Sequence[Split] = ()
+    has_offline_plan: bool = False
+    fixes_shapes: bool = False
+
+    @property
+    def arena_bytes(self) -> int:
+        """The activations. TFLite Micro's head has its reference kernels' scratch too."""
+        return max(self.plan.layout.plan.arena_bytes, (self.micro and self.micro.head_bytes) or 0)
+
+    @property
+    def file_bytes(self) -> int:
+        """The size on disk."""
+        return sum(path.stat().st_size for path in (self.model.path, *self.model.external_files))
+
+
+class Workshop:
+    """Makes the attempts at one model, in a scratch folder."""
+
+    def __init__(self, source: Model, folder: Path, has_micro: bool, notify: Notify) -> None:
+        self._source, self._has_micro, self._notify = source, has_micro, notify
+        self._paths = (folder / f"attempt{n}.{source.format}" for n in count())
+        self.contents: Contents
+        if source.format == "tflite":
+            self.contents = TfliteContents(source)
+        else:
+            from profiler_cli.rewrite.onnx_writer import OnnxContents
+
+            self.contents = OnnxContents(source)
+
+    def make(
+        self, draft: Graph, splits: Sequence[Split], enough_bytes: int, deadline: float
+    ) -> Attempt:
+        """Return the better of a model with its plan embedded, and one without."""
+        path = next(self._paths)
+        fixes_shapes = self.contents.write(draft, path)
+        model = self._read(path)
+        seconds = min(_MOST_PLANNING_S, max(0, deadline - time.monotonic()))
+        plan = plan_graph(model.graph, Rules(time_limit_s=seconds, enough_bytes=enough_bytes))
+        plain = Attempt(draft, model, plan, splits=splits, fixes_shapes=fixes_shapes)
+        contents = TfliteContents(model) if model.format == "tflite" else None
+        if contents is None or not contents.is_first_subgraph:
+            return plain
+        offsets = dict(zip(plan.schedule.tensors, plan.layout.plan.offsets, strict=True))
+        contents.write(model.graph, path := next(self._paths), offsets)
+        planned = self._measured(
+            replace(plain, model=replace(model, path=path), has_offline_plan=True)
+        )
+        if planned.arena_bytes <= plan.layout.plan.arena_bytes:
+            return planned
+        # It has scratch or weights to place as well, and may do better with a free hand.
+        return min(planned, self._measured(plain), key=lambda attempt: attempt.arena_bytes)
+
+    def _read(self, path: Path) -> Model:
+        source = self._source
+        shapes = {tensor.name: tensor.dims for tensor in source.graph.inputs}
+        request = ShapeRequest(
+            shapes=shapes if source.format == "onnx" else {}, signature=source.signature
+        )
+        return replace(read_model(path, request), resolution=source.resolution)
+
+    def _measured(self, attempt: Attempt) -> Attempt:
+        if not self._has_micro:
+            return attempt
+        found = run_micro(attempt.model, [], self._notify)
+        if found.complaint:
+            raise DeviceError(f"The rewritten model does not load. {found.complaint}")
+        return replace(attempt, micro=found.arena)

@@ -1,0 +1,91 @@
+"""Run a model and its rewrite in one engine, and compare what they give."""
+
+import contextlib
+import math
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from profiler_cli.conversion.readings import logits_behind
+from profiler_cli.errors import InputError
+from profiler_cli.evaluate.agreement import difference
+from profiler_cli.evaluate.outputs import run_samples
+from profiler_cli.fitting.attempts import Attempt
+from profiler_cli.graph.model import Graph, Model, Tensor
+from profiler_cli.measure.generated import Array
+from profiler_cli.measure.processes import Operator
+from profiler_cli.measure.workload import RUNTIMES
+from profiler_cli.record import EngineCheck
+from profiler_cli.rewrite.copies import open_copy
+from profiler_cli.rewrite.drafts import JOIN, Piece
+from profiler_cli.rewrite.tracker import Tracker
+
+Runs = Sequence[Sequence[Array]]
+
+
+class Checked(NamedTuple):
+    """A check, and whether the source's tensors differed from one sample to the next."""
+
+    check: EngineCheck
+    is_telling: bool
+
+
+def check_on_host(
+    source: Model, attempt: Attempt, samples: Runs, tolerance: float | None, operator: Operator
+) -> Checked:
+    """Run the files themselves, and then copies that also return what a softmax would hide."""
+    graphs = _steps_outputs(attempt.draft), _steps_outputs(attempt.model.graph)
+    twins = dict(zip(*graphs, strict=True))
+    inner = [t for t in _telling(source.graph, attempt.draft) if t in twins]
+    sides = []
+    for model, tensors in ((source, inner), (attempt.model, [twins[t] for t in inner])):
+        sides.append(run_samples(model, samples[:1], operator))
+        with (
+            tempfile.TemporaryDirectory(prefix="mprof-") as scratch,
+            contextlib.ExitStack() as stack,
+        ):
+            with contextlib.suppress(InputError):
+                tracker = Tracker(model.graph, [tensor.dims for tensor in model.graph.inputs])
+                returned = [*model.graph.outputs, *tensors]
+                model = stack.enter_context(
+                    open_copy(model, tracker, Path(scratch), returned)
+                ).model
+            sides[-1] += run_samples(model, samples[1:], operator)
+    return compare_runs(RUNTIMES[source.format], sides[0], sides[1], tolerance)
+
+
+def compare_runs(engine: str, expected: Runs, found: Runs, tolerance: float | None) -> Checked:
+    """Integers must be equal unless a tolerance is given. Floats may differ by rounding."""
+    error, passed, tensors = 0.0, True, 0
+    for theirs, ours in zip(expected, found, strict=True):
+        tensors = max(tensors, min(len(theirs), len(ours)))
+        for reference, other in zip(theirs, ours, strict=False):
+            share = _share(reference, other)
+            rounding = {2: 1e-2}.get(reference.itemsize, 1e-4) * (reference.dtype.kind == "f")
+            passed &= share <= (rounding if tolerance is None else tolerance)
+            error = max(error, share)
+    varies = any(not np.array_equal(a, b) for a, b in zip(*expected[-2:], strict=False))
+    check = EngineCheck(engine, len(found), tensors, error if error < math.inf else None, passed)
+    return Checked(check, varies)
+
+
+def _share(reference: Array, other: Array) -> float:
+    found = difference("", reference, other) if reference.shape == other.shape else None
+    if found is None or found.max_error is None:
+        return math.inf
+    return found.max_error and (found.max_error / found.peak if found.peak else math.inf)
+
+
+def _telling(source: Graph, draft: Graph) -> Iterable[Tensor]:
+    """Return the logits and each stage's outputs, where they are not outputs already."""
+    logits = (logits_behind(source, output) for output in source.outputs)
+    joined = (node.output() for node in draft.nodes if node.op == JOIN)
+    found = (t for t in (*joined, *logits) if t and not isinstance(t, Piece))
+    return [tensor for tensor in dict.fromkeys(found) if tensor not in source.outputs]
+
+
+def _steps_outputs(graph: Graph) -> list[Tensor]:
+    return [t for node in graph.nodes if not node.folded for t in node.outputs if t]

@@ -1,0 +1,1 @@
+"""What a model needs of TFLite Micro: its operators, its arena and its flash."""

@@ -1,0 +1,127 @@
+"""Ask the real TFLite Micro interpreter, which the `tflite-micro` wheel holds."""
+
+import json
+import os
+import platform
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from profiler_cli.errors import DeviceError, listing
+from profiler_cli.folders import RUNNERS
+from profiler_cli.graph.model import Model
+from profiler_cli.graph.tflite.flatbuffer import read_flatbuffer
+from profiler_cli.measure.generated import Array
+from profiler_cli.memory.lifetimes import timeline
+from profiler_cli.memory.scratch import cmsis_nn_dsp, cmsis_nn_helium, largest_scratch
+from profiler_cli.micro.operators import code_bytes, operators_of
+from profiler_cli.notices import Notify
+from profiler_cli.record import MicroArena
+from profiler_cli.rewrite.tflite_writer import TfliteContents
+from profiler_cli.toolbox.packages import Wheel, install
+
+_WHEEL = Wheel("tflite-micro", "0.dev20261023182759", "3 MB")
+_MOST_ARENA_BYTES = 2**31 - 16
+_APPENDED = (
+    "Its weights follow the flatbuffer, where TFLite Micro does not look for them. These figures "
+    'are for the file that "mprof fit" writes.'
+)
+
+
+class MicroRun(NamedTuple):
+    """What TFLite Micro made of a model. With a `complaint`, it has neither arena nor outputs."""
+
+    arena: MicroArena
+    outputs: Sequence[Sequence[Array]] = ()
+    complaint: str | None = None
+    warnings: Sequence[str] = ()
+
+
+def run_micro(model: Model, samples: Sequence[Sequence[Array]], notify: Notify) -> MicroRun:
+    """Find the smallest arena, and run the samples in it. With none, the model is only loaded."""
+    stored = read_flatbuffer(model.path)
+    present, missing = operators_of(stored)
+    dsp, helium = (largest_scratch(model.graph, f).nbytes for f in (cmsis_nn_dsp, cmsis_nn_helium))
+    unmeasured = present, missing, dsp, helium, None if missing else code_bytes(stored)
+    try:
+        if missing:
+            raise DeviceError(f"TFLite Micro has no kernel for {listing(missing, 20)}.")
+        if model.signature and stored.signatures[model.signature].subgraph:
+            raise DeviceError("TFLite Micro runs only a file's first signature.")
+        with tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
+            path = model.path
+            if model.resized or stored.has_appended_data:  # it runs the shapes that are stored
+                TfliteContents(model).write(model.graph, path := Path(scratch, "model.tflite"))
+            answer, outputs = _run(model, path, samples, Path(scratch), notify)
+    except DeviceError as error:
+        return MicroRun(MicroArena(None, None, None, None, *unmeasured), complaint=str(error))
+    figures = (answer[key] for key in ("arena_bytes", "head_bytes", "tail_bytes"))
+    arena = MicroArena(answer["version"], next(figures), next(figures), next(figures), *unmeasured)
+    return MicroRun(arena, outputs, warnings=[_APPENDED] * stored.has_appended_data)
+
+
+def _run(
+    model: Model, path: Path, samples: Sequence[Sequence[Array]], folder: Path, notify: Notify
+) -> tuple[Any, list[list[Array]]]:
+    files = [(folder / f"in{n}.npz", folder / f"out{n}.npz") for n in range(len(samples))]
+    for (inputs, _), sample in zip(files, samples, strict=True):
+        np.savez(inputs, *sample)
+    activations = sum(buffer.nbytes for buffer in timeline(model.graph).buffers)
+    job = {
+        "paths": _wheel_paths(notify),
+        "model": str(path),
+        "samples": [list(map(str, pair)) for pair in files],
+        "outputs": len(model.graph.outputs),
+        # Memory that is never touched costs nothing.
+        "ample_bytes": min(8 * (activations + path.stat().st_size) + 2**24, _MOST_ARENA_BYTES),
+    }
+    notify("Asking TFLite Micro", None)
+    answer = _ask(job)
+    if "error" in answer:
+        raise DeviceError(f"TFLite Micro cannot run it: {_reason(answer['error'])}.")
+    outputs = []
+    for _, file in files:
+        with np.load(file) as arrays:
+            outputs.append([arrays[f"arr_{n}"] for n in range(len(arrays))])
+    return answer, outputs
+
+
+def _wheel_paths(notify: Notify) -> list[str]:
+    if find_spec("tflite_micro"):
+        return []
+    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+        raise DeviceError("TFLite Micro's wheel is for x86-64 Linux alone. Run this there.")
+    return [str(install(_WHEEL, notify))]
+
+
+def _ask(job: object) -> Any:
+    command = [sys.executable, "-P", str(RUNNERS / "micro" / "arena.py")]
+    pipe, variables = subprocess.PIPE, os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    with subprocess.Popen(
+        command, stdin=pipe, stdout=pipe, stderr=pipe, env=variables, start_new_session=True
+    ) as process:
+        try:
+            answer, errors = process.communicate(json.dumps(job).encode())
+        except BaseException:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)  # with the attempt that it has forked
+            raise
+    if process.returncode:
+        last = ["it crashed", *errors.decode(errors="replace").strip().splitlines()][-1]
+        raise DeviceError(f"The tflite-micro wheel does not work here ({last}). Reinstall it.")
+    return json.loads(answer)
+
+
+def _reason(log: str) -> str:
+    """Keep the first complaints, without their places in the interpreter's source."""
+    lines = (re.sub(r"^\S+\.(cc|h):\d+ ", "", line).strip(" .") for line in log.splitlines())
+    return "; ".join([line for line in lines if line][:2])

@@ -1,0 +1,215 @@
+"""The sections of the record that `memory` and `fit` add."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+TileAxes = Literal["patches", "channels", "batch"]
+
+
+@dataclass(frozen=True, slots=True)
+class PlacedBuffer:
+    """One activation in the arena."""
+
+    name: str
+    """The tensor's name, or a packing problem's `id`."""
+    bytes: int
+    """Its size, before alignment."""
+    first: int
+    """The step at which it is born."""
+    last: int
+    """The last step at which it is alive."""
+    offset: int
+    """Where it starts."""
+    blob: int | None = None
+    """Under `--blobs`, the shared buffer that holds it."""
+    reuses: str | None = None
+    """The input that it is written over. The two overlap at its first step."""
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One operator's turn. A packing problem has one wherever a buffer is born."""
+
+    step: int
+    """Its number, as `first` and `last` count."""
+    name: str | None
+    """The node."""
+    op: str | None
+    """Its operator."""
+    live_bytes: int
+    """The aligned bytes in use."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reordering:
+    """What `--reorder` found."""
+
+    file_peak_bytes: int
+    """The lower bound in the file's own order."""
+    optimal: bool
+    """Whether no order has a lower peak than this one."""
+
+
+@dataclass(frozen=True, slots=True)
+class MicroArena:
+    """What TFLite Micro takes, measured on this 64-bit host with its reference kernels."""
+
+    version: str | None
+    """That of the `tflite-micro` wheel. Null when it could not be had."""
+    arena_bytes: int | None
+    """The smallest arena, in steps of 16 bytes, in which the model loads and runs."""
+    head_bytes: int | None
+    """The part that holds the activations and the reference kernels' scratch."""
+    tail_bytes: int | None
+    """The part that holds state, and what is kept for each operator and tensor."""
+    operators: tuple[str, ...]
+    """The methods of `MicroMutableOpResolver` to call."""
+    missing_operators: tuple[str, ...]
+    """The operators for which it has no kernel."""
+    dsp_scratch_bytes: int
+    """What CMSIS-NN's kernels add at most on a Cortex-M4, M7 or M33, by their formulas."""
+    helium_scratch_bytes: int
+    """The same on a Cortex-M55 or M85."""
+    code_bytes: int | None = None
+    """An estimate of the flash that the interpreter and those kernels take."""
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    """Where each activation goes, under the options of `memory`."""
+
+    arena_bytes: int
+    """The height of the plan. Under `--blobs`, the sum of the shared buffers."""
+    lower_bound_bytes: int
+    """The aligned bytes that must be held at once, so that no plan is lower."""
+    buffers: tuple[PlacedBuffer, ...]
+    """Each activation that is not empty."""
+    no_reuse_bytes: int | None = None
+    """The aligned sum of the activations."""
+    optimal: bool = False
+    """Whether it is proven that no plan is lower, in this order and under these options."""
+    method: Literal["heuristics", "search"] = "heuristics"
+    """Whether the heuristics were enough."""
+    planning_s: float | None = None
+    """The measured time that planning took."""
+    alignment: int = 16
+    """What each offset is a multiple of."""
+    peak_step: int = 0
+    """The first step with the most bytes in use."""
+    steps: tuple[Step, ...] = ()
+    """The steps, in the order that the plan is for."""
+    in_place: bool = False
+    """Whether views and elementwise operators may write over a dying input."""
+    parallel: bool = False
+    """Whether the plan holds in any valid order, and with operators running at once."""
+    kept: tuple[str, ...] = ()
+    """The tensors that `--keep` pins."""
+    blob_bytes: tuple[int, ...] | None = None
+    """Under `--blobs`, the size of each shared buffer."""
+    reordering: Reordering | None = None
+    """Null without `--reorder`."""
+    scratch_bytes: int | None = None
+    """An estimate of the most that one kernel takes beside the arena, as for im2col."""
+    scratch_layer: str | None = None
+    """That layer."""
+    scratch_method: Literal["cmsis_nn", "im2col"] | None = None
+    """CMSIS-NN's formulas for an integer TFLite model, or else a whole im2col matrix."""
+    tflm: MicroArena | None = None
+    """Under `--runtime tflm`, and for a TFLite model in `fit`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Needs:
+    """What a model takes, before or after `fit`."""
+
+    arena_bytes: int
+    """The activations, in mprof's plan."""
+    file_bytes: int
+    """The model's size."""
+    macs: int | None
+    """As in `static`. Null where that is partial."""
+    operators: int
+    """The layers that run in an inference."""
+    tflm: MicroArena | None = None
+    """Null where TFLite Micro did not run it."""
+
+
+@dataclass(frozen=True, slots=True)
+class SplitStage:
+    """A run of layers that is computed in tiles."""
+
+    first_layer: str
+    """Where it begins."""
+    last_layer: str
+    """Where it ends."""
+    layers: int
+    """How many it has."""
+    tiles: tuple[int, ...]
+    """The parts along each axis of its output."""
+    by: TileAxes
+    """What those axes are."""
+    keeps_overlap: bool
+    """Whether a tile hands on the rows that the next one reads, which are else computed twice."""
+
+
+@dataclass(frozen=True, slots=True)
+class EngineCheck:
+    """A model and its rewrite, run in one engine on the same inputs."""
+
+    engine: str
+    """`onnxruntime`, `litert` or `tflite-micro`."""
+    samples: int
+    """The inferences that each ran."""
+    tensors: int
+    """How many were compared: the outputs and, where they can be read, logits and stages' ends."""
+    error: float | None
+    """The largest difference, as a share of a tensor's peak: 0 when all are bit-identical. Null
+    when only one side is NaN or infinite."""
+    passed: bool
+    """Whether integers are equal and floats within the tolerance."""
+
+
+@dataclass(frozen=True, slots=True)
+class Alternative:
+    """A change to the network itself, with figures that are estimated by scaling its tensors."""
+
+    change: str
+    """What to change."""
+    arena_bytes: int
+    """The activations then, split as in the best attempt."""
+    file_bytes: int
+    """The model's size then."""
+
+
+@dataclass(frozen=True, slots=True)
+class Fit:
+    """What `fit` did. The result's other sections describe the new model."""
+
+    source: str
+    """The model that was given."""
+    written: bool
+    """Whether the new one was written. It is not if it breaks a limit or fails a check."""
+    before: Needs
+    """What the source takes."""
+    after: Needs
+    """What the new model takes. When nothing fits, the best attempt."""
+    folded_pads: int
+    """The pads that the next operator took over."""
+    reordered: bool
+    """Whether the operators run in another order."""
+    stages: tuple[SplitStage, ...]
+    """What was split."""
+    offline_plan: bool
+    """Whether the file carries its offsets, for TFLite Micro."""
+    checks: tuple[EngineCheck, ...]
+    """Empty when nothing fits."""
+    board: str | None = None
+    """What `--device` named."""
+    reserved_ram_bytes: int = 0
+    """What `--reserve` keeps of the board's RAM."""
+    reserved_flash_bytes: int = 0
+    """What it keeps of the flash."""
+    obstacle: str | None = None
+    """When nothing fits, the layer in the way, and why."""
+    alternatives: tuple[Alternative, ...] = ()
+    """When nothing fits, what int8, a smaller input or a narrower network would give."""

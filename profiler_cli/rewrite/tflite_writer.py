@@ -1,0 +1,206 @@
+"""Write a TFLite model with a rewritten main graph, packed anew so that it wastes no flash."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from numpy.typing import NDArray
+
+from profiler_cli.graph.dtypes import BITS
+from profiler_cli.graph.model import Graph, Model, Node, Role, Tensor
+from profiler_cli.graph.tflite.flatbuffer import read_flatbuffer
+from profiler_cli.rewrite import tflite_packing
+from profiler_cli.rewrite.drafts import CUT, JOIN, OWN, Piece, Variant, is_split, paired
+
+#: The version of each added operator for int8 and for int16. It is 1 for other types.
+_VERSIONS = {"SLICE": (2, 4), "CONCATENATION": (2, 3), "PAD": (2, 3), "PADV2": (2, 3)}
+_NUMBERS = ("float32", "int8", "int16", "int32", "int64", "uint8")
+
+
+class TfliteContents:
+    """One signature's subgraph, whose operators are the graph's nodes in order."""
+
+    def __init__(self, model: Model) -> None:
+        stored = read_flatbuffer(model.path)
+        self._file = tflite_packing.unpack(model.path)
+        self._subgraph = stored.signatures[model.signature].subgraph if model.signature else 0
+        self._main, graph = stored.graphs[self._subgraph], model.graph
+        self._positions = {node: position for position, node in enumerate(graph.nodes)}
+        tensors = [
+            *graph.inputs,
+            *graph.outputs,
+            *(t for n in graph.nodes for t in n.inputs + n.outputs),
+        ]
+        indices = [*self._main.inputs, *self._main.outputs]
+        indices += (i for each in self._main.operators for i in each.inputs + each.outputs)
+        self._indices = {t: index for t, index in zip(tensors, indices, strict=True) if t}
+
+    @property
+    def is_first_subgraph(self) -> bool:
+        """Whether it is the one that TFLite Micro runs."""
+        return self._subgraph == 0
+
+    def values(self, tensor: Tensor) -> NDArray[Any] | None:
+        """Return a stored constant."""
+        entry = self._main.tensors[self._indices[tensor]]
+        if tensor.role is not Role.CONSTANT or not entry.data_bytes or entry.dtype not in _NUMBERS:
+            return None
+        return np.frombuffer(self._file.model.buffers[entry.buffer].data, entry.dtype)
+
+    def quantization(self, tensor: Tensor) -> tuple[float, int] | None:
+        """Return a tensor's scale and zero point."""
+        return self._main.tensors[self._indices[tensor]].quantization
+
+    def write(self, graph: Graph, path: Path, offsets: Mapping[Tensor, int] | None = None) -> bool:
+        """Write the model, with `offsets` as an offline plan for TFLite Micro."""
+        signatures = [self._main.tensors[index].signature or () for index in self._main.inputs]
+        has_variants = any(isinstance(node, Variant) for node in graph.nodes)
+        # Whether SAME stands for a pad depends on the height and the width.
+        fixes = is_split(graph) or (has_variants and any(None in each[1:] for each in signatures))
+        builder = _Builder(self._file.model, self._subgraph, self._indices, fixes)
+        model = builder.build(graph, self._positions)
+        plan = {builder.index(tensor): offset for tensor, offset in (offsets or {}).items()}
+        tflite_packing.pack(self._file._replace(model=model), path, plan)
+        return fixes and any(None in signature for signature in signatures)
+
+
+class _Builder:
+    """Makes a new subgraph of the tensors and operators that a graph uses, and of no others."""
+
+    def __init__(self, old: Any, subgraph: int, indices: Mapping[Tensor, int], fixes: bool) -> None:
+        self._old, self._old_indices, self._fixes = old.subgraphs[subgraph], indices, fixes
+        self._model, self._new, self._subgraph = copy.copy(old), copy.copy(self._old), subgraph
+        self._model.buffers, self._model.operatorCodes = list(old.buffers), list(old.operatorCodes)
+        self._model.subgraphs = [self._new if g is self._old else g for g in old.subgraphs]
+        self._new.tensors = []
+        self._numbers: dict[object, int] = {}
+
+    def build(self, graph: Graph, positions: Mapping[Node, int]) -> Any:
+        self._new.inputs = list(map(self.index, graph.inputs))
+        self._new.operators = [
+            self._added(node) if node.domain == OWN else self._repeated(node, positions)
+            for node in graph.nodes
+        ]
+        self._new.outputs = list(map(self.index, graph.outputs))
+        self._model.signatureDefs = copy.deepcopy(self._model.signatureDefs)
+        for signature in self._model.signatureDefs or ():
+            if signature.subgraphIndex == self._subgraph:
+                for port in (*(signature.inputs or ()), *(signature.outputs or ())):
+                    port.tensorIndex = self._carried(port.tensorIndex)
+        return self._model
+
+    def index(self, tensor: Tensor | None) -> int:
+        if tensor is None:
+            return -1
+        if isinstance(tensor, Piece):
+            if tensor not in self._numbers:
+                self._add(tensor, self._piece(tensor))
+            return self._numbers[tensor]
+        number = self._carried(self._old_indices[tensor])
+        if tensor.role is Role.ACTIVATION and BITS.get(tensor.dtype or ""):
+            self._new.tensors[number].shape = list(tensor.dims)
+        return number
+
+    def _carried(self, old_index: int) -> int:
+        if old_index not in self._numbers:
+            entry = copy.copy(self._old.tensors[old_index])
+            entry.shapeSignature = None if self._fixes else entry.shapeSignature
+            self._add(old_index, entry)
+        return self._numbers[old_index]
+
+    def _add(self, key: object, entry: Any) -> None:
+        self._numbers[key] = len(self._new.tensors)
+        self._new.tensors.append(entry)
+
+    def _piece(self, piece: Piece) -> Any:
+        entry = copy.copy(self._old.tensors[self._old_indices[piece.whole]])
+        entry.name, entry.shape, entry.shapeSignature = piece.name, list(piece.dims), None
+        data, entry.buffer = self._model.buffers[entry.buffer].data, 0
+        if piece.role is Role.CONSTANT and data is not None and len(data):
+            cuts = tuple(slice(*span) for span in piece.box)
+            elements = np.frombuffer(data, f"V{BITS[piece.dtype or ''] // 8}")
+            entry.buffer = self._buffer(elements.reshape(piece.whole.dims)[cuts].tobytes())
+            entry.quantization = _cut_scales(entry.quantization, cuts)
+        return entry
+
+    def _buffer(self, data: bytes) -> int:
+        self._model.buffers.append(schema.BufferT(np.frombuffer(data, np.uint8)))
+        return len(self._model.buffers) - 1
+
+    def _integers(self, values: Sequence[int] | Sequence[Sequence[int]]) -> int:
+        array = np.array(values, np.int32)
+        key = array.shape, array.tobytes()
+        if key not in self._numbers:
+            entry = schema.TensorT(list(array.shape), schema.TensorType.INT32, self._buffer(key[1]))
+            self._add(key, entry)
+        return self._numbers[key]
+
+    def _lowest(self, piece: Piece) -> int:
+        key, dtype = (piece.whole, "lowest"), piece.dtype or ""
+        if key not in self._numbers:
+            limits = np.finfo(dtype) if dtype == "float32" else np.iinfo(dtype)
+            entry = self._piece(piece)
+            entry.name, entry.shape = None, [1]
+            entry.buffer = self._buffer(np.array([limits.min], dtype).tobytes())
+            self._add(key, entry)
+        return self._numbers[key]
+
+    def _repeated(self, node: Node, positions: Mapping[Node, int]) -> Any:
+        origin, changes = (node.origin, node.changes) if isinstance(node, Variant) else (node, {})
+        operator = copy.copy(self._old.operators[positions[origin]])
+        operands = list(node.inputs)
+        if "pads" in changes:
+            operands[1] = None
+        operator.inputs = list(map(self.index, operands))
+        operator.outputs = list(map(self.index, node.outputs))
+        if operator.intermediates is not None:
+            operator.intermediates = [self._carried(int(i)) for i in operator.intermediates]
+        if "pads" in changes:
+            operator.inputs[1] = self._integers(paired(node.integers("pads")))
+        if "padding" in changes:
+            operator.builtinOptions = copy.copy(operator.builtinOptions)
+            operator.builtinOptions.padding = changes["padding"]
+        return operator
+
+    def _added(self, node: Node) -> Any:
+        output = node.output()
+        operator = schema.OperatorT(0, list(map(self.index, node.inputs)), [self.index(output)])
+        if node.op == CUT:
+            op = "SLICE"
+            operator.inputs += map(self._integers, (node.integers("begin"), output.dims))
+        elif node.op == JOIN:
+            op = "CONCATENATION"
+            operator.builtinOptionsType = schema.BuiltinOptions.ConcatenationOptions
+            operator.builtinOptions = schema.ConcatenationOptionsT(node.integer("axis"))
+        else:
+            assert isinstance(output, Piece)
+            op = "PADV2" if node.integer("lowest") else "PAD"
+            operator.inputs.append(self._integers(paired(node.integers("pads"))))
+            operator.inputs += [self._lowest(output)] if node.integer("lowest") else []
+        version = dict(zip(("int8", "int16"), _VERSIONS[op], strict=True)).get(
+            output.dtype or "", 1
+        )
+        operator.opcodeIndex = self._opcode(getattr(schema.BuiltinOperator, op), version)
+        return operator
+
+    def _opcode(self, code: int, version: int) -> int:
+        codes = self._model.operatorCodes
+        known = [(max(c.builtinCode, c.deprecatedBuiltinCode), c.version) for c in codes]
+        if (code, version) not in known:
+            codes.append(schema.OperatorCodeT(code, None, version, code))
+        return [*known, (code, version)].index((code, version))
+
+
+def _cut_scales(stored: Any, cuts: Sequence[slice]) -> Any:
+    if stored is None or stored.scale is None or len(stored.scale) <= 1:
+        return stored
+    # Old converters give a bias the quantized dimension of its weight.
+    cut, new = cuts[min(stored.quantizedDimension, len(cuts) - 1)], copy.copy(stored)
+    for field in ("min", "max", "scale", "zeroPoint"):
+        values = getattr(stored, field)
+        if values is not None and len(values) == len(stored.scale):
+            setattr(new, field, values[cut])
+    return new

@@ -1,0 +1,1 @@
+"""Runs models in the real TFLite Micro interpreter, on this machine."""
