@@ -10,7 +10,7 @@ from tests.support.onnx_models import tiny
 def test_the_public_names():
     assert set(profiler_cli.__all__) == {
         "DeviceError", "InputError", "MprofError", "Progress", "Record", "Result", "__version__",
-        "compare", "convert", "inspect", "load_record", "profile", "sweep",
+        "compare", "convert", "fit", "inspect", "load_record", "plan_memory", "profile", "sweep",
     }  # fmt: skip
 
 

@@ -23,7 +23,11 @@ def test_a_generated_page_is_up_to_date(name, text):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", *(f"docs/{name}.md" for name in ("commands", "shapes", "comparing"))]
+    "page",
+    [
+        "README.md",
+        *(f"docs/{name}.md" for name in ("commands", "shapes", "comparing", "memory", "fit")),
+    ],
 )
 def test_the_commands_on_built_in_models_run(page):
     lines = [line for block in blocks(ROOT / page, "sh") for line in block.splitlines()]

@@ -35,6 +35,8 @@ class Workload:
     signature: str | None = None
     has_state: bool = False
     output_shapes: tuple[tuple[int | None, ...] | None, ...] = ()
+    #: Whether onnxruntime is to use integer kernels for signed activations, as it does on Arm.
+    fuses_signed: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,6 +151,7 @@ def runner_flags(workload: Workload, schedule: Schedule, place: Callable[[Path],
     flags = {
         "runtime": workload.runtime,
         "model": place(workload.model),
+        "fuse-signed": 1 if workload.fuses_signed else None,
         "signature": None if workload.signature is None else quote(workload.signature),
         "outputs": schedule.outputs and place(schedule.outputs),
         "threads": schedule.threads,

@@ -42,11 +42,11 @@ def generated_inputs(model: Model, arrays: Mapping[str, Array], seed: int) -> li
 
 
 def run_samples(
-    model: Model, samples: Iterable[Sequence[Array]], operator: Operator
+    model: Model, samples: Iterable[Sequence[Array]], operator: Operator, fuses_signed: bool = False
 ) -> list[list[Array]]:
     """Return a model's outputs for each sample, or raise RunError."""
     with tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
-        workload = make_workload(model, {}, 0, Path(scratch))
+        workload = replace(make_workload(model, {}, 0, Path(scratch)), fuses_signed=fuses_signed)
         placement = operator.device.place(workload.runtime, Setup())
         return [outputs_of(operator, workload, placement, sample) for sample in samples]
 

@@ -57,18 +57,18 @@ def obstacle(course: Course, best: Attempt, target: Target, weight_bytes: int) -
 
 
 def alternatives(best: Attempt, target: Target, weight_bytes: int) -> Iterator[Alternative]:
-    """Scale the best attempt's tensors. Each change goes just as far as the target asks."""
+    """Scale the best attempt's tensors. A change goes as far as the target asks, or else half."""
     graph, others = best.draft, max(best.file_bytes - weight_bytes, 0)
     most_arena = best.arena_bytes - target.ram_excess(best)
     flash = [v for v in target.verdicts(best) if v.name == "flash"]
     most_file = best.file_bytes + (flash[0].limit - (flash[0].value or 0) if flash else math.inf)
 
     def estimate(change: str, scale: Callable[[Tensor], float], weights: float) -> Alternative:
-        return Alternative(change, _peak(graph, scale), round(others + weights * weight_bytes))
+        arena, file = _peak(graph, scale), round(others + weights * weight_bytes)
+        return Alternative(change, arena, file, arena <= most_arena and file <= most_file)
 
     def least(options: Sequence[Alternative]) -> Alternative:
-        enough = (o for o in options if o.arena_bytes <= most_arena and o.file_bytes <= most_file)
-        return next(enough, options[-1])
+        return next((option for option in options if option.enough), options[_FRACTIONS.index(0.5)])
 
     def to_int8(tensor: Tensor) -> float:
         is_wide = (tensor.dtype or "").startswith("float") or tensor.dtype == "int16"

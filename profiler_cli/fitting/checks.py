@@ -42,7 +42,7 @@ def check_on_host(
     inner = [t for t in _telling(source.graph, attempt.draft) if t in twins]
     sides = []
     for model, tensors in ((source, inner), (attempt.model, [twins[t] for t in inner])):
-        sides.append(run_samples(model, samples[:1], operator))
+        sides.append(run_samples(model, samples[:1], operator, fuses_signed=True))
         with (
             tempfile.TemporaryDirectory(prefix="mprof-") as scratch,
             contextlib.ExitStack() as stack,
@@ -53,7 +53,7 @@ def check_on_host(
                 model = stack.enter_context(
                     open_copy(model, tracker, Path(scratch), returned)
                 ).model
-            sides[-1] += run_samples(model, samples[1:], operator)
+            sides[-1] += run_samples(model, samples[1:], operator, fuses_signed=True)
     return compare_runs(RUNTIMES[source.format], sides[0], sides[1], tolerance)
 
 

@@ -11,6 +11,7 @@ from profiler_cli.graph.model import Graph, Node, Role, Tensor
 from profiler_cli.memory.lifetimes import Buffer, aligned, live_bytes, timeline
 from profiler_cli.memory.precedence import readers_of
 from profiler_cli.rewrite.drafts import OWN, Contents, Piece
+from profiler_cli.rewrite.quantized_units import is_inside_unit, with_own_dequantizers
 from profiler_cli.rewrite.reach import reach_of
 from profiler_cli.rewrite.tiles import Stage, Tiler, Tiling, UntileableError
 from profiler_cli.rewrite.windows import CONVOLUTIONS
@@ -43,6 +44,7 @@ class Course:
     """One graph, in one order."""
 
     def __init__(self, graph: Graph, contents: Contents) -> None:
+        graph = with_own_dequantizers(graph)
         self._graph, self.steps = graph, [node for node in graph.nodes if not node.folded]
         reaches = {node: reach_of(node, contents) for node in graph.nodes}
         self._reaches = {node: reach for node, reach in reaches.items() if reach}
@@ -59,6 +61,12 @@ class Course:
     def can_split(self, node: Node) -> bool:
         """Tell whether a node can be computed in parts."""
         return node in self._reaches
+
+    def can_cut(self, place: int) -> bool:
+        """Tell whether a stage may begin or end just before a step."""
+        return place in (0, len(self.steps)) or not is_inside_unit(
+            *self.steps[place - 1 : place + 1]
+        )
 
     def stage(self, begin: int, end: int) -> Stage:
         """Return some steps, with the outputs that outlast them."""

@@ -25,6 +25,7 @@ from profiler_cli.planning import require_layers, section_of
 from profiler_cli.record import Fit, Needs, Result, SplitStage, Static, TileAxes
 from profiler_cli.report.files import check_writable, write_atomically
 from profiler_cli.rewrite.padding import fold_pads
+from profiler_cli.rewrite.quantized_units import has_signed_cuts
 from profiler_cli.rewrite.windows import windows_of
 from profiler_cli.static import analyse
 from profiler_cli.subjects import Subject, about
@@ -173,7 +174,15 @@ class _Fitting:
         return attempt, checks
 
     def _cautions(self, best: Attempt, checks: Sequence[Checked]) -> Iterator[str]:
-        if best.fixes_shapes:
+        before, after = self._micro and self._micro.arena.arena_bytes, best.micro
+        if checks and before and after and (after.arena_bytes or 0) > before:
+            yield "With so many operators, TFLite Micro needs more RAM in all than it did before."
+        if checks and has_signed_cuts(best.draft):
+            yield (
+                "On x86-64, onnxruntime runs signed int8 tiles in floats, which is slower and "
+                "rounds otherwise. Set session.qdqisint8allowed=1, as the check did."
+            )
+        if checks and best.fixes_shapes:
             yield "The new model takes only these input shapes, for which it was rewritten."
         if checks and not any(each.is_telling for each in checks) and not self._job.arrays:
             yield "Every input gave the same outputs, so the check shows little. Try --input."
@@ -215,5 +224,6 @@ def _stage(course: Course, split: Split) -> SplitStage:
     channel = 1 if nodes[0].domain != TFLITE and any(map(windows_of, nodes)) else len(tiles) - 1
     kinds: dict[int, TileAxes] = {0: "batch", channel: "channels"}
     by = kinds.get(tiling.strip_axis, "patches")
-    keeps = tiling.keeps_overlap and by == "patches"
+    overlaps = any(w.extent > w.stride for node in nodes[1:] for w in windows_of(node))
+    keeps = tiling.keeps_overlap and overlaps and by == "patches"
     return SplitStage(nodes[0].name, nodes[-1].name, len(nodes), tuple(tiles), by, keeps)

@@ -66,14 +66,16 @@ class Splitter:
     def _begins(self, end: int, limit: int) -> Iterator[int]:
         """Yield the starts to try. A stage outgrows its heavy steps only for a thinner cut."""
         thinnest, is_heavy = math.inf, False
-        for begin in reversed(range(max(0, end - _LONGEST_STAGE), end)):
+        first = max(0, end - _LONGEST_STAGE) if self._course.can_cut(end) else end
+        for begin in reversed(range(first, end)):
+            is_place = self._course.can_cut(begin)
             if not self._course.can_split(self._course.steps[begin]):
                 return
             if self._course.live_bytes[begin] > limit:
                 thinnest, is_heavy = math.inf, True
-            elif not is_heavy and self._widths[begin] <= self._widths[end]:
+            elif is_place and not is_heavy and self._widths[begin] <= self._widths[end]:
                 return
-            if is_heavy and self._widths[begin] < thinnest:
+            if is_place and is_heavy and self._widths[begin] < thinnest:
                 thinnest = self._widths[begin]
                 yield begin
 

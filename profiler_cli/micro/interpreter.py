@@ -123,5 +123,5 @@ def _ask(job: object) -> Any:
 
 def _reason(log: str) -> str:
     """Keep the first complaints, without their places in the interpreter's source."""
-    lines = (re.sub(r"^\S+\.(cc|h):\d+ ", "", line).strip(" .") for line in log.splitlines())
+    lines = (re.sub(r"^\S+\.(cc|h)(:\d+)? ", "", line).strip(" .") for line in log.splitlines())
     return "; ".join([line for line in lines if line][:2])

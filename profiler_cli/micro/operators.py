@@ -57,9 +57,9 @@ def operators_of(stored: StoredModel) -> tuple[tuple[str, ...], tuple[str, ...]]
 
 
 def code_bytes(stored: StoredModel) -> int:
-    """Estimate the flash that the runtime takes. A custom kernel counts as the largest."""
-    largest = max(_KERNEL_BYTES.values())
-    return _INTERPRETER_BYTES + sum(_KERNEL_BYTES.get(op, largest) for _, op in _used(stored))
+    """Estimate the flash that the runtime takes. A custom kernel counts as an average one."""
+    mean = sum(_KERNEL_BYTES.values()) // len(_KERNEL_BYTES)
+    return _INTERPRETER_BYTES + sum(_KERNEL_BYTES.get(op, mean) for _, op in _used(stored))
 
 
 def _used(stored: StoredModel) -> set[tuple[str, str]]:

@@ -179,6 +179,8 @@ class Alternative:
     """The activations then, split as in the best attempt."""
     file_bytes: int
     """The model's size then."""
+    enough: bool
+    """Whether that alone would meet the target."""
 
 
 @dataclass(frozen=True, slots=True)

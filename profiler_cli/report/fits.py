@@ -24,11 +24,17 @@ def blocks(result: Result, fit: Fit, view: View) -> Iterator[Block]:
         yield from (Heading("Split stages"), Table(columns, list(map(_stage, fit.stages))))
     if fit.alternatives:
         rows = [
-            [each.change, cells.size(each.arena_bytes), cells.size(each.file_bytes)]
+            [
+                each.change,
+                *map(cells.size, (each.arena_bytes, each.file_bytes)),
+                "yes" if each.enough else "no",
+            ]
             for each in fit.alternatives
         ]
         yield Heading("With another network", "estimated")
-        yield Table([Column("Change", False), Column("Activations"), Column("File")], rows)
+        yield Table(
+            [Column("Change", False), *map(Column, ("Activations", "File", "Enough"))], rows
+        )
     yield from (Heading(_title(result, fit)), Notes(list(_verdict(result, fit))))
 
 

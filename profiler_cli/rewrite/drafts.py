@@ -56,14 +56,14 @@ class Contents(Protocol):
 def variant_of(
     node: Node,
     inputs: Sequence[Tensor | None],
-    output: Tensor,
+    outputs: Sequence[Tensor | None],
     changes: Mapping[str, Attribute],
     name: str | None = None,
 ) -> Variant:
     """Make a node that does what another does."""
     attributes = {**node.attributes, **changes} if changes else node.attributes
     origin = node.origin if isinstance(node, Variant) else node
-    wiring = tuple(inputs), (output,)
+    wiring = tuple(inputs), tuple(outputs)
     return Variant(name or node.name, node.op, node.domain, *wiring, attributes, origin=origin)
 
 

@@ -89,13 +89,14 @@ class OnnxContents:
         else:
             proto.op_type = "Concat"
             numbers |= node.attributes
-        if self._opsets[""] >= _OPERANDS_SINCE.get(proto.op_type, 1_000):
+        if numbers and self._opsets[""] >= _OPERANDS_SINCE.get(proto.op_type, 1_000):
             for position, key in enumerate(list(numbers), 1):
                 name = f"{node.output().name}/{key}"
                 weights[name] = numpy_helper.from_array(np.array(numbers.pop(key), np.int64), name)
                 inputs[position : position + 1] = [name]
             del inputs[3:]  # new pads are for all axes
-        proto.name, proto.input[:], proto.output[:] = node.name, inputs, [node.output().name]
+        proto.name, proto.input[:] = node.name, inputs
+        proto.output[:] = [tensor.name if tensor else "" for tensor in node.outputs]
         changed = [helper.make_attribute(key, value) for key, value in numbers.items()]
         _replace(
             proto.attribute, [*(a for a in proto.attribute if a.name not in numbers), *changed]

@@ -84,7 +84,7 @@ def _absorbing(node: Node, pad: Node, pads: Pads, contents: Contents) -> Node | 
         changes |= counted
     else:
         is_exact = zero and node.key in _ZERO_PADDED
-    return variant_of(node, (data, *node.inputs[1:]), node.output(), changes) if is_exact else None
+    return variant_of(node, (data, *node.inputs[1:]), node.outputs, changes) if is_exact else None
 
 
 def _fill_of(pad: Node, contents: Contents) -> tuple[bool, bool]:

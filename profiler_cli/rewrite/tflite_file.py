@@ -16,6 +16,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from profiler_cli.graph.tflite.flatbuffer import payload_of
+from profiler_cli.rewrite.tflite_packing import OFFLINE_PLAN
 
 _ALIGNMENT = 64
 _IDENTIFIER = b"TFL3"
@@ -41,6 +42,8 @@ class EditableFile:
             self._data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         root = schema.Model.GetRootAs(self._data, 0)
         self.model = schema.ModelT.InitFromObj(root)
+        # Offsets that were planned for other shapes would overlap.
+        self.model.metadata = [m for m in self.model.metadata or () if m.name != OFFLINE_PLAN]
         # Data that follows the flatbuffer is found by its place in the file, which moves.
         self._appended = [(each, each.offset) for each in self.model.buffers if each.offset > 1]
         for index, buffer in enumerate(self.model.buffers):

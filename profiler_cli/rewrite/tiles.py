@@ -155,7 +155,7 @@ class Tiler:
             if node.integer("group") > 1 and reach.operands[0][1]:  # depthwise
                 changes["group"] = data.dims[1]
         piece = self._piece(output, box)
-        self._nodes.append(variant_of(node, inputs, piece, changes, piece.name))
+        self._nodes.append(variant_of(node, inputs, [piece], changes, piece.name))
         return piece
 
     def _cut(self, tensor: Tensor, box: Box) -> Tensor:

@@ -12,6 +12,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
 
 from .job import Job, Reply
+from .tflite_output import write_model
 
 _CODES = schema.BuiltinOperator
 _WEIGHTED = {
@@ -37,7 +38,7 @@ def convert(job: Job) -> Reply:
     used = {0, *(tensor.buffer for graph in model.subgraphs for tensor in graph.tensors)}
     for buffer in halves.keys() - used:
         model.buffers[buffer] = schema.BufferT()
-    Path(job.output).write_bytes(flatbuffer_utils.convert_object_to_bytearray(model))
+    write_model(model, job.output)
     return Reply({"ai-edge-litert": ai_edge_litert.__version__})
 
 

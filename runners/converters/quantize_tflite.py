@@ -11,6 +11,7 @@ from ai_edge_litert.tools import flatbuffer_utils
 from ai_edge_quantizer import calibrator, qtyping, quantizer, recipe, recipe_manager
 
 from .job import Job, RefusedError, Reply
+from .tflite_output import write_model
 
 
 def convert(job: Job) -> Reply:
@@ -24,7 +25,7 @@ def convert(job: Job) -> Reply:
     # The quantizer puts large weights after the flatbuffer, where TFLite Micro takes them for
     # activations and computes on zeros. Writing it again puts them inside.
     quantized = flatbuffer_utils.read_model_from_bytearray(bytearray(result.quantized_model))
-    Path(job.output).write_bytes(flatbuffer_utils.convert_object_to_bytearray(quantized))
+    write_model(quantized, job.output)
     return Reply({"ai-edge-quantizer": version("ai-edge-quantizer")})
 
 

@@ -39,6 +39,8 @@ class Engine:
         options.inter_op_num_threads = 1
         options.log_severity_level = 3
         options.add_session_config_entry("session.load_model_format", "ONNX")  # not by extension
+        if self._job.fuse_signed:
+            options.add_session_config_entry("session.qdqisint8allowed", "1")
         self._session = self._ort.InferenceSession(
             self._job.model, options, providers=["CPUExecutionProvider"]
         )

@@ -51,6 +51,13 @@ def test_a_file_with_no_signature_is_calibrated_and_held_to_a_given_tolerance():
     assert not Path("out.tflite").exists()
 
 
+def test_quantizing_drops_the_plan_that_was_made_for_the_float_tensors():
+    profiler_cli.fit(public_model("resnet8_float.tflite"), "planned.tflite")
+    profiler_cli.convert("planned.tflite", "out.tflite", quantize="int8")
+    has_plan = [b"OfflineMemory" in Path(f"{n}.tflite").read_bytes() for n in ("planned", "out")]
+    assert has_plan == [True, False]
+
+
 def test_a_picture_with_no_batch_keeps_its_colours_and_a_table_is_no_quantization():
     text = """g (float[3,4,4] x) => (float[3,4,4] y) {
         rows = Gather(table, first)
