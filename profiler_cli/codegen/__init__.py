@@ -1,0 +1,1 @@
+"""Compile an int8 TFLite model, ahead of time, to plain C."""

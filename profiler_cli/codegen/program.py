@@ -1,0 +1,158 @@
+"""Compile a model to the files of a C program."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from string import Template
+
+from profiler_cli.codegen.arena import Arena, plan_arena
+from profiler_cli.codegen.calls import Call, LayerError
+from profiler_cli.codegen.contents import Contents
+from profiler_cli.codegen.listing import Listing, heading, inert, rows
+from profiler_cli.codegen.lowering import RULES, lower, shape_arithmetic
+from profiler_cli.errors import InputError, listing, suggestion
+from profiler_cli.folders import RUNNERS
+from profiler_cli.graph.families import VIEWS
+from profiler_cli.graph.model import Model, Node, Role, Tensor
+from profiler_cli.memory.lifetimes import ALIGNMENT
+from profiler_cli.memory.planner import refuse_unknown_sizes
+
+KERNELS = ("portable", "dsp", "helium")
+
+_FOLDER = RUNNERS / "kernels"
+#: The header that each kind always includes. The tuned ones check for their extension.
+_BASES = {"portable": "mprof_core.h", "dsp": "mprof_core.h", "helium": "mprof_core.h"}
+
+
+class UnsupportedError(InputError):
+    """A model has operators or types that the kernels lack. The message speaks of it as "it"."""
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    """A compiled model."""
+
+    #: The text of each file, by name. Only the .c file is to be compiled.
+    files: Mapping[str, str]
+    #: What `model_run_layer` runs at each index.
+    layers: Sequence[Node]
+    #: The activations and the kernels' scratch.
+    arena_bytes: int
+    #: The weights as they are packed, with biases, factors and look-up tables.
+    weight_bytes: int
+
+
+def generate(model: Model, kernels: str, prefix: str = "model") -> Program:
+    """Compile an int8 TFLite model, or raise UnsupportedError. One model always gives one text."""
+    _check(model, kernels, prefix)
+    graph, contents = model.graph, Contents(model)
+    layers = _lower_all(model, contents, kernels)
+    refuse_unknown_sizes(graph)
+    scratch = [max((call.scratch_bytes for call in calls), default=0) for calls in layers.values()]
+    arena = plan_arena(graph, contents, scratch)
+    layers = {node: [] if _is_free(node, arena) else calls for node, calls in layers.items()}
+    calls = [call for each in layers.values() for call in each]
+    arena_bytes = max(arena.nbytes, ALIGNMENT) + max((c.overreach_bytes for c in calls), default=0)
+
+    tables, lines = Listing(calls, arena, contents), []
+    for number, (node, own) in enumerate(layers.items()):
+        lines += [heading(number, node), *(f"{tables.entry(call, number)}," for call in own)]
+    headers = sorted({_BASES[kernels], *(call.kernel.header for call in calls)})
+    blanks = {
+        "prefix": prefix,
+        "PREFIX": prefix.upper(),
+        "kernels": kernels,
+        "ports": "\n".join(_describe_ports(model)),
+        "inputs": len(graph.inputs),
+        "outputs": len(graph.outputs),
+        "layers": len(layers),
+        "arena_bytes": arena_bytes,
+        "includes": "\n".join(f'#include "{name}"' for name in headers),
+        "tables": "\n".join(tables.declarations),
+        "calls": "\n".join(f"    {line}" for line in lines),
+        "starts": rows(list(accumulate(map(len, layers.values()), initial=0)), 16),
+        "input_ports": _ports(graph.inputs, arena),
+        "output_ports": _ports(graph.outputs, arena),
+    }
+    files = {
+        f"{prefix}.{kind}": Template(_read(f"model.{kind}.in")).substitute(blanks) for kind in "hc"
+    }
+    return Program(files | _included(headers), list(layers), arena_bytes, tables.weight_bytes)
+
+
+def _check(model: Model, kernels: str, prefix: str) -> None:
+    if kernels not in KERNELS:
+        raise InputError(f'There are no "{kernels}" kernels. {suggestion(kernels, KERNELS)}')
+    if not re.fullmatch(r"(?!mprof(_|$))[a-z]\w*", prefix, re.ASCII | re.IGNORECASE):
+        raise InputError(
+            f'"{prefix}" cannot begin the names in C. Use a letter and then letters, digits or '
+            'underscores, and leave "mprof" to the kernels.'
+        )
+    if model.format != "tflite":
+        raise UnsupportedError(
+            "it is not a TFLite model. Convert it with --to tflite --quantize int8."
+        )
+    for tensor in (*model.graph.inputs, *model.graph.outputs):
+        if tensor.role is not Role.ACTIVATION or tensor.nbytes == 0:
+            raise UnsupportedError(
+                f'its input or output "{tensor.name}" is empty, constant or a variable. '
+                "Export the model without it."
+            )
+
+
+def _lower_all(model: Model, contents: Contents, kernels: str) -> dict[Node, list[Call]]:
+    """Lower every layer, or name each kind that cannot be."""
+    layers: dict[Node, list[Call]] = {}
+    refused: dict[str, Node] = {}
+    idle = shape_arithmetic(model.graph)
+    for node in (node for node in model.graph.nodes if not node.folded):
+        try:
+            layers[node] = [] if node in idle else lower(node, contents, kernels)
+        except LayerError as error:
+            refused.setdefault(f"{node.op} {error}".strip(), node)
+    if not refused:
+        return layers
+    kinds = listing((f'{kind} (first at "{node.name}")' for kind, node in refused.items()), 20)
+    if any("float" in kind for kind in refused):
+        advice = "Quantize it with --quantize int8."
+    elif any(node.op not in RULES for node in refused.values()):
+        advice = f"Export it with these operators alone: {listing(sorted(RULES), len(RULES))}."
+    else:
+        advice = "Export it with int8 weights and activations, and without those layers."
+    raise UnsupportedError(f"it has layers that cannot be compiled to C: {kinds}. {advice}")
+
+
+def _is_free(node: Node, arena: Arena) -> bool:
+    """Tell whether a layer is a view that lies where its input does."""
+    if node.key not in VIEWS:
+        return False
+    return arena.offsets.get(node.input(0)) == arena.offsets.get(node.output())
+
+
+def _ports(tensors: Iterable[Tensor], arena: Arena) -> str:
+    return "".join(f"{{arena + {arena.offsets[t]}, {t.nbytes}}}, " for t in tensors)
+
+
+def _describe_ports(model: Model) -> Iterator[str]:
+    for kind, tensors in (("Input", model.graph.inputs), ("Output", model.graph.outputs)):
+        for index, tensor in enumerate(tensors):
+            facts = f"{tensor.dtype}, shape {list(tensor.dims)}"
+            if tensor.dtype != "float32" and (pair := model.quantization.get(tensor)):
+                facts += f", scale {pair[0]:.9g}, zero point {pair[1]}"
+            yield f" * {kind} {index}: {inert(tensor.name)}\n *     {facts}"
+
+
+def _included(headers: Iterable[str]) -> dict[str, str]:
+    """Read some headers, and those that they include."""
+    files: dict[str, str] = {}
+    waiting = list(headers)
+    for name in waiting:
+        if name not in files:
+            files[name] = _read(name)
+            waiting += re.findall(r'^#include "(.+)"', files[name], re.MULTILINE)
+    return files
+
+
+def _read(name: str) -> str:
+    return (_FOLDER / name).read_text(encoding="utf-8")

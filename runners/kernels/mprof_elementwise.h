@@ -1,0 +1,119 @@
+/* Operators that work element by element. Each may write over an input of its output's size. */
+#ifndef MPROF_ELEMENTWISE_H
+#define MPROF_ELEMENTWISE_H
+
+#include "mprof_core.h"
+
+/* The output's axes, and each input's step along them, which is 0 where it is broadcast. */
+typedef struct {
+    int32_t sizes[4], steps[4], other_steps[4];
+    int32_t input_zero, other_zero;
+    mprof_factor factor;
+    mprof_range range;
+} mprof_pairs;
+
+/* Combines two runs along the last axis. */
+typedef void mprof_combiner(const mprof_pairs *s, const int32_t *table, const int8_t *a,
+                            const int8_t *b, int8_t *output);
+
+MPROF_INLINE void mprof_broadcast(const mprof_pairs *s, const mprof_call *call,
+                                  mprof_combiner *combiner) {
+    const int32_t *a = s->steps, *b = s->other_steps;
+    int8_t *output = call->output;
+    MPROF_ROLLED
+    for (int32_t i = 0; i < s->sizes[0]; i++) {
+        MPROF_ROLLED
+        for (int32_t j = 0; j < s->sizes[1]; j++) {
+            MPROF_ROLLED
+            for (int32_t k = 0; k < s->sizes[2]; k++, output += s->sizes[3])
+                combiner(s, call->table, call->input + i * a[0] + j * a[1] + k * a[2],
+                         call->other + i * b[0] + j * b[1] + k * b[2], output);
+        }
+    }
+}
+
+/* `table` has each byte of one input on the scale of the sum, and then each of the other. */
+MPROF_INLINE void mprof_sums(const mprof_pairs *s, const int32_t *table, const int8_t *a,
+                             const int8_t *b, int8_t *output) {
+    const int32_t count = s->sizes[3], a_step = s->steps[3], b_step = s->other_steps[3];
+    const mprof_factor factor = s->factor;
+    const mprof_range range = s->range;
+    MPROF_UNROLLED
+    for (int32_t i = 0; i < count; i++) {
+        const int32_t sum = table[(uint8_t)a[i * a_step]] + table[256 + (uint8_t)b[i * b_step]];
+        output[i] = mprof_finish(sum, factor, range);
+    }
+}
+
+MPROF_INLINE void mprof_products(const mprof_pairs *s, const int32_t *table, const int8_t *a,
+                                 const int8_t *b, int8_t *output) {
+    const int32_t count = s->sizes[3], a_step = s->steps[3], b_step = s->other_steps[3];
+    const int32_t a_zero = s->input_zero, b_zero = s->other_zero;
+    const mprof_factor factor = s->factor;
+    const mprof_range range = s->range;
+    (void)table;
+    MPROF_UNROLLED
+    for (int32_t i = 0; i < count; i++)
+        output[i] =
+            mprof_finish((a[i * a_step] - a_zero) * (b[i * b_step] - b_zero), factor, range);
+}
+
+MPROF_INLINE void mprof_add(const mprof_pairs *s, const mprof_call *call) {
+    mprof_broadcast(s, call, mprof_sums);
+}
+
+MPROF_INLINE void mprof_multiply(const mprof_pairs *s, const mprof_call *call) {
+    mprof_broadcast(s, call, mprof_products);
+}
+
+typedef struct {
+    int32_t count;
+} mprof_count;
+
+/* Any function of one byte. */
+MPROF_INLINE void mprof_look_up(const mprof_count *s, const mprof_call *call) {
+    const int8_t *table = call->table, *input = call->input;
+    int8_t *output = call->output;
+    const int32_t count = s->count;
+    MPROF_UNROLLED
+    for (int32_t i = 0; i < count; i++)
+        output[i] = table[(uint8_t)input[i]];
+}
+
+/* The quantized side of a conversion, as int8. A uint8 is that with its top bit flipped. */
+typedef struct {
+    int32_t count, zero, flip;
+    float scale;
+} mprof_floats;
+
+/* The arena is declared as bytes, so C lets a float in or out of it only as bytes. */
+typedef union {
+    float value;
+    int8_t bytes[4];
+} mprof_float;
+
+MPROF_INLINE void mprof_quantize(const mprof_floats *s, const mprof_call *call) {
+    const int8_t *input = call->input;
+    MPROF_ROLLED
+    for (int32_t i = 0; i < s->count; i++, input += 4) {
+        const mprof_float real = {.bytes = {input[0], input[1], input[2], input[3]}};
+        const float ratio = real.value / s->scale;
+        /* The cast is defined only within int32. NaN takes the lower limit. */
+        const float bounded = ratio > 512.0f ? 512.0f : ratio > -512.0f ? ratio : -512.0f;
+        const int32_t halves = (int32_t)(2.0f * bounded);
+        const int32_t steps = halves - halves / 2 + s->zero;
+        call->output[i] = (int8_t)(mprof_clamp(steps, INT8_MIN, INT8_MAX) ^ s->flip);
+    }
+}
+
+MPROF_INLINE void mprof_dequantize(const mprof_floats *s, const mprof_call *call) {
+    int8_t *output = call->output;
+    MPROF_ROLLED
+    for (int32_t i = 0; i < s->count; i++) {
+        const mprof_float real = {s->scale * (float)((call->input[i] ^ s->flip) - s->zero)};
+        for (int byte = 0; byte < 4; byte++)
+            *output++ = real.bytes[byte];
+    }
+}
+
+#endif
