@@ -11,6 +11,8 @@ from profiler_cli.graph.model import Tensor
 Array = NDArray[Any]
 #: A C initialiser. A string is the name of a constant.
 Value = int | float | str | tuple["Value", ...]
+#: The tuned kernels move whole words or vectors, and so go less than this far past an end.
+OVERREACH_BYTES = 16
 
 
 class LayerError(Exception):
@@ -46,8 +48,8 @@ class Call:
     scratch_bytes: int = 0
     #: Roughly its instructions, which decide whether it earns a copy of the kernel to itself.
     work: int = 0
-    #: How far past the end of an input it may load bytes, which then have no effect.
-    overreach_bytes: int = 0
+    #: Whether it may load bytes past the end of its input, which then have no effect.
+    overreaches: bool = False
 
 
 def require(condition: object, lack: str = "with shapes that do not fit each other") -> None:

@@ -42,6 +42,9 @@ def combine(node: Node, contents: Contents, kernels: str) -> list[Call]:
         "range": fused_range(node, after).given([factor]),
     }
     kernel = Kernel(name, _HEADER, "mprof_pairs")
+    is_in_runs = steps[-1] == other_steps[-1] == 1
+    if table is not None and (kernels == "dsp" or (kernels == "helium" and is_in_runs)):
+        kernel = kernel._replace(name=f"mprof_{kernels}_add", header=f"mprof_{kernels}.h")
     places = Place(result), Place(first), Place(second)
     return [Call(kernel, shape, *places, table=table, work=16 * result.size)]
 

@@ -7,7 +7,7 @@ from itertools import accumulate
 from string import Template
 
 from profiler_cli.codegen.arena import Arena, plan_arena
-from profiler_cli.codegen.calls import Call, LayerError
+from profiler_cli.codegen.calls import OVERREACH_BYTES, Call, LayerError
 from profiler_cli.codegen.contents import Contents
 from profiler_cli.codegen.listing import Listing, heading, inert, rows
 from profiler_cli.codegen.lowering import RULES, lower, shape_arithmetic
@@ -22,7 +22,7 @@ KERNELS = ("portable", "dsp", "helium")
 
 _FOLDER = RUNNERS / "kernels"
 #: The header that each kind always includes. The tuned ones check for their extension.
-_BASES = {"portable": "mprof_core.h", "dsp": "mprof_core.h", "helium": "mprof_core.h"}
+_BASES = {"portable": "mprof_core.h", "dsp": "mprof_dsp.h", "helium": "mprof_helium.h"}
 
 
 class UnsupportedError(InputError):
@@ -53,7 +53,7 @@ def generate(model: Model, kernels: str, prefix: str = "model") -> Program:
     arena = plan_arena(graph, contents, scratch)
     layers = {node: [] if _is_free(node, arena) else calls for node, calls in layers.items()}
     calls = [call for each in layers.values() for call in each]
-    arena_bytes = max(arena.nbytes, ALIGNMENT) + max((c.overreach_bytes for c in calls), default=0)
+    arena_bytes = max(arena.nbytes, ALIGNMENT) + OVERREACH_BYTES * any(c.overreaches for c in calls)
 
     tables, lines = Listing(calls, arena, contents), []
     for number, (node, own) in enumerate(layers.items()):

@@ -19,7 +19,6 @@ from profiler_cli.codegen.geometry import (
 from profiler_cli.graph.model import Node
 
 _HEADER = "mprof_reduce.h"
-_POOLS = {"AVERAGE_POOL_2D": "mprof_average_pool", "MAX_POOL_2D": "mprof_max_pool"}
 #: TFLite holds the distance from a row's largest value with 5 whole bits.
 _WHOLE_BITS = 5
 
@@ -32,9 +31,15 @@ def pool(node: Node, contents: Contents, kernels: str) -> list[Call]:
     rows, columns = node.integer("filter_height"), node.integer("filter_width")
     window = window_of(node, rows, columns, fused_range(node, after))
     require(window.depth == window.out_depth)
-    kernel = Kernel(_POOLS[node.op], _HEADER, "mprof_window")
-    work = 4 * node.output().size * rows * columns
-    return [Call(kernel, window.fields, Place(node.output()), Place(node.input(0)), work=work)]
+    name, is_helium = node.op.lower().removesuffix("_2d"), kernels == "helium"
+    kernel = Kernel(f"mprof_{name}", _HEADER, "mprof_window")
+    if is_helium or (kernels == "dsp" and name == "max_pool" and window.depth >= 4):
+        kernel = kernel._replace(name=f"mprof_{kernels}_{name}", header=f"mprof_{kernels}.h")
+    ends, work = (
+        (Place(node.output()), Place(node.input(0))),
+        4 * node.output().size * rows * columns,
+    )
+    return [Call(kernel, window.fields, *ends, work=work, overreaches=is_helium)]
 
 
 def mean(node: Node, contents: Contents, kernels: str) -> list[Call]:

@@ -1,0 +1,237 @@
+"""Seeded random int8 layers. Many stand side by side in one model, since a build is what costs."""
+
+import math
+import random
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from tests.support.tflite_models import Builder
+
+
+class Layers(Builder):
+    """Each public method adds a layer on inputs of its own, and returns its output."""
+
+    def __init__(self, seed=0):
+        super().__init__()
+        self.rng, self.numbers = random.Random(seed), np.random.default_rng(seed)
+
+    def scaled(self, tensor, steps, zero=0, axis=0):
+        steps = list(np.atleast_1d(steps))
+        self.graph.tensors[tensor].quantization = schema.QuantizationParametersT(
+            scale=steps, zeroPoint=[zero] * len(steps), quantizedDimension=axis
+        )
+        return tensor
+
+    def source(self, shape, scale=None, dtype="int8"):
+        return self.scaled(self.input(shape, dtype), *(scale or self._scale()))
+
+    def layer(self, name, inputs, shape, scale, options=None, dtype="int8", **fields):
+        return self.scaled(self.op(name, inputs, list(shape), dtype, options, **fields), *scale)
+
+    def _scale(self):
+        zero = self.rng.choice([-128, -128, 0, self.rng.randint(-128, 127)])
+        return math.exp(self.rng.uniform(-5, -1.5)), zero
+
+    def _dims(self, least=1, most=4):
+        return [self.rng.choice([1, 2, 3, 5, 8]) for _ in range(self.rng.randint(least, most))]
+
+    def _integers(self, values):
+        return self.constant(np.array(values, np.int32))
+
+    def _activation(self):
+        return {"fusedActivationFunction": self.rng.choice([0, 0, 0, 1, 1, 2, 3])}
+
+    def _window(self, depth, channels, dilations=(1, 1)):
+        choice = self.rng.choice
+        batch, sizes = choice([1, 1, 1, 2]), [choice([1, 2, 3, 5, 6, 9]) for _ in "hw"]
+        kernel = choice([(1, 1), (3, 3), *([(choice([1, 2, 3, 5]), choice([1, 2, 4, 7]))] * 2)])
+        strides = [choice([1, 1, 2, 3]) for _ in "hw"]
+        extents = [(k - 1) * d + 1 for k, d in zip(kernel, dilations, strict=True)]
+        is_valid = self.rng.random() < 0.5 and all(map(int.__le__, extents, sizes))
+        spans = zip(sizes, extents, strides, strict=True)
+        out = [-(-(size - (e - 1) * is_valid) // stride) for size, e, stride in spans]
+        fields = {"padding": int(is_valid), "strideH": strides[0], "strideW": strides[1]}
+        return [batch, *sizes, depth], kernel, [batch, *out, channels], fields | self._activation()
+
+    def _weighted(self, name, options, before, filters, axis, after, fields):
+        """Scale the weights so that outputs spread over int8, and few are at a limit."""
+        rng, channels, first, last = self.rng, filters[axis], self._scale(), self._scale()
+        most = rng.choice([1, 127, 127, 127, 128])  # 1 needs a left shift, and 128 gives -128
+        weights = self.numbers.integers(-most, min(most, 127) + 1, filters).astype(np.int8)
+        spread = most * 60 * math.sqrt(weights.size / channels)
+        steps = self.numbers.uniform(25, 70, rng.choice([1, channels, channels])) / spread
+        if len(steps) > 1 and rng.random() < 0.3:  # a pruned channel
+            steps[rng.randrange(channels)] = rng.choice([1e-7, 4e-10, 1e-12])
+        steps *= last[0] / first[0]
+        inputs = [self.source(before, first), self.scaled(self.constant(weights), steps, 0, axis)]
+        if rng.random() < 0.8:
+            bias = self.numbers.normal(0, spread, channels).astype(np.int32)
+            inputs.append(self.scaled(self.constant(bias), steps * first[0]))
+        return self.layer(name, inputs, after, last, options, **fields)
+
+    def _convolved(self, depth, channels):
+        dilations = [self.rng.choice([1, 1, 1, 2, 3]) for _ in "hw"]
+        *shapes, fields = self._window(depth, channels, dilations)
+        return *shapes, fields | {"dilationHFactor": dilations[0], "dilationWFactor": dilations[1]}
+
+    def convolution(self):
+        groups = self.rng.choice([1] * 9 + [2])
+        depth, channels = self.rng.choice([1, 2, 3, 4, 7, 16, 21]), groups * self.rng.randint(1, 9)
+        before, kernel, after, fields = self._convolved(depth * groups, channels)
+        filters = channels, *kernel, depth
+        return self._weighted("CONV_2D", "Conv2D", before, filters, 0, after, fields)
+
+    def depthwise(self):
+        depth, times = self.rng.choice([1, 2, 3, 5, 8, 12, 19]), self.rng.choice([1, 1, 1, 1, 2, 3])
+        before, kernel, after, fields = self._convolved(depth, depth * times)
+        shapes = before, (1, *kernel, depth * times), 3, after
+        fields["depthMultiplier"] = times
+        return self._weighted("DEPTHWISE_CONV_2D", "DepthwiseConv2D", *shapes, fields)
+
+    def fully_connected(self):
+        rows, depth = self.rng.choice([1, 1, 2, 4]), self.rng.choice([1, 6, 31, 64, 125, 1100])
+        units = self.rng.randint(1, 13)
+        shapes = [rows, depth], (units, depth), 0, [rows, units]
+        return self._weighted("FULLY_CONNECTED", "FullyConnected", *shapes, self._activation())
+
+    def pool(self, name):
+        depth, scale = self.rng.choice([1, 3, 4, 7, 18]), self._scale()
+        before, (height, width), after, fields = self._window(depth, depth)
+        fields |= {"filterHeight": height, "filterWidth": width}
+        return self.layer(name, [self.source(before, scale)], after, scale, "Pool2D", **fields)
+
+    def mean(self):
+        dims, keeps, scale = self._dims(), self.rng.random() < 0.5, self._scale()
+        axes = self.rng.sample(range(len(dims)), self.rng.randint(1, len(dims)))
+        after = np.zeros(dims).sum(tuple(axes), keepdims=keeps).shape
+        listed = self._integers([axis - self.rng.choice([0, len(dims)]) for axis in axes])
+        last = self.rng.choice([scale, (scale[0] * self.rng.uniform(0.3, 2), scale[1])])
+        inputs = [self.source(dims, scale), listed]
+        return self.layer("MEAN", inputs, after, last, "Reducer", keepDims=keeps)
+
+    def softmax(self):
+        dims, beta = [*self._dims(1, 2), self.rng.randint(1, 40)], self.rng.choice([1.0, 0.6, 9.0])
+        inputs = [self.source(dims)]
+        return self.layer("SOFTMAX", inputs, dims, (1 / 256, -128), "Softmax", beta=beta)
+
+    def binary(self, name):
+        rng, dims, scales = self.rng, self._dims(), [self._scale(), self._scale()]
+        shapes = [[rng.choice([size] * 3 + [1]) for size in dims] for _ in "ab"]
+        shapes[1] = shapes[1][rng.choice([0, 0, len(dims) - 1]) :]
+        inputs = [self.source(shapes[0], scales[0])]
+        if rng.random() < 0.3:
+            values = self.numbers.integers(-128, 128, shapes[1], np.int8)
+            inputs.append(self.scaled(self.constant(values), *scales[1]))
+        else:
+            inputs.append(self.source(shapes[1], scales[1]))
+        rng.shuffle(inputs)
+        a, b = scales[0][0], scales[1][0]
+        last = (a * b * 150 if name == "MUL" else a + b) * rng.uniform(0.5, 2), self._scale()[1]
+        after = np.broadcast_shapes(*shapes)
+        return self.layer(name, inputs, after, last, name.title(), **self._activation())
+
+    def curve(self, name):
+        first, options, fields = self._scale(), None, {}
+        last = first[0] * self.rng.uniform(0.4, 2), self._scale()[1]
+        # TFLite Micro's RELU6 ignores its output's scale.
+        last = {"LOGISTIC": (1 / 256, -128), "TANH": (1 / 128, 0), "RELU6": first}.get(name, last)
+        if name == "LEAKY_RELU":
+            options, fields = "LeakyRelu", {"alpha": self.rng.uniform(-0.2, 1.2)}
+        return self.layer(name, [self.source([3, 101], first)], [3, 101], last, options, **fields)
+
+    def conversion(self, before, after):
+        def scale(dtype):
+            step, zero = self._scale()
+            return self.rng.choice([step, 1 / 16]), zero + 128 * (dtype == "uint8")
+
+        name = "DEQUANTIZE" if after == "float32" else "QUANTIZE"
+        inputs = [self.source([203], scale(before), before)]
+        return self.layer(name, inputs, [203], scale(after), dtype=after)
+
+    def _moved(self, name, dims, arguments, after, options=None, **fields):
+        scale = self._scale()
+        inputs = [self.source(dims, scale), *map(self._integers, arguments)]
+        if name == "PADV2":
+            inputs.append(self.scaled(self.constant(np.int8([self.rng.randint(-99, 99)])), *scale))
+        return self.layer(name, inputs, after, scale, options, **fields)
+
+    def pad(self, name):
+        dims = self._dims()
+        margins = [[self.rng.choice([0, 0, 1, 2]) for _ in "ab"] for _ in dims]
+        return self._moved(name, dims, [margins], np.pad(np.zeros(dims), margins).shape)
+
+    def transpose(self):
+        dims = self._dims(2)
+        order = self.rng.sample(range(len(dims)), len(dims))
+        return self._moved("TRANSPOSE", dims, [order], [dims[axis] for axis in order])
+
+    def slice(self):
+        dims = self._dims()
+        begins = [self.rng.randrange(size) for size in dims]
+        after = [self.rng.randint(1, size - at) for size, at in zip(dims, begins, strict=True)]
+        sizes = [
+            -1 if at + n == size else n for at, n, size in zip(begins, after, dims, strict=True)
+        ]
+        return self._moved("SLICE", dims, [begins, sizes], after)
+
+    def strided_slice(self):
+        rng, dims, parts, after = self.rng, self._dims(), [], []
+        masks = {"beginMask": 0, "endMask": 0, "shrinkAxisMask": 0}
+        for axis, size in enumerate(dims):
+            if rng.random() < 0.2:
+                masks["shrinkAxisMask"] |= 1 << axis
+                parts.append((at := rng.randrange(-size, size), at + 1, 1))
+                continue
+            kept = range(0)
+            while not kept:
+                ends = [rng.choice([None, rng.randint(-size, size + 1)]) for _ in "ab"]
+                kept = range(size)[slice(*ends, stride := rng.choice([1, 1, 2, 3, -1, -2]))]
+            masks["beginMask"] |= (ends[0] is None) << axis
+            masks["endMask"] |= (ends[1] is None) << axis
+            parts.append((ends[0] or 0, ends[1] or 0, stride))
+            after.append(len(kept))
+        arguments = zip(*parts, strict=True)
+        return self._moved("STRIDED_SLICE", dims, arguments, after, "StridedSlice", **masks)
+
+    def concatenation(self):
+        dims, scale = self._dims(), self._scale()
+        axis, sizes = self.rng.randrange(len(dims)), self._dims(2, 3)
+        *shapes, after = ([*dims[:axis], n, *dims[axis + 1 :]] for n in (*sizes, sum(sizes)))
+        inputs = [self.source(shape, scale) for shape in shapes]
+        axis -= self.rng.choice([0, len(dims)])
+        return self.layer("CONCATENATION", inputs, after, scale, "Concatenation", axis=axis)
+
+    def views(self):
+        """The first cannot share its input's memory, since that is read again."""
+        scale = self._scale()
+        x = self.source([6, 1, 5], scale)
+        y = self.layer("SQUEEZE", [x], [6, 5], scale, "Squeeze", squeezeDims=[1])
+        y = self.layer("EXPAND_DIMS", [y, self._integers([0])], [1, 6, 5], scale)
+        y = self.layer("RELU", [y], [1, 6, 5], scale)
+        y = self.layer("RESHAPE", [y, self._integers([6, 1, 5])], [6, 1, 5], scale)
+        return self.layer("SUB", [x, y], [6, 1, 5], scale, "Sub")
+
+
+def tuned_layers(seed):
+    """Save the kinds of layer that have tuned kernels, in more shapes than get a kernel each."""
+    b = Layers(seed)
+    outputs = [b.convolution() for _ in range(24)]
+    outputs += (b.depthwise() for _ in range(14))
+    outputs += (b.fully_connected() for _ in range(10))
+    outputs += (b.pool(name) for name in ("AVERAGE_POOL_2D", "MAX_POOL_2D") * 4)
+    outputs += (b.binary(name) for name in ("ADD", "SUB") * 4)
+    return b.returns(*outputs).save()
+
+
+def other_layers(seed):
+    """Save a few of every other kind."""
+    b, outputs = Layers(seed), []
+    for _ in range(3):
+        outputs += b.mean(), b.softmax(), b.binary("MUL"), b.pad("PAD"), b.pad("PADV2")
+        outputs += b.transpose(), b.slice(), b.strided_slice(), b.concatenation()
+    outputs += map(b.curve, ("RELU", "RELU6", "LEAKY_RELU", "LOGISTIC", "TANH", "HARD_SWISH"))
+    pairs = [("int8", "int8"), ("uint8", "int8"), ("int8", "uint8")]
+    pairs += [("float32", "int8"), ("int8", "float32"), ("uint8", "float32")]
+    outputs += (b.conversion(*pair) for pair in pairs)
+    return b.returns(*outputs, b.views()).save()
