@@ -60,6 +60,7 @@ def settings_of(
     cores: str | Sequence[str] | None = None,
     runner: str | Sequence[str] | None = None,
     seed: int = 0,
+    per_op: bool = False,
     max_memory_bytes: int | None = None,
     batch: int | str | None = None,
     dims: Mapping[str, int] | None = None,
@@ -99,6 +100,7 @@ def settings_of(
         duration_s=duration_s,
         require_accelerator=require_accelerator,
         max_memory_bytes=max_memory_bytes,
+        per_op=per_op,
     )
     arrays, searches = _arrays(inputs), batch == "max"
     # A size of 0 has a use: a decoder's first step has an empty cache.
@@ -166,9 +168,9 @@ def judge_of(budgets: str | Sequence[str] | None, accept: str | Sequence[str] | 
     return Judge(limits, _parsed("--accept", parse_acceptance, accept))
 
 
-def access_of(trust: bool, wait_s: float | None, notify: Notify) -> Access:
+def access_of(trust: bool, wait_s: float | None, notify: Notify, yes: bool = False) -> Access:
     """Check how devices may be reached. A wait may be 0."""
-    return Access(trust, wait_s and duration("--wait", wait_s), notify)
+    return Access(trust, wait_s and duration("--wait", wait_s), notify, yes)
 
 
 def model_names(model: PathLike | Sequence[PathLike]) -> list[str]:

@@ -34,6 +34,14 @@ class UntrustedError(InputError):
         self.cause, self.programs = cause, programs
 
 
+class UnconfirmedError(InputError):
+    """The next step would erase a board, and the user has not agreed."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"{cause} To go ahead, add --yes.")
+        self.cause = cause
+
+
 class DeviceError(MprofError):
     """A device is missing or cannot be used. The command line exits with 3."""
 

@@ -1,49 +1,68 @@
-"""Convert a model, and put the result where the user wants it."""
+"""Write a model as the C that mprof's firmware runs."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-from profiler_cli.arguments import Settings
-from profiler_cli.conversion.options import refuse_unused
-from profiler_cli.conversion.recipe import GRAPHS, Recipe
+from profiler_cli.codegen.program import KERNELS, generate
+from profiler_cli.conversion.options import choice
+from profiler_cli.devices.files import find_board_file
+from profiler_cli.devices.mcu.spec import Spec
 from profiler_cli.errors import InputError
-from profiler_cli.notices import Notify
-from profiler_cli.record import Result
+from profiler_cli.folders import RUNNERS
+from profiler_cli.planning import require_layers
+from profiler_cli.record import Export, Result
 from profiler_cli.report.files import check_writable, write_atomically
-from profiler_cli.subjects import ModelFile, open_files, refuse_unmatched
+from profiler_cli.subjects import Subject, about
 from profiler_cli.text_file import as_text
 
-
-def export(name: str, output: Path, settings: Settings, notify: Notify) -> Result:
-    """Write `output`, unless the result fails its proof."""
-    recipe, *others = settings.recipes
-    if others or settings.searches:
-        raise InputError("convert makes one file. Give it one format, quantization and batch.")
-    with open_files([name], notify) as (file,):
-        _check(file, output, recipe)
-        with file.at(settings.request, recipe) as subject:
-            refuse_unmatched([subject], settings.request)
-            result, path = subject.result, subject.model.path
-            assert result.conversion
-            assert result.conversion.proof
-            if result.conversion.proof.passed is not False:
-                write_atomically(output, path.read_bytes())
-                path = output
-            else:
-                kept = f"{output} was not written. To keep the result, raise --tolerance."
-                result = replace(result, warnings=(*result.warnings, kept))
-            model = replace(result.model, path=as_text(str(path)), file_bytes=path.stat().st_size)
-    return replace(result, model=model)
+_RUNNER_HEADER = RUNNERS / "firmware" / "mprof_runner.h"
 
 
-def _check(file: ModelFile, output: Path, recipe: Recipe) -> None:
-    named = output.suffix.lower().removeprefix(".")
-    if named in GRAPHS and named != recipe.to:
-        raise InputError(f"-o {output} does not go with --to {recipe.to}. Change one of them.")
-    if named in ("json", "csv", "md", "xml"):
-        raise InputError(f"-o names the model to write. For a report, add --save {output}.")
-    refuse_unused(recipe, [file.kind])
-    if not recipe.converts(file.kind):
-        raise InputError(f"{file.name} is in that format already. Add --quantize, or change --to.")
-    given = filter(None, (recipe.weights, recipe.calibration, Path(file.name.rpartition(":")[0])))
-    check_writable(output, [*file.source.files, *given])
+class Order(NamedTuple):
+    """What to write, and where."""
+
+    folder: Path
+    kernels: str
+    prefix: str
+    with_runner: bool
+
+
+def order_of(
+    folder: Path, device: str | None, kernels: str | None, prefix: str, with_runner: bool
+) -> Order:
+    """Check the options, or raise InputError."""
+    if device is not None and kernels is not None:
+        raise InputError("--device picks the kernels, and so does --kernels. Choose one.")
+    if not re.fullmatch(r"[A-Za-z]\w{0,39}", prefix, re.ASCII) or prefix.lower().startswith(
+        "mprof"
+    ):
+        raise InputError(f'--name "{prefix}" cannot start C names. Use one such as wake_word.')
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"-o {folder} is a file. Name a folder.")
+    if device is not None:
+        kernels = Spec.of(find_board_file(device)).kernels
+    return Order(folder, choice("--kernels", kernels or "portable", KERNELS), prefix, with_runner)
+
+
+def export_subject(subject: Subject, order: Order) -> Result:
+    """Write the files. Others in the folder are left alone."""
+    with about(subject.file.name):
+        require_layers(subject.model)
+        if subject.model.format != "tflite":
+            raise InputError(
+                'it is not TFLite. Run "mprof convert --to tflite --quantize int8" first.'
+            )
+        program = generate(subject.model, order.kernels, order.prefix)
+    files = dict(program.files)
+    if order.with_runner:
+        files[_RUNNER_HEADER.name] = _RUNNER_HEADER.read_text("utf-8")
+    order.folder.mkdir(parents=True, exist_ok=True)
+    for name in files:
+        check_writable(order.folder / name, subject.file.source.files)
+    for name, text in files.items():
+        write_atomically(order.folder / name, text)
+    sizes = program.arena_bytes, program.weight_bytes
+    export = Export(as_text(str(order.folder)), order.kernels, tuple(files), *sizes)
+    return replace(subject.result, export=export)

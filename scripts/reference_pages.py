@@ -91,6 +91,7 @@ def _api_entries() -> Iterator[str]:
         "convert",
         "plan_memory",
         "fit",
+        "export",
         "load_record",
     ):
         function = getattr(profiler_cli, name)

@@ -10,7 +10,8 @@ from tests.support.onnx_models import tiny
 def test_the_public_names():
     assert set(profiler_cli.__all__) == {
         "DeviceError", "InputError", "MprofError", "Progress", "Record", "Result", "__version__",
-        "compare", "convert", "fit", "inspect", "load_record", "plan_memory", "profile", "sweep",
+        "compare", "convert", "export", "fit", "inspect", "load_record",
+        "plan_memory", "profile", "sweep",
     }  # fmt: skip
 
 

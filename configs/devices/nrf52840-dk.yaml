@@ -1,5 +1,18 @@
 name: nrf52840-dk
 kind: mcu
+probe_target: nrf52840
+fpu: single
+memory_map: {flash: 0x00000000, ram: 0x20000000}
+uart: {kind: nrf52, address: 0x40002000, clock: 16 MHz}  # UART0
+setup:
+  - write 0x40000000 0x00000001  # CLOCK TASKS_HFCLKSTART: the crystal
+  - await 0x40000100 0x00000001
+  - write 0x4001E540 0x00000001  # NVMC ICACHECNF: the instruction cache
+  - write 0x50000508 0x00000040  # P0 OUTSET: P0.06 idles high
+  - write 0x50000518 0x00000040  # P0 DIRSET
+  - write 0x50000720 0x00000000  # P0 PIN_CNF[8]: an input
+  - write 0x4000250C 0x00000006  # UART0 PSEL.TXD
+  - write 0x40002514 0x00000008  # UART0 PSEL.RXD
 hardware:
   soc: nRF52840
   clusters:
@@ -11,3 +24,7 @@ hardware:
     clusters: https://github.com/NordicSemiconductor/nrfx/blob/aa83d4df8d/bsp/stable/mdk/system_nrf52.c
     ram: https://github.com/NordicSemiconductor/nrfx/blob/aa83d4df8d/bsp/stable/mdk/nrf52840_xxaa.ld
     flash: https://github.com/NordicSemiconductor/nrfx/blob/aa83d4df8d/bsp/stable/mdk/nrf52840_xxaa.ld
+    memory_map: https://github.com/NordicSemiconductor/nrfx/blob/aa83d4df8d/bsp/stable/mdk/nrf52840_xxaa.ld
+    uart: https://github.com/NordicSemiconductor/nrfx/blob/aa83d4df8d/bsp/stable/mdk/nrf52840.h
+    setup: https://github.com/NordicSemiconductor/nrfx/blob/aa83d4df8d/bsp/stable/mdk/nrf52840.h
+    probe_target: https://github.com/pyocd/pyOCD/blob/d1974ffdd1/pyocd/board/board_ids.py

@@ -1,5 +1,23 @@
 name: nucleo-f401re
 kind: mcu
+probe_target: stm32f401retx
+fpu: single
+memory_map: {flash: 0x08000000, ram: 0x20000000}
+uart: {kind: stm32f4, address: 0x40004400, clock: 42 MHz}  # USART2
+setup:
+  - write 0x40023C00 0x00000702  # FLASH_ACR: 2 wait states, prefetch and both caches
+  - await 0x40023C00 0x00000002
+  - set   0x40023840 0x10020000  # RCC_APB1ENR: PWR and USART2
+  - write 0x40007000 0x00008000  # PWR_CR: voltage scale 2
+  - write 0x40023804 0x27015410  # RCC_PLLCFGR: the internal 16 MHz / 16 x 336 / 4
+  - set   0x40023800 0x01000000  # RCC_CR: start the PLL
+  - await 0x40023800 0x02000000
+  - write 0x40023808 0x00001000  # RCC_CFGR: APB1 at half speed
+  - set   0x40023808 0x00000002  # run from the PLL
+  - await 0x40023808 0x00000008
+  - set   0x40023830 0x00000001  # RCC_AHB1ENR: GPIOA
+  - set   0x40020020 0x00007700  # GPIOA_AFRL: function 7 on PA2 and PA3
+  - set   0x40020000 0x000000A0  # GPIOA_MODER: use it
 hardware:
   soc: STM32F401RE
   clusters:
@@ -11,3 +29,7 @@ hardware:
     clusters: https://github.com/zephyrproject-rtos/zephyr/blob/69fbc7a578/boards/st/nucleo_f401re/doc/index.rst
     ram: https://github.com/STMicroelectronics/cmsis_device_f4/blob/cdbad76185/Include/stm32f401xe.h
     flash: https://github.com/STMicroelectronics/cmsis_device_f4/blob/cdbad76185/Include/stm32f401xe.h
+    memory_map: https://github.com/STMicroelectronics/cmsis_device_f4/blob/cdbad76185/Include/stm32f401xe.h
+    uart: https://github.com/STMicroelectronics/cmsis_device_f4/blob/cdbad76185/Include/stm32f401xe.h
+    setup: https://github.com/STMicroelectronics/STM32CubeF4/blob/3d6be4bd40/Projects/STM32F401RE-Nucleo/Templates/Src/main.c
+    probe_target: https://github.com/pyocd/pyOCD/blob/d1974ffdd1/pyocd/board/board_ids.py

@@ -1,5 +1,28 @@
 name: nucleo-f746zg
 kind: mcu
+probe_target: stm32f746zgtx
+fpu: single
+caches: true
+memory_map: {flash: 0x08000000, ram: 0x20000000}  # 64 KiB of DTCM, then SRAM1 and SRAM2
+uart: {kind: stm32f7, address: 0x40004800, clock: 54 MHz}  # USART3
+setup:
+  - set   0x40023840 0x10040000  # RCC_APB1ENR: PWR and USART3
+  - set   0x40023830 0x00000008  # RCC_AHB1ENR: GPIOD
+  - set   0x40007000 0x0000C000  # PWR_CR1: voltage scale 1
+  - write 0x40023804 0x29006C10  # RCC_PLLCFGR: the internal 16 MHz / 16 x 432 / 2
+  - set   0x40023800 0x01000000  # RCC_CR: start the PLL
+  - await 0x40023800 0x02000000
+  - set   0x40007000 0x00010000  # PWR_CR1: over-drive, for more than 180 MHz
+  - await 0x40007004 0x00010000
+  - set   0x40007000 0x00020000  # switch to it
+  - await 0x40007004 0x00020000
+  - write 0x40023C00 0x00000307  # FLASH_ACR: 7 wait states, prefetch and ART
+  - await 0x40023C00 0x00000007
+  - write 0x40023808 0x00009400  # RCC_CFGR: APB1 at a quarter, APB2 at half speed
+  - set   0x40023808 0x00000002  # run from the PLL
+  - await 0x40023808 0x00000008
+  - set   0x40020C24 0x00000077  # GPIOD_AFRH: function 7 on PD8 and PD9
+  - set   0x40020C00 0x000A0000  # GPIOD_MODER: use it
 hardware:
   soc: STM32F746ZG
   clusters:
@@ -11,3 +34,7 @@ hardware:
     clusters: https://github.com/zephyrproject-rtos/zephyr/blob/8ea453801a/boards/st/nucleo_f746zg/doc/index.rst
     ram: https://github.com/STMicroelectronics/cmsis_device_f7/blob/b01bc43ffe/Include/stm32f746xx.h
     flash: https://github.com/STMicroelectronics/cmsis_device_f7/blob/b01bc43ffe/Include/stm32f746xx.h
+    memory_map: https://github.com/STMicroelectronics/cmsis_device_f7/blob/b01bc43ffe/Include/stm32f746xx.h
+    uart: https://github.com/STMicroelectronics/cmsis_device_f7/blob/b01bc43ffe/Include/stm32f746xx.h
+    setup: https://github.com/STMicroelectronics/STM32CubeF7/blob/3600603267/Projects/STM32F746ZG-Nucleo/Templates/Src/main.c
+    probe_target: https://github.com/pyocd/pyOCD/blob/d1974ffdd1/pyocd/board/board_ids.py

@@ -3,7 +3,7 @@
 Heavy modules are imported inside the functions, so that `mprof --help` starts at once.
 """
 
-from profiler_cli.api.conversions import convert
+from profiler_cli.api.conversions import convert, export
 from profiler_cli.api.plans import fit, plan_memory
 from profiler_cli.api.profiles import compare, inspect, profile, sweep
 from profiler_cli.api.progress import Progress
@@ -13,6 +13,7 @@ __all__ = [
     "Progress",
     "compare",
     "convert",
+    "export",
     "fit",
     "inspect",
     "load_record",

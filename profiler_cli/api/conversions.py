@@ -1,4 +1,4 @@
-"""Convert a model."""
+"""Convert a model, or compile it to C."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -62,7 +62,7 @@ def convert(
     """
     from profiler_cli import arguments
     from profiler_cli.conversion.options import choice
-    from profiler_cli.exporting import export
+    from profiler_cli.converted_file import write_converted
 
     path = Path(output).expanduser()
     if to is None and path.suffix.lower() not in (".onnx", ".tflite"):
@@ -74,4 +74,48 @@ def convert(
         batch=batch, dims=dims, shapes=shapes, inputs=inputs, signature=signature,
     )  # fmt: skip
     (name,) = arguments.model_names([source])
-    return Record(results=(export(name, path, settings, Reporter(on_progress).notify),))
+    return Record(results=(write_converted(name, path, settings, Reporter(on_progress).notify),))
+
+
+def export(
+    model: PathLike,
+    folder: PathLike,
+    *,
+    device: PathLike | None = None,
+    kernels: str | None = None,
+    name: str = "model",
+    runner_header: bool = False,
+    batch: int | None = None,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    inputs: Mapping[str, object] | None = None,
+    signature: str | None = None,
+    on_progress: Callable[[Progress], None] | None = None,
+) -> Record:
+    """Compile an int8 TFLite model to the C that mprof times on a microcontroller.
+
+    Args:
+        model: The file, or `example:kws`.
+        folder: Where the C goes. It is made if need be.
+        device: A board, whose core picks the kernels.
+        kernels: `portable`, the default, `dsp` or `helium`.
+        name: What the files and the functions start with.
+        runner_header: Also write `mprof_runner.h`.
+        batch: As for `inspect`, and so are `dims`, `shapes`, `inputs` and `signature`.
+
+    Returns:
+        A record with one result, which has `export`.
+
+    Raises:
+        InputError: The model has an operator or a type that cannot be compiled.
+    """
+    from profiler_cli import arguments
+    from profiler_cli.exporting import export_subject, order_of
+    from profiler_cli.subjects import open_graph_subject
+
+    board = None if device is None else arguments.device_names([device])[0]
+    order = order_of(Path(folder).expanduser(), board, kernels, name, runner_header)
+    request = arguments.fixed_settings_of(batch, dims, shapes, inputs, signature).request
+    (source,) = arguments.model_names([model])
+    with open_graph_subject(source, request, Reporter(on_progress).notify) as subject:
+        return Record(results=(export_subject(subject, order),))

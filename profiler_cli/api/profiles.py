@@ -87,6 +87,8 @@ def profile(
     runner: str | Sequence[str] | None = None,
     wait_s: float | None = None,
     trust: bool = False,
+    yes: bool = False,
+    per_op: bool = False,
     seed: int = 0,
     max_memory_bytes: int | None = None,
     batch: int | str | None = None,
@@ -112,7 +114,7 @@ def profile(
         batch: A size, or `max` to find the largest that runs and the fastest.
         max_memory_bytes: The most that a runner may hold. For `max`, the default is half of what
             is free.
-        device: `cpu`, a phone's name or a device file, or a list of them.
+        device: `cpu`, a phone's or a board's name, or a device file, or a list of them.
         threads: A thread count or a list. The default is the physical cores, 4 at most, or a
             phone's performance cores.
         runs: Timed inferences in all. The default is at least 20, and 1 s, in each process.
@@ -127,6 +129,8 @@ def profile(
         runner: On a phone, `agent` or a maker's program such as `benchmark_model`, or a list.
         wait_s: The longest wait for a phone to be authorised, to come back or to cool.
         trust: Run the programs and libraries that a device file names, and a model's own code.
+        yes: Flash a board, which erases the firmware on it.
+        per_op: On a microcontroller, time each operator too.
         seed: The seed of the generated inputs.
         inputs: Arrays or `.npy` files, by input name, to use in place of generated ones.
         on_progress: Called a few times a second.
@@ -150,10 +154,11 @@ def profile(
         timeout_s=timeout_s, duration_s=duration_s, accelerator=accelerator,
         require_accelerator=require_accelerator, cores=cores, runner=runner, seed=seed,
         max_memory_bytes=max_memory_bytes, batch=batch, dims=dims, shapes=shapes, inputs=inputs,
-        signature=signature, runtime=runtime, quantize=quantize, trust=trust, **conversion,
+        signature=signature, runtime=runtime, quantize=quantize, trust=trust, per_op=per_op,
+        **conversion,
     )  # fmt: skip
     judge, reporter = arguments.judge_of(budgets, accept), Reporter(on_progress)
-    access = arguments.access_of(trust, wait_s, reporter.notify)
+    access = arguments.access_of(trust, wait_s, reporter.notify, yes)
     forms, results = list(product(arguments.model_names(model), settings.recipes)), []
     with contextlib.ExitStack() as stack:
         subjects = stack.enter_context(open_subjects(forms, settings.request, reporter.notify))
@@ -177,6 +182,7 @@ def compare(
     allow_mismatch: bool = False,
     wait_s: float | None = None,
     trust: bool = False,
+    yes: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
     **options: Any,
 ) -> Record:
@@ -220,7 +226,7 @@ def compare(
         allow_mismatch,
     )
     reporter = Reporter(on_progress)
-    access = arguments.access_of(trust, wait_s, reporter.notify)
+    access = arguments.access_of(trust, wait_s, reporter.notify, yes)
     names = arguments.model_names(["The record" if isinstance(s, Record) else s for s in (a, b)])
     given = {name: value for name, value in options.items() if value is not None}
     return Comparer(given, rules, access, reporter.advance).run(names, [record_of(a), record_of(b)])
@@ -236,6 +242,7 @@ def sweep(
     accept: str | Sequence[str] | None = None,
     wait_s: float | None = None,
     trust: bool = False,
+    yes: bool = False,
     python: PathLike | None = None,
     on_progress: Callable[[Progress], None] | None = None,
     on_result: Callable[[Result], None] | None = None,
@@ -249,8 +256,8 @@ def sweep(
         folder: Where `results.json` and the journal go.
         fresh: Measure every point anew, and keep the old record beside the new one.
         resume: If the last run had failed points, retry only those, however long ago it was.
-        budgets: As for `profile`, on top of the config's. So are `accept`, `wait_s`, `trust`
-            and `python`.
+        budgets: As for `profile`, on top of the config's. So are `accept`, `wait_s`, `trust`,
+            `yes` and `python`.
         on_result: Called with each new result, once it is saved.
 
     Returns:
@@ -264,6 +271,6 @@ def sweep(
 
     board = Board(lambda *state: on_progress(Progress(*state)) if on_progress else None)
     command = open_command(
-        Path(config), board, fresh, resume, budgets, accept, wait_s, trust, python
+        Path(config), board, fresh, resume, budgets, accept, wait_s, trust, python, yes
     )
     return command.run(Path(folder), on_result or (lambda result: None))

@@ -17,7 +17,7 @@ from profiler_cli.cli.options import (
 )
 from profiler_cli.cli.output import Output, report_options
 from profiler_cli.cli.progress import ProgressDisplay
-from profiler_cli.cli.trust import asking_for_trust
+from profiler_cli.cli.trust import asking
 from profiler_cli.record import Record
 from profiler_cli.units import parse_percent, parse_wait
 
@@ -76,4 +76,4 @@ def compare(models: tuple[str, str], output: Output, **options: Any) -> None:
         with ProgressDisplay("Reading the graph") as display:
             return api.compare(*models, on_progress=display.update, **given(options))
 
-    output.conclude(asking_for_trust(run))
+    output.conclude(asking(run, options))

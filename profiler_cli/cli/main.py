@@ -13,6 +13,7 @@ from profiler_cli.cli.completion import completion
 from profiler_cli.cli.convert import convert
 from profiler_cli.cli.devices import devices
 from profiler_cli.cli.doctor import doctor
+from profiler_cli.cli.export import export
 from profiler_cli.cli.fit import fit
 from profiler_cli.cli.inspect import inspect
 from profiler_cli.cli.memory import memory
@@ -77,6 +78,7 @@ def _fail(ctx: click.Context, message: str, code: ExitCode) -> NoReturn:
         convert,
         memory,
         fit,
+        export,
         report,
         devices,
         doctor,

@@ -155,6 +155,7 @@ def patience_options(command: _Command) -> _Command:
             is_flag=True,
             help="Run the programs that a device file names, and a model's own code.",
         ),
+        click.option("-y", "--yes", is_flag=True, help="Flash a board without asking first."),
     )(command)
 
 

@@ -17,7 +17,7 @@ from profiler_cli.cli.options import (
 )
 from profiler_cli.cli.output import Output, report_options
 from profiler_cli.cli.progress import ProgressDisplay
-from profiler_cli.cli.trust import asking_for_trust
+from profiler_cli.cli.trust import asking
 from profiler_cli.record import Record, Result
 from profiler_cli.units import parse_bytes, parse_wait
 
@@ -42,6 +42,7 @@ from profiler_cli.units import parse_bytes, parse_wait
     callback=parsed(parse_bytes),
     help="Stop a runner that holds more.  [default for --batch max: half of what is free]",
 )
+@click.option("--per-op", is_flag=True, help="On a microcontroller, time each operator too.")
 @phone_options
 @model_options
 @form_options
@@ -57,6 +58,7 @@ def profile(models: tuple[str, ...], output: Output, **options: Any) -> None:
     Examples:
       mprof profile example:mobilenet
       mprof profile model.onnx --device pixel6 --cores big
+      mprof profile example:kws --device qemu-m4 --per-op
       mprof profile a.onnx b.tflite --threads 1,2 -o results.json
       mprof profile detector.onnx --input image=frame.npy --interval 33ms
       mprof profile model.keras --runtime onnxruntime,litert --quantize none,int8
@@ -70,11 +72,12 @@ def profile(models: tuple[str, ...], output: Output, **options: Any) -> None:
         output.checkpoint(Record(results=tuple(finished)))
 
     def run() -> None:
+        finished.clear()
         with ProgressDisplay("Reading the graph") as display:
             api.profile(models, on_progress=display.update, on_result=keep, **given(options))
 
     try:
-        asking_for_trust(run)
+        asking(run, options)
     except BaseException:
         if finished:
             output.finish(Record(results=tuple(finished)))

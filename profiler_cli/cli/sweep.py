@@ -13,7 +13,7 @@ from profiler_cli.cli.listing import show_listing
 from profiler_cli.cli.options import budget_options, patience_options
 from profiler_cli.cli.output import Output, saved_report_options
 from profiler_cli.cli.progress import ProgressDisplay
-from profiler_cli.cli.trust import asking_for_trust
+from profiler_cli.cli.trust import asking
 from profiler_cli.errors import InputError
 from profiler_cli.measure.budgets import FIGURES
 from profiler_cli.record import Record, Result
@@ -89,7 +89,7 @@ def sweep(config: Path, folder: Path | None, dry_run: bool, output: Output, **op
       mprof sweep sweep.yaml -o results --save junit.xml
     """
     if dry_run:
-        asking_for_trust(lambda: _list_points(config, folder, output.form, options))
+        asking(lambda: _list_points(config, folder, output.form, options), options)
         return
     if folder is None or str(folder) == "-":
         raise click.UsageError("Name a folder for the results with -o DIR, or add --dry-run.")
@@ -104,7 +104,7 @@ def sweep(config: Path, folder: Path | None, dry_run: bool, output: Output, **op
             )
 
     try:
-        record = asking_for_trust(run)
+        record = asking(run, options)
     except KeyboardInterrupt:
         if finished:
             output.finish(api.load_record(folder))

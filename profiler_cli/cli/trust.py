@@ -1,32 +1,42 @@
-"""Ask the user before running what a device file names."""
+"""Ask the user before running what a device file names, and before erasing a board."""
 
 import sys
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import click
 
-from profiler_cli.errors import UntrustedError
+from profiler_cli.errors import UnconfirmedError, UntrustedError
 from profiler_cli.report.document import printable
 
 _Outcome = TypeVar("_Outcome")
 
 
-def asking_for_trust(work: Callable[[], _Outcome]) -> _Outcome:
-    """Do some work. If it needs the user's agreement and a terminal can give that, start again."""
+def asking(work: Callable[[], _Outcome], options: dict[str, Any]) -> _Outcome:
+    """Do some work. If it needs the user's agreement and a terminal can give that, start again.
+
+    An agreement to flash goes into the `options` that the work reads.
+    """
     while True:
         try:
             return work()
         except UntrustedError as error:
-            if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
-                raise
-            click.echo(printable(error.cause), err=True)
-            try:
-                agreed = click.confirm("Run it, now and whenever it is unchanged?", err=True)
-            except click.Abort:
-                raise KeyboardInterrupt from None
-            if not agreed:
+            if not _agrees(error.cause, "Run it, now and whenever it is unchanged?"):
                 raise
             from profiler_cli.devices.trust import remember_trust
 
             remember_trust(error.programs)
+        except UnconfirmedError as error:
+            if not _agrees(error.cause, "Go ahead?"):
+                raise
+            options["yes"] = True
+
+
+def _agrees(cause: str, question: str) -> bool:
+    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        return False
+    click.echo(printable(cause), err=True)
+    try:
+        return click.confirm(question, err=True)
+    except click.Abort:
+        raise KeyboardInterrupt from None

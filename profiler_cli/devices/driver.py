@@ -54,6 +54,8 @@ class DeviceInfo:
     clusters: tuple[Cluster, ...] = ()
     #: What a reader of its timings should be told, once.
     caveat: str | None = None
+    #: The identity of other hardware that it keeps busy, as an emulator does this machine's CPU.
+    runs_on: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +67,8 @@ class Access:
     #: The longest wait for a device to be authorised, to come back or to cool. None is by kind.
     wait_s: float | None = None
     notify: Notify = ignore
+    #: Whether a board's firmware may be erased.
+    may_flash: bool = False
 
     def patience_s(self, default_s: float) -> float:
         """Return how long to wait for something."""
@@ -119,6 +123,8 @@ class Device(ABC):
     info: DeviceInfo
     #: Whether files stay on it between commands, for `clean` to remove.
     keeps_files = False
+    #: Whether it can time each operator.
+    times_layers = False
 
     def place(self, runtime: str, setup: Setup) -> Placement:
         """Check a setup before anything runs, or raise UnsuitedError."""

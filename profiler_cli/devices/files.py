@@ -3,9 +3,10 @@
 import functools
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
+from profiler_cli.devices.boards import KEYS, Board, read_board
 from profiler_cli.errors import InputError, suggestion
 from profiler_cli.folders import CONFIGS, config_folder
 from profiler_cli.units import parse_address, parse_bytes, parse_hertz, parse_whole
@@ -14,7 +15,7 @@ from profiler_cli.yaml_file import Value, read_yaml
 FORMAT_VERSION = 1
 _LIBRARIES = ("onnxruntime", "litert", "qnn")
 _PROGRAMS = ("benchmark_model", "label_image", "onnxruntime_perf_test")
-_FIELDS = ("kind", "model", "serial", "address", "libraries", "programs", "hardware")
+_FIELDS = ("kind", "model", "serial", "address", "libraries", "programs", "hardware", "like", *KEYS)
 _KINDS = ("android", "mcu")
 _SUFFIXES = (".yaml", ".yml")
 
@@ -56,6 +57,9 @@ class DeviceFile:
     hardware: Hardware | None = None
     #: `android` or `mcu`.
     kind: str = "android"
+    board: Board | None = None
+    #: The built-in entry that it adds to.
+    like: str | None = None
 
 
 def name_key(name: str) -> str:
@@ -71,6 +75,16 @@ def find_device_file(name: str) -> DeviceFile | None:
             raise InputError(f"{name} describes {len(entries)} devices, and --device takes one.")
         return _with_built_in(entries[0])
     return next((each for each in device_files() if name_key(each.name) == name_key(name)), None)
+
+
+def find_board_file(name: str) -> DeviceFile:
+    """Return a microcontroller's entry, or raise InputError."""
+    entry = find_device_file(name)
+    if entry is None or entry.kind != "mcu":
+        boards = [each.name for each in device_files() if each.kind == "mcu"]
+        cause = f'"{name}" is a phone, and not a board' if entry else f'No board is named "{name}"'
+        raise InputError(f"{cause}. {suggestion(name, boards)}")
+    return entry
 
 
 def device_files() -> list[DeviceFile]:
@@ -94,14 +108,25 @@ def _built_in() -> tuple[DeviceFile, ...]:
 
 
 def _with_built_in(entry: DeviceFile) -> DeviceFile:
-    """Let a user's entry add to the built-in one of its name, and not have to repeat it."""
-    for base in _built_in():
-        if name_key(base.name) == name_key(entry.name):
-            models, hardware = entry.models or base.models, entry.hardware or base.hardware
-            is_phone = entry.models or entry.serial or entry.address or entry.hardware
-            kind = entry.kind if is_phone else base.kind
-            return replace(entry, models=models, hardware=hardware, kind=kind)
-    return entry
+    """Let a user's entry add to the built-in one that it is `like`, or of its name."""
+    known = {name_key(base.name): base for base in _built_in()}
+    base = known.get(name_key(entry.like or entry.name))
+    if base is None and entry.like:
+        names = [each.name for each in known.values()]
+        cause = f'{entry.name} is like "{entry.like}", which is not built in'
+        raise InputError(f"{entry.path}: {cause}. {suggestion(entry.like, names)}")
+    # A phone may have been given a name that a board has too.
+    is_phone = entry.kind == "android" and (entry.models or entry.serial or entry.address)
+    if base is None or (is_phone and base.kind == "mcu"):
+        return entry
+    hardware = entry.hardware or base.hardware
+    if base.kind == "mcu" and entry.hardware and base.hardware:
+        own = {key: value for key, value in asdict(entry.hardware).items() if value}
+        own["clusters"] = entry.hardware.clusters or base.hardware.clusters
+        hardware = replace(base.hardware, **own)
+    board = base.board and (entry.board or Board()).over(base.board)
+    models = entry.models or base.models
+    return replace(entry, models=models, hardware=hardware, kind=base.kind, board=board)
 
 
 def _read(path: Path) -> list[DeviceFile]:
@@ -124,6 +149,9 @@ def _entry(name: str, path: Path, fields: Mapping[str, Value]) -> DeviceFile:
     if kind not in (None, *_KINDS):
         fields["kind"].refuse(f'"{kind}" is no kind of device. {suggestion(kind or "", _KINDS)}')
     hardware = _hardware(fields["hardware"]) if "hardware" in fields else None
+    board = read_board(fields)
+    is_board = board != Board() or (hardware and hardware.flash_bytes)
+    kind = kind or ("mcu" if is_board else "android")
     copies = {
         tool: tuple(str(item.file()) for item in files.items())
         for key, tools in (("libraries", _LIBRARIES), ("programs", _PROGRAMS))
@@ -138,14 +166,16 @@ def _entry(name: str, path: Path, fields: Mapping[str, Value]) -> DeviceFile:
         address=fields["address"].parsed(parse_address) if "address" in fields else None,
         copies={tool: files for tool, files in copies.items() if files},
         hardware=hardware,
-        kind=kind or ("mcu" if hardware and hardware.flash_bytes else "android"),
+        kind=kind,
+        board=board if kind == "mcu" else None,
+        like=fields["like"].text() if "like" in fields else None,
     )
 
 
 def _hardware(value: Value) -> Hardware:
     figures = ("soc", "clusters", "gpu", "ram", "flash")
     fields = value.fields((*figures, "sources"))
-    sources = fields["sources"].fields(figures) if "sources" in fields else {}
+    sources = fields["sources"].fields((*figures, *KEYS)) if "sources" in fields else {}
     groups = fields["clusters"].items() if "clusters" in fields else []
     return Hardware(
         soc=fields["soc"].text() if "soc" in fields else None,

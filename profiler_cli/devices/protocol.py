@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import get_args
 from urllib.parse import quote
 
-from profiler_cli.record import Status
+from profiler_cli.record import LayerTime, Status
 
 _PREFIX = "@mprof "
 _VERSION = "1"
@@ -37,6 +37,10 @@ class Workload:
     output_shapes: tuple[tuple[int | None, ...] | None, ...] = ()
     #: Whether onnxruntime is to use integer kernels for signed activations, as it does on Arm.
     fuses_signed: bool = False
+    #: Whether LiteRT is to use its reference kernels, which round as a microcontroller's do.
+    uses_reference_kernels: bool = False
+    #: What the user calls the model, if a command can be given that name.
+    source: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +67,8 @@ class Schedule:
     max_memory_bytes: int | None = None
     #: A folder for the outputs, if they are wanted.
     outputs: Path | None = None
+    #: Whether each operator is timed too, in a pass of its own.
+    per_op: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +98,7 @@ class RunReport:
     warnings: list[str] = field(default_factory=list)
     #: The type and shape of each output file.
     outputs: list[tuple[str, tuple[int, ...]]] = field(default_factory=list)
+    layers: list[LayerTime] = field(default_factory=list)
     #: None until the runner has said how it ended.
     status: Status | None = None
     error: str | None = None
@@ -152,6 +159,7 @@ def runner_flags(workload: Workload, schedule: Schedule, place: Callable[[Path],
         "runtime": workload.runtime,
         "model": place(workload.model),
         "fuse-signed": 1 if workload.fuses_signed else None,
+        "reference-kernels": 1 if workload.uses_reference_kernels else None,
         "signature": None if workload.signature is None else quote(workload.signature),
         "outputs": schedule.outputs and place(schedule.outputs),
         "threads": schedule.threads,

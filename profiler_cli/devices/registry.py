@@ -54,6 +54,9 @@ def _drivers(broken: list[Check]) -> Iterator[Driver]:
             broken.append(Check(f"driver {entry.name}", False, str(error), remedy))
         else:
             yield driver
+    from profiler_cli.devices.mcu.driver import McuDriver
+
+    yield McuDriver()
     # Any name may be a phone's serial or model, so this one is asked last.
     from profiler_cli.devices.android.driver import AndroidDriver
 

@@ -8,15 +8,14 @@ from profiler_cli.folders import config_folder
 from profiler_cli.toolbox.cache import sha256_of
 
 
-def require_trust(device_file: str, programs: Sequence[Path]) -> None:
-    """Refuse programs whose very bytes the user has not agreed to."""
+def require_trust(device_file: str, programs: Sequence[Path], commands: Sequence[str] = ()) -> None:
+    """Refuse programs whose very bytes the user has not agreed to. `commands` stand for them."""
     agreed = _register().read_text(errors="replace").split() if _register().exists() else []
     unknown = [path for path in programs if sha256_of(path) not in agreed]
     if unknown:
-        raise UntrustedError(
-            f"{device_file} names code to run on the device: {listing(map(str, unknown), 100)}.",
-            unknown,
-        )
+        what = "commands to run" if commands else "code to run on the device"
+        named = listing(commands or map(str, unknown), 100)
+        raise UntrustedError(f"{device_file} names {what}: {named}.", unknown)
 
 
 def remember_trust(programs: Sequence[Path]) -> None:

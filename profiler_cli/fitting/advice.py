@@ -18,6 +18,10 @@ _FRACTIONS = (0.875, 0.75, 0.625, 0.5, 0.375, 0.25)
 
 def obstacle(course: Course, best: Attempt, target: Target, weight_bytes: int) -> str:
     """Name the layer that keeps an attempt from being smaller."""
+    if not best.draft.nodes:
+        return "It has no layer, so nothing can be made smaller."
+    if target.ram_excess(best) <= 0 and best.splits:
+        return "The tiles that make it fit the RAM, and their kernels, take too much flash."
     if target.lacks_flash(best) and not best.splits:
         sizes = {
             node: sum(t.nbytes or 0 for t in node.inputs if t and t.role is Role.CONSTANT)
@@ -31,8 +35,12 @@ def obstacle(course: Course, best: Attempt, target: Target, weight_bytes: int) -
         )
     schedule, live = timeline(best.draft), best.plan.layout.live_bytes
     step = live.index(max(live))
-    if not schedule.steps:
-        return "It has no layer, so its inputs are all that it holds."
+    beyond_plan = best.arena_bytes - best.plan.layout.plan.arena_bytes
+    if not schedule.steps or beyond_plan >= target.ram_excess(best):
+        return (
+            f"Its own activations take {format_bytes(live[step])}. The rest is what TFLite Micro "
+            "holds for kernels' scratch, computed weights and other subgraphs."
+        )
     node = schedule.steps[step]
     pairs = zip(schedule.tensors, schedule.buffers, strict=True)
     held = max((t for t, b in pairs if b.first <= step <= b.last), key=size_of)

@@ -77,17 +77,18 @@ class Workshop:
         planned = self._measured(
             replace(plain, model=replace(model, path=path), has_offline_plan=True)
         )
-        if planned.arena_bytes <= plan.layout.plan.arena_bytes:
+        if splits and planned.arena_bytes <= plan.layout.plan.arena_bytes:
             return planned
-        # It has scratch or weights to place as well, and may do better with a free hand.
-        return min(planned, self._measured(plain), key=lambda attempt: attempt.arena_bytes)
+        # With scratch to place, or an input that nothing reads, it may do better with a free hand.
+        return min(
+            planned, self._measured(plain), key=lambda a: (a.micro and a.micro.head_bytes) or 0
+        )
 
     def _read(self, path: Path) -> Model:
         source = self._source
-        shapes = {tensor.name: tensor.dims for tensor in source.graph.inputs}
-        request = ShapeRequest(
-            shapes=shapes if source.format == "onnx" else {}, signature=source.signature
-        )
+        names = source.aliases or [tensor.name for tensor in source.graph.inputs]
+        shapes = {name: t.dims for name, t in zip(names, source.graph.inputs, strict=True)}
+        request = ShapeRequest(shapes=shapes, signature=source.signature)
         return replace(read_model(path, request), resolution=source.resolution)
 
     def _measured(self, attempt: Attempt) -> Attempt:

@@ -55,7 +55,8 @@ class Course:
         self._last_read |= dict.fromkeys(graph.outputs, len(self.steps))
         #: The bytes alive during each step, and those that cross the place before it.
         self.live_bytes, self.widths = self._live_bytes(), self._widths()
-        names = {t.name.partition("/")[0] for node in graph.walk() for t in node.outputs if t}
+        tensors = [*graph.inputs, *(t for n in graph.walk() for t in n.inputs + n.outputs if t)]
+        names = {tensor.name.partition("/")[0] for tensor in tensors}
         self._prefix = next(name for n in count(1) if (name := f"tiles{n}") not in names)
 
     def can_split(self, node: Node) -> bool:

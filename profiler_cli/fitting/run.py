@@ -175,7 +175,7 @@ class _Fitting:
 
     def _cautions(self, best: Attempt, checks: Sequence[Checked]) -> Iterator[str]:
         before, after = self._micro and self._micro.arena.arena_bytes, best.micro
-        if checks and before and after and (after.arena_bytes or 0) > before:
+        if checks and best.splits and before and after and (after.arena_bytes or 0) > before:
             yield "With so many operators, TFLite Micro needs more RAM in all than it did before."
         if checks and has_signed_cuts(best.draft):
             yield (
@@ -195,6 +195,12 @@ def _refuse_unsuited(subject: Subject, job: Job) -> None:
             "--device counts TFLite Micro's needs, so it takes a TFLite model. Run "
             '"mprof convert --to tflite --quantize int8" first, or use --ram.'
         )
+    for node in subject.model.graph.walk() if job.tolerance is None else ():
+        if node.op.lower().startswith(("bernoulli", "multinomial", "random")):
+            raise InputError(
+                f'its node "{node.name}" ({node.op}) is random, so no rewrite can be checked. '
+                "Make the noise an input, or set --tolerance."
+            )
     if (subject.result.model.file_bytes or 0) > _MOST_FILE_BYTES:
         raise InputError('it is too large for one file, which holds 2 GB. Try "mprof memory".')
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from profiler_cli.arguments import PathLike, device_names, whole
-from profiler_cli.devices.files import device_files, find_device_file
-from profiler_cli.errors import InputError, suggestion
+from profiler_cli.devices.files import find_board_file
+from profiler_cli.errors import InputError
 from profiler_cli.fitting.attempts import Attempt
 from profiler_cli.record import BudgetVerdict
 from profiler_cli.units import format_bytes
@@ -83,11 +83,7 @@ def target_of(
 
 
 def _board(name: str, reserved_ram_bytes: int, reserved_flash_bytes: int) -> Board:
-    entry = find_device_file(name)
-    if entry is None or entry.kind != "mcu":
-        boards = [each.name for each in device_files() if each.kind == "mcu"]
-        cause = f'"{name}" is a phone, and not a board' if entry else f'No board is named "{name}"'
-        raise InputError(f"{cause}. {suggestion(name, boards)}")
+    entry = find_board_file(name)
     hardware = entry.hardware
     if hardware is None or hardware.ram_bytes is None or hardware.flash_bytes is None:
         raise InputError(f'{entry.path} must give "ram" and "flash" under "hardware".')

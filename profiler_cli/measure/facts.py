@@ -2,11 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
 
 from profiler_cli.devices.protocol import RunReport
-from profiler_cli.record import Footprint, Share, Target
+from profiler_cli.record import Footprint, Latency, Share, Target
 
-_SIZES = ("peak_rss_bytes", "baseline_rss_bytes", "load_growth_bytes", "total_growth_bytes")
+_SIZES: tuple[str, ...] = (
+    "peak_rss_bytes",
+    "baseline_rss_bytes",
+    "load_growth_bytes",
+    "total_growth_bytes",
+)
+_SIZES += ("flash_bytes", "ram_bytes", "stack_bytes", "flash_over_bytes", "ram_over_bytes")
 
 
 def told_target(target: Target, report: RunReport) -> Target:
@@ -26,7 +33,18 @@ def told_target(target: Target, report: RunReport) -> Target:
         accelerated=accelerated,
         nodes=nodes,
         nodes_on_cpu=on_cpu,
+        output_error_steps=_count(report, "output_error_steps"),
     )
+
+
+def told_latency(latency: Latency, reports: Sequence[RunReport]) -> Latency:
+    """Add what a microcontroller counted, and each operator's time."""
+    instructions, cycles = (
+        round(fmean(counts)) if (counts := [n for r in reports if (n := _count(r, key))]) else None
+        for key in ("instructions", "cycles")
+    )
+    layers, basis = tuple(reports[-1].layers) or None, reports[-1].facts.get("basis")
+    return replace(latency, instructions=instructions, cycles=cycles, basis=basis, layers=layers)
 
 
 def footprint(reports: Sequence[RunReport]) -> Footprint:

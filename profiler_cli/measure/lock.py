@@ -21,14 +21,15 @@ _held: set[tuple[int, str]] = set()
 @contextlib.contextmanager
 def device_lock(info: DeviceInfo, notify: Notify) -> Iterator[None]:
     """Hold a device, waiting for whoever has it. The system frees the lock if we die."""
-    holder = threading.get_ident(), info.identity
+    identity = info.runs_on or info.identity
+    holder = threading.get_ident(), identity
     if holder in _held:
         yield
         return
     # Not TMPDIR where that can be helped: CI jobs and users each have their own.
     shared = "/tmp" if os.name == "posix" and os.access("/tmp", os.W_OK) else tempfile.gettempdir()
     folder = os.environ.get("MPROF_LOCKS") or shared
-    path = Path(folder, f"mprof-{quote(info.identity, safe='')}.lock")
+    path = Path(folder, f"mprof-{quote(identity, safe='')}.lock")
     lock, turnstile = FileLock(path, mode=0o666), FileLock(f"{path}.next", mode=0o666)
     waiting = f"Waiting for {info.name}, which another mprof command is using"
     try:

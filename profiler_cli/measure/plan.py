@@ -29,6 +29,7 @@ def schedules(method: Method, threads: int) -> list[Schedule]:
             interval_s=(method.interval_ms or 0) / 1000,
             timeout_s=method.timeout_s,
             max_memory_bytes=method.max_memory_bytes,
+            per_op=method.per_op and index == method.processes - 1,
         )
         for index in range(method.processes)
     ]

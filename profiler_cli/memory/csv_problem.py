@@ -63,6 +63,9 @@ def read_problem(path: Path) -> CsvProblem:
             raise InputError(f"line {line}: {error}") from error
     if not buffers:
         raise InputError("it lists no buffer. Add a line for each.")
+    *rest, last = buffers.values()
+    if last.name.lower() in ("total", "sum") and last.nbytes == sum(b.nbytes for b in rest):
+        raise InputError(f"line {rows[-1][0]} is a total, and not a buffer. Remove it.")
     others = [title for title in titles if title and title not in known]
     warnings = [f"These columns have no effect on the plan: {listing(others)}."] * bool(others)
     return CsvProblem(list(buffers.values()), warnings)

@@ -86,7 +86,9 @@ def best_order(graph: Graph, liveness: Liveness, deadline: float, most_width: in
 class _Stretch:
     """Nodes that can change places only among themselves."""
 
-    def __init__(self, begin: int, moves: Sequence[_Move], live: int) -> None:
+    def __init__(self, begin: int, moves: Sequence[_Move], live: int, unread: int) -> None:
+        """`unread` is the bytes of inputs that nothing needs, which last for the first step."""
+        self._unread = unread
         self.begin, self.moves, self.order = begin, moves, list(range(len(moves)))
         ready = sum(1 << n for n, move in enumerate(moves) if not move.needs)
         self._start = state = _State(0, live, 0, ready, None)
@@ -137,7 +139,9 @@ class _Stretch:
         for other in move.enables:
             if self.moves[other].needs & done == self.moves[other].needs:
                 ready |= 1 << other
-        peak = max(state.peak, state.live + move.takes - saved)
+        peak = max(
+            state.peak, state.live + move.takes - saved + (0 if state.done else self._unread)
+        )
         return _State(peak, state.live + move.leaves - freed, done, ready, (number, state.trail))
 
 
@@ -160,6 +164,7 @@ def _stretches(
     pinned = {*graph.outputs, *liveness.kept}
     lasting = {t: size for t, size in sizes.items() if t in readers or t in pinned}
     live = sum(lasting.get(tensor, 0) for tensor in graph.inputs)
+    unread = sum(sizes.get(tensor, 0) for tensor in graph.inputs) - live
     for begin, end in pairwise(_boundaries(needs)):
         moves: list[_Move] = []
         masks: dict[Tensor, int] = {}
@@ -179,7 +184,7 @@ def _stretches(
                 if other >= begin:
                     moves[other - begin].enables.append(len(moves))
             moves.append(_Move(_mask(needed, begin), [], takes, leaves, inputs))
-        yield _Stretch(begin, moves, live)
+        yield _Stretch(begin, moves, live, 0 if begin else unread)
         live += sum(move.leaves for move in moves) - sum(sizes[t] for t in masks)
 
 

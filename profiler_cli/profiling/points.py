@@ -77,6 +77,9 @@ def open_workload(subject: Subject, settings: Settings) -> Iterator[Workload | U
             with about(subject.result.model.path):
                 seed = settings.method.seed
                 made = make_workload(subject.model, _arrays(subject, settings), seed, Path(scratch))
+                made = replace(
+                    made, source=None if subject.converted else subject.result.model.path
+                )
         except UnfeedableError as error:
             made = error
         yield made

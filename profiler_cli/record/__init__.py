@@ -7,7 +7,7 @@ default, so that older files still open. `scripts/docs` makes the JSON Schema fr
 from dataclasses import dataclass
 from typing import Any
 
-from profiler_cli.record.conversions import Conversion, Original, Proof
+from profiler_cli.record.conversions import Conversion, Export, Original, Proof
 from profiler_cli.record.costs import (
     InexactNode,
     Layer,
@@ -37,6 +37,7 @@ from profiler_cli.record.timings import (
     Conditions,
     Footprint,
     Latency,
+    LayerTime,
     Method,
     ProcessSummary,
     Share,
@@ -68,6 +69,7 @@ __all__ = [
     "Conversion",
     "EngineCheck",
     "Environment",
+    "Export",
     "Fit",
     "Footprint",
     "Gate",
@@ -75,6 +77,7 @@ __all__ = [
     "Latency",
     "LatencyRatio",
     "Layer",
+    "LayerTime",
     "Memory",
     "Method",
     "MicroArena",
@@ -160,6 +163,8 @@ class Result:
     """The plan of its activations."""
     fit: Fit | None = None
     """How it was rewritten to need less RAM."""
+    export: Export | None = None
+    """The C that it was compiled to."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -1,4 +1,4 @@
-"""The section of the record that says how a model was converted."""
+"""The sections of the record that say how a model was converted, or compiled to C."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -73,3 +73,19 @@ class Conversion:
     """The data that set the ranges of an int8 model. Null when random inputs did."""
     channels_last: tuple[str, ...] = ()
     """The source's inputs whose channels have moved to the end, as from NCHW to NHWC."""
+
+
+@dataclass(frozen=True, slots=True)
+class Export:
+    """The C that `export` wrote."""
+
+    folder: str
+    """Where it is."""
+    kernels: str
+    """`portable`, `dsp` or `helium`."""
+    files: tuple[str, ...]
+    """Their names."""
+    arena_bytes: int
+    """The static RAM that it takes: activations and scratch."""
+    weight_bytes: int
+    """The flash that its weights and tables take, without the code."""

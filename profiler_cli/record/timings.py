@@ -15,7 +15,8 @@ class Target:
     device: str
     """The device's name."""
     runtime: str | None
-    """The engine: `onnxruntime`, `litert`, `tflite-runtime`, or `tflite` in a maker's program."""
+    """The engine: `onnxruntime`, `litert`, `tflite-runtime`, `tflite` in a maker's program, or
+    what a board's firmware calls itself. mprof's own is `mprof-` and its kernels: `mprof-dsp`."""
     accelerator: str
     """The processor that the engine was told to use."""
     threads: int | None
@@ -46,6 +47,8 @@ class Target:
     """A phone's ABI, such as `arm64-v8a`."""
     os_build: str | None = None
     """A phone's build fingerprint."""
+    output_error_steps: int | None = None
+    """How far a board's outputs were from LiteRT's reference kernels', in quantized steps."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +75,8 @@ class Method:
     """Whether a node left to the CPU was a failure."""
     max_memory_bytes: int | None = None
     """The resident memory that a runner was allowed."""
+    per_op: bool = False
+    """Whether each operator was timed too."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,6 +130,22 @@ class ProcessSummary:
 
 
 @dataclass(frozen=True, slots=True)
+class LayerTime:
+    """One operator's time, from a pass of its own."""
+
+    name: str
+    """The layer, as in `static`."""
+    op: str
+    """Its operator."""
+    mean_ms: float
+    """Its time, of the same `source` as the whole."""
+    instructions: int | None = None
+    """What it executed, in an emulator."""
+    cycles: int | None = None
+    """What it took of a board's clock."""
+
+
+@dataclass(frozen=True, slots=True)
 class Latency:
     """The time of one inference."""
 
@@ -162,6 +183,14 @@ class Latency:
     """Each process's own figures."""
     throttled: bool | None = None
     """Whether any process was throttled. Null on a device that does not tell."""
+    instructions: int | None = None
+    """What one inference executed, in an emulator that counts them."""
+    cycles: int | None = None
+    """What one inference took of a board's clock."""
+    basis: str | None = None
+    """On a microcontroller, the timer, or the assumption that turns instructions into time."""
+    layers: tuple[LayerTime, ...] | None = None
+    """Under `--per-op`, each operator's time."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -180,6 +209,12 @@ class Footprint:
     """How far loading the model raised the peak, as `benchmark_model` tells it."""
     total_growth_bytes: int | None = None
     """How far loading and running it did."""
+    stack_bytes: int | None = None
+    """A microcontroller's stack at its deepest, which comes on top of the linked RAM."""
+    flash_over_bytes: int | None = None
+    """By how much the image is too large for a board's flash. Null if it is not."""
+    ram_over_bytes: int | None = None
+    """The same for its RAM, with room for the stack."""
 
 
 @dataclass(frozen=True, slots=True)

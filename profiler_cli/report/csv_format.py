@@ -3,10 +3,12 @@
 import csv
 import io
 from collections.abc import Iterator
+from itertools import zip_longest
 
 from profiler_cli.errors import InputError
 from profiler_cli.record import Record, Result
 from profiler_cli.report import cells
+from profiler_cli.report.boards import has_run_on_one
 from profiler_cli.report.document import View, printable
 from profiler_cli.report.labels import form, model_name, other_axes
 
@@ -108,6 +110,9 @@ def _add_verdicts(rows: list[_Row], record: Record) -> None:
         if made := result.conversion:
             row |= {"converted_from": made.source.format, "quantize": made.quantize}
             row |= {f"proof_{k}": v for k, v in _pick(made.proof, ("error", "passed")).items()}
+        if has_run_on_one(result):
+            row |= _pick(result.latency, ("instructions", "cycles"))
+            row |= _pick(result.footprint, ("flash_bytes", "ram_bytes", "stack_bytes"))
         if fit := result.fit:
             row["written"] = fit.written
             for side, needs in (("before", fit.before), ("after", fit.after)):
@@ -133,13 +138,22 @@ def _detail_rows(result: Result, view: View) -> Iterator[_Row]:
         yield (
             model | _pick(total, ("op", "layers", *_COST, "live_bytes")) | {"totals": static.totals}
         )
-    for layer in static.layers if view.layers else ():
+    times = (result.latency and result.latency.layers) or ()
+    for layer, time in zip_longest(static.layers, times) if view.layers else ():
         outputs = {
             "output_shapes": cells.shapes(layer.outputs),
             "dtype": cells.dtypes(layer.outputs),
         }
         figures = _pick(layer, (*_COST, "live_bytes", "repeats"))
-        yield model | _pick(layer, ("name", "op")) | outputs | figures | {"totals": static.totals}
+        timed = _pick(time, ("mean_ms", "instructions", "cycles")) if times else {}
+        yield (
+            model
+            | _pick(layer, ("name", "op"))
+            | outputs
+            | figures
+            | {"totals": static.totals}
+            | timed
+        )
 
 
 def _pick(section: object, names: tuple[str, ...]) -> _Row:

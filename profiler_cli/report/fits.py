@@ -14,7 +14,7 @@ def blocks(result: Result, fit: Fit, view: View) -> Iterator[Block]:
     outcome = f"written to {result.model.path}" if fit.written else "the best attempt"
     yield Heading(fit.source, outcome)
     yield _figures(fit)
-    notes = list(_changes(fit)) or ["Nothing that costs no MACs would lower its peak."]
+    notes = list(_changes(fit)) or ["No pad could be folded, and no better order was found."]
     if fit.after.tflm:
         notes.append("TFLite Micro is measured on this 64-bit host, with reference kernels.")
     yield Notes(notes)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from profiler_cli.record import Record, Result
 from profiler_cli.report import (
+    boards,
     comparisons,
     conversions,
     costs,
@@ -30,6 +31,8 @@ def outline(record: Record, view: View, with_warnings: bool) -> list[Block]:
     for result in record.results:
         if result.memory and not result.fit:
             blocks += plans.blocks(result, result.memory, view)
+        if result.export:
+            blocks += boards.exported(result.export)
         if result.fit:
             blocks += fits.blocks(result, result.fit, view)
     blocks += verdicts.blocks(record, names)
@@ -51,7 +54,9 @@ def _results(record: Record, view: View, names: Mapping[str, str]) -> list[Block
         is_one_source = len({each.model.path for each in models}) == 1 and any(map(form, models))
         if len(models) == 1 or not (timed or is_one_source) or any(view):
             blocks += costs.card(result)
-            blocks += costs.details(result, view, show_costliest=not (timed or result.conversion))
+            blocks += costs.details(
+                result, view, show_costliest=not (timed or result.conversion or result.export)
+            )
         else:
             blocks += costs.faults(result, model_name(result, names))
     if len(models) > 1:

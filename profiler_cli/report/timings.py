@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from profiler_cli.record import Latency, Result, Target
-from profiler_cli.report import cells, phones
+from profiler_cli.report import boards, cells, phones
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
 from profiler_cli.report.labels import (
     SETTINGS,
@@ -64,10 +64,14 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
         for result in results
     ]
     extra = [Column("On CPU")] if offloaded else []
-    yield Table((*keys, *_SPEED, *_START, *extra), rows, keys=len(keys))
+    columns = (*keys, *_SPEED, *_START, *extra)
+    if all(map(boards.has_run_on_one, results)):  # they load nothing, and have no RSS
+        columns, rows = (*keys, *_SPEED), [row[: len(keys) + len(_SPEED)] for row in rows]
+    yield Table(columns, rows, keys=len(keys))
     yield Notes(list(_engines(results)))
     for result in results:
         yield from phones.drift(result, label(result, names))
+    yield from boards.blocks(results, names)
     yield from _searches(results, names)
     yield from failures(results, names)
 

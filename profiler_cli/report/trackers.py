@@ -78,6 +78,9 @@ def _metrics(result: Result) -> Iterator[_Metric]:
             (f"macs{bound}", "MACs", static.macs),
             (f"arena{bound}", "bytes", static.arena_bytes),
         ]
+    if image := result.footprint:
+        figures += [("flash", "bytes", image.flash_bytes), ("ram", "bytes", image.ram_bytes)]
+    figures.append(("instructions", "instructions", latency.instructions if latency else None))
     if memory := result.memory:
         figures.append(("planned-arena", "bytes", memory.arena_bytes))
         figures.append(("tflm-arena", "bytes", memory.tflm.arena_bytes if memory.tflm else None))

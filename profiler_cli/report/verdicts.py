@@ -15,13 +15,19 @@ _MOST_PASSES_SHOWN = 12
 def exit_code(record: Record) -> ExitCode:
     """A failed run comes first, then a broken budget or gate, and then an open one."""
     gates = {each.gate.verdict for each in record.comparisons or () if each.gate}
-    if any(result.status != "ok" for result in record.results):
+    if any(result.status != "ok" and not is_too_big(result) for result in record.results):
         return ExitCode.DEVICE_FAILED
     if "fail" in gates or not budgets_pass(record) or unmet_goal(record) or failed_proofs(record):
         return ExitCode.GATE_FAILED
-    if any(result.fit and not result.fit.written for result in record.results):
+    if any(is_too_big(r) or (r.fit and not r.fit.written) for r in record.results):
         return ExitCode.GATE_FAILED
     return ExitCode.INCONCLUSIVE if "inconclusive" in gates else ExitCode.DONE
+
+
+def is_too_big(result: Result) -> bool:
+    """Tell whether a model was refused because its image does not fit a board."""
+    image = result.footprint
+    return bool(image and (image.flash_over_bytes or image.ram_over_bytes))
 
 
 def failed_proofs(record: Record) -> list[tuple[Result, Proof]]:

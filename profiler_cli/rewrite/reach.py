@@ -94,7 +94,7 @@ def _reach_of(node: Node, contents: Contents) -> Reach | None:
         return _reduction(node, contents)
     if node.key in _ALONG_AN_AXIS:
         return _along_an_axis(node)
-    if node.key in operator_keys("MatMul", tflite="BATCH_MATMUL FULLY_CONNECTED"):
+    if node.key in operator_keys("Gemm MatMul", tflite="BATCH_MATMUL FULLY_CONNECTED"):
         return None if is_hybrid(node) else _product(node)
     return None
 
@@ -159,13 +159,14 @@ def _product(node: Node) -> Reach | None:
             return None
         data = (*map(Tap, range(len(output) - 1)), None)
         return Reach([data, (columns, None), (columns,)], range(len(output)))
-    first = (None, rows) if node.integer("adj_x") else (rows, None)
-    second = (columns, None) if node.integer("adj_y") else (None, columns)
+    first = (None, rows) if node.integer("adj_x") or node.integer("transA") else (rows, None)
+    second = (columns, None) if node.integer("adj_y") or node.integer("transB") else (None, columns)
     operands = [
         (*_broadcast(left, output)[:-2], *first),
         (*_broadcast(right, output)[:-2], *second),
     ]
-    return Reach(operands, range(len(output)))
+    addends = [_broadcast(tensor, output) for tensor in node.inputs[2:]]
+    return Reach([*operands, *addends], range(len(output)))
 
 
 def _broadcast(tensor: Tensor | None, output: Sequence[int]) -> Taps:

@@ -75,6 +75,13 @@ def unpack(path: Path) -> Unpacked:
         return Unpacked(model, {})
 
 
+def stored_plan(model: Any) -> dict[int, int]:
+    """Return the offsets that a file has for the tensors of its first subgraph."""
+    plans = (model.buffers[m.buffer].data for m in model.metadata or () if m.name == OFFLINE_PLAN)
+    words = np.frombuffer(next(plans, b""), "<i4").tolist()
+    return dict(enumerate(words[3:][: len(model.subgraphs[0].tensors)]))
+
+
 def pack(file: Unpacked, path: Path, offsets: Mapping[int, int]) -> None:
     """Write a file without what nothing uses. `offsets` are by the first subgraph's tensors."""
     model = copy.copy(file.model)

@@ -62,7 +62,10 @@ class TfliteContents:
         fixes = is_split(graph) or (has_variants and any(None in each[1:] for each in signatures))
         builder = _Builder(self._file.model, self._subgraph, self._indices, fixes)
         model = builder.build(graph, self._positions)
-        plan = {builder.index(tensor): offset for tensor, offset in (offsets or {}).items()}
+        # TFLite Micro finds room for the tensors of other subgraphs itself.
+        plan = {builder.index(t): at for t, at in (offsets or {}).items() if t in self._indices}
+        if not self.is_first_subgraph:
+            plan = tflite_packing.stored_plan(self._file.model)
         tflite_packing.pack(self._file._replace(model=model), path, plan)
         return fixes and any(None in signature for signature in signatures)
 

@@ -86,6 +86,7 @@ def open_command(
     wait_s: float | None = None,
     trust: bool = False,
     python: PathLike | None = None,
+    yes: bool = False,
 ) -> Command:
     """Read a config, and add the options that `profiler_cli.sweep` documents."""
     if fresh and resume:
@@ -93,7 +94,7 @@ def open_command(
     config, more = read_config(path), judge_of(budgets, accept)
     limits = tuple(dict.fromkeys((*config.judge.budgets, *more.budgets)))
     config = replace(config, judge=Judge(limits, (*config.judge.accepted, *more.accepted)))
-    access = access_of(trust, config.wait_s if wait_s is None else wait_s, board.notify)
+    access = access_of(trust, config.wait_s if wait_s is None else wait_s, board.notify, yes)
     mode: Mode = "fresh" if fresh else "resume" if resume else "auto"
     return Command(config, mode, access, board, None if python is None else str(python))
 

@@ -9,12 +9,21 @@ _TICK_S = 0.5
 
 
 def run_logged(
-    command: Sequence[str], log: Path, variables: Mapping[str, str], tick: Callable[[], None]
+    command: Sequence[str],
+    log: Path,
+    variables: Mapping[str, str],
+    tick: Callable[[], None],
+    folder: Path | None = None,
 ) -> int:
     """Return the exit status. `tick` is called now and then, and ends the process if it raises."""
     with log.open("ab") as file:
         process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=file, stderr=file, env=os.environ | variables
+            command,
+            stdin=subprocess.PIPE,
+            stdout=file,
+            stderr=file,
+            env=os.environ | variables,
+            cwd=folder,
         )
     with process:
         try:

@@ -38,6 +38,7 @@ class Job:
     interval_ns: int
     exit_with_stdin: bool
     fuse_signed: int = 0
+    reference_kernels: int = 0
 
 
 def parse_job(arguments: Sequence[str]) -> Job:
@@ -55,6 +56,7 @@ def parse_job(arguments: Sequence[str]) -> Job:
     for name in ("warmup-min-ns", "warmup-max-ns", "min-runs", "min-ns", "max-ns", "interval-ns"):
         parser.add_argument(f"--{name}", type=int, default=0)
     parser.add_argument("--fuse-signed", type=int, default=0)
+    parser.add_argument("--reference-kernels", type=int, default=0)
     parser.add_argument("--exit-with-stdin", action="store_true")
     return Job(**vars(parser.parse_args(arguments)))
 

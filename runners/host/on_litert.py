@@ -24,8 +24,14 @@ class Engine:
 
     def load(self) -> Callable[[], object]:
         """Open the model and copy the inputs in, where they stay for every inference."""
-        job = self._job
-        self._interpreter = self._module.Interpreter(model_path=job.model, num_threads=job.threads)
+        job, kinds = self._job, self._module.OpResolverType
+        self._interpreter = self._module.Interpreter(
+            model_path=job.model,
+            num_threads=job.threads,
+            experimental_op_resolver_type=kinds.BUILTIN_REF
+            if job.reference_kernels
+            else kinds.AUTO,
+        )
         # The public way to run a signature resizes, allocates and copies on every call.
         native = self._interpreter._interpreter
         if job.signature is None:

@@ -129,6 +129,35 @@ def test_a_quantized_onnx_model_is_split_without_changing_a_step(form, kind):
     assert (fit.written, bool(fit.stages), fit.checks[0].error) == (True, True, 0)
 
 
+def test_a_dynamic_batch_is_fitted_at_the_size_that_was_set():
+    fit = fitted(public_model("kws_int8.tflite"), "out.tflite", batch=2).fit
+    assert (fit.after.macs, fit.after.tflm.head_bytes) == (2 * 2_656_768, 2 * 16_000)
+
+
+def test_a_branch_is_left_for_tflite_micro_to_plan():
+    b = Builder()
+    inputs = [b.input([1], "bool"), b.input([1, 4])]
+    b.returns(b.op("IF", inputs, [1, 2], options="If", thenSubgraphIndex=1, elseSubgraphIndex=1))
+    b.subgraph()
+    b.returns(b.dense(b.dense(b.input([1, 4]), 4, 8), 8, 2))
+    assert fitted(b.save(), "out.tflite").fit.written
+
+
+def test_the_plan_is_left_out_where_tflite_micro_does_better():
+    b = Builder()
+    b.input([64])
+    fit = fitted(b.returns(b.op("RELU", [b.input([96])], [96])).save(), "out.tflite").fit
+    assert (fit.after.tflm.head_bytes, fit.offline_plan) == (2 * 96 * 4, False)
+
+
+def test_dense_layers_are_split_by_rows():
+    text = """g (float[64,8] x) => (float[64,8] y) {
+        a = Gemm <transB = 1> (x, w, bias)   b = Relu(a)   y = Gemm(b, w)
+    }"""
+    fit = fitted(save(text, w=(256, 8), bias=(256,)), "out.onnx", ram_bytes=40_000).fit
+    assert (fit.written, fit.before.arena_bytes) == (True, 2 * 64 * 256 * 4)
+
+
 def test_branches_are_reordered():
     text = """g (float[1,8] x) => (float[1,8] y) {
         a = MatMul(x, up)   b = MatMul(x, up)

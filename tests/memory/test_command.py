@@ -178,6 +178,7 @@ def test_the_plan_as_csv_is_a_problem_again():
         ("4000", "4.000", 'line 6: size is "4.000"'),
         ("4000", "4,000", "line 6: it has more cells"),
         ("4000", "-1", 'size is "-1"'),
+        ("4000\n", "4000\nTotal,12,63,4016\n", "line 7 is a total"),
         (PROBLEM, "", "it is empty"),
     ],
 )

@@ -27,7 +27,7 @@ class Program:
     def __init__(self, seed, length):
         rng = random.Random(seed)
         self.values = {
-            f"x{n}": np.random.default_rng(n).random(rng.randint(2, 40), "f") for n in (0, 1)
+            f"x{n}": np.random.default_rng(n).random(rng.randint(2, 40), "f") for n in range(3)
         }
         self.inputs, self.nodes = list(self.values), {}
         while len(self.nodes) < length:
@@ -153,8 +153,8 @@ def test_a_plan_for_one_order_fails_in_others():
 
 def test_the_best_order_of_a_small_graph_is_that_of_brute_force():
     improved = 0
-    for seed in range(60):
-        program = Program(seed, 7)
+    for seed in range(120):
+        program = Program(seed, 7 if seed % 2 else 5)
         memory = program.plan(reorder=True, time_limit_s=600)
         order = [step.name for step in memory.steps]
         assert program.peak(order) == min(map(program.peak, program.orders())), seed

@@ -1,21 +1,18 @@
 """The agent for a platform: the one that ships, or else one that the toolbox builds."""
 
 import hashlib
-import os
-import subprocess
 import tempfile
 from pathlib import Path
 
 from profiler_cli.devices.android.platforms import ARM32, ARM64, X86_64, Platform, Processor
-from profiler_cli.folders import RUNNERS, cache_folder
+from profiler_cli.folders import RUNNERS
 from profiler_cli.notices import Notify
-from profiler_cli.toolbox.cache import ToolboxError, cached
-from profiler_cli.toolbox.packages import Wheel, install
+from profiler_cli.toolbox.cache import cached
+from profiler_cli.toolbox.zig import Zig
 
 SOURCE = RUNNERS / "agent"
 SHIPPED = (Platform("android", ARM64), Platform("linux", ARM64), Platform("linux", X86_64))
 
-_ZIG = Wheel("ziglang", "0.17.1", "411 MB")
 _C_FLAGS = ("-std=c11", "-O2", "-g0", "-Wall", "-Wextra", "-Werror", "-fno-sanitize=all")
 _WITHOUT_LIBC = ("-DMPROF_BIONIC", "-ffreestanding", "-nostdlib", "-fno-stack-protector", "-fPIC")
 # Android runs only position-independent programs, and newer phones have pages of 16 KiB.
@@ -39,21 +36,21 @@ def agent_for(platform: Platform, notify: Notify) -> Path:
 
 def build(platform: Platform, program: Path, notify: Notify) -> None:
     """Compile the agent. The same source always gives the same bytes."""
-    zig = install(_ZIG, notify) / "ziglang" / "zig"
+    zig = Zig(SOURCE, "The agent", notify)
     notify(f"Building the agent for {platform.name}", None)
     sources = sorted(path.name for path in SOURCE.glob("*.c"))
     if platform.system == "linux":
         abi = "gnueabihf" if platform.processor == ARM32 else "gnu"
         target = f"{platform.processor.machine}-linux-{abi}.{_OLDEST_GLIBC}"
         flags = (*_C_FLAGS, "-D_POSIX_C_SOURCE=200809L", "-s", "-o", program)
-        _run(zig, "cc", "-target", target, *flags, *sources, "-ldl")
+        zig.run("cc", "-target", target, *flags, *sources, "-ldl")
     else:
         with tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
             _build_for_android(zig, platform.processor, sources, Path(scratch), program)
 
 
 def _build_for_android(
-    zig: Path, processor: Processor, sources: list[str], scratch: Path, program: Path
+    zig: Zig, processor: Processor, sources: list[str], scratch: Path, program: Path
 ) -> None:
     """zig has no Android C library to link against, so stubs give the linker its names."""
     arm32 = processor == ARM32
@@ -62,30 +59,16 @@ def _build_for_android(
     parts = []
     for source in (*sources, "bionic/start.c"):
         parts.append(scratch / f"{Path(source).stem}.o")
-        _run(zig, *compile_c, source, "-o", parts[-1])
+        zig.run(*compile_c, source, "-o", parts[-1])
     for library in ("libc", "libdl"):
         stubs = scratch / f"{library}.o"
         parts.append(scratch / f"{library}.so")
-        _run(zig, *compile_c, f"-D{library.upper()}", "bionic/stubs.c", "-o", stubs)
-        _run(zig, "ld.lld", "-shared", "-soname", parts[-1].name, stubs, "-o", parts[-1])
+        zig.run(*compile_c, f"-D{library.upper()}", "bionic/stubs.c", "-o", stubs)
+        zig.run("ld.lld", "-shared", "-soname", parts[-1].name, stubs, "-o", parts[-1])
     if arm32:  # it divides 64-bit numbers in software
         parts.append(scratch / "arithmetic.a")
-        routines = zig.parent / "lib" / "compiler_rt.zig"
+        routines = zig.library / "compiler_rt.zig"
         options = ("-OReleaseSmall", "-fPIC", "-ffunction-sections", f"-femit-bin={parts[-1]}")
-        _run(zig, "build-lib", *target, *options, routines)
+        zig.run("build-lib", *target, *options, routines)
     linker = f"/system/bin/linker{'' if arm32 else '64'}"
-    _run(zig, "ld.lld", *_ANDROID_LINK_FLAGS, "--dynamic-linker", linker, *parts, "-o", program)
-
-
-def _run(zig: Path, *arguments: str | Path) -> None:
-    cache = str(cache_folder() / "zig-cache")
-    finished = subprocess.run(
-        [zig, *arguments],
-        cwd=SOURCE,
-        env=os.environ | {"ZIG_GLOBAL_CACHE_DIR": cache, "ZIG_LOCAL_CACHE_DIR": cache},
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
-    if finished.returncode:
-        raise ToolboxError(f"The agent does not build: {finished.stderr.strip()[-1500:]}")
+    zig.run("ld.lld", *_ANDROID_LINK_FLAGS, "--dynamic-linker", linker, *parts, "-o", program)

@@ -51,11 +51,6 @@ class AndroidDriver(Driver):
     def find(self, name: str, access: Access) -> Device | None:
         """Return the phone that a device file, a model, a serial or an address stands for."""
         entry = find_device_file(name)
-        if entry and entry.kind == "mcu":
-            raise InputError(
-                f"{entry.name} is a microcontroller, on which mprof cannot time a model. "
-                '"mprof fit --device" tells whether one fits it.'
-            )
         found = find_phone(choose_bridge(), name, entry, access)
         return found and _Phone(entry.name if entry else name, *found, entry, access)
 

@@ -1,0 +1,51 @@
+"""`mprof export`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from profiler_cli import api
+from profiler_cli.cli.options import complete_device, complete_model, given, shape_options
+from profiler_cli.cli.output import Output, saved_report_options
+from profiler_cli.cli.progress import ProgressDisplay
+
+
+@click.command()
+@click.argument("source", metavar="MODEL", shell_complete=complete_model)
+@click.option(
+    "-o",
+    "--output",
+    "destination",
+    required=True,
+    metavar="DIR",
+    type=click.Path(path_type=Path, readable=False),
+    help="The folder to write to.",
+)
+@click.option(
+    "--device",
+    metavar="BOARD",
+    shell_complete=complete_device,
+    help="Write the very C that is timed on this board.",
+)
+@click.option("--kernels", metavar="portable|dsp|helium", help="Or name them.  [default: portable]")
+@click.option(
+    "--name", metavar="NAME", help="What the files and functions start with.  [default: model]"
+)
+@click.option(
+    "--runner-header",
+    is_flag=True,
+    help="Add mprof_runner.h, with which your own firmware can be timed.",
+)
+@shape_options
+@saved_report_options
+def export(source: str, destination: Path, output: Output, **options: Any) -> None:
+    """Compile an int8 TFLite model to plain C, with no heap and no interpreter.
+
+    \b
+    Example:
+      mprof export example:kws --device nucleo-f401re -o kws/
+    """
+    with ProgressDisplay("Compiling the model to C") as display:
+        record = api.export(source, destination, on_progress=display.update, **given(options))
+    output.conclude(record)

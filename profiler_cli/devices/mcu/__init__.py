@@ -1,0 +1,1 @@
+"""Microcontrollers: real boards over a serial line, and emulated ones in QEMU."""

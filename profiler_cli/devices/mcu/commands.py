@@ -1,0 +1,44 @@
+"""The `build` and `flash` commands of a device file."""
+
+import re
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from profiler_cli.devices.mcu.line import BoardError
+from profiler_cli.notices import Notify
+from profiler_cli.toolbox.children import run_logged
+
+PATIENCE_S = 1800.0
+
+
+def filled(words: Sequence[str], values: Mapping[str, object]) -> list[str]:
+    """Put a value in place of each `{name}`. A word stays one word, whatever the value holds."""
+    return [re.sub(r"\{(\w+)\}", lambda m: str(values.get(m[1]) or m[0]), word) for word in words]
+
+
+def run_command(key: str, words: Sequence[str], folder: Path, notify: Notify) -> None:
+    """Run one from its device file's folder, with no shell."""
+    deadline = time.monotonic() + PATIENCE_S
+
+    def tick() -> None:
+        notify(f"Running the {key} command", None)
+        if time.monotonic() > deadline:
+            raise BoardError(f"The {key} command was stopped after {PATIENCE_S:g} s.", "timeout")
+
+    with tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
+        log = Path(scratch, "log")
+        try:
+            status = run_logged(words, log, {}, tick, folder)
+        except (OSError, subprocess.SubprocessError) as error:
+            raise BoardError(f'The {key} command "{words[0]}" cannot be run: {error}.') from error
+        check_status(key, status, log.read_text(errors="replace"))
+
+
+def check_status(key: str, status: int, said: str) -> None:
+    """Raise BoardError with a failed command's last words."""
+    if status:
+        last = " ".join(said.strip().splitlines()[-3:])[-400:]
+        raise BoardError(f"The {key} command ended with status {status}. {last}".strip())

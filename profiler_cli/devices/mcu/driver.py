@@ -1,0 +1,100 @@
+"""The driver for microcontrollers, which device files describe."""
+
+import contextlib
+import shlex
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from profiler_cli.devices.driver import (
+    Access,
+    Check,
+    Device,
+    DeviceInfo,
+    Driver,
+    Placement,
+    Session,
+    Setup,
+    UnsuitedError,
+)
+from profiler_cli.devices.files import device_files, find_device_file
+from profiler_cli.devices.mcu.emulator import PROGRAM, REMEDY
+from profiler_cli.devices.mcu.spec import Spec
+from profiler_cli.devices.protocol import Workload
+from profiler_cli.devices.trust import require_trust
+from profiler_cli.version import __version__
+
+
+class McuDriver(Driver):
+    """Offers each board that has a device file. Whether it is attached shows when it is used."""
+
+    def find(self, name: str, access: Access) -> Device | None:
+        """Return the board of that name."""
+        entry = find_device_file(name)
+        if entry is None or entry.kind != "mcu":
+            return None
+        spec = Spec.of(entry)
+        spec.check()
+        commands = [shlex.join(words) for words in (spec.board.build, spec.board.flash) if words]
+        if commands and not access.trust:
+            require_trust(entry.path, [Path(entry.path)], commands)
+        return _Board(spec, access)
+
+    def discover(self) -> Sequence[DeviceInfo]:
+        """List the emulated boards, if QEMU is installed."""
+        specs = map(Spec.of, device_files()) if shutil.which(PROGRAM) else ()
+        return [_info(spec) for spec in specs if spec.board.qemu and not spec.board.protocol]
+
+    def diagnose(self) -> Sequence[Check]:
+        """Say whether boards can be emulated. Nothing else needs that."""
+        program = shutil.which(PROGRAM)
+        detail = program or "not installed, and only the emulated boards need it"
+        return [Check("QEMU", True, detail, None if program else REMEDY)]
+
+
+class _Board(Device):
+    times_layers = True
+
+    def __init__(self, spec: Spec, access: Access) -> None:
+        self.info, self._spec, self._access = _info(spec), spec, access
+        self._held = contextlib.ExitStack()
+
+    def place(self, runtime: str, setup: Setup) -> Placement:
+        if runtime != "litert" and not self._spec.board.protocol:
+            raise UnsuitedError(
+                f"{self.info.name} runs int8 TFLite models. Add --runtime litert --quantize int8."
+            )
+        return super().place(runtime, setup)
+
+    @contextlib.contextmanager
+    def open(self, workload: Workload, placement: Placement) -> Iterator[Session]:
+        from profiler_cli.devices.mcu.job import prepare
+        from profiler_cli.devices.mcu.sessions import MlperfSession, RunnerSession
+
+        job = prepare(self._spec, workload, self._access.notify)
+        kind = MlperfSession if self._spec.board.protocol == "mlperf" else RunnerSession
+        with self._held:
+            yield kind(self._spec, job, workload, self._access, self._held)
+
+    def runtime_version(self, runtime: str, placement: Placement) -> str | None:
+        return None if self._spec.board.protocol else __version__
+
+    def reconnect(self) -> None:
+        """An ADB host is found anew for each job."""
+
+
+def _info(spec: Spec) -> DeviceInfo:
+    board = spec.board
+    return DeviceInfo(
+        name=spec.name,
+        kind="mcu",
+        identity=f"board-{spec.name}",
+        processor=spec.core,
+        cores=1,
+        default_threads=1,
+        runtimes=(board.protocol or "mprof's kernels",),
+        source="emulated" if board.qemu else "measured",
+        model=spec.hardware.soc,
+        # Two files may describe one board, and with no port named, any board may be the one.
+        runs_on="cpu" if board.qemu else f"boards-{board.adb_host or 'here'}",
+    )

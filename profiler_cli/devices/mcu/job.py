@@ -1,0 +1,94 @@
+"""Make a workload ready for a board: compile it, build the image, and see that it fits."""
+
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from profiler_cli.codegen.program import UnsupportedError, generate
+from profiler_cli.devices.mcu.commands import filled, run_command
+from profiler_cli.devices.mcu.firmware import ImageSize, build_firmware, image_size
+from profiler_cli.devices.mcu.line import BoardError
+from profiler_cli.devices.mcu.spec import Spec
+from profiler_cli.devices.protocol import Workload
+from profiler_cli.graph.dimensions import ShapeRequest
+from profiler_cli.graph.model import Model
+from profiler_cli.graph.read import read_model
+from profiler_cli.notices import Notify
+from profiler_cli.units import format_bytes
+from profiler_cli.version import __version__
+
+#: What is kept for the stack when it is decided whether mprof's firmware fits.
+STACK_ROOM_BYTES = 2048
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """A model and its image. With a `refusal`, it must not be flashed."""
+
+    model: Model
+    image: Path | None = None
+    #: What the firmware must tell, if it is mprof's.
+    build: int | None = None
+    facts: dict[str, str] = field(default_factory=dict)
+    refusal: BoardError | None = None
+
+
+def prepare(spec: Spec, workload: Workload, notify: Notify) -> Job:
+    """Build mprof's firmware, or run the device file's own build."""
+    shapes = {feed.name: feed.shape for feed in workload.feeds}
+    model = read_model(workload.model, ShapeRequest(shapes=shapes, signature=workload.signature))
+    if spec.board.protocol:
+        return _theirs(spec, model, notify)
+    facts = {"runtime": f"mprof-{spec.kernels}", "runtime_version": __version__}
+    try:
+        notify("Compiling the model to C", None)
+        program = generate(model, spec.kernels)
+    except UnsupportedError as error:
+        refusal = BoardError(f"mprof's firmware cannot run the model: {error}", "unsupported")
+        return Job(model, facts=facts, refusal=refusal)
+    firmware = build_firmware(spec, program.files, notify)
+    size = image_size(firmware.image)
+    assert size
+    over = ImageSize(
+        size.flash_bytes - (spec.hardware.flash_bytes or 0),
+        size.ram_bytes + STACK_ROOM_BYTES - (spec.hardware.ram_bytes or 0),
+    )
+    facts |= _facts(size)
+    facts |= {k.replace("_", "_over_"): str(n) for k, n in over._asdict().items() if n > 0}
+    too_big = _too_big(spec, workload, over, program.arena_bytes) if max(over) > 0 else None
+    return Job(model, firmware.image, firmware.build, facts, too_big)
+
+
+def _theirs(spec: Spec, model: Model, notify: Notify) -> Job:
+    board = spec.board
+    if board.build:
+        words = filled(board.build, {"model": model.path.absolute(), "image": board.image})
+        run_command("build", words, Path(spec.path).parent, notify)
+    if board.image is None:
+        return Job(model)
+    if not Path(board.image).is_file():
+        raise BoardError(f'There is no {board.image}. Check "image" and "build" in {spec.path}.')
+    size = image_size(Path(board.image))
+    return Job(model, Path(board.image), facts=_facts(size) if size else {})
+
+
+def _facts(size: ImageSize) -> dict[str, str]:
+    return {key: str(value) for key, value in size._asdict().items()}
+
+
+def _too_big(spec: Spec, workload: Workload, over: ImageSize, arena_bytes: int) -> BoardError:
+    sizes = spec.hardware.flash_bytes, spec.hardware.ram_bytes
+    parts = [
+        f"{excess:,} bytes over its {format_bytes(size or 0)} of {memory}"
+        for excess, size, memory in zip(over, sizes, ("flash", "RAM"), strict=True)
+        if excess > 0
+    ]
+    advice = ["The weights must shrink, or the board grow."] * (over.flash_bytes > 0)
+    if 0 < over.ram_bytes < arena_bytes:
+        room = f"{(arena_bytes - over.ram_bytes) // 1024}KiB"
+        source = shlex.quote(workload.source or "MODEL")
+        advice.append(f"For the RAM, try: mprof fit {source} --ram {room} -o small.tflite")
+    message = (
+        f"The model does not fit {spec.name}, and was not flashed: it is {' and '.join(parts)}."
+    )
+    return BoardError(" ".join([message, *advice]), "out_of_memory")

@@ -1,0 +1,97 @@
+"""The serial protocol of MLPerf Tiny, in its performance mode."""
+
+import re
+import time
+from typing import NamedTuple
+
+from profiler_cli.devices.mcu.line import BoardError, Line, Listener
+from profiler_cli.devices.mcu.talk import GREETING_S
+
+_GREETINGS = 5
+_ANSWER_S = 10.0
+# A command may have 80 characters.
+_CHUNK_BYTES = 32
+_READY = "m-ready"
+
+
+class Batch(NamedTuple):
+    """Some inferences, which the firmware times as one."""
+
+    total_ns: float
+    #: The last one's first output, as real numbers.
+    results: list[float]
+
+
+class MlperfTalk:
+    """Each command ends in a percent sign, and each answer in `m-ready`."""
+
+    def __init__(self, line: Line) -> None:
+        self._listener = Listener(line)
+        self.facts: dict[str, str] = {}
+
+    def greet(self, patience_s: float = GREETING_S) -> None:
+        """Learn the firmware's name. The first command may have noise before it, and be refused."""
+        for _ in range(_GREETINGS):
+            self._listener.line.write(b"name%")
+            deadline, name = time.monotonic() + patience_s / _GREETINGS, None
+            while (text := self._listener.next_line(deadline)) is not None:
+                if name and text.endswith(_READY.encode()):
+                    return self._describe(name)
+                name = name or re.search(rb"m-name-.*?\[(.*)\]", text)
+                self._listener.note_noise(text)
+        raise self._listener.no_greeting("MLPerf Tiny", patience_s)
+
+    def load(self, data: bytes) -> None:
+        """Fill the firmware's buffer."""
+        answer = self._ask(f"db load {len(data)}", _ANSWER_S)
+        if "m-[Expecting" not in answer:
+            raise BoardError(
+                f'The firmware takes no input of {len(data):,} bytes: "{answer.strip()[:80]}". '
+                "Check that it holds this model."
+            )
+        for offset in range(0, len(data), _CHUNK_BYTES):
+            answer = self._ask(f"db {data[offset : offset + _CHUNK_BYTES].hex()}", _ANSWER_S)
+        if "m-load-done" not in answer:
+            raise BoardError("The firmware lost part of the input. Check the cable.")
+
+    def infer(self, count: int, warmup: int, patience_s: float) -> Batch:
+        """Run so many inferences, of which each may take so long."""
+        answer = self._ask(f"infer {count} {warmup}", patience_s * (count + warmup))
+        laps = re.findall(r"(?m)^m-lap-us-(-?\d+)$", answer)
+        results = re.search(r"(?m)^m-results-\[(.*)\]$", answer)
+        if len(laps) != 2:
+            cause = "garbled" if "lap" in answer else "missing, as in its energy mode"
+            raise BoardError(
+                f"The firmware's timestamps are {cause}. Check the build and the line."
+            )
+        try:
+            values = [float(word) for word in results[1].split(",") if word] if results else []
+        except ValueError:
+            values = []
+        # Its microseconds have 32 bits.
+        return Batch((int(laps[1]) - int(laps[0])) % 2**32 * 1e3, values)
+
+    def _describe(self, name: re.Match[bytes]) -> None:
+        # An earlier greeting may yet be answered.
+        answer = self._ask("profile", _ANSWER_S, until="m-profile-")
+        told = dict(re.findall(r"m-(profile|model)-\[(.*)\]", answer))
+        vendor = name[1].decode(errors="replace")
+        self.facts["runtime"] = f"mlperf-tiny ({vendor})"
+        self.facts["runtime_version"] = " ".join(told.values())
+
+    def _ask(self, command: str, patience_s: float, until: str = "") -> str:
+        self._listener.line.write(f"{command}%".encode())
+        deadline, lines = time.monotonic() + patience_s, []
+        while (raw := self._listener.next_line(deadline)) is not None:
+            lines.append(text := raw.decode(errors="replace").strip())
+            if text.startswith("e-["):
+                raise BoardError(f'The firmware refused "{command[:16]}": {text[3:].rstrip("]")}.')
+            if text == "m-init-done":
+                raise BoardError("The board restarted by itself. Check its power and watchdog.")
+            if text == _READY and until in (answer := "\n".join(lines[:-1])):
+                return answer
+        raise BoardError(
+            f'The board did not finish "{command[:16]}" in {patience_s:.3g} s. It may have hung or '
+            "crashed. If it needs longer, set --timeout.",
+            "timeout",
+        )

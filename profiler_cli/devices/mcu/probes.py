@@ -1,0 +1,89 @@
+"""Find a debug probe and flash through it, by pyOCD."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from profiler_cli.devices.mcu.line import BoardError
+from profiler_cli.errors import listing
+from profiler_cli.notices import Notify
+from profiler_cli.toolbox.cache import require_network
+from profiler_cli.toolbox.environments import Environment, install_environment
+
+_PYOCD = Environment("pyOCD", "70 MB", ("pyocd==0.47.0",))
+_LIST_S, _WORK_S = 60.0, 600.0
+
+
+class Pyocd:
+    """The toolbox's pyOCD, run as a command."""
+
+    def __init__(self, notify: Notify) -> None:
+        tag = f"{sys.implementation.cache_tag}-{sys.platform}"
+        self._folder, self._notify = (
+            install_environment(_PYOCD, sys.executable, tag, notify),
+            notify,
+        )
+
+    def find_probe(self, wanted: str | None) -> str:
+        """Return the id of the only probe, or of the one whose id has `wanted` in it."""
+        answer = self._list("--probes")
+        if answer["status"]:
+            raise BoardError(f"pyOCD cannot look for probes: {answer.get('error')}.")
+        probes = {each["unique_id"]: each["info"] for each in answer["boards"]}
+        matches = [key for key in probes if (wanted or "").lower() in key.lower()]
+        there = listing(f"{key} ({info})" for key, info in probes.items())
+        if not probes:
+            raise BoardError(
+                "No debug probe is attached. Plug the board in by its debug port. On Linux, a user "
+                "needs pyOCD's udev rules. Without the board, try --device qemu-m4."
+            )
+        if not matches:
+            raise BoardError(f'No debug probe has the id "{wanted}". Attached: {there}.')
+        if len(matches) > 1:
+            raise BoardError(
+                f'{len(matches)} debug probes are attached: {there}. Set "probe" in the board\'s '
+                "device file."
+            )
+        return str(matches[0])
+
+    def flash(self, image: Path, target: str, probe: str) -> None:
+        """Write an image, and reset the board."""
+        if target not in (each["name"].lower() for each in self._list("--targets")["targets"]):
+            require_network(f"The CMSIS pack for {target}")
+            self._notify(f"Fetching the CMSIS pack for {target} with pyOCD (once)", None)
+            self._run("fetch its pack", _WORK_S, "pack", "install", target)
+        self._notify("Flashing", None)
+        words = ("--no-config", "--no-wait", f"--target={target}", f"--probe={probe}")
+        self._run("flash the board", _WORK_S, "flash", *words, str(image.absolute()))
+
+    def _list(self, what: str) -> Any:
+        return json.loads(self._run("list them", _LIST_S, "json", "--no-config", what))
+
+    def _run(self, aim: str, patience_s: float, *words: str) -> str:
+        paths = os.pathsep.join(filter(None, (str(self._folder), os.environ.get("PYTHONPATH"))))
+        # An empty folder, since pyOCD runs any pyocd_user.py that it finds in the working one.
+        with tempfile.TemporaryDirectory(prefix="mprof-") as empty:
+            try:
+                finished = subprocess.run(
+                    [sys.executable, "-S", "-m", "pyocd", *words],
+                    cwd=empty,
+                    env=os.environ | {"PYTHONPATH": paths},
+                    stdin=subprocess.DEVNULL,
+                    capture_output=True,
+                    text=True,
+                    errors="replace",
+                    timeout=patience_s,
+                )
+            except subprocess.TimeoutExpired as error:
+                late = f"pyOCD did not {aim} in {patience_s:g} s. Unplug the probe, and try again."
+                raise BoardError(late, "timeout") from error
+        if finished.returncode:
+            last = ["it gave no reason", *(finished.stdout + finished.stderr).strip().splitlines()]
+            reason = re.sub(r"^\d+ [A-Z] (Error: )?| \[\w+\]$", "", last[-1]).strip(". ")
+            raise BoardError(f"pyOCD could not {aim}: {reason or 'it gave no reason'}.")
+        return finished.stdout

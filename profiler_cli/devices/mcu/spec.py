@@ -1,0 +1,103 @@
+"""What follows from a board's device file."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from profiler_cli.devices.boards import Board
+from profiler_cli.devices.files import DeviceFile, Hardware
+from profiler_cli.devices.mcu.line import BAUD
+from profiler_cli.errors import InputError, listing
+
+#: Each core's best kernels, and the compiler's name for it with each FPU.
+_CORES = {
+    "cortex-m3": ("portable", {"none": "cortex_m3"}),
+    "cortex-m4": ("dsp", {"none": "cortex_m4", "single": "cortex_m4+vfp4d16sp"}),
+    "cortex-m7": (
+        "dsp",
+        {
+            "none": "cortex_m7",
+            "single": "cortex_m7+fp_armv8d16sp",
+            "double": "cortex_m7+fp_armv8d16",
+        },
+    ),
+    "cortex-m33": ("dsp", {"none": "cortex_m33+dsp", "single": "cortex_m33+dsp+fp_armv8d16sp"}),
+    "cortex-m55": ("helium", {"single": "cortex_m55+mve_fp", "double": "cortex_m55+mve_fp"}),
+    "cortex-m85": ("helium", {"single": "cortex_m85+mve_fp", "double": "cortex_m85+mve_fp"}),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Spec:
+    """A board. One that runs its user's firmware may leave most things out."""
+
+    name: str
+    path: str
+    board: Board
+    hardware: Hardware
+
+    @classmethod
+    def of(cls, entry: DeviceFile) -> Self:
+        """Take a device file's entry."""
+        return cls(entry.name, entry.path, entry.board or Board(), entry.hardware or Hardware())
+
+    @property
+    def core(self) -> str | None:
+        """The core, as its file spells it."""
+        return self.hardware.clusters[0].core if self.hardware.clusters else None
+
+    @property
+    def clock_hz(self) -> int | None:
+        """The core's clock."""
+        return self.hardware.clusters[0].clock_hz if self.hardware.clusters else None
+
+    @property
+    def baud(self) -> int:
+        """The line's speed."""
+        return self.board.baud or BAUD
+
+    @property
+    def kernels(self) -> str:
+        """The kind of kernels that suit the core."""
+        return self._known_core()[0]
+
+    @property
+    def compiler_flags(self) -> tuple[str, ...]:
+        """What tells zig the core."""
+        names = self._known_core()[1]
+        fpu = self.board.fpu or next(iter(names))
+        if fpu not in names:
+            raise InputError(f'{self.path}: for a {self.core}, "fpu" is one of {listing(names)}.')
+        abi = "eabi" if fpu == "none" else "eabihf"
+        return "-target", f"thumb-freestanding-{abi}", f"-mcpu={names[fpu]}"
+
+    def check(self) -> None:
+        """Refuse a file that lacks what its kind of firmware needs."""
+        board, hardware = self.board, self.hardware
+        needs: dict[str, object] = {}
+        if board.protocol is None:
+            needs = {"clusters": hardware.clusters, "ram": hardware.ram_bytes}
+            needs |= {"flash under hardware": hardware.flash_bytes, "uart": board.uart}
+            needs |= {"memory_map": board.memory_map}
+        if board.protocol is None and (board.build or board.image):
+            needs = {"protocol": None}
+        if board.qemu:
+            needs |= {"clusters": hardware.clusters, "image": board.image or not board.protocol}
+        elif board.adb_host:
+            needs |= {
+                "port": board.port,
+                "flash": board.flash or (board.protocol and not board.image),
+            }
+        elif board.image or not board.protocol:
+            needs |= {"probe_target or flash": board.probe_target or board.flash}
+        if missing := [key for key, value in needs.items() if not value]:
+            raise InputError(
+                f"{self.path}: to run a model, {self.name} needs {listing(missing)}. Add that, or "
+                'say what it is "like".'
+            )
+
+    def _known_core(self) -> tuple[str, dict[str, str]]:
+        key = (self.core or "").lower().removeprefix("arm").strip().replace(" ", "-").rstrip("f")
+        if key not in _CORES:
+            known = listing(name.title() for name in _CORES)
+            raise InputError(f'{self.path}: mprof builds for {known}, and not for "{self.core}".')
+        return _CORES[key]

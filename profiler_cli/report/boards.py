@@ -1,0 +1,74 @@
+"""The parts of a report that only a microcontroller has."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from profiler_cli.record import Export, Footprint, Latency, Result
+from profiler_cli.report import cells
+from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
+from profiler_cli.report.labels import model_name
+
+
+def has_run_on_one(result: Result) -> bool:
+    """Tell whether a result has a board's timings or an image for one."""
+    latency, image = result.latency, result.footprint
+    return bool((latency and latency.basis) or (image and image.flash_bytes))
+
+
+def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:
+    """Yield the counts and the memory, and then each operator's time."""
+    own = {f"{model_name(r, names)} on {r.target.device}": r for r in results if r.target}
+    own = {title: result for title, result in own.items() if has_run_on_one(result)}
+    if not own:
+        return
+    timed = {title: result.latency for title, result in own.items() if result.latency}
+    counted = [
+        key for key in ("instructions", "cycles") if any(getattr(t, key) for t in timed.values())
+    ]
+    titles = [*map(str.title, counted), "Flash", "Static RAM", "Stack", "Steps off"]
+    rows = []
+    for title, result in own.items():
+        image = result.footprint or Footprint()
+        steps = result.target.output_error_steps if result.target else None
+        sizes = image.flash_bytes, image.ram_bytes, image.stack_bytes
+        counts = (getattr(result.latency, key, None) for key in counted)
+        rows.append([title, *map(cells.exact, counts), *map(cells.size, sizes), cells.exact(steps)])
+    yield Heading("On the board", "steps are from LiteRT's reference kernels")
+    yield Table([Column("Model", False, shortest=18), *map(Column, titles)], rows)
+    bases = (
+        f"{r.target.device}: {r.latency.basis}" for r in own.values() if r.target and r.latency
+    )
+    yield Notes(list(dict.fromkeys(bases)))
+    for title, latency in timed.items():
+        yield from _layers(title, latency)
+
+
+def exported(export: Export) -> Iterator[Block]:
+    """Yield what `export` wrote."""
+    yield Heading(f"Written to {export.folder}", f"{export.kernels} kernels")
+    yield Facts(
+        [
+            ("Files", ", ".join(export.files)),
+            ("RAM", f"{cells.size(export.arena_bytes)} in one static arena"),
+            ("Flash", f"{cells.size(export.weight_bytes)} of weights, and the code"),
+        ]
+    )
+
+
+def _layers(title: str, latency: Latency) -> Iterator[Block]:
+    if not latency.layers:
+        return
+    total_ms = sum(layer.mean_ms for layer in latency.layers) or 1
+    key = "instructions" if latency.instructions else "cycles"
+    rows = [
+        [
+            layer.name,
+            layer.op,
+            cells.figure(layer.mean_ms),
+            cells.exact(getattr(layer, key)),
+            f"{layer.mean_ms / total_ms:.1%}",
+        ]
+        for layer in latency.layers
+    ]
+    columns = [Column("Layer", False, shortest=16), Column("Op", False, shortest=18)]
+    yield Heading(f"Time by operator of {title}", latency.source)
+    yield Table([*columns, *map(Column, ("ms", key.title(), "Share"))], rows)

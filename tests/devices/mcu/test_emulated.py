@@ -1,0 +1,161 @@
+"""mprof's firmware and two others, in QEMU."""
+
+import ctypes
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from elftools.elf.elffile import ELFFile
+
+import profiler_cli
+from profiler_cli import InputError
+from profiler_cli.devices.files import device_files
+from profiler_cli.devices.mcu.firmware import SOURCE, flat_image, image_size
+from profiler_cli.devices.mcu.job import STACK_ROOM_BYTES
+from tests.support.boards import image_for
+from tests.support.command import mprof, results
+from tests.support.copies import noise
+from tests.support.micro import micro_outputs
+from tests.support.public import public_model
+from tests.support.tflite_models import Builder
+
+HERE = Path(__file__).parent / "firmware"
+PHYSICAL = [e.name for e in device_files() if e.kind == "mcu" and not e.board.qemu]
+
+
+def profiled(model, device, **options):
+    return profiler_cli.profile(model, device=device, **options).results[0]
+
+
+def their_board(source, protocol):
+    kws = public_model("kws_int8.tflite")
+    _, image = image_for("qemu-m4", kws, main=(HERE / source).read_text())
+    Path("theirs.yaml").write_text(f"like: qemu-m4\nprotocol: {protocol}\nimage: {image}")
+    return "theirs.yaml"
+
+
+def relu(first, **options):
+    b = Builder()
+    path = b.returns(b.op("RELU", [b.input([8])], [8])).save()
+    x = np.float32([first, -9, 2, -3, 4, 5, 6, 7])
+    return profiled(path, their_board("with_header.c", "mprof"), inputs={"": x}, **options)
+
+
+def test_a_profile_has_instructions_memory_and_each_operators_time():
+    kws = public_model("kws_int8.tflite")
+    flags = ("--device", "qemu-m4", "--device", "qemu-stm32f4", "--per-op", "-o", "saved.json")
+    m4, stm32 = results("profile", kws, *flags)
+    latency, image = m4["latency"], m4["footprint"]
+    assert (latency["source"], m4["target"]["runtime"]) == ("emulated", "mprof-dsp")
+    assert latency["mean_ms"] == pytest.approx(latency["instructions"] / 25e3, rel=1e-5)
+    assert stm32["latency"]["instructions"] == pytest.approx(latency["instructions"], rel=1e-4)
+    assert [t["name"] for t in latency["layers"]] == [t["name"] for t in m4["static"]["layers"]]
+    assert sum(t["instructions"] for t in latency["layers"]) == pytest.approx(
+        latency["instructions"], rel=0.01
+    )
+    assert 16_000 < image["ram_bytes"] < 20_000 < image["flash_bytes"]
+    assert 0 < image["stack_bytes"] < STACK_ROOM_BYTES
+    assert m4["target"]["output_error_steps"] <= 2
+    text = mprof("report", "saved.json").stdout
+    assert "assumes one instruction a cycle at 25.0 MHz" in text
+    assert "Time by operator" in text
+
+
+def test_the_header_counts_a_known_loop_across_the_wraps_of_both_counters():
+    result = relu(1, processes=2)
+    assert (result.target.runtime, result.target.runtime_version) == ("relu-engine", "2.0")
+    assert 0 < result.latency.instructions - 2 * 6_000_000 < 200
+
+
+@pytest.mark.parametrize(
+    ("first", "status", "words"),
+    [
+        (2, "failed", "hard fault at 0x0000"),
+        (3, "timeout", "fell silent for 1 s"),
+        (4, "failed", "restarted by itself"),
+        (5, "failed", "the inference returned 7"),
+        (6, "failed", "does not compute this model"),
+    ],
+)
+def test_firmware_that_goes_wrong_has_its_own_message(first, status, words):
+    result = relu(first, timeout_s=1 if status == "timeout" else None)
+    assert (result.status, result.latency) == (status, None)
+    assert words in result.error
+
+
+def test_mlperf_tiny_firmware_takes_what_ours_does_for_the_same_kernels():
+    kws, theirs = public_model("kws_int8.tflite"), their_board("mlperf.c", "mlperf")
+    result, ours = profiled(kws, theirs, runs=2), profiled(kws, "qemu-m4", runs=1)
+    assert result.latency.instructions == pytest.approx(ours.latency.instructions, rel=0.01)
+    assert (result.target.runtime, result.latency.samples_ms) == ("mlperf-tiny (tests)", None)
+    assert result.target.output_error_steps <= 2
+    assert (
+        "takes no input of 3,072 bytes"
+        in profiled(public_model("resnet8_int8.tflite"), theirs).error
+    )
+
+
+def test_firmware_for_another_model_is_noticed():
+    result = profiled("example:kws", their_board("with_header.c", "mprof"))
+    assert "inputs have [32] bytes, and the model's [490]" in result.error
+
+
+@pytest.mark.parametrize("name", PHYSICAL)
+def test_a_physical_boards_firmware_fits_its_memory_map(name):
+    spec, image = image_for(name, public_model("kws_int8.tflite"))
+    places, size, flat = spec.board.memory_map, image_size(image), flat_image(image)
+    top, entry = np.frombuffer(flat[:8], "<u4")
+    assert top == places.ram + spec.hardware.ram_bytes
+    assert places.flash < entry < places.flash + len(flat)
+    assert entry % 2 == 1
+    assert size.flash_bytes <= len(flat) < min(size.flash_bytes + 64, spec.hardware.flash_bytes)
+    with image.open("rb") as file:
+        bss = ELFFile(file).get_section_by_name(".bss")
+        assert places.ram <= bss["sh_addr"] <= top - STACK_ROOM_BYTES - bss["sh_size"]
+
+
+def test_a_model_that_is_too_big_is_refused_before_any_board_is_looked_for():
+    Path("small.yaml").write_text("like: nucleo-f401re\nhardware: {ram: 16 KiB, flash: 32 KiB}")
+    (result,) = results("profile", "example:kws", "--device", "small.yaml", code=1)
+    image = result["footprint"]
+    assert image["flash_over_bytes"] == image["flash_bytes"] - 32 * 1024
+    assert f"{image['ram_over_bytes']:,} bytes over its 16.0 KiB of RAM" in result["error"]
+    assert "mprof fit example:kws --ram 13KiB -o" in result["error"]
+
+
+def test_what_a_board_cannot_do(monkeypatch):
+    hybrid = profiled(public_model("keyword_svdf.tflite"), "qemu-m4")
+    assert (hybrid.status, "SVDF" in hybrid.error) == ("unsupported", True)
+    with pytest.raises(InputError, match="--runtime litert --quantize int8"):
+        profiled("example:mobilenet", "qemu-m4")
+    with pytest.raises(InputError, match="--per-op is for microcontrollers"):
+        profiled("example:kws", "cpu", per_op=True)
+    monkeypatch.setenv("PATH", "")
+    assert "needs qemu-system-arm" in profiled(public_model("kws_int8.tflite"), "qemu-m4").error
+
+
+def test_an_export_builds_with_another_compiler_and_computes_the_same():
+    if shutil.which("cc") is None:
+        pytest.skip("there is no cc")
+    kws, x = public_model("kws_int8.tflite"), noise(1, 49, 10, 1, dtype="int8")
+    (result,) = results("export", kws, "-o", "out/c", "--name", "wake", "--runner-header")
+    assert sorted(result["export"]["files"]) == sorted(p.name for p in Path("out/c").iterdir())
+    strict = ["cc", "-Wall", "-Wextra", "-Werror", "-pedantic"]
+    subprocess.check_call([*strict, "-O1", "-shared", "-fPIC", "out/c/wake.c", "-o", "wake.so"])
+    subprocess.check_call([*strict, "-std=c99", "-fsyntax-only", "-xc", "out/c/mprof_runner.h"])
+    library = ctypes.CDLL(str(Path("wake.so").absolute()))
+    library.wake_input.restype = library.wake_output.restype = ctypes.c_void_p
+    ctypes.memmove(library.wake_input(0), x.tobytes(), x.size)
+    library.wake_run()
+    assert ctypes.string_at(library.wake_output(0), 12) == micro_outputs(kws, x)[0].tobytes()
+    assert profiler_cli.export(kws, "m55", device="qemu-m55").results[0].export.kernels == "helium"
+    with pytest.raises(InputError, match="cannot start C names"):
+        profiler_cli.export(kws, "out", name="../x")
+
+
+def test_the_c_is_formatted():
+    command = [Path(sys.executable).with_name("clang-format"), "--dry-run", "--Werror"]
+    assert subprocess.run([*command, *SOURCE.glob("*.[ch]")], capture_output=True).stderr == b""

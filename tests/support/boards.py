@@ -1,0 +1,56 @@
+"""mprof's real firmware in QEMU, over a real pseudo-terminal."""
+
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+from profiler_cli.codegen.program import generate
+from profiler_cli.devices.files import find_device_file
+from profiler_cli.devices.mcu.emulator import NS_AN_INSTRUCTION, PROGRAM, emulate
+from profiler_cli.devices.mcu.firmware import build_firmware, image_size
+from profiler_cli.devices.mcu.spec import Spec
+from profiler_cli.devices.mcu.talk import RunnerTalk
+from profiler_cli.graph.read import read_model
+from profiler_cli.notices import ignore
+
+
+class BoardRun(NamedTuple):
+    outputs: list
+    instructions: int
+    layers: list
+    ram_bytes: int
+    flash_bytes: int
+
+
+def need_qemu():
+    if shutil.which(PROGRAM) is None:
+        pytest.skip(f"{PROGRAM} is not installed")
+
+
+def image_for(device, path, **replaced):
+    """Build the firmware, with other text for some of its C files: `main="..."`."""
+    spec = Spec.of(find_device_file(device))
+    files = {**generate(read_model(Path(path)), spec.kernels).files}
+    files |= {f"{name}.c": text for name, text in replaced.items()}
+    return spec, build_firmware(spec, files, ignore).image
+
+
+def on_board(device, path, samples, per_op=False):
+    """Run each sample, a list of input arrays."""
+    need_qemu()
+    spec, image = image_for(device, path)
+    with emulate(spec, image) as line:
+        talk, outputs = RunnerTalk(line), []
+        talk.greet(60)
+        for sample in samples:
+            talk.load([array.tobytes() for array in sample])
+            (time_ns,) = talk.time(1, 600)
+            outputs.append(talk.outputs(600))
+        layers = talk.time_layers(600) if per_op else []
+        talk.greet(60)
+    whole, *layers = (round(each / NS_AN_INSTRUCTION) for each in (time_ns, *layers))
+    size = image_size(image)
+    ram_bytes = size.ram_bytes + int(talk.facts["stack_bytes"])
+    return BoardRun(outputs, whole, layers, ram_bytes, size.flash_bytes)
