@@ -51,7 +51,9 @@ def _requantize(node: Node, before: Scale, after: Scale) -> _Curve:
 
 
 def _relu(node: Node, before: Scale, after: Scale) -> _Curve:
-    factor, limits = factor_of(single(before.step / after.step)), limited(after, *_RELUS[node.op])
+    """Follow LiteRT where TFLite Micro has no kernel, and for a RELU6, which it never rescales."""
+    ratio, limits = before.step / after.step, limited(after, *_RELUS[node.op])
+    factor = factor_of(single(ratio) if node.op == "RELU" else ratio)
     return lambda x: clamp(after.zero + factor.times(x), limits.low, limits.high)
 
 

@@ -29,10 +29,11 @@ class Range(NamedTuple):
 
     def given(self, factors: Iterable[Factor]) -> "Range":
         """Return it with the shortest form of rounding that is exact for these factors."""
-        shrinks = all(each.shift < 0 and each.multiplier >= 2**30 for each in factors)
-        if not shrinks or (self.low, self.high) != (-128, 127):
+        if not all(each.shift < 0 and each.multiplier >= 2**30 for each in factors):
             return self
-        return self._replace(form="MPROF_RECTIFIES" if self.zero == -128 else "MPROF_SHRINKS")
+        if (self.low, self.high) == (-128, 127):
+            return self._replace(form="MPROF_SATURATES" if self.zero == -128 else "MPROF_SHRINKS")
+        return self._replace(form="MPROF_RECTIFIES") if self.low == self.zero else self
 
 
 class Window(NamedTuple):

@@ -5,7 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#ifdef __GNUC__
+/* Without optimisation, inlining would only make the frames large. */
+#if defined(__GNUC__) && defined(__OPTIMIZE__)
 #define MPROF_INLINE static inline __attribute__((always_inline))
 #define MPROF_SHARED static __attribute__((noinline, unused))
 #else
@@ -63,8 +64,10 @@ typedef struct {
 /* What the compiler has proved of a layer's factors and limits, so that a kernel may skip work. */
 enum {
     MPROF_ANY,
-    MPROF_SHRINKS,  /* every shift is to the right, and the limits are those of int8 */
-    MPROF_RECTIFIES /* and the zero point is -128, so how a negative sum rounds cannot show */
+    /* In the others, every shift is to the right. */
+    MPROF_SHRINKS,   /* the limits are those of int8 */
+    MPROF_RECTIFIES, /* the lower limit is the zero point, so no negative sum needs rounding */
+    MPROF_SATURATES  /* both, which is what a ReLU normally comes to */
 };
 
 /* An output's zero point, and the limits that its activation sets. */

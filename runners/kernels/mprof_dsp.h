@@ -12,9 +12,10 @@
 
 /* Calls a function with the form as a constant, so that it is tested once for several outputs. */
 #define MPROF_BY_FORM(form, function, ...)                                                         \
-    ((form) == MPROF_RECTIFIES ? function(MPROF_RECTIFIES, __VA_ARGS__)                            \
-     : (form) == MPROF_SHRINKS ? function(MPROF_SHRINKS, __VA_ARGS__)                              \
-                               : function(MPROF_ANY, __VA_ARGS__))
+    ((form) == MPROF_SATURATES   ? function(MPROF_SATURATES, __VA_ARGS__)                          \
+     : (form) == MPROF_RECTIFIES ? function(MPROF_RECTIFIES, __VA_ARGS__)                          \
+     : (form) == MPROF_SHRINKS   ? function(MPROF_SHRINKS, __VA_ARGS__)                            \
+                                 : function(MPROF_ANY, __VA_ARGS__))
 
 /* Gives what mprof_finish does, in four or five instructions where the form allows it. The factor
  * is then a prepared one: twice the multiplier, less 2^32, and one bit less than the right shift.
@@ -28,9 +29,13 @@ MPROF_INLINE int8_t mprof_dsp_finish(int form, int32_t sum, mprof_factor factor,
     __asm__("smmlar %0, %1, %2, %1" : "=r"(sum) : "r"(sum), "r"(factor.multiplier));
     if (form == MPROF_SHRINKS)
         sum += sum >> 31;
-    const int32_t zero = form == MPROF_RECTIFIES ? -128 : range.zero;
+    if (form == MPROF_RECTIFIES)
+        sum &= ~(sum >> 31);
+    const int32_t zero = form == MPROF_SATURATES ? -128 : range.zero;
     sum = (int32_t)((uint32_t)(sum >> factor.shift) + (uint32_t)(2 * zero + 1));
     __asm__("ssat %0, #8, %1, asr #1" : "=r"(sum) : "r"(sum));
+    if (form == MPROF_RECTIFIES && range.high < INT8_MAX)
+        sum = mprof_min(sum, range.high);
     return (int8_t)sum;
 }
 

@@ -18,6 +18,12 @@
 #include "mprof_patch.h"
 
 /* clang-format off */
+/* GCC sizes assembly by its lines, so with .rept it would choose branches that fall short. */
+#define MPROF_TIMES_1(code) code
+#define MPROF_TIMES_2(code) code code
+#define MPROF_TIMES_4(code) code code code code
+#define MPROF_TIMES_8(code) MPROF_TIMES_4(code code)
+
 #define MPROF_WIDEN(word)                                                                          \
     "sxtb16 %[low], %[" #word "]\n"                                                                \
     ".if %c[fused] == 0\n sxtb16 %[" #word "], %[" #word "], ror #8\n .endif\n"
@@ -27,7 +33,7 @@
 
 /* Four taps of three pixels, for two channels. */
 #define MPROF_THREE_BY_TWO(times, is_fused)                                                        \
-    __asm__(".rept " #times "\n"                                                                   \
+    __asm__(MPROF_TIMES_##times(                                                                   \
             "ldr %[w], [%[stream]], #4\n"                                                          \
             "ldrd %[x], %[y], [%[wide]], #8\n"                                                     \
             MPROF_WIDEN(w) MPROF_BOTH(a0, b0, x, w) MPROF_BOTH(a1, b1, y, w)                       \
@@ -36,8 +42,7 @@
             "ldr %[w], [%[stream]], #4\n"                                                          \
             MPROF_WIDEN(w) MPROF_BOTH(a2, b2, y, w)                                                \
             "ldrd %[x], %[y], [%[wide]], #8\n"                                                     \
-            MPROF_BOTH(a0, b0, x, w) MPROF_BOTH(a1, b1, y, w)                                      \
-            ".endr"                                                                                \
+            MPROF_BOTH(a0, b0, x, w) MPROF_BOTH(a1, b1, y, w))                                     \
             : [a0] "+r"(a0), [a1] "+r"(a1), [a2] "+r"(a2), [b0] "+r"(b0), [b1] "+r"(b1),           \
               [b2] "+r"(b2), [stream] "+r"(stream), [wide] "+r"(wide), [w] "=&r"(w),               \
               [low] "=&r"(low), [x] "=&r"(x), [y] "=&r"(y)                                         \
@@ -46,14 +51,13 @@
 
 /* Four taps of one pixel, for four channels. */
 #define MPROF_ONE_BY_FOUR(times, is_fused)                                                         \
-    __asm__(".rept " #times "\n"                                                                   \
+    __asm__(MPROF_TIMES_##times(                                                                   \
             "ldr %[y], [%[taps]], #4\n"                                                            \
             "ldrd %[w], %[v], [%[stream]], #8\n"                                                   \
             "sxtb16 %[x], %[y]\n sxtb16 %[y], %[y], ror #8\n"                                      \
             MPROF_WIDEN(w) MPROF_BOTH(a, b, x, w) MPROF_WIDEN(v) MPROF_BOTH(c, d, x, v)            \
             "ldrd %[w], %[v], [%[stream]], #8\n"                                                   \
-            MPROF_WIDEN(w) MPROF_BOTH(a, b, y, w) MPROF_WIDEN(v) MPROF_BOTH(c, d, y, v)            \
-            ".endr"                                                                                \
+            MPROF_WIDEN(w) MPROF_BOTH(a, b, y, w) MPROF_WIDEN(v) MPROF_BOTH(c, d, y, v))           \
             : [a] "+r"(a), [b] "+r"(b), [c] "+r"(c), [d] "+r"(d), [stream] "+r"(stream),           \
               [taps] "+r"(taps), [w] "=&r"(w), [v] "=&r"(v), [low] "=&r"(low), [x] "=&r"(x),       \
               [y] "=&r"(y)                                                                         \
@@ -110,8 +114,10 @@ MPROF_INLINE void mprof_dsp_three_pixels(const mprof_window *s, const int32_t *s
     MPROF_ROLLED
     for (; output < end; output += 2) {
         const void *wide = widened;
-        int32_t a0 = *stream++, a1 = a0, a2 = a0, b0 = is_fused ? a0 : *stream++, b1 = b0, b2 = b0;
-        int32_t w, low, x, y;
+        /* Without optimisation, GCC can place the operands only if most are declared so. */
+        register int32_t a0 = *stream++, a1 = a0, a2 = a0;
+        register int32_t b0 = is_fused ? a0 : *stream++, b1 = b0, b2 = b0;
+        register int32_t w, low, x, y;
         if (is_fused) {
             MPROF_REPEAT(MPROF_THREE_BY_TWO, quads, 1);
             b0 = mprof_dsp_unfuse(a0, b0, *stream);

@@ -22,7 +22,7 @@ MPROF_INLINE int32x4_t mprof_helium_finish(int32x4_t sums, int32x4_t multipliers
         shifts = vminq_s32(shifts, vdupq_n_s32(0));
     }
     sums = vqrdmulhq_s32(sums, multipliers);
-    if (range.form != MPROF_RECTIFIES) {
+    if (range.form == MPROF_ANY || range.form == MPROF_SHRINKS) {
         const int32x4_t signs = range.form == MPROF_ANY ? vandq_s32(sums, shifts) : sums;
         sums = vaddq_s32(sums, vshrq_n_s32(signs, 31));
     }

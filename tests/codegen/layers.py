@@ -224,6 +224,17 @@ def tuned_layers(seed):
     return b.returns(*outputs).save()
 
 
+def extreme_layers():
+    """Save dense layers on each side of what 24 bits hold, with sums that come close to that."""
+    b, outputs = Layers(), []
+    for rows in (1, 3):
+        for depth, weight in ((516, 127), (517, 127), (516, -127), (517, -127), (64, -128)):
+            weights = b.scaled(b.constant(np.full((2, depth), weight, np.int8)), 1 / (depth * 160))
+            inputs = [b.source([rows, depth], (1, 0)), weights]
+            outputs.append(b.layer("FULLY_CONNECTED", inputs, [rows, 2], (1, 0), "FullyConnected"))
+    return b.returns(*outputs).save()
+
+
 def other_layers(seed):
     """Save a few of every other kind."""
     b, outputs = Layers(seed), []

@@ -1,19 +1,29 @@
-"""Compiled models on this machine, and what TFLite Micro gives for the same inputs."""
+"""Compiled models on this machine and in QEMU, and what TFLite Micro gives for the same inputs."""
 
 import ctypes
+import os
 import shutil
 import subprocess
 import tempfile
+from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from profiler_cli.codegen.program import generate
 from profiler_cli.graph.read import read_model
+from tests.support import boards
 from tests.support.micro import interpreter
 
 STRICT = ["-std=c11", "-Wall", "-Wextra", "-Wpedantic", "-Werror"]
+BOARDS = ["qemu-m4", "qemu-m7", "qemu-m55"]
+IS_THOROUGH = "MPROF_TEST_SEEDS" in os.environ
+
+
+def seeds(usually):
+    return range(int(os.environ.get("MPROF_TEST_SEEDS", usually)))
 
 
 def cc(*arguments):
@@ -52,6 +62,45 @@ def on_host(path, samples, by_layer=False):
             ]
         )
     return found
+
+
+def on_device(device, path, samples):
+    """Return each sample's outputs from the host, or from the firmware over its serial line.
+
+    QEMU's UART takes in about 10 kB a second, so only a thorough run sends the inputs that way.
+    Otherwise they are linked into the flash.
+    """
+    if device == "host":
+        return on_host(path, samples)
+    if IS_THOROUGH:
+        return boards.on_board(device, path, samples).outputs
+    data = b"".join(array.tobytes() for sample in samples for array in sample)
+
+    def with_samples(model, kernels):
+        program = generate(model, kernels)
+        files = {
+            "network.h": program.files["model.c"],
+            "samples.h": 'static const char samples[] = "\\x'
+            + data.hex(" ").replace(" ", "\\x")
+            + '";',
+            "model.c": Path(__file__).with_name("stored_inputs.c").read_text(),
+        }
+        return replace(program, files={**program.files, **files})
+
+    with mock.patch.object(boards, "generate", with_samples):
+        return boards.on_board(device, path, [[] for _ in samples]).outputs
+
+
+def differing_layers(device, path, samples):
+    """Describe each layer whose output is not TFLite Micro's."""
+    found, expected = on_device(device, path, samples), on_micro(path, samples)
+    graph = read_model(path).graph
+    writers = {node.output(): node for node in graph.nodes}
+    return [
+        (node.op, [tensor.shape for tensor in node.inputs if tensor], node.attributes)
+        for index, node in enumerate(map(writers.get, graph.outputs))
+        if any(ours[index] != theirs[index] for ours, theirs in zip(found, expected, strict=True))
+    ]
 
 
 def on_micro(path, samples):
