@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from profiler_cli.examples import write_example
+from tests.support.boards import need_qemu
 from tests.support.command import QUICK
 from tests.support.public import ROOT
 
@@ -59,14 +60,25 @@ def test_the_wheel_adds_one_top_level_name(wheel):
     assert {name for name in names if not name.endswith(".dist-info")} == {"profiler_cli"}
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_runs_the_main_job(source, wheel, repository, request, monkeypatch):
-    programs = install(wheel if source == "wheel" else f"git+{repository.as_uri()}")
-    found = profile(programs, "example:mobilenet", "example:kws")
-    assert [result["status"] for result in found] == ["ok", "ok"]
+def test_a_copy_installed_from_the_wheel_or_from_git_runs_the_main_job(
+    wheel, repository, request, monkeypatch
+):
+    need_qemu()
+    programs = install(wheel)
     monkeypatch.setenv("ANDROID_SERIAL", request.getfixturevalue("phone").address)
-    (result,) = profile(programs, "example:kws", "--device", "pixel6")
-    assert (result["status"], result["target"]["runner"]) == ("ok", "agent")
+    monkeypatch.delenv("MPROF_OFFLINE")  # the board's compiler may have to be fetched
+
+    def check():
+        found = profile(programs, "example:mobilenet", "example:kws")
+        assert [result["status"] for result in found] == ["ok", "ok"]
+        phone, board = profile(programs, "example:kws", "--device=pixel6", "--device=qemu-m4")
+        assert (phone["status"], phone["target"]["runner"]) == ("ok", "agent")
+        assert (board["status"], board["target"]["runtime"]) == ("ok", "mprof-dsp")
+
+    check()
+    run(programs / "pip", "uninstall", "--yes", "mprof-edge")
+    run(programs / "pip", "install", "--no-compile", f"git+{repository.as_uri()}")
+    check()
 
 
 def test_tflite_runtime_is_used_where_it_alone_is_installed(wheel):

@@ -1,6 +1,7 @@
 name: qemu-m4
 kind: mcu
 qemu: mps2-an386
+qemu_clock: 25 MHz
 fpu: single
 memory_map: {flash: 0x00000000, ram: 0x20000000}
 uart: {kind: cmsdk, address: 0x40004000, clock: 25 MHz}

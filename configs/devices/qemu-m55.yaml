@@ -1,6 +1,7 @@
 name: qemu-m55
 kind: mcu
 qemu: mps3-an547
+qemu_clock: 32 MHz
 fpu: double
 memory_map: {vectors: 0x00000000, flash: 0x28000000, ram: 0x21000000}
 uart: {kind: cmsdk, address: 0x49303000, clock: 32 MHz}

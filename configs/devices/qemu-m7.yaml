@@ -1,6 +1,7 @@
 name: qemu-m7
 kind: mcu
 qemu: mps2-an500
+qemu_clock: 25 MHz
 fpu: double
 memory_map: {flash: 0x00000000, ram: 0x20000000}
 uart: {kind: cmsdk, address: 0x40004000, clock: 25 MHz}

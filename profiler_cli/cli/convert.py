@@ -8,22 +8,14 @@ import click
 from profiler_cli import api
 from profiler_cli.cli.conversion_options import source_options, trust_option
 from profiler_cli.cli.options import complete_model, given, shape_options
-from profiler_cli.cli.output import Output, saved_report_options
+from profiler_cli.cli.output import Output, destination_option, saved_report_options
 from profiler_cli.cli.progress import ProgressDisplay
 
 
 @click.command()
 @click.argument("source", metavar="SRC", shell_complete=complete_model)
 @click.option("--to", metavar="onnx|tflite", help="The format.  [default: as OUT's extension says]")
-@click.option(
-    "-o",
-    "--output",
-    "destination",
-    required=True,
-    metavar="OUT",
-    type=click.Path(path_type=Path, readable=False),
-    help="The model to write.",
-)
+@destination_option("OUT", "The model to write.")
 @click.option("--quantize", metavar="fp16|dynamic|int8", help="Quantize the result.")
 @source_options
 @trust_option

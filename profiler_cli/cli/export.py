@@ -7,21 +7,13 @@ import click
 
 from profiler_cli import api
 from profiler_cli.cli.options import complete_device, complete_model, given, shape_options
-from profiler_cli.cli.output import Output, saved_report_options
+from profiler_cli.cli.output import Output, destination_option, saved_report_options
 from profiler_cli.cli.progress import ProgressDisplay
 
 
 @click.command()
 @click.argument("source", metavar="MODEL", shell_complete=complete_model)
-@click.option(
-    "-o",
-    "--output",
-    "destination",
-    required=True,
-    metavar="DIR",
-    type=click.Path(path_type=Path, readable=False),
-    help="The folder to write to.",
-)
+@destination_option("DIR", "The folder to write to.")
 @click.option(
     "--device",
     metavar="BOARD",

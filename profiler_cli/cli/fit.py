@@ -7,7 +7,7 @@ import click
 
 from profiler_cli import api
 from profiler_cli.cli.options import complete_device, complete_model, given, parsed, shape_options
-from profiler_cli.cli.output import Output, saved_report_options
+from profiler_cli.cli.output import Output, destination_option, saved_report_options
 from profiler_cli.cli.progress import ProgressDisplay
 from profiler_cli.units import parse_bytes, parse_wait
 
@@ -25,15 +25,7 @@ def _reserves(texts: tuple[str, ...]) -> dict[str, int]:
 
 @click.command()
 @click.argument("source", metavar="MODEL", shell_complete=complete_model)
-@click.option(
-    "-o",
-    "--output",
-    "destination",
-    required=True,
-    metavar="OUT",
-    type=click.Path(path_type=Path, readable=False),
-    help="The model to write.",
-)
+@destination_option("OUT", "The model to write.")
 @click.option(
     "--ram",
     "ram_bytes",

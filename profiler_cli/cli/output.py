@@ -124,6 +124,13 @@ def saved_report_options(command: Callable[..., None]) -> Callable[..., None]:
     return _output_options(command, "--save")
 
 
+def destination_option(metavar: str, help_text: str) -> Callable[..., Any]:
+    """Add such an `-o`."""
+    path = click.Path(path_type=Path, readable=False)
+    flags = "-o", "--output", "destination"
+    return click.option(*flags, required=True, metavar=metavar, type=path, help=help_text)
+
+
 def _output_options(command: Callable[..., None], *file_flags: str) -> Callable[..., None]:
     @functools.wraps(command)
     def with_output(

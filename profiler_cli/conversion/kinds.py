@@ -11,6 +11,7 @@ from profiler_cli.graph.sniff import sniff_format
 _FUNCTION = re.compile(r"(.+\.py|[^\W\d][\w.]+):[^\W\d][\w.]*")
 # A GraphDef starts with a node, and that with its name. ONNX starts with its version.
 _GRAPH_DEF = re.compile(rb"\n[\x80-\xff]{0,4}[\x01-\x7f]\n[\x80-\xff]?[\x01-\x7f][\w.]")
+_MODEL_SUFFIXES = (".h5", ".keras", ".onnx", ".pb", ".pt", ".pt2", ".pth", ".tflite")
 _PLAIN_DATA = ("collections", "numpy", "_codecs", "argparse", "torch._utils", "torch._tensor")
 # The old format has a magic number, a version and facts about the system before the object.
 _PICKLES_IN_OLD_FORMAT = 4
@@ -32,9 +33,6 @@ def kind_of(path: Path) -> str:
     if path.name == "saved_model.pb" or (path / "saved_model.pb").exists():
         return "saved_model" if path.exists() else sniff_format(path)
     is_dotted = not path.exists() and re.fullmatch(r"[a-z_]\w*(\.[a-z_]\w*){2,}", str(path))
-    if path.suffix == ".py" or (is_dotted and path.suffix not in (".onnx", ".tflite")):
-        meant = f"{path}:function" if path.suffix == ".py" else ":".join(str(path).rsplit(".", 1))
-        raise InputError(f"there is no model file of that name. For a function, write {meant}.")
     head = b""
     with contextlib.suppress(OSError):
         if path.is_file():
@@ -42,6 +40,9 @@ def kind_of(path: Path) -> str:
                 head = file.read(16)
     if head[4:8] == b"TFL3":
         return "tflite"
+    if path.suffix == ".py" or (is_dotted and path.suffix not in _MODEL_SUFFIXES):
+        meant = f"{path}:function" if path.suffix == ".py" else ":".join(str(path).rsplit(".", 1))
+        raise InputError(f"there is no model file of that name. For a function, write {meant}.")
     if head.startswith(b"\x89HDF\r\n"):
         return "keras"
     if head.startswith(b"PK\x03\x04"):

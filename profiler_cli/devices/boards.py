@@ -53,6 +53,8 @@ class Board:
     setup: tuple[SetupStep, ...] | None = None
     probe_target: str | None = None
     qemu: str | None = None
+    #: The rate of that machine's own clock, in Hz, whatever the core is assumed to run at.
+    qemu_clock: int | None = None
     port: str | None = None
     probe: str | None = None
     baud: int | None = None
@@ -153,6 +155,7 @@ _READERS: dict[str, Callable[[Value], Any]] = {
     "setup": lambda value: tuple(item.parsed(_step) for item in value.items()),
     "probe_target": lambda value: value.parsed(_name),
     "qemu": lambda value: value.parsed(_name),
+    "qemu_clock": lambda value: value.parsed(parse_hertz),
     "port": Value.text,
     "probe": Value.text,
     "baud": lambda value: value.parsed(_baud),

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from profiler_cli.record import Export, Footprint, Latency, Result
 from profiler_cli.report import cells
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
-from profiler_cli.report.labels import model_name
+from profiler_cli.report.labels import label, numbered
 
 
 def has_run_on_one(result: Result) -> bool:
@@ -16,15 +16,16 @@ def has_run_on_one(result: Result) -> bool:
 
 def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:
     """Yield the counts and the memory, and then each operator's time."""
-    own = {f"{model_name(r, names)} on {r.target.device}": r for r in results if r.target}
-    own = {title: result for title, result in own.items() if has_run_on_one(result)}
+    on_boards = list(filter(has_run_on_one, results))
+    titles = (label(result, names).removesuffix(", 1 thread") for result in on_boards)
+    own = dict(zip(numbered(list(titles)), on_boards, strict=True))
     if not own:
         return
     timed = {title: result.latency for title, result in own.items() if result.latency}
     counted = [
         key for key in ("instructions", "cycles") if any(getattr(t, key) for t in timed.values())
     ]
-    titles = [*map(str.title, counted), "Flash", "Static RAM", "Stack", "Steps off"]
+    columns = [*map(str.title, counted), "Flash", "Static RAM", "Stack", "Steps off"]
     rows = []
     for title, result in own.items():
         image = result.footprint or Footprint()
@@ -33,7 +34,7 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
         counts = (getattr(result.latency, key, None) for key in counted)
         rows.append([title, *map(cells.exact, counts), *map(cells.size, sizes), cells.exact(steps)])
     yield Heading("On the board", "steps are from LiteRT's reference kernels")
-    yield Table([Column("Model", False, shortest=18), *map(Column, titles)], rows)
+    yield Table([Column("Model", False, shortest=18), *map(Column, columns)], rows)
     bases = (
         f"{r.target.device}: {r.latency.basis}" for r in own.values() if r.target and r.latency
     )

@@ -71,7 +71,7 @@ def series_names(results: Sequence[Result]) -> list[str]:
     for position, result in enumerate(results):
         if counts[names[position]] > 1:
             names[position] += "".join(f", {k} {v}" for k, v in other_axes(result).items())
-    return _numbered(names)
+    return numbered(names)
 
 
 def _series_name(result: Result, models: Mapping[str, str]) -> str:
@@ -117,10 +117,11 @@ def short_names(results: Iterable[Result]) -> dict[str, str]:
     return {path: "/".join(ending) if ending else path for path, ending in unique.items()}
 
 
-def _numbered(names: list[str]) -> list[str]:
+def numbered(names: list[str]) -> list[str]:
+    """Tell apart the names that repeat."""
     seen: Counter[str] = Counter()
-    numbered = []
+    distinct = []
     for name in names:
         seen[name] += 1
-        numbered.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
-    return numbered
+        distinct.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return distinct

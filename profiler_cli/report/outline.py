@@ -26,6 +26,8 @@ def outline(record: Record, view: View, with_warnings: bool) -> list[Block]:
     names = short_names(record.results)
     blocks = [] if record.comparisons and not any(view) else _results(record, view, names)
     blocks += conversions.blocks(record.results, names)
+    if record.comparisons and not any(view):
+        blocks += boards.blocks(record.results, names)
     if record.comparisons:
         blocks += comparisons.blocks(record, names)
     for result in record.results:

@@ -32,4 +32,5 @@ class Zig:
             errors="replace",
         )
         if finished.returncode:
-            raise ToolboxError(f"{self._what} does not build: {finished.stderr.strip()[-1500:]}")
+            said = " ".join(finished.stderr.split())[-1500:]
+            raise ToolboxError(f"{self._what} does not build: {said}")

@@ -33,7 +33,16 @@ static void start_caches(void) {
     synchronise();
 }
 
+static bool await(uint32_t address, uint32_t bits) {
+    for (int polls = 0; polls < MOST_POLLS; polls++)
+        if ((REGISTER(address) & bits) == bits)
+            return true;
+    return false;
+}
+
+/* It goes on after a step that times out, so that the UART gets its pins and can tell of that. */
 int board_start(void) {
+    int failed_step = 0;
     for (int n = 0; steps[n].verb != END; n++) {
         const uint32_t address = steps[n].address, value = steps[n].value;
         if (steps[n].verb == WRITE)
@@ -42,14 +51,12 @@ int board_start(void) {
             REGISTER(address) |= value;
         else if (steps[n].verb == CLEAR)
             REGISTER(address) &= ~value;
-        else
-            for (int polls = 0; (REGISTER(address) & value) != value; polls++)
-                if (polls == MOST_POLLS)
-                    return n + 1;
+        else if (!await(address, value) && !failed_step)
+            failed_step = n + 1;
         /* A peripheral takes a few cycles to wake once its clock is on. */
         synchronise();
     }
     if (BOARD_HAS_CACHES)
         start_caches();
-    return 0;
+    return failed_step;
 }

@@ -4,7 +4,6 @@
 #include "mprof_runner.h"
 
 static struct mprof_runner runner;
-static bool counts_cycles;
 static int failed_step;
 
 static void *input(int index, size_t *bytes) {
@@ -27,6 +26,8 @@ static int run(void) {
 }
 
 static void tell_facts(const struct mprof_runner *self) {
+    /* The timer starts at each greeting, since a probe stops the cycle counter as it lets go. */
+    const bool counts_cycles = timer_start();
     mprof_fact(self, "build", BOARD_BUILD);
     mprof_say(self, "fact timer ", counts_cycles ? "the cycle counter" : "SysTick");
     mprof_fact(self, "stack_bytes", stack_high_water());
@@ -44,7 +45,6 @@ void on_fault(uint32_t address, uint32_t status) {
 int main(void) {
     failed_step = board_start();
     uart_start();
-    counts_cycles = timer_start();
     runner = (struct mprof_runner){
         .runtime = BOARD_RUNTIME,
         .read_byte = uart_read,

@@ -25,6 +25,8 @@ bool timer_start(void) {
     DEMCR |= TRACE_ENABLE;
     DWT_LOCK = 0xC5ACCE55; /* a Cortex-M7 ignores writes until it has this key */
     DWT_CONTROL |= ENABLE;
+    SYSTICK_CONTROL = 0;
+    periods = 0;
     SYSTICK_RELOAD = PERIOD - 1;
     SYSTICK_VALUE = 0;
     cycles_at_start = DWT_CYCLES;

@@ -17,6 +17,7 @@ enum { TX_FULL = 1, RX_FULL = 2, TX_ENABLE = 1, RX_ENABLE = 2 };
 void uart_start(void) {
     UART(BAUDDIV) = DIVIDER;
     UART(CTRL) = TX_ENABLE | RX_ENABLE;
+    (void)UART(DATA); /* QEMU holds back what came earlier, until the data is read */
 }
 
 uint8_t uart_read(void) {

@@ -1,5 +1,6 @@
 """Run mprof as a user does, and hold its JSON to the published schema."""
 
+import functools
 import json
 import signal
 import subprocess
@@ -41,9 +42,16 @@ def results(*arguments, code=0, **options):
 
 def validated(text):
     record = json.loads(text)
-    schema = json.loads((ROOT / "docs/record.schema.json").read_text())
-    jsonschema.validate(record, schema)
+    _validator().validate(record)
     return record
+
+
+@functools.cache
+def _validator():
+    """Checking the schema itself takes longer than most commands, so it is done once."""
+    schema = json.loads((ROOT / "docs/record.schema.json").read_text())
+    jsonschema.Draft202012Validator.check_schema(schema)
+    return jsonschema.Draft202012Validator(schema)
 
 
 def refusal(*arguments, code=2):

@@ -44,20 +44,23 @@ class AdbHost:
         finished = shell.run(self._link, command, PATIENCE_S)
         check_status("flash", finished.status, finished.text)
 
+    def check_port(self) -> None:
+        """Refuse a port that is missing or forbidden."""
+        port = self._port
+        script = f"[ -e {port} ] || exit 10; [ -r {port} -a -w {port} ]"
+        if status := shell.run(self._link, script).status:
+            cause = "does not exist" if status == 10 else "may not be opened by its shell"
+            raise BoardError(f'{self.name} {cause}. Check "port" in the board\'s device file.')
+
     def listen(self, baud: int) -> None:
         """Hold the port open, with all that it brings going to a file."""
+        self.check_port()
         port, folder = self._port, self._folder
-        finished = shell.run(
-            self._link,
-            f"[ -e {port} ] || exit 10; [ -r {port} -a -w {port} ] || exit 11\n"
-            f"stty {baud} raw -echo clocal < {port} || exit 12; trap '' HUP; : > {folder}/heard\n"
+        self._run(
+            f"stty {baud} raw -echo clocal < {port} || exit; trap '' HUP; : > {folder}/heard\n"
             f"timeout {_READER_S} cat < {port} >> {folder}/heard 2>/dev/null &\n"
-            f"echo $! > {folder}/reader",
+            f"echo $! > {folder}/reader"
         )
-        causes = {10: "does not exist", 11: "may not be opened by its shell"}
-        if finished.status:
-            cause = causes.get(finished.status, f"cannot be set up: {finished.text.strip('. ')}")
-            raise BoardError(f'{self.name} {cause}. Check "port" in the board\'s device file.')
 
     def write(self, data: bytes) -> None:
         """Send some text."""

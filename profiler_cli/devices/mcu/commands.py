@@ -16,7 +16,15 @@ PATIENCE_S = 1800.0
 
 def filled(words: Sequence[str], values: Mapping[str, object]) -> list[str]:
     """Put a value in place of each `{name}`. A word stays one word, whatever the value holds."""
-    return [re.sub(r"\{(\w+)\}", lambda m: str(values.get(m[1]) or m[0]), word) for word in words]
+
+    def value_of(match: re.Match[str]) -> str:
+        if not values.get(match[1]):
+            raise BoardError(
+                f"A command has {match[0]}, which has no value. Check the device file."
+            )
+        return str(values[match[1]])
+
+    return [re.sub(r"\{(model|image|bin|port|probe)\}", value_of, word) for word in words]
 
 
 def run_command(key: str, words: Sequence[str], folder: Path, notify: Notify) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import shlex
 import shutil
+import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -71,9 +72,9 @@ class _Board(Device):
         from profiler_cli.devices.mcu.job import prepare
         from profiler_cli.devices.mcu.sessions import MlperfSession, RunnerSession
 
-        job = prepare(self._spec, workload, self._access.notify)
         kind = MlperfSession if self._spec.board.protocol == "mlperf" else RunnerSession
-        with self._held:
+        with tempfile.TemporaryDirectory(prefix="mprof-") as scratch, self._held:
+            job = prepare(self._spec, workload, Path(scratch), self._access.notify)
             yield kind(self._spec, job, workload, self._access, self._held)
 
     def runtime_version(self, runtime: str, placement: Placement) -> str | None:

@@ -105,7 +105,7 @@ def _facts(spec: Spec) -> str:
     steps = (f"{{{s.verb.upper()}, {s.address:#x}, {s.value:#x}}}, " for s in board.setup or ())
     macros = {
         "RUNTIME": f'"mprof-{spec.kernels}"',
-        "CLOCK_HZ": spec.clock_hz,
+        "CLOCK_HZ": board.qemu_clock if board.qemu else spec.clock_hz,
         "HAS_CACHES": int(bool(board.caches)),
         "SETUP": "".join(steps),
         "BAUD": spec.baud,

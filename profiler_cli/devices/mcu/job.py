@@ -1,6 +1,7 @@
 """Make a workload ready for a board: compile it, build the image, and see that it fits."""
 
 import shlex
+import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -33,12 +34,12 @@ class Job:
     refusal: BoardError | None = None
 
 
-def prepare(spec: Spec, workload: Workload, notify: Notify) -> Job:
+def prepare(spec: Spec, workload: Workload, folder: Path, notify: Notify) -> Job:
     """Build mprof's firmware, or run the device file's own build."""
     shapes = {feed.name: feed.shape for feed in workload.feeds}
     model = read_model(workload.model, ShapeRequest(shapes=shapes, signature=workload.signature))
     if spec.board.protocol:
-        return _theirs(spec, model, notify)
+        return _theirs(spec, model, folder, notify)
     facts = {"runtime": f"mprof-{spec.kernels}", "runtime_version": __version__}
     try:
         notify("Compiling the model to C", None)
@@ -59,17 +60,25 @@ def prepare(spec: Spec, workload: Workload, notify: Notify) -> Job:
     return Job(model, firmware.image, firmware.build, facts, too_big)
 
 
-def _theirs(spec: Spec, model: Model, notify: Notify) -> Job:
-    board = spec.board
-    if board.build:
-        words = filled(board.build, {"model": model.path.absolute(), "image": board.image})
+def run_build(spec: Spec, model: Model, notify: Notify) -> None:
+    """Run the device file's build command, if it has one."""
+    if board_build := spec.board.build:
+        words = filled(board_build, {"model": model.path.absolute(), "image": spec.board.image})
         run_command("build", words, Path(spec.path).parent, notify)
+
+
+def _theirs(spec: Spec, model: Model, folder: Path, notify: Notify) -> Job:
+    board, facts = spec.board, {"runtime": "its own firmware"}
     if board.image is None:
-        return Job(model)
+        return Job(model, facts=facts)
+    run_build(spec, model, notify)
     if not Path(board.image).is_file():
         raise BoardError(f'There is no {board.image}. Check "image" and "build" in {spec.path}.')
-    size = image_size(Path(board.image))
-    return Job(model, Path(board.image), facts=_facts(size) if size else {})
+    # A comparison builds another model into the same file, and then flashes this one again.
+    image = Path(shutil.copy(board.image, folder))
+    if (size := image_size(image)) is None and board.qemu:
+        raise BoardError(f"{board.image} is not an ELF file, which QEMU needs.")
+    return Job(model, image, facts=facts | (_facts(size) if size else {}))
 
 
 def _facts(size: ImageSize) -> dict[str, str]:

@@ -27,7 +27,8 @@ def loaded(spec: Spec, image: Path | None, access: Access) -> Iterator[Line]:
         elif board.adb_host and board.port:
             host = stack.enter_context(reach(board.adb_host, board.port, access))
             if board.flash:
-                _require_agreement(spec, access)
+                host.check_port()
+                _require_agreement(spec, host.name, access)
                 access.notify("Flashing", None)
                 values = {"port": board.port, "probe": board.probe}
                 host.flash(board.flash, _files(spec, image, folder), values)
@@ -46,7 +47,7 @@ def _flash_here(spec: Spec, image: Path | None, folder: Path, access: Access) ->
     port = board.port or find_port(probe)
     if board.flash or pyocd:
         SerialLine(port, spec.baud).close()
-        _require_agreement(spec, access)
+        _require_agreement(spec, port, access)
     if board.flash:
         values = {"port": port, "probe": probe, **_files(spec, image, folder)}
         run_command("flash", filled(board.flash, values), Path(spec.path).parent, access.notify)
@@ -56,13 +57,15 @@ def _flash_here(spec: Spec, image: Path | None, folder: Path, access: Access) ->
 
 
 def _files(spec: Spec, image: Path | None, folder: Path) -> dict[str, Path]:
-    files = {"image": image} if image else {}
+    files = {"image": image, "bin": image} if image else {}
     if image and any("{bin}" in word for word in spec.board.flash or ()) and image_size(image):
         files["bin"] = folder / "firmware.bin"
         files["bin"].write_bytes(flat_image(image))
     return files
 
 
-def _require_agreement(spec: Spec, access: Access) -> None:
+def _require_agreement(spec: Spec, port: str, access: Access) -> None:
     if not access.may_flash:
-        raise UnconfirmedError(f"Flashing {spec.name} erases the firmware that is on it.")
+        raise UnconfirmedError(
+            f"Flashing {spec.name}, at {port}, erases the firmware that is on it."
+        )

@@ -40,7 +40,8 @@ class Pyocd:
         if not probes:
             raise BoardError(
                 "No debug probe is attached. Plug the board in by its debug port. On Linux, a user "
-                "needs pyOCD's udev rules. Without the board, try --device qemu-m4."
+                "needs pyOCD's udev rules, and a J-Link needs SEGGER's software. "
+                "Without the board, try --device qemu-m4."
             )
         if not matches:
             raise BoardError(f'No debug probe has the id "{wanted}". Attached: {there}.')

@@ -11,7 +11,7 @@ from profiler_cli.cost.layers import CostCounter
 from profiler_cli.cost.weights import Weights
 from profiler_cli.devices.driver import Access, Session
 from profiler_cli.devices.mcu.emulator import NS_AN_INSTRUCTION
-from profiler_cli.devices.mcu.job import Job
+from profiler_cli.devices.mcu.job import Job, run_build
 from profiler_cli.devices.mcu.line import BoardError, Line
 from profiler_cli.devices.mcu.loading import loaded
 from profiler_cli.devices.mcu.mlperf import MlperfTalk
@@ -24,12 +24,15 @@ from profiler_cli.units import format_hertz
 
 # An inference gets this long, and so many cycles a FLOP of a clock this slow.
 _LEAST_PATIENCE_S, _CYCLES_A_FLOP, _SLOW_HZ = 10.0, 50, 16e6
-_BATCH_NS = 2e9
+_BATCH_S = 2.0
 _LAYER_PASSES = 3
 
 
 class BoardSession(Session):
     """A job on a board, which holds one job at a time. A process is a batch of inferences."""
+
+    #: What the board sends after each inference.
+    _bits_a_run = 0
 
     def __init__(
         self, spec: Spec, job: Job, workload: Workload, access: Access, held: contextlib.ExitStack
@@ -78,12 +81,18 @@ class BoardSession(Session):
     def _refuse_unsuited(self, schedule: Schedule) -> None:
         if self._job.refusal:
             raise self._job.refusal
-        if schedule.threads > 1 or schedule.interval_s:
-            flag = "--interval" if schedule.interval_s else f"--threads {schedule.threads}"
-            raise BoardError(f"{flag} does not apply to a microcontroller.", "unsupported")
+        unsuited = {
+            f"--threads {schedule.threads}": schedule.threads > 1,
+            "--interval": schedule.interval_s,
+            "--duration": schedule.duration_s and self._spec.board.qemu,
+        }
+        if flag := next((flag for flag, is_given in unsuited.items() if is_given), None):
+            raise BoardError(f"{flag} does not apply to {self._spec.name}.", "unsupported")
 
     def _put_on_board(self, patience_s: float) -> None:
         self._held.close()
+        if self._job.image is None:  # what is flashed is then whatever was built last
+            run_build(self._spec, self._job.model, self._access.notify)
         line = self._held.enter_context(loaded(self._spec, self._job.image, self._access))
         self._held.callback(setattr, self, "_is_on_board", False)
         self._reference = self._reference or Reference(self._job.model, self._workload)
@@ -112,7 +121,7 @@ class BoardSession(Session):
 
     def _counts(self, schedule: Schedule) -> tuple[int, int]:
         """Return the inferences of warm-up, and the timed ones. An emulator's are all alike."""
-        is_emulated, first_s = bool(self._spec.board.qemu), self._in_time(self._first_ns) / 1e9
+        is_emulated, first_s = bool(self._spec.board.qemu), self._pace_s
         warmup = int(not is_emulated) if schedule.warmup_runs is None else schedule.warmup_runs
         if schedule.runs or is_emulated:
             return warmup, schedule.runs or 1
@@ -120,6 +129,11 @@ class BoardSession(Session):
             return warmup, math.ceil(schedule.duration_s / first_s)
         wanted = max(schedule.min_runs, math.ceil(schedule.min_s / first_s))
         return warmup, min(wanted, max(3, int(schedule.max_s / first_s)))
+
+    @property
+    def _pace_s(self) -> float:
+        """The time from one inference to the next."""
+        return self._first_ns / 1e9 + self._bits_a_run / self._spec.baud
 
     def _in_time(self, board_ns: float) -> float:
         """Turn an emulator's count into time, at one instruction a cycle."""
@@ -156,6 +170,8 @@ class BoardSession(Session):
 
 class RunnerSession(BoardSession):
     """mprof's firmware, or another that has its header."""
+
+    _bits_a_run = 300
 
     def _begin(self, line: Line, greeting_s: float, patience_s: float) -> float:
         self._talk = talk = RunnerTalk(line)
@@ -195,7 +211,7 @@ class RunnerSession(BoardSession):
         while len(times) < count:
             started = time.monotonic()
             batch = talk.time(
-                min(count - len(times), math.ceil(_BATCH_NS / self._first_ns)), patience_s
+                min(count - len(times), math.ceil(_BATCH_S / self._pace_s)), patience_s
             )
             self._check_clock(report, sum(batch), time.monotonic() - started, len(batch))
             times += batch

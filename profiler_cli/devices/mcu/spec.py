@@ -80,7 +80,13 @@ class Spec:
             needs |= {"memory_map": board.memory_map}
         if board.protocol is None and (board.build or board.image):
             needs = {"protocol": None}
+        if board.qemu and (board.port or board.flash or board.adb_host):
+            raise InputError(
+                f"{self.path}: {self.name} is emulated, so it has no port, flash command or host. "
+                'Make it "like" a real board, or leave those out.'
+            )
         if board.qemu:
+            needs |= {"qemu_clock": board.qemu_clock or board.protocol}
             needs |= {"clusters": hardware.clusters, "image": board.image or not board.protocol}
         elif board.adb_host:
             needs |= {

@@ -123,7 +123,9 @@ class RunnerTalk:
                     said = f"The firmware reports that {' '.join(map(_plain, message))}."
                     raise BoardError(said, "failed" if status == "failed" else "out_of_memory")
                 case ["fact", key, *value]:
-                    self.facts[key] = " ".join(map(_plain, value))
+                    self.facts[key] = (
+                        " ".join(value) if "runtime" in key else _plain(" ".join(value))
+                    )
                 case [_, *_]:
                     yield words
             deadline = time.monotonic() + patience_s

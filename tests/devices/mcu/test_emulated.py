@@ -64,6 +64,32 @@ def test_a_profile_has_instructions_memory_and_each_operators_time():
     assert "Time by operator" in text
 
 
+def test_another_clock_changes_the_time_and_not_the_count():
+    Path("fast.yaml").write_text(
+        "like: qemu-m4\nhardware: {clusters: [{core: Cortex-M4, count: 1, clock: 100 MHz}]}"
+    )
+    slow, fast = (
+        profiled(public_model("ad01_int8.tflite"), d).latency for d in ("qemu-m4", "fast.yaml")
+    )
+    assert fast.instructions == pytest.approx(slow.instructions, abs=20)
+    assert fast.mean_ms == pytest.approx(slow.mean_ms / 4, rel=1e-3)
+
+
+def test_a_comparison_keeps_each_side_to_the_image_that_was_built_for_it():
+    kws = public_model("kws_int8.tflite")
+    core = "{core: Cortex-M3, count: 1, clock: 25 MHz}"
+    Path("plain.yaml").write_text(f"like: qemu-m4\nfpu: none\nhardware: {{clusters: [{core}]}}")
+    for name, device in (("a", "qemu-m4"), ("b", "plain.yaml")):
+        shutil.copy(kws, f"{name}.tflite")
+        shutil.copy(image_for(device, kws)[1], f"{name}.tflite.elf")
+    Path("mine.yaml").write_text(
+        "like: qemu-m4\nprotocol: mprof\nimage: app.elf\nbuild: cp {model}.elf {image}"
+    )
+    options = {"device": "mine.yaml", "trust": True, "processes": 2}
+    a, b = (r.latency for r in profiler_cli.compare("a.tflite", "b.tflite", **options).results)
+    assert a.max_ms < 1.001 * a.min_ms < b.min_ms / 2
+
+
 def test_the_header_counts_a_known_loop_across_the_wraps_of_both_counters():
     result = relu(1, processes=2)
     assert (result.target.runtime, result.target.runtime_version) == ("relu-engine", "2.0")

@@ -28,12 +28,11 @@ class Probe(DebugProbe):
         lambda cls, *_, **__: [cls(serial) for serial in os.environ["PROBES"].split()]
     )
 
+    get_probe_with_id = classmethod(lambda cls, serial, *_: cls(serial))
+
     def __init__(self, serial):
         super().__init__()
         self.serial = serial
-
-    def create_associated_board(self):
-        return None
 
     capabilities, is_open, supported_wire_protocols, wire_protocol = set(), False, [], None
 
