@@ -4,13 +4,10 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 
 from profiler_cli.codegen.calls import Array, require
 from profiler_cli.graph.families import VIEWS
 from profiler_cli.graph.model import Graph, Model, Node, Role, Tensor
-from profiler_cli.graph.tflite.flatbuffer import payload_of
-from profiler_cli.rewrite.tflite_packing import OFFLINE_PLAN
 
 _PLAN_HEADER_WORDS = 3
 
@@ -26,8 +23,20 @@ class Contents:
     """The stored side of each of a model's tensors."""
 
     def __init__(self, model: Model) -> None:
-        self._data = model.path.read_bytes()
-        self._file = schema.ModelT.InitFromPackedBuf(self._data, 0)
+        # These need LiteRT, whose absence is to be told and not to stop this module loading.
+        from ai_edge_litert import schema_py_generated as schema
+
+        from profiler_cli.graph.tflite.flatbuffer import payload_of
+        from profiler_cli.rewrite.tflite_packing import OFFLINE_PLAN
+
+        data = model.path.read_bytes()
+        self._file = schema.ModelT.InitFromPackedBuf(data, 0)
+        self._payloads = [payload_of(each, data) for each in self._file.buffers or ()]
+        self._plans = [
+            entry.buffer
+            for entry in self._file.metadata or ()
+            if entry.name == OFFLINE_PLAN and entry.buffer < len(self._payloads)
+        ]
         named = {
             (each.signatureKey or b"").decode(errors="replace"): each.subgraphIndex
             for each in self._file.signatureDefs or ()
@@ -53,7 +62,7 @@ class Contents:
         while source in self._viewed:
             source = self._viewed[source]
         entry = self._entry(source)
-        data = payload_of(self._file.buffers[entry.buffer], self._data)
+        data = self._payloads[entry.buffer] if entry.buffer else b""
         require(data or not tensor.size, "with a constant that another operator computes")
         dtype = np.dtype(tensor.dtype).newbyteorder("<")
         is_plain = entry.sparsity is None and len(data) == tensor.size * dtype.itemsize
@@ -81,14 +90,12 @@ class Contents:
 
     def planned_offsets(self, tensors: list[Tensor]) -> list[int] | None:
         """Return the offsets that the file has for TFLite Micro, unchecked, if it has them all."""
-        for entry in self._file.metadata or ():
-            if entry.name == OFFLINE_PLAN and entry.buffer < len(self._file.buffers):
-                data = payload_of(self._file.buffers[entry.buffer], self._data)
-                words = np.frombuffer(data, "<i4", len(data) // 4)[_PLAN_HEADER_WORDS:]
-                if self._subgraph == 0 and len(words) >= len(self._main.tensors):
-                    offsets = [int(words[self._indices[tensor]]) for tensor in tensors]
-                    return offsets if min(offsets, default=0) >= 0 else None
-        return None
+        data = self._payloads[self._plans[0]] if self._plans and self._subgraph == 0 else b""
+        words = np.frombuffer(data, "<i4", len(data) // 4)[_PLAN_HEADER_WORDS:]
+        if len(words) < len(self._main.tensors):
+            return None
+        offsets = [int(words[self._indices[tensor]]) for tensor in tensors]
+        return offsets if min(offsets, default=0) >= 0 else None
 
     def _entry(self, tensor: Tensor) -> Any:
         return self._main.tensors[self._indices[tensor]]

@@ -93,6 +93,8 @@ def _check(model: Model, kernels: str, prefix: str) -> None:
         raise UnsupportedError(
             "it is not a TFLite model. Convert it with --to tflite --quantize int8."
         )
+    if not model.has_layers:
+        raise InputError('compiling it needs LiteRT, so run "pip install ai-edge-litert".')
     for tensor in (*model.graph.inputs, *model.graph.outputs):
         if tensor.role is not Role.ACTIVATION or tensor.nbytes == 0:
             raise UnsupportedError(
@@ -113,7 +115,9 @@ def _lower_all(model: Model, contents: Contents, kernels: str) -> dict[Node, lis
             refused.setdefault(f"{node.op} {error}".strip(), node)
     if not refused:
         return layers
-    kinds = listing((f'{kind} (first at "{node.name}")' for kind, node in refused.items()), 20)
+    kinds = listing(
+        (f'{kind} (first at "{_short(node.name)}")' for kind, node in refused.items()), 20
+    )
     if any("float" in kind for kind in refused):
         advice = "Quantize it with --quantize int8."
     elif any(node.op not in RULES for node in refused.values()):
@@ -121,6 +125,11 @@ def _lower_all(model: Model, contents: Contents, kernels: str) -> dict[Node, lis
     else:
         advice = "Export it with int8 weights and activations, and without those layers."
     raise UnsupportedError(f"it has layers that cannot be compiled to C: {kinds}. {advice}")
+
+
+def _short(name: str) -> str:
+    """A converter joins the names of the layers that it fused, and the first says enough."""
+    return name.partition(";")[0]
 
 
 def _is_free(node: Node, arena: Arena) -> bool:

@@ -13,7 +13,7 @@ _MOST_RATIO = 0.7
 
 
 def run(folder: Path) -> Iterator[Row]:
-    """Yield each model's instructions on a Cortex-M4, its RAM there, and those on an M55."""
+    """Yield each model's instructions on a Cortex-M4, its RAM with the stack, and the M55's."""
     with (_SHARED / "reference.tsv").open() as file:
         rows = [row for row in csv.DictReader(file, delimiter="\t") if row["cmsis_nn_m4"]]
     for row in rows:
@@ -33,4 +33,5 @@ def _measure(path: Path, device: str) -> tuple[int, int]:
     assert result.latency.instructions
     assert result.footprint
     assert result.footprint.ram_bytes
-    return result.latency.instructions, result.footprint.ram_bytes
+    assert result.footprint.stack_bytes
+    return result.latency.instructions, result.footprint.ram_bytes + result.footprint.stack_bytes

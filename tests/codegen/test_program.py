@@ -14,7 +14,7 @@ from profiler_cli.codegen.program import UnsupportedError, generate
 from profiler_cli.errors import InputError
 from profiler_cli.graph.read import read_model
 from tests.codegen.layers import Layers, tuned_layers
-from tests.codegen.running import STRICT, cc, on_host, on_micro, seeded_inputs, write
+from tests.codegen.running import STRICT, cc, on_host, write
 from tests.support.networks import random_onnx, random_tflite
 from tests.support.public import ROOT
 
@@ -86,18 +86,22 @@ def test_another_process_writes_the_same_text():
     assert "MPROF_GENERAL" in text
 
 
-def test_a_stored_plan_whose_buffers_overlap_is_ignored(monkeypatch):
-    path = random_tflite(3, "int8")
-    samples = seeded_inputs(path, 1)
-    expected, model = on_micro(path, samples), schema.ModelT.InitFromPackedBuf(path.read_bytes())
-    count = len(model.subgraphs[0].tensors)
-    model.metadata = [schema.MetadataT("OfflineMemoryAllocation", len(model.buffers))]
-    model.buffers.append(schema.BufferT(np.int32([1, 0, count, *[0] * count]).view(np.uint8)))
-    b = Layers()
-    b.model = model
-    # A stored plan is tried only where the quick one is not known to be the best.
-    monkeypatch.setattr("profiler_cli.memory.problem.Problem.lower_bound", 0)
-    assert on_host(b.save(), samples) == expected
+@pytest.mark.parametrize(
+    ("offsets", "arena_bytes"),
+    [([16, 0, 16], 32), ([0, 0, 0], 48), ([16, 0, -1], 48), ([17, 0, 17], 48)],
+    ids=["sound", "overlapping", "partial", "unaligned"],
+)
+def test_a_stored_plan_is_used_where_it_is_sound_and_better(offsets, arena_bytes, monkeypatch):
+    def wasteful(problem):
+        return problem.plan([16 * index for index in range(len(problem.buffers))])
+
+    monkeypatch.setattr("profiler_cli.memory.planner.pack", wasteful)
+    b, softmax = Layers(), ([1, 16], (1 / 256, -128), "Softmax")
+    x = b.layer("SOFTMAX", [b.source([1, 16])], *softmax, beta=1.0)
+    b.returns(b.layer("SOFTMAX", [x], *softmax, beta=1.0))
+    b.model.metadata = [schema.MetadataT("OfflineMemoryAllocation", len(b.model.buffers))]
+    b.model.buffers.append(schema.BufferT(np.int32([1, 0, 3, *offsets]).view(np.uint8)))
+    assert generate(read_model(b.save()), "portable").arena_bytes == arena_bytes
 
 
 def test_each_kind_of_unknown_operator_is_named_once_with_its_first_layer():
