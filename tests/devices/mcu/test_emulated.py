@@ -54,7 +54,7 @@ def test_a_profile_has_instructions_memory_and_each_operators_time():
     assert stm32["latency"]["instructions"] == pytest.approx(latency["instructions"], rel=1e-4)
     assert [t["name"] for t in latency["layers"]] == [t["name"] for t in m4["static"]["layers"]]
     assert sum(t["instructions"] for t in latency["layers"]) == pytest.approx(
-        latency["instructions"], rel=0.01
+        latency["instructions"], rel=0.001
     )
     assert 16_000 < image["ram_bytes"] < 20_000 < image["flash_bytes"]
     assert 0 < image["stack_bytes"] < STACK_ROOM_BYTES
