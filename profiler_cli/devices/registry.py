@@ -20,8 +20,9 @@ def find_devices(names: Iterable[str], access: Access) -> list[Device]:
 
 
 def discover_devices() -> list[DeviceInfo]:
-    """List every device that is there now."""
-    return [info for driver in _drivers([]) for info in driver.discover()]
+    """List every device that is there now, with the emulated boards after what is attached."""
+    infos = (info for driver in _drivers([]) for info in driver.discover())
+    return sorted(infos, key=lambda info: info.kind == "mcu")
 
 
 def diagnose() -> list[Check]:

@@ -82,7 +82,8 @@ def test_names_stay_text_and_external_weights_go_along(transport, phone):
 
 
 def test_devices_lists_a_phone_and_clean_empties_it(transport, phone):
-    _, info = json.loads(mprof("devices", "--format", "json").stdout)["devices"]
+    _, info, *boards = json.loads(mprof("devices", "--format", "json").stdout)["devices"]
+    assert all(board["name"].startswith("qemu-") for board in boards)
     assert (info["name"], info["state"], info["default_threads"]) == (phone.address, "ready", 4)
     card = " ".join(mprof("devices").stdout.split())
     assert "Google Tensor" in card

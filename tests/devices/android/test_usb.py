@@ -73,7 +73,7 @@ def plugged(start_phone, monkeypatch):
 def test_a_phone_on_usb_is_found_and_profiled(plugged):
     (result,) = profiler_cli.profile(tiny(), device="pixel6", runs=1, warmup=0).results
     assert result.status == "ok"
-    assert [info.name for info in discover_devices()] == ["cpu", "38AB1"]
+    assert [info.name for info in discover_devices() if info.kind != "mcu"] == ["cpu", "38AB1"]
 
 
 def test_a_transfer_that_fills_its_last_packet_is_ended(plugged):
