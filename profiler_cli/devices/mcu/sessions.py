@@ -24,6 +24,8 @@ from profiler_cli.units import format_hertz
 
 # An inference gets this long, and so many cycles a FLOP of a clock this slow.
 _LEAST_PATIENCE_S, _CYCLES_A_FLOP, _SLOW_HZ = 10.0, 50, 16e6
+# QEMU takes a second to notice its terminal, and longer on a busy machine.
+_EMULATED_GREETING_S = 20.0
 _BATCH_S = 2.0
 _LAYER_PASSES = 3
 
@@ -97,7 +99,8 @@ class BoardSession(Session):
         self._held.callback(setattr, self, "_is_on_board", False)
         self._reference = self._reference or Reference(self._job.model, self._workload)
         self._warnings.clear()
-        self._first_ns = self._begin(line, self._access.patience_s(GREETING_S) or 1, patience_s)
+        usual_s = _EMULATED_GREETING_S if self._spec.board.qemu else GREETING_S
+        self._first_ns = self._begin(line, self._access.patience_s(usual_s) or 1, patience_s)
         if self._first_ns <= 0:
             raise BoardError("The board's clock does not run. Check its timer.")
         self._is_on_board = True
