@@ -9,7 +9,7 @@ from profiler_cli.conversion.recipe import GRAPHS, Recipe
 from profiler_cli.errors import InputError
 from profiler_cli.notices import Notify
 from profiler_cli.record import Result
-from profiler_cli.report.files import check_writable, write_atomically
+from profiler_cli.report.files import check_writable, refuse_report_name, write_atomically
 from profiler_cli.subjects import ModelFile, open_files, refuse_unmatched
 from profiler_cli.text_file import as_text
 
@@ -40,8 +40,7 @@ def _check(file: ModelFile, output: Path, recipe: Recipe) -> None:
     named = output.suffix.lower().removeprefix(".")
     if named in GRAPHS and named != recipe.to:
         raise InputError(f"-o {output} does not go with --to {recipe.to}. Change one of them.")
-    if named in ("json", "csv", "md", "xml"):
-        raise InputError(f"-o names the model to write. For a report, add --save {output}.")
+    refuse_report_name(output)
     refuse_unused(recipe, [file.kind])
     if not recipe.converts(file.kind):
         raise InputError(f"{file.name} is in that format already. Add --quantize, or change --to.")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from profiler_cli.conversion.readings import LOGITS, Reading
-from profiler_cli.evaluate.agreement import difference
+from profiler_cli.evaluate.agreement import difference, share_of_peak
 from profiler_cli.evaluate.ports import layouts, moved
 from profiler_cli.measure.generated import Array
 from profiler_cli.record import OutputDifference
@@ -82,13 +82,13 @@ def _in_layout(expected: Reading, found: Reading, move: tuple[int, int], axis: i
     if reference.dtype.kind not in "fc":
         return Distance([output], float((reference != other).mean()) if reference.size else 0.0)
     if expected.logits is None or found.logits is None:
-        return Distance([output], _share(output, 0))
+        return Distance([output], share_of_peak(output))
     pairs = zip(found.logits, found.arrays, strict=True)
     taken = joined([moved(a.reshape(b.shape), move) for a, b in pairs])
     logits = _of_logits(name + LOGITS, joined(expected.logits), taken, reference)
     # Large logits round coarsely, and a softmax passes that on, though it never adds to it.
     excused = min(logits.max_error or 0, _MOST_EXCUSED)
-    return Distance([output, logits], max(_share(output, excused), _share(logits, 0)))
+    return Distance([output, logits], max(share_of_peak(output, excused), share_of_peak(logits)))
 
 
 def _of_logits(name: str, reference: Array, other: Array, output: Array) -> OutputDifference:
@@ -107,10 +107,3 @@ def _joined(arrays: Sequence[Array], class_axis: int) -> Array:
     if arrays[0].ndim > 3:
         arrays = [np.moveaxis(array, class_axis, -1) for array in arrays]
     return np.stack([np.atleast_1d(array) for array in arrays])
-
-
-def _share(found: OutputDifference, excused: float) -> float:
-    if found.max_error is None:
-        return math.inf
-    excess = max(found.max_error - excused, 0)
-    return excess and (excess / found.peak if found.peak else math.inf)

@@ -1,7 +1,5 @@
 """What a model gives for some samples, logits included."""
 
-import contextlib
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -9,14 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from profiler_cli.conversion.calibration import Sample
-from profiler_cli.errors import InputError
 from profiler_cli.evaluate import outputs, ports
 from profiler_cli.evaluate.ports import Port
 from profiler_cli.graph.model import Graph, Model, Tensor
 from profiler_cli.measure.generated import Array
 from profiler_cli.measure.processes import Operator
-from profiler_cli.rewrite.copies import open_copy
-from profiler_cli.rewrite.tracker import Tracker
+from profiler_cli.rewrite.copies import also_returning
 
 LOGITS = " (logits)"
 _SQUASHING = ("logistic", "sigmoid", "softmax")
@@ -40,17 +36,11 @@ def of_graph(model: Model, samples: Sequence[Sample], operator: Operator) -> lis
     graph, own = model.graph, ports.outputs_of(model)
     behind = {n: t for n, output in enumerate(graph.outputs) if (t := logits_behind(graph, output))}
     extra = [tensor for tensor in dict.fromkeys(behind.values()) if tensor not in graph.outputs]
-    with tempfile.TemporaryDirectory(prefix="mprof-") as scratch, contextlib.ExitStack() as stack:
-        returned = list(graph.outputs)
-        if extra:
-            with contextlib.suppress(InputError):
-                tracker = Tracker(graph, [tensor.dims for tensor in graph.inputs])
-                copy = open_copy(model, tracker, Path(scratch), [*returned, *extra])
-                model = stack.enter_context(copy).model
-                returned += extra
-        runs = outputs.run_samples(model, samples, operator)
+    with also_returning(model, extra) as copy:
+        runs = outputs.run_samples(copy, samples, operator)
+    returned = [*graph.outputs, *(() if copy is model else extra)]
     found = dict(zip(returned, zip(*runs, strict=True), strict=True))
-    scales = dict(zip(returned, ports.outputs_of(model), strict=True))
+    scales = dict(zip(returned, ports.outputs_of(copy), strict=True))
     readings = []
     for n, (port, tensor) in enumerate(zip(own, graph.outputs, strict=True)):
         logits = behind.get(n)

@@ -27,6 +27,14 @@ def difference(name: str, reference: Array, other: Array) -> OutputDifference:
     return OutputDifference(name, float(errors.max(initial=0)), snr_db, top1, peak)
 
 
+def share_of_peak(found: OutputDifference, excused: float = 0) -> float:
+    """Return the largest error, less what is `excused`, as a share of the reference's peak."""
+    if found.max_error is None:
+        return math.inf
+    excess = max(found.max_error - excused, 0.0)
+    return excess and (excess / found.peak if found.peak else math.inf)
+
+
 def agrees(found: OutputDifference, least_snr_db: float) -> bool:
     """Tell whether two tensors are the same, or differ by no more than rounding."""
     return found.max_error == 0 or (found.snr_db or -math.inf) >= least_snr_db

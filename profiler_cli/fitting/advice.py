@@ -10,7 +10,7 @@ from profiler_cli.graph.dtypes import BITS
 from profiler_cli.graph.model import Graph, Role, Tensor
 from profiler_cli.memory.lifetimes import live_bytes, timeline
 from profiler_cli.record import Alternative
-from profiler_cli.rewrite.drafts import Piece
+from profiler_cli.rewrite.drafts import Piece, whole_of
 from profiler_cli.units import format_bytes, format_shape
 
 _FRACTIONS = (0.875, 0.75, 0.625, 0.5, 0.375, 0.25)
@@ -46,7 +46,7 @@ def obstacle(course: Course, best: Attempt, target: Target, weight_bytes: int) -
     held = max((t for t, b in pairs if b.first <= step <= b.last), key=size_of)
     is_tile = any(isinstance(t, Piece) for t in (*node.inputs, *node.outputs))
     if is_tile:
-        whole = _whole(node.output())
+        whole = whole_of(node.output())
         node = next((each for each in course.steps if whole in each.outputs), node)
     state = "even in tiles" if is_tile else "and tiles do not lessen that"
     if not course.can_split(node):
@@ -60,7 +60,7 @@ def obstacle(course: Course, best: Attempt, target: Target, weight_bytes: int) -
     )
     return (
         f'"{node.name}" ({node.op}) needs {format_bytes(live[step])} at once, {state}. '
-        f'{kind} "{_whole(held).name}" is {format_bytes(size_of(held))} of it.'
+        f'{kind} "{whole_of(held).name}" is {format_bytes(size_of(held))} of it.'
     )
 
 
@@ -105,7 +105,7 @@ def alternatives(best: Attempt, target: Target, weight_bytes: int) -> Iterator[A
     def narrower(fraction: float) -> Alternative:
         ends = {*graph.inputs, *graph.outputs}
         change = f"{fraction:g} times the channels"
-        return estimate(change, lambda t: 1 if _whole(t) in ends else fraction, fraction**2)
+        return estimate(change, lambda t: 1 if whole_of(t) in ends else fraction, fraction**2)
 
     yield least(list(map(narrower, _FRACTIONS)))
 
@@ -114,7 +114,3 @@ def _peak(graph: Graph, scale: Callable[[Tensor], float]) -> int:
     schedule = timeline(graph)
     pairs = zip(schedule.tensors, schedule.buffers, strict=True)
     return max(live_bytes([b._replace(nbytes=math.ceil(b.nbytes * scale(t))) for t, b in pairs]))
-
-
-def _whole(tensor: Tensor) -> Tensor:
-    return tensor.whole if isinstance(tensor, Piece) else tensor

@@ -1,17 +1,13 @@
 """Run a model and its rewrite in one engine, and compare what they give."""
 
-import contextlib
 import math
-import tempfile
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from profiler_cli.conversion.readings import logits_behind
-from profiler_cli.errors import InputError
-from profiler_cli.evaluate.agreement import difference
+from profiler_cli.evaluate.agreement import difference, share_of_peak
 from profiler_cli.evaluate.outputs import run_samples
 from profiler_cli.fitting.attempts import Attempt
 from profiler_cli.graph.model import Graph, Model, Tensor
@@ -19,9 +15,8 @@ from profiler_cli.measure.generated import Array
 from profiler_cli.measure.processes import Operator
 from profiler_cli.measure.workload import RUNTIMES
 from profiler_cli.record import EngineCheck
-from profiler_cli.rewrite.copies import open_copy
+from profiler_cli.rewrite.copies import also_returning
 from profiler_cli.rewrite.drafts import JOIN, Piece
-from profiler_cli.rewrite.tracker import Tracker
 
 Runs = Sequence[Sequence[Array]]
 
@@ -43,17 +38,8 @@ def check_on_host(
     sides = []
     for model, tensors in ((source, inner), (attempt.model, [twins[t] for t in inner])):
         sides.append(run_samples(model, samples[:1], operator, fuses_signed=True))
-        with (
-            tempfile.TemporaryDirectory(prefix="mprof-") as scratch,
-            contextlib.ExitStack() as stack,
-        ):
-            with contextlib.suppress(InputError):
-                tracker = Tracker(model.graph, [tensor.dims for tensor in model.graph.inputs])
-                returned = [*model.graph.outputs, *tensors]
-                model = stack.enter_context(
-                    open_copy(model, tracker, Path(scratch), returned)
-                ).model
-            sides[-1] += run_samples(model, samples[1:], operator, fuses_signed=True)
+        with also_returning(model, tensors) as copy:
+            sides[-1] += run_samples(copy, samples[1:], operator, fuses_signed=True)
     return compare_runs(RUNTIMES[source.format], sides[0], sides[1], tolerance)
 
 
@@ -73,10 +59,8 @@ def compare_runs(engine: str, expected: Runs, found: Runs, tolerance: float | No
 
 
 def _share(reference: Array, other: Array) -> float:
-    found = difference("", reference, other) if reference.shape == other.shape else None
-    if found is None or found.max_error is None:
-        return math.inf
-    return found.max_error and (found.max_error / found.peak if found.peak else math.inf)
+    is_alike = reference.shape == other.shape
+    return share_of_peak(difference("", reference, other)) if is_alike else math.inf
 
 
 def _telling(source: Graph, draft: Graph) -> Iterable[Tensor]:

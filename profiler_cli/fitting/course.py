@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from profiler_cli.cost.layers import CostCounter
 from profiler_cli.cost.weights import Weights
-from profiler_cli.graph.model import Graph, Node, Role, Tensor
+from profiler_cli.graph.model import OWN, Graph, Node, Role, Tensor
 from profiler_cli.memory.lifetimes import Buffer, aligned, live_bytes, timeline
 from profiler_cli.memory.precedence import readers_of
-from profiler_cli.rewrite.drafts import OWN, Contents, Piece
+from profiler_cli.rewrite.drafts import Contents, whole_of
 from profiler_cli.rewrite.quantized_units import is_inside_unit, with_own_dequantizers
 from profiler_cli.rewrite.reach import reach_of
 from profiler_cli.rewrite.tiles import Stage, Tiler, Tiling, UntileableError
@@ -119,7 +119,7 @@ class Course:
 
     def _work(self, node: Node) -> float:
         output = node.output()
-        whole = output.whole if isinstance(output, Piece) else output
+        whole = whole_of(output)
         macs = 0 if node.domain == OWN else self._macs.get(whole, 0)
         return macs * output.size / max(whole.size, 1) + _MACS_A_BYTE * size_of(output)
 

@@ -4,13 +4,14 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 
 from profiler_cli.errors import DeviceError, InputError
 from profiler_cli.evaluate.outputs import RunError, generated_inputs, run_samples
 from profiler_cli.fitting import advice
 from profiler_cli.fitting.attempts import Attempt, Workshop
-from profiler_cli.fitting.checks import Checked, Runs, check_on_host, compare_runs
+from profiler_cli.fitting.checks import Checked, check_on_host, compare_runs
 from profiler_cli.fitting.course import Course, Split
 from profiler_cli.fitting.descent import Descent
 from profiler_cli.fitting.targets import Target
@@ -23,7 +24,7 @@ from profiler_cli.micro.interpreter import MicroRun, run_micro
 from profiler_cli.notices import Notify
 from profiler_cli.planning import require_layers, section_of
 from profiler_cli.record import Fit, Needs, Result, SplitStage, Static, TileAxes
-from profiler_cli.report.files import check_writable, write_atomically
+from profiler_cli.report.files import check_writable, refuse_report_name, write_atomically
 from profiler_cli.rewrite.padding import fold_pads
 from profiler_cli.rewrite.quantized_units import has_signed_cuts
 from profiler_cli.rewrite.windows import windows_of
@@ -80,9 +81,10 @@ class _Fitting:
         folded, pads = fold_pads(self._source.graph, workshop.contents)
         ordering_s = min(_MOST_ORDERING_S, job.time_limit_s / 4)
         graph = best_order(folded, Liveness(), time.monotonic() + ordering_s).graph
-        course, best = Course(graph, workshop.contents), workshop.make(graph, (), 0, deadline)
+        best = workshop.make(graph, (), 0, deadline)
+        course = cache(partial(Course, graph, workshop.contents))  # only a target needs one
         if target.ram_excess(best) > 0 and not target.lacks_flash(best):
-            best = Descent(course, workshop, target, deadline, job.notify).run(best)
+            best = Descent(course(), workshop, target, deadline, job.notify).run(best)
 
         checks: list[Checked] = []
         if all(verdict.passed for verdict in target.verdicts(best)):
@@ -99,7 +101,7 @@ class _Fitting:
             after=_needs(best, static),
             folded_pads=len(pads),
             reordered=graph is not folded,
-            stages=tuple(_stage(course, split) for split in best.splits),
+            stages=tuple(_stage(course(), split) for split in best.splits),
             offline_plan=best.has_offline_plan,
             checks=tuple(each.check for each in checks),
         )
@@ -114,7 +116,7 @@ class _Fitting:
             weight_bytes = before.weight_bytes or 0
             fit = replace(
                 fit,
-                obstacle=advice.obstacle(course, best, target, weight_bytes),
+                obstacle=advice.obstacle(course(), best, target, weight_bytes),
                 alternatives=tuple(advice.alternatives(best, target, weight_bytes)),
             )
         result = replace(
@@ -153,7 +155,7 @@ class _Fitting:
             if found.complaint:
                 raise DeviceError(f"The rewritten model does not run. {found.complaint}")
             attempt = replace(attempt, micro=found.arena)
-            expected: Runs = self._micro.outputs
+            expected = self._micro.outputs
             checks.append(compare_runs("tflite-micro", expected, found.outputs, job.tolerance))
         job.notify("Comparing the outputs", None)
         operator = this_machine(job.notify)
@@ -207,8 +209,7 @@ def _refuse_unsuited(subject: Subject, job: Job) -> None:
 
 def _check_output(subject: Subject, output: Path) -> None:
     named, model = output.suffix.lower().removeprefix("."), subject.model
-    if named in ("json", "csv", "md", "xml"):
-        raise InputError(f"-o names the model to write. For a report, add --save {output}.")
+    refuse_report_name(output)
     if named in ("onnx", "tflite") and named != model.format:
         raise InputError(
             f'fit keeps the format. Name a .{model.format} file, or run "mprof convert".'

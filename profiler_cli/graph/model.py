@@ -17,6 +17,8 @@ Format = Literal["onnx", "tflite"]
 #: Operator domains. Standard ONNX has the empty one, and a custom operator any other.
 ORT = "com.microsoft"
 TFLITE = "tflite"
+#: That of the operators which a rewrite adds, until a writer puts them in its format's terms.
+OWN = "mprof"
 
 
 class UnknownShapeError(Exception):

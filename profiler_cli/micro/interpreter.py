@@ -55,7 +55,7 @@ def run_micro(model: Model, samples: Sequence[Sequence[Array]], notify: Notify) 
     try:
         if missing:
             raise DeviceError(f"TFLite Micro has no kernel for {listing(missing, 20)}.")
-        if model.signature and stored.signatures[model.signature].subgraph:
+        if stored.subgraph_of(model.signature):
             raise DeviceError("TFLite Micro runs only a file's first signature.")
         with tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
             path = model.path

@@ -31,6 +31,12 @@ def check_writable(path: Path, sources: Iterable[Path]) -> None:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
 
 
+def refuse_report_name(model: Path) -> None:
+    """Catch an `-o` that was meant for the report, on a command that writes a model."""
+    if model.suffix.lower() in (".json", ".csv", ".md", ".xml"):
+        raise InputError(f"-o names the model to write. For a report, add --save {model}.")
+
+
 def write_atomically(path: Path, content: str | bytes) -> None:
     """Write beside the file, then take its place."""
     data = content.encode() if isinstance(content, str) else content

@@ -2,12 +2,13 @@
 
 import contextlib
 import secrets
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from profiler_cli.errors import listing
+from profiler_cli.errors import InputError, listing
 from profiler_cli.graph.dimensions import ShapeRequest
 from profiler_cli.graph.model import Model, Node, Tensor
 from profiler_cli.graph.read import read_model
@@ -46,6 +47,19 @@ def open_copy(
         yield Copy(replace(copy, resolution=model.resolution, warnings=warnings), edited)
     finally:
         path.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def also_returning(model: Model, extra: Sequence[Tensor]) -> Iterator[Model]:
+    """Yield a copy that returns some inner tensors too, or the model if none can be made."""
+    graph = model.graph
+    with tempfile.TemporaryDirectory(prefix="mprof-") as scratch, contextlib.ExitStack() as stack:
+        if extra:
+            with contextlib.suppress(InputError):
+                tracker = Tracker(graph, [tensor.dims for tensor in graph.inputs])
+                copy = open_copy(model, tracker, Path(scratch), [*graph.outputs, *extra])
+                model = stack.enter_context(copy).model
+        yield model
 
 
 def _assumed(tracker: Tracker) -> Iterator[str]:

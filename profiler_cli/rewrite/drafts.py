@@ -7,16 +7,15 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from profiler_cli.graph.model import Attribute, Graph, Node, Tensor
+from profiler_cli.graph.model import OWN, Attribute, Graph, Node, Tensor
 
 #: The start and the stop along each axis.
 Box = tuple[tuple[int, int], ...]
 #: The elements before and after, along each axis.
 Pads = tuple[tuple[int, int], ...]
 
-#: The domain of the three operators that a rewrite adds. `Cut` has the attribute `begin`, `Join`
+#: The operators that a rewrite adds, in the domain `OWN`. `Cut` has the attribute `begin`, `Join`
 #: has `axis`, and `Pad` has `pads`, as ONNX lists them, and `lowest` if it is not to fill with 0.
-OWN = "mprof"
 CUT, JOIN, PAD = "Cut", "Join", "Pad"
 
 
@@ -65,6 +64,11 @@ def variant_of(
     origin = node.origin if isinstance(node, Variant) else node
     wiring = tuple(inputs), tuple(outputs)
     return Variant(name or node.name, node.op, node.domain, *wiring, attributes, origin=origin)
+
+
+def whole_of(tensor: Tensor) -> Tensor:
+    """Return the file's own tensor that one is a piece of, or else itself."""
+    return tensor.whole if isinstance(tensor, Piece) else tensor
 
 
 def box_of(tensor: Tensor) -> Box:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 from onnx.onnx_ml_pb2 import GraphProto, ModelProto, NodeProto, TensorProto
 
-from profiler_cli.graph.model import Attribute, Graph, Model, Node, Role, Tensor
+from profiler_cli.graph.model import OWN, Attribute, Graph, Model, Node, Role, Tensor
 from profiler_cli.graph.onnx.constants import node_constant
 from profiler_cli.graph.onnx.external import attach_external_data
 from profiler_cli.graph.onnx.model import opsets_of
@@ -18,7 +18,7 @@ from profiler_cli.graph.onnx.skeleton import parse_model
 from profiler_cli.graph.onnx.structure import inline_functions, wire
 from profiler_cli.graph.onnx.types import TensorType, domain_of
 from profiler_cli.graph.onnx.values import content
-from profiler_cli.rewrite.drafts import CUT, OWN, Piece, Variant, is_split
+from profiler_cli.rewrite.drafts import CUT, Piece, Variant, is_split
 from profiler_cli.rewrite.onnx_copy import declare_shape
 
 #: The first opset in which each of these takes its numbers as operands, and not as attributes.

@@ -6,8 +6,8 @@ which is slower and rounds otherwise.
 
 from collections import Counter
 
-from profiler_cli.graph.model import Graph, Node, Tensor
-from profiler_cli.rewrite.drafts import OWN, Piece, box_of, variant_of
+from profiler_cli.graph.model import OWN, Graph, Node, Tensor
+from profiler_cli.rewrite.drafts import Piece, box_of, variant_of
 
 _DEQUANTIZE, _QUANTIZE = "DequantizeLinear", "QuantizeLinear"
 

@@ -56,8 +56,7 @@ class _Editor:
     def __init__(self, model: Model, tracker: Tracker, path: Path) -> None:
         self._model, self._path = model, path
         self._stored, self._file = read_flatbuffer(model.path), EditableFile(model.path, path)
-        signature = self._stored.signatures.get(model.signature or "")
-        self._subgraph = signature.subgraph if signature else 0
+        self._subgraph = self._stored.subgraph_of(model.signature)
         self._main = self._stored.graphs[self._subgraph]
         for index, shape in zip(self._main.inputs, tracker.input_shapes, strict=True):
             self._set_shape(self._subgraph, index, shape)

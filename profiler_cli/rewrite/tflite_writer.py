@@ -10,10 +10,10 @@ from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import NDArray
 
 from profiler_cli.graph.dtypes import BITS
-from profiler_cli.graph.model import Graph, Model, Node, Role, Tensor
+from profiler_cli.graph.model import OWN, Graph, Model, Node, Role, Tensor
 from profiler_cli.graph.tflite.flatbuffer import read_flatbuffer
 from profiler_cli.rewrite import tflite_packing
-from profiler_cli.rewrite.drafts import CUT, JOIN, OWN, Piece, Variant, is_split, paired
+from profiler_cli.rewrite.drafts import CUT, JOIN, Piece, Variant, is_split, paired
 
 #: The version of each added operator for int8 and for int16. It is 1 for other types.
 _VERSIONS = {"SLICE": (2, 4), "CONCATENATION": (2, 3), "PAD": (2, 3), "PADV2": (2, 3)}
@@ -26,7 +26,7 @@ class TfliteContents:
     def __init__(self, model: Model) -> None:
         stored = read_flatbuffer(model.path)
         self._file = tflite_packing.unpack(model.path)
-        self._subgraph = stored.signatures[model.signature].subgraph if model.signature else 0
+        self._subgraph = stored.subgraph_of(model.signature)
         self._main, graph = stored.graphs[self._subgraph], model.graph
         self._positions = {node: position for position, node in enumerate(graph.nodes)}
         tensors = [

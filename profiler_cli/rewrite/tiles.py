@@ -8,11 +8,10 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from profiler_cli.graph.model import Attribute, Node, Role, Tensor
+from profiler_cli.graph.model import OWN, Attribute, Node, Role, Tensor
 from profiler_cli.rewrite.drafts import (
     CUT,
     JOIN,
-    OWN,
     PAD,
     Box,
     Pads,
@@ -20,6 +19,7 @@ from profiler_cli.rewrite.drafts import (
     box_of,
     flat,
     variant_of,
+    whole_of,
 )
 from profiler_cli.rewrite.padding import PADS
 from profiler_cli.rewrite.reach import Reach, Taps
@@ -202,7 +202,7 @@ class Tiler:
         return output
 
     def _piece(self, tensor: Tensor, box: Box) -> Piece:
-        whole = tensor.whole if isinstance(tensor, Piece) else tensor
+        whole = whole_of(tensor)
         shape = tuple([stop - start for start, stop in box])
         return Piece(self._name(), whole.dtype, shape, whole.role, whole=whole, box=box)
 

@@ -68,8 +68,7 @@ class Reference:
         if not (graph.outputs[index].dtype or "").startswith("float"):
             return 1
         stored = read_flatbuffer(self._model.path)
-        signature = stored.signatures.get(self._model.signature or "")
-        main = stored.graphs[signature.subgraph if signature else 0]
+        main = stored.graphs[stored.subgraph_of(self._model.signature)]
         for operator in main.operators:
             pair = operator.op == "DEQUANTIZE" and main.tensors[operator.inputs[0]].quantization
             if pair and main.outputs[index] in operator.outputs:

@@ -84,6 +84,11 @@ class StoredModel:
     #: Whether any weights follow the flatbuffer, as they do in a file over 2 GB.
     has_appended_data: bool = False
 
+    def subgraph_of(self, signature: str | None) -> int:
+        """Return the number of the subgraph that a signature runs. With none, it is the first."""
+        found = self.signatures.get(signature or "")
+        return found.subgraph if found else 0
+
 
 def read_flatbuffer(path: Path) -> StoredModel:
     """Read a file, and check that every index in it points at something."""
