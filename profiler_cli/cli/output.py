@@ -31,7 +31,8 @@ from profiler_cli.report.trace import render_trace
 from profiler_cli.report.verdicts import complaints, exit_code
 
 _EXTENSIONS = {".json": "json", ".md": "md", ".markdown": "md", ".csv": "csv", ".xml": "junit"}
-_SUFFIXES = ".json, .md, .csv, .xml or .txt"
+_EXTENSIONS |= {".html": "html", ".htm": "html"}
+_SUFFIXES = ".json, .md, .csv, .html, .xml or .txt"
 
 
 class Output:

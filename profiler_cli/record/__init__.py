@@ -33,6 +33,7 @@ from profiler_cli.record.plans import (
     Step,
     TileAxes,
 )
+from profiler_cli.record.quality import Evaluation, Metric
 from profiler_cli.record.timings import (
     BatchSearch,
     BatchTrial,
@@ -84,6 +85,7 @@ __all__ = [
     "EngineCheck",
     "Environment",
     "Estimate",
+    "Evaluation",
     "Export",
     "Fit",
     "Footprint",
@@ -97,6 +99,7 @@ __all__ = [
     "Limit",
     "Memory",
     "Method",
+    "Metric",
     "MicroArena",
     "ModelInfo",
     "MustPass",
@@ -195,6 +198,10 @@ class Result:
     """What `estimate` expects of it, layer by layer."""
     training: Training | None = None
     """What `estimate --training` expects."""
+    quality: dict[str, float | None] | None = None
+    """How right its outputs are, by metric. The first is the main one."""
+    evaluation: Evaluation | None = None
+    """How that was found."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -9,13 +9,17 @@ from profiler_cli.report.outline import outline
 from profiler_cli.report.terminal import render_terminal
 from profiler_cli.report.trackers import render_bencher, render_github_benchmark
 
-FORMATS = ("table", "json", "md", "csv", "junit", "github-benchmark", "bencher")
+FORMATS = ("table", "json", "md", "csv", "html", "junit", "github-benchmark", "bencher")
 
 
 def render(record: Record, form: str, view: View, width: int = 80, colour: bool = False) -> str:
     """Return a record as text in one of FORMATS. Width and colour are for the table."""
     if form == "json":
         return render_json(record)
+    if form == "html":
+        from profiler_cli.report.page import render_page
+
+        return render_page(record, view)
     if form == "junit":
         from profiler_cli.report.junit import render_junit
 

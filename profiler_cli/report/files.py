@@ -33,7 +33,7 @@ def check_writable(path: Path, sources: Iterable[Path]) -> None:
 
 def refuse_report_name(model: Path) -> None:
     """Catch an `-o` that was meant for the report, on a command that writes a model."""
-    if model.suffix.lower() in (".json", ".csv", ".md", ".xml"):
+    if model.suffix.lower() in (".json", ".csv", ".md", ".html", ".xml"):
         raise InputError(f"-o names the model to write. For a report, add --save {model}.")
 
 
