@@ -143,7 +143,7 @@ def _section(
 def _with_micro(
     result: Result, memory: Memory, model: Model, rules: Rules, notify: Notify
 ) -> Result:
-    from profiler_cli.evaluate.outputs import generated_inputs
+    from profiler_cli.evaluation.outputs import generated_inputs
     from profiler_cli.micro.interpreter import run_micro
 
     with about(result.model.path):

@@ -124,7 +124,7 @@ class Resizer:
         return Resized(model, Rewrite(tuple(map(describe, original.graph.inputs)), names, checked))
 
     def _resize(self, model: Model, shapes: _Sizes, stack: contextlib.ExitStack) -> Copy:
-        from profiler_cli.evaluate.copies import check_runs
+        from profiler_cli.evaluation.copies import check_runs
 
         changed = (format_shape(shape) for shape in shapes if shape not in _shapes_of(model))
         with _refusing(f"for {' and '.join(dict.fromkeys(changed))}", "at that size"):
@@ -136,7 +136,7 @@ class Resizer:
         self, model: Model, axes: _Axes, batch: Factor, stack: contextlib.ExitStack
     ) -> tuple[Copy, int | None]:
         """Return the copy, and the batch at which it was checked."""
-        from profiler_cli.evaluate.copies import check_batch
+        from profiler_cli.evaluation.copies import check_batch
 
         shapes, refusals = _shapes_of(model), []
         small = Factor(batch.old, _CHECKED_BATCH + (batch.old == _CHECKED_BATCH))
@@ -155,7 +155,7 @@ class Resizer:
 
     def _check(self, key: object, check: "Callable[[Operator], None]") -> str | None:
         """Run a check on this machine, once. Say why if it cannot tell, or raise RefusalError."""
-        from profiler_cli.evaluate.copies import UncheckedError
+        from profiler_cli.evaluation.copies import UncheckedError
         from profiler_cli.measure.processes import this_machine
 
         if key not in self._checks:

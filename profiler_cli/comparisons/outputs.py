@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from profiler_cli.comparisons.sides import Fresh
 from profiler_cli.devices.driver import Setup
 from profiler_cli.errors import DeviceError
-from profiler_cli.evaluate import ports
-from profiler_cli.evaluate.agreement import difference
-from profiler_cli.evaluate.outputs import outputs_of, read_feeds
-from profiler_cli.evaluate.ports import Port
+from profiler_cli.evaluation import ports
+from profiler_cli.evaluation.agreement import difference
+from profiler_cli.evaluation.outputs import outputs_of, read_feeds
+from profiler_cli.evaluation.ports import Port
 from profiler_cli.measure.generated import Array
 from profiler_cli.measure.processes import this_machine
 from profiler_cli.record import OutputDifference

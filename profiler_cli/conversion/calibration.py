@@ -8,7 +8,7 @@ import numpy as np
 from profiler_cli.conversion.images import SUFFIXES, read_image
 from profiler_cli.conversion.store import files_in
 from profiler_cli.errors import InputError, listing
-from profiler_cli.evaluate.ports import Port, counterparts, layouts, moved
+from profiler_cli.evaluation.ports import Port, counterparts, layouts, moved
 from profiler_cli.graph.model import Tensor
 from profiler_cli.measure.arrays import convert, load_file
 from profiler_cli.measure.generated import Array

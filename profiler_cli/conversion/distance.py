@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from profiler_cli.conversion.readings import LOGITS, Reading
-from profiler_cli.evaluate.agreement import difference, share_of_peak
-from profiler_cli.evaluate.ports import layouts, moved
+from profiler_cli.evaluation.agreement import difference, share_of_peak
+from profiler_cli.evaluation.ports import layouts, moved
 from profiler_cli.measure.generated import Array
 from profiler_cli.record import OutputDifference
 

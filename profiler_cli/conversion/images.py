@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from profiler_cli.errors import InputError
-from profiler_cli.evaluate.ports import Port
+from profiler_cli.evaluation.ports import Port
 from profiler_cli.measure.generated import Array
 from profiler_cli.units import format_shape
 

@@ -14,8 +14,8 @@ from profiler_cli.conversion.readings import Reading
 from profiler_cli.conversion.specimen import Specimen, is_quantized
 from profiler_cli.conversion.worker import Reply
 from profiler_cli.errors import DeviceError, InputError, listing
-from profiler_cli.evaluate.outputs import RunError
-from profiler_cli.evaluate.ports import counterparts
+from profiler_cli.evaluation.outputs import RunError
+from profiler_cli.evaluation.ports import counterparts
 from profiler_cli.graph.model import Model, Role
 from profiler_cli.measure.processes import this_machine
 from profiler_cli.notices import Notify

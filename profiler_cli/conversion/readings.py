@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from profiler_cli.conversion.calibration import Sample
-from profiler_cli.evaluate import outputs, ports
-from profiler_cli.evaluate.ports import Port
+from profiler_cli.evaluation import outputs, ports
+from profiler_cli.evaluation.ports import Port
 from profiler_cli.graph.model import Graph, Model, Tensor
 from profiler_cli.measure.generated import Array
 from profiler_cli.measure.processes import Operator

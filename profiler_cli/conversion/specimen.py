@@ -17,8 +17,8 @@ from profiler_cli.conversion.recipe import Recipe
 from profiler_cli.conversion.routes import Step
 from profiler_cli.conversion.source import Source
 from profiler_cli.errors import DeviceError, InputError, listing
-from profiler_cli.evaluate.outputs import read_feeds
-from profiler_cli.evaluate.ports import Port, counterparts, inputs_of, layouts, moved
+from profiler_cli.evaluation.outputs import read_feeds
+from profiler_cli.evaluation.ports import Port, counterparts, inputs_of, layouts, moved
 from profiler_cli.graph.dimensions import ShapeRequest, fixed_batch
 from profiler_cli.graph.model import Graph, Model, Role
 from profiler_cli.graph.read import read_model

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from profiler_cli.conversion.readings import logits_behind
-from profiler_cli.evaluate.agreement import difference, share_of_peak
-from profiler_cli.evaluate.outputs import run_samples
+from profiler_cli.evaluation.agreement import difference, share_of_peak
+from profiler_cli.evaluation.outputs import run_samples
 from profiler_cli.fitting.attempts import Attempt
 from profiler_cli.graph.model import RUNTIMES, Graph, Model, Tensor
 from profiler_cli.measure.generated import Array

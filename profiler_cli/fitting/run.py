@@ -8,7 +8,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from profiler_cli.errors import DeviceError, InputError
-from profiler_cli.evaluate.outputs import RunError, generated_inputs, run_samples
+from profiler_cli.evaluation.outputs import RunError, generated_inputs, run_samples
 from profiler_cli.fitting import advice
 from profiler_cli.fitting.attempts import Attempt, Workshop
 from profiler_cli.fitting.checks import Checked, check_on_host, compare_runs

@@ -18,7 +18,7 @@ from profiler_cli.devices.driver import (
 )
 from profiler_cli.devices.local.driver import part_for
 from profiler_cli.devices.protocol import Workload
-from profiler_cli.evaluate.ports import inputs_of, moved
+from profiler_cli.evaluation.ports import inputs_of, moved
 from profiler_cli.measure.energy import with_energy
 from profiler_cli.measure.generated import Array
 from profiler_cli.measure.processes import Operator, Task

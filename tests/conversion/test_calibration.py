@@ -6,7 +6,7 @@ from PIL import Image
 
 from profiler_cli import InputError
 from profiler_cli.conversion.calibration import read_calibration
-from profiler_cli.evaluate.ports import Port
+from profiler_cli.evaluation.ports import Port
 from tests.support.copies import noise
 
 DATA = noise(5, 3, 4, 6)

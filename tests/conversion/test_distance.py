@@ -4,7 +4,7 @@ from scipy.special import softmax
 
 from profiler_cli.conversion.distance import distance, without_ties
 from profiler_cli.conversion.readings import Reading
-from profiler_cli.evaluate.ports import Port
+from profiler_cli.evaluation.ports import Port
 from tests.support.copies import noise
 
 

@@ -11,7 +11,7 @@ import pytest
 
 import profiler_cli
 from profiler_cli.devices.driver import Setup, Tuning
-from profiler_cli.evaluate.outputs import outputs_of, read_feeds
+from profiler_cli.evaluation.outputs import outputs_of, read_feeds
 from profiler_cli.graph.dimensions import ShapeRequest
 from profiler_cli.graph.read import read_model
 from profiler_cli.measure.processes import this_machine

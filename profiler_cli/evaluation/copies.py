@@ -10,8 +10,8 @@ import numpy as np
 
 from profiler_cli.devices.driver import Setup
 from profiler_cli.devices.protocol import Workload
-from profiler_cli.evaluate.agreement import agrees, difference
-from profiler_cli.evaluate.outputs import RunError, outputs_of, read_feeds
+from profiler_cli.evaluation.agreement import agrees, difference
+from profiler_cli.evaluation.outputs import RunError, outputs_of, read_feeds
 from profiler_cli.graph.dtypes import BITS
 from profiler_cli.graph.model import Graph, Model, Node, Role, Tensor, is_complete
 from profiler_cli.measure.generated import Array
