@@ -51,7 +51,7 @@ class Converted:
         if self.conversion.source.format == self.conversion.to:
             return request
         given = (self.link(name) for name in request.data_shapes)
-        is_sized = request.shapes or request.dims or request.data_shapes
+        is_sized = request.shapes or request.dims or request.data_shapes or request.item_shapes
         return ShapeRequest(
             batch=request.batch,
             shapes={link.name: link.shape for link in self.links if is_sized},

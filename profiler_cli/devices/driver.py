@@ -205,6 +205,10 @@ class Device(ABC):
     def open(self, workload: Workload, placement: Placement) -> AbstractContextManager[Session]:
         """Get a workload there (push, build, flash), or raise DeviceError."""
 
+    def runs_sets(self, placement: Placement) -> bool:
+        """Tell whether its sessions take a schedule with `sets`, as scoring a model needs."""
+        return False
+
     def runtime_version(self, runtime: str, placement: Placement) -> str | None:
         """Name the version that would run, so that a sweep reuses no figure from another."""
         return None

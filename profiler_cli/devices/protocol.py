@@ -69,6 +69,9 @@ class Schedule:
     max_memory_bytes: int | None = None
     #: A folder for the outputs, if they are wanted.
     outputs: Path | None = None
+    #: If not 0, nothing is timed. That folder then has a file named as each feed's, with so many
+    #: tensors. The model runs once on each set of them, and each time from its first state.
+    sets: int = 0
     #: Whether a device that `times_layers` is to do so too, in a pass of its own.
     per_op: bool = False
     #: A folder for what the runtime's profiler writes, on a device that `writes_profiles`.
@@ -100,7 +103,7 @@ class RunReport:
     samples_ns: list[int] = field(default_factory=list)
     summary: Summary | None = None
     warnings: list[str] = field(default_factory=list)
-    #: The type and shape of each output file.
+    #: The type and shape of each output, set after set.
     outputs: list[tuple[str, tuple[int, ...]]] = field(default_factory=list)
     layers: list[LayerTime] = field(default_factory=list)
     #: What a runner on this machine printed outside the protocol.
@@ -115,7 +118,7 @@ class RunReport:
         if self.load_ns is None:
             return "loading the model"
         if self.first_ns is None:
-            return "running the first inference"
+            return "running an inference" if self.outputs else "running the first inference"
         return "repeating the inference"
 
     def fail(self, status: Status, error: str) -> None:
@@ -169,6 +172,8 @@ def runner_flags(workload: Workload, schedule: Schedule, place: Callable[[Path],
         "signature": None if workload.signature is None else quote(workload.signature),
         "outputs": schedule.outputs and place(schedule.outputs),
         "profile": schedule.profile and place(schedule.profile),
+        "sets": schedule.sets or None,
+        "reload": 1 if schedule.sets and workload.has_state else None,
         "threads": schedule.threads,
         "warmup-runs": schedule.warmup_runs,
         "warmup-min-ns": round(schedule.warmup_min_s * 1e9),
@@ -180,8 +185,12 @@ def runner_flags(workload: Workload, schedule: Schedule, place: Callable[[Path],
         "max-ns": round((schedule.duration_s or schedule.max_s) * 1e9),
         "interval-ns": round(schedule.interval_s * 1e9),
     }
+
+    def file_of(feed: Feed) -> str:
+        return f"{flags['outputs']}/{feed.path.name}" if schedule.sets else place(feed.path)
+
     inputs = [
-        f"--input={quote(f.name)}:{f.dtype}:{'x'.join(map(str, f.shape)) or '-'}:{place(f.path)}"
+        f"--input={quote(f.name)}:{f.dtype}:{'x'.join(map(str, f.shape)) or '-'}:{file_of(f)}"
         for f in workload.feeds
     ]
     return [f"--{name}={value}" for name, value in flags.items() if value is not None] + inputs

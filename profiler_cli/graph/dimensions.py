@@ -35,6 +35,8 @@ class ShapeRequest:
     signature: str | None = None
     #: Whether a fixed shape of length x 1 x features has its batch second, as PyTorch's default is.
     length_first: bool = False
+    #: The shapes of one item of `--data`. They size the dynamic dimensions that nothing else does.
+    item_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +106,10 @@ def resolve(inputs: Sequence[DeclaredInput], request: ShapeRequest) -> Resolutio
                     shape = _repeated(shape, axis, request.batch)
                 sizes.set_shape(position, shape, flag)
 
+    for name, shape in request.item_shapes.items():
+        if (position := _find_input(inputs, name if len(inputs) > 1 else "")) is not None:
+            sizes.imply(position, shape, batch_axes[position] or 0)
+
     wanted = tuple(sizes.shape(position) for position in range(len(inputs)))
     shapes_found = tuple(map(_allowed, inputs, wanted))
     dynamic = any(item.dims != shape for item, shape in zip(inputs, shapes_found, strict=True))
@@ -161,6 +167,14 @@ class _Sizes:
                 raise InputError(f"{takes} A fixed dimension cannot become 0.")
             # Exporters reuse one name for unrelated dimensions, so shapes may disagree on it.
             self._implied.setdefault(slot, shape[axis])
+
+    def imply(self, position: int, item: tuple[int, ...], batch_axis: int) -> None:
+        dims = self._inputs[position].dims or ()
+        shape = item if len(item) == len(dims) else (*item[:batch_axis], 1, *item[batch_axis:])
+        pairs = list(zip(dims, shape, strict=False))
+        if len(shape) == len(dims) and all(d == n for d, n in pairs if isinstance(d, int)):
+            for axis, (dim, size) in enumerate(pairs):
+                self._implied.setdefault(dim if isinstance(dim, str) else (position, axis), size)
 
     def shape(self, position: int) -> tuple[int, ...] | None:
         dims = self._inputs[position].dims

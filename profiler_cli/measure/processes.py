@@ -163,6 +163,8 @@ class _Thermostat:
     ) -> Process:
         retries = 0
         while True:
+            if schedule.sets:  # heat changes no output
+                return Process(session.run(schedule, on_progress))
             before = self._when_cool(session)
             was_throttled, started_s = self._is_throttled(before), time.monotonic()
             report = session.run(schedule, on_progress)

@@ -10,7 +10,9 @@ typedef struct {
     void (*load)(const Job *job);
     // Run one inference, up to where its outputs can be read.
     void (*infer)(void);
-    void (*write_outputs)(const char *folder);
+    // Read the next tensor of each input. `start` has read the first.
+    void (*next_inputs)(const Job *job);
+    void (*write_outputs)(const char *folder, bool add);
     // Write what the profiler has recorded (docs/per-op.md).
     void (*write_profile)(const Job *job);
     // Say what an accelerator left to the CPU. It comes last, so it may undo the rest.

@@ -27,7 +27,8 @@ static char *percent_decoded(char *text) {
 
 static Tensor parse_input(char *name) {
     char *type = cut(name, ':'), *shape = cut(type, ':'), *path = cut(shape, ':');
-    Tensor input = {.name = percent_decoded(name), .type = type_named(type), .path = path};
+    Tensor input = {.name = percent_decoded(name), .type = type_named(type)};
+    input.file = open_file(path, "rb");
     input.shape = allocate((size_t)(path - shape), sizeof *input.shape);
     for (char *size = shape; size < path && *size != '-'; size++)
         input.shape[input.rank++] = strtoll(size, &size, 10);
@@ -49,6 +50,8 @@ static void parse_flag(Job *job, const char *flag, char *value) {
         {"--accelerator-path", .text = &job->accelerator_path},
         {"--threads", .number = &job->threads},
         {"--transfer", .number = &job->transfer},
+        {"--sets", .number = &job->sets},
+        {"--reload", .number = &job->reload},
         {"--warmup-runs", .number = &job->warmup_runs},
         {"--warmup-min-ns", .number = &job->warmup_min_ns},
         {"--warmup-max-ns", .number = &job->warmup_max_ns},
@@ -87,6 +90,8 @@ Job parse_job(int count, char **words) {
     }
     if (!job.runtime || !job.library || !job.model)
         fail("failed", "The agent needs --runtime, --library and --model.");
+    if (job.sets && !job.outputs)
+        fail("failed", "--sets needs --outputs.");
     return job;
 }
 

@@ -10,7 +10,7 @@ typedef struct {
     const char *accelerator, *accelerator_path;
     Tensor *inputs;
     size_t input_count;
-    int64_t threads, transfer;
+    int64_t threads, transfer, sets, reload;
     int64_t warmup_runs, warmup_min_ns, warmup_max_ns;
     double warmup_tolerance;
     int64_t runs, min_runs, min_ns, max_ns, interval_ns;

@@ -30,6 +30,17 @@ static const Engine *engine_named(const char *name) {
     fail("unsupported", "The agent has no runtime %s.", name);
 }
 
+static void run_sets(const Job *job, const Engine *engine) {
+    for (int64_t set = 0; set < job->sets; set++) {
+        if (set && job->reload)
+            engine->load(job);
+        if (set)
+            engine->next_inputs(job);
+        engine->infer();
+        engine->write_outputs(job->outputs, set > 0);
+    }
+}
+
 int main(int count, char **words) {
     send_line("start 1");
     Job job = parse_job(count, words);
@@ -48,10 +59,14 @@ int main(int count, char **words) {
     engine->load(&job);
     send_line("load %lld", (long long)(now_ns() - start));
 
-    time_first(&job, engine->infer);
-    if (job.outputs)
-        engine->write_outputs(job.outputs);
-    time_rest();
+    if (job.sets) {
+        run_sets(&job, engine);
+    } else {
+        time_first(&job, engine->infer);
+        if (job.outputs)
+            engine->write_outputs(job.outputs, false);
+        time_rest();
+    }
     send_peak_rss("peak_rss_bytes");
     if (job.profile)
         engine->write_profile(&job);

@@ -159,7 +159,7 @@ static void make_input_buffers(const Job *job) {
     }
     copy_inputs(job);
     job_to_copy = job_uses(job, "gpu") && job->transfer ? job : NULL;
-    for (size_t i = 0; !job_to_copy && i < job->input_count; i++)
+    for (size_t i = 0; !job_to_copy && !job->sets && i < job->input_count; i++)
         free(input_data[i]);
 }
 
@@ -224,7 +224,13 @@ static void infer(void) {
     }
 }
 
-static void write_outputs(const char *folder) {
+static void next_inputs(const Job *job) {
+    for (size_t i = 0; i < job->input_count; i++)
+        read_input(&job->inputs[i], input_data[i]);
+    copy_inputs(job);
+}
+
+static void write_outputs(const char *folder, bool add) {
     Layout *layouts = output_layouts(false);
     for (size_t i = 0; i < output_count; i++) {
         int64_t shape[MOST_DIMENSIONS];
@@ -241,12 +247,13 @@ static void write_outputs(const char *folder) {
             fail("unsupported", "It cannot return an output whose shape depends on data.");
 
         void *data;
-        FILE *file = open_output(folder, i);
+        FILE *file = open_output(folder, i, add);
         CALL(LockTensorBuffer, outputs[i], &data, LOCK_TO_READ);
         write_exactly(file, data, bytes_of(&output));
         CALL(UnlockTensorBuffer, outputs[i]);
         close_output(file, i, &output);
     }
+    free(layouts);
 }
 
 static void write_event(FILE *file, int64_t inference, const Event *event) {
@@ -287,5 +294,5 @@ static void report_placement(const Job *job) {
     send_line("fact copies %s", job->transfer ? "both" : "outputs");
 }
 
-const Engine litert_engine = {"litert",      start,           load, infer, write_outputs,
-                              write_profile, report_placement};
+const Engine litert_engine = {"litert",    start,         load,          infer,
+                              next_inputs, write_outputs, write_profile, report_placement};

@@ -58,22 +58,29 @@ static void find_entries(const Job *job) {
 }
 
 static void read_strings(const Tensor *input, Handle value) {
-    FILE *file = open_file(input->path, "rb");
     for (size_t i = 0; i < element_count(input); i++) {
         uint32_t length;
-        read_exactly(file, &length, sizeof length);
+        read_exactly(input->file, &length, sizeof length);
         char *text = allocate((size_t)length + 1, 1);
-        read_exactly(file, text, length);
+        read_exactly(input->file, text, length);
         check(ort.FillStringTensorElement(value, text, i));
         free(text);
     }
-    fclose(file);
 }
 
 static void *data_of(Handle value) {
     void *data;
     check(ort.GetTensorMutableData(value, &data));
     return data;
+}
+
+static void next_inputs(const Job *job) {
+    for (size_t i = 0; i < input_count; i++) {
+        if (job->inputs[i].type->bytes)
+            read_input(&job->inputs[i], data_of(inputs[i]));
+        else
+            read_strings(&job->inputs[i], inputs[i]);
+    }
 }
 
 static void start(const Job *job, void *library) {
@@ -89,11 +96,8 @@ static void start(const Job *job, void *library) {
         input_names[i] = input->name;
         check(ort.CreateTensorAsOrtValue(allocator, input->shape, input->rank, input->type->onnx,
                                          &inputs[i]));
-        if (input->type->bytes)
-            read_input(input, data_of(inputs[i]));
-        else
-            read_strings(input, inputs[i]);
     }
+    next_inputs(job);
 }
 
 static void add_provider(Handle options, const char *name, const char *key, const char *value) {
@@ -183,10 +187,10 @@ static Tensor describe(Handle value) {
     return tensor;
 }
 
-static void write_outputs(const char *folder) {
+static void write_outputs(const char *folder, bool add) {
     for (size_t i = 0; i < output_count; i++) {
         Tensor output = describe(outputs[i]);
-        FILE *file = open_output(folder, i);
+        FILE *file = open_output(folder, i, add);
         if (output.type->bytes)
             write_exactly(file, data_of(outputs[i]), element_count(&output) * output.type->bytes);
         else
@@ -220,5 +224,5 @@ static void report_placement(const Job *job) {
     send_line("fact nodes_on_cpu %zu", on_cpu);
 }
 
-const Engine onnxruntime_engine = {"onnxruntime", start,           load, infer, write_outputs,
-                                   write_profile, report_placement};
+const Engine onnxruntime_engine = {"onnxruntime", start,         load,          infer,
+                                   next_inputs,   write_outputs, write_profile, report_placement};

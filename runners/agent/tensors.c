@@ -74,15 +74,13 @@ void write_exactly(FILE *file, const void *data, size_t size) {
 }
 
 void read_input(const Tensor *input, void *data) {
-    FILE *file = open_file(input->path, "rb");
-    read_exactly(file, data, element_count(input) * input->type->bytes);
-    fclose(file);
+    read_exactly(input->file, data, element_count(input) * input->type->bytes);
 }
 
-FILE *open_output(const char *folder, size_t index) {
+FILE *open_output(const char *folder, size_t index, bool add) {
     char path[4096];
     snprintf(path, sizeof path, "%s/output_%zu.bin", folder, index);
-    return open_file(path, "wb");
+    return open_file(path, add ? "ab" : "wb");
 }
 
 void close_output(FILE *file, size_t index, const Tensor *output) {

@@ -15,7 +15,7 @@ typedef struct {
     const ElementType *type;
     size_t rank;
     int64_t *shape;
-    const char *path;
+    FILE *file; // an input's, which may hold several tensors
 } Tensor;
 
 // Each of these fails as "unsupported" when there is no such type.
@@ -31,9 +31,9 @@ void close_written(FILE *file);
 void read_exactly(FILE *file, void *data, size_t size);
 void write_exactly(FILE *file, const void *data, size_t size);
 
-// Read an input whose elements have a fixed size.
+// Read the next tensor of an input whose elements have a fixed size.
 void read_input(const Tensor *input, void *data);
 
-// Start an output's file, and when that is written, close it and tell the host.
-FILE *open_output(const char *folder, size_t index);
+// Start an output's file or add to it, and when that is written, close it and tell the host.
+FILE *open_output(const char *folder, size_t index, bool add);
 void close_output(FILE *file, size_t index, const Tensor *output);

@@ -1,18 +1,22 @@
 """Load one model, time it, and print the raw samples."""
 
+import contextlib
 import gc
 import importlib
 import os
 import sys
 import threading
 import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
 
 from .channel import Channel
 from .job import Job, parse_job
 from .nvidia import DeviceMemory
 from .rss import peak_rss_bytes
 from .runtime import Runtime, UnsupportedError, classify, describe
-from .tensors import write_tensor
+from .tensors import Array, read_next, write_tensor
 from .timing import Timer
 
 
@@ -51,20 +55,43 @@ def _run(job: Job, channel: Channel) -> None:
     channel.send("load", time.perf_counter_ns() - start)
     memory.note()
 
-    gc.disable()  # a collection would land inside some sample
-    timer = Timer(infer, job, channel.send)
-    timer.first()
-    memory.note()
-    if job.outputs:
-        for index, array in enumerate(runtime.outputs()):
-            dtype = write_tensor(job.outputs / f"output_{index}.bin", array)
-            channel.send("output", index, dtype, "x".join(map(str, array.shape)) or "-")
-    timer.measure()
+    if job.sets:
+        _run_sets(job, runtime, channel)
+    else:
+        gc.disable()  # a collection would land inside some sample
+        timer = Timer(infer, job, channel.send)
+        timer.first()
+        memory.note()
+        if job.outputs:
+            _write_outputs(job.outputs, runtime.outputs(), channel, "wb")
+        timer.measure()
     channel.send("fact", "peak_rss_bytes", peak_rss_bytes())
     memory.note()
     for key, value in ({"peak_device_bytes": memory.peak_bytes} | runtime.finish()).items():
         if value is not None:
             channel.send("fact", key, value)
+
+
+def _run_sets(job: Job, runtime: Runtime, channel: Channel) -> None:
+    assert job.outputs
+    with contextlib.ExitStack() as stack:
+        files = [stack.enter_context(item.path.open("rb")) for item in job.inputs]
+        for number in range(job.sets):
+            if number and job.reload:
+                runtime.load()
+            outputs = runtime.run(list(map(read_next, job.inputs, files)))
+            _write_outputs(job.outputs, outputs, channel, "ab" if number else "wb")
+
+
+def _write_outputs(
+    folder: Path, outputs: Sequence[Array], channel: Channel, mode: Literal["wb", "ab"]
+) -> None:
+    for index, array in enumerate(outputs):
+        if not hasattr(array, "dtype"):
+            raise UnsupportedError(f"Output {index} is a sequence or a map, and no tensor.")
+        with (folder / f"output_{index}.bin").open(mode) as file:
+            dtype = write_tensor(file, array)
+        channel.send("output", index, dtype, "x".join(map(str, array.shape)) or "-")
 
 
 def _module_for(job: Job) -> str:

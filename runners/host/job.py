@@ -46,6 +46,8 @@ class Job:
     options: Sequence[tuple[str, str]] = ()
     transfer: bool = True
     delegate: str | None = None
+    sets: int = 0
+    reload: int = 0
 
 
 def parse_job(arguments: Sequence[str]) -> Job:
@@ -57,6 +59,8 @@ def parse_job(arguments: Sequence[str]) -> Job:
     parser.add_argument("--signature", type=unquote)
     parser.add_argument("--input", dest="inputs", type=_input, action="append", default=[])
     parser.add_argument("--outputs", type=Path)
+    parser.add_argument("--sets", type=int, default=0)
+    parser.add_argument("--reload", type=int, default=0)
     parser.add_argument("--profile", type=Path)
     parser.add_argument("--warmup-runs", type=int)
     parser.add_argument("--warmup-tolerance", type=float, default=0.0)

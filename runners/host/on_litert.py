@@ -1,7 +1,7 @@
 """TFLite models on LiteRT's interpreter, or on tflite-runtime where that alone is installed."""
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.util import find_spec
 
@@ -55,8 +55,8 @@ class Engine:
                     index, np.array(array.shape, np.int32), False, self._subgraph
                 )
         native.AllocateTensors(self._subgraph)
-        for index, array in zip(inputs, self._arrays, strict=True):
-            native.SetTensor(index, array, self._subgraph)
+        self._inputs = inputs
+        self._copy_in(self._arrays)
         if self._subgraph:
             return partial(native.Invoke, self._subgraph)
         invoke: Callable[[], object] = self._interpreter.invoke
@@ -90,6 +90,19 @@ class Engine:
         """Copy the last inference's outputs."""
         native = self._interpreter._interpreter
         return [native.GetTensor(index, self._subgraph) for index in self._outputs]
+
+    def run(self, arrays: Sequence[Array]) -> list[Array]:
+        """Run on other inputs."""
+        self._copy_in(arrays)
+        if self._subgraph:
+            self._interpreter._interpreter.Invoke(self._subgraph)
+        else:
+            self._interpreter.invoke()
+        return self.outputs()
+
+    def _copy_in(self, arrays: Sequence[Array]) -> None:
+        for index, array in zip(self._inputs, arrays, strict=True):
+            self._interpreter._interpreter.SetTensor(index, array, self._subgraph)
 
     def _load_delegate(self, path: str) -> object:
         try:

@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -37,37 +38,39 @@ class Engine:
         options = self._options(kinds.GPU | kinds.CPU)
         model = self._model = self._litert.CompiledModel.from_file(job.model, options=options)
         signature = 0 if job.signature is None else model.get_signature_index(job.signature)
-        key, arrays = model.get_signature_by_index(signature), self._arrays
-        if job.signature is not None:
-            by_name = {item.name: array for item, array in zip(job.inputs, arrays, strict=True)}
-            arrays = [by_name[name] for name in key["inputs"]]
+        key, names = model.get_signature_by_index(signature), [item.name for item in job.inputs]
+        self._order = list(
+            range(len(names)) if job.signature is None else map(names.index, key["inputs"])
+        )
+        arrays = [self._arrays[position] for position in self._order]
         declared = model.get_input_tensor_details(key["key"])
         for index, (name, array) in enumerate(zip(key["inputs"], arrays, strict=True)):
             if tuple(declared[name]["shape"]) != array.shape:
                 model.resize_input_tensor(index, array.shape, signature, strict=False)
 
-        inputs, outputs = (
-            model.create_input_buffers(signature),
-            model.create_output_buffers(signature),
-        )
+        self._inputs = model.create_input_buffers(signature)
+        outputs = model.create_output_buffers(signature)
+        self._submit = partial(model.run_by_index, signature, self._inputs, outputs)
         details = [buffer.get_tensor_details() for buffer in outputs]
         self._outputs = [
             (b, d["shape"], np.dtype(d["dtype"]).type)
             for b, d in zip(outputs, details, strict=True)
         ]
 
-        def copy_in() -> None:
-            for buffer, array in zip(inputs, arrays, strict=True):
-                buffer.write(array)
-
         def infer() -> None:
             if job.transfer:
-                copy_in()
-            model.run_by_index(signature, inputs, outputs)
+                self._copy_in(self._arrays)
+            self._submit()
             self.outputs()  # the GPU call returns before the work ends, so read the outputs
 
-        copy_in()
+        self._copy_in(self._arrays)
         return infer
+
+    def run(self, arrays: Sequence[Array]) -> list[Array]:
+        """Run on other inputs."""
+        self._copy_in(arrays)
+        self._submit()
+        return self.outputs()
 
     def outputs(self) -> list[Array]:
         """Copy the last inference's outputs."""
@@ -79,7 +82,7 @@ class Engine:
     def finish(self) -> dict[str, object]:
         """Find out what LiteRT has no call for. Its log has the count of a split graph's nodes."""
         self._model.close()
-        self._outputs.clear()
+        del self._inputs, self._outputs, self._submit
         facts: dict[str, object] = {"copies": "both" if self._job.transfer else "outputs"}
         options = self._options(self._litert.HardwareAccelerator.GPU)
         try:  # a model compiles for the GPU alone only if every node fits
@@ -89,6 +92,10 @@ class Engine:
         else:
             facts |= placement_facts({"gpu": node_count(self._job.model, self._job.signature)}, [])
         return facts | {"precision": self._precision(options)}
+
+    def _copy_in(self, arrays: Sequence[Array]) -> None:
+        for buffer, position in zip(self._inputs, self._order, strict=True):
+            buffer.write(arrays[position])
 
     def _options(self, hardware: Any) -> Any:
         cpu_options = self._litert.CpuOptions(num_threads=self._job.threads)

@@ -1,7 +1,7 @@
 """ONNX models on onnxruntime."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -33,7 +33,7 @@ class Engine:
         self._ort, self._job = onnxruntime, job
         self.version: str = onnxruntime.__version__
         providers.prepare(onnxruntime, job)
-        self._feeds = {item.name: self._feed(item) for item in job.inputs}
+        self._feeds = {item.name: self._feed(item, read_tensor(item)) for item in job.inputs}
 
     def session_options(self) -> Any:
         """Return the options: every graph optimisation, as an application would have."""
@@ -69,6 +69,12 @@ class Engine:
         """Run once more, since the timed call keeps nothing."""
         return list(self._session.run(None, self._feeds))
 
+    def run(self, arrays: Sequence[Array]) -> list[Array]:
+        """Run on other inputs."""
+        pairs = zip(self._job.inputs, arrays, strict=True)
+        self._feeds = {item.name: self._feed(item, array) for item, array in pairs}
+        return self.outputs()
+
     def _bound(self) -> Callable[[], object]:
         """Copy the inputs to the device now, and leave the outputs there if that can be done."""
         if any(item.dtype == "string" for item in self._job.inputs):
@@ -87,8 +93,7 @@ class Engine:
 
         return infer
 
-    def _feed(self, item: Input) -> Any:
-        array = read_tensor(item)
+    def _feed(self, item: Input, array: Array) -> Any:
         if is_native(item.dtype):
             return array
         return self._ort.OrtValue.ortvalue_from_numpy_with_onnx_type(

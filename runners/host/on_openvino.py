@@ -4,7 +4,7 @@ import os
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -54,10 +54,11 @@ class Engine:
     def load(self) -> Callable[[], object]:
         """Read the model and compile it at the inputs' shapes."""
         model = self._read()
-        tensors = self._tensors
+        places = {item.name: place for place, item in enumerate(self._job.inputs)}
+        self._order = list(range(len(self._tensors)))
         if not self._is_tflite:
-            by_name = {i.name: tensor for i, tensor in zip(self._job.inputs, tensors, strict=True)}
-            tensors = [by_name[min(port.names & by_name.keys())] for port in model.inputs]
+            self._order = [places[min(port.names & places.keys())] for port in model.inputs]
+        tensors = [self._tensors[place] for place in self._order]
         model.reshape({index: list(tensor.shape) for index, tensor in enumerate(tensors)})
         self._node_count = sum(node.get_type_name() not in _NO_WORK for node in model.get_ops())
         self._compiled = self._core.compile_model(model, self._device, self.properties())
@@ -70,6 +71,13 @@ class Engine:
     def outputs(self) -> list[Array]:
         """Copy the last inference's outputs."""
         return [tensor.data.copy() for tensor in self._request.output_tensors]
+
+    def run(self, arrays: Sequence[Array]) -> list[Array]:
+        """Run on other inputs."""
+        tensors = [self._tensor(arrays[n], self._job.inputs[n].dtype) for n in self._order]
+        self._request.set_input_tensors(dict(enumerate(tensors)))
+        self._request.infer(share_outputs=True, decode_strings=False)
+        return self.outputs()
 
     def finish(self) -> dict[str, object]:
         """Tell how it computed. One plug-in takes the whole model, or none of it."""

@@ -38,6 +38,9 @@ class Runtime(Protocol):
     def outputs(self) -> list[Array]:
         """Return the outputs for the inputs."""
 
+    def run(self, arrays: Sequence[Array]) -> list[Array]:
+        """Return the outputs for other inputs of the same shapes."""
+
     def finish(self) -> dict[str, object]:
         """Return the facts that are known only once the model has run."""
 

@@ -125,6 +125,9 @@ class _Phone(Device):
             if not workload.is_kept:
                 store.remove_unkept()
 
+    def runs_sets(self, placement: Placement) -> bool:
+        return placement.runner == AGENT
+
     def runtime_version(self, runtime: str, placement: Placement) -> str | None:
         tools = self._tools()
         if placement.runner in MAKERS:

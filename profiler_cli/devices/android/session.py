@@ -54,6 +54,9 @@ class PhoneSession(Session):
             script = self._script(self.program.command(schedule, scratch))
         except UnsuitedError as error:
             return RunReport(status="unsupported", error=str(error))
+        if schedule.sets and schedule.outputs and scratch:
+            files = {path.name: path for path in schedule.outputs.glob("input_*")}
+            self.store.push_all(files, scratch, "the data")
         log: list[str] = []
         status = None
 
@@ -81,9 +84,12 @@ class PhoneSession(Session):
             code = -shell.signal_in(status) or status
             last_words = [line for line in log if not _SHELL_ON_SIGNAL.fullmatch(line)]
             explain_exit(report, code, last_words[-1] if last_words else "")
-        if schedule.outputs:
-            for name in (f"output_{index}.bin" for index in range(len(report.outputs))):
+        if schedule.outputs and report.status == "ok":
+            count = len(report.outputs) // (schedule.sets or 1)
+            for name in (f"output_{index}.bin" for index in range(count)):
                 self.link.pull(f"{scratch}/{name}", schedule.outputs / name)
+        if schedule.sets:  # the user's data does not stay on a phone that others use
+            shell.run(self.link, f"rm -rf {scratch}")
         if schedule.profile and scratch:
             self._take_profile(scratch, schedule.profile if report.status == "ok" else None)
         return report

@@ -35,7 +35,7 @@ class Store:
         there = self._require(script, f"make {ROOT}").splitlines()
         missing = {n: p for n, p in files.items() if f"{p.stat().st_size} ./{n}" not in there}
         if missing:
-            self._push_all(missing, folder, what)
+            self.push_all(missing, folder, what)
         return folder
 
     def remove_unkept(self) -> None:
@@ -53,7 +53,8 @@ class Store:
         script = f"if [ -d {ROOT} ]; then du -sk {ROOT} && rm -rf {ROOT}; else echo 0; fi"
         return 1024 * int(self._require(script, f"remove {ROOT}", 10 * SILENCE_S).split()[0])
 
-    def _push_all(self, files: Mapping[str, Path], folder: str, what: str) -> None:
+    def push_all(self, files: Mapping[str, Path], folder: str, what: str) -> None:
+        """Have files lie in a folder, under the given relative names."""
         total, behind = sum(path.stat().st_size for path in files.values()), 0
         label = f"Pushing {what} to {self._device} ({format_bytes(total)})"
         shell.run(self._link, f"rm -f {ROOT}/*.part")  # left by a push that was cut short

@@ -106,6 +106,9 @@ class _LocalDevice(Device):
     def open(self, workload: Workload, placement: Placement) -> Iterator[Session]:
         yield LocalSession(workload, placement)
 
+    def runs_sets(self, placement: Placement) -> bool:
+        return True
+
     def runtime_version(self, runtime: str, placement: Placement) -> str | None:
         version = next(filter(None, map(_installed_version, _MODULES[runtime])), None)
         if adapter := placement.adapter:

@@ -77,6 +77,10 @@ class _Board(Device):
             job = prepare(self._spec, workload, Path(scratch), self._access.notify)
             yield kind(self._spec, job, workload, self._access, self._held)
 
+    def runs_sets(self, placement: Placement) -> bool:
+        # MLPerf Tiny prints one output to three places, which would turn close scores into ties.
+        return self._spec.board.protocol != "mlperf"
+
     def runtime_version(self, runtime: str, placement: Placement) -> str | None:
         return None if self._spec.board.protocol else __version__
 

@@ -191,8 +191,7 @@ class RunnerSession(BoardSession):
             )
         talk.load(inputs)
         (first_ns,) = talk.time(1, patience_s)
-        output_bytes = sum(tensor.nbytes or 0 for tensor in self._job.model.graph.outputs)
-        self._outputs = talk.outputs(_LEAST_PATIENCE_S + 30 * output_bytes / self._spec.baud)
+        self._outputs = self._read_outputs()
         self._facts |= {k: v for k, v in talk.facts.items() if k.startswith("runtime")}
         self._judge(lambda reference: reference.steps_from_bytes(self._outputs), is_binding=True)
         if talk.facts.get("keeps_inputs") != "1" and any(f.chosen for f in self._workload.feeds):
@@ -208,6 +207,9 @@ class RunnerSession(BoardSession):
         patience_s: float,
         on_progress: Callable[[RunReport], None],
     ) -> None:
+        if schedule.sets:
+            self._run_sets(report, schedule, patience_s, on_progress)
+            return
         talk, (warmup, count) = self._talk, self._counts(schedule)
         talk.time(warmup, patience_s)
         report.warmup_runs, times = warmup, list[float]()
@@ -229,6 +231,35 @@ class RunnerSession(BoardSession):
             for index, tensor in enumerate(self._job.model.graph.outputs):
                 (schedule.outputs / f"output_{index}.bin").write_bytes(self._outputs[index])
                 report.outputs.append((tensor.dtype or "", tensor.dims))
+
+    def _run_sets(
+        self,
+        report: RunReport,
+        schedule: Schedule,
+        patience_s: float,
+        on_progress: Callable[[RunReport], None],
+    ) -> None:
+        folder, tensors = schedule.outputs, self._job.model.graph.outputs
+        assert folder
+        if self._workload.has_state:
+            raise BoardError("A board cannot clear a model's state between items.", "unsupported")
+        with contextlib.ExitStack() as stack:
+            names = (feed.path.name for feed in self._workload.feeds)
+            sources = [stack.enter_context((folder / name).open("rb")) for name in names]
+            paths = (folder / f"output_{index}.bin" for index in range(len(tensors)))
+            files = [stack.enter_context(path.open("wb")) for path in paths]
+            for _ in range(schedule.sets):
+                sizes = zip(sources, self._talk.input_bytes, strict=True)
+                self._talk.load([source.read(size) for source, size in sizes])
+                self._talk.time(1, patience_s)
+                for file, data in zip(files, self._read_outputs(), strict=True):
+                    file.write(data)
+                report.outputs += ((tensor.dtype or "", tensor.dims) for tensor in tensors)
+                on_progress(report)
+
+    def _read_outputs(self) -> list[bytes]:
+        output_bytes = sum(tensor.nbytes or 0 for tensor in self._job.model.graph.outputs)
+        return self._talk.outputs(_LEAST_PATIENCE_S + 30 * output_bytes / self._spec.baud)
 
     def _time_layers(self, report: RunReport, patience_s: float) -> None:
         graph = self._job.model.graph
