@@ -1,6 +1,6 @@
 """Join a model's cost and memory into the `static` section of the record."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from profiler_cli.cost.layers import CostCounter, Fault, LayerCost
 from profiler_cli.cost.traffic import total
@@ -25,7 +25,8 @@ def analyse(model: Model) -> Static:
     live = live_bytes(schedule.buffers, len(schedule.steps))
     live_at = dict(zip(schedule.steps, live, strict=False))
     layers = tuple(
-        _layer(c, claim, live_at[c.node]) for c, claim in zip(costs, claims, strict=True)
+        _layer(c, claim, live_at[c.node], model.node_aliases)
+        for c, claim in zip(costs, claims, strict=True)
     )
 
     faults = [*_input_faults(graph.inputs), *counter.faults]
@@ -67,13 +68,14 @@ def describe(tensor: Tensor) -> TensorInfo:
     return TensorInfo(tensor.name, tensor.shape, tensor.dtype)
 
 
-def _layer(cost: LayerCost, claim: Claim, live: int) -> Layer:
+def _layer(cost: LayerCost, claim: Claim, live: int, aliases: Mapping[str, str]) -> Layer:
+    outputs = tuple([describe(tensor) for tensor in cost.node.outputs if tensor])
     return Layer(
         name=cost.name,
         op=cost.node.op,
         macs=cost.macs,
         flops=cost.flops,
-        outputs=tuple([describe(tensor) for tensor in cost.node.outputs if tensor]),
+        outputs=outputs,
         parameters=claim.parameters,
         weight_bytes=claim.nbytes,
         bytes_read=cost.bytes_read,
@@ -81,6 +83,8 @@ def _layer(cost: LayerCost, claim: Claim, live: int) -> Layer:
         flops_per_byte=_intensity(cost.flops, cost.bytes_read, cost.bytes_written),
         live_bytes=None if cost.working_set_bytes is None else live,
         repeats=cost.repeats,
+        depth=cost.depth,
+        alias=aliases.get(outputs[0].name) if outputs and not cost.depth else None,
     )
 
 

@@ -54,6 +54,16 @@ class Subject:
         shapes = [tensor.shape for tensor in (*graph.inputs, *graph.outputs)]
         return self.model.resolution.batch or graph.time_major_batch() or fixed_batch(shapes) or 1
 
+    def with_weights(self, notify: Notify) -> Result:
+        """Return the result with what the weights hold. Nothing else reads them."""
+        from profiler_cli.cost.sparsity import read_weights
+
+        if self.result.static is None:
+            return self.result
+        label = f"Reading the weights of {as_text(self.file.path.name)}"
+        with about(self.file.name):
+            return replace(self.result, weights=read_weights(self.model, notify, label))
+
 
 class ModelFile:
     """A model that the user named. An example and any copies go into a scratch folder."""

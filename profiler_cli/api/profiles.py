@@ -26,6 +26,7 @@ def inspect(
     accept: str | Sequence[str] | None = None,
     runtime: str | Sequence[str] | None = None,
     quantize: str | Sequence[str] | None = None,
+    read_weights: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
     **conversion: Any,
 ) -> Record:
@@ -44,6 +45,8 @@ def inspect(
         runtime: `onnxruntime`, `litert` or `openvino`, or a list. A model is converted for each
             as needed.
         quantize: `none`, `fp16`, `dynamic` or `int8`, or a list.
+        read_weights: Add `weights` to each result: sparsity, compressed size, and the MACs left
+            when zeros are skipped.
         on_progress: Called when a slow step starts.
         conversion: `calibration`, `weights`, `trust` and the like, as for `convert`.
 
@@ -68,7 +71,8 @@ def inspect(
     notify = Reporter(on_progress).notify
     forms = list(product(arguments.model_names(model), settings.recipes))
     with open_subjects(forms, settings.request, notify) as subjects:
-        return Record(results=tuple(judge.judged(subject.result) for subject in subjects))
+        results = (each.with_weights(notify) if read_weights else each.result for each in subjects)
+        return Record(results=tuple(map(judge.judged, results)))
 
 
 def profile(

@@ -1,5 +1,8 @@
 """`mprof inspect`."""
 
+import contextlib
+from collections.abc import Container, Sequence
+from pathlib import Path
 from typing import Any
 
 import click
@@ -9,10 +12,81 @@ from profiler_cli.cli.conversion_options import form_options, trust_option
 from profiler_cli.cli.options import budget_options, model_options
 from profiler_cli.cli.output import Output, report_options
 from profiler_cli.cli.progress import ProgressDisplay
+from profiler_cli.conversion.kinds import is_function, kind_of
+from profiler_cli.errors import InputError
+from profiler_cli.examples import PREFIX
+
+_WEIGHTS, _READ_WEIGHTS = "--weights", "--read-weights"
+_TAKE_CHECKPOINTS = ("function", "torchscript", "pickle")
 
 
-@click.command()
+class _Command(click.Command):
+    """Lets `--weights` stand alone, though with a file it names a PyTorch checkpoint."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        options = (p for p in self.params if isinstance(p, click.Option) and not p.is_flag)
+        bare = _bare_weights(args, {flag for option in options for flag in option.opts})
+        spelt = [_READ_WEIGHTS if n in bare else word for n, word in enumerate(args)]
+        return super().parse_args(ctx, spelt)
+
+
+def _bare_weights(args: Sequence[str], valued: Container[str]) -> set[int]:
+    """Return the position of each `--weights` that no checkpoint follows."""
+    flags: list[int] = []
+    plain: dict[int, str] = {}
+    words = enumerate(args)
+    for position, word in words:
+        if word == "--":
+            plain.update(words)
+        elif word == _WEIGHTS:
+            flags.append(position)
+        elif word in valued:
+            next(words, None)
+        elif not word.startswith("-"):
+            plain[position] = word
+    # In `--weights net:build --weights state.pt`, a word after the first flag is the model.
+    models = [word for position, word in plain.items() if position - 1 not in flags]
+    bare = set()
+    for position in flags:
+        after = plain.get(position + 1)
+        later = [plain[n + 1] for n in flags if n > position and n + 1 in plain]
+        if after is None or not _is_checkpoint(after, models + list(filter(is_function, later))):
+            bare.add(position)
+            models += filter(None, [after])
+    return bare
+
+
+def _is_checkpoint(word: str, models: Sequence[str]) -> bool:
+    kind = _kind(word)
+    if not models or kind not in (None, "pickle", "torchscript"):
+        return False
+    # A checkpoint with classes in it looks like a model. One with no model to take it is a mistake.
+    return kind is None or any(_kind(model) in (None, *_TAKE_CHECKPOINTS) for model in models)
+
+
+def _kind(word: str) -> str | None:
+    """Return what kind of model a word names, as far as that can be told without reading it."""
+    if word.startswith(PREFIX) or word.lower().endswith((".onnx", ".tflite")):
+        return "graph"
+    with contextlib.suppress(InputError, OSError, RuntimeError):
+        path = Path(word).expanduser()
+        kind = kind_of(path)
+        if kind != "onnx":
+            return kind
+        # That is the kind of any binary file. ONNX itself starts with its `ir_version`.
+        with path.open("rb") as file:
+            return "graph" if file.read(1) == b"\x08" else None
+    return None
+
+
+@click.command(cls=_Command)
 @model_options
+@click.option(
+    _READ_WEIGHTS,
+    is_flag=True,
+    help="Show each layer's sparsity, compressed size, and MACs left when zeros are skipped. "
+    "--weights with no FILE does the same.",
+)
 @form_options
 @trust_option
 @budget_options
@@ -26,6 +100,7 @@ def inspect(models: tuple[str, ...], output: Output, **options: Any) -> None:
     \b
     Examples:
       mprof inspect example:mobilenet --by op
+      mprof inspect example:kws --weights
       mprof inspect bert.onnx --dim sequence_length=128 --layers -o layers.csv
     """
     with ProgressDisplay("Reading the graph") as display:

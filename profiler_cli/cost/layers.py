@@ -23,6 +23,10 @@ class LayerCost:
     bytes_written: int | None
     #: What one pass reads and writes.
     working_set_bytes: int | None
+    #: The passes that the figures cover: the repeats, or the fewest that there can be.
+    passes: int
+    #: The subgraphs that it lies within.
+    depth: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,25 +46,26 @@ class CostCounter:
         self.faults: list[Fault] = []
 
     def count(
-        self, graph: Graph, prefix: str = "", times: int = 1, certain: bool = True
+        self, graph: Graph, prefix: str = "", times: int = 1, certain: bool = True, depth: int = 0
     ) -> list[LayerCost]:
         """Count a graph that runs so many times, or at least so many when not `certain`."""
         layers = []
         for node in graph.nodes:
             if node.folded:
                 continue
-            own = self._count_node(node, prefix + node.name, times, certain)
+            own = self._count_node(node, prefix + node.name, times, certain, depth)
             bodies = [
                 self.count(
                     body.graph,
                     f"{own.name}/" if body.trip is None else f"{own.name}[{body.trip}]/",
                     times * (1 if body.repeats is None else body.repeats),
                     certain and body.repeats is not None,
+                    depth + 1,
                 )
                 for body in node.bodies
             ]
             if node.branches and len(bodies) > 1:
-                costliest = max(bodies, key=lambda b: (_sum(b, "macs"), _sum(b, "flops")))
+                costliest = max(bodies, key=branch_rank)
                 # The branching node carries what another branch needs beyond the one shown.
                 excess = {
                     figure: max(_sum(b, figure) for b in bodies) - _sum(costliest, figure)
@@ -72,7 +77,9 @@ class CostCounter:
             layers.append(own)
         return layers
 
-    def _count_node(self, node: Node, name: str, times: int, certain: bool) -> LayerCost:
+    def _count_node(
+        self, node: Node, name: str, times: int, certain: bool, depth: int
+    ) -> LayerCost:
         macs, flops, gap = _arithmetic(node)
         try:
             read, written = bytes_read(node, self._weights), bytes_written(node)
@@ -91,7 +98,14 @@ class CostCounter:
             read and read * times,
             written and written * times,
             None if read is None or written is None else read + written,
+            times,
+            depth,
         )
+
+
+def branch_rank(layers: list[LayerCost]) -> tuple[int, int]:
+    """Return what makes one branch the costliest."""
+    return _sum(layers, "macs"), _sum(layers, "flops")
 
 
 def _arithmetic(node: Node) -> tuple[int | None, int | None, Gap | None]:

@@ -3,7 +3,7 @@
 import math
 
 from profiler_cli.cost.rules import Work, rule
-from profiler_cli.graph.model import Node, Tensor
+from profiler_cli.graph.model import TFLITE, Node, Tensor
 
 # For one unit and step: the gates' bias and activation, then the update of the state.
 _CELL_OPERATIONS = {"LSTM": 22, "GRU": 18, "RNN": 2}
@@ -28,12 +28,11 @@ def recurrent(node: Node) -> Work:
 def recurrent_by_gate(node: Node) -> Work:
     """MACs: steps x the elements of its weight matrices, a projection's included. Other, for each
     unit and step: 22 for LSTM and 2 for RNN."""
-    kind = node.op.rpartition("_")[2]
-    if kind == "LSTM" and len(node.inputs) == 5:  # the basic kernel has all gates in one matrix
-        matrices, units = [node.input(2)], node.input(2).dims[0] // 4
+    kind, matrices = node.op.rpartition("_")[2], _matrices(node, matrix_positions(node))
+    if _is_basic(node):
+        units = node.input(2).dims[0] // 4
     else:
         both_ways = node.op.startswith("BIDIRECTIONAL")
-        matrices = _matrices(node, _WEIGHT_POSITIONS[kind, both_ways])
         units = sum(matrix.dims[0] for matrix in _matrices(node, _GATE_POSITIONS[kind, both_ways]))
     steps = _steps(node)
     return Work(steps * sum(m.size for m in matrices), steps * units * _CELL_OPERATIONS[kind])
@@ -61,6 +60,20 @@ _GATE_POSITIONS = {
     ("RNN", False): (1,),
     ("RNN", True): (1, 5),
 }
+
+
+def matrix_positions(node: Node) -> tuple[int, ...]:
+    """Return the inputs of a recurrent cell of which each element is multiplied once a step."""
+    if node.domain != TFLITE or node.op == "SVDF":
+        return 1, 2
+    if _is_basic(node):
+        return (2,)
+    return _WEIGHT_POSITIONS[node.op.rpartition("_")[2], node.op.startswith("BIDIRECTIONAL")]
+
+
+def _is_basic(node: Node) -> bool:
+    """TFLite's basic LSTM kernel has all gates in one matrix."""
+    return node.op.endswith("LSTM") and len(node.inputs) == 5
 
 
 def _matrices(node: Node, positions: tuple[int, ...]) -> list[Tensor]:

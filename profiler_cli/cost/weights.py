@@ -35,6 +35,8 @@ class Claim(NamedTuple):
     parameters: int = 0
     trainable: int = 0
     nbytes: int = 0
+    #: The constants that those bytes belong to.
+    tensors: tuple[Tensor, ...] = ()
 
 
 class Weights:
@@ -93,7 +95,7 @@ class Weights:
         return [
             (
                 t,
-                _values(node, i),
+                value_count(node, i),
                 trainable and _can_be_trained(node, i) and not self._lone(node, t),
             )
             for i, t in constants
@@ -109,6 +111,7 @@ class Weights:
 
     def _count(self, pending: list[tuple[Tensor, int, bool]]) -> Claim:
         parameters = trainable = nbytes = 0
+        tensors = []
         while pending:
             tensor, values, is_trainable = pending.pop()
             identity = tensor if tensor.buffer is None else tensor.buffer
@@ -122,7 +125,8 @@ class Weights:
             # A scalar is an epsilon, an exponent or a scale, and hardly ever a trained value.
             trainable += values if is_trainable and tensor.shape != () else 0
             nbytes += tensor.nbytes or 0
-        return Claim(parameters, trainable, nbytes)
+            tensors.append(tensor)
+        return Claim(parameters, trainable, nbytes, tuple(tensors))
 
 
 def _has_macs(node: Node) -> bool:
@@ -137,7 +141,7 @@ def _can_be_trained(node: Node, position: int) -> bool:
     return not is_index or _has_macs(node) or node.folded
 
 
-def _values(node: Node, position: int) -> int:
+def value_count(node: Node, position: int) -> int:
     """Count a weight's values, of which a few operators pack several into each stored byte."""
     tensor = node.input(position)
     if node.domain == ORT and node.op in ("MatMulNBits", "MatMulBnb4") and position == 1:

@@ -47,6 +47,8 @@ class Tensor:
     stored_bytes: int | None = None
     #: Constants with the same number here share their data.
     buffer: int | None = None
+    #: What a constant's reader needs to find its elements later. Only that format understands it.
+    origin: object = field(default=None, repr=False)
 
     @property
     def dims(self) -> tuple[int, ...]:
@@ -233,6 +235,8 @@ class Model:
     resized: bool = False
     #: The scale and zero point of each input and output of a TFLite model that is quantized.
     quantization: Mapping[Tensor, tuple[float, int]] = field(default_factory=dict)
+    #: What ONNX's tools call the main graph's nodes with no name of their own, by first output.
+    node_aliases: Mapping[str, str] = field(default_factory=dict)
 
 
 def is_complete(shape: Shape) -> bool:

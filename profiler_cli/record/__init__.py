@@ -69,6 +69,7 @@ from profiler_cli.record.verdicts import (
     Unit,
     Verdict,
 )
+from profiler_cli.record.weights import LayerWeights, WeightFigures
 
 __all__ = [
     "FORMAT_VERSION",
@@ -96,6 +97,7 @@ __all__ = [
     "Layer",
     "LayerEstimate",
     "LayerTime",
+    "LayerWeights",
     "Limit",
     "Memory",
     "Method",
@@ -135,6 +137,7 @@ __all__ = [
     "TrainingTransfer",
     "Unit",
     "Verdict",
+    "WeightFigures",
 ]
 
 FORMAT_VERSION = 1
@@ -202,6 +205,8 @@ class Result:
     """How right its outputs are, by metric. The first is the main one."""
     evaluation: Evaluation | None = None
     """How that was found."""
+    weights: WeightFigures | None = None
+    """What `inspect --weights` found in the weights."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -84,6 +84,10 @@ class Layer:
     """The activations that are alive while it runs."""
     repeats: int | None = 1
     """How often it runs. Null in a loop of unknown length, where one pass is counted."""
+    depth: int = 0
+    """The subgraphs that it lies within. A subgraph's layers come just before their parent."""
+    alias: str | None = None
+    """What ONNX's tools call a node of the main graph that has no name, or a repeated one."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,19 @@ from profiler_cli.units import format_bytes, format_count, format_figure, format
 UNKNOWN = "?"
 
 
+class Rounded(str):
+    """A figure's text that keeps its value, since many sizes read as "1.20 MiB" and yet sort."""
+
+    __slots__ = ("value",)
+    value: float
+
+
+def _rounded(text: str, value: float) -> Rounded:
+    cell = Rounded(text)
+    cell.value = value
+    return cell
+
+
 def exact(value: int | None) -> str:
     """Write every digit."""
     return UNKNOWN if value is None else f"{value:,}"
@@ -15,22 +28,24 @@ def exact(value: int | None) -> str:
 
 def count(value: int | None) -> str:
     """Write a count in short."""
-    return UNKNOWN if value is None else format_count(value)
+    return UNKNOWN if value is None else _rounded(format_count(value), value)
 
 
 def size(value: int | None) -> str:
     """Write a size in bytes."""
-    return UNKNOWN if value is None else format_bytes(value)
+    return UNKNOWN if value is None else _rounded(format_bytes(value), value)
 
 
 def figure(value: float | None) -> str:
     """Write a measured or derived number."""
-    return UNKNOWN if value is None else format_figure(value)
+    return UNKNOWN if value is None else _rounded(format_figure(value), value)
 
 
 def share(part: int | None, whole: int | None) -> str:
     """Write a part of a total."""
-    return UNKNOWN if part is None or not whole else f"{part / whole:.1%}"
+    if part is None or not whole:
+        return UNKNOWN
+    return _rounded(f"{part / whole:.1%}", 100 * part / whole)
 
 
 def shapes(tensors: Sequence[TensorInfo]) -> str:

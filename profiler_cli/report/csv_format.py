@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from profiler_cli.errors import InputError
 from profiler_cli.record import LayerTime, Record, Result
-from profiler_cli.report import cells, estimates, training
+from profiler_cli.report import cells, estimates, training, weights
 from profiler_cli.report.boards import has_run_on_one
 from profiler_cli.report.document import View, printable
 from profiler_cli.report.labels import form, label, model_name, other_axes
@@ -143,6 +143,7 @@ def _add_verdicts(rows: list[_Row], record: Record) -> None:
             for side, needs in (("before", fit.before), ("after", fit.after)):
                 row |= {f"{side}_{key}": value for key, value in _pick(needs, _NEEDS).items()}
                 row[f"{side}_tflm_arena_bytes"] = needs.tflm and needs.tflm.arena_bytes
+        row |= weights.csv_cells(result.weights)
     for each in record.comparisons or ():
         low, high = (each.latency and each.latency.interval) or (None, None)
         rows[each.a]["side"], rows[each.b]["side"] = "A", "B"
@@ -199,10 +200,11 @@ def _detail_rows(result: Result, view: View) -> Iterator[_Row]:
 
 def _op_rows(result: Result) -> Iterator[_Row]:
     static, times = result.static, times_by_op(joined_rows(result))
-    is_timed = bool(times)
+    is_timed, read = bool(times), weights.by_operator(weights.layers_of(result))
     for total in static.operators if static else ():
         row = _pick(total, ("op", "layers", *_COST, "live_bytes")) | _pick(static, ("totals",))
-        yield row | (_pick(times.pop(total.op, None), ("mean_ms", *_RATES)) if is_timed else {})
+        row |= _pick(times.pop(total.op, None), ("mean_ms", *_RATES)) if is_timed else {}
+        yield row | weights.csv_cells(read.get(total.op))
     yield from (_pick(time, ("op", "mean_ms", *_RATES)) for time in times.values())
 
 
@@ -211,6 +213,7 @@ def _layer_rows(result: Result) -> Iterator[_Row]:
     static, times = result.static, joined_rows(result)
     groups = {position: time for time in times for position in time.members or ()}
     shown: set[int] = set()
+    read = dict(enumerate(weights.layers_of(result)))
     for position, layer in enumerate(static.layers if static else ()):
         row = _pick(layer, ("name", "op"))
         row |= {"output_shapes": cells.shapes(layer.outputs), "dtype": cells.dtypes(layer.outputs)}
@@ -221,7 +224,7 @@ def _layer_rows(result: Result) -> Iterator[_Row]:
             row |= _time_cells(group, group.name)
         elif times:
             row |= _time_cells(None, group.name if group else None)
-        yield row
+        yield row | weights.csv_cells(read.get(position))
     for time in times:
         if id(time) not in shown:
             yield _pick(time, ("name", "op")) | _time_cells(time, None)

@@ -16,6 +16,7 @@ from profiler_cli.report import (
     sweeps,
     timings,
     verdicts,
+    weights,
 )
 from profiler_cli.report.document import Block, Heading, Notes, View
 from profiler_cli.report.labels import form, label, model_name, short_names
@@ -29,6 +30,7 @@ def outline(record: Record, view: View, with_warnings: bool) -> list[Block]:
     # An estimate has a table of layers of its own.
     own_view = View() if any(map(estimates.is_estimated, record.results)) else view
     blocks = [] if record.comparisons and not any(view) else _results(record, own_view, names)
+    blocks += weights.blocks(record.results, view, names)
     blocks += conversions.blocks(record.results, names)
     if record.comparisons and not any(view):
         blocks += boards.blocks(record.results, names)

@@ -14,8 +14,9 @@ def dense_constant(name: str, proto: TensorProto) -> Value:
         raise InputError(f'its tensor "{name}" has no valid shape and type. Export it again.')
     dtype = DTYPES[proto.data_type]
     stored_bytes = sum(map(len, proto.string_data)) if dtype == "string" else None
+    shape = tuple(proto.dims)
     return Value(
-        Tensor(as_text(name), dtype, tuple(proto.dims), Role.CONSTANT, stored_bytes), proto
+        Tensor(as_text(name), dtype, shape, Role.CONSTANT, stored_bytes, None, proto), proto
     )
 
 
@@ -23,7 +24,8 @@ def sparse_constant(name: str, proto: SparseTensorProto) -> Value:
     """Describe a sparse tensor: its whole shape, and the bytes of its values and indices."""
     values, indices = (dense_constant(name, part).tensor for part in (proto.values, proto.indices))
     stored_bytes = (values.nbytes or 0) + (indices.nbytes or 0)
-    return Value(Tensor(name, values.dtype, tuple(proto.dims), Role.CONSTANT, stored_bytes))
+    shape = tuple(proto.dims)
+    return Value(Tensor(name, values.dtype, shape, Role.CONSTANT, stored_bytes, None, proto))
 
 
 def node_constant(node: NodeProto) -> Value:

@@ -25,7 +25,7 @@ def attach_external_data(
         entries = {entry.key: as_text(entry.value) for entry in tensor.external_data}
         location = entries.get("location", "")
         if location not in files:
-            found = _locate(location, path)
+            found = locate(location, path)
             files[location] = found, found.stat().st_size
         file, file_bytes = files[location]
         length = packed_bytes(math.prod(tensor.dims), DTYPES.get(tensor.data_type)) or 0
@@ -55,7 +55,8 @@ def _tensors(graph: GraphProto) -> Iterator[TensorProto]:
             yield from (sparse.values, sparse.indices)
 
 
-def _locate(location: str, model_path: Path) -> Path:
+def locate(location: str, model_path: Path) -> Path:
+    """Find a file of external data, and refuse one outside the model's folder."""
     # Windows's rules take both kinds of slash, so they find an escape written for any system.
     written = PureWindowsPath(location)
     file = model_path.parent / location

@@ -9,7 +9,7 @@ from profiler_cli.graph.model import Model
 from profiler_cli.graph.onnx.external import attach_external_data
 from profiler_cli.graph.onnx.reader import GraphReader
 from profiler_cli.graph.onnx.skeleton import read_skeleton
-from profiler_cli.graph.onnx.structure import inline_functions
+from profiler_cli.graph.onnx.structure import inline_functions, node_aliases
 from profiler_cli.graph.onnx.types import TensorType, as_text, declared_type, domain_of
 
 
@@ -23,6 +23,7 @@ def read_onnx(path: Path, request: ShapeRequest) -> Model:
     """Read the graph at the requested shapes."""
     proto = read_skeleton(path)
     opsets = opsets_of(proto)
+    aliases = node_aliases(proto.graph)
     proto = inline_functions(proto)
     external_files = attach_external_data(proto, path)
 
@@ -40,4 +41,6 @@ def read_onnx(path: Path, request: ShapeRequest) -> Model:
         for (_, dtype, _), shape in zip(inputs, resolution.shapes, strict=True)
     ]
     graph = GraphReader(opsets, resolution).read(proto.graph, types).graph
-    return Model(path, "onnx", graph, resolution, external_files=external_files)
+    return Model(
+        path, "onnx", graph, resolution, external_files=external_files, node_aliases=aliases
+    )

@@ -136,10 +136,10 @@ class GraphReader:
         folded = pure and all(value.tensor.role is Role.CONSTANT for value in given)
         computable = pure and all(value.source is not None for value in given)
         role = Role.CONSTANT if folded else Role.ACTIVATION
-        op = wired.proto.op_type
+        op, origin = wired.proto.op_type, (wired.proto, self._opset) if folded else None
         outputs: list[Value | None] = []
         for position, (name, found) in enumerate(named):
-            tensor = Tensor(as_text(name), found.dtype, found.shape, role)
+            tensor = Tensor(as_text(name), found.dtype, found.shape, role, origin=origin)
             value = Value(tensor, items=found.items, bounded=bounded)
             if not domain_of(wired.proto.domain) and op in ("Shape", "Size", "SequenceLength"):
                 value.source = _measure(op, given[0], attributes)

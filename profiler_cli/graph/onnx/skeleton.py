@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 from google.protobuf.internal import api_implementation
 from google.protobuf.message import DecodeError
-from onnx.onnx_ml_pb2 import GraphProto, ModelProto, TensorProto
+from onnx.onnx_ml_pb2 import GraphProto, ModelProto, StringStringEntryProto, TensorProto
 
 from profiler_cli.errors import InputError
 from profiler_cli.graph.limits import MAX_DEPTH, check_depth, check_nodes
@@ -18,6 +18,8 @@ from profiler_cli.graph.sniff import NOT_A_MODEL
 
 #: Data up to this size is kept, since it may be a shape, an axis or a trip count.
 SMALL_BYTES = 4096
+#: The key in a tensor's `external_data` for the field number, start and stop of skipped data.
+SKIPPED = "mprof.skipped"
 
 _VARINT, _LENGTH, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}  # wire types
 _DATA_FIELDS = frozenset(
@@ -28,7 +30,7 @@ _DAMAGED = "it is a damaged ONNX file. Download or export the model again."
 
 
 def read_skeleton(path: Path) -> ModelProto:
-    """Return the model with no data in its large tensors."""
+    """Return the model with no data in its large tensors, but a note of where that lies."""
     with path.open("rb") as file:
         # Writers put fields in order, so a model starts with its small `ir_version`.
         head = file.read(3)
@@ -83,6 +85,11 @@ class _Skimmer:
             if child is not None or number in droppable or number not in children:
                 parts.append(self._read(copied, field_start))
                 copied = position
+            if number in droppable:
+                note = StringStringEntryProto(
+                    key=SKIPPED, value=f"{number} {data_start} {position}"
+                )
+                parts.append(TensorProto(external_data=[note]).SerializeToString())
             if child is not None:
                 inner_depth = depth + (child is GraphProto.DESCRIPTOR)
                 data = self.copy(child, data_start, position, inner_depth, nesting + 1)
@@ -130,6 +137,11 @@ class _Skimmer:
     def _read(self, start: int, stop: int) -> bytes:
         self._file.seek(start)
         return self._file.read(stop - start)
+
+
+def delimited(number: int, data: bytes) -> bytes:
+    """Return a field that holds some bytes."""
+    return _encode(number << 3 | _LENGTH) + _encode(len(data)) + data
 
 
 def _encode(value: int) -> bytes:

@@ -17,7 +17,7 @@ from profiler_cli.graph.model import TFLITE, Attribute, Shape
 CUSTOM = "tflite.custom"
 
 _OPERATORS = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
-_DTYPES = {
+DTYPES = {
     code: name.lower().replace("_", "")
     for name, code in vars(schema.TensorType).items()
     if name.isupper()
@@ -124,7 +124,7 @@ def _graph(graph: Any, model: Any, data: mmap.mmap) -> StoredGraph:
 
 def _tensor(tensor: Any, index: int, model: Any, data: mmap.mmap) -> StoredTensor:
     shape, signature = _integers(tensor.shape), _integers(tensor.shapeSignature)
-    dtype = _DTYPES.get(tensor.type)
+    dtype = DTYPES.get(tensor.type)
     name = _text(tensor.name) or f"tensor_{index}"
     if getattr(tensor, "externalBuffer", 0):
         raise InputError(f'its tensor "{name}" is in an external buffer. Export a single file.')

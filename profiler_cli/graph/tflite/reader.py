@@ -95,7 +95,7 @@ class GraphReader:
         if not entry.data_bytes:  # converters leave an empty tensor for an operand with no use
             return Tensor(entry.name, entry.dtype, (0,), Role.CONSTANT)
         tensor = Tensor(
-            entry.name, entry.dtype, entry.shape, Role.CONSTANT, entry.data_bytes, entry.buffer
+            entry.name, entry.dtype, entry.shape, Role.CONSTANT, entry.data_bytes, entry.buffer, key
         )
         self._scalars[tensor] = entry.scalar
         return tensor
