@@ -1,6 +1,6 @@
 """Join a model's cost and memory into the `static` section of the record."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from profiler_cli.cost.layers import CostCounter, Fault, LayerCost
 from profiler_cli.cost.traffic import total
@@ -25,7 +25,7 @@ def analyse(model: Model) -> Static:
     live = live_bytes(schedule.buffers, len(schedule.steps))
     live_at = dict(zip(schedule.steps, live, strict=False))
     layers = tuple(
-        _layer(c, claim, live_at[c.node], model.node_aliases)
+        _layer(c, claim, live_at[c.node], model.node_aliases.get(c.node))
         for c, claim in zip(costs, claims, strict=True)
     )
 
@@ -68,14 +68,13 @@ def describe(tensor: Tensor) -> TensorInfo:
     return TensorInfo(tensor.name, tensor.shape, tensor.dtype)
 
 
-def _layer(cost: LayerCost, claim: Claim, live: int, aliases: Mapping[str, str]) -> Layer:
-    outputs = tuple([describe(tensor) for tensor in cost.node.outputs if tensor])
+def _layer(cost: LayerCost, claim: Claim, live: int, alias: str | None) -> Layer:
     return Layer(
         name=cost.name,
         op=cost.node.op,
         macs=cost.macs,
         flops=cost.flops,
-        outputs=outputs,
+        outputs=tuple([describe(tensor) for tensor in cost.node.outputs if tensor]),
         parameters=claim.parameters,
         weight_bytes=claim.nbytes,
         bytes_read=cost.bytes_read,
@@ -84,7 +83,7 @@ def _layer(cost: LayerCost, claim: Claim, live: int, aliases: Mapping[str, str])
         live_bytes=None if cost.working_set_bytes is None else live,
         repeats=cost.repeats,
         depth=cost.depth,
-        alias=aliases.get(outputs[0].name) if outputs and not cost.depth else None,
+        alias=alias,
     )
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from profiler_cli.cli.exports import Exports, export_options
 from profiler_cli.cli.options import debug_option, option_group
 from profiler_cli.cli.step_summary import append_summary, summary_file
 from profiler_cli.errors import InputError
@@ -32,6 +33,8 @@ from profiler_cli.report.verdicts import complaints, exit_code
 
 _EXTENSIONS = {".json": "json", ".md": "md", ".markdown": "md", ".csv": "csv", ".xml": "junit"}
 _EXTENSIONS |= {".html": "html", ".htm": "html"}
+#: The arguments that name one file which a command reads.
+_READ = ("config", "source", "weights", "calibration", "data", "preprocess", "reference")
 _SUFFIXES = ".json, .md, .csv, .html, .xml or .txt"
 
 
@@ -46,6 +49,7 @@ class Output:
         sources: Iterable[str | Path],
         step_summary: bool,
         trace: Path | None = None,
+        exports: Exports | None = None,
     ) -> None:
         self.form, self._view = form or "table", view
         self._files = {}
@@ -67,6 +71,8 @@ class Output:
                 raise InputError(f"--trace {trace} is no name for a trace. Try trace.json.")
             check_writable(trace, read)
             self.keep_clear_of([trace])
+        self._exports = exports or Exports()
+        self._exports.check()
 
     def keep_clear_of(self, paths: Iterable[Path]) -> None:
         """Refuse a destination that the command itself writes."""
@@ -95,6 +101,7 @@ class Output:
                 append_summary(self._summary, render(record, "md", self._view))
             if self.trace:
                 self._save_trace(record, self.trace)
+            self._exports.save(record)
         finally:
             self._show(record)
 
@@ -164,18 +171,21 @@ def _output_options(command: Callable[..., None], *file_flags: str) -> Callable[
         form: str | None,
         files: tuple[str, ...],
         step_summary: bool,
+        tensorboard: Path | None,
+        model_explorer: Path | None,
         trace: Path | None = None,
         **rest: Any,
     ) -> None:
         sources = [*rest.get("models", ()), *rest.get("records", ())]
         sources += (
             *rest.get("inputs", {}).values(),
-            *filter(None, map(rest.get, ("config", "source", "weights", "calibration"))),
+            *filter(None, map(rest.get, _READ)),
         )
         if rest.get("folder") and not rest.get("dry_run") and files:
             with contextlib.suppress(OSError):  # the files may be meant for it
                 rest["folder"].mkdir(parents=True, exist_ok=True)
-        output = Output(form, files, View(layers, by == "op"), sources, step_summary, trace)
+        view, exports = View(layers, by == "op"), Exports(tensorboard, model_explorer)
+        output = Output(form, files, view, sources, step_summary, trace, exports)
         if rest.get("folder"):
             output.keep_clear_of(rest["folder"] / name for name in (SWEEP_RECORD, SWEEP_JOURNAL))
         command(output=output, **rest)
@@ -207,5 +217,6 @@ def _output_options(command: Callable[..., None], *file_flags: str) -> Callable[
             is_flag=True,
             help="In GitHub Actions, add the report to the step's summary.",
         ),
+        export_options,
         debug_option,
     )(with_output)

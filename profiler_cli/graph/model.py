@@ -235,8 +235,8 @@ class Model:
     resized: bool = False
     #: The scale and zero point of each input and output of a TFLite model that is quantized.
     quantization: Mapping[Tensor, tuple[float, int]] = field(default_factory=dict)
-    #: What ONNX's tools call the main graph's nodes with no name of their own, by first output.
-    node_aliases: Mapping[str, str] = field(default_factory=dict)
+    #: What Model Explorer calls those nodes of the main graph that it does not know by name.
+    node_aliases: Mapping[Node, str] = field(default_factory=dict)
 
 
 def is_complete(shape: Shape) -> bool:

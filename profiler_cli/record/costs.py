@@ -87,7 +87,8 @@ class Layer:
     depth: int = 0
     """The subgraphs that it lies within. A subgraph's layers come just before their parent."""
     alias: str | None = None
-    """What ONNX's tools call a node of the main graph that has no name, or a repeated one."""
+    """Model Explorer's id for its node, if its name is missing or repeated, or it is a part of an
+    ONNX function. Null in a subgraph."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,8 @@
 """Write files so that a failure never leaves half of one."""
 
+import itertools
 import os
+import re
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,6 +11,7 @@ from profiler_cli.errors import InputError
 
 #: The record in a sweep's folder.
 SWEEP_RECORD, SWEEP_JOURNAL = "results.json", "points.jsonl"
+_LONGEST_NAME = 120
 
 
 def check_writable(path: Path, sources: Iterable[Path]) -> None:
@@ -29,6 +32,32 @@ def check_writable(path: Path, sources: Iterable[Path]) -> None:
             _draft_of(path).unlink()
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
+
+
+def check_folder(folder: Path) -> None:
+    """Refuse a folder that files cannot be written to. It need not be there yet."""
+    try:
+        nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
+        if not nearest.is_dir():
+            raise InputError(f"Cannot write to {folder}: {nearest} is no folder. Choose another.")
+        _draft_of(nearest / "file").touch()
+        _draft_of(nearest / "file").unlink()
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another.") from error
+
+
+def folder_names(titles: Iterable[str]) -> list[str]:
+    """Turn titles into names that any file system takes, and that differ even in one case."""
+    names: dict[str, str] = {}
+    for title in titles:
+        words = re.sub(r"[^A-Za-z0-9.-]+", "_", title).strip("_.-")
+        name = stem = words[:_LONGEST_NAME] or "model"
+        for number in itertools.count(2):
+            if name.lower() not in names:
+                break
+            name = f"{stem}_{number}"
+        names[name.lower()] = name
+    return list(names.values())
 
 
 def refuse_report_name(model: Path) -> None:
@@ -57,6 +86,15 @@ def write_atomically(path: Path, content: str | bytes) -> None:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def write_in_folder(path: Path, content: str | bytes) -> None:
+    """Do the same, after making the folders that lead to the file."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot create {path.parent}: {error.strerror}.") from error
+    write_atomically(path, content)
 
 
 def is_stream(path: Path) -> bool:

@@ -6,10 +6,11 @@ from onnx.onnx_ml_pb2 import ModelProto
 
 from profiler_cli.graph.dimensions import DeclaredInput, ShapeRequest, resolve
 from profiler_cli.graph.model import Model
+from profiler_cli.graph.onnx.aliases import node_aliases
 from profiler_cli.graph.onnx.external import attach_external_data
 from profiler_cli.graph.onnx.reader import GraphReader
 from profiler_cli.graph.onnx.skeleton import read_skeleton
-from profiler_cli.graph.onnx.structure import inline_functions, node_aliases
+from profiler_cli.graph.onnx.structure import inline_functions
 from profiler_cli.graph.onnx.types import TensorType, as_text, declared_type, domain_of
 
 
@@ -21,10 +22,9 @@ def opsets_of(proto: ModelProto) -> dict[str, int]:
 
 def read_onnx(path: Path, request: ShapeRequest) -> Model:
     """Read the graph at the requested shapes."""
-    proto = read_skeleton(path)
-    opsets = opsets_of(proto)
-    aliases = node_aliases(proto.graph)
-    proto = inline_functions(proto)
+    stored = read_skeleton(path)
+    opsets = opsets_of(stored)
+    proto = inline_functions(stored)
     external_files = attach_external_data(proto, path)
 
     # An input with an initializer is a weight: before IR version 4, every weight was listed so.
@@ -41,6 +41,9 @@ def read_onnx(path: Path, request: ShapeRequest) -> Model:
         for (_, dtype, _), shape in zip(inputs, resolution.shapes, strict=True)
     ]
     graph = GraphReader(opsets, resolution).read(proto.graph, types).graph
+    by_output = node_aliases(stored, proto.graph)
+    firsts = ((n, next(filter(None, n.outputs), None)) for n in graph.nodes) if by_output else ()
+    aliases = {n: by_output[first.name] for n, first in firsts if first and first.name in by_output}
     return Model(
         path, "onnx", graph, resolution, external_files=external_files, node_aliases=aliases
     )

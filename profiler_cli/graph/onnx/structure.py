@@ -108,32 +108,6 @@ def _find_cycle(needs: list[set[int]]) -> list[int]:
     return list(path)[path[index] :]
 
 
-def node_aliases(graph: GraphProto) -> dict[str, str]:
-    """Name the nodes that have no name, or a repeated one, as onnx-ir's NameFixPass does.
-
-    The keys are their first outputs.
-    """
-    if len({node.name for node in graph.node} - {""}) == len(graph.node):
-        return {}
-    return _fresh_names(graph, Counter())
-
-
-def _fresh_names(graph: GraphProto, suffixes: Counter[str]) -> dict[str, str]:
-    aliases, taken = {}, set()
-    for node in graph.node:
-        name = stem = node.name or "node"
-        while name in taken:
-            suffixes[stem] += 1
-            name = f"{stem}_{suffixes[stem]}"
-        taken.add(name)
-        if name != node.name:
-            aliases[next(filter(None, node.output), "")] = name
-        if node.op_type in ("If", "Loop", "Scan"):
-            for body in subgraphs(node):  # its names are its own, but it uses suffixes up
-                _fresh_names(body, suffixes)
-    return aliases
-
-
 def inline_functions(model: ModelProto) -> ModelProto:
     """Replace each call of a local function by its nodes."""
     if not model.functions:

@@ -1,5 +1,6 @@
 """Read a TFLite file: choose its signature, and settle its shapes."""
 
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from profiler_cli.graph.dimensions import (
     ShapeRequest,
     resolve,
 )
-from profiler_cli.graph.model import SHAPE_BY_DATA, TFLITE, Gap, Model
+from profiler_cli.graph.model import SHAPE_BY_DATA, TFLITE, Gap, Graph, Model, Node
 from profiler_cli.graph.tflite.flatbuffer import (
     Signature,
     StoredGraph,
@@ -86,7 +87,18 @@ def read_tflite(path: Path, request: ShapeRequest) -> Model:
         warnings=tuple(warnings),
         resized=resized,
         quantization={t: pair for t, i in ports if (pair := main.tensors[i].quantization)},
+        node_aliases=_numbers_of_unnamed(graph, main),
     )
+
+
+def _numbers_of_unnamed(graph: Graph, stored: StoredGraph) -> dict[Node, str]:
+    """Return the place of each operator that its first output's name does not single out."""
+    counts = Counter(t.name for i, t in enumerate(stored.tensors) if t.name != f"tensor_{i}")
+    return {
+        node: str(number)
+        for number, node in enumerate(graph.nodes)
+        if counts[node.name] != 1 or not any(node.outputs)
+    }
 
 
 def find_shapes(

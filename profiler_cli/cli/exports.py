@@ -1,0 +1,79 @@
+"""The flags that write a record into folders for other tools."""
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+from profiler_cli.cli.options import option_group
+from profiler_cli.examples import PREFIX
+from profiler_cli.record import Record
+from profiler_cli.report.document import printable
+from profiler_cli.report.files import check_folder, write_in_folder
+from profiler_cli.report.labels import form
+
+_FOLDER = click.Path(path_type=Path, readable=False)
+
+export_options = option_group(
+    click.option(
+        "--tensorboard",
+        metavar="DIR",
+        type=_FOLDER,
+        help="Add each result to this log folder, as a run with scalars and hyperparameters.",
+    ),
+    click.option(
+        "--model-explorer",
+        metavar="DIR",
+        type=_FOLDER,
+        help="Write each layer's figures there, as node data for Model Explorer.",
+    ),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Exports:
+    """The folders that the user named."""
+
+    tensorboard: Path | None = None
+    model_explorer: Path | None = None
+
+    def check(self) -> None:
+        """Refuse what could not be written once the work is done."""
+        if self.tensorboard:
+            from profiler_cli.report.tensorboard import check_installed
+
+            check_installed()
+        for folder in filter(None, (self.tensorboard, self.model_explorer)):
+            check_folder(folder)
+
+    def save(self, record: Record) -> None:
+        """Write them."""
+        if self.tensorboard:
+            from profiler_cli.report.tensorboard import render_runs
+
+            for name, events in render_runs(record):
+                write_in_folder(self.tensorboard / name, events)
+        if self.model_explorer:
+            _save_overlays(record, self.model_explorer)
+
+
+def _save_overlays(record: Record, folder: Path) -> None:
+    from profiler_cli.report.model_explorer import render_overlays
+
+    graphs = render_overlays(record)
+    for graph in graphs:
+        for name, text in graph.files.items():
+            write_in_folder(folder / graph.folder / name, text)
+    if not graphs:
+        _tell(f"Warning: Nothing is written to {folder}, since no result has layers.")
+    elif any(form(g.result) or g.result.model.path.startswith(PREFIX) for g in graphs):
+        _tell('The node data suits the graph that was counted. "mprof convert" saves that graph.')
+    elif len(graphs) == 1:
+        paths = ",".join(str(folder / graphs[0].folder / name) for name in graphs[0].files)
+        command = "model-explorer", graphs[0].result.model.path, f"--node_data_paths={paths}"
+        _tell(f"To see the figures on the graph: {shlex.join(command)}")
+
+
+def _tell(message: str) -> None:
+    click.echo(printable(message), err=True)

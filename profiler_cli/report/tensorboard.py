@@ -1,0 +1,162 @@
+"""Results as TensorBoard runs: figures as scalars, and settings as hyperparameters.
+
+A scalar has no place for how it came about, so its tag says so.
+"""
+
+import contextlib
+import hashlib
+import importlib.util
+import io
+import math
+import time
+from collections.abc import Iterator
+from datetime import datetime
+
+from profiler_cli.errors import InputError
+from profiler_cli.record import Record, Result
+from profiler_cli.report import cells
+from profiler_cli.report.document import printable
+from profiler_cli.report.files import folder_names
+from profiler_cli.report.labels import (
+    SETTINGS,
+    other_axes,
+    series_names,
+    setting,
+    short_names,
+)
+
+#: TensorBoard reads the files with `tfevents` in their names.
+_EVENTS = "events.out.tfevents.mprof"
+_MARKS = {"exact": "", "upper_bound": "/upper_bound", "partial": "/partial"}
+_STATIC = (
+    "parameters weight_bytes macs flops bytes_read bytes_written peak_live_bytes arena_bytes "
+    "no_reuse_bytes"
+)
+_LATENCY = (
+    "mean_ms std_ms median_ms p90_ms p99_ms min_ms max_ms load_ms first_ms throughput_per_s "
+    "instructions cycles"
+)
+_FOOTPRINT = "peak_rss_bytes peak_device_bytes flash_bytes ram_bytes stack_bytes"
+_TARGET = "device runtime runtime_version accelerator threads batch precision"
+_SETTINGS = {"runner": "Runner", "options": "Options", "copies": "Copies", "cores": "Cores"}
+
+_Setting = str | int | float
+
+
+def check_installed() -> None:
+    """Refuse the export before any work, if its extra is missing."""
+    if importlib.util.find_spec("tensorboard") is None:
+        raise InputError(
+            "--tensorboard needs TensorBoard, which is not installed: run "
+            'pip install ".[tensorboard]" in mprof\'s folder. It brings no TensorFlow.'
+        )
+
+
+def render_runs(record: Record) -> Iterator[tuple[str, bytes]]:
+    """Yield an event file for each result, with its path in the log folder."""
+    models, names = short_names(record.results), series_names(record.results)
+    for name, result in zip(names, record.results, strict=True):
+        settings, scalars = _hyperparameters(result, models[result.model.path]), _scalars(result)
+        made = result.environment.time if result.environment else ""
+        # The same result goes to the same run again, and another measurement to a run of its own.
+        digest = hashlib.sha256(repr((name, made, settings, scalars)).encode()).hexdigest()[:8]
+        run = f"{folder_names([name])[0]}-{digest}"
+        yield f"{run}/{_EVENTS}", _events(run, _seconds(made), result, settings, scalars)
+
+
+def _hyperparameters(result: Result, model: str) -> dict[str, _Setting]:
+    source = result.latency.source if result.latency else None
+    found: dict[str, _Setting | None] = {
+        "model": model,
+        "format": result.model.format,
+        "quantize": (result.conversion and result.conversion.quantize) or "none",
+        "input_shapes": cells.shapes(result.model.inputs) or None,
+        "signature": result.model.signature,
+        "status": result.status,
+        "source": "estimated" if result.training else source,
+        "interval_ms": result.method.interval_ms if result.method else None,
+        "data": result.evaluation.data if result.evaluation else None,
+    }
+    if result.target:
+        found |= {field: getattr(result.target, field) for field in _TARGET.split()}
+        chosen = {name: (setting(t, result), SETTINGS[t][0]) for name, t in _SETTINGS.items()}
+        found |= {name: value for name, (value, usual) in chosen.items() if value != usual}
+    found |= {f"dim.{name}": size for name, size in result.model.dims.items()}
+    axes = other_axes(result).items()
+    found |= {f"axis.{key}": value for key, value in axes if key not in result.model.dims}
+    return {
+        printable(name): printable(value) if isinstance(value, str) else value
+        for name, value in found.items()
+        if value is not None
+    }
+
+
+def _scalars(result: Result) -> dict[str, float]:
+    mark = _MARKS[result.static.totals] if result.static else ""
+    is_partial = any(each and each.partial for each in (result.estimate, result.training))
+    partial = "/partial" if is_partial else ""
+    timed = f"latency/{result.latency.source}{partial}" if result.latency else ""
+    sections = (
+        ("model", result.model, "file_bytes"),
+        (f"static{mark}", result.static, _STATIC),
+        (f"weights{mark}", result.weights, "sparsity compressed_bytes macs_left"),
+        (timed, result.latency, _LATENCY),
+        (timed, result.estimate, "low_ms high_ms ideal_ms"),
+        (f"training/estimated{partial}", result.training, "step_ms samples_per_s peak_bytes"),
+        ("footprint", result.footprint, _FOOTPRINT),
+        ("energy", result.energy, "inference_mj"),
+        (f"memory{mark}", result.memory, "arena_bytes lower_bound_bytes"),
+    )
+    found = {
+        f"{prefix}/{field}": getattr(section, field)
+        for prefix, section, fields in sections
+        if prefix and section
+        for field in fields.split()
+    }
+    if result.latency and result.latency.ci95_ms:
+        found[f"{timed}/ci95_low_ms"], found[f"{timed}/ci95_high_ms"] = result.latency.ci95_ms
+    found |= {f"quality/{printable(name)}": v for name, v in (result.quality or {}).items()}
+    return {
+        tag: value for tag, value in found.items() if value is not None and math.isfinite(value)
+    }
+
+
+def _seconds(made: str) -> float:
+    with contextlib.suppress(ValueError):
+        return datetime.fromisoformat(made).timestamp()
+    return time.time()
+
+
+def _events(
+    run: str,
+    seconds: float,
+    result: Result,
+    settings: dict[str, _Setting],
+    scalars: dict[str, float],
+) -> bytes:
+    """There is no experiment summary: TensorBoard heeds only one, and would hide later columns."""
+    from tensorboard.compat.proto.event_pb2 import Event
+    from tensorboard.compat.proto.summary_pb2 import Summary
+    from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2, summary_v2
+    from tensorboard.summary.writer.record_writer import RecordWriter
+
+    status = api_pb2.STATUS_SUCCESS if result.status == "ok" else api_pb2.STATUS_FAILURE
+    end = plugin_data_pb2.SessionEndInfo(status=status, end_time_secs=seconds)
+    ending = Summary.Value(
+        tag=metadata.SESSION_END_INFO_TAG,
+        metadata=metadata.create_summary_metadata(
+            plugin_data_pb2.HParamsPluginData(session_end_info=end)
+        ),
+        tensor=metadata.NULL_TENSOR,
+    )
+    summaries = (
+        summary_v2.hparams_pb(settings, trial_id=run, start_time_secs=seconds),
+        Summary(value=[Summary.Value(tag=tag, simple_value=v) for tag, v in scalars.items()]),
+        Summary(value=[ending]),
+    )
+    data = io.BytesIO()
+    writer = RecordWriter(data)
+    writer.write(Event(wall_time=seconds, file_version="brain.Event:2").SerializeToString())
+    for summary in summaries:
+        writer.write(Event(wall_time=seconds, summary=summary).SerializeToString())
+    return data.getvalue()
