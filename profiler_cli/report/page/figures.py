@@ -1,0 +1,258 @@
+"""What all charts share. A figure is plotly's JSON, with page.css's variables for its colours."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from profiler_cli.record import Result, Source
+from profiler_cli.report import cells
+from profiler_cli.report.document import Heading
+from profiler_cli.report.labels import label, numbered
+from profiler_cli.report.page.text import plot_text
+
+#: A part of a figure, as plotly.js's reference describes it.
+Spec = dict[str, Any]
+Interval = tuple[float, float] | None
+
+COLOURS = tuple(f"var(--series-{number})" for number in range(1, 8))
+INK, QUIET = "var(--ink)", "var(--series-other)"
+_SYMBOLS = {"measured": "circle", "emulated": "diamond", "estimated": "circle-open"}
+_DASHES = {"measured": "solid", "emulated": "dot", "estimated": "dash"}
+_PATTERNS = {"measured": "", "emulated": ".", "estimated": "/"}
+_LONGEST_BAR_NAME = 40
+_BAR_PX = 44
+_MOST_TICKS = 10
+
+
+class Key(NamedTuple):
+    """An entry of a legend."""
+
+    name: str
+    colour: str
+    #: A source, `line` or `box`.
+    mark: str
+    #: The `legendgroup` of the traces that a click on it hides.
+    group: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Figure:
+    """One chart."""
+
+    heading: Heading
+    traces: Sequence[Spec]
+    layout: Spec
+    caption: str = ""
+    keys: Sequence[Key] = ()
+    height_px: int = 300
+    is_wide: bool = False
+    #: Its name in a menu of alternatives, where the heading's remark does not tell them apart.
+    choice: str = ""
+
+
+class Point(NamedTuple):
+    """A mark, and the lines that show when the pointer is on it."""
+
+    x: float
+    y: float
+    lines: Sequence[str]
+    interval: Interval = None
+
+
+class Series(NamedTuple):
+    """Points of one colour, whose times are all of one kind."""
+
+    name: str
+    source: Source
+    points: Sequence[Point]
+
+
+class Bar(NamedTuple):
+    """A row of a bar chart. One whose value is unknown has only its text."""
+
+    name: str
+    value: float | None
+    text: str
+    source: Source | None = None
+    interval: Interval = None
+
+
+def plotted(series: Sequence[Series], joined: bool = False) -> tuple[list[Spec], list[Key]]:
+    """Return a trace and a key for each series. Where sources differ, each key names its own."""
+    traces, keys = [], []
+    is_mixed = len({each.source for each in series}) > 1
+    for place, (name, source, points) in enumerate(series):
+        colour = COLOURS[place] if place < len(COLOURS) else QUIET
+        size = 9 if len(points) < 30 else 5
+        traces.append(
+            {
+                "x": [point.x for point in points],
+                "y": [point.y for point in points],
+                "hovertext": [plot_text(*point.lines) for point in points],
+                "hoverinfo": "text",
+                "mode": "lines+markers" if joined else "markers",
+                "marker": {
+                    "color": colour,
+                    "symbol": _SYMBOLS[source],
+                    "size": size,
+                    "line": {"width": 1.5 * (source == "estimated")},
+                },
+                "line": {"color": colour, "dash": _DASHES[source], "width": 2},
+                "error_y": _errors([(point.y, point.interval) for point in points], colour),
+                "legendgroup": str(place),
+            }
+        )
+        keys.append(Key(f"{name} ({source})" if is_mixed else name, colour, source, str(place)))
+    return traces, keys
+
+
+def guide(x: Sequence[float], y: Sequence[float], **line: str) -> Spec:
+    """Return a line that points are read against."""
+    style = {"color": INK, "width": 1.5, **line}
+    return {"x": x, "y": y, "mode": "lines", "line": style, "hoverinfo": "skip"}
+
+
+def rule(x: float, colour: str, dash: str) -> Spec:
+    """Return an upright line across a chart."""
+    line = {"color": colour, "dash": dash, "width": 1.2}
+    return {"type": "line", "x0": x, "x1": x, "yref": "paper", "y0": 0, "y1": 1, "line": line}
+
+
+def bars(heading: Heading, rows: Sequence[Bar], unit: str, caption: str = "") -> Figure:
+    """Draw bars with their names above them, where a narrow screen has room."""
+    is_mixed = len({row.source for row in rows}) > 1
+    texts = [f"{row.text}, {row.source}" if is_mixed and row.source else row.text for row in rows]
+    patterns = [_PATTERNS[row.source or "measured"] for row in rows]
+    trace = {
+        "type": "bar",
+        "orientation": "h",
+        "x": [row.value for row in rows],
+        "y": list(range(len(rows))),
+        "width": 0.34,
+        "marker": {
+            "color": COLOURS[0],
+            "pattern": {"shape": patterns, "fillmode": "overlay", "fgcolor": "var(--card)"},
+        },
+        "error_x": _errors([(row.value or 0, row.interval) for row in rows], INK),
+        "hovertext": [plot_text(row.name, text) for row, text in zip(rows, texts, strict=True)],
+        "hoverinfo": "text",
+    }
+    place = {"xref": "paper", "x": 0, "xanchor": "left", "yanchor": "bottom", "showarrow": False}
+    names = [
+        {
+            **place,
+            "y": position - 0.17,
+            "text": f"<b>{plot_text(text)}</b>  {plot_text(_shortened(row.name))}",
+            "font": {"color": INK},
+        }
+        for position, (row, text) in enumerate(zip(rows, texts, strict=True))
+    ]
+    layout = {
+        "xaxis": {**axis(unit), "fixedrange": True},
+        "yaxis": {"visible": False, "range": [len(rows) - 0.6, -0.7], "fixedrange": True},
+        "annotations": names,
+    }
+    return Figure(heading, [trace], layout, caption, height_px=_BAR_PX * len(rows) + 64)
+
+
+def axis(title: str, values: Iterable[float] = (), log_from: float = 20) -> Spec:
+    """Return an axis that starts at zero, or a logarithmic one where the values span so much."""
+    values = list(values)
+    spec: Spec = {"title": {"text": plot_text(title)}}
+    if not values or min(values) <= 0 or max(values) < log_from * min(values):
+        return {**spec, "type": "linear", "rangemode": "tozero"}
+    # plotly's own labels between the powers of ten are lone digits, which get misread.
+    low, high = math.log10(min(values)), math.log10(max(values))
+    steps = (1,) if high - low > 2.5 else (1, 2, 5) if high - low > 0.8 else (1, 1.5, 2, 3, 5, 7)
+    powers = range(math.floor(low) - 1, math.ceil(high) + 1)
+    return {**spec, **_ticks([step * 10.0**power for power in powers for step in steps])}
+
+
+def count_axis(title: str, counts: Iterable[float]) -> Spec:
+    """Return an axis for batches, threads or workers, which mostly double."""
+    values = sorted(set(counts))
+    if len(values) > _MOST_TICKS:
+        return axis(title, values, log_from=200)
+    kind = "log" if values[0] > 0 and values[-1] >= 8 * values[0] else "linear"
+    return {"title": {"text": title}, **_ticks(values), "type": kind}
+
+
+def typical_ms(result: Result) -> float:
+    """Return the median, or the mean where a result has no other."""
+    assert result.latency
+    return result.latency.median_ms or result.latency.mean_ms
+
+
+def mean_interval(result: Result) -> Interval:
+    """Return the 95% interval of a mean, or the range of an estimate that has an upper end."""
+    if estimate := result.estimate:
+        return None if estimate.partial else (estimate.low_ms, estimate.high_ms)
+    interval = result.latency.ci95_ms if result.latency else None
+    # Student's interval from few processes can reach below zero, which no time does.
+    return interval and (max(interval[0], 0), interval[1])
+
+
+def partial_mark(result: Result) -> str:
+    """Say that an estimate leaves layers out, if it does."""
+    return ", partial" * bool(result.estimate and result.estimate.partial)
+
+
+def time_text(result: Result, time_ms: float) -> str:
+    """Write a result's time. That of a partial estimate is only a lower bound."""
+    return ">" * bool(partial_mark(result)) + f"{cells.figure(time_ms)} ms"
+
+
+def whiskers_text(sources: Iterable[str]) -> str:
+    """Say what `mean_interval` gives for these sources."""
+    meanings = (
+        "an estimate's range" if source == "estimated" else "the 95% interval between processes"
+        for source in sources
+    )
+    return f"Whiskers are {', or '.join(dict.fromkeys(meanings))}."
+
+
+def sources_of(results: Iterable[Result]) -> list[str]:
+    """Return the kinds of time that some results have."""
+    return list(dict.fromkeys(result.latency.source for result in results if result.latency))
+
+
+def brief_labels(results: Sequence[Result], names: Mapping[str, str]) -> list[str]:
+    """Name results by what tells them apart, other than their kind of time."""
+    texts = briefly([label(result, names) for result in results])
+    by_source: dict[Source | None, list[str]] = {}
+    sources = [result.latency.source if result.latency else None for result in results]
+    for source, text in zip(sources, texts, strict=True):
+        by_source.setdefault(source, []).append(text)
+    distinct = {source: iter(numbered(own)) for source, own in by_source.items()}
+    return [next(distinct[source]) for source in sources]
+
+
+def briefly(labels: Sequence[str]) -> list[str]:
+    """Take out of several labels the parts that all of them have."""
+    split = [text.replace(" on ", ", on ", 1).split(", ") for text in labels]
+    shared = set.intersection(*map(set, split)) if len(set(labels)) > 1 else set()
+    kept = (", ".join(part for part in parts if part not in shared) for parts in split)
+    texts = (text.replace(", on ", " on ", 1).removeprefix("on ") for text in kept)
+    return [text or whole for text, whole in zip(texts, labels, strict=True)]
+
+
+def _ticks(values: Sequence[float]) -> Spec:
+    texts = [f"{value:,.0f}" if value >= 10 else f"{value:g}" for value in values]
+    return {"type": "log", "tickvals": values, "ticktext": texts}
+
+
+def _errors(pairs: Sequence[tuple[float, Interval]], colour: str) -> Spec:
+    return {
+        "visible": any(interval for _, interval in pairs),
+        "array": [interval and interval[1] - value for value, interval in pairs],
+        "arrayminus": [interval and value - interval[0] for value, interval in pairs],
+        "color": colour,
+        "thickness": 1.2,
+        "width": 3,
+    }
+
+
+def _shortened(name: str) -> str:
+    half = _LONGEST_BAR_NAME // 2
+    return name if len(name) <= _LONGEST_BAR_NAME else f"{name[: half - 1]}…{name[-half:]}"

@@ -1,0 +1,108 @@
+"""The memory map, and the bytes in use at each step."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from profiler_cli.record import Memory, PlacedBuffer, Result
+from profiler_cli.report import cells
+from profiler_cli.report.document import Chart, Heading
+from profiler_cli.report.labels import model_name
+from profiler_cli.report.page import figures
+from profiler_cli.report.page.figures import COLOURS, INK, Figure, Key, Spec
+from profiler_cli.report.page.text import plot_text
+
+#: With more steps than this, a step is too narrow for a border.
+_MOST_BORDERED = 400
+
+
+def charts(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[list[Figure]]:
+    """Yield the map of each plan."""
+    yield [
+        _map(model_name(result, names), result.memory)
+        for result in results
+        if result.memory and result.memory.buffers
+    ]
+
+
+def by_step(chart: Chart, heading: Heading) -> Figure:
+    """Draw the outline's own chart."""
+    unit, scale = _unit(max(chart.values, default=0))
+    line = figures.guide(chart.steps, [v / scale for v in chart.values], color=COLOURS[0])
+    line["line"]["shape"] = "hvh"
+    trace = {**line, "fill": "tozeroy", "hoverinfo": "x+y"}
+    layout = {"xaxis": figures.axis("Step"), "yaxis": figures.axis(f"In use, {unit}")}
+    return Figure(heading, [trace], layout, height_px=220)
+
+
+def _unit(most_bytes: int) -> tuple[str, int]:
+    power = min(3, max(0, (most_bytes.bit_length() - 3) // 10))
+    return ("bytes", "KiB", "MiB", "GiB")[power], 1024**power
+
+
+def _map(title: str, memory: Memory) -> Figure:
+    buffers, peak = memory.buffers, memory.peak_step
+    top_bytes = max(memory.arena_bytes, *(each.offset + each.bytes for each in buffers))
+    unit, scale = _unit(top_bytes)
+    first, last = min(each.first for each in buffers), max(each.last for each in buffers)
+    border_px = 1 if len({each.first for each in buffers}) <= _MOST_BORDERED else 0
+    at_peak = [each for each in buffers if each.first <= peak <= each.last]
+    others = [each for each in buffers if not each.first <= peak <= each.last]
+    # A line of no width answers the pointer as marks do, with no element for each point.
+    centres = {
+        "x": [(each.first + each.last) / 2 for each in buffers],
+        "y": [(each.offset + each.bytes / 2) / scale for each in buffers],
+        "mode": "lines",
+        "line": {"width": 0},
+        "hovertext": list(map(_describe, buffers)),
+        "hoverinfo": "text",
+    }
+    ends = [first - 0.5, last + 0.5]
+    bound = figures.guide(ends, [memory.lower_bound_bytes / scale] * 2, dash="dash")
+    layout = {
+        "xaxis": {**figures.axis("Step"), "range": ends, "showgrid": False, "zeroline": False},
+        "yaxis": {**figures.axis(f"Offset, {unit}"), "range": [0, 1.04 * top_bytes / scale]},
+        "shapes": [
+            *([_rectangles(others, scale, COLOURS[0], border_px)] if others else []),
+            *([_rectangles(at_peak, scale, COLOURS[1], border_px)] if at_peak else []),
+            figures.rule(peak, INK, "dot"),
+        ],
+        "hoverdistance": 60,
+    }
+    op = next((f", {step.op}" for step in memory.steps if step.step == peak and step.op), "")
+    keys = [
+        Key(f"Alive at the peak: step {peak:,}{op}", COLOURS[1], "box"),
+        Key("Other", COLOURS[0], "box"),
+        Key(f"Lower bound: {cells.size(memory.lower_bound_bytes)}", INK, "line"),
+    ]
+    caption = (
+        f"Each of the {len(buffers):,} rectangles is as wide as its life and as high as its size. "
+        f"The arena is {cells.size(memory.arena_bytes)}, and the dotted line is the peak."
+    )
+    heading = Heading("Memory map", title)
+    return Figure(heading, [centres, bound], layout, caption, keys, height_px=400, is_wide=True)
+
+
+def _rectangles(buffers: Iterable[PlacedBuffer], scale: int, colour: str, border_px: int) -> Spec:
+    """Return one path for all, since plotly is slow with thousands of shapes."""
+    path = "".join(
+        f"M{b.first - 0.5},{b.offset / scale:.6f}H{b.last + 0.5}"
+        f"V{(b.offset + b.bytes) / scale:.6f}H{b.first - 0.5}Z"
+        for b in buffers
+    )
+    # Without a border, an outline of its own colour keeps the thinnest rectangle in sight.
+    line = {"color": "var(--card)", "width": border_px} if border_px else {"color": colour}
+    return {
+        "type": "path",
+        "path": path,
+        "fillcolor": colour,
+        "fillrule": "nonzero",
+        "line": {"width": 0.5, **line},
+        "layer": "between",
+    }
+
+
+def _describe(buffer: PlacedBuffer) -> str:
+    return plot_text(
+        buffer.name,
+        f"{cells.size(buffer.bytes)} at {buffer.offset:,}",
+        f"steps {buffer.first:,} to {buffer.last:,}",
+    )

@@ -1,0 +1,164 @@
+"""Each layer's rate of arithmetic against its intensity, under a roof."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from profiler_cli.record import Estimate, Layer, Result, Source
+from profiler_cli.report import cells, operators
+from profiler_cli.report.document import Heading
+from profiler_cli.report.page import figures
+from profiler_cli.report.page.figures import COLOURS, INK, Figure, Key, Point, Series
+
+_MOST_MARKS = 1500
+#: Marks that are this close, in powers of ten, cover each other.
+_CELL = 0.04
+#: Profilers count whole microseconds, which would overstate the rate of a shorter time.
+_SHORTEST_RATED_MS = 0.005
+
+
+class _Kernel(NamedTuple):
+    name: str
+    op: str
+    source: Source
+    ms: float
+    flops_per_byte: float
+    gflops_per_s: float
+
+
+def chart(title: str, result: Result) -> Iterator[Figure]:
+    """Yield a result's chart, if any of its layers has a rate."""
+    estimate, layers = result.estimate, result.static.layers if result.static else ()
+    rated = list(_estimated(estimate, layers) if estimate else _timed(result))
+    if not rated:
+        return
+    shown = _uncovered(rated)
+    series = _series(shown)
+    traces, keys = figures.plotted(
+        [Series(*key, list(map(_point, k))) for key, k in series.items()]
+    )
+    longest_ms = max(kernel.ms for kernel in shown)
+    for trace, kernels in zip(traces, series.values(), strict=True):
+        sizes = [round(5 + 13 * math.sqrt(kernel.ms / longest_ms), 1) for kernel in kernels]
+        trace["marker"] |= {"size": sizes, "opacity": 0.8}
+    caption = "A larger mark takes more time. Layers with no known rate are left out."
+    if roof := _peak_roof(estimate, layers) if estimate else []:
+        keys.append(Key("At the device's peak rates", INK, "line"))
+        caption += " The roof joins the best rates that the device's peaks allow these layers."
+    else:
+        # A timed layer is better evidence than an estimated one, and the two never mix.
+        source = min((kernel.source for kernel in rated), key=lambda kind: kind == "estimated")
+        roof = _reached_roof([kernel for kernel in rated if kernel.source == source])
+        keys.append(Key(f"At the best {source} rates", INK, "line"))
+        caption += (
+            " The roof is the highest bandwidth and the highest rate among these layers. "
+            "The device's own peaks may be higher."
+        )
+    traces.insert(0, figures.guide([x for x, _ in roof], [y for _, y in roof]))
+    if len(shown) < len(rated):
+        caption += f" Of {len(rated):,} marks, {len(shown):,} are drawn, which cover the rest."
+    rates = [*(kernel.gflops_per_s for kernel in shown), *(y for _, y in roof)]
+    layout = {
+        "xaxis": figures.axis("Intensity, FLOPs a byte", (k.flops_per_byte for k in shown), 2),
+        "yaxis": figures.axis("GFLOP/s", rates, 2),
+    }
+    sources = ", ".join(dict.fromkeys(kernel.source for kernel in rated))
+    heading = Heading("Roofline", f"{title}, {sources}")
+    yield Figure(heading, traces, layout, caption, keys)
+
+
+def _timed(result: Result) -> Iterator[_Kernel]:
+    for row in operators.joined_rows(result):
+        if result.latency and row.gflops_per_s and row.flops and row.traffic_bytes:
+            intensity, source = row.flops / row.traffic_bytes, result.latency.source
+            yield _Kernel(row.name, row.op, source, row.mean_ms, intensity, row.gflops_per_s)
+
+
+def _estimated(estimate: Estimate, layers: Sequence[Layer]) -> Iterator[_Kernel]:
+    for row in estimate.layers:
+        if work := _work(row.members, layers):
+            times: dict[Source, float | None] = {"estimated": row.expected_ms}
+            if estimate.measured_source and (row.measured_ms or 0) >= _SHORTEST_RATED_MS:
+                times[estimate.measured_source] = row.measured_ms
+            for source, ms in times.items():
+                if ms:
+                    yield _Kernel(row.name, row.op, source, ms, work[1], work[0] / ms / 1e6)
+
+
+def _work(members: Sequence[int], layers: Sequence[Layer]) -> tuple[int, float] | None:
+    """Return a kernel's FLOPs and its intensity, or None where it has none that is known."""
+    own = [layers[place] for place in members if 0 <= place < len(layers)]
+    if any(None in (each.flops, each.bytes_read, each.bytes_written) for each in own):
+        return None
+    flops = sum(each.flops or 0 for each in own)
+    moved = sum((each.bytes_read or 0) + (each.bytes_written or 0) for each in own)
+    # What one fused layer hands to the next is neither written nor read.
+    moved -= 2 * sum(each.bytes_written or 0 for each in own[:-1])
+    return (flops, flops / moved) if flops and moved > 0 else None
+
+
+def _reached_roof(kernels: Sequence[_Kernel]) -> list[tuple[float, float]]:
+    """Return the corners of the lowest roof that no layer is above."""
+    top = max(kernel.gflops_per_s for kernel in kernels)
+    gb_per_s = max(kernel.gflops_per_s / kernel.flops_per_byte for kernel in kernels)
+    intensities = [kernel.flops_per_byte for kernel in kernels]
+    corners = min(intensities), top / gb_per_s, max(intensities)
+    return [(x, min(top, x * gb_per_s)) for x in corners]
+
+
+def _peak_roof(estimate: Estimate, layers: Sequence[Layer]) -> list[tuple[float, float]]:
+    """Return the corners of the upper hull of the layers' ideal rates, on logarithmic axes.
+
+    The record has the time of each layer at the peak rates, and not those rates, which differ
+    from one kind of operator to another.
+    """
+    best: dict[float, float] = {}
+    for row in estimate.layers:
+        if row.ideal_ms and (work := _work(row.members, layers)):
+            x, y = math.log(work[1]), math.log(work[0] / row.ideal_ms / 1e6)
+            best[x] = max(y, best.get(x, y))
+    hull: list[tuple[float, float]] = []
+    for x, y in sorted(best.items()):
+        y = max(y, hull[-1][1]) if hull else y
+        while len(hull) > 1 and _is_under(hull[-2], hull[-1], (x, y)):
+            hull.pop()
+        hull.append((x, y))
+    return [(math.exp(x), math.exp(y)) for x, y in hull] if len(hull) > 1 else []
+
+
+def _is_under(*corners: tuple[float, float]) -> bool:
+    """Tell whether the middle of three points is no higher than the line between the others."""
+    (ax, ay), (bx, by), (cx, cy) = corners
+    return (by - ay) * (cx - ax) <= (cy - ay) * (bx - ax)
+
+
+def _uncovered(kernels: Sequence[_Kernel]) -> Sequence[_Kernel]:
+    """Of many marks, keep the largest at each spot. One that stands alone always stays."""
+    if len(kernels) <= _MOST_MARKS:
+        return kernels
+    spots = {
+        (k.source, *(math.log10(v) // _CELL for v in (k.flops_per_byte, k.gflops_per_s))): k
+        for k in sorted(kernels, key=lambda kernel: kernel.ms)
+    }
+    return list(spots.values())
+
+
+def _series(kernels: Sequence[_Kernel]) -> dict[tuple[str, Source], list[_Kernel]]:
+    """Give a colour to each of the slowest operators, or to each source where there are two."""
+    totals: dict[str, float] = {}
+    for kernel in kernels:
+        totals[kernel.op] = totals.get(kernel.op, 0) + kernel.ms
+    named = sorted(totals, key=lambda op: -totals[op])[: len(COLOURS) - 1]
+    is_mixed = len({kernel.source for kernel in kernels}) > 1
+    groups: dict[tuple[str, Source], list[_Kernel]] = {}
+    for kernel in sorted(kernels, key=lambda kernel: -totals[kernel.op]):
+        name = "Layers" if is_mixed else kernel.op if kernel.op in named else "Others"
+        groups.setdefault((name, kernel.source), []).append(kernel)
+    return groups
+
+
+def _point(kernel: _Kernel) -> Point:
+    ms, intensity, rate = map(cells.figure, kernel[3:])
+    lines = [kernel.name, f"{kernel.op}, {ms} ms, {kernel.source}"]
+    lines.append(f"{rate} GFLOP/s at {intensity} FLOPs a byte")
+    return Point(kernel.flops_per_byte, kernel.gflops_per_s, lines)

@@ -1,0 +1,168 @@
+"""Charts of what is given for what: quality or throughput against latency, and B against A."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from profiler_cli.record import Metric, Record, Result, Source, SweepSummary
+from profiler_cli.report import cells, verdicts
+from profiler_cli.report.document import Heading
+from profiler_cli.report.labels import label, model_name
+from profiler_cli.report.page import figures
+from profiler_cli.report.page.figures import COLOURS, INK, Bar, Figure, Interval, Key, Point, Series
+from profiler_cli.report.quality import format_score, main_metric, quality_front
+
+_MOST_BARS = 12
+
+
+def charts(record: Record, names: Mapping[str, str]) -> Iterator[list[Figure]]:
+    """Yield the charts that set results against each other."""
+    if metric := main_metric(record.results):
+        yield list(_quality(record.results, metric, names))
+    if record.sweep:
+        yield list(_throughput(record.results, record.sweep, names))
+    yield list(_changes(record, names))
+
+
+def score_of(result: Result, metric: Metric) -> tuple[float | None, Interval]:
+    """Return a result's figure for a metric, and its own interval."""
+    own = result.evaluation.metrics if result.evaluation else ()
+    interval = next((each.ci95 for each in own if each.name == metric.name), None)
+    return (result.quality or {}).get(metric.name), interval
+
+
+def share_items(results: Sequence[Result]) -> bool:
+    """Tell whether all scores come from the same items, without which they cannot be ranked."""
+    found = filter(None, (result.evaluation for result in results))
+    return len({(each.fingerprint, each.items, each.reference) for each in found}) <= 1
+
+
+def _quality(
+    results: Sequence[Result], metric: Metric, names: Mapping[str, str]
+) -> Iterator[Figure]:
+    points, rows = {}, []
+    for place, name in enumerate(figures.brief_labels(results, names)):
+        score, interval = score_of(result := results[place], metric)
+        if result.evaluation:
+            text = cells.UNKNOWN if score is None else format_score(metric, score)
+            rows.append(Bar(name, score, text, None, interval))
+        if score is not None and result.latency:
+            said = f"{metric.name} {format_score(metric, score)}"
+            points[place] = _point(result, names, score, said, interval)
+    caption = f"{metric.better.title()} is better."
+    caption += " Whiskers are 95% intervals." * any(row.interval for row in rows)
+    if not share_items(results):
+        caption += " The scores are from different items. Only like is ranked with like."
+    if len(points) > 1:
+        front = quality_front(results)
+        figure = _against_latency(results, names, points, front, "Quality", metric.name, caption)
+        figure.layout["yaxis"] |= {"rangemode": "normal"}
+        yield figure
+    elif len(rows) > 1:
+        caption += f" These are the first {_MOST_BARS}." * (len(rows) > _MOST_BARS)
+        yield figures.bars(Heading("Quality"), rows[:_MOST_BARS], metric.name, caption)
+
+
+def _throughput(
+    results: Sequence[Result], sweep: SweepSummary, names: Mapping[str, str]
+) -> Iterator[Figure]:
+    points = {
+        place: _point(result, names, rate, f"{cells.figure(rate)} items/s")
+        for place, result in enumerate(results)
+        if result.latency and (rate := result.latency.throughput_per_s)
+    }
+    # At one batch size, throughput is only latency over again.
+    if len({target.batch for place in points if (target := results[place].target)}) > 1:
+        figure = _against_latency(results, names, points, sweep.pareto, "Throughput", "Items/s")
+        figure.layout["yaxis"] = figures.axis("Items/s", (point.y for point in points.values()))
+        yield figure
+
+
+def _point(
+    result: Result, names: Mapping[str, str], y: float, said: str, interval: Interval = None
+) -> Point:
+    assert result.latency
+    ms = figures.typical_ms(result)
+    lines = [
+        label(result, names),
+        f"{figures.time_text(result, ms)}, {result.latency.source}",
+        said,
+    ]
+    lines += ["It breaks a budget."] * (not verdicts.keeps_budgets(result))
+    return Point(ms, y, lines, interval)
+
+
+def _against_latency(
+    results: Sequence[Result],
+    names: Mapping[str, str],
+    points: Mapping[int, Point],
+    front: Sequence[int],
+    title: str,
+    unit: str,
+    caption: str = "",
+) -> Figure:
+    shown = [results[place] for place in points]
+    groups: dict[tuple[str, Source], list[Point]] = {}
+    for name, result, point in zip(_kinds(shown, names), shown, points.values(), strict=True):
+        assert result.latency
+        groups.setdefault((name, result.latency.source), []).append(point)
+    traces, keys = figures.plotted([Series(*key, group) for key, group in groups.items()])
+    if best := [points[place] for place in front if place in points]:
+        # Between two points of the front, only the quicker one is to be had: hence the steps.
+        line = figures.guide([p.x for p in best], [p.y for p in best], shape="hv")
+        ring = {"symbol": "circle-open", "size": 16, "color": INK}
+        traces.insert(0, {**line, "mode": "lines+markers", "marker": ring})
+        (source,) = figures.sources_of([results[front[0]]])
+        keys.append(Key("Pareto front", INK, "line"))
+        caption += f" No other {source} point beats a ringed one on both."
+    layout = {
+        "xaxis": figures.axis("Median latency, ms", (point.x for point in points.values()), 8),
+        "yaxis": figures.axis(unit),
+    }
+    heading = Heading(f"{title} against latency", ", ".join(figures.sources_of(shown)))
+    return Figure(heading, traces, layout, caption.strip(), keys, height_px=360, is_wide=True)
+
+
+def _kinds(results: Sequence[Result], names: Mapping[str, str]) -> list[str]:
+    """Name results as finely as there are colours to tell them apart."""
+    if len(results) <= len(COLOURS):
+        return figures.brief_labels(results, names)
+    models = [model_name(result, names) for result in results]
+    devices = [result.target.device if result.target else "" for result in results]
+    unbatched = [
+        label(replace(r, target=r.target and replace(r.target, batch=None)), names) for r in results
+    ]
+    for kinds in (unbatched, list(map("{} on {}".format, models, devices)), models, devices):
+        if len(distinct := list(dict.fromkeys(kinds))) <= len(COLOURS):
+            brief = dict(zip(distinct, figures.briefly(distinct), strict=True))
+            return [brief[kind] for kind in kinds]
+    return ["Results"] * len(results)
+
+
+def _changes(record: Record, names: Mapping[str, str]) -> Iterator[Figure]:
+    compared = [(each, each.latency) for each in record.comparisons or () if each.latency]
+    if not compared:
+        return
+    compared.sort(key=lambda pair: -pair[1].ratio)
+    sides = [record.results[each.b] for each, _ in compared]
+    rows = [
+        Bar(
+            name,
+            100 * (latency.ratio - 1),
+            f"{latency.ratio - 1:+.1%}",
+            b.latency.source if b.latency else None,
+            latency.interval and (100 * (latency.interval[0] - 1), 100 * (latency.interval[1] - 1)),
+        )
+        for name, b, (_, latency) in zip(
+            figures.brief_labels(sides, names), sides, compared, strict=True
+        )
+    ]
+    levels = dict.fromkeys(verdicts.confidence(latency.confidence) for _, latency in compared)
+    caption = f"Below zero, B is quicker. Whiskers are {' or '.join(levels)} intervals."
+    caption += f" These are the worst {_MOST_BARS} of {len(rows):,}." * (len(rows) > _MOST_BARS)
+    gate = next((each.gate for each, _ in compared if each.gate), None)
+    caption += " The dashed line is the slowdown allowed." * bool(gate)
+    heading = Heading("Change in latency, B against A", ", ".join(figures.sources_of(sides)))
+    figure = figures.bars(heading, rows[:_MOST_BARS], "Change, %", caption)
+    if gate:
+        figure.layout["shapes"] = [figures.rule(100 * gate.max_slowdown, "var(--fail)", "dash")]
+    yield replace(figure, is_wide=True)
