@@ -1,8 +1,8 @@
 """The flags that write a record into folders for other tools."""
 
 import shlex
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 
@@ -31,8 +31,7 @@ export_options = option_group(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Exports:
+class Exports(NamedTuple):
     """The folders that the user named."""
 
     tensorboard: Path | None = None
@@ -67,11 +66,15 @@ def _save_overlays(record: Record, folder: Path) -> None:
             write_in_folder(folder / graph.folder / name, text)
     if not graphs:
         _tell(f"Warning: Nothing is written to {folder}, since no result has layers.")
-    elif any(form(g.result) or g.result.model.path.startswith(PREFIX) for g in graphs):
-        _tell('The node data suits the graph that was counted. "mprof convert" saves that graph.')
+    elif any(form(graph.result) for graph in graphs):
+        _tell('Warning: The node data suits the converted graph. Save that with "mprof convert".')
+    elif any(graph.result.model.path.startswith(PREFIX) for graph in graphs):
+        _tell("Warning: A built-in example has no file for Model Explorer to open.")
     elif len(graphs) == 1:
         paths = ",".join(str(folder / graphs[0].folder / name) for name in graphs[0].files)
-        command = "model-explorer", graphs[0].result.model.path, f"--node_data_paths={paths}"
+        model = graphs[0].result.model
+        adapter = ["--extensions=model_explorer_onnx"] * (model.format == "onnx")
+        command = "model-explorer", model.path, *adapter, f"--node_data_paths={paths}"
         _tell(f"To see the figures on the graph: {shlex.join(command)}")
 
 

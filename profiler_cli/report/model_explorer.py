@@ -15,6 +15,7 @@ from profiler_cli.report.labels import form, series_names
 from profiler_cli.report.operators import joined_rows
 
 _GRADIENT = [{"stop": 0, "bgColor": "#fff5eb"}, {"stop": 1, "bgColor": "#d94801"}]
+_NO_SUMS = {"hideAggregatedStats": ["sum"], "hideInChildrenStatsTable": True}
 _MARKS = {"exact": "", "upper_bound": "_upper_bound", "partial": "_partial"}
 
 #: A figure for some positions in `static.layers`.
@@ -69,7 +70,8 @@ def _files(result: Result) -> Iterator[tuple[str, str]]:
     for name, figure in figures.items():
         if figure:
             results = {key: {"value": _rounded(value)} for key, value in figure.items()}
-            yield name, json.dumps({"results": results, "gradient": _GRADIENT}, indent=1) + "\n"
+            sums = _NO_SUMS if name.startswith(("live_bytes", "sparsity")) else {}
+            yield name, json.dumps({"results": results, "gradient": _GRADIENT, **sums}) + "\n"
 
 
 def _weights(result: Result, static: Static) -> Sequence[LayerWeights]:

@@ -82,8 +82,10 @@ def _total(op: str, layers: Sequence[LayerWeights]) -> LayerWeights:
 def _totals(weights: WeightFigures, mark: str) -> list[tuple[str, str]]:
     zeros = _part(cells.exact, weights.zeros, weights.values)
     size = _part(cells.size, weights.compressed_bytes, weights.weight_bytes)
+    zeros = f"{zeros} in kernels and tables" if weights.values else "no kernels or tables"
+    has_gaps = any(layer.values is None for layer in weights.layers)
     return [
-        ("Zeros", f"{zeros} in kernels and tables" if weights.values else "no kernels or tables"),
+        ("Zeros", zeros + _MARKS["partial"] * has_gaps),
         ("Compressed", f"{size}, by {weights.compressor}"),
         ("MACs left", _part(cells.exact, weights.macs_left, weights.macs) + mark),
     ]

@@ -120,6 +120,20 @@ def test_the_zero_codes_of_bitsandbytes_are_zeros(kind):
     assert read(path).zeros == zeros_as_run(path, 32) > 0
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, ml_dtypes.int4])
+def test_a_table_that_is_quantized_in_blocks_has_a_zero_point_for_each(dtype):
+    text = """g (int64[6] ids) => (float[6,32] y) {
+        y = com.microsoft.GatherBlockQuantized <block_size = 16> (table, ids, scale, point)
+    }"""
+    each = 2 if dtype is np.uint8 else 1
+    table = pruned(6, 32 // each, zeros=9, dtype=dtype)
+    point = pruned(6, 2 // each, zeros=2, dtype=dtype)
+    path = save(text, table=table, scale=np.ones((6, 2), "f"), point=point)
+    (rows,) = onnxruntime.InferenceSession(path).run(None, {"ids": np.arange(6)})
+    weights = read(path)
+    assert (weights.values, weights.zeros) == (rows.size, (rows == 0).sum())
+
+
 def test_a_recurrent_cell_saves_a_mac_for_each_zero_and_step():
     inputs = [(5, 1, 3), pruned(1, 8, 3, zeros=4), pruned(1, 8, 2, zeros=6)]
     weights = read(one_node("LSTM", inputs, hidden_size=2))

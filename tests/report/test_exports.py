@@ -65,7 +65,7 @@ def test_a_command_writes_both_exports_and_says_how_to_open_the_overlays():
     (run,) = Path("a/logs").iterdir()
     assert scalars(run)["static/macs"] == 32
     command, _, paths = said.strip().partition(" --node_data_paths=")
-    assert command.endswith("model-explorer model.onnx")
+    assert command.endswith("model-explorer model.onnx --extensions=model_explorer_onnx")
     assert sorted(map(Path, paths.split(","))) == sorted(Path("nodes").glob("*/*"))
 
 
