@@ -2,14 +2,15 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from profiler_cli.conversion.options import recipes_of
+from profiler_cli.conversion.options import choice, listed, recipes_of
 from profiler_cli.conversion.recipe import Recipe
 from profiler_cli.devices.driver import Access, Setup, Tuning
 from profiler_cli.errors import InputError
@@ -19,8 +20,10 @@ from profiler_cli.measure.plan import process_count
 from profiler_cli.notices import Notify
 from profiler_cli.record import Method
 from profiler_cli.text_file import as_text
+from profiler_cli.units import PIXELS
 
 if TYPE_CHECKING:
+    from profiler_cli.evaluation.exam import Data, Exam
     from profiler_cli.measure.generated import Array
     from profiler_cli.memory.planner import Rules
 
@@ -46,6 +49,8 @@ class Settings:
     searches: bool
     #: The forms in which each model is wanted.
     recipes: tuple[Recipe, ...]
+    #: What each is scored on, if anything.
+    exam: "Exam | None"
 
 
 def settings_of(
@@ -74,6 +79,7 @@ def settings_of(
     shapes: Mapping[str, Sequence[int]] | None = None,
     inputs: Mapping[str, object] | None = None,
     signature: str | None = None,
+    exam: "Exam | None" = None,
     **conversion: Any,
 ) -> Settings:
     """Check the options that `profile` documents, or raise InputError."""
@@ -117,9 +123,40 @@ def settings_of(
         },
         data_shapes={name: array.shape for name, array in arrays.items()},
         signature=signature,
+        item_shapes=exam.item_shapes if exam else {},
     )
-    recipes = recipes_of(arrays, searches, **conversion)
-    return Settings(counts, setups, method, request, arrays, searches, recipes)
+    recipes = recipes_of(arrays, searches, exam.rules if exam else None, **conversion)
+    return Settings(counts, setups, method, request, arrays, searches, recipes, exam)
+
+
+#: The options that `exam_of` takes. It takes `pixels` too, and so does `settings_of`.
+EXAM_OPTIONS = ("data", "metric", "preprocess", "limit", "reference")
+
+
+def exam_of(
+    data: "Data | None" = None,
+    metric: str | Sequence[str] | None = None,
+    preprocess: PathLike | None = None,
+    limit: int | None = None,
+    reference: PathLike | None = None,
+    pixels: str | None = None,
+) -> "Exam | None":
+    """Check the options that `evaluate` documents, and open the data."""
+    if data is None and reference is None:
+        idle = {"--metric": metric or None, "--preprocess": preprocess, "--limit": limit}
+        if flag := next((flag for flag, value in idle.items() if value is not None), None):
+            raise InputError(f"{flag} needs something to score on. Add --data or --reference.")
+        return None
+    from profiler_cli.evaluation.exam import open_exam
+
+    return open_exam(
+        data,
+        listed(metric),
+        None if preprocess is None else Path(preprocess).expanduser(),
+        pixels and choice("--pixels", pixels, PIXELS),
+        None if limit is None else whole("--limit", limit),
+        None if reference is None else model_names(reference)[0],
+    )
 
 
 def fixed_settings_of(
@@ -165,10 +202,27 @@ def rules_of(
     return rules
 
 
-def judge_of(budgets: str | Sequence[str] | None, accept: str | Sequence[str] | None) -> Judge:
-    """Check budgets, written as on the command line."""
-    limits = _parsed("--budget", parse_budget, budgets)
+def judge_of(budgets: _Names, accept: _Names, own: Collection[str] = ()) -> Judge:
+    """Check budgets, written as on the command line. `own` names the user's own metrics."""
+    limits = _parsed("--budget", partial(parse_budget, own=own), budgets)
     return Judge(limits, _parsed("--accept", parse_acceptance, accept))
+
+
+def judge_for(exam: "Exam | None", budgets: _Names, accept: _Names) -> Judge:
+    """Check budgets, and that nothing is run in vain for a score that is not asked for."""
+    judge = judge_of(budgets, accept, exam.own_metrics if exam else ())
+    for budget in judge.budgets:
+        if budget.figure.is_quality:
+            check_scored(f"--budget {budget.name}", budget.name, [exam] if exam else [])
+    return judge
+
+
+def check_scored(what: str, figure: str, exams: "Sequence[Exam]") -> None:
+    """Refuse something that goes by a score which no exam gives."""
+    if not any(exam.gives(figure) for exam in exams):
+        is_likeness = figure in ("agreement", "snr_db")
+        lack = "--reference" if is_likeness else f"--metric {figure}" if exams else "--data"
+        raise InputError(f"{what} needs the model to be scored. Add {lack}.")
 
 
 def access_of(trust: bool, wait_s: float | None, notify: Notify, yes: bool = False) -> Access:

@@ -218,7 +218,7 @@ def _for_one_item(request: ShapeRequest, asked: Resolution) -> ShapeRequest:
     single = _at_batch(asked.shapes, asked.batch_axes, 1)
     shapes = {name: single[position] for name, position in asked.positions.items()}
     dims = {name: size for name, size in request.dims.items() if name not in asked.batch_names}
-    return ShapeRequest(1, dims, shapes, signature=request.signature)
+    return replace(request, batch=1, dims=dims, shapes=shapes, data_shapes={}, length_first=False)
 
 
 def _guesses(shapes: _Sizes, axes: _Axes) -> list[_Axes]:

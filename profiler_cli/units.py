@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 
+#: The ways in which a model may want its pixels scaled.
+PIXELS = ("0..1", "0..255", "-1..1", "imagenet")
 _SECONDS_IN: dict[str, float] = {
     "ns": 1e-9,
     "us": 1e-6,

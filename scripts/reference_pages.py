@@ -90,6 +90,7 @@ def _api_entries() -> Iterator[str]:
         "sweep",
         "convert",
         "plan_memory",
+        "evaluate",
         "fit",
         "export",
         "estimate",

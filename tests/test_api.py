@@ -11,7 +11,7 @@ def test_the_public_names():
     assert set(profiler_cli.__all__) == {
         "DeviceError", "InputError", "MprofError", "Progress", "Record", "Result", "__version__",
         "compare", "convert", "export", "fit", "inspect", "load_record",
-        "calibrate", "estimate", "plan_memory", "profile", "sweep",
+        "calibrate", "estimate", "evaluate", "plan_memory", "profile", "sweep",
     }  # fmt: skip
 
 

@@ -5,6 +5,7 @@ Heavy modules are imported inside the functions, so that `mprof --help` starts a
 
 from profiler_cli.api.conversions import convert, export
 from profiler_cli.api.estimates import calibrate, estimate
+from profiler_cli.api.evaluations import evaluate
 from profiler_cli.api.plans import fit, plan_memory
 from profiler_cli.api.profiles import compare, inspect, profile, sweep
 from profiler_cli.api.progress import Progress
@@ -16,6 +17,7 @@ __all__ = [
     "compare",
     "convert",
     "estimate",
+    "evaluate",
     "export",
     "fit",
     "inspect",

@@ -77,7 +77,7 @@ def estimate(
     )
     if settings.searches:
         raise InputError("--batch max takes timing the model. --training gives the largest batch.")
-    judge, reporter = arguments.judge_of(budgets, accept), Reporter(on_progress)
+    judge, reporter = arguments.judge_for(None, budgets, accept), Reporter(on_progress)
     access = arguments.access_of(trust, wait_s, reporter.notify, yes) if measure else None
     devices = describe_all(arguments.device_names(device))
     forms = list(product(arguments.model_names(model), settings.recipes))

@@ -1,6 +1,5 @@
 """Count and time models."""
 
-import contextlib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from itertools import product
@@ -110,6 +109,11 @@ def profile(
     accept: str | Sequence[str] | None = None,
     runtime: str | Sequence[str] | None = None,
     quantize: str | Sequence[str] | None = None,
+    data: PathLike | Mapping[str, object] | None = None,
+    metric: str | Sequence[str] | None = None,
+    preprocess: PathLike | None = None,
+    limit: int | None = None,
+    reference: PathLike | None = None,
     on_progress: Callable[[Progress], None] | None = None,
     on_result: Callable[[Result], None] | None = None,
     **conversion: Any,
@@ -150,6 +154,8 @@ def profile(
         per_op: Time each operator too, in a pass of its own.
         seed: The seed of the generated inputs.
         inputs: Arrays or `.npy` files, by input name, to use in place of generated ones.
+        data: Score each result too, as `evaluate` does with `metric`, `preprocess`, `limit` and
+            `reference`.
         on_progress: Called a few times a second.
         on_result: Called with each result as it is finished, so that an interrupt loses none.
 
@@ -161,11 +167,10 @@ def profile(
         DeviceError: No device has that name, two have, it is not ready, or there is no GPU.
     """
     from profiler_cli import arguments
-    from profiler_cli.devices.registry import find_devices
-    from profiler_cli.measure.processes import Operator
-    from profiler_cli.profiling.grid import grid_of, profile_all
-    from profiler_cli.subjects import open_subjects
+    from profiler_cli.api.grids import run_grid
+    from profiler_cli.profiling.grid import profile_all
 
+    exam = arguments.exam_of(data, metric, preprocess, limit, reference, conversion.get("pixels"))
     settings = arguments.settings_of(
         threads=threads, runs=runs, warmup=warmup, processes=processes, interval_ms=interval_ms,
         timeout_s=timeout_s, duration_s=duration_s, accelerator=accelerator,
@@ -173,22 +178,12 @@ def profile(
         max_memory_bytes=max_memory_bytes, batch=batch, dims=dims, shapes=shapes, inputs=inputs,
         signature=signature, runtime=runtime, quantize=quantize, trust=trust, per_op=per_op,
         provider_options=provider_options, transfer=transfer, delegate=delegate,
-        allow_software_gpu=allow_software_gpu, energy=energy,
+        allow_software_gpu=allow_software_gpu, energy=energy, exam=exam,
         **conversion,
     )  # fmt: skip
-    judge, reporter = arguments.judge_of(budgets, accept), Reporter(on_progress)
+    judge, reporter = arguments.judge_for(exam, budgets, accept), Reporter(on_progress)
     access = arguments.access_of(trust, wait_s, reporter.notify, yes)
-    forms, results = list(product(arguments.model_names(model), settings.recipes)), []
-    with contextlib.ExitStack() as stack:
-        subjects = stack.enter_context(open_subjects(forms, settings.request, reporter.notify))
-        devices = find_devices(arguments.device_names(device), access)
-        operators = [Operator(stack.enter_context(contextlib.closing(d)), access) for d in devices]
-        run = profile_all(grid_of(subjects, operators, settings), settings, reporter.advance)
-        for result in stack.enter_context(contextlib.closing(run)):
-            results.append(judge.judged(result))
-            if on_result:
-                on_result(results[-1])
-    return Record(results=tuple(results))
+    return run_grid(profile_all, model, device, settings, judge, access, reporter, on_result)
 
 
 def compare(
@@ -199,6 +194,8 @@ def compare(
     time_limit_s: float | None = None,
     processes: int | None = None,
     allow_mismatch: bool = False,
+    budgets: str | Sequence[str] | None = None,
+    accept: str | Sequence[str] | None = None,
     wait_s: float | None = None,
     trust: bool = False,
     yes: bool = False,
@@ -213,9 +210,10 @@ def compare(
         time_limit_s: How long a gate may add them. The default is 5 minutes.
         processes: Fresh processes for each model. The default is 6, or with a gate up to 100.
         allow_mismatch: Take a record from another CPU model, phone, OS build or runtime version.
-        options: Those of `profile` that say where and how to run, with one value each. Two values
-            of `runtime` or `quantize` are A's and B's. Of a
-            record with several results, `device`, `threads`, `batch` and `dims` pick some.
+        budgets: Limits for B, as for `profile`. So is `accept`.
+        options: Those of `profile` that say where and how to run, and what to score on, with one
+            value each. Two values of `runtime` or `quantize` are A's and B's. Of a record with
+            several results, `device`, `threads`, `batch` and `dims` pick some.
 
     Returns:
         A record with `comparisons`, and two results for each.
@@ -227,6 +225,7 @@ def compare(
     from profiler_cli import arguments
     from profiler_cli.comparisons.run import Comparer
     from profiler_cli.comparisons.sides import Rules
+    from profiler_cli.measure.budgets import own_scores
     from profiler_cli.report.saved import is_saved_result
 
     def record_of(side: PathLike | Record) -> Record | None:
@@ -248,7 +247,15 @@ def compare(
     access = arguments.access_of(trust, wait_s, reporter.notify, yes)
     names = arguments.model_names(["The record" if isinstance(s, Record) else s for s in (a, b)])
     given = {name: value for name, value in options.items() if value is not None}
-    return Comparer(given, rules, access, reporter.advance).run(names, [record_of(a), record_of(b)])
+    asked = {name: given.pop(name) for name in arguments.EXAM_OPTIONS if name in given}
+    exam = arguments.exam_of(**asked, pixels=given.get("pixels"))
+    records = [record_of(a), record_of(b)]
+    if records[1] is None:
+        judge = arguments.judge_for(exam, budgets, accept)
+    else:
+        judge = arguments.judge_of(budgets, accept, own_scores(records[1].results))
+    given |= {"exam": exam} if exam else {}
+    return Comparer(given, rules, judge, access, reporter.advance).run(names, records)
 
 
 def sweep(
@@ -265,6 +272,7 @@ def sweep(
     python: PathLike | None = None,
     on_progress: Callable[[Progress], None] | None = None,
     on_result: Callable[[Result], None] | None = None,
+    **scoring: Any,
 ) -> Record:
     """Profile every point of a YAML config, or those that an unfinished run left over.
 
@@ -278,6 +286,7 @@ def sweep(
         budgets: As for `profile`, on top of the config's. So are `accept`, `wait_s`, `trust`,
             `yes` and `python`.
         on_result: Called with each new result, once it is saved.
+        scoring: `data`, `metric`, `preprocess`, `limit` and `reference`, in place of the config's.
 
     Returns:
         What `results.json` then holds.
@@ -290,6 +299,6 @@ def sweep(
 
     board = Board(lambda *state: on_progress(Progress(*state)) if on_progress else None)
     command = open_command(
-        Path(config), board, fresh, resume, budgets, accept, wait_s, trust, python, yes
+        Path(config), board, fresh, resume, budgets, accept, wait_s, trust, python, yes, **scoring
     )
     return command.run(Path(folder), on_result or (lambda result: None))

@@ -8,6 +8,7 @@ from profiler_cli import api
 from profiler_cli.cli.conversion_options import form_options
 from profiler_cli.cli.device_options import placement_options
 from profiler_cli.cli.options import (
+    budget_options,
     complete_model,
     device_option,
     given,
@@ -17,6 +18,7 @@ from profiler_cli.cli.options import (
 )
 from profiler_cli.cli.output import Output, report_options
 from profiler_cli.cli.progress import ProgressDisplay
+from profiler_cli.cli.quality_options import quality_options
 from profiler_cli.cli.trust import asking
 from profiler_cli.record import Record
 from profiler_cli.units import parse_percent, parse_wait
@@ -53,18 +55,22 @@ from profiler_cli.units import parse_percent, parse_wait
 @placement_options
 @shape_options
 @form_options
+@quality_options
+@budget_options
 @report_options
 def compare(models: tuple[str, str], output: Output, **options: Any) -> None:
-    """Set B against A: size, cost, memory, latency and outputs.
+    """Set B against A: size, cost, memory, latency, outputs and quality.
 
     Each is a model, a saved record or a sweep's folder. Two models are timed in turn, so that the
     machine's drift cancels. Against a record, a model is timed with the record's settings.
+    Budgets hold for B.
 
     \b
     Examples:
       mprof compare old.onnx new.onnx --max-slowdown 5%
       mprof compare float.tflite int8.tflite --device pixel6
       mprof compare model.onnx model.onnx --quantize none,int8
+      mprof compare float.onnx int8.onnx --data test.npz --budget 'top1>=0.9'
       mprof compare baseline.json new.onnx
     """
     for name in ("device", "threads", "accelerator", "cores", "runner"):

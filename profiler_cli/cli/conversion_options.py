@@ -41,7 +41,7 @@ def source_options(command: _Command) -> _Command:
         click.option(
             "--pixels",
             metavar="0..1|0..255|-1..1|imagenet",
-            help="How the model wants those images scaled.  [default: 0..1]",
+            help="How the model wants images scaled.  [default: 0..1]",
         ),
         click.option(
             "--tolerance",

@@ -15,6 +15,7 @@ from profiler_cli.cli.convert import convert
 from profiler_cli.cli.devices import devices
 from profiler_cli.cli.doctor import doctor
 from profiler_cli.cli.estimate import estimate
+from profiler_cli.cli.evaluate import evaluate
 from profiler_cli.cli.export import export
 from profiler_cli.cli.fit import fit
 from profiler_cli.cli.inspect import inspect
@@ -75,6 +76,7 @@ def _fail(ctx: click.Context, message: str, code: ExitCode) -> NoReturn:
     commands=[
         inspect,
         profile,
+        evaluate,
         sweep,
         compare,
         convert,

@@ -1,5 +1,6 @@
 """`mprof profile`."""
 
+from functools import partial
 from typing import Any
 
 import click
@@ -7,18 +8,16 @@ import click
 from profiler_cli import api
 from profiler_cli.cli.conversion_options import form_options
 from profiler_cli.cli.device_options import placement_options
+from profiler_cli.cli.grid import run_grid
 from profiler_cli.cli.options import (
     budget_options,
     device_option,
-    given,
     model_options,
     parsed,
     timing_options,
 )
 from profiler_cli.cli.output import Output, report_options, trace_option
-from profiler_cli.cli.progress import ProgressDisplay
-from profiler_cli.cli.trust import asking
-from profiler_cli.record import Record, Result
+from profiler_cli.cli.quality_options import quality_options
 from profiler_cli.units import parse_bytes, parse_wait
 
 
@@ -54,6 +53,7 @@ from profiler_cli.units import parse_bytes, parse_wait
 @placement_options
 @model_options
 @form_options
+@quality_options
 @budget_options
 @report_options
 def profile(models: tuple[str, ...], output: Output, **options: Any) -> None:
@@ -74,23 +74,7 @@ def profile(models: tuple[str, ...], output: Output, **options: Any) -> None:
       mprof profile model.keras --runtime onnxruntime,litert --quantize none,int8
       mprof profile model.onnx --batch max --max-memory 4GiB
       mprof profile model.onnx --budget latency=20ms --budget size=5MB
+      mprof profile model.onnx --quantize none,int8 --data test.npz --budget 'top1>=0.9'
     """
-    finished: list[Result] = []
     options["per_op"] |= output.trace is not None
-
-    def keep(result: Result) -> None:
-        finished.append(result)
-        output.checkpoint(Record(results=tuple(finished)))
-
-    def run() -> None:
-        finished.clear()
-        with ProgressDisplay("Reading the graph") as display:
-            api.profile(models, on_progress=display.update, on_result=keep, **given(options))
-
-    try:
-        asking(run, options)
-    except BaseException:
-        if finished:
-            output.finish(Record(results=tuple(finished)))
-        raise
-    output.conclude(Record(results=tuple(finished)))
+    run_grid(partial(api.profile, models), output, options)

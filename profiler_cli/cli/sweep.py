@@ -14,9 +14,9 @@ from profiler_cli.cli.listing import show_listing
 from profiler_cli.cli.options import budget_options
 from profiler_cli.cli.output import Output, saved_report_options
 from profiler_cli.cli.progress import ProgressDisplay
+from profiler_cli.cli.quality_options import quality_options
 from profiler_cli.cli.trust import asking
 from profiler_cli.errors import InputError
-from profiler_cli.measure.budgets import FIGURES
 from profiler_cli.record import Record, Result
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
 from profiler_cli.report.verdicts import amount
@@ -68,6 +68,7 @@ def _print_schema(ctx: click.Context, param: click.Parameter, wanted: bool) -> N
     callback=_print_schema,
     help="Print the JSON Schema of a config, for editors.",
 )
+@quality_options
 @budget_options
 @patience_options
 @python_option
@@ -148,7 +149,7 @@ def _shared(config: "Config") -> Iterator[tuple[str, str]]:
         if len(axis.choices) == 1 and axis.key not in ("models", "devices"):
             yield axis.title, axis.choices[0].text
     for budget in config.judge.budgets:
-        figure = FIGURES[budget.name]
+        figure = budget.figure
         limit = amount(budget.limit, figure.unit, exact=True)
         yield budget.name, f"at {'least' if figure.at_least else 'most'} {limit}"
     if config.goal:

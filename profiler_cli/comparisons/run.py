@@ -16,11 +16,14 @@ from profiler_cli.devices.registry import find_devices
 from profiler_cli.errors import InputError
 from profiler_cli.graph.dimensions import Resolution, ShapeRequest, with_size
 from profiler_cli.graph.read import read_model
+from profiler_cli.measure.budgets import Judge
 from profiler_cli.measure.processes import Operator
 from profiler_cli.measure.workload import UnfeedableError
-from profiler_cli.profiling.grid import grid_of
+from profiler_cli.profiling.grid import evaluate_all, grid_of
 from profiler_cli.profiling.points import OnProgress, open_workload
+from profiler_cli.profiling.quality import open_examiner
 from profiler_cli.record import Record, Result
+from profiler_cli.report.quality import is_only_scored
 from profiler_cli.subjects import ModelFile, Subject, about, open_files, open_subjects
 
 
@@ -31,6 +34,8 @@ class Comparer:
     #: The options that the user gave, as `settings_of` takes them, and `device`.
     options: Mapping[str, Any]
     rules: Rules
+    #: For B.
+    judge: Judge
     access: Access
     on_progress: OnProgress
 
@@ -47,10 +52,10 @@ class Comparer:
             case _:
                 pairs = [self._two_models(names)]
         # What judged or placed a result in its own record says nothing here.
-        sides = (result for pair in pairs for result in (pair.a, pair.b))
-        results = (replace(result, budgets=None) for result in (*sides, *failures))
+        sides = (r for p in pairs for r in (replace(p.a, budgets=None), self.judge.judged(p.b)))
+        results = (*sides, *(replace(result, budgets=None) for result in failures))
         placed = (replace(p.comparison, a=2 * n, b=2 * n + 1) for n, p in enumerate(pairs))
-        return Record(results=tuple(results), comparisons=tuple(placed) or None)
+        return Record(results=results, comparisons=tuple(placed) or None)
 
     def _two_models(self, names: Sequence[str]) -> Pair:
         settings = self._settings(self.options, most_forms=2)
@@ -61,6 +66,7 @@ class Comparer:
             _fresh(subjects[0], operator, settings) as a,
             _fresh(subjects[1], operator, settings) as b,
         ):
+            self._score([a, b], settings)
             pair = compare_sides((a, b), self.rules, self.on_progress)
             outputs, notes = compare_outputs(a, b) if pair.comparison.latency else ((), [])
         return _noted(replace(pair, comparison=replace(pair.comparison, outputs=outputs)), notes)
@@ -127,11 +133,22 @@ class Comparer:
                 operator = stack.enter_context(self._operator(options))
                 side = stack.enter_context(_fresh(subject, operator, settings))
                 check(side.point.unmeasured(settings.method))
+                self._score([side], settings)
+            elif settings.exam:
+                points = grid_of(
+                    [subject], [stack.enter_context(self._operator(options))], settings
+                )
+                (side,) = evaluate_all(points, settings, self.on_progress)
             pair = compare_sides(ordered(side), rules, self.on_progress, check)
         notes = check(pair.b if pair.a is result else pair.a)
         if files and "inputs" not in options:
             notes.append("The record was timed on data that is not here. Give it with --input.")
         return _noted(pair, [*notes, *sorted(stored.other_settings(pair.a, pair.b))])
+
+    def _score(self, sides: Sequence[Fresh], settings: Settings) -> None:
+        with open_examiner([side.point for side in sides], settings) as examiner:
+            for side in sides:
+                side.examined = examiner.examine(side.point, self.on_progress) if examiner else None
 
     def _timed(self, name: str, record: Record, picking: Mapping[str, Any]) -> list[Result]:
         results, sweep = pairing.selected(name, record.results, picking), record.sweep
@@ -139,7 +156,7 @@ class Comparer:
             return results
         if any(result.estimate or result.training for result in results):
             raise InputError(f"{name} holds estimates, which no gate can judge. Use --budget.")
-        if not any(result.target for result in results):
+        if not any(result.target and not is_only_scored(result) for result in results):
             raise InputError(
                 f'{name} has no timings for --max-slowdown. Save them with "mprof profile -o".'
             )

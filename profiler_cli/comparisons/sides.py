@@ -14,8 +14,10 @@ from profiler_cli.measure.processes import Process, Task, Visit
 from profiler_cli.measure.ratios import FIRST_LOOK, Looks, Ratio, compare_times, plan_looks
 from profiler_cli.measure.run import conclude
 from profiler_cli.profiling.points import OnProgress, Point, with_caveats
+from profiler_cli.profiling.quality import has_failed, with_quality
 from profiler_cli.record import Comparison, Gate, LatencyRatio, Method, Result
 from profiler_cli.report.labels import label
+from profiler_cli.report.quality import unlike_scores
 
 _TIME_LIMIT_S = 300
 _MOST_PAIRS = 100
@@ -66,9 +68,12 @@ class Fresh:
         self.planned = schedules(method, point.threads)
         self.processes: list[Process] = []
         self.error: str | None = None
+        self.examined: Result | None = None
 
     def run(self, visit: Visit, on_progress: Callable[[RunReport], None]) -> Result:
         """Run one more process, and return a result of it alone."""
+        if self.examined and has_failed(self.examined):
+            raise _FailedError
         schedule = self.planned[len(self.processes) % len(self.planned)]
         try:
             self.processes.append(visit.run(self.task, schedule, on_progress))
@@ -82,10 +87,13 @@ class Fresh:
 
     def result(self) -> Result:
         """Return what all its processes found."""
+        if self.examined and has_failed(self.examined):
+            return self.examined
         if self.error or not self.processes:
             error = self.error or "It was not timed, because the other model failed."
             return replace(self.point.unmeasured(self._method), status="failed", error=error)
-        return with_caveats(self._concluded(self.processes), self.point.operator, set())
+        timed = with_caveats(self._concluded(self.processes), self.point.operator, set())
+        return with_quality(timed, self.examined)
 
     def _concluded(self, processes: list[Process]) -> Result:
         turns = (self.planned[n % len(self.planned)].runs or 0 for n in range(len(processes)))
@@ -176,8 +184,12 @@ def _comparison(
     ratios = {name: _ratio(a, b, part, name) for part, names in _RATIOS.items() for name in names}
     for part, name in (("estimate", "expected_ms"), ("training", "step_ms")):
         ratios |= {name: _ratio(a, b, part, name)} if getattr(a, part) else {}
+    notes = tuple(filter(None, [unlike_scores(a, b)]))
+    for name, first in (a.quality or {}).items():
+        second = None if notes else (b.quality or {}).get(name)
+        ratios[f"quality.{name}"] = second / first if first and second is not None else None
     if ratio is None:
-        return Comparison(0, 1, ratios)
+        return Comparison(0, 1, ratios, warnings=notes)
     limit = looks.max_slowdown
     return Comparison(
         a=0,
@@ -185,7 +197,7 @@ def _comparison(
         ratios=ratios,
         latency=LatencyRatio(*ratio, looks.confidence, "paired" if paired else "welch", statistic),
         gate=None if limit is None else Gate(limit, ratio.verdict(limit)),
-        warnings=() if paired else (_DRIFT,),
+        warnings=notes if paired else (_DRIFT, *notes),
     )
 
 

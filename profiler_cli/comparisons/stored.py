@@ -8,6 +8,7 @@ from profiler_cli.devices.local.driver import is_part
 from profiler_cli.errors import InputError
 from profiler_cli.record import Result
 from profiler_cli.report.labels import form, setting
+from profiler_cli.report.quality import is_only_scored
 from profiler_cli.units import format_cores, format_shape
 
 
@@ -20,7 +21,7 @@ def options_of(result: Result, given: Mapping[str, Any]) -> dict[str, Any]:
             'estimate -o", and compare the two records.'
         )
     if target is None or method is None:
-        return {}
+        return {"device": target.device} if target and result.evaluation else {}
     # A record travels between people, and these two can name a library to load.
     if target.options and "provider_options" not in given:
         flags = " ".join(f"--provider-option {k}={v}" for k, v in target.options.items())
@@ -61,7 +62,7 @@ def form_of(result: Result) -> dict[str, Any]:
 
 def check_alike(a: Result, b: Result, allowed: bool) -> list[str]:
     """Refuse timings from different machines or software, or return what to warn of."""
-    if not (a.target and b.target):
+    if not (a.target and b.target) or any(map(is_only_scored, (a, b))):
         return []
     if a.latency and b.latency and a.latency.source != b.latency.source:
         raise InputError(

@@ -5,10 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from profiler_cli.conversion.images import SUFFIXES, read_image
 from profiler_cli.conversion.store import files_in
 from profiler_cli.errors import InputError, listing
+from profiler_cli.evaluation import pictures
+from profiler_cli.evaluation.pictures import SUFFIXES
 from profiler_cli.evaluation.ports import Port, counterparts, layouts, moved
+from profiler_cli.evaluation.preprocessing import Preprocessing
 from profiler_cli.graph.model import Tensor
 from profiler_cli.measure.arrays import convert, load_file
 from profiler_cli.measure.generated import Array
@@ -21,9 +23,17 @@ _FLAG = "--calibration"
 
 
 def read_calibration(
-    path: Path, ports: Sequence[Port], batch: int, pixels: str | None
+    path: Path,
+    ports: Sequence[Port],
+    batch: int,
+    pixels: str | None,
+    shared: Preprocessing | None = None,
 ) -> tuple[list[Sample], list[str]]:
-    """Return the samples, and what the user should know about them. Items fill a batch."""
+    """Return the samples, and what the user should know about them. Items fill a batch.
+
+    `shared` is the preprocessing of the data that the model is to be scored on.
+    """
+    rules = shared or Preprocessing(pixels=pixels)
     files = [
         f for f in files_in(path) if f == path or f.suffix.lower() in (*SUFFIXES, ".npy", ".npz")
     ]
@@ -39,15 +49,15 @@ def read_calibration(
 
     chosen, notes = _spread(len(files), most), list[str]()
     share = -(-most // len(chosen))
-    items = [item for n in chosen for item in _items(files[n], single, pixels, share, notes)]
+    items = [item for n in chosen for item in _items(files[n], single, rules, share, notes)]
     if len(chosen) < len(files):
         notes.append(
             f"Calibration took {len(chosen):,} of the {len(files):,} files, evenly spread."
         )
     has_images = any(file.suffix.lower() in SUFFIXES for file in files)
-    if pixels and not has_images:
+    if pixels and not (has_images or shared):
         raise InputError(f"--pixels is for images, and {path} has arrays. Scale those yourself.")
-    if has_images and not pixels:
+    if has_images and not (rules.pixels or rules.mean or rules.std):
         notes.append("The images' pixels were scaled to 0..1. If it expects others, add --pixels.")
     groups = (
         [items[(first + n) % len(items)] for n in range(batch)]
@@ -61,17 +71,19 @@ def read_calibration(
 
 
 def _items(
-    path: Path, ports: Sequence[Port], pixels: str | None, most: int, notes: list[str]
+    path: Path, ports: Sequence[Port], rules: Preprocessing, most: int, notes: list[str]
 ) -> Iterator[Sample]:
     if path.suffix.lower() in SUFFIXES:
         if len(ports) > 1:
             raise InputError(
                 f"it has several inputs, so {_FLAG} must be an .npz file with an array for each."
             )
-        yield [read_image(path, ports[0], pixels)]
+        yield [_read_image(path, ports[0], rules)]
         return
     arrays = load_file(path, _FLAG)
-    names = list(arrays)
+    # The file that --data takes will do: its labels are no input.
+    is_labelled = len(ports) == 1 and arrays.keys() == {"x", "y"}
+    names = ["x"] if is_labelled else list(arrays)
     wanted = [port._replace(shape=None) for port in ports]
     order = counterparts(wanted, [Port((name,)) for name in names])
     is_unnamed = all(name.startswith("arr_") for name in names)
@@ -92,8 +104,28 @@ def _items(
         notes.append(
             f"Calibration took {len(chosen):,} of {path.name}'s {len(stacks[0]):,} samples."
         )
+    if rules.scales and any(stack.dtype.kind == "f" for stack in stacks):
+        notes.append(f"The floats of {_FLAG} were taken as they are, with no preprocessing.")
     for n in chosen:
-        yield [_typed(path, np.asarray(s[n]), port) for s, port in zip(stacks, ports, strict=True)]
+        pairs = zip(stacks, ports, strict=True)
+        yield [_typed(path, np.asarray(stack[n]), port, rules) for stack, port in pairs]
+
+
+def _read_image(path: Path, port: Port, rules: Preprocessing) -> Array:
+    """Return a picture in a port's shape: upright, grey or RGB, and of its size."""
+    shape = tuple(size or 0 for size in port.shape or ())
+    canvas = pictures.canvas_of(shape[-3:], rules.layout) if len(shape) in (3, 4) else None
+    if canvas is None:
+        raise InputError(
+            f'its input "{port.names[0]}" takes {format_shape(shape)}, which is no picture. '
+            f"Give {_FLAG} arrays."
+        )
+    image = pictures.open_picture(pictures.Picture(path))
+    values = pictures.drawn(image, canvas, rules).astype(np.float32)
+    if "float" in (port.dtype or ""):
+        values = pictures.normalised(values, rules.stated_pixels or "0..1", rules)
+    values = values if canvas.channels_last else np.moveaxis(values, 2, 0)
+    return port.stored(values.reshape(shape))
 
 
 def _has_names(ports: Sequence[Port], names: Sequence[str]) -> bool:
@@ -119,7 +151,10 @@ def _stack(path: Path, array: Array, port: Port) -> Array:
     return moved(stack, (start + (start > 0), end + (end > 0)))
 
 
-def _typed(path: Path, array: Array, port: Port) -> Array:
+def _typed(path: Path, array: Array, port: Port, rules: Preprocessing) -> Array:
+    if rules.scales and array.dtype == np.uint8 and "float" in (port.dtype or ""):
+        canvas = pictures.canvas_of(array.shape[-3:], rules.layout) if array.ndim > 2 else None
+        array = pictures.scaled(array, canvas, rules.stated_pixels, rules)
     typed = convert(array, Tensor(port.names[0], port.dtype, port.shape), _FLAG)
     if typed.dtype.kind == "f" and not np.isfinite(typed).all():
         raise InputError(f"{_FLAG} {path} holds NaN or infinity. Take those samples out.")

@@ -11,15 +11,16 @@ from typing import TYPE_CHECKING
 from profiler_cli.conversion.recipe import (
     DTYPES,
     FORMATS,
-    PIXELS,
     PYTORCH,
     QUANTIZATIONS,
     TENSORFLOW,
     Recipe,
 )
 from profiler_cli.errors import InputError, suggestion
+from profiler_cli.units import PIXELS
 
 if TYPE_CHECKING:
+    from profiler_cli.evaluation.preprocessing import Preprocessing
     from profiler_cli.measure.generated import Array
 
 _Texts = str | Sequence[str] | None
@@ -37,6 +38,7 @@ _FOR_SOURCES = {
 def recipes_of(
     arrays: "Mapping[str, Array]",
     many_batches: bool,
+    rules: "Preprocessing | None",
     *,
     runtime: _Texts = None,
     quantize: _Texts = None,
@@ -57,8 +59,8 @@ def recipes_of(
     modes = choices("--quantize", quantize, QUANTIZATIONS)
     if calibration is not None and "int8" not in modes:
         raise InputError("--calibration is for --quantize int8. Add that, or leave it out.")
-    if pixels is not None and calibration is None:
-        raise InputError("--pixels is for a folder of images. Add --calibration.")
+    if pixels is not None and calibration is None and rules is None:
+        raise InputError("--pixels is for a folder of images. Add --calibration or --data.")
     data = _existing("--calibration", calibration)
     return tuple(
         Recipe(
@@ -66,11 +68,12 @@ def recipes_of(
             quantize=None if mode == "none" else mode,
             calibration=data if mode == "int8" else None,
             pixels=choice("--pixels", pixels, PIXELS) if pixels and mode == "int8" else None,
+            preprocessing=rules if mode == "int8" and data else None,
             tolerance=tolerance_of(tolerance),
             weights=_existing("--weights", weights),
             dtypes={name: choice("--dtype", kind, DTYPES) for name, kind in (dtypes or {}).items()},
-            input_nodes=tuple(_listed(input_nodes)),
-            output_nodes=tuple(_listed(output_nodes)),
+            input_nodes=tuple(listed(input_nodes)),
+            output_nodes=tuple(listed(output_nodes)),
             python=None if python is None else os.fspath(python),
             trust=trust,
             arrays=arrays,
@@ -106,10 +109,11 @@ def choice(flag: str, text: object, known: Collection[str]) -> str:
 
 def choices(flag: str, given: _Texts, known: Collection[str]) -> list[str]:
     """Check several, given as a list or with commas, and return each once."""
-    return list(dict.fromkeys(choice(flag, word, known) for word in _listed(given)))
+    return list(dict.fromkeys(choice(flag, word, known) for word in listed(given)))
 
 
-def _listed(given: _Texts) -> list[str]:
+def listed(given: _Texts) -> list[str]:
+    """Split one text, or several, at the commas."""
     texts = [given] if isinstance(given, str) else given or ()
     return [part.strip() for text in texts for part in str(text).split(",") if part.strip()]
 

@@ -197,5 +197,6 @@ class Pipeline:
     @functools.cached_property
     def _data_key(self) -> str:
         recipe = self._recipe
+        rules = recipe.preprocessing and recipe.preprocessing.stated()
         files = recipe.calibration and hash_files([recipe.calibration])
-        return digest([files, recipe.pixels, hash_arrays(recipe.arrays)])
+        return digest([files, recipe.pixels, hash_arrays(recipe.arrays), *filter(None, [rules])])

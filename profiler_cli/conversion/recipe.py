@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from profiler_cli.graph.model import RUNTIMES, Format
 
 if TYPE_CHECKING:
+    from profiler_cli.evaluation.preprocessing import Preprocessing
     from profiler_cli.measure.generated import Array
 
 #: The format that each name for `--runtime` stands for. OpenVINO takes either.
@@ -23,7 +24,6 @@ GRAPHS = ("onnx", "tflite")
 TENSORFLOW = ("keras", "saved_model", "graph_def")
 PYTORCH = ("pt2", "torchscript", "pickle", "function")
 QUANTIZATIONS = ("none", "fp16", "dynamic", "int8")
-PIXELS = ("0..1", "0..255", "-1..1", "imagenet")
 DTYPES = ("float32", "float16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool")
 
 
@@ -35,6 +35,8 @@ class Recipe:
     quantize: str | None = None
     calibration: Path | None = None
     pixels: str | None = None
+    #: That of the data that it is scored on, which the calibration's must go through too.
+    preprocessing: "Preprocessing | None" = None
     tolerance: float | None = None
     weights: Path | None = None
     dtypes: Mapping[str, str] = field(default_factory=dict)

@@ -193,7 +193,9 @@ class Specimen:
         is_picture = len(shapes[0]) == 3 and 3 in (shapes[0][0], shapes[0][2])
         is_batched = not is_picture and all(len(tensor.dims) > 1 for tensor in graph.inputs)
         batch = (is_batched and fixed_batch(shapes)) or 1
-        samples, notes = read_calibration(self.recipe.calibration, self.ports, batch, recipe.pixels)
+        samples, notes = read_calibration(
+            self.recipe.calibration, self.ports, batch, recipe.pixels, recipe.preprocessing
+        )
         self.notes += notes
         return samples
 

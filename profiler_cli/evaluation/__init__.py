@@ -1,1 +1,1 @@
-"""What models compute: their outputs, and whether two agree."""
+"""What models compute: their outputs, whether two agree, and how right they are."""

@@ -1,9 +1,11 @@
 """Run a model once for its outputs, through the same runners that time it."""
 
+import math
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -24,7 +26,7 @@ class RunError(DeviceError):
 
     def __init__(self, report: RunReport) -> None:
         super().__init__(report.error)
-        self.status = report.status
+        self.status, self.report = report.status, report
 
 
 def read_feeds(workload: Workload) -> list[Array]:
@@ -73,12 +75,15 @@ def outputs_of(
         ]
 
 
-def _read(path: Path, dtype: str, shape: tuple[int, ...]) -> Array:
+def read_tensor(file: BinaryIO, dtype: str, shape: tuple[int, ...]) -> Array:
+    """Read the next tensor of a file in the runners' format."""
+    count = math.prod(shape)
     if dtype != "string":
-        return np.fromfile(path, numpy_type(dtype)).reshape(shape)
-    data, strings, position = memoryview(path.read_bytes()), [], 0
-    while position < len(data):
-        start = position + 4
-        position = start + int.from_bytes(data[position:start], "little")
-        strings.append(bytes(data[start:position]))
+        return np.fromfile(file, numpy_type(dtype), count).reshape(shape)
+    strings = [file.read(int.from_bytes(file.read(4), "little")) for _ in range(count)]
     return np.array(strings, dtype=object).reshape(shape)
+
+
+def _read(path: Path, dtype: str, shape: tuple[int, ...]) -> Array:
+    with path.open("rb") as file:
+        return read_tensor(file, dtype, shape)

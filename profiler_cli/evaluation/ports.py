@@ -12,6 +12,7 @@ from profiler_cli.measure.generated import Array
 
 #: A quantized tensor's scale and zero point.
 Scale = tuple[float, int]
+_QUANTIZED = ("int8", "uint8", "int16", "uint16")
 
 
 class Port(NamedTuple):
@@ -55,6 +56,29 @@ def outputs_of(model: Model) -> list[Port]:
     return _ports(model, "outputs", model.output_aliases)
 
 
+def scaled_ports(model: Model) -> tuple[list[Port], list[Port]]:
+    """List the inputs and the outputs, with the scales that an ONNX model's nodes imply."""
+    sides = inputs_of(model), outputs_of(model)
+    narrow = {p.names[-1] for p in (*sides[0], *sides[1]) if p.dtype in _QUANTIZED}
+    if model.format != "onnx" or not narrow:
+        return sides
+    from profiler_cli.graph.onnx.scales import port_scales
+
+    scales = {name: pair for name, pair in port_scales(model.path).items() if name in narrow}
+    inputs, outputs = ([p._replace(scale=scales.get(p.names[-1])) for p in own] for own in sides)
+    return inputs, outputs
+
+
+def named(ports: Sequence[Port], *names: str) -> int | None:
+    """Find the one port that answers to a name, as it is or as a converter would spell it."""
+    for spelt in (str, _plain):
+        wanted = set(map(spelt, names))
+        found = [i for i, port in enumerate(ports) if wanted & set(map(spelt, port.names))]
+        if len(found) == 1:
+            return found[0]
+    return None
+
+
 def _ports(model: Model, side: str, aliases: Sequence[str]) -> list[Port]:
     tensors = getattr(model.graph, side)
     return [
@@ -94,6 +118,19 @@ def layouts(shape: Shape, wanted: Shape) -> Iterator[tuple[int, int]]:
             a == b or None in (a, b) for a, b in zip(sizes, wanted, strict=True)
         ):
             yield start, end
+
+
+def without_ones(shape: Sequence[int]) -> tuple[int, ...]:
+    """Return the sizes that order a tensor's elements."""
+    return tuple(size for size in shape if size != 1)
+
+
+def aligned(array: Array, shape: tuple[int, ...]) -> Array | None:
+    """Give an array a shape, if that takes no more than axes of 1 and moving the channels."""
+    if without_ones(array.shape) == without_ones(shape):
+        return array.reshape(shape)
+    move = next(layouts((1, *array.shape), (1, *shape)), None)
+    return moved(array[None], move)[0] if move and len(shape) > 1 else None
 
 
 def moved(array: Array, layout: tuple[int, int]) -> Array:

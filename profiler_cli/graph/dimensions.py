@@ -174,7 +174,9 @@ class _Sizes:
         pairs = list(zip(dims, shape, strict=False))
         if len(shape) == len(dims) and all(d == n for d, n in pairs if isinstance(d, int)):
             for axis, (dim, size) in enumerate(pairs):
-                self._implied.setdefault(dim if isinstance(dim, str) else (position, axis), size)
+                if axis != batch_axis or shape is item:  # an item says nothing of the batch
+                    slot = dim if isinstance(dim, str) else (position, axis)
+                    self._implied.setdefault(slot, size)
 
     def shape(self, position: int) -> tuple[int, ...] | None:
         dims = self._inputs[position].dims

@@ -7,7 +7,13 @@ from typing import NamedTuple
 
 from profiler_cli.errors import listing, suggestion
 from profiler_cli.record import BudgetVerdict, Result, Unit
-from profiler_cli.units import parse_bytes, parse_count, parse_milliseconds
+from profiler_cli.units import (
+    parse_bytes,
+    parse_count,
+    parse_milliseconds,
+    parse_number,
+    parse_percent,
+)
 
 #: The doubts that `--accept` can lift.
 ACCEPTABLE = ("partial", "defaults", "unmeasured")
@@ -25,11 +31,25 @@ class Figure(NamedTuple):
 
     def of(self, result: Result) -> float | None:
         """Return a result's figure."""
-        places = (field.split(".") for field in self.fields)
+        places = (field.split(".", 1) for field in self.fields)
+        if self.is_quality:
+            scores = {name.lower(): score for name, score in (result.quality or {}).items()}
+            return scores.get(next(places)[1])
         values = (getattr(getattr(result, section), name, None) for section, name in places)
         return next((value for value in values if value is not None), None)
 
+    @property
+    def is_quality(self) -> bool:
+        """Whether it is a score on some data."""
+        return self.fields[0].startswith("quality.")
 
+
+def _score(name: str, unit: Unit, at_least: bool) -> Figure:
+    return Figure(unit, (f"quality.{name}",), (), at_least)
+
+
+_FRACTIONS: tuple[str, ...] = ("top1", "top5", "miou", "agreement")
+_FRACTIONS += ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large")
 _COUNTED, _TIMED = ("partial", "defaults"), ("unmeasured", "defaults")
 FIGURES = {
     "latency": Figure("ms", ("latency.median_ms",), _TIMED),
@@ -47,9 +67,16 @@ FIGURES = {
     "macs": Figure("count", ("static.macs",), _COUNTED),
     "flops": Figure("count", ("static.flops",), _COUNTED),
     "parameters": Figure("count", ("static.parameters",), ("partial",)),
+    **{name: _score(name, "fraction", at_least=True) for name in _FRACTIONS},
+    "snr_db": _score("snr_db", "db", at_least=True),
+    "mse": _score("mse", "number", at_least=False),
+    "mae": _score("mae", "number", at_least=False),
 }
-_SYNONYMS = {"latency.median": "latency", "params": "parameters", "training-step": "step"}
-_BUDGET = re.compile(r"\s*([\w.]+)\s*(?:[=:]\s*(?=[<>]))?(<=?|>=?|=|:)(.*)", re.S)
+#: Each figure by its spellings, without their punctuation.
+_NAMES = {re.sub(r"[._]", "", name): name for name in FIGURES}
+_NAMES |= {"latencymedian": "latency", "params": "parameters", "trainingstep": "step"}
+_NAMES |= {"accuracy": "top1", "snr": "snr_db", "coco": "ap", "cocoap": "ap", "map": "ap"}
+_BUDGET = re.compile(r"\s*([\w.-]+)\s*(?:[=:]\s*(?=[<>]))?(<=?|>=?|=|:)(.*)", re.S)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,33 +85,65 @@ class Budget:
 
     name: str
     limit: float
+    #: For a metric of the user's own, whether the limit is a minimum.
+    own_minimum: bool | None = None
+
+    @property
+    def figure(self) -> Figure:
+        """What its name stands for."""
+        if self.own_minimum is None:
+            return FIGURES[self.name]
+        return _score(self.name, "number", self.own_minimum)
 
     @property
     def needs_device(self) -> bool:
         """Whether only running the model gives its figure."""
-        return not FIGURES[self.name].fields[-1].startswith(("static", "model"))
+        return not self.figure.fields[-1].startswith(("static", "model"))
+
+    @property
+    def needs_timing(self) -> bool:
+        """Whether scoring the model is not enough."""
+        return self.needs_device and not self.figure.is_quality
 
 
 def figure_named(text: str) -> str:
     """Return a figure's own name, or raise ValueError."""
-    name = text.strip().lower().replace("_", ".")
-    name = _SYNONYMS.get(name, name)
-    if name not in FIGURES:
-        raise ValueError(f'"{text.strip()}" is not a known figure. {suggestion(name, FIGURES)}')
+    if (name := known_figure(text)) is None:
+        advice = suggestion(text.strip().lower(), FIGURES)
+        raise ValueError(f'"{text.strip()}" is not a known figure. {advice}')
     return name
 
 
-def parse_budget(text: str) -> Budget:
-    """Read `latency=20ms`, `size<=5MB` or `throughput>=100`, or raise ValueError."""
+def known_figure(text: str) -> str | None:
+    """Return a figure's own name, if it is one of mprof's."""
+    return _NAMES.get(re.sub(r"[\s._-]", "", text.lower()))
+
+
+def parse_budget(text: str, own: Collection[str] = ()) -> Budget:
+    """Read `latency=20ms` or `top1>=0.9`, or raise ValueError.
+
+    With metrics of the user's `own`, any name will do, since one may return several figures.
+    """
     match = _BUDGET.fullmatch(text)
     if match is None:
-        raise ValueError(f'"{text}" is not a budget. Write NAME=LIMIT, as in latency=20ms.')
+        quote = f" In a shell, quote a sign: '{text}>=LIMIT'." * bool(known_figure(text))
+        raise ValueError(f'"{text}" is not a budget. Write NAME=LIMIT, as in latency=20ms.{quote}')
+    name = match[1].lower()
+    if name in map(str.lower, own) or (own and not known_figure(name)):
+        if match[2][0] not in "<>":
+            raise ValueError(f"say which way {name} is held: {name}>=LIMIT or {name}<=LIMIT.")
+        return Budget(name, _parse_signed(match[3].strip()), own_minimum=match[2][0] == ">")
     name = figure_named(match[1])
     figure = FIGURES[name]
     if match[2][0] == "<>"[not figure.at_least]:
         kind, sign = ("minimum", ">=") if figure.at_least else ("maximum", "<=")
         raise ValueError(f"a budget for {name} is a {kind}. Write {name}{sign}LIMIT.")
     return Budget(name, _PARSERS[figure.unit](match[3].strip()))
+
+
+def own_scores(results: Sequence[Result]) -> set[str]:
+    """Return the keys that the user's own metrics have in some results."""
+    return {name for result in results for name in result.quality or ()} - FIGURES.keys()
 
 
 def parse_acceptance(text: str) -> str:
@@ -101,11 +160,25 @@ def _parse_rate(text: str) -> float:
     return float(number) if re.fullmatch(r"\d*\.\d+", number) else parse_count(number)
 
 
+def _parse_fraction(text: str) -> float:
+    share = parse_percent(text) if text.endswith("%") else parse_number(text)
+    if share > 1:
+        raise ValueError(f'"{text}" is more than all. Write a share as in 0.9 or 90%.')
+    return share
+
+
+def _parse_signed(text: str) -> float:
+    return -parse_number(text[1:]) if text.startswith("-") else parse_number(text)
+
+
 _PARSERS: dict[Unit, Callable[[str], float]] = {
     "ms": parse_milliseconds,
     "bytes": parse_bytes,
     "count": parse_count,
     "per_s": _parse_rate,
+    "fraction": _parse_fraction,
+    "db": lambda text: _parse_signed(re.sub(r"\s*db$", "", text, flags=re.I)),
+    "number": parse_number,
 }
 
 
@@ -122,12 +195,12 @@ class Judge:
         return replace(result, budgets=tuple(self._verdict(b, result) for b in applicable) or None)
 
     def _verdict(self, budget: Budget, result: Result) -> BudgetVerdict:
-        figure = FIGURES[budget.name]
+        figure = budget.figure
         value = figure.of(result)
         # An estimated time is as partial as the counts that it is made from.
         is_counted = bool(result.estimate or result.training) and figure.doubts == _TIMED
         open_to = {*figure.doubts, *["partial"] * is_counted} - set(self.accepted)
-        doubt = _why_unknown(budget.name, result) if value is None else None
+        doubt = _why_unknown(budget, result) if value is None else None
         doubt = doubt or next(_doubts(result, open_to), None)
         passed = doubt is None and (
             (value or 0) >= budget.limit if figure.at_least else (value or 0) <= budget.limit
@@ -137,16 +210,19 @@ class Judge:
         )
 
 
-def _why_unknown(name: str, result: Result) -> str:
-    if result.training and FIGURES[name].doubts == _TIMED:
+def _why_unknown(budget: Budget, result: Result) -> str:
+    if result.training and budget.figure.doubts == _TIMED:
         return "Training has no latency. Use step."
+    if budget.figure.is_quality:
+        known = [name for name, score in (result.quality or {}).items() if score is not None]
+        return f"It has scores for {listing(known)} only." if known else "It was not scored."
     advice = {
         "step": "Only estimate --training has a step. Use latency.",
         "latency": "This runner prints no median. Use latency.mean.",
         "latency.p99": "A 99th percentile takes 1,000 samples. Raise --runs.",
         "flash": "Only a microcontroller has a linked image. Use size.",
     }
-    return advice.get(name, "The figure is not known.")
+    return advice.get(budget.name, "The figure is not known.")
 
 
 def _doubts(result: Result, open_to: Collection[str]) -> Iterator[str]:

@@ -38,32 +38,47 @@ def measure(
 
 def conclude(result: Result, processes: Sequence[Process], info: DeviceInfo) -> Result:
     """Add what some processes found to a result. Only the last of them may have failed."""
+    reports = [process.report for process in processes]
+    result = _with_ending(result, reports)
     target, method = result.target, result.method
     assert target is not None
     assert method is not None
-    reports = [process.report for process in processes]
-    target, last = told_target(target, reports[0], stored_precision(result.static)), reports[-1]
-    if last.status != "ok":
-        # Timings from the processes that happened to survive would flatter the model.
-        image = footprint([last]) if "flash_bytes" in last.facts else None
-        status = last.status or "failed"
-        return replace(result, status=status, error=last.error, target=target, footprint=image)
-    if method.require_accelerator and (shortfall := accelerator_shortfall(target)):
-        refusal = f"{shortfall} --require-accelerator forbids that."
-        return replace(result, status="failed", error=refusal, target=target)
+    if result.status != "ok":  # timings from the processes that survived would flatter the model
+        return result
     memory, most = footprint(reports), method.max_memory_bytes
     if most and (memory.peak_rss_bytes or 0) > most:
         error = over_memory_limit(memory.peak_rss_bytes or 0, most)
-        return replace(result, status="out_of_memory", error=error, target=target)
+        return replace(result, status="out_of_memory", error=error)
     source = "emulated" if any("emulated" in each.facts for each in reports) else info.source
     latency = told_latency(summarise(processes, source, target.batch), reports)
     return replace(
         result,
         warnings=(*result.warnings, *cautions(latency, reports, method, target, info)),
-        target=target,
         latency=latency,
         footprint=memory,
     )
+
+
+def concluded_untimed(result: Result, report: RunReport) -> Result:
+    """Add what a process that timed nothing tells: how it ended, and what it ran on."""
+    result = _with_ending(result, [report])
+    assert result.target is not None
+    notes = filter(None, (*report.warnings, accelerator_shortfall(result.target)))
+    return replace(result, warnings=(*result.warnings, *notes)) if result.status == "ok" else result
+
+
+def _with_ending(result: Result, reports: Sequence[RunReport]) -> Result:
+    assert result.target is not None
+    assert result.method is not None
+    target = told_target(result.target, reports[0], stored_precision(result.static))
+    if (last := reports[-1]).status != "ok":
+        image = footprint([last]) if "flash_bytes" in last.facts else None
+        status = last.status or "failed"
+        return replace(result, status=status, error=last.error, target=target, footprint=image)
+    if result.method.require_accelerator and (shortfall := accelerator_shortfall(target)):
+        refusal = f"{shortfall} --require-accelerator forbids that."
+        return replace(result, status="failed", error=refusal, target=target)
+    return replace(result, target=target)
 
 
 def _share_done(report: RunReport, schedule: Schedule) -> float:

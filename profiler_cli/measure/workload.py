@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -81,8 +82,13 @@ def write_feed(feed: Feed, pieces: Iterator[Array]) -> None:
     """Write an input's elements to its file."""
     with feed.path.open("wb") as file:
         for piece in pieces:
-            if feed.dtype == "string":
-                strings = (s if isinstance(s, bytes) else str(s).encode() for s in piece.flat)
-                file.writelines(len(s).to_bytes(4, "little") + s for s in strings)
-            else:
-                file.write(piece.astype(numpy_type(feed.dtype), copy=False).tobytes())
+            write_elements(file, feed.dtype, piece)
+
+
+def write_elements(file: BinaryIO, dtype: str, array: Array) -> None:
+    """Add to a file in the runners' format."""
+    if dtype == "string":
+        strings = (s if isinstance(s, bytes) else str(s).encode() for s in array.flat)
+        file.writelines(len(s).to_bytes(4, "little") + s for s in strings)
+    else:
+        file.write(array.astype(numpy_type(dtype), copy=False).tobytes())

@@ -1,4 +1,4 @@
-"""Time each model on each device at each setting."""
+"""Time or score each model on each device at each setting."""
 
 import contextlib
 from collections.abc import Generator, Sequence
@@ -19,6 +19,7 @@ from profiler_cli.profiling.points import (
     place,
     with_caveats,
 )
+from profiler_cli.profiling.quality import Memory, has_failed, open_examiner, with_quality
 from profiler_cli.record import Result
 from profiler_cli.subjects import Subject
 
@@ -45,22 +46,44 @@ def grid_of(
 
 
 def profile_all(
-    points: Sequence[Point], settings: Settings, on_progress: OnProgress
+    points: Sequence[Point],
+    settings: Settings,
+    on_progress: OnProgress,
+    memory: Memory | None = None,
 ) -> Generator[Result, None, None]:
     """Yield each result as it is finished. All inputs are checked before any run."""
     subjects = {id(point.subject): point.subject for point in points}.values()
     with contextlib.ExitStack() as stack:
         workloads = {id(s): stack.enter_context(open_workload(s, settings)) for s in subjects}
+        examiner = stack.enter_context(open_examiner(points, settings, memory))
         said: set[str] = set()
+        steps = 2 if examiner else 1
         for done, point in enumerate(points):
-            report = partial(_report, on_progress, done, len(points))
+            first, report = (
+                partial(_report, on_progress, steps * done + step, steps * len(points))
+                for step in (0, steps - 1)
+            )
+            # Scoring comes first, so that an item at fault costs no timing.
+            examined = examiner.examine(point, first) if examiner else None
             workload = workloads[id(point.subject)]
-            if settings.searches and not point.refusal and isinstance(workload, Workload):
+            if examined and has_failed(examined):
+                results = [examined]
+            elif settings.searches and not point.refusal and isinstance(workload, Workload):
                 results = Search(point, settings, report).run()
             else:
                 results = [measure_point(point, workload, settings.method, report)]
             for result in results:
-                yield with_caveats(result, point.operator, said)
+                yield with_quality(with_caveats(result, point.operator, said), examined)
+
+
+def evaluate_all(
+    points: Sequence[Point], settings: Settings, on_progress: OnProgress
+) -> Generator[Result, None, None]:
+    """Yield each point's quality, and time nothing."""
+    with open_examiner(points, settings) as examiner:
+        assert examiner
+        for done, point in enumerate(points):
+            yield examiner.untimed(point, partial(_report, on_progress, done, len(points)))
 
 
 def _refuse_unused(settings: Settings, placements: Sequence[Placement]) -> None:

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+#: The `snr_db` of outputs that do not differ, since JSON has no infinity.
+IDENTICAL_DB = 300.0
+
 
 @dataclass(frozen=True, slots=True)
 class Metric:

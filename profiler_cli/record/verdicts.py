@@ -5,7 +5,7 @@ from typing import Literal
 
 from profiler_cli.record.timings import Source
 
-Unit = Literal["ms", "bytes", "count", "per_s"]
+Unit = Literal["ms", "bytes", "count", "per_s", "fraction", "db", "number"]
 Verdict = Literal["pass", "fail", "inconclusive"]
 MustPass = Literal["all", "one"]
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 
 from profiler_cli.record import Comparison, LatencyRatio, OutputDifference, Record, Result
-from profiler_cli.report import cells, timings, verdicts
+from profiler_cli.report import cells, quality, timings, verdicts
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
 from profiler_cli.report.estimates import is_estimated
 from profiler_cli.report.labels import label
@@ -34,7 +34,9 @@ def blocks(record: Record, names: Mapping[str, str]) -> Iterator[Block]:
 def _in_full(comparison: Comparison, record: Record, names: Mapping[str, str]) -> Iterator[Block]:
     a, b = record.results[comparison.a], record.results[comparison.b]
     yield Heading("B against A")
-    yield Facts([("A", _describe(a, names)), ("B", _describe(b, names))])
+    data = dict.fromkeys(", ".join(quality.described(r.evaluation)) for r in (a, b) if r.evaluation)
+    facts = [("A", _describe(a, names)), ("B", _describe(b, names))]
+    yield Facts(facts + [("Scored on", "; ".join(data))] * bool(data))
     rows = [
         [
             title,
@@ -50,6 +52,9 @@ def _in_full(comparison: Comparison, record: Record, names: Mapping[str, str]) -
         rows.append(["Mean ± SD, ms", *map(timings.mean_and_deviation, (a, b)), ""])
     if comparison.latency:
         rows.append(["Latency, ms", *_times(comparison.latency)])
+    for metric in quality.metrics_of((a, b)):
+        scores = (quality.format_score(metric, (r.quality or {}).get(metric.name)) for r in (a, b))
+        rows.append([metric.name, *scores, _ratio(comparison.ratios.get(f"quality.{metric.name}"))])
     yield Table([Column("Figure", False), *map(Column, ("A", "B", "B/A"))], rows)
     if comparison.outputs:
         rows = [[each.name, *difference_cells(each)] for each in comparison.outputs]

@@ -144,6 +144,9 @@ def _add_verdicts(rows: list[_Row], record: Record) -> None:
                 row |= {f"{side}_{key}": value for key, value in _pick(needs, _NEEDS).items()}
                 row[f"{side}_tflm_arena_bytes"] = needs.tflm and needs.tflm.arena_bytes
         row |= weights.csv_cells(result.weights)
+        if result.quality:
+            row |= _pick(result.evaluation, ("data", "items"))
+            row |= {f"quality.{name}": score for name, score in result.quality.items()}
     for each in record.comparisons or ():
         low, high = (each.latency and each.latency.interval) or (None, None)
         rows[each.a]["side"], rows[each.b]["side"] = "A", "B"

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from xml.etree import ElementTree
 
 from profiler_cli.record import Record, Result
-from profiler_cli.report import cells, verdicts
+from profiler_cli.report import cells, quality, verdicts
 from profiler_cli.report.document import printable
 from profiler_cli.report.estimates import is_estimated
 from profiler_cli.report.labels import series_names
@@ -91,6 +91,9 @@ def _summary(result: Result) -> str:
         figures.append(
             f"A step of training takes {cells.figure(result.training.step_ms)} ms, estimated."
         )
+    for metric in quality.metrics_of([result]):
+        score = (result.quality or {}).get(metric.name)
+        figures.append(f"{metric.name}: {quality.format_score(metric, score)}.")
     if result.point and result.point.reused:
         figures.append("Reused from an unfinished run.")
     return " ".join([*figures, *result.warnings])

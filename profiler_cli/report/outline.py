@@ -13,6 +13,7 @@ from profiler_cli.report import (
     fits,
     operators,
     plans,
+    quality,
     sweeps,
     timings,
     verdicts,
@@ -40,6 +41,8 @@ def outline(record: Record, view: View, with_warnings: bool) -> list[Block]:
         blocks += operators.blocks(record.results, view, names)
     if record.calibrations:
         blocks += estimates.calibrations(record.calibrations)
+    if len(record.comparisons or ()) != 1:  # one comparison has its scores in its own table
+        blocks += quality.blocks(record.results, names)
     if record.comparisons:
         blocks += comparisons.blocks(record, names)
     for result in record.results:
@@ -63,6 +66,10 @@ def _results(record: Record, view: View, names: Mapping[str, str]) -> list[Block
     counted = [r for r in record.results if r.model.file_bytes is not None and not r.memory]
     models = _distinct_models(counted)
     timed = [result for result in record.results if result.target]
+    scored = list(filter(quality.is_only_scored, timed))
+    if len(scored) == len(record.results) and not any(view):
+        return list(timings.failures(scored, names))
+    timed = [result for result in timed if not quality.is_only_scored(result)]
     blocks: list[Block] = []
     for result in models:
         is_one_source = len({each.model.path for each in models}) == 1 and any(map(form, models))
@@ -79,7 +86,7 @@ def _results(record: Record, view: View, names: Mapping[str, str]) -> list[Block
     if run:
         has_table = len(run) == len(timed) or any(result.latency for result in run)
         blocks += (timings.blocks if has_table else timings.failures)(run, names)
-    return blocks
+    return [*blocks, *timings.failures(scored, names)]
 
 
 def warnings(record: Record) -> Iterator[str]:

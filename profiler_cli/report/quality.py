@@ -1,20 +1,71 @@
 """How right each model's outputs are, beside what it costs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
-from profiler_cli.record import Metric, Result
+from profiler_cli.record import Evaluation, Metric, Result
+from profiler_cli.record.quality import IDENTICAL_DB
+from profiler_cli.report import cells
+from profiler_cli.report.document import Block, Column, Heading, Notes, Table
+from profiler_cli.report.labels import label, model_name
+
+
+def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:
+    """Yield a table of quality, latency and memory for each set of items."""
+    groups: dict[tuple[str, str], list[Result]] = {}
+    for result in results:
+        if result.quality and result.evaluation:
+            groups.setdefault(described(result.evaluation), []).append(result)
+    for (data, items), group in groups.items():
+        devices = {result.target.device for result in group if result.target}
+        place = f", run on {min(devices)}" if len(devices) == 1 else ""
+        yield Heading(f"Quality on {data}", items + place)
+        yield from _table(group, names)
+
+
+def described(found: Evaluation) -> tuple[str, str]:
+    """Say what the data is, and how much of it was scored against what."""
+    is_generated = (found.fingerprint or "").startswith("seed")
+    share = f" of {found.available_items:,}" * (found.items < found.available_items)
+    against = f", against {found.reference}" if found.reference else ""
+    items = f"{found.items:,}{share} item{'s' * (found.available_items != 1)}{against}"
+    return found.data or ("generated inputs" if is_generated else "the arrays given"), items
+
+
+def is_only_scored(result: Result) -> bool:
+    """Tell a result of `evaluate` from one that was to be timed."""
+    return result.evaluation is not None and result.method is None
+
+
+def metrics_of(results: Sequence[Result]) -> list[Metric]:
+    """Return each metric that any result has, with the main one first."""
+    found: dict[str, Metric] = {}
+    for metric in (m for r in results if r.evaluation for m in r.evaluation.metrics):
+        found.setdefault(metric.name, metric)
+    return list(found.values())
+
+
+def unlike_scores(a: Result, b: Result) -> str | None:
+    """Say why two results' scores cannot be set against each other."""
+    if a.status == b.status == "ok" and bool(a.quality) != bool(b.quality):
+        return f"Only {'A' if a.quality else 'B'} has scores. Give both the same --data."
+    if a.quality and b.quality and _items(a) != _items(b):
+        return "A and B were scored on different items, so their scores are not alike."
+    return None
 
 
 def main_metric(results: Sequence[Result]) -> Metric | None:
     """Return the metric that results are ranked by."""
-    return next((r.evaluation.metrics[0] for r in results if r.evaluation), None)
+    return next(iter(metrics_of(results)), None)
 
 
 def format_score(metric: Metric, value: float | None) -> str:
     """Write a figure of `quality` as the record has it, so that a budget can be copied from it."""
     if value is None:
         return "-"
+    if metric.unit == "db" and value == IDENTICAL_DB:
+        return "identical"
     return {"fraction": f"{value:.4f}", "db": f"{value:.1f} dB"}.get(metric.unit, f"{value:.4g}")
 
 
@@ -41,5 +92,71 @@ def quality_front(results: Sequence[Result]) -> list[int]:
 
 def _kind(result: Result) -> tuple[object, ...]:
     assert result.latency
+    return result.latency.source, _items(result)
+
+
+def _items(result: Result) -> object:
     found = result.evaluation
-    return result.latency.source, found and (found.fingerprint, found.items, found.reference)
+    return found and (found.fingerprint, found.items, found.reference)
+
+
+def _table(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:
+    metrics, front = metrics_of(results), quality_front(results)
+    sources = {result.latency.source for result in results if result.latency}
+    columns: dict[Column, list[str]] = {Column("Model", False, 26): _titles(results, names)}
+
+    def add(column: Column, write: Callable[[Result], str | None]) -> None:
+        if any(texts := list(map(write, results))):
+            columns[column] = [text or "-" for text in texts]
+
+    for metric in metrics:
+        scores = [(result.quality or {}).get(metric.name) for result in results]
+        columns[Column(metric.name)] = [format_score(metric, score) for score in scores]
+        if metric is metrics[0]:
+            add(Column("95% CI"), _interval)
+    add(Column("Median, ms", starts_group=True), _median)
+    if len(sources) > 1:
+        add(Column("Source", False), lambda r: r.latency.source if r.latency else None)
+    add(Column("Size"), lambda r: cells.size(r.model.file_bytes))
+    add(Column("RAM"), _ram)
+    add(Column("Peak RSS"), _rss)
+    notes = [f"The times are {min(sources)}."] if len(sources) == 1 else []
+    if front and len(results) > 1:
+        columns[Column("Pareto", False)] = ["yes" * (n in front) for n in range(len(results))]
+        notes.append(f"Pareto: no other is both quicker and better on {metrics[0].name}.")
+    yield Table(list(columns), list(zip(*columns.values(), strict=True)))
+    yield Notes([" ".join(notes)] if notes else [])
+
+
+def _titles(results: Sequence[Result], names: Mapping[str, str]) -> list[str]:
+    """Say no more of each result than tells it from the others."""
+    plain = [model_name(result, names) for result in results]
+    bare = (replace(r, target=r.target and replace(r.target, threads=None)) for r in results)
+    for titles in (plain, [label(result, names) for result in bare]):
+        if len(set(titles)) == len(titles):
+            return titles
+    return [label(result, names) for result in results]
+
+
+def _interval(result: Result) -> str | None:
+    ends = result.evaluation.metrics[0].ci95 if result.evaluation else None
+    return "{:.3f} to {:.3f}".format(*ends) if ends else None
+
+
+def _median(result: Result) -> str | None:
+    return cells.figure(result.latency.median_ms) if result.latency else None
+
+
+def _ram(result: Result) -> str | None:
+    """As the budget `ram` takes it. Only timing a board tells its linked RAM."""
+    if result.footprint and result.footprint.ram_bytes:
+        return cells.size(result.footprint.ram_bytes)
+    static = None if is_only_scored(result) else result.static
+    if static is None or static.totals == "partial":
+        return None
+    return cells.size(static.arena_bytes)
+
+
+def _rss(result: Result) -> str | None:
+    peak = result.footprint.peak_rss_bytes if result.footprint else None
+    return cells.size(peak) if peak else None

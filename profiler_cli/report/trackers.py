@@ -21,10 +21,11 @@ class _Metric(NamedTuple):
     unit: str
     value: float
     bounds: tuple[float, float] | None = None
+    higher_is_better: bool = False
 
 
 def render_github_benchmark(record: Record) -> str:
-    """Return the input of the tool `customSmallerIsBetter`, which leaves throughput out."""
+    """Return the input of the tool `customSmallerIsBetter`, which leaves out what should be big."""
     entries = []
     for name, result in _subjects(record):
         target = result.target
@@ -35,7 +36,7 @@ def render_github_benchmark(record: Record) -> str:
         )
         if result.point and result.point.reused:
             facts.append("(reused)")
-        for metric in (each for each in _metrics(result) if each.unit != "items/s"):
+        for metric in (each for each in _metrics(result) if not each.higher_is_better):
             entry = {"name": f"{name}: {metric.name}", "unit": metric.unit, "value": metric.value}
             if metric.bounds:
                 entry["range"] = f"± {(metric.bounds[1] - metric.bounds[0]) / 2:.3g}"
@@ -74,11 +75,15 @@ def _metrics(result: Result) -> Iterator[_Metric]:
         # The mean, since the interval is the mean's.
         yield _Metric("latency", "ms", latency.mean_ms, latency.ci95_ms)
         if latency.throughput_per_s:
-            yield _Metric("throughput", "items/s", latency.throughput_per_s)
+            yield _Metric("throughput", "items/s", latency.throughput_per_s, higher_is_better=True)
     if result.training:
         yield _Metric("training-step", "ms", result.training.step_ms)
     if result.energy:
         yield _Metric("energy", "mJ", result.energy.inference_mj)
+    for metric in result.evaluation.metrics if result.evaluation else ():
+        if (score := (result.quality or {}).get(metric.name)) is not None:
+            name = f"quality-{printable(metric.name)}"
+            yield _Metric(name, metric.unit, score, metric.ci95, metric.better == "higher")
     figures = [
         ("file-size", "bytes", result.model.file_bytes),
         ("peak-rss", "bytes", result.footprint.peak_rss_bytes if result.footprint else None),

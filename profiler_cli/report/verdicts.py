@@ -100,7 +100,8 @@ def budget_text(verdict: BudgetVerdict) -> str:
     subject = "the activation arena" if verdict.name == "activations" else verdict.name
     stated = f"{subject} is {amount(verdict.value, verdict.unit, exact=True)}"
     side = "over" if excess > 0 else "under"
-    share = f" ({_percent(abs(excess) / verdict.limit)})" if verdict.limit else ""
+    has_share = verdict.limit > 0 and verdict.unit not in ("fraction", "db")
+    share = f" ({_percent(abs(excess) / verdict.limit)})" if has_share else ""
     margin = f"{amount(abs(excess), verdict.unit)}{share} {side}" if excess else "just at"
     text = f"{stated}, {margin} the {'minimum' if verdict.at_least else 'limit'} of {limit}."
     return f"{verdict.doubt} As it stands, {text}" if verdict.doubt else text
@@ -163,6 +164,8 @@ def amount(value: float, unit: Unit, exact: bool = False) -> str:
         return format_bytes(round(value)) + in_bytes
     if unit == "count":
         return f"{round(value):,}"
+    if unit in ("fraction", "number", "db"):
+        return f"{value:.6g}" if unit != "db" else f"{value:.4g} dB"
     figure = f"{value:,g}" if float(f"{value:.3g}") == value < 1e6 else format_figure(value)
     return f"{figure} {'ms' if unit == 'ms' else 'items/s'}"
 

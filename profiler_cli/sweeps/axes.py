@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from profiler_cli.arguments import settings_of
+from profiler_cli.arguments import EXAM_OPTIONS, settings_of
 from profiler_cli.conversion.kinds import is_function
+from profiler_cli.conversion.options import listed
 from profiler_cli.devices.files import name_key
 from profiler_cli.errors import InputError, suggestion
 from profiler_cli.examples import EXAMPLES, PREFIX
@@ -76,7 +77,7 @@ def named_values(key: str, value: Value) -> dict[str | None, Value]:
 def texts(key: str, value: Value) -> Iterator[tuple[str, Value]]:
     """Yield the values in a list, or between commas, each with its place."""
     items = value.items()
-    if key.endswith("_nodes") and items:  # they all belong to one graph
+    if key.endswith(("_nodes", "metric")) and items:  # they all belong to each point
         yield ",".join(item.text() for item in items), value
         return
     if key == "shapes" and items and all(_is_number(item) for item in items):
@@ -134,8 +135,11 @@ def _may_be_one_number(key: str, text: str) -> bool:
 
 
 def _choices(key: str, name: str | None, text: str, place: Value) -> Iterator[Choice]:
-    if key == "models":
+    if key == "models" or (key == "reference" and parse(key, text, place)):
         yield from (Choice(path, as_text(path), place) for path in _model_paths(text, place))
+    elif key == "metric":
+        names = (_function(name, place) if is_function(name) else name for name in listed(text))
+        yield Choice(tuple(names), text, place)
     elif key == "devices":
         is_file = text.lower().endswith((".yaml", ".yml"))
         yield Choice(str(place.file(text)) if is_file else text, text, place)
@@ -149,13 +153,20 @@ def _choices(key: str, name: str | None, text: str, place: Value) -> Iterator[Ch
 
 
 def _check(key: str, name: str | None, value: object, place: Value) -> None:
-    if value is None or key == "require_accelerator":
+    if value is None or key in ("require_accelerator", *EXAM_OPTIONS):  # those go together
         return
     needs = {"quantize": "int8", "calibration": "."} if key in ("calibration", "pixels") else {}
     try:
         settings_of(**needs | {KEYS[key].option: value if name is None else {name: value}})  # type: ignore[arg-type]
     except InputError as error:
         place.refuse(re.sub(r"^--([\w-]+)", lambda m: m[1].replace("-", "_"), str(error)))
+
+
+def _function(text: str, place: Value) -> str:
+    """Look for its module beside the config first."""
+    module, _, function = text.rpartition(":")
+    file = place.file(module if module.endswith(".py") else f"{module.replace('.', '/')}.py")
+    return f"{file}:{function}" if file.exists() or module.endswith(".py") else text
 
 
 def _model_paths(text: str, place: Value) -> list[str]:
@@ -165,9 +176,7 @@ def _model_paths(text: str, place: Value) -> list[str]:
             place.refuse(f'"{text}" is not an example. {suggestion(text, known)}')
         return [text.lower()]
     if is_function(text):
-        module, _, function = text.rpartition(":")
-        file = place.file(module if module.endswith(".py") else f"{module.replace('.', '/')}.py")
-        return [f"{file}:{function}" if file.exists() or module.endswith(".py") else text]
+        return [_function(text, place)]
     path = place.file(text)
     if path.is_file() or (path / "saved_model.pb").exists():
         return [str(path)]

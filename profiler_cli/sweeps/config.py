@@ -6,10 +6,12 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any, get_args
 
+from profiler_cli.conversion.options import listed
 from profiler_cli.errors import InputError, suggestion
 from profiler_cli.measure.budgets import (
     FIGURES,
@@ -27,6 +29,12 @@ from profiler_cli.yaml_file import Value, read_yaml
 
 FORMAT_VERSION = 1
 MOST_POINTS = 100_000
+#: The keys that have no use without one of some others.
+_NEEDS: dict[str, tuple[str, ...]] = {
+    "calibration": ("quantize",),
+    "pixels": ("calibration", "data"),
+}
+_NEEDS |= dict.fromkeys(("metric", "preprocess", "limit"), ("data", "reference"))
 _GOAL = re.compile(
     r"(?:(?P<most>max\w*|most|highest)|(?P<least>min\w*|least|lowest)|best)[\s_:-]+", re.I
 )
@@ -66,8 +74,8 @@ class Config:
         return [choice for axis in axes for choice in axis.choices if choice.value is not None]
 
 
-def read_config(path: Path) -> Config:
-    """Read a file, or raise InputError with the line at fault."""
+def read_config(path: Path, flags: Mapping[str, Any] | None = None) -> Config:
+    """Read a file, or raise InputError with the line at fault. `flags` overrule its keys."""
     root = read_yaml(path)
     fields = root.fields((*KEYS, *SWEEP_KEYS, "trust"), SYNONYMS)
     if "format_version" in fields and fields["format_version"].parsed(parse_whole) > FORMAT_VERSION:
@@ -77,13 +85,15 @@ def read_config(path: Path) -> Config:
         fields["trust"].refuse("a file cannot vouch for itself. Add --trust to the command.")
     if "models" not in fields:
         raise InputError(f'{path} names no model. Add a line such as "models: [model.onnx]".')
-    for key, needed in (("calibration", "quantize"), ("pixels", "calibration")):
-        if key in fields and needed not in fields:
+    flags = flags or {}
+    for key, (needed, *others) in _NEEDS.items():
+        if key in fields and {*fields, *flags}.isdisjoint((needed, *others)):
             fields[key].refuse(f'"{key}" has no use without "{needed}". Add that, or leave it out.')
     if "runs" in fields and "duration" in fields:
         fields["duration"].refuse('"runs" and "duration" both say when to stop. Keep one.')
 
-    axes = [axis for key in KEYS if key in fields for axis in read_axes(key, fields[key])]
+    keys = (key for key in KEYS if key in fields and key not in flags)
+    axes = [axis for key in keys for axis in read_axes(key, fields[key])]
     if "devices" not in fields:
         axes.insert(1, Axis("devices", None, (Choice("cpu", "cpu", root),)))
     count = math.prod(len(axis.choices) for axis in axes)
@@ -92,7 +102,7 @@ def read_config(path: Path) -> Config:
             f"{path} has {count:,} points, and the limit is {MOST_POINTS:,}. Split it."
         )
     entries = fields["exclude"].items() if "exclude" in fields else []
-    points = _points(axes, [_exclusion(entry, axes) for entry in entries])
+    points = _points(axes, [_exclusion(entry, axes) for entry in entries], flags)
     if not points:
         fields["exclude"].refuse("this excludes every point.")
 
@@ -103,7 +113,7 @@ def read_config(path: Path) -> Config:
         path=path,
         axes=axes,
         points=points,
-        judge=_judge(fields.get("budgets"), fields.get("accept")),
+        judge=_judge(fields.get("budgets"), fields.get("accept"), own_metrics(points)),
         goal=_goal(fields["goal"]) if "goal" in fields else None,
         must_pass=value_of("must_pass", _parse_must_pass, "all"),
         wait_s=value_of("wait", parse_wait),
@@ -111,12 +121,14 @@ def read_config(path: Path) -> Config:
     )
 
 
-def _points(axes: Sequence[Axis], exclusions: Sequence[_Exclusion]) -> list[Point]:
+def _points(
+    axes: Sequence[Axis], exclusions: Sequence[_Exclusion], flags: Mapping[str, Any]
+) -> list[Point]:
     points = []
     for choices in product(*(axis.choices for axis in axes)):
         if any(all(choices[i] in some for i, some in each.items()) for each in exclusions):
             continue
-        options: dict[str, Any] = {}
+        options = dict(flags)
         for axis, choice in zip(axes, choices, strict=True):
             if choice.value is not None and axis.name is None:
                 options[KEYS[axis.key].option] = choice.value
@@ -126,7 +138,7 @@ def _points(axes: Sequence[Axis], exclusions: Sequence[_Exclusion]) -> list[Poin
             options.pop("require_accelerator", None)
         if options.get("quantize") != "int8":
             options.pop("calibration", None)
-        if "calibration" not in options:
+        if options.keys().isdisjoint(("calibration", "data")):
             options.pop("pixels", None)
         settings = {
             a.title: c.text for a, c in zip(axes, choices, strict=True) if len(a.choices) > 1
@@ -174,21 +186,31 @@ def _matching(axis: Axis, text: str, place: Value) -> set[Choice]:
     return found
 
 
-def _judge(budgets: Value | None, accept: Value | None) -> Judge:
+def own_metrics(points: Sequence[Point]) -> list[str]:
+    """Return the keys in `quality` of the user's own metrics, and run none of their code."""
+    names = listed(points[0].options.get("metric"))
+    return [re.split("[:.]", name)[-1] for name in names if ":" in name]
+
+
+def _judge(budgets: Value | None, accept: Value | None, own: Sequence[str]) -> Judge:
     """Budgets are a mapping, or a list of mappings or of texts such as `latency=20ms`."""
     limits: list[Budget] = []
     for entry in budgets.items() if budgets else ():
         if not entry.is_mapping:
-            limits.append(entry.parsed(parse_budget))
+            limits.append(entry.parsed(partial(parse_budget, own=own)))
             continue
         for name, limit in entry.named().items():
-            limits.append(limit.parsed(lambda text, name=name: parse_budget(f"{name}={text}")))  # type: ignore[misc]
+            limits.append(limit.parsed(partial(_budget_named, name, own)))
     accepted = [
         word
         for item in (accept.items() if accept else ())
         for word in item.parsed(lambda text: list(map(parse_acceptance, text.split(","))))
     ]
     return Judge(tuple(dict.fromkeys(limits)), accepted)
+
+
+def _budget_named(name: str, own: Sequence[str], limit: str) -> Budget:
+    return parse_budget(f"{name}={limit}", own)
 
 
 def _goal(value: Value) -> str:

@@ -42,7 +42,7 @@ KEYS = {
     "runtime": Key("runtime", str.lower, "string", "onnxruntime, litert or openvino."),
     "quantize": Key("quantize", str.lower, "string", "none, fp16, dynamic or int8."),
     "calibration": Key("calibration", str, "string", "For int8: arrays, or a folder of images."),
-    "pixels": Key("pixels", str.lower, "string", "How those images are scaled, as in 0..255."),
+    "pixels": Key("pixels", str.lower, "string", "How images are scaled, as in 0..255."),
     "tolerance": Key("tolerance", parse_number, "number", "A conversion's largest error."),
     "weights": Key("weights", str, "string", "A state_dict, for package.module:function."),
     "dtypes": Key("dtypes", str, "string", "A PyTorch model's types, by input name.", by_name=True),
@@ -76,11 +76,16 @@ KEYS = {
     "timeout": Key("timeout_s", parse_wait, "string", "The longest that a process may take."),
     "max_memory": Key("max_memory_bytes", parse_bytes, "string", "A runner's memory, as in 4GiB."),
     "seed": Key("seed", parse_whole, "integer", "The seed of the generated inputs."),
+    "data": Key("data", str, "string", "Score on this .npz file, folder of images or COCO file."),
+    "metric": Key("metric", str, "string", "The metrics. Each point gets all of them."),
+    "preprocess": Key("preprocess", str, "string", "A YAML file that says how the data goes in."),
+    "limit": Key("limit", parse_whole, "integer", "Score only so many items."),
+    "reference": Key("reference", str, "string", "A model to give agreement and snr_db against."),
     "batch": Key("batch", parse_batch, "integer", "Batch sizes, or max."),
     "threads": Key("threads", parse_whole, "integer", "Thread counts."),
 }
 #: The keys whose values are paths from the config's folder.
-FILE_KEYS = ("inputs", "calibration", "weights", "delegate")
+FILE_KEYS = ("inputs", "calibration", "weights", "delegate", "data", "preprocess", "reference")
 #: The other keys, which concern the whole sweep.
 SWEEP_KEYS = {
     "exclude": "Points to leave out. Each entry drops those that match all of its keys.",
@@ -100,9 +105,10 @@ SYNONYMS = {
     },
     **{
         f"{name}s": name
-        for name in ("runtime", "runner", "accelerator", "seed", "signature", "exclude")
+        for name in ("runtime", "runner", "accelerator", "seed", "signature", "exclude", "metric")
     },
     "budget": "budgets",
+    "preprocessing": "preprocess",
     "batches": "batch",
     "iterations": "runs",
 }

@@ -9,7 +9,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from profiler_cli.arguments import settings_of
+from profiler_cli.arguments import EXAM_OPTIONS, Settings, settings_of
 from profiler_cli.conversion.store import hash_files
 from profiler_cli.devices.driver import AbsentError, Access, Setup, UnsuitedError, placement_on
 from profiler_cli.devices.files import device_files, find_device_file, name_key
@@ -29,6 +29,7 @@ from profiler_cli.subjects import environment, open_files
 from profiler_cli.sweeps.axes import Axis, Choice
 from profiler_cli.sweeps.config import Config, Point
 from profiler_cli.sweeps.entrants import Entrant, check_names, enter
+from profiler_cli.sweeps.exams import Exams
 from profiler_cli.text_file import as_text
 from profiler_cli.toolbox.cache import digest, sha256_of
 from profiler_cli.version import __version__
@@ -48,7 +49,8 @@ def open_lab(config: Config, access: Access, python: str | None) -> Iterator["La
             for choice in config.choices("devices")
             if choice.value in used
         }
-        lab = Lab(models, devices, {"trust": access.trust, "python": python})
+        exams = Exams(config, access.trust)
+        lab = Lab(models, devices, exams, {"trust": access.trust, "python": python})
         lab.check(config)
         yield lab
 
@@ -60,11 +62,12 @@ class Lab:
         self,
         models: Mapping[str, Entrant | InputError],
         devices: Mapping[str, Operator | DeviceError],
+        exams: Exams,
         flags: Mapping[str, Any],
     ) -> None:
         """`flags` are the options that come from the command, and not from the config."""
         self._models, self._devices, self._flags = models, devices, flags
-        self._stamps: dict[object, str] = {}
+        self._exams, self._stamps = exams, dict[object, str]()
         # Two files with the same bytes are still two models.
         seen: Counter[str] = Counter()
         self._identities = {}
@@ -101,7 +104,7 @@ class Lab:
 
     def key(self, point: Point) -> str:
         """Hash what a point asks for."""
-        options = dict(point.options)
+        options = dict(point.options) | self._exams.hashes(point)
         files = options.get("inputs", {})
         options["inputs"] = {name: sha256_of(Path(path)) for name, path in files.items()}
         for key in options.keys() & {"calibration", "weights", "delegate"}:
@@ -128,7 +131,7 @@ class Lab:
         model = self._models[point.model]
         if not (isinstance(model, Entrant) and model.file.kind == "function" and result.conversion):
             return True
-        settings = settings_of(**point.options, **self._flags)
+        settings = self._settings(point)
         with (
             contextlib.suppress(MprofError),
             model.file.at(settings.request, *settings.recipes) as now,
@@ -155,7 +158,7 @@ class Lab:
         try:
             with contextlib.ExitStack() as stack:
                 with preparing:
-                    settings = settings_of(**point.options, **self._flags)
+                    settings = self._settings(point)
                     subject = stack.enter_context(
                         model.file.at(settings.request, *settings.recipes)
                     )
@@ -163,7 +166,7 @@ class Lab:
                 if placed.refusal:
                     unsuited = placed.unmeasured(settings.method)
                     return [replace(unsuited, status="unsupported", error=str(placed.refusal))]
-                results = list(profile_all([placed], settings, report))
+                results = list(profile_all([placed], settings, report, self._exams.memory))
             if model.current_sha256() != model.sha256 or self.key(point) != key:
                 raise DeviceError("The model or its input has changed since the sweep began.")
             return [replace(r, model=replace(r.model, sha256=model.sha256)) for r in results]
@@ -175,6 +178,10 @@ class Lab:
             return [self._failed(point, status, cause[:1].upper() + cause[1:])]
         except (DeviceError, OSError) as error:
             return [self._failed(point, "failed", error)]
+
+    def _settings(self, point: Point) -> Settings:
+        options = {key: value for key, value in point.options.items() if key not in EXAM_OPTIONS}
+        return settings_of(**options, **self._flags, exam=self._exams.of(point))
 
     def _failed(self, point: Point, status: Status, error: object) -> Result:
         model, operator, setup = (

@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from profiler_cli.arguments import PathLike, access_of, judge_of
+from profiler_cli.arguments import EXAM_OPTIONS, PathLike, access_of, judge_of
 from profiler_cli.devices.driver import Access
 from profiler_cli.errors import InputError
 from profiler_cli.measure.budgets import Judge
 from profiler_cli.measure.lock import device_lock
 from profiler_cli.measure.processes import this_machine
 from profiler_cli.record import Record, Result, SweepPoint
-from profiler_cli.sweeps.config import Config, read_config
+from profiler_cli.sweeps.config import Config, own_metrics, read_config
 from profiler_cli.sweeps.folder import Ended, Folder, Journal, Saved
 from profiler_cli.sweeps.lab import Lab, open_lab
 from profiler_cli.sweeps.lanes import Board
@@ -87,11 +87,16 @@ def open_command(
     trust: bool = False,
     python: PathLike | None = None,
     yes: bool = False,
+    **scoring: Any,
 ) -> Command:
     """Read a config, and add the options that `profiler_cli.sweep` documents."""
     if fresh and resume:
         raise InputError("--fresh and --resume ask for opposite things. Choose one.")
-    config, more = read_config(path), judge_of(budgets, accept)
+    if unknown := scoring.keys() - {*EXAM_OPTIONS}:
+        raise TypeError(f"sweep() got an unexpected keyword argument {min(unknown)!r}")
+    flags = {key: value for key, value in scoring.items() if value not in (None, ())}
+    config = read_config(path, flags)
+    more = judge_of(budgets, accept, own_metrics(config.points))
     limits = tuple(dict.fromkeys((*config.judge.budgets, *more.budgets)))
     config = replace(config, judge=Judge(limits, (*config.judge.accepted, *more.accepted)))
     access = access_of(trust, config.wait_s if wait_s is None else wait_s, board.notify, yes)

@@ -15,10 +15,11 @@ def config_schema() -> str:
     options = {name: _option(name) | {"description": key.description} for name, key in KEYS.items()}
     limit = {"type": ["string", "number"]}
     limits = {"type": "object", "properties": dict.fromkeys(FIGURES, limit)}
+    own = {"type": "string", "pattern": "^[<>]"}  # for a metric of the user's own
     others = {
         "exclude": _one_or_more({"$ref": "#/definitions/exclusion"}),
         "budgets": _one_or_more(
-            {"anyOf": [limits | {"additionalProperties": False}, {"type": "string"}]}
+            {"anyOf": [limits | {"additionalProperties": own}, {"type": "string"}]}
         ),
         "accept": _one_or_more({"enum": list(ACCEPTABLE)}),
         "goal": {"enum": list(FIGURES)},

@@ -97,7 +97,9 @@ def test_an_interrupt_keeps_what_was_finished_and_leaves_nothing_behind(start, s
     process, runner = start(tiny(), endless(), "example:kws")
     process.send_signal(getattr(signal, sent))
     assert process.wait(60) == 130
-    assert not runner.is_running()
+    # One that was still being started has ended with its parent, and waits for init.
+    with contextlib.suppress(psutil.NoSuchProcess):
+        assert runner.status() == psutil.STATUS_ZOMBIE
     assert statuses() == ["ok"]
     assert "Mean ± SD" in process.stdout.read()
     assert list(Path("scratch").glob("mprof-*")) == []

@@ -56,7 +56,7 @@ def test_items_fill_a_fixed_batch_and_arrays_go_to_inputs_by_name():
             {"a": noise(5, 3, 8, 8)},
             'shape 5x3x8x8, but "a" takes 1x3x4x6. Save N samples as Nx3x4x6',
         ),
-        ({"x": DATA, "y": DATA}, "Name one for each input: a"),
+        ({"x": DATA, "z": DATA}, "Name one for each input: a"),
         ({"a": DATA[:0]}, "at least one"),
         ({"a": DATA * np.nan}, "holds NaN"),
     ],

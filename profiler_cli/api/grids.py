@@ -1,0 +1,43 @@
+"""What `profile` and `evaluate` share: every model, on every device, at every setting."""
+
+import contextlib
+from collections.abc import Callable, Generator, Sequence
+from itertools import product
+
+from profiler_cli import arguments
+from profiler_cli.api.progress import Reporter
+from profiler_cli.api.records import PathLike
+from profiler_cli.devices.driver import Access
+from profiler_cli.devices.registry import find_devices
+from profiler_cli.measure.budgets import Judge
+from profiler_cli.measure.processes import Operator
+from profiler_cli.profiling.grid import grid_of
+from profiler_cli.profiling.points import OnProgress, Point
+from profiler_cli.record import Record, Result
+from profiler_cli.subjects import open_subjects
+
+_Work = Callable[[Sequence[Point], arguments.Settings, OnProgress], Generator[Result, None, None]]
+
+
+def run_grid(
+    work: _Work,
+    model: PathLike | Sequence[PathLike],
+    device: PathLike | Sequence[PathLike],
+    settings: arguments.Settings,
+    judge: Judge,
+    access: Access,
+    reporter: Reporter,
+    on_result: Callable[[Result], None] | None,
+) -> Record:
+    """Open the models and the devices, and judge each result as it comes."""
+    forms, results = list(product(arguments.model_names(model), settings.recipes)), []
+    with contextlib.ExitStack() as stack:
+        subjects = stack.enter_context(open_subjects(forms, settings.request, reporter.notify))
+        devices = find_devices(arguments.device_names(device), access)
+        operators = [Operator(stack.enter_context(contextlib.closing(d)), access) for d in devices]
+        run = work(grid_of(subjects, operators, settings), settings, reporter.advance)
+        for result in stack.enter_context(contextlib.closing(run)):
+            results.append(judge.judged(result))
+            if on_result:
+                on_result(results[-1])
+    return Record(results=tuple(results))

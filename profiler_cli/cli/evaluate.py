@@ -1,0 +1,52 @@
+"""`mprof evaluate`."""
+
+from functools import partial
+from typing import Any
+
+import click
+
+from profiler_cli import api
+from profiler_cli.cli.conversion_options import form_options
+from profiler_cli.cli.device_options import accelerator_options, patience_options
+from profiler_cli.cli.grid import run_grid
+from profiler_cli.cli.options import budget_options, device_option, model_options, parsed
+from profiler_cli.cli.output import Output, report_options
+from profiler_cli.cli.quality_options import quality_options
+from profiler_cli.units import parse_wait
+
+
+@click.command()
+@quality_options
+@device_option('Where to run; "mprof devices" lists them. Repeatable.  [default: cpu]')
+@click.option("--threads", type=int, metavar="N", help="The thread count.  [default: as profile's]")
+@click.option(
+    "--timeout",
+    "timeout_s",
+    metavar="60s",
+    callback=parsed(parse_wait),
+    help="Stop when one inference takes longer.  [default: 10 minutes]",
+)
+@click.option("--seed", type=int, metavar="N", help="Seed of the generated inputs.  [default: 0]")
+@accelerator_options
+@patience_options
+@model_options
+@form_options
+@budget_options
+@report_options
+def evaluate(models: tuple[str, ...], output: Output, **options: Any) -> None:
+    """Find out how right a model is, on the device that it is to run on.
+
+    For quality, latency and memory in one table, give the same flags to "mprof profile".
+
+    \b
+    Examples:
+      mprof evaluate model.onnx --data test.npz --metric top1 --metric top5
+      mprof evaluate model.tflite --data val/ --preprocess imagenet.yaml --limit 500
+      mprof evaluate int8.tflite --data test.npz --device qemu-m4 --budget 'top1>=0.9'
+      mprof evaluate detector.onnx --data instances_val2017.json --preprocess yolo.yaml
+      mprof evaluate int8.onnx --data unlabelled/ --reference float.onnx
+      mprof evaluate model.onnx --data test.npz --metric metrics.py:f1
+    """
+    if options.pop("inputs"):
+        raise click.UsageError("--input is for timing. Give evaluate its inputs with --data.")
+    run_grid(partial(api.evaluate, models), output, options)

@@ -1,0 +1,131 @@
+"""What models are to be scored on, and by which metrics."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from profiler_cli.errors import InputError
+from profiler_cli.evaluation.datasets.arrays import Arrays
+from profiler_cli.evaluation.datasets.base import Dataset
+from profiler_cli.evaluation.datasets.folders import Folders
+from profiler_cli.evaluation.metrics.catalogue import LIKENESS, Family, metric_named
+from profiler_cli.evaluation.preprocessing import Preprocessing, read_preprocessing
+from profiler_cli.measure.budgets import known_figure
+from profiler_cli.text_file import as_text
+
+Data = str | os.PathLike[str] | Mapping[str, object]
+_USUAL_METRICS = {"classes": "top1", "boxes": "ap"}
+
+
+@dataclass(frozen=True, slots=True)
+class Exam:
+    """With no dataset, inputs are generated for the reference."""
+
+    dataset: Dataset | None
+    rules: Preprocessing
+    #: By the figure that was asked for, in the user's order.
+    metrics: Mapping[str, Family]
+    reference: str | None
+    limit: int | None
+
+    @property
+    def families(self) -> list[Family]:
+        """Each once."""
+        return list(dict.fromkeys(self.metrics.values()))
+
+    @property
+    def item_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shapes that the data asks of a model's dynamic dimensions."""
+        data = self.dataset
+        if data is None or self.rules.resize:
+            return {}
+        shapes = {n: s for n, s in data.shapes.items() if s is not None and n != data.label_name}
+        return dict(sorted(shapes.items(), key=lambda pair: pair[0] != "x"))
+
+    @property
+    def needs_labels(self) -> bool:
+        """Whether one of mprof's metrics takes them."""
+        return any(family.labels for family in self.families)
+
+    @property
+    def own_metrics(self) -> list[str]:
+        """The names of the user's functions."""
+        return [name for name, family in self.metrics.items() if family.function]
+
+    def gives(self, figure: str) -> bool:
+        """Tell whether `quality` may come to have a key."""
+        return any(
+            figure in family.figures or (family.function and not known_figure(figure))
+            for family in self.families
+        )
+
+
+def open_exam(
+    data: Data | None,
+    metrics: Sequence[str],
+    preprocess: Path | None,
+    pixels: str | None,
+    limit: int | None,
+    reference: str | None,
+) -> Exam:
+    """Read what can be read without a model, or raise InputError."""
+    rules = read_preprocessing(preprocess) if preprocess else Preprocessing()
+    if pixels and rules.pixels not in (None, pixels):
+        raise InputError(f'--pixels {pixels} contradicts "pixels" in {preprocess}. Keep one.')
+    rules = replace(rules, pixels=pixels or rules.pixels)
+    chosen: dict[str, Family] = {}
+    for name, family in map(metric_named, dict.fromkeys(metrics)):
+        if chosen.setdefault(name, family) != family:
+            raise InputError(f'Two metrics are called "{name}". Rename yours.')
+    dataset = None if data is None else _open_dataset(data, rules, limit)
+    kind = dataset.label_kind if dataset else None
+    if not chosen and (usual := _USUAL_METRICS.get(kind or "")):
+        chosen = dict([metric_named(usual)])
+    if reference and LIKENESS not in chosen.values():
+        chosen["agreement"] = LIKENESS
+    _check(chosen, dataset, reference)
+    return Exam(dataset, rules, chosen, reference, limit)
+
+
+def _check(metrics: Mapping[str, Family], dataset: Dataset | None, reference: str | None) -> None:
+    kind, title = dataset and dataset.label_kind, (dataset and dataset.name) or "the data"
+    lack = f"{title} has none" if dataset else "there is no --data"
+    how = "Put images in a folder for each class, or save an array y"
+    if not metrics:
+        raise InputError(
+            f"Say how to score {title}: add --metric mse, or top1, miou or another."
+            if kind
+            else f"Scoring needs labels, and {lack}. {how}, or add --reference MODEL."
+        )
+    for name, family in metrics.items():
+        if family is LIKENESS and not reference:
+            raise InputError(f"--metric {name} holds a model against another. Add --reference.")
+        if family.labels and kind not in family.labels:
+            if "boxes" in family.labels:
+                raise InputError(f"--metric {name} needs COCO annotations as --data.")
+            if kind == "boxes":
+                raise InputError(f"--metric {name} cannot score COCO annotations. Use ap.")
+            raise InputError(f"--metric {name} needs labels, and {lack}. {how}.")
+
+
+def _open_dataset(data: Data, rules: Preprocessing, limit: int | None) -> Dataset:
+    if isinstance(data, Mapping):
+        return Arrays(data, rules, limit)
+    if not isinstance(data, (str, os.PathLike)):
+        raise InputError('data is a path, or arrays by name, as in {"x": inputs, "y": labels}.')
+    path = Path(data).expanduser()
+    if not os.fspath(data) or not path.exists():
+        raise InputError(f"--data {as_text(os.fspath(data))} does not exist. Check the path.")
+    try:
+        if path.is_dir():
+            return Folders(path, rules, limit)
+        if not path.is_file():
+            raise InputError(f"--data {path} is read more than once, so it must be a file.")
+        if path.suffix.lower() == ".json":
+            from profiler_cli.evaluation.datasets.coco import Coco
+
+            return Coco(path, rules, limit)
+    except OSError as error:
+        raise InputError(f"Cannot read {as_text(error.filename)}: {error.strerror}.") from error
+    return Arrays(path, rules, limit)

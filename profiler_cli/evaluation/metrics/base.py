@@ -1,0 +1,108 @@
+"""What every metric is given, and what it gives."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from profiler_cli.errors import DeviceError, InputError, listing
+from profiler_cli.evaluation.datasets.base import Dataset
+from profiler_cli.evaluation.pictures import Canvas
+from profiler_cli.evaluation.ports import Port, named
+from profiler_cli.evaluation.preprocessing import Preprocessing
+from profiler_cli.measure.generated import Array
+from profiler_cli.record import Metric
+
+#: How to read a figure, and the figure.
+Score = tuple[Metric, float | None]
+
+
+class ItemError(Exception):
+    """An item cannot be scored. The text goes after the item's name."""
+
+
+class NotANumberError(DeviceError):
+    """A model's output is NaN, which is neither right nor wrong."""
+
+
+class Case(NamedTuple):
+    """One item, in real values and without the batch axis."""
+
+    position: int
+    outputs: Sequence[Array]
+    label: Array
+    #: The reference's outputs, in its own order.
+    expected: Sequence[Array]
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """What is being scored."""
+
+    dataset: Dataset
+    rules: Preprocessing
+    outputs: Sequence[Port]
+    reference_outputs: Sequence[Port]
+    #: Whether a picture's channels come last in the model's format.
+    channels_last: bool
+    canvas: Canvas | None
+
+    def find(self, name: str | None) -> int:
+        """Return the output of a name or a position, or else the first."""
+        if name is None:
+            return 0
+        found = named(self.outputs, name)
+        if found is None and name.isdecimal() and int(name) < len(self.outputs):
+            return int(name)
+        if found is None:
+            known = listing(port.names[0] for port in self.outputs)
+            raise InputError(f'it has no output "{name}". Use one of {known}, or a position.')
+        return found
+
+
+class Scorer(ABC):
+    """Takes each item in turn."""
+
+    #: Whether it looks at one output alone, of however many there are.
+    takes_one_output = True
+
+    def __init__(self, context: Context) -> None:
+        self.context, self.chosen = context, context.find(context.rules.output)
+
+    @abstractmethod
+    def add(self, case: Case) -> None:
+        """Count an item, or raise ItemError."""
+
+    @abstractmethod
+    def scores(self) -> Sequence[Score]:
+        """Return the figures, once all items are in."""
+
+    def warnings(self) -> Iterator[str]:
+        """Yield what to know before trusting them."""
+        return iter(())
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of whatever it holds."""
+
+
+def numbers(output: Array) -> Array:
+    """Return an output that can be scored."""
+    if output.dtype.kind in "OSUc":
+        raise InputError("its output is no real number. Score it with a metric of your own.")
+    if output.dtype.kind not in "biu" and np.isnan(output := output.astype(np.float64)).any():
+        raise NotANumberError
+    return output
+
+
+def share(name: str, hits: int, count: int, items: int) -> Score:
+    """Return a fraction. It has an interval if each item counts once, as a trial of its own."""
+    if not count:
+        return Metric(name, "higher", "fraction"), None
+    found, z = hits / count, NormalDist().inv_cdf(0.975)
+    centre = (hits + z * z / 2) / (count + z * z)
+    margin = z * (hits * (1 - found) + z * z / 4) ** 0.5 / (count + z * z)
+    interval = max(0.0, min(found, centre - margin)), min(1.0, max(found, centre + margin))
+    return Metric(name, "higher", "fraction", interval if count <= items else None), found

@@ -1,0 +1,102 @@
+"""Metrics of how near a model's outputs are to a reference's."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from profiler_cli.errors import InputError, listing
+from profiler_cli.evaluation.metrics.base import (
+    Case,
+    Context,
+    ItemError,
+    NotANumberError,
+    Score,
+    Scorer,
+    numbers,
+    share,
+)
+from profiler_cli.evaluation.ports import aligned, counterparts, without_ones
+from profiler_cli.measure.generated import Array
+from profiler_cli.record import Metric
+from profiler_cli.record.quality import IDENTICAL_DB
+from profiler_cli.units import format_shape
+
+
+class Likeness(Scorer):
+    """How often both pick the same class, and the signal-to-noise ratio of the worst output."""
+
+    takes_one_output = False
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        sides = context.outputs, context.reference_outputs
+        own, theirs = (
+            [p._replace(shape=p.shape and (None, *p.shape[1:])) for p in s] for s in sides
+        )
+        is_only = len(own) == len(theirs) == 1
+        order = [0] if is_only else counterparts(own, theirs)
+        if order is None:
+            shapes = (listing(format_shape(port.shape) for port in side) for side in sides)
+            raise InputError("its outputs are {}, and the reference's {}.".format(*shapes))
+        self._order = order
+        self._signal, self._noise = np.zeros((2, len(order)))
+        self._same = self._count = 0
+        self._picked: set[int] = set()
+
+    def add(self, case: Case) -> None:
+        """Count an item."""
+        for index, output in enumerate(map(numbers, case.outputs)):
+            expected = self._expected(case.expected[self._order[index]], output)
+            differs = output != expected  # so that an infinity that both have is no error
+            errors = output[differs].astype(np.float64) - expected[differs]
+            self._signal[index] += np.square(expected[np.isfinite(expected)], dtype=float).sum()
+            self._noise[index] += np.square(errors).sum()
+            if not np.isfinite(self._noise[index]):
+                raise NotANumberError
+            if index == self.chosen:
+                self._count_picks(output, expected)
+
+    def scores(self) -> list[Score]:
+        """Return both figures."""
+        ratios = [
+            10 * math.log10(signal / noise) if signal else -IDENTICAL_DB
+            for signal, noise in zip(self._signal, self._noise, strict=True)
+            if noise
+        ]
+        return [
+            share("agreement", self._same, self._count, self.context.dataset.count),
+            (Metric("snr_db", "higher", "db"), min([*ratios, IDENTICAL_DB])),
+        ]
+
+    def warnings(self) -> Iterator[str]:
+        """Say when agreement comes cheap."""
+        if len(self._picked) == 1 and self._count > 1:
+            yield "The reference picks one class for every item, so agreement shows little."
+
+    def _expected(self, array: Array, output: Array) -> Array:
+        expected = aligned(array, output.shape)
+        if expected is None:
+            raise ItemError(
+                f"gets an output of {format_shape(output.shape)}, and from the reference one of "
+                f"{format_shape(array.shape)}. They cannot be compared."
+            )
+        try:
+            return numbers(expected)
+        except NotANumberError:
+            raise ItemError("gets NaN from the reference. Take it out.") from None
+
+    def _count_picks(self, output: Array, expected: Array) -> None:
+        shape, threshold = without_ones(output.shape), self.context.rules.threshold
+        pair = [side.reshape(shape) for side in (output, expected)]
+        if threshold is not None:
+            pair = [side > threshold for side in pair]
+        elif output.dtype.kind == "f" and shape and output.size:
+            axis = -1 if self.context.channels_last or len(shape) < 3 else 0
+            pair = [side.argmax(axis) for side in pair]
+        elif output.dtype.kind == "f":
+            return
+        self._same += int((pair[0] == pair[1]).sum())
+        self._count += pair[0].size
+        if len(self._picked) < 2:
+            self._picked.update(np.unique(pair[1]).tolist())
