@@ -60,6 +60,12 @@ def test_the_wheel_adds_one_top_level_name(wheel):
     assert {name for name in names if not name.endswith(".dist-info")} == {"profiler_cli"}
 
 
+def test_the_wheel_carries_the_pages_style_and_scripts(wheel):
+    files = {p.relative_to(ROOT).as_posix() for p in ROOT.glob("profiler_cli/report/page/*.*s")}
+    assert files
+    assert files <= set(zipfile.ZipFile(wheel).namelist())
+
+
 def test_a_copy_installed_from_the_wheel_or_from_git_runs_the_main_job(
     wheel, repository, request, monkeypatch
 ):

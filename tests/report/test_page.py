@@ -255,3 +255,19 @@ def test_a_page_is_written_for_any_samples(samples):
 
 def test_an_empty_record_says_so():
     assert Page(record_of()).texts["h3"] == ["Nothing to show"]
+
+
+def test_a_report_of_several_commands_names_them_all():
+    page = Page(record_of(timed(inspected(), 1), *planned().results))
+    assert page.texts["p"][0].startswith("Profile, memory plan · 2 results")
+
+
+def test_results_that_differ_only_in_batch_are_named_by_it():
+    page = Page(record_of(*(timed(inspected(), batch, batch) for batch in (1, 8))))
+    assert page.texts["legend"][0] == "batch 1 batch 8"
+
+
+def test_a_chart_with_no_whiskers_says_so():
+    page = Page(record_of(*(timed(inspected(), b, b, ci95_ms=None) for b in (1, 8))))
+    assert not page.chart("Latency by batch")["data"][0]["error_y"]["visible"]
+    assert "No interval is known." in page.texts["caption"]

@@ -89,7 +89,9 @@ def test_names_in_charts_stay_text_and_the_colours_follow_the_system(visit):
     (tensor,) = (each for each in plan.results[0].memory.buffers if each.name == TAGS)
     bars = [timed(inspected(name), 1, samples_ms=None) for name in (MODEL, "<b>&amp;<br>")]
     page = visit(html(record_of(*plan.results, *bars)))
-    assert page.locator(".annotation-text").all_text_contents() == [
+    assert page.locator(".card", has_text="side by side").locator(
+        ".annotation-text"
+    ).all_text_contents() == [
         f"1.00 ms  {MODEL}",
         "1.00 ms  <b>&amp;<br>",
     ]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from profiler_cli.record import Record, Result, Static
 from profiler_cli.report import cells, costs
-from profiler_cli.report.document import Block, Column, Heading, Notes, Table, View
+from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table, View
 from profiler_cli.report.labels import model_name, numbered
 from profiler_cli.report.outline import outline
 
@@ -29,7 +29,7 @@ def sections(blocks: Iterable[Block]) -> list[Section]:
     for block in blocks:
         if isinstance(block, Heading):
             found.append((block, []))
-        elif not isinstance(block, Notes) or block.items:
+        elif not isinstance(block, (Facts, Notes)) or any(block):
             found[-1][1].append(block)
     return [Section(heading, body) for heading, body in found if heading.text or body]
 
@@ -43,7 +43,7 @@ def arrange(
     found = sections(outline(record, view._replace(layers=view.layers or in_full), False))
     details: list[Section] = []
     by_layer: dict[object, list[Section]] = {}
-    for each in _with_remarks(each for each in found if each not in told):
+    for each in _with_remarks(each for each in found if each.blocks and each not in told):
         if not any(isinstance(b, Table) and b.columns[0].title in _BY_LAYER for b in each.blocks):
             details.append(each)
         elif each.heading != _LAYERS:  # `_costs` has those, with their model's name

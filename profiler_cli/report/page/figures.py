@@ -203,13 +203,13 @@ def time_text(result: Result, time_ms: float) -> str:
     return ">" * bool(partial_mark(result)) + f"{cells.figure(time_ms)} ms"
 
 
-def whiskers_text(sources: Iterable[str]) -> str:
-    """Say what `mean_interval` gives for these sources."""
-    meanings = (
-        "an estimate's range" if source == "estimated" else "the 95% interval between processes"
-        for source in sources
+def whiskers_text(results: Iterable[Result]) -> str:
+    """Say what `mean_interval` gives for these results."""
+    meanings = dict.fromkeys(
+        "an estimate's range" if result.estimate else "the 95% interval between processes"
+        for result in filter(mean_interval, results)
     )
-    return f"Whiskers are {', or '.join(dict.fromkeys(meanings))}."
+    return f"Whiskers are {', or '.join(meanings)}." if meanings else "No interval is known."
 
 
 def sources_of(results: Iterable[Result]) -> list[str]:
@@ -219,7 +219,14 @@ def sources_of(results: Iterable[Result]) -> list[str]:
 
 def brief_labels(results: Sequence[Result], names: Mapping[str, str]) -> list[str]:
     """Name results by what tells them apart, other than their kind of time."""
-    texts = briefly([label(result, names) for result in results])
+    labels = [label(result, names) for result in results]
+    batches = [result.target.batch if result.target else None for result in results]
+    if len(set(filter(None, batches))) > 1:  # a label leaves a batch of 1 unsaid
+        labels = [
+            text + ", batch 1" * (batch == 1 and ", batch 1" not in text)
+            for text, batch in zip(labels, batches, strict=True)
+        ]
+    texts = briefly(labels)
     by_source: dict[Source | None, list[str]] = {}
     sources = [result.latency.source if result.latency else None for result in results]
     for source, text in zip(sources, texts, strict=True):

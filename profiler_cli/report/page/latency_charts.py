@@ -82,7 +82,7 @@ def _side_by_side(timed: Sequence[Result], names: Mapping[str, str]) -> Figure:
     ]
     rows.sort(key=lambda row: (row.source != "measured", row.source, row.value))
     sources = figures.sources_of(timed)
-    caption = figures.whiskers_text(sources)
+    caption = figures.whiskers_text(timed)
     if len(rows) > _MOST_BARS:
         caption += f" These are the first {_MOST_BARS} of {len(rows):,}, quickest first."
     heading = Heading("Latency side by side", ", ".join(sources))

@@ -12,6 +12,7 @@ from profiler_cli.report.page.text import plot_text
 
 #: With more steps than this, a step is too narrow for a border.
 _MOST_BORDERED = 400
+_PEAK: Spec = {"text": "Peak", "yref": "paper", "y": 1, "showarrow": False, "font": {"color": INK}}
 
 
 def charts(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[list[Figure]]:
@@ -26,8 +27,10 @@ def charts(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[list
 def by_step(chart: Chart, heading: Heading) -> Figure:
     """Draw the outline's own chart."""
     unit, scale = _unit(max(chart.values, default=0))
-    line = figures.guide(chart.steps, [v / scale for v in chart.values], color=COLOURS[0])
-    line["line"]["shape"] = "hvh"
+    # A value holds until the next step, and the last for one more.
+    steps = [*chart.steps, *(step + 1 for step in chart.steps[-1:])]
+    values = [value / scale for value in (*chart.values, *chart.values[-1:])]
+    line = figures.guide(steps, values, color=COLOURS[0], shape="hv")
     trace = {**line, "fill": "tozeroy", "hoverinfo": "x+y"}
     layout = {"xaxis": figures.axis("Step"), "yaxis": figures.axis(f"In use, {unit}")}
     return Figure(heading, [trace], layout, height_px=220)
@@ -43,7 +46,10 @@ def _map(title: str, memory: Memory) -> Figure:
     top_bytes = max(memory.arena_bytes, *(each.offset + each.bytes for each in buffers))
     unit, scale = _unit(top_bytes)
     first, last = min(each.first for each in buffers), max(each.last for each in buffers)
-    border_px = 1 if len({each.first for each in buffers}) <= _MOST_BORDERED else 0
+    # A pale border would hide a thin rectangle. An outline keeps it in sight, and apart in a zoom.
+    is_dense = len({each.first for each in buffers}) > _MOST_BORDERED
+    other_look = ("var(--wash)", COLOURS[0]) if is_dense else (COLOURS[0], "var(--card)")
+    peak_look = COLOURS[1], COLOURS[1] if is_dense else "var(--card)"
     at_peak = [each for each in buffers if each.first <= peak <= each.last]
     others = [each for each in buffers if not each.first <= peak <= each.last]
     # A line of no width answers the pointer as marks do, with no element for each point.
@@ -55,16 +61,20 @@ def _map(title: str, memory: Memory) -> Figure:
         "hovertext": list(map(_describe, buffers)),
         "hoverinfo": "text",
     }
-    ends = [first - 0.5, last + 0.5]
+    # The margin keeps a peak at either end clear of the frame.
+    margin = 0.5 + (last - first) / 100
+    ends = [first - margin, last + margin]
     bound = figures.guide(ends, [memory.lower_bound_bytes / scale] * 2, dash="dash")
+    is_early = peak < (first + last) / 2
     layout = {
         "xaxis": {**figures.axis("Step"), "range": ends, "showgrid": False, "zeroline": False},
-        "yaxis": {**figures.axis(f"Offset, {unit}"), "range": [0, 1.04 * top_bytes / scale]},
+        "yaxis": {**figures.axis(f"Offset, {unit}"), "range": [0, 1.08 * top_bytes / scale]},
         "shapes": [
-            *([_rectangles(others, scale, COLOURS[0], border_px)] if others else []),
-            *([_rectangles(at_peak, scale, COLOURS[1], border_px)] if at_peak else []),
+            *([_rectangles(others, scale, *other_look)] if others else []),
+            *([_rectangles(at_peak, scale, *peak_look)] if at_peak else []),
             figures.rule(peak, INK, "dot"),
         ],
+        "annotations": [{**_PEAK, "x": peak, "xanchor": "left" if is_early else "right"}],
         "hoverdistance": 60,
     }
     op = next((f", {step.op}" for step in memory.steps if step.step == peak and step.op), "")
@@ -81,21 +91,19 @@ def _map(title: str, memory: Memory) -> Figure:
     return Figure(heading, [centres, bound], layout, caption, keys, height_px=400, is_wide=True)
 
 
-def _rectangles(buffers: Iterable[PlacedBuffer], scale: int, colour: str, border_px: int) -> Spec:
+def _rectangles(buffers: Iterable[PlacedBuffer], scale: int, fill: str, edge: str) -> Spec:
     """Return one path for all, since plotly is slow with thousands of shapes."""
     path = "".join(
         f"M{b.first - 0.5},{b.offset / scale:.6f}H{b.last + 0.5}"
         f"V{(b.offset + b.bytes) / scale:.6f}H{b.first - 0.5}Z"
         for b in buffers
     )
-    # Without a border, an outline of its own colour keeps the thinnest rectangle in sight.
-    line = {"color": "var(--card)", "width": border_px} if border_px else {"color": colour}
     return {
         "type": "path",
         "path": path,
-        "fillcolor": colour,
+        "fillcolor": fill,
         "fillrule": "nonzero",
-        "line": {"width": 0.5, **line},
+        "line": {"width": 0.7, "color": edge},
         "layer": "between",
     }
 

@@ -15,6 +15,8 @@ _MOST_MARKS = 1500
 _CELL = 0.04
 #: Profilers count whole microseconds, which would overstate the rate of a shorter time.
 _SHORTEST_RATED_MS = 0.005
+#: The roof reaches past the outermost marks, so that it has a shape even over one.
+_OVERHANG = 1.5
 
 
 class _Kernel(NamedTuple):
@@ -29,7 +31,8 @@ class _Kernel(NamedTuple):
 def chart(title: str, result: Result) -> Iterator[Figure]:
     """Yield a result's chart, if any of its layers has a rate."""
     estimate, layers = result.estimate, result.static.layers if result.static else ()
-    rated = list(_estimated(estimate, layers) if estimate else _timed(result))
+    kernels = _estimated(estimate, layers) if estimate else _timed(result)
+    rated = [kernel for kernel in kernels if min(kernel[3:]) > 0]
     if not rated:
         return
     shown = _uncovered(rated)
@@ -38,10 +41,12 @@ def chart(title: str, result: Result) -> Iterator[Figure]:
         [Series(*key, list(map(_point, k))) for key, k in series.items()]
     )
     longest_ms = max(kernel.ms for kernel in shown)
-    for trace, kernels in zip(traces, series.values(), strict=True):
-        sizes = [round(5 + 13 * math.sqrt(kernel.ms / longest_ms), 1) for kernel in kernels]
+    for trace, own in zip(traces, series.values(), strict=True):
+        sizes = [round(5 + 13 * math.sqrt(kernel.ms / longest_ms), 1) for kernel in own]
         trace["marker"] |= {"size": sizes, "opacity": 0.8}
     caption = "A larger mark takes more time. Layers with no known rate are left out."
+    if len(shown) < len(rated):
+        caption += f" So are {len(rated) - len(shown):,} marks that larger ones cover."
     if roof := _peak_roof(estimate, layers) if estimate else []:
         keys.append(Key("At the device's peak rates", INK, "line"))
         caption += " The roof joins the best rates that the device's peaks allow these layers."
@@ -55,11 +60,10 @@ def chart(title: str, result: Result) -> Iterator[Figure]:
             "The device's own peaks may be higher."
         )
     traces.insert(0, figures.guide([x for x, _ in roof], [y for _, y in roof]))
-    if len(shown) < len(rated):
-        caption += f" Of {len(rated):,} marks, {len(shown):,} are drawn, which cover the rest."
     rates = [*(kernel.gflops_per_s for kernel in shown), *(y for _, y in roof)]
+    intensities = [*(kernel.flops_per_byte for kernel in shown), *(x for x, _ in roof)]
     layout = {
-        "xaxis": figures.axis("Intensity, FLOPs a byte", (k.flops_per_byte for k in shown), 2),
+        "xaxis": figures.axis("Intensity, FLOPs a byte", intensities, 2),
         "yaxis": figures.axis("GFLOP/s", rates, 2),
     }
     sources = ", ".join(dict.fromkeys(kernel.source for kernel in rated))
@@ -94,7 +98,7 @@ def _work(members: Sequence[int], layers: Sequence[Layer]) -> tuple[int, float] 
     moved = sum((each.bytes_read or 0) + (each.bytes_written or 0) for each in own)
     # What one fused layer hands to the next is neither written nor read.
     moved -= 2 * sum(each.bytes_written or 0 for each in own[:-1])
-    return (flops, flops / moved) if flops and moved > 0 else None
+    return (flops, flops / moved) if flops > 0 and moved > 0 else None
 
 
 def _reached_roof(kernels: Sequence[_Kernel]) -> list[tuple[float, float]]:
@@ -102,7 +106,7 @@ def _reached_roof(kernels: Sequence[_Kernel]) -> list[tuple[float, float]]:
     top = max(kernel.gflops_per_s for kernel in kernels)
     gb_per_s = max(kernel.gflops_per_s / kernel.flops_per_byte for kernel in kernels)
     intensities = [kernel.flops_per_byte for kernel in kernels]
-    corners = min(intensities), top / gb_per_s, max(intensities)
+    corners = min(intensities) / _OVERHANG, top / gb_per_s, max(intensities) * _OVERHANG
     return [(x, min(top, x * gb_per_s)) for x in corners]
 
 
@@ -114,7 +118,7 @@ def _peak_roof(estimate: Estimate, layers: Sequence[Layer]) -> list[tuple[float,
     """
     best: dict[float, float] = {}
     for row in estimate.layers:
-        if row.ideal_ms and (work := _work(row.members, layers)):
+        if row.ideal_ms and row.ideal_ms > 0 and (work := _work(row.members, layers)):
             x, y = math.log(work[1]), math.log(work[0] / row.ideal_ms / 1e6)
             best[x] = max(y, best.get(x, y))
     hull: list[tuple[float, float]] = []

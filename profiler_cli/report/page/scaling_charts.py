@@ -62,7 +62,7 @@ def _throughput(result: Result, x: int, name: str) -> Point | None:
         return None
     # An interval of times that reaches zero puts no limit on the rate.
     work = rate * result.latency.mean_ms
-    rates = (work / interval[1], work / interval[0]) if interval and interval[0] > 0 else None
+    rates = (work / interval[1], work / interval[0]) if interval and min(interval) > 0 else None
     return Point(x, rate, [name, f"{cells.figure(rate)} items/s"], rates)
 
 
@@ -86,9 +86,10 @@ def _over(
         "yaxis": figures.axis(unit, (point.y for each in series for point in each.points)),
     }
     span = " to ".join(dict.fromkeys((curves[0][0], curves[-1][0])))
-    partial = max(figures.partial_mark(result) for *_, results in curves for result in results)
+    drawn = [result for *_, results in curves for result in results]
+    partial = max(map(figures.partial_mark, drawn))
     heading = Heading(f"{figure} by {setting}", ", ".join(sources) + partial)
-    return Figure(heading, traces, layout, figures.whiskers_text(sources), keys, choice=span)
+    return Figure(heading, traces, layout, figures.whiskers_text(drawn), keys, choice=span)
 
 
 def _searches(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Figure]:

@@ -66,22 +66,26 @@ def findings(record: Record, names: Mapping[str, str]) -> Iterator[Finding]:
 
 
 def _kind(record: Record) -> str:
-    results = record.results
-    kinds = {
-        "Calibration": record.calibrations,
-        "Comparison": record.comparisons,
-        "Sweep": record.sweep,
-        "Fit": any(result.fit for result in results),
-        "Export to C": any(result.export for result in results),
-        "Memory plan": any(result.memory for result in results),
-        "Estimate of training": any(result.training for result in results),
-        "Estimate": any(result.estimate for result in results),
-        "Profile": any(result.latency or result.method for result in results),
-        "Evaluation": any(result.evaluation for result in results),
-        "Conversion": any(result.conversion for result in results),
-        "Static figures": any(result.static and not result.target for result in results),
+    """Name the command behind a record, or those behind the records that it was made from."""
+    whole = {"Calibration": record.calibrations, "Comparison": record.comparisons}
+    kinds = [kind for kind, part in {**whole, "Sweep": record.sweep}.items() if part][:1]
+    kinds = kinds or list(dict.fromkeys(filter(None, map(_kind_of, record.results))))
+    return ", ".join([*kinds[:1], *(kind[0].lower() + kind[1:] for kind in kinds[1:])]) or "Report"
+
+
+def _kind_of(result: Result) -> str | None:
+    parts = {
+        "Fit": result.fit,
+        "Export to C": result.export,
+        "Memory plan": result.memory,
+        "Estimate of training": result.training,
+        "Estimate": result.estimate,
+        "Profile": result.latency or result.method,
+        "Evaluation": result.evaluation,
+        "Conversion": result.conversion,
+        "Static figures": result.static and not result.target,
     }
-    return next((kind for kind, applies in kinds.items() if applies), "Report")
+    return next((kind for kind, part in parts.items() if part), None)
 
 
 def _listed(items: Iterable[str], noun: str) -> str:
@@ -99,7 +103,7 @@ def _last(tone: Tone, blocks: Iterable[Block]) -> list[Finding]:
 
 
 def _gates(record: Record, names: Mapping[str, str]) -> Iterator[Finding]:
-    gated = [(each, each.gate.verdict) for each in record.comparisons or () if each.gate]
+    gated = [(c, c.gate.verdict) for c in record.comparisons or () if c.gate and c.latency]
     if not gated:
         return
     counts = Counter(verdict for _, verdict in gated)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from profiler_cli.record import Metric, Record, Result, Source, SweepSummary
+from profiler_cli.record.quality import IDENTICAL_DB
 from profiler_cli.report import cells, verdicts
 from profiler_cli.report.document import Heading
 from profiler_cli.report.labels import label, model_name
@@ -50,6 +51,8 @@ def _quality(
             points[place] = _point(result, names, score, said, interval)
     caption = f"{metric.better.title()} is better."
     caption += " Whiskers are 95% intervals." * any(row.interval for row in rows)
+    if metric.unit == "db" and any(row.value == IDENTICAL_DB for row in rows):
+        caption += f" Identical outputs count as {IDENTICAL_DB:g} dB."
     if not share_items(results):
         caption += " The scores are from different items. Only like is ranked with like."
     if len(points) > 1:
