@@ -271,3 +271,8 @@ def test_a_chart_with_no_whiskers_says_so():
     page = Page(record_of(*(timed(inspected(), b, b, ci95_ms=None) for b in (1, 8))))
     assert not page.chart("Latency by batch")["data"][0]["error_y"]["visible"]
     assert "No interval is known." in page.texts["caption"]
+
+
+def test_samples_that_differ_by_a_timers_tick_have_no_distribution():
+    ticks = (134.86175, 134.8618), (134.8618,)
+    assert not Page(record_of(timed(inspected(), 135, source="emulated", samples_ms=ticks))).charts

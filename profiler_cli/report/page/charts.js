@@ -25,6 +25,7 @@ function commonLayout(plot, canZoom) {
     gridcolor: "var(--rule)",
     zerolinecolor: "var(--series-other)",
     automargin: true,
+    ticklabelstandoff: 3,
     exponentformat: "none",
     separatethousands: true,
     title: { standoff: 8, font: { size: 12 } },

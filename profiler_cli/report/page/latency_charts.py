@@ -1,5 +1,6 @@
 """Charts of latency: results side by side, the distribution, and the course over time."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -24,6 +25,8 @@ _FAINT = 0.02
 _STRETCHES = 500
 _MOST_BOUNDARIES = 40
 _LOG_FROM = 4
+#: An emulator's samples differ by a tick of its timer, which a chart would show as two modes.
+_LEAST_SPREAD = 1e-4
 
 
 class _Run(NamedTuple):
@@ -58,14 +61,15 @@ def thinned(samples_ms: NDArray[np.float64]) -> list[int]:
     return sorted(kept)
 
 
+def _varies(result: Result) -> bool:
+    processes = (result.latency.samples_ms or ()) if result.latency else ()
+    samples_ms = [ms for own in processes for ms in own]
+    return bool(samples_ms) and np.ptp(samples_ms).item() > _LEAST_SPREAD * abs(max(samples_ms))
+
+
 def _groups(timed: Sequence[Result], names: Mapping[str, str]) -> Iterator[list[_Run]]:
-    """Yield a few results together, or many one by one. An emulator's samples are all alike."""
-    varied = [
-        result
-        for result in timed
-        if result.latency and len({ms for own in result.latency.samples_ms or () for ms in own}) > 1
-    ]
-    varied = varied[: MOST_CHOICES + 1]
+    """Yield a few results together, or many one by one."""
+    varied = list(itertools.islice(filter(_varies, timed), MOST_CHOICES + 1))
     runs = [
         _Run(name, result.latency, np.concatenate(result.latency.samples_ms or ()))
         for name, result in zip(figures.brief_labels(varied, names), varied, strict=True)

@@ -49,7 +49,7 @@ def _map(title: str, memory: Memory) -> Figure:
     # A pale border would hide a thin rectangle. An outline keeps it in sight, and apart in a zoom.
     is_dense = len({each.first for each in buffers}) > _MOST_BORDERED
     other_look = ("var(--wash)", COLOURS[0]) if is_dense else (COLOURS[0], "var(--card)")
-    peak_look = COLOURS[1], COLOURS[1] if is_dense else "var(--card)"
+    peak_look = COLOURS[1], COLOURS[5] if is_dense else "var(--card)"
     at_peak = [each for each in buffers if each.first <= peak <= each.last]
     others = [each for each in buffers if not each.first <= peak <= each.last]
     # A line of no width answers the pointer as marks do, with no element for each point.
