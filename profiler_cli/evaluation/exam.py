@@ -1,7 +1,7 @@
 """What models are to be scored on, and by which metrics."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,6 +15,8 @@ from profiler_cli.measure.budgets import known_figure
 from profiler_cli.text_file import as_text
 
 Data = str | os.PathLike[str] | Mapping[str, object]
+#: A name, or from Python the function itself.
+Metric = str | Callable[..., object]
 _USUAL_METRICS = {"classes": "top1", "boxes": "ap"}
 
 
@@ -63,7 +65,7 @@ class Exam:
 
 def open_exam(
     data: Data | None,
-    metrics: Sequence[str],
+    metrics: Sequence[Metric],
     preprocess: Path | None,
     pixels: str | None,
     limit: int | None,

@@ -18,6 +18,7 @@ from profiler_cli.units import format_shape
 _RANGES = {"0..1": (0, 1), "0..255": (0, 255), "-1..1": (-1, 1)}
 #: Calibration cuts off a few outliers. Data in other units is cut off far more, or hardly stirs.
 _MOST_CLIPPED, _FEWEST_STEPS = 0.05, 4
+_LEAST_BRIGHT = 64
 
 
 class Inlet:
@@ -42,7 +43,7 @@ class Inlet:
             self._shape = (*self._whole[:batch_axis], 1, *self._whole[batch_axis + 1 :])
         self._layout, self._notes = layout, dict[str, None]()
         self._seen = self._clipped = 0
-        self._steps = 0.0
+        self._steps = self._peak = 0.0
         item = self._shape[1:] if self._shape[:1] == (1,) and len(self._shape) > 2 else self._shape
         self.canvas = pictures.canvas_of(item, rules.layout) if len(self._shape) > 2 else None
 
@@ -54,6 +55,7 @@ class Inlet:
                 raise InputError(f'its input "{self.port.names[0]}" has no batch. Use --batch 1.')
             group += group[-1:] * (self._batch - len(group))
             yield np.concatenate(group, self._axis) if self._batch > 1 else group[0]
+        self._check_peak()
 
     def warnings(self) -> Iterator[str]:
         """Say what was assumed, and what looks wrong."""
@@ -76,6 +78,8 @@ class Inlet:
                 real = self._scaled(value)
             elif self._quantized and value.dtype.name == self._quantized.dtype:
                 real = self._quantized.real(value)
+            elif self._rules.scales and self.canvas:
+                real = pictures.scaled(value, self.canvas, None, self._order_only())
             else:
                 real = self._as_it_is(value)
         if real.dtype.kind == "f" and not np.isfinite(real).all():
@@ -103,7 +107,7 @@ class Inlet:
         from PIL import Image
 
         canvas = self.canvas
-        if canvas is None or canvas.size == (1, 1):
+        if canvas is None or len(without_ones(self._shape)) < 2:
             raise InputError(
                 f'its input "{self.port.names[0]}" takes {format_shape(self._whole)}, which is no '
                 "picture. Give it arrays, or set its size with --shape."
@@ -117,7 +121,7 @@ class Inlet:
             raise InputError('"resize" is for images, and for arrays that hold them as uint8.')
         values = pictures.drawn(image, canvas, self._rules).astype(np.float32)
         if not self._is_real:  # the model scales them
-            values = pictures.normalised(values, None, Preprocessing(channels=self._rules.channels))
+            values = pictures.normalised(values, None, self._order_only())
             values = values - 128 * (self.port.dtype == "int8")
         else:
             values = pictures.normalised(values, self._pixels(), self._rules)
@@ -139,9 +143,28 @@ class Inlet:
 
     def _scaled(self, array: Array) -> Array:
         pixels = self._pixels() if array.dtype == np.uint8 and self.canvas else self._rules.pixels
-        if pixels not in (None, "0..255") and array.dtype.kind == "f" and 0 < abs(array).max() <= 1:
-            raise InputError("--pixels takes values of 0 to 255, and the data is scaled already.")
+        if array.dtype != np.uint8:
+            self._peak = max(self._peak, float(abs(array).max(initial=0)))
         return pictures.scaled(array, self.canvas, pixels, self._rules)
+
+    def _check_peak(self) -> None:
+        """Only the whole set tells its scale, since one picture may be dark."""
+        stated, implied = self._rules.pixels, self._rules.stated_pixels
+        if stated not in (None, "0..255") and 0 < self._peak <= 1:
+            raise InputError("--pixels takes values of 0 to 255, and the data is scaled already.")
+        if self.canvas and not stated and implied == "0..1" and _LEAST_BRIGHT < self._peak <= 255:
+            raise InputError(
+                f"the data reaches {self._peak:g}, and the mean and std suit values of 0 to 1. To "
+                "divide it by 255 first, add --pixels 0..1, or else --pixels 0..255."
+            )
+
+    def _order_only(self) -> Preprocessing:
+        """Return as much of the preprocessing as suits an input that takes plain integers."""
+        if self._rules.stated_pixels not in (None, "0..255") or self._rules.mean or self._rules.std:
+            self._notes[
+                f'"{self.port.names[0]}" takes plain {self.port.dtype}, so nothing was scaled.'
+            ] = None
+        return Preprocessing(channels=self._rules.channels)
 
     def _as_it_is(self, array: Array) -> Array:
         if self._is_real and array.dtype.name in ("uint8", "int8"):

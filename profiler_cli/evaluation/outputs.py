@@ -69,6 +69,8 @@ def outputs_of(
             (process,) = operator.run_all(task, [schedule], lambda index, report: None)
         if process.report.status != "ok":
             raise RunError(process.report)
+        if not process.report.outputs:
+            raise DeviceError(f"{operator.device.info.name} returns no outputs.")
         return [
             _read(folder / f"output_{index}.bin", dtype, shape)
             for index, (dtype, shape) in enumerate(process.report.outputs)

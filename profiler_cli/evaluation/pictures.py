@@ -82,6 +82,8 @@ def open_picture(picture: Picture) -> "Image":
     name = as_text(str(picture.path))
     try:
         with Image.open(picture.path) as stored:
+            if stored.mode == "F" or (stored.mode == "I" and stored.format == "TIFF"):
+                raise InputError(f"{name} has 32 bits a pixel, of unknown range. Save it with 8.")
             image = ImageOps.exif_transpose(stored)
             image = stored.copy() if picture.size == stored.size else image
     except (FileNotFoundError, PermissionError) as error:

@@ -170,13 +170,18 @@ class _Sizes:
 
     def imply(self, position: int, item: tuple[int, ...], batch_axis: int) -> None:
         dims = self._inputs[position].dims or ()
-        shape = item if len(item) == len(dims) else (*item[:batch_axis], 1, *item[batch_axis:])
-        pairs = list(zip(dims, shape, strict=False))
-        if len(shape) == len(dims) and all(d == n for d, n in pairs if isinstance(d, int)):
-            for axis, (dim, size) in enumerate(pairs):
-                if axis != batch_axis or shape is item:  # an item says nothing of the batch
-                    slot = dim if isinstance(dim, str) else (position, axis)
-                    self._implied.setdefault(slot, size)
+        is_whole = len(item) == len(dims)
+        # A picture's channels may be at the other end.
+        orders = [item, *([item[2:] + item[:2], item[1:] + item[:1]] if len(item) == 3 else ())]
+        shapes = [item] if is_whole else [(*o[:batch_axis], 1, *o[batch_axis:]) for o in orders]
+        for shape in (shape for shape in shapes if len(shape) == len(dims)):
+            pairs = list(zip(dims, shape, strict=True))
+            if all(dim == size for dim, size in pairs if isinstance(dim, int)):
+                for axis, (dim, size) in enumerate(pairs):
+                    if axis != batch_axis or is_whole:  # an item says nothing of the batch
+                        slot = dim if isinstance(dim, str) else (position, axis)
+                        self._implied.setdefault(slot, size)
+                return
 
     def shape(self, position: int) -> tuple[int, ...] | None:
         dims = self._inputs[position].dims

@@ -38,4 +38,4 @@ class Evaluation:
     preprocessing: str | None = None
     """The settings that were applied, as JSON."""
     fingerprint: str | None = None
-    """A hash of the data's file, or of its files' names and sizes. Like is compared with like."""
+    """A hash of the data's file, or of its images and labels. Like is compared with like."""

@@ -51,7 +51,7 @@ def unlike_scores(a: Result, b: Result) -> str | None:
     if a.status == b.status == "ok" and bool(a.quality) != bool(b.quality):
         return f"Only {'A' if a.quality else 'B'} has scores. Give both the same --data."
     if a.quality and b.quality and _items(a) != _items(b):
-        return "A and B were scored on different items, so their scores are not alike."
+        return "A and B were scored on different items, or against different references."
     return None
 
 

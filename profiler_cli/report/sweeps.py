@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from profiler_cli.record import Record, Result, SweepSummary
-from profiler_cli.report import cells, verdicts
+from profiler_cli.report import cells, quality, verdicts
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
 from profiler_cli.report.labels import label
 
@@ -66,7 +66,13 @@ def _choices(
     results: Sequence[Result], summary: SweepSummary, names: Mapping[str, str]
 ) -> Iterator[Block]:
     def point(index: int) -> str:
-        return "{}: {} ms, {} items/s".format(label(results[index], names), *_speed(results[index]))
+        result = results[index]
+        text = "{}: {} ms, {} items/s".format(label(result, names), *_speed(result))
+        for metric in quality.metrics_of([result]):
+            if metric == quality.main_metric([result]) or metric.name.lower() == summary.goal:
+                score = quality.format_score(metric, (result.quality or {})[metric.name])
+                text += f", {metric.name} {score}"
+        return text
 
     best = {"Latency": summary.best_latency, "Throughput": summary.best_throughput}
     rows = [(title, point(index)) for title, index in best.items() if index is not None]

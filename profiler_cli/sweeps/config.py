@@ -18,6 +18,7 @@ from profiler_cli.measure.budgets import (
     Budget,
     Judge,
     figure_named,
+    known_figure,
     parse_acceptance,
     parse_budget,
 )
@@ -114,7 +115,7 @@ def read_config(path: Path, flags: Mapping[str, Any] | None = None) -> Config:
         axes=axes,
         points=points,
         judge=_judge(fields.get("budgets"), fields.get("accept"), own_metrics(points)),
-        goal=_goal(fields["goal"]) if "goal" in fields else None,
+        goal=_goal(fields["goal"], own_metrics(points)) if "goal" in fields else None,
         must_pass=value_of("must_pass", _parse_must_pass, "all"),
         wait_s=value_of("wait", parse_wait),
         order_seed=value_of("order_seed", parse_whole, 0),
@@ -213,13 +214,18 @@ def _budget_named(name: str, own: Sequence[str], limit: str) -> Budget:
     return parse_budget(f"{name}={limit}", own)
 
 
-def _goal(value: Value) -> str:
+def _goal(value: Value, own: Sequence[str]) -> str:
     """Read `throughput`, `max throughput` or `{maximize: throughput}`."""
     words = value.named().items() if value.is_mapping else [("", value)]
     text = " ".join(f"{key} {each.text()}" for key, each in words).strip()
     direction = _GOAL.match(text)
+    name = text[direction.end() if direction else 0 :]
+    if own and not known_figure(name):
+        if direction and (direction["most"] or direction["least"]):
+            value.refuse(f'a metric says itself which way is better. Write "goal: {name}".')
+        return name.lower()
     try:
-        name = figure_named(text[direction.end() if direction else 0 :])
+        name = figure_named(name)
     except ValueError as error:
         value.refuse(str(error))
     if direction and direction["least" if FIGURES[name].at_least else "most"]:

@@ -87,7 +87,7 @@ def _open(point: Point, config: Config) -> "Exam | None":
 def _scores_needed(config: Config) -> Iterator[tuple[str, str]]:
     scored = (budget.name for budget in config.judge.budgets if budget.figure.is_quality)
     yield from ((f"The budget for {name}", name) for name in scored)
-    if config.goal and FIGURES[config.goal].is_quality:
+    if config.goal and (config.goal not in FIGURES or FIGURES[config.goal].is_quality):
         yield f"The goal {config.goal}", config.goal
 
 

@@ -22,7 +22,7 @@ def config_schema() -> str:
             {"anyOf": [limits | {"additionalProperties": own}, {"type": "string"}]}
         ),
         "accept": _one_or_more({"enum": list(ACCEPTABLE)}),
-        "goal": {"enum": list(FIGURES)},
+        "goal": {"anyOf": [{"enum": list(FIGURES)}, {"type": "string"}]},
         "must_pass": {"enum": list(get_args(MustPass))},
         "wait": limit,
         "order_seed": {"type": "integer", "minimum": 0},

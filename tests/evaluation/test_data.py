@@ -8,7 +8,8 @@ from PIL import Image
 
 from profiler_cli.errors import InputError
 from profiler_cli.evaluation import pictures, streaming
-from profiler_cli.evaluation.preprocessing import read_preprocessing
+from profiler_cli.evaluation.datasets.folders import Folders
+from profiler_cli.evaluation.preprocessing import Preprocessing, read_preprocessing
 from tests.support import digits
 from tests.support.command import mprof
 from tests.support.onnx_models import save
@@ -92,6 +93,29 @@ def test_an_image_is_resized_cropped_and_normalised_as_stated():
     )
     rules = "resize: 12\ninterpolation: bicubic\nchannels: BGR\nmean: [0.1, 0.2, 0.3]\nstd: 0.5"
     assert evaluated(echo("N,3,8,8"), "images", rules, metric="own.py:off").quality["off"] < 1e-6
+
+
+def test_pixels_whose_size_or_scale_is_in_doubt_are_refused():
+    digits.as_images(count=10)
+    assert "--shape" in refused(echo("N,3,H,W"), "images")
+    model, bright = echo("N,3,H,W"), np.full((2, 4, 4, 3), 200, np.float32)
+    data = {"x": bright * np.float32([0.001, 1]).reshape(2, 1, 1, 1), "y": bright}
+    assert "reaches 200" in refused(model, data, "mean: 0.5", metric="mae")
+    assert evaluated(model, data, "mean: 0.5\npixels: 0..1", metric="mae").status == "ok"
+    assert "scaled already" in refused(
+        model, data | {"x": bright / 255}, "pixels: 0..1", metric="mae"
+    )
+    Image.fromarray(np.ones((8, 8), np.float32)).save("images/7/a.tif")
+    assert "a.tif has 32 bits" in refused(digits.as_onnx(shape="N,1,8,8"), "images")
+
+
+def test_a_fingerprint_follows_the_images_bytes():
+    Path("images").mkdir()
+    found = set()
+    for grey in (1, 2):
+        Image.new("L", (4, 4), grey).save("images/a.bmp")
+        found.add(Folders(Path("images"), Preprocessing(), None).fingerprint)
+    assert len(found) == 2
 
 
 def test_a_photo_is_turned_upright():

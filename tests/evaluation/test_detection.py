@@ -95,6 +95,15 @@ def test_raw_candidates_are_thinned_and_a_size_with_no_objects_has_no_figure():
     assert kept["ap"] == pytest.approx((51 + 50 * 2 / 3) / 101)
 
 
+def test_scores_may_be_logits_in_a_table_that_is_wider_than_long():
+    path = write_set([(64, 64)], [(0, 5, [8, 8, 16, 16], False)])
+    rows = [[8, 8, 24, 24, -9, -2, -9]] + [[30, 30, 40, 40, -9, -9, -9]] * 5
+    rules = "pixels: 0..255\ndetections: {columns: x1 y1 x2 y2 scores, numbering: position}"
+    assert evaluated(detector([rows]), path, rules).quality["ap"] == pytest.approx(1)
+    plain = detector([[[8, 8, 24, 24, -2, 1], [0] * 6]])
+    assert evaluated(plain, path, BY_POSITION).quality["ap"] == pytest.approx(1)
+
+
 def test_what_would_make_every_box_a_miss_is_refused():
     path = write_set([(64, 64)], [(0, 2, [16, 16, 16, 16], False)])
     model = detector([[[0.25, 0.25, 0.5, 0.5, 1, 0]]])

@@ -94,6 +94,24 @@ def test_an_own_metric_may_give_several_figures_and_take_the_outputs_first():
     assert "cannot be loaded" in refused(model, data, metric="own.py:absent")
 
 
+def test_an_own_metric_has_the_guards_of_the_others():
+    def hits(labels, outputs):
+        return (outputs.argmax(1) == labels).mean()
+
+    model, data = echo("N,3"), {"x": np.eye(3, dtype=np.float32)[[1, 2, 0]], "y": [0, 1, 9]}
+    assert evaluated(model, data, "label_offset: 1\nignore: 9", metric=hits).quality == {"hits": 1}
+    root = save("g (float[N,3] x) => (float[N,3] y) { y = Sqrt(x) }")
+    assert evaluated(root, data | {"x": -data["x"]}, metric=hits).status == "failed"
+
+
+def test_a_row_of_bytes_with_no_scale_is_scores():
+    x = np.uint8([[9, 200, 3], [7, 1, 2]])
+    halved = save("g (uint8[N,3] x) => (uint8[N,3] y) { y = Div(x, k) }", k=np.uint8(2))
+    data = {"x": x, "y": np.eye(3, dtype=int)[[1, 2]]}
+    result = evaluated(halved, data, metric="top1", reference=echo("N,3", "uint8"))
+    assert (result.quality["top1"], result.quality["agreement"]) == (0.5, 1)
+
+
 def test_with_no_data_a_reference_is_fed_noise_and_says_so():
     halved = save("g (float[N,6] x) => (float[N,6] y) { y = Mul(x, k) }", k=np.float32(0.5))
     result = evaluated(halved, reference=echo("N,6"))

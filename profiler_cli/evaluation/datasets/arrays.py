@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 import shutil
 import tempfile
 import tokenize
@@ -70,7 +71,7 @@ class Arrays(Dataset):
         numbers = {name: number for number, name in enumerate(self._rules.classes)}
         for position, label in enumerate(self.values(self.label_name or "")):
             if label.dtype.kind in "OSU":
-                name = str(label.astype(str).flat[0])
+                name = as_text(os.fsdecode(x) if isinstance(x := label.flat[0], bytes) else str(x))
                 if label.size != 1 or not (name in numbers or name.isdecimal()):
                     raise InputError(
                         f'{self.item_name(position)} has the label "{name}". List the model\'s '
@@ -103,7 +104,10 @@ class Arrays(Dataset):
 
     def _read_headers(self) -> dict[str, _Header]:
         if not isinstance(self._source, Path):
-            arrays = self._source = {name: np.asarray(x) for name, x in self._source.items()}
+            try:
+                arrays = self._source = {name: np.asarray(x) for name, x in self._source.items()}
+            except ValueError as error:
+                raise InputError("The items of each array must all have one shape.") from error
             return {name: _Header(x.shape, False, x.dtype) for name, x in arrays.items()}
         with self._reading():
             if self._is_archive():

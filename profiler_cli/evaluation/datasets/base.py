@@ -1,5 +1,6 @@
 """What every kind of data provides."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
@@ -37,6 +38,14 @@ class Dataset(ABC):
     def labels(self) -> Iterator[Array]:
         """Yield each item's label, if `label_kind` is classes or values."""
         return iter(())
+
+    def hash_pictures(self, *facts: object) -> str:
+        """Return the fingerprint of data whose items are files."""
+        found = hashlib.sha256(repr(facts).encode())
+        for picture in self.values(ONLY):
+            assert isinstance(picture, Picture)
+            found.update(picture.path.read_bytes())
+        return found.hexdigest()
 
     def item_name(self, position: int) -> str:
         """Say which item this is."""

@@ -52,7 +52,7 @@ class Coco(Dataset):
     label_kind = "boxes"
 
     def __init__(self, path: Path, rules: Preprocessing, limit: int | None) -> None:
-        self.name, self.fingerprint = as_text(str(path)), sha256_of(path)
+        self.name = as_text(str(path))
         file = self._read(path)
         #: The names by id, in the order of the ids.
         self.categories = dict(sorted((each.id, each.name) for each in file.categories))
@@ -67,6 +67,7 @@ class Coco(Dataset):
                     f"{self.name} lists {as_text(str(self._path_of(image)))}, which is not there. "
                     'Name the images\' folder under "images" in a --preprocess file.'
                 )
+        self.fingerprint = self.hash_pictures(sha256_of(path))
 
     def values(self, name: str) -> Iterator[Picture]:
         """Yield the files."""

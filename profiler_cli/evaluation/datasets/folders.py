@@ -13,7 +13,6 @@ from profiler_cli.evaluation.pictures import SUFFIXES, Picture
 from profiler_cli.evaluation.preprocessing import Preprocessing
 from profiler_cli.measure.generated import Array
 from profiler_cli.text_file import as_text
-from profiler_cli.toolbox.cache import digest
 
 #: What file managers and archivers leave behind, besides names that start with a dot.
 _LITTER = ("thumbs.db", "desktop.ini", "__macosx", "@eadir", "__pycache__")
@@ -41,9 +40,9 @@ class Folders(Dataset):
                 "annotations, name their file."
             )
         self.label_kind = "classes" if numbers else None
-        self.fingerprint = digest([(*item, (root / item[1]).lstat().st_size) for item in items])
         self.available, self.count = len(items), min(len(items), limit or len(items))
         self._items = [items[n * len(items) // self.count] for n in range(self.count)]
+        self.fingerprint = self.hash_pictures([number for number, _ in self._items])
         if skipped := list(map(as_text, self._skipped)):
             self.warnings = [f"Left out of {self.name}, as no images: {listing(skipped, 3)}."]
 

@@ -97,6 +97,12 @@ def numbers(output: Array) -> Array:
     return output
 
 
+def holds_classes(output: Array) -> bool:
+    """Tell classes from scores. One row of bytes is a quantized classifier's scores."""
+    is_row = output.size > 1 and output.size == max(output.shape)
+    return output.dtype.kind in "biu" and not (is_row and output.dtype.name in ("int8", "uint8"))
+
+
 def share(name: str, hits: int, count: int, items: int) -> Score:
     """Return a fraction. It has an interval if each item counts once, as a trial of its own."""
     if not count:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from profiler_cli.errors import InputError
+from profiler_cli.evaluation.datasets.coco import Coco
 from profiler_cli.evaluation.metrics.base import Context, numbers
 from profiler_cli.measure.generated import Array
 from profiler_cli.units import format_shape
@@ -36,7 +37,7 @@ def read_boxes(outputs: Sequence[Array], context: Context) -> Boxes:
     def output(name: str | None) -> Array:
         return numbers(outputs[context.find(name)]).astype(np.float64)
 
-    columns = _columns(output(rules.boxes or context.rules.output), rules.columns)
+    columns = _columns(output(rules.boxes or context.rules.output), context)
     corners = _corners(columns)
     scores = columns.get("scores", columns.get("score"))
     scores = _by_row(output(rules.scores), len(corners)) if rules.scores else scores
@@ -46,10 +47,12 @@ def read_boxes(outputs: Sequence[Array], context: Context) -> Boxes:
     assert scores is not None
     scores = scores * columns.get("objectness", 1)
     if rules.count:
-        scores[int(output(rules.count).flat[0]) :] = 0
+        scores[int(output(rules.count).flat[0]) :] = -np.inf
+    scores[~corners.any(1)] = -np.inf  # the rows that fill up a table of a fixed length
     is_raw = classes is None and ("scores" in columns or scores.shape[1] > 1)
-    least = _MIN_SCORE * is_raw if rules.min_score is None else rules.min_score
-    rows, places = np.nonzero(scores > least)
+    are_logits = (scores[np.isfinite(scores)] < 0).any()
+    usual = -np.inf if not is_raw else np.log(_MIN_SCORE) if are_logits else _MIN_SCORE
+    rows, places = np.nonzero(scores > (usual if rules.min_score is None else rules.min_score))
     if classes is not None and (scores.shape[1] > 1 or (classes != np.rint(classes)).any()):
         raise InputError(f"its classes are not one whole number for each box. {_DESCRIBE}")
     found = places if classes is None else classes[rows, 0].astype(np.int64)
@@ -58,9 +61,10 @@ def read_boxes(outputs: Sequence[Array], context: Context) -> Boxes:
     return _thinned(boxes, (_NMS if is_raw else 1) if rules.nms is None else rules.nms)
 
 
-def _columns(output: Array, names: Sequence[str]) -> dict[str, Array]:
+def _columns(output: Array, context: Context) -> dict[str, Array]:
     """Split a table that has a row for each box, or a column for each, as YOLO's does."""
-    table = np.atleast_2d(output)
+    rules, table = context.rules, np.atleast_2d(output)
+    names = rules.detections.columns
     table = table.reshape(table.shape[-2:]) if set(table.shape[:-2]) <= {1} else table
     is_open = "scores" in names
     widths = [w for w in table.shape[::-1] if w == len(names) or (is_open and w > len(names))]
@@ -69,7 +73,10 @@ def _columns(output: Array, names: Sequence[str]) -> dict[str, Array]:
             f"its output is {format_shape(output.shape)}, which is no table of "
             f"{', '.join(names)}. {_DESCRIBE}"
         )
-    table = table if table.shape[1] == min(widths) else table.T
+    assert isinstance(context.dataset, Coco)
+    classes = len(rules.classes or context.dataset.categories) + rules.label_offset
+    width = min(widths, key=lambda w: (min(abs(w - len(names) + 1 - classes), 2), w))
+    table = table if table.shape[1] == width else table.T
     sizes = [1 + (table.shape[1] - len(names)) * (name == "scores") for name in names]
     return dict(zip(names, np.split(table, np.cumsum(sizes)[:-1], axis=1), strict=True))
 

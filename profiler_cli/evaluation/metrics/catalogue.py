@@ -41,12 +41,12 @@ _FAMILIES = (
 )
 
 
-def metric_named(text: str) -> tuple[str, Family]:
+def metric_named(text: str | Callable[..., object]) -> tuple[str, Family]:
     """Return a figure's key and its family, or raise InputError."""
+    if callable(text):
+        return _own(getattr(text, "__name__", "metric").strip("<>"), text)
     if _FUNCTION.fullmatch(text):
-        key, function = own.short_name(text), own.load_function(text)
-        make = partial(own.OwnMetric, name=text, function=function)
-        return key, Family((key,), make, function=function)
+        return _own(text, own.load_function(text))
     name = known_figure(text)
     family = next((each for each in _FAMILIES if name in each.figures), None)
     if name is None or family is None:
@@ -55,3 +55,8 @@ def metric_named(text: str) -> tuple[str, Family]:
             f'--metric "{text}" is unknown. {advice} One of your own is package.module:function.'
         )
     return name, family
+
+
+def _own(name: str, function: Callable[..., object]) -> tuple[str, Family]:
+    key, make = own.short_name(name), partial(own.OwnMetric, name=name, function=function)
+    return key, Family((key,), make, function=function)

@@ -10,8 +10,10 @@ from profiler_cli.evaluation.metrics.base import (
     Case,
     Context,
     ItemError,
+    NotANumberError,
     Score,
     Scorer,
+    holds_classes,
     numbers,
     share,
 )
@@ -40,6 +42,7 @@ class TopK(Scorer):
     def __init__(self, context: Context, k: int) -> None:
         super().__init__(context)
         self._k, self._hits, self._count, self._classes = k, 0, 0, 0
+        self._labelled: set[int] = set()
 
     def add(self, case: Case) -> None:
         """Count an item."""
@@ -48,6 +51,7 @@ class TopK(Scorer):
             raise InputError(f"it gives a class, and top{self._k} needs a score for each.")
         if given.ndim == 1:
             self._hits += int((given == labels).sum())
+            self._labelled.update(np.unique(labels).tolist())
         else:
             self._classes, own = given.shape[1], np.take_along_axis(given, labels[:, None], 1)
             ahead = (given > own) | ((given == own) & (np.arange(self._classes) < labels[:, None]))
@@ -60,11 +64,12 @@ class TopK(Scorer):
 
     def warnings(self) -> Iterator[str]:
         """Say when it cannot miss, and when it does no better than a guess."""
+        classes = self._classes or len(self._labelled)
         if 0 < self._classes <= self._k:
             yield f"With {self._classes} classes, top{self._k} is always 1."
-        elif self._classes > 2 and self._count >= 20 and self._k == 1:
-            chance = self._count / self._classes
-            if self._hits <= chance + 2 * chance**0.5:
+        elif classes > 1 and self._count >= 20 and self._k == 1:
+            chance = self._count / classes
+            if self._hits <= chance + 2 * (chance * (1 - 1 / classes)) ** 0.5:
                 yield (
                     "top1 is no better than chance. Check the scaling of the inputs, and the order "
                     "of the classes."
@@ -106,10 +111,16 @@ def _answers(output: Array, label: Array, context: Context) -> _Answers:
     own, wanted = without_ones(output.shape), without_ones(label.shape)
     if rules.threshold is not None and own == wanted:
         return _checked(label, (output.ravel() > rules.threshold).astype(np.int64), 2, context)
-    if output.dtype.kind in "biu" and own == wanted:
+    if output.dtype.kind == "f" and np.isposinf(output).any():  # minus infinity masks a class
+        raise NotANumberError
+    is_row = own == wanted and len(own) == 1
+    has_classes = holds_classes(output) and not (is_row and label.dtype.kind == "f")
+    if has_classes and own == wanted:
         return _checked(label, output.ravel().astype(np.int64), None, context)
-    if own == wanted and len(own) == 1 and sorted(label.flat)[-2:] == [0, 1] and label.min() == 0:
+    if is_row and sorted(label.flat)[-2:] == [0, 1] and label.min() == 0:
         label, wanted = np.asarray(label.argmax()), ()  # one-hot
+    elif is_row:
+        raise ItemError("has a label that is not one-hot. Save each label as one class.")
     axes = [axis for axis in (0, -1) if own and (own[:-1] if axis else own[1:]) == wanted]
     if not axes:
         advice = 'For one score, add "threshold" to a --preprocess file. ' * (own == wanted)
@@ -132,7 +143,10 @@ def _checked(label: Array, given: Array, classes: int | None, context: Context) 
         advice = 'If its first is the background, add "label_offset: 1"'
         if listed + rules.label_offset + 1 != classes:
             advice = 'List them all in its order, under "classes"'
-        raise InputError(f"it has {classes:,} classes, and {source}. {advice} in --preprocess.")
+        advice += " in --preprocess."
+        if dataset.class_count and context.reference_outputs:
+            advice += " If the folders are no classes, add --metric agreement."
+        raise InputError(f"it has {classes:,} classes, and {source}. {advice}")
     with np.errstate(invalid="ignore"):
         whole = label.astype(np.int64)
     if (whole != label).any():

@@ -32,6 +32,8 @@ class MeanError(Scorer):
                 f"has a label of shape {format_shape(case.label.shape)}, and the output is "
                 f"{format_shape(output.shape)}. {self._name} needs them alike."
             )
+        if (ignored := self.context.rules.ignore) is not None:
+            output, label = output[label != ignored], label[label != ignored]
         if not np.isfinite(label).all():
             raise ItemError("has NaN or infinity in its label. Take it out.")
         self._sum += float((np.abs(output - label) ** self._power).sum())

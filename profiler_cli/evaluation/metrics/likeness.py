@@ -13,10 +13,11 @@ from profiler_cli.evaluation.metrics.base import (
     NotANumberError,
     Score,
     Scorer,
+    holds_classes,
     numbers,
     share,
 )
-from profiler_cli.evaluation.ports import aligned, counterparts, without_ones
+from profiler_cli.evaluation.ports import aligned, counterparts, layouts, moved, without_ones
 from profiler_cli.measure.generated import Array
 from profiler_cli.record import Metric
 from profiler_cli.record.quality import IDENTICAL_DB
@@ -81,6 +82,11 @@ class Likeness(Scorer):
                 f"gets an output of {format_shape(output.shape)}, and from the reference one of "
                 f"{format_shape(array.shape)}. They cannot be compared."
             )
+        # Where a converter's move of the channels keeps the shape, only the values tell.
+        moves = layouts((1, *array.shape), (1, *output.shape)) if array.ndim > 2 else ()
+        readings = [moved(array[None], move)[0] for move in moves]
+        if len(readings) > 1 and array.dtype.kind == "f":
+            expected = min(readings, key=lambda each: np.abs(each - output).sum())
         try:
             return numbers(expected)
         except NotANumberError:
@@ -89,12 +95,13 @@ class Likeness(Scorer):
     def _count_picks(self, output: Array, expected: Array) -> None:
         shape, threshold = without_ones(output.shape), self.context.rules.threshold
         pair = [side.reshape(shape) for side in (output, expected)]
+        has_scores = not all(map(holds_classes, pair))
         if threshold is not None:
             pair = [side > threshold for side in pair]
-        elif output.dtype.kind == "f" and shape and output.size:
+        elif has_scores and shape and output.size:
             axis = -1 if self.context.channels_last or len(shape) < 3 else 0
             pair = [side.argmax(axis) for side in pair]
-        elif output.dtype.kind == "f":
+        elif has_scores:
             return
         self._same += int((pair[0] == pair[1]).sum())
         self._count += pair[0].size

@@ -8,20 +8,22 @@ import math
 import re
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from profiler_cli.errors import InputError
-from profiler_cli.evaluation.metrics.base import Case, Context, Score, Scorer
+from profiler_cli.evaluation.metrics.base import Case, Context, NotANumberError, Score, Scorer
 from profiler_cli.measure.generated import Array
 from profiler_cli.record import Metric
 
 _OUTPUTS_FIRST = re.compile(r"out(put)?s?$|(y_?)?(pred|hat|score|prob|logit)")
-#: As scikit-learn names what is to be made small.
-_LOWER_IS_BETTER = re.compile(r"(^|_)(error|loss|deviance)$")
+#: The usual names of what is to be made small.
+_LOWER_IS_BETTER = re.compile(
+    r"(^|_)(error|loss|deviance|r?mse|mae|mape|wer|cer|perplexity)$", re.I
+)
 
 
 def short_name(name: str) -> str:
@@ -69,14 +71,31 @@ class OwnMetric(Scorer):
 
     def __init__(self, context: Context, name: str, function: Callable[..., object]) -> None:
         super().__init__(context)
-        self._name, self._function = name, function
+        self._name, self._function, self._width = name, function, 1
         self._labels, self._outputs = _Spool(), [_Spool() for _ in context.outputs]
 
     def add(self, case: Case) -> None:
         """Keep an item."""
-        self._labels.add(case.label)
+        rules, label = self.context.rules, case.label
+        if label.size == 1 and label.item() == rules.ignore:
+            return
+        if rules.label_offset:
+            label = np.where(label == rules.ignore, label, label.astype(int) + rules.label_offset)
+        self._labels.add(label)
         for spool, output in zip(self._outputs, case.outputs, strict=True):
+            if output.dtype.kind == "f" and np.isnan(output).any():
+                raise NotANumberError
             spool.add(output)
+        self._width = case.outputs[self.chosen].size
+
+    def warnings(self) -> Iterator[str]:
+        """Say when folders may not be numbered as the classes are."""
+        folders, offset = self.context.dataset.class_count, self.context.rules.label_offset
+        if folders and self._width not in (1, folders + offset):
+            yield (
+                f"The labels count {folders:,} folders in sorted order, and the output has "
+                f'{self._width:,} values. If those are classes, list them under "classes".'
+            )
 
     def scores(self) -> list[Score]:
         """Return the number that it gives, or each in the mapping that it gives."""

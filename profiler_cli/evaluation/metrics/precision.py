@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
@@ -30,7 +31,7 @@ class AveragePrecision(Scorer):
         assert isinstance(context.dataset, Coco)
         self._data, self._ids = context.dataset, _category_ids(context, context.dataset)
         self._found: _Entries = []
-        self._strays, self._reach = 0, 0.0
+        self._strays, self._reach, self._is_lost = 0, 0.0, False
 
     def add(self, case: Case) -> None:
         """Keep an image's detections."""
@@ -60,6 +61,7 @@ class AveragePrecision(Scorer):
             run.evaluate()
             run.accumulate()
             run.summarize()
+        self._is_lost = 0 <= run.stats[1] < 0.01
         figures = (float(value) if value >= 0 else None for value in run.stats)
         return [
             (Metric(n, "higher", "fraction"), v) for n, v in zip(FIGURES, figures, strict=False)
@@ -74,6 +76,8 @@ class AveragePrecision(Scorer):
             )
         if not self._found and not self._strays:
             yield "It detected nothing. Check the scaling of its inputs."
+        elif self._is_lost:
+            yield 'Hardly any detection matches an object. Check "columns" and "numbering".'
 
     def _on_image(self, boxes: Boxes, position: int) -> Array:
         """Undo the resizing, and return left, top, width and height inside the image."""
@@ -120,12 +124,16 @@ def _entry(image: int, category: int, box: list[float], count: int) -> dict[str,
     return placed | {"bbox": box, "area": box[2] * box[3], "iscrowd": 0}
 
 
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
 def _category_ids(context: Context, data: Coco) -> dict[int, int]:
     """Return the category of each of the model's classes."""
     rules, ids = context.rules, list(data.categories)
     if rules.classes:
-        by_name = {name.lower(): number for number, name in data.categories.items()}
-        names = enumerate(name.lower() for name in rules.classes)
+        by_name = {_plain(name): number for number, name in data.categories.items()}
+        names = enumerate(map(_plain, rules.classes))
         found = {place: by_name[name] for place, name in names if name in by_name}
         if lacking := [name for n, name in data.categories.items() if n not in found.values()]:
             raise InputError(
