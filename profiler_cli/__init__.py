@@ -17,6 +17,7 @@ from profiler_cli.api import (
 )
 from profiler_cli.errors import DeviceError, InputError, MprofError
 from profiler_cli.record import Record, Result
+from profiler_cli.scheduler import Scheduler
 from profiler_cli.version import __version__
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "Progress",
     "Record",
     "Result",
+    "Scheduler",
     "__version__",
     "calibrate",
     "compare",

@@ -19,11 +19,12 @@ from profiler_cli.measure.budgets import Judge, parse_acceptance, parse_budget
 from profiler_cli.measure.plan import process_count
 from profiler_cli.notices import Notify
 from profiler_cli.record import Method
+from profiler_cli.scheduler import Scheduler, checked
 from profiler_cli.text_file import as_text
 from profiler_cli.units import PIXELS
 
 if TYPE_CHECKING:
-    from profiler_cli.evaluation.exam import Data, Exam
+    from profiler_cli.evaluation.exam import Data, Exam, Metric
     from profiler_cli.measure.generated import Array
     from profiler_cli.memory.planner import Rules
 
@@ -135,7 +136,7 @@ EXAM_OPTIONS = ("data", "metric", "preprocess", "limit", "reference")
 
 def exam_of(
     data: "Data | None" = None,
-    metric: str | Sequence[str] | None = None,
+    metric: "Metric | Sequence[Metric] | None" = None,
     preprocess: PathLike | None = None,
     limit: int | None = None,
     reference: PathLike | None = None,
@@ -149,9 +150,12 @@ def exam_of(
         return None
     from profiler_cli.evaluation.exam import open_exam
 
+    if not isinstance(preprocess or "", (str, os.PathLike)):
+        raise InputError(f"preprocess is the path of a YAML file, and not {preprocess!r:.60}.")
+    given = metric if isinstance(metric, (list, tuple)) else [metric] if metric else []
     return open_exam(
         data,
-        listed(metric),
+        [name for each in given for name in ([each] if callable(each) else listed(str(each)))],
         None if preprocess is None else Path(preprocess).expanduser(),
         pixels and choice("--pixels", pixels, PIXELS),
         None if limit is None else whole("--limit", limit),
@@ -225,9 +229,17 @@ def check_scored(what: str, figure: str, exams: "Sequence[Exam]") -> None:
         raise InputError(f"{what} needs the model to be scored. Add {lack}.")
 
 
-def access_of(trust: bool, wait_s: float | None, notify: Notify, yes: bool = False) -> Access:
+def access_of(
+    trust: bool,
+    wait_s: float | None,
+    notify: Notify,
+    yes: bool = False,
+    scheduler: str | Scheduler | None = None,
+) -> Access:
     """Check how devices may be reached. A wait may be 0."""
-    return Access(trust, wait_s and duration("--wait", wait_s), notify, yes)
+    if scheduler is not None:
+        scheduler = checked(scheduler if isinstance(scheduler, Scheduler) else Scheduler(scheduler))
+    return Access(trust, wait_s and duration("--wait", wait_s), notify, yes, scheduler=scheduler)
 
 
 def model_names(model: PathLike | Sequence[PathLike]) -> list[str]:

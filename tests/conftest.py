@@ -8,6 +8,7 @@ pytest_plugins = [
     "tests.support.conversions",
     "tests.support.gpus",
     "tests.support.phones",
+    "tests.support.lab",
     "tests.support.toy",
 ]
 

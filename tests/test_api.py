@@ -9,7 +9,8 @@ from tests.support.onnx_models import tiny
 
 def test_the_public_names():
     assert set(profiler_cli.__all__) == {
-        "DeviceError", "InputError", "MprofError", "Progress", "Record", "Result", "__version__",
+        "DeviceError", "InputError", "MprofError", "Progress", "Record", "Result", "Scheduler",
+        "__version__",
         "compare", "convert", "export", "fit", "inspect", "load_record",
         "calibrate", "estimate", "evaluate", "plan_memory", "profile", "sweep",
     }  # fmt: skip

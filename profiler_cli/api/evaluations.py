@@ -7,6 +7,7 @@ from profiler_cli.api.progress import Progress, Reporter
 from profiler_cli.api.records import PathLike
 from profiler_cli.errors import InputError
 from profiler_cli.record import Record, Result
+from profiler_cli.scheduler import Scheduler
 
 _FOR_TIMING = ("runs", "warmup", "processes", "interval_ms", "duration_s", "per_op", "inputs")
 
@@ -15,7 +16,7 @@ def evaluate(
     model: PathLike | Sequence[PathLike],
     data: PathLike | Mapping[str, object] | None = None,
     *,
-    metric: str | Sequence[str] | None = None,
+    metric: str | Callable[..., Any] | Sequence[str | Callable[..., Any]] | None = None,
     preprocess: PathLike | None = None,
     limit: int | None = None,
     reference: PathLike | None = None,
@@ -25,6 +26,7 @@ def evaluate(
     wait_s: float | None = None,
     trust: bool = False,
     yes: bool = False,
+    scheduler: str | Scheduler | None = None,
     on_progress: Callable[[Progress], None] | None = None,
     on_result: Callable[[Result], None] | None = None,
     **options: Any,
@@ -33,11 +35,12 @@ def evaluate(
 
     Args:
         model: As for `profile`, and so are `device`, `budgets`, `accept`, `wait_s`, `trust`,
-            `yes` and the callbacks.
+            `yes`, `scheduler` and the callbacks.
         data: An `.npz` file, a folder of images, COCO annotations, or arrays by name, as in
             `{"x": inputs, "y": labels}`.
-        metric: `top1`, `top5`, `mse`, `mae`, `miou`, `ap` or `package.module:function`, or a
-            list. The first is the main one. The default is `top1` for classes and `ap` for COCO.
+        metric: `top1`, `top5`, `mse`, `mae`, `miou`, `ap`, `package.module:function` or a
+            function, or a list. The first is the main one. The default is `top1` for classes and
+            `ap` for COCO.
         preprocess: A YAML file that says how the data goes in, and how the outputs are read.
         limit: Score only so many items.
         reference: A model to give `agreement` and `snr_db` against. It runs on this machine.
@@ -67,5 +70,5 @@ def evaluate(
     timed += (f"--budget {b.name}" for b in judge.budgets if b.needs_timing)
     if timed:
         raise InputError(f'{timed[0]} takes timing the model. Use "mprof profile --data".')
-    access = arguments.access_of(trust, wait_s, reporter.notify, yes)
+    access = arguments.access_of(trust, wait_s, reporter.notify, yes, scheduler)
     return run_grid(evaluate_all, model, device, settings, judge, access, reporter, on_result)

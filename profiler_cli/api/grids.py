@@ -8,9 +8,8 @@ from profiler_cli import arguments
 from profiler_cli.api.progress import Reporter
 from profiler_cli.api.records import PathLike
 from profiler_cli.devices.driver import Access
-from profiler_cli.devices.registry import find_devices
 from profiler_cli.measure.budgets import Judge
-from profiler_cli.measure.processes import Operator
+from profiler_cli.profiling.finding import open_operators
 from profiler_cli.profiling.grid import grid_of
 from profiler_cli.profiling.points import OnProgress, Point
 from profiler_cli.record import Record, Result
@@ -33,8 +32,7 @@ def run_grid(
     forms, results = list(product(arguments.model_names(model), settings.recipes)), []
     with contextlib.ExitStack() as stack:
         subjects = stack.enter_context(open_subjects(forms, settings.request, reporter.notify))
-        devices = find_devices(arguments.device_names(device), access)
-        operators = [Operator(stack.enter_context(contextlib.closing(d)), access) for d in devices]
+        operators = stack.enter_context(open_operators(arguments.device_names(device), access))
         run = work(grid_of(subjects, operators, settings), settings, reporter.advance)
         for result in stack.enter_context(contextlib.closing(run)):
             results.append(judge.judged(result))

@@ -11,6 +11,7 @@ from profiler_cli.api.progress import Progress, Reporter
 from profiler_cli.api.records import PathLike, load_record
 from profiler_cli.errors import InputError
 from profiler_cli.record import Record, Result
+from profiler_cli.scheduler import Scheduler
 
 
 def inspect(
@@ -97,6 +98,7 @@ def profile(
     wait_s: float | None = None,
     trust: bool = False,
     yes: bool = False,
+    scheduler: str | Scheduler | None = None,
     per_op: bool = False,
     seed: int = 0,
     max_memory_bytes: int | None = None,
@@ -110,7 +112,7 @@ def profile(
     runtime: str | Sequence[str] | None = None,
     quantize: str | Sequence[str] | None = None,
     data: PathLike | Mapping[str, object] | None = None,
-    metric: str | Sequence[str] | None = None,
+    metric: str | Callable[..., Any] | Sequence[str | Callable[..., Any]] | None = None,
     preprocess: PathLike | None = None,
     limit: int | None = None,
     reference: PathLike | None = None,
@@ -151,6 +153,7 @@ def profile(
         wait_s: The longest wait for a phone to be authorised, to come back or to cool.
         trust: Run the programs and libraries that a device file names, and a model's own code.
         yes: Flash a board, which erases the firmware on it.
+        scheduler: Use the devices of a lab. A `Scheduler` has its certificates too.
         per_op: Time each operator too, in a pass of its own.
         seed: The seed of the generated inputs.
         inputs: Arrays or `.npy` files, by input name, to use in place of generated ones.
@@ -182,7 +185,7 @@ def profile(
         **conversion,
     )  # fmt: skip
     judge, reporter = arguments.judge_for(exam, budgets, accept), Reporter(on_progress)
-    access = arguments.access_of(trust, wait_s, reporter.notify, yes)
+    access = arguments.access_of(trust, wait_s, reporter.notify, yes, scheduler)
     return run_grid(profile_all, model, device, settings, judge, access, reporter, on_result)
 
 
@@ -199,6 +202,7 @@ def compare(
     wait_s: float | None = None,
     trust: bool = False,
     yes: bool = False,
+    scheduler: str | Scheduler | None = None,
     on_progress: Callable[[Progress], None] | None = None,
     **options: Any,
 ) -> Record:
@@ -210,7 +214,7 @@ def compare(
         time_limit_s: How long a gate may add them. The default is 5 minutes.
         processes: Fresh processes for each model. The default is 6, or with a gate up to 100.
         allow_mismatch: Take a record from another CPU model, phone, OS build or runtime version.
-        budgets: Limits for B, as for `profile`. So is `accept`.
+        budgets: Limits for B, as for `profile`. So are `accept` and `scheduler`.
         options: Those of `profile` that say where and how to run, and what to score on, with one
             value each. Two values of `runtime` or `quantize` are A's and B's. Of a record with
             several results, `device`, `threads`, `batch` and `dims` pick some.
@@ -244,7 +248,7 @@ def compare(
         allow_mismatch,
     )
     reporter = Reporter(on_progress)
-    access = arguments.access_of(trust, wait_s, reporter.notify, yes)
+    access = arguments.access_of(trust, wait_s, reporter.notify, yes, scheduler)
     names = arguments.model_names(["The record" if isinstance(s, Record) else s for s in (a, b)])
     given = {name: value for name, value in options.items() if value is not None}
     asked = {name: given.pop(name) for name in arguments.EXAM_OPTIONS if name in given}
@@ -269,6 +273,7 @@ def sweep(
     wait_s: float | None = None,
     trust: bool = False,
     yes: bool = False,
+    scheduler: str | Scheduler | None = None,
     python: PathLike | None = None,
     on_progress: Callable[[Progress], None] | None = None,
     on_result: Callable[[Result], None] | None = None,
@@ -284,7 +289,7 @@ def sweep(
         fresh: Measure every point anew, and keep the old record beside the new one.
         resume: If the last run had failed points, retry only those, however long ago it was.
         budgets: As for `profile`, on top of the config's. So are `accept`, `wait_s`, `trust`,
-            `yes` and `python`.
+            `yes`, `scheduler` and `python`.
         on_result: Called with each new result, once it is saved.
         scoring: `data`, `metric`, `preprocess`, `limit` and `reference`, in place of the config's.
 
@@ -299,6 +304,17 @@ def sweep(
 
     board = Board(lambda *state: on_progress(Progress(*state)) if on_progress else None)
     command = open_command(
-        Path(config), board, fresh, resume, budgets, accept, wait_s, trust, python, yes, **scoring
+        Path(config),
+        board,
+        fresh,
+        resume,
+        budgets,
+        accept,
+        wait_s,
+        trust,
+        python,
+        yes,
+        scheduler,
+        **scoring,
     )
     return command.run(Path(folder), on_result or (lambda result: None))

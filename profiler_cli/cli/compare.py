@@ -7,6 +7,7 @@ import click
 from profiler_cli import api
 from profiler_cli.cli.conversion_options import form_options
 from profiler_cli.cli.device_options import placement_options
+from profiler_cli.cli.lab_options import scheduler_options
 from profiler_cli.cli.options import (
     budget_options,
     complete_model,
@@ -57,6 +58,7 @@ from profiler_cli.units import parse_percent, parse_wait
 @form_options
 @quality_options
 @budget_options
+@scheduler_options
 @report_options
 def compare(models: tuple[str, str], output: Output, **options: Any) -> None:
     """Set B against A: size, cost, memory, latency, outputs and quality.

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING
 
 import click
 
+from profiler_cli.cli.lab_options import scheduler_options
 from profiler_cli.cli.listing import format_option, show_listing
 from profiler_cli.cli.options import debug_option, device_option
 from profiler_cli.cli.progress import ProgressDisplay
 from profiler_cli.report import cells
 from profiler_cli.report.document import Block, Column, Facts, Heading, Table, printable
+from profiler_cli.scheduler import Scheduler, checked
 from profiler_cli.units import format_bytes, format_cores, format_hertz
 
 if TYPE_CHECKING:
@@ -20,10 +22,11 @@ if TYPE_CHECKING:
 
 @click.group(invoke_without_command=True)
 @click.option("--known", is_flag=True, help="List the names in device files, attached or not.")
+@scheduler_options
 @format_option
 @debug_option
 @click.pass_context
-def devices(ctx: click.Context, known: bool, form: str | None) -> None:
+def devices(ctx: click.Context, known: bool, form: str | None, scheduler: Scheduler | None) -> None:
     """List the devices that --device can name now.
 
     \b
@@ -34,6 +37,8 @@ def devices(ctx: click.Context, known: bool, form: str | None) -> None:
     from profiler_cli.devices.files import device_files
     from profiler_cli.devices.registry import discover_devices
 
+    if scheduler and (known or ctx.invoked_subcommand):
+        raise click.UsageError("--scheduler only lists devices. Do the rest on each worker.")
     if ctx.invoked_subcommand:
         return
     if known:
@@ -41,7 +46,7 @@ def devices(ctx: click.Context, known: bool, form: str | None) -> None:
         entries = [replace(entry, calibration=None) for entry in device_files()]
         show_listing(form, "device_files", entries, [_table_of_known(entries)])
     else:
-        infos = discover_devices()
+        infos = _offered(checked(scheduler)) if scheduler else discover_devices()
         show_listing(form, "devices", infos, [block for info in infos for block in _card(info)])
 
 
@@ -70,6 +75,16 @@ def clean(device: tuple[str, ...]) -> None:
         click.echo(printable(line))
 
 
+def _offered(scheduler: Scheduler) -> list["DeviceInfo"]:
+    from profiler_cli.fleet.client import open_fleet
+
+    with open_fleet(scheduler) as fleet:
+        infos = [unit.listed for unit in fleet.units()]
+    for remark in fleet.strangers or ["No worker offers a device."] * (not infos):
+        click.echo(f"Warning: {printable(remark)}", err=True)
+    return infos
+
+
 def _card(info: "DeviceInfo") -> Iterator[Block]:
     clusters = [
         f"{c.name} {format_cores(c.cores)}"
@@ -86,7 +101,8 @@ def _card(info: "DeviceInfo") -> Iterator[Block]:
         "Runtimes": ", ".join(info.runtimes),
         "To use it": info.remedy,
     }
-    yield Heading(info.name, info.state + ("" if info.source == "measured" else f", {info.source}"))
+    name = f"{info.name}@{info.host}" if info.host else info.name
+    yield Heading(name, info.state + ("" if info.source == "measured" else f", {info.source}"))
     yield Facts([(label, str(value)) for label, value in rows.items() if value])
 
 

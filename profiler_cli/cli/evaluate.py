@@ -9,6 +9,7 @@ from profiler_cli import api
 from profiler_cli.cli.conversion_options import form_options
 from profiler_cli.cli.device_options import accelerator_options, patience_options
 from profiler_cli.cli.grid import run_grid
+from profiler_cli.cli.lab_options import scheduler_options
 from profiler_cli.cli.options import budget_options, device_option, model_options, parsed
 from profiler_cli.cli.output import Output, report_options
 from profiler_cli.cli.quality_options import quality_options
@@ -32,6 +33,7 @@ from profiler_cli.units import parse_wait
 @model_options
 @form_options
 @budget_options
+@scheduler_options
 @report_options
 def evaluate(models: tuple[str, ...], output: Output, **options: Any) -> None:
     """Find out how right a model is, on the device that it is to run on.

@@ -19,6 +19,7 @@ from profiler_cli.cli.evaluate import evaluate
 from profiler_cli.cli.export import export
 from profiler_cli.cli.fit import fit
 from profiler_cli.cli.inspect import inspect
+from profiler_cli.cli.lab import scheduler_command, worker
 from profiler_cli.cli.memory import memory
 from profiler_cli.cli.options import DEBUG, debug_option
 from profiler_cli.cli.profile import profile
@@ -87,6 +88,8 @@ def _fail(ctx: click.Context, message: str, code: ExitCode) -> NoReturn:
         calibrate,
         report,
         devices,
+        scheduler_command,
+        worker,
         doctor,
         completion,
     ],

@@ -9,6 +9,7 @@ from profiler_cli import api
 from profiler_cli.cli.conversion_options import form_options
 from profiler_cli.cli.device_options import placement_options
 from profiler_cli.cli.grid import run_grid
+from profiler_cli.cli.lab_options import scheduler_options
 from profiler_cli.cli.options import (
     budget_options,
     device_option,
@@ -55,6 +56,7 @@ from profiler_cli.units import parse_bytes, parse_wait
 @form_options
 @quality_options
 @budget_options
+@scheduler_options
 @report_options
 def profile(models: tuple[str, ...], output: Output, **options: Any) -> None:
     """Work out what a model costs, and time it.

@@ -10,6 +10,7 @@ import click
 from profiler_cli import api
 from profiler_cli.cli.conversion_options import python_option
 from profiler_cli.cli.device_options import patience_options
+from profiler_cli.cli.lab_options import scheduler_options
 from profiler_cli.cli.listing import show_listing
 from profiler_cli.cli.options import budget_options
 from profiler_cli.cli.output import Output, saved_report_options
@@ -70,6 +71,7 @@ def _print_schema(ctx: click.Context, param: click.Parameter, wanted: bool) -> N
 )
 @quality_options
 @budget_options
+@scheduler_options
 @patience_options
 @python_option
 @saved_report_options

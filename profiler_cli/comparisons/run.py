@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,13 @@ from profiler_cli.comparisons.outputs import compare_outputs
 from profiler_cli.comparisons.sides import Fresh, Pair, Rules, compare_sides, first_processes
 from profiler_cli.conversion.recipe import GRAPHS
 from profiler_cli.devices.driver import Access
-from profiler_cli.devices.registry import find_devices
 from profiler_cli.errors import InputError
 from profiler_cli.graph.dimensions import Resolution, ShapeRequest, with_size
 from profiler_cli.graph.read import read_model
 from profiler_cli.measure.budgets import Judge
 from profiler_cli.measure.processes import Operator
 from profiler_cli.measure.workload import UnfeedableError
+from profiler_cli.profiling.finding import open_finder
 from profiler_cli.profiling.grid import evaluate_all, grid_of
 from profiler_cli.profiling.points import OnProgress, open_workload
 from profiler_cli.profiling.quality import open_examiner
@@ -63,6 +64,11 @@ class Comparer:
         with (
             open_subjects(forms, settings.request, self.access.notify) as subjects,
             self._operator(self.options) as operator,
+        ):
+            return operator.hold(partial(self._in_turn, subjects, settings))
+
+    def _in_turn(self, subjects: Sequence[Subject], settings: Settings, operator: Operator) -> Pair:
+        with (
             _fresh(subjects[0], operator, settings) as a,
             _fresh(subjects[1], operator, settings) as b,
         ):
@@ -128,18 +134,23 @@ class Comparer:
             (recipe,) = settings.recipes
             request = _request_like(result, file, settings.request)
             subject = stack.enter_context(file.at(request, recipe))
-            side: Result | Fresh = subject.result
+
+            def timed(operator: Operator) -> Pair:
+                with _fresh(subject, operator, settings) as side:
+                    check(side.point.unmeasured(settings.method))
+                    self._score([side], settings)
+                    return compare_sides(ordered(side), rules, self.on_progress, check)
+
+            own = subject.result
             if result.latency:
-                operator = stack.enter_context(self._operator(options))
-                side = stack.enter_context(_fresh(subject, operator, settings))
-                check(side.point.unmeasured(settings.method))
-                self._score([side], settings)
-            elif settings.exam:
-                points = grid_of(
-                    [subject], [stack.enter_context(self._operator(options))], settings
-                )
-                (side,) = evaluate_all(points, settings, self.on_progress)
-            pair = compare_sides(ordered(side), rules, self.on_progress, check)
+                serial = result.target.serial if result.target else None
+                pair = stack.enter_context(self._operator(options)).hold(timed, serial)
+            else:
+                if settings.exam:
+                    operator = stack.enter_context(self._operator(options))
+                    points = grid_of([subject], [operator], settings)
+                    (own,) = evaluate_all(points, settings, self.on_progress)
+                pair = compare_sides(ordered(own), rules, self.on_progress)
         notes = check(pair.b if pair.a is result else pair.a)
         if files and "inputs" not in options:
             notes.append("The record was timed on data that is not here. Give it with --input.")
@@ -184,9 +195,8 @@ class Comparer:
         name, *more = device_names(options.get("device", "cpu"))
         if more:
             raise InputError("compare takes one device. Run it for each.")
-        (device,) = find_devices([name], self.access)
-        with contextlib.closing(device):
-            yield Operator(device, self.access)
+        with open_finder(self.access) as find:
+            yield find(name)
 
 
 @contextlib.contextmanager

@@ -10,6 +10,7 @@ from profiler_cli.devices.protocol import RunReport, Schedule, Workload
 from profiler_cli.errors import DeviceError, ExitCode, InputError
 from profiler_cli.notices import Notify, ignore
 from profiler_cli.record import Conditions, Source
+from profiler_cli.scheduler import Scheduler
 
 
 class DisconnectedError(DeviceError):
@@ -63,6 +64,10 @@ class DeviceInfo:
     caveat: str | None = None
     #: The identity of other hardware that it keeps busy, as an emulator does this machine's CPU.
     runs_on: str | None = None
+    #: The other names that it answers to, when it is listed.
+    aliases: tuple[str, ...] = ()
+    #: In a lab, the worker that has it.
+    host: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +81,10 @@ class Access:
     notify: Notify = ignore
     #: Whether a board's firmware may be erased.
     may_flash: bool = False
+    #: The listed name of the only phone that may be spoken to, since others may be being timed.
+    only: str | None = None
+    #: The lab in which devices are looked for, in place of this machine.
+    scheduler: Scheduler | None = None
 
     def patience_s(self, default_s: float) -> float:
         """Return how long to wait for something."""
@@ -250,6 +259,10 @@ class Driver(ABC):
     @abstractmethod
     def discover(self) -> Sequence[DeviceInfo]:
         """List the devices that are there now."""
+
+    def discover_besides(self, busy: Sequence[DeviceInfo]) -> Sequence[DeviceInfo]:
+        """Do so without disturbing some that are being timed. They may be left out."""
+        return self.discover()
 
     def diagnose(self) -> Sequence[Check]:
         """Check what this kind of device needs."""

@@ -76,9 +76,14 @@ def name_key(name: str) -> str:
     return re.sub(r"[\s_-]+", "", name).casefold()
 
 
+def is_file_name(name: str) -> bool:
+    """Tell the path of a device file from a device's name."""
+    return name.lower().endswith(_SUFFIXES)
+
+
 def find_device_file(name: str) -> DeviceFile | None:
     """Return the entry that has a name, or the only one in the file at that path."""
-    if name.lower().endswith(_SUFFIXES):
+    if is_file_name(name):
         entries = _read(Path(name).expanduser())
         if len(entries) != 1:
             raise InputError(f"{name} describes {len(entries)} devices, and --device takes one.")

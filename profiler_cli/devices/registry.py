@@ -1,6 +1,6 @@
 """Find devices among mprof's own drivers and those that other packages add."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import entry_points
 
 from profiler_cli.devices.driver import Access, Check, Device, DeviceInfo, Driver
@@ -19,9 +19,9 @@ def find_devices(names: Iterable[str], access: Access) -> list[Device]:
     return list(found.values())
 
 
-def discover_devices() -> list[DeviceInfo]:
+def discover_devices(busy: Sequence[DeviceInfo] = ()) -> list[DeviceInfo]:
     """List every device that is there now, with the emulated boards after what is attached."""
-    infos = (info for driver in _drivers([]) for info in driver.discover())
+    infos = (info for driver in _drivers([]) for info in driver.discover_besides(busy))
     return sorted(infos, key=lambda info: info.kind == "mcu")
 
 

@@ -2,9 +2,11 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from statistics import fmean
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from profiler_cli.devices.protocol import RunReport, Schedule
 from profiler_cli.errors import DeviceError
 from profiler_cli.measure.lock import device_lock
 from profiler_cli.measure.processes import Operator, Task
-from profiler_cli.record import Energy, Result
+from profiler_cli.record import Energy, Method, Result
 
 #: The share of a window that is passed over first, while clocks and the meter catch up.
 _SETTLING = 0.5
@@ -29,22 +31,37 @@ class Span:
     end_s: float
 
 
-def with_energy(
-    result: Result, operator: Operator, task: Task, on_start: Callable[[], None]
-) -> Result:
+@runtime_checkable
+class _Distant(Protocol):
+    """A device whose own machine runs `energy_on`."""
+
+    def energy(self, task: Task, method: Method, threads: int) -> Energy | None: ...
+
+
+def with_energy(result: Result, operator: Operator, task: Task) -> Result:
     """Add energy to a timed result, if its device has a meter. A failure becomes a warning."""
-    assert result.latency is not None
+    assert result.latency
+    assert result.method
+    assert result.target
+    device, threads = operator.device, result.target.threads or task.placement.default_threads
     if result.latency.source != "measured":
         return result
     try:
-        with device_lock(operator.device.info, operator.access.notify):
-            meter = operator.device.meter(task.placement)
-            if meter is None:
-                return result
-            on_start()
-            return replace(result, energy=_measure(result, meter, operator, task))
+        run = device.energy if isinstance(device, _Distant) else partial(energy_on, operator)
+        return replace(result, energy=run(task, result.method, threads))
     except DeviceError as error:
         return replace(result, warnings=(*result.warnings, f"Energy is left out. {error}"))
+
+
+def energy_on(operator: Operator, task: Task, method: Method, threads: int) -> Energy | None:
+    """Run the pass on a device of this machine, or raise DeviceError."""
+    info, notify = operator.device.info, operator.access.notify
+    with device_lock(info, notify):
+        meter = operator.device.meter(task.placement)
+        if meter is None:
+            return None
+        notify(f"Measuring the energy on {info.name}", None)
+        return _measure(meter, operator, task, method, threads)
 
 
 def energy_of(
@@ -70,14 +87,11 @@ def whole_periods(
     return Span(middle_s + skipped * period_s, middle_s + (count - 1) * period_s)
 
 
-def _measure(result: Result, meter: Meter, operator: Operator, task: Task) -> Energy:
-    target, method = result.target, result.method
-    assert target is not None
-    assert method is not None
+def _measure(meter: Meter, operator: Operator, task: Task, method: Method, threads: int) -> Energy:
     settling_s = _SETTLING * meter.window_s
     duration_s = settling_s + meter.window_s
     schedule = Schedule(
-        threads=target.threads or task.placement.default_threads,
+        threads=threads,
         duration_s=duration_s,
         warmup_runs=0,
         interval_s=(method.interval_ms or 0) / 1000,

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeVar
 
 from profiler_cli.devices.driver import Access, Device, DisconnectedError, Placement, Session
 from profiler_cli.devices.protocol import RunReport, Schedule, Workload
@@ -13,6 +14,7 @@ from profiler_cli.errors import DeviceError
 from profiler_cli.notices import Notify
 from profiler_cli.record import Conditions
 
+_Outcome = TypeVar("_Outcome")
 _RETRIES = 2
 _RECONNECTIONS = 3
 _RECONNECT_S = 30.0
@@ -43,9 +45,16 @@ class Task:
 class Operator:
     """Runs processes on one device, for as long as one command lasts."""
 
+    #: The jobs that it can do side by side, and whether they take this machine's CPU from afar.
+    width, uses_this_cpu = 1, False
+
     def __init__(self, device: Device, access: Access) -> None:
         self.device, self.access = device, access
-        self._gone = False
+        self.is_gone = False
+
+    def hold(self, work: Callable[["Operator"], _Outcome], serial: str | None = None) -> _Outcome:
+        """Do some work on one physical unit. A lab may have several, and prefers that serial."""
+        return work(self)
 
     def run_all(
         self,
@@ -69,12 +78,12 @@ class Operator:
 
     def note_contact(self) -> None:
         """Note that the device answers, so that it is waited for when it next drops out."""
-        self._gone = False
+        self.is_gone = False
 
     def reconnect(self, cause: DisconnectedError, doing: str, may_wait: bool) -> None:
         """Wait for the device to come back, or raise DeviceError."""
         name, patience_s = self.device.info.name, self.access.patience_s(_RECONNECT_S)
-        if self._gone:  # one wait is enough: the results after it fail at once
+        if self.is_gone:  # one wait is enough: the results after it fail at once
             raise DeviceError(f"{name} is still disconnected.") from cause
         lost = f"{name} was disconnected while {doing}"
         if not may_wait:
@@ -86,7 +95,7 @@ class Operator:
                 return self.device.reconnect()
             except DisconnectedError as error:
                 if time.monotonic() >= deadline:
-                    self._gone = True
+                    self.is_gone = True
                     raise DeviceError(
                         f"{lost}, and did not come back in {patience_s:g} s: {error}"
                     ) from error

@@ -1,15 +1,17 @@
 """Time or score each model on each device at each setting."""
 
 import contextlib
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import product
 
 from profiler_cli.arguments import Settings
 from profiler_cli.devices.driver import Placement
 from profiler_cli.devices.protocol import Workload
-from profiler_cli.errors import InputError
+from profiler_cli.errors import DeviceError, InputError
 from profiler_cli.measure.processes import Operator
+from profiler_cli.measure.workload import UnfeedableError
 from profiler_cli.profiling.largest_batch import Search
 from profiler_cli.profiling.points import (
     OnProgress,
@@ -19,7 +21,7 @@ from profiler_cli.profiling.points import (
     place,
     with_caveats,
 )
-from profiler_cli.profiling.quality import Memory, has_failed, open_examiner, with_quality
+from profiler_cli.profiling.quality import Examiner, Memory, has_failed, open_examiner, with_quality
 from profiler_cli.record import Result
 from profiler_cli.subjects import Subject
 
@@ -63,17 +65,11 @@ def profile_all(
                 partial(_report, on_progress, steps * done + step, steps * len(points))
                 for step in (0, steps - 1)
             )
-            # Scoring comes first, so that an item at fault costs no timing.
-            examined = examiner.examine(point, first) if examiner else None
-            workload = workloads[id(point.subject)]
-            if examined and has_failed(examined):
-                results = [examined]
-            elif settings.searches and not point.refusal and isinstance(workload, Workload):
-                results = Search(point, settings, report).run()
-            else:
-                results = [measure_point(point, workload, settings.method, report)]
-            for result in results:
-                yield with_quality(with_caveats(result, point.operator, said), examined)
+            work = partial(
+                _profile, settings, workloads[id(point.subject)], examiner, first, report
+            )
+            for result in _on_one_unit(point, settings, work):
+                yield with_caveats(result, point.operator, said)
 
 
 def evaluate_all(
@@ -83,7 +79,43 @@ def evaluate_all(
     with open_examiner(points, settings) as examiner:
         assert examiner
         for done, point in enumerate(points):
-            yield examiner.untimed(point, partial(_report, on_progress, done, len(points)))
+            report = partial(_report, on_progress, done, len(points))
+            (result,) = _on_one_unit(point, settings, partial(_score, examiner, report))
+            yield examiner.untimed(point, result)
+
+
+def _profile(
+    settings: Settings,
+    workload: Workload | UnfeedableError,
+    examiner: Examiner | None,
+    on_scoring: OnProgress,
+    on_timing: OnProgress,
+    point: Point,
+) -> list[Result]:
+    """Scoring comes first, so that an item at fault costs no timing."""
+    examined = examiner.examine(point, on_scoring) if examiner else None
+    if examined and has_failed(examined):
+        return [examined]
+    if settings.searches and not point.refusal and isinstance(workload, Workload):
+        results = Search(point, settings, on_timing).run()
+    else:
+        results = [measure_point(point, workload, settings.method, on_timing)]
+    return [with_quality(result, examined) for result in results]
+
+
+def _score(examiner: Examiner, on_progress: OnProgress, point: Point) -> list[Result]:
+    return [examiner.examine(point, on_progress)]
+
+
+def _on_one_unit(
+    point: Point, settings: Settings, work: Callable[[Point], list[Result]]
+) -> list[Result]:
+    if point.refusal:
+        return work(point)
+    try:
+        return point.operator.hold(lambda operator: work(point.on(operator)))
+    except DeviceError as error:
+        return [replace(point.unmeasured(settings.method), status="failed", error=str(error))]
 
 
 def _refuse_unused(settings: Settings, placements: Sequence[Placement]) -> None:

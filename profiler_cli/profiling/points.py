@@ -40,9 +40,16 @@ class Point:
 
     subject: Subject
     operator: Operator
+    setup: Setup
     placement: Placement
     threads: int
     refusal: UnsuitedError | None
+
+    def on(self, operator: Operator) -> "Point":
+        """Return it on the unit that its operator holds."""
+        if operator is self.operator:
+            return self
+        return place(self.subject, operator, self.setup, [self.threads])[0]
 
     def unmeasured(self, method: Method) -> Result:
         """Return its result before anything has run."""
@@ -62,6 +69,7 @@ class Point:
             serial=info.serial,
             abi=info.abi,
             os_build=info.os_build,
+            host=info.host,
             adapter=adapter.name,
             driver=adapter.driver,
             options=dict(placement.tuning.options),
@@ -85,7 +93,7 @@ def place(
         if isinstance(error, AbsentError) and device.info.name == "cpu":
             placement = replace(placement, part=part_for(asked))
     counts = threads or [placement.default_threads]
-    return [Point(subject, operator, placement, count, refusal) for count in counts]
+    return [Point(subject, operator, setup, placement, count, refusal) for count in counts]
 
 
 @contextlib.contextmanager
@@ -144,8 +152,7 @@ def measure_point(
     task = Task(workload, point.placement)
     result = measure(result, point.operator, task, report)
     if result.latency and method.energy:
-        measuring = partial(on_progress, f"Measuring the energy of {label(result)}", 1.0)
-        result = with_energy(result, point.operator, task, measuring)
+        result = with_energy(result, point.operator, task)
     if result.latency and method.per_op and not point.operator.device.times_layers:
         on_progress(f"Timing the operators of {label(result)}", 1.0)
         result = with_operators(result, point.subject.model, point.operator, task)

@@ -100,9 +100,9 @@ class Examiner:
         quality = dict(scored.quality)
         return replace(result, warnings=warnings, quality=quality, evaluation=scored.evaluation)
 
-    def untimed(self, point: Point, on_progress: OnProgress) -> Result:
-        """Return a result of `evaluate`. Even one that fails says what it was to be scored on."""
-        result, data = self.examine(point, on_progress), self.dataset
+    def untimed(self, point: Point, result: Result) -> Result:
+        """Make a result of `evaluate`. Even one that failed says what it was to be scored on."""
+        data = self.dataset
         found = result.evaluation or Evaluation(data.name, 0, data.available, ())
         # No score depends on a batch that was left at 1, or on a count of MACs.
         own = point.subject.model.resolution

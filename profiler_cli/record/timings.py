@@ -70,6 +70,8 @@ class Target:
     """The provider's options, as the user gave them."""
     delegate: str | None = None
     """LiteRT's external delegate."""
+    host: str | None = None
+    """In a lab, the worker that had the device."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ from profiler_cli.record import Comparison, LatencyRatio, OutputDifference, Reco
 from profiler_cli.report import cells, quality, timings, verdicts
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
 from profiler_cli.report.estimates import is_estimated
-from profiler_cli.report.labels import label
+from profiler_cli.report.labels import label, unit
 
 _FIGURES: dict[str, tuple[str, str, Callable[[int | None], str]]] = {
     "Size": ("model", "file_bytes", cells.size),
@@ -58,7 +58,7 @@ def _in_full(comparison: Comparison, record: Record, names: Mapping[str, str]) -
     yield Table([Column("Figure", False), *map(Column, ("A", "B", "B/A"))], rows)
     if comparison.outputs:
         rows = [[each.name, *difference_cells(each)] for each in comparison.outputs]
-        yield Heading("Outputs", "on the same inputs")
+        yield Heading("Outputs", "on the same inputs" + ", and not on --data" * bool(data))
         yield Table([Column("Output", False, 16), *DIFFERENCE_COLUMNS], rows)
     if latency := comparison.latency:
         counts = dict.fromkeys(len(r.latency.processes) for r in (a, b) if r.latency)
@@ -98,7 +98,10 @@ def _describe(result: Result, names: Mapping[str, str]) -> str:
     when = f" {environment.time[:10]}" if environment else ""
     source = "estimated" if result.training else latency and latency.source
     return "; ".join(
-        filter(None, (label(result, names), engine, f"{source}{when}" if source else None))
+        filter(
+            None,
+            (label(result, names), unit(result), engine, f"{source}{when}" if source else None),
+        )
     )
 
 

@@ -144,6 +144,8 @@ def _add_verdicts(rows: list[_Row], record: Record) -> None:
                 row |= {f"{side}_{key}": value for key, value in _pick(needs, _NEEDS).items()}
                 row[f"{side}_tflm_arena_bytes"] = needs.tflm and needs.tflm.arena_bytes
         row |= weights.csv_cells(result.weights)
+        if result.target and result.target.host:
+            row |= _pick(result.target, ("host", "serial"))
         if result.quality:
             row |= _pick(result.evaluation, ("data", "items"))
             row |= {f"quality.{name}": score for name, score in result.quality.items()}

@@ -105,6 +105,12 @@ def setting(title: str, result: Result) -> str:
     return chosen[title] or SETTINGS[title][0]
 
 
+def unit(result: Result) -> str:
+    """Say which of a lab's units a result is from."""
+    target = result.target
+    return "@".join(filter(None, (target.serial, target.host))) if target and target.host else ""
+
+
 def interval(result: Result) -> str:
     """Return the time from one inference's start to the next's."""
     interval_ms = result.method and result.method.interval_ms

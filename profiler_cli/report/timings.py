@@ -15,6 +15,7 @@ from profiler_cli.report.labels import (
     model_name,
     other_axes,
     setting,
+    unit,
 )
 
 _SPEED = tuple(map(Column, ("Mean ± SD", "95% CI", "Median", "p90", "Items/s")))
@@ -28,6 +29,7 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
     # What all rows share is said once, in the heading, and what differs gets a column.
     traits: dict[str, Callable[[Result], str]] = {
         "Device": lambda result: _target(result).device,
+        "Unit": unit,
         **{title: partial(setting, title) for title in SETTINGS},
         **{key: partial(_axis, key) for result in results for key in other_axes(result)},
         "Batch": lambda result: str(_target(result).batch or ""),
@@ -35,6 +37,10 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
         "Source": lambda result: result.latency.source if result.latency else "",
         "Reused": lambda result: "yes" if result.point and result.point.reused else "no",
     }
+    if len({(_target(r).device, unit(r)) for r in results}) == len(
+        {_target(r).device for r in results}
+    ):
+        del traits["Unit"]
     traits["Copies"] = lambda result: _target(result).copies or ""
     if on_openvino:
         traits["Runtime"] = lambda result: _target(result).runtime or ""
@@ -175,7 +181,7 @@ def _engines(results: Sequence[Result]) -> Iterator[str]:
             parts = (target.adapter, target.driver, None)
         elif target.device.partition(":")[0] in ("gpu", "npu", "cuda"):
             parts = (None, None, None)
-        about = ", ".join(filter(None, parts))
+        about = ", ".join(filter(None, (*parts, unit(result) and f"at {unit(result)}")))
         by_device.setdefault(target.device + (f" ({about})" if about else ""), []).append(result)
     for device, own in by_device.items():
         engines = [(t.runtime or "", t.runtime_version or "") for t in map(_target, own)]

@@ -13,7 +13,6 @@ from profiler_cli.arguments import EXAM_OPTIONS, Settings, settings_of
 from profiler_cli.conversion.store import hash_files
 from profiler_cli.devices.driver import AbsentError, Access, Setup, UnsuitedError, placement_on
 from profiler_cli.devices.files import device_files, find_device_file, name_key
-from profiler_cli.devices.registry import find_devices
 from profiler_cli.errors import (
     DeviceError,
     InputError,
@@ -22,6 +21,7 @@ from profiler_cli.errors import (
     nearest,
 )
 from profiler_cli.measure.processes import Operator
+from profiler_cli.profiling.finding import Finder, open_finder
 from profiler_cli.profiling.grid import profile_all
 from profiler_cli.profiling.points import OnProgress, place
 from profiler_cli.record import ModelInfo, Result, Status, Target
@@ -41,11 +41,11 @@ _SETUP = ("runner", "accelerator", "cores", "provider_options", "delegate", "all
 def open_lab(config: Config, access: Access, python: str | None) -> Iterator["Lab"]:
     """Find everything that a config names, or raise an error with the line at fault."""
     names = list(dict.fromkeys(point.model for point in config.points))
-    with open_files(names, access.notify) as files, contextlib.ExitStack() as stack:
+    with open_files(names, access.notify) as files, open_finder(access) as find:
         models = {file.name: enter(file, config, access.trust) for file in files}
         used = {point.device for point in config.points}
         devices = {
-            str(choice.value): _find(choice, access, stack)
+            str(choice.value): _find(choice, find, is_here=access.scheduler is None)
             for choice in config.choices("devices")
             if choice.value in used
         }
@@ -101,6 +101,18 @@ class Lab:
         operator = self._devices[point.device]
         info = operator.device.info if isinstance(operator, Operator) else None
         return info.runs_on or info.identity if info else ""
+
+    def width(self, point: Point) -> int:
+        """Count the units that share the points of a point's device."""
+        operator = self._devices[point.device]
+        return operator.width if isinstance(operator, Operator) else 1
+
+    def shares_cpu(self, points: Iterable[Point]) -> bool:
+        """Tell whether, given a point of each lane, one may time this CPU while another works."""
+        firsts, found = list(points), self._devices.values()
+        is_timed = any(isinstance(each, Operator) and each.uses_this_cpu for each in found)
+        is_timed = is_timed or "cpu" in map(self.lane, firsts)
+        return is_timed and sum(map(self.width, firsts)) > 1
 
     def key(self, point: Point) -> str:
         """Hash what a point asks for."""
@@ -225,10 +237,10 @@ class Lab:
                     choice.place.refuse(str(blamed[0]).removeprefix("--"))
 
 
-def _find(choice: Choice, access: Access, stack: contextlib.ExitStack) -> Operator | DeviceError:
+def _find(choice: Choice, find: Finder, is_here: bool) -> Operator | DeviceError:
     name = str(choice.value)
     try:
-        (device,) = find_devices([name], access)
+        return find(name)
     except UntrustedError:
         raise
     except InputError as error:
@@ -239,10 +251,9 @@ def _find(choice: Choice, access: Access, stack: contextlib.ExitStack) -> Operat
         is_known = name_key(name) == "android" or find_device_file(name)
         digits = re.findall(r"\d", name)  # a Pixel 5 is no misspelt Pixel 6
         alike = [each for each in known if re.findall(r"\d", each) == digits]
-        if not is_known and (meant := nearest(name_key(name), alike)):
+        if is_here and not is_known and (meant := nearest(name_key(name), alike)):
             choice.place.refuse(f'no device matches "{name}". Did you mean "{meant}"?')
         return error
-    return Operator(stack.enter_context(contextlib.closing(device)), access)
 
 
 def _names_code(axis: Axis) -> bool:

@@ -16,6 +16,7 @@ from profiler_cli.measure.budgets import Judge
 from profiler_cli.measure.lock import device_lock
 from profiler_cli.measure.processes import this_machine
 from profiler_cli.record import Record, Result, SweepPoint
+from profiler_cli.scheduler import Scheduler
 from profiler_cli.sweeps.config import Config, own_metrics, read_config
 from profiler_cli.sweeps.folder import Ended, Folder, Journal, Saved
 from profiler_cli.sweeps.lab import Lab, open_lab
@@ -87,6 +88,7 @@ def open_command(
     trust: bool = False,
     python: PathLike | None = None,
     yes: bool = False,
+    scheduler: str | Scheduler | None = None,
     **scoring: Any,
 ) -> Command:
     """Read a config, and add the options that `profiler_cli.sweep` documents."""
@@ -99,7 +101,8 @@ def open_command(
     more = judge_of(budgets, accept, own_metrics(config.points))
     limits = tuple(dict.fromkeys((*config.judge.budgets, *more.budgets)))
     config = replace(config, judge=Judge(limits, (*config.judge.accepted, *more.accepted)))
-    access = access_of(trust, config.wait_s if wait_s is None else wait_s, board.notify, yes)
+    wait_s = config.wait_s if wait_s is None else wait_s
+    access = access_of(trust, wait_s, board.notify, yes, scheduler)
     mode: Mode = "fresh" if fresh else "resume" if resume else "auto"
     return Command(config, mode, access, board, None if python is None else str(python))
 
@@ -161,7 +164,12 @@ class _Run:
         points = {position: self._config.points[position] for position in self._plan.order}
         marks = {n: (self._lab.key(p), self._lab.stamp(p) or "") for n, p in points.items()}
         try:
-            self._board.run(self._lanes, lambda n: self._run(n, *marks[n]), len(self._results))
+            self._board.run(
+                list(self._lanes.values()),
+                lambda n: self._run(n, *marks[n]),
+                lambda n: self._lab.width(points[n]),
+                len(self._results),
+            )
         finally:
             with self._lock:
                 record = self._record()
@@ -187,7 +195,7 @@ class _Run:
     def _host_work(self) -> Iterator[None]:
         """Keep one lane's heavy work on this machine out of another's timings on it."""
         with contextlib.ExitStack() as stack:
-            if len(self._lanes) > 1 and self._host.identity in self._lanes:
+            if self._lab.shares_cpu(self._config.points[own[0]] for own in self._lanes.values()):
                 stack.enter_context(device_lock(self._host, self._board.keep_alive))
             yield
 

@@ -39,13 +39,18 @@ class Instant(Driver, Device, Session):
         return RunReport(samples_ns=[1_000_000] * 20, status="ok")
 
 
-def run(folder: Path) -> Iterator[Row]:
-    """Yield a row for planning, for running and saving, and for resuming."""
+def install_instant(folder: Path) -> None:
+    """Make the driver known to this process, and to any that has the folder on its path."""
     package = folder / "instant-1.dist-info"
     package.mkdir()
     (package / "METADATA").write_text("Name: instant\nVersion: 1\n")
     (package / "entry_points.txt").write_text(f"[mprof.drivers]\ninstant = {__name__}:Instant\n")
     sys.path.append(str(folder))
+
+
+def run(folder: Path) -> Iterator[Row]:
+    """Yield a row for planning, for running and saving, and for resuming."""
+    install_instant(folder)
     models.dense_stack(folder / "model.onnx", 2, 8)
     small, large = (_phases(folder, points) for points in _SIZES)
     for phase in small:

@@ -8,7 +8,7 @@ import pytest
 from tests.support.onnx_models import save
 
 _DRIVER = """
-import contextlib, json, pathlib, time
+import contextlib, dataclasses, json, os, pathlib, time
 from profiler_cli.devices.driver import Device, DeviceInfo, Driver, Session
 from profiler_cli.devices.protocol import RunReport
 from profiler_cli.errors import DeviceError
@@ -21,15 +21,21 @@ class Toy(Device, Session):
     def __init__(self, name):
         source = "emulated" if name == "toy-emulator" else "measured"
         self.info = DeviceInfo(name, "toy", name, state().get("cpu"), "none", 8, 1, source=source)
+        if serial := os.environ.get("TOY_SERIAL"):  # one of several units
+            own = {"identity": name + serial, "serial": serial, "model": os.getenv("TOY_MODEL")}
+            self.info = dataclasses.replace(self.info, **own)
     def runtime_version(self, runtime, placement): return state().get("version", "1")
     def open(self, workload, placement):
         self.batch = workload.feeds[0].shape[0]
         return contextlib.nullcontext(self)
     def run(self, schedule, on_progress):
-        point, started = [self.info.name, self.batch, schedule.threads], time.monotonic()
+        point, started = [self.info.identity, self.batch, schedule.threads], time.monotonic()
         if self.batch in state().get("failing", ()):
             raise DeviceError("The toy broke.")
-        while time.monotonic() < started + state().get("pause_s", 0):
+        hangs = state().get("hangs")
+        if self.info.serial:
+            pathlib.Path(self.info.identity + ".running").touch()
+        while hangs or time.monotonic() < started + state().get("pause_s", 0):
             on_progress(RunReport())
             time.sleep(0.005)
         with open("toy.log", "a") as log:
@@ -59,7 +65,8 @@ def toys(monkeypatch):
 
 
 def set_toys(**state):
-    Path("toy.json").write_text(json.dumps(state))
+    Path("toy.draft").write_text(json.dumps(state))
+    Path("toy.draft").replace("toy.json")
 
 
 def toy_processes():

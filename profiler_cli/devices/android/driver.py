@@ -12,7 +12,7 @@ from profiler_cli.devices.android.adb.bridges import choose_bridge
 from profiler_cli.devices.android.adb.link import Link
 from profiler_cli.devices.android.cores import choose_cores
 from profiler_cli.devices.android.facts import Facts, read_facts
-from profiler_cli.devices.android.finding import attached_phones, find_phone
+from profiler_cli.devices.android.finding import aliases_of, attached_phones, find_phone
 from profiler_cli.devices.android.gauge import find_gauge
 from profiler_cli.devices.android.platforms import platform_of
 from profiler_cli.devices.android.programs import (
@@ -59,7 +59,12 @@ class AndroidDriver(Driver):
 
     def discover(self) -> Sequence[DeviceInfo]:
         """List the attached phones, ready or not."""
-        return [phone.info for phone in attached_phones(choose_bridge())]
+        return self.discover_besides(())
+
+    def discover_besides(self, busy: Sequence[DeviceInfo]) -> Sequence[DeviceInfo]:
+        """List the others."""
+        phones = attached_phones(choose_bridge(), [info.name for info in busy])
+        return [replace(phone.info, aliases=aliases_of(phone)) for phone in phones]
 
     def diagnose(self) -> Sequence[Check]:
         """Check the way to phones, and the state of each."""

@@ -3,7 +3,7 @@
 import difflib
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from profiler_cli.devices.android.adb.link import (
@@ -52,24 +52,39 @@ class Attached:
         return f"{self.link.serial} ({self.found.state})"
 
 
-def attached_phones(bridge: Bridge) -> list[Attached]:
+def attached_phones(bridge: Bridge, spared: Collection[str] = ()) -> list[Attached]:
     """List the phones that the bridge sees, and those that answer at a known address."""
     known = [entry.address for entry in user_files()] + [os.environ.get("ANDROID_SERIAL")]
     serials = [*bridge.serials(), *(each for each in known if each and is_address(each))]
     phones: dict[str, Attached] = {}
     # A phone on both USB and Wi-Fi is listed once, by USB.
-    for serial in sorted(dict.fromkeys(serials), key=is_address):
+    for serial in sorted(dict.fromkeys(s for s in serials if s not in spared), key=is_address):
         phone = _visit(bridge.link(serial))
         if phone.info.state != ABSENT:
             phones.setdefault(phone.info.identity, phone)
     return list(phones.values())
 
 
+def aliases_of(phone: Attached) -> tuple[str, ...]:
+    """Return each name under which `find_phone` would take a phone."""
+    info, files = phone.info, (entry for entry in device_files() if entry.kind == "android")
+    maker = phone.found.manufacturer if isinstance(phone.found, Facts) else ""
+    own = [ANY_PHONE, info.serial, info.model, info.model and f"{maker} {info.model}"]
+    entries = {name: None for name in own if name} | {entry.name: entry for entry in files}
+    serial = phone.link.serial
+    names = [
+        name
+        for name, entry in entries.items()
+        if _matches(phone, name, entry) and _address(name, entry) in (None, serial)
+    ]
+    return (*names, *[f"adb:{serial}"] * is_address(serial))
+
+
 def find_phone(
     bridge: Bridge, name: str, entry: DeviceFile | None, access: Access
 ) -> tuple[Link, Facts] | None:
     """Return the phone, or None when none is attached and the name need not be a phone's."""
-    address = _address(name, entry)
+    address = access.only or _address(name, entry)
     phones = [_visit(bridge.link(address))] if address else attached_phones(bridge)
     matches = [phone for phone in phones if _matches(phone, name, entry)]
     # A phone that is not ready does not tell its model, so it may be the one.

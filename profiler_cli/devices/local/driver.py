@@ -183,6 +183,8 @@ def _discovered(part: str) -> DeviceInfo | None:
             usable.append(f"{runtime} ({placement.accelerator})".removesuffix(f" ({part})"))
             names.append(placement.adapter.name if placement.adapter else None)
     own = replace(device.info, cores=None, default_threads=None, runtimes=tuple(usable))
+    aliases = ("gpu:0", *("cuda", "cuda:0") * (len(survey("cuda").adapters) == 1))
+    own = replace(own, aliases=aliases if part == "gpu" else ())
     return replace(own, processor=next(filter(None, names), None)) if usable else None
 
 

@@ -1,0 +1,83 @@
+"""`mprof scheduler` and `mprof worker`."""
+
+import re
+import time
+
+import click
+
+from profiler_cli.cli.lab_options import tls_options
+from profiler_cli.cli.options import debug_option, device_option, parsed
+from profiler_cli.report.document import printable
+from profiler_cli.scheduler import Scheduler, checked
+from profiler_cli.units import parse_wait
+
+
+@click.command("scheduler")
+@click.argument("address", default="127.0.0.1:8786", metavar="[ADDRESS]")
+@tls_options
+@debug_option
+def scheduler_command(scheduler: Scheduler) -> None:
+    """Run the Dask scheduler of a lab, with no dashboard.
+
+    \b
+    Examples:
+      mprof scheduler
+      mprof scheduler tls://0.0.0.0:8786 --tls-ca-file ca.pem --tls-cert lab.pem --tls-key lab.key
+    """
+    scheduler = checked(scheduler)
+    from profiler_cli.fleet.servers import run_scheduler
+
+    run_scheduler(scheduler, _log)
+
+
+def _host_name(text: str) -> str:
+    if not re.fullmatch(r"[\w.-]{1,64}", text):
+        raise ValueError("Use letters, digits, dots and dashes.")
+    return text
+
+
+@click.command()
+@click.argument("address", metavar="ADDRESS")
+@device_option("Offer only this. Repeatable.  [default: every device, as it is plugged in]")
+@click.option(
+    "--name",
+    metavar="HOST",
+    callback=parsed(_host_name),
+    help="What results call this machine.  [default: its host name]",
+)
+@click.option(
+    "--listen",
+    metavar="HOST:PORT",
+    help="Where the scheduler reaches it.  [default: a free port, on the way to the scheduler]",
+)
+@click.option(
+    "--wait",
+    "wait_s",
+    metavar="2m",
+    callback=parsed(parse_wait),
+    help="The longest wait for the scheduler to be there.  [default: 1m]",
+)
+@tls_options
+@debug_option
+def worker(
+    scheduler: Scheduler,
+    device: tuple[str, ...],
+    name: str | None,
+    listen: str | None,
+    wait_s: float | None,
+) -> None:
+    """Offer this machine's devices to a lab. It runs whatever the scheduler's clients send.
+
+    \b
+    Examples:
+      mprof worker tcp://127.0.0.1:8786
+      mprof worker tls://lab:8786 --device android --tls-ca-file ca.pem --tls-cert pi.pem
+    """
+    scheduler = checked(scheduler)
+    from profiler_cli.fleet.servers import Service
+
+    Service(scheduler, device, name, listen, wait_s, _log).run()
+
+
+def _log(line: str) -> None:
+    click.echo(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {printable(line)}", err=True)

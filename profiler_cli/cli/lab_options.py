@@ -1,0 +1,46 @@
+"""The flags that say how a lab's scheduler is reached."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from profiler_cli.cli.options import option_group
+from profiler_cli.scheduler import Scheduler
+
+_Command = Callable[..., None]
+
+
+def scheduler_options(command: _Command) -> _Command:
+    """Add `--scheduler`, and the flags that go with it."""
+    help_text = 'Use the devices of a lab, as "mprof worker" offers them.'
+    option = click.option("--scheduler", "address", metavar="ADDRESS", help=help_text)
+    return option(tls_options(command))
+
+
+def tls_options(command: _Command) -> _Command:
+    """Add Dask's flags for TLS, and pass them on with the `address` as one `scheduler`."""
+
+    @functools.wraps(command)
+    def with_scheduler(*context: click.Context, address: str | None, **rest: Any) -> None:
+        flags = {
+            name: rest.pop(name) for name in ("tls_ca_file", "tls_cert", "tls_key", "insecure")
+        }
+        if address is None and (idle := next(filter(flags.get, flags), None)):
+            raise click.UsageError(f"--{idle.replace('_', '-')} is for a lab. Add --scheduler.")
+        command(
+            *context, scheduler=None if address is None else Scheduler(address, **flags), **rest
+        )
+
+    def file_option(flag: str, help_text: str) -> Callable[[_Command], _Command]:
+        return click.option(flag, metavar="FILE", type=click.Path(readable=False), help=help_text)
+
+    return option_group(
+        file_option("--tls-ca-file", "The certificate of the lab's authority."),
+        file_option("--tls-cert", "This machine's certificate."),
+        file_option("--tls-key", "Its key."),
+        click.option(
+            "--insecure", is_flag=True, help="Allow an address other than loopback without TLS."
+        ),
+    )(with_scheduler)

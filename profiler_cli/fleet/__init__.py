@@ -1,0 +1,1 @@
+"""Devices on other machines, through Dask. docs/architecture.md says how the parts fit."""

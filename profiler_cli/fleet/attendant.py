@@ -1,0 +1,136 @@
+"""What a client can ask of a device, on the worker that has it."""
+
+import contextlib
+import functools
+import shutil
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from profiler_cli.devices.driver import Access, Placement, Session, Setup
+from profiler_cli.devices.protocol import RunReport, Schedule, Workload
+from profiler_cli.devices.registry import find_devices
+from profiler_cli.fleet import bundles
+from profiler_cli.fleet.messages import Request, Traits
+from profiler_cli.measure.energy import energy_on
+from profiler_cli.measure.lock import device_lock
+from profiler_cli.measure.processes import Operator, Task
+from profiler_cli.notices import Notify
+from profiler_cli.record import Conditions, Energy, Method
+
+PIECE_BYTES = 8 << 20
+#: The folder in a job's scratch space that stands for those of a `Schedule`.
+EXCHANGE = "exchange"
+
+
+class Attendant:
+    """One job. A client calls its methods by name, and their annotations decode the arguments."""
+
+    def __init__(
+        self, request: Request, notify: Notify, on_progress: Callable[[RunReport], None]
+    ) -> None:
+        self._request, self._on_progress = request, on_progress
+        serial = request.offered.name if request.offered.aliases else None
+        self._access = Access(request.trust, request.wait_s, notify, request.may_flash, serial)
+        self._stack = contextlib.ExitStack()
+        self._sessions: list[tuple[Session, contextlib.ExitStack]] = []
+
+    def begin(self) -> Traits:
+        """Take the lock that this machine's own commands take, and find the device."""
+        if self._request.is_exclusive:
+            self._stack.enter_context(device_lock(self._request.offered, self._access.notify))
+        (device,) = find_devices([self._request.name], self._access)
+        self._device = self._stack.enter_context(contextlib.closing(device))
+        return Traits(device.info, device.times_layers, device.writes_profiles, device.engines)
+
+    def end(self) -> None:
+        """Let go of everything."""
+        self._stack.close()
+
+    def place(self, runtime: str, setup: Setup) -> Placement:
+        """As `Device` has it, like those that follow."""
+        return self._device.place(runtime, setup)
+
+    def runs_sets(self, placement: Placement) -> bool:
+        return self._device.runs_sets(placement)
+
+    def runtime_version(self, runtime: str, placement: Placement) -> str | None:
+        return self._device.runtime_version(runtime, placement)
+
+    def free_memory_bytes(self) -> int | None:
+        return self._device.free_memory_bytes()
+
+    def reconnect(self) -> None:
+        self._device.reconnect()
+
+    def open(self, workload: Workload, placement: Placement) -> tuple[int, bool]:
+        """Return a session's number, and whether it has conditions to tell."""
+        stack = self._stack.enter_context(contextlib.ExitStack())
+        session = stack.enter_context(self._device.open(bundles.unpacked(workload), placement))
+        self._sessions.append((session, stack))
+        return len(self._sessions) - 1, type(session).conditions is not Session.conditions
+
+    def close(self, session: int) -> None:
+        self._sessions[session][1].close()
+
+    def conditions(self, session: int) -> Conditions | None:
+        return self._sessions[session][0].conditions()
+
+    def run(self, session: int, schedule: Schedule) -> tuple[RunReport, dict[str, int]]:
+        """Return the report, and the size of each file that the process has left."""
+        if not (schedule.outputs or schedule.profile):
+            return self._sessions[session][0].run(schedule, self._on_progress), {}
+        folder = self._scratch / EXCHANGE
+        folder.mkdir(exist_ok=True)
+        given = bundles.files_in(folder)
+        here = replace(
+            schedule, outputs=schedule.outputs and folder, profile=schedule.profile and folder
+        )
+        report = self._sessions[session][0].run(here, self._on_progress)
+        left = bundles.files_in(folder)
+        return report, {name: left[name].stat().st_size for name in left.keys() - given.keys()}
+
+    def energy(self, task: Task, method: Method, threads: int) -> Energy | None:
+        """The meter and the runner must be read by one clock, so all of it is done here."""
+        task = replace(task, workload=bundles.unpacked(task.workload))
+        return energy_on(Operator(self._device, self._access), task, method, threads)
+
+    def lacking(self, keys: list[str]) -> list[str]:
+        """Return the bundles that must be sent."""
+        return [key for key in keys if not bundles.is_stored(key)]
+
+    def put(self, name: str, piece: bytes) -> None:
+        """Add to a file in the scratch space."""
+        path = self._scratch / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("ab") as file:
+            file.write(piece)
+
+    def get(self, name: str, offset: int) -> bytes:
+        """Read a piece of one."""
+        with (self._scratch / name).open("rb") as file:
+            file.seek(offset)
+            return file.read(PIECE_BYTES)
+
+    def keep(self, key: str) -> None:
+        """Store the bundle that has been put under its key."""
+        bundles.store(self._scratch / key, key)
+
+    def clear(self) -> None:
+        """Remove the files of the last process."""
+        shutil.rmtree(self._scratch / EXCHANGE, ignore_errors=True)
+
+    @functools.cached_property
+    def _scratch(self) -> Path:
+        """It is beside the store, so that a bundle moves there at once."""
+        bundles.store_folder().mkdir(parents=True, exist_ok=True)
+        folder = tempfile.TemporaryDirectory(prefix="job-", dir=bundles.store_folder())
+        return Path(self._stack.enter_context(folder))
+
+
+@functools.cache
+def signature_of(method: str) -> tuple[object, object]:
+    """Return the types of a method's arguments, as a tuple's, and of its value."""
+    *arguments, value = getattr(Attendant, method).__annotations__.values()
+    return tuple[*arguments], value  # type: ignore[valid-type]

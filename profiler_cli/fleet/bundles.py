@@ -1,0 +1,91 @@
+"""Files that travel to a worker together, and stay in its cache under their hash."""
+
+import contextlib
+import os
+import shutil
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from profiler_cli.devices.protocol import Workload
+from profiler_cli.errors import DeviceError
+from profiler_cli.folders import cache_folder
+from profiler_cli.toolbox.cache import digest, sha256_of
+
+#: The files, by their names within it.
+Bundle = Mapping[str, Path]
+_KEPT_S = 14 * 24 * 3600
+
+
+def packed(workload: Workload) -> tuple[Workload, dict[str, Bundle]]:
+    """Return a workload with paths in a worker's store, and the bundles that those are in."""
+    model = workload.model
+    weights = {path.relative_to(model.parent).as_posix(): path for path in workload.external_files}
+    main = f"mprof-model{model.suffix}"
+    bundles = [{main: model, **weights}, {feed.path.name: feed.path for feed in workload.feeds}]
+    own, inputs = map(key_of, bundles)
+    moved = replace(
+        workload,
+        model=Path(own, main),
+        external_files=tuple(Path(own, name) for name in weights),
+        feeds=tuple(replace(feed, path=Path(inputs, feed.path.name)) for feed in workload.feeds),
+    )
+    return moved, {
+        key: bundle for key, bundle in zip((own, inputs), bundles, strict=True) if bundle
+    }
+
+
+def unpacked(workload: Workload) -> Workload:
+    """Find the files of what `packed` returned."""
+    root = store_folder()
+    return replace(
+        workload,
+        model=root / workload.model,
+        external_files=tuple(root / path for path in workload.external_files),
+        feeds=tuple(replace(feed, path=root / feed.path) for feed in workload.feeds),
+    )
+
+
+def key_of(bundle: Bundle) -> str:
+    """Hash names and bytes."""
+    return digest({name: sha256_of(path) for name, path in bundle.items()})
+
+
+def files_in(folder: Path) -> dict[str, Path]:
+    """Return a folder as a bundle."""
+    paths = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path for path in paths}
+
+
+def store_folder() -> Path:
+    """Return where a worker keeps them."""
+    return cache_folder() / "lab"
+
+
+def is_stored(key: str) -> bool:
+    """Tell whether a bundle is here, and count that as a use of it."""
+    try:
+        os.utime(store_folder() / key)
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def store(draft: Path, key: str) -> None:
+    """Move a folder that has arrived into the store, if it is whole."""
+    if key_of(files_in(draft)) != key:
+        raise DeviceError("A file changed on its way to the worker. Run the command again.")
+    try:
+        draft.rename(store_folder() / key)
+    except OSError:
+        if not is_stored(key):  # another client may have been quicker
+            raise
+
+
+def prune() -> None:
+    """Remove what no job has used for two weeks."""
+    for path in store_folder().glob("*"):
+        with contextlib.suppress(OSError):
+            if path.stat().st_mtime < time.time() - _KEPT_S:
+                shutil.rmtree(path)

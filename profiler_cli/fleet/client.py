@@ -1,0 +1,233 @@
+"""The client's side of a job: ask Dask for a device, and call the worker that has it."""
+
+import asyncio
+import contextlib
+import threading
+import time
+import uuid
+import warnings
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from profiler_cli.devices.driver import DeviceInfo
+from profiler_cli.devices.protocol import RunReport
+from profiler_cli.errors import DeviceError
+from profiler_cli.fleet import desk
+from profiler_cli.fleet.attendant import signature_of
+from profiler_cli.fleet.messages import (
+    OFFERS,
+    SLICE_S,
+    News,
+    Offer,
+    Request,
+    decode,
+    encode,
+    raised,
+    resources_of,
+)
+from profiler_cli.fleet.setup import distributed, quiet_dask, security_of, unreachable
+from profiler_cli.notices import Notify
+from profiler_cli.scheduler import Scheduler
+from profiler_cli.version import __version__
+
+_Outcome = TypeVar("_Outcome")
+_CONNECT_S = 3.0
+#: A worker answers within a slice, but a piece of a model may take this long on a slow link.
+SILENCE_S = 60.0
+
+
+class LostError(Exception):
+    """A worker is gone. It is no DeviceError, which would be taken for a job's own result."""
+
+
+@dataclass(frozen=True, slots=True)
+class Unit:
+    """One piece of hardware, on one worker."""
+
+    worker: str
+    offer: Offer
+    info: DeviceInfo
+
+    @property
+    def hardware(self) -> tuple[str, str]:
+        """What it is, whichever worker offers it. A phone on Wi-Fi may be seen from several."""
+        return "" if self.info.kind == "android" else self.offer.machine, self.info.identity
+
+    @property
+    def listed(self) -> DeviceInfo:
+        """Its line in `mprof devices`."""
+        return replace(self.info, host=self.offer.host)
+
+    def __str__(self) -> str:
+        return f"{self.info.serial or self.info.name}@{self.offer.host}"
+
+
+@contextlib.contextmanager
+def open_fleet(scheduler: Scheduler) -> Iterator["Fleet"]:
+    """Connect to a scheduler."""
+    security = security_of(scheduler, "client")
+    with quiet_dask():
+        try:
+            with warnings.catch_warnings(action="ignore"):  # of versions that do not matter here
+                client = distributed.Client(
+                    scheduler.address, security=security, timeout=_CONNECT_S, set_as_default=False
+                )
+        except (OSError, RuntimeError) as error:
+            raise unreachable(scheduler.address, error) from error
+        try:
+            yield Fleet(client, scheduler.address)
+        finally:
+            with contextlib.suppress(OSError):
+                client.close(timeout=_CONNECT_S)
+
+
+class Fleet:
+    """One command's connection. Any thread may use it."""
+
+    def __init__(self, client: distributed.Client, address: str) -> None:
+        self.client, self.address = client, address
+        #: The workers that run another version of mprof, in words.
+        self.strangers: list[str] = []
+        self._locks: dict[object, threading.Lock] = {}
+
+    def units(self) -> list[Unit]:
+        """List what the living workers offer."""
+        units, strangers = list[Unit](), []
+        for worker, (host, version, offer) in self.offers().items():
+            if version == __version__:
+                found: Offer = decode(offer, Offer)
+                units += (Unit(worker, found, info) for info in found.devices)
+            else:
+                strangers.append(f"{host} has mprof {version}, and this is {__version__}.")
+        self.strangers = strangers
+        return sorted(units, key=lambda unit: (unit.offer.host, unit.worker))
+
+    def offers(self) -> dict[str, tuple[str, str, bytes]]:
+        """Return what each living worker has published, or raise DeviceError."""
+
+        async def ask() -> dict[str, Any]:
+            scheduler: Any = self.client.scheduler
+            living = await scheduler.ncores()
+            offers = await scheduler.get_metadata(keys=[OFFERS], default={})
+            return {worker: offer for worker, offer in offers.items() if worker in living}
+
+        try:
+            if self.client.status != "running":
+                raise OSError
+            return self.start(ask()).result(SILENCE_S)
+        except (OSError, RuntimeError, AttributeError) as error:
+            raise DeviceError(f"The scheduler at {self.address} is gone.") from error
+
+    def start(self, work: Coroutine[Any, Any, _Outcome]) -> Future[_Outcome]:
+        """Run a coroutine in Dask's own loop."""
+        loop: Any = self.client.loop
+        return asyncio.run_coroutine_threadsafe(work, loop.asyncio_loop)
+
+    def lock_for(self, key: object) -> threading.Lock:
+        """Return the one lock that goes with a key."""
+        return self._locks.setdefault(key, threading.Lock())
+
+
+class Job:
+    """A task on a worker. Until it has begun, Dask keeps it waiting for its device."""
+
+    def __init__(self, fleet: Fleet, unit: Unit, request: Request, notify: Notify) -> None:
+        self.fleet, self.unit, self.notify = fleet, unit, notify
+        self._key, self._number, self._is_lost = f"mprof-{uuid.uuid4().hex}", 0, False
+        self._task = fleet.client.submit(
+            desk.job,
+            # Dask would take an argument that equals the key for the task's own result.
+            self._key.encode(),
+            encode(request),
+            key=self._key,
+            workers=[unit.worker],
+            resources=resources_of(unit.info) if request.is_exclusive else None,
+        )
+        self._ask(None)
+
+    def begun(self) -> Any:
+        """Return the device's traits once the job has it, and None until then."""
+        if not self.answer.done():
+            self._check_alive()
+        elif (value := self._take().value) is not None:
+            return decode(value, signature_of("begin")[1])
+        elif self._task.status == "pending":
+            self._ask(None)
+        else:
+            raise self._lost("could not start the job")
+        return None
+
+    def call(
+        self,
+        method: str,
+        *arguments: object,
+        on_progress: Callable[[RunReport], None] | None = None,
+    ) -> Any:
+        """Call a method of the worker's `Attendant`. Its error is raised here."""
+        if self._is_lost:
+            raise self._lost("is gone")
+        self._number += 1
+        self._ask((method, encode(arguments)))
+        while True:
+            if not wait([self.answer], 3 * SLICE_S).done:
+                self._check_alive()
+                continue
+            news = self._take()
+            if news.value is not None:
+                return decode(news.value, signature_of(method)[1])
+            if not news.is_there:
+                raise self._lost("has stopped")
+            if on_progress and not news.notice:
+                on_progress(news.glimpse.as_report() if news.glimpse else RunReport())
+            self._ask(None)
+
+    def end(self) -> None:
+        """Free the device. A job that has not begun is only cancelled."""
+        try:
+            with contextlib.suppress(LostError, DeviceError):
+                if self._number:
+                    self.call("end")
+        finally:
+            self._task.release()
+
+    def _ask(self, call: desk.Call | None) -> None:
+        async def ask(number: int) -> bytes:
+            answers = await self.fleet.client.run(
+                desk.exchange,
+                self._key,
+                number,
+                call,
+                workers=[self.unit.worker],
+                asynchronous=True,
+            )
+            return bytes(answers[self.unit.worker])
+
+        self._asked_s = self._checked_s = time.monotonic()
+        #: The news that has been asked for.
+        self.answer = self.fleet.start(ask(self._number))
+
+    def _take(self) -> News:
+        try:
+            news: News = decode(self.answer.result(), News)
+        except Exception as error:  # Dask passes on whatever broke the connection
+            raise self._lost("is gone") from error
+        if news.error:
+            raise raised(*news.error)
+        if news.notice and news.value is None:
+            self.notify(*news.notice)
+        return news
+
+    def _check_alive(self) -> None:
+        now_s = time.monotonic()
+        if now_s > self._asked_s + SILENCE_S:
+            raise self._lost("does not answer")
+        if now_s > self._checked_s + 2 * SLICE_S:
+            self._checked_s = now_s
+            if self.unit.worker not in self.fleet.offers():
+                raise self._lost("is gone")
+
+    def _lost(self, how: str) -> LostError:
+        self._is_lost = True
+        return LostError(f"The worker {self.unit.offer.host} {how}.")

@@ -1,0 +1,136 @@
+"""What clients and workers tell each other.
+
+It goes as MessagePack, since a pickled path does not load under another Python or system.
+"""
+
+import functools
+import os
+import socket
+import uuid
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import Any, Self
+
+import msgspec
+
+from profiler_cli.devices.driver import AbsentError, DeviceInfo, DisconnectedError, UnsuitedError
+from profiler_cli.devices.protocol import RunReport
+from profiler_cli.errors import DeviceError, InputError, MprofError, UnconfirmedError
+
+#: Where the scheduler's metadata has each worker's offer, by the worker's address.
+OFFERS = "mprof-offers"
+#: The longest that a worker keeps a client waiting for news.
+SLICE_S = 0.5
+#: The errors that a caller tells apart, each before its bases.
+_ERRORS = (AbsentError, UnsuitedError, UnconfirmedError, InputError, DisconnectedError, DeviceError)
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """A worker's devices."""
+
+    host: str
+    machine: str
+    #: Of mprof.
+    version: str
+    #: Tells a worker from an earlier one at its address.
+    worker_id: str
+    devices: tuple[DeviceInfo, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """The device that a job is for, and what may be done to reach it."""
+
+    #: As the user named it, and as the worker offers it.
+    name: str
+    offered: DeviceInfo
+    #: If not, the job only asks questions, and keeps no other job waiting.
+    is_exclusive: bool
+    trust: bool
+    wait_s: float | None
+    may_flash: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Traits:
+    """The attributes of a `Device`."""
+
+    info: DeviceInfo
+    times_layers: bool
+    writes_profiles: bool
+    engines: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Glimpse:
+    """How far a runner is. Its samples stay behind until it ends."""
+
+    load_ns: int | None
+    first_ns: int | None
+    samples: int
+    mean_ns: int
+    outputs: int
+
+    @classmethod
+    def of(cls, report: RunReport) -> Self:
+        """Sum a report up."""
+        count, last = len(report.samples_ns), report.samples_ns[-100:] or [0]
+        mean_ns = sum(last) // len(last)
+        return cls(report.load_ns, report.first_ns, count, mean_ns, len(report.outputs))
+
+    def as_report(self) -> RunReport:
+        """Return one that is good for showing progress."""
+        report = RunReport(load_ns=self.load_ns, first_ns=self.first_ns)
+        report.samples_ns, report.outputs = [self.mean_ns] * self.samples, [("", ())] * self.outputs
+        return report
+
+
+@dataclass(frozen=True, slots=True)
+class News:
+    """How a call stands. It has ended once it has a value or an error."""
+
+    #: Whether the job is running. It may still be queued, or have ended.
+    is_there: bool = True
+    value: bytes | None = None
+    #: The name of its class, and its message.
+    error: tuple[str, str] | None = None
+    notice: tuple[str, float | None] | None = None
+    glimpse: Glimpse | None = None
+
+
+def resources_of(info: DeviceInfo) -> dict[str, float]:
+    """Return what a job on a device takes. An emulator takes the CPU that it runs on, too."""
+    return {f"mprof:{name}": 1 for name in (info.identity, info.runs_on) if name}
+
+
+def encode(value: object) -> bytes:
+    """Pack dataclasses, paths and plain values."""
+    return msgspec.msgpack.encode(value, enc_hook=PurePath.as_posix)
+
+
+def decode(data: bytes, kind: Any) -> Any:
+    """Unpack a value of some type."""
+    return msgspec.msgpack.decode(data, type=kind, dec_hook=lambda _, text: Path(text))
+
+
+def told(error: Exception) -> tuple[str, str]:
+    """Return an error as `News` has it."""
+    kind = next((each for each in _ERRORS if isinstance(error, each)), None)
+    if kind is None:
+        return DeviceError.__name__, f"The worker failed: {type(error).__name__}: {error}"
+    return kind.__name__, error.cause if isinstance(error, UnconfirmedError) else str(error)
+
+
+def raised(name: str, message: str) -> MprofError:
+    """Undo `told`."""
+    return next(each for each in _ERRORS if each.__name__ == name)(message)
+
+
+@functools.cache
+def machine_id() -> str:
+    """Tell this machine from any other, though boards that share an image share a name."""
+    boot = Path("/proc/sys/kernel/random/boot_id")
+    if os.access(boot, os.R_OK):
+        return boot.read_text().strip()
+    return f"{socket.gethostname()}-{uuid.getnode():x}"

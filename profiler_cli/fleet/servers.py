@@ -1,0 +1,183 @@
+"""Run a worker, or the scheduler, until Ctrl-C."""
+
+import asyncio
+import socket
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from profiler_cli.devices.driver import DeviceInfo
+from profiler_cli.errors import DeviceError, InputError, MprofError, listing
+from profiler_cli.fleet import bundles
+from profiler_cli.fleet.desk import MOST_THREADS, Desk
+from profiler_cli.fleet.messages import OFFERS, Offer, encode, machine_id, resources_of
+from profiler_cli.fleet.offers import survey
+from profiler_cli.fleet.setup import (
+    SchedulerServer,
+    Worker,
+    event_loop,
+    quiet_dask,
+    security_of,
+    unreachable,
+)
+from profiler_cli.measure.lock import is_locked
+from profiler_cli.scheduler import Scheduler, full_address, host_of, is_loopback
+from profiler_cli.version import __version__
+
+Log = Callable[[str], None]
+_JOIN_S, _TICK_S = 60.0, 0.5
+#: Between looks for devices, and the same while this machine's CPU is being timed.
+_SURVEY_S, _BUSY_SURVEY_S = 3.0, 60.0
+_PRUNE_S = 3600.0
+_CPU = DeviceInfo("cpu", "local", "cpu")
+
+
+def run_scheduler(scheduler: Scheduler, log: Log) -> None:
+    """Listen at an address."""
+    scheme, _, place = scheduler.address.partition("://")
+    security = security_of(scheduler, "scheduler")
+
+    async def start() -> SchedulerServer:
+        server = SchedulerServer(host=scheduler.address, protocol=scheme, security=security)
+        await server
+        return server
+
+    with quiet_dask(), event_loop() as run:
+        try:
+            server = run(start())
+        except (OSError, RuntimeError) as error:
+            raise _cannot_listen(place, error) from error
+        try:
+            log(f"Listening at {scheme}://{host_of(scheduler.address)}:{server.port}")
+            run(server.finished())  # type: ignore[no-untyped-call]
+        finally:
+            run(server.close())
+
+
+@dataclass
+class Service:
+    """A worker, which joins its scheduler again when that comes back."""
+
+    scheduler: Scheduler
+    #: The names to offer. With none, every device is.
+    wanted: Sequence[str]
+    name: str | None
+    listen: str | None
+    wait_s: float | None
+    log: Log
+
+    def run(self) -> None:
+        """Serve until Ctrl-C, or until the scheduler has been away for too long."""
+        security, place = security_of(self.scheduler, "worker"), self._place()
+        devices = survey(self.wanted, ())
+        with quiet_dask(), event_loop() as run, tempfile.TemporaryDirectory() as scratch:
+            options = {"security": security, "local_directory": scratch, **place}
+            while True:
+                worker, desk = run(self._join(options))
+                try:
+                    self.log(f"Joined {self.scheduler.address} as {self._host}")
+                    devices = self._serve(worker, devices, run)
+                finally:
+                    desk.close()
+                    run(worker.close(timeout=5, executor_wait=False))
+                self.log("The scheduler is gone. Waiting for it to come back")
+
+    @property
+    def _host(self) -> str:
+        return self.name or socket.gethostname()
+
+    def _place(self) -> dict[str, str]:
+        """By default Dask listens on the interface that leads to the scheduler."""
+        scheme, host = self.scheduler.address[:3], host_of(self.scheduler.address)
+        listen = self.listen or (host.replace("localhost", "127.0.0.1") * is_loopback(host.lower()))
+        if not listen:
+            return {}
+        address = full_address(listen, scheme, self.scheduler.insecure, port=0)
+        if not address.startswith(scheme):
+            raise InputError(f"--listen {listen} must use {scheme}, as the scheduler does.")
+        return {"host": address}
+
+    async def _join(self, options: dict[str, Any]) -> tuple[Worker, Desk]:
+        deadline = time.monotonic() + (_JOIN_S if self.wait_s is None else self.wait_s)
+        while True:
+            try:
+                await _knock(self.scheduler.address, options["security"])
+                break
+            except OSError as error:
+                if time.monotonic() >= deadline or "refused" not in str(error.__cause__).lower():
+                    raise unreachable(self.scheduler.address, error) from error
+                await asyncio.sleep(_TICK_S)
+        worker = Worker(
+            self.scheduler.address,
+            nthreads=MOST_THREADS,
+            memory_limit=0,
+            death_timeout=30,
+            **options,
+        )
+        desk = Desk(worker, self.log)
+        try:
+            await worker
+        except TimeoutError as error:
+            raise unreachable(self.scheduler.address, error) from error
+        except (OSError, RuntimeError, ValueError) as error:
+            raise _cannot_listen(self.listen or "a port", error) from error
+        return worker, desk
+
+    def _serve(
+        self, worker: Worker, devices: tuple[DeviceInfo, ...], run: Callable[..., Any]
+    ) -> tuple[DeviceInfo, ...]:
+        told, surveyed, pruned, trouble = None, time.monotonic(), -_PRUNE_S, ""
+        while worker.status.name == "running":
+            if devices != told:
+                try:
+                    run(self._publish(worker, devices))
+                except OSError:
+                    break
+                self.log(f"Offering {listing(map(_described, devices), 50)}")
+                told = devices
+            time.sleep(_TICK_S)
+            idle_s = time.monotonic() - surveyed
+            if idle_s < _SURVEY_S or (idle_s < _BUSY_SURVEY_S and is_locked(_CPU)):
+                continue
+            try:
+                devices, trouble = survey(self.wanted, devices), ""
+            except MprofError as error:  # someone may be editing a device file
+                if str(error) != trouble:
+                    self.log(trouble := str(error))
+            surveyed = time.monotonic()
+            if surveyed > pruned + _PRUNE_S:
+                bundles.prune()
+                pruned = surveyed
+        return devices
+
+    async def _publish(self, worker: Worker, devices: tuple[DeviceInfo, ...]) -> None:
+        resources = dict.fromkeys(worker.state.total_resources, 0.0)
+        for info in devices:
+            resources |= resources_of(info) if info.state == "ready" else {}
+        await worker.set_resources(**resources)
+        offer = Offer(self._host, machine_id(), __version__, worker.id, devices)
+        # The version goes first, for a client that could not read the rest.
+        value = [self._host, __version__, encode(offer)]
+        await worker.scheduler.set_metadata(keys=[OFFERS, worker.address], value=value)
+
+
+async def _knock(address: str, security: Any) -> None:
+    """A Dask worker that cannot connect does not say why."""
+    from distributed.core import rpc
+
+    async with rpc(
+        address, connection_args=security.get_connection_args("worker"), timeout=2
+    ) as it:
+        await it.identity(n_workers=0)
+
+
+def _described(info: DeviceInfo) -> str:
+    remarks = ", ".join(filter(None, (info.model, info.state * (info.state != "ready"))))
+    return f"{info.name} ({remarks})" if remarks and info.kind != "mcu" else info.name
+
+
+def _cannot_listen(place: str, error: BaseException) -> DeviceError:
+    cause = error.__cause__ or error
+    return DeviceError(f"Cannot listen at {place}: {getattr(cause, 'strerror', None) or cause}.")
