@@ -15,16 +15,8 @@ _USUAL_PORT = 8786
 
 @dataclass(frozen=True, slots=True)
 class Scheduler:
-    """A lab's Dask scheduler, and the certificates with which to reach it.
-
-    Attributes:
-        address: As in `tls://lab.example:8786`.
-        tls_ca_file: The certificate of the lab's authority. The default of each file is that in
-            Dask's own configuration.
-        tls_cert: This machine's certificate.
-        tls_key: Its key, unless `tls_cert` holds that too.
-        insecure: Allow an address other than loopback without TLS.
-    """
+    """A lab's scheduler: its `address`, and `tls_ca_file`, `tls_cert`, `tls_key` and `insecure`
+    as the flags of those names have them."""
 
     address: str
     tls_ca_file: _File = None

@@ -108,7 +108,7 @@ def _api_entries() -> Iterator[str]:
         text = re.sub(r"^    (\w+): ", r"- `\1`: ", inspect.getdoc(function) or "", flags=re.M)
         text = re.sub(r"^(Args|Returns|Raises):\n *", r"**\1**\n\n", text, flags=re.M)
         yield text
-    classes = ("Progress", "MprofError", "InputError", "DeviceError")
+    classes = ("Progress", "Scheduler", "MprofError", "InputError", "DeviceError")
     yield "## Classes"
     yield "\n".join(f"- `{name}`: {_line(getattr(profiler_cli, name).__doc__)}" for name in classes)
 

@@ -143,8 +143,7 @@ class Comparer:
 
             own = subject.result
             if result.latency:
-                serial = result.target.serial if result.target else None
-                pair = stack.enter_context(self._operator(options)).hold(timed, serial)
+                pair = stack.enter_context(self._operator(options)).hold(timed, result.target)
             else:
                 if settings.exam:
                     operator = stack.enter_context(self._operator(options))

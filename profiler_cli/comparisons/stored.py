@@ -71,6 +71,7 @@ def check_alike(a: Result, b: Result, allowed: bool) -> list[str]:
         )
     facts = {"CPU": "processor", "phone": "device_model", "phone's serial": "serial"}
     facts |= {"OS": "os", "OS build": "os_build"}
+    facts |= {"host": "host"} if a.target.host and b.target.host and not a.target.serial else {}
     facts |= {"GPU": "adapter"} if a.target.adapter and b.target.adapter else {}
     facts |= {"GPU's driver": "driver"} if a.target.driver and b.target.driver else {}
     if (

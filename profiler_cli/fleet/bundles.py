@@ -64,11 +64,14 @@ def store_folder() -> Path:
 
 
 def is_stored(key: str) -> bool:
-    """Tell whether a bundle is here, and count that as a use of it."""
-    try:
-        os.utime(store_folder() / key)
-    except FileNotFoundError:
+    """Tell whether a bundle is here and whole, and count that as a use of it."""
+    folder = store_folder() / key
+    if not folder.is_dir():
         return False
+    if key_of(files_in(folder)) != key:  # a cleaner of old files may have been at it
+        shutil.rmtree(folder, ignore_errors=True)
+        return False
+    os.utime(folder)
     return True
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import sys
 import threading
 import time
 import uuid
@@ -16,8 +17,19 @@ from profiler_cli.devices.protocol import RunReport
 from profiler_cli.errors import DeviceError
 from profiler_cli.fleet import desk
 from profiler_cli.fleet.attendant import signature_of
+from profiler_cli.fleet.dask_settings import (
+    UnreachableError,
+    distributed,
+    event_loop,
+    knock,
+    quiet_dask,
+    security_of,
+)
 from profiler_cli.fleet.messages import (
+    FAULT,
+    MOST_JOBS,
     OFFERS,
+    SILENCE_S,
     SLICE_S,
     News,
     Offer,
@@ -25,21 +37,24 @@ from profiler_cli.fleet.messages import (
     decode,
     encode,
     raised,
-    resources_of,
+    resource_of,
 )
-from profiler_cli.fleet.setup import distributed, quiet_dask, security_of, unreachable
 from profiler_cli.notices import Notify
 from profiler_cli.scheduler import Scheduler
 from profiler_cli.version import __version__
 
 _Outcome = TypeVar("_Outcome")
-_CONNECT_S = 3.0
-#: A worker answers within a slice, but a piece of a model may take this long on a slow link.
-SILENCE_S = 60.0
+_CONNECT_S = 10.0
+#: How long a worker is waited for after Ctrl-C, or the scheduler at the end.
+_PARTING_S = 3.0
 
 
 class LostError(Exception):
-    """A worker is gone. It is no DeviceError, which would be taken for a job's own result."""
+    """A unit could not see a job through. A DeviceError would pass for the job's result."""
+
+    def __init__(self, message: str, is_lasting: bool = False) -> None:
+        super().__init__(message)
+        self.is_lasting = is_lasting
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,25 +84,28 @@ def open_fleet(scheduler: Scheduler) -> Iterator["Fleet"]:
     """Connect to a scheduler."""
     security = security_of(scheduler, "client")
     with quiet_dask():
+        with event_loop() as run:
+            run(knock(scheduler.address, security, "client"))
         try:
             with warnings.catch_warnings(action="ignore"):  # of versions that do not matter here
                 client = distributed.Client(
                     scheduler.address, security=security, timeout=_CONNECT_S, set_as_default=False
                 )
         except (OSError, RuntimeError) as error:
-            raise unreachable(scheduler.address, error) from error
+            raise UnreachableError(scheduler.address, error) from error
         try:
             yield Fleet(client, scheduler.address)
         finally:
             with contextlib.suppress(OSError):
-                client.close(timeout=_CONNECT_S)
+                client.close(timeout=_PARTING_S)
 
 
 class Fleet:
     """One command's connection. Any thread may use it."""
 
     def __init__(self, client: distributed.Client, address: str) -> None:
-        self.client, self.address = client, address
+        self.client, self.address, self.opened_s = client, address, time.monotonic()
+        self._is_gone = False
         #: The workers that run another version of mprof, in words.
         self.strangers: list[str] = []
         self._locks: dict[object, threading.Lock] = {}
@@ -114,10 +132,11 @@ class Fleet:
             return {worker: offer for worker, offer in offers.items() if worker in living}
 
         try:
-            if self.client.status != "running":
+            if self._is_gone or self.client.status != "running":
                 raise OSError
             return self.start(ask()).result(SILENCE_S)
         except (OSError, RuntimeError, AttributeError) as error:
+            self._is_gone = True
             raise DeviceError(f"The scheduler at {self.address} is gone.") from error
 
     def start(self, work: Coroutine[Any, Any, _Outcome]) -> Future[_Outcome]:
@@ -131,7 +150,7 @@ class Fleet:
 
 
 class Job:
-    """A task on a worker. Until it has begun, Dask keeps it waiting for its device."""
+    """A task on a worker. It has begun once it has the lock on its device."""
 
     def __init__(self, fleet: Fleet, unit: Unit, request: Request, notify: Notify) -> None:
         self.fleet, self.unit, self.notify = fleet, unit, notify
@@ -143,8 +162,11 @@ class Job:
             encode(request),
             key=self._key,
             workers=[unit.worker],
-            resources=resources_of(unit.info) if request.is_exclusive else None,
+            # The lock does the excluding. A worker's tasks wait for resources in a single line, so
+            # one that needed all of a busy device would hold up those for its other devices.
+            resources={resource_of(unit.info): 1 / MOST_JOBS},
         )
+        self._reminders = fleet.start(self._remind())
         self._ask(None)
 
     def begun(self) -> Any:
@@ -156,7 +178,7 @@ class Job:
         elif self._task.status == "pending":
             self._ask(None)
         else:
-            raise self._lost("could not start the job")
+            raise self._lost("could not start a job. Is mprof installed beside the scheduler?")
         return None
 
     def call(
@@ -167,7 +189,7 @@ class Job:
     ) -> Any:
         """Call a method of the worker's `Attendant`. Its error is raised here."""
         if self._is_lost:
-            raise self._lost("is gone")
+            raise self._lost("is gone.")
         self._number += 1
         self._ask((method, encode(arguments)))
         while True:
@@ -178,7 +200,7 @@ class Job:
             if news.value is not None:
                 return decode(news.value, signature_of(method)[1])
             if not news.is_there:
-                raise self._lost("has stopped")
+                raise self._lost("has ended the job.", is_lasting=False)
             if on_progress and not news.notice:
                 on_progress(news.glimpse.as_report() if news.glimpse else RunReport())
             self._ask(None)
@@ -190,29 +212,37 @@ class Job:
                 if self._number:
                     self.call("end")
         finally:
+            self._reminders.cancel()
             self._task.release()
 
-    def _ask(self, call: desk.Call | None) -> None:
-        async def ask(number: int) -> bytes:
-            answers = await self.fleet.client.run(
-                desk.exchange,
-                self._key,
-                number,
-                call,
-                workers=[self.unit.worker],
-                asynchronous=True,
-            )
-            return bytes(answers[self.unit.worker])
+    async def _remind(self) -> None:
+        """The reminders stop when this process is suspended, and the worker then ends the job."""
+        while True:
+            await asyncio.sleep(SILENCE_S / 6)
+            with contextlib.suppress(Exception):
+                await self._run(desk.remind)
 
+    async def _run(self, function: Callable[..., Any], *arguments: object) -> Any:
+        worker, client = self.unit.worker, self.fleet.client
+        answers = await client.run(
+            function, self._key, *arguments, workers=[worker], asynchronous=True
+        )
+        return answers[worker]
+
+    def _ask(self, call: desk.Call | None) -> None:
         self._asked_s = self._checked_s = time.monotonic()
         #: The news that has been asked for.
-        self.answer = self.fleet.start(ask(self._number))
+        self.answer = self.fleet.start(self._run(desk.exchange, self._number, call))
 
     def _take(self) -> News:
         try:
             news: News = decode(self.answer.result(), News)
         except Exception as error:  # Dask passes on whatever broke the connection
-            raise self._lost("is gone") from error
+            is_listed = self._number == 0 and self.unit.worker in self.fleet.offers()
+            blocked = f"cannot be reached from the scheduler at {self.unit.worker}. See --listen."
+            raise self._lost(blocked if is_listed else "is gone.") from error
+        if news.error and news.error[0] == FAULT:
+            raise LostError(f"The worker {self.unit.offer.host} failed with {news.error[1]}.")
         if news.error:
             raise raised(*news.error)
         if news.notice and news.value is None:
@@ -221,13 +251,16 @@ class Job:
 
     def _check_alive(self) -> None:
         now_s = time.monotonic()
-        if now_s > self._asked_s + SILENCE_S:
-            raise self._lost("does not answer")
-        if now_s > self._checked_s + 2 * SLICE_S:
+        if now_s > self._checked_s + SILENCE_S / 2:  # this process was the silent one
+            self._asked_s = now_s
+        is_leaving = not isinstance(sys.exception(), Exception | None)
+        if now_s > self._asked_s + (_PARTING_S if is_leaving else SILENCE_S):
+            raise self._lost("does not answer.")
+        if now_s > self._checked_s + 2 * SLICE_S and not is_leaving:
             self._checked_s = now_s
             if self.unit.worker not in self.fleet.offers():
-                raise self._lost("is gone")
+                raise self._lost("is gone.")
 
-    def _lost(self, how: str) -> LostError:
+    def _lost(self, how: str, is_lasting: bool = True) -> LostError:
         self._is_lost = True
-        return LostError(f"The worker {self.unit.offer.host} {how}.")
+        return LostError(f"The worker {self.unit.offer.host} {how}", is_lasting)

@@ -10,12 +10,20 @@ from dataclasses import replace
 
 from profiler_cli.devices.protocol import RunReport
 from profiler_cli.fleet.attendant import Attendant, signature_of
-from profiler_cli.fleet.messages import SLICE_S, Glimpse, News, Request, decode, encode, told
-from profiler_cli.fleet.setup import Worker, distributed
+from profiler_cli.fleet.dask_settings import Worker, distributed
+from profiler_cli.fleet.messages import (
+    MOST_JOBS,
+    SILENCE_S,
+    SLICE_S,
+    Glimpse,
+    News,
+    Request,
+    decode,
+    encode,
+    told,
+)
 from profiler_cli.units import format_duration
 
-#: Jobs and waiting clients at a time, on one worker. Threads are made only as needed.
-MOST_THREADS = 256
 _EXTENSION = "mprof"
 _CHECK_EVERY_S = 0.05
 #: A method's name, and its arguments.
@@ -34,6 +42,11 @@ async def exchange(key: str, number: int, call: Call | None, dask_worker: Worker
     return encode(await loop.run_in_executor(desk.waiters, desk.exchange, key, number, call))
 
 
+def remind(key: str, dask_worker: Worker) -> None:
+    """Tell a job that its client is awake, though it may have nothing to ask."""
+    dask_worker.extensions[_EXTENSION].remind(key)
+
+
 class _Abandoned(BaseException):
     """Raised from a progress call, so that a runner ends as on Ctrl-C."""
 
@@ -45,7 +58,7 @@ class Desk:
         worker.extensions[_EXTENSION] = self
         self._worker, self._log, self._is_open = worker, log, True
         self._changed, self._jobs = threading.Condition(), dict[str, _Job]()
-        self.waiters = ThreadPoolExecutor(MOST_THREADS)
+        self.waiters = ThreadPoolExecutor(MOST_JOBS)
 
     def attend(self, key: str, request: Request) -> None:
         """Serve a client until it ends the job, or is gone."""
@@ -53,9 +66,10 @@ class Desk:
         def is_wanted() -> bool:
             # The scheduler cancels the tasks of a client that has died, but cannot stop them.
             task = self._worker.state.tasks.get(key)
-            return self._is_open and task is not None and task.state == "executing"
+            is_heard = time.monotonic() < own.heard_s + SILENCE_S
+            return self._is_open and is_heard and task is not None and task.state == "executing"
 
-        own, started = _Job(request, is_wanted), time.monotonic()
+        own: _Job = _Job(request, is_wanted)
         with self._changed:
             self._jobs[key] = own
             self._changed.notify_all()
@@ -65,8 +79,8 @@ class Desk:
             with self._changed:
                 del self._jobs[key]
                 self._changed.notify_all()
-        if request.is_exclusive and own.has_worked:
-            took = format_duration(time.monotonic() - started)
+        if own.working_since_s:
+            took = format_duration(time.monotonic() - own.working_since_s)
             self._log(f"A job on {request.offered.name} took {took}")
 
     def exchange(self, key: str, number: int, call: Call | None) -> News:
@@ -74,6 +88,11 @@ class Desk:
         with self._changed:
             found = self._changed.wait_for(lambda: self._jobs.get(key), SLICE_S * (number == 0))
         return found.exchange(number, call) if found else News(is_there=False)
+
+    def remind(self, key: str) -> None:
+        """Keep a job going."""
+        if found := self._jobs.get(key):
+            found.heard_s = time.monotonic()
 
     def close(self) -> None:
         """Stop every job, and see its runner end."""
@@ -90,18 +109,20 @@ class _Job:
         self._is_wanted, self._changed = is_wanted, threading.Condition()
         self._call: Call = "begin", encode(())
         self._asked, self._running, self._news = 0, -1, News()
-        self.has_worked = False
+        self.heard_s, self.working_since_s = time.monotonic(), 0.0
 
     def serve(self) -> None:
         try:
             while (call := self._next_call()) and self._answer(*call):
-                self.has_worked |= call[0] == "run"
+                if call[0] == "open":
+                    self.working_since_s = self.working_since_s or time.monotonic()
         finally:
             self._tell(is_there=False)
             with contextlib.suppress(Exception, _Abandoned):
                 self._attendant.end()
 
     def exchange(self, number: int, call: Call | None) -> News:
+        self.heard_s = time.monotonic()
         with self._changed:
             if call:
                 self._asked, self._call = number, call

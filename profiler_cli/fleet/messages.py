@@ -21,6 +21,12 @@ from profiler_cli.errors import DeviceError, InputError, MprofError, Unconfirmed
 OFFERS = "mprof-offers"
 #: The longest that a worker keeps a client waiting for news.
 SLICE_S = 0.5
+#: How long either side waits for a word from the other. A piece of a model may be on a slow link.
+SILENCE_S = 60.0
+#: Jobs, and waiting clients, on one worker at a time.
+MOST_JOBS = 256
+#: The kind of an error that is the worker's own, and not the job's.
+FAULT = "fault"
 #: The errors that a caller tells apart, each before its bases.
 _ERRORS = (AbsentError, UnsuitedError, UnconfirmedError, InputError, DisconnectedError, DeviceError)
 
@@ -33,8 +39,8 @@ class Offer:
     machine: str
     #: Of mprof.
     version: str
-    #: Tells a worker from an earlier one at its address.
-    worker_id: str
+    #: New each time, so that a device that has come back is tried again.
+    edition: str
     devices: tuple[DeviceInfo, ...]
 
 
@@ -99,9 +105,9 @@ class News:
     glimpse: Glimpse | None = None
 
 
-def resources_of(info: DeviceInfo) -> dict[str, float]:
-    """Return what a job on a device takes. An emulator takes the CPU that it runs on, too."""
-    return {f"mprof:{name}": 1 for name in (info.identity, info.runs_on) if name}
+def resource_of(info: DeviceInfo) -> str:
+    """Return Dask's name for a device."""
+    return f"mprof:{info.identity}"
 
 
 def encode(value: object) -> bytes:
@@ -118,7 +124,7 @@ def told(error: Exception) -> tuple[str, str]:
     """Return an error as `News` has it."""
     kind = next((each for each in _ERRORS if isinstance(error, each)), None)
     if kind is None:
-        return DeviceError.__name__, f"The worker failed: {type(error).__name__}: {error}"
+        return FAULT, f"{type(error).__name__}: {error}"
     return kind.__name__, error.cause if isinstance(error, UnconfirmedError) else str(error)
 
 

@@ -18,7 +18,7 @@ def answers_to(info: DeviceInfo, name: str) -> bool:
 
 
 def survey(wanted: Sequence[str], known: Sequence[DeviceInfo]) -> tuple[DeviceInfo, ...]:
-    """List the devices of some names, or all. One that is being timed is not spoken to."""
+    """List the devices, and any of some names. One that is being timed is not spoken to."""
     busy = [info for info in known if is_locked(info)]
     found = {info.identity: info for info in (*discover_devices(busy), *busy)}
     # Nothing tells whether a board is attached, so a device file of one's own must.
@@ -28,8 +28,12 @@ def survey(wanted: Sequence[str], known: Sequence[DeviceInfo]) -> tuple[DeviceIn
             raise InputError(f"--device {name} is a file. Put it among the device files instead.")
         if not is_part(name) and not any(answers_to(info, name) for info in found.values()):
             found |= {info.identity: info for info in _find(name)}
-    infos = (i for i in found.values() if not wanted or any(answers_to(i, n) for n in wanted))
-    return tuple(sorted(infos, key=lambda info: (info.kind != "local", info.kind, info.name)))
+    return tuple(sorted(found.values(), key=lambda i: (i.kind != "local", i.kind, i.name)))
+
+
+def offered(wanted: Sequence[str], found: Sequence[DeviceInfo]) -> tuple[DeviceInfo, ...]:
+    """Keep those of some names, or with no names all."""
+    return tuple(i for i in found if not wanted or any(answers_to(i, name) for name in wanted))
 
 
 def _find(name: str) -> list[DeviceInfo]:

@@ -4,24 +4,27 @@ import asyncio
 import socket
 import tempfile
 import time
+import uuid
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 from profiler_cli.devices.driver import DeviceInfo
 from profiler_cli.errors import DeviceError, InputError, MprofError, listing
 from profiler_cli.fleet import bundles
-from profiler_cli.fleet.desk import MOST_THREADS, Desk
-from profiler_cli.fleet.messages import OFFERS, Offer, encode, machine_id, resources_of
-from profiler_cli.fleet.offers import survey
-from profiler_cli.fleet.setup import (
+from profiler_cli.fleet.dask_settings import (
     SchedulerServer,
+    UnreachableError,
     Worker,
     event_loop,
+    knock,
     quiet_dask,
     security_of,
-    unreachable,
 )
+from profiler_cli.fleet.desk import Desk
+from profiler_cli.fleet.messages import MOST_JOBS, OFFERS, Offer, encode, machine_id, resource_of
+from profiler_cli.fleet.offers import answers_to, offered, survey
 from profiler_cli.measure.lock import is_locked
 from profiler_cli.scheduler import Scheduler, full_address, host_of, is_loopback
 from profiler_cli.version import __version__
@@ -103,15 +106,17 @@ class Service:
         deadline = time.monotonic() + (_JOIN_S if self.wait_s is None else self.wait_s)
         while True:
             try:
-                await _knock(self.scheduler.address, options["security"])
+                await knock(self.scheduler.address, options["security"], "worker")
                 break
-            except OSError as error:
-                if time.monotonic() >= deadline or "refused" not in str(error.__cause__).lower():
-                    raise unreachable(self.scheduler.address, error) from error
+            except UnreachableError as error:
+                if time.monotonic() >= deadline or error.is_lasting:
+                    raise
                 await asyncio.sleep(_TICK_S)
         worker = Worker(
             self.scheduler.address,
-            nthreads=MOST_THREADS,
+            nthreads=MOST_JOBS,
+            # Dask's own pool reuses no thread until it has them all, and each wakes every second.
+            executor=ThreadPoolExecutor(MOST_JOBS),
             memory_limit=0,
             death_timeout=30,
             **options,
@@ -120,7 +125,7 @@ class Service:
         try:
             await worker
         except TimeoutError as error:
-            raise unreachable(self.scheduler.address, error) from error
+            raise UnreachableError(self.scheduler.address, error) from error
         except (OSError, RuntimeError, ValueError) as error:
             raise _cannot_listen(self.listen or "a port", error) from error
         return worker, desk
@@ -130,13 +135,16 @@ class Service:
     ) -> tuple[DeviceInfo, ...]:
         told, surveyed, pruned, trouble = None, time.monotonic(), -_PRUNE_S, ""
         while worker.status.name == "running":
-            if devices != told:
+            if (own := offered(self.wanted, devices)) != told:
                 try:
-                    run(self._publish(worker, devices))
+                    run(self._publish(worker, own))
                 except OSError:
                     break
-                self.log(f"Offering {listing(map(_described, devices), 50)}")
-                told = devices
+                absent = [n for n in self.wanted if not any(answers_to(i, n) for i in own)]
+                there = listing(map(_described, devices), 50)
+                lack = f". Waiting for {listing(absent)}. Here now: {there}" * bool(absent)
+                self.log(f"Offering {listing(map(_described, own), 50)}{lack}")
+                told = own
             time.sleep(_TICK_S)
             idle_s = time.monotonic() - surveyed
             if idle_s < _SURVEY_S or (idle_s < _BUSY_SURVEY_S and is_locked(_CPU)):
@@ -154,23 +162,12 @@ class Service:
 
     async def _publish(self, worker: Worker, devices: tuple[DeviceInfo, ...]) -> None:
         resources = dict.fromkeys(worker.state.total_resources, 0.0)
-        for info in devices:
-            resources |= resources_of(info) if info.state == "ready" else {}
+        resources |= {resource_of(info): 1 for info in devices if info.state == "ready"}
         await worker.set_resources(**resources)
-        offer = Offer(self._host, machine_id(), __version__, worker.id, devices)
+        offer = Offer(self._host, machine_id(), __version__, uuid.uuid4().hex, devices)
         # The version goes first, for a client that could not read the rest.
         value = [self._host, __version__, encode(offer)]
         await worker.scheduler.set_metadata(keys=[OFFERS, worker.address], value=value)
-
-
-async def _knock(address: str, security: Any) -> None:
-    """A Dask worker that cannot connect does not say why."""
-    from distributed.core import rpc
-
-    async with rpc(
-        address, connection_args=security.get_connection_args("worker"), timeout=2
-    ) as it:
-        await it.identity(n_workers=0)
 
 
 def _described(info: DeviceInfo) -> str:

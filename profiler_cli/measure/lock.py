@@ -2,9 +2,12 @@
 
 import contextlib
 import os
+import random
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
@@ -15,16 +18,25 @@ from profiler_cli.errors import DeviceError
 from profiler_cli.locks import acquire
 from profiler_cli.notices import Notify
 
+#: Of two that wait for each other, chance makes one give way first.
+GIVE_WAY_S = (10.0, 30.0)
 _held: set[tuple[int, Path]] = set()
+_giving_way: set[int] = set()
+
+
+class GiveWayError(Exception):
+    """Let go of a lab's device and start again, since whoever has this lock may want that."""
 
 
 @contextlib.contextmanager
 def device_lock(info: DeviceInfo, notify: Notify) -> Iterator[None]:
     """Hold a device, waiting for whoever has it. The system frees the lock if we die."""
-    if (threading.get_ident(), _path_of(info)) in _held:
+    path = _path_of(info)
+    if (threading.get_ident(), path) in _held:
         yield
         return
-    path = _path_of(info)
+    if threading.get_ident() in _giving_way:
+        notify = partial(_notify_until, time.monotonic() + random.uniform(*GIVE_WAY_S), notify)
     lock, turnstile = FileLock(path, mode=0o666), FileLock(f"{path}.next", mode=0o666)
     waiting = f"Waiting for {info.name}, which another mprof command is using"
     try:
@@ -54,6 +66,22 @@ def held_by_proxy(info: DeviceInfo) -> Iterator[None]:
         yield
     finally:
         _held.discard(holder)
+
+
+@contextlib.contextmanager
+def giving_way() -> Iterator[None]:
+    """Make this thread's waits for a lock end in GiveWayError."""
+    _giving_way.add(threading.get_ident())
+    try:
+        yield
+    finally:
+        _giving_way.discard(threading.get_ident())
+
+
+def _notify_until(deadline_s: float, notify: Notify, label: str, share: float | None) -> None:
+    if time.monotonic() > deadline_s:
+        raise GiveWayError
+    notify(label, share)
 
 
 def is_locked(info: DeviceInfo) -> bool:

@@ -12,7 +12,7 @@ from profiler_cli.devices.protocol import RunReport, Schedule, Workload
 from profiler_cli.devices.registry import find_devices
 from profiler_cli.errors import DeviceError
 from profiler_cli.notices import Notify
-from profiler_cli.record import Conditions
+from profiler_cli.record import Conditions, Target
 
 _Outcome = TypeVar("_Outcome")
 _RETRIES = 2
@@ -45,15 +45,26 @@ class Task:
 class Operator:
     """Runs processes on one device, for as long as one command lasts."""
 
-    #: The jobs that it can do side by side, and whether they take this machine's CPU from afar.
-    width, uses_this_cpu = 1, False
-
     def __init__(self, device: Device, access: Access) -> None:
         self.device, self.access = device, access
         self.is_gone = False
 
-    def hold(self, work: Callable[["Operator"], _Outcome], serial: str | None = None) -> _Outcome:
-        """Do some work on one physical unit. A lab may have several, and prefers that serial."""
+    @property
+    def width(self) -> int:
+        """The jobs that it can do side by side."""
+        return 1
+
+    @property
+    def uses_this_cpu(self) -> bool:
+        """Whether its timings take the CPU that this command runs on."""
+        return "cpu" in (self.device.info.identity, self.device.info.runs_on)
+
+    def has_changed_since(self, target: Target) -> bool:
+        """Tell whether a result is outdated in a way that the device's own facts do not show."""
+        return False
+
+    def hold(self, work: Callable[["Operator"], _Outcome], like: Target | None = None) -> _Outcome:
+        """Do some work on one physical unit. A lab may have several, and prefers a result's."""
         return work(self)
 
     def run_all(

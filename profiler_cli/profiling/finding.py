@@ -4,7 +4,9 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator
 
 from profiler_cli.devices.driver import Access
+from profiler_cli.devices.files import is_file_name
 from profiler_cli.devices.registry import find_devices
+from profiler_cli.errors import InputError
 from profiler_cli.measure.processes import Operator
 
 Finder = Callable[[str], Operator]
@@ -23,6 +25,8 @@ def open_finder(access: Access) -> Iterator[Finder]:
             return
 
         def find(name: str) -> Operator:
+            if "@" in name and not is_file_name(name):
+                raise InputError(f"{name} is a device of a lab. Add --scheduler, or name another.")
             (device,) = find_devices([name], access)
             return Operator(stack.enter_context(contextlib.closing(device)), access)
 

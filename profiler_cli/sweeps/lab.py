@@ -109,10 +109,9 @@ class Lab:
 
     def shares_cpu(self, points: Iterable[Point]) -> bool:
         """Tell whether, given a point of each lane, one may time this CPU while another works."""
-        firsts, found = list(points), self._devices.values()
+        found = self._devices.values()
         is_timed = any(isinstance(each, Operator) and each.uses_this_cpu for each in found)
-        is_timed = is_timed or "cpu" in map(self.lane, firsts)
-        return is_timed and sum(map(self.width, firsts)) > 1
+        return is_timed and sum(map(self.width, points)) > 1
 
     def key(self, point: Point) -> str:
         """Hash what a point asks for."""
@@ -137,6 +136,13 @@ class Lab:
             facts = (info.processor, info.os, info.model, info.serial, info.os_build, info.cores)
             self._stamps[point.device, runtime, setup] = digest([*facts, version, __version__])
         return self._stamps[point.device, runtime, setup]
+
+    def has_unit_of(self, point: Point, result: Result) -> bool:
+        """Tell whether the lab's unit that gave a result is as it was, or away."""
+        operator, target = self._devices[point.device], result.target
+        return not (
+            isinstance(operator, Operator) and target and operator.has_changed_since(target)
+        )
 
     def has_code_of(self, point: Point, result: Result) -> bool:
         """Tell whether a function's code is as it was. Only converting it shows what that is."""

@@ -115,6 +115,7 @@ def _plan(config: Config, lab: Lab, journal: Journal, mode: Mode) -> Plan:
             saved
             and saved.is_ok
             and lab.stamp(point) in (saved.stamp, None)
+            and lab.has_unit_of(point, saved.results[0])
             and lab.has_code_of(point, saved.results[0])
         ):
             reused[position] = saved.results

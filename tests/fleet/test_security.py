@@ -98,4 +98,4 @@ def test_one_machine_needs_no_dask():
         return subprocess.run([sys.executable, "-c", code, *words], capture_output=True, text=True)
 
     assert without_dask("profile", "example:kws", *QUICK).returncode == 0
-    assert "mprof-edge[fleet]" in without_dask("devices", "--scheduler", "localhost").stderr
+    assert "[fleet]" in without_dask("devices", "--scheduler", "localhost").stderr

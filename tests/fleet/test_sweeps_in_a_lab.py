@@ -1,5 +1,6 @@
 import json
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby, pairwise
 from pathlib import Path
@@ -7,7 +8,10 @@ from pathlib import Path
 import pytest
 
 import profiler_cli
+from profiler_cli.devices.driver import DeviceInfo
 from profiler_cli.fleet import client
+from profiler_cli.measure.lock import device_lock
+from profiler_cli.notices import ignore
 from tests.support import digits
 from tests.support.boards import need_qemu
 from tests.support.command import start_mprof
@@ -109,6 +113,10 @@ def test_two_clients_share_the_units_and_no_jobs_overlap_on_one(start_lab, toys,
     compared = profiler_cli.compare("model.onnx", "model.onnx", device="toy", scheduler=lab.address)
     assert len({process[0] for process in toy_processes()}) == 1
     assert compared.results[0].target.serial == compared.results[1].target.serial
+    for unit in "ab":
+        stored = profiler_cli.profile("model.onnx", device=f"toy@{unit}", scheduler=lab.address)
+        again = profiler_cli.compare(stored, "model.onnx", device="toy", scheduler=lab.address)
+        assert again.results[1].target.serial == unit
 
 
 def test_no_point_is_lost_or_doubled_when_a_worker_dies_and_then_the_client(start_lab, toys):
@@ -178,6 +186,28 @@ def test_a_phone_that_is_plugged_in_later_is_offered_and_scores_and_profiles(
     for result in results:
         assert (result.quality["top1"], result.quality["agreement"]) == (net.score(x, y), 1)
         assert {"Gemm"} <= {layer.op for layer in result.latency.layers}
+
+
+def test_a_queue_for_one_device_keeps_no_other_waiting_and_a_broken_worker_costs_no_point(
+    start_lab, toys
+):
+    lab = start_lab()
+    ready(*(lab.worker(n, "--device", "toy", "--device", "toy2", TOY_SERIAL=n) for n in "ab"))
+    Path("cache-a/lab").touch()
+    options = {"scheduler": lab.address, "processes": 1}
+    waiting = threading.Event()
+    with ThreadPoolExecutor() as threads, device_lock(DeviceInfo("", "", "toyb"), ignore):
+        queued = threads.submit(
+            profiler_cli.profile, "model.onnx", device="toy@b", **options,
+            on_progress=lambda progress: "to be free" in progress.label and waiting.set(),
+        )  # fmt: skip
+        assert waiting.wait(60)
+        record = profiler_cli.profile("model.onnx", device="toy2", threads=[1, 2], **options)
+        assert [(r.status, r.target.host) for r in record.results] == [("ok", "b")] * 2
+        next(Path("cache-b/lab").glob("*/*.onnx")).unlink()
+        assert not queued.done()
+    assert queued.result().results[0].status == "ok"
+    assert list(Path("cache-b/lab").glob("*/*.onnx"))
 
 
 def test_one_name_never_stands_for_different_hardware(start_lab, toys):

@@ -8,16 +8,20 @@ import threading
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, TypeVar
 
+from profiler_cli.devices.local.accelerators import extra_needed
 from profiler_cli.errors import DeviceError, InputError
 from profiler_cli.scheduler import Scheduler
 
 try:
     import dask
     import distributed as distributed
+    from distributed.core import rpc
 except ImportError as error:
-    raise InputError('A lab needs Dask. Run: pip install "mprof-edge[fleet]"') from error
+    raise InputError(f"{extra_needed('Dask', 'fleet')}.") from error
 
 _Outcome = TypeVar("_Outcome")
+_KNOCK_S = 10.0
+_LOGGERS = ("distributed", "distributed.client", "distributed.gc", "asyncio", "tornado.application")
 #: By default Dask samples its own threads 100 times a second, on a CPU that may be being timed.
 _QUIET = {
     "distributed.worker.profile.enabled": False,
@@ -50,8 +54,7 @@ class SchedulerServer(_WithoutHttp, distributed.Scheduler):
 @contextlib.contextmanager
 def quiet_dask() -> Iterator[None]:
     """Keep Dask's own work and its log out of the way. mprof reports each failure itself."""
-    loggers = [logging.getLogger(name) for name in ("distributed", "tornado", "asyncio")]
-    loggers += (logging.getLogger(f"distributed.{name}") for name in ("client", "gc"))
+    loggers = [logging.getLogger(name) for name in _LOGGERS]
     levels = [logger.level for logger in loggers]
     for logger in loggers:
         logger.setLevel(logging.CRITICAL + 1)
@@ -79,24 +82,43 @@ def security_of(scheduler: Scheduler, role: str) -> distributed.Security:
         ) from error
     if context is None:
         raise InputError(
-            f"{scheduler.address} takes only those with a certificate. Add --tls-ca-file, "
-            "--tls-cert and --tls-key."
+            f"{scheduler.address} takes only those with a certificate. Add "
+            + ("--tls-ca-file." if scheduler.tls_cert else "--tls-cert, its key and --tls-ca-file.")
         )
     return security
 
 
-def unreachable(address: str, error: BaseException) -> DeviceError:
-    """Say why a scheduler did not take a connection."""
-    causes: list[BaseException] = [error]
-    while cause := causes[-1].__cause__ or causes[-1].__context__:
-        causes.append(cause)
-    text = " ".join(map(str, causes)).lower()
-    advice = 'Check the address, and that "mprof scheduler" runs there.'
-    if any(isinstance(each, ssl.SSLError) for each in causes) or "ssl" in text:
-        advice = "TLS failed. Check that it uses TLS, and that one authority signed both sides."
-    elif "refused" not in text and "stream is closed" in text:
-        advice = "It hung up. Check that both sides use TLS or neither, with one authority."
-    return DeviceError(f"The scheduler at {address} cannot be reached. {advice}")
+class UnreachableError(DeviceError):
+    """A scheduler did not take a connection."""
+
+    def __init__(self, address: str, error: BaseException) -> None:
+        causes: list[BaseException] = [error]
+        while cause := causes[-1].__cause__ or causes[-1].__context__:
+            causes.append(cause)
+        text = " ".join(map(str, causes)).lower()
+        advice = 'Check the address, that "mprof scheduler" runs there, and whether it uses TLS.'
+        #: Whether waiting would not help.
+        self.is_lasting = any(isinstance(each, ssl.SSLError) for each in causes) or "ssl" in text
+        if self.is_lasting:
+            advice = "TLS failed. Check that it uses TLS, and that one authority signed both sides."
+        elif "refused" not in text and "stream is closed" in text:
+            advice = "It hung up. Check that both sides use TLS or neither, with one authority."
+        super().__init__(f"The scheduler at {address} cannot be reached. {advice}")
+
+
+async def knock(address: str, security: distributed.Security, role: str) -> None:
+    """See that a scheduler answers. Dask's worker and client would hang, or not say why."""
+    try:
+        arguments = security.get_connection_args(role)
+        async with (
+            asyncio.timeout(_KNOCK_S),
+            rpc(address, timeout=2, connection_args=arguments) as server,
+        ):
+            kind = (await server.identity())["type"]
+    except Exception as error:  # whatever listens there may answer with anything
+        raise UnreachableError(address, error) from error
+    if kind == Worker.__name__:
+        raise InputError(f"{address} is a worker's address. Give the scheduler's.")
 
 
 @contextlib.contextmanager
