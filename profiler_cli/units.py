@@ -34,16 +34,22 @@ _BYTES_A_SECOND_IN: dict[str, float] = {
     for unit, size in (("b", 1), ("bit", 1 / 8))
     for per_second in ("/s", "ps")
 }
-_QUANTITY = re.compile(r"\s*((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d\d?)?)\s*([^\d\s.]*)\s*")
+_QUANTITY = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d\d?)?)\s*([^\d\s.]*)")
 _ADDRESS = re.compile(r"(?P<host>[\w.-]+|\[[\w:.%]+\])(:(?P<port>\d{1,5}))?", re.ASCII)
 _ADB_PORT = 5555
+#: No quantity needs more characters, and this many digits still fit a float.
+_LONGEST = 100
 
 
 def parse_whole(text: str) -> int:
     """Read a count."""
-    if not text.strip().isdecimal():
+    if not _is_whole(text):
         raise ValueError(f'"{text}" is not a whole number.')
-    return int(text)
+    return int(text.strip())
+
+
+def _is_whole(text: str) -> bool:
+    return text.strip().isdecimal() and len(text.strip()) <= _LONGEST
 
 
 def parse_number(text: str) -> float:
@@ -69,9 +75,9 @@ def parse_wait(text: str) -> float:
 
 def parse_batch(text: str) -> int | str:
     """Read a batch size, or the word `max`."""
-    if not (text.strip().isdecimal() or text.strip().lower() == "max"):
+    if not (_is_whole(text) or text.strip().lower() == "max"):
         raise ValueError(f'"{text}" is neither a whole number nor "max".')
-    return int(text) if text.strip().isdecimal() else "max"
+    return parse_whole(text) if _is_whole(text) else "max"
 
 
 def parse_bytes(text: str) -> int:
@@ -81,13 +87,14 @@ def parse_bytes(text: str) -> int:
 
 def parse_count(text: str) -> int:
     """Read a count such as `300M`, `3e8` or `300,000,000`. `K`, `M` and `G` are decimal."""
-    return round(_quantity(_ungrouped(text), _COUNTS_IN, "a count. Write it as 300M or 1500000"))
+    kind = "a count. Write it as 300M or 1500000"
+    return round(_quantity(text, _COUNTS_IN, kind, _ungrouped(text)))
 
 
 def parse_rate(text: str) -> float:
     """Read operations a second, as in `125 TFLOP/s` or `4 TOPS`. A MAC is two operations."""
     kind = "a rate. Write it with its unit, as in 125 TFLOP/s or 4 TOPS"
-    return _quantity(_ungrouped(text), _OPERATIONS_IN, kind)
+    return _quantity(text, _OPERATIONS_IN, kind, _ungrouped(text))
 
 
 def parse_bandwidth(text: str) -> float:
@@ -95,11 +102,8 @@ def parse_bandwidth(text: str) -> float:
     if re.search(r"[kmgt]b/s|[KMGT]BPS", text):
         raise ValueError(f'"{text}" could be bits or bytes. Write Gbit/s or GB/s.')
     spelt_out = re.sub(r"b(?=/s|ps)", "bit", _ungrouped(text))
-    try:
-        return _quantity(spelt_out, _BYTES_A_SECOND_IN, "")
-    except ValueError:
-        advice = "Write it with its unit, as in 900 GB/s or 10 Gbit/s"
-        raise ValueError(f'"{text}" is not a bandwidth. {advice}.') from None
+    kind = "a bandwidth. Write it with its unit, as in 900 GB/s or 10 Gbit/s"
+    return _quantity(text, _BYTES_A_SECOND_IN, kind, spelt_out)
 
 
 def _ungrouped(text: str) -> str:
@@ -116,8 +120,9 @@ def parse_hertz(text: str) -> int:
     return round(_quantity(text, _HERTZ_IN, "a clock rate. Write it with its unit, as in 2.8 GHz"))
 
 
-def _quantity(text: str, units: Mapping[str, float], kind: str) -> float:
-    match = _QUANTITY.fullmatch(text.lower())
+def _quantity(text: str, units: Mapping[str, float], kind: str, tidied: str = "") -> float:
+    plain = (tidied or text).strip().lower()
+    match = _QUANTITY.fullmatch(plain) if len(plain) <= _LONGEST else None
     if not match or match[2] not in units:
         raise ValueError(f'"{text}" is not {kind}.')
     # In decimal, so that 4.1 MB is 4,100,000 bytes and 20 ms is 0.02 s, to the last bit.
@@ -135,7 +140,8 @@ def parse_address(text: str) -> str:
 def parse_cores(text: str) -> list[int]:
     """Read core numbers as Linux writes them: `0-3,6` or `4 5`."""
     cores: set[int] = set()
-    for part in re.split(r"[,\s]+", re.sub(r"\s*-\s*", "-", text.strip(", "))):
+    closed_up = "-".join(part.strip() for part in text.strip(", ").split("-"))
+    for part in dict.fromkeys(re.split(r"[,\s]+", closed_up)):
         match = re.fullmatch(r"(\d{1,4})(?:-(\d{1,4}))?", part)
         if not match or int(match[2] or match[1]) < int(match[1]):
             raise ValueError(f'"{text}" is not a list of cores. Write it as 0-3 or 4,6.')
@@ -145,8 +151,9 @@ def parse_cores(text: str) -> list[int]:
 
 def format_cores(cores: Sequence[int]) -> str:
     """Write core numbers as `--cores` takes them."""
-    firsts = [core for core in sorted(cores) if core - 1 not in cores]
-    lasts = [core for core in sorted(cores) if core + 1 not in cores]
+    every = set(cores)
+    firsts = sorted(core for core in every if core - 1 not in every)
+    lasts = sorted(core for core in every if core + 1 not in every)
     return ",".join(f"{a}-{b}" if a < b else str(a) for a, b in zip(firsts, lasts, strict=True))
 
 
@@ -170,9 +177,9 @@ def format_rate(per_s: float, unit: str) -> str:
 def parse_shape(text: str) -> tuple[int, ...]:
     """Read a shape written as `1x3x224x224` or `[1, 3, 224, 224]`."""
     parts = re.split(r"[x,\N{MULTIPLICATION SIGN}]", text.lower().strip(" []()").rstrip(","))
-    if not all(part.strip().isdecimal() for part in parts):
+    if not all(map(_is_whole, parts)):
         raise ValueError(f'"{text}" is not a shape. Write whole numbers, as in 1x3x224x224.')
-    return tuple(int(part) for part in parts)
+    return tuple(map(parse_whole, parts))
 
 
 def format_shape(shape: Sequence[int | str | None] | None) -> str:

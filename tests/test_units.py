@@ -5,9 +5,11 @@ from profiler_cli.units import (
     format_count,
     format_figure,
     parse_bandwidth,
+    parse_count,
     parse_rate,
     parse_seconds,
     parse_shape,
+    parse_whole,
 )
 
 
@@ -43,3 +45,11 @@ def test_a_bandwidth_in_bytes_or_in_bits(text):
 def test_a_bandwidth_that_could_be_either_is_refused(text):
     with pytest.raises(ValueError, match="bits or bytes"):
         parse_bandwidth(text)
+
+
+@pytest.mark.parametrize("parse", [parse_whole, parse_shape, parse_count, parse_rate])
+@pytest.mark.parametrize("text", ["9" * 400, "9" * 10**6, "1,000 x"], ids=len)
+def test_a_refusal_quotes_what_was_typed_however_long(parse, text):
+    with pytest.raises(ValueError, match="is not a") as refusal:
+        parse(text)
+    assert str(refusal.value).startswith(f'"{text}"')
