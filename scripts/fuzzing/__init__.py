@@ -1,0 +1,62 @@
+"""The targets of scripts/fuzz. Each file here is one, and has:
+
+- `seeds() -> Iterator[bytes]`: valid inputs, made by code.
+- `read(data: bytes, folder: Path) -> None`: give an input to mprof. The folder is for scratch.
+- optionally `mutate(data: bytes, rng: Random) -> bytes`: a change that knows the format, and so
+  gets past the parser. It takes turns with changes of bytes, and gets their results too.
+- optionally `MUTATIONS`: how many inputs the tests try, where the default would take too long.
+
+An `MprofError` is an answer. Any other exception is a finding.
+"""
+
+import contextlib
+import importlib
+import pkgutil
+from collections.abc import Iterator
+from pathlib import Path
+from random import Random
+from types import ModuleType
+
+_MUTATIONS = 200
+
+
+def names() -> list[str]:
+    """List the targets. A file whose name starts with _ is shared by some, and is none."""
+    return sorted(each.name for each in pkgutil.iter_modules(__path__) if each.name[0] != "_")
+
+
+def load(name: str) -> ModuleType:
+    """Import a target."""
+    return importlib.import_module(f"{__name__}.{name}")
+
+
+def attempt(target: ModuleType, data: bytes, folder: Path) -> None:
+    """Read one input, and raise whatever is a finding."""
+    from profiler_cli.errors import MprofError  # only now, so that the fuzzer can instrument it
+
+    with contextlib.suppress(MprofError):
+        target.read(data, folder)
+
+
+def mutations(target: ModuleType, seed: int = 0) -> Iterator[bytes]:
+    """Yield changed seeds, the same on each call, with no fuzzer to guide them."""
+    rng, seeds = Random(seed), list(target.seeds())
+    mutators = [_mutate_bytes, getattr(target, "mutate", _mutate_bytes)]
+    for number in range(getattr(target, "MUTATIONS", _MUTATIONS)):
+        data, mutate = seeds[number % len(seeds)], rng.choice(mutators)
+        for _ in range(rng.randint(1, 3)):
+            data = mutate(data, rng)
+        yield data
+
+
+def _mutate_bytes(data: bytes, rng: Random) -> bytes:
+    start, other, length = rng.randint(0, len(data)), rng.randint(0, len(data)), rng.randint(1, 8)
+    inserted, removed = rng.choice(
+        [
+            (rng.randbytes(1), 1),
+            (bytes([rng.choice(b"\0\1\x7f\x80\xff\n -.09")]) * length, length),
+            (data[other : other + length], rng.choice([0, length])),
+            (b"", rng.choice([length, length, len(data)])),
+        ]
+    )
+    return data[:start] + inserted + data[start + removed :]

@@ -1,0 +1,15 @@
+"""A seeded sample of what scripts/fuzz does, with no fuzzer."""
+
+import pytest
+
+import fuzzing
+
+
+@pytest.mark.parametrize("name", fuzzing.names())
+def test_a_parser_reads_its_seeds_and_answers_damaged_ones_with_our_own_errors(name, tmp_path):
+    target = fuzzing.load(name)
+    for seed in target.seeds():
+        target.read(seed, tmp_path)
+    for data in fuzzing.mutations(target):
+        (tmp_path / "latest").write_bytes(data)  # for scripts/fuzz --replay
+        fuzzing.attempt(target, data, tmp_path)
