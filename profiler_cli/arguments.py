@@ -1,16 +1,15 @@
 """Check the options of the API and of sweep configs, and put them in the library's own terms."""
 
-import math
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from profiler_cli.conversion.options import choice, listed, recipes_of
+from profiler_cli.checks import Texts, choice, duration, listed, switches, whole
+from profiler_cli.conversion.options import recipes_of
 from profiler_cli.conversion.recipe import Recipe
 from profiler_cli.devices.driver import Access, Setup, Tuning
 from profiler_cli.errors import InputError
@@ -26,13 +25,10 @@ from profiler_cli.units import PIXELS
 if TYPE_CHECKING:
     from profiler_cli.evaluation.exam import Data, Exam, Metric
     from profiler_cli.measure.generated import Array
-    from profiler_cli.memory.planner import Rules
 
 PathLike = str | os.PathLike[str]
 
 _MOST_THREADS = 1024
-_LARGEST_SIZE = 2**31 - 1
-_Names = str | Sequence[str] | None
 _Parsed = TypeVar("_Parsed")
 
 
@@ -84,6 +80,10 @@ def settings_of(
     **conversion: Any,
 ) -> Settings:
     """Check the options that `profile` documents, or raise InputError."""
+    switches(
+        require_accelerator=require_accelerator, transfer=transfer, energy=energy, per_op=per_op,
+        allow_software_gpu=allow_software_gpu,
+    )  # fmt: skip
     given = threads if isinstance(threads, Iterable) else () if threads is None else (threads,)
     counts = tuple(dict.fromkeys(whole("--threads", n, most=_MOST_THREADS) for n in given))
     runs = None if runs is None else whole("--runs", runs)
@@ -181,38 +181,13 @@ def fixed_settings_of(
     return settings
 
 
-def rules_of(
-    in_place: bool,
-    parallel: bool,
-    blobs: bool,
-    reorder: bool,
-    alignment: int | None,
-    time_limit_s: float | None,
-    is_problem: bool,
-) -> "Rules":
-    """Check the options of a memory plan. A time limit may be 0."""
-    from profiler_cli.memory.planner import Rules
-
-    if parallel and reorder:
-        raise InputError(
-            "--parallel allows every order, so --reorder has none to pick. Choose one."
-        )
-    rules = Rules(in_place=in_place, parallel=parallel, blobs=blobs, reorder=reorder)
-    if alignment is not None or is_problem:
-        given = 1 if alignment is None else alignment
-        rules = replace(rules, alignment=whole("--align", given, most=2**20))
-    if time_limit_s is not None:
-        rules = replace(rules, time_limit_s=duration("--time-limit", time_limit_s or None) or 0)
-    return rules
-
-
-def judge_of(budgets: _Names, accept: _Names, own: Collection[str] = ()) -> Judge:
+def judge_of(budgets: Texts, accept: Texts, own: Collection[str] = ()) -> Judge:
     """Check budgets, written as on the command line. `own` names the user's own metrics."""
     limits = _parsed("--budget", partial(parse_budget, own=own), budgets)
     return Judge(limits, _parsed("--accept", parse_acceptance, accept))
 
 
-def judge_for(exam: "Exam | None", budgets: _Names, accept: _Names) -> Judge:
+def judge_for(exam: "Exam | None", budgets: Texts, accept: Texts) -> Judge:
     """Check budgets, and that nothing is run in vain for a score that is not asked for."""
     judge = judge_of(budgets, accept, exam.own_metrics if exam else ())
     for budget in judge.budgets:
@@ -237,6 +212,7 @@ def access_of(
     scheduler: str | Scheduler | None = None,
 ) -> Access:
     """Check how devices may be reached. A wait may be 0."""
+    switches(trust=trust, yes=yes)
     if scheduler is not None:
         scheduler = checked(scheduler if isinstance(scheduler, Scheduler) else Scheduler(scheduler))
     return Access(trust, wait_s and duration("--wait", wait_s), notify, yes, scheduler=scheduler)
@@ -258,22 +234,6 @@ def device_names(device: PathLike | Sequence[PathLike]) -> list[str]:
     return names
 
 
-def whole(what: str, value: object, least: int = 1, most: int = _LARGEST_SIZE) -> int:
-    """Check a count."""
-    if not isinstance(value, Integral) or not least <= int(value) <= most:
-        raise InputError(
-            f"{what} must be a whole number from {least:,} to {most:,}, not {value!r}."
-        )
-    return int(value)
-
-
-def duration(what: str, value: float | None) -> float | None:
-    """Check a span of time."""
-    if value is not None and not 0 < value < math.inf:
-        raise InputError(f"{what} must be more than 0, not {value:g}.")
-    return value and round(value, 9)
-
-
 def _tuning(
     options: Mapping[str, object] | None, transfer: bool, delegate: PathLike | None, software: bool
 ) -> Tuning:
@@ -291,9 +251,7 @@ def _tuning(
     return Tuning(tuple((str(k), str(v)) for k, v in texts.items()), transfer, library, software)
 
 
-def _setups(
-    runner: _Names, accelerator: _Names, cores: _Names, tuning: Tuning
-) -> tuple[Setup, ...]:
+def _setups(runner: Texts, accelerator: Texts, cores: Texts, tuning: Tuning) -> tuple[Setup, ...]:
     named = _choices("--accelerator", accelerator) or ["delegate"] * bool(tuning.delegate)
     grid = product(
         _choices("--runner", runner) or (None,),

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from profiler_cli.checks import choice
 from profiler_cli.codegen.program import KERNELS, generate
-from profiler_cli.conversion.options import choice
 from profiler_cli.devices.files import find_board_file
 from profiler_cli.devices.mcu.spec import Spec
 from profiler_cli.errors import InputError

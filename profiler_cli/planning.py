@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from profiler_cli.conversion.options import choice
+from profiler_cli.checks import choice
 from profiler_cli.errors import InputError, nearest
 from profiler_cli.graph.model import Graph, Model, Node, Role, Tensor
 from profiler_cli.memory.csv_problem import read_problem

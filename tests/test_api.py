@@ -42,6 +42,17 @@ def test_profile_reports_as_it_goes_and_prints_nothing(capfd):
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.parametrize("name", ["trust", "yes", "per_op", "fresh"])
+def test_a_text_that_says_no_is_not_taken_for_true(name):
+    with pytest.raises(profiler_cli.InputError, match=f"{name} takes True or False"):
+        profiler_cli.profile(tiny(), **{name: "false"})
+
+
+def test_a_time_as_text_is_an_input_error():
+    with pytest.raises(profiler_cli.InputError, match="--timeout takes a number"):
+        profiler_cli.profile(tiny(), timeout_s="60s")
+
+
 @pytest.mark.parametrize(
     "options", [{"threads": 1.5}, {"threads": "2"}, {"runs": -1}, {"seed": -1}]
 )

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from profiler_cli.api.progress import Progress, Reporter
 from profiler_cli.api.records import PathLike
+from profiler_cli.checks import choice
 from profiler_cli.errors import InputError
 from profiler_cli.record import Record
 
@@ -61,7 +62,6 @@ def convert(
         DeviceError: A converter cannot be fetched, crashed, or wrote a model that does not run.
     """
     from profiler_cli import arguments
-    from profiler_cli.conversion.options import choice
     from profiler_cli.converted_file import write_converted
 
     path = Path(output).expanduser()

@@ -7,6 +7,7 @@ from typing import Any
 
 from profiler_cli.api.progress import Progress, Reporter
 from profiler_cli.api.records import PathLike
+from profiler_cli.checks import choice, choices, duration, switches
 from profiler_cli.errors import InputError
 from profiler_cli.record import Record
 
@@ -56,12 +57,12 @@ def estimate(
         DeviceError: A device that is to be measured is missing.
     """
     from profiler_cli import arguments
-    from profiler_cli.conversion.options import choice
     from profiler_cli.estimating.bases import describe_all
     from profiler_cli.estimating.run import Estimator
     from profiler_cli.estimation.training.plan import OPTIONS, plan_of
     from profiler_cli.subjects import open_subjects
 
+    switches(measure=measure, training=options.get("training"))
     plan = plan_of(**{name: options.pop(name) for name in OPTIONS if name in options})
     if str(precision).lower() == "int8":
         raise InputError("--precision is for floats. For int8, use --quantize int8.")
@@ -121,7 +122,6 @@ def calibrate(
     """
     from profiler_cli import arguments
     from profiler_cli.calibrating.run import FORMS, Calibrator
-    from profiler_cli.conversion.options import choices
     from profiler_cli.report.files import check_writable
 
     path, (name, *more) = Path(destination).expanduser(), arguments.device_names(device)
@@ -139,7 +139,7 @@ def calibrate(
         runtimes=choices("--runtime", runtime, FORMS),
         dtypes=choices("--precision", precision, ("float32", "int8")),
         settings=settings,
-        limit_s=arguments.duration("--time-limit", time_limit_s) or _CALIBRATION_S,
+        limit_s=duration("--time-limit", time_limit_s) or _CALIBRATION_S,
         access=arguments.access_of(trust, wait_s, reporter.notify, yes),
         on_progress=reporter.advance,
     )

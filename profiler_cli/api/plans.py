@@ -1,12 +1,18 @@
 """Plan a model's memory, and rewrite it to need less."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from profiler_cli.api.progress import Progress, Reporter
 from profiler_cli.api.records import PathLike
+from profiler_cli.checks import duration, switches, tolerance_of, whole
 from profiler_cli.errors import InputError
 from profiler_cli.record import Record
+
+if TYPE_CHECKING:
+    from profiler_cli.memory.planner import Rules
 
 
 def plan_memory(
@@ -58,9 +64,7 @@ def plan_memory(
     (name,), notify = arguments.model_names([model]), Reporter(on_progress).notify
     with about(name):
         is_problem = is_csv_problem(Path(name).expanduser())
-    rules = arguments.rules_of(
-        in_place, parallel, blobs, reorder, alignment, time_limit_s, is_problem
-    )
+    rules = _rules_of(in_place, parallel, blobs, reorder, alignment, time_limit_s, is_problem)
     wishes = wishes_of(keep, in_place_ops, runtime)
     if is_problem:
         if (
@@ -118,7 +122,6 @@ def fit(
         DeviceError: A board was named, and TFLite Micro is missing or cannot run the model.
     """
     from profiler_cli import arguments
-    from profiler_cli.conversion.options import tolerance_of
     from profiler_cli.fitting.run import TIME_LIMIT_S, Job, fit_subject
     from profiler_cli.fitting.targets import target_of
     from profiler_cli.subjects import open_graph_subject
@@ -128,10 +131,36 @@ def fit(
     job = Job(
         Path(output).expanduser(),
         target_of(ram_bytes, device, reserve_ram_bytes, reserve_flash_bytes),
-        arguments.duration("--time-limit", time_limit_s) or TIME_LIMIT_S,
+        duration("--time-limit", time_limit_s) or TIME_LIMIT_S,
         tolerance_of(tolerance),
         settings.arrays,
         notify,
     )
     with open_graph_subject(name, settings.request, notify) as subject:
         return Record(results=(fit_subject(subject, job),))
+
+
+def _rules_of(
+    in_place: bool,
+    parallel: bool,
+    blobs: bool,
+    reorder: bool,
+    alignment: int | None,
+    time_limit_s: float | None,
+    is_problem: bool,
+) -> "Rules":
+    """Check the options of a memory plan. A time limit may be 0."""
+    from profiler_cli.memory.planner import Rules
+
+    switches(in_place=in_place, parallel=parallel, blobs=blobs, reorder=reorder)
+    if parallel and reorder:
+        raise InputError(
+            "--parallel allows every order, so --reorder has none to pick. Choose one."
+        )
+    rules = Rules(in_place=in_place, parallel=parallel, blobs=blobs, reorder=reorder)
+    if alignment is not None or is_problem:
+        given = 1 if alignment is None else alignment
+        rules = replace(rules, alignment=whole("--align", given, most=2**20))
+    if time_limit_s is not None:
+        rules = replace(rules, time_limit_s=duration("--time-limit", time_limit_s or None) or 0)
+    return rules

@@ -9,6 +9,7 @@ from typing import Any
 
 from profiler_cli.api.progress import Progress, Reporter
 from profiler_cli.api.records import PathLike, load_record
+from profiler_cli.checks import duration, switches, whole
 from profiler_cli.errors import InputError
 from profiler_cli.record import Record, Result
 from profiler_cli.scheduler import Scheduler
@@ -63,6 +64,7 @@ def inspect(
         batch=batch, dims=dims, shapes=shapes, inputs=inputs, signature=signature,
         runtime=runtime, quantize=quantize, **conversion,
     )  # fmt: skip
+    switches(read_weights=read_weights)
     judge = arguments.judge_of(budgets, accept)
     timed = ["--batch max"] * settings.searches
     timed += (f"--budget {budget.name}" for budget in judge.budgets if budget.needs_device)
@@ -237,14 +239,15 @@ def compare(
             return side
         return load_record(side) if is_saved_result(Path(side)) else None
 
+    switches(allow_mismatch=allow_mismatch)
     if not isinstance(max_slowdown or 0, Real) or not 0 <= (max_slowdown or 0) < math.inf:
         raise InputError(f"max_slowdown must be a fraction such as 0.05, not {max_slowdown!r}.")
     if time_limit_s is not None and max_slowdown is None:
         raise InputError("--time-limit is for a gate. Add --max-slowdown, or use --processes.")
     rules = Rules(
         max_slowdown,
-        arguments.duration("--time-limit", time_limit_s),
-        None if processes is None else arguments.whole("--processes", processes, most=10_000),
+        duration("--time-limit", time_limit_s),
+        None if processes is None else whole("--processes", processes, most=10_000),
         allow_mismatch,
     )
     reporter = Reporter(on_progress)
@@ -302,6 +305,7 @@ def sweep(
     from profiler_cli.sweeps.lanes import Board
     from profiler_cli.sweeps.run import open_command
 
+    switches(fresh=fresh, resume=resume)
     board = Board(lambda *state: on_progress(Progress(*state)) if on_progress else None)
     command = open_command(
         Path(config),

@@ -6,24 +6,27 @@ from typing import Any
 import click
 
 from profiler_cli import api
-from profiler_cli.cli.device_options import accelerator_option, patience_options, software_option
-from profiler_cli.cli.options import device_option, given, parsed, threads_option
-from profiler_cli.cli.output import Output, destination_option, saved_report_options
+from profiler_cli.cli.flags.devices import (
+    accelerator_option,
+    device_option,
+    patience_options,
+    software_option,
+)
+from profiler_cli.cli.flags.output import destination_option, saved_report_options
+from profiler_cli.cli.flags.timing import threads_option, time_limit_option
+from profiler_cli.cli.flags.values import given
+from profiler_cli.cli.help import Command
+from profiler_cli.cli.output import Output
 from profiler_cli.cli.progress import ProgressDisplay
 from profiler_cli.cli.trust import asking
 from profiler_cli.record import Record
-from profiler_cli.units import parse_wait
 
 
-@click.command()
+@click.command(cls=Command, idle=["--layers", "--by", "--tensorboard", "--model-explorer"])
 @device_option("What to calibrate.  [default: cpu]")
 @destination_option("FILE.yaml", "The device file to write.")
-@click.option(
-    "--time-limit",
-    "time_limit_s",
-    metavar="4m",
-    callback=parsed(parse_wait),
-    help="The time for all runtimes, types and thread counts together.  [default: 4m]",
+@time_limit_option(
+    "4m", "The time for all runtimes, types and thread counts together.  [default: 4m]"
 )
 @click.option(
     "--runtime",

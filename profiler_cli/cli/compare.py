@@ -5,27 +5,24 @@ from typing import Any
 import click
 
 from profiler_cli import api
-from profiler_cli.cli.conversion_options import form_options
-from profiler_cli.cli.device_options import placement_options
-from profiler_cli.cli.lab_options import scheduler_options
-from profiler_cli.cli.options import (
-    budget_options,
-    complete_model,
-    device_option,
-    given,
-    parsed,
-    shape_options,
-    timing_options,
-)
-from profiler_cli.cli.output import Output, report_options
+from profiler_cli.cli.flags.budgets import budget_options
+from profiler_cli.cli.flags.conversion import form_options
+from profiler_cli.cli.flags.devices import device_option, placement_options
+from profiler_cli.cli.flags.lab import scheduler_options
+from profiler_cli.cli.flags.models import complete_model, shape_options
+from profiler_cli.cli.flags.output import report_options
+from profiler_cli.cli.flags.quality import quality_options
+from profiler_cli.cli.flags.timing import time_limit_option, timing_options
+from profiler_cli.cli.flags.values import given, parsed
+from profiler_cli.cli.help import Command
+from profiler_cli.cli.output import Output
 from profiler_cli.cli.progress import ProgressDisplay
-from profiler_cli.cli.quality_options import quality_options
 from profiler_cli.cli.trust import asking
 from profiler_cli.record import Record
-from profiler_cli.units import parse_percent, parse_wait
+from profiler_cli.units import parse_percent
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("models", nargs=2, metavar="A B", shell_complete=complete_model)
 @click.option(
     "--max-slowdown",
@@ -33,13 +30,7 @@ from profiler_cli.units import parse_percent, parse_wait
     callback=parsed(parse_percent),
     help="Exit with 0 if B is surely no slower than this, 1 if it surely is, and 4 if in doubt.",
 )
-@click.option(
-    "--time-limit",
-    "time_limit_s",
-    metavar="5m",
-    callback=parsed(parse_wait),
-    help="How long --max-slowdown may go on adding processes.  [default: 5m]",
-)
+@time_limit_option("5m", "How long --max-slowdown may go on adding processes.  [default: 5m]")
 @click.option(
     "--processes",
     type=int,

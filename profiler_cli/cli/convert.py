@@ -6,13 +6,16 @@ from typing import Any
 import click
 
 from profiler_cli import api
-from profiler_cli.cli.conversion_options import source_options, trust_option
-from profiler_cli.cli.options import complete_model, given, shape_options
-from profiler_cli.cli.output import Output, destination_option, saved_report_options
+from profiler_cli.cli.flags.conversion import source_options, trust_option
+from profiler_cli.cli.flags.models import complete_model, shape_options
+from profiler_cli.cli.flags.output import destination_option, saved_report_options
+from profiler_cli.cli.flags.values import given
+from profiler_cli.cli.help import Command
+from profiler_cli.cli.output import Output
 from profiler_cli.cli.progress import ProgressDisplay
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("source", metavar="SRC", shell_complete=complete_model)
 @click.option("--to", metavar="onnx|tflite", help="The format.  [default: as OUT's extension says]")
 @destination_option("OUT", "The model to write.")

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from profiler_cli.cli.lab_options import scheduler_options
+from profiler_cli.cli.ending import debug_option
+from profiler_cli.cli.flags.devices import device_option
+from profiler_cli.cli.flags.lab import scheduler_options
 from profiler_cli.cli.listing import format_option, show_listing
-from profiler_cli.cli.options import debug_option, device_option
 from profiler_cli.cli.progress import ProgressDisplay
 from profiler_cli.report import cells
 from profiler_cli.report.document import Block, Column, Facts, Heading, Table, printable

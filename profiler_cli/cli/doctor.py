@@ -4,8 +4,8 @@ import platform
 
 import click
 
+from profiler_cli.cli.ending import debug_option
 from profiler_cli.cli.listing import format_option, show_listing
-from profiler_cli.cli.options import debug_option
 from profiler_cli.errors import ExitCode
 from profiler_cli.report.document import Facts, Heading
 from profiler_cli.version import __version__

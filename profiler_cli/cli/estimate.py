@@ -5,23 +5,27 @@ from typing import Any
 import click
 
 from profiler_cli import api
-from profiler_cli.cli.conversion_options import form_options
-from profiler_cli.cli.device_options import accelerator_option, patience_options, software_option
-from profiler_cli.cli.options import (
-    budget_options,
+from profiler_cli.cli.flags.budgets import budget_options
+from profiler_cli.cli.flags.conversion import form_options
+from profiler_cli.cli.flags.devices import (
+    accelerator_option,
     complete_device,
-    given,
-    model_options,
-    threads_option,
+    patience_options,
+    software_option,
 )
-from profiler_cli.cli.output import Output, report_options
+from profiler_cli.cli.flags.models import model_options
+from profiler_cli.cli.flags.output import report_options
+from profiler_cli.cli.flags.timing import threads_option
+from profiler_cli.cli.flags.training import training_options
+from profiler_cli.cli.flags.values import given
+from profiler_cli.cli.help import Command
+from profiler_cli.cli.output import Output
 from profiler_cli.cli.progress import ProgressDisplay
-from profiler_cli.cli.training_options import training_options
 from profiler_cli.cli.trust import asking
 from profiler_cli.record import Record
 
 
-@click.command()
+@click.command(cls=Command)
 @click.option(
     "--device",
     multiple=True,

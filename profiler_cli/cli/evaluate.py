@@ -6,17 +6,21 @@ from typing import Any
 import click
 
 from profiler_cli import api
-from profiler_cli.cli.conversion_options import form_options
-from profiler_cli.cli.device_options import accelerator_options, patience_options
+from profiler_cli.cli.flags.budgets import budget_options
+from profiler_cli.cli.flags.conversion import form_options
+from profiler_cli.cli.flags.devices import accelerator_options, device_option, patience_options
+from profiler_cli.cli.flags.lab import scheduler_options
+from profiler_cli.cli.flags.models import model_options
+from profiler_cli.cli.flags.output import report_options
+from profiler_cli.cli.flags.quality import quality_options
+from profiler_cli.cli.flags.values import parsed
 from profiler_cli.cli.grid import run_grid
-from profiler_cli.cli.lab_options import scheduler_options
-from profiler_cli.cli.options import budget_options, device_option, model_options, parsed
-from profiler_cli.cli.output import Output, report_options
-from profiler_cli.cli.quality_options import quality_options
+from profiler_cli.cli.help import Command
+from profiler_cli.cli.output import Output
 from profiler_cli.units import parse_wait
 
 
-@click.command()
+@click.command(cls=Command, idle=["--input"])
 @quality_options
 @device_option('Where to run; "mprof devices" lists them. Repeatable.  [default: cpu]')
 @click.option("--threads", type=int, metavar="N", help="The thread count.  [default: as profile's]")

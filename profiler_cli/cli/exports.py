@@ -1,4 +1,4 @@
-"""The flags that write a record into folders for other tools."""
+"""Write a record into folders for other tools."""
 
 import shlex
 from pathlib import Path
@@ -6,29 +6,11 @@ from typing import NamedTuple
 
 import click
 
-from profiler_cli.cli.options import option_group
 from profiler_cli.examples import PREFIX
 from profiler_cli.record import Record
 from profiler_cli.report.document import printable
 from profiler_cli.report.files import check_folder, write_in_folder
 from profiler_cli.report.labels import form
-
-_FOLDER = click.Path(path_type=Path, readable=False)
-
-export_options = option_group(
-    click.option(
-        "--tensorboard",
-        metavar="DIR",
-        type=_FOLDER,
-        help="Add each result to this log folder, as a run with scalars and hyperparameters.",
-    ),
-    click.option(
-        "--model-explorer",
-        metavar="DIR",
-        type=_FOLDER,
-        help="Write each layer's figures there, as node data for Model Explorer.",
-    ),
-)
 
 
 class Exports(NamedTuple):

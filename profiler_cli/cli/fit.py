@@ -6,10 +6,15 @@ from typing import Any
 import click
 
 from profiler_cli import api
-from profiler_cli.cli.options import complete_device, complete_model, given, parsed, shape_options
-from profiler_cli.cli.output import Output, destination_option, saved_report_options
+from profiler_cli.cli.flags.devices import complete_device
+from profiler_cli.cli.flags.models import complete_model, shape_options
+from profiler_cli.cli.flags.output import destination_option, saved_report_options
+from profiler_cli.cli.flags.timing import time_limit_option
+from profiler_cli.cli.flags.values import given, parsed
+from profiler_cli.cli.help import Command
+from profiler_cli.cli.output import Output
 from profiler_cli.cli.progress import ProgressDisplay
-from profiler_cli.units import parse_bytes, parse_wait
+from profiler_cli.units import parse_bytes
 
 
 def _reserves(texts: tuple[str, ...]) -> dict[str, int]:
@@ -23,7 +28,7 @@ def _reserves(texts: tuple[str, ...]) -> dict[str, int]:
     return found
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("source", metavar="MODEL", shell_complete=complete_model)
 @destination_option("OUT", "The model to write.")
 @click.option(
@@ -52,13 +57,7 @@ def _reserves(texts: tuple[str, ...]) -> dict[str, int]:
     metavar="1e-4",
     help="The largest error, as a share of a tensor's peak.  [default: 0; 1e-4 for floats]",
 )
-@click.option(
-    "--time-limit",
-    "time_limit_s",
-    metavar="30s",
-    callback=parsed(parse_wait),
-    help="The longest search.  [default: 2m]",
-)
+@time_limit_option("30s", "The longest search.  [default: 2m]")
 @shape_options
 @saved_report_options
 def fit(

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from profiler_cli.cli.options import given
+from profiler_cli.cli.flags.values import given
 from profiler_cli.cli.output import Output
 from profiler_cli.cli.progress import ProgressDisplay
 from profiler_cli.cli.trust import asking

@@ -8,9 +8,12 @@ from typing import Any
 import click
 
 from profiler_cli import api
-from profiler_cli.cli.conversion_options import form_options, trust_option
-from profiler_cli.cli.options import budget_options, model_options
-from profiler_cli.cli.output import Output, report_options
+from profiler_cli.cli.flags.budgets import budget_options
+from profiler_cli.cli.flags.conversion import form_options, trust_option
+from profiler_cli.cli.flags.models import model_options
+from profiler_cli.cli.flags.output import report_options
+from profiler_cli.cli.help import Command
+from profiler_cli.cli.output import Output
 from profiler_cli.cli.progress import ProgressDisplay
 from profiler_cli.conversion.kinds import is_function, kind_of
 from profiler_cli.errors import InputError
@@ -20,7 +23,7 @@ _WEIGHTS, _READ_WEIGHTS = "--weights", "--read-weights"
 _TAKE_CHECKPOINTS = ("function", "torchscript", "pickle")
 
 
-class _Command(click.Command):
+class _Command(Command):
     """Lets `--weights` stand alone, though with a file it names a PyTorch checkpoint."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:

@@ -1,99 +1,85 @@
-"""The `mprof` command, and how it ends."""
+"""The `mprof` command. It loads a subcommand only to run it, so that help comes at once."""
 
-import os
-import signal
-import sys
-import traceback
-from typing import Any, NoReturn
+import importlib
+from typing import Any
 
 import click
 
-from profiler_cli.cli.calibrate import calibrate
-from profiler_cli.cli.compare import compare
-from profiler_cli.cli.completion import completion
-from profiler_cli.cli.convert import convert
-from profiler_cli.cli.devices import devices
-from profiler_cli.cli.doctor import doctor
-from profiler_cli.cli.estimate import estimate
-from profiler_cli.cli.evaluate import evaluate
-from profiler_cli.cli.export import export
-from profiler_cli.cli.fit import fit
-from profiler_cli.cli.inspect import inspect
-from profiler_cli.cli.lab import scheduler_command, worker
-from profiler_cli.cli.memory import memory
-from profiler_cli.cli.options import DEBUG, debug_option
-from profiler_cli.cli.profile import profile
-from profiler_cli.cli.report import report
+from profiler_cli.cli.ending import clean_ending, debug_option
 from profiler_cli.cli.startup import prepare_process
-from profiler_cli.cli.sweep import sweep
-from profiler_cli.errors import ExitCode, MprofError
-from profiler_cli.report.document import printable
 from profiler_cli.version import __version__
+
+#: The commands, by the question that they answer. Each is in the module of its name.
+QUESTIONS = {
+    "What does it cost?": {
+        "inspect": "Count parameters, MACs, FLOPs, memory traffic and peak RAM.",
+    },
+    "How fast does it run?": {
+        "profile": "Time it on a CPU, a GPU, a phone or a microcontroller.",
+        "sweep": "Time every combination of the settings in a YAML file.",
+        "compare": "Set two models or records side by side, and gate a slowdown.",
+        "estimate": "Estimate its time, or that of training, without the device.",
+        "calibrate": "Measure a device, so that estimates for it come closer.",
+    },
+    "Does it fit?": {
+        "memory": "Plan its activation memory, and show where the peak is.",
+        "convert": "Convert or quantize it, and prove the result.",
+        "fit": "Rewrite it to need less RAM.",
+        "export": "Compile it to plain C.",
+    },
+    "Is it still right?": {
+        "evaluate": "Score it on your data, or against a reference.",
+    },
+    "What did an earlier run find?": {
+        "report": "Show saved results, in any format.",
+    },
+    "What can it run on?": {
+        "devices": "List the devices that are there now.",
+        "scheduler": "Run the scheduler of a lab of machines.",
+        "worker": "Offer this machine's devices to a lab.",
+    },
+    "Is mprof set up?": {
+        "doctor": "Check the installation, and say how to get what is missing.",
+        "completion": "Print the script that makes a shell complete mprof's words.",
+    },
+}
+COMMANDS = [name for commands in QUESTIONS.values() for name in commands]
 
 
 class _Group(click.Group):
-    """Turns each failure into one message and its exit code."""
-
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
+        return COMMANDS
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name not in COMMANDS:
+            return None
+        command: click.Command = getattr(importlib.import_module(f"{__package__}.{name}"), name)
+        return command
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        from profiler_cli.errors import nearest
+
+        word = args[0]
+        if word not in COMMANDS and not word.startswith("-") and not ctx.resilient_parsing:
+            meant = nearest(word, COMMANDS)
+            ctx.fail(f"No such command {word!r}." + f" Did you mean {meant!r}?" * bool(meant))
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for question, commands in QUESTIONS.items():
+            formatter.write_paragraph()
+            formatter.write_text(question)
+            with formatter.indentation():
+                formatter.write_dl([(name.ljust(width), job) for name, job in commands.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with clean_ending(ctx):
             return super().invoke(ctx)
-        except click.BadParameter as error:
-            _fail(ctx, f"Error: {error.format_message()}", ExitCode.BAD_INPUT)
-        except (click.ClickException, click.exceptions.Exit):
-            raise
-        except KeyboardInterrupt:
-            _fail(ctx, "Interrupted.", ExitCode.INTERRUPTED)
-        except BrokenPipeError:
-            # The reader has all that it wants, as with `| head`. Python must not flush again.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            ctx.exit(128 + 13)
-        except MprofError as error:
-            _fail(ctx, f"Error: {error}", error.exit_code)
-        except OSError as error:
-            where = f": {error.filename}" if error.filename else ""
-            _fail(ctx, f"Error: {error.strerror or error}{where}.", ExitCode.BAD_INPUT)
-        except Exception as error:  # Python's own status, 1, would read as a broken budget
-            fault = f"{type(error).__name__}: {error}"
-            advice = "Please report it, with the traceback that --debug shows."
-            _fail(
-                ctx,
-                f"Error: mprof met a fault of its own ({fault}). {advice}",
-                ExitCode.DEVICE_FAILED,
-            )
-
-
-def _fail(ctx: click.Context, message: str, code: ExitCode) -> NoReturn:
-    if ctx.meta.get(DEBUG):
-        traceback.print_exc()
-    click.echo(printable(message), err=True)
-    ctx.exit(code)
 
 
 @click.group(
-    cls=_Group,
-    commands=[
-        inspect,
-        profile,
-        evaluate,
-        sweep,
-        compare,
-        convert,
-        memory,
-        fit,
-        export,
-        estimate,
-        calibrate,
-        report,
-        devices,
-        scheduler_command,
-        worker,
-        doctor,
-        completion,
-    ],
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    cls=_Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
 )
 @click.version_option(__version__, message="mprof %(version)s")
 @debug_option
@@ -110,8 +96,4 @@ def cli() -> None:
 def main() -> None:
     """Run the command line."""
     prepare_process()
-    # A cancelled CI job and a closed terminal get the same clean ending as Ctrl-C.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
-        signal.signal(signal.SIGHUP, signal.default_int_handler)
     cli(prog_name="mprof")

@@ -5,13 +5,17 @@ from typing import Any
 import click
 
 from profiler_cli import api
-from profiler_cli.cli.options import complete_model, given, parsed, shape_options
-from profiler_cli.cli.output import Output, report_options
+from profiler_cli.cli.flags.models import complete_model, shape_options
+from profiler_cli.cli.flags.output import report_options
+from profiler_cli.cli.flags.timing import time_limit_option
+from profiler_cli.cli.flags.values import given, parsed
+from profiler_cli.cli.help import Command
+from profiler_cli.cli.output import Output
 from profiler_cli.cli.progress import ProgressDisplay
-from profiler_cli.units import parse_bytes, parse_wait
+from profiler_cli.units import parse_bytes
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("source", metavar="MODEL", shell_complete=complete_model)
 @click.option(
     "--in-place", is_flag=True, help="Let views and elementwise operators reuse a dying input."
@@ -37,12 +41,8 @@ from profiler_cli.units import parse_bytes, parse_wait
     callback=parsed(parse_bytes),
     help="Align each offset.  [default: 16; 1 for a packing problem]",
 )
-@click.option(
-    "--time-limit",
-    "time_limit_s",
-    metavar="30s",
-    callback=parsed(parse_wait),
-    help="The longest search, where the heuristics miss the lower bound.  [default: 5s]",
+@time_limit_option(
+    "30s", "The longest search, where the heuristics miss the lower bound.  [default: 5s]"
 )
 @shape_options
 @report_options

@@ -1,17 +1,14 @@
-"""The flags that say where a record goes, and sending it there."""
+"""Send a record to the terminal, to files and to other tools."""
 
 import contextlib
-import functools
 import shutil
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import click
 
-from profiler_cli.cli.exports import Exports, export_options
-from profiler_cli.cli.options import debug_option, option_group
+from profiler_cli.cli.exports import Exports
 from profiler_cli.cli.step_summary import append_summary, summary_file
 from profiler_cli.errors import InputError
 from profiler_cli.record import Record
@@ -19,7 +16,6 @@ from profiler_cli.report import FORMATS, render
 from profiler_cli.report.csv_format import check_view
 from profiler_cli.report.document import View, printable
 from profiler_cli.report.files import (
-    SWEEP_JOURNAL,
     SWEEP_RECORD,
     check_writable,
     is_stream,
@@ -33,9 +29,7 @@ from profiler_cli.report.verdicts import complaints, exit_code
 
 _EXTENSIONS = {".json": "json", ".md": "md", ".markdown": "md", ".csv": "csv", ".xml": "junit"}
 _EXTENSIONS |= {".html": "html", ".htm": "html"}
-#: The arguments that name one file which a command reads.
-_READ = ("config", "source", "weights", "calibration", "data", "preprocess", "reference")
-_SUFFIXES = ".json, .md, .csv, .html, .xml or .txt"
+SUFFIXES = ".json, .md, .csv, .html, .xml or .txt"
 
 
 class Output:
@@ -133,90 +127,8 @@ class Output:
 def _format_of(path: Path, named: str | None, form: str | None) -> str:
     suffix = path.suffix.lower()
     if suffix in (".onnx", ".tflite"):
-        raise InputError(f"-o {path} is a model's name. Use {_SUFFIXES}.")
+        raise InputError(f"-o {path} is a model's name. Use {SUFFIXES}.")
     chosen = named or _EXTENSIONS.get(suffix, form or ("table" if suffix == ".txt" else None))
     if chosen is None:
-        raise InputError(f"-o {path} names no format. Use {_SUFFIXES}, or write FORMAT={path}.")
+        raise InputError(f"-o {path} names no format. Use {SUFFIXES}, or write FORMAT={path}.")
     return chosen
-
-
-def report_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the flags that choose what is shown and where, and pass them on as one `output`."""
-    return _output_options(command, "-o", "--output")
-
-
-def saved_report_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the same to a command whose `-o` is something else."""
-    return _output_options(command, "--save")
-
-
-def destination_option(metavar: str, help_text: str) -> Callable[..., Any]:
-    """Add such an `-o`."""
-    path = click.Path(path_type=Path, readable=False)
-    flags = "-o", "--output", "destination"
-    return click.option(*flags, required=True, metavar=metavar, type=path, help=help_text)
-
-
-def trace_option(help_text: str) -> Callable[..., Any]:
-    """Add `--trace`, which reaches the command as a part of its `output`."""
-    path = click.Path(path_type=Path, readable=False)
-    return click.option("--trace", metavar="FILE", type=path, help=help_text)
-
-
-def _output_options(command: Callable[..., None], *file_flags: str) -> Callable[..., None]:
-    @functools.wraps(command)
-    def with_output(
-        layers: bool,
-        by: str | None,
-        form: str | None,
-        files: tuple[str, ...],
-        step_summary: bool,
-        tensorboard: Path | None,
-        model_explorer: Path | None,
-        trace: Path | None = None,
-        **rest: Any,
-    ) -> None:
-        sources = [*rest.get("models", ()), *rest.get("records", ())]
-        sources += (
-            *rest.get("inputs", {}).values(),
-            *filter(None, map(rest.get, _READ)),
-        )
-        if rest.get("folder") and not rest.get("dry_run") and files:
-            with contextlib.suppress(OSError):  # the files may be meant for it
-                rest["folder"].mkdir(parents=True, exist_ok=True)
-        view, exports = View(layers, by == "op"), Exports(tensorboard, model_explorer)
-        output = Output(form, files, view, sources, step_summary, trace, exports)
-        if rest.get("folder"):
-            output.keep_clear_of(rest["folder"] / name for name in (SWEEP_RECORD, SWEEP_JOURNAL))
-        command(output=output, **rest)
-
-    return option_group(
-        click.option("--layers", is_flag=True, help="Show every layer."),
-        click.option(
-            "--by",
-            type=click.Choice(["op"], case_sensitive=False),
-            help="Show the totals by operator type.",
-        ),
-        click.option(
-            "--format",
-            "form",
-            type=click.Choice(FORMATS, case_sensitive=False),
-            help="What to print.  [default: table]",
-        ),
-        click.option(
-            *file_flags,
-            "files",
-            multiple=True,
-            metavar="FILE",
-            type=click.Path(readable=False),
-            help=f"Also save to a file, as its extension says ({_SUFFIXES}), "
-            "or as in bencher=FILE. Repeatable.",
-        ),
-        click.option(
-            "--step-summary",
-            is_flag=True,
-            help="In GitHub Actions, add the report to the step's summary.",
-        ),
-        export_options,
-        debug_option,
-    )(with_output)

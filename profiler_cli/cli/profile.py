@@ -6,57 +6,56 @@ from typing import Any
 import click
 
 from profiler_cli import api
-from profiler_cli.cli.conversion_options import form_options
-from profiler_cli.cli.device_options import placement_options
+from profiler_cli.cli.flags.budgets import budget_options
+from profiler_cli.cli.flags.conversion import form_options
+from profiler_cli.cli.flags.devices import device_option, placement_options
+from profiler_cli.cli.flags.lab import scheduler_options
+from profiler_cli.cli.flags.models import model_options
+from profiler_cli.cli.flags.output import report_options, trace_option
+from profiler_cli.cli.flags.quality import quality_options
+from profiler_cli.cli.flags.timing import timing_option, timing_options
+from profiler_cli.cli.flags.values import parsed
 from profiler_cli.cli.grid import run_grid
-from profiler_cli.cli.lab_options import scheduler_options
-from profiler_cli.cli.options import (
-    budget_options,
-    device_option,
-    model_options,
-    parsed,
-    timing_options,
-)
-from profiler_cli.cli.output import Output, report_options, trace_option
-from profiler_cli.cli.quality_options import quality_options
+from profiler_cli.cli.help import Command
+from profiler_cli.cli.output import Output
 from profiler_cli.units import parse_bytes, parse_wait
 
 
-@click.command()
+@click.command(cls=Command)
 @device_option('Where to run; "mprof devices" lists them. Repeatable.  [default: cpu]')
+@placement_options
 @timing_options
-@click.option(
+@timing_option(
     "--processes", type=int, metavar="N", help="Fresh processes for each result.  [default: 5]"
 )
-@click.option(
+@timing_option(
     "--duration",
     "duration_s",
     metavar="5m",
     callback=parsed(parse_wait),
     help="Keep running this long, and show how the latency drifts with heat.",
 )
-@click.option(
+@timing_option(
     "--max-memory",
     "max_memory_bytes",
     metavar="4GiB",
     callback=parsed(parse_bytes),
     help="Stop a runner that holds more.  [default for --batch max: half of what is free]",
 )
-@click.option("--per-op", is_flag=True, help="Time each operator too, in a pass of its own.")
-@trace_option("Write those times as a Chrome trace, for Perfetto. It implies --per-op.")
-@click.option(
+@timing_option("--per-op", is_flag=True, help="Time each operator too, in a pass of its own.")
+@timing_option(
     "--no-energy",
     "energy",
     flag_value=False,
     default=None,
     help="Leave out the pass that measures energy where a counter can be read.",
 )
-@placement_options
 @model_options
 @form_options
 @quality_options
 @budget_options
 @scheduler_options
+@trace_option("Write each operator's time as a Chrome trace, for Perfetto. It implies --per-op.")
 @report_options
 def profile(models: tuple[str, ...], output: Output, **options: Any) -> None:
     """Work out what a model costs, and time it.

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 from typing import TYPE_CHECKING, Self
 
 import click
@@ -87,3 +88,8 @@ class ProgressDisplay:
             # rich stops the clock of a task that reaches its total, as a push does.
             completed = min(self._fraction, 0.999)
             self._bar.update(task, description=self._label, total=1, completed=completed)
+
+
+def log_line(line: str) -> None:
+    """Write a line of a server's log."""
+    click.echo(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {printable(line)}", err=True)

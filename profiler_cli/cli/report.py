@@ -5,13 +5,15 @@ from pathlib import Path
 import click
 
 from profiler_cli import api
-from profiler_cli.cli.output import Output, report_options, trace_option
+from profiler_cli.cli.flags.output import report_options, trace_option
+from profiler_cli.cli.help import Command
+from profiler_cli.cli.output import Output
 from profiler_cli.errors import InputError
 from profiler_cli.record import Record
 from profiler_cli.report.operators import joined_rows
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument(
     "records",
     nargs=-1,

@@ -3,6 +3,7 @@
 import gc
 import io
 import os
+import signal
 import sys
 from importlib.util import find_spec, module_from_spec
 from typing import Any
@@ -10,6 +11,10 @@ from typing import Any
 
 def prepare_process() -> None:
     """Set the process up before any command runs."""
+    # A cancelled CI job and a closed terminal get the same clean ending as Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     # NumPy's BLAS threads spin for a while after import, beside the first runner.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

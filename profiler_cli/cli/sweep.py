@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from profiler_cli import api
-from profiler_cli.cli.conversion_options import python_option
-from profiler_cli.cli.device_options import patience_options
-from profiler_cli.cli.lab_options import scheduler_options
+from profiler_cli.cli.flags.budgets import budget_options
+from profiler_cli.cli.flags.conversion import python_option
+from profiler_cli.cli.flags.devices import patience_options
+from profiler_cli.cli.flags.lab import scheduler_options
+from profiler_cli.cli.flags.output import saved_report_options
+from profiler_cli.cli.flags.quality import quality_options
+from profiler_cli.cli.help import Command
 from profiler_cli.cli.listing import show_listing
-from profiler_cli.cli.options import budget_options
-from profiler_cli.cli.output import Output, saved_report_options
+from profiler_cli.cli.output import Output
 from profiler_cli.cli.progress import ProgressDisplay
-from profiler_cli.cli.quality_options import quality_options
 from profiler_cli.cli.trust import asking
 from profiler_cli.errors import InputError
 from profiler_cli.record import Record, Result
@@ -44,7 +46,7 @@ def _print_schema(ctx: click.Context, param: click.Parameter, wanted: bool) -> N
         ctx.exit()
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("config", metavar="CONFIG.yaml", type=click.Path(path_type=Path, readable=False))
 @click.option(
     "-o",

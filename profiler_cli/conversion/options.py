@@ -1,13 +1,12 @@
 """Check the options that choose a model's form, and those that its source needs."""
 
-import math
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from itertools import product
-from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from profiler_cli.checks import Texts, choice, choices, listed, switches, tolerance_of
 from profiler_cli.conversion.recipe import (
     DTYPES,
     FORMATS,
@@ -16,14 +15,13 @@ from profiler_cli.conversion.recipe import (
     TENSORFLOW,
     Recipe,
 )
-from profiler_cli.errors import InputError, suggestion
+from profiler_cli.errors import InputError
 from profiler_cli.units import PIXELS
 
 if TYPE_CHECKING:
     from profiler_cli.evaluation.preprocessing import Preprocessing
     from profiler_cli.measure.generated import Array
 
-_Texts = str | Sequence[str] | None
 _File = str | os.PathLike[str] | None
 #: The flags that only some sources have a use for: each one's field, those sources, and in words.
 _FOR_SOURCES = {
@@ -40,20 +38,21 @@ def recipes_of(
     many_batches: bool,
     rules: "Preprocessing | None",
     *,
-    runtime: _Texts = None,
-    quantize: _Texts = None,
+    runtime: Texts = None,
+    quantize: Texts = None,
     calibration: _File = None,
     pixels: str | None = None,
     tolerance: float | None = None,
     weights: _File = None,
     dtypes: Mapping[str, str] | None = None,
-    input_nodes: _Texts = None,
-    output_nodes: _Texts = None,
+    input_nodes: Texts = None,
+    output_nodes: Texts = None,
     python: _File = None,
     trust: bool = False,
     fresh: bool = False,
 ) -> tuple[Recipe, ...]:
     """Return a recipe for each runtime with each quantization, or raise InputError."""
+    switches(trust=trust, fresh=fresh)
     wanted = map(Recipe.for_runtime, choices("--runtime", runtime, FORMATS))
     runtimes = dict.fromkeys((each.to, each.engine) for each in wanted) or [(None, None)]
     modes = choices("--quantize", quantize, QUANTIZATIONS)
@@ -85,37 +84,11 @@ def recipes_of(
     )
 
 
-def tolerance_of(tolerance: float | None) -> float | None:
-    """Check a share of an output's peak."""
-    if not isinstance(tolerance or 0, Real) or not 0 <= (tolerance or 0) < math.inf:
-        raise InputError(f"--tolerance must be 0 or more, as in 1e-3, not {tolerance!r}.")
-    return tolerance
-
-
 def refuse_unused(recipe: Recipe, kinds: Collection[str]) -> None:
     """A flag may suit only some of the sources, but one that suits none is a mistake."""
     for flag, (field, suited, wording) in _FOR_SOURCES.items():
         if getattr(recipe, field) and not set(kinds) & set(suited):
             raise InputError(f"{flag} is for {wording}.")
-
-
-def choice(flag: str, text: object, known: Collection[str]) -> str:
-    """Check one of a few words, in any letter case."""
-    word = str(text).strip().lower()
-    if word not in known:
-        raise InputError(f'{flag} does not take "{text}". {suggestion(word, known)}')
-    return word
-
-
-def choices(flag: str, given: _Texts, known: Collection[str]) -> list[str]:
-    """Check several, given as a list or with commas, and return each once."""
-    return list(dict.fromkeys(choice(flag, word, known) for word in listed(given)))
-
-
-def listed(given: _Texts) -> list[str]:
-    """Split one text, or several, at the commas."""
-    texts = [given] if isinstance(given, str) else given or ()
-    return [part.strip() for text in texts for part in str(text).split(",") if part.strip()]
 
 
 def _existing(flag: str, given: _File) -> Path | None:

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from profiler_cli.arguments import PathLike, device_names, whole
+from profiler_cli.arguments import PathLike, device_names
+from profiler_cli.checks import whole
 from profiler_cli.devices.files import find_board_file
 from profiler_cli.errors import InputError
 from profiler_cli.fitting.attempts import Attempt

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from profiler_cli.arguments import EXAM_OPTIONS, settings_of
+from profiler_cli.checks import listed
 from profiler_cli.conversion.kinds import is_function
-from profiler_cli.conversion.options import listed
 from profiler_cli.devices.files import name_key
 from profiler_cli.errors import InputError, suggestion
 from profiler_cli.examples import EXAMPLES, PREFIX

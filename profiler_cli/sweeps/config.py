@@ -11,7 +11,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any, get_args
 
-from profiler_cli.conversion.options import listed
+from profiler_cli.checks import listed
 from profiler_cli.errors import InputError, suggestion
 from profiler_cli.measure.budgets import (
     FIGURES,

@@ -5,15 +5,31 @@ import sys
 
 import pytest
 
-from profiler_cli.cli.main import cli
+from profiler_cli.cli.main import COMMANDS
 from tests.support.command import COMMAND, QUICK, mprof
 from tests.support.onnx_models import tiny
 
 
-@pytest.mark.parametrize("command", cli.commands)
+@pytest.mark.parametrize("command", COMMANDS)
 def test_every_commands_help_has_an_example(command):
     examples = mprof(command, "--help").stdout.partition("Example")[2]
     assert f"mprof {command}" in examples
+
+
+def test_help_groups_every_command_under_a_question_and_loads_none():
+    finished = mprof("--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    assert "Does it fit?\n  memory " in finished.stdout
+    assert all(f"\n  {name} " in finished.stdout for name in COMMANDS)
+    assert "profiler_cli.record" not in finished.stderr
+
+
+def test_a_commands_help_has_headings_and_no_flag_that_does_nothing():
+    assert "\nBudgets:\n  --budget " in mprof("profile", "--help").stdout
+    assert "--layers" not in mprof("calibrate", "--help").stdout
+
+
+def test_a_misspelt_command_gets_the_right_one():
+    assert "Did you mean 'profile'?" in mprof("profil", code=2).stderr
 
 
 def test_devices_lists_this_machine():

@@ -1,33 +1,17 @@
-"""`mprof scheduler` and `mprof worker`."""
+"""`mprof worker`."""
 
 import re
-import time
 
 import click
 
-from profiler_cli.cli.lab_options import tls_options
-from profiler_cli.cli.options import debug_option, device_option, parsed
-from profiler_cli.report.document import printable
+from profiler_cli.cli.ending import debug_option
+from profiler_cli.cli.flags.devices import device_option
+from profiler_cli.cli.flags.lab import tls_options
+from profiler_cli.cli.flags.values import parsed
+from profiler_cli.cli.help import Command
+from profiler_cli.cli.progress import log_line
 from profiler_cli.scheduler import Scheduler, checked
 from profiler_cli.units import parse_wait
-
-
-@click.command("scheduler")
-@click.argument("address", default="127.0.0.1:8786", metavar="[ADDRESS]")
-@tls_options
-@debug_option
-def scheduler_command(scheduler: Scheduler) -> None:
-    """Run the Dask scheduler of a lab, with no dashboard.
-
-    \b
-    Examples:
-      mprof scheduler
-      mprof scheduler tls://0.0.0.0:8786 --tls-ca-file ca.pem --tls-cert lab.pem --tls-key lab.key
-    """
-    scheduler = checked(scheduler)
-    from profiler_cli.fleet.servers import run_scheduler
-
-    run_scheduler(scheduler, _log)
 
 
 def _host_name(text: str) -> str:
@@ -36,7 +20,7 @@ def _host_name(text: str) -> str:
     return text
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("address", metavar="ADDRESS")
 @device_option("Offer only this. Repeatable.  [default: every device, as it is plugged in]")
 @click.option(
@@ -76,8 +60,4 @@ def worker(
     scheduler = checked(scheduler)
     from profiler_cli.fleet.servers import Service
 
-    Service(scheduler, device, name, listen, wait_s, _log).run()
-
-
-def _log(line: str) -> None:
-    click.echo(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {printable(line)}", err=True)
+    Service(scheduler, device, name, listen, wait_s, log_line).run()

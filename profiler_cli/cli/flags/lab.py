@@ -6,16 +6,17 @@ from typing import Any
 
 import click
 
-from profiler_cli.cli.options import option_group
+from profiler_cli.cli.help import Decorator, together, under
 from profiler_cli.scheduler import Scheduler
 
 _Command = Callable[..., None]
+_option = under("Lab")
 
 
 def scheduler_options(command: _Command) -> _Command:
     """Add `--scheduler`, and the flags that go with it."""
     help_text = 'Use the devices of a lab, as "mprof worker" offers them.'
-    option = click.option("--scheduler", "address", metavar="ADDRESS", help=help_text)
+    option = _option("--scheduler", "address", metavar="ADDRESS", help=help_text)
     return option(tls_options(command))
 
 
@@ -33,14 +34,14 @@ def tls_options(command: _Command) -> _Command:
             *context, scheduler=None if address is None else Scheduler(address, **flags), **rest
         )
 
-    def file_option(flag: str, help_text: str) -> Callable[[_Command], _Command]:
-        return click.option(flag, metavar="FILE", type=click.Path(readable=False), help=help_text)
+    def file_option(flag: str, help_text: str) -> Decorator:
+        return _option(flag, metavar="FILE", type=click.Path(readable=False), help=help_text)
 
-    return option_group(
+    return together(
         file_option("--tls-ca-file", "The certificate of the lab's authority."),
         file_option("--tls-cert", "This machine's certificate."),
         file_option("--tls-key", "Its key."),
-        click.option(
+        _option(
             "--insecure", is_flag=True, help="Allow an address other than loopback without TLS."
         ),
     )(with_scheduler)

@@ -1,0 +1,61 @@
+"""Check one option's value, as the API or a config gives it. A message names the flag."""
+
+import math
+from collections.abc import Collection, Sequence
+from numbers import Integral, Real
+
+from profiler_cli.errors import InputError, suggestion
+
+Texts = str | Sequence[str] | None
+_LARGEST_SIZE = 2**31 - 1
+
+
+def whole(what: str, value: object, least: int = 1, most: int = _LARGEST_SIZE) -> int:
+    """Check a count."""
+    if not isinstance(value, Integral) or not least <= int(value) <= most:
+        raise InputError(
+            f"{what} must be a whole number from {least:,} to {most:,}, not {value!r}."
+        )
+    return int(value)
+
+
+def duration(what: str, value: float | None) -> float | None:
+    """Check a span of time."""
+    if value is not None and not isinstance(value, Real):
+        raise InputError(f"{what} takes a number, and not {value!r}.")
+    if value is not None and not 0 < value < math.inf:
+        raise InputError(f"{what} must be more than 0, not {value:g}.")
+    return value and round(value, 9)
+
+
+def tolerance_of(tolerance: float | None) -> float | None:
+    """Check a share of an output's peak."""
+    if not isinstance(tolerance or 0, Real) or not 0 <= (tolerance or 0) < math.inf:
+        raise InputError(f"--tolerance must be 0 or more, as in 1e-3, not {tolerance!r}.")
+    return tolerance
+
+
+def choice(flag: str, text: object, known: Collection[str]) -> str:
+    """Check one of a few words, in any letter case."""
+    word = str(text).strip().lower()
+    if word not in known:
+        raise InputError(f'{flag} does not take "{text}". {suggestion(word, known)}')
+    return word
+
+
+def choices(flag: str, given: Texts, known: Collection[str]) -> list[str]:
+    """Check several, given as a list or with commas, and return each once."""
+    return list(dict.fromkeys(choice(flag, word, known) for word in listed(given)))
+
+
+def listed(given: Texts) -> list[str]:
+    """Split one text, or several, at the commas."""
+    texts = [given] if isinstance(given, str) else given or ()
+    return [part.strip() for text in texts for part in str(text).split(",") if part.strip()]
+
+
+def switches(**values: object) -> None:
+    """Refuse a text that says no. Python takes it for true, so `trust="false"` would trust."""
+    for name, value in values.items():
+        if isinstance(value, str) and value.strip().lower() in ("0", "false", "no", "off"):
+            raise InputError(f"{name} takes True or False, and not the text {value!r}.")

@@ -1,0 +1,25 @@
+"""The flags that set limits."""
+
+from profiler_cli.cli.flags.values import listed, parsed
+from profiler_cli.cli.help import together, under
+
+_option = under("Budgets")
+
+budget_options = together(
+    _option(
+        "--budget",
+        "budgets",
+        multiple=True,
+        metavar="NAME=LIMIT",
+        help="Exit with 1 if a figure breaks this: latency=20ms, ram=256KiB, macs=300M, "
+        "size=5MB, rss=1GiB and others. Repeatable.",
+    ),
+    _option(
+        "--accept",
+        multiple=True,
+        metavar="partial|defaults|unmeasured",
+        callback=parsed(listed),
+        help="Let a partial count, a dimension left at 1, or an emulated or estimated time "
+        "pass a budget.",
+    ),
+)

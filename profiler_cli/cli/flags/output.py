@@ -1,0 +1,113 @@
+"""The flags that say what is shown, and where it goes."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from profiler_cli.cli.ending import debug_option
+from profiler_cli.cli.exports import Exports
+from profiler_cli.cli.help import Decorator, together, under
+from profiler_cli.cli.output import SUFFIXES, Output
+from profiler_cli.report import FORMATS
+from profiler_cli.report.document import View
+from profiler_cli.report.files import SWEEP_JOURNAL, SWEEP_RECORD
+
+_option = under("Output")
+_PATH = click.Path(path_type=Path, readable=False)
+#: The arguments that name one file which a command reads.
+_READ = ("config", "source", "weights", "calibration", "data", "preprocess", "reference")
+
+
+def report_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the flags that choose what is shown and where, and pass them on as one `output`."""
+    return _output_options(command, "-o", "--output")
+
+
+def saved_report_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the same to a command whose `-o` is something else."""
+    return _output_options(command, "--save")
+
+
+def destination_option(metavar: str, help_text: str) -> Decorator:
+    """Add such an `-o`."""
+    flags = "-o", "--output", "destination"
+    return click.option(*flags, required=True, metavar=metavar, type=_PATH, help=help_text)
+
+
+def trace_option(help_text: str) -> Decorator:
+    """Add `--trace`, which reaches the command as a part of its `output`."""
+    return _option("--trace", metavar="FILE", type=_PATH, help=help_text)
+
+
+def _output_options(command: Callable[..., None], *file_flags: str) -> Callable[..., None]:
+    @functools.wraps(command)
+    def with_output(
+        layers: bool,
+        by: str | None,
+        form: str | None,
+        files: tuple[str, ...],
+        step_summary: bool,
+        tensorboard: Path | None,
+        model_explorer: Path | None,
+        trace: Path | None = None,
+        **rest: Any,
+    ) -> None:
+        sources = [*rest.get("models", ()), *rest.get("records", ())]
+        sources += (
+            *rest.get("inputs", {}).values(),
+            *filter(None, map(rest.get, _READ)),
+        )
+        if rest.get("folder") and not rest.get("dry_run") and files:
+            with contextlib.suppress(OSError):  # the files may be meant for it
+                rest["folder"].mkdir(parents=True, exist_ok=True)
+        view, exports = View(layers, by == "op"), Exports(tensorboard, model_explorer)
+        output = Output(form, files, view, sources, step_summary, trace, exports)
+        if rest.get("folder"):
+            output.keep_clear_of(rest["folder"] / name for name in (SWEEP_RECORD, SWEEP_JOURNAL))
+        command(output=output, **rest)
+
+    return together(
+        _option("--layers", is_flag=True, help="Show every layer."),
+        _option(
+            "--by",
+            type=click.Choice(["op"], case_sensitive=False),
+            help="Show the totals by operator type.",
+        ),
+        _option(
+            "--format",
+            "form",
+            type=click.Choice(FORMATS, case_sensitive=False),
+            help="What to print.  [default: table]",
+        ),
+        _option(
+            *file_flags,
+            "files",
+            multiple=True,
+            metavar="FILE",
+            type=click.Path(readable=False),
+            help=f"Also save to a file, as its extension says ({SUFFIXES}), "
+            "or as in bencher=FILE. Repeatable.",
+        ),
+        _option(
+            "--step-summary",
+            is_flag=True,
+            help="In GitHub Actions, add the report to the step's summary.",
+        ),
+        _option(
+            "--tensorboard",
+            metavar="DIR",
+            type=_PATH,
+            help="Add each result to this log folder, as a run with scalars and hyperparameters.",
+        ),
+        _option(
+            "--model-explorer",
+            metavar="DIR",
+            type=_PATH,
+            help="Write each layer's figures there, as node data for Model Explorer.",
+        ),
+        debug_option,
+    )(with_output)

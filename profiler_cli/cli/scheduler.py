@@ -1,0 +1,27 @@
+"""`mprof scheduler`."""
+
+import click
+
+from profiler_cli.cli.ending import debug_option
+from profiler_cli.cli.flags.lab import tls_options
+from profiler_cli.cli.help import Command
+from profiler_cli.cli.progress import log_line
+from profiler_cli.scheduler import Scheduler, checked
+
+
+@click.command(cls=Command)
+@click.argument("address", default="127.0.0.1:8786", metavar="[ADDRESS]")
+@tls_options
+@debug_option
+def scheduler(scheduler: Scheduler) -> None:
+    """Run the Dask scheduler of a lab, with no dashboard.
+
+    \b
+    Examples:
+      mprof scheduler
+      mprof scheduler tls://0.0.0.0:8786 --tls-ca-file ca.pem --tls-cert lab.pem --tls-key lab.key
+    """
+    scheduler = checked(scheduler)
+    from profiler_cli.fleet.servers import run_scheduler
+
+    run_scheduler(scheduler, log_line)
