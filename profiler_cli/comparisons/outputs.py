@@ -7,7 +7,7 @@ from profiler_cli.devices.driver import Setup
 from profiler_cli.errors import DeviceError
 from profiler_cli.evaluation import ports
 from profiler_cli.evaluation.agreement import difference
-from profiler_cli.evaluation.outputs import outputs_of, read_feeds
+from profiler_cli.evaluation.outputs import read_feeds, run_once
 from profiler_cli.evaluation.ports import Port
 from profiler_cli.measure.generated import Array
 from profiler_cli.measure.processes import this_machine
@@ -71,4 +71,4 @@ def _outputs(side: Fresh, inputs: Sequence[Array]) -> list[Array]:
     if placement.runner not in (None, "agent"):  # a maker's program returns no outputs
         operator = this_machine(operator.access.notify)
         placement = operator.device.place(side.task.workload.runtime, Setup())
-    return outputs_of(operator, side.task.workload, placement, inputs)
+    return run_once(operator, side.task.workload, placement, inputs)

@@ -11,7 +11,7 @@ import numpy as np
 from profiler_cli.devices.driver import Setup
 from profiler_cli.devices.protocol import Workload
 from profiler_cli.evaluation.agreement import agrees, difference
-from profiler_cli.evaluation.outputs import RunError, outputs_of, read_feeds
+from profiler_cli.evaluation.outputs import RunError, read_feeds, run_once
 from profiler_cli.graph.dtypes import BITS
 from profiler_cli.graph.model import Graph, Model, Node, Role, Tensor, is_complete
 from profiler_cli.measure.generated import Array
@@ -140,7 +140,7 @@ def _run(
 ) -> list[Array]:
     placement = operator.device.place(workload.runtime, Setup())
     try:
-        return outputs_of(operator, workload, placement, inputs)
+        return run_once(operator, workload, placement, inputs)
     except RunError as error:
         if is_copy and error.status == "failed":
             raise RefusalError(f"the copy does not run: {error}".rstrip(". ")) from error

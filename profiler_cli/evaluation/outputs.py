@@ -50,10 +50,10 @@ def run_samples(
     with tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
         workload = replace(make_workload(model, {}, 0, Path(scratch)), fuses_signed=fuses_signed)
         placement = operator.device.place(workload.runtime, Setup())
-        return [outputs_of(operator, workload, placement, sample) for sample in samples]
+        return [run_once(operator, workload, placement, sample) for sample in samples]
 
 
-def outputs_of(
+def run_once(
     operator: Operator, workload: Workload, placement: Placement, inputs: Sequence[Array]
 ) -> list[Array]:
     """Return the outputs for some inputs in place of a workload's own, or raise DeviceError."""

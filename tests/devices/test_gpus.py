@@ -8,7 +8,7 @@ import pytest
 import profiler_cli
 from profiler_cli.devices.driver import Access, Setup, Tuning
 from profiler_cli.devices.registry import find_devices
-from profiler_cli.evaluation.outputs import outputs_of, read_feeds
+from profiler_cli.evaluation.outputs import read_feeds, run_once
 from profiler_cli.graph.dimensions import ShapeRequest
 from profiler_cli.graph.read import read_model
 from profiler_cli.measure.processes import Operator
@@ -47,7 +47,7 @@ def outputs(path, device, request=None, **tuning):
     workload = make_workload(read_model(path, request or ShapeRequest()), {}, 0, Path())
     (found,) = find_devices([device], Access())
     placement = found.place(workload.runtime, Setup(tuning=Tuning(allow_software=True, **tuning)))
-    return outputs_of(Operator(found, Access()), workload, placement, read_feeds(workload))
+    return run_once(Operator(found, Access()), workload, placement, read_feeds(workload))
 
 
 @pytest.mark.parametrize(("build", "tolerance"), [(convolution, 1e-5), (dense, 1e-2)])

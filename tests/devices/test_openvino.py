@@ -11,7 +11,7 @@ import pytest
 
 import profiler_cli
 from profiler_cli.devices.driver import Setup, Tuning
-from profiler_cli.evaluation.outputs import outputs_of, read_feeds
+from profiler_cli.evaluation.outputs import read_feeds, run_once
 from profiler_cli.graph.dimensions import ShapeRequest
 from profiler_cli.graph.read import read_model
 from profiler_cli.measure.processes import this_machine
@@ -41,7 +41,7 @@ def test_its_outputs_match_those_of_the_formats_own_runtime(build):
     operator, inputs = this_machine(print), read_feeds(workload)
     setup = Setup(tuning=Tuning((("INFERENCE_PRECISION_HINT", "f32"),)))
     (expected,), (found,) = (
-        outputs_of(
+        run_once(
             operator, replace(workload, runtime=name), operator.device.place(name, setup), inputs
         )
         for name in (workload.runtime, "openvino")
