@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable
 from dataclasses import replace
 from typing import TypeVar
 
-from profiler_cli.cost.weights import READS_ONLY_SHAPE
+from profiler_cli.graph.families import READS_ONLY_SHAPE
 from profiler_cli.graph.model import Graph, Node, Role, Tensor
 
 _Item = TypeVar("_Item")

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 
 from profiler_cli.cost.operands import is_argument
-from profiler_cli.cost.weights import READS_ONLY_SHAPE, Weights
+from profiler_cli.cost.weights import Weights
 from profiler_cli.graph.dtypes import packed_bytes
+from profiler_cli.graph.families import READS_ONLY_SHAPE
 from profiler_cli.graph.model import TFLITE, Node, Role, Tensor, is_complete, operator_keys
 
 #: The inputs of which an operator reads only as many elements as it writes.

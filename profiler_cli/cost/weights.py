@@ -5,9 +5,8 @@ from typing import NamedTuple
 from profiler_cli.cost.operands import data_inputs, is_untrained
 from profiler_cli.cost.rules import RULES
 from profiler_cli.graph.dtypes import INDEX_TYPES
+from profiler_cli.graph.families import READS_ONLY_SHAPE
 from profiler_cli.graph.model import ORT, Graph, Node, Role, Tensor, operator_keys
-
-READS_ONLY_SHAPE = frozenset(operator_keys("SequenceLength Shape Size", tflite="RANK SHAPE"))
 
 #: Operators without MACs that have a weight for each channel, and so only one for one channel.
 _WEIGHTED = frozenset(

@@ -4,9 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
+
+from profiler_cli.graph.tflite.flatbuffer import packed
 
 SCALE = 1 / 32  # of every activation that TFLite leaves the choice of
 
@@ -88,7 +89,4 @@ class TfliteNetwork:
         """Return the file, given its input and its output."""
         codes = [schema.OperatorCodeT(min(code, 127), None, 1, code) for code in self._codes]
         graph = schema.SubGraphT(self._tensors, [first], [last], self._operators, "main")
-        builder = flatbuffers.Builder()
-        model = schema.ModelT(3, codes, [graph], "mprof", self._buffers)
-        builder.Finish(model.Pack(builder), b"TFL3")
-        return bytes(builder.Output())
+        return packed(schema.ModelT(3, codes, [graph], "mprof", self._buffers))

@@ -1,23 +1,29 @@
 """Run a model and its rewrite in one engine, and compare what they give."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from profiler_cli.conversion.readings import logits_behind
+from profiler_cli.errors import DeviceError, InputError
 from profiler_cli.evaluation.agreement import difference, share_of_peak
-from profiler_cli.evaluation.outputs import run_samples
+from profiler_cli.evaluation.outputs import RunError, generated_inputs, run_samples
 from profiler_cli.fitting.attempts import Attempt
 from profiler_cli.graph.model import RUNTIMES, Graph, Model, Tensor
 from profiler_cli.measure.generated import Array
-from profiler_cli.measure.processes import Operator
-from profiler_cli.record import EngineCheck
+from profiler_cli.measure.processes import Operator, this_machine
+from profiler_cli.micro.interpreter import run_micro
+from profiler_cli.notices import Notify
+from profiler_cli.record import EngineCheck, MicroArena
 from profiler_cli.rewrite.copies import also_returning
 from profiler_cli.rewrite.drafts import JOIN, Piece
 
 Runs = Sequence[Sequence[Array]]
+
+_SAMPLES = 3
 
 
 class Checked(NamedTuple):
@@ -27,22 +33,65 @@ class Checked(NamedTuple):
     is_telling: bool
 
 
-def check_on_host(
-    source: Model, attempt: Attempt, samples: Runs, tolerance: float | None, operator: Operator
-) -> Checked:
-    """Run the files themselves, and then copies that also return what a softmax would hide."""
-    graphs = _steps_outputs(attempt.draft), _steps_outputs(attempt.model.graph)
-    twins = dict(zip(*graphs, strict=True))
-    inner = [t for t in _telling(source.graph, attempt.draft) if t in twins]
-    sides = []
-    for model, tensors in ((source, inner), (attempt.model, [twins[t] for t in inner])):
-        sides.append(run_samples(model, samples[:1], operator, fuses_signed=True))
-        with also_returning(model, tensors) as copy:
-            sides[-1] += run_samples(copy, samples[1:], operator, fuses_signed=True)
-    return compare_runs(RUNTIMES[source.format], sides[0], sides[1], tolerance)
+class Checker:
+    """Holds rewrites to one source, in each engine that runs it."""
+
+    def __init__(
+        self, source: Model, arrays: Mapping[str, Array], tolerance: float | None, notify: Notify
+    ) -> None:
+        self._source, self._tolerance, self._notify = source, tolerance, notify
+        self._samples = [generated_inputs(source, arrays, n) for n in range(_SAMPLES)]
+        found = run_micro(source, self._samples, notify) if source.format == "tflite" else None
+        #: Why TFLite Micro does not run a TFLite source.
+        self.micro_complaint = found.complaint if found else None
+        self._micro = None if self.micro_complaint else found
+
+    @property
+    def micro_arena(self) -> MicroArena | None:
+        """What the source takes in TFLite Micro, if that runs it."""
+        return self._micro.arena if self._micro else None
+
+    def check(self, attempt: Attempt) -> tuple[Attempt, list[Checked]]:
+        """Return the attempt too, since running can add to TFLite Micro's arena."""
+        checks = []
+        if self._micro:
+            found = run_micro(attempt.model, self._samples, self._notify)
+            if found.complaint:
+                raise DeviceError(f"The rewritten model does not run. {found.complaint}")
+            attempt = replace(attempt, micro=found.arena)
+            expected = self._micro.outputs
+            checks.append(_compare("tflite-micro", expected, found.outputs, self._tolerance))
+        self._notify("Comparing the outputs", None)
+        operator = this_machine(self._notify)
+        try:
+            checks.append(self._on_host(attempt, operator))
+        except RunError as error:
+            try:
+                run_samples(self._source, self._samples[:1], operator)
+            except RunError as own:
+                if not checks:
+                    raise InputError(
+                        f"it does not run, so no rewrite can be checked: {own}"
+                    ) from own
+            else:
+                raise DeviceError(f"The rewritten model does not run: {error}") from error
+        return attempt, checks
+
+    def _on_host(self, attempt: Attempt, operator: Operator) -> Checked:
+        """Run the files themselves, and then copies that also return what a softmax would hide."""
+        source, samples = self._source, self._samples
+        graphs = _steps_outputs(attempt.draft), _steps_outputs(attempt.model.graph)
+        twins = dict(zip(*graphs, strict=True))
+        inner = [t for t in _telling(source.graph, attempt.draft) if t in twins]
+        sides = []
+        for model, tensors in ((source, inner), (attempt.model, [twins[t] for t in inner])):
+            sides.append(run_samples(model, samples[:1], operator, fuses_signed=True))
+            with also_returning(model, tensors) as copy:
+                sides[-1] += run_samples(copy, samples[1:], operator, fuses_signed=True)
+        return _compare(RUNTIMES[source.format], sides[0], sides[1], self._tolerance)
 
 
-def compare_runs(engine: str, expected: Runs, found: Runs, tolerance: float | None) -> Checked:
+def _compare(engine: str, expected: Runs, found: Runs, tolerance: float | None) -> Checked:
     """Integers must be equal unless a tolerance is given. Floats may differ by rounding."""
     error, passed, tensors = 0.0, True, 0
     for theirs, ours in zip(expected, found, strict=True):

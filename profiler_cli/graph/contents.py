@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from profiler_cli.graph.dtypes import BITS
+from profiler_cli.graph.dtypes import BITS, numpy_type
 from profiler_cli.graph.families import VIEWS
 from profiler_cli.graph.model import TFLITE, Model, Node, Role, Tensor, operator_keys
 from profiler_cli.graph.streams import (
@@ -15,7 +15,6 @@ from profiler_cli.graph.streams import (
     UnreadableError,
     combined,
     in_memory,
-    numpy_type,
 )
 
 #: For a step that needs its operands whole.

@@ -2,6 +2,12 @@
 
 from profiler_cli.graph.model import operator_keys
 
+_RANDOM = ("bernoulli", "multinomial", "random", "stablehlo_rng")
+_WITH_STATE = ("ASSIGN_VARIABLE", "CALL_ONCE", "HASHTABLE", "READ_VARIABLE", "VAR_HANDLE")
+
+#: The output does not depend on the input's elements.
+READS_ONLY_SHAPE = frozenset(operator_keys("SequenceLength Shape Size", tflite="RANK SHAPE"))
+
 #: The output is the first input's bytes, in another shape.
 VIEWS = frozenset(
     operator_keys(
@@ -36,3 +42,13 @@ BY_CHANNEL = frozenset(
         ort="DequantizeLinear QuantizeLinear",
     )
 )
+
+
+def is_random(op: str) -> bool:
+    """Tell an operator that draws random numbers, in either format."""
+    return op.lower().startswith(_RANDOM)
+
+
+def is_repeatable(op: str) -> bool:
+    """Tell a standard operator whose outputs follow from its inputs alone."""
+    return not is_random(op) and not op.startswith(_WITH_STATE)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from profiler_cli.graph.dtypes import BITS, packed_bytes
+from profiler_cli.graph.dtypes import BITS, numpy_type, packed_bytes
 
 Array = NDArray[Any]
 
@@ -157,17 +157,6 @@ def scattered(positions: Array, values: Array, shape: tuple[int, ...]) -> Stream
         return dense
 
     return Stream(shape, read)
-
-
-def numpy_type(dtype: str) -> np.dtype[Any]:
-    """Return the type in which a stream holds such elements."""
-    if "int" in dtype and BITS[dtype] < 8:
-        return np.dtype(np.uint8 if dtype.startswith("u") else np.int8)
-    if dtype.startswith(("bfloat", "float8", "float4")):
-        from onnx import TensorProto, helper
-
-        return np.dtype(helper.tensor_dtype_to_np_dtype(getattr(TensorProto, dtype.upper())))
-    return np.dtype(dtype)
 
 
 def _by_rows(shape: tuple[int, ...], rows: Callable[[int, int], Array]) -> Stream:

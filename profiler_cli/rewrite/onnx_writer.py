@@ -10,13 +10,13 @@ from onnx import helper, numpy_helper
 from onnx.onnx_ml_pb2 import GraphProto, ModelProto, NodeProto, TensorProto
 
 from profiler_cli.graph.model import OWN, Attribute, Graph, Model, Node, Role, Tensor
-from profiler_cli.graph.onnx.constants import node_constant
+from profiler_cli.graph.onnx.constants import is_constant, node_constant
 from profiler_cli.graph.onnx.external import attach_external_data
 from profiler_cli.graph.onnx.model import opsets_of
 from profiler_cli.graph.onnx.reader import GraphReader
 from profiler_cli.graph.onnx.skeleton import parse_model
 from profiler_cli.graph.onnx.structure import inline_functions, wire
-from profiler_cli.graph.onnx.types import TensorType, domain_of
+from profiler_cli.graph.onnx.types import TensorType
 from profiler_cli.graph.onnx.values import content
 from profiler_cli.rewrite.drafts import CUT, Piece, Variant, is_split
 from profiler_cli.rewrite.onnx_copy import declare_shape
@@ -35,13 +35,13 @@ class OnnxContents:
         self._opsets, self._proto = opsets_of(proto), inline_functions(proto)
         attach_external_data(self._proto, model.path, most_bytes=2**31)
         graph = self._proto.graph
-        constants = (node_constant(node) for node in graph.node if _is_constant(node))
+        constants = (node_constant(node) for node in graph.node if is_constant(node))
         self._stored = {value.tensor.name: value.source for value in constants}
         self._stored |= {tensor.name: tensor for tensor in graph.initializer}
         types = [TensorType(tensor.dtype, tensor.shape) for tensor in model.graph.inputs]
         read = GraphReader(self._opsets, model.resolution).read(graph, types)
         self._values = {tensor.name: value for tensor, value in read.values.items()}
-        protos = (wired.proto for wired in wire(graph) if not _is_constant(wired.proto))
+        protos = (wired.proto for wired in wire(graph) if not is_constant(wired.proto))
         self._nodes = dict(zip(model.graph.nodes, protos, strict=True))
 
     def values(self, tensor: Tensor) -> NDArray[Any] | None:
@@ -63,7 +63,7 @@ class OnnxContents:
             if piece.role is Role.CONSTANT and isinstance(source, TensorProto):
                 data = numpy_helper.to_array(source)[tuple(slice(*span) for span in piece.box)]
                 weights[piece.name] = numpy_helper.from_array(data, piece.name)
-        constants = [node for node in self._proto.graph.node if _is_constant(node)]
+        constants = [node for node in self._proto.graph.node if is_constant(node)]
         _replace(main.node, [*constants, *nodes])
         main.initializer.extend(weights.values())
         if model.ir_version < _SEPARATE_WEIGHTS_IR:
@@ -104,16 +104,12 @@ class OnnxContents:
         return proto
 
 
-def _is_constant(node: NodeProto) -> bool:
-    return node.op_type == "Constant" and not domain_of(node.domain)
-
-
 def _drop_unused(main: GraphProto) -> None:
     """Remove the weights that no node reads, and the declarations of what is gone."""
     used = {name for node in wire(main) for name in node.inputs + node.captures}
     used |= {item.name for item in main.output}
     unused = {tensor.name for tensor in main.initializer} - used
-    _remove(main.node, [_is_constant(node) and node.output[0] not in used for node in main.node])
+    _remove(main.node, [is_constant(node) and node.output[0] not in used for node in main.node])
     _remove(main.initializer, [tensor.name in unused for tensor in main.initializer])
     _remove(main.input, [item.name in unused for item in main.input])
     _remove(main.value_info, [item.name not in used for item in main.value_info])

@@ -4,22 +4,19 @@ Offsets in a flatbuffer point forward. So the saved file is a new head followed 
 bytes, and whatever has not changed is an offset into those. Weights also keep their alignment.
 """
 
-import mmap
 import shutil
 import struct
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from profiler_cli.graph.tflite.flatbuffer import payload_of
+from profiler_cli.graph.tflite.flatbuffer import IDENTIFIER, mapped, packed, payload_of
 from profiler_cli.rewrite.tflite_packing import OFFLINE_PLAN
 
 _ALIGNMENT = 64
-_IDENTIFIER = b"TFL3"
 
 
 class _Kept:
@@ -38,8 +35,7 @@ class EditableFile:
 
     def __init__(self, source: Path, path: Path) -> None:
         self._source, self._path, self._head_bytes = source, path, 0
-        with source.open("rb") as file:
-            self._data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self._data = mapped(source)
         root = schema.Model.GetRootAs(self._data, 0)
         self.model = schema.ModelT.InitFromObj(root)
         # Offsets that were planned for other shapes would overlap.
@@ -85,15 +81,12 @@ class EditableFile:
         gap = self._head_bytes - len(head)
         (root,) = struct.unpack_from("<I", head)
         with self._path.open("r+b") as file:
-            file.write((struct.pack("<I", gap + root) + _IDENTIFIER).ljust(gap, b"\0") + head)
+            file.write((struct.pack("<I", gap + root) + IDENTIFIER).ljust(gap, b"\0") + head)
 
     def _pack(self) -> bytes:
         for buffer, offset in self._appended:
             buffer.offset = offset + self._head_bytes
-        builder = flatbuffers.Builder()
-        builder.minalign = _ALIGNMENT
-        builder.Finish(self.model.Pack(builder), _IDENTIFIER)
-        return bytes(builder.Output())
+        return packed(self.model, _ALIGNMENT)
 
 
 def _unpacked(entries: list[Any], index: int, kind: Any) -> Any:

@@ -7,12 +7,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from profiler_cli.errors import InputError
-from profiler_cli.graph.tflite.flatbuffer import payload_of
+from profiler_cli.graph.tflite.flatbuffer import packed, payload_of
 
 OFFLINE_PLAN = b"OfflineMemoryAllocation"
 #: Metadata that names tensors or operators by positions that a rewrite changes.
@@ -93,9 +92,7 @@ def pack(file: Unpacked, path: Path, offsets: Mapping[int, int]) -> None:
         model.metadata.append(schema.MetadataT(OFFLINE_PLAN, len(model.buffers)))
         model.buffers.append(schema.BufferT(np.array(words, "<i4").view(np.uint8)))
     _prune(model)
-    builder = flatbuffers.Builder()
-    builder.Finish(model.Pack(builder), b"TFL3")
-    path.write_bytes(builder.Output())
+    path.write_bytes(packed(model))
     if file.attachments:
         with zipfile.ZipFile(path, "a") as archive:
             for name, content in file.attachments.items():

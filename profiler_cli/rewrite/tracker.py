@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from profiler_cli.errors import InputError
+from profiler_cli.graph.families import READS_ONLY_SHAPE
 from profiler_cli.graph.model import (
     TFLITE,
     Graph,
@@ -28,7 +29,6 @@ from profiler_cli.units import format_shape
 _REGROUPING = operator_keys(
     "Flatten Reshape Squeeze Unsqueeze", tflite="EXPAND_DIMS RESHAPE SQUEEZE"
 )
-_MEASURING = operator_keys("Shape Size", tflite="RANK SHAPE")
 _JOINING = operator_keys("Concat", tflite="CONCATENATION")
 
 
@@ -113,7 +113,7 @@ class Tracker:
         self, node: Node, output: Tensor, shape: tuple[int, ...], sources: Sequence[Tensor]
     ) -> Layout:
         dense = node.key == (TFLITE, "FULLY_CONNECTED")
-        if node.key in _MEASURING:
+        if node.key in READS_ONLY_SHAPE:
             return plain(output.dims, shape)
         if (dense or node.key in _REGROUPING) and self.changed(node.inputs[0]):
             # A dense layer makes rows of its whole input, however long that is.
@@ -155,7 +155,7 @@ class Tracker:
     def _require_items_apart(self, node: Node, source: Tensor) -> None:
         outputs = [tensor for tensor in node.outputs if tensor]
         grown = [tensor for tensor in outputs if self.changed(tensor)]
-        if node.key in _MEASURING:
+        if node.key in READS_ONLY_SHAPE:
             return
         if not grown or any(changes(self.layout(tensor)) != [self.batch] for tensor in grown):
             before, after = (format_shape(self.shape(t)) for t in (source, (grown or outputs)[0]))

@@ -87,6 +87,9 @@ def test_a_real_signal_may_come_without_its_last_axis(frame):
         ("ConvTranspose", [(1, 1, 1), ones(1, 1, 2)], {"pads": [1, 1]}),
         ("MaxPool", [(1, 1, 1)], {"kernel_shape": [5], "strides": [2], "ceil_mode": 1}),
         ("STFT", [(1, 63, 1), np.int64(16), ones(64)], {}),
+        ("Col2Im", [(1, 4, 9), np.array([40, 40]), np.array([2, 2])], {}),
+        ("Col2Im", [(1, 5, 9), np.array([4, 4]), np.array([2, 2])], {}),
+        ("Col2Im", [(1, 25, 1), np.array([4, 4]), np.array([5, 5])], {"strides": [2, 2]}),
     ],
 )
 def test_an_input_too_small_for_the_runtime_gives_no_figure(op, inputs, attributes):
@@ -105,6 +108,11 @@ def test_an_input_too_small_for_the_runtime_gives_no_figure(op, inputs, attribut
         ("Conv", [(1, 1, 1), ones(1, 1, 7)], {"auto_pad": "SAME_UPPER"}),
         ("MaxPool", [(1, 1, 1)], {"kernel_shape": [2], "strides": [2]}),
         ("AveragePool", [(1, 1, 3)], {"kernel_shape": [7], "strides": [7], "ceil_mode": 1}),
+        (
+            "Col2Im",
+            [(1, 8, 8), np.array([4, 4]), np.array([2, 2])],
+            {"pads": [1] * 4, "dilations": [2, 2], "strides": [1, 2]},
+        ),
     ],
 )
 def test_a_large_kernel_that_the_runtime_takes_is_counted(op, inputs, attributes):

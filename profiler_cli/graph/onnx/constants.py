@@ -4,7 +4,7 @@ from onnx.onnx_ml_pb2 import AttributeProto, NodeProto, SparseTensorProto, Tenso
 
 from profiler_cli.errors import InputError
 from profiler_cli.graph.model import Role, Tensor
-from profiler_cli.graph.onnx.types import DTYPES, as_text
+from profiler_cli.graph.onnx.types import DTYPES, as_text, domain_of
 from profiler_cli.graph.onnx.values import Value
 
 
@@ -26,6 +26,11 @@ def sparse_constant(name: str, proto: SparseTensorProto) -> Value:
     stored_bytes = (values.nbytes or 0) + (indices.nbytes or 0)
     shape = tuple(proto.dims)
     return Value(Tensor(name, values.dtype, shape, Role.CONSTANT, stored_bytes, None, proto))
+
+
+def is_constant(node: NodeProto) -> bool:
+    """Tell a Constant node, which is a stored tensor and no step."""
+    return node.op_type == "Constant" and not domain_of(node.domain)
 
 
 def node_constant(node: NodeProto) -> Value:

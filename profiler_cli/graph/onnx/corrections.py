@@ -169,6 +169,20 @@ def _window_fits(case: Case) -> tuple[Inferred, Gap | None]:
     return case.inferred, None
 
 
+@_corrects("Col2Im")
+def _blocks_cover_the_image(case: Case) -> tuple[Inferred, Gap | None]:
+    """Inference takes the image's shape on trust."""
+    image, block = case.elements(1), case.elements(2)
+    if not image or not block:
+        return case.inferred, None
+    strides = case.listed("strides") or (1,) * len(block)
+    axes = zip(_room_in(case, image, block), strides, strict=True)
+    blocks = math.prod(max(room // stride + 1, 0) for room, stride in axes)
+    if case.dims(0)[1] % math.prod(block) or case.dims(0)[2] != blocks:
+        return case.refused(f"its image has {blocks:,} blocks of {math.prod(block):,}"), None
+    return case.inferred, None
+
+
 @_corrects("Gemm")
 def _depths_match(case: Case) -> tuple[Inferred, Gap | None]:
     """Inference for the older opsets looks only at the outer dimensions."""
@@ -190,11 +204,14 @@ def _frame_fits(case: Case) -> tuple[Inferred, Gap | None]:
 
 def _room(case: Case, kernel: Sequence[int]) -> list[int]:
     """Return by how much the padded input exceeds the dilated kernel, on each spatial axis."""
-    rank = len(kernel)
     if _pads_to_same(case):
-        return [0] * rank
+        return [0] * len(kernel)
     channels_last = case.op.startswith("Nhwc") or case.attributes.get("channels_last")
-    sizes = case.dims(0)[1:-1] if channels_last else case.dims(0)[2:]
+    return _room_in(case, case.dims(0)[1:-1] if channels_last else case.dims(0)[2:], kernel)
+
+
+def _room_in(case: Case, sizes: Sequence[int], kernel: Sequence[int]) -> list[int]:
+    rank = len(kernel)
     pads = case.listed("pads") or (0,) * 2 * rank
     dilations = case.listed("dilations") or (1,) * rank
     return [

@@ -7,6 +7,7 @@ from onnx.onnx_ml_pb2 import GraphProto
 
 from profiler_cli.errors import InputError
 from profiler_cli.graph.dimensions import Resolution
+from profiler_cli.graph.families import is_repeatable
 from profiler_cli.graph.limits import check_depth, check_nodes
 from profiler_cli.graph.model import (
     SHAPE_BY_DATA,
@@ -18,7 +19,12 @@ from profiler_cli.graph.model import (
     Tensor,
     is_complete,
 )
-from profiler_cli.graph.onnx.constants import dense_constant, node_constant, sparse_constant
+from profiler_cli.graph.onnx.constants import (
+    dense_constant,
+    is_constant,
+    node_constant,
+    sparse_constant,
+)
 from profiler_cli.graph.onnx.control import Outcome, Subgraph
 from profiler_cli.graph.onnx.outcomes import Outcomes
 from profiler_cli.graph.onnx.structure import WiredNode, wire
@@ -77,7 +83,7 @@ class GraphReader:
         nodes = []
         for wired in wire(proto):
             try:
-                if wired.proto.op_type == "Constant" and not domain_of(wired.proto.domain):
+                if is_constant(wired.proto):
                     scope[wired.outputs[0]] = node_constant(wired.proto)
                 else:
                     nodes.append(self.read_node(wired, scope))
@@ -157,7 +163,7 @@ def _is_pure(node: WiredNode) -> bool:
     op = node.proto.op_type
     if domain_of(node.proto.domain):
         return op in ("QuantizeLinear", "DequantizeLinear")
-    return not node.captures and not op.startswith(("Random", "Bernoulli", "Multinomial"))
+    return not node.captures and is_repeatable(as_text(op))
 
 
 def _bind(name: str, given: Value | TensorType) -> Value:

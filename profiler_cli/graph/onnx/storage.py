@@ -8,7 +8,7 @@ import numpy as np
 from onnx import helper
 from onnx.onnx_ml_pb2 import NodeProto, SparseTensorProto, TensorProto
 
-from profiler_cli.graph.dtypes import BITS, packed_bytes
+from profiler_cli.graph.dtypes import BITS, numpy_type, packed_bytes
 from profiler_cli.graph.model import Node, Tensor
 from profiler_cli.graph.onnx.external import locate
 from profiler_cli.graph.onnx.skeleton import SKIPPED, delimited
@@ -19,7 +19,6 @@ from profiler_cli.graph.streams import (
     UnreadableError,
     decoded,
     in_memory,
-    numpy_type,
     on_disk,
     scattered,
 )

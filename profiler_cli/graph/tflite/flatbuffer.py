@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import flatbuffers
 from ai_edge_litert import schema_py_generated as schema
 
 from profiler_cli.errors import InputError
@@ -15,6 +16,7 @@ from profiler_cli.graph.limits import check_nodes
 from profiler_cli.graph.model import TFLITE, Attribute, Shape
 
 CUSTOM = "tflite.custom"
+IDENTIFIER = b"TFL3"
 
 _OPERATORS = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 DTYPES = {
@@ -90,11 +92,23 @@ class StoredModel:
         return found.subgraph if found else 0
 
 
+def mapped(path: Path) -> mmap.mmap:
+    """Map a file. The schema makes arrays that view it, so it closes when the last one goes."""
+    with path.open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def packed(model: Any, alignment: int = 1) -> bytes:
+    """Return the file of one of the schema's models."""
+    builder = flatbuffers.Builder()
+    builder.minalign = alignment
+    builder.Finish(model.Pack(builder), IDENTIFIER)
+    return bytes(builder.Output())
+
+
 def read_flatbuffer(path: Path) -> StoredModel:
     """Read a file, and check that every index in it points at something."""
-    with path.open("rb") as file:
-        # The schema makes arrays that view the mapping, so it closes when the last one goes.
-        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    data = mapped(path)
     try:
         root = schema.Model.GetRootAs(data, 0)
         lengths = [root.Subgraphs(i).OperatorsLength() for i in range(root.SubgraphsLength())]

@@ -6,6 +6,7 @@ from functools import partial
 
 from profiler_cli.errors import InputError
 from profiler_cli.graph.dtypes import BITS
+from profiler_cli.graph.families import is_repeatable
 from profiler_cli.graph.limits import check_depth, check_nodes
 from profiler_cli.graph.loops import Scalar
 from profiler_cli.graph.model import (
@@ -21,7 +22,6 @@ from profiler_cli.graph.model import (
 from profiler_cli.graph.tflite.control import Subgraphs, read_control
 from profiler_cli.graph.tflite.flatbuffer import StoredModel, StoredOperator, StoredTensor
 
-_NEVER_CONSTANT = ("RANDOM", "MULTINOMIAL", "HASHTABLE", "READ_VARIABLE", "STABLEHLO_RNG")
 _SIZED_BY_DATA = ("WHERE", "UNIQUE", "SEGMENT_SUM")
 
 _Operands = Sequence[Tensor | None]
@@ -120,7 +120,7 @@ class GraphReader:
         if not complete and all(is_complete(t.shape) for t in given) and (not gap or gap.bounded):
             gap = self._unknown_shape
 
-        pure = domain == TFLITE and not op.startswith(_NEVER_CONSTANT) and not bodies
+        pure = domain == TFLITE and is_repeatable(op) and not bodies
         constant = bool(given) and all(tensor.role is Role.CONSTANT for tensor in given)
         role = Role.CONSTANT if pure and constant and complete else Role.ACTIVATION
         entries = self._stored.graphs[graph].tensors

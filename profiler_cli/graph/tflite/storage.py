@@ -1,7 +1,6 @@
 """The elements of a TFLite model's constants, which the reader left in the file."""
 
 import math
-import mmap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,7 @@ from profiler_cli.graph.streams import (
     on_disk,
     scattered,
 )
-from profiler_cli.graph.tflite.flatbuffer import DTYPES
+from profiler_cli.graph.tflite.flatbuffer import DTYPES, mapped
 
 
 class TfliteStorage:
@@ -28,8 +27,7 @@ class TfliteStorage:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        with path.open("rb") as file:
-            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        mapping = mapped(path)
         self._model = schema.ModelT.InitFromObj(schema.Model.GetRootAs(mapping, 0))
         self._address = np.frombuffer(mapping, np.uint8).ctypes.data
 
