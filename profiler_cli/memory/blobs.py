@@ -12,6 +12,9 @@ from profiler_cli.memory.problem import Plan, Problem
 
 # Looking at so many blobs for each buffer keeps a graph with thousands of outputs linear.
 _MOST_TRIED = 64
+_NEWEST = 8
+#: A large problem that outgrows those looks at fewer, so that a round makes about so many looks.
+_MOST_LOOKS = 200_000
 _FRUITLESS_ROUNDS = 200
 
 
@@ -47,6 +50,7 @@ def _assign(problem: Problem, order: Sequence[int]) -> Blobs:
     tenants: list[list[tuple[int, int]]] = []
     sizes: list[int] = []
     numbers = [0] * len(buffers)
+    fewer = max(_NEWEST, min(_MOST_TRIED, _MOST_LOOKS // (len(buffers) + 1)))
 
     def is_free(blob: int, index: int) -> bool:
         own = tenants[blob]
@@ -56,7 +60,8 @@ def _assign(problem: Problem, order: Sequence[int]) -> Blobs:
 
     for index in order:
         size, count = buffers[index].nbytes, len(sizes)
-        tried = (*range(min(count, _MOST_TRIED)), *range(max(_MOST_TRIED, count - 8), count))
+        oldest = _MOST_TRIED if count <= _MOST_TRIED + _NEWEST else fewer
+        tried = (*range(min(count, oldest)), *range(max(oldest, count - _NEWEST), count))
         free = (blob for blob in tried if is_free(blob, index))
         blob = min(free, key=lambda b: (max(0, size - sizes[b]), sizes[b]), default=count)
         if blob == count:

@@ -3,15 +3,12 @@
 from collections.abc import Collection, Sequence
 
 from profiler_cli.errors import InputError
+from profiler_cli.graph.families import is_repeatable
 from profiler_cli.graph.model import ORT, OWN, TFLITE, Graph, Node, Role, Tensor
 from profiler_cli.memory.lifetimes import Timeline
 
 #: A mask of steps for each step takes memory that grows with the square of their number.
 MOST_STEPS = 50_000
-_WITH_EFFECTS = (
-    *("ASSIGN_VARIABLE", "CALL_ONCE", "HASHTABLE", "MULTINOMIAL", "RANDOM", "READ_VARIABLE"),
-    *("VAR_HANDLE", "Bernoulli", "Multinomial", "Random"),
-)
 
 
 def needs_of(nodes: Sequence[Node]) -> list[set[int]]:
@@ -22,7 +19,7 @@ def needs_of(nodes: Sequence[Node]) -> list[set[int]]:
 
 def has_effects(node: Node) -> bool:
     """Tell whether a node may do more than compute its outputs, so that its turn matters."""
-    is_known = node.domain in ("", ORT, TFLITE, OWN) and not node.op.startswith(_WITH_EFFECTS)
+    is_known = node.domain in ("", ORT, TFLITE, OWN) and is_repeatable(node.op)
     return not is_known or bool(node.bodies) or any(t and t.role is Role.STATE for t in node.inputs)
 
 

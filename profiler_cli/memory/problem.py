@@ -1,5 +1,6 @@
 """What a planner is given, what it returns, and the check between the two."""
 
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -49,9 +50,9 @@ class Problem:
     def precedes(self, earlier: int, later: int) -> bool:
         """Tell whether one buffer is sure to be dead before another is born."""
         birth = self.buffers[later].first
-        if self.free_at is None:
-            return self.buffers[earlier].last < birth
-        return bool(self.free_at[earlier] >> birth & 1)
+        if self.buffers[earlier].last >= birth:
+            return False
+        return self.free_at is None or bool(self.free_at[earlier] >> birth & 1)
 
     def plan(self, offsets: Sequence[int]) -> Plan:
         """Measure a placement."""
@@ -71,21 +72,24 @@ class Problem:
         live = live_bytes(self.buffers)
         if self.free_at is None or (neighbours := self.neighbours) is None:
             return max(live)
-        steps = sorted(range(len(live)), key=lambda step: -live[step])[:_HEAVIEST_STEPS]
+        count = min(_HEAVIEST_STEPS, _MOST_PAIRS // (sum(map(len, neighbours)) + 1) + 1)
+        steps = sorted(range(len(live)), key=lambda step: -live[step])[:count]
         seeds = [[i for i, b in enumerate(self.buffers) if b.first <= s <= b.last] for s in steps]
         return max(self._grown(seed, neighbours) for seed in (*seeds, []))
 
     @cached_property
     def neighbours(self) -> list[list[int]] | None:
         """For each buffer those that clash with it, unless there are too many."""
-        neighbours: list[list[int]] = [[] for _ in self.buffers]
-        pairs = 0
-        for index, earlier in self._clashes():
-            pairs += len(earlier)
+        spans, pairs = [], 0
+        for index, start, stop in self._clashes():
+            spans.append((index, start, stop))
+            pairs += stop - start
             if pairs > _MOST_PAIRS:
                 return None
-            neighbours[index] += earlier
-            for other in earlier:
+        neighbours: list[list[int]] = [[] for _ in self.buffers]
+        for index, start, stop in spans:
+            neighbours[index] += self.by_birth[start:stop]
+            for other in self.by_birth[start:stop]:
                 neighbours[other].append(index)
         return neighbours
 
@@ -112,21 +116,19 @@ class Problem:
                 low, high = bisect_left(edges, start), bisect_right(edges, end)
                 edges[low:high], holders[low:high] = [start, end], [index, holders[high - 1]]
 
-    def _clashes(self) -> Iterator[tuple[int, list[int]]]:
-        """Yield each buffer with those that were born before it, and clash with it."""
-        lasts = [buffer.last for buffer in self.buffers]
-        if self.free_at is not None:
-            everything = (1 << max(lasts, default=0) + 1) - 1
-            lasts = [(everything & ~mask).bit_length() - 1 for mask in self.free_at]
-        alive: list[int] = []
-        for index in self.by_birth:
-            birth = self.buffers[index].first
-            alive = [other for other in alive if lasts[other] >= birth]
-            if self.free_at is None:
-                yield index, alive
-            else:
-                yield index, [other for other in alive if not self.precedes(other, index)]
-            alive.append(index)
+    def _clashes(self) -> Iterator[tuple[int, int, int]]:
+        """Yield each buffer with each run of the later ones in `by_birth` that clash with it."""
+        births = [self.buffers[index].first for index in self.by_birth]
+        for place, index in enumerate(self.by_birth):
+            first = births[place]
+            runs = [(0, self.buffers[index].last + 1 - first)]
+            if self.free_at is not None:
+                at_risk = (~self.free_at[index] & (2 << births[-1]) - 1) >> first
+                runs = [run.span() for run in re.finditer("1+", f"{at_risk:b}"[::-1])]
+            for begin, end in runs:
+                start = max(place + 1, bisect_left(births, first + begin))
+                if start < (stop := bisect_left(births, first + end)):
+                    yield index, start, stop
 
     def _grown(self, seed: list[int], neighbours: list[list[int]]) -> int:
         """Add to some buffers that all clash, the largest first, and return their bytes."""

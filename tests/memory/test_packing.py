@@ -110,3 +110,15 @@ def test_many_buffers_that_are_all_alive_together_are_still_placed():
     sizes = [Buffer("a", 16, 0, 0), Buffer("b", 32, 1, 50_000)]
     sizes += [Buffer("b", 32, step, 50_000) for step in range(50_000)]
     assert pack(Problem.of(sizes)).arena_bytes <= 16 + 32 * 50_001
+
+
+@ALWAYS
+@given(ITEMS, st.booleans(), st.randoms(use_true_random=False))
+def test_neighbours_are_the_buffers_that_may_be_alive_together(items, in_any_order, rng):
+    buffers = [Buffer("b", size, first, first + length) for size, first, length in items]
+    free = [(rng.getrandbits(30) if in_any_order else 2**30 - 1) << b.last + 1 for b in buffers]
+    neighbours = Problem(buffers, free if in_any_order else None).neighbours
+    for one, found in enumerate(neighbours):
+        apart = {n for n, b in enumerate(buffers) if free[one] >> b.first & 1}
+        apart |= {n for n, mask in enumerate(free) if mask >> buffers[one].first & 1}
+        assert sorted(found) == sorted(set(range(len(buffers))) - apart - {one})
