@@ -11,5 +11,5 @@ def test_a_parser_reads_its_seeds_and_answers_damaged_ones_with_our_own_errors(n
     for seed in target.seeds():
         target.read(seed, tmp_path)
     for data in fuzzing.mutations(target):
-        (tmp_path / "latest").write_bytes(data)  # for scripts/fuzz --replay
+        fuzzing.written(tmp_path / "latest", data)  # for scripts/fuzz --replay
         fuzzing.attempt(target, data, tmp_path)

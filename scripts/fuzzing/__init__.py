@@ -38,6 +38,13 @@ def attempt(target: ModuleType, data: bytes, folder: Path) -> None:
         target.read(data, folder)
 
 
+def written(path: Path, data: bytes) -> Path:
+    """Make a new file. Writing over an old one is slower, and would change a mapping of it."""
+    path.unlink(missing_ok=True)
+    path.write_bytes(data)
+    return path
+
+
 def mutations(target: ModuleType, seed: int = 0) -> Iterator[bytes]:
     """Yield changed seeds, the same on each call, with no fuzzer to guide them."""
     rng, seeds = Random(seed), list(target.seeds())

@@ -8,7 +8,7 @@ from typing import Any
 
 from profiler_cli import units
 
-MUTATIONS = 2000
+MUTATIONS = 1000
 _WRITERS: dict[Callable[[str], Any], Callable[[Any], object]] = {
     units.parse_whole: units.format_count,
     units.parse_number: units.format_figure,

@@ -1,0 +1,36 @@
+"""What the targets for models do with a file."""
+
+from pathlib import Path
+
+from profiler_cli.cost.sparsity import read_weights
+from profiler_cli.graph.model import Role, is_complete
+from profiler_cli.graph.read import read_model
+from profiler_cli.memory.planner import Rules, plan_graph
+from profiler_cli.notices import ignore
+from profiler_cli.planning import section_of
+from profiler_cli.record import ModelInfo, Record, Result
+from profiler_cli.report import render
+from profiler_cli.report.document import View
+from profiler_cli.static import analyse, describe
+from profiler_cli.subjects import about
+
+#: A few bytes can declare a weight of gigabytes. Reading that is slow, and no fault.
+_MOST_ELEMENTS = 2**20
+_RULES = Rules(in_place=True, reorder=True, time_limit_s=0)
+
+
+def count_and_plan(path: Path) -> None:
+    """Do what `inspect --weights --layers` and `memory` do, but never convert."""
+    with about(path.name):
+        model = read_model(path)
+        graph, static = model.graph, analyse(model)
+        operands = (t for node in graph.walk() for t in (*node.inputs, *node.outputs) if t)
+        constants = (t for t in (*operands, *graph.outputs) if t.role is Role.CONSTANT)
+        is_small = all(not is_complete(t.shape) or t.size <= _MOST_ELEMENTS for t in constants)
+        weights = read_weights(model, ignore, "") if is_small else None
+    inputs, outputs = (tuple(map(describe, each)) for each in (graph.inputs, graph.outputs))
+    info = ModelInfo(path.name, model.format, path.stat().st_size, inputs, outputs)
+    record = Record(results=(Result("ok", None, model.warnings, info, static, weights=weights),))
+    for form in ("table", "json"):
+        render(record, form, View(layers=True, by_op=True)).encode()
+    section_of(plan_graph(graph, _RULES), _RULES, None)

@@ -1,0 +1,45 @@
+"""A sweep's journal, through to the record that is made of it."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from random import Random
+
+from fuzzing import written
+from fuzzing._records import example, mutate_json
+from profiler_cli.record import Record, Result
+from profiler_cli.report.files import SWEEP_JOURNAL
+from profiler_cli.report.json_format import render_json
+from profiler_cli.report.saved import parse_record
+from profiler_cli.sweeps.folder import Folder
+
+_SECTIONS = ("status", "error", "warnings", "model", "target", "latency", "environment", "point")
+
+
+def seeds() -> Iterator[bytes]:
+    """Yield a line of each kind."""
+    result = {name: value for name, value in example(Result).items() if name in _SECTIONS}
+    time = result["environment"]["time"]
+    lines = [
+        {"type": "started", "format_version": 1, "time": time},
+        {"type": "point", "key": "a", "stamp": "b", "results": [result]},
+        {"type": "ended", "time": time, "failures": 0},
+    ]
+    yield "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines).encode()
+
+
+def read(data: bytes, folder: Path) -> None:
+    """Read it, and use its times and its results as a sweep that goes on does."""
+    written(folder / SWEEP_JOURNAL, data)
+    journal = Folder(folder).read()
+    sorted(filter(None, (journal.since, *(end.time for end in journal.ends))))
+    results = tuple(result for saved in journal.points.values() for result in saved.results)
+    parse_record(folder, render_json(Record(results=results)).encode())
+
+
+def mutate(data: bytes, rng: Random) -> bytes:
+    """Change one value of one line."""
+    lines = data.split(b"\n")
+    place = rng.randrange(len(lines))
+    lines[place] = mutate_json(lines[place], rng)
+    return b"\n".join(lines)
