@@ -1,5 +1,6 @@
 """The failures that a user can cause or mend, and the exit codes that go with them."""
 
+import errno
 from collections.abc import Collection, Iterable, Sequence
 from enum import IntEnum
 from pathlib import Path
@@ -46,6 +47,16 @@ class DeviceError(MprofError):
     """A device is missing or cannot be used. The command line exits with 3."""
 
     exit_code = ExitCode.DEVICE_FAILED
+
+
+def system_cause(error: OSError) -> str:
+    """Word an error that no closer code expected. Results and the cache have their own words."""
+    cause = f"{error.strerror or error}{f' ({error.filename})' if error.filename else ''}."
+    if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        return cause
+    import tempfile
+
+    return f"{cause} If {tempfile.gettempdir()} is full, set TMPDIR to another folder."
 
 
 def nearest(word: str, known: Iterable[str]) -> str | None:

@@ -53,20 +53,17 @@ class Calibrator:
         hardware = (entry.hardware if entry and not is_local else None) or Hardware()
         with contextlib.closing(device):
             benches = self._benches(device, hardware)
-            trouble = self._take_turns(benches)
-        ready = [bench for bench in benches if not bench.shortfall]
-        if not ready:
+            try:
+                trouble = self._take_turns(benches)
+            except KeyboardInterrupt:
+                # Under another name, since the file may hold an earlier one that was finished.
+                kept = path.with_suffix(f".partial{path.suffix}")
+                if _write(benches, entry, hardware, kept):
+                    self.access.notify(f"What was timed so far is fitted in {kept}", None)
+                raise
+        if not (done := _write(benches, entry, hardware, path)):
             raise DeviceError(trouble or benches[0].shortfall)
-        calibrations = [bench.fitted() for bench in ready]
-
-        own_name = ready[0].device_name
-        base = _built_in_behind(entry)
-        ram_bytes = memory_bytes() if own_name == "cpu" else hardware.ram_bytes
-        write_atomically(path, device_file(own_name, base, ram_bytes, ready, calibrations))
-        first, *rest = (
-            summary_of(calibration, bench, as_text(str(path)))
-            for calibration, bench in zip(calibrations, ready, strict=True)
-        )
+        first, *rest = done
         missing = filter(None, (trouble, *(bench.shortfall for bench in benches)))
         return replace(first, warnings=(*first.warnings, *missing)), *rest
 
@@ -120,6 +117,21 @@ class Calibrator:
             except DeviceError as error:
                 return str(error)
         return None
+
+
+def _write(
+    benches: Sequence[Bench], entry: DeviceFile | None, hardware: Hardware, path: Path
+) -> list[Calibrated]:
+    """Fit the benches that have timed enough networks. If there are none, write nothing."""
+    ready = [bench for bench in benches if not bench.shortfall]
+    if not ready:
+        return []
+    calibrations, name = [bench.fitted() for bench in ready], ready[0].device_name
+    ram_bytes = memory_bytes() if name == "cpu" else hardware.ram_bytes
+    text = device_file(name, _built_in_behind(entry), ram_bytes, ready, calibrations)
+    write_atomically(path, text)
+    pairs = zip(calibrations, ready, strict=True)
+    return [summary_of(calibration, bench, as_text(str(path))) for calibration, bench in pairs]
 
 
 def _built_in_behind(entry: DeviceFile | None) -> DeviceFile | None:

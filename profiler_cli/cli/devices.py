@@ -10,6 +10,7 @@ from profiler_cli.cli.ending import debug_option
 from profiler_cli.cli.flags.devices import device_option
 from profiler_cli.cli.flags.lab import scheduler_options
 from profiler_cli.cli.listing import format_option, show_listing
+from profiler_cli.cli.messages import warn
 from profiler_cli.cli.progress import ProgressDisplay
 from profiler_cli.report import cells
 from profiler_cli.report.document import Block, Column, Facts, Heading, Table, printable
@@ -82,7 +83,7 @@ def _offered(scheduler: Scheduler) -> list["DeviceInfo"]:
     with open_fleet(scheduler) as fleet:
         infos = [unit.listed for unit in fleet.units()]
     for remark in fleet.strangers or ["No worker offers a device."] * (not infos):
-        click.echo(f"Warning: {printable(remark)}", err=True)
+        warn(remark)
     return infos
 
 

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import click
 
-from profiler_cli.errors import ExitCode, MprofError
+from profiler_cli.errors import ExitCode, MprofError, system_cause
 
 _DEBUG = "mprof.debug"
 _BROKEN_PIPE = 128 + 13
@@ -39,35 +39,33 @@ def clean_ending(ctx: click.Context) -> Iterator[None]:
     except KeyboardInterrupt:
         _fail(ctx, "Interrupted.", ExitCode.INTERRUPTED)
     except BrokenPipeError:  # the reader has all that it wants, as with `| head`
-        _drop_unwritten_output()
         ctx.exit(_BROKEN_PIPE)
     except MprofError as error:
         _fail(ctx, f"Error: {error}", error.exit_code)
     except OSError as error:
-        where = f": {error.filename}" if error.filename else ""
-        _fail(ctx, f"Error: {error.strerror or error}{where}.", ExitCode.BAD_INPUT)
+        _fail(ctx, f"Error: {system_cause(error)}", ExitCode.BAD_INPUT)
     except Exception as error:  # Python's own status, 1, would read as a broken budget
         fault = f"mprof met a fault of its own ({type(error).__name__}: {error})"
         advice = "Please report it, with the traceback that --debug shows."
         _fail(ctx, f"Error: {fault}. {advice}", ExitCode.DEVICE_FAILED)
+    finally:
+        _drop_unwritten_output()
 
 
 def _fail(ctx: click.Context, message: str, code: ExitCode) -> NoReturn:
     import traceback
 
-    from profiler_cli.report.document import printable
+    from profiler_cli.cli.messages import tell
 
-    with contextlib.suppress(OSError):  # the code must get out, even where no message can
-        if ctx.meta.get(_DEBUG):
-            traceback.print_exc()
-        click.echo(printable(message), err=True)
-    _drop_unwritten_output()
+    for line in traceback.format_exc().splitlines() if ctx.meta.get(_DEBUG) else ():
+        tell(line)
+    tell(message)
     ctx.exit(code)
 
 
 def _drop_unwritten_output() -> None:
     """Python flushes both streams as it exits, and a failure then would change the exit code."""
-    for stream in filter(None, (sys.stdout, sys.stderr)):
+    for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()
         except OSError:

@@ -4,11 +4,9 @@ import shlex
 from pathlib import Path
 from typing import NamedTuple
 
-import click
-
+from profiler_cli.cli.messages import tell, warn
 from profiler_cli.examples import PREFIX
 from profiler_cli.record import Record
-from profiler_cli.report.document import printable
 from profiler_cli.report.files import check_folder, write_in_folder
 from profiler_cli.report.labels import form
 
@@ -47,18 +45,14 @@ def _save_overlays(record: Record, folder: Path) -> None:
         for name, text in graph.files.items():
             write_in_folder(folder / graph.folder / name, text)
     if not graphs:
-        _tell(f"Warning: Nothing is written to {folder}, since no result has layers.")
+        warn(f"Nothing is written to {folder}, since no result has layers.")
     elif any(form(graph.result) for graph in graphs):
-        _tell('Warning: The node data suits the converted graph. Save that with "mprof convert".')
+        warn('The node data suits the converted graph. Save that with "mprof convert".')
     elif any(graph.result.model.path.startswith(PREFIX) for graph in graphs):
-        _tell("Warning: A built-in example has no file for Model Explorer to open.")
+        warn("A built-in example has no file for Model Explorer to open.")
     elif len(graphs) == 1:
         paths = ",".join(str(folder / graphs[0].folder / name) for name in graphs[0].files)
         model = graphs[0].result.model
         adapter = ["--extensions=model_explorer_onnx"] * (model.format == "onnx")
         command = "model-explorer", model.path, *adapter, f"--node_data_paths={paths}"
-        _tell(f"To see the figures on the graph: {shlex.join(command)}")
-
-
-def _tell(message: str) -> None:
-    click.echo(printable(message), err=True)
+        tell(f"To see the figures on the graph: {shlex.join(command)}")

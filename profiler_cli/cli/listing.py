@@ -1,14 +1,13 @@
 """How the commands that list things, and have no record, print them."""
 
 import json
-import shutil
-import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
 import click
 
+from profiler_cli.cli.messages import show, terminal
 from profiler_cli.report.document import Block
 from profiler_cli.report.terminal import render_terminal
 
@@ -23,7 +22,6 @@ format_option = click.option(
 def show_listing(form: str | None, key: str, items: Sequence[Any], blocks: Sequence[Block]) -> None:
     """Print dataclasses as JSON under one key, or else the blocks that describe them."""
     if form == "json":
-        click.echo(json.dumps({key: [asdict(item) for item in items]}, indent=2))
+        show(json.dumps({key: [asdict(item) for item in items]}, indent=2) + "\n")
     else:
-        width = max(shutil.get_terminal_size().columns, 40)
-        click.echo(render_terminal(blocks, width, colour=sys.stdout.isatty()), nl=False)
+        show(render_terminal(blocks, *terminal()))

@@ -73,6 +73,10 @@ class _Group(click.Group):
             with formatter.indentation():
                 formatter.write_dl([(name.ljust(width), job) for name, job in commands.items()])
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with clean_ending(ctx):
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         with clean_ending(ctx):
             return super().invoke(ctx)

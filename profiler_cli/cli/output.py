@@ -1,20 +1,18 @@
 """Send a record to the terminal, to files and to other tools."""
 
 import contextlib
-import shutil
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 
 import click
 
 from profiler_cli.cli.exports import Exports
+from profiler_cli.cli.messages import show, tell, terminal, warn
 from profiler_cli.cli.step_summary import append_summary, summary_file
 from profiler_cli.errors import InputError
 from profiler_cli.record import Record
 from profiler_cli.report import FORMATS, render
-from profiler_cli.report.csv_format import check_view
-from profiler_cli.report.document import View, printable
+from profiler_cli.report.document import View
 from profiler_cli.report.files import (
     SWEEP_RECORD,
     check_writable,
@@ -24,6 +22,7 @@ from profiler_cli.report.files import (
 from profiler_cli.report.labels import short_names
 from profiler_cli.report.operators import joined_rows
 from profiler_cli.report.outline import warnings
+from profiler_cli.report.spreadsheet import check_view
 from profiler_cli.report.trace import render_trace
 from profiler_cli.report.verdicts import complaints, exit_code
 
@@ -84,7 +83,7 @@ class Output:
         self.finish(record)
         if self.form != "table":  # the table has them
             for complaint in complaints(record, short_names(record.results)):
-                click.echo(printable(complaint), err=True)
+                tell(complaint)
         raise click.exceptions.Exit(exit_code(record))
 
     def finish(self, record: Record) -> None:
@@ -107,21 +106,17 @@ class Output:
         if any(map(joined_rows, record.results)):
             write_atomically(path, render_trace(record))
         else:
-            warning = f"{path} is not written, since no result has times by operator."
-            click.echo(f"Warning: {printable(warning)}", err=True)
+            warn(f"{path} is not written, since no result has times by operator.")
 
     def _show(self, record: Record) -> None:
         """Print the results, and after them the warnings."""
-        is_terminal = sys.stdout.isatty()
-        width = max(shutil.get_terminal_size().columns, 40)
-        click.echo(render(record, self.form, self._view, width, colour=is_terminal), nl=False)
+        show(render(record, self.form, self._view, *terminal()))
         for warning in warnings(record):
-            click.echo(f"Warning: {printable(warning)}", err=True)
+            warn(warning)
         if self.form != "table":  # the table has them
-            for error in dict.fromkeys(
-                f"{r.model.path}: {r.error}" for r in record.results if r.error
-            ):
-                click.echo(f"Error: {printable(error)}", err=True)
+            errors = (f"{r.model.path}: {r.error}" for r in record.results if r.error)
+            for error in dict.fromkeys(errors):
+                tell(f"Error: {error}")
 
 
 def _format_of(path: Path, named: str | None, form: str | None) -> str:

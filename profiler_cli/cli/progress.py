@@ -2,12 +2,10 @@
 
 import sys
 import threading
-import time
 from typing import TYPE_CHECKING, Self
 
-import click
-
 from profiler_cli.api import Progress
+from profiler_cli.cli.messages import tell
 from profiler_cli.report.document import printable
 
 if TYPE_CHECKING:
@@ -47,7 +45,7 @@ class ProgressDisplay:
         """Show what is being done."""
         label = printable(label)
         if self._timer is None and label != self._label:
-            click.echo(label, err=True)
+            tell(label)
         with self._lock:
             self._label, self._fraction = label, fraction or 0.0
             self._draw()
@@ -88,8 +86,3 @@ class ProgressDisplay:
             # rich stops the clock of a task that reaches its total, as a push does.
             completed = min(self._fraction, 0.999)
             self._bar.update(task, description=self._label, total=1, completed=completed)
-
-
-def log_line(line: str) -> None:
-    """Write a line of a server's log."""
-    click.echo(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {printable(line)}", err=True)

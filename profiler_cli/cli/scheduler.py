@@ -5,7 +5,7 @@ import click
 from profiler_cli.cli.ending import debug_option
 from profiler_cli.cli.flags.lab import tls_options
 from profiler_cli.cli.help import Command
-from profiler_cli.cli.progress import log_line
+from profiler_cli.cli.messages import log
 from profiler_cli.scheduler import Scheduler, checked
 
 
@@ -24,4 +24,4 @@ def scheduler(scheduler: Scheduler) -> None:
     scheduler = checked(scheduler)
     from profiler_cli.fleet.servers import run_scheduler
 
-    run_scheduler(scheduler, log_line)
+    run_scheduler(scheduler, log)

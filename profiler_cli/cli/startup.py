@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from importlib.util import find_spec, module_from_spec
+from pathlib import Path
 from typing import Any
 
 
@@ -18,12 +19,22 @@ def prepare_process() -> None:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     # NumPy's BLAS threads spin for a while after import, beside the first runner.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    _open_closed_streams()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
     # A large graph is millions of objects that all stay alive, so frequent collections are waste.
     gc.set_threshold(200_000, 50, 1000)
     _defer_initialisation("onnx")
+
+
+def _open_closed_streams() -> None:
+    """After `2>&-`, the next file to be opened would get that number, and a child's messages."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            stream = Path(os.devnull).open(mode)  # noqa: SIM115
+            os.set_inheritable(stream.fileno(), True)
+            setattr(sys, name, stream)
 
 
 def _defer_initialisation(package: str) -> None:

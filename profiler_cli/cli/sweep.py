@@ -21,6 +21,7 @@ from profiler_cli.cli.progress import ProgressDisplay
 from profiler_cli.cli.trust import asking
 from profiler_cli.errors import InputError
 from profiler_cli.record import Record, Result
+from profiler_cli.report.cells import counted
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
 from profiler_cli.report.verdicts import amount
 
@@ -143,7 +144,7 @@ def _outline(plan: "Plan", lines: list[_Line]) -> list[Block]:
         for p, line in zip(points, lines, strict=True)
     ]
     remark = f"{len(plan.order):,} to run" if plan.reused else ""
-    heading = Heading(f"{len(points):,} point{'s' * (len(points) > 1)}", remark)
+    heading = Heading(counted(len(points), "point"), remark)
     return [heading, Facts(list(_shared(plan.config))), Table(columns, rows), Notes(plan.troubles)]
 
 

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 import click
 
+from profiler_cli.cli.messages import tell
 from profiler_cli.errors import UnconfirmedError, UntrustedError
-from profiler_cli.report.document import printable
 
 _Outcome = TypeVar("_Outcome")
 
@@ -33,9 +33,9 @@ def asking(work: Callable[[], _Outcome], options: dict[str, Any]) -> _Outcome:
 
 
 def _agrees(cause: str, question: str) -> bool:
-    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+    if not (sys.stdin.isatty() and sys.stderr.isatty()):
         return False
-    click.echo(printable(cause), err=True)
+    tell(cause)
     try:
         return click.confirm(question, err=True)
     except click.Abort:

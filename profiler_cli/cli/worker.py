@@ -9,7 +9,7 @@ from profiler_cli.cli.flags.devices import device_option
 from profiler_cli.cli.flags.lab import tls_options
 from profiler_cli.cli.flags.values import parsed
 from profiler_cli.cli.help import Command
-from profiler_cli.cli.progress import log_line
+from profiler_cli.cli.messages import log
 from profiler_cli.scheduler import Scheduler, checked
 from profiler_cli.units import parse_wait
 
@@ -60,4 +60,4 @@ def worker(
     scheduler = checked(scheduler)
     from profiler_cli.fleet.servers import Service
 
-    Service(scheduler, device, name, listen, wait_s, log_line).run()
+    Service(scheduler, device, name, listen, wait_s, log).run()

@@ -1,5 +1,6 @@
 """Run one of `runners/converters`' tasks in a process of its own, and keep its chatter in a log."""
 
+import errno
 import json
 import os
 import shutil
@@ -15,6 +16,7 @@ from profiler_cli.notices import Notify
 from profiler_cli.toolbox.children import run_logged, temporary_files_in
 
 _MOST_LOGS = 100
+_LEAST_ROOM_BYTES = 1 << 20
 _VARIABLES = {
     "CUDA_VISIBLE_DEVICES": "",
     "KERAS_BACKEND": "tensorflow",
@@ -67,6 +69,8 @@ def run_task(
     try:
         reply = json.loads((scratch / "reply.json").read_text())
     except (OSError, ValueError):
+        if shutil.disk_usage(log.parent).free < _LEAST_ROOM_BYTES:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from None
         cause = "was killed, likely for lack of memory" if status == -9 else f"crashed ({status})"
         raise DeviceError(f"{task.maker} {cause}. Its log: {log}") from None
     shutil.rmtree(scratch, ignore_errors=True)

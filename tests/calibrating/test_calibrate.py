@@ -118,6 +118,20 @@ def test_a_calibration_is_written_and_used(a_second_a_network):
     assert 0 < estimate.ideal_ms <= estimate.expected_ms < estimate.high_ms
 
 
+def test_an_interrupt_keeps_the_timings_and_the_earlier_file(a_second_a_network):
+    def interrupt(progress):
+        if progress.fraction >= 0.15:
+            raise KeyboardInterrupt
+
+    Path("cpu.yaml").write_text("earlier")
+    options = {"runtime": "onnxruntime", "threads": 1, "time_limit_s": 100}
+    with pytest.raises(KeyboardInterrupt):
+        profiler_cli.calibrate("cpu.yaml", on_progress=interrupt, **options)
+    assert Path("cpu.yaml").read_text() == "earlier"
+    (result,) = profiler_cli.estimate("example:mobilenet", device="cpu.partial.yaml").results
+    assert result.estimate.basis == "calibration"
+
+
 def test_too_short_a_time_writes_nothing(a_second_a_network):
     with pytest.raises(profiler_cli.DeviceError, match=r"1 networks ran.*Raise --time-limit"):
         profiler_cli.calibrate("cpu.yaml", runtime="onnxruntime", time_limit_s=1)

@@ -1,0 +1,44 @@
+"""Results go to standard output, and all else to standard error."""
+
+import contextlib
+import shutil
+import sys
+import time
+
+import click
+
+from profiler_cli.errors import InputError
+from profiler_cli.report.document import printable
+
+_NARROWEST = 40
+
+
+def terminal() -> tuple[int, bool]:
+    """Return the width that a table may take, and whether it may use colour."""
+    return max(shutil.get_terminal_size().columns, _NARROWEST), sys.stdout.isatty()
+
+
+def show(text: str) -> None:
+    """Print results."""
+    try:
+        click.echo(text, nl=False)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise InputError(f"Cannot write to standard output: {error.strerror}.") from error
+
+
+def tell(line: str) -> None:
+    """Write a line if that can be done. A full or closed log must not cost a measurement."""
+    with contextlib.suppress(OSError):
+        click.echo(printable(line), err=True)
+
+
+def warn(line: str) -> None:
+    """Write a warning."""
+    tell(f"Warning: {line}")
+
+
+def log(line: str) -> None:
+    """Write a line of a server's log."""
+    tell(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {line}")
