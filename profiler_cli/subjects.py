@@ -15,7 +15,7 @@ from profiler_cli.conversion.kinds import kind_of
 from profiler_cli.conversion.options import refuse_unused
 from profiler_cli.conversion.recipe import GRAPHS, Recipe
 from profiler_cli.devices.local import machine
-from profiler_cli.errors import InputError
+from profiler_cli.errors import InputError, system_cause
 from profiler_cli.graph.dimensions import ShapeRequest, fixed_batch
 from profiler_cli.graph.model import Model
 from profiler_cli.graph.read import read_model
@@ -172,8 +172,7 @@ def about(name: str) -> Iterator[None]:
     except InputError as error:
         raise InputError(f"{as_text(name)}: {error}") from error
     except OSError as error:
-        where = f" ({as_text(str(error.filename))})" if error.filename else ""
-        raise InputError(f"{as_text(name)}: {error.strerror}{where}.") from error
+        raise InputError(as_text(f"{name}: {system_cause(error)}")) from error
 
 
 def environment() -> Environment:

@@ -10,12 +10,10 @@ from typing import Any
 from profiler_cli.arguments import Settings, device_names, settings_of
 from profiler_cli.comparisons import pairing, stored
 from profiler_cli.comparisons.outputs import compare_outputs
+from profiler_cli.comparisons.shapes import request_like
 from profiler_cli.comparisons.sides import Fresh, Pair, Rules, compare_sides, first_processes
-from profiler_cli.conversion.recipe import GRAPHS
 from profiler_cli.devices.driver import Access
 from profiler_cli.errors import InputError
-from profiler_cli.graph.dimensions import Resolution, ShapeRequest, with_size
-from profiler_cli.graph.read import read_model
 from profiler_cli.measure.budgets import Judge
 from profiler_cli.measure.processes import Operator
 from profiler_cli.measure.workload import UnfeedableError
@@ -25,7 +23,7 @@ from profiler_cli.profiling.points import OnProgress, open_workload
 from profiler_cli.profiling.quality import open_examiner
 from profiler_cli.record import Record, Result
 from profiler_cli.report.quality import is_only_scored
-from profiler_cli.subjects import ModelFile, Subject, about, open_files, open_subjects
+from profiler_cli.subjects import ModelFile, Subject, open_files, open_subjects
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,7 +130,7 @@ class Comparer:
         settings = self._settings(options)
         with contextlib.ExitStack() as stack:
             (recipe,) = settings.recipes
-            request = _request_like(result, file, settings.request)
+            request = request_like(result, file, settings.request)
             subject = stack.enter_context(file.at(request, recipe))
 
             def timed(operator: Operator) -> Pair:
@@ -205,53 +203,6 @@ def _fresh(subject: Subject, operator: Operator, settings: Settings) -> Iterator
         if isinstance(workload, UnfeedableError):
             raise InputError(f"{subject.result.model.path}: {workload}")
         yield Fresh(point, workload, settings.method)
-
-
-def _request_like(result: Result, file: ModelFile, request: ShapeRequest) -> ShapeRequest:
-    """Ask for a stored result's shapes. A fixed one changes only if the record's model's did."""
-    if request.shapes or request.data_shapes:
-        return request
-    made, inputs = result.conversion, result.model.inputs
-    if made and made.source.format == file.kind != made.to:
-        inputs, batch = made.source.inputs, result.target.batch if result.target else None
-        request = replace(request, batch=request.batch or (batch if batch != 1 else None))
-    if file.kind not in GRAPHS:
-        named = inputs if made else ()
-        return replace(
-            request, shapes={t.name: tuple(d or 0 for d in t.shape or ()) for t in named}
-        )
-    with about(file.name):
-        request = replace(
-            request,
-            signature=request.signature
-            or (result.model.signature if file.kind == result.model.format else None),
-        )
-        model = read_model(file.path, replace(request, batch=None))
-        if request.dims:
-            return _with_dims_of(result, model.resolution, request)
-        theirs = [tensor.shape or () for tensor in inputs]
-        ranks = [len(tensor.shape or ()) for tensor in model.graph.inputs]
-        if ranks != list(map(len, theirs)) or any(None in shape for shape in theirs):
-            return request
-        names = [tensor.name for tensor in model.graph.inputs]
-        shapes = {n: tuple(d or 0 for d in shape) for n, shape in zip(names, theirs, strict=True)}
-        if result.model.rewrite is None:
-            allowed = read_model(file.path, replace(request, batch=None, shapes=shapes))
-            shapes = {tensor.name: tensor.dims for tensor in allowed.graph.inputs}
-    for name, axis in zip(names, model.resolution.batch_axes, strict=True):
-        if request.batch and axis is not None:
-            shapes[name] = with_size(shapes[name], axis, request.batch)
-    return replace(request, shapes=shapes)
-
-
-def _with_dims_of(result: Result, own: Resolution, request: ShapeRequest) -> ShapeRequest:
-    """Take from a stored result the dimensions and the batch that the user has not set."""
-    free = (name for name in own.dims if name.isidentifier() and name not in own.batch_names)
-    dims = {name: result.model.dims[name] for name in free if name in result.model.dims}
-    batch = result.target.batch if result.target else None
-    if request.batch or not request.dims.keys().isdisjoint(own.batch_names):
-        batch = request.batch
-    return replace(request, dims=dims | dict(request.dims), batch=batch)
 
 
 def _noted(pair: Pair, notes: Sequence[str]) -> Pair:

@@ -32,7 +32,7 @@ def inference(
     else:
         found = from_sheet(kernels, basis.sheet, basis.threads)
     assert subject.result.static is not None
-    estimate = _summed(_with_members(found.rows, kernels), subject.result.static, basis)
+    estimate = _summed(found.rows, subject.result.static, basis)
     if not estimate.expected_ms and estimate.partial:
         raise InputError("The work of none of its layers is known.")
     ms = estimate.expected_ms
@@ -82,10 +82,6 @@ def _placed(subject: Subject, device: Described, basis: Basis, dtype: str | None
         precision=dtype,
     )
     return replace(subject.result, target=target, warnings=(*subject.result.warnings, *basis.notes))
-
-
-def _with_members(rows: Sequence[LayerEstimate], kernels: Sequence[Kernel]) -> list[LayerEstimate]:
-    return [replace(row, members=each.places) for row, each in zip(rows, kernels, strict=True)]
 
 
 def _summed(rows: Sequence[LayerEstimate], static: Static, basis: Basis) -> Estimate:

@@ -13,7 +13,7 @@ from profiler_cli.errors import InputError
 from profiler_cli.estimating import results
 from profiler_cli.estimating.bases import Described, basis_for
 from profiler_cli.estimation.beside import beside
-from profiler_cli.estimation.kernels import kernels_of, main_dtype
+from profiler_cli.estimation.kernels import Kernel, kernels_of, main_dtype
 from profiler_cli.estimation.training.plan import Plan
 from profiler_cli.measure.processes import Operator
 from profiler_cli.profiling.grid import grid_of, profile_all
@@ -41,8 +41,9 @@ class Estimator:
         grid = product(subjects, devices, named, self.settings.threads or [None])
         # A GPU has no threads, so several counts come to one result.
         found: dict[object, tuple[Subject, Described, Result]] = {}
+        kernels = {id(each): kernels_of(each.model) for each in subjects if each.result.static}
         for subject, device, accelerator, threads in grid:
-            result = self._estimate(subject, device, accelerator, threads)
+            result = self._estimate(subject, kernels.get(id(subject)), device, accelerator, threads)
             key = id(subject), device.given, repr(result.target), result.error
             found.setdefault(key, (subject, device, result))
         if all(result.error for _, _, result in found.values()):
@@ -58,13 +59,17 @@ class Estimator:
                     yield result
 
     def _estimate(
-        self, subject: Subject, device: Described, accelerator: str | None, threads: int | None
+        self,
+        subject: Subject,
+        kernels: Sequence[Kernel] | None,
+        device: Described,
+        accelerator: str | None,
+        threads: int | None,
     ) -> Result:
         try:
-            if subject.result.static is None:
+            if kernels is None:
                 raise InputError("Its layers cannot be read. Install ai-edge-litert.")
             by_sheet = bool(self.plan or self.dtype)
-            kernels = kernels_of(subject.model)
             basis = basis_for(device, subject, main_dtype(kernels), accelerator, threads, by_sheet)
             if self.plan:
                 return results.training(subject, device, basis, self.dtype, self.plan)

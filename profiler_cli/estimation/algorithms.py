@@ -4,10 +4,11 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from profiler_cli.estimation.kernels import Kernel, Product
-from profiler_cli.graph.model import TFLITE, Node
+from profiler_cli.estimation.kernels import Kernel, Product, has_channels_last
+from profiler_cli.graph.dtypes import BITS
+from profiler_cli.graph.model import Node
 
-ELEMENT_BYTES = {"float64": 8, "float32": 4, "bfloat16": 2, "float16": 2, "int8": 1}
+ELEMENT_BYTES = {dtype: bits // 8 for dtype, bits in BITS.items()}
 #: By the side of an output tile, the operations that transform one channel of a tile on the way
 #: in and on the way out. Each is a 1-D transform of its rows and then of its columns: 8 of 4
 #: operations and 6 of 4 for 2x2, and 12 of 13 and 10 of 10 for 4x4.
@@ -86,5 +87,4 @@ def _winograd(kernel: Kernel, product: Product, plain: Way, side: int) -> Way:
 
 
 def _output_size(node: Node) -> tuple[int, ...]:
-    is_last = node.domain == TFLITE or node.op.startswith("Nhwc") or node.integer("channels_last")
-    return node.output().dims[1:3] if is_last else node.output().dims[2:]
+    return node.output().dims[1:3] if has_channels_last(node) else node.output().dims[2:]

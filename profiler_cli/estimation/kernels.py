@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from profiler_cli.cost.layers import CostCounter, LayerCost
 from profiler_cli.cost.rules import RULES
 from profiler_cli.cost.traffic import total
-from profiler_cli.cost.weights import READS_ONLY_SHAPE, Weights
+from profiler_cli.cost.weights import Weights
 from profiler_cli.estimation.fusion import Fused, fused_groups
 from profiler_cli.graph.dtypes import BITS
-from profiler_cli.graph.families import VIEWS
+from profiler_cli.graph.families import READS_ONLY_SHAPE, VIEWS
 from profiler_cli.graph.model import TFLITE, Model, Node, Role, Tensor, is_complete
 
 #: `view` is whatever takes no time: a change of shape, or arithmetic on shapes.
@@ -136,6 +136,12 @@ def main_dtype(kernels: Sequence[Kernel]) -> str:
     return max(flops, key=flops.__getitem__, default="float32")
 
 
+def has_channels_last(node: Node) -> bool:
+    """Tell a convolution's layout."""
+    is_marked = node.op.startswith("Nhwc") or node.integer("channels_last")
+    return node.domain == TFLITE or bool(is_marked)
+
+
 def _kernel(group: Fused, weights: Weights) -> Kernel:
     lead, last = group.layers[0], group.layers[-1]
     node, repeats = lead.node, lead.repeats or 1
@@ -213,8 +219,7 @@ def _product(layer: LayerCost) -> Product | None:
 
 
 def _convolution(node: Node, depth: int) -> Product | None:
-    is_last = node.domain == TFLITE or node.op.startswith("Nhwc") or node.integer("channels_last")
-    axis = -1 if is_last else 1
+    axis = -1 if has_channels_last(node) else 1
     weight = node.input(3 if node.op == "QLinearConv" else 1).dims
     window: Sequence[int] = weight[2:]
     if node.domain == TFLITE:

@@ -17,7 +17,7 @@ _GUESSWORK = 2
 
 @dataclass(frozen=True, slots=True)
 class Prediction:
-    """A row for each kernel, with no members yet, and warnings."""
+    """A row for each kernel, and warnings."""
 
     rows: list[LayerEstimate]
     notes: list[str]
@@ -27,7 +27,7 @@ def from_sheet(kernels: Sequence[Kernel], sheet: Sheet | None, threads: int | No
     """Apply the roofline. With no sheet, only the kernels that take no time have one."""
     rows, notes = [], []
     for kernel in kernels:
-        row = LayerEstimate(kernel.lead.name, kernel.op, (), None)
+        row = LayerEstimate(kernel.lead.name, kernel.op, kernel.places, None)
         if kernel.family == "view":
             row = replace(row, expected_ms=0.0, low_ms=0.0, high_ms=0.0, ideal_ms=0.0)
         elif kernel.is_known and sheet:
@@ -47,8 +47,8 @@ def from_calibrations(
     threads: int,
 ) -> Prediction:
     """Apply rates that share a thread count. For another count, the sheet says how time scales."""
-    rows = from_sheet(kernels, sheet, threads).rows
-    as_calibrated = from_sheet(kernels, sheet, calibrations[0].threads).rows
+    rows, own = from_sheet(kernels, sheet, threads).rows, calibrations[0].threads
+    as_calibrated = list(rows) if own == threads else from_sheet(kernels, sheet, own).rows
     places = {id(kernel): place for place, kernel in enumerate(kernels)}
     for counts in counts_of(kernels):
         place = places[id(counts.kernel)]

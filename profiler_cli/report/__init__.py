@@ -1,11 +1,11 @@
 """Render a record, with one file an output format."""
 
 from profiler_cli.record import Record
-from profiler_cli.report.csv_format import render_csv
 from profiler_cli.report.document import View
 from profiler_cli.report.json_format import render_json
 from profiler_cli.report.markdown import render_markdown
 from profiler_cli.report.outline import outline
+from profiler_cli.report.spreadsheet import render_csv
 from profiler_cli.report.terminal import render_terminal
 from profiler_cli.report.trackers import render_bencher, render_github_benchmark
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from profiler_cli.record import TensorInfo
+from profiler_cli.record import Static, TensorInfo
 from profiler_cli.units import format_bytes, format_count, format_figure, format_shape
 
 UNKNOWN = "?"
@@ -56,3 +56,15 @@ def shapes(tensors: Sequence[TensorInfo]) -> str:
 def dtypes(tensors: Sequence[TensorInfo]) -> str:
     """Write the distinct types of some tensors."""
     return ", ".join(dict.fromkeys(tensor.dtype or UNKNOWN for tensor in tensors))
+
+
+def counted(count: int, noun: str) -> str:
+    """Write so many of a thing."""
+    return f"{count:,} {noun}{('es' if noun.endswith('s') else 's') * (count != 1)}"
+
+
+def mark(static: Static) -> str:
+    """Say how a total falls short of being exact, if it does."""
+    if static.exact:
+        return ""
+    return " (upper bound)" if static.totals == "upper_bound" else " (partial)"

@@ -7,7 +7,7 @@ from profiler_cli.record import Comparison, LatencyRatio, OutputDifference, Reco
 from profiler_cli.report import cells, quality, timings, verdicts
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
 from profiler_cli.report.estimates import is_estimated
-from profiler_cli.report.labels import label, unit
+from profiler_cli.report.labels import label, time_source, unit
 
 _FIGURES: dict[str, tuple[str, str, Callable[[int | None], str]]] = {
     "Size": ("model", "file_bytes", cells.size),
@@ -93,16 +93,12 @@ def _in_rows(record: Record, names: Mapping[str, str]) -> Iterator[Block]:
 
 
 def _describe(result: Result, names: Mapping[str, str]) -> str:
-    target, latency, environment = result.target, result.latency, result.environment
+    target, environment = result.target, result.environment
     engine = " ".join(filter(None, (target.runtime, target.runtime_version))) if target else None
     when = f" {environment.time[:10]}" if environment else ""
-    source = "estimated" if result.training else latency and latency.source
-    return "; ".join(
-        filter(
-            None,
-            (label(result, names), unit(result), engine, f"{source}{when}" if source else None),
-        )
-    )
+    source = time_source(result)
+    parts = label(result, names), unit(result), engine, source and f"{source}{when}"
+    return "; ".join(filter(None, parts))
 
 
 def _estimated(comparison: Comparison, a: Result, b: Result) -> list[str]:
@@ -113,8 +109,8 @@ def _estimated(comparison: Comparison, a: Result, b: Result) -> list[str]:
 
 def _cell(result: Result, section: str, name: str, write: Callable[[int | None], str]) -> str:
     text, static = write(getattr(getattr(result, section), name, None)), result.static
-    inexact = section == "static" and name != "parameters" and static and not static.exact
-    return f"{text} ({static.totals.replace('_', ' ')})" if static and inexact else text
+    is_total = section == "static" and name != "parameters"
+    return text + cells.mark(static) if static and is_total else text
 
 
 def _times(latency: LatencyRatio | None) -> list[str]:

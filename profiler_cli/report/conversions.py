@@ -71,7 +71,7 @@ def _figures(result: Result, conversion: Conversion) -> Iterator[Block]:
 
 
 def _proof(proof: Proof) -> Iterator[Block]:
-    yield Heading("Proof", f"on {proof.samples} {_DATA[proof.data]}{'s' * (proof.samples > 1)}")
+    yield Heading("Proof", f"on {cells.counted(proof.samples, _DATA[proof.data])}")
     rows = [[each.name, *difference_cells(each)] for each in proof.outputs[:_MOST_OUTPUTS]]
     yield Table([Column("Output", False, 16), *DIFFERENCE_COLUMNS], rows)
     more = len(proof.outputs) - len(rows)

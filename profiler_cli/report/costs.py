@@ -10,7 +10,6 @@ from profiler_cli.report.labels import model_name
 from profiler_cli.units import format_shape
 
 _FORMAT_NAMES = {"onnx": "ONNX", "tflite": "TFLite", "csv": "packing problem"}
-_TOTALS = {"exact": "exact", "upper_bound": "upper bound", "partial": "partial"}
 _MOST_LISTED = 6
 _COSTLIEST = 5
 _LAYER = (
@@ -98,7 +97,8 @@ def comparison(results: Sequence[Result], names: Mapping[str, str]) -> Table:
         figures = [cells.UNKNOWN] * 5
         if static:
             counts = map(cells.count, (static.parameters, static.macs, static.flops))
-            figures = [*counts, cells.size(static.arena_bytes), _totals_name(static)]
+            totals = cells.mark(static).strip(" ()") or "exact"
+            figures = [*counts, cells.size(static.arena_bytes), totals]
         model = result.model
         rows.append(
             [
@@ -116,14 +116,10 @@ def comparison(results: Sequence[Result], names: Mapping[str, str]) -> Table:
 
 
 def _rewrite(rewrite: Rewrite) -> str:
-    edited = f"{len(rewrite.edited_nodes):,} node{'s' * (len(rewrite.edited_nodes) != 1)} edited"
+    edited = f"{cells.counted(len(rewrite.edited_nodes), 'node')} edited"
     text = f"a copy, from {cells.shapes(rewrite.exported_inputs[:_MOST_LISTED])}, with {edited}"
     checked = f"; a batch of {rewrite.checked_batch} gave the outputs of its items one by one"
     return text + checked * bool(rewrite.checked_batch)
-
-
-def _totals_name(static: Static) -> str:
-    return "partial" if not static.exact and static.totals == "exact" else _TOTALS[static.totals]
 
 
 def _tensors(label: str, tensors: Sequence[TensorInfo]) -> list[tuple[str, str]]:
@@ -134,8 +130,7 @@ def _tensors(label: str, tensors: Sequence[TensorInfo]) -> list[tuple[str, str]]
 
 
 def _totals(static: Static) -> Iterator[tuple[str, str]]:
-    mark = "" if static.exact else f" ({_totals_name(static)})"
-    trainable = ""
+    mark, trainable = cells.mark(static), ""
     if static.trainable_parameters not in (None, static.parameters):
         trainable = f", of which {cells.exact(static.trainable_parameters)} trainable"
     weights = f"{cells.exact(static.parameters)} in {cells.size(static.weight_bytes)}"

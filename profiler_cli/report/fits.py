@@ -62,12 +62,11 @@ def _figures(fit: Fit) -> Table:
 
 def _changes(fit: Fit) -> Iterator[str]:
     if fit.folded_pads:
-        pads = f"{fit.folded_pads:,} pad{'s' * (fit.folded_pads > 1)}"
-        yield f"Folded {pads} into the next operator."
+        yield f"Folded {cells.counted(fit.folded_pads, 'pad')} into the next operator."
     if fit.reordered:
         yield "Reordered the operators."
     if fit.stages:
-        yield f"Split {len(fit.stages):,} stage{'s' * (len(fit.stages) > 1)} into tiles."
+        yield f"Split {cells.counted(len(fit.stages), 'stage')} into tiles."
     if fit.offline_plan:
         yield "Embedded the plan, which TFLite Micro follows."
 

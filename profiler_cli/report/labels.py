@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import PureWindowsPath
 
-from profiler_cli.record import Result
+from profiler_cli.record import Result, Source
 from profiler_cli.report import cells
 from profiler_cli.units import format_cores
 
@@ -19,16 +19,10 @@ SETTINGS = {
     "Cores": ("any", "cores {}"),
 }
 #: The axes of a sweep that `conversion`, `target` and `method` tell already.
-_TOLD: tuple[str, ...] = (
-    "models",
-    "runtime",
-    "quantize",
-    "devices",
-    "runner",
-    "accelerator",
-    "cores",
-)
-_TOLD += ("batch", "threads", "interval", "transfer")
+_TOLD = (
+    "models", "runtime", "quantize", "devices", "runner", "accelerator", "cores", "batch",
+    "threads", "interval", "transfer", "provider_options",
+)  # fmt: skip
 
 
 def label(result: Result, names: Mapping[str, str] | None = None) -> str:
@@ -111,6 +105,17 @@ def unit(result: Result) -> str:
     return "@".join(filter(None, (target.serial, target.host))) if target and target.host else ""
 
 
+def time_source(result: Result) -> Source | None:
+    """Say how a result's time came about, if it has one."""
+    timed = result.training or result.latency
+    return timed.source if timed else None
+
+
+def is_partly_estimated(result: Result) -> bool:
+    """Tell whether an estimate leaves layers out."""
+    return any(each and each.partial for each in (result.estimate, result.training))
+
+
 def interval(result: Result) -> str:
     """Return the time from one inference's start to the next's."""
     interval_ms = result.method and result.method.interval_ms
@@ -120,7 +125,7 @@ def interval(result: Result) -> str:
 def other_axes(result: Result) -> dict[str, str]:
     """Return a sweep's settings that nothing else shows, such as a dimension's size."""
     settings = result.point.settings if result.point else {}
-    untold = (key for key in settings if key.partition(".")[0] not in (*_TOLD, "provider_options"))
+    untold = (key for key in settings if key.partition(".")[0] not in _TOLD)
     return {key.removeprefix("dims."): settings[key] for key in untold}
 
 

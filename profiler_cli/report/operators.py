@@ -106,7 +106,7 @@ def _identify(row: LayerTime, members: Sequence[Layer]) -> tuple[str, str]:
     names = ", ".join(layer.name for layer in members)
     ops = [_SHORT_OPS.get(layer.op, layer.op) for layer in members]
     if row.lump:
-        names = f"{row.name}, {len(members):,} layer{'s' * (len(members) > 1)}"
+        names = f"{row.name}, {cells.counted(len(members), 'layer')}"
     elif len(names) > _LONGEST_NAMES:
         names = f"{row.name} +{len(members) - 1:,}"
     if len(ops) > _MOST_OPS:
@@ -155,7 +155,7 @@ def _remarks(latency: Latency, rows: Sequence[LayerTime], result: Result) -> Ite
     if taken.slowdown is not None:
         yield (
             f"With the profiler on, an inference took {cells.figure(taken.mean_ms)} ms over "
-            f"{taken.inferences:,} run{'s' * (taken.inferences != 1)}, which is "
+            f"{cells.counted(taken.inferences, 'run')}, which is "
             f"{taken.slowdown:.2f} times the latency above."
         )
     layers = len(result.static.layers) if result.static else 0

@@ -88,7 +88,7 @@ def _remarks(results: Sequence[Result], summary: SweepSummary) -> Iterator[str]:
     if summary.best_latency is not None:
         ties = _ties(results, results[summary.best_latency])
         if ties:
-            others = f"{ties:,} other point{'s' * (ties > 1)}"
+            others = cells.counted(ties, "other point")
             yield f"The best latency's 95% interval overlaps that of {others}."
     unranked = sum(1 for r in results if r.latency and r.latency.source != summary.source)
     if unranked:

@@ -19,10 +19,12 @@ from profiler_cli.report.document import printable
 from profiler_cli.report.files import folder_names
 from profiler_cli.report.labels import (
     SETTINGS,
+    is_partly_estimated,
     other_axes,
     series_names,
     setting,
     short_names,
+    time_source,
 )
 
 #: TensorBoard reads the files with `tfevents` in their names.
@@ -65,7 +67,6 @@ def render_runs(record: Record) -> Iterator[tuple[str, bytes]]:
 
 
 def _hyperparameters(result: Result, model: str) -> dict[str, _Setting]:
-    source = result.latency.source if result.latency else None
     found: dict[str, _Setting | None] = {
         "model": model,
         "format": result.model.format,
@@ -73,7 +74,7 @@ def _hyperparameters(result: Result, model: str) -> dict[str, _Setting]:
         "input_shapes": cells.shapes(result.model.inputs) or None,
         "signature": result.model.signature,
         "status": result.status,
-        "source": "estimated" if result.training else source,
+        "source": time_source(result),
         "interval_ms": result.method.interval_ms if result.method else None,
         "data": result.evaluation.data if result.evaluation else None,
     }
@@ -93,8 +94,7 @@ def _hyperparameters(result: Result, model: str) -> dict[str, _Setting]:
 
 def _scalars(result: Result) -> dict[str, float]:
     mark = _MARKS[result.static.totals] if result.static else ""
-    is_partial = any(each and each.partial for each in (result.estimate, result.training))
-    partial = "/partial" if is_partial else ""
+    partial = "/partial" * is_partly_estimated(result)
     timed = f"latency/{result.latency.source}{partial}" if result.latency else ""
     sections = (
         ("model", result.model, "file_bytes"),

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from profiler_cli.record import Record, Result
 from profiler_cli.report.document import printable
-from profiler_cli.report.labels import series_names
+from profiler_cli.report.labels import is_partly_estimated, series_names, time_source
 
 _NS_IN_MS = 1e6
 
@@ -63,10 +63,7 @@ def _subjects(record: Record) -> Iterator[tuple[str, Result]]:
     results = [record.results[each.b] for each in record.comparisons or ()] or record.results
     for name, result in zip(series_names(results), results, strict=True):
         if result.status == "ok":
-            source: str = result.latency.source if result.latency else "measured"
-            source = "estimated" if result.training else source
-            if any(each and each.partial for each in (result.estimate, result.training)):
-                source += ", partial"
+            source = (time_source(result) or "measured") + ", partial" * is_partly_estimated(result)
             yield printable(name if source == "measured" else f"{name} ({source})"), result
 
 

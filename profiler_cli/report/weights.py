@@ -19,7 +19,6 @@ _CSV_COLUMNS = {
 _FIGURES = tuple(map(Column, ("Sparsity", "Weights", "Deflated", "MACs left")))
 _OP = Column("Op", False, shortest=12)
 _MOST_NAMED = 3
-_MARKS = {"exact": "", "upper_bound": " (upper bound)", "partial": " (partial)"}
 
 
 def blocks(results: Sequence[Result], view: View, names: Mapping[str, str]) -> Iterator[Block]:
@@ -28,7 +27,7 @@ def blocks(results: Sequence[Result], view: View, names: Mapping[str, str]) -> I
         if (weights := result.weights) is None:
             continue
         yield Heading(f"Weights of {model_name(result, names)}")
-        yield Facts(_totals(weights, _MARKS[result.static.totals] if result.static else ""))
+        yield Facts(_totals(weights, cells.mark(result.static) if result.static else ""))
         shown = [w for w in weights.layers if w.weight_bytes or w.values or w.macs or w.reason]
         if shown and (view.layers or not view.by_op):
             rows = [(layer.name, layer.op, *_figures(layer)) for layer in shown]
@@ -85,7 +84,7 @@ def _totals(weights: WeightFigures, mark: str) -> list[tuple[str, str]]:
     zeros = f"{zeros} in kernels and tables" if weights.values else "no kernels or tables"
     has_gaps = any(layer.values is None for layer in weights.layers)
     return [
-        ("Zeros", zeros + _MARKS["partial"] * has_gaps),
+        ("Zeros", zeros + " (partial)" * has_gaps),
         ("Compressed", f"{size}, by {weights.compressor}"),
         ("MACs left", _part(cells.exact, weights.macs_left, weights.macs) + mark),
     ]

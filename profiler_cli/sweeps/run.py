@@ -19,8 +19,8 @@ from profiler_cli.record import Record, Result, SweepPoint
 from profiler_cli.scheduler import Scheduler
 from profiler_cli.sweeps.config import Config, own_metrics, read_config
 from profiler_cli.sweeps.folder import Ended, Folder, Journal, Saved
-from profiler_cli.sweeps.lab import Lab, open_lab
 from profiler_cli.sweeps.lanes import Board
+from profiler_cli.sweeps.rig import Rig, open_rig
 from profiler_cli.sweeps.summary import summarise
 from profiler_cli.text_file import as_text
 
@@ -54,17 +54,17 @@ class Command:
 
     def plan(self, path: Path | None) -> Plan:
         """Check everything, and neither run nor write anything."""
-        with open_lab(self.config, replace(self.access, wait_s=0), self.python) as lab:
+        with open_rig(self.config, replace(self.access, wait_s=0), self.python) as rig:
             journal = Folder(path).read() if path else Journal({}, ())
-            return _plan(self.config, lab, journal, self.mode)
+            return _plan(self.config, rig, journal, self.mode)
 
     def run(self, path: Path, on_result: Callable[[Result], None]) -> Record:
         """Whatever ends this early, the folder then has every point that was finished."""
         folder, notify = Folder(path), self.access.notify
-        with open_lab(self.config, self.access, self.python) as lab, folder.held():
+        with open_rig(self.config, self.access, self.python) as rig, folder.held():
             journal = folder.read()
-            plan = _plan(self.config, lab, journal, self.mode)
-            for trouble in lab.troubles:
+            plan = _plan(self.config, rig, journal, self.mode)
+            for trouble in rig.troubles:
                 notify(f"Some points will fail. {trouble}", None)
             finished = sum(saved.is_ok for saved in journal.points.values())
             is_outdated = not plan.reused or len(plan.reused) < finished
@@ -74,7 +74,7 @@ class Command:
                 notify(f"Resuming, with {len(plan.reused):,} done already", None)
             else:
                 folder.start_anew()
-            return _Run(plan, lab, folder, self.board, on_result).finish()
+            return _Run(plan, rig, folder, self.board, on_result).finish()
 
 
 def open_command(
@@ -107,16 +107,16 @@ def open_command(
     return Command(config, mode, access, board, None if python is None else str(python))
 
 
-def _plan(config: Config, lab: Lab, journal: Journal, mode: Mode) -> Plan:
+def _plan(config: Config, rig: Rig, journal: Journal, mode: Mode) -> Plan:
     reused: dict[int, Sequence[Result]] = {}
     for position, point in enumerate(config.points if _goes_on(journal, mode) else ()):
-        saved = journal.points.get(lab.key(point))
+        saved = journal.points.get(rig.key(point))
         if (
             saved
             and saved.is_ok
-            and lab.stamp(point) in (saved.stamp, None)
-            and lab.has_unit_of(point, saved.results[0])
-            and lab.has_code_of(point, saved.results[0])
+            and rig.stamp(point) in (saved.stamp, None)
+            and rig.has_unit_of(point, saved.results[0])
+            and rig.has_code_of(point, saved.results[0])
         ):
             reused[position] = saved.results
     # With its failing points taken out of the config, a run that ended has nothing to go on with.
@@ -124,7 +124,7 @@ def _plan(config: Config, lab: Lab, journal: Journal, mode: Mode) -> Plan:
         reused = {}
     order = list(range(len(config.points)))
     random.Random(config.order_seed).shuffle(order)
-    return Plan(config, reused, [each for each in order if each not in reused], lab.troubles)
+    return Plan(config, reused, [each for each in order if each not in reused], rig.troubles)
 
 
 def _goes_on(journal: Journal, mode: Mode) -> bool:
@@ -147,28 +147,28 @@ class _Run:
     def __init__(
         self,
         plan: Plan,
-        lab: Lab,
+        rig: Rig,
         folder: Folder,
         board: Board,
         on_result: Callable[[Result], None],
     ) -> None:
-        self._plan, self._config, self._lab, self._folder = plan, plan.config, lab, folder
+        self._plan, self._config, self._rig, self._folder = plan, plan.config, rig, folder
         self._board, self._on_result, self._lock = board, on_result, threading.Lock()
         self._results = {n: self._placed(n, own, reused=True) for n, own in plan.reused.items()}
         self._lanes: dict[str, list[int]] = {}
         for position in plan.order:
-            self._lanes.setdefault(lab.lane(self._config.points[position]), []).append(position)
+            self._lanes.setdefault(rig.lane(self._config.points[position]), []).append(position)
         self._host = this_machine(board.notify).device.info
 
     def finish(self) -> Record:
         # Hashed now, since a file may change or go in the night.
         points = {position: self._config.points[position] for position in self._plan.order}
-        marks = {n: (self._lab.key(p), self._lab.stamp(p) or "") for n, p in points.items()}
+        marks = {n: (self._rig.key(p), self._rig.stamp(p) or "") for n, p in points.items()}
         try:
             self._board.run(
                 list(self._lanes.values()),
                 lambda n: self._run(n, *marks[n]),
-                lambda n: self._lab.width(points[n]),
+                lambda n: self._rig.width(points[n]),
                 len(self._results),
             )
         finally:
@@ -181,7 +181,7 @@ class _Run:
 
     def _run(self, position: int, key: str, stamp: str) -> None:
         point = self._config.points[position]
-        found = self._lab.run(point, key, self._host_work(), self._board.report)
+        found = self._rig.run(point, key, self._host_work(), self._board.report)
         results = self._placed(position, found, reused=False)
         with self._lock:
             self._folder.append(Saved(key, stamp, results))
@@ -196,7 +196,7 @@ class _Run:
     def _host_work(self) -> Iterator[None]:
         """Keep one lane's heavy work on this machine out of another's timings on it."""
         with contextlib.ExitStack() as stack:
-            if self._lab.shares_cpu(self._config.points[own[0]] for own in self._lanes.values()):
+            if self._rig.shares_cpu(self._config.points[own[0]] for own in self._lanes.values()):
                 stack.enter_context(device_lock(self._host, self._board.keep_alive))
             yield
 

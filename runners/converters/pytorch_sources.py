@@ -33,7 +33,6 @@ class Source:
     module: Any
     #: The arguments and keyword arguments that came with it.
     example: tuple[tuple[Any, ...], dict[str, Any]] | None = None
-    program: Any = None
 
 
 def load(job: Job) -> Source:
@@ -45,7 +44,7 @@ def load(job: Job) -> Source:
     if job.kind == "pt2":
         with Path(job.source).open("rb") as file:
             program = torch.export.load(file)
-        source = Source(program.module(), program.example_inputs, program)
+        source = Source(program.module(), program.example_inputs)
     elif job.kind == "torchscript":
         source = Source(torch.jit.load(job.source, map_location="cpu"))
     else:

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from profiler_cli.cost.operands import data_inputs
-from profiler_cli.cost.weights import READS_ONLY_SHAPE, Claim, Weights
+from profiler_cli.cost.weights import Claim, Weights
 from profiler_cli.estimation.kernels import Kernel, kernels_of
+from profiler_cli.graph.families import READS_ONLY_SHAPE
 from profiler_cli.graph.model import Model, Role, Tensor, operator_keys
 
 #: Their derivative is a function of their output.

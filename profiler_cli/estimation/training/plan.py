@@ -5,8 +5,9 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 
+from profiler_cli.checks import choice
 from profiler_cli.devices.figures import BANDWIDTH, SHARE
-from profiler_cli.errors import InputError, listing, nearest, suggestion
+from profiler_cli.errors import InputError, listing, nearest
 from profiler_cli.estimation.training.exchange import EXCHANGES, NETWORKS
 from profiler_cli.units import parse_bandwidth, parse_count, parse_percent
 
@@ -151,10 +152,7 @@ def _words(given: object) -> list[str]:
 
 
 def _choice(flag: str, given: object, known: Collection[str]) -> str:
-    word = str(given).strip().lower().replace("_", "-")
-    if word not in known:
-        raise InputError(f'{flag} "{given}" is unknown. {suggestion(word, known)}')
-    return word
+    return choice(flag, str(given).replace("_", "-"), known)
 
 
 def _parsed(flag: str, parse: Callable[[str], float], given: object) -> float:

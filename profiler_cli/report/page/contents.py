@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from profiler_cli.record import Record, Result, Static
+from profiler_cli.record import Record, Result
 from profiler_cli.report import cells, costs
+from profiler_cli.report.cells import mark
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table, View
 from profiler_cli.report.labels import model_name, numbered
 from profiler_cli.report.outline import outline
@@ -65,13 +66,6 @@ def _with_remarks(found: Iterable[Section]) -> list[Section]:
         else:
             joined.append(each)
     return joined
-
-
-def mark(static: Static) -> str:
-    """Say how a total falls short of being exact, if it does."""
-    if static.exact:
-        return ""
-    return " (upper bound)" if static.totals == "upper_bound" else " (partial)"
 
 
 def counted_models(results: Sequence[Result], names: Mapping[str, str]) -> dict[str, Result]:

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from profiler_cli.record import Result, Source, Static
 from profiler_cli.report import cells, estimates, operators
+from profiler_cli.report.cells import counted, mark
 from profiler_cli.report.document import Heading
 from profiler_cli.report.labels import label, numbered
 from profiler_cli.report.page import figures, roofline
-from profiler_cli.report.page.contents import MOST_CHOICES, counted_models, mark
+from profiler_cli.report.page.contents import MOST_CHOICES, counted_models
 from profiler_cli.report.page.figures import Bar, Figure
-from profiler_cli.report.page.text import counted
 
 _MOST_OPERATORS = 7
 _MOST_MODELS = 12

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from profiler_cli.record import Record, Result, Source
 from profiler_cli.report import cells, verdicts
+from profiler_cli.report.cells import counted, mark
 from profiler_cli.report.labels import model_name
 from profiler_cli.report.page import figures
-from profiler_cli.report.page.contents import counted_models, mark
-from profiler_cli.report.page.text import counted
+from profiler_cli.report.page.contents import counted_models
 from profiler_cli.report.page.tradeoff_charts import score_of, share_items
 from profiler_cli.report.quality import format_score, main_metric
 

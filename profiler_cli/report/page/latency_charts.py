@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 
 from profiler_cli.record import Latency, Result
 from profiler_cli.report import cells
+from profiler_cli.report.cells import counted
 from profiler_cli.report.document import Heading
 from profiler_cli.report.labels import label, numbered
 from profiler_cli.report.page import figures
 from profiler_cli.report.page.contents import MOST_CHOICES
 from profiler_cli.report.page.figures import Bar, Figure, Point, Series, Spec
-from profiler_cli.report.page.text import counted, plot_text
+from profiler_cli.report.page.text import plot_text
 
 _MOST_BARS = 12
 _MOST_OVERLAID = 4

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from profiler_cli.record import Record, Result
+from profiler_cli.report.cells import counted
 from profiler_cli.report.document import Facts, Heading
 from profiler_cli.report.page.contents import Section
 from profiler_cli.report.page.figures import sources_of
-from profiler_cli.report.page.text import counted
 
 _MOST_VALUES = 8
 _SOURCES = {

@@ -6,11 +6,11 @@ from typing import Literal, NamedTuple
 
 from profiler_cli.record import Record, Result
 from profiler_cli.report import fits, timings, verdicts
+from profiler_cli.report.cells import counted
 from profiler_cli.report.document import Block, Heading, Notes, View
 from profiler_cli.report.labels import label, model_name
 from profiler_cli.report.outline import warnings
 from profiler_cli.report.page.contents import Section, sections
-from profiler_cli.report.page.text import counted
 
 Tone = Literal["pass", "fail", "inconclusive", "plain", "warning"]
 _MOST_NAMED = 2

@@ -30,8 +30,3 @@ def embedded(data: object) -> str:
     """Return an element that holds data. With no `<` in it, nothing can end it early."""
     text = ascii_script(msgspec.json.encode(data).decode()).replace("<", "\\u003c")
     return f'<script type="application/json">{text}</script>'
-
-
-def counted(count: int, noun: str) -> str:
-    """Write so many of a thing."""
-    return f"{count:,} {noun}{('es' if noun.endswith('s') else 's') * (count != 1)}"

@@ -38,7 +38,7 @@ _SETUP = ("runner", "accelerator", "cores", "provider_options", "delegate", "all
 
 
 @contextlib.contextmanager
-def open_lab(config: Config, access: Access, python: str | None) -> Iterator["Lab"]:
+def open_rig(config: Config, access: Access, python: str | None) -> Iterator["Rig"]:
     """Find everything that a config names, or raise an error with the line at fault."""
     names = list(dict.fromkeys(point.model for point in config.points))
     with open_files(names, access.notify) as files, open_finder(access) as find:
@@ -50,12 +50,12 @@ def open_lab(config: Config, access: Access, python: str | None) -> Iterator["La
             if choice.value in used
         }
         exams = Exams(config, access.trust)
-        lab = Lab(models, devices, exams, {"trust": access.trust, "python": python})
-        lab.check(config)
-        yield lab
+        rig = Rig(models, devices, exams, {"trust": access.trust, "python": python})
+        rig.check(config)
+        yield rig
 
 
-class Lab:
+class Rig:
     """A model that cannot be read, or a device that is not there, costs only its own points."""
 
     def __init__(
