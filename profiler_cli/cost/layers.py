@@ -113,10 +113,13 @@ def _arithmetic(node: Node) -> tuple[int | None, int | None, Gap | None]:
     if rule is None:
         kind = "custom" if node.domain.startswith(f"{TFLITE}.") else node.domain or "ONNX"
         return None, None, Gap(f"there is no cost rule for this {kind} operator")
+    unknown = None if rule.has_macs else 0, None, node.gap
+    if node.gap and node.gap.refused:
+        return unknown
     try:
         work = rule.formula(node)
     except UnknownShapeError:
-        return None if rule.has_macs else 0, None, node.gap
+        return unknown
     except (LookupError, ValueError, ArithmeticError):
         return None, None, Gap("its operands are not of the form that its cost rule knows")
     return work.macs, 2 * work.macs + work.other, node.gap

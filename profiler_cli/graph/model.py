@@ -80,6 +80,8 @@ class Gap:
     reason: str
     #: Whether the shapes and trip counts in the graph are a maximum that the file declares.
     bounded: bool = False
+    #: Whether the node cannot take its inputs, so that even their sizes give it no figure.
+    refused: bool = False
 
 
 BRANCH_BY_DATA = Gap("its branch depends on data, so the costlier one is counted", bounded=True)

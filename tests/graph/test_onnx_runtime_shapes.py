@@ -119,6 +119,12 @@ def test_a_large_kernel_that_the_runtime_takes_is_counted(op, inputs, attributes
     assert_shape_is_the_runtimes(one_node(op, inputs, **attributes))
 
 
+def test_a_same_pool_that_skips_elements_is_counted_since_some_kernels_run_it():
+    geometry = {"kernel_shape": [1, 1], "strides": [2, 2], "auto_pad": "SAME_UPPER"}
+    # The kernel that also returns the indices takes the negative padding on every processor.
+    assert_shape_is_the_runtimes(one_node("MaxPool", [(1, 1, 4, 4)], outputs=2, **geometry))
+
+
 @pytest.mark.parametrize(("shape", "exact"), [((1, 4, 4, 1), True), ((1, 3, 4, 8), False)])
 def test_a_kernel_is_held_against_the_spatial_axes_when_channels_come_last(shape, exact):
     inputs = [shape, ones(2, 4, 4, shape[3])]

@@ -94,7 +94,7 @@ class Outcomes:
         if self._resolution.chosen and not any(value.bounded for value in given):
             culprit = f'its node "{node.name}" ({node.proto.op_type})'
             raise ShapeClashError(f"{culprit} {complaint}", self._resolution)
-        return Gap(f"it {complaint}")
+        return Gap(f"it {complaint}", refused=True)
 
 
 def _operand(node: WiredNode, position: int, value: Value) -> str:
