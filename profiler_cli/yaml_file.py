@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import yaml
 
@@ -19,6 +19,9 @@ _MOST_BYTES = 1 << 20
 _MOST_VALUES = 100_000
 _MERGE = "tag:yaml.org,2002:merge"
 _NULL = "tag:yaml.org,2002:null"
+#: No file name holds a NUL, and no encoding half of a surrogate pair.
+_UNUSABLE = re.compile(r"[\0\ud800-\udfff]")
+_BACKSLASHES = "To keep a backslash, use single quotes."
 _Parsed = TypeVar("_Parsed")
 
 
@@ -47,6 +50,8 @@ class Value:
         """Return a single value."""
         if not isinstance(self.node, yaml.ScalarNode) or not self.node.value.strip():
             self.refuse("a single value is expected here.")
+        if _UNUSABLE.search(self.node.value):
+            self.refuse(f"this has an escape that stands for no character. {_BACKSLASHES}")
         return str(self.node.value).strip()
 
     def parsed(self, parse: Callable[[str], _Parsed]) -> _Parsed:
@@ -93,8 +98,8 @@ class Value:
         for nodes in self.node.value:
             key, value = (Value(self.path, node) for node in nodes)
             if key.node.tag == _MERGE:
-                for other in value.items():
-                    merged = other._pairs(name_of) | merged
+                for other in reversed(value.items()):  # the first of a list has the last word
+                    merged |= other._pairs(name_of)
                 continue
             name = name_of(key.text())
             if name in own:
@@ -118,9 +123,9 @@ def read_yaml(path: Path) -> Value:
         raise InputError(f"{path} is larger than 1 MiB, the limit for a config.")
     # Text pasted from a web page is often indented with spaces that do not break.
     text = decode_text(data).replace("\N{NO-BREAK SPACE}", " ")
-    text = re.sub(r"(?m)[ \t]+(?=\r?$)", "", text)
+    text = re.sub(r"(?m)(?<![ \t])[ \t]+(?=\r?$)", "", text)
     try:
-        root = yaml.compose(text, yaml.SafeLoader)
+        root = _Composer(path, text).root()
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         problem = " ".join(filter(None, (error.context, error.problem)))
@@ -132,20 +137,43 @@ def read_yaml(path: Path) -> Value:
         raise InputError(f"{path}{where}: this is not valid YAML: {problem}.") from error
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{path} is not YAML text, or is nested too deeply.") from error
-    root = root or yaml.ScalarNode(_NULL, "")
     _refuse_expansion(path, root)
     return Value(path, root)
 
 
+class _Composer(yaml.SafeLoader):
+    """Counts values as it goes, since a whole file of them takes five times as long to read."""
+
+    def __init__(self, path: Path, text: str) -> None:
+        super().__init__(text)
+        self._path, self._values = path, 0
+
+    def root(self) -> yaml.Node:
+        try:
+            return self.get_single_node() or yaml.ScalarNode(_NULL, "")
+        except (ValueError, OverflowError) as error:  # PyYAML trusts the digits of \U and %YAML
+            problem = "a number in an escape or a directive is too large"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=self.get_mark()) from error
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
+        self._values += index is not None  # a key has none, and neither has the root
+        _check_count(self._path, self._values)
+        return super().compose_node(parent, index)
+
+
 def _refuse_expansion(path: Path, root: yaml.Node) -> None:
-    waiting, seen = [root], 1
+    waiting, seen = [root], 0
     while waiting:
         node = waiting.pop()
         if isinstance(node, yaml.CollectionNode):
             is_mapping = isinstance(node, yaml.MappingNode)
             waiting += (pair[1] for pair in node.value) if is_mapping else node.value
             seen += len(node.value)
-        if seen > _MOST_VALUES:
-            raise InputError(
-                f"{path} has more than {_MOST_VALUES:,} values once its aliases are expanded."
-            )
+        _check_count(path, seen)
+
+
+def _check_count(path: Path, values: int) -> None:
+    if values > _MOST_VALUES:
+        raise InputError(
+            f"{path} has more than {_MOST_VALUES:,} values once its aliases are expanded. Split it."
+        )
