@@ -34,7 +34,11 @@ def serve_shell(stream: Stream, body: Body, command: str, framed: bool) -> None:
         _relay(process.stdout, stream, _STDOUT if framed else None)
         errors.join()
         status = process.wait()
-    if framed:
+    if not framed:
+        # adbd gives such a shell a terminal, which hangs up on all that the shell leaves behind.
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGHUP)
+    else:
         stream.write(struct.pack("<BIB", _EXIT, 1, status if status >= 0 else 128 - status))
 
 

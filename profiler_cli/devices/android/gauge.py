@@ -43,7 +43,9 @@ class _Gauge(Meter):
         watch = shlex.quote(_WATCH.format(log=_LOG, read=self.read))
         readings: list[Reading] = []
         try:
-            start = f": >{_LOG}; setsid sh -c {watch} >>{_LOG} 2>/dev/null & cat /proc/uptime"
+            # adbd's shell has a terminal, which hangs up on a child that has not yet left it.
+            start = f"trap '' HUP; setsid sh -c {watch} >>{_LOG} 2>/dev/null &"
+            start = f": >{_LOG}; {start} cat /proc/uptime"
             uptime = re.match(r"\d+\.\d+", shell.run(self.link, start).text)
             if uptime is None:
                 raise DeviceError("The phone does not tell its uptime.")

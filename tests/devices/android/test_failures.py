@@ -1,10 +1,14 @@
 import itertools
 import os
 import signal
+import socket
 from pathlib import Path
 
 import pytest
 
+from profiler_cli.devices.android.adb.bridges import choose_bridge
+from profiler_cli.devices.android.adb.link import TransferError
+from profiler_cli.devices.driver import DisconnectedError
 from tests.support.command import QUICK, results, start_mprof, validated
 from tests.support.onnx_models import endless, save, tiny
 from tests.support.phones import agents_on, starts_runner, stored_on, wait_until
@@ -185,3 +189,24 @@ def test_what_a_runtime_lacks_is_unsupported(phone):
 def test_an_allocation_that_fails_is_out_of_memory(phone):
     text = "g (float[1] x) => (float[] y) <int64[1] n = {35184372088832}> { y = Expand(x, n) }"
     assert failure(save(text))[0] == "out_of_memory"
+
+
+def test_a_file_that_the_phone_lacks_is_no_broken_link(transport, phone):
+    link = choose_bridge().link(phone.address)
+    link.connect(0)
+    with pytest.raises(TransferError, match="No such file"):
+        link.pull("/data/local/tmp/none", Path("none"))
+
+
+def test_no_other_adb_is_started_for_a_server_that_has_gone(monkeypatch):
+    Path("bundled").write_text("#!/bin/sh\n: > started")
+    Path("bundled").chmod(0o755)
+    monkeypatch.setenv("ADBUTILS_ADB_PATH", "./bundled")
+    for name in ("PATH", "ANDROID_HOME", "ANDROID_SDK_ROOT", "MPROF_ADB"):
+        monkeypatch.setenv(name, "")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        monkeypatch.setenv("ANDROID_ADB_SERVER_PORT", str(server.getsockname()[1]))
+        bridge = choose_bridge()
+    with pytest.raises(DisconnectedError, match="No adb server answers"):
+        bridge.serials()
+    assert not Path("started").exists()

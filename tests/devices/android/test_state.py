@@ -10,8 +10,9 @@ from profiler_cli.devices.android.cores import choose_cores, performance_cores, 
 from profiler_cli.devices.driver import Cluster
 from profiler_cli.record import Conditions
 from tests.support.command import QUICK, mprof, refusal, results
+from tests.support.devices import device_named
 from tests.support.onnx_models import tiny
-from tests.support.phones import starts_runner
+from tests.support.phones import starts_runner, wait_until
 
 
 def profile(**options):
@@ -182,3 +183,15 @@ def test_a_sustained_run_shows_the_heat_and_does_not_wait_it_out(phone):
     latency = profiler_cli.load_record("out.json").results[0].latency
     assert [process.retries for process in latency.processes] == [0, 0, 0]
     assert latency.processes[2].started_s >= 0.2
+
+
+def test_the_gauges_log_outlives_a_shell_that_ends_before_it_has_begun(phone):
+    for name, value in {"current_now": "-250000", "voltage_now": "4000000"}.items():
+        phone.body.write(f"sys/class/power_supply/battery/{name}", value)
+    phone.body.write("bin/setsid", '#!/bin/sh\nsleep 0.2; exec "$@"').chmod(0o755)
+    phone.body.unplug()
+    log = phone.body.root / "data/local/tmp/mprof/gauge.log"
+    log.parent.mkdir()
+    with device_named("pixel6").meter(None).record() as readings:
+        wait_until(log.read_text)
+    assert readings

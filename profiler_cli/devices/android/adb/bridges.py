@@ -1,12 +1,16 @@
-"""Choose how to reach phones."""
+"""Choose how to reach phones. mprof starts adb's server if none runs, and never stops it."""
 
 import os
 import shutil
 import socket
+import subprocess
+import tempfile
+from functools import partial
 from pathlib import Path
 
 from profiler_cli.devices.android.adb.link import Bridge
-from profiler_cli.errors import InputError
+from profiler_cli.devices.driver import DisconnectedError
+from profiler_cli.errors import DeviceError, InputError
 from profiler_cli.units import parse_address
 
 
@@ -17,13 +21,12 @@ def choose_bridge() -> Bridge:
         raise InputError(f'MPROF_ADB is "{choice}". Set it to server or direct, or unset it.')
     if choice != "direct":
         server, program = _server_address(), _adb_program()
-        listening = _listens(server)
-        if listening or program or choice:
-            from profiler_cli.devices.android.adb.server import ServerBridge, start_server
+        if program or choice or _listens(server):
+            from profiler_cli.devices.android.adb.server import ServerBridge
 
-            if not listening:
-                start_server(program, *server)
-            return ServerBridge(*server)
+            ensure_server = partial(_ensure_server, program, *server)
+            ensure_server()
+            return ServerBridge(*server, ensure_server)
     from profiler_cli.devices.android.adb.direct import DirectBridge
 
     return DirectBridge()
@@ -49,6 +52,29 @@ def _adb_program() -> str | None:
     kits = filter(None, map(os.environ.get, ("ANDROID_HOME", "ANDROID_SDK_ROOT")))
     paths = [None, *(str(Path(kit, "platform-tools")) for kit in kits)]
     return next(filter(None, (shutil.which("adb", path=path) for path in paths)), None)
+
+
+def _ensure_server(program: str | None, host: str, port: int) -> None:
+    """Start the server unless it runs, as any adb command would."""
+    if _listens((host, port)):
+        return
+    if program is None or host not in ("127.0.0.1", "localhost"):
+        raise DisconnectedError(
+            f"No adb server answers at {host}:{port}. Start it, or install adb."
+        )
+    # Not a pipe, which the server could inherit and hold open.
+    with tempfile.TemporaryFile() as log:
+        command = [program, "-P", str(port), "start-server"]
+        try:
+            subprocess.run(
+                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, timeout=60, check=True
+            )
+        except (OSError, subprocess.SubprocessError) as error:
+            log.seek(0)
+            reason = log.read().decode(errors="replace").strip().rpartition("\n")[2] or error
+            raise DeviceError(
+                f"{program} cannot start its server: {reason}. MPROF_ADB=direct does without it."
+            ) from error
 
 
 def _listens(address: tuple[str, int]) -> bool:

@@ -28,6 +28,7 @@ _REMEDIES = {
     ),
     UNAUTHORISED: 'When it asks "Allow USB debugging?", tick "Always allow" and accept.',
     UNPAIRED: 'Wireless debugging needs adb. Install that, and run "adb pair".',
+    "detached": 'Give it back to adb with "adb attach".',
 }
 
 

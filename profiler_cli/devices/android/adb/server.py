@@ -1,10 +1,8 @@
-"""Phones through adb's server. mprof starts one if none runs, and never stops it."""
+"""Phones through adb's server."""
 
 import contextlib
 import stat
 import struct
-import subprocess
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -30,33 +28,28 @@ from profiler_cli.errors import DeviceError
 _READY = "device"
 _STATES = {"unauthorized": UNAUTHORISED, "authorizing": UNAUTHORISED, "connecting": OFFLINE}
 _SYNC_PIECE_BYTES = 64 * 1024
+#: A request to the server has four hexadecimal digits for its length.
+_LONGEST_REQUEST = 0xFFFF
 _FAULTS = (adbutils.AdbError, OSError, EOFError)
 
 
-def start_server(program: str | None, host: str, port: int) -> None:
-    """Start the server, as any adb command would."""
-    if program is None or host not in ("127.0.0.1", "localhost"):
-        raise DeviceError(f"No adb server answers at {host}:{port}. Start it, or install adb.")
-    # Not a pipe, which the server could inherit and hold open.
-    with tempfile.TemporaryFile() as log:
-        command = [program, "-P", str(port), "start-server"]
-        try:
-            subprocess.run(
-                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, timeout=60, check=True
-            )
-        except (OSError, subprocess.SubprocessError) as error:
-            log.seek(0)
-            reason = log.read().decode(errors="replace").strip().rpartition("\n")[2] or error
-            raise DeviceError(
-                f"{program} cannot start its server: {reason}. MPROF_ADB=direct does without it."
-            ) from error
+class _Client(adbutils.AdbClient):  # type: ignore[misc]
+    """Where nothing answers, adbutils would start an adb of its own choice, at the usual port."""
+
+    def __init__(self, host: str, port: int, ensure_server: Callable[[], None]) -> None:
+        super().__init__(host, port, socket_timeout=SILENCE_S)
+        self._ensure_server = ensure_server
+
+    def make_connection(self, timeout: float | None = None) -> Any:
+        self._ensure_server()
+        return super().make_connection(timeout)
 
 
 class ServerBridge:
     """The phones that a server knows: USB, emulators and wireless pairing."""
 
-    def __init__(self, host: str, port: int) -> None:
-        self._client = adbutils.AdbClient(host, port, socket_timeout=SILENCE_S)
+    def __init__(self, host: str, port: int, ensure_server: Callable[[], None]) -> None:
+        self._client = _Client(host, port, ensure_server)
 
     def serials(self) -> list[str]:
         """List them."""
@@ -102,33 +95,38 @@ class _ServerLink:
     def push(self, file: Path, place: str, on_sent: Callable[[int], None]) -> None:
         # adbutils's own push ignores how much send() took, and drops the reason for a refusal.
         with file.open("rb") as source, self._service("sync:") as connection:
-
-            def send(kind: bytes, payload: bytes) -> None:
-                connection.conn.sendall(kind + struct.pack("<I", len(payload)) + payload)
-
-            send(b"SEND", f"{place},{stat.S_IFREG | 0o644}".encode())
+            _send(connection, b"SEND", f"{place},{stat.S_IFREG | 0o644}".encode())
             while piece := source.read(_SYNC_PIECE_BYTES):
-                send(b"DATA", piece)
+                _send(connection, b"DATA", piece)
                 on_sent(source.tell())
             connection.conn.sendall(b"DONE" + struct.pack("<I", int(time.time())))
-            verdict, length = struct.unpack("<4sI", connection.read_exact(8))
-            if verdict != b"OKAY":
-                raise TransferError(connection.read_string(length))
+            _receive(connection, last=b"OKAY")
 
     def pull(self, place: str, file: Path) -> None:
-        with _as_disconnection():
-            self._client.device(self.serial).sync.pull_file(place, str(file))
+        # In adbutils's own pull, a refusal and a full disk here both look like a broken link.
+        with file.open("wb") as copy:
+            copy.writelines(self._pieces_of(place))
 
     def close(self) -> None:
         """Each call has a connection of its own, so none is left."""
 
     release = close
 
+    def _pieces_of(self, place: str) -> Iterator[bytes]:
+        with self._service("sync:") as connection:
+            _send(connection, b"RECV", place.encode())
+            while (piece := _receive(connection, last=b"DONE")) is not None:
+                yield piece
+
     def _state(self) -> str:
         return _states(self._client).get(self.serial, ABSENT)
 
     @contextlib.contextmanager
     def _service(self, request: str) -> Iterator[Any]:
+        if len(request.encode()) > _LONGEST_REQUEST:
+            raise DeviceError(
+                "The command is over the 64 KiB that adb's server takes. Set MPROF_ADB=direct."
+            )
         with (
             _as_disconnection(),
             self._client.device(self.serial).open_transport(timeout=SILENCE_S) as connection,
@@ -136,6 +134,23 @@ class _ServerLink:
             connection.send_command(request)
             connection.check_okay()
             yield connection
+
+
+def _send(connection: Any, kind: bytes, payload: bytes) -> None:
+    connection.conn.sendall(kind + struct.pack("<I", len(payload)) + payload)
+
+
+def _receive(connection: Any, last: bytes) -> bytes | None:
+    """Return the sync service's next piece of a file, or None for its last message."""
+    kind, length = struct.unpack("<4sI", connection.read_exact(8))
+    if kind == last:
+        return None
+    if kind not in (b"DATA", b"FAIL") or length > _SYNC_PIECE_BYTES:
+        raise ConnectionError("the phone's answer makes no sense")
+    payload: bytes = connection.read_exact(length)
+    if kind == b"FAIL":
+        raise TransferError(payload.decode(errors="replace"))
+    return payload
 
 
 def _states(client: Any) -> dict[str, str]:
