@@ -36,6 +36,8 @@ _PROVIDERS = {
     ),
 }
 _NUMBERED = ("cuda", "tensorrt", "directml")
+#: DirectML looks at these only when it gets no `device_id`.
+_PICKS_AN_ADAPTER = ("performance_preference", "device_filter")
 _TENSORRT_TYPES = {
     "trt_int8_enable": "int8",
     "trt_fp16_enable": "float16",
@@ -73,6 +75,8 @@ def open_session(ort: Any, job: Job, options: Any) -> Any:
     if job.accelerator != "cpu":
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     if job.accelerator == "directml":
+        if ignored := [key for key, _ in job.options if key in _PICKS_AN_ADAPTER]:
+            raise UnsupportedError(f"DirectML would ignore {ignored[0]}. Use --device gpu:NUMBER.")
         options.enable_mem_pattern = False  # it does not support them
     if job.accelerator == "webgpu" and (plugged := _plugged_in(ort, provider.name)):
         options.add_provider_for_devices(plugged[:1], chosen.pop(0)[1])

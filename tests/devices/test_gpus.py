@@ -174,6 +174,7 @@ def test_a_missing_gpu_costs_only_its_own_result(no_gpu):
         (["--device", "npu", "--accelerator", "webgpu"], "webgpu does not run on npu"),
         (["--delegate", "libmine.so"], "A delegate runs TFLite models"),
         (["--device", "cuda:0", "--accelerator", "webgpu"], "webgpu does not run on cuda:0"),
+        (["--device", "cuda:1", "--accelerator", "cpu"], "cpu does not run on cuda:1"),
         (["--require-accelerator"], "needs an --accelerator"),
         (["--no-transfer"], "is for a GPU"),
         (["--provider-option", "a=1"], "is for this machine's accelerators"),

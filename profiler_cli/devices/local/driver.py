@@ -141,7 +141,7 @@ class _LocalDevice(Device):
         if wanted == "delegate" and not setup.tuning.delegate:
             raise UnsuitedError(f"{flag} needs a library. Name it with --delegate.")
         kind, _, own_number = self.info.name.partition(":")
-        if wanted != "cpu" and wanted not in _ON_EACH_PART.get(kind, offered):
+        if wanted not in _ON_EACH_PART.get(kind, offered):
             raise UnsuitedError(f"{wanted} does not run on {self.info.name}. Leave --device out.")
         return wanted, int(number or own_number) if number or own_number else None
 

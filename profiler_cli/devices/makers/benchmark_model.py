@@ -66,7 +66,11 @@ class BenchmarkModel(Maker):
         if any(feed.chosen for feed in workload.feeds):
             feeds = workload.feeds
             self.refuse(
-                {"--input or --shape with strings": any(f.dtype == "string" for f in feeds)}
+                {
+                    "--input or --shape with strings": any(f.dtype == "string" for f in feeds),
+                    # It takes an empty list of shapes for none.
+                    "--input for a lone scalar": [feed.shape for feed in feeds] == [()],
+                }
             )
             # It goes by position, and only warns of a name that differs.
             flags["input_layer"] = ",".join(feed.path.stem for feed in feeds)

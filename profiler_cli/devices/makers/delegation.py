@@ -12,6 +12,7 @@ _NNAPI_SPLIT = re.compile(r"nodes in the graph: (\d+) number of nodes supported 
 _MISSING = re.compile(
     r"(\w+) (?:acceleration is unsupported|accelerator could not be loaded|delegate .* isn't link)"
 )
+_ON_CPU = re.compile("[xy]nnpack", re.I)
 _NAMES = {"gpu": "gpu|litert_", "nnapi": "nnapi", "xnnpack": "xnnpack", "qnn": "qnn"}
 
 
@@ -20,7 +21,7 @@ def read_delegation(log: str, accelerator: str) -> dict[str, str]:
     own = re.compile(_NAMES.get(accelerator, re.escape(accelerator)), re.I)
     subgraphs: dict[str, tuple[int, int]] = {}
     for taken, offered, delegate, subgraph in _REPLACING.findall(log):
-        if "xnnpack" not in delegate.lower():
+        if not _ON_CPU.search(delegate):
             subgraphs.setdefault(subgraph, (int(taken), int(offered)))
     verdicts = " ".join(
         verdict
@@ -51,7 +52,7 @@ def accelerator_in(log: str) -> str:
     """Return the accelerator that a saved log shows was asked for, or else `cpu`."""
     asked = re.findall(r"Use (gpu|NNAPI|nnapi) ?: \[1\]|(GPU|NNAPI|Hexagon|EXTERNAL) delegate", log)
     names = [name for pair in asked for name in pair if name]
-    names += [name for _, _, name, _ in _REPLACING.findall(log) if "xnnpack" not in name.lower()]
+    names += [name for _, _, name, _ in _REPLACING.findall(log) if not _ON_CPU.search(name)]
     names += re.findall(r"(Nnapi|QNN)ExecutionProvider", log)
     if not names:
         return "cpu"
