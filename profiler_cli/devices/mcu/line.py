@@ -14,6 +14,8 @@ from profiler_cli.record import Status
 BAUD = 115_200
 _SLICE_S = 0.05
 _WRITE_S = 10.0
+#: The J-Link on Nordic's kits garbles longer packets, unless its mass storage is turned off.
+_PACKET_BYTES = 64
 _LONGEST_LINE = 1 << 24
 _SHOWN_BYTES = 40
 
@@ -56,7 +58,8 @@ class SerialLine:
     def write(self, data: bytes) -> None:
         """Send some bytes."""
         try:
-            self._port.write(data)
+            for start in range(0, len(data), _PACKET_BYTES):
+                self._port.write(data[start : start + _PACKET_BYTES])
         except OSError as error:
             raise self._lost(error) from error
 
@@ -132,7 +135,8 @@ def find_port(probe: str | None) -> str:
         raise BoardError(
             f'Several serial ports could be the board: {names}. Set "port" in its file.'
         )
-    return min(port.device for port in own or ports)
+    # Of a probe's ports, the first is the board's. COM9 comes before COM10.
+    return min((port.device for port in own or ports), key=lambda name: (len(name), name))
 
 
 def _why_not_open(port: str, error: Exception) -> str:

@@ -1,5 +1,6 @@
 """Find a debug probe and flash through it, by pyOCD."""
 
+import contextlib
 import json
 import os
 import re
@@ -9,6 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from profiler_cli.devices.mcu.firmware import image_size
 from profiler_cli.devices.mcu.line import BoardError
 from profiler_cli.errors import listing
 from profiler_cli.notices import Notify
@@ -24,10 +26,8 @@ class Pyocd:
 
     def __init__(self, notify: Notify) -> None:
         tag = f"{sys.implementation.cache_tag}-{sys.platform}"
-        self._folder, self._notify = (
-            install_environment(_PYOCD, sys.executable, tag, notify),
-            notify,
-        )
+        self._folder = install_environment(_PYOCD, sys.executable, tag, notify)
+        self._notify = notify
 
     def find_probe(self, wanted: str | None) -> str:
         """Return the id of the only probe, or of the one whose id has `wanted` in it."""
@@ -59,7 +59,9 @@ class Pyocd:
             self._notify(f"Fetching the CMSIS pack for {target} with pyOCD (once)", None)
             self._run("fetch its pack", _WORK_S, "pack", "install", target)
         self._notify("Flashing", None)
-        words = ("--no-config", "--no-wait", f"--target={target}", f"--probe={probe}")
+        words = ["--no-config", "--no-wait", f"--target={target}", f"--probe={probe}"]
+        if image_size(image):  # pyOCD goes by the extension, which a linker's output may lack
+            words.append("--format=elf")
         self._run("flash the board", _WORK_S, "flash", *words, str(image.absolute()))
 
     def _list(self, what: str) -> Any:
@@ -84,7 +86,13 @@ class Pyocd:
                 late = f"pyOCD did not {aim} in {patience_s:g} s. Unplug the probe, and try again."
                 raise BoardError(late, "timeout") from error
         if finished.returncode:
-            last = ["it gave no reason", *(finished.stdout + finished.stderr).strip().splitlines()]
-            reason = re.sub(r"^\d+ [A-Z] (Error: )?| \[\w+\]$", "", last[-1]).strip(". ")
-            raise BoardError(f"pyOCD could not {aim}: {reason or 'it gave no reason'}.")
+            raise BoardError(f"pyOCD could not {aim}: {_reason(finished.stdout, finished.stderr)}.")
         return finished.stdout
+
+
+def _reason(output: str, errors: str) -> str:
+    """Return pyOCD's last words. Its command `json` has them in its answer."""
+    with contextlib.suppress(ValueError, KeyError):
+        output, errors = json.loads(output)["error"], ""
+    last = (output + errors).strip().rpartition("\n")[2]
+    return re.sub(r"^\d+ [A-Z] (Error: )?| \[\w+\]$", "", last).strip(". ") or "it gave no reason"
