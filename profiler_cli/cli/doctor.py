@@ -6,8 +6,12 @@ import click
 
 from profiler_cli.cli.ending import debug_option
 from profiler_cli.cli.listing import format_option, show_listing
-from profiler_cli.errors import ExitCode
+from profiler_cli.devices.driver import Check
+from profiler_cli.devices.registry import diagnose
+from profiler_cli.errors import ExitCode, InputError
+from profiler_cli.folders import cache_folder
 from profiler_cli.report.document import Facts, Heading
+from profiler_cli.report.files import check_folder
 from profiler_cli.version import __version__
 
 
@@ -23,9 +27,7 @@ def doctor(form: str | None) -> None:
     Example:
       mprof doctor
     """
-    from profiler_cli.devices.registry import diagnose
-
-    checks = diagnose()
+    checks = [*diagnose(), _check_cache()]
     rows = []
     for check in checks:
         verdict = "FAILED" if not check.ok else "note" if check.remedy else "ok"
@@ -36,3 +38,12 @@ def doctor(form: str | None) -> None:
     show_listing(form, "checks", checks, [heading, Facts(rows)])
     if not all(check.ok for check in checks):
         raise click.exceptions.Exit(ExitCode.DEVICE_FAILED)
+
+
+def _check_cache() -> Check:
+    try:
+        check_folder(cache_folder())
+    except InputError:
+        remedy = "It is read-only. To fetch, convert or build anything new, set MPROF_CACHE."
+        return Check("cache", True, str(cache_folder()), remedy)
+    return Check("cache", True, str(cache_folder()))

@@ -29,12 +29,16 @@ debug_option = click.option(
 
 @contextlib.contextmanager
 def clean_ending(ctx: click.Context) -> Iterator[None]:
-    """Let nothing but click's own exceptions out of a block."""
+    """Let nothing but click's exit out of a block."""
     try:
         yield
     except click.BadParameter as error:
         _fail(ctx, f"Error: {error.format_message()}", ExitCode.BAD_INPUT)
-    except (click.ClickException, click.exceptions.Exit):
+    except click.ClickException as error:
+        with contextlib.suppress(OSError):
+            error.show()
+        ctx.exit(error.exit_code)
+    except click.exceptions.Exit:
         raise
     except KeyboardInterrupt:
         _fail(ctx, "Interrupted.", ExitCode.INTERRUPTED)

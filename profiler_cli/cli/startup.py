@@ -2,20 +2,23 @@
 
 import gc
 import io
+import math
 import os
 import signal
 import sys
+import time
 from importlib.util import find_spec, module_from_spec
 from pathlib import Path
+from types import FrameType
 from typing import Any
+
+#: For so long a second interrupt cannot break into the saving and tidying that the first began.
+#: People press Ctrl-C twice, and `timeout` signals both its command and the command's group.
+_TIDYING_S = 2.0
 
 
 def prepare_process() -> None:
     """Set the process up before any command runs."""
-    # A cancelled CI job and a closed terminal get the same clean ending as Ctrl-C.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
-        signal.signal(signal.SIGHUP, signal.default_int_handler)
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     # NumPy's BLAS threads spin for a while after import, beside the first runner.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -26,6 +29,23 @@ def prepare_process() -> None:
     # A large graph is millions of objects that all stay alive, so frequent collections are waste.
     gc.set_threshold(200_000, 50, 1000)
     _defer_initialisation("onnx")
+    _catch_interrupts()
+
+
+def _catch_interrupts() -> None:
+    """End as cleanly on a cancelled CI job or a closed terminal as on Ctrl-C."""
+    deaf_until_s = -math.inf
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        nonlocal deaf_until_s
+        if time.monotonic() >= deaf_until_s:
+            deaf_until_s = time.monotonic() + _TIDYING_S
+            raise KeyboardInterrupt
+
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+        number = getattr(signal, name, None)
+        if number and signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, interrupt)
 
 
 def _open_closed_streams() -> None:

@@ -28,8 +28,7 @@ def check_writable(path: Path, sources: Iterable[Path]) -> None:
                 raise InputError(
                     f"Cannot write {path}: there is no folder {path.parent}. Create it first."
                 )
-            _draft_of(path).touch()
-            _draft_of(path).unlink()
+            _try_writing(path)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
 
@@ -40,8 +39,7 @@ def check_folder(folder: Path) -> None:
         nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
         if not nearest.is_dir():
             raise InputError(f"Cannot write to {folder}: {nearest} is no folder. Choose another.")
-        _draft_of(nearest / "file").touch()
-        _draft_of(nearest / "file").unlink()
+        _try_writing(nearest / "file")
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another.") from error
 
@@ -102,5 +100,14 @@ def is_stream(path: Path) -> bool:
     return path.exists() and not path.is_file()
 
 
+def _try_writing(path: Path) -> None:
+    draft = _draft_of(path)
+    try:
+        draft.touch()
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 def _draft_of(path: Path) -> Path:
-    return path.resolve().with_name(f".mprof-{os.getpid()}.tmp")
+    # Not the process id, which two containers that share a folder may both have.
+    return path.resolve().with_name(f".mprof-{os.urandom(6).hex()}.tmp")

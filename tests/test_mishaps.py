@@ -1,0 +1,114 @@
+"""A full disk, a closed stream, a read-only cache and a hasty user lose nothing."""
+
+import json
+import os
+import resource
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.support.command import COMMAND, QUICK, mprof, start_mprof, validated
+from tests.support.conversions import convnet
+from tests.support.onnx_models import endless, tiny
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="this needs Linux")
+
+
+def shell(words, redirection):
+    line = f"{shlex.join([*COMMAND, *map(str, words)])} {redirection}"
+    return subprocess.run(["sh", "-c", line], capture_output=True, text=True)
+
+
+def statuses(path="out.json"):
+    return [result["status"] for result in validated(Path(path).read_text())["results"]]
+
+
+@pytest.mark.parametrize("redirection", ["2>/dev/full", "2>&-", ">&- <&-"])
+def test_a_full_or_closed_log_does_not_end_a_run(redirection):
+    assert shell(["profile", tiny(), *QUICK, "-o", "out.json"], redirection).returncode == 0
+    assert statuses() == ["ok"]
+
+
+def test_a_full_standard_output_is_an_error_and_the_file_is_still_saved():
+    finished = shell(["inspect", tiny(), "-o", "out.json"], ">/dev/full")
+    assert finished.returncode == 2
+    assert finished.stderr == "Error: Cannot write to standard output: No space left on device.\n"
+    assert statuses() == ["ok"]
+
+
+@pytest.mark.parametrize("words", [["inspect", "--bad"], ["inspect", "absent.onnx"]])
+def test_bad_usage_does_not_pass_for_a_broken_budget_when_it_cannot_be_told(words):
+    assert shell(words, "2>/dev/full").returncode == 2
+
+
+def test_a_disk_that_fills_keeps_the_earlier_file():
+    def fill():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))
+
+    model = tiny()
+    Path("out.json").write_text("earlier")
+    before = sorted(Path().iterdir())
+    finished = mprof("inspect", model, "-o", "out.json", code=2, preexec_fn=fill)
+    assert "Cannot write out.json" in finished.stderr
+    assert "Parameters" in finished.stdout
+    assert Path("out.json").read_text() == "earlier"
+    assert sorted(Path().iterdir()) == before
+
+
+def test_a_read_only_cache_serves_what_it_has_and_names_the_way_to_more(own_cache):
+    # Root may write anywhere, unless it gives that up.
+    humble = ["setpriv", "--bounding-set=-dac_override"] * (os.geteuid() == 0)
+    if humble and shutil.which("setpriv") is None:
+        pytest.skip("as root this needs setpriv")
+
+    def run(*words):
+        return subprocess.run([*humble, *COMMAND, *words], capture_output=True, text=True)
+
+    convert = ["convert", str(convnet()), "--quantize"]
+    mprof(*convert, "dynamic", "-o", "first.onnx")
+    subprocess.run(["chmod", "-R", "a-w", own_cache], check=True)
+    assert run(*convert, "dynamic", "-o", "second.onnx").returncode == 0
+    assert Path("second.onnx").read_bytes() == Path("first.onnx").read_bytes()
+    refused = run(*convert, "fp16", "-o", "third.onnx")
+    assert refused.returncode == 3
+    assert refused.stderr.endswith("Permission denied. Set MPROF_CACHE to another folder.\n")
+    assert "read-only" in json.loads(run("doctor", "--format=json").stdout)["checks"][-1]["remedy"]
+
+
+def test_a_hail_of_interrupts_does_not_break_into_the_tidying(monkeypatch):
+    Path("scratch").mkdir()
+    monkeypatch.setenv("TMPDIR", str(Path("scratch").absolute()))
+    process = start_mprof("profile", "example:kws", endless(), *QUICK, "-o", "out.json")
+    next(line for line in process.stderr if "endless" in line)
+    for _ in range(50):
+        if process.poll() is None:
+            process.send_signal(signal.SIGINT)
+            time.sleep(0.001)
+    shown, told = process.communicate()
+    assert "Mean ± SD" in shown
+    assert told.endswith("Interrupted.\n")
+    assert statuses() == ["ok"]
+    assert list(Path("scratch").iterdir()) == []
+
+
+def test_an_interrupt_while_mprof_loads_shows_no_traceback(monkeypatch):
+    Path("click.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
+    monkeypatch.setenv("PYTHONPATH", str(Path.cwd()))
+    process = start_mprof("--help")
+    assert process.communicate() == ("", "")
+    assert process.returncode == -signal.SIGINT
+
+
+def test_two_commands_at_once_share_one_conversion_and_both_finish(own_cache):
+    words = "profile", convnet(), "--quantize", "dynamic", *QUICK
+    both = [start_mprof(*words, "-o", f"{name}.json", "-o", "out.json") for name in "ab"]
+    told = [process.communicate()[1] for process in both]
+    assert [process.returncode for process in both] == [0, 0], told
+    assert [statuses(f"{name}.json") for name in ("a", "b", "out")] == [["ok"]] * 3
+    assert sum("Quantizing" in each for each in told) == 1
