@@ -5,11 +5,11 @@
 
 #include "mprof_core.h"
 
-/* Taps on the padding add nothing, so they are left out. */
-MPROF_INLINE int32_t mprof_weigh(const mprof_window *s, const int8_t *image, const int8_t *filter,
-                                 int32_t top, int32_t left) {
+/* Taps on the padding add nothing, so they are left out. From 65,794 taps on, the sum can wrap. */
+MPROF_INLINE uint32_t mprof_weigh(const mprof_window *s, const int8_t *image, const int8_t *filter,
+                                  int32_t top, int32_t left) {
     const int32_t depth = s->depth / s->groups;
-    int32_t sum = 0;
+    uint32_t sum = 0;
     for (int32_t row = 0; row < s->rows; row++) {
         const int32_t y = top + row * s->dilation_y;
         if (!mprof_within(y, s->height))
@@ -22,7 +22,7 @@ MPROF_INLINE int32_t mprof_weigh(const mprof_window *s, const int8_t *image, con
             const int8_t *weights = filter + (row * s->columns + column) * depth;
             MPROF_UNROLLED
             for (int32_t i = 0; i < depth; i++)
-                sum += (pixel[i] - s->input_zero) * weights[i];
+                sum += (uint32_t)((pixel[i] - s->input_zero) * weights[i]);
         }
     }
     return sum;
@@ -38,7 +38,7 @@ MPROF_INLINE void mprof_convolve_pixel(const mprof_window *s, const mprof_call *
     for (int32_t group = 0; group < s->groups; group++, image += depth) {
         MPROF_ROLLED
         for (int32_t i = s->out_depth / s->groups; i > 0; i--, table += 3) {
-            const uint32_t sum = (uint32_t)mprof_weigh(s, image, filter, top, left);
+            const uint32_t sum = mprof_weigh(s, image, filter, top, left);
             const mprof_factor factor = {table[1], table[2]};
             *output++ = mprof_finish((int32_t)(sum + (uint32_t)table[0]), factor, s->range);
             filter += s->rows * s->columns * depth;

@@ -18,6 +18,7 @@ from tests.support import boards
 from tests.support.micro import interpreter
 
 STRICT = ["-std=c11", "-Wall", "-Wextra", "-Wpedantic", "-Werror"]
+SANITIZERS = ["-g", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
 BOARDS = ["qemu-m4", "qemu-m7", "qemu-m55"]
 IS_THOROUGH = "MPROF_TEST_SEEDS" in os.environ
 

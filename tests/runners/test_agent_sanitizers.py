@@ -1,0 +1,69 @@
+"""The agent under AddressSanitizer and UBSan, on the real runtimes."""
+
+import re
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import ai_edge_litert
+import onnxruntime
+import pytest
+
+from profiler_cli.devices.android.agent_build import SOURCE
+from profiler_cli.devices.local.process import run_process
+from profiler_cli.devices.protocol import Schedule, runner_flags
+from tests.codegen.running import SANITIZERS, cc
+from tests.support.devices import workload_of
+from tests.support.onnx_models import save
+from tests.support.public import public_model
+from tests.support.tflite_models import two_signatures
+
+LIBRARIES = {
+    "onnxruntime": (onnxruntime, "capi/libonnxruntime.so.*"),
+    "litert": (ai_edge_litert, "libLiteRt.so"),
+}
+ODD_TENSORS = """g (string[2] words, float scalar, float16[0,2] empty) =>
+    (string[] w, float s, float16[] e) {
+    w = Identity(words) s = Neg(scalar) e = Identity(empty) }"""
+
+
+@pytest.fixture(scope="module")
+def agent(tmp_path_factory):
+    program = tmp_path_factory.mktemp("sanitized") / "agent"
+    # AddressSanitizer must find C++'s library at the start, or a runtime cannot throw.
+    libraries = ["-ldl", "-Wl,--no-as-needed", "-l:libstdc++.so.6"]
+    cc(*SANITIZERS, *SOURCE.glob("*.c"), *libraries, "-o", program)
+    return program
+
+
+def run(agent, workload, schedule):
+    package, pattern = LIBRARIES[workload.runtime]
+    library = next(Path(package.__file__).parent.glob(pattern))
+    command = [agent, f"--library={library}", *runner_flags(workload, schedule, str)]
+    report = run_process(command, Path.cwd(), schedule, lambda report: None)
+    assert not re.search("Sanitizer|runtime error", report.log), report.log
+    return report
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: workload_of(save(ODD_TENSORS)),
+        lambda: workload_of(two_signatures(), signature="large", batch=3),
+        lambda: workload_of(public_model("keyword_svdf.tflite")),
+    ],
+    ids=["onnx", "signature", "state"],
+)
+def test_timing_profiling_and_running_sets_touch_no_stray_memory(agent, make):
+    workload, folder = make(), Path(tempfile.mkdtemp(dir="."))
+    brief = Schedule(2, min_s=0.02, warmup_min_s=0, warmup_max_s=0.01, outputs=folder)
+    assert run(agent, workload, replace(brief, profile=folder)).status == "ok"
+    for feed in workload.feeds:
+        (folder / feed.path.name).write_bytes(2 * feed.path.read_bytes())
+    assert run(agent, workload, replace(brief, sets=2)).status == "ok"
+
+
+def test_a_complaint_longer_than_a_line_is_cut_short(agent):
+    model = save(f"g (float[1] x) => (float[1] y) {{ y = custom.{'M' * 3000}(x) }}")
+    report = run(agent, workload_of(model), Schedule(1))
+    assert (report.status, len(report.error) < 2100) == ("unsupported", True)
