@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from profiler_cli.cost.rules import RULES
 from profiler_cli.cost.traffic import bytes_read, bytes_written
 from profiler_cli.cost.weights import Weights
+from profiler_cli.graph.limits import check_figure
 from profiler_cli.graph.model import TFLITE, Gap, Graph, Node, UnknownShapeError, is_complete
 
 _FIGURES = ("macs", "flops", "bytes_read", "bytes_written")
@@ -87,6 +88,7 @@ class CostCounter:
             read = written = None
         if gap is None and (read is None or written is None):
             gap = _unsized(node)
+        check_figure("layer", name, times * max(flops or 1, read or 1, written or 1))
         if gap:
             self.faults.append(Fault(name, node.op, gap))
         return LayerCost(

@@ -1,7 +1,7 @@
 """From the shapes that a model declares and the user's flags to one definite shape an input."""
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from profiler_cli.errors import InputError, listing
@@ -119,7 +119,7 @@ def resolve(inputs: Sequence[DeclaredInput], request: ShapeRequest) -> Resolutio
         batch_axes=batch_axes,
         batch_names=tuple(slot for slot in batch_slots if isinstance(slot, str)),
         dims={name: sizes.size(name) for name in names},
-        batch=sizes.size(batch_slots[0]) if batch_slots else request.batch,
+        batch=sizes.size(next(iter(batch_slots))) if batch_slots else request.batch,
         defaulted=tuple(sizes.label(slot) for slot in sizes.defaulted),
         chosen=dynamic and all(slot in batch_slots for slot in sizes.defaulted),
         positions=positions,
@@ -239,7 +239,7 @@ def _find_input(inputs: Sequence[DeclaredInput], name: str) -> int | None:
     return next((i for i, item in enumerate(inputs) if name in (item.name, item.alias)), None)
 
 
-def _batch_slots(inputs: Sequence[DeclaredInput]) -> list[_Slot]:
+def _batch_slots(inputs: Sequence[DeclaredInput]) -> dict[_Slot, None]:
     """Find the dimensions that are named for the batch, or else the dynamic leading ones."""
     named: list[_Slot] = [
         dim
@@ -253,10 +253,12 @@ def _batch_slots(inputs: Sequence[DeclaredInput]) -> list[_Slot]:
         if item.dims and not isinstance(item.dims[0], int)
         if not any(word in (item.dims[0] or "").lower() for word in ("seq", "len", "time"))
     ]
-    return named + [slot for slot in leading if not (named and isinstance(slot, str))]
+    return dict.fromkeys(named + [s for s in leading if not (named and isinstance(s, str))])
 
 
-def _dynamic_axes(inputs: Sequence[DeclaredInput], slots: list[_Slot]) -> tuple[int | None, ...]:
+def _dynamic_axes(
+    inputs: Sequence[DeclaredInput], slots: Collection[_Slot]
+) -> tuple[int | None, ...]:
     return tuple(
         next((i for i, dim in enumerate(item.dims or ()) if (dim or (position, i)) in slots), None)
         for position, item in enumerate(inputs)
@@ -277,7 +279,7 @@ def _fixed_axes(inputs: Sequence[DeclaredInput], length_first: bool) -> tuple[in
 
 def _set_batch(
     inputs: Sequence[DeclaredInput],
-    slots: list[_Slot],
+    slots: Collection[_Slot],
     axes: Sequence[int | None],
     batch: int,
     sizes: _Sizes,
@@ -303,7 +305,7 @@ def _warnings(
     inputs: Sequence[DeclaredInput],
     shapes: Sequence[tuple[int, ...] | None],
     sizes: _Sizes,
-    batch_slots: list[_Slot],
+    batch_slots: Collection[_Slot],
 ) -> Iterator[str]:
     by_flag: dict[str, list[str]] = {}
     for slot in sizes.defaulted:

@@ -9,6 +9,7 @@ from typing import Literal
 
 from profiler_cli.graph.dimensions import Resolution
 from profiler_cli.graph.dtypes import packed_bytes
+from profiler_cli.graph.limits import check_figure
 
 Shape = tuple[int | None, ...] | None
 Attribute = int | float | str | tuple[int, ...] | tuple[float, ...] | tuple[str, ...]
@@ -49,6 +50,9 @@ class Tensor:
     buffer: int | None = None
     #: What a constant's reader needs to find its elements later. Only that format understands it.
     origin: object = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        check_figure("tensor", self.name, math.prod(filter(None, self.shape or ())))
 
     @property
     def dims(self) -> tuple[int, ...]:

@@ -2,10 +2,12 @@
 
 import contextlib
 import struct
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from random import Random
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
@@ -15,11 +17,14 @@ from fuzzing._models import count_and_plan
 from fuzzing._trees import INTEGERS
 from profiler_cli.examples.tflite_network import TfliteNetwork
 from profiler_cli.graph.tflite.flatbuffer import packed
+from profiler_cli.graph.tflite.probe import Probe
 
 MUTATIONS = 100
 _OPERATOR_CODES = max(code for name, code in vars(schema.BuiltinOperator).items() if name.isupper())
 #: Only small files are unpacked here, since one that lies about its lengths could take minutes.
 _LONGEST_LIST = 100
+#: How rarely the real interpreter is asked.
+_ONE_IN = 32
 
 
 def seeds() -> Iterator[bytes]:
@@ -96,8 +101,12 @@ def _control_flow() -> bytes:
 
 
 def read(data: bytes, folder: Path) -> None:
-    """Read it."""
-    count_and_plan(written(folder / "model.tflite", data))
+    """Read it. Most inputs that need the interpreter are told that it crashed, to save time."""
+    with contextlib.ExitStack() as stack:
+        if zlib.crc32(data) % _ONE_IN:
+            prober = stack.enter_context(mock.patch("profiler_cli.graph.tflite.model.Prober"))
+            prober().__enter__().ask.return_value = Probe({}, error="it crashed")
+        count_and_plan(written(folder / "model.tflite", data))
 
 
 def mutate(data: bytes, rng: Random) -> bytes:

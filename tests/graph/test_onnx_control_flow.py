@@ -129,6 +129,13 @@ def functions(bodies):
     return save("g (float[1] x) => (float[1] y) { y = local.F0(x) }" + text)
 
 
+def test_functions_may_call_each_other_64_deep_and_no_more():
+    calls = [f"c = local.F{i + 1}(a)" for i in range(64)]
+    assert inspected(functions([*calls[:63], "c = Relu(a)"])).static.flops == 1
+    with pytest.raises(InputError, match="64 deep"):
+        inspected(functions([*calls, "c = Relu(a)"]))
+
+
 def test_a_function_that_calls_itself_is_refused():
     with pytest.raises(InputError, match="64 deep"):
         inspected(functions(["c = local.F0(a)"]))
@@ -138,3 +145,19 @@ def test_functions_that_expand_past_the_limit_are_refused_before_they_are_expand
     doubling = [f"b = local.F{i + 1}(a) c = local.F{i + 1}(b)" for i in range(40)]
     with pytest.raises(InputError, match="1,000,000 nodes"):
         inspected(functions([*doubling, "c = Relu(a)"]))
+
+
+def test_a_sequence_is_followed_through_insertions_and_erasures_at_either_end():
+    text = """g (float[1] a, float[2] b, float[4] c) => (float[] y, float[] last)
+        <int64 back = {-1}, int64 front = {0}> {
+        ab = SequenceConstruct(a, b)
+        acb = SequenceInsert(ab, c, back)
+        ac = SequenceErase(acb, back)
+        bac = SequenceInsert(ac, b, front)
+        y = ConcatFromSequence <axis = 0> (bac)
+        last = SequenceAt(bac, back)
+    }"""
+    result = inspected(save(text))
+    assert [output.shape for output in result.model.outputs] == [(7,), (4,)]
+    sizes = [layer.bytes_written for layer in result.static.layers[:4]]
+    assert sizes == [4 * 3, 4 * 7, 4 * 5, 4 * 7]

@@ -1,5 +1,4 @@
 import os
-import random
 import subprocess
 import sys
 import tracemalloc
@@ -164,24 +163,3 @@ def test_a_sparse_weight_has_its_stored_size():
     onnx.save(model, "model.onnx")
     cost = inspected("model.onnx").static
     assert (cost.macs, cost.weight_bytes) == (100, 8 + 16)
-
-
-def test_a_damaged_file_is_read_or_refused_and_never_crashes():
-    text = """g (float[N,2,6,6] x, bool flag) => (float[] y) <int64[2] s = {0, -1}, int64 n = {2}> {
-        c = Conv <pads = [1,1,1,1]> (x, w)
-        r = Reshape(c, s)
-        y = Loop <body = b (int64 i, bool go, float[] h) => (bool on, float[] k) {
-            on = Identity(go)
-            k = Softmax <axis = 1> (h)
-        }> (n, flag, r)
-    }"""
-    clean, rng, refused = parse(text, w=(2, 2, 1, 1)).SerializeToString(), random.Random(0), 0
-    for _ in range(1500):
-        data = bytearray(clean)
-        data[rng.randrange(len(data))] = rng.randrange(256)
-        Path("model.onnx").write_bytes(data)
-        try:
-            profiler_cli.inspect("model.onnx").to_dict()
-        except InputError:
-            refused += 1
-    assert 500 < refused < 1500

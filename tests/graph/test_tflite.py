@@ -1,6 +1,3 @@
-import random
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -141,13 +138,6 @@ def test_the_costlier_branch_is_counted(rows):
     assert (static.macs, static.parameters, static.totals) == (48, 56, "upper_bound")
 
 
-def test_a_subgraph_that_calls_itself_is_refused():
-    b = Builder()
-    flag = b.input([1], "bool")
-    with pytest.raises(InputError, match="64 deep"):
-        inspected(b.returns(b.op("IF", [flag, flag], [1], "bool", options="If")).save())
-
-
 def test_a_resource_variable_is_state():
     b = Builder()
     b.op("CALL_ONCE", [], outputs=[], options="CallOnce", initSubgraphIndex=1)
@@ -194,19 +184,6 @@ def test_a_cycle_is_refused():
     b.op("ADD", [x, y], outputs=[y])
     with pytest.raises(InputError, match="cycle"):
         inspected(b.returns(y).save())
-
-
-def test_a_damaged_file_is_read_or_refused_and_never_crashes():
-    clean, rng, refused = counted_while(1).read_bytes(), random.Random(0), 0
-    for _ in range(600):
-        data = bytearray(clean)
-        data[rng.randrange(len(data))] = rng.randrange(256)
-        Path("model.tflite").write_bytes(data)
-        try:
-            profiler_cli.inspect("model.tflite").to_dict()
-        except InputError:
-            refused += 1
-    assert 100 < refused < 600
 
 
 def test_a_failure_for_which_the_interpreter_gives_no_reason_still_has_one():

@@ -25,6 +25,8 @@ from profiler_cli.graph.onnx.values import Value, content, scalar
 # Exporters write a `while` loop as one of 2**63 - 1 or 2**31 - 1 trips.
 _NO_LIMIT = 2**31 - 1
 _MOST_UNROLLED = 20_000  # nodes
+#: Unrolling reads a body again, so each loop around another doubles the work.
+_UNROLLED_LEVELS = 4
 
 
 class Subgraph(NamedTuple):
@@ -82,7 +84,8 @@ def read_loop(node: NodeProto, inputs: Sequence[Value | None], read: ReadBody) -
     stacked = [_stacked(value, 0, trips.count) for value in body.outputs[1 + len(carried) :]]
     bodies = (Body(body.graph, trips.count),)
     rolled = Outcome(types + stacked, gap or trips.gap, bodies, body.outputs)
-    if trips.count and (gap or _has_unknowns(body.graph)):
+    is_open = gap or _has_unknowns(body.graph)
+    if trips.count and is_open and _loop_levels(body.graph) < _UNROLLED_LEVELS:
         return _unroll(graph, read, counters, carried, trips) or rolled
     return rolled
 
@@ -169,6 +172,12 @@ def _handed_on(value: Value) -> TensorType:
 
 def _has_unknowns(graph: Graph) -> bool:
     return any(t and not is_complete(t.shape) for node in graph.walk() for t in node.outputs)
+
+
+def _loop_levels(graph: Graph) -> int:
+    """Count the loops that lie within one another."""
+    levels = ((n.op == "Loop") + _loop_levels(b.graph) for n in graph.nodes for b in n.bodies)
+    return max(levels, default=0)
 
 
 def _loop_trips(

@@ -22,6 +22,8 @@ SEQUENCE_OPERATORS = frozenset(
 
 _Dims = tuple[int, ...]
 _MOST_ITEMS = 100_000
+#: Each insertion or erasure copies the list, so a run of them is quadratic.
+_MOST_EDITED = 10_000
 
 
 def infer_sequence(
@@ -40,23 +42,27 @@ def infer_sequence(
         return _sequence(dtype, [value.tensor.dims for value in given])
     if op == "SplitToSequence":
         return _sequence(dtype, _split(given, attributes))
-    items = list(given[0].items or ())
+    items = given[0].items or ()
     if op == "ConcatFromSequence":
         return TensorType(dtype, _concatenated(items, attributes))
 
     positions = given[2:] if op == "SequenceInsert" else given[1:]
     position = scalar(positions[0]) if positions else len(items) - (op == "SequenceErase")
     if op == "SequenceInsert":
-        if position is None:
+        if position is None or len(items) >= _MOST_EDITED:
             return TensorType(dtype)
-        items.insert(position, given[1].tensor.dims)
-        return _sequence(dtype, items)
+        new, size = given[1].tensor.dims, given[0].tensor.size + given[1].tensor.size
+        return TensorType(dtype, (size,), (*items[:position], new, *items[position:]))
     if position is None and len(set(items)) == 1:
         position = 0
     if position is None or not -len(items) <= position < len(items):
         return TensorType(dtype)
-    picked = items.pop(position)
-    return TensorType(dtype, picked) if op == "SequenceAt" else _sequence(dtype, items)
+    if op == "SequenceAt":
+        return TensorType(dtype, items[position])
+    if len(items) > _MOST_EDITED:
+        return TensorType(dtype)
+    size = given[0].tensor.size - math.prod(items[position])
+    return TensorType(dtype, (size,), items[:position] + items[position:][1:])
 
 
 def _sequence(dtype: str | None, items: list[_Dims] | None) -> TensorType:
@@ -80,7 +86,7 @@ def _split(inputs: list[Value], attributes: Mapping[str, Attribute]) -> list[_Di
     return None if sizes is None else [(*before, size, *after) for size in sizes]
 
 
-def _concatenated(items: list[_Dims], attributes: Mapping[str, Attribute]) -> _Dims | None:
+def _concatenated(items: Sequence[_Dims], attributes: Mapping[str, Attribute]) -> _Dims | None:
     if not items:
         return None
     first, stacks = items[0], integer(attributes, "new_axis", 0)

@@ -10,6 +10,7 @@ from onnx.onnx_ml_pb2 import FunctionProto, GraphProto, ModelProto, NodeProto
 
 from profiler_cli.errors import InputError, listing
 from profiler_cli.graph.limits import check_depth, check_nodes
+from profiler_cli.graph.onnx.skeleton import parse_model
 from profiler_cli.graph.onnx.types import as_text
 
 
@@ -121,10 +122,13 @@ def inline_functions(model: ModelProto) -> ModelProto:
                 given = {attribute.name for attribute in node.attribute}
                 node.attribute.extend(a for a in function.attribute_proto if a.name not in given)
     try:
-        return ModelProto.FromString(
-            inliner.inline_local_functions(model.SerializeToString(), False)
-        )
+        return parse_model(inliner.inline_local_functions(model.SerializeToString(), False))
     except Exception as error:  # the C++ library raises several unrelated types
+        if "Unable to parse" in str(error):  # its protobuf stops at 100 nested messages
+            raise InputError(
+                "it has local functions, which ONNX cannot expand where subgraphs nest more than "
+                "30 deep. Flatten the control flow, or export it without functions."
+            ) from error
         raise InputError(f"its local functions are not valid: {error}") from error
 
 

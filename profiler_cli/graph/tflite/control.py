@@ -1,8 +1,10 @@
 """TFLite's operators that run subgraphs: their bodies and trip counts."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import NamedTuple
 
+from profiler_cli.graph.limits import check_depth, check_nodes
 from profiler_cli.graph.loops import Scalar, ScalarProgram, State, count_trips
 from profiler_cli.graph.model import (
     BRANCH_BY_DATA,
@@ -11,11 +13,20 @@ from profiler_cli.graph.model import (
     Body,
     Gap,
     Graph,
-    Node,
     Shape,
     Tensor,
 )
-from profiler_cli.graph.tflite.flatbuffer import StoredGraph
+from profiler_cli.graph.tflite.flatbuffer import StoredGraph, StoredOperator
+
+_LOOP = ("cond_subgraph_index", "body_subgraph_index")
+#: The options that name the subgraphs which an operator runs.
+_CALLS = {
+    "IF": ("then_subgraph_index", "else_subgraph_index"),
+    "STABLEHLO_CASE": ("branch_subgraph_indices",),
+    "STABLEHLO_COMPOSITE": ("decomposition_subgraph_index",),
+    "STABLEHLO_WHILE": _LOOP,
+    "WHILE": _LOOP,
+}
 
 
 class Subgraphs(NamedTuple):
@@ -36,22 +47,42 @@ class Control(NamedTuple):
     shapes: Sequence[Shape] | None = None
 
 
-def read_control(node: Node, subgraphs: Subgraphs) -> Control:
-    """Read the bodies of a node that has no outputs yet."""
-    inputs = [tensor for tensor in node.inputs if tensor]
-    match node.op if node.domain == TFLITE else None:
+def check_calls(graphs: Sequence[StoredGraph], first: int) -> None:
+    """Refuse calls that nest or multiply past a limit, before any of them is read."""
+
+    @cache
+    def size(index: int, depth: int) -> int:
+        check_depth(depth)
+        operators = graphs[index].operators
+        called = (each for operator in operators for each in _called(operator))
+        return len(operators) + sum(size(each, depth + 1) for each in called)
+
+    check_nodes(size(first, 0))
+
+
+def read_control(
+    operator: StoredOperator, operands: Sequence[Tensor | None], subgraphs: Subgraphs
+) -> Control:
+    """Read the bodies of an operator."""
+    inputs, called = [tensor for tensor in operands if tensor], _called(operator)
+    match operator.op if called else None:
         case "WHILE" | "STABLEHLO_WHILE":
-            return _read_while(node, inputs, subgraphs)
+            return _read_while(called, inputs, subgraphs)
         case "STABLEHLO_COMPOSITE":
-            return _read_one_of([node.integer("decomposition_subgraph_index")], inputs, subgraphs)
+            return _read_one_of(called, inputs, subgraphs)
         case "STABLEHLO_CASE":
-            return _read_one_of(node.integers("branch_subgraph_indices"), inputs[1:], subgraphs)
+            return _read_one_of(called, inputs[1:], subgraphs)
         case "IF":
-            branches = [node.integer("then_subgraph_index"), node.integer("else_subgraph_index")]
             taken = subgraphs.constant(inputs[0])
-            possible = branches if taken is None else [branches[not taken]]
+            possible = called if taken is None else [called[not taken]]
             return _read_one_of(possible, inputs[1:], subgraphs)
     return Control()
+
+
+def _called(operator: StoredOperator) -> list[int]:
+    names = _CALLS.get(operator.op, ()) if operator.domain == TFLITE else ()
+    options = (operator.options.get(name, 0) for name in names)
+    return [int(i) for each in options for i in (each if isinstance(each, tuple) else [each])]
 
 
 def _read_one_of(indices: Sequence[int], inputs: list[Tensor], subgraphs: Subgraphs) -> Control:
@@ -59,8 +90,8 @@ def _read_one_of(indices: Sequence[int], inputs: list[Tensor], subgraphs: Subgra
     return Control(bodies, BRANCH_BY_DATA if len(bodies) > 1 else None)
 
 
-def _read_while(node: Node, inputs: list[Tensor], subgraphs: Subgraphs) -> Control:
-    condition, body = node.integer("cond_subgraph_index"), node.integer("body_subgraph_index")
+def _read_while(called: Sequence[int], inputs: list[Tensor], subgraphs: Subgraphs) -> Control:
+    condition, body = called
     stored = subgraphs.stored[body]
     # What the body hands back untouched, as it does with weights, stays the outer tensor.
     unchanged = [a == b for a, b in zip(stored.inputs, stored.outputs, strict=True)]

@@ -13,6 +13,7 @@ from profiler_cli.graph.dimensions import (
     resolve,
 )
 from profiler_cli.graph.model import SHAPE_BY_DATA, TFLITE, Gap, Graph, Model, Node
+from profiler_cli.graph.tflite.control import check_calls
 from profiler_cli.graph.tflite.flatbuffer import (
     Signature,
     StoredGraph,
@@ -64,6 +65,7 @@ def read_tflite(path: Path, request: ShapeRequest) -> Model:
     is_stale = resized or is_doubtful
     reader = GraphReader(stored, found.shapes, is_stale, _why_unknown(found, main, resolution))
     try:
+        check_calls(stored.graphs, signature.subgraph)
         graph = reader.read(signature.subgraph, resolution.shapes)
     except (LookupError, ValueError) as error:
         raise InputError("it is a damaged TFLite file. Download or export it again.") from error

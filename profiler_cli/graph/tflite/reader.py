@@ -2,12 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 from profiler_cli.errors import InputError
 from profiler_cli.graph.dtypes import BITS
 from profiler_cli.graph.families import is_repeatable
-from profiler_cli.graph.limits import check_depth, check_nodes
 from profiler_cli.graph.loops import Scalar
 from profiler_cli.graph.model import (
     TFLITE,
@@ -28,7 +26,7 @@ _Operands = Sequence[Tensor | None]
 
 
 class GraphReader:
-    """Reads the subgraphs of one model."""
+    """Reads the subgraphs of one model, whose calls have passed `check_calls`."""
 
     def __init__(
         self,
@@ -45,19 +43,15 @@ class GraphReader:
         self._scalars: dict[Tensor, Scalar] = {}
         self._variables: dict[Tensor, str] = {}
         self._state: dict[object, Tensor] = {}
-        self._nodes_read = 0
 
     @property
     def state(self) -> tuple[Tensor, ...]:
         """The variables that the subgraphs read so far keep between inferences."""
         return tuple(self._state.values())
 
-    def read(self, index: int, inputs: Sequence[Tensor | Shape], depth: int = 0) -> Graph:
+    def read(self, index: int, inputs: Sequence[Tensor | Shape]) -> Graph:
         """Read a subgraph, given its inputs: each a tensor from outside, or a new one's shape."""
         stored = self._stored.graphs[index]
-        check_depth(depth)
-        self._nodes_read += len(stored.operators)
-        check_nodes(self._nodes_read)
         tensors: dict[int, Tensor] = {}
         own_inputs = []
         for position, given in zip(stored.inputs, inputs, strict=True):
@@ -81,7 +75,7 @@ class GraphReader:
         nodes = []
         for operator in stored.operators:
             operands = [operand(i) if i >= 0 else None for i in operator.inputs]
-            node = self._read_node(index, operator, operands, depth)
+            node = self._read_node(index, operator, operands)
             tensors.update((i, t) for i, t in zip(operator.outputs, node.outputs, strict=True) if t)
             self._track_variables(node)
             nodes.append(node)
@@ -100,15 +94,10 @@ class GraphReader:
         self._scalars[tensor] = entry.scalar
         return tensor
 
-    def _read_node(
-        self, graph: int, operator: StoredOperator, inputs: _Operands, depth: int
-    ) -> Node:
+    def _read_node(self, graph: int, operator: StoredOperator, inputs: _Operands) -> Node:
         op, domain = operator.op, operator.domain
-        node = Node(op, op, domain, tuple(inputs), (), operator.options)
-        read = partial(self.read, depth=depth + 1)
-        bodies, gap, shapes = read_control(
-            node, Subgraphs(self._stored.graphs, read, self._scalars.get)
-        )
+        subgraphs = Subgraphs(self._stored.graphs, self.read, self._scalars.get)
+        bodies, gap, shapes = read_control(operator, inputs, subgraphs)
         shapes = shapes or [
             self._shape(graph, i, operator) if i >= 0 else () for i in operator.outputs
         ]
@@ -128,11 +117,14 @@ class GraphReader:
             Tensor(entries[i].name, entries[i].dtype, shape, role) if i >= 0 else None
             for i, shape in zip(operator.outputs, shapes, strict=True)
         )
-        return replace(
-            node,
-            name=next((tensor.name for tensor in outputs if tensor), op),
-            outputs=outputs,
-            bodies=bodies,
+        return Node(
+            next((tensor.name for tensor in outputs if tensor), op),
+            op,
+            domain,
+            tuple(inputs),
+            outputs,
+            operator.options,
+            bodies,
             branches=op in ("IF", "STABLEHLO_CASE"),
             gap=gap,
         )
