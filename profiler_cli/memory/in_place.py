@@ -50,7 +50,8 @@ def find_reuses(
     def obstacle(tensor: Tensor, step: int) -> str | None:
         if tensor in pinned or tensor in returned:
             return "as an output, or because it is kept"
-        for other in readers[tensor]:
+        # From the last, so that a tensor with many readers is gone through only once.
+        for other in reversed(readers[tensor]):
             if other > step or (followers and other < step and not followers[other] >> step & 1):
                 return f'by "{schedule.steps[other].name}" ({schedule.steps[other].op})'
         return None

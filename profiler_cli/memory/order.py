@@ -14,11 +14,13 @@ from typing import NamedTuple
 from profiler_cli.graph.model import Graph, Node, Tensor
 from profiler_cli.memory.in_place import demanded_inputs, safe_inputs
 from profiler_cli.memory.lifetimes import ALIGNMENT, aligned, live_bytes, timeline
-from profiler_cli.memory.precedence import MOST_STEPS, has_effects, needs_of, readers_of
+from profiler_cli.memory.precedence import has_effects, needs_of, readers_of
 
 #: How many sets of one size are kept, in one try after another.
 _WIDTHS = (1, 16, 256, 4_096, 65_536)
 _MOST_MOVES = 32
+#: Masks make the work on a stretch quadratic, so a longer one is searched in parts.
+_LONGEST_STRETCH = 5_000
 
 
 class Ordering(NamedTuple):
@@ -60,17 +62,18 @@ class _State(NamedTuple):
     trail: "tuple[int, object] | None"
 
 
-def best_order(graph: Graph, liveness: Liveness, deadline: float, most_width: int = 0) -> Ordering:
+def best_order(graph: Graph, liveness: Liveness, deadline: float) -> Ordering:
     """Keep the file's order unless another has a lower peak."""
     nodes = [node for node in graph.nodes if not node.folded]
     needs = _constraints(nodes, liveness)
-    stretches = list(_stretches(graph, nodes, needs, liveness))
+    meetings = _boundaries(needs)
+    cuts = [cut for span in pairwise(meetings) for cut in range(*span, _LONGEST_STRETCH)]
+    stretches = list(_stretches(graph, nodes, needs, [*cuts, len(nodes)], liveness))
     floor = proven = max((stretch.floor for stretch in stretches), default=0)
     order = list(nodes)
     for stretch in sorted(stretches, key=lambda stretch: -stretch.peak):
-        for width in _WIDTHS if len(stretch.moves) <= MOST_STEPS else ():
-            is_spent = time.monotonic() >= deadline or width > (most_width or width)
-            if stretch.peak <= floor or (width > 1 and is_spent):
+        for width in _WIDTHS:
+            if stretch.peak <= floor or (width > 1 and time.monotonic() >= deadline):
                 break
             if stretch.improve(width, floor, deadline if width > 1 else float("inf")):
                 proven = stretch.peak if stretch.peak > floor else proven
@@ -80,7 +83,7 @@ def best_order(graph: Graph, liveness: Liveness, deadline: float, most_width: in
         order[begin : begin + len(stretch.order)] = (nodes[begin + n] for n in stretch.order)
     if order != nodes:
         graph = graph.running(order)
-    return Ordering(graph, floor <= proven)
+    return Ordering(graph, floor <= proven and len(cuts) < len(meetings))
 
 
 class _Stretch:
@@ -156,7 +159,11 @@ def _constraints(nodes: Sequence[Node], liveness: Liveness) -> list[set[int]]:
 
 
 def _stretches(
-    graph: Graph, nodes: Sequence[Node], needs: Sequence[set[int]], liveness: Liveness
+    graph: Graph,
+    nodes: Sequence[Node],
+    needs: Sequence[set[int]],
+    cuts: Sequence[int],
+    liveness: Liveness,
 ) -> Iterator[_Stretch]:
     schedule, readers = timeline(graph), readers_of(nodes)
     pairs = zip(schedule.tensors, schedule.buffers, strict=True)
@@ -165,7 +172,7 @@ def _stretches(
     lasting = {t: size for t, size in sizes.items() if t in readers or t in pinned}
     live = sum(lasting.get(tensor, 0) for tensor in graph.inputs)
     unread = sum(sizes.get(tensor, 0) for tensor in graph.inputs) - live
-    for begin, end in pairwise(_boundaries(needs)):
+    for begin, end in pairwise(cuts):
         moves: list[_Move] = []
         masks: dict[Tensor, int] = {}
         for node, needed in zip(nodes[begin:end], needs[begin:end], strict=True):

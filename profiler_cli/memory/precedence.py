@@ -8,7 +8,7 @@ from profiler_cli.graph.model import ORT, OWN, TFLITE, Graph, Node, Role, Tensor
 from profiler_cli.memory.lifetimes import Timeline
 
 #: A mask of steps for each step takes memory that grows with the square of their number.
-MOST_STEPS = 50_000
+_MOST_STEPS = 50_000
 
 
 def needs_of(nodes: Sequence[Node]) -> list[set[int]]:
@@ -38,8 +38,8 @@ def followers_of(graph: Graph, schedule: Timeline) -> list[int]:
 
     The steps of a node's bodies keep their order.
     """
-    if len(schedule.steps) > MOST_STEPS:
-        raise InputError(f"--parallel takes up to {MOST_STEPS:,} operators. Leave it out.")
+    if len(schedule.steps) > _MOST_STEPS:
+        raise InputError(f"--parallel takes up to {_MOST_STEPS:,} operators. Leave it out.")
     outermost = set(graph.nodes)
     ends = [step for step, node in enumerate(schedule.steps) if node in outermost]
     needs = needs_of([schedule.steps[step] for step in ends])
@@ -59,6 +59,7 @@ def free_at(schedule: Timeline, followers: Sequence[int], pinned: Collection[Ten
     for tensor, buffer in zip(schedule.tensors, schedule.buffers, strict=True):
         mask = 0 if tensor in pinned or not followers else followers[buffer.last]
         for step in readers.get(tensor, ()):
-            mask &= followers[step]
+            if mask is not followers[step]:  # most buffers can share their last step's mask
+                mask &= followers[step]
         masks.append(mask)
     return masks

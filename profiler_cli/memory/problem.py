@@ -1,6 +1,5 @@
 """What a planner is given, what it returns, and the check between the two."""
 
-import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -80,16 +79,16 @@ class Problem:
     @cached_property
     def neighbours(self) -> list[list[int]] | None:
         """For each buffer those that clash with it, unless there are too many."""
-        spans, pairs = [], 0
-        for index, start, stop in self._clashes():
-            spans.append((index, start, stop))
-            pairs += stop - start
+        found, pairs = [], 0
+        for later in self._clashes() if self.free_at is None else self._risks(self.free_at):
+            found.append(later)
+            pairs += len(later)
             if pairs > _MOST_PAIRS:
                 return None
         neighbours: list[list[int]] = [[] for _ in self.buffers]
-        for index, start, stop in spans:
-            neighbours[index] += self.by_birth[start:stop]
-            for other in self.by_birth[start:stop]:
+        for index, later in zip(self.by_birth, found, strict=True):
+            neighbours[index] += later
+            for other in later:
                 neighbours[other].append(index)
         return neighbours
 
@@ -116,19 +115,25 @@ class Problem:
                 low, high = bisect_left(edges, start), bisect_right(edges, end)
                 edges[low:high], holders[low:high] = [start, end], [index, holders[high - 1]]
 
-    def _clashes(self) -> Iterator[tuple[int, int, int]]:
-        """Yield each buffer with each run of the later ones in `by_birth` that clash with it."""
+    def _clashes(self) -> Iterator[list[int]]:
+        """Yield for each buffer in `by_birth` the later ones that are born before it dies."""
         births = [self.buffers[index].first for index in self.by_birth]
         for place, index in enumerate(self.by_birth):
-            first = births[place]
-            runs = [(0, self.buffers[index].last + 1 - first)]
-            if self.free_at is not None:
-                at_risk = (~self.free_at[index] & (2 << births[-1]) - 1) >> first
-                runs = [run.span() for run in re.finditer("1+", f"{at_risk:b}"[::-1])]
-            for begin, end in runs:
-                start = max(place + 1, bisect_left(births, first + begin))
-                if start < (stop := bisect_left(births, first + end)):
-                    yield index, start, stop
+            yield self.by_birth[place + 1 : bisect_right(births, self.buffers[index].last)]
+
+    def _risks(self, free_at: Sequence[int]) -> Iterator[list[int]]:
+        """Yield the same for steps that may run in any order."""
+        import numpy as np  # a plain `inspect` does without it
+
+        births = np.array([self.buffers[index].first for index in self.by_birth], int)
+        numbers = np.array(self.by_birth, object)  # the lists then share their integers
+        for place, index in enumerate(self.by_birth):
+            first = self.buffers[index].first
+            mask = (~free_at[index] & (2 << int(births[-1])) - 1) >> first
+            packed = np.frombuffer(mask.to_bytes(mask.bit_length() // 8 + 1, "little"), np.uint8)
+            at_risk = np.unpackbits(packed, bitorder="little").view(bool)
+            later = slice(place + 1, births.searchsorted(first + len(at_risk)))
+            yield numbers[later][at_risk[births[later] - first]].tolist()
 
     def _grown(self, seed: list[int], neighbours: list[list[int]]) -> int:
         """Add to some buffers that all clash, the largest first, and return their bytes."""

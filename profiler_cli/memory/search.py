@@ -10,6 +10,8 @@ from profiler_cli.memory.problem import Plan, Problem
 
 # The exact search holds a state for each buffer that it has placed, which is quadratic.
 _MOST_BUFFERS = 4_000
+# It counts in 64 bits.
+_MOST_BYTES = 2**58
 _FRUITLESS_ROUNDS = 50
 #: Each attempt aims so far from the lower bound toward the best plan. The bound itself is often
 #: the easiest to reach, since a search with no slack sees its mistakes soonest.
@@ -20,7 +22,8 @@ def search(problem: Problem, best: Plan, deadline: float, enough_bytes: int = 0)
     """Return a plan that is no higher than `best`."""
     if best.is_optimal or best.arena_bytes <= enough_bytes or time.monotonic() >= deadline:
         return best
-    is_exact = problem.free_at is None and len(problem.buffers) <= _MOST_BUFFERS
+    is_small = len(problem.buffers) <= _MOST_BUFFERS and best.arena_bytes <= _MOST_BYTES
+    is_exact = problem.free_at is None and is_small
     return (_exactly if is_exact else _by_shuffling)(problem, best, deadline, enough_bytes)
 
 

@@ -5,7 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from benchmarks.large_models import fan, write
 from profiler_cli import InputError, plan_memory
+from profiler_cli.memory import order
 from tests.support.command import mprof, refusal, results
 from tests.support.micro import micro_outputs
 from tests.support.onnx_models import save
@@ -186,3 +188,13 @@ def test_a_faulty_problem_is_refused_with_its_line(old, new, words):
     Path("problem.csv").write_text(PROBLEM.replace(old, new))
     with pytest.raises(InputError, match=words):
         plan_memory("problem.csv")
+
+
+def test_a_wide_graph_is_reordered_in_parts_and_not_called_optimal(monkeypatch):
+    path = write(Path("fan.onnx"), fan(200))
+    whole = planned(path, reorder=True, time_limit_s=0)
+    monkeypatch.setattr(order, "_LONGEST_STRETCH", 150)
+    parts = planned(path, reorder=True, time_limit_s=0)
+    # The first part has all 100 branches, and the sums that take in half of them.
+    assert whole.lower_bound_bytes < 50 * 32 <= parts.lower_bound_bytes < 60 * 32
+    assert not parts.reordering.optimal

@@ -122,3 +122,9 @@ def test_neighbours_are_the_buffers_that_may_be_alive_together(items, in_any_ord
         apart = {n for n, b in enumerate(buffers) if free[one] >> b.first & 1}
         apart |= {n for n, mask in enumerate(free) if mask >> buffers[one].first & 1}
         assert sorted(found) == sorted(set(range(len(buffers))) - apart - {one})
+
+
+def test_sizes_beyond_64_bits_are_still_searched():
+    buffers = [Buffer(str(n), 2**70 + n, n, n + 1) for n in range(3)]
+    stacked = Plan([0, 2**71, 2**72], 2**73)
+    assert search(Problem(buffers), stacked, math.inf).arena_bytes == 2 * 2**70 + 3
