@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from profiler_cli.arguments import EXAM_OPTIONS, settings_of
 from profiler_cli.checks import listed
@@ -32,7 +33,7 @@ class Choice:
     place: Value = field(compare=False)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Axis:
     """A key and its values. Under `dims`, `shapes` and `inputs`, each name is an axis."""
 
@@ -45,14 +46,20 @@ class Axis:
         """What reports call it."""
         return f"{self.key}.{self.name}" if self.name else self.key
 
+    @cached_property
+    def by_value(self) -> dict[object, Choice]:
+        """Its choices, for look-up."""
+        return {choice.value: choice for choice in self.choices}
+
 
 def read_axes(key: str, value: Value) -> list[Axis]:
     """Read and check a key's values."""
     axes = []
     for name, own in named_values(key, value).items():
-        choices = [
-            choice for text, at in texts(key, own) for choice in _choices(key, name, text, at)
-        ]
+        try:
+            choices = [c for text, at in texts(key, own) for c in _choices(key, name, text, at)]
+        except OSError as error:  # a name that is too long, or a folder that may not be entered
+            own.refuse(f"cannot read {error.filename}: {error.strerror}.")
         if not choices:
             own.refuse(f'"{key}" has no value. Give it one, or leave it out.')
         distinct: dict[object, Choice] = {}

@@ -99,9 +99,8 @@ def read_config(path: Path, flags: Mapping[str, Any] | None = None) -> Config:
         axes.insert(1, Axis("devices", None, (Choice("cpu", "cpu", root),)))
     count = math.prod(len(axis.choices) for axis in axes)
     if count > MOST_POINTS:
-        raise InputError(
-            f"{path} has {count:,} points, and the limit is {MOST_POINTS:,}. Split it."
-        )
+        stated = f"{count:,}" if count < 10**15 else "over 1e15"
+        raise InputError(f"{path} has {stated} points, and the limit is {MOST_POINTS:,}. Split it.")
     entries = fields["exclude"].items() if "exclude" in fields else []
     points = _points(axes, [_exclusion(entry, axes) for entry in entries], flags)
     if not points:
@@ -125,9 +124,13 @@ def read_config(path: Path, flags: Mapping[str, Any] | None = None) -> Config:
 def _points(
     axes: Sequence[Axis], exclusions: Sequence[_Exclusion], flags: Mapping[str, Any]
 ) -> list[Point]:
+    # Entries that name the same axes share a set, so their number adds nothing to a point.
+    excluded: dict[tuple[int, ...], set[tuple[Choice, ...]]] = {}
+    for each in exclusions:
+        excluded.setdefault(tuple(each), set()).update(product(*each.values()))
     points = []
     for choices in product(*(axis.choices for axis in axes)):
-        if any(all(choices[i] in some for i, some in each.items()) for each in exclusions):
+        if any(tuple([choices[i] for i in named]) in some for named, some in excluded.items()):
             continue
         options = dict(flags)
         for axis, choice in zip(axes, choices, strict=True):
@@ -178,7 +181,7 @@ def _matching(axis: Axis, text: str, place: Value) -> set[Choice]:
         }
     else:
         value = parse(axis.key, text, place)
-        found = {choice for choice in axis.choices if choice.value == value}
+        found = {axis.by_value[value]} if value in axis.by_value else set()
     if not found:
         known = [choice.text for choice in axis.choices]
         place.refuse(

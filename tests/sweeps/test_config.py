@@ -194,3 +194,19 @@ def test_the_schema_flags_an_unknown_key():
     schema = json.loads((ROOT / "docs/sweep.schema.json").read_text())
     with pytest.raises(jsonschema.ValidationError, match="thraeds"):
         jsonschema.validate({"models": "m.onnx", "thraeds": 2}, schema)
+
+
+def test_a_sweep_may_have_100_000_points_and_no_more():
+    def grid(threads, seeds):
+        return f"models: model.onnx\nthreads: {[*range(1, threads + 1)]}\nseed: {[*range(seeds)]}"
+
+    exclusions = "".join(f"\n- {{threads: {1 + n % 100}, seed: {n}}}" for n in range(300))
+    assert len(read(f"{grid(100, 1000)}\nexclude:{exclusions}").points) == 100_000 - 300
+    with pytest.raises(InputError, match="has 100,001 points"):
+        read(grid(11, 9091))
+
+
+@pytest.mark.parametrize("name", ["a" * 300, "a" * 300 + ".py:build"], ids=["file", "function"])
+def test_a_name_too_long_for_the_file_system_is_refused_with_its_line(name):
+    with pytest.raises(InputError, match=r"sweep\.yaml, line 1: "):
+        read(f"models: {name}")
