@@ -70,6 +70,8 @@ def target_of(
     ram_bytes: int | None, device: PathLike | None, reserve_ram_bytes: int, reserve_flash_bytes: int
 ) -> Target:
     """Check the options that set a target, or raise InputError."""
+    if ram_bytes == 0:
+        raise InputError("--ram must be more than 0. Give the room for activations, as in 256KiB.")
     if ram_bytes is not None:
         ram_bytes = whole("--ram, in bytes,", ram_bytes, most=_MOST_BYTES)
     ram, flash = (

@@ -213,7 +213,7 @@ def test_a_model_that_tflite_micro_lacks_is_still_fitted_but_not_to_a_board():
         ("out.onnx", {"device": "pixel6"}, "is a phone"),
         ("out.onnx", {"device": "nucleo-f401re", "reserve_ram_bytes": 2**20}, "leaves none"),
         ("out.onnx", {"reserve_ram_bytes": 1}, "Add --device"),
-        ("out.onnx", {"ram_bytes": 0}, "--ram"),
+        ("out.onnx", {"ram_bytes": 0}, "--ram must be more than 0"),
     ],
 )
 def test_bad_usage_is_refused(output, options, words):
