@@ -6,8 +6,9 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from profiler_cli.devices.figures import CLOCK
 from profiler_cli.errors import suggestion
-from profiler_cli.units import parse_hertz, parse_whole
+from profiler_cli.units import parse_whole
 from profiler_cli.yaml_file import Value
 
 UARTS = ("cmsdk", "stm32f4", "stm32f7", "nrf52")
@@ -90,7 +91,7 @@ def _uart(value: Value) -> Uart:
     parts = value.fields(("kind", "address", "clock"))
     if len(parts) < 3:
         value.refuse("a UART needs a kind, an address and a clock.")
-    address, clock_hz = parts["address"].parsed(_word), parts["clock"].parsed(parse_hertz)
+    address, clock_hz = parts["address"].parsed(_word), int(CLOCK.read("clock", parts["clock"]))
     return Uart(_one_of(UARTS)(parts["kind"]), address, clock_hz)
 
 
@@ -155,7 +156,7 @@ _READERS: dict[str, Callable[[Value], Any]] = {
     "setup": lambda value: tuple(item.parsed(_step) for item in value.items()),
     "probe_target": lambda value: value.parsed(_name),
     "qemu": lambda value: value.parsed(_name),
-    "qemu_clock": lambda value: value.parsed(parse_hertz),
+    "qemu_clock": lambda value: int(CLOCK.read("qemu_clock", value)),
     "port": Value.text,
     "probe": Value.text,
     "baud": lambda value: value.parsed(_baud),

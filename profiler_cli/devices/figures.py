@@ -1,4 +1,4 @@
-"""The single figures of a data sheet, each held to what hardware can have."""
+"""The single figures of a device file, each held to what hardware can have."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from profiler_cli.units import (
     parse_bandwidth,
     parse_bytes,
+    parse_hertz,
     parse_percent,
     parse_rate,
     parse_seconds,
@@ -75,3 +76,4 @@ LAUNCH = Quantity(parse_seconds, "0 us", "500 ms")
 MEMORY = Quantity(parse_bytes, "1 KiB", "65536 GiB")
 SHARE = Quantity(parse_percent, "0.1%", "100%")
 CORES = Quantity(parse_whole, "1", "4096")
+CLOCK = Quantity(parse_hertz, "1 kHz", "100 GHz")

@@ -7,10 +7,11 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from profiler_cli.devices.boards import KEYS, Board, read_board
+from profiler_cli.devices.figures import CLOCK, CORES
 from profiler_cli.devices.sheets import Sheet, read_sheets
 from profiler_cli.errors import InputError, suggestion
 from profiler_cli.folders import CONFIGS, config_folder
-from profiler_cli.units import parse_address, parse_bytes, parse_hertz, parse_whole
+from profiler_cli.units import parse_address, parse_bytes, parse_whole
 from profiler_cli.yaml_file import Value, read_yaml
 
 FORMAT_VERSION = 1
@@ -238,5 +239,5 @@ def _core_group(value: Value) -> CoreGroup:
     fields = value.fields(("core", "count", "clock"))
     if len(fields) < 3:
         value.refuse("a cluster needs a core, a count and a clock.")
-    count, clock_hz = fields["count"].parsed(parse_whole), fields["clock"].parsed(parse_hertz)
-    return CoreGroup(fields["core"].text(), count, clock_hz)
+    count, clock_hz = CORES.read("count", fields["count"]), CLOCK.read("clock", fields["clock"])
+    return CoreGroup(fields["core"].text(), int(count), int(clock_hz))

@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import get_args
 from urllib.parse import quote
 
+from profiler_cli.graph.dtypes import BITS
 from profiler_cli.record import LayerTime, Status
 
 _PREFIX = "@mprof "
 _VERSION = "1"
+_NODE_COUNTS = "nodes", "nodes_on_cpu"
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,7 +133,8 @@ class RunReport:
         if not line.startswith(_PREFIX):
             return False
         try:
-            self._read_words(line.removeprefix(_PREFIX).split())
+            if self.status != "ok":
+                self._read_words(line.removeprefix(_PREFIX).split())
         except ValueError:
             self.fail("failed", f"The runner sent a line that makes no sense: {line.strip()[:80]}")
         return True
@@ -141,7 +144,7 @@ class RunReport:
             case ["start", version] if version != _VERSION:
                 self.fail("failed", f"The runner speaks protocol {version}, not {_VERSION}.")
             case ["fact", key, *value]:
-                self.facts[key] = " ".join(value)
+                self._read_fact(key, " ".join(value))
             case ["load", time]:
                 self.load_ns = _natural(time)
             case ["first", time]:
@@ -151,6 +154,8 @@ class RunReport:
             case ["samples", *times]:
                 self.samples_ns += map(_natural, times)
             case ["output", _, dtype, shape]:
+                if dtype not in (*BITS, "string"):
+                    raise ValueError(dtype)
                 sizes = () if shape == "-" else tuple(map(_natural, shape.split("x")))
                 self.outputs.append((dtype, sizes))
             case ["error", word, *message]:
@@ -160,6 +165,14 @@ class RunReport:
                 self.fail(status, f"{engine} failed while {self.phase}: {' '.join(message)}")
             case ["done"]:
                 self.status = self.status or "ok"
+
+    def _read_fact(self, key: str, value: str) -> None:
+        if value.isdecimal():
+            _natural(value)
+        total, on_cpu = (value if key == k else self.facts.get(k) for k in _NODE_COUNTS)
+        if total is not None and on_cpu is not None and _natural(total) < _natural(on_cpu):
+            raise ValueError(value)
+        self.facts[key] = value
 
 
 def runner_flags(workload: Workload, schedule: Schedule, place: Callable[[Path], str]) -> list[str]:
@@ -197,6 +210,7 @@ def runner_flags(workload: Workload, schedule: Schedule, place: Callable[[Path],
 
 
 def _natural(word: str) -> int:
-    if not word.isdecimal():
+    """Read a count or a time. A runner has 63 bits for each."""
+    if not word.isdecimal() or int(word) >> 63:
         raise ValueError(word)
     return int(word)

@@ -1,5 +1,6 @@
 """Commands on a phone, with their exit status, which plain ADB does not carry."""
 
+import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -37,8 +38,8 @@ def follow(link: Link, script: str, on_line: Callable[[str | None], None]) -> in
         *lines, rest = b"".join(pieces).split(b"\n")
         pieces[:] = [rest]
         for line in (raw.decode(errors="replace").rstrip("\r") for raw in lines):
-            if line.startswith(_EXIT) and line.removeprefix(_EXIT).isdecimal():
-                status = int(line.removeprefix(_EXIT))
+            if ended := re.fullmatch(rf"{_EXIT}(\d{{1,3}})", line):
+                status = int(ended[1])
             elif line:
                 on_line(line)
 

@@ -79,7 +79,7 @@ class BenchmarkModel(Maker):
             flags["input_layer_value_files"] = ",".join(files)
         return [f"--{name}={value}" for name, value in flags.items()]
 
-    def read(self, log: str) -> RunReport:
+    def parse(self, log: str) -> RunReport:
         """Read a log. A run that failed prints all its figures too, so look for that first."""
         phases, stated_ms = _PHASE.findall(log), _stated_mean_ms(log)
         # Where the start of a log is cut off, its closing line alone may be left.
@@ -151,7 +151,7 @@ def _facts(log: str) -> dict[str, str]:
         runtime="litert" if is_litert else "tflite",
         model=text_after(r"Graph: \[(.+)\]", log)
         or text_after(r"(?:Loading model from:|Loaded model) (.+)", log),
-        threads=text_after(r"Num threads: \[([1-9]\d*)\]", log),
+        threads=text_after(r"Num threads: \[([1-9]\d{0,5})\]", log),
         accelerator=accelerator_in(log),
         peak_rss_bytes=scaled(peak, _MIB),
         load_growth_bytes=scaled(figure(r"(?:\binit=|Init footprint: +)#", log), _MIB),

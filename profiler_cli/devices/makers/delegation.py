@@ -2,15 +2,20 @@
 
 import re
 
+_COUNT = r"\b(\d{1,9})\b"
 _REPLACING = re.compile(
-    r"Replacing (\d+) out of (\d+) node\(s\) with delegate \((.+?)\)(?:.*subgraph (\d+))?"
+    rf"Replacing {_COUNT} out of {_COUNT} node\(s\) with delegate \((.+?)\)(?:.*subgraph (\d+))?"
 )
 _GPU_SPLIT = re.compile(
-    r"(\d+|No) operations will run on the GPU, and (?:the remaining|all) (\d+) operations"
+    rf"(?:{_COUNT}|No) operations will run on the GPU, and (?:the remaining|all) {_COUNT} oper"
 )
-_NNAPI_SPLIT = re.compile(r"nodes in the graph: (\d+) number of nodes supported by \w+: (\d+)")
+_NNAPI_SPLIT = re.compile(
+    rf"nodes in the graph: {_COUNT} number of nodes supported by \w+: {_COUNT}"
+)
+_VERDICT = re.compile(r"\b(\w+) delegate(?>.*?graph will )(.*)executed by the del")
 _MISSING = re.compile(
-    r"(\w+) (?:acceleration is unsupported|accelerator could not be loaded|delegate .* isn't link)"
+    r"\b(\w+) (?:acceleration is unsupported|accelerator could not be loaded"
+    r"|delegate .* isn't link)"
 )
 _ON_CPU = re.compile("[xy]nnpack", re.I)
 _NAMES = {"gpu": "gpu|litert_", "nnapi": "nnapi", "xnnpack": "xnnpack", "qnn": "qnn"}
@@ -23,17 +28,13 @@ def read_delegation(log: str, accelerator: str) -> dict[str, str]:
     for taken, offered, delegate, subgraph in _REPLACING.findall(log):
         if not _ON_CPU.search(delegate):
             subgraphs.setdefault(subgraph, (int(taken), int(offered)))
-    verdicts = " ".join(
-        verdict
-        for name, verdict in re.findall(r"(\w+) delegate.*graph will (.*)executed by the del", log)
-        if own.search(name)
-    )
+    verdicts = " ".join(verdict for name, verdict in _VERDICT.findall(log) if own.search(name))
     if "not be" in verdicts:
         return {"nodes_on_cpu": "all"}
     if subgraphs:
         return _counts(*map(sum, zip(*subgraphs.values(), strict=True)))
     if accelerator == "gpu" and (split := _GPU_SPLIT.search(log)):
-        taken = 0 if split[1] == "No" else int(split[1])
+        taken = int(split[1] or 0)
         return _counts(taken, taken + int(split[2]))
     if split := _NNAPI_SPLIT.search(log):
         return _counts(int(split[2]), int(split[1]))
@@ -62,4 +63,6 @@ def accelerator_in(log: str) -> str:
 
 
 def _counts(taken: int, offered: int) -> dict[str, str]:
+    if taken > offered:
+        return {}
     return {"nodes": str(offered), "nodes_on_cpu": str(offered - taken)}

@@ -58,7 +58,7 @@ class LabelImage(Maker):
             flags["-g" if request.accelerator == "gpu" else "-a"] = 1
         return [str(word) for pair in flags.items() for word in pair]
 
-    def read(self, log: str) -> RunReport:
+    def parse(self, log: str) -> RunReport:
         """Read a log, which tells neither the count nor the spread."""
         mean_ms = figure(r"average time: ?# ms", log)
         if mean_ms is None or _FAILED.search(log):

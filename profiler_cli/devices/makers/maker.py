@@ -1,6 +1,5 @@
 """What the makers' programs have in common."""
 
-import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -9,10 +8,14 @@ from pathlib import Path
 
 from profiler_cli.devices.driver import UnsuitedError
 from profiler_cli.devices.makers.delegation import read_delegation
-from profiler_cli.devices.protocol import RunReport, Schedule, Workload
+from profiler_cli.devices.protocol import RunReport, Schedule, Summary, Workload
 
 #: A figure as C++ streams print it, such as 2.95034e+06.
-NUMBER = r"(\d+\.?\d*(?:e[+-]?\d+)?)"
+_NUMBER = r"(\d++\.?\d*+(?:e[+-]?\d++)?)"
+#: No count, size or time in any unit of theirs comes near it.
+_LARGEST = 1e15
+#: They print six digits.
+_ROUNDING = 1.0001
 _COMPLAINT = re.compile(r"(?m)\b(?:ERROR|FATAL): (?:\[\S+\] )?(.+)$")
 
 
@@ -52,8 +55,16 @@ class Maker(ABC):
         """Return its flags, or raise UnsuitedError where it has none for what is asked."""
 
     @abstractmethod
+    def parse(self, log: str) -> RunReport:
+        """Take in one run's log. The facts may add `model`, `threads` and `accelerator`."""
+
     def read(self, log: str) -> RunReport:
-        """Read one run's log. The facts may add `model`, `threads` and `accelerator`."""
+        """Read one run's log, and believe its timings only if they agree with each other."""
+        report = self.parse(log)
+        if report.summary is None or is_possible(report.summary):
+            return report
+        failed = self.failure("", "The log's figures contradict each other. Save it again.")
+        return replace(failed, facts=report.facts)
 
     def conclude(self, request: Request, log: str, status: int) -> RunReport:
         """Read the log of a run of ours, and hold it to what was asked."""
@@ -86,8 +97,15 @@ class Maker(ABC):
 
 def figure(pattern: str, log: str) -> float | None:
     """Return the first figure that stands where a pattern has `#`."""
-    match = re.search(pattern.replace("#", NUMBER), log)
-    return float(match[1]) if match and math.isfinite(float(match[1])) else None
+    match = re.search(pattern.replace("#", _NUMBER), log)
+    return float(match[1]) if match and float(match[1]) < _LARGEST else None
+
+
+def is_possible(summary: Summary) -> bool:
+    """Tell whether any timings could give it. A damaged log's may contradict each other."""
+    low, high = summary.min_ms or 0, _LARGEST if summary.max_ms is None else summary.max_ms
+    middles = (each for each in (summary.mean_ms, summary.median_ms) if each is not None)
+    return summary.count != 0 and all(low / _ROUNDING <= m <= high * _ROUNDING for m in middles)
 
 
 def scaled(value: float | None, factor: float) -> int | None:

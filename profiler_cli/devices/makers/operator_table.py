@@ -6,16 +6,15 @@ Its form is set in tflite/profiling/profile_summarizer.cc and TSL's stats_calcul
 import re
 from itertools import takewhile
 
-from profiler_cli.devices.makers.maker import NUMBER
 from profiler_cli.record.operators import LayerTime, with_rates
 
 _START = "Operator-wise Profiling Info for Regular Benchmark Runs"
 # A table follows for each subgraph, and one for a delegate's inside. The first includes them all.
-_RUN_ORDER = re.compile(r"=+ Run Order =+\s*\n.*\[node type\].*\n")
+_RUN_ORDER = re.compile(r"= Run Order =+\s*\n.*\[node type\].*\n")
 # The type, then the start in older builds, the first and mean times, two shares, memory and calls.
 _ROW = re.compile(
-    rf"\s*(?P<op>\S.*?)(?:\s+-?[\d.]+){{1,2}}\s+(?P<ms>{NUMBER})(?:\s+\S+%){{2}}\s+\S+"
-    r"\s+(?P<calls>\d+)\s+(?P<name>.+)"
+    r"\s*(?P<op>\S.*?)(?:\s++-?[\d.]++){1,2}\s++(?P<ms>\d{1,9}(?:\.\d+)?)(?:\s++\S+%){2}\s++\S++"
+    r"\s+(?P<calls>\d{1,9})\s+(?P<name>.+)"
 )
 
 

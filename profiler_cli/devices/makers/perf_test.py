@@ -40,11 +40,11 @@ class PerfTest(Maker):
             words += ["-i", f"backend_path|{request.backend}"]
         return [*words, request.model]
 
-    def read(self, log: str) -> RunReport:
+    def parse(self, log: str) -> RunReport:
         """Read a log. The mean comes from the total, whose wording has stayed the same."""
         facts = known(
             runtime="onnxruntime",
-            threads=text_after(r"Setting intra_op_num_threads to ([1-9]\d*)", log),
+            threads=text_after(r"Setting intra_op_num_threads to ([1-9]\d{0,5})\b", log),
             accelerator=accelerator_in(log),
             peak_rss_bytes=scaled(figure(r"Peak working set size: ?#", log), 1),
         )

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+#: Some patterns take time with the square of a line's length. Only a name is ever this long.
+_LONGEST_LINE = 2000
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 #: After one of these, a run has only trailing lines left, such as those on its memory.
 _VERDICT = re.compile(
@@ -26,7 +28,7 @@ def split_runs(log: str) -> Iterator[str]:
     """Yield the text of each run, with plain line ends."""
     lines: list[str] = []
     has_verdict = False
-    for line in _COLOUR.sub("", log).splitlines():
+    for line in (whole[:_LONGEST_LINE] for whole in _COLOUR.sub("", log).splitlines()):
         if "STARTING!" in line or (has_verdict and _NOT_TRAILING.search(line)):
             yield "".join(lines)
             lines, has_verdict = [], False

@@ -70,7 +70,8 @@ class _Board(Device):
     @contextlib.contextmanager
     def open(self, workload: Workload, placement: Placement) -> Iterator[Session]:
         from profiler_cli.devices.mcu.job import prepare
-        from profiler_cli.devices.mcu.sessions import MlperfSession, RunnerSession
+        from profiler_cli.devices.mcu.mlperf_session import MlperfSession
+        from profiler_cli.devices.mcu.runner_session import RunnerSession
 
         kind = MlperfSession if self._spec.board.protocol == "mlperf" else RunnerSession
         with tempfile.TemporaryDirectory(prefix="mprof-") as scratch, self._held:

@@ -41,7 +41,7 @@ class ImageSize(NamedTuple):
 def build_firmware(spec: Spec, files: Mapping[str, str], notify: Notify) -> Firmware:
     """Return it from the cache, or build it there. One of `files` may replace a shipped one."""
     shipped = {path.name: path.read_text("utf-8") for path in SOURCE.iterdir() if path.is_file()}
-    sources = {**shipped, **files, "memory.ld": _memory_map(spec), "board_facts.h": _facts(spec)}
+    sources = {**shipped, **files, **board_files(spec)}
     flags = (*spec.compiler_flags, *_C_FLAGS)
     key = digest([sources, flags, ZIG.version])[:16]
     build = int(key[:7], 16)
@@ -89,6 +89,11 @@ def flat_image(image: Path) -> bytes:
     for address, data in parts:
         flat = flat.ljust(address - parts[0][0], b"\xff") + data
     return flat
+
+
+def board_files(spec: Spec) -> dict[str, str]:
+    """Return what the firmware's source takes from a device file."""
+    return {"memory.ld": _memory_map(spec), "board_facts.h": _facts(spec)}
 
 
 def _memory_map(spec: Spec) -> str:

@@ -55,9 +55,9 @@ class MlperfTalk:
             raise BoardError("The firmware lost part of the input. Check the cable.")
 
     def infer(self, count: int, warmup: int, patience_s: float) -> Batch:
-        """Run so many inferences, of which each may take so long."""
-        answer = self._ask(f"infer {count} {warmup}", patience_s * (count + warmup))
-        laps = re.findall(r"(?m)^m-lap-us-(-?\d+)$", answer)
+        """Run so many inferences, which may take so long in all."""
+        answer = self._ask(f"infer {count} {warmup}", patience_s)
+        laps = re.findall(r"(?m)^m-lap-us-(-?\d{1,20})$", answer)
         results = re.search(r"(?m)^m-results-\[(.*)\]$", answer)
         if len(laps) != 2:
             cause = "garbled" if "lap" in answer else "missing, as in its energy mode"
@@ -69,7 +69,9 @@ class MlperfTalk:
         except ValueError:
             values = []
         # Its microseconds have 32 bits.
-        return Batch((int(laps[1]) - int(laps[0])) % 2**32 * 1e3, values)
+        if not (total_us := (int(laps[1]) - int(laps[0])) % 2**32):
+            raise BoardError("The board's clock does not run. Check its timer.")
+        return Batch(total_us * 1e3, values)
 
     def _describe(self, name: re.Match[bytes]) -> None:
         # An earlier greeting may yet be answered.

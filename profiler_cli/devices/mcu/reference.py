@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -19,29 +19,17 @@ USUAL_STEPS, MOST_STEPS = 4, 24
 _Values = NDArray[np.float64]
 
 
+@dataclass(frozen=True, slots=True)
 class Reference:
-    """One inference's outputs, in quantized steps."""
+    """One inference's outputs, in quantized steps, or else why there are none."""
 
-    def __init__(self, model: Model, workload: Workload) -> None:
-        self._model, self.complaint = model, None
-        self._outputs: list[_Values] = []
-        device = LocalDriver().find("cpu", Access())
-        assert device
-        plain = replace(workload, uses_reference_kernels=True)
-        with (
-            tempfile.TemporaryDirectory(prefix="mprof-") as scratch,
-            device.open(plain, device.place(plain.runtime, Setup())) as session,
-        ):
-            schedule = Schedule(1, 1, warmup_runs=0, outputs=Path(scratch))
-            report = session.run(schedule, lambda report: None)
-            self.complaint = report.error
-            for index, (dtype, _) in enumerate(report.outputs):
-                data = np.fromfile(Path(scratch, f"output_{index}.bin"), dtype)
-                self._outputs.append(data.astype(np.float64))
+    model: Model
+    outputs: Sequence[_Values]
+    complaint: str | None = None
 
     def steps_from_bytes(self, outputs: Sequence[bytes]) -> int | None:
         """Return the largest difference, or None if the outputs are not even of the right sizes."""
-        tensors = self._model.graph.outputs
+        tensors = self.model.graph.outputs
         if [len(data) for data in outputs] != [tensor.nbytes for tensor in tensors]:
             return None
         pairs = enumerate(zip(outputs, tensors, strict=True))
@@ -49,14 +37,14 @@ class Reference:
 
     def steps_from_reals(self, values: Sequence[float]) -> int | None:
         """The same for the first output, dequantized and printed to three places."""
-        tensor = self._model.graph.outputs[0]
+        tensor = self.model.graph.outputs[0]
         if len(values) != tensor.size:
             return None
-        scale, zero = self._model.quantization.get(tensor, (1.0, 0))
+        scale, zero = self.model.quantization.get(tensor, (1.0, 0))
         return self._steps(0, np.array(values) / scale + zero, slack=0.001 / scale)
 
     def _steps(self, index: int, found: NDArray[np.generic], slack: float = 0) -> int:
-        expected = self._outputs[index]
+        expected = self.outputs[index]
         errors = np.abs(found.astype(np.float64) - expected)
         errors[np.isnan(found) & np.isnan(expected)] = 0
         worst = np.nan_to_num(errors, nan=2**31, posinf=2**31).max(initial=0)
@@ -64,13 +52,31 @@ class Reference:
 
     def _step(self, index: int) -> float:
         """A float output has the steps that it was dequantized from, or else 255 to its peak."""
-        graph = self._model.graph
+        graph = self.model.graph
         if not (graph.outputs[index].dtype or "").startswith("float"):
             return 1
-        stored = read_flatbuffer(self._model.path)
-        main = stored.graphs[stored.subgraph_of(self._model.signature)]
+        stored = read_flatbuffer(self.model.path)
+        main = stored.graphs[stored.subgraph_of(self.model.signature)]
         for operator in main.operators:
             pair = operator.op == "DEQUANTIZE" and main.tensors[operator.inputs[0]].quantization
             if pair and main.outputs[index] in operator.outputs:
                 return pair[0]
-        return float(np.abs(self._outputs[index]).max(initial=0)) / 255 or 1
+        return float(np.abs(self.outputs[index]).max(initial=0)) / 255 or 1
+
+
+def reference_for(model: Model, workload: Workload) -> Reference:
+    """Run the model once."""
+    device = LocalDriver().find("cpu", Access())
+    assert device
+    plain = replace(workload, uses_reference_kernels=True)
+    with (
+        tempfile.TemporaryDirectory(prefix="mprof-") as scratch,
+        device.open(plain, device.place(plain.runtime, Setup())) as session,
+    ):
+        schedule = Schedule(1, 1, warmup_runs=0, outputs=Path(scratch))
+        report = session.run(schedule, lambda report: None)
+        outputs = [
+            np.fromfile(Path(scratch, f"output_{index}.bin"), dtype).astype(np.float64)
+            for index, (dtype, _) in enumerate(report.outputs)
+        ]
+    return Reference(model, outputs, report.error)

@@ -8,6 +8,7 @@ from profiler_cli.devices.files import DeviceFile, Hardware
 from profiler_cli.devices.mcu.line import BAUD
 from profiler_cli.errors import InputError, listing
 
+_CLOCKS_A_BIT = 16
 #: Each core's best kernels, and the compiler's name for it with each FPU.
 _CORES = {
     "cortex-m3": ("portable", {"none": "cortex_m3"}),
@@ -100,6 +101,24 @@ class Spec:
                 f"{self.path}: to run a model, {self.name} needs {listing(missing)}. Add that, or "
                 'say what it is "like".'
             )
+        if board.protocol is None:
+            self._check_figures()
+
+    def _check_figures(self) -> None:
+        """Refuse what would not build, or would give a board that only seems to be silent."""
+        board, hardware = self.board, self.hardware
+        assert board.uart
+        assert board.memory_map
+        clocks_hz = self.clock_hz or 0, board.uart.clock_hz, board.qemu_clock or 0
+        ram_end = board.memory_map.ram + (hardware.ram_bytes or 0)
+        faults = {
+            "its clocks must be under 4.29 GHz": max(clocks_hz) >= 2**32,
+            "its RAM must end within 32 bits": ram_end >= 2**32,
+            f"its UART needs a clock of {_CLOCKS_A_BIT} times the baud rate": not board.qemu
+            and board.uart.clock_hz < _CLOCKS_A_BIT * self.baud,
+        }
+        if fault := next((fault for fault, is_found in faults.items() if is_found), None):
+            raise InputError(f"{self.path}: for mprof's firmware, {fault}. Check the units.")
 
     def _known_core(self) -> tuple[str, dict[str, str]]:
         key = (self.core or "").lower().removeprefix("arm").strip().replace(" ", "-").rstrip("f")

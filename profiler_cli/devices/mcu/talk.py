@@ -14,7 +14,10 @@ _GREETINGS = 5
 _ANSWER_S = 10.0
 _CHUNK_BYTES = 1024
 _PREFIX = b"@mprof "
+_NAMES = ("runtime", "runtime_version")
 _SEALED = re.compile(rb"(.*)\*([0-9a-f]{4})")
+#: A board that says this much more than it was asked is in a loop.
+_MOST_OTHER_LINES = 10_000
 #: The bits of the Configurable Fault Status Register, in words.
 _FAULTS = {
     0x000000FF: "a memory protection fault",
@@ -43,6 +46,7 @@ class RunnerTalk:
         self._listener = Listener(line)
         self.facts: dict[str, str] = {}
         self.input_bytes: list[int] = []
+        self._ticks_hz = 0
 
     def greet(self, patience_s: float = GREETING_S) -> None:
         """Learn the board's facts. Boot noise, and answers to earlier commands, are passed over."""
@@ -71,32 +75,34 @@ class RunnerTalk:
 
     def time_layers(self, patience_s: float) -> list[float]:
         """Run one inference a layer at a time."""
-        return self._times(_Command.LAYERS, 0, int(self.facts.get("layers", 0)), patience_s)
+        return self._times(_Command.LAYERS, 0, _number(self.facts.get("layers", "0")), patience_s)
 
     def outputs(self, patience_s: float = _ANSWER_S) -> list[bytes]:
         """Return the last inference's."""
         self._send(_Command.OUTPUTS)
-        lines = self._answers(patience_s)
-        return [bytes.fromhex("".join(words[1:])) for words in lines if words[0] == "data"]
+        try:
+            return list(map(bytes.fromhex, self._values("data", patience_s)))
+        except ValueError as error:
+            raise BoardError("The firmware sent an output that is not hexadecimal.") from error
 
     def _describe(self, version: str) -> None:
         if version != "1":
             raise BoardError(f"The firmware speaks protocol {version}, not 1. Upgrade mprof.")
-        lines = list(self._answers(_ANSWER_S))
-        self.input_bytes = [int(words[1], 0) for words in lines if words[0] == "input"]
-        if not int(self.facts.get("ticks_hz", 0)):
+        self.input_bytes = list(map(_number, self._values("input", _ANSWER_S)))
+        self._ticks_hz = _number(self.facts.get("ticks_hz", "0"))
+        if not self._ticks_hz:
             raise BoardError("The firmware does not tell how fast it counts. Set its ticks_hz.")
 
     def _times(self, command: _Command, number: int, count: int, patience_s: float) -> list[float]:
         self._send(command, number)
-        ticks = [int(words[1], 0) for words in self._answers(patience_s) if words[0] == "ticks"]
+        ticks = list(map(_number, self._values("ticks", patience_s, count)))
         if len(ticks) != count:
             raise self._garbled()
-        return [each * 1e9 / int(self.facts["ticks_hz"]) for each in ticks]
+        return [each * 1e9 / self._ticks_hz for each in ticks]
 
     def _ask(self, command: _Command, number: int = 0, offset: int = 0, data: bytes = b"") -> None:
         self._send(command, number, offset, data)
-        list(self._answers(_ANSWER_S))
+        list(self._answers(_ANSWER_S, 0))
 
     def _send(
         self, command: int, number: int = 0, offset: int = 0, data: bytes = b"", lead: bytes = b""
@@ -104,9 +110,15 @@ class RunnerTalk:
         text = f"{command:x} {number:x} {offset:x} {data.hex()}".encode()
         self._listener.line.write(lead + text + b"*" + _checksum(text) + b"\n")
 
-    def _answers(self, patience_s: float) -> Iterator[list[str]]:
+    def _values(self, kind: str, patience_s: float, expected: int = 0) -> list[str]:
+        """Return what follows the first word, in each of the answer's lines of one kind."""
+        return [
+            "".join(rest) for word, *rest in self._answers(patience_s, expected) if word == kind
+        ]
+
+    def _answers(self, patience_s: float, expected: int) -> Iterator[list[str]]:
         """Yield the lines up to `ready`. Only the protocol's own lines buy more time."""
-        deadline = time.monotonic() + patience_s
+        deadline, lines_left = time.monotonic() + patience_s, expected + _MOST_OTHER_LINES
         while (text := self._listener.next_line(deadline)) is not None:
             match words := _unsealed(text):
                 case None if _PREFIX not in text and not _SEALED.fullmatch(text):
@@ -123,11 +135,12 @@ class RunnerTalk:
                     said = f"The firmware reports that {' '.join(map(_plain, message))}."
                     raise BoardError(said, "failed" if status == "failed" else "out_of_memory")
                 case ["fact", key, *value]:
-                    self.facts[key] = (
-                        " ".join(value) if "runtime" in key else _plain(" ".join(value))
-                    )
+                    said = " ".join(value)
+                    self.facts[key] = said if key in _NAMES else _plain(said)
                 case [_, *_]:
                     yield words
+            if not (lines_left := lines_left - 1):
+                raise BoardError("The board's answer does not end. Check its firmware.")
             deadline = time.monotonic() + patience_s
         raise BoardError(
             f"The board fell silent for {patience_s:.3g} s. It may have hung or crashed. If it "
@@ -154,12 +167,18 @@ def _checksum(text: bytes) -> bytes:
     return b"%02x%02x" % (sum(accumulate(text)) % 256, sum(text) % 256)
 
 
+def _number(word: str) -> int:
+    if not re.fullmatch(r"0x[0-9a-fA-F]{1,16}|0|[1-9][0-9]{0,18}", word):
+        raise BoardError(f'The firmware sent "{word[:20]}" for a number. Check its mprof_runner.h.')
+    return int(word, 0)
+
+
 def _plain(word: str) -> str:
-    return str(int(word, 0)) if re.fullmatch(r"0x[0-9a-f]+", word) else word
+    return str(_number(word)) if re.fullmatch(r"0x[0-9a-f]+|\d{20,}", word) else word
 
 
 def _fault(words: Sequence[str]) -> BoardError:
-    address, status = (int(word, 0) for word in (*words[1:], "0", "0")[:2])
+    address, status = map(_number, (*words[1:], "0", "0")[:2])
     causes = [text for mask, text in _FAULTS.items() if status & mask] or ["an unknown cause"]
     return BoardError(
         f"The board took a hard fault at {address:#010x}: {' and '.join(causes)} (CFSR "

@@ -70,7 +70,7 @@ def test_a_log_tells_what_it_knows_and_no_more():
         ("count=1 curr=2500", 1, 2.5, None),
         ("count=1 curr=2500 p5=2500 median=2500 p95=2500", 1, 2.5, None),
         ("count=50 curr=3(all same)", 50, 0.003, 0),
-        ("count=2 first=1 curr=2 min=1 max=2 avg=2.95034e+06 std=0", 2, 2950.34, 0),
+        ("count=2 first=1 curr=2 min=1 max=5900679 avg=2.95034e+06 std=0", 2, 2950.34, 0),
     ],
 )
 def test_the_short_and_the_exponent_forms(timed, count, mean_ms, std_ms):
@@ -141,8 +141,9 @@ def test_literts_gpu_time_is_flagged():
         ("Loaded model m\nresolved reporter\nERROR: Failed to invoke tflite!\n", "to invoke"),
         ("ERROR: Failed to mmap model m\n", "Failed to mmap"),
         ("there is no test data for model m\nRun failed:failed to initialize.\n", "no test data"),
+        (PERF_TEST.replace("requests: 5", "requests: 50"), "contradict each other"),
     ],
-    ids=["late", "load", "flag", "cut", "cut in a figure", "invoke", "mmap", "perf_test"],
+    ids=["late", "load", "flag", "cut", "cut in a figure", "invoke", "mmap", "perf_test", "odd"],
 )
 def test_a_failed_run_has_no_timings(log, cause):
     result = read(log)
@@ -226,3 +227,9 @@ def test_a_logs_operators_keep_the_names_that_it_gives_them(with_start):
         ("Add (ND)", 3, "Delegate/Add (ND):3", None),
     ]
     assert result.latency.mean_ms == 10.4
+
+
+@pytest.mark.parametrize("unit", ["a", "1", "x delegate graph will ", "Graph: ["])
+def test_a_very_long_line_is_passed_over_at_once(unit):
+    log = interpreter_log(before="Use gpu: [1]\n" + unit * 1_000_000)
+    assert read(log).latency.mean_ms == 10.4

@@ -164,6 +164,8 @@ def test_the_real_pyocd_looks_for_probes(bench, monkeypatch, probes, words):
         ("flash: 512 KiB", 'goes under "hardware"'),
         ("like: qemu-m4\nbuild: make && make flash", "with no shell"),
         ("like: qemu-m4\nsetup: [poke 1 2]", "write a step as"),
+        ("like: nrf52840-dk\nbaud: 2000000", "16 times the baud rate"),
+        ("like: qemu-m4\nqemu_clock: 0 MHz", "0 MHz cannot be right"),
         ("like: qemu-m4\nimage: a.elf", "needs protocol"),
         ("hardware: {ram: 1 MiB, flash: 1 MiB}", "needs clusters, uart, memory_map"),
     ],

@@ -1,0 +1,120 @@
+"""Time a model on a board that speaks the runner protocol."""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable
+from statistics import fmean
+
+from profiler_cli.devices.mcu.layers import layer_times
+from profiler_cli.devices.mcu.line import BoardError, Line
+from profiler_cli.devices.mcu.session import LEAST_PATIENCE_S, BoardSession
+from profiler_cli.devices.mcu.talk import RunnerTalk
+from profiler_cli.devices.protocol import RunReport, Schedule
+
+_BATCH_S = 2.0
+_LAYER_PASSES = 3
+
+
+class RunnerSession(BoardSession):
+    """mprof's firmware, or another that has its header."""
+
+    _bits_a_run = 300
+
+    def _begin(self, line: Line, greeting_s: float, patience_s: float) -> float:
+        self._talk = talk = RunnerTalk(line)
+        talk.greet(greeting_s)
+        if self._job.build is not None and talk.facts.get("build") != str(self._job.build):
+            raise BoardError(
+                f"{line.name} leads to other firmware than was flashed. Check the port."
+            )
+        inputs = [feed.path.read_bytes() for feed in self._workload.feeds]
+        if (sizes := list(map(len, inputs))) != talk.input_bytes:
+            raise BoardError(
+                f"The firmware's inputs have {talk.input_bytes} bytes, and the model's {sizes}. "
+                "Check that it holds this model."
+            )
+        talk.load(inputs)
+        (first_ns,) = talk.time(1, patience_s)
+        self._outputs = self._read_outputs()
+        self._facts |= {k: v for k, v in talk.facts.items() if k in ("runtime", "runtime_version")}
+        self._judge(lambda reference: reference.steps_from_bytes(self._outputs), is_binding=True)
+        if talk.facts.get("keeps_inputs") != "1" and any(f.chosen for f in self._workload.feeds):
+            self._warnings.append(
+                "The board keeps no copy of the input, which a run may overwrite."
+            )
+        return first_ns
+
+    def _measure(
+        self,
+        report: RunReport,
+        schedule: Schedule,
+        patience_s: float,
+        on_progress: Callable[[RunReport], None],
+    ) -> None:
+        if schedule.sets:
+            self._run_sets(report, schedule, patience_s, on_progress)
+            return
+        talk, (warmup, count) = self._talk, self._counts(schedule)
+        talk.time(warmup, patience_s)
+        report.warmup_runs, times = warmup, list[float]()
+        while len(times) < count:
+            started = time.monotonic()
+            batch = talk.time(
+                min(count - len(times), math.ceil(_BATCH_S / self._pace_s)), patience_s
+            )
+            report.warnings += self._clock.doubts(
+                sum(batch), time.monotonic() - started, len(batch)
+            )
+            times += batch
+            report.samples_ns += (round(self._clock.in_time(each)) for each in batch)
+            on_progress(report)
+        if schedule.per_op:
+            self._time_layers(report, patience_s)
+        talk.greet()
+        if "stack_bytes" in talk.facts:
+            report.facts["stack_bytes"] = talk.facts["stack_bytes"]
+        report.facts |= self._clock.facts(fmean(times), talk.facts.get("timer", "the firmware"))
+        if schedule.outputs:
+            for index, tensor in enumerate(self._job.model.graph.outputs):
+                (schedule.outputs / f"output_{index}.bin").write_bytes(self._outputs[index])
+                report.outputs.append((tensor.dtype or "", tensor.dims))
+
+    def _run_sets(
+        self,
+        report: RunReport,
+        schedule: Schedule,
+        patience_s: float,
+        on_progress: Callable[[RunReport], None],
+    ) -> None:
+        folder, tensors = schedule.outputs, self._job.model.graph.outputs
+        assert folder
+        if self._workload.has_state:
+            raise BoardError("A board cannot clear a model's state between items.", "unsupported")
+        with contextlib.ExitStack() as stack:
+            names = (feed.path.name for feed in self._workload.feeds)
+            sources = [stack.enter_context((folder / name).open("rb")) for name in names]
+            paths = (folder / f"output_{index}.bin" for index in range(len(tensors)))
+            files = [stack.enter_context(path.open("wb")) for path in paths]
+            for _ in range(schedule.sets):
+                sizes = zip(sources, self._talk.input_bytes, strict=True)
+                self._talk.load([source.read(size) for source, size in sizes])
+                self._talk.time(1, patience_s)
+                for file, data in zip(files, self._read_outputs(), strict=True):
+                    file.write(data)
+                report.outputs += ((tensor.dtype or "", tensor.dims) for tensor in tensors)
+                on_progress(report)
+
+    def _read_outputs(self) -> list[bytes]:
+        output_bytes = sum(tensor.nbytes or 0 for tensor in self._job.model.graph.outputs)
+        return self._talk.outputs(LEAST_PATIENCE_S + 30 * output_bytes / self._spec.baud)
+
+    def _time_layers(self, report: RunReport, patience_s: float) -> None:
+        if self._talk.facts.get("layers") != str(len(self._costs)):
+            report.warnings.append("The firmware does not run this model's layers one by one.")
+            return
+        count = 1 if self._spec.board.qemu else _LAYER_PASSES
+        passes = [self._talk.time_layers(patience_s) for _ in range(count)]
+        times_ns = list(map(fmean, zip(*passes, strict=True)))
+        times = [(self._clock.in_time(each) / 1e6, self._clock.work(each)) for each in times_ns]
+        report.layers += layer_times(self._costs, times)

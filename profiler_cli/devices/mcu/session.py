@@ -1,0 +1,133 @@
+"""What timing a model on a board takes in either protocol: flash, check and count."""
+
+import contextlib
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+
+from profiler_cli.cost.layers import CostCounter
+from profiler_cli.cost.weights import Weights
+from profiler_cli.devices.driver import Access, Session
+from profiler_cli.devices.mcu.clock import BoardClock
+from profiler_cli.devices.mcu.job import Job, run_build
+from profiler_cli.devices.mcu.line import BoardError, Line
+from profiler_cli.devices.mcu.loading import loaded
+from profiler_cli.devices.mcu.reference import MOST_STEPS, USUAL_STEPS, Reference, reference_for
+from profiler_cli.devices.mcu.spec import Spec
+from profiler_cli.devices.mcu.talk import GREETING_S
+from profiler_cli.devices.protocol import RunReport, Schedule, Workload
+
+# An inference gets this long, and so many cycles a FLOP of a clock this slow.
+LEAST_PATIENCE_S, _CYCLES_A_FLOP, _SLOW_HZ = 10.0, 50, 16e6
+# QEMU takes a second to notice its terminal, and longer on a busy machine.
+_EMULATED_GREETING_S = 20.0
+
+
+class BoardSession(Session):
+    """A job on a board, which holds one job at a time. A process is a batch of inferences."""
+
+    #: What the board sends after each inference.
+    _bits_a_run = 0
+
+    def __init__(
+        self, spec: Spec, job: Job, workload: Workload, access: Access, held: contextlib.ExitStack
+    ) -> None:
+        """`held` has the line of whichever session is on the board."""
+        self._spec, self._job, self._workload, self._access = spec, job, workload, access
+        self._held, self._is_on_board, self._first_ns = held, False, 0.0
+        self._facts, self._warnings = dict(job.facts), list[str]()
+        self._reference: Reference | None = None
+        graph = job.model.graph
+        self._clock, self._costs = BoardClock(spec), CostCounter(Weights(graph)).count(graph)
+        flops = sum(cost.flops or 0 for cost in self._costs)
+        self._usual_s = LEAST_PATIENCE_S + _CYCLES_A_FLOP * flops / (spec.clock_hz or _SLOW_HZ)
+
+    def run(self, schedule: Schedule, on_progress: Callable[[RunReport], None]) -> RunReport:
+        """Put the job on the board if it is not there, check its outputs, and time it."""
+        report, patience_s = RunReport(), schedule.timeout_s or self._usual_s
+        try:
+            self._refuse_unsuited(schedule)
+            if not self._is_on_board:
+                self._put_on_board(patience_s)
+            report.first_ns = round(self._clock.in_time(self._first_ns))
+            on_progress(report)
+            self._measure(report, schedule, patience_s, on_progress)
+            report.status = "ok"
+        except BoardError as error:
+            self._held.close()
+            report.fail(error.status, str(error))
+        report.facts = {**self._facts, **report.facts}
+        report.warnings += self._warnings
+        return report
+
+    @abstractmethod
+    def _begin(self, line: Line, greeting_s: float, patience_s: float) -> float:
+        """Greet, send the inputs, run once and check that. Return its time by the board's clock."""
+
+    @abstractmethod
+    def _measure(
+        self,
+        report: RunReport,
+        schedule: Schedule,
+        patience_s: float,
+        on_progress: Callable[[RunReport], None],
+    ) -> None:
+        """Add one process's timings to a report."""
+
+    def _refuse_unsuited(self, schedule: Schedule) -> None:
+        if self._job.refusal:
+            raise self._job.refusal
+        unsuited = {
+            f"--threads {schedule.threads}": schedule.threads > 1,
+            "--interval": schedule.interval_s,
+            "--duration": schedule.duration_s and self._spec.board.qemu,
+        }
+        if flag := next((flag for flag, is_given in unsuited.items() if is_given), None):
+            raise BoardError(f"{flag} does not apply to {self._spec.name}.", "unsupported")
+
+    def _put_on_board(self, patience_s: float) -> None:
+        self._held.close()
+        if self._job.image is None:  # what is flashed is then whatever was built last
+            run_build(self._spec, self._job.model, self._access.notify)
+        line = self._held.enter_context(loaded(self._spec, self._job.image, self._access))
+        self._held.callback(setattr, self, "_is_on_board", False)
+        self._reference = self._reference or reference_for(self._job.model, self._workload)
+        self._warnings.clear()
+        usual_s = _EMULATED_GREETING_S if self._spec.board.qemu else GREETING_S
+        self._first_ns = self._begin(line, self._access.patience_s(usual_s) or 1, patience_s)
+        if self._first_ns <= 0:
+            raise BoardError("The board's clock does not run. Check its timer.")
+        self._is_on_board = True
+
+    def _judge(self, measure: Callable[[Reference], int | None], is_binding: bool) -> None:
+        """Hold the board's outputs against the reference."""
+        assert self._reference
+        if self._reference.complaint:
+            self._warnings.append(f"The outputs are unchecked. {self._reference.complaint}")
+            return
+        steps = measure(self._reference)
+        if steps is not None:
+            self._facts["output_error_steps"] = str(steps)
+        if steps is None or steps > USUAL_STEPS:
+            found = "are of another size than" if steps is None else f"are {steps:,} steps from"
+            text = f"The board's outputs {found} those of LiteRT's reference kernels."
+            if is_binding and (steps is None or steps > MOST_STEPS):
+                raise BoardError(f"{text} It does not compute this model, so it was not timed.")
+            doubt = "" if is_binding else " It may hold another model, or change its input."
+            self._warnings.append(text + doubt)
+
+    def _counts(self, schedule: Schedule) -> tuple[int, int]:
+        """Return the inferences of warm-up, and the timed ones. An emulator's are all alike."""
+        is_emulated, first_s = bool(self._spec.board.qemu), self._pace_s
+        warmup = int(not is_emulated) if schedule.warmup_runs is None else schedule.warmup_runs
+        if schedule.runs or is_emulated:
+            return warmup, schedule.runs or 1
+        if schedule.duration_s:
+            return warmup, math.ceil(schedule.duration_s / first_s)
+        wanted = max(schedule.min_runs, math.ceil(schedule.min_s / first_s))
+        return warmup, min(wanted, max(3, int(schedule.max_s / first_s)))
+
+    @property
+    def _pace_s(self) -> float:
+        """The time from one inference to the next."""
+        return self._first_ns / 1e9 + self._bits_a_run / self._spec.baud

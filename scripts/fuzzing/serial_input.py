@@ -1,0 +1,97 @@
+"""What a board says over its serial line, in either protocol, through to a result."""
+
+import contextlib
+import functools
+import re
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import accumulate
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+
+from fuzzing import written
+from fuzzing._runs import check_report, mutate_text
+from profiler_cli.devices.driver import Access
+from profiler_cli.devices.files import find_board_file
+from profiler_cli.devices.mcu import session
+from profiler_cli.devices.mcu.job import Job
+from profiler_cli.devices.mcu.line import BoardError
+from profiler_cli.devices.mcu.mlperf_session import MlperfSession
+from profiler_cli.devices.mcu.reference import Reference
+from profiler_cli.devices.mcu.runner_session import RunnerSession
+from profiler_cli.devices.mcu.spec import Spec
+from profiler_cli.devices.protocol import Feed, Schedule, Workload
+from profiler_cli.examples import write_example
+from profiler_cli.graph.model import Model
+from profiler_cli.graph.read import read_model
+
+MUTATIONS = 120
+mutate = mutate_text
+#: The model's output, which the reference takes to be all zeros.
+_CLASSES = 12
+
+
+def seeds() -> Iterator[bytes]:
+    """Yield a whole conversation in each protocol, and some that end in a fault."""
+    layers = sum(not node.folded for node in _model().graph.nodes)
+    facts = ["runtime own", "ticks_hz 0x1000", f"layers {layers:#x}", "stack_bytes 0x200"]
+    hello = ["start 1 TOKEN", *(f"fact {fact}" for fact in facts), "input 0x1", "ready"]
+    begun = [*hello, "ready", "fact keeps_inputs 0x1", "ready", "ticks 0x10", "ready"]
+    begun += [f"data {'00' * _CLASSES}", "ready", "ready"]
+    timed = ["ticks 0x10", "ticks 0x11", "ready", *3 * [*layers * ["ticks 0x2"], "ready"], *hello]
+    for ending in (timed, ["fault 0x08000100 0x00010000"], ["error failed it returned 0x02"]):
+        yield "".join(f"@mprof {line}\n" for line in ("boot", *begun, *ending)).encode()
+    batch = f"m-lap-us-100\r\nm-lap-us-9100\r\nm-results-[{'0.500,' * _CLASSES}]\r\n"
+    answers = ["m-name-dut-[own]\r\n", "m-profile-[1]\r\nm-model-[kws01]\r\n"]
+    answers += ["m-[Expecting 1 bytes]\r\n", "m-load-done\r\n", batch, batch]
+    yield "".join(f"{answer}m-ready\r\n" for answer in answers).encode()
+
+
+def read(data: bytes, folder: Path) -> None:
+    """Time a model on a board that says this, whatever it is asked."""
+    model, spec = _model(), Spec.of(find_board_file("nucleo-f401re"))
+    feed = Feed("x", "int8", (1,), written(folder / "input.bin", b"\0"))
+    kind = MlperfSession if b"m-ready" in data else RunnerSession
+    line, reference = _Replay(data), Reference(model, [np.zeros(_CLASSES)])
+    with (
+        mock.patch.object(session, "loaded", return_value=contextlib.closing(line)),
+        mock.patch.object(session, "reference_for", return_value=reference),
+        contextlib.ExitStack() as held,
+    ):
+        board = kind(spec, Job(model), Workload("litert", model.path, (feed,)), Access(), held)
+        schedule = Schedule(1, runs=2, warmup_runs=0, per_op=True)
+        schedule = schedule if len(data) % 4 else replace(schedule, runs=None)
+        check_report(board.run(schedule, lambda report: None))
+
+
+@functools.cache
+def _model() -> Model:
+    with tempfile.TemporaryDirectory() as scratch:
+        return read_model(write_example("example:kws", Path(scratch)))
+
+
+class _Replay:
+    """Gives the runner protocol's lines their token and checksum, unless they have a checksum."""
+
+    name = "the replay"
+
+    def __init__(self, data: bytes) -> None:
+        self._lines, self._token = iter(data.split(b"\n")), b""
+
+    def write(self, data: bytes) -> None:
+        if hello := re.match(rb"\n1 ([0-9a-f]+) ", data):
+            self._token = b"0x" + hello[1].zfill(8)
+
+    def read(self) -> bytes:
+        if (line := next(self._lines, None)) is None:
+            raise BoardError("The line broke.")
+        if line.startswith(b"@mprof ") and b"*" not in line:
+            line = line.replace(b"TOKEN", self._token)
+            line += b"*%02x%02x" % (sum(accumulate(line)) % 256, sum(line) % 256)
+        return line + b"\n"
+
+    def close(self) -> None:
+        pass
