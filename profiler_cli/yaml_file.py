@@ -150,7 +150,8 @@ class _Composer(yaml.SafeLoader):
 
     def root(self) -> yaml.Node:
         try:
-            return self.get_single_node() or yaml.ScalarNode(_NULL, "")
+            start = self.get_mark()
+            return self.get_single_node() or yaml.ScalarNode(_NULL, "", start)
         except (ValueError, OverflowError) as error:  # PyYAML trusts the digits of \U and %YAML
             problem = "a number in an escape or a directive is too large"
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=self.get_mark()) from error

@@ -33,6 +33,11 @@ def test_an_escape_that_is_no_character_is_refused_with_its_line(escape):
         read(f'\n"{escape}"').file()
 
 
+def test_an_empty_file_has_a_line_to_point_to():
+    with pytest.raises(InputError, match="line 1: a single value"):
+        read("").text()
+
+
 def test_own_keys_outrank_merged_ones_and_an_earlier_merge_a_later_one():
     fields = read("{<<: [{a: 1, b: 1}, {a: 2, b: 2, c: 2}], a: 0}").named()
     assert {name: value.text() for name, value in fields.items()} == {"a": "0", "b": "1", "c": "2"}
