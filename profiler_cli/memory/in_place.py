@@ -17,7 +17,7 @@ def safe_inputs(node: Node) -> list[Tensor]:
         inputs = node.inputs[:1]
     else:
         return []
-    output = node.outputs[0]
+    output = next(iter(node.outputs), None)
     return [
         tensor
         for tensor in inputs

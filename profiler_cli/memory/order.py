@@ -178,11 +178,11 @@ def _stretches(
         for node, needed in zip(nodes[begin:end], needs[begin:end], strict=True):
             reusable = demanded_inputs(node) if node in liveness.demanded else []
             reusable += safe_inputs(node) * liveness.in_place
-            inputs = []
+            inputs, made = [], sizes.get(next(iter(node.outputs), None), 0)
             for t in dict.fromkeys(node.inputs + node.captures):
                 if t and t in sizes and t not in pinned and readers[t][-1] < end:
                     masks[t] = masks.get(t) or _mask(readers[t], begin)
-                    saving = min(sizes[t], sizes.get(node.outputs[0], 0)) if t in reusable else 0
+                    saving = min(sizes[t], made) if t in reusable else 0
                     inputs.append((masks[t], sizes[t], saving))
             inner = (max(live_bytes(timeline(body.graph).buffers)) for body in node.bodies)
             takes = sum(sizes.get(t, 0) for t in node.outputs) + max(inner, default=0)

@@ -1,6 +1,8 @@
 """What the targets for models do with a file."""
 
+from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 from profiler_cli.cost.sparsity import read_weights
 from profiler_cli.graph.model import Role, is_complete
@@ -19,6 +21,8 @@ _MOST_ELEMENTS = 2**20
 _RULES = Rules(in_place=True, reorder=True, time_limit_s=0)
 
 
+# An endless loop is followed for about a second, which is no fault either.
+@mock.patch("profiler_cli.graph.loops._MOST_SIMULATED_TRIPS", 500)
 def count_and_plan(path: Path) -> None:
     """Do what `inspect --weights --layers` and `memory` do, but never convert."""
     with about(path.name):
@@ -33,4 +37,5 @@ def count_and_plan(path: Path) -> None:
     record = Record(results=(Result("ok", None, model.warnings, info, static, weights=weights),))
     for form in ("table", "json"):
         render(record, form, View(layers=True, by_op=True)).encode()
-    section_of(plan_graph(graph, _RULES), _RULES, None)
+    for rules in (_RULES, replace(_RULES, parallel=True, blobs=True)):
+        section_of(plan_graph(graph, rules), rules, None)

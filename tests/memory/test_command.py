@@ -198,3 +198,13 @@ def test_a_wide_graph_is_reordered_in_parts_and_not_called_optimal(monkeypatch):
     # The first part has all 100 branches, and the sums that take in half of them.
     assert whole.lower_bound_bytes < 50 * 32 <= parts.lower_bound_bytes < 60 * 32
     assert not parts.reordering.optimal
+
+
+def test_an_operator_with_no_output_has_nothing_to_write_in_place():
+    b = Builder()
+    x = b.input([4])
+    b.op("RELU", [x], outputs=[])
+    path = b.returns(b.op("NEG", [x], [4])).save()
+    assert planned(path, in_place=True, reorder=True).arena_bytes == 16
+    with pytest.raises(InputError, match="cannot run in place"):
+        planned(path, in_place_ops="RELU", reorder=True)
