@@ -117,7 +117,11 @@ class _Phone(Device):
     @contextlib.contextmanager
     def open(self, workload: Workload, placement: Placement) -> Iterator[Session]:
         info, store, tools = self.info, self._store, self._tools()
-        with self._using_link(), tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
+        with (
+            self._using_link(),
+            store.in_use(),
+            tempfile.TemporaryDirectory(prefix="mprof-") as scratch,
+        ):
             stop_runner(self._link)
             program: Program
             if placement.runner in MAKERS:

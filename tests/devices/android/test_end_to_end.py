@@ -1,6 +1,8 @@
+import itertools
 import json
 import os
 import re
+import time
 from pathlib import Path
 
 import numpy as np
@@ -64,6 +66,28 @@ def test_200_mb_arrive_whole_with_progress_and_are_pushed_once(transport, phone)
     assert phone.pushed_bytes == 200_000_000
     link.close()
     Path("renamed.bin").unlink()
+
+
+@pytest.mark.parametrize("bound", ["limit", "disk"])
+def test_what_was_used_longest_ago_makes_room_unless_it_is_in_use(bound, phone, monkeypatch):
+    if bound == "limit":
+        monkeypatch.setattr("profiler_cli.devices.android.store._MOST_KEPT_BYTES", 3_500_000)
+    else:
+        phone.body.set_disk(4_500_000)
+    store, days = Store(choose_bridge().link(phone.address), "it", ignore), itertools.count()
+
+    def kept_after(*names):
+        with store.in_use():
+            for name in names:
+                Path(name).write_bytes(name.encode() * 1_000_000)
+                folder = phone.body.localise(store.put({name: Path(name)}, name))
+                assert Path(folder).stat().st_mtime > time.time() - 60
+                os.utime(folder, (0, 86_400 * next(days)))  # `ls` may go by whole seconds
+        return "".join(sorted(path.name for path in stored_on(phone)))
+
+    assert [kept_after(*names) for names in ("abc", "a", "d")] == ["abc", "abc", "acd"]
+    if bound == "limit":
+        assert kept_after(*"cefg") == "cefg"
 
 
 def test_names_stay_text_and_external_weights_go_along(transport, phone):
