@@ -11,12 +11,12 @@ from profiler_cli.devices.files import find_board_file
 from profiler_cli.devices.mcu.spec import Spec
 from profiler_cli.errors import InputError
 from profiler_cli.folders import RUNNERS
-from profiler_cli.planning import require_layers
 from profiler_cli.record import Export, Result
 from profiler_cli.report.files import check_writable, write_atomically
 from profiler_cli.subjects import Subject, about
 from profiler_cli.text_file import as_text
 
+_PREFIX = re.compile(r"(?!mprof)[a-z]\w{0,39}", re.ASCII | re.IGNORECASE)
 _RUNNER_HEADER = RUNNERS / "firmware" / "mprof_runner.h"
 
 
@@ -35,9 +35,7 @@ def order_of(
     """Check the options, or raise InputError."""
     if device is not None and kernels is not None:
         raise InputError("--device picks the kernels, and so does --kernels. Choose one.")
-    if not re.fullmatch(r"[A-Za-z]\w{0,39}", prefix, re.ASCII) or prefix.lower().startswith(
-        "mprof"
-    ):
+    if not _PREFIX.fullmatch(prefix):
         raise InputError(f'--name "{prefix}" cannot start C names. Use one such as wake_word.')
     if folder.exists() and not folder.is_dir():
         raise InputError(f"-o {folder} is a file. Name a folder.")
@@ -49,11 +47,6 @@ def order_of(
 def export_subject(subject: Subject, order: Order) -> Result:
     """Write the files. Others in the folder are left alone."""
     with about(subject.file.name):
-        require_layers(subject.model)
-        if subject.model.format != "tflite":
-            raise InputError(
-                'it is not TFLite. Run "mprof convert --to tflite --quantize int8" first.'
-            )
         program = generate(subject.model, order.kernels, order.prefix)
     files = dict(program.files)
     if order.with_runner:

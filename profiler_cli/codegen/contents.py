@@ -9,8 +9,6 @@ from profiler_cli.codegen.calls import Array, require
 from profiler_cli.graph.families import VIEWS
 from profiler_cli.graph.model import Graph, Model, Node, Role, Tensor
 
-_PLAN_HEADER_WORDS = 3
-
 
 class Scale(NamedTuple):
     """A quantized value q stands for `step * (q - zero)`."""
@@ -27,16 +25,10 @@ class Contents:
         from ai_edge_litert import schema_py_generated as schema
 
         from profiler_cli.graph.tflite.flatbuffer import payload_of
-        from profiler_cli.rewrite.tflite_packing import OFFLINE_PLAN
 
         data = model.path.read_bytes()
         self._file = schema.ModelT.InitFromPackedBuf(data, 0)
         self._payloads = [payload_of(each, data) for each in self._file.buffers or ()]
-        self._plans = [
-            entry.buffer
-            for entry in self._file.metadata or ()
-            if entry.name == OFFLINE_PLAN and entry.buffer < len(self._payloads)
-        ]
         named = {
             (each.signatureKey or b"").decode(errors="replace"): each.subgraphIndex
             for each in self._file.signatureDefs or ()
@@ -90,11 +82,13 @@ class Contents:
 
     def planned_offsets(self, tensors: list[Tensor]) -> list[int] | None:
         """Return the offsets that the file has for TFLite Micro, unchecked, if it has them all."""
-        data = self._payloads[self._plans[0]] if self._plans and self._subgraph == 0 else b""
-        words = np.frombuffer(data, "<i4", len(data) // 4)[_PLAN_HEADER_WORDS:]
-        if len(words) < len(self._main.tensors):
+        from profiler_cli.rewrite.tflite_packing import stored_plan
+
+        try:
+            plan = stored_plan(self._file) if self._subgraph == 0 else {}
+            offsets = [plan[self._indices[tensor]] for tensor in tensors]
+        except (LookupError, TypeError, ValueError):  # it has none, or a damaged one
             return None
-        offsets = [int(words[self._indices[tensor]]) for tensor in tensors]
         return offsets if min(offsets, default=0) >= 0 else None
 
     def _entry(self, tensor: Tensor) -> Any:

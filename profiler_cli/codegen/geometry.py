@@ -8,6 +8,7 @@ from profiler_cli.codegen.calls import Value, require
 from profiler_cli.codegen.contents import Scale
 from profiler_cli.codegen.fixed_point import Factor, clamp, nearest, single
 from profiler_cli.graph.model import Node
+from profiler_cli.rewrite.windows import windows_of
 
 #: The real limits of each fused activation, in the order of the schema's numbers.
 ACTIVATIONS = {
@@ -95,23 +96,20 @@ def fused_range(node: Node, scale: Scale) -> Range:
 
 
 def window_of(node: Node, rows: int, columns: int, limits: Range) -> Window:
-    """Work out a convolution's or a pool's padding, and check its output's shape."""
+    """Return a convolution's or a pool's window, and check its output's shape."""
     before, after = node.input(0).dims, node.output().dims
     require(len(before) == len(after) == 4 and before[0] == after[0])
     strides = node.integer("stride_h"), node.integer("stride_w")
     dilations = node.integer("dilation_h_factor", 1), node.integer("dilation_w_factor", 1)
     require(min(*strides, *dilations, rows, columns) > 0, "with an empty window or no stride")
-    pads = []
-    for size, out, taps, stride, dilation in zip(
-        before[1:3], after[1:3], (rows, columns), strides, dilations, strict=True
-    ):
-        extent = (taps - 1) * dilation + 1
-        starts = size if node.integer("padding") == _SAME else size - extent + 1
-        require(out == -(-starts // stride))
-        pads.append(max((out - 1) * stride + extent - size, 0) // 2)
+    down, across = windows_of(node)
+    for each in (down, across):
+        size = before[each.axis]
+        starts = size if node.integer("padding") == _SAME else size - each.extent + 1
+        require(after[each.axis] == -(-starts // each.stride))
     (n, height, width, depth), (_, out_height, out_width, out_depth) = before, after
     shape = n, height, width, depth, out_height, out_width, out_depth
-    return Window(*shape, limits, rows, columns, *strides, *dilations, pads[0], pads[1])
+    return Window(*shape, limits, rows, columns, *strides, *dilations, down.before, across.before)
 
 
 def steps_of(dims: Sequence[int]) -> list[int]:

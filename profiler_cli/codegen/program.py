@@ -11,7 +11,7 @@ from profiler_cli.codegen.calls import OVERREACH_BYTES, Call, LayerError
 from profiler_cli.codegen.contents import Contents
 from profiler_cli.codegen.listing import Listing, heading, inert, rows
 from profiler_cli.codegen.lowering import RULES, lower, shape_arithmetic
-from profiler_cli.errors import InputError, listing, suggestion
+from profiler_cli.errors import InputError, listing
 from profiler_cli.folders import RUNNERS
 from profiler_cli.graph.families import VIEWS
 from profiler_cli.graph.model import Model, Node, Role, Tensor
@@ -44,8 +44,11 @@ class Program:
 
 
 def generate(model: Model, kernels: str, prefix: str = "model") -> Program:
-    """Compile an int8 TFLite model, or raise UnsupportedError. One model always gives one text."""
-    _check(model, kernels, prefix)
+    """Compile an int8 TFLite model, or raise UnsupportedError. One model always gives one text.
+
+    `kernels` is one of KERNELS, and `prefix` a C name that does not begin as the kernels' do.
+    """
+    _check(model)
     graph, contents = model.graph, Contents(model)
     layers = _lower_all(model, contents, kernels)
     refuse_unknown_sizes(graph)
@@ -81,17 +84,10 @@ def generate(model: Model, kernels: str, prefix: str = "model") -> Program:
     return Program(files | _included(headers), list(layers), arena_bytes, tables.weight_bytes)
 
 
-def _check(model: Model, kernels: str, prefix: str) -> None:
-    if kernels not in KERNELS:
-        raise InputError(f'There are no "{kernels}" kernels. {suggestion(kernels, KERNELS)}')
-    if not re.fullmatch(r"(?!mprof(_|$))[a-z]\w*", prefix, re.ASCII | re.IGNORECASE):
-        raise InputError(
-            f'"{prefix}" cannot begin the names in C. Use a letter and then letters, digits or '
-            'underscores, and leave "mprof" to the kernels.'
-        )
+def _check(model: Model) -> None:
     if model.format != "tflite":
         raise UnsupportedError(
-            "it is not a TFLite model. Convert it with --to tflite --quantize int8."
+            'it is not a TFLite model. Run "mprof convert --to tflite --quantize int8" first.'
         )
     if not model.has_layers:
         raise InputError('compiling it needs LiteRT, so run "pip install ai-edge-litert".')

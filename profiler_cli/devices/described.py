@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
-from profiler_cli.devices.driver import Access, Check, Device, DeviceInfo, Driver
+from profiler_cli.devices.driver import Access, Device, DeviceInfo, Driver
 from profiler_cli.devices.files import DESCRIBED, find_device_file
 from profiler_cli.errors import DeviceError
 
@@ -30,8 +30,4 @@ class DescribedDriver(Driver):
 
     def discover(self) -> Sequence[DeviceInfo]:
         """List nothing, since none can be used now."""
-        return ()
-
-    def diagnose(self) -> Sequence[Check]:
-        """Check nothing, since none needs a tool."""
         return ()

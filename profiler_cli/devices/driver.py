@@ -12,6 +12,9 @@ from profiler_cli.notices import Notify, ignore
 from profiler_cli.record import Conditions, Source
 from profiler_cli.scheduler import Scheduler
 
+#: Where all cores are equal, so many threads are the default at most.
+MOST_DEFAULT_THREADS = 4
+
 
 class DisconnectedError(DeviceError):
     """The link to a device broke. It may come back."""

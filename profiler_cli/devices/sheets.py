@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from profiler_cli.devices.driver import MOST_DEFAULT_THREADS
 from profiler_cli.devices.figures import BANDWIDTH, CORES, LAUNCH, MEMORY, RATE, SHARE, Range
 from profiler_cli.errors import listing, suggestion
 from profiler_cli.units import format_rate
@@ -34,7 +35,6 @@ _REQUIRED = {
     "memory_share": "70%",
 }
 _FIGURES = (*_REQUIRED, "memory", "convolutions", "cores")
-_MOST_THREADS_ON_EQUAL_CORES = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +79,7 @@ class Sheet:
             return None
         slowest = self.clusters[-1].speed
         fast = sum(cluster.count for cluster in self.clusters if cluster.speed > slowest)
-        return fast or min(self.cores, _MOST_THREADS_ON_EQUAL_CORES)
+        return fast or min(self.cores, MOST_DEFAULT_THREADS)
 
     def peak(self, dtype: str, family: str, threads: int | None = None) -> float:
         """Return the operations a second on so many threads, which take the fastest cores."""

@@ -1,5 +1,6 @@
 """Watch over a runner process on any device: when to stop it, and why it ended."""
 
+import re
 import time
 
 from profiler_cli.devices.protocol import RunReport, Schedule
@@ -8,6 +9,10 @@ from profiler_cli.units import format_bytes
 #: Waits are cut into slices, so that a deadline is noticed and Windows can interrupt them.
 SLICE_S = 0.5
 SIGKILL = 9
+#: How LiteRT's log says that it has no kernel for an operator.
+LACKS_OPERATOR = re.compile(
+    "unresolved custom op|Didn't find op for builtin|Select TensorFlow op|not yet supported"
+)
 _SIGNALS = {4: "Illegal instruction", 6: "Aborted", 8: "Arithmetic error", 11: "Segmentation fault"}
 
 
@@ -39,6 +44,11 @@ def over_memory_limit(taken_bytes: int, limit_bytes: int) -> str:
     """Say that a runner took more than it was allowed."""
     taken, limit = format_bytes(taken_bytes), format_bytes(limit_bytes)
     return f"The runner took {taken} or more, and --max-memory allows {limit}."
+
+
+def without_colour(log: str) -> str:
+    """Remove the escapes with which a runtime colours its log."""
+    return re.sub(r"\x1b\[[\d;]*m", "", log)
 
 
 def explain_exit(report: RunReport, code: int | None, last_words: str) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
+import profiler_cli
 from profiler_cli.codegen.program import UnsupportedError, generate
 from profiler_cli.errors import InputError
 from profiler_cli.graph.read import read_model
@@ -161,11 +162,11 @@ def test_layers_that_the_kernels_would_get_wrong_are_refused_with_the_reason():
 @pytest.mark.parametrize(
     ("kernels", "prefix", "complaint"),
     [
-        ("neon", "m", "no .neon. kernels"),
-        ("dsp", "../m", "cannot begin"),
-        ("dsp", "mprof", "leave"),
+        ("neon", "m", "does not take .neon."),
+        ("dsp", "../m", "cannot start C names"),
+        ("dsp", "mprof", "cannot start C names"),
     ],
 )
 def test_bad_arguments_are_refused(kernels, prefix, complaint):
     with pytest.raises(InputError, match=complaint):
-        generate(read_model(relu()), kernels, prefix)
+        profiler_cli.export(relu(), "out", kernels=kernels, name=prefix)

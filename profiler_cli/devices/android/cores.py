@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from profiler_cli.devices.driver import Cluster, UnsuitedError
+from profiler_cli.devices.driver import MOST_DEFAULT_THREADS, Cluster, UnsuitedError
 from profiler_cli.units import format_cores, parse_cores
 
 CPU_FOLDER = "/sys/devices/system/cpu"
@@ -12,7 +12,6 @@ CLUSTERS_SCRIPT = (
     f"cd {CPU_FOLDER} && grep -sH . present cpu[0-9]*/cpu_capacity "
     "cpu[0-9]*/cpufreq/related_cpus cpu[0-9]*/cpufreq/cpuinfo_max_freq"
 )
-_MOST_THREADS_ON_EQUAL_CORES = 4
 
 
 def read_clusters(text: str) -> tuple[Cluster, ...]:
@@ -40,7 +39,7 @@ def read_clusters(text: str) -> tuple[Cluster, ...]:
 def performance_cores(clusters: Sequence[Cluster]) -> int:
     """Count the cores that are not little ones. Where all are equal, 4 at most count."""
     count = sum(len(cluster.cores) for cluster in clusters if cluster.name != "little")
-    return count if len(clusters) > 1 else min(count, _MOST_THREADS_ON_EQUAL_CORES)
+    return count if len(clusters) > 1 else min(count, MOST_DEFAULT_THREADS)
 
 
 def choose_cores(text: str, clusters: Sequence[Cluster], device: str) -> tuple[int, ...]:

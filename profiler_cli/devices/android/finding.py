@@ -88,32 +88,44 @@ def find_phone(
     phones = [_visit(bridge.link(address))] if address else attached_phones(bridge)
     matches = [phone for phone in phones if _matches(phone, name, entry)]
     # A phone that is not ready does not tell its model, so it may be the one.
-    if not any(isinstance(phone.found, Facts) for phone in matches):
-        waited = matches or ([] if entry and entry.serial and not address else phones)
-        phones = [_wait_for(p, access) if p in waited and len(matches) < 2 else p for p in phones]
+    any_may_match = not matches and (address or not (entry and entry.serial))
+    if any_may_match or (len(matches) == 1 and not isinstance(matches[0].found, Facts)):
+        phones = [_wait_for(p, access) if p in (matches or phones) else p for p in phones]
         matches = [phone for phone in phones if _matches(phone, name, entry)]
+    if matches:
+        return _the_only(matches, name)
+    if not (advice := _advice(bridge, name, entry, phones)) and not phones:
+        return None
+    there = listing(map(str, attached_phones(bridge) if address else phones))
+    raise DeviceError(
+        " ".join([f'No attached device matches "{name}". Attached: {there}.', *advice])
+    )
+
+
+def _the_only(matches: Sequence[Attached], name: str) -> tuple[Link, Facts]:
     if len(matches) > 1:
         raise DeviceError(
             f'{len(matches)} phones match "{name}": {listing(map(str, matches))}. '
             "Name one by its serial."
         )
-    if matches:
-        if isinstance(matches[0].found, NotReadyError):
-            raise matches[0].found
-        return matches[0].link, matches[0].found
+    (phone,) = matches
+    if isinstance(phone.found, NotReadyError):
+        raise phone.found
+    return phone.link, phone.found
+
+
+def _advice(
+    bridge: Bridge, name: str, entry: DeviceFile | None, phones: Sequence[Attached]
+) -> list[str]:
+    """Say what to try when no phone matches. A name that is no phone's may get nothing."""
     remedy, hints = bridge.check().remedy, _hints(name, entry)
-    if not (phones or entry or remedy or name_key(name) == ANY_PHONE or hints):
-        return None
     advice = [str(phone.found) for phone in phones if isinstance(phone.found, NotReadyError)]
     advice += hints
-    if not phones:
+    if not phones and (entry or remedy or hints or name_key(name) == ANY_PHONE):
         advice.append(remedy or "Plug the phone in, and turn on USB debugging.")
     if entry and entry.sheets:
         advice.append(f"Without the phone, try: {estimate_command(name)}")
-    there = listing(map(str, attached_phones(bridge) if address else phones))
-    raise DeviceError(
-        " ".join([f'No attached device matches "{name}". Attached: {there}.', *advice])
-    )
+    return advice
 
 
 def _hints(name: str, entry: DeviceFile | None) -> list[str]:

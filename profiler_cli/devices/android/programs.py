@@ -13,6 +13,7 @@ from profiler_cli.devices.makers import MAKERS, benchmark_model
 from profiler_cli.devices.makers.delegation import read_delegation
 from profiler_cli.devices.makers.maker import Request
 from profiler_cli.devices.protocol import RunReport, Schedule, Workload, runner_flags
+from profiler_cli.devices.watch import LACKS_OPERATOR
 
 AGENT = "agent"
 AGENT_ACCELERATORS = {"onnxruntime": ("cpu", "xnnpack", "nnapi", "qnn"), "litert": ("cpu", "gpu")}
@@ -20,7 +21,6 @@ _OTHER_ROUTE = {
     "litert": "--runner benchmark_model",
     "onnxruntime": "--runner onnxruntime_perf_test, with a build that your device file names",
 }
-_UNSUPPORTED = ("unresolved custom op", "Didn't find op for builtin", "Select TensorFlow op")
 
 
 class Program(Protocol):
@@ -85,7 +85,7 @@ class AgentProgram:
                 x.removeprefix("ERROR: ") for x in log.splitlines() if x.startswith("ERROR")
             ]
             report.error = " ".join([report.error or "", *complaints[-2:]])
-            if any(words in log for words in _UNSUPPORTED):
+            if LACKS_OPERATOR.search(log):
                 report.status = "unsupported"
         if self._accelerator == "gpu":
             counted = read_delegation(log, self._accelerator)

@@ -9,6 +9,7 @@ from importlib import metadata
 from importlib.util import find_spec
 
 from profiler_cli.devices.driver import (
+    MOST_DEFAULT_THREADS,
     AbsentError,
     Access,
     Check,
@@ -31,7 +32,6 @@ from profiler_cli.devices.local.survey import survey
 from profiler_cli.devices.protocol import Workload
 from profiler_cli.errors import InputError, listing
 
-_MOST_DEFAULT_THREADS = 4
 _PARTS = re.compile(r"cpu|npu|delegate|(gpu|cuda)(:\d{1,3})?")
 _ON_EACH_PART = {
     "cuda": ("cuda", "tensorrt"),
@@ -168,7 +168,7 @@ def _info(part: str) -> DeviceInfo:
         processor=machine.cpu_model(),
         os=machine.os_name(),
         cores=logical,
-        default_threads=min(physical, _MOST_DEFAULT_THREADS),
+        default_threads=min(physical, MOST_DEFAULT_THREADS),
         runtimes=tuple(runtimes),
         # The CPU drives an accelerator, so work on either disturbs the other's timings.
         runs_on=None if part == "cpu" else "cpu",

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import queue
-import re
 import subprocess
 import tempfile
 import threading
@@ -12,7 +11,13 @@ from pathlib import Path
 from typing import IO
 
 from profiler_cli.devices.protocol import RunReport, Schedule
-from profiler_cli.devices.watch import SLICE_S, Deadline, explain_exit, over_memory_limit
+from profiler_cli.devices.watch import (
+    SLICE_S,
+    Deadline,
+    explain_exit,
+    over_memory_limit,
+    without_colour,
+)
 
 _EXIT_GRACE_S = 5.0
 _MOST_LOG_BYTES = 1 << 20
@@ -110,4 +115,4 @@ def _volunteer_for_oom_killer(pid: int) -> None:
 
 def _end_of(log: IO[bytes]) -> str:
     log.seek(max(0, log.seek(0, os.SEEK_END) - _MOST_LOG_BYTES))
-    return re.sub(r"\x1b\[[\d;]*m", "", log.read().decode(errors="replace")).strip()
+    return without_colour(log.read().decode(errors="replace")).strip()

@@ -11,6 +11,7 @@ from profiler_cli.devices.local.accelerators import software_refusal
 from profiler_cli.devices.local.process import run_process
 from profiler_cli.devices.makers.delegation import read_delegation
 from profiler_cli.devices.protocol import RunReport, Schedule, Workload, runner_flags
+from profiler_cli.devices.watch import LACKS_OPERATOR
 from profiler_cli.folders import RUNNERS
 
 _SELECTED = re.compile(r"Selected adapter: (.*?), arch=.*adapterType=(.*)")
@@ -27,7 +28,6 @@ _DEVICE_ERROR = re.compile(
 )
 _CAUSE = re.compile(r"(?m)^ERROR: (?:\[\S+\] )?(\w.+)$|(Failed to load library .+)$")
 _NO_ADAPTER = re.compile("No supported adapters|No adapters found")
-_LACKED = re.compile("not yet supported|unresolved custom op")
 _SOURCE_LINES = re.compile(r" ?└? ERROR: .*")
 _COPIES = {
     "both": "cannot keep tensors on the device, so the time includes the copies.",
@@ -86,7 +86,7 @@ class LocalSession(Session):
             report.error = f"WebGPU cannot use {found}. The driver may be too old."
         elif report.status in ("failed", "unsupported") and (causes := _CAUSE.findall(log)):
             cause = "".join(causes[0]).strip()
-            report.status = "unsupported" if _LACKED.search(log) else report.status
+            report.status = "unsupported" if LACKS_OPERATOR.search(log) else report.status
             report.error = f"{_SOURCE_LINES.sub('', report.error or '').rstrip('.:')}: {cause}"
 
     def _read_adapter(self, report: RunReport) -> None:

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator
 
+from profiler_cli.devices.watch import without_colour
+
 #: Some patterns take time with the square of a line's length. Only a name is ever this long.
 _LONGEST_LINE = 2000
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 #: After one of these, a run has only trailing lines left, such as those on its memory.
 _VERDICT = re.compile(
     r"[Ii]nference timings in us|Inference \(avg\)|Benchmarking failed"
@@ -28,7 +29,7 @@ def split_runs(log: str) -> Iterator[str]:
     """Yield the text of each run, with plain line ends."""
     lines: list[str] = []
     has_verdict = False
-    for line in (whole[:_LONGEST_LINE] for whole in _COLOUR.sub("", log).splitlines()):
+    for line in (whole[:_LONGEST_LINE] for whole in without_colour(log).splitlines()):
         if "STARTING!" in line or (has_verdict and _NOT_TRAILING.search(line)):
             yield "".join(lines)
             lines, has_verdict = [], False

@@ -11,6 +11,7 @@ from profiler_cli.devices.android import shell
 from profiler_cli.devices.android.adb.bridges import choose_bridge
 from profiler_cli.devices.android.adb.link import Link
 from profiler_cli.devices.android.finding import find_phone
+from profiler_cli.devices.android.store import ROOT
 from profiler_cli.devices.driver import Access
 from profiler_cli.devices.files import find_device_file
 from profiler_cli.devices.mcu.commands import PATIENCE_S, check_status, filled
@@ -18,7 +19,6 @@ from profiler_cli.devices.mcu.line import BoardError
 from profiler_cli.errors import DeviceError
 from profiler_cli.toolbox.cache import digest
 
-_HOME = "/data/local/tmp/mprof"
 _POLL_S = 0.02
 #: A reader that mprof could not stop ends by itself.
 _READER_S = 86_400
@@ -29,7 +29,7 @@ class AdbHost:
 
     def __init__(self, link: Link, port: str) -> None:
         self._link, self._port = link, shlex.quote(port)
-        self._folder, self.name = f"{_HOME}/board-{digest(port)[:8]}", f"{port} of {link.serial}"
+        self._folder, self.name = f"{ROOT}/board-{digest(port)[:8]}", f"{port} of {link.serial}"
         self._heard_bytes = 0
 
     def flash(
