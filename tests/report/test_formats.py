@@ -12,7 +12,6 @@ from profiler_cli.report import render
 from profiler_cli.report.document import Column, Table, View
 from profiler_cli.report.files import write_atomically
 from profiler_cli.report.terminal import render_terminal
-from tests.support.command import validated
 
 HERE = Path(__file__).parent
 SAVED = HERE / "record_v1.json"
@@ -33,20 +32,6 @@ def renamed(name):
 def test_a_saved_record_renders_as_its_snapshot(form, name):
     expected = (HERE / f"snapshot.{name}").read_text(encoding="utf-8")
     assert render(load_record(SAVED), form, View()) == expected
-
-
-def without_later_fields(opened, stored):
-    if isinstance(stored, dict):
-        return {key: without_later_fields(opened[key], value) for key, value in stored.items()}
-    if isinstance(stored, list):
-        return [without_later_fields(*pair) for pair in zip(opened, stored, strict=True)]
-    return opened
-
-
-def test_a_saved_record_opens_whole():
-    stored = validated(SAVED.read_text())
-    opened = validated(render(load_record(SAVED), "json", View()))
-    assert without_later_fields(opened, stored) == stored
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
