@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator
 
 from profiler_cli.devices.driver import Access
-from profiler_cli.devices.files import is_file_name
 from profiler_cli.devices.registry import find_devices
 from profiler_cli.errors import InputError
 from profiler_cli.measure.processes import Operator
@@ -25,7 +24,7 @@ def open_finder(access: Access) -> Iterator[Finder]:
             return
 
         def find(name: str) -> Operator:
-            if "@" in name and not is_file_name(name):
+            if _is_in_a_lab(name):
                 raise InputError(f"{name} is a device of a lab. Add --scheduler, or name another.")
             (device,) = find_devices([name], access)
             return Operator(stack.enter_context(contextlib.closing(device)), access)
@@ -41,3 +40,11 @@ def open_operators(names: Iterable[str], access: Access) -> Iterator[list[Operat
         for operator in map(find, names):
             found.setdefault(operator.device.info.identity, operator)
         yield list(found.values())
+
+
+def _is_in_a_lab(name: str) -> bool:
+    if "@" not in name:
+        return False
+    from profiler_cli.devices.files import is_file_name  # plain `cpu` does without YAML
+
+    return not is_file_name(name)
