@@ -17,11 +17,9 @@ from onnx.onnx_ml_pb2 import (
 from profiler_cli.graph.dimensions import ShapeClashError
 from profiler_cli.graph.model import Model, Node, Shape, Tensor
 from profiler_cli.graph.onnx.constants import node_constant
-from profiler_cli.graph.onnx.external import attach_external_data
-from profiler_cli.graph.onnx.model import opsets_of
+from profiler_cli.graph.onnx.model import read_editable
 from profiler_cli.graph.onnx.reader import GraphReader, Scope
-from profiler_cli.graph.onnx.skeleton import parse_model
-from profiler_cli.graph.onnx.structure import WiredNode, inline_functions, subgraphs, walk_nodes
+from profiler_cli.graph.onnx.structure import WiredNode, subgraphs, walk_nodes
 from profiler_cli.graph.onnx.types import ELEMENT_TYPES, TensorType
 from profiler_cli.graph.onnx.values import content, store
 from profiler_cli.rewrite.edits import (
@@ -39,10 +37,7 @@ from profiler_cli.rewrite.tracker import RefusalError, Tracker
 
 def write_copy(model: Model, tracker: Tracker, path: Path, outputs: Sequence[Tensor]) -> list[Node]:
     """Write a copy that returns `outputs`, and list the nodes that were edited."""
-    proto = parse_model(model.path.read_bytes())
-    opsets = opsets_of(proto)
-    proto = inline_functions(proto)
-    attach_external_data(proto, model.path)
+    proto, opsets = read_editable(model.path)
     graph = proto.graph
     _forget_shapes(graph)
 

@@ -11,11 +11,9 @@ from onnx.onnx_ml_pb2 import GraphProto, ModelProto, NodeProto, TensorProto
 
 from profiler_cli.graph.model import OWN, Attribute, Graph, Model, Node, Role, Tensor
 from profiler_cli.graph.onnx.constants import is_constant, node_constant
-from profiler_cli.graph.onnx.external import attach_external_data
-from profiler_cli.graph.onnx.model import opsets_of
+from profiler_cli.graph.onnx.model import read_editable
 from profiler_cli.graph.onnx.reader import GraphReader
-from profiler_cli.graph.onnx.skeleton import parse_model
-from profiler_cli.graph.onnx.structure import inline_functions, wire
+from profiler_cli.graph.onnx.structure import wire
 from profiler_cli.graph.onnx.types import TensorType
 from profiler_cli.graph.onnx.values import content
 from profiler_cli.rewrite.drafts import CUT, Piece, Variant, is_split
@@ -31,9 +29,7 @@ class OnnxContents:
     """A model with all of its weights in memory."""
 
     def __init__(self, model: Model) -> None:
-        proto = parse_model(model.path.read_bytes())
-        self._opsets, self._proto = opsets_of(proto), inline_functions(proto)
-        attach_external_data(self._proto, model.path, most_bytes=2**31)
+        self._proto, self._opsets = read_editable(model.path, most_bytes=2**31)
         graph = self._proto.graph
         constants = (node_constant(node) for node in graph.node if is_constant(node))
         self._stored = {value.tensor.name: value.source for value in constants}

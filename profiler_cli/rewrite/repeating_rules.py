@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from profiler_cli.graph.dimensions import with_size
 from profiler_cli.graph.model import Role, Tensor
 from profiler_cli.rewrite.edits import Edit, Repeat, SetOperand, Site, rule
 from profiler_cli.rewrite.layout import extent
@@ -66,4 +67,4 @@ def _repeat(
     site: Site, position: int, tensor: Tensor | None, axis: int, size: int
 ) -> Iterator[Edit]:
     if tensor and tensor.role is not Role.ACTIVATION and tensor.dims[axis] not in (0, size):
-        yield Repeat(position, (*tensor.dims[:axis], size, *tensor.dims[axis + 1 :]))
+        yield Repeat(position, with_size(tensor.dims, axis, size))

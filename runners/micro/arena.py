@@ -11,6 +11,7 @@ import signal
 import sys
 import tempfile
 import traceback
+from bisect import bisect_left
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -73,10 +74,7 @@ def _smallest(act: Callable[[int], object], least_bytes: int, ample_bytes: int) 
     low, stride = -(-least_bytes // _STEP_BYTES) - 1, 1
     while not works(low + stride):
         low, stride = low + stride, stride * 2
-    while stride > 1:
-        stride //= 2
-        low += 0 if works(low + stride) else stride
-    return (low + 1) * _STEP_BYTES
+    return bisect_left(range(low + stride), True, low + 1, key=works) * _STEP_BYTES
 
 
 def _attempt(act: Callable[[int], object], arena_bytes: int) -> tuple[bool, str]:

@@ -141,10 +141,11 @@ def test_a_function_that_calls_itself_is_refused():
         inspected(functions(["c = local.F0(a)"]))
 
 
-def test_functions_that_expand_past_the_limit_are_refused_before_they_are_expanded():
+@pytest.mark.parametrize("last", ["c = Relu(a)", ""])
+def test_functions_that_expand_past_the_limit_are_refused_before_they_are_expanded(last):
     doubling = [f"b = local.F{i + 1}(a) c = local.F{i + 1}(b)" for i in range(40)]
     with pytest.raises(InputError, match="1,000,000 nodes"):
-        inspected(functions([*doubling, "c = Relu(a)"]))
+        inspected(functions([*doubling, last]))
 
 
 def test_a_sequence_is_followed_through_insertions_and_erasures_at_either_end():

@@ -1,10 +1,10 @@
 """What ONNX's viewers call the nodes of a main graph, where a node's own name does not tell."""
 
 from collections import Counter
-from collections.abc import Iterator
 
-from onnx.onnx_ml_pb2 import GraphProto, ModelProto, NodeProto
+from onnx.onnx_ml_pb2 import GraphProto, ModelProto
 
+from profiler_cli.graph.onnx.functions import inlined_sizes
 from profiler_cli.graph.onnx.structure import subgraphs
 from profiler_cli.graph.onnx.types import as_text
 
@@ -16,7 +16,7 @@ def node_aliases(model: ModelProto, inlined: GraphProto) -> dict[str, str]:
     nodes = model.graph.node
     if not model.functions and len({node.name for node in nodes} - {""}) == len(nodes):
         return {}
-    names = zip(_distinct_names(model.graph, Counter()), _sizes(model), strict=True)
+    names = zip(_distinct_names(model.graph, Counter()), inlined_sizes(model), strict=True)
     shown = [name for name, size in names for _ in range(size)]
     if len(shown) != len(inlined.node):
         return {}
@@ -40,14 +40,3 @@ def _distinct_names(graph: GraphProto, suffixes: Counter[str]) -> list[str]:
             for body in subgraphs(node):  # its names are its own, but it uses suffixes up
                 _distinct_names(body, suffixes)
     return list(names)
-
-
-def _sizes(model: ModelProto) -> Iterator[int]:
-    """Yield the number of nodes that each of the main graph's becomes."""
-    functions = {(f.domain, f.name, f.overload): f for f in model.functions}
-
-    def size(node: NodeProto) -> int:
-        function = functions.get((node.domain, node.op_type, node.overload))
-        return 1 if function is None else sum(map(size, function.node))
-
-    return map(size, model.graph.node)

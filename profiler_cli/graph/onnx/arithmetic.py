@@ -7,10 +7,10 @@ part is known, and nearly every dynamic model has them, while the reference is s
 
 import operator
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from onnx.onnx_ml_pb2 import NodeProto, TensorProto
+from onnx.onnx_ml_pb2 import NodeProto, TensorProto, ValueInfoProto
 
 from profiler_cli.graph.onnx.types import read_attributes
 
@@ -72,11 +72,24 @@ def _is_size(value: int | None) -> bool:
     return value is not None and 0 < value < 2**31
 
 
+def run_reference(
+    node: NodeProto, opset: int, feeds: Mapping[str, object], outputs: Sequence[str]
+) -> list[Any]:
+    """Run a node on arrays, by name. Each operator raises what it likes."""
+    from onnx import helper, reference
+
+    def ports(names: Iterable[str]) -> list[ValueInfoProto]:
+        return [helper.make_empty_tensor_value_info(name) for name in names]
+
+    graph = helper.make_graph([node], "node", ports(feeds), ports(outputs))
+    with warnings.catch_warnings(action="ignore"):
+        return list(reference.ReferenceEvaluator(graph, opsets={"": opset}).run(None, dict(feeds)))
+
+
 def _reference(
     node: NodeProto, opset: int, inputs: Sequence[Operand | None]
 ) -> list[Operand] | None:
     import numpy as np
-    from onnx import helper, reference
 
     try:
         feeds = {
@@ -84,15 +97,7 @@ def _reference(
             for name, operand in zip(node.input, inputs, strict=True)
             if operand
         }
-        graph = helper.make_graph(
-            [node],
-            "node",
-            [helper.make_empty_tensor_value_info(name) for name in feeds],
-            [helper.make_empty_tensor_value_info(name) for name in node.output],
-        )
-        with warnings.catch_warnings(action="ignore"):
-            outputs = reference.ReferenceEvaluator(graph, opsets={"": opset}).run(None, feeds)
-        arrays = [np.asarray(output) for output in outputs]
+        arrays = [np.asarray(output) for output in run_reference(node, opset, feeds, node.output)]
     except Exception:  # whatever the reference cannot do stays unknown, and is reported as such
         return None
     return [Operand(a.dtype.name, a.shape, tuple(a.ravel().tolist())) for a in arrays]

@@ -8,22 +8,30 @@ from profiler_cli.graph.dimensions import DeclaredInput, ShapeRequest, resolve
 from profiler_cli.graph.model import Model
 from profiler_cli.graph.onnx.aliases import node_aliases
 from profiler_cli.graph.onnx.external import attach_external_data
+from profiler_cli.graph.onnx.functions import inline_functions
 from profiler_cli.graph.onnx.reader import GraphReader
-from profiler_cli.graph.onnx.skeleton import read_skeleton
-from profiler_cli.graph.onnx.structure import inline_functions
+from profiler_cli.graph.onnx.skeleton import SMALL_BYTES, parse_model, read_skeleton
 from profiler_cli.graph.onnx.types import TensorType, as_text, declared_type, domain_of
 
 
-def opsets_of(proto: ModelProto) -> dict[str, int]:
+def _opsets_of(proto: ModelProto) -> dict[str, int]:
     """Return each domain's version. Inlined nodes may need one that only their function imports."""
     imports = [*(item for f in proto.functions for item in f.opset_import), *proto.opset_import]
     return {"": 1} | {domain_of(item.domain): item.version for item in imports}
 
 
+def read_editable(path: Path, most_bytes: int = SMALL_BYTES) -> tuple[ModelProto, dict[str, int]]:
+    """Return a whole file, inlined, and its opsets. External tensors up to a size are read in."""
+    stored = parse_model(path.read_bytes())
+    proto = inline_functions(stored)
+    attach_external_data(proto, path, most_bytes)
+    return proto, _opsets_of(stored)
+
+
 def read_onnx(path: Path, request: ShapeRequest) -> Model:
     """Read the graph at the requested shapes."""
     stored = read_skeleton(path)
-    opsets = opsets_of(stored)
+    opsets = _opsets_of(stored)
     proto = inline_functions(stored)
     external_files = attach_external_data(proto, path)
 

@@ -10,6 +10,7 @@ from onnx.onnx_ml_pb2 import NodeProto, SparseTensorProto, TensorProto
 
 from profiler_cli.graph.dtypes import BITS, numpy_type, packed_bytes
 from profiler_cli.graph.model import Node, Tensor
+from profiler_cli.graph.onnx.arithmetic import run_reference
 from profiler_cli.graph.onnx.external import locate
 from profiler_cli.graph.onnx.skeleton import SKIPPED, delimited
 from profiler_cli.graph.onnx.types import DTYPES, ELEMENT_TYPES
@@ -63,21 +64,14 @@ class OnnxStorage:
 
     def run(self, node: Node, inputs: Sequence[Array | None], output: Tensor) -> Array:
         """Work out a constant with ONNX's reference implementation."""
-        from onnx import reference
-
         proto, opset = _recipe(node)
         feeds = {
             name: array.astype(_onnx_type(tensor), copy=False)
             for name, tensor, array in zip(proto.input, node.inputs, inputs, strict=True)
             if tensor and array is not None
         }
-        ports = [
-            [helper.make_empty_tensor_value_info(name) for name in names]
-            for names in (feeds, [output.name])
-        ]
         try:
-            graph = helper.make_graph([proto], "constant", ports[0], ports[1])
-            (result,) = reference.ReferenceEvaluator(graph, opsets={"": opset}).run(None, feeds)
+            (result,) = run_reference(proto, opset, feeds, [output.name])
             return np.asarray(result).astype(numpy_type(output.dtype or ""), copy=False)
         except Exception as error:  # each operator raises what it likes
             raise UnreadableError(f"its {node.op} cannot be worked out") from error

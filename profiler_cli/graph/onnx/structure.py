@@ -1,16 +1,14 @@
-"""The wiring of an ONNX graph: node order, subgraphs and local functions."""
+"""The wiring of an ONNX graph: node order and subgraphs."""
 
 import heapq
-from collections import Counter
 from collections.abc import Iterable, Iterator
+from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
-from onnx.onnx_cpp2py_export import inliner
-from onnx.onnx_ml_pb2 import FunctionProto, GraphProto, ModelProto, NodeProto
+from onnx.onnx_ml_pb2 import GraphProto, NodeProto
 
 from profiler_cli.errors import InputError, listing
-from profiler_cli.graph.limits import check_depth, check_nodes
-from profiler_cli.graph.onnx.skeleton import parse_model
+from profiler_cli.graph.limits import check_depth
 from profiler_cli.graph.onnx.types import as_text
 
 
@@ -80,69 +78,19 @@ def _free_names(graph: GraphProto) -> list[str]:
 
 
 def _sorted(nodes: list[WiredNode], needs: list[set[int]]) -> list[WiredNode]:
-    users: list[list[int]] = [[] for _ in nodes]
-    for index, needed in enumerate(needs):
-        for producer in needed:
-            users[producer].append(index)
-    ready = [index for index, needed in enumerate(needs) if not needed]
-    order = []
-    while ready:
-        index = heapq.heappop(ready)
-        order.append(nodes[index])
-        for user in users[index]:
-            needs[user].discard(index)
-            if not needs[user]:
-                heapq.heappush(ready, user)
-    if len(order) < len(nodes):
-        names = listing(f'"{nodes[index].name}"' for index in _find_cycle(needs))
-        raise InputError(f"its graph has a cycle through {names}. Export the model again.")
-    return order
-
-
-def _find_cycle(needs: list[set[int]]) -> list[int]:
-    """Follow unmet needs, which never end, until a node comes up again."""
-    index = next(index for index, needed in enumerate(needs) if needed)
-    path: dict[int, int] = {}
-    while index not in path:
-        path[index] = len(path)
-        index = min(needs[index])
-    return list(path)[path[index] :]
-
-
-def inline_functions(model: ModelProto) -> ModelProto:
-    """Replace each call of a local function by its nodes."""
-    if not model.functions:
-        return model
-    functions = {(f.domain, f.name, f.overload): f for f in model.functions}
-    check_nodes(_expanded_size(model.graph.node, functions, {}, depth=0))
-    # The inliner drops an attribute that a call leaves to the function's default.
-    for nodes in (model.graph.node, *(function.node for function in model.functions)):
-        for node in walk_nodes(nodes):
-            if function := functions.get((node.domain, node.op_type, node.overload)):
-                given = {attribute.name for attribute in node.attribute}
-                node.attribute.extend(a for a in function.attribute_proto if a.name not in given)
+    sorter = TopologicalSorter(dict(enumerate(needs)))
     try:
-        return parse_model(inliner.inline_local_functions(model.SerializeToString(), False))
-    except Exception as error:  # the C++ library raises several unrelated types
-        if "Unable to parse" in str(error):  # its protobuf stops at 100 nested messages
-            raise InputError(
-                "it has local functions, which ONNX cannot expand where subgraphs nest more than "
-                "30 deep. Flatten the control flow, or export it without functions."
-            ) from error
-        raise InputError(f"its local functions are not valid: {error}") from error
-
-
-_FunctionKey = tuple[str, str, str]
-
-
-def _expanded_size(
-    nodes: Iterable[NodeProto],
-    functions: dict[_FunctionKey, FunctionProto],
-    sizes: dict[_FunctionKey, int],
-    depth: int,
-) -> int:
-    calls = Counter((node.domain, node.op_type, node.overload) for node in walk_nodes(nodes, depth))
-    for key in calls:
-        if key in functions and key not in sizes:
-            sizes[key] = _expanded_size(functions[key].node, functions, sizes, depth + 1)
-    return sum(count * sizes.get(key, 1) for key, count in calls.items())
+        sorter.prepare()
+    except CycleError as error:
+        names = listing(f'"{nodes[index].name}"' for index in sorted(set(error.args[1])))
+        raise InputError(
+            f"its graph has a cycle through {names}. Export the model again."
+        ) from error
+    ready: list[int] = []
+    order = []
+    while sorter.is_active():
+        for index in sorter.get_ready():
+            heapq.heappush(ready, index)
+        order.append(heapq.heappop(ready))
+        sorter.done(order[-1])
+    return [nodes[index] for index in order]
