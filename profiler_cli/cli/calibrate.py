@@ -23,7 +23,7 @@ from profiler_cli.record import Record
 
 
 @click.command(cls=Command, idle=["--layers", "--by", "--tensorboard", "--model-explorer"])
-@device_option("What to calibrate.  [default: cpu]")
+@device_option("What to calibrate.  [default: cpu]", "NAME")
 @destination_option("FILE.yaml", "The device file to write.")
 @time_limit_option(
     "4m", "The time for all runtimes, types and thread counts together.  [default: 4m]"

@@ -42,7 +42,7 @@ from profiler_cli.units import parse_percent
     is_flag=True,
     help="Take a record from another CPU model, phone, OS build or runtime version.",
 )
-@device_option("Where to run.  [default: the record's device, or cpu]")
+@device_option("Where to run.  [default: the record's device, or cpu]", "NAME")
 @timing_options
 @placement_options
 @shape_options

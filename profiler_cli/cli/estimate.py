@@ -10,6 +10,7 @@ from profiler_cli.cli.flags.conversion import form_options
 from profiler_cli.cli.flags.devices import (
     accelerator_option,
     complete_device,
+    device_names,
     patience_options,
     software_option,
 )
@@ -17,7 +18,7 @@ from profiler_cli.cli.flags.models import model_options
 from profiler_cli.cli.flags.output import report_options
 from profiler_cli.cli.flags.timing import threads_option
 from profiler_cli.cli.flags.training import training_options
-from profiler_cli.cli.flags.values import given
+from profiler_cli.cli.flags.values import given, parsed
 from profiler_cli.cli.help import Command
 from profiler_cli.cli.output import Output
 from profiler_cli.cli.progress import ProgressDisplay
@@ -30,7 +31,8 @@ from profiler_cli.record import Record
     "--device",
     multiple=True,
     required=True,
-    metavar="NAME",
+    metavar="NAME[,NAME...]",
+    callback=parsed(device_names),
     shell_complete=complete_device,
     help='A device file, or a name from "mprof devices --known". Repeatable.',
 )

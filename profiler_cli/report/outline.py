@@ -95,8 +95,12 @@ def warnings(record: Record) -> Iterator[str]:
     by_model: dict[str, list[Result]] = {}
     for result in record.results:
         by_model.setdefault(model_name(result, names), []).append(result)
+    everywhere = Counter(warning for result in record.results for warning in {*result.warnings})
+    first = record.results[0].warnings if len(by_model) > 1 else ()
+    shared = dict.fromkeys(w for w in first if everywhere[w] == len(record.results))
+    yield from shared
     for name, results in by_model.items():
-        counts = Counter(warning for result in results for warning in result.warnings)
+        counts = Counter(w for result in results for w in result.warnings if w not in shared)
         # A long sweep says the same of many points, and a line for each would bury the rest.
         common = {w: n for w, n in counts.items() if n == len(results) or n > _MOST_REPEATS}
         for warning, count in common.items():
@@ -104,7 +108,8 @@ def warnings(record: Record) -> Iterator[str]:
             subject += [f"{count:,} of {len(results):,} results"] * (count < len(results))
             yield f"{', '.join(subject)}: {warning}" if subject else warning
         for result in results:
-            yield from (f"{label(result, names)}: {w}" for w in result.warnings if w not in common)
+            own = (w for w in result.warnings if w in counts and w not in common)
+            yield from (f"{label(result, names)}: {warning}" for warning in own)
     yield from dict.fromkeys(w for each in record.comparisons or () for w in each.warnings)
     yield from dict.fromkeys(w for each in record.calibrations or () for w in each.warnings)
 

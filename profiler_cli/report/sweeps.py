@@ -72,7 +72,7 @@ def _choices(
             if metric == quality.main_metric([result]) or metric.name.lower() == summary.goal:
                 score = quality.format_score(metric, (result.quality or {})[metric.name])
                 text += f", {metric.name} {score}"
-        return text
+        return text + (f" ({mark})" if (mark := verdicts.budget_mark(result)) else "")
 
     best = {"Latency": summary.best_latency, "Throughput": summary.best_throughput}
     rows = [(title, point(index)) for title, index in best.items() if index is not None]

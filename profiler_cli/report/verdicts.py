@@ -56,6 +56,11 @@ def keeps_budgets(result: Result) -> bool:
     return all(verdict.passed for verdict in result.budgets or ())
 
 
+def budget_mark(result: Result) -> str:
+    """Word what must stand beside a result that is singled out, if it fails its budgets."""
+    return "" if keeps_budgets(result) else "fails a budget"
+
+
 def blocks(record: Record, names: Mapping[str, str]) -> Iterator[Block]:
     """Yield the budgets: all of a few, and the broken ones of many."""
     judged = [(r, verdict) for r in record.results if not r.fit for verdict in r.budgets or ()]
@@ -63,6 +68,9 @@ def blocks(record: Record, names: Mapping[str, str]) -> Iterator[Block]:
         return
     broken = sum(not verdict.passed for _, verdict in judged)
     remark = f"{broken:,} of {len(judged):,} failed" if broken else f"all {len(judged):,} passed"
+    if broken and budgets_pass(record):
+        passing = sum(r.status == "ok" and keeps_budgets(r) for r in record.results)
+        remark = f"kept by {passing:,} of {len(record.results):,} points, and one is enough"
     yield Heading("Budgets", "passed" if len(judged) == 1 and not broken else remark)
     lines = [
         f"{'Passed' if verdict.passed else 'FAILED'}: "
@@ -145,7 +153,8 @@ def change_text(comparison: Comparison) -> str:
     """Say how B's time differs from A's."""
     latency = comparison.latency
     assert latency is not None
-    change = f"B takes {latency.ratio - 1:+.1%} against A"
+    more = "more" if latency.ratio >= 1 else "less"
+    change = f"B takes {abs(latency.ratio - 1):.1%} {more} time than A"
     if latency.interval is None:
         return f"{change}, with no interval from one process."
     low, high = (bound - 1 for bound in latency.interval)

@@ -75,6 +75,7 @@ def test_a_cyclic_graph():
         (["--shape", "x=1xfoo"], "is not a shape"),
         (["--dim", "length=4"], "no such dimension"),
         (["--batch", "0"], "--batch must be"),
+        (["--batch", "1,2"], 'For several batch sizes, see "mprof sweep --help"'),
         (["--threads", "1,two"], '"two" is not a whole number'),
         (["--threads", "0"], "--threads must be"),
         (["--runs", "0"], "--runs must be"),

@@ -1,13 +1,15 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 
 import pytest
 
 from profiler_cli.cli.main import COMMANDS
-from tests.support.command import COMMAND, QUICK, mprof
+from tests.support.command import COMMAND, QUICK, mprof, results
 from tests.support.onnx_models import tiny
+from tests.support.public import ROOT
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -35,6 +37,12 @@ def test_a_misspelt_command_gets_the_right_one():
 def test_devices_lists_this_machine():
     device, *_ = json.loads(mprof("devices", "--format", "json").stdout)["devices"]
     assert (device["name"], device["runtimes"]) == ("cpu", ["onnxruntime", "litert", "openvino"])
+
+
+def test_devices_may_be_listed_with_commas_and_a_files_name_may_have_one():
+    shutil.copy(ROOT / "configs/devices/t4.yaml", "t4, ours.yaml")
+    found = results("estimate", tiny(), "--device", "v100,pixel6", "--device", "t4, ours.yaml")
+    assert [result["target"]["device"][:2] for result in found] == ["v1", "pi", "t4"]
 
 
 def test_doctor_names_a_broken_runtime_and_its_remedy(tmp_path):

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -40,7 +41,7 @@ def test_two_models_stand_side_by_side_with_ratios_and_a_gate():
         for p in r["latency"]["processes"]
     ]
     assert "".join(side for _, side in sorted(starts)).startswith("ABBAABBAABBA")
-    assert "Failed. B takes +" in mprof("report", "saved.json").stdout
+    assert re.search(r"Failed. B takes \S+% more time", mprof("report", "saved.json").stdout)
 
 
 def test_outputs_are_compared_on_the_same_inputs():

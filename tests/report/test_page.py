@@ -1,10 +1,8 @@
 """What a page says and what its charts hold, read from the file."""
 
-import json
 import subprocess
 import sys
 from dataclasses import replace
-from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
@@ -32,41 +30,7 @@ from tests.support.page_records import (
     timed_by_layer,
     with_quality,
 )
-
-_EMPTY_ELEMENTS = ("meta", "link", "input")
-
-
-class Page(HTMLParser):
-    """The text of each element by its tag, id and classes, and the charts by their labels."""
-
-    def __init__(self, record):
-        super().__init__()
-        self.texts, self.charts, self._open, self._label = {}, {}, [], None
-        self.feed(render(record, "html", View()).partition("</main>")[0])
-
-    def handle_starttag(self, tag, attrs):
-        attrs = dict(attrs)
-        if tag not in _EMPTY_ELEMENTS:
-            self._open.append((tag, [tag, attrs.get("id"), *attrs.get("class", "").split()], []))
-        if attrs.get("class") == "plot":
-            self._label = attrs["aria-label"]
-
-    def handle_data(self, data):
-        if self._open and self._open[-1][0] == "script":
-            if self._label:
-                self.charts[self._label], self._label = json.loads(data), None
-        elif data.strip():
-            for _, _, words in self._open:
-                words.append(data.strip())
-
-    def handle_endtag(self, tag):
-        opened, names, words = self._open.pop()
-        assert opened == tag
-        for name in names:
-            self.texts.setdefault(name, []).append(" ".join(words))
-
-    def chart(self, title):
-        return next(chart for label, chart in self.charts.items() if label.startswith(title))
+from tests.support.page_text import Page
 
 
 def test_the_command_writes_the_page_to_a_file_and_to_standard_output():

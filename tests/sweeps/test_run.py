@@ -8,6 +8,7 @@ import pytest
 import profiler_cli
 from tests.support.command import mprof, validated
 from tests.support.onnx_models import save, tiny
+from tests.support.page_text import Page
 from tests.support.toy import set_toys, toy_processes
 
 GRID = "models: model.onnx\ndevices: toy\nbatch: 1,2,4,8\nthreads: 1,2\nprocesses: 1\n"
@@ -53,6 +54,16 @@ def test_one_point_within_the_budgets_can_be_enough(toys, limit, code):
     text = f"{GRID}budgets: {{latency: {limit}}}\ngoal: throughput\nmust_pass: one"
     record, _ = sweep(text, code=code)
     assert (record["sweep"]["chosen"] is None) == bool(code)
+
+
+def test_the_answer_under_a_budget_stands_apart_from_a_faster_point_that_fails_it(toys):
+    _, finished = sweep(f"{GRID}budgets: {{latency: 20ms}}\ngoal: throughput\nmust_pass: one")
+    shown = " ".join(finished.stdout.split())
+    assert "kept by 5 of 8 points" in shown  # 7, 10, 10, 16 and 16 ms
+    assert "28.0 ms, 286 items/s (fails a budget)" in shown
+    (tiles,) = Page(profiler_cli.load_record("out")).texts["tiles"]
+    assert tiles.startswith("Best throughput within the budgets measured 250 items/s")
+    assert tiles.endswith("286 items/s batch 8, 2 threads fails a budget")
 
 
 def test_an_emulated_time_does_not_compete_with_a_measured_one(toys):

@@ -1,6 +1,7 @@
 """The flags that name a device, and say how it is reached and how it runs a model."""
 
 import contextlib
+import os
 
 import click
 
@@ -22,10 +23,21 @@ def complete_device(ctx: click.Context, param: click.Parameter, start: str) -> l
     return [name for name in names if name.startswith(start)]
 
 
-def device_option(help_text: str) -> Decorator:
+def device_names(texts: tuple[str, ...]) -> tuple[str, ...]:
+    """Split at commas, as other flags do, but keep the path of a device file whole."""
+    parts = ([text] if os.path.lexists(text) else listed((text,)) for text in texts)
+    return tuple(name for names in parts for name in names)
+
+
+def device_option(help_text: str, metavar: str = "NAME[,NAME...]") -> Decorator:
     """Add `--device`."""
     return _option(
-        "--device", multiple=True, metavar="NAME", shell_complete=complete_device, help=help_text
+        "--device",
+        multiple=True,
+        metavar=metavar,
+        callback=parsed(device_names),
+        shell_complete=complete_device,
+        help=help_text,
     )
 
 

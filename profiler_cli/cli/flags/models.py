@@ -13,6 +13,14 @@ from profiler_cli.units import parse_batch, parse_shape, parse_whole
 _option = under("Shapes and inputs")
 
 
+def _batch(text: str) -> int | str:
+    try:
+        return parse_batch(text)
+    except ValueError as error:
+        advice = ' For several batch sizes, see "mprof sweep --help".' * ("," in text)
+        raise ValueError(f"{error}{advice}") from error
+
+
 def _dims(texts: tuple[str, ...]) -> dict[str, int]:
     parts = [text.rpartition("=") for text in texts]
     if not all(name.strip() for name, _, _ in parts):
@@ -38,7 +46,7 @@ shape_options = together(
     _option(
         "--batch",
         metavar="N",
-        callback=parsed(parse_batch),
+        callback=parsed(_batch),
         help="Set the batch size, in a rewritten copy if it is fixed. For profile, "
         '"max" finds the largest and the fastest.',
     ),

@@ -34,7 +34,7 @@ def headlines(record: Record, names: Mapping[str, str]) -> Iterator[Headline]:
         yield Headline("Median error", f"{each.median_error:.1%}", remarks, each.source)
     yield from _change(record)
     if record.sweep and record.sweep.chosen is not None:
-        yield _latency(f"Goal: {record.sweep.goal}", *named[record.sweep.chosen])
+        yield _goal(record.sweep.goal or "", *named[record.sweep.chosen])
     yield from _quality(named)
     yield from _timings([pair for pair in named if pair[1].latency])
     for name, result in named[:_MOST_EACH]:
@@ -97,9 +97,20 @@ def _timings(timed: Sequence[tuple[str, Result]]) -> Iterator[Headline]:
         has_batches = len({r.target.batch for _, r, _ in alike if r.target}) > 1
         is_whole = not figures.partial_mark(result)
         if latency.throughput_per_s and is_whole and (has_batches or len(timed) == 1):
-            title = "Highest throughput" if has_batches else "Throughput"
-            rate = f"{cells.figure(latency.throughput_per_s)} items/s"
-            yield Headline(title, rate, [name], latency.source)
+            yield _throughput("Highest throughput" if has_batches else "Throughput", name, result)
+
+
+def _goal(goal: str, name: str, result: Result) -> Headline:
+    best = f"best {goal}" + " within the budgets" * bool(result.budgets)
+    if goal == "throughput":
+        return _throughput(best.capitalize(), name, result)
+    return _latency(best.capitalize() if goal == "latency" else f"At the {best}", name, result)
+
+
+def _throughput(title: str, name: str, result: Result) -> Headline:
+    assert result.latency
+    rate = f"{cells.figure(result.latency.throughput_per_s)} items/s"
+    return Headline(title, rate, [name, verdicts.budget_mark(result)], result.latency.source)
 
 
 def _latency(title: str, name: str, result: Result) -> Headline:
@@ -112,7 +123,7 @@ def _latency(title: str, name: str, result: Result) -> Headline:
     elif latency.median_ms:
         statistic = "median"
         spread = f"p90 {cells.figure(latency.p90_ms)} ms" + ", noisy" * bool(latency.noisy)
-    remarks = [name, ", ".join(filter(None, (statistic, spread)))]
+    remarks = [name, ", ".join(filter(None, (statistic, spread))), verdicts.budget_mark(result)]
     time = figures.time_text(result, figures.typical_ms(result))
     return Headline(title or "Latency", time, remarks, latency.source)
 
