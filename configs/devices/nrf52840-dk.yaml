@@ -48,6 +48,6 @@ performance:
       launch: "assumed: 200 cycles"
       compute_share: >-
         derived: the four MLPerf Tiny models reach 39 to 49% of it in the instructions that
-        docs/kernels.md counts on qemu-m4, and an instruction is assumed to take 1.5 cycles
+        docs/performance.md counts on qemu-m4, and an instruction is assumed to take 1.5 cycles
       memory_share: assumed
       convolutions: docs/kernels.md

@@ -38,6 +38,6 @@ performance:
       launch: "assumed: 200 cycles"
       compute_share: >-
         derived: the four MLPerf Tiny models reach 39 to 49% of it in the instructions that
-        docs/kernels.md counts on qemu-m4; the wider range is assumed
+        docs/performance.md counts on qemu-m4; the wider range is assumed
       memory_share: assumed
       convolutions: docs/kernels.md
