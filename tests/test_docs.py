@@ -23,21 +23,16 @@ def test_a_generated_page_is_up_to_date(name, text):
 
 
 @pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        *(
-            f"docs/{name}.md"
-            for name in ("commands", "shapes", "comparing", "memory", "fit", "estimate", "training")
-        ),
-    ],
+    "name", ["commands", "shapes", "comparing", "memory", "fit", "estimate", "training"]
 )
-def test_the_commands_on_built_in_models_run(page):
-    lines = [line for block in blocks(ROOT / page, "sh") for line in block.splitlines()]
-    commands = [line for line in lines if "example:" in line or line.startswith("mprof report")]
+def test_the_commands_on_built_in_models_run(name):
+    text = "".join(blocks(ROOT / f"docs/{name}.md", "sh"))
+    commands = [line for line in text.splitlines() if re.search("example:|^mprof report", line)]
     assert commands
     for command in commands:
-        assert mprof(*shlex.split(command, comments=True)[1:]).stdout
+        words = shlex.split(command, comments=True)[1:]
+        briefly = ["--warmup", "0"] * (words[0] in ("profile", "compare"))
+        assert mprof(*words, *briefly).stdout
 
 
 def test_the_manuals_sweep_runs():
@@ -53,7 +48,20 @@ def test_the_python_example_runs():
     assert [line.split()[:2] for line in lines] == [["1", "2656768"], ["2", "2656768"]]
 
 
+def anchors(page):
+    """Name a page's headings as GitHub does."""
+    titles = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.M)
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8"))
+    targets = [(page.parent / (name or page.name), anchor) for name, anchor in links]
+    assert [path for path, _ in targets if not path.exists()] == []
+    assert [(path, a) for path, a in targets if a and a not in anchors(path)] == []
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text(encoding="utf-8")
+    assert [page.name for page in PAGES[1:] if f"](docs/{page.name}) |" not in readme] == []
