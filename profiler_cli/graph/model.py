@@ -7,6 +7,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Literal
 
+from profiler_cli.errors import InputError
 from profiler_cli.graph.dimensions import Resolution
 from profiler_cli.graph.dtypes import packed_bytes
 from profiler_cli.graph.limits import check_figure
@@ -52,7 +53,10 @@ class Tensor:
     origin: object = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        check_figure("tensor", self.name, math.prod(filter(None, self.shape or ())))
+        sizes = [size for size in self.shape or () if size]
+        if sizes and min(sizes) < 0:
+            raise InputError(f'its tensor "{self.name}" has a negative size. Export it again.')
+        check_figure("tensor", self.name, math.prod(sizes))
 
     @property
     def dims(self) -> tuple[int, ...]:

@@ -153,3 +153,11 @@ def test_the_layer_that_lacks_room_is_named_and_not_a_later_reshape(layer):
 def test_a_backward_slice_to_the_largest_integer_reaches_the_start(start, end):
     bounds = [np.array([value]) for value in (start, end, -1, -2)]
     assert_shape_is_the_runtimes(one_node("Slice", [(3, 10), *bounds]))
+
+
+def test_a_negative_size_is_refused_by_name():
+    path = one_node("SplitToSequence", [(4,), np.array([-2, 1])])
+    with pytest.raises((Fail, InvalidArgument, RuntimeException)):
+        shape_that_runs(path)
+    with pytest.raises(InputError, match='"out0" has a negative size'):
+        inspected(path)
