@@ -105,6 +105,25 @@ def test_an_interrupt_while_mprof_loads_shows_no_traceback(monkeypatch):
     assert process.returncode == -signal.SIGINT
 
 
+def test_an_interrupt_that_lands_in_a_finaliser_is_not_lost():
+    code = """if True:
+        import signal, time
+        from profiler_cli.cli.interrupts import catch_interrupts
+
+        class Unlucky:
+            def __del__(self): signal.raise_signal(signal.SIGTERM)
+
+        catch_interrupts()
+        try:
+            Unlucky()
+            while True: time.sleep(0.01)
+        except KeyboardInterrupt:
+            print("stopped")
+    """
+    finished = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=60)
+    assert (finished.stdout, finished.stderr) == (b"stopped\n", b"")
+
+
 def test_two_commands_at_once_share_one_conversion_and_both_finish(own_cache):
     words = "profile", convnet(), "--quantize", "dynamic", *QUICK
     both = [start_mprof(*words, "-o", f"{name}.json", "-o", "out.json") for name in "ab"]

@@ -2,19 +2,13 @@
 
 import gc
 import io
-import math
 import os
-import signal
 import sys
-import time
 from importlib.util import find_spec, module_from_spec
 from pathlib import Path
-from types import FrameType
 from typing import Any
 
-#: For so long a second interrupt cannot break into the saving and tidying that the first began.
-#: People press Ctrl-C twice, and `timeout` signals both its command and the command's group.
-_TIDYING_S = 2.0
+from profiler_cli.cli.interrupts import catch_interrupts
 
 
 def prepare_process() -> None:
@@ -29,23 +23,7 @@ def prepare_process() -> None:
     # A large graph is millions of objects that all stay alive, so frequent collections are waste.
     gc.set_threshold(200_000, 50, 1000)
     _defer_initialisation("onnx")
-    _catch_interrupts()
-
-
-def _catch_interrupts() -> None:
-    """End as cleanly on a cancelled CI job or a closed terminal as on Ctrl-C."""
-    deaf_until_s = -math.inf
-
-    def interrupt(number: int, frame: FrameType | None) -> None:
-        nonlocal deaf_until_s
-        if time.monotonic() >= deaf_until_s:
-            deaf_until_s = time.monotonic() + _TIDYING_S
-            raise KeyboardInterrupt
-
-    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
-        number = getattr(signal, name, None)
-        if number and signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, interrupt)
+    catch_interrupts()
 
 
 def _open_closed_streams() -> None:
