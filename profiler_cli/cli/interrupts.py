@@ -1,6 +1,7 @@
 """A cancelled CI job and a closed terminal get the same clean ending as Ctrl-C."""
 
 import _thread
+import contextlib
 import math
 import signal
 import sys
@@ -40,7 +41,8 @@ class _Handler:
             return
         again = threading.Timer(_AGAIN_S, self._repeat)
         again.daemon = True
-        again.start()
+        with contextlib.suppress(RuntimeError):  # Python is exiting anyway
+            again.start()
 
     def _repeat(self) -> None:
         self._deaf_until_s = -math.inf
