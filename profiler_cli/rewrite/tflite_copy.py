@@ -41,7 +41,7 @@ def write_copy(model: Model, tracker: Tracker, path: Path, outputs: Sequence[Ten
                     editor.apply(edit, position, node)
                 edited.append(node)
                 found = editor.find_shapes(prober)
-            if found.error and found.failed_operator is None:
+            if found.error is not None and found.failed_operator is None:
                 raise RefusalError(f"the interpreter cannot take it: {found.complaint}")
             if found.failed_operator == position:
                 raise refusal(node, f"fails: {found.complaint}")

@@ -8,6 +8,8 @@ import pytest
 from benchmarks.large_models import chain, write
 from profiler_cli import InputError
 from profiler_cli.graph import limits
+from profiler_cli.graph.read import read_model
+from profiler_cli.measure import workload
 from tests.support.onnx_models import inspected, parse, save
 from tests.support.tflite_models import Builder
 
@@ -91,3 +93,20 @@ def test_a_size_or_a_trip_count_beyond_any_float_is_refused_by_name():
         inspected(save(f"g (float[{shape}] x) => (float[] y) {{ y = Relu(x) }}"))
     with pytest.raises(InputError, match=r'layer "y0/y1/.* is too large to count'):
         inspected(loops(40, 2**30))
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "model.tflite"])
+def test_inputs_may_take_all_of_the_machines_memory_and_no_more(name, monkeypatch, tmp_path):
+    model = read_model(write(Path(name), chain(1)))  # its input is 8 floats
+    monkeypatch.setattr(workload, "memory_bytes", lambda: 32)
+    assert workload.make_workload(model, {}, 0, tmp_path).feeds
+    monkeypatch.setattr(workload, "memory_bytes", lambda: 31)
+    with pytest.raises(InputError, match="more than this machine's memory"):
+        workload.make_workload(model, {}, 0, tmp_path)
+
+
+def test_tflite_shapes_for_which_the_interpreter_gets_no_memory_name_that_cause():
+    b, shape = Builder(), [1, 2**14, 2**14]
+    path = b.returns(b.op("RELU", [b.input(shape)], shape)).save()
+    with pytest.raises(InputError, match="more memory than this machine has"):
+        inspected(path, batch=2**30)  # 2^60 bytes, which no system can promise
