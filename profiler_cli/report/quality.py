@@ -1,7 +1,7 @@
 """How right each model's outputs are, beside what it costs."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from profiler_cli.record import Evaluation, Metric, Result
@@ -53,6 +53,11 @@ def unlike_scores(a: Result, b: Result) -> str | None:
     if a.quality and b.quality and _items(a) != _items(b):
         return "A and B were scored on different items, or against different references."
     return None
+
+
+def share_items(results: Iterable[Result]) -> bool:
+    """Tell whether all scores come from the same items, without which they cannot be ranked."""
+    return len({_items(result) for result in results if result.evaluation}) <= 1
 
 
 def main_metric(results: Sequence[Result]) -> Metric | None:

@@ -6,6 +6,7 @@ from profiler_cli.errors import ExitCode
 from profiler_cli.record import BudgetVerdict, Comparison, EngineCheck, Proof, Record, Result, Unit
 from profiler_cli.report.document import Block, Heading, Notes
 from profiler_cli.report.labels import label
+from profiler_cli.report.quality import metrics_of, share_items
 from profiler_cli.units import format_bytes, format_figure
 
 _WORDS = {"pass": "Passed", "fail": "Failed", "inconclusive": "Inconclusive"}
@@ -45,10 +46,16 @@ def budgets_pass(record: Record) -> bool:
 def unmet_goal(record: Record) -> str | None:
     """Say why a sweep's goal picks nothing, though some points pass."""
     sweep = record.sweep
-    passing = any(result.latency and keeps_budgets(result) for result in record.results)
-    if sweep and sweep.goal and sweep.chosen is None and passing:
-        return f"No point that passes has a figure for {sweep.goal}. Choose another goal."
-    return None
+    passing = [result for result in record.results if result.latency and keeps_budgets(result)]
+    if not (sweep and sweep.goal and sweep.chosen is None and passing):
+        return None
+    is_score = any(metric.name.lower() == sweep.goal for metric in metrics_of(passing))
+    if is_score and not share_items(passing):
+        return (
+            f"The scores for {sweep.goal} are from different items, so none is the best. "
+            "Give all points the same data, limit and reference."
+        )
+    return f"No point that passes has a figure for {sweep.goal}. Choose another goal."
 
 
 def keeps_budgets(result: Result) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from profiler_cli.measure.budgets import FIGURES, Budget
 from profiler_cli.record import Latency, Result, Source, SweepSummary
-from profiler_cli.report.quality import metrics_of
+from profiler_cli.report.quality import metrics_of, share_items
 from profiler_cli.sweeps.config import Config
 from profiler_cli.text_file import as_text
 
@@ -45,11 +45,12 @@ def _pareto_front(timed: dict[int, Latency]) -> list[int]:
 
 
 def _choose(goal: str, results: Sequence[Result], timed: dict[int, Latency]) -> int | None:
-    own = (
-        metric.better == "higher" for metric in metrics_of(results) if metric.name.lower() == goal
-    )
-    figure = FIGURES.get(goal) or Budget(goal, 0, own_minimum=next(own, True)).figure
+    metric = next((each for each in metrics_of(results) if each.name.lower() == goal), None)
+    is_minimum = metric is None or metric.better == "higher"
+    figure = FIGURES.get(goal) or Budget(goal, 0, own_minimum=is_minimum).figure
     passing = (i for i in timed if all(budget.passed for budget in results[i].budgets or ()))
     values = {i: value for i in passing if (value := figure.of(results[i])) is not None}
+    if metric and not share_items(results[i] for i in values):
+        return None
     sign = -1 if figure.at_least else 1
     return min(values, key=lambda i: (sign * values[i], timed[i].mean_ms), default=None)

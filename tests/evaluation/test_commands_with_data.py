@@ -12,6 +12,7 @@ from profiler_cli.measure.budgets import Budget, parse_budget
 from profiler_cli.profiling import quality
 from profiler_cli.report import render
 from profiler_cli.report.document import View
+from profiler_cli.report.verdicts import exit_code
 from tests.support.command import QUICK, mprof, refusal, validated
 from tests.support.onnx_models import save
 from tests.support.scores import echo, refused
@@ -98,6 +99,14 @@ def test_a_sweep_scores_each_variant_once_and_picks_by_quality(models, monkeypat
     bencher = json.loads(render(record, "bencher", View()))
     assert [each["quality-top1"]["value"] for each in bencher.values()] == [0.25, 0.25, 0.75, 0.75]
     assert "quality" not in render(record, "github-benchmark", View())
+
+
+def test_a_goal_does_not_rank_scores_of_different_items(models):
+    config = "models: right.onnx\nruns: 1\nwarmup: 0\ndata: data.npz\nlimit: [2, 4]\ngoal: top1\n"
+    Path("sweep.yaml").write_text(config)
+    record = profiler_cli.sweep("sweep.yaml", "out")
+    assert (record.sweep.chosen, exit_code(record)) == (None, 1)
+    assert "top1 are from different items" in render(record, "md", View())
 
 
 def test_a_sweeps_metric_is_not_imported_without_trust(models):

@@ -9,8 +9,8 @@ from profiler_cli.report.cells import counted, mark
 from profiler_cli.report.labels import model_name
 from profiler_cli.report.page import figures
 from profiler_cli.report.page.contents import counted_models
-from profiler_cli.report.page.tradeoff_charts import score_of, share_items
-from profiler_cli.report.quality import format_score, main_metric
+from profiler_cli.report.page.tradeoff_charts import score_of
+from profiler_cli.report.quality import format_score, main_metric, share_items
 
 _MOST_EACH = 3
 

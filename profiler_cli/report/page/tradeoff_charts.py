@@ -10,7 +10,7 @@ from profiler_cli.report.document import Heading
 from profiler_cli.report.labels import label, model_name
 from profiler_cli.report.page import figures
 from profiler_cli.report.page.figures import COLOURS, INK, Bar, Figure, Interval, Key, Point, Series
-from profiler_cli.report.quality import format_score, main_metric, quality_front
+from profiler_cli.report.quality import format_score, main_metric, quality_front, share_items
 
 _MOST_BARS = 12
 
@@ -29,12 +29,6 @@ def score_of(result: Result, metric: Metric) -> tuple[float | None, Interval]:
     own = result.evaluation.metrics if result.evaluation else ()
     interval = next((each.ci95 for each in own if each.name == metric.name), None)
     return (result.quality or {}).get(metric.name), interval
-
-
-def share_items(results: Sequence[Result]) -> bool:
-    """Tell whether all scores come from the same items, without which they cannot be ranked."""
-    found = filter(None, (result.evaluation for result in results))
-    return len({(each.fingerprint, each.items, each.reference) for each in found}) <= 1
 
 
 def _quality(
