@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from profiler_cli.devices.local.accelerators import extra_needed
 from profiler_cli.errors import DeviceError, InputError
-from profiler_cli.scheduler import Scheduler
+from profiler_cli.scheduler import Scheduler, host_of
 
 try:
     import dask
@@ -106,8 +106,11 @@ class UnreachableError(DeviceError):
         super().__init__(f"The scheduler at {address} cannot be reached. {advice}")
 
 
-async def knock(address: str, security: distributed.Security, role: str) -> None:
-    """See that a scheduler answers. Dask's worker and client would hang, or not say why."""
+async def knock(address: str, security: distributed.Security, role: str) -> str:
+    """See that a scheduler answers, and return this machine's IP address on the way to it.
+
+    Dask's worker and client would hang, or not say why.
+    """
     try:
         arguments = security.get_connection_args(role)
         async with (
@@ -115,10 +118,12 @@ async def knock(address: str, security: distributed.Security, role: str) -> None
             rpc(address, timeout=2, connection_args=arguments) as server,
         ):
             kind = (await server.identity())["type"]
+            own_host = host_of((await server.live_comm()).local_address)
     except Exception as error:  # whatever listens there may answer with anything
         raise UnreachableError(address, error) from error
     if kind == Worker.__name__:
         raise InputError(f"{address} is a worker's address. Give the scheduler's.")
+    return own_host
 
 
 @contextlib.contextmanager

@@ -26,7 +26,7 @@ from profiler_cli.fleet.desk import Desk
 from profiler_cli.fleet.messages import MOST_JOBS, OFFERS, Offer, encode, machine_id, resource_of
 from profiler_cli.fleet.offers import answers_to, offered, survey
 from profiler_cli.measure.lock import is_locked
-from profiler_cli.scheduler import Scheduler, full_address, host_of, is_loopback
+from profiler_cli.scheduler import Scheduler, full_address, host_of
 from profiler_cli.version import __version__
 
 Log = Callable[[str], None]
@@ -76,9 +76,9 @@ class Service:
         security, place = security_of(self.scheduler, "worker"), self._place()
         devices = survey(self.wanted, ())
         with quiet_dask(), event_loop() as run, tempfile.TemporaryDirectory() as scratch:
-            options = {"security": security, "local_directory": scratch, **place}
+            options = {"security": security, "local_directory": scratch}
             while True:
-                worker, desk = run(self._join(options))
+                worker, desk = run(self._join(place, options))
                 try:
                     self.log(f"Joined {self.scheduler.address} as {self._host}")
                     devices = self._serve(worker, devices, run)
@@ -91,22 +91,21 @@ class Service:
     def _host(self) -> str:
         return self.name or socket.gethostname()
 
-    def _place(self) -> dict[str, str]:
-        """By default Dask listens on the interface that leads to the scheduler."""
-        scheme, host = self.scheduler.address[:3], host_of(self.scheduler.address)
-        listen = self.listen or (host.replace("localhost", "127.0.0.1") * is_loopback(host.lower()))
-        if not listen:
-            return {}
-        address = full_address(listen, scheme, self.scheduler.insecure, port=0)
+    def _place(self) -> str | None:
+        """Return --listen in full."""
+        if not self.listen:
+            return None
+        scheme = self.scheduler.address[:3]
+        address = full_address(self.listen, scheme, self.scheduler.insecure, port=0)
         if not address.startswith(scheme):
-            raise InputError(f"--listen {listen} must use {scheme}, as the scheduler does.")
-        return {"host": address}
+            raise InputError(f"--listen {self.listen} must use {scheme}, as the scheduler does.")
+        return address
 
-    async def _join(self, options: dict[str, Any]) -> tuple[Worker, Desk]:
+    async def _join(self, place: str | None, options: dict[str, Any]) -> tuple[Worker, Desk]:
         deadline = time.monotonic() + (_JOIN_S if self.wait_s is None else self.wait_s)
         while True:
             try:
-                await knock(self.scheduler.address, options["security"], "worker")
+                own_host = await knock(self.scheduler.address, options["security"], "worker")
                 break
             except UnreachableError as error:
                 if time.monotonic() >= deadline or error.is_lasting:
@@ -114,6 +113,9 @@ class Service:
                 await asyncio.sleep(_TICK_S)
         worker = Worker(
             self.scheduler.address,
+            # Given no host, Dask listens on every interface, and goes on telling the scheduler the
+            # first IP address that this process had.
+            host=place or f"{self.scheduler.address[:3]}://{own_host}:0",
             nthreads=MOST_JOBS,
             # Dask's own pool reuses no thread until it has them all, and each wakes every second.
             executor=ThreadPoolExecutor(MOST_JOBS),

@@ -84,6 +84,16 @@ def test_a_worker_listens_in_the_open_only_if_told_that_it_may():
     assert "--insecure" in refusal("worker", "127.0.0.1:1", "--listen", "192.0.2.1:9000")
 
 
+def test_a_worker_listens_only_on_the_interface_that_leads_to_the_scheduler(start_lab):
+    flags = certificates("lab")
+    lab = start_lab(*flags)
+    # This spelling of loopback passes for another machine's name.
+    lab.address = lab.address.replace("127.0.0.1", "127.1")
+    (worker,) = ready(lab.worker("a", "--device", "cpu", *flags))
+    connections = psutil.Process(worker.process.pid).net_connections()
+    assert [each.laddr.ip for each in connections if each.status == "LISTEN"] == ["127.0.0.1"]
+
+
 def test_a_scheduler_that_is_not_there_is_an_error():
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
