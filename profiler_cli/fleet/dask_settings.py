@@ -16,6 +16,7 @@ try:
     import dask
     import distributed as distributed
     from distributed.core import rpc
+    from distributed.versions import get_versions
 except ImportError as error:
     raise InputError(f"{extra_needed('Dask', 'fleet')}.") from error
 
@@ -118,11 +119,18 @@ async def knock(address: str, security: distributed.Security, role: str) -> str:
             rpc(address, timeout=2, connection_args=arguments) as server,
         ):
             kind = (await server.identity())["type"]
+            theirs = (await server.versions())["packages"]["distributed"]
             own_host = host_of((await server.live_comm()).local_address)
     except Exception as error:  # whatever listens there may answer with anything
         raise UnreachableError(address, error) from error
     if kind == Worker.__name__:
         raise InputError(f"{address} is a worker's address. Give the scheduler's.")
+    # Dask's messages change between releases. It only warns, and then drops the connection.
+    if theirs != (ours := get_versions()["packages"]["distributed"]):
+        raise InputError(
+            f"The scheduler at {address} has Dask {theirs}, and this machine has {ours}. "
+            f'Install the same here: pip install "distributed=={theirs}".'
+        )
     return own_host
 
 

@@ -9,6 +9,7 @@ import pytest
 import trustme
 
 import profiler_cli
+from profiler_cli.fleet import dask_settings
 from profiler_cli.scheduler import Scheduler, checked
 from tests.support.command import QUICK, mprof, refusal
 from tests.support.lab import ready
@@ -99,6 +100,13 @@ def test_a_scheduler_that_is_not_there_is_an_error():
         held.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{held.getsockname()[1]}"
         assert "cannot be reached" in refusal("worker", address, "--wait", "0", code=3)
+
+
+def test_another_release_of_dask_than_the_schedulers_is_refused(start_lab, monkeypatch):
+    lab = start_lab()
+    monkeypatch.setattr(dask_settings, "get_versions", lambda: {"packages": {"distributed": "1.0"}})
+    with pytest.raises(profiler_cli.InputError, match=r'has 1\.0\. .* "distributed==20'):
+        profiler_cli.profile("example:kws", scheduler=lab.address)
 
 
 def test_one_machine_needs_no_dask():
