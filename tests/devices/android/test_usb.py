@@ -2,6 +2,8 @@
 
 import select
 import socket
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -106,3 +108,17 @@ def test_missing_libusb_gets_the_fix(monkeypatch):
     with pytest.raises(profiler_cli.DeviceError, match=r"apt install libusb-1\.0-0"):
         profiler_cli.profile(tiny(), device="pixel6")
     assert "libusb" in next(check.remedy for check in diagnose() if check.name == "ADB")
+
+
+def test_a_libusb_that_cannot_start_leaves_tcp_and_gets_the_fix():
+    code = """
+import usb1
+def refuse(context):
+    raise usb1.USBErrorOther
+usb1.USBContext.open = refuse
+from profiler_cli.devices.android.adb.direct import DirectBridge
+print(DirectBridge().check())
+"""
+    check = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert "over TCP only" in check
+    assert "/dev/bus/usb" in check

@@ -3,13 +3,14 @@
 import contextlib
 import math
 import stat
+import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import usb1
 from adb_shell import exceptions
-from adb_shell.adb_device import AdbDevice
 from adb_shell.transport.base_transport import BaseTransport
 
 from profiler_cli.devices.android.adb import usb
@@ -27,6 +28,13 @@ from profiler_cli.devices.android.adb.link import (
 )
 from profiler_cli.devices.android.adb.wires import TcpWire, Wire
 from profiler_cli.devices.driver import Check, DisconnectedError
+
+try:
+    from adb_shell.adb_device import AdbDevice
+except usb1.USBError:
+    # It starts libusb for a transport that we do not use, and allows only for a missing library.
+    sys.modules["adb_shell.transport.usb_transport"] = None  # type: ignore[assignment]
+    from adb_shell.adb_device import AdbDevice
 
 _REFUSALS = (exceptions.PushFailedError, exceptions.AdbCommandFailureException)
 _GARBLED = (
@@ -150,8 +158,16 @@ class DirectLink:
 
     def pull(self, place: str, file: Path) -> None:
         """Copy a file from the phone."""
+        earlier = sys.exception()
+
+        def stop_after_failure(written: int) -> None:
+            # adb-shell awaits a farewell after any failure, even in the middle of a packet. What
+            # it reads then would hide that failure, which may be Ctrl-C.
+            if (failure := sys.exception()) and failure is not earlier:
+                raise failure
+
         with self._connection() as device:
-            self._transport.watch()
+            self._transport.watch(on_write=stop_after_failure)
             device.pull(place, str(file), **_FOREVER)
 
     def release(self) -> None:
