@@ -10,7 +10,8 @@ from profiler_cli.evaluation.datasets.arrays import Arrays
 from profiler_cli.evaluation.datasets.base import Dataset
 from profiler_cli.evaluation.datasets.folders import Folders
 from profiler_cli.evaluation.metrics.catalogue import LIKENESS, Family, metric_named
-from profiler_cli.evaluation.preprocessing import Preprocessing, read_preprocessing
+from profiler_cli.evaluation.preprocessing import Preprocessing
+from profiler_cli.evaluation.preprocessing_file import read_preprocessing
 from profiler_cli.measure.budgets import known_figure
 from profiler_cli.text_file import as_text
 

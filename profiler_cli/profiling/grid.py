@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import product
+from typing import TYPE_CHECKING
 
 from profiler_cli.arguments import Settings
 from profiler_cli.devices.driver import Placement
@@ -21,9 +22,12 @@ from profiler_cli.profiling.points import (
     place,
     with_caveats,
 )
-from profiler_cli.profiling.quality import Examiner, Memory, has_failed, open_examiner, with_quality
+from profiler_cli.profiling.quality import has_failed, open_examiner, with_quality
 from profiler_cli.record import Result
 from profiler_cli.subjects import Subject
+
+if TYPE_CHECKING:
+    from profiler_cli.profiling.examiner import Examiner, Memory
 
 
 def grid_of(
@@ -51,7 +55,7 @@ def profile_all(
     points: Sequence[Point],
     settings: Settings,
     on_progress: OnProgress,
-    memory: Memory | None = None,
+    memory: "Memory | None" = None,
 ) -> Generator[Result, None, None]:
     """Yield each result as it is finished. All inputs are checked before any run."""
     subjects = {id(point.subject): point.subject for point in points}.values()
@@ -87,7 +91,7 @@ def evaluate_all(
 def _profile(
     settings: Settings,
     workload: Workload | UnfeedableError,
-    examiner: Examiner | None,
+    examiner: "Examiner | None",
     on_scoring: OnProgress,
     on_timing: OnProgress,
     point: Point,
@@ -103,7 +107,7 @@ def _profile(
     return [with_quality(result, examined) for result in results]
 
 
-def _score(examiner: Examiner, on_progress: OnProgress, point: Point) -> list[Result]:
+def _score(examiner: "Examiner", on_progress: OnProgress, point: Point) -> list[Result]:
     return [examiner.examine(point, on_progress)]
 
 

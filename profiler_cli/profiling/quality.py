@@ -1,159 +1,27 @@
-"""Score the model of each point, on that point's device."""
+"""Join quality to timings. A command with no data loads nothing that scores."""
 
-import contextlib
-import tempfile
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from pathlib import Path
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from profiler_cli.arguments import Settings
-from profiler_cli.devices.driver import Setup
-from profiler_cli.devices.protocol import RunReport, Schedule
-from profiler_cli.errors import DeviceError, InputError
-from profiler_cli.evaluation.datasets.base import Dataset
-from profiler_cli.evaluation.datasets.generated import Generated
-from profiler_cli.evaluation.exam import Exam
-from profiler_cli.evaluation.feeding import Inlet
-from profiler_cli.evaluation.outputs import RunError
-from profiler_cli.evaluation.ports import Port, counterparts, scaled_ports
-from profiler_cli.evaluation.scoring import Candidate, Scored, score
-from profiler_cli.evaluation.streaming import Stream
-from profiler_cli.measure.processes import Task, this_machine
-from profiler_cli.measure.run import concluded_untimed
-from profiler_cli.measure.workload import UnfeedableError, make_workload
-from profiler_cli.profiling.points import OnProgress, Point, place
-from profiler_cli.record import Evaluation, Method, Result
-from profiler_cli.report.labels import label
-from profiler_cli.subjects import Subject, about, open_files
+from profiler_cli.profiling.points import Point
+from profiler_cli.record import Result
 
-#: What has been scored already. Threads do not change a score, so they are no part of a key.
-Memory = dict[object, tuple[Scored, RunReport]]
+if TYPE_CHECKING:
+    from profiler_cli.profiling.examiner import Examiner, Memory
 
 
-@contextlib.contextmanager
 def open_examiner(
-    points: Sequence[Point], settings: Settings, memory: Memory | None = None
-) -> Iterator["Examiner | None"]:
-    """Open the reference, and see that each model takes the data's first item."""
-    exam, notify = settings.exam, points[0].operator.access.notify
-    if exam is None:
-        yield None
-        return
-    with contextlib.ExitStack() as stack:
-        reference, dataset = None, exam.dataset
-        if exam.reference:
-            (file,) = stack.enter_context(open_files([exam.reference], notify))
-            recipe = replace(settings.recipes[0], to=None, quantize=None, engine=None)
-            request = replace(settings.request, batch=None, data_shapes={})  # it keeps its batch
-            subject = stack.enter_context(file.at(request, recipe))
-            (reference,) = place(subject, this_machine(notify), Setup(), ())
-            dataset = dataset or Generated(subject.model, settings.method.seed, exam.limit)
-        assert dataset
-        known = {} if memory is None else memory
-        examiner = Examiner(exam, dataset, reference, settings.method, known)
-        for point in {id(point.subject): point for point in points}.values():
-            examiner.check(point)
-        yield examiner
+    points: Sequence[Point], settings: Settings, memory: "Memory | None" = None
+) -> AbstractContextManager["Examiner | None"]:
+    """Open an examiner if the settings ask for quality."""
+    if settings.exam is None:
+        return nullcontext()
+    from profiler_cli.profiling.examiner import examiner_for
 
-
-@dataclass(frozen=True, slots=True)
-class Examiner:
-    """One command's data, reference and scores."""
-
-    exam: Exam
-    dataset: Dataset
-    reference: Point | None
-    method: Method
-    memory: Memory
-
-    def check(self, point: Point) -> None:
-        """Raise InputError if the data does not suit a model."""
-        for own, other in ((point, self.reference), (self.reference, point)):
-            if own:
-                with about(own.subject.file.name), self._candidate(own, other) as candidate:
-                    next(candidate.sets(self.dataset, self.exam.needs_labels), None)
-
-    def examine(self, point: Point, on_progress: OnProgress) -> Result:
-        """Return a result that has quality and no time. A run's failure becomes its status."""
-        result, device = point.unmeasured(self.method), point.operator.device
-        if point.refusal:
-            return replace(result, status="unsupported", error=str(point.refusal))
-        if not device.runs_sets(point.placement):
-            runner = point.placement.runner or f"The firmware of {device.info.name}"
-            error = f"{runner} returns no whole outputs, so quality cannot be measured with it."
-            return replace(result, status="unsupported", error=error)
-        asked = id(self.exam), self.dataset.fingerprint
-        key = (*asked, *_identity(point.subject), device.info.identity, point.placement)
-        try:
-            if key not in self.memory:
-                self.memory[key] = self._score(point, f"Scoring {label(result)}", on_progress)
-        except RunError as error:
-            return concluded_untimed(result, error.report)
-        except DeviceError as error:
-            return replace(result, status="failed", error=str(error))
-        scored, report = self.memory[key]
-        result = concluded_untimed(result, report)
-        if result.status != "ok":
-            return result
-        warnings = tuple(dict.fromkeys((*result.warnings, *scored.warnings)))
-        quality = dict(scored.quality)
-        return replace(result, warnings=warnings, quality=quality, evaluation=scored.evaluation)
-
-    def untimed(self, point: Point, result: Result) -> Result:
-        """Make a result of `evaluate`. Even one that failed says what it was to be scored on."""
-        data = self.dataset
-        found = result.evaluation or Evaluation(data.name, 0, data.available, ())
-        # No score depends on a batch that was left at 1, or on a count of MACs.
-        own = point.subject.model.resolution
-        idle = own.warnings if own.batch == 1 and len(own.defaulted) == 1 else ()
-        kept = (w for w in result.warnings if w not in idle and not w.startswith("The totals"))
-        return replace(result, warnings=tuple(kept), method=None, evaluation=found)
-
-    def _score(self, point: Point, doing: str, on_progress: OnProgress) -> tuple[Scored, RunReport]:
-        with contextlib.ExitStack() as stack, about(point.subject.file.name):
-            model = stack.enter_context(self._candidate(point, self.reference))
-            other = None
-            if self.reference:
-                other = stack.enter_context(self._candidate(self.reference, point))
-            try:
-                found = score(model, other, self.exam, self.dataset, partial(on_progress, doing))
-            except RunError as error:
-                if other and error.report is other.stream.report:
-                    raise DeviceError(f"The reference cannot be run. {error}") from error
-                raise
-            return found, model.stream.report
-
-    @contextlib.contextmanager
-    def _candidate(self, point: Point, other: Point | None) -> Iterator[Candidate]:
-        subject, model = point.subject, point.subject.model
-        inputs, outputs = scaled_ports(model)
-        twins = _twins(inputs, scaled_ports(other.subject.model)[0] if other else ())
-        inlets = []
-        for port, axis, twin in zip(inputs, model.resolution.batch_axes, twins, strict=True):
-            links = subject.converted.links if subject.converted else ()
-            link = next((each for each in links if each.name in port.names), None)
-            port = port._replace(names=(*link.names, *port.names)) if link else port
-            layout = link.layout if link else (0, 0)
-            inlets.append(Inlet(port, subject.batch, axis, self.exam.rules, twin, layout))
-        with tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
-            try:
-                workload = make_workload(model, {}, 0, Path(scratch))
-            except UnfeedableError as error:
-                raise InputError(str(error)) from error
-            source = None if subject.converted else subject.result.model.path
-            task = Task(replace(workload, runtime=subject.runtime, source=source), point.placement)
-            size = sum(t.nbytes or 1 << 16 for t in (*model.graph.inputs, *model.graph.outputs))
-            stream = Stream(point.operator, task, self._schedule(point), size)
-            yield Candidate(inlets, outputs, subject.batch, model.format == "tflite", stream)
-
-    def _schedule(self, point: Point) -> Schedule:
-        """`--timeout` is for one inference here, since a process runs any number of them."""
-        method, schedule = self.method, Schedule(point.threads)
-        if point.operator.device.info.kind == "mcu":
-            return replace(schedule, timeout_s=method.timeout_s)
-        silence_s = method.timeout_s or schedule.silence_s
-        return replace(schedule, silence_s=silence_s, max_memory_bytes=method.max_memory_bytes)
+    return examiner_for(settings.exam, points, settings, memory)
 
 
 def with_quality(timed: Result, examined: Result | None) -> Result:
@@ -170,15 +38,3 @@ def with_quality(timed: Result, examined: Result | None) -> Result:
 def has_failed(examined: Result) -> bool:
     """Tell a run that went wrong from one that a runner cannot make, and can time all the same."""
     return examined.status not in ("ok", "unsupported")
-
-
-def _identity(subject: Subject) -> tuple[object, ...]:
-    made = subject.converted.path if subject.converted else None
-    info = subject.result.model
-    return subject.file.name, made, subject.runtime, info.signature, info.inputs
-
-
-def _twins(ports: Sequence[Port], others: Sequence[Port]) -> list[Port | None]:
-    own, theirs = ([port._replace(shape=None) for port in side] for side in (ports, others))
-    order = counterparts(own, theirs)
-    return [others[position] for position in order] if order else [None] * len(ports)

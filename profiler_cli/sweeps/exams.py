@@ -11,7 +11,7 @@ from profiler_cli.conversion.kinds import is_function
 from profiler_cli.conversion.store import hash_files
 from profiler_cli.errors import InputError
 from profiler_cli.measure.budgets import FIGURES
-from profiler_cli.profiling.quality import Memory
+from profiler_cli.profiling.examiner import Memory
 from profiler_cli.sweeps.config import Config, Point
 from profiler_cli.toolbox.cache import digest
 

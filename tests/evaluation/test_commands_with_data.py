@@ -9,7 +9,7 @@ from profiler_cli.conversion.calibration import read_calibration
 from profiler_cli.evaluation.ports import Port
 from profiler_cli.evaluation.preprocessing import Preprocessing
 from profiler_cli.measure.budgets import Budget, parse_budget
-from profiler_cli.profiling import quality
+from profiler_cli.profiling import examiner
 from profiler_cli.report import render
 from profiler_cli.report.document import View
 from profiler_cli.report.verdicts import exit_code
@@ -86,8 +86,8 @@ def test_a_model_is_scored_against_a_record_of_scores(models):
 
 
 def test_a_sweep_scores_each_variant_once_and_picks_by_quality(models, monkeypatch):
-    calls, score = [], quality.score
-    monkeypatch.setattr(quality, "score", lambda *given: calls.append(1) or score(*given))
+    calls, score = [], examiner.score
+    monkeypatch.setattr(examiner, "score", lambda *given: calls.append(1) or score(*given))
     Path("sweep.yaml").write_text(
         "models: [wrong.onnx, right.onnx]\nthreads: [1, 2]\nruns: 1\nwarmup: 0\ndata: data.npz\n"
         "metrics: [top1, top5]\nbudgets: {top1: '>= 50%'}\ngoal: top1\nmust_pass: one\n"

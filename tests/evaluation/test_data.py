@@ -9,7 +9,8 @@ from PIL import Image
 from profiler_cli.errors import InputError
 from profiler_cli.evaluation import pictures, streaming
 from profiler_cli.evaluation.datasets.folders import Folders
-from profiler_cli.evaluation.preprocessing import Preprocessing, read_preprocessing
+from profiler_cli.evaluation.preprocessing import Preprocessing
+from profiler_cli.evaluation.preprocessing_file import read_preprocessing
 from tests.support import digits
 from tests.support.command import mprof
 from tests.support.onnx_models import save
