@@ -43,12 +43,13 @@ _LONGEST = 100
 
 def parse_whole(text: str) -> int:
     """Read a count."""
-    if not _is_whole(text):
+    if not is_whole(text):
         raise ValueError(f'"{text}" is not a whole number.')
     return int(text.strip())
 
 
-def _is_whole(text: str) -> bool:
+def is_whole(text: str) -> bool:
+    """Tell whether text is a count, and short enough for `int` to read."""
     return text.strip().isdecimal() and len(text.strip()) <= _LONGEST
 
 
@@ -75,9 +76,9 @@ def parse_wait(text: str) -> float:
 
 def parse_batch(text: str) -> int | str:
     """Read a batch size, or the word `max`."""
-    if not (_is_whole(text) or text.strip().lower() == "max"):
+    if not (is_whole(text) or text.strip().lower() == "max"):
         raise ValueError(f'"{text}" is neither a whole number nor "max".')
-    return parse_whole(text) if _is_whole(text) else "max"
+    return parse_whole(text) if is_whole(text) else "max"
 
 
 def parse_bytes(text: str) -> int:
@@ -177,7 +178,7 @@ def format_rate(per_s: float, unit: str) -> str:
 def parse_shape(text: str) -> tuple[int, ...]:
     """Read a shape written as `1x3x224x224` or `[1, 3, 224, 224]`."""
     parts = re.split(r"[x,\N{MULTIPLICATION SIGN}]", text.lower().strip(" []()").rstrip(","))
-    if not all(map(_is_whole, parts)):
+    if not all(map(is_whole, parts)):
         raise ValueError(f'"{text}" is not a shape. Write whole numbers, as in 1x3x224x224.')
     return tuple(map(parse_whole, parts))
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from profiler_cli.errors import InputError, listing
-from profiler_cli.units import format_shape
+from profiler_cli.units import format_shape, is_whole
 
 #: A fixed size, the name of a dynamic dimension, or None for a dynamic one with no name.
 Dim = int | str | None
@@ -202,8 +202,8 @@ class _Sizes:
         if isinstance(slot, str) and "+" in slot:
             # Decoders name their mask's length "past_sequence_length + sequence_length".
             terms = [term.strip() for term in slot.split("+")]
-            if all(term.isdecimal() or term in self._names for term in terms):
-                return sum(int(term) if term.isdecimal() else self.size(term) for term in terms)
+            if all(is_whole(term) or term in self._names for term in terms):
+                return sum(int(term) if is_whole(term) else self.size(term) for term in terms)
         self.defaulted[slot] = None
         return 1
 

@@ -89,9 +89,8 @@ def _worst(proof: Proof) -> OutputDifference:
         )
         for name in ("snr_db", "top1_agreement")
     )
-    return OutputDifference(
-        "", None if None in errors else max(e or 0 for e in errors), snr_db, top1
-    )
+    worst = None if None in errors else max((each or 0 for each in errors), default=None)
+    return OutputDifference("", worst, snr_db, top1)
 
 
 def _verdict(proof: Proof) -> str:

@@ -144,7 +144,8 @@ def _titles(results: Sequence[Result], names: Mapping[str, str]) -> list[str]:
 
 
 def _interval(result: Result) -> str | None:
-    ends = result.evaluation.metrics[0].ci95 if result.evaluation else None
+    metric = main_metric([result])
+    ends = metric and metric.ci95
     return "{:.3f} to {:.3f}".format(*ends) if ends else None
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
@@ -40,7 +41,7 @@ def looks_like_json(data: bytes) -> bool:
 def parse_record(path: Path, data: bytes) -> Record:
     """Open a record, in any encoding that a shell's redirection gives it."""
     try:
-        plain = json.loads(data, parse_constant=_refuse, parse_float=_finite)
+        plain = json.loads(data, parse_constant=_refuse, parse_float=_finite, parse_int=_whole)
     except (ValueError, RecursionError) as error:
         if not data.strip():
             raise InputError(f"{path} is empty. {_MAKE_ONE}") from error
@@ -61,9 +62,27 @@ def parse_record(path: Path, data: bytes) -> Record:
         record = msgspec.convert(plain, Record)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise InputError(f"{path} is not a valid record: {error}.") from error
-    if not _positions_hold(record):
-        raise InputError(f"{path} is not a valid record: it points to a result that it lacks.")
+    if fault := next(_contradictions(record), None):
+        raise InputError(f"{path} is not a valid record: {fault}.")
     return record
+
+
+def _contradictions(record: Record) -> Iterator[str]:
+    """Yield what the types allow, and no command writes."""
+    if not _positions_hold(record):
+        yield "it points to a result that it lacks"
+        return
+    for each in record.comparisons or ():
+        if each.gate and not each.latency:
+            yield 'a comparison has a "gate" and no "latency"'
+        if each.latency and not (record.results[each.a].latency or record.results[each.b].latency):
+            yield 'it compares the times of results that have no "latency"'
+    for result in record.results:
+        if result.estimate and not result.target:
+            yield 'a result has an "estimate" and no "target"'
+        proof = result.conversion and result.conversion.proof
+        if proof and proof.tolerance is None and None not in (proof.passed, proof.error):
+            yield 'a proof has a verdict and no "tolerance"'
 
 
 def _positions_hold(record: Record) -> bool:
@@ -78,6 +97,11 @@ def _positions_hold(record: Record) -> bool:
 
 def _refuse(text: str) -> float:
     raise ValueError(f"{text} is no figure")
+
+
+def _whole(text: str) -> int:
+    _finite(text)
+    return int(text)
 
 
 def _finite(text: str) -> float:

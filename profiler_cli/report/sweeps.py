@@ -70,7 +70,7 @@ def _choices(
         text = "{}: {} ms, {} items/s".format(label(result, names), *_speed(result))
         for metric in quality.metrics_of([result]):
             if metric == quality.main_metric([result]) or metric.name.lower() == summary.goal:
-                score = quality.format_score(metric, (result.quality or {})[metric.name])
+                score = quality.format_score(metric, (result.quality or {}).get(metric.name))
                 text += f", {metric.name} {score}"
         return text + (f" ({mark})" if (mark := verdicts.budget_mark(result)) else "")
 

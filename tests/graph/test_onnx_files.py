@@ -70,6 +70,15 @@ def test_external_data_that_is_cut_short_is_named():
         inspected("model.onnx")
 
 
+def test_an_offset_of_thousands_of_digits_lies_beyond_the_data():
+    save_external()
+    model = onnx.load("model.onnx", load_external_data=False)
+    model.graph.initializer[0].external_data.add(key="offset", value="9" * 5000)
+    Path("model.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(InputError, match="lies beyond"):
+        inspected("model.onnx")
+
+
 def varint(value):
     return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + varint(value >> 7)
 

@@ -47,6 +47,7 @@ def test_a_record_that_a_windows_shell_saved_opens(encoding):
         ('"format_version": 1,', "", "no record"),
         ('"threads": 1', '"threads": "one"', r"results\[0\].target.threads"),
         ('"threads": 1', '"threads": NaN', "not whole JSON"),
+        pytest.param('"threads": 1', '"threads": ' + "9" * 400, "not whole JSON", id="overlong"),
         ("}", "", "not whole JSON"),
     ],
 )

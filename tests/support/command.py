@@ -5,10 +5,12 @@ import json
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import jsonschema
 import psutil
 
+from profiler_cli.report.saved import parse_record
 from tests.support.public import ROOT
 
 COMMAND = [sys.executable, "-m", "profiler_cli"]
@@ -43,6 +45,7 @@ def results(*arguments, code=0, **options):
 def validated(text):
     record = json.loads(text)
     _validator().validate(record)
+    parse_record(Path("output"), text.encode())  # what a command writes opens again
     return record
 
 

@@ -15,6 +15,7 @@ from profiler_cli.evaluation.ports import Port, named
 from profiler_cli.evaluation.preprocessing import Preprocessing
 from profiler_cli.measure.generated import Array
 from profiler_cli.record import Metric
+from profiler_cli.units import is_whole
 
 #: How to read a figure, and the figure.
 Score = tuple[Metric, float | None]
@@ -55,7 +56,7 @@ class Context:
         if name is None:
             return 0
         found = named(self.outputs, name)
-        if found is None and name.isdecimal() and int(name) < len(self.outputs):
+        if found is None and is_whole(name) and int(name) < len(self.outputs):
             return int(name)
         if found is None:
             known = listing(port.names[0] for port in self.outputs)

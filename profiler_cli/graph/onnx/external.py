@@ -12,6 +12,7 @@ from profiler_cli.graph.dtypes import packed_bytes
 from profiler_cli.graph.onnx.skeleton import SMALL_BYTES
 from profiler_cli.graph.onnx.structure import subgraphs, walk_nodes
 from profiler_cli.graph.onnx.types import DTYPES, as_text
+from profiler_cli.units import is_whole
 
 
 def attach_external_data(
@@ -30,7 +31,7 @@ def attach_external_data(
         file, file_bytes = files[location]
         length = packed_bytes(math.prod(tensor.dims), DTYPES.get(tensor.data_type)) or 0
         offset = entries.get("offset", "0")
-        if not offset.isdecimal() or int(offset) + length > file_bytes:
+        if not is_whole(offset) or int(offset) + length > file_bytes:
             raise InputError(
                 f'its external data file "{location}" is truncated: "{tensor.name}" lies beyond '
                 f"its {file_bytes:,} bytes. Copy that file again."
