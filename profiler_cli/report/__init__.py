@@ -14,6 +14,11 @@ FORMATS = ("table", "json", "md", "csv", "html", "junit", "github-benchmark", "b
 
 def render(record: Record, form: str, view: View, width: int = 80, colour: bool = False) -> str:
     """Return a record as text in one of FORMATS. Width and colour are for the table."""
+    # A saved record may escape half of a surrogate pair, which no file can hold.
+    return _render(record, form, view, width, colour).encode(errors="replace").decode()
+
+
+def _render(record: Record, form: str, view: View, width: int, colour: bool) -> str:
     if form == "json":
         return render_json(record)
     if form == "html":

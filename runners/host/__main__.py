@@ -37,6 +37,8 @@ def main() -> int:
 
 
 def _run(job: Job, channel: Channel) -> None:
+    if job.model.encode(errors="replace").decode() != job.model:
+        raise UnsupportedError("It opens only paths in UTF-8. Rename the model, or its folder.")
     memory = DeviceMemory(job.nvidia_uuid)
     try:
         runtime: Runtime = importlib.import_module(_module_for(job), __package__).Engine(job)

@@ -1,5 +1,7 @@
 import contextlib
+import os
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -7,6 +9,7 @@ import psutil
 import pytest
 
 from profiler_cli.devices.driver import DeviceInfo
+from profiler_cli.examples import write_example
 from profiler_cli.measure.lock import device_lock
 from profiler_cli.notices import ignore
 from tests.support.command import QUICK, mprof, results, start_mprof, validated
@@ -124,3 +127,12 @@ def test_a_second_command_waits_for_the_device():
         assert process.stderr.readline().startswith("Waiting for cpu")
         assert process.children() == []
     assert "Mean ± SD" in process.communicate(timeout=60)[0]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux allows such a name")
+def test_a_name_in_latin_1_is_counted_and_is_named_as_why_it_cannot_run():
+    plain = write_example("kws", Path())
+    (expected,) = results("inspect", plain)
+    (result,) = results("profile", plain.rename(os.fsdecode(b"caf\xe9.tflite")), *QUICK, code=3)
+    assert result["static"] == expected["static"]
+    assert "only paths in UTF-8" in result["error"]

@@ -51,8 +51,9 @@ def test_a_part_that_another_needs_is_named(place, cause):
     [
         ("results.0.evaluation.metrics", []),
         ("results.0.quality", {"another": 0.5}),
+        ("results.0.training.memory.0.device", "\ud800"),
         ("results.0.conversion.proof.outputs", []),
     ],
 )
-def test_figures_that_are_missing_leave_the_rest_to_be_shown(place, value):
+def test_a_gap_that_contradicts_nothing_leaves_the_rest_to_be_shown(place, value):
     assert set(causes(place, value)) == {"shown"}

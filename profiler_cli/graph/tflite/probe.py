@@ -6,6 +6,7 @@ bad one, so this file runs itself as a separate process: lines of JSON go in and
 """
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -149,7 +150,7 @@ def _open(path: str) -> Any:
         from tflite_runtime import interpreter as runtime
     # A delegate would read the weights, and hide the tensors inside it.
     plain = runtime.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-    return runtime.Interpreter(model_path=path, experimental_op_resolver_type=plain)
+    return runtime.Interpreter(model_path=os.fsencode(path), experimental_op_resolver_type=plain)
 
 
 def _ports(details: list[dict[str, Any]]) -> list[tuple[str, str, list[int]]]:
