@@ -12,8 +12,8 @@ from profiler_cli.memory.problem import Problem
 from profiler_cli.record import InexactNode, Layer, OperatorTotal, Static, TensorInfo, Totals
 
 
-def analyse(model: Model) -> Static:
-    """Work out what one inference costs."""
+def analyse(model: Model, *, observed: bool = False) -> Static:
+    """Work out what one inference costs. `observed` says that the shapes are those of one run."""
     graph = model.graph
     weights = Weights(graph)
     counter = CostCounter(weights)
@@ -32,7 +32,7 @@ def analyse(model: Model) -> Static:
     faults = [*_input_faults(graph.inputs), *counter.faults]
     if all(fault.gap.bounded for fault in faults):
         faults += _unexplained(costs)
-    totals: Totals = "exact"
+    totals: Totals = "observed" if observed else "exact"
     if faults:
         totals = "upper_bound" if all(fault.gap.bounded for fault in faults) else "partial"
 
@@ -55,7 +55,7 @@ def analyse(model: Model) -> Static:
         state_bytes=total(tensor.nbytes for tensor in model.state),
         working_set_bytes=largest.working_set_bytes if largest else 0,
         working_set_layer=largest.name if largest else None,
-        exact=not faults,
+        exact=totals == "exact",
         totals=totals,
         inexact_nodes=tuple(map(_inexact_node, faults)),
         layers=layers,

@@ -20,7 +20,7 @@ from profiler_cli.graph.dimensions import ShapeRequest, fixed_batch
 from profiler_cli.graph.model import Model
 from profiler_cli.graph.read import read_model
 from profiler_cli.notices import Notify, ignore
-from profiler_cli.record import Environment, ModelInfo, Result, Rewrite
+from profiler_cli.record import Environment, ModelInfo, Result, Rewrite, Static
 from profiler_cli.static import analyse, describe
 from profiler_cli.text_file import as_text
 from profiler_cli.version import __version__
@@ -53,6 +53,19 @@ class Subject:
         graph = self.model.graph
         shapes = [tensor.shape for tensor in (*graph.inputs, *graph.outputs)]
         return self.model.resolution.batch or graph.time_major_batch() or fixed_batch(shapes) or 1
+
+    def observed(self, model: Model) -> Result:
+        """Return the result for the model as read again, with the shapes that occurred in a run."""
+        with about(self.file.name):
+            static = analyse(model, observed=True) if model.has_layers else None
+        stale = _totals_warnings(self.result.static)
+        warnings = [warning for warning in self.result.warnings if warning not in stale]
+        return replace(
+            self.result,
+            model=replace(self.result.model, outputs=tuple(map(describe, model.graph.outputs))),
+            static=static,
+            warnings=(*warnings, *_totals_warnings(static)),
+        )
 
     def with_weights(self, notify: Notify) -> Result:
         """Return the result with what the weights hold. Nothing else reads them."""
@@ -200,6 +213,17 @@ def _unmatched(model: Model, converted: "Converted | None") -> Mapping[str, str]
     return {**model.resolution.unmatched, **(converted.unmatched if converted else {})}
 
 
+def _totals_warnings(static: Static | None) -> list[str]:
+    if static is None or static.exact:
+        return []
+    if static.totals == "observed":
+        return ["The totals are observed in a run on these inputs. Other data may change them."]
+    kind = "partial" if static.totals == "partial" else "an upper bound"
+    first, count = static.inexact_nodes[0], len(static.inexact_nodes)
+    others = f" and {count - 1:,} more" if count > 1 else ""
+    return [f'The totals are {kind}, because of "{first.name}" ({first.op}){others}.']
+
+
 def _static_result(
     name: str, path: Path, model: Model, rewrite: Rewrite | None, converted: "Converted | None"
 ) -> Result:
@@ -207,11 +231,7 @@ def _static_result(
     static = analyse(model) if model.has_layers else None
     warnings = [*resolution.warnings, *model.warnings, *(converted.warnings if converted else ())]
     warnings += [f"{flag} does not apply to this model." for flag in _unmatched(model, converted)]
-    if static and not static.exact:
-        kind = "partial" if static.totals == "partial" else "an upper bound"
-        first, count = static.inexact_nodes[0], len(static.inexact_nodes)
-        others = f" and {count - 1:,} more" if count > 1 else ""
-        warnings.append(f'The totals are {kind}, because of "{first.name}" ({first.op}){others}.')
+    warnings += _totals_warnings(static)
     info = ModelInfo(
         path=as_text(name),
         format=model.format,

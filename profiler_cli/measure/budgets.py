@@ -229,6 +229,12 @@ def _doubts(result: Result, open_to: Collection[str]) -> Iterator[str]:
     static, latency, defaulted = result.static, result.latency, result.model.defaulted_dims
     if "partial" in open_to and static and static.totals == "partial":
         yield "The count is partial. To pass it all the same, add --accept partial."
+    is_generated = not (result.method and result.method.input_files)
+    if "partial" in open_to and static and static.totals == "observed" and is_generated:
+        yield (
+            "The count was observed on generated inputs. Give real data with --input, or add "
+            "--accept partial."
+        )
     if "defaults" in open_to and defaulted:
         yield f"Nothing sets {listing(defaulted, 3)}. Give the size, or add --accept defaults."
     source = "estimated" if result.training else latency.source if latency else "measured"

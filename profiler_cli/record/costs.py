@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-Totals = Literal["exact", "upper_bound", "partial"]
+Totals = Literal["exact", "observed", "upper_bound", "partial"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -158,9 +158,10 @@ class Static:
     layers: tuple[Layer, ...]
     """The layers, in the order in which they run."""
     totals: Totals = "exact"
-    """How to read the totals. `partial` ones leave out whatever is unknown."""
+    """How to read the totals. `partial` ones leave out whatever is unknown. `observed` ones are
+    counted from the shapes, branches and trip counts of an untimed run on the timed inputs."""
     inexact_nodes: tuple[InexactNode, ...] = ()
-    """The nodes at fault when `exact` is false."""
+    """The nodes that make the totals partial, or an upper bound."""
     trainable_parameters: int | None = None
     """Parameters without running statistics, quantization constants and lone scalars."""
     state_bytes: int | None = None

@@ -65,6 +65,4 @@ def counted(count: int, noun: str) -> str:
 
 def mark(static: Static) -> str:
     """Say how a total falls short of being exact, if it does."""
-    if static.exact:
-        return ""
-    return " (upper bound)" if static.totals == "upper_bound" else " (partial)"
+    return "" if static.exact else f" ({static.totals.replace('_', ' ')})"

@@ -44,7 +44,7 @@ def card(result: Result, with_totals: bool = True) -> list[Block]:
 def faults(result: Result, name: str = "") -> list[Block]:
     """Name the nodes that keep the totals from being exact, grouped by their reason."""
     static = result.static
-    if static is None or static.exact:
+    if static is None or not static.inexact_nodes:
         return []
     by_reason: dict[str, list[str]] = {}
     for node in static.inexact_nodes:

@@ -80,7 +80,8 @@ def _action(result: Result) -> str:
 def _summary(result: Result) -> str:
     if result.error:
         return f"{result.status}: {result.error}"
-    figures = [f"{cells.exact(result.static.macs)} MACs."] if result.static else []
+    static = result.static
+    figures = [f"{cells.exact(static.macs)} MACs{cells.mark(static)}."] if static else []
     if latency := result.latency:
         spread = f"{cells.figure(latency.mean_ms)} ± {cells.figure(latency.std_ms)} ms"
         if estimate := result.estimate:

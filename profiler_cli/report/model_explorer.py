@@ -16,7 +16,6 @@ from profiler_cli.report.operators import joined_rows
 
 _GRADIENT = [{"stop": 0, "bgColor": "#fff5eb"}, {"stop": 1, "bgColor": "#d94801"}]
 _NO_SUMS = {"hideAggregatedStats": ["sum"], "hideInChildrenStatsTable": True}
-_MARKS = {"exact": "", "upper_bound": "_upper_bound", "partial": "_partial"}
 
 #: A figure for some positions in `static.layers`.
 _Terms = Iterable[tuple[int, float | None]]
@@ -51,7 +50,7 @@ def render_overlays(record: Record) -> list[Overlays]:
 def _files(result: Result) -> Iterator[tuple[str, str]]:
     static = result.static
     assert static is not None
-    keys, mark = _node_keys(static.layers), _MARKS[static.totals]
+    keys, mark = _node_keys(static.layers), "" if static.exact else f"_{static.totals}"
 
     def by_node(layers: Sequence[object], field: str) -> dict[str, float]:
         return _joined(keys, enumerate(getattr(layer, field) for layer in layers))

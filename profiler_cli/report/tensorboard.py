@@ -29,7 +29,6 @@ from profiler_cli.report.labels import (
 
 #: TensorBoard reads the files with `tfevents` in their names.
 _EVENTS = "events.out.tfevents.mprof"
-_MARKS = {"exact": "", "upper_bound": "/upper_bound", "partial": "/partial"}
 _STATIC = (
     "parameters weight_bytes macs flops bytes_read bytes_written peak_live_bytes arena_bytes "
     "no_reuse_bytes"
@@ -93,7 +92,7 @@ def _hyperparameters(result: Result, model: str) -> dict[str, _Setting]:
 
 
 def _scalars(result: Result) -> dict[str, float]:
-    mark = _MARKS[result.static.totals] if result.static else ""
+    mark = f"/{result.static.totals}" if result.static and not result.static.exact else ""
     partial = "/partial" * is_partly_estimated(result)
     timed = f"latency/{result.latency.source}{partial}" if result.latency else ""
     sections = (

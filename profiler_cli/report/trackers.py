@@ -86,7 +86,7 @@ def _metrics(result: Result) -> Iterator[_Metric]:
         ("peak-rss", "bytes", result.footprint.peak_rss_bytes if result.footprint else None),
     ]
     if (static := result.static) and static.totals != "partial":
-        bound = "" if static.exact else "-upper-bound"
+        bound = "" if static.exact else f"-{static.totals.replace('_', '-')}"
         figures += [
             (f"macs{bound}", "MACs", static.macs),
             (f"arena{bound}", "bytes", static.arena_bytes),
