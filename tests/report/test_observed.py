@@ -42,7 +42,7 @@ def test_a_fault_that_is_left_keeps_the_totals_partial():
 
 @pytest.mark.parametrize(
     ("kind", "mark"),
-    [("table", "60 (observed)"), ("markdown", "60 (observed)"), ("csv", ",observed,")],
+    [("table", "60 (observed)"), ("md", "60 (observed)"), ("csv", ",observed,")],
 )
 def test_reports_say_that_totals_are_observed(observed, tmp_path, kind, mark):
     (tmp_path / "run.json").write_text(json.dumps(Record(results=(observed,)).to_dict()))
