@@ -14,7 +14,7 @@ import msgspec
 import profiler_cli
 from profiler_cli import record
 from profiler_cli.cost.rules import RULES, Formula
-from profiler_cli.graph.model import ORT, TFLITE
+from profiler_cli.graph.model import ML, ORT, TFLITE
 from profiler_cli.sweeps.schema import config_schema
 
 _NOTICE = "<!-- Made by scripts/docs from {}. Edit that, not this page. -->"
@@ -74,7 +74,7 @@ def _operator_families() -> Iterator[str]:
     families: dict[str, dict[Formula, list[str]]] = {}
     for (domain, op), rule in RULES.items():
         names = families.setdefault(rule.formula.__module__, {}).setdefault(rule.formula, [])
-        names.append(op + {"": "", TFLITE: "", ORT: "†"}[domain])
+        names.append(op + {"": "", TFLITE: "", ORT: "†", ML: ""}[domain])
     for module, rules in sorted(families.items()):
         yield f"## {module.rpartition('.')[2].capitalize()}"
         yield _line(sys.modules[module].__doc__)

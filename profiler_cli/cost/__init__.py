@@ -2,6 +2,7 @@
 
 from profiler_cli.cost import (  # noqa: F401
     attention,
+    classical,
     convolution,
     elementwise,
     matrix,

@@ -124,7 +124,7 @@ def _arithmetic(node: Node) -> tuple[int | None, int | None, Gap | None]:
         return unknown
     except (LookupError, ValueError, ArithmeticError):
         return None, None, Gap("its operands are not of the form that its cost rule knows")
-    return work.macs, 2 * work.macs + work.other, node.gap
+    return work.macs, 2 * work.macs + work.other, node.gap or work.gap
 
 
 def _unsized(node: Node) -> Gap | None:

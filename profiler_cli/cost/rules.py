@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from profiler_cli.graph.model import Node, operator_keys
+from profiler_cli.graph.model import Gap, Node, operator_keys
 
 
 class Work(NamedTuple):
@@ -13,6 +13,8 @@ class Work(NamedTuple):
     macs: int = 0
     #: The operations besides the two in each MAC.
     other: int = 0
+    #: Why that is not exact, where the work depends on data although the shapes do not.
+    gap: Gap | None = None
 
 
 Formula = Callable[[Node], Work]
@@ -31,12 +33,12 @@ RULES: dict[tuple[str, str], Rule] = {}
 
 
 def rule(
-    onnx: str = "", ort: str = "", tflite: str = "", *, macs: bool = False
+    onnx: str = "", ort: str = "", tflite: str = "", *, ml: str = "", macs: bool = False
 ) -> Callable[[Formula], Formula]:
-    """Register a formula for ONNX's, onnxruntime's and TFLite's operators of these names."""
+    """Register a formula for operators of these names, in each of `operator_keys`'s domains."""
 
     def register(formula: Formula) -> Formula:
-        for key in operator_keys(onnx, ort, tflite):
+        for key in operator_keys(onnx, ort, tflite, ml):
             if key in RULES:
                 raise ValueError(f"{key} has two rules")
             RULES[key] = Rule(formula, macs)

@@ -8,14 +8,15 @@ from typing import NamedTuple
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from profiler_cli.cost.kernels import kernels_of
+from profiler_cli.cost.classical import rows
+from profiler_cli.cost.kernels import Kernels, kernels_of
 from profiler_cli.cost.layers import CostCounter, LayerCost, branch_rank
 from profiler_cli.cost.rules import RULES
 from profiler_cli.cost.traffic import total
 from profiler_cli.cost.weights import Claim, Weights, value_count
 from profiler_cli.cost.zeros import ZeroCounter
 from profiler_cli.graph.contents import Contents
-from profiler_cli.graph.model import Graph, Model, Node, Tensor, UnknownShapeError
+from profiler_cli.graph.model import ML, Graph, Model, Node, Tensor, UnknownShapeError, is_complete
 from profiler_cli.graph.streams import UnreadableError
 from profiler_cli.notices import Notify
 from profiler_cli.record import LayerWeights, WeightFigures
@@ -98,6 +99,14 @@ def _layer(
     )
 
 
+def _kernels(node: Node) -> Kernels:
+    if node.domain != ML or not node.op.startswith("SVM"):
+        return kernels_of(node)
+    # A distance takes the same work whether or not a support vector has zeros.
+    is_product = node.text("kernel_type") != "RBF" and is_complete(node.input(0).shape)
+    return Kernels(tuple(filter(node.has_input, (1, 2))), rows(node) if is_product else None)
+
+
 class _Census:
     """Counts the zeros of each kernel once, and the MACs that they leave."""
 
@@ -111,13 +120,13 @@ class _Census:
 
     def of(self, node: Node) -> list[_Count]:
         """Count in each of a node's kernels."""
-        return [self._count(node, position) for position in kernels_of(node).positions]
+        return [self._count(node, position) for position in _kernels(node).positions]
 
     def distinct(self) -> list[_Count]:
         """Count in all kernels, those of every branch included, and in a shared one once."""
         first: dict[object, _Count] = {}
         for node in self._nodes:
-            for position in kernels_of(node).positions:
+            for position in _kernels(node).positions:
                 identity = self._contents.identity(node.input(position))
                 first.setdefault(identity, self._count(node, position))
         return list(first.values())
@@ -135,7 +144,7 @@ class _Census:
                 return None, "the MACs left in one of its branches are not known"
             shown = max(sums, key=lambda each: each[0])[1] or 0
             return (max(lefts) - shown) * cost.passes, None
-        uses, zeros = kernels_of(node).uses, total(count.zeros for count in self.of(node))
+        uses, zeros = _kernels(node).uses, total(count.zeros for count in self.of(node))
         if uses == 0 or zeros == 0:
             return cost.macs, None
         if uses is None or zeros is None:

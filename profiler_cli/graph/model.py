@@ -20,6 +20,7 @@ RUNTIMES = {"onnx": "onnxruntime", "tflite": "litert"}
 
 #: Operator domains. Standard ONNX has the empty one, and a custom operator any other.
 ORT = "com.microsoft"
+ML = "ai.onnx.ml"
 TFLITE = "tflite"
 #: That of the operators which a rewrite adds, until a writer puts them in its format's terms.
 OWN = "mprof"
@@ -254,9 +255,11 @@ def is_complete(shape: Shape) -> bool:
     return shape is not None and None not in shape
 
 
-def operator_keys(onnx: str = "", ort: str = "", tflite: str = "") -> list[tuple[str, str]]:
+def operator_keys(
+    onnx: str = "", ort: str = "", tflite: str = "", ml: str = ""
+) -> list[tuple[str, str]]:
     """Turn operator names, apart by spaces, into the keys that `Node.key` gives."""
-    groups = (("", onnx), (ORT, ort), (TFLITE, tflite))
+    groups = (("", onnx), (ORT, ort), (TFLITE, tflite), (ML, ml))
     return [(domain, name) for domain, names in groups for name in names.split()]
 
 

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from . import providers
 from .job import Input, Job
 from .runtime import UnsupportedError
@@ -18,6 +20,13 @@ _ELEMENT_TYPES = {
     "float8e5m2": 19,
     "float8e5m2fnuz": 20,
 }
+
+
+def _without_keys(output: Any) -> Any:
+    """Turn a classifier's list of maps, from each class to its score, into a row for each map."""
+    if isinstance(output, list) and output and isinstance(output[0], dict):
+        return np.array([list(scores.values()) for scores in output], np.float32)
+    return output
 
 
 class Engine:
@@ -67,7 +76,7 @@ class Engine:
 
     def outputs(self) -> list[Array]:
         """Run once more, since the timed call keeps nothing."""
-        return list(self._session.run(None, self._feeds))
+        return list(map(_without_keys, self._session.run(None, self._feeds)))
 
     def run(self, arrays: Sequence[Array]) -> list[Array]:
         """Run on other inputs."""

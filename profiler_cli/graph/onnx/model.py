@@ -5,8 +5,9 @@ from pathlib import Path
 from onnx.onnx_ml_pb2 import ModelProto
 
 from profiler_cli.graph.dimensions import DeclaredInput, ShapeRequest, resolve
-from profiler_cli.graph.model import Model
+from profiler_cli.graph.model import ML, Model
 from profiler_cli.graph.onnx.aliases import node_aliases
+from profiler_cli.graph.onnx.classical import lift_weights
 from profiler_cli.graph.onnx.external import attach_external_data
 from profiler_cli.graph.onnx.functions import inline_functions
 from profiler_cli.graph.onnx.reader import GraphReader
@@ -34,6 +35,8 @@ def read_onnx(path: Path, request: ShapeRequest) -> Model:
     opsets = _opsets_of(stored)
     proto = inline_functions(stored)
     external_files = attach_external_data(proto, path)
+    if ML in opsets:
+        lift_weights(proto.graph)
 
     # An input with an initializer is a weight: before IR version 4, every weight was listed so.
     weights = {tensor.name for tensor in proto.graph.initializer}

@@ -6,7 +6,8 @@ from dataclasses import replace
 from onnx.onnx_ml_pb2 import TypeProto
 
 from profiler_cli.graph.dimensions import Resolution, ShapeClashError
-from profiler_cli.graph.model import Attribute, Gap, is_complete
+from profiler_cli.graph.model import ML, Attribute, Gap, is_complete
+from profiler_cli.graph.onnx.classical import infer_classical
 from profiler_cli.graph.onnx.control import Outcome, ReadBody, read_if, read_loop, read_scan
 from profiler_cli.graph.onnx.corrections import CORRECTIONS, Case
 from profiler_cli.graph.onnx.inference import Inference, Inferred
@@ -47,6 +48,10 @@ class Outcomes:
                 return Outcome([infer_sequence(op, inputs, attributes)])
             if op in _PASS_THROUGH and inputs and inputs[0]:
                 return Outcome([inputs[0].type])
+
+        if domain == ML and (found := infer_classical(proto, inputs)):
+            refusal = self._refusal(node, inputs[:1], found.error) if found.error else None
+            return Outcome(found.types, refusal)
 
         inferred, gap = self._inference.infer(proto, inputs, node.outputs), None
         shapes_known = all(is_complete(value.tensor.shape) for value in inputs if value)

@@ -10,7 +10,13 @@ from typing import Any, BinaryIO
 
 from google.protobuf.internal import api_implementation
 from google.protobuf.message import DecodeError
-from onnx.onnx_ml_pb2 import GraphProto, ModelProto, StringStringEntryProto, TensorProto
+from onnx.onnx_ml_pb2 import (
+    AttributeProto,
+    GraphProto,
+    ModelProto,
+    StringStringEntryProto,
+    TensorProto,
+)
 
 from profiler_cli.errors import InputError
 from profiler_cli.graph.limits import MAX_DEPTH, check_depth, check_nodes
@@ -25,6 +31,9 @@ _VARINT, _LENGTH, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}  # wire types
 _DATA_FIELDS = frozenset(
     TensorProto.DESCRIPTOR.fields_by_name[f"{kind}_data"].number
     for kind in ("raw", "float", "double", "int32", "int64", "uint64")
+)
+_LIST_FIELDS = frozenset(
+    AttributeProto.DESCRIPTOR.fields_by_name[name].number for name in ("floats", "ints", "strings")
 )
 _DAMAGED = "it is a damaged ONNX file. Download or export the model again."
 
@@ -71,11 +80,17 @@ class _Skimmer:
         children = {field.number: field.message_type for field in message.fields}
         droppable = _DATA_FIELDS if message is TensorProto.DESCRIPTOR else ()
         node_field = 1 if message is GraphProto.DESCRIPTOR else None
+        lists = _LIST_FIELDS if message is AttributeProto.DESCRIPTOR else ()
         parts, copied, position = [], start, start
         while position < end:
             field_start = position
             tag, data_start, position = self._field(position, end)
             number = tag >> 3
+            if number in lists:
+                # Each number of a list is a field, and a forest has millions. The library is
+                # quicker at checking them, and it bounds the nesting of whatever follows.
+                AttributeProto.FromString(self._read(field_start, end))
+                break
             if number == node_field:
                 self._nodes += 1
                 check_nodes(self._nodes)
