@@ -103,6 +103,12 @@ class Resizer:
     def _rewrite(
         self, original: Model, asked: Resolution, flag: int | None, stack: contextlib.ExitStack
     ) -> Resized:
+        if original.format == "ort":
+            raise RefusalError(
+                "its shapes are fixed, and an .ort file cannot be rewritten. Name the ONNX file "
+                "behind it."
+            )
+        original.require_weights()
         for tensor in original.graph.inputs:
             if not is_complete(tensor.shape):
                 raise InputError(f'its input "{tensor.name}" declares no shape. Use --shape.')

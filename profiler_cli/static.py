@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from profiler_cli.cost.layers import CostCounter, Fault, LayerCost
 from profiler_cli.cost.traffic import total
+from profiler_cli.cost.unknown_weights import unknown_weights
 from profiler_cli.cost.weights import Claim, Weights
 from profiler_cli.graph.model import Gap, Model, Tensor
 from profiler_cli.memory.lifetimes import live_bytes, timeline
@@ -20,12 +21,15 @@ def analyse(model: Model, *, observed: bool = False) -> Static:
     costs = counter.count(graph)
     claims = [weights.claim(cost.node) for cost in costs]
     all_claims = [*claims, weights.claim_outputs(graph)]
+    unknown = unknown_weights(model)
 
     schedule = timeline(graph)
     live = live_bytes(schedule.buffers, len(schedule.steps))
     live_at = dict(zip(schedule.steps, live, strict=False))
     layers = tuple(
-        _layer(c, claim, live_at[c.node], model.node_aliases.get(c.node))
+        _layer(
+            c, None if c.node in unknown else claim, live_at[c.node], model.node_aliases.get(c.node)
+        )
         for c, claim in zip(costs, claims, strict=True)
     )
 
@@ -41,9 +45,9 @@ def analyse(model: Model, *, observed: bool = False) -> Static:
     written = _known_sum(layer.bytes_written for layer in layers)
     largest = max(costs, key=lambda cost: cost.working_set_bytes or 0, default=None)
     return Static(
-        parameters=sum(claim.parameters for claim in all_claims),
-        trainable_parameters=sum(claim.trainable for claim in all_claims),
-        weight_bytes=sum(claim.nbytes for claim in all_claims),
+        parameters=None if unknown else sum(claim.parameters for claim in all_claims),
+        trainable_parameters=None if unknown else sum(claim.trainable for claim in all_claims),
+        weight_bytes=None if unknown else sum(claim.nbytes for claim in all_claims),
         macs=_known_sum(layer.macs for layer in layers),
         flops=flops,
         bytes_read=read,
@@ -68,15 +72,15 @@ def describe(tensor: Tensor) -> TensorInfo:
     return TensorInfo(tensor.name, tensor.shape, tensor.dtype)
 
 
-def _layer(cost: LayerCost, claim: Claim, live: int, alias: str | None) -> Layer:
+def _layer(cost: LayerCost, claim: Claim | None, live: int, alias: str | None) -> Layer:
     return Layer(
         name=cost.name,
         op=cost.node.op,
         macs=cost.macs,
         flops=cost.flops,
         outputs=tuple([describe(tensor) for tensor in cost.node.outputs if tensor]),
-        parameters=claim.parameters,
-        weight_bytes=claim.nbytes,
+        parameters=claim.parameters if claim else None,
+        weight_bytes=claim.nbytes if claim else None,
         bytes_read=cost.bytes_read,
         bytes_written=cost.bytes_written,
         flops_per_byte=_intensity(cost.flops, cost.bytes_read, cost.bytes_written),

@@ -4,23 +4,28 @@ import contextlib
 import functools
 import platform
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from profiler_cli import examples
-from profiler_cli.conversion.kinds import kind_of
+from profiler_cli.conversion.kinds import BUNDLE, kind_of
 from profiler_cli.conversion.options import refuse_unused
 from profiler_cli.conversion.recipe import GRAPHS, Recipe
+from profiler_cli.cost.unknown_weights import unknown_weights
+from profiler_cli.devices.driver import UnsuitedError
 from profiler_cli.devices.local import machine
-from profiler_cli.errors import InputError, system_cause
+from profiler_cli.errors import InputError, listing, system_cause
 from profiler_cli.graph.dimensions import ShapeRequest, fixed_batch
 from profiler_cli.graph.model import Model
 from profiler_cli.graph.read import read_model
+from profiler_cli.graph.sniff import NO_MODEL_IN_ZIP
 from profiler_cli.notices import Notify, ignore
 from profiler_cli.record import Environment, ModelInfo, Result, Rewrite, Static
+from profiler_cli.report.files import file_around
 from profiler_cli.static import analyse, describe
 from profiler_cli.text_file import as_text
 from profiler_cli.version import __version__
@@ -54,6 +59,14 @@ class Subject:
         shapes = [tensor.shape for tensor in (*graph.inputs, *graph.outputs)]
         return self.model.resolution.batch or graph.time_major_batch() or fixed_batch(shapes) or 1
 
+    def check_runner(self, runner: str | None) -> None:
+        """Raise UnsuitedError if a phone's program, or the runtime, cannot load its format."""
+        if self.model.format == "ort" and (runner or self.runtime != "onnxruntime"):
+            raise UnsuitedError(
+                f"An .ort file is timed by onnxruntime on a computer, and not by "
+                f"{'a phone' if runner else self.runtime}. Name the ONNX file behind it."
+            )
+
     def observed(self, model: Model) -> Result:
         """Return the result for the model as read again, with the shapes that occurred in a run."""
         with about(self.file.name):
@@ -79,34 +92,81 @@ class Subject:
 
 
 class ModelFile:
-    """A model that the user named. An example and any copies go into a scratch folder."""
+    """A model that the user named. An example, a bundle's models and any copies go into a
+    scratch folder."""
 
-    def __init__(self, name: str, folder: Path, notify: Notify) -> None:
+    def __init__(self, name: str, folder: Path, notify: Notify, path: Path | None = None) -> None:
         self.name = name
-        self.path = Path(name).expanduser() if name.startswith("~/") else Path(name)
-        folder.mkdir()
-        if name.startswith(examples.PREFIX):
-            with about(name):
-                self.path = examples.write_example(name, folder)
+        self.path = path or (Path(name).expanduser() if name.startswith("~/") else Path(name))
         self._folder, self._notify = folder, notify
         self._resizers: dict[Path, Resizer] = {}
+        #: The models of a bundle, by their names in it.
+        self._bundled: dict[str, Path] = {}
+        folder.mkdir()
+        with about(name):
+            if name.startswith(examples.PREFIX):
+                self.path = examples.write_example(name, folder)
+            elif bundle := file_around(self.path):
+                self._open_within(bundle)
+
+    def _open_within(self, bundle: Path) -> None:
+        """Take a name that goes on past a file for a model of that bundle, or for several."""
+        if kind_of(bundle) != BUNDLE:
+            raise InputError(f"{as_text(str(bundle))} is no folder or bundle. Check the path.")
+        from profiler_cli.graph.bundles import unpack_models
+
+        member = self.path.relative_to(bundle).as_posix()
+        found = unpack_models(bundle, self._folder, member)
+        if not found:
+            known = listing(unpack_models(bundle, self._folder))
+            raise InputError(f"the bundle has no such model. Its models: {known}.")
+        if member in found:
+            self.path = found[member]
+        else:
+            self._bundled = {name.removeprefix(f"{member}/"): path for name, path in found.items()}
 
     @functools.cached_property
-    def kind(self) -> str:
-        """What sort of source it is."""
+    def _kind(self) -> str:
         with about(self.name):
-            return kind_of(self.path)
+            return BUNDLE if self._bundled else kind_of(self.path)
+
+    @functools.cached_property
+    def members(self) -> "list[ModelFile]":
+        """The models that the name stands for: this one, or each of a bundle."""
+        if self._kind != BUNDLE:
+            return [self]
+        from profiler_cli.graph.bundles import unpack_models
+
+        with about(self.name):
+            found = self._bundled or unpack_models(self.path, self._folder)
+            if not found:
+                raise InputError(NO_MODEL_IN_ZIP)
+        return [
+            ModelFile(f"{self.name}/{name}", path.with_suffix(""), self._notify, path)
+            for name, path in found.items()
+        ]
+
+    @property
+    def kind(self) -> str:
+        """What sort of source it is. A whole bundle is none."""
+        if self._kind == BUNDLE:
+            names = listing(as_text(member.name) for member in self.members)
+            raise InputError(f"{as_text(self.name)} is a bundle. Name one of its models: {names}.")
+        return self._kind
 
     @functools.cached_property
     def source(self) -> "Source":
         """It, as a conversion takes it."""
         from profiler_cli.conversion.source import Source
 
+        kind = self.kind
         with about(self.name):
-            return Source.at(self.name, self.path, self.kind)
+            return Source.at(self.name, self.path, kind)
 
     @contextlib.contextmanager
-    def at(self, request: ShapeRequest, recipe: Recipe) -> Iterator[Subject]:
+    def at(
+        self, request: ShapeRequest, recipe: Recipe, *, needs_weights: bool = True
+    ) -> Iterator[Subject]:
         """Read the model in some form, at some shapes. It can be run until the block ends."""
         converted = self._convert(request, recipe) if recipe.converts(self.kind) else None
         with contextlib.ExitStack() as stack:
@@ -114,6 +174,8 @@ class ModelFile:
                 path = converted.path if converted else self.path
                 own = converted.request_like(request) if converted else request
                 model, rewrite = self._read(path, own, stack)
+                if needs_weights:
+                    model.require_weights()
                 result = _static_result(self.name, path, model, rewrite, converted)
             yield Subject(model, result, self, request, recipe, converted)
 
@@ -154,25 +216,35 @@ def open_files(names: Sequence[str], notify: Notify = ignore) -> Iterator[list[M
 
 @contextlib.contextmanager
 def open_subjects(
-    forms: Sequence[tuple[str, Recipe]], request: ShapeRequest, notify: Notify
+    forms: Sequence[tuple[str, Recipe]],
+    request: ShapeRequest,
+    notify: Notify,
+    needs_weights: bool = True,
 ) -> Iterator[list[Subject]]:
-    """Read and convert all models before any runs."""
+    """Read and convert all models before any runs. A bundle stands for each of its models."""
     names = list(dict.fromkeys(name for name, _ in forms))
     with open_files(names, notify) as opened, contextlib.ExitStack() as stack:
-        files = dict(zip(names, opened, strict=True))
-        refuse_unused(forms[0][1], [file.kind for file in opened])
-        subjects = [stack.enter_context(files[name].at(request, recipe)) for name, recipe in forms]
+        files = {file.name: file.members for file in opened}
+        refuse_unused(forms[0][1], [file.kind for members in files.values() for file in members])
+        subjects = [
+            stack.enter_context(file.at(request, recipe, needs_weights=needs_weights))
+            for name, recipe in forms
+            for file in files[name]
+        ]
         refuse_unmatched(subjects, request)
         yield subjects
 
 
 @contextlib.contextmanager
-def open_graph_subject(name: str, request: ShapeRequest, notify: Notify) -> Iterator[Subject]:
+def open_graph_subject(
+    name: str, request: ShapeRequest, notify: Notify, needs_weights: bool = True
+) -> Iterator[Subject]:
     """Read one model for a command that converts nothing."""
     with open_files([name], notify) as (file,):
+        refuse_uncountable([file])
         if file.kind not in GRAPHS:
             raise InputError(f'{as_text(name)} is not ONNX or TFLite. Run "mprof convert" first.')
-        with file.at(request, Recipe()) as subject:
+        with file.at(request, Recipe(), needs_weights=needs_weights) as subject:
             refuse_unmatched([subject], request)
             yield subject
 
@@ -196,6 +268,16 @@ def environment() -> Environment:
         cpu=machine.cpu_model(),
         versions={"mprof": __version__, "python": platform.python_version()},
     )
+
+
+def refuse_uncountable(files: Iterable[ModelFile]) -> None:
+    """Raise InputError for a model that can only be timed."""
+    for file in files:
+        if file.kind == "ort":
+            raise InputError(
+                f"{as_text(file.name)}: mprof cannot count an .ort file. Name the ONNX file behind "
+                'it, or time this one with "mprof profile".'
+            )
 
 
 def refuse_unmatched(subjects: Sequence[Subject], request: ShapeRequest) -> None:
@@ -224,6 +306,17 @@ def _totals_warnings(static: Static | None) -> list[str]:
     return [f'The totals are {kind}, because of "{first.name}" ({first.op}){others}.']
 
 
+def _weight_warnings(model: Model, static: Static | None) -> Iterator[str]:
+    if missing := [f'"{as_text(file.name)}"' for file in model.missing_files]:
+        yield (
+            f"The external data file {listing(missing, 3)} is missing. The counts come from the "
+            "graph alone, and the size on disk is not known."
+        )
+    if static and static.parameters is None:
+        for node, reason in islice(unknown_weights(model).items(), 1):
+            yield f'The parameters are not known, because "{node.name}" ({node.op}) {reason}.'
+
+
 def _static_result(
     name: str, path: Path, model: Model, rewrite: Rewrite | None, converted: "Converted | None"
 ) -> Result:
@@ -231,11 +324,12 @@ def _static_result(
     static = analyse(model) if model.has_layers else None
     warnings = [*resolution.warnings, *model.warnings, *(converted.warnings if converted else ())]
     warnings += [f"{flag} does not apply to this model." for flag in _unmatched(model, converted)]
-    warnings += _totals_warnings(static)
+    warnings += [*_weight_warnings(model, static), *_totals_warnings(static)]
+    files = (path, *model.external_files)
     info = ModelInfo(
         path=as_text(name),
         format=model.format,
-        file_bytes=sum(each.stat().st_size for each in (path, *model.external_files)),
+        file_bytes=None if model.missing_files else sum(each.stat().st_size for each in files),
         inputs=tuple(map(describe, model.graph.inputs)),
         outputs=tuple(map(describe, model.graph.outputs)),
         dims=dict(resolution.dims),

@@ -63,6 +63,7 @@ def convert(
     """
     from profiler_cli import arguments
     from profiler_cli.converted_file import write_converted
+    from profiler_cli.report.files import check_writable
 
     path = Path(output).expanduser()
     if to is None and path.suffix.lower() not in (".onnx", ".tflite"):
@@ -74,6 +75,7 @@ def convert(
         batch=batch, dims=dims, shapes=shapes, inputs=inputs, signature=signature,
     )  # fmt: skip
     (name,) = arguments.model_names([source])
+    check_writable(path, [Path(name).expanduser()])  # the source may lie in a bundle
     return Record(results=(write_converted(name, path, settings, Reporter(on_progress).notify),))
 
 

@@ -60,7 +60,7 @@ def estimate(
     from profiler_cli.estimating.bases import describe_all
     from profiler_cli.estimating.run import Estimator
     from profiler_cli.estimation.training.plan import OPTIONS, plan_of
-    from profiler_cli.subjects import open_subjects
+    from profiler_cli.subjects import open_subjects, refuse_uncountable
 
     switches(measure=measure, training=options.get("training"))
     plan = plan_of(**{name: options.pop(name) for name in OPTIONS if name in options})
@@ -82,7 +82,8 @@ def estimate(
     access = arguments.access_of(trust, wait_s, reporter.notify, yes) if measure else None
     devices = describe_all(arguments.device_names(device))
     forms = list(product(arguments.model_names(model), settings.recipes))
-    with open_subjects(forms, settings.request, reporter.notify) as subjects:
+    with open_subjects(forms, settings.request, reporter.notify, needs_weights=measure) as subjects:
+        refuse_uncountable(subject.file for subject in subjects)
         found = Estimator(settings, dtype, plan, access, reporter.advance).run(subjects, devices)
         return Record(results=tuple(map(judge.judged, found)))
 

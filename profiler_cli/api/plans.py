@@ -79,7 +79,9 @@ def plan_memory(
             )
         return Record(results=(plan_problem(name, rules),))
     settings = arguments.fixed_settings_of(batch, dims, shapes, inputs, signature)
-    with open_graph_subject(name, settings.request, notify) as subject:
+    with open_graph_subject(
+        name, settings.request, notify, needs_weights=wishes.asks_micro
+    ) as subject:
         return Record(results=(plan_subject(subject, rules, wishes, notify),))
 
 
@@ -124,6 +126,7 @@ def fit(
     from profiler_cli import arguments
     from profiler_cli.fitting.run import TIME_LIMIT_S, Job, fit_subject
     from profiler_cli.fitting.targets import target_of
+    from profiler_cli.report.files import check_writable
     from profiler_cli.subjects import open_graph_subject
 
     (name,), notify = arguments.model_names([model]), Reporter(on_progress).notify
@@ -136,6 +139,7 @@ def fit(
         settings.arrays,
         notify,
     )
+    check_writable(job.output, [Path(name).expanduser()])  # the model may lie in a bundle
     with open_graph_subject(name, settings.request, notify) as subject:
         return Record(results=(fit_subject(subject, job),))
 

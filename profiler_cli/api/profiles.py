@@ -58,7 +58,7 @@ def inspect(
         InputError: A model cannot be read, or an option does not suit it.
     """
     from profiler_cli import arguments
-    from profiler_cli.subjects import open_subjects
+    from profiler_cli.subjects import open_subjects, refuse_uncountable
 
     settings = arguments.settings_of(
         batch=batch, dims=dims, shapes=shapes, inputs=inputs, signature=signature,
@@ -72,7 +72,8 @@ def inspect(
         raise InputError(f'{timed[0]} takes running the model. Use "mprof profile".')
     notify = Reporter(on_progress).notify
     forms = list(product(arguments.model_names(model), settings.recipes))
-    with open_subjects(forms, settings.request, notify) as subjects:
+    with open_subjects(forms, settings.request, notify, needs_weights=read_weights) as subjects:
+        refuse_uncountable(subject.file for subject in subjects)
         results = (each.with_weights(notify) if read_weights else each.result for each in subjects)
         return Record(results=tuple(map(judge.judged, results)))
 

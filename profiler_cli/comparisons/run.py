@@ -13,7 +13,7 @@ from profiler_cli.comparisons.outputs import compare_outputs
 from profiler_cli.comparisons.shapes import request_like
 from profiler_cli.comparisons.sides import Fresh, Pair, Rules, compare_sides, first_processes
 from profiler_cli.devices.driver import Access
-from profiler_cli.errors import InputError
+from profiler_cli.errors import InputError, listing
 from profiler_cli.measure.budgets import Judge
 from profiler_cli.measure.processes import Operator
 from profiler_cli.measure.workload import UnfeedableError
@@ -63,6 +63,10 @@ class Comparer:
             open_subjects(forms, settings.request, self.access.notify) as subjects,
             self._operator(self.options) as operator,
         ):
+            if bundled := [each.file.name for each in subjects if each.file.name not in names]:
+                raise InputError(
+                    f"compare takes one model of a bundle. Name one: {listing(bundled)}."
+                )
             return operator.hold(partial(self._in_turn, subjects, settings))
 
     def _in_turn(self, subjects: Sequence[Subject], settings: Settings, operator: Operator) -> Pair:

@@ -6,12 +6,25 @@ from pathlib import Path
 from typing import IO
 
 from profiler_cli.errors import InputError
-from profiler_cli.graph.sniff import sniff_format
+from profiler_cli.graph.sniff import is_tflite, is_zip, sniff_format
 
+#: The kind of any other zip archive. Only unpacking it tells whether it holds models.
+BUNDLE = "bundle"
 _FUNCTION = re.compile(r"(.+\.py|[^\W\d][\w.]+):[^\W\d][\w.]*")
 # A GraphDef starts with a node, and that with its name. ONNX starts with its version.
 _GRAPH_DEF = re.compile(rb"\n[\x80-\xff]{0,4}[\x01-\x7f]\n[\x80-\xff]?[\x01-\x7f][\w.]")
-_MODEL_SUFFIXES = (".h5", ".keras", ".onnx", ".pb", ".pt", ".pt2", ".pth", ".tflite")
+_MODEL_SUFFIXES = (
+    ".h5",
+    ".keras",
+    ".onnx",
+    ".ort",
+    ".pb",
+    ".pt",
+    ".pt2",
+    ".pth",
+    ".task",
+    ".tflite",
+)
 _PLAIN_DATA = ("collections", "numpy", "_codecs", "argparse", "torch._utils", "torch._tensor")
 # The old format has a magic number, a version and facts about the system before the object.
 _PICKLES_IN_OLD_FORMAT = 4
@@ -27,7 +40,7 @@ def is_function(name: str) -> bool:
 
 
 def kind_of(path: Path) -> str:
-    """Return a kind that `Original.format` lists, or say why the file is no model."""
+    """Return a kind that `Original.format` lists, `ort` or BUNDLE, or say why it is no model."""
     if is_function(str(path)):
         return "function"
     if path.name == "saved_model.pb" or (path / "saved_model.pb").exists():
@@ -38,15 +51,15 @@ def kind_of(path: Path) -> str:
         if path.is_file():
             with path.open("rb") as file:
                 head = file.read(16)
-    if head[4:8] == b"TFL3":
+    if is_tflite(head):
         return "tflite"
     if path.suffix == ".py" or (is_dotted and path.suffix not in _MODEL_SUFFIXES):
         meant = f"{path}:function" if path.suffix == ".py" else ":".join(str(path).rsplit(".", 1))
         raise InputError(f"there is no model file of that name. For a function, write {meant}.")
     if head.startswith(b"\x89HDF\r\n"):
         return "keras"
-    if head.startswith(b"PK\x03\x04"):
-        return _kind_of_archive(path) or sniff_format(path)
+    if is_zip(head):
+        return _kind_of_archive(path)
     if head.startswith(b"\x80\x02\x8a\x0a"):
         with path.open("rb") as file:
             return _kind_of_pickle(path, file, _PICKLES_IN_OLD_FORMAT)
@@ -55,7 +68,7 @@ def kind_of(path: Path) -> str:
     return "graph_def" if _GRAPH_DEF.match(head) else sniff_format(path)
 
 
-def _kind_of_archive(path: Path) -> str | None:
+def _kind_of_archive(path: Path) -> str:
     import zipfile
 
     try:
@@ -70,12 +83,12 @@ def _kind_of_archive(path: Path) -> str | None:
             if "data.pkl" in members:
                 with archive.open(members["data.pkl"]) as file:
                     return _kind_of_pickle(path, file, 1)
-    except zipfile.BadZipFile as error:
+    except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
         raise InputError(
-            "it is a zip archive, as PyTorch and Keras files are, but not a whole one. "
+            "it is a zip archive, as PyTorch, Keras and MediaPipe files are, but not a whole one. "
             "Download or save it again."
         ) from error
-    return None
+    return BUNDLE
 
 
 def _kind_of_pickle(path: Path, file: IO[bytes], count: int) -> str:

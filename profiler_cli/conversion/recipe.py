@@ -65,6 +65,8 @@ class Recipe:
 
     def format_for(self, kind: str) -> Format:
         """Return the format that a kind of source gets. The default is its own maker's."""
+        if kind == "ort" and self.to != "tflite":
+            return "ort"
         return self.to or ("tflite" if kind in ("tflite", *TENSORFLOW) else "onnx")
 
     def converts(self, kind: str) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 from profiler_cli.conversion.recipe import GRAPHS, Recipe
 from profiler_cli.conversion.store import files_in, hash_files
 from profiler_cli.conversion.worker import untrusted
+from profiler_cli.errors import InputError
 from profiler_cli.graph.read import read_model
 from profiler_cli.toolbox.cache import digest
 
@@ -36,7 +37,11 @@ class Source:
             parts = ("saved_model.pb", "variables", "assets")
             files = [file for part in parts for file in files_in(path / part) if file.exists()]
         elif kind == "onnx":
-            files += read_model(path).external_files
+            model = read_model(path)
+            model.require_weights()
+            files += model.external_files
+        elif kind == "ort":
+            raise InputError("an .ort file cannot be converted. Name the ONNX file behind it.")
         return cls(name, path, kind, tuple(files))
 
     @property

@@ -13,6 +13,7 @@ from profiler_cli.cost.kernels import Kernels, kernels_of
 from profiler_cli.cost.layers import CostCounter, LayerCost, branch_rank
 from profiler_cli.cost.rules import RULES
 from profiler_cli.cost.traffic import total
+from profiler_cli.cost.unknown_weights import unknown_weights
 from profiler_cli.cost.weights import Claim, Weights, value_count
 from profiler_cli.cost.zeros import ZeroCounter
 from profiler_cli.graph.contents import Contents
@@ -45,12 +46,14 @@ def read_weights(model: Model, notify: Notify, label: str) -> WeightFigures:
     claims = [*(weights.claim(cost.node) for cost in costs), weights.claim_outputs(graph)]
     contents = Contents(model)
     compressor = _Compressor(contents, sum(claim.nbytes for claim in claims), notify, label)
-    census = _Census(graph, contents, weights)
+    census, unknown = _Census(graph, contents, weights), unknown_weights(model)
 
     # NaN and infinity are weights like any other here.
     with np.errstate(all="ignore"):
         layers = tuple(
-            _layer(cost, claim, census, compressor)
+            _unknown_layer(cost, unknown[cost.node])
+            if cost.node in unknown
+            else _layer(cost, claim, census, compressor)
             for cost, claim in zip(costs, claims, strict=False)
         )
         returned, returned_reason = compressor.size(claims[-1])
@@ -59,20 +62,38 @@ def read_weights(model: Model, notify: Notify, label: str) -> WeightFigures:
     # As in `static`, a partial total leaves out the layers whose MACs are not known.
     counted = [layer for layer in layers if layer.macs is not None]
     has_macs = len(counted) == len(layers) or any(layer.macs for layer in counted)
-    values, zeros = sum(c.values for c in counts), total(c.zeros for c in counts)
+    values = None if unknown else sum(count.values for count in counts)
+    zeros = None if unknown else total(count.zeros for count in counts)
     reasons = [f'in "{layer.name}", {layer.reason}' for layer in layers if layer.reason]
     reasons += filter(None, (returned_reason, *(count.reason for count in counts)))
     return WeightFigures(
         values=values,
         zeros=zeros,
         sparsity=_share(zeros, values),
-        weight_bytes=sum(claim.nbytes for claim in claims),
-        compressed_bytes=total([returned, *(layer.compressed_bytes for layer in layers)]),
+        weight_bytes=None if unknown else sum(claim.nbytes for claim in claims),
+        compressed_bytes=None
+        if unknown
+        else total([returned, *(each.compressed_bytes for each in layers)]),
         compressor=f"deflate, level {_LEVEL}",
         macs=total(layer.macs for layer in counted) if has_macs else None,
         macs_left=total(layer.macs_left for layer in counted) if has_macs else None,
         layers=layers,
         reason=next(iter(reasons), None),
+    )
+
+
+def _unknown_layer(cost: LayerCost, reason: str) -> LayerWeights:
+    return LayerWeights(
+        name=cost.name,
+        op=cost.node.op,
+        values=None,
+        zeros=None,
+        sparsity=None,
+        weight_bytes=None,
+        compressed_bytes=None,
+        macs=cost.macs,
+        macs_left=None if cost.macs != 0 else 0,
+        reason=f"the layer {reason}",
     )
 
 
@@ -209,5 +230,5 @@ def _reading(tensor: Tensor) -> Iterator[None]:
         raise UnreadableError(f"{subject}: its data is not of a form that mprof knows") from error
 
 
-def _share(zeros: int | None, values: int) -> float | None:
+def _share(zeros: int | None, values: int | None) -> float | None:
     return zeros / values if zeros is not None and values else None

@@ -1,6 +1,7 @@
 """The format-neutral graph that every analysis reads."""
 
 import math
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
@@ -14,9 +15,9 @@ from profiler_cli.graph.limits import check_figure
 
 Shape = tuple[int | None, ...] | None
 Attribute = int | float | str | tuple[int, ...] | tuple[float, ...] | tuple[str, ...]
-Format = Literal["onnx", "tflite"]
+Format = Literal["onnx", "tflite", "ort"]
 #: Each format's own runtime.
-RUNTIMES = {"onnx": "onnxruntime", "tflite": "litert"}
+RUNTIMES = {"onnx": "onnxruntime", "tflite": "litert", "ort": "onnxruntime"}
 
 #: Operator domains. Standard ONNX has the empty one, and a custom operator any other.
 ORT = "com.microsoft"
@@ -234,6 +235,7 @@ class Model:
     graph: Graph
     resolution: Resolution
     state: tuple[Tensor, ...] = ()
+    #: The files that it keeps weights in. Counting needs none of them, so they may be missing.
     external_files: tuple[Path, ...] = ()
     signature: str | None = None
     #: The names that the signature gives the inputs, and the outputs.
@@ -248,6 +250,26 @@ class Model:
     quantization: Mapping[Tensor, tuple[float, int]] = field(default_factory=dict)
     #: What Model Explorer calls those nodes of the main graph that it does not know by name.
     node_aliases: Mapping[Node, str] = field(default_factory=dict)
+    #: The inputs of an ONNX model that are declared with a dynamic dimension.
+    dynamic_inputs: frozenset[str] = frozenset()
+
+    @property
+    def missing_files(self) -> list[Path]:
+        """The files of weights that are not there."""
+        return [file for file in self.external_files if not file.exists()]
+
+    def require_weights(self) -> None:
+        """Raise InputError if a file of weights is missing."""
+        if missing := self.missing_files:
+            raise missing_data(missing[0], self.path)
+
+
+def missing_data(file: Path, model_path: Path) -> InputError:
+    """Say where a model looks for a file of weights."""
+    name = file.relative_to(model_path.parent).as_posix()
+    return InputError(
+        f'its external data file "{name}" is missing. Put it in {model_path.parent}{os.sep}'
+    )
 
 
 def is_complete(shape: Shape) -> bool:

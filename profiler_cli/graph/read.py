@@ -1,4 +1,4 @@
-"""Read a model file of either format."""
+"""Read a model file of any format."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,7 +15,12 @@ def read_model(path: Path, request: ShapeRequest | None = None) -> Model:
     """
     request = request or ShapeRequest()
     # Each reader brings a large library along, so only the one in need is imported.
-    if sniff_format(path) == "tflite":
+    found = sniff_format(path)
+    if found == "ort":
+        from profiler_cli.graph.ort import read_ort
+
+        return read_ort(path, request)
+    if found == "tflite":
         if find_spec("ai_edge_litert") is None:
             from profiler_cli.graph.tflite.interface import read_interface
 

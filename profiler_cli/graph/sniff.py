@@ -10,7 +10,6 @@ _EXPORT = "Export it to ONNX or TFLite first."
 _UNPACK = "Unpack it first."
 _OTHER_FILES = {
     b"version https://git-lfs": 'a Git LFS pointer, not the model. Fetch it with "git lfs pull".',
-    b"PK\x03\x04": f"a zip archive, but not one of PyTorch's or Keras's. {_UNPACK}",
     b"\x80\x02": f"a Python pickle. {_EXPORT}",
     b"\x80\x04\x95": f"a Python pickle. {_EXPORT}",
     b"GGUF": f"a GGUF file. {_EXPORT}",
@@ -19,17 +18,30 @@ _OTHER_FILES = {
     b"\x93NUMPY": "a NumPy array. Pass input data with --input.",
 }
 NOT_A_MODEL = "it is neither an ONNX nor a TFLite model. Check that this is the right file."
+NO_MODEL_IN_ZIP = f"it is a zip archive, but no PyTorch or Keras model or TFLite bundle. {_UNPACK}"
+
+
+def is_tflite(head: bytes) -> bool:
+    """Tell a TFLite model by its start. One with metadata ends as a zip archive does."""
+    return head[4:8] == b"TFL3"
+
+
+def is_zip(head: bytes) -> bool:
+    """Tell a zip archive by its start. MediaPipe puts zeros first, to align the models in it."""
+    return head[:16].lstrip(b"\0").startswith(b"PK\x03\x04")
 
 
 def sniff_format(path: Path) -> Format:
     """Return the reader to try. ONNX has no magic number, so its reader has the last word."""
     head = _read_head(path)
-    if head[4:8] == b"TFL3":
+    if is_tflite(head):
         return "tflite"
     if not head:
         raise InputError("the file is empty. Download or export the model again.")
     if head[4:8] == b"ORTM":
-        raise InputError("it is in onnxruntime's own .ort format. Pass the ONNX file behind it.")
+        return "ort"
+    if is_zip(head):
+        raise InputError(NO_MODEL_IN_ZIP)
     text = _as_text(head)
     for magic, description in _OTHER_FILES.items():
         if head.startswith(magic) or text.encode().startswith(magic):

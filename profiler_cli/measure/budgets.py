@@ -216,6 +216,12 @@ def _why_unknown(budget: Budget, result: Result) -> str:
     if budget.figure.is_quality:
         known = [name for name, score in (result.quality or {}).items() if score is not None]
         return f"It has scores for {listing(known)} only." if known else "It was not scored."
+    if result.model.format == "ort" and not budget.needs_device:
+        return "An .ort file is not counted. Check the ONNX file behind it."
+    if budget.name == "parameters" and result.static:
+        return "Some weights are compiled or fed as inputs. Check the model that stores them."
+    if budget.name == "size" and result.static:
+        return "A file of the model's weights is missing. Put it beside the model."
     advice = {
         "step": "Only estimate --training has a step. Use latency.",
         "latency": "This runner prints no median. Use latency.mean.",

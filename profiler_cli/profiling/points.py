@@ -85,6 +85,7 @@ def place(
     device, refusal = operator.device, None
     try:
         placement = placement_on(device, subject.runtime, setup)
+        subject.check_runner(placement.runner)
     except UnsuitedError as error:
         default = device.info.default_threads or 1
         is_own = device.info.kind == "local" and not setup.names_accelerator

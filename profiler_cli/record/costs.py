@@ -35,11 +35,12 @@ class ModelInfo:
     """The model, at the input shapes that were counted and run."""
 
     path: str
-    """The file or the built-in example, as it was named."""
+    """The file or the built-in example, as it was named. A bundle's model is `BUNDLE/MODEL`."""
     format: str
-    """`onnx` or `tflite`, by the file's content, or `csv` for a packing problem."""
+    """`onnx`, `tflite` or `ort`, by the file's content, or `csv` for a packing problem."""
     file_bytes: int | None
-    """The size on disk, external weight files included. Null in a result made from a log."""
+    """The size on disk, external weight files included. Null when one of those is missing, and
+    in a result made from a log."""
     inputs: tuple[TensorInfo, ...]
     """What it takes."""
     outputs: tuple[TensorInfo, ...]
@@ -136,7 +137,8 @@ class Static:
     """What one inference costs, worked out from the file with no device."""
 
     parameters: int | None
-    """The elements of all weights. A shared weight counts once."""
+    """The elements of all weights. A shared weight counts once. Null when a layer keeps its weights
+    in a compiled blob, or takes them from the model's inputs."""
     weight_bytes: int | None
     """The stored size of the weights."""
     macs: int | None

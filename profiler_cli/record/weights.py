@@ -17,7 +17,7 @@ class LayerWeights:
     """Those that are zero, or at their zero point."""
     sparsity: float | None
     """`zeros` over `values`, from 0 to 1. Null too for a layer with no kernel or table."""
-    weight_bytes: int
+    weight_bytes: int | None
     """As in `static`: all its weights that no earlier layer uses."""
     compressed_bytes: int | None
     """Those bytes, compressed."""
@@ -33,13 +33,13 @@ class LayerWeights:
 class WeightFigures:
     """What the weights hold. `static.totals` says how to read the totals."""
 
-    values: int
+    values: int | None
     """The values of all kernels and lookup tables. A shared one counts once."""
     zeros: int | None
     """Those that are zero, or at their zero point."""
     sparsity: float | None
     """`zeros` over `values`, from 0 to 1."""
-    weight_bytes: int
+    weight_bytes: int | None
     """As in `static`."""
     compressed_bytes: int | None
     """Those bytes, with each tensor compressed on its own."""

@@ -9,7 +9,7 @@ from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, T
 from profiler_cli.report.labels import model_name
 from profiler_cli.units import format_shape
 
-_FORMAT_NAMES = {"onnx": "ONNX", "tflite": "TFLite", "csv": "packing problem"}
+_FORMAT_NAMES = {"onnx": "ONNX", "tflite": "TFLite", "ort": "ORT", "csv": "packing problem"}
 _MOST_LISTED = 6
 _COSTLIEST = 5
 _LAYER = (
@@ -27,7 +27,8 @@ _FIGURES = (
 def card(result: Result, with_totals: bool = True) -> list[Block]:
     """Describe a model and its totals."""
     model = result.model
-    remark = f"{_FORMAT_NAMES.get(model.format, model.format)}, {cells.size(model.file_bytes)}"
+    size = "size unknown" if model.file_bytes is None else cells.size(model.file_bytes)
+    remark = f"{_FORMAT_NAMES.get(model.format, model.format)}, {size}"
     rows = [("Signature", model.signature)] if model.signature else []
     rows += [*_tensors("Input", model.inputs), *_tensors("Output", model.outputs)]
     if model.rewrite:
@@ -134,7 +135,7 @@ def _totals(static: Static) -> Iterator[tuple[str, str]]:
     if static.trainable_parameters not in (None, static.parameters):
         trainable = f", of which {cells.exact(static.trainable_parameters)} trainable"
     weights = f"{cells.exact(static.parameters)} in {cells.size(static.weight_bytes)}"
-    yield "Parameters", weights + trainable
+    yield "Parameters", cells.UNKNOWN if static.parameters is None else weights + trainable
     yield "MACs", cells.exact(static.macs) + mark
     yield "FLOPs", cells.exact(static.flops) + mark
     traffic = f"{cells.size(static.bytes_read)} read, {cells.size(static.bytes_written)} written"

@@ -17,6 +17,7 @@ _LONGEST_NAME = 120
 def check_writable(path: Path, sources: Iterable[Path]) -> None:
     """Refuse a file that cannot be written, or that is one of the command's own inputs."""
     try:
+        sources = [file_around(source) or source for source in sources]
         if path.is_dir():
             raise InputError(f"Cannot write {path}: it is a folder. Name a file in it.")
         if path.exists() and any(os.path.exists(s) and path.samefile(s) for s in sources):  # noqa: PTH110
@@ -31,6 +32,11 @@ def check_writable(path: Path, sources: Iterable[Path]) -> None:
             _try_writing(path)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
+
+
+def file_around(path: Path) -> Path | None:
+    """Return the file that a path goes on past, as it does to name a model in a bundle."""
+    return next((parent for parent in path.parents if os.path.isfile(parent)), None)  # noqa: PTH113
 
 
 def check_folder(folder: Path) -> None:

@@ -63,7 +63,8 @@ def outline(record: Record, view: View, with_warnings: bool) -> list[Block]:
 def _results(record: Record, view: View, names: Mapping[str, str]) -> list[Block]:
     """Return each model's cost, then all timings in one table."""
     # A log tells nothing of its model but the name.
-    counted = [r for r in record.results if r.model.file_bytes is not None and not r.memory]
+    counted = [r for r in record.results if r.static or r.model.file_bytes is not None]
+    counted = [result for result in counted if not result.memory]
     models = _distinct_models(counted)
     timed = [result for result in record.results if result.target]
     scored = list(filter(quality.is_only_scored, timed))

@@ -70,7 +70,7 @@ def _total(op: str, layers: Sequence[LayerWeights]) -> LayerWeights:
         values=values,
         zeros=zeros,
         sparsity=zeros / values if values and zeros is not None else None,
-        weight_bytes=sum(layer.weight_bytes for layer in layers),
+        weight_bytes=summed("weight_bytes"),
         compressed_bytes=summed("compressed_bytes"),
         macs=summed("macs"),
         macs_left=summed("macs_left"),
@@ -81,10 +81,10 @@ def _total(op: str, layers: Sequence[LayerWeights]) -> LayerWeights:
 def _totals(weights: WeightFigures, mark: str) -> list[tuple[str, str]]:
     zeros = _part(cells.exact, weights.zeros, weights.values)
     size = _part(cells.size, weights.compressed_bytes, weights.weight_bytes)
-    zeros = f"{zeros} in kernels and tables" if weights.values else "no kernels or tables"
+    zeros = f"{zeros} in kernels and tables" if weights.values != 0 else "no kernels or tables"
     has_gaps = any(layer.values is None for layer in weights.layers)
     return [
-        ("Zeros", zeros + " (partial)" * has_gaps),
+        ("Zeros", zeros + " (partial)" * (has_gaps and weights.values is not None)),
         ("Compressed", f"{size}, by {weights.compressor}"),
         ("MACs left", _part(cells.exact, weights.macs_left, weights.macs) + mark),
     ]

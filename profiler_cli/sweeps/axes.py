@@ -13,6 +13,7 @@ from profiler_cli.conversion.kinds import is_function
 from profiler_cli.devices.files import name_key
 from profiler_cli.errors import InputError, suggestion
 from profiler_cli.examples import EXAMPLES, PREFIX
+from profiler_cli.report.files import file_around
 from profiler_cli.sweeps.keys import FILE_KEYS, KEYS
 from profiler_cli.text_file import as_text
 from profiler_cli.units import format_shape
@@ -20,7 +21,7 @@ from profiler_cli.yaml_file import Value
 
 _DEFAULT = "default"
 _QUANTITIES = ("interval", "duration", "timeout", "max_memory", "tolerance")
-_MODEL_SUFFIXES = (".onnx", ".tflite", ".keras", ".h5", ".pt2")
+_MODEL_SUFFIXES = (".onnx", ".ort", ".tflite", ".keras", ".h5", ".pt2")
 
 
 @dataclass(frozen=True, slots=True)
@@ -185,7 +186,7 @@ def _model_paths(text: str, place: Value) -> list[str]:
     if is_function(text):
         return [_function(text, place)]
     path = place.file(text)
-    if path.is_file() or (path / "saved_model.pb").exists():
+    if path.is_file() or file_around(path) or (path / "saved_model.pb").exists():
         return [str(path)]
     if path.is_dir():
         place.refuse(

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,12 @@ _ELEMENT_TYPES = {
     "float8e5m2": 19,
     "float8e5m2fnuz": 20,
 }
+
+
+def _format_of(model: str) -> str:
+    """Tell a model's format by its content. onnxruntime would go by its extension."""
+    with Path(model).open("rb") as file:
+        return "ORT" if file.read(8)[4:] == b"ORTM" else "ONNX"
 
 
 def _without_keys(output: Any) -> Any:
@@ -50,7 +57,7 @@ class Engine:
         options.intra_op_num_threads = self._job.threads
         options.inter_op_num_threads = 1
         options.log_severity_level = 3
-        options.add_session_config_entry("session.load_model_format", "ONNX")  # not by extension
+        options.add_session_config_entry("session.load_model_format", _format_of(self._job.model))
         if self._job.fuse_signed:
             options.add_session_config_entry("session.qdqisint8allowed", "1")
         return options

@@ -57,7 +57,27 @@ def test_missing_external_data():
     model = parse("g (float[1,64] x) => (float[] y) { y = MatMul(x, w) }", w=(64, 64))
     onnx.save(model, "model.onnx", save_as_external_data=True, location="weights.bin")
     Path("weights.bin").unlink()
-    assert '"weights.bin" is missing' in refusal("profile", "model.onnx")
+    for command in (
+        "profile",
+        "inspect --weights",
+        "inspect --batch 2",
+        "inspect --quantize fp16",
+        "fit --ram 1MB -o small.onnx",
+        "compare model.onnx",
+    ):
+        assert '"weights.bin" is missing' in refusal(*command.split(), "model.onnx")
+
+
+def test_a_model_is_counted_without_its_external_data_and_has_no_size():
+    model = parse("g (float[1,64] x) => (float[] y) { y = MatMul(x, w) }", w=(64, 64))
+    onnx.save(model, "model.onnx", save_as_external_data=True, location="weights.bin")
+    Path("weights.bin").unlink()
+    budgets = ("--budget", "macs=4096", "--budget", "size=1GB")
+    (result,) = results("inspect", "model.onnx", *budgets, code=1)
+    assert (result["static"]["macs"], result["model"]["file_bytes"]) == (64 * 64, None)
+    assert [verdict["passed"] for verdict in result["budgets"]] == [True, False]
+    assert '"weights.bin" is missing' in result["warnings"][0]
+    assert results("memory", "model.onnx")[0]["memory"]["lower_bound_bytes"] == 2 * 64 * 4
 
 
 def test_a_cyclic_graph():

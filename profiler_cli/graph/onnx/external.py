@@ -9,6 +9,7 @@ from onnx.onnx_ml_pb2 import GraphProto, ModelProto, TensorProto
 
 from profiler_cli.errors import InputError
 from profiler_cli.graph.dtypes import packed_bytes
+from profiler_cli.graph.model import missing_data
 from profiler_cli.graph.onnx.skeleton import SMALL_BYTES
 from profiler_cli.graph.onnx.structure import subgraphs, walk_nodes
 from profiler_cli.graph.onnx.types import DTYPES, as_text
@@ -16,10 +17,10 @@ from profiler_cli.units import is_whole
 
 
 def attach_external_data(
-    model: ModelProto, path: Path, most_bytes: int = SMALL_BYTES
+    model: ModelProto, path: Path, most_bytes: int = SMALL_BYTES, *, required: bool = True
 ) -> tuple[Path, ...]:
-    """Check that all external data is there, read the small tensors in, and list the files."""
-    files: dict[str, tuple[Path, int]] = {}
+    """Check the external data, read the small tensors in, and list the files, missing ones too."""
+    files: dict[str, tuple[Path, int | None]] = {}
     for tensor in _tensors(model.graph):
         if tensor.data_location != TensorProto.EXTERNAL:
             continue
@@ -27,8 +28,12 @@ def attach_external_data(
         location = entries.get("location", "")
         if location not in files:
             found = locate(location, path)
-            files[location] = found, found.stat().st_size
+            if not found.is_file() and (required or found.exists()):
+                raise missing_data(found, path)
+            files[location] = found, found.stat().st_size if found.exists() else None
         file, file_bytes = files[location]
+        if file_bytes is None:
+            continue
         length = packed_bytes(math.prod(tensor.dims), DTYPES.get(tensor.data_type)) or 0
         offset = entries.get("offset", "0")
         if not is_whole(offset) or int(offset) + length > file_bytes:
@@ -57,7 +62,7 @@ def _tensors(graph: GraphProto) -> Iterator[TensorProto]:
 
 
 def locate(location: str, model_path: Path) -> Path:
-    """Find a file of external data, and refuse one outside the model's folder."""
+    """Return the path of a file of external data, and refuse one outside the model's folder."""
     # Windows's rules take both kinds of slash, so they find an escape written for any system.
     written = PureWindowsPath(location)
     file = model_path.parent / location
@@ -72,9 +77,5 @@ def locate(location: str, model_path: Path) -> Path:
         raise InputError(
             f'its external data "{location}" lies outside the model\'s folder, and mprof does not '
             "follow such paths. Save the model with its data beside it."
-        )
-    if not file.is_file():
-        raise InputError(
-            f'its external data file "{location}" is missing. Put it in {model_path.parent}{os.sep}'
         )
     return file

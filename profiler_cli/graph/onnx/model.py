@@ -34,7 +34,7 @@ def read_onnx(path: Path, request: ShapeRequest) -> Model:
     stored = read_skeleton(path)
     opsets = _opsets_of(stored)
     proto = inline_functions(stored)
-    external_files = attach_external_data(proto, path)
+    external_files = attach_external_data(proto, path, required=False)
     if ML in opsets:
         lift_weights(proto.graph)
 
@@ -55,6 +55,13 @@ def read_onnx(path: Path, request: ShapeRequest) -> Model:
     by_output = node_aliases(stored, proto.graph)
     firsts = ((n, next(filter(None, n.outputs), None)) for n in graph.nodes) if by_output else ()
     aliases = {n: by_output[first.name] for n, first in firsts if first and first.name in by_output}
+    dynamic = (name for name, _, dims in inputs if not all(isinstance(d, int) for d in dims or ()))
     return Model(
-        path, "onnx", graph, resolution, external_files=external_files, node_aliases=aliases
+        path,
+        "onnx",
+        graph,
+        resolution,
+        external_files=external_files,
+        node_aliases=aliases,
+        dynamic_inputs=frozenset(dynamic),
     )
