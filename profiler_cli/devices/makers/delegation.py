@@ -17,8 +17,33 @@ _MISSING = re.compile(
     r"\b(\w+) (?:acceleration is unsupported|accelerator could not be loaded"
     r"|delegate .* isn't link)"
 )
-_ON_CPU = re.compile("[xy]nnpack", re.I)
-_NAMES = {"gpu": "gpu|litert_", "nnapi": "nnapi", "xnnpack": "xnnpack", "qnn": "qnn"}
+_DELEGATED = re.compile(rf"(?m)^(.*?){_COUNT} nodes delegated out of {_COUNT} nodes")
+#: The lines that name a delegate or a provider, those that tell what was asked for first.
+_NAMING = tuple(
+    re.compile(pattern, re.M)
+    for pattern in (
+        r"Use ((?i:gpu|npu|nnapi|hexagon\w*|core ?ml)) ?: \[1\]",
+        r"\b(GPU|NNAPI|Hexagon|EXTERNAL) delegate",
+        r"\b(\w[\w-]*+) delegate (?:created|is explicitly applied)",
+        r"\b(?:[Aa]pplied|Failed to apply) (\w[\w -]{0,40}?) delegate",
+        r"(External) delegate path ?: \[[^\]]",
+        r"Created TensorFlow Lite (?:delegate for (.+?)\.?$|(\w+) delegate)",
+        r"node\(s\) with delegate \((.+?)\)",
+        r"\b(\w[\w-]*?)(?: Operator)?(?: ?[Dd]elegate)*: \d+ nodes delegated",
+        r"\b(\w+) acceleration is unsupported",
+        r"\b(\w+)ExecutionProvider",
+    )
+)
+#: Flex is TensorFlow's own kernels, for the operators that TFLite lacks. The default is XNNPACK.
+_ON_CPU = re.compile(r"[xy]nnpack|flex|select TF ops|the default|^cpu$", re.I)
+_NAMES = {
+    "gpu": "gpu|litert_|metal",
+    "nnapi": "nnapi",
+    "xnnpack": "xnnpack",
+    "qnn": "qnn",
+    "coreml": "core ?ml",
+    "hexagon": "hexagon",
+}
 
 
 def read_delegation(log: str, accelerator: str) -> dict[str, str]:
@@ -33,6 +58,9 @@ def read_delegation(log: str, accelerator: str) -> dict[str, str]:
         return {"nodes_on_cpu": "all"}
     if subgraphs:
         return _counts(*map(sum, zip(*subgraphs.values(), strict=True)))
+    for delegate, taken, offered in _DELEGATED.findall(log):
+        if not _ON_CPU.search(delegate):
+            return _counts(int(taken), int(offered))
     if accelerator == "gpu" and (split := _GPU_SPLIT.search(log)):
         taken = int(split[1] or 0)
         return _counts(taken, taken + int(split[2]))
@@ -50,16 +78,13 @@ def read_delegation(log: str, accelerator: str) -> dict[str, str]:
 
 
 def accelerator_in(log: str) -> str:
-    """Return the accelerator that a saved log shows was asked for, or else `cpu`."""
-    asked = re.findall(r"Use (gpu|NNAPI|nnapi) ?: \[1\]|(GPU|NNAPI|Hexagon|EXTERNAL) delegate", log)
-    names = [name for pair in asked for name in pair if name]
-    names += [name for _, _, name, _ in _REPLACING.findall(log) if not _ON_CPU.search(name)]
-    names += re.findall(r"(Nnapi|QNN)ExecutionProvider", log)
-    if not names:
-        return "cpu"
-    return next(
-        (key for key, own in _NAMES.items() if re.search(own, names[0], re.I)), names[0].lower()
-    )
+    """Return the accelerator that a saved log shows was asked for, or else `cpu`.
+
+    One that mprof does not know keeps the name that the log gives it.
+    """
+    names = ("".join(found.groups("")) for line in _NAMING for found in line.finditer(log))
+    name = next((name for name in names if not _ON_CPU.search(name)), "cpu")
+    return next((key for key, own in _NAMES.items() if re.search(own, name, re.I)), name.lower())
 
 
 def _counts(taken: int, offered: int) -> dict[str, str]:

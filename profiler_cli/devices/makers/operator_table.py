@@ -30,4 +30,5 @@ def read_operators(log: str) -> list[LayerTime]:
 def _time(row: re.Match[str]) -> LayerTime:
     """Its mean is of one call. Its count of calls is rounded down, so 0 is "now and then"."""
     calls = int(row["calls"])
-    return LayerTime(row["name"], row["op"], float(row["ms"]) * calls, calls=calls)
+    op = row["op"].rpartition("\t")[2].strip()  # a tab follows whatever stamps the line
+    return LayerTime(row["name"], op, float(row["ms"]) * calls, calls=calls)

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from profiler_cli.devices.makers import MAKERS
+from profiler_cli.devices.makers.logcat import without_stamps
 from profiler_cli.devices.watch import without_colour
 
 #: Some patterns take time with the square of a line's length. Only a name is ever this long.
@@ -25,14 +27,22 @@ _NOT_TRAILING = re.compile(
 )
 
 
+def _is_benchmark(line: str) -> bool:
+    return any(maker.hallmark.search(line) for maker in MAKERS.values())
+
+
 def split_runs(log: str) -> Iterator[str]:
-    """Yield the text of each run, with plain line ends."""
+    """Yield the text of each run, with plain line ends and no stamps of logcat's."""
     lines: list[str] = []
     has_verdict = False
-    for line in (whole[:_LONGEST_LINE] for whole in without_colour(log).splitlines()):
+    cut = (
+        whole[:_LONGEST_LINE].rstrip()
+        for whole in without_colour(log.replace("\r\r", "\r")).splitlines()
+    )
+    for line in without_stamps(cut, _is_benchmark):
         if "STARTING!" in line or (has_verdict and _NOT_TRAILING.search(line)):
             yield "".join(lines)
             lines, has_verdict = [], False
-        lines.append(f"{line.rstrip()}\n")
+        lines.append(f"{line}\n")
         has_verdict = has_verdict or bool(_VERDICT.search(line))
     yield "".join(lines)

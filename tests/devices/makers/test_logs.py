@@ -102,6 +102,41 @@ DECLINED = "Though NNAPI delegate is explicitly applied, the model graph will no
             "no node",
         ),
         ("Use gpu: [1]", ("gpu", None, None), "may be the CPU's time"),
+        (APPLIED.format("completely").replace("GPU", "COREML"), ("coreml", "all", 0), None),
+        (
+            "Use Core ML : [1]\nCoreML acceleration is unsupported on this platform.",
+            ("coreml", "none", None),
+            "no node",
+        ),
+        (
+            "CoreML delegate: 64 nodes delegated out of 66 nodes, with 2 partitions.",
+            ("coreml", "some", 2),
+            "left 2 of 66",
+        ),
+        (APPLIED.format("partially").replace("GPU", "Acme"), ("acme", "some", None), "how many"),
+        (
+            DECLINED.replace("NNAPI", "STABLE_DELEGATE"),
+            ("stable_delegate", "none", None),
+            "no node",
+        ),
+        ("ACME-X1 delegate created.", ("acme-x1", None, None), "may be the CPU's time"),
+        ("Applied Acme NPU delegate.", ("acme npu", None, None), "may be the CPU's time"),
+        ("Created TensorFlow Lite delegate for Metal.", ("gpu", None, None), "may be the CPU's"),
+        ("AcmeDelegate: 3 nodes delegated out of 3 nodes with 1 part", ("acme", "all", 0), None),
+        (
+            "Use CoreML: [0]\nExternal delegate path: []\nXNNPACK delegate created.\n"
+            + APPLIED.format("completely").replace("GPU", "XNNPACK"),
+            ("cpu", None, None),
+            None,
+        ),
+        (
+            "Created TensorFlow Lite delegate for select TF ops.\n"
+            "Successfully applied the default TensorFlow Lite delegate indexed at 0.\n"
+            "TfLiteFlexDelegate delegate: 2 nodes delegated out of 9 nodes with 1 partitions.\n"
+            + replacing(2, 9, "TfLiteFlexDelegate"),
+            ("cpu", None, None),
+            None,
+        ),
         (
             replacing(20, 31, "TfLiteGpuDelegateV2") + replacing(9, 13, "TfLiteXNNPackDelegate"),
             ("gpu", "some", 11),
@@ -227,6 +262,42 @@ def test_a_logs_operators_keep_the_names_that_it_gives_them(with_start):
         ("Add (ND)", 3, "Delegate/Add (ND):3", None),
     ]
     assert result.latency.mean_ms == 10.4
+
+
+def test_a_provider_that_is_not_known_is_not_the_cpu():
+    assert read_all(f"Nodes placed on [AcmeExecutionProvider]\n{PERF_TEST}") == [("acme", 20)]
+    assert read_all(f"Nodes placed on [CPUExecutionProvider]\n{PERF_TEST}") == [("cpu", 20)]
+
+
+LOGCAT = {
+    "threadtime": "03-04 10:00:00.100 {pid:5}  1112 {level} tflite  : {text}",
+    "modifiers": "2025-03-04 10:00:00.100200 +0100 shell {pid:5}  1112 {level} tflite  : {text}",
+    "epoch": "     1741082400.100 {pid:5}  1112 {level} tflite  : {text}",
+    "time": "03-04 10:00:00.100 {level}/tflite  ({pid:5}): {text}",
+    "brief": "{level}/tflite  ({pid:5}): {text}",
+    "thread": "{level}({pid:5}: 1112) {text}",
+    "process": "{level}({pid:5}) {text}  (tflite)",
+    "long": "[ 03-04 10:00:00.100 {pid:5}: 1112 {level}/tflite   ]\n{text}\n",
+    "old studio": "2025-03-04 10:00:00.100 {pid}-1112/org.app {level}/tflite: {text}",
+    "studio": "2025-03-04 10:00:00.100 {pid:5}-1112  tflite     org.app      {level}  {text}",
+    "tag": "{level}/tflite  : {text}",
+}
+
+
+@pytest.mark.parametrize("form", LOGCAT.values(), ids=LOGCAT)
+def test_a_log_from_logcat_gives_what_the_program_printed(form):
+    def stamped(text, pid=1111, level="I"):
+        return form.format(pid=pid, level=level, text=text) + "\n"
+
+    table = operator_table(("CONV_2D", 6, 1, "[a]:0"), ("Add (ND)", 1.5, 2, "[b]:1"))
+    plain = interpreter_log(after=table.replace("INFO: ", ""), prefix="")
+    other_app = stamped("Created TensorFlow Lite delegate for NNAPI.", pid=77) * ("pid" in form)
+    lines = (stamped(line) + other_app for line in plain.splitlines())
+    result = read("--------- beginning of main\n" + "".join(lines))
+    assert [layer.op for layer in result.latency.layers] == ["CONV_2D", "Add (ND)"]
+    assert result == read(plain)
+    failed = read(stamped("STARTING!") + stamped("Failed to load model x", level="E"))
+    assert failed.error == "benchmark_model failed: Failed to load model x"
 
 
 @pytest.mark.parametrize("unit", ["a", "1", "x delegate graph will ", "Graph: ["])
