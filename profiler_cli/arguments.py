@@ -1,8 +1,9 @@
 """Check the options of the API and of sweep configs, and put them in the library's own terms."""
 
+import math
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -28,7 +29,12 @@ if TYPE_CHECKING:
 
 PathLike = str | os.PathLike[str]
 
+#: A size, or several that are each a result.
+Sizes = int | Sequence[int]
+
 _MOST_THREADS = 1024
+#: All are read before any is run, and each may take a copy of the model.
+_MOST_REQUESTS = 1000
 _Parsed = TypeVar("_Parsed")
 
 
@@ -40,7 +46,8 @@ class Settings:
     threads: tuple[int, ...]
     setups: tuple[Setup, ...]
     method: Method
-    request: ShapeRequest
+    #: One for each combination of the batch sizes and the sizes of dimensions.
+    requests: tuple[ShapeRequest, ...]
     arrays: "Mapping[str, Array]"
     #: Whether the batch is to be searched for. The request then has 2, to see that it can change.
     searches: bool
@@ -48,6 +55,18 @@ class Settings:
     recipes: tuple[Recipe, ...]
     #: What each is scored on, if anything.
     exam: "Exam | None"
+
+    @property
+    def request(self) -> ShapeRequest:
+        """The shapes, for a command that takes one size of each. A list is an InputError."""
+        first, *others = self.requests
+        if others:
+            flag = "--batch" if any(r.batch != first.batch for r in others) else "--dim"
+            raise InputError(
+                f"{flag} takes one size in this command, so run it for each. Lists are for "
+                "inspect, profile, evaluate and estimate."
+            )
+        return first
 
 
 def settings_of(
@@ -71,8 +90,8 @@ def settings_of(
     seed: int = 0,
     per_op: bool = False,
     max_memory_bytes: int | None = None,
-    batch: int | str | None = None,
-    dims: Mapping[str, int] | None = None,
+    batch: Sizes | str | None = None,
+    dims: Mapping[str, Sizes] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     inputs: Mapping[str, object] | None = None,
     signature: str | None = None,
@@ -113,11 +132,8 @@ def settings_of(
         per_op=per_op,
         energy=energy and os.environ.get("MPROF_ENERGY") != "0",
     )
-    arrays, searches = _arrays(inputs), batch == "max"
-    # A size of 0 has a use: a decoder's first step has an empty cache.
+    arrays, searches = _arrays(inputs), isinstance(batch, str) and batch == "max"
     request = ShapeRequest(
-        batch=2 if searches else None if batch is None else whole("--batch", batch),
-        dims={name: whole(f"--dim {name}", size, least=0) for name, size in (dims or {}).items()},
         shapes={
             name: tuple(whole("A size in --shape", size, least=0) for size in shape)
             for name, shape in (shapes or {}).items()
@@ -127,7 +143,8 @@ def settings_of(
         item_shapes=exam.item_shapes if exam else {},
     )
     recipes = recipes_of(arrays, searches, exam.rules if exam else None, **conversion)
-    return Settings(counts, setups, method, request, arrays, searches, recipes, exam)
+    requests = _requests(request, 2 if searches else batch, dims or {})
+    return Settings(counts, setups, method, requests, arrays, searches, recipes, exam)
 
 
 #: The options that `exam_of` takes. It takes `pixels` too, and so does `settings_of`.
@@ -232,6 +249,32 @@ def device_names(device: PathLike | Sequence[PathLike]) -> list[str]:
     if not names:
         raise InputError('The list of devices is empty. Name one, such as "cpu".')
     return names
+
+
+def _requests(
+    request: ShapeRequest, batch: Sizes | str | None, dims: Mapping[str, Sizes]
+) -> tuple[ShapeRequest, ...]:
+    batches: Sequence[int | None] = [None] if batch is None else _sizes("--batch", batch, least=1)
+    # A size of 0 has a use: a decoder's first step has an empty cache.
+    lists = [_sizes(f"--dim {name}", given, least=0) for name, given in dims.items()]
+    if (count := len(batches) * math.prod(map(len, lists))) > _MOST_REQUESTS:
+        raise InputError(
+            f"--batch and --dim give {count:,} combinations, and the limit is {_MOST_REQUESTS:,}. "
+            'For more, use "mprof sweep".'
+        )
+    return tuple(
+        replace(request, batch=size, dims=dict(zip(dims, sizes, strict=True)))
+        for sizes in product(*lists)
+        for size in batches
+    )
+
+
+def _sizes(flag: str, given: Sizes | str, least: int) -> list[int]:
+    is_list = isinstance(given, Iterable) and not isinstance(given, str)
+    items = list(given) if is_list and getattr(given, "ndim", 1) else [given]  # type: ignore[arg-type]
+    if not items:
+        raise InputError(f"The list for {flag} is empty. Give a size.")
+    return list(dict.fromkeys(whole(flag, size, least=least) for size in items))
 
 
 def _tuning(

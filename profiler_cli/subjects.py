@@ -217,7 +217,7 @@ def open_files(names: Sequence[str], notify: Notify = ignore) -> Iterator[list[M
 @contextlib.contextmanager
 def open_subjects(
     forms: Sequence[tuple[str, Recipe]],
-    request: ShapeRequest,
+    requests: Sequence[ShapeRequest],
     notify: Notify,
     needs_weights: bool = True,
 ) -> Iterator[list[Subject]]:
@@ -226,13 +226,29 @@ def open_subjects(
     with open_files(names, notify) as opened, contextlib.ExitStack() as stack:
         files = {file.name: file.members for file in opened}
         refuse_unused(forms[0][1], [file.kind for members in files.values() for file in members])
-        subjects = [
-            stack.enter_context(file.at(request, recipe, needs_weights=needs_weights))
-            for name, recipe in forms
-            for file in files[name]
-        ]
-        refuse_unmatched(subjects, request)
+        subjects: list[Subject] = []
+        for name, recipe in forms:
+            for file in files[name]:
+                opening = (file.at(each, recipe, needs_weights=needs_weights) for each in requests)
+                subjects += _told_apart(list(map(stack.enter_context, opening)))
+        refuse_unmatched(subjects, requests[0])
         yield subjects
+
+
+def _told_apart(subjects: Sequence[Subject]) -> Iterator[Subject]:
+    """Keep one model once at each of its shapes, and note the sizes in which they differ."""
+    distinct: dict[object, Subject] = {}
+    for subject in subjects:  # a dimension that the model lacks changes nothing
+        info = subject.result.model
+        distinct.setdefault((info.inputs, *info.dims.values()), subject)
+    asked = [
+        {**each.request.dims, **({"batch": each.request.batch} if each.request.batch else {})}
+        for each in distinct.values()
+    ]
+    for subject, sizes in zip(distinct.values(), asked, strict=True):
+        varied = {k: n for k, n in sizes.items() if any(other[k] != n for other in asked)}
+        info = replace(subject.result.model, varied_sizes=varied)
+        yield replace(subject, result=replace(subject.result, model=info))
 
 
 @contextlib.contextmanager

@@ -82,7 +82,9 @@ def estimate(
     access = arguments.access_of(trust, wait_s, reporter.notify, yes) if measure else None
     devices = describe_all(arguments.device_names(device))
     forms = list(product(arguments.model_names(model), settings.recipes))
-    with open_subjects(forms, settings.request, reporter.notify, needs_weights=measure) as subjects:
+    with open_subjects(
+        forms, settings.requests, reporter.notify, needs_weights=measure
+    ) as subjects:
         refuse_uncountable(subject.file for subject in subjects)
         found = Estimator(settings, dtype, plan, access, reporter.advance).run(subjects, devices)
         return Record(results=tuple(map(judge.judged, found)))

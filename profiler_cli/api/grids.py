@@ -31,7 +31,7 @@ def run_grid(
     """Open the models and the devices, and judge each result as it comes."""
     forms, results = list(product(arguments.model_names(model), settings.recipes)), []
     with contextlib.ExitStack() as stack:
-        subjects = stack.enter_context(open_subjects(forms, settings.request, reporter.notify))
+        subjects = stack.enter_context(open_subjects(forms, settings.requests, reporter.notify))
         operators = stack.enter_context(open_operators(arguments.device_names(device), access))
         run = work(grid_of(subjects, operators, settings), settings, reporter.advance)
         for result in stack.enter_context(contextlib.closing(run)):

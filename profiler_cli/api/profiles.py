@@ -18,8 +18,8 @@ from profiler_cli.scheduler import Scheduler
 def inspect(
     model: PathLike | Sequence[PathLike],
     *,
-    batch: int | None = None,
-    dims: Mapping[str, int] | None = None,
+    batch: int | Sequence[int] | None = None,
+    dims: Mapping[str, int | Sequence[int]] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     inputs: Mapping[str, object] | None = None,
     signature: str | None = None,
@@ -35,9 +35,9 @@ def inspect(
 
     Args:
         model: An ONNX or TFLite file, `example:mobilenet`, `example:kws`, any source of `convert`,
-            or a list of them.
-        batch: The batch size. A model with a fixed one is rewritten, as it is for `shapes`.
-        dims: The sizes of named dimensions, such as `{"sequence_length": 128}`.
+            or a list of them. A MediaPipe bundle stands for each of its models.
+        batch: The batch size, or a list. A model with a fixed one is rewritten, as for `shapes`.
+        dims: A size or a list for each named dimension, such as `{"sequence_length": [64, 128]}`.
         shapes: Whole shapes, by input name. The empty name stands for a model's only input.
         inputs: Arrays or `.npy` files, by input name. Here they only give their shapes.
         signature: The TFLite signature to use, when a file has several.
@@ -52,7 +52,7 @@ def inspect(
         conversion: `calibration`, `weights`, `trust` and the like, as for `convert`.
 
     Returns:
-        A record with one result for each model in each form.
+        A record with one result for each model in each form, at each size.
 
     Raises:
         InputError: A model cannot be read, or an option does not suit it.
@@ -72,7 +72,7 @@ def inspect(
         raise InputError(f'{timed[0]} takes running the model. Use "mprof profile".')
     notify = Reporter(on_progress).notify
     forms = list(product(arguments.model_names(model), settings.recipes))
-    with open_subjects(forms, settings.request, notify, needs_weights=read_weights) as subjects:
+    with open_subjects(forms, settings.requests, notify, needs_weights=read_weights) as subjects:
         refuse_uncountable(subject.file for subject in subjects)
         results = (each.with_weights(notify) if read_weights else each.result for each in subjects)
         return Record(results=tuple(map(judge.judged, results)))
@@ -105,8 +105,8 @@ def profile(
     per_op: bool = False,
     seed: int = 0,
     max_memory_bytes: int | None = None,
-    batch: int | str | None = None,
-    dims: Mapping[str, int] | None = None,
+    batch: int | Sequence[int] | str | None = None,
+    dims: Mapping[str, int | Sequence[int]] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     inputs: Mapping[str, object] | None = None,
     signature: str | None = None,
@@ -128,9 +128,10 @@ def profile(
     A run that crashes, hangs or runs out of memory raises nothing: its result has that `status`.
 
     Args:
-        model: As for `inspect`, and so are `dims`, `shapes`, `signature`, `budgets`, `accept`,
+        model: As for `inspect`, or an `.ort` file, which is timed and not counted.
+        dims: As for `inspect`, and so are `shapes`, `signature`, `budgets`, `accept`,
             `runtime`, `quantize` and `conversion`.
-        batch: A size, or `max` to find the largest that runs and the fastest.
+        batch: A size, a list, or `max` to find the largest that runs and the fastest.
         max_memory_bytes: The most that a runner may hold. For `max`, the default is half of what
             is free.
         device: `cpu`, `gpu`, `npu`, `cuda:1`, a phone's or a board's name, or a device file, or a
@@ -166,7 +167,7 @@ def profile(
         on_result: Called with each result as it is finished, so that an interrupt loses none.
 
     Returns:
-        A record with one result for each model, form, device, setting and thread count.
+        A record with one result for each model, form, size, device, setting and thread count.
 
     Raises:
         InputError: A model cannot be read, or an option does not suit it. Nothing has run.

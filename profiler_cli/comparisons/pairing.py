@@ -35,15 +35,19 @@ def selected(name: str, results: Sequence[Result], options: Mapping[str, Any]) -
         values = [(getattr(result.target, key, None), value) for key, value in wanted.items()]
         values += [(result.model.dims.get(key), size) for key, size in dims.items()]
         may_be_unknown = result.status != "ok" or result.target is None
-        return all(str(a) == str(b) or (a is None and may_be_unknown) for a, b in values)
+        return all(str(a) in _texts(b) or (a is None and may_be_unknown) for a, b in values)
 
     kept = list(filter(is_picked, results))
     if not kept:
-        flags = [f"--{key} {value}" for key, value in wanted.items()]
-        flags += (f"--dim {key}={size}" for key, size in dims.items())
+        flags = [f"--{key} {','.join(_texts(value))}" for key, value in wanted.items()]
+        flags += (f"--dim {key}={','.join(_texts(size))}" for key, size in dims.items())
         purpose = f" for {' '.join(flags)}" if flags else ""
         raise InputError(f"{name} has no result{purpose}. It has: {listing(map(label, results))}.")
     return kept
+
+
+def _texts(given: object) -> list[str]:
+    return list(map(str, given if isinstance(given, (list, tuple, range)) else [given]))
 
 
 def of_model(name: str, results: Sequence[Result], model: str) -> list[Result]:

@@ -60,7 +60,7 @@ class Comparer:
         settings = self._settings(self.options, most_forms=2)
         forms = list(zip(names, (settings.recipes[0], settings.recipes[-1]), strict=True))
         with (
-            open_subjects(forms, settings.request, self.access.notify) as subjects,
+            open_subjects(forms, settings.requests, self.access.notify) as subjects,
             self._operator(self.options) as operator,
         ):
             if bundled := [each.file.name for each in subjects if each.file.name not in names]:
@@ -186,8 +186,12 @@ class Comparer:
             raise InputError(
                 "compare takes one --runtime and --quantize for each model. Run it for each."
             )
-        if settings.searches or len(settings.threads) > 1 or len(settings.setups) > 1:
-            raise InputError("compare takes one batch, thread count and setting. Run it for each.")
+        lists = settings.threads, settings.setups, settings.requests
+        if settings.searches or max(map(len, lists)) > 1:
+            raise InputError(
+                "compare takes one batch, size of a dimension, thread count and setting. Run it "
+                "for each."
+            )
         processes = first_processes(self.rules, settings.method.runs)
         return replace(settings, method=replace(settings.method, processes=processes, energy=False))
 

@@ -61,10 +61,10 @@ def profile_all(
     subjects = {id(point.subject): point.subject for point in points}.values()
     with contextlib.ExitStack() as stack:
         workloads = {id(s): stack.enter_context(open_workload(s, settings)) for s in subjects}
-        examiner = stack.enter_context(open_examiner(points, settings, memory))
+        examiners = _open_examiners(points, settings, memory, stack)
         said: set[str] = set()
-        steps = 2 if examiner else 1
-        for done, point in enumerate(points):
+        steps = 2 if settings.exam else 1
+        for done, (point, examiner) in enumerate(zip(points, examiners, strict=True)):
             first, report = (
                 partial(_report, on_progress, steps * done + step, steps * len(points))
                 for step in (0, steps - 1)
@@ -80,12 +80,30 @@ def evaluate_all(
     points: Sequence[Point], settings: Settings, on_progress: OnProgress
 ) -> Generator[Result, None, None]:
     """Yield each point's quality, and time nothing."""
-    with open_examiner(points, settings) as examiner:
-        assert examiner
-        for done, point in enumerate(points):
+    with contextlib.ExitStack() as stack:
+        examiners = _open_examiners(points, settings, None, stack)
+        for done, (point, examiner) in enumerate(zip(points, examiners, strict=True)):
+            assert examiner
             report = partial(_report, on_progress, done, len(points))
             (result,) = _on_one_unit(point, settings, partial(_score, examiner, report))
             yield examiner.untimed(point, result)
+
+
+def _open_examiners(
+    points: Sequence[Point],
+    settings: Settings,
+    memory: "Memory | None",
+    stack: contextlib.ExitStack,
+) -> "list[Examiner | None]":
+    """Return each point's examiner. A reference is read at the same sizes as the model."""
+    if len(settings.requests) == 1:
+        return [stack.enter_context(open_examiner(points, settings, memory))] * len(points)
+    examiners = {}
+    for request in settings.requests:
+        if own := [point for point in points if point.subject.request is request]:
+            opened = open_examiner(own, replace(settings, requests=(request,)), memory)
+            examiners[id(request)] = stack.enter_context(opened)
+    return [examiners[id(point.subject.request)] for point in points]
 
 
 def _profile(

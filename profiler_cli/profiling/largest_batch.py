@@ -82,7 +82,9 @@ class Search:
         first = self._point.subject
         try:
             with first.file.at(replace(first.request, batch=batch), first.recipe) as subject:
-                point = replace(self._point, subject=subject)
+                info = replace(subject.result.model, varied_sizes=first.result.model.varied_sizes)
+                result = replace(subject.result, model=info)
+                point = replace(self._point, subject=replace(subject, result=result))
                 needed = sum(tensor.nbytes or 0 for tensor in subject.model.graph.inputs)
                 if needed > self._limit:
                     error = over_memory_limit(needed, self._limit)

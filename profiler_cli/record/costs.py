@@ -55,6 +55,8 @@ class ModelInfo:
     """Present when the figures are those of a rewritten copy."""
     sha256: str | None = None
     """In a sweep, the file's hash. With external weights, the hash of all the files' hashes."""
+    varied_sizes: dict[str, int] = field(default_factory=dict)
+    """This result's size from each list that was given: `batch`, or a dimension by its name."""
 
 
 @dataclass(frozen=True, slots=True)

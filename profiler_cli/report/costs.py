@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from profiler_cli.record import Layer, OperatorTotal, Result, Rewrite, Static, TensorInfo
 from profiler_cli.report import cells
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table, View
-from profiler_cli.report.labels import model_name
+from profiler_cli.report.labels import model_name, sized_name
 from profiler_cli.units import format_shape
 
 _FORMAT_NAMES = {"onnx": "ONNX", "tflite": "TFLite", "ort": "ORT", "csv": "packing problem"}
@@ -36,7 +36,7 @@ def card(result: Result, with_totals: bool = True) -> list[Block]:
     if result.static and with_totals:
         rows += _totals(result.static)
     return [
-        Heading(model_name(result, {model.path: model.path}), remark),
+        Heading(sized_name(result, {model.path: model.path}), remark),
         Facts(rows),
         *faults(result) * with_totals,
     ]
@@ -93,6 +93,7 @@ def details(result: Result, view: View, show_costliest: bool) -> Iterator[Block]
 def comparison(results: Sequence[Result], names: Mapping[str, str]) -> Table:
     """Put several models side by side."""
     rows = []
+    varied = list(dict.fromkeys(name for r in results for name in r.model.varied_sizes))
     for result in results:
         static = result.static
         figures = [cells.UNKNOWN] * 5
@@ -104,16 +105,20 @@ def comparison(results: Sequence[Result], names: Mapping[str, str]) -> Table:
         rows.append(
             [
                 model_name(result, names),
+                *(str(model.varied_sizes.get(name, "-")) for name in varied),
                 cells.shapes(model.inputs[:1]),
                 cells.size(model.file_bytes),
                 *figures,
             ]
         )
-    columns = [Column("Model", False, shortest=14), Column("Input", False)]
+    columns = [Column("Model", False, shortest=14)]
+    columns += (Column("Batch" if name == "batch" else name) for name in varied)
+    keys = len(columns)
+    columns.append(Column("Input", False))
     columns += [*map(Column, ("File", "Params", "MACs", "FLOPs", "Arena")), Column("Totals", False)]
     if all(result.static and result.static.exact for result in results):
-        return Table(columns[:-1], [row[:-1] for row in rows])
-    return Table(columns, rows)
+        return Table(columns[:-1], [row[:-1] for row in rows], keys=keys)
+    return Table(columns, rows, keys=keys)
 
 
 def _rewrite(rewrite: Rewrite) -> str:

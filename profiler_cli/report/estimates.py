@@ -1,12 +1,13 @@
 """The parts of a report that show estimates and calibrations. Every heading says which it is."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from profiler_cli.record import Calibrated, Estimate, LayerEstimate, Result, Target
 from profiler_cli.report import cells, training
 from profiler_cli.report.document import Block, Column, Heading, Notes, Table, View
-from profiler_cli.report.labels import label, model_name, numbered, setting
+from profiler_cli.report.labels import axis_value, label, model_name, numbered, other_axes, setting
 
 _COSTLIEST = 10
 #: Profilers count whole microseconds.
@@ -101,6 +102,7 @@ def _latencies(
     traits: dict[str, Callable[[Result], str]] = {
         "Model": lambda result: model_name(result, names),
         "Device": device,
+        **{key: partial(axis_value, key) for result, _ in found for key in other_axes(result)},
         "Batch": lambda result: str(target(result).batch),
         "Floats": lambda result: target(result).precision or "its own",
         "Threads": lambda result: str(target(result).threads or "-"),

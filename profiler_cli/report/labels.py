@@ -29,7 +29,7 @@ def label(result: Result, names: Mapping[str, str] | None = None) -> str:
     """Say which result this is, given each model's short name."""
     name, target = model_name(result, names), result.target
     if target is None:
-        return name
+        return sized_name(result, names)
     parts = [f"{name} on {target.device}"]
     for title, (usual, wording) in SETTINGS.items():
         if setting(title, result) not in (usual, target.device):
@@ -39,9 +39,8 @@ def label(result: Result, names: Mapping[str, str] | None = None) -> str:
     parts += (f"{key} {value}" for key, value in other_axes(result).items())
     if result.point and "interval" in result.point.settings:
         parts.append(f"interval {interval(result)}")
-    if (target.batch or 1) > 1 or (
-        target.batch and result.point and "batch" in result.point.settings
-    ):
+    axes = [*result.model.varied_sizes, *(result.point.settings if result.point else ())]
+    if (target.batch or 1) > 1 or (target.batch and "batch" in axes):
         parts.append(f"batch {target.batch}")
     if target.threads:
         parts.append(f"{target.threads} thread{'s' if target.threads > 1 else ''}")
@@ -53,6 +52,22 @@ def model_name(result: Result, names: Mapping[str, str] | None = None) -> str:
     path = result.model.path
     name = names[path] if names else PureWindowsPath(path).name
     return f"{name} as {form(result)}" if form(result) else name
+
+
+def sized_name(result: Result, names: Mapping[str, str] | None = None) -> str:
+    """Name a result's model, with its size from each list of sizes."""
+    sizes = (f"{name} {size}" for name, size in result.model.varied_sizes.items())
+    return ", ".join([model_name(result, names), *sizes])
+
+
+def have_same_sizes(results: Iterable[Result], per_item: bool = False) -> bool:
+    """Tell whether lists of sizes left results the same work, without which none is the best."""
+    sizes: dict[str, int] = {}
+    return all(
+        sizes.setdefault(name, size) == size or (per_item and name == "batch")
+        for result in results
+        for name, size in result.model.varied_sizes.items()
+    )
 
 
 def form(result: Result) -> str:
@@ -78,7 +93,8 @@ def series_names(results: Sequence[Result]) -> list[str]:
 
 
 def _series_name(result: Result, models: Mapping[str, str]) -> str:
-    name = label(replace(result, point=None), models)
+    model = replace(result.model, varied_sizes={})
+    name = label(replace(result, point=None, model=model), models)
     if result.method and result.method.interval_ms:
         name += f", every {interval(result)}"
     return f"{name} [{cells.shapes(result.model.inputs[:1])}]"
@@ -123,10 +139,19 @@ def interval(result: Result) -> str:
 
 
 def other_axes(result: Result) -> dict[str, str]:
-    """Return a sweep's settings that nothing else shows, such as a dimension's size."""
+    """Return the settings that vary and that no target shows, such as a dimension's size."""
     settings = result.point.settings if result.point else {}
     untold = (key for key in settings if key.partition(".")[0] not in _TOLD)
-    return {key.removeprefix("dims."): settings[key] for key in untold}
+    sizes = result.model.varied_sizes.items()
+    return {
+        **{name: str(size) for name, size in sizes if not (name == "batch" and result.target)},
+        **{key.removeprefix("dims."): settings[key] for key in untold},
+    }
+
+
+def axis_value(key: str, result: Result) -> str:
+    """Return one of a result's other axes, or nothing where it has no such axis."""
+    return other_axes(result).get(key, "")
 
 
 def short_names(results: Iterable[Result]) -> dict[str, str]:

@@ -20,7 +20,7 @@ from profiler_cli.report import (
     weights,
 )
 from profiler_cli.report.document import Block, Heading, Notes, View
-from profiler_cli.report.labels import form, label, model_name, short_names
+from profiler_cli.report.labels import form, label, model_name, short_names, sized_name
 
 _MOST_REPEATS = 3
 
@@ -74,13 +74,14 @@ def _results(record: Record, view: View, names: Mapping[str, str]) -> list[Block
     blocks: list[Block] = []
     for result in models:
         is_one_source = len({each.model.path for each in models}) == 1 and any(map(form, models))
-        if len(models) == 1 or not (timed or is_one_source) or any(view):
+        is_row = timed or is_one_source or result.model.varied_sizes
+        if len(models) == 1 or not is_row or any(view):
             blocks += costs.card(result)
             blocks += costs.details(
                 result, view, show_costliest=not (timed or result.conversion or result.export)
             )
         else:
-            blocks += costs.faults(result, model_name(result, names))
+            blocks += costs.faults(result, sized_name(result, names))
     if len(models) > 1:
         blocks += [Heading("Cost of one inference"), costs.comparison(models, names)]
     run = [result for result in timed if not estimates.is_estimated(result)]

@@ -8,7 +8,7 @@ from profiler_cli.record import Evaluation, Metric, Result
 from profiler_cli.record.quality import IDENTICAL_DB
 from profiler_cli.report import cells
 from profiler_cli.report.document import Block, Column, Heading, Notes, Table
-from profiler_cli.report.labels import label, model_name
+from profiler_cli.report.labels import have_same_sizes, label, model_name
 
 
 def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:
@@ -79,6 +79,8 @@ def quality_front(results: Sequence[Result]) -> list[int]:
 
     They come quickest first. Only one kind of time, and scores on the same items, are compared.
     """
+    if not have_same_sizes(results):
+        return []
     metric = main_metric(results)
     ranked = {
         position: (r.latency.median_ms or r.latency.mean_ms, score)

@@ -9,6 +9,7 @@ from profiler_cli.report import accelerators, boards, cells, phones
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
 from profiler_cli.report.labels import (
     SETTINGS,
+    axis_value,
     form,
     interval,
     label,
@@ -31,7 +32,7 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
         "Device": lambda result: _target(result).device,
         "Unit": unit,
         **{title: partial(setting, title) for title in SETTINGS},
-        **{key: partial(_axis, key) for result in results for key in other_axes(result)},
+        **{key: partial(axis_value, key) for result in results for key in other_axes(result)},
         "Batch": lambda result: str(_target(result).batch or ""),
         "Interval": interval,
         "Source": lambda result: result.latency.source if result.latency else "",
@@ -116,10 +117,6 @@ def _searches(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[B
         largest = f"{search.largest or 'None'}. {search.limited_by}"
         yield Heading(f"Batches of {title}", within)
         yield Facts([("Largest", largest), ("Most items/s", cells.exact(search.fastest))])
-
-
-def _axis(key: str, result: Result) -> str:
-    return other_axes(result).get(key, "")
 
 
 def _target(result: Result) -> Target:

@@ -6,7 +6,7 @@ from profiler_cli.errors import listing
 from profiler_cli.record import LayerWeights, Result, WeightFigures
 from profiler_cli.report import cells
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table, View
-from profiler_cli.report.labels import model_name
+from profiler_cli.report.labels import sized_name
 
 _CSV_COLUMNS = {
     "sparsity": "sparsity",
@@ -26,7 +26,7 @@ def blocks(results: Sequence[Result], view: View, names: Mapping[str, str]) -> I
     for result in results:
         if (weights := result.weights) is None:
             continue
-        yield Heading(f"Weights of {model_name(result, names)}")
+        yield Heading(f"Weights of {sized_name(result, names)}")
         yield Facts(_totals(weights, cells.mark(result.static) if result.static else ""))
         shown = [w for w in weights.layers if w.weight_bytes or w.values or w.macs or w.reason]
         if shown and (view.layers or not view.by_op):

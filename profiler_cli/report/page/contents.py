@@ -7,7 +7,7 @@ from profiler_cli.record import Record, Result
 from profiler_cli.report import cells, costs
 from profiler_cli.report.cells import mark
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table, View
-from profiler_cli.report.labels import model_name, numbered
+from profiler_cli.report.labels import numbered, sized_name
 from profiler_cli.report.outline import outline
 
 #: The most alternatives that one menu offers.
@@ -75,7 +75,7 @@ def counted_models(results: Sequence[Result], names: Mapping[str, str]) -> dict[
         if result.static and result.static.layers:
             model = result.model
             shapes = cells.shapes(model.inputs[:1])
-            key = model_name(result, names), shapes, model.file_bytes, result.static.flops
+            key = sized_name(result, names), shapes, model.file_bytes, result.static.flops
             first.setdefault(key, result)
     has_shapes = len({key[0] for key in first}) < len(first)
     titles = [f"{name} at {shapes}" if has_shapes else name for name, shapes, *_ in first]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from profiler_cli.record import Record, Result, Source
 from profiler_cli.report import cells, verdicts
 from profiler_cli.report.cells import counted, mark
-from profiler_cli.report.labels import model_name
+from profiler_cli.report.labels import have_same_sizes, sized_name
 from profiler_cli.report.page import figures
 from profiler_cli.report.page.contents import counted_models
 from profiler_cli.report.page.tradeoff_charts import score_of
@@ -75,7 +75,12 @@ def _quality(named: Sequence[tuple[str, Result]]) -> Iterator[Headline]:
         if result.evaluation and (score := score_of(result, metric)[0]) is not None
     ]
     title = metric.name
-    if len(scored) > _MOST_EACH and share_items([result for _, result in named]):
+    results = [result for _, result in named]
+    if (
+        len(scored) > _MOST_EACH
+        and share_items(results)
+        and have_same_sizes(results, per_item=True)
+    ):
         choose = max if metric.better == "higher" else min
         title, scored = f"Best {title}", [choose(scored, key=lambda each: each[0])]
     for score, name, items in scored[:_MOST_EACH]:
@@ -84,13 +89,17 @@ def _quality(named: Sequence[tuple[str, Result]]) -> Iterator[Headline]:
 
 def _timings(timed: Sequence[tuple[str, Result]]) -> Iterator[Headline]:
     """Give each of a few results, and of many the best of each kind of time."""
-    if len(timed) <= _MOST_EACH:
-        yield from (_latency("", name, result) for name, result in timed)
-    for source in figures.sources_of(result for _, result in timed):
+    results = [result for _, result in timed]
+    is_ranked = len(timed) > _MOST_EACH and have_same_sizes(results)
+    if not is_ranked:
+        yield from (_latency("", name, result) for name, result in timed[:_MOST_EACH])
+    if not have_same_sizes(results, per_item=True):
+        return
+    for source in figures.sources_of(results):
         alike = [
             (name, r, r.latency) for name, r in timed if r.latency and r.latency.source == source
         ]
-        if len(timed) > _MOST_EACH:
+        if is_ranked:
             name, result, _ = min(alike, key=lambda each: figures.typical_ms(each[1]))
             yield _latency("Lowest latency", name, result)
         name, result, latency = max(alike, key=lambda each: each[2].throughput_per_s or 0)
@@ -204,8 +213,8 @@ def _costs(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Head
             yield Headline("Arena" + mark(static), cells.size(static.arena_bytes), [peak])
             kinds = f"of {counted(len(static.operators), 'kind')}" * bool(static.operators)
             yield Headline("Layers", f"{len(static.layers):,}", [kinds])
-    elif not any(result.target for result in results):
-        exact = [(model_name(result, names), static) for result, static in models if static.exact]
+    elif not any(result.target for result in results) and have_same_sizes(results):
+        exact = [(sized_name(result, names), static) for result, static in models if static.exact]
         among = "of those with exact totals" * (len(exact) < len(models))
         for title, field, write in (
             ("Fewest MACs", "macs", cells.count),

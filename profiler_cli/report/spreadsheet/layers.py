@@ -22,6 +22,7 @@ def estimated_rows(result: Result, view: View) -> Iterator[Row]:
     """Yield the rows of an estimate, or of a step of training."""
     own: Row = {"model": result.model.path, "source": "estimated"}
     own |= pick(result.target, ("device", "accelerator", "threads", "batch", "precision"))
+    own |= _sizes(result)
     if result.training:
         yield from (own | row for row in training.rows(result.training, view))
     elif result.estimate and view.by_op:
@@ -33,6 +34,10 @@ def estimated_rows(result: Result, view: View) -> Iterator[Row]:
         yield from (own | pick(layer, names) | tail for layer in result.estimate.layers)
     elif result.error:
         yield own | pick(result, ("status", "error"))
+
+
+def _sizes(result: Result) -> Row:
+    return {f"axis.{name}": size for name, size in result.model.varied_sizes.items()}
 
 
 def _detailed(record: Record) -> list[Result]:
@@ -51,7 +56,7 @@ def _detail_rows(result: Result, view: View) -> Iterator[Row]:
     if joined_rows(result):
         timed = pick(result.latency, ("source",)) | {"result": label(result, names)}
     for row in _op_rows(result) if view.by_op else _layer_rows(result):
-        yield model | row | timed
+        yield model | row | timed | _sizes(result)
 
 
 def _op_rows(result: Result) -> Iterator[Row]:

@@ -63,7 +63,7 @@ def _extras(result: Result) -> Row:
         row["budgets_passed"] = all(verdict.passed for verdict in result.budgets)
     if result.point:
         row["reused"] = result.point.reused
-        row |= {f"axis.{key}": value for key, value in other_axes(result).items()}
+    row |= {f"axis.{key}": value for key, value in other_axes(result).items()}
     if made := result.conversion:
         row |= {"converted_from": made.source.format, "quantize": made.quantize}
         row |= {f"proof_{k}": v for k, v in pick(made.proof, ("error", "passed")).items()}
