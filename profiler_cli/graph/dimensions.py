@@ -1,5 +1,6 @@
 """From the shapes that a model declares and the user's flags to one definite shape an input."""
 
+import math
 import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,14 @@ from profiler_cli.units import format_shape, is_whole
 Dim = int | str | None
 #: A shape for each input.
 Shapes = tuple[tuple[int, ...] | None, ...]
+#: A dimension: its name, or else its input's position and its axis.
+Slot = str | tuple[int, int]
+#: An array's elements, in row-major order.
+Values = tuple[int | float | bool, ...]
+
+#: The most elements of an input whose values may choose a branch or a length.
+MOST_VALUES = 4096
+_MOST_SETTINGS = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +41,8 @@ class ShapeRequest:
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     #: The shapes of the arrays given with `--input`.
     data_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    #: The elements of those that have at most MOST_VALUES.
+    values: Mapping[str, Values] = field(default_factory=dict)
     signature: str | None = None
     #: Whether a fixed shape of length x 1 x features has its batch second, as PyTorch's default is.
     length_first: bool = False
@@ -54,7 +65,7 @@ class Resolution:
     dims: Mapping[str, int]
     #: The size of the dynamic batch dimension, where there is one or the user named it.
     batch: int | None
-    #: The dimensions taken as 1.
+    #: The dimensions that nothing decides. Each is taken as 1, or as 0 if it is a cache's length.
     defaulted: tuple[str, ...]
     #: Whether the user set every dynamic dimension, and so answers for shapes that clash.
     chosen: bool
@@ -63,6 +74,34 @@ class Resolution:
     #: The flags that name something this model lacks, each with what it has instead.
     unmatched: Mapping[str, str]
     warnings: tuple[str, ...]
+    #: The elements of each small input that the user gave, by its position.
+    values: Mapping[int, Values]
+    #: The dimensions that no flag sets, which the graph may yet decide.
+    unset: Mapping[Slot, "UnsetDimension"]
+
+    def steering(self, position: int, dtype: str | None) -> Values | None:
+        """Return an input's values in its own type, if they may choose a branch or a length.
+
+        A few floats are settings, such as a scale. More are data, on which runtimes round apart.
+        """
+        values, dtype = self.values.get(position), dtype or ""
+        if values is None:
+            return None
+        if "float" in dtype:
+            return tuple(map(float, values)) if len(values) <= _MOST_SETTINGS else None
+        is_whole = ("int" in dtype or dtype == "bool") and all(value % 1 == 0 for value in values)
+        return tuple(map(bool if dtype == "bool" else int, values)) if is_whole else None
+
+
+@dataclass(frozen=True, slots=True)
+class UnsetDimension:
+    """The size that a dimension has for lack of a flag, and what is known of the dimension."""
+
+    size: int
+    #: False when the size follows from the names of other dimensions.
+    is_default: bool
+    is_batch: bool
+    is_cache: bool
 
 
 class ShapeClashError(InputError):
@@ -73,25 +112,33 @@ class ShapeClashError(InputError):
         self.complaint, self.resolution = complaint, resolution
 
 
-def resolve(inputs: Sequence[DeclaredInput], request: ShapeRequest) -> Resolution:
-    """Give each dynamic dimension the size that a flag sets, or else 1."""
+def resolve(
+    inputs: Sequence[DeclaredInput],
+    request: ShapeRequest,
+    solved: Mapping[Slot, int] | None = None,
+    caches: Collection[Slot] = (),
+) -> Resolution:
+    """Give each dynamic dimension the size that a flag sets, or that is `solved`, or a default.
+
+    `caches` are the dimensions that the graph shows to be the length of a key-value cache.
+    """
     names = list(dict.fromkeys(d for item in inputs for d in item.dims or () if isinstance(d, str)))
     unmatched = {
         f"--dim {name}": f"has no such dimension. Its named dimensions: {listing(names)}."
         for name in request.dims
         if name not in names
     }
-    sizes = _Sizes(inputs)
+    sizes = _Sizes(inputs, solved or {}, caches)
     for name in names:
         if name in request.dims:
             sizes.set(name, request.dims[name], f"--dim {name}={request.dims[name]}")
-    batch_slots = _batch_slots(inputs)
+    batch_slots = {slot: None for slot in _batch_slots(inputs) if slot not in (solved or {})}
     fixed_axes = _fixed_axes(inputs, request.length_first)
     batch_axes = _dynamic_axes(inputs, batch_slots) if batch_slots else fixed_axes
     if request.batch is not None:
         _set_batch(inputs, batch_slots, batch_axes, request.batch, sizes)
 
-    positions = {}
+    positions, values = {}, {}
     for flag, shapes in (("--shape", request.shapes), ("--input", request.data_shapes)):
         for name, shape in shapes.items():
             position = _find_input(inputs, name)
@@ -101,10 +148,12 @@ def resolve(inputs: Sequence[DeclaredInput], request: ShapeRequest) -> Resolutio
                 unmatched[f"{flag} {name}".strip()] = f"has {what}. Its inputs: {known}."
             else:
                 positions[name] = position
-                axis = batch_axes[position]
+                axis, whole = batch_axes[position], shape
                 if request.batch and axis is not None:
-                    shape = _repeated(shape, axis, request.batch)
-                sizes.set_shape(position, shape, flag)
+                    whole = _repeated(shape, axis, request.batch)
+                sizes.set_shape(position, whole, flag)
+                if name in request.values and flag == "--input" and math.prod(whole) <= MOST_VALUES:
+                    values[position] = _broadcast(request.values[name], shape, whole)
 
     for name, shape in request.item_shapes.items():
         if (position := _find_input(inputs, name if len(inputs) > 1 else "")) is not None:
@@ -125,25 +174,33 @@ def resolve(inputs: Sequence[DeclaredInput], request: ShapeRequest) -> Resolutio
         positions=positions,
         unmatched=unmatched,
         warnings=tuple(_warnings(inputs, shapes_found, sizes, batch_slots)),
+        values=values,
+        unset={
+            slot: UnsetDimension(
+                size, slot in sizes.defaulted, slot in batch_slots, slot in sizes.caches
+            )
+            for slot, size in sizes.unset.items()
+        },
     )
-
-
-#: A dimension: its name, or else its input's position and its axis.
-_Slot = str | tuple[int, int]
 
 
 class _Sizes:
     """The sizes given so far, each with the flag that gave it."""
 
-    def __init__(self, inputs: Sequence[DeclaredInput]) -> None:
-        self._inputs = inputs
-        self._names = {dim for item in inputs for dim in item.dims or ()}
-        self._set: dict[_Slot, tuple[int, str]] = {}
+    def __init__(
+        self, inputs: Sequence[DeclaredInput], solved: Mapping[Slot, int], caches: Collection[Slot]
+    ) -> None:
+        self._inputs, self._solved = inputs, solved
+        names = {dim for item in inputs for dim in item.dims or () if isinstance(dim, str)}
+        self._sums = {name: terms for name in sorted(names) if (terms := _terms(name, names))}
+        self.caches = {*caches, *(f"past_{name}" for name in names)}
+        self.unset: dict[Slot, int] = {}
+        self._set: dict[Slot, tuple[int, str]] = {}
         self._shapes: dict[int, tuple[int, ...]] = {}
-        self._implied: dict[_Slot, int] = {}
-        self.defaulted: dict[_Slot, None] = {}
+        self._implied: dict[Slot, int] = {}
+        self.defaulted: dict[Slot, None] = {}
 
-    def set(self, slot: _Slot, size: int, flag: str) -> None:
+    def set(self, slot: Slot, size: int, flag: str) -> None:
         self._check(slot, size, flag)
         self._set[slot] = size, flag
 
@@ -194,26 +251,76 @@ class _Sizes:
             for axis, dim in enumerate(dims)
         )
 
-    def size(self, slot: _Slot) -> int:
+    def size(self, slot: Slot) -> int:
+        size = self._given(slot)
+        if size is None:
+            size = self._by_name(slot) if isinstance(slot, str) else None
+            if size is None:
+                self.defaulted[slot] = None
+                size = self.least(slot)
+            self.unset[slot] = size
+        return size
+
+    def least(self, slot: Slot) -> int:
+        return 0 if slot in self.caches else 1
+
+    def _given(self, slot: Slot) -> int | None:
         if slot in self._set:
             return self._set[slot][0]
-        if slot in self._implied:
-            return self._implied[slot]
-        if isinstance(slot, str) and "+" in slot:
-            # Decoders name their mask's length "past_sequence_length + sequence_length".
-            terms = [term.strip() for term in slot.split("+")]
-            if all(is_whole(term) or term in self._names for term in terms):
-                return sum(int(term) if is_whole(term) else self.size(term) for term in terms)
-        self.defaulted[slot] = None
-        return 1
+        return self._implied.get(slot, self._solved.get(slot))
 
-    def label(self, slot: _Slot) -> str:
+    def _by_name(self, name: str) -> int | None:
+        """Work out a sum from its terms, or a term from its sum."""
+        if name in self._sums:
+            return self._total(self._sums[name])
+        for sum_name, terms in self._sums.items():
+            total, others = self._given(sum_name), [term for term in terms if term != name]
+            if total is None or len(others) != len(terms) - 1:
+                continue
+            unset = [term for term in others if isinstance(term, str) and self._given(term) is None]
+            # Of a cache and new tokens that are both unset, the cache takes the rest.
+            if not unset or (name in self.caches and self.caches.isdisjoint(unset)):
+                rest = total - self._total(others)
+                return rest if rest >= self.least(name) else None
+        return None
+
+    def _total(self, terms: Sequence[int | str]) -> int:
+        return sum(term if isinstance(term, int) else self.size(term) for term in terms)
+
+    def label(self, slot: Slot) -> str:
         return slot if isinstance(slot, str) else f"{self._inputs[slot[0]].name}[{slot[1]}]"
 
-    def _check(self, slot: _Slot, size: int, subject: str) -> None:
+    def _check(self, slot: Slot, size: int, subject: str) -> None:
         earlier_size, earlier_flag = self._set.get(slot, (size, ""))
         if earlier_size != size:
             raise InputError(f"{subject} contradicts {earlier_flag}. Drop one of them.")
+
+
+def _terms(name: str, names: Collection[str]) -> list[int | str]:
+    """Return the dimensions and numbers whose sum a dimension's name stands for, if it does.
+
+    Decoders name their mask's length "past_X + X" or "total_X". Optimum writes "past_X + 1"
+    however many tokens are new.
+    """
+    words = [word.strip() for word in name.split("+")]
+    if len(words) == 1 and name.startswith("total_"):
+        new = name.removeprefix("total_")
+        words = [f"past_{new}", new]
+    elif words[1:] == ["1"] and words[0].startswith("past_"):
+        new = words[0].removeprefix("past_")
+        words[1] = new if new in names else "1"
+    is_sum = len(words) > 1 and all(is_whole(word) or word in names for word in words)
+    return [int(word) if is_whole(word) else word for word in words] if is_sum else []
+
+
+def _broadcast(values: Values, shape: tuple[int, ...], whole: tuple[int, ...]) -> Values:
+    """Repeat the elements of one item for each item of a batch."""
+    if whole == shape or not values:
+        return values
+    axis = next(axis for axis, size in enumerate(whole) if size != shape[axis])
+    row = math.prod(shape[axis + 1 :])
+    rows = (values[start : start + row] for start in range(0, len(values), row))
+    return tuple(value for each in rows for value in each * whole[axis])
 
 
 def _allowed(item: DeclaredInput, shape: tuple[int, ...] | None) -> tuple[int, ...] | None:
@@ -239,9 +346,9 @@ def _find_input(inputs: Sequence[DeclaredInput], name: str) -> int | None:
     return next((i for i, item in enumerate(inputs) if name in (item.name, item.alias)), None)
 
 
-def _batch_slots(inputs: Sequence[DeclaredInput]) -> dict[_Slot, None]:
+def _batch_slots(inputs: Sequence[DeclaredInput]) -> dict[Slot, None]:
     """Find the dimensions that are named for the batch, or else the dynamic leading ones."""
-    named: list[_Slot] = [
+    named: list[Slot] = [
         dim
         for item in inputs
         for dim in item.dims or ()
@@ -257,7 +364,7 @@ def _batch_slots(inputs: Sequence[DeclaredInput]) -> dict[_Slot, None]:
 
 
 def _dynamic_axes(
-    inputs: Sequence[DeclaredInput], slots: Collection[_Slot]
+    inputs: Sequence[DeclaredInput], slots: Collection[Slot]
 ) -> tuple[int | None, ...]:
     return tuple(
         next((i for i, dim in enumerate(item.dims or ()) if (dim or (position, i)) in slots), None)
@@ -279,7 +386,7 @@ def _fixed_axes(inputs: Sequence[DeclaredInput], length_first: bool) -> tuple[in
 
 def _set_batch(
     inputs: Sequence[DeclaredInput],
-    slots: Collection[_Slot],
+    slots: Collection[Slot],
     axes: Sequence[int | None],
     batch: int,
     sizes: _Sizes,
@@ -305,9 +412,9 @@ def _warnings(
     inputs: Sequence[DeclaredInput],
     shapes: Sequence[tuple[int, ...] | None],
     sizes: _Sizes,
-    batch_slots: Collection[_Slot],
+    batch_slots: Collection[Slot],
 ) -> Iterator[str]:
-    by_flag: dict[str, list[str]] = {}
+    by_flag: dict[tuple[str, int], list[str]] = {}
     for slot in sizes.defaulted:
         if slot in batch_slots:
             flag = "--batch N"
@@ -317,9 +424,10 @@ def _warnings(
             item = inputs[slot[0]]
             pattern = "x".join(str(d) if isinstance(d, int) else "N" for d in item.dims or ())
             flag = f"--shape {shlex.quote(item.name)}={pattern}"
-        by_flag.setdefault(flag, []).append(sizes.label(slot))
-    for flag, labels in by_flag.items():
-        yield f"The dynamic dimension {listing(labels, 3)} is taken as 1. Set it with {flag}."
+        by_flag.setdefault((flag, sizes.least(slot)), []).append(sizes.label(slot))
+    for (flag, size), labels in by_flag.items():
+        taken = size or "0, an empty cache"
+        yield f"The dynamic dimension {listing(labels, 3)} is taken as {taken}. Set it with {flag}."
     for item, shape in zip(inputs, shapes, strict=True):
         if shape is None:
             flag = f"--shape {shlex.quote(item.name)}=..."

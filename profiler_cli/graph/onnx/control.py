@@ -1,17 +1,19 @@
 """ONNX's If, Loop and Scan: their bodies, trip counts and output shapes."""
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Protocol
 
 from onnx.onnx_ml_pb2 import AttributeProto, GraphProto, NodeProto
 
+from profiler_cli.graph.dimensions import ShapeClashError
 from profiler_cli.graph.dtypes import INDEX_TYPES
 from profiler_cli.graph.loops import Scalar, ScalarProgram, State, Trips, count_trips, is_counter
 from profiler_cli.graph.model import (
     BRANCH_BY_DATA,
     CHANGING_SHAPE,
+    Attribute,
     Body,
     Gap,
     Graph,
@@ -19,6 +21,7 @@ from profiler_cli.graph.model import (
     Tensor,
     is_complete,
 )
+from profiler_cli.graph.onnx.trace import Call, Trace, places
 from profiler_cli.graph.onnx.types import TensorType, declared_type
 from profiler_cli.graph.onnx.values import Value, content, scalar
 
@@ -27,6 +30,11 @@ _NO_LIMIT = 2**31 - 1
 _MOST_UNROLLED = 20_000  # nodes
 #: Unrolling reads a body again, so each loop around another doubles the work.
 _UNROLLED_LEVELS = 4
+_BRANCHES = ("else_branch", "then_branch")
+_ONE_BRANCH_FITS = Gap(
+    "its branch depends on data, and only the one that is counted can take these shapes",
+    bounded=True,
+)
 
 
 class Subgraph(NamedTuple):
@@ -39,8 +47,12 @@ class Subgraph(NamedTuple):
     values: Mapping[Tensor, Value]
 
 
-#: Reads a body. Each input is a value of the enclosing graph, or the type of a new one.
-ReadBody = Callable[[GraphProto, Sequence[Value | TensorType]], Subgraph]
+class ReadBody(Protocol):
+    """Reads a body. Each input is a value of the enclosing graph, or the type of a new one."""
+
+    def __call__(
+        self, proto: GraphProto, inputs: Sequence[Value | TensorType], *, trace: Trace | None = None
+    ) -> Subgraph: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,17 +64,35 @@ class Outcome:
     bodies: tuple[Body, ...] = ()
     #: The values that its outputs come from, other than its inputs.
     results: Sequence[Value] = ()
+    #: What is known of it besides the attributes in the file.
+    attributes: Mapping[str, Attribute] = field(default_factory=dict)
 
 
-def read_if(node: NodeProto, inputs: Sequence[Value | None], read: ReadBody) -> Outcome:
-    """Read the branch that is taken, or both when data decides."""
+def read_if(
+    node: NodeProto, inputs: Sequence[Value | None], read: ReadBody, call: Call | None
+) -> Outcome:
+    """Read the branch that is taken. When data decides, read each that can take the shapes."""
     graphs = {attribute.name: attribute.g for attribute in node.attribute}
+    if call is not None:
+        # A branch that only returns a constant leaves no trace.
+        names = (name for name in _BRANCHES if not any(places(graphs[name])))
+        if name := call.body or next(names, None):
+            return _taken(read(graphs[name], (), trace=call.runs[0] if call.runs else None))
     taken = None if inputs[0] and inputs[0].bounded else scalar(inputs[0])
     if taken is not None:
-        branch = read(graphs["then_branch" if taken else "else_branch"], ())
-        types = [value.type for value in branch.outputs]
-        return Outcome(types, bodies=(Body(branch.graph),), results=branch.outputs)
-    one, other = read(graphs["then_branch"], ()), read(graphs["else_branch"], ())
+        return _taken(read(graphs[_BRANCHES[bool(taken)]], ()))
+    possible, clashes = {}, []
+    for condition in (True, False):
+        try:
+            possible[condition] = read(graphs[_BRANCHES[condition]], ())
+        except ShapeClashError as clash:
+            clashes.append(clash)
+    if not possible:
+        raise clashes[0]
+    if clashes:
+        ((condition, branch),) = possible.items()
+        return replace(_taken(branch), gap=_ONE_BRANCH_FITS, attributes={"needs": int(condition)})
+    one, other = possible.values()
     return Outcome(
         [_larger(a.type, b.type) for a, b in zip(one.outputs, other.outputs, strict=True)],
         BRANCH_BY_DATA,
@@ -71,7 +101,14 @@ def read_if(node: NodeProto, inputs: Sequence[Value | None], read: ReadBody) -> 
     )
 
 
-def read_loop(node: NodeProto, inputs: Sequence[Value | None], read: ReadBody) -> Outcome:
+def _taken(branch: Subgraph) -> Outcome:
+    types = [value.type for value in branch.outputs]
+    return Outcome(types, bodies=(Body(branch.graph),), results=branch.outputs)
+
+
+def read_loop(
+    node: NodeProto, inputs: Sequence[Value | None], read: ReadBody, call: Call | None
+) -> Outcome:
     """Read a Loop, whose inputs are a trip limit, a condition and the values that it carries."""
     graph = _attribute(node, "body").g
     carried = [value for value in inputs[2:] if value]
@@ -79,7 +116,14 @@ def read_loop(node: NodeProto, inputs: Sequence[Value | None], read: ReadBody) -
         TensorType("int64", _scalar_shape(graph, 0)),
         TensorType("bool", _scalar_shape(graph, 1)),
     )
-    body, types, gap = _read_repeated(graph, read, counters, carried, (), first_output=1)
+    if call is not None and (replayed := _replay(graph, read, counters, carried, call.runs)):
+        return replayed
+    try:
+        body, types, gap = _read_repeated(graph, read, counters, carried, (), first_output=1)
+    except ShapeClashError:
+        if 0 not in map(scalar, inputs[:2]):
+            raise
+        return _without_trips(graph, carried)
     trips = _loop_trips(body, inputs[0], inputs[1], carried)
     stacked = [_stacked(value, 0, trips.count) for value in body.outputs[1 + len(carried) :]]
     bodies = (Body(body.graph, trips.count),)
@@ -90,7 +134,9 @@ def read_loop(node: NodeProto, inputs: Sequence[Value | None], read: ReadBody) -
     return rolled
 
 
-def read_scan(node: NodeProto, inputs: Sequence[Value | None], read: ReadBody) -> Outcome:
+def read_scan(
+    node: NodeProto, inputs: Sequence[Value | None], read: ReadBody, call: Call | None
+) -> Outcome:
     """Read a Scan, which runs its body once for each slice of its last inputs."""
     given = [value for value in inputs if value]
     split = len(given) - _attribute(node, "num_scan_inputs").i
@@ -163,6 +209,42 @@ def _unroll(
         return None
     types = [value.type for value in current] + [_stacked(v, 0, count) for v in slices[0]]
     return Outcome(types, trips.gap, tuple(bodies), current + slices[0])
+
+
+def _replay(
+    graph: GraphProto,
+    read: ReadBody,
+    counters: tuple[TensorType, TensorType],
+    carried: list[Value],
+    runs: Sequence[Trace],
+) -> Outcome | None:
+    """Read a body once for each stretch of trips that had the same shapes in a run."""
+    size = sum(1 for _ in places(graph))
+    if not runs:
+        return _without_trips(graph, carried) if size else None
+    unchanged = _unchanged(graph, 2, 1, len(carried))
+    bodies: list[Body] = []
+    current, last = carried, None
+    for trip, trace in enumerate(runs):
+        types = [value.type for value in current]
+        if (types, trace) == last:
+            bodies[-1] = replace(bodies[-1], repeats=(bodies[-1].repeats or 0) + 1)
+            continue
+        if len(bodies) * size > _MOST_UNROLLED:
+            return None
+        bound = [v if same else t for v, t, same in zip(carried, types, unchanged, strict=True)]
+        body = read(graph, [*counters, *bound], trace=trace)
+        bodies.append(Body(body.graph, trip=trip))
+        current, last = body.outputs[1 : 1 + len(carried)], (types, trace)
+    if len(bodies) == 1:
+        bodies = [replace(bodies[0], trip=None)]
+    stacked = [_stacked(value, 0, len(runs)) for value in body.outputs[1 + len(carried) :]]
+    return Outcome([value.type for value in current] + stacked, None, tuple(bodies), body.outputs)
+
+
+def _without_trips(graph: GraphProto, carried: list[Value]) -> Outcome:
+    scanned = (declared_type(item.type)[0] for item in graph.output[1 + len(carried) :])
+    return Outcome([value.type for value in carried] + [TensorType(t, (0,)) for t in scanned])
 
 
 def _handed_on(value: Value) -> TensorType:

@@ -194,6 +194,26 @@ def _depths_match(case: Case) -> tuple[Inferred, Gap | None]:
     return case.inferred, None
 
 
+@_corrects(ort="GroupQueryAttention")
+def _cache_grows_or_is_shared(case: Case) -> tuple[Inferred, Gap | None]:
+    """Inference checks nothing of the cache, which either grows or is a buffer of a fixed size."""
+    total, past = integer(case.attributes, "total_length", 0), case.dims(3)
+    if not total or len(past) != 4 or case.attributes.get("sliding_window_cache"):
+        return case.inferred, None
+    new = (case.dims(1) or case.dims(0))[1]
+    if total < new or (total != past[2] + new and total > past[2]):
+        lengths = f"{past[2]:,} past and {new:,} new tokens"
+        return case.refused(f"a total length of {total:,} does not suit {lengths}"), None
+    heads = integer(case.attributes, "num_heads", 1)
+    cache_heads = integer(case.attributes, "kv_num_heads", 1)
+    head_size = case.dims(0)[2] // (heads if case.dims(1) else heads + 2 * cache_heads)
+    if past[1::2] != (cache_heads, head_size) and not case.attributes.get("kv_cache_bit_width"):
+        return case.refused(f"its cache has {cache_heads:,} heads of {head_size:,}"), None
+    types, present = list(case.inferred.types), (*past[:2], max(past[2], total), past[3])
+    types[1:3] = (replace(found, shape=present) for found in types[1:3])
+    return Inferred(tuple(types)), None
+
+
 @_corrects("STFT")
 def _frame_fits(case: Case) -> tuple[Inferred, Gap | None]:
     frame = case.elements(3) or case.dims(2)

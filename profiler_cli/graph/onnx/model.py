@@ -1,18 +1,22 @@
 """Read an ONNX file."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from onnx.onnx_ml_pb2 import ModelProto
 
-from profiler_cli.graph.dimensions import DeclaredInput, ShapeRequest, resolve
-from profiler_cli.graph.model import ML, Model
+from profiler_cli.graph.dimensions import DeclaredInput, Resolution, ShapeRequest, Values
+from profiler_cli.graph.model import ML, Graph, Model, Node
 from profiler_cli.graph.onnx.aliases import node_aliases
 from profiler_cli.graph.onnx.classical import lift_weights
 from profiler_cli.graph.onnx.external import attach_external_data
 from profiler_cli.graph.onnx.functions import inline_functions
 from profiler_cli.graph.onnx.reader import GraphReader
 from profiler_cli.graph.onnx.skeleton import SMALL_BYTES, parse_model, read_skeleton
+from profiler_cli.graph.onnx.trace import Trace
 from profiler_cli.graph.onnx.types import TensorType, as_text, declared_type, domain_of
+from profiler_cli.graph.solving import Read, read_solved
 
 
 def _opsets_of(proto: ModelProto) -> dict[str, int]:
@@ -31,6 +35,17 @@ def read_editable(path: Path, most_bytes: int = SMALL_BYTES) -> tuple[ModelProto
 
 def read_onnx(path: Path, request: ShapeRequest) -> Model:
     """Read the graph at the requested shapes."""
+    inputs, read = _open(path)
+    return read_solved(inputs, request, read)
+
+
+def read_as_run(model: Model, values: Mapping[int, Values], trace: Trace) -> Model:
+    """Read a model again, with what occurred in a run whose small inputs had these values."""
+    _, read = _open(model.path, trace)
+    return replace(model, graph=read(replace(model.resolution, values=values, chosen=False)).graph)
+
+
+def _open(path: Path, trace: Trace | None = None) -> tuple[list[DeclaredInput], Read]:
     stored = read_skeleton(path)
     opsets = _opsets_of(stored)
     proto = inline_functions(stored)
@@ -46,22 +61,30 @@ def read_onnx(path: Path, request: ShapeRequest) -> Model:
         for i in proto.graph.input
         if i.name not in weights
     ]
-    resolution = resolve([DeclaredInput(name, dims) for name, _, dims in inputs], request)
-    types = [
-        TensorType(dtype, shape)
-        for (_, dtype, _), shape in zip(inputs, resolution.shapes, strict=True)
-    ]
-    graph = GraphReader(opsets, resolution).read(proto.graph, types).graph
     by_output = node_aliases(stored, proto.graph)
+    dynamic = [name for name, _, dims in inputs if not all(isinstance(d, int) for d in dims or ())]
+
+    def read(resolution: Resolution) -> Model:
+        types = [
+            TensorType(dtype, shape, elements=resolution.steering(position, dtype))
+            for position, ((_, dtype, _), shape) in enumerate(
+                zip(inputs, resolution.shapes, strict=True)
+            )
+        ]
+        graph = GraphReader(opsets, resolution).read(proto.graph, types, trace=trace).graph
+        return Model(
+            path,
+            "onnx",
+            graph,
+            resolution,
+            external_files=external_files,
+            node_aliases=_aliases(graph, by_output),
+            dynamic_inputs=frozenset(dynamic),
+        )
+
+    return [DeclaredInput(name, dims) for name, _, dims in inputs], read
+
+
+def _aliases(graph: Graph, by_output: Mapping[str, str]) -> dict[Node, str]:
     firsts = ((n, next(filter(None, n.outputs), None)) for n in graph.nodes) if by_output else ()
-    aliases = {n: by_output[first.name] for n, first in firsts if first and first.name in by_output}
-    dynamic = (name for name, _, dims in inputs if not all(isinstance(d, int) for d in dims or ()))
-    return Model(
-        path,
-        "onnx",
-        graph,
-        resolution,
-        external_files=external_files,
-        node_aliases=aliases,
-        dynamic_inputs=frozenset(dynamic),
-    )
+    return {n: by_output[first.name] for n, first in firsts if first and first.name in by_output}

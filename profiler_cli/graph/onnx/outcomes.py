@@ -13,6 +13,7 @@ from profiler_cli.graph.onnx.corrections import CORRECTIONS, Case
 from profiler_cli.graph.onnx.inference import Inference, Inferred
 from profiler_cli.graph.onnx.sequences import SEQUENCE_OPERATORS, infer_sequence
 from profiler_cli.graph.onnx.structure import WiredNode
+from profiler_cli.graph.onnx.trace import Call
 from profiler_cli.graph.onnx.types import TensorType, declared_type, domain_of
 from profiler_cli.graph.onnx.values import Recipe, Value, content, run_recipe
 from profiler_cli.units import format_shape
@@ -38,12 +39,25 @@ class Outcomes:
         attributes: Mapping[str, Attribute],
         declared: Mapping[str, TypeProto],
         read_body: ReadBody,
+        call: Call | None,
     ) -> Outcome:
-        """Return a node's output types, given the types that its graph declares."""
+        """Return a node's output types, given those that its graph declares and any run of it."""
+        op, is_standard = node.proto.op_type, not domain_of(node.proto.domain)
+        if is_standard and op in _CONTROL_FLOW and (op != "Scan" or self._opset > 8):
+            outcome = _CONTROL_FLOW[op](node.proto, inputs, read_body, call)
+        else:
+            outcome = self._inferred(node, inputs, attributes, declared)
+        return outcome if call is None else _as_observed(node, outcome, call)
+
+    def _inferred(
+        self,
+        node: WiredNode,
+        inputs: list[Value | None],
+        attributes: Mapping[str, Attribute],
+        declared: Mapping[str, TypeProto],
+    ) -> Outcome:
         proto, op, domain = node.proto, node.proto.op_type, domain_of(node.proto.domain)
         if not domain:
-            if op in _CONTROL_FLOW and (op != "Scan" or self._opset > 8):
-                return _CONTROL_FLOW[op](proto, inputs, read_body)
             if op in SEQUENCE_OPERATORS:
                 return Outcome([infer_sequence(op, inputs, attributes)])
             if op in _PASS_THROUGH and inputs and inputs[0]:
@@ -59,7 +73,9 @@ class Outcomes:
         if correct and shapes_known and not inferred.error:
             inferred, gap = correct(Case(op, inputs, attributes, inferred))
             if inferred.error:
-                return Outcome(inferred.types, self._refusal(node, inputs, inferred.error))
+                target = content(inputs[1]) if op == "Reshape" and len(inputs) > 1 else None
+                gap = self._refusal(node, inputs, inferred.error)
+                return Outcome(inferred.types, gap, attributes={"shape": target} if target else {})
         if inferred.covers(node.outputs):
             return Outcome(inferred.types, gap)
 
@@ -100,6 +116,17 @@ class Outcomes:
             culprit = f'its node "{node.name}" ({node.proto.op_type})'
             raise ShapeClashError(f"{culprit} {complaint}", self._resolution)
         return Gap(f"it {complaint}", refused=True)
+
+
+def _as_observed(node: WiredNode, outcome: Outcome, call: Call) -> Outcome:
+    """Give a node the shapes that it had in a run. What its bodies leave open stays open."""
+    positions = [position for position, name in enumerate(node.outputs) if name]
+    if len(positions) != len(call.outputs):
+        return outcome
+    types = list(outcome.types)
+    for position, seen in zip(positions, call.outputs, strict=True):
+        types[position] = TensorType(types[position].dtype or seen.dtype, seen.shape)
+    return replace(outcome, types=types, gap=outcome.gap if outcome.bodies else None)
 
 
 def _operand(node: WiredNode, position: int, value: Value) -> str:

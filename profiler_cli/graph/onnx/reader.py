@@ -26,8 +26,10 @@ from profiler_cli.graph.onnx.constants import (
     sparse_constant,
 )
 from profiler_cli.graph.onnx.control import Outcome, Subgraph
+from profiler_cli.graph.onnx.lengths import known_lengths
 from profiler_cli.graph.onnx.outcomes import Outcomes
 from profiler_cli.graph.onnx.structure import WiredNode, wire
+from profiler_cli.graph.onnx.trace import Trace, first_output
 from profiler_cli.graph.onnx.types import (
     TensorType,
     as_text,
@@ -41,8 +43,8 @@ from profiler_cli.graph.onnx.values import Recipe, Value
 class Scope(dict[str, Value]):
     """The values that a graph can name: its own, then those of the graphs around it."""
 
-    def __init__(self, graph: GraphProto, outer: "Scope | None") -> None:
-        self._outer = outer
+    def __init__(self, graph: GraphProto, outer: "Scope | None", trace: Trace | None) -> None:
+        self._outer, self.trace = outer, trace
         self.depth: int = outer.depth + 1 if outer is not None else 0
         self.declared = {item.name: item.type for item in (*graph.value_info, *graph.output)}
 
@@ -66,9 +68,13 @@ class GraphReader:
         proto: GraphProto,
         inputs: Sequence[Value | TensorType],
         outer: Scope | None = None,
+        trace: Trace | None = None,
     ) -> Subgraph:
-        """Read a graph, given its inputs: each a value from outside, or the type of a new one."""
-        scope = Scope(proto, outer)
+        """Read a graph, given its inputs: each a value from outside, or the type of a new one.
+
+        With the `trace` of a run, the shapes, branches and trip counts are those that occurred.
+        """
+        scope = Scope(proto, outer, trace)
         check_depth(scope.depth)
         self._nodes_read += len(proto.node)
         check_nodes(self._nodes_read)
@@ -102,15 +108,18 @@ class GraphReader:
         proto = wired.proto
         inputs = [scope[name] if name else None for name in wired.inputs]
         captures = tuple([scope[name].tensor for name in wired.captures])
-        attributes = read_attributes(proto)
+        domain, op = domain_of(proto.domain), as_text(proto.op_type)
+        attributes = read_attributes(proto) | known_lengths((domain, op), inputs)
         read_body = partial(self.read, outer=scope)
-        outcome = self._outcomes.of(wired, inputs, attributes, scope.declared, read_body)
+        call = scope.trace.get(first_output(proto)) if scope.trace else None
+        outcome = self._outcomes.of(wired, inputs, attributes, scope.declared, read_body, call)
+        attributes.update(outcome.attributes)
         outputs, gap = self._outputs(wired, inputs, attributes, outcome)
         scope.update((value.tensor.name, value) for value in outputs if value)
         return Node(
             wired.name,
-            as_text(proto.op_type),
-            domain_of(proto.domain),
+            op,
+            domain,
             tuple([value.tensor if value else None for value in inputs]),
             tuple([value.tensor if value else None for value in outputs]),
             attributes,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from onnx.onnx_ml_pb2 import AttributeProto, NodeProto, TensorProto, TypeProto
 
 from profiler_cli.errors import InputError
-from profiler_cli.graph.dimensions import Dim
+from profiler_cli.graph.dimensions import Dim, Values
 from profiler_cli.graph.model import Attribute, Shape
 
 #: The dtype of a sequence, a map or another value that is no plain tensor.
@@ -32,8 +32,8 @@ class TensorType:
     shape: Shape = None
     #: For a sequence, the shapes of its items. `shape` then holds their total size.
     items: tuple[tuple[int, ...], ...] | None = None
-    #: For a counter or a size that enters a loop's body, its content on this trip.
-    elements: tuple[int, ...] | None = None
+    #: Its content, for an input that the user gave or a counter on one trip of a loop.
+    elements: Values | None = None
 
 
 def declared_type(proto: TypeProto) -> tuple[str | None, tuple[Dim, ...] | None]:
