@@ -14,6 +14,7 @@ import msgspec
 import profiler_cli
 from profiler_cli import record
 from profiler_cli.cost.rules import RULES, Formula
+from profiler_cli.graph.families import CUSTOM
 from profiler_cli.graph.model import ML, ORT, TFLITE
 from profiler_cli.sweeps.schema import config_schema
 
@@ -27,6 +28,7 @@ The formula for each operator that mprof can count. Any other operator makes the
 - FLOPs are 2 x MACs plus the other operations. A formula that names no MACs gives other operations.
 - *in* and *out* are the elements of the data input and of the first output.
 - *Finishing* is one operation an output for each of a bias, a fused addend and a fused activation.
+- Names marked ‡ are the custom TFLite operators that LiteRT and MediaPipe register.
 - Names in capitals are TFLite's, and those marked † are onnxruntime's (`com.microsoft`). LSTM and
   RNN are in both formats."""
 
@@ -74,7 +76,7 @@ def _operator_families() -> Iterator[str]:
     families: dict[str, dict[Formula, list[str]]] = {}
     for (domain, op), rule in RULES.items():
         names = families.setdefault(rule.formula.__module__, {}).setdefault(rule.formula, [])
-        names.append(op + {"": "", TFLITE: "", ORT: "†", ML: ""}[domain])
+        names.append(op + {"": "", TFLITE: "", ORT: "†", ML: "", CUSTOM: "‡"}[domain])
     for module, rules in sorted(families.items()):
         yield f"## {module.rpartition('.')[2].capitalize()}"
         yield _line(sys.modules[module].__doc__)

@@ -49,12 +49,14 @@ class Contents:
 
     def values(self, tensor: Tensor) -> Array:
         """Return a constant, in its shape."""
+        from profiler_cli.graph.tflite.reader import folded_value
+
         require(tensor.role is Role.CONSTANT, "with weights or arguments that are not constant")
         source = tensor
         while source in self._viewed:
             source = self._viewed[source]
         entry = self._entry(source)
-        data = self._payloads[entry.buffer] if entry.buffer else b""
+        data = folded_value(source) or (self._payloads[entry.buffer] if entry.buffer else b"")
         require(data or not tensor.size, "with a constant that another operator computes")
         dtype = np.dtype(tensor.dtype).newbyteorder("<")
         is_plain = entry.sparsity is None and len(data) == tensor.size * dtype.itemsize
@@ -82,13 +84,10 @@ class Contents:
 
     def planned_offsets(self, tensors: list[Tensor]) -> list[int] | None:
         """Return the offsets that the file has for TFLite Micro, unchecked, if it has them all."""
-        from profiler_cli.rewrite.tflite_packing import stored_plan
+        from profiler_cli.graph.tflite.flatbuffer import stored_plan
 
-        try:
-            plan = stored_plan(self._file) if self._subgraph == 0 else {}
-            offsets = [plan[self._indices[tensor]] for tensor in tensors]
-        except (LookupError, TypeError, ValueError):  # it has none, or a damaged one
-            return None
+        plan = stored_plan(self._file) if self._subgraph == 0 else {}
+        offsets = [plan.get(self._indices.get(tensor, -1), -1) for tensor in tensors]
         return offsets if min(offsets, default=0) >= 0 else None
 
     def _entry(self, tensor: Tensor) -> Any:

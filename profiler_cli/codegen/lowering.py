@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from profiler_cli.codegen import convolutions, curves, elementwise, movement, reductions
 from profiler_cli.codegen.calls import Call, LayerError, require
 from profiler_cli.codegen.contents import Contents
-from profiler_cli.graph.model import TFLITE, Graph, Node, Role, Tensor, UnknownShapeError
+from profiler_cli.graph.model import TFLITE, Node, Role, Tensor, UnknownShapeError
 
 _Rule = Callable[[Node, Contents, str], list[Call]]
 
@@ -53,19 +53,6 @@ def lower(node: Node, contents: Contents, kernels: str) -> list[Call]:
     except (IndexError, TypeError, ValueError, ZeroDivisionError) as error:
         raise LayerError("with operands that do not fit it") from error
     return calls
-
-
-def shape_arithmetic(graph: Graph) -> set[Node]:
-    """Find the layers that only work out a shape for a view, which is known by now."""
-    needed, found = set(graph.outputs), set()
-    for node in reversed(graph.nodes):
-        results = [tensor for tensor in node.outputs if tensor]
-        is_index = results and all(tensor.dtype in ("int32", "int64") for tensor in results)
-        if is_index and node.domain == TFLITE and not node.bodies and needed.isdisjoint(results):
-            found.add(node)
-        else:
-            needed.update(filter(None, node.inputs[:1] if node.op in _VIEWS else node.inputs))
-    return found
 
 
 def _types(op: str) -> Iterator[tuple[str | None, str | None]]:

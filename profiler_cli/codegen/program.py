@@ -10,7 +10,7 @@ from profiler_cli.codegen.arena import Arena, plan_arena
 from profiler_cli.codegen.calls import OVERREACH_BYTES, Call, LayerError
 from profiler_cli.codegen.contents import Contents
 from profiler_cli.codegen.listing import Listing, heading, inert, rows
-from profiler_cli.codegen.lowering import RULES, lower, shape_arithmetic
+from profiler_cli.codegen.lowering import RULES, lower
 from profiler_cli.errors import InputError, listing
 from profiler_cli.folders import RUNNERS
 from profiler_cli.graph.families import VIEWS
@@ -103,10 +103,9 @@ def _lower_all(model: Model, contents: Contents, kernels: str) -> dict[Node, lis
     """Lower every layer, or name each kind that cannot be."""
     layers: dict[Node, list[Call]] = {}
     refused: dict[str, Node] = {}
-    idle = shape_arithmetic(model.graph)
     for node in (node for node in model.graph.nodes if not node.folded):
         try:
-            layers[node] = [] if node in idle else lower(node, contents, kernels)
+            layers[node] = lower(node, contents, kernels)
         except LayerError as error:
             refused.setdefault(f"{node.op} {error}".strip(), node)
     if not refused:

@@ -2,6 +2,7 @@
 
 import math
 
+from profiler_cli.cost.custom import custom_rule
 from profiler_cli.cost.rules import Work, finishing, rule
 from profiler_cli.graph.model import Node
 
@@ -69,6 +70,12 @@ def transposed_convolution(node: Node) -> Work:
 def transposed_convolution_channels_last(node: Node) -> Work:
     """MACs: in x kernel area x output channels. Other: finishing."""
     return Work(node.input(2).size * math.prod(node.input(1).dims[:-1]), finishing(node, 3))
+
+
+@custom_rule("Convolution2DTransposeBias", macs=True)
+def transposed_convolution_with_bias(node: Node) -> Work:
+    """MACs: in x kernel area x output channels. Other: finishing."""
+    return Work(node.input(0).size * math.prod(node.input(1).dims[:-1]), finishing(node, 2))
 
 
 def _dense(node: Node, weight: int) -> int:

@@ -1,9 +1,11 @@
 """Operators that move data or steer other operators. Their cost is memory traffic."""
 
+from profiler_cli.cost.custom import custom_rule
 from profiler_cli.cost.rules import Work, rule
 from profiler_cli.graph.model import Node
 
 
+@custom_rule("MaxUnpooling2D")
 @rule(
     "BitCast Cast CastLike CenterCropPad Compress Concat ConcatFromSequence ConstantOfShape "
     "DepthToSpace Dropout Expand EyeLike Flatten Gather GatherElements GatherND Identity "

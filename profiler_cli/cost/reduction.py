@@ -2,10 +2,12 @@
 
 import math
 
+from profiler_cli.cost.custom import custom_rule
 from profiler_cli.cost.rules import Work, finishing, rule
 from profiler_cli.graph.model import Node
 
 
+@custom_rule("MaxPoolingWithArgmax2D")
 @rule(
     "AveragePool MaxPool LpPool",
     ort="NhwcMaxPool QLinearAveragePool MaxpoolWithMask",
@@ -57,3 +59,13 @@ def suppression(node: Node) -> Work:
 def single_class_suppression(node: Node) -> Work:
     """As NonMaxSuppression."""
     return Work(other=12 * node.input(1).size * node.output().size)
+
+
+@custom_rule("TFLite_Detection_PostProcess")
+def detection(node: Node) -> Work:
+    """20 a box to decode it, 1 a score, and 12 x boxes x selected boxes for their overlaps. Every
+    place in its outputs is assumed to be filled."""
+    boxes, selected = node.input(0).dims[1], node.integer("max_detections")
+    if node.integer("use_regular_nms"):  # it selects for each class apart
+        selected = node.integer("num_classes") * node.integer("detections_per_class", 100)
+    return Work(other=(20 + 12 * min(selected, node.input(1).size)) * boxes + node.input(1).size)

@@ -2,6 +2,7 @@
 
 import math
 
+from profiler_cli.cost.custom import custom_rule
 from profiler_cli.cost.rules import Work, rule
 from profiler_cli.graph.model import Node
 
@@ -19,6 +20,7 @@ def resize(node: Node) -> Work:
     return _blend(node, taps)
 
 
+@custom_rule("Resampler TransformTensorBilinear")
 @rule(tflite="RESIZE_BILINEAR")
 def bilinear_resize(node: Node) -> Work:
     """A blend of 4 taps an output."""
@@ -68,6 +70,33 @@ def real_fourier_2d(node: Node) -> Work:
     """As DFT, with n the points of a plane."""
     *batch, height, bins = node.output().dims
     return _transforms(math.prod(batch), height * 2 * (bins - 1), real=True)
+
+
+@custom_rule("AudioSpectrogram")
+def spectrogram(node: Node) -> Work:
+    """As DFT, for each frame, and 3 an output for its magnitude."""
+    channels, frames, bins = node.output().dims
+    transforms = _transforms(channels * frames, 2 * (bins - 1), real=True)
+    return Work(other=transforms.other + 3 * node.output().size)
+
+
+@custom_rule("Mfcc")
+def cepstrum(node: Node) -> Work:
+    """5 x in for the mel bands, and 2 x bands x out for their cosine transform."""
+    bands = node.integer("filterbank_channel_count")
+    return Work(other=5 * node.input(0).size + 2 * bands * node.output().size)
+
+
+@custom_rule("TransformLandmarks")
+def affine_points(node: Node) -> Work:
+    """14 a point: two rows of a 4 x 4 matrix."""
+    return Work(other=14 * math.prod(node.output().dims[:-1]))
+
+
+@custom_rule("Landmarks2TransformMatrix")
+def crop_matrix(node: Node) -> Work:
+    """4 x in, to rotate and bound the points."""
+    return Work(other=4 * node.input(0).size)
 
 
 def _taps_an_axis(mode: str) -> int:

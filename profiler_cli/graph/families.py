@@ -1,6 +1,9 @@
 """Operators by how their output's elements depend on their inputs'."""
 
-from profiler_cli.graph.model import operator_keys
+from profiler_cli.graph.model import TFLITE, operator_keys
+
+#: The domain of TFLite's custom operators.
+CUSTOM = f"{TFLITE}.custom"
 
 _RANDOM = ("bernoulli", "multinomial", "random", "stablehlo_rng")
 _WITH_STATE = ("ASSIGN_VARIABLE", "CALL_ONCE", "HASHTABLE", "READ_VARIABLE", "VAR_HANDLE")
@@ -49,6 +52,11 @@ def is_random(op: str) -> bool:
     return op.lower().startswith(_RANDOM)
 
 
+def keeps_state(op: str) -> bool:
+    """Tell a TFLite operator that works on a variable or a table."""
+    return op.startswith(_WITH_STATE)
+
+
 def is_repeatable(op: str) -> bool:
     """Tell a standard operator whose outputs follow from its inputs alone."""
-    return not is_random(op) and not op.startswith(_WITH_STATE)
+    return not is_random(op) and not keeps_state(op)

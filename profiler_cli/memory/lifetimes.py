@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 
+from profiler_cli.graph.families import CUSTOM
 from profiler_cli.graph.model import Graph, Node, Role, Tensor
 
 ALIGNMENT = 16
@@ -49,6 +50,8 @@ def timeline(graph: Graph, kept: Iterable[Tensor] = ()) -> Timeline:
             for body in node.bodies:
                 lay_out(body.graph)
             for operand in node.inputs + node.captures:
+                if operand and operand not in first and node.domain == CUSTOM:
+                    first[operand] = last[operand] = begins  # scratch, which no node writes
                 if operand in last:
                     last[operand] = len(steps)
             for output in node.outputs:

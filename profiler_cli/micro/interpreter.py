@@ -18,8 +18,10 @@ import numpy as np
 
 from profiler_cli.errors import DeviceError, listing
 from profiler_cli.folders import RUNNERS
-from profiler_cli.graph.model import Model
-from profiler_cli.graph.tflite.flatbuffer import read_flatbuffer
+from profiler_cli.graph.model import Model, is_complete
+from profiler_cli.graph.tflite.flatbuffer import StoredModel, read_flatbuffer
+from profiler_cli.graph.tflite.reader import computes_size
+from profiler_cli.graph.tflite.shapes import differs
 from profiler_cli.measure.generated import Array
 from profiler_cli.memory.lifetimes import timeline
 from profiler_cli.memory.scratch import cmsis_nn_dsp, cmsis_nn_helium, largest_scratch
@@ -35,6 +37,10 @@ _APPENDED = (
     "Its weights follow the flatbuffer, where TFLite Micro does not look for them. These figures "
     'are for the file that "mprof fit" writes.'
 )
+_COMPUTED_SHAPES = (
+    "TFLite Micro cannot run this file as it is, because it does not store all its shapes. These "
+    'figures are for the file that "mprof fit" writes, which does.'
+)
 
 
 class MicroRun(NamedTuple):
@@ -49,6 +55,28 @@ class MicroRun(NamedTuple):
 def run_micro(model: Model, samples: Sequence[Sequence[Array]], notify: Notify) -> MicroRun:
     """Find the smallest arena, and run the samples in it. With none, the model is only loaded."""
     stored = read_flatbuffer(model.path)
+    is_first = not stored.subgraph_of(model.signature)
+    has_placeholders = is_first and _has_placeholders(model, stored)
+    # It runs the shapes that are stored.
+    if not (is_first and (model.resized or has_placeholders or stored.has_appended_data)):
+        found = _measure(model, model.path, stored, samples, notify)
+        if not (is_first and found.complaint and any(map(computes_size, model.graph.nodes))):
+            return found
+    with tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
+        TfliteContents(model).write(model.graph, path := Path(scratch, "model.tflite"))
+        found = _measure(model, path, read_flatbuffer(path), samples, notify)
+    if found.complaint or (model.resized and not stored.has_appended_data):
+        return found
+    return found._replace(warnings=[_APPENDED if stored.has_appended_data else _COMPUTED_SHAPES])
+
+
+def _measure(
+    model: Model,
+    path: Path,
+    stored: StoredModel,
+    samples: Sequence[Sequence[Array]],
+    notify: Notify,
+) -> MicroRun:
     present, missing = operators_of(stored)
     dsp, helium = (largest_scratch(model.graph, f).nbytes for f in (cmsis_nn_dsp, cmsis_nn_helium))
     unmeasured = present, missing, dsp, helium, None if missing else code_bytes(stored)
@@ -58,15 +86,22 @@ def run_micro(model: Model, samples: Sequence[Sequence[Array]], notify: Notify) 
         if stored.subgraph_of(model.signature):
             raise DeviceError("TFLite Micro runs only a file's first signature.")
         with tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
-            path = model.path
-            if model.resized or stored.has_appended_data:  # it runs the shapes that are stored
-                TfliteContents(model).write(model.graph, path := Path(scratch, "model.tflite"))
             answer, outputs = _run(model, path, samples, Path(scratch), notify)
     except DeviceError as error:
         return MicroRun(MicroArena(None, None, None, None, *unmeasured), complaint=str(error))
     figures = (answer[key] for key in ("arena_bytes", "head_bytes", "tail_bytes"))
     arena = MicroArena(answer["version"], next(figures), next(figures), next(figures), *unmeasured)
-    return MicroRun(arena, outputs, warnings=[_APPENDED] * stored.has_appended_data)
+    return MicroRun(arena, outputs)
+
+
+def _has_placeholders(model: Model, stored: StoredModel) -> bool:
+    main = stored.graphs[0]
+    return any(
+        tensor and is_complete(tensor.shape) and differs(tensor, main.tensors[index])
+        for node, operator in zip(model.graph.nodes, main.operators, strict=True)
+        for tensor, index in zip(node.outputs, operator.outputs, strict=True)
+        if not node.folded
+    )
 
 
 def _run(

@@ -1,6 +1,7 @@
 """The operators that TFLite Micro has: how each is registered, and the flash that it takes."""
 
-from profiler_cli.graph.tflite.flatbuffer import CUSTOM, StoredModel
+from profiler_cli.graph.families import CUSTOM
+from profiler_cli.graph.tflite.flatbuffer import StoredModel
 
 # Linked sizes for a Cortex-M4, by the method in docs/memory.md: the interpreter with no operator,
 # and what each one adds alone. Kernels share code, so a sum is too high.

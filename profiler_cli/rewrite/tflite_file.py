@@ -1,11 +1,10 @@
-"""A TFLite file that can be edited and saved many times without packing its weights again.
+"""A TFLite file that can be edited and saved without packing its weights again.
 
 Offsets in a flatbuffer point forward. So the saved file is a new head followed by all the old
 bytes, and whatever has not changed is an offset into those. Weights also keep their alignment.
 """
 
 import shutil
-import struct
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,8 +12,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from profiler_cli.graph.tflite.flatbuffer import IDENTIFIER, mapped, packed, payload_of
-from profiler_cli.rewrite.tflite_packing import OFFLINE_PLAN
+from profiler_cli.graph.tflite.flatbuffer import OFFLINE_PLAN, mapped, packed
 
 _ALIGNMENT = 64
 
@@ -33,10 +31,9 @@ class _Kept:
 class EditableFile:
     """Hands out the schema's mutable objects for the parts that are asked for."""
 
-    def __init__(self, source: Path, path: Path) -> None:
-        self._source, self._path, self._head_bytes = source, path, 0
-        self._data = mapped(source)
-        root = schema.Model.GetRootAs(self._data, 0)
+    def __init__(self, source: Path) -> None:
+        self._source = source
+        root = schema.Model.GetRootAs(mapped(source), 0)
         self.model = schema.ModelT.InitFromObj(root)
         # Offsets that were planned for other shapes would overlap.
         self.model.metadata = [m for m in self.model.metadata or () if m.name != OFFLINE_PLAN]
@@ -58,11 +55,6 @@ class EditableFile:
         """Return an operator's entry, to change."""
         return _unpacked(self.model.subgraphs[graph].operators, index, schema.OperatorT)
 
-    def data(self, buffer: int) -> bytes:
-        """Return what one of the old buffers holds."""
-        stored = schema.Model.GetRootAs(self._data, 0).Buffers(buffer)
-        return bytes(payload_of(schema.BufferT.InitFromObj(stored), self._data))
-
     def add_constant(self, graph: int, entry: Any, shape: Sequence[int], data: bytes) -> int:
         """Add a tensor with data of its own, and return its index."""
         self.model.buffers.append(schema.BufferT(np.frombuffer(data, np.uint8)))
@@ -71,22 +63,16 @@ class EditableFile:
         self.model.subgraphs[graph].tensors.append(entry)
         return len(self.model.subgraphs[graph].tensors) - 1
 
-    def save(self) -> None:
-        """Write the head, and the old bytes too if it has outgrown its room."""
-        while len(head := self._pack()) + _ALIGNMENT > self._head_bytes:
-            self._head_bytes = 2 * (len(head) + _ALIGNMENT)
-            with self._source.open("rb") as old, self._path.open("wb") as file:
-                file.seek(self._head_bytes)
-                shutil.copyfileobj(old, file)
-        gap = self._head_bytes - len(head)
-        (root,) = struct.unpack_from("<I", head)
-        with self._path.open("r+b") as file:
-            file.write((struct.pack("<I", gap + root) + IDENTIFIER).ljust(gap, b"\0") + head)
-
-    def _pack(self) -> bytes:
-        for buffer, offset in self._appended:
-            buffer.offset = offset + self._head_bytes
-        return packed(self.model, _ALIGNMENT)
+    def save(self, path: Path) -> None:
+        """Write the head, and then the old bytes."""
+        head = packed(self.model, _ALIGNMENT)
+        if self._appended:  # an offset takes the same room whatever its value
+            for buffer, offset in self._appended:
+                buffer.offset = offset + len(head)
+            head = packed(self.model, _ALIGNMENT)
+        with self._source.open("rb") as old, path.open("wb") as file:
+            file.write(head)
+            shutil.copyfileobj(old, file)
 
 
 def _unpacked(entries: list[Any], index: int, kind: Any) -> Any:

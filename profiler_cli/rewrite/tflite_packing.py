@@ -11,9 +11,8 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from profiler_cli.errors import InputError
-from profiler_cli.graph.tflite.flatbuffer import packed, payload_of
+from profiler_cli.graph.tflite.flatbuffer import OFFLINE_PLAN, packed, payload_of
 
-OFFLINE_PLAN = b"OfflineMemoryAllocation"
 #: Metadata that names tensors or operators by positions that a rewrite changes.
 _STALE = (OFFLINE_PLAN, b"model_control_dependencies")
 _COMPRESSED = b"COMPRESSION_METADATA"
@@ -72,13 +71,6 @@ def unpack(path: Path) -> Unpacked:
             return Unpacked(model, {name: archive.read(name) for name in archive.namelist()})
     except zipfile.BadZipFile:
         return Unpacked(model, {})
-
-
-def stored_plan(model: Any) -> dict[int, int]:
-    """Return the offsets that a file has for the tensors of its first subgraph."""
-    plans = (model.buffers[m.buffer].data for m in model.metadata or () if m.name == OFFLINE_PLAN)
-    words = np.frombuffer(next(plans, b""), "<i4").tolist()
-    return dict(enumerate(words[3:][: len(model.subgraphs[0].tensors)]))
 
 
 def pack(file: Unpacked, path: Path, offsets: Mapping[int, int]) -> None:

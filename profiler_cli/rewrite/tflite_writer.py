@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from profiler_cli.graph.dtypes import BITS
 from profiler_cli.graph.model import OWN, Graph, Model, Node, Role, Tensor
 from profiler_cli.graph.tflite.flatbuffer import read_flatbuffer
+from profiler_cli.graph.tflite.reader import COMPUTED_SIZE, computes_size, folded_value
 from profiler_cli.rewrite import tflite_packing
 from profiler_cli.rewrite.drafts import CUT, JOIN, Piece, Variant, is_split, paired
 
@@ -28,6 +30,7 @@ class TfliteContents:
         self._file = tflite_packing.unpack(model.path)
         self._subgraph = stored.subgraph_of(model.signature)
         self._main, graph = stored.graphs[self._subgraph], model.graph
+        self._offsets = stored.offsets
         self._positions = {node: position for position, node in enumerate(graph.nodes)}
         tensors = [
             *graph.inputs,
@@ -44,28 +47,33 @@ class TfliteContents:
         return self._subgraph == 0
 
     def values(self, tensor: Tensor) -> NDArray[Any] | None:
-        """Return a stored constant."""
-        entry = self._main.tensors[self._indices[tensor]]
-        if tensor.role is not Role.CONSTANT or not entry.data_bytes or entry.dtype not in _NUMBERS:
+        """Return a constant that is stored, or that follows from shapes."""
+        data = folded_value(tensor) or self._main.tensors[self._indices[tensor]].data
+        if tensor.role is not Role.CONSTANT or not data or tensor.dtype not in _NUMBERS:
             return None
-        return np.frombuffer(self._file.model.buffers[entry.buffer].data, entry.dtype)
+        return np.frombuffer(data, tensor.dtype)
 
     def quantization(self, tensor: Tensor) -> tuple[float, int] | None:
         """Return a tensor's scale and zero point."""
         return self._main.tensors[self._indices[tensor]].quantization
 
     def write(self, graph: Graph, path: Path, offsets: Mapping[Tensor, int] | None = None) -> bool:
-        """Write the model, with `offsets` as an offline plan for TFLite Micro."""
+        """Write the model, with `offsets` as an offline plan for TFLite Micro.
+
+        The sizes that the graph computes are stored, since what they measure may be cut up.
+        """
         signatures = [self._main.tensors[index].signature or () for index in self._main.inputs]
         has_variants = any(isinstance(node, Variant) for node in graph.nodes)
         # Whether SAME stands for a pad depends on the height and the width.
         fixes = is_split(graph) or (has_variants and any(None in each[1:] for each in signatures))
+        nodes = tuple(node for node in graph.nodes if not computes_size(node))
+        fixes |= len(nodes) < len(graph.nodes)
         builder = _Builder(self._file.model, self._subgraph, self._indices, fixes)
-        model = builder.build(graph, self._positions)
+        model = builder.build(replace(graph, nodes=nodes), self._positions)
         # TFLite Micro finds room for the tensors of other subgraphs itself.
         plan = {builder.index(t): at for t, at in (offsets or {}).items() if t in self._indices}
         if not self.is_first_subgraph:
-            plan = tflite_packing.stored_plan(self._file.model)
+            plan = dict(self._offsets)
         tflite_packing.pack(self._file._replace(model=model), path, plan)
         return fixes and any(None in signature for signature in signatures)
 
@@ -78,7 +86,7 @@ class _Builder:
         self._model, self._new, self._subgraph = copy.copy(old), copy.copy(self._old), subgraph
         self._model.buffers, self._model.operatorCodes = list(old.buffers), list(old.operatorCodes)
         self._model.subgraphs = [self._new if g is self._old else g for g in old.subgraphs]
-        self._new.tensors = []
+        self._new.tensors, self._old_buffers = [], len(old.buffers)
         self._numbers: dict[object, int] = {}
 
     def build(self, graph: Graph, positions: Mapping[Node, int]) -> Any:
@@ -103,8 +111,11 @@ class _Builder:
                 self._add(tensor, self._piece(tensor))
             return self._numbers[tensor]
         number = self._carried(self._old_indices[tensor])
-        if tensor.role is Role.ACTIVATION and BITS.get(tensor.dtype or ""):
-            self._new.tensors[number].shape = list(tensor.dims)
+        entry, value = self._new.tensors[number], folded_value(tensor)
+        if value is not None or (tensor.role is Role.ACTIVATION and BITS.get(tensor.dtype or "")):
+            entry.shape = list(tensor.dims)
+        if value and entry.buffer < self._old_buffers:
+            entry.name, entry.buffer = COMPUTED_SIZE, self._buffer(value)
         return number
 
     def _carried(self, old_index: int) -> int:

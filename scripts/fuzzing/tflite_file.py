@@ -105,7 +105,7 @@ def read(data: bytes, folder: Path) -> None:
     with contextlib.ExitStack() as stack:
         if zlib.crc32(data) % _ONE_IN:
             prober = stack.enter_context(mock.patch("profiler_cli.graph.tflite.model.Prober"))
-            prober().__enter__().ask.return_value = Probe({}, error="it crashed")
+            prober().__enter__().ask.return_value = Probe(error="it crashed")
         count_and_plan(written(folder / "model.tflite", data))
 
 

@@ -12,11 +12,13 @@ import flatbuffers
 from ai_edge_litert import schema_py_generated as schema
 
 from profiler_cli.errors import InputError
+from profiler_cli.graph.families import CUSTOM
 from profiler_cli.graph.limits import check_nodes
 from profiler_cli.graph.model import TFLITE, Attribute, Shape
+from profiler_cli.graph.tflite.custom_options import custom_options
 
-CUSTOM = "tflite.custom"
 IDENTIFIER = b"TFL3"
+OFFLINE_PLAN = b"OfflineMemoryAllocation"
 
 _OPERATORS = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 DTYPES = {
@@ -24,7 +26,6 @@ DTYPES = {
     for name, code in vars(schema.TensorType).items()
     if name.isupper()
 }
-_SCALAR_LAYOUTS = {"bool": "?", "int32": "<i", "int64": "<q"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,14 +41,22 @@ class StoredTensor:
     has_rank: bool
     is_variable: bool
     buffer: int
-    data_bytes: int
-    #: The data, when it is one integer or flag.
-    scalar: int | None
+    #: A view of the file, which is empty unless the tensor is a constant.
+    data: memoryview
+    #: The size of a sparse tensor's index.
+    index_bytes: int
     #: The scale and zero point, when one pair serves the whole tensor.
     quantization: tuple[float, int] | None
+    #: The schema's object.
+    entry: Any
+
+    @property
+    def is_dynamic(self) -> bool:
+        """Whether the file marks a dimension as dynamic."""
+        return self.signature is not None and None in self.signature
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class StoredOperator:
     """An operator's entry. Operands are tensor indices, with -1 for an absent one."""
 
@@ -55,7 +64,12 @@ class StoredOperator:
     domain: str
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
+    #: The tensors that hold the scales of a fused operator's inner steps.
+    intermediates: tuple[int, ...]
     options: Mapping[str, Attribute]
+    #: The schema's objects for the operator and for its kind.
+    entry: Any
+    code: Any
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +98,9 @@ class StoredModel:
     graphs: tuple[StoredGraph, ...]
     signatures: Mapping[str, Signature]
     #: Whether any weights follow the flatbuffer, as they do in a file over 2 GB.
-    has_appended_data: bool = False
+    has_appended_data: bool
+    #: The place in TFLite Micro's arena of the first subgraph's tensors, where the file has one.
+    offsets: Mapping[int, int]
 
     def subgraph_of(self, signature: str | None) -> int:
         """Return the number of the subgraph that a signature runs. With none, it is the first."""
@@ -123,20 +139,37 @@ def read_flatbuffer(path: Path) -> StoredModel:
         raise InputError(
             "it is a truncated or damaged TFLite file. Download or export the model again."
         ) from error
-    return StoredModel(graphs, signatures, any(each.offset > 1 for each in model.buffers or ()))
+    is_appended = any(each.offset > 1 for each in model.buffers or ())
+    return StoredModel(graphs, signatures, is_appended, stored_plan(model))
+
+
+def stored_plan(model: Any) -> dict[int, int]:
+    """Return the offsets that a file has for the tensors of its first subgraph, unless damaged."""
+    plans = (model.buffers[m.buffer].data for m in model.metadata or () if m.name == OFFLINE_PLAN)
+    try:
+        words = struct.iter_unpack("<i", next(plans, b""))
+        offsets = [word for (word,) in words][3:][: len(model.subgraphs[0].tensors)]
+    except (struct.error, LookupError, TypeError):
+        return {}
+    return {index: offset for index, offset in enumerate(offsets) if offset >= 0}
 
 
 def _graph(graph: Any, model: Any, data: mmap.mmap) -> StoredGraph:
-    tensors = tuple(_tensor(t, i, model, data) for i, t in enumerate(graph.tensors or ()))
-    operators = tuple(_operator(operator, model) for operator in graph.operators or ())
+    tensors = tuple(
+        stored_tensor(t, i, payload_of(model.buffers[t.buffer], data) if t.buffer else b"")
+        for i, t in enumerate(graph.tensors or ())
+    )
+    operators = tuple(stored_operator(operator, model) for operator in graph.operators or ())
     inputs, outputs = _integers(graph.inputs), _integers(graph.outputs)
     operands = [index for op in operators for index in op.inputs + op.outputs if index != -1]
+    operands += (index for op in operators for index in op.intermediates)
     if not all(0 <= index < len(tensors) for index in (*inputs, *outputs, *operands)):
         raise IndexError("no such tensor")
     return StoredGraph(tensors, operators, inputs, outputs)
 
 
-def _tensor(tensor: Any, index: int, model: Any, data: mmap.mmap) -> StoredTensor:
+def stored_tensor(tensor: Any, index: int, data: bytes | memoryview) -> StoredTensor:
+    """Describe one of the schema's tensors."""
     shape, signature = _integers(tensor.shape), _integers(tensor.shapeSignature)
     dtype = DTYPES.get(tensor.type)
     name = _text(tensor.name) or f"tensor_{index}"
@@ -144,9 +177,6 @@ def _tensor(tensor: Any, index: int, model: Any, data: mmap.mmap) -> StoredTenso
         raise InputError(f'its tensor "{name}" is in an external buffer. Export a single file.')
     if any(size < 0 for size in shape) or len(signature) not in (0, len(shape)):
         raise ValueError("no such shape")
-    payload = payload_of(model.buffers[tensor.buffer], data) if tensor.buffer else memoryview(b"")
-    layout = _SCALAR_LAYOUTS.get(dtype or "")
-    is_scalar = layout is not None and len(payload) == struct.calcsize(layout)
     return StoredTensor(
         name=name,
         dtype=dtype,
@@ -155,10 +185,18 @@ def _tensor(tensor: Any, index: int, model: Any, data: mmap.mmap) -> StoredTenso
         has_rank=bool(shape or tensor.hasRank),
         is_variable=tensor.isVariable,
         buffer=tensor.buffer,
-        data_bytes=len(payload),
-        scalar=struct.unpack(layout or "", payload)[0] if is_scalar else None,
+        data=memoryview(data),
+        index_bytes=_index_bytes(tensor.sparsity) if tensor.sparsity else 0,
         quantization=_quantization(tensor.quantization),
+        entry=tensor,
     )
+
+
+def _index_bytes(sparsity: Any) -> int:
+    vectors = (
+        v for each in sparsity.dimMetadata or () for v in (each.arraySegments, each.arrayIndices)
+    )
+    return sum(vector.values.nbytes for vector in vectors if vector and vector.values is not None)
 
 
 def _quantization(stored: Any) -> tuple[float, int] | None:
@@ -177,21 +215,24 @@ def payload_of(buffer: Any, data: mmap.mmap | bytes) -> memoryview:
     return memoryview(b"" if buffer.data is None else buffer.data)
 
 
-def _operator(operator: Any, model: Any) -> StoredOperator:
+def stored_operator(operator: Any, model: Any) -> StoredOperator:
+    """Describe one of the schema's operators."""
     code = model.operatorCodes[operator.opcodeIndex]
     # Older files have only the 8-bit field, and newer ones cap it at 127.
     number = max(code.builtinCode, code.deprecatedBuiltinCode)
     op, domain = _OPERATORS.get(number, f"BUILTIN_{number}"), TFLITE
-    if op == "CUSTOM":
-        op, domain = _text(code.customCode), CUSTOM
     stored = operator.builtinOptions or operator.builtinOptions2
     options = {
         re.sub(r"(?=[A-Z])", "_", name).lower(): _option(value)
         for name, value in (vars(stored) if stored else {}).items()
         if isinstance(value, (int, float, bytes)) or hasattr(value, "tolist")
     }
+    if op == "CUSTOM":
+        op, domain = _text(code.customCode), CUSTOM
+        options = custom_options(op, operator.customOptions)
+    operands = map(_integers, (operator.inputs, operator.outputs, operator.intermediates))
     return StoredOperator(
-        op, domain, _integers(operator.inputs), _integers(operator.outputs), options
+        op, domain, next(operands), next(operands), next(operands), options, operator, code
     )
 
 
@@ -208,7 +249,9 @@ def _signature(signature: Any) -> Signature:
 
 
 def _integers(array: Any) -> tuple[int, ...]:
-    return () if array is None else tuple(array.tolist())
+    if array is None:
+        return ()
+    return tuple(array if isinstance(array, list) else array.tolist())
 
 
 def _text(value: bytes | None) -> str:

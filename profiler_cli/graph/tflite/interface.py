@@ -9,7 +9,7 @@ from pathlib import Path
 from profiler_cli.errors import DeviceError, InputError
 from profiler_cli.graph.dimensions import DeclaredInput, ShapeRequest, resolve
 from profiler_cli.graph.model import Graph, Model, Tensor
-from profiler_cli.graph.tflite.probe import Port, Prober
+from profiler_cli.graph.tflite.probe import Port, Prober, Question
 
 _REMEDY = 'Run "pip install ai-edge-litert".'
 
@@ -19,7 +19,7 @@ def read_interface(path: Path, request: ShapeRequest) -> Model:
     if find_spec("tflite_runtime") is None or request.signature is not None:
         raise DeviceError(f"Reading this TFLite model needs LiteRT. {_REMEDY}")
     with Prober() as prober:
-        found = prober.ask(path)
+        found = prober.ask(Question(path, wants_ports=True))
     if not found.outputs:
         raise InputError(f"tflite-runtime cannot open it: {found.error}")
     resolution = resolve([DeclaredInput(port.name, _dims(port)) for port in found.inputs], request)

@@ -1,13 +1,13 @@
 """From the subgraphs in a TFLite file to the graph."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from profiler_cli.errors import InputError
-from profiler_cli.graph.dtypes import BITS
-from profiler_cli.graph.families import is_repeatable
-from profiler_cli.graph.loops import Scalar
+from profiler_cli.graph.dtypes import INDEX_TYPES
+from profiler_cli.graph.families import READS_ONLY_SHAPE, is_repeatable
 from profiler_cli.graph.model import (
+    SHAPE_BY_DATA,
     TFLITE,
     Gap,
     Graph,
@@ -17,30 +17,61 @@ from profiler_cli.graph.model import (
     Tensor,
     is_complete,
 )
-from profiler_cli.graph.tflite.control import Subgraphs, read_control
+from profiler_cli.graph.tflite.control import Control, ControlReader, Fresh
 from profiler_cli.graph.tflite.flatbuffer import StoredModel, StoredOperator, StoredTensor
+from profiler_cli.graph.tflite.kernels import Kernels
+from profiler_cli.graph.tflite.probe import Probe, Prober, TensorKey
+from profiler_cli.graph.tflite.scratch import scratch_tensors
+from profiler_cli.graph.tflite.shapes import Outcome, ShapeFinder, is_handle
+from profiler_cli.graph.tflite.sizing import shape_arithmetic
+from profiler_cli.graph.tflite.values import Call, Values
 
-_SIZED_BY_DATA = ("WHERE", "UNIQUE", "SEGMENT_SUM")
+#: The name under which a rewritten file stores a size that its source computed.
+COMPUTED_SIZE = "mprof/computed_size"
+_FEWER_BOXES = Gap("it may select fewer boxes than its outputs hold", bounded=True)
 
-_Operands = Sequence[Tensor | None]
+
+@dataclass(slots=True)
+class Scope:
+    """One reading of a subgraph, so far."""
+
+    index: int
+    entries: list[StoredTensor]
+    #: The operators that fold away once their shapes are known.
+    shape_arithmetic: set[StoredOperator]
+    scratch: Mapping[StoredOperator, Mapping[int, Tensor]]
+    #: The tensors that operators write.
+    written: set[int]
+    #: The shapes that the interpreter gave for the whole subgraph.
+    prepared: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
+    tensors: dict[int, Tensor] = field(default_factory=dict)
+    inputs: list[Tensor] = field(default_factory=list)
+
+
+def folded_value(tensor: Tensor) -> bytes | None:
+    """Return the value of a constant that follows from the shapes of activations."""
+    return tensor.origin if isinstance(tensor.origin, bytes) else None
+
+
+def computes_size(node: Node) -> bool:
+    """Tell a node that has folded away, since it only works out a size."""
+    return any(folded_value(tensor) is not None for tensor in node.outputs if tensor)
 
 
 class GraphReader:
     """Reads the subgraphs of one model, whose calls have passed `check_calls`."""
 
-    def __init__(
-        self,
-        stored: StoredModel,
-        shapes: Mapping[tuple[int, int], tuple[int, ...]],
-        resized: bool,
-        unknown_shape: Gap,
-    ) -> None:
-        """`shapes` overrule the file's, which are stale when the inputs have been `resized`."""
-        self._stored = stored
-        self._shapes = shapes
-        self._resized = resized
-        self._unknown_shape = unknown_shape
-        self._scalars: dict[Tensor, Scalar] = {}
+    def __init__(self, stored: StoredModel, prober: Prober, observed: Probe | None = None) -> None:
+        """What was `observed` in a run settles whatever depends on data."""
+        self._stored, self._observed = stored, observed or Probe()
+        kernels = Kernels(prober)
+        self.values = Values(kernels)
+        self._finder = ShapeFinder(kernels, self.values)
+        self._control = ControlReader(stored.graphs, self.values)
+        #: The shapes that each input and output has had, over all readings of its subgraph.
+        self.shapes: dict[TensorKey, set[Shape]] = {}
+        self._blank_scopes: dict[int, Scope] = {}
+        self._in_doubt: set[Tensor] = set()
         self._variables: dict[Tensor, str] = {}
         self._state: dict[object, Tensor] = {}
 
@@ -49,99 +80,179 @@ class GraphReader:
         """The variables that the subgraphs read so far keep between inferences."""
         return tuple(self._state.values())
 
-    def read(self, index: int, inputs: Sequence[Tensor | Shape]) -> Graph:
-        """Read a subgraph, given its inputs: each a tensor from outside, or a new one's shape."""
+    def read(self, index: int, inputs: Sequence[Tensor | Fresh]) -> Graph:
+        """Read a subgraph, given its inputs: each a tensor from outside, or a new one."""
+        return self.read_rest(self.open(index, inputs))
+
+    def open(self, index: int, inputs: Sequence[Tensor | Fresh]) -> Scope:
+        """Begin to read a subgraph."""
         stored = self._stored.graphs[index]
-        tensors: dict[int, Tensor] = {}
-        own_inputs = []
+        if index not in self._blank_scopes:
+            written = {position for operator in stored.operators for position in operator.outputs}
+            scratch = scratch_tensors(stored, {} if index else self._stored.offsets)
+            self._blank_scopes[index] = Scope(index, [], shape_arithmetic(stored), scratch, written)
+        blank = self._blank_scopes[index]
+        scope = replace(blank, entries=list(stored.tensors), tensors={}, inputs=[])
         for position, given in zip(stored.inputs, inputs, strict=True):
-            if not isinstance(given, Tensor):
-                given = Tensor(stored.tensors[position].name, stored.tensors[position].dtype, given)
-                own_inputs.append(given)
-            tensors[position] = given
-        written = {position for operator in stored.operators for position in operator.outputs}
+            if isinstance(given, Fresh):
+                entry, source = stored.tensors[position], given.source
+                given = Tensor(entry.name, entry.dtype, given.shape)
+                if source:
+                    self.values.set_same(given, source)
+                self._observe_value(given, (index, position))
+                scope.inputs.append(given)
+            self._note(scope, position, given)
+        return scope
 
-        def operand(position: int) -> Tensor:
-            if position not in tensors:
-                entry = stored.tensors[position]
-                if position in written and not entry.is_variable:
-                    raise InputError(
-                        f'its graph reads "{entry.name}" before it is written: it has a cycle, or '
-                        "its operators are out of order. Export the model again."
-                    )
-                tensors[position] = self._stored_tensor(entry, (index, position))
-            return tensors[position]
+    def read_rest(self, scope: Scope) -> Graph:
+        """Read all the operators of a subgraph that has been opened."""
+        stored = self._stored.graphs[scope.index]
+        nodes = tuple([self.read_node(scope, operator) for operator in stored.operators])
+        outputs = tuple(self.operand(scope, index) for index in stored.outputs)
+        return Graph(nodes, tuple(scope.inputs), outputs)
 
-        nodes = []
-        for operator in stored.operators:
-            operands = [operand(i) if i >= 0 else None for i in operator.inputs]
-            node = self._read_node(index, operator, operands)
-            tensors.update((i, t) for i, t in zip(operator.outputs, node.outputs, strict=True) if t)
-            self._track_variables(node)
-            nodes.append(node)
-        return Graph(tuple(nodes), tuple(own_inputs), tuple(map(operand, stored.outputs)))
+    def define(self, scope: Scope, index: int, entry: StoredTensor) -> None:
+        """Add a constant to a subgraph, or replace a variable, for a model that is being edited."""
+        scope.entries[index : index + 1] = [entry]
+        self._state.pop((scope.index, index), None)
+        scope.tensors[index] = self._stored_tensor(entry, (scope.index, index))
+        self._in_doubt.add(scope.tensors[index])
 
-    def _stored_tensor(self, entry: StoredTensor, key: tuple[int, int]) -> Tensor:
+    def operand(self, scope: Scope, index: int) -> Tensor:
+        """Return a tensor that has been written, or that the file stores."""
+        if index not in scope.tensors:
+            entry = scope.entries[index]
+            if index in scope.written and not entry.is_variable:
+                raise InputError(
+                    f'its graph reads "{entry.name}" before it is written: it has a cycle, or '
+                    "its operators are out of order. Export the model again."
+                )
+            scope.tensors[index] = self._stored_tensor(entry, (scope.index, index))
+        return scope.tensors[index]
+
+    def read_node(self, scope: Scope, operator: StoredOperator) -> Node:
+        """Read one operator, and add its outputs to the scope."""
+        scratch = scope.scratch.get(operator, {})
+        inputs = [
+            scratch.get(i) or self.operand(scope, i) if i >= 0 else None for i in operator.inputs
+        ]
+        call = Call(operator, scope.entries, inputs)
+        control = self._control.read(call, self.read, self._results_seen(scope, operator))
+        outcome = self._outcome(scope, call, control)
+        outputs = self._outputs(scope, call, outcome.shapes, control)
+        for index, tensor in zip(operator.outputs, outputs, strict=True):
+            if tensor:
+                self._note(scope, index, tensor)
+                self._observe_value(tensor, (scope.index, index))
+                if outcome.is_computed:
+                    self._in_doubt.add(tensor)
+        node = Node(
+            next((tensor.name for tensor in outputs if tensor), operator.op),
+            operator.op,
+            operator.domain,
+            tuple(inputs),
+            outputs,
+            operator.options,
+            control.bodies if control else (),
+            branches=operator.op in ("IF", "STABLEHLO_CASE"),
+            gap=outcome.gap,
+        )
+        self._track_variables(node)
+        return node
+
+    def _note(self, scope: Scope, index: int, tensor: Tensor) -> None:
+        scope.tensors[index] = tensor
+        self.shapes.setdefault((scope.index, index), set()).add(tensor.shape)
+
+    def _stored_tensor(self, entry: StoredTensor, key: TensorKey) -> Tensor:
         if entry.is_variable:
             return self._state.setdefault(
                 key, Tensor(entry.name, entry.dtype, entry.shape, Role.STATE)
             )
-        if not entry.data_bytes:  # converters leave an empty tensor for an operand with no use
-            return Tensor(entry.name, entry.dtype, (0,), Role.CONSTANT)
-        tensor = Tensor(
-            entry.name, entry.dtype, entry.shape, Role.CONSTANT, entry.data_bytes, entry.buffer, key
-        )
-        self._scalars[tensor] = entry.scalar
+        if not entry.data:  # converters leave an empty tensor for an operand with no use
+            tensor = Tensor(entry.name, entry.dtype, (0,), Role.CONSTANT, stored_bytes=0)
+        else:
+            size = len(entry.data) + entry.index_bytes
+            origin = bytes(entry.data) if entry.name == COMPUTED_SIZE else key
+            tensor = Tensor(
+                entry.name, entry.dtype, entry.shape, Role.CONSTANT, size, entry.buffer, origin
+            )
+        self.values.set(tensor, entry.data)
         return tensor
 
-    def _read_node(self, graph: int, operator: StoredOperator, inputs: _Operands) -> Node:
-        op, domain = operator.op, operator.domain
-        subgraphs = Subgraphs(self._stored.graphs, self.read, self._scalars.get)
-        bodies, gap, shapes = read_control(operator, inputs, subgraphs)
-        shapes = shapes or [
-            self._shape(graph, i, operator) if i >= 0 else () for i in operator.outputs
-        ]
+    def _outcome(self, scope: Scope, call: Call, control: Control | None) -> Outcome:
+        operator, is_in_doubt = call.operator, not self._in_doubt.isdisjoint(call.inputs)
+        if control:
+            if len(control.shapes) != len(operator.outputs):
+                raise ValueError("a body with other outputs than its operator")
+            outcome = Outcome(control.shapes, control.gap, is_in_doubt)
+        else:
+            outcome = self._finder.outcome(call, is_in_doubt, scope.prepared)
+        shapes, gap = list(outcome.shapes), outcome.gap
+        seen = [self._observed.shapes.get((scope.index, index)) for index in operator.outputs]
+        if operator.op.startswith("NON_MAX_SUPPRESSION") and None in seen:
+            gap = gap or _FEWER_BOXES
+        for position, index in enumerate(operator.outputs):
+            if index >= 0 and is_handle(scope.entries[index]):
+                shapes[position] = ()
+            elif seen[position] is not None and not is_complete(shapes[position]):
+                shapes[position], gap = seen[position], gap if control else None
+        is_first = all(is_complete(tensor.shape) for tensor in call.inputs if tensor)
+        if is_first and not all(map(is_complete, shapes)) and (not gap or gap.bounded):
+            gap = SHAPE_BY_DATA
+        return Outcome(shapes, gap, outcome.is_computed)
 
-        given = [tensor for tensor in inputs if tensor]
-        complete = all(map(is_complete, shapes))
-        if op.startswith("NON_MAX_SUPPRESSION"):
-            gap = Gap("it may select fewer boxes than its outputs hold", bounded=True)
-        if not complete and all(is_complete(t.shape) for t in given) and (not gap or gap.bounded):
-            gap = self._unknown_shape
-
-        pure = domain == TFLITE and is_repeatable(op) and not bodies
-        constant = bool(given) and all(tensor.role is Role.CONSTANT for tensor in given)
-        role = Role.CONSTANT if pure and constant and complete else Role.ACTIVATION
-        entries = self._stored.graphs[graph].tensors
+    def _outputs(
+        self, scope: Scope, call: Call, shapes: Sequence[Shape], control: Control | None
+    ) -> tuple[Tensor | None, ...]:
+        """Make an operator's tensors, with what is known of their values."""
+        operator, given = call.operator, [tensor for tensor in call.inputs if tensor]
         outputs = tuple(
-            Tensor(entries[i].name, entries[i].dtype, shape, role) if i >= 0 else None
+            Tensor(scope.entries[i].name, scope.entries[i].dtype, shape) if i >= 0 else None
             for i, shape in zip(operator.outputs, shapes, strict=True)
         )
-        return Node(
-            next((tensor.name for tensor in outputs if tensor), op),
-            op,
-            domain,
-            tuple(inputs),
-            outputs,
-            operator.options,
-            bodies,
-            branches=op in ("IF", "STABLEHLO_CASE"),
-            gap=gap,
-        )
+        if control:
+            for tensor, source in zip(outputs, control.results, strict=False):
+                if tensor and source:
+                    self.values.set_same(tensor, source)
+            return outputs
+        is_pure = operator.domain == TFLITE and is_repeatable(operator.op)
+        if not (is_pure and given and all(map(is_complete, shapes))):
+            return outputs
+        measures = (TFLITE, operator.op) in READS_ONLY_SHAPE
+        if not measures:
+            self.values.set_recipe(call, outputs)
+        elif outputs and outputs[0] and is_complete(given[0].shape):
+            dims = given[0].dims
+            self.values.set_elements(outputs[0], dims if operator.op == "SHAPE" else [len(dims)])
 
-    def _shape(self, graph: int, index: int, operator: StoredOperator) -> Shape:
-        entry = self._stored.graphs[graph].tensors[index]
-        if BITS.get(entry.dtype or "") == 0:
-            return ()
-        if (graph, index) in self._shapes:
-            return self._shapes[graph, index]
-        if entry.signature and None in entry.signature:
-            return entry.signature
-        if operator.op in _SIZED_BY_DATA and index == operator.outputs[0]:
-            return (None, *entry.shape[1:])
-        if not entry.has_rank and operator.domain != TFLITE:
+        is_constant = all(tensor.role is Role.CONSTANT for tensor in given)
+        if operator in scope.shape_arithmetic and (is_constant or measures):
+            found = [self.values.get(tensor) if tensor else None for tensor in outputs]
+            if None not in found:
+                return tuple(map(self._as_constant, outputs, found))
+        # What a runtime makes at each inference from a shape, such as a first state, is no weight.
+        elif is_constant and all(folded_value(tensor) is None for tensor in given):
+            return tuple(self._as_constant(tensor, None) for tensor in outputs)
+        return outputs
+
+    def _as_constant(self, tensor: Tensor | None, value: bytes | None) -> Tensor | None:
+        if tensor is None:
             return None
-        return (None,) * len(entry.shape) if self._resized else entry.shape
+        constant = replace(tensor, role=Role.CONSTANT, origin=value)
+        if value is None:
+            self.values.set_same(constant, tensor)
+        else:
+            self.values.set(constant, value)
+        return constant
+
+    def _observe_value(self, tensor: Tensor, key: TensorKey) -> None:
+        # Real numbers matter only by way of the indices and flags that come of them.
+        if key in self._observed.values and tensor.dtype in INDEX_TYPES:
+            self.values.set(tensor, self._observed.values[key])
+
+    def _results_seen(self, scope: Scope, operator: StoredOperator) -> list[bytes | None]:
+        return [self._observed.values.get((scope.index, index)) for index in operator.outputs]
 
     def _track_variables(self, node: Node) -> None:
         """Find the size of each resource variable from the values that go in and out of it."""
