@@ -50,7 +50,8 @@ def render_overlays(record: Record) -> list[Overlays]:
 def _files(result: Result) -> Iterator[tuple[str, str]]:
     static = result.static
     assert static is not None
-    keys, mark = _node_keys(static.layers), "" if static.exact else f"_{static.totals}"
+    keys = _node_keys(static.layers)
+    mark = "" if static.totals == "exact" else f"_{static.totals}"
 
     def by_node(layers: Sequence[object], field: str) -> dict[str, float]:
         return _joined(keys, enumerate(getattr(layer, field) for layer in layers))

@@ -92,7 +92,8 @@ def _hyperparameters(result: Result, model: str) -> dict[str, _Setting]:
 
 
 def _scalars(result: Result) -> dict[str, float]:
-    mark = f"/{result.static.totals}" if result.static and not result.static.exact else ""
+    totals = result.static.totals if result.static else "exact"
+    mark = "" if totals == "exact" else f"/{totals}"
     partial = "/partial" * is_partly_estimated(result)
     timed = f"latency/{result.latency.source}{partial}" if result.latency else ""
     sections = (
