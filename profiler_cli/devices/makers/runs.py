@@ -35,10 +35,9 @@ def split_runs(log: str) -> Iterator[str]:
     """Yield the text of each run, with plain line ends and no stamps of logcat's."""
     lines: list[str] = []
     has_verdict = False
-    cut = (
-        whole[:_LONGEST_LINE].rstrip()
-        for whole in without_colour(log.replace("\r\r", "\r")).splitlines()
-    )
+    # A terminal on Windows doubles the return, and a web page has spaces that do not break.
+    plain = without_colour(log).replace("\r\r", "\r").replace("\xa0", " ")
+    cut = (whole[:_LONGEST_LINE].rstrip() for whole in plain.splitlines())
     for line in without_stamps(cut, _is_benchmark):
         if "STARTING!" in line or (has_verdict and _NOT_TRAILING.search(line)):
             yield "".join(lines)

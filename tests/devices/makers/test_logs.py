@@ -30,6 +30,7 @@ def read(log, encoding="utf-8"):
     [
         (interpreter_log(), "utf-8"),
         (interpreter_log(prefix=""), "utf-8"),
+        (interpreter_log().replace(" ", "\xa0"), "utf-8"),
         (interpreter_log().replace("\n", "\r\n"), "utf-8-sig"),
         (interpreter_log().replace("\n", "\r\r\n"), "utf-16"),
         (interpreter_log(prefix="12-25 10:00:00.000  4242  4242 I tflite  : "), "utf-8"),
@@ -37,7 +38,17 @@ def read(log, encoding="utf-8"):
         (interpreter_log(f"{TIMED} p5=9000 median=10300 p95=12000"), "utf-8"),
         (litert_log(), "utf-8"),
     ],
-    ids=["plain", "old", "crlf", "powershell", "logcat", "profiled", "percentiles", "litert"],
+    ids=[
+        "plain",
+        "old",
+        "web",
+        "crlf",
+        "powershell",
+        "logcat",
+        "profiled",
+        "percentiles",
+        "litert",
+    ],
 )
 def test_benchmark_model_gives_the_timed_runs_and_not_the_warm_up(log, encoding):
     result = read(log, encoding)
