@@ -14,7 +14,7 @@ from profiler_cli.conversion.options import recipes_of
 from profiler_cli.conversion.recipe import Recipe
 from profiler_cli.devices.driver import Access, Setup, Tuning
 from profiler_cli.errors import InputError
-from profiler_cli.graph.dimensions import ShapeRequest
+from profiler_cli.graph.dimensions import MOST_VALUES, ShapeRequest
 from profiler_cli.measure.budgets import Judge, parse_acceptance, parse_budget
 from profiler_cli.measure.plan import process_count
 from profiler_cli.notices import Notify
@@ -139,6 +139,11 @@ def settings_of(
             for name, shape in (shapes or {}).items()
         },
         data_shapes={name: array.shape for name, array in arrays.items()},
+        values={
+            name: tuple(array.ravel().tolist())
+            for name, array in arrays.items()
+            if array.dtype.kind in "biuf" and array.size <= MOST_VALUES
+        },
         signature=signature,
         item_shapes=exam.item_shapes if exam else {},
     )

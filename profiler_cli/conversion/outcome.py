@@ -50,12 +50,17 @@ class Converted:
         """Put the user's request in the result's own terms."""
         if self.conversion.source.format == self.conversion.to:
             return request
-        given = (self.link(name) for name in request.data_shapes)
+        given = {name: link for name in request.data_shapes if (link := self.link(name))}
         is_sized = request.shapes or request.dims or request.data_shapes or request.item_shapes
         return ShapeRequest(
             batch=request.batch,
             shapes={link.name: link.shape for link in self.links if is_sized},
-            data_shapes={link.name: link.shape for link in given if link},
+            data_shapes={link.name: link.shape for link in given.values()},
+            values={
+                link.name: request.values[name]
+                for name, link in given.items()
+                if name in request.values and not (any(link.layout) or link.is_scaled)
+            },
         )
 
     def for_another_batch(self) -> "Converted":

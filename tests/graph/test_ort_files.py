@@ -67,3 +67,7 @@ def test_a_damaged_file_is_read_or_rejected_as_bad_input():
         except InputError:
             rejected += 1
     assert rejected > 100
+
+
+def test_a_phone_is_sent_no_ort_file(transport, phone):
+    assert "not by a phone" in refusal("profile", ort_file(1), "--device", "pixel6")
