@@ -9,7 +9,6 @@ from onnx.onnx_ml_pb2 import ModelProto
 from profiler_cli.graph.dimensions import DeclaredInput, Resolution, ShapeRequest, Values
 from profiler_cli.graph.model import ML, Graph, Model, Node
 from profiler_cli.graph.onnx.aliases import node_aliases
-from profiler_cli.graph.onnx.classical import lift_weights
 from profiler_cli.graph.onnx.external import attach_external_data
 from profiler_cli.graph.onnx.functions import inline_functions
 from profiler_cli.graph.onnx.reader import GraphReader
@@ -51,6 +50,8 @@ def _open(path: Path, trace: Trace | None = None) -> tuple[list[DeclaredInput], 
     proto = inline_functions(stored)
     external_files = attach_external_data(proto, path, required=False)
     if ML in opsets:
+        from profiler_cli.graph.onnx.classical import lift_weights
+
         lift_weights(proto.graph)
 
     # An input with an initializer is a weight: before IR version 4, every weight was listed so.

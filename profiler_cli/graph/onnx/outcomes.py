@@ -7,7 +7,6 @@ from onnx.onnx_ml_pb2 import TypeProto
 
 from profiler_cli.graph.dimensions import Resolution, ShapeClashError
 from profiler_cli.graph.model import ML, Attribute, Gap, is_complete
-from profiler_cli.graph.onnx.classical import infer_classical
 from profiler_cli.graph.onnx.control import Outcome, ReadBody, read_if, read_loop, read_scan
 from profiler_cli.graph.onnx.corrections import CORRECTIONS, Case
 from profiler_cli.graph.onnx.inference import Inference, Inferred
@@ -63,9 +62,12 @@ class Outcomes:
             if op in _PASS_THROUGH and inputs and inputs[0]:
                 return Outcome([inputs[0].type])
 
-        if domain == ML and (found := infer_classical(proto, inputs)):
-            refusal = self._refusal(node, inputs[:1], found.error) if found.error else None
-            return Outcome(found.types, refusal)
+        if domain == ML:
+            from profiler_cli.graph.onnx.classical import infer_classical
+
+            if found := infer_classical(proto, inputs):
+                refusal = self._refusal(node, inputs[:1], found.error) if found.error else None
+                return Outcome(found.types, refusal)
 
         inferred, gap = self._inference.infer(proto, inputs, node.outputs), None
         shapes_known = all(is_complete(value.tensor.shape) for value in inputs if value)
