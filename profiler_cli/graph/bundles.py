@@ -1,6 +1,7 @@
 """Zip archives of TFLite models, such as MediaPipe's `.task` files. One may hold others."""
 
 import itertools
+import re
 import shutil
 import zipfile
 import zlib
@@ -18,6 +19,7 @@ _MOST_BYTES, _MOST_RATIO = 256 * 2**20, 20
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _ENCRYPTED = 0x1
 _HEAD_BYTES = 16
+_LONGEST_STEM = 60
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError)
 
 
@@ -78,7 +80,8 @@ class _Unpacker:
         self._bytes += entry.file_size
         _check(self._bytes, self._most_bytes, f"more than {format_bytes(self._most_bytes)}")
         # The archive has no say in where a file goes.
-        path = self._folder / f"member{next(self._numbers)}.tflite"
+        stem = re.sub(r"[^A-Za-z0-9_]", "_", written.stem)[:_LONGEST_STEM]
+        path = self._folder / f"{next(self._numbers)}-{stem}.tflite"
         with archive.open(entry) as source, path.open("wb") as copy:
             shutil.copyfileobj(source, copy)
         return path
