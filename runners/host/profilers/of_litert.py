@@ -11,8 +11,11 @@ from ..job import Job
 from ..runtime import UnsupportedError
 from ..tensors import Array, read_tensor
 from . import litert_library as api
+from .dynamic_outputs import with_fixed_outputs
 from .litert_library import Handle, Library
 from .stateful import hide_state
+
+_NODE_EVENT = 2
 
 
 class Engine:
@@ -32,6 +35,8 @@ class Engine:
         self._hardware = api.HARDWARE_CPU | (api.HARDWARE_GPU if job.accelerator == "gpu" else 0)
         #: What the library points into, and does not copy.
         self._lent: list[object] = []
+        #: The events of operators that are not the file's.
+        self._added: set[tuple[int, int, int]] = set()
 
     def load(self) -> Callable[[], object]:
         """Compile the model, and fill its inputs."""
@@ -78,18 +83,26 @@ class Engine:
                 b"%d\t%d\t%d\t%d\t%d\t%s\n"
                 % (inference, e.kind, e.subgraph, e.node, e.elapsed_us, b" ".join(e.tag.split()))
                 for e in events
+                if (e.kind, e.subgraph, e.node) not in self._added
             )
         (self._folder / "events.tsv").write_bytes(b"".join(lines))
         return {}
 
     def _open_model(self) -> Any:
         get, path = self._library.get, Path(self._job.model)
+        is_on_cpu = self._hardware == api.HARDWARE_CPU
+        if is_on_cpu and (patched := with_fixed_outputs(path, self._job.signature)):
+            self._added = {(_NODE_EVENT, patched.subgraph, node) for node in patched.added}
+            return self._open_buffer(patched.data)
         try:
             return get(Handle, "CreateModelFromFile", self._environment, bytes(path))
         except api.StatusError as error:
             if error.status != api.STATUS_UNSUPPORTED:
                 raise
-        data = bytearray(path.read_bytes())
+        return self._open_buffer(bytearray(path.read_bytes()))
+
+    def _open_buffer(self, data: bytearray) -> Any:
+        get = self._library.get
         view = (ctypes.c_char * len(data)).from_buffer(data)
         self._lent.append(view)
         with hide_state(data):
