@@ -1,6 +1,7 @@
 """A copy of a model of either format, for as long as it is needed."""
 
 import contextlib
+import math
 import secrets
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -42,7 +43,8 @@ def open_copy(
     try:
         edited = write_copy(model, tracker, path, outputs or model.graph.outputs)
         same_outputs = outputs is None or tuple(outputs) == model.graph.outputs
-        copy = read_model(path, ShapeRequest(signature=model.signature if same_outputs else None))
+        signature = model.signature if same_outputs else None
+        copy = read_model(path, replace(_with_values(model, tracker), signature=signature))
         warnings = (*model.warnings, *_assumed(tracker))
         yield Copy(replace(copy, resolution=model.resolution, warnings=warnings), edited)
     finally:
@@ -60,6 +62,16 @@ def also_returning(model: Model, extra: Sequence[Tensor]) -> Iterator[Model]:
                 copy = open_copy(model, tracker, Path(scratch), [*graph.outputs, *extra])
                 model = stack.enter_context(copy).model
         yield model
+
+
+def _with_values(model: Model, tracker: Tracker) -> ShapeRequest:
+    """Give a copy the values from `--input`, so that they choose the same branches there."""
+    shapes, values = {}, {}
+    for position, elements in model.resolution.values.items():
+        name, shape = model.graph.inputs[position].name, tracker.input_shapes[position]
+        if len(elements) == math.prod(shape):
+            shapes[name], values[name] = shape, elements
+    return ShapeRequest(data_shapes=shapes, values=values)
 
 
 def _assumed(tracker: Tracker) -> Iterator[str]:

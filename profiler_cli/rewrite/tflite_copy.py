@@ -11,8 +11,9 @@ from ai_edge_litert import schema_py_generated as schema
 
 from profiler_cli.graph.dtypes import BITS
 from profiler_cli.graph.model import SHAPE_BY_DATA, Graph, Model, Node, Shape, Tensor, is_complete
-from profiler_cli.graph.tflite.control import Fresh
 from profiler_cli.graph.tflite.flatbuffer import read_flatbuffer, stored_operator, stored_tensor
+from profiler_cli.graph.tflite.kernels import Kernels
+from profiler_cli.graph.tflite.model import given_inputs
 from profiler_cli.graph.tflite.probe import Prober
 from profiler_cli.graph.tflite.reader import GraphReader
 from profiler_cli.graph.tflite.shapes import is_handle
@@ -65,8 +66,9 @@ class _Editor:
         self._stored, self._file = read_flatbuffer(model.path), EditableFile(model.path)
         self._subgraph = self._stored.subgraph_of(model.signature)
         self._main = self._stored.graphs[self._subgraph]
-        self._reader = GraphReader(self._stored, prober)
-        self._scope = self._reader.open(self._subgraph, list(map(Fresh, tracker.input_shapes)))
+        self._reader = GraphReader(self._stored, Kernels(prober))
+        inputs = given_inputs(self._main, tracker.input_shapes, model.resolution)
+        self._scope = self._reader.open(self._subgraph, inputs)
 
     def read(self, position: int, is_edited: bool) -> Node:
         operator = self._main.operators[position]

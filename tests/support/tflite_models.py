@@ -62,6 +62,22 @@ class Builder:
         weight = self.constant((units, inputs))
         return self.op("FULLY_CONNECTED", [x, weight, -1], [rows, units], options="FullyConnected")
 
+    def integers(self, values):
+        return self.constant(np.array(values, np.int32))
+
+    def size_of(self, x, axis):
+        """Measure one dimension, as TensorFlow's converter does."""
+        rank = len(self.graph.tensors[x].shape)
+        shape = self.op("SHAPE", [x], [rank], "int32", options="Shape", outType=2)
+        bounds = [self.integers([each]) for each in (axis, axis + 1, 1)]
+        return self.op(
+            "STRIDED_SLICE", [shape, *bounds], [], "int32", "StridedSlice", shrinkAxisMask=1
+        )
+
+    def pack(self, *sizes):
+        count = len(sizes)
+        return self.op("PACK", list(sizes), [count], "int32", "Pack", valuesCount=count)
+
     def returns(self, *outputs, signature=None):
         self.graph.outputs = list(outputs)
         if signature:
@@ -86,3 +102,16 @@ def two_signatures():
     b.returns(b.dense(b.input([1, 4]), 4, 3), signature="small")
     b.subgraph()
     return b.returns(b.dense(b.input([-1, 5], name="x"), 5, 6, -1), signature="large").save()
+
+
+def flattening_network(pooled=False):
+    """Conv, Flatten and Dense, as Keras converts them for a dynamic batch."""
+    b, side = Builder(), 4 if pooled else 8
+    operands = [b.input([-1, 8, 8, 3]), b.constant((4, 3, 3, 3)), b.constant((4,))]
+    x = b.op("CONV_2D", operands, [-1, 8, 8, 4], options="Conv2D", strideH=1, strideW=1)
+    target = b.pack(b.size_of(x, 0), b.integers(4 * side * side))
+    if pooled:
+        window = {"filterHeight": 2, "filterWidth": 2, "strideH": 2, "strideW": 2}
+        x = b.op("MAX_POOL_2D", [x], [-1, 4, 4, 4], options="Pool2D", **window)
+    flat = b.op("RESHAPE", [x, target], [-1, 4 * side * side])
+    return b.returns(b.dense(flat, 4 * side * side, 5, -1))

@@ -1,6 +1,6 @@
 """TFLite's operators that run subgraphs: their bodies, trip counts and results."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -39,6 +39,8 @@ class Fresh(NamedTuple):
     shape: Shape
     #: The tensor whose value it has.
     source: Tensor | None = None
+    #: Its value, where the user gave one.
+    elements: Sequence[float] | None = None
 
 
 #: Reads a subgraph. Each input is a tensor of the enclosing graph, or a new one.
@@ -191,7 +193,10 @@ class ControlReader:
             bound = [Fresh(t.shape, t) if changes else t for t, changes in pairs]
             test = read(condition, bound)
             bodies.append(Body(test, trip=trip))
-            proceeds = self._values.scalar(test.outputs[0]) if count is None else trip < count
+            # The count may rest on the first trip's shapes, so the condition has the last word.
+            proceeds = self._values.scalar(test.outputs[0])
+            if proceeds is None and count is not None:
+                proceeds = trip < count
             if proceeds is None:
                 break
             if not proceeds:
@@ -227,13 +232,11 @@ def _integer(data: bytes | None) -> Scalar:
 
 def _trips_to(last: Sequence[Scalar], states: Sequence[State]) -> Trips | None:
     """Find the one trip after which a loop's counters have the values that a run left."""
-
-    def matches() -> Iterator[int]:
-        for trip, state in enumerate(states):
-            if all(None in pair or pair[0] == pair[1] for pair in zip(state, last, strict=True)):
-                yield trip
-
     if not any(None not in pair for pair in zip(states[-1], last, strict=True)):
         return None
-    found = list(matches())
+    found = [
+        trip
+        for trip, state in enumerate(states)
+        if all(None in (ours, seen) or ours == seen for ours, seen in zip(state, last, strict=True))
+    ]
     return Trips(found[0], certain=True) if len(found) == 1 else None

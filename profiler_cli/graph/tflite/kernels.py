@@ -29,7 +29,7 @@ class Kernels:
     """Asks each question once."""
 
     def __init__(self, prober: Prober) -> None:
-        self._prober = prober
+        self.prober = prober
         self._answers: dict[object, Probe] = {}
 
     def ask(
@@ -46,7 +46,7 @@ class Kernels:
                 return Probe(error="TFLite cannot hold a dimension of that size")
             outputs = [(0, position) for position in range(len(operator.outputs))]
             model = _model_of(operator, entries, operands)
-            self._answers[key] = self._prober.ask(Question(model, outputs, evaluates=evaluates))
+            self._answers[key] = self.prober.ask(Question(model, outputs, evaluates=evaluates))
         return self._answers[key]
 
 

@@ -11,9 +11,9 @@ from profiler_cli.graph.dimensions import (
     Resolution,
     ShapeClashError,
     ShapeRequest,
-    resolve,
 )
 from profiler_cli.graph.model import Graph, Model, Node, Tensor
+from profiler_cli.graph.solving import read_solved
 from profiler_cli.graph.tflite.control import Fresh, called, check_calls
 from profiler_cli.graph.tflite.flatbuffer import (
     Signature,
@@ -21,6 +21,7 @@ from profiler_cli.graph.tflite.flatbuffer import (
     StoredModel,
     read_flatbuffer,
 )
+from profiler_cli.graph.tflite.kernels import Kernels
 from profiler_cli.graph.tflite.probe import Probe, Prober, Question
 from profiler_cli.graph.tflite.reader import GraphReader
 from profiler_cli.graph.tflite.sizing import has_computed_size
@@ -37,53 +38,67 @@ def read_tflite(path: Path, request: ShapeRequest) -> Model:
         DeclaredInput(entry.name, entry.signature or entry.shape, signature.aliases.get(index))
         for index, entry in entries.items()
     ]
-    resolution = resolve(declared, request)
-    shapes = [shape or () for shape in resolution.shapes]
-    graph, state = read_graph(path, stored, signature.subgraph, shapes, {})
-    _check_sizes(graph, resolution)
-
     others = [other for other in stored.signatures if other != name]
     warnings = []
     if others and request.signature is None:
         warnings.append(
             f'Only the signature "{name}" is counted. --signature takes {listing(others)}.'
         )
-    return Model(
-        path,
-        "tflite",
-        graph,
-        resolution,
-        state,
-        signature=name,
-        aliases=tuple(item.alias or item.name for item in declared),
-        output_aliases=tuple(signature.aliases.get(i, main.tensors[i].name) for i in main.outputs),
-        warnings=tuple(warnings),
-        resized=any(
-            t.shape != e.shape for t, e in zip(graph.inputs, entries.values(), strict=True)
-        ),
-        quantization=port_quantization(graph, main),
-        node_aliases=numbers_of_unnamed(graph, main),
-    )
+
+    def read(resolution: Resolution) -> Model:
+        shapes = [shape or () for shape in resolution.shapes]
+        inputs = given_inputs(main, shapes, resolution)
+        graph, state = read_graph(path, stored, signature.subgraph, inputs, kernels)
+        _check_sizes(graph, resolution)
+        outputs = (signature.aliases.get(i, main.tensors[i].name) for i in main.outputs)
+        return Model(
+            path,
+            "tflite",
+            graph,
+            resolution,
+            state,
+            signature=name,
+            aliases=tuple(item.alias or item.name for item in declared),
+            output_aliases=tuple(outputs),
+            warnings=tuple(warnings),
+            resized=shapes != [entry.shape for entry in entries.values()],
+            quantization=port_quantization(graph, main),
+            node_aliases=numbers_of_unnamed(graph, main),
+        )
+
+    with Prober() as prober:
+        kernels = Kernels(prober)
+        return read_solved(declared, request, read)
+
+
+def given_inputs(
+    graph: StoredGraph, shapes: Sequence[tuple[int, ...]], resolution: Resolution
+) -> list[Fresh]:
+    """Return a subgraph's inputs at some shapes, with the values that the user gave."""
+    entries = [graph.tensors[index] for index in dict.fromkeys(graph.inputs)]
+    return [
+        Fresh(shape, elements=resolution.steering(position, entry.dtype))
+        for position, (entry, shape) in enumerate(zip(entries, shapes, strict=True))
+    ]
 
 
 def read_graph(
     path: Path,
     stored: StoredModel,
     subgraph: int,
-    shapes: Sequence[tuple[int, ...]],
-    values: Mapping[int, Sequence[float]],
+    inputs: Sequence[Fresh],
+    kernels: Kernels,
     observed: Probe | None = None,
 ) -> tuple[Graph, tuple[Tensor, ...]]:
-    """Read a subgraph and its state, given its inputs' shapes and the values of some."""
+    """Read a subgraph, and the state that it keeps."""
     try:
         check_calls(stored.graphs, subgraph)
-        with Prober() as prober:
-            reader = GraphReader(stored, prober, observed)
-            scope = reader.open(subgraph, list(map(Fresh, shapes)))
-            for position, elements in values.items():
-                reader.values.set_elements(scope.inputs[position], elements)
-            scope.prepared = _prepare(prober, path, stored.graphs[subgraph], subgraph, shapes)
-            return reader.read_rest(scope), reader.state
+        reader = GraphReader(stored, kernels, observed)
+        scope = reader.open(subgraph, inputs)
+        scope.prepared = _prepare(
+            kernels.prober, path, stored.graphs[subgraph], subgraph, scope.inputs
+        )
+        return reader.read_rest(scope), reader.state
     except (LookupError, ValueError) as error:
         raise InputError("it is a damaged TFLite file. Download or export it again.") from error
 
@@ -115,7 +130,7 @@ def _choose_signature(stored: StoredModel, wanted: str | None) -> str | None:
 
 
 def _prepare(
-    prober: Prober, path: Path, graph: StoredGraph, subgraph: int, shapes: Sequence[tuple[int, ...]]
+    prober: Prober, path: Path, graph: StoredGraph, subgraph: int, inputs: Sequence[Tensor]
 ) -> Mapping[int, tuple[int, ...]]:
     """Ask for all the shapes at once, which is quicker, if the interpreter can tell them all."""
     if not any(entry.is_dynamic for entry in graph.tensors) or any(
@@ -124,8 +139,8 @@ def _prepare(
     ):
         return {}
     written = [(subgraph, i) for operator in graph.operators for i in operator.outputs if i >= 0]
-    inputs = dict(zip(graph.inputs, shapes, strict=True))
-    found = prober.ask(Question(path, written, subgraph, inputs)).shapes
+    shapes = {index: tensor.dims for index, tensor in zip(graph.inputs, inputs, strict=True)}
+    found = prober.ask(Question(path, written, subgraph, shapes)).shapes
     # It prepares no operator after one whose output it cannot tell.
     return {key[1]: found[key] for key in takewhile(found.__contains__, written)}
 

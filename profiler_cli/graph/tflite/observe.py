@@ -10,7 +10,13 @@ from profiler_cli.graph.dimensions import ShapeRequest
 from profiler_cli.graph.model import Model
 from profiler_cli.graph.tflite.control import called, is_loop
 from profiler_cli.graph.tflite.flatbuffer import StoredGraph, read_flatbuffer
-from profiler_cli.graph.tflite.model import numbers_of_unnamed, port_quantization, read_graph
+from profiler_cli.graph.tflite.kernels import Kernels
+from profiler_cli.graph.tflite.model import (
+    given_inputs,
+    numbers_of_unnamed,
+    port_quantization,
+    read_graph,
+)
 from profiler_cli.graph.tflite.probe import Prober, Question
 
 
@@ -36,7 +42,9 @@ def observe_tflite(
         found = prober.ask(question)
     if found.error is not None:
         raise InputError(f"its shapes could not be observed in a run: {found.complaint}.")
-    graph, state = read_graph(model.path, stored, subgraph, shapes, {}, found)
+    given = given_inputs(main, shapes, model.resolution)
+    with Prober() as prober:
+        graph, state = read_graph(model.path, stored, subgraph, given, Kernels(prober), found)
     return replace(
         model,
         graph=graph,

@@ -20,7 +20,7 @@ from profiler_cli.graph.model import (
 from profiler_cli.graph.tflite.control import Control, ControlReader, Fresh
 from profiler_cli.graph.tflite.flatbuffer import StoredModel, StoredOperator, StoredTensor
 from profiler_cli.graph.tflite.kernels import Kernels
-from profiler_cli.graph.tflite.probe import Probe, Prober, TensorKey
+from profiler_cli.graph.tflite.probe import Probe, TensorKey
 from profiler_cli.graph.tflite.scratch import scratch_tensors
 from profiler_cli.graph.tflite.shapes import Outcome, ShapeFinder, is_handle
 from profiler_cli.graph.tflite.sizing import shape_arithmetic
@@ -61,10 +61,11 @@ def computes_size(node: Node) -> bool:
 class GraphReader:
     """Reads the subgraphs of one model, whose calls have passed `check_calls`."""
 
-    def __init__(self, stored: StoredModel, prober: Prober, observed: Probe | None = None) -> None:
+    def __init__(
+        self, stored: StoredModel, kernels: Kernels, observed: Probe | None = None
+    ) -> None:
         """What was `observed` in a run settles whatever depends on data."""
         self._stored, self._observed = stored, observed or Probe()
-        kernels = Kernels(prober)
         self.values = Values(kernels)
         self._finder = ShapeFinder(kernels, self.values)
         self._control = ControlReader(stored.graphs, self.values)
@@ -95,10 +96,7 @@ class GraphReader:
         scope = replace(blank, entries=list(stored.tensors), tensors={}, inputs=[])
         for position, given in zip(stored.inputs, inputs, strict=True):
             if isinstance(given, Fresh):
-                entry, source = stored.tensors[position], given.source
-                given = Tensor(entry.name, entry.dtype, given.shape)
-                if source:
-                    self.values.set_same(given, source)
+                given = self._new_input(given, stored.tensors[position])
                 self._observe_value(given, (index, position))
                 scope.inputs.append(given)
             self._note(scope, position, given)
@@ -134,7 +132,7 @@ class GraphReader:
         """Read one operator, and add its outputs to the scope."""
         scratch = scope.scratch.get(operator, {})
         inputs = [
-            scratch.get(i) or self.operand(scope, i) if i >= 0 else None for i in operator.inputs
+            (scratch.get(i) or self.operand(scope, i)) if i >= 0 else None for i in operator.inputs
         ]
         call = Call(operator, scope.entries, inputs)
         control = self._control.read(call, self.read, self._results_seen(scope, operator))
@@ -159,6 +157,14 @@ class GraphReader:
         )
         self._track_variables(node)
         return node
+
+    def _new_input(self, given: Fresh, entry: StoredTensor) -> Tensor:
+        tensor = Tensor(entry.name, entry.dtype, given.shape)
+        if given.source:
+            self.values.set_same(tensor, given.source)
+        elif given.elements is not None:
+            self.values.set_elements(tensor, given.elements)
+        return tensor
 
     def _note(self, scope: Scope, index: int, tensor: Tensor) -> None:
         scope.tensors[index] = tensor

@@ -16,6 +16,8 @@ from profiler_cli.graph.tflite.flatbuffer import StoredOperator, StoredTensor
 from profiler_cli.graph.tflite.kernels import Kernels, Operand
 from profiler_cli.graph.tflite.probe import MOST_VALUE_BYTES
 
+_PLAIN_TYPES = INDEX_TYPES | {"int8", "uint8", "int16", "uint16", "float32", "float64"}
+
 
 class Call(NamedTuple):
     """An operator, with the tensors that it gets in one reading of its subgraph."""
@@ -45,7 +47,7 @@ class Values:
 
     def set_elements(self, tensor: Tensor, elements: Sequence[float]) -> None:
         """Give a tensor numbers as its value, if its type holds them."""
-        if tensor.dtype in INDEX_TYPES or tensor.dtype in ("float32", "float64"):
+        if tensor.dtype in _PLAIN_TYPES:
             with np.errstate(all="ignore"):
                 typed = np.array(elements).astype(numpy_type(tensor.dtype))
             if typed.dtype.kind == "f" or typed.tolist() == list(elements):
