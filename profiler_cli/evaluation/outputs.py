@@ -44,11 +44,19 @@ def generated_inputs(model: Model, arrays: Mapping[str, Array], seed: int) -> li
 
 
 def run_samples(
-    model: Model, samples: Iterable[Sequence[Array]], operator: Operator, fuses_signed: bool = False
+    model: Model,
+    samples: Iterable[Sequence[Array]],
+    operator: Operator,
+    fuses_signed: bool = False,
+    uses_reference_kernels: bool = False,
 ) -> list[list[Array]]:
     """Return a model's outputs for each sample, or raise RunError."""
     with tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
-        workload = replace(make_workload(model, {}, 0, Path(scratch)), fuses_signed=fuses_signed)
+        workload = replace(
+            make_workload(model, {}, 0, Path(scratch)),
+            fuses_signed=fuses_signed,
+            uses_reference_kernels=uses_reference_kernels,
+        )
         placement = operator.device.place(workload.runtime, Setup())
         return [run_once(operator, workload, placement, sample) for sample in samples]
 

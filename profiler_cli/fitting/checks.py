@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from profiler_cli.errors import DeviceError, InputError
 from profiler_cli.evaluation.agreement import difference, share_of_peak
 from profiler_cli.evaluation.outputs import RunError, generated_inputs, run_samples
 from profiler_cli.fitting.attempts import Attempt
+from profiler_cli.graph.families import READS_ONLY_SHAPE
 from profiler_cli.graph.model import RUNTIMES, Graph, Model, Tensor
 from profiler_cli.measure.generated import Array
 from profiler_cli.measure.processes import Operator, this_machine
@@ -83,11 +85,15 @@ class Checker:
         graphs = _steps_outputs(attempt.draft), _steps_outputs(attempt.model.graph)
         twins = dict(zip(*graphs, strict=True))
         inner = [t for t in _telling(source.graph, attempt.draft) if t in twins]
+        # XNNPACK takes more of a graph once its sizes are stored, and rounds in its own way.
+        measures = (node for node in source.graph.nodes if node.key in READS_ONLY_SHAPE)
+        is_plain = source.format == "tflite" and any(node.folded for node in measures)
+        run = partial(run_samples, fuses_signed=True, uses_reference_kernels=is_plain)
         sides = []
         for model, tensors in ((source, inner), (attempt.model, [twins[t] for t in inner])):
-            sides.append(run_samples(model, samples[:1], operator, fuses_signed=True))
+            sides.append(run(model, samples[:1], operator))
             with also_returning(model, tensors) as copy:
-                sides[-1] += run_samples(copy, samples[1:], operator, fuses_signed=True)
+                sides[-1] += run(copy, samples[1:], operator)
         return _compare(RUNTIMES[source.format], sides[0], sides[1], self._tolerance)
 
 

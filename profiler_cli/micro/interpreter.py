@@ -18,7 +18,7 @@ import numpy as np
 
 from profiler_cli.errors import DeviceError, listing
 from profiler_cli.folders import RUNNERS
-from profiler_cli.graph.model import Model, is_complete
+from profiler_cli.graph.model import Model, Node, is_complete
 from profiler_cli.graph.tflite.flatbuffer import StoredModel, read_flatbuffer
 from profiler_cli.graph.tflite.reader import computes_size
 from profiler_cli.graph.tflite.shapes import differs
@@ -85,6 +85,11 @@ def _measure(
             raise DeviceError(f"TFLite Micro has no kernel for {listing(missing, 20)}.")
         if stored.subgraph_of(model.signature):
             raise DeviceError("TFLite Micro runs only a file's first signature.")
+        if loop := next(filter(_changes_shapes, model.graph.walk()), None):  # it may never return
+            raise DeviceError(
+                f'TFLite Micro cannot run it: the shapes in its loop "{loop.name}" change from '
+                "trip to trip. Export the model with that loop unrolled."
+            )
         with tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
             answer, outputs = _run(model, path, samples, Path(scratch), notify)
     except DeviceError as error:
@@ -92,6 +97,12 @@ def _measure(
     figures = (answer[key] for key in ("arena_bytes", "head_bytes", "tail_bytes"))
     arena = MicroArena(answer["version"], next(figures), next(figures), next(figures), *unmeasured)
     return MicroRun(arena, outputs)
+
+
+def _changes_shapes(node: Node) -> bool:
+    trips = (body.graph for body in node.bodies if body.trip is not None)
+    found = {(t.name, t.shape) for graph in trips for n in graph.walk() for t in n.outputs if t}
+    return len(found) > len({name for name, _ in found})
 
 
 def _has_placeholders(model: Model, stored: StoredModel) -> bool:

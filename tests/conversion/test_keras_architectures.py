@@ -97,3 +97,8 @@ def test_each_model_has_the_macs_and_shapes_of_a_real_run():
         if (found := faults_of(path, shape))
     }
     assert faults == {}
+    # Its sizes, once stored, let XNNPACK take a resize that it rounds otherwise.
+    (result,) = profiler_cli.fit(
+        "bilinear.size.int8.tflite", output="fitted.tflite", shapes={"": (1, 32, 32, 3)}
+    ).results
+    assert result.fit.written

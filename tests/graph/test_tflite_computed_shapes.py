@@ -160,7 +160,7 @@ def looping(grows=False, stops_on_data=False):
     doubling = b.constant(2 * np.eye(4, dtype=np.float32))
     h = b.op("FULLY_CONNECTED", [h, doubling, -1], [rows, 4], options="FullyConnected")
     if grows:
-        h = b.op("TILE", [h, b.integers([2, 1])], [-1, 4])
+        h = b.op("CONCATENATION", [h, h], [-1, 4], options="Concatenation")
     return b.returns(b.op("ADD", [i, b.integers(1)], [], "int32"), h, trips).save()
 
 
@@ -175,6 +175,12 @@ def test_a_loop_whose_shapes_change_is_counted_trip_by_trip():
     assert (result.static.macs, result.static.totals) == ((1 + 2 + 4 + 8) * 16, "exact")
     assert (result.model.outputs[0].shape, result.static.trainable_parameters) == ((16, 4), 16)
     assert inspected("model.tflite").model.outputs[0].shape == (None, None)
+
+
+def test_tflite_micro_is_not_given_such_a_loop():
+    options = {"inputs": {"trips": np.int32(4)}, "runtime": "tflm"}
+    (result,) = profiler_cli.plan_memory(looping(grows=True), **options).results
+    assert (result.status, "change from trip to trip" in result.error) == ("unsupported", True)
 
 
 def test_a_dynamic_channel_count_follows_from_the_weights():

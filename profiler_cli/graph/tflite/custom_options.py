@@ -3,8 +3,6 @@
 import struct
 from typing import Any
 
-from flatbuffers import flexbuffers
-
 from profiler_cli.graph.model import Attribute
 
 #: These store a struct of builtin_op_data.h, which starts with such 32-bit integers.
@@ -33,6 +31,8 @@ def custom_options(op: str, stored: Any) -> dict[str, Attribute]:
             names = _STRUCTS[op]
             return dict(zip(names, struct.unpack_from(f"<{len(names)}i", stored), strict=True))
         if op in _MAPS:
+            from flatbuffers import flexbuffers  # few models need it
+
             return _from_map(flexbuffers.GetRoot(bytes(stored)).AsMap, _MAPS[op])
     except (struct.error, ValueError, TypeError, LookupError, OverflowError):
         pass

@@ -5,6 +5,7 @@ import re
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -223,7 +224,7 @@ def stored_operator(operator: Any, model: Any) -> StoredOperator:
     op, domain = _OPERATORS.get(number, f"BUILTIN_{number}"), TFLITE
     stored = operator.builtinOptions or operator.builtinOptions2
     options = {
-        re.sub(r"(?=[A-Z])", "_", name).lower(): _option(value)
+        _snake_case(name): _option(value)
         for name, value in (vars(stored) if stored else {}).items()
         if isinstance(value, (int, float, bytes)) or hasattr(value, "tolist")
     }
@@ -234,6 +235,11 @@ def stored_operator(operator: Any, model: Any) -> StoredOperator:
     return StoredOperator(
         op, domain, next(operands), next(operands), next(operands), options, operator, code
     )
+
+
+@cache
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?=[A-Z])", "_", name).lower()
 
 
 def _option(value: Any) -> Attribute:
