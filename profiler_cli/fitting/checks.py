@@ -13,7 +13,7 @@ from profiler_cli.errors import DeviceError, InputError
 from profiler_cli.evaluation.agreement import difference, share_of_peak
 from profiler_cli.evaluation.outputs import RunError, generated_inputs, run_samples
 from profiler_cli.fitting.attempts import Attempt
-from profiler_cli.graph.families import READS_ONLY_SHAPE
+from profiler_cli.graph.families import CUSTOM, READS_ONLY_SHAPE
 from profiler_cli.graph.model import RUNTIMES, Graph, Model, Tensor
 from profiler_cli.measure.generated import Array
 from profiler_cli.measure.processes import Operator, this_machine
@@ -94,7 +94,23 @@ class Checker:
             sides.append(run(model, samples[:1], operator))
             with also_returning(model, tensors) as copy:
                 sides[-1] += run(copy, samples[1:], operator)
+        sides = [[_found_only(source.graph, outputs) for outputs in side] for side in sides]
         return _compare(RUNTIMES[source.format], sides[0], sides[1], self._tolerance)
+
+
+def _found_only(graph: Graph, outputs: Sequence[Array]) -> list[Array]:
+    """Drop the rows after a detector's last box, which LiteRT leaves as it finds them."""
+    arrays = list(outputs)
+    for node in graph.nodes:
+        if (
+            node.key == (CUSTOM, "TFLite_Detection_PostProcess")
+            and node.outputs[-1] in graph.outputs
+        ):
+            count = int(arrays[graph.outputs.index(node.outputs[-1])].item())
+            for position, tensor in enumerate(graph.outputs):
+                if tensor in node.outputs[:-1]:
+                    arrays[position] = arrays[position][:, :count]
+    return arrays
 
 
 def _compare(engine: str, expected: Runs, found: Runs, tolerance: float | None) -> Checked:

@@ -32,7 +32,7 @@ def assert_shapes_of_a_run(path, *inputs):
     return result.static
 
 
-def test_detections_have_the_shapes_that_the_file_leaves_out():
+def detector():
     b = Builder()
     boxes, scores = b.input([1, 20, 4]), b.input([1, 20, 3])
     options = {"max_detections": 7, "max_classes_per_detection": 1, "num_classes": 2}
@@ -40,7 +40,16 @@ def test_detections_have_the_shapes_that_the_file_leaves_out():
     options |= {f"{name}_scale": 10.0 for name in "xyhw"}
     inputs = [boxes, scores, b.constant(np.ones((20, 4), np.float32))]
     b.returns(*custom(b, "TFLite_Detection_PostProcess", inputs, options, [[]] * 4))
-    assert assert_shapes_of_a_run(b.save(), noise(1, 20, 4), noise(1, 20, 3)).macs == 0
+    return b.save()
+
+
+def test_detections_have_the_shapes_that_the_file_leaves_out():
+    assert assert_shapes_of_a_run(detector(), noise(1, 20, 4), noise(1, 20, 3)).macs == 0
+
+
+def test_fit_compares_only_the_boxes_that_were_found():
+    (result,) = profiler_cli.fit(detector(), output="fitted.tflite").results
+    assert result.fit.written
 
 
 @pytest.mark.parametrize(("padding", "kernel", "side"), [(SAME, 2, 12), (VALID, 3, 13)])
