@@ -28,18 +28,22 @@ def multi_head_attention(node: Node) -> Work:
     else:  # the query, the key and the value are packed into one tensor
         elements, length = math.prod(query) // 3, query[1]
     if node.has_input(6):
-        shares_buffer = node.has_input(8)
-        length = node.input(6).dims[2] + (0 if shares_buffer else length)
+        length = _with_past(node, length, node.input(6).dims[2], node.has_input(8))
     return _scores(node, elements, query[0] * query[1] * node.integer("num_heads"), length)
 
 
 @rule(ort="GroupQueryAttention", macs=True)
 def grouped_query_attention(node: Node) -> Work:
-    """As Attention, with T the length of the cache that it returns."""
-    batch, queries, _ = node.output().dims
-    has_cache = len(node.outputs) > 1 and node.outputs[1] is not None
-    length = node.output(1).dims[2] if has_cache else queries
-    return _scores(node, node.output().size, batch * queries * node.integer("num_heads"), length)
+    """As Attention. T is the part of the cache that is in use: each item's `seqlens_k` + 1 where
+    that is known, and else `total_sequence_length`."""
+    batch, queries, width = node.output().dims
+    total = node.integer("total_length")
+    if not total:
+        has_cache = len(node.outputs) > 1 and node.outputs[1] is not None
+        total = node.output(1).dims[2] if has_cache else queries
+    keys = sum(min(max(last + 1, 0), total) for last in node.integers("last_keys")) or batch * total
+    scores = queries * node.integer("num_heads") * keys
+    return Work(2 * queries * width * keys, _OPERATIONS_A_SCORE * scores)
 
 
 @rule(ort="Attention QAttention", macs=True)
@@ -50,12 +54,17 @@ def projected_attention(node: Node) -> Work:
     width = (node.integers("qkv_hidden_sizes") or (weight.dims[1] // 3,))[0]
     past, length = 8 if node.op == "QAttention" else 4, queries
     if node.has_input(past):
-        shares_buffer = node.integer("past_present_share_buffer")
-        length = node.input(past).dims[3] + (0 if shares_buffer else queries)
+        shares_buffer = bool(node.integer("past_present_share_buffer"))
+        length = _with_past(node, queries, node.input(past).dims[3], shares_buffer)
     tokens = batch * queries
     work = _scores(node, tokens * width, tokens * node.integer("num_heads"), length)
     bias = node.has_input(2) * tokens * weight.dims[1]
     return Work(work.macs + tokens * weight.size, work.other + bias)
+
+
+def _with_past(node: Node, new: int, past: int, shares_buffer: bool) -> int:
+    """Return T. A shared buffer counts as full, unless the length that is in use is known."""
+    return min(past, node.integer("past_length", past) + new) if shares_buffer else past + new
 
 
 def _scores(node: Node, query_elements: int, rows: int, length: int) -> Work:

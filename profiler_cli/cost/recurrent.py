@@ -81,4 +81,6 @@ def _matrices(node: Node, positions: tuple[int, ...]) -> list[Tensor]:
 
 
 def _steps(node: Node) -> int:
-    return math.prod(node.input(0).dims[:-1])
+    """A batch runs for as long as its longest item."""
+    steps, lengths = math.prod(node.input(0).dims[:-1]), node.integers("lengths")
+    return min(steps, len(lengths) * max(0, *lengths)) if lengths else steps

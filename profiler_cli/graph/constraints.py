@@ -180,8 +180,10 @@ def _packed_rows(node: Node) -> Iterator[Constraint]:
 def _features_and_state(node: Node) -> Iterator[Constraint]:
     yield from _last_axes(node)
     directions, _, units = node.input(2).dims
+    layout = node.integer("layout")
     for state in (node.input(i).dims for i in (5, 6) if node.has_input(i)):
-        yield Constraint(state[node.integer("layout")], directions)
+        yield Constraint(state[layout], directions)
+        yield Constraint(state[1 - layout], node.input(0).dims[1 - layout])
         yield Constraint(state[2], units)
 
 
@@ -194,7 +196,9 @@ def _features_of_a_gate(node: Node) -> Iterator[Constraint]:
 def _element_count(node: Node) -> Iterator[Constraint]:
     """The reader notes the target of a Reshape that it rejects."""
     dims, target = node.input(0).dims, node.integers("shape")
-    if target and -1 not in target:
+    if not target:
+        yield Constraint(math.prod(dims), node.output().size)
+    elif -1 not in target:
         sizes = (size or dims[axis] for axis, size in enumerate(target))
         yield Constraint(math.prod(dims), math.prod(sizes))
 

@@ -275,7 +275,7 @@ class _Sizes:
             return self._total(self._sums[name])
         for sum_name, terms in self._sums.items():
             total, others = self._given(sum_name), [term for term in terms if term != name]
-            if total is None or len(others) != len(terms) - 1:
+            if total is None or sum_name in self._solved or len(others) != len(terms) - 1:
                 continue
             unset = [term for term in others if isinstance(term, str) and self._given(term) is None]
             # Of a cache and new tokens that are both unset, the cache takes the rest.

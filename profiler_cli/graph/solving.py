@@ -18,7 +18,7 @@ from profiler_cli.graph.dimensions import (
     Slot,
     resolve,
 )
-from profiler_cli.graph.model import Model
+from profiler_cli.graph.model import Graph, Model
 
 #: Reads the model at some shapes. It raises ShapeClashError only if those are `chosen`.
 Read = Callable[[Resolution], Model]
@@ -28,7 +28,8 @@ _Sizes = Mapping[Slot, int]
 #: size shows. Multiples of 32 halve evenly through a CNN's skip connections.
 _TRIAL_SIZE = 160
 _STEP = 32
-_MOST_READS = 64
+#: The search ends after so many reads, or so many nodes in all.
+_MOST_READS, _MOST_NODES = 64, 300_000
 
 
 def read_solved(inputs: Sequence[DeclaredInput], request: ShapeRequest, read: Read) -> Model:
@@ -95,6 +96,7 @@ class _Solver:
         self._defaults = {slot: each.size for slot, each in self._unset.items()}
         self._formulas: dict[Slot, _Formula] = {}
         self._seen: dict[Shapes, Mapping[ConstraintKey, Constraint]] = {}
+        self._nodes_read = 0
         if known:
             self._seen[known.resolution.shapes] = constraints_of(known.graph)
 
@@ -104,9 +106,8 @@ class _Solver:
         if doubtful := [slot for slot in _doubtful(self._start) if slot not in self._formulas]:
             trial = {slot: _TRIAL_SIZE for slot in doubtful if self._unset[slot].is_default}
             named = resolve(self._inputs, self._request, trial, self._caches).unset
-            following = {slot: each.size for slot, each in named.items()}
-            self._mend(self._defaults | dict.fromkeys(doubtful, _TRIAL_SIZE) | following | trial)
-            self._mend(self._defaults | {s: _TRIAL_SIZE for s in doubtful if following.get(s) == 1})
+            following = {slot: each.size for slot, each in named.items() if each.size != 1}
+            self._mend(self._defaults | dict.fromkeys(doubtful, _TRIAL_SIZE) | following)
         sizes = self._completed(self._defaults)
         return {slot: sizes[slot] for slot in self._formulas}
 
@@ -128,9 +129,10 @@ class _Solver:
             moved = self._difference(key, {**sizes, slot: sizes[slot] + _STEP})
             if moved is not None and moved != difference:
                 changes[slot] = moved - difference
-        is_sum = all(abs(change) == _STEP for change in changes.values())
-        if not is_sum and (len(changes) > 1 or any(self._unset[s].is_batch for s in changes)):
-            return False  # height x width has many solutions, and a batch must not fill a layer
+        # Height x width has many solutions, and a batch must not grow to fill a dense layer.
+        must_be_sum = len(changes) > 1 or any(self._unset[slot].is_batch for slot in changes)
+        if must_be_sum and not self._is_sum(key, difference, sizes, changes):
+            return False
         for slot in self._likeliest_first(changes):
             steps, rest = divmod(-difference * _STEP, changes[slot])
             signs = {other: -changes[other] // changes[slot] for other in changes if other != slot}
@@ -139,6 +141,12 @@ class _Solver:
                 self._formulas[slot] = formula
                 return True
         return False
+
+    def _is_sum(self, key: ConstraintKey, difference: int, sizes: _Sizes, changes: _Sizes) -> bool:
+        if any(abs(change) != _STEP for change in changes.values()):
+            return False
+        all_moved = {**sizes, **{slot: sizes[slot] + _STEP for slot in changes}}
+        return self._difference(key, all_moved) == difference + sum(changes.values())
 
     def _likeliest_first(self, changes: Mapping[Slot, int]) -> list[Slot]:
         """In past + new = total, solve for the total. If that is set, solve for the past."""
@@ -165,7 +173,7 @@ class _Solver:
 
     @property
     def _has_reads_left(self) -> bool:
-        return len(self._seen) < _MOST_READS
+        return len(self._seen) < _MOST_READS and self._nodes_read < _MOST_NODES
 
     def _difference(self, key: ConstraintKey, sizes: _Sizes) -> int | None:
         """Return how far a constraint is from holding, or None if the read stops short of it."""
@@ -183,8 +191,9 @@ class _Solver:
         resolution = resolve(self._inputs, self._request, self._completed(sizes), self._caches)
         if resolution.shapes not in self._seen and self._has_reads_left:
             try:
-                found = constraints_of(self._read(replace(resolution, chosen=False)).graph)
+                graph = self._read(replace(resolution, chosen=False)).graph
             except InputError:  # a trial size may be negative, or over a limit
-                found = {}
-            self._seen[resolution.shapes] = found
+                graph = Graph((), (), ())
+            self._nodes_read += sum(1 for _ in graph.walk())
+            self._seen[resolution.shapes] = constraints_of(graph)
         return self._seen.get(resolution.shapes, {})

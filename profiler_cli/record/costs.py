@@ -48,7 +48,7 @@ class ModelInfo:
     dims: dict[str, int] = field(default_factory=dict)
     """The value of each named dimension."""
     defaulted_dims: tuple[str, ...] = ()
-    """The dynamic dimensions that nobody set, which were taken as 1."""
+    """The dynamic dimensions that nothing decides. Each is 1, or 0 for a cache's length."""
     signature: str | None = None
     """The TFLite signature that was counted and run."""
     rewrite: Rewrite | None = None

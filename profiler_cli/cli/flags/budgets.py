@@ -19,7 +19,7 @@ budget_options = together(
         multiple=True,
         metavar="partial|defaults|unmeasured",
         callback=parsed(listed),
-        help="Let a partial count, a dimension left at 1, or an emulated or estimated time "
+        help="Let a partial count, an unset dimension, or an emulated or estimated time "
         "pass a budget.",
     ),
 )

@@ -244,7 +244,8 @@ def _replay(
 
 def _without_trips(graph: GraphProto, carried: list[Value]) -> Outcome:
     scanned = (declared_type(item.type)[0] for item in graph.output[1 + len(carried) :])
-    return Outcome([value.type for value in carried] + [TensorType(t, (0,)) for t in scanned])
+    types = [value.type for value in carried] + [TensorType(dtype, (0,)) for dtype in scanned]
+    return Outcome(types, bodies=(Body(Graph((), (), ()), repeats=0),))
 
 
 def _handed_on(value: Value) -> TensorType:

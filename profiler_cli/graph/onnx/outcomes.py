@@ -75,9 +75,7 @@ class Outcomes:
         if correct and shapes_known and not inferred.error:
             inferred, gap = correct(Case(op, inputs, attributes, inferred))
             if inferred.error:
-                target = content(inputs[1]) if op == "Reshape" and len(inputs) > 1 else None
-                gap = self._refusal(node, inputs, inferred.error)
-                return Outcome(inferred.types, gap, attributes={"shape": target} if target else {})
+                return self._refused(node, inputs, inferred)
         if inferred.covers(node.outputs):
             return Outcome(inferred.types, gap)
 
@@ -89,7 +87,7 @@ class Outcomes:
                 inferred.types, Gap("no rule gives its output shape") if at_fault else None
             )
         if inferred.error and shapes_known:
-            return Outcome(inferred.types, self._refusal(node, inputs, inferred.error))
+            return self._refused(node, inputs, inferred)
         if op in _SIZED_BY_CONTENT and all(content(value) is not None for value in inputs):
             results = run_recipe(Recipe(proto, self._opset, inputs, 0))
             if results:
@@ -106,6 +104,12 @@ class Outcomes:
             return found
         sizes = self._resolution.dims
         return replace(found, shape=tuple(sizes.get(d) if isinstance(d, str) else d for d in dims))
+
+    def _refused(self, node: WiredNode, inputs: list[Value | None], inferred: Inferred) -> Outcome:
+        """A Reshape keeps its target, from which an unset dimension may follow."""
+        gap = self._refusal(node, inputs, inferred.error or "")
+        target = content(inputs[-1]) if node.proto.op_type == "Reshape" else None
+        return Outcome(inferred.types, gap, attributes={"shape": target} if target else {})
 
     def _refusal(self, node: WiredNode, inputs: Sequence[Value | None], error: str) -> Gap | None:
         """Blame the user's shapes for a clash if they set them, and else the node."""
