@@ -5,7 +5,7 @@ from typing import NamedTuple
 from profiler_cli.cost.operands import data_inputs, is_untrained
 from profiler_cli.cost.rules import RULES
 from profiler_cli.graph.dtypes import INDEX_TYPES
-from profiler_cli.graph.families import READS_ONLY_SHAPE
+from profiler_cli.graph.families import READS_ONLY_SHAPE, VIEWS
 from profiler_cli.graph.model import ORT, Graph, Node, Role, Tensor, operator_keys
 
 #: Operators without MACs that have a weight for each channel, and so only one for one channel.
@@ -117,8 +117,11 @@ class Weights:
             if identity in self._claimed:
                 continue
             self._claimed.add(identity)
-            if tensor in self._makers:
-                pending += self._uses(self._makers[tensor], is_trainable)
+            if maker := self._makers.get(tensor):
+                uses = self._uses(maker, is_trainable)
+                # Only the layer that reads a weight knows how many values a byte of it packs.
+                is_view = maker.key in VIEWS and values > tensor.size
+                pending += [(t, values if is_view else count, flag) for t, count, flag in uses]
                 continue
             parameters += values
             # A scalar is an epsilon, an exponent or a scale, and hardly ever a trained value.

@@ -105,3 +105,12 @@ def test_a_convolution_and_a_normalisation_of_one_channel_keep_their_weights():
         y = InstanceNormalization(biased, scale, shift)
     }"""
     assert static(text, w=(1, 1, 1), b=(1, 1), scale=(1,), shift=(1,)).trainable_parameters == 4
+
+
+def test_packed_weights_keep_their_count_through_a_reshape():
+    text = """g (int64[1,2] ids) => (float[] y) {
+        table = Reshape(packed, shape)
+        y = com.microsoft.GatherBlockQuantized <bits = 4, block_size = 32> (table, ids, scales)
+    }"""
+    weights = {"packed": np.zeros((10, 1, 16), np.uint8), "shape": np.array([10, 16])}
+    assert static(text, scales=(10, 1), **weights).parameters == 10 * 32 + 10
