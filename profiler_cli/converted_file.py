@@ -42,7 +42,8 @@ def _check(file: ModelFile, output: Path, recipe: Recipe) -> None:
         raise InputError(f"-o {output} does not go with --to {recipe.to}. Change one of them.")
     refuse_report_name(output)
     refuse_unused(recipe, [file.kind])
+    sources = file.source.files  # an .ort file is no source, whatever the recipe
     if not recipe.converts(file.kind):
         raise InputError(f"{file.name} is in that format already. Add --quantize, or change --to.")
     given = filter(None, (recipe.weights, recipe.calibration, Path(file.name.rpartition(":")[0])))
-    check_writable(output, [*file.source.files, *given])
+    check_writable(output, [*sources, *given])

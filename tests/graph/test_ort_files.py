@@ -43,6 +43,7 @@ def test_no_budget_on_a_count_passes():
     [
         ("inspect", "cannot count an .ort file"),
         ("memory", "cannot count an .ort file"),
+        ("convert -o new.onnx", "cannot be converted"),
         ("profile --batch 2", "cannot be rewritten"),
         ("profile --runtime litert", "cannot be converted"),
         ("profile --quantize fp16", "cannot be converted"),
