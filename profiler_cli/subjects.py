@@ -5,7 +5,7 @@ import functools
 import platform
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
@@ -33,6 +33,7 @@ from profiler_cli.version import __version__
 if TYPE_CHECKING:
     from profiler_cli.conversion.outcome import Converted
     from profiler_cli.conversion.source import Source
+    from profiler_cli.devices.protocol import Workload
     from profiler_cli.resizing import Resizer
 
 
@@ -46,6 +47,8 @@ class Subject:
     request: ShapeRequest
     recipe: Recipe
     converted: "Converted | None"
+    #: Itself with the shapes of a run, for each set of inputs on which it has been observed.
+    observations: "dict[Workload, Subject]" = field(default_factory=dict, init=False)
 
     @property
     def runtime(self) -> str:
@@ -67,18 +70,28 @@ class Subject:
                 f"{'a phone' if runner else self.runtime}. Name the ONNX file behind it."
             )
 
-    def observed(self, model: Model) -> Result:
-        """Return the result for the model as read again, with the shapes that occurred in a run."""
+    def observed(self, model: Model) -> "Subject":
+        """Return it as read again, with the shapes that occurred in a run.
+
+        The weights of a branch that the run did not take stay counted, since other data takes it.
+        """
+        before = self.result.static
+        assert before is not None
         with about(self.file.name):
-            static = analyse(model, observed=True) if model.has_layers else None
-        stale = _totals_warnings(self.result.static)
-        warnings = [warning for warning in self.result.warnings if warning not in stale]
-        return replace(
+            static = replace(
+                analyse(model, observed=True),
+                parameters=before.parameters,
+                trainable_parameters=before.trainable_parameters,
+                weight_bytes=before.weight_bytes,
+            )
+        warnings = (each for each in self.result.warnings if each not in _totals_warnings(before))
+        result = replace(
             self.result,
             model=replace(self.result.model, outputs=tuple(map(describe, model.graph.outputs))),
             static=static,
             warnings=(*warnings, *_totals_warnings(static)),
         )
+        return replace(self, model=model, result=result)
 
     def with_weights(self, notify: Notify) -> Result:
         """Return the result with what the weights hold. Nothing else reads them."""

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,8 @@ class Call:
     duration_us: int
     #: The node's number in its own graph.
     index: str = ""
-    shape: tuple[int, ...] | None = None
+    #: The element type and the shape of each output that is a tensor.
+    outputs: tuple[tuple[str, tuple[int, ...]], ...] = ()
     #: The calls that it made: the model's nodes, or those of a loop's or a branch's body.
     inner: list["Call"] = field(default_factory=list)
 
@@ -34,6 +36,11 @@ class Call:
     def key(self) -> tuple[str, str, str]:
         """What the calls of one node share."""
         return self.name, self.op, self.index
+
+    @property
+    def shape(self) -> tuple[int, ...] | None:
+        """The shape of its first output."""
+        return self.outputs[0][1] if self.outputs else None
 
     @property
     def is_unnamed(self) -> bool:
@@ -47,17 +54,18 @@ def check_events(count: int) -> None:
         raise NoProfileError(f"onnxruntime's profiler stops at {_MOST_EVENTS:,} events.")
 
 
+def read_calls(path: Path) -> Iterator[Call]:
+    """Yield each call of a node or of the whole model, in the order of their ends."""
+    with path.open(encoding="utf-8", errors="replace") as file:
+        for count, line in enumerate((line for line in file if line.startswith("{")), 1):
+            check_events(count)
+            if call := _call(_parse(line.rstrip(",\r\n"))):
+                yield call
+
+
 def read_inferences(path: Path, count: int) -> list[Call]:
     """Return the last inferences, each with the calls inside it."""
-    calls, events = [], 0
-    with path.open(encoding="utf-8", errors="replace") as file:
-        for line in file:
-            events += line.startswith("{")
-            if line.startswith("{") and (call := _call(_parse(line.rstrip(",\r\n")))):
-                calls.append(call)
-    check_events(events)
-    # The file has them in the order of their ends.
-    calls.sort(key=lambda call: (call.start_us, not _is_outer(call)))
+    calls = sorted(read_calls(path), key=lambda call: (call.start_us, not _is_outer(call)))
     inferences: list[Call] = []
     open_calls: list[Call] = []
     for call in calls:
@@ -97,12 +105,12 @@ def _call(event: dict[str, Any]) -> Call | None:
         return Call(name, "", "", *times)
     if event["cat"] != "Node" or not name.endswith(_SUFFIX):
         return None
-    shapes = [shape for each in details.get("output_type_shape", ()) for shape in each.values()]
+    outputs = (item for each in details.get("output_type_shape", ()) for item in each.items())
     return Call(
         name.removesuffix(_SUFFIX),
         details["op_name"],
         details["provider"],
         *times,
         index=details["node_index"],
-        shape=tuple(shapes[0]) if shapes else None,
+        outputs=tuple((dtype, tuple(shape)) for dtype, shape in outputs),
     )

@@ -13,7 +13,7 @@ from profiler_cli.measure.plan import schedules
 from profiler_cli.measure.processes import Process, Task, Visit
 from profiler_cli.measure.ratios import FIRST_LOOK, Looks, Ratio, compare_times, plan_looks
 from profiler_cli.measure.run import conclude
-from profiler_cli.profiling.points import OnProgress, Point, with_caveats
+from profiler_cli.profiling.points import OnProgress, Point, counted_as_timed, with_caveats
 from profiler_cli.profiling.quality import has_failed, with_quality
 from profiler_cli.record import Comparison, Gate, LatencyRatio, Method, Result
 from profiler_cli.report.labels import label
@@ -92,7 +92,8 @@ class Fresh:
         if self.error or not self.processes:
             error = self.error or "It was not timed, because the other model failed."
             return replace(self.point.unmeasured(self._method), status="failed", error=error)
-        timed = with_caveats(self._concluded(self.processes), self.point.operator, set())
+        timed, _ = counted_as_timed(self._concluded(self.processes), self.point, self.task.workload)
+        timed = with_caveats(timed, self.point.operator, set())
         return with_quality(timed, self.examined)
 
     def _concluded(self, processes: list[Process]) -> Result:

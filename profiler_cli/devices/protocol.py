@@ -78,6 +78,8 @@ class Schedule:
     per_op: bool = False
     #: A folder for what the runtime's profiler writes, on a device that `writes_profiles`.
     profile: Path | None = None
+    #: False has onnxruntime on this machine profile each node as the file has it, with no fusion.
+    optimises: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -185,6 +187,7 @@ def runner_flags(workload: Workload, schedule: Schedule, place: Callable[[Path],
         "signature": None if workload.signature is None else quote(workload.signature),
         "outputs": schedule.outputs and place(schedule.outputs),
         "profile": schedule.profile and place(schedule.profile),
+        "optimise": None if schedule.optimises else 0,
         "sets": schedule.sets or None,
         "reload": 1 if schedule.sets and workload.has_state else None,
         "threads": schedule.threads,

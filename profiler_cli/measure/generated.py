@@ -26,17 +26,19 @@ def maker_for(
     if dtype == "string":
         return lambda count: rng.choice(_WORDS, count)
     rows = uses.table_rows(tensor)
+    is_switch = dtype in INDEX_TYPES and tensor.size == 1 and not rows
+    if is_switch and (choice := uses.branch_choice(tensor)) is not None:
+        return partial(np.full, fill_value=choice)
     if dtype == "bool" or ("mask" in name and rows != 1):
         return np.ones
     if rows:
         most = np.iinfo(dtype).max + 1 if "int" in dtype else 256
         return lambda count: rng.integers(0, min(rows, most), count)
     if dtype in INDEX_TYPES:
-        length = uses.sequence_length(tensor) or (
-            "len" in name and _described_length(tensor, inputs)
-        )
-        # 1 is safe as a divisor, a size or a count.
-        return partial(np.full, fill_value=length or 1)
+        length = uses.full_length(tensor)
+        if length is None:  # 1 is safe as a divisor, a size or a count
+            length = ("len" in name and _described_length(tensor, inputs)) or 1
+        return partial(np.full, fill_value=length)
     if "int" in dtype:  # quantized values and pixels take their whole range
         limits = np.iinfo(dtype)
         return lambda count: rng.integers(limits.min, limits.max, count, endpoint=True)

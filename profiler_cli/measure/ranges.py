@@ -1,8 +1,20 @@
 """Find the values that an integer input may take, from what the model does with it."""
 
+import contextlib
 from collections.abc import Iterator
 
-from profiler_cli.graph.model import Graph, Node, Tensor, operator_keys
+from profiler_cli.graph.contents import Contents
+from profiler_cli.graph.model import (
+    ORT,
+    Model,
+    Node,
+    Role,
+    Tensor,
+    UnknownShapeError,
+    is_complete,
+    operator_keys,
+)
+from profiler_cli.graph.streams import UnreadableError
 
 #: Operators whose output holds values of their first input, or for the second group of any.
 _PASS_FIRST = frozenset(
@@ -33,15 +45,20 @@ _LOOKUPS: dict[tuple[str, str], dict[int, int]] = {
 _SMALLEST_SIDE = frozenset(
     operator_keys("GatherND Scatter ScatterElements ScatterND", "GatherND", "GATHER_ND")
 )
+#: For attention's operand that says how many tokens a buffer holds, the position of that buffer.
+_SHARED_BUFFERS = {("Attention", 6): 4, ("MultiHeadAttention", 8): 6}
+_BRANCHING = frozenset(operator_keys("If", tflite="IF"))
+_EQUALS = frozenset(operator_keys("Equal", tflite="EQUAL"))
 _RECURRENT = frozenset(operator_keys("GRU LSTM RNN", ort="DynamicQuantizeLSTM"))
 
 
 class Uses:
     """Who reads each tensor of a graph."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, model: Model) -> None:
+        self._model = model
         self._readers: dict[Tensor, list[tuple[Node, int]]] = {}
-        for node in graph.walk():
+        for node in model.graph.walk():
             for position, tensor in enumerate(node.inputs):
                 if tensor:
                     self._readers.setdefault(tensor, []).append((node, position))
@@ -51,11 +68,37 @@ class Uses:
         sizes = (_rows(node, position) for node, position in self._follow(tensor))
         return min(filter(None, sizes), default=None)
 
-    def sequence_length(self, tensor: Tensor) -> int | None:
-        """Return the full length, if a tensor gives the lengths of a recurrent layer's input."""
+    def full_length(self, tensor: Tensor) -> int | None:
+        """Return the value that uses a whole sequence, if a tensor gives a layer its length."""
         for node, position in self._follow(tensor):
             if node.key in _RECURRENT and position == 4 and (shape := node.input(0).shape):
                 return shape[node.integer("layout")]
+            if node.op == "GroupQueryAttention" and position in (5, 6):
+                total = _total_length(node)
+                return total - 1 if total and position == 5 else total  # the last key's index
+            if node.domain == ORT and (buffer := _SHARED_BUFFERS.get((node.op, position))):
+                with contextlib.suppress(UnknownShapeError, IndexError):
+                    return max(node.input(buffer).dims[-2] - node.input(0).dims[1], 0)
+        return None
+
+    def branch_choice(self, tensor: Tensor) -> int | None:
+        """Return the value of a switch: for its first branch, unless only the other can run."""
+        if (wanted := self._wanted_condition(tensor)) is not None:
+            return int(wanted)
+        for node, position in self._follow(tensor):
+            other = node.inputs[1 - position] if node.key in _EQUALS else None
+            if not (other and other.role is Role.CONSTANT and other.size == 1):
+                continue
+            if (wanted := self._wanted_condition(node.output())) is not None:
+                with contextlib.suppress(UnreadableError):
+                    value = int(Contents(self._model).values(other).read(0, 1)[0])
+                    return value if wanted else int(value != 1)
+        return None
+
+    def _wanted_condition(self, tensor: Tensor) -> bool | None:
+        for node, position in self._follow(tensor):
+            if node.key in _BRANCHING and position == 0:
+                return bool(node.integer("needs", 1))
         return None
 
     def _follow(self, start: Tensor) -> Iterator[tuple[Node, int]]:
@@ -67,6 +110,17 @@ class Uses:
                     fresh = [tensor for tensor in node.outputs if tensor and tensor not in seen]
                     seen.update(fresh)
                     pending += fresh
+
+
+def _total_length(attention: Node) -> int | None:
+    """Return the tokens that grouped-query attention sees: as given, or else past + new."""
+    given = (
+        attention.integer("total_length") or max(attention.integers("last_keys"), default=-1) + 1
+    )
+    query, past = attention.input(0), attention.inputs[3]
+    if given or not all(is_complete(tensor.shape) for tensor in (query, past) if tensor):
+        return given or None
+    return query.dims[1] + (past.dims[2] if past else 0)
 
 
 def _rows(node: Node, position: int) -> int | None:

@@ -29,7 +29,7 @@ def make_workload(model: Model, arrays: Mapping[str, Array], seed: int, folder: 
     _check(tensors)
     positions = model.resolution.positions
     given = {positions[name]: array for name, array in arrays.items() if name in positions}
-    uses, feeds = Uses(model.graph), []
+    uses, feeds = Uses(model), []
     for position, tensor in enumerate(tensors):
         name = model.aliases[position] if model.aliases else tensor.name
         if position in given:

@@ -90,6 +90,7 @@ class Search:
                     error = over_memory_limit(needed, self._limit)
                     return replace(point.unmeasured(method), status="out_of_memory", error=error)
                 with open_workload(subject, self._settings) as workload:
-                    return measure_point(point, workload, method, report)
+                    is_trial = method is not self._method
+                    return measure_point(point, workload, method, report, is_trial)
         except InputError as refusal:
             return replace(self._point.unmeasured(method), status="unsupported", error=str(refusal))

@@ -19,6 +19,7 @@ from profiler_cli.devices.driver import (
 from profiler_cli.devices.local.driver import part_for
 from profiler_cli.devices.protocol import Workload
 from profiler_cli.evaluation.ports import inputs_of, moved
+from profiler_cli.graph.model import Model
 from profiler_cli.measure.energy import with_energy
 from profiler_cli.measure.generated import Array
 from profiler_cli.measure.processes import Operator, Task
@@ -143,18 +144,35 @@ def with_caveats(result: Result, operator: Operator, said: set[str]) -> Result:
 
 
 def measure_point(
-    point: Point, workload: Workload | UnfeedableError, method: Method, on_progress: OnProgress
+    point: Point,
+    workload: Workload | UnfeedableError,
+    method: Method,
+    on_progress: OnProgress,
+    is_trial: bool = False,
 ) -> Result:
-    """Time a point. A failure becomes its status."""
+    """Time a point. A failure becomes its status. Of a trial, only time and memory are wanted."""
     result = point.unmeasured(method)
     if point.refusal or isinstance(workload, UnfeedableError):
         return replace(result, status="unsupported", error=str(point.refusal or workload))
     report = partial(on_progress, f"Timing {label(result)}")
     task = Task(workload, point.placement)
     result = measure(result, point.operator, task, report)
+    if is_trial:
+        return result
+    result, model = counted_as_timed(result, point, workload)
     if result.latency and method.energy:
         result = with_energy(result, point.operator, task)
     if result.latency and method.per_op and not point.operator.device.times_layers:
         on_progress(f"Timing the operators of {label(result)}", 1.0)
-        result = with_operators(result, point.subject.model, point.operator, task)
+        result = with_operators(result, model, point.operator, task)
     return result
+
+
+def counted_as_timed(result: Result, point: Point, workload: Workload) -> tuple[Result, Model]:
+    """Where data decides the work, return the result and the model with the work that was timed."""
+    subject = point.subject
+    if result.latency is None or not any(node.gap for node in subject.model.graph.walk()):
+        return result, subject.model
+    from profiler_cli.profiling.observed import with_observed_counts
+
+    return with_observed_counts(result, subject, workload, point.operator.access.notify)

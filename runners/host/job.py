@@ -40,6 +40,7 @@ class Job:
     fuse_signed: int = 0
     reference_kernels: int = 0
     profile: Path | None = None
+    optimise: int = 1
     accelerator: str = "cpu"
     adapter: int = 0
     nvidia_uuid: str | None = None
@@ -62,6 +63,7 @@ def parse_job(arguments: Sequence[str]) -> Job:
     parser.add_argument("--sets", type=int, default=0)
     parser.add_argument("--reload", type=int, default=0)
     parser.add_argument("--profile", type=Path)
+    parser.add_argument("--optimise", type=int, default=1)
     parser.add_argument("--warmup-runs", type=int)
     parser.add_argument("--warmup-tolerance", type=float, default=0.0)
     parser.add_argument("--runs", type=int)

@@ -25,7 +25,7 @@ def observed():
     seen = save("g (float[3,4] x) => (float[] y) { y = MatMul(x, w) }", path="seen.onnx", w=(4, 5))
     with open_graph_subject(str(save(_BY_DATA, w=(4, 5))), ShapeRequest(), ignore) as subject:
         assert subject.result.static.totals == "partial"
-        return subject.observed(read_model(seen))
+        return subject.observed(read_model(seen)).result
 
 
 def test_an_observed_result_has_the_shapes_of_the_run_and_one_warning(observed):

@@ -41,7 +41,10 @@ def read_onnx(path: Path, request: ShapeRequest) -> Model:
 def read_as_run(model: Model, values: Mapping[int, Values], trace: Trace) -> Model:
     """Read a model again, with what occurred in a run whose small inputs had these values."""
     _, read = _open(model.path, trace)
-    return replace(model, graph=read(replace(model.resolution, values=values, chosen=False)).graph)
+    # The resolution of a rewritten copy has the shapes of the original.
+    shapes = tuple(tensor.dims for tensor in model.graph.inputs)
+    found = read(replace(model.resolution, shapes=shapes, values=values, chosen=False))
+    return replace(model, graph=found.graph, node_aliases=found.node_aliases)
 
 
 def _open(path: Path, trace: Trace | None = None) -> tuple[list[DeclaredInput], Read]:

@@ -23,7 +23,9 @@ class Engine(on_onnxruntime.Engine):
         options = super().session_options()
         options.enable_profiling = True
         options.profile_file_prefix = str(self._folder / "events")
-        if self._job.accelerator not in _COMPILING:
+        if not self._job.optimise:
+            options.graph_optimization_level = self._ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        elif self._job.accelerator not in _COMPILING:
             options.optimized_model_filepath = str(self._folder / "graph.onnx")
             # With the weights apart, a model may exceed protobuf's 2 GB.
             key = "session.optimized_model_external_initializers_file_name"
