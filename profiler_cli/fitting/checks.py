@@ -62,7 +62,7 @@ class Checker:
                 raise DeviceError(f"The rewritten model does not run. {found.complaint}")
             attempt = replace(attempt, micro=found.arena)
             expected = self._micro.outputs
-            checks.append(_compare("tflite-micro", expected, found.outputs, self._tolerance))
+            checks.append(self._compare("tflite-micro", expected, found.outputs))
         self._notify("Comparing the outputs", None)
         operator = this_machine(self._notify)
         try:
@@ -94,12 +94,17 @@ class Checker:
             sides.append(run(model, samples[:1], operator))
             with also_returning(model, tensors) as copy:
                 sides[-1] += run(copy, samples[1:], operator)
-        sides = [[_found_only(source.graph, outputs) for outputs in side] for side in sides]
-        return _compare(RUNTIMES[source.format], sides[0], sides[1], self._tolerance)
+        return self._compare(RUNTIMES[source.format], sides[0], sides[1])
+
+    def _compare(self, engine: str, expected: Runs, found: Runs) -> Checked:
+        sides = (
+            [_found_only(self._source.graph, run) for run in side] for side in (expected, found)
+        )
+        return _compare(engine, next(sides), next(sides), self._tolerance)
 
 
 def _found_only(graph: Graph, outputs: Sequence[Array]) -> list[Array]:
-    """Drop the rows after a detector's last box, which LiteRT leaves as it finds them."""
+    """Drop the rows after a detector's last box, which its kernel does not write."""
     arrays = list(outputs)
     for node in graph.nodes:
         if (

@@ -187,17 +187,17 @@ def stored_tensor(tensor: Any, index: int, data: bytes | memoryview) -> StoredTe
         is_variable=tensor.isVariable,
         buffer=tensor.buffer,
         data=memoryview(data),
-        index_bytes=_index_bytes(tensor.sparsity) if tensor.sparsity else 0,
+        index_bytes=sum(array.nbytes for array in sparse_index(tensor)),
         quantization=_quantization(tensor.quantization),
         entry=tensor,
     )
 
 
-def _index_bytes(sparsity: Any) -> int:
-    vectors = (
-        v for each in sparsity.dimMetadata or () for v in (each.arraySegments, each.arrayIndices)
-    )
-    return sum(vector.values.nbytes for vector in vectors if vector and vector.values is not None)
+def sparse_index(tensor: Any) -> list[Any]:
+    """Return the arrays that say where the values of one of the schema's tensors lie."""
+    levels = (tensor.sparsity and tensor.sparsity.dimMetadata) or ()
+    vectors = (vector for each in levels for vector in (each.arraySegments, each.arrayIndices))
+    return [vector.values for vector in vectors if vector and vector.values is not None]
 
 
 def _quantization(stored: Any) -> tuple[float, int] | None:

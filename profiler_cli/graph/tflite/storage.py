@@ -19,7 +19,7 @@ from profiler_cli.graph.streams import (
     on_disk,
     scattered,
 )
-from profiler_cli.graph.tflite.flatbuffer import DTYPES, mapped
+from profiler_cli.graph.tflite.flatbuffer import DTYPES, mapped, sparse_index
 
 
 class TfliteStorage:
@@ -36,8 +36,11 @@ class TfliteStorage:
         return tensor.buffer
 
     def data(self, tensor: Tensor) -> list[Stream]:
-        """Return the bytes of a stored constant."""
-        return [self._bytes(tensor.buffer or 0)]
+        """Return the bytes of a stored constant, and those of its index if it is sparse."""
+        index = []
+        if isinstance(tensor.origin, tuple):
+            index = sparse_index(self._model.subgraphs[tensor.origin[0]].tensors[tensor.origin[1]])
+        return [self._bytes(tensor.buffer or 0), *(in_memory(a.view(np.uint8)) for a in index)]
 
     def values(self, tensor: Tensor) -> Stream:
         """Return the elements of a stored constant, less their zero points and not scaled."""
