@@ -28,7 +28,7 @@ def largest_scratch(graph: Graph, formula: Callable[[Node], int]) -> Scratch:
     for node in graph.walk():
         try:
             nbytes = 0 if node.folded else formula(node)
-        except (UnknownShapeError, IndexError, ValueError):
+        except (UnknownShapeError, IndexError, ValueError, ZeroDivisionError):
             continue
         if nbytes > largest.nbytes:
             largest = Scratch(nbytes, node.name)

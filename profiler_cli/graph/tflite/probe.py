@@ -76,7 +76,9 @@ class Probe:
         """The error, without its place in the interpreter's source."""
         if self.error == "":  # it takes memory for every tensor, and says nothing when that fails
             return "its tensors need more memory than this machine has"
-        reason = re.sub(r"^\S+\.(cc|h):\d+ |(\n|Node number).*", "", self.error or "", flags=re.S)
+        reason = re.sub(
+            r"^\S+\.(cc|h)(:\d+)? |(\n|Node number).*", "", self.error or "", flags=re.S
+        )
         return reason.strip(" .") or "it cannot take the shapes of its inputs"
 
 
