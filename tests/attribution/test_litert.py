@@ -36,7 +36,7 @@ def test_a_delegate_runs_what_is_ready_before_a_node_that_it_declined():
     assert groups(per_op(b.save()), "macs") == [[64], [32], [0], [16]]
 
 
-def test_a_branch_is_one_row_with_no_rate_since_data_chooses_it():
+def test_a_branch_is_one_row_with_the_work_of_the_side_that_ran():
     b = Builder()
     inputs = [b.input([1], "bool"), b.dense(b.input([1, 4]), 4, 4)]
     b.returns(b.op("IF", inputs, [1, 2], options="If", thenSubgraphIndex=1, elseSubgraphIndex=2))
@@ -45,7 +45,7 @@ def test_a_branch_is_one_row_with_no_rate_since_data_chooses_it():
         b.returns(b.dense(b.input([1, 4]), 4, 2))
     result = per_op(b.save())
     assert groups(result, "op") == [["FULLY_CONNECTED"], ["FULLY_CONNECTED", "IF"]]
-    assert [row.flops for row in result.latency.layers] == [32, None]
+    assert [row.flops for row in result.latency.layers] == [32, 16]
 
 
 def test_another_signature_at_another_batch():
