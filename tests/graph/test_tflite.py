@@ -121,7 +121,7 @@ def test_a_while_loop_over_a_counter_is_exact(rows, batch):
 
 
 def test_a_while_loop_that_data_can_stop_is_an_upper_bound():
-    static = profiled(counted_while(1, stops_on_data=True)).static
+    static = inspected(counted_while(1, stops_on_data=True)).static
     assert (static.macs, static.totals) == (7 * 16 + 4, "upper_bound")
 
 
@@ -134,8 +134,10 @@ def test_the_costlier_branch_is_counted(rows):
     b.returns(b.dense(b.input([rows, 4]), 4, 2, rows))
     b.subgraph()
     b.returns(b.dense(b.dense(b.input([rows, 4]), 4, 8, rows), 8, 2, rows))
-    static = profiled(b.save()).static
+    static = inspected(b.save()).static
     assert (static.macs, static.parameters, static.totals) == (48, 56, "upper_bound")
+    timed = profiled("model.tflite").static
+    assert (timed.macs, timed.totals) in [(8, "observed"), (48, "observed")]
 
 
 def test_a_resource_variable_is_state():
