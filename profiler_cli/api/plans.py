@@ -140,7 +140,8 @@ def fit(
         notify,
     )
     check_writable(job.output, [Path(name).expanduser()])  # the model may lie in a bundle
-    with open_graph_subject(name, settings.request, notify) as subject:
+    # The new model must hold for all data, so the data for its check chooses no branch or size.
+    with open_graph_subject(name, replace(settings.request, values={}), notify) as subject:
         return Record(results=(fit_subject(subject, job),))
 
 
