@@ -15,6 +15,7 @@ _PICKS_FROM: dict[tuple[str, str], tuple[int, ...]] = {
         ((0,), operator_keys("Gather GatherElements GatherND SequenceAt Slice")),
         ((0,), operator_keys(ort="GatherBlockQuantized GatherND")),
         ((0,), operator_keys(tflite="GATHER GATHER_ND SLICE STRIDED_SLICE")),
+        ((0,), operator_keys(ml="ArrayFeatureExtractor")),
         ((1,), operator_keys(tflite="EMBEDDING_LOOKUP")),
         ((2, 3, 4), operator_keys(ort="EmbedLayerNormalization QEmbedLayerNormalization")),
     )

@@ -208,3 +208,11 @@ def test_long_lists_in_attributes_are_read_whole():
         "LinearRegressor", coefficients=floats(4 * 3000), intercepts=floats(3000), targets=3000
     )
     assert inspected(save(wide)).static.parameters == 15_000
+
+
+def test_indices_are_not_parameters_and_statistics_are_not_trained():
+    picked = [numpy_helper.from_array(np.array([0, 2]), "i")]
+    static = inspected(save(node("ArrayFeatureExtractor", "x i"), weights=picked)).static
+    assert (static.parameters, static.bytes_read) == (0, 5 * 2 * 4)
+    static = inspected(pipeline()).static
+    assert (static.parameters, static.trainable_parameters) == (8 + 15, 15)
