@@ -123,6 +123,8 @@ class Weights:
                 is_view = maker.key in VIEWS and values > tensor.size
                 pending += [(t, values if is_view else count, flag) for t, count, flag in uses]
                 continue
+            if tensor.stored_values is not None:
+                values = tensor.stored_values
             parameters += values
             # A scalar is an epsilon, an exponent or a scale, and hardly ever a trained value.
             trainable += values if is_trainable and tensor.shape != () else 0

@@ -192,7 +192,7 @@ def _features_of_a_gate(node: Node) -> Iterator[Constraint]:
     yield Constraint(node.input(0).dims[-1], node.input(4).dims[-1])
 
 
-@_rule("Reshape")
+@_rule("Reshape", tflite="RESHAPE")
 def _element_count(node: Node) -> Iterator[Constraint]:
     """The reader notes the target of a Reshape that it rejects."""
     dims, target = node.input(0).dims, node.integers("shape")

@@ -53,6 +53,8 @@ class Tensor:
     buffer: int | None = None
     #: What a constant's reader needs to find its elements later. Only that format understands it.
     origin: object = field(default=None, repr=False)
+    #: How many of a sparse tensor's elements the file lists.
+    stored_values: int | None = None
 
     def __post_init__(self) -> None:
         sizes = [size for size in self.shape or () if size]

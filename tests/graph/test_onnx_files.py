@@ -171,4 +171,4 @@ def test_a_sparse_weight_has_its_stored_size():
     model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, indices, [10, 10]))
     onnx.save(model, "model.onnx")
     cost = inspected("model.onnx").static
-    assert (cost.macs, cost.weight_bytes) == (100, 8 + 16)
+    assert (cost.macs, cost.weight_bytes, cost.parameters) == (100, 8 + 16, 2)

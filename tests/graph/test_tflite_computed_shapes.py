@@ -112,6 +112,13 @@ def test_a_size_from_an_input_is_unknown_until_its_value_is_given(stored):
     assert (static.macs, static.totals) == (5 * 8, "exact")
 
 
+def test_fit_does_not_plan_for_the_values_of_its_check_alone():
+    with pytest.raises(InputError, match="not known before it runs"):
+        profiler_cli.fit(
+            sized_by_input([-1, 4]), output="a.tflite", inputs={"size": np.int32([5, 4])}
+        )
+
+
 def test_a_slice_whose_place_alone_depends_on_data_is_exact():
     b = Builder()
     x, corner = b.input([-1, 6, 4]), b.input([3], "int32")
@@ -190,6 +197,12 @@ def test_a_dynamic_channel_count_follows_from_the_weights():
     (result,) = profiler_cli.profile(b.returns(y).save(), runs=1, warmup=0).results
     assert (result.status, result.model.inputs[0].shape) == ("ok", (1, 8, 8, 5))
     assert (result.static.macs, result.static.totals) == (8 * 8 * 4 * 45, "exact")
+
+
+def test_a_dynamic_length_follows_from_a_reshape():
+    b = Builder()
+    image = b.op("RESHAPE", [b.input([1, -1]), b.integers([1, 7, 7, 2])], [1, 7, 7, 2])
+    assert inspected(b.returns(image).save()).model.inputs[0].shape == (1, 98)
 
 
 def test_a_dynamic_length_follows_from_another_input():

@@ -123,4 +123,4 @@ def test_a_sparse_weight_takes_its_values_and_its_index():
     inputs = [b.input([1, 8]), b.op("DENSIFY", [sparse], [4, 8]), -1]
     b.returns(b.op("FULLY_CONNECTED", inputs, [1, 4], options="FullyConnected"))
     static = inspected(b.save()).static
-    assert (static.weight_bytes, static.macs) == (3 * 4 + 5 + 3, 32)
+    assert (static.weight_bytes, static.parameters, static.macs) == (3 * 4 + 5 + 3, 3, 32)

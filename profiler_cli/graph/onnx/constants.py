@@ -25,7 +25,9 @@ def sparse_constant(name: str, proto: SparseTensorProto) -> Value:
     values, indices = (dense_constant(name, part).tensor for part in (proto.values, proto.indices))
     stored_bytes = (values.nbytes or 0) + (indices.nbytes or 0)
     shape = tuple(proto.dims)
-    return Value(Tensor(name, values.dtype, shape, Role.CONSTANT, stored_bytes, None, proto))
+    return Value(
+        Tensor(name, values.dtype, shape, Role.CONSTANT, stored_bytes, None, proto, values.size)
+    )
 
 
 def is_constant(node: NodeProto) -> bool:

@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from profiler_cli.errors import InputError
-from profiler_cli.graph.dtypes import INDEX_TYPES
+from profiler_cli.graph.dtypes import BITS, INDEX_TYPES
 from profiler_cli.graph.families import READS_ONLY_SHAPE, is_repeatable
 from profiler_cli.graph.model import (
     SHAPE_BY_DATA,
     TFLITE,
+    Attribute,
     Gap,
     Graph,
     Node,
@@ -150,13 +151,20 @@ class GraphReader:
             operator.domain,
             tuple(inputs),
             outputs,
-            operator.options,
+            self._attributes(call),
             control.bodies if control else (),
             branches=operator.op in ("IF", "STABLEHLO_CASE"),
             gap=outcome.gap,
         )
         self._track_variables(node)
         return node
+
+    def _attributes(self, call: Call) -> Mapping[str, Attribute]:
+        """Note the target of a reshape, from which a dimension may be solved."""
+        operator, target = call.operator, next(iter(call.inputs[1:]), None)
+        if operator.op == "RESHAPE" and target and self.values.at_hand(target):
+            return {**operator.options, "shape": self.values.integers(target) or ()}
+        return operator.options
 
     def _new_input(self, given: Fresh, entry: StoredTensor) -> Tensor:
         tensor = Tensor(entry.name, entry.dtype, given.shape)
@@ -183,6 +191,8 @@ class GraphReader:
             tensor = Tensor(
                 entry.name, entry.dtype, entry.shape, Role.CONSTANT, size, entry.buffer, origin
             )
+            if entry.index_bytes and (bits := BITS.get(entry.dtype or "")):
+                tensor = replace(tensor, stored_values=8 * len(entry.data) // bits)
         self.values.set(tensor, entry.data)
         return tensor
 
