@@ -252,7 +252,8 @@ class _Sizes:
         )
 
     def size(self, slot: Slot) -> int:
-        size = self._given(slot)
+        size = self._flagged(slot)
+        size = self._solved.get(slot) if size is None else size
         if size is None:
             size = self._by_name(slot) if isinstance(slot, str) else None
             if size is None:
@@ -264,20 +265,20 @@ class _Sizes:
     def least(self, slot: Slot) -> int:
         return 0 if slot in self.caches else 1
 
-    def _given(self, slot: Slot) -> int | None:
-        if slot in self._set:
-            return self._set[slot][0]
-        return self._implied.get(slot, self._solved.get(slot))
+    def _flagged(self, slot: Slot) -> int | None:
+        return self._set[slot][0] if slot in self._set else self._implied.get(slot)
 
     def _by_name(self, name: str) -> int | None:
-        """Work out a sum from its terms, or a term from its sum."""
+        """Work out a sum from its terms, or a term from the flags: a solved size may be a guess."""
         if name in self._sums:
             return self._total(self._sums[name])
         for sum_name, terms in self._sums.items():
-            total, others = self._given(sum_name), [term for term in terms if term != name]
-            if total is None or sum_name in self._solved or len(others) != len(terms) - 1:
+            total, others = self._flagged(sum_name), [term for term in terms if term != name]
+            if total is None or len(others) != len(terms) - 1:
                 continue
-            unset = [term for term in others if isinstance(term, str) and self._given(term) is None]
+            unset = [
+                term for term in others if isinstance(term, str) and self._flagged(term) is None
+            ]
             # Of a cache and new tokens that are both unset, the cache takes the rest.
             if not unset or (name in self.caches and self.caches.isdisjoint(unset)):
                 rest = total - self._total(others)

@@ -108,6 +108,7 @@ class _Solver:
             named = resolve(self._inputs, self._request, trial, self._caches).unset
             following = {slot: each.size for slot, each in named.items() if each.size != 1}
             self._mend(self._defaults | dict.fromkeys(doubtful, _TRIAL_SIZE) | following)
+            self._mend(self._defaults)
         sizes = self._completed(self._defaults)
         return {slot: sizes[slot] for slot in self._formulas}
 
@@ -136,6 +137,9 @@ class _Solver:
         for slot in self._likeliest_first(changes):
             steps, rest = divmod(-difference * _STEP, changes[slot])
             signs = {other: -changes[other] // changes[slot] for other in changes if other != slot}
+            # A size that names gave may itself rest on this one's default, which stays a guess.
+            if self._unset[slot].is_default and not all(self._unset[s].is_default for s in signs):
+                continue
             formula = _Formula(sizes[slot] + steps - _Formula(0, signs).at(sizes), signs)
             if not rest and self._is_only_solution(key, slot, formula, sizes):
                 self._formulas[slot] = formula
@@ -163,7 +167,9 @@ class _Solver:
     ) -> bool:
         size, final = formula.at(sizes), formula.at(self._completed(self._defaults))
         least = 0 if self._unset[slot].is_cache else 1
-        if min(size, final) < least or self._difference(key, {**sizes, slot: size}) != 0:
+        if size < least:  # the trial sizes exceed a total that is set
+            size, sizes = final, self._defaults
+        if final < least or self._difference(key, {**sizes, slot: size}) != 0:
             return False
         # A stride or a slice gives several sizes the same result.
         near = (each for each in (size - 1, size + 1) if each >= least)

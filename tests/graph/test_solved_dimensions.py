@@ -147,3 +147,29 @@ def test_a_mask_covers_past_and_new_tokens_whatever_its_name(new, past, mask, ca
 def test_a_time_series_past_is_no_cache():
     text = "g (float[1,past_length,4] past_values) => (float[] y) { y = Relu(past_values) }"
     assert inspected(save(text)).model.dims == {"past_length": 1}
+
+
+@pytest.mark.parametrize("names", [{}, OWN_NAMES], ids=["usual names", "other names"])
+@pytest.mark.parametrize("total", [20, 128, 512])
+def test_a_total_alone_leaves_the_new_tokens_a_default(names, total):
+    path, dims = grouped_decoder(**names)
+    model = inspected(path, batch=1, dims={dims["total"]: total}).model
+    assert (model.dims[dims["past"]], model.defaulted_dims) == (total - 1, (dims["new"],))
+
+
+def test_a_mask_alone_gives_the_cache_of_a_hand_export():
+    path = concatenating_decoder("S", "P", "T")
+    result = inspected(path, dims={"T": 8})
+    assert (result.model.dims["P"], result.model.defaulted_dims) == (7, ("S",))
+    assert_runs(path, result)
+
+
+def test_a_state_that_a_recurrent_layer_cannot_take_is_an_error():
+    text = """g (float[6,1,3] x, float[layers,1,5] h) => (float[] y) {
+        second = Slice(h, one, two)
+        y = RNN <hidden_size = 5> (x, w, r, , , second)
+    }"""
+    path = save(text, w=(1, 5, 3), r=(1, 5, 5), one=np.array([1]), two=np.array([2]))
+    with pytest.raises(InputError, match="first state must be 1x1x5"):
+        inspected(path, dims={"layers": 1})
+    assert_runs(path, inspected(path, dims={"layers": 2}))

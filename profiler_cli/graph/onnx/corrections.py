@@ -11,6 +11,7 @@ from profiler_cli.graph.onnx.arithmetic import Elements
 from profiler_cli.graph.onnx.inference import Inferred
 from profiler_cli.graph.onnx.types import TensorType, integer
 from profiler_cli.graph.onnx.values import Value, content, scalar
+from profiler_cli.units import format_shape
 
 
 @dataclass(frozen=True, slots=True)
@@ -212,6 +213,22 @@ def _cache_grows_or_is_shared(case: Case) -> tuple[Inferred, Gap | None]:
     types, present = list(case.inferred.types), (*past[:2], max(past[2], total), past[3])
     types[1:3] = (replace(found, shape=present) for found in types[1:3])
     return Inferred(tuple(types)), None
+
+
+@_corrects("GRU LSTM RNN")
+def _features_and_states_match(case: Case) -> tuple[Inferred, Gap | None]:
+    """Inference looks at neither the input's features nor the first states."""
+    data, weight, recurrence = case.dims(0), case.dims(1), case.dims(2)
+    if not len(data) == len(weight) == len(recurrence) == 3:
+        return case.inferred, None
+    if data[2] != weight[2]:
+        return case.refused(f"its weights are for {weight[2]:,} features"), None
+    directions, _, units = recurrence
+    is_batch_first = case.attributes.get("layout")
+    state = (data[0], directions, units) if is_batch_first else (directions, data[1], units)
+    if any(case.dims(position) not in ((), state) for position in (5, 6)):
+        return case.refused(f"its first state must be {format_shape(state)}"), None
+    return case.inferred, None
 
 
 @_corrects("STFT")
