@@ -57,6 +57,7 @@ _PREPARING = frozenset(
         "STRIDED_SLICE TRANSPOSE",
     )
 )
+_SCALING = frozenset(operator_keys("Add Mul", tflite="ADD MUL"))
 _SOFTMAX = frozenset(operator_keys("Softmax", tflite="SOFTMAX"))
 #: What exporters call a weight.
 _WEIGHT_NAME = r"(?i)(weight|kernel)(?!s)|lora_|^onnx::MatMul"
@@ -101,27 +102,33 @@ def _fed(model: Model, nodes: Sequence[Node]) -> dict[Node, Tensor]:
         return {}
     sources = _prepared_inputs(model, nodes)
     readers = [node for node in nodes if not sources.keys().isdisjoint(node.inputs)]
-    if not any(_weight_positions(node) or _either_positions(node) for node in readers):
+    if not any(_weight_positions(n) or _either_positions(n) or n.key in _SCALING for n in readers):
         return {}
     stores_kernels = any(kernels_of(node).positions for node in nodes)
+    stores_weights = stores_kernels or any(map(_reads_constant_floats, nodes))
     attention = _attention(nodes)
     found: dict[Node, Tensor] = {}
     for node in readers:
         for tensor in _operands(node, _weight_positions(node)):
             if tensor in sources:
                 found.setdefault(node, sources[tensor])
-        for position in () if node in attention else _either_positions(node):
-            source = sources.get(node.input(position))
-            if (
-                source in (None, model.graph.inputs[0])
-                or len(node.input(position).shape or ()) != 2
-            ):
+        for position in _either_positions(node):
+            operand = node.input(position)
+            if (source := sources.get(operand)) is None or source is model.graph.inputs[0]:
                 continue
             # A model that stores its kernels multiplies by an input for reasons of its own.
-            is_right = position == _RIGHT.get(node.key)
-            is_likely = is_right and (not stores_kernels or _has_bias(node, sources))
-            if source and (is_likely or re.search(_WEIGHT_NAME, source.name)):
+            is_matrix, is_right = len(operand.shape or ()) == 2, position == _RIGHT.get(node.key)
+            is_likely = (
+                node not in attention
+                and (is_right or node.key in _TABLES)
+                and (not stores_kernels or _has_bias(node, sources))
+                and (is_matrix or _is_one_of_several(node, readers, attention))
+            )
+            if is_likely or (is_matrix and re.search(_WEIGHT_NAME, source.name)):
                 found.setdefault(node, source)
+        for tensor in _by_channel(node) if not stores_weights else ():
+            if sources.get(tensor) not in (None, model.graph.inputs[0]):
+                found.setdefault(node, sources[tensor])
     if found and not stores_kernels:  # then biases and tables are inputs too
         for node in readers:
             others = (sources[t] for _, t in data_inputs(node) if t in sources)
@@ -129,6 +136,26 @@ def _fed(model: Model, nodes: Sequence[Node]) -> dict[Node, Tensor]:
             if source and source.dtype not in INDEX_TYPES and node.key not in _PREPARING:
                 found.setdefault(node, source)
     return {node: found[node] for node in readers if node in found}
+
+
+def _is_one_of_several(node: Node, readers: Sequence[Node], attention: set[Node]) -> bool:
+    """One batched product of inputs is a correlation, and several are a stack of layers."""
+    return any(n is not node and n.key in _RIGHT and n not in attention for n in readers)
+
+
+def _by_channel(node: Node) -> list[Tensor]:
+    """Return the operands that scale or shift a tensor of a higher rank."""
+    operands = [t for t in node.inputs if t and t.shape] if node.key in _SCALING else []
+    rank = max((len(tensor.shape or ()) for tensor in operands), default=0)
+    return [t for t in operands if len(t.shape or ()) < rank and _is_float_array(t)]
+
+
+def _reads_constant_floats(node: Node) -> bool:
+    return any(t.role is Role.CONSTANT and _is_float_array(t) for _, t in data_inputs(node))
+
+
+def _is_float_array(tensor: Tensor) -> bool:
+    return "float" in (tensor.dtype or "") and any(size != 1 for size in tensor.shape or ())
 
 
 def _prepared_inputs(model: Model, nodes: Sequence[Node]) -> dict[Tensor, Tensor]:

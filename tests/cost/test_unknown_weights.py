@@ -41,6 +41,13 @@ def test_unknown_parameters_pass_no_budget():
         ("float[4,1] x, float[2,4] fc_weight", "y = MatMul(fc_weight, x)"),
         ("float[1,4] x, float[4] scale", "y = LayerNormalization(x, scale)"),
         ("int64[1,3] ids, float[9,4] embed_weight", "y = Gather(embed_weight, ids)"),
+        ("int64[1,3] ids, float[9,4] E", "y = Gather(E, ids)"),
+        ("float[2,1,4] x, float[2,4,3] a, float[2,3,1] b", "h = MatMul(x, a)\n y = MatMul(h, b)"),
+        ("float[1,4] x, float[4] g, float[4] b", "h = Mul(x, g)\n y = Add(h, b)"),
+        (
+            "float[1,4] x, float[4,3] fc1_weight, float[3,2] fc2_weight",
+            "h = MatMul(x, fc1_weight)\n p = Softmax(h)\n y = MatMul(p, fc2_weight)",
+        ),
     ],
 )
 def test_other_layers_that_are_fed_their_weights(inputs, body):
