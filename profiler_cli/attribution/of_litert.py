@@ -8,6 +8,7 @@ from pathlib import Path
 
 from profiler_cli.attribution.alignment import align
 from profiler_cli.attribution.profile import NoProfileError, Profile, Timed, with_bodies
+from profiler_cli.graph.families import COPYING_OPERATOR
 from profiler_cli.graph.model import Graph, Node, Tensor
 from profiler_cli.record import LayerTime
 
@@ -75,6 +76,8 @@ def profile_from_rows(rows: Sequence[LayerTime], graph: Graph) -> Profile:
 
 
 def _join(steps: Sequence[_Step], graph: Graph) -> Profile:
+    # A phone's copy of the model ends by copying each output whose shape the graph computes.
+    steps = [s for s in steps if s.tag != COPYING_OPERATOR or s.number < len(graph.nodes)]
     parts = _partitions(graph, _run_by_litert(steps, graph))
     stretches = [list(group) for _, group in groupby(steps, lambda step: _is_own(step, graph))]
     if sum(not _is_own(stretch[0], graph) for stretch in stretches) != len(parts):

@@ -8,6 +8,9 @@ CUSTOM = f"{TFLITE}.custom"
 _RANDOM = ("bernoulli", "multinomial", "random", "stablehlo_rng")
 _WITH_STATE = ("ASSIGN_VARIABLE", "CALL_ONCE", "HASHTABLE", "READ_VARIABLE", "VAR_HANDLE")
 
+#: In TFLite, to the same type, it is a plain copy that no delegate takes.
+COPYING_OPERATOR = "BITCAST"
+
 #: The output does not depend on the input's elements.
 READS_ONLY_SHAPE = frozenset(operator_keys("SequenceLength Shape Size", tflite="RANK SHAPE"))
 

@@ -19,7 +19,7 @@ from profiler_cli.devices.driver import (
 from profiler_cli.devices.local.driver import part_for
 from profiler_cli.devices.protocol import Workload
 from profiler_cli.evaluation.ports import inputs_of, moved
-from profiler_cli.graph.model import Model
+from profiler_cli.graph.model import TFLITE, Model
 from profiler_cli.measure.energy import with_energy
 from profiler_cli.measure.generated import Array
 from profiler_cli.measure.processes import Operator, Task
@@ -157,6 +157,8 @@ def measure_point(
     report = partial(on_progress, f"Timing {label(result)}")
     task = Task(workload, point.placement)
     result = measure(result, point.operator, task, report)
+    if result.status == "failed" and point.placement.accelerator == "gpu":
+        result = _with_advice_on_shapes(result, point.subject.model)
     if is_trial:
         return result
     result, model = counted_as_timed(result, point, workload)
@@ -176,3 +178,13 @@ def counted_as_timed(result: Result, point: Point, workload: Workload) -> tuple[
     from profiler_cli.profiling.observed import with_observed_counts
 
     return with_observed_counts(result, subject, workload, point.operator.access.notify)
+
+
+def _with_advice_on_shapes(result: Result, model: Model) -> Result:
+    if (TFLITE, "SHAPE") not in {node.key for node in model.graph.nodes}:
+        return result
+    advice = (
+        "LiteRT's GPU accelerator needs fixed shapes, and this graph computes some. Store them "
+        'with "mprof fit MODEL -o fixed.tflite", and time that file.'
+    )
+    return replace(result, error=f"{advice} {result.error}")

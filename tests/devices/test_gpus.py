@@ -17,7 +17,7 @@ from tests.support.command import QUICK, mprof, refusal, results
 from tests.support.gpus import ON_GPU, build_library
 from tests.support.onnx_models import save, tiny
 from tests.support.public import public_model
-from tests.support.tflite_models import Builder, two_signatures
+from tests.support.tflite_models import Builder, flattening_network, two_signatures
 
 GPU = {"device": "gpu", "allow_software_gpu": True, "runs": 2, "warmup": 0}
 
@@ -243,3 +243,10 @@ def test_a_loops_wait_for_the_gpu_is_the_gpus_time(lavapipe):
     (result,) = profiler_cli.profile(save(text, w=(8, 8)), per_op=True, **GPU).results
     (lump,) = (row for row in result.latency.layers if row.lump)
     assert {"Loop", "MatMul"} <= {result.static.layers[place].op for place in lump.members}
+
+
+def test_a_graph_that_computes_shapes_is_sent_to_fit(lavapipe):
+    (result,) = results("profile", flattening_network().save(), *ON_GPU, *QUICK, code=3)
+    assert 'Store them with "mprof fit MODEL -o fixed.tflite"' in result["error"]
+    mprof("fit", "model.tflite", "-o", "fixed.tflite")
+    assert results("profile", "fixed.tflite", *ON_GPU, *QUICK)[0]["latency"]

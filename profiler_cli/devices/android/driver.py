@@ -5,6 +5,7 @@ import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 
 from profiler_cli.devices.android import shell
@@ -129,7 +130,7 @@ class _Phone(Device):
                     placement.runner, workload, placement.accelerator, tools, store, Path(scratch)
                 )
             else:
-                program = AgentProgram(workload, placement, tools, store)
+                program = AgentProgram(_for_agent(workload, Path(scratch)), placement, tools, store)
             yield PhoneSession(self._link, store, program, info.clusters, placement.cores)
             if not workload.is_kept:
                 store.remove_unkept()
@@ -195,3 +196,13 @@ class _Phone(Device):
                 raise InputError(f"{entry.path} names {path}, which is not a file.")
         if not self._access.trust:
             require_trust(entry.path, paths)
+
+
+def _for_agent(workload: Workload, folder: Path) -> Workload:
+    """The agent runs a TFLite file as a compiled model, which must know its outputs' shapes."""
+    if workload.runtime != "litert" or find_spec("ai_edge_litert") is None:
+        return workload
+    from profiler_cli.rewrite.tflite_outputs import with_stored_outputs
+
+    model = with_stored_outputs(workload.model, workload.signature, workload.output_shapes, folder)
+    return replace(workload, model=model)

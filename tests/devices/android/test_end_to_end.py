@@ -20,6 +20,7 @@ from tests.support.devices import outputs_on, workload_of
 from tests.support.onnx_models import parse, tiny
 from tests.support.phones import stored_on
 from tests.support.public import MINILM, public_model
+from tests.support.tflite_models import Builder
 
 ON_PHONE = ["--device", "pixel6", *QUICK]
 
@@ -132,3 +133,21 @@ def test_a_server_is_started_where_the_user_has_adb_and_is_left_running(adb_envi
         server.terminate()
     assert f"through the adb server at 127.0.0.1:{adb_environment}" in report
     assert "Pixel 6" in report
+
+
+def test_outputs_whose_shapes_the_graph_computes(phone):
+    b = Builder()
+    x = b.input([-1, 6, 4])
+    reshaped = b.op("RESHAPE", [x, b.pack(b.size_of(x, 0), b.integers(24))], [-1, -1])
+    path = b.returns(reshaped, b.dense(reshaped, 24, 5, -1), signature="main").save()
+    workload = workload_of(path, batch=3)
+    for found, expected in zip(
+        outputs_on("pixel6", workload), outputs_on("cpu", workload), strict=True
+    ):
+        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5, strict=True)
+    (result,) = results("profile", path, "--batch", 3, "--per-op", *ON_PHONE)
+    rows = [row for row in result["latency"]["layers"] if row["members"]]
+    assert [(row["op"], row["lump"]) for row in rows] == [
+        ("RESHAPE", False),
+        ("FULLY_CONNECTED", False),
+    ]
