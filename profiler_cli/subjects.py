@@ -60,7 +60,10 @@ class Subject:
         """The items in one inference: 1 unless the inputs and outputs agree on another number."""
         graph = self.model.graph
         shapes = [tensor.shape for tensor in (*graph.inputs, *graph.outputs)]
-        return self.model.resolution.batch or graph.time_major_batch() or fixed_batch(shapes) or 1
+        leading = fixed_batch(shapes)
+        if all((tensor.shape or ())[:1] != (leading,) for tensor in graph.inputs):
+            leading = None  # the outputs alone may count what was found
+        return self.model.resolution.batch or graph.time_major_batch() or leading or 1
 
     def check_runner(self, runner: str | None) -> None:
         """Raise UnsuitedError if a phone's program, or the runtime, cannot load its format."""

@@ -141,3 +141,9 @@ def test_a_tflite_model_is_counted_as_it_ran(kept):
     result = profiled(path, rows(kept)[:, 0])
     assert (result.static.macs, result.static.totals) == (kept * 6, "observed")
     assert result.model.outputs[0].shape == (kept, 6)
+
+
+def test_the_number_of_things_found_is_no_batch():
+    text = "g (int64[6] x) => (float[] y) { ids = Unique(x) y = Gather(table, ids) }"
+    result = profiled(save(text, table=(9, 2)), np.array([1, 1, 2, 3, 3, 3]))
+    assert (result.model.outputs[0].shape, result.target.batch) == ((3, 2), 1)
