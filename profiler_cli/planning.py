@@ -148,13 +148,13 @@ def _with_micro(
 
     with about(result.model.path):
         found = run_micro(model, [generated_inputs(model, {}, 0)], notify)
-    warnings = [*result.warnings, *found.warnings]
+    warnings, complaint = list(result.warnings), found.complaint or found.rewritten_because
     if rules.in_place or rules.demanded or rules.kept or rules.reorder or rules.parallel:
         warnings.append("TFLite Micro runs the file as it is, so its figures ignore the options.")
     return replace(
         result,
-        status="unsupported" if found.complaint else "ok",
-        error=found.complaint,
+        status="unsupported" if complaint else "ok",
+        error=complaint,
         warnings=tuple(warnings),
         memory=replace(memory, tflm=found.arena),
     )

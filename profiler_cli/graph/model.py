@@ -97,6 +97,10 @@ class Gap:
 
 
 BRANCH_BY_DATA = Gap("its branch depends on data, so the costlier one is counted", bounded=True)
+ONE_BRANCH_FITS = Gap(
+    "its branch depends on data, and only the one that is counted can take these shapes",
+    bounded=True,
+)
 CHANGING_SHAPE = Gap("a value that it carries changes shape from trip to trip")
 SHAPE_BY_DATA = Gap("its output shape depends on data")
 

@@ -49,7 +49,8 @@ class MicroRun(NamedTuple):
     arena: MicroArena
     outputs: Sequence[Sequence[Array]] = ()
     complaint: str | None = None
-    warnings: Sequence[str] = ()
+    #: Why the figures are those of a rewritten file, where TFLite Micro cannot run the model's own.
+    rewritten_because: str | None = None
 
 
 def run_micro(model: Model, samples: Sequence[Sequence[Array]], notify: Notify) -> MicroRun:
@@ -67,7 +68,8 @@ def run_micro(model: Model, samples: Sequence[Sequence[Array]], notify: Notify) 
         found = _measure(model, path, read_flatbuffer(path), samples, notify)
     if found.complaint or (model.resized and not stored.has_appended_data):
         return found
-    return found._replace(warnings=[_APPENDED if stored.has_appended_data else _COMPUTED_SHAPES])
+    reason = _APPENDED if stored.has_appended_data else _COMPUTED_SHAPES
+    return found._replace(rewritten_because=reason)
 
 
 def _measure(

@@ -53,7 +53,7 @@ def _observe(subject: Subject, workload: Workload, method: Method, host: Operato
         from profiler_cli.graph.tflite.observe import observe_tflite
 
         inputs = [feed.path for feed in workload.feeds]
-        return observe_tflite(subject.model, subject.request, inputs, method.timeout_s)
+        return observe_tflite(subject.model, inputs, method.timeout_s)
 
 
 def _observe_onnx(model: Model, workload: Workload, method: Method, host: Operator) -> Model:

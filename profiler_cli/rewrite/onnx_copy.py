@@ -57,7 +57,7 @@ def write_copy(model: Model, tracker: Tracker, path: Path, outputs: Sequence[Ten
             declare_shape(item, shapes[item.name])
     _declare_outputs(graph, outputs)
     path.write_bytes(proto.SerializeToString())
-    _copy_external_data(model, path.parent)
+    copy_external_data(model, path.parent)
     return editor.edited
 
 
@@ -164,7 +164,7 @@ def _declare_outputs(graph: GraphProto, outputs: Sequence[Tensor]) -> None:
     graph.output.extend(items)
 
 
-def _copy_external_data(model: Model, folder: Path) -> None:
+def copy_external_data(model: Model, folder: Path) -> None:
     """onnxruntime follows no link out of a model's folder, and onnx refuses a hard link."""
     for file in model.external_files:
         place = folder / file.relative_to(model.path.parent)

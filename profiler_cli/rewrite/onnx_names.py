@@ -8,7 +8,7 @@ from profiler_cli.graph.model import Model
 from profiler_cli.graph.onnx.model import read_editable
 from profiler_cli.graph.onnx.skeleton import read_skeleton
 from profiler_cli.graph.onnx.trace import places
-from profiler_cli.rewrite.onnx_copy import _copy_external_data
+from profiler_cli.rewrite.onnx_copy import copy_external_data
 
 
 def with_unique_names(model: Model, folder: Path) -> tuple[Path, GraphProto]:
@@ -24,5 +24,5 @@ def with_unique_names(model: Model, folder: Path) -> tuple[Path, GraphProto]:
         place.node.name = f"mprof/{number}"
     path = folder / model.path.name
     path.write_bytes(proto.SerializeToString())
-    _copy_external_data(model, folder)
+    copy_external_data(model, folder)
     return path, proto.graph

@@ -7,7 +7,6 @@ import pytest
 
 import profiler_cli
 from profiler_cli import InputError
-from profiler_cli.graph.dimensions import ShapeRequest
 from profiler_cli.graph.read import read_model
 from profiler_cli.graph.tflite.observe import observe_tflite
 from profiler_cli.static import analyse
@@ -77,7 +76,8 @@ def test_fit_stores_the_sizes_so_that_tflite_micro_runs_the_same_work():
     assert [check.engine for check in result.fit.checks] == ["tflite-micro", "litert"]
     assert result.fit.before.macs == result.fit.after.macs == 8 + 16
     (planned,) = profiler_cli.plan_memory("model.tflite", runtime="tflm").results
-    assert any("cannot run this file as it is" in warning for warning in planned.warnings)
+    assert (planned.status, "cannot run this file" in planned.error) == ("unsupported", True)
+    assert planned.memory.tflm.arena_bytes == result.fit.before.tflm.arena_bytes
     (planned,) = profiler_cli.plan_memory("fitted.tflite", runtime="tflm").results
     assert (planned.status, planned.warnings) == ("ok", ())
 
@@ -217,7 +217,7 @@ def observed(path, *arrays):
     files = [Path(f"input_{number}.bin") for number in range(len(arrays))]
     for file, array in zip(files, arrays, strict=True):
         file.write_bytes(array.tobytes())
-    return observe_tflite(read_model(path), ShapeRequest(), files, 60)
+    return observe_tflite(read_model(path), files, 60)
 
 
 def test_a_run_tells_the_shapes_that_depend_on_data():
@@ -241,8 +241,41 @@ def test_a_run_tells_the_trips_of_a_loop_that_data_stops():
     assert (static.macs, static.inexact_nodes) == (4 * 16, ())
 
 
+def test_a_run_tells_the_trips_of_a_loop_that_has_no_counter():
+    b = Builder()
+    b.returns(
+        b.op(
+            "WHILE",
+            [b.input([1, 4])],
+            [1, 4],
+            options="While",
+            condSubgraphIndex=1,
+            bodySubgraphIndex=2,
+        )
+    )
+    b.subgraph()
+    total = b.op("SUM", [b.input([1, 4]), b.integers([0, 1])], [], options="Reducer")
+    b.returns(b.op("LESS", [total, b.constant(np.float32(20))], [], "bool"))
+    b.subgraph()
+    operands = [b.input([1, 4]), b.constant(2 * np.eye(4, dtype=np.float32)), -1]
+    b.returns(b.op("FULLY_CONNECTED", operands, [1, 4], options="FullyConnected"))
+    static = analyse(observed(b.save(), np.float32([[1, 0, 0, 0]])))
+    assert (static.macs, static.inexact_nodes) == (5 * 16, ())
+
+
+def test_a_branch_that_cannot_take_the_shapes_is_ruled_out():
+    b = Builder()
+    inputs = [b.input([1], "bool"), b.input([1, -1], name="x")]
+    b.returns(b.op("IF", inputs, [1, 2], options="If", thenSubgraphIndex=1, elseSubgraphIndex=2))
+    for width in (8, 5):
+        b.subgraph()
+        b.returns(b.dense(b.input([1, -1]), width, 2))
+    static = inspected(b.save(), shapes={"x": (1, 5)}).static
+    assert (static.macs, static.totals) == (10, "upper_bound")
+
+
 def test_a_run_that_fails_is_one_message():
     b = Builder()
     path = b.returns(b.op("Mine", [b.input([4])], [-1])).save()
-    with pytest.raises(InputError, match=r"could not be observed in a run: .*Mine"):
+    with pytest.raises(InputError, match=r"The run failed: .*Mine"):
         observed(path, noise(4))

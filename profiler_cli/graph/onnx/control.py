@@ -13,6 +13,7 @@ from profiler_cli.graph.loops import Scalar, ScalarProgram, State, Trips, count_
 from profiler_cli.graph.model import (
     BRANCH_BY_DATA,
     CHANGING_SHAPE,
+    ONE_BRANCH_FITS,
     Attribute,
     Body,
     Gap,
@@ -31,10 +32,6 @@ _MOST_UNROLLED = 20_000  # nodes
 #: Unrolling reads a body again, so each loop around another doubles the work.
 _UNROLLED_LEVELS = 4
 _BRANCHES = ("else_branch", "then_branch")
-_ONE_BRANCH_FITS = Gap(
-    "its branch depends on data, and only the one that is counted can take these shapes",
-    bounded=True,
-)
 
 
 class Subgraph(NamedTuple):
@@ -91,7 +88,7 @@ def read_if(
         raise clashes[0]
     if clashes:
         ((condition, branch),) = possible.items()
-        return replace(_taken(branch), gap=_ONE_BRANCH_FITS, attributes={"needs": int(condition)})
+        return replace(_taken(branch), gap=ONE_BRANCH_FITS, attributes={"needs": int(condition)})
     one, other = possible.values()
     return Outcome(
         [_larger(a.type, b.type) for a, b in zip(one.outputs, other.outputs, strict=True)],

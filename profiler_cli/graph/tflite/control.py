@@ -1,15 +1,17 @@
 """TFLite's operators that run subgraphs: their bodies, trip counts and results."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
 from profiler_cli.graph.limits import check_depth, check_nodes
-from profiler_cli.graph.loops import Scalar, ScalarProgram, State, Trips, count_trips, is_counter
+from profiler_cli.graph.loops import Scalar, ScalarProgram, State, Trips, count_trips
 from profiler_cli.graph.model import (
     BRANCH_BY_DATA,
     CHANGING_SHAPE,
+    ONE_BRANCH_FITS,
     TFLITE,
+    Attribute,
     Body,
     Gap,
     Graph,
@@ -56,6 +58,8 @@ class Control(NamedTuple):
     shapes: Sequence[Shape]
     #: The tensors whose values its outputs have, where that is certain.
     results: Sequence[Tensor | None] = ()
+    #: What is known of it besides the options in the file.
+    attributes: Mapping[str, Attribute] = {}
 
 
 def check_calls(graphs: Sequence[StoredGraph], first: int) -> None:
@@ -90,8 +94,8 @@ class ControlReader:
         self._graphs, self._values = graphs, values
         self._unrolled_nodes = 0
 
-    def read(self, call: Call, read: _Read, seen: Sequence[bytes | None]) -> Control | None:
-        """Return None for an operator with no bodies. `seen` is its outputs in a run, if any."""
+    def read(self, call: Call, read: _Read, seen: int | None) -> Control | None:
+        """Return None for an operator with no bodies. `seen` is its trips in a run, if any."""
         operator = call.operator
         if not (indices := called(operator)):
             return None
@@ -110,7 +114,7 @@ class ControlReader:
         indices: Sequence[int],
         inputs: list[Tensor],
         read: _Read,
-        seen: Sequence[bytes | None],
+        seen: int | None,
     ) -> Control:
         condition, body = indices
         stored = self._graphs[body]
@@ -143,7 +147,7 @@ class ControlReader:
         step: Graph,
         inputs: list[Tensor],
         changing: Sequence[bool],
-        seen: Sequence[bytes | None],
+        seen: int | None,
     ) -> tuple[Trips, list[Tensor | None]]:
         """Run a loop's counters. Return its trips, and tensors with the values that it leaves."""
         positions = [position for position, changes in enumerate(changing) if changes]
@@ -159,11 +163,10 @@ class ControlReader:
             return proceeds(states[-1]), states[-1]
 
         trips = count_trips(proceeds(states[0]), states[0], advance)
-        if not trips.certain or trips.count is None:
-            last = [_integer(seen[p]) if is_counter(inputs[p]) else None for p in positions]
-            trips = _trips_to(last, states) or trips
+        if seen is not None and not (trips.certain and trips.count is not None):
+            trips = Trips(seen, certain=True)
         results = [None if changes else t for t, changes in zip(inputs, changing, strict=True)]
-        if trips.certain and trips.count is not None:
+        if trips.certain and trips.count is not None and trips.count < len(states):
             for position, value in zip(positions, states[trips.count], strict=True):
                 if value is not None:
                     result = results[position] = Tensor(
@@ -211,6 +214,10 @@ class ControlReader:
 
 def _read_one_of(indices: Sequence[int], inputs: list[Tensor], read: _Read) -> Control:
     graphs = [read(index, inputs) for index in indices]
+    fitting = [g for g in graphs if not any(node.gap and node.gap.refused for node in g.walk())]
+    if len(fitting) == 1 < len(graphs):
+        shapes, needs = [t.shape for t in fitting[0].outputs], int(fitting[0] is graphs[0])
+        return Control((Body(fitting[0]),), ONE_BRANCH_FITS, shapes, attributes={"needs": needs})
     bodies = tuple(map(Body, graphs))
     if len(graphs) == 1:
         return Control(bodies, None, [t.shape for t in graphs[0].outputs], graphs[0].outputs)
@@ -224,19 +231,3 @@ def _shared_shape(*tensors: Tensor) -> Shape:
     if len(shapes) < len(tensors) or len(set(map(len, shapes))) > 1:
         return None
     return tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes, strict=True))
-
-
-def _integer(data: bytes | None) -> Scalar:
-    return None if data is None else int.from_bytes(data, "little", signed=True)
-
-
-def _trips_to(last: Sequence[Scalar], states: Sequence[State]) -> Trips | None:
-    """Find the one trip after which a loop's counters have the values that a run left."""
-    if not any(None not in pair for pair in zip(states[-1], last, strict=True)):
-        return None
-    found = [
-        trip
-        for trip, state in enumerate(states)
-        if all(None in (ours, seen) or ours == seen for ours, seen in zip(state, last, strict=True))
-    ]
-    return Trips(found[0], certain=True) if len(found) == 1 else None

@@ -22,8 +22,8 @@ from profiler_cli.graph.tflite.flatbuffer import (
     read_flatbuffer,
 )
 from profiler_cli.graph.tflite.kernels import Kernels
-from profiler_cli.graph.tflite.probe import Probe, Prober, Question
-from profiler_cli.graph.tflite.reader import GraphReader
+from profiler_cli.graph.tflite.probe import Prober, Question
+from profiler_cli.graph.tflite.reader import GraphReader, Observed
 from profiler_cli.graph.tflite.sizing import has_computed_size
 
 
@@ -88,7 +88,7 @@ def read_graph(
     subgraph: int,
     inputs: Sequence[Fresh],
     kernels: Kernels,
-    observed: Probe | None = None,
+    observed: Observed | None = None,
 ) -> tuple[Graph, tuple[Tensor, ...]]:
     """Read a subgraph, and the state that it keeps."""
     try:

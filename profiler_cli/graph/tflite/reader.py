@@ -21,7 +21,7 @@ from profiler_cli.graph.model import (
 from profiler_cli.graph.tflite.control import Control, ControlReader, Fresh
 from profiler_cli.graph.tflite.flatbuffer import StoredModel, StoredOperator, StoredTensor
 from profiler_cli.graph.tflite.kernels import Kernels
-from profiler_cli.graph.tflite.probe import Probe, TensorKey
+from profiler_cli.graph.tflite.probe import TensorKey
 from profiler_cli.graph.tflite.scratch import scratch_tensors
 from profiler_cli.graph.tflite.shapes import Outcome, ShapeFinder, is_handle
 from profiler_cli.graph.tflite.sizing import shape_arithmetic
@@ -30,6 +30,15 @@ from profiler_cli.graph.tflite.values import Call, Values
 #: The name under which a rewritten file stores a size that its source computed.
 COMPUTED_SIZE = "mprof/computed_size"
 _FEWER_BOXES = Gap("it may select fewer boxes than its outputs hold", bounded=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Observed:
+    """What one run left in the tensors, and how many trips each loop made."""
+
+    shapes: Mapping[TensorKey, tuple[int, ...]] = field(default_factory=dict)
+    values: Mapping[TensorKey, bytes] = field(default_factory=dict)
+    trips: Mapping[StoredOperator, int] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -63,10 +72,10 @@ class GraphReader:
     """Reads the subgraphs of one model, whose calls have passed `check_calls`."""
 
     def __init__(
-        self, stored: StoredModel, kernels: Kernels, observed: Probe | None = None
+        self, stored: StoredModel, kernels: Kernels, observed: Observed | None = None
     ) -> None:
         """What was `observed` in a run settles whatever depends on data."""
-        self._stored, self._observed = stored, observed or Probe()
+        self._stored, self._observed = stored, observed or Observed()
         self.values = Values(kernels)
         self._finder = ShapeFinder(kernels, self.values)
         self._control = ControlReader(stored.graphs, self.values)
@@ -136,7 +145,7 @@ class GraphReader:
             (scratch.get(i) or self.operand(scope, i)) if i >= 0 else None for i in operator.inputs
         ]
         call = Call(operator, scope.entries, inputs)
-        control = self._control.read(call, self.read, self._results_seen(scope, operator))
+        control = self._control.read(call, self.read, self._observed.trips.get(operator))
         outcome = self._outcome(scope, call, control)
         outputs = self._outputs(scope, call, outcome.shapes, control)
         for index, tensor in zip(operator.outputs, outputs, strict=True):
@@ -151,7 +160,7 @@ class GraphReader:
             operator.domain,
             tuple(inputs),
             outputs,
-            self._attributes(call),
+            {**operator.options, **control.attributes} if control else self._attributes(call),
             control.bodies if control else (),
             branches=operator.op in ("IF", "STABLEHLO_CASE"),
             gap=outcome.gap,
@@ -266,9 +275,6 @@ class GraphReader:
         # Real numbers matter only by way of the indices and flags that come of them.
         if key in self._observed.values and tensor.dtype in INDEX_TYPES:
             self.values.set(tensor, self._observed.values[key])
-
-    def _results_seen(self, scope: Scope, operator: StoredOperator) -> list[bytes | None]:
-        return [self._observed.values.get((scope.index, index)) for index in operator.outputs]
 
     def _track_variables(self, node: Node) -> None:
         """Find the size of each resource variable from the values that go in and out of it."""

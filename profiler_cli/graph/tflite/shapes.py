@@ -194,6 +194,11 @@ def _checked(call: Call, shapes: Sequence[Shape]) -> Outcome:
     inner = [size for shape in shapes for size in (shape or ())[1:-1] if size is not None]
     if call.operator.op in _WINDOWED and min(inner, default=1) < 1:
         return _refusal(call, "its kernel is larger than its input")
+    data, weights, *_ = (*call.inputs, None, None)
+    if call.operator.op == "FULLY_CONNECTED" and data and weights and weights.dims[1:]:
+        features = weights.dims[-1]
+        if features and data.size % features:  # the interpreter drops the rest
+            return _refusal(call, f"its weights are for rows of {features:,}")
     if min(sizes, default=0) < 0:
         return _refusal(call, "its output would have a negative size")
     return Outcome(shapes, is_computed=True)
