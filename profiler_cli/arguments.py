@@ -16,7 +16,6 @@ from profiler_cli.devices.driver import Access, Setup, Tuning
 from profiler_cli.errors import InputError
 from profiler_cli.graph.dimensions import MOST_VALUES, ShapeRequest
 from profiler_cli.measure.budgets import Judge, parse_acceptance, parse_budget
-from profiler_cli.measure.plan import process_count
 from profiler_cli.notices import Notify
 from profiler_cli.record import Method
 from profiler_cli.scheduler import Scheduler, checked
@@ -32,6 +31,9 @@ PathLike = str | os.PathLike[str]
 #: A size, or several that are each a result.
 Sizes = int | Sequence[int]
 
+_DEFAULT_PROCESSES = 5
+_FEWEST_RUNS_A_PROCESS = 4
+_SLICES = 10
 _MOST_THREADS = 1024
 #: All are read before any is run, and each may take a copy of the model.
 _MOST_REQUESTS = 1000
@@ -297,6 +299,15 @@ def _tuning(
     elif library is not None and (not library or path.name != library):
         raise InputError(f"--delegate {library} is not a file. Check the path.")
     return Tuning(tuple((str(k), str(v)) for k, v in texts.items()), transfer, library, software)
+
+
+def process_count(runs: int | None, duration_s: float | None, wanted: int | None) -> int:
+    """Use five processes unless told otherwise, and fewer when there are few runs to share."""
+    if duration_s is not None:
+        return wanted or max(2, min(_SLICES, int(duration_s)))
+    if runs is None:
+        return wanted or _DEFAULT_PROCESSES
+    return min(runs, wanted or max(1, min(_DEFAULT_PROCESSES, runs // _FEWEST_RUNS_A_PROCESS)))
 
 
 def _setups(runner: Texts, accelerator: Texts, cores: Texts, tuning: Tuning) -> tuple[Setup, ...]:

@@ -4,13 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from profiler_cli.devices.protocol import RunReport, Schedule, Workload
 from profiler_cli.errors import DeviceError, ExitCode, InputError
 from profiler_cli.notices import Notify, ignore
 from profiler_cli.record import Conditions, Source
 from profiler_cli.scheduler import Scheduler
+
+if TYPE_CHECKING:
+    from profiler_cli.devices.protocol import RunReport, Schedule, Workload
 
 #: Where all cores are equal, so many threads are the default at most.
 MOST_DEFAULT_THREADS = 4
@@ -182,7 +184,7 @@ class Session(ABC):
     """A device that is ready to run one workload. Any call may raise DisconnectedError."""
 
     @abstractmethod
-    def run(self, schedule: Schedule, on_progress: Callable[[RunReport], None]) -> RunReport:
+    def run(self, schedule: "Schedule", on_progress: Callable[["RunReport"], None]) -> "RunReport":
         """Run one fresh process. Its failure is a report, and it never outlives this call."""
 
     def conditions(self) -> Conditions | None:
@@ -214,7 +216,7 @@ class Device(ABC):
         return Placement(None, "cpu", None, self.info.default_threads or 1)
 
     @abstractmethod
-    def open(self, workload: Workload, placement: Placement) -> AbstractContextManager[Session]:
+    def open(self, workload: "Workload", placement: Placement) -> AbstractContextManager[Session]:
         """Get a workload there (push, build, flash), or raise DeviceError."""
 
     def runs_sets(self, placement: Placement) -> bool:

@@ -55,12 +55,14 @@ class Tensor:
     origin: object = field(default=None, repr=False)
     #: How many of a sparse tensor's elements the file lists.
     stored_values: int | None = None
+    _size: int | None = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         sizes = [size for size in self.shape or () if size]
         if sizes and min(sizes) < 0:
             raise InputError(f'its tensor "{self.name}" has a negative size. Export it again.')
         check_figure("tensor", self.name, math.prod(sizes))
+        object.__setattr__(self, "_size", math.prod(self.dims) if is_complete(self.shape) else None)
 
     @property
     def dims(self) -> tuple[int, ...]:
@@ -72,17 +74,16 @@ class Tensor:
     @property
     def size(self) -> int:
         """The number of elements."""
-        return math.prod(self.dims)
+        if self._size is None:
+            raise UnknownShapeError(self.name)
+        return self._size
 
     @property
     def nbytes(self) -> int | None:
         """The size in bytes, or None when it depends on data."""
         if self.stored_bytes is not None:
             return self.stored_bytes
-        try:
-            return packed_bytes(self.size, self.dtype)
-        except UnknownShapeError:
-            return None
+        return None if self._size is None else packed_bytes(self._size, self.dtype)
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,19 +3,6 @@
 from profiler_cli.devices.protocol import Schedule
 from profiler_cli.record import Method
 
-_DEFAULT_PROCESSES = 5
-_FEWEST_RUNS_A_PROCESS = 4
-_SLICES = 10
-
-
-def process_count(runs: int | None, duration_s: float | None, wanted: int | None) -> int:
-    """Use five processes unless told otherwise, and fewer when there are few runs to share."""
-    if duration_s is not None:
-        return wanted or max(2, min(_SLICES, int(duration_s)))
-    if runs is None:
-        return wanted or _DEFAULT_PROCESSES
-    return min(runs, wanted or max(1, min(_DEFAULT_PROCESSES, runs // _FEWEST_RUNS_A_PROCESS)))
-
 
 def schedules(method: Method, threads: int) -> list[Schedule]:
     """Return each process's schedule. A count of runs, or a duration, is shared out evenly."""

@@ -3,11 +3,8 @@
 from profiler_cli.record import Record
 from profiler_cli.report.document import View
 from profiler_cli.report.json_format import render_json
-from profiler_cli.report.markdown import render_markdown
 from profiler_cli.report.outline import outline
-from profiler_cli.report.spreadsheet import render_csv
 from profiler_cli.report.terminal import render_terminal
-from profiler_cli.report.trackers import render_bencher, render_github_benchmark
 
 FORMATS = ("table", "json", "md", "csv", "html", "junit", "github-benchmark", "bencher")
 
@@ -30,11 +27,19 @@ def _render(record: Record, form: str, view: View, width: int, colour: bool) -> 
 
         return render_junit(record)
     if form == "github-benchmark":
+        from profiler_cli.report.trackers import render_github_benchmark
+
         return render_github_benchmark(record)
     if form == "bencher":
+        from profiler_cli.report.trackers import render_bencher
+
         return render_bencher(record)
     if form == "csv":
+        from profiler_cli.report.spreadsheet import render_csv
+
         return render_csv(record, view)
     if form == "md":
+        from profiler_cli.report.markdown import render_markdown
+
         return render_markdown(outline(record, view, with_warnings=True))
     return render_terminal(outline(record, view, with_warnings=False), width, colour)

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from profiler_cli.arguments import process_count
 from profiler_cli.devices.protocol import RunReport
-from profiler_cli.measure.plan import process_count, schedules
+from profiler_cli.measure.plan import schedules
 from profiler_cli.measure.processes import Process
 from profiler_cli.measure.statistics import summarise, t_quantile
 from profiler_cli.record import Method

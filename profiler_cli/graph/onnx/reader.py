@@ -147,16 +147,18 @@ class GraphReader:
             gap = SHAPE_BY_DATA
         bounded = bool(gap and gap.bounded) or any(value.bounded for value in origins)
 
-        pure = complete and bool(given) and not outcome.bodies and _is_pure(wired)
-        folded = pure and all(value.tensor.role is Role.CONSTANT for value in given)
-        computable = pure and all(value.source is not None for value in given)
+        constant = all(value.tensor.role is Role.CONSTANT for value in given)
+        known = all(value.source is not None for value in given)
+        may_fold = (constant or known) and complete and bool(given) and not outcome.bodies
+        pure = may_fold and _is_pure(wired)
+        folded, computable = pure and constant, pure and known
         role = Role.CONSTANT if folded else Role.ACTIVATION
         op, origin = wired.proto.op_type, (wired.proto, self._opset) if folded else None
         outputs: list[Value | None] = []
         for position, (name, found) in enumerate(named):
             tensor = Tensor(as_text(name), found.dtype, found.shape, role, origin=origin)
             value = Value(tensor, items=found.items, bounded=bounded)
-            if not domain_of(wired.proto.domain) and op in ("Shape", "Size", "SequenceLength"):
+            if op in ("Shape", "Size", "SequenceLength") and not domain_of(wired.proto.domain):
                 value.source = _measure(op, given[0], attributes)
             elif computable:
                 value.source = Recipe(wired.proto, self._opset, inputs, position)
