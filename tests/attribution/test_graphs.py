@@ -3,6 +3,7 @@
 from collections import Counter
 from itertools import pairwise
 from pathlib import Path
+from unittest.mock import Mock
 
 import onnx
 import pytest
@@ -10,8 +11,10 @@ import pytest
 from profiler_cli.attribution.of_onnxruntime import read_profile
 from profiler_cli.attribution.onnxruntime_events import read_inferences
 from profiler_cli.devices.protocol import Schedule
+from profiler_cli.errors import DeviceError
 from profiler_cli.graph.dimensions import ShapeRequest
 from profiler_cli.graph.read import read_model
+from profiler_cli.profiling import observed
 from tests.support.devices import run_on, workload_of
 from tests.support.onnx_models import parse, save
 from tests.support.operator_times import groups, per_op, row_named
@@ -164,8 +167,17 @@ def branching(condition):
     return save(text, w=(8, 8))
 
 
-def test_a_branch_that_the_table_lacks_lends_its_time_to_no_layer():
+def test_the_branch_that_data_chose_is_the_one_in_the_table():
     result = per_op(branching("never"))
+    assert groups(result) == [["total"], ["never"], ["y"], ["y/p"]]
+    assert all(row.members for row in result.latency.layers)
+    assert (result.static.totals, result.static.macs) == ("observed", 0)
+
+
+def test_a_branch_that_the_table_lacks_lends_its_time_to_no_layer(monkeypatch):
+    monkeypatch.setattr(observed, "_observe", Mock(side_effect=DeviceError("Out of memory.")))
+    result = per_op(branching("never"))
+    assert "The shapes could not be observed. Out of memory." in result.warnings
     assert groups(result) == [["total"], ["never"], ["y"]]
     assert [row.op for row in result.latency.layers if not row.members] == ["Exp"]
     assert row_named(result, "y").flops is None
