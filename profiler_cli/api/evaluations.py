@@ -42,7 +42,7 @@ def evaluate(
             function, or a list. The first is the main one. The default is `top1` for classes and
             `ap` for COCO.
         preprocess: A YAML file that says how the data goes in, and how the outputs are read.
-        limit: Score only so many items.
+        limit: Score only so many items, spread over the set and its classes.
         reference: A model to give `agreement` and `snr_db` against. It runs on this machine.
         options: Those of `profile` that choose a model's shapes, its form and its accelerator,
             and `threads`, `timeout_s` and `seed`.

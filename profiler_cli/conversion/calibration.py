@@ -11,6 +11,7 @@ from profiler_cli.evaluation import pictures
 from profiler_cli.evaluation.pictures import SUFFIXES
 from profiler_cli.evaluation.ports import Port, counterparts, layouts, moved
 from profiler_cli.evaluation.preprocessing import Preprocessing
+from profiler_cli.evaluation.sampling import spread
 from profiler_cli.graph.model import Tensor
 from profiler_cli.measure.arrays import convert, load_file
 from profiler_cli.measure.generated import Array
@@ -47,7 +48,7 @@ def read_calibration(
     item_bytes = 4 * sum(int(np.prod(shape)) for shape in shapes) // batch
     most = max(1, min(_MOST_ITEMS, _MOST_BYTES // max(1, item_bytes)))
 
-    chosen, notes = _spread(len(files), most), list[str]()
+    chosen, notes = spread(len(files), most, (file.parent for file in files)), list[str]()
     share = -(-most // len(chosen))
     items = [item for n in chosen for item in _items(files[n], single, rules, share, notes)]
     if len(chosen) < len(files):
@@ -99,7 +100,7 @@ def _items(
             f"{_FLAG} {path} has {listing(map(str, sorted(counts)))} samples for its inputs. "
             "Give each as many, and at least one."
         )
-    chosen = _spread(len(stacks[0]), most)
+    chosen = spread(len(stacks[0]), most)
     if len(chosen) < len(stacks[0]) and not notes:
         notes.append(
             f"Calibration took {len(chosen):,} of {path.name}'s {len(stacks[0]):,} samples."
@@ -159,8 +160,3 @@ def _typed(path: Path, array: Array, port: Port, rules: Preprocessing) -> Array:
     if typed.dtype.kind == "f" and not np.isfinite(typed).all():
         raise InputError(f"{_FLAG} {path} holds NaN or infinity. Take those samples out.")
     return typed
-
-
-def _spread(count: int, most: int) -> list[int]:
-    taken = min(count, most)
-    return [n * count // taken for n in range(taken)]

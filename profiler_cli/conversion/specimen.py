@@ -19,6 +19,7 @@ from profiler_cli.conversion.source import Source
 from profiler_cli.errors import DeviceError, InputError, listing
 from profiler_cli.evaluation.outputs import read_feeds
 from profiler_cli.evaluation.ports import Port, counterparts, inputs_of, layouts, moved
+from profiler_cli.evaluation.sampling import spread
 from profiler_cli.graph.dimensions import ShapeRequest, fixed_batch
 from profiler_cli.graph.model import Graph, Model, Role
 from profiler_cli.graph.read import read_model
@@ -105,7 +106,7 @@ class Specimen:
             return self._generated(1), "given"
         if self.recipe.calibration:
             samples = self._calibration
-            return samples[:: -(-len(samples) // _MOST_FOR_PROOF)], "calibration"
+            return [samples[n] for n in spread(len(samples), _MOST_FOR_PROOF)], "calibration"
         return self._generated(_GENERATED_FOR_PROOF), "generated"
 
     def twin(self, path: Path) -> Twin:

@@ -12,6 +12,7 @@ import numpy as np
 
 from profiler_cli.errors import DeviceError, InputError
 from profiler_cli.evaluation.datasets.base import Dataset
+from profiler_cli.evaluation.datasets.folders import Folders
 from profiler_cli.evaluation.exam import Exam
 from profiler_cli.evaluation.feeding import Inlet, names_for
 from profiler_cli.evaluation.metrics.base import (
@@ -22,6 +23,7 @@ from profiler_cli.evaluation.metrics.base import (
     Score,
     Scorer,
 )
+from profiler_cli.evaluation.metrics.class_order import ClassOrder
 from profiler_cli.evaluation.ports import Port
 from profiler_cli.evaluation.streaming import Stream
 from profiler_cli.measure.generated import Array
@@ -107,6 +109,8 @@ def score(
         has_labels = dataset.label_kind in ("classes", "values")
         is_wanted = exam.needs_labels or exam.own_metrics
         labels = dataset.labels() if has_labels and is_wanted else repeat(np.zeros(0))
+        if is_wanted and isinstance(dataset, Folders) and dataset.guessed_classes:
+            scorers.insert(0, ClassOrder(context, dataset.guessed_classes))
         cases = islice(zip(sides[0], labels, sides[1], strict=False), dataset.count)
         for position, case in enumerate(cases):
             _add(Case(position, *case), scorers, dataset)

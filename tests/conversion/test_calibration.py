@@ -86,5 +86,5 @@ def test_pictures_of_any_kind_are_scaled_as_asked(pixels, expected):
 def test_a_large_set_is_sampled_evenly():
     np.save("d.npy", np.arange(2048.0)[:, None])
     samples, (note,) = read("d.npy", (1, 1))
-    assert [a.item() for (a,) in samples] == list(range(0, 2048, 4))
+    assert [a.item() // 4 for (a,) in samples] == list(range(512))
     assert "512 of" in note

@@ -41,7 +41,7 @@ def test_an_int8_model_scores_on_an_emulated_board_as_in_tflite_micro():
     _, x, y = digits.trained()
     path = digits.as_tflite(dtype="int8")
     top1 = (in_tflite_micro(path, x).argmax(1) == y)[:200].mean()
-    result = evaluated(path, digits.data(), device="qemu-m4", limit=200)
+    result = evaluated(path, {"x": x[:200], "y": y[:200]}, device="qemu-m4")
     assert result.quality == {"top1": top1}
     assert top1 > 0.8
 
@@ -56,9 +56,9 @@ def test_a_phone_scores_as_this_machine_does_and_keeps_none_of_the_data(phone, w
 
 def test_the_items_that_fill_a_last_batch_are_not_scored():
     net, x, y = digits.trained()
-    result = evaluated(digits.as_onnx(), digits.data(), batch=64, limit=130)
+    result = evaluated(digits.as_onnx(), {"x": x[:130], "y": y[:130]}, batch=64)
     assert result.quality == {"top1": net.score(x[:130], y[:130])}
-    assert (result.evaluation.items, result.evaluation.available_items) == (130, 597)
+    assert result.evaluation.items == 130
 
 
 def test_images_in_folders_are_scored_by_the_names_of_the_classes():

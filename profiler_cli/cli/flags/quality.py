@@ -27,7 +27,7 @@ quality_options = together(
         type=click.Path(readable=False),
         help="How the data is resized and scaled, and how the outputs are read.",
     ),
-    _option("--limit", type=int, metavar="N", help="Score only so many items."),
+    _option("--limit", type=int, metavar="N", help="Score so many items, spread over the set."),
     _option(
         "--reference",
         metavar="MODEL",

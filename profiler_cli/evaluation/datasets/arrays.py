@@ -8,8 +8,7 @@ import tempfile
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
-from itertools import islice
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -18,7 +17,9 @@ from numpy.lib import format as npy
 
 from profiler_cli.errors import InputError, listing, suggestion
 from profiler_cli.evaluation.datasets.base import ONLY, Dataset
+from profiler_cli.evaluation.ports import without_ones
 from profiler_cli.evaluation.preprocessing import Preprocessing
+from profiler_cli.evaluation.sampling import spread
 from profiler_cli.measure.generated import Array
 from profiler_cli.text_file import as_text
 from profiler_cli.toolbox.cache import digest, sha256_of
@@ -51,7 +52,11 @@ class Arrays(Dataset):
         self.label_name = next((name for name in _LABELS if name in self._stored), None)
         self._leader = self.label_name or max(self._stored, key=lambda n: (n == ONLY, self._len(n)))
         self.available = self._len(self._leader)
-        self.count = min(self.available, limit or self.available)
+        self._positions: Sequence[int] = range(self.available)
+        if limit and limit < self.available:
+            self._positions = spread(self.available, limit, self._classes())
+            self.fingerprint = self.fingerprint and digest([self.fingerprint, self._positions])
+        self.count = len(self._positions)
         if self.label_name:
             header = self._headers[self._stored[self.label_name]]
             is_class = header.dtype.kind != "f" and math.prod(header.shape[1:]) == 1
@@ -64,7 +69,7 @@ class Arrays(Dataset):
                 f'{self._title} has {self._len(name):,} items in "{self._stored[name]}" and '
                 f'{self.available:,} in "{self._stored[self._leader]}". Give each as many.'
             )
-        return islice(self._rows(self._stored[name]), self.count)
+        return self._rows(self._stored[name])
 
     def labels(self) -> Iterator[Array]:
         """Yield the rows of y. A name becomes its place among the classes."""
@@ -79,6 +84,16 @@ class Arrays(Dataset):
                     )
                 label = np.asarray(numbers[name] if name in numbers else int(name))
             yield label
+
+    def item_name(self, position: int) -> str:
+        """Give its place in the whole set."""
+        return super().item_name(self._positions[position])
+
+    def _classes(self) -> Iterator[Hashable] | None:
+        """Yield each item's class, where a label is one value or a one-hot row."""
+        if self.label_name is None or len(without_ones(self.shapes[self.label_name] or ())) > 1:
+            return None
+        return map(_class_of, self.values(self.label_name))
 
     def _len(self, name: str) -> int:
         return self._headers[self._stored[name]].shape[0]
@@ -125,7 +140,8 @@ class Arrays(Dataset):
 
     def _rows(self, name: str) -> Iterator[Array]:
         if not isinstance(self._source, Path):
-            yield from map(np.asarray, np.asarray(self._source[name]))
+            rows = np.asarray(self._source[name])
+            yield from (np.asarray(rows[n]) for n in self._positions)
             return
         with self._reading(), self._open(name) as file:
             shape, is_fortran, dtype = _read_header(file)
@@ -138,10 +154,14 @@ class Arrays(Dataset):
                 with tempfile.TemporaryFile(prefix="mprof-") as copy:
                     shutil.copyfileobj(file, copy)
                     copy.flush()
-                    yield from map(np.array, np.memmap(copy, dtype, "r", shape=shape, order="F"))
+                    rows = np.memmap(copy, dtype, "r", shape=shape, order="F")
+                    yield from (np.array(rows[n]) for n in self._positions)
                 return
-            size = dtype.itemsize * math.prod(shape[1:])
-            for _ in range(shape[0]):
+            size, following = dtype.itemsize * math.prod(shape[1:]), 0
+            for position in self._positions:
+                if position > following:
+                    file.seek((position - following) * size, os.SEEK_CUR)
+                following = position + 1
                 yield np.frombuffer(file.read(size), dtype).reshape(shape[1:])
 
     def _is_archive(self) -> bool:
@@ -169,6 +189,12 @@ class Arrays(Dataset):
                 f"--data {self._title} is not a whole .npz file. It takes one from numpy.savez, "
                 "a folder of images, or COCO annotations."
             ) from error
+
+
+def _class_of(label: Array) -> Hashable:
+    if label.size == 1:
+        return str(label)
+    return int(label.argmax()) if np.count_nonzero(label) == 1 else None
 
 
 def _read_header(file: IO[bytes]) -> _Header:

@@ -12,6 +12,7 @@ from profiler_cli.errors import InputError
 from profiler_cli.evaluation.datasets.base import Dataset
 from profiler_cli.evaluation.pictures import Picture
 from profiler_cli.evaluation.preprocessing import Preprocessing
+from profiler_cli.evaluation.sampling import spread
 from profiler_cli.text_file import as_text, decode_text
 from profiler_cli.toolbox.cache import sha256_of
 
@@ -57,7 +58,8 @@ class Coco(Dataset):
         #: The names by id, in the order of the ids.
         self.categories = dict(sorted((each.id, each.name) for each in file.categories))
         self._check(file)
-        self.images, self.available = file.images[:limit], len(file.images)
+        self.available = len(file.images)
+        self.images = [file.images[n] for n in spread(self.available, limit)]
         self.count, scored = len(self.images), {image.id for image in self.images}
         self.annotations = [each for each in file.annotations if each.image_id in scored]
         self._folder = rules.images or self._find_folder(path)

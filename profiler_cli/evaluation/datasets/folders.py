@@ -11,6 +11,7 @@ from profiler_cli.errors import InputError, listing, nearest
 from profiler_cli.evaluation.datasets.base import Dataset
 from profiler_cli.evaluation.pictures import SUFFIXES, Picture
 from profiler_cli.evaluation.preprocessing import Preprocessing
+from profiler_cli.evaluation.sampling import spread
 from profiler_cli.measure.generated import Array
 from profiler_cli.text_file import as_text
 
@@ -19,7 +20,7 @@ _LITTER = ("thumbs.db", "desktop.ini", "__macosx", "@eadir", "__pycache__")
 
 
 class Folders(Dataset):
-    """With a limit, items are spread evenly, since the first ones are all of one class."""
+    """The images are listed at once, and opened one at a time."""
 
     def __init__(self, root: Path, rules: Preprocessing, limit: int | None) -> None:
         self.name, self._root = as_text(str(root)), root
@@ -40,8 +41,10 @@ class Folders(Dataset):
                 "annotations, name their file."
             )
         self.label_kind = "classes" if numbers else None
-        self.available, self.count = len(items), min(len(items), limit or len(items))
-        self._items = [items[n * len(items) // self.count] for n in range(self.count)]
+        #: The folder of each label, where only the folders' names say which label that is.
+        self.guessed_classes = {} if rules.classes else dict(zip(numbers, folders, strict=False))
+        self._items = [items[n] for n in spread(len(items), limit, (n for n, _ in items))]
+        self.available, self.count = len(items), len(self._items)
         self.fingerprint = self.hash_pictures([number for number, _ in self._items])
         if skipped := list(map(as_text, self._skipped)):
             self.warnings = [f"Left out of {self.name}, as no images: {listing(skipped, 3)}."]
