@@ -80,7 +80,7 @@ def test_a_labs_client_connects_to_its_scheduler_alone(toys, start_lab):
     lab = start_lab()
     ready(lab.worker("bench", "--device", "toy"))
     words = f"profile model.onnx --device toy --scheduler {lab.address}"
-    assert reached_by_mprof(words) == {lab.address.removeprefix("tcp://")}
+    assert reached_by_mprof(words) == {lab.address.removeprefix("tls://")}
 
 
 @pytest.mark.parametrize("call", ["inspect('model.onnx')", "profile('model.onnx')"])

@@ -12,7 +12,7 @@ from profiler_cli.version import __version__
 #: The commands, by the question that they answer. Each is in the module of its name.
 QUESTIONS = {
     "What does it cost?": {
-        "inspect": "Count parameters, MACs, FLOPs, memory traffic and peak RAM.",
+        "inspect": "Count parameters, MACs, FLOPs, memory traffic and peak activations.",
     },
     "How fast does it run?": {
         "profile": "Time it on a CPU, a GPU, a phone or a microcontroller.",
@@ -37,6 +37,7 @@ QUESTIONS = {
         "devices": "List the devices that are there now.",
         "scheduler": "Run the scheduler of a lab of machines.",
         "worker": "Offer this machine's devices to a lab.",
+        "certificate": "Let another machine or user into your lab.",
     },
     "Is mprof set up?": {
         "doctor": "Check the installation, and say how to get what is missing.",

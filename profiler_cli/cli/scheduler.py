@@ -16,10 +16,12 @@ from profiler_cli.scheduler import Scheduler, checked
 def scheduler(scheduler: Scheduler) -> None:
     """Run the Dask scheduler of a lab, with no dashboard.
 
+    It lets in only you, and those to whom you give a file from "mprof certificate".
+
     \b
     Examples:
       mprof scheduler
-      mprof scheduler tls://0.0.0.0:8786 --tls-ca-file ca.pem --tls-cert lab.pem --tls-key lab.key
+      mprof scheduler tls://0.0.0.0:8786
     """
     scheduler = checked(scheduler)
     from profiler_cli.fleet.servers import run_scheduler

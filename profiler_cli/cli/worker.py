@@ -1,23 +1,15 @@
 """`mprof worker`."""
 
-import re
-
 import click
 
 from profiler_cli.cli.ending import debug_option
 from profiler_cli.cli.flags.devices import device_option
-from profiler_cli.cli.flags.lab import tls_options
+from profiler_cli.cli.flags.lab import host_name, tls_options
 from profiler_cli.cli.flags.values import parsed
 from profiler_cli.cli.help import Command
 from profiler_cli.cli.messages import log
 from profiler_cli.scheduler import Scheduler, checked
 from profiler_cli.units import parse_wait
-
-
-def _host_name(text: str) -> str:
-    if not re.fullmatch(r"[\w.-]{1,64}", text):
-        raise ValueError("Use letters, digits, dots and dashes.")
-    return text
 
 
 @click.command(cls=Command)
@@ -26,7 +18,7 @@ def _host_name(text: str) -> str:
 @click.option(
     "--name",
     metavar="HOST",
-    callback=parsed(_host_name),
+    callback=parsed(host_name),
     help="What results call this machine.  [default: its host name]",
 )
 @click.option(
@@ -55,7 +47,7 @@ def worker(
     \b
     Examples:
       mprof worker tcp://127.0.0.1:8786
-      mprof worker tls://lab:8786 --device android --tls-ca-file ca.pem --tls-cert pi.pem
+      mprof worker tls://lab:8786 --device android --tls-cert pi.pem
     """
     scheduler = checked(scheduler)
     from profiler_cli.fleet.servers import Service

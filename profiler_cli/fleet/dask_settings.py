@@ -4,17 +4,21 @@ import asyncio
 import contextlib
 import logging
 import ssl
+import tempfile
 import threading
 from collections.abc import Callable, Coroutine, Iterator
+from pathlib import Path
 from typing import Any, TypeVar
 
 from profiler_cli.devices.local.accelerators import extra_needed
 from profiler_cli.errors import DeviceError, InputError
-from profiler_cli.scheduler import Scheduler, host_of
+from profiler_cli.fleet.certificates import ensure_own_certificate, is_issued, require_private
+from profiler_cli.scheduler import Scheduler, host_of, is_loopback, own_certificate
 
 try:
     import dask
     import distributed as distributed
+    from distributed.comm import CommClosedError
     from distributed.core import rpc
     from distributed.versions import get_versions
 except ImportError as error:
@@ -22,6 +26,11 @@ except ImportError as error:
 
 _Outcome = TypeVar("_Outcome")
 _KNOCK_S = 10.0
+_HUNG_UP = {
+    "tcp": "It hung up. If it authenticates, as mprof's does by default, leave out --insecure.",
+    "tls": "TLS failed. Check that one authority signed both sides. For a scheduler with no "
+    "authentication, such as a stock Dask one, write tcp:// and add --insecure.",
+}
 _LOGGERS = ("distributed", "distributed.client", "distributed.gc", "asyncio", "tornado.application")
 #: By default Dask samples its own threads 100 times a second, on a CPU that may be being timed.
 _QUIET = {
@@ -53,6 +62,19 @@ class SchedulerServer(_WithoutHttp, distributed.Scheduler):
 
 
 @contextlib.contextmanager
+def private_scratch() -> Iterator[None]:
+    """Give Dask's servers a scratch folder that only this user can reach.
+
+    They import modules from it, and their default is under a name in /tmp that anyone can take.
+    """
+    with (
+        tempfile.TemporaryDirectory(prefix="mprof-") as scratch,
+        dask.config.set({"temporary-directory": scratch}),
+    ):
+        yield
+
+
+@contextlib.contextmanager
 def quiet_dask() -> Iterator[None]:
     """Keep Dask's own work and its log out of the way. mprof reports each failure itself."""
     loggers = [logging.getLogger(name) for name in _LOGGERS]
@@ -73,10 +95,15 @@ def security_of(scheduler: Scheduler, role: str) -> distributed.Security:
         return distributed.Security()
     files = {"tls_ca_file": scheduler.tls_ca_file, f"tls_{role}_cert": scheduler.tls_cert}
     files[f"tls_{role}_key"] = scheduler.tls_key
+    if issued := _issued_file(scheduler, role):
+        require_private(issued)
+        files = {key: path or str(issued) for key, path in files.items()}
     security = distributed.Security(True, **{key: path for key, path in files.items() if path})
     try:
         context = security.get_connection_args(role)["ssl_context"]
     except (OSError, ValueError) as error:
+        if issued and not (scheduler.tls_ca_file or scheduler.tls_key):
+            raise InputError(f"{issued} is damaged. Remove it, and get a new one.") from error
         raise InputError(
             f"The certificates cannot be loaded ({getattr(error, 'reason', None) or error}). They "
             "must be PEM files, and --tls-key the key of --tls-cert."
@@ -89,6 +116,27 @@ def security_of(scheduler: Scheduler, role: str) -> distributed.Security:
     return security
 
 
+def _issued_file(scheduler: Scheduler, role: str) -> Path | None:
+    """Return the file of mprof's own making that applies, unless the user has other files."""
+    own = own_certificate()
+    if scheduler.tls_cert and Path(scheduler.tls_cert) != own:
+        return Path(scheduler.tls_cert) if is_issued(Path(scheduler.tls_cert)) else None
+    if not scheduler.tls_cert:
+        in_settings = dask.config.get(f"distributed.comm.tls.{role}.cert", None)
+        if in_settings or scheduler.tls_ca_file or scheduler.tls_key:
+            return None
+    if role == "scheduler" or is_loopback(host_of(scheduler.address)):
+        ensure_own_certificate()
+    elif not own.exists():
+        raise InputError(
+            f'{scheduler.address} takes only those with a certificate. Run "mprof certificate '
+            f"NAME\" on the scheduler's machine, and save that file here as {own}."
+        )
+    if not is_issued(own):
+        raise InputError(f'{own} is not from "mprof certificate". Remove it, or replace it.')
+    return own
+
+
 class UnreachableError(DeviceError):
     """A scheduler did not take a connection."""
 
@@ -97,13 +145,17 @@ class UnreachableError(DeviceError):
         while cause := causes[-1].__cause__ or causes[-1].__context__:
             causes.append(cause)
         text = " ".join(map(str, causes)).lower()
-        advice = 'Check the address, that "mprof scheduler" runs there, and whether it uses TLS.'
+        advice = 'Check the address, and that "mprof scheduler" runs there.'
         #: Whether waiting would not help.
         self.is_lasting = any(isinstance(each, ssl.SSLError) for each in causes) or "ssl" in text
-        if self.is_lasting:
-            advice = "TLS failed. Check that it uses TLS, and that one authority signed both sides."
-        elif "refused" not in text and "stream is closed" in text:
-            advice = "It hung up. Check that both sides use TLS or neither, with one authority."
+        has_hung_up = any(isinstance(each, CommClosedError) for each in causes)
+        if "certificate verify failed" in text or "unknown ca" in text:
+            advice = (
+                "Its certificate is from another authority than yours. Get one from its owner, "
+                'who runs "mprof certificate NAME", and pass it with --tls-cert.'
+            )
+        elif "refused" not in text and (self.is_lasting or has_hung_up):
+            advice = _HUNG_UP[address[:3]]
         super().__init__(f"The scheduler at {address} cannot be reached. {advice}")
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import socket
-import tempfile
 import time
 import uuid
 from collections.abc import Callable, Sequence
@@ -17,8 +16,10 @@ from profiler_cli.fleet.dask_settings import (
     SchedulerServer,
     UnreachableError,
     Worker,
+    distributed,
     event_loop,
     knock,
+    private_scratch,
     quiet_dask,
     security_of,
 )
@@ -47,7 +48,7 @@ def run_scheduler(scheduler: Scheduler, log: Log) -> None:
         await server
         return server
 
-    with quiet_dask(), event_loop() as run:
+    with quiet_dask(), private_scratch(), event_loop() as run:
         try:
             server = run(start())
         except (OSError, RuntimeError) as error:
@@ -75,10 +76,9 @@ class Service:
         """Serve until Ctrl-C, or until the scheduler has been away for too long."""
         security, place = security_of(self.scheduler, "worker"), self._place()
         devices = survey(self.wanted, ())
-        with quiet_dask(), event_loop() as run, tempfile.TemporaryDirectory() as scratch:
-            options = {"security": security, "local_directory": scratch}
+        with quiet_dask(), private_scratch(), event_loop() as run:
             while True:
-                worker, desk = run(self._join(place, options))
+                worker, desk = run(self._join(place, security))
                 try:
                     self.log(f"Joined {self.scheduler.address} as {self._host}")
                     devices = self._serve(worker, devices, run)
@@ -101,11 +101,11 @@ class Service:
             raise InputError(f"--listen {self.listen} must use {scheme}, as the scheduler does.")
         return address
 
-    async def _join(self, place: str | None, options: dict[str, Any]) -> tuple[Worker, Desk]:
+    async def _join(self, place: str | None, security: distributed.Security) -> tuple[Worker, Desk]:
         deadline = time.monotonic() + (_JOIN_S if self.wait_s is None else self.wait_s)
         while True:
             try:
-                own_host = await knock(self.scheduler.address, options["security"], "worker")
+                own_host = await knock(self.scheduler.address, security, "worker")
                 break
             except UnreachableError as error:
                 if time.monotonic() >= deadline or error.is_lasting:
@@ -121,7 +121,7 @@ class Service:
             executor=ThreadPoolExecutor(MOST_JOBS),
             memory_limit=0,
             death_timeout=30,
-            **options,
+            security=security,
         )
         desk = Desk(worker, self.log)
         try:

@@ -1,6 +1,7 @@
 """The flags that say how a lab's scheduler is reached."""
 
 import functools
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,13 @@ from profiler_cli.scheduler import Scheduler
 
 _Command = Callable[..., None]
 _option = under("Lab")
+
+
+def host_name(text: str) -> str:
+    """Check the name of a lab's machine, or raise ValueError."""
+    if not re.fullmatch(r"[\w.-]+", text) or len(text.encode()) > 64:
+        raise ValueError("Use up to 64 letters, digits, dots and dashes.")
+    return text
 
 
 def scheduler_options(command: _Command) -> _Command:
@@ -38,10 +46,14 @@ def tls_options(command: _Command) -> _Command:
         return _option(flag, metavar="FILE", type=click.Path(readable=False), help=help_text)
 
     return together(
-        file_option("--tls-ca-file", "The certificate of the lab's authority."),
-        file_option("--tls-cert", "This machine's certificate."),
-        file_option("--tls-key", "Its key."),
+        file_option("--tls-ca-file", "The certificate of an authority that you run yourself."),
+        file_option(
+            "--tls-cert", "This machine's certificate.  [default: the one in mprof's config folder]"
+        ),
+        file_option("--tls-key", "Its key, if that is in another file."),
         _option(
-            "--insecure", is_flag=True, help="Allow an address other than loopback without TLS."
+            "--insecure",
+            is_flag=True,
+            help="Use tcp:// with no authentication. Whoever can connect can then run any code.",
         ),
     )(with_scheduler)

@@ -1,0 +1,39 @@
+"""`mprof certificate`."""
+
+from pathlib import Path
+
+import click
+
+from profiler_cli.cli.ending import debug_option
+from profiler_cli.cli.flags.lab import host_name
+from profiler_cli.cli.flags.values import parsed
+from profiler_cli.cli.help import Command
+from profiler_cli.report.document import printable
+
+
+@click.command(cls=Command)
+@click.argument("name", metavar="NAME", callback=parsed(host_name))
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    type=click.Path(path_type=Path, readable=False),
+    help="The file to write.  [default: NAME.pem]",
+)
+@debug_option
+def certificate(name: str, output: Path | None) -> None:
+    """Issue the certificate that lets another machine or user into your lab.
+
+    Whoever holds the file can run any code on the lab's machines.
+
+    \b
+    Example:
+      mprof certificate pi
+    """
+    from profiler_cli.fleet.certificates import issue_certificate
+
+    path = (output or Path(f"{name}.pem")).expanduser()
+    issue_certificate(name, path)
+    click.echo(printable(f"Wrote {path}. Move it to {name}, and keep it private."))
+    click.echo("There, pass it with --tls-cert, or save it as lab/certificate.pem in mprof's")
+    click.echo("config folder (~/.config/mprof on Linux).")
