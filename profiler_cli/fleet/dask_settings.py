@@ -18,7 +18,7 @@ from profiler_cli.scheduler import Scheduler, host_of, is_loopback, own_certific
 try:
     import dask
     import distributed as distributed
-    from distributed.comm import CommClosedError
+    from distributed.comm.core import CommClosedError
     from distributed.core import rpc
     from distributed.versions import get_versions
 except ImportError as error:
