@@ -13,6 +13,7 @@ from typing import Any, NoReturn, TypeVar
 import yaml
 
 from profiler_cli.errors import InputError, suggestion
+from profiler_cli.file_guard import note_inputs
 from profiler_cli.text_file import decode_text
 
 _MOST_BYTES = 1 << 20
@@ -114,6 +115,7 @@ def _plain(key: str) -> str:
 
 def read_yaml(path: Path) -> Value:
     """Open a file of one document."""
+    note_inputs([path])
     try:
         with path.open("rb") as file:
             data = file.read(_MOST_BYTES + 1)

@@ -5,11 +5,13 @@ from pathlib import Path
 
 from profiler_cli.api.progress import Progress, Reporter
 from profiler_cli.api.records import PathLike
-from profiler_cli.checks import choice
+from profiler_cli.checks import choice, switches
 from profiler_cli.errors import InputError
+from profiler_cli.file_guard import guard_files
 from profiler_cli.record import Record
 
 
+@guard_files()
 def convert(
     source: PathLike,
     output: PathLike,
@@ -87,6 +89,7 @@ def export(
     kernels: str | None = None,
     name: str = "model",
     runner_header: bool = False,
+    force: bool = False,
     batch: int | None = None,
     dims: Mapping[str, int] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
@@ -103,6 +106,7 @@ def export(
         kernels: `portable`, the default, `dsp` or `helium`.
         name: What the files and the functions start with.
         runner_header: Also write `mprof_runner.h`.
+        force: Replace C files that mprof did not write.
         batch: As for `inspect`, and so are `dims`, `shapes`, `inputs` and `signature`.
 
     Returns:
@@ -115,9 +119,11 @@ def export(
     from profiler_cli.exporting import export_subject, order_of
     from profiler_cli.subjects import open_graph_subject
 
-    board = None if device is None else arguments.device_names([device])[0]
-    order = order_of(Path(folder).expanduser(), board, kernels, name, runner_header)
-    request = arguments.fixed_settings_of(batch, dims, shapes, inputs, signature).request
-    (source,) = arguments.model_names([model])
-    with open_graph_subject(source, request, Reporter(on_progress).notify) as subject:
-        return Record(results=(export_subject(subject, order),))
+    switches(force=force)
+    with guard_files(force):
+        board = None if device is None else arguments.device_names([device])[0]
+        order = order_of(Path(folder).expanduser(), board, kernels, name, runner_header)
+        request = arguments.fixed_settings_of(batch, dims, shapes, inputs, signature).request
+        (source,) = arguments.model_names([model])
+        with open_graph_subject(source, request, Reporter(on_progress).notify) as subject:
+            return Record(results=(export_subject(subject, order),))

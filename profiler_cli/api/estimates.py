@@ -9,6 +9,7 @@ from profiler_cli.api.progress import Progress, Reporter
 from profiler_cli.api.records import PathLike
 from profiler_cli.checks import choice, choices, duration, switches
 from profiler_cli.errors import InputError
+from profiler_cli.file_guard import guard_files
 from profiler_cli.record import Record
 
 _CALIBRATION_S = 240
@@ -105,13 +106,15 @@ def calibrate(
     wait_s: float | None = None,
     trust: bool = False,
     yes: bool = False,
+    force: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> Record:
     """Time synthetic networks on a device, and write the device file that `estimate` takes.
 
     Args:
         destination: The `.yaml` file to write.
-        device: As for `profile`, and so are the arguments from `threads` on.
+        force: Replace a YAML file that mprof did not write.
+        device: As for `profile`, and so are the arguments from `threads` to `yes`.
         time_limit_s: The time for all runtimes, types and thread counts. The default is 4 minutes.
         runtime: `onnxruntime`, `litert` or `openvino`, or a list. The default is the first two.
         precision: `float32` or `int8`, or a list. The default is both, and int8 on a board.
@@ -125,25 +128,25 @@ def calibrate(
     """
     from profiler_cli import arguments
     from profiler_cli.calibrating.run import FORMS, Calibrator
-    from profiler_cli.report.files import check_writable
 
     path, (name, *more) = Path(destination).expanduser(), arguments.device_names(device)
     if path.suffix.lower() not in (".yaml", ".yml"):
         raise InputError(f"-o {path} is no name for a device file. End it with .yaml.")
-    check_writable(path, [Path(name)])
-    settings = arguments.settings_of(
-        threads=threads, accelerator=accelerator, cores=cores, seed=seed,
-        allow_software_gpu=allow_software_gpu,
-    )  # fmt: skip
-    if more or len(settings.setups) > 1:
-        raise InputError("calibrate takes one device and one accelerator. Run it for each.")
-    reporter = Reporter(on_progress)
-    calibrator = Calibrator(
-        runtimes=choices("--runtime", runtime, FORMS),
-        dtypes=choices("--precision", precision, ("float32", "int8")),
-        settings=settings,
-        limit_s=duration("--time-limit", time_limit_s) or _CALIBRATION_S,
-        access=arguments.access_of(trust, wait_s, reporter.notify, yes),
-        on_progress=reporter.advance,
-    )
-    return Record(results=(), calibrations=calibrator.run(name, path))
+    switches(force=force)
+    with guard_files(force):
+        settings = arguments.settings_of(
+            threads=threads, accelerator=accelerator, cores=cores, seed=seed,
+            allow_software_gpu=allow_software_gpu,
+        )  # fmt: skip
+        if more or len(settings.setups) > 1:
+            raise InputError("calibrate takes one device and one accelerator. Run it for each.")
+        reporter = Reporter(on_progress)
+        calibrator = Calibrator(
+            runtimes=choices("--runtime", runtime, FORMS),
+            dtypes=choices("--precision", precision, ("float32", "int8")),
+            settings=settings,
+            limit_s=duration("--time-limit", time_limit_s) or _CALIBRATION_S,
+            access=arguments.access_of(trust, wait_s, reporter.notify, yes),
+            on_progress=reporter.advance,
+        )
+        return Record(results=(), calibrations=calibrator.run(name, path))

@@ -9,6 +9,7 @@ from profiler_cli.api.progress import Progress, Reporter
 from profiler_cli.api.records import PathLike
 from profiler_cli.checks import duration, switches, tolerance_of, whole
 from profiler_cli.errors import InputError
+from profiler_cli.file_guard import guard_files
 from profiler_cli.record import Record
 
 if TYPE_CHECKING:
@@ -85,6 +86,7 @@ def plan_memory(
         return Record(results=(plan_subject(subject, rules, wishes, notify),))
 
 
+@guard_files()
 def fit(
     model: PathLike,
     output: PathLike,

@@ -11,6 +11,7 @@ from profiler_cli.api.progress import Progress, Reporter
 from profiler_cli.api.records import PathLike, load_record
 from profiler_cli.checks import duration, switches, whole
 from profiler_cli.errors import InputError
+from profiler_cli.file_guard import guard_files
 from profiler_cli.record import Record, Result
 from profiler_cli.scheduler import Scheduler
 
@@ -267,6 +268,7 @@ def compare(
     return Comparer(given, rules, judge, access, reporter.advance).run(names, records)
 
 
+@guard_files()
 def sweep(
     config: PathLike,
     folder: PathLike,

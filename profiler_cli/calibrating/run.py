@@ -47,7 +47,7 @@ class Calibrator:
     def run(self, name: str, path: Path) -> tuple[Calibrated, ...]:
         """Write what could be fitted, or raise DeviceError if that is nothing."""
         entry = find_device_file(name)
-        check_writable(path, [Path(entry.path)] if entry else [])
+        check_writable(path)
         (device,) = find_devices([name], self._quiet_access())
         is_local = device.info.kind == "local"
         hardware = (entry.hardware if entry and not is_local else None) or Hardware()

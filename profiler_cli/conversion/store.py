@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 import msgspec
 
 from profiler_cli.conversion.tools import CONVERTERS
+from profiler_cli.file_guard import note_inputs
 from profiler_cli.folders import cache_folder
 from profiler_cli.notices import Notify
 from profiler_cli.toolbox.cache import cached, digest, sha256_of
@@ -56,6 +57,7 @@ class Store:
 def hash_files(paths: Iterable[Path]) -> str:
     """Hash some files, or the files in some folders. One that is gone counts as such."""
     files = [each for path in paths for each in files_in(path)]
+    note_inputs(files)
     hashes = [sha256_of(path) if path.is_file() else "" for path in files]
     return hashes[0] if len(hashes) == 1 else digest(hashes)
 

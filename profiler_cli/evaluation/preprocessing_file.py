@@ -9,6 +9,7 @@ from typing import Any
 
 from profiler_cli.errors import suggestion
 from profiler_cli.evaluation.preprocessing import CENTRE, CORNERS, ORIGIN, Detections, Preprocessing
+from profiler_cli.file_guard import note_inputs
 from profiler_cli.text_file import decode_text
 from profiler_cli.units import PIXELS, parse_whole
 from profiler_cli.yaml_file import Value, read_yaml
@@ -98,6 +99,7 @@ def _classes(value: Value) -> tuple[str, ...]:
         return tuple(named[str(number)] for number in range(len(named)))
     if value.items() != [value]:
         return tuple(item.text() for item in value.items())
+    note_inputs([value.file()])
     try:
         lines = decode_text(value.file().read_bytes()).rstrip().splitlines()
     except OSError as error:

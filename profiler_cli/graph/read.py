@@ -3,6 +3,7 @@
 from importlib.util import find_spec
 from pathlib import Path
 
+from profiler_cli.file_guard import note_inputs
 from profiler_cli.graph.dimensions import ShapeRequest
 from profiler_cli.graph.model import Model
 from profiler_cli.graph.sniff import sniff_format
@@ -13,7 +14,12 @@ def read_model(path: Path, request: ShapeRequest | None = None) -> Model:
 
     The message of an InputError speaks of the file as "it", for the caller to name.
     """
-    request = request or ShapeRequest()
+    model = _read(path, request or ShapeRequest())
+    note_inputs([path, *model.external_files])
+    return model
+
+
+def _read(path: Path, request: ShapeRequest) -> Model:
     # Each reader brings a large library along, so only the one in need is imported.
     found = sniff_format(path)
     if found == "ort":

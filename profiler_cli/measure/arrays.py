@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from profiler_cli.errors import InputError
+from profiler_cli.file_guard import note_inputs
 from profiler_cli.graph.model import Tensor
 from profiler_cli.measure.generated import Array
 
@@ -32,6 +33,7 @@ def load_arrays(inputs: Mapping[str, object]) -> dict[str, Array]:
 
 def load_file(path: Path, flag: str) -> dict[str, Array]:
     """Open an .npz file, or an .npy file, whose array gets the empty name."""
+    note_inputs([path])
     try:
         loaded = np.load(path, mmap_mode="r", allow_pickle=False)
         if isinstance(loaded, np.ndarray):

@@ -8,20 +8,23 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from profiler_cli.errors import InputError
+from profiler_cli.file_guard import note_inputs, note_output
 
 #: The record in a sweep's folder.
 SWEEP_RECORD, SWEEP_JOURNAL = "results.json", "points.jsonl"
 _LONGEST_NAME = 120
 
 
-def check_writable(path: Path, sources: Iterable[Path]) -> None:
-    """Refuse a file that cannot be written, or that is one of the command's own inputs."""
+def check_writable(path: Path, sources: Iterable[Path] = ()) -> None:
+    """Refuse a file that cannot be written, that the command reads, or that a person wrote.
+
+    `sources` are inputs that are known before they are read.
+    """
     try:
-        sources = [file_around(source) or source for source in sources]
+        note_inputs(file_around(source) or source for source in sources)
         if path.is_dir():
             raise InputError(f"Cannot write {path}: it is a folder. Name a file in it.")
-        if path.exists() and any(os.path.exists(s) and path.samefile(s) for s in sources):  # noqa: PTH110
-            raise InputError(f"Cannot write {path}: it is also an input. Choose another name.")
+        note_output(path)
         if path.exists() and not os.access(path, os.W_OK):
             raise InputError(f"Cannot write {path}: it is read-only. Choose another name.")
         if not is_stream(path):
@@ -74,6 +77,7 @@ def write_atomically(path: Path, content: str | bytes) -> None:
     """Write beside the file, then take its place."""
     data = content.encode() if isinstance(content, str) else content
     try:
+        note_output(path)
         if is_stream(path):
             path.write_bytes(data)
             return

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from profiler_cli.errors import InputError
+from profiler_cli.file_guard import note_inputs
 from profiler_cli.record import FORMAT_VERSION, Record
 from profiler_cli.report.files import SWEEP_RECORD
 
@@ -16,6 +17,7 @@ _MAKE_ONE = 'Save one with "mprof profile MODEL -o FILE.json".'
 
 def read_bytes(path: Path) -> bytes:
     """Read a saved file."""
+    note_inputs([path])
     try:
         return path.read_bytes()
     except OSError as error:

@@ -91,7 +91,7 @@ class Folder:
         try:
             for draft in self.path.glob(".mprof-*.tmp"):  # left by a command that was killed
                 draft.unlink()
-            check_writable(self.record_path, ())
+            check_writable(self.record_path)
             yield
         finally:
             lock.release()

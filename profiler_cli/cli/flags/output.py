@@ -12,6 +12,7 @@ from profiler_cli.cli.ending import debug_option
 from profiler_cli.cli.exports import Exports
 from profiler_cli.cli.help import Decorator, together, under
 from profiler_cli.cli.output import SUFFIXES, Output
+from profiler_cli.file_guard import guard_files
 from profiler_cli.report import FORMATS
 from profiler_cli.report.document import View
 from profiler_cli.report.files import SWEEP_JOURNAL, SWEEP_RECORD
@@ -51,6 +52,7 @@ def _output_options(command: Callable[..., None], *file_flags: str) -> Callable[
         form: str | None,
         files: tuple[str, ...],
         step_summary: bool,
+        force: bool,
         tensorboard: Path | None,
         model_explorer: Path | None,
         trace: Path | None = None,
@@ -65,10 +67,11 @@ def _output_options(command: Callable[..., None], *file_flags: str) -> Callable[
             with contextlib.suppress(OSError):  # the files may be meant for it
                 rest["folder"].mkdir(parents=True, exist_ok=True)
         view, exports = View(layers, by == "op"), Exports(tensorboard, model_explorer)
-        output = Output(form, files, view, sources, step_summary, trace, exports)
-        if rest.get("folder"):
-            output.keep_clear_of(rest["folder"] / name for name in (SWEEP_RECORD, SWEEP_JOURNAL))
-        command(output=output, **rest)
+        with guard_files(force):
+            output = Output(form, files, view, sources, step_summary, trace, exports)
+            if folder := rest.get("folder"):
+                output.keep_clear_of(folder / name for name in (SWEEP_RECORD, SWEEP_JOURNAL))
+            command(output=output, **rest)
 
     return together(
         _option("--layers", is_flag=True, help="Show every layer."),
@@ -91,6 +94,11 @@ def _output_options(command: Callable[..., None], *file_flags: str) -> Callable[
             type=click.Path(readable=False),
             help=f"Also save to a file, as its extension says ({SUFFIXES}), "
             "or as in bencher=FILE. Repeatable.",
+        ),
+        _option(
+            "--force",
+            is_flag=True,
+            help="Replace source code or a config that mprof did not write.",
         ),
         _option(
             "--step-summary",

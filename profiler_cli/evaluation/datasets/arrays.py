@@ -20,6 +20,7 @@ from profiler_cli.evaluation.datasets.base import ONLY, Dataset
 from profiler_cli.evaluation.ports import without_ones
 from profiler_cli.evaluation.preprocessing import Preprocessing
 from profiler_cli.evaluation.sampling import spread
+from profiler_cli.file_guard import note_inputs
 from profiler_cli.measure.generated import Array
 from profiler_cli.text_file import as_text
 from profiler_cli.toolbox.cache import digest, sha256_of
@@ -44,6 +45,7 @@ class Arrays(Dataset):
         self, source: Path | Mapping[str, object], rules: Preprocessing, limit: int | None
     ) -> None:
         self._source, self._rules = source, rules
+        note_inputs([source] if isinstance(source, Path) else [])
         self.name = as_text(str(source)) if isinstance(source, Path) else None
         self._title = self.name or "The data"
         self._headers = self._read_headers()

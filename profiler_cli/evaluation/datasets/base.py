@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
 from profiler_cli.evaluation.pictures import Picture
+from profiler_cli.file_guard import note_inputs
 from profiler_cli.measure.generated import Array
 
 LabelKind = Literal["classes", "values", "boxes"]
@@ -44,6 +45,7 @@ class Dataset(ABC):
         found = hashlib.sha256(repr(facts).encode())
         for picture in self.values(ONLY):
             assert isinstance(picture, Picture)
+            note_inputs([picture.path])
             found.update(picture.path.read_bytes())
         return found.hexdigest()
 

@@ -13,6 +13,7 @@ from profiler_cli.evaluation.datasets.base import Dataset
 from profiler_cli.evaluation.pictures import Picture
 from profiler_cli.evaluation.preprocessing import Preprocessing
 from profiler_cli.evaluation.sampling import spread
+from profiler_cli.file_guard import note_inputs
 from profiler_cli.text_file import as_text, decode_text
 from profiler_cli.toolbox.cache import sha256_of
 
@@ -83,6 +84,7 @@ class Coco(Dataset):
         return (folder or self._folder) / image.file_name.replace("\\", "/")
 
     def _read(self, path: Path) -> _File:
+        note_inputs([path])
         data = path.read_bytes()
         try:
             is_plain = json.detect_encoding(data) == "utf-8" and data.isascii()

@@ -16,6 +16,7 @@ import numpy as np
 
 from profiler_cli.errors import InputError
 from profiler_cli.evaluation.metrics.base import Case, Context, NotANumberError, Score, Scorer
+from profiler_cli.file_guard import note_inputs
 from profiler_cli.measure.generated import Array
 from profiler_cli.record import Metric
 
@@ -56,6 +57,7 @@ def _import(module: str) -> object:
     if not module.endswith(".py"):
         return importlib.import_module(module)
     path = Path(module).expanduser()
+    note_inputs([path])
     spec = importlib.util.spec_from_file_location(f"mprof_metric_{path.stem}", path)
     assert spec
     assert spec.loader
