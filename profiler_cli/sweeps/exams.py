@@ -3,16 +3,16 @@
 import inspect
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from profiler_cli.arguments import EXAM_OPTIONS, check_scored, exam_of
 from profiler_cli.conversion.kinds import is_function
-from profiler_cli.conversion.store import hash_files
 from profiler_cli.errors import InputError
 from profiler_cli.measure.budgets import FIGURES
 from profiler_cli.profiling.examiner import Memory
+from profiler_cli.subjects import open_files
 from profiler_cli.sweeps.config import Config, Point
+from profiler_cli.sweeps.imports import hash_code
 from profiler_cli.toolbox.cache import digest
 
 if TYPE_CHECKING:
@@ -49,14 +49,13 @@ class Exams:
         if exam is None:
             return {}
         if id(exam) not in self._hashes:
-            reference = Path(exam.reference or "")
             found: dict[str, object] = {
                 "data": exam.dataset and exam.dataset.fingerprint,
                 "metric": [
                     (name, _code_of(family.function)) for name, family in exam.metrics.items()
                 ],
                 "preprocess": digest(repr(exam.rules)),
-                "reference": hash_files([reference]) if reference.is_file() else exam.reference,
+                "reference": exam.reference and _reference_identity(exam.reference),
             }
             self._hashes[id(exam)] = found
         return self._hashes[id(exam)]
@@ -91,8 +90,17 @@ def _scores_needed(config: Config) -> Iterator[tuple[str, str]]:
         yield f"The goal {config.goal}", config.goal
 
 
+def _reference_identity(name: str) -> str:
+    """Hash all the files of a model, or for a function the code behind it."""
+    if is_function(name):
+        return digest([name, hash_code(name.rpartition(":")[0])])
+    with open_files([name]) as (file,):
+        return file.source.sha256
+
+
 def _code_of(function: Any) -> str | None:
-    try:
-        return hash_files([Path(inspect.getfile(function))])
-    except (TypeError, OSError):
+    module = inspect.getmodule(function) if function else None
+    if module is None:
         return None
+    file = getattr(module, "__file__", None)
+    return hash_code(module.__name__ if module.__package__ or not file else file)

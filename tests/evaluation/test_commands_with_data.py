@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import profiler_cli
@@ -13,9 +14,11 @@ from profiler_cli.profiling import examiner
 from profiler_cli.report import render
 from profiler_cli.report.document import View
 from profiler_cli.report.verdicts import exit_code
-from tests.support.command import QUICK, mprof, refusal, validated
-from tests.support.onnx_models import save
+from tests.support.command import QUICK, mprof, refusal, results, validated
+from tests.support.onnx_models import parse, save
 from tests.support.scores import echo, refused
+
+EYE = np.eye(2, dtype=np.float32)
 
 
 @pytest.fixture
@@ -121,3 +124,40 @@ def test_calibration_data_is_scaled_as_the_scored_data_is():
     port, rules = Port(("image",), (1, 3, 2, 2), "float32"), Preprocessing(mean=(0, 0.5, 1))
     samples, _ = read_calibration(Path("raw.npz"), [port], 1, None, rules)
     assert samples[0][0][0, :, 0, 0].tolist() == [1, 0.5, 0]
+
+
+def cut_off_sweep(config):
+    """Run a sweep of two points, and leave its folder as if it had been killed after one."""
+    Path("sweep.yaml").write_text(f"models: right.onnx\nthreads: [1, 2]\nruns: 1\n{config}")
+    mprof("sweep", "sweep.yaml", "-o", "out", "--trust", "--fresh")
+    journal = Path("out/points.jsonl")
+    journal.write_text("".join(journal.read_text().splitlines(keepends=True)[:2]))
+
+
+def resumed_sweep(metric):
+    found = results("sweep", "sweep.yaml", "-o", "out", "--trust")
+    return sum(r["point"]["reused"] for r in found), {r["quality"][metric] for r in found}
+
+
+def test_a_resumed_sweep_scores_again_after_the_references_external_weights_change(models):
+    reference = parse("g (float[N,2] x) => (float[N,2] y) { y = MatMul(x, w) }", w=EYE)
+    onnx.save(reference, "ref.onnx", save_as_external_data=True, location="w", size_threshold=0)
+    config = "data: data.npz\nreference: ref.onnx\nmetric: agreement\n"
+    cut_off_sweep(config)
+    assert resumed_sweep("agreement") == (1, {1})
+    cut_off_sweep(config)
+    Path("w").write_bytes(EYE[::-1].tobytes())
+    assert resumed_sweep("agreement") == (0, {0})
+
+
+@pytest.mark.parametrize("metric", ["own:f", "own.py:f"])
+def test_a_resumed_sweep_scores_again_after_a_module_behind_its_metric_changes(models, metric):
+    Path("lib").mkdir()
+    Path("own.py").write_text("from lib import scores\ndef f(labels, outputs): return scores.X")
+    Path("lib/scores.py").write_text("from .deep import X")
+    Path("lib/deep.py").write_text("X = 1")
+    cut_off_sweep(f"data: data.npz\nmetric: {metric}\n")
+    assert resumed_sweep("f") == (1, {1})
+    cut_off_sweep(f"data: data.npz\nmetric: {metric}\n")
+    Path("lib/deep.py").write_text("X = 0.25")
+    assert resumed_sweep("f") == (0, {0.25})
