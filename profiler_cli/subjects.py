@@ -366,6 +366,7 @@ def _static_result(
         outputs=tuple(map(describe, model.graph.outputs)),
         dims=dict(resolution.dims),
         defaulted_dims=resolution.defaulted,
+        guessed_dims=dict(resolution.guessed),
         signature=model.signature,
         rewrite=rewrite,
     )

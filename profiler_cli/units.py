@@ -183,6 +183,12 @@ def parse_shape(text: str) -> tuple[int, ...]:
     return tuple(map(parse_whole, parts))
 
 
+def is_batch_name(name: str) -> bool:
+    """Tell whether a dimension has a batch's name, such as `N`, or one made up, as `unk__6` is."""
+    made_up = r"\W*|-1|(s|u|unk_*|dim_?|.*dynamic\D*)\d+"
+    return bool(re.fullmatch(rf"(?i).*batch.*|n|b|bs|bsz|none|dynamic|{made_up}", name))
+
+
 def format_shape(shape: Sequence[int | str | None] | None) -> str:
     """Write a shape as `--shape` takes it, with `?` for what is unknown."""
     if shape is None:

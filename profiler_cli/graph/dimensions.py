@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from profiler_cli.errors import InputError, listing
-from profiler_cli.units import format_shape, is_whole
+from profiler_cli.units import format_shape, is_batch_name, is_whole
 
 #: A fixed size, the name of a dynamic dimension, or None for a dynamic one with no name.
 Dim = int | str | None
@@ -67,6 +67,8 @@ class Resolution:
     batch: int | None
     #: The dimensions that nothing decides. Each is taken as 1, or as 0 if it is a cache's length.
     defaulted: tuple[str, ...]
+    #: Those that are no batch, each with the flag that sets it. People mean a batch of 1.
+    guessed: Mapping[str, str]
     #: Whether the user set every dynamic dimension, and so answers for shapes that clash.
     chosen: bool
     #: The position of the input behind each name in the request.
@@ -162,18 +164,21 @@ def resolve(
     wanted = tuple(sizes.shape(position) for position in range(len(inputs)))
     shapes_found = tuple(map(_allowed, inputs, wanted))
     dynamic = any(item.dims != shape for item, shape in zip(inputs, shapes_found, strict=True))
+    dims = {name: sizes.size(name) for name in names}
+    flags = _guess_flags(inputs, sizes.defaulted, batch_slots)
     return Resolution(
         shapes=shapes_found,
         wanted=wanted,
         batch_axes=batch_axes,
         batch_names=tuple(slot for slot in batch_slots if isinstance(slot, str)),
-        dims={name: sizes.size(name) for name in names},
+        dims=dims,
         batch=sizes.size(next(iter(batch_slots))) if batch_slots else request.batch,
         defaulted=tuple(sizes.label(slot) for slot in sizes.defaulted),
+        guessed={sizes.label(slot): flag for slot, flag in flags.items()},
         chosen=dynamic and all(slot in batch_slots for slot in sizes.defaulted),
         positions=positions,
         unmatched=unmatched,
-        warnings=tuple(_warnings(inputs, shapes_found, sizes, batch_slots)),
+        warnings=tuple(_warnings(inputs, shapes_found, sizes, flags)),
         values=values,
         unset={
             slot: UnsetDimension(
@@ -409,22 +414,37 @@ def fixed_batch(shapes: Sequence[Sequence[Dim] | None]) -> int | None:
     return size if isinstance(size, int) else None
 
 
+def _guess_flags(
+    inputs: Sequence[DeclaredInput], defaulted: Collection[Slot], batch_slots: Collection[Slot]
+) -> dict[Slot, str]:
+    """Return the flag that sets each defaulted dimension, unless that is plainly the batch.
+
+    A leading dimension may count a waveform's samples, or the nodes of a graph.
+    """
+    has_items = any(len(item.dims or ()) > 1 for item in inputs)
+    flags: dict[Slot, str] = {}
+    for slot in defaulted:
+        name = slot if isinstance(slot, str) else ""
+        is_batch = "batch" in name.lower() or (has_items and is_batch_name(name))
+        if slot in batch_slots and is_batch:
+            continue
+        if isinstance(slot, str):
+            flags[slot] = f"--dim {shlex.quote(slot)}=N"
+        else:
+            item = inputs[slot[0]]
+            pattern = "x".join(str(d) if isinstance(d, int) else "N" for d in item.dims or ())
+            flags[slot] = f"--shape {shlex.quote(item.name)}={pattern}"
+    return flags
+
+
 def _warnings(
     inputs: Sequence[DeclaredInput],
     shapes: Sequence[tuple[int, ...] | None],
     sizes: _Sizes,
-    batch_slots: Collection[Slot],
+    flags: Mapping[Slot, str],
 ) -> Iterator[str]:
     by_flag: dict[tuple[str, int], list[str]] = {}
-    for slot in sizes.defaulted:
-        if slot in batch_slots:
-            flag = "--batch N"
-        elif isinstance(slot, str):
-            flag = f"--dim {shlex.quote(slot)}=N"
-        else:
-            item = inputs[slot[0]]
-            pattern = "x".join(str(d) if isinstance(d, int) else "N" for d in item.dims or ())
-            flag = f"--shape {shlex.quote(item.name)}={pattern}"
+    for slot, flag in flags.items():
         by_flag.setdefault((flag, sizes.least(slot)), []).append(sizes.label(slot))
     for (flag, size), labels in by_flag.items():
         taken = size or "0, an empty cache"

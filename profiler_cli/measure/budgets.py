@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from profiler_cli.errors import listing, suggestion
-from profiler_cli.record import BudgetVerdict, Result, Unit
+from profiler_cli.record import BudgetVerdict, ModelInfo, Result, Unit
 from profiler_cli.units import (
     parse_bytes,
     parse_count,
@@ -232,7 +232,7 @@ def _why_unknown(budget: Budget, result: Result) -> str:
 
 
 def _doubts(result: Result, open_to: Collection[str]) -> Iterator[str]:
-    static, latency, defaulted = result.static, result.latency, result.model.defaulted_dims
+    static, latency = result.static, result.latency
     if "partial" in open_to and static and static.totals == "partial":
         yield "The count is partial. To pass it all the same, add --accept partial."
     is_generated = not (result.method and result.method.input_files)
@@ -241,8 +241,17 @@ def _doubts(result: Result, open_to: Collection[str]) -> Iterator[str]:
             "The count was observed on generated inputs. Give real data with --input, or add "
             "--accept partial."
         )
-    if "defaults" in open_to and defaulted:
-        yield f"Nothing sets {listing(defaulted, 3)}. Give the size, or add --accept defaults."
+    if "defaults" in open_to and result.model.guessed_dims:
+        yield unset_dimensions(result.model)
     source = "estimated" if result.training else latency.source if latency else "measured"
     if "unmeasured" in open_to and source != "measured":
         yield f"The time is {source}. To pass it all the same, add --accept unmeasured."
+
+
+def unset_dimensions(model: ModelInfo) -> str:
+    """Name the dimensions whose size is a guess, and the flags that set them."""
+    flags = " ".join(dict.fromkeys(model.guessed_dims.values()))
+    names = listing(model.guessed_dims, 3)
+    if len(model.guessed_dims) == 1:
+        return f"The dimension {names} has no size. Set it with {flags}."
+    return f"The dimensions {names} have no size. Set them with {flags}."

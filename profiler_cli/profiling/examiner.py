@@ -101,10 +101,8 @@ class Examiner:
         """Make a result of `evaluate`. Even one that failed says what it was to be scored on."""
         data = self.dataset
         found = result.evaluation or Evaluation(data.name, 0, data.available, ())
-        # No score depends on a batch that was left at 1, or on a count of MACs.
-        own = point.subject.model.resolution
-        idle = own.warnings if own.batch == 1 and len(own.defaulted) == 1 else ()
-        kept = (w for w in result.warnings if w not in idle and not w.startswith("The totals"))
+        # No score depends on a count of MACs.
+        kept = (w for w in result.warnings if not w.startswith("The totals"))
         return replace(result, warnings=tuple(kept), method=None, evaluation=found)
 
     def _score(self, point: Point, doing: str, on_progress: OnProgress) -> tuple[Scored, RunReport]:

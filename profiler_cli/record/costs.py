@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from profiler_cli.units import is_batch_name
+
 Totals = Literal["exact", "observed", "upper_bound", "partial"]
 
 
@@ -57,6 +59,14 @@ class ModelInfo:
     """In a sweep, the file's hash. With external weights, the hash of all the files' hashes."""
     varied_sizes: dict[str, int] = field(default_factory=dict)
     """This result's size from each list that was given: `batch`, or a dimension by its name."""
+    guessed_dims: dict[str, str] = field(default_factory=dict)
+    """Those of `defaulted_dims` that are no batch, each with the flag that sets it."""
+
+    def __post_init__(self) -> None:
+        """Fill `guessed_dims` in a record from a release that lacked the field."""
+        for name in () if self.guessed_dims else self.defaulted_dims:
+            if not (name.endswith("[0]") or is_batch_name(name)):
+                self.guessed_dims[name] = "--shape" if name.endswith("]") else f"--dim {name}=N"
 
 
 @dataclass(frozen=True, slots=True)

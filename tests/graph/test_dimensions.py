@@ -6,11 +6,29 @@ from profiler_cli.graph.dimensions import DeclaredInput, ShapeRequest, resolve
 TEXT = [DeclaredInput("ids", ("batch", "length")), DeclaredInput("mask", ("batch", "length"))]
 
 
-def test_each_unset_dimension_is_1_and_its_warning_names_its_flag():
+def test_each_unset_dimension_is_1_and_all_but_the_batch_get_a_warning_with_the_flag():
     found = resolve([*TEXT, DeclaredInput("image", (1, 3, None, None))], ShapeRequest())
     assert found.shapes == ((1, 1), (1, 1), (1, 3, 1, 1))
     flags = [warning.partition("Set it with ")[2] for warning in found.warnings]
-    assert flags == ["--batch N.", "--dim length=N.", "--shape image=1x3xNxN."]
+    assert flags == ["--dim length=N.", "--shape image=1x3xNxN."]
+
+
+@pytest.mark.parametrize(
+    ("dims", "guessed"),
+    [
+        (("batch_size", 8), {}),
+        (("N", 8), {}),
+        (("unk__612", 8), {}),
+        ((None, 8), {}),
+        (("batch",), {}),
+        (("num_nodes", 8), {"num_nodes": "--dim num_nodes=N"}),
+        (("seq", 1, 8), {"seq": "--dim seq=N"}),
+        ((None,), {"x[0]": "--shape x=N"}),
+        ((1, "N"), {"N": "--dim N=N"}),
+    ],
+)
+def test_a_leading_dimension_is_a_guess_unless_it_is_plainly_a_batch(dims, guessed):
+    assert resolve([DeclaredInput("x", dims)], ShapeRequest()).guessed == guessed
 
 
 def test_one_inputs_shape_sets_the_dimensions_that_others_share():

@@ -2,6 +2,7 @@ import pytest
 
 import profiler_cli
 from profiler_cli.measure.budgets import Budget, parse_budget
+from profiler_cli.record import ModelInfo
 from tests.support.command import QUICK, mprof, refusal, results
 from tests.support.onnx_models import save, tiny
 
@@ -66,14 +67,31 @@ def test_a_partial_count_or_a_default_passes_only_when_accepted_and_an_upper_bou
     partial = save(text, w=(4, 4))
     assert [passed(partial, "macs=1M", accept=word) for word in ("defaults", "partial")] == [0, 1]
     assert passed(partial, "size=1MB")
-    dynamic = save("g (float[N,4] x) => (float[] y) { y = MatMul(x, w) }", w=(4, 4))
+    dynamic = save("g (float[N,length,4] x) => (float[] y) { y = MatMul(x, w) }", w=(4, 4))
     assert not passed(dynamic, "macs=1M")
-    assert passed(dynamic, "macs=1M", batch=1)
+    assert passed(dynamic, "macs=1M", dims={"length": 1})
     assert passed(dynamic, "macs=1M", accept="defaults")
     text = """g (float[1,9,4] b, float[1,1,9] s) => (int64[] y) <int64[1] n = {3}> {
         y = NonMaxSuppression(b, s, n)
     }"""
     assert passed(save(text), "ram=1MB")
+
+
+def test_a_batch_left_at_1_passes_with_no_warning():
+    save("g (float[N,4] x) => (float[] y) { y = MatMul(x, w) }", w=(4, 4))
+    for model, budget in (("model.onnx", "macs=16"), ("example:kws", "macs=3M")):
+        assert mprof("inspect", model, "--budget", budget).stderr == ""
+
+
+def test_a_budget_names_the_flag_for_a_dimension_with_no_size():
+    save("g (float[N,length,4] x) => (float[] y) { y = MatMul(x, w) }", w=(4, 4))
+    (result,) = results("inspect", "model.onnx", "--budget", "macs=1M", code=1)
+    assert "Set it with --dim length=N." in result["budgets"][0]["doubt"]
+
+
+def test_a_record_with_no_list_of_guesses_gets_one_from_its_defaults():
+    old = ModelInfo("m", "onnx", 1, (), (), defaulted_dims=("N", "x[0]", "length"))
+    assert old.guessed_dims == {"length": "--dim length=N"}
 
 
 def test_each_name_is_held_to_its_own_figure():
