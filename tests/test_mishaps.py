@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+import profiler_cli
 from tests.support.command import COMMAND, QUICK, mprof, start_mprof, validated
 from tests.support.conversions import convnet
 from tests.support.onnx_models import endless, tiny
@@ -47,7 +48,9 @@ def test_bad_usage_does_not_pass_for_a_broken_budget_when_it_cannot_be_told(word
     assert shell(words, "2>/dev/full").returncode == 2
 
 
-def test_a_disk_that_fills_keeps_the_earlier_file():
+def test_a_disk_that_fills_keeps_the_earlier_file(monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # Python would leave its own files cut short
+
     def fill():
         resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))
 
@@ -131,3 +134,44 @@ def test_two_commands_at_once_share_one_conversion_and_both_finish(own_cache):
     assert [process.returncode for process in both] == [0, 0], told
     assert [statuses(f"{name}.json") for name in ("a", "b", "out")] == [["ok"]] * 3
     assert sum("Quantizing" in each for each in told) == 1
+
+
+@pytest.mark.parametrize(("processes", "kept"), [(1, 1), (100, 2)])
+def test_an_interrupt_keeps_what_a_sustained_run_has_measured(processes, kept):
+    """A runner sends its samples every 2 s, or at its end."""
+    found, reached = [], 1.5 / processes if kept > 1 else 0.4001
+
+    def interrupt(progress):
+        if progress.fraction > reached:
+            raise KeyboardInterrupt
+
+    options = {"processes": processes, "warmup": 0, "budgets": "latency=1s", "interval_ms": 10}
+    with pytest.raises(KeyboardInterrupt):
+        profiler_cli.profile(
+            tiny(), duration_s=100, on_progress=interrupt, on_result=found.append, **options
+        )
+    (result,) = found
+    assert len(result.latency.samples_ms) == result.method.processes == kept
+    assert result.method.duration_s == pytest.approx(2, abs=1)
+    assert [verdict.passed for verdict in result.budgets] == [False]
+
+
+def test_an_interrupted_sustained_run_is_printed_and_saved():
+    process = start_mprof("profile", tiny(), "--duration=100s", "--processes=100", "-o", "out.json")
+    runners = set()
+    while len(runners) < 3:  # a survey of the machine may be among them
+        runners |= set(process.children())
+        time.sleep(0.05)
+    process.send_signal(signal.SIGINT)
+    shown, told = process.communicate()
+    assert (process.returncode, statuses()) == (130, ["ok"])
+    assert "Drift" in shown
+    assert "Interrupted after" in told
+
+
+def test_a_calibration_that_is_interrupted_early_says_that_nothing_was_written():
+    process = start_mprof("calibrate", "-o", "cpu.yaml")
+    next(line for line in process.stderr if "Timing" in line)
+    process.send_signal(signal.SIGINT)
+    assert "Interrupted. Nothing was written: a fit takes" in process.communicate()[1]
+    assert (process.returncode, list(Path().glob("*.yaml"))) == (130, [])

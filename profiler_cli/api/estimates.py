@@ -61,6 +61,7 @@ def estimate(
     from profiler_cli.estimating.bases import describe_all
     from profiler_cli.estimating.run import Estimator
     from profiler_cli.estimation.training.plan import OPTIONS, plan_of
+    from profiler_cli.locks import waiting_at_most
     from profiler_cli.subjects import open_subjects, refuse_uncountable
 
     switches(measure=measure, training=options.get("training"))
@@ -83,9 +84,10 @@ def estimate(
     access = arguments.access_of(trust, wait_s, reporter.notify, yes) if measure else None
     devices = describe_all(arguments.device_names(device))
     forms = list(product(arguments.model_names(model), settings.recipes))
-    with open_subjects(
-        forms, settings.requests, reporter.notify, needs_weights=measure
-    ) as subjects:
+    with (
+        waiting_at_most(access.wait_s if access else None),
+        open_subjects(forms, settings.requests, reporter.notify, needs_weights=measure) as subjects,
+    ):
         refuse_uncountable(subject.file for subject in subjects)
         found = Estimator(settings, dtype, plan, access, reporter.advance).run(subjects, devices)
         return Record(results=tuple(map(judge.judged, found)))

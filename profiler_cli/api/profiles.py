@@ -155,7 +155,8 @@ def profile(
         energy: Measure energy too, where a counter can be read.
         cores: A phone's `big`, `mid` or `little` cores, or numbers such as `0-3`, or a list.
         runner: On a phone, `agent` or a maker's program such as `benchmark_model`, or a list.
-        wait_s: The longest wait for a phone to be authorised, to come back or to cool.
+        wait_s: The longest wait for what another command is using, and for a phone to be
+            authorised, to come back or to cool.
         trust: Run the programs and libraries that a device file names, and a model's own code.
         yes: Flash a board, which erases the firmware on it.
         scheduler: Use the devices of a lab. A `Scheduler` has its certificates too.
@@ -234,6 +235,7 @@ def compare(
     from profiler_cli import arguments
     from profiler_cli.comparisons.run import Comparer
     from profiler_cli.comparisons.sides import Rules
+    from profiler_cli.locks import waiting_at_most
     from profiler_cli.measure.budgets import own_scores
     from profiler_cli.report.saved import is_saved_result
 
@@ -265,7 +267,8 @@ def compare(
     else:
         judge = arguments.judge_of(budgets, accept, own_scores(records[1].results))
     given |= {"exam": exam} if exam else {}
-    return Comparer(given, rules, judge, access, reporter.advance).run(names, records)
+    with waiting_at_most(access.wait_s):
+        return Comparer(given, rules, judge, access, reporter.advance).run(names, records)
 
 
 @guard_files()

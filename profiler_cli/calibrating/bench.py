@@ -1,9 +1,7 @@
 """Time one synthetic network after another, for one runtime at one setting."""
 
-import tempfile
 from dataclasses import dataclass, field, replace
 from itertools import cycle
-from pathlib import Path
 from statistics import median
 
 from profiler_cli.calibrating import as_onnx, as_tflite
@@ -21,12 +19,13 @@ from profiler_cli.graph.model import Format
 from profiler_cli.graph.read import read_model
 from profiler_cli.measure.processes import Operator, Task
 from profiler_cli.measure.workload import make_workload
+from profiler_cli.scratch import scratch_folder
 
 #: The longest that an inference should take, and what any device is given even so.
 _INFERENCE_MS = 40
 _LEAST_MACS = 8_000_000
 _MOST_FAILURES = 3
-_FEWEST_NETWORKS = 15
+FEWEST_NETWORKS = 15
 _SILENCE_S = 120
 
 
@@ -78,10 +77,10 @@ class Bench:
     @property
     def shortfall(self) -> str | None:
         """Why there are too few timings to fit, if there are."""
-        if len(self.timings) >= _FEWEST_NETWORKS:
+        if len(self.timings) >= FEWEST_NETWORKS:
             return None
         what = f"{self.setting.dtype} {self.setting.format} on {self.setting.runtime}"
-        counts = f"{len(self.timings)} networks ran, and a fit takes {_FEWEST_NETWORKS}"
+        counts = f"{len(self.timings)} networks ran, and a fit takes {FEWEST_NETWORKS}"
         advice = self.failure if self.is_hopeless else "Raise --time-limit."
         return f"There is no calibration of {what}: {counts}. {advice}"
 
@@ -129,12 +128,12 @@ class Bench:
         setting, is_onnx = self.setting, self.setting.format == "onnx"
         if not is_onnx and any(step.op in as_tflite.LACKS[setting.dtype] for step in network.steps):
             return RunReport(status="unsupported")
-        with tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
-            path = Path(scratch, f"synthetic.{setting.format}")
+        with scratch_folder() as scratch:
+            path = scratch / f"synthetic.{setting.format}"
             data = as_onnx.write(network) if is_onnx else as_tflite.write(network, setting.dtype)
             path.write_bytes(data)
             model = read_model(path, ShapeRequest())
-            workload = make_workload(model, {}, 0, Path(scratch))
+            workload = make_workload(model, {}, 0, scratch)
             workload = replace(workload, runtime=setting.runtime, is_kept=False)
             try:
                 task, schedule = Task(workload, setting.placement), self._schedule()

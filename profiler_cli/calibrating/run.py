@@ -8,7 +8,7 @@ from itertools import product
 from pathlib import Path
 
 from profiler_cli.arguments import Settings
-from profiler_cli.calibrating.bench import Bench, Setting, reach_of
+from profiler_cli.calibrating.bench import FEWEST_NETWORKS, Bench, Setting, reach_of
 from profiler_cli.calibrating.device_file import device_file, summary_of
 from profiler_cli.devices.driver import Access, Device, UnsuitedError, placement_on
 from profiler_cli.devices.files import DeviceFile, Hardware, find_device_file
@@ -17,6 +17,7 @@ from profiler_cli.devices.registry import find_devices
 from profiler_cli.errors import DeviceError, InputError
 from profiler_cli.folders import CONFIGS
 from profiler_cli.graph.model import Format
+from profiler_cli.locks import waiting_at_most
 from profiler_cli.measure.lock import device_lock
 from profiler_cli.measure.processes import Operator
 from profiler_cli.profiling.points import OnProgress
@@ -48,20 +49,19 @@ class Calibrator:
         """Write what could be fitted, or raise DeviceError if that is nothing."""
         entry = find_device_file(name)
         check_writable(path)
-        (device,) = find_devices([name], self._quiet_access())
-        is_local = device.info.kind == "local"
-        hardware = (entry.hardware if entry and not is_local else None) or Hardware()
-        with contextlib.closing(device):
-            benches = self._benches(device, hardware)
-            try:
-                trouble = self._take_turns(benches)
-            except KeyboardInterrupt:
-                # Under another name, since the file may hold an earlier one that was finished.
-                kept = path.with_suffix(f".partial{path.suffix}")
-                if _write(benches, entry, hardware, kept):
-                    self.access.notify(f"What was timed so far is fitted in {kept}", None)
-                raise
-        if not (done := _write(benches, entry, hardware, path)):
+        benches, hardware = list[Bench](), Hardware()
+        try:
+            with waiting_at_most(self.access.wait_s):
+                (device,) = find_devices([name], self._quiet_access())
+                if entry and entry.hardware and device.info.kind != "local":
+                    hardware = entry.hardware
+                with contextlib.closing(device):
+                    benches = self._benches(device, hardware)
+                    trouble = self._take_turns(benches)
+            done = _write(benches, entry, hardware, path)
+        except KeyboardInterrupt as interrupt:
+            raise KeyboardInterrupt(_keep_partial(benches, entry, hardware, path)) from interrupt
+        if not done:
             raise DeviceError(trouble or benches[0].shortfall)
         first, *rest = done
         missing = filter(None, (trouble, *(bench.shortfall for bench in benches)))
@@ -117,6 +117,22 @@ class Calibrator:
             except DeviceError as error:
                 return str(error)
         return None
+
+
+def _keep_partial(
+    benches: Sequence[Bench], entry: DeviceFile | None, hardware: Hardware, path: Path
+) -> str:
+    """Fit what an interrupted calibration has timed, and say what became of it."""
+    # Under another name, since the file may hold an earlier one that was finished.
+    kept = path.with_suffix(f".partial{path.suffix}")
+    if done := _write(benches, entry, hardware, kept):
+        lost = f" ({len(done)} of {len(benches)} settings)" if len(done) < len(benches) else ""
+        return f"{path} was not written. What was timed so far{lost} is fitted in {kept}."
+    most = max((len(bench.timings) for bench in benches), default=0)
+    return (
+        f"Nothing was written: a fit takes {FEWEST_NETWORKS} networks for one setting, and "
+        f"{most} had run."
+    )
 
 
 def _write(

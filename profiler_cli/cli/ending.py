@@ -40,8 +40,8 @@ def clean_ending(ctx: click.Context) -> Iterator[None]:
         ctx.exit(error.exit_code)
     except click.exceptions.Exit:
         raise
-    except KeyboardInterrupt:
-        _fail(ctx, "Interrupted.", ExitCode.INTERRUPTED)
+    except KeyboardInterrupt as interrupt:
+        _fail(ctx, f"Interrupted. {interrupt}".strip(), ExitCode.INTERRUPTED)
     except BrokenPipeError:  # the reader has all that it wants, as with `| head`
         ctx.exit(_BROKEN_PIPE)
     except MprofError as error:

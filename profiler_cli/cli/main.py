@@ -41,6 +41,7 @@ QUESTIONS = {
     },
     "Is mprof set up?": {
         "doctor": "Check the installation, and say how to get what is missing.",
+        "cache": "Show or clean what mprof has fetched, built and converted.",
         "completion": "Print the script that makes a shell complete mprof's words.",
     },
 }

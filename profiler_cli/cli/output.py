@@ -9,7 +9,7 @@ import click
 from profiler_cli.cli.exports import Exports
 from profiler_cli.cli.messages import show, tell, terminal, warn
 from profiler_cli.cli.step_summary import append_summary, summary_file
-from profiler_cli.errors import InputError
+from profiler_cli.errors import DeviceError, InputError
 from profiler_cli.record import Record
 from profiler_cli.report import FORMATS, render
 from profiler_cli.report.document import View
@@ -84,6 +84,8 @@ class Output:
         if self.form != "table":  # the table has them
             for complaint in complaints(record, short_names(record.results)):
                 tell(complaint)
+        if self.trace and not _has_trace(record):
+            raise DeviceError(f"--trace {self.trace} was not written: no operator was timed.")
         raise click.exceptions.Exit(exit_code(record))
 
     def finish(self, record: Record) -> None:
@@ -92,8 +94,8 @@ class Output:
             self._save(record, self._files)
             if self._summary:
                 append_summary(self._summary, render(record, "md", self._view))
-            if self.trace:
-                self._save_trace(record, self.trace)
+            if self.trace and _has_trace(record):
+                write_atomically(self.trace, render_trace(record))
             self._exports.save(record)
         finally:
             self._show(record)
@@ -101,12 +103,6 @@ class Output:
     def _save(self, record: Record, paths: Iterable[Path]) -> None:
         for path in paths:
             write_atomically(path, render(record, self._files[path], self._view))
-
-    def _save_trace(self, record: Record, path: Path) -> None:
-        if any(map(joined_rows, record.results)):
-            write_atomically(path, render_trace(record))
-        else:
-            warn(f"{path} is not written, since no result has times by operator.")
 
     def _show(self, record: Record) -> None:
         """Print the results, and after them the warnings."""
@@ -117,6 +113,10 @@ class Output:
             errors = (f"{r.model.path}: {r.error}" for r in record.results if r.error)
             for error in dict.fromkeys(errors):
                 tell(f"Error: {error}")
+
+
+def _has_trace(record: Record) -> bool:
+    return any(map(joined_rows, record.results))
 
 
 def _format_of(path: Path, named: str | None, form: str | None) -> str:

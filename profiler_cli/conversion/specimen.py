@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,6 +25,7 @@ from profiler_cli.graph.read import read_model
 from profiler_cli.measure.workload import UnfeedableError, make_workload
 from profiler_cli.rewrite.copies import open_copy
 from profiler_cli.rewrite.tracker import RefusalError, Tracker
+from profiler_cli.scratch import scratch_folder
 
 _GENERATED_FOR_PROOF, _GENERATED_FOR_RANGES, _MOST_FOR_PROOF = 4, 16, 16
 _WEIGHTED = ("conv", "embedding", "fully_connected", "gemm", "lstm", "matmul", "rnn", "svdf")
@@ -175,7 +175,7 @@ class Specimen:
     def _with_fixed_shapes(self) -> Iterator[Path]:
         model, resolution = self.model, self.model.resolution
         with (
-            tempfile.TemporaryDirectory(prefix="mprof-") as scratch,
+            scratch_folder() as scratch,
             contextlib.ExitStack() as stack,
         ):
             if model.resized or (
@@ -183,7 +183,7 @@ class Specimen:
             ):
                 tracker = Tracker(model.graph, [tensor.dims for tensor in model.graph.inputs])
                 with contextlib.suppress(RefusalError):
-                    model = stack.enter_context(open_copy(model, tracker, Path(scratch))).model
+                    model = stack.enter_context(open_copy(model, tracker, scratch)).model
             yield model.path
 
     @functools.cached_property
@@ -211,10 +211,8 @@ class Specimen:
             positions |= {name: found[0]} if len(found) == 1 else {}
         model = replace(self.model, resolution=replace(self.model.resolution, positions=positions))
         try:
-            with tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
-                return [
-                    read_feeds(make_workload(model, arrays, n, Path(scratch))) for n in range(count)
-                ]
+            with scratch_folder() as scratch:
+                return [read_feeds(make_workload(model, arrays, n, scratch)) for n in range(count)]
         except UnfeedableError as error:
             raise InputError(str(error)) from error
 

@@ -15,6 +15,7 @@ from profiler_cli.file_guard import note_inputs
 from profiler_cli.folders import cache_folder
 from profiler_cli.notices import Notify
 from profiler_cli.toolbox.cache import cached, digest, sha256_of
+from profiler_cli.toolbox.leases import lease
 from profiler_cli.version import __version__
 
 if TYPE_CHECKING:
@@ -40,8 +41,7 @@ class Store:
             self.has_missed = True
             (folder / _FACTS).write_bytes(msgspec.json.encode(fill(folder)))
 
-        path = _path(key)
-        if path.exists():
+        if lease(path := _path(key)):
             with contextlib.suppress(OSError, msgspec.DecodeError):
                 if not self._fresh:
                     return path, msgspec.json.decode((path / _FACTS).read_bytes(), type=kind)

@@ -98,7 +98,7 @@ def _error(task: Task, kind: str, message: str, log: Path) -> MprofError:
 def _new_log(task: Task) -> Path:
     folder = cache_folder() / "logs"
     folder.mkdir(parents=True, exist_ok=True)
-    for old in sorted(folder.iterdir())[:-_MOST_LOGS]:
+    for old in sorted(folder.glob("????????T??????.??????-*.log"))[:-_MOST_LOGS]:
         old.unlink(missing_ok=True)
     time = f"{datetime.now(UTC):%Y%m%dT%H%M%S.%f}"
     return folder / f"{time}-{os.getpid()}-{task.name.partition(':')[0]}.log"

@@ -1,7 +1,6 @@
 """Check rewritten copies: that they run, and that a batch gives the outputs of its items."""
 
 import contextlib
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +19,7 @@ from profiler_cli.measure.workload import UnfeedableError, make_workload
 from profiler_cli.rewrite.copies import open_copy
 from profiler_cli.rewrite.layout import Factor, Layout, around_change, changes
 from profiler_cli.rewrite.tracker import RefusalError, Tracker, refusal
+from profiler_cli.scratch import scratch_folder
 
 # Kernels differ by batch size, and so does their rounding.
 _EXACT_DB = 60.0
@@ -127,9 +127,9 @@ class _BatchRuns:
 
 @contextlib.contextmanager
 def _workload_of(model: Model) -> Iterator[Workload]:
-    with tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
+    with scratch_folder() as scratch:
         try:
-            workload = make_workload(model, {}, 0, Path(scratch))
+            workload = make_workload(model, {}, 0, scratch)
         except UnfeedableError as error:
             raise UncheckedError(str(error)) from error
         yield workload

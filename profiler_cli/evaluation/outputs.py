@@ -1,7 +1,6 @@
 """Run a model once for its outputs, through the same runners that time it."""
 
 import math
-import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +18,7 @@ from profiler_cli.measure.lock import device_lock
 from profiler_cli.measure.processes import Operator, Task
 from profiler_cli.measure.search import memory_limit
 from profiler_cli.measure.workload import UnfeedableError, make_workload, write_feed
+from profiler_cli.scratch import scratch_folder
 
 
 class RunError(DeviceError):
@@ -36,9 +36,9 @@ def read_feeds(workload: Workload) -> list[Array]:
 
 def generated_inputs(model: Model, arrays: Mapping[str, Array], seed: int) -> list[Array]:
     """Return the given arrays, and seeded ones for the other inputs."""
-    with tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
+    with scratch_folder() as scratch:
         try:
-            return read_feeds(make_workload(model, arrays, seed, Path(scratch)))
+            return read_feeds(make_workload(model, arrays, seed, scratch))
         except UnfeedableError as error:
             raise InputError(str(error)) from error
 
@@ -51,9 +51,9 @@ def run_samples(
     uses_reference_kernels: bool = False,
 ) -> list[list[Array]]:
     """Return a model's outputs for each sample, or raise RunError."""
-    with tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
+    with scratch_folder() as scratch:
         workload = replace(
-            make_workload(model, {}, 0, Path(scratch)),
+            make_workload(model, {}, 0, scratch),
             fuses_signed=fuses_signed,
             uses_reference_kernels=uses_reference_kernels,
         )
@@ -65,8 +65,8 @@ def run_once(
     operator: Operator, workload: Workload, placement: Placement, inputs: Sequence[Array]
 ) -> list[Array]:
     """Return the outputs for some inputs in place of a workload's own, or raise DeviceError."""
-    with tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
-        folder, feeds = Path(scratch), []
+    with scratch_folder() as scratch:
+        folder, feeds = scratch, []
         for feed, array in zip(workload.feeds, inputs, strict=True):
             feeds.append(Feed(feed.name, feed.dtype, array.shape, folder / feed.path.name, True))
             write_feed(feeds[-1], iter([array]))

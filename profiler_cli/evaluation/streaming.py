@@ -1,7 +1,6 @@
 """Run a model on any number of inputs, with only a few of them on hand at a time."""
 
 import contextlib
-import tempfile
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
@@ -14,6 +13,7 @@ from profiler_cli.measure.generated import Array
 from profiler_cli.measure.lock import device_lock
 from profiler_cli.measure.processes import Operator, Task, Visit
 from profiler_cli.measure.workload import write_elements
+from profiler_cli.scratch import scratch_folder
 
 #: What one process is given. Its inputs and outputs lie in files, here and on a phone.
 _MOST_BYTES, _MOST_SETS = 128 << 20, 8192
@@ -44,7 +44,7 @@ class Stream:
             if not self._is_local:  # a board holds the model between processes
                 stack.enter_context(device_lock(info, notify))
             visit = stack.enter_context(contextlib.closing(Visit(self._operator)))
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="mprof-")))
+            folder = stack.enter_context(scratch_folder())
             done, due, width = 0, 0.0, len(self._task.workload.output_shapes) or 1
 
             def tell(written: int, run: float = 0) -> None:

@@ -1,6 +1,5 @@
 """Fit one model: rewrite it, check the result, and write it where the user wants it."""
 
-import tempfile
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -24,6 +23,7 @@ from profiler_cli.planning import require_layers
 from profiler_cli.record import Result
 from profiler_cli.report.files import check_writable, refuse_report_name, write_atomically
 from profiler_cli.rewrite.padding import fold_pads
+from profiler_cli.scratch import scratch_folder
 from profiler_cli.subjects import Subject, about
 
 TIME_LIMIT_S = 120.0
@@ -48,9 +48,9 @@ def fit_subject(subject: Subject, job: Job) -> Result:
     with about(subject.file.name):
         _refuse_unsuited(subject, job)
     _check_output(subject, job.output)
-    with tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
+    with scratch_folder() as scratch:
         with about(subject.file.name):
-            outcome = _rewrite(subject.model, job, Path(scratch))
+            outcome = _rewrite(subject.model, job, scratch)
             result = result_of(outcome, subject.result, job.target, job.output)
         if result.fit and result.fit.written:
             write_atomically(job.output, outcome.best.model.path.read_bytes())

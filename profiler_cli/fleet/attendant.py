@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import shutil
-import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -13,11 +12,15 @@ from profiler_cli.devices.protocol import RunReport, Schedule, Workload
 from profiler_cli.devices.registry import find_devices
 from profiler_cli.fleet import bundles
 from profiler_cli.fleet.messages import Request, Traits
+from profiler_cli.folders import cache_folder
+from profiler_cli.locks import waiting_at_most
 from profiler_cli.measure.energy import energy_on
 from profiler_cli.measure.lock import device_lock
 from profiler_cli.measure.processes import Operator, Task
 from profiler_cli.notices import Notify
 from profiler_cli.record import Conditions, Energy, Method
+from profiler_cli.scratch import scratch_folder
+from profiler_cli.toolbox.leases import Lease
 
 PIECE_BYTES = 8 << 20
 #: The folder in a job's scratch space that stands for those of a `Schedule`.
@@ -34,6 +37,7 @@ class Attendant:
         serial = request.offered.name if request.offered.aliases else None
         self._access = Access(request.trust, request.wait_s, notify, request.may_flash, serial)
         self._stack = contextlib.ExitStack()
+        self._lease = self._stack.enter_context(contextlib.closing(Lease(cache_folder())))
         self._sessions: list[tuple[Session, contextlib.ExitStack]] = []
 
     def begin(self) -> Traits:
@@ -67,7 +71,8 @@ class Attendant:
     def open(self, workload: Workload, placement: Placement) -> tuple[int, bool]:
         """Return a session's number, and whether it has conditions to tell."""
         stack = self._stack.enter_context(contextlib.ExitStack())
-        session = stack.enter_context(self._device.open(bundles.unpacked(workload), placement))
+        with waiting_at_most(self._request.wait_s):
+            session = stack.enter_context(self._device.open(bundles.unpacked(workload), placement))
         self._sessions.append((session, stack))
         return len(self._sessions) - 1, type(session).conditions is not Session.conditions
 
@@ -97,7 +102,10 @@ class Attendant:
         return energy_on(Operator(self._device, self._access), task, method, threads)
 
     def lacking(self, keys: list[str]) -> list[str]:
-        """Return the bundles that must be sent."""
+        """Return the bundles that must be sent. All stay in the cache until the job ends."""
+        bundles.store_folder().mkdir(parents=True, exist_ok=True)
+        for key in keys:
+            self._lease.add(bundles.store_folder() / key)
         return [key for key in keys if not bundles.is_stored(key)]
 
     def put(self, name: str, piece: bytes) -> None:
@@ -125,8 +133,7 @@ class Attendant:
     def _scratch(self) -> Path:
         """It is beside the store, so that a bundle moves there at once."""
         bundles.store_folder().mkdir(parents=True, exist_ok=True)
-        folder = tempfile.TemporaryDirectory(prefix="job-", dir=bundles.store_folder())
-        return Path(self._stack.enter_context(folder))
+        return self._stack.enter_context(scratch_folder(bundles.store_folder()))
 
 
 @functools.cache

@@ -1,9 +1,6 @@
 """Files that travel to a worker together, and stay in its cache under their hash."""
 
-import contextlib
-import os
 import shutil
-import time
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +12,6 @@ from profiler_cli.toolbox.cache import digest, sha256_of
 
 #: The files, by their names within it.
 Bundle = Mapping[str, Path]
-_KEPT_S = 14 * 24 * 3600
 
 
 def packed(workload: Workload) -> tuple[Workload, dict[str, Bundle]]:
@@ -64,14 +60,13 @@ def store_folder() -> Path:
 
 
 def is_stored(key: str) -> bool:
-    """Tell whether a bundle is here and whole, and count that as a use of it."""
+    """Tell whether a bundle is here and whole."""
     folder = store_folder() / key
     if not folder.is_dir():
         return False
     if key_of(files_in(folder)) != key:  # a cleaner of old files may have been at it
         shutil.rmtree(folder, ignore_errors=True)
         return False
-    os.utime(folder)
     return True
 
 
@@ -84,11 +79,3 @@ def store(draft: Path, key: str) -> None:
     except OSError:
         if not is_stored(key):  # another client may have been quicker
             raise
-
-
-def prune() -> None:
-    """Remove what no job has used for two weeks."""
-    for path in store_folder().glob("*"):
-        with contextlib.suppress(OSError):
-            if path.stat().st_mtime < time.time() - _KEPT_S:
-                shutil.rmtree(path)

@@ -108,6 +108,8 @@ class Fleet:
         self._is_gone = False
         #: The workers that run another version of mprof, in words.
         self.strangers: list[str] = []
+        #: The units that this command's jobs have to themselves.
+        self.held: set[Unit] = set()
         self._locks: dict[object, threading.Lock] = {}
 
     def units(self) -> list[Unit]:

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import ssl
-import tempfile
 import threading
 from collections.abc import Callable, Coroutine, Iterator
 from pathlib import Path
@@ -14,6 +13,7 @@ from profiler_cli.devices.local.accelerators import extra_needed
 from profiler_cli.errors import DeviceError, InputError
 from profiler_cli.fleet.certificates import ensure_own_certificate, is_issued, require_private
 from profiler_cli.scheduler import Scheduler, host_of, is_loopback, own_certificate
+from profiler_cli.scratch import scratch_folder
 
 try:
     import dask
@@ -68,8 +68,8 @@ def private_scratch() -> Iterator[None]:
     They import modules from it, and their default is under a name in /tmp that anyone can take.
     """
     with (
-        tempfile.TemporaryDirectory(prefix="mprof-") as scratch,
-        dask.config.set({"temporary-directory": scratch}),
+        scratch_folder() as scratch,
+        dask.config.set({"temporary-directory": str(scratch)}),
     ):
         yield
 

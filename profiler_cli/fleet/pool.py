@@ -1,6 +1,7 @@
 """Get each job onto the first of a device's units that is free, and onto another if that fails."""
 
 import contextlib
+import math
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, wait
@@ -15,9 +16,9 @@ from profiler_cli.fleet.client import Fleet, Job, LostError, Unit
 from profiler_cli.fleet.messages import SLICE_S, Request, Traits, encode, machine_id
 from profiler_cli.fleet.remote import DistantDevice, HeldDevice
 from profiler_cli.fleet.roster import Roster
+from profiler_cli.locks import WAITING, BusyError
 from profiler_cli.measure.lock import GiveWayError, giving_way, held_by_proxy
 from profiler_cli.measure.processes import Operator
-from profiler_cli.notices import ignore
 from profiler_cli.record import Target
 
 _Outcome = TypeVar("_Outcome")
@@ -31,7 +32,6 @@ class Pool(Operator):
 
     def __init__(self, fleet: Fleet, name: str, access: Access) -> None:
         self.access, self._fleet, self._roster = access, fleet, Roster(fleet, name, access)
-        self._held: set[Unit] = set()
         self._answers: dict[object, object] = {}
         unit, traits = self._on_a_unit(lambda job, traits: (job.unit, traits), False)
         info, builds = self._info(unit, traits), {_build(u.info) for u in self._roster.units}
@@ -99,13 +99,13 @@ class Pool(Operator):
         try:
             job, traits = self._first_to_begin(queued, is_exclusive, like)
             held, job.notify = {job.unit} if is_exclusive else set(), self.access.notify
-            self._held |= held
+            self._fleet.held |= held
             for unit in queued.keys() - {job.unit}:
                 queued.pop(unit).end()
             try:
                 yield job, traits
             finally:
-                self._held -= held
+                self._fleet.held -= held
         finally:
             for each in queued.values():
                 each.end()
@@ -115,19 +115,32 @@ class Pool(Operator):
     ) -> tuple[Job, Traits]:
         access, started_s, checked_s = self.access, time.monotonic(), 0.0
         how = is_exclusive, access.trust, access.wait_s, access.may_flash
+        notices, waiting_since_s = dict[Unit, str](), started_s
+
+        def note(unit: Unit, label: str, share: float | None) -> None:
+            notices[unit] = label
+
         while True:
             if not queued or time.monotonic() > checked_s + SLICE_S:
                 units, checked_s = self._roster.present(), time.monotonic()
                 units = [unit for unit in units if like and _is_unit_of(like, unit)] or units
-                units = [unit for unit in units if unit not in self._held] or units
+                units = [unit for unit in units if unit not in self._fleet.held] or units
                 units = units if is_exclusive else units[:1]
                 for unit in queued.keys() - units:
                     queued.pop(unit).end()
                 for unit in (unit for unit in units if unit not in queued):
                     request = Request(self._roster.device, unit.info, *how)
-                    queued[unit] = Job(self._fleet, unit, request, ignore)
+                    queued[unit] = Job(self._fleet, unit, request, partial(note, unit))
+                waits = [notices.get(unit, "") for unit in queued]
+                is_blocked = bool(waits) and all(each.startswith(WAITING) for each in waits)
+                # A command's jobs wait for each other without limit, as on one machine.
+                if {u.worker for u in set(self._fleet.held)} & {u.worker for u in queued}:
+                    is_blocked, waiting_since_s = False, checked_s
+                if is_blocked and checked_s > waiting_since_s + access.patience_s(math.inf):
+                    raise BusyError(waits[0], access.patience_s(0))
                 if checked_s > started_s + 4 * SLICE_S:
-                    access.notify(f"Waiting for {self._roster.name} to be free", None)
+                    usual = f"{WAITING} {self._roster.name} to be free"
+                    access.notify(waits[0] if is_blocked else usual, None)
             wait([job.answer for job in queued.values()], SLICE_S, FIRST_COMPLETED)
             for unit, job in list(queued.items()):
                 try:

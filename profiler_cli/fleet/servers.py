@@ -11,7 +11,6 @@ from typing import Any
 
 from profiler_cli.devices.driver import DeviceInfo
 from profiler_cli.errors import DeviceError, InputError, MprofError, listing
-from profiler_cli.fleet import bundles
 from profiler_cli.fleet.dask_settings import (
     SchedulerServer,
     UnreachableError,
@@ -28,6 +27,7 @@ from profiler_cli.fleet.messages import MOST_JOBS, OFFERS, Offer, encode, machin
 from profiler_cli.fleet.offers import answers_to, offered, survey
 from profiler_cli.measure.lock import is_locked
 from profiler_cli.scheduler import Scheduler, full_address, host_of
+from profiler_cli.toolbox.eviction import evict
 from profiler_cli.version import __version__
 
 Log = Callable[[str], None]
@@ -158,7 +158,7 @@ class Service:
                     self.log(trouble := str(error))
             surveyed = time.monotonic()
             if surveyed > pruned + _PRUNE_S:
-                bundles.prune()
+                evict()
                 pruned = surveyed
         return devices
 

@@ -11,15 +11,15 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
-from filelock import FileLock
-
 from profiler_cli.devices.driver import DeviceInfo
 from profiler_cli.errors import DeviceError
-from profiler_cli.locks import acquire
+from profiler_cli.locks import holding, is_held
 from profiler_cli.notices import Notify
 
 #: Of two that wait for each other, chance makes one give way first.
 GIVE_WAY_S = (10.0, 30.0)
+#: Every user of the machine takes the same locks.
+_MODE = 0o666
 _held: set[tuple[int, Path]] = set()
 _giving_way: set[int] = set()
 
@@ -37,24 +37,15 @@ def device_lock(info: DeviceInfo, notify: Notify) -> Iterator[None]:
         return
     if threading.get_ident() in _giving_way:
         notify = partial(_notify_until, time.monotonic() + random.uniform(*GIVE_WAY_S), notify)
-    lock, turnstile = FileLock(path, mode=0o666), FileLock(f"{path}.next", mode=0o666)
-    waiting = f"Waiting for {info.name}, which another mprof command is using"
-    try:
-        # Whoever waits holds the turnstile, so a sweep cannot take the device straight back.
-        acquire(turnstile, notify, waiting)
+    with contextlib.ExitStack() as stack:
         try:
-            acquire(lock, notify, waiting)
-        finally:
-            turnstile.release()
-    except OSError as error:
-        raise DeviceError(
-            f"Cannot lock the device: {path}: {error.strerror}. Remove it."
-        ) from error
-    try:
+            stack.enter_context(holding(path, info.name, notify, mode=_MODE))
+        except OSError as error:
+            raise DeviceError(
+                f"Cannot lock the device: {path}: {error.strerror}. Remove it."
+            ) from error
         with held_by_proxy(info):
             yield
-    finally:
-        lock.release()
 
 
 @contextlib.contextmanager
@@ -86,11 +77,7 @@ def _notify_until(deadline_s: float, notify: Notify, label: str, share: float | 
 
 def is_locked(info: DeviceInfo) -> bool:
     """Tell whether anything is being measured on a device now."""
-    try:
-        with FileLock(_path_of(info), timeout=0, mode=0o666):
-            return False
-    except OSError:  # filelock's Timeout is one
-        return True
+    return is_held(_path_of(info), _MODE)
 
 
 def _path_of(info: DeviceInfo) -> Path:

@@ -42,6 +42,14 @@ class Task:
     placement: Placement
 
 
+class RunsInterrupted(KeyboardInterrupt):
+    """Ctrl-C, with the processes that had taken samples by then."""
+
+    def __init__(self, processes: Sequence[Process]) -> None:
+        super().__init__()
+        self.processes = processes
+
+
 class Operator:
     """Runs processes on one device, for as long as one command lasts."""
 
@@ -78,7 +86,10 @@ class Operator:
         with contextlib.closing(Visit(self)) as visit:
             for schedule in planned:
                 reconnections = visit.reconnections
-                process = visit.run(task, schedule, partial(on_progress, len(done)))
+                try:
+                    process = visit.run(task, schedule, partial(on_progress, len(done)))
+                except KeyboardInterrupt as interrupt:
+                    raise RunsInterrupted([*done, *visit.unfinished()]) from interrupt
                 if done and schedule.duration_s and visit.reconnections > reconnections:
                     gap = f"The link dropped after process {len(done)}, so the device had a rest."
                     done[-1].report.warnings.append(gap)
@@ -129,16 +140,20 @@ class Visit:
         self._sessions: dict[Task, Session] = {}
         self._first_s: float | None = None
         self.reconnections = 0
+        #: What the running process has said, and when it started.
+        self._running = RunReport(), 0.0
 
     def run(
         self, task: Task, schedule: Schedule, on_progress: Callable[[RunReport], None]
     ) -> Process:
         """Run one process, and again from its start if the link drops meanwhile."""
-        doing = ""
+        doing, self._running = "", (RunReport(), 0.0)
 
         def report_progress(report: RunReport) -> None:
             nonlocal doing
             doing = report.phase
+            if report is not self._running[0]:
+                self._running = report, time.monotonic()
             on_progress(report)
 
         while True:
@@ -154,6 +169,15 @@ class Visit:
                 self.reconnections += 1
         self._first_s = self._first_s or process.started_s or 0
         return replace(process, started_s=round((process.started_s or 0) - self._first_s, 3))
+
+    def unfinished(self) -> list[Process]:
+        """Return the process that was cut short, if it had sent samples."""
+        report, started_s = self._running
+        # A lab's reports of progress have no warm-up, and only stand-ins for the samples.
+        if report.warmup_runs is None or not report.samples_ns or report.error:
+            return []
+        since_s = round(started_s - (self._first_s or started_s), 3)
+        return [Process(replace(report, status="ok"), since_s)]
 
     def _open(self, task: Task) -> Session:
         """Get a task's files to the device, unless they are there."""

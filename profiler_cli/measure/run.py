@@ -11,9 +11,18 @@ from profiler_cli.measure.cautions import accelerator_shortfall, cautions
 from profiler_cli.measure.facts import footprint, stored_precision, told_latency, told_target
 from profiler_cli.measure.lock import device_lock
 from profiler_cli.measure.plan import schedules
-from profiler_cli.measure.processes import Operator, Process, Task
+from profiler_cli.measure.processes import Operator, Process, RunsInterrupted, Task
 from profiler_cli.measure.statistics import summarise
 from profiler_cli.record import Result
+from profiler_cli.units import format_duration
+
+
+class MeasurementInterrupted(KeyboardInterrupt):
+    """Ctrl-C during a sustained run, with the result of the part that was done."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__()
+        self.result = result
 
 
 def measure(
@@ -31,9 +40,35 @@ def measure(
     try:
         with device_lock(info, operator.access.notify):
             processes = operator.run_all(task, planned, report_progress)
+    except RunsInterrupted as interrupt:
+        if not method.duration_s:
+            raise
+        if not interrupt.processes:
+            raise KeyboardInterrupt("No inference had been timed yet.") from interrupt
+        part = _shortened(result, interrupt.processes)
+        raise MeasurementInterrupted(conclude(part, interrupt.processes, info)) from interrupt
     except DeviceError as error:
         return replace(result, status="failed", error=str(error))
     return conclude(result, processes, info)
+
+
+def _shortened(result: Result, processes: Sequence[Process]) -> Result:
+    """Make the method say what ran, so that the result cannot pass for the whole run."""
+    method = result.method
+    assert method is not None
+    assert method.duration_s is not None
+    slice_s = method.duration_s / method.processes
+    last_s = max(
+        sum(samples := processes[-1].report.samples_ns) / 1e9,
+        len(samples) * (method.interval_ms or 0) / 1000,
+    )
+    timed_s = slice_s * (len(processes) - 1) + min(last_s or slice_s, slice_s)
+    planned = format_duration(method.duration_s)
+    return replace(
+        result,
+        method=replace(method, duration_s=round(timed_s, 3), processes=len(processes)),
+        warnings=(*result.warnings, f"Interrupted after {format_duration(timed_s)} of {planned}."),
+    )
 
 
 def conclude(result: Result, processes: Sequence[Process], info: DeviceInfo) -> Result:

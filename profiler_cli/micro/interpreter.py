@@ -7,7 +7,6 @@ import re
 import signal
 import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib.util import find_spec
@@ -29,6 +28,7 @@ from profiler_cli.micro.operators import code_bytes, operators_of
 from profiler_cli.notices import Notify
 from profiler_cli.record import MicroArena
 from profiler_cli.rewrite.tflite_writer import TfliteContents
+from profiler_cli.scratch import scratch_folder
 from profiler_cli.toolbox.packages import Wheel, install
 
 _WHEEL = Wheel("tflite-micro", "0.dev20261023182759", "3 MB")
@@ -63,8 +63,8 @@ def run_micro(model: Model, samples: Sequence[Sequence[Array]], notify: Notify) 
         found = _measure(model, model.path, stored, samples, notify)
         if not (is_first and found.complaint and any(map(computes_size, model.graph.nodes))):
             return found
-    with tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
-        TfliteContents(model).write(model.graph, path := Path(scratch, "model.tflite"))
+    with scratch_folder() as scratch:
+        TfliteContents(model).write(model.graph, path := scratch / "model.tflite")
         found = _measure(model, path, read_flatbuffer(path), samples, notify)
     if found.complaint or (model.resized and not stored.has_appended_data):
         return found
@@ -92,8 +92,8 @@ def _measure(
                 f'TFLite Micro cannot run it: the shapes in its loop "{loop.name}" change from '
                 "trip to trip. Export the model with that loop unrolled."
             )
-        with tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
-            answer, outputs = _run(model, path, samples, Path(scratch), notify)
+        with scratch_folder() as scratch:
+            answer, outputs = _run(model, path, samples, scratch, notify)
     except DeviceError as error:
         return MicroRun(MicroArena(None, None, None, None, *unmeasured), complaint=str(error))
     figures = (answer[key] for key in ("arena_bytes", "head_bytes", "tail_bytes"))

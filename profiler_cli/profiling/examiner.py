@@ -1,11 +1,9 @@
 """Score the model of each point, on that point's device."""
 
 import contextlib
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
 from profiler_cli.arguments import Settings
 from profiler_cli.devices.driver import Setup
@@ -25,6 +23,7 @@ from profiler_cli.measure.workload import UnfeedableError, make_workload
 from profiler_cli.profiling.points import OnProgress, Point, place
 from profiler_cli.record import Evaluation, Method, Result
 from profiler_cli.report.labels import label
+from profiler_cli.scratch import scratch_folder
 from profiler_cli.subjects import Subject, about, open_files
 
 #: What has been scored already. Threads do not change a score, so they are no part of a key.
@@ -131,9 +130,9 @@ class Examiner:
             port = port._replace(names=(*link.names, *port.names)) if link else port
             layout = link.layout if link else (0, 0)
             inlets.append(Inlet(port, subject.batch, axis, self.exam.rules, twin, layout))
-        with tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
+        with scratch_folder() as scratch:
             try:
-                workload = make_workload(model, {}, 0, Path(scratch))
+                workload = make_workload(model, {}, 0, scratch)
             except UnfeedableError as error:
                 raise InputError(str(error)) from error
             source = None if subject.converted else subject.result.model.path

@@ -1,9 +1,7 @@
 """Count a model whose work depends on data, from one untimed run on this machine's CPU."""
 
-import tempfile
 from dataclasses import replace
 from itertools import takewhile
-from pathlib import Path
 
 from profiler_cli.attribution.onnxruntime_events import read_calls
 from profiler_cli.devices.driver import Setup
@@ -18,6 +16,7 @@ from profiler_cli.measure.processes import Operator, Task, this_machine
 from profiler_cli.measure.search import memory_limit
 from profiler_cli.notices import Notify
 from profiler_cli.record import Method, Result
+from profiler_cli.scratch import scratch_folder
 from profiler_cli.subjects import Subject
 from profiler_cli.text_file import as_text
 
@@ -63,8 +62,8 @@ def _observe_onnx(model: Model, workload: Workload, method: Method, host: Operat
     from profiler_cli.graph.onnx.types import TensorType, dtype_named
     from profiler_cli.rewrite.onnx_names import with_unique_names
 
-    with tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
-        path, graph = with_unique_names(model, Path(scratch))
+    with scratch_folder() as scratch:
+        path, graph = with_unique_names(model, scratch)
         task = Task(
             replace(workload, model=path, runtime="onnxruntime"),
             host.device.place("onnxruntime", Setup()),
@@ -75,13 +74,13 @@ def _observe_onnx(model: Model, workload: Workload, method: Method, host: Operat
             warmup_runs=0,
             timeout_s=method.timeout_s,
             max_memory_bytes=memory_limit(host.device, None),
-            profile=Path(scratch),
+            profile=scratch,
             optimises=False,
         )
         (process,) = host.run_all(task, [schedule], lambda *_: None)
         if process.report.status != "ok":
             raise DeviceError(process.report.error)
-        first_run = takewhile(lambda call: call.op, read_calls(Path(scratch, "events.json")))
+        first_run = takewhile(lambda call: call.op, read_calls(scratch / "events.json"))
         calls = (
             (call.name, tuple(TensorType(dtype_named(t), shape) for t, shape in call.outputs))
             for call in first_run

@@ -1,8 +1,6 @@
 """`--per-op`: one more process, with the runtime's profiler on."""
 
-import tempfile
 from dataclasses import replace
-from pathlib import Path
 from statistics import fmean
 
 from profiler_cli.attribution import read_profile
@@ -15,6 +13,7 @@ from profiler_cli.graph.model import Model
 from profiler_cli.measure.lock import device_lock
 from profiler_cli.measure.processes import Operator, Task
 from profiler_cli.record import Latency, OperatorPass, Result
+from profiler_cli.scratch import scratch_folder
 
 _TIMED_MS, _WARMUP_MS = 1000, 500
 _FEWEST_RUNS, _MOST_RUNS = 5, 200
@@ -39,14 +38,14 @@ def _with_layers(result: Result, model: Model, operator: Operator, task: Task) -
         raise NoProfileError(f"the driver of {info.name} cannot time operators.")
     if result.static is None:
         raise NoProfileError("the model's layers could not be read.")
-    with tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
-        schedule = replace(_schedule(result, task), profile=Path(scratch))
+    with scratch_folder() as scratch:
+        schedule = replace(_schedule(result, task), profile=scratch)
         with device_lock(info, operator.access.notify):
             (process,) = operator.run_all(task, [schedule], lambda *_: None)
         report, runs = process.report, schedule.runs or 0
         if report.status != "ok":
             raise NoProfileError(report.error or "the profiled process failed.")
-        profile = read_profile(target.runtime or "", report, Path(scratch), model.graph, runs)
+        profile = read_profile(target.runtime or "", report, scratch, model.graph, runs)
 
     table, mean_ms = tabulate(model.graph, profile), _mean_ms(report)
     total_ms = sum(row.mean_ms for row in table.rows)

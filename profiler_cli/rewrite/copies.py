@@ -3,7 +3,6 @@
 import contextlib
 import math
 import secrets
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +13,7 @@ from profiler_cli.graph.dimensions import ShapeRequest
 from profiler_cli.graph.model import Model, Node, Tensor
 from profiler_cli.graph.read import read_model
 from profiler_cli.rewrite.tracker import RefusalError, Tracker
+from profiler_cli.scratch import scratch_folder
 
 
 class Copy(NamedTuple):
@@ -55,11 +55,11 @@ def open_copy(
 def also_returning(model: Model, extra: Sequence[Tensor]) -> Iterator[Model]:
     """Yield a copy that returns some inner tensors too, or the model if none can be made."""
     graph = model.graph
-    with tempfile.TemporaryDirectory(prefix="mprof-") as scratch, contextlib.ExitStack() as stack:
+    with scratch_folder() as scratch, contextlib.ExitStack() as stack:
         if extra:
             with contextlib.suppress(InputError):
                 tracker = Tracker(graph, [tensor.dims for tensor in graph.inputs])
-                copy = open_copy(model, tracker, Path(scratch), [*graph.outputs, *extra])
+                copy = open_copy(model, tracker, scratch, [*graph.outputs, *extra])
                 model = stack.enter_context(copy).model
         yield model
 

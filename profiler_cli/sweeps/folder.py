@@ -16,6 +16,7 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from profiler_cli.errors import InputError
+from profiler_cli.locks import holder_of, named_as_holder
 from profiler_cli.record import Record, Result
 from profiler_cli.report.files import SWEEP_JOURNAL, SWEEP_RECORD, check_writable, write_atomically
 from profiler_cli.report.json_format import render_json
@@ -79,12 +80,14 @@ class Folder:
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
         """Make the folder, and keep other commands out of it."""
-        lock = FileLock(self.path / ".lock")
+        lock = FileLock(path := self.path / ".lock")
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire(blocking=False)
         except Timeout as error:
-            raise InputError(f"Another sweep is writing to {self.path}. Use another -o.") from error
+            raise InputError(
+                f"Another sweep is writing to {self.path}: {holder_of(path)}. Use another -o."
+            ) from error
         except OSError as error:
             cause = "it is a file" if self.path.is_file() else error.strerror
             raise InputError(f"Cannot use {self.path} as a folder: {cause}.") from error
@@ -92,7 +95,8 @@ class Folder:
             for draft in self.path.glob(".mprof-*.tmp"):  # left by a command that was killed
                 draft.unlink()
             check_writable(self.record_path)
-            yield
+            with named_as_holder(path):
+                yield
         finally:
             lock.release()
 

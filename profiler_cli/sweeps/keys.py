@@ -93,7 +93,7 @@ SWEEP_KEYS = {
     "accept": "What may pass a budget all the same: partial, defaults, unmeasured.",
     "goal": "The figure to do best on within the budgets, such as throughput.",
     "must_pass": "Whether all points must pass the budgets, or one.",
-    "wait": "The longest wait for a phone to be authorised, to come back or to cool.",
+    "wait": "The longest wait for what another command is using, or for a phone, as --wait.",
     "order_seed": "The seed of the order in which the points run.",
     "format_version": "The version of this layout: 1.",
 }

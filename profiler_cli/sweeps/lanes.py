@@ -1,10 +1,12 @@
 """Run jobs on different devices side by side, one at a time on each unit."""
 
+import contextvars
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from profiler_cli.units import format_duration
 
@@ -95,7 +97,8 @@ class Board:
                 for lane, jobs in zip(self._lanes, lanes, strict=True):
                     while lane.threads < min(width(jobs[0]), lane.waiting):
                         lane.threads, ending = lane.threads + 1, threading.Event()
-                        threading.Thread(target=run_lane, args=(lane, ending), daemon=True).start()
+                        work_in = partial(contextvars.copy_context().run, run_lane, lane, ending)
+                        threading.Thread(target=work_in, daemon=True).start()
                         endings.append(ending)
                 if all(ending.wait(_SLICE_S) for ending in endings):
                     return

@@ -12,6 +12,7 @@ from typing import Any, Literal
 from profiler_cli.arguments import EXAM_OPTIONS, PathLike, access_of, judge_of
 from profiler_cli.devices.driver import Access
 from profiler_cli.errors import InputError
+from profiler_cli.locks import waiting_at_most
 from profiler_cli.measure.budgets import Judge
 from profiler_cli.measure.lock import device_lock
 from profiler_cli.measure.processes import this_machine
@@ -54,14 +55,21 @@ class Command:
 
     def plan(self, path: Path | None) -> Plan:
         """Check everything, and neither run nor write anything."""
-        with open_rig(self.config, replace(self.access, wait_s=0), self.python) as rig:
+        with (
+            waiting_at_most(self.access.wait_s),
+            open_rig(self.config, replace(self.access, wait_s=0), self.python) as rig,
+        ):
             journal = Folder(path).read() if path else Journal({}, ())
             return _plan(self.config, rig, journal, self.mode)
 
     def run(self, path: Path, on_result: Callable[[Result], None]) -> Record:
         """Whatever ends this early, the folder then has every point that was finished."""
         folder, notify = Folder(path), self.access.notify
-        with open_rig(self.config, self.access, self.python) as rig, folder.held():
+        with (
+            waiting_at_most(self.access.wait_s),
+            open_rig(self.config, self.access, self.python) as rig,
+            folder.held(),
+        ):
             journal = folder.read()
             plan = _plan(self.config, rig, journal, self.mode)
             for trouble in rig.troubles:

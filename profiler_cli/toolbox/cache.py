@@ -4,17 +4,16 @@ import contextlib
 import functools
 import hashlib
 import json
-import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from filelock import FileLock
-
 from profiler_cli.errors import DeviceError
 from profiler_cli.folders import cache_folder
-from profiler_cli.locks import acquire
+from profiler_cli.locks import holding
 from profiler_cli.notices import Notify
+from profiler_cli.toolbox.eviction import DRAFT, evict, is_offline, limits
+from profiler_cli.toolbox.leases import lease
 
 _LARGE_BYTES = 1 << 25
 
@@ -26,32 +25,34 @@ class ToolboxError(DeviceError):
 def cached(name: str, fill: Callable[[Path], None], notify: Notify) -> Path:
     """Return an entry's folder. The first time, `fill` is given an empty one to make it in."""
     entry = cache_folder() / name
-    if entry.is_dir():
+    if lease(entry):
         return entry
-    draft, lock = Path(f"{entry}.draft"), FileLock(f"{entry}.lock")
+    limits()  # a mistake in them is told before the work
+    draft = Path(f"{entry}{DRAFT}")
     try:
         entry.parent.mkdir(parents=True, exist_ok=True)
-        acquire(lock, notify, f"Waiting for another mprof command to make {entry.name}")
-        try:
-            if not entry.is_dir():
-                shutil.rmtree(draft, ignore_errors=True)  # left by a process that was killed
-                draft.mkdir()
-                fill(draft)
-                draft.rename(entry)
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
-            lock.release()
+        with holding(Path(f"{entry}.lock"), f"{name} in the cache", notify):
+            try:
+                if not lease(entry):
+                    shutil.rmtree(draft, ignore_errors=True)  # left by a process that was killed
+                    draft.mkdir()
+                    fill(draft)
+                    draft.rename(entry)
+                    lease(entry)
+            finally:
+                shutil.rmtree(draft, ignore_errors=True)
     except OSError as error:
         raise ToolboxError(
             f"Cannot put {name} in {entry.parent}: {error.strerror or error}. "
             "Set MPROF_CACHE to another folder."
         ) from error
+    evict()
     return entry
 
 
 def require_network(name: str) -> None:
     """Refuse to fetch under MPROF_OFFLINE."""
-    if os.environ.get("MPROF_OFFLINE", "").strip().lower() not in ("", "0", "false", "no"):
+    if is_offline():
         raise ToolboxError(
             f"{name} is not in {cache_folder()}, and MPROF_OFFLINE forbids fetching it. Unset "
             "that, or copy the cache from a machine that has it."

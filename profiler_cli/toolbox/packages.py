@@ -2,7 +2,6 @@
 
 import os
 import sys
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from profiler_cli.notices import Notify
+from profiler_cli.scratch import scratch_folder
 from profiler_cli.toolbox.cache import ToolboxError, cached, require_network
 from profiler_cli.toolbox.children import run_logged, temporary_files_in
 
@@ -38,8 +38,8 @@ def install(wheel: Wheel, notify: Notify) -> Path:
         require_network(name)
         tick = partial(notify, f"Fetching {name} with pip (about {wheel.size})", None)
         words = [f"--target={folder}", *flags, f"{wheel.project}=={wheel.version}"]
-        with tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
-            pip_install(name, words, Path(scratch), tick)
+        with scratch_folder() as scratch:
+            pip_install(name, words, scratch, tick)
 
     return cached(name, fill, notify)
 

@@ -4,9 +4,8 @@ import os
 import subprocess
 from pathlib import Path
 
-from profiler_cli.folders import cache_folder
-from profiler_cli.notices import Notify
-from profiler_cli.toolbox.cache import ToolboxError
+from profiler_cli.notices import Notify, ignore
+from profiler_cli.toolbox.cache import ToolboxError, cached
 from profiler_cli.toolbox.packages import Wheel, install
 
 ZIG = Wheel("ziglang", "0.17.1", "411 MB")
@@ -21,7 +20,7 @@ class Zig:
 
     def run(self, *arguments: str | Path, scratch: Path | None = None) -> None:
         """Run it, or raise ToolboxError. What it would cache for no use goes to `scratch`."""
-        cache = cache_folder() / "zig-cache"
+        cache = cached("zig-cache", lambda folder: None, ignore)
         caches = {"ZIG_GLOBAL_CACHE_DIR": str(cache), "ZIG_LOCAL_CACHE_DIR": str(scratch or cache)}
         finished = subprocess.run(
             [self._home / "zig", *arguments],

@@ -111,3 +111,11 @@ def test_a_driver_without_a_profiler_keeps_its_timings(toys):
     result = per_op("model.onnx", device="toy")
     assert (result.latency.mean_ms, result.latency.layers) == (10, None)
     assert "--per-op has no times: the driver of toy cannot time operators." in result.warnings
+
+
+def test_a_trace_with_nothing_to_write_fails_and_the_timings_are_kept(toys):
+    words = "profile", "model.onnx", "--device", "toy", "--trace", "trace.json", "-o", "out.json"
+    assert "--trace trace.json was not written" in mprof(*words, code=3).stderr
+    assert [path.name for path in (Path("trace.json"), Path("out.json")) if path.exists()] == [
+        "out.json"
+    ]

@@ -68,8 +68,8 @@ patience_options = together(
         "wait_s",
         metavar="2m",
         callback=parsed(parse_wait),
-        help="The longest wait for a phone to be authorised, to come back or to cool.  "
-        "[default: 1m, 30s and 3m]",
+        help="The longest wait for what another command is using, and for a phone to be "
+        "authorised, to come back or to cool.  [default: no limit, 1m, 30s and 3m]",
     ),
     _option(
         "--trust",

@@ -1,12 +1,12 @@
 """The agent for a platform: the one that ships, or else one that the toolbox builds."""
 
 import hashlib
-import tempfile
 from pathlib import Path
 
 from profiler_cli.devices.android.platforms import ARM32, ARM64, X86_64, Platform, Processor
 from profiler_cli.folders import RUNNERS
 from profiler_cli.notices import Notify
+from profiler_cli.scratch import scratch_folder
 from profiler_cli.toolbox.cache import cached
 from profiler_cli.toolbox.zig import Zig
 
@@ -45,8 +45,8 @@ def build(platform: Platform, program: Path, notify: Notify) -> None:
         flags = (*_C_FLAGS, "-D_POSIX_C_SOURCE=200809L", "-s", "-o", program)
         zig.run("cc", "-target", target, *flags, *sources, "-ldl")
     else:
-        with tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
-            _build_for_android(zig, platform.processor, sources, Path(scratch), program)
+        with scratch_folder() as scratch:
+            _build_for_android(zig, platform.processor, sources, scratch, program)
 
 
 def _build_for_android(

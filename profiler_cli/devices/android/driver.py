@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
@@ -45,6 +44,7 @@ from profiler_cli.devices.makers import MAKERS
 from profiler_cli.devices.protocol import Workload
 from profiler_cli.devices.trust import require_trust
 from profiler_cli.errors import InputError, MprofError, listing
+from profiler_cli.scratch import scratch_folder
 
 _FORMATS = {"onnxruntime": "ONNX", "litert": "TFLite"}
 
@@ -121,16 +121,16 @@ class _Phone(Device):
         with (
             self._using_link(),
             store.in_use(),
-            tempfile.TemporaryDirectory(prefix="mprof-") as scratch,
+            scratch_folder() as scratch,
         ):
             stop_runner(self._link)
             program: Program
             if placement.runner in MAKERS:
                 program = MakerProgram(
-                    placement.runner, workload, placement.accelerator, tools, store, Path(scratch)
+                    placement.runner, workload, placement.accelerator, tools, store, scratch
                 )
             else:
-                program = AgentProgram(_for_agent(workload, Path(scratch)), placement, tools, store)
+                program = AgentProgram(_for_agent(workload, scratch), placement, tools, store)
             yield PhoneSession(self._link, store, program, info.clusters, placement.cores)
             if not workload.is_kept:
                 store.remove_unkept()

@@ -2,13 +2,13 @@
 
 import re
 import subprocess
-import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from profiler_cli.devices.mcu.line import BoardError
 from profiler_cli.notices import Notify
+from profiler_cli.scratch import scratch_folder
 from profiler_cli.toolbox.children import run_logged
 
 PATIENCE_S = 1800.0
@@ -36,8 +36,8 @@ def run_command(key: str, words: Sequence[str], folder: Path, notify: Notify) ->
         if time.monotonic() > deadline:
             raise BoardError(f"The {key} command was stopped after {PATIENCE_S:g} s.", "timeout")
 
-    with tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
-        log = Path(scratch, "log")
+    with scratch_folder() as scratch:
+        log = scratch / "log"
         try:
             status = run_logged(words, log, {}, tick, folder)
         except (OSError, subprocess.SubprocessError) as error:

@@ -3,7 +3,6 @@
 import contextlib
 import shlex
 import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -23,6 +22,7 @@ from profiler_cli.devices.mcu.emulator import PROGRAM, REMEDY
 from profiler_cli.devices.mcu.spec import Spec
 from profiler_cli.devices.protocol import Workload
 from profiler_cli.devices.trust import require_trust
+from profiler_cli.scratch import scratch_folder
 from profiler_cli.version import __version__
 
 
@@ -74,8 +74,8 @@ class _Board(Device):
         from profiler_cli.devices.mcu.runner_session import RunnerSession
 
         kind = MlperfSession if self._spec.board.protocol == "mlperf" else RunnerSession
-        with tempfile.TemporaryDirectory(prefix="mprof-") as scratch, self._held:
-            job = prepare(self._spec, workload, Path(scratch), self._access.notify)
+        with scratch_folder() as scratch, self._held:
+            job = prepare(self._spec, workload, scratch, self._access.notify)
             yield kind(self._spec, job, workload, self._access, self._held)
 
     def runs_sets(self, placement: Placement) -> bool:

@@ -1,7 +1,6 @@
 """Get an image onto a board, wherever that is, and open the line to it."""
 
 import contextlib
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from profiler_cli.devices.mcu.line import Line, SerialLine, find_port
 from profiler_cli.devices.mcu.probes import Pyocd
 from profiler_cli.devices.mcu.spec import Spec
 from profiler_cli.errors import UnconfirmedError
+from profiler_cli.scratch import scratch_folder
 
 
 @contextlib.contextmanager
@@ -21,7 +21,7 @@ def loaded(spec: Spec, image: Path | None, access: Access) -> Iterator[Line]:
     """With no image and no flash command, the board keeps what it has."""
     board = spec.board
     with contextlib.ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="mprof-")))
+        folder = stack.enter_context(scratch_folder())
         if board.qemu and image:
             yield stack.enter_context(emulate(spec, image))
         elif board.adb_host and board.port:

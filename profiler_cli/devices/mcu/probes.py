@@ -6,7 +6,6 @@ import os
 import re
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from profiler_cli.devices.mcu.firmware import image_size
 from profiler_cli.devices.mcu.line import BoardError
 from profiler_cli.errors import listing
 from profiler_cli.notices import Notify
+from profiler_cli.scratch import scratch_folder
 from profiler_cli.toolbox.cache import require_network
 from profiler_cli.toolbox.environments import Environment, install_environment
 
@@ -70,7 +70,7 @@ class Pyocd:
     def _run(self, aim: str, patience_s: float, *words: str) -> str:
         paths = os.pathsep.join(filter(None, (str(self._folder), os.environ.get("PYTHONPATH"))))
         # An empty folder, since pyOCD runs any pyocd_user.py that it finds in the working one.
-        with tempfile.TemporaryDirectory(prefix="mprof-") as empty:
+        with scratch_folder() as empty:
             try:
                 finished = subprocess.run(
                     [sys.executable, "-S", "-m", "pyocd", *words],

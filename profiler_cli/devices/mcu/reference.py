@@ -1,9 +1,7 @@
 """What LiteRT's reference kernels give on this machine, and how far a board is from that."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +11,7 @@ from profiler_cli.devices.local.driver import LocalDriver
 from profiler_cli.devices.protocol import Schedule, Workload
 from profiler_cli.graph.model import Model
 from profiler_cli.graph.tflite.flatbuffer import read_flatbuffer
+from profiler_cli.scratch import scratch_folder
 
 #: Engines round differently, and later layers spread that. A wrong kernel is much further off.
 USUAL_STEPS, MOST_STEPS = 4, 24
@@ -70,13 +69,13 @@ def reference_for(model: Model, workload: Workload) -> Reference:
     assert device
     plain = replace(workload, uses_reference_kernels=True)
     with (
-        tempfile.TemporaryDirectory(prefix="mprof-") as scratch,
+        scratch_folder() as scratch,
         device.open(plain, device.place(plain.runtime, Setup())) as session,
     ):
-        schedule = Schedule(1, 1, warmup_runs=0, outputs=Path(scratch))
+        schedule = Schedule(1, 1, warmup_runs=0, outputs=scratch)
         report = session.run(schedule, lambda report: None)
         outputs = [
-            np.fromfile(Path(scratch, f"output_{index}.bin"), dtype).astype(np.float64)
+            np.fromfile(scratch / f"output_{index}.bin", dtype).astype(np.float64)
             for index, (dtype, _) in enumerate(report.outputs)
         ]
     return Reference(model, outputs, report.error)

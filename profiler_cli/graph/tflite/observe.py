@@ -1,6 +1,5 @@
 """Run a TFLite model once, and read it with the shapes, branches and trips that occurred."""
 
-import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,6 +19,7 @@ from profiler_cli.graph.tflite.model import (
 )
 from profiler_cli.graph.tflite.probe import Prober, Question
 from profiler_cli.graph.tflite.reader import Observed
+from profiler_cli.scratch import scratch_folder
 
 
 def observe_tflite(model: Model, inputs: Sequence[Path], timeout_s: float | None) -> Model:
@@ -34,10 +34,10 @@ def observe_tflite(model: Model, inputs: Sequence[Path], timeout_s: float | None
             tensors += ((number, index) for index in operator.outputs if index >= 0)
             if operator.op == "WHILE" and all(callers[index] == 1 for index in called(operator)):
                 loops.append((number, position))
-    with tempfile.TemporaryDirectory(prefix="mprof-") as scratch, Prober(timeout_s) as prober:
+    with scratch_folder() as scratch, Prober(timeout_s) as prober:
         path, counters = model.path, {}
         if loops and not stored.has_appended_data:
-            path = Path(scratch, "model.tflite")
+            path = scratch / "model.tflite"
             counters = write_with_counters(model.path, loops, path)
         sizes = dict(zip(main.inputs, shapes, strict=True))
         files = dict(zip(main.inputs, inputs, strict=True))
