@@ -139,8 +139,8 @@ class Pool(Operator):
                 if is_blocked and checked_s > waiting_since_s + access.patience_s(math.inf):
                     raise BusyError(waits[0], access.patience_s(0))
                 if checked_s > started_s + 4 * SLICE_S:
-                    usual = f"{WAITING} {self._roster.name} to be free"
-                    access.notify(waits[0] if is_blocked else usual, None)
+                    cause = f":{waits[0].removeprefix(WAITING)}" if is_blocked else ""
+                    access.notify(f"{WAITING} {self._roster.name} to be free{cause}", None)
             wait([job.answer for job in queued.values()], SLICE_S, FIRST_COMPLETED)
             for unit, job in list(queued.items()):
                 try:
