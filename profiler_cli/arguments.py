@@ -120,6 +120,7 @@ def settings_of(
     }
     if max_memory_bytes is not None:
         max_memory_bytes = whole("--max-memory, in bytes,", max_memory_bytes, 2**20, 2**50)
+    arrays, searches = _arrays(inputs), isinstance(batch, str) and batch == "max"
     method = Method(
         processes=process_count(runs, duration_s, processes),
         runs=runs,
@@ -133,8 +134,9 @@ def settings_of(
         max_memory_bytes=max_memory_bytes,
         per_op=per_op,
         energy=energy and os.environ.get("MPROF_ENERGY") != "0",
+        input_hashes=_hashes(arrays),
+        pixels=conversion.get("pixels"),
     )
-    arrays, searches = _arrays(inputs), isinstance(batch, str) and batch == "max"
     request = ShapeRequest(
         shapes={
             name: tuple(whole("A size in --shape", size, least=0) for size in shape)
@@ -353,3 +355,11 @@ def _arrays(inputs: Mapping[str, object] | None) -> "dict[str, Array]":
     from profiler_cli.measure.arrays import load_arrays
 
     return load_arrays(inputs)
+
+
+def _hashes(arrays: "Mapping[str, Array]") -> dict[str, str]:
+    if not arrays:
+        return {}
+    from profiler_cli.measure.arrays import hash_array
+
+    return {name: hash_array(array) for name, array in arrays.items()}

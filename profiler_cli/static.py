@@ -12,6 +12,12 @@ from profiler_cli.memory.packing import pack
 from profiler_cli.memory.problem import Problem
 from profiler_cli.record import InexactNode, Layer, OperatorTotal, Static, TensorInfo, Totals
 
+#: Operators whose work follows the values of their inputs, even where their shapes do not.
+_SEARCHES = {
+    "NonMaxSuppression", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5",
+    "TFLite_Detection_PostProcess", "BeamSearch", "WhisperBeamSearch", "GreedySearch", "Sampling",
+}  # fmt: skip
+
 
 def analyse(model: Model, *, observed: bool = False) -> Static:
     """Work out what one inference costs. `observed` says that the shapes are those of one run."""
@@ -64,6 +70,7 @@ def analyse(model: Model, *, observed: bool = False) -> Static:
         inexact_nodes=tuple(map(_inexact_node, faults)),
         layers=layers,
         operators=_by_operator(layers),
+        data_dependent_layer=_data_dependent_layer(costs, faults),
     )
 
 
@@ -116,6 +123,14 @@ def _by_operator(layers: Sequence[Layer]) -> tuple[OperatorTotal, ...]:
             )
         )
     return tuple(sorted(totals, key=lambda t: (-(t.flops or 0), -(t.bytes_written or 0))))
+
+
+def _data_dependent_layer(costs: Sequence[LayerCost], faults: Sequence[Fault]) -> str | None:
+    names = [fault.name for fault in faults if fault.gap.by_data]
+    for cost in costs:
+        if cost.node.op in _SEARCHES or any(body.repeats is None for body in cost.node.bodies):
+            names.append(cost.name)
+    return next(iter(names), None)
 
 
 def _input_faults(inputs: Sequence[Tensor]) -> list[Fault]:

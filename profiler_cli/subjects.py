@@ -65,6 +65,11 @@ class Subject:
             leading = None  # the outputs alone may count what was found
         return self.model.resolution.batch or graph.time_major_batch() or leading or 1
 
+    @property
+    def unmatched(self) -> Mapping[str, str]:
+        """The flags that name something which this model lacks, each with what it has instead."""
+        return _unmatched(self.model, self.converted)
+
     def check_runner(self, runner: str | None) -> None:
         """Raise UnsuitedError if a phone's program, or the runtime, cannot load its format."""
         if self.model.format == "ort" and (runner or self.runtime != "onnxruntime"):
@@ -86,6 +91,7 @@ class Subject:
                 parameters=before.parameters,
                 trainable_parameters=before.trainable_parameters,
                 weight_bytes=before.weight_bytes,
+                data_dependent_layer=before.data_dependent_layer,
             )
         warnings = (each for each in self.result.warnings if each not in _totals_warnings(before))
         result = replace(
@@ -314,7 +320,7 @@ def refuse_uncountable(files: Iterable[ModelFile]) -> None:
 
 def refuse_unmatched(subjects: Sequence[Subject], request: ShapeRequest) -> None:
     """A flag may suit only some of the models, but one that suits none is a mistake."""
-    unmatched = [_unmatched(subject.model, subject.converted) for subject in subjects]
+    unmatched = [subject.unmatched for subject in subjects]
     for flag, complaint in unmatched[0].items():
         if all(flag in own for own in unmatched):
             raise InputError(f"{flag}: {as_text(subjects[0].file.name)} {complaint}")

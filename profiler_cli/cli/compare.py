@@ -40,7 +40,8 @@ from profiler_cli.units import parse_percent
 @click.option(
     "--allow-mismatch",
     is_flag=True,
-    help="Take a record from another CPU model, phone, OS build or runtime version.",
+    help="Take a record from another CPU model, phone, OS build or runtime version, and gate "
+    "on sides that differ in their data, sizes or settings.",
 )
 @device_option("Where to run.  [default: the record's device, or cpu]", "NAME")
 @timing_options

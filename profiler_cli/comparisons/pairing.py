@@ -22,8 +22,8 @@ class Matches(NamedTuple):
     pairs: list[tuple[Result, Result]]
     #: Those that failed and have no partner. They must not let a gate pass.
     failures: list[Result]
-    #: Name the others that have none.
-    warnings: list[str]
+    #: Name the others that have none, by their side: "A" or "B".
+    unpaired: dict[str, str]
 
 
 def selected(name: str, results: Sequence[Result], options: Mapping[str, Any]) -> list[Result]:
@@ -65,7 +65,7 @@ def of_model(name: str, results: Sequence[Result], model: str) -> list[Result]:
 def matched(a: Sequence[Result], b: Sequence[Result]) -> Matches:
     """Pair the results of two records by their models and settings."""
     if len(a) == len(b) == 1:
-        return Matches([(a[0], b[0])], [], [])
+        return Matches([(a[0], b[0])], [], {})
     sides, same_model = (a, b), _same_models(_models(a), _models(b))
 
     def settings(side: int, result: Result) -> Hashable:
@@ -73,24 +73,27 @@ def matched(a: Sequence[Result], b: Sequence[Result]) -> Matches:
         return model, *settings_in(result).values()
 
     def settings_and_method(side: int, result: Result) -> Hashable:
-        method = result.method and replace(result.method, energy=False)  # it bears on no time
+        # These bear on no time, or follow from the rest. Earlier releases lack the last three.
+        method = result.method and replace(
+            result.method, energy=False, input_hashes={}, generated_inputs=(), pixels=None
+        )
         return settings(side, result), result.model.signature, repr(method)
 
     # The method may have changed, as from 100 runs to 200. It counts only where it is an axis.
     partners = dict(_partners(sides, settings, in_order=False))
     partners |= _partners(sides, settings_and_method, in_order=True)
-    failures, warnings = [], []
+    failures, unpaired = [], {}
     for title, side, paired in (("A", a, set(partners)), ("B", b, set(partners.values()))):
         left, names = [r for n, r in enumerate(side) if n not in paired], short_names(side)
         failures += [result for result in left if result.status != "ok"]
         if labels := [label(result, names) for result in left if result.status == "ok"]:
-            warnings.append(f"Only {title} has {listing(labels, 3)}.")
+            unpaired[title] = f"Only {title} has {listing(labels, 3)}."
     if not partners and not failures:
         raise InputError(
             "No result in one record has the same model, device, threads and shapes as one in the "
             "other. Pick one of each with --device, --threads, --batch and --dim."
         )
-    return Matches([(a[i], b[j]) for i, j in sorted(partners.items())], failures, warnings)
+    return Matches([(a[i], b[j]) for i, j in sorted(partners.items())], failures, unpaired)
 
 
 def _partners(

@@ -10,11 +10,13 @@ from typing import Any
 from profiler_cli.arguments import Settings, device_names, settings_of
 from profiler_cli.comparisons import pairing, stored
 from profiler_cli.comparisons.outputs import compare_outputs
+from profiler_cli.comparisons.same_work import reject_guess, work_differences
 from profiler_cli.comparisons.shapes import request_like
 from profiler_cli.comparisons.sides import Fresh, Pair, Rules, compare_sides, first_processes
 from profiler_cli.devices.driver import Access
 from profiler_cli.errors import InputError, listing
 from profiler_cli.measure.budgets import Judge
+from profiler_cli.measure.caveats import generated_data, unset_dimensions
 from profiler_cli.measure.processes import Operator
 from profiler_cli.measure.workload import UnfeedableError
 from profiler_cli.profiling.finding import open_finder
@@ -74,8 +76,11 @@ class Comparer:
             _fresh(subjects[0], operator, settings) as a,
             _fresh(subjects[1], operator, settings) as b,
         ):
+            first, second = (side.point.unmeasured(settings.method) for side in (a, b))
+            differences = self._check_work(first, second, _shapes_may_differ(*subjects))
             self._score([a, b], settings)
-            pair = compare_sides((a, b), self.rules, self.on_progress)
+            pair = compare_sides((a, b), self.rules, self.on_progress, self._check_data)
+            pair = _with_work(pair, differences)
             outputs, notes = compare_outputs(a, b) if pair.comparison.latency else ((), [])
         return _noted(replace(pair, comparison=replace(pair.comparison, outputs=outputs)), notes)
 
@@ -89,11 +94,18 @@ class Comparer:
             )
         named = zip(names, (first, second), strict=True)
         matches, failures, left = pairing.matched(*(self._timed(*n, self.options) for n in named))
+        if "A" in left and not failures:
+            self._reject(f"{left['A']} Time that for B too, or pick results with --device.")
         rules, pairs = replace(self.rules, count=len(matches)), []
         for a, b in matches:
             notes = stored.check_alike(a, b, rules.allow_mismatch)
-            notes += sorted(stored.other_settings(a, b))
-            pairs.append(_noted(compare_sides((a, b), rules, self.on_progress), [*notes, *left]))
+            differences = self._check_work(a, b)
+            if a.status == b.status == "ok":
+                for setting in stored.other_settings(a, b, ("input shapes", "conversion")):
+                    self._reject(f"{setting} Time both in the same way.")
+            notes += [*stored.other_settings(a, b), *left.values()]
+            pair = _with_work(compare_sides((a, b), rules, self.on_progress), differences)
+            pairs.append(_noted(pair, notes))
         return pairs, failures
 
     def _model_and_record(
@@ -121,6 +133,7 @@ class Comparer:
         """Time a model as a stored result was timed, unless an option says otherwise."""
 
         def check(fresh: Result) -> list[str]:
+            self._check_data(fresh)
             return stored.check_alike(*ordered(fresh), rules.allow_mismatch)
 
         # A model that is converted already needs none of what the record's went through.
@@ -139,9 +152,12 @@ class Comparer:
 
             def timed(operator: Operator) -> Pair:
                 with _fresh(subject, operator, settings) as side:
-                    check(side.point.unmeasured(settings.method))
+                    planned = side.point.unmeasured(settings.method)
+                    check(planned)
+                    differences = self._check_work(*ordered(planned))
                     self._score([side], settings)
-                    return compare_sides(ordered(side), rules, self.on_progress, check)
+                    found = compare_sides(ordered(side), rules, self.on_progress, check)
+                    return _with_work(found, differences)
 
             own = subject.result
             if result.latency:
@@ -153,9 +169,30 @@ class Comparer:
                     (own,) = evaluate_all(points, settings, self.on_progress)
                 pair = compare_sides(ordered(own), rules, self.on_progress)
         notes = check(pair.b if pair.a is result else pair.a)
-        if files and "inputs" not in options:
-            notes.append("The record was timed on data that is not here. Give it with --input.")
-        return _noted(pair, [*notes, *sorted(stored.other_settings(pair.a, pair.b))])
+        return _noted(pair, [*notes, *stored.other_settings(pair.a, pair.b)])
+
+    def _check_work(self, a: Result, b: Result, shapes_may_differ: bool = False) -> list[str]:
+        """Return how the sides' work differs. For a gate, that or a guess is an InputError."""
+        for side in (a, b) if self._is_strict("defaults") else ():
+            reject_guess(side, unset_dimensions(side.model))
+        differences = list(work_differences(a, b, shapes_may_differ))
+        for difference in differences:
+            self._reject(difference)
+        for side in (a, b):
+            self._check_data(side)
+        return differences
+
+    def _check_data(self, side: Result) -> None:
+        """Wait for a time, since a model that does not even run should fail as such."""
+        if side.latency and self._is_strict("generated"):
+            reject_guess(side, generated_data(side))
+
+    def _is_strict(self, word: str) -> bool:
+        return self.rules.max_slowdown is not None and word not in self.judge.accepted
+
+    def _reject(self, mismatch: str) -> None:
+        if self.rules.max_slowdown is not None and not self.rules.allow_mismatch:
+            raise InputError(f"{mismatch} To gate on it all the same, add --allow-mismatch.")
 
     def _score(self, sides: Sequence[Fresh], settings: Settings) -> None:
         with open_examiner([side.point for side in sides], settings) as examiner:
@@ -211,6 +248,16 @@ def _fresh(subject: Subject, operator: Operator, settings: Settings) -> Iterator
         if isinstance(workload, UnfeedableError):
             raise InputError(f"{subject.result.model.path}: {workload}")
         yield Fresh(point, workload, settings.method)
+
+
+def _shapes_may_differ(a: Subject, b: Subject) -> bool:
+    """Two models may be built for different inputs, as long as each size flag reaches both."""
+    return a.unmatched.keys() == b.unmatched.keys()
+
+
+def _with_work(pair: Pair, differences: Sequence[str]) -> Pair:
+    comparison = replace(pair.comparison, same_work=not differences)
+    return _noted(replace(pair, comparison=comparison), differences)
 
 
 def _noted(pair: Pair, notes: Sequence[str]) -> Pair:

@@ -8,6 +8,7 @@ from typing import Literal
 
 from profiler_cli.devices.protocol import RunReport, Workload
 from profiler_cli.errors import DeviceError
+from profiler_cli.measure.cautions import non_finite_outputs
 from profiler_cli.measure.lock import device_lock
 from profiler_cli.measure.plan import schedules
 from profiler_cli.measure.processes import Process, Task, Visit
@@ -197,9 +198,18 @@ def _comparison(
         b=1,
         ratios=ratios,
         latency=LatencyRatio(*ratio, looks.confidence, "paired" if paired else "welch", statistic),
-        gate=None if limit is None else Gate(limit, ratio.verdict(limit)),
+        gate=None if limit is None else _gate(a, b, ratio, limit),
         warnings=notes if paired else (_DRIFT, *notes),
     )
+
+
+def _gate(a: Result, b: Result, ratio: Ratio, limit: float) -> Gate:
+    """A model that computes NaN where the old one did not is broken, however fast it is."""
+    before, after = (r.latency.non_finite_outputs if r.latency else {} for r in (a, b))
+    is_worse = len(after) > len(before) or (1 in after.values() and 1 not in before.values())
+    if is_worse and b.latency:
+        return Gate(limit, "fail", f"B is broken where A is not. {non_finite_outputs(b.latency)}")
+    return Gate(limit, ratio.verdict(limit))
 
 
 def _ratio(a: Result, b: Result, section: str, name: str) -> float | None:

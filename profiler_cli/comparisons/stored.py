@@ -1,6 +1,6 @@
 """Saved results as a side of a comparison: how to match one, and which may be compared."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from profiler_cli.conversion.recipe import PYTORCH
@@ -31,6 +31,7 @@ def options_of(result: Result, given: Mapping[str, Any]) -> dict[str, Any]:
     # On this machine an accelerator settles the device, so the record's would undo --device.
     other = str(given.get("device", target.device)).strip().lower()
     moves = other != target.device and is_part(other)
+    is_on_cpu = str(given.get("accelerator")).strip().lower() == "cpu"
     return {
         **({"runtime": "openvino"} if target.runtime == "openvino" else {}),
         "device": target.device,
@@ -39,7 +40,11 @@ def options_of(result: Result, given: Mapping[str, Any]) -> dict[str, Any]:
         "transfer": moves or target.copies in (None, "both"),
         "runner": target.runner,
         "cores": format_cores(target.cores) if target.cores else None,
-        "runs": method.runs,
+        "runs": None if "duration_s" in given else method.runs,
+        "duration_s": None if "runs" in given else method.duration_s,
+        "timeout_s": method.timeout_s,
+        "max_memory_bytes": method.max_memory_bytes,
+        "require_accelerator": method.require_accelerator and not (moves or is_on_cpu),
         "warmup": method.warmup,
         "interval_ms": method.interval_ms,
         "seed": method.seed,
@@ -56,6 +61,7 @@ def form_of(result: Result) -> dict[str, Any]:
         "runtime": made.to,
         "quantize": made.quantize,
         "calibration": made.calibration,
+        "pixels": result.method.pixels if result.method and made.calibration else None,
         "dtypes": dtypes,
     }
 
@@ -91,12 +97,14 @@ def check_alike(a: Result, b: Result, allowed: bool) -> list[str]:
     return mismatches
 
 
-def other_settings(a: Result, b: Result) -> Iterator[str]:
+def other_settings(a: Result, b: Result, ignored: Collection[str] = ()) -> list[str]:
     """Say what else differs, which may be the very thing that the user is comparing."""
     first, second = settings_in(a), settings_in(b)
-    for name in first.keys() & second.keys() - {"device"}:
-        if first[name] != second[name]:
-            yield f"A and B differ in the {name}: {first[name]} and {second[name]}."
+    return [
+        f"A and B differ in the {name}: {first[name]} and {second[name]}."
+        for name in sorted(first.keys() & second.keys() - {"device", *ignored})
+        if first[name] != second[name]
+    ]
 
 
 def settings_in(result: Result) -> dict[str, object]:
@@ -114,4 +122,5 @@ def settings_in(result: Result) -> dict[str, object]:
             found["estimate's floats"] = target.precision or "its own"
         found["cores"] = format_cores(target.cores or ()) or "any"
         found["interval in ms"] = result.method and result.method.interval_ms
+        found["duration in s"] = result.method and result.method.duration_s
     return found

@@ -13,7 +13,9 @@ _TRANSFORMS = {"SOFTMAX": 5, "SOFTMAX_ZERO": 5, "LOGISTIC": 3, "PROBIT": 1}
 #: TreeEnsemble numbers them.
 _NUMBERED_TRANSFORMS = {1: "SOFTMAX", 2: "LOGISTIC", 3: "SOFTMAX_ZERO", 4: "PROBIT"}
 _UNEVEN_TREES = Gap(
-    "the path through each tree depends on data, so the longest is counted", bounded=True
+    "the path through each tree depends on data, so the longest is counted",
+    bounded=True,
+    by_data=True,
 )
 
 _Id = TypeVar("_Id", bound=Hashable)

@@ -131,7 +131,9 @@ def _unsized(node: Node) -> Gap | None:
     """Blame a node for an output that has a shape but no size, as strings do."""
     for tensor in filter(None, node.outputs):
         if is_complete(tensor.shape) and tensor.nbytes is None:
-            return Gap(f"the size of its {tensor.dtype or 'untyped'} output depends on data")
+            return Gap(
+                f"the size of its {tensor.dtype or 'untyped'} output depends on data", by_data=True
+            )
     return None
 
 

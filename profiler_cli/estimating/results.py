@@ -38,13 +38,13 @@ def inference(
     ms = estimate.expected_ms
     latency = Latency("estimated", ms, None, ms, None, None, None, None, None)
     result = _placed(subject, device, basis, dtype)
-    room = _lack_of_room(result, device.entry, basis, scale)
+    room = list(_lack_of_room(result, device.entry, basis, scale))
     warnings = (*found.notes, *_doubts(estimate), *room)
     return replace(
         result,
         warnings=(*result.warnings, *warnings),
         latency=replace(latency, throughput_per_s=1000 * subject.batch / ms if ms else None),
-        estimate=estimate,
+        estimate=replace(estimate, lack_of_room=next(iter(room), None)),
     )
 
 

@@ -73,6 +73,8 @@ class Resolution:
     chosen: bool
     #: The position of the input behind each name in the request.
     positions: Mapping[str, int]
+    #: The positions of the inputs whose data the user gave.
+    given: frozenset[int]
     #: The flags that name something this model lacks, each with what it has instead.
     unmatched: Mapping[str, str]
     warnings: tuple[str, ...]
@@ -177,6 +179,7 @@ def resolve(
         guessed={sizes.label(slot): flag for slot, flag in flags.items()},
         chosen=dynamic and all(slot in batch_slots for slot in sizes.defaulted),
         positions=positions,
+        given=frozenset(positions[name] for name in request.data_shapes if name in positions),
         unmatched=unmatched,
         warnings=tuple(_warnings(inputs, shapes_found, sizes, flags)),
         values=values,

@@ -60,10 +60,10 @@ class Trips:
     def gap(self) -> Gap | None:
         """What this means for the totals."""
         if self.count is None:
-            return Gap("its trip count depends on data, so one pass is counted")
+            return Gap("its trip count depends on data, so one pass is counted", by_data=True)
         if self.certain:
             return None
-        return Gap(f"it may stop before its {self.count:,} trips", bounded=True)
+        return Gap(f"it may stop before its {self.count:,} trips", bounded=True, by_data=True)
 
 
 class ScalarProgram:

@@ -95,15 +95,20 @@ class Gap:
     bounded: bool = False
     #: Whether the node cannot take its inputs, so that even their sizes give it no figure.
     refused: bool = False
+    #: Whether the values of the inputs decide the work, so that other data takes another time.
+    by_data: bool = False
 
 
-BRANCH_BY_DATA = Gap("its branch depends on data, so the costlier one is counted", bounded=True)
+BRANCH_BY_DATA = Gap(
+    "its branch depends on data, so the costlier one is counted", bounded=True, by_data=True
+)
 ONE_BRANCH_FITS = Gap(
     "its branch depends on data, and only the one that is counted can take these shapes",
     bounded=True,
+    by_data=True,
 )
 CHANGING_SHAPE = Gap("a value that it carries changes shape from trip to trip")
-SHAPE_BY_DATA = Gap("its output shape depends on data")
+SHAPE_BY_DATA = Gap("its output shape depends on data", by_data=True)
 
 
 @dataclass(frozen=True, slots=True)

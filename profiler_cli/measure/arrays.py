@@ -1,5 +1,6 @@
 """Inputs that the user supplies, as files or arrays."""
 
+import hashlib
 import os
 import zipfile
 from collections.abc import Mapping
@@ -78,3 +79,11 @@ def numpy_type(dtype: str) -> "np.dtype[np.generic]":
 
         return np.dtype(getattr(ml_dtypes, dtype.replace("float8", "float8_")))  # type: ignore[no-any-return]
     return np.dtype(dtype).newbyteorder("<")
+
+
+def hash_array(array: Array) -> str:
+    """Return the SHA-256 of an array's type, shape and values, however its file stored them."""
+    values = np.ascontiguousarray(array.astype(str) if array.dtype.hasobject else array)
+    found = hashlib.sha256(f"{values.dtype.str}{array.shape}".encode())
+    found.update(values.reshape(-1).view(np.uint8).data)
+    return found.hexdigest()

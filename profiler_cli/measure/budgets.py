@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from profiler_cli.errors import listing, suggestion
-from profiler_cli.record import BudgetVerdict, ModelInfo, Result, Unit
+from profiler_cli.measure import caveats
+from profiler_cli.record import BudgetVerdict, Result, Unit
 from profiler_cli.units import (
+    format_figure,
     parse_bytes,
     parse_count,
     parse_milliseconds,
@@ -16,7 +18,7 @@ from profiler_cli.units import (
 )
 
 #: The doubts that `--accept` can lift.
-ACCEPTABLE = ("partial", "defaults", "unmeasured")
+ACCEPTABLE = ("partial", "defaults", "generated", "unmeasured")
 
 
 class Figure(NamedTuple):
@@ -45,12 +47,12 @@ class Figure(NamedTuple):
 
 
 def _score(name: str, unit: Unit, at_least: bool) -> Figure:
-    return Figure(unit, (f"quality.{name}",), (), at_least)
+    return Figure(unit, (f"quality.{name}",), ("generated",), at_least)
 
 
 _FRACTIONS: tuple[str, ...] = ("top1", "top5", "miou", "agreement")
 _FRACTIONS += ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large")
-_COUNTED, _TIMED = ("partial", "defaults"), ("unmeasured", "defaults")
+_COUNTED, _TIMED = ("partial", "defaults"), ("defaults", "generated", "unmeasured")
 FIGURES = {
     "latency": Figure("ms", ("latency.median_ms",), _TIMED),
     "latency.mean": Figure("ms", ("latency.mean_ms",), _TIMED),
@@ -62,7 +64,8 @@ FIGURES = {
     "ram": Figure(
         "bytes", ("training.peak_bytes", "footprint.ram_bytes", "static.arena_bytes"), _COUNTED
     ),
-    "rss": Figure("bytes", ("footprint.peak_rss_bytes",), ("defaults",)),
+    "activations": Figure("bytes", ("static.arena_bytes",), _COUNTED),
+    "rss": Figure("bytes", ("footprint.peak_rss_bytes",), ("defaults", "generated")),
     "flash": Figure("bytes", ("footprint.flash_bytes",), ()),
     "macs": Figure("count", ("static.macs",), _COUNTED),
     "flops": Figure("count", ("static.flops",), _COUNTED),
@@ -94,6 +97,10 @@ class Budget:
         if self.own_minimum is None:
             return FIGURES[self.name]
         return _score(self.name, "number", self.own_minimum)
+
+    def allows(self, value: float) -> bool:
+        """Tell whether a value is within the limit."""
+        return value >= self.limit if self.figure.at_least else value <= self.limit
 
     @property
     def needs_device(self) -> bool:
@@ -197,17 +204,57 @@ class Judge:
     def _verdict(self, budget: Budget, result: Result) -> BudgetVerdict:
         figure = budget.figure
         value = figure.of(result)
+        doubt = _why_unknown(budget, result) if value is None else None
+        doubt = doubt or next(filter(None, self._caveats(figure, result)), None)
+        if not doubt and figure.doubts == _TIMED:
+            doubt = _beyond_estimate(budget, result)
+        passed = doubt is None and budget.allows(value or 0)
+        is_whole = result.training or (result.footprint and result.footprint.ram_bytes is not None)
+        return BudgetVerdict(
+            budget.name, figure.unit, budget.limit, figure.at_least, value, passed, doubt,
+            of_activations=budget.name == "ram" and not is_whole,
+        )  # fmt: skip
+
+    def _caveats(self, figure: Figure, result: Result) -> Iterator[str | None]:
         # An estimated time is as partial as the counts that it is made from.
         is_counted = bool(result.estimate or result.training) and figure.doubts == _TIMED
         open_to = {*figure.doubts, *["partial"] * is_counted} - set(self.accepted)
-        doubt = _why_unknown(budget, result) if value is None else None
-        doubt = doubt or next(_doubts(result, open_to), None)
-        passed = doubt is None and (
-            (value or 0) >= budget.limit if figure.at_least else (value or 0) <= budget.limit
-        )
-        return BudgetVerdict(
-            budget.name, figure.unit, budget.limit, figure.at_least, value, passed, doubt
-        )
+        if "partial" in open_to:
+            yield caveats.partial_count(result)
+        if "defaults" in open_to:
+            yield caveats.unset_dimensions(result.model)
+        is_observed = result.static and result.static.totals == "observed"
+        if "generated" in open_to and figure.is_quality:
+            yield caveats.generated_items(result)
+        elif "generated" in open_to or (
+            is_observed and "partial" in open_to and "generated" not in self.accepted
+        ):
+            yield caveats.generated_data(result)
+        if "unmeasured" in open_to:
+            yield caveats.unmeasured_time(result)
+
+
+def _beyond_estimate(budget: Budget, result: Result) -> str | None:
+    """Say why an estimated time that is within its limit still cannot promise to keep it."""
+    estimate, training, value = result.estimate, result.training, budget.figure.of(result)
+    if not value or not budget.allows(value):
+        return None
+    if training:
+        expected_ms, (low_ms, high_ms) = training.step_ms, training.range_ms
+        for each in training.memory:
+            if each.capacity_bytes and each.total_bytes > each.capacity_bytes:
+                return f"The step does not fit the memory of {each.device}. Lower --batch."
+    elif estimate:
+        expected_ms, low_ms, high_ms = estimate.expected_ms, estimate.low_ms, estimate.high_ms
+        if estimate.lack_of_room:
+            return estimate.lack_of_room
+    else:
+        return None
+    slowest = high_ms / expected_ms
+    if budget.allows(value / slowest if budget.figure.at_least else value * slowest):
+        return None
+    span = f"{format_figure(low_ms)} to {format_figure(high_ms)} ms"
+    return f"The estimate's range, {span}, spans the limit. Measure it on the device."
 
 
 def _why_unknown(budget: Budget, result: Result) -> str:
@@ -229,29 +276,3 @@ def _why_unknown(budget: Budget, result: Result) -> str:
         "flash": "Only a microcontroller has a linked image. Use size.",
     }
     return advice.get(budget.name, "The figure is not known.")
-
-
-def _doubts(result: Result, open_to: Collection[str]) -> Iterator[str]:
-    static, latency = result.static, result.latency
-    if "partial" in open_to and static and static.totals == "partial":
-        yield "The count is partial. To pass it all the same, add --accept partial."
-    is_generated = not (result.method and result.method.input_files)
-    if "partial" in open_to and static and static.totals == "observed" and is_generated:
-        yield (
-            "The count was observed on generated inputs. Give real data with --input, or add "
-            "--accept partial."
-        )
-    if "defaults" in open_to and result.model.guessed_dims:
-        yield unset_dimensions(result.model)
-    source = "estimated" if result.training else latency.source if latency else "measured"
-    if "unmeasured" in open_to and source != "measured":
-        yield f"The time is {source}. To pass it all the same, add --accept unmeasured."
-
-
-def unset_dimensions(model: ModelInfo) -> str:
-    """Name the dimensions whose size is a guess, and the flags that set them."""
-    flags = " ".join(dict.fromkeys(model.guessed_dims.values()))
-    names = listing(model.guessed_dims, 3)
-    if len(model.guessed_dims) == 1:
-        return f"The dimension {names} has no size. Set it with {flags}."
-    return f"The dimensions {names} have no size. Set them with {flags}."

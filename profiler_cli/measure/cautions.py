@@ -14,6 +14,8 @@ def cautions(
 ) -> Iterator[str]:
     """Yield a measurement's warnings."""
     yield from dict.fromkeys(warning for report in reports for warning in report.warnings)
+    if broken := non_finite_outputs(latency):
+        yield broken
     if shortfall := accelerator_shortfall(target):
         yield shortfall
     cores = len(target.cores or ()) or info.cores
@@ -26,6 +28,15 @@ def cautions(
     if any(report.warmup_state == "unsettled" for report in reports):
         yield "The timings had not settled when warm-up ended. Check for other load, or for heat."
     yield from _about_samples(latency, method)
+
+
+def non_finite_outputs(latency: Latency) -> str | None:
+    """Name the outputs that hold NaN or infinity, if any do."""
+    found = [
+        f'{"all" if fraction == 1 else format_figure(100 * fraction) + "%"} of "{name}"'
+        for name, fraction in latency.non_finite_outputs.items()
+    ]
+    return f"The outputs hold NaN or infinity: {listing(found, 3)}." if found else None
 
 
 def accelerator_shortfall(target: Target) -> str | None:

@@ -1,5 +1,6 @@
 """From the facts that runners send to the `target` and `footprint` sections."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
@@ -7,7 +8,7 @@ from typing import get_args
 from urllib.parse import unquote
 
 from profiler_cli.devices.protocol import RunReport
-from profiler_cli.record import Copies, Footprint, Latency, Share, Static, Target
+from profiler_cli.record import Copies, Footprint, Latency, Share, Static, Target, TensorInfo
 
 _SIZES: tuple[str, ...] = (
     "peak_rss_bytes",
@@ -63,14 +64,32 @@ def stored_precision(static: Static | None) -> str | None:
     return own if "float" in (own or "") and not is_quantized else None
 
 
-def told_latency(latency: Latency, reports: Sequence[RunReport]) -> Latency:
-    """Add what a microcontroller counted, and each operator's time."""
+def told_latency(
+    latency: Latency, reports: Sequence[RunReport], outputs: Sequence[TensorInfo]
+) -> Latency:
+    """Add what a microcontroller counted, each operator's time, and which outputs are broken."""
     instructions, cycles = (
         round(fmean(counts)) if (counts := [n for r in reports if (n := _count(r, key))]) else None
         for key in ("instructions", "cycles")
     )
     layers, basis = tuple(reports[-1].layers) or None, reports[-1].facts.get("basis")
-    return replace(latency, instructions=instructions, cycles=cycles, basis=basis, layers=layers)
+    return replace(
+        latency, instructions=instructions, cycles=cycles, basis=basis, layers=layers,
+        non_finite_outputs=_non_finite_outputs(reports, outputs),
+    )  # fmt: skip
+
+
+def _non_finite_outputs(
+    reports: Sequence[RunReport], outputs: Sequence[TensorInfo]
+) -> dict[str, float]:
+    fractions = {}
+    for report in reports:
+        for key, counts in report.facts.items():
+            if found := re.fullmatch(r"non_finite\.(\d+) (\d+) ([1-9]\d*)", f"{key} {counts}"):
+                index, count, total = map(int, found.groups())
+                name = outputs[index].name if index < len(outputs) else str(index)
+                fractions[name] = count / total
+    return fractions
 
 
 def footprint(reports: Sequence[RunReport]) -> Footprint:

@@ -85,7 +85,9 @@ def conclude(result: Result, processes: Sequence[Process], info: DeviceInfo) -> 
         error = over_memory_limit(memory.peak_rss_bytes or 0, most)
         return replace(result, status="out_of_memory", error=error)
     source = "emulated" if any("emulated" in each.facts for each in reports) else info.source
-    latency = told_latency(summarise(processes, source, target.batch), reports)
+    latency = told_latency(
+        summarise(processes, source, target.batch), reports, result.model.outputs
+    )
     return replace(
         result,
         warnings=(*result.warnings, *cautions(latency, reports, method, target, info)),

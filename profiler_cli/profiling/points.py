@@ -20,6 +20,7 @@ from profiler_cli.devices.local.driver import part_for
 from profiler_cli.devices.protocol import Workload
 from profiler_cli.evaluation.ports import inputs_of, moved
 from profiler_cli.graph.model import TFLITE, Model
+from profiler_cli.measure.caveats import generated_data
 from profiler_cli.measure.energy import with_energy
 from profiler_cli.measure.generated import Array
 from profiler_cli.measure.processes import Operator, Task
@@ -76,7 +77,23 @@ class Point:
             options=dict(placement.tuning.options),
             delegate=placement.tuning.delegate and as_text(placement.tuning.delegate),
         )
+        method = _with_own_inputs(method, subject)
         return replace(subject.result, target=target, method=method, environment=environment())
+
+
+def _with_own_inputs(method: Method, subject: Subject) -> Method:
+    """Say which data this model takes. That of a command may be for several models."""
+    unmatched, given = subject.unmatched, subject.model.resolution.given
+    hashes = {
+        name: sha256
+        for name, sha256 in method.input_hashes.items()
+        if f"--input {name}".strip() not in unmatched
+    }
+    # An .npz file is listed under no input's name.
+    files = {k: v for k, v in method.input_files.items() if k in hashes or (hashes and not k)}
+    inputs = enumerate(subject.model.graph.inputs)
+    generated = tuple(t.name for place, t in inputs if place not in given and t.nbytes != 0)
+    return replace(method, input_files=files, input_hashes=hashes, generated_inputs=generated)
 
 
 def place(
@@ -130,10 +147,10 @@ def _arrays(subject: Subject, settings: Settings) -> Mapping[str, Array]:
 
 def with_caveats(result: Result, operator: Operator, said: set[str]) -> Result:
     """Add what a reader of a timing should know. A device's own caveat is said once."""
-    caveats, static, of_device = [], result.static, operator.device.info.caveat
+    caveats, of_device = [], operator.device.info.caveat
     if result.latency is None:
         return result
-    if static and not static.exact and not (result.method and result.method.input_files):
+    if generated_data(result):
         caveats.append(
             "The time may depend on the data, which is generated. Give real data with --input."
         )

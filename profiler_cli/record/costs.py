@@ -188,3 +188,5 @@ class Static:
     """That layer."""
     operators: tuple[OperatorTotal, ...] = ()
     """The totals by operator type, costliest first."""
+    data_dependent_layer: str | None = None
+    """A layer whose work the inputs' values decide, such as a branch or a search for boxes."""

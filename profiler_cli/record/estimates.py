@@ -67,6 +67,8 @@ class Estimate:
     """Under `--measure`, the median on the device. The next result has that measurement whole."""
     measured_source: Source | None = None
     """How that came about."""
+    lack_of_room: str | None = None
+    """Why the model would not fit the device. No time then passes a budget."""
 
 
 @dataclass(frozen=True, slots=True)

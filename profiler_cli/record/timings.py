@@ -102,6 +102,12 @@ class Method:
     """Whether each operator was timed too."""
     energy: bool = False
     """Whether energy was to be measured too, if a counter could be read."""
+    input_hashes: dict[str, str] = field(default_factory=dict)
+    """The SHA-256 of each array that was given: of its type, its shape and its values."""
+    generated_inputs: tuple[str, ...] = ()
+    """The inputs whose values mprof made up."""
+    pixels: str | None = None
+    """How the images of `--calibration` and `--data` were scaled, if `--pixels` said."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -202,6 +208,9 @@ class Latency:
     """Under `--per-op`, each operator's time."""
     operator_pass: OperatorPass | None = None
     """How those times were taken, where a runtime's profiler took them."""
+    non_finite_outputs: dict[str, float] = field(default_factory=dict)
+    """Each output that held NaN or infinity, with the fraction of its values that did. Boards and
+    vendors' programs are not checked."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -239,11 +248,13 @@ class Energy:
     inference_mj: float
     """The energy of one inference, with idle power taken off."""
     idle_w: float
-    """The mean power just before that process."""
+    """The mean power at rest, just before and just after that process."""
     busy_w: float
     """The mean power while it ran."""
     window_s: float
     """The time over which `busy_w` was taken."""
+    ci95_mj: tuple[float, float] | None = None
+    """The 95% interval of `inference_mj`, from how the power scatters at rest and at work."""
 
 
 @dataclass(frozen=True, slots=True)

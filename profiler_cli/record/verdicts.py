@@ -28,6 +28,8 @@ class BudgetVerdict:
     """Whether the figure is within the limit, and can be relied on."""
     doubt: str | None = None
     """Why the figure cannot pass, whatever its size."""
+    of_activations: bool = False
+    """Whether the value of `ram` is of the planned activations alone, with no runtime's needs."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +76,8 @@ class Gate:
     """The slowdown that is allowed, as a fraction."""
     verdict: Verdict
     """Whether the interval lies wholly under the limit, wholly over it, or across it."""
+    cause: str | None = None
+    """Why it fails whatever the times are."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +98,8 @@ class Comparison:
     """Null without `--max-slowdown`, or when a run failed."""
     warnings: tuple[str, ...] = ()
     """What to know before trusting the comparison."""
+    same_work: bool = True
+    """False when the two differ in their data, their batch or a size that was set."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +110,25 @@ class SweepPoint:
     """Its value on each axis that has several, by the key in the config."""
     reused: bool
     """Whether an earlier, unfinished run measured it. `environment.time` says when."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ranking:
+    """The best of the results that did one and the same work, as positions in `results`.
+
+    Where a list has several, no clear difference lies between the first and the others.
+    """
+
+    work: dict[str, str]
+    """The sizes, inputs and signature that they share. Empty when the whole sweep does."""
+    lowest_latency: tuple[int, ...]
+    """The lowest median."""
+    highest_throughput: tuple[int, ...]
+    """The most items a second."""
+    pareto: tuple[int, ...]
+    """Those that no other clearly beats on one of the two without losing on the other."""
+    best_on_goal: tuple[int, ...]
+    """The best on the goal, within the budgets. Empty for a goal that holds across all sizes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,7 +146,7 @@ class SweepSummary:
     source: Source | None
     """The kind of time that was ranked: measured, unless there is none."""
     best_latency: int | None
-    """The lowest median."""
+    """The lowest median. Null, like the next two, when there are several `rankings`."""
     best_throughput: int | None
     """The most items a second."""
     pareto: tuple[int, ...]
@@ -129,6 +154,18 @@ class SweepSummary:
     goal: str | None = None
     """The figure to do best on, among the results that pass every budget."""
     chosen: int | None = None
-    """The one that does. Null when none passes."""
+    """The one that does. Null when none passes, or when each of the `rankings` has its own."""
     must_pass: MustPass = "all"
     """How many results must pass every budget for the sweep to pass."""
+    rankings: tuple[Ranking, ...] = ()
+    """One for each kind of work, such as each sequence length, with the ties."""
+    unranked: tuple[str, ...] = ()
+    """Why some timed results are in no ranking."""
+
+    def all_rankings(self) -> tuple[Ranking, ...]:
+        """Return `rankings`. A record of the first release has its one in the other fields."""
+        if self.rankings or self.best_latency is None:
+            return self.rankings
+        best = self.best_latency, self.best_throughput, self.chosen
+        latency, throughput, chosen = (() if each is None else (each,) for each in best)
+        return (Ranking({}, latency, throughput, self.pareto, chosen),)

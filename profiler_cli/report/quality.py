@@ -1,6 +1,5 @@
 """How right each model's outputs are, beside what it costs."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -9,6 +8,7 @@ from profiler_cli.record.quality import IDENTICAL_DB
 from profiler_cli.report import cells
 from profiler_cli.report.document import Block, Column, Heading, Notes, Table
 from profiler_cli.report.labels import have_same_sizes, label, model_name
+from profiler_cli.report.ranking import by_latency, by_value, pareto_front
 
 
 def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:
@@ -83,18 +83,18 @@ def quality_front(results: Sequence[Result]) -> list[int]:
         return []
     metric = main_metric(results)
     ranked = {
-        position: (r.latency.median_ms or r.latency.mean_ms, score)
+        position: (by_latency(r), by_value(score, metric.better == "higher", _ci95(r, metric)))
         for position, r in enumerate(results)
         if metric and r.latency and (score := (r.quality or {}).get(metric.name)) is not None
     }
     kinds = {position: _kind(results[position]) for position in ranked}
     chosen = min(kinds.values(), key=lambda kind: kind[0] != "measured", default=None)
-    sign, best, front = -1 if metric and metric.better == "lower" else 1, -math.inf, []
-    for position in sorted(ranked, key=lambda p: (ranked[p][0], -sign * ranked[p][1])):
-        if kinds[position] == chosen and sign * ranked[position][1] > best:
-            best = sign * ranked[position][1]
-            front.append(position)
-    return front
+    return pareto_front({place: own for place, own in ranked.items() if kinds[place] == chosen})
+
+
+def _ci95(result: Result, metric: Metric) -> tuple[float, float] | None:
+    metrics = result.evaluation.metrics if result.evaluation else ()
+    return next((each.ci95 for each in metrics if each.name == metric.name), None)
 
 
 def _kind(result: Result) -> tuple[object, ...]:
@@ -125,12 +125,13 @@ def _table(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
     if len(sources) > 1:
         add(Column("Source", False), lambda r: r.latency.source if r.latency else None)
     add(Column("Size"), lambda r: cells.size(r.model.file_bytes))
-    add(Column("RAM"), _ram)
+    add(Column("RAM"), _linked_ram)
+    add(Column("Activations"), _activations)
     add(Column("Peak RSS"), _rss)
     notes = [f"The times are {min(sources)}."] if len(sources) == 1 else []
     if front and len(results) > 1:
         columns[Column("Pareto", False)] = ["yes" * (n in front) for n in range(len(results))]
-        notes.append(f"Pareto: no other is both quicker and better on {metrics[0].name}.")
+        notes.append(f"Pareto: no other is clearly quicker and better on {metrics[0].name}.")
     yield Table(list(columns), list(zip(*columns.values(), strict=True)))
     yield Notes([" ".join(notes)] if notes else [])
 
@@ -155,10 +156,13 @@ def _median(result: Result) -> str | None:
     return cells.figure(result.latency.median_ms) if result.latency else None
 
 
-def _ram(result: Result) -> str | None:
-    """As the budget `ram` takes it. Only timing a board tells its linked RAM."""
-    if result.footprint and result.footprint.ram_bytes:
-        return cells.size(result.footprint.ram_bytes)
+def _linked_ram(result: Result) -> str | None:
+    """Only timing a board tells it."""
+    ram_bytes = result.footprint and result.footprint.ram_bytes
+    return cells.size(ram_bytes) if ram_bytes else None
+
+
+def _activations(result: Result) -> str | None:
     static = None if is_only_scored(result) else result.static
     if static is None or static.totals == "partial":
         return None

@@ -91,8 +91,10 @@ def _positions_hold(record: Record) -> bool:
     compared = [position for each in record.comparisons or () for position in (each.a, each.b)]
     sweep = record.sweep
     ranked = (
-        (*sweep.pareto, sweep.best_latency, sweep.best_throughput, sweep.chosen) if sweep else ()
+        [sweep.best_latency, sweep.best_throughput, sweep.chosen, *sweep.pareto] if sweep else []
     )
+    for each in sweep.rankings if sweep else ():
+        ranked += (*each.lowest_latency, *each.highest_throughput, *each.pareto, *each.best_on_goal)
     timed = {position for position, result in enumerate(record.results) if result.latency}
     return set(compared) <= set(range(len(record.results))) and set(ranked) <= {*timed, None}
 

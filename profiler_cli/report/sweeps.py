@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from profiler_cli.record import Record, Result, SweepSummary
+from profiler_cli.record import Ranking, Record, Result, SweepSummary
 from profiler_cli.report import cells, quality, verdicts
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
 from profiler_cli.report.labels import label
+
+_MOST_TIES = 2
 
 
 def blocks(record: Record, summary: SweepSummary, names: Mapping[str, str]) -> Iterator[Block]:
@@ -21,9 +23,13 @@ def blocks(record: Record, summary: SweepSummary, names: Mapping[str, str]) -> I
         if len(group) > 1 and sources:
             yield Heading(title, f"median ms and items/s, {', '.join(sources)}")
             yield _grid(group)
-    if summary.pareto:
-        yield from _front([record.results[index] for index in summary.pareto], names)
-    yield from _choices(record.results, summary, names)
+    for ranking in summary.all_rankings():
+        work = "".join(f", {key} {value}" for key, value in ranking.work.items())
+        yield from _front([record.results[index] for index in ranking.pareto], work, names)
+        yield from _choices(record.results, summary, ranking, work, names)
+    if summary.chosen is not None and len(summary.rankings) > 1:
+        yield Heading("Best of all", summary.source or "")
+        yield Facts([_goal(record.results, summary, [summary.chosen], names)])
     yield Notes([*filter(None, [verdicts.unmet_goal(record)]), *_remarks(record.results, summary)])
 
 
@@ -51,45 +57,67 @@ def _speed(result: Result) -> tuple[str, str]:
     return cells.figure(typical_ms), cells.figure(latency.throughput_per_s)
 
 
-def _front(front: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:
+def _front(front: Sequence[Result], work: str, names: Mapping[str, str]) -> Iterator[Block]:
     columns = [Column("Point", False, shortest=30), Column("Median, ms"), Column("Items/s")]
     rows = [[label(result, names), *_speed(result)] for result in front]
     if any(result.budgets for result in front):
         columns.append(Column("Budgets", False))
         for row, result in zip(rows, front, strict=True):
             row.append("pass" if verdicts.keeps_budgets(result) else "fail")
-    yield Heading("Pareto front", "no other point is better on both")
+    yield Heading(f"Pareto front{work}", "no other point is clearly better on both")
     yield Table(columns, rows)
 
 
 def _choices(
-    results: Sequence[Result], summary: SweepSummary, names: Mapping[str, str]
+    results: Sequence[Result],
+    summary: SweepSummary,
+    ranking: Ranking,
+    work: str,
+    names: Mapping[str, str],
 ) -> Iterator[Block]:
-    def point(index: int) -> str:
-        result = results[index]
-        text = "{}: {} ms, {} items/s".format(label(result, names), *_speed(result))
-        for metric in quality.metrics_of([result]):
-            if metric == quality.main_metric([result]) or metric.name.lower() == summary.goal:
-                score = quality.format_score(metric, (result.quality or {}).get(metric.name))
-                text += f", {metric.name} {score}"
-        return text + (f" ({mark})" if (mark := verdicts.budget_mark(result)) else "")
+    best = {"Latency": ranking.lowest_latency, "Throughput": ranking.highest_throughput}
+    rows = [(title, _leaders(results, summary, own, names)) for title, own in best.items() if own]
+    if summary.goal and (summary.chosen is None or len(summary.rankings) < 2):
+        chosen = ranking.best_on_goal or ([] if summary.chosen is None else [summary.chosen])
+        rows.append(_goal(results, summary, chosen, names))
+    yield from (Heading(f"Best{work}", summary.source or ""), Facts(rows))
 
-    best = {"Latency": summary.best_latency, "Throughput": summary.best_throughput}
-    rows = [(title, point(index)) for title, index in best.items() if index is not None]
-    if summary.goal and rows:
-        within = " within the budgets" * any(result.budgets for result in results)
-        chosen = "there is none" if summary.chosen is None else point(summary.chosen)
-        rows.append(("Goal", f"the best {summary.goal}{within}: {chosen}"))
-    if rows:
-        yield from (Heading("Best", summary.source or ""), Facts(rows))
+
+def _goal(
+    results: Sequence[Result],
+    summary: SweepSummary,
+    chosen: Sequence[int],
+    names: Mapping[str, str],
+) -> tuple[str, str]:
+    within = " within the budgets" * any(result.budgets for result in results)
+    answer = _leaders(results, summary, chosen, names) if chosen else "there is none"
+    return "Goal", f"the best {summary.goal}{within}: {answer}"
+
+
+def _leaders(
+    results: Sequence[Result],
+    summary: SweepSummary,
+    places: Sequence[int],
+    names: Mapping[str, str],
+) -> str:
+    result, *tied = (results[place] for place in places)
+    text = "{}: {} ms, {} items/s".format(label(result, names), *_speed(result))
+    for metric in quality.metrics_of([result]):
+        if metric == quality.main_metric([result]) or metric.name.lower() == summary.goal:
+            score = quality.format_score(metric, (result.quality or {}).get(metric.name))
+            text += f", {metric.name} {score}"
+    text += f" ({mark})" if (mark := verdicts.budget_mark(result)) else ""
+    if not tied:
+        return text
+    more = f"; and {len(tied) - _MOST_TIES:,} more" if len(tied) > _MOST_TIES else ""
+    others = "; ".join(label(each, names) for each in tied[:_MOST_TIES])
+    return f"a tie of {len(places):,}. {text}. It does not clearly beat {others}{more}"
 
 
 def _remarks(results: Sequence[Result], summary: SweepSummary) -> Iterator[str]:
-    if summary.best_latency is not None:
-        ties = _ties(results, results[summary.best_latency])
-        if ties:
-            others = cells.counted(ties, "other point")
-            yield f"The best latency's 95% interval overlaps that of {others}."
+    if len(summary.rankings) > 1:
+        yield "Only points that did the same work are ranked against each other."
+    yield from (f"Some points are not ranked. {reason}" for reason in summary.unranked)
     unranked = sum(1 for r in results if r.latency and r.latency.source != summary.source)
     if unranked:
         yield f"Only {summary.source} times are ranked, which leaves out {unranked:,}."
@@ -100,12 +128,3 @@ def _remarks(results: Sequence[Result], summary: SweepSummary) -> Iterator[str]:
     if summary.done < summary.points:
         left = summary.points - summary.done
         yield f"{left:,} of {summary.points:,} points have not run. The same command resumes."
-
-
-def _ties(results: Sequence[Result], best: Result) -> int:
-    own = best.latency
-    if own is None or own.ci95_ms is None:
-        return 0
-    others = (r.latency for r in results if r is not best and r.latency)
-    intervals = (each.ci95_ms for each in others if each.source == own.source)
-    return sum(1 for each in intervals if each and each[0] <= own.ci95_ms[1])

@@ -18,6 +18,7 @@ from profiler_cli.report.labels import (
     setting,
     unit,
 )
+from profiler_cli.report.ranking import by_throughput, leaders
 
 _SPEED = tuple(map(Column, ("Mean ± SD", "95% CI", "Median", "p90", "Items/s")))
 _START = (Column("Load", starts_group=True), *map(Column, ("First", "Peak RSS", "Samples")))
@@ -116,7 +117,12 @@ def _searches(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[B
         within = f"within {cells.size(search.max_memory_bytes)}; trials: {len(search.trials)}"
         largest = f"{search.largest or 'None'}. {search.limited_by}"
         yield Heading(f"Batches of {title}", within)
-        yield Facts([("Largest", largest), ("Most items/s", cells.exact(search.fastest))])
+        own = (r for r in results if r.batch_search == search and r.latency)
+        best = leaders({_target(r).batch or 0: by_throughput(r) for r in own})
+        fastest = cells.exact(search.fastest)
+        if len(best) > 1:
+            fastest = "a tie of " + " and ".join(map(cells.exact, sorted(best)))
+        yield Facts([("Largest", largest), ("Most items/s", fastest)])
 
 
 def _target(result: Result) -> Target:

@@ -49,6 +49,10 @@ def unmet_goal(record: Record) -> str | None:
     passing = [result for result in record.results if result.latency and keeps_budgets(result)]
     if not (sweep and sweep.goal and sweep.chosen is None and passing):
         return None
+    if any(ranking.best_on_goal for ranking in sweep.rankings):
+        return None
+    if sweep.unranked:
+        return f"No point is ranked for {sweep.goal}. {sweep.unranked[0]}"
     is_score = any(metric.name.lower() == sweep.goal for metric in metrics_of(passing))
     if is_score and not share_items(passing):
         return (
@@ -113,6 +117,7 @@ def budget_text(verdict: BudgetVerdict) -> str:
         return f"{verdict.name} cannot be held to {limit}. {verdict.doubt}"
     excess = verdict.value - verdict.limit
     subject = "the activation arena" if verdict.name == "activations" else verdict.name
+    subject += ", as planned activations alone," if verdict.of_activations else ""
     stated = f"{subject} is {amount(verdict.value, verdict.unit, exact=True)}"
     side = "over" if excess > 0 else "under"
     has_share = verdict.limit > 0 and verdict.unit not in ("fraction", "db")
@@ -144,6 +149,8 @@ def gate_text(comparison: Comparison) -> str:
     """Say what a gate decided, and why."""
     gate = comparison.gate
     assert gate is not None
+    if gate.cause:
+        return f"{_WORDS[gate.verdict]}. {gate.cause}"
     allowed = f"{gate.max_slowdown * 100:g}%"
     paired = comparison.latency and comparison.latency.test == "paired"
     remedy = "allow more --processes or --time-limit" if paired else "save more --processes"
@@ -162,10 +169,13 @@ def change_text(comparison: Comparison) -> str:
     assert latency is not None
     more = "more" if latency.ratio >= 1 else "less"
     change = f"B takes {abs(latency.ratio - 1):.1%} {more} time than A"
+    if not comparison.same_work:
+        change = f"For other work, {change}"
     if latency.interval is None:
         return f"{change}, with no interval from one process."
     low, high = (bound - 1 for bound in latency.interval)
-    return f"{change} ({confidence(latency.confidence)} interval: {low:+.1%} to {high:+.1%})."
+    change += f" ({confidence(latency.confidence)} interval: {low:+.1%} to {high:+.1%})."
+    return f"No clear difference. {change}" if low < 0 < high and not comparison.gate else change
 
 
 def confidence(level: float) -> str:

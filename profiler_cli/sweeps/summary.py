@@ -1,56 +1,112 @@
-"""The best of a sweep's results."""
+"""The best of a sweep's results, among those that did the same work."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from profiler_cli.measure.budgets import FIGURES, Budget
-from profiler_cli.record import Latency, Result, Source, SweepSummary
+from profiler_cli.measure import caveats
+from profiler_cli.measure.budgets import FIGURES, Budget, Figure
+from profiler_cli.record import Ranking, Result, Source, SweepSummary
+from profiler_cli.report import ranking
 from profiler_cli.report.quality import metrics_of, share_items
+from profiler_cli.report.verdicts import keeps_budgets
+from profiler_cli.sweeps.axes import Axis
 from profiler_cli.sweeps.config import Config
 from profiler_cli.text_file import as_text
+from profiler_cli.units import is_batch_name
 
 _TRUSTED_FIRST: tuple[Source, ...] = ("measured", "emulated", "estimated")
+#: The keys that change what an inference has to do.
+_WORK_KEYS = ("dims", "shapes", "inputs", "signature")
+#: Goals that no size of an input makes easier to meet, as scores are too.
+_SIZELESS_GOALS = ("size", "parameters", "flash")
 
 
 def summarise(config: Config, results: Sequence[Result], done: int) -> SweepSummary:
     """Rank the results. An emulated time never competes with a measured one."""
     sources = {result.latency.source for result in results if result.latency}
     source = next((each for each in _TRUSTED_FIRST if each in sources), None)
-    timed = {
-        i: r.latency for i, r in enumerate(results) if r.latency and r.latency.source == source
-    }
-    front = _pareto_front(timed)
+    timed = {i: r for i, r in enumerate(results) if r.latency and r.latency.source == source}
+    guesses = {i: caveat for i, r in timed.items() if (caveat := _guess(r, config))}
+    timed = {i: result for i, result in timed.items() if i not in guesses}
+    axes = [axis for axis in config.axes if axis.key in _WORK_KEYS]
+    groups: dict[tuple[tuple[str, str], ...], dict[int, Result]] = {}
+    for position, result in timed.items():
+        groups.setdefault(tuple(_work(result, axes)), {})[position] = result
+    goal = config.goal
+    spans_groups = bool(goal and (goal in _SIZELESS_GOALS or _figure(goal, results).is_quality))
+    rankings = tuple(
+        _rank(dict(work) if len(groups) > 1 else {}, group, None if spans_groups else goal)
+        for work, group in groups.items()
+    )
+    only = rankings[0] if len(rankings) == 1 else Ranking({}, (), (), (), ())
+    chosen = _choose(goal, timed) if goal and spans_groups else only.best_on_goal
     return SweepSummary(
         config=as_text(str(config.path)),
         points=len(config.points),
         done=done,
         seed=config.order_seed,
         source=source,
-        best_latency=front[0] if front else None,
-        best_throughput=front[-1] if front else None,
-        pareto=tuple(front),
-        goal=config.goal,
-        chosen=_choose(config.goal, results, timed) if config.goal else None,
+        best_latency=next(iter(only.lowest_latency), None),
+        best_throughput=next(iter(only.highest_throughput), None),
+        pareto=only.pareto,
+        goal=goal,
+        chosen=next(iter(chosen), None),
         must_pass=config.must_pass,
+        rankings=rankings,
+        unranked=tuple(dict.fromkeys(guesses.values())),
     )
 
 
-def _pareto_front(timed: dict[int, Latency]) -> list[int]:
-    """Go from the quickest to the slowest, and keep each that brings more items a second."""
-    rates = {i: latency.throughput_per_s or 0 for i, latency in timed.items()}
-    front: list[int] = []
-    for index in sorted(timed, key=lambda i: (timed[i].median_ms or timed[i].mean_ms, -rates[i])):
-        if not front or rates[index] > rates[front[-1]]:
-            front.append(index)
-    return front
+def _guess(result: Result, config: Config) -> str | None:
+    accepted = config.judge.accepted
+    sizes = None if "defaults" in accepted else caveats.unset_dimensions(result.model)
+    return sizes or (None if "generated" in accepted else caveats.generated_data(result))
 
 
-def _choose(goal: str, results: Sequence[Result], timed: dict[int, Latency]) -> int | None:
+def _work(result: Result, axes: Sequence[Axis]) -> Iterator[tuple[str, str]]:
+    """Yield the settings that decide a result's work, as far as its model follows them."""
+    settings = result.point.settings if result.point else {}
+    sizes = {str(size) for tensor in result.model.inputs for size in tensor.shape or ()}
+    batch = str(result.target and result.target.batch)
+    for axis in axes:
+        value = settings.get(axis.title, axis.choices[0].text)
+        if axis.key != "dims":
+            yield axis.title, value
+        elif not (is_batch_name(axis.name or "") and value == batch):
+            follows = axis.name in result.model.dims or value in sizes
+            yield axis.title, value if follows else "the model's own"
+
+
+def _rank(work: dict[str, str], group: Mapping[int, Result], goal: str | None) -> Ranking:
+    times = {i: ranking.by_latency(result) for i, result in group.items()}
+    rates = {i: ranking.by_throughput(result) for i, result in group.items()}
+    front = ranking.pareto_front({i: (times[i], rates[i]) for i in group})
+    return Ranking(
+        work=work,
+        lowest_latency=tuple(ranking.leaders({i: times[i] for i in (*front, *group)})),
+        highest_throughput=tuple(ranking.leaders({i: rates[i] for i in (*front, *group)})),
+        pareto=tuple(front),
+        best_on_goal=_choose(goal, group) if goal else (),
+    )
+
+
+def _figure(goal: str, results: Sequence[Result]) -> Figure:
     metric = next((each for each in metrics_of(results) if each.name.lower() == goal), None)
     is_minimum = metric is None or metric.better == "higher"
-    figure = FIGURES.get(goal) or Budget(goal, 0, own_minimum=is_minimum).figure
-    passing = (i for i in timed if all(budget.passed for budget in results[i].budgets or ()))
-    values = {i: value for i in passing if (value := figure.of(results[i])) is not None}
-    if metric and not share_items(results[i] for i in values):
-        return None
-    sign = -1 if figure.at_least else 1
-    return min(values, key=lambda i: (sign * values[i], timed[i].mean_ms), default=None)
+    return FIGURES.get(goal) or Budget(goal, 0, own_minimum=is_minimum).figure
+
+
+def _choose(goal: str, group: Mapping[int, Result]) -> tuple[int, ...]:
+    """Of results that are equal on the goal, the fastest comes first."""
+    figure, standings = _figure(goal, list(group.values())), {}
+    for position in sorted(group, key=lambda i: ranking.by_latency(group[i])):
+        result = group[position]
+        if keeps_budgets(result) and (value := figure.of(result)) is not None:
+            if figure.unit == "per_s":
+                standings[position] = ranking.by_throughput(result)
+            elif figure.unit == "ms":
+                standings[position] = ranking.by_time(result, value)
+            else:
+                standings[position] = ranking.by_value(value, figure.at_least, None)
+    if figure.is_quality and not share_items(group[i] for i in standings):
+        return ()
+    return tuple(ranking.leaders(standings))

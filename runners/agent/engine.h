@@ -13,6 +13,8 @@ typedef struct {
     // Read the next tensor of each input. `start` has read the first.
     void (*next_inputs)(const Job *job);
     void (*write_outputs)(const char *folder, bool add);
+    // Give each output of the last inference to `report_non_finite`.
+    void (*check_outputs)(void);
     // Write what the profiler has recorded (docs/per-op.md).
     void (*write_profile)(const Job *job);
     // Say what an accelerator left to the CPU. It comes last, so it may undo the rest.

@@ -68,6 +68,8 @@ int main(int count, char **words) {
         time_rest();
     }
     send_peak_rss("peak_rss_bytes");
+    if (!job.sets && !job.profile)
+        engine->check_outputs();
     if (job.profile)
         engine->write_profile(&job);
     if (!job_uses(&job, "cpu"))

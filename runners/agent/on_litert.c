@@ -230,20 +230,24 @@ static void next_inputs(const Job *job) {
     copy_inputs(job);
 }
 
+// Describe an output, unless data gave it another shape than its buffer has.
+static bool describe(size_t index, const Layout *found, Tensor *output) {
+    const Layout *planned = &output_types[index].layout;
+    output->type = type_in_litert(output_types[index].element_type);
+    output->rank = found->rank;
+    bool as_planned = output->rank == planned->rank;
+    for (size_t axis = 0; as_planned && axis < output->rank; axis++) {
+        output->shape[axis] = found->dimensions[axis];
+        as_planned = output->shape[axis] == planned->dimensions[axis];
+    }
+    return as_planned;
+}
+
 static void write_outputs(const char *folder, bool add) {
     Layout *layouts = output_layouts(false);
     for (size_t i = 0; i < output_count; i++) {
-        int64_t shape[MOST_DIMENSIONS];
-        const Layout *planned = &output_types[i].layout;
-        Tensor output = {.type = type_in_litert(output_types[i].element_type),
-                         .rank = layouts[i].rank,
-                         .shape = shape};
-        bool as_planned = output.rank == planned->rank;
-        for (size_t axis = 0; as_planned && axis < output.rank; axis++) {
-            shape[axis] = layouts[i].dimensions[axis];
-            as_planned = shape[axis] == planned->dimensions[axis];
-        }
-        if (!as_planned)
+        Tensor output = {.shape = (int64_t[MOST_DIMENSIONS]){0}};
+        if (!describe(i, &layouts[i], &output))
             fail("unsupported", "It cannot return an output whose shape depends on data.");
 
         void *data;
@@ -252,6 +256,20 @@ static void write_outputs(const char *folder, bool add) {
         write_exactly(file, data, bytes_of(&output));
         CALL(UnlockTensorBuffer, outputs[i]);
         close_output(file, i, &output);
+    }
+    free(layouts);
+}
+
+static void check_outputs(void) {
+    Layout *layouts = output_layouts(false);
+    for (size_t i = 0; i < output_count; i++) {
+        Tensor output = {.shape = (int64_t[MOST_DIMENSIONS]){0}};
+        if (!describe(i, &layouts[i], &output))
+            continue;
+        void *data;
+        CALL(LockTensorBuffer, outputs[i], &data, LOCK_TO_READ);
+        report_non_finite(i, &output, data);
+        CALL(UnlockTensorBuffer, outputs[i]);
     }
     free(layouts);
 }
@@ -294,5 +312,6 @@ static void report_placement(const Job *job) {
     send_line("fact copies %s", job->transfer ? "both" : "outputs");
 }
 
-const Engine litert_engine = {"litert",    start,         load,          infer,
-                              next_inputs, write_outputs, write_profile, report_placement};
+const Engine litert_engine = {"litert",      start,         load,
+                              infer,         next_inputs,   write_outputs,
+                              check_outputs, write_profile, report_placement};

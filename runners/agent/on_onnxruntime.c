@@ -199,6 +199,28 @@ static void write_outputs(const char *folder, bool add) {
     }
 }
 
+static bool is_float(Handle value) {
+    static const char *const floats[] = {"float16", "bfloat16", "float32", "float64"};
+    Handle info;
+    int type;
+    if (ort.GetTensorTypeAndShape(value, &info)) // a sequence or a map
+        return false;
+    check(ort.GetTensorElementType(info, &type));
+    for (size_t i = 0; i < COUNT(floats); i++)
+        if (type_named(floats[i])->onnx == type)
+            return true;
+    return false;
+}
+
+static void check_outputs(void) {
+    for (size_t i = 0; i < output_count; i++) {
+        if (!is_float(outputs[i]))
+            continue;
+        Tensor output = describe(outputs[i]);
+        report_non_finite(i, &output, data_of(outputs[i]));
+    }
+}
+
 static void write_profile(const Job *job) {
     char *dated;
     check(ort.SessionEndProfiling(session, allocator, &dated));
@@ -224,5 +246,6 @@ static void report_placement(const Job *job) {
     send_line("fact nodes_on_cpu %zu", on_cpu);
 }
 
-const Engine onnxruntime_engine = {"onnxruntime", start,         load,          infer,
-                                   next_inputs,   write_outputs, write_profile, report_placement};
+const Engine onnxruntime_engine = {"onnxruntime", start,         load,
+                                   infer,         next_inputs,   write_outputs,
+                                   check_outputs, write_profile, report_placement};

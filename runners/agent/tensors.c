@@ -89,3 +89,30 @@ void close_output(FILE *file, size_t index, const Tensor *output) {
     snprintf(start, sizeof start, "output %zu %s", index, output->type->name);
     send_figures(start, output->shape, output->rank, 'x');
 }
+
+// NaN and the infinities are the values whose exponent is all ones.
+static uint64_t exponent_bits(const ElementType *type) {
+    static const struct {
+        const char *name;
+        uint64_t bits;
+    } floats[] = {{"float16", 0x7c00},
+                  {"bfloat16", 0x7f80},
+                  {"float32", 0x7f800000},
+                  {"float64", 0x7ff0000000000000}};
+    for (size_t i = 0; i < COUNT(floats); i++)
+        if (strcmp(floats[i].name, type->name) == 0)
+            return floats[i].bits;
+    return 0;
+}
+
+void report_non_finite(size_t index, const Tensor *output, const void *data) {
+    uint64_t exponent = exponent_bits(output->type);
+    size_t total = exponent ? element_count(output) : 0, bytes = output->type->bytes, found = 0;
+    for (size_t i = 0; i < total; i++) {
+        uint64_t value = 0; // every target is little-endian
+        memcpy(&value, (const char *)data + i * bytes, bytes);
+        found += (value & exponent) == exponent;
+    }
+    if (found)
+        send_line("fact non_finite.%zu %zu %zu", index, found, total);
+}

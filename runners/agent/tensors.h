@@ -37,3 +37,6 @@ void read_input(const Tensor *input, void *data);
 // Start an output's file or add to it, and when that is written, close it and tell the host.
 FILE *open_output(const char *folder, size_t index, bool add);
 void close_output(FILE *file, size_t index, const Tensor *output);
+
+// Tell the host how many of an output's values are NaN or infinite, if any are.
+void report_non_finite(size_t index, const Tensor *output, const void *data);

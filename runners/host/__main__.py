@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
+
 from .channel import Channel
 from .job import Job, parse_job
 from .nvidia import DeviceMemory
@@ -69,6 +71,8 @@ def _run(job: Job, channel: Channel) -> None:
         timer.measure()
     channel.send("fact", "peak_rss_bytes", peak_rss_bytes())
     memory.note()
+    if not (job.sets or job.profile):
+        _report_non_finite(runtime, channel)
     for key, value in ({"peak_device_bytes": memory.peak_bytes} | runtime.finish()).items():
         if value is not None:
             channel.send("fact", key, value)
@@ -94,6 +98,15 @@ def _write_outputs(
         with (folder / f"output_{index}.bin").open(mode) as file:
             dtype = write_tensor(file, array)
         channel.send("output", index, dtype, "x".join(map(str, array.shape)) or "-")
+
+
+def _report_non_finite(runtime: Runtime, channel: Channel) -> None:
+    """Come last, so that neither the times nor the peak memory include this."""
+    with contextlib.suppress(RuntimeError, ValueError):  # an output of a type that NumPy lacks
+        for index, array in enumerate(runtime.outputs()):
+            is_float = isinstance(array, np.ndarray) and array.dtype.kind in "fc"
+            if is_float and (count := array.size - np.count_nonzero(np.isfinite(array))):
+                channel.send("fact", f"non_finite.{index}", count, array.size)
 
 
 def _module_for(job: Job) -> str:

@@ -19,6 +19,7 @@ _FIXED: dict[str, object] = {
     **dict.fromkeys(("a", "b", "best_latency", "best_throughput", "chosen"), 0),
     **dict.fromkeys(("depth", "first", "last", "peak_step", "step", "blob"), 0),
     **{name: [0] for name in ("pareto", "members")},
+    **{name: [0] for name in ("lowest_latency", "highest_throughput", "best_on_goal")},
     "timeline": [[0, 0.0, 1.0]],
     "time": "2025-01-01T00:00:00+00:00",
 }

@@ -123,7 +123,7 @@ def test_an_emulated_time_is_never_held_against_a_measured_one(toys):
 
 def test_records_of_several_results_are_paired_by_their_settings(toys):
     pair = saved("a.json", "--threads", "1,2,4"), saved("b.json", "--threads", "2,1", scale=1.5)
-    record = compared(*pair, "--max-slowdown", "5%", code=1)
+    record = compared(*pair, "--max-slowdown", "5%", "--allow-mismatch", code=1)
     assert [each["latency"]["ratio"] for each in record["comparisons"]] == pytest.approx([1.5] * 2)
     assert "Only A has model.onnx on toy, 4 threads." in record["comparisons"][0]["warnings"]
     assert len(compared(*pair, "--threads", 2)["comparisons"]) == 1

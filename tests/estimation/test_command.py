@@ -195,6 +195,33 @@ def test_a_type_that_was_not_calibrated_falls_back_on_the_sheet():
     assert estimated(only_int8 + SHEET).estimate.basis == "data sheet"
 
 
+@pytest.mark.parametrize("training", [False, True])
+def test_an_estimate_passes_only_a_limit_beyond_its_whole_range(training):
+    sheet = "like: v100\n"
+
+    def passes(budget):
+        found = estimated(sheet, budgets=budget, accept="estimated", training=training)
+        return found.budgets[0].passed
+
+    result, name = estimated(sheet, training=training), "step" if training else "latency"
+    expected_ms = result.training.step_ms if training else result.estimate.expected_ms
+    high_ms = result.training.range_ms[1] if training else result.estimate.high_ms
+    inside_ms, beyond_ms = (expected_ms + high_ms) / 2, 1.01 * high_ms
+    assert (passes(f"{name}={inside_ms}ms"), passes(f"{name}={beyond_ms}ms")) == (False, True)
+    if not training:
+        rates = (f"throughput={100 * 1000 / ms:.0f}" for ms in (inside_ms, beyond_ms))
+        assert list(map(passes, rates)) == [False, True]
+
+
+def test_no_time_passes_on_a_device_that_the_model_would_not_fit():
+    options = {"device": "nucleo-f401re", "budgets": "latency=1000s", "accept": "estimated"}
+    (large,), (small,) = (
+        profiler_cli.estimate(f"example:{name}", **options).results for name in ("mobilenet", "kws")
+    )
+    assert "would not fit" in large.budgets[0].doubt
+    assert (large.budgets[0].passed, small.budgets[0].passed) == (False, True)
+
+
 def test_trainings_budgets_are_its_step_and_all_of_its_memory():
     options = {"training": True, "budgets": ["ram=1GB", "step=1s", "latency=1s"]}
     result = estimated(SHEET, accept="estimated", **options)

@@ -1,10 +1,11 @@
+import numpy as np
 import pytest
 
 import profiler_cli
 from profiler_cli.measure.budgets import Budget, parse_budget
 from profiler_cli.record import ModelInfo
 from tests.support.command import QUICK, mprof, refusal, results
-from tests.support.onnx_models import save, tiny
+from tests.support.onnx_models import repeating, save, selecting, tiny
 
 
 @pytest.mark.parametrize(
@@ -48,7 +49,9 @@ def test_a_breach_exits_with_1_and_says_by_how_much():
     flags = ("--budget", "macs=20", "--budget", "ram=0.01KiB")
     text = " ".join(mprof("inspect", tiny(), *flags, code=1).stdout.split())
     assert "macs is 32, 12 (60.0%) over the limit of 20." in text
-    assert "ram is 48 B, 38 B (380.0%) over the limit of 10 B." in text
+    assert (
+        "ram, as planned activations alone, is 48 B, 38 B (380.0%) over the limit of 10 B." in text
+    )
     assert "60.0%" in mprof("inspect", tiny(), *flags, "--format", "json", code=1).stderr
 
 
@@ -113,3 +116,36 @@ def test_an_emulated_time_passes_only_when_accepted(toys):
 def test_a_failed_run_outranks_a_breach():
     odd = save("g (float[1] x) => (float[1] y) { y = custom.Op(x) }", path="odd.onnx")
     mprof("profile", tiny(), odd, "--budget", "size=1B", *QUICK, code=3)
+
+
+def timed_verdict(model, budget="latency=9s", **options):
+    (result,) = profiler_cli.profile(model, runs=1, warmup=0, budgets=budget, **options).results
+    return result.budgets[0]
+
+
+@pytest.mark.parametrize("budget", ["latency=9s", "throughput=0.1", "rss=9GB", "flops=1G"])
+def test_where_data_decides_the_work_generated_inputs_pass_no_budget(budget):
+    verdict = timed_verdict(selecting(), budget)
+    assert not verdict.passed
+    assert "--input, or add --accept generated" in verdict.doubt
+    assert timed_verdict(selecting(), budget, accept="generated").passed
+    assert timed_verdict(selecting(), budget, inputs={"x": np.zeros(64, np.float32)}).passed
+
+
+def test_a_generated_switch_passes_no_budget_though_the_data_is_real():
+    assert "generated steps" in timed_verdict(repeating(), inputs={"x": np.float32([1])}).doubt
+    assert timed_verdict(repeating(), inputs={"steps": np.int64(3)}).passed
+
+
+def test_an_unknown_operator_does_not_make_a_time_depend_on_data():
+    text = "g (float[1,4] x) => (float[1,4] y) { y = custom.Op(x) }"
+    assert profiler_cli.inspect(save(text)).results[0].static.data_dependent_layer is None
+
+
+def test_a_score_on_generated_inputs_passes_no_budget():
+    def passes(**options):
+        record = profiler_cli.evaluate(tiny(), reference=tiny(), budgets="snr>=10", **options)
+        return record.results[0].budgets[0].passed
+
+    data = {"x": np.ones((3, 8), np.float32)}
+    assert [passes(), passes(accept="generated"), passes(data=data)] == [False, True, True]

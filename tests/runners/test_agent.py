@@ -148,3 +148,26 @@ def test_the_agents_profiles_give_the_rows_of_the_local_runners(phone):
     for path in (save(text, w=(8, 8, 1, 1)), public_model("kws_int8.tflite")):
         assert groups(per_op(path, device="pixel6", trust=True)) == groups(per_op(path))
     assert not [file for file in stored_on(phone) if file.parent.name == "outputs"]
+
+
+@pytest.mark.parametrize("device", ["cpu", "pixel6"])
+def test_outputs_that_are_nan_or_infinite_are_named(device, phone):
+    text = """g (float[4] x) => (float[4] fine, float[4] roots, float16[4] halves, double[4] wide,
+        int64[1] size, seq(float[4]) list) {
+        fine = Neg(x)
+        roots = Sqrt(x)
+        halves = Cast <to = 10> (x)
+        logs = Log(fine)
+        wide = Cast <to = 11> (logs)
+        size = Shape(x)
+        list = SequenceConstruct(roots)
+    }"""
+    b = Builder()
+    x = b.input((4,), name="x")
+    b.graph.outputs = [b.op("NEG", [x], (4,)), b.op("RSQRT", [x], (4,))]
+    b.graph.tensors[-1].name = "inverse"
+    options = {"runs": 1, "warmup": 0, "inputs": {"x": np.float32([-1, 0, 1e6, 1e6])}}
+    onnx, tflite = profiler_cli.profile([save(text), b.save()], device=device, **options).results
+    assert onnx.latency.non_finite_outputs == {"roots": 0.25, "halves": 0.5, "wide": 0.75}
+    assert tflite.latency.non_finite_outputs == {"inverse": 0.5}
+    assert 'The outputs hold NaN or infinity: 50.0% of "inverse".' in tflite.warnings

@@ -46,7 +46,8 @@ def test_a_sweep_that_was_cut_off_has_all_its_points_in_its_journal(release):
     mprof("sweep", "sweep.yaml", "-o", "sweep", "--fresh", "--budget", "size=1B", code=1)
     (kept,) = Path("sweep").glob("results-*.json")
     found = sorted(json.loads(kept.read_text())["results"], key=lambda r: r["target"]["batch"])
-    assert [each["latency"] for each in found] == [each["latency"] for each in stored]
+    found, stored = ([each["latency"] for each in side] for side in (found, stored))
+    assert without_later_fields(found, stored) == stored
 
 
 def test_a_calibration_still_gives_its_estimate(release):

@@ -75,3 +75,24 @@ def endless(path="endless.onnx"):
         }> (n, go, x)
     }"""
     return save(text, path=path)
+
+
+def repeating(path="loop.onnx"):
+    """Save a model that takes as many steps as its input `steps` says."""
+    text = """g (float[1] x, int64 steps) => (float[1] y) <bool go = {1}> {
+        y = Loop <body = b (int64 i, bool c, float[1] a) => (bool d, float[1] e) {
+            d = Identity(c)
+            e = Sin(a)
+        }> (steps, go, x)
+    }"""
+    return save(text, path=path)
+
+
+def selecting(path="select.onnx"):
+    """Save a model whose work follows how many of its inputs are over 100, as no random one is."""
+    text = """g (float[64] x) => (float[] y) <float least = {100}> {
+        over = Greater(x, least)
+        kept = Compress(x, over)
+        y = Sin(kept)
+    }"""
+    return save(text, path=path)

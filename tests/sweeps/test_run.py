@@ -137,3 +137,35 @@ def test_series_keep_their_names_whatever_the_order_of_the_axes(toys):
         for folder in "ba"
         for seed in (7, 3)
     ]
+
+
+def sequences(path="model.onnx", name="seq"):
+    text = f"g (float[N,{name},8] x) => (float[] y) {{ y = MatMul(x, w) }}"
+    return save(text, path=path, w=(8, 4))
+
+
+def test_each_sequence_length_has_its_own_best(toys):
+    sequences()
+    record, finished = sweep(f"{GRID}dims: {{seq: [16, 512]}}\ngoal: throughput")
+    summary = record["sweep"]
+    assert (summary["chosen"], summary["best_throughput"], summary["pareto"]) == (None, None, [])
+    for ranking, length in zip(summary["rankings"], (16, 512), strict=True):
+        (chosen,) = ranking["best_on_goal"]
+        assert ranking["work"] == {"dims.seq": str(length)}
+        assert record["results"][chosen]["model"]["dims"]["seq"] == length
+        assert setting(record, chosen) == (8, 2)
+    assert "Best, dims.seq 512" in finished.stdout
+    assert "Highest" not in Page(profiler_cli.load_record("out")).texts["tiles"][0]
+
+
+def test_a_batch_that_is_set_as_a_dimension_is_still_ranked(toys):
+    record, _ = sweep("models: model.onnx\ndevices: toy\ndims: {N: [1, 8]}\ngoal: throughput")
+    assert setting(record, record["sweep"]["chosen"]) == (8, 1)
+
+
+def test_a_model_whose_length_is_left_at_1_cannot_win(toys):
+    sequences(), sequences("other.onnx", "tokens")
+    text = "models: [other.onnx, model.onnx]\ndevices: toy\ngoal: flops\n"
+    record, _ = sweep(text + "dims: {seq: 512}")
+    assert record["results"][record["sweep"]["chosen"]]["model"]["path"] == "model.onnx"
+    assert "--dim seq=N" in " ".join(sweep(text, code=1)[1].stdout.split())

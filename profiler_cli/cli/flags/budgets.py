@@ -11,15 +11,15 @@ budget_options = together(
         "budgets",
         multiple=True,
         metavar="NAME=LIMIT",
-        help="Exit with 1 if a figure breaks this: latency=20ms, ram=256KiB, macs=300M, "
+        help="Exit with 1 if a figure breaks this: latency=20ms, activations=256KiB, macs=300M, "
         "size=5MB, rss=1GiB and others. Repeatable.",
     ),
     _option(
         "--accept",
         multiple=True,
-        metavar="partial|defaults|unmeasured",
+        metavar="partial|defaults|generated|unmeasured",
         callback=parsed(listed),
-        help="Let a partial count, an unset dimension, or an emulated or estimated time "
-        "pass a budget.",
+        help="Let a partial count, an unset dimension, generated data, or an emulated or estimated "
+        "time pass a budget or a gate.",
     ),
 )

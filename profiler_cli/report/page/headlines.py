@@ -1,6 +1,6 @@
 """The few figures that answer a command's question."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from profiler_cli.record import Record, Result, Source
@@ -11,6 +11,7 @@ from profiler_cli.report.page import figures
 from profiler_cli.report.page.contents import counted_models
 from profiler_cli.report.page.tradeoff_charts import score_of
 from profiler_cli.report.quality import format_score, main_metric, share_items
+from profiler_cli.report.ranking import Standing, by_latency, by_throughput, leaders
 
 _MOST_EACH = 3
 
@@ -36,7 +37,8 @@ def headlines(record: Record, names: Mapping[str, str]) -> Iterator[Headline]:
     if record.sweep and record.sweep.chosen is not None:
         yield _goal(record.sweep.goal or "", *named[record.sweep.chosen])
     yield from _quality(named)
-    yield from _timings([pair for pair in named if pair[1].latency])
+    is_mixed = bool(record.sweep and (len(record.sweep.rankings) > 1 or record.sweep.unranked))
+    yield from _timings([pair for pair in named if pair[1].latency], is_mixed)
     for name, result in named[:_MOST_EACH]:
         yield from _training(name, result)
         yield from _memory(name, result)
@@ -87,26 +89,31 @@ def _quality(named: Sequence[tuple[str, Result]]) -> Iterator[Headline]:
         yield Headline(title, format_score(metric, score), [name, f"on {counted(items, 'item')}"])
 
 
-def _timings(timed: Sequence[tuple[str, Result]]) -> Iterator[Headline]:
-    """Give each of a few results, and of many the best of each kind of time."""
+def _timings(timed: Sequence[tuple[str, Result]], is_mixed: bool) -> Iterator[Headline]:
+    """Give each of a few results, and of many that did the same work, the best by kind of time."""
     results = [result for _, result in timed]
-    is_ranked = len(timed) > _MOST_EACH and have_same_sizes(results)
+    is_ranked = len(timed) > _MOST_EACH and have_same_sizes(results) and not is_mixed
     if not is_ranked:
         yield from (_latency("", name, result) for name, result in timed[:_MOST_EACH])
-    if not have_same_sizes(results, per_item=True):
+    if is_mixed or not have_same_sizes(results, per_item=True):
         return
     for source in figures.sources_of(results):
-        alike = [
-            (name, r, r.latency) for name, r in timed if r.latency and r.latency.source == source
-        ]
+        alike = [(name, r) for name, r in timed if r.latency and r.latency.source == source]
         if is_ranked:
-            name, result, _ = min(alike, key=lambda each: figures.typical_ms(each[1]))
-            yield _latency("Lowest latency", name, result)
-        name, result, latency = max(alike, key=lambda each: each[2].throughput_per_s or 0)
-        has_batches = len({r.target.batch for _, r, _ in alike if r.target}) > 1
-        is_whole = not figures.partial_mark(result)
-        if latency.throughput_per_s and is_whole and (has_batches or len(timed) == 1):
+            yield _latency("Lowest latency", *_leader(alike, by_latency))
+        name, result = _leader(alike, by_throughput)
+        has_batches = len({r.target.batch for _, r in alike if r.target}) > 1
+        has_rate = result.latency and result.latency.throughput_per_s
+        if has_rate and not figures.partial_mark(result) and (has_batches or len(timed) == 1):
             yield _throughput("Highest throughput" if has_batches else "Throughput", name, result)
+
+
+def _leader(
+    named: Sequence[tuple[str, Result]], standing: Callable[[Result], Standing]
+) -> tuple[str, Result]:
+    best, *tied = leaders({place: standing(result) for place, (_, result) in enumerate(named)})
+    name, result = named[best]
+    return name + f", tied with {counted(len(tied), 'other')}" * bool(tied), result
 
 
 def _goal(goal: str, name: str, result: Result) -> Headline:
@@ -186,7 +193,9 @@ def _footprint(result: Result) -> Iterator[Headline]:
         yield from (Headline(title, cells.size(size)) for title, size in sizes.items() if size)
     if result.energy:
         used_mj = f"{cells.figure(result.energy.inference_mj)} mJ"
-        yield Headline("Energy", used_mj, ["an inference"], "measured")
+        bounds = " to ".join(map(cells.figure, result.energy.ci95_mj or ()))
+        remarks = ["an inference", bounds and f"95% interval: {bounds}"]
+        yield Headline("Energy", used_mj, remarks, "measured")
 
 
 def _weights(result: Result) -> Iterator[Headline]:

@@ -110,7 +110,7 @@ def _against_latency(
         traces.insert(0, {**line, "mode": "lines+markers", "marker": ring})
         (source,) = figures.sources_of([results[front[0]]])
         keys.append(Key("Pareto front", INK, "line"))
-        caption += f" No other {source} point beats a ringed one on both."
+        caption += f" No other {source} point clearly beats a ringed one on both."
     layout = {
         "xaxis": figures.axis("Median latency, ms", (point.x for point in points.values()), 8),
         "yaxis": figures.axis(unit),

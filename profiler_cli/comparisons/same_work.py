@@ -1,0 +1,52 @@
+"""Whether two results did the same work, without which a gate gives no verdict."""
+
+from collections.abc import Iterator
+
+from profiler_cli.errors import InputError, listing
+from profiler_cli.record import Result
+from profiler_cli.units import format_shape
+
+
+def reject_guess(side: Result, caveat: str | None) -> None:
+    """Raise InputError with a caveat that says what mprof made up, if there is one."""
+    if caveat and side.status == "ok":
+        raise InputError(f"The gate cannot judge the time of {side.model.path}. {caveat}")
+
+
+def work_differences(a: Result, b: Result, shapes_may_differ: bool) -> Iterator[str]:
+    """Yield each way in which their work differs, with the flag that settles it."""
+    if not (a.status == b.status == "ok" and a.method and b.method):
+        return
+    yield from _data_differences(a, b)
+    batches = [side.target and side.target.batch for side in (a, b)]
+    if None not in batches and batches[0] != batches[1]:
+        yield f"A has a batch of {batches[0]} and B of {batches[1]}. Give both one with --batch."
+    elif not shapes_may_differ and _sizes(a) and _sizes(b) and _sizes(a) != _sizes(b):
+        first, second = (listing(format_shape(t.shape) for t in r.model.inputs) for r in (a, b))
+        yield f"A takes {first} and B takes {second}. Give both one size with --dim or --shape."
+
+
+def _data_differences(a: Result, b: Result) -> Iterator[str]:
+    assert a.method
+    assert b.method
+    first, second = (_data_name(side) for side in (a, b))
+    if bool(a.method.input_files) != bool(b.method.input_files):
+        yield f"A ran on {first} and B on {second}. Give both the same data with --input."
+    elif any(method.input_files and not method.input_hashes for method in (a.method, b.method)):
+        yield f"The record has no hash of {first}, which may have changed. Save the record again."
+    elif sorted(a.method.input_hashes.values()) != sorted(b.method.input_hashes.values()):
+        cause = f"A ran on {first} and B on {second}, which differ"
+        if first == second:
+            cause = f"A and B ran on different data from {first}"
+        yield f"{cause}. Give both the same data with --input."
+
+
+def _data_name(result: Result) -> str:
+    files = result.method.input_files.values() if result.method else ()
+    return listing(dict.fromkeys(f or "an array" for f in files)) if files else "generated inputs"
+
+
+def _sizes(result: Result) -> list[list[int]]:
+    """Return the input shapes, whatever their order and layout."""
+    shapes = (tensor.shape or () for tensor in result.model.inputs)
+    return sorted(sorted(size or 0 for size in shape if size != 1) for shape in shapes)

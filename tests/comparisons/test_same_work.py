@@ -1,0 +1,162 @@
+"""A gate gives a verdict only on two sides that did the same, known work."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import profiler_cli
+from profiler_cli import InputError
+from tests.support.command import QUICK, mprof, refusal, validated
+from tests.support.conversions import convnet
+from tests.support.onnx_models import repeating, save, selecting
+from tests.support.toy import toy_processes
+
+pytestmark = pytest.mark.usefixtures("toys")
+GATE = ("--max-slowdown", "5%")
+TOY = ("--device", "toy")
+
+
+def sequences(path, length="seq", batch="N", width=8):
+    text = f"g (float[{batch},{length},{width}] x) => (float[] y) {{ y = MatMul(x, w) }}"
+    return save(text, path=path, w=(width, 4))
+
+
+def verdict(*arguments, **options):
+    (comparison,) = profiler_cli.compare(*arguments, max_slowdown=0.05, **options).comparisons
+    return comparison.gate.verdict
+
+
+def saved(name, *arguments):
+    mprof("profile", *arguments, *TOY, "-o", name)
+    toy_processes()
+    return name
+
+
+def test_a_dimension_left_at_1_gives_no_verdict_and_its_flag_settles_it():
+    pair = sequences("a.onnx"), sequences("b.onnx", "length")
+    assert "--dim seq=N" in refusal("compare", *pair, *GATE, *TOY)
+    assert "--dim length=N" in refusal("compare", *pair, *GATE, *TOY, "--dim", "seq=64")
+    assert not toy_processes()
+    assert verdict(*pair, device="toy", dims={"seq": 64, "length": 64}) == "pass"
+    assert verdict(*pair, device="toy", accept="defaults") == "pass"
+
+
+def test_a_record_that_was_timed_at_a_guess_gives_no_verdict():
+    record = saved("a.json", sequences("a.onnx"))
+    assert "--dim seq=N" in refusal("compare", record, "a.onnx", *GATE)
+
+
+@pytest.mark.parametrize(
+    ("other", "dims", "advice"),
+    [
+        ({"length": 16}, {"seq": 64}, "--dim or --shape"),
+        ({"length": "length"}, {"seq": 64, "length": 16}, "--dim or --shape"),
+        ({"batch": 4}, {"seq": 64}, "--batch"),
+    ],
+    ids=["fixed", "set apart", "batch"],
+)
+def test_sides_of_different_sizes_give_no_verdict(other, dims, advice):
+    pair = sequences("a.onnx"), sequences("b.onnx", **other)
+    with pytest.raises(InputError, match=advice):
+        verdict(*pair, device="toy", dims=dims)
+    record = profiler_cli.compare(*pair, device="toy", dims=dims)
+    assert not record.comparisons[0].same_work
+    assert verdict(*pair, device="toy", dims=dims, allow_mismatch=True) in ("pass", "fail")
+
+
+@pytest.mark.parametrize("other", [{"length": 64}, {"width": 16}], ids=["fixed", "wider"])
+def test_another_model_at_the_same_length_is_judged(other):
+    pair = sequences("a.onnx"), sequences("b.onnx", **other)
+    assert verdict(*pair, device="toy", dims={"seq": 64}) == "pass"
+
+
+def test_a_gate_against_a_record_needs_the_very_data_of_the_record():
+    np.save("steps.npy", np.int64(200))
+    record = saved("a.json", repeating(), "--input", "steps=steps.npy")
+    assert verdict(record, "loop.onnx") == "pass"
+    assert verdict(record, "loop.onnx", inputs={"steps": np.int64(200)}) == "pass"
+    np.save("steps.npy", np.int64(1))
+    assert "different data from steps.npy" in refusal("compare", record, "loop.onnx", *GATE)
+    later = saved("b.json", "loop.onnx", "--input", "steps=steps.npy")
+    assert "different data from steps.npy" in refusal("compare", record, later, *GATE)
+    Path("steps.npy").unlink()
+    assert "steps.npy and B on generated" in refusal("compare", record, "loop.onnx", *GATE)
+
+
+def test_real_data_is_not_held_against_generated_inputs():
+    np.save("x.npy", np.ones((1, 8), np.float32))
+    record = saved("a.json", "model.onnx")
+    message = refusal("compare", record, "model.onnx", *GATE, "--input", "x.npy")
+    assert "A ran on generated inputs and B on x.npy" in message
+    save("g (float[N,8] z) => (float[N,8] y) { y = Neg(z) }", path="other.onnx")
+    message = refusal("compare", "model.onnx", "other.onnx", *GATE, *TOY, "--input", "x=x.npy")
+    assert "A ran on x.npy and B on generated inputs" in message
+
+
+def test_a_record_with_data_and_no_hash_of_it_gives_no_verdict():
+    np.save("x.npy", np.ones((1, 8), np.float32))
+    record = json.loads(Path(saved("a.json", "model.onnx", "--input", "x.npy")).read_text())
+    del record["results"][0]["method"]["input_hashes"]
+    Path("a.json").write_text(json.dumps(record))
+    assert "no hash of x.npy" in refusal("compare", "a.json", "model.onnx", *GATE)
+    assert verdict("a.json", "model.onnx", allow_mismatch=True) == "pass"
+
+
+def test_a_records_limits_and_duration_are_replayed():
+    flags = "--duration", "2s", "--timeout", "50s", "--max-memory", "1GiB"
+    record = saved("a.json", "model.onnx", *flags)
+    method = profiler_cli.compare(record, "model.onnx").results[1].method
+    assert (method.duration_s, method.timeout_s, method.max_memory_bytes) == (2, 50, 2**30)
+    assert profiler_cli.compare(record, "model.onnx", runs=6).results[1].method.duration_s is None
+
+
+def test_a_records_demand_for_the_accelerator_is_replayed(lavapipe):
+    flags = "--device", "gpu", "--allow-software-gpu", *QUICK
+    mprof("profile", convnet(), *flags, "--require-accelerator", "-o", "a.json")
+    text = "g (float[N,3,8,8] x) => (float[] y) { a = Relu(x)\n y = Det(a) }"
+    failed = mprof("compare", "a.json", save(text, path="b.onnx"), *flags, *GATE, code=3)
+    assert "--require-accelerator forbids" in " ".join(failed.stdout.split())
+
+
+def test_a_records_scaling_of_pixels_is_replayed():
+    Path("images/0").mkdir(parents=True)
+    for number in range(4):
+        Image.new("RGB", (8, 8), (60 * number, 200, 10)).save(f"images/0/{number}.png")
+    flags = "--quantize", "int8", "--calibration", "images", "--pixels", "0..255"
+    mprof("profile", convnet(), *flags, *QUICK, "-o", "a.json")
+    _, b = profiler_cli.compare("a.json", "model.onnx").results
+    assert (b.method.pixels, b.conversion.cached) == ("0..255", True)
+
+
+def test_two_records_with_other_settings_give_no_verdict():
+    pair = saved("a.json", "model.onnx"), saved("b.json", "model.onnx", "--threads", 4)
+    assert "differ in the threads: 1 and 4" in refusal("compare", *pair, *GATE)
+
+
+def test_a_gate_does_not_pass_when_b_lacks_one_of_the_models():
+    second = sequences("second.onnx", 4)
+    both, one = saved("a.json", "model.onnx", second), saved("b.json", "model.onnx")
+    assert "Only A has second.onnx" in refusal("compare", both, one, *GATE)
+    assert verdict(one, both) == "pass"
+
+
+def test_where_data_decides_the_work_generated_inputs_pass_no_gate():
+    pair, quick = (selecting(), selecting()), {"runs": 6, "warmup": 0}
+    with pytest.raises(InputError, match="--accept generated"):
+        verdict(*pair, **quick)
+    assert verdict(*pair, device="toy", accept="generated") == "pass"
+    assert verdict(*pair, device="toy", inputs={"x": np.zeros(64, np.float32)}) == "pass"
+
+
+def test_a_model_whose_outputs_became_nan_fails_the_gate_however_fast_it_is():
+    text = "g (float[1,8] x) => (float[1,8] y) {{ a = Abs(x)\n b = {}(a)\n y = Sqrt(b) }}"
+    good, broken = (save(text.format(op), path=f"{op}.onnx") for op in ("Relu", "Neg"))
+    flags = "--max-slowdown", "100000%", "--processes", 2, *QUICK, "--format", "json"
+    finished = mprof("compare", good, broken, *flags, code=1)
+    assert 'NaN or infinity: all of "y"' in finished.stderr
+    assert "B is broken" in validated(finished.stdout)["comparisons"][0]["gate"]["cause"]
+    record = profiler_cli.compare(broken, good, max_slowdown=1e3, processes=2, runs=2, warmup=0)
+    assert record.comparisons[0].gate.cause is None
