@@ -1,4 +1,4 @@
-"""The energy of an inference: a rest, then one more process, with a meter watched throughout."""
+"""The energy of an inference: one more process between two rests, with a meter watched."""
 
 import math
 import time
@@ -15,12 +15,16 @@ from profiler_cli.devices.protocol import RunReport, Schedule
 from profiler_cli.errors import DeviceError
 from profiler_cli.measure.lock import device_lock
 from profiler_cli.measure.processes import Operator, Task
+from profiler_cli.measure.ratios import welch_margin
 from profiler_cli.record import Energy, Method, Result
 
 #: The share of a window that is passed over first, while clocks and the meter catch up.
 _SETTLING = 0.5
-#: The least rise in power that stands out from a meter's scatter.
+#: The least rise in power that is believed, however steady the meter is.
 _LEAST_RISE = 1.02
+#: How many times its own margin a rise must be. A meter's errors are not quite independent.
+_CLEAR_RISE = 2
+_BLOCKS = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,17 +69,26 @@ def energy_on(operator: Operator, task: Task, method: Method, threads: int) -> E
 
 
 def energy_of(
-    source: str, readings: Sequence[Reading], rest: Span, work: Span, period_s: float
+    source: str, readings: Sequence[Reading], rests: Sequence[Span], work: Span, period_s: float
 ) -> Energy:
     """Return what an inference every `period_s` adds to idle power, or raise DeviceError."""
-    idle_w, busy_w = _mean_power(readings, rest), _mean_power(readings, work)
-    if busy_w <= _LEAST_RISE * idle_w:
+    idle = [_block_powers(readings, rest, _BLOCKS) for rest in rests]
+    # A block of whole periods cuts no inference.
+    periods = round((work.end_s - work.start_s) / period_s)
+    busy = _block_powers(readings, work, _block_count(periods))
+    idle_w, busy_w = fmean(map(fmean, idle)), fmean(busy)
+    # Blocks show quick scatter. Slow drift shows between the rests, and may be as large at work.
+    blocks = [watts for rest in idle for watts in rest]
+    scatter_w = welch_margin(blocks, busy if len(busy) > 1 else [busy_w] * 2, 0.95)
+    margin_w = scatter_w + max(map(fmean, idle)) - min(map(fmean, idle))
+    if busy_w <= _LEAST_RISE * idle_w or busy_w - idle_w <= _CLEAR_RISE * margin_w:
         raise DeviceError(
-            f"The power hardly rose, from {idle_w:.3g} W to {busy_w:.3g} W. Stop other work first."
+            f"The power hardly rose beyond its own scatter: from {idle_w:.3g} W to {busy_w:.3g} W, "
+            f"give or take {margin_w:.2g} W. Stop other work first."
         )
-    return Energy(
-        source, 1000 * (busy_w - idle_w) * period_s, idle_w, busy_w, work.end_s - work.start_s
-    )
+    mj, margin_mj = 1000 * period_s * (busy_w - idle_w), 1000 * period_s * margin_w
+    window_s = work.end_s - work.start_s
+    return Energy(source, mj, idle_w, busy_w, window_s, (mj - margin_mj, mj + margin_mj))
 
 
 def whole_periods(
@@ -108,9 +121,9 @@ def _measure(meter: Meter, operator: Operator, task: Task, method: Method, threa
             heard_s.setdefault(len(report.samples_ns), time.monotonic())
 
     with meter.record() as readings:
-        rest = Span(time.monotonic() + settling_s, time.monotonic() + duration_s)
-        time.sleep(duration_s)
+        before = _rest(settling_s, duration_s)
         (process,) = operator.run_all(task, [schedule], note)
+        after = _rest(settling_s, duration_s)
     if process.report.status != "ok":
         raise DeviceError(process.report.error)
     count = len(process.report.samples_ns)
@@ -119,13 +132,29 @@ def _measure(meter: Meter, operator: Operator, task: Task, method: Method, threa
     period_s = max((heard_s[count] - heard_s[0]) / count, schedule.interval_s)
     busy_s = fmean(process.report.samples_ns) / 1e9
     work = whole_periods(heard_s[0], count, period_s, busy_s, settling_s)
-    return energy_of(meter.source, readings, rest, work, period_s)
+    return energy_of(meter.source, readings, (before, after), work, period_s)
 
 
-def _mean_power(readings: Sequence[Reading], span: Span) -> float:
-    if sum(span.start_s <= each.time_s <= span.end_s for each in readings) < 2:
+def _rest(settling_s: float, duration_s: float) -> Span:
+    start_s = time.monotonic()
+    time.sleep(duration_s)
+    return Span(start_s + settling_s, start_s + duration_s)
+
+
+def _block_count(periods: int) -> int:
+    """Split few periods evenly. Among many, a cut inference does not matter."""
+    if periods >= _BLOCKS**3:
+        return _BLOCKS
+    divisors = [count for count in range(1, periods + 1) if periods % count == 0] or [1]
+    return next((count for count in divisors if count >= _BLOCKS), divisors[-1])
+
+
+def _block_powers(readings: Sequence[Reading], span: Span, count: int) -> list[float]:
+    """Return the mean power in equal parts of a span, each with a reading or more."""
+    inside = sum(span.start_s <= each.time_s <= span.end_s for each in readings)
+    if inside < 2:
         raise DeviceError("Its counter did not move.")
     times_s, joules = zip(*readings, strict=True)
-    ends_s = max(span.start_s, times_s[0]), min(span.end_s, times_s[-1])
-    start_j, end_j = np.interp(ends_s, times_s, joules)
-    return float((end_j - start_j) / (ends_s[1] - ends_s[0]))
+    start_s, end_s = max(span.start_s, times_s[0]), min(span.end_s, times_s[-1])
+    edges_s = np.linspace(start_s, end_s, min(count, inside) + 1)
+    return list(map(float, np.diff(np.interp(edges_s, times_s, joules)) / np.diff(edges_s)))

@@ -84,18 +84,23 @@ def welch(a: Sequence[float], b: Sequence[float], confidence: float) -> Ratio:
     """Apply Welch's t to two sets of logarithms, which may differ in size and in spread."""
     if min(len(a), len(b)) < 2:
         return _ratio(a, b, None)
+    return _ratio(a, b, welch_margin(a, b, confidence))
+
+
+def welch_margin(a: Sequence[float], b: Sequence[float], confidence: float) -> float:
+    """Return half the width of the interval of the difference between two means."""
     shares = [(variance(side) / len(side), len(side) - 1) for side in (a, b)]
     total = sum(share for share, _ in shares)
     freedom = total**2 / sum(share**2 / own for share, own in shares) if total**2 else 1
-    return _ratio(a, b, _margin(total, freedom, confidence))
+    return _margin(total, freedom, confidence)
 
 
 def _margin(mean_variance: float, freedom: float, confidence: float) -> float:
-    margin = t_quantile((1 + confidence) / 2, freedom) * math.sqrt(mean_variance)
-    return min(margin, 100)  # two wild processes must not overflow
+    return t_quantile((1 + confidence) / 2, freedom) * math.sqrt(mean_variance)
 
 
 def _ratio(a: Sequence[float], b: Sequence[float], margin: float | None) -> Ratio:
     mean = fmean(b) - fmean(a)
+    margin = margin and min(margin, 100)  # two wild processes must not overflow
     interval = None if margin is None else (math.exp(mean - margin), math.exp(mean + margin))
     return Ratio(math.exp(fmean(a)), math.exp(fmean(b)), math.exp(mean), interval)

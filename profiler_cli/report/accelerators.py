@@ -34,10 +34,11 @@ def _energy(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Blo
     rows, sources = [], []
     for result in results:
         if (used := result.energy) and result.target:
-            figures = (used.inference_mj, used.idle_w, used.busy_w)
-            rows.append([label(result, names), *map(cells.figure, figures)])
+            mj, *watts = map(cells.figure, (used.inference_mj, used.idle_w, used.busy_w))
+            bounds = " to ".join(map(cells.figure, used.ci95_mj or ())) or cells.UNKNOWN
+            rows.append([label(result, names), mj, bounds, *watts])
             sources.append(f"{result.target.device}: {used.source}")
     if rows:
         yield Heading("Energy of one inference", "measured, with idle power taken off")
-        yield Table([_RESULT, *map(Column, ("mJ", "Idle, W", "Busy, W"))], rows)
+        yield Table([_RESULT, *map(Column, ("mJ", "95% CI", "Idle, W", "Busy, W"))], rows)
         yield Notes(list(dict.fromkeys(sources)))

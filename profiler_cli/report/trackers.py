@@ -76,7 +76,7 @@ def _metrics(result: Result) -> Iterator[_Metric]:
     if result.training:
         yield _Metric("training-step", "ms", result.training.step_ms)
     if result.energy:
-        yield _Metric("energy", "mJ", result.energy.inference_mj)
+        yield _Metric("energy", "mJ", result.energy.inference_mj, result.energy.ci95_mj)
     for metric in result.evaluation.metrics if result.evaluation else ():
         if (score := (result.quality or {}).get(metric.name)) is not None:
             name = f"quality-{printable(metric.name)}"

@@ -1,10 +1,12 @@
 """Energy, from counters that are faked as the files which the system has for them."""
 
+import contextlib
 import itertools
 import math
 import threading
 import time
 
+import numpy as np
 import psutil
 import pytest
 
@@ -71,7 +73,7 @@ def every_moment():
 def test_idle_power_is_taken_off():
     # 10 W until 2 s, then 30 W, with an inference every 50 ms: 20 W x 0.05 s.
     readings = [Reading(*each) for each in ((0.1, 1), (2, 20), (2.5, 35), (4, 80), (5, 110))]
-    energy = energy_of("a meter", readings, Span(0, 2), Span(2.4, 4.4), 0.05)
+    energy = energy_of("a meter", readings, [Span(0, 2)], Span(2.4, 4.4), 0.05)
     assert (energy.idle_w, energy.busy_w, energy.window_s) == pytest.approx((10, 30, 2))
     assert energy.inference_mj == pytest.approx(1000)
 
@@ -87,7 +89,7 @@ def test_a_paced_run_counts_whole_inferences(period_s):
 
     readings = [Reading(n / 20 + 0.003, joules(n / 20 + 0.003)) for n in range(500)]
     work = whole_periods(4.01, count, period_s, busy_s=0.01, settling_s=1)
-    energy = energy_of("a meter", readings, Span(1, 3), work, period_s)
+    energy = energy_of("a meter", readings, [Span(1, 3)], work, period_s)
     assert energy.inference_mj == pytest.approx(1000)
 
 
@@ -97,7 +99,33 @@ def test_a_paced_run_counts_whole_inferences(period_s):
 def test_a_counter_that_shows_nothing_gives_no_figure(joules, words):
     readings = [Reading(*each) for each in enumerate(joules)]
     with pytest.raises(DeviceError, match=words):
-        energy_of("a meter", readings, Span(0, 1), Span(2, 3), 0.05)
+        energy_of("a meter", readings, [Span(0, 1)], Span(2, 3), 0.05)
+
+
+def noisy_energies(rise_w, memory):
+    """Make 300 passes on 10 W that scatter by 2 W. `memory` ties each reading to the last."""
+    rng, times_s = np.random.default_rng(0), np.arange(0, 10, 0.05)
+    for _ in range(300):
+        shocks = math.sqrt(1 - memory**2) * rng.standard_normal(len(times_s))
+        noise = np.array(list(itertools.accumulate(shocks, lambda x, new: memory * x + new)))
+        watts = 10 + 2 * noise + rise_w * (abs(times_s - 5) < 1.7)
+        readings = list(map(Reading, times_s, 0.05 * np.cumsum(watts)))
+        with contextlib.suppress(DeviceError):
+            yield energy_of("a meter", readings, [Span(1, 3), Span(7.7, 9.7)], Span(4.5, 6.5), 1e-3)
+
+
+@pytest.mark.parametrize("memory", [0, 0.8])
+def test_noise_is_not_reported_as_energy_and_the_interval_holds_the_true_value(memory):
+    assert len(list(noisy_energies(0, memory))) <= 3
+    intervals = [each.ci95_mj for each in noisy_energies(20, memory)]
+    assert sum(low <= 20 <= high for low, high in intervals) >= 0.92 * 300
+    assert np.median([high - low for low, high in intervals]) < 10
+
+
+def test_a_load_that_starts_midway_and_stays_is_not_the_models_energy():
+    readings = [Reading(n / 20, n / 2 + max(0, n - 70)) for n in range(200)]  # 10 W, then 30 W
+    with pytest.raises(DeviceError, match="hardly rose"):
+        energy_of("a meter", readings, [Span(1, 3), Span(7.7, 9.7)], Span(4.5, 6.5), 1e-3)
 
 
 def test_rapl_adds_packages_and_dram_and_follows_a_counter_that_wraps(zone):
@@ -165,8 +193,13 @@ def test_a_phone_on_its_battery_reports_energy(start_phone, every_moment, monkey
     script = f'#!/bin/sh\ncat "$PHONE/{battery}/current_now"'
     phone.body.write("bin/cmd", script).chmod(0o755)
 
+    busy_until = [0.0]
+
     def draw(is_running):
-        phone.body.write(f"{battery}/current_now", "-1000000" if is_running else "-100000")
+        """A real gauge lags too, so the end of the work does not show within it."""
+        busy_until[0] = time.monotonic() + 0.6 if is_running else busy_until[0]
+        is_busy = time.monotonic() < busy_until[0]
+        phone.body.write(f"{battery}/current_now", "-1000000" if is_busy else "-100000")
 
     def profile():
         options = {"device": "pixel6", "runs": 1, "warmup": 0, "interval_ms": 100}
