@@ -36,7 +36,8 @@ def _result(name: str, maker: Maker, log: str) -> Result:
     target = told_target(replace(target, runner=maker.name), report)
     if report.status != "ok":
         return Result("failed", report.error, (), model, target=target)
-    latency, warnings = summarise([Process(report)], "measured", None), report.warnings
+    latency = summarise([Process(report)], "measured", None)
+    warnings = [*report.warnings, *latency.flaws]
     if report.layers:
         count = (report.summary and report.summary.count) or 0
         operator_pass = OperatorPass(count, latency.mean_ms)

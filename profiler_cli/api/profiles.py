@@ -43,7 +43,8 @@ def inspect(
         inputs: Arrays or `.npy` files, by input name. Here they only give their shapes.
         signature: The TFLite signature to use, when a file has several.
         budgets: Limits as on the command line, such as `["macs=300M", "size=5MB"]`.
-        accept: What may pass a budget all the same: `partial`, `defaults` or `unmeasured`.
+        accept: What may pass a budget all the same: `partial`, `defaults`, `generated` or
+            `unmeasured`.
         runtime: `onnxruntime`, `litert` or `openvino`, or a list. A model is converted for each
             as needed.
         quantize: `none`, `fp16`, `dynamic` or `int8`, or a list.
@@ -219,7 +220,8 @@ def compare(
         max_slowdown: Make it a gate, such as 0.05. Processes are added until it can decide.
         time_limit_s: How long a gate may add them. The default is 5 minutes.
         processes: Fresh processes for each model. The default is 6, or with a gate up to 100.
-        allow_mismatch: Take a record from another CPU model, phone, OS build or runtime version.
+        allow_mismatch: Take a record from another CPU model, phone, OS build or runtime version,
+            and gate on sides that differ in their data, sizes or settings.
         budgets: Limits for B, as for `profile`. So are `accept` and `scheduler`.
         options: Those of `profile` that say where and how to run, and what to score on, with one
             value each. Two values of `runtime` or `quantize` are A's and B's. Of a record with
@@ -235,6 +237,7 @@ def compare(
     from profiler_cli import arguments
     from profiler_cli.comparisons.run import Comparer
     from profiler_cli.comparisons.sides import Rules
+    from profiler_cli.comparisons.stored import stored_pixels
     from profiler_cli.locks import waiting_at_most
     from profiler_cli.measure.budgets import own_scores
     from profiler_cli.report.saved import is_saved_result
@@ -260,8 +263,9 @@ def compare(
     names = arguments.model_names(["The record" if isinstance(s, Record) else s for s in (a, b)])
     given = {name: value for name, value in options.items() if value is not None}
     asked = {name: given.pop(name) for name in arguments.EXAM_OPTIONS if name in given}
-    exam = arguments.exam_of(**asked, pixels=given.get("pixels"))
     records = [record_of(a), record_of(b)]
+    pixels = given.get("pixels") or (None if "preprocess" in asked else stored_pixels(records))
+    exam = arguments.exam_of(**asked, pixels=pixels)
     if records[1] is None:
         judge = arguments.judge_for(exam, budgets, accept)
     else:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from profiler_cli.cli.messages import tell, warn
+from profiler_cli.errors import InputError
 from profiler_cli.examples import PREFIX
 from profiler_cli.record import Record
 from profiler_cli.report.files import check_folder, write_in_folder
@@ -26,6 +27,16 @@ class Exports(NamedTuple):
         for folder in filter(None, (self.tensorboard, self.model_explorer)):
             check_folder(folder)
 
+    def require_content(self, record: Record) -> None:
+        """Raise InputError if a record gives one of them nothing to write."""
+        if self.model_explorer:
+            from profiler_cli.report.model_explorer import render_overlays
+
+            if not render_overlays(record):
+                raise InputError(
+                    f"--model-explorer {self.model_explorer} was not written: no result has layers."
+                )
+
     def save(self, record: Record) -> None:
         """Write them."""
         if self.tensorboard:
@@ -44,9 +55,7 @@ def _save_overlays(record: Record, folder: Path) -> None:
     for graph in graphs:
         for name, text in graph.files.items():
             write_in_folder(folder / graph.folder / name, text)
-    if not graphs:
-        warn(f"Nothing is written to {folder}, since no result has layers.")
-    elif any(form(graph.result) for graph in graphs):
+    if any(form(graph.result) for graph in graphs):
         warn('The node data suits the converted graph. Save that with "mprof convert".')
     elif any(graph.result.model.path.startswith(PREFIX) for graph in graphs):
         warn("A built-in example has no file for Model Explorer to open.")

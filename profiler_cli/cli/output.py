@@ -64,8 +64,8 @@ class Output:
                 raise InputError(f"--trace {trace} is no name for a trace. Try trace.json.")
             check_writable(trace, read)
             self.keep_clear_of([trace])
-        self._exports = exports or Exports()
-        self._exports.check()
+        self.exports = exports or Exports()
+        self.exports.check()
 
     def keep_clear_of(self, paths: Iterable[Path]) -> None:
         """Refuse a destination that the command itself writes."""
@@ -86,7 +86,9 @@ class Output:
                 tell(complaint)
         if self.trace and not _has_trace(record):
             raise DeviceError(f"--trace {self.trace} was not written: no operator was timed.")
-        raise click.exceptions.Exit(exit_code(record))
+        if not (code := exit_code(record)):
+            self.exports.require_content(record)
+        raise click.exceptions.Exit(code)
 
     def finish(self, record: Record) -> None:
         """Save and show, so that a full disk or a closed pipe costs only one of the two."""
@@ -96,7 +98,7 @@ class Output:
                 append_summary(self._summary, render(record, "md", self._view))
             if self.trace and _has_trace(record):
                 write_atomically(self.trace, render_trace(record))
-            self._exports.save(record)
+            self.exports.save(record)
         finally:
             self._show(record)
 

@@ -40,4 +40,6 @@ def report(records: tuple[Path, ...], output: Output) -> None:
     results = tuple(result for record in opened for result in record.results)
     if output.trace and not any(map(joined_rows, results)):
         raise InputError("--trace needs times by operator. Save a record with --per-op.")
-    output.finish(opened[0] if len(opened) == 1 else Record(results=results))
+    record = opened[0] if len(opened) == 1 else Record(results=results)
+    output.exports.require_content(record)
+    output.finish(record)

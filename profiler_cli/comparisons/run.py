@@ -16,7 +16,7 @@ from profiler_cli.comparisons.sides import Fresh, Pair, Rules, compare_sides, fi
 from profiler_cli.devices.driver import Access
 from profiler_cli.errors import InputError, listing
 from profiler_cli.measure.budgets import Judge
-from profiler_cli.measure.caveats import generated_data, unset_dimensions
+from profiler_cli.measure.caveats import flawed_time, generated_data, unset_dimensions
 from profiler_cli.measure.processes import Operator
 from profiler_cli.measure.workload import UnfeedableError
 from profiler_cli.profiling.finding import open_finder
@@ -79,7 +79,7 @@ class Comparer:
             first, second = (side.point.unmeasured(settings.method) for side in (a, b))
             differences = self._check_work(first, second, _shapes_may_differ(*subjects))
             self._score([a, b], settings)
-            pair = compare_sides((a, b), self.rules, self.on_progress, self._check_data)
+            pair = compare_sides((a, b), self.rules, self.on_progress, self._check_time)
             pair = _with_work(pair, differences)
             outputs, notes = compare_outputs(a, b) if pair.comparison.latency else ((), [])
         return _noted(replace(pair, comparison=replace(pair.comparison, outputs=outputs)), notes)
@@ -133,7 +133,7 @@ class Comparer:
         """Time a model as a stored result was timed, unless an option says otherwise."""
 
         def check(fresh: Result) -> list[str]:
-            self._check_data(fresh)
+            self._check_time(fresh)
             return stored.check_alike(*ordered(fresh), rules.allow_mismatch)
 
         # A model that is converted already needs none of what the record's went through.
@@ -179,13 +179,15 @@ class Comparer:
         for difference in differences:
             self._reject(difference)
         for side in (a, b):
-            self._check_data(side)
+            self._check_time(side)
         return differences
 
-    def _check_data(self, side: Result) -> None:
+    def _check_time(self, side: Result) -> None:
         """Wait for a time, since a model that does not even run should fail as such."""
         if side.latency and self._is_strict("generated"):
             reject_guess(side, generated_data(side))
+        if self._is_strict("unmeasured"):
+            reject_guess(side, flawed_time(side))
 
     def _is_strict(self, word: str) -> bool:
         return self.rules.max_slowdown is not None and word not in self.judge.accepted

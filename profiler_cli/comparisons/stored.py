@@ -1,12 +1,12 @@
 """Saved results as a side of a comparison: how to match one, and which may be compared."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from profiler_cli.conversion.recipe import PYTORCH
 from profiler_cli.devices.local.driver import is_part
 from profiler_cli.errors import InputError
-from profiler_cli.record import Result
+from profiler_cli.record import Record, Result
 from profiler_cli.report.labels import form, setting
 from profiler_cli.report.quality import is_only_scored
 from profiler_cli.units import format_cores, format_shape
@@ -64,6 +64,13 @@ def form_of(result: Result) -> dict[str, Any]:
         "pixels": result.method.pixels if result.method and made.calibration else None,
         "dtypes": dtypes,
     }
+
+
+def stored_pixels(records: Iterable[Record | None]) -> str | None:
+    """Return the `--pixels` with which some records were scored, if they agree on one."""
+    results = (result for record in records if record for result in record.results)
+    found = {result.method.pixels for result in results if result.method and result.evaluation}
+    return found.pop() if len(found) == 1 else None
 
 
 def check_alike(a: Result, b: Result, allowed: bool) -> list[str]:

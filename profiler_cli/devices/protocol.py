@@ -107,6 +107,8 @@ class RunReport:
     samples_ns: list[int] = field(default_factory=list)
     summary: Summary | None = None
     warnings: list[str] = field(default_factory=list)
+    #: Why the times may be shorter than those that were asked for. Each is a warning too.
+    flaws: list[str] = field(default_factory=list)
     #: The type and shape of each output, set after set.
     outputs: list[tuple[str, tuple[int, ...]]] = field(default_factory=list)
     layers: list[LayerTime] = field(default_factory=list)

@@ -231,7 +231,7 @@ class Judge:
         ):
             yield caveats.generated_data(result)
         if "unmeasured" in open_to:
-            yield caveats.unmeasured_time(result)
+            yield caveats.unmeasured_time(result) or caveats.flawed_time(result)
 
 
 def _beyond_estimate(budget: Budget, result: Result) -> str | None:

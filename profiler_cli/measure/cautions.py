@@ -14,6 +14,7 @@ def cautions(
 ) -> Iterator[str]:
     """Yield a measurement's warnings."""
     yield from dict.fromkeys(warning for report in reports for warning in report.warnings)
+    yield from latency.flaws
     if broken := non_finite_outputs(latency):
         yield broken
     if shortfall := accelerator_shortfall(target):

@@ -47,3 +47,10 @@ def unmeasured_time(result: Result) -> str | None:
     if source in (None, "measured"):
         return None
     return f"The time is {source}. To pass it all the same, add --accept unmeasured."
+
+
+def flawed_time(result: Result) -> str | None:
+    """`unmeasured`: say that the clock may have missed some of what was to be timed."""
+    if not (result.latency and result.latency.flaws):
+        return None
+    return f"{result.latency.flaws[0]} To take the time all the same, add --accept unmeasured."

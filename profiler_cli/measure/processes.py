@@ -92,7 +92,7 @@ class Operator:
                     raise RunsInterrupted([*done, *visit.unfinished()]) from interrupt
                 if done and schedule.duration_s and visit.reconnections > reconnections:
                     gap = f"The link dropped after process {len(done)}, so the device had a rest."
-                    done[-1].report.warnings.append(gap)
+                    done[-1].report.flaws.append(gap)
                 done.append(process)
                 if process.report.status != "ok":
                     break

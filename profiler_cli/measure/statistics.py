@@ -46,6 +46,7 @@ def summarise(processes: Sequence[Process], source: Source, batch: int | None) -
         samples_ms=None,
         processes=summaries,
         throttled=any(throttled) if throttled else None,
+        flaws=tuple(dict.fromkeys(flaw for each in processes for flaw in each.report.flaws)),
     )
     return _with_samples(latency, by_process) if all(map(len, by_process)) else latency
 

@@ -211,6 +211,8 @@ class Latency:
     non_finite_outputs: dict[str, float] = field(default_factory=dict)
     """Each output that held NaN or infinity, with the fraction of its values that did. Boards and
     vendors' programs are not checked."""
+    flaws: tuple[str, ...] = ()
+    """Why these times may be too short. They then decide nothing without `--accept unmeasured`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -129,6 +129,10 @@ def test_a_records_scaling_of_pixels_is_replayed():
     mprof("profile", convnet(), *flags, *QUICK, "-o", "a.json")
     _, b = profiler_cli.compare("a.json", "model.onnx").results
     assert (b.method.pixels, b.conversion.cached) == ("0..255", True)
+    mprof("profile", "model.onnx", "--data", "images", *flags[-2:], *QUICK, "-o", "a.json")
+    a, b = profiler_cli.compare("a.json", "model.onnx", data="images").results
+    assert "0..255" in b.evaluation.preprocessing
+    assert b.evaluation.preprocessing == a.evaluation.preprocessing
 
 
 def test_two_records_with_other_settings_give_no_verdict():

@@ -16,7 +16,7 @@ import profiler_cli
 from profiler_cli import InputError
 from profiler_cli.cli.exports import Exports
 from profiler_cli.record import Latency, LayerTime, Record, Target
-from tests.support.command import mprof
+from tests.support.command import mprof, refusal
 from tests.support.onnx_models import inspected, parse, save, tiny
 from tests.support.tflite_models import Builder
 
@@ -171,3 +171,10 @@ def test_times_keep_their_label_and_a_fused_groups_stands_once():
     found = overlays(timed(inspected(path), "emulated", layers=rows), estimated)
     assert found["time_emulated_ms"] == {"fc": 0.5}
     assert found["time_estimated_ms"]["fc"] > 0
+
+
+def test_an_export_with_no_layers_to_write_does_not_exit_with_0():
+    Path("problem.csv").write_text("id,lower,upper,size\na,0,2,16\n")
+    failed = mprof("memory", "problem.csv", "--model-explorer", "nodes", "-o", "a.json", code=2)
+    assert "nodes was not written" in failed.stderr
+    assert "no result has layers" in refusal("report", "a.json", "--model-explorer", "nodes")

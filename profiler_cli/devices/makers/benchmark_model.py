@@ -104,7 +104,7 @@ class BenchmarkModel(Maker):
             and report.facts["runtime"] == "litert"
             and report.facts["accelerator"] != "cpu"
         ):
-            report.warnings.append(
+            report.flaws.append(
                 "LiteRT's benchmark_model reads no output inside its clock, so this may be the "
                 "time to submit the work and not to finish it."
             )

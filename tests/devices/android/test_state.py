@@ -161,6 +161,7 @@ def test_a_sustained_run_goes_on_after_a_dropped_link_and_says_so(phone):
     result = profile(runs=None, duration_s=0.02, processes=2)
     assert (len(result.latency.processes), next(runs)) == (2, 3)
     assert "The link dropped after process 1, so the device had a rest." in result.warnings
+    assert result.latency.flaws == ("The link dropped after process 1, so the device had a rest.",)
 
 
 @pytest.mark.parametrize("options", [{"cores": [0, 1]}, {"cores": 3}, {"device": []}])

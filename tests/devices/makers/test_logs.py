@@ -5,6 +5,7 @@ import pytest
 from pytest import approx  # noqa: PT013
 
 import profiler_cli
+from profiler_cli.record import Record
 from tests.support.command import mprof, refusal, results
 from tests.support.maker_logs import (
     LABEL_IMAGE,
@@ -171,6 +172,18 @@ def test_what_a_delegate_took(lines, expected, warning):
 def test_literts_gpu_time_is_flagged():
     (warning,) = read(litert_log(replacing(8, 8, "LITERT_CL"))).warnings
     assert "time to submit the work" in warning
+
+
+def test_a_time_to_submit_the_work_passes_no_budget_and_no_gate():
+    result = read(litert_log(replacing(8, 8, "LITERT_CL")))
+    pair, budget = [Record(results=(result,))] * 2, "latency.mean=9s"
+    (strict,), (lenient,) = (
+        profiler_cli.compare(*pair, budgets=budget, accept=accept).results[1].budgets
+        for accept in (None, "unmeasured")
+    )
+    assert (strict.passed, lenient.passed) == (False, True)
+    with pytest.raises(profiler_cli.InputError, match="time to submit the work"):
+        profiler_cli.compare(*pair, max_slowdown=0.05)
 
 
 @pytest.mark.parametrize(
