@@ -1,5 +1,7 @@
 """`mprof worker`."""
 
+import os
+
 import click
 
 from profiler_cli.cli.ending import debug_option
@@ -50,6 +52,8 @@ def worker(
       mprof worker tls://lab:8786 --device android --tls-cert pi.pem
     """
     scheduler = checked(scheduler)
+    # adb's server has no authentication, so a worker must not be the one that opens its port.
+    os.environ["MPROF_ADB"] = os.environ.get("MPROF_ADB") or "running"
     from profiler_cli.fleet.servers import Service
 
     Service(scheduler, device, name, listen, wait_s, log).run()

@@ -107,6 +107,13 @@ def test_a_default_lab_turns_away_a_stock_dask_client_that_lacks_the_key(start_l
     )
 
 
+def test_a_worker_reaches_phones_without_opening_adbs_port(adb_environment, phone, start_lab):
+    (worker,) = ready(start_lab().worker("a"))
+    assert "Pixel 6" in worker.log
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.1", adb_environment))
+
+
 def test_a_scheduler_with_no_authentication_needs_insecure_on_loopback_too(start_lab):
     lab = start_lab("--insecure")
     assert identity(lab.address, distributed.Security()) == "SchedulerServer"

@@ -17,11 +17,13 @@ from profiler_cli.units import parse_address
 def choose_bridge() -> Bridge:
     """Go through adb's server where the user has adb, since that owns the USB device."""
     choice = os.environ.get("MPROF_ADB", "").strip().lower()
-    if choice not in ("", "server", "direct"):
-        raise InputError(f'MPROF_ADB is "{choice}". Set it to server or direct, or unset it.')
+    if choice not in ("", "server", "running", "direct"):
+        raise InputError(
+            f'MPROF_ADB is "{choice}". Set it to server, running or direct, or unset it.'
+        )
     if choice != "direct":
-        server, program = _server_address(), _adb_program()
-        if program or choice or _listens(server):
+        server, program = _server_address(), None if choice == "running" else _adb_program()
+        if program or choice == "server" or _listens(server):
             from profiler_cli.devices.android.adb.server import ServerBridge
 
             ensure_server = partial(_ensure_server, program, *server)
