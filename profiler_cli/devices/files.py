@@ -7,8 +7,9 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from profiler_cli.devices.boards import KEYS, Board, read_board
+from profiler_cli.devices.cores import CoreGroup, designs_of, reclocked
 from profiler_cli.devices.figures import CLOCK, CORES
-from profiler_cli.devices.sheets import Sheet, read_sheets
+from profiler_cli.devices.sheets import Sheet, gives_cpu_peak, read_sheets
 from profiler_cli.errors import InputError, suggestion
 from profiler_cli.folders import CONFIGS, config_folder
 from profiler_cli.units import parse_address, parse_bytes, parse_whole
@@ -24,15 +25,6 @@ _FIELDS = ("kind", *_PHONE_KEYS, "hardware", "like", *_ESTIMATE_KEYS, *KEYS)
 DESCRIBED = "described"
 _KINDS = ("android", "mcu", DESCRIBED)
 _SUFFIXES = (".yaml", ".yml")
-
-
-@dataclass(frozen=True, slots=True)
-class CoreGroup:
-    """Cores of one design and clock."""
-
-    core: str
-    count: int
-    clock_hz: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +62,8 @@ class DeviceFile:
     sheets: tuple[Sheet, ...] = ()
     #: What `mprof calibrate` wrote, for the estimator to read. No other entry inherits it.
     calibration: Value | None = None
+    #: The core's clock under the `setup` that it takes from a built-in board, if it takes one.
+    setup_clock_hz: int | None = None
 
 
 def name_key(name: str) -> str:
@@ -158,7 +152,10 @@ def _over(entry: DeviceFile, base: DeviceFile) -> DeviceFile:
         hardware = replace(base.hardware, **own)
     board = base.board and (entry.board or Board()).over(base.board)
     models = entry.models or base.models
-    return replace(entry, models=models, hardware=hardware, kind=base.kind, board=board)
+    entry = replace(entry, models=models, hardware=hardware, kind=base.kind, board=board)
+    if board and base.board and base.hardware and board.setup is base.board.setup:
+        return replace(entry, setup_clock_hz=base.hardware.clusters[0].clock_hz)
+    return entry
 
 
 def _read(path: Path, has_base: bool = True) -> list[DeviceFile]:
@@ -186,10 +183,21 @@ def _entry(name: str, path: Path, fields: Mapping[str, Value], has_base: bool) -
         entry = _over(entry, base)
     elif not is_reachable and not fields.keys().isdisjoint(_ESTIMATE_KEYS):
         entry = replace(entry, kind=DESCRIBED)
-    sheets = base.sheets if base else ()
-    if "performance" in fields:
-        sheets = read_sheets(fields["performance"], sheets)
+    sheets = _sheets(entry, base, fields.get("performance"))
     return replace(entry, sheets=sheets, calibration=fields.get("calibration"))
+
+
+def _sheets(entry: DeviceFile, base: DeviceFile | None, own: Value | None) -> tuple[Sheet, ...]:
+    """Return the built-in entry's data sheets at this entry's clocks, under its own figures."""
+    sheets = base.sheets if base else ()
+    ours = entry.hardware.clusters if entry.hardware else ()
+    theirs = base.hardware.clusters if base and base.hardware else ()
+    if ours and theirs and ours != theirs:
+        if designs_of(ours) == designs_of(theirs):
+            sheets = tuple(reclocked(each, theirs, ours, entry.kind == "mcu") for each in sheets)
+        elif not (own and gives_cpu_peak(own)):  # nothing says how fast these cores are
+            return ()
+    return read_sheets(own, sheets) if own else sheets
 
 
 def _as_written(name: str, path: Path, fields: Mapping[str, Value]) -> DeviceFile:

@@ -104,6 +104,12 @@ def read_sheets(value: Value, bases: Sequence[Sheet] = ()) -> tuple[Sheet, ...]:
     return tuple(sheets.values())
 
 
+def gives_cpu_peak(value: Value) -> bool:
+    """Tell whether a file's `performance` has the CPU's peak rates."""
+    cpu = value.fields(PROCESSORS).get("cpu")
+    return cpu is not None and "peak" in cpu.fields((*_FIGURES, "sources"))
+
+
 def sheet_yaml(
     processor: str,
     rates: Mapping[str, float],

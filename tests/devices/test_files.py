@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from profiler_cli import InputError
-from profiler_cli.devices.files import CoreGroup, DeviceFile, device_files, find_device_file
+from profiler_cli.devices.cores import CoreGroup
+from profiler_cli.devices.files import DeviceFile, device_files, find_device_file
 from tests.support.command import COMMAND, QUICK, mprof, refusal
 from tests.support.maker_logs import interpreter_log
 

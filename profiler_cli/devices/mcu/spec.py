@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Self
 
 from profiler_cli.devices.boards import Board
-from profiler_cli.devices.files import DeviceFile, Hardware
+from profiler_cli.devices.files import DeviceFile, Hardware, find_device_file
 from profiler_cli.devices.mcu.line import BAUD
 from profiler_cli.errors import InputError, listing
+from profiler_cli.units import format_hertz
 
 _CLOCKS_A_BIT = 16
 #: Each core's best kernels, and the compiler's name for it with each FPU.
@@ -35,11 +36,19 @@ class Spec:
     path: str
     board: Board
     hardware: Hardware
+    setup_clock_hz: int | None = None
 
     @classmethod
     def of(cls, entry: DeviceFile) -> Self:
         """Take a device file's entry."""
-        return cls(entry.name, entry.path, entry.board or Board(), entry.hardware or Hardware())
+        board, hardware = entry.board or Board(), entry.hardware or Hardware()
+        return cls(entry.name, entry.path, board, hardware, entry.setup_clock_hz)
+
+    @property
+    def argument(self) -> str:
+        """What `--device` takes for it: its name, unless only its file's path leads to it."""
+        named = find_device_file(self.name)
+        return self.name if named and named.path == self.path else self.path
 
     @property
     def core(self) -> str | None:
@@ -55,6 +64,11 @@ class Spec:
     def baud(self) -> int:
         """The line's speed."""
         return self.board.baud or BAUD
+
+    @property
+    def has_known_core(self) -> bool:
+        """Whether mprof builds for the core."""
+        return self._core_key in _CORES
 
     @property
     def kernels(self) -> str:
@@ -119,10 +133,19 @@ class Spec:
         }
         if fault := next((fault for fault, is_found in faults.items() if is_found), None):
             raise InputError(f"{self.path}: for mprof's firmware, {fault}. Check the units.")
+        if not board.qemu and self.setup_clock_hz not in (None, self.clock_hz):
+            own, inherited = (format_hertz(hz or 0) for hz in (self.clock_hz, self.setup_clock_hz))
+            raise InputError(
+                f'{self.path}: {self.name} has a clock of {own}, but the "setup" that it inherits '
+                f'runs the core at {inherited}. Give it a "setup" of its own.'
+            )
+
+    @property
+    def _core_key(self) -> str:
+        return (self.core or "").lower().removeprefix("arm").strip().replace(" ", "-").rstrip("f")
 
     def _known_core(self) -> tuple[str, dict[str, str]]:
-        key = (self.core or "").lower().removeprefix("arm").strip().replace(" ", "-").rstrip("f")
-        if key not in _CORES:
+        if not self.has_known_core:
             known = listing(name.title() for name in _CORES)
             raise InputError(f'{self.path}: mprof builds for {known}, and not for "{self.core}".')
-        return _CORES[key]
+        return _CORES[self._core_key]
