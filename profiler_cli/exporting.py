@@ -8,9 +8,11 @@ from typing import NamedTuple
 from profiler_cli.checks import choice
 from profiler_cli.codegen.program import KERNELS, generate
 from profiler_cli.devices.files import find_board_file
+from profiler_cli.devices.mcu.capacity import Capacity, firmware_demand
 from profiler_cli.devices.mcu.spec import Spec
 from profiler_cli.errors import InputError
 from profiler_cli.folders import RUNNERS
+from profiler_cli.planning import require_set_sizes
 from profiler_cli.record import Export, Result
 from profiler_cli.report.files import check_writable, write_atomically
 from profiler_cli.subjects import Subject, about
@@ -27,6 +29,8 @@ class Order(NamedTuple):
     kernels: str
     prefix: str
     with_runner: bool
+    #: The board that the C must fit.
+    board: Capacity | None = None
 
 
 def order_of(
@@ -40,14 +44,24 @@ def order_of(
     if folder.exists() and not folder.is_dir():
         raise InputError(f"-o {folder} is a file. Name a folder.")
     if device is not None:
-        kernels = Spec.of(find_board_file(device)).kernels
+        entry = find_board_file(device)
+        return Order(folder, Spec.of(entry).kernels, prefix, with_runner, Capacity.of(entry))
     return Order(folder, choice("--kernels", kernels or "portable", KERNELS), prefix, with_runner)
 
 
 def export_subject(subject: Subject, order: Order) -> Result:
-    """Write the files. Others in the folder are left alone."""
+    """Write the files, unless they do not fit the board. Others in the folder are left alone."""
     with about(subject.file.name):
+        require_set_sizes(subject)
         program = generate(subject.model, order.kernels, order.prefix)
+    sizes = program.arena_bytes, program.weight_bytes, program.code_bytes
+    export = Export(as_text(str(order.folder)), order.kernels, (), *sizes)
+    result = subject.result
+    if board := order.board:
+        verdicts = board.verdicts(firmware_demand(program))
+        result, export = replace(result, budgets=verdicts), replace(export, board=board.name)
+        if not all(verdict.passed for verdict in verdicts):
+            return replace(result, export=export)
     files = dict(program.files)
     if order.with_runner:
         files[_RUNNER_HEADER.name] = _RUNNER_HEADER.read_text("utf-8")
@@ -56,6 +70,4 @@ def export_subject(subject: Subject, order: Order) -> Result:
         check_writable(order.folder / name, subject.file.source.files)
     for name, text in files.items():
         write_atomically(order.folder / name, text)
-    sizes = program.arena_bytes, program.weight_bytes
-    export = Export(as_text(str(order.folder)), order.kernels, tuple(files), *sizes)
-    return replace(subject.result, export=export)
+    return replace(result, export=replace(export, files=tuple(files)))

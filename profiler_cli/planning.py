@@ -10,6 +10,7 @@ from typing import NamedTuple
 from profiler_cli.checks import choice
 from profiler_cli.errors import InputError, nearest
 from profiler_cli.graph.model import Graph, Model, Node, Role, Tensor
+from profiler_cli.measure.caveats import unset_dimensions
 from profiler_cli.memory.csv_problem import read_problem
 from profiler_cli.memory.in_place import safe_inputs
 from profiler_cli.memory.lifetimes import Buffer, aligned, timeline
@@ -69,6 +70,8 @@ def plan_subject(subject: Subject, rules: Rules, wishes: Wishes, notify: Notify)
         require_layers(model)
         if wishes.asks_micro and model.format != "tflite":
             raise InputError('--runtime tflm is for TFLite models. Run "mprof convert" first.')
+        if wishes.asks_micro:
+            require_set_sizes(subject)
         kept = _tensors(model.graph, wishes.keep)
         rules = replace(rules, kept=kept, demanded=_nodes(model.graph, wishes.in_place_ops))
         notify("Planning", None)
@@ -86,6 +89,12 @@ def require_layers(model: Model) -> None:
     """Refuse a model of which only the inputs and outputs could be read."""
     if not model.has_layers:
         raise InputError('reading its layers needs LiteRT. Run "pip install ai-edge-litert".')
+
+
+def require_set_sizes(subject: Subject) -> None:
+    """Reject a model that has a guessed dimension, where a verdict or a file would rest on it."""
+    if reason := unset_dimensions(subject.result.model):
+        raise InputError(reason[0].lower() + reason[1:])
 
 
 def section_of(plan: GraphPlan, rules: Rules, planning_s: float | None) -> Memory:

@@ -102,7 +102,8 @@ def export(
     Args:
         model: The file, or `example:kws`.
         folder: Where the C goes. It is made if need be.
-        device: A board, whose core picks the kernels.
+        device: A board, whose core picks the kernels. If the C does not fit its RAM or flash,
+            nothing is written and one of the result's `budgets` fails.
         kernels: `portable`, the default, `dsp` or `helium`.
         name: What the files and the functions start with.
         runner_header: Also write `mprof_runner.h`.
@@ -113,7 +114,8 @@ def export(
         A record with one result, which has `export`.
 
     Raises:
-        InputError: The model has an operator or a type that cannot be compiled.
+        InputError: The model has an operator or a type that cannot be compiled, or a dimension
+            with no size.
     """
     from profiler_cli import arguments
     from profiler_cli.exporting import export_subject, order_of

@@ -92,7 +92,9 @@ def fit(
     output: PathLike,
     *,
     ram_bytes: int | None = None,
+    activation_bytes: int | None = None,
     device: PathLike | None = None,
+    runtime: str | None = None,
     reserve_ram_bytes: int = 0,
     reserve_flash_bytes: int = 0,
     tolerance: float | None = None,
@@ -109,8 +111,11 @@ def fit(
     Args:
         model: An ONNX or TFLite file, or a built-in example.
         output: The file to write. It is left alone unless `fit.written` is true.
-        ram_bytes: The most that the activations may take. With no target, no MACs are added.
-        device: A board's name or device file. All that TFLite Micro needs must fit it.
+        ram_bytes: The most RAM that the runtime may need. For ONNX, the same as `activation_bytes`.
+        activation_bytes: The most that the planned activations may take.
+        device: A board's name or device file. All that the runtime needs must fit it. With none
+            of these three targets, no MACs are added.
+        runtime: For TFLite: `tflm`, the default, or `mprof` for the C that `export` writes.
         reserve_ram_bytes: What the application keeps of the board, as is `reserve_flash_bytes`.
         tolerance: The largest error, as a share of a tensor's peak. The default is 0 for integers,
             1e-4 for floats and 1e-2 for float16.
@@ -122,8 +127,10 @@ def fit(
         A record with one result: that of the new model, or of the best attempt when nothing fits.
 
     Raises:
-        InputError: The model cannot be planned or run, or an option does not suit it.
-        DeviceError: A board was named, and TFLite Micro is missing or cannot run the model.
+        InputError: The model cannot be planned or run, a dimension has no size, or an option does
+            not suit it.
+        DeviceError: The target is TFLite Micro's RAM, and that runtime is missing or cannot run
+            the model.
     """
     from profiler_cli import arguments
     from profiler_cli.fitting.run import TIME_LIMIT_S, Job, fit_subject
@@ -135,7 +142,9 @@ def fit(
     settings = arguments.fixed_settings_of(batch, dims, shapes, inputs, signature)
     job = Job(
         Path(output).expanduser(),
-        target_of(ram_bytes, device, reserve_ram_bytes, reserve_flash_bytes),
+        target_of(
+            ram_bytes, activation_bytes, device, runtime, reserve_ram_bytes, reserve_flash_bytes
+        ),
         duration("--time-limit", time_limit_s) or TIME_LIMIT_S,
         tolerance_of(tolerance),
         settings.arrays,

@@ -15,14 +15,14 @@ from profiler_cli.cli.output import Output
 from profiler_cli.cli.progress import ProgressDisplay
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, rejects_repeats=True)
 @click.argument("source", metavar="MODEL", shell_complete=complete_model)
 @destination_option("DIR", "The folder to write to.")
 @click.option(
     "--device",
     metavar="BOARD",
     shell_complete=complete_device,
-    help="Write the very C that is timed on this board.",
+    help="Write the very C that is timed on this board, or exit with 1 if it does not fit.",
 )
 @click.option("--kernels", metavar="portable|dsp|helium", help="Or name them.  [default: portable]")
 @click.option(

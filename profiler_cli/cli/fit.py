@@ -28,7 +28,7 @@ def _reserves(texts: tuple[str, ...]) -> dict[str, int]:
     return found
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, rejects_repeats=True)
 @click.argument("source", metavar="MODEL", shell_complete=complete_model)
 @destination_option("OUT", "The model to write.")
 @click.option(
@@ -36,13 +36,26 @@ def _reserves(texts: tuple[str, ...]) -> dict[str, int]:
     "ram_bytes",
     metavar="256KiB",
     callback=parsed(parse_bytes),
-    help="Split the model until its activations fit this.",
+    help="Split the model until all the RAM that its runtime needs fits this. For ONNX, which has "
+    "no such runtime, the same as --activations.",
+)
+@click.option(
+    "--activations",
+    "activation_bytes",
+    metavar="256KiB",
+    callback=parsed(parse_bytes),
+    help="Split it until its planned activations alone fit this.",
 )
 @click.option(
     "--device",
     metavar="BOARD",
     shell_complete=complete_device,
-    help="Split it until all that TFLite Micro needs fits this board.",
+    help="Split it until all that its runtime needs fits this board's RAM and flash.",
+)
+@click.option(
+    "--runtime",
+    metavar="tflm|mprof",
+    help='TFLite Micro, or the C that "mprof export" writes.  [default: tflm]',
 )
 @click.option(
     "--reserve",
@@ -70,7 +83,8 @@ def fit(
 
     \b
     Examples:
-      mprof fit example:mobilenet --ram 2MiB -o small.onnx
+      mprof fit example:kws --ram 32KiB -o small.tflite
+      mprof fit example:mobilenet --activations 2MiB -o small.onnx
       mprof fit model.tflite --device nucleo-f401re --reserve 16KiB -o small.tflite
     """
     output.keep_clear_of([destination])

@@ -1,10 +1,13 @@
 """A command's help, with its flags under headings."""
 
+from collections import Counter
 from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
 import click
+
+from profiler_cli.errors import InputError
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -20,11 +23,33 @@ class _Flag(click.Option):
 class Command(click.Command):
     """Lists its own flags first. Those that are `idle` come with a group, and are left out."""
 
-    def __init__(self, *names: Any, idle: Collection[str] = (), **settings: Any) -> None:
+    def __init__(
+        self,
+        *names: Any,
+        idle: Collection[str] = (),
+        rejects_repeats: bool = False,
+        **settings: Any,
+    ) -> None:
         super().__init__(*names, **settings)
+        self._rejects_repeats = rejects_repeats
         for param in self.params:
             if isinstance(param, click.Option) and param.opts[-1] in idle:
                 param.hidden = True
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Reject a repeat of a flag that takes one value, of which click would keep the last."""
+        if self._rejects_repeats and not ctx.resilient_parsing:
+            _, _, given = self.make_parser(ctx).parse_args(list(args))
+            for param, count in Counter(given).items():
+                is_single = isinstance(param, click.Option) and not (
+                    param.multiple or param.is_flag
+                )
+                if is_single and count > 1:
+                    raise InputError(
+                        f"{self.name} takes one {param.opts[-1]}, and {count} are given. "
+                        "Run the command once for each."
+                    )
+        return super().parse_args(ctx, args)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         """Write a section for each heading."""

@@ -15,7 +15,7 @@ from profiler_cli.cli.progress import ProgressDisplay
 from profiler_cli.units import parse_bytes
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, rejects_repeats=True)
 @click.argument("source", metavar="MODEL", shell_complete=complete_model)
 @click.option(
     "--in-place", is_flag=True, help="Let views and elementwise operators reuse a dying input."

@@ -15,6 +15,10 @@ from profiler_cli.graph.model import Node, Role
 _MOST_SPECIALISED = 24
 _LEAST_SHARE = 0.002
 _LONGEST_NAME = 120
+# The flash that each part takes on a Cortex-M at -O2, on the high side. A test holds their sum
+# above the size of linked images.
+_COPY_BYTES = {"portable": 896, "dsp": 1536, "helium": 768}
+_SHAPE_BYTES, _CALL_BYTES = 96, 40
 
 
 class Listing:
@@ -26,6 +30,12 @@ class Listing:
         self._names: dict[object, str] = {}
         self.declarations: list[str] = []
         self.weight_bytes = 0
+        self._calls, self._shapes, self._copies = len(calls), set[str](), set[str]()
+
+    def code_bytes(self, kernels: str) -> int:
+        """Estimate the flash of all but the weights: the kernels, their shapes and the calls."""
+        tables = _SHAPE_BYTES * len(self._shapes) + _CALL_BYTES * self._calls
+        return tables + _COPY_BYTES[kernels] * len(self._copies)
 
     def entry(self, call: Call, layer: int) -> str:
         """Return a call's initialiser."""
@@ -37,6 +47,8 @@ class Listing:
             text = f"MPROF_SPECIALISED(@, {kernel.name}, {shape})"
         else:
             text = f"MPROF_GENERAL(@, {kernel.name})"
+        self._shapes.add(shape)
+        self._copies.add(text)
         parts = (
             self._declare(text, kernel.name.removeprefix("mprof_"), text),
             f"&{shape}",

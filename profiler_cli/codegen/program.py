@@ -41,6 +41,8 @@ class Program:
     arena_bytes: int
     #: The weights as they are packed, with biases, factors and look-up tables.
     weight_bytes: int
+    #: An estimate of the rest of its flash, which errs on the high side.
+    code_bytes: int
 
 
 def generate(model: Model, kernels: str, prefix: str = "model") -> Program:
@@ -81,7 +83,8 @@ def generate(model: Model, kernels: str, prefix: str = "model") -> Program:
     files = {
         f"{prefix}.{kind}": Template(_read(f"model.{kind}.in")).substitute(blanks) for kind in "hc"
     }
-    return Program(files | _included(headers), list(layers), arena_bytes, tables.weight_bytes)
+    sizes = arena_bytes, tables.weight_bytes, tables.code_bytes(kernels)
+    return Program(files | _included(headers), list(layers), *sizes)
 
 
 def _check(model: Model) -> None:

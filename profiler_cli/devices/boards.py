@@ -65,6 +65,8 @@ class Board:
     image: str | None = None
     flash: tuple[str, ...] | None = None
     adb_host: str | None = None
+    #: False lets the user's own firmware be timed though its outputs are not the model's.
+    check_outputs: bool | None = None
 
     def over(self, base: "Board") -> "Board":
         """Fill in what this one leaves out."""
@@ -142,6 +144,10 @@ def _one_of(known: Collection[str]) -> Callable[[Value], str]:
     return read
 
 
+def _switch(value: Value) -> bool:
+    return _one_of(("true", "false", "yes", "no"))(value) in ("true", "yes")
+
+
 def _name(text: str) -> str:
     if not re.fullmatch(r"\w[\w.+-]*", text, re.ASCII):
         raise ValueError(f'"{text}" is not a plain name. Use letters, digits and dashes.')
@@ -151,7 +157,7 @@ def _name(text: str) -> str:
 _READERS: dict[str, Callable[[Value], Any]] = {
     "memory_map": _memory_map,
     "fpu": _one_of(("none", "single", "double")),
-    "caches": lambda value: _one_of(("true", "false", "yes", "no"))(value) in ("true", "yes"),
+    "caches": _switch,
     "uart": _uart,
     "setup": lambda value: tuple(item.parsed(_step) for item in value.items()),
     "probe_target": lambda value: value.parsed(_name),
@@ -165,4 +171,5 @@ _READERS: dict[str, Callable[[Value], Any]] = {
     "image": lambda value: str(value.file().absolute()),
     "flash": _command,
     "adb_host": Value.text,
+    "check_outputs": _switch,
 }

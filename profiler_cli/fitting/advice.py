@@ -38,8 +38,8 @@ def obstacle(course: Course, best: Attempt, target: Target, weight_bytes: int) -
     beyond_plan = best.arena_bytes - best.plan.layout.plan.arena_bytes
     if not schedule.steps or beyond_plan >= target.ram_excess(best):
         return (
-            f"Its own activations take {format_bytes(live[step])}. The rest is what TFLite Micro "
-            "holds for kernels' scratch, computed weights and other subgraphs."
+            f"Its own activations take {format_bytes(live[step])}. The rest is what the runtime "
+            "holds for bookkeeping, kernels' scratch, computed weights and other subgraphs."
         )
     node = schedule.steps[step]
     pairs = zip(schedule.tensors, schedule.buffers, strict=True)
@@ -58,10 +58,14 @@ def obstacle(course: Course, best: Attempt, target: Target, weight_bytes: int) -
         if isinstance(held, Piece)
         else "All of"
     )
-    return (
+    text = (
         f'"{node.name}" ({node.op}) needs {format_bytes(live[step])} at once, {state}. '
         f'{kind} "{whole_of(held).name}" is {format_bytes(size_of(held))} of it.'
     )
+    if target.needs_micro:
+        own = format_bytes(best.runtime_bytes - best.arena_bytes)
+        text += f" TFLite Micro adds {own} of its own, and more for each tile."
+    return text
 
 
 def alternatives(best: Attempt, target: Target, weight_bytes: int) -> Iterator[Alternative]:

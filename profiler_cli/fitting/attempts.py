@@ -1,11 +1,12 @@
-"""Write a rewritten graph, read it back, plan it, and ask TFLite Micro what it takes."""
+"""Write a rewritten graph, read it back, plan it, and ask its runtime what it takes."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
+from profiler_cli.codegen.program import Program, generate
 from profiler_cli.errors import DeviceError
 from profiler_cli.fitting.course import Split
 from profiler_cli.graph.dimensions import ShapeRequest
@@ -33,6 +34,17 @@ class Attempt:
     splits: Sequence[Split] = ()
     has_offline_plan: bool = False
     fixes_shapes: bool = False
+    #: Its C for each kind of kernels that counts, if the runtime is mprof's.
+    programs: Sequence[Program] = ()
+
+    @property
+    def runtime_bytes(self) -> int:
+        """The whole arena of its runtime: the largest of its C programs', or TFLite Micro's."""
+        if self.programs:
+            return max(program.arena_bytes for program in self.programs)
+        assert self.micro
+        assert self.micro.arena_bytes
+        return self.micro.arena_bytes
 
     @property
     def arena_bytes(self) -> int:
@@ -45,11 +57,26 @@ class Attempt:
         return sum(path.stat().st_size for path in (self.model.path, *self.model.external_files))
 
 
+def compiled(attempt: Attempt, kernels: Sequence[str]) -> Attempt:
+    """Add the C that `export` would write for each kind of kernels, or raise InputError."""
+    return replace(attempt, programs=[generate(attempt.model, kind) for kind in kernels])
+
+
 class Workshop:
     """Makes the attempts at one model, in a scratch folder."""
 
-    def __init__(self, source: Model, folder: Path, has_micro: bool, notify: Notify) -> None:
-        self._source, self._has_micro, self._notify = source, has_micro, notify
+    def __init__(
+        self,
+        source: Model,
+        folder: Path,
+        has_micro: bool,
+        kernels: Sequence[str],
+        cost: Callable[[Attempt], int],
+        notify: Notify,
+    ) -> None:
+        """Attempts are compiled if there are `kernels`. `cost` is what the target goes by."""
+        self._source, self._notify = source, notify
+        self._has_micro, self._kernels, self._cost = has_micro and not kernels, kernels, cost
         self._paths = (folder / f"attempt{n}.{source.format}" for n in count())
         self.contents: Contents
         if source.format == "tflite":
@@ -71,18 +98,19 @@ class Workshop:
         plain = Attempt(draft, model, plan, splits=splits, fixes_shapes=fixes_shapes)
         contents = TfliteContents(model) if model.format == "tflite" else None
         if contents is None or not contents.is_first_subgraph:
-            return plain
+            return self._measured(plain) if contents else plain
         offsets = dict(zip(plan.schedule.tensors, plan.layout.plan.offsets, strict=True))
         contents.write(model.graph, path := next(self._paths), offsets)
         planned = self._measured(
             replace(plain, model=replace(model, path=path), has_offline_plan=True)
         )
-        if splits and planned.arena_bytes <= plan.layout.plan.arena_bytes:
+        if self._kernels or (splits and planned.arena_bytes <= plan.layout.plan.arena_bytes):
             return planned
         # With scratch to place, or an input that nothing reads, it may do better with a free hand.
-        return min(
-            planned, self._measured(plain), key=lambda a: (a.micro and a.micro.head_bytes) or 0
-        )
+        return min(planned, self._measured(plain), key=self._rank)
+
+    def _rank(self, attempt: Attempt) -> tuple[int, int]:
+        return self._cost(attempt), (attempt.micro and attempt.micro.head_bytes) or 0
 
     def _read(self, path: Path) -> Model:
         source = self._source
@@ -93,7 +121,7 @@ class Workshop:
 
     def _measured(self, attempt: Attempt) -> Attempt:
         if not self._has_micro:
-            return attempt
+            return compiled(attempt, self._kernels)
         found = run_micro(attempt.model, [], self._notify)
         if found.complaint:
             raise DeviceError(f"The rewritten model does not load. {found.complaint}")

@@ -1,7 +1,7 @@
 """Run a model and its rewrite in one engine, and compare what they give."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -13,7 +13,9 @@ from profiler_cli.errors import DeviceError, InputError
 from profiler_cli.evaluation.agreement import difference, share_of_peak
 from profiler_cli.evaluation.outputs import RunError, generated_inputs, run_samples
 from profiler_cli.fitting.attempts import Attempt
-from profiler_cli.graph.families import CUSTOM, READS_ONLY_SHAPE
+from profiler_cli.fitting.detections import written_rows
+from profiler_cli.fitting.second_opinion import Runs, SecondOpinion
+from profiler_cli.graph.families import READS_ONLY_SHAPE
 from profiler_cli.graph.model import RUNTIMES, Graph, Model, Tensor
 from profiler_cli.measure.generated import Array
 from profiler_cli.measure.processes import Operator, this_machine
@@ -23,9 +25,14 @@ from profiler_cli.record import EngineCheck, MicroArena
 from profiler_cli.rewrite.copies import also_returning
 from profiler_cli.rewrite.drafts import JOIN, Piece
 
-Runs = Sequence[Sequence[Array]]
-
 _SAMPLES = 3
+_SOURCE_IS_WRONG = (
+    "TFLite Micro gets the original model wrong. Its outputs for the new one match LiteRT's."
+)
+_MICRO_DIFFERS = (
+    "TFLite Micro's outputs differ from LiteRT's, for the original model too. Score the model in "
+    "the runtime that you ship."
+)
 
 
 class Checked(NamedTuple):
@@ -33,6 +40,7 @@ class Checked(NamedTuple):
 
     check: EngineCheck
     is_telling: bool
+    warning: str | None = None
 
 
 class Checker:
@@ -49,22 +57,28 @@ class Checker:
         self._micro = None if self.micro_complaint else found
 
     @property
+    def is_source_rewritten(self) -> bool:
+        """Whether TFLite Micro runs the source only in a copy that stores its shapes or weights."""
+        return bool(self._micro and self._micro.rewritten_because)
+
+    @property
     def micro_arena(self) -> MicroArena | None:
         """What the source takes in TFLite Micro, if that runs it."""
         return self._micro.arena if self._micro else None
 
-    def check(self, attempt: Attempt) -> tuple[Attempt, list[Checked]]:
-        """Return the attempt too, since running can add to TFLite Micro's arena."""
-        checks = []
+    def check(self, attempt: Attempt, needs_micro: bool) -> tuple[Attempt, list[Checked]]:
+        """Return the attempt too, since running can add to TFLite Micro's arena.
+
+        With `needs_micro`, a model that TFLite Micro gets wrong fails, though its source is as bad.
+        """
+        checks, operator = [], this_machine(self._notify)
         if self._micro:
             found = run_micro(attempt.model, self._samples, self._notify)
             if found.complaint:
                 raise DeviceError(f"The rewritten model does not run. {found.complaint}")
             attempt = replace(attempt, micro=found.arena)
-            expected = self._micro.outputs
-            checks.append(self._compare("tflite-micro", expected, found.outputs))
+            checks.append(self._in_micro(self._micro.outputs, found.outputs, needs_micro, operator))
         self._notify("Comparing the outputs", None)
-        operator = this_machine(self._notify)
         try:
             checks.append(self._on_host(attempt, operator))
         except RunError as error:
@@ -78,6 +92,30 @@ class Checker:
             else:
                 raise DeviceError(f"The rewritten model does not run: {error}") from error
         return attempt, checks
+
+    def _in_micro(self, old: Runs, new: Runs, needs_micro: bool, operator: Operator) -> Checked:
+        """Compare TFLite Micro's outputs for both models, and let LiteRT say which are right."""
+        graph = self._source.graph
+        own = self._compare("tflite-micro", old, new)
+        litert = SecondOpinion(self._source, self._samples, operator)
+        old_rows, new_rows = ([written_rows(graph, run) for run in side] for side in (old, new))
+
+        def against_litert(passed: bool, warning: str) -> Checked:
+            assert litert.outputs
+            found = _compare("tflite-micro", litert.outputs, new_rows[: len(litert.outputs)], None)
+            check = replace(found.check, passed=passed, against="litert")
+            return Checked(check, own.is_telling, warning)
+
+        if not own.check.passed:
+            if litert.prefers(new_rows, old_rows):
+                return against_litert(True, _SOURCE_IS_WRONG)
+            if litert.differs_from(old_rows):  # so the source's outputs are no standard
+                return against_litert(False, _MICRO_DIFFERS)
+        elif litert.rules_out(new_rows):
+            if needs_micro:
+                return against_litert(False, _MICRO_DIFFERS)
+            return own._replace(warning=_MICRO_DIFFERS)
+        return own
 
     def _on_host(self, attempt: Attempt, operator: Operator) -> Checked:
         """Run the files themselves, and then copies that also return what a softmax would hide."""
@@ -98,24 +136,9 @@ class Checker:
 
     def _compare(self, engine: str, expected: Runs, found: Runs) -> Checked:
         sides = (
-            [_found_only(self._source.graph, run) for run in side] for side in (expected, found)
+            [written_rows(self._source.graph, run) for run in side] for side in (expected, found)
         )
         return _compare(engine, next(sides), next(sides), self._tolerance)
-
-
-def _found_only(graph: Graph, outputs: Sequence[Array]) -> list[Array]:
-    """Drop the rows after a detector's last box, which its kernel does not write."""
-    arrays = list(outputs)
-    for node in graph.nodes:
-        if (
-            node.key == (CUSTOM, "TFLite_Detection_PostProcess")
-            and node.outputs[-1] in graph.outputs
-        ):
-            count = int(arrays[graph.outputs.index(node.outputs[-1])].item())
-            for position, tensor in enumerate(graph.outputs):
-                if tensor in node.outputs[:-1]:
-                    arrays[position] = arrays[position][:, :count]
-    return arrays
 
 
 def _compare(engine: str, expected: Runs, found: Runs, tolerance: float | None) -> Checked:

@@ -11,10 +11,11 @@ from profiler_cli.notices import Notify
 from profiler_cli.units import format_bytes
 
 #: The MACs that a byte of bookkeeping is worth. At the first price an operator is about 3,000
-#: MACs. At the second, for a board that the first does not satisfy, RAM comes before time.
+#: MACs. At the second, for a runtime that the first does not satisfy, RAM comes before time.
 _BYTE_PRICES = (20, 20_000)
 _MOST_ROUNDS = 12
 _NEAR_ENOUGH = 1.03
+_STEP, _MOST_MISSES = 0.94, 4
 
 
 class Descent:
@@ -29,7 +30,7 @@ class Descent:
     def run(self, unsplit: Attempt) -> Attempt:
         """Return the first attempt that fits, or else the one with the least RAM."""
         self._best, target = unsplit, self._target
-        prices = _BYTE_PRICES if target.board else _BYTE_PRICES[:1]
+        prices = _BYTE_PRICES if target.counts_runtime else _BYTE_PRICES[:1]
         for price in prices:
             attempt: Attempt | None = unsplit
             limit = unsplit.arena_bytes
@@ -44,8 +45,24 @@ class Descent:
                 peak = attempt.plan.layout.lower_bound_bytes
                 limit = min(limit - ALIGNMENT, peak - target.ram_excess(attempt))
                 attempt = self._attempt(limit, price)
-        self._close_in(max(limit, 0), prices[-1])
+        if target.needs_micro:
+            self._step_down(unsplit, prices[-1])
+        else:
+            self._close_in(max(limit, 0), prices[-1])
         return self._best
+
+    def _step_down(self, unsplit: Attempt, price: float) -> None:
+        """Lower the peak a little at a time, until more tiles cost more RAM than they save.
+
+        TFLite Micro's total falls and then rises again, so a bisection could miss its lowest point.
+        """
+        last, lowest, misses = unsplit, self._target.ram_excess(unsplit), 0
+        while misses < _MOST_MISSES and self._target.ram_excess(self._best) > 0:
+            limit = int(last.plan.layout.lower_bound_bytes * _STEP)
+            if (attempt := self._attempt(limit, price)) is None:
+                return
+            last, excess = attempt, self._target.ram_excess(attempt)
+            lowest, misses = min(lowest, excess), 0 if excess < lowest else misses + 1
 
     def _close_in(self, low: int, price: float) -> None:
         """Bisect between a limit that is too low, and the best attempt's peak."""

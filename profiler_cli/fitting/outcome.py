@@ -48,6 +48,7 @@ def result_of(outcome: Outcome, source: Result, target: Target, output: Path) ->
         stages=tuple(_stage(outcome.course(), split) for split in best.splits),
         offline_plan=best.has_offline_plan,
         checks=tuple(outcome.checks),
+        runtime=target.runtime,
     )
     if board := target.board:
         fit = replace(
@@ -55,6 +56,7 @@ def result_of(outcome: Outcome, source: Result, target: Target, output: Path) ->
             board=board.name,
             reserved_ram_bytes=board.reserved_ram_bytes,
             reserved_flash_bytes=board.reserved_flash_bytes,
+            stack_bytes=board.stack_bytes,
         )
     if not fits:
         weight_bytes = before.weight_bytes or 0
@@ -77,8 +79,12 @@ def result_of(outcome: Outcome, source: Result, target: Target, output: Path) ->
 def cautions(original: Attempt, best: Attempt) -> Iterator[str]:
     """Say what to know before using a model that fits."""
     before, after = original.micro and original.micro.arena_bytes, best.micro
-    if best.splits and before and after and (after.arena_bytes or 0) > before:
-        yield "With so many operators, TFLite Micro needs more RAM in all than it did before."
+    has_grown = before and after and (after.arena_bytes or 0) > before
+    if best.splits and has_grown and not best.programs:
+        yield (
+            "With so many operators, TFLite Micro needs more RAM in all than it did before. To "
+            "limit that, use --ram."
+        )
     if has_signed_cuts(best.draft):
         yield (
             "On x86-64, onnxruntime runs signed int8 tiles in floats, which is slower and "
@@ -91,7 +97,8 @@ def cautions(original: Attempt, best: Attempt) -> Iterator[str]:
 def _needs(attempt: Attempt, static: Static) -> Needs:
     macs = None if static.totals == "partial" else static.macs
     arena = attempt.plan.layout.plan.arena_bytes
-    return Needs(arena, attempt.file_bytes, macs, len(static.layers), attempt.micro)
+    exported = attempt.runtime_bytes if attempt.programs else None
+    return Needs(arena, attempt.file_bytes, macs, len(static.layers), attempt.micro, exported)
 
 
 def _stage(course: Course, split: Split) -> SplitStage:

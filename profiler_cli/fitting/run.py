@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
 from profiler_cli.errors import DeviceError, InputError
-from profiler_cli.fitting.attempts import Attempt, Workshop
+from profiler_cli.fitting.attempts import Attempt, Workshop, compiled
 from profiler_cli.fitting.checks import Checked, Checker
 from profiler_cli.fitting.course import Course
 from profiler_cli.fitting.descent import Descent
@@ -19,7 +19,7 @@ from profiler_cli.measure.generated import Array
 from profiler_cli.memory.order import Liveness, best_order
 from profiler_cli.memory.planner import Rules, plan_graph
 from profiler_cli.notices import Notify
-from profiler_cli.planning import require_layers
+from profiler_cli.planning import require_layers, require_set_sizes
 from profiler_cli.record import Result
 from profiler_cli.report.files import check_writable, refuse_report_name, write_atomically
 from profiler_cli.rewrite.padding import fold_pads
@@ -46,6 +46,7 @@ class Job:
 def fit_subject(subject: Subject, job: Job) -> Result:
     """Write the job's output, unless nothing fits or the check fails."""
     with about(subject.file.name):
+        job = replace(job, target=job.target.for_format(subject.model.format))
         _refuse_unsuited(subject, job)
     _check_output(subject, job.output)
     with scratch_folder() as scratch:
@@ -61,11 +62,18 @@ def _rewrite(source: Model, job: Job, folder: Path) -> Outcome:
     target, plan = job.target, plan_graph(source.graph, Rules(time_limit_s=1))
     checker, warnings = Checker(source, job.arrays, job.tolerance, job.notify), []
     if complaint := checker.micro_complaint:
-        if target.board:
-            raise DeviceError(f"{complaint} --ram can still limit the activations alone.")
-        warnings.append(f"{complaint} So its figures are left out.")
-    original = Attempt(source.graph, source, plan, checker.micro_arena)
-    workshop = Workshop(source, folder, original.micro is not None, job.notify)
+        if target.needs_micro:
+            raise DeviceError(f"{complaint} --activations can still limit the activations alone.")
+        if target.runtime == "tflm":
+            warnings.append(f"{complaint} So its figures are left out.")
+    elif checker.is_source_rewritten and target.runtime == "tflm":
+        warnings.append(
+            "TFLite Micro cannot run the original file correctly as it is stored. The figures "
+            '"before" are for a copy that it can run.'
+        )
+    original = compiled(Attempt(source.graph, source, plan, checker.micro_arena), target.kernels)
+    has_micro = original.micro is not None
+    workshop = Workshop(source, folder, has_micro, target.kernels, target.ram_excess, job.notify)
 
     deadline = time.monotonic() + job.time_limit_s
     job.notify("Folding pads and ordering the operators", None)
@@ -79,9 +87,14 @@ def _rewrite(source: Model, job: Job, folder: Path) -> Outcome:
 
     checks: list[Checked] = []
     if all(verdict.passed for verdict in target.verdicts(best)):
-        best, checks = checker.check(best)
-        warnings += cautions(original, best)
+        best, checks = checker.check(best, target.needs_micro)
+        warnings += (*cautions(original, best), *(c.warning for c in checks if c.warning))
         if not any(each.is_telling for each in checks) and not job.arrays:
+            if best.splits:
+                raise InputError(
+                    "every generated input gives the same outputs, so its tiles cannot be checked. "
+                    "Give real data with --input."
+                )
             warnings.append(
                 "Every input gave the same outputs, so the check shows little. Try --input."
             )
@@ -93,11 +106,9 @@ def _rewrite(source: Model, job: Job, folder: Path) -> Outcome:
 
 def _refuse_unsuited(subject: Subject, job: Job) -> None:
     require_layers(subject.model)
-    if job.target.board and subject.model.format != "tflite":
-        raise InputError(
-            "--device counts TFLite Micro's needs, so it takes a TFLite model. Run "
-            '"mprof convert --to tflite --quantize int8" first, or use --ram.'
-        )
+    # A TFLite file carries its plan, which holds for one size.
+    if job.target.activation_bytes or subject.model.format == "tflite":
+        require_set_sizes(subject)
     for node in subject.model.graph.walk() if job.tolerance is None else ():
         if is_random(node.op):
             raise InputError(

@@ -1,60 +1,73 @@
-"""What a model has to fit into: an arena, or a whole board."""
+"""What a model has to fit into: a size of RAM or of activations, or a whole board."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from profiler_cli.arguments import PathLike, device_names
-from profiler_cli.checks import whole
+from profiler_cli.checks import choice, whole
+from profiler_cli.codegen.program import KERNELS
 from profiler_cli.devices.files import find_board_file
+from profiler_cli.devices.mcu.capacity import Capacity, Demand, firmware_demand, size_verdict
 from profiler_cli.errors import InputError
 from profiler_cli.fitting.attempts import Attempt
 from profiler_cli.record import BudgetVerdict
-from profiler_cli.units import format_bytes
 
-_HELIUM_CORES = ("m52", "m55", "m85")
+_RUNTIMES = ("tflm", "mprof")
 _MOST_BYTES = 2**50
 
 
 @dataclass(frozen=True, slots=True)
-class Board:
-    """A board's memories, and what the application keeps of them."""
-
-    name: str
-    ram_bytes: int
-    flash_bytes: int
-    has_helium: bool
-    reserved_ram_bytes: int
-    reserved_flash_bytes: int
-
-    def ram_needed(self, attempt: Attempt) -> int:
-        """Add TFLite Micro's whole arena, and its optimised kernels' scratch."""
-        micro = attempt.micro
-        assert micro
-        scratch = micro.helium_scratch_bytes if self.has_helium else micro.dsp_scratch_bytes
-        return (micro.arena_bytes or 0) + scratch
-
-    def flash_needed(self, attempt: Attempt) -> int:
-        """Add the model and TFLite Micro's code."""
-        assert attempt.micro
-        return attempt.file_bytes + (attempt.micro.code_bytes or 0)
-
-
-@dataclass(frozen=True, slots=True)
 class Target:
-    """Either limit may be absent, or both."""
+    """Any limit may be absent, or all."""
 
-    arena_bytes: int | None = None
-    board: Board | None = None
+    activation_bytes: int | None = None
+    #: The limit on all the RAM of the runtime.
+    ram_bytes: int | None = None
+    board: Capacity | None = None
+    #: `tflm` or `mprof`. None until `for_format` has chosen, and for ONNX.
+    runtime: str | None = None
+
+    def for_format(self, model_format: str) -> "Target":
+        """Choose the runtime, or raise InputError. None follows the plan of an ONNX model."""
+        if model_format == "tflite":
+            return replace(self, runtime=self.runtime or "tflm")
+        if self.board or self.runtime:
+            raise InputError(
+                f"{'--device' if self.board else '--runtime'} counts a microcontroller's needs, so "
+                'it takes a TFLite model. Run "mprof convert --to tflite --quantize int8" first, '
+                "or use --activations."
+            )
+        return Target(min(filter(None, (self.activation_bytes, self.ram_bytes)), default=None))
+
+    @property
+    def counts_runtime(self) -> bool:
+        """Whether a limit is on all that the runtime needs."""
+        return bool(self.ram_bytes or self.board)
+
+    @property
+    def needs_micro(self) -> bool:
+        """Whether a verdict is about TFLite Micro."""
+        return self.counts_runtime and self.runtime == "tflm"
+
+    @property
+    def kernels(self) -> tuple[str, ...]:
+        """The kinds of kernels with which the C must fit. With no board, that is every kind."""
+        if self.runtime != "mprof":
+            return ()
+        return self.board.kernels if self.board else KERNELS
 
     def verdicts(self, attempt: Attempt) -> tuple[BudgetVerdict, ...]:
         """Hold an attempt to each limit."""
-        rows = []
-        if self.arena_bytes is not None:
-            rows.append(("activations", self.arena_bytes, attempt.arena_bytes))
-        if board := self.board:
-            ram, flash = board.ram_needed(attempt), board.flash_needed(attempt)
-            rows.append(("ram", board.ram_bytes - board.reserved_ram_bytes, ram))
-            rows.append(("flash", board.flash_bytes - board.reserved_flash_bytes, flash))
-        return tuple(BudgetVerdict(n, "bytes", limit, False, v, v <= limit) for n, limit, v in rows)
+        found = []
+        if self.activation_bytes:
+            found.append(size_verdict("activations", attempt.arena_bytes, self.activation_bytes))
+        if self.board:
+            ram, flash = self.board.verdicts(self._demand(attempt, self.board))
+            if self.ram_bytes and self.ram_bytes < ram.limit:
+                ram = size_verdict("ram", int(ram.value or 0), self.ram_bytes)
+            found += ram, flash
+        elif self.ram_bytes:
+            found.append(size_verdict("ram", attempt.runtime_bytes, self.ram_bytes))
+        return tuple(found)
 
     def ram_excess(self, attempt: Attempt) -> int:
         """Return the bytes of RAM that an attempt has too many. It is negative if there is room."""
@@ -65,40 +78,46 @@ class Target:
         """Tell whether an attempt is too large to store."""
         return any(v.name == "flash" and not v.passed for v in self.verdicts(attempt))
 
+    def _demand(self, attempt: Attempt, board: Capacity) -> Demand:
+        if self.runtime == "mprof":
+            demands = list(map(firmware_demand, attempt.programs))
+            return Demand(max(d.ram_bytes for d in demands), max(d.flash_bytes for d in demands))
+        micro = attempt.micro
+        assert micro
+        # On a board, TFLite Micro runs CMSIS-NN's kernels, which take scratch of their own.
+        scratch_bytes = max(
+            micro.helium_scratch_bytes if kind == "helium" else micro.dsp_scratch_bytes
+            for kind in board.kernels
+        )
+        code_bytes = micro.code_bytes or 0
+        return Demand(attempt.runtime_bytes + scratch_bytes, attempt.file_bytes + code_bytes)
+
 
 def target_of(
-    ram_bytes: int | None, device: PathLike | None, reserve_ram_bytes: int, reserve_flash_bytes: int
+    ram_bytes: int | None,
+    activation_bytes: int | None,
+    device: PathLike | None,
+    runtime: str | None,
+    reserve_ram_bytes: int,
+    reserve_flash_bytes: int,
 ) -> Target:
     """Check the options that set a target, or raise InputError."""
-    if ram_bytes == 0:
-        raise InputError("--ram must be more than 0. Give the room for activations, as in 256KiB.")
-    if ram_bytes is not None:
-        ram_bytes = whole("--ram, in bytes,", ram_bytes, most=_MOST_BYTES)
     ram, flash = (
         whole("--reserve, in bytes,", size, 0, _MOST_BYTES)
         for size in (reserve_ram_bytes, reserve_flash_bytes)
     )
     if device is None and (ram or flash):
         raise InputError("--reserve keeps part of a board. Add --device, or lower --ram.")
+    board = None if device is None else find_board_file(device_names([device])[0])
     return Target(
-        ram_bytes, None if device is None else _board(device_names([device])[0], ram, flash)
+        _limit("--activations", activation_bytes),
+        _limit("--ram", ram_bytes),
+        Capacity.of(board, ram, flash) if board else None,
+        None if runtime is None else choice("--runtime", runtime, _RUNTIMES),
     )
 
 
-def _board(name: str, reserved_ram_bytes: int, reserved_flash_bytes: int) -> Board:
-    entry = find_board_file(name)
-    hardware = entry.hardware
-    if hardware is None or hardware.ram_bytes is None or hardware.flash_bytes is None:
-        raise InputError(f'{entry.path} must give "ram" and "flash" under "hardware".')
-    for memory, size, reserved in (
-        ("RAM", hardware.ram_bytes, reserved_ram_bytes),
-        ("flash", hardware.flash_bytes, reserved_flash_bytes),
-    ):
-        if reserved >= size:
-            raise InputError(
-                f"--reserve leaves none of the {format_bytes(size)} of {memory} that {entry.name} "
-                "has. Keep less."
-            )
-    has_helium = any(group.core.lower().endswith(_HELIUM_CORES) for group in hardware.clusters)
-    sizes = hardware.ram_bytes, hardware.flash_bytes
-    return Board(entry.name, *sizes, has_helium, reserved_ram_bytes, reserved_flash_bytes)
+def _limit(flag: str, size_bytes: int | None) -> int | None:
+    if size_bytes == 0:
+        raise InputError(f"{flag} must be more than 0. Give a size, as in 256KiB.")
+    return None if size_bytes is None else whole(f"{flag}, in bytes,", size_bytes, most=_MOST_BYTES)

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from profiler_cli.errors import DeviceError, listing
 from profiler_cli.folders import RUNNERS
@@ -21,7 +22,6 @@ from profiler_cli.graph.model import Model, Node, is_complete
 from profiler_cli.graph.tflite.flatbuffer import StoredModel, read_flatbuffer
 from profiler_cli.graph.tflite.reader import computes_size
 from profiler_cli.graph.tflite.shapes import differs
-from profiler_cli.measure.generated import Array
 from profiler_cli.memory.lifetimes import timeline
 from profiler_cli.memory.scratch import cmsis_nn_dsp, cmsis_nn_helium, largest_scratch
 from profiler_cli.micro.operators import code_bytes, operators_of
@@ -30,6 +30,8 @@ from profiler_cli.record import MicroArena
 from profiler_cli.rewrite.tflite_writer import TfliteContents
 from profiler_cli.scratch import scratch_folder
 from profiler_cli.toolbox.packages import Wheel, install
+
+Array = NDArray[Any]
 
 _WHEEL = Wheel("tflite-micro", "0.dev20261023182759", "3 MB")
 _MOST_ARENA_BYTES = 2**31 - 16

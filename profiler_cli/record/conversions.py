@@ -84,8 +84,12 @@ class Export:
     kernels: str
     """`portable`, `dsp` or `helium`."""
     files: tuple[str, ...]
-    """Their names."""
+    """Their names. There are none if the C does not fit the board."""
     arena_bytes: int
     """The static RAM that it takes: activations and scratch."""
     weight_bytes: int
     """The flash that its weights and tables take, without the code."""
+    code_bytes: int | None = None
+    """An estimate of the flash that its code takes on a Cortex-M, which errs on the high side."""
+    board: str | None = None
+    """What `--device` named. The result's `budgets` hold the C to its RAM and flash."""

@@ -132,6 +132,9 @@ class Needs:
     """The layers that run in an inference."""
     tflm: MicroArena | None = None
     """Null where TFLite Micro did not run it."""
+    exported_bytes: int | None = None
+    """Under `--runtime mprof`, the arena of the C that `export` writes. With no board, it is the
+    largest that any kind of kernels takes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,6 +170,8 @@ class EngineCheck:
     when only one side is NaN or infinite."""
     passed: bool
     """Whether integers are equal and floats within the tolerance."""
+    against: str | None = None
+    """The engine that ran the source, if it was another. Two engines may differ by rounding."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -215,3 +220,7 @@ class Fit:
     """When nothing fits, the layer in the way, and why."""
     alternatives: tuple[Alternative, ...] = ()
     """When nothing fits, what int8, a smaller input or a narrower network would give."""
+    runtime: str | None = None
+    """Whose needs the budgets `ram` and `flash` count: `tflm` or `mprof`. Null for ONNX."""
+    stack_bytes: int = 0
+    """On a board, the room for the stack that `ram` counts because `--reserve` keeps too little."""

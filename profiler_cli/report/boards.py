@@ -25,7 +25,7 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
     counted = [
         key for key in ("instructions", "cycles") if any(getattr(t, key) for t in timed.values())
     ]
-    columns = [*map(str.title, counted), "Flash", "Static RAM", "Stack", "Steps off"]
+    columns = [*map(str.title, counted), "Flash", "Static RAM", "Stack", "LSB off"]
     rows = []
     for title, result in own.items():
         image = result.footprint or Footprint()
@@ -33,7 +33,7 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
         sizes = image.flash_bytes, image.ram_bytes, image.stack_bytes
         counts = (getattr(result.latency, key, None) for key in counted)
         rows.append([title, *map(cells.exact, counts), *map(cells.size, sizes), cells.exact(steps)])
-    yield Heading("On the board", "steps are from LiteRT's reference kernels")
+    yield Heading("On the board", "LSB are against LiteRT's reference kernels")
     yield Table([Column("Model", False, shortest=18), *map(Column, columns)], rows)
     bases = (
         f"{r.target.device}: {r.latency.basis}" for r in own.values() if r.target and r.latency
@@ -41,13 +41,20 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
     yield Notes(list(dict.fromkeys(bases)))
 
 
-def exported(export: Export) -> Iterator[Block]:
-    """Yield what `export` wrote."""
-    yield Heading(f"Written to {export.folder}", f"{export.kernels} kernels")
+def exported(result: Result, export: Export) -> Iterator[Block]:
+    """Yield what `export` wrote, or would have written for a larger board."""
+    title = f"Written to {export.folder}" if export.files else f"It does not fit {export.board}"
+    code = f"about {cells.size(export.code_bytes)} of code" if export.code_bytes else "the code"
+    yield Heading(title, f"{export.kernels} kernels")
     yield Facts(
         [
-            ("Files", ", ".join(export.files)),
+            ("Files", ", ".join(export.files) or "none were written"),
             ("RAM", f"{cells.size(export.arena_bytes)} in one static arena"),
-            ("Flash", f"{cells.size(export.weight_bytes)} of weights, and the code"),
+            ("Flash", f"{cells.size(export.weight_bytes)} of weights, and {code}"),
         ]
     )
+    if export.board:
+        notes = ["The board's budgets also count a stack and a small firmware."]
+        if [each.name for each in result.budgets or () if not each.passed] == ["ram"]:
+            notes.append('For less RAM, run "mprof fit" with this --device and --runtime mprof.')
+        yield Notes(notes)

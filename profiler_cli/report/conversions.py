@@ -61,7 +61,7 @@ def _figures(result: Result, conversion: Conversion) -> Iterator[Block]:
     for title, name, write in (
         ("Parameters", "parameters", cells.exact),
         ("MACs", "macs", cells.exact),
-        ("Peak memory", "peak_live_bytes", cells.size),
+        ("Peak activations", "peak_live_bytes", cells.size),
     ):
         after = getattr(static, name) if static and static.totals != "partial" else None
         rows.append([title, write(getattr(source, name)), write(after)])

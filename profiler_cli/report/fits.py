@@ -7,6 +7,8 @@ from profiler_cli.report import cells, costs, verdicts
 from profiler_cli.report.document import Block, Column, Heading, Notes, Table, View
 from profiler_cli.report.plans import in_full
 
+_OTHER_RUNTIME = " For another runtime, use --runtime mprof or --activations."
+
 
 def blocks(result: Result, fit: Fit, view: View) -> Iterator[Block]:
     """Yield what was done, what it gave, and the verdict."""
@@ -15,7 +17,7 @@ def blocks(result: Result, fit: Fit, view: View) -> Iterator[Block]:
     yield Heading(fit.source, outcome)
     yield _figures(fit)
     notes = list(_changes(fit)) or ["No pad could be folded, and no better order was found."]
-    if fit.after.tflm:
+    if fit.after.tflm and fit.runtime != "mprof":
         notes.append("TFLite Micro is measured on this 64-bit host, with reference kernels.")
     yield Notes(notes)
     if fit.stages:
@@ -40,12 +42,13 @@ def blocks(result: Result, fit: Fit, view: View) -> Iterator[Block]:
 
 def _figures(fit: Fit) -> Table:
     def micro(field: str) -> Callable[[Needs], int | None]:
-        return lambda needs: getattr(needs.tflm, field, None)
+        return lambda needs: None if fit.runtime == "mprof" else getattr(needs.tflm, field, None)
 
     figures: list[tuple[str, Callable[[Needs], int | None]]] = [
-        ("RAM: activations, bytes", lambda needs: needs.arena_bytes),
-        ("RAM: TFLite Micro's head", micro("head_bytes")),
-        ("RAM: TFLite Micro's total", micro("arena_bytes")),
+        ("RAM: TFLite Micro's arena, bytes", micro("arena_bytes")),
+        ("RAM: the C's arena, bytes", lambda needs: needs.exported_bytes),
+        ("Activations: planned, bytes", lambda needs: needs.arena_bytes),
+        ("Activations: TFLite Micro's head", micro("head_bytes")),
         ("Flash: the file, bytes", lambda needs: needs.file_bytes),
         ("Flash: its code, estimated", micro("code_bytes")),
         ("MACs", lambda needs: needs.macs),
@@ -68,7 +71,7 @@ def _changes(fit: Fit) -> Iterator[str]:
     if fit.stages:
         yield f"Split {cells.counted(len(fit.stages), 'stage')} into tiles."
     if fit.offline_plan:
-        yield "Embedded the plan, which TFLite Micro follows."
+        yield f"Embedded the plan, for {_runtime(fit)}."
 
 
 def _stage(stage: SplitStage) -> list[str]:
@@ -78,13 +81,24 @@ def _stage(stage: SplitStage) -> list[str]:
 
 
 def _title(result: Result, fit: Fit) -> str:
-    if not verdicts.keeps_budgets(result):
-        return f"It does not fit {fit.board}" if fit.board else "The activations do not fit"
-    if not fit.written:
+    ram = next((verdict for verdict in result.budgets or () if verdict.name == "ram"), None)
+    room = fit.board or (ram and f"{cells.size(int(ram.limit))} of RAM")
+    broken = {verdict.name for verdict in result.budgets or () if not verdict.passed}
+    if broken == {"activations"}:
+        return "The planned activations do not fit"
+    if broken:
+        return f"It does not fit {room}, with {_runtime(fit)}"
+    if failed := [check for check in fit.checks if not check.passed]:
+        if all(check.against for check in failed):
+            return "TFLite Micro computes something else than LiteRT"
         return "The new model computes something else"
-    if fit.board:
-        return f"It fits {fit.board}, with TFLite Micro"
-    return "The activations alone fit" if result.budgets else "Checks"
+    if room:
+        return f"It fits {room}, with {_runtime(fit)}"
+    return "The planned activations alone fit" if result.budgets else "Checks"
+
+
+def _runtime(fit: Fit) -> str:
+    return "mprof's C" if fit.runtime == "mprof" else "TFLite Micro"
 
 
 def _verdict(result: Result, fit: Fit) -> Iterator[str]:
@@ -93,18 +107,35 @@ def _verdict(result: Result, fit: Fit) -> Iterator[str]:
     yield from map(verdicts.check_text, fit.checks)
     if fit.obstacle:
         yield fit.obstacle
-    if fit.board:
-        ram, flash = map(cells.size, (fit.reserved_ram_bytes, fit.reserved_flash_bytes))
-        yield (
-            "RAM is TFLite Micro's total and CMSIS-NN's scratch, and flash the file and the code. "
-            f"--reserve keeps {ram} and {flash} for the stack, drivers and application."
-        )
-    elif fit.after.tflm and result.budgets:
-        yield f"TFLite Micro needs {in_full(fit.after.tflm.arena_bytes)} in all."
-    elif result.budgets:
-        yield "A runtime needs RAM of its own too, and must keep to the file's order and this plan."
+    if result.budgets:
+        yield _what_counts(fit, any(verdict.name == "ram" for verdict in result.budgets))
     if not fit.written:
-        is_checked = bool(fit.checks) and verdicts.keeps_budgets(result)
-        yield (
-            f"{result.model.path} was not written." + " To keep it, raise --tolerance." * is_checked
+        advice = ""
+        if verdicts.keeps_budgets(result):
+            is_rewrite = any(not (check.passed or check.against) for check in fit.checks)
+            advice = " To keep it, raise --tolerance." if is_rewrite else _OTHER_RUNTIME
+        yield f"{result.model.path} was not written.{advice}"
+
+
+def _what_counts(fit: Fit, counts_ram: bool) -> str:
+    if fit.board:
+        ram = "TFLite Micro's arena with CMSIS-NN's scratch"
+        flash = "the file and an estimate of the code"
+        if fit.runtime == "mprof":
+            ram, flash = "the C's arena in a small firmware", "its weights and estimated code"
+        if fit.stack_bytes:
+            ram += f", and {cells.size(fit.stack_bytes)} of stack"
+        kept = {"RAM": fit.reserved_ram_bytes, "flash": fit.reserved_flash_bytes}
+        sizes = " and ".join(f"{cells.size(n)} of {name}" for name, n in kept.items() if n)
+        return f"RAM is {ram}. Flash is {flash}. --reserve keeps {sizes or 'nothing'}."
+    if counts_ram:
+        return (
+            f"RAM is the whole arena of {_runtime(fit)}. The stack and the application are extra."
         )
+    micro = fit.after.tflm
+    if total := fit.after.exported_bytes or (micro and micro.arena_bytes):
+        return f"{_runtime(fit)} needs {in_full(total)} in all."
+    return (
+        "This verdict is of planned activations, and not of RAM. A runtime needs more, and may "
+        "not follow the plan."
+    )

@@ -49,7 +49,7 @@ def outline(record: Record, view: View, with_warnings: bool) -> list[Block]:
         if result.memory and not result.fit:
             blocks += plans.blocks(result, result.memory, view)
         if result.export:
-            blocks += boards.exported(result.export)
+            blocks += boards.exported(result, result.export)
         if result.fit:
             blocks += fits.blocks(result, result.fit, view)
     blocks += verdicts.blocks(record, names)

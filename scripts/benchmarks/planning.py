@@ -56,7 +56,9 @@ def run_fits(folder: Path) -> Iterator[Row]:
     cases = [("vww_int8", None), *(("mobilenet_v2_int8", kib) for kib in (320, 256, 224, 200))]
     for name, kib in cases:
         started, source = time.perf_counter(), _SHARED / "models" / f"{name}.tflite"
-        record = profiler_cli.fit(source, folder / "out.tflite", ram_bytes=kib and kib * 1024)
+        record = profiler_cli.fit(
+            source, folder / "out.tflite", activation_bytes=kib and kib * 1024
+        )
         seconds, fit = time.perf_counter() - started, record.results[0].fit
         assert fit
         assert fit.before.tflm
@@ -74,6 +76,18 @@ def run_fits(folder: Path) -> Iterator[Row]:
         yield Row(
             name, next(sizes), next(sizes), result, target, met and (seconds <= 60 or not is_timed)
         )
+    for name, kib in (("vww_int8", 80), ("mobilenet_v2_int8", 640)):
+        started, source = time.perf_counter(), _SHARED / "models" / f"{name}.tflite"
+        fit = profiler_cli.fit(source, folder / "out.tflite", ram_bytes=kib * 1024).results[0].fit
+        assert fit
+        after, before = (
+            f"{m.head_bytes:,} of {m.arena_bytes:,}" if m else ""
+            for m in (fit.after.tflm, fit.before.tflm)
+        )
+        extra = (fit.after.macs or 0) / (fit.before.macs or 1) - 1
+        seconds = time.perf_counter() - started
+        result = f"{extra:+.1%} MACs, {fit.after.operators:,} operators, {seconds:.0f} s"
+        yield Row(name, after, before, result, f"{kib} KiB in all", fit.written)
 
 
 def _plan(path: Path, time_limit_s: float | None = None) -> Memory:

@@ -32,7 +32,7 @@ def with_logits(path):
 @pytest.fixture(scope="module")
 def split_vww(tmp_path_factory):
     path = tmp_path_factory.mktemp("split") / "vww.tflite"
-    profiler_cli.fit(public_model("vww_int8.tflite"), path, ram_bytes=46 * 1024)
+    profiler_cli.fit(public_model("vww_int8.tflite"), path, activation_bytes=46 * 1024)
     return path
 
 

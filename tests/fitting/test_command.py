@@ -53,11 +53,11 @@ def test_with_no_target_the_plan_alone_lowers_the_head(capfd):
 
 def test_mobilenet_fits_320_kib(capfd):
     source = public_model("mobilenet_v2_int8.tflite")
-    text = mprof("fit", source, "--ram", "320KiB", "-o", "out.tflite").stdout
+    text = mprof("fit", source, "--activations", "320KiB", "-o", "out.tflite").stdout
     assert micro_head("out.tflite", capfd) <= 327_680
     assert gives_the_same(source, "out.tflite", (1, 3, 224, 224))
     assert profiler_cli.inspect("out.tflite").results[0].static.macs <= 1.01 * 300_774_272
-    assert "The activations alone fit" in text
+    assert "The planned activations alone fit" in text
     assert "TFLite Micro needs" in text
 
 
@@ -213,6 +213,8 @@ def test_a_model_that_tflite_micro_lacks_is_still_fitted_but_not_to_a_board():
         ("out.onnx", {"device": "pixel6"}, "is a phone"),
         ("out.onnx", {"device": "nucleo-f401re", "reserve_ram_bytes": 2**20}, "leaves none"),
         ("out.onnx", {"reserve_ram_bytes": 1}, "Add --device"),
+        ("out.onnx", {"runtime": "mprof"}, "takes a TFLite model"),
+        ("out.onnx", {"runtime": "litert"}, "--runtime"),
         ("out.onnx", {"ram_bytes": 0}, "--ram must be more than 0"),
     ],
 )

@@ -84,7 +84,7 @@ def test_fit_stores_the_sizes_so_that_tflite_micro_runs_the_same_work():
 
 def test_fit_splits_the_layer_whose_shape_a_flatten_reads():
     path, x = flattening_network(pooled=True).save(), noise(1, 8, 8, 3)
-    (result,) = profiler_cli.fit(path, output="fitted.tflite", ram_bytes=1_700).results
+    (result,) = profiler_cli.fit(path, output="fitted.tflite", activation_bytes=1_700).results
     assert result.fit.written
     np.testing.assert_allclose(run("fitted.tflite", x)[0], run(path, x)[0], rtol=1e-4, atol=1e-4)
 

@@ -28,6 +28,13 @@ def public_model(name):
     return SHARED / "models" / name
 
 
+def public_case(path):
+    """Find a file under `cases`."""
+    if not SHARED.is_dir():
+        pytest.skip("../shared, which holds the case files, is absent")
+    return SHARED / "cases" / path
+
+
 def reference_rows():
     """Return the rows of reference.tsv as test parameters."""
     if not SHARED.is_dir():

@@ -35,13 +35,19 @@ class BoardClock:
             basis = f"timed by {timer}, with the core{rate}" if rate else f"timed by {timer}"
         return {key: str(count) for key, count in self.work(board_ns).items()} | {"basis": basis}
 
-    def doubts(self, board_ns: float, host_s: float, lines: int) -> list[str]:
-        """The host's clock is too coarse to time by, but it shows a board's that is far off."""
-        board_s, talk_s = board_ns / 1e9, 0.5 + lines * 400 / self.spec.baud
-        is_off = board_s > 1.1 * host_s + 0.01 or 1.25 * board_s + talk_s < host_s
-        if self.spec.board.qemu or not is_off:
+    def runs_slow(self, board_ns: float, host_s: float, lines: int) -> bool:
+        """Tell whether a board counted far less time than passed, while it sent so many lines.
+
+        The host's clock is too coarse to time by, but it shows a board's that is far off.
+        """
+        talk_s = 0.5 + lines * 400 / self.spec.baud
+        return not self.spec.board.qemu and 1.25 * board_ns / 1e9 + talk_s < host_s
+
+    def doubts(self, board_ns: float, host_s: float) -> list[str]:
+        """Say so if a board counted more time than passed."""
+        if self.spec.board.qemu or board_ns / 1e9 <= 1.1 * host_s + 0.01:
             return []
         return [
-            "The board's clock disagrees with this machine's, so the times may be wrong. "
+            "The board's clock runs ahead of this machine's, so the times may be too high. "
             "Check its clock rate."
         ]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from profiler_cli.codegen.program import UnsupportedError, generate
+from profiler_cli.devices.mcu.capacity import STACK_ROOM_BYTES
 from profiler_cli.devices.mcu.commands import filled, run_command
 from profiler_cli.devices.mcu.firmware import ImageSize, build_firmware, image_size
 from profiler_cli.devices.mcu.line import BoardError
@@ -17,9 +18,6 @@ from profiler_cli.graph.read import read_model
 from profiler_cli.notices import Notify
 from profiler_cli.units import format_bytes
 from profiler_cli.version import __version__
-
-#: What is kept for the stack when it is decided whether mprof's firmware fits.
-STACK_ROOM_BYTES = 2048
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,10 +92,9 @@ def _too_big(spec: Spec, workload: Workload, over: ImageSize, arena_bytes: int) 
     ]
     advice = ["The weights must shrink, or the board grow."] * (over.flash_bytes > 0)
     if 0 < over.ram_bytes < arena_bytes:
-        room_bytes = arena_bytes - over.ram_bytes
-        room = f"{room_bytes // 1024}KiB" if room_bytes >= 1024 else f"{room_bytes}B"
         source = shlex.quote(workload.source or "MODEL")
-        advice.append(f"For the RAM, try: mprof fit {source} --ram {room} -o small.tflite")
+        target = f"--device {shlex.quote(spec.argument)} --runtime mprof"
+        advice.append(f"For the RAM, try: mprof fit {source} {target} -o small.tflite")
     message = (
         f"The model does not fit {spec.name}, and was not flashed: it is {' and '.join(parts)}."
     )

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from profiler_cli.devices.mcu.line import Line
 from profiler_cli.devices.mcu.mlperf import MlperfTalk
+from profiler_cli.devices.mcu.output_check import Finding
 from profiler_cli.devices.mcu.session import BoardSession
 from profiler_cli.devices.protocol import RunReport, Schedule, Summary
 
@@ -19,12 +20,26 @@ class MlperfSession(BoardSession):
         self._talk = talk = MlperfTalk(line)
         talk.greet(greeting_s)
         self._facts |= talk.facts
-        talk.load(b"".join(feed.path.read_bytes() for feed in self._workload.feeds))
+        feeds = self._workload.feeds
+        data = b"".join(feed.path.read_bytes() for feed in feeds)
+        first_ns, finding = self._try(data, patience_s)
+        if finding.is_confirmed is False and all(feed.dtype == "int8" for feed in feeds):
+            # MLPerf's firmware for images takes unsigned pixels, and subtracts 128 itself.
+            unsigned = self._try(bytes(byte ^ 0x80 for byte in data), patience_s)
+            if unsigned[1].is_confirmed:
+                first_ns, finding = unsigned
+            else:
+                talk.load(data)
+        self._accept(finding)
+        return first_ns
+
+    def _try(self, data: bytes, patience_s: float) -> tuple[float, Finding]:
+        """Run one inference on an input, and return its time and how its outputs stand."""
+        self._talk.load(data)
         started = time.monotonic()
-        first = talk.infer(1, 0, patience_s)
+        first = self._talk.infer(1, 0, patience_s)
         self._first_on_host_s = time.monotonic() - started
-        self._judge(lambda reference: reference.steps_from_reals(first.results), is_binding=False)
-        return first.total_ns
+        return first.total_ns, self._examine(lambda each: each.steps_from_reals(first.results))
 
     def _measure(
         self,
@@ -33,12 +48,14 @@ class MlperfSession(BoardSession):
         patience_s: float,
         on_progress: Callable[[RunReport], None],
     ) -> None:
-        (warmup, count), started = self._counts(schedule), time.monotonic()
+        warmup, count = self._counts(schedule)
         # It says nothing within a batch, so a hang shows only by the first inference's time.
         patience_s += _SLOWDOWN * self._first_on_host_s * (count + warmup)
-        total_ns = self._talk.infer(count, warmup, patience_s).total_ns
-        report.warnings += self._clock.doubts(
-            total_ns * (1 + warmup / count), time.monotonic() - started, 50
+        (total_ns,) = self._clocked(
+            report,
+            lambda: [self._talk.infer(count, warmup, patience_s).total_ns],
+            lines=50,
+            scale=1 + warmup / count,
         )
         report.warmup_runs = warmup
         report.summary = Summary(count, self._clock.in_time(total_ns / count) / 1e6)

@@ -1,7 +1,8 @@
-"""What LiteRT's reference kernels give on this machine, and how far a board is from that."""
+"""What a runtime gives on this machine, and how far other outputs are from that."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,10 +12,13 @@ from profiler_cli.devices.local.driver import LocalDriver
 from profiler_cli.devices.protocol import Schedule, Workload
 from profiler_cli.graph.model import Model
 from profiler_cli.graph.tflite.flatbuffer import read_flatbuffer
+from profiler_cli.micro.interpreter import run_micro
+from profiler_cli.notices import Notify
 from profiler_cli.scratch import scratch_folder
 
 #: Engines round differently, and later layers spread that. A wrong kernel is much further off.
 USUAL_STEPS, MOST_STEPS = 4, 24
+_FARTHEST_STEPS = 2**31
 _Values = NDArray[np.float64]
 
 
@@ -25,6 +29,17 @@ class Reference:
     model: Model
     outputs: Sequence[_Values]
     complaint: str | None = None
+
+    @classmethod
+    def of(cls, model: Model, outputs: Sequence[NDArray[Any]]) -> Self:
+        """Take a runtime's outputs, in their own types and shapes."""
+        return cls(model, [array.astype(np.float64).ravel() for array in outputs])
+
+    def steps_from_arrays(self, outputs: Sequence[NDArray[Any]]) -> int:
+        """Return the largest difference. Outputs of other sizes are as far off as can be."""
+        if [array.size for array in outputs] != [array.size for array in self.outputs]:
+            return _FARTHEST_STEPS
+        return max((self._steps(n, array.ravel()) for n, array in enumerate(outputs)), default=0)
 
     def steps_from_bytes(self, outputs: Sequence[bytes]) -> int | None:
         """Return the largest difference, or None if the outputs are not even of the right sizes."""
@@ -46,12 +61,14 @@ class Reference:
         expected = self.outputs[index]
         errors = np.abs(found.astype(np.float64) - expected)
         errors[np.isnan(found) & np.isnan(expected)] = 0
-        worst = np.nan_to_num(errors, nan=2**31, posinf=2**31).max(initial=0)
+        worst = np.nan_to_num(errors, nan=_FARTHEST_STEPS, posinf=_FARTHEST_STEPS).max(initial=0)
         return round(max(0, worst - slack) / self._step(index))
 
     def _step(self, index: int) -> float:
         """A float output has the steps that it was dequantized from, or else 255 to its peak."""
         graph = self.model.graph
+        if graph.outputs[index].dtype == "int16":  # the limits are shares of an 8-bit range
+            return 256
         if not (graph.outputs[index].dtype or "").startswith("float"):
             return 1
         stored = read_flatbuffer(self.model.path)
@@ -64,7 +81,7 @@ class Reference:
 
 
 def reference_for(model: Model, workload: Workload) -> Reference:
-    """Run the model once."""
+    """Run the model once, on LiteRT's reference kernels."""
     device = LocalDriver().find("cpu", Access())
     assert device
     plain = replace(workload, uses_reference_kernels=True)
@@ -79,3 +96,14 @@ def reference_for(model: Model, workload: Workload) -> Reference:
             for index, (dtype, _) in enumerate(report.outputs)
         ]
     return Reference(model, outputs, report.error)
+
+
+def micro_reference_for(model: Model, workload: Workload, notify: Notify) -> Reference:
+    """Run the model once, in TFLite Micro."""
+    if model.format != "tflite":
+        return Reference(model, (), "TFLite Micro runs only TFLite models.")
+    sample = [np.fromfile(feed.path, feed.dtype).reshape(feed.shape) for feed in workload.feeds]
+    found = run_micro(model, [sample], notify)
+    if found.complaint:
+        return Reference(model, (), found.complaint)
+    return Reference.of(model, found.outputs[0])

@@ -2,8 +2,8 @@
 
 import contextlib
 import math
-import time
 from collections.abc import Callable
+from functools import partial
 from statistics import fmean
 
 from profiler_cli.devices.mcu.layers import layer_times
@@ -38,7 +38,7 @@ class RunnerSession(BoardSession):
         (first_ns,) = talk.time(1, patience_s)
         self._outputs = self._read_outputs()
         self._facts |= {k: v for k, v in talk.facts.items() if k in ("runtime", "runtime_version")}
-        self._judge(lambda reference: reference.steps_from_bytes(self._outputs), is_binding=True)
+        self._accept(self._examine(lambda reference: reference.steps_from_bytes(self._outputs)))
         if talk.facts.get("keeps_inputs") != "1" and any(f.chosen for f in self._workload.feeds):
             self._warnings.append(
                 "The board keeps no copy of the input, which a run may overwrite."
@@ -59,13 +59,8 @@ class RunnerSession(BoardSession):
         talk.time(warmup, patience_s)
         report.warmup_runs, times = warmup, list[float]()
         while len(times) < count:
-            started = time.monotonic()
-            batch = talk.time(
-                min(count - len(times), math.ceil(_BATCH_S / self._pace_s)), patience_s
-            )
-            report.warnings += self._clock.doubts(
-                sum(batch), time.monotonic() - started, len(batch)
-            )
+            runs = min(count - len(times), math.ceil(_BATCH_S / self._pace_s))
+            batch = self._clocked(report, partial(talk.time, runs, patience_s), runs)
             times += batch
             report.samples_ns += (round(self._clock.in_time(each)) for each in batch)
             on_progress(report)

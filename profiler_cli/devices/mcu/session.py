@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import time
 from abc import abstractmethod
 from collections.abc import Callable
 
@@ -12,7 +13,7 @@ from profiler_cli.devices.mcu.clock import BoardClock
 from profiler_cli.devices.mcu.job import Job, run_build
 from profiler_cli.devices.mcu.line import BoardError, Line
 from profiler_cli.devices.mcu.loading import loaded
-from profiler_cli.devices.mcu.reference import MOST_STEPS, USUAL_STEPS, Reference, reference_for
+from profiler_cli.devices.mcu.output_check import Finding, Measure, OutputCheck
 from profiler_cli.devices.mcu.spec import Spec
 from profiler_cli.devices.mcu.talk import GREETING_S
 from profiler_cli.devices.protocol import RunReport, Schedule, Workload
@@ -21,6 +22,7 @@ from profiler_cli.devices.protocol import RunReport, Schedule, Workload
 LEAST_PATIENCE_S, _CYCLES_A_FLOP, _SLOW_HZ = 10.0, 50, 16e6
 # QEMU takes a second to notice its terminal, and longer on a busy machine.
 _EMULATED_GREETING_S = 20.0
+_NOT_TIMED = "It does not compute this model, so it was not timed."
 
 
 class BoardSession(Session):
@@ -36,7 +38,7 @@ class BoardSession(Session):
         self._spec, self._job, self._workload, self._access = spec, job, workload, access
         self._held, self._is_on_board, self._first_ns = held, False, 0.0
         self._facts, self._warnings = dict(job.facts), list[str]()
-        self._reference: Reference | None = None
+        self._check: OutputCheck | None = None
         graph = job.model.graph
         self._clock, self._costs = BoardClock(spec), CostCounter(Weights(graph)).count(graph)
         flops = sum(cost.flops or 0 for cost in self._costs)
@@ -91,7 +93,9 @@ class BoardSession(Session):
             run_build(self._spec, self._job.model, self._access.notify)
         line = self._held.enter_context(loaded(self._spec, self._job.image, self._access))
         self._held.callback(setattr, self, "_is_on_board", False)
-        self._reference = self._reference or reference_for(self._job.model, self._workload)
+        self._check = self._check or OutputCheck(
+            self._job.model, self._workload, self._access.notify
+        )
         self._warnings.clear()
         usual_s = _EMULATED_GREETING_S if self._spec.board.qemu else GREETING_S
         self._first_ns = self._begin(line, self._access.patience_s(usual_s) or 1, patience_s)
@@ -99,22 +103,45 @@ class BoardSession(Session):
             raise BoardError("The board's clock does not run. Check its timer.")
         self._is_on_board = True
 
-    def _judge(self, measure: Callable[[Reference], int | None], is_binding: bool) -> None:
-        """Hold the board's outputs against the reference."""
-        assert self._reference
-        if self._reference.complaint:
-            self._warnings.append(f"The outputs are unchecked. {self._reference.complaint}")
-            return
-        steps = measure(self._reference)
-        if steps is not None:
-            self._facts["output_error_steps"] = str(steps)
-        if steps is None or steps > USUAL_STEPS:
-            found = "are of another size than" if steps is None else f"are {steps:,} steps from"
-            text = f"The board's outputs {found} those of LiteRT's reference kernels."
-            if is_binding and (steps is None or steps > MOST_STEPS):
-                raise BoardError(f"{text} It does not compute this model, so it was not timed.")
-            doubt = "" if is_binding else " It may hold another model, or change its input."
-            self._warnings.append(text + doubt)
+    def _examine(self, measure: Measure) -> Finding:
+        """Hold the board's outputs against the references."""
+        assert self._check
+        return self._check.judge(measure)
+
+    def _accept(self, finding: Finding) -> None:
+        """Raise BoardError unless the board is known to run this model, or the user says so."""
+        board = self._spec.board
+        if finding.steps is not None:
+            self._facts["output_error_steps"] = str(finding.steps)
+        if finding.is_confirmed is False and not board.protocol:
+            raise BoardError(f"{finding.remark} {_NOT_TIMED}")
+        if board.protocol and not finding.is_confirmed and board.check_outputs is not False:
+            cause = _NOT_TIMED if finding.is_confirmed is False else "So it was not timed."
+            raise BoardError(
+                f"{finding.remark} {cause} If the firmware holds this model and changes its input "
+                f'or output, add "check_outputs: false" to {self._spec.path}.'
+            )
+        if finding.remark:
+            self._warnings.append(finding.remark)
+
+    def _clocked(
+        self, report: RunReport, infer: Callable[[], list[float]], lines: int, scale: float = 1
+    ) -> list[float]:
+        """Return the times that `infer` gives, once this machine's clock bears them out.
+
+        `scale` is the board's whole work over the part that it times.
+        """
+        for _ in range(2):  # this machine may have stalled once
+            started = time.monotonic()
+            times_ns = infer()
+            board_ns, host_s = sum(times_ns) * scale, time.monotonic() - started
+            if not self._clock.runs_slow(board_ns, host_s, lines):
+                report.warnings += self._clock.doubts(board_ns, host_s)
+                return times_ns
+        raise BoardError(
+            f"The board counted {board_ns / 1e9:.3g} s while {host_s:.3g} s passed on this "
+            f"machine, so its times would be too low. Check its clock rate in {self._spec.path}."
+        )
 
     def _counts(self, schedule: Schedule) -> tuple[int, int]:
         """Return the inferences of warm-up, and the timed ones. An emulator's are all alike."""

@@ -14,12 +14,13 @@ from elftools.elf.elffile import ELFFile
 import profiler_cli
 from profiler_cli import InputError
 from profiler_cli.devices.files import device_files
+from profiler_cli.devices.mcu.capacity import STACK_ROOM_BYTES
 from profiler_cli.devices.mcu.firmware import SOURCE, flat_image, image_size
-from profiler_cli.devices.mcu.job import STACK_ROOM_BYTES
+from tests.codegen.layers import Layers
 from tests.support.boards import image_for
 from tests.support.command import mprof, results
 from tests.support.copies import noise
-from tests.support.micro import micro_outputs
+from tests.support.micro import micro_outputs, rescaling_relu6
 from tests.support.public import public_model
 from tests.support.tflite_models import Builder
 
@@ -127,6 +128,39 @@ def test_mlperf_tiny_firmware_takes_what_ours_does_for_the_same_kernels():
     )
 
 
+def test_mlperf_firmware_that_computes_another_model_is_not_timed_unless_its_file_says_so():
+    theirs = their_board("mlperf.c", "mlperf")  # it holds kws_int8, whose input is example:kws's
+    result = profiled("example:kws", theirs)
+    assert (result.status, result.latency) == ("failed", None)
+    assert "from LiteRT's reference kernels, and" in result.error
+    assert "from TFLite Micro" in result.error
+    with Path(theirs).open("a") as file:
+        file.write("\ncheck_outputs: false")
+    assert profiled("example:kws", theirs).status == "ok"
+
+
+def test_mlperf_firmware_may_take_unsigned_pixels():
+    main = (HERE / "mlperf.c").read_text().replace("= buffer[i];", "= (uint8_t)(buffer[i] - 128);")
+    kws = public_model("kws_int8.tflite")
+    _, image = image_for("qemu-m4", kws, main=main)
+    Path("theirs.yaml").write_text(f"like: qemu-m4\nprotocol: mlperf\nimage: {image}")
+    x = np.random.default_rng(0).integers(60, 110, (1, 49, 10, 1), np.int8)
+    assert np.abs(micro_outputs(kws, x)[0].astype(int) - micro_outputs(kws, x ^ -128)[0]).max() > 24
+    result = profiled(kws, "theirs.yaml", inputs={"": x})
+    assert (result.error, result.target.output_error_steps <= 2) == (None, True)
+
+
+def test_a_board_that_matches_tflite_micro_is_not_blamed_for_differing_from_litert():
+    # TFLite Micro keeps the input's scale, so it computes this model's twin, which the board has.
+    b = Layers()
+    twin = b.layer("RELU6", [b.source([1, 64], (0.05, 0))], [1, 64], (0.05, 0))
+    _, image = image_for("qemu-m4", b.returns(twin).save("twin.tflite"))
+    Path("theirs.yaml").write_text(f"like: qemu-m4\nprotocol: mprof\nimage: {image}")
+    result = profiled(rescaling_relu6(), "theirs.yaml")
+    assert (result.error, result.target.output_error_steps > 24) == (None, True)
+    assert any("0 LSB from TFLite Micro" in warning for warning in result.warnings)
+
+
 def test_firmware_for_another_model_is_noticed():
     result = profiled("example:kws", their_board("with_header.c", "mprof"))
     assert "inputs have [32] bytes, and the model's [490]" in result.error
@@ -152,7 +186,7 @@ def test_a_model_that_is_too_big_is_refused_before_any_board_is_looked_for():
     image = result["footprint"]
     assert image["flash_over_bytes"] == image["flash_bytes"] - 32 * 1024
     assert f"{image['ram_over_bytes']:,} bytes over its 16.0 KiB of RAM" in result["error"]
-    assert "mprof fit example:kws --ram 13KiB -o" in result["error"]
+    assert "mprof fit example:kws --device small.yaml --runtime mprof -o" in result["error"]
 
 
 def test_what_a_board_cannot_do(monkeypatch):

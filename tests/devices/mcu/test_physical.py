@@ -6,6 +6,7 @@ import os
 import pty
 import re
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -63,6 +64,21 @@ def test_a_board_is_flashed_and_timed_through_boot_noise(bench):
     assert result.latency.basis == "timed by SysTick, with the core at 168 MHz"
     assert result.latency.cycles == pytest.approx(result.latency.mean_ms * 168e3, rel=1e-4)
     assert result.latency.instructions is None
+
+
+def test_a_board_that_counts_less_time_than_passes_gives_no_figure(bench):
+    heard = bytearray()
+
+    def delay(data):
+        before = heard.count(b"ticks ")
+        heard.extend(data)
+        time.sleep(heard.count(b"ticks ") - before)
+        return data
+
+    bench.spoil = delay
+    result = on("desk.yaml", runs=1, processes=1)
+    assert (result.status, result.latency) == ("failed", None)
+    assert "Check its clock rate" in result.error
 
 
 def test_a_changed_digit_never_becomes_a_figure(bench):

@@ -1,0 +1,87 @@
+"""What a board's memories hold, and whether a runtime's needs are within that."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from profiler_cli.codegen.program import KERNELS, Program
+from profiler_cli.devices.files import DeviceFile
+from profiler_cli.devices.mcu.spec import Spec
+from profiler_cli.errors import InputError
+from profiler_cli.record import BudgetVerdict
+from profiler_cli.units import format_bytes
+
+#: What any program keeps for its stack.
+STACK_ROOM_BYTES = 2048
+# What mprof's firmware adds to a model's C, rounded up. Any application takes as much.
+_FIRMWARE_RAM_BYTES, _FIRMWARE_FLASH_BYTES = 128, 8192
+
+
+class Demand(NamedTuple):
+    """What a runtime and its model take of each memory, without the stack."""
+
+    ram_bytes: int
+    flash_bytes: int
+
+
+def firmware_demand(program: Program) -> Demand:
+    """Return what a small firmware around a model's C takes, with no need of a compiler."""
+    return Demand(
+        program.arena_bytes + _FIRMWARE_RAM_BYTES,
+        program.weight_bytes + program.code_bytes + _FIRMWARE_FLASH_BYTES,
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Capacity:
+    """A board's memories, and what the application keeps of them."""
+
+    name: str
+    ram_bytes: int
+    flash_bytes: int
+    #: The kind of kernels that suits its core, or every kind if the core is not known.
+    kernels: tuple[str, ...]
+    reserved_ram_bytes: int = 0
+    reserved_flash_bytes: int = 0
+
+    @classmethod
+    def of(
+        cls, entry: DeviceFile, reserved_ram_bytes: int = 0, reserved_flash_bytes: int = 0
+    ) -> Self:
+        """Take a board's entry, or raise InputError."""
+        spec = Spec.of(entry)
+        ram_bytes, flash_bytes = spec.hardware.ram_bytes, spec.hardware.flash_bytes
+        if ram_bytes is None or flash_bytes is None:
+            raise InputError(f'{entry.path} must give "ram" and "flash" under "hardware".')
+        for memory, size, reserved in (
+            ("RAM", ram_bytes, reserved_ram_bytes),
+            ("flash", flash_bytes, reserved_flash_bytes),
+        ):
+            if reserved >= size:
+                raise InputError(
+                    f"--reserve leaves none of the {format_bytes(size)} of {memory} that "
+                    f"{entry.name} has. Keep less."
+                )
+        kernels = (spec.kernels,) if spec.has_known_core else KERNELS
+        return cls(
+            entry.name, ram_bytes, flash_bytes, kernels, reserved_ram_bytes, reserved_flash_bytes
+        )
+
+    @property
+    def stack_bytes(self) -> int:
+        """The room for the stack that the application's reserve does not cover."""
+        return max(STACK_ROOM_BYTES - self.reserved_ram_bytes, 0)
+
+    def verdicts(self, demand: Demand) -> tuple[BudgetVerdict, BudgetVerdict]:
+        """Hold a demand, and the stack, to the RAM and to the flash."""
+        ram_bytes = demand.ram_bytes + self.stack_bytes
+        return (
+            size_verdict("ram", ram_bytes, self.ram_bytes - self.reserved_ram_bytes),
+            size_verdict("flash", demand.flash_bytes, self.flash_bytes - self.reserved_flash_bytes),
+        )
+
+
+def size_verdict(name: str, needed_bytes: int, limit_bytes: int) -> BudgetVerdict:
+    """Hold a size to its limit."""
+    return BudgetVerdict(
+        name, "bytes", limit_bytes, False, needed_bytes, needed_bytes <= limit_bytes
+    )
