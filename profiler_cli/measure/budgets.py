@@ -37,6 +37,9 @@ class Figure(NamedTuple):
         if self.is_quality:
             scores = {name.lower(): score for name, score in (result.quality or {}).items()}
             return scores.get(next(places)[1])
+        image = result.footprint
+        if "footprint.ram_bytes" in self.fields and image and image.ram_bytes is not None:
+            return image.ram_bytes + (image.stack_bytes or 0)
         values = (getattr(getattr(result, section), name, None) for section, name in places)
         return next((value for value in values if value is not None), None)
 
@@ -208,8 +211,13 @@ class Judge:
         doubt = doubt or next(filter(None, self._caveats(figure, result)), None)
         if not doubt and figure.doubts == _TIMED:
             doubt = _beyond_estimate(budget, result)
-        passed = doubt is None and budget.allows(value or 0)
         is_whole = result.training or (result.footprint and result.footprint.ram_bytes is not None)
+        if budget.name == "ram" and not is_whole and _ran_on_board(result):
+            doubt = doubt or (
+                'Only timing a linked image tells a board\'s RAM. Use "mprof profile", with an ELF '
+                '"image" for your own firmware.'
+            )
+        passed = doubt is None and budget.allows(value or 0)
         return BudgetVerdict(
             budget.name, figure.unit, budget.limit, figure.at_least, value, passed, doubt,
             of_activations=budget.name == "ram" and not is_whole,
@@ -232,6 +240,11 @@ class Judge:
             yield caveats.generated_data(result)
         if "unmeasured" in open_to:
             yield caveats.unmeasured_time(result) or caveats.flawed_time(result)
+
+
+def _ran_on_board(result: Result) -> bool:
+    is_checked = result.target is not None and result.target.output_error_steps is not None
+    return is_checked or bool(result.latency and result.latency.basis)
 
 
 def _beyond_estimate(budget: Budget, result: Result) -> str | None:

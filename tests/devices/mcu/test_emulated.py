@@ -68,6 +68,16 @@ def test_a_profile_has_instructions_memory_and_each_operators_time():
     assert conv["gflops_per_s"] == pytest.approx(counted["flops"] / conv["mean_ms"] / 1e6)
 
 
+def test_a_boards_ram_budget_counts_the_stack_and_never_the_activations_alone():
+    linked = image_size(image_for("qemu-m4", kws := public_model("kws_int8.tflite"))[1])
+    budgets = [f"ram={linked.ram_bytes}", f"ram={linked.ram_bytes + STACK_ROOM_BYTES}"]
+    verdicts = [profiled(kws, "qemu-m4", budgets=[each]).budgets[0] for each in budgets]
+    assert [verdict.passed for verdict in verdicts] == [False, True]
+    np.savez("data.npz", x=np.zeros((2, 49, 10, 1), np.float32), y=[0, 1])
+    flags = ("--data", "data.npz", "--device", "qemu-m4", "--budget", "ram=16KiB")
+    assert '"mprof profile"' in mprof("evaluate", kws, *flags, code=1).stdout
+
+
 def test_another_clock_changes_the_time_and_not_the_count():
     Path("fast.yaml").write_text(
         "like: qemu-m4\nhardware: {clusters: [{core: Cortex-M4, count: 1, clock: 100 MHz}]}"
