@@ -76,7 +76,7 @@ def run_fits(folder: Path) -> Iterator[Row]:
         yield Row(
             name, next(sizes), next(sizes), result, target, met and (seconds <= 60 or not is_timed)
         )
-    for name, kib in (("vww_int8", 80), ("mobilenet_v2_int8", 640)):
+    for name, kib in (("vww_int8", 80), ("mobilenet_v2_int8", 600)):
         started, source = time.perf_counter(), _SHARED / "models" / f"{name}.tflite"
         fit = profiler_cli.fit(source, folder / "out.tflite", ram_bytes=kib * 1024).results[0].fit
         assert fit
