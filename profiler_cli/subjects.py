@@ -3,8 +3,7 @@
 import contextlib
 import functools
 import platform
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from itertools import islice
@@ -117,19 +116,25 @@ class ModelFile:
     """A model that the user named. An example, a bundle's models and any copies go into a
     scratch folder."""
 
-    def __init__(self, name: str, folder: Path, notify: Notify, path: Path | None = None) -> None:
+    def __init__(
+        self, name: str, new_folder: Callable[[], Path], notify: Notify, path: Path | None = None
+    ) -> None:
         self.name = name
         self.path = path or (Path(name).expanduser() if name.startswith("~/") else Path(name))
-        self._folder, self._notify = folder, notify
+        self._new_folder, self._notify = new_folder, notify
         self._resizers: dict[Path, Resizer] = {}
         #: The models of a bundle, by their names in it.
         self._bundled: dict[str, Path] = {}
-        folder.mkdir()
         with about(name):
             if name.startswith(examples.PREFIX):
-                self.path = examples.write_example(name, folder)
+                self.path = examples.write_example(name, self._folder)
             elif bundle := file_around(self.path):
                 self._open_within(bundle)
+
+    @functools.cached_property
+    def _folder(self) -> Path:
+        """Most models need none, and taking its lock would slow a plain `inspect`."""
+        return self._new_folder()
 
     def _open_within(self, bundle: Path) -> None:
         """Take a name that goes on past a file for a model of that bundle, or for several."""
@@ -164,7 +169,7 @@ class ModelFile:
             if not found:
                 raise InputError(NO_MODEL_IN_ZIP)
         return [
-            ModelFile(f"{self.name}/{name}", path.with_suffix(""), self._notify, path)
+            ModelFile(f"{self.name}/{name}", self._new_folder, self._notify, path)
             for name, path in found.items()
         ]
 
@@ -232,8 +237,14 @@ class ModelFile:
 @contextlib.contextmanager
 def open_files(names: Sequence[str], notify: Notify = ignore) -> Iterator[list[ModelFile]]:
     """Give each model a scratch folder, until the block ends."""
-    with tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
-        yield [ModelFile(name, Path(scratch, str(n)), notify) for n, name in enumerate(names)]
+    with contextlib.ExitStack() as stack:
+
+        def new_folder() -> Path:
+            from profiler_cli.scratch import scratch_folder
+
+            return stack.enter_context(scratch_folder())
+
+        yield [ModelFile(name, new_folder, notify) for name in names]
 
 
 @contextlib.contextmanager
@@ -350,6 +361,11 @@ def _weight_warnings(model: Model, static: Static | None) -> Iterator[str]:
             f"The external data file {listing(missing, 3)} is missing. The counts come from the "
             "graph alone, and the size on disk is not known."
         )
+    if model.has_random_ranges:
+        yield (
+            "Random inputs set its int8 ranges, so it is good for timing only. For a model to "
+            "use, quantize with --calibration DATA."
+        )
     if static and static.parameters is None:
         for node, reason in islice(unknown_weights(model).items(), 1):
             yield f'The parameters are not known, because "{node.name}" ({node.op}) {reason}.'
@@ -362,6 +378,8 @@ def _static_result(
     static = analyse(model) if model.has_layers else None
     warnings = [*resolution.warnings, *model.warnings, *(converted.warnings if converted else ())]
     warnings += [f"{flag} does not apply to this model." for flag in _unmatched(model, converted)]
+    if converted and (proof := converted.conversion.proof) and proof.doubt:
+        warnings.append(f"The conversion is not proved: {proof.doubt} Give real data with --input.")
     warnings += [*_weight_warnings(model, static), *_totals_warnings(static)]
     files = (path, *model.external_files)
     info = ModelInfo(
@@ -375,6 +393,7 @@ def _static_result(
         guessed_dims=dict(resolution.guessed),
         signature=model.signature,
         rewrite=rewrite,
+        random_calibration=model.has_random_ranges,
     )
     result = Result(
         "ok", None, tuple(dict.fromkeys(warnings)), info, static, environment=environment()

@@ -24,6 +24,7 @@ from tests.support.onnx_models import endless, tiny
         ["compare", "model.onnx", "model.onnx", *QUICK],
         ["sweep", "sweep.yaml", "-o", "out"],
         ["calibrate", "-o", "cpu.yaml"],
+        ["convert", "model.onnx", "--quantize", "fp16", "-o", "half.onnx"],
     ],
     ids=lambda words: words[0],
 )

@@ -175,3 +175,20 @@ def test_a_calibration_that_is_interrupted_early_says_that_nothing_was_written()
     process.send_signal(signal.SIGINT)
     assert "Interrupted. Nothing was written: a fit takes" in process.communicate()[1]
     assert (process.returncode, list(Path().glob("*.yaml"))) == (130, [])
+
+
+def test_a_later_command_removes_a_killed_ones_scratch_files_and_no_others(monkeypatch):
+    Path("scratch/mprof-notes").mkdir(parents=True)
+    monkeypatch.setenv("TMPDIR", str(Path("scratch").absolute()))
+    process = start_mprof("profile", endless())
+    try:
+        next(line for line in process.stderr if "Timing" in line)
+        in_use = set(Path("scratch").glob("mprof-*/*/*"))
+        mprof("inspect", "example:kws")
+        assert in_use
+        assert all(map(Path.exists, in_use))
+    finally:
+        process.kill()
+        process.communicate()
+    mprof("inspect", "example:kws")
+    assert [path.name for path in Path("scratch").glob("mprof-*")] == ["mprof-notes"]

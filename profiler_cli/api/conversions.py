@@ -21,6 +21,7 @@ def convert(
     calibration: PathLike | None = None,
     pixels: str | None = None,
     tolerance: float | None = None,
+    min_r2: float | None = None,
     weights: PathLike | None = None,
     dtypes: Mapping[str, str] | None = None,
     input_nodes: str | Sequence[str] | None = None,
@@ -28,6 +29,7 @@ def convert(
     python: PathLike | None = None,
     trust: bool = False,
     fresh: bool = False,
+    wait_s: float | None = None,
     batch: int | None = None,
     dims: Mapping[str, int] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
@@ -43,16 +45,20 @@ def convert(
         output: The file to write. It is left alone if `conversion.proof.passed` is false.
         to: `onnx` or `tflite`. The default is what the output's extension says.
         quantize: `fp16`, `dynamic` or `int8`.
-        calibration: For int8, an `.npz` or `.npy` file, or a folder of those or of images.
+        calibration: For int8, an `.npz` or `.npy` file, or a folder of those or of images. The
+            string `random` gives a model that is good for timing only.
         pixels: How the images are scaled: `0..1`, `0..255`, `-1..1` or `imagenet`.
-        tolerance: The largest error, as a share of an output's peak. The default is 1e-4, and
-            none for a quantized model.
+        tolerance: The largest error, as a share of an output's peak. The default is 1e-4, or
+            1e-2 at an SNR of 90 dB, and none for a quantized model.
+        min_r2: The least fraction of each output's variance that the result must keep. The
+            default is 0.5 for a quantized model with no `tolerance`.
         weights: A `state_dict` or a safetensors file, for a function.
         dtypes: The types of a PyTorch model's inputs, by name.
         input_nodes: Those of a frozen graph, as are `output_nodes`.
         python: The interpreter that has a PyTorch or Keras model's packages.
         trust: Load a source that runs code of its own.
         fresh: Pass over what the cache holds.
+        wait_s: The longest wait for the CPU or the cache, while another command is using it.
         batch: As for `inspect`, and so are `dims`, `shapes` and `signature`.
         inputs: Real data for the proof, by input name.
 
@@ -65,6 +71,7 @@ def convert(
     """
     from profiler_cli import arguments
     from profiler_cli.converted_file import write_converted
+    from profiler_cli.locks import waiting_at_most
     from profiler_cli.report.files import check_writable
 
     path = Path(output).expanduser()
@@ -74,11 +81,13 @@ def convert(
         runtime=choice("--to", to or path.suffix[1:], ("onnx", "tflite")), quantize=quantize,
         calibration=calibration, pixels=pixels, tolerance=tolerance, weights=weights, dtypes=dtypes,
         input_nodes=input_nodes, output_nodes=output_nodes, python=python, trust=trust, fresh=fresh,
-        batch=batch, dims=dims, shapes=shapes, inputs=inputs, signature=signature,
+        batch=batch, dims=dims, shapes=shapes, inputs=inputs, signature=signature, min_r2=min_r2,
     )  # fmt: skip
     (name,) = arguments.model_names([source])
     check_writable(path, [Path(name).expanduser()])  # the source may lie in a bundle
-    return Record(results=(write_converted(name, path, settings, Reporter(on_progress).notify),))
+    access = arguments.access_of(trust, wait_s, Reporter(on_progress).notify)
+    with waiting_at_most(access.wait_s):
+        return Record(results=(write_converted(name, path, settings, access.notify),))
 
 
 def export(

@@ -32,7 +32,7 @@ def cache(ctx: click.Context, form: str | None) -> None:
     """Show what mprof has fetched, built and converted.
 
     Whenever mprof adds to the cache, it removes what has lain unused for MPROF_CACHE_DAYS (30), and
-    then the longest unused until the rest fits MPROF_CACHE_SIZE (20GB).
+    then the longest unused until the rest fits MPROF_CACHE_SIZE (20GiB).
 
     \b
     Examples:

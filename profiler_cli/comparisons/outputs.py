@@ -1,6 +1,7 @@
 """How far two models' outputs differ on the same inputs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from profiler_cli.comparisons.sides import Fresh
 from profiler_cli.devices.driver import Setup
@@ -36,6 +37,8 @@ def compare_outputs(a: Fresh, b: Fresh) -> tuple[tuple[OutputDifference, ...], l
     for port, x, i in zip(first, expected, order, strict=True):
         real = _as_for(port, second[i], found[i])
         differences.append(difference(port.names[-1], port.scaled_like(second[i]).real(x), real))
+    if any(model.has_random_ranges for model in models) and not a.point.subject.recipe.arrays:
+        differences = [replace(each, top1_agreement=None) for each in differences]
     return tuple(differences), []
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from profiler_cli.conversion.readings import LOGITS, Reading
+from profiler_cli.conversion.variance import r_squared
 from profiler_cli.evaluation.agreement import difference, share_of_peak
 from profiler_cli.evaluation.ports import layouts, moved
 from profiler_cli.measure.generated import Array
@@ -19,10 +20,11 @@ _MOST_EXCUSED = 0.01
 
 
 class Distance(NamedTuple):
-    """An output's entries in the proof, and the error that the tolerance applies to."""
+    """An output's entries in the proof, the error for the tolerance, and R² for the floor."""
 
     entries: list[OutputDifference]
     error: float
+    r2: float
 
 
 def distance(expected: Reading, found: Reading, may_move: bool, class_axis: int) -> Distance:
@@ -72,32 +74,38 @@ def _in_layout(expected: Reading, found: Reading, move: tuple[int, int], axis: i
     theirs = list(map(expected.port.scaled_like(found.port).real, expected.arrays))
     ours = [moved(found.port.scaled_like(expected.port).real(a), move) for a in found.arrays]
     if any(a.squeeze().shape != b.squeeze().shape for a, b in zip(theirs, ours, strict=True)):
-        return Distance([OutputDifference(name, None, None, None)], math.inf)
+        return Distance([OutputDifference(name, None, None, None)], math.inf, 0.0)
 
     def joined(arrays: Sequence[Array]) -> Array:
         return _joined([a.reshape(b.shape) for a, b in zip(arrays, theirs, strict=True)], axis)
 
     reference, other = joined(theirs), joined(ours)
-    output = difference(name, reference, other)
+    output, r2 = difference(name, reference, other), r_squared(reference, other)
     if reference.dtype.kind not in "fc":
-        return Distance([output], float((reference != other).mean()) if reference.size else 0.0)
+        differing = float((reference != other).mean()) if reference.size else 0.0
+        return Distance([output], differing, r2)
     if expected.logits is None or found.logits is None:
-        return Distance([output], share_of_peak(output))
+        return Distance([output], share_of_peak(output), r2)
     pairs = zip(found.logits, found.arrays, strict=True)
     taken = joined([moved(a.reshape(b.shape), move) for a, b in pairs])
-    logits = _of_logits(name + LOGITS, joined(expected.logits), taken, reference)
+    sides = _comparable_logits(joined(expected.logits), taken, reference)
+    logits = difference(name + LOGITS, *sides)
     # Large logits round coarsely, and a softmax passes that on, though it never adds to it.
     excused = min(logits.max_error or 0, _MOST_EXCUSED)
-    return Distance([output, logits], max(share_of_peak(output, excused), share_of_peak(logits)))
+    error = max(share_of_peak(output, excused), share_of_peak(logits))
+    # int8 rounds small probabilities to 0, so the logits speak for an error that they explain.
+    if share_of_peak(output, (logits.max_error or 0) + _MOST_EXCUSED) == 0:
+        r2 = 1.0
+    return Distance([output, logits], error, min(r2, r_squared(*sides)))
 
 
-def _of_logits(name: str, reference: Array, other: Array, output: Array) -> OutputDifference:
+def _comparable_logits(reference: Array, other: Array, output: Array) -> tuple[Array, Array]:
     # A softmax ignores what is added to a whole row, so a converter may drop that.
     is_softmax = output.size and output.shape[-1] > 1 and np.allclose(output.sum(-1), 1, atol=1e-3)
     if is_softmax and not reference.max(-1).any():
         other = other - other.max(-1, keepdims=True)
     masked = (reference <= _MASKED) & (other <= _MASKED)
-    return difference(name, *(np.where(masked, -np.inf, each) for each in (reference, other)))
+    return np.where(masked, -np.inf, reference), np.where(masked, -np.inf, other)
 
 
 def _joined(arrays: Sequence[Array], class_axis: int) -> Array:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Mapping
 from itertools import product
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ from profiler_cli.conversion.recipe import (
     FORMATS,
     PYTORCH,
     QUANTIZATIONS,
+    RANDOM,
     TENSORFLOW,
     Recipe,
 )
@@ -43,6 +45,7 @@ def recipes_of(
     calibration: _File = None,
     pixels: str | None = None,
     tolerance: float | None = None,
+    min_r2: float | None = None,
     weights: _File = None,
     dtypes: Mapping[str, str] | None = None,
     input_nodes: Texts = None,
@@ -58,9 +61,13 @@ def recipes_of(
     modes = choices("--quantize", quantize, QUANTIZATIONS)
     if calibration is not None and "int8" not in modes:
         raise InputError("--calibration is for --quantize int8. Add that, or leave it out.")
-    if pixels is not None and calibration is None and rules is None:
+    data = None if calibration == RANDOM else _existing("--calibration", calibration)
+    if pixels is not None and data is None and rules is None:
         raise InputError("--pixels is for a folder of images. Add --calibration or --data.")
-    data = _existing("--calibration", calibration)
+    if min_r2 is not None and not (isinstance(min_r2, Real) and 0 <= min_r2 <= 1):
+        raise InputError(f"--min-r2 must be from 0 to 1, as in 0.9, not {min_r2!r}.")
+    if min_r2 and "int8" in modes and data is None:
+        raise InputError("--min-r2 cannot judge int8 ranges from random inputs. Add --calibration.")
     return tuple(
         Recipe(
             to=to,
@@ -68,7 +75,10 @@ def recipes_of(
             calibration=data if mode == "int8" else None,
             pixels=choice("--pixels", pixels, PIXELS) if pixels and mode == "int8" else None,
             preprocessing=rules if mode == "int8" and data else None,
+            allows_random_ranges=calibration == RANDOM,
             tolerance=tolerance_of(tolerance),
+            min_r2=min_r2,
+            is_scored=rules is not None,
             weights=_existing("--weights", weights),
             dtypes={name: choice("--dtype", kind, DTYPES) for name, kind in (dtypes or {}).items()},
             input_nodes=tuple(listed(input_nodes)),

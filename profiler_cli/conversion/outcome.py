@@ -3,11 +3,15 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from profiler_cli.conversion.recipe import Recipe
 from profiler_cli.graph.dimensions import ShapeRequest
 from profiler_cli.record import Conversion, Original, Proof
 
-#: Float32 conversions of real networks stay some ten times under this.
+# docs/convert.md has the measurements behind these four.
 TOLERANCE = 1e-4
+#: Some networks magnify rounding in a few elements. An output with so little noise gets more room.
+CLEAN_SNR_DB, CLEAN_TOLERANCE = 90, 1e-2
+MIN_R2 = 0.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,11 +78,19 @@ class Converted:
         return found[0] if len(found) == 1 else None
 
 
-def judged(proof: Proof, tolerance: float | None) -> Proof:
-    """Hold a proof to the user's tolerance, or else to its own."""
-    tolerance = proof.tolerance if tolerance is None else tolerance
-    if tolerance is None:
-        return proof
-    return replace(
-        proof, tolerance=tolerance, passed=proof.error is not None and proof.error <= tolerance
-    )
+def judged(proof: Proof, recipe: Recipe) -> Proof:
+    """Hold a proof to the user's limits, or else to its own."""
+    tolerance, min_r2, doubt = proof.tolerance, proof.min_r2, proof.doubt
+    if recipe.is_scored:  # the scores say more than a floor can
+        min_r2 = None
+    if recipe.tolerance is not None:
+        tolerance, min_r2, doubt = recipe.tolerance, None, None
+    if recipe.min_r2 is not None:
+        min_r2, doubt = recipe.min_r2, None
+    checks = [] if proof.passed is None else [proof.passed]
+    if tolerance is not None:
+        checks.append(proof.error is not None and proof.error <= tolerance)
+    if min_r2 is not None:
+        checks.append(proof.r2 is not None and proof.r2 >= min_r2)
+    passed = False if not all(checks) else True if checks and not doubt else None
+    return replace(proof, tolerance=tolerance, min_r2=min_r2, passed=passed, doubt=doubt)

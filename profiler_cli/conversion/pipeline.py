@@ -74,7 +74,7 @@ class Pipeline:
             self._stages.append(self._stage(step))
         first, last = self._stages[0], self._stages[-1]
         key = [first.key, first.made.code_sha256, last.made.sha256, self._data_key]
-        key.append(tools.as_it_is().identity(whole=False))
+        key += [recipe.quantize, tools.as_it_is().identity(whole=False)]
         _, proven = self._store.get(["proof", *key], Proven, self._prove)
         versions = {n: v for stage in self._stages for n, v in stage.made.reply.tools.items()}
         sha256 = first.made.code_sha256 if source.kind == "function" else source.sha256
@@ -84,7 +84,7 @@ class Pipeline:
             quantize=recipe.quantize,
             tools=versions,
             cached=not self._store.has_missed,
-            proof=judged(proven.proof, recipe.tolerance),
+            proof=judged(proven.proof, recipe),
             calibration=as_text(str(recipe.calibration)) if recipe.calibration else None,
             channels_last=tuple(link.names[0] for link in proven.links if link.layout == (1, -1)),
         )
@@ -132,10 +132,16 @@ class Pipeline:
         if self._hash_content() != self._content or any(started < t <= time.time() for t in edits):
             raise InputError("it changed while it was being converted. Run the command again.")
         try:
-            if read_model(path).external_files:
+            if (made := read_model(path)).external_files:
                 raise InputError("it is over 2 GB, the most that one ONNX file can hold.")
         except InputError as error:
             raise DeviceError(f"What {step.task.maker} wrote cannot be used: {error}") from error
+        is_random = step.quantize and self._recipe.has_random_ranges
+        inherits = self._source.is_graph and self._specimen.model.has_random_ranges
+        if (is_random or inherits) and not made.has_random_ranges:
+            from profiler_cli.conversion.marks import mark_random_ranges
+
+            mark_random_ranges(path, step.to)
         return _Made(reply, hash_files([path]), hash_files(map(Path, reply.reads)))
 
     def _hash_content(self) -> list[str]:

@@ -8,21 +8,23 @@ from pathlib import Path
 import numpy as np
 
 from profiler_cli.conversion import readings
-from profiler_cli.conversion.distance import distance, without_ties
-from profiler_cli.conversion.outcome import TOLERANCE, Proven
+from profiler_cli.conversion.distance import Distance, distance, without_ties
+from profiler_cli.conversion.outcome import CLEAN_SNR_DB, CLEAN_TOLERANCE, MIN_R2, TOLERANCE, Proven
 from profiler_cli.conversion.readings import Reading
 from profiler_cli.conversion.specimen import Specimen, is_quantized
+from profiler_cli.conversion.variance import r_squared_in_any_order
 from profiler_cli.conversion.worker import Reply
 from profiler_cli.errors import DeviceError, InputError, listing
+from profiler_cli.evaluation.agreement import agrees
 from profiler_cli.evaluation.outputs import RunError
 from profiler_cli.evaluation.ports import counterparts
 from profiler_cli.graph.model import Model, Role
+from profiler_cli.measure.generated import Array
 from profiler_cli.measure.processes import this_machine
 from profiler_cli.notices import Notify
 from profiler_cli.record import Original, Proof, TensorInfo
 from profiler_cli.static import analyse
 
-_POOR_DB = 10
 _RANKING = ("nonmaxsuppression", "topk")
 
 
@@ -66,26 +68,73 @@ def prove(
     findings = [distance(*pair, may_move, class_axis) for pair in pairs]
     # Quantizing may change how many boxes are found, but no other shape, and it makes no NaN.
     may_vary = any(node.gap for node in specimen.model.graph.walk())
-    error_found = max((error for _, error in findings), default=math.inf)
+    error_found = max((each.error for each in findings), default=math.inf)
     is_exact = not (specimen.recipe.quantize or is_quantized(specimen.model.graph))
+    r2, r2_output = min(_kept(pairs, findings, ranks, may_vary), default=(0.0, None))
     proof = Proof(
         samples=len(samples),
         data=data,
-        outputs=tuple(entry for entries, _ in findings for entry in entries),
+        outputs=tuple(entry for each in findings for entry in each.entries),
         error=error_found if math.isfinite(error_found) else None,
-        tolerance=TOLERANCE if is_exact else None,
+        tolerance=_tolerance(pairs, findings) if is_exact else None,
         passed=None if math.isfinite(error_found) or may_vary else False,
+        r2=r2,
+        r2_output=r2_output,
+        min_r2=None if is_exact else MIN_R2,
+        doubt=_doubt([reading for reading, _ in pairs], data),
     )
-    warnings = (
-        *specimen.model.warnings,
-        *specimen.notes,
-        *_warnings(specimen, twin.model, proof, pairs),
-    )
+    if specimen.recipe.has_random_ranges:  # it agrees with the source on noise, and on nothing else
+        entries = tuple(replace(each, top1_agreement=None) for each in proof.outputs)
+        proof = replace(proof, outputs=entries, r2=None, r2_output=None, min_r2=None, doubt=None)
+    warnings = (*specimen.model.warnings, *specimen.notes, *_warnings(specimen, twin.model, pairs))
     if tied:
         warnings += (
             f"{tied:,} rows of its outputs tie on score, so only their scores are compared.",
         )
     return Proven(_original(specimen, is_counted), proof, twin.links, warnings, specimen.unmatched)
+
+
+def _tolerance(pairs: Sequence[tuple[Reading, Reading]], findings: Sequence[Distance]) -> float:
+    """Return the wider tolerance if each output that needs it has only the noise of rounding."""
+    clean = [
+        expected.arrays[0].dtype.kind in "fc" and all(agrees(e, CLEAN_SNR_DB) for e in each.entries)
+        for (expected, _), each in zip(pairs, findings, strict=True)
+        if each.error > TOLERANCE
+    ]
+    return CLEAN_TOLERANCE if clean and all(clean) else TOLERANCE
+
+
+def _kept(
+    pairs: Sequence[tuple[Reading, Reading]],
+    findings: Sequence[Distance],
+    ranks: bool,
+    may_vary: bool,
+) -> Iterator[tuple[float, str | None]]:
+    """Yield R² and the name of each output. Where the model ranks rows, they come in any order."""
+    has_floats = any(_real(*pair)[0].dtype.kind == "f" for pair in pairs)
+    for (expected, found), each in zip(pairs, findings, strict=True):
+        name, sides = expected.port.names[0], (_real(expected, found), _real(found, expected))
+        kind = sides[0][0].dtype.kind
+        if kind not in "biuf" or not (ranks or (may_vary and math.isinf(each.error))):
+            yield each.r2, name
+        elif kind == "f" or not has_floats:  # the classes of reordered rows tell nothing more
+            yield max(each.r2, r_squared_in_any_order(*sides)), name
+
+
+def _real(reading: Reading, other: Reading) -> list[Array]:
+    return list(map(reading.port.scaled_like(other.port).real, reading.arrays))
+
+
+def _doubt(expected: Sequence[Reading], data: str) -> str | None:
+    """Say why a wrong result would agree with the source as well."""
+    for reading in expected:
+        arrays = [array for array in reading.arrays if array.size]
+        if arrays and all(a.dtype.kind == "f" and np.isnan(a).all() for a in arrays):
+            return f'the source\'s output "{reading.port.names[0]}" is NaN on these inputs.'
+    runs = [each for reading in expected for each in (reading.arrays, reading.logits or ())]
+    if data == "generated" and all(np.array_equal(each[0], a) for each in runs for a in each):
+        return "the source gives the same outputs for all generated inputs."
+    return None
 
 
 def _pairs(
@@ -116,24 +165,13 @@ def _original(specimen: Specimen, is_counted: bool) -> Original:
 
 
 def _warnings(
-    specimen: Specimen, result: Model, proof: Proof, pairs: Sequence[tuple[Reading, Reading]]
+    specimen: Specimen, result: Model, pairs: Sequence[tuple[Reading, Reading]]
 ) -> Iterator[str]:
     recipe = specimen.recipe
-    runs = [list(each) for reading, _ in pairs for each in (reading.arrays, reading.logits or ())]
-    if any(a.dtype.kind == "f" and np.isnan(a).any() for each in runs for a in each):
-        yield "The source gives NaN on these inputs, so the proof shows little. Try --input."
+    if any(a.dtype.kind == "f" and np.isnan(a).any() for each, _ in pairs for a in each.arrays):
+        yield "The source gives NaN on these inputs. Only its other values are compared."
     if unseen := [a.port.names[0] for a, b in pairs if a.logits and not b.logits]:
         yield f"The logits of {listing(unseen, 3)} could not be read in the result, to compare."
-    if proof.samples > 1 and all(np.array_equal(each[0], a) for each in runs for a in each):
-        yield "Its outputs were the same for every input, so the proof shows little. Try --input."
-    if recipe.quantize == "int8" and not recipe.calibration:
-        yield (
-            "With no --calibration, random inputs set its ranges, so it is good for timing only."
-        )
-    if proof.tolerance is None:
-        poor = [o.name for o in proof.outputs if o.max_error != 0 and (o.snr_db or 0) < _POOR_DB]
-        if poor:
-            yield f"The result is far from the source in {listing(poor, 3)}. Check its accuracy."
     if recipe.quantize == "int8" and result.format == "tflite":
         floats = [
             node.op

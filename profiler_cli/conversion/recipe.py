@@ -24,6 +24,8 @@ GRAPHS = ("onnx", "tflite")
 TENSORFLOW = ("keras", "saved_model", "graph_def")
 PYTORCH = ("pt2", "torchscript", "pickle", "function")
 QUANTIZATIONS = ("none", "fp16", "dynamic", "int8")
+#: What `--calibration` takes in place of a path.
+RANDOM = "random"
 DTYPES = ("float32", "float16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool")
 
 
@@ -37,7 +39,12 @@ class Recipe:
     pixels: str | None = None
     #: That of the data that it is scored on, which the calibration's must go through too.
     preprocessing: "Preprocessing | None" = None
+    #: Whether the user has asked for int8 ranges from generated inputs.
+    allows_random_ranges: bool = False
     tolerance: float | None = None
+    min_r2: float | None = None
+    #: Whether the command also scores the result.
+    is_scored: bool = False
     weights: Path | None = None
     dtypes: Mapping[str, str] = field(default_factory=dict)
     input_nodes: tuple[str, ...] = ()
@@ -58,6 +65,11 @@ class Recipe:
         """Return what one of FORMATS asks for."""
         to = FORMATS.get(name or "")
         return cls(to, engine=None if to else name)
+
+    @property
+    def has_random_ranges(self) -> bool:
+        """Whether generated inputs set the ranges, so that the result is good for timing only."""
+        return self.quantize == "int8" and self.calibration is None
 
     def runtime_for(self, kind: str) -> str:
         """Return the runtime that a kind of source gets."""

@@ -94,4 +94,5 @@ def _path(key: object) -> Path:
 
 @functools.cache
 def _own_version() -> list[str]:
-    return [__version__, hash_files(sorted(CONVERTERS.glob("*.py")))]
+    code = (*CONVERTERS.glob("*.py"), *Path(__file__).parent.glob("*.py"))
+    return [__version__, hash_files(sorted(code))]

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice, repeat
 from statistics import fmean
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from profiler_cli.errors import DeviceError, InputError
+from profiler_cli.errors import DeviceError, InputError, listing
 from profiler_cli.evaluation.datasets.base import Dataset
 from profiler_cli.evaluation.datasets.folders import Folders
 from profiler_cli.evaluation.exam import Exam
@@ -114,7 +114,7 @@ def score(
         cases = islice(zip(sides[0], labels, sides[1], strict=False), dataset.count)
         for position, case in enumerate(cases):
             _add(Case(position, *case), scorers, dataset)
-        scores = _in_order([each for scorer in scorers for each in scorer.scores()], exam)
+        scores = _in_order([each for scorer in scorers for each in _scores_of(scorer)], exam)
     evaluation = Evaluation(
         data=dataset.name,
         items=dataset.count,
@@ -125,7 +125,7 @@ def score(
         fingerprint=dataset.fingerprint,
     )
     quality = {metric.name: value for metric, value in scores}
-    return Scored(quality, evaluation, list(_warnings(model, context, scorers)))
+    return Scored(quality, evaluation, list(_warnings(model, context, scorers, evaluation)))
 
 
 def _add(case: Case, scorers: Sequence[Scorer], dataset: Dataset) -> None:
@@ -141,6 +141,13 @@ def _add(case: Case, scorers: Sequence[Scorer], dataset: Dataset) -> None:
         ) from error
 
 
+def _scores_of(scorer: Scorer) -> Iterator[Score]:
+    outputs = scorer.context.outputs
+    for metric, value in scorer.scores():
+        place = scorer.output_of(metric.name) if len(outputs) > 1 else None
+        yield replace(metric, output=None if place is None else outputs[place].names[0]), value
+
+
 def _in_order(scores: list[Score], exam: Exam) -> list[Score]:
     """Put the figure that was named first, first."""
     names = [metric.name for metric, _ in scores]
@@ -150,13 +157,15 @@ def _in_order(scores: list[Score], exam: Exam) -> list[Score]:
     return sorted(scores, key=lambda each: each[0].name != main)
 
 
-def _warnings(model: Candidate, context: Context, scorers: Sequence[Scorer]) -> Iterator[str]:
+def _warnings(
+    model: Candidate, context: Context, scorers: Sequence[Scorer], found: Evaluation
+) -> Iterator[str]:
     yield from context.dataset.warnings
     yield from (warning for inlet in model.inlets for warning in inlet.warnings())
     yield from (warning for scorer in scorers for warning in scorer.warnings())
-    is_guessed = context.rules.output is None and len(model.outputs) > 1
-    if is_guessed and any(scorer.takes_one_output for scorer in scorers):
+    of_first = [each.name for each in found.metrics if each.output and each.name != "snr_db"]
+    if context.rules.output is None and of_first:
         yield (
-            f'Its first output, "{model.outputs[0].names[0]}", was scored. For another, set '
-            '"output" in a --preprocess file.'
+            f'Its first output, "{model.outputs[0].names[0]}", was scored for {listing(of_first)}. '
+            'For another, set "output" in a --preprocess file.'
         )

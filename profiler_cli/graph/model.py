@@ -31,6 +31,10 @@ class UnknownShapeError(Exception):
     """A figure needs a shape that is not known before the model runs."""
 
 
+#: The key in a file's metadata which says that generated inputs set its int8 ranges.
+RANDOM_RANGES_KEY = "mprof.random_calibration"
+
+
 class Role(Enum):
     """What kind of memory a tensor needs."""
 
@@ -264,6 +268,8 @@ class Model:
     node_aliases: Mapping[Node, str] = field(default_factory=dict)
     #: The inputs of an ONNX model that are declared with a dynamic dimension.
     dynamic_inputs: frozenset[str] = frozenset()
+    #: Whether its metadata has RANDOM_RANGES_KEY.
+    has_random_ranges: bool = False
 
     @property
     def missing_files(self) -> list[Path]:

@@ -79,6 +79,9 @@ class Examiner:
             runner = point.placement.runner or f"The firmware of {device.info.name}"
             error = f"{runner} returns no whole outputs, so quality cannot be measured with it."
             return replace(result, status="unsupported", error=error)
+        if point.subject.model.has_random_ranges and self.exam.dataset is None:
+            error = "Generated inputs set its ranges, so they cannot test it. Add --data."
+            return replace(result, status="unsupported", error=error)
         asked = id(self.exam), self.dataset.fingerprint
         key = (*asked, *_identity(point.subject), device.info.identity, point.placement)
         try:

@@ -1,11 +1,9 @@
 """Time one model on one device at one setting."""
 
 import contextlib
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
 from profiler_cli.arguments import Settings
 from profiler_cli.devices.driver import (
@@ -29,6 +27,7 @@ from profiler_cli.measure.workload import UnfeedableError, make_workload
 from profiler_cli.profiling.operators import with_operators
 from profiler_cli.record import Method, Result, Target
 from profiler_cli.report.labels import label
+from profiler_cli.scratch import scratch_folder
 from profiler_cli.subjects import Subject, about, environment
 from profiler_cli.text_file import as_text
 
@@ -118,12 +117,12 @@ def place(
 @contextlib.contextmanager
 def open_workload(subject: Subject, settings: Settings) -> Iterator[Workload | UnfeedableError]:
     """Make a model's inputs, which last until the block ends."""
-    with tempfile.TemporaryDirectory(prefix="mprof-") as scratch:
+    with scratch_folder() as scratch:
         made: Workload | UnfeedableError
         try:
             with about(subject.result.model.path):
                 seed = settings.method.seed
-                made = make_workload(subject.model, _arrays(subject, settings), seed, Path(scratch))
+                made = make_workload(subject.model, _arrays(subject, settings), seed, scratch)
                 source = None if subject.converted else subject.result.model.path
                 made = replace(made, runtime=subject.runtime, source=source)
         except UnfeedableError as error:

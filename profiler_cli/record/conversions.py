@@ -50,7 +50,17 @@ class Proof:
     tolerance: float | None
     """The most that the error may be. Null for a quantized model, unless it was given."""
     passed: bool | None
-    """Whether it is within that. With no tolerance it is null, or false for a broken output."""
+    """Whether it keeps `tolerance` and `min_r2`. False for a broken output, and otherwise null
+    with neither limit, or with a `doubt`."""
+    r2: float | None = None
+    """The least fraction of an output's variance that the result keeps, from 0 to 1. Null under
+    random calibration."""
+    r2_output: str | None = None
+    """The output that has it."""
+    min_r2: float | None = None
+    """The least that `r2` may be. Null for a float model, unless it was given."""
+    doubt: str | None = None
+    """Why a wrong result would agree with the source as well."""
 
 
 @dataclass(frozen=True, slots=True)

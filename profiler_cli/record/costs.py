@@ -61,6 +61,8 @@ class ModelInfo:
     """This result's size from each list that was given: `batch`, or a dimension by its name."""
     guessed_dims: dict[str, str] = field(default_factory=dict)
     """Those of `defaulted_dims` that are no batch, each with the flag that sets it."""
+    random_calibration: bool = False
+    """Whether the file says that generated inputs set its int8 ranges, for timing only."""
 
     def __post_init__(self) -> None:
         """Fill `guessed_dims` in a record from a release that lacked the field."""

@@ -19,6 +19,8 @@ class Metric:
     """A `fraction` runs from 0 to 1."""
     ci95: tuple[float, float] | None = None
     """For a share of items, Wilson's interval: where it may lie on more data of the same kind."""
+    output: str | None = None
+    """Of several outputs, the one that it was measured on. For `snr_db`, that is the worst."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,4 +40,9 @@ class Evaluation:
     preprocessing: str | None = None
     """The settings that were applied, as JSON."""
     fingerprint: str | None = None
-    """A hash of the data's file, or of its images and labels. Like is compared with like."""
+    """A hash of the data's file, or of its images and labels. For generated inputs, `seed N`."""
+
+    @property
+    def is_generated(self) -> bool:
+        """Whether the inputs were seeded noise, on which no score is a measure of quality."""
+        return (self.fingerprint or "").startswith("seed")

@@ -63,7 +63,8 @@ class OutputDifference:
     snr_db: float | None
     """The power of A's output over that of the difference. Null when either is 0 or unknown."""
     top1_agreement: float | None
-    """The share of rows whose largest element is the same one. Null for a last axis of 1."""
+    """The share of rows whose largest element is the same one. Null for a last axis of 1, and
+    for generated inputs to a model whose ranges such inputs set."""
     peak: float | None = None
     """The largest magnitude in A's output."""
 
@@ -93,7 +94,8 @@ class Comparison:
     latency: LatencyRatio | None = None
     """Null unless both were timed."""
     outputs: tuple[OutputDifference, ...] = ()
-    """Empty unless both are models that take the same inputs."""
+    """Empty unless both are models that take the same inputs. They are of one inference, on A's
+    `method.input_files`, and on generated data for any other input."""
     gate: Gate | None = None
     """Null without `--max-slowdown`, or when a run failed."""
     warnings: tuple[str, ...] = ()

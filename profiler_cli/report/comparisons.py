@@ -58,7 +58,7 @@ def _in_full(comparison: Comparison, record: Record, names: Mapping[str, str]) -
     yield Table([Column("Figure", False), *map(Column, ("A", "B", "B/A"))], rows)
     if comparison.outputs:
         rows = [[each.name, *difference_cells(each)] for each in comparison.outputs]
-        yield Heading("Outputs", "on the same inputs" + ", and not on --data" * bool(data))
+        yield Heading("Outputs", f"on {_input_of(a)}" + ", and not on --data" * bool(data))
         yield Table([Column("Output", False, 16), *DIFFERENCE_COLUMNS], rows)
     if latency := comparison.latency:
         counts = dict.fromkeys(len(r.latency.processes) for r in (a, b) if r.latency)
@@ -90,6 +90,13 @@ def _in_rows(record: Record, names: Mapping[str, str]) -> Iterator[Block]:
         counts = Counter(gate.verdict for gate in gates)
         yield Heading("Gate", f"a slowdown of {gates[0].max_slowdown * 100:g}% is allowed")
         yield Facts([(verdict.capitalize(), f"{count:,}") for verdict, count in counts.items()])
+
+
+def _input_of(result: Result) -> str:
+    given = len(result.method.input_files) if result.method else 0
+    if 0 < given < len(result.model.inputs):
+        return "1 given input, with random data in its other tensors"
+    return "1 given input" if given else "1 random input"
 
 
 def _describe(result: Result, names: Mapping[str, str]) -> str:

@@ -8,8 +8,8 @@ from profiler_cli.report.comparisons import DIFFERENCE_COLUMNS, difference_cells
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
 from profiler_cli.report.labels import model_name
 
-_DATA = {"generated": "random input", "calibration": "calibration sample", "given": "given input"}
 _MOST_OUTPUTS = 12
+_NO_ACCURACY = 'These figures do not measure accuracy. For that, use "mprof evaluate --data".'
 
 
 def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:
@@ -22,27 +22,34 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
     if len(found) == 1:
         (((_, proof), (result, conversion)),) = found.items()
         yield from _figures(result, conversion)
-        yield from _proof(proof)
+        if not _is_for_timing(conversion) or proof.passed is not None:
+            yield from _proof(proof)
     elif found:
         rows = [
             [
                 name,
                 cells.shapes(result.model.inputs[:1]),
+                verdicts.proof_inputs(proof),
                 *difference_cells(_worst(proof)),
-                _verdict(proof),
+                "-" if proof.r2 is None else f"{proof.r2:.3f}",
+                "timing only" if _is_for_timing(conversion) else _verdict(proof),
             ]
-            for (name, proof), (result, _) in found.items()
+            for (name, proof), (result, conversion) in found.items()
         ]
         yield Heading("Against the source", "the worst of all outputs and logits")
         yield Table(
             [
                 Column("Model", False, 24),
                 Column("Input", False),
+                Column("Measured on", False),
                 *DIFFERENCE_COLUMNS,
+                Column("R²"),
                 Column("Proof", False),
             ],
             rows,
         )
+        if any(conversion.quantize for _, conversion in found.values()):
+            yield Notes([_NO_ACCURACY])
 
 
 def _figures(result: Result, conversion: Conversion) -> Iterator[Block]:
@@ -50,7 +57,7 @@ def _figures(result: Result, conversion: Conversion) -> Iterator[Block]:
     tools = ", ".join(f"{name} {version}" for name, version in conversion.tools.items())
     facts = [("By", tools + "; from the cache" * conversion.cached)]
     if conversion.quantize:
-        data = conversion.calibration or "random inputs"
+        data = conversion.calibration or "random inputs, for timing only"
         facts.append(
             ("Quantized", conversion.quantize + f", on {data}" * (conversion.quantize == "int8"))
         )
@@ -71,12 +78,20 @@ def _figures(result: Result, conversion: Conversion) -> Iterator[Block]:
 
 
 def _proof(proof: Proof) -> Iterator[Block]:
-    yield Heading("Proof", f"on {cells.counted(proof.samples, _DATA[proof.data])}")
+    yield Heading("Proof", f"on {verdicts.proof_inputs(proof)}")
     rows = [[each.name, *difference_cells(each)] for each in proof.outputs[:_MOST_OUTPUTS]]
     yield Table([Column("Output", False, 16), *DIFFERENCE_COLUMNS], rows)
     more = len(proof.outputs) - len(rows)
     notes = [f"The record has {more:,} more."] * bool(more)
-    yield Notes(notes if proof.passed is None else [*notes, verdicts.proof_text(proof)])
+    if proof.passed is not None:
+        notes.append(verdicts.proof_text(proof))
+    if proof.passed and proof.min_r2 is not None:
+        notes.append(_NO_ACCURACY)
+    yield Notes(notes)
+
+
+def _is_for_timing(conversion: Conversion) -> bool:
+    return conversion.quantize == "int8" and conversion.calibration is None
 
 
 def _worst(proof: Proof) -> OutputDifference:

@@ -94,7 +94,8 @@ def _summary(result: Result) -> str:
         )
     for metric in quality.metrics_of([result]):
         score = (result.quality or {}).get(metric.name)
-        figures.append(f"{metric.name}: {quality.format_score(metric, score)}.")
+        basis = quality.measured_on(result, metric.name)
+        figures.append(f"{metric.name}: {quality.format_score(metric, score)}, {basis}.")
     if result.point and result.point.reused:
         figures.append("Reused from an unfinished run.")
     return " ".join([*figures, *result.warnings])

@@ -20,17 +20,29 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
     for (data, items), group in groups.items():
         devices = {result.target.device for result in group if result.target}
         place = f", run on {min(devices)}" if len(devices) == 1 else ""
-        yield Heading(f"Quality on {data}", items + place)
+        is_noise = any(result.evaluation and result.evaluation.is_generated for result in group)
+        yield Heading(f"{'Agreement' if is_noise else 'Quality'} on {data}", items + place)
         yield from _table(group, names)
 
 
 def described(found: Evaluation) -> tuple[str, str]:
     """Say what the data is, and how much of it was scored against what."""
-    is_generated = (found.fingerprint or "").startswith("seed")
     share = f" of {found.available_items:,}" * (found.items < found.available_items)
     against = f", against {found.reference}" if found.reference else ""
     items = f"{found.items:,}{share} item{'s' * (found.available_items != 1)}{against}"
-    return found.data or ("generated inputs" if is_generated else "the arrays given"), items
+    return found.data or ("generated inputs" if found.is_generated else "the arrays given"), items
+
+
+def measured_on(result: Result, name: str) -> str:
+    """Say what one score was measured on, for a place that shows it alone."""
+    found = result.evaluation
+    assert found is not None
+    items = cells.counted(found.items, "generated input" if found.is_generated else "item")
+    parts = [f"on {items} of {found.data}" if found.data else f"on {items}"]
+    if found.reference and name in ("agreement", "snr_db"):
+        parts.append(f"against {found.reference}")
+    parts += (f'in "{each.output}"' for each in found.metrics if each.name == name and each.output)
+    return ", ".join(parts)
 
 
 def is_only_scored(result: Result) -> bool:
@@ -133,7 +145,17 @@ def _table(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
         columns[Column("Pareto", False)] = ["yes" * (n in front) for n in range(len(results))]
         notes.append(f"Pareto: no other is clearly quicker and better on {metrics[0].name}.")
     yield Table(list(columns), list(zip(*columns.values(), strict=True)))
-    yield Notes([" ".join(notes)] if notes else [])
+    yield Notes([*_outputs_scored(results), *([" ".join(notes)] if notes else [])])
+
+
+def _outputs_scored(results: Sequence[Result]) -> Iterator[str]:
+    """Say which of several outputs each score is of, in the order of the rows."""
+    outputs: dict[str, list[str]] = {}
+    for metric in (m for r in results if r.evaluation for m in r.evaluation.metrics if m.output):
+        outputs.setdefault(metric.name, []).append(f'"{metric.output}"')
+    for name, own in outputs.items():
+        which = own[0] if len(set(own)) == 1 else f"{', '.join(own)}, by row"
+        yield f"{name} is of the {'worst output,' if name == 'snr_db' else 'output'} {which}."
 
 
 def _titles(results: Sequence[Result], names: Mapping[str, str]) -> list[str]:

@@ -83,8 +83,9 @@ def _contradictions(record: Record) -> Iterator[str]:
         if result.estimate and not result.target:
             yield 'a result has an "estimate" and no "target"'
         proof = result.conversion and result.conversion.proof
-        if proof and proof.tolerance is None and None not in (proof.passed, proof.error):
-            yield 'a proof has a verdict and no "tolerance"'
+        is_judged = proof and None not in (proof.passed, proof.error)
+        if proof and is_judged and proof.tolerance is None and proof.min_r2 is None:
+            yield 'a proof has a verdict and no "tolerance" or "min_r2"'
 
 
 def _positions_hold(record: Record) -> bool:

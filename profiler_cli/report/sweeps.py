@@ -105,7 +105,7 @@ def _leaders(
     for metric in quality.metrics_of([result]):
         if metric == quality.main_metric([result]) or metric.name.lower() == summary.goal:
             score = quality.format_score(metric, (result.quality or {}).get(metric.name))
-            text += f", {metric.name} {score}"
+            text += f", {metric.name} {score} ({quality.measured_on(result, metric.name)})"
     text += f" ({mark})" if (mark := verdicts.budget_mark(result)) else ""
     if not tied:
         return text

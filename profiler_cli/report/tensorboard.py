@@ -14,7 +14,7 @@ from datetime import datetime
 
 from profiler_cli.errors import InputError
 from profiler_cli.record import Record, Result
-from profiler_cli.report import cells
+from profiler_cli.report import cells, quality
 from profiler_cli.report.document import printable
 from profiler_cli.report.files import folder_names
 from profiler_cli.report.labels import (
@@ -75,7 +75,7 @@ def _hyperparameters(result: Result, model: str) -> dict[str, _Setting]:
         "status": result.status,
         "source": time_source(result),
         "interval_ms": result.method.interval_ms if result.method else None,
-        "data": result.evaluation.data if result.evaluation else None,
+        "data": quality.described(result.evaluation)[0] if result.evaluation else None,
     }
     if result.target:
         found |= {field: getattr(result.target, field) for field in _TARGET.split()}
@@ -115,7 +115,10 @@ def _scalars(result: Result) -> dict[str, float]:
     }
     if result.latency and result.latency.ci95_ms:
         found[f"{timed}/ci95_low_ms"], found[f"{timed}/ci95_high_ms"] = result.latency.ci95_ms
-    found |= {f"quality/{printable(name)}": v for name, v in (result.quality or {}).items()}
+    group = (
+        "generated-inputs" if result.evaluation and result.evaluation.is_generated else "quality"
+    )
+    found |= {f"{group}/{printable(name)}": v for name, v in (result.quality or {}).items()}
     return {
         tag: value for tag, value in found.items() if value is not None and math.isfinite(value)
     }

@@ -79,7 +79,8 @@ def _metrics(result: Result) -> Iterator[_Metric]:
         yield _Metric("energy", "mJ", result.energy.inference_mj, result.energy.ci95_mj)
     for metric in result.evaluation.metrics if result.evaluation else ():
         if (score := (result.quality or {}).get(metric.name)) is not None:
-            name = f"quality-{printable(metric.name)}"
+            is_noise = result.evaluation and result.evaluation.is_generated
+            name = f"{'generated-inputs' if is_noise else 'quality'}-{printable(metric.name)}"
             yield _Metric(name, metric.unit, score, metric.ci95, metric.better == "higher")
     figures = [
         ("file-size", "bytes", result.model.file_bytes),

@@ -1,9 +1,11 @@
 """Budgets and gates in words, and the exit code that they come to."""
 
+import math
 from collections.abc import Iterator, Mapping
 
 from profiler_cli.errors import ExitCode
 from profiler_cli.record import BudgetVerdict, Comparison, EngineCheck, Proof, Record, Result, Unit
+from profiler_cli.report.cells import counted
 from profiler_cli.report.document import Block, Heading, Notes
 from profiler_cli.report.labels import label
 from profiler_cli.report.quality import metrics_of, share_items
@@ -11,6 +13,11 @@ from profiler_cli.units import format_bytes, format_figure
 
 _WORDS = {"pass": "Passed", "fail": "Failed", "inconclusive": "Inconclusive"}
 _MOST_PASSES_SHOWN = 12
+_PROOF_DATA = {
+    "generated": "random input",
+    "calibration": "calibration sample",
+    "given": "given input",
+}
 
 
 def exit_code(record: Record) -> ExitCode:
@@ -32,7 +39,7 @@ def is_too_big(result: Result) -> bool:
 
 
 def failed_proofs(record: Record) -> list[tuple[Result, Proof]]:
-    """List the results whose conversion is outside its tolerance."""
+    """List the results whose conversion is outside its tolerance, or under its floor."""
     proofs = ((r, r.conversion.proof) for r in record.results if r.conversion)
     return [(result, proof) for result, proof in proofs if proof and proof.passed is False]
 
@@ -127,12 +134,25 @@ def budget_text(verdict: BudgetVerdict) -> str:
     return f"{verdict.doubt} As it stands, {text}" if verdict.doubt else text
 
 
+def proof_inputs(proof: Proof) -> str:
+    """Say what a conversion was tried on."""
+    return counted(proof.samples, _PROOF_DATA[proof.data])
+
+
 def proof_text(proof: Proof) -> str:
-    """Say how a conversion stands to its tolerance."""
-    if proof.error is None:
-        return "FAILED: an output has another shape than the source's, or is not finite."
-    stated = f"the error is {proof.error:.2g} of the peak, and the tolerance {proof.tolerance:g}."
-    return f"{'Passed' if proof.passed else 'FAILED'}: {stated}"
+    """Say how a conversion stands to its limits."""
+    found = []
+    if proof.tolerance is not None and proof.error is not None:
+        found.append(
+            f"the error is {proof.error:.2g} of the peak, and the tolerance {proof.tolerance:g}"
+        )
+    if proof.min_r2 is not None and proof.r2 is not None:
+        r2 = math.floor(proof.r2 * 1000) / 1000  # it is never rounded up to its floor
+        found.append(f'R² is {r2:.3f} in "{proof.r2_output}", and the floor {proof.min_r2:g}')
+    if not proof.passed and proof.error is None:
+        found = ["an output has another shape than the source's, or is not finite"]
+    verdict = "Passed" if proof.passed else "FAILED"
+    return f"{verdict}: on {proof_inputs(proof)}, {'; '.join(found)}."
 
 
 def check_text(check: EngineCheck) -> str:

@@ -10,6 +10,7 @@ from functools import cached_property
 from profiler_cli.arguments import EXAM_OPTIONS, settings_of
 from profiler_cli.checks import listed
 from profiler_cli.conversion.kinds import is_function
+from profiler_cli.conversion.recipe import RANDOM
 from profiler_cli.devices.files import name_key
 from profiler_cli.errors import InputError, suggestion
 from profiler_cli.examples import EXAMPLES, PREFIX
@@ -20,7 +21,7 @@ from profiler_cli.units import format_shape
 from profiler_cli.yaml_file import Value
 
 _DEFAULT = "default"
-_QUANTITIES = ("interval", "duration", "timeout", "max_memory", "tolerance")
+_QUANTITIES = ("interval", "duration", "timeout", "max_memory", "tolerance", "min_r2")
 _MODEL_SUFFIXES = (".onnx", ".ort", ".tflite", ".keras", ".h5", ".pt2")
 
 
@@ -153,7 +154,7 @@ def _choices(key: str, name: str | None, text: str, place: Value) -> Iterator[Ch
         yield Choice(str(place.file(text)) if is_file else text, text, place)
     else:
         value = parse(key, text, place)
-        if key in FILE_KEYS and value is not None:
+        if key in FILE_KEYS and value is not None and (key, value) != ("calibration", RANDOM):
             value = str(place.file(text))
         _check(key, name, value, place)
         shown = format_shape(value) if isinstance(value, tuple) else text

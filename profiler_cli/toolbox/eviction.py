@@ -54,7 +54,7 @@ class Entry:
 def limits() -> tuple[float, int]:
     """Return the most days that an entry may lie unused, and the most bytes of all together."""
     days = _setting("MPROF_CACHE_DAYS", "30", parse_number)
-    return days, int(_setting("MPROF_CACHE_SIZE", "20GB", parse_bytes))
+    return days, int(_setting("MPROF_CACHE_SIZE", "20GiB", parse_bytes))
 
 
 def is_offline() -> bool:

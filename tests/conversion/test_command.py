@@ -58,13 +58,20 @@ def test_offline_with_an_empty_cache_says_what_to_do(monkeypatch):
 def test_an_interrupt_leaves_no_output_no_converter_and_a_sound_cache(own_cache, number):
     command = ("convert", convnet(), "--quantize", "fp16", "-o", "out.onnx")
     with start_mprof(*command) as process:
-        wait_until(lambda: any("launch.py" in str(c.cmdline()) for c in process.children()))
+        wait_until(lambda: any(map(is_converter, process.children())))
         children = process.children()
         process.send_signal(number)
     wait_until(lambda: all(is_gone(child) for child in children))
     assert sorted(path.name for path in Path().iterdir()) == ["cache", "model.onnx"]
     assert errors(converted(*command[1:]))["y"] < 0.1
     assert not list(own_cache.glob("conversions/*.draft"))
+
+
+def is_converter(process):
+    try:
+        return "launch.py" in str(process.cmdline())
+    except psutil.NoSuchProcess:  # the probe of the interpreter has just ended
+        return False
 
 
 def is_gone(process):
@@ -143,6 +150,8 @@ def test_a_config_cannot_run_code_unasked():
         ("-o out.tflite --calibration model.onnx", "is for --quantize int8"),
         ("-o out.tflite --weights model.onnx", "is for a PyTorch function"),
         ("-o out.tflite --tolerance -1", "must be 0 or more"),
+        ("-o out.onnx --quantize fp16 --min-r2 2", "must be from 0 to 1"),
+        ("-o out.onnx --quantize int8 --calibration random --min-r2 0.9", "cannot judge"),
     ],
 )
 def test_bad_usage_is_refused_before_any_work(flags, complaint):

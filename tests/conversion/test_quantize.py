@@ -30,7 +30,8 @@ def test_each_quantization_shrinks_the_weights_and_stays_near(to):
 
 def test_mobilenet_goes_to_int8_that_tflite_micro_runs():
     runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
-    result = converted("example:mobilenet", "--to", "tflite", "--quantize", "int8", "-o", "m.bin")
+    flags = "--to", "tflite", "--quantize", "int8", "--calibration", "random"
+    result = converted("example:mobilenet", *flags, "-o", "m.bin")
     ports = (*result["model"]["inputs"], *result["model"]["outputs"])
     assert [(p["dtype"], p["shape"]) for p in ports] == [
         ("int8", [1, 224, 224, 3]),
@@ -46,14 +47,14 @@ def test_mobilenet_goes_to_int8_that_tflite_micro_runs():
 
 
 def test_a_file_with_no_signature_is_calibrated_and_held_to_a_given_tolerance():
-    flags = ("--quantize", "int8", "-o", "out.tflite", "--tolerance", "1e-3")
+    flags = ("--quantize", "int8", "-o", "out.tflite", "--tolerance=1e-3", "--calibration=random")
     assert "FAILED" in mprof("convert", public_model("resnet8_float.tflite"), *flags, code=1).stdout
     assert not Path("out.tflite").exists()
 
 
 def test_quantizing_drops_the_plan_that_was_made_for_the_float_tensors():
     profiler_cli.fit(public_model("resnet8_float.tflite"), "planned.tflite")
-    profiler_cli.convert("planned.tflite", "out.tflite", quantize="int8")
+    profiler_cli.convert("planned.tflite", "out.tflite", quantize="int8", calibration="random")
     has_plan = [b"OfflineMemory" in Path(f"{n}.tflite").read_bytes() for n in ("planned", "out")]
     assert has_plan == [True, False]
 
@@ -79,4 +80,4 @@ def test_a_result_that_overflows_is_not_written():
 
 def test_a_quantized_model_is_not_quantized_again():
     with pytest.raises(InputError, match="quantized already"):
-        profiler_cli.convert("example:kws", "out.tflite", quantize="int8")
+        profiler_cli.convert("example:kws", "out.tflite", quantize="int8", calibration="random")

@@ -39,11 +39,17 @@ def causes(place, value):
         ("comparisons.0.latency", 'a "gate" and no "latency"'),
         ("results.0.latency", 'compares the times of results that have no "latency"'),
         ("results.0.target", 'an "estimate" and no "target"'),
-        ("results.0.conversion.proof.tolerance", 'a verdict and no "tolerance"'),
     ],
 )
 def test_a_part_that_another_needs_is_named(place, cause):
     assert cause in " ".join(causes(place, None))
+
+
+def test_a_proof_with_a_verdict_needs_one_of_its_limits():
+    (record,) = map(json.loads, edited("results.0.conversion.proof.tolerance", None))
+    record["results"][0]["conversion"]["proof"]["min_r2"] = None
+    with pytest.raises(InputError, match='a verdict and no "tolerance"'):
+        saved_record.read(json.dumps(record).encode(), Path())
 
 
 @pytest.mark.parametrize(

@@ -118,4 +118,4 @@ def test_the_cache_is_listed_and_cleaned_by_kind_and_age():
 
 def test_a_limit_that_makes_no_sense_is_named(monkeypatch):
     monkeypatch.setenv("MPROF_CACHE_SIZE", "lots")
-    assert "MPROF_CACHE_SIZE=20GB" in refusal("cache")
+    assert "MPROF_CACHE_SIZE=20GiB" in refusal("cache")

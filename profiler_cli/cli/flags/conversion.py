@@ -18,21 +18,29 @@ trust_option = _option(
 source_options = together(
     _option(
         "--calibration",
-        metavar="PATH",
+        metavar="PATH|random",
         type=click.Path(readable=False),
-        help="For int8: an .npz or .npy file, or a folder of those or of images.",
+        help="For int8: an .npz or .npy file, or a folder of those or of images. With random, "
+        "the result is good for timing only.",
     ),
     _option(
         "--pixels",
         metavar="0..1|0..255|-1..1|imagenet",
-        help="How the model wants images scaled.  [default: 0..1]",
+        help="How the model wants images scaled.  [default: 0..1; convert has none]",
     ),
     _option(
         "--tolerance",
         type=float,
         metavar="1e-4",
         help="Exit with 1 if a conversion's error is more than this share of an output's "
-        "peak.  [default: 1e-4; none if it is quantized]",
+        "peak.  [default: 1e-4, or 1e-2 at an SNR of 90 dB; --min-r2 if it is quantized]",
+    ),
+    _option(
+        "--min-r2",
+        type=float,
+        metavar="0.5",
+        help="Exit with 1 if the result keeps less of an output's variance. 0 keeps any "
+        "result.  [default: 0.5 if it is quantized]",
     ),
     _option(
         "--weights",

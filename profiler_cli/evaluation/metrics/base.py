@@ -81,6 +81,10 @@ class Scorer(ABC):
     def scores(self) -> Sequence[Score]:
         """Return the figures, once all items are in."""
 
+    def output_of(self, figure: str) -> int | None:
+        """Return the output that a figure was measured on, unless that is all of them."""
+        return self.chosen if self.takes_one_output else None
+
     def warnings(self) -> Iterator[str]:
         """Yield what to know before trusting them."""
         return iter(())

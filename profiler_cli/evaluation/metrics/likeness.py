@@ -60,20 +60,29 @@ class Likeness(Scorer):
 
     def scores(self) -> list[Score]:
         """Return both figures."""
-        ratios = [
-            10 * math.log10(signal / noise) if signal else -IDENTICAL_DB
-            for signal, noise in zip(self._signal, self._noise, strict=True)
-            if noise
-        ]
         return [
             share("agreement", self._same, self._count, self.context.dataset.count),
-            (Metric("snr_db", "higher", "db"), min([*ratios, IDENTICAL_DB])),
+            (Metric("snr_db", "higher", "db"), min(self._ratios_db())),
         ]
+
+    def output_of(self, figure: str) -> int | None:
+        """Return the worst output for `snr_db`, and the chosen one for `agreement`."""
+        ratios = self._ratios_db()
+        return ratios.index(min(ratios)) if figure == "snr_db" else self.chosen
 
     def warnings(self) -> Iterator[str]:
         """Say when agreement comes cheap."""
         if len(self._picked) == 1 and self._count > 1:
             yield "The reference picks one class for every item, so agreement shows little."
+
+    def _ratios_db(self) -> list[float]:
+        ratios = []
+        for signal, noise in zip(self._signal, self._noise, strict=True):
+            if signal and noise:
+                ratios.append(min(10 * math.log10(signal / noise), IDENTICAL_DB))
+            else:
+                ratios.append(-IDENTICAL_DB if noise else IDENTICAL_DB)
+        return ratios
 
     def _expected(self, array: Array, output: Array) -> Array:
         expected = aligned(array, output.shape)

@@ -7,7 +7,7 @@ from pathlib import Path
 from onnx.onnx_ml_pb2 import ModelProto
 
 from profiler_cli.graph.dimensions import DeclaredInput, Resolution, ShapeRequest, Values
-from profiler_cli.graph.model import ML, Graph, Model, Node
+from profiler_cli.graph.model import ML, RANDOM_RANGES_KEY, Graph, Model, Node
 from profiler_cli.graph.onnx.aliases import node_aliases
 from profiler_cli.graph.onnx.external import attach_external_data
 from profiler_cli.graph.onnx.functions import inline_functions
@@ -84,6 +84,7 @@ def _open(path: Path, trace: Trace | None = None) -> tuple[list[DeclaredInput], 
             external_files=external_files,
             node_aliases=_aliases(graph, by_output),
             dynamic_inputs=frozenset(dynamic),
+            has_random_ranges=any(p.key == RANDOM_RANGES_KEY for p in stored.metadata_props),
         )
 
     return [DeclaredInput(name, dims) for name, _, dims in inputs], read

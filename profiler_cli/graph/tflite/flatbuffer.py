@@ -102,6 +102,7 @@ class StoredModel:
     has_appended_data: bool
     #: The place in TFLite Micro's arena of the first subgraph's tensors, where the file has one.
     offsets: Mapping[int, int]
+    metadata_names: frozenset[str] = frozenset()
 
     def subgraph_of(self, signature: str | None) -> int:
         """Return the number of the subgraph that a signature runs. With none, it is the first."""
@@ -134,6 +135,7 @@ def read_flatbuffer(path: Path) -> StoredModel:
         model = schema.ModelT.InitFromObj(root)
         graphs = tuple(_graph(graph, model, data) for graph in model.subgraphs)
         signatures = {_text(s.signatureKey): _signature(s) for s in model.signatureDefs or ()}
+        names = frozenset(_text(entry.name) for entry in model.metadata or ())
         if not graphs or any(s.subgraph >= len(graphs) for s in signatures.values()):
             raise IndexError("no such subgraph")
     except (struct.error, ValueError, TypeError, IndexError, AttributeError) as error:
@@ -141,7 +143,7 @@ def read_flatbuffer(path: Path) -> StoredModel:
             "it is a truncated or damaged TFLite file. Download or export the model again."
         ) from error
     is_appended = any(each.offset > 1 for each in model.buffers or ())
-    return StoredModel(graphs, signatures, is_appended, stored_plan(model))
+    return StoredModel(graphs, signatures, is_appended, stored_plan(model), names)
 
 
 def stored_plan(model: Any) -> dict[int, int]:

@@ -12,7 +12,7 @@ from profiler_cli.graph.dimensions import (
     ShapeClashError,
     ShapeRequest,
 )
-from profiler_cli.graph.model import Graph, Model, Node, Tensor
+from profiler_cli.graph.model import RANDOM_RANGES_KEY, Graph, Model, Node, Tensor
 from profiler_cli.graph.solving import read_solved
 from profiler_cli.graph.tflite.control import Fresh, called, check_calls
 from profiler_cli.graph.tflite.flatbuffer import (
@@ -64,6 +64,7 @@ def read_tflite(path: Path, request: ShapeRequest) -> Model:
             resized=shapes != [entry.shape for entry in entries.values()],
             quantization=port_quantization(graph, main),
             node_aliases=numbers_of_unnamed(graph, main),
+            has_random_ranges=RANDOM_RANGES_KEY in stored.metadata_names,
         )
 
     with Prober() as prober:

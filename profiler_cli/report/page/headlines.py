@@ -10,7 +10,7 @@ from profiler_cli.report.labels import have_same_sizes, sized_name
 from profiler_cli.report.page import figures
 from profiler_cli.report.page.contents import counted_models
 from profiler_cli.report.page.tradeoff_charts import score_of
-from profiler_cli.report.quality import format_score, main_metric, share_items
+from profiler_cli.report.quality import format_score, main_metric, measured_on, share_items
 from profiler_cli.report.ranking import Standing, by_latency, by_throughput, leaders
 
 _MOST_EACH = 3
@@ -72,7 +72,7 @@ def _quality(named: Sequence[tuple[str, Result]]) -> Iterator[Headline]:
     if metric is None:
         return
     scored = [
-        (score, name, result.evaluation.items)
+        (score, name, measured_on(result, metric.name))
         for name, result in named
         if result.evaluation and (score := score_of(result, metric)[0]) is not None
     ]
@@ -85,8 +85,8 @@ def _quality(named: Sequence[tuple[str, Result]]) -> Iterator[Headline]:
     ):
         choose = max if metric.better == "higher" else min
         title, scored = f"Best {title}", [choose(scored, key=lambda each: each[0])]
-    for score, name, items in scored[:_MOST_EACH]:
-        yield Headline(title, format_score(metric, score), [name, f"on {counted(items, 'item')}"])
+    for score, name, basis in scored[:_MOST_EACH]:
+        yield Headline(title, format_score(metric, score), [name, basis])
 
 
 def _timings(timed: Sequence[tuple[str, Result]], is_mixed: bool) -> Iterator[Headline]:

@@ -44,6 +44,8 @@ def _quality(
             said = f"{metric.name} {format_score(metric, score)}"
             points[place] = _point(result, names, score, said, interval)
     caption = f"{metric.better.title()} is better."
+    if any(result.evaluation and result.evaluation.is_generated for result in results):
+        caption += " The inputs were generated, so this is no measure of quality."
     caption += " Whiskers are 95% intervals." * any(row.interval for row in rows)
     if metric.unit == "db" and any(row.value == IDENTICAL_DB for row in rows):
         caption += f" Identical outputs count as {IDENTICAL_DB:g} dB."

@@ -1,7 +1,7 @@
 """A row for each result."""
 
 from profiler_cli.record import Record, Result
-from profiler_cli.report import cells, weights
+from profiler_cli.report import cells, quality, weights
 from profiler_cli.report.boards import has_run_on_one
 from profiler_cli.report.labels import other_axes
 from profiler_cli.report.spreadsheet.rows import COST, ESTIMATED, Row, pick
@@ -89,4 +89,11 @@ def _extras(result: Result) -> Row:
     if result.quality:
         row |= pick(result.evaluation, ("data", "items"))
         row |= {f"quality.{name}": score for name, score in result.quality.items()}
+    if result.quality and (found := result.evaluation):
+        row |= {"data": quality.described(found)[0], "reference": found.reference}
+        row |= {f"output.{each.name}": each.output for each in found.metrics if each.output}
+    if made:
+        row |= {f"proof_{k}": v for k, v in pick(made.proof, ("r2", "data", "samples")).items()}
+    if result.model.random_calibration:
+        row["random_calibration"] = True
     return row
