@@ -161,7 +161,8 @@ def check_text(check: EngineCheck) -> str:
     if check.error:
         found = f"differ by up to {check.error:.2g} of their peak"
     tensors = f"{check.tensors:,} tensors" if check.tensors != 1 else "the outputs"
-    text = f"in {check.engine}, on {check.samples} inputs, {tensors} {found}."
+    against = f" against the source in {check.against}" if check.against else ""
+    text = f"in {check.engine}{against}, on {check.samples} inputs, {tensors} {found}."
     return f"{'Passed' if check.passed else 'FAILED'}: {text}"
 
 

@@ -1,5 +1,6 @@
 """`--ram` and `--device` count all that a runtime needs. The real runtimes are the judges."""
 
+import html
 import re
 from pathlib import Path
 
@@ -54,8 +55,9 @@ def test_tiles_that_raise_the_real_need_fail_and_are_not_the_best_attempt():
 
 def test_with_mprofs_runtime_the_exported_arena_fits_for_each_kind_of_kernels():
     source = public_model("resnet8_int8.tflite")
-    flags = ("--ram", "24KiB", "--runtime", "mprof", "-o", "out.tflite")
+    flags = ("--ram", "24KiB", "--runtime", "mprof", "-o", "out.tflite", "--save", "page.html")
     assert "It fits 24.0 KiB of RAM, with mprof's C" in mprof("fit", source, *flags).stdout
+    assert "in mprof's C" in html.unescape(Path("page.html").read_text())
     for kernels in ("portable", "dsp", "helium"):
         profiler_cli.export("out.tflite", kernels, kernels=kernels)
         header = Path(kernels, "model.h").read_text()

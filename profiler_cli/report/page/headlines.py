@@ -164,6 +164,13 @@ def _training(name: str, result: Result) -> Iterator[Headline]:
 
 def _memory(name: str, result: Result) -> Iterator[Headline]:
     if fit := result.fit:
+        old, new = (
+            needs.exported_bytes or (needs.tflm.arena_bytes if needs.tflm else None)
+            for needs in (fit.before, fit.after)
+        )
+        if new:
+            runtime = "in mprof's C" if fit.after.exported_bytes else "in TFLite Micro"
+            yield Headline("RAM", cells.size(new), [name, runtime, f"from {cells.size(old)}"])
         for title, field, write in (
             ("Activations", "arena_bytes", cells.size),
             ("File", "file_bytes", cells.size),
