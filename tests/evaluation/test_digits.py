@@ -105,6 +105,8 @@ def test_one_table_has_quality_latency_and_memory_for_each_variant(monkeypatch):
     text = mprof("profile", *models, *flags, "-o", "all.csv").stdout
     heading, titles, *rows = text[text.index("Quality on") :].splitlines()[:4]
     assert "digits.npz" in heading
-    assert all(title in titles for title in ("top1", "Median, ms", "RAM", "Peak RSS", "Pareto"))
+    assert all(
+        title in titles for title in ("top1", "Median, ms", "Activations", "Peak RSS", "Pareto")
+    )
     assert f"{net.score(x, y):.4f}" in next(row for row in rows if "digits.onnx" in row)
     assert ",data,items,quality.top1\n" in Path("all.csv").read_text()
