@@ -183,7 +183,8 @@ def _warned(copy: Copy, trouble: str | None) -> Copy:
         return copy
     warning = f"The rewritten copy could not be checked on this machine. {trouble}"
     warnings = tuple(dict.fromkeys((*copy.model.warnings, warning)))
-    return copy._replace(model=replace(copy.model, warnings=warnings))
+    guesses = (*copy.model.guesses, warning)
+    return copy._replace(model=replace(copy.model, warnings=warnings, guesses=guesses))
 
 
 def _loses_items(single: Model, batched: Model) -> bool:

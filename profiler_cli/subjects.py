@@ -125,6 +125,8 @@ class ModelFile:
         self._resizers: dict[Path, Resizer] = {}
         #: The models of a bundle, by their names in it.
         self._bundled: dict[str, Path] = {}
+        #: For a model of a bundle that was named as a whole, the bundle's size.
+        self.bundle_bytes: int | None = None
         with about(name):
             if name.startswith(examples.PREFIX):
                 self.path = examples.write_example(name, self._folder)
@@ -168,10 +170,13 @@ class ModelFile:
             found = self._bundled or unpack_models(self.path, self._folder)
             if not found:
                 raise InputError(NO_MODEL_IN_ZIP)
-        return [
+        members = [
             ModelFile(f"{self.name}/{name}", self._new_folder, self._notify, path)
             for name, path in found.items()
         ]
+        for member in () if self._bundled else members:
+            member.bundle_bytes = self.path.stat().st_size
+        return members
 
     @property
     def kind(self) -> str:
@@ -204,6 +209,10 @@ class ModelFile:
                 if needs_weights:
                     model.require_weights()
                 result = _static_result(self.name, path, model, rewrite, converted)
+            if self.bundle_bytes and not converted:
+                result = replace(
+                    result, model=replace(result.model, bundle_bytes=self.bundle_bytes)
+                )
             yield Subject(model, result, self, request, recipe, converted)
 
     def _convert(self, request: ShapeRequest, recipe: Recipe) -> "Converted":
@@ -391,6 +400,7 @@ def _static_result(
         dims=dict(resolution.dims),
         defaulted_dims=resolution.defaulted,
         guessed_dims=dict(resolution.guessed),
+        other_guesses=model.guesses,
         signature=model.signature,
         rewrite=rewrite,
         random_calibration=model.has_random_ranges,

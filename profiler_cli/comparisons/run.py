@@ -16,7 +16,7 @@ from profiler_cli.comparisons.sides import Fresh, Pair, Rules, compare_sides, fi
 from profiler_cli.devices.driver import Access
 from profiler_cli.errors import InputError, listing
 from profiler_cli.measure.budgets import Judge
-from profiler_cli.measure.caveats import flawed_time, generated_data, unset_dimensions
+from profiler_cli.measure.caveats import flawed_time, generated_data, guessed_model
 from profiler_cli.measure.processes import Operator
 from profiler_cli.measure.workload import UnfeedableError
 from profiler_cli.profiling.finding import open_finder
@@ -174,7 +174,7 @@ class Comparer:
     def _check_work(self, a: Result, b: Result, shapes_may_differ: bool = False) -> list[str]:
         """Return how the sides' work differs. For a gate, that or a guess is an InputError."""
         for side in (a, b) if self._is_strict("defaults") else ():
-            reject_guess(side, unset_dimensions(side.model))
+            reject_guess(side, guessed_model(side.model))
         differences = list(work_differences(a, b, shapes_may_differ))
         for difference in differences:
             self._reject(difference)

@@ -258,6 +258,8 @@ class Model:
     aliases: tuple[str, ...] = ()
     output_aliases: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    #: Those of the warnings that say what mprof had to guess, apart from a dimension's size.
+    guesses: tuple[str, ...] = ()
     #: False when only the inputs and outputs could be read, so that nothing can be counted.
     has_layers: bool = True
     #: Whether an input's shape differs from the one that a TFLite file stores.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from profiler_cli.errors import listing, suggestion
 from profiler_cli.measure import caveats
-from profiler_cli.record import BudgetVerdict, Result, Unit
+from profiler_cli.record import BudgetVerdict, Result, Scope, Unit
 from profiler_cli.units import (
     format_figure,
     parse_bytes,
@@ -63,7 +63,7 @@ FIGURES = {
     "latency.p99": Figure("ms", ("latency.p99_ms",), _TIMED),
     "throughput": Figure("per_s", ("latency.throughput_per_s",), _TIMED, at_least=True),
     "step": Figure("ms", ("training.step_ms",), _TIMED),
-    "size": Figure("bytes", ("model.file_bytes",), ()),
+    "size": Figure("bytes", ("model.bundle_bytes", "model.file_bytes"), ()),
     "ram": Figure(
         "bytes", ("training.peak_bytes", "footprint.ram_bytes", "static.arena_bytes"), _COUNTED
     ),
@@ -218,10 +218,14 @@ class Judge:
                 '"image" for your own firmware.'
             )
         passed = doubt is None and budget.allows(value or 0)
+        scope: Scope | None = None
+        if budget.name == "ram" and not is_whole:
+            scope = "activations"
+        elif budget.name == "size" and result.model.bundle_bytes:
+            scope = "bundle"
         return BudgetVerdict(
-            budget.name, figure.unit, budget.limit, figure.at_least, value, passed, doubt,
-            of_activations=budget.name == "ram" and not is_whole,
-        )  # fmt: skip
+            budget.name, figure.unit, budget.limit, figure.at_least, value, passed, doubt, scope
+        )
 
     def _caveats(self, figure: Figure, result: Result) -> Iterator[str | None]:
         # An estimated time is as partial as the counts that it is made from.
@@ -230,7 +234,7 @@ class Judge:
         if "partial" in open_to:
             yield caveats.partial_count(result)
         if "defaults" in open_to:
-            yield caveats.unset_dimensions(result.model)
+            yield caveats.guessed_model(result.model)
         is_observed = result.static and result.static.totals == "observed"
         if "generated" in open_to and figure.is_quality:
             yield caveats.generated_items(result)

@@ -5,7 +5,7 @@ from profiler_cli.record import ModelInfo, Result
 
 
 def unset_dimensions(model: ModelInfo) -> str | None:
-    """`defaults`: name the dimensions whose size is a guess, and the flags that set them."""
+    """Name the dimensions whose size is a guess, and the flags that set them."""
     if not model.guessed_dims:
         return None
     flags = " ".join(dict.fromkeys(model.guessed_dims.values()))
@@ -13,6 +13,13 @@ def unset_dimensions(model: ModelInfo) -> str | None:
     if len(model.guessed_dims) == 1:
         return f"The dimension {names} has no size. Set it with {flags}."
     return f"The dimensions {names} have no size. Set them with {flags}."
+
+
+def guessed_model(model: ModelInfo) -> str | None:
+    """`defaults`: say what mprof guessed about a model's sizes, its signature or its copy."""
+    if model.guessed_dims or not model.other_guesses:
+        return unset_dimensions(model)
+    return f"{model.other_guesses[0]} To go on all the same, add --accept defaults."
 
 
 def generated_data(result: Result) -> str | None:

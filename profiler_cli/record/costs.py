@@ -63,6 +63,10 @@ class ModelInfo:
     """Those of `defaulted_dims` that are no batch, each with the flag that sets it."""
     random_calibration: bool = False
     """Whether the file says that generated inputs set its int8 ranges, for timing only."""
+    other_guesses: tuple[str, ...] = ()
+    """What else mprof had to guess: which signature is meant, or how a rewritten copy scales."""
+    bundle_bytes: int | None = None
+    """The size on disk of the bundle that holds it, when the whole bundle was named."""
 
     def __post_init__(self) -> None:
         """Fill `guessed_dims` in a record from a release that lacked the field."""

@@ -7,6 +7,7 @@ from profiler_cli.record.timings import Source
 
 Unit = Literal["ms", "bytes", "count", "per_s", "fraction", "db", "number"]
 Verdict = Literal["pass", "fail", "inconclusive"]
+Scope = Literal["activations", "bundle"]
 MustPass = Literal["all", "one"]
 
 
@@ -28,8 +29,8 @@ class BudgetVerdict:
     """Whether the figure is within the limit, and can be relied on."""
     doubt: str | None = None
     """Why the figure cannot pass, whatever its size."""
-    of_activations: bool = False
-    """Whether the value of `ram` is of the planned activations alone, with no runtime's needs."""
+    scope: Scope | None = None
+    """What the value is of, where `ram` is the planned activations alone, or `size` a bundle's."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,6 +12,7 @@ from profiler_cli.report.quality import metrics_of, share_items
 from profiler_cli.units import format_bytes, format_figure
 
 _WORDS = {"pass": "Passed", "fail": "Failed", "inconclusive": "Inconclusive"}
+_SCOPES = {None: "", "activations": ", as planned activations alone,", "bundle": " of the bundle"}
 _MOST_PASSES_SHOWN = 12
 _PROOF_DATA = {
     "generated": "random input",
@@ -124,7 +125,7 @@ def budget_text(verdict: BudgetVerdict) -> str:
         return f"{verdict.name} cannot be held to {limit}. {verdict.doubt}"
     excess = verdict.value - verdict.limit
     subject = "the activation arena" if verdict.name == "activations" else verdict.name
-    subject += ", as planned activations alone," if verdict.of_activations else ""
+    subject += _SCOPES[verdict.scope]
     stated = f"{subject} is {amount(verdict.value, verdict.unit, exact=True)}"
     side = "over" if excess > 0 else "under"
     has_share = verdict.limit > 0 and verdict.unit not in ("fraction", "db")

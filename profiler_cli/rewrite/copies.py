@@ -45,8 +45,14 @@ def open_copy(
         same_outputs = outputs is None or tuple(outputs) == model.graph.outputs
         signature = model.signature if same_outputs else None
         copy = read_model(path, replace(_with_values(model, tracker), signature=signature))
-        warnings = (*model.warnings, *_assumed(tracker))
-        yield Copy(replace(copy, resolution=model.resolution, warnings=warnings), edited)
+        assumed = tuple(_assumed(tracker))
+        copy = replace(
+            copy,
+            resolution=model.resolution,
+            warnings=(*model.warnings, *assumed),
+            guesses=(*model.guesses, *assumed),
+        )
+        yield Copy(copy, edited)
     finally:
         path.unlink(missing_ok=True)
 

@@ -91,7 +91,7 @@ FILE_KEYS = ("inputs", "calibration", "weights", "delegate", "data", "preprocess
 SWEEP_KEYS = {
     "exclude": "Points to leave out. Each entry drops those that match all of its keys.",
     "budgets": "Limits by figure, such as latency: 20ms.",
-    "accept": "What may pass a budget all the same: partial, defaults, unmeasured.",
+    "accept": "What may pass a budget all the same: partial, defaults, generated, unmeasured.",
     "goal": "The figure to do best on within the budgets, such as throughput.",
     "must_pass": "Whether all points must pass the budgets, or one.",
     "wait": "The longest wait for what another command is using, or for a phone, as --wait.",

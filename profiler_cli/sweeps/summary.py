@@ -58,7 +58,7 @@ def summarise(config: Config, results: Sequence[Result], done: int) -> SweepSumm
 
 def _guess(result: Result, config: Config) -> str | None:
     accepted = config.judge.accepted
-    sizes = None if "defaults" in accepted else caveats.unset_dimensions(result.model)
+    sizes = None if "defaults" in accepted else caveats.guessed_model(result.model)
     return sizes or (None if "generated" in accepted else caveats.generated_data(result))
 
 

@@ -105,3 +105,11 @@ def test_a_damaged_member_is_named():
     damaged = saved(zipped({"good.tflite": dense(2), "cut.tflite": dense(2)[:40]}))
     assert "hand.task/cut.tflite: " in refusal("inspect", damaged)
     mprof("inspect", f"{damaged}/good.tflite")
+
+
+def test_a_size_budget_holds_for_the_file_that_was_named(bundle):
+    size = Path(bundle).stat().st_size
+    assert len(dense(2)) < size - 1
+    assert "size of the bundle" in mprof("inspect", bundle, "--budget", f"size={size}B").stdout
+    mprof("inspect", bundle, "--budget", f"size={size - 1}B", code=1)
+    mprof("inspect", f"{bundle}/palm.tflite", "--budget", f"size={len(dense(2))}B")

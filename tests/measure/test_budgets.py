@@ -6,6 +6,7 @@ from profiler_cli.measure.budgets import Budget, parse_budget
 from profiler_cli.record import ModelInfo
 from tests.support.command import QUICK, mprof, refusal, results
 from tests.support.onnx_models import repeating, save, selecting, tiny
+from tests.support.tflite_models import two_signatures
 
 
 @pytest.mark.parametrize(
@@ -149,3 +150,26 @@ def test_a_score_on_generated_inputs_passes_no_budget():
 
     data = {"x": np.ones((3, 8), np.float32)}
     assert [passes(), passes(accept="generated"), passes(data=data)] == [False, True, True]
+
+
+def test_the_first_of_several_signatures_passes_only_when_it_is_named():
+    assert not passed(two_signatures(), "macs=20")
+    assert passed(two_signatures(), "macs=20", signature="small")
+    assert not passed(two_signatures(), "macs=20", signature="large")
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("g (double[1,4] x) => (double[1,4] y) { y = Mish(x) }", {"batch": 2}),
+        (
+            "g (float[1,1,4,4] x) => (float[1,1,8,8] y) <int64[4] s = {1,1,8,8}> "
+            "{ y = Resize(x, , , s) }",
+            {"shapes": {"x": (1, 1, 6, 6)}},
+        ),
+    ],
+    ids=["unchecked", "assumed"],
+)
+def test_a_copy_that_rests_on_a_guess_passes_only_when_that_is_accepted(text, options):
+    assert not passed(save(text), "flops=1M", **options)
+    assert passed(save(text), "flops=1M", accept="defaults", **options)

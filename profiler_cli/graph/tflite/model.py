@@ -61,6 +61,7 @@ def read_tflite(path: Path, request: ShapeRequest) -> Model:
             aliases=tuple(item.alias or item.name for item in declared),
             output_aliases=tuple(outputs),
             warnings=tuple(warnings),
+            guesses=() if name == "serving_default" else tuple(warnings),
             resized=shapes != [entry.shape for entry in entries.values()],
             quantization=port_quantization(graph, main),
             node_aliases=numbers_of_unnamed(graph, main),
