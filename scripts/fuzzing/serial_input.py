@@ -16,7 +16,7 @@ from fuzzing import written
 from fuzzing._runs import check_report, mutate_text
 from profiler_cli.devices.driver import Access
 from profiler_cli.devices.files import find_board_file
-from profiler_cli.devices.mcu import session
+from profiler_cli.devices.mcu import output_check, session
 from profiler_cli.devices.mcu.job import Job
 from profiler_cli.devices.mcu.line import BoardError
 from profiler_cli.devices.mcu.mlperf_session import MlperfSession
@@ -58,7 +58,8 @@ def read(data: bytes, folder: Path) -> None:
     line, reference = _Replay(data), Reference(model, [np.zeros(_CLASSES)])
     with (
         mock.patch.object(session, "loaded", return_value=contextlib.closing(line)),
-        mock.patch.object(session, "reference_for", return_value=reference),
+        mock.patch.object(output_check, "reference_for", return_value=reference),
+        mock.patch.object(output_check, "micro_reference_for", return_value=reference),
         contextlib.ExitStack() as held,
     ):
         board = kind(spec, Job(model), Workload("litert", model.path, (feed,)), Access(), held)

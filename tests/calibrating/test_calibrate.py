@@ -123,11 +123,11 @@ def test_an_interrupt_keeps_the_timings_and_the_earlier_file(a_second_a_network)
         if progress.fraction >= 0.15:
             raise KeyboardInterrupt
 
-    Path("cpu.yaml").write_text("earlier")
+    Path("cpu.yaml").write_text("# Made by mprof earlier")
     options = {"runtime": "onnxruntime", "threads": 1, "time_limit_s": 100}
     with pytest.raises(KeyboardInterrupt, match=r"is fitted in cpu\.partial\.yaml"):
         profiler_cli.calibrate("cpu.yaml", on_progress=interrupt, **options)
-    assert Path("cpu.yaml").read_text() == "earlier"
+    assert Path("cpu.yaml").read_text() == "# Made by mprof earlier"
     (result,) = profiler_cli.estimate("example:mobilenet", device="cpu.partial.yaml").results
     assert result.estimate.basis == "calibration"
 
