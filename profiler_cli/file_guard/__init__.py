@@ -43,7 +43,7 @@ def note_inputs(paths: Iterable[Path]) -> None:
     """Report files that the command reads. Raise InputError if it is also to write one."""
     if ledger := _CURRENT.get():
         ledger.inputs |= {_identity(path): path for path in paths}
-        for output, identity in ledger.outputs.items():
+        for output, identity in list(ledger.outputs.items()):  # a sweep has several threads
             _reject_input(output, identity, ledger)
 
 
