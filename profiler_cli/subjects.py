@@ -206,6 +206,10 @@ class ModelFile:
                 path = converted.path if converted else self.path
                 own = converted.request_like(request) if converted else request
                 model, rewrite = self._read(path, own, stack)
+                if model.resolution.presumed_batch and model.has_layers and not rewrite:
+                    from profiler_cli.graph.batch_check import with_batch_checked
+
+                    model = with_batch_checked(model, own)
                 if needs_weights:
                     model.require_weights()
                 result = _static_result(self.name, path, model, rewrite, converted)

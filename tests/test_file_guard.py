@@ -124,3 +124,15 @@ def test_reports_of_every_format_replace_their_own_files():
 
 def test_a_calibration_of_the_first_release_counts_as_mprofs_own():
     assert not is_hand_written(Path(__file__).parent / "stored/0.1.0/cpu.yaml")
+
+
+def test_a_module_that_a_metric_imports_is_never_replaced():
+    np.savez("data.npz", x=np.zeros((2, 3, 8, 8), np.float32), y=[0, 1])
+    Path("own.py").write_text("import limits\ndef f(labels, outputs): return limits.X")
+    Path("limits.py").write_text("X = 1")
+    flags = "--data", "data.npz", "--metric", "own.py:f", "-o", "json=limits.py", "--force"
+    assert "limits.py: it is also an input" in refusal("evaluate", convnet(), *flags)
+
+
+def test_one_file_takes_one_format():
+    assert "two formats" in refusal("inspect", "example:kws", "-o", "a.json", "-o", "csv=a.json")

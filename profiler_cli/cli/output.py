@@ -45,7 +45,7 @@ class Output:
         exports: Exports | None = None,
     ) -> None:
         self.form, self._view = form or "table", view
-        self._files = {}
+        self._files: dict[Path, str] = {}
         read = [Path(source) for source in sources]
         read += [path / SWEEP_RECORD for path in read]
         for text in files:
@@ -54,7 +54,9 @@ class Output:
             path = Path(rest).expanduser() if named else Path(text)
             if str(path) != "-":
                 check_writable(path, read)
-                self._files[path] = _format_of(path, named, form)
+                chosen = _format_of(path, named, form)
+                if self._files.setdefault(path, chosen) != chosen:
+                    raise InputError(f"{path} is named for two formats. Give each its own file.")
         if "csv" in (self.form, *self._files.values()):
             check_view(view)
         self._summary = summary_file() if step_summary else None

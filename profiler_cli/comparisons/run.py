@@ -77,9 +77,14 @@ class Comparer:
             _fresh(subjects[1], operator, settings) as b,
         ):
             first, second = (side.point.unmeasured(settings.method) for side in (a, b))
-            differences = self._check_work(first, second, _shapes_may_differ(*subjects))
+            # Two models may be built for different inputs, as long as each size flag reaches both.
+            is_sized_alike = subjects[0].unmatched.keys() == subjects[1].unmatched.keys()
+            differences = self._check_work(first, second, is_sized_alike)
             self._score([a, b], settings)
             pair = compare_sides((a, b), self.rules, self.on_progress, self._check_time)
+            gate = pair.comparison.gate
+            if gate and gate.verdict == "pass" and _takes_less(*subjects):
+                differences = self._check_work(first, second)
             pair = _with_work(pair, differences)
             outputs, notes = compare_outputs(a, b) if pair.comparison.latency else ((), [])
         return _noted(replace(pair, comparison=replace(pair.comparison, outputs=outputs)), notes)
@@ -95,14 +100,12 @@ class Comparer:
         named = zip(names, (first, second), strict=True)
         matches, failures, left = pairing.matched(*(self._timed(*n, self.options) for n in named))
         if "A" in left and not failures:
-            self._reject(f"{left['A']} Time that for B too, or pick results with --device.")
+            self._reject(f"{left['A']} Time that for B too.")
         rules, pairs = replace(self.rules, count=len(matches)), []
         for a, b in matches:
             notes = stored.check_alike(a, b, rules.allow_mismatch)
             differences = self._check_work(a, b)
-            if a.status == b.status == "ok":
-                for setting in stored.other_settings(a, b, ("input shapes", "conversion")):
-                    self._reject(f"{setting} Time both in the same way.")
+            self._check_settings(a, b)
             notes += [*stored.other_settings(a, b), *left.values()]
             pair = _with_work(compare_sides((a, b), rules, self.on_progress), differences)
             pairs.append(_noted(pair, notes))
@@ -121,11 +124,12 @@ class Comparer:
                 def ordered(fresh: Any, result: Result = result) -> tuple[Any, Any]:
                     return (result, fresh) if record_first else (fresh, result)
 
-                yield self._against(file, result, ordered, rules)
+                yield self._against(file, name, result, ordered, rules)
 
     def _against(
         self,
         file: ModelFile,
+        name: str,
         result: Result,
         ordered: Callable[[Any], tuple[Any, Any]],
         rules: Rules,
@@ -133,16 +137,17 @@ class Comparer:
         """Time a model as a stored result was timed, unless an option says otherwise."""
 
         def check(fresh: Result) -> list[str]:
+            notes = stored.check_alike(*ordered(fresh), rules.allow_mismatch)
             self._check_time(fresh)
-            return stored.check_alike(*ordered(fresh), rules.allow_mismatch)
+            self._check_settings(*ordered(fresh))
+            return notes
 
         # A model that is converted already needs none of what the record's went through.
         is_alike = result.conversion and result.conversion.source.format == file.kind
         is_given = self.options.keys() & {"runtime", "quantize"}
         form = stored.form_of(result) if is_alike and not is_given else {}
         options = form | stored.options_of(result, self.options) | dict(self.options)
-        files = result.method.input_files if result.method else {}
-        if files and all(path and Path(path).is_file() for path in files.values()):
+        if files := stored.input_files(result, Path(name).parent):
             options.setdefault("inputs", files)
         settings = self._settings(options)
         with contextlib.ExitStack() as stack:
@@ -174,20 +179,25 @@ class Comparer:
     def _check_work(self, a: Result, b: Result, shapes_may_differ: bool = False) -> list[str]:
         """Return how the sides' work differs. For a gate, that or a guess is an InputError."""
         for side in (a, b) if self._is_strict("defaults") else ():
-            reject_guess(side, guessed_model(side.model))
+            reject_guess(side, guessed_model(side.model), is_stored=side.latency is not None)
         differences = list(work_differences(a, b, shapes_may_differ))
         for difference in differences:
             self._reject(difference)
         for side in (a, b):
-            self._check_time(side)
+            self._check_time(side, is_stored=True)  # any other has no time yet
         return differences
 
-    def _check_time(self, side: Result) -> None:
+    def _check_settings(self, a: Result, b: Result) -> None:
+        if a.latency and b.latency and a.method and b.method:
+            for setting in stored.other_settings(a, b, ("input shapes", "conversion")):
+                self._reject(f"{setting} Time both in the same way.")
+
+    def _check_time(self, side: Result, is_stored: bool = False) -> None:
         """Wait for a time, since a model that does not even run should fail as such."""
         if side.latency and self._is_strict("generated"):
-            reject_guess(side, generated_data(side))
+            reject_guess(side, generated_data(side), is_stored)
         if self._is_strict("unmeasured"):
-            reject_guess(side, flawed_time(side))
+            reject_guess(side, flawed_time(side), is_stored)
 
     def _is_strict(self, word: str) -> bool:
         return self.rules.max_slowdown is not None and word not in self.judge.accepted
@@ -252,9 +262,12 @@ def _fresh(subject: Subject, operator: Operator, settings: Settings) -> Iterator
         yield Fresh(point, workload, settings.method)
 
 
-def _shapes_may_differ(a: Subject, b: Subject) -> bool:
-    """Two models may be built for different inputs, as long as each size flag reaches both."""
-    return a.unmatched.keys() == b.unmatched.keys()
+def _takes_less(a: Subject, b: Subject) -> bool:
+    """Tell whether B is built for a smaller input than A, which could be why it is no slower."""
+    first, second = (
+        max((tensor.size for tensor in side.model.graph.inputs), default=0) for side in (a, b)
+    )
+    return second < first and not a.request.dims
 
 
 def _with_work(pair: Pair, differences: Sequence[str]) -> Pair:

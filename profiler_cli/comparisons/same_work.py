@@ -1,16 +1,20 @@
 """Whether two results did the same work, without which a gate gives no verdict."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from profiler_cli.errors import InputError, listing
 from profiler_cli.record import Result
 from profiler_cli.units import format_shape
 
 
-def reject_guess(side: Result, caveat: str | None) -> None:
+def reject_guess(side: Result, caveat: str | None, is_stored: bool) -> None:
     """Raise InputError with a caveat that says what mprof made up, if there is one."""
-    if caveat and side.status == "ok":
-        raise InputError(f"The gate cannot judge the time of {side.model.path}. {caveat}")
+    if not caveat or side.status != "ok":
+        return
+    if is_stored:
+        raise InputError(f"Save the record of {side.model.path} again for this gate. {caveat}")
+    raise InputError(f"The gate cannot judge the time of {side.model.path}. {caveat}")
 
 
 def work_differences(a: Result, b: Result, shapes_may_differ: bool) -> Iterator[str]:
@@ -31,7 +35,10 @@ def _data_differences(a: Result, b: Result) -> Iterator[str]:
     assert b.method
     first, second = (_data_name(side) for side in (a, b))
     if bool(a.method.input_files) != bool(b.method.input_files):
-        yield f"A ran on {first} and B on {second}. Give both the same data with --input."
+        files = (*a.method.input_files.values(), *b.method.input_files.values())
+        lost = [file for file in files if file and not Path(file).is_file()]
+        cause = f", since {lost[0]} is not here" if lost and not (a.latency and b.latency) else ""
+        yield f"A ran on {first} and B on {second}{cause}. Give both the same data with --input."
     elif any(method.input_files and not method.input_hashes for method in (a.method, b.method)):
         yield f"The record has no hash of {first}, which may have changed. Save the record again."
     elif sorted(a.method.input_hashes.values()) != sorted(b.method.input_hashes.values()):

@@ -18,7 +18,7 @@ def request_like(result: Result, file: ModelFile, request: ShapeRequest) -> Shap
         inputs, batch = made.source.inputs, result.target.batch if result.target else None
         request = replace(request, batch=request.batch or (batch if batch != 1 else None))
     if file.kind not in GRAPHS:
-        named = inputs if made else ()
+        named = inputs if made and not result.model.guessed_dims else ()
         return replace(
             request, shapes={t.name: tuple(d or 0 for d in t.shape or ()) for t in named}
         )
@@ -29,7 +29,7 @@ def request_like(result: Result, file: ModelFile, request: ShapeRequest) -> Shap
             or (result.model.signature if file.kind == result.model.format else None),
         )
         model = read_model(file.path, replace(request, batch=None))
-        if request.dims:
+        if request.dims or result.model.guessed_dims:
             return _with_dims_of(result, model.resolution, request)
         theirs = [tensor.shape or () for tensor in inputs]
         ranks = [len(tensor.shape or ()) for tensor in model.graph.inputs]
@@ -49,8 +49,12 @@ def request_like(result: Result, file: ModelFile, request: ShapeRequest) -> Shap
 def _with_dims_of(result: Result, own: Resolution, request: ShapeRequest) -> ShapeRequest:
     """Take from a stored result the dimensions and the batch that the user has not set."""
     free = (name for name in own.dims if name.isidentifier() and name not in own.batch_names)
-    dims = {name: result.model.dims[name] for name in free if name in result.model.dims}
+    # What was a guess in the record stays one, and so passes no budget.
+    known = result.model.dims.keys() - result.model.guessed_dims.keys()
+    dims = {name: result.model.dims[name] for name in free if name in known}
     batch = result.target.batch if result.target else None
     if request.batch or not request.dims.keys().isdisjoint(own.batch_names):
         batch = request.batch
+    if batch == 1 and not request.batch and result.model.guessed_dims:
+        batch = None
     return replace(request, dims=dims | dict(request.dims), batch=batch)

@@ -24,6 +24,7 @@ _TIME_LIMIT_S = 300
 _MOST_PAIRS = 100
 # A record's own spread stays, so more processes on the other side soon stop helping.
 _MOST_AGAINST_A_RECORD = 20
+_MOST_NAN_GROWTH = 0.1
 _RATIOS = {
     "model": ("file_bytes",),
     "static": ("parameters", "macs", "flops", "arena_bytes"),
@@ -205,11 +206,21 @@ def _comparison(
 
 def _gate(a: Result, b: Result, ratio: Ratio, limit: float) -> Gate:
     """A model that computes NaN where the old one did not is broken, however fast it is."""
-    before, after = (r.latency.non_finite_outputs if r.latency else {} for r in (a, b))
-    is_worse = len(after) > len(before) or (1 in after.values() and 1 not in before.values())
-    if is_worse and b.latency:
+    if b.latency and _has_more_nan(a, b):
         return Gate(limit, "fail", f"B is broken where A is not. {non_finite_outputs(b.latency)}")
     return Gate(limit, ratio.verdict(limit))
+
+
+def _has_more_nan(a: Result, b: Result) -> bool:
+    """Allow for as much as A has, as in masked logits. Outputs pair by name, or else in order."""
+    before, after = (r.latency.non_finite_outputs if r.latency else {} for r in (a, b))
+    ours, theirs = ([tensor.name for tensor in r.model.outputs] for r in (b, a))
+    in_order = dict(zip(ours, theirs, strict=False))
+    for name, fraction in after.items():
+        earlier = before.get(name if name in theirs else in_order.get(name, name), 0)
+        if fraction > earlier + min(earlier, _MOST_NAN_GROWTH):
+            return True
+    return False
 
 
 def _ratio(a: Result, b: Result, section: str, name: str) -> float | None:

@@ -1,6 +1,7 @@
 """Saved results as a side of a comparison: how to match one, and which may be compared."""
 
 from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from profiler_cli.conversion.recipe import PYTORCH
@@ -64,6 +65,16 @@ def form_of(result: Result) -> dict[str, Any]:
         "pixels": result.method.pixels if result.method and made.calibration else None,
         "dtypes": dtypes,
     }
+
+
+def input_files(result: Result, beside: Path) -> Mapping[str, Path]:
+    """Find a stored result's `--input` files, from here or from the record's folder."""
+    names = result.method.input_files if result.method else {}
+    for folder in (Path(), beside):
+        paths = {key: folder / Path(name or "").expanduser() for key, name in names.items()}
+        if all(map(Path.is_file, paths.values())):
+            return paths
+    return {}
 
 
 def stored_pixels(records: Iterable[Record | None]) -> str | None:

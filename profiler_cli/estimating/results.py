@@ -44,7 +44,9 @@ def inference(
         result,
         warnings=(*result.warnings, *warnings),
         latency=replace(latency, throughput_per_s=1000 * subject.batch / ms if ms else None),
-        estimate=replace(estimate, lack_of_room=next(iter(room), None)),
+        estimate=replace(
+            estimate, lack_of_room=next(iter(room), None), is_board=device.entry.kind == "mcu"
+        ),
     )
 
 

@@ -69,6 +69,8 @@ class Resolution:
     defaulted: tuple[str, ...]
     #: Those that are no batch, each with the flag that sets it. People mean a batch of 1.
     guessed: Mapping[str, str]
+    #: The same for those that are taken for a batch only because they lead a low-rank input.
+    presumed_batch: Mapping[str, str]
     #: Whether the user set every dynamic dimension, and so answers for shapes that clash.
     chosen: bool
     #: The position of the input behind each name in the request.
@@ -167,7 +169,10 @@ def resolve(
     shapes_found = tuple(map(_allowed, inputs, wanted))
     dynamic = any(item.dims != shape for item, shape in zip(inputs, shapes_found, strict=True))
     dims = {name: sizes.size(name) for name in names}
-    flags = _guess_flags(inputs, sizes.defaulted, batch_slots)
+    batches = [slot for slot in batch_slots if slot in sizes.defaulted and _is_batch(slot, inputs)]
+    flags = {slot: _flag(slot, inputs) for slot in sizes.defaulted if slot not in batches}
+    has_images = any(len(item.dims or ()) > 3 for item in inputs)
+    presumed = [slot for slot in batches if not (has_images or _is_named_batch(slot))]
     return Resolution(
         shapes=shapes_found,
         wanted=wanted,
@@ -177,6 +182,7 @@ def resolve(
         batch=sizes.size(next(iter(batch_slots))) if batch_slots else request.batch,
         defaulted=tuple(sizes.label(slot) for slot in sizes.defaulted),
         guessed={sizes.label(slot): flag for slot, flag in flags.items()},
+        presumed_batch={sizes.label(slot): _flag(slot, inputs) for slot in presumed},
         chosen=dynamic and all(slot in batch_slots for slot in sizes.defaulted),
         positions=positions,
         given=frozenset(positions[name] for name in request.data_shapes if name in positions),
@@ -417,27 +423,29 @@ def fixed_batch(shapes: Sequence[Sequence[Dim] | None]) -> int | None:
     return size if isinstance(size, int) else None
 
 
-def _guess_flags(
-    inputs: Sequence[DeclaredInput], defaulted: Collection[Slot], batch_slots: Collection[Slot]
-) -> dict[Slot, str]:
-    """Return the flag that sets each defaulted dimension, unless that is plainly the batch.
+def _is_named_batch(slot: Slot) -> bool:
+    return isinstance(slot, str) and "batch" in slot.lower()
 
-    A leading dimension may count a waveform's samples, or the nodes of a graph.
-    """
+
+def _is_batch(slot: Slot, inputs: Sequence[DeclaredInput]) -> bool:
+    """A leading dimension may also count a waveform's samples, or the nodes of a graph."""
     has_items = any(len(item.dims or ()) > 1 for item in inputs)
-    flags: dict[Slot, str] = {}
-    for slot in defaulted:
-        name = slot if isinstance(slot, str) else ""
-        is_batch = "batch" in name.lower() or (has_items and is_batch_name(name))
-        if slot in batch_slots and is_batch:
-            continue
-        if isinstance(slot, str):
-            flags[slot] = f"--dim {shlex.quote(slot)}=N"
-        else:
-            item = inputs[slot[0]]
-            pattern = "x".join(str(d) if isinstance(d, int) else "N" for d in item.dims or ())
-            flags[slot] = f"--shape {shlex.quote(item.name)}={pattern}"
-    return flags
+    may_be = has_items and (not isinstance(slot, str) or is_batch_name(slot))
+    return may_be or _is_named_batch(slot)
+
+
+def _flag(slot: Slot, inputs: Sequence[DeclaredInput]) -> str:
+    if isinstance(slot, str):
+        return f"--dim {shlex.quote(slot)}=N"
+    item = inputs[slot[0]]
+    pattern = "x".join(str(d) if isinstance(d, int) else "N" for d in item.dims or ())
+    return f"--shape {shlex.quote(item.name)}={pattern}"
+
+
+def default_warning(labels: Sequence[str], size: int, flag: str) -> str:
+    """Say which size some dimensions got for lack of a flag."""
+    taken = size or "0, an empty cache"
+    return f"The dynamic dimension {listing(labels, 3)} is taken as {taken}. Set it with {flag}."
 
 
 def _warnings(
@@ -450,8 +458,7 @@ def _warnings(
     for slot, flag in flags.items():
         by_flag.setdefault((flag, sizes.least(slot)), []).append(sizes.label(slot))
     for (flag, size), labels in by_flag.items():
-        taken = size or "0, an empty cache"
-        yield f"The dynamic dimension {listing(labels, 3)} is taken as {taken}. Set it with {flag}."
+        yield default_warning(labels, size, flag)
     for item, shape in zip(inputs, shapes, strict=True):
         if shape is None:
             flag = f"--shape {shlex.quote(item.name)}=..."

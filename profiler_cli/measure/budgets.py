@@ -212,7 +212,7 @@ class Judge:
         if not doubt and figure.doubts == _TIMED:
             doubt = _beyond_estimate(budget, result)
         is_whole = result.training or (result.footprint and result.footprint.ram_bytes is not None)
-        if budget.name == "ram" and not is_whole and _ran_on_board(result):
+        if budget.name == "ram" and not is_whole and _is_for_board(result):
             doubt = doubt or (
                 'Only timing a linked image tells a board\'s RAM. Use "mprof profile", with an ELF '
                 '"image" for your own firmware.'
@@ -246,9 +246,10 @@ class Judge:
             yield caveats.unmeasured_time(result) or caveats.flawed_time(result)
 
 
-def _ran_on_board(result: Result) -> bool:
+def _is_for_board(result: Result) -> bool:
     is_checked = result.target is not None and result.target.output_error_steps is not None
-    return is_checked or bool(result.latency and result.latency.basis)
+    is_estimated = result.estimate is not None and result.estimate.is_board
+    return is_checked or is_estimated or bool(result.latency and result.latency.basis)
 
 
 def _beyond_estimate(budget: Budget, result: Result) -> str | None:

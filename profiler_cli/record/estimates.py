@@ -69,6 +69,8 @@ class Estimate:
     """How that came about."""
     lack_of_room: str | None = None
     """Why the model would not fit the device. No time then passes a budget."""
+    is_board: bool = False
+    """Whether the device is a microcontroller, whose `ram` only a linked image tells."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,8 +25,10 @@ def summarise(config: Config, results: Sequence[Result], done: int) -> SweepSumm
     sources = {result.latency.source for result in results if result.latency}
     source = next((each for each in _TRUSTED_FIRST if each in sources), None)
     timed = {i: r for i, r in enumerate(results) if r.latency and r.latency.source == source}
-    guesses = {i: caveat for i, r in timed.items() if (caveat := _guess(r, config))}
-    timed = {i: result for i, result in timed.items() if i not in guesses}
+    unranked = {i: caveat for i, r in timed.items() if (caveat := _guess(r, config))}
+    broken = {i: reason for i, r in timed.items() if (reason := _broken_outputs(r))}
+    unranked |= broken if len(broken) < len(timed) else {}
+    timed = {i: result for i, result in timed.items() if i not in unranked}
     axes = [axis for axis in config.axes if axis.key in _WORK_KEYS]
     groups: dict[tuple[tuple[str, str], ...], dict[int, Result]] = {}
     for position, result in timed.items():
@@ -52,7 +54,7 @@ def summarise(config: Config, results: Sequence[Result], done: int) -> SweepSumm
         chosen=next(iter(chosen), None),
         must_pass=config.must_pass,
         rankings=rankings,
-        unranked=tuple(dict.fromkeys(guesses.values())),
+        unranked=tuple(dict.fromkeys(unranked.values())),
     )
 
 
@@ -60,6 +62,12 @@ def _guess(result: Result, config: Config) -> str | None:
     accepted = config.judge.accepted
     sizes = None if "defaults" in accepted else caveats.guessed_model(result.model)
     return sizes or (None if "generated" in accepted else caveats.generated_data(result))
+
+
+def _broken_outputs(result: Result) -> str | None:
+    fractions = result.latency.non_finite_outputs.values() if result.latency else ()
+    is_broken = max(fractions, default=0) > 0.5
+    return f"An output of {result.model.path} is mostly NaN or infinite." if is_broken else None
 
 
 def _work(result: Result, axes: Sequence[Axis]) -> Iterator[tuple[str, str]]:

@@ -1,6 +1,7 @@
 """A gate gives a verdict only on two sides that did the same, known work."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from PIL import Image
 
 import profiler_cli
 from profiler_cli import InputError
+from profiler_cli.record import Record
 from tests.support.command import QUICK, mprof, refusal, validated
 from tests.support.conversions import convnet
 from tests.support.onnx_models import repeating, save, selecting
@@ -46,7 +48,22 @@ def test_a_dimension_left_at_1_gives_no_verdict_and_its_flag_settles_it():
 
 def test_a_record_that_was_timed_at_a_guess_gives_no_verdict():
     record = saved("a.json", sequences("a.onnx"))
-    assert "--dim seq=N" in refusal("compare", record, "a.onnx", *GATE)
+    message = refusal("compare", record, "a.onnx", *GATE)
+    assert "Save the record of a.onnx again" in message
+    assert "--dim seq=N" in message
+
+
+def test_a_guess_in_a_record_passes_no_budget_of_the_other_side():
+    mprof("inspect", sequences("a.onnx"), "-o", "static.json")
+    for record in ("static.json", saved("a.json", "a.onnx")):
+        mprof("compare", record, "a.onnx", "--budget", "macs=1M", code=1)
+        mprof("compare", record, "a.onnx", "--budget", "macs=1M", "--dim", "seq=4")
+
+
+def test_a_model_cannot_pass_by_taking_a_smaller_input():
+    short, long = sequences("short.onnx", 8), sequences("long.onnx", 2048)
+    assert "--allow-mismatch" in mprof("compare", long, short, *GATE, *TOY, code=2).stderr
+    assert verdict(short, long, device="toy") == "pass"  # a toy's time follows the batch alone
 
 
 @pytest.mark.parametrize(
@@ -83,7 +100,16 @@ def test_a_gate_against_a_record_needs_the_very_data_of_the_record():
     later = saved("b.json", "loop.onnx", "--input", "steps=steps.npy")
     assert "different data from steps.npy" in refusal("compare", record, later, *GATE)
     Path("steps.npy").unlink()
-    assert "steps.npy and B on generated" in refusal("compare", record, "loop.onnx", *GATE)
+    assert "since steps.npy is not here" in refusal("compare", record, "loop.onnx", *GATE)
+
+
+def test_a_records_data_is_found_beside_it():
+    np.save("steps.npy", np.int64(200))
+    saved("a.json", repeating(), "--input", "steps=steps.npy")
+    Path("baseline").mkdir()
+    for name in ("a.json", "steps.npy"):
+        Path(name).rename(f"baseline/{name}")
+    assert verdict("baseline/a.json", "loop.onnx") == "pass"
 
 
 def test_real_data_is_not_held_against_generated_inputs():
@@ -127,17 +153,21 @@ def test_a_records_scaling_of_pixels_is_replayed():
         Image.new("RGB", (8, 8), (60 * number, 200, 10)).save(f"images/0/{number}.png")
     flags = "--quantize", "int8", "--calibration", "images", "--pixels", "0..255"
     mprof("profile", convnet(), *flags, *QUICK, "-o", "a.json")
-    _, b = profiler_cli.compare("a.json", "model.onnx").results
-    assert (b.method.pixels, b.conversion.cached) == ("0..255", True)
+    a, b = profiler_cli.compare("a.json", "model.onnx", processes=1).results
+    _, other = profiler_cli.compare("a.json", "model.onnx", processes=1, pixels="0..1").results
+    peaks = [side.conversion.proof.outputs[0].peak for side in (a, b, other)]
+    assert peaks[0] == peaks[1] == pytest.approx(255 * peaks[2], rel=1e-3)
     mprof("profile", "model.onnx", "--data", "images", *flags[-2:], *QUICK, "-o", "a.json")
     a, b = profiler_cli.compare("a.json", "model.onnx", data="images").results
     assert "0..255" in b.evaluation.preprocessing
     assert b.evaluation.preprocessing == a.evaluation.preprocessing
 
 
-def test_two_records_with_other_settings_give_no_verdict():
+def test_sides_with_other_settings_give_no_verdict():
     pair = saved("a.json", "model.onnx"), saved("b.json", "model.onnx", "--threads", 4)
     assert "differ in the threads: 1 and 4" in refusal("compare", *pair, *GATE)
+    with pytest.raises(InputError, match="differ in the threads: 1 and 4"):
+        verdict("a.json", "model.onnx", threads=4)
 
 
 def test_a_gate_does_not_pass_when_b_lacks_one_of_the_models():
@@ -164,3 +194,21 @@ def test_a_model_whose_outputs_became_nan_fails_the_gate_however_fast_it_is():
     assert "B is broken" in validated(finished.stdout)["comparisons"][0]["gate"]["cause"]
     record = profiler_cli.compare(broken, good, max_slowdown=1e3, processes=2, runs=2, warmup=0)
     assert record.comparisons[0].gate.cause is None
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "is_broken"),
+    [
+        ({"a": 0.001}, {"a": 0.001}, False),
+        ({"a": 0.001}, {"a": 0.999}, True),
+        ({"a": 1.0}, {"b": 0.5}, True),
+    ],
+)
+def test_each_output_may_hold_as_much_nan_as_it_did(before, after, is_broken):
+    save("g (float[1,8] x) => (float[1,8] a, float[1,8] b) { a = Neg(x)\n b = Abs(x) }")
+    (timed,) = profiler_cli.profile("model.onnx", device="toy").results
+    pair = (
+        Record(results=(replace(timed, latency=replace(timed.latency, non_finite_outputs=own)),))
+        for own in (before, after)
+    )
+    assert verdict(*pair) == ("fail" if is_broken else "pass")

@@ -284,3 +284,11 @@ def test_bad_usage_names_the_next_step(flags, words):
 def test_a_missing_or_absurd_figure_is_refused_with_its_key_and_line(old, new, words):
     with pytest.raises(profiler_cli.InputError, match=f"mine.yaml, {words}"):
         estimated(CALIBRATION.replace(old, new))
+
+
+def test_an_estimate_for_a_board_passes_activations_and_never_ram():
+    budgets = ["activations=64KiB", "ram=64KiB"]
+    (result,) = profiler_cli.estimate(
+        "example:kws", device="nucleo-f401re", budgets=budgets
+    ).results
+    assert [verdict.passed for verdict in result.budgets] == [True, False]

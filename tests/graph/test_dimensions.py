@@ -2,6 +2,7 @@ import pytest
 
 from profiler_cli import InputError
 from profiler_cli.graph.dimensions import DeclaredInput, ShapeRequest, resolve
+from tests.support.onnx_models import inspected, save
 
 TEXT = [DeclaredInput("ids", ("batch", "length")), DeclaredInput("mask", ("batch", "length"))]
 
@@ -64,3 +65,41 @@ def test_a_dimension_named_as_a_sum_is_that_sum():
 def test_a_request_that_cannot_hold_is_refused(inputs, request_, message):
     with pytest.raises(InputError, match=message):
         resolve(inputs, request_)
+
+
+@pytest.mark.parametrize(
+    ("text", "weights", "guessed"),
+    [
+        ("(float[N,4] x) => (float[] y) { y = MatMul(x, w) }", {"w": (4, 4)}, []),
+        ("(float[N,2,9] x) => (float[] y) { y = Conv(x, w) }", {"w": (4, 2, 3)}, []),
+        ("(float[N,4] x) => (float[] y) <int64[2] s = {1,4}> { y = Reshape(x, s) }", {}, []),
+        (
+            "(float[N,5,4] x) => (float[] y) { t = Transpose <perm = [1,0,2]> (x)\n"
+            "y = RNN <hidden_size = 3> (t, w, r) }",
+            {"w": (1, 3, 4), "r": (1, 3, 3)},
+            [],
+        ),
+        (
+            "(float[N,4] x) => (float[] y) { t = Transpose(x)\n s = MatMul(x, t)\n"
+            "y = MatMul(s, x) }",
+            {},
+            ["N"],
+        ),
+        ("(float[N,3] x) => (float[] y) <int64[1] a = {0}> { y = ReduceMax(x, a) }", {}, ["N"]),
+        (
+            "(float[?,1,4] x) => (float[] y) { y = RNN <hidden_size = 3> (x, w, r) }",
+            {"w": (1, 3, 4), "r": (1, 3, 3)},
+            ["x[0]"],
+        ),
+        (
+            "(float[N,1,2] x) => (float[] y) { t = Transpose <perm = [1,2,0]> (x)\n"
+            "y = Conv <pads = [1,1]> (t, w) }",
+            {"w": (4, 2, 3)},
+            ["N"],
+        ),
+    ],
+    ids=["dense", "clips", "one baked", "sequences", "attention", "points", "steps", "frames"],
+)
+def test_a_leading_dimension_whose_items_the_graph_mixes_is_no_batch(text, weights, guessed):
+    result = inspected(save(f"g {text}", **weights))
+    assert (list(result.model.guessed_dims), len(result.warnings)) == (guessed, len(guessed))

@@ -169,3 +169,12 @@ def test_a_model_whose_length_is_left_at_1_cannot_win(toys):
     record, _ = sweep(text + "dims: {seq: 512}")
     assert record["results"][record["sweep"]["chosen"]]["model"]["path"] == "model.onnx"
     assert "--dim seq=N" in " ".join(sweep(text, code=1)[1].stdout.split())
+
+
+def test_a_model_that_computes_nan_is_not_the_best():
+    text = "g (float[1,8] x) => (float[1,8] y) {{ a = Abs(x)\n b = {}(a)\n y = Sqrt(b) }}"
+    for op in ("Relu", "Neg"):
+        save(text.format(op), path=f"{op}.onnx")
+    record, _ = sweep("models: [Neg.onnx, Relu.onnx]\nruns: 1\nwarmup: 0\ngoal: size")
+    assert record["sweep"]["chosen"] == 1
+    assert record["sweep"]["unranked"] == ["An output of Neg.onnx is mostly NaN or infinite."]

@@ -48,6 +48,8 @@ def load_function(name: str) -> Callable[..., object]:
         raise InputError(f"--metric {name} cannot be loaded: {_told(error)}") from error
     finally:
         sys.path.remove(folder)
+    modules = (getattr(each, "__dict__", {}).get("__file__") for each in list(sys.modules.values()))
+    note_inputs(Path(file) for file in modules if isinstance(file, str))
     if not callable(found):
         raise InputError(f"--metric {name} is not a function.")
     return found  # type: ignore[no-any-return]
