@@ -55,7 +55,9 @@ def test_an_observed_count_passes_a_budget_on_real_inputs_or_when_accepted(obser
     def verdict(result, accept=None):
         return judge_of("macs=60", accept).judged(result).budgets[0]
 
-    assert not verdict(observed).passed
-    assert "--input" in verdict(observed).doubt
-    assert verdict(observed, "partial").passed
+    generated = replace(observed, method=Method(1, generated_inputs=("x", "keep")))
+    assert not verdict(generated).passed
+    assert "--input" in verdict(generated).doubt
+    assert verdict(generated, "partial").passed
+    assert verdict(generated, "generated").passed
     assert verdict(replace(observed, method=Method(1, input_files={"keep": "keep.npy"}))).passed
