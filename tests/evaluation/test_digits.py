@@ -109,4 +109,4 @@ def test_one_table_has_quality_latency_and_memory_for_each_variant(monkeypatch):
         title in titles for title in ("top1", "Median, ms", "Activations", "Peak RSS", "Pareto")
     )
     assert f"{net.score(x, y):.4f}" in next(row for row in rows if "digits.onnx" in row)
-    assert ",data,items,quality.top1,reference," in Path("all.csv").read_text()
+    assert ",data,items,quality.top1,reference\n" in Path("all.csv").read_text()
