@@ -263,11 +263,17 @@ def _fresh(subject: Subject, operator: Operator, settings: Settings) -> Iterator
 
 
 def _takes_less(a: Subject, b: Subject) -> bool:
-    """Tell whether B is built for a smaller input than A, which could be why it is no slower."""
+    """Tell whether B takes less of A's main input, which could be why it is no slower.
+
+    Inputs of different ranks, such as a waveform and a spectrogram, have no sizes to compare.
+    """
     first, second = (
-        max((tensor.size for tensor in side.model.graph.inputs), default=0) for side in (a, b)
+        max(side.model.graph.inputs, key=lambda tensor: tensor.size, default=None)
+        for side in (a, b)
     )
-    return second < first and not a.request.dims
+    if first is None or second is None or a.request.dims:
+        return False
+    return len(first.dims) == len(second.dims) and second.size < first.size
 
 
 def _with_work(pair: Pair, differences: Sequence[str]) -> Pair:
