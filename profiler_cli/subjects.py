@@ -18,7 +18,8 @@ from profiler_cli.cost.unknown_weights import unknown_weights
 from profiler_cli.devices.driver import UnsuitedError
 from profiler_cli.devices.local import machine
 from profiler_cli.errors import InputError, listing, system_cause
-from profiler_cli.graph.dimensions import ShapeRequest, fixed_batch
+from profiler_cli.graph.batch_axes import fixed_batch
+from profiler_cli.graph.dimensions import ShapeRequest
 from profiler_cli.graph.model import Model
 from profiler_cli.graph.read import read_model
 from profiler_cli.graph.sniff import NO_MODEL_IN_ZIP

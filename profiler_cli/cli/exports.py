@@ -30,9 +30,9 @@ class Exports(NamedTuple):
     def require_content(self, record: Record) -> None:
         """Raise InputError if a record gives one of them nothing to write."""
         if self.model_explorer:
-            from profiler_cli.report.model_explorer import render_overlays
+            from profiler_cli.report.model_explorer import overlaid_results
 
-            if not render_overlays(record):
+            if not overlaid_results(record):
                 raise InputError(
                     f"--model-explorer {self.model_explorer} was not written: no result has layers."
                 )

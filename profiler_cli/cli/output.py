@@ -20,10 +20,9 @@ from profiler_cli.report.files import (
     write_atomically,
 )
 from profiler_cli.report.labels import short_names
-from profiler_cli.report.operators import joined_rows
 from profiler_cli.report.outline import warnings
 from profiler_cli.report.spreadsheet import check_view
-from profiler_cli.report.trace import render_trace
+from profiler_cli.report.trace import has_trace, render_trace
 from profiler_cli.report.verdicts import complaints, exit_code
 
 _EXTENSIONS = {".json": "json", ".md": "md", ".markdown": "md", ".csv": "csv", ".xml": "junit"}
@@ -86,7 +85,7 @@ class Output:
         if self.form != "table":  # the table has them
             for complaint in complaints(record, short_names(record.results)):
                 tell(complaint)
-        if self.trace and not _has_trace(record):
+        if self.trace and not has_trace(record):
             raise DeviceError(f"--trace {self.trace} was not written: no operator was timed.")
         if not (code := exit_code(record)):
             self.exports.require_content(record)
@@ -98,7 +97,7 @@ class Output:
             self._save(record, self._files)
             if self._summary:
                 append_summary(self._summary, render(record, "md", self._view))
-            if self.trace and _has_trace(record):
+            if self.trace and has_trace(record):
                 write_atomically(self.trace, render_trace(record))
             self.exports.save(record)
         finally:
@@ -117,10 +116,6 @@ class Output:
             errors = (f"{r.model.path}: {r.error}" for r in record.results if r.error)
             for error in dict.fromkeys(errors):
                 tell(f"Error: {error}")
-
-
-def _has_trace(record: Record) -> bool:
-    return any(map(joined_rows, record.results))
 
 
 def _format_of(path: Path, named: str | None, form: str | None) -> str:

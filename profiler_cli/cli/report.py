@@ -10,7 +10,7 @@ from profiler_cli.cli.help import Command
 from profiler_cli.cli.output import Output
 from profiler_cli.errors import InputError
 from profiler_cli.record import Record
-from profiler_cli.report.operators import joined_rows
+from profiler_cli.report.trace import has_trace
 
 
 @click.command(cls=Command)
@@ -38,8 +38,8 @@ def report(records: tuple[Path, ...], output: Output) -> None:
     """
     opened = [api.load_record(path) for path in records]
     results = tuple(result for record in opened for result in record.results)
-    if output.trace and not any(map(joined_rows, results)):
-        raise InputError("--trace needs times by operator. Save a record with --per-op.")
     record = opened[0] if len(opened) == 1 else Record(results=results)
+    if output.trace and not has_trace(record):
+        raise InputError("--trace needs times by operator. Save a record with --per-op.")
     output.exports.require_content(record)
     output.finish(record)

@@ -10,13 +10,12 @@ from typing import Any
 from profiler_cli.arguments import Settings, device_names, settings_of
 from profiler_cli.comparisons import pairing, stored
 from profiler_cli.comparisons.outputs import compare_outputs
-from profiler_cli.comparisons.same_work import reject_guess, work_differences
+from profiler_cli.comparisons.same_work import GateChecks, takes_less
 from profiler_cli.comparisons.shapes import request_like
 from profiler_cli.comparisons.sides import Fresh, Pair, Rules, compare_sides, first_processes
 from profiler_cli.devices.driver import Access
 from profiler_cli.errors import InputError, listing
 from profiler_cli.measure.budgets import Judge
-from profiler_cli.measure.caveats import flawed_time, generated_data, guessed_model
 from profiler_cli.measure.processes import Operator
 from profiler_cli.measure.workload import UnfeedableError
 from profiler_cli.profiling.finding import open_finder
@@ -79,12 +78,12 @@ class Comparer:
             first, second = (side.point.unmeasured(settings.method) for side in (a, b))
             # Two models may be built for different inputs, as long as each size flag reaches both.
             is_sized_alike = subjects[0].unmatched.keys() == subjects[1].unmatched.keys()
-            differences = self._check_work(first, second, is_sized_alike)
+            differences = self._checks.work(first, second, is_sized_alike)
             self._score([a, b], settings)
-            pair = compare_sides((a, b), self.rules, self.on_progress, self._check_time)
+            pair = compare_sides((a, b), self.rules, self.on_progress, self._checks.time)
             gate = pair.comparison.gate
-            if gate and gate.verdict == "pass" and _takes_less(*subjects):
-                differences = self._check_work(first, second)
+            if gate and gate.verdict == "pass" and takes_less(*subjects):
+                differences = self._checks.work(first, second)
             pair = _with_work(pair, differences)
             outputs, notes = compare_outputs(a, b) if pair.comparison.latency else ((), [])
         return _noted(replace(pair, comparison=replace(pair.comparison, outputs=outputs)), notes)
@@ -100,12 +99,12 @@ class Comparer:
         named = zip(names, (first, second), strict=True)
         matches, failures, left = pairing.matched(*(self._timed(*n, self.options) for n in named))
         if "A" in left and not failures:
-            self._reject(f"{left['A']} Time that for B too.")
+            self._checks.reject_mismatch(f"{left['A']} Time that for B too.")
         rules, pairs = replace(self.rules, count=len(matches)), []
         for a, b in matches:
             notes = stored.check_alike(a, b, rules.allow_mismatch)
-            differences = self._check_work(a, b)
-            self._check_settings(a, b)
+            differences = self._checks.work(a, b)
+            self._checks.settings(a, b)
             notes += [*stored.other_settings(a, b), *left.values()]
             pair = _with_work(compare_sides((a, b), rules, self.on_progress), differences)
             pairs.append(_noted(pair, notes))
@@ -138,8 +137,8 @@ class Comparer:
 
         def check(fresh: Result) -> list[str]:
             notes = stored.check_alike(*ordered(fresh), rules.allow_mismatch)
-            self._check_time(fresh)
-            self._check_settings(*ordered(fresh))
+            self._checks.time(fresh)
+            self._checks.settings(*ordered(fresh))
             return notes
 
         # A model that is converted already needs none of what the record's went through.
@@ -159,7 +158,7 @@ class Comparer:
                 with _fresh(subject, operator, settings) as side:
                     planned = side.point.unmeasured(settings.method)
                     check(planned)
-                    differences = self._check_work(*ordered(planned))
+                    differences = self._checks.work(*ordered(planned))
                     self._score([side], settings)
                     found = compare_sides(ordered(side), rules, self.on_progress, check)
                     return _with_work(found, differences)
@@ -176,35 +175,9 @@ class Comparer:
         notes = check(pair.b if pair.a is result else pair.a)
         return _noted(pair, [*notes, *stored.other_settings(pair.a, pair.b)])
 
-    def _check_work(self, a: Result, b: Result, shapes_may_differ: bool = False) -> list[str]:
-        """Return how the sides' work differs. For a gate, that or a guess is an InputError."""
-        for side in (a, b) if self._is_strict("defaults") else ():
-            reject_guess(side, guessed_model(side.model), is_stored=side.latency is not None)
-        differences = list(work_differences(a, b, shapes_may_differ))
-        for difference in differences:
-            self._reject(difference)
-        for side in (a, b):
-            self._check_time(side, is_stored=True)  # any other has no time yet
-        return differences
-
-    def _check_settings(self, a: Result, b: Result) -> None:
-        if a.latency and b.latency and a.method and b.method:
-            for setting in stored.other_settings(a, b, ("input shapes", "conversion")):
-                self._reject(f"{setting} Time both in the same way.")
-
-    def _check_time(self, side: Result, is_stored: bool = False) -> None:
-        """Wait for a time, since a model that does not even run should fail as such."""
-        if side.latency and self._is_strict("generated"):
-            reject_guess(side, generated_data(side), is_stored)
-        if self._is_strict("unmeasured"):
-            reject_guess(side, flawed_time(side), is_stored)
-
-    def _is_strict(self, word: str) -> bool:
-        return self.rules.max_slowdown is not None and word not in self.judge.accepted
-
-    def _reject(self, mismatch: str) -> None:
-        if self.rules.max_slowdown is not None and not self.rules.allow_mismatch:
-            raise InputError(f"{mismatch} To gate on it all the same, add --allow-mismatch.")
+    @property
+    def _checks(self) -> GateChecks:
+        return GateChecks(self.rules, self.judge.accepted)
 
     def _score(self, sides: Sequence[Fresh], settings: Settings) -> None:
         with open_examiner([side.point for side in sides], settings) as examiner:
@@ -260,20 +233,6 @@ def _fresh(subject: Subject, operator: Operator, settings: Settings) -> Iterator
         if isinstance(workload, UnfeedableError):
             raise InputError(f"{subject.result.model.path}: {workload}")
         yield Fresh(point, workload, settings.method)
-
-
-def _takes_less(a: Subject, b: Subject) -> bool:
-    """Tell whether B takes less of A's main input, which could be why it is no slower.
-
-    Inputs of different ranks, such as a waveform and a spectrogram, have no sizes to compare.
-    """
-    first, second = (
-        max(side.model.graph.inputs, key=lambda tensor: tensor.size, default=None)
-        for side in (a, b)
-    )
-    if first is None or second is None or a.request.dims:
-        return False
-    return len(first.dims) == len(second.dims) and second.size < first.size
 
 
 def _with_work(pair: Pair, differences: Sequence[str]) -> Pair:

@@ -1,23 +1,78 @@
 """Whether two results did the same work, without which a gate gives no verdict."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
+from profiler_cli.comparisons.sides import Rules
+from profiler_cli.comparisons.stored import other_settings
 from profiler_cli.errors import InputError, listing
+from profiler_cli.measure.caveats import flawed_time, generated_data, guessed_model
 from profiler_cli.record import Result
+from profiler_cli.subjects import Subject
 from profiler_cli.units import format_shape
 
 
-def reject_guess(side: Result, caveat: str | None, is_stored: bool) -> None:
-    """Raise InputError with a caveat that says what mprof made up, if there is one."""
-    if not caveat or side.status != "ok":
-        return
-    if is_stored:
-        raise InputError(f"Save the record of {side.model.path} again for this gate. {caveat}")
-    raise InputError(f"The gate cannot judge the time of {side.model.path}. {caveat}")
+@dataclass(frozen=True, slots=True)
+class GateChecks:
+    """Each raises InputError for what keeps a gate from a verdict. With no gate, none does."""
+
+    rules: Rules
+    #: The words of `--accept`.
+    accepted: Collection[str]
+
+    def work(self, a: Result, b: Result, shapes_may_differ: bool = False) -> list[str]:
+        """Check the sides before any fresh one is timed, and return how their work differs."""
+        for side in (a, b):
+            self._reject_guess("defaults", side, guessed_model(side.model), bool(side.latency))
+        differences = list(_work_differences(a, b, shapes_may_differ))
+        for difference in differences:
+            self.reject_mismatch(difference)
+        for side in (a, b):
+            self.time(side, is_stored=True)  # any other has no time yet
+        return differences
+
+    def settings(self, a: Result, b: Result) -> None:
+        """Check that two timed sides ran in the same way."""
+        if a.latency and b.latency and a.method and b.method:
+            for setting in other_settings(a, b, ("input shapes", "conversion")):
+                self.reject_mismatch(f"{setting} Time both in the same way.")
+
+    def time(self, side: Result, is_stored: bool = False) -> None:
+        """Check a side once it has a time, so that a model which does not run fails as such."""
+        if side.latency:
+            self._reject_guess("generated", side, generated_data(side), is_stored)
+            self._reject_guess("unmeasured", side, flawed_time(side), is_stored)
+
+    def reject_mismatch(self, mismatch: str) -> None:
+        """Reject a difference between the sides, unless `--allow-mismatch` is given."""
+        if self.rules.max_slowdown is not None and not self.rules.allow_mismatch:
+            raise InputError(f"{mismatch} To gate on it all the same, add --allow-mismatch.")
+
+    def _reject_guess(self, word: str, side: Result, caveat: str | None, is_stored: bool) -> None:
+        is_waived = self.rules.max_slowdown is None or word in self.accepted
+        if is_waived or not caveat or side.status != "ok":
+            return
+        if is_stored:
+            raise InputError(f"Save the record of {side.model.path} again for this gate. {caveat}")
+        raise InputError(f"The gate cannot judge the time of {side.model.path}. {caveat}")
 
 
-def work_differences(a: Result, b: Result, shapes_may_differ: bool) -> Iterator[str]:
+def takes_less(a: Subject, b: Subject) -> bool:
+    """Tell whether B takes less of A's main input, which could be why it is no slower.
+
+    Inputs of different ranks, such as a waveform and a spectrogram, have no sizes to compare.
+    """
+    first, second = (
+        max(side.model.graph.inputs, key=lambda tensor: tensor.size, default=None)
+        for side in (a, b)
+    )
+    if first is None or second is None or a.request.dims:
+        return False
+    return len(first.dims) == len(second.dims) and second.size < first.size
+
+
+def _work_differences(a: Result, b: Result, shapes_may_differ: bool) -> Iterator[str]:
     """Yield each way in which their work differs, with the flag that settles it."""
     if not (a.status == b.status == "ok" and a.method and b.method):
         return

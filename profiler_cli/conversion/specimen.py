@@ -19,7 +19,8 @@ from profiler_cli.errors import DeviceError, InputError, listing
 from profiler_cli.evaluation.outputs import read_feeds
 from profiler_cli.evaluation.ports import Port, counterparts, inputs_of, layouts, moved
 from profiler_cli.evaluation.sampling import spread
-from profiler_cli.graph.dimensions import ShapeRequest, fixed_batch
+from profiler_cli.graph.batch_axes import fixed_batch
+from profiler_cli.graph.dimensions import ShapeRequest
 from profiler_cli.graph.model import Graph, Model, Role
 from profiler_cli.graph.read import read_model
 from profiler_cli.measure.workload import UnfeedableError, make_workload

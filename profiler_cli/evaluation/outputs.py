@@ -65,8 +65,8 @@ def run_once(
     operator: Operator, workload: Workload, placement: Placement, inputs: Sequence[Array]
 ) -> list[Array]:
     """Return the outputs for some inputs in place of a workload's own, or raise DeviceError."""
-    with scratch_folder() as scratch:
-        folder, feeds = scratch, []
+    with scratch_folder() as folder:
+        feeds = []
         for feed, array in zip(workload.feeds, inputs, strict=True):
             feeds.append(Feed(feed.name, feed.dtype, array.shape, folder / feed.path.name, True))
             write_feed(feeds[-1], iter([array]))

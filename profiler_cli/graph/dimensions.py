@@ -6,7 +6,14 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from profiler_cli.errors import InputError, listing
-from profiler_cli.units import format_shape, is_batch_name, is_whole
+from profiler_cli.graph.batch_axes import (
+    dynamic_batch_axes,
+    find_batch_slots,
+    fixed_batch_axes,
+    is_batch,
+    is_named_batch,
+)
+from profiler_cli.units import format_shape, is_whole
 
 #: A fixed size, the name of a dynamic dimension, or None for a dynamic one with no name.
 Dim = int | str | None
@@ -138,9 +145,9 @@ def resolve(
     for name in names:
         if name in request.dims:
             sizes.set(name, request.dims[name], f"--dim {name}={request.dims[name]}")
-    batch_slots = {slot: None for slot in _batch_slots(inputs) if slot not in (solved or {})}
-    fixed_axes = _fixed_axes(inputs, request.length_first)
-    batch_axes = _dynamic_axes(inputs, batch_slots) if batch_slots else fixed_axes
+    batch_slots = {slot: None for slot in find_batch_slots(inputs) if slot not in (solved or {})}
+    fixed_axes = fixed_batch_axes(inputs, request.length_first)
+    batch_axes = dynamic_batch_axes(inputs, batch_slots) if batch_slots else fixed_axes
     if request.batch is not None:
         _set_batch(inputs, batch_slots, batch_axes, request.batch, sizes)
 
@@ -169,10 +176,10 @@ def resolve(
     shapes_found = tuple(map(_allowed, inputs, wanted))
     dynamic = any(item.dims != shape for item, shape in zip(inputs, shapes_found, strict=True))
     dims = {name: sizes.size(name) for name in names}
-    batches = [slot for slot in batch_slots if slot in sizes.defaulted and _is_batch(slot, inputs)]
+    batches = [slot for slot in batch_slots if slot in sizes.defaulted and is_batch(slot, inputs)]
     flags = {slot: _flag(slot, inputs) for slot in sizes.defaulted if slot not in batches}
     has_images = any(len(item.dims or ()) > 3 for item in inputs)
-    presumed = [slot for slot in batches if not (has_images or _is_named_batch(slot))]
+    presumed = [slot for slot in batches if not (has_images or is_named_batch(slot))]
     return Resolution(
         shapes=shapes_found,
         wanted=wanted,
@@ -361,44 +368,6 @@ def _find_input(inputs: Sequence[DeclaredInput], name: str) -> int | None:
     return next((i for i, item in enumerate(inputs) if name in (item.name, item.alias)), None)
 
 
-def _batch_slots(inputs: Sequence[DeclaredInput]) -> dict[Slot, None]:
-    """Find the dimensions that are named for the batch, or else the dynamic leading ones."""
-    named: list[Slot] = [
-        dim
-        for item in inputs
-        for dim in item.dims or ()
-        if isinstance(dim, str) and "batch" in dim.lower() and dim.isidentifier()
-    ]
-    leading = [
-        item.dims[0] or (position, 0)
-        for position, item in enumerate(inputs)
-        if item.dims and not isinstance(item.dims[0], int)
-        if not any(word in (item.dims[0] or "").lower() for word in ("seq", "len", "time"))
-    ]
-    return dict.fromkeys(named + [s for s in leading if not (named and isinstance(s, str))])
-
-
-def _dynamic_axes(
-    inputs: Sequence[DeclaredInput], slots: Collection[Slot]
-) -> tuple[int | None, ...]:
-    return tuple(
-        next((i for i, dim in enumerate(item.dims or ()) if (dim or (position, i)) in slots), None)
-        for position, item in enumerate(inputs)
-    )
-
-
-def _fixed_axes(inputs: Sequence[DeclaredInput], length_first: bool) -> tuple[int | None, ...]:
-    """Take the smallest leading size for the batch, and find it in each input.
-
-    It need not lead in all of them: a recurrent layer's state is layers x batch x units.
-    """
-    shapes = [item.dims or () for item in inputs]
-    leading = [dims[0] for dims in shapes if len(dims) > 1 and not length_first]
-    batch = min((size for size in leading if isinstance(size, int) and size), default=1)
-    axes = [dims.index(batch) if batch in (dims[:-1] or dims) else None for dims in shapes]
-    return tuple(axes)
-
-
 def _set_batch(
     inputs: Sequence[DeclaredInput],
     slots: Collection[Slot],
@@ -414,24 +383,6 @@ def _set_batch(
         raise InputError(
             f"--batch {batch} needs a batch dimension, and its inputs have none ({declared})."
         )
-
-
-def fixed_batch(shapes: Sequence[Sequence[Dim] | None]) -> int | None:
-    """Return the leading size that all tensors of two or more dimensions share, if they do."""
-    leading = {shape[0] for shape in shapes if shape and len(shape) > 1}
-    size = leading.pop() if len(leading) == 1 else None
-    return size if isinstance(size, int) else None
-
-
-def _is_named_batch(slot: Slot) -> bool:
-    return isinstance(slot, str) and "batch" in slot.lower()
-
-
-def _is_batch(slot: Slot, inputs: Sequence[DeclaredInput]) -> bool:
-    """A leading dimension may also count a waveform's samples, or the nodes of a graph."""
-    has_items = any(len(item.dims or ()) > 1 for item in inputs)
-    may_be = has_items and (not isinstance(slot, str) or is_batch_name(slot))
-    return may_be or _is_named_batch(slot)
 
 
 def _flag(slot: Slot, inputs: Sequence[DeclaredInput]) -> str:

@@ -36,7 +36,7 @@ def generated_data(result: Result) -> str | None:
 
 def generated_items(result: Result) -> str | None:
     """`generated`: say that the scores are not from the user's data."""
-    if not (result.evaluation and (result.evaluation.fingerprint or "").startswith("seed")):
+    if not (result.evaluation and result.evaluation.is_generated):
         return None
     return "The score is from generated inputs. Give real --data, or add --accept generated."
 

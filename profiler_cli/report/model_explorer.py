@@ -31,7 +31,16 @@ class Overlays(NamedTuple):
 
 
 def render_overlays(record: Record) -> list[Overlays]:
-    """Return those of each result with times by layer, and those of each other model once."""
+    """Return the files for each of `overlaid_results`."""
+    results = overlaid_results(record)
+    return [
+        Overlays(folder, result, {f"{name}.json": text for name, text in _files(result)})
+        for folder, result in zip(folder_names(series_names(results)), results, strict=True)
+    ]
+
+
+def overlaid_results(record: Record) -> list[Result]:
+    """Return each result with times by layer, and each other model that has layers once."""
     distinct: dict[object, Result] = {}
     for position, result in enumerate(record.results):
         if any(_times(result)):
@@ -40,11 +49,7 @@ def render_overlays(record: Record) -> list[Overlays]:
             model = result.model
             key = model.path, form(result), model.inputs, model.signature
             distinct.setdefault(key, replace(result, target=None, method=None, point=None))
-    results = list(distinct.values())
-    return [
-        Overlays(folder, result, {f"{name}.json": text for name, text in _files(result)})
-        for folder, result in zip(folder_names(series_names(results)), results, strict=True)
-    ]
+    return list(distinct.values())
 
 
 def _files(result: Result) -> Iterator[tuple[str, str]]:

@@ -94,19 +94,22 @@ def quality_front(results: Sequence[Result]) -> list[int]:
     if not have_same_sizes(results):
         return []
     metric = main_metric(results)
-    ranked = {
-        position: (by_latency(r), by_value(score, metric.better == "higher", _ci95(r, metric)))
-        for position, r in enumerate(results)
-        if metric and r.latency and (score := (r.quality or {}).get(metric.name)) is not None
-    }
+    ranked = {}
+    for position, result in enumerate(results):
+        score, interval = score_of(result, metric) if metric else (None, None)
+        if metric and result.latency and score is not None:
+            standing = by_value(score, metric.better == "higher", interval)
+            ranked[position] = by_latency(result), standing
     kinds = {position: _kind(results[position]) for position in ranked}
     chosen = min(kinds.values(), key=lambda kind: kind[0] != "measured", default=None)
     return pareto_front({place: own for place, own in ranked.items() if kinds[place] == chosen})
 
 
-def _ci95(result: Result, metric: Metric) -> tuple[float, float] | None:
-    metrics = result.evaluation.metrics if result.evaluation else ()
-    return next((each.ci95 for each in metrics if each.name == metric.name), None)
+def score_of(result: Result, metric: Metric) -> tuple[float | None, tuple[float, float] | None]:
+    """Return a result's figure for a metric, and its own interval."""
+    own = result.evaluation.metrics if result.evaluation else ()
+    interval = next((each.ci95 for each in own if each.name == metric.name), None)
+    return (result.quality or {}).get(metric.name), interval
 
 
 def _kind(result: Result) -> tuple[object, ...]:

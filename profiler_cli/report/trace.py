@@ -12,6 +12,11 @@ _Event = dict[str, object]
 _MOST_MEMBERS = 100
 
 
+def has_trace(record: Record) -> bool:
+    """Tell whether any result has times by operator."""
+    return any(map(joined_rows, record.results))
+
+
 def render_trace(record: Record) -> str:
     """Return the text, with one process for each result and one event a line."""
     timed = titled(record.results, short_names(record.results))

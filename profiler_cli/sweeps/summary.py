@@ -88,10 +88,11 @@ def _rank(work: dict[str, str], group: Mapping[int, Result], goal: str | None) -
     times = {i: ranking.by_latency(result) for i, result in group.items()}
     rates = {i: ranking.by_throughput(result) for i, result in group.items()}
     front = ranking.pareto_front({i: (times[i], rates[i]) for i in group})
+    order = (*front, *group)  # of two that are equal, the one on the front leads
     return Ranking(
         work=work,
-        lowest_latency=tuple(ranking.leaders({i: times[i] for i in (*front, *group)})),
-        highest_throughput=tuple(ranking.leaders({i: rates[i] for i in (*front, *group)})),
+        lowest_latency=tuple(ranking.leaders({i: times[i] for i in order})),
+        highest_throughput=tuple(ranking.leaders({i: rates[i] for i in order})),
         pareto=tuple(front),
         best_on_goal=_choose(goal, group) if goal else (),
     )

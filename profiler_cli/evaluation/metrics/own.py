@@ -59,7 +59,6 @@ def _import(module: str) -> object:
     if not module.endswith(".py"):
         return importlib.import_module(module)
     path = Path(module).expanduser()
-    note_inputs([path])
     spec = importlib.util.spec_from_file_location(f"mprof_metric_{path.stem}", path)
     assert spec
     assert spec.loader

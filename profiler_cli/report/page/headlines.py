@@ -9,8 +9,13 @@ from profiler_cli.report.cells import counted, mark
 from profiler_cli.report.labels import have_same_sizes, sized_name
 from profiler_cli.report.page import figures
 from profiler_cli.report.page.contents import counted_models
-from profiler_cli.report.page.tradeoff_charts import score_of
-from profiler_cli.report.quality import format_score, main_metric, measured_on, share_items
+from profiler_cli.report.quality import (
+    format_score,
+    main_metric,
+    measured_on,
+    score_of,
+    share_items,
+)
 from profiler_cli.report.ranking import Standing, by_latency, by_throughput, leaders
 
 _MOST_EACH = 3

@@ -10,7 +10,13 @@ from profiler_cli.report.document import Heading
 from profiler_cli.report.labels import label, model_name
 from profiler_cli.report.page import figures
 from profiler_cli.report.page.figures import COLOURS, INK, Bar, Figure, Interval, Key, Point, Series
-from profiler_cli.report.quality import format_score, main_metric, quality_front, share_items
+from profiler_cli.report.quality import (
+    format_score,
+    main_metric,
+    quality_front,
+    score_of,
+    share_items,
+)
 
 _MOST_BARS = 12
 
@@ -22,13 +28,6 @@ def charts(record: Record, names: Mapping[str, str]) -> Iterator[list[Figure]]:
     if record.sweep:
         yield list(_throughput(record.results, record.sweep, names))
     yield list(_changes(record, names))
-
-
-def score_of(result: Result, metric: Metric) -> tuple[float | None, Interval]:
-    """Return a result's figure for a metric, and its own interval."""
-    own = result.evaluation.metrics if result.evaluation else ()
-    interval = next((each.ci95 for each in own if each.name == metric.name), None)
-    return (result.quality or {}).get(metric.name), interval
 
 
 def _quality(
