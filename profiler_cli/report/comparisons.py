@@ -93,10 +93,12 @@ def _in_rows(record: Record, names: Mapping[str, str]) -> Iterator[Block]:
 
 
 def _input_of(result: Result) -> str:
-    given = len(result.method.input_files) if result.method else 0
-    if 0 < given < len(result.model.inputs):
+    method = result.method
+    if not (method and method.input_files):
+        return "1 random input"
+    if method.generated_inputs:
         return "1 given input, with random data in its other tensors"
-    return "1 given input" if given else "1 random input"
+    return "1 given input"
 
 
 def _describe(result: Result, names: Mapping[str, str]) -> str:

@@ -56,3 +56,12 @@ def test_a_comparison_names_the_input_of_its_outputs():
     assert "on 1 random input" in mprof(*words).stdout
     np.save("x.npy", noise(1, 3, 8, 8))
     assert "on 1 given input" in mprof(*words, "--input", "x.npy").stdout
+
+
+def test_one_file_may_give_all_of_a_comparisons_inputs_or_some():
+    save("g (float[1,4] a, float[1,4] b) => (float[1,4] y) { y = Add(a, b) }")
+    np.savez("all.npz", a=noise(1, 4), b=noise(1, 4))
+    np.savez("some.npz", a=noise(1, 4))
+    words = "compare", "model.onnx", "model.onnx", *QUICK, "--input"
+    assert "(on 1 given input)" in mprof(*words, "all.npz").stdout
+    assert "with random data in its other tensors" in mprof(*words, "some.npz").stdout
