@@ -119,7 +119,9 @@ def settings_of(
         for name, source in (inputs or {}).items()
     }
     if max_memory_bytes is not None:
-        max_memory_bytes = whole("--max-memory, in bytes,", max_memory_bytes, 2**20, 2**50)
+        max_memory_bytes = whole(
+            "--max-memory", max_memory_bytes, 2**20, 2**50, what="--max-memory, in bytes,"
+        )
     arrays, searches = _arrays(inputs), isinstance(batch, str) and batch == "max"
     method = Method(
         processes=process_count(runs, duration_s, processes),
@@ -139,7 +141,7 @@ def settings_of(
     )
     request = ShapeRequest(
         shapes={
-            name: tuple(whole("A size in --shape", size, least=0) for size in shape)
+            name: tuple(whole("--shape", size, least=0, what="A size in --shape") for size in shape)
             for name, shape in (shapes or {}).items()
         },
         data_shapes={name: array.shape for name, array in arrays.items()},
@@ -172,7 +174,9 @@ def exam_of(
     if data is None and reference is None:
         idle = {"--metric": metric or None, "--preprocess": preprocess, "--limit": limit}
         if flag := next((flag for flag, value in idle.items() if value is not None), None):
-            raise InputError(f"{flag} needs something to score on. Add --data or --reference.")
+            raise InputError(
+                f"{flag} needs something to score on. Add --data or --reference.", option=flag
+            )
         return None
     from profiler_cli.evaluation.exam import open_exam
 
@@ -265,7 +269,7 @@ def _requests(
 ) -> tuple[ShapeRequest, ...]:
     batches: Sequence[int | None] = [None] if batch is None else _sizes("--batch", batch, least=1)
     # A size of 0 has a use: a decoder's first step has an empty cache.
-    lists = [_sizes(f"--dim {name}", given, least=0) for name, given in dims.items()]
+    lists = [_sizes("--dim", given, 0, f"--dim {name}") for name, given in dims.items()]
     if (count := len(batches) * math.prod(map(len, lists))) > _MOST_REQUESTS:
         raise InputError(
             f"--batch and --dim give {count:,} combinations, and the limit is {_MOST_REQUESTS:,}. "
@@ -278,12 +282,12 @@ def _requests(
     )
 
 
-def _sizes(flag: str, given: Sizes | str, least: int) -> list[int]:
+def _sizes(flag: str, given: Sizes | str, least: int, what: str = "") -> list[int]:
     is_list = isinstance(given, Iterable) and not isinstance(given, str)
     items = list(given) if is_list and getattr(given, "ndim", 1) else [given]  # type: ignore[arg-type]
     if not items:
-        raise InputError(f"The list for {flag} is empty. Give a size.")
-    return list(dict.fromkeys(whole(flag, size, least=least) for size in items))
+        raise InputError(f"The list for {what or flag} is empty. Give a size.")
+    return list(dict.fromkeys(whole(flag, size, least=least, what=what) for size in items))
 
 
 def _tuning(
@@ -299,7 +303,9 @@ def _tuning(
     if library is not None and (path := Path(library).expanduser()).is_file():
         library = str(path.absolute())
     elif library is not None and (not library or path.name != library):
-        raise InputError(f"--delegate {library} is not a file. Check the path.")
+        raise InputError(
+            f"--delegate {library} is not a file. Check the path.", option="--delegate"
+        )
     return Tuning(tuple((str(k), str(v)) for k, v in texts.items()), transfer, library, software)
 
 

@@ -10,28 +10,33 @@ Texts = str | Sequence[str] | None
 _LARGEST_SIZE = 2**31 - 1
 
 
-def whole(what: str, value: object, least: int = 1, most: int = _LARGEST_SIZE) -> int:
-    """Check a count."""
+def whole(
+    flag: str, value: object, least: int = 1, most: int = _LARGEST_SIZE, *, what: str = ""
+) -> int:
+    """Check a count. `what` names it in the message, where the flag alone would not."""
     if not isinstance(value, Integral) or not least <= int(value) <= most:
         raise InputError(
-            f"{what} must be a whole number from {least:,} to {most:,}, not {value!r}."
+            f"{what or flag} must be a whole number from {least:,} to {most:,}, not {value!r}.",
+            option=flag,
         )
     return int(value)
 
 
-def duration(what: str, value: float | None) -> float | None:
+def duration(flag: str, value: float | None) -> float | None:
     """Check a span of time."""
     if value is not None and not isinstance(value, Real):
-        raise InputError(f"{what} takes a number, and not {value!r}.")
+        raise InputError(f"{flag} takes a number, and not {value!r}.", option=flag)
     if value is not None and not 0 < value < math.inf:
-        raise InputError(f"{what} must be more than 0, not {value:g}.")
+        raise InputError(f"{flag} must be more than 0, not {value:g}.", option=flag)
     return value and round(value, 9)
 
 
 def tolerance_of(tolerance: float | None) -> float | None:
     """Check a share of an output's peak."""
     if not isinstance(tolerance or 0, Real) or not 0 <= (tolerance or 0) < math.inf:
-        raise InputError(f"--tolerance must be 0 or more, as in 1e-3, not {tolerance!r}.")
+        raise InputError(
+            f"--tolerance must be 0 or more, as in 1e-3, not {tolerance!r}.", option="--tolerance"
+        )
     return tolerance
 
 
@@ -39,7 +44,7 @@ def choice(flag: str, text: object, known: Collection[str]) -> str:
     """Check one of a few words, in any letter case."""
     word = str(text).strip().lower()
     if word not in known:
-        raise InputError(f'{flag} does not take "{text}". {suggestion(word, known)}')
+        raise InputError(f'{flag} does not take "{text}". {suggestion(word, known)}', option=flag)
     return word
 
 

@@ -22,6 +22,18 @@ class MprofError(Exception):
 
     exit_code = ExitCode.BAD_INPUT
 
+    def __init__(
+        self, message: str = "", *, option: str | None = None, model: str | None = None
+    ) -> None:
+        """Code tells errors apart by their class and these attributes, never by their wording."""
+        super().__init__(f"{model}: {message}" if model else message)
+        #: The message without the model's name.
+        self.message = message
+        #: The flag whose value is at fault, such as "--threads".
+        self.option = option
+        #: The model at fault, as the user named it.
+        self.model = model
+
 
 class InputError(MprofError):
     """A file or an option cannot be used. The command line exits with 2."""

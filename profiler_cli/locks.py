@@ -13,11 +13,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from profiler_cli.errors import DeviceError
-from profiler_cli.notices import Notify
+from profiler_cli.notices import Notify, waiting_for
 from profiler_cli.text_file import as_text
 
-#: How the notice of a wait starts.
-WAITING = "Waiting for"
 # Whoever is told may end the wait by raising, which is how a thread is stopped.
 _NOTICE_EVERY_S = 0.5
 _HELD_BY = ".held-by-"
@@ -67,7 +65,7 @@ def holding(path: Path, what: str, notify: Notify, *, mode: int = 0o644) -> Iter
             with contextlib.suppress(Timeout):
                 each.acquire(patience_s)
                 return
-            waiting = f"{WAITING} {what}, which {holder_of(path)} is using"
+            waiting = waiting_for(f"{what}, which {holder_of(path)} is using")
             # At the first try, another may only be passing through the turnstile.
             if not (is_own or path in command.held) and (each is lock or patience_s):
                 waited_s += time.monotonic() - started_s

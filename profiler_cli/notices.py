@@ -6,5 +6,23 @@ from collections.abc import Callable
 Notify = Callable[[str, float | None], None]
 
 
+class _WaitLabel(str):
+    """A label that also carries what is being waited for."""
+
+    what: str
+
+
+def waiting_for(what: str) -> str:
+    """Return the label of a wait, which `awaited` tells from a label of work."""
+    label = _WaitLabel(f"Waiting for {what}")
+    label.what = what
+    return label
+
+
+def awaited(label: str) -> str | None:
+    """Return what a label waits for, if `waiting_for` made it."""
+    return label.what if isinstance(label, _WaitLabel) else None
+
+
 def ignore(label: str, fraction: float | None) -> None:
     """Tell nobody."""

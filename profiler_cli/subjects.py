@@ -93,12 +93,12 @@ class Subject:
                 weight_bytes=before.weight_bytes,
                 data_dependent_layer=before.data_dependent_layer,
             )
-        warnings = (each for each in self.result.warnings if each not in _totals_warnings(before))
+        warnings = (each for each in self.result.warnings if each not in totals_warnings(before))
         result = replace(
             self.result,
             model=replace(self.result.model, outputs=tuple(map(describe, model.graph.outputs))),
             static=static,
-            warnings=(*warnings, *_totals_warnings(static)),
+            warnings=(*warnings, *totals_warnings(static)),
         )
         return replace(self, model=model, result=result)
 
@@ -318,9 +318,9 @@ def about(name: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{as_text(name)}: {error}") from error
+        raise InputError(str(error), option=error.option, model=as_text(name)) from error
     except OSError as error:
-        raise InputError(as_text(f"{name}: {system_cause(error)}")) from error
+        raise InputError(as_text(system_cause(error)), model=as_text(name)) from error
 
 
 def environment() -> Environment:
@@ -338,8 +338,9 @@ def refuse_uncountable(files: Iterable[ModelFile]) -> None:
     for file in files:
         if file.kind == "ort":
             raise InputError(
-                f"{as_text(file.name)}: mprof cannot count an .ort file. Name the ONNX file behind "
-                'it, or time this one with "mprof profile".'
+                "mprof cannot count an .ort file. Name the ONNX file behind it, or time this one "
+                'with "mprof profile".',
+                model=as_text(file.name),
             )
 
 
@@ -358,7 +359,8 @@ def _unmatched(model: Model, converted: "Converted | None") -> Mapping[str, str]
     return {**model.resolution.unmatched, **(converted.unmatched if converted else {})}
 
 
-def _totals_warnings(static: Static | None) -> list[str]:
+def totals_warnings(static: Static | None) -> list[str]:
+    """Return the warning that a model's totals are not exact, if they are not."""
     if static is None or static.exact:
         return []
     if static.totals == "observed":
@@ -394,7 +396,7 @@ def _static_result(
     warnings += [f"{flag} does not apply to this model." for flag in _unmatched(model, converted)]
     if converted and (proof := converted.conversion.proof) and proof.doubt:
         warnings.append(f"The conversion is not proved: {proof.doubt} Give real data with --input.")
-    warnings += [*_weight_warnings(model, static), *_totals_warnings(static)]
+    warnings += [*_weight_warnings(model, static), *totals_warnings(static)]
     files = (path, *model.external_files)
     info = ModelInfo(
         path=as_text(name),

@@ -60,14 +60,24 @@ def recipes_of(
     runtimes = dict.fromkeys((each.to, each.engine) for each in wanted) or [(None, None)]
     modes = choices("--quantize", quantize, QUANTIZATIONS)
     if calibration is not None and "int8" not in modes:
-        raise InputError("--calibration is for --quantize int8. Add that, or leave it out.")
+        raise InputError(
+            "--calibration is for --quantize int8. Add that, or leave it out.",
+            option="--calibration",
+        )
     data = None if calibration == RANDOM else _existing("--calibration", calibration)
     if pixels is not None and data is None and rules is None:
-        raise InputError("--pixels is for a folder of images. Add --calibration or --data.")
+        raise InputError(
+            "--pixels is for a folder of images. Add --calibration or --data.", option="--pixels"
+        )
     if min_r2 is not None and not (isinstance(min_r2, Real) and 0 <= min_r2 <= 1):
-        raise InputError(f"--min-r2 must be from 0 to 1, as in 0.9, not {min_r2!r}.")
+        raise InputError(
+            f"--min-r2 must be from 0 to 1, as in 0.9, not {min_r2!r}.", option="--min-r2"
+        )
     if min_r2 and "int8" in modes and data is None:
-        raise InputError("--min-r2 cannot judge int8 ranges from random inputs. Add --calibration.")
+        raise InputError(
+            "--min-r2 cannot judge int8 ranges from random inputs. Add --calibration.",
+            option="--min-r2",
+        )
     return tuple(
         Recipe(
             to=to,
@@ -106,5 +116,5 @@ def _existing(flag: str, given: _File) -> Path | None:
         return None
     path = Path(given).expanduser()
     if not os.fspath(given) or not path.exists():
-        raise InputError(f"{flag} {given} does not exist. Check the path.")
+        raise InputError(f"{flag} {given} does not exist. Check the path.", option=flag)
     return path

@@ -80,8 +80,7 @@ class Specimen:
         resolution = model.resolution
         needs_sizes = recipe.format_for(source.kind) != model.format or recipe.quantize == "int8"
         if needs_sizes and resolution.defaulted and not resolution.chosen:
-            every = (each.rpartition(" with ")[2].rstrip(".") for each in resolution.warnings)
-            flags = [flag for flag in every if not flag.startswith("--batch")]
+            flags = dict.fromkeys([*resolution.guessed.values(), *resolution.shapeless.values()])
             raise InputError(f"converting it takes the size of each input. Add {listing(flags)}.")
         if needs_sizes and model.format == "tflite" and not recipe.quantize:
             _refuse_state(model.graph)

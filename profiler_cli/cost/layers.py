@@ -116,7 +116,7 @@ def _arithmetic(node: Node) -> tuple[int | None, int | None, Gap | None]:
         kind = "custom" if node.domain.startswith(f"{TFLITE}.") else node.domain or "ONNX"
         return None, None, Gap(f"there is no cost rule for this {kind} operator")
     unknown = None if rule.has_macs else 0, None, node.gap
-    if node.gap and node.gap.refused:
+    if node.gap and node.gap.rejection:
         return unknown
     try:
         work = rule.formula(node)

@@ -211,7 +211,8 @@ class Device(ABC):
         for flag, value in chosen.items():
             if value is not None:
                 raise UnsuitedError(
-                    f"{flag} {value} does not apply to {self.info.name}. It is for phones."
+                    f"{flag} {value} does not apply to {self.info.name}. It is for phones.",
+                    option=flag,
                 )
         return Placement(None, "cpu", None, self.info.default_threads or 1)
 

@@ -75,7 +75,9 @@ def open_exam(
     """Read what can be read without a model, or raise InputError."""
     rules = read_preprocessing(preprocess) if preprocess else Preprocessing()
     if pixels and rules.pixels not in (None, pixels):
-        raise InputError(f'--pixels {pixels} contradicts "pixels" in {preprocess}. Keep one.')
+        raise InputError(
+            f'--pixels {pixels} contradicts "pixels" in {preprocess}. Keep one.', option="--pixels"
+        )
     rules = replace(rules, pixels=pixels or rules.pixels)
     chosen: dict[str, Family] = {}
     for name, family in map(metric_named, dict.fromkeys(metrics)):
@@ -103,13 +105,20 @@ def _check(metrics: Mapping[str, Family], dataset: Dataset | None, reference: st
         )
     for name, family in metrics.items():
         if family is LIKENESS and not reference:
-            raise InputError(f"--metric {name} holds a model against another. Add --reference.")
+            raise InputError(
+                f"--metric {name} holds a model against another. Add --reference.",
+                option="--metric",
+            )
         if family.labels and kind not in family.labels:
             if "boxes" in family.labels:
-                raise InputError(f"--metric {name} needs COCO annotations as --data.")
+                raise InputError(
+                    f"--metric {name} needs COCO annotations as --data.", option="--metric"
+                )
             if kind == "boxes":
-                raise InputError(f"--metric {name} cannot score COCO annotations. Use ap.")
-            raise InputError(f"--metric {name} needs labels, and {lack}. {how}.")
+                raise InputError(
+                    f"--metric {name} cannot score COCO annotations. Use ap.", option="--metric"
+                )
+            raise InputError(f"--metric {name} needs labels, and {lack}. {how}.", option="--metric")
 
 
 def _open_dataset(data: Data, rules: Preprocessing, limit: int | None) -> Dataset:
@@ -119,12 +128,16 @@ def _open_dataset(data: Data, rules: Preprocessing, limit: int | None) -> Datase
         raise InputError('data is a path, or arrays by name, as in {"x": inputs, "y": labels}.')
     path = Path(data).expanduser()
     if not os.fspath(data) or not path.exists():
-        raise InputError(f"--data {as_text(os.fspath(data))} does not exist. Check the path.")
+        raise InputError(
+            f"--data {as_text(os.fspath(data))} does not exist. Check the path.", option="--data"
+        )
     try:
         if path.is_dir():
             return Folders(path, rules, limit)
         if not path.is_file():
-            raise InputError(f"--data {path} is read more than once, so it must be a file.")
+            raise InputError(
+                f"--data {path} is read more than once, so it must be a file.", option="--data"
+            )
         if path.suffix.lower() == ".json":
             from profiler_cli.evaluation.datasets.coco import Coco
 

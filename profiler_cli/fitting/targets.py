@@ -103,7 +103,7 @@ def target_of(
 ) -> Target:
     """Check the options that set a target, or raise InputError."""
     ram, flash = (
-        whole("--reserve, in bytes,", size, 0, _MOST_BYTES)
+        whole("--reserve", size, 0, _MOST_BYTES, what="--reserve, in bytes,")
         for size in (reserve_ram_bytes, reserve_flash_bytes)
     )
     if device is None and (ram or flash):
@@ -120,4 +120,6 @@ def target_of(
 def _limit(flag: str, size_bytes: int | None) -> int | None:
     if size_bytes == 0:
         raise InputError(f"{flag} must be more than 0. Give a size, as in 256KiB.")
-    return None if size_bytes is None else whole(f"{flag}, in bytes,", size_bytes, most=_MOST_BYTES)
+    if size_bytes is None:
+        return None
+    return whole(flag, size_bytes, most=_MOST_BYTES, what=f"{flag}, in bytes,")

@@ -39,7 +39,7 @@ from profiler_cli.fleet.messages import (
     raised,
     resource_of,
 )
-from profiler_cli.notices import Notify
+from profiler_cli.notices import Notify, waiting_for
 from profiler_cli.scheduler import Scheduler
 from profiler_cli.version import __version__
 
@@ -248,7 +248,8 @@ class Job:
         if news.error:
             raise raised(*news.error)
         if news.notice and news.value is None:
-            self.notify(*news.notice)
+            label, share, what = news.notice
+            self.notify(waiting_for(what) if what else label, share)
         return news
 
     def _check_alive(self) -> None:

@@ -22,6 +22,7 @@ from profiler_cli.fleet.messages import (
     encode,
     told,
 )
+from profiler_cli.notices import awaited
 from profiler_cli.units import format_duration
 
 _EXTENSION = "mprof"
@@ -160,7 +161,7 @@ class _Job:
 
     def _note(self, label: str, share: float | None) -> None:
         self._check()
-        self._tell(notice=(label, share))
+        self._tell(notice=(str(label), share, awaited(label)))
 
     def _note_progress(self, report: RunReport) -> None:
         self._check()

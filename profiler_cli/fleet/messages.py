@@ -99,9 +99,10 @@ class News:
     #: Whether the job is running. It may still be queued, or have ended.
     is_there: bool = True
     value: bytes | None = None
-    #: The name of its class, and its message.
-    error: tuple[str, str] | None = None
-    notice: tuple[str, float | None] | None = None
+    #: The name of its class, its message, and the option at fault.
+    error: tuple[str, str, str | None] | None = None
+    #: A label, the fraction that is done, and what the job is waiting for, if anything.
+    notice: tuple[str, float | None, str | None] | None = None
     glimpse: Glimpse | None = None
 
 
@@ -120,17 +121,20 @@ def decode(data: bytes, kind: Any) -> Any:
     return msgspec.msgpack.decode(data, type=kind, dec_hook=lambda _, text: Path(text))
 
 
-def told(error: Exception) -> tuple[str, str]:
+def told(error: Exception) -> tuple[str, str, str | None]:
     """Return an error as `News` has it."""
     kind = next((each for each in _ERRORS if isinstance(error, each)), None)
-    if kind is None:
-        return FAULT, f"{type(error).__name__}: {error}"
-    return kind.__name__, error.cause if isinstance(error, UnconfirmedError) else str(error)
+    if kind is None or not isinstance(error, MprofError):
+        return FAULT, f"{type(error).__name__}: {error}", None
+    message = error.cause if isinstance(error, UnconfirmedError) else str(error)
+    return kind.__name__, message, error.option
 
 
-def raised(name: str, message: str) -> MprofError:
+def raised(name: str, message: str, option: str | None) -> MprofError:
     """Undo `told`."""
-    return next(each for each in _ERRORS if each.__name__ == name)(message)
+    error = next(each for each in _ERRORS if each.__name__ == name)(message)
+    error.option = option
+    return error
 
 
 @functools.cache

@@ -16,9 +16,10 @@ from profiler_cli.fleet.client import Fleet, Job, LostError, Unit
 from profiler_cli.fleet.messages import SLICE_S, Request, Traits, encode, machine_id
 from profiler_cli.fleet.remote import DistantDevice, HeldDevice
 from profiler_cli.fleet.roster import Roster
-from profiler_cli.locks import WAITING, BusyError
+from profiler_cli.locks import BusyError
 from profiler_cli.measure.lock import GiveWayError, giving_way, held_by_proxy
 from profiler_cli.measure.processes import Operator
+from profiler_cli.notices import awaited, waiting_for
 from profiler_cli.record import Target
 
 _Outcome = TypeVar("_Outcome")
@@ -132,15 +133,15 @@ class Pool(Operator):
                     request = Request(self._roster.device, unit.info, *how)
                     queued[unit] = Job(self._fleet, unit, request, partial(note, unit))
                 waits = [notices.get(unit, "") for unit in queued]
-                is_blocked = bool(waits) and all(each.startswith(WAITING) for each in waits)
+                is_blocked = bool(waits) and all(map(awaited, waits))
                 # A command's jobs wait for each other without limit, as on one machine.
                 if {u.worker for u in set(self._fleet.held)} & {u.worker for u in queued}:
                     is_blocked, waiting_since_s = False, checked_s
                 if is_blocked and checked_s > waiting_since_s + access.patience_s(math.inf):
                     raise BusyError(waits[0], access.patience_s(0))
                 if checked_s > started_s + 4 * SLICE_S:
-                    cause = f":{waits[0].removeprefix(WAITING)}" if is_blocked else ""
-                    access.notify(f"{WAITING} {self._roster.name} to be free{cause}", None)
+                    cause = f": {awaited(waits[0])}" if is_blocked else ""
+                    access.notify(waiting_for(f"{self._roster.name} to be free{cause}"), None)
             wait([job.answer for job in queued.values()], SLICE_S, FIRST_COMPLETED)
             for unit, job in list(queued.items()):
                 try:

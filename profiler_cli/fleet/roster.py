@@ -11,6 +11,7 @@ from profiler_cli.errors import DeviceError, InputError, listing
 from profiler_cli.fleet.client import Fleet, LostError, Unit
 from profiler_cli.fleet.messages import SLICE_S
 from profiler_cli.fleet.offers import answers_to
+from profiler_cli.notices import waiting_for
 
 #: How long to wait for a worker at the start, and for one to come back.
 _ARRIVAL_S, _RETURN_S = 10.0, 60.0
@@ -44,7 +45,7 @@ class Roster:
             if self._absence or time.monotonic() >= deadline:
                 self._absence = self._absence or self._why_absent(patience_s)
                 raise DeviceError(self._absence)
-            self._access.notify(f"Waiting for a worker that has {self.name}", None)
+            self._access.notify(waiting_for(f"a worker that has {self.name}"), None)
             time.sleep(SLICE_S / 2)
         self._absence = ""
         return units

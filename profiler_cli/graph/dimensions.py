@@ -76,7 +76,9 @@ class Resolution:
     defaulted: tuple[str, ...]
     #: Those that are no batch, each with the flag that sets it. People mean a batch of 1.
     guessed: Mapping[str, str]
-    #: The same for those that are taken for a batch only because they lead a low-rank input.
+    #: The flag that sets each input which declares no shape, by the input's name.
+    shapeless: Mapping[str, str]
+    #: Like `guessed`, for those that are taken for a batch only because they lead a low-rank input.
     presumed_batch: Mapping[str, str]
     #: Whether the user set every dynamic dimension, and so answers for shapes that clash.
     chosen: bool
@@ -180,6 +182,11 @@ def resolve(
     flags = {slot: _flag(slot, inputs) for slot in sizes.defaulted if slot not in batches}
     has_images = any(len(item.dims or ()) > 3 for item in inputs)
     presumed = [slot for slot in batches if not (has_images or is_named_batch(slot))]
+    shapeless = {
+        item.name: f"--shape {shlex.quote(item.name)}=..."
+        for item, shape in zip(inputs, shapes_found, strict=True)
+        if shape is None
+    }
     return Resolution(
         shapes=shapes_found,
         wanted=wanted,
@@ -189,12 +196,13 @@ def resolve(
         batch=sizes.size(next(iter(batch_slots))) if batch_slots else request.batch,
         defaulted=tuple(sizes.label(slot) for slot in sizes.defaulted),
         guessed={sizes.label(slot): flag for slot, flag in flags.items()},
+        shapeless=shapeless,
         presumed_batch={sizes.label(slot): _flag(slot, inputs) for slot in presumed},
         chosen=dynamic and all(slot in batch_slots for slot in sizes.defaulted),
         positions=positions,
         given=frozenset(positions[name] for name in request.data_shapes if name in positions),
         unmatched=unmatched,
-        warnings=tuple(_warnings(inputs, shapes_found, sizes, flags)),
+        warnings=tuple(_warnings(sizes, flags, shapeless)),
         values=values,
         unset={
             slot: UnsetDimension(
@@ -400,17 +408,12 @@ def default_warning(labels: Sequence[str], size: int, flag: str) -> str:
 
 
 def _warnings(
-    inputs: Sequence[DeclaredInput],
-    shapes: Sequence[tuple[int, ...] | None],
-    sizes: _Sizes,
-    flags: Mapping[Slot, str],
+    sizes: _Sizes, flags: Mapping[Slot, str], shapeless: Mapping[str, str]
 ) -> Iterator[str]:
     by_flag: dict[tuple[str, int], list[str]] = {}
     for slot, flag in flags.items():
         by_flag.setdefault((flag, sizes.least(slot)), []).append(sizes.label(slot))
     for (flag, size), labels in by_flag.items():
         yield default_warning(labels, size, flag)
-    for item, shape in zip(inputs, shapes, strict=True):
-        if shape is None:
-            flag = f"--shape {shlex.quote(item.name)}=..."
-            yield f'The input "{item.name}" declares no shape. Set it with {flag}'
+    for name, flag in shapeless.items():
+        yield f'The input "{name}" declares no shape. Set it with {flag}'

@@ -97,8 +97,8 @@ class Gap:
     reason: str
     #: Whether the shapes and trip counts in the graph are a maximum that the file declares.
     bounded: bool = False
-    #: Whether the node cannot take its inputs, so that even their sizes give it no figure.
-    refused: bool = False
+    #: How the node rejects its inputs, worded to follow its name. Their sizes then give no figure.
+    rejection: str | None = None
     #: Whether the values of the inputs decide the work, so that other data takes another time.
     by_data: bool = False
 

@@ -11,7 +11,7 @@ from profiler_cli.devices.driver import Access, Device, DisconnectedError, Place
 from profiler_cli.devices.protocol import RunReport, Schedule, Workload
 from profiler_cli.devices.registry import find_devices
 from profiler_cli.errors import DeviceError
-from profiler_cli.notices import Notify
+from profiler_cli.notices import Notify, waiting_for
 from profiler_cli.record import Conditions, Target
 
 _Outcome = TypeVar("_Outcome")
@@ -112,7 +112,7 @@ class Operator:
             raise DeviceError(f"{lost}, and keeps dropping out. Try another cable.") from cause
         deadline = time.monotonic() + patience_s
         while True:
-            self.access.notify(f"Waiting for {name} to come back", None)
+            self.access.notify(waiting_for(f"{name} to come back"), None)
             try:
                 return self.device.reconnect()
             except DisconnectedError as error:
@@ -228,7 +228,7 @@ class _Thermostat:
         while self._is_throttled(conditions := session.conditions()) and self._waits:
             self._waits = time.monotonic() < deadline
             if self._waits:
-                self._access.notify(f"Waiting for {self._name} to cool", None)
+                self._access.notify(waiting_for(f"{self._name} to cool"), None)
                 time.sleep(_POLL_S)
         return conditions
 

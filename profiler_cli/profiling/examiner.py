@@ -24,7 +24,7 @@ from profiler_cli.profiling.points import OnProgress, Point, place
 from profiler_cli.record import Evaluation, Method, Result
 from profiler_cli.report.labels import label
 from profiler_cli.scratch import scratch_folder
-from profiler_cli.subjects import Subject, about, open_files
+from profiler_cli.subjects import Subject, about, open_files, totals_warnings
 
 #: What has been scored already. Threads do not change a score, so they are no part of a key.
 Memory = dict[object, tuple[Scored, RunReport]]
@@ -104,7 +104,7 @@ class Examiner:
         data = self.dataset
         found = result.evaluation or Evaluation(data.name, 0, data.available, ())
         # No score depends on a count of MACs.
-        kept = (w for w in result.warnings if not w.startswith("The totals"))
+        kept = (w for w in result.warnings if w not in totals_warnings(result.static))
         return replace(result, warnings=tuple(kept), method=None, evaluation=found)
 
     def _score(self, point: Point, doing: str, on_progress: OnProgress) -> tuple[Scored, RunReport]:

@@ -52,8 +52,8 @@ def write_copy(model: Model, tracker: Tracker, path: Path, outputs: Sequence[Ten
 def _check(old: Node, new: Node) -> None:
     """Refuse a node that fails at its new shapes, or whose body does."""
     for node in Graph((new,), (), ()).walk():
-        if node.gap and node.gap.refused:
-            raise refusal(node, node.gap.reason.removeprefix("it "))
+        if node.gap and node.gap.rejection:
+            raise refusal(node, node.gap.rejection)
     if new.gap not in (None, old.gap, SHAPE_BY_DATA) and not new.bodies:
         raise refusal(old, f"has no shape in the copy, since {new.gap.reason}")
 

@@ -168,7 +168,18 @@ def _check(key: str, name: str | None, value: object, place: Value) -> None:
     try:
         settings_of(**needs | {KEYS[key].option: value if name is None else {name: value}})  # type: ignore[arg-type]
     except InputError as error:
-        place.refuse(re.sub(r"^--([\w-]+)", lambda m: m[1].replace("-", "_"), str(error)))
+        place.refuse(worded_for_config(error))
+
+
+def key_of(flag: str) -> str:
+    """Return a flag's name as a config spells it."""
+    return flag.removeprefix("--").replace("-", "_")
+
+
+def worded_for_config(error: InputError) -> str:
+    """Return an error's message, with a config's key in place of the flag at fault."""
+    flag = error.option
+    return str(error).replace(flag, key_of(flag), 1) if flag else str(error)
 
 
 def _function(text: str, place: Value) -> str:

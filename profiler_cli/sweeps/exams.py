@@ -11,6 +11,7 @@ from profiler_cli.errors import InputError
 from profiler_cli.measure.budgets import FIGURES
 from profiler_cli.profiling.examiner import Memory
 from profiler_cli.subjects import open_files
+from profiler_cli.sweeps.axes import key_of, worded_for_config
 from profiler_cli.sweeps.config import Config, Point
 from profiler_cli.sweeps.imports import hash_code
 from profiler_cli.toolbox.cache import digest
@@ -76,10 +77,10 @@ def _open(point: Point, config: Config) -> "Exam | None":
     try:
         return exam_of(**asked) if asked.keys() & {"data", "reference"} else None
     except InputError as error:
-        flag, _, rest = str(error).partition(" ")
-        blamed = (c for c in config.choices(flag[2:]) if c.value == asked.get(flag[2:]))
+        key = key_of(error.option or "")
+        blamed = (c for c in config.choices(key) if c.value == asked.get(key))
         if choice := next(blamed, None):
-            choice.place.refuse(f"{flag[2:]} {rest}")
+            choice.place.refuse(worded_for_config(error))
         raise
 
 

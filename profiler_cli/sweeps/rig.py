@@ -26,7 +26,7 @@ from profiler_cli.profiling.grid import profile_all
 from profiler_cli.profiling.points import OnProgress, place
 from profiler_cli.record import ModelInfo, Result, Status, Target
 from profiler_cli.subjects import environment, open_files
-from profiler_cli.sweeps.axes import Axis, Choice
+from profiler_cli.sweeps.axes import Axis, Choice, worded_for_config
 from profiler_cli.sweeps.config import Config, Point
 from profiler_cli.sweeps.entrants import Entrant, check_names, enter
 from profiler_cli.sweeps.exams import Exams
@@ -189,7 +189,7 @@ class Rig:
                 raise DeviceError("The model or its input has changed since the sweep began.")
             return [replace(r, model=replace(r.model, sha256=model.sha256)) for r in results]
         except InputError as error:
-            cause = str(error).removeprefix(f"{as_text(point.model)}: ")
+            cause = error.message if error.model == as_text(point.model) else str(error)
             status: Status = (
                 "unsupported" if all(map(Path.exists, model.file.source.files)) else "failed"
             )
@@ -238,9 +238,9 @@ class Rig:
         for key in ("runner", "accelerator", "cores"):
             for choice in config.choices(key):
                 own = [e for s in setups if getattr(s, key) == choice.value for e in refusals[s]]
-                blamed = [error for error in own if f"--{key}" in str(error)]
+                blamed = [error for error in own if error and error.option == f"--{key}"]
                 if blamed and all(own):
-                    choice.place.refuse(str(blamed[0]).removeprefix("--"))
+                    choice.place.refuse(worded_for_config(blamed[0]))
 
 
 def _find(choice: Choice, find: Finder, is_here: bool) -> Operator | DeviceError:

@@ -55,7 +55,8 @@ def choose_cores(text: str, clusters: Sequence[Cluster], device: str) -> tuple[i
         if not cores or not every.issuperset(cores):
             known = ", ".join(f"{each.name} ({format_cores(each.cores)})" for each in clusters)
             raise UnsuitedError(
-                f'--cores {text}: {device} has no "{part.strip()}". It has {known}.'
+                f'--cores {text}: {device} has no "{part.strip()}". It has {known}.',
+                option="--cores",
             )
         chosen.update(cores)
     return tuple(sorted(chosen))

@@ -94,14 +94,19 @@ class _Phone(Device):
     def place(self, runtime: str, setup: Setup) -> Placement:
         runner, accelerator = setup.runner or AGENT, setup.accelerator
         if runner != AGENT and runner not in MAKERS:
-            raise UnsuitedError(f"--runner {runner} is unknown. Use {listing([AGENT, *MAKERS])}.")
+            raise UnsuitedError(
+                f"--runner {runner} is unknown. Use {listing([AGENT, *MAKERS])}.", option="--runner"
+            )
         if runner != AGENT and MAKERS[runner].runtime != runtime:
-            raise UnsuitedError(f"--runner {runner} does not run {_FORMATS[runtime]} models.")
+            raise UnsuitedError(
+                f"--runner {runner} does not run {_FORMATS[runtime]} models.", option="--runner"
+            )
         offered = AGENT_ACCELERATORS[runtime] if runner == AGENT else MAKERS[runner].accelerators
         if accelerator not in offered:
             raise UnsuitedError(
                 f"--accelerator {accelerator} is not one that the {runner} has for "
-                f"{_FORMATS[runtime]} models. Use {listing(offered)}."
+                f"{_FORMATS[runtime]} models. Use {listing(offered)}.",
+                option="--accelerator",
             )
         if runner == AGENT:
             self._check_copies(runtime, required=accelerator == "qnn")

@@ -21,14 +21,11 @@ from profiler_cli.devices.described import estimate_command
 from profiler_cli.devices.driver import Access, DeviceInfo, DisconnectedError
 from profiler_cli.devices.files import DeviceFile, device_files, name_key, user_files
 from profiler_cli.errors import DeviceError, InputError, listing
+from profiler_cli.notices import waiting_for
 from profiler_cli.units import parse_address
 
 ANY_PHONE = "android"
 _AUTHORISE_S = 60.0
-_WAITS = {
-    UNAUTHORISED: 'Accept "Allow USB debugging?" on {}',
-    BUSY: "Waiting for {}, which another program is using",
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -174,8 +171,12 @@ def _visit(link: Link, authorise_s: float = 0) -> Attached:
 
 def _wait_for(phone: Attached, access: Access) -> Attached:
     deadline = time.monotonic() + access.patience_s(_AUTHORISE_S)
-    while phone.info.state in _WAITS and time.monotonic() < deadline:
-        access.notify(_WAITS[phone.info.state].format(phone.link.serial), None)
+    while phone.info.state in (UNAUTHORISED, BUSY) and time.monotonic() < deadline:
+        serial = phone.link.serial
+        if phone.info.state == BUSY:
+            access.notify(waiting_for(f"{serial}, which another program is using"), None)
+        else:
+            access.notify(f'Accept "Allow USB debugging?" on {serial}', None)
         time.sleep(0.2)
         phone = _visit(phone.link, deadline - time.monotonic())
     return phone

@@ -126,20 +126,26 @@ class _LocalDevice(Device):
         """Return the accelerator that the flags ask for, and the number of its adapter."""
         is_named = setup.names_accelerator or setup.accelerator != "cpu"
         asked = setup.accelerator if is_named else self.info.name
-        flag = f"--{'accelerator' if is_named else 'device'} {asked}"
+        flag = "--accelerator" if is_named else "--device"
         wanted, colon, number = asked.partition(":")
         offered = dict.fromkeys(["cpu", "gpu", *ACCELERATORS[runtime]])
         offered |= {"delegate": None} if runtime == "litert" else {}
         if wanted == "delegate" and wanted not in offered:
             raise UnsuitedError("A delegate runs TFLite models on LiteRT. Add --runtime litert.")
         if wanted == "npu" and wanted not in offered:
-            raise UnsuitedError(f"{flag} is for OpenVINO. Add --runtime openvino.")
+            raise UnsuitedError(
+                f"{flag} {asked} is for OpenVINO. Add --runtime openvino.", option=flag
+            )
         if wanted not in offered or (colon and not number.isdecimal()):
             raise UnsuitedError(
-                f"{flag} does not apply to {runtime} on this machine, which has {listing(offered)}."
+                f"{flag} {asked} does not apply to {runtime} on this machine, "
+                f"which has {listing(offered)}.",
+                option=flag,
             )
         if wanted == "delegate" and not setup.tuning.delegate:
-            raise UnsuitedError(f"{flag} needs a library. Name it with --delegate.")
+            raise UnsuitedError(
+                f"{flag} {asked} needs a library. Name it with --delegate.", option=flag
+            )
         kind, _, own_number = self.info.name.partition(":")
         if wanted not in _ON_EACH_PART.get(kind, offered):
             raise UnsuitedError(f"{wanted} does not run on {self.info.name}. Leave --device out.")

@@ -189,7 +189,8 @@ class Arrays(Dataset):
         except _DAMAGE as error:
             raise InputError(
                 f"--data {self._title} is not a whole .npz file. It takes one from numpy.savez, "
-                "a folder of images, or COCO annotations."
+                "a folder of images, or COCO annotations.",
+                option="--data",
             ) from error
 
 

@@ -52,7 +52,8 @@ def metric_named(text: str | Callable[..., object]) -> tuple[str, Family]:
     if name is None or family is None:
         advice = suggestion(text, [name for each in _FAMILIES for name in each.figures])
         raise InputError(
-            f'--metric "{text}" is unknown. {advice} One of your own is package.module:function.'
+            f'--metric "{text}" is unknown. {advice} One of your own is package.module:function.',
+            option="--metric",
         )
     return name, family
 

@@ -45,13 +45,15 @@ def load_function(name: str) -> Callable[..., object]:
         for part in attribute.split("."):
             found = getattr(found, part)
     except (Exception, SystemExit) as error:
-        raise InputError(f"--metric {name} cannot be loaded: {_told(error)}") from error
+        raise InputError(
+            f"--metric {name} cannot be loaded: {_told(error)}", option="--metric"
+        ) from error
     finally:
         sys.path.remove(folder)
     modules = (getattr(each, "__dict__", {}).get("__file__") for each in list(sys.modules.values()))
     note_inputs(Path(file) for file in modules if isinstance(file, str))
     if not callable(found):
-        raise InputError(f"--metric {name} is not a function.")
+        raise InputError(f"--metric {name} is not a function.", option="--metric")
     return found  # type: ignore[no-any-return]
 
 

@@ -121,7 +121,7 @@ class Outcomes:
         if self._resolution.chosen and not any(value.bounded for value in given):
             culprit = f'its node "{node.name}" ({node.proto.op_type})'
             raise ShapeClashError(f"{culprit} {complaint}", self._resolution)
-        return Gap(f"it {complaint}", refused=True)
+        return Gap(f"it {complaint}", rejection=complaint)
 
 
 def _as_observed(node: WiredNode, outcome: Outcome, call: Call) -> Outcome:

@@ -214,7 +214,7 @@ class ControlReader:
 
 def _read_one_of(indices: Sequence[int], inputs: list[Tensor], read: _Read) -> Control:
     graphs = [read(index, inputs) for index in indices]
-    fitting = [g for g in graphs if not any(node.gap and node.gap.refused for node in g.walk())]
+    fitting = [g for g in graphs if not any(node.gap and node.gap.rejection for node in g.walk())]
     if len(fitting) == 1 < len(graphs):
         shapes, needs = [t.shape for t in fitting[0].outputs], int(fitting[0] is graphs[0])
         return Control((Body(fitting[0]),), ONE_BRANCH_FITS, shapes, attributes={"needs": needs})

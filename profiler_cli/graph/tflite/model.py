@@ -150,6 +150,6 @@ def _prepare(
 def _check_sizes(graph: Graph, resolution: Resolution) -> None:
     """Refuse the sizes if it is the user's that do not work."""
     for node in graph.walk() if resolution.chosen else ():
-        if node.gap and node.gap.refused:
-            complaint = node.gap.reason.removeprefix("it ")
+        if node.gap and node.gap.rejection:
+            complaint = node.gap.rejection
             raise ShapeClashError(f'its node "{node.name}" ({node.op}) {complaint}', resolution)

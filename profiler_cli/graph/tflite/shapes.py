@@ -206,4 +206,5 @@ def _checked(call: Call, shapes: Sequence[Shape]) -> Outcome:
 
 def _refusal(call: Call, complaint: str) -> Outcome:
     shapes = [shape and (None,) * len(shape) for shape in declared_shapes(call)]
-    return Outcome(shapes, Gap(f"it fails: {complaint}", refused=True))
+    rejection = f"fails: {complaint}"
+    return Outcome(shapes, Gap(f"it {rejection}", rejection=rejection))
