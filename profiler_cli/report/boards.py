@@ -1,6 +1,7 @@
 """The parts of a report that only a microcontroller has."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from profiler_cli.record import Export, Footprint, Result
 from profiler_cli.report import cells
@@ -17,7 +18,7 @@ def has_run_on_one(result: Result) -> bool:
 def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:
     """Yield the counts and the memory."""
     on_boards = list(filter(has_run_on_one, results))
-    titles = (label(result, names).removesuffix(", 1 thread") for result in on_boards)
+    titles = (label(_without_one_thread(result), names) for result in on_boards)
     own = dict(zip(numbered(list(titles)), on_boards, strict=True))
     if not own:
         return
@@ -58,3 +59,9 @@ def exported(result: Result, export: Export) -> Iterator[Block]:
         if [each.name for each in result.budgets or () if not each.passed] == ["ram"]:
             notes.append('For less RAM, run "mprof fit" with this --device and --runtime mprof.')
         yield Notes(notes)
+
+
+def _without_one_thread(result: Result) -> Result:
+    if result.target and result.target.threads == 1:
+        return replace(result, target=replace(result.target, threads=None))
+    return result

@@ -32,6 +32,8 @@ class Heading(NamedTuple):
 
     text: str
     remark: str = ""
+    #: Shared by the sections that show the same table for different results.
+    kind: str | None = None
 
 
 class Facts(NamedTuple):

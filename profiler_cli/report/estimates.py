@@ -162,7 +162,7 @@ def _layers(title: str, estimate: Estimate, in_full: bool) -> Iterator[Block]:
         expected, *rest = _times(row.expected_ms, row.measured_ms, estimate)
         figures = ["*" * row.extrapolated + expected, *rest, cells.figure(row.ideal_ms)]
         rows.append([row.name, _op(row), *figures, _bound(row)])
-    yield Heading(f"Time in ms by layer of {title}", "estimated")
+    yield Heading(f"Time in ms by layer of {title}", "estimated", kind="estimated_layers")
     yield Table(columns, rows)
     notes = ["* lies outside what was calibrated."] * any(row.extrapolated for row in shown)
     if len(shown) < len(timed):

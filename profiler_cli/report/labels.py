@@ -25,12 +25,37 @@ _TOLD = (
 )  # fmt: skip
 
 
+#: The parts of a label, each after the text that joins it to the one before.
+LabelParts = tuple[tuple[str, str], ...]
+
+
 def label(result: Result, names: Mapping[str, str] | None = None) -> str:
     """Say which result this is, given each model's short name."""
+    return joined(label_parts(result, names))
+
+
+def joined(parts: LabelParts) -> str:
+    """Write a label out."""
+    return "".join(joint + text if n else text for n, (joint, text) in enumerate(parts))
+
+
+def batch_part(size: int) -> str:
+    """Name a batch size in a label."""
+    return f"batch {size}"
+
+
+def model_on_device(model: str, device: str) -> LabelParts:
+    """Return the start of a label."""
+    return (", ", model), (" on ", device)
+
+
+def label_parts(result: Result, names: Mapping[str, str] | None = None) -> LabelParts:
+    """Return what `label` says, for those who leave some of it out."""
     name, target = model_name(result, names), result.target
     if target is None:
-        return sized_name(result, names)
-    parts = [f"{name} on {target.device}"]
+        sizes = (f"{key} {size}" for key, size in result.model.varied_sizes.items())
+        return tuple((", ", text) for text in (name, *sizes))
+    parts = []
     for title, (usual, wording) in SETTINGS.items():
         if setting(title, result) not in (usual, target.device):
             parts.append(wording.format(setting(title, result)))
@@ -41,10 +66,10 @@ def label(result: Result, names: Mapping[str, str] | None = None) -> str:
         parts.append(f"interval {interval(result)}")
     axes = [*result.model.varied_sizes, *(result.point.settings if result.point else ())]
     if (target.batch or 1) > 1 or (target.batch and "batch" in axes):
-        parts.append(f"batch {target.batch}")
+        parts.append(batch_part(target.batch or 1))
     if target.threads:
         parts.append(f"{target.threads} thread{'s' if target.threads > 1 else ''}")
-    return ", ".join(parts)
+    return *model_on_device(name, target.device), *((", ", text) for text in parts)
 
 
 def model_name(result: Result, names: Mapping[str, str] | None = None) -> str:
@@ -56,8 +81,7 @@ def model_name(result: Result, names: Mapping[str, str] | None = None) -> str:
 
 def sized_name(result: Result, names: Mapping[str, str] | None = None) -> str:
     """Name a result's model, with its size from each list of sizes."""
-    sizes = (f"{name} {size}" for name, size in result.model.varied_sizes.items())
-    return ", ".join([model_name(result, names), *sizes])
+    return label(replace(result, target=None), names)
 
 
 def have_same_sizes(results: Iterable[Result], per_item: bool = False) -> bool:

@@ -66,7 +66,7 @@ def blocks(results: Sequence[Result], view: View, names: Mapping[str, str]) -> I
     for title, result in titled(results, names):
         latency, rows = result.latency, joined_rows(result)
         assert latency is not None
-        yield Heading(f"Time by operator of {title}", latency.source)
+        yield Heading(f"Time by operator of {title}", latency.source, kind="operator_times")
         if view.layers or not view.by_op:
             yield _layer_table(rows, result)
         if view.by_op:

@@ -26,7 +26,7 @@ def blocks(results: Sequence[Result], view: View, names: Mapping[str, str]) -> I
     for result in results:
         if (weights := result.weights) is None:
             continue
-        yield Heading(f"Weights of {sized_name(result, names)}")
+        yield Heading(f"Weights of {sized_name(result, names)}", kind="weights")
         yield Facts(_totals(weights, cells.mark(result.static) if result.static else ""))
         shown = [w for w in weights.layers if w.weight_bytes or w.values or w.macs or w.reason]
         if shown and (view.layers or not view.by_op):

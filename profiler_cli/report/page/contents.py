@@ -48,8 +48,7 @@ def arrange(
         if not any(isinstance(b, Table) and b.columns[0].title in _BY_LAYER for b in each.blocks):
             details.append(each)
         elif each.heading != _LAYERS:  # `_costs` has those, with their model's name
-            kind = each.heading.text.partition(" of ")[0]
-            by_layer.setdefault(kind, []).append(each)
+            by_layer.setdefault(each.heading.kind or each.heading.text, []).append(each)
     most = len(record.results) if view.layers else MOST_CHOICES
     return details, [*by_layer.values(), *filter(None, [_costs(record.results, names, most)])]
 

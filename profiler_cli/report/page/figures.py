@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from profiler_cli.record import Result, Source
 from profiler_cli.report import cells
 from profiler_cli.report.document import Heading
-from profiler_cli.report.labels import label, numbered
+from profiler_cli.report.labels import LabelParts, batch_part, joined, label_parts, numbered
 from profiler_cli.report.page.text import plot_text
 
 #: A part of a figure, as plotly.js's reference describes it.
@@ -219,12 +219,13 @@ def sources_of(results: Iterable[Result]) -> list[str]:
 
 def brief_labels(results: Sequence[Result], names: Mapping[str, str]) -> list[str]:
     """Name results by what tells them apart, other than their kind of time."""
-    labels = [label(result, names) for result in results]
+    labels = [label_parts(result, names) for result in results]
     batches = [result.target.batch if result.target else None for result in results]
     if len(set(filter(None, batches))) > 1:  # a label leaves a batch of 1 unsaid
+        one = ", ", batch_part(1)
         labels = [
-            text + ", batch 1" * (batch == 1 and ", batch 1" not in text)
-            for text, batch in zip(labels, batches, strict=True)
+            (*parts, one) if batch == 1 and one not in parts else parts
+            for parts, batch in zip(labels, batches, strict=True)
         ]
     texts = briefly(labels)
     by_source: dict[Source | None, list[str]] = {}
@@ -235,13 +236,10 @@ def brief_labels(results: Sequence[Result], names: Mapping[str, str]) -> list[st
     return [next(distinct[source]) for source in sources]
 
 
-def briefly(labels: Sequence[str]) -> list[str]:
+def briefly(labels: Sequence[LabelParts]) -> list[str]:
     """Take out of several labels the parts that all of them have."""
-    split = [text.replace(" on ", ", on ", 1).split(", ") for text in labels]
-    shared = set.intersection(*map(set, split)) if len(set(labels)) > 1 else set()
-    kept = (", ".join(part for part in parts if part not in shared) for parts in split)
-    texts = (text.replace(", on ", " on ", 1).removeprefix("on ") for text in kept)
-    return [text or whole for text, whole in zip(texts, labels, strict=True)]
+    shared = set.intersection(*map(set, labels)) if len(set(labels)) > 1 else set()
+    return [joined(tuple(p for p in parts if p not in shared) or parts) for parts in labels]
 
 
 def _ticks(values: Sequence[float]) -> Spec:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from profiler_cli.record import Result, Source, Training
 from profiler_cli.report import cells
 from profiler_cli.report.document import Heading
-from profiler_cli.report.labels import label, numbered
+from profiler_cli.report.labels import LabelParts, label, label_parts, numbered
 from profiler_cli.report.page import figures
 from profiler_cli.report.page.contents import MOST_CHOICES
 from profiler_cli.report.page.figures import COLOURS, QUIET, Bar, Figure, Key, Point, Series
@@ -34,18 +34,19 @@ def charts(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[list
 
 def _curves(results: Sequence[Result], names: Mapping[str, str], setting: str) -> list[_Curve]:
     """Gather the results that differ in nothing but one setting."""
-    groups: dict[tuple[str, Source], list[Result]] = {}
+    groups: dict[tuple[LabelParts, Source], list[Result]] = {}
     for result in results:
         if result.latency and result.target and getattr(result.target, setting):
             bare = replace(result, target=replace(result.target, **{setting: None}))  # type: ignore[arg-type]
-            title = label(bare, names) + figures.partial_mark(result)
+            *parts, (joint, last) = label_parts(bare, names)
+            title = *parts, (joint, last + figures.partial_mark(result))
             groups.setdefault((title, result.latency.source), []).append(result)
     varied = {
         key: sorted(group, key=lambda result: getattr(result.target, setting))
         for key, group in groups.items()
         if len({getattr(result.target, setting) for result in group}) > 1
     }
-    titles = figures.briefly([title for title, _ in varied])
+    titles = figures.briefly([parts for parts, _ in varied])
     return [(title, key[1], varied[key]) for title, key in zip(titles, varied, strict=True)]
 
 

@@ -7,7 +7,7 @@ from profiler_cli.record import Metric, Record, Result, Source, SweepSummary
 from profiler_cli.record.quality import IDENTICAL_DB
 from profiler_cli.report import cells, verdicts
 from profiler_cli.report.document import Heading
-from profiler_cli.report.labels import label, model_name
+from profiler_cli.report.labels import label, label_parts, model_name, model_on_device
 from profiler_cli.report.page import figures
 from profiler_cli.report.page.figures import COLOURS, INK, Bar, Figure, Interval, Key, Point, Series
 from profiler_cli.report.quality import (
@@ -127,9 +127,11 @@ def _kinds(results: Sequence[Result], names: Mapping[str, str]) -> list[str]:
     models = [model_name(result, names) for result in results]
     devices = [result.target.device if result.target else "" for result in results]
     unbatched = [
-        label(replace(r, target=r.target and replace(r.target, batch=None)), names) for r in results
+        label_parts(replace(r, target=r.target and replace(r.target, batch=None)), names)
+        for r in results
     ]
-    for kinds in (unbatched, list(map("{} on {}".format, models, devices)), models, devices):
+    pairs = list(map(model_on_device, models, devices))
+    for kinds in (unbatched, pairs, [p[:1] for p in pairs], [p[1:] for p in pairs]):
         if len(distinct := list(dict.fromkeys(kinds))) <= len(COLOURS):
             brief = dict(zip(distinct, figures.briefly(distinct), strict=True))
             return [brief[kind] for kind in kinds]
