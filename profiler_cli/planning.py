@@ -67,7 +67,6 @@ def plan_subject(subject: Subject, rules: Rules, wishes: Wishes, notify: Notify)
     """Plan a model's activations."""
     model, result = subject.model, subject.result
     with about(subject.file.name):
-        require_layers(model)
         if wishes.asks_micro and model.format != "tflite":
             raise InputError('--runtime tflm is for TFLite models. Run "mprof convert" first.')
         if wishes.asks_micro:
@@ -83,12 +82,6 @@ def plan_subject(subject: Subject, rules: Rules, wishes: Wishes, notify: Notify)
         memory = replace(memory, reordering=found)
     result = replace(result, memory=memory, warnings=(*result.warnings, *_vouched(rules.demanded)))
     return _with_micro(result, memory, model, rules, notify) if wishes.asks_micro else result
-
-
-def require_layers(model: Model) -> None:
-    """Refuse a model of which only the inputs and outputs could be read."""
-    if not model.has_layers:
-        raise InputError('reading its layers needs LiteRT. Run "pip install ai-edge-litert".')
 
 
 def require_set_sizes(subject: Subject) -> None:

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import pytest
 
-from profiler_cli.examples import write_example
 from tests.support.boards import need_qemu
 from tests.support.command import QUICK
 from tests.support.public import ROOT
@@ -85,14 +84,3 @@ def test_a_copy_installed_from_the_wheel_or_from_git_runs_the_main_job(
     run(programs / "pip", "uninstall", "--yes", "mprof-edge")
     run(programs / "pip", "install", "--no-compile", f"git+{repository.as_uri()}")
     check()
-
-
-def test_tflite_runtime_is_used_where_it_alone_is_installed(wheel):
-    if sys.version_info >= (3, 12) or sys.platform != "linux":
-        pytest.skip("tflite-runtime exists only for Linux and Python 3.11")
-    programs = install("tflite-runtime", "numpy<2", "click", "filelock", "psutil")
-    run(programs / "pip", "install", "--no-compile", "--no-deps", wheel)
-    (result,) = profile(programs, write_example("kws", Path()))
-    assert (result["status"], result["target"]["runtime"]) == ("ok", "tflite-runtime")
-    assert "static" not in result
-    assert any("pip install ai-edge-litert" in warning for warning in result["warnings"])

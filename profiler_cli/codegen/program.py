@@ -92,8 +92,6 @@ def _check(model: Model) -> None:
         raise UnsupportedError(
             'it is not a TFLite model. Run "mprof convert --to tflite --quantize int8" first.'
         )
-    if not model.has_layers:
-        raise InputError('compiling it needs LiteRT, so run "pip install ai-edge-litert".')
     for tensor in (*model.graph.inputs, *model.graph.outputs):
         if tensor.role is not Role.ACTIVATION or tensor.nbytes == 0:
             raise UnsupportedError(

@@ -19,7 +19,7 @@ from profiler_cli.measure.generated import Array
 from profiler_cli.memory.order import Liveness, best_order
 from profiler_cli.memory.planner import Rules, plan_graph
 from profiler_cli.notices import Notify
-from profiler_cli.planning import require_layers, require_set_sizes
+from profiler_cli.planning import require_set_sizes
 from profiler_cli.record import Result
 from profiler_cli.report.files import check_writable, refuse_report_name, write_atomically
 from profiler_cli.rewrite.padding import fold_pads
@@ -105,7 +105,6 @@ def _rewrite(source: Model, job: Job, folder: Path) -> Outcome:
 
 
 def _refuse_unsuited(subject: Subject, job: Job) -> None:
-    require_layers(subject.model)
     # A TFLite file carries its plan, which holds for one size.
     if job.target.activation_bytes or subject.model.format == "tflite":
         require_set_sizes(subject)

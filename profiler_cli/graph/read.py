@@ -1,6 +1,5 @@
 """Read a model file of any format."""
 
-from importlib.util import find_spec
 from pathlib import Path
 
 from profiler_cli.file_guard import note_inputs
@@ -27,10 +26,6 @@ def _read(path: Path, request: ShapeRequest) -> Model:
 
         return read_ort(path, request)
     if found == "tflite":
-        if find_spec("ai_edge_litert") is None:
-            from profiler_cli.graph.tflite.interface import read_interface
-
-            return read_interface(path, request)
         from profiler_cli.graph.tflite.model import read_tflite
 
         return read_tflite(path, request)

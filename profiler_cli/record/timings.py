@@ -18,9 +18,8 @@ class Target:
     device: str
     """The device's name."""
     runtime: str | None
-    """The engine: `onnxruntime`, `litert`, `tflite-runtime`, `openvino`, `tflite` in a maker's
-    program, or what a board's firmware calls itself. mprof's own is `mprof-` and its kernels:
-    `mprof-dsp`."""
+    """The engine: `onnxruntime`, `litert`, `openvino`, `tflite` in a maker's program, or what a
+    board's firmware calls itself. mprof's own is `mprof-` and its kernels: `mprof-dsp`."""
     accelerator: str
     """The processor that the engine was told to use."""
     threads: int | None

@@ -12,7 +12,7 @@ from profiler_cli.errors import InputError, listing
 from profiler_cli.graph.dimensions import ShapeRequest
 from profiler_cli.graph.model import Model, Node, Tensor
 from profiler_cli.graph.read import read_model
-from profiler_cli.rewrite.tracker import RefusalError, Tracker
+from profiler_cli.rewrite.tracker import Tracker
 from profiler_cli.scratch import scratch_folder
 
 
@@ -32,8 +32,6 @@ def open_copy(
     Any of the graph's tensors may stand in for its `outputs`. The copies of one model should
     share a folder, where its external data is then copied once.
     """
-    if not model.has_layers:
-        raise RefusalError('that needs LiteRT, so run "pip install ai-edge-litert"')
     if model.format == "tflite":
         from profiler_cli.rewrite.tflite_copy import write_copy
     else:

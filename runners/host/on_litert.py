@@ -1,9 +1,8 @@
-"""TFLite models on LiteRT's interpreter, or on tflite-runtime where that alone is installed."""
+"""TFLite models on LiteRT's interpreter."""
 
 import importlib
 from collections.abc import Callable, Sequence
 from functools import partial
-from importlib.util import find_spec
 
 import numpy as np
 
@@ -15,12 +14,11 @@ from .tensors import Array, read_tensor
 class Engine:
     """An interpreter with its default delegate, XNNPACK, after an external one if there is any."""
 
+    name = "litert"
+
     def __init__(self, job: Job) -> None:
-        older = find_spec("ai_edge_litert") is None and find_spec("tflite_runtime") is not None
-        package = "tflite_runtime" if older else "ai_edge_litert"
-        self._module, self._job = importlib.import_module(f"{package}.interpreter"), job
-        self.name = "tflite-runtime" if older else "litert"
-        self.version: str = importlib.import_module(package).__version__
+        self._module, self._job = importlib.import_module("ai_edge_litert.interpreter"), job
+        self.version: str = importlib.import_module("ai_edge_litert").__version__
         self._arrays = [read_tensor(item) for item in job.inputs]
 
     def load(self) -> Callable[[], object]:

@@ -4,7 +4,6 @@ import contextlib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 
 from profiler_cli.devices.android import shell
@@ -205,7 +204,7 @@ class _Phone(Device):
 
 def _for_agent(workload: Workload, folder: Path) -> Workload:
     """The agent runs a TFLite file as a compiled model, which must know its outputs' shapes."""
-    if workload.runtime != "litert" or find_spec("ai_edge_litert") is None:
+    if workload.runtime != "litert":
         return workload
     from profiler_cli.rewrite.tflite_outputs import with_stored_outputs
 

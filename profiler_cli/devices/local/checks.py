@@ -13,14 +13,14 @@ _BUSY_PERCENT = 20
 
 def check_machine() -> list[Check]:
     """Check that each runtime imports, and look for what would disturb timings."""
-    litert = _check_import("ai-edge-litert", "ai_edge_litert.interpreter")
-    checks = [_check_import("onnx", "onnx"), _check_import("onnxruntime", "onnxruntime"), litert]
-    if (
-        not litert.ok
-        and (older := _check_import("tflite-runtime", "tflite_runtime.interpreter")).ok
-    ):
-        checks.append(older)
-    return [*checks, _check_scratch_folder(), _check_load(), *_check_power()]
+    return [
+        _check_import("onnx", "onnx"),
+        _check_import("onnxruntime", "onnxruntime"),
+        _check_import("ai-edge-litert", "ai_edge_litert.interpreter"),
+        _check_scratch_folder(),
+        _check_load(),
+        *_check_power(),
+    ]
 
 
 def _check_import(package: str, module: str) -> Check:

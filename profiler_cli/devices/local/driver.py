@@ -40,11 +40,7 @@ _ON_EACH_PART = {
     "delegate": ("delegate",),
 }
 # These are the import names, since a package such as onnxruntime-gpu may provide one.
-_MODULES = {
-    "onnxruntime": ("onnxruntime",),
-    "litert": ("ai_edge_litert", "tflite_runtime"),
-    "openvino": ("openvino",),
-}
+_MODULES = {"onnxruntime": "onnxruntime", "litert": "ai_edge_litert", "openvino": "openvino"}
 
 
 def is_part(name: str) -> bool:
@@ -110,7 +106,7 @@ class _LocalDevice(Device):
         return True
 
     def runtime_version(self, runtime: str, placement: Placement) -> str | None:
-        version = next(filter(None, map(_installed_version, _MODULES[runtime])), None)
+        version = _installed_version(_MODULES[runtime])
         if adapter := placement.adapter:
             plugin = _installed_version("onnxruntime_ep_webgpu")
             return f"{version} {plugin} {placement.accelerator} {adapter.name} {adapter.driver}"
@@ -159,14 +155,12 @@ def _installed_version(module: str) -> str | None:
 
 
 def _is_installed(runtime: str) -> bool:
-    return any(map(find_spec, _MODULES[runtime]))
+    return find_spec(_MODULES[runtime]) is not None
 
 
 def _info(part: str) -> DeviceInfo:
     logical, physical = machine.usable_cores()
     runtimes = list(filter(_is_installed, _MODULES))
-    if "litert" in runtimes and not find_spec("ai_edge_litert"):
-        runtimes[runtimes.index("litert")] = "tflite-runtime"
     return DeviceInfo(
         name=part,
         kind="local",

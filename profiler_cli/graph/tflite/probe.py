@@ -28,15 +28,6 @@ TensorKey = tuple[int, int]
 
 
 @dataclass(frozen=True, slots=True)
-class Port:
-    """An input or output of the main subgraph, with -1 for a dynamic dimension."""
-
-    name: str
-    dtype: str
-    dims: Sequence[int]
-
-
-@dataclass(frozen=True, slots=True)
 class Question:
     """A model to load, and the tensors to report on."""
 
@@ -50,7 +41,6 @@ class Question:
     evaluates: bool = False
     #: The data of each input, in the runners' format. With these the model always runs.
     files: Mapping[int, Path] | None = None
-    wants_ports: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,8 +51,6 @@ class Probe:
     shapes: Mapping[TensorKey, tuple[int, ...]] = field(default_factory=dict)
     #: The bytes of the small tensors, if the model ran.
     values: Mapping[TensorKey, bytes] = field(default_factory=dict)
-    inputs: Sequence[Port] = ()
-    outputs: Sequence[Port] = ()
     error: str | None = None
 
     @property
@@ -110,18 +98,16 @@ class Prober:
             "shapes": list(question.shapes.items()),
             "evaluates": question.evaluates,
             "files": None if files is None else [(i, str(path)) for i, path in files.items()],
-            "wants_ports": question.wants_ports,
         }
         answer = None if self._end else self._exchange(message)
         if answer is None:
             self._end = self._end or CRASHED
             return Probe(error=self._end)
         if "error" in answer:
-            return Probe(**_ports_in(answer), error=answer["error"])
+            return Probe(error=answer["error"])
         return Probe(
             {(graph, index): tuple(shape) for graph, index, shape in answer["shapes"]},
             {(graph, index): bytes.fromhex(data) for graph, index, data in answer["values"]},
-            **_ports_in(answer),
         )
 
     def _exchange(self, message: dict[str, Any]) -> Any:
@@ -153,10 +139,6 @@ class Prober:
         return line and json.loads(line[len(_ANSWER) :])
 
 
-def _ports_in(answer: dict[str, Any]) -> dict[str, Any]:
-    return {side: [Port(*port) for port in answer.get(side, ())] for side in ("inputs", "outputs")}
-
-
 def _answer(question: dict[str, Any]) -> dict[str, Any]:
     import numpy as np
 
@@ -164,9 +146,6 @@ def _answer(question: dict[str, Any]) -> dict[str, Any]:
     subgraph, tensors, files = question["subgraph"], question["tensors"], question["files"]
     try:
         interpreter = _open(question)
-        if question["wants_ports"]:
-            answer["inputs"] = _ports(interpreter.get_input_details())
-            answer["outputs"] = _ports(interpreter.get_output_details())
         # The public methods reach only the first subgraph.
         native = interpreter._interpreter
         for index, shape in question["shapes"]:
@@ -189,10 +168,8 @@ def _answer(question: dict[str, Any]) -> dict[str, Any]:
 
 
 def _open(question: dict[str, Any]) -> Any:
-    try:
-        from ai_edge_litert import interpreter as runtime
-    except ImportError:
-        from tflite_runtime import interpreter as runtime
+    from ai_edge_litert import interpreter as runtime
+
     path, content = question["path"], question["content"]
     return runtime.Interpreter(
         model_path=path and os.fsencode(path),
@@ -201,14 +178,6 @@ def _open(question: dict[str, Any]) -> Any:
         experimental_op_resolver_type=runtime.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
         experimental_preserve_all_tensors=question["files"] is not None,
     )
-
-
-def _ports(details: list[dict[str, Any]]) -> list[tuple[str, str, list[int]]]:
-    names = {"bytes_": "string", "bool_": "bool"}
-    types = (names.get(d["dtype"].__name__, d["dtype"].__name__) for d in details)
-    return [
-        (d["name"], t, d["shape_signature"].tolist()) for d, t in zip(details, types, strict=True)
-    ]
 
 
 def _input(native: Any, graph: int, index: int, path: Path) -> Any:
