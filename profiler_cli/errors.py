@@ -23,12 +23,12 @@ class MprofError(Exception):
     exit_code = ExitCode.BAD_INPUT
 
     def __init__(
-        self, message: str = "", *, option: str | None = None, model: str | None = None
+        self, message: object = "", *, option: str | None = None, model: str | None = None
     ) -> None:
         """Code tells errors apart by their class and these attributes, never by their wording."""
         super().__init__(f"{model}: {message}" if model else message)
         #: The message without the model's name.
-        self.message = message
+        self.message = str(message)
         #: The flag whose value is at fault, such as "--threads".
         self.option = option
         #: The model at fault, as the user named it.
