@@ -1,7 +1,11 @@
 """Text as editors and shells save it, and as file systems name it."""
 
-import json
 import os
+
+_ENCODINGS = (
+    "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be",
+    "utf-32", "utf-32-le", "utf-32-be", "cp1252",
+)  # fmt: skip
 
 
 def as_text(path: str) -> str:
@@ -10,8 +14,9 @@ def as_text(path: str) -> str:
 
 
 def decode_text(data: bytes) -> str:
-    """Read UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, or else Windows-1252."""
-    try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+    """Read UTF-8, UTF-16, UTF-32 or Windows-1252, with or without a byte-order mark."""
+    import chardet
+
+    found = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=max(len(data), 1))
+    # chardet names no encoding for bytes with many control codes, such as a coloured log.
+    return data.decode(found["encoding"] or "cp1252", errors="replace")

@@ -5,9 +5,12 @@ from pathlib import Path
 
 from profiler_cli.errors import InputError
 from profiler_cli.graph.model import Format
+from profiler_cli.text_file import decode_text
 
 _EXPORT = "Export it to ONNX or TFLite first."
 _UNPACK = "Unpack it first."
+#: How nearly every ONNX file starts, and no text does.
+_ONNX_IR_VERSION_TAG = b"\x08"
 _OTHER_FILES = {
     b"version https://git-lfs": 'a Git LFS pointer, not the model. Fetch it with "git lfs pull".',
     b"\x80\x02": f"a Python pickle. {_EXPORT}",
@@ -42,6 +45,8 @@ def sniff_format(path: Path) -> Format:
         return "ort"
     if is_zip(head):
         raise InputError(NO_MODEL_IN_ZIP)
+    if head.startswith(_ONNX_IR_VERSION_TAG):
+        return "onnx"
     text = _as_text(head)
     for magic, description in _OTHER_FILES.items():
         if head.startswith(magic) or text.encode().startswith(magic):
@@ -77,7 +82,6 @@ def _advice_for_folder(folder: Path) -> str:
 
 def _as_text(head: bytes) -> str:
     """Decode the start of a text file. A binary one gives the empty string."""
-    utf16 = head[:2] in (b"\xff\xfe", b"\xfe\xff")
-    text = head.decode("utf-16" if utf16 else "utf-8-sig", errors="replace")
-    binary = any(c < " " and c not in "\t\r\n" for c in text) or text.count("\ufffd") > 8
-    return "" if binary else text.lstrip()
+    text = decode_text(head)
+    is_binary = any(c < " " and c not in "\t\r\n" for c in text)
+    return "" if is_binary else text.lstrip()

@@ -1,6 +1,5 @@
 """Images with COCO's annotations for detection."""
 
-import json
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -87,10 +86,7 @@ class Coco(Dataset):
         note_inputs([path])
         data = path.read_bytes()
         try:
-            is_plain = json.detect_encoding(data) == "utf-8" and data.isascii()
-            return msgspec.json.decode(
-                data if is_plain else decode_text(data), type=_File, strict=False
-            )
+            return msgspec.json.decode(decode_text(data), type=_File, strict=False)
         except msgspec.DecodeError as error:
             raise InputError(f"{self.name} is not a file of COCO annotations: {error}.") from error
 
