@@ -47,7 +47,9 @@ def load_file(path: Path, flag: str) -> dict[str, Array]:
     except OSError as error:
         raise InputError(f"Cannot read {flag} {path}: {error.strerror}.") from error
     except (ValueError, EOFError, SyntaxError, zipfile.BadZipFile) as error:
-        raise InputError(f"{flag} {path} is not a whole .npy or .npz file. {_SAVE_IT}") from error
+        raise InputError(
+            f"{flag} {path} is not a whole .npy or .npz file. {_SAVE_IT}", option=flag
+        ) from error
 
 
 def convert(array: Array, tensor: Tensor, flag: str = "--input") -> Array:
