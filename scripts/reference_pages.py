@@ -12,11 +12,11 @@ from pathlib import Path
 import msgspec
 
 import profiler_cli
-from profiler_cli import record
-from profiler_cli.cost.rules import RULES, Formula
-from profiler_cli.graph.families import CUSTOM
-from profiler_cli.graph.model import ML, ORT, TFLITE
-from profiler_cli.sweeps.schema import config_schema
+from profiler_cli.analysis.cost.rules import RULES, Formula
+from profiler_cli.commands.sweep.schema import config_schema
+from profiler_cli.core import record
+from profiler_cli.graph.ir.families import CUSTOM
+from profiler_cli.graph.ir.model import ML, ORT, TFLITE
 
 _NOTICE = "<!-- Made by scripts/docs from {}. Edit that, not this page. -->"
 
@@ -56,9 +56,9 @@ figure is `null`, never 0. Later versions add fields, and keep these."""
 def pages() -> dict[str, str]:
     """Return the text of each page, by file name."""
     return {
-        "operators.md": _page("profiler_cli/cost", _OPERATORS, *_operator_families()),
-        "python-api.md": _page("profiler_cli/api", _API, *_api_entries()),
-        "record.md": _page("profiler_cli/record", _RECORD, *_record_sections()),
+        "operators.md": _page("profiler_cli/analysis/cost", _OPERATORS, *_operator_families()),
+        "python-api.md": _page("profiler_cli/commands", _API, *_api_entries()),
+        "record.md": _page("profiler_cli/core/record", _RECORD, *_record_sections()),
         "record.schema.json": _schema(),
         "sweep.schema.json": config_schema(),
     }

@@ -3,10 +3,10 @@ import pickle
 import pytest
 
 from profiler_cli import InputError, profile
-from profiler_cli.devices.driver import UnsuitedError
-from profiler_cli.fleet.messages import News, decode, encode, raised, told
-from profiler_cli.notices import awaited, waiting_for
-from profiler_cli.sweeps.axes import worded_for_config
+from profiler_cli.commands.sweep.axes import worded_for_config
+from profiler_cli.core.progress import awaited, waiting_for
+from profiler_cli.devices.driver import UnsupportedOptionError
+from profiler_cli.measure.lab.messages import Reply, decode, encode, raised, told
 
 
 def test_an_error_names_the_option_at_fault():
@@ -29,9 +29,9 @@ def test_a_config_names_its_key_wherever_the_message_has_the_flag():
 
 
 def test_an_error_keeps_its_class_and_option_from_a_worker_to_its_client():
-    news = decode(encode(News(error=told(UnsuitedError("No.", option="--cores")))), News)
+    news = decode(encode(Reply(error=told(UnsupportedOptionError("No.", option="--cores")))), Reply)
     error = raised(*news.error)
-    assert (type(error), str(error), error.option) == (UnsuitedError, "No.", "--cores")
+    assert (type(error), str(error), error.option) == (UnsupportedOptionError, "No.", "--cores")
 
 
 def test_a_wait_is_known_by_its_data_and_not_by_its_words():

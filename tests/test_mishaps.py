@@ -111,7 +111,7 @@ def test_an_interrupt_while_mprof_loads_shows_no_traceback(monkeypatch):
 def test_an_interrupt_that_lands_in_a_finaliser_is_not_lost():
     code = """if True:
         import signal, time
-        from profiler_cli.cli.interrupts import catch_interrupts
+        from profiler_cli.cli.startup import catch_interrupts
 
         class Unlucky:
             def __del__(self): signal.raise_signal(signal.SIGTERM)

@@ -10,10 +10,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from profiler_cli.conversion import tools
-from profiler_cli.notices import ignore
-from profiler_cli.toolbox.packages import install
-from profiler_cli.toolbox.zig import ZIG
+from profiler_cli.core.downloads.packages import ZIG, install
+from profiler_cli.core.progress import ignore
+from profiler_cli.transform.convert import tools
 from tests.support.boards import need_qemu
 from tests.support.command import COMMAND, QUICK
 from tests.support.conversions import convnet, packages_of

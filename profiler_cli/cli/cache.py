@@ -6,14 +6,14 @@ from datetime import UTC, datetime
 
 import click
 
-from profiler_cli.cli.ending import debug_option
+from profiler_cli.cli.exit_codes import debug_option
 from profiler_cli.cli.listing import format_option, show_listing
-from profiler_cli.folders import cache_folder
+from profiler_cli.core.downloads import eviction
+from profiler_cli.core.paths import cache_folder
+from profiler_cli.core.text import as_text
+from profiler_cli.core.units import format_bytes
 from profiler_cli.report.cells import counted
 from profiler_cli.report.document import Column, Heading, Notes, Table
-from profiler_cli.text_file import as_text
-from profiler_cli.toolbox import eviction
-from profiler_cli.units import format_bytes
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from profiler_cli import api
+import profiler_cli
 from profiler_cli.cli.flags.devices import (
     accelerator_option,
     device_option,
@@ -19,7 +19,7 @@ from profiler_cli.cli.help import Command
 from profiler_cli.cli.output import Output
 from profiler_cli.cli.progress import ProgressDisplay
 from profiler_cli.cli.trust import asking
-from profiler_cli.record import Record
+from profiler_cli.core.record import Record
 
 
 @click.command(cls=Command, idle=["--layers", "--by", "--tensorboard", "--model-explorer"])
@@ -58,6 +58,6 @@ def calibrate(destination: Path, output: Output, **options: Any) -> None:
 
     def run() -> Record:
         with ProgressDisplay("Finding the device") as display:
-            return api.calibrate(destination, on_progress=display.update, **given(options))
+            return profiler_cli.calibrate(destination, on_progress=display.update, **given(options))
 
     output.conclude(asking(run, options))

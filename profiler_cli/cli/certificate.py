@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from profiler_cli.cli.ending import debug_option
+from profiler_cli.cli.exit_codes import debug_option
 from profiler_cli.cli.flags.lab import host_name
 from profiler_cli.cli.flags.values import parsed
 from profiler_cli.cli.help import Command
@@ -30,7 +30,7 @@ def certificate(name: str, output: Path | None) -> None:
     Example:
       mprof certificate pi
     """
-    from profiler_cli.fleet.certificates import issue_certificate
+    from profiler_cli.measure.lab.certificates import issue_certificate
 
     path = (output or Path(f"{name}.pem")).expanduser()
     issue_certificate(name, path)

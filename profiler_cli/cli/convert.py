@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from profiler_cli import api
+import profiler_cli
 from profiler_cli.cli.flags.conversion import source_options, trust_option
 from profiler_cli.cli.flags.models import complete_model, shape_options
 from profiler_cli.cli.flags.output import destination_option, saved_report_options
@@ -13,7 +13,7 @@ from profiler_cli.cli.flags.values import given, parsed
 from profiler_cli.cli.help import Command
 from profiler_cli.cli.output import Output
 from profiler_cli.cli.progress import ProgressDisplay
-from profiler_cli.units import parse_wait
+from profiler_cli.core.units import parse_wait
 
 
 @click.command(cls=Command)
@@ -48,5 +48,7 @@ def convert(source: str, destination: Path, output: Output, **options: Any) -> N
     """
     output.keep_clear_of([destination])
     with ProgressDisplay("Reading the source") as display:
-        record = api.convert(source, destination, on_progress=display.update, **given(options))
+        record = profiler_cli.convert(
+            source, destination, on_progress=display.update, **given(options)
+        )
     output.conclude(record)

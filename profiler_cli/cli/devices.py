@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING
 
 import click
 
-from profiler_cli.cli.ending import debug_option
+from profiler_cli.cli.exit_codes import debug_option
 from profiler_cli.cli.flags.devices import device_option
 from profiler_cli.cli.flags.lab import scheduler_options
 from profiler_cli.cli.listing import format_option, show_listing
 from profiler_cli.cli.messages import warn
 from profiler_cli.cli.progress import ProgressDisplay
+from profiler_cli.core.scheduler_address import Scheduler, checked
+from profiler_cli.core.units import format_bytes, format_cores, format_hertz
 from profiler_cli.report import cells
 from profiler_cli.report.document import Block, Column, Facts, Heading, Table, printable
-from profiler_cli.scheduler import Scheduler, checked
-from profiler_cli.units import format_bytes, format_cores, format_hertz
 
 if TYPE_CHECKING:
+    from profiler_cli.analysis.hardware.device_files import DeviceFile
     from profiler_cli.devices.driver import DeviceInfo
-    from profiler_cli.devices.files import DeviceFile
 
 
 @click.group(invoke_without_command=True)
@@ -36,7 +36,7 @@ def devices(ctx: click.Context, known: bool, form: str | None, scheduler: Schedu
       mprof devices --format json
       mprof devices clean --device pixel6
     """
-    from profiler_cli.devices.files import device_files
+    from profiler_cli.analysis.hardware.device_files import device_files
     from profiler_cli.devices.registry import discover_devices
 
     if scheduler and (known or ctx.invoked_subcommand):
@@ -62,14 +62,14 @@ def clean(device: tuple[str, ...]) -> None:
     Example:
       mprof devices clean
     """
-    from profiler_cli.devices.driver import Access
+    from profiler_cli.devices.driver import ConnectionOptions
     from profiler_cli.devices.registry import discover_devices, find_devices
-    from profiler_cli.measure.lock import device_lock
+    from profiler_cli.measure.timing.lock import device_lock
 
     names = device or [info.name for info in discover_devices() if info.state == "ready"]
     lines = []
     with ProgressDisplay("Removing files") as display:
-        for each in find_devices(names, Access(notify=display.notify)):
+        for each in find_devices(names, ConnectionOptions(notify=display.notify)):
             if each.keeps_files:
                 with device_lock(each.info, display.notify):
                     lines.append(f"Removed {format_bytes(each.clean())} from {each.info.name}.")
@@ -78,7 +78,7 @@ def clean(device: tuple[str, ...]) -> None:
 
 
 def _offered(scheduler: Scheduler) -> list["DeviceInfo"]:
-    from profiler_cli.fleet.client import open_fleet
+    from profiler_cli.measure.lab.client import open_fleet
 
     with open_fleet(scheduler) as fleet:
         infos = [unit.listed for unit in fleet.units()]
@@ -109,7 +109,7 @@ def _card(info: "DeviceInfo") -> Iterator[Block]:
 
 
 def _table_of_known(entries: Sequence["DeviceFile"]) -> Table:
-    from profiler_cli.devices.files import DESCRIBED, Hardware
+    from profiler_cli.analysis.hardware.device_files import DESCRIBED, Hardware
 
     rows = []
     for entry in entries:

@@ -4,15 +4,15 @@ import platform
 
 import click
 
-from profiler_cli.cli.ending import debug_option
+from profiler_cli.cli.exit_codes import debug_option
 from profiler_cli.cli.listing import format_option, show_listing
-from profiler_cli.devices.driver import Check
+from profiler_cli.core.atomic_write import check_folder
+from profiler_cli.core.errors import ExitCode, InputError
+from profiler_cli.core.paths import cache_folder
+from profiler_cli.core.version import __version__
+from profiler_cli.devices.driver import HealthCheck
 from profiler_cli.devices.registry import diagnose
-from profiler_cli.errors import ExitCode, InputError
-from profiler_cli.folders import cache_folder
 from profiler_cli.report.document import Facts, Heading
-from profiler_cli.report.files import check_folder
-from profiler_cli.version import __version__
 
 
 @click.command()
@@ -40,10 +40,10 @@ def doctor(form: str | None) -> None:
         raise click.exceptions.Exit(ExitCode.DEVICE_FAILED)
 
 
-def _check_cache() -> Check:
+def _check_cache() -> HealthCheck:
     try:
         check_folder(cache_folder())
     except InputError:
         remedy = "It is read-only. To fetch, convert or build anything new, set MPROF_CACHE."
-        return Check("cache", True, str(cache_folder()), remedy)
-    return Check("cache", True, str(cache_folder()))
+        return HealthCheck("cache", True, str(cache_folder()), remedy)
+    return HealthCheck("cache", True, str(cache_folder()))

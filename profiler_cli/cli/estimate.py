@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from profiler_cli import api
+import profiler_cli
 from profiler_cli.cli.flags.budgets import budget_options
 from profiler_cli.cli.flags.conversion import form_options
 from profiler_cli.cli.flags.devices import (
@@ -23,7 +23,7 @@ from profiler_cli.cli.help import Command
 from profiler_cli.cli.output import Output
 from profiler_cli.cli.progress import ProgressDisplay
 from profiler_cli.cli.trust import asking
-from profiler_cli.record import Record
+from profiler_cli.core.record import Record
 
 
 @click.command(cls=Command)
@@ -68,6 +68,6 @@ def estimate(models: tuple[str, ...], output: Output, **options: Any) -> None:
 
     def run() -> Record:
         with ProgressDisplay("Reading the graph") as display:
-            return api.estimate(models, on_progress=display.update, **given(options))
+            return profiler_cli.estimate(models, on_progress=display.update, **given(options))
 
     output.conclude(asking(run, options))

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from profiler_cli import api
+import profiler_cli
 from profiler_cli.cli.flags.budgets import budget_options
 from profiler_cli.cli.flags.conversion import form_options
 from profiler_cli.cli.flags.devices import accelerator_options, device_option, patience_options
@@ -14,10 +14,10 @@ from profiler_cli.cli.flags.models import model_options
 from profiler_cli.cli.flags.output import report_options
 from profiler_cli.cli.flags.quality import quality_options
 from profiler_cli.cli.flags.values import parsed
-from profiler_cli.cli.grid import run_grid
 from profiler_cli.cli.help import Command
 from profiler_cli.cli.output import Output
-from profiler_cli.units import parse_wait
+from profiler_cli.cli.partial_results import run_grid
+from profiler_cli.core.units import parse_wait
 
 
 @click.command(cls=Command, idle=["--input"])
@@ -55,4 +55,4 @@ def evaluate(models: tuple[str, ...], output: Output, **options: Any) -> None:
     """
     if options.pop("inputs"):
         raise click.UsageError("--input is for timing. Give evaluate its inputs with --data.")
-    run_grid(partial(api.evaluate, models), output, options)
+    run_grid(partial(profiler_cli.evaluate, models), output, options)

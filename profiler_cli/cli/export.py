@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from profiler_cli import api
+import profiler_cli
 from profiler_cli.cli.flags.devices import complete_device
 from profiler_cli.cli.flags.models import complete_model, shape_options
 from profiler_cli.cli.flags.output import destination_option, saved_report_options
@@ -43,5 +43,7 @@ def export(source: str, destination: Path, output: Output, **options: Any) -> No
       mprof export example:kws --device nucleo-f401re -o kws/
     """
     with ProgressDisplay("Compiling the model to C") as display:
-        record = api.export(source, destination, on_progress=display.update, **given(options))
+        record = profiler_cli.export(
+            source, destination, on_progress=display.update, **given(options)
+        )
     output.conclude(record)

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from profiler_cli import api
+import profiler_cli
 from profiler_cli.cli.flags.devices import complete_device
 from profiler_cli.cli.flags.models import complete_model, shape_options
 from profiler_cli.cli.flags.output import destination_option, saved_report_options
@@ -14,7 +14,7 @@ from profiler_cli.cli.flags.values import given, parsed
 from profiler_cli.cli.help import Command
 from profiler_cli.cli.output import Output
 from profiler_cli.cli.progress import ProgressDisplay
-from profiler_cli.units import parse_bytes
+from profiler_cli.core.units import parse_bytes
 
 
 def _reserves(texts: tuple[str, ...]) -> dict[str, int]:
@@ -89,7 +89,7 @@ def fit(
     """
     output.keep_clear_of([destination])
     with ProgressDisplay("Reading the graph") as display:
-        record = api.fit(
+        record = profiler_cli.fit(
             source, destination, on_progress=display.update, **given(options | reserve)
         )
     output.conclude(record)

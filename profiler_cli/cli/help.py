@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from profiler_cli.errors import InputError
+from profiler_cli.core.errors import InputError
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from profiler_cli import api
+import profiler_cli
 from profiler_cli.cli.flags.budgets import budget_options
 from profiler_cli.cli.flags.conversion import form_options, trust_option
 from profiler_cli.cli.flags.models import model_options
@@ -15,9 +15,9 @@ from profiler_cli.cli.flags.output import report_options
 from profiler_cli.cli.help import Command
 from profiler_cli.cli.output import Output
 from profiler_cli.cli.progress import ProgressDisplay
-from profiler_cli.conversion.kinds import is_function, kind_of
-from profiler_cli.errors import InputError
-from profiler_cli.examples import PREFIX
+from profiler_cli.core.errors import InputError
+from profiler_cli.graph.examples import PREFIX
+from profiler_cli.transform.convert.detect import is_function, kind_of
 
 _WEIGHTS, _READ_WEIGHTS = "--weights", "--read-weights"
 _TAKE_CHECKPOINTS = ("function", "torchscript", "pickle")
@@ -107,5 +107,5 @@ def inspect(models: tuple[str, ...], output: Output, **options: Any) -> None:
       mprof inspect bert.onnx --dim sequence_length=128 --layers -o layers.csv
     """
     with ProgressDisplay("Reading the graph") as display:
-        record = api.inspect(models, on_progress=display.update, **options)
+        record = profiler_cli.inspect(models, on_progress=display.update, **options)
     output.conclude(record)

@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
-from profiler_cli.cli.ending import clean_ending, debug_option
+from profiler_cli.cli.exit_codes import clean_ending, debug_option
 from profiler_cli.cli.startup import prepare_process
-from profiler_cli.version import __version__
+from profiler_cli.core.version import __version__
 
 #: The commands, by the question that they answer. Each is in the module of its name.
 QUESTIONS = {
@@ -59,7 +59,7 @@ class _Group(click.Group):
         return command
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
-        from profiler_cli.errors import nearest
+        from profiler_cli.core.errors import nearest
 
         word = args[0]
         if word not in COMMANDS and not word.startswith("-") and not ctx.resilient_parsing:

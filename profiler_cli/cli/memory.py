@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from profiler_cli import api
+import profiler_cli
 from profiler_cli.cli.flags.models import complete_model, shape_options
 from profiler_cli.cli.flags.output import report_options
 from profiler_cli.cli.flags.timing import time_limit_option
@@ -12,7 +12,7 @@ from profiler_cli.cli.flags.values import given, parsed
 from profiler_cli.cli.help import Command
 from profiler_cli.cli.output import Output
 from profiler_cli.cli.progress import ProgressDisplay
-from profiler_cli.units import parse_bytes
+from profiler_cli.core.units import parse_bytes
 
 
 @click.command(cls=Command, rejects_repeats=True)
@@ -59,5 +59,5 @@ def memory(source: str, output: Output, **options: Any) -> None:
       mprof memory problem.csv --time-limit 30s -o plan.csv
     """
     with ProgressDisplay("Planning") as display:
-        record = api.plan_memory(source, on_progress=display.update, **given(options))
+        record = profiler_cli.plan_memory(source, on_progress=display.update, **given(options))
     output.conclude(record)

@@ -7,7 +7,7 @@ import time
 
 import click
 
-from profiler_cli.errors import InputError
+from profiler_cli.core.errors import InputError
 from profiler_cli.report.document import printable
 
 _NARROWEST = 40

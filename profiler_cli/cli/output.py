@@ -1,29 +1,51 @@
 """Send a record to the terminal, to files and to other tools."""
 
 import contextlib
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
 import click
 
-from profiler_cli.cli.exports import Exports
+from profiler_cli.cli.external_exports import Exports
 from profiler_cli.cli.messages import show, tell, terminal, warn
-from profiler_cli.cli.step_summary import append_summary, summary_file
-from profiler_cli.errors import DeviceError, InputError
-from profiler_cli.record import Record
-from profiler_cli.report import FORMATS, render
+from profiler_cli.core.atomic_write import SWEEP_RECORD, check_writable, is_stream, write_atomically
+from profiler_cli.core.errors import DeviceError, InputError
+from profiler_cli.core.record import Record
 from profiler_cli.report.document import View
-from profiler_cli.report.files import (
-    SWEEP_RECORD,
-    check_writable,
-    is_stream,
-    write_atomically,
-)
+from profiler_cli.report.formats import FORMATS, render
 from profiler_cli.report.labels import short_names
 from profiler_cli.report.outline import warnings
 from profiler_cli.report.spreadsheet import check_view
 from profiler_cli.report.trace import has_trace, render_trace
 from profiler_cli.report.verdicts import complaints, exit_code
+
+# GitHub drops a step's whole summary when it is any larger.
+_MOST_BYTES = 1 << 20
+_CUT = b"\n\nThe rest is too long for a step summary. Save it with `-o FILE.md`.\n"
+
+
+def summary_file() -> Path | None:
+    """Return the file that the runner offers, once it is known to be writable."""
+    name = os.environ.get("GITHUB_STEP_SUMMARY")
+    if name:
+        append_summary(Path(name), "")
+    return Path(name) if name else None
+
+
+def append_summary(path: Path, markdown: str) -> None:
+    """Add as much as fits after what other commands of the step have written."""
+    try:
+        with path.open("ab") as file:
+            text = (("\n" if file.tell() and markdown else "") + markdown).encode()
+            room = _MOST_BYTES - file.tell()
+            if len(text) > room:
+                whole_lines = text[: max(0, room - len(_CUT))].rpartition(b"\n")[0]
+                text = whole_lines + _CUT if room >= len(_CUT) else b""
+            file.write(text)
+    except OSError as error:
+        raise InputError(f"Cannot write the step summary, {path}: {error.strerror}.") from error
+
 
 _EXTENSIONS = {".json": "json", ".md": "md", ".markdown": "md", ".csv": "csv", ".xml": "junit"}
 _EXTENSIONS |= {".html": "html", ".htm": "html"}

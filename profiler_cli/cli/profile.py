@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from profiler_cli import api
+import profiler_cli
 from profiler_cli.cli.flags.budgets import budget_options
 from profiler_cli.cli.flags.conversion import form_options
 from profiler_cli.cli.flags.devices import device_option, placement_options
@@ -15,10 +15,10 @@ from profiler_cli.cli.flags.output import report_options, trace_option
 from profiler_cli.cli.flags.quality import quality_options
 from profiler_cli.cli.flags.timing import timing_option, timing_options
 from profiler_cli.cli.flags.values import parsed
-from profiler_cli.cli.grid import run_grid
 from profiler_cli.cli.help import Command
 from profiler_cli.cli.output import Output
-from profiler_cli.units import parse_bytes, parse_wait
+from profiler_cli.cli.partial_results import run_grid
+from profiler_cli.core.units import parse_bytes, parse_wait
 
 
 @click.command(cls=Command)
@@ -78,4 +78,4 @@ def profile(models: tuple[str, ...], output: Output, **options: Any) -> None:
       mprof profile model.onnx --quantize none,int8 --data test.npz --budget 'top1>=0.9'
     """
     options["per_op"] |= output.trace is not None
-    run_grid(partial(api.profile, models), output, options)
+    run_grid(partial(profiler_cli.profile, models), output, options)

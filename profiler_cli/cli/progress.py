@@ -4,8 +4,8 @@ import sys
 import threading
 from typing import TYPE_CHECKING, Self
 
-from profiler_cli.api import Progress
 from profiler_cli.cli.messages import tell
+from profiler_cli.core.progress import Progress
 from profiler_cli.report.document import printable
 
 if TYPE_CHECKING:

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import click
 
-from profiler_cli import api
+import profiler_cli
 from profiler_cli.cli.flags.output import report_options, trace_option
 from profiler_cli.cli.help import Command
 from profiler_cli.cli.output import Output
-from profiler_cli.errors import InputError
-from profiler_cli.record import Record
+from profiler_cli.core.errors import InputError
+from profiler_cli.core.record import Record
 from profiler_cli.report.trace import has_trace
 
 
@@ -36,7 +36,7 @@ def report(records: tuple[Path, ...], output: Output) -> None:
       mprof report results.json --trace trace.json
       mprof report benchmark_model.log
     """
-    opened = [api.load_record(path) for path in records]
+    opened = [profiler_cli.load_record(path) for path in records]
     results = tuple(result for record in opened for result in record.results)
     record = opened[0] if len(opened) == 1 else Record(results=results)
     if output.trace and not has_trace(record):

@@ -2,11 +2,11 @@
 
 import click
 
-from profiler_cli.cli.ending import debug_option
+from profiler_cli.cli.exit_codes import debug_option
 from profiler_cli.cli.flags.lab import tls_options
 from profiler_cli.cli.help import Command
 from profiler_cli.cli.messages import log
-from profiler_cli.scheduler import Scheduler, checked
+from profiler_cli.core.scheduler_address import Scheduler, checked
 
 
 @click.command(cls=Command)
@@ -24,6 +24,6 @@ def scheduler(scheduler: Scheduler) -> None:
       mprof scheduler tls://0.0.0.0:8786
     """
     scheduler = checked(scheduler)
-    from profiler_cli.fleet.servers import run_scheduler
+    from profiler_cli.measure.lab.servers import run_scheduler
 
     run_scheduler(scheduler, log)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from profiler_cli import api
+import profiler_cli
 from profiler_cli.cli.flags.budgets import budget_options
 from profiler_cli.cli.flags.conversion import python_option
 from profiler_cli.cli.flags.devices import patience_options
@@ -19,15 +19,15 @@ from profiler_cli.cli.listing import show_listing
 from profiler_cli.cli.output import Output
 from profiler_cli.cli.progress import ProgressDisplay
 from profiler_cli.cli.trust import asking
-from profiler_cli.errors import InputError
-from profiler_cli.record import Record, Result
+from profiler_cli.core.errors import InputError
+from profiler_cli.core.record import Record, Result
 from profiler_cli.report.cells import counted
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
 from profiler_cli.report.verdicts import amount
 
 if TYPE_CHECKING:
-    from profiler_cli.sweeps.config import Config
-    from profiler_cli.sweeps.run import Plan
+    from profiler_cli.commands.sweep.config import SweepConfig
+    from profiler_cli.commands.sweep.run import SweepPlan
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +41,7 @@ class _Line:
 
 def _print_schema(ctx: click.Context, param: click.Parameter, wanted: bool) -> None:
     if wanted:
-        from profiler_cli.sweeps.schema import config_schema
+        from profiler_cli.commands.sweep.schema import config_schema
 
         click.echo(config_schema(), nl=False)
         ctx.exit()
@@ -106,7 +106,7 @@ def sweep(config: Path, folder: Path | None, dry_run: bool, output: Output, **op
 
     def run() -> Record:
         with ProgressDisplay("Reading the models") as display:
-            return api.sweep(
+            return profiler_cli.sweep(
                 config, folder, on_progress=display.update, on_result=finished.append, **options
             )
 
@@ -114,18 +114,18 @@ def sweep(config: Path, folder: Path | None, dry_run: bool, output: Output, **op
         record = asking(run, options)
     except KeyboardInterrupt:
         if finished:
-            output.finish(api.load_record(folder))
+            output.finish(profiler_cli.load_record(folder))
         raise
     output.conclude(record)
 
 
 def _list_points(config: Path, folder: Path | None, form: str, options: dict[str, Any]) -> None:
-    from profiler_cli.sweeps.lanes import Board
-    from profiler_cli.sweeps.run import open_command
+    from profiler_cli.commands.sweep.device_queues import SweepProgress
+    from profiler_cli.commands.sweep.run import open_command
 
     if form not in ("table", "json"):
         raise click.UsageError("--dry-run lists the points as a table or as JSON.")
-    plan = open_command(config, Board(lambda *state: None), **options).plan(folder)
+    plan = open_command(config, SweepProgress(lambda *state: None), **options).plan(folder)
     turns = {position: turn for turn, position in enumerate(plan.order, 1)}
     lines = [
         _Line(point.model, point.device, dict(point.options), turns.get(position))
@@ -134,7 +134,7 @@ def _list_points(config: Path, folder: Path | None, form: str, options: dict[str
     show_listing(form, "points", lines, _outline(plan, lines))
 
 
-def _outline(plan: "Plan", lines: list[_Line]) -> list[Block]:
+def _outline(plan: "SweepPlan", lines: list[_Line]) -> list[Block]:
     points = plan.config.points
     titles = [title for title in points[0].settings if title not in ("models", "devices")]
     columns = [Column("Model", False, 20), Column("Device", False)]
@@ -148,7 +148,7 @@ def _outline(plan: "Plan", lines: list[_Line]) -> list[Block]:
     return [heading, Facts(list(_shared(plan.config))), Table(columns, rows), Notes(plan.troubles)]
 
 
-def _shared(config: "Config") -> Iterator[tuple[str, str]]:
+def _shared(config: "SweepConfig") -> Iterator[tuple[str, str]]:
     """Yield what holds for every point, as it was understood."""
     for axis in config.axes:
         if len(axis.choices) == 1 and axis.key not in ("models", "devices"):

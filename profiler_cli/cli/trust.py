@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from profiler_cli.cli.messages import tell
-from profiler_cli.errors import UnconfirmedError, UntrustedError
+from profiler_cli.core.errors import UnconfirmedError, UntrustedError
 
 _Outcome = TypeVar("_Outcome")
 

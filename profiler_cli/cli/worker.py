@@ -4,14 +4,14 @@ import os
 
 import click
 
-from profiler_cli.cli.ending import debug_option
+from profiler_cli.cli.exit_codes import debug_option
 from profiler_cli.cli.flags.devices import device_option
 from profiler_cli.cli.flags.lab import host_name, tls_options
 from profiler_cli.cli.flags.values import parsed
 from profiler_cli.cli.help import Command
 from profiler_cli.cli.messages import log
-from profiler_cli.scheduler import Scheduler, checked
-from profiler_cli.units import parse_wait
+from profiler_cli.core.scheduler_address import Scheduler, checked
+from profiler_cli.core.units import parse_wait
 
 
 @click.command(cls=Command)
@@ -54,6 +54,6 @@ def worker(
     scheduler = checked(scheduler)
     # adb's server has no authentication, so a worker must not be the one that opens its port.
     os.environ["MPROF_ADB"] = os.environ.get("MPROF_ADB") or "running"
-    from profiler_cli.fleet.servers import Service
+    from profiler_cli.measure.lab.servers import WorkerService
 
-    Service(scheduler, device, name, listen, wait_s, log).run()
+    WorkerService(scheduler, device, name, listen, wait_s, log).run()

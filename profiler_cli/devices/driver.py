@@ -6,27 +6,24 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from profiler_cli.errors import DeviceError, ExitCode, InputError
-from profiler_cli.notices import Notify, ignore
-from profiler_cli.record import Conditions, Source
-from profiler_cli.scheduler import Scheduler
+from profiler_cli.core.errors import DeviceError, ExitCode, InputError
+from profiler_cli.core.progress import Notify, ignore
+from profiler_cli.core.record import Conditions, Source
+from profiler_cli.core.scheduler_address import Scheduler
 
 if TYPE_CHECKING:
-    from profiler_cli.devices.protocol import RunReport, Schedule, Workload
-
-#: Where all cores are equal, so many threads are the default at most.
-MOST_DEFAULT_THREADS = 4
+    from profiler_cli.devices.protocol import ModelWithInputs, RunReport, Schedule
 
 
 class DisconnectedError(DeviceError):
     """The link to a device broke. It may come back."""
 
 
-class UnsuitedError(InputError):
+class UnsupportedOptionError(InputError):
     """A device or a runner cannot do what a flag asks for, though another one might."""
 
 
-class AbsentError(UnsuitedError, DeviceError):
+class MissingBackendError(UnsupportedOptionError, DeviceError):
     """A flag asks for an accelerator or a runtime that this machine lacks."""
 
     exit_code = ExitCode.DEVICE_FAILED
@@ -76,7 +73,7 @@ class DeviceInfo:
 
 
 @dataclass(frozen=True, slots=True)
-class Access:
+class ConnectionOptions:
     """What a driver may do to reach a device."""
 
     #: Whether programs that a device file names may run without the user's agreement.
@@ -97,7 +94,7 @@ class Access:
 
 
 @dataclass(frozen=True, slots=True)
-class Tuning:
+class AcceleratorOptions:
     """What the user has to say to an accelerator."""
 
     options: tuple[tuple[str, str], ...] = ()
@@ -123,7 +120,7 @@ class Adapter:
 
 
 @dataclass(frozen=True, slots=True)
-class Setup:
+class RequestedBackend:
     """How the user wants a model run. None leaves the choice to the device."""
 
     runner: str | None = None
@@ -131,11 +128,11 @@ class Setup:
     cores: str | None = None
     #: Whether the user named the accelerator. If not, the device `gpu` takes its best.
     names_accelerator: bool = False
-    tuning: Tuning = field(default_factory=Tuning)
+    tuning: AcceleratorOptions = field(default_factory=AcceleratorOptions)
 
 
 @dataclass(frozen=True, slots=True)
-class Placement:
+class ResolvedBackend:
     """What a setup comes to on one device."""
 
     runner: str | None
@@ -144,13 +141,13 @@ class Placement:
     cores: tuple[int, ...] | None
     default_threads: int
     #: As much of the setup's as applies.
-    tuning: Tuning = field(default_factory=Tuning)
+    tuning: AcceleratorOptions = field(default_factory=AcceleratorOptions)
     #: On this machine, the part of it that does the work, as `--device` names that.
     part: str | None = None
     adapter: Adapter | None = None
 
 
-class Reading(NamedTuple):
+class MeterReading(NamedTuple):
     """The energy that a meter had counted by some moment of `time.monotonic`."""
 
     time_s: float
@@ -166,12 +163,12 @@ class Meter(ABC):
     window_s = 2.0
 
     @abstractmethod
-    def record(self) -> AbstractContextManager[list[Reading]]:
+    def record(self) -> AbstractContextManager[list[MeterReading]]:
         """Watch it. The list is complete when the block has ended."""
 
 
 @dataclass(frozen=True, slots=True)
-class Check:
+class HealthCheck:
     """One thing that `mprof doctor` looked at."""
 
     name: str
@@ -204,27 +201,29 @@ class Device(ABC):
     #: The runtimes that `place` may be asked about.
     engines: tuple[str, ...] = ("onnxruntime", "litert")
 
-    def place(self, runtime: str, setup: Setup) -> Placement:
-        """Check a setup before anything runs, or raise UnsuitedError."""
+    def place(self, runtime: str, setup: RequestedBackend) -> ResolvedBackend:
+        """Check a setup before anything runs, or raise UnsupportedOptionError."""
         chosen = {"--runner": setup.runner, "--cores": setup.cores}
         chosen["--accelerator"] = None if setup.accelerator == "cpu" else setup.accelerator
         for flag, value in chosen.items():
             if value is not None:
-                raise UnsuitedError(
+                raise UnsupportedOptionError(
                     f"{flag} {value} does not apply to {self.info.name}. It is for phones.",
                     option=flag,
                 )
-        return Placement(None, "cpu", None, self.info.default_threads or 1)
+        return ResolvedBackend(None, "cpu", None, self.info.default_threads or 1)
 
     @abstractmethod
-    def open(self, workload: "Workload", placement: Placement) -> AbstractContextManager[Session]:
+    def open(
+        self, workload: "ModelWithInputs", placement: ResolvedBackend
+    ) -> AbstractContextManager[Session]:
         """Get a workload there (push, build, flash), or raise DeviceError."""
 
-    def runs_sets(self, placement: Placement) -> bool:
+    def runs_sets(self, placement: ResolvedBackend) -> bool:
         """Tell whether its sessions take a schedule with `sets`, as scoring a model needs."""
         return False
 
-    def runtime_version(self, runtime: str, placement: Placement) -> str | None:
+    def runtime_version(self, runtime: str, placement: ResolvedBackend) -> str | None:
         """Name the version that would run, so that a sweep reuses no figure from another."""
         return None
 
@@ -232,7 +231,7 @@ class Device(ABC):
         """Return the memory that a runner could have now, if the device tells."""
         return None
 
-    def meter(self, placement: Placement) -> Meter | None:
+    def meter(self, placement: ResolvedBackend) -> Meter | None:
         """Return a counter of energy, if one can be read now."""
         return None
 
@@ -248,10 +247,12 @@ class Device(ABC):
         """Let go of whatever has been held since the device was found."""
 
 
-def placement_on(device: Device, runtime: str, setup: Setup) -> Placement:
-    """Return what a setup comes to on a device, or raise UnsuitedError."""
+def placement_on(device: Device, runtime: str, setup: RequestedBackend) -> ResolvedBackend:
+    """Return what a setup comes to on a device, or raise UnsupportedOptionError."""
     if runtime not in device.engines:
-        raise UnsuitedError(f"--runtime {runtime} is for this machine, not {device.info.name}.")
+        raise UnsupportedOptionError(
+            f"--runtime {runtime} is for this machine, not {device.info.name}."
+        )
     return device.place(runtime, setup)
 
 
@@ -259,7 +260,7 @@ class Driver(ABC):
     """A kind of device. The entry-point group `mprof.drivers` adds more."""
 
     @abstractmethod
-    def find(self, name: str, access: Access) -> Device | None:
+    def find(self, name: str, access: ConnectionOptions) -> Device | None:
         """Return the device that `--device` names, if it is of this kind."""
 
     @abstractmethod
@@ -270,6 +271,6 @@ class Driver(ABC):
         """Do so without disturbing some that are being timed. They may be left out."""
         return self.discover()
 
-    def diagnose(self) -> Sequence[Check]:
+    def diagnose(self) -> Sequence[HealthCheck]:
         """Check what this kind of device needs."""
         return []

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import get_args
 from urllib.parse import quote
 
-from profiler_cli.graph.dtypes import BITS
-from profiler_cli.record import LayerTime, Status
+from profiler_cli.core.record import LayerTime, Status
+from profiler_cli.graph.ir.dtypes import BITS
 
 _PREFIX = "@mprof "
 _VERSION = "1"
@@ -15,7 +15,7 @@ _NODE_COUNTS = "nodes", "nodes_on_cpu"
 
 
 @dataclass(frozen=True, slots=True)
-class Feed:
+class InputFile:
     """An input of the model, as a file of raw elements."""
 
     name: str
@@ -27,12 +27,12 @@ class Feed:
 
 
 @dataclass(frozen=True, slots=True)
-class Workload:
+class ModelWithInputs:
     """A model with its inputs."""
 
     runtime: str
     model: Path
-    feeds: tuple[Feed, ...]
+    feeds: tuple[InputFile, ...]
     external_files: tuple[Path, ...] = ()
     signature: str | None = None
     has_state: bool = False
@@ -179,7 +179,9 @@ class RunReport:
         self.facts[key] = value
 
 
-def runner_flags(workload: Workload, schedule: Schedule, place: Callable[[Path], str]) -> list[str]:
+def runner_flags(
+    workload: ModelWithInputs, schedule: Schedule, place: Callable[[Path], str]
+) -> list[str]:
     """Return a runner's command line. `place` gives the path of a file on the device."""
     flags = {
         "runtime": workload.runtime,
@@ -204,7 +206,7 @@ def runner_flags(workload: Workload, schedule: Schedule, place: Callable[[Path],
         "interval-ns": round(schedule.interval_s * 1e9),
     }
 
-    def file_of(feed: Feed) -> str:
+    def file_of(feed: InputFile) -> str:
         return f"{flags['outputs']}/{feed.path.name}" if schedule.sets else place(feed.path)
 
     inputs = [

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import entry_points
 
-from profiler_cli.devices.driver import Access, Check, Device, DeviceInfo, Driver
+from profiler_cli.core.errors import DeviceError, InputError, listing
+from profiler_cli.devices.driver import ConnectionOptions, Device, DeviceInfo, Driver, HealthCheck
 from profiler_cli.devices.local.driver import LocalDriver
-from profiler_cli.errors import DeviceError, InputError, listing
 
 ENTRY_POINT_GROUP = "mprof.drivers"
 
 
-def find_devices(names: Iterable[str], access: Access) -> list[Device]:
+def find_devices(names: Iterable[str], access: ConnectionOptions) -> list[Device]:
     """Return the devices that `--device` names, each once."""
     found: dict[str, Device] = {}
     for name in names:
@@ -25,16 +25,16 @@ def discover_devices(busy: Sequence[DeviceInfo] = ()) -> list[DeviceInfo]:
     return sorted(infos, key=lambda info: info.kind == "mcu")
 
 
-def diagnose() -> list[Check]:
+def diagnose() -> list[HealthCheck]:
     """Run every driver's checks."""
-    broken: list[Check] = []
+    broken: list[HealthCheck] = []
     return [check for driver in _drivers(broken) for check in driver.diagnose()] + broken
 
 
-def _find(name: str, access: Access) -> Device:
+def _find(name: str, access: ConnectionOptions) -> Device:
     if not name.strip():
         raise InputError('A device\'s name is empty. "mprof devices" lists them.')
-    broken: list[Check] = []
+    broken: list[HealthCheck] = []
     for driver in _drivers(broken):
         device = driver.find(name, access)
         if device is not None:
@@ -44,7 +44,7 @@ def _find(name: str, access: Access) -> Device:
     raise DeviceError(f'No device matches "{name}". Available: {available}.{advice}')
 
 
-def _drivers(broken: list[Check]) -> Iterator[Driver]:
+def _drivers(broken: list[HealthCheck]) -> Iterator[Driver]:
     """Yield the drivers, loading each only when it is reached, and note those that fail to."""
     yield LocalDriver()
     for entry in entry_points(group=ENTRY_POINT_GROUP):
@@ -52,12 +52,12 @@ def _drivers(broken: list[Check]) -> Iterator[Driver]:
             driver = entry.load()()
         except Exception as error:  # one package's fault must not take the other devices along
             remedy = f"Reinstall or remove the package that provides {entry.value}."
-            broken.append(Check(f"driver {entry.name}", False, str(error), remedy))
+            broken.append(HealthCheck(f"driver {entry.name}", False, str(error), remedy))
         else:
             yield driver
-    from profiler_cli.devices.described import DescribedDriver
+    from profiler_cli.devices.spec_only import SpecOnlyDriver
 
-    yield DescribedDriver()
+    yield SpecOnlyDriver()
     from profiler_cli.devices.mcu.driver import McuDriver
 
     yield McuDriver()

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from profiler_cli.errors import InputError, UntrustedError, listing
-from profiler_cli.folders import config_folder
-from profiler_cli.toolbox.cache import sha256_of
+from profiler_cli.core.downloads.cache import sha256_of
+from profiler_cli.core.errors import InputError, UntrustedError, listing
+from profiler_cli.core.paths import config_folder
 
 
 def require_trust(device_file: str, programs: Sequence[Path], commands: Sequence[str] = ()) -> None:

@@ -1,1 +1,1 @@
-"""One format-neutral graph, and a reader for each model format."""
+"""A model as a format-neutral graph: read it, and write an edited copy."""

@@ -1,1 +1,1 @@
-"""Which runs to make, on what inputs, and the statistics of their samples."""
+"""Run a model on a device, for its latency, accuracy, energy or time per operator."""

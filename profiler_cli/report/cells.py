@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from profiler_cli.record import Static, TensorInfo
-from profiler_cli.units import format_bytes, format_count, format_figure, format_shape
+from profiler_cli.core.record import Static, TensorInfo
+from profiler_cli.core.units import format_bytes, format_count, format_figure, format_shape
 
 UNKNOWN = "?"
 

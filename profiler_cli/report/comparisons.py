@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 
-from profiler_cli.record import Comparison, LatencyRatio, OutputDifference, Record, Result
+from profiler_cli.core.record import Comparison, LatencyRatio, OutputDifference, Record, Result
 from profiler_cli.report import cells, quality, timings, verdicts
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
 from profiler_cli.report.estimates import is_estimated

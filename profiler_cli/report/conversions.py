@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from profiler_cli.record import Conversion, OutputDifference, Proof, Result
+from profiler_cli.core.record import Conversion, OutputDifference, Proof, Result
 from profiler_cli.report import cells, verdicts
 from profiler_cli.report.comparisons import DIFFERENCE_COLUMNS, difference_cells
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table

@@ -3,11 +3,11 @@
 import heapq
 from collections.abc import Iterator, Mapping, Sequence
 
-from profiler_cli.record import Layer, OperatorTotal, Result, Rewrite, Static, TensorInfo
+from profiler_cli.core.record import Layer, OperatorTotal, Result, Rewrite, Static, TensorInfo
+from profiler_cli.core.units import format_shape
 from profiler_cli.report import cells
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table, View
 from profiler_cli.report.labels import model_name, sized_name
-from profiler_cli.units import format_shape
 
 _FORMAT_NAMES = {"onnx": "ONNX", "tflite": "TFLite", "ort": "ORT", "csv": "packing problem"}
 _MOST_LISTED = 6

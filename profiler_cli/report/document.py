@@ -3,7 +3,10 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
+
+from profiler_cli.core.units import format_bytes
 
 # Control characters, line separators, and those that turn the direction of writing.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -71,3 +74,29 @@ Block = Heading | Facts | Notes | Table | Chart
 def printable(text: str) -> str:
     """Spell out the characters with which a name could take over a terminal or break a line."""
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+_ROWS = 8
+_EIGHTHS = " ▁▂▃▄▅▆▇█"
+_WIDEST_BAR = 4
+
+
+def draw(chart: Chart, width: int) -> list[str]:
+    """Return the lines. Where steps must share a column, it shows the highest of them."""
+    count, peak = len(chart.values), max(chart.values, default=0)
+    if not peak:
+        return []
+    top = format_bytes(peak)
+    room = max(width - len(top) - 2, 8)
+    bars, thickness = min(count, room), max(1, min(_WIDEST_BAR, room // count))
+    edges = pairwise(count * n // bars for n in range(bars + 1))
+    heights = [-(-max(chart.values[a:b]) * _ROWS * 8 // peak) for a, b in edges]
+    lines = []
+    for row in reversed(range(_ROWS)):
+        cells = (_EIGHTHS[max(0, min(8, height - 8 * row))] * thickness for height in heights)
+        label = top if row == _ROWS - 1 else ""
+        lines.append(f"{label:>{len(top)}} {'┤' if label else '│'}{''.join(cells)}".rstrip())
+    first, last = f"step {chart.steps[0]:,}", f" {chart.steps[-1]:,}" * (count > 1)
+    lines.append(f"{0:>{len(top)}} └{'─' * bars * thickness}")
+    lines.append(" " * (len(top) + 2) + first + last.rjust(bars * thickness - len(first)))
+    return lines

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from profiler_cli.record import Calibrated, Estimate, LayerEstimate, Result, Target
+from profiler_cli.core.record import Calibrated, Estimate, LayerEstimate, Result, Target
 from profiler_cli.report import cells, training
 from profiler_cli.report.document import Block, Column, Heading, Notes, Table, View
 from profiler_cli.report.labels import axis_value, label, model_name, numbered, other_axes, setting

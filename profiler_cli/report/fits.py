@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from profiler_cli.record import Fit, Needs, Result, SplitStage
+from profiler_cli.core.record import Fit, Needs, Result, SplitStage
 from profiler_cli.report import cells, costs, verdicts
 from profiler_cli.report.document import Block, Column, Heading, Notes, Table, View
 from profiler_cli.report.plans import in_full

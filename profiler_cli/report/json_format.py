@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from profiler_cli.record import Record
+from profiler_cli.core.record import Record
 
 # Indented down to the sections' fields, with one line for each layer and each process's samples.
 _INDENTED_LEVELS = 5

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 from xml.etree import ElementTree
 
-from profiler_cli.record import Record, Result
+from profiler_cli.core.record import Record, Result
 from profiler_cli.report import cells, quality, verdicts
 from profiler_cli.report.document import printable
 from profiler_cli.report.estimates import is_estimated

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import PureWindowsPath
 
-from profiler_cli.record import Result, Source
+from profiler_cli.core.record import Result, Source
+from profiler_cli.core.units import format_cores
 from profiler_cli.report import cells
-from profiler_cli.units import format_cores
 
 #: Each setting's usual value, which goes unsaid, and how another one is worded.
 SETTINGS = {

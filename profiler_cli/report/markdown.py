@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from profiler_cli.report.charts import draw
 from profiler_cli.report.document import (
     Block,
     Chart,
@@ -12,6 +11,7 @@ from profiler_cli.report.document import (
     Heading,
     Notes,
     Table,
+    draw,
     printable,
 )
 

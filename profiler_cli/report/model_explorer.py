@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from profiler_cli.record import Layer, LayerWeights, Record, Result, Static
-from profiler_cli.report.files import folder_names
+from profiler_cli.core.atomic_write import folder_names
+from profiler_cli.core.record import Layer, LayerWeights, Record, Result, Static
 from profiler_cli.report.labels import form, series_names
 from profiler_cli.report.operators import joined_rows
 

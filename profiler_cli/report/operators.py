@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from profiler_cli.errors import listing
-from profiler_cli.record import Latency, Layer, LayerTime, Result
-from profiler_cli.record.operators import with_rates
+from profiler_cli.core.errors import listing
+from profiler_cli.core.record import Latency, Layer, LayerTime, Result
+from profiler_cli.core.record.operators import with_rates
 from profiler_cli.report import cells
 from profiler_cli.report.document import Block, Column, Heading, Notes, Table, View
 from profiler_cli.report.labels import label, numbered

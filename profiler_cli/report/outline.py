@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from profiler_cli.record import Record, Result
+from profiler_cli.core.record import Record, Result
 from profiler_cli.report import (
-    boards,
     comparisons,
     conversions,
     costs,
+    devices,
     estimates,
     fits,
     operators,
@@ -34,7 +34,7 @@ def outline(record: Record, view: View, with_warnings: bool) -> list[Block]:
     blocks += weights.blocks(record.results, view, names)
     blocks += conversions.blocks(record.results, names)
     if record.comparisons and not any(view):
-        blocks += boards.blocks(record.results, names)
+        blocks += devices.board_blocks(record.results, names)
     blocks += estimates.blocks(record.results, view, names)
     # An estimate's own table has its measurement's layers beside it.
     if not any(result.estimate and result.estimate.measured_ms for result in record.results):
@@ -49,7 +49,7 @@ def outline(record: Record, view: View, with_warnings: bool) -> list[Block]:
         if result.memory and not result.fit:
             blocks += plans.blocks(result, result.memory, view)
         if result.export:
-            blocks += boards.exported(result, result.export)
+            blocks += devices.exported(result, result.export)
         if result.fit:
             blocks += fits.blocks(result, result.fit, view)
     blocks += verdicts.blocks(record, names)

@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Iterator, Sequence
 
-from profiler_cli.record import Memory, MicroArena, PlacedBuffer, Result
+from profiler_cli.core.record import Memory, MicroArena, PlacedBuffer, Result
 from profiler_cli.report import cells, costs
 from profiler_cli.report.document import Block, Chart, Column, Facts, Heading, Notes, Table, View
 

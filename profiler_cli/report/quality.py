@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from profiler_cli.record import Evaluation, Metric, Result
-from profiler_cli.record.quality import IDENTICAL_DB
+from profiler_cli.core.record import Evaluation, Metric, Result
+from profiler_cli.core.record.quality import IDENTICAL_DB
 from profiler_cli.report import cells
 from profiler_cli.report.document import Block, Column, Heading, Notes, Table
 from profiler_cli.report.labels import have_same_sizes, label, model_name

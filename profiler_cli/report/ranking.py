@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from profiler_cli.record import Result
+from profiler_cli.core.record import Result
 
 
 class Standing(NamedTuple):

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import msgspec
 
-from profiler_cli.errors import InputError
-from profiler_cli.file_guard import note_inputs
-from profiler_cli.record import FORMAT_VERSION, Record
-from profiler_cli.report.files import SWEEP_RECORD
+from profiler_cli.core.atomic_write import SWEEP_RECORD
+from profiler_cli.core.errors import InputError
+from profiler_cli.core.file_guard import note_inputs
+from profiler_cli.core.record import FORMAT_VERSION, Record
 
 _MAKE_ONE = 'Save one with "mprof profile MODEL -o FILE.json".'
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from profiler_cli.record import Ranking, Record, Result, SweepSummary
+from profiler_cli.core.record import Ranking, Record, Result, SweepSummary
 from profiler_cli.report import cells, quality, verdicts
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
 from profiler_cli.report.labels import label

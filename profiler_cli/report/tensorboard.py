@@ -12,11 +12,11 @@ import time
 from collections.abc import Iterator
 from datetime import datetime
 
-from profiler_cli.errors import InputError
-from profiler_cli.record import Record, Result
+from profiler_cli.core.atomic_write import folder_names
+from profiler_cli.core.errors import InputError
+from profiler_cli.core.record import Record, Result
 from profiler_cli.report import cells, quality
 from profiler_cli.report.document import printable
-from profiler_cli.report.files import folder_names
 from profiler_cli.report.labels import (
     SETTINGS,
     is_partly_estimated,

@@ -8,7 +8,6 @@ then split in parts.
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from profiler_cli.report.charts import draw
 from profiler_cli.report.document import (
     Block,
     Chart,
@@ -17,6 +16,7 @@ from profiler_cli.report.document import (
     Heading,
     Notes,
     Table,
+    draw,
     printable,
 )
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from profiler_cli.record import Latency, Result, Target
-from profiler_cli.report import accelerators, boards, cells, phones
+from profiler_cli.core.record import Latency, Result, Target
+from profiler_cli.report import cells, devices
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
 from profiler_cli.report.labels import (
     SETTINGS,
@@ -81,14 +81,14 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
         for result in results
     ]
     columns = (*keys, *_SPEED, *_START, *map(Column, extra))
-    if all(map(boards.has_run_on_one, results)):  # they load nothing, and have no RSS
+    if all(map(devices.has_run_on_one, results)):  # they load nothing, and have no RSS
         columns, rows = (*keys, *_SPEED), [row[: len(keys) + len(_SPEED)] for row in rows]
     yield Table(columns, rows, keys=len(keys))
     yield Notes(list(_engines(results)))
-    yield from accelerators.blocks(results, names)
+    yield from devices.accelerator_blocks(results, names)
     for result in results:
-        yield from phones.drift(result, label(result, names))
-    yield from boards.blocks(results, names)
+        yield from devices.drift(result, label(result, names))
+    yield from devices.board_blocks(results, names)
     yield from _searches(results, names)
     yield from failures(results, names)
 
@@ -190,4 +190,4 @@ def _engines(results: Sequence[Result]) -> Iterator[str]:
         engines = [(t.runtime or "", t.runtime_version or "") for t in map(_target, own)]
         versioned = [engine for engine in engines if engine[1]] or engines
         names = ", ".join(dict.fromkeys(" ".join(engine).strip() for engine in versioned))
-        yield f"{device}: {'; '.join(filter(None, (names, phones.state_during(own))))}"
+        yield f"{device}: {'; '.join(filter(None, (names, devices.state_during(own))))}"

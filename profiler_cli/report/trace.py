@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 
-from profiler_cli.record import LayerTime, Record, Result
+from profiler_cli.core.record import LayerTime, Record, Result
 from profiler_cli.report.document import printable
 from profiler_cli.report.labels import short_names
 from profiler_cli.report.operators import NO_LAYER, is_stray, joined_rows, members_of, titled

@@ -8,7 +8,7 @@ import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from profiler_cli.record import Record, Result
+from profiler_cli.core.record import Record, Result
 from profiler_cli.report.document import printable
 from profiler_cli.report.labels import is_partly_estimated, series_names, time_source
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from profiler_cli.record import Result
-from profiler_cli.record.training import ScalingPoint, Training, TrainingMemory
+from profiler_cli.core.record import Result
+from profiler_cli.core.record.estimates import ScalingPoint, Training, TrainingMemory
+from profiler_cli.core.units import format_duration, format_rate
 from profiler_cli.report import cells
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table, View
-from profiler_cli.units import format_duration, format_rate
 
 _DAY_S = 86_400
 _PASSES = ("forward_ms", "backward_data_ms", "backward_weights_ms", "update_ms")

@@ -3,13 +3,21 @@
 import math
 from collections.abc import Iterator, Mapping
 
-from profiler_cli.errors import ExitCode
-from profiler_cli.record import BudgetVerdict, Comparison, EngineCheck, Proof, Record, Result, Unit
+from profiler_cli.core.errors import ExitCode
+from profiler_cli.core.record import (
+    BudgetVerdict,
+    Comparison,
+    EngineCheck,
+    Proof,
+    Record,
+    Result,
+    Unit,
+)
+from profiler_cli.core.units import format_bytes, format_figure
 from profiler_cli.report.cells import counted
 from profiler_cli.report.document import Block, Heading, Notes
 from profiler_cli.report.labels import label
 from profiler_cli.report.quality import metrics_of, share_items
-from profiler_cli.units import format_bytes, format_figure
 
 _WORDS = {"pass": "Passed", "fail": "Failed", "inconclusive": "Inconclusive"}
 _SCOPES = {None: "", "activations": ", as planned activations alone,", "bundle": " of the bundle"}

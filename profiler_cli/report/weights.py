@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from profiler_cli.errors import listing
-from profiler_cli.record import LayerWeights, Result, WeightFigures
+from profiler_cli.core.errors import listing
+from profiler_cli.core.record import LayerWeights, Result, WeightFigures
 from profiler_cli.report import cells
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table, View
 from profiler_cli.report.labels import sized_name

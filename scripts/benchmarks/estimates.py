@@ -8,7 +8,7 @@ from typing import Any
 
 import profiler_cli
 from benchmarks import Row, models
-from profiler_cli.record import Result
+from profiler_cli.core.record import Result
 
 _ONNX = "bvlc_alexnet densenet121 inception_v1 inception_v2 resnet50 shufflenet squeezenet vgg19"
 _ON_BOARDS = ("kws_int8", "resnet8_int8", "vww_int8", "ad01_int8")

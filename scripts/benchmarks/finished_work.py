@@ -10,7 +10,7 @@ from statistics import median
 import profiler_cli
 from benchmarks import Row, models
 from bootstrap import LAVAPIPE, install_lavapipe
-from profiler_cli.examples import write_example
+from profiler_cli.graph.examples import write_example
 
 _ROUNDS = 5
 _LOOP = """

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from ai_edge_litert import schema_py_generated as schema
 
-from profiler_cli.graph.tflite.flatbuffer import packed
+from profiler_cli.graph.formats.tflite.flatbuffer import packed
 
 #: The tensors that each node adds up. The input is 0, and a node's output its position plus 1.
 Wiring = Sequence[Sequence[int]]

@@ -13,8 +13,8 @@ from playwright.sync_api import Browser, sync_playwright
 import profiler_cli
 from benchmarks import Row
 from bootstrap import install_programs
-from profiler_cli.report import render
 from profiler_cli.report.document import View
+from profiler_cli.report.formats import render
 
 _LAYERS, _FEW_LAYERS, _ROUNDS = 20_000, 100, 5
 _COMMANDS: dict[str, Callable[[Path], profiler_cli.Record]] = {

@@ -13,7 +13,7 @@ from onnx import helper
 
 import profiler_cli
 from benchmarks import Row
-from profiler_cli.record.training import Training
+from profiler_cli.core.record.estimates import Training
 
 #: A convolution is its channels, side, stride and padding, and is followed by a ReLU.
 _Layer = tuple[int, int, int, int] | str

@@ -10,10 +10,10 @@ import onnx
 import profiler_cli
 from benchmarks import Row, models
 from bootstrap import ROOT
-from profiler_cli.memory.lifetimes import Buffer
-from profiler_cli.memory.packing import promotions
-from profiler_cli.memory.problem import Problem
-from profiler_cli.record import Memory, PlacedBuffer
+from profiler_cli.analysis.memory.lifetimes import Buffer
+from profiler_cli.analysis.memory.packing import promotions
+from profiler_cli.analysis.memory.problem import PackingProblem
+from profiler_cli.core.record import Memory, PlacedBuffer
 
 _SHARED = ROOT.parent / "shared"
 _CAPACITY = 1_048_576
@@ -97,5 +97,5 @@ def _plan(path: Path, time_limit_s: float | None = None) -> Memory:
 
 
 def _greedy(placed: Sequence[PlacedBuffer]) -> int:
-    problem = Problem.of([Buffer(b.name, b.bytes, b.first, b.last) for b in placed])
+    problem = PackingProblem.of([Buffer(b.name, b.bytes, b.first, b.last) for b in placed])
     return next(promotions(problem, (-b.nbytes for b in problem.buffers))).arena_bytes

@@ -8,9 +8,16 @@ from pathlib import Path
 
 import profiler_cli
 from benchmarks import Row, models
-from profiler_cli.devices.driver import Access, Device, DeviceInfo, Driver, Placement, Session
-from profiler_cli.devices.protocol import RunReport, Schedule, Workload
-from profiler_cli.sweeps.config import read_config
+from profiler_cli.commands.sweep.config import read_config
+from profiler_cli.devices.driver import (
+    ConnectionOptions,
+    Device,
+    DeviceInfo,
+    Driver,
+    ResolvedBackend,
+    Session,
+)
+from profiler_cli.devices.protocol import ModelWithInputs, RunReport, Schedule
 
 _SIZES = (1_000, 10_000)
 
@@ -20,7 +27,7 @@ class Instant(Driver, Device, Session):
 
     info = DeviceInfo("instant", "bench", "instant", default_threads=1, source="emulated")
 
-    def find(self, name: str, access: Access) -> Device | None:
+    def find(self, name: str, access: ConnectionOptions) -> Device | None:
         """Answer to one name."""
         return self if name == self.info.name else None
 
@@ -29,7 +36,7 @@ class Instant(Driver, Device, Session):
         return []
 
     def open(
-        self, workload: Workload, placement: Placement
+        self, workload: ModelWithInputs, placement: ResolvedBackend
     ) -> contextlib.AbstractContextManager[Session]:
         """Prepare nothing."""
         return contextlib.nullcontext(self)

@@ -8,7 +8,7 @@ from statistics import median
 
 import profiler_cli
 from benchmarks import Row, models
-from profiler_cli.examples import write_example
+from profiler_cli.graph.examples import write_example
 
 _PAIRS = 30
 

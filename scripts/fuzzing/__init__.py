@@ -32,7 +32,9 @@ def load(name: str) -> ModuleType:
 
 def attempt(target: ModuleType, data: bytes, folder: Path) -> None:
     """Read one input, and raise whatever is a finding."""
-    from profiler_cli.errors import MprofError  # only now, so that the fuzzer can instrument it
+    from profiler_cli.core.errors import (
+        MprofError,  # only now, so that the fuzzer can instrument it
+    )
 
     with contextlib.suppress(MprofError):
         target.read(data, folder)

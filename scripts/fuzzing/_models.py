@@ -4,25 +4,25 @@ from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
-from profiler_cli.cost.sparsity import read_weights
-from profiler_cli.graph.model import Role, is_complete
-from profiler_cli.graph.read import read_model
-from profiler_cli.memory.planner import Rules, plan_graph
-from profiler_cli.notices import ignore
-from profiler_cli.planning import section_of
-from profiler_cli.record import ModelInfo, Record, Result
-from profiler_cli.report import render
+from profiler_cli.analysis.cost.sparsity import read_weights
+from profiler_cli.analysis.memory.planner import PlanOptions, plan_graph
+from profiler_cli.analysis.static import analyse, describe
+from profiler_cli.commands.memory.plan import section_of
+from profiler_cli.commands.pipeline.load import about
+from profiler_cli.core.progress import ignore
+from profiler_cli.core.record import ModelInfo, Record, Result
+from profiler_cli.graph.formats.registry import read_model
+from profiler_cli.graph.ir.model import Role, is_complete
 from profiler_cli.report.document import View
-from profiler_cli.static import analyse, describe
-from profiler_cli.subjects import about
+from profiler_cli.report.formats import render
 
 #: A few bytes can declare a weight of gigabytes. Reading that is slow, and no fault.
 _MOST_ELEMENTS = 2**20
-_RULES = Rules(in_place=True, reorder=True, time_limit_s=0)
+_RULES = PlanOptions(in_place=True, reorder=True, time_limit_s=0)
 
 
 # An endless loop is followed for about a second, which is no fault either.
-@mock.patch("profiler_cli.graph.loops._MOST_SIMULATED_TRIPS", 500)
+@mock.patch("profiler_cli.graph.ir.loops._MOST_SIMULATED_TRIPS", 500)
 def count_and_plan(path: Path) -> None:
     """Do what `inspect --weights --layers` and `memory` do, but never convert."""
     with about(path.name):

@@ -4,13 +4,13 @@ import math
 import re
 from random import Random
 
+from profiler_cli.core.record import Method, ModelInfo, Record, Result, Target
 from profiler_cli.devices.driver import DeviceInfo
 from profiler_cli.devices.protocol import RunReport
-from profiler_cli.measure.processes import Process
-from profiler_cli.measure.run import conclude
-from profiler_cli.record import Method, ModelInfo, Record, Result, Target
-from profiler_cli.report import render
+from profiler_cli.measure.timing.executor import Process
+from profiler_cli.measure.timing.run import conclude
 from profiler_cli.report.document import View
+from profiler_cli.report.formats import render
 
 _NUMBERS = (
     *(b"0", b"1", b"7", b"-1", b"1.5", b"1e-320", b"1e300", b"1e999", b"nan", b"", b"\xd9\xa3"),

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fuzzing._runs import check_record, mutate_text
-from profiler_cli.logs import read_log
+from profiler_cli.measure.vendor_logs import read_log
 
 MUTATIONS = 120
 mutate = mutate_text

@@ -12,13 +12,13 @@ import yaml
 from fuzzing import written
 from fuzzing._runs import mutate_text
 from fuzzing._trees import change
-from profiler_cli.devices.boards import KEYS
-from profiler_cli.devices.files import DeviceFile, find_device_file
+from profiler_cli.analysis.estimate.calibration import read_calibrations
+from profiler_cli.analysis.estimate.terms import KINDS, SHARED
+from profiler_cli.analysis.hardware.board import KEYS
+from profiler_cli.analysis.hardware.device_files import DeviceFile, find_device_file
+from profiler_cli.core.units import format_bytes, format_hertz
 from profiler_cli.devices.mcu.firmware import board_files
-from profiler_cli.devices.mcu.spec import Spec
-from profiler_cli.estimation.calibration import read_calibrations
-from profiler_cli.estimation.terms import KINDS, SHARED
-from profiler_cli.units import format_bytes, format_hertz
+from profiler_cli.devices.mcu.spec import BoardSpec
 
 MUTATIONS = 100
 _KIND = next(iter(KINDS))
@@ -112,7 +112,7 @@ def mutate(data: bytes, rng: Random) -> bytes:
 
 
 def _check_board(entry: DeviceFile) -> None:
-    spec = Spec.of(entry)
+    spec = BoardSpec.of(entry)
     spec.check()
     if spec.board.protocol is None:
         assert spec.compiler_flags

@@ -14,8 +14,8 @@ from onnx import helper, numpy_helper
 from fuzzing import written
 from fuzzing._models import count_and_plan
 from fuzzing._trees import INTEGERS
-from profiler_cli.cost.rules import RULES
-from profiler_cli.graph.model import TFLITE
+from profiler_cli.analysis.cost.rules import RULES
+from profiler_cli.graph.ir.model import TFLITE
 
 _HEAD = '<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1, "local": 1]>'
 _GRAPHS = (

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fuzzing import written
-from profiler_cli.memory.planner import Rules
-from profiler_cli.planning import plan_problem
+from profiler_cli.analysis.memory.planner import PlanOptions
+from profiler_cli.commands.memory.plan import plan_problem
 
 
 def seeds() -> Iterator[bytes]:
@@ -18,4 +18,4 @@ def seeds() -> Iterator[bytes]:
 
 def read(data: bytes, folder: Path) -> None:
     """Read and plan it."""
-    plan_problem(str(written(folder / "problem.csv", data)), Rules(time_limit_s=0.01))
+    plan_problem(str(written(folder / "problem.csv", data)), PlanOptions(time_limit_s=0.01))

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from profiler_cli import units
+from profiler_cli.core import units
 
 MUTATIONS = 1000
 _WRITERS: dict[Callable[[str], Any], Callable[[Any], object]] = {

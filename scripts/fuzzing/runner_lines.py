@@ -5,10 +5,10 @@ from pathlib import Path
 from unittest import mock
 
 from fuzzing._runs import check_report, mutate_text
-from profiler_cli.devices.android import shell
 from profiler_cli.devices.protocol import RunReport
-from profiler_cli.devices.watch import explain_exit
-from profiler_cli.graph.dtypes import BITS
+from profiler_cli.devices.transport import shell
+from profiler_cli.devices.watchdog import explain_exit
+from profiler_cli.graph.ir.dtypes import BITS
 
 MUTATIONS = 120
 mutate = mutate_text

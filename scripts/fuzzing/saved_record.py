@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fuzzing._records import example, mutate_json
-from profiler_cli.record import Record
-from profiler_cli.report import FORMATS, render
+from profiler_cli.core.record import Record
 from profiler_cli.report.document import View
+from profiler_cli.report.formats import FORMATS, render
 from profiler_cli.report.saved import parse_record
 
 MUTATIONS = 60

@@ -14,19 +14,19 @@ import numpy as np
 
 from fuzzing import written
 from fuzzing._runs import check_report, mutate_text
-from profiler_cli.devices.driver import Access
-from profiler_cli.devices.files import find_board_file
+from profiler_cli.analysis.hardware.device_files import find_board_file
+from profiler_cli.devices.driver import ConnectionOptions
 from profiler_cli.devices.mcu import output_check, session
-from profiler_cli.devices.mcu.job import Job
-from profiler_cli.devices.mcu.line import BoardError
-from profiler_cli.devices.mcu.mlperf_session import MlperfSession
-from profiler_cli.devices.mcu.reference import Reference
+from profiler_cli.devices.mcu.job import BoardJob
+from profiler_cli.devices.mcu.mlperf import MlperfSession
+from profiler_cli.devices.mcu.output_check import ReferenceOutputs
 from profiler_cli.devices.mcu.runner_session import RunnerSession
-from profiler_cli.devices.mcu.spec import Spec
-from profiler_cli.devices.protocol import Feed, Schedule, Workload
-from profiler_cli.examples import write_example
-from profiler_cli.graph.model import Model
-from profiler_cli.graph.read import read_model
+from profiler_cli.devices.mcu.serial_port import BoardError
+from profiler_cli.devices.mcu.spec import BoardSpec
+from profiler_cli.devices.protocol import InputFile, ModelWithInputs, Schedule
+from profiler_cli.graph.examples import write_example
+from profiler_cli.graph.formats.registry import read_model
+from profiler_cli.graph.ir.model import Model
 
 MUTATIONS = 120
 mutate = mutate_text
@@ -52,17 +52,23 @@ def seeds() -> Iterator[bytes]:
 
 def read(data: bytes, folder: Path) -> None:
     """Time a model on a board that says this, whatever it is asked."""
-    model, spec = _model(), Spec.of(find_board_file("nucleo-f401re"))
-    feed = Feed("x", "int8", (1,), written(folder / "input.bin", b"\0"))
+    model, spec = _model(), BoardSpec.of(find_board_file("nucleo-f401re"))
+    feed = InputFile("x", "int8", (1,), written(folder / "input.bin", b"\0"))
     kind = MlperfSession if b"m-ready" in data else RunnerSession
-    line, reference = _Replay(data), Reference(model, [np.zeros(_CLASSES)])
+    line, reference = _Replay(data), ReferenceOutputs(model, [np.zeros(_CLASSES)])
     with (
         mock.patch.object(session, "loaded", return_value=contextlib.closing(line)),
         mock.patch.object(output_check, "reference_for", return_value=reference),
         mock.patch.object(output_check, "micro_reference_for", return_value=reference),
         contextlib.ExitStack() as held,
     ):
-        board = kind(spec, Job(model), Workload("litert", model.path, (feed,)), Access(), held)
+        board = kind(
+            spec,
+            BoardJob(model),
+            ModelWithInputs("litert", model.path, (feed,)),
+            ConnectionOptions(),
+            held,
+        )
         schedule = Schedule(1, runs=2, warmup_runs=0, per_op=True)
         schedule = schedule if len(data) % 4 else replace(schedule, runs=None)
         check_report(board.run(schedule, lambda report: None))

@@ -10,8 +10,8 @@ import yaml
 
 from fuzzing import written
 from fuzzing._trees import change
-from profiler_cli.sweeps.config import read_config
-from profiler_cli.sweeps.keys import KEYS, SWEEP_KEYS
+from profiler_cli.commands.sweep.config import read_config
+from profiler_cli.commands.sweep.keys import KEYS, SWEEP_KEYS
 
 MUTATIONS = 100
 _CONFIGS = (

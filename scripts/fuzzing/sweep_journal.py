@@ -7,11 +7,11 @@ from random import Random
 
 from fuzzing import written
 from fuzzing._records import example, mutate_json
-from profiler_cli.record import Record, Result
-from profiler_cli.report.files import SWEEP_JOURNAL
+from profiler_cli.commands.sweep.journal import SweepFolder
+from profiler_cli.core.atomic_write import SWEEP_JOURNAL
+from profiler_cli.core.record import Record, Result
 from profiler_cli.report.json_format import render_json
 from profiler_cli.report.saved import parse_record
-from profiler_cli.sweeps.folder import Folder
 
 _SECTIONS = ("status", "error", "warnings", "model", "target", "latency", "environment", "point")
 
@@ -31,7 +31,7 @@ def seeds() -> Iterator[bytes]:
 def read(data: bytes, folder: Path) -> None:
     """Read it, and use its times and its results as a sweep that goes on does."""
     written(folder / SWEEP_JOURNAL, data)
-    journal = Folder(folder).read()
+    journal = SweepFolder(folder).read()
     sorted(filter(None, (journal.since, *(end.time for end in journal.ends))))
     results = tuple(result for saved in journal.points.values() for result in saved.results)
     parse_record(folder, render_json(Record(results=results)).encode())

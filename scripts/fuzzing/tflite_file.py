@@ -15,9 +15,9 @@ from ai_edge_litert import schema_py_generated as schema
 from fuzzing import written
 from fuzzing._models import count_and_plan
 from fuzzing._trees import INTEGERS
-from profiler_cli.examples.tflite_network import TfliteNetwork
-from profiler_cli.graph.tflite.flatbuffer import packed
-from profiler_cli.graph.tflite.probe import Probe
+from profiler_cli.graph.examples.tflite_network import TfliteNetwork
+from profiler_cli.graph.formats.tflite.flatbuffer import packed
+from profiler_cli.graph.formats.tflite.probe import ProbeReply
 
 MUTATIONS = 100
 _OPERATOR_CODES = max(code for name, code in vars(schema.BuiltinOperator).items() if name.isupper())
@@ -104,8 +104,10 @@ def read(data: bytes, folder: Path) -> None:
     """Read it. Most inputs that need the interpreter are told that it crashed, to save time."""
     with contextlib.ExitStack() as stack:
         if zlib.crc32(data) % _ONE_IN:
-            prober = stack.enter_context(mock.patch("profiler_cli.graph.tflite.model.Prober"))
-            prober().__enter__().ask.return_value = Probe(error="it crashed")
+            prober = stack.enter_context(
+                mock.patch("profiler_cli.graph.formats.tflite.model.Prober")
+            )
+            prober().__enter__().ask.return_value = ProbeReply(error="it crashed")
         count_and_plan(written(folder / "model.tflite", data))
 
 

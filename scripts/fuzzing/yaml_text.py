@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fuzzing import written
-from profiler_cli.errors import InputError
-from profiler_cli.yaml_file import Value, read_yaml
+from profiler_cli.core.errors import InputError
+from profiler_cli.core.yaml_reader import YamlNode, read_yaml
 
 _TEXT = """%YAML 1.1
 ---
@@ -41,7 +41,7 @@ def read(data: bytes, folder: Path) -> None:
             _use(value)
 
 
-def _use(value: Value) -> None:
+def _use(value: YamlNode) -> None:
     """Text must be fit to print, and a path fit to open."""
     value.text().encode()
     with contextlib.suppress(OSError):

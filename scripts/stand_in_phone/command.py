@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import click
 
-from profiler_cli.units import parse_bytes, parse_seconds
+from profiler_cli.core.units import parse_bytes, parse_seconds
 from stand_in_phone.phone import Phone
 
 _Action = Callable[[Phone], None]

@@ -22,7 +22,7 @@ def test_help_groups_every_command_under_a_question_and_loads_none():
     finished = mprof("--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     assert "Does it fit?\n  memory " in finished.stdout
     assert all(f"\n  {name} " in finished.stdout for name in COMMANDS)
-    assert "profiler_cli.record" not in finished.stderr
+    assert "profiler_cli.core.record" not in finished.stderr
 
 
 def test_a_commands_help_has_headings_and_no_flag_that_does_nothing():

@@ -8,10 +8,10 @@ from pathlib import Path
 import psutil
 import pytest
 
+from profiler_cli.core.progress import ignore
 from profiler_cli.devices.driver import DeviceInfo
-from profiler_cli.examples import write_example
-from profiler_cli.measure.lock import device_lock
-from profiler_cli.notices import ignore
+from profiler_cli.graph.examples import write_example
+from profiler_cli.measure.timing.lock import device_lock
 from tests.support.command import QUICK, mprof, results, start_mprof, validated
 from tests.support.onnx_models import endless, tiny
 

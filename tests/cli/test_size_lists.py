@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import profiler_cli
-from profiler_cli.errors import InputError
+from profiler_cli.core.errors import InputError
 from profiler_cli.report.labels import series_names, short_names
 from profiler_cli.report.page.headlines import headlines
 from profiler_cli.report.quality import quality_front

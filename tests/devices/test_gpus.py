@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import profiler_cli
-from profiler_cli.devices.driver import Access, Setup, Tuning
+from profiler_cli.devices.driver import AcceleratorOptions, ConnectionOptions, RequestedBackend
 from profiler_cli.devices.registry import find_devices
-from profiler_cli.evaluation.outputs import read_feeds, run_once
-from profiler_cli.graph.dimensions import ShapeRequest
-from profiler_cli.graph.read import read_model
-from profiler_cli.measure.processes import Operator
-from profiler_cli.measure.workload import make_workload
+from profiler_cli.graph.formats.registry import read_model
+from profiler_cli.graph.ir.dimensions import ShapeRequest
+from profiler_cli.measure.accuracy.outputs import read_feeds, run_once
+from profiler_cli.measure.inputs.workload import make_workload
+from profiler_cli.measure.timing.executor import DeviceExecutor
 from tests.support.command import QUICK, mprof, refusal, results
 from tests.support.gpus import ON_GPU, build_library
 from tests.support.onnx_models import save, tiny
@@ -45,9 +45,13 @@ def split_tflite():
 
 def outputs(path, device, request=None, **tuning):
     workload = make_workload(read_model(path, request or ShapeRequest()), {}, 0, Path())
-    (found,) = find_devices([device], Access())
-    placement = found.place(workload.runtime, Setup(tuning=Tuning(allow_software=True, **tuning)))
-    return run_once(Operator(found, Access()), workload, placement, read_feeds(workload))
+    (found,) = find_devices([device], ConnectionOptions())
+    placement = found.place(
+        workload.runtime, RequestedBackend(tuning=AcceleratorOptions(allow_software=True, **tuning))
+    )
+    return run_once(
+        DeviceExecutor(found, ConnectionOptions()), workload, placement, read_feeds(workload)
+    )
 
 
 @pytest.mark.parametrize(("build", "tolerance"), [(convolution, 1e-5), (dense, 1e-2)])

@@ -11,7 +11,7 @@ import profiler_cli
 from profiler_cli.devices.local import machine
 from profiler_cli.devices.local.process import run_process
 from profiler_cli.devices.protocol import RunReport, Schedule
-from profiler_cli.examples import write_example
+from profiler_cli.graph.examples import write_example
 from tests.support.devices import device_named, outputs_on, workload_of
 from tests.support.onnx_models import save, tiny
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from profiler_cli.devices.driver import Adapter
-from profiler_cli.devices.local.survey import survey
+from profiler_cli.devices.local.accelerators import survey
 from tests.support.command import refusal
 from tests.support.onnx_models import tiny
 from tests.support.public import ROOT

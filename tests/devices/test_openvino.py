@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 
 import profiler_cli
-from profiler_cli.devices.driver import Setup, Tuning
-from profiler_cli.evaluation.outputs import read_feeds, run_once
-from profiler_cli.graph.dimensions import ShapeRequest
-from profiler_cli.graph.read import read_model
-from profiler_cli.measure.processes import this_machine
-from profiler_cli.measure.workload import make_workload
+from profiler_cli.devices.driver import AcceleratorOptions, RequestedBackend
+from profiler_cli.graph.formats.registry import read_model
+from profiler_cli.graph.ir.dimensions import ShapeRequest
+from profiler_cli.measure.accuracy.outputs import read_feeds, run_once
+from profiler_cli.measure.inputs.workload import make_workload
+from profiler_cli.measure.timing.executor import this_machine
 from tests.support.command import QUICK, mprof, results
 from tests.support.onnx_models import save, tiny
 from tests.support.public import ROOT
@@ -39,7 +39,7 @@ def tflite_by_another_name():
 def test_its_outputs_match_those_of_the_formats_own_runtime(build):
     workload = make_workload(read_model(build(), ShapeRequest(batch=2)), {}, 0, Path())
     operator, inputs = this_machine(print), read_feeds(workload)
-    setup = Setup(tuning=Tuning((("INFERENCE_PRECISION_HINT", "f32"),)))
+    setup = RequestedBackend(tuning=AcceleratorOptions((("INFERENCE_PRECISION_HINT", "f32"),)))
     (expected,), (found,) = (
         run_once(
             operator, replace(workload, runtime=name), operator.device.place(name, setup), inputs

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import profiler_cli
-from profiler_cli.errors import InputError
+from profiler_cli.core.errors import InputError
 from tests.support.command import QUICK, mprof, refusal, results
 from tests.support.onnx_models import inspected
 from tests.support.tflite_models import Builder

@@ -1,7 +1,7 @@
 import pytest
 
 from profiler_cli import InputError
-from profiler_cli.graph.dimensions import DeclaredInput, ShapeRequest, resolve
+from profiler_cli.graph.ir.dimensions import DeclaredInput, ShapeRequest, resolve
 from tests.support.onnx_models import inspected, save
 
 TEXT = [DeclaredInput("ids", ("batch", "length")), DeclaredInput("mask", ("batch", "length"))]

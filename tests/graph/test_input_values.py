@@ -5,8 +5,8 @@ import pytest
 
 import profiler_cli
 from profiler_cli import InputError
-from profiler_cli.evaluation.outputs import generated_inputs
-from profiler_cli.graph.read import read_model
+from profiler_cli.graph.formats.registry import read_model
+from profiler_cli.measure.accuracy.outputs import generated_inputs
 from tests.support.decoders import decoder_with_length_inputs, grouped_decoder, grouped_macs
 from tests.support.onnx_models import inspected, save
 

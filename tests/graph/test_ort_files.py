@@ -4,8 +4,8 @@ from pathlib import Path
 import onnxruntime
 import pytest
 
-from profiler_cli.errors import InputError
-from profiler_cli.graph.read import read_model
+from profiler_cli.core.errors import InputError
+from profiler_cli.graph.formats.registry import read_model
 from tests.support.command import QUICK, mprof, refusal, results
 from tests.support.onnx_models import save
 

@@ -11,16 +11,16 @@ import psutil
 import pytest
 
 import profiler_cli
-from profiler_cli.devices.android import gauge
-from profiler_cli.devices.driver import Placement, Reading
+from profiler_cli.core.errors import DeviceError
+from profiler_cli.devices.android import battery_meter
+from profiler_cli.devices.driver import MeterReading, ResolvedBackend
 from profiler_cli.devices.local import meters
-from profiler_cli.errors import DeviceError
-from profiler_cli.measure.energy import Span, energy_of, whole_periods
-from profiler_cli.report import render
+from profiler_cli.measure.timing.energy import Span, energy_of, whole_periods
 from profiler_cli.report.document import View
+from profiler_cli.report.formats import render
 from tests.support.onnx_models import tiny
 
-CPU = Placement(None, "cpu", None, 1)
+CPU = ResolvedBackend(None, "cpu", None, 1)
 
 
 @pytest.fixture(autouse=True)
@@ -72,7 +72,7 @@ def every_moment():
 
 def test_idle_power_is_taken_off():
     # 10 W until 2 s, then 30 W, with an inference every 50 ms: 20 W x 0.05 s.
-    readings = [Reading(*each) for each in ((0.1, 1), (2, 20), (2.5, 35), (4, 80), (5, 110))]
+    readings = [MeterReading(*each) for each in ((0.1, 1), (2, 20), (2.5, 35), (4, 80), (5, 110))]
     energy = energy_of("a meter", readings, [Span(0, 2)], Span(2.4, 4.4), 0.05)
     assert (energy.idle_w, energy.busy_w, energy.window_s) == pytest.approx((10, 30, 2))
     assert energy.inference_mj == pytest.approx(1000)
@@ -87,7 +87,7 @@ def test_a_paced_run_counts_whole_inferences(period_s):
         """Half a watt throughout, and 1 J in the 10 ms of each inference."""
         return time_s / 2 + sum(min(max(time_s - start_s, 0), 0.01) * 100 for start_s in starts_s)
 
-    readings = [Reading(n / 20 + 0.003, joules(n / 20 + 0.003)) for n in range(500)]
+    readings = [MeterReading(n / 20 + 0.003, joules(n / 20 + 0.003)) for n in range(500)]
     work = whole_periods(4.01, count, period_s, busy_s=0.01, settling_s=1)
     energy = energy_of("a meter", readings, [Span(1, 3)], work, period_s)
     assert energy.inference_mj == pytest.approx(1000)
@@ -97,7 +97,7 @@ def test_a_paced_run_counts_whole_inferences(period_s):
     ("joules", "words"), [((0, 10, 20, 30.1), "hardly rose"), ((0, 10), "did not move")]
 )
 def test_a_counter_that_shows_nothing_gives_no_figure(joules, words):
-    readings = [Reading(*each) for each in enumerate(joules)]
+    readings = [MeterReading(*each) for each in enumerate(joules)]
     with pytest.raises(DeviceError, match=words):
         energy_of("a meter", readings, [Span(0, 1)], Span(2, 3), 0.05)
 
@@ -109,7 +109,7 @@ def noisy_energies(rise_w, memory):
         shocks = math.sqrt(1 - memory**2) * rng.standard_normal(len(times_s))
         noise = np.array(list(itertools.accumulate(shocks, lambda x, new: memory * x + new)))
         watts = 10 + 2 * noise + rise_w * (abs(times_s - 5) < 1.7)
-        readings = list(map(Reading, times_s, 0.05 * np.cumsum(watts)))
+        readings = list(map(MeterReading, times_s, 0.05 * np.cumsum(watts)))
         with contextlib.suppress(DeviceError):
             yield energy_of("a meter", readings, [Span(1, 3), Span(7.7, 9.7)], Span(4.5, 6.5), 1e-3)
 
@@ -123,7 +123,7 @@ def test_noise_is_not_reported_as_energy_and_the_interval_holds_the_true_value(m
 
 
 def test_a_load_that_starts_midway_and_stays_is_not_the_models_energy():
-    readings = [Reading(n / 20, n / 2 + max(0, n - 70)) for n in range(200)]  # 10 W, then 30 W
+    readings = [MeterReading(n / 20, n / 2 + max(0, n - 70)) for n in range(200)]  # 10 W, then 30 W
     with pytest.raises(DeviceError, match="hardly rose"):
         energy_of("a meter", readings, [Span(1, 3), Span(7.7, 9.7)], Span(4.5, 6.5), 1e-3)
 
@@ -175,19 +175,19 @@ def test_a_profile_reports_the_energy_and_names_its_source(zone, every_moment):
 
 def test_a_gauge_of_either_sign_is_integrated():
     log = "10.00 -250000 4000000\n11.00 -750000 4000000\n11.50\n13.00 750000 4000000"
-    assert gauge.integrated(log, 100) == [(110, 0), (111, 2), (113, 8)]
+    assert battery_meter.integrated(log, 100) == [(110, 0), (111, 2), (113, 8)]
 
 
 def test_a_gauge_that_counts_milliamperes_is_not_believed():
     with pytest.raises(DeviceError, match="cannot be right"):
-        gauge.integrated("10.00 -250 4000000\n11.00 -750 4000000", 0)
+        battery_meter.integrated("10.00 -250 4000000\n11.00 -750 4000000", 0)
 
 
 @pytest.mark.parametrize("way", ["files", "service"])
 def test_a_phone_on_its_battery_reports_energy(start_phone, every_moment, monkeypatch, way):
     phone = start_phone(ro_boot_qemu="0")
     monkeypatch.setenv("ANDROID_SERIAL", phone.address)
-    monkeypatch.setattr(gauge._Gauge, "window_s", 2.0)
+    monkeypatch.setattr(battery_meter._Gauge, "window_s", 2.0)
     battery = "sys/class/power_supply/battery" if way == "files" else "hidden"
     phone.body.write(f"{battery}/voltage_now", "4100000")
     script = f'#!/bin/sh\ncat "$PHONE/{battery}/current_now"'
@@ -212,4 +212,4 @@ def test_a_phone_on_its_battery_reports_energy(start_phone, every_moment, monkey
     result = profile()
     assert (found := result.energy), result.warnings
     assert found.idle_w < 1 < 3 < found.busy_w <= 4.11
-    assert not list(phone.body.root.rglob("gauge.log"))
+    assert not list(phone.body.root.rglob("battery_meter.log"))

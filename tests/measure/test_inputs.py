@@ -5,9 +5,9 @@ import pytest
 
 import profiler_cli
 from profiler_cli import InputError
-from profiler_cli.graph.dimensions import ShapeRequest
-from profiler_cli.graph.read import read_model
-from profiler_cli.measure.workload import make_workload
+from profiler_cli.graph.formats.registry import read_model
+from profiler_cli.graph.ir.dimensions import ShapeRequest
+from profiler_cli.measure.inputs.workload import make_workload
 from tests.support.onnx_models import save, tiny
 from tests.support.public import MINILM, PIPER, public_model
 from tests.support.tflite_models import Builder

@@ -1,7 +1,7 @@
 import pytest
 
-from profiler_cli.measure.search import MOST_BATCH, next_batch
-from profiler_cli.record import BatchTrial
+from profiler_cli.core.record import BatchTrial
+from profiler_cli.measure.timing.batch_search import MOST_BATCH, next_batch
 from tests.support.command import QUICK, mprof, refusal, results
 from tests.support.onnx_models import save, tiny
 

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from profiler_cli.arguments import process_count
+from profiler_cli.commands.pipeline.request import process_count
+from profiler_cli.core.record import Method
 from profiler_cli.devices.protocol import RunReport
-from profiler_cli.measure.plan import schedules
-from profiler_cli.measure.processes import Process
-from profiler_cli.measure.statistics import summarise, t_quantile
-from profiler_cli.record import Method
+from profiler_cli.measure.timing.executor import Process
+from profiler_cli.measure.timing.run import schedules
+from profiler_cli.measure.timing.statistics import summarise, t_quantile
 
 
 def latency(*processes_ms, batch=1):

@@ -14,8 +14,8 @@ from tensorboard.plugins.hparams import api_pb2, backend_context, list_session_g
 
 import profiler_cli
 from profiler_cli import InputError
-from profiler_cli.cli.exports import Exports
-from profiler_cli.record import Latency, LayerTime, Record, Target
+from profiler_cli.cli.external_exports import Exports
+from profiler_cli.core.record import Latency, LayerTime, Record, Target
 from tests.support.command import mprof, refusal
 from tests.support.onnx_models import inspected, parse, save, tiny
 from tests.support.tflite_models import Builder

@@ -8,9 +8,9 @@ import pytest
 from markdown_it import MarkdownIt
 
 from profiler_cli import InputError, load_record
-from profiler_cli.report import render
+from profiler_cli.core.atomic_write import write_atomically
 from profiler_cli.report.document import Column, Table, View
-from profiler_cli.report.files import write_atomically
+from profiler_cli.report.formats import render
 from profiler_cli.report.terminal import render_terminal
 
 HERE = Path(__file__).parent

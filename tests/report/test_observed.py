@@ -3,13 +3,13 @@ from dataclasses import replace
 
 import pytest
 
-from profiler_cli.arguments import judge_of
-from profiler_cli.graph.dimensions import ShapeRequest
-from profiler_cli.graph.read import read_model
-from profiler_cli.notices import ignore
-from profiler_cli.record import Method, Record
-from profiler_cli.static import analyse
-from profiler_cli.subjects import open_graph_subject
+from profiler_cli.analysis.static import analyse
+from profiler_cli.commands.pipeline.load import open_graph_subject
+from profiler_cli.commands.pipeline.request import judge_of
+from profiler_cli.core.progress import ignore
+from profiler_cli.core.record import Method, Record
+from profiler_cli.graph.formats.registry import read_model
+from profiler_cli.graph.ir.dimensions import ShapeRequest
 from tests.support.command import mprof
 from tests.support.onnx_models import save
 

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from profiler_cli import InputError, load_record
-from profiler_cli.report import render
 from profiler_cli.report.document import View
+from profiler_cli.report.formats import render
 from tests.support.command import mprof
 from tests.support.page_records import (
     KINDS,
@@ -42,10 +42,10 @@ def test_the_command_writes_the_page_to_a_file_and_to_standard_output():
 def test_only_a_page_loads_the_code_for_pages_and_none_imports_plotly():
     code = """if True:
         import sys, profiler_cli.cli.main
-        from profiler_cli.report import FORMATS, View, render
+        from profiler_cli.report.formats import FORMATS, View, render
         record = profiler_cli.load_record(sys.argv[1])
         for form in sorted(FORMATS, key=lambda form: form == "html"):
-            assert "profiler_cli.report.page" not in sys.modules
+            assert "profiler_cli.report.page.render" not in sys.modules
             render(record, form, View())
         assert "plotly" not in sys.modules
     """

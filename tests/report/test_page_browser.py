@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from profiler_cli.report import render
 from profiler_cli.report.document import View
+from profiler_cli.report.formats import render
 from tests.support.browser import column, drawn, sort_by
 from tests.support.page_records import (
     KINDS,

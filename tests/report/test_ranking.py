@@ -1,10 +1,10 @@
 """One result beats another only where their intervals separate."""
 
-from profiler_cli.record import Record
-from profiler_cli.report import render
+from profiler_cli.commands.sweep.config import read_config
+from profiler_cli.commands.sweep.summary import summarise
+from profiler_cli.core.record import Record
 from profiler_cli.report.document import View
-from profiler_cli.sweeps.config import read_config
-from profiler_cli.sweeps.summary import summarise
+from profiler_cli.report.formats import render
 from tests.support.page_records import inspected, timed
 
 

@@ -11,10 +11,10 @@ import onnxruntime
 import pytest
 
 import profiler_cli
-from profiler_cli.devices.android.tools import LITERT_VERSION, ONNXRUNTIME_VERSION
+from profiler_cli.core.downloads.packages import Wheel, install
+from profiler_cli.core.progress import ignore
 from profiler_cli.devices.protocol import Schedule
-from profiler_cli.notices import ignore
-from profiler_cli.toolbox.packages import Wheel, install
+from profiler_cli.devices.remote.runtime_libs import LITERT_VERSION, ONNXRUNTIME_VERSION
 from tests.support.devices import outputs_on, run_on, workload_of
 from tests.support.onnx_models import save, tiny
 from tests.support.operator_times import groups, per_op

@@ -5,15 +5,18 @@ from pathlib import Path
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from profiler_cli.devices.android.agent_build import (
+from profiler_cli.core.progress import ignore
+from profiler_cli.devices.remote.agent_build import (
+    ARM32,
+    ARM64,
     SHIPPED,
     SOURCE,
+    X86_64,
+    Platform,
     agent_for,
     build,
     shipped_agent,
 )
-from profiler_cli.devices.android.platforms import ARM32, ARM64, X86_64, Platform
-from profiler_cli.notices import ignore
 
 #: Each has been in Android's libc.so or libdl.so since Android 5.
 IN_BIONIC = set(

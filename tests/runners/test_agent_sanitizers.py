@@ -9,10 +9,10 @@ import ai_edge_litert
 import onnxruntime
 import pytest
 
-from profiler_cli.devices.android.agent_build import SOURCE
 from profiler_cli.devices.local.process import run_process
 from profiler_cli.devices.protocol import Schedule, runner_flags
-from tests.codegen.running import SANITIZERS, cc
+from profiler_cli.devices.remote.agent_build import SOURCE
+from tests.devices.mcu.codegen.running import SANITIZERS, cc
 from tests.support.devices import workload_of
 from tests.support.onnx_models import save
 from tests.support.public import public_model

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import profiler_cli
-from profiler_cli.report import FORMATS, render
 from profiler_cli.report.document import View
+from profiler_cli.report.formats import FORMATS, render
 from tests.support.command import mprof, validated
 from tests.support.conversions import convnet
 

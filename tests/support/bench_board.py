@@ -8,9 +8,9 @@ import threading
 import tty
 from pathlib import Path
 
-from profiler_cli.devices.files import find_device_file
+from profiler_cli.analysis.hardware.device_files import find_device_file
 from profiler_cli.devices.mcu.emulator import emulate
-from profiler_cli.devices.mcu.spec import Spec
+from profiler_cli.devices.mcu.spec import BoardSpec
 
 
 class BenchBoard:
@@ -39,7 +39,7 @@ class BenchBoard:
         os.close(self._slave)
 
     def _relay(self):
-        spec, line = Spec.of(find_device_file("qemu-stm32f4")), None
+        spec, line = BoardSpec.of(find_device_file("qemu-stm32f4")), None
         with contextlib.ExitStack() as running:
             while not self._ended.is_set():
                 if self.inbox.exists():

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import pytest
 
-from profiler_cli.codegen.program import generate
-from profiler_cli.devices.files import find_device_file
+from profiler_cli.analysis.hardware.device_files import find_device_file
+from profiler_cli.core.progress import ignore
+from profiler_cli.devices.mcu.codegen.program import generate
 from profiler_cli.devices.mcu.emulator import NS_AN_INSTRUCTION, PROGRAM, emulate
 from profiler_cli.devices.mcu.firmware import build_firmware, image_size
-from profiler_cli.devices.mcu.spec import Spec
-from profiler_cli.devices.mcu.talk import RunnerTalk
-from profiler_cli.graph.read import read_model
-from profiler_cli.notices import ignore
+from profiler_cli.devices.mcu.serial_protocol import RunnerProtocol
+from profiler_cli.devices.mcu.spec import BoardSpec
+from profiler_cli.graph.formats.registry import read_model
 
 
 class BoardRun(NamedTuple):
@@ -31,7 +31,7 @@ def need_qemu():
 
 def image_for(device, path, **replaced):
     """Build the firmware, with other text for some of its C files: `main="..."`."""
-    spec = Spec.of(find_device_file(device))
+    spec = BoardSpec.of(find_device_file(device))
     files = {**generate(read_model(Path(path)), spec.kernels).files}
     files |= {f"{name}.c": text for name, text in replaced.items()}
     return spec, build_firmware(spec, files, ignore).image
@@ -42,7 +42,7 @@ def on_board(device, path, samples, per_op=False):
     need_qemu()
     spec, image = image_for(device, path)
     with emulate(spec, image) as line:
-        talk, outputs = RunnerTalk(line), []
+        talk, outputs = RunnerProtocol(line), []
         talk.greet(60)
         for sample in samples:
             talk.load([array.tobytes() for array in sample])

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from profiler_cli.conversion import tools
-from profiler_cli.folders import cache_folder
-from profiler_cli.notices import ignore
+from profiler_cli.core.paths import cache_folder
+from profiler_cli.core.progress import ignore
+from profiler_cli.transform.convert import tools
 from tests.support.command import results
 from tests.support.onnx_models import save
 

@@ -7,9 +7,9 @@ import numpy as np
 import onnxruntime
 from ai_edge_litert.interpreter import Interpreter
 
-from profiler_cli.graph.dimensions import ShapeRequest
-from profiler_cli.notices import ignore
-from profiler_cli.resizing import Resizer
+from profiler_cli.core.progress import ignore
+from profiler_cli.graph.ir.dimensions import ShapeRequest
+from profiler_cli.transform.reshape.resize import Resizer
 
 
 def copy_of(path, **request):

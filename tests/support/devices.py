@@ -5,16 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
-from profiler_cli.devices.driver import Access, Setup
+from profiler_cli.devices.driver import ConnectionOptions, RequestedBackend
 from profiler_cli.devices.protocol import Schedule
 from profiler_cli.devices.registry import find_devices
-from profiler_cli.graph.dimensions import ShapeRequest
-from profiler_cli.graph.read import read_model
-from profiler_cli.measure.workload import make_workload
+from profiler_cli.graph.formats.registry import read_model
+from profiler_cli.graph.ir.dimensions import ShapeRequest
+from profiler_cli.measure.inputs.workload import make_workload
 
 
 def device_named(name):
-    (device,) = find_devices([name], Access(trust=True, wait_s=0))
+    (device,) = find_devices([name], ConnectionOptions(trust=True, wait_s=0))
     return device
 
 
@@ -25,7 +25,7 @@ def workload_of(path, seed=0, **request):
 
 def run_on(name, workload, schedule, on_progress=lambda report: None):
     device = device_named(name)
-    with device.open(workload, device.place(workload.runtime, Setup())) as session:
+    with device.open(workload, device.place(workload.runtime, RequestedBackend())) as session:
         return session.run(schedule, on_progress)
 
 

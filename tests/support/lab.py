@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from profiler_cli.folders import cache_folder
+from profiler_cli.core.paths import cache_folder
 from tests.support.command import COMMAND
 from tests.support.phones import wait_until
 

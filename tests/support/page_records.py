@@ -6,7 +6,7 @@ from pathlib import Path
 import onnx
 
 import profiler_cli
-from profiler_cli.record import (
+from profiler_cli.core.record import (
     Calibrated,
     Comparison,
     Conversion,

@@ -3,8 +3,8 @@
 import json
 from html.parser import HTMLParser
 
-from profiler_cli.report import render
 from profiler_cli.report.document import View
+from profiler_cli.report.formats import render
 
 _EMPTY_ELEMENTS = ("meta", "link", "input")
 

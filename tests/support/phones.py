@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from profiler_cli.folders import cache_folder
+from profiler_cli.core.paths import cache_folder
 from stand_in_phone.phone import Phone
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import yaml
 
-from profiler_cli.devices.files import find_device_file
+from profiler_cli.analysis.hardware.device_files import find_device_file
 
 #: An operation and a byte each take a nanosecond.
 _PLAIN = {

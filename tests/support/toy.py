@@ -11,7 +11,7 @@ _DRIVER = """
 import contextlib, dataclasses, json, os, pathlib, time
 from profiler_cli.devices.driver import Device, DeviceInfo, Driver, Session
 from profiler_cli.devices.protocol import RunReport
-from profiler_cli.errors import DeviceError
+from profiler_cli.core.errors import DeviceError
 
 def state():
     path = pathlib.Path("toy.json")

@@ -7,15 +7,15 @@ import click
 
 from profiler_cli.cli.flags.values import by_name, listed, parsed
 from profiler_cli.cli.help import Decorator, together, under
-from profiler_cli.errors import MprofError
-from profiler_cli.units import parse_wait
+from profiler_cli.core.errors import MprofError
+from profiler_cli.core.units import parse_wait
 
 _option = under("Device")
 
 
 def complete_device(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
     """Offer the names in device files."""
-    from profiler_cli.devices.files import device_files
+    from profiler_cli.analysis.hardware.device_files import device_files
 
     names = ["cpu", "gpu", "android"]
     with contextlib.suppress(MprofError):

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from profiler_cli.cli.help import Decorator, together, under
-from profiler_cli.scheduler import Scheduler
+from profiler_cli.core.scheduler_address import Scheduler
 
 _Command = Callable[..., None]
 _option = under("Lab")

@@ -8,8 +8,8 @@ from click.shell_completion import CompletionItem
 
 from profiler_cli.cli.flags.values import by_input, by_name, listed, parsed
 from profiler_cli.cli.help import Decorator, together, under
-from profiler_cli.examples import EXAMPLES, PREFIX
-from profiler_cli.units import parse_batch, parse_shape, parse_whole
+from profiler_cli.core.units import parse_batch, parse_shape, parse_whole
+from profiler_cli.graph.examples import EXAMPLES, PREFIX
 
 _option = under("Shapes and inputs")
 

@@ -8,14 +8,14 @@ from typing import Any
 
 import click
 
-from profiler_cli.cli.ending import debug_option
-from profiler_cli.cli.exports import Exports
+from profiler_cli.cli.exit_codes import debug_option
+from profiler_cli.cli.external_exports import Exports
 from profiler_cli.cli.help import Decorator, together, under
 from profiler_cli.cli.output import SUFFIXES, Output
-from profiler_cli.file_guard import guard_files
-from profiler_cli.report import FORMATS
+from profiler_cli.core.atomic_write import SWEEP_JOURNAL, SWEEP_RECORD
+from profiler_cli.core.file_guard import guard_files
 from profiler_cli.report.document import View
-from profiler_cli.report.files import SWEEP_JOURNAL, SWEEP_RECORD
+from profiler_cli.report.formats import FORMATS
 
 _option = under("Output")
 _PATH = click.Path(path_type=Path, readable=False)

@@ -4,7 +4,7 @@ import click
 
 from profiler_cli.cli.flags.values import listed, parsed
 from profiler_cli.cli.help import Decorator, together, under
-from profiler_cli.units import parse_milliseconds, parse_wait, parse_whole
+from profiler_cli.core.units import parse_milliseconds, parse_wait, parse_whole
 
 timing_option = under("Timing")
 

@@ -6,44 +6,49 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from profiler_cli.devices.android import shell
-from profiler_cli.devices.android.adb.bridges import choose_bridge
-from profiler_cli.devices.android.adb.link import Link
-from profiler_cli.devices.android.cores import choose_cores
-from profiler_cli.devices.android.facts import Facts, read_facts
-from profiler_cli.devices.android.finding import aliases_of, attached_phones, find_phone
-from profiler_cli.devices.android.gauge import find_gauge
-from profiler_cli.devices.android.platforms import platform_of
-from profiler_cli.devices.android.programs import (
-    AGENT,
-    AGENT_ACCELERATORS,
-    AgentProgram,
-    MakerProgram,
-    Program,
+from profiler_cli.analysis.hardware.device_files import DeviceFile, find_device_file
+from profiler_cli.core.errors import InputError, MprofError, listing
+from profiler_cli.core.scratch import scratch_folder
+from profiler_cli.devices.android.battery_meter import find_gauge
+from profiler_cli.devices.android.finding import (
+    PhoneProperties,
+    aliases_of,
+    attached_phones,
+    find_phone,
+    read_facts,
 )
-from profiler_cli.devices.android.session import PhoneSession, stop_runner
-from profiler_cli.devices.android.store import Store
-from profiler_cli.devices.android.tools import Tools
 from profiler_cli.devices.driver import (
-    Access,
-    Check,
+    AcceleratorOptions,
+    ConnectionOptions,
     Device,
     DeviceInfo,
     DisconnectedError,
     Driver,
+    HealthCheck,
     Meter,
-    Placement,
+    RequestedBackend,
+    ResolvedBackend,
     Session,
-    Setup,
-    Tuning,
-    UnsuitedError,
+    UnsupportedOptionError,
 )
-from profiler_cli.devices.files import DeviceFile, find_device_file
-from profiler_cli.devices.makers import MAKERS
-from profiler_cli.devices.protocol import Workload
+from profiler_cli.devices.protocol import ModelWithInputs
+from profiler_cli.devices.remote.agent_build import platform_of
+from profiler_cli.devices.remote.cores import choose_cores
+from profiler_cli.devices.remote.file_cache import RemoteFileCache
+from profiler_cli.devices.remote.programs import (
+    AGENT,
+    AGENT_ACCELERATORS,
+    AgentProgram,
+    RemoteProgram,
+    VendorProgram,
+)
+from profiler_cli.devices.remote.runtime_libs import RuntimeLibraries
+from profiler_cli.devices.remote.session import RemoteSession, stop_runner
+from profiler_cli.devices.transport import shell
+from profiler_cli.devices.transport.adb.select import choose_bridge
+from profiler_cli.devices.transport.base import Transport
 from profiler_cli.devices.trust import require_trust
-from profiler_cli.errors import InputError, MprofError, listing
-from profiler_cli.scratch import scratch_folder
+from profiler_cli.devices.vendor_tools import VENDOR_TOOLS
 
 _FORMATS = {"onnxruntime": "ONNX", "litert": "TFLite"}
 
@@ -51,7 +56,7 @@ _FORMATS = {"onnxruntime": "ONNX", "litert": "TFLite"}
 class AndroidDriver(Driver):
     """Offers whatever speaks ADB."""
 
-    def find(self, name: str, access: Access) -> Device | None:
+    def find(self, name: str, access: ConnectionOptions) -> Device | None:
         """Return the phone that a device file, a model, a serial or an address stands for."""
         entry = find_device_file(name)
         found = find_phone(choose_bridge(), name, entry, access)
@@ -66,15 +71,15 @@ class AndroidDriver(Driver):
         phones = attached_phones(choose_bridge(), [info.name for info in busy])
         return [replace(phone.info, aliases=aliases_of(phone)) for phone in phones]
 
-    def diagnose(self) -> Sequence[Check]:
+    def diagnose(self) -> Sequence[HealthCheck]:
         """Check the way to phones, and the state of each."""
         try:
             bridge = choose_bridge()
             checks, phones = [bridge.check()], attached_phones(bridge)
         except MprofError as error:
-            return [Check("ADB", False, str(error))]
+            return [HealthCheck("ADB", False, str(error))]
         return checks + [
-            Check("phone", phone.info.state == "ready", str(phone), phone.info.remedy)
+            HealthCheck("phone", phone.info.state == "ready", str(phone), phone.info.remedy)
             for phone in phones
         ]
 
@@ -84,25 +89,33 @@ class _Phone(Device):
     writes_profiles = True
 
     def __init__(
-        self, name: str, link: Link, facts: Facts, entry: DeviceFile | None, access: Access
+        self,
+        name: str,
+        link: Transport,
+        facts: PhoneProperties,
+        entry: DeviceFile | None,
+        access: ConnectionOptions,
     ) -> None:
         self.info = replace(facts.info, name=name)
         self._link, self._libc, self._entry, self._access = link, facts.libc, entry, access
-        self._store = Store(link, name, access.notify)
+        self._store = RemoteFileCache(link, name, access.notify)
 
-    def place(self, runtime: str, setup: Setup) -> Placement:
+    def place(self, runtime: str, setup: RequestedBackend) -> ResolvedBackend:
         runner, accelerator = setup.runner or AGENT, setup.accelerator
-        if runner != AGENT and runner not in MAKERS:
-            raise UnsuitedError(
-                f"--runner {runner} is unknown. Use {listing([AGENT, *MAKERS])}.", option="--runner"
+        if runner != AGENT and runner not in VENDOR_TOOLS:
+            raise UnsupportedOptionError(
+                f"--runner {runner} is unknown. Use {listing([AGENT, *VENDOR_TOOLS])}.",
+                option="--runner",
             )
-        if runner != AGENT and MAKERS[runner].runtime != runtime:
-            raise UnsuitedError(
+        if runner != AGENT and VENDOR_TOOLS[runner].runtime != runtime:
+            raise UnsupportedOptionError(
                 f"--runner {runner} does not run {_FORMATS[runtime]} models.", option="--runner"
             )
-        offered = AGENT_ACCELERATORS[runtime] if runner == AGENT else MAKERS[runner].accelerators
+        offered = (
+            AGENT_ACCELERATORS[runtime] if runner == AGENT else VENDOR_TOOLS[runner].accelerators
+        )
         if accelerator not in offered:
-            raise UnsuitedError(
+            raise UnsupportedOptionError(
                 f"--accelerator {accelerator} is not one that the {runner} has for "
                 f"{_FORMATS[runtime]} models. Use {listing(offered)}.",
                 option="--accelerator",
@@ -115,12 +128,14 @@ class _Phone(Device):
             self._check_copies("qnn", required=True)
         info = self.info
         cores = None if setup.cores is None else choose_cores(setup.cores, info.clusters, info.name)
-        tuning = Tuning(transfer=setup.tuning.transfer or (runner, accelerator) != (AGENT, "gpu"))
+        tuning = AcceleratorOptions(
+            transfer=setup.tuning.transfer or (runner, accelerator) != (AGENT, "gpu")
+        )
         threads = len(cores or ()) or info.default_threads or 1
-        return Placement(runner, accelerator, cores, threads, tuning)
+        return ResolvedBackend(runner, accelerator, cores, threads, tuning)
 
     @contextlib.contextmanager
-    def open(self, workload: Workload, placement: Placement) -> Iterator[Session]:
+    def open(self, workload: ModelWithInputs, placement: ResolvedBackend) -> Iterator[Session]:
         info, store, tools = self.info, self._store, self._tools()
         with (
             self._using_link(),
@@ -128,23 +143,23 @@ class _Phone(Device):
             scratch_folder() as scratch,
         ):
             stop_runner(self._link)
-            program: Program
-            if placement.runner in MAKERS:
-                program = MakerProgram(
+            program: RemoteProgram
+            if placement.runner in VENDOR_TOOLS:
+                program = VendorProgram(
                     placement.runner, workload, placement.accelerator, tools, store, scratch
                 )
             else:
                 program = AgentProgram(_for_agent(workload, scratch), placement, tools, store)
-            yield PhoneSession(self._link, store, program, info.clusters, placement.cores)
+            yield RemoteSession(self._link, store, program, info.clusters, placement.cores)
             if not workload.is_kept:
                 store.remove_unkept()
 
-    def runs_sets(self, placement: Placement) -> bool:
+    def runs_sets(self, placement: ResolvedBackend) -> bool:
         return placement.runner == AGENT
 
-    def runtime_version(self, runtime: str, placement: Placement) -> str | None:
+    def runtime_version(self, runtime: str, placement: ResolvedBackend) -> str | None:
         tools = self._tools()
-        if placement.runner in MAKERS:
+        if placement.runner in VENDOR_TOOLS:
             copy = tools.copy_of(placement.runner)  # mprof's own version pins the download
             return copy.version if copy else None
         return tools.runtime(runtime, with_gpu=placement.accelerator == "gpu").version
@@ -155,7 +170,7 @@ class _Phone(Device):
         found = re.search(r"(?m)^MemAvailable: +(\d+) kB", text)
         return 1024 * int(found[1]) if found else None
 
-    def meter(self, placement: Placement) -> Meter | None:
+    def meter(self, placement: ResolvedBackend) -> Meter | None:
         with self._using_link():
             return find_gauge(self._link)
 
@@ -172,9 +187,9 @@ class _Phone(Device):
     def close(self) -> None:
         self._link.close()
 
-    def _tools(self) -> Tools:
+    def _tools(self) -> RuntimeLibraries:
         platform = platform_of(self.info.name, self.info.abi or "unknown", self._libc)
-        return Tools(self.info.name, platform, self._entry, self._access.notify)
+        return RuntimeLibraries(self.info.name, platform, self._entry, self._access.notify)
 
     @contextlib.contextmanager
     def _using_link(self) -> Iterator[None]:
@@ -188,8 +203,8 @@ class _Phone(Device):
         entry = self._entry
         if entry is None or tool not in entry.copies:
             if required:
-                section = "programs" if tool in MAKERS else "libraries"
-                raise UnsuitedError(
+                section = "programs" if tool in VENDOR_TOOLS else "libraries"
+                raise UnsupportedOptionError(
                     f"This needs your own build of {tool}. Name it in a device file, as "
                     f'"{section}: {{{tool}: FILE}}".'
                 )
@@ -202,11 +217,11 @@ class _Phone(Device):
             require_trust(entry.path, paths)
 
 
-def _for_agent(workload: Workload, folder: Path) -> Workload:
+def _for_agent(workload: ModelWithInputs, folder: Path) -> ModelWithInputs:
     """The agent runs a TFLite file as a compiled model, which must know its outputs' shapes."""
     if workload.runtime != "litert":
         return workload
-    from profiler_cli.rewrite.tflite_outputs import with_stored_outputs
+    from profiler_cli.graph.rewrite.tflite_file import with_stored_outputs
 
     model = with_stored_outputs(workload.model, workload.signature, workload.output_shapes, folder)
     return replace(workload, model=model)

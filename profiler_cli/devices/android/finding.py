@@ -2,58 +2,123 @@
 
 import difflib
 import os
+import re
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from profiler_cli.devices.android.adb.link import (
+from profiler_cli.analysis.hardware.device_files import (
+    DeviceFile,
+    device_files,
+    name_key,
+    user_files,
+)
+from profiler_cli.core.errors import DeviceError, InputError, listing
+from profiler_cli.core.progress import waiting_for
+from profiler_cli.core.units import parse_address
+from profiler_cli.devices.driver import ConnectionOptions, DeviceInfo, DisconnectedError
+from profiler_cli.devices.remote import cores
+from profiler_cli.devices.spec_only import estimate_command
+from profiler_cli.devices.transport import shell
+from profiler_cli.devices.transport.base import (
     ABSENT,
     BUSY,
     OFFLINE,
     UNAUTHORISED,
-    Bridge,
-    Link,
+    AdbBackend,
     NotReadyError,
+    Transport,
     is_address,
 )
-from profiler_cli.devices.android.facts import Facts, read_facts
-from profiler_cli.devices.described import estimate_command
-from profiler_cli.devices.driver import Access, DeviceInfo, DisconnectedError
-from profiler_cli.devices.files import DeviceFile, device_files, name_key, user_files
-from profiler_cli.errors import DeviceError, InputError, listing
-from profiler_cli.notices import waiting_for
-from profiler_cli.units import parse_address
+
+_CAVEAT = (
+    "Android schedules a shell process differently from a foreground app, so your app's timings "
+    "may differ."
+)
+_VIRTUAL_HARDWARE = ("goldfish", "ranchu", "cutf_cvm")
+# A Linux board has no getprop. What stands in for its properties is printed in the same form.
+_SCRIPT = f"""getprop
+echo "[machine]: [$(uname -m)]"
+echo "[kernel]: [$(uname -sr)]"
+echo "[host]: [$(uname -n)]"
+echo "[boot]: [$(cat /proc/sys/kernel/random/boot_id)]"
+if [ -e /system/bin/linker64 ] || [ -e /system/bin/linker ]; then echo "[libc]: [bionic]"
+elif ls /lib*/ld-linux* 2>/dev/null | grep -q .; then echo "[libc]: [glibc]"; fi
+{cores.CLUSTERS_SCRIPT}"""
+
+
+@dataclass(frozen=True, slots=True)
+class PhoneProperties:
+    """A phone's description, and what else tells it from others and picks its programs."""
+
+    info: DeviceInfo
+    manufacturer: str
+    #: `bionic` or `glibc`.
+    libc: str | None
+
+
+def read_facts(link: Transport) -> PhoneProperties:
+    """Ask a phone. Until the user names it, it goes by the serial that ADB lists."""
+    text = shell.run(link, _SCRIPT).text
+    found = dict(re.findall(r"(?m)^\[(\S+)\]: \[(.+)\]$", text))
+    clusters = cores.read_clusters(text)
+    serial = found.get("ro.serialno")
+    release = found.get("ro.build.version.release")
+    soc = " ".join(filter(None, map(found.get, ("ro.soc.manufacturer", "ro.soc.model"))))
+    virtual = "1" in map(found.get, ("ro.boot.qemu", "ro.kernel.qemu"))
+    info = DeviceInfo(
+        name=link.serial,
+        kind="android",
+        # Emulators and cheap boards share serials, but not the number of their boot.
+        identity=f"android-{serial or found.get('host')}-{found.get('boot', link.serial)[:8]}",
+        processor=soc or found.get("ro.board.platform"),
+        os=f"Android {release}" if release else found.get("kernel"),
+        cores=sum(len(cluster.cores) for cluster in clusters),
+        default_threads=cores.performance_cores(clusters),
+        runtimes=("onnxruntime", "litert"),
+        source="emulated"
+        if virtual or found.get("ro.hardware") in _VIRTUAL_HARDWARE
+        else "measured",
+        model=found.get("ro.product.model") or found.get("host"),
+        serial=serial or link.serial,
+        abi=found.get("ro.product.cpu.abi") or found.get("machine"),
+        os_build=found.get("ro.build.fingerprint"),
+        clusters=clusters,
+        caveat=_CAVEAT if release else None,
+    )
+    return PhoneProperties(info, found.get("ro.product.manufacturer", ""), found.get("libc"))
+
 
 ANY_PHONE = "android"
 _AUTHORISE_S = 60.0
 
 
 @dataclass(frozen=True, slots=True)
-class Attached:
+class AttachedPhone:
     """A phone that is there, with its facts or the reason why it gives none."""
 
-    link: Link
-    found: Facts | NotReadyError
+    link: Transport
+    found: PhoneProperties | NotReadyError
 
     @property
     def info(self) -> DeviceInfo:
         """Its line in `mprof devices`."""
-        if isinstance(self.found, Facts):
+        if isinstance(self.found, PhoneProperties):
             return self.found.info
         serial, state = self.link.serial, self.found.state
         return DeviceInfo(serial, "android", serial, state=state, remedy=self.found.remedy)
 
     def __str__(self) -> str:
-        if isinstance(self.found, Facts):
+        if isinstance(self.found, PhoneProperties):
             return f"{self.found.info.model} ({self.link.serial})"
         return f"{self.link.serial} ({self.found.state})"
 
 
-def attached_phones(bridge: Bridge, spared: Collection[str] = ()) -> list[Attached]:
+def attached_phones(bridge: AdbBackend, spared: Collection[str] = ()) -> list[AttachedPhone]:
     """List the phones that the bridge sees, and those that answer at a known address."""
     known = [entry.address for entry in user_files()] + [os.environ.get("ANDROID_SERIAL")]
     serials = [*bridge.serials(), *(each for each in known if each and is_address(each))]
-    phones: dict[str, Attached] = {}
+    phones: dict[str, AttachedPhone] = {}
     # A phone on both USB and Wi-Fi is listed once, by USB.
     for serial in sorted(dict.fromkeys(s for s in serials if s not in spared), key=is_address):
         phone = _visit(bridge.link(serial))
@@ -62,10 +127,10 @@ def attached_phones(bridge: Bridge, spared: Collection[str] = ()) -> list[Attach
     return list(phones.values())
 
 
-def aliases_of(phone: Attached) -> tuple[str, ...]:
+def aliases_of(phone: AttachedPhone) -> tuple[str, ...]:
     """Return each name under which `find_phone` would take a phone."""
     info, files = phone.info, (entry for entry in device_files() if entry.kind == "android")
-    maker = phone.found.manufacturer if isinstance(phone.found, Facts) else ""
+    maker = phone.found.manufacturer if isinstance(phone.found, PhoneProperties) else ""
     own = [ANY_PHONE, info.serial, info.model, info.model and f"{maker} {info.model}"]
     entries = {name: None for name in own if name} | {entry.name: entry for entry in files}
     serial = phone.link.serial
@@ -78,15 +143,15 @@ def aliases_of(phone: Attached) -> tuple[str, ...]:
 
 
 def find_phone(
-    bridge: Bridge, name: str, entry: DeviceFile | None, access: Access
-) -> tuple[Link, Facts] | None:
+    bridge: AdbBackend, name: str, entry: DeviceFile | None, access: ConnectionOptions
+) -> tuple[Transport, PhoneProperties] | None:
     """Return the phone, or None when none is attached and the name need not be a phone's."""
     address = access.only or _address(name, entry)
     phones = [_visit(bridge.link(address))] if address else attached_phones(bridge)
     matches = [phone for phone in phones if _matches(phone, name, entry)]
     # A phone that is not ready does not tell its model, so it may be the one.
     any_may_match = not matches and (address or not (entry and entry.serial))
-    if any_may_match or (len(matches) == 1 and not isinstance(matches[0].found, Facts)):
+    if any_may_match or (len(matches) == 1 and not isinstance(matches[0].found, PhoneProperties)):
         phones = [_wait_for(p, access) if p in (matches or phones) else p for p in phones]
         matches = [phone for phone in phones if _matches(phone, name, entry)]
     if matches:
@@ -99,7 +164,7 @@ def find_phone(
     )
 
 
-def _the_only(matches: Sequence[Attached], name: str) -> tuple[Link, Facts]:
+def _the_only(matches: Sequence[AttachedPhone], name: str) -> tuple[Transport, PhoneProperties]:
     if len(matches) > 1:
         raise DeviceError(
             f'{len(matches)} phones match "{name}": {listing(map(str, matches))}. '
@@ -112,7 +177,7 @@ def _the_only(matches: Sequence[Attached], name: str) -> tuple[Link, Facts]:
 
 
 def _advice(
-    bridge: Bridge, name: str, entry: DeviceFile | None, phones: Sequence[Attached]
+    bridge: AdbBackend, name: str, entry: DeviceFile | None, phones: Sequence[AttachedPhone]
 ) -> list[str]:
     """Say what to try when no phone matches. A name that is no phone's may get nothing."""
     remedy, hints = bridge.check().remedy, _hints(name, entry)
@@ -157,19 +222,19 @@ def _address(name: str, entry: DeviceFile | None) -> str | None:
         raise InputError(f"--device {name}: {error}") from error
 
 
-def _visit(link: Link, authorise_s: float = 0) -> Attached:
+def _visit(link: Transport, authorise_s: float = 0) -> AttachedPhone:
     try:
         link.connect(authorise_s)
-        return Attached(link, read_facts(link))
+        return AttachedPhone(link, read_facts(link))
     except NotReadyError as error:
-        return Attached(link, error)
+        return AttachedPhone(link, error)
     except DisconnectedError:
-        return Attached(link, NotReadyError(link.serial, OFFLINE))
+        return AttachedPhone(link, NotReadyError(link.serial, OFFLINE))
     finally:
         link.release()
 
 
-def _wait_for(phone: Attached, access: Access) -> Attached:
+def _wait_for(phone: AttachedPhone, access: ConnectionOptions) -> AttachedPhone:
     deadline = time.monotonic() + access.patience_s(_AUTHORISE_S)
     while phone.info.state in (UNAUTHORISED, BUSY) and time.monotonic() < deadline:
         serial = phone.link.serial
@@ -182,9 +247,9 @@ def _wait_for(phone: Attached, access: Access) -> Attached:
     return phone
 
 
-def _matches(phone: Attached, name: str, entry: DeviceFile | None) -> bool:
+def _matches(phone: AttachedPhone, name: str, entry: DeviceFile | None) -> bool:
     serials, models = [phone.link.serial], []
-    if isinstance(phone.found, Facts):
+    if isinstance(phone.found, PhoneProperties):
         info = phone.found.info
         serials.append(info.serial or "")
         models = [info.model or "", f"{phone.found.manufacturer} {info.model}"]

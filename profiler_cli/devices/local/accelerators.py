@@ -1,12 +1,58 @@
 """Which of this machine's accelerators each runtime can use, and which is the best."""
 
+import functools
+import subprocess
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
-from profiler_cli.devices.driver import AbsentError, Adapter
+from profiler_cli.core.paths import RUNNERS
+from profiler_cli.devices.driver import Adapter, MissingBackendError
 from profiler_cli.devices.local import machine
-from profiler_cli.devices.local.survey import survey
+from profiler_cli.devices.local.process import runner_environment
+
+Way = Literal["cuda", "vulkan", "onnxruntime", "openvino"]
+_PATIENCE_S = 60
+
+
+@dataclass(frozen=True, slots=True)
+class ProbeResult:
+    """What one way of looking finds."""
+
+    adapters: tuple[Adapter, ...] = ()
+    #: onnxruntime's execution providers.
+    providers: tuple[str, ...] = ()
+    #: Why it could not look, as a clause.
+    lack: str | None = None
+
+
+def survey(way: Way) -> ProbeResult:
+    """Look, once for as long as the environment that the drivers read stays the same."""
+    environment = runner_environment()
+    return _survey(way, frozenset(environment.items()))
+
+
+@functools.cache
+def _survey(way: Way, environment: frozenset[tuple[str, str]]) -> ProbeResult:
+    import msgspec
+
+    try:
+        finished = subprocess.run(
+            [sys.executable, "-m", "host.survey", way],
+            cwd=RUNNERS,
+            env=dict(environment),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_PATIENCE_S,
+        )
+        return msgspec.json.decode(finished.stdout.partition(b"@mprof ")[2], type=ProbeResult)
+    except subprocess.TimeoutExpired:
+        return ProbeResult(lack=f"{way} gave no answer in {_PATIENCE_S} s")
+    except msgspec.DecodeError:
+        return ProbeResult(lack=f"{way} crashed when it was asked for its devices")
+
 
 _RANKS = {"discrete": 0, "integrated": 1, "other": 2, "software": 3}
 _PROVIDERS = {
@@ -26,7 +72,7 @@ class _LackError(Exception):
 def choose(
     runtime: str, wanted: str, index: int | None, allow_software: bool
 ) -> tuple[str, Adapter]:
-    """Return an accelerator of ACCELERATORS, or for `gpu` the best, or raise AbsentError."""
+    """Return the named accelerator, or for `gpu` the best, or raise MissingBackendError."""
     finders = ACCELERATORS[runtime]
     names = [wanted] if wanted in finders else _BEST_FIRST.get(sys.platform, _BEST_FIRST["linux"])
     lacks = []
@@ -41,7 +87,7 @@ def choose(
             return name, adapter
     what = {"gpu": "a GPU", "npu": "an NPU"}.get(wanted, wanted)
     what = what if index is None else f"{wanted}:{index}"
-    raise AbsentError(f"{runtime} cannot use {what} on this machine{''.join(lacks)}.")
+    raise MissingBackendError(f"{runtime} cannot use {what} on this machine{''.join(lacks)}.")
 
 
 def software_refusal(name: str | None) -> str:

@@ -8,29 +8,28 @@ from dataclasses import dataclass, replace
 from importlib import metadata
 from importlib.util import find_spec
 
+from profiler_cli.core.errors import InputError, listing
+from profiler_cli.core.units import MOST_DEFAULT_THREADS
 from profiler_cli.devices.driver import (
-    MOST_DEFAULT_THREADS,
-    AbsentError,
-    Access,
-    Check,
+    AcceleratorOptions,
+    ConnectionOptions,
     Device,
     DeviceInfo,
     Driver,
+    HealthCheck,
     Meter,
-    Placement,
+    MissingBackendError,
+    RequestedBackend,
+    ResolvedBackend,
     Session,
-    Setup,
-    Tuning,
-    UnsuitedError,
+    UnsupportedOptionError,
 )
 from profiler_cli.devices.local import machine
-from profiler_cli.devices.local.accelerators import ACCELERATORS, choose, extra_needed
-from profiler_cli.devices.local.checks import check_machine
+from profiler_cli.devices.local.accelerators import ACCELERATORS, choose, extra_needed, survey
+from profiler_cli.devices.local.machine import check_machine
 from profiler_cli.devices.local.meters import meter_for
 from profiler_cli.devices.local.session import LocalSession
-from profiler_cli.devices.local.survey import survey
-from profiler_cli.devices.protocol import Workload
-from profiler_cli.errors import InputError, listing
+from profiler_cli.devices.protocol import ModelWithInputs
 
 _PARTS = re.compile(r"cpu|npu|delegate|(gpu|cuda)(:\d{1,3})?")
 _ON_EACH_PART = {
@@ -56,7 +55,7 @@ def part_for(accelerator: str) -> str:
 class LocalDriver(Driver):
     """Offers `cpu`, `gpu`, `npu`, and numbered GPUs such as `cuda:1`."""
 
-    def find(self, name: str, access: Access) -> Device | None:
+    def find(self, name: str, access: ConnectionOptions) -> Device | None:
         """Return a part of this machine. Whether it is there depends on the runtime."""
         name = name.strip().lower()
         if name in ACCELERATORS["onnxruntime"] and not is_part(name):
@@ -69,7 +68,7 @@ class LocalDriver(Driver):
         parts = ["gpu", *(numbered if len(numbered) > 1 else ()), "npu"]
         return [_info("cpu"), *filter(None, map(_discovered, parts))]
 
-    def diagnose(self) -> Sequence[Check]:
+    def diagnose(self) -> Sequence[HealthCheck]:
         """Check the runtimes, what would disturb timings, and what each runtime has for a GPU."""
         return [*check_machine(), *map(_check_gpu, filter(_is_installed, ACCELERATORS))]
 
@@ -80,15 +79,15 @@ class _LocalDevice(Device):
     writes_profiles = True
     engines = tuple(ACCELERATORS)
 
-    def place(self, runtime: str, setup: Setup) -> Placement:
+    def place(self, runtime: str, setup: RequestedBackend) -> ResolvedBackend:
         plain = super().place(runtime, replace(setup, accelerator="cpu"))
         if runtime == "openvino" and not _is_installed(runtime):
-            raise AbsentError(f"{extra_needed('OpenVINO', 'openvino')}.")
+            raise MissingBackendError(f"{extra_needed('OpenVINO', 'openvino')}.")
         wanted, index = self._wanted(runtime, setup)
         tuning = setup.tuning
         if wanted == "cpu":
             options = tuning.options if runtime == "openvino" else ()
-            return replace(plain, part="cpu", tuning=Tuning(options))
+            return replace(plain, part="cpu", tuning=AcceleratorOptions(options))
         if wanted == "delegate":
             return replace(plain, part=wanted, accelerator=wanted, tuning=tuning)
         accelerator, adapter = choose(runtime, wanted, index, tuning.allow_software)
@@ -99,13 +98,13 @@ class _LocalDevice(Device):
         return replace(plain, part=part, accelerator=accelerator, adapter=adapter, tuning=tuning)
 
     @contextlib.contextmanager
-    def open(self, workload: Workload, placement: Placement) -> Iterator[Session]:
+    def open(self, workload: ModelWithInputs, placement: ResolvedBackend) -> Iterator[Session]:
         yield LocalSession(workload, placement)
 
-    def runs_sets(self, placement: Placement) -> bool:
+    def runs_sets(self, placement: ResolvedBackend) -> bool:
         return True
 
-    def runtime_version(self, runtime: str, placement: Placement) -> str | None:
+    def runtime_version(self, runtime: str, placement: ResolvedBackend) -> str | None:
         version = _installed_version(_MODULES[runtime])
         if adapter := placement.adapter:
             plugin = _installed_version("onnxruntime_ep_webgpu")
@@ -115,10 +114,10 @@ class _LocalDevice(Device):
     def free_memory_bytes(self) -> int | None:
         return machine.free_memory_bytes()
 
-    def meter(self, placement: Placement) -> Meter | None:
+    def meter(self, placement: ResolvedBackend) -> Meter | None:
         return meter_for(placement)
 
-    def _wanted(self, runtime: str, setup: Setup) -> tuple[str, int | None]:
+    def _wanted(self, runtime: str, setup: RequestedBackend) -> tuple[str, int | None]:
         """Return the accelerator that the flags ask for, and the number of its adapter."""
         is_named = setup.names_accelerator or setup.accelerator != "cpu"
         asked = setup.accelerator if is_named else self.info.name
@@ -127,24 +126,28 @@ class _LocalDevice(Device):
         offered = dict.fromkeys(["cpu", "gpu", *ACCELERATORS[runtime]])
         offered |= {"delegate": None} if runtime == "litert" else {}
         if wanted == "delegate" and wanted not in offered:
-            raise UnsuitedError("A delegate runs TFLite models on LiteRT. Add --runtime litert.")
+            raise UnsupportedOptionError(
+                "A delegate runs TFLite models on LiteRT. Add --runtime litert."
+            )
         if wanted == "npu" and wanted not in offered:
-            raise UnsuitedError(
+            raise UnsupportedOptionError(
                 f"{flag} {asked} is for OpenVINO. Add --runtime openvino.", option=flag
             )
         if wanted not in offered or (colon and not number.isdecimal()):
-            raise UnsuitedError(
+            raise UnsupportedOptionError(
                 f"{flag} {asked} does not apply to {runtime} on this machine, "
                 f"which has {listing(offered)}.",
                 option=flag,
             )
         if wanted == "delegate" and not setup.tuning.delegate:
-            raise UnsuitedError(
+            raise UnsupportedOptionError(
                 f"{flag} {asked} needs a library. Name it with --delegate.", option=flag
             )
         kind, _, own_number = self.info.name.partition(":")
         if wanted not in _ON_EACH_PART.get(kind, offered):
-            raise UnsuitedError(f"{wanted} does not run on {self.info.name}. Leave --device out.")
+            raise UnsupportedOptionError(
+                f"{wanted} does not run on {self.info.name}. Leave --device out."
+            )
         return wanted, int(number or own_number) if number or own_number else None
 
 
@@ -178,8 +181,8 @@ def _info(part: str) -> DeviceInfo:
 def _discovered(part: str) -> DeviceInfo | None:
     device, usable, names = _LocalDevice(_info(part)), [], []
     for runtime in filter(_is_installed, ACCELERATORS):
-        with contextlib.suppress(UnsuitedError):
-            placement = device.place(runtime, Setup())
+        with contextlib.suppress(UnsupportedOptionError):
+            placement = device.place(runtime, RequestedBackend())
             usable.append(f"{runtime} ({placement.accelerator})".removesuffix(f" ({part})"))
             names.append(placement.adapter.name if placement.adapter else None)
     own = replace(device.info, cores=None, default_threads=None, runtimes=tuple(usable))
@@ -188,11 +191,11 @@ def _discovered(part: str) -> DeviceInfo | None:
     return replace(own, processor=next(filter(None, names), None)) if usable else None
 
 
-def _check_gpu(runtime: str) -> Check:
+def _check_gpu(runtime: str) -> HealthCheck:
     """Most machines have no GPU, so the lack of one is no failure."""
     try:
         accelerator, adapter = choose(runtime, "gpu", None, allow_software=False)
-    except AbsentError as error:
-        return Check(f"GPU for {runtime}", True, "none", str(error))
+    except MissingBackendError as error:
+        return HealthCheck(f"GPU for {runtime}", True, "none", str(error))
     detail = ", ".join(filter(None, (accelerator, adapter.name, adapter.driver)))
-    return Check(f"GPU for {runtime}", True, detail)
+    return HealthCheck(f"GPU for {runtime}", True, detail)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from profiler_cli.devices.driver import Meter, Placement, Reading
+from profiler_cli.devices.driver import Meter, MeterReading, ResolvedBackend
 
 POWERCAP = Path("/sys/class/powercap")
 _POLL_S = 0.05
@@ -28,8 +28,8 @@ class _CounterMeter(Meter):
     counters: Sequence[_Counter]
 
     @contextlib.contextmanager
-    def record(self) -> Iterator[list[Reading]]:
-        readings: list[Reading] = []
+    def record(self) -> Iterator[list[MeterReading]]:
+        readings: list[MeterReading] = []
         stop = threading.Event()
         watcher = threading.Thread(target=self._watch, args=(readings, stop), daemon=True)
         watcher.start()
@@ -39,7 +39,7 @@ class _CounterMeter(Meter):
             stop.set()
             watcher.join()
 
-    def _watch(self, readings: list[Reading], stop: threading.Event) -> None:
+    def _watch(self, readings: list[MeterReading], stop: threading.Event) -> None:
         with contextlib.suppress(OSError):
             last, total_uj = [each.read_uj() for each in self.counters], 0
             while not stop.wait(_POLL_S):
@@ -47,11 +47,11 @@ class _CounterMeter(Meter):
                 steps = zip(self.counters, last, now, strict=True)
                 if step_uj := sum((new - old) % each.wraps_at_uj for each, old, new in steps):
                     total_uj += step_uj
-                    readings.append(Reading(time.monotonic(), total_uj / 1e6))
+                    readings.append(MeterReading(time.monotonic(), total_uj / 1e6))
                 last = now
 
 
-def meter_for(placement: Placement) -> Meter | None:
+def meter_for(placement: ResolvedBackend) -> Meter | None:
     """Return the meter that covers the processor which does the work."""
     adapter = placement.adapter
     if adapter and adapter.nvidia_uuid:

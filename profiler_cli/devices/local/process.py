@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from profiler_cli.devices.protocol import RunReport, Schedule
-from profiler_cli.devices.watch import (
+from profiler_cli.devices.watchdog import (
     SLICE_S,
     Deadline,
     explain_exit,

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from profiler_cli.devices.driver import Adapter, Placement, Session
+from profiler_cli.core.paths import RUNNERS
+from profiler_cli.devices.driver import Adapter, ResolvedBackend, Session
 from profiler_cli.devices.local.accelerators import software_refusal
 from profiler_cli.devices.local.process import run_process
-from profiler_cli.devices.makers.delegation import read_delegation
-from profiler_cli.devices.protocol import RunReport, Schedule, Workload, runner_flags
-from profiler_cli.devices.watch import LACKS_OPERATOR
-from profiler_cli.folders import RUNNERS
+from profiler_cli.devices.protocol import ModelWithInputs, RunReport, Schedule, runner_flags
+from profiler_cli.devices.vendor_tools.delegation import read_delegation
+from profiler_cli.devices.watchdog import LACKS_OPERATOR
 
 _SELECTED = re.compile(r"Selected adapter: (.*?), arch=.*adapterType=(.*)")
 _DECLINED = re.compile(r"not supported by GPU delegate:\n(.*?)\n\w+ operations will run", re.S)
@@ -39,8 +39,8 @@ _COPIES = {
 class LocalSession(Session):
     """A workload on one part of this machine."""
 
-    workload: Workload
-    placement: Placement
+    workload: ModelWithInputs
+    placement: ResolvedBackend
 
     def run(self, schedule: Schedule, on_progress: Callable[[RunReport], None]) -> RunReport:
         """Run the host runner to its end."""

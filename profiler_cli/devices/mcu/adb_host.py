@@ -7,17 +7,17 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from profiler_cli.devices.android import shell
-from profiler_cli.devices.android.adb.bridges import choose_bridge
-from profiler_cli.devices.android.adb.link import Link
+from profiler_cli.analysis.hardware.device_files import find_device_file
+from profiler_cli.core.downloads.cache import digest
+from profiler_cli.core.errors import DeviceError
 from profiler_cli.devices.android.finding import find_phone
-from profiler_cli.devices.android.store import ROOT
-from profiler_cli.devices.driver import Access
-from profiler_cli.devices.files import find_device_file
+from profiler_cli.devices.driver import ConnectionOptions
 from profiler_cli.devices.mcu.commands import PATIENCE_S, check_status, filled
-from profiler_cli.devices.mcu.line import BoardError
-from profiler_cli.errors import DeviceError
-from profiler_cli.toolbox.cache import digest
+from profiler_cli.devices.mcu.serial_port import BoardError
+from profiler_cli.devices.remote.file_cache import ROOT
+from profiler_cli.devices.transport import shell
+from profiler_cli.devices.transport.adb.select import choose_bridge
+from profiler_cli.devices.transport.base import Transport
 
 _POLL_S = 0.02
 #: A reader that mprof could not stop ends by itself.
@@ -27,7 +27,7 @@ _READER_S = 86_400
 class AdbHost:
     """The files, the flash command and the port of one board there."""
 
-    def __init__(self, link: Link, port: str) -> None:
+    def __init__(self, link: Transport, port: str) -> None:
         self._link, self._port = link, shlex.quote(port)
         self._folder, self.name = f"{ROOT}/board-{digest(port)[:8]}", f"{port} of {link.serial}"
         self._heard_bytes = 0
@@ -96,7 +96,7 @@ class AdbHost:
 
 
 @contextlib.contextmanager
-def reach(name: str, port: str, access: Access) -> Iterator[AdbHost]:
+def reach(name: str, port: str, access: ConnectionOptions) -> Iterator[AdbHost]:
     """Find a host as a phone is found, by its name, serial or address."""
     found = find_phone(choose_bridge(), name, find_device_file(name), access)
     if found is None:

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from profiler_cli.codegen.program import KERNELS, Program
-from profiler_cli.devices.files import DeviceFile
-from profiler_cli.devices.mcu.spec import Spec
-from profiler_cli.errors import InputError
-from profiler_cli.record import BudgetVerdict
-from profiler_cli.units import format_bytes
+from profiler_cli.analysis.hardware.device_files import DeviceFile
+from profiler_cli.core.errors import InputError
+from profiler_cli.core.record import BudgetVerdict
+from profiler_cli.core.units import format_bytes
+from profiler_cli.devices.mcu.codegen.program import KERNELS, CProgram
+from profiler_cli.devices.mcu.spec import BoardSpec
 
 #: What any program keeps for its stack.
 STACK_ROOM_BYTES = 2048
@@ -16,16 +16,16 @@ STACK_ROOM_BYTES = 2048
 _FIRMWARE_RAM_BYTES, _FIRMWARE_FLASH_BYTES = 128, 8192
 
 
-class Demand(NamedTuple):
+class MemoryDemand(NamedTuple):
     """What a runtime and its model take of each memory, without the stack."""
 
     ram_bytes: int
     flash_bytes: int
 
 
-def firmware_demand(program: Program) -> Demand:
+def firmware_demand(program: CProgram) -> MemoryDemand:
     """Return what a small firmware around a model's C takes, with no need of a compiler."""
-    return Demand(
+    return MemoryDemand(
         program.arena_bytes + _FIRMWARE_RAM_BYTES,
         program.weight_bytes + program.code_bytes + _FIRMWARE_FLASH_BYTES,
     )
@@ -48,7 +48,7 @@ class Capacity:
         cls, entry: DeviceFile, reserved_ram_bytes: int = 0, reserved_flash_bytes: int = 0
     ) -> Self:
         """Take a board's entry, or raise InputError."""
-        spec = Spec.of(entry)
+        spec = BoardSpec.of(entry)
         ram_bytes, flash_bytes = spec.hardware.ram_bytes, spec.hardware.flash_bytes
         if ram_bytes is None or flash_bytes is None:
             raise InputError(f'{entry.path} must give "ram" and "flash" under "hardware".')
@@ -71,7 +71,7 @@ class Capacity:
         """The room for the stack that the application's reserve does not cover."""
         return max(STACK_ROOM_BYTES - self.reserved_ram_bytes, 0)
 
-    def verdicts(self, demand: Demand) -> tuple[BudgetVerdict, BudgetVerdict]:
+    def verdicts(self, demand: MemoryDemand) -> tuple[BudgetVerdict, BudgetVerdict]:
         """Hold a demand, and the stack, to the RAM and to the flash."""
         ram_bytes = demand.ram_bytes + self.stack_bytes
         return (

@@ -6,10 +6,10 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from profiler_cli.devices.mcu.line import BoardError
-from profiler_cli.notices import Notify
-from profiler_cli.scratch import scratch_folder
-from profiler_cli.toolbox.children import run_logged
+from profiler_cli.core.downloads.children import run_logged
+from profiler_cli.core.progress import Notify
+from profiler_cli.core.scratch import scratch_folder
+from profiler_cli.devices.mcu.serial_port import BoardError
 
 PATIENCE_S = 1800.0
 

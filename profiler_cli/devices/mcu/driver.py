@@ -6,35 +6,35 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from profiler_cli.analysis.hardware.device_files import device_files, find_device_file
+from profiler_cli.core.scratch import scratch_folder
+from profiler_cli.core.version import __version__
 from profiler_cli.devices.driver import (
-    Access,
-    Check,
+    ConnectionOptions,
     Device,
     DeviceInfo,
     Driver,
-    Placement,
+    HealthCheck,
+    RequestedBackend,
+    ResolvedBackend,
     Session,
-    Setup,
-    UnsuitedError,
+    UnsupportedOptionError,
 )
-from profiler_cli.devices.files import device_files, find_device_file
 from profiler_cli.devices.mcu.emulator import PROGRAM, REMEDY
-from profiler_cli.devices.mcu.spec import Spec
-from profiler_cli.devices.protocol import Workload
+from profiler_cli.devices.mcu.spec import BoardSpec
+from profiler_cli.devices.protocol import ModelWithInputs
 from profiler_cli.devices.trust import require_trust
-from profiler_cli.scratch import scratch_folder
-from profiler_cli.version import __version__
 
 
 class McuDriver(Driver):
     """Offers each board that has a device file. Whether it is attached shows when it is used."""
 
-    def find(self, name: str, access: Access) -> Device | None:
+    def find(self, name: str, access: ConnectionOptions) -> Device | None:
         """Return the board of that name."""
         entry = find_device_file(name)
         if entry is None or entry.kind != "mcu":
             return None
-        spec = Spec.of(entry)
+        spec = BoardSpec.of(entry)
         spec.check()
         commands = [shlex.join(words) for words in (spec.board.build, spec.board.flash) if words]
         if commands and not access.trust:
@@ -43,34 +43,34 @@ class McuDriver(Driver):
 
     def discover(self) -> Sequence[DeviceInfo]:
         """List the emulated boards, if QEMU is installed."""
-        specs = map(Spec.of, device_files()) if shutil.which(PROGRAM) else ()
+        specs = map(BoardSpec.of, device_files()) if shutil.which(PROGRAM) else ()
         return [_info(spec) for spec in specs if spec.board.qemu and not spec.board.protocol]
 
-    def diagnose(self) -> Sequence[Check]:
+    def diagnose(self) -> Sequence[HealthCheck]:
         """Say whether boards can be emulated. Nothing else needs that."""
         program = shutil.which(PROGRAM)
         detail = program or "not installed, and only the emulated boards need it"
-        return [Check("QEMU", True, detail, None if program else REMEDY)]
+        return [HealthCheck("QEMU", True, detail, None if program else REMEDY)]
 
 
 class _Board(Device):
     times_layers = True
 
-    def __init__(self, spec: Spec, access: Access) -> None:
+    def __init__(self, spec: BoardSpec, access: ConnectionOptions) -> None:
         self.info, self._spec, self._access = _info(spec), spec, access
         self._held = contextlib.ExitStack()
 
-    def place(self, runtime: str, setup: Setup) -> Placement:
+    def place(self, runtime: str, setup: RequestedBackend) -> ResolvedBackend:
         if runtime != "litert" and not self._spec.board.protocol:
-            raise UnsuitedError(
+            raise UnsupportedOptionError(
                 f"{self.info.name} runs int8 TFLite models. Add --runtime litert --quantize int8."
             )
         return super().place(runtime, setup)
 
     @contextlib.contextmanager
-    def open(self, workload: Workload, placement: Placement) -> Iterator[Session]:
+    def open(self, workload: ModelWithInputs, placement: ResolvedBackend) -> Iterator[Session]:
         from profiler_cli.devices.mcu.job import prepare
-        from profiler_cli.devices.mcu.mlperf_session import MlperfSession
+        from profiler_cli.devices.mcu.mlperf import MlperfSession
         from profiler_cli.devices.mcu.runner_session import RunnerSession
 
         kind = MlperfSession if self._spec.board.protocol == "mlperf" else RunnerSession
@@ -78,18 +78,18 @@ class _Board(Device):
             job = prepare(self._spec, workload, scratch, self._access.notify)
             yield kind(self._spec, job, workload, self._access, self._held)
 
-    def runs_sets(self, placement: Placement) -> bool:
+    def runs_sets(self, placement: ResolvedBackend) -> bool:
         # MLPerf Tiny prints one output to three places, which would turn close scores into ties.
         return self._spec.board.protocol != "mlperf"
 
-    def runtime_version(self, runtime: str, placement: Placement) -> str | None:
+    def runtime_version(self, runtime: str, placement: ResolvedBackend) -> str | None:
         return None if self._spec.board.protocol else __version__
 
     def reconnect(self) -> None:
         """An ADB host is found anew for each job."""
 
 
-def _info(spec: Spec) -> DeviceInfo:
+def _info(spec: BoardSpec) -> DeviceInfo:
     board = spec.board
     return DeviceInfo(
         name=spec.name,

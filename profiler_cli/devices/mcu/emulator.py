@@ -10,8 +10,8 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from profiler_cli.devices.mcu.line import BoardError, Line, SerialLine
-from profiler_cli.devices.mcu.spec import Spec
+from profiler_cli.devices.mcu.serial_port import BoardError, LocalSerialPort, SerialPort
+from profiler_cli.devices.mcu.spec import BoardSpec
 
 PROGRAM = "qemu-system-arm"
 REMEDY = "Install it: the package is qemu-system-arm on Debian and Ubuntu, and qemu in Homebrew."
@@ -24,7 +24,7 @@ _STM32_USARTS = (0x40011000, 0x40004400, 0x40004800)
 
 
 @contextlib.contextmanager
-def emulate(spec: Spec, image: Path) -> Iterator[Line]:
+def emulate(spec: BoardSpec, image: Path) -> Iterator[SerialPort]:
     """Run an image until the block ends."""
     if (program := shutil.which(PROGRAM)) is None:
         raise BoardError(f"{spec.name} needs {PROGRAM}, which is not on PATH. {REMEDY}")
@@ -62,7 +62,7 @@ def emulate(spec: Spec, image: Path) -> Iterator[Line]:
             process.wait()
 
 
-class _EmulatedLine(SerialLine):
+class _EmulatedLine(LocalSerialPort):
     """When the line breaks, QEMU has ended, and its last words say why."""
 
     def __init__(self, port: str, baud: int, said: Callable[[], str]) -> None:

@@ -9,11 +9,11 @@ from typing import NamedTuple
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
-from profiler_cli.devices.mcu.spec import Spec
-from profiler_cli.folders import RUNNERS
-from profiler_cli.notices import Notify
-from profiler_cli.toolbox.cache import cached, digest
-from profiler_cli.toolbox.zig import ZIG, Zig
+from profiler_cli.core.downloads.cache import cached, digest
+from profiler_cli.core.downloads.packages import ZIG, Zig
+from profiler_cli.core.paths import RUNNERS
+from profiler_cli.core.progress import Notify
+from profiler_cli.devices.mcu.spec import BoardSpec
 
 SOURCE = RUNNERS / "firmware"
 _C_FLAGS = (
@@ -38,7 +38,7 @@ class ImageSize(NamedTuple):
     ram_bytes: int
 
 
-def build_firmware(spec: Spec, files: Mapping[str, str], notify: Notify) -> Firmware:
+def build_firmware(spec: BoardSpec, files: Mapping[str, str], notify: Notify) -> Firmware:
     """Return it from the cache, or build it there. One of `files` may replace a shipped one."""
     shipped = {path.name: path.read_text("utf-8") for path in SOURCE.iterdir() if path.is_file()}
     sources = {**shipped, **files, **board_files(spec)}
@@ -91,12 +91,12 @@ def flat_image(image: Path) -> bytes:
     return flat
 
 
-def board_files(spec: Spec) -> dict[str, str]:
+def board_files(spec: BoardSpec) -> dict[str, str]:
     """Return what the firmware's source takes from a device file."""
     return {"memory.ld": _memory_map(spec), "board_facts.h": _facts(spec)}
 
 
-def _memory_map(spec: Spec) -> str:
+def _memory_map(spec: BoardSpec) -> str:
     assert spec.board.memory_map
     flash, ram, vectors = astuple(spec.board.memory_map)
     top = (ram + (spec.hardware.ram_bytes or 0)) // 8 * 8
@@ -104,7 +104,7 @@ def _memory_map(spec: Spec) -> str:
     return "".join(f"{name} = {address:#x};\n" for name, address in places.items())
 
 
-def _facts(spec: Spec) -> str:
+def _facts(spec: BoardSpec) -> str:
     board, uart = spec.board, spec.board.uart
     assert uart
     steps = (f"{{{s.verb.upper()}, {s.address:#x}, {s.value:#x}}}, " for s in board.setup or ())

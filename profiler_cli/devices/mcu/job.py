@@ -5,23 +5,23 @@ import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from profiler_cli.codegen.program import UnsupportedError, generate
+from profiler_cli.core.progress import Notify
+from profiler_cli.core.units import format_bytes
+from profiler_cli.core.version import __version__
 from profiler_cli.devices.mcu.capacity import STACK_ROOM_BYTES
+from profiler_cli.devices.mcu.codegen.program import UnsupportedModelError, generate
 from profiler_cli.devices.mcu.commands import filled, run_command
 from profiler_cli.devices.mcu.firmware import ImageSize, build_firmware, image_size
-from profiler_cli.devices.mcu.line import BoardError
-from profiler_cli.devices.mcu.spec import Spec
-from profiler_cli.devices.protocol import Workload
-from profiler_cli.graph.dimensions import ShapeRequest
-from profiler_cli.graph.model import Model
-from profiler_cli.graph.read import read_model
-from profiler_cli.notices import Notify
-from profiler_cli.units import format_bytes
-from profiler_cli.version import __version__
+from profiler_cli.devices.mcu.serial_port import BoardError
+from profiler_cli.devices.mcu.spec import BoardSpec
+from profiler_cli.devices.protocol import ModelWithInputs
+from profiler_cli.graph.formats.registry import read_model
+from profiler_cli.graph.ir.dimensions import ShapeRequest
+from profiler_cli.graph.ir.model import Model
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class BoardJob:
     """A model and its image. With a `refusal`, it must not be flashed."""
 
     model: Model
@@ -32,7 +32,7 @@ class Job:
     refusal: BoardError | None = None
 
 
-def prepare(spec: Spec, workload: Workload, folder: Path, notify: Notify) -> Job:
+def prepare(spec: BoardSpec, workload: ModelWithInputs, folder: Path, notify: Notify) -> BoardJob:
     """Build mprof's firmware, or run the device file's own build."""
     shapes = {feed.name: feed.shape for feed in workload.feeds}
     model = read_model(workload.model, ShapeRequest(shapes=shapes, signature=workload.signature))
@@ -42,9 +42,9 @@ def prepare(spec: Spec, workload: Workload, folder: Path, notify: Notify) -> Job
     try:
         notify("Compiling the model to C", None)
         program = generate(model, spec.kernels)
-    except UnsupportedError as error:
+    except UnsupportedModelError as error:
         refusal = BoardError(f"mprof's firmware cannot run the model: {error}", "unsupported")
-        return Job(model, facts=facts, refusal=refusal)
+        return BoardJob(model, facts=facts, refusal=refusal)
     firmware = build_firmware(spec, program.files, notify)
     size = image_size(firmware.image)
     assert size
@@ -55,20 +55,20 @@ def prepare(spec: Spec, workload: Workload, folder: Path, notify: Notify) -> Job
     facts |= _facts(size)
     facts |= {k.replace("_", "_over_"): str(n) for k, n in over._asdict().items() if n > 0}
     too_big = _too_big(spec, workload, over, program.arena_bytes) if max(over) > 0 else None
-    return Job(model, firmware.image, firmware.build, facts, too_big)
+    return BoardJob(model, firmware.image, firmware.build, facts, too_big)
 
 
-def run_build(spec: Spec, model: Model, notify: Notify) -> None:
+def run_build(spec: BoardSpec, model: Model, notify: Notify) -> None:
     """Run the device file's build command, if it has one."""
     if board_build := spec.board.build:
         words = filled(board_build, {"model": model.path.absolute(), "image": spec.board.image})
         run_command("build", words, Path(spec.path).parent, notify)
 
 
-def _theirs(spec: Spec, model: Model, folder: Path, notify: Notify) -> Job:
+def _theirs(spec: BoardSpec, model: Model, folder: Path, notify: Notify) -> BoardJob:
     board, facts = spec.board, {"runtime": "its own firmware"}
     if board.image is None:
-        return Job(model, facts=facts)
+        return BoardJob(model, facts=facts)
     run_build(spec, model, notify)
     if not Path(board.image).is_file():
         raise BoardError(f'There is no {board.image}. Check "image" and "build" in {spec.path}.')
@@ -76,14 +76,16 @@ def _theirs(spec: Spec, model: Model, folder: Path, notify: Notify) -> Job:
     image = Path(shutil.copy(board.image, folder))
     if (size := image_size(image)) is None and board.qemu:
         raise BoardError(f"{board.image} is not an ELF file, which QEMU needs.")
-    return Job(model, image, facts=facts | (_facts(size) if size else {}))
+    return BoardJob(model, image, facts=facts | (_facts(size) if size else {}))
 
 
 def _facts(size: ImageSize) -> dict[str, str]:
     return {key: str(value) for key, value in size._asdict().items()}
 
 
-def _too_big(spec: Spec, workload: Workload, over: ImageSize, arena_bytes: int) -> BoardError:
+def _too_big(
+    spec: BoardSpec, workload: ModelWithInputs, over: ImageSize, arena_bytes: int
+) -> BoardError:
     sizes = spec.hardware.flash_bytes, spec.hardware.ram_bytes
     parts = [
         f"{excess:,} bytes over its {format_bytes(size or 0)} of {memory}"

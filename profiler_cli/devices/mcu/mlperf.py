@@ -1,11 +1,15 @@
-"""The serial protocol of MLPerf Tiny, in its performance mode."""
+"""Time a model on a board that speaks MLPerf Tiny's protocol."""
 
 import re
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
-from profiler_cli.devices.mcu.line import BoardError, Line, Listener
-from profiler_cli.devices.mcu.talk import GREETING_S
+from profiler_cli.devices.mcu.output_check import OutputVerdict
+from profiler_cli.devices.mcu.serial_port import BoardError, LineReader, SerialPort
+from profiler_cli.devices.mcu.serial_protocol import GREETING_S
+from profiler_cli.devices.mcu.session import BoardSession
+from profiler_cli.devices.protocol import RunReport, Schedule, Summary
 
 _GREETINGS = 5
 _ANSWER_S = 10.0
@@ -14,7 +18,7 @@ _CHUNK_BYTES = 32
 _READY = "m-ready"
 
 
-class Batch(NamedTuple):
+class MlperfBatch(NamedTuple):
     """Some inferences, which the firmware times as one."""
 
     total_ns: float
@@ -22,11 +26,11 @@ class Batch(NamedTuple):
     results: list[float]
 
 
-class MlperfTalk:
+class MlperfProtocol:
     """Each command ends in a percent sign, and each answer in `m-ready`."""
 
-    def __init__(self, line: Line) -> None:
-        self._listener = Listener(line)
+    def __init__(self, line: SerialPort) -> None:
+        self._listener = LineReader(line)
         self.facts: dict[str, str] = {}
 
     def greet(self, patience_s: float = GREETING_S) -> None:
@@ -54,7 +58,7 @@ class MlperfTalk:
         if "m-load-done" not in answer:
             raise BoardError("The firmware lost part of the input. Check the cable.")
 
-    def infer(self, count: int, warmup: int, patience_s: float) -> Batch:
+    def infer(self, count: int, warmup: int, patience_s: float) -> MlperfBatch:
         """Run so many inferences, which may take so long in all."""
         answer = self._ask(f"infer {count} {warmup}", patience_s)
         laps = re.findall(r"(?m)^m-lap-us-(-?\d{1,20})$", answer)
@@ -71,7 +75,7 @@ class MlperfTalk:
         # Its microseconds have 32 bits.
         if not (total_us := (int(laps[1]) - int(laps[0])) % 2**32):
             raise BoardError("The board's clock does not run. Check its timer.")
-        return Batch(total_us * 1e3, values)
+        return MlperfBatch(total_us * 1e3, values)
 
     def _describe(self, name: re.Match[bytes]) -> None:
         # An earlier greeting may yet be answered.
@@ -97,3 +101,63 @@ class MlperfTalk:
             "crashed. If it needs longer, set --timeout.",
             "timeout",
         )
+
+
+#: How much slower than the first inference the others may be.
+_SLOWDOWN = 10
+
+
+class MlperfSession(BoardSession):
+    """Firmware that speaks MLPerf Tiny, which times a batch and no single inference."""
+
+    def _begin(self, line: SerialPort, greeting_s: float, patience_s: float) -> float:
+        self._talk = talk = MlperfProtocol(line)
+        talk.greet(greeting_s)
+        self._facts |= talk.facts
+        feeds = self._workload.feeds
+        data = b"".join(feed.path.read_bytes() for feed in feeds)
+        first_ns, finding = self._try(data, patience_s)
+        if finding.is_confirmed is False and all(feed.dtype == "int8" for feed in feeds):
+            # MLPerf's firmware for images takes unsigned pixels, and subtracts 128 itself.
+            unsigned = self._try(bytes(byte ^ 0x80 for byte in data), patience_s)
+            if unsigned[1].is_confirmed:
+                first_ns, finding = unsigned
+            else:
+                talk.load(data)
+        self._accept(finding)
+        return first_ns
+
+    def _try(self, data: bytes, patience_s: float) -> tuple[float, OutputVerdict]:
+        """Run one inference on an input, and return its time and how its outputs stand."""
+        self._talk.load(data)
+        started = time.monotonic()
+        first = self._talk.infer(1, 0, patience_s)
+        self._first_on_host_s = time.monotonic() - started
+        return first.total_ns, self._examine(lambda each: each.steps_from_reals(first.results))
+
+    def _measure(
+        self,
+        report: RunReport,
+        schedule: Schedule,
+        patience_s: float,
+        on_progress: Callable[[RunReport], None],
+    ) -> None:
+        warmup, count = self._counts(schedule)
+        # It says nothing within a batch, so a hang shows only by the first inference's time.
+        patience_s += _SLOWDOWN * self._first_on_host_s * (count + warmup)
+        (total_ns,) = self._clocked(
+            report,
+            lambda: [self._talk.infer(count, warmup, patience_s).total_ns],
+            lines=50,
+            scale=1 + warmup / count,
+        )
+        report.warmup_runs = warmup
+        report.summary = Summary(count, self._clock.in_time(total_ns / count) / 1e6)
+        report.facts |= self._clock.facts(total_ns / count, "the firmware's timestamps")
+        # Its first timestamp is printed after it is taken, inside the timed span.
+        if not self._spec.board.qemu and total_ns / 1e9 < 100 * 200 / self._spec.baud:
+            report.warnings.append(
+                "Printing a timestamp may be over 1% of so few runs. Add --runs."
+            )
+        if schedule.per_op:
+            report.warnings.append("MLPerf Tiny has no command for --per-op.")

@@ -2,15 +2,38 @@
 
 import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from statistics import fmean
 
-from profiler_cli.devices.mcu.layers import layer_times
-from profiler_cli.devices.mcu.line import BoardError, Line
+from profiler_cli.analysis.cost.layers import LayerCost
+from profiler_cli.core.record.operators import LayerTime, with_rates
+from profiler_cli.devices.mcu.serial_port import BoardError, SerialPort
+from profiler_cli.devices.mcu.serial_protocol import RunnerProtocol
 from profiler_cli.devices.mcu.session import LEAST_PATIENCE_S, BoardSession
-from profiler_cli.devices.mcu.talk import RunnerTalk
 from profiler_cli.devices.protocol import RunReport, Schedule
+from profiler_cli.graph.ir.families import VIEWS
+
+
+def layer_times(
+    costs: Sequence[LayerCost], times: Sequence[tuple[float, Mapping[str, int]]]
+) -> tuple[LayerTime, ...]:
+    """Make the rows, given each layer's milliseconds and its `instructions` or `cycles`."""
+    rows = [
+        LayerTime(
+            cost.name,
+            cost.node.op,
+            mean_ms,
+            counts.get("instructions"),
+            counts.get("cycles"),
+            members=(position,),
+            flops=cost.flops,
+            traffic_bytes=None if cost.node.key in VIEWS else cost.working_set_bytes,
+        )
+        for position, (cost, (mean_ms, counts)) in enumerate(zip(costs, times, strict=True))
+    ]
+    return with_rates(rows)
+
 
 _BATCH_S = 2.0
 _LAYER_PASSES = 3
@@ -21,8 +44,8 @@ class RunnerSession(BoardSession):
 
     _bits_a_run = 300
 
-    def _begin(self, line: Line, greeting_s: float, patience_s: float) -> float:
-        self._talk = talk = RunnerTalk(line)
+    def _begin(self, line: SerialPort, greeting_s: float, patience_s: float) -> float:
+        self._talk = talk = RunnerProtocol(line)
         talk.greet(greeting_s)
         if self._job.build is not None and talk.facts.get("build") != str(self._job.build):
             raise BoardError(

@@ -5,18 +5,67 @@ import math
 import time
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 
-from profiler_cli.cost.layers import CostCounter
-from profiler_cli.cost.weights import Weights
-from profiler_cli.devices.driver import Access, Session
-from profiler_cli.devices.mcu.clock import BoardClock
-from profiler_cli.devices.mcu.job import Job, run_build
-from profiler_cli.devices.mcu.line import BoardError, Line
-from profiler_cli.devices.mcu.loading import loaded
-from profiler_cli.devices.mcu.output_check import Finding, Measure, OutputCheck
-from profiler_cli.devices.mcu.spec import Spec
-from profiler_cli.devices.mcu.talk import GREETING_S
-from profiler_cli.devices.protocol import RunReport, Schedule, Workload
+from profiler_cli.analysis.cost.layers import CostCounter
+from profiler_cli.analysis.cost.weights import Weights
+from profiler_cli.core.units import format_hertz
+from profiler_cli.devices.driver import ConnectionOptions, Session
+from profiler_cli.devices.mcu.emulator import NS_AN_INSTRUCTION
+from profiler_cli.devices.mcu.flash import loaded
+from profiler_cli.devices.mcu.job import BoardJob, run_build
+from profiler_cli.devices.mcu.output_check import Measure, OutputCheck, OutputVerdict
+from profiler_cli.devices.mcu.serial_port import BoardError, SerialPort
+from profiler_cli.devices.mcu.serial_protocol import GREETING_S
+from profiler_cli.devices.mcu.spec import BoardSpec
+from profiler_cli.devices.protocol import ModelWithInputs, RunReport, Schedule
+
+
+@dataclass(frozen=True, slots=True)
+class BoardClock:
+    """The clock of a board or of an emulator."""
+
+    spec: BoardSpec
+
+    def in_time(self, board_ns: float) -> float:
+        """Turn an emulator's count into time, at one instruction a cycle."""
+        if not self.spec.board.qemu:
+            return board_ns
+        return board_ns / NS_AN_INSTRUCTION * 1e9 / (self.spec.clock_hz or 1)
+
+    def work(self, board_ns: float) -> dict[str, int]:
+        """Return the instructions in an emulator, or the cycles of a board whose clock is known."""
+        if self.spec.board.qemu:
+            return {"instructions": round(board_ns / NS_AN_INSTRUCTION)}
+        clock_hz = self.spec.clock_hz
+        return {"cycles": round(board_ns * clock_hz / 1e9)} if clock_hz else {}
+
+    def facts(self, board_ns: float, timer: str) -> dict[str, str]:
+        """Return an inference's work, and what its time rests on."""
+        rate = f" at {format_hertz(self.spec.clock_hz)}" if self.spec.clock_hz else ""
+        if self.spec.board.qemu:
+            basis = f"the time assumes one instruction a cycle{rate}"
+        else:
+            basis = f"timed by {timer}, with the core{rate}" if rate else f"timed by {timer}"
+        return {key: str(count) for key, count in self.work(board_ns).items()} | {"basis": basis}
+
+    def runs_slow(self, board_ns: float, host_s: float, lines: int) -> bool:
+        """Tell whether a board counted far less time than passed, while it sent so many lines.
+
+        The host's clock is too coarse to time by, but it shows a board's that is far off.
+        """
+        talk_s = 0.5 + lines * 400 / self.spec.baud
+        return not self.spec.board.qemu and 1.25 * board_ns / 1e9 + talk_s < host_s
+
+    def doubts(self, board_ns: float, host_s: float) -> list[str]:
+        """Say so if a board counted more time than passed."""
+        if self.spec.board.qemu or board_ns / 1e9 <= 1.1 * host_s + 0.01:
+            return []
+        return [
+            "The board's clock runs ahead of this machine's, so the times may be too high. "
+            "Check its clock rate."
+        ]
+
 
 # An inference gets this long, and so many cycles a FLOP of a clock this slow.
 LEAST_PATIENCE_S, _CYCLES_A_FLOP, _SLOW_HZ = 10.0, 50, 16e6
@@ -32,7 +81,12 @@ class BoardSession(Session):
     _bits_a_run = 0
 
     def __init__(
-        self, spec: Spec, job: Job, workload: Workload, access: Access, held: contextlib.ExitStack
+        self,
+        spec: BoardSpec,
+        job: BoardJob,
+        workload: ModelWithInputs,
+        access: ConnectionOptions,
+        held: contextlib.ExitStack,
     ) -> None:
         """`held` has the line of whichever session is on the board."""
         self._spec, self._job, self._workload, self._access = spec, job, workload, access
@@ -63,7 +117,7 @@ class BoardSession(Session):
         return report
 
     @abstractmethod
-    def _begin(self, line: Line, greeting_s: float, patience_s: float) -> float:
+    def _begin(self, line: SerialPort, greeting_s: float, patience_s: float) -> float:
         """Greet, send the inputs, run once and check that. Return its time by the board's clock."""
 
     @abstractmethod
@@ -103,12 +157,12 @@ class BoardSession(Session):
             raise BoardError("The board's clock does not run. Check its timer.")
         self._is_on_board = True
 
-    def _examine(self, measure: Measure) -> Finding:
+    def _examine(self, measure: Measure) -> OutputVerdict:
         """Hold the board's outputs against the references."""
         assert self._check
         return self._check.judge(measure)
 
-    def _accept(self, finding: Finding) -> None:
+    def _accept(self, finding: OutputVerdict) -> None:
         """Raise BoardError unless the board is known to run this model, or the user says so."""
         board = self._spec.board
         if finding.steps is not None:

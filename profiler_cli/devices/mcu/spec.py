@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Self
 
-from profiler_cli.devices.boards import Board
-from profiler_cli.devices.files import DeviceFile, Hardware, find_device_file
-from profiler_cli.devices.mcu.line import BAUD
-from profiler_cli.errors import InputError, listing
-from profiler_cli.units import format_hertz
+from profiler_cli.analysis.hardware.board import Board
+from profiler_cli.analysis.hardware.device_files import DeviceFile, Hardware, find_device_file
+from profiler_cli.core.errors import InputError, listing
+from profiler_cli.core.units import format_hertz
+from profiler_cli.devices.mcu.serial_port import BAUD
 
 _CLOCKS_A_BIT = 16
 #: Each core's best kernels, and the compiler's name for it with each FPU.
@@ -29,7 +29,7 @@ _CORES = {
 
 
 @dataclass(frozen=True, slots=True)
-class Spec:
+class BoardSpec:
     """A board. One that runs its user's firmware may leave most things out."""
 
     name: str

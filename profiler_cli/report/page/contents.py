@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from profiler_cli.record import Record, Result
+from profiler_cli.core.record import Record, Result
 from profiler_cli.report import cells, costs
 from profiler_cli.report.cells import mark
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table, View

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from profiler_cli.record import Result, Source, Static
+from profiler_cli.core.record import Result, Source, Static
 from profiler_cli.report import cells, estimates, operators
 from profiler_cli.report.cells import counted, mark
 from profiler_cli.report.document import Heading

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from profiler_cli.record import Result, Source
+from profiler_cli.core.record import Result, Source
 from profiler_cli.report import cells
 from profiler_cli.report.document import Heading
 from profiler_cli.report.labels import LabelParts, batch_part, joined, label_parts, numbered
@@ -25,7 +25,7 @@ _BAR_PX = 44
 _MOST_TICKS = 10
 
 
-class Key(NamedTuple):
+class LegendEntry(NamedTuple):
     """An entry of a legend."""
 
     name: str
@@ -44,14 +44,14 @@ class Figure:
     traces: Sequence[Spec]
     layout: Spec
     caption: str = ""
-    keys: Sequence[Key] = ()
+    keys: Sequence[LegendEntry] = ()
     height_px: int = 300
     is_wide: bool = False
     #: Its name in a menu of alternatives, where the heading's remark does not tell them apart.
     choice: str = ""
 
 
-class Point(NamedTuple):
+class ChartPoint(NamedTuple):
     """A mark, and the lines that show when the pointer is on it."""
 
     x: float
@@ -65,7 +65,7 @@ class Series(NamedTuple):
 
     name: str
     source: Source
-    points: Sequence[Point]
+    points: Sequence[ChartPoint]
 
 
 class Bar(NamedTuple):
@@ -78,7 +78,7 @@ class Bar(NamedTuple):
     interval: Interval = None
 
 
-def plotted(series: Sequence[Series], joined: bool = False) -> tuple[list[Spec], list[Key]]:
+def plotted(series: Sequence[Series], joined: bool = False) -> tuple[list[Spec], list[LegendEntry]]:
     """Return a trace and a key for each series. Where sources differ, each key names its own."""
     traces, keys = [], []
     is_mixed = len({each.source for each in series}) > 1
@@ -103,7 +103,9 @@ def plotted(series: Sequence[Series], joined: bool = False) -> tuple[list[Spec],
                 "legendgroup": str(place),
             }
         )
-        keys.append(Key(f"{name} ({source})" if is_mixed else name, colour, source, str(place)))
+        keys.append(
+            LegendEntry(f"{name} ({source})" if is_mixed else name, colour, source, str(place))
+        )
     return traces, keys
 
 

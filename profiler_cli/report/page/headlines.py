@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from profiler_cli.record import Record, Result, Source
+from profiler_cli.core.record import Record, Result, Source
 from profiler_cli.report import cells, verdicts
 from profiler_cli.report.cells import counted, mark
 from profiler_cli.report.labels import have_same_sizes, sized_name

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from profiler_cli.record import Latency, Result
+from profiler_cli.core.record import Latency, Result
 from profiler_cli.report import cells
 from profiler_cli.report.cells import counted
 from profiler_cli.report.document import Heading
 from profiler_cli.report.labels import label, numbered
 from profiler_cli.report.page import figures
 from profiler_cli.report.page.contents import MOST_CHOICES
-from profiler_cli.report.page.figures import Bar, Figure, Point, Series, Spec
+from profiler_cli.report.page.figures import Bar, ChartPoint, Figure, Series, Spec
 from profiler_cli.report.page.text import plot_text
 
 _MOST_BARS = 12
@@ -116,7 +116,7 @@ def _distribution(runs: Sequence[_Run]) -> Figure:
         counts = np.histogram(run.samples_ms, edges)[0].tolist()
         shares = [100 * count / len(run.samples_ms) for count in counts]
         tops = [
-            Point((low + high) / 2, share, [run.name, _bin_text(count, low, high)])
+            ChartPoint((low + high) / 2, share, [run.name, _bin_text(count, low, high)])
             for low, high, count, share in zip(
                 edges.tolist(), edges[1:].tolist(), counts, shares, strict=False
             )
@@ -154,7 +154,7 @@ def _course(runs: Sequence[_Run]) -> Figure:
         kept = thinned(run.samples_ms)
         processes = np.searchsorted(ends, kept, side="right").tolist()
         points = [
-            Point(place + 1, ms, [f"{cells.figure(ms)} ms, in process {process + 1}"])
+            ChartPoint(place + 1, ms, [f"{cells.figure(ms)} ms, in process {process + 1}"])
             for place, ms, process in zip(
                 kept, run.samples_ms[kept].tolist(), processes, strict=True
             )
@@ -199,7 +199,7 @@ def _drift(title: str, latency: Latency) -> Figure:
     for number, each in enumerate(latency.processes, 1):
         ms = (each.median_ms or 0) if has_medians else each.mean_ms
         lines = [f"Process {number}: {cells.figure(ms)} ms", *["throttled"] * bool(each.throttled)]
-        points.append(Point((each.started_s or 0) if has_starts else number, ms, lines))
+        points.append(ChartPoint((each.started_s or 0) if has_starts else number, ms, lines))
     traces, _ = figures.plotted([Series(title, latency.source, points)], joined=True)
     caption = "One point a process."
     if any(each.throttled for each in latency.processes):

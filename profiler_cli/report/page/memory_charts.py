@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from profiler_cli.record import Memory, PlacedBuffer, Result
+from profiler_cli.core.record import Memory, PlacedBuffer, Result
 from profiler_cli.report import cells
 from profiler_cli.report.document import Chart, Heading
 from profiler_cli.report.labels import model_name
 from profiler_cli.report.page import figures
-from profiler_cli.report.page.figures import COLOURS, INK, Figure, Key, Spec
+from profiler_cli.report.page.figures import COLOURS, INK, Figure, LegendEntry, Spec
 from profiler_cli.report.page.text import plot_text
 
 #: With more steps than this, a step is too narrow for a border.
@@ -79,9 +79,9 @@ def _map(title: str, memory: Memory) -> Figure:
     }
     op = next((f", {step.op}" for step in memory.steps if step.step == peak and step.op), "")
     keys = [
-        Key(f"Alive at the peak: step {peak:,}{op}", COLOURS[1], "box"),
-        Key("Other", COLOURS[0], "box"),
-        Key(f"Lower bound: {cells.size(memory.lower_bound_bytes)}", INK, "line"),
+        LegendEntry(f"Alive at the peak: step {peak:,}{op}", COLOURS[1], "box"),
+        LegendEntry("Other", COLOURS[0], "box"),
+        LegendEntry(f"Lower bound: {cells.size(memory.lower_bound_bytes)}", INK, "line"),
     ]
     caption = (
         f"Each of the {len(buffers):,} rectangles is as wide as its life and as high as its size. "

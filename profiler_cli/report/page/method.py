@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from profiler_cli.record import Record, Result
+from profiler_cli.core.record import Record, Result
 from profiler_cli.report.cells import counted
 from profiler_cli.report.document import Facts, Heading
 from profiler_cli.report.page.contents import Section

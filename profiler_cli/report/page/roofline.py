@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from profiler_cli.record import Estimate, Layer, Result, Source
+from profiler_cli.core.record import Estimate, Layer, Result, Source
 from profiler_cli.report import cells, operators
 from profiler_cli.report.document import Heading
 from profiler_cli.report.page import figures
-from profiler_cli.report.page.figures import COLOURS, INK, Figure, Key, Point, Series
+from profiler_cli.report.page.figures import COLOURS, INK, ChartPoint, Figure, LegendEntry, Series
 
 _MOST_MARKS = 1500
 #: Marks that are this close, in powers of ten, cover each other.
@@ -48,13 +48,13 @@ def chart(title: str, result: Result) -> Iterator[Figure]:
     if len(shown) < len(rated):
         caption += f" So are {len(rated) - len(shown):,} marks that larger ones cover."
     if roof := _peak_roof(estimate, layers) if estimate else []:
-        keys.append(Key("At the device's peak rates", INK, "line"))
+        keys.append(LegendEntry("At the device's peak rates", INK, "line"))
         caption += " The roof joins the best rates that the device's peaks allow these layers."
     else:
         # A timed layer is better evidence than an estimated one, and the two never mix.
         source = min((kernel.source for kernel in rated), key=lambda kind: kind == "estimated")
         roof = _reached_roof([kernel for kernel in rated if kernel.source == source])
-        keys.append(Key(f"At the best {source} rates", INK, "line"))
+        keys.append(LegendEntry(f"At the best {source} rates", INK, "line"))
         caption += (
             " The roof is the highest bandwidth and the highest rate among these layers. "
             "The device's own peaks may be higher."
@@ -161,8 +161,8 @@ def _series(kernels: Sequence[_Kernel]) -> dict[tuple[str, Source], list[_Kernel
     return groups
 
 
-def _point(kernel: _Kernel) -> Point:
+def _point(kernel: _Kernel) -> ChartPoint:
     ms, intensity, rate = map(cells.figure, kernel[3:])
     lines = [kernel.name, f"{kernel.op}, {ms} ms, {kernel.source}"]
     lines.append(f"{rate} GFLOP/s at {intensity} FLOPs a byte")
-    return Point(kernel.flops_per_byte, kernel.gflops_per_s, lines)
+    return ChartPoint(kernel.flops_per_byte, kernel.gflops_per_s, lines)

@@ -3,13 +3,21 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from profiler_cli.record import Result, Source, Training
+from profiler_cli.core.record import Result, Source, Training
 from profiler_cli.report import cells
 from profiler_cli.report.document import Heading
 from profiler_cli.report.labels import LabelParts, label, label_parts, numbered
 from profiler_cli.report.page import figures
 from profiler_cli.report.page.contents import MOST_CHOICES
-from profiler_cli.report.page.figures import COLOURS, QUIET, Bar, Figure, Key, Point, Series
+from profiler_cli.report.page.figures import (
+    COLOURS,
+    QUIET,
+    Bar,
+    ChartPoint,
+    Figure,
+    LegendEntry,
+    Series,
+)
 
 _Curve = tuple[str, Source, list[Result]]
 
@@ -50,13 +58,13 @@ def _curves(results: Sequence[Result], names: Mapping[str, str], setting: str) -
     return [(title, key[1], varied[key]) for title, key in zip(titles, varied, strict=True)]
 
 
-def _latency(result: Result, x: int, name: str) -> Point | None:
+def _latency(result: Result, x: int, name: str) -> ChartPoint | None:
     assert result.latency
     ms = result.latency.mean_ms
-    return Point(x, ms, [name, figures.time_text(result, ms)], figures.mean_interval(result))
+    return ChartPoint(x, ms, [name, figures.time_text(result, ms)], figures.mean_interval(result))
 
 
-def _throughput(result: Result, x: int, name: str) -> Point | None:
+def _throughput(result: Result, x: int, name: str) -> ChartPoint | None:
     assert result.latency
     rate, interval = result.latency.throughput_per_s, figures.mean_interval(result)
     if rate is None:
@@ -64,7 +72,7 @@ def _throughput(result: Result, x: int, name: str) -> Point | None:
     # An interval of times that reaches zero puts no limit on the rate.
     work = rate * result.latency.mean_ms
     rates = (work / interval[1], work / interval[0]) if interval and min(interval) > 0 else None
-    return Point(x, rate, [name, f"{cells.figure(rate)} items/s"], rates)
+    return ChartPoint(x, rate, [name, f"{cells.figure(rate)} items/s"], rates)
 
 
 def _over(
@@ -72,7 +80,7 @@ def _over(
     curves: Sequence[_Curve],
     figure: str,
     unit: str,
-    point: Callable[[Result, int, str], Point | None],
+    point: Callable[[Result, int, str], ChartPoint | None],
 ) -> Figure:
     series, counts = [], []
     for title, source, results in curves:
@@ -101,7 +109,7 @@ def _searches(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[F
     }
     for (title, search), source in searches.items():
         points = [
-            Point(t.batch, held / 2**20, [f"Batch {t.batch:,}: {cells.size(held)}", t.status])
+            ChartPoint(t.batch, held / 2**20, [f"Batch {t.batch:,}: {cells.size(held)}", t.status])
             for t in sorted(search.trials, key=lambda trial: trial.batch)
             if t.status == "ok" and (held := t.peak_rss_bytes)
         ]
@@ -110,7 +118,9 @@ def _searches(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[F
         batches, limit_mib = [point.x for point in points], search.max_memory_bytes / 2**20
         traces, keys = figures.plotted([Series("Trials that ran", source, points)], joined=True)
         traces.append(figures.guide([batches[0], batches[-1]], [limit_mib] * 2))
-        keys.append(Key(f"Limit: {cells.size(search.max_memory_bytes)}", figures.INK, "line"))
+        keys.append(
+            LegendEntry(f"Limit: {cells.size(search.max_memory_bytes)}", figures.INK, "line")
+        )
         layout = {
             "xaxis": figures.axis("Batch", batches, log_from=8),
             "yaxis": figures.axis("Peak RSS, MiB"),
@@ -124,14 +134,16 @@ def _training_remark(title: str, training: Training) -> str:
 
 
 def _speedup(title: str, training: Training) -> Figure:
-    by_exchange: dict[str, list[Point]] = {}
+    by_exchange: dict[str, list[ChartPoint]] = {}
     for each in sorted(training.points, key=lambda each: each.workers):
         lines = [
             f"{each.exchange} on {each.workers:,}: {each.speedup:,.2f}x",
             f"{cells.figure(each.step_ms)} ms a step",
             *["Its batch does not fit in a worker's memory."] * (each.fits is False),
         ]
-        by_exchange.setdefault(each.exchange, []).append(Point(each.workers, each.speedup, lines))
+        by_exchange.setdefault(each.exchange, []).append(
+            ChartPoint(each.workers, each.speedup, lines)
+        )
     series = [Series(name, training.source, points) for name, points in by_exchange.items()]
     traces, keys = figures.plotted(series, joined=True)
     workers = sorted({each.workers for each in training.points})
@@ -147,7 +159,7 @@ def _speedup(title: str, training: Training) -> Figure:
         [figures.guide(workers, workers, color=QUIET), *traces],
         {"xaxis": xaxis, "yaxis": yaxis},
         caption,
-        [*keys, Key("perfect", QUIET, "line")],
+        [*keys, LegendEntry("perfect", QUIET, "line")],
     )
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
-from profiler_cli.record import Record, Result
+from profiler_cli.core.record import Record, Result
 from profiler_cli.report import fits, timings, verdicts
 from profiler_cli.report.cells import counted
 from profiler_cli.report.document import Block, Heading, Notes, View

@@ -3,13 +3,22 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from profiler_cli.record import Metric, Record, Result, Source, SweepSummary
-from profiler_cli.record.quality import IDENTICAL_DB
+from profiler_cli.core.record import Metric, Record, Result, Source, SweepSummary
+from profiler_cli.core.record.quality import IDENTICAL_DB
 from profiler_cli.report import cells, verdicts
 from profiler_cli.report.document import Heading
 from profiler_cli.report.labels import label, label_parts, model_name, model_on_device
 from profiler_cli.report.page import figures
-from profiler_cli.report.page.figures import COLOURS, INK, Bar, Figure, Interval, Key, Point, Series
+from profiler_cli.report.page.figures import (
+    COLOURS,
+    INK,
+    Bar,
+    ChartPoint,
+    Figure,
+    Interval,
+    LegendEntry,
+    Series,
+)
 from profiler_cli.report.quality import (
     format_score,
     main_metric,
@@ -77,7 +86,7 @@ def _throughput(
 
 def _point(
     result: Result, names: Mapping[str, str], y: float, said: str, interval: Interval = None
-) -> Point:
+) -> ChartPoint:
     assert result.latency
     ms = figures.typical_ms(result)
     lines = [
@@ -86,20 +95,20 @@ def _point(
         said,
     ]
     lines += ["It breaks a budget."] * (not verdicts.keeps_budgets(result))
-    return Point(ms, y, lines, interval)
+    return ChartPoint(ms, y, lines, interval)
 
 
 def _against_latency(
     results: Sequence[Result],
     names: Mapping[str, str],
-    points: Mapping[int, Point],
+    points: Mapping[int, ChartPoint],
     front: Sequence[int],
     title: str,
     unit: str,
     caption: str = "",
 ) -> Figure:
     shown = [results[place] for place in points]
-    groups: dict[tuple[str, Source], list[Point]] = {}
+    groups: dict[tuple[str, Source], list[ChartPoint]] = {}
     for name, result, point in zip(_kinds(shown, names), shown, points.values(), strict=True):
         assert result.latency
         groups.setdefault((name, result.latency.source), []).append(point)
@@ -110,7 +119,7 @@ def _against_latency(
         ring = {"symbol": "circle-open", "size": 16, "color": INK}
         traces.insert(0, {**line, "mode": "lines+markers", "marker": ring})
         (source,) = figures.sources_of([results[front[0]]])
-        keys.append(Key("Pareto front", INK, "line"))
+        keys.append(LegendEntry("Pareto front", INK, "line"))
         caption += f" No other {source} point clearly beats a ringed one on both."
     layout = {
         "xaxis": figures.axis("Median latency, ms", (point.x for point in points.values()), 8),

@@ -10,11 +10,11 @@ import onnx
 import psutil
 import pytest
 
-from profiler_cli.devices.android.adb.bridges import choose_bridge
-from profiler_cli.devices.android.store import Store
-from profiler_cli.examples import write_example
-from profiler_cli.notices import ignore
-from profiler_cli.toolbox.cache import sha256_of
+from profiler_cli.core.downloads.cache import sha256_of
+from profiler_cli.core.progress import ignore
+from profiler_cli.devices.remote.file_cache import RemoteFileCache
+from profiler_cli.devices.transport.adb.select import choose_bridge
+from profiler_cli.graph.examples import write_example
 from tests.support.command import QUICK, mprof, results
 from tests.support.devices import outputs_on, workload_of
 from tests.support.onnx_models import parse, tiny
@@ -56,14 +56,16 @@ def test_200_mb_arrive_whole_with_progress_and_are_pushed_once(transport, phone)
     Path("large.bin").write_bytes(os.urandom(200_000_000))
     link, shares = choose_bridge().link(phone.address), []
     link.connect(0)
-    Store(link, "it", lambda label, share: shares.append(share)).put({"w": Path("large.bin")}, "w")
+    RemoteFileCache(link, "it", lambda label, share: shares.append(share)).put(
+        {"w": Path("large.bin")}, "w"
+    )
     (copy,) = stored_on(phone)
     assert sha256_of(copy) == sha256_of(Path("large.bin"))
     assert (shares[0], shares[-1], shares) == (0, 1, sorted(shares))
     assert len(set(shares)) > 100
 
     Path("large.bin").rename("renamed.bin")
-    Store(link, "it", ignore).put({"w": Path("renamed.bin")}, "w")
+    RemoteFileCache(link, "it", ignore).put({"w": Path("renamed.bin")}, "w")
     assert phone.pushed_bytes == 200_000_000
     link.close()
     Path("renamed.bin").unlink()
@@ -72,10 +74,13 @@ def test_200_mb_arrive_whole_with_progress_and_are_pushed_once(transport, phone)
 @pytest.mark.parametrize("bound", ["limit", "disk"])
 def test_what_was_used_longest_ago_makes_room_unless_it_is_in_use(bound, phone, monkeypatch):
     if bound == "limit":
-        monkeypatch.setattr("profiler_cli.devices.android.store._MOST_KEPT_BYTES", 3_500_000)
+        monkeypatch.setattr("profiler_cli.devices.remote.file_cache._MOST_KEPT_BYTES", 3_500_000)
     else:
         phone.body.set_disk(4_500_000)
-    store, days = Store(choose_bridge().link(phone.address), "it", ignore), itertools.count()
+    store, days = (
+        RemoteFileCache(choose_bridge().link(phone.address), "it", ignore),
+        itertools.count(),
+    )
 
     def kept_after(*names):
         with store.in_use():

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from profiler_cli.devices.android.adb.bridges import choose_bridge
-from profiler_cli.devices.android.adb.direct import DirectLink
-from profiler_cli.devices.android.adb.link import TransferError
-from profiler_cli.devices.android.adb.wires import TcpWire
 from profiler_cli.devices.driver import DisconnectedError
+from profiler_cli.devices.transport.adb.direct import DirectTransport
+from profiler_cli.devices.transport.adb.select import choose_bridge
+from profiler_cli.devices.transport.adb.tcp import TcpSocket
+from profiler_cli.devices.transport.base import TransferError
 from tests.support.command import QUICK, results, start_mprof, validated
 from tests.support.onnx_models import endless, save, tiny
 from tests.support.phones import agents_on, starts_runner, stored_on, wait_until
@@ -201,14 +201,14 @@ def test_a_file_that_the_phone_lacks_is_no_broken_link(transport, phone):
 
 
 def test_an_interrupt_in_the_middle_of_a_pull_is_no_broken_link(phone):
-    class Interrupted(TcpWire):
+    class Interrupted(TcpSocket):
         def read(self, most):
             if most > 4096:  # the body of a packet, whose header has been read
                 raise KeyboardInterrupt
             return super().read(most)
 
     Path("sent").write_bytes(bytes(100_000))
-    link = DirectLink(phone.address, Interrupted(phone.address))
+    link = DirectTransport(phone.address, Interrupted(phone.address))
     link.push(Path("sent"), "/data/local/tmp/file", lambda count: None)
     with pytest.raises(KeyboardInterrupt):
         link.pull("/data/local/tmp/file", Path("back"))

@@ -8,9 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from profiler_cli.devices.android.adb.direct import DirectBridge
-from profiler_cli.devices.android.adb.keys import signers
-from profiler_cli.devices.android.adb.link import NotReadyError
+from profiler_cli.devices.transport.adb.direct import DirectBackend, signers
+from profiler_cli.devices.transport.base import NotReadyError
 from tests.support.command import QUICK, results
 from tests.support.public import ROOT
 
@@ -44,10 +43,10 @@ def test_our_public_key_is_the_one_that_googles_client_derives(adb_environment, 
 
 
 def test_only_the_users_own_key_gets_in(phone, monkeypatch, tmp_path):
-    DirectBridge().link(phone.address).connect(0)
+    DirectBackend().link(phone.address).connect(0)
     monkeypatch.setenv("HOME", str(tmp_path))
     with pytest.raises(NotReadyError, match="is unauthorised"):
-        DirectBridge().link(phone.address).connect(0.2)
+        DirectBackend().link(phone.address).connect(0.2)
     assert (tmp_path / ".android/adbkey").stat().st_mode & 0o777 == 0o600
 
 

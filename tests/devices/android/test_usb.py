@@ -11,8 +11,8 @@ import pytest
 import usb1
 
 import profiler_cli
-from profiler_cli.devices.android.adb import usb
 from profiler_cli.devices.registry import diagnose, discover_devices
+from profiler_cli.devices.transport.adb import usb
 from tests.support.onnx_models import tiny
 
 PACKET_BYTES = 512
@@ -81,7 +81,7 @@ def test_a_phone_on_usb_is_found_and_profiled(plugged):
 def test_a_transfer_that_fills_its_last_packet_is_ended(plugged):
     cable = plugged.open()
     plugged.open = lambda: cable
-    wire = usb.UsbWire("38AB1")
+    wire = usb.UsbSocket("38AB1")
     wire.open()
     wire.write(bytes(2 * PACKET_BYTES))
     assert (cable.unended, cable.empty_packets) == (b"", 1)
@@ -116,7 +116,7 @@ import usb1
 def refuse(context):
     raise usb1.USBErrorOther
 usb1.USBContext.open = refuse
-from profiler_cli.devices.android.adb.direct import DirectBridge
+from profiler_cli.devices.transport.adb.direct import DirectBridge
 print(DirectBridge().check())
 """
     check = subprocess.check_output([sys.executable, "-c", code], text=True)

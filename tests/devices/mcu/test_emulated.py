@@ -13,10 +13,10 @@ from elftools.elf.elffile import ELFFile
 
 import profiler_cli
 from profiler_cli import InputError
-from profiler_cli.devices.files import device_files
+from profiler_cli.analysis.hardware.device_files import device_files
 from profiler_cli.devices.mcu.capacity import STACK_ROOM_BYTES
 from profiler_cli.devices.mcu.firmware import SOURCE, flat_image, image_size
-from tests.codegen.layers import Layers
+from tests.devices.mcu.codegen.layers import Layers
 from tests.support.boards import image_for
 from tests.support.command import mprof, results
 from tests.support.copies import noise

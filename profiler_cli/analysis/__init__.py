@@ -1,0 +1,1 @@
+"""What can be known without running a model: cost, memory, estimates and budgets."""

@@ -1,0 +1,141 @@
+"""The cost of each layer of a graph, with the layers of subgraphs in their place."""
+
+from dataclasses import dataclass, replace
+
+from profiler_cli.analysis.cost.rules import RULES
+from profiler_cli.analysis.cost.traffic import bytes_read, bytes_written
+from profiler_cli.analysis.cost.weights import Weights
+from profiler_cli.graph.ir.limits import check_figure
+from profiler_cli.graph.ir.model import TFLITE, Gap, Graph, Node, UnknownShapeError, is_complete
+
+_FIGURES = ("macs", "flops", "bytes_read", "bytes_written")
+
+
+@dataclass(frozen=True, slots=True)
+class LayerCost:
+    """A node's figures over all its repeats. An unknown one is None."""
+
+    node: Node
+    name: str
+    repeats: int | None
+    macs: int | None
+    flops: int | None
+    bytes_read: int | None
+    bytes_written: int | None
+    #: What one pass reads and writes.
+    working_set_bytes: int | None
+    #: The passes that the figures cover: the repeats, or the fewest that there can be.
+    passes: int
+    #: The subgraphs that it lies within.
+    depth: int
+
+
+@dataclass(frozen=True, slots=True)
+class InexactCost:
+    """A node that keeps the count from being exact."""
+
+    name: str
+    op: str
+    gap: Gap
+
+
+class CostCounter:
+    """Counts the layers of one graph, and keeps the faults that it meets."""
+
+    def __init__(self, weights: Weights) -> None:
+        self._weights = weights
+        self.faults: list[InexactCost] = []
+
+    def count(
+        self, graph: Graph, prefix: str = "", times: int = 1, certain: bool = True, depth: int = 0
+    ) -> list[LayerCost]:
+        """Count a graph that runs so many times, or at least so many when not `certain`."""
+        layers = []
+        for node in graph.nodes:
+            if node.folded:
+                continue
+            own = self._count_node(node, prefix + node.name, times, certain, depth)
+            bodies = [
+                self.count(
+                    body.graph,
+                    f"{own.name}/" if body.trip is None else f"{own.name}[{body.trip}]/",
+                    times * (1 if body.repeats is None else body.repeats),
+                    certain and body.repeats is not None,
+                    depth + 1,
+                )
+                for body in node.bodies
+            ]
+            if node.branches and len(bodies) > 1:
+                costliest = max(bodies, key=branch_rank)
+                # The branching node carries what another branch needs beyond the one shown.
+                excess = {
+                    figure: max(_sum(b, figure) for b in bodies) - _sum(costliest, figure)
+                    for figure in _FIGURES
+                }
+                own, bodies = replace(own, **excess), [costliest]  # type: ignore[arg-type]
+            for body_layers in bodies:
+                layers += body_layers
+            layers.append(own)
+        return layers
+
+    def _count_node(
+        self, node: Node, name: str, times: int, certain: bool, depth: int
+    ) -> LayerCost:
+        macs, flops, gap = _arithmetic(node)
+        try:
+            read, written = bytes_read(node, self._weights), bytes_written(node)
+        except IndexError:
+            read = written = None
+        if gap is None and (read is None or written is None):
+            gap = _unsized(node)
+        check_figure("layer", name, times * max(flops or 1, read or 1, written or 1))
+        if gap:
+            self.faults.append(InexactCost(name, node.op, gap))
+        return LayerCost(
+            node,
+            name,
+            times if certain else None,
+            macs and macs * times,
+            flops and flops * times,
+            read and read * times,
+            written and written * times,
+            None if read is None or written is None else read + written,
+            times,
+            depth,
+        )
+
+
+def branch_rank(layers: list[LayerCost]) -> tuple[int, int]:
+    """Return what makes one branch the costliest."""
+    return _sum(layers, "macs"), _sum(layers, "flops")
+
+
+def _arithmetic(node: Node) -> tuple[int | None, int | None, Gap | None]:
+    rule = RULES.get(node.key)
+    if rule is None:
+        kind = "custom" if node.domain.startswith(f"{TFLITE}.") else node.domain or "ONNX"
+        return None, None, Gap(f"there is no cost rule for this {kind} operator")
+    unknown = None if rule.has_macs else 0, None, node.gap
+    if node.gap and node.gap.rejection:
+        return unknown
+    try:
+        work = rule.formula(node)
+    except UnknownShapeError:
+        return unknown
+    except (LookupError, ValueError, ArithmeticError):
+        return None, None, Gap("its operands are not of the form that its cost rule knows")
+    return work.macs, 2 * work.macs + work.other, node.gap or work.gap
+
+
+def _unsized(node: Node) -> Gap | None:
+    """Blame a node for an output that has a shape but no size, as strings do."""
+    for tensor in filter(None, node.outputs):
+        if is_complete(tensor.shape) and tensor.nbytes is None:
+            return Gap(
+                f"the size of its {tensor.dtype or 'untyped'} output depends on data", by_data=True
+            )
+    return None
+
+
+def _sum(layers: list[LayerCost], figure: str) -> int:
+    return sum(getattr(layer, figure) or 0 for layer in layers)

@@ -1,0 +1,66 @@
+"""The registry of cost rules. A rule's docstring is the formula that the manual prints."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from profiler_cli.graph.ir.families import CUSTOM
+from profiler_cli.graph.ir.model import Gap, Node, operator_keys
+
+
+class Work(NamedTuple):
+    """The arithmetic of one run of a node."""
+
+    macs: int = 0
+    #: The operations besides the two in each MAC.
+    other: int = 0
+    #: Why that is not exact, where the work depends on data although the shapes do not.
+    gap: Gap | None = None
+
+
+Formula = Callable[[Node], Work]
+
+
+@dataclass(frozen=True, slots=True)
+class CostRule:
+    """How to count an operator."""
+
+    formula: Formula
+    #: Whether it can have MACs. If not, they are 0 even where its shapes are unknown.
+    has_macs: bool
+
+
+RULES: dict[tuple[str, str], CostRule] = {}
+
+
+def rule(
+    onnx: str = "", ort: str = "", tflite: str = "", *, ml: str = "", macs: bool = False
+) -> Callable[[Formula], Formula]:
+    """Register a formula for operators of these names, in each of `operator_keys`'s domains."""
+
+    def register(formula: Formula) -> Formula:
+        for key in operator_keys(onnx, ort, tflite, ml):
+            if key in RULES:
+                raise ValueError(f"{key} has two rules")
+            RULES[key] = CostRule(formula, macs)
+        return formula
+
+    return register
+
+
+def finishing(node: Node, *addends: int) -> int:
+    """Count one operation an output element for each addend that is given, such as a bias, and
+    one for a fused activation."""
+    activation = node.integer("fused_activation_function") or node.text("activation")
+    steps = sum(node.has_input(i) and node.input(i).size > 0 for i in addends) + bool(activation)
+    return steps * node.output().size
+
+
+def custom_rule(names: str, *, macs: bool = False) -> Callable[[Formula], Formula]:
+    """Register a formula for the custom operators of these names."""
+
+    def register(formula: Formula) -> Formula:
+        RULES.update({(CUSTOM, name): CostRule(formula, macs) for name in names.split()})
+        return formula
+
+    return register

@@ -1,0 +1,244 @@
+"""Read a model's weights, for the `weights` section of the record."""
+
+import contextlib
+import zlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from profiler_cli.analysis.cost.classical import rows
+from profiler_cli.analysis.cost.kernels import WeightOperands, kernels_of
+from profiler_cli.analysis.cost.layers import CostCounter, LayerCost, branch_rank
+from profiler_cli.analysis.cost.rules import RULES
+from profiler_cli.analysis.cost.traffic import total
+from profiler_cli.analysis.cost.unknown_weights import unknown_weights
+from profiler_cli.analysis.cost.weights import WeightCount, Weights, value_count
+from profiler_cli.analysis.cost.zeros import ZeroCounter
+from profiler_cli.core.progress import Notify
+from profiler_cli.core.record import LayerWeights, WeightFigures
+from profiler_cli.graph.formats.constants import ConstantReader
+from profiler_cli.graph.ir.model import (
+    ML,
+    Graph,
+    Model,
+    Node,
+    Tensor,
+    UnknownShapeError,
+    is_complete,
+)
+from profiler_cli.graph.ir.streams import UnreadableError
+
+#: The default of gzip and zip.
+_LEVEL = 6
+_NO_MACS = "its MACs are not known"
+_UNEVEN = "the MACs that its zeros save depend on where they lie"
+#: What the data of a damaged file leads to.
+_DAMAGE = (ValueError, LookupError, ArithmeticError, TypeError, AttributeError)
+
+
+class _Count(NamedTuple):
+    """What was found in a kernel, or why nothing was."""
+
+    values: int
+    zeros: int | None
+    reason: str | None = None
+
+
+def read_weights(model: Model, notify: Notify, label: str) -> WeightFigures:
+    """Count the zeros of each layer, and compress its weights."""
+    graph = model.graph
+    weights = Weights(graph)
+    costs = CostCounter(weights).count(graph)
+    claims = [*(weights.claim(cost.node) for cost in costs), weights.claim_outputs(graph)]
+    contents = ConstantReader(model)
+    compressor = _Compressor(contents, sum(claim.nbytes for claim in claims), notify, label)
+    census, unknown = _Census(graph, contents, weights), unknown_weights(model)
+
+    # NaN and infinity are weights like any other here.
+    with np.errstate(all="ignore"):
+        layers = tuple(
+            _unknown_layer(cost, unknown[cost.node])
+            if cost.node in unknown
+            else _layer(cost, claim, census, compressor)
+            for cost, claim in zip(costs, claims, strict=False)
+        )
+        returned, returned_reason = compressor.size(claims[-1])
+        counts = census.distinct()
+
+    # As in `static`, a partial total leaves out the layers whose MACs are not known.
+    counted = [layer for layer in layers if layer.macs is not None]
+    has_macs = len(counted) == len(layers) or any(layer.macs for layer in counted)
+    values = None if unknown else sum(count.values for count in counts)
+    zeros = None if unknown else total(count.zeros for count in counts)
+    reasons = [f'in "{layer.name}", {layer.reason}' for layer in layers if layer.reason]
+    reasons += filter(None, (returned_reason, *(count.reason for count in counts)))
+    return WeightFigures(
+        values=values,
+        zeros=zeros,
+        sparsity=_share(zeros, values),
+        weight_bytes=None if unknown else sum(claim.nbytes for claim in claims),
+        compressed_bytes=None
+        if unknown
+        else total([returned, *(each.compressed_bytes for each in layers)]),
+        compressor=f"deflate, level {_LEVEL}",
+        macs=total(layer.macs for layer in counted) if has_macs else None,
+        macs_left=total(layer.macs_left for layer in counted) if has_macs else None,
+        layers=layers,
+        reason=next(iter(reasons), None),
+    )
+
+
+def _unknown_layer(cost: LayerCost, reason: str) -> LayerWeights:
+    return LayerWeights(
+        name=cost.name,
+        op=cost.node.op,
+        values=None,
+        zeros=None,
+        sparsity=None,
+        weight_bytes=None,
+        compressed_bytes=None,
+        macs=cost.macs,
+        macs_left=None if cost.macs != 0 else 0,
+        reason=f"the layer {reason}",
+    )
+
+
+def _layer(
+    cost: LayerCost, claim: WeightCount, census: "_Census", compressor: "_Compressor"
+) -> LayerWeights:
+    counts = census.of(cost.node)
+    values, zeros = sum(c.values for c in counts), total(c.zeros for c in counts)
+    macs_left, macs_reason = census.macs_left(cost)
+    compressed, size_reason = compressor.size(claim)
+    reasons = [*(count.reason for count in counts), size_reason, macs_reason]
+    is_known = cost.node.key in RULES
+    return LayerWeights(
+        name=cost.name,
+        op=cost.node.op,
+        values=values if is_known else None,
+        zeros=zeros if is_known else None,
+        sparsity=_share(zeros, values),
+        weight_bytes=claim.nbytes,
+        compressed_bytes=compressed,
+        macs=cost.macs,
+        macs_left=macs_left,
+        reason=next(filter(None, reasons), None) if is_known else "its operator is not known",
+    )
+
+
+def _kernels(node: Node) -> WeightOperands:
+    if node.domain != ML or not node.op.startswith("SVM"):
+        return kernels_of(node)
+    # A distance takes the same work whether or not a support vector has zeros.
+    is_product = node.text("kernel_type") != "RBF" and is_complete(node.input(0).shape)
+    return WeightOperands(tuple(filter(node.has_input, (1, 2))), rows(node) if is_product else None)
+
+
+class _Census:
+    """Counts the zeros of each kernel once, and the MACs that they leave."""
+
+    def __init__(self, graph: Graph, contents: ConstantReader, weights: Weights) -> None:
+        self._nodes = [node for node in graph.walk() if not node.folded]
+        dequantizers = {n.inputs[0]: n for n in self._nodes if n.op == "DequantizeLinear"}
+        self._counter = ZeroCounter(contents, dequantizers)
+        self._contents, self._weights = contents, weights
+        self._counts: dict[object, _Count] = {}
+        self._graphs: dict[Graph, tuple[tuple[int, int], int | None]] = {}
+
+    def of(self, node: Node) -> list[_Count]:
+        """Count in each of a node's kernels."""
+        return [self._count(node, position) for position in _kernels(node).positions]
+
+    def distinct(self) -> list[_Count]:
+        """Count in all kernels, those of every branch included, and in a shared one once."""
+        first: dict[object, _Count] = {}
+        for node in self._nodes:
+            for position in _kernels(node).positions:
+                identity = self._contents.identity(node.input(position))
+                first.setdefault(identity, self._count(node, position))
+        return list(first.values())
+
+    def macs_left(self, cost: LayerCost) -> tuple[int | None, str | None]:
+        """Return a layer's MACs on weights that are not zero, or why they are not known."""
+        node = cost.node
+        if cost.macs is None:
+            return None, _NO_MACS
+        if node.branches and len(node.bodies) > 1:
+            # The branch that is shown need not be the costliest once zeros are skipped.
+            sums = [self._sums(body.graph) for body in node.bodies]
+            lefts = [left for _, left in sums if left is not None]
+            if len(lefts) < len(sums):
+                return None, "the MACs left in one of its branches are not known"
+            shown = max(sums, key=lambda each: each[0])[1] or 0
+            return (max(lefts) - shown) * cost.passes, None
+        uses, zeros = _kernels(node).uses, total(count.zeros for count in self.of(node))
+        if uses == 0 or zeros == 0:
+            return cost.macs, None
+        if uses is None or zeros is None:
+            return None, _UNEVEN
+        return cost.macs - zeros * uses * cost.passes, None
+
+    def _sums(self, graph: Graph) -> tuple[tuple[int, int], int | None]:
+        """Return what a branch is ranked by, and its MACs left."""
+        if graph not in self._graphs:
+            costs = CostCounter(self._weights).count(graph)
+            left = total(self.macs_left(cost)[0] for cost in costs if cost.macs is not None)
+            self._graphs[graph] = branch_rank(costs), left
+        return self._graphs[graph]
+
+    def _count(self, node: Node, position: int) -> _Count:
+        tensor = node.input(position)
+        key = tensor, self._counter.zero_point(node, position), node.integer("transB")
+        if key not in self._counts:
+            values = value_count(node, position)
+            try:
+                with _reading(tensor):
+                    self._counts[key] = _Count(values, self._counter.count(node, position))
+            except UnreadableError as error:
+                self._counts[key] = _Count(values, None, str(error))
+        return self._counts[key]
+
+
+class _Compressor:
+    """Compresses weights. That takes nearly all the time, so it is what progress is told by."""
+
+    def __init__(
+        self, contents: ConstantReader, all_bytes: int, notify: Notify, label: str
+    ) -> None:
+        self._contents, self._notify, self._label = contents, notify, label
+        self._done_bytes, self._all_bytes = 0, max(all_bytes, 1)
+
+    def size(self, claim: WeightCount) -> tuple[int | None, str | None]:
+        """Return the compressed size of some weights, or why it is not known."""
+        try:
+            return sum(map(self._deflated_bytes, claim.tensors)), None
+        except UnreadableError as error:
+            return None, str(error)
+
+    def _deflated_bytes(self, tensor: Tensor) -> int:
+        deflate, size = zlib.compressobj(_LEVEL, wbits=-zlib.MAX_WBITS), 0
+        with _reading(tensor):
+            for part in self._contents.data(tensor):
+                for piece in part.pieces():
+                    size += len(deflate.compress(piece.data))
+                    self._done_bytes += piece.size
+                    self._notify(self._label, min(self._done_bytes / self._all_bytes, 1))
+        # An archive stores what deflate would make larger.
+        return min(size + len(deflate.flush()), tensor.nbytes or 0)
+
+
+@contextlib.contextmanager
+def _reading(tensor: Tensor) -> Iterator[None]:
+    subject = f'the weight "{tensor.name}" cannot be read'
+    try:
+        yield
+    except UnreadableError as error:
+        raise UnreadableError(f"{subject}: {error}") from error
+    except (*_DAMAGE, DecodeError, UnknownShapeError) as error:
+        raise UnreadableError(f"{subject}: its data is not of a form that mprof knows") from error
+
+
+def _share(zeros: int | None, values: int | None) -> float | None:
+    return zeros / values if zeros is not None and values else None

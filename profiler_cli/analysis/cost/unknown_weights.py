@@ -1,0 +1,209 @@
+"""Find the layers whose weights cannot be counted: in a compiled blob, or fed as inputs."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from profiler_cli.analysis.cost.kernels import kernels_of
+from profiler_cli.analysis.cost.operands import data_inputs
+from profiler_cli.analysis.cost.recurrent import matrix_positions
+from profiler_cli.analysis.cost.rules import RULES
+from profiler_cli.graph.ir.dtypes import INDEX_TYPES
+from profiler_cli.graph.ir.model import ORT, TFLITE, Model, Node, Role, Tensor, operator_keys
+
+#: What the compilers for accelerators leave in place of the layers that they took.
+_COMPILED = frozenset(
+    {"DISPATCH_OP", "EPContext", "NeutronGraph", "edgetpu-custom-op", "ethos-u", "vsi-npu"}
+)
+#: The least that counts as a blob, and the most that describing one node takes in a file.
+_BLOB_BYTES = 2048
+
+_POSITIONS = {
+    key: positions
+    for positions, keys in (
+        (
+            (1,),
+            operator_keys(
+                "BatchNormalization CausalConvWithState Conv ConvInteger ConvTranspose DeformConv "
+                "GroupNormalization InstanceNormalization LayerNormalization PRelu "
+                "RMSNormalization SimplifiedLayerNormalization",
+                ort="Attention FusedConv MatMulBnb4 MatMulNBits NhwcConv NhwcFusedConv QAttention",
+                tflite="CONV_2D CONV_3D CONV_3D_TRANSPOSE DEPTHWISE_CONV_2D PRELU "
+                "STABLEHLO_CONVOLUTION TRANSPOSE_CONV",
+            ),
+        ),
+        ((3,), operator_keys("QLinearConv", ort="QLinearConv")),
+    )
+    for key in keys
+}
+#: The right operand of each product, which may be a weight or an activation.
+_RIGHT = dict.fromkeys(
+    operator_keys(
+        "Einsum Gemm MatMul MatMulInteger",
+        ort="DynamicQuantizeMatMul FusedGemm FusedMatMul MatMulIntegerToFloat",
+        tflite="BATCH_MATMUL FULLY_CONNECTED STABLEHLO_DOT_GENERAL",
+    ),
+    1,
+) | dict.fromkeys(operator_keys("QLinearMatMul", ort="QGemm"), 3)
+_TABLES = dict.fromkeys(operator_keys("Gather", tflite="GATHER"), 0) | dict.fromkeys(
+    operator_keys(tflite="EMBEDDING_LOOKUP"), 1
+)
+#: What exporters put between a weight and its layer.
+_PREPARING = frozenset(
+    operator_keys(
+        "Cast Concat DequantizeLinear Identity QuantizeLinear Reshape Slice Split Squeeze "
+        "Transpose Unsqueeze",
+        ort="DequantizeLinear QuantizeLinear",
+        tflite="CAST CONCATENATION DEQUANTIZE EXPAND_DIMS QUANTIZE RESHAPE SLICE SPLIT SQUEEZE "
+        "STRIDED_SLICE TRANSPOSE",
+    )
+)
+_SCALING = frozenset(operator_keys("Add Mul", tflite="ADD MUL"))
+_SOFTMAX = frozenset(operator_keys("Softmax", tflite="SOFTMAX"))
+#: What exporters call a weight.
+_WEIGHT_NAME = r"(?i)(weight|kernel)(?!s)|lora_|^onnx::MatMul"
+
+
+def unknown_weights(model: Model) -> dict[Node, str]:
+    """Return each layer whose weights cannot be counted, with the reason."""
+    nodes = [node for node in model.graph.walk() if not node.folded]
+    found = dict.fromkeys(
+        _compiled(model, nodes), "may hold weights in a form that mprof cannot read"
+    )
+    for node, source in _fed(model, nodes).items():
+        found[node] = f'may take weights from the input "{source.name}"'
+    return found
+
+
+def _compiled(model: Model, nodes: Sequence[Node]) -> list[Node]:
+    """Know a blob by its operator or its operand, or else by weights that are nowhere else."""
+    unruled = [node for node in nodes if node.key not in RULES]
+    found = [node for node in unruled if node.op in _COMPILED or any(map(_is_blob, node.inputs))]
+    custom = [node for node in unruled if node.domain not in ("", TFLITE, ORT)]
+    if found or not custom:
+        return found
+    if not any(t.role is Role.CONSTANT for node in nodes for _, t in data_inputs(node)):
+        return custom
+    everything = list(model.graph.walk())
+    constants = {t for node in everything for t in node.inputs if t and t.role is Role.CONSTANT}
+    stored = sum(tensor.nbytes or 0 for tensor in constants)
+    explained = stored + _BLOB_BYTES * (len(everything) + 1)
+    return custom if model.path.stat().st_size > explained else []
+
+
+def _is_blob(tensor: Tensor | None) -> bool:
+    if tensor is None or tensor.role is not Role.CONSTANT or len(tensor.shape or ()) > 1:
+        return False
+    return tensor.dtype in ("uint8", "int8", "string") and (tensor.nbytes or 0) >= _BLOB_BYTES
+
+
+def _fed(model: Model, nodes: Sequence[Node]) -> dict[Node, Tensor]:
+    """Find the layers that read an input of the model where a weight belongs."""
+    if len(model.graph.inputs) < 2:
+        return {}
+    sources = _prepared_inputs(model, nodes)
+    readers = [node for node in nodes if not sources.keys().isdisjoint(node.inputs)]
+    if not any(_weight_positions(n) or _either_positions(n) or n.key in _SCALING for n in readers):
+        return {}
+    stores_kernels = any(kernels_of(node).positions for node in nodes)
+    stores_weights = stores_kernels or any(map(_reads_constant_floats, nodes))
+    attention = _attention(nodes)
+    found: dict[Node, Tensor] = {}
+    for node in readers:
+        for tensor in _operands(node, _weight_positions(node)):
+            if tensor in sources:
+                found.setdefault(node, sources[tensor])
+        for position in _either_positions(node):
+            operand = node.input(position)
+            if (source := sources.get(operand)) is None or source is model.graph.inputs[0]:
+                continue
+            # A model that stores its kernels multiplies by an input for reasons of its own.
+            is_matrix, is_right = len(operand.shape or ()) == 2, position == _RIGHT.get(node.key)
+            is_likely = (
+                node not in attention
+                and (is_right or node.key in _TABLES)
+                and (not stores_kernels or _has_bias(node, sources))
+                and (is_matrix or _is_one_of_several(node, readers, attention))
+            )
+            if is_likely or (is_matrix and re.search(_WEIGHT_NAME, source.name)):
+                found.setdefault(node, source)
+        for tensor in _by_channel(node) if not stores_weights else ():
+            if sources.get(tensor) not in (None, model.graph.inputs[0]):
+                found.setdefault(node, sources[tensor])
+    if found and not stores_kernels:  # then biases and tables are inputs too
+        for node in readers:
+            others = (sources[t] for _, t in data_inputs(node) if t in sources)
+            source = next((t for t in others if t is not model.graph.inputs[0]), None)
+            if source and source.dtype not in INDEX_TYPES and node.key not in _PREPARING:
+                found.setdefault(node, source)
+    return {node: found[node] for node in readers if node in found}
+
+
+def _is_one_of_several(node: Node, readers: Sequence[Node], attention: set[Node]) -> bool:
+    """One batched product of inputs is a correlation, and several are a stack of layers."""
+    return any(n is not node and n.key in _RIGHT and n not in attention for n in readers)
+
+
+def _by_channel(node: Node) -> list[Tensor]:
+    """Return the operands that scale or shift a tensor of a higher rank."""
+    operands = [t for t in node.inputs if t and t.shape] if node.key in _SCALING else []
+    rank = max((len(tensor.shape or ()) for tensor in operands), default=0)
+    return [t for t in operands if len(t.shape or ()) < rank and _is_float_array(t)]
+
+
+def _reads_constant_floats(node: Node) -> bool:
+    return any(t.role is Role.CONSTANT and _is_float_array(t) for _, t in data_inputs(node))
+
+
+def _is_float_array(tensor: Tensor) -> bool:
+    return "float" in (tensor.dtype or "") and any(size != 1 for size in tensor.shape or ())
+
+
+def _prepared_inputs(model: Model, nodes: Sequence[Node]) -> dict[Tensor, Tensor]:
+    """Map the inputs of a fixed shape, and what is only rearranged from them, to those inputs."""
+    sources = {t: t for t in model.graph.inputs if t.name not in model.dynamic_inputs}
+    for node in nodes:
+        if node.key in _PREPARING and not sources.keys().isdisjoint(node.inputs):
+            data = [t for _, t in data_inputs(node) if t.role is not Role.CONSTANT]
+            if data and all(tensor in sources for tensor in data):
+                sources.update(dict.fromkeys(filter(None, node.outputs), sources[data[0]]))
+    return sources
+
+
+def _weight_positions(node: Node) -> tuple[int, ...]:
+    if node.key in RULES and node.op.endswith(("LSTM", "GRU", "RNN", "SVDF")):
+        return matrix_positions(node)
+    return _POSITIONS.get(node.key, ())
+
+
+def _either_positions(node: Node) -> list[int]:
+    """Return the operands that are weights in some models and activations in others."""
+    if node.key in _RIGHT:
+        return list(filter(node.has_input, (0, _RIGHT[node.key])))
+    return list(filter(node.has_input, [_TABLES[node.key]] if node.key in _TABLES else []))
+
+
+def _operands(node: Node, positions: Iterable[int]) -> Iterator[Tensor]:
+    return (node.input(position) for position in positions if node.has_input(position))
+
+
+def _has_bias(node: Node, sources: dict[Tensor, Tensor]) -> bool:
+    is_dense = node.op in ("Gemm", "FusedGemm", "FULLY_CONNECTED") and node.has_input(2)
+    return is_dense and (node.op != "FULLY_CONNECTED" or node.input(2) in sources)
+
+
+def _attention(nodes: Sequence[Node]) -> set[Node]:
+    """Find each pair of products with a softmax between them."""
+    scores: dict[Tensor | None, Node] = {}
+    weights: dict[Tensor | None, Node] = {}
+    found: set[Node] = set()
+    for node in nodes:
+        if node.key in _RIGHT:
+            if node.inputs and node.inputs[0] in weights:
+                found |= {node, weights[node.inputs[0]]}
+            scores.update(dict.fromkeys(filter(None, node.outputs), node))
+        elif node.key not in RULES or not RULES[node.key].has_macs:
+            after = weights if node.key in _SOFTMAX else scores
+            for before, into in ((scores, after), (weights, weights)):
+                if product := next((before[t] for t in node.inputs if t in before), None):
+                    into.update(dict.fromkeys(filter(None, node.outputs), product))
+    return found

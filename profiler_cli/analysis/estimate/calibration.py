@@ -1,0 +1,203 @@
+"""The key `calibration` of a device file: rates that were fitted to a device's own timings."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from profiler_cli.analysis.estimate.terms import KINDS, SHARED, Caches, Counts
+from profiler_cli.core.errors import suggestion
+from profiler_cli.core.record import Source
+from profiler_cli.core.units import (
+    format_cores,
+    parse_bytes,
+    parse_cores,
+    parse_percent,
+    parse_whole,
+)
+from profiler_cli.core.yaml_reader import YamlNode
+
+#: No device takes a minute for a call, or a millisecond for one element.
+_MOST_NS = {"call": 60e9, "inference": 60e9, "row": 1e9}
+_MOST_NS_AN_ELEMENT = 1e6
+_TEXTS = ("runtime", "format", "type", "accelerator", "source")
+_PROCESSORS = {
+    **dict.fromkeys(("cpu", "xnnpack"), "cpu"),
+    **dict.fromkeys(("gpu", "cuda", "tensorrt", "directml", "coreml", "webgpu"), "gpu"),
+    **dict.fromkeys(("npu", "nnapi", "qnn"), "npu"),
+}
+_CHOICES = {
+    "runtime": ("onnxruntime", "litert", "openvino"),
+    "format": ("onnx", "tflite"),
+    "type": ("float32", "int8"),
+    "accelerator": tuple(_PROCESSORS),
+    "source": ("measured", "emulated"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class HoldoutAccuracy:
+    """How far predictions were from networks that were held out of the fit, as shares."""
+
+    median: float
+    p90: float
+
+
+@dataclass(frozen=True, slots=True)
+class KindRates:
+    """What one kind of kernel takes."""
+
+    ns: Mapping[str, float]
+    #: The least and the most `Counts.work` that was timed.
+    work: tuple[float, float]
+    #: The 90th percentile of the error, on the networks that were mostly of this kind.
+    error: float
+
+
+@dataclass(frozen=True, slots=True)
+class Calibration:
+    """The rates of one runtime, for one format and type, at one setting."""
+
+    runtime: str
+    format: str
+    dtype: str
+    accelerator: str
+    source: Source
+    #: What `--device` was, where it was made.
+    device: str | None
+    threads: int
+    #: The cores that a phone's runner was held to.
+    cores: tuple[int, ...] | None
+    version: str | None
+    processor: str | None
+    networks: int
+    error: HoldoutAccuracy
+    caches: Caches
+    shared_ns: Mapping[str, float]
+    kinds: Mapping[str, KindRates]
+    #: In an emulator, what turns time back into the count that it came from.
+    instructions_per_ms: float | None = None
+
+    def terms_ms(self, counts: Counts, kind: str) -> dict[str, float]:
+        """Return what each term adds to a kernel's time, when it is taken to be of some kind."""
+        rates, amounts = {**self.shared_ns, **self.kinds[kind].ns}, counts.with_caches(self.caches)
+        return {term: rate * amounts[term] / 1e6 for term, rate in rates.items()}
+
+    def to_yaml(self) -> dict[str, object]:
+        """Return what `read_calibrations` reads back."""
+        plain = {
+            "device": self.device,
+            "runtime": self.runtime,
+            "version": self.version,
+            "processor": self.processor,
+            "format": self.format,
+            "type": self.dtype,
+            "accelerator": self.accelerator,
+            "threads": self.threads,
+            "cores": self.cores and format_cores(self.cores),
+            "source": self.source,
+            "instructions_per_ms": self.instructions_per_ms,
+            "networks": self.networks,
+            "held_out_error": {
+                "median": _percent(self.error.median),
+                "p90": _percent(self.error.p90),
+            },
+            "caches": {
+                "weights": f"{self.caches.weights_bytes >> 10} KiB",
+                "activations": f"{self.caches.activations_bytes >> 10} KiB",
+            },
+            "ns": _rounded(self.shared_ns),
+            "kinds": {
+                name: {
+                    "ns": _rounded(kind.ns),
+                    "work": [math.floor(kind.work[0]), math.ceil(kind.work[1])],
+                    "error": _percent(kind.error),
+                }
+                for name, kind in self.kinds.items()
+            },
+        }
+        return {key: value for key, value in plain.items() if value is not None}
+
+
+def processor_of(accelerator: str) -> str:
+    """Return the data sheet that an accelerator goes with."""
+    return _PROCESSORS.get(accelerator, accelerator)
+
+
+def read_calibrations(value: YamlNode) -> list[Calibration]:
+    """Read a list of them, or raise InputError with the line at fault."""
+    return [_calibration(item) for item in value.items()]
+
+
+def _calibration(value: YamlNode) -> Calibration:
+    figures = ("threads", "networks", "held_out_error", "caches", "ns", "kinds")
+    fields = _required(
+        value,
+        (*_TEXTS, *figures),
+        ("device", "cores", "version", "processor", "instructions_per_ms"),
+    )
+    runtime, form, dtype, accelerator, source = (fields[key].text().lower() for key in _TEXTS)
+    for key, known in _CHOICES.items():
+        if (word := fields[key].text().lower()) not in known:
+            fields[key].refuse(f'{key}: "{word}" is not known. {suggestion(word, known)}')
+    errors = _required(fields["held_out_error"], ("median", "p90"))
+    caches = _required(fields["caches"], ("weights", "activations"))
+    kinds = {name: _kind(name, each) for name, each in fields["kinds"].fields(KINDS).items()}
+    if not any(any(kind.ns.values()) for kind in kinds.values()):
+        fields["kinds"].refuse('"kinds" has no rate above 0. Run "mprof calibrate" again.')
+    rate = fields.get("instructions_per_ms")
+    return Calibration(
+        runtime, form, dtype, accelerator,
+        source="emulated" if source == "emulated" else "measured",
+        device=fields["device"].text() if "device" in fields else None,
+        threads=int(_number("threads", fields["threads"], 1, 1024)),
+        version=fields["version"].text() if "version" in fields else None,
+        processor=fields["processor"].text() if "processor" in fields else None,
+        cores=tuple(fields["cores"].parsed(parse_cores)) if "cores" in fields else None,
+        networks=fields["networks"].parsed(parse_whole),
+        error=HoldoutAccuracy(*(errors[key].parsed(parse_percent) for key in ("median", "p90"))),
+        caches=Caches(*(caches[key].parsed(parse_bytes) for key in ("weights", "activations"))),
+        shared_ns=_rates(fields["ns"], SHARED),
+        kinds=kinds,
+        instructions_per_ms=_number("instructions_per_ms", rate, 1, 1e9) if rate else None,
+    )  # fmt: skip
+
+
+def _kind(name: str, value: YamlNode) -> KindRates:
+    fields = _required(value, ("ns", "work", "error"))
+    work = [_number("work", each, 0, 1e18) for each in fields["work"].items()]
+    if len(work) != 2 or work[0] > work[1]:
+        fields["work"].refuse('"work" takes the least and the most, as in [1000, 5000000].')
+    rates = _rates(fields["ns"], KINDS[name])
+    return KindRates(rates, (work[0], work[1]), fields["error"].parsed(parse_percent))
+
+
+def _rates(value: YamlNode, terms: tuple[str, ...]) -> dict[str, float]:
+    given = _required(value, terms).items()
+    return {key: _number(key, v, 0, _MOST_NS.get(key, _MOST_NS_AN_ELEMENT)) for key, v in given}
+
+
+def _required(
+    value: YamlNode, needed: tuple[str, ...], optional: tuple[str, ...] = ()
+) -> dict[str, YamlNode]:
+    fields = value.fields((*needed, *optional))
+    if missing := next((key for key in needed if key not in fields), None):
+        value.refuse(f'"{missing}" is missing here. Put it back, or run "mprof calibrate" again.')
+    return fields
+
+
+def _number(key: str, value: YamlNode, least: float, most: float) -> float:
+    try:
+        number = float(value.text())
+    except ValueError:
+        number = math.nan
+    if not least <= number <= most:
+        value.refuse(f'"{key}" must be a number from {least:,g} to {most:,g}, not {value.text()}.')
+    return number
+
+
+def _rounded(rates: Mapping[str, float]) -> dict[str, float]:
+    return {term: float(f"{rate:.4g}") for term, rate in rates.items()}
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.1f}%"

@@ -1,0 +1,182 @@
+"""A kernel's time from a data sheet: the longer of its arithmetic and its traffic."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from profiler_cli.analysis.estimate.kernels import Kernel, Product, has_channels_last
+from profiler_cli.analysis.hardware.datasheet import DataSheet
+from profiler_cli.core.record import Limit
+from profiler_cli.graph.ir.dtypes import BITS
+from profiler_cli.graph.ir.model import Node
+
+ELEMENT_BYTES = {dtype: bits // 8 for dtype, bits in BITS.items()}
+#: By the side of an output tile, the operations that transform one channel of a tile on the way
+#: in and on the way out. Each is a 1-D transform of its rows and then of its columns: 8 of 4
+#: operations and 6 of 4 for 2x2, and 12 of 13 and 10 of 10 for 4x4.
+_WINOGRAD_TRANSFORMS = {2: (32, 24), 4: (156, 100)}
+
+
+@dataclass(frozen=True, slots=True)
+class AlgorithmCost:
+    """What a kernel costs by one algorithm, over all its repeats."""
+
+    algorithm: str | None
+    #: Arithmetic at the rate of the kernel's family.
+    flops: float
+    #: Bytes read and written, in the kernel's own type.
+    traffic_bytes: float
+    launches: int
+    #: Arithmetic that matrix units cannot do.
+    other_flops: float = 0
+
+
+def ways(kernel: Kernel, allowed: Collection[str]) -> list[AlgorithmCost]:
+    """List the allowed ways to compute a kernel. There is always one."""
+    traffic_bytes = (kernel.bytes_read or 0) + (kernel.bytes_written or 0)
+    plain = AlgorithmCost(None, kernel.flops or 0, traffic_bytes, kernel.repeats)
+    product = kernel.product
+    if kernel.family not in ("convolution", "depthwise"):
+        return [plain]
+    direct = replace(plain, algorithm="direct")
+    if kernel.family == "depthwise" or product is None:
+        return [direct]
+    found = [direct] if "direct" in allowed else []
+    if "gemm" in allowed:
+        found.append(_gemm(kernel, product, plain))
+    if "winograd" in allowed and _suits_winograd(kernel, product):
+        found += (_winograd(kernel, product, plain, side) for side in _WINOGRAD_TRANSFORMS)
+    return found
+
+
+def _gemm(kernel: Kernel, product: Product, plain: AlgorithmCost) -> AlgorithmCost:
+    """Copy each output pixel's window into a row of a buffer, and read that back: im2col."""
+    if set(product.window + product.strides) == {1}:  # the input is that matrix already
+        return replace(plain, algorithm="gemm")
+    elements = kernel.repeats * product.count * product.rows * product.depth
+    traffic_bytes = plain.traffic_bytes + 2 * elements * ELEMENT_BYTES[kernel.dtype]
+    return AlgorithmCost("gemm", plain.flops, traffic_bytes, 2 * kernel.repeats)
+
+
+def _suits_winograd(kernel: Kernel, product: Product) -> bool:
+    node = kernel.lead.node
+    dilations = node.integers("dilations") or tuple(
+        node.integer(f"dilation_{axis}_factor", 1) for axis in "hw"
+    )
+    is_dense = set(product.strides + dilations) == {1}
+    # The transforms' results do not fit in eight bits.
+    return product.window == (3, 3) and is_dense and kernel.dtype != "int8"
+
+
+def _winograd(kernel: Kernel, product: Product, plain: AlgorithmCost, side: int) -> AlgorithmCost:
+    """Transform overlapping tiles, multiply them point by point, and transform them back."""
+    height, width = _output_size(kernel.lead.node)
+    images = kernel.repeats * product.count * product.rows / (height * width)
+    tiles = images * math.ceil(height / side) * math.ceil(width / side)
+    points = (side + 2) ** 2
+    inward, outward = _WINOGRAD_TRANSFORMS[side]
+    macs = tiles * points * product.channels * product.columns
+    # Both transformed tensors are written and read again, and each 3x3 filter grows to a tile.
+    elements = 2 * tiles * points * (product.channels + product.columns)
+    extra_bytes = elements * ELEMENT_BYTES[kernel.dtype] + kernel.weight_bytes * (points / 9 - 1)
+    return AlgorithmCost(
+        algorithm="winograd",
+        flops=plain.flops - 2 * (kernel.macs or 0) + 2 * macs,
+        traffic_bytes=plain.traffic_bytes + extra_bytes,
+        launches=3 * kernel.repeats,
+        other_flops=tiles * (inward * product.channels + outward * product.columns),
+    )
+
+
+def _output_size(node: Node) -> tuple[int, ...]:
+    return node.output().dims[1:3] if has_channels_last(node) else node.output().dims[2:]
+
+
+#: The types whose rate is taken for one that a sheet lacks, the likeliest first.
+_STAND_INS = {
+    "float64": ("float32", "float16", "bfloat16", "int8"),
+    "float32": ("float64", "float16", "bfloat16", "int8"),
+    "bfloat16": ("float32", "float16", "float64", "int8"),
+    "float16": ("float32", "bfloat16", "float64", "int8"),
+    "int8": ("float16", "float32", "bfloat16", "float64"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class RooflineBound:
+    """A kernel's time over all its repeats."""
+
+    #: At the peak rates, with no launch and no scratch buffer, by the quickest allowed algorithm.
+    ideal_ms: float
+    expected_ms: float
+    low_ms: float
+    high_ms: float
+    #: The largest part of the expected time.
+    bound: Limit
+    #: For a convolution: `direct`, `gemm` or `winograd`.
+    algorithm: str | None = None
+    #: A warning.
+    note: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class _Demand:
+    """One way's time at the peak rates."""
+
+    way: AlgorithmCost
+    compute_s: float
+    memory_s: float
+
+    def parts_s(self, compute: float, memory: float, launch_s: float) -> dict[Limit, float]:
+        return {
+            "compute": self.compute_s / compute,
+            "memory": self.memory_s / memory,
+            "launch": self.way.launches * launch_s,
+        }
+
+    def time_ms(self, compute: float, memory: float, launch_s: float) -> float:
+        parts = self.parts_s(compute, memory, launch_s)
+        return 1000 * (max(parts["compute"], parts["memory"]) + parts["launch"])
+
+
+def roofline(
+    kernel: Kernel, sheet: DataSheet, threads: int | None, dtype: str | None = None
+) -> RooflineBound:
+    """Estimate a kernel whose work is known. `dtype` takes the place of a float kernel's type."""
+    if kernel.family == "view":
+        return RooflineBound(0.0, 0.0, 0.0, 0.0, "launch")
+    wanted = dtype if dtype and kernel.dtype != "int8" else kernel.dtype
+    rated = next(each for each in (wanted, *_STAND_INS[wanted]) if each in sheet.peaks)
+    rate, other_rate = (sheet.peak(rated, family, threads) for family in (kernel.family, "other"))
+    byte_s = ELEMENT_BYTES[wanted] / ELEMENT_BYTES[kernel.dtype] / sheet.bandwidth_bytes_per_s
+    demands = [
+        _Demand(way, way.flops / rate + way.other_flops / other_rate, way.traffic_bytes * byte_s)
+        for way in ways(kernel, sheet.convolutions)
+    ]
+    compute, memory, launch = sheet.compute_share, sheet.memory_share, sheet.launch_s
+    usual = compute.expected, memory.expected, launch.expected
+    chosen = min(demands, key=lambda demand: demand.time_ms(*usual))
+    parts = chosen.parts_s(*usual)
+    # A good kernel keeps its scratch on the chip, so only the operands are sure to move.
+    operands_s = ((kernel.bytes_read or 0) + (kernel.bytes_written or 0)) * byte_s
+    return RooflineBound(
+        ideal_ms=1000 * max(min(demand.compute_s for demand in demands), operands_s),
+        expected_ms=chosen.time_ms(*usual),
+        low_ms=min(each.time_ms(compute.high, memory.high, launch.low) for each in demands),
+        high_ms=chosen.time_ms(compute.low, memory.low, launch.high),
+        bound=max(parts, key=parts.__getitem__),
+        algorithm=chosen.way.algorithm,
+        note=_note(sheet, threads, wanted, rated),
+    )
+
+
+def _note(sheet: DataSheet, threads: int | None, wanted: str, rated: str) -> str | None:
+    notes = []
+    if rated != wanted:
+        notes.append(
+            f"The data sheet gives the {sheet.processor} no rate for {wanted}, "
+            f"so that for {rated} was taken."
+        )
+    if threads and sheet.cores and threads > sheet.cores:
+        notes.append(f"Threads beyond the data sheet's {sheet.cores} add nothing.")
+    return " ".join(notes) or None

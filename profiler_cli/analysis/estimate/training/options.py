@@ -1,0 +1,247 @@
+"""What to estimate of training, checked."""
+
+import math
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+
+from profiler_cli.analysis.hardware.quantities import BANDWIDTH, SHARE
+from profiler_cli.core.errors import InputError, listing, nearest
+from profiler_cli.core.units import parse_bandwidth, parse_count, parse_percent
+from profiler_cli.core.validation import choice
+
+#: What one worker's link carries each way, in bytes a second.
+NETWORKS = {
+    "ethernet": parse_bandwidth("10 Gbit/s"),
+    "infiniband": parse_bandwidth("100 Gbit/s"),  # EDR
+    "pcie": parse_bandwidth("15.75 GB/s"),  # 3.0: 16 lanes x 8 Gbit/s x 128/130
+    "nvlink": parse_bandwidth("150 GB/s"),  # a V100's six links of 25 GB/s
+}
+
+
+def _one_to_all(workers: int) -> float:
+    """One worker takes in every other's gradients, and sends each the sum."""
+    return 2 * (workers - 1)
+
+
+def _tree(workers: int) -> float:
+    """Pairs add up level by level, and the sum goes back down."""
+    return 2 * math.ceil(math.log2(workers))
+
+
+def _butterfly(workers: int) -> float:
+    """All swap in pairs at each level. Those beyond a power of two hand in first and hear last."""
+    levels = workers.bit_length() - 1
+    return levels if workers == 2**levels else levels + 2
+
+
+def _ring(workers: int) -> float:
+    """Each passes a worker's share to its neighbour, once round to add and once to share."""
+    return 2 * (workers - 1) / workers
+
+
+#: How many times the gradients' size crosses a link, one after another.
+EXCHANGES: dict[str, Callable[[int], float]] = {
+    "one-to-all": _one_to_all,
+    "tree": _tree,
+    "butterfly": _butterfly,
+    "ring": _ring,
+}
+
+
+def exchange_ms(exchange: str, workers: int, gradient_bytes: int, bytes_per_s: float) -> float:
+    """Return the time of one exchange, on links that really carry so much."""
+    return 1000 * EXCHANGES[exchange](workers) * gradient_bytes / bytes_per_s
+
+
+OPTIONS = (
+    "training",
+    "optimizer",
+    "samples",
+    "compute_share",
+    "workers",
+    "scaling",
+    "exchange",
+    "network",
+    "network_share",
+    "assign",
+)
+_MOST_WORKERS = 1_000_000
+_MOST_SAMPLES = 10**15
+#: Assumed: protocols and the additions themselves take the rest.
+_NETWORK_SHARE = 0.75
+
+
+@dataclass(frozen=True, slots=True)
+class Optimizer:
+    """What an update needs for each parameter."""
+
+    name: str
+    #: Values that it keeps from step to step.
+    states: int
+    flops: int
+
+
+OPTIMIZERS = {
+    each.name: each
+    for each in (Optimizer("sgd", 0, 2), Optimizer("momentum", 1, 4), Optimizer("adam", 2, 12))
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Interconnect:
+    """What joins the devices."""
+
+    name: str
+    peak_bytes_per_s: float
+    share: float
+
+    @property
+    def bytes_per_s(self) -> float:
+        """What it really carries."""
+        return self.peak_bytes_per_s * self.share
+
+
+@dataclass(frozen=True, slots=True)
+class TrainingOptions:
+    """The options of `--training`."""
+
+    optimizer: Optimizer
+    samples: int | None
+    compute_share: float | None
+    #: Empty when scaling was not asked about.
+    workers: tuple[int, ...]
+    scaling: str
+    exchanges: tuple[str, ...]
+    link: Interconnect
+    #: Layers and the device that they go to. A later pair outranks an earlier one.
+    assignments: tuple[tuple[str, str], ...]
+
+
+def plan_of(
+    *,
+    training: bool = False,
+    optimizer: str | None = None,
+    samples: int | str | None = None,
+    compute_share: float | str | None = None,
+    workers: int | str | Sequence[int | str] | None = None,
+    scaling: str | None = None,
+    exchange: str | Sequence[str] | None = None,
+    network: str | None = None,
+    network_share: float | str | None = None,
+    assign: str | Sequence[str] | Mapping[str, str] | None = None,
+) -> TrainingOptions | None:
+    """Check the options of training, or raise InputError. Without `training` there is no plan.
+
+    Args:
+        training: Estimate a training step.
+        optimizer: `sgd`, `momentum` (the default) or `adam`.
+        samples: The size of the data set, for the time of an epoch.
+        compute_share: The share of its peak rates and bandwidth that a device reaches, as 0.6 or
+            `60%`. The default is its file's.
+        workers: The numbers of workers that train copies of the model.
+        scaling: `weak` (the default) gives each worker the batch, and `strong` shares it out.
+        exchange: `one-to-all`, `tree`, `butterfly` or `ring`. The default is all four.
+        network: `ethernet`, `infiniband`, `pcie` (the default), `nvlink`, or a rate such as
+            `25 Gbit/s`.
+        network_share: The share of that rate that is reached. The default is 75%.
+        assign: Layers to put on other devices, as `LAYERS=DEVICE` or as a mapping. LAYERS is a
+            name, a pattern such as `fc*`, or a run such as `conv4..fc8`.
+    """
+    if re.search(r"\d,0\d", " ".join(map(str, _items(workers)))):
+        raise InputError("--workers takes a list, as in 512,1024. Leave out thousands separators.")
+    counts, assignments = _words(workers), _assignments(assign)
+    for_workers = _flags(scaling=scaling, exchange=_words(exchange) or None)
+    for_links = _flags(network=network, network_share=network_share)
+    if not training:
+        own = _flags(optimizer=optimizer, samples=samples, compute_share=compute_share)
+        spread = _flags(workers=counts or None, assign=assignments or None)
+        _refuse_without("--training", own + spread + for_workers + for_links)
+        return None
+    if not counts:
+        _refuse_without("--workers, as in --workers 1,2,4,8", for_workers)
+    if not counts and not assignments:
+        _refuse_without("--workers, as in --workers 1,2,4,8, or --assign", for_links)
+    exchanges = [_choice("--exchange", word, EXCHANGES) for word in _words(exchange)]
+    return TrainingOptions(
+        optimizer=OPTIMIZERS[_choice("--optimizer", optimizer or "momentum", OPTIMIZERS)],
+        samples=None if samples is None else _count("--samples", samples, _MOST_SAMPLES),
+        compute_share=_share("--compute-share", compute_share),
+        workers=tuple(sorted({_count("--workers", each, _MOST_WORKERS) for each in counts})),
+        scaling=_choice("--scaling", scaling or "weak", ("strong", "weak")),
+        exchanges=tuple(dict.fromkeys(exchanges or EXCHANGES)),
+        link=_link(network or "pcie", _share("--network-share", network_share) or _NETWORK_SHARE),
+        assignments=assignments,
+    )
+
+
+def _flags(**options: object) -> list[str]:
+    return [f"--{name}".replace("_", "-") for name, value in options.items() if value is not None]
+
+
+def _refuse_without(needed: str, flags: Sequence[str]) -> None:
+    if flags:
+        raise InputError(f"{flags[0]} has no effect alone. Add {needed}.")
+
+
+def _items(given: object) -> list[object]:
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return list(given)
+    return [] if given is None else [given]
+
+
+def _words(given: object) -> list[str]:
+    return [word for item in _items(given) for word in re.split(r"[,\s]+", str(item).strip(", "))]
+
+
+def _choice(flag: str, given: object, known: Collection[str]) -> str:
+    return choice(flag, str(given).replace("_", "-"), known)
+
+
+def _parsed(flag: str, parse: Callable[[str], float], given: object) -> float:
+    try:
+        return parse(str(given))
+    except ValueError as error:
+        raise InputError(f"{flag}: {error}") from error
+
+
+def _count(flag: str, given: object, most: int) -> int:
+    count = int(_parsed(flag, parse_count, given))
+    is_fraction = re.fullmatch(r"\d*\.\d*[1-9]\d*", str(given).strip())
+    if is_fraction or not 1 <= count <= most:
+        raise InputError(f"{flag} must be a whole number from 1 to {most:,}, not {given}.")
+    return count
+
+
+def _share(flag: str, given: object) -> float | None:
+    if given is None:
+        return None
+    share = float(given) if isinstance(given, Real) else _parsed(flag, parse_percent, given)
+    if share != SHARE.clamp(share):
+        raise InputError(f"{flag} must be from {SHARE.least} to {SHARE.most}, not {share:.1%}.")
+    return share
+
+
+def _link(network: object, share: float) -> Interconnect:
+    text = str(network).strip()
+    if text.lower() in NETWORKS:
+        return Interconnect(text.lower(), NETWORKS[text.lower()], share)
+    if not re.match(r"[-.\d]", text):
+        meant = nearest(text, NETWORKS)
+        advice = f'Did you mean "{meant}"?' if meant else f"Use {listing(NETWORKS)}, or a rate."
+        raise InputError(f'--network "{text}" is unknown. {advice}')
+    rate = _parsed("--network", parse_bandwidth, text)
+    if rate != BANDWIDTH.clamp(rate):
+        limits = f"{BANDWIDTH.least} to {BANDWIDTH.most}"
+        raise InputError(f"--network must be from {limits}, not {text}.")
+    return Interconnect(text, rate, share)
+
+
+def _assignments(given: object) -> tuple[tuple[str, str], ...]:
+    if isinstance(given, Mapping):
+        given = [f"{layers}={device}" for layers, device in given.items()]
+    parts = [str(item).rpartition("=") for item in _items(given)]
+    if not all(layers.strip() and device.strip() for layers, _, device in parts):
+        raise InputError("--assign takes LAYERS=DEVICE, as in 'fc*=v100' or conv4..fc8=v100:1.")
+    return tuple((layers.strip(), device.strip()) for layers, _, device in parts)

@@ -1,0 +1,120 @@
+"""Which device each layer is on, and what goes between them."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from profiler_cli.analysis.cost.operands import data_inputs
+from profiler_cli.analysis.estimate.training.layers import TrainedLayer
+from profiler_cli.analysis.hardware.datasheet import DataSheet
+from profiler_cli.analysis.hardware.device_files import (
+    DeviceFile,
+    device_files,
+    find_device_file,
+    name_key,
+)
+from profiler_cli.core.errors import InputError, nearest, suggestion
+from profiler_cli.graph.ir.model import Role, Tensor
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class LayerHost:
+    """A processor that runs layers."""
+
+    name: str
+    sheet: DataSheet
+    threads: int | None
+    capacity_bytes: int | None
+
+    @classmethod
+    def of(
+        cls, name: str, device: DeviceFile, sheet: DataSheet, threads: int | None
+    ) -> "LayerHost":
+        """Make one whose memory is its own, or else the device's."""
+        ram_bytes = device.hardware.ram_bytes if device.hardware else None
+        return cls(name, sheet, threads, sheet.memory_bytes or ram_bytes)
+
+
+@dataclass(frozen=True, slots=True)
+class TensorTransfer:
+    """A tensor that one device makes and another reads."""
+
+    tensor: Tensor
+    sender: LayerHost
+    receiver: LayerHost
+    has_gradient: bool
+
+
+def places_of(
+    layers: Sequence[TrainedLayer], home: LayerHost, assignments: Sequence[tuple[str, str]]
+) -> list[LayerHost]:
+    """Place each layer. One without weights stays with its input unless it is named."""
+    known = {name_key(home.name): home}
+    named: dict[int, LayerHost] = {}
+    for pattern, device in assignments:
+        place = _place(device, home.threads)
+        place = known.setdefault(name_key(place.name), place)
+        named |= dict.fromkeys(_matches(pattern, [layer.name for layer in layers]), place)
+    places, made_on = [], dict[Tensor, LayerHost]()
+    for index, layer in enumerate(layers):
+        before = [made_on[tensor] for tensor in layer.inputs if tensor in made_on]
+        usual = before[0] if before and not layer.has_weights else home
+        places.append(named.get(index, usual))
+        made_on |= dict.fromkeys(layer.outputs, places[-1])
+    return places
+
+
+def crossings(
+    layers: Sequence[TrainedLayer], places: Sequence[LayerHost]
+) -> Iterator[TensorTransfer]:
+    """Yield each tensor once for each other device that reads it."""
+    made_on: dict[Tensor, LayerHost] = {}
+    sent: set[tuple[Tensor, LayerHost]] = set()
+    for layer, place in zip(layers, places, strict=True):
+        for tensor in layer.inputs:
+            if made_on.get(tensor, place) is not place and (tensor, place) not in sent:
+                sent.add((tensor, place))
+                yield TensorTransfer(tensor, made_on[tensor], place, tensor in layer.varied)
+        made_on |= dict.fromkeys(layer.outputs, place)
+
+
+def shared_weights(layers: Sequence[TrainedLayer], places: Sequence[LayerHost]) -> list[str]:
+    """Name the weights that layers on different devices read."""
+    readers: dict[Tensor, set[LayerHost]] = {}
+    for layer, place in zip(layers, places, strict=True):
+        for _, tensor in data_inputs(layer.kernel.lead.node):
+            if tensor.role is Role.CONSTANT and len(tensor.shape or ()) > 1:
+                readers.setdefault(tensor, set()).add(place)
+    return [tensor.name for tensor, own in readers.items() if len(own) > 1]
+
+
+def _place(text: str, threads: int | None) -> LayerHost:
+    """Read `v100`, or `v100:1` for a second one of that kind."""
+    numbered = re.fullmatch(r"(.+):(\d{1,6})", text)
+    name, number = (numbered[1], int(numbered[2])) if numbered else (text, 0)
+    device = find_device_file(name)
+    if device is None or not device.sheets:
+        described = [each.name for each in device_files() if each.sheets]
+        raise InputError(f'--assign: "{name}" has no data sheet. {suggestion(name, described)}')
+    label = f"{device.name}:{number}" if number else device.name
+    sheet = device.sheets[0]
+    return LayerHost.of(label, device, sheet, threads if sheet.cores else None)
+
+
+def _matches(pattern: str, names: Sequence[str]) -> Sequence[int]:
+    """Find the layers of a name, a pattern, or a run `FIRST..LAST` that may lack either end."""
+    found = [index for index, name in enumerate(names) if name == pattern]
+    found = found or [index for index, name in enumerate(names) if fnmatchcase(name, pattern)]
+    if found:
+        return found
+    first, dots, last = pattern.partition("..")
+    if not dots:
+        meant = nearest(pattern, names)
+        advice = f'Did you mean "{meant}"?' if meant else "--training --layers lists them."
+        raise InputError(f'--assign: no layer matches "{pattern}". {advice}')
+    start = _matches(first, names)[0] if first else 0
+    end = _matches(last, names)[-1] if last else len(names) - 1
+    if end < start:
+        raise InputError(f'--assign: "{last}" runs before "{first}". Swap them.')
+    return range(start, end + 1)

@@ -1,0 +1,200 @@
+"""An estimate of training, as the record holds it."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from profiler_cli.analysis.estimate.training.footprint import kept_bytes, memory_of
+from profiler_cli.analysis.estimate.training.layers import TrainedLayer, training_layers
+from profiler_cli.analysis.estimate.training.options import TrainingOptions, exchange_ms
+from profiler_cli.analysis.estimate.training.passes import Precision
+from profiler_cli.analysis.estimate.training.placement import LayerHost, places_of, shared_weights
+from profiler_cli.analysis.estimate.training.timeline import (
+    LayerBounds,
+    StepTimeline,
+    expected_ms,
+    timeline,
+)
+from profiler_cli.analysis.hardware.datasheet import DataSheet
+from profiler_cli.analysis.hardware.device_files import DeviceFile
+from profiler_cli.core.errors import InputError, listing
+from profiler_cli.core.record.estimates import (
+    ScalingPoint,
+    Training,
+    TrainingLayer,
+    TrainingMemory,
+    TrainingNetwork,
+)
+from profiler_cli.core.units import format_bytes
+from profiler_cli.graph.ir.model import Model
+
+
+def train(
+    model: Model,
+    batch: int,
+    device: DeviceFile,
+    sheet: DataSheet,
+    threads: int | None,
+    dtype: str | None,
+    plan: TrainingOptions,
+) -> tuple[Training, list[str]]:
+    """Estimate training of a model that was read at `batch`, and return the warnings too."""
+    layers = training_layers(model)
+    _refuse_untrainable(model, layers)
+    precision = Precision(dtype or _own_dtype(layers))
+    home = LayerHost.of(device.name, device, sheet, threads)
+    places = places_of(layers, home, plan.assignments)
+    if tied := shared_weights(layers, places):
+        raise InputError(
+            f"--assign parts the layers that share {listing(tied, 3)}. Put them on one device."
+        )
+    step = timeline(layers, places, precision, plan)
+    kept = kept_bytes(layers, places, precision)
+    memory = []
+    for place in dict.fromkeys(places):
+        own = [index for index, each in enumerate(places) if each is place]
+        held = sum(kept[index] for index in own)
+        own_layers = [layers[index] for index in own]
+        memory.append(memory_of(place, own_layers, held, batch, plan.optimizer, precision))
+    rows = tuple(map(_layer, layers, places, step.layers, kept))
+    training = _section(step, rows, memory, batch, precision, plan)
+
+    def step_ms_at(worker_batch: int) -> float:
+        if worker_batch == batch:
+            return step.step_ms
+        return timeline(layers, places, precision, plan, worker_batch / batch).step_ms
+
+    training = replace(training, points=tuple(_points(training, plan, step_ms_at)))
+    notes = [bound.note for bound in step.bounds if bound.note]
+    if plan.assignments and set(places) == {home}:
+        notes.append(f"Every layer is on {home.name}. For a second one, assign to {home.name}:1.")
+    return training, list(dict.fromkeys([*notes, *_warnings(training)]))
+
+
+def _refuse_untrainable(model: Model, layers: Sequence[TrainedLayer]) -> None:
+    ops = (node.op.lower() for node in model.graph.walk())
+    is_quantized = any("quantizelinear" in op or op in ("matmulnbits", "matmulbnb4") for op in ops)
+    if is_quantized or any(x.kernel.macs and x.kernel.dtype == "int8" for x in layers):
+        raise InputError("It is quantized, and training needs floats. Name its float model.")
+    if not any(layer.parameters for layer in layers):
+        raise InputError("It has no weights to train. Export it with its weights.")
+
+
+def _own_dtype(layers: Sequence[TrainedLayer]) -> str:
+    """Return the type of most of the weights' layers."""
+    parameters: Counter[str] = Counter()
+    for layer in layers:
+        if layer.kernel.dtype != "int8":
+            parameters[layer.kernel.dtype] += layer.parameters
+    return max(parameters, key=parameters.__getitem__, default="float32")
+
+
+def _layer(layer: TrainedLayer, place: LayerHost, bounds: LayerBounds, kept: int) -> TrainingLayer:
+    is_known = layer.kernel.is_known
+    return TrainingLayer(
+        name=layer.name,
+        op=layer.kernel.op,
+        device=place.name,
+        parameters=layer.parameters,
+        forward_ms=expected_ms(bounds.forward) if is_known else None,
+        backward_data_ms=expected_ms(bounds.data) if is_known else None,
+        backward_weights_ms=expected_ms(bounds.weights) if is_known else None,
+        update_ms=expected_ms(bounds.update),
+        kept_bytes=kept,
+    )
+
+
+def _section(
+    step: StepTimeline,
+    layers: tuple[TrainingLayer, ...],
+    memory: Sequence[TrainingMemory],
+    batch: int,
+    precision: Precision,
+    plan: TrainingOptions,
+) -> Training:
+    bounds, link = step.bounds, plan.link
+    fastest_transfer_ms = step.transfer_ms * link.share
+    largest = [each.largest_batch for each in memory if each.largest_batch is not None]
+    is_linked = plan.workers or step.transfers
+    return Training(
+        source="estimated",
+        batch=batch,
+        dtype=precision.dtype,
+        optimizer=plan.optimizer.name,
+        parameters=sum(layer.parameters for layer in layers),
+        forward_ms=sum(layer.forward_ms or 0.0 for layer in layers),
+        backward_data_ms=sum(layer.backward_data_ms or 0.0 for layer in layers),
+        backward_weights_ms=sum(layer.backward_weights_ms or 0.0 for layer in layers),
+        update_ms=sum(layer.update_ms for layer in layers),
+        transfer_ms=step.transfer_ms,
+        step_ms=step.step_ms,
+        range_ms=(
+            sum(bound.low_ms for bound in bounds) + fastest_transfer_ms,
+            sum(bound.high_ms for bound in bounds) + step.transfer_ms,
+        ),
+        ideal_ms=sum(bound.ideal_ms for bound in bounds) + fastest_transfer_ms,
+        samples_per_s=1000 * batch / step.step_ms,
+        largest_batch=min(largest) if len(largest) == len(memory) else None,
+        memory=tuple(memory),
+        peak_bytes=max(each.total_bytes for each in memory),
+        layers=layers,
+        partial=any(layer.forward_ms is None for layer in layers),
+        compute_share=plan.compute_share,
+        samples=plan.samples,
+        epoch_s=_epoch_s(plan.samples, batch, step.step_ms),
+        network=TrainingNetwork(link.name, link.peak_bytes_per_s, link.share)
+        if is_linked
+        else None,
+        transfers=tuple(step.transfers),
+        scaling=("strong" if plan.scaling == "strong" else "weak") if plan.workers else None,
+    )
+
+
+def _points(
+    one: Training, plan: TrainingOptions, step_ms_at: Callable[[int], float]
+) -> Iterator[ScalingPoint]:
+    gradient_bytes = sum(each.gradient_bytes for each in one.memory)
+    for workers in plan.workers:
+        batch = one.batch if plan.scaling == "strong" else one.batch * workers
+        if workers > batch:
+            raise InputError(
+                f"{workers:,} workers cannot share a batch of {batch:,}. "
+                "Raise --batch, or use --scaling weak."
+            )
+        worker_batch = math.ceil(batch / workers)
+        compute_ms = step_ms_at(worker_batch)
+        for exchange in plan.exchanges:
+            waiting_ms = exchange_ms(exchange, workers, gradient_bytes, plan.link.bytes_per_s)
+            step_ms = compute_ms + waiting_ms
+            yield ScalingPoint(
+                workers=workers,
+                exchange=exchange,
+                batch=batch,
+                worker_batch=worker_batch,
+                compute_ms=compute_ms,
+                exchange_ms=waiting_ms,
+                step_ms=step_ms,
+                samples_per_s=1000 * batch / step_ms,
+                speedup=batch / one.batch * one.step_ms / step_ms,
+                epoch_s=_epoch_s(plan.samples, batch, step_ms),
+                fits=None if one.largest_batch is None else worker_batch <= one.largest_batch,
+            )
+
+
+def _epoch_s(samples: int | None, batch: int, step_ms: float) -> float | None:
+    return None if samples is None else math.ceil(samples / batch) * step_ms / 1000
+
+
+def _warnings(training: Training) -> Iterator[str]:
+    if training.partial:
+        unknown = (f"{x.name} ({x.op})" for x in training.layers if x.forward_ms is None)
+        yield f"The step leaves out layers whose work is unknown: {listing(unknown, 3)}."
+    for memory in training.memory:
+        if memory.capacity_bytes and memory.total_bytes > memory.capacity_bytes:
+            largest = memory.largest_batch
+            yield (
+                f"A batch of {training.batch:,} needs {format_bytes(memory.total_bytes)} on "
+                f"{memory.device}, which has {format_bytes(memory.capacity_bytes)}."
+                + (f" The largest that fits is {largest:,}." if largest else "")
+            )

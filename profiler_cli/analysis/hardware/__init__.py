@@ -1,0 +1,1 @@
+"""Device files: data sheets, boards and their quantities."""

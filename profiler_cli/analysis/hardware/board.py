@@ -1,0 +1,175 @@
+"""The keys of a device file that describe a microcontroller board, and how to reach it."""
+
+import re
+import shlex
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from profiler_cli.analysis.hardware.quantities import CLOCK
+from profiler_cli.core.errors import suggestion
+from profiler_cli.core.units import parse_whole
+from profiler_cli.core.yaml_reader import YamlNode
+
+UARTS = ("cmsdk", "stm32f4", "stm32f7", "nrf52")
+_VERBS = ("write", "set", "clear", "await")
+
+
+@dataclass(frozen=True, slots=True)
+class MemoryMap:
+    """Where the memories begin. Their sizes are under `hardware`."""
+
+    flash: int
+    ram: int
+    #: Where the core looks for the vector table at reset.
+    vectors: int
+
+
+@dataclass(frozen=True, slots=True)
+class Uart:
+    """The one that reaches the host."""
+
+    kind: str
+    address: int
+    clock_hz: int
+
+
+@dataclass(frozen=True, slots=True)
+class SetupStep:
+    """One access to a register, on the way to the clocks and pins that the firmware needs."""
+
+    verb: str
+    address: int
+    value: int
+
+
+@dataclass(frozen=True, slots=True)
+class Board:
+    """Each field is a key of the file, and None where the file leaves it out."""
+
+    memory_map: MemoryMap | None = None
+    fpu: str | None = None
+    caches: bool | None = None
+    uart: Uart | None = None
+    setup: tuple[SetupStep, ...] | None = None
+    probe_target: str | None = None
+    qemu: str | None = None
+    #: The rate of that machine's own clock, in Hz, whatever the core is assumed to run at.
+    qemu_clock: int | None = None
+    port: str | None = None
+    probe: str | None = None
+    baud: int | None = None
+    #: What the user's own firmware speaks. None stands for mprof's firmware.
+    protocol: str | None = None
+    build: tuple[str, ...] | None = None
+    image: str | None = None
+    flash: tuple[str, ...] | None = None
+    adb_host: str | None = None
+    #: False lets the user's own firmware be timed though its outputs are not the model's.
+    check_outputs: bool | None = None
+
+    def over(self, base: "Board") -> "Board":
+        """Fill in what this one leaves out."""
+        own = {f.name: v for f in fields(self) if (v := getattr(self, f.name)) is not None}
+        return replace(base, **own)
+
+
+KEYS = tuple(field.name for field in fields(Board))
+
+
+def read_board(values: Mapping[str, YamlNode]) -> Board:
+    """Read the keys that are a board's."""
+    return Board(**{key: _READERS[key](value) for key, value in values.items() if key in KEYS})
+
+
+def _memory_map(value: YamlNode) -> MemoryMap:
+    places = {k: v.parsed(_word) for k, v in value.fields(("flash", "ram", "vectors")).items()}
+    if not places.keys() >= {"flash", "ram"}:
+        value.refuse("a memory map needs the addresses of flash and ram.")
+    return MemoryMap(places["flash"], places["ram"], places.get("vectors", places["flash"]))
+
+
+def _uart(value: YamlNode) -> Uart:
+    parts = value.fields(("kind", "address", "clock"))
+    if len(parts) < 3:
+        value.refuse("a UART needs a kind, an address and a clock.")
+    address, clock_hz = parts["address"].parsed(_word), int(CLOCK.read("clock", parts["clock"]))
+    return Uart(_one_of(UARTS)(parts["kind"]), address, clock_hz)
+
+
+def _step(text: str) -> SetupStep:
+    verb, *numbers = text.lower().replace(",", " ").split() or [""]
+    if verb not in _VERBS or len(numbers) != 2:
+        raise ValueError(f'write a step as "set 0x40023830 0x1", with one of {", ".join(_VERBS)}.')
+    return SetupStep(verb, *map(_word, numbers))
+
+
+def _word(text: str) -> int:
+    if not re.fullmatch(r"0x[\da-f]{1,8}|0|[1-9]\d{0,8}", plain := text.lower().replace("_", "")):
+        raise ValueError(f'"{text}" is no 32-bit number. Write it as in 0x20000000.')
+    return int(plain, 0)
+
+
+def _baud(text: str) -> int:
+    if not 300 <= (baud := parse_whole(text)) <= 12_000_000:
+        raise ValueError(f"{baud} is no baud rate. The usual one is 115200.")
+    return baud
+
+
+def _command(value: YamlNode) -> tuple[str, ...]:
+    items = value.items()
+    if len(items) != 1 or items[0] is not value:
+        return tuple(item.text() for item in items)
+    if re.fullmatch(r"[\d.]+\s*\w{0,3}", value.text()):
+        value.refuse('a command is expected here. The size of the flash goes under "hardware".')
+    words = value.parsed(_split)
+    if {"&&", "||", "|", ";", ">", "<"} & set(words):
+        value.refuse("a command runs with no shell. Put its steps in a script, and name that.")
+    return words
+
+
+def _split(text: str) -> tuple[str, ...]:
+    """Split as a shell does, but leave backslashes alone, for the paths of Windows."""
+    lexer = shlex.shlex(text, posix=True)
+    lexer.whitespace_split, lexer.escape, lexer.commenters = True, "", ""
+    return tuple(lexer)
+
+
+def _one_of(known: Collection[str]) -> Callable[[YamlNode], str]:
+    def read(value: YamlNode) -> str:
+        if (word := value.text().lower()) not in known:
+            value.refuse(f'"{value.text()}" is not known. {suggestion(word, known)}')
+        return word
+
+    return read
+
+
+def _switch(value: YamlNode) -> bool:
+    return _one_of(("true", "false", "yes", "no"))(value) in ("true", "yes")
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.+-]*", text, re.ASCII):
+        raise ValueError(f'"{text}" is not a plain name. Use letters, digits and dashes.')
+    return text.lower()
+
+
+_READERS: dict[str, Callable[[YamlNode], Any]] = {
+    "memory_map": _memory_map,
+    "fpu": _one_of(("none", "single", "double")),
+    "caches": _switch,
+    "uart": _uart,
+    "setup": lambda value: tuple(item.parsed(_step) for item in value.items()),
+    "probe_target": lambda value: value.parsed(_name),
+    "qemu": lambda value: value.parsed(_name),
+    "qemu_clock": lambda value: int(CLOCK.read("qemu_clock", value)),
+    "port": YamlNode.text,
+    "probe": YamlNode.text,
+    "baud": lambda value: value.parsed(_baud),
+    "protocol": _one_of(("mprof", "mlperf")),
+    "build": _command,
+    "image": lambda value: str(value.file().absolute()),
+    "flash": _command,
+    "adb_host": YamlNode.text,
+    "check_outputs": _switch,
+}

@@ -1,0 +1,304 @@
+"""Device files: the user's, and those that ship with mprof."""
+
+import functools
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+from profiler_cli.analysis.hardware.board import KEYS, Board, read_board
+from profiler_cli.analysis.hardware.datasheet import Cores, DataSheet, gives_cpu_peak, read_sheets
+from profiler_cli.analysis.hardware.quantities import CLOCK, CORES, UncertainValue
+from profiler_cli.core.errors import InputError, suggestion
+from profiler_cli.core.paths import CONFIGS, config_folder
+from profiler_cli.core.units import parse_address, parse_bytes, parse_whole
+from profiler_cli.core.yaml_reader import YamlNode, read_yaml
+
+
+@dataclass(frozen=True, slots=True)
+class CoreGroup:
+    """Cores of one design and clock."""
+
+    core: str
+    count: int
+    clock_hz: int
+
+
+def designs_of(groups: Sequence[CoreGroup]) -> list[str]:
+    """Return the clusters' cores in one spelling and one order."""
+    return sorted(map(_design, groups))
+
+
+def reclocked(
+    sheet: DataSheet, old: Sequence[CoreGroup], new: Sequence[CoreGroup], is_mcu: bool
+) -> DataSheet:
+    """Scale a CPU's sheet from its own clusters, the fastest first, to others of those designs.
+
+    Only on a microcontroller does the memory run on the core's clock.
+    """
+    if sheet.processor != "cpu":
+        return sheet
+    speeds = [cluster.speed for cluster in sheet.clusters for _ in range(cluster.count)]
+    speed_a_hertz, first_core = {}, 0
+    for group in old:
+        speed_a_hertz[_design(group)] = speeds[first_core] / group.clock_hz
+        first_core += group.count
+    clusters = [Cores(g.count, speed_a_hertz[_design(g)] * g.clock_hz) for g in new]
+    clusters.sort(key=lambda cluster: -cluster.speed)
+    gain = sum(cluster.count * cluster.speed for cluster in clusters) / sum(speeds)
+    fastest, launch = clusters[0].speed, sheet.launch_s
+    return replace(
+        sheet,
+        peaks={
+            dtype: {family: rate * gain for family, rate in rates.items()}
+            for dtype, rates in sheet.peaks.items()
+        },
+        clusters=tuple(Cores(cluster.count, cluster.speed / fastest) for cluster in clusters),
+        bandwidth_bytes_per_s=sheet.bandwidth_bytes_per_s * (fastest if is_mcu else 1),
+        launch_s=UncertainValue(
+            launch.low / fastest, launch.expected / fastest, launch.high / fastest
+        ),
+    )
+
+
+def _design(group: CoreGroup) -> str:
+    """Make `Cortex-M4`, `Arm Cortex M4` and `cortex-m4f` the same."""
+    return re.sub(r"[\s_-]+", "", group.core).casefold().removeprefix("arm").removesuffix("f")
+
+
+FORMAT_VERSION = 1
+_LIBRARIES = ("onnxruntime", "litert", "qnn")
+_PROGRAMS = ("benchmark_model", "label_image", "onnxruntime_perf_test")
+_PHONE_KEYS = ("model", "serial", "address", "libraries", "programs")
+_ESTIMATE_KEYS = ("performance", "calibration")
+_FIELDS = ("kind", *_PHONE_KEYS, "hardware", "like", *_ESTIMATE_KEYS, *KEYS)
+#: The kind of a device that can be estimated, and that nothing can run on.
+DESCRIBED = "described"
+_KINDS = ("android", "mcu", DESCRIBED)
+_SUFFIXES = (".yaml", ".yml")
+
+
+@dataclass(frozen=True, slots=True)
+class Hardware:
+    """A device's published figures."""
+
+    soc: str | None = None
+    clusters: tuple[CoreGroup, ...] = ()
+    gpu: str | None = None
+    ram_bytes: int | None = None
+    #: Where each figure comes from, by its key in the file.
+    sources: Mapping[str, str] = field(default_factory=dict)
+    flash_bytes: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceFile:
+    """One device's entry."""
+
+    name: str
+    path: str
+    #: Each of these three that is given narrows down which attached phone is meant.
+    models: tuple[str, ...] = ()
+    serial: str | None = None
+    address: str | None = None
+    #: Local copies of libraries and programs: the file itself, then what it needs beside it.
+    copies: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    hardware: Hardware | None = None
+    #: `android`, `mcu` or `described`.
+    kind: str = "android"
+    board: Board | None = None
+    #: The built-in entry that it adds to.
+    like: str | None = None
+    #: Each processor's data sheet. The first is the default.
+    sheets: tuple[DataSheet, ...] = ()
+    #: What `mprof calibrate` wrote, for the estimator to read. No other entry inherits it.
+    calibration: YamlNode | None = None
+    #: The core's clock under the `setup` that it takes from a built-in board, if it takes one.
+    setup_clock_hz: int | None = None
+
+
+def name_key(name: str) -> str:
+    """Make `pixel6`, `Pixel 6` and `PIXEL_6` the same."""
+    return re.sub(r"[\s_-]+", "", name).casefold()
+
+
+def is_file_name(name: str) -> bool:
+    """Tell the path of a device file from a device's name."""
+    return name.lower().endswith(_SUFFIXES)
+
+
+def find_device_file(name: str) -> DeviceFile | None:
+    """Return the entry that has a name, or the only one in the file at that path."""
+    if is_file_name(name):
+        entries = _read(Path(name).expanduser())
+        if len(entries) != 1:
+            raise InputError(f"{name} describes {len(entries)} devices, and --device takes one.")
+        return entries[0]
+    own = (each for each in user_files() if name_key(each.name) == name_key(name))
+    return next(own, None) or _built_in(name_key(name))
+
+
+def find_board_file(name: str) -> DeviceFile:
+    """Return a microcontroller's entry, or raise InputError."""
+    entry = find_device_file(name)
+    if entry is None or entry.kind != "mcu":
+        boards = [each.name for each in device_files() if each.kind == "mcu"]
+        cause = f'No board is named "{name}"'
+        if entry:
+            what = "only a data sheet" if entry.kind == DESCRIBED else "a phone"
+            cause = f'"{name}" is {what}, and not a board'
+        raise InputError(f"{cause}. {suggestion(name, boards)}")
+    return entry
+
+
+def device_files() -> list[DeviceFile]:
+    """List every entry. Of two with one name, the one that is found first stands."""
+    entries: dict[str, DeviceFile] = {}
+    for entry in (*user_files(), *filter(None, map(_built_in, _built_in_paths()))):
+        entries.setdefault(name_key(entry.name), entry)
+    return list(entries.values())
+
+
+def user_files() -> list[DeviceFile]:
+    """List the user's own entries, in the order in which they outrank each other."""
+    homes = (Path(), config_folder())
+    paths = [home / f"mprof{suffix}" for home in homes for suffix in _SUFFIXES]
+    paths += sorted(p for p in config_folder().glob("devices/[!.]*") if p.suffix in _SUFFIXES)
+    return [entry for path in paths if path.is_file() for entry in _read(path)]
+
+
+@functools.cache
+def _built_in_paths() -> dict[str, Path]:
+    """Each has one device and bears its name, so only those that are asked for need be read."""
+    paths = sorted(CONFIGS.glob("devices/*.yaml"), key=lambda path: path.stem)
+    return {name_key(path.stem): path for path in paths}
+
+
+@functools.cache
+def _built_in(key: str) -> DeviceFile | None:
+    path = _built_in_paths().get(key)
+    return _read(path, has_base=False)[0] if path else None
+
+
+def _base(entry: DeviceFile, is_reachable: bool) -> DeviceFile | None:
+    """Return the built-in entry that a user's is `like`, or has the name of."""
+    base = _built_in(name_key(entry.like or entry.name))
+    if base is None and entry.like:
+        names = [path.stem for path in _built_in_paths().values()]
+        cause = f'{entry.name} is like "{entry.like}", which is not built in'
+        raise InputError(f"{entry.path}: {cause}. {suggestion(entry.like, names)}")
+    # A phone may have been given a name that a board has too, and either one a GPU's name.
+    is_phone = entry.kind == "android" and (entry.models or entry.serial or entry.address)
+    if base and base.kind == DESCRIBED:
+        return None if is_reachable and not entry.like else base
+    return None if base and base.kind == "mcu" and is_phone else base
+
+
+def _over(entry: DeviceFile, base: DeviceFile) -> DeviceFile:
+    """Let a user's entry add to a built-in one."""
+    hardware = entry.hardware or base.hardware
+    if base.kind == "mcu" and entry.hardware and base.hardware:
+        own = {key: value for key, value in asdict(entry.hardware).items() if value}
+        own["clusters"] = entry.hardware.clusters or base.hardware.clusters
+        hardware = replace(base.hardware, **own)
+    board = base.board and (entry.board or Board()).over(base.board)
+    models = entry.models or base.models
+    entry = replace(entry, models=models, hardware=hardware, kind=base.kind, board=board)
+    if board and base.board and base.hardware and board.setup is base.board.setup:
+        return replace(entry, setup_clock_hz=base.hardware.clusters[0].clock_hz)
+    return entry
+
+
+def _read(path: Path, has_base: bool = True) -> list[DeviceFile]:
+    """Read a file of several devices under `devices`, or of one at its top level."""
+    fields = read_yaml(path).fields(("format_version", "devices", "name", *_FIELDS))
+    version = fields.pop("format_version", None)
+    if version and version.parsed(parse_whole) > FORMAT_VERSION:
+        version.refuse(f"this mprof reads format versions up to {FORMAT_VERSION}. Upgrade mprof.")
+    several = fields.pop("devices", None)
+    if several is None:
+        name = fields["name"].text() if "name" in fields else path.stem
+        return [_entry(name, path, fields, has_base)] if fields else []
+    for key, value in fields.items():
+        value.refuse(f'"{key}" belongs to one of the devices. Indent it under that one\'s name.')
+    named = several.named().items()
+    return [_entry(name, path, value.fields(_FIELDS), has_base) for name, value in named]
+
+
+def _entry(name: str, path: Path, fields: Mapping[str, YamlNode], has_base: bool) -> DeviceFile:
+    entry = _as_written(name, path, fields)
+    is_phone = "kind" in fields or not fields.keys().isdisjoint(_PHONE_KEYS)
+    is_reachable = entry.kind == "mcu" or (entry.kind == "android" and is_phone)
+    base = _base(entry, is_reachable) if has_base else None
+    if base and not (base.kind == DESCRIBED and is_reachable):
+        entry = _over(entry, base)
+    elif not is_reachable and not fields.keys().isdisjoint(_ESTIMATE_KEYS):
+        entry = replace(entry, kind=DESCRIBED)
+    sheets = _sheets(entry, base, fields.get("performance"))
+    return replace(entry, sheets=sheets, calibration=fields.get("calibration"))
+
+
+def _sheets(
+    entry: DeviceFile, base: DeviceFile | None, own: YamlNode | None
+) -> tuple[DataSheet, ...]:
+    """Return the built-in entry's data sheets at this entry's clocks, under its own figures."""
+    sheets = base.sheets if base else ()
+    ours = entry.hardware.clusters if entry.hardware else ()
+    theirs = base.hardware.clusters if base and base.hardware else ()
+    if ours and theirs and ours != theirs:
+        if designs_of(ours) == designs_of(theirs):
+            sheets = tuple(reclocked(each, theirs, ours, entry.kind == "mcu") for each in sheets)
+        elif not (own and gives_cpu_peak(own)):  # nothing says how fast these cores are
+            return ()
+    return read_sheets(own, sheets) if own else sheets
+
+
+def _as_written(name: str, path: Path, fields: Mapping[str, YamlNode]) -> DeviceFile:
+    kind = fields["kind"].text().lower() if "kind" in fields else None
+    if kind not in (None, *_KINDS):
+        fields["kind"].refuse(f'"{kind}" is no kind of device. {suggestion(kind or "", _KINDS)}')
+    hardware = _hardware(fields["hardware"]) if "hardware" in fields else None
+    board = read_board(fields)
+    is_board = board != Board() or (hardware and hardware.flash_bytes)
+    kind = kind or ("mcu" if is_board else "android")
+    copies = {
+        tool: tuple(str(item.file()) for item in files.items())
+        for key, tools in (("libraries", _LIBRARIES), ("programs", _PROGRAMS))
+        if key in fields
+        for tool, files in fields[key].fields(tools).items()
+    }
+    return DeviceFile(
+        name=name,
+        path=str(path),
+        models=tuple(item.text() for item in fields["model"].items()) if "model" in fields else (),
+        serial=fields["serial"].text() if "serial" in fields else None,
+        address=fields["address"].parsed(parse_address) if "address" in fields else None,
+        copies={tool: files for tool, files in copies.items() if files},
+        hardware=hardware,
+        kind=kind,
+        board=board if kind == "mcu" else None,
+        like=fields["like"].text() if "like" in fields else None,
+    )
+
+
+def _hardware(value: YamlNode) -> Hardware:
+    figures = ("soc", "clusters", "gpu", "ram", "flash")
+    fields = value.fields((*figures, "sources"))
+    sources = fields["sources"].fields((*figures, *KEYS)) if "sources" in fields else {}
+    groups = fields["clusters"].items() if "clusters" in fields else []
+    return Hardware(
+        soc=fields["soc"].text() if "soc" in fields else None,
+        clusters=tuple(map(_core_group, groups)),
+        gpu=fields["gpu"].text() if "gpu" in fields else None,
+        ram_bytes=fields["ram"].parsed(parse_bytes) if "ram" in fields else None,
+        sources={figure: source.text() for figure, source in sources.items()},
+        flash_bytes=fields["flash"].parsed(parse_bytes) if "flash" in fields else None,
+    )
+
+
+def _core_group(value: YamlNode) -> CoreGroup:
+    fields = value.fields(("core", "count", "clock"))
+    if len(fields) < 3:
+        value.refuse("a cluster needs a core, a count and a clock.")
+    count, clock_hz = CORES.read("count", fields["count"]), CLOCK.read("clock", fields["clock"])
+    return CoreGroup(fields["core"].text(), int(count), int(clock_hz))

@@ -1,0 +1,171 @@
+"""Time one synthetic network after another, for one runtime at one setting."""
+
+from dataclasses import dataclass, field, replace
+from itertools import cycle
+from statistics import median
+
+from profiler_cli.analysis.estimate.calibration import Calibration
+from profiler_cli.analysis.estimate.kernels import kernels_of
+from profiler_cli.analysis.estimate.terms import counts_of
+from profiler_cli.commands.calibrate import as_onnx, as_tflite
+from profiler_cli.commands.calibrate.generators import GENERATORS, SizeLimits, SizeSampler, draw
+from profiler_cli.commands.calibrate.networks import Network
+from profiler_cli.commands.calibrate.regression import NetworkTiming, fit
+from profiler_cli.core.errors import InputError, UnconfirmedError, UntrustedError
+from profiler_cli.core.scratch import scratch_folder
+from profiler_cli.devices.driver import ResolvedBackend
+from profiler_cli.devices.protocol import RunReport, Schedule
+from profiler_cli.graph.formats.registry import read_model
+from profiler_cli.graph.ir.dimensions import ShapeRequest
+from profiler_cli.graph.ir.model import Format
+from profiler_cli.measure.inputs.workload import make_workload
+from profiler_cli.measure.timing.executor import DeviceExecutor, SessionKey
+
+#: The longest that an inference should take, and what any device is given even so.
+_INFERENCE_MS = 40
+_LEAST_MACS = 8_000_000
+_MOST_FAILURES = 3
+FEWEST_NETWORKS = 15
+_SILENCE_S = 120
+
+
+@dataclass(frozen=True, slots=True)
+class CalibrationTarget:
+    """What one calibration is for."""
+
+    runtime: str
+    format: Format
+    dtype: str
+    placement: ResolvedBackend
+    threads: int
+
+
+@dataclass
+class CalibrationRun:
+    """It takes the themes in turn, and drops those that the runtime cannot run."""
+
+    operator: DeviceExecutor
+    setting: CalibrationTarget
+    reach: SizeLimits
+    seed: int
+    timings: list[NetworkTiming] = field(default_factory=list)
+    #: The latest that succeeded, and why the latest that did not.
+    report: RunReport | None = None
+    failure: str | None = None
+    #: The networks of which an accelerator left a part to the CPU.
+    split: int = 0
+
+    def __post_init__(self) -> None:
+        self._dice = SizeSampler(f"{self.seed} {self.setting.format} {self.setting.dtype}")
+        self._failures = dict.fromkeys(GENERATORS, 0)
+        # Each theme comes once before any comes twice, so that a short calibration lacks none.
+        most = max(turns for _, turns in GENERATORS.values())
+        order = [name for n in range(most) for name, (_, turns) in GENERATORS.items() if turns > n]
+        self._order = cycle(order)
+
+    @property
+    def device_name(self) -> str:
+        """What the networks run on."""
+        return self.setting.placement.part or self.operator.device.info.name
+
+    @property
+    def is_hopeless(self) -> bool:
+        """Whether nothing runs."""
+        failures = sum(map(bool, self._failures.values()))
+        return failures == len(GENERATORS) or (not self.timings and failures >= _MOST_FAILURES)
+
+    @property
+    def shortfall(self) -> str | None:
+        """Why there are too few timings to fit, if there are."""
+        if len(self.timings) >= FEWEST_NETWORKS:
+            return None
+        what = f"{self.setting.dtype} {self.setting.format} on {self.setting.runtime}"
+        counts = f"{len(self.timings)} networks ran, and a fit takes {FEWEST_NETWORKS}"
+        advice = self.failure if self.is_hopeless else "Raise --time-limit."
+        return f"There is no calibration of {what}: {counts}. {advice}"
+
+    def fitted(self) -> Calibration:
+        """Fit the timings so far."""
+        setting, info = self.setting, self.operator.device.info
+        facts, adapter = self.report.facts if self.report else {}, setting.placement.adapter
+        found, count = fit(self.timings), facts.get("instructions")
+        return Calibration(
+            runtime=setting.runtime,
+            format=setting.format,
+            dtype=setting.dtype,
+            accelerator=setting.placement.accelerator,
+            source="emulated" if "emulated" in facts else info.source,
+            device=self.device_name,
+            threads=setting.threads,
+            cores=setting.placement.cores,
+            version=facts.get("runtime_version"),
+            processor=adapter.name if adapter else info.processor,
+            networks=len(self.timings),
+            error=found.error,
+            caches=found.caches,
+            shared_ns=found.shared_ns,
+            kinds=found.kinds,
+            instructions_per_ms=round(int(count) / self.timings[-1].ms) if count else None,
+        )
+
+    def step(self) -> None:
+        """Try one more network."""
+        name = next(each for each in self._order if self._failures[each] < _MOST_FAILURES)
+        network = draw(GENERATORS[name][0], self._dice, self.reach)
+        if network is None:  # the reach may yet grow
+            return
+        report = self._time(network)
+        if report.status == "ok":
+            self._failures[name], self.report = 0, report
+            self.split += report.facts.get("nodes_on_cpu", "0") != "0"
+            within_time = int(network.macs / self.timings[-1].ms * _INFERENCE_MS)
+            self.reach = replace(self.reach, macs=max(self.reach.macs, within_time))
+        else:
+            self._failures[name] += _MOST_FAILURES if report.status == "unsupported" else 1
+            self.failure = report.error or self.failure
+
+    def _time(self, network: Network) -> RunReport:
+        setting, is_onnx = self.setting, self.setting.format == "onnx"
+        if not is_onnx and any(step.op in as_tflite.LACKS[setting.dtype] for step in network.steps):
+            return RunReport(status="unsupported")
+        with scratch_folder() as scratch:
+            path = scratch / f"synthetic.{setting.format}"
+            data = as_onnx.write(network) if is_onnx else as_tflite.write(network, setting.dtype)
+            path.write_bytes(data)
+            model = read_model(path, ShapeRequest())
+            workload = make_workload(model, {}, 0, scratch)
+            workload = replace(workload, runtime=setting.runtime, is_kept=False)
+            try:
+                task, schedule = SessionKey(workload, setting.placement), self._schedule()
+                (process,) = self.operator.run_all(task, [schedule], lambda *_: None)
+            except (UnconfirmedError, UntrustedError):
+                raise
+            except InputError as error:
+                return RunReport(status="unsupported", error=str(error))
+        if (report := process.report).status == "ok":
+            ms = report.summary.mean_ms if report.summary else median(report.samples_ns) / 1e6
+            counts, layers = counts_of(kernels_of(model)), report.layers
+            own_ms = [
+                sum(layers[n].mean_ms for n in each.kernel.places) for each in counts if layers
+            ]
+            self.timings.append(NetworkTiming(counts, max(ms, 1e-6), own_ms))
+        return report
+
+    def _schedule(self) -> Schedule:
+        """Many short processes tell more than a few long ones, since processes differ."""
+        short = Schedule(self.setting.threads, silence_s=_SILENCE_S)
+        if self.operator.device.info.kind == "mcu":
+            return replace(short, runs=1, warmup_runs=0, per_op=True)
+        return replace(short, min_runs=3, min_s=0.08, max_s=1, warmup_runs=3)
+
+
+def reach_of(
+    setting: CalibrationTarget, ram_bytes: int | None, flash_bytes: int | None
+) -> SizeLimits:
+    """Return what a device is given at first. A board has its `flash_bytes`."""
+    size = 1 if setting.dtype == "int8" else 4
+    tensor_bytes, weight_bytes = 16 << 20, 192 << 20
+    if ram_bytes:
+        tensor_bytes = min(tensor_bytes, ram_bytes // 4)
+        weight_bytes = min(weight_bytes, flash_bytes // 3 if flash_bytes else ram_bytes // 16)
+    return SizeLimits(_LEAST_MACS, min(tensor_bytes // size, 4 << 20), weight_bytes // size)

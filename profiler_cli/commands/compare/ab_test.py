@@ -1,0 +1,318 @@
+"""Set one result against another, whether each is stored or still to be timed."""
+
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from profiler_cli.commands.pipeline.accuracy_merge import has_failed, with_quality
+from profiler_cli.commands.pipeline.job import Job, OnProgress, counted_as_timed, with_caveats
+from profiler_cli.core.errors import DeviceError
+from profiler_cli.core.record import (
+    Comparison,
+    Gate,
+    LatencyRatio,
+    Method,
+    OutputDifference,
+    Result,
+)
+from profiler_cli.devices.driver import RequestedBackend
+from profiler_cli.devices.protocol import ModelWithInputs, RunReport
+from profiler_cli.measure.accuracy import io_matching
+from profiler_cli.measure.accuracy.agreement import difference
+from profiler_cli.measure.accuracy.io_matching import Port
+from profiler_cli.measure.accuracy.outputs import read_feeds, run_once
+from profiler_cli.measure.inputs.random import Array
+from profiler_cli.measure.timing.ab_statistics import (
+    FIRST_LOOK,
+    InterimAnalyses,
+    Ratio,
+    compare_times,
+    plan_looks,
+)
+from profiler_cli.measure.timing.executor import DeviceLease, Process, SessionKey, this_machine
+from profiler_cli.measure.timing.lock import device_lock
+from profiler_cli.measure.timing.run import conclude, schedules
+from profiler_cli.measure.timing.warnings import non_finite_outputs
+from profiler_cli.report.labels import label
+from profiler_cli.report.quality import unlike_scores
+
+_TIME_LIMIT_S = 300
+_MOST_PAIRS = 100
+# A record's own spread stays, so more processes on the other side soon stop helping.
+_MOST_AGAINST_A_RECORD = 20
+_MOST_NAN_GROWTH = 0.1
+_RATIOS = {
+    "model": ("file_bytes",),
+    "static": ("parameters", "macs", "flops", "arena_bytes"),
+    "footprint": ("peak_rss_bytes",),
+}
+_DRIFT = (
+    "The two sides were not timed in turn, so the machine's drift between them is not cancelled."
+)
+_Statistic = Literal["median", "mean"]
+
+
+@dataclass(frozen=True, slots=True)
+class GateOptions:
+    """When to stop, and what to decide."""
+
+    max_slowdown: float | None
+    time_limit_s: float | None
+    #: The processes for each model, or with a gate the most.
+    processes: int | None
+    allow_mismatch: bool
+    #: How many comparisons share the time limit and the gate's chance of a false alarm.
+    count: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Pair:
+    """Two results, and how they stand. The comparison's positions are 0 and 1."""
+
+    a: Result
+    b: Result
+    comparison: Comparison
+
+
+class _FailedError(Exception):
+    pass
+
+
+class LiveSide:
+    """A model that is timed for a comparison, one process a call."""
+
+    def __init__(self, point: Job, workload: ModelWithInputs, method: Method) -> None:
+        self.point, self.task, self._method = point, SessionKey(workload, point.placement), method
+        self.planned = schedules(method, point.threads)
+        self.processes: list[Process] = []
+        self.error: str | None = None
+        self.examined: Result | None = None
+
+    def run(self, visit: DeviceLease, on_progress: Callable[[RunReport], None]) -> Result:
+        """Run one more process, and return a result of it alone."""
+        if self.examined and has_failed(self.examined):
+            raise _FailedError
+        schedule = self.planned[len(self.processes) % len(self.planned)]
+        try:
+            self.processes.append(visit.run(self.task, schedule, on_progress))
+        except DeviceError as error:
+            self.error = str(error)
+            raise _FailedError from error
+        result = self._concluded(self.processes[-1:])
+        if result.latency is None:
+            raise _FailedError
+        return result
+
+    def result(self) -> Result:
+        """Return what all its processes found."""
+        if self.examined and has_failed(self.examined):
+            return self.examined
+        if self.error or not self.processes:
+            error = self.error or "It was not timed, because the other model failed."
+            return replace(self.point.unmeasured(self._method), status="failed", error=error)
+        timed, _ = counted_as_timed(self._concluded(self.processes), self.point, self.task.workload)
+        timed = with_caveats(timed, self.point.operator, set())
+        return with_quality(timed, self.examined)
+
+    def _concluded(self, processes: list[Process]) -> Result:
+        turns = (self.planned[n % len(self.planned)].runs or 0 for n in range(len(processes)))
+        method = replace(self._method, processes=len(processes), runs=sum(turns) or None)
+        return conclude(self.point.unmeasured(method), processes, self.point.operator.device.info)
+
+
+def first_processes(rules: GateOptions, runs: int | None) -> int:
+    """Return the processes among which `--runs` is shared. An even number completes ABBA."""
+    first = rules.processes or FIRST_LOOK
+    first = first if rules.max_slowdown is None else min(first, FIRST_LOOK)
+    return min(first, runs or first)
+
+
+def compare_sides(
+    sides: tuple[Result | LiveSide, Result | LiveSide],
+    rules: GateOptions,
+    on_progress: OnProgress,
+    check: Callable[[Result], object] = lambda result: None,
+) -> Pair:
+    """Time the fresh sides in turn. `check` sees each process's result, and may raise."""
+    fresh = [side for side in sides if isinstance(side, LiveSide)]
+    stored = [side for side in sides if isinstance(side, Result)]
+    statistic = _statistic(sides)
+    has_spread = all(len(_times(side, statistic)) > 1 for side in stored)
+    looks = _looks(fresh, rules, has_spread)
+    deadline = time.monotonic() + (rules.time_limit_s or _TIME_LIMIT_S) / rules.count
+
+    def time_is_up() -> bool:
+        return rules.max_slowdown is not None and time.monotonic() >= deadline
+
+    def times(side: Result | LiveSide) -> list[float] | Callable[[], float]:
+        if isinstance(side, Result):
+            return _times(side, statistic)
+
+        def run() -> float:
+            done = len(side.processes)
+            goal = next(count for count in looks.counts if count > done)
+            names = " and ".join(label(each.point.unmeasured(Method(1))) for each in fresh)
+            doing = f"Timing {names}, {goal} processes{' each' * (len(fresh) - 1)}"
+            result = side.run(visit, lambda report: on_progress(doing, done / goal))
+            check(result)
+            return _times(result, statistic)[0]
+
+        return run
+
+    ratio = None
+    with contextlib.ExitStack() as stack, contextlib.suppress(_FailedError):
+        if fresh:
+            operator = fresh[0].point.operator
+            stack.enter_context(device_lock(operator.device.info, operator.access.notify))
+            visit = stack.enter_context(contextlib.closing(DeviceLease(operator)))
+        if all(_times(side, statistic) for side in stored):
+            ratio = compare_times(times(sides[0]), times(sides[1]), looks, time_is_up)
+    a, b = (side.result() if isinstance(side, LiveSide) else side for side in sides)
+    return Pair(a, b, _comparison(a, b, ratio, looks, not stored, statistic))
+
+
+def _looks(fresh: list[LiveSide], rules: GateOptions, can_decide: bool) -> InterimAnalyses:
+    if not fresh:
+        most = 1
+    elif rules.max_slowdown is None or not can_decide:
+        most = len(fresh[0].planned)
+    else:
+        most = rules.processes or (_MOST_PAIRS if len(fresh) == 2 else _MOST_AGAINST_A_RECORD)
+    return plan_looks(most, rules.max_slowdown, rules.count)
+
+
+def _statistic(sides: tuple[Result | LiveSide, ...]) -> _Statistic:
+    """Prefer each process's median, which a stall does not move. Makers' programs may lack it."""
+    for side in sides:
+        if isinstance(side, LiveSide) and side.point.placement.runner not in (None, "agent"):
+            return "mean"
+        if isinstance(side, Result) and side.latency and not _times(side, "median"):
+            return "mean"
+    return "median"
+
+
+def _times(result: Result, statistic: _Statistic) -> list[float]:
+    processes = result.latency.processes if result.latency else ()
+    times = [getattr(process, f"{statistic}_ms") for process in processes]
+    return [max(each, 1e-9) for each in times] if None not in times else []
+
+
+def _comparison(
+    a: Result,
+    b: Result,
+    ratio: Ratio | None,
+    looks: InterimAnalyses,
+    paired: bool,
+    statistic: _Statistic,
+) -> Comparison:
+    ratios = {name: _ratio(a, b, part, name) for part, names in _RATIOS.items() for name in names}
+    for part, name in (("estimate", "expected_ms"), ("training", "step_ms")):
+        ratios |= {name: _ratio(a, b, part, name)} if getattr(a, part) else {}
+    notes = tuple(filter(None, [unlike_scores(a, b)]))
+    for name, first in (a.quality or {}).items():
+        second = None if notes else (b.quality or {}).get(name)
+        ratios[f"quality.{name}"] = second / first if first and second is not None else None
+    if ratio is None:
+        return Comparison(0, 1, ratios, warnings=notes)
+    limit = looks.max_slowdown
+    return Comparison(
+        a=0,
+        b=1,
+        ratios=ratios,
+        latency=LatencyRatio(*ratio, looks.confidence, "paired" if paired else "welch", statistic),
+        gate=None if limit is None else _gate(a, b, ratio, limit),
+        warnings=notes if paired else (_DRIFT, *notes),
+    )
+
+
+def _gate(a: Result, b: Result, ratio: Ratio, limit: float) -> Gate:
+    """A model that computes NaN where the old one did not is broken, however fast it is."""
+    if b.latency and _has_more_nan(a, b):
+        return Gate(limit, "fail", f"B is broken where A is not. {non_finite_outputs(b.latency)}")
+    return Gate(limit, ratio.verdict(limit))
+
+
+def _has_more_nan(a: Result, b: Result) -> bool:
+    """Allow for as much as A has, as in masked logits. Outputs pair by name, or else in order."""
+    before, after = (r.latency.non_finite_outputs if r.latency else {} for r in (a, b))
+    ours, theirs = ([tensor.name for tensor in r.model.outputs] for r in (b, a))
+    in_order = dict(zip(ours, theirs, strict=False))
+    for name, fraction in after.items():
+        earlier = before.get(name if name in theirs else in_order.get(name, name), 0)
+        if fraction > earlier + min(earlier, _MOST_NAN_GROWTH):
+            return True
+    return False
+
+
+def _ratio(a: Result, b: Result, section: str, name: str) -> float | None:
+    if section == "static" and any(r.static and r.static.totals == "partial" for r in (a, b)):
+        return None
+    first, second = (getattr(getattr(result, section), name, None) for result in (a, b))
+    return second / first if first and second is not None else None
+
+
+def compare_outputs(a: LiveSide, b: LiveSide) -> tuple[tuple[OutputDifference, ...], list[str]]:
+    """Return the differences, and what kept any from being found."""
+    models = [side.point.subject.model for side in (a, b)]
+    order = _order(*map(io_matching.inputs_of, models))
+    if order is None:
+        return (), ["They take different inputs, so their outputs are not compared."]
+    try:
+        inputs = _shared_inputs(a, b, order)
+        expected, found = (_outputs(side, own) for side, own in zip((a, b), inputs, strict=True))
+    except (DeviceError, ValueError) as error:
+        return (), [f"Their outputs are not compared. {error}"]
+    first, second = (
+        [
+            port._replace(shape=x.shape)
+            for port, x in zip(io_matching.outputs_of(model), own, strict=True)
+        ]
+        for model, own in zip(models, (expected, found), strict=True)
+    )
+    order = _order(first, second)
+    if order is None:
+        return (), ["Their outputs have different shapes, so they are not compared."]
+    differences = []
+    for port, x, i in zip(first, expected, order, strict=True):
+        real = _as_for(port, second[i], found[i])
+        differences.append(difference(port.names[-1], port.scaled_like(second[i]).real(x), real))
+    if any(model.has_random_ranges for model in models) and not a.point.subject.recipe.arrays:
+        differences = [replace(each, top1_agreement=None) for each in differences]
+    return tuple(differences), []
+
+
+def _order(first: Sequence[Port], second: Sequence[Port]) -> list[int] | None:
+    return io_matching.counterparts(first, second) if len(first) == len(second) else None
+
+
+def _as_for(taker: Port, giver: Port, array: Array) -> Array:
+    """Return the real values of one port's array, in the other's layout."""
+    layout = next(io_matching.layouts(giver.shape, taker.shape))
+    return giver.scaled_like(taker).real(io_matching.moved(array, layout))
+
+
+def _shared_inputs(a: LiveSide, b: LiveSide, order: Sequence[int]) -> list[list[Array]]:
+    """Give both the same real values, taken from the side whose type holds fewer of them."""
+    sides = [io_matching.inputs_of(side.point.subject.model) for side in (a, b)]
+    inputs = [read_feeds(side.task.workload) for side in (a, b)]
+    for places in enumerate(order):
+        pair = [side[i] for side, i in zip(sides, places, strict=True)]
+        arrays = [own[i] for own, i in zip(inputs, places, strict=True)]
+        giver = int(arrays[1].itemsize < arrays[0].itemsize)
+        taker = 1 - giver
+        is_real = [x.dtype.kind == "f" or bool(p.scale) for p, x in zip(pair, arrays, strict=True)]
+        if any(is_real) and not all(is_real) and pair[0].dtype != pair[1].dtype:
+            raise ValueError(f"One takes {pair[0].dtype} and the other {pair[1].dtype}.")
+        real = _as_for(pair[taker], pair[giver], arrays[giver])
+        inputs[taker][places[taker]] = pair[taker].scaled_like(pair[giver]).stored(real)
+    return inputs
+
+
+def _outputs(side: LiveSide, inputs: Sequence[Array]) -> list[Array]:
+    operator, placement = side.point.operator, side.point.placement
+    if placement.runner not in (None, "agent"):  # a maker's program returns no outputs
+        operator = this_machine(operator.access.notify)
+        placement = operator.device.place(side.task.workload.runtime, RequestedBackend())
+    return run_once(operator, side.task.workload, placement, inputs)

@@ -1,0 +1,199 @@
+"""Saved results as a side of a comparison: how to match one, and which may be compared."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from profiler_cli.commands.pipeline.load import ModelSource, about
+from profiler_cli.core.errors import InputError
+from profiler_cli.core.record import Record, Result
+from profiler_cli.core.units import format_cores, format_shape
+from profiler_cli.devices.local.driver import is_part
+from profiler_cli.graph.formats.registry import read_model
+from profiler_cli.graph.ir.dimensions import Resolution, ShapeRequest, with_size
+from profiler_cli.report.labels import form, setting
+from profiler_cli.report.quality import is_only_scored
+from profiler_cli.transform.convert.options import GRAPHS, PYTORCH
+
+
+def request_like(result: Result, file: ModelSource, request: ShapeRequest) -> ShapeRequest:
+    """Ask for a stored result's shapes. A fixed one changes only if the record's model's did."""
+    if request.shapes or request.data_shapes:
+        return request
+    made, inputs = result.conversion, result.model.inputs
+    if made and made.source.format == file.kind != made.to:
+        inputs, batch = made.source.inputs, result.target.batch if result.target else None
+        request = replace(request, batch=request.batch or (batch if batch != 1 else None))
+    if file.kind not in GRAPHS:
+        named = inputs if made and not result.model.guessed_dims else ()
+        return replace(
+            request, shapes={t.name: tuple(d or 0 for d in t.shape or ()) for t in named}
+        )
+    with about(file.name):
+        request = replace(
+            request,
+            signature=request.signature
+            or (result.model.signature if file.kind == result.model.format else None),
+        )
+        model = read_model(file.path, replace(request, batch=None))
+        if request.dims or result.model.guessed_dims:
+            return _with_dims_of(result, model.resolution, request)
+        theirs = [tensor.shape or () for tensor in inputs]
+        ranks = [len(tensor.shape or ()) for tensor in model.graph.inputs]
+        if ranks != list(map(len, theirs)) or any(None in shape for shape in theirs):
+            return request
+        names = [tensor.name for tensor in model.graph.inputs]
+        shapes = {n: tuple(d or 0 for d in shape) for n, shape in zip(names, theirs, strict=True)}
+        if result.model.rewrite is None:
+            allowed = read_model(file.path, replace(request, batch=None, shapes=shapes))
+            shapes = {tensor.name: tensor.dims for tensor in allowed.graph.inputs}
+    for name, axis in zip(names, model.resolution.batch_axes, strict=True):
+        if request.batch and axis is not None:
+            shapes[name] = with_size(shapes[name], axis, request.batch)
+    return replace(request, shapes=shapes)
+
+
+def _with_dims_of(result: Result, own: Resolution, request: ShapeRequest) -> ShapeRequest:
+    """Take from a stored result the dimensions and the batch that the user has not set."""
+    free = (name for name in own.dims if name.isidentifier() and name not in own.batch_names)
+    # What was a guess in the record stays one, and so passes no budget.
+    known = result.model.dims.keys() - result.model.guessed_dims.keys()
+    dims = {name: result.model.dims[name] for name in free if name in known}
+    batch = result.target.batch if result.target else None
+    if request.batch or not request.dims.keys().isdisjoint(own.batch_names):
+        batch = request.batch
+    if batch == 1 and not request.batch and result.model.guessed_dims:
+        batch = None
+    return replace(request, dims=dims | dict(request.dims), batch=batch)
+
+
+def options_of(result: Result, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options that time another model as a stored result was timed."""
+    target, method = result.target, result.method
+    if result.estimate or result.training:
+        raise InputError(
+            'The record is an estimate, so no model is timed against it. Save one with "mprof '
+            'estimate -o", and compare the two records.'
+        )
+    if target is None or method is None:
+        return {"device": target.device} if target and result.evaluation else {}
+    # A record travels between people, and these two can name a library to load.
+    if target.options and "provider_options" not in given:
+        flags = " ".join(f"--provider-option {k}={v}" for k, v in target.options.items())
+        raise InputError(f"The record was timed with options. To do the same, add {flags}.")
+    if target.delegate and "delegate" not in given:
+        raise InputError(f"The record was timed with --delegate {target.delegate}. Give that too.")
+    # On this machine an accelerator settles the device, so the record's would undo --device.
+    other = str(given.get("device", target.device)).strip().lower()
+    moves = other != target.device and is_part(other)
+    is_on_cpu = str(given.get("accelerator")).strip().lower() == "cpu"
+    return {
+        **({"runtime": "openvino"} if target.runtime == "openvino" else {}),
+        "device": target.device,
+        "threads": target.threads,
+        "accelerator": None if moves else target.accelerator,
+        "transfer": moves or target.copies in (None, "both"),
+        "runner": target.runner,
+        "cores": format_cores(target.cores) if target.cores else None,
+        "runs": None if "duration_s" in given else method.runs,
+        "duration_s": None if "runs" in given else method.duration_s,
+        "timeout_s": method.timeout_s,
+        "max_memory_bytes": method.max_memory_bytes,
+        "require_accelerator": method.require_accelerator and not (moves or is_on_cpu),
+        "warmup": method.warmup,
+        "interval_ms": method.interval_ms,
+        "seed": method.seed,
+    }
+
+
+def form_of(result: Result) -> dict[str, Any]:
+    """Return the options that convert another model as a stored result's was."""
+    made = result.conversion
+    if made is None:
+        return {}
+    dtypes = {t.name: t.dtype for t in made.source.inputs if made.source.format in PYTORCH}
+    return {
+        "runtime": made.to,
+        "quantize": made.quantize,
+        "calibration": made.calibration,
+        "pixels": result.method.pixels if result.method and made.calibration else None,
+        "dtypes": dtypes,
+    }
+
+
+def input_files(result: Result, beside: Path) -> Mapping[str, Path]:
+    """Find a stored result's `--input` files, from here or from the record's folder."""
+    names = result.method.input_files if result.method else {}
+    for folder in (Path(), beside):
+        paths = {key: folder / Path(name or "").expanduser() for key, name in names.items()}
+        if all(map(Path.is_file, paths.values())):
+            return paths
+    return {}
+
+
+def stored_pixels(records: Iterable[Record | None]) -> str | None:
+    """Return the `--pixels` with which some records were scored, if they agree on one."""
+    results = (result for record in records if record for result in record.results)
+    found = {result.method.pixels for result in results if result.method and result.evaluation}
+    return found.pop() if len(found) == 1 else None
+
+
+def check_alike(a: Result, b: Result, allowed: bool) -> list[str]:
+    """Refuse timings from different machines or software, or return what to warn of."""
+    if not (a.target and b.target) or any(map(is_only_scored, (a, b))):
+        return []
+    if a.latency and b.latency and a.latency.source != b.latency.source:
+        raise InputError(
+            f"A's time is {a.latency.source} and B's is {b.latency.source}. "
+            "One kind cannot stand in for the other, so time both in the same way."
+        )
+    facts = {"CPU": "processor", "phone": "device_model", "phone's serial": "serial"}
+    facts |= {"OS": "os", "OS build": "os_build"}
+    facts |= {"host": "host"} if a.target.host and b.target.host and not a.target.serial else {}
+    facts |= {"GPU": "adapter"} if a.target.adapter and b.target.adapter else {}
+    facts |= {"GPU's driver": "driver"} if a.target.driver and b.target.driver else {}
+    if (
+        a.target.runtime == b.target.runtime
+        and a.target.runtime_version
+        and b.target.runtime_version
+    ):
+        facts[f"version of {a.target.runtime}"] = "runtime_version"
+    mismatches = [
+        f"A and B differ in the {fact}: {getattr(a.target, field) or 'unknown'} and "
+        f"{getattr(b.target, field) or 'unknown'}."
+        for fact, field in facts.items()
+        if getattr(a.target, field) != getattr(b.target, field)
+    ]
+    if mismatches and not allowed:
+        raise InputError(f"{mismatches[0]} Time both on one, or add --allow-mismatch.")
+    return mismatches
+
+
+def other_settings(a: Result, b: Result, ignored: Collection[str] = ()) -> list[str]:
+    """Say what else differs, which may be the very thing that the user is comparing."""
+    first, second = settings_in(a), settings_in(b)
+    return [
+        f"A and B differ in the {name}: {first[name]} and {second[name]}."
+        for name in sorted(first.keys() & second.keys() - {"device", *ignored})
+        if first[name] != second[name]
+    ]
+
+
+def settings_in(result: Result) -> dict[str, object]:
+    """Return the settings that bear on a result's time."""
+    shapes = ", ".join(format_shape(tensor.shape) for tensor in result.model.inputs)
+    found: dict[str, object] = {"input shapes": shapes} if shapes else {}
+    found["conversion"] = form(result) or "none"
+    if target := result.target:
+        found |= {"device": target.device, "threads": target.threads}
+        found |= {"accelerator": target.accelerator, "runner": target.runner}
+        found["runtime"] = "openvino" if target.runtime == "openvino" else "the format's own"
+        found["provider options"] = setting("Options", result)
+        found["copies that are timed"] = target.copies or "both"
+        if result.estimate or result.training:
+            found["estimate's floats"] = target.precision or "its own"
+        found["cores"] = format_cores(target.cores or ()) or "any"
+        found["interval in ms"] = result.method and result.method.interval_ms
+        found["duration in s"] = result.method and result.method.duration_s
+    return found

@@ -1,0 +1,254 @@
+"""From the two names that a user gives to a record with comparisons."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from profiler_cli.analysis.budgets import BudgetChecker
+from profiler_cli.commands.compare import baseline, pairing
+from profiler_cli.commands.compare.ab_test import (
+    GateOptions,
+    LiveSide,
+    Pair,
+    compare_outputs,
+    compare_sides,
+    first_processes,
+)
+from profiler_cli.commands.compare.baseline import request_like
+from profiler_cli.commands.compare.same_work import GateChecks, takes_less
+from profiler_cli.commands.pipeline.accuracy_merge import open_examiner
+from profiler_cli.commands.pipeline.find_devices import open_finder
+from profiler_cli.commands.pipeline.job import OnProgress, open_workload
+from profiler_cli.commands.pipeline.load import LoadedModel, ModelSource, open_files, open_subjects
+from profiler_cli.commands.pipeline.plan import evaluate_all, grid_of
+from profiler_cli.commands.pipeline.request import Request, parse_request
+from profiler_cli.core.errors import InputError, listing
+from profiler_cli.core.record import Record, Result
+from profiler_cli.core.validation import device_names
+from profiler_cli.devices.driver import ConnectionOptions
+from profiler_cli.measure.inputs.workload import InputGenerationError
+from profiler_cli.measure.timing.executor import DeviceExecutor
+from profiler_cli.report.quality import is_only_scored
+
+
+@dataclass(frozen=True, slots=True)
+class Comparer:
+    """One `compare` command."""
+
+    #: The options that the user gave, as `parse_request` takes them, and `device`.
+    options: Mapping[str, Any]
+    rules: GateOptions
+    #: For B.
+    judge: BudgetChecker
+    access: ConnectionOptions
+    on_progress: OnProgress
+
+    def run(self, names: Sequence[str], records: Sequence[Record | None]) -> Record:
+        """Compare A with B. Each has its record, or None if it is a model."""
+        failures: list[Result] = []
+        match records:
+            case Record() as first, Record() as second:
+                pairs, failures = self._two_records(names, first, second)
+            case Record() as first, None:
+                pairs = list(self._model_and_record(names[1], names[0], first, record_first=True))
+            case None, Record() as second:
+                pairs = list(self._model_and_record(names[0], names[1], second, record_first=False))
+            case _:
+                pairs = [self._two_models(names)]
+        # What judged or placed a result in its own record says nothing here.
+        sides = (r for p in pairs for r in (replace(p.a, budgets=None), self.judge.judged(p.b)))
+        results = (*sides, *(replace(result, budgets=None) for result in failures))
+        placed = (replace(p.comparison, a=2 * n, b=2 * n + 1) for n, p in enumerate(pairs))
+        return Record(results=results, comparisons=tuple(placed) or None)
+
+    def _two_models(self, names: Sequence[str]) -> Pair:
+        settings = self._settings(self.options, most_forms=2)
+        forms = list(zip(names, (settings.recipes[0], settings.recipes[-1]), strict=True))
+        with (
+            open_subjects(forms, settings.requests, self.access.notify) as subjects,
+            self._operator(self.options) as operator,
+        ):
+            if bundled := [each.file.name for each in subjects if each.file.name not in names]:
+                raise InputError(
+                    f"compare takes one model of a bundle. Name one: {listing(bundled)}."
+                )
+            return operator.hold(partial(self._in_turn, subjects, settings))
+
+    def _in_turn(
+        self, subjects: Sequence[LoadedModel], settings: Request, operator: DeviceExecutor
+    ) -> Pair:
+        with (
+            _fresh(subjects[0], operator, settings) as a,
+            _fresh(subjects[1], operator, settings) as b,
+        ):
+            first, second = (side.point.unmeasured(settings.method) for side in (a, b))
+            # Two models may be built for different inputs, as long as each size flag reaches both.
+            is_sized_alike = subjects[0].unmatched.keys() == subjects[1].unmatched.keys()
+            differences = self._checks.work(first, second, is_sized_alike)
+            self._score([a, b], settings)
+            pair = compare_sides((a, b), self.rules, self.on_progress, self._checks.time)
+            gate = pair.comparison.gate
+            if gate and gate.verdict == "pass" and takes_less(*subjects):
+                differences = self._checks.work(first, second)
+            pair = _with_work(pair, differences)
+            outputs, notes = compare_outputs(a, b) if pair.comparison.latency else ((), [])
+        return _noted(replace(pair, comparison=replace(pair.comparison, outputs=outputs)), notes)
+
+    def _two_records(
+        self, names: Sequence[str], first: Record, second: Record
+    ) -> tuple[list[Pair], list[Result]]:
+        if self.options.keys() - set(pairing.PICKING):
+            raise InputError(
+                "Both are records, so nothing is run. Only --device, --threads, --batch and --dim "
+                "apply, to pick results."
+            )
+        named = zip(names, (first, second), strict=True)
+        matches, failures, left = pairing.matched(*(self._timed(*n, self.options) for n in named))
+        if "A" in left and not failures:
+            self._checks.reject_mismatch(f"{left['A']} Time that for B too.")
+        rules, pairs = replace(self.rules, count=len(matches)), []
+        for a, b in matches:
+            notes = baseline.check_alike(a, b, rules.allow_mismatch)
+            differences = self._checks.work(a, b)
+            self._checks.settings(a, b)
+            notes += [*baseline.other_settings(a, b), *left.values()]
+            pair = _with_work(compare_sides((a, b), rules, self.on_progress), differences)
+            pairs.append(_noted(pair, notes))
+        return pairs, failures
+
+    def _model_and_record(
+        self, model: str, name: str, record: Record, record_first: bool
+    ) -> Iterator[Pair]:
+        # With one result there is nothing to pick, and the options say how to time the model.
+        picking = self.options if len(record.results) > 1 else {}
+        results = pairing.of_model(name, self._timed(name, record, picking), model)
+        rules = replace(self.rules, count=len(results))
+        with open_files([model], self.access.notify) as (file,):
+            for result in results:
+
+                def ordered(fresh: Any, result: Result = result) -> tuple[Any, Any]:
+                    return (result, fresh) if record_first else (fresh, result)
+
+                yield self._against(file, name, result, ordered, rules)
+
+    def _against(
+        self,
+        file: ModelSource,
+        name: str,
+        result: Result,
+        ordered: Callable[[Any], tuple[Any, Any]],
+        rules: GateOptions,
+    ) -> Pair:
+        """Time a model as a stored result was timed, unless an option says otherwise."""
+
+        def check(fresh: Result) -> list[str]:
+            notes = baseline.check_alike(*ordered(fresh), rules.allow_mismatch)
+            self._checks.time(fresh)
+            self._checks.settings(*ordered(fresh))
+            return notes
+
+        # A model that is converted already needs none of what the record's went through.
+        is_alike = result.conversion and result.conversion.source.format == file.kind
+        is_given = self.options.keys() & {"runtime", "quantize"}
+        form = baseline.form_of(result) if is_alike and not is_given else {}
+        options = form | baseline.options_of(result, self.options) | dict(self.options)
+        if files := baseline.input_files(result, Path(name).parent):
+            options.setdefault("inputs", files)
+        settings = self._settings(options)
+        with contextlib.ExitStack() as stack:
+            (recipe,) = settings.recipes
+            request = request_like(result, file, settings.request)
+            subject = stack.enter_context(file.at(request, recipe))
+
+            def timed(operator: DeviceExecutor) -> Pair:
+                with _fresh(subject, operator, settings) as side:
+                    planned = side.point.unmeasured(settings.method)
+                    check(planned)
+                    differences = self._checks.work(*ordered(planned))
+                    self._score([side], settings)
+                    found = compare_sides(ordered(side), rules, self.on_progress, check)
+                    return _with_work(found, differences)
+
+            own = subject.result
+            if result.latency:
+                pair = stack.enter_context(self._operator(options)).hold(timed, result.target)
+            else:
+                if settings.exam:
+                    operator = stack.enter_context(self._operator(options))
+                    points = grid_of([subject], [operator], settings)
+                    (own,) = evaluate_all(points, settings, self.on_progress)
+                pair = compare_sides(ordered(own), rules, self.on_progress)
+        notes = check(pair.b if pair.a is result else pair.a)
+        return _noted(pair, [*notes, *baseline.other_settings(pair.a, pair.b)])
+
+    @property
+    def _checks(self) -> GateChecks:
+        return GateChecks(self.rules, self.judge.accepted)
+
+    def _score(self, sides: Sequence[LiveSide], settings: Request) -> None:
+        with open_examiner([side.point for side in sides], settings) as examiner:
+            for side in sides:
+                side.examined = examiner.examine(side.point, self.on_progress) if examiner else None
+
+    def _timed(self, name: str, record: Record, picking: Mapping[str, Any]) -> list[Result]:
+        results, sweep = pairing.selected(name, record.results, picking), record.sweep
+        if self.rules.max_slowdown is None:
+            return results
+        if any(result.estimate or result.training for result in results):
+            raise InputError(f"{name} holds estimates, which no gate can judge. Use --budget.")
+        if not any(result.target and not is_only_scored(result) for result in results):
+            raise InputError(
+                f'{name} has no timings for --max-slowdown. Save them with "mprof profile -o".'
+            )
+        if sweep and sweep.done < sweep.points:
+            raise InputError(
+                f"{name} has {sweep.done:,} of its sweep's {sweep.points:,} points, and a gate "
+                "needs them all. Run the sweep again to resume it."
+            )
+        return results
+
+    def _settings(self, options: Mapping[str, Any], most_forms: int = 1) -> Request:
+        given = {key: value for key, value in options.items() if key != "device"}
+        settings = parse_request(**given, trust=self.access.trust)
+        if len(settings.recipes) > most_forms:
+            raise InputError(
+                "compare takes one --runtime and --quantize for each model. Run it for each."
+            )
+        lists = settings.threads, settings.setups, settings.requests
+        if settings.searches or max(map(len, lists)) > 1:
+            raise InputError(
+                "compare takes one batch, size of a dimension, thread count and setting. Run it "
+                "for each."
+            )
+        processes = first_processes(self.rules, settings.method.runs)
+        return replace(settings, method=replace(settings.method, processes=processes, energy=False))
+
+    @contextlib.contextmanager
+    def _operator(self, options: Mapping[str, Any]) -> Iterator[DeviceExecutor]:
+        name, *more = device_names(options.get("device", "cpu"))
+        if more:
+            raise InputError("compare takes one device. Run it for each.")
+        with open_finder(self.access) as find:
+            yield find(name)
+
+
+@contextlib.contextmanager
+def _fresh(subject: LoadedModel, operator: DeviceExecutor, settings: Request) -> Iterator[LiveSide]:
+    (point,) = grid_of([subject], [operator], settings)
+    with open_workload(subject, settings) as workload:
+        if isinstance(workload, InputGenerationError):
+            raise InputError(f"{subject.result.model.path}: {workload}")
+        yield LiveSide(point, workload, settings.method)
+
+
+def _with_work(pair: Pair, differences: Sequence[str]) -> Pair:
+    comparison = replace(pair.comparison, same_work=not differences)
+    return _noted(replace(pair, comparison=comparison), differences)
+
+
+def _noted(pair: Pair, notes: Sequence[str]) -> Pair:
+    warnings = (*pair.comparison.warnings, *notes)
+    return replace(pair, comparison=replace(pair.comparison, warnings=warnings))

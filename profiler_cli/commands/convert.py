@@ -1,0 +1,169 @@
+"""`convert`: convert a model, and write the result where the user wants it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from profiler_cli.commands.pipeline.load import ModelSource, open_files, refuse_unmatched
+from profiler_cli.commands.pipeline.request import Request
+from profiler_cli.core.atomic_write import check_writable, refuse_report_name, write_atomically
+from profiler_cli.core.errors import InputError
+from profiler_cli.core.file_guard import guard_files
+from profiler_cli.core.paths import PathLike
+from profiler_cli.core.progress import Notify, Progress, Reporter
+from profiler_cli.core.record import Proof, Record, Result
+from profiler_cli.core.text import as_text
+from profiler_cli.core.units import PIXELS
+from profiler_cli.core.validation import choice, model_names
+from profiler_cli.transform.convert.cache import files_in
+from profiler_cli.transform.convert.options import GRAPHS, ConversionOptions, refuse_unused
+
+
+def write_converted(name: str, output: Path, settings: Request, notify: Notify) -> Result:
+    """Write `output`, unless the result fails its proof."""
+    recipe, *others = settings.recipes
+    if others or settings.searches:
+        raise InputError("convert makes one file. Give it one format, quantization and batch.")
+    with open_files([name], notify) as (file,):
+        _check(file, output, recipe)
+        with file.at(settings.request, recipe) as subject:
+            refuse_unmatched([subject], settings.request)
+            result, path = subject.result, subject.model.path
+            assert result.conversion
+            proof = result.conversion.proof
+            assert proof
+            if proof.doubt and proof.passed is None:
+                limit = (
+                    f"--min-r2 {proof.min_r2}" if proof.min_r2 else f"--tolerance {proof.tolerance}"
+                )
+                raise InputError(
+                    f"{file.name}: the result cannot be proved, since {proof.doubt} Give real data "
+                    f"with --input, or accept this proof with {limit}."
+                )
+            if proof.passed is not False:
+                write_atomically(output, path.read_bytes())
+                path = output
+            else:
+                kept = f"{output} was not written.{_advice(proof, recipe)}"
+                result = replace(result, warnings=(*result.warnings, kept))
+            model = replace(result.model, path=as_text(str(path)), file_bytes=path.stat().st_size)
+    return replace(result, model=model)
+
+
+def _advice(proof: Proof, recipe: ConversionOptions) -> str:
+    if proof.error is None:
+        return ""
+    if proof.tolerance is not None and (proof.error or 0) > proof.tolerance:
+        return " To keep the result, raise --tolerance."
+    is_noise = proof.data == "generated"
+    other = " Real data may do better: give it with --input." if is_noise else ""
+    if recipe.quantize == "int8":
+        other = " Check the calibration data, or try --quantize dynamic."
+    return f"{other} To keep the result, add --min-r2 0." if proof.min_r2 else ""
+
+
+def _holds_images(path: Path) -> bool:
+    from profiler_cli.measure.accuracy.images import SUFFIXES
+
+    return any(file.suffix.lower() in SUFFIXES for file in files_in(path))
+
+
+def _check(file: ModelSource, output: Path, recipe: ConversionOptions) -> None:
+    named = output.suffix.lower().removeprefix(".")
+    if named in GRAPHS and named != recipe.to:
+        raise InputError(f"-o {output} does not go with --to {recipe.to}. Change one of them.")
+    refuse_report_name(output)
+    refuse_unused(recipe, [file.kind])
+    sources = file.source.files  # an .ort file is no source, whatever the recipe
+    if not recipe.converts(file.kind):
+        raise InputError(f"{file.name} is in that format already. Add --quantize, or change --to.")
+    if recipe.has_random_ranges and not recipe.allows_random_ranges:
+        raise InputError(
+            "--quantize int8 needs real data to set its ranges. Add --calibration PATH, or "
+            "--calibration random for a model that is only to be timed."
+        )
+    if recipe.calibration and not recipe.pixels and _holds_images(recipe.calibration):
+        raise InputError(
+            f"--calibration {recipe.calibration} holds images. Say how the model wants them "
+            f"scaled, with --pixels {'|'.join(PIXELS)}."
+        )
+    given = filter(None, (recipe.weights, recipe.calibration, Path(file.name.rpartition(":")[0])))
+    check_writable(output, [*sources, *given])
+
+
+@guard_files()
+def convert(
+    source: PathLike,
+    output: PathLike,
+    *,
+    to: str | None = None,
+    quantize: str | None = None,
+    calibration: PathLike | None = None,
+    pixels: str | None = None,
+    tolerance: float | None = None,
+    min_r2: float | None = None,
+    weights: PathLike | None = None,
+    dtypes: Mapping[str, str] | None = None,
+    input_nodes: str | Sequence[str] | None = None,
+    output_nodes: str | Sequence[str] | None = None,
+    python: PathLike | None = None,
+    trust: bool = False,
+    fresh: bool = False,
+    wait_s: float | None = None,
+    batch: int | None = None,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    inputs: Mapping[str, object] | None = None,
+    signature: str | None = None,
+    on_progress: Callable[[Progress], None] | None = None,
+) -> Record:
+    """Convert or quantize a model, and run it against its source.
+
+    Args:
+        source: A Keras file, a SavedModel, a frozen graph, a `.pt2` or TorchScript file,
+            `package.module:function` for PyTorch, or an ONNX or TFLite file.
+        output: The file to write. It is left alone if `conversion.proof.passed` is false.
+        to: `onnx` or `tflite`. The default is what the output's extension says.
+        quantize: `fp16`, `dynamic` or `int8`.
+        calibration: For int8, an `.npz` or `.npy` file, or a folder of those or of images. The
+            string `random` gives a model that is good for timing only.
+        pixels: How the images are scaled: `0..1`, `0..255`, `-1..1` or `imagenet`.
+        tolerance: The largest error, as a share of an output's peak. The default is 1e-4, or
+            1e-2 at an SNR of 90 dB, and none for a quantized model.
+        min_r2: The least fraction of each output's variance that the result must keep. The
+            default is 0.5 for a quantized model with no `tolerance`.
+        weights: A `state_dict` or a safetensors file, for a function.
+        dtypes: The types of a PyTorch model's inputs, by name.
+        input_nodes: Those of a frozen graph, as are `output_nodes`.
+        python: The interpreter that has a PyTorch or Keras model's packages.
+        trust: Load a source that runs code of its own.
+        fresh: Pass over what the cache holds.
+        wait_s: The longest wait for the CPU or the cache, while another command is using it.
+        batch: As for `inspect`, and so are `dims`, `shapes` and `signature`.
+        inputs: Real data for the proof, by input name.
+
+    Returns:
+        A record with one result, that of the new model.
+
+    Raises:
+        InputError: The source cannot be loaded or converted, or an option does not suit it.
+        DeviceError: A converter cannot be fetched, crashed, or wrote a model that does not run.
+    """
+    from profiler_cli.commands.pipeline import request as arguments
+    from profiler_cli.core.atomic_write import check_writable
+    from profiler_cli.core.locks import waiting_at_most
+
+    path = Path(output).expanduser()
+    if to is None and path.suffix.lower() not in (".onnx", ".tflite"):
+        raise InputError(f"-o {output} names no format. Add --to onnx or --to tflite.")
+    settings = arguments.parse_request(
+        runtime=choice("--to", to or path.suffix[1:], ("onnx", "tflite")), quantize=quantize,
+        calibration=calibration, pixels=pixels, tolerance=tolerance, weights=weights, dtypes=dtypes,
+        input_nodes=input_nodes, output_nodes=output_nodes, python=python, trust=trust, fresh=fresh,
+        batch=batch, dims=dims, shapes=shapes, inputs=inputs, signature=signature, min_r2=min_r2,
+    )  # fmt: skip
+    (name,) = model_names([source])
+    check_writable(path, [Path(name).expanduser()])  # the source may lie in a bundle
+    access = arguments.access_of(trust, wait_s, Reporter(on_progress).notify)
+    with waiting_at_most(access.wait_s):
+        return Record(results=(write_converted(name, path, settings, access.notify),))

@@ -1,0 +1,250 @@
+"""Estimate each model on each device at each setting, and measure it too if that is asked."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+
+from profiler_cli.analysis.estimate.kernels import Kernel, kernels_of, main_dtype, retyped
+from profiler_cli.analysis.estimate.predict import from_calibrations, from_sheet
+from profiler_cli.analysis.estimate.training.options import TrainingOptions
+from profiler_cli.analysis.estimate.training.step import train
+from profiler_cli.analysis.hardware.device_files import DESCRIBED, DeviceFile, Hardware
+from profiler_cli.commands.estimate.merge_measured import beside
+from profiler_cli.commands.estimate.sources import EstimateSource, NamedDeviceFile, basis_for
+from profiler_cli.commands.pipeline.job import OnProgress
+from profiler_cli.commands.pipeline.load import LoadedModel, about
+from profiler_cli.commands.pipeline.plan import grid_of, profile_all
+from profiler_cli.commands.pipeline.request import Request
+from profiler_cli.core.errors import InputError, listing
+from profiler_cli.core.record import Estimate, Latency, LayerEstimate, Limit, Result, Static, Target
+from profiler_cli.core.units import format_bytes, format_cores
+from profiler_cli.devices.driver import ConnectionOptions
+from profiler_cli.devices.registry import find_devices
+from profiler_cli.graph.ir.dtypes import BITS
+from profiler_cli.measure.timing.executor import DeviceExecutor
+
+#: A warning of layers outside the calibration is worth reading from this share of the time on.
+_WORTH_A_WARNING = 0.005
+
+
+def inference(
+    subject: LoadedModel,
+    kernels: Sequence[Kernel],
+    device: NamedDeviceFile,
+    basis: EstimateSource,
+    dtype: str | None,
+) -> Result:
+    """Estimate the latency, with the floats taken as `dtype` if that is given."""
+    own = main_dtype(kernels)
+    scale = BITS[dtype] / BITS[own] if dtype and own != "int8" else 1
+    kernels = [retyped(kernel, dtype) for kernel in kernels] if dtype else kernels
+    if basis.calibrations:
+        found = from_calibrations(kernels, basis.calibrations, basis.sheet, basis.threads or 1)
+    else:
+        found = from_sheet(kernels, basis.sheet, basis.threads)
+    assert subject.result.static is not None
+    estimate = _summed(found.rows, subject.result.static, basis)
+    if not estimate.expected_ms and estimate.partial:
+        raise InputError("The work of none of its layers is known.")
+    ms = estimate.expected_ms
+    latency = Latency("estimated", ms, None, ms, None, None, None, None, None)
+    result = _placed(subject, device, basis, dtype)
+    room = list(_lack_of_room(result, device.entry, basis, scale))
+    warnings = (*found.notes, *_doubts(estimate), *room)
+    return replace(
+        result,
+        warnings=(*result.warnings, *warnings),
+        latency=replace(latency, throughput_per_s=1000 * subject.batch / ms if ms else None),
+        estimate=replace(
+            estimate, lack_of_room=next(iter(room), None), is_board=device.entry.kind == "mcu"
+        ),
+    )
+
+
+def training(
+    subject: LoadedModel,
+    device: NamedDeviceFile,
+    basis: EstimateSource,
+    dtype: str | None,
+    plan: TrainingOptions,
+) -> Result:
+    """Estimate a step of training, which always rests on a data sheet."""
+    assert basis.sheet is not None
+    model, batch = subject.model, subject.batch
+    step, warnings = train(model, batch, device.entry, basis.sheet, basis.threads, dtype, plan)
+    result = _placed(subject, device, basis, dtype)
+    return replace(result, warnings=(*result.warnings, *warnings), training=step)
+
+
+def refused(
+    subject: LoadedModel, device: NamedDeviceFile, accelerator: str | None, why: str
+) -> Result:
+    """Return the result of a setting that a device has no figures for."""
+    target = Target(device.name, None, accelerator or "cpu", None, subject.batch)
+    return replace(subject.result, status="unsupported", error=why, target=target)
+
+
+def _placed(
+    subject: LoadedModel, device: NamedDeviceFile, basis: EstimateSource, dtype: str | None
+) -> Result:
+    calibration, hardware = (
+        next(iter(basis.calibrations), None),
+        device.entry.hardware or Hardware(),
+    )
+    target = Target(
+        device=device.name,
+        runtime=calibration.runtime if calibration else None,
+        accelerator=basis.accelerator,
+        threads=basis.threads,
+        batch=subject.batch,
+        runtime_version=calibration.version if calibration else None,
+        processor=calibration.processor if calibration else hardware.soc,
+        cores=calibration.cores if calibration else None,
+        precision=dtype,
+    )
+    return replace(subject.result, target=target, warnings=(*subject.result.warnings, *basis.notes))
+
+
+def _summed(rows: Sequence[LayerEstimate], static: Static, basis: EstimateSource) -> Estimate:
+    def total(name: str) -> float:
+        return float(sum(getattr(row, name) or 0 for row in rows))
+
+    by_bound: Counter[Limit] = Counter()
+    for row in rows:
+        by_bound.update({row.bound: row.expected_ms} if row.bound else {})
+    rate = next((each.instructions_per_ms for each in basis.calibrations), None)
+    return Estimate(
+        basis="calibration" if basis.calibrations else "data sheet",
+        expected_ms=total("expected_ms"),
+        low_ms=total("low_ms"),
+        high_ms=total("high_ms"),
+        ideal_ms=total("ideal_ms") if basis.sheet else None,
+        bound=max(by_bound, key=by_bound.__getitem__, default=None),
+        partial=static.totals == "partial",
+        layers=tuple(rows),
+        held_out_error=max((each.error.median for each in basis.calibrations), default=None),
+        calibrated_on=next((each.source for each in basis.calibrations), None),
+        instructions=round(rate * total("expected_ms")) if rate else None,
+    )
+
+
+def _doubts(estimate: Estimate) -> Iterator[str]:
+    if estimate.calibrated_on == "emulated":
+        yield "The calibration was made on an emulator, so this is no real hardware's time."
+    if estimate.partial:
+        yield "The estimate leaves out work that is not known, so the real time is longer."
+    outside = [row for row in estimate.layers if row.extrapolated]
+    outside.sort(key=lambda row: -(row.expected_ms or 0))
+    share = sum(row.expected_ms or 0 for row in outside) / (estimate.expected_ms or 1)
+    if share >= _WORTH_A_WARNING:
+        names = listing((f"{row.name} ({row.op})" for row in outside), 3)
+        yield f"{share:.0%} of the time is in layers outside what was calibrated: {names}."
+
+
+def _lack_of_room(
+    result: Result, entry: DeviceFile, basis: EstimateSource, scale: float
+) -> Iterator[str]:
+    static, hardware = result.static, entry.hardware
+    assert static is not None
+    weights, arena = (
+        int(scale * (size or 0)) for size in (static.weight_bytes, static.arena_bytes)
+    )
+    ram = (basis.sheet and basis.sheet.memory_bytes) or (hardware and hardware.ram_bytes)
+    needs = [("weights and activations", weights + arena, "memory", ram)]
+    if hardware and hardware.flash_bytes:
+        needs = [("weights", weights, "flash", hardware.flash_bytes)]
+        needs.append(("activations", arena, "RAM", ram))
+    for what, needed, memory, size in needs:
+        if size and needed > size:
+            sizes = f"{format_bytes(needed)}, and its {memory} has {format_bytes(size)}"
+            yield f"It would not fit {entry.name}: the {what} take {sizes}."
+
+
+@dataclass(frozen=True, slots=True)
+class Estimator:
+    """One `estimate` command."""
+
+    settings: Request
+    #: The type that takes the place of the model's floats.
+    dtype: str | None
+    plan: TrainingOptions | None
+    #: How to reach the devices, under `--measure`.
+    access: ConnectionOptions | None
+    on_progress: OnProgress
+
+    def run(
+        self, subjects: Sequence[LoadedModel], devices: Sequence[NamedDeviceFile]
+    ) -> Iterator[Result]:
+        """Yield the results. A setting may suit only some, but one that suits none is a mistake."""
+        named = [s.accelerator if s.names_accelerator else None for s in self.settings.setups]
+        grid = product(subjects, devices, named, self.settings.threads or [None])
+        # A GPU has no threads, so several counts come to one result.
+        found: dict[object, tuple[LoadedModel, NamedDeviceFile, Result]] = {}
+        kernels = {id(each): kernels_of(each.model) for each in subjects if each.result.static}
+        for subject, device, accelerator, threads in grid:
+            result = self._estimate(subject, kernels.get(id(subject)), device, accelerator, threads)
+            key = id(subject), device.given, repr(result.target), result.error
+            found.setdefault(key, (subject, device, result))
+        if all(result.error for _, _, result in found.values()):
+            subject, _, result = next(iter(found.values()))
+            with about(subject.result.model.path):
+                raise InputError(result.error)
+        with contextlib.ExitStack() as stack:
+            operators = {each.given: self._operator(each, stack) for each in devices if self.access}
+            for subject, device, result in found.values():
+                if result.estimate and operators:
+                    yield from self._with_measurement(result, subject, operators[device.given])
+                else:
+                    yield result
+
+    def _estimate(
+        self,
+        subject: LoadedModel,
+        kernels: Sequence[Kernel] | None,
+        device: NamedDeviceFile,
+        accelerator: str | None,
+        threads: int | None,
+    ) -> Result:
+        try:
+            if kernels is None:
+                raise InputError("Its layers cannot be read. Install ai-edge-litert.")
+            by_sheet = bool(self.plan or self.dtype)
+            basis = basis_for(device, subject, main_dtype(kernels), accelerator, threads, by_sheet)
+            if self.plan:
+                return training(subject, device, basis, self.dtype, self.plan)
+            return inference(subject, kernels, device, basis, self.dtype)
+        except InputError as error:
+            return refused(subject, device, accelerator, str(error))
+
+    def _operator(self, device: NamedDeviceFile, stack: contextlib.ExitStack) -> DeviceExecutor:
+        assert self.access is not None
+        name = device.given
+        if device.entry.kind == DESCRIBED and device.calibrations:
+            name = device.calibrations[0].device or device.entry.name
+        (found,) = find_devices([name], self.access)
+        return DeviceExecutor(stack.enter_context(contextlib.closing(found)), self.access)
+
+    def _with_measurement(
+        self, result: Result, subject: LoadedModel, operator: DeviceExecutor
+    ) -> list[Result]:
+        target, estimate, settings = result.target, result.estimate, self.settings
+        assert target is not None
+        assert estimate is not None
+        setup = replace(settings.setups[0], accelerator=target.accelerator, names_accelerator=True)
+        setup = replace(setup, cores=format_cores(target.cores) if target.cores else None)
+        threads = (target.threads,) if target.threads else ()
+        method = replace(settings.method, per_op=True, energy=False)
+        settings = replace(settings, setups=(setup,), threads=threads, method=method)
+        (measured,) = profile_all(
+            grid_of([subject], [operator], settings), settings, self.on_progress
+        )
+        if measured.latency is None or measured.target is None:
+            return [result, measured]
+        notes, theirs = [], target.processor
+        ours = measured.target.adapter or measured.target.processor
+        if estimate.basis == "calibration" and theirs != ours:
+            notes.append(f"The calibration was made on {theirs}, and the measurement on {ours}.")
+        estimate = beside(estimate, measured.latency)
+        return [replace(result, estimate=estimate, warnings=(*result.warnings, *notes)), measured]

@@ -1,0 +1,109 @@
+"""What an estimate for a device rests on: one of its file's data sheets, or its calibrations."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from profiler_cli.analysis.estimate.calibration import Calibration, processor_of, read_calibrations
+from profiler_cli.analysis.hardware.datasheet import DataSheet
+from profiler_cli.analysis.hardware.device_files import DeviceFile, device_files, find_device_file
+from profiler_cli.commands.pipeline.load import LoadedModel
+from profiler_cli.core.errors import InputError, listing, suggestion
+from profiler_cli.core.text import as_text
+from profiler_cli.devices.local.driver import is_part
+
+
+@dataclass(frozen=True, slots=True)
+class NamedDeviceFile:
+    """A device file, and the name by which the user gave it."""
+
+    given: str
+    entry: DeviceFile
+    calibrations: Sequence[Calibration]
+    #: What results call it: its own name, unless another file has that too.
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class EstimateSource:
+    """What serves one model at one setting. With no calibrations, there is a sheet."""
+
+    accelerator: str
+    threads: int | None
+    sheet: DataSheet | None
+    #: One for each type, all with one thread count.
+    calibrations: Sequence[Calibration] = ()
+    notes: tuple[str, ...] = ()
+
+
+def describe_all(names: Sequence[str]) -> list[NamedDeviceFile]:
+    """Return what is known of each device, or raise InputError."""
+    devices = list(map(_describe, dict.fromkeys(names)))
+    counts = Counter(device.name for device in devices)
+    return [replace(d, name=as_text(d.given)) if counts[d.name] > 1 else d for d in devices]
+
+
+def _describe(name: str) -> NamedDeviceFile:
+    entry = find_device_file(name)
+    calibrations = read_calibrations(entry.calibration) if entry and entry.calibration else []
+    if entry and (entry.sheets or calibrations):
+        return NamedDeviceFile(name, entry, calibrations, entry.name)
+    calibrate = f'"mprof calibrate --device {name} -o FILE.yaml"'
+    if entry or is_part(name):
+        raise InputError(f"{name} has no data sheet. Run {calibrate}, and give that file.")
+    known = [each.name for each in device_files() if each.sheets or each.calibration]
+    raise InputError(f'No device file is named "{name}". {suggestion(name, known)}')
+
+
+def basis_for(
+    device: NamedDeviceFile,
+    subject: LoadedModel,
+    dtype: str,
+    accelerator: str | None,
+    threads: int | None,
+    by_sheet: bool,
+) -> EstimateSource:
+    """Prefer a calibration of the runtime and type, unless `by_sheet`, or raise InputError."""
+    name, sheets = device.name, device.entry.sheets
+    offered = [*(c.accelerator for c in device.calibrations), *(s.processor for s in sheets)]
+    wanted = accelerator or offered[0]
+    on_it = [
+        c for c in device.calibrations if wanted in (c.accelerator, processor_of(c.accelerator))
+    ]
+    sheet = next((each for each in sheets if each.processor == processor_of(wanted)), None)
+    if not on_it and (sheet is None or wanted != sheet.processor):
+        raise InputError(
+            f"{name} has no figures for {wanted}. It has {listing(dict.fromkeys(offered))}."
+        )
+    own = [c for c in on_it if (c.runtime, c.format) == (subject.runtime, subject.model.format)]
+    if any(each.dtype == dtype for each in own) and not by_sheet:
+        return _calibrated(
+            name, [c for c in own if c.accelerator == own[0].accelerator], sheet, threads
+        )
+    done = listing(dict.fromkeys(f"{c.dtype} {c.format} on {c.runtime}" for c in on_it))
+    lack = f"{name} is calibrated only for {done}"
+    if sheet is None:
+        raise InputError(f"{lack}, and has no data sheet.")
+    cause = "--precision and --training take no calibration" if by_sheet else lack
+    notes = (f"{cause}, so this rests on the peak rates.",) if on_it else ()
+    return EstimateSource(
+        sheet.processor, sheet.cores and (threads or sheet.default_threads), sheet, (), notes
+    )
+
+
+def _calibrated(
+    name: str, calibrations: Sequence[Calibration], sheet: DataSheet | None, threads: int | None
+) -> EstimateSource:
+    accelerator, counts = calibrations[0].accelerator, [each.threads for each in calibrations]
+    if threads is None or processor_of(accelerator) != "cpu":
+        threads = counts[0]
+    nearest = min(counts, key=lambda count: abs(count - threads))
+    chosen = [each for each in calibrations if each.threads == nearest]
+    if nearest == threads:
+        return EstimateSource(accelerator, threads, sheet, chosen)
+    only = f"{name} is calibrated at --threads {','.join(map(str, sorted(set(counts))))}"
+    if sheet is None or threads > (sheet.cores or 0):
+        raise InputError(f'{only}. Run "mprof calibrate" with --threads {threads}.')
+    return EstimateSource(
+        accelerator, threads, sheet, chosen, (f"{only}, and is scaled by its cores.",)
+    )

@@ -1,0 +1,129 @@
+"""`export`: write a model as the C that mprof's firmware runs."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from profiler_cli.analysis.hardware.device_files import find_board_file
+from profiler_cli.commands.memory.plan import require_set_sizes
+from profiler_cli.commands.pipeline.load import LoadedModel, about
+from profiler_cli.core.atomic_write import check_writable, write_atomically
+from profiler_cli.core.errors import InputError
+from profiler_cli.core.file_guard import guard_files
+from profiler_cli.core.paths import RUNNERS, PathLike
+from profiler_cli.core.progress import Progress, Reporter
+from profiler_cli.core.record import Export, Record, Result
+from profiler_cli.core.text import as_text
+from profiler_cli.core.validation import choice, device_names, model_names, switches
+from profiler_cli.devices.mcu.capacity import Capacity, firmware_demand
+from profiler_cli.devices.mcu.codegen.program import KERNELS, generate
+from profiler_cli.devices.mcu.spec import BoardSpec
+
+_PREFIX = re.compile(r"(?!mprof)[a-z]\w{0,39}", re.ASCII | re.IGNORECASE)
+_RUNNER_HEADER = RUNNERS / "firmware" / "mprof_runner.h"
+
+
+class ExportOptions(NamedTuple):
+    """What to write, and where."""
+
+    folder: Path
+    kernels: str
+    prefix: str
+    with_runner: bool
+    #: The board that the C must fit.
+    board: Capacity | None = None
+
+
+def order_of(
+    folder: Path, device: str | None, kernels: str | None, prefix: str, with_runner: bool
+) -> ExportOptions:
+    """Check the options, or raise InputError."""
+    if device is not None and kernels is not None:
+        raise InputError("--device picks the kernels, and so does --kernels. Choose one.")
+    if not _PREFIX.fullmatch(prefix):
+        raise InputError(f'--name "{prefix}" cannot start C names. Use one such as wake_word.')
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"-o {folder} is a file. Name a folder.")
+    if device is not None:
+        entry = find_board_file(device)
+        return ExportOptions(
+            folder, BoardSpec.of(entry).kernels, prefix, with_runner, Capacity.of(entry)
+        )
+    return ExportOptions(
+        folder, choice("--kernels", kernels or "portable", KERNELS), prefix, with_runner
+    )
+
+
+def export_subject(subject: LoadedModel, order: ExportOptions) -> Result:
+    """Write the files, unless they do not fit the board. Others in the folder are left alone."""
+    with about(subject.file.name):
+        require_set_sizes(subject)
+        program = generate(subject.model, order.kernels, order.prefix)
+    sizes = program.arena_bytes, program.weight_bytes, program.code_bytes
+    export = Export(as_text(str(order.folder)), order.kernels, (), *sizes)
+    result = subject.result
+    if board := order.board:
+        verdicts = board.verdicts(firmware_demand(program))
+        result, export = replace(result, budgets=verdicts), replace(export, board=board.name)
+        if not all(verdict.passed for verdict in verdicts):
+            return replace(result, export=export)
+    files = dict(program.files)
+    if order.with_runner:
+        files[_RUNNER_HEADER.name] = _RUNNER_HEADER.read_text("utf-8")
+    order.folder.mkdir(parents=True, exist_ok=True)
+    for name in files:
+        check_writable(order.folder / name, subject.file.source.files)
+    for name, text in files.items():
+        write_atomically(order.folder / name, text)
+    return replace(result, export=replace(export, files=tuple(files)))
+
+
+def export(
+    model: PathLike,
+    folder: PathLike,
+    *,
+    device: PathLike | None = None,
+    kernels: str | None = None,
+    name: str = "model",
+    runner_header: bool = False,
+    force: bool = False,
+    batch: int | None = None,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    inputs: Mapping[str, object] | None = None,
+    signature: str | None = None,
+    on_progress: Callable[[Progress], None] | None = None,
+) -> Record:
+    """Compile an int8 TFLite model to the C that mprof times on a microcontroller.
+
+    Args:
+        model: The file, or `example:kws`.
+        folder: Where the C goes. It is made if need be.
+        device: A board, whose core picks the kernels. If the C does not fit its RAM or flash,
+            nothing is written and one of the result's `budgets` fails.
+        kernels: `portable`, the default, `dsp` or `helium`.
+        name: What the files and the functions start with.
+        runner_header: Also write `mprof_runner.h`.
+        force: Replace C files that mprof did not write.
+        batch: As for `inspect`, and so are `dims`, `shapes`, `inputs` and `signature`.
+
+    Returns:
+        A record with one result, which has `export`.
+
+    Raises:
+        InputError: The model has an operator or a type that cannot be compiled, or a dimension
+            with no size.
+    """
+    from profiler_cli.commands.pipeline import request as arguments
+    from profiler_cli.commands.pipeline.load import open_graph_subject
+
+    switches(force=force)
+    with guard_files(force):
+        board = None if device is None else device_names([device])[0]
+        order = order_of(Path(folder).expanduser(), board, kernels, name, runner_header)
+        request = arguments.fixed_settings_of(batch, dims, shapes, inputs, signature).request
+        (source,) = model_names([model])
+        with open_graph_subject(source, request, Reporter(on_progress).notify) as subject:
+            return Record(results=(export_subject(subject, order),))

@@ -1,0 +1,1 @@
+"""`fit`: rewrite a model so that it needs less RAM."""

@@ -1,0 +1,206 @@
+"""`fit`: rewrite a model so that it needs less RAM."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from profiler_cli.analysis.memory.order import Liveness, best_order
+from profiler_cli.analysis.memory.planner import PlanOptions, plan_graph
+from profiler_cli.commands.fit.result import FitOutcome, cautions, result_of
+from profiler_cli.commands.memory.plan import require_set_sizes
+from profiler_cli.commands.pipeline.load import LoadedModel, about
+from profiler_cli.core.atomic_write import check_writable, refuse_report_name, write_atomically
+from profiler_cli.core.errors import DeviceError, InputError
+from profiler_cli.core.file_guard import guard_files
+from profiler_cli.core.paths import PathLike
+from profiler_cli.core.progress import Notify, Progress, Reporter
+from profiler_cli.core.record import Record, Result
+from profiler_cli.core.scratch import scratch_folder
+from profiler_cli.core.validation import duration, model_names, tolerance_of
+from profiler_cli.graph.ir.families import is_random
+from profiler_cli.graph.ir.model import Model
+from profiler_cli.graph.rewrite.padding import fold_pads
+from profiler_cli.measure.inputs.random import Array
+from profiler_cli.transform.fit.candidates import Candidate, CandidateBuilder, compiled
+from profiler_cli.transform.fit.search import PeakSearch
+from profiler_cli.transform.fit.targets import MemoryTarget
+from profiler_cli.transform.fit.tiling_cost import TilingCostModel
+from profiler_cli.transform.fit.verify import CheckResult, RewriteVerifier
+
+if TYPE_CHECKING:
+    from profiler_cli.analysis.memory.planner import PlanOptions
+
+TIME_LIMIT_S = 120.0
+_MOST_FILE_BYTES = 2**31 - 2**26
+_MOST_ORDERING_S = 5.0
+
+
+@dataclass(frozen=True, slots=True)
+class FitOptions:
+    """What `fit` is asked for."""
+
+    output: Path
+    target: MemoryTarget
+    time_limit_s: float
+    tolerance: float | None
+    arrays: Mapping[str, Array]
+    notify: Notify
+
+
+def fit_subject(subject: LoadedModel, job: FitOptions) -> Result:
+    """Write the job's output, unless nothing fits or the check fails."""
+    with about(subject.file.name):
+        job = replace(job, target=job.target.for_format(subject.model.format))
+        _refuse_unsuited(subject, job)
+    _check_output(subject, job.output)
+    with scratch_folder() as scratch:
+        with about(subject.file.name):
+            outcome = _rewrite(subject.model, job, scratch)
+            result = result_of(outcome, subject.result, job.target, job.output)
+        if result.fit and result.fit.written:
+            write_atomically(job.output, outcome.best.model.path.read_bytes())
+    return result
+
+
+def _rewrite(source: Model, job: FitOptions, folder: Path) -> FitOutcome:
+    target, plan = job.target, plan_graph(source.graph, PlanOptions(time_limit_s=1))
+    checker, warnings = RewriteVerifier(source, job.arrays, job.tolerance, job.notify), []
+    if complaint := checker.micro_complaint:
+        if target.needs_micro:
+            raise DeviceError(f"{complaint} --activations can still limit the activations alone.")
+        if target.runtime == "tflm":
+            warnings.append(f"{complaint} So its figures are left out.")
+    elif checker.is_source_rewritten and target.runtime == "tflm":
+        warnings.append(
+            "TFLite Micro cannot run the original file correctly as it is stored. The figures "
+            '"before" are for a copy that it can run.'
+        )
+    original = compiled(Candidate(source.graph, source, plan, checker.micro_arena), target.kernels)
+    has_micro = original.micro is not None
+    workshop = CandidateBuilder(
+        source, folder, has_micro, target.kernels, target.ram_excess, job.notify
+    )
+
+    deadline = time.monotonic() + job.time_limit_s
+    job.notify("Folding pads and ordering the operators", None)
+    folded, pads = fold_pads(source.graph, workshop.contents)
+    ordering_s = min(_MOST_ORDERING_S, job.time_limit_s / 4)
+    graph = best_order(folded, Liveness(), time.monotonic() + ordering_s).graph
+    best = workshop.make(graph, (), 0, deadline)
+    course = cache(partial(TilingCostModel, graph, workshop.contents))  # only a target needs one
+    if target.ram_excess(best) > 0 and not target.lacks_flash(best):
+        best = PeakSearch(course(), workshop, target, deadline, job.notify).run(best)
+
+    checks: list[CheckResult] = []
+    if all(verdict.passed for verdict in target.verdicts(best)):
+        best, checks = checker.check(best, target.needs_micro)
+        warnings += (*cautions(original, best), *(c.warning for c in checks if c.warning))
+        if not any(each.is_telling for each in checks) and not job.arrays:
+            if best.splits:
+                raise InputError(
+                    "every generated input gives the same outputs, so its tiles cannot be checked. "
+                    "Give real data with --input."
+                )
+            warnings.append(
+                "Every input gave the same outputs, so the check shows little. Try --input."
+            )
+    elif time.monotonic() >= deadline:
+        warnings.append("The search ran out of time. Raise --time-limit.")
+    engines = [each.check for each in checks]
+    return FitOutcome(original, best, course, len(pads), graph is not folded, engines, warnings)
+
+
+def _refuse_unsuited(subject: LoadedModel, job: FitOptions) -> None:
+    # A TFLite file carries its plan, which holds for one size.
+    if job.target.activation_bytes or subject.model.format == "tflite":
+        require_set_sizes(subject)
+    for node in subject.model.graph.walk() if job.tolerance is None else ():
+        if is_random(node.op):
+            raise InputError(
+                f'its node "{node.name}" ({node.op}) is random, so no rewrite can be checked. '
+                "Make the noise an input, or set --tolerance."
+            )
+    if (subject.result.model.file_bytes or 0) > _MOST_FILE_BYTES:
+        raise InputError('it is too large for one file, which holds 2 GB. Try "mprof memory".')
+
+
+def _check_output(subject: LoadedModel, output: Path) -> None:
+    named, model = output.suffix.lower().removeprefix("."), subject.model
+    refuse_report_name(output)
+    if named in ("onnx", "tflite") and named != model.format:
+        raise InputError(
+            f'fit keeps the format. Name a .{model.format} file, or run "mprof convert".'
+        )
+    check_writable(output, subject.file.source.files)
+
+
+@guard_files()
+def fit(
+    model: PathLike,
+    output: PathLike,
+    *,
+    ram_bytes: int | None = None,
+    activation_bytes: int | None = None,
+    device: PathLike | None = None,
+    runtime: str | None = None,
+    reserve_ram_bytes: int = 0,
+    reserve_flash_bytes: int = 0,
+    tolerance: float | None = None,
+    time_limit_s: float | None = None,
+    batch: int | None = None,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    inputs: Mapping[str, object] | None = None,
+    signature: str | None = None,
+    on_progress: Callable[[Progress], None] | None = None,
+) -> Record:
+    """Write a standard model that needs less RAM, and run it against its source.
+
+    Args:
+        model: An ONNX or TFLite file, or a built-in example.
+        output: The file to write. It is left alone unless `fit.written` is true.
+        ram_bytes: The most RAM that the runtime may need. For ONNX, the same as `activation_bytes`.
+        activation_bytes: The most that the planned activations may take.
+        device: A board's name or device file. All that the runtime needs must fit it. With none
+            of these three targets, no MACs are added.
+        runtime: For TFLite: `tflm`, the default, or `mprof` for the C that `export` writes.
+        reserve_ram_bytes: What the application keeps of the board, as is `reserve_flash_bytes`.
+        tolerance: The largest error, as a share of a tensor's peak. The default is 0 for integers,
+            1e-4 for floats and 1e-2 for float16.
+        time_limit_s: The longest search. The default is 2 minutes.
+        batch: As for `inspect`, and so are `dims`, `shapes` and `signature`.
+        inputs: Real data for the check, by input name.
+
+    Returns:
+        A record with one result: that of the new model, or of the best attempt when nothing fits.
+
+    Raises:
+        InputError: The model cannot be planned or run, a dimension has no size, or an option does
+            not suit it.
+        DeviceError: The target is TFLite Micro's RAM, and that runtime is missing or cannot run
+            the model.
+    """
+    from profiler_cli.commands.pipeline import request as arguments
+    from profiler_cli.commands.pipeline.load import open_graph_subject
+    from profiler_cli.core.atomic_write import check_writable
+    from profiler_cli.transform.fit.targets import target_of
+
+    (name,), notify = model_names([model]), Reporter(on_progress).notify
+    settings = arguments.fixed_settings_of(batch, dims, shapes, inputs, signature)
+    job = FitOptions(
+        Path(output).expanduser(),
+        target_of(
+            ram_bytes, activation_bytes, device, runtime, reserve_ram_bytes, reserve_flash_bytes
+        ),
+        duration("--time-limit", time_limit_s) or TIME_LIMIT_S,
+        tolerance_of(tolerance),
+        settings.arrays,
+        notify,
+    )
+    check_writable(job.output, [Path(name).expanduser()])  # the model may lie in a bundle
+    # The new model must hold for all data, so the data for its check chooses no branch or size.
+    with open_graph_subject(name, replace(settings.request, values={}), notify) as subject:
+        return Record(results=(fit_subject(subject, job),))

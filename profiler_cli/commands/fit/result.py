@@ -1,0 +1,235 @@
+"""The outcome of `fit` as the record has it, with advice when nothing fits."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from profiler_cli.analysis.memory.lifetimes import live_bytes, timeline
+from profiler_cli.analysis.memory.planner import PlanOptions
+from profiler_cli.analysis.static import analyse
+from profiler_cli.commands.memory.plan import section_of
+from profiler_cli.core.record import (
+    Alternative,
+    EngineCheck,
+    Fit,
+    Needs,
+    Result,
+    SplitStage,
+    Static,
+    TileAxes,
+)
+from profiler_cli.core.text import as_text
+from profiler_cli.core.units import format_bytes, format_shape
+from profiler_cli.graph.ir.dtypes import BITS
+from profiler_cli.graph.ir.model import TFLITE, Graph, Role, Tensor
+from profiler_cli.graph.rewrite.drafts import TensorSlice, whole_of
+from profiler_cli.graph.rewrite.quantized_units import has_signed_cuts
+from profiler_cli.graph.rewrite.windows import windows_of
+from profiler_cli.transform.fit.candidates import Candidate
+from profiler_cli.transform.fit.targets import MemoryTarget
+from profiler_cli.transform.fit.tiling_cost import Split, TilingCostModel, size_of
+
+_FRACTIONS = (0.875, 0.75, 0.625, 0.5, 0.375, 0.25)
+
+
+def obstacle(
+    course: TilingCostModel, best: Candidate, target: MemoryTarget, weight_bytes: int
+) -> str:
+    """Name the layer that keeps an attempt from being smaller."""
+    if not best.draft.nodes:
+        return "It has no layer, so nothing can be made smaller."
+    if target.ram_excess(best) <= 0 and best.splits:
+        return "The tiles that make it fit the RAM, and their kernels, take too much flash."
+    if target.lacks_flash(best) and not best.splits:
+        sizes = {
+            node: sum(t.nbytes or 0 for t in node.inputs if t and t.role is Role.CONSTANT)
+            for node in best.draft.nodes
+        }
+        largest = max(sizes, key=sizes.__getitem__)
+        return (
+            f'The weights take {format_bytes(weight_bytes)}, and "{largest.name}" ({largest.op}) '
+            f"has {format_bytes(sizes[largest])} of them. Splitting only adds to the flash, so it "
+            "was not tried."
+        )
+    schedule, live = timeline(best.draft), best.plan.layout.live_bytes
+    step = live.index(max(live))
+    beyond_plan = best.arena_bytes - best.plan.layout.plan.arena_bytes
+    if not schedule.steps or beyond_plan >= target.ram_excess(best):
+        return (
+            f"Its own activations take {format_bytes(live[step])}. The rest is what the runtime "
+            "holds for bookkeeping, kernels' scratch, computed weights and other subgraphs."
+        )
+    node = schedule.steps[step]
+    pairs = zip(schedule.tensors, schedule.buffers, strict=True)
+    held = max((t for t, b in pairs if b.first <= step <= b.last), key=size_of)
+    is_tile = any(isinstance(t, TensorSlice) for t in (*node.inputs, *node.outputs))
+    if is_tile:
+        whole = whole_of(node.output())
+        node = next((each for each in course.steps if whole in each.outputs), node)
+    state = "even in tiles" if is_tile else "and tiles do not lessen that"
+    if not course.can_split(node):
+        state = "and it cannot be split"
+    kind = (
+        "The input"
+        if held in best.draft.inputs
+        else "Part of"
+        if isinstance(held, TensorSlice)
+        else "All of"
+    )
+    text = (
+        f'"{node.name}" ({node.op}) needs {format_bytes(live[step])} at once, {state}. '
+        f'{kind} "{whole_of(held).name}" is {format_bytes(size_of(held))} of it.'
+    )
+    if target.needs_micro:
+        own = format_bytes(best.runtime_bytes - best.arena_bytes)
+        text += f" TFLite Micro adds {own} of its own, and more for each tile."
+    return text
+
+
+def alternatives(best: Candidate, target: MemoryTarget, weight_bytes: int) -> Iterator[Alternative]:
+    """Scale the best attempt's tensors. A change goes as far as the target asks, or else half."""
+    graph, others = best.draft, max(best.file_bytes - weight_bytes, 0)
+    most_arena = best.arena_bytes - target.ram_excess(best)
+    flash = [v for v in target.verdicts(best) if v.name == "flash"]
+    most_file = best.file_bytes + (flash[0].limit - (flash[0].value or 0) if flash else math.inf)
+
+    def estimate(change: str, scale: Callable[[Tensor], float], weights: float) -> Alternative:
+        arena, file = _peak(graph, scale), round(others + weights * weight_bytes)
+        return Alternative(change, arena, file, arena <= most_arena and file <= most_file)
+
+    def least(options: Sequence[Alternative]) -> Alternative:
+        return next((option for option in options if option.enough), options[_FRACTIONS.index(0.5)])
+
+    def to_int8(tensor: Tensor) -> float:
+        is_wide = (tensor.dtype or "").startswith("float") or tensor.dtype == "int16"
+        return 8 / BITS[tensor.dtype or ""] if is_wide else 1
+
+    constants = {t for n in graph.walk() for t in n.inputs if t and t.role is Role.CONSTANT}
+    stored = sum(t.nbytes or 0 for t in constants) or 1
+    narrowed = sum((t.nbytes or 0) * to_int8(t) for t in constants) / stored
+    if (quantized := estimate("int8", to_int8, narrowed)).arena_bytes < _peak(graph, lambda t: 1):
+        yield quantized
+
+    image = max(graph.inputs, key=size_of, default=None)
+    if image and len(image.dims) >= 3:
+        sides = sorted(range(1, len(image.dims)), key=lambda axis: image.dims[axis])[1:]
+
+        def smaller(fraction: float) -> Alternative:
+            shape = [
+                max(1, round(n * fraction)) if a in sides else n for a, n in enumerate(image.dims)
+            ]
+            area = math.prod(shape) / image.size
+            change = f"an input of {format_shape(shape)}"
+            return estimate(change, lambda t: area if len(t.dims) >= 3 else 1, 1)
+
+        yield least(list(map(smaller, _FRACTIONS)))
+
+    def narrower(fraction: float) -> Alternative:
+        ends = {*graph.inputs, *graph.outputs}
+        change = f"{fraction:g} times the channels"
+        return estimate(change, lambda t: 1 if whole_of(t) in ends else fraction, fraction**2)
+
+    yield least(list(map(narrower, _FRACTIONS)))
+
+
+def _peak(graph: Graph, scale: Callable[[Tensor], float]) -> int:
+    schedule = timeline(graph)
+    pairs = zip(schedule.tensors, schedule.buffers, strict=True)
+    return max(live_bytes([b._replace(nbytes=math.ceil(b.nbytes * scale(t))) for t, b in pairs]))
+
+
+class FitOutcome(NamedTuple):
+    """The source, the best attempt, and what led from one to the other."""
+
+    original: Candidate
+    best: Candidate
+    #: Returns the steps that the attempt's splits count in.
+    course: Callable[[], TilingCostModel]
+    folded_pads: int
+    is_reordered: bool
+    checks: Sequence[EngineCheck]
+    warnings: Sequence[str]
+
+
+def result_of(outcome: FitOutcome, source: Result, target: MemoryTarget, output: Path) -> Result:
+    """Describe the best attempt, under the name that it is to have."""
+    best, before = outcome.best, source.static
+    assert before
+    verdicts, static = target.verdicts(best), analyse(best.model)
+    fits = all(verdict.passed for verdict in verdicts)
+    fit = Fit(
+        source=source.model.path,
+        written=fits and all(check.passed for check in outcome.checks),
+        before=_needs(outcome.original, before),
+        after=_needs(best, static),
+        folded_pads=outcome.folded_pads,
+        reordered=outcome.is_reordered,
+        stages=tuple(_stage(outcome.course(), split) for split in best.splits),
+        offline_plan=best.has_offline_plan,
+        checks=tuple(outcome.checks),
+        runtime=target.runtime,
+    )
+    if board := target.board:
+        fit = replace(
+            fit,
+            board=board.name,
+            reserved_ram_bytes=board.reserved_ram_bytes,
+            reserved_flash_bytes=board.reserved_flash_bytes,
+            stack_bytes=board.stack_bytes,
+        )
+    if not fits:
+        weight_bytes = before.weight_bytes or 0
+        fit = replace(
+            fit,
+            obstacle=obstacle(outcome.course(), best, target, weight_bytes),
+            alternatives=tuple(alternatives(best, target, weight_bytes)),
+        )
+    return replace(
+        source,
+        warnings=(*source.warnings, *outcome.warnings),
+        model=replace(source.model, path=as_text(str(output)), file_bytes=best.file_bytes),
+        static=static,
+        budgets=verdicts or None,
+        memory=replace(section_of(best.plan, PlanOptions(), None), tflm=best.micro),
+        fit=fit,
+    )
+
+
+def cautions(original: Candidate, best: Candidate) -> Iterator[str]:
+    """Say what to know before using a model that fits."""
+    before, after = original.micro and original.micro.arena_bytes, best.micro
+    has_grown = before and after and (after.arena_bytes or 0) > before
+    if best.splits and has_grown and not best.programs:
+        yield (
+            "With so many operators, TFLite Micro needs more RAM in all than it did before. To "
+            "limit that, use --ram."
+        )
+    if has_signed_cuts(best.draft):
+        yield (
+            "On x86-64, onnxruntime runs signed int8 tiles in floats, which is slower and "
+            "rounds otherwise. Set session.qdqisint8allowed=1, as the check did."
+        )
+    if best.fixes_shapes:
+        yield "The new model takes only these input shapes, for which it was rewritten."
+
+
+def _needs(attempt: Candidate, static: Static) -> Needs:
+    macs = None if static.totals == "partial" else static.macs
+    arena = attempt.plan.layout.plan.arena_bytes
+    exported = attempt.runtime_bytes if attempt.programs else None
+    return Needs(arena, attempt.file_bytes, macs, len(static.layers), attempt.micro, exported)
+
+
+def _stage(course: TilingCostModel, split: Split) -> SplitStage:
+    (nodes, outputs), tiling = course.stage(split.begin, split.end), split.tiling
+    tiles = [1] * len(outputs[-1].dims)
+    tiles[tiling.band_axis] = tiling.bands
+    tiles[tiling.strip_axis] = tiling.strips
+    channel = 1 if nodes[0].domain != TFLITE and any(map(windows_of, nodes)) else len(tiles) - 1
+    kinds: dict[int, TileAxes] = {0: "batch", channel: "channels"}
+    by = kinds.get(tiling.strip_axis, "patches")
+    overlaps = any(w.extent > w.stride for node in nodes[1:] for w in windows_of(node))
+    keeps = tiling.keeps_overlap and overlaps and by == "patches"
+    return SplitStage(nodes[0].name, nodes[-1].name, len(nodes), tuple(tiles), by, keeps)

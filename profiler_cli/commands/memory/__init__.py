@@ -1,0 +1,1 @@
+"""`memory`: plan where each activation lies in RAM."""

@@ -1,0 +1,211 @@
+"""Plan the memory of a model or of a packing problem, as the `memory` section of the record."""
+
+import time
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from profiler_cli.analysis.caveats import unset_dimensions
+from profiler_cli.analysis.memory.csv_problem import read_problem
+from profiler_cli.analysis.memory.in_place import safe_inputs
+from profiler_cli.analysis.memory.lifetimes import Buffer, aligned, timeline
+from profiler_cli.analysis.memory.planner import GraphPlan, Layout, PlanOptions, lay_out, plan_graph
+from profiler_cli.analysis.memory.scratch import (
+    cmsis_nn_dsp,
+    is_integer_tflite,
+    largest_scratch,
+    whole_im2col,
+)
+from profiler_cli.commands.pipeline.load import LoadedModel, about, environment
+from profiler_cli.core.errors import InputError, nearest
+from profiler_cli.core.progress import Notify
+from profiler_cli.core.record import Memory, ModelInfo, PlacedBuffer, Reordering, Result, Step
+from profiler_cli.core.text import as_text
+from profiler_cli.core.validation import choice
+from profiler_cli.graph.ir.model import Graph, Model, Node, Role, Tensor
+
+_Names = str | Sequence[str] | None
+
+
+class MemoryOptions(NamedTuple):
+    """The options that name parts of a model, or a runtime."""
+
+    keep: Sequence[str]
+    in_place_ops: Sequence[str]
+    asks_micro: bool
+
+
+def wishes_of(keep: _Names, in_place_ops: _Names, runtime: str | None) -> MemoryOptions:
+    """Check them. A name may hold a comma, so none is split."""
+    tensors, nodes = ([n] if isinstance(n, str) else list(n or ()) for n in (keep, in_place_ops))
+    return MemoryOptions(
+        tensors, nodes, runtime is not None and bool(choice("--runtime", runtime, ["tflm"]))
+    )
+
+
+def plan_problem(name: str, rules: PlanOptions) -> Result:
+    """Plan the buffers in a CSV file."""
+    path = Path(name).expanduser()
+    with about(name):
+        buffers, warnings = read_problem(path)
+    started, births = time.monotonic(), sorted({buffer.first for buffer in buffers})
+    # Times can be of any size, and only their order matters.
+    compact = [
+        b._replace(first=bisect_left(births, b.first), last=bisect_right(births, b.last) - 1)
+        for b in buffers
+    ]
+    layout = lay_out(compact, rules, started + rules.time_limit_s)
+    steps = [Step(at, None, None, n) for at, n in zip(births, layout.live_bytes, strict=True)]
+    memory = _section(buffers, layout, {}, steps, rules, time.monotonic() - started)
+    info = ModelInfo(as_text(name), "csv", path.stat().st_size, (), ())
+    return Result("ok", None, tuple(warnings), info, environment=environment(), memory=memory)
+
+
+def plan_subject(
+    subject: LoadedModel, rules: PlanOptions, wishes: MemoryOptions, notify: Notify
+) -> Result:
+    """Plan a model's activations."""
+    model, result = subject.model, subject.result
+    with about(subject.file.name):
+        if wishes.asks_micro and model.format != "tflite":
+            raise InputError('--runtime tflm is for TFLite models. Run "mprof convert" first.')
+        if wishes.asks_micro:
+            require_set_sizes(subject)
+        kept = _tensors(model.graph, wishes.keep)
+        rules = replace(rules, kept=kept, demanded=_nodes(model.graph, wishes.in_place_ops))
+        notify("Planning", None)
+        started, plan = time.monotonic(), plan_graph(model.graph, rules)
+        memory = section_of(plan, rules, time.monotonic() - started)
+    if plan.is_best_order is not None:
+        as_it_is = plan_graph(model.graph, replace(rules, reorder=False, time_limit_s=0))
+        found = Reordering(as_it_is.layout.lower_bound_bytes, plan.is_best_order)
+        memory = replace(memory, reordering=found)
+    result = replace(result, memory=memory, warnings=(*result.warnings, *_vouched(rules.demanded)))
+    return _with_micro(result, memory, model, rules, notify) if wishes.asks_micro else result
+
+
+def require_set_sizes(subject: LoadedModel) -> None:
+    """Reject a model that has a guessed dimension, where a verdict or a file would rest on it."""
+    if reason := unset_dimensions(subject.result.model):
+        raise InputError(reason[0].lower() + reason[1:])
+
+
+def section_of(plan: GraphPlan, rules: PlanOptions, planning_s: float | None) -> Memory:
+    """Return a graph's plan as the record has it."""
+    nodes = plan.schedule.steps
+    live = [*plan.layout.live_bytes, *[0] * len(nodes)]
+    steps = [Step(n, node.name, node.op, live[n]) for n, node in enumerate(nodes)]
+    memory = _section(plan.schedule.buffers, plan.layout, plan.reuses, steps, rules, planning_s)
+    is_integer = any(map(is_integer_tflite, nodes))
+    scratch = largest_scratch(plan.graph, cmsis_nn_dsp if is_integer else whole_im2col)
+    return replace(
+        memory,
+        scratch_bytes=scratch.nbytes,
+        scratch_layer=scratch.layer,
+        scratch_method="cmsis_nn" if is_integer else "im2col",
+    )
+
+
+def _section(
+    buffers: Sequence[Buffer],
+    layout: Layout,
+    reuses: Mapping[int, int],
+    steps: Sequence[Step],
+    rules: PlanOptions,
+    planning_s: float | None,
+) -> Memory:
+    blobs = layout.blobs
+    placed = (
+        PlacedBuffer(
+            *buffer,
+            offset=layout.plan.offsets[n],
+            blob=blobs.numbers[n] if blobs else None,
+            reuses=buffers[reuses[n]].name if n in reuses else None,
+        )
+        for n, buffer in enumerate(buffers)
+    )
+    return Memory(
+        arena_bytes=layout.plan.arena_bytes,
+        lower_bound_bytes=layout.lower_bound_bytes,
+        buffers=tuple(placed),
+        no_reuse_bytes=sum(aligned(buffer.nbytes, rules.alignment) for buffer in buffers),
+        optimal=layout.plan.is_optimal,
+        method="search" if layout.was_searched else "heuristics",
+        planning_s=planning_s and round(planning_s, 6),
+        alignment=rules.alignment,
+        peak_step=max(steps, key=lambda step: step.live_bytes).step if steps else 0,
+        steps=tuple(steps),
+        in_place=rules.in_place,
+        parallel=rules.parallel,
+        kept=tuple(tensor.name for tensor in rules.kept),
+        blob_bytes=tuple(blobs.sizes) if blobs else None,
+    )
+
+
+def _with_micro(
+    result: Result, memory: Memory, model: Model, rules: PlanOptions, notify: Notify
+) -> Result:
+    from profiler_cli.devices.mcu.tflite_micro import run_micro
+    from profiler_cli.measure.accuracy.outputs import generated_inputs
+
+    with about(result.model.path):
+        found = run_micro(model, [generated_inputs(model, {}, 0)], notify)
+    warnings, complaint = list(result.warnings), found.complaint or found.rewritten_because
+    if rules.in_place or rules.demanded or rules.kept or rules.reorder or rules.parallel:
+        warnings.append("TFLite Micro runs the file as it is, so its figures ignore the options.")
+    return replace(
+        result,
+        status="unsupported" if complaint else "ok",
+        error=complaint,
+        warnings=tuple(warnings),
+        memory=replace(memory, tflm=found.arena),
+    )
+
+
+def _tensors(graph: Graph, names: Sequence[str]) -> dict[Tensor, None]:
+    """Find tensors by their own names, or else by those of the nodes that write them."""
+    found: dict[Tensor, None] = {}
+    activations = timeline(graph).tensors if names else []
+    for name in names:
+        written = {t for node in graph.walk() if node.name == name for t in node.outputs}
+        named = [t for t in activations if t.name == name] or [
+            t for t in activations if t in written
+        ]
+        if not named:
+            operands = (t for node in graph.walk() for t in node.inputs if t and t.name == name)
+            if any(tensor.role is not Role.ACTIVATION for tensor in operands):
+                raise InputError(
+                    f'"{name}" is a weight or state, which is always kept. Leave it out.'
+                )
+            raise _unknown("tensor", name, [tensor.name for tensor in activations])
+        found |= dict.fromkeys(named)
+    return found
+
+
+def _nodes(graph: Graph, names: Sequence[str]) -> dict[Node, None]:
+    """Find nodes by their names, their outputs' names, or else their operator."""
+    found: dict[Node, None] = {}
+    steps = [node for node in graph.walk() if not node.folded]
+    for name in names:
+        named = (
+            [node for node in steps if node.name == name]
+            or [node for node in steps if any(t and t.name == name for t in node.outputs)]
+            or [node for node in steps if node.op.lower() == name.lower()]
+        )
+        if not named:
+            raise _unknown("node or operator", name, [w for n in steps for w in (n.name, n.op)])
+        found |= dict.fromkeys(named)
+    return found
+
+
+def _unknown(what: str, name: str, known: Sequence[str]) -> InputError:
+    meant = nearest(name, known)
+    advice = f'Did you mean "{meant}"?' if meant else "--format json lists them."
+    return InputError(f'it has no {what} "{name}". {advice}')
+
+
+def _vouched(demanded: Collection[Node]) -> Iterator[str]:
+    for op in dict.fromkeys(node.op for node in demanded if not safe_inputs(node)):
+        yield f"{op} is not elementwise, so this plan needs a kernel that can run it in place."

@@ -1,0 +1,54 @@
+"""From the names of devices to their operators, on this machine or in a lab."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+
+from profiler_cli.core.errors import InputError
+from profiler_cli.devices.driver import ConnectionOptions
+from profiler_cli.devices.registry import find_devices
+from profiler_cli.measure.timing.executor import DeviceExecutor
+
+Finder = Callable[[str], DeviceExecutor]
+
+
+@contextlib.contextmanager
+def open_finder(access: ConnectionOptions) -> Iterator[Finder]:
+    """Yield a function whose devices can be used until the block ends."""
+    with contextlib.ExitStack() as stack:
+        if access.scheduler:
+            from profiler_cli.measure.lab.client import open_fleet
+            from profiler_cli.measure.lab.executor import LabExecutor
+
+            fleet = stack.enter_context(open_fleet(access.scheduler))
+            yield lambda name: LabExecutor(fleet, name, access)
+            return
+
+        def find(name: str) -> DeviceExecutor:
+            if _is_in_a_lab(name):
+                raise InputError(f"{name} is a device of a lab. Add --scheduler, or name another.")
+            (device,) = find_devices([name], access)
+            return DeviceExecutor(stack.enter_context(contextlib.closing(device)), access)
+
+        yield find
+
+
+@contextlib.contextmanager
+def open_operators(
+    names: Iterable[str], access: ConnectionOptions
+) -> Iterator[list[DeviceExecutor]]:
+    """Yield one for each device, however many names that has."""
+    with open_finder(access) as find:
+        found: dict[str, DeviceExecutor] = {}
+        for operator in map(find, names):
+            found.setdefault(operator.device.info.identity, operator)
+        yield list(found.values())
+
+
+def _is_in_a_lab(name: str) -> bool:
+    if "@" not in name:
+        return False
+    from profiler_cli.analysis.hardware.device_files import (
+        is_file_name,  # plain `cpu` does without YAML
+    )
+
+    return not is_file_name(name)

@@ -1,0 +1,417 @@
+"""From the models that a user names to their graphs and static results."""
+
+import contextlib
+import functools
+import platform
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from profiler_cli.analysis.cost.unknown_weights import unknown_weights
+from profiler_cli.analysis.static import analyse, describe
+from profiler_cli.core.atomic_write import file_around
+from profiler_cli.core.errors import InputError, listing, system_cause
+from profiler_cli.core.progress import Notify, ignore
+from profiler_cli.core.record import Environment, ModelInfo, Result, Rewrite, Static
+from profiler_cli.core.text import as_text
+from profiler_cli.core.version import __version__
+from profiler_cli.devices.driver import UnsupportedOptionError
+from profiler_cli.devices.local import machine
+from profiler_cli.graph import examples
+from profiler_cli.graph.formats.detect import NO_MODEL_IN_ZIP
+from profiler_cli.graph.formats.registry import read_model
+from profiler_cli.graph.ir.batch_axes import fixed_batch
+from profiler_cli.graph.ir.dimensions import ShapeRequest
+from profiler_cli.graph.ir.model import Model
+from profiler_cli.transform.convert.detect import BUNDLE, kind_of
+from profiler_cli.transform.convert.options import GRAPHS, ConversionOptions, refuse_unused
+
+if TYPE_CHECKING:
+    from profiler_cli.devices.protocol import ModelWithInputs
+    from profiler_cli.transform.convert.result import ConvertedModel
+    from profiler_cli.transform.convert.source import SourceModel
+    from profiler_cli.transform.reshape.resize import Resizer
+
+
+@dataclass(frozen=True, slots=True)
+class LoadedModel:
+    """A model that has been read at some shapes, and its result before anything has run."""
+
+    model: Model
+    result: Result
+    file: "ModelSource"
+    request: ShapeRequest
+    recipe: ConversionOptions
+    converted: "ConvertedModel | None"
+    #: Itself with the shapes of a run, for each set of inputs on which it has been observed.
+    observations: "dict[ModelWithInputs, LoadedModel]" = field(default_factory=dict, init=False)
+
+    @property
+    def runtime(self) -> str:
+        """The runtime that is to run it."""
+        return self.recipe.runtime_for(self.file.kind)
+
+    @property
+    def batch(self) -> int:
+        """The items in one inference: 1 unless the inputs and outputs agree on another number."""
+        graph = self.model.graph
+        shapes = [tensor.shape for tensor in (*graph.inputs, *graph.outputs)]
+        leading = fixed_batch(shapes)
+        if all((tensor.shape or ())[:1] != (leading,) for tensor in graph.inputs):
+            leading = None  # the outputs alone may count what was found
+        return self.model.resolution.batch or graph.time_major_batch() or leading or 1
+
+    @property
+    def unmatched(self) -> Mapping[str, str]:
+        """The flags that name something which this model lacks, each with what it has instead."""
+        return _unmatched(self.model, self.converted)
+
+    def check_runner(self, runner: str | None) -> None:
+        """Raise UnsupportedOptionError if the runner or the runtime cannot load this format."""
+        if self.model.format == "ort" and (runner or self.runtime != "onnxruntime"):
+            raise UnsupportedOptionError(
+                f"An .ort file is timed by onnxruntime on a computer, and not by "
+                f"{'a phone' if runner else self.runtime}. Name the ONNX file behind it."
+            )
+
+    def observed(self, model: Model) -> "LoadedModel":
+        """Return it as read again, with the shapes that occurred in a run.
+
+        The weights of a branch that the run did not take stay counted, since other data takes it.
+        """
+        before = self.result.static
+        assert before is not None
+        with about(self.file.name):
+            static = replace(
+                analyse(model, observed=True),
+                parameters=before.parameters,
+                trainable_parameters=before.trainable_parameters,
+                weight_bytes=before.weight_bytes,
+                data_dependent_layer=before.data_dependent_layer,
+            )
+        warnings = (each for each in self.result.warnings if each not in totals_warnings(before))
+        result = replace(
+            self.result,
+            model=replace(self.result.model, outputs=tuple(map(describe, model.graph.outputs))),
+            static=static,
+            warnings=(*warnings, *totals_warnings(static)),
+        )
+        return replace(self, model=model, result=result)
+
+    def with_weights(self, notify: Notify) -> Result:
+        """Return the result with what the weights hold. Nothing else reads them."""
+        from profiler_cli.analysis.cost.sparsity import read_weights
+
+        if self.result.static is None:
+            return self.result
+        label = f"Reading the weights of {as_text(self.file.path.name)}"
+        with about(self.file.name):
+            return replace(self.result, weights=read_weights(self.model, notify, label))
+
+
+class ModelSource:
+    """A model that the user named. An example, a bundle's models and any copies go into a
+    scratch folder."""
+
+    def __init__(
+        self, name: str, new_folder: Callable[[], Path], notify: Notify, path: Path | None = None
+    ) -> None:
+        self.name = name
+        self.path = path or (Path(name).expanduser() if name.startswith("~/") else Path(name))
+        self._new_folder, self._notify = new_folder, notify
+        self._resizers: dict[Path, Resizer] = {}
+        #: The models of a bundle, by their names in it.
+        self._bundled: dict[str, Path] = {}
+        #: For a model of a bundle that was named as a whole, the bundle's size.
+        self.bundle_bytes: int | None = None
+        with about(name):
+            if name.startswith(examples.PREFIX):
+                self.path = examples.write_example(name, self._folder)
+            elif bundle := file_around(self.path):
+                self._open_within(bundle)
+
+    @functools.cached_property
+    def _folder(self) -> Path:
+        """Most models need none, and taking its lock would slow a plain `inspect`."""
+        return self._new_folder()
+
+    def _open_within(self, bundle: Path) -> None:
+        """Take a name that goes on past a file for a model of that bundle, or for several."""
+        if kind_of(bundle) != BUNDLE:
+            raise InputError(f"{as_text(str(bundle))} is no folder or bundle. Check the path.")
+        from profiler_cli.graph.formats.bundles import unpack_models
+
+        member = self.path.relative_to(bundle).as_posix()
+        found = unpack_models(bundle, self._folder, member)
+        if not found:
+            known = listing(unpack_models(bundle, self._folder))
+            raise InputError(f"the bundle has no such model. Its models: {known}.")
+        if member in found:
+            self.path = found[member]
+        else:
+            self._bundled = {name.removeprefix(f"{member}/"): path for name, path in found.items()}
+
+    @functools.cached_property
+    def _kind(self) -> str:
+        with about(self.name):
+            return BUNDLE if self._bundled else kind_of(self.path)
+
+    @functools.cached_property
+    def members(self) -> "list[ModelSource]":
+        """The models that the name stands for: this one, or each of a bundle."""
+        if self._kind != BUNDLE:
+            return [self]
+        from profiler_cli.graph.formats.bundles import unpack_models
+
+        with about(self.name):
+            found = self._bundled or unpack_models(self.path, self._folder)
+            if not found:
+                raise InputError(NO_MODEL_IN_ZIP)
+        members = [
+            ModelSource(f"{self.name}/{name}", self._new_folder, self._notify, path)
+            for name, path in found.items()
+        ]
+        for member in () if self._bundled else members:
+            member.bundle_bytes = self.path.stat().st_size
+        return members
+
+    @property
+    def kind(self) -> str:
+        """What sort of source it is. A whole bundle is none."""
+        if self._kind == BUNDLE:
+            names = listing(as_text(member.name) for member in self.members)
+            raise InputError(f"{as_text(self.name)} is a bundle. Name one of its models: {names}.")
+        return self._kind
+
+    @functools.cached_property
+    def source(self) -> "SourceModel":
+        """It, as a conversion takes it."""
+        from profiler_cli.transform.convert.source import SourceModel
+
+        kind = self.kind
+        with about(self.name):
+            return SourceModel.at(self.name, self.path, kind)
+
+    @contextlib.contextmanager
+    def at(
+        self, request: ShapeRequest, recipe: ConversionOptions, *, needs_weights: bool = True
+    ) -> Iterator[LoadedModel]:
+        """Read the model in some form, at some shapes. It can be run until the block ends."""
+        converted = self._convert(request, recipe) if recipe.converts(self.kind) else None
+        with contextlib.ExitStack() as stack:
+            with about(self.name):
+                path = converted.path if converted else self.path
+                own = converted.request_like(request) if converted else request
+                model, rewrite = self._read(path, own, stack)
+                if model.resolution.presumed_batch and model.has_layers and not rewrite:
+                    from profiler_cli.graph.formats.batch_check import with_batch_checked
+
+                    model = with_batch_checked(model, own)
+                if needs_weights:
+                    model.require_weights()
+                result = _static_result(self.name, path, model, rewrite, converted)
+            if self.bundle_bytes and not converted:
+                result = replace(
+                    result, model=replace(result.model, bundle_bytes=self.bundle_bytes)
+                )
+            yield LoadedModel(model, result, self, request, recipe, converted)
+
+    def _convert(self, request: ShapeRequest, recipe: ConversionOptions) -> "ConvertedModel":
+        from profiler_cli.transform.convert.pipeline import ConversionPipeline
+
+        # Where a model is only quantized, one result serves every batch.
+        is_reused = recipe.many_batches or recipe.format_for(self.kind) == self.kind
+        is_rebatched = bool(is_reused and request.batch and not request.data_shapes)
+        request = replace(request, batch=None) if is_rebatched else request
+        source = self.source
+        with about(self.name), contextlib.ExitStack() as stack:
+
+            def open_graph() -> Model:
+                return self._read(self.path, request, stack)[0]
+
+            converted = ConversionPipeline(source, recipe, request, open_graph, self._notify).run()
+        return converted.for_another_batch() if is_rebatched else converted
+
+    def _read(
+        self, path: Path, request: ShapeRequest, stack: contextlib.ExitStack
+    ) -> tuple[Model, Rewrite | None]:
+        if not (request.batch or request.shapes):
+            return read_model(path, request), None
+        # Importing it would take a tenth of a plain `inspect`.
+        from profiler_cli.transform.reshape.resize import Resizer
+
+        resizer = self._resizers.setdefault(path, Resizer(path, self._folder, self._notify))
+        return stack.enter_context(resizer.open(request))
+
+
+@contextlib.contextmanager
+def open_files(names: Sequence[str], notify: Notify = ignore) -> Iterator[list[ModelSource]]:
+    """Give each model a scratch folder, until the block ends."""
+    with contextlib.ExitStack() as stack:
+
+        def new_folder() -> Path:
+            from profiler_cli.core.scratch import scratch_folder
+
+            return stack.enter_context(scratch_folder())
+
+        yield [ModelSource(name, new_folder, notify) for name in names]
+
+
+@contextlib.contextmanager
+def open_subjects(
+    forms: Sequence[tuple[str, ConversionOptions]],
+    requests: Sequence[ShapeRequest],
+    notify: Notify,
+    needs_weights: bool = True,
+) -> Iterator[list[LoadedModel]]:
+    """Read and convert all models before any runs. A bundle stands for each of its models."""
+    names = list(dict.fromkeys(name for name, _ in forms))
+    with open_files(names, notify) as opened, contextlib.ExitStack() as stack:
+        files = {file.name: file.members for file in opened}
+        refuse_unused(forms[0][1], [file.kind for members in files.values() for file in members])
+        subjects: list[LoadedModel] = []
+        for name, recipe in forms:
+            for file in files[name]:
+                opening = (file.at(each, recipe, needs_weights=needs_weights) for each in requests)
+                subjects += _told_apart(list(map(stack.enter_context, opening)))
+        refuse_unmatched(subjects, requests[0])
+        yield subjects
+
+
+def _told_apart(subjects: Sequence[LoadedModel]) -> Iterator[LoadedModel]:
+    """Keep one model once at each of its shapes, and note the sizes in which they differ."""
+    distinct: dict[object, LoadedModel] = {}
+    for subject in subjects:  # a dimension that the model lacks changes nothing
+        info = subject.result.model
+        distinct.setdefault((info.inputs, *info.dims.values()), subject)
+    asked = [
+        {**each.request.dims, **({"batch": each.request.batch} if each.request.batch else {})}
+        for each in distinct.values()
+    ]
+    for subject, sizes in zip(distinct.values(), asked, strict=True):
+        varied = {k: n for k, n in sizes.items() if any(other[k] != n for other in asked)}
+        info = replace(subject.result.model, varied_sizes=varied)
+        yield replace(subject, result=replace(subject.result, model=info))
+
+
+@contextlib.contextmanager
+def open_graph_subject(
+    name: str, request: ShapeRequest, notify: Notify, needs_weights: bool = True
+) -> Iterator[LoadedModel]:
+    """Read one model for a command that converts nothing."""
+    with open_files([name], notify) as (file,):
+        refuse_uncountable([file])
+        if file.kind not in GRAPHS:
+            raise InputError(f'{as_text(name)} is not ONNX or TFLite. Run "mprof convert" first.')
+        with file.at(request, ConversionOptions(), needs_weights=needs_weights) as subject:
+            refuse_unmatched([subject], request)
+            yield subject
+
+
+@contextlib.contextmanager
+def about(name: str) -> Iterator[None]:
+    """Put a model's name before the errors that concern it."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(str(error), option=error.option, model=as_text(name)) from error
+    except OSError as error:
+        raise InputError(as_text(system_cause(error)), model=as_text(name)) from error
+
+
+def environment() -> Environment:
+    """Describe this machine, now."""
+    return Environment(
+        time=datetime.now(UTC).isoformat(timespec="seconds"),
+        os=machine.os_name(),
+        cpu=machine.cpu_model(),
+        versions={"mprof": __version__, "python": platform.python_version()},
+    )
+
+
+def refuse_uncountable(files: Iterable[ModelSource]) -> None:
+    """Raise InputError for a model that can only be timed."""
+    for file in files:
+        if file.kind == "ort":
+            raise InputError(
+                "mprof cannot count an .ort file. Name the ONNX file behind it, or time this one "
+                'with "mprof profile".',
+                model=as_text(file.name),
+            )
+
+
+def refuse_unmatched(subjects: Sequence[LoadedModel], request: ShapeRequest) -> None:
+    """A flag may suit only some of the models, but one that suits none is a mistake."""
+    unmatched = [subject.unmatched for subject in subjects]
+    for flag, complaint in unmatched[0].items():
+        if all(flag in own for own in unmatched):
+            raise InputError(f"{flag}: {as_text(subjects[0].file.name)} {complaint}")
+    kinds = {subject.file.kind for subject in subjects}
+    if request.signature is not None and kinds.isdisjoint(("tflite", "saved_model")):
+        raise InputError("--signature is for TFLite models and SavedModels. Leave it out.")
+
+
+def _unmatched(model: Model, converted: "ConvertedModel | None") -> Mapping[str, str]:
+    return {**model.resolution.unmatched, **(converted.unmatched if converted else {})}
+
+
+def totals_warnings(static: Static | None) -> list[str]:
+    """Return the warning that a model's totals are not exact, if they are not."""
+    if static is None or static.exact:
+        return []
+    if static.totals == "observed":
+        return ["The totals are observed in a run on these inputs. Other data may change them."]
+    kind = "partial" if static.totals == "partial" else "an upper bound"
+    first, count = static.inexact_nodes[0], len(static.inexact_nodes)
+    others = f" and {count - 1:,} more" if count > 1 else ""
+    return [f'The totals are {kind}, because of "{first.name}" ({first.op}){others}.']
+
+
+def _weight_warnings(model: Model, static: Static | None) -> Iterator[str]:
+    if missing := [f'"{as_text(file.name)}"' for file in model.missing_files]:
+        yield (
+            f"The external data file {listing(missing, 3)} is missing. The counts come from the "
+            "graph alone, and the size on disk is not known."
+        )
+    if model.has_random_ranges:
+        yield (
+            "Random inputs set its int8 ranges, so it is good for timing only. For a model to "
+            "use, quantize with --calibration DATA."
+        )
+    if static and static.parameters is None:
+        for node, reason in islice(unknown_weights(model).items(), 1):
+            yield f'The parameters are not known, because "{node.name}" ({node.op}) {reason}.'
+
+
+def _static_result(
+    name: str, path: Path, model: Model, rewrite: Rewrite | None, converted: "ConvertedModel | None"
+) -> Result:
+    resolution = model.resolution
+    static = analyse(model) if model.has_layers else None
+    warnings = [*resolution.warnings, *model.warnings, *(converted.warnings if converted else ())]
+    warnings += [f"{flag} does not apply to this model." for flag in _unmatched(model, converted)]
+    if converted and (proof := converted.conversion.proof) and proof.doubt:
+        warnings.append(f"The conversion is not proved: {proof.doubt} Give real data with --input.")
+    warnings += [*_weight_warnings(model, static), *totals_warnings(static)]
+    files = (path, *model.external_files)
+    info = ModelInfo(
+        path=as_text(name),
+        format=model.format,
+        file_bytes=None if model.missing_files else sum(each.stat().st_size for each in files),
+        inputs=tuple(map(describe, model.graph.inputs)),
+        outputs=tuple(map(describe, model.graph.outputs)),
+        dims=dict(resolution.dims),
+        defaulted_dims=resolution.defaulted,
+        guessed_dims=dict(resolution.guessed),
+        other_guesses=model.guesses,
+        signature=model.signature,
+        rewrite=rewrite,
+        random_calibration=model.has_random_ranges,
+    )
+    result = Result(
+        "ok", None, tuple(dict.fromkeys(warnings)), info, static, environment=environment()
+    )
+    return replace(result, conversion=converted.conversion) if converted else result

@@ -1,0 +1,102 @@
+"""Count a model whose work depends on data, from one untimed run on this machine's CPU."""
+
+from dataclasses import replace
+from itertools import takewhile
+
+from profiler_cli.commands.pipeline.load import LoadedModel
+from profiler_cli.core.errors import DeviceError, MprofError
+from profiler_cli.core.progress import Notify
+from profiler_cli.core.record import Method, Result
+from profiler_cli.core.scratch import scratch_folder
+from profiler_cli.core.text import as_text
+from profiler_cli.devices.driver import RequestedBackend
+from profiler_cli.devices.protocol import ModelWithInputs, Schedule
+from profiler_cli.graph.ir.dimensions import MOST_VALUES, Values
+from profiler_cli.graph.ir.dtypes import INDEX_TYPES
+from profiler_cli.graph.ir.model import Model
+from profiler_cli.measure.accuracy.outputs import read_tensor
+from profiler_cli.measure.per_op.onnxruntime_events import read_calls
+from profiler_cli.measure.timing.batch_search import memory_limit
+from profiler_cli.measure.timing.executor import DeviceExecutor, SessionKey, this_machine
+from profiler_cli.measure.timing.lock import device_lock
+
+
+def with_observed_counts(
+    timed: Result, subject: LoadedModel, workload: ModelWithInputs, notify: Notify
+) -> tuple[Result, Model]:
+    """Count a timed model with the shapes, branches and trips that its inputs led to.
+
+    A model that draws random numbers differs from run to run, so one run serves all its results.
+    """
+    assert timed.method is not None
+    if workload not in subject.observations:
+        notify(f"Observing the shapes of {as_text(subject.file.path.name)}", None)
+        try:
+            model = _observe(subject, workload, timed.method, this_machine(notify))
+            subject.observations[workload] = subject.observed(model)
+        except MprofError as error:
+            warning = f"The shapes could not be observed. {error}"
+            return replace(timed, warnings=(*timed.warnings, warning)), subject.model
+    observed = subject.observations[workload]
+    counted = observed.result
+    own = (warning for warning in timed.warnings if warning not in subject.result.warnings)
+    warnings = (*counted.warnings, *own)
+    result = replace(timed, model=counted.model, static=counted.static, warnings=warnings)
+    return result, observed.model
+
+
+def _observe(
+    subject: LoadedModel, workload: ModelWithInputs, method: Method, host: DeviceExecutor
+) -> Model:
+    with device_lock(host.device.info, host.access.notify):
+        if subject.model.format == "onnx":
+            return _observe_onnx(subject.model, workload, method, host)
+        from profiler_cli.graph.formats.tflite.observe import observe_tflite
+
+        inputs = [feed.path for feed in workload.feeds]
+        return observe_tflite(subject.model, inputs, method.timeout_s)
+
+
+def _observe_onnx(
+    model: Model, workload: ModelWithInputs, method: Method, host: DeviceExecutor
+) -> Model:
+    """onnxruntime's profile gives each node's output shapes, inside loops and branches too."""
+    from profiler_cli.graph.formats.onnx.model import read_as_run
+    from profiler_cli.graph.formats.onnx.trace import trace_of
+    from profiler_cli.graph.formats.onnx.types import TensorType, dtype_named
+    from profiler_cli.graph.rewrite.onnx_copy import with_unique_names
+
+    with scratch_folder() as scratch:
+        path, graph = with_unique_names(model, scratch)
+        task = SessionKey(
+            replace(workload, model=path, runtime="onnxruntime"),
+            host.device.place("onnxruntime", RequestedBackend()),
+        )
+        schedule = Schedule(
+            task.placement.default_threads,
+            runs=1,
+            warmup_runs=0,
+            timeout_s=method.timeout_s,
+            max_memory_bytes=memory_limit(host.device, None),
+            profile=scratch,
+            optimises=False,
+        )
+        (process,) = host.run_all(task, [schedule], lambda *_: None)
+        if process.report.status != "ok":
+            raise DeviceError(process.report.error)
+        first_run = takewhile(lambda call: call.op, read_calls(scratch / "events.json"))
+        calls = (
+            (call.name, tuple(TensorType(dtype_named(t), shape) for t, shape in call.outputs))
+            for call in first_run
+        )
+        return read_as_run(model, _small_integers(model, workload), trace_of(graph, calls))
+
+
+def _small_integers(model: Model, workload: ModelWithInputs) -> dict[int, Values]:
+    """Return the inputs that may say how much of a buffer is in use, which no shape shows."""
+    values = {}
+    for position, (tensor, feed) in enumerate(zip(model.graph.inputs, workload.feeds, strict=True)):
+        if tensor.dtype in INDEX_TYPES and tensor.size <= MOST_VALUES:
+            with feed.path.open("rb") as file:
+                values[position] = tuple(read_tensor(file, feed.dtype, feed.shape).ravel().tolist())
+    return values

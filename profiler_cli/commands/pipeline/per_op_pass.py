@@ -1,0 +1,95 @@
+"""`--per-op`: one more process, with the runtime's profiler on."""
+
+from dataclasses import replace
+from statistics import fmean
+
+from profiler_cli.core.errors import MprofError
+from profiler_cli.core.record import Latency, OperatorPass, Result
+from profiler_cli.core.scratch import scratch_folder
+from profiler_cli.devices.protocol import RunReport, Schedule
+from profiler_cli.graph.ir.model import Model
+from profiler_cli.measure.per_op.onnxruntime_events import check_events
+from profiler_cli.measure.per_op.profile import NoProfileError
+from profiler_cli.measure.per_op.read import read_profile
+from profiler_cli.measure.per_op.table import tabulate
+from profiler_cli.measure.timing.executor import DeviceExecutor, SessionKey
+from profiler_cli.measure.timing.lock import device_lock
+
+_TIMED_MS, _WARMUP_MS = 1000, 500
+_FEWEST_RUNS, _MOST_RUNS = 5, 200
+# An event of onnxruntime's takes about 1 kB, on the device too.
+_MOST_EVENTS = 50_000
+_OTHER_BUILD = "These times are from the Interpreter's build, and the latency from LiteRT's."
+
+
+def with_operators(
+    result: Result, model: Model, operator: DeviceExecutor, task: SessionKey
+) -> Result:
+    """Add each operator's time to a result that has its latency, or else a warning."""
+    try:
+        return replace(result, latency=_with_layers(result, model, operator, task))
+    except MprofError as error:
+        return replace(result, warnings=(*result.warnings, f"--per-op has no times: {error}"))
+
+
+def _with_layers(
+    result: Result, model: Model, operator: DeviceExecutor, task: SessionKey
+) -> Latency:
+    latency, target, info = result.latency, result.target, operator.device.info
+    assert latency is not None
+    assert target is not None
+    if not operator.device.writes_profiles:
+        raise NoProfileError(f"the driver of {info.name} cannot time operators.")
+    if result.static is None:
+        raise NoProfileError("the model's layers could not be read.")
+    with scratch_folder() as scratch:
+        schedule = replace(_schedule(result, task), profile=scratch)
+        with device_lock(info, operator.access.notify):
+            (process,) = operator.run_all(task, [schedule], lambda *_: None)
+        report, runs = process.report, schedule.runs or 0
+        if report.status != "ok":
+            raise NoProfileError(report.error or "the profiled process failed.")
+        profile = read_profile(target.runtime or "", report, scratch, model.graph, runs)
+
+    table, mean_ms = tabulate(model.graph, profile), _mean_ms(report)
+    total_ms = sum(row.mean_ms for row in table.rows)
+    joined_ms = sum(row.mean_ms for row in table.rows if row.members and not row.lump)
+    is_other_build = report.facts.get("runtime", target.runtime) != target.runtime
+    operator_pass = OperatorPass(
+        inferences=runs,
+        mean_ms=mean_ms,
+        slowdown=mean_ms / latency.mean_ms if latency.mean_ms else None,
+        joined_share=joined_ms / total_ms if total_ms else None,
+        notes=profile.notes + (_OTHER_BUILD,) * is_other_build,
+        timeline=table.timeline,
+    )
+    return replace(latency, layers=table.rows, operator_pass=operator_pass)
+
+
+def _schedule(result: Result, task: SessionKey) -> Schedule:
+    """Fix the counts, since a profiler keeps every event from the first inference on."""
+    latency, method, static, target = result.latency, result.method, result.static, result.target
+    assert latency is not None
+    assert method is not None
+    assert static is not None
+    assert target is not None
+    period_ms = max(latency.mean_ms, method.interval_ms or 0, 1e-6)
+    events = sum(layer.repeats or 1 for layer in static.layers) + 2
+    most = max(1, min(_MOST_RUNS, _MOST_EVENTS // (2 * events)))
+    runs = method.runs or max(_FEWEST_RUNS, round(_TIMED_MS / period_ms))
+    warmup = max(1, round(_WARMUP_MS / period_ms)) if method.warmup is None else method.warmup
+    runs, warmup = min(runs, most), min(warmup, most)
+    if target.runtime == "onnxruntime":
+        check_events(events * (1 + warmup + runs))
+    return Schedule(
+        threads=target.threads or task.placement.default_threads,
+        runs=runs,
+        warmup_runs=warmup,
+        interval_s=(method.interval_ms or 0) / 1000,
+        timeout_s=method.timeout_s,
+        max_memory_bytes=method.max_memory_bytes,
+    )
+
+
+def _mean_ms(report: RunReport) -> float:
+    return report.summary.mean_ms if report.summary else fmean(report.samples_ns) / 1e6

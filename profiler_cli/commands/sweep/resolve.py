@@ -1,0 +1,282 @@
+"""The models and devices of a config: found, checked against it, and told apart by hash."""
+
+import contextlib
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from profiler_cli.analysis.hardware.device_files import device_files, find_device_file, name_key
+from profiler_cli.commands.pipeline.find_devices import Finder, open_finder
+from profiler_cli.commands.pipeline.job import OnProgress, place
+from profiler_cli.commands.pipeline.load import environment, open_files
+from profiler_cli.commands.pipeline.plan import profile_all
+from profiler_cli.commands.pipeline.request import EXAM_OPTIONS, Request, parse_request
+from profiler_cli.commands.sweep.axes import Axis, AxisValue, worded_for_config
+from profiler_cli.commands.sweep.config import PointConfig, SweepConfig
+from profiler_cli.commands.sweep.eval_configs import EvalCache
+from profiler_cli.commands.sweep.models import SweepModel, check_names, enter
+from profiler_cli.core.downloads.cache import digest, sha256_of
+from profiler_cli.core.errors import DeviceError, InputError, MprofError, UntrustedError, nearest
+from profiler_cli.core.record import ModelInfo, Result, Status, Target
+from profiler_cli.core.text import as_text
+from profiler_cli.core.version import __version__
+from profiler_cli.devices.driver import (
+    ConnectionOptions,
+    MissingBackendError,
+    RequestedBackend,
+    UnsupportedOptionError,
+    placement_on,
+)
+from profiler_cli.measure.timing.executor import DeviceExecutor
+from profiler_cli.transform.convert.cache import hash_files
+
+_SETUP = ("runner", "accelerator", "cores", "provider_options", "delegate", "allow_software_gpu")
+
+
+@contextlib.contextmanager
+def open_rig(
+    config: SweepConfig, access: ConnectionOptions, python: str | None
+) -> Iterator["ResolvedSweep"]:
+    """Find everything that a config names, or raise an error with the line at fault."""
+    names = list(dict.fromkeys(point.model for point in config.points))
+    with open_files(names, access.notify) as files, open_finder(access) as find:
+        models = {file.name: enter(file, config, access.trust) for file in files}
+        used = {point.device for point in config.points}
+        devices = {
+            str(choice.value): _find(choice, find, is_here=access.scheduler is None)
+            for choice in config.choices("devices")
+            if choice.value in used
+        }
+        exams = EvalCache(config, access.trust)
+        rig = ResolvedSweep(models, devices, exams, {"trust": access.trust, "python": python})
+        rig.check(config)
+        yield rig
+
+
+class ResolvedSweep:
+    """A model that cannot be read, or a device that is not there, costs only its own points."""
+
+    def __init__(
+        self,
+        models: Mapping[str, SweepModel | InputError],
+        devices: Mapping[str, DeviceExecutor | DeviceError],
+        exams: EvalCache,
+        flags: Mapping[str, Any],
+    ) -> None:
+        """`flags` are the options that come from the command, and not from the config."""
+        self._models, self._devices, self._flags = models, devices, flags
+        self._exams, self._stamps = exams, dict[object, str]()
+        # Two files with the same bytes are still two models.
+        seen: Counter[str] = Counter()
+        self._identities = {}
+        for name, model in models.items():
+            own = model.sha256 if isinstance(model, SweepModel) else name
+            seen[own] += 1
+            self._identities[name] = own, seen[own]
+
+    @property
+    def troubles(self) -> list[str]:
+        """Why some points will fail."""
+        found = (*self._models.values(), *self._devices.values())
+        return [str(each) for each in found if isinstance(each, Exception)]
+
+    def check(self, config: SweepConfig) -> None:
+        """Refuse a value that suits no model or no device, since that is a mistake."""
+        models = [each for each in self._models.values() if isinstance(each, SweepModel)]
+        if not models:
+            config.choices("models")[0].place.refuse(self.troubles[0])
+        check_names(config, models)
+        runtimes = {m.runtime_at(point) for m in models for point in _one_of_each_form(config)}
+        self._check_setups(config, runtimes)
+        # A config travels between people, and its reader may not have seen these.
+        for axis in config.axes if not self._flags["trust"] else ():
+            if axis.key == "delegate" or (axis.key == "provider_options" and _names_code(axis)):
+                choice = axis.choices[0]
+                choice.place.refuse(f"{choice.text} may be code. If you trust it, add --trust.")
+
+    def lane(self, point: PointConfig) -> str:
+        """Name the hardware that a point runs on. Devices that share a lock share a lane."""
+        operator = self._devices[point.device]
+        info = operator.device.info if isinstance(operator, DeviceExecutor) else None
+        return info.runs_on or info.identity if info else ""
+
+    def width(self, point: PointConfig) -> int:
+        """Count the units that share the points of a point's device."""
+        operator = self._devices[point.device]
+        return operator.width if isinstance(operator, DeviceExecutor) else 1
+
+    def shares_cpu(self, points: Iterable[PointConfig]) -> bool:
+        """Tell whether, given a point of each lane, one may time this CPU while another works."""
+        found = self._devices.values()
+        is_timed = any(isinstance(each, DeviceExecutor) and each.uses_this_cpu for each in found)
+        return is_timed and sum(map(self.width, points)) > 1
+
+    def key(self, point: PointConfig) -> str:
+        """Hash what a point asks for."""
+        options = dict(point.options) | self._exams.hashes(point)
+        files = options.get("inputs", {})
+        options["inputs"] = {name: sha256_of(Path(path)) for name, path in files.items()}
+        for key in options.keys() & {"calibration", "weights", "delegate"}:
+            options[key] = hash_files([Path(options[key])])
+        return digest([self._identities[point.model], name_key(Path(point.device).name), options])
+
+    def stamp(self, point: PointConfig) -> str | None:
+        """Hash what a point would run on. It is unknown while its device is away."""
+        model, operator = self._models[point.model], self._devices[point.device]
+        if not (isinstance(model, SweepModel) and isinstance(operator, DeviceExecutor)):
+            return None
+        runtime, setup = model.runtime_at(point), _setup(point)
+        if (point.device, runtime, setup) not in self._stamps:
+            device, version = operator.device, None
+            with contextlib.suppress(UnsupportedOptionError, DeviceError):
+                version = device.runtime_version(runtime, placement_on(device, runtime, setup))
+            info = device.info
+            facts = (info.processor, info.os, info.model, info.serial, info.os_build, info.cores)
+            self._stamps[point.device, runtime, setup] = digest([*facts, version, __version__])
+        return self._stamps[point.device, runtime, setup]
+
+    def has_unit_of(self, point: PointConfig, result: Result) -> bool:
+        """Tell whether the lab's unit that gave a result is as it was, or away."""
+        operator, target = self._devices[point.device], result.target
+        return not (
+            isinstance(operator, DeviceExecutor) and target and operator.has_changed_since(target)
+        )
+
+    def has_code_of(self, point: PointConfig, result: Result) -> bool:
+        """Tell whether a function's code is as it was. Only converting it shows what that is."""
+        model = self._models[point.model]
+        if not (
+            isinstance(model, SweepModel) and model.file.kind == "function" and result.conversion
+        ):
+            return True
+        settings = self._settings(point)
+        with (
+            contextlib.suppress(MprofError),
+            model.file.at(settings.request, *settings.recipes) as now,
+        ):
+            return (
+                now.result.conversion is not None
+                and now.result.conversion.source.sha256 == result.conversion.source.sha256
+            )
+        return False
+
+    def run(
+        self,
+        point: PointConfig,
+        key: str,
+        preparing: contextlib.AbstractContextManager[None],
+        report: OnProgress,
+    ) -> list[Result]:
+        """Measure a point. Whatever goes wrong with it becomes its result."""
+        model, operator = self._models[point.model], self._devices[point.device]
+        if isinstance(model, InputError):
+            return [self._failed(point, "failed", model)]
+        if isinstance(operator, DeviceError):
+            return [self._failed(point, "failed", operator)]
+        try:
+            with contextlib.ExitStack() as stack:
+                with preparing:
+                    settings = self._settings(point)
+                    subject = stack.enter_context(
+                        model.file.at(settings.request, *settings.recipes)
+                    )
+                (placed,) = place(subject, operator, settings.setups[0], settings.threads)
+                if placed.refusal:
+                    unsuited = placed.unmeasured(settings.method)
+                    return [replace(unsuited, status="unsupported", error=str(placed.refusal))]
+                results = list(profile_all([placed], settings, report, self._exams.memory))
+            if model.current_sha256() != model.sha256 or self.key(point) != key:
+                raise DeviceError("The model or its input has changed since the sweep began.")
+            return [replace(r, model=replace(r.model, sha256=model.sha256)) for r in results]
+        except InputError as error:
+            cause = error.message if error.model == as_text(point.model) else str(error)
+            status: Status = (
+                "unsupported" if all(map(Path.exists, model.file.source.files)) else "failed"
+            )
+            return [self._failed(point, status, cause[:1].upper() + cause[1:])]
+        except (DeviceError, OSError) as error:
+            return [self._failed(point, "failed", error)]
+
+    def _settings(self, point: PointConfig) -> Request:
+        options = {key: value for key, value in point.options.items() if key not in EXAM_OPTIONS}
+        return parse_request(**options, **self._flags, exam=self._exams.of(point))
+
+    def _failed(self, point: PointConfig, status: Status, error: object) -> Result:
+        model, operator, setup = (
+            self._models[point.model],
+            self._devices[point.device],
+            _setup(point),
+        )
+        form = model.format_at(point) if isinstance(model, SweepModel) else "unknown"
+        batch, threads = point.options.get("batch"), point.options.get("threads")
+        name = operator.device.info.name if isinstance(operator, DeviceExecutor) else point.device
+        batch = batch if isinstance(batch, int) else None
+        return Result(
+            status,
+            str(error),
+            (),
+            ModelInfo(as_text(point.model), form, None, (), ()),
+            target=Target(name, None, setup.accelerator, threads, batch, runner=setup.runner),
+            environment=environment(),
+            conversion=model.undone_conversion(point) if isinstance(model, SweepModel) else None,
+        )
+
+    def _check_setups(self, config: SweepConfig, runtimes: set[str]) -> None:
+        operators = [each for each in self._devices.values() if isinstance(each, DeviceExecutor)]
+        if len(operators) < len(self._devices):
+            return  # the value may be for the device that is away
+        refusals: dict[RequestedBackend, list[UnsupportedOptionError | None]] = {}
+        setups = dict.fromkeys(map(_setup, config.points))
+        for setup, operator, runtime in product(setups, reversed(operators), sorted(runtimes)):
+            try:
+                placement_on(operator.device, runtime, setup)
+                refusals.setdefault(setup, []).append(None)
+            except MissingBackendError:  # the config may be for another machine too
+                refusals.setdefault(setup, []).append(None)
+            except UnsupportedOptionError as error:
+                refusals.setdefault(setup, []).append(error)
+        for key in ("runner", "accelerator", "cores"):
+            for choice in config.choices(key):
+                own = [e for s in setups if getattr(s, key) == choice.value for e in refusals[s]]
+                blamed = [error for error in own if error and error.option == f"--{key}"]
+                if blamed and all(own):
+                    choice.place.refuse(worded_for_config(blamed[0]))
+
+
+def _find(choice: AxisValue, find: Finder, is_here: bool) -> DeviceExecutor | DeviceError:
+    name = str(choice.value)
+    try:
+        return find(name)
+    except UntrustedError:
+        raise
+    except InputError as error:
+        choice.place.refuse(str(error))
+    except DeviceError as error:
+        # A name that nothing knows may still be the serial of a phone that is unplugged.
+        known = ["cpu", "gpu", "android", *(entry.name for entry in device_files())]
+        is_known = name_key(name) == "android" or find_device_file(name)
+        digits = re.findall(r"\d", name)  # a Pixel 5 is no misspelt Pixel 6
+        alike = [each for each in known if re.findall(r"\d", each) == digits]
+        if is_here and not is_known and (meant := nearest(name_key(name), alike)):
+            choice.place.refuse(f'no device matches "{name}". Did you mean "{meant}"?')
+        return error
+
+
+def _names_code(axis: Axis) -> bool:
+    """Providers load libraries, plug-ins and engines by path, and no other option needs one."""
+    is_path = any(
+        re.search(r"[/\\]|\.(so|dll|dylib|xml)\b", choice.text) for choice in axis.choices
+    )
+    return is_path or bool(re.search("lib|path|file|dir", axis.name or "", re.I))
+
+
+def _setup(point: PointConfig) -> RequestedBackend:
+    return parse_request(**{k: v for k, v in point.options.items() if k in _SETUP}).setups[0]
+
+
+def _one_of_each_form(config: SweepConfig) -> Iterable[PointConfig]:
+    return {point.options.get("runtime"): point for point in config.points}.values()

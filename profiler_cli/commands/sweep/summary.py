@@ -1,0 +1,121 @@
+"""The best of a sweep's results, among those that did the same work."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from profiler_cli.analysis import caveats
+from profiler_cli.analysis.budgets import FIGURES, Budget, BudgetMetric
+from profiler_cli.commands.sweep.axes import Axis
+from profiler_cli.commands.sweep.config import SweepConfig
+from profiler_cli.core.record import Ranking, Result, Source, SweepSummary
+from profiler_cli.core.text import as_text
+from profiler_cli.core.units import is_batch_name
+from profiler_cli.report import ranking
+from profiler_cli.report.quality import metrics_of, share_items
+from profiler_cli.report.verdicts import keeps_budgets
+
+_TRUSTED_FIRST: tuple[Source, ...] = ("measured", "emulated", "estimated")
+#: The keys that change what an inference has to do.
+_WORK_KEYS = ("dims", "shapes", "inputs", "signature")
+#: Goals that no size of an input makes easier to meet, as scores are too.
+_SIZELESS_GOALS = ("size", "parameters", "flash")
+
+
+def summarise(config: SweepConfig, results: Sequence[Result], done: int) -> SweepSummary:
+    """Rank the results. An emulated time never competes with a measured one."""
+    sources = {result.latency.source for result in results if result.latency}
+    source = next((each for each in _TRUSTED_FIRST if each in sources), None)
+    timed = {i: r for i, r in enumerate(results) if r.latency and r.latency.source == source}
+    unranked = {i: caveat for i, r in timed.items() if (caveat := _guess(r, config))}
+    broken = {i: reason for i, r in timed.items() if (reason := _broken_outputs(r))}
+    unranked |= broken if len(broken) < len(timed) else {}
+    timed = {i: result for i, result in timed.items() if i not in unranked}
+    axes = [axis for axis in config.axes if axis.key in _WORK_KEYS]
+    groups: dict[tuple[tuple[str, str], ...], dict[int, Result]] = {}
+    for position, result in timed.items():
+        groups.setdefault(tuple(_work(result, axes)), {})[position] = result
+    goal = config.goal
+    spans_groups = bool(goal and (goal in _SIZELESS_GOALS or _figure(goal, results).is_quality))
+    rankings = tuple(
+        _rank(dict(work) if len(groups) > 1 else {}, group, None if spans_groups else goal)
+        for work, group in groups.items()
+    )
+    only = rankings[0] if len(rankings) == 1 else Ranking({}, (), (), (), ())
+    chosen = _choose(goal, timed) if goal and spans_groups else only.best_on_goal
+    return SweepSummary(
+        config=as_text(str(config.path)),
+        points=len(config.points),
+        done=done,
+        seed=config.order_seed,
+        source=source,
+        best_latency=next(iter(only.lowest_latency), None),
+        best_throughput=next(iter(only.highest_throughput), None),
+        pareto=only.pareto,
+        goal=goal,
+        chosen=next(iter(chosen), None),
+        must_pass=config.must_pass,
+        rankings=rankings,
+        unranked=tuple(dict.fromkeys(unranked.values())),
+    )
+
+
+def _guess(result: Result, config: SweepConfig) -> str | None:
+    accepted = config.judge.accepted
+    sizes = None if "defaults" in accepted else caveats.guessed_model(result.model)
+    return sizes or (None if "generated" in accepted else caveats.generated_data(result))
+
+
+def _broken_outputs(result: Result) -> str | None:
+    fractions = result.latency.non_finite_outputs.values() if result.latency else ()
+    is_broken = max(fractions, default=0) > 0.5
+    return f"An output of {result.model.path} is mostly NaN or infinite." if is_broken else None
+
+
+def _work(result: Result, axes: Sequence[Axis]) -> Iterator[tuple[str, str]]:
+    """Yield the settings that decide a result's work, as far as its model follows them."""
+    settings = result.point.settings if result.point else {}
+    sizes = {str(size) for tensor in result.model.inputs for size in tensor.shape or ()}
+    batch = str(result.target and result.target.batch)
+    for axis in axes:
+        value = settings.get(axis.title, axis.choices[0].text)
+        if axis.key != "dims":
+            yield axis.title, value
+        elif not (is_batch_name(axis.name or "") and value == batch):
+            follows = axis.name in result.model.dims or value in sizes
+            yield axis.title, value if follows else "the model's own"
+
+
+def _rank(work: dict[str, str], group: Mapping[int, Result], goal: str | None) -> Ranking:
+    times = {i: ranking.by_latency(result) for i, result in group.items()}
+    rates = {i: ranking.by_throughput(result) for i, result in group.items()}
+    front = ranking.pareto_front({i: (times[i], rates[i]) for i in group})
+    order = (*front, *group)  # of two that are equal, the one on the front leads
+    return Ranking(
+        work=work,
+        lowest_latency=tuple(ranking.leaders({i: times[i] for i in order})),
+        highest_throughput=tuple(ranking.leaders({i: rates[i] for i in order})),
+        pareto=tuple(front),
+        best_on_goal=_choose(goal, group) if goal else (),
+    )
+
+
+def _figure(goal: str, results: Sequence[Result]) -> BudgetMetric:
+    metric = next((each for each in metrics_of(results) if each.name.lower() == goal), None)
+    is_minimum = metric is None or metric.better == "higher"
+    return FIGURES.get(goal) or Budget(goal, 0, own_minimum=is_minimum).figure
+
+
+def _choose(goal: str, group: Mapping[int, Result]) -> tuple[int, ...]:
+    """Of results that are equal on the goal, the fastest comes first."""
+    figure, standings = _figure(goal, list(group.values())), {}
+    for position in sorted(group, key=lambda i: ranking.by_latency(group[i])):
+        result = group[position]
+        if keeps_budgets(result) and (value := figure.of(result)) is not None:
+            if figure.unit == "per_s":
+                standings[position] = ranking.by_throughput(result)
+            elif figure.unit == "ms":
+                standings[position] = ranking.by_time(result, value)
+            else:
+                standings[position] = ranking.by_value(value, figure.at_least, None)
+    if figure.is_quality and not share_items(group[i] for i in standings):
+        return ()
+    return tuple(ranking.leaders(standings))

@@ -1,0 +1,1 @@
+"""What every other package builds on: the record, options, errors, units and the cache."""

@@ -1,0 +1,123 @@
+"""Write files so that a failure never leaves half of one."""
+
+import itertools
+import os
+import re
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from profiler_cli.core.errors import InputError
+from profiler_cli.core.file_guard import note_inputs, note_output
+
+#: The record in a sweep's folder.
+SWEEP_RECORD, SWEEP_JOURNAL = "results.json", "points.jsonl"
+_LONGEST_NAME = 120
+
+
+def check_writable(path: Path, sources: Iterable[Path] = ()) -> None:
+    """Refuse a file that cannot be written, that the command reads, or that a person wrote.
+
+    `sources` are inputs that are known before they are read.
+    """
+    try:
+        note_inputs(file_around(source) or source for source in sources)
+        if path.is_dir():
+            raise InputError(f"Cannot write {path}: it is a folder. Name a file in it.")
+        note_output(path)
+        if path.exists() and not os.access(path, os.W_OK):
+            raise InputError(f"Cannot write {path}: it is read-only. Choose another name.")
+        if not is_stream(path):
+            if not path.resolve().parent.is_dir():
+                raise InputError(
+                    f"Cannot write {path}: there is no folder {path.parent}. Create it first."
+                )
+            _try_writing(path)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
+
+
+def file_around(path: Path) -> Path | None:
+    """Return the file that a path goes on past, as it does to name a model in a bundle."""
+    return next((parent for parent in path.parents if os.path.isfile(parent)), None)  # noqa: PTH113
+
+
+def check_folder(folder: Path) -> None:
+    """Refuse a folder that files cannot be written to. It need not be there yet."""
+    try:
+        nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
+        if not nearest.is_dir():
+            raise InputError(f"Cannot write to {folder}: {nearest} is no folder. Choose another.")
+        _try_writing(nearest / "file")
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another.") from error
+
+
+def folder_names(titles: Iterable[str]) -> list[str]:
+    """Turn titles into names that any file system takes, and that differ even in one case."""
+    names: dict[str, str] = {}
+    for title in titles:
+        words = re.sub(r"[^A-Za-z0-9.-]+", "_", title).strip("_.-")
+        name = stem = words[:_LONGEST_NAME] or "model"
+        for number in itertools.count(2):
+            if name.lower() not in names:
+                break
+            name = f"{stem}_{number}"
+        names[name.lower()] = name
+    return list(names.values())
+
+
+def refuse_report_name(model: Path) -> None:
+    """Catch an `-o` that was meant for the report, on a command that writes a model."""
+    if model.suffix.lower() in (".json", ".csv", ".md", ".html", ".xml"):
+        raise InputError(f"-o names the model to write. For a report, add --save {model}.")
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    """Write beside the file, then take its place."""
+    data = content.encode() if isinstance(content, str) else content
+    try:
+        note_output(path)
+        if is_stream(path):
+            path.write_bytes(data)
+            return
+        draft = _draft_of(path)
+        try:
+            with draft.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            if path.exists():
+                shutil.copymode(path, draft)
+            draft.replace(path.resolve())
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def write_in_folder(path: Path, content: str | bytes) -> None:
+    """Do the same, after making the folders that lead to the file."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot create {path.parent}: {error.strerror}.") from error
+    write_atomically(path, content)
+
+
+def is_stream(path: Path) -> bool:
+    """Tell a pipe or a device such as /dev/null, which is written to once and never replaced."""
+    return path.exists() and not path.is_file()
+
+
+def _try_writing(path: Path) -> None:
+    draft = _draft_of(path)
+    try:
+        draft.touch()
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _draft_of(path: Path) -> Path:
+    # Not the process id, which two containers that share a folder may both have.
+    return path.resolve().with_name(f".mprof-{os.urandom(6).hex()}.tmp")

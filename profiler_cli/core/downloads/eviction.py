@@ -1,0 +1,203 @@
+"""List the cache's entries, and remove those that are old or too many, but never one in use."""
+
+import atexit
+import contextlib
+import functools
+import os
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from profiler_cli.core.errors import InputError
+from profiler_cli.core.paths import cache_folder
+from profiler_cli.core.scratch import live_folders, scratch_folder
+from profiler_cli.core.units import parse_bytes, parse_number
+
+#: The suffix of the empty file beside an entry, whose time is that of the entry's last use.
+USED = ".used"
+_FOLDER, _LIST = "in-use", "entries"
+# The lock is held only to write a line, or to rename some folders.
+_PATIENCE_S = 10
+
+
+class Lease:
+    """Some entries, which stay in the cache until `close` or the end of the process."""
+
+    def __init__(self, cache: Path) -> None:
+        self._cache, self._stack = cache, contextlib.ExitStack()
+        self._list: Path | None = None
+        self._entries: set[Path] = set()
+
+    def add(self, entry: Path) -> None:
+        """Keep an entry, which need not be there yet."""
+        # Nothing is removed from a cache that cannot be written to.
+        with contextlib.suppress(OSError):
+            if entry not in self._entries:
+                with _lock(self._cache):
+                    if self._list is None:
+                        folder = scratch_folder(self._cache / _FOLDER)
+                        self._list = self._stack.enter_context(folder) / _LIST
+                    with self._list.open("ab") as file:
+                        file.write(os.fsencode(entry.relative_to(self._cache)) + b"\n")
+                self._entries.add(entry)
+            Path(f"{entry}{USED}").touch()
+
+    def close(self) -> None:
+        """Let the entries go."""
+        self._stack.close()
+
+
+def lease(entry: Path) -> bool:
+    """Keep an entry for as long as this process lives, and tell whether it is there."""
+    if entry.is_dir():
+        _of_process(cache_folder()).add(entry)
+    return entry.is_dir()  # it may have gone just before the lease
+
+
+@contextlib.contextmanager
+def leased(cache: Path) -> Iterator[set[Path]]:
+    """Give the entries that are in use. No lease on another is taken until the block ends."""
+    with _lock(cache):
+        names: list[bytes] = []
+        for folder in live_folders(cache / _FOLDER):
+            with contextlib.suppress(FileNotFoundError):
+                names += (folder / _LIST).read_bytes().splitlines()
+        yield {cache / os.fsdecode(name) for name in names}
+
+
+@functools.cache
+def _of_process(cache: Path) -> Lease:
+    own = Lease(cache)
+    atexit.register(own.close)
+    return own
+
+
+def _lock(cache: Path) -> FileLock:
+    (cache / _FOLDER).mkdir(parents=True, exist_ok=True)
+    return FileLock(cache / _FOLDER / "lock", timeout=_PATIENCE_S)
+
+
+#: The folder of each kind of entry. `tools` are downloads and programs, at the cache's top.
+KINDS = {
+    "environments": "environments",
+    "tools": "",
+    "conversions": "conversions",
+    "firmware": "firmware",
+    "lab": "lab",
+    "hashes": "hashes",
+}
+DRAFT = ".draft"
+DAY_S = 24 * 3600
+_FETCHED = ("environments", "tools")
+#: An entry's name, and what the files beside it add to that.
+_PARTS = re.compile(r"(.+?)(\.draft|\.used|\.next\.lock|\.lock|\.lock\.held-by-\d+)?")
+_OWN_NAME = re.compile(r"([0-9a-f]{16}){1,4}|.+-c?py.+-[0-9a-f]{8}")
+
+
+@dataclass(frozen=True, slots=True)
+class CacheEntry:
+    """One download, environment, conversion or the like."""
+
+    kind: str
+    path: Path
+    #: All that belongs to it. A command that failed or was killed leaves some without the rest.
+    parts: tuple[Path, ...]
+    size_bytes: int
+    used_s: float
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it was finished."""
+        return self.path in self.parts
+
+
+def limits() -> tuple[float, int]:
+    """Return the most days that an entry may lie unused, and the most bytes of all together."""
+    days = _setting("MPROF_CACHE_DAYS", "30", parse_number)
+    return days, int(_setting("MPROF_CACHE_SIZE", "20GiB", parse_bytes))
+
+
+def is_offline() -> bool:
+    """Tell whether MPROF_OFFLINE forbids fetching."""
+    return os.environ.get("MPROF_OFFLINE", "").strip().lower() not in ("", "0", "false", "no")
+
+
+def entries() -> list[CacheEntry]:
+    """List what mprof has put in the cache, with the longest unused first."""
+    found = (entry for kind in KINDS for entry in _entries_of(kind))
+    return sorted(found, key=lambda entry: entry.used_s)
+
+
+def evict() -> None:
+    """Bring the cache within its limits. Offline, what was fetched stays: it cannot be replaced."""
+    days, most_bytes = limits()
+
+    def choose(idle: Sequence[CacheEntry]) -> Iterator[CacheEntry]:
+        size_bytes = sum(entry.size_bytes for entry in every)
+        for entry in sorted(idle, key=lambda entry: entry.is_whole):
+            is_due = entry.used_s < time.time() - days * DAY_S or size_bytes > most_bytes
+            if not entry.is_whole or (is_due and not (is_offline() and entry.kind in _FETCHED)):
+                size_bytes -= entry.size_bytes
+                yield entry
+
+    with contextlib.suppress(OSError):  # the command's own work does not depend on it
+        every = entries()
+        remove(every, lambda idle: list(choose(idle)))
+
+
+def remove(
+    among: Sequence[CacheEntry],
+    choose: Callable[[Sequence[CacheEntry]], Sequence[CacheEntry]] = list,
+) -> list[CacheEntry]:
+    """Remove what `choose` picks from the entries that are not in use, and return those."""
+    cache, removed = cache_folder(), list[CacheEntry]()
+    # Deleting gigabytes is slow, and an entry is whole or absent, so each is renamed first.
+    with contextlib.ExitStack() as deleting, leased(cache) as busy:
+        for entry in choose([each for each in among if each.path not in busy]):
+            lock = Path(f"{entry.path}.lock")  # whoever is making the entry holds it
+            with contextlib.suppress(Timeout), FileLock(lock, timeout=0):
+                trash = deleting.enter_context(scratch_folder(entry.path.parent))
+                for part in set(entry.parts) - {lock}:
+                    with contextlib.suppress(FileNotFoundError):
+                        part.rename(trash / part.name)
+                with contextlib.suppress(OSError):  # on Windows, filelock removes it
+                    lock.unlink()
+                removed.append(entry)
+    return removed
+
+
+def _entries_of(kind: str) -> Iterator[CacheEntry]:
+    """MPROF_CACHE may hold the user's own files too, and a link leads to another's."""
+    folder, groups = cache_folder() / KINDS[kind], dict[str, list[Path]]()
+    if not folder.is_dir() or (KINDS[kind] and folder.is_symlink()):
+        return
+    for path in folder.iterdir():
+        if not path.is_symlink() and (match := _PARTS.fullmatch(path.name)):
+            groups.setdefault(match[1], []).append(path)
+    for name, parts in groups.items():
+        suffixes = {part.name.removeprefix(name) for part in parts}
+        is_marked = USED in suffixes or {DRAFT, ".lock"} <= suffixes
+        if is_marked or (KINDS[kind] and _OWN_NAME.fullmatch(name)):
+            with contextlib.suppress(FileNotFoundError):  # another process has removed it
+                times = {part: part.stat().st_mtime for part in parts}
+                size_bytes = sum(_size(part, time_s) for part, time_s in times.items())
+                used_s = times.get(folder / f"{name}{USED}", max(times.values()))
+                yield CacheEntry(kind, folder / name, tuple(parts), size_bytes, used_s)
+
+
+@functools.cache
+def _size(path: Path, changed_s: float) -> int:
+    """An environment has tens of thousands of files, and a sweep adds entry after entry."""
+    files = [Path(top, name) for top, _, names in os.walk(path) for name in names]
+    return sum(file.lstat().st_size for file in (files if path.is_dir() else [path]))
+
+
+def _setting(name: str, default: str, parse: Callable[[str], float]) -> float:
+    try:
+        return parse(os.environ.get(name) or default)
+    except ValueError as error:
+        raise InputError(f"{name} is not valid. Set it as in {name}={default}.") from error

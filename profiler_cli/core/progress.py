@@ -1,0 +1,57 @@
+"""How commands and their slow steps report progress."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+#: Told what is being done or waited for, and the share of it that is behind, if that is known.
+Notify = Callable[[str, float | None], None]
+
+
+class _WaitLabel(str):
+    """A label that also carries what is being waited for."""
+
+    what: str
+
+
+def waiting_for(what: str) -> str:
+    """Return the label of a wait, which `awaited` tells from a label of work."""
+    label = _WaitLabel(f"Waiting for {what}")
+    label.what = what
+    return label
+
+
+def awaited(label: str) -> str | None:
+    """Return what a label waits for, if `waiting_for` made it."""
+    return label.what if isinstance(label, _WaitLabel) else None
+
+
+def ignore(label: str, fraction: float | None) -> None:
+    """Tell nobody."""
+
+
+class Progress(NamedTuple):
+    """How far the work has come: a `label` to show, and the `fraction` that is done, 0 to 1.
+
+    A download or a push has a `step_fraction` of its own.
+    """
+
+    label: str
+    fraction: float
+    step_fraction: float | None = None
+
+
+class Reporter:
+    """Joins the whole work's progress and a slow step's into one callback."""
+
+    def __init__(self, on_progress: Callable[[Progress], None] | None) -> None:
+        self._on_progress, self._fraction = on_progress, 0.0
+
+    def advance(self, label: str, fraction: float) -> None:
+        """Report on the whole."""
+        self._fraction = fraction
+        self.notify(label, None)
+
+    def notify(self, label: str, step_fraction: float | None) -> None:
+        """Report on a step."""
+        if self._on_progress:
+            self._on_progress(Progress(label, self._fraction, step_fraction))

@@ -1,0 +1,251 @@
+"""The record: what every command finds, and the only thing that reports read.
+
+The names here are the JSON field names, so they never change. A field that is added needs a
+default, so that older files still open. `scripts/docs` makes the JSON Schema from this package.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from profiler_cli.core.record.conversions import Conversion, Export, Original, Proof
+from profiler_cli.core.record.costs import (
+    InexactNode,
+    Layer,
+    LayerWeights,
+    ModelInfo,
+    OperatorTotal,
+    Rewrite,
+    Static,
+    TensorInfo,
+    Totals,
+    WeightFigures,
+)
+from profiler_cli.core.record.estimates import (
+    Calibrated,
+    Estimate,
+    LayerEstimate,
+    Limit,
+    ScalingPoint,
+    Training,
+    TrainingLayer,
+    TrainingMemory,
+    TrainingNetwork,
+    TrainingTransfer,
+)
+from profiler_cli.core.record.operators import LayerTime, OperatorPass
+from profiler_cli.core.record.plans import (
+    Alternative,
+    EngineCheck,
+    Fit,
+    Memory,
+    MicroArena,
+    Needs,
+    PlacedBuffer,
+    Reordering,
+    SplitStage,
+    Step,
+    TileAxes,
+)
+from profiler_cli.core.record.quality import Evaluation, Metric
+from profiler_cli.core.record.timings import (
+    BatchSearch,
+    BatchTrial,
+    Conditions,
+    Copies,
+    Energy,
+    Footprint,
+    Latency,
+    Method,
+    ProcessSummary,
+    Share,
+    Source,
+    Status,
+    Target,
+)
+from profiler_cli.core.record.verdicts import (
+    BudgetVerdict,
+    Comparison,
+    Gate,
+    LatencyRatio,
+    MustPass,
+    OutputDifference,
+    Ranking,
+    Scope,
+    SweepPoint,
+    SweepSummary,
+    Unit,
+    Verdict,
+)
+
+__all__ = [
+    "FORMAT_VERSION",
+    "Alternative",
+    "BatchSearch",
+    "BatchTrial",
+    "BudgetVerdict",
+    "Calibrated",
+    "Comparison",
+    "Conditions",
+    "Conversion",
+    "Copies",
+    "Energy",
+    "EngineCheck",
+    "Environment",
+    "Estimate",
+    "Evaluation",
+    "Export",
+    "Fit",
+    "Footprint",
+    "Gate",
+    "InexactNode",
+    "Latency",
+    "LatencyRatio",
+    "Layer",
+    "LayerEstimate",
+    "LayerTime",
+    "LayerWeights",
+    "Limit",
+    "Memory",
+    "Method",
+    "Metric",
+    "MicroArena",
+    "ModelInfo",
+    "MustPass",
+    "Needs",
+    "OperatorPass",
+    "OperatorTotal",
+    "Original",
+    "OutputDifference",
+    "PlacedBuffer",
+    "ProcessSummary",
+    "Proof",
+    "Ranking",
+    "Record",
+    "Reordering",
+    "Result",
+    "Rewrite",
+    "ScalingPoint",
+    "Scope",
+    "Share",
+    "Source",
+    "SplitStage",
+    "Static",
+    "Status",
+    "Step",
+    "SweepPoint",
+    "SweepSummary",
+    "Target",
+    "TensorInfo",
+    "TileAxes",
+    "Totals",
+    "Training",
+    "TrainingLayer",
+    "TrainingMemory",
+    "TrainingNetwork",
+    "TrainingTransfer",
+    "Unit",
+    "Verdict",
+    "WeightFigures",
+]
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Environment:
+    """The machine that ran mprof."""
+
+    time: str
+    """When the result was made, in ISO 8601 and UTC."""
+    os: str
+    """The operating system and architecture."""
+    cpu: str | None
+    """The CPU model."""
+    versions: dict[str, str]
+    """The versions of mprof and Python."""
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """One model under one setting. A section that does not apply is absent from the JSON."""
+
+    status: Status
+    """Whether the run gave its figures."""
+    error: str | None
+    """What went wrong, when the status is not `ok`."""
+    warnings: tuple[str, ...]
+    """What to know before trusting the figures."""
+    model: ModelInfo
+    """The model."""
+    static: Static | None = None
+    """Its cost."""
+    target: Target | None = None
+    """Where it ran."""
+    method: Method | None = None
+    """How it was timed."""
+    latency: Latency | None = None
+    """How fast it ran."""
+    footprint: Footprint | None = None
+    """The memory that it took."""
+    environment: Environment | None = None
+    """The machine that ran mprof."""
+    budgets: tuple[BudgetVerdict, ...] | None = None
+    """How it stands against each budget."""
+    batch_search: BatchSearch | None = None
+    """The search that chose its batch."""
+    point: SweepPoint | None = None
+    """Its place in a sweep."""
+    conversion: Conversion | None = None
+    """How the model came from another, and whether it computes the same."""
+    memory: Memory | None = None
+    """The plan of its activations."""
+    fit: Fit | None = None
+    """How it was rewritten to need less RAM."""
+    export: Export | None = None
+    """The C that it was compiled to."""
+    energy: Energy | None = None
+    """The energy that it used."""
+    estimate: Estimate | None = None
+    """What `estimate` expects of it, layer by layer."""
+    training: Training | None = None
+    """What `estimate --training` expects."""
+    quality: dict[str, float | None] | None = None
+    """How right its outputs are, by metric. The first is the main one."""
+    evaluation: Evaluation | None = None
+    """How that was found."""
+    weights: WeightFigures | None = None
+    """What `inspect --weights` found in the weights."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Record:
+    """The results of one command."""
+
+    format_version: int = FORMAT_VERSION
+    """The version of this layout."""
+    results: tuple[Result, ...]
+    """One for each model, device and thread count, in that order."""
+    comparisons: tuple[Comparison, ...] | None = None
+    """What `compare` found. Absent otherwise."""
+    sweep: SweepSummary | None = None
+    """What `sweep` found. Absent otherwise."""
+    calibrations: tuple[Calibrated, ...] | None = None
+    """What `calibrate` fitted. Absent otherwise."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return what `--format json` prints, as plain lists and dictionaries."""
+        plain: dict[str, Any] = _plain(self)
+        return plain
+
+
+def _plain(value: Any) -> Any:
+    if value is None or isinstance(value, (int, float, str)):
+        return value
+    if isinstance(value, tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict):
+        return dict(value)
+    fields = {name: _plain(getattr(value, name)) for name in value.__slots__}
+    if isinstance(value, (Result, Record)):
+        return {name: item for name, item in fields.items() if item is not None or name == "error"}
+    return fields

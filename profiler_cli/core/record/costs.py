@@ -1,0 +1,251 @@
+"""The sections of the record that need no device."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from profiler_cli.core.units import is_batch_name
+
+
+@dataclass(frozen=True, slots=True)
+class LayerWeights:
+    """What one layer's weights hold."""
+
+    name: str
+    """The layer, as in `static`."""
+    op: str
+    """Its operator."""
+    values: int | None
+    """The values of its kernels and lookup tables, shared ones included. A bias is neither."""
+    zeros: int | None
+    """Those that are zero, or at their zero point."""
+    sparsity: float | None
+    """`zeros` over `values`, from 0 to 1. Null too for a layer with no kernel or table."""
+    weight_bytes: int | None
+    """As in `static`: all its weights that no earlier layer uses."""
+    compressed_bytes: int | None
+    """Those bytes, compressed."""
+    macs: int | None
+    """As in `static`."""
+    macs_left: int | None
+    """Those whose weight is not zero. It is a count, and no promise of speed."""
+    reason: str | None = None
+    """Why a figure could not be worked out."""
+
+
+@dataclass(frozen=True, slots=True)
+class WeightFigures:
+    """What the weights hold. `static.totals` says how to read the totals."""
+
+    values: int | None
+    """The values of all kernels and lookup tables. A shared one counts once."""
+    zeros: int | None
+    """Those that are zero, or at their zero point."""
+    sparsity: float | None
+    """`zeros` over `values`, from 0 to 1."""
+    weight_bytes: int | None
+    """As in `static`."""
+    compressed_bytes: int | None
+    """Those bytes, with each tensor compressed on its own."""
+    compressor: str
+    """What compressed them."""
+    macs: int | None
+    """As in `static`."""
+    macs_left: int | None
+    """Those whose weight is not zero. It is a count, and no promise of speed."""
+    layers: tuple[LayerWeights, ...]
+    """One for each of `static.layers`, in the same order."""
+    reason: str | None = None
+    """Why a figure could not be worked out, for the first such figure."""
+
+
+Totals = Literal["exact", "observed", "upper_bound", "partial"]
+
+
+@dataclass(frozen=True, slots=True)
+class TensorInfo:
+    """An input or output of a model or a layer."""
+
+    name: str
+    """Its name in the model file."""
+    shape: tuple[int | None, ...] | None
+    """Its dimensions. One that depends on data is null, and so is a shape of unknown rank."""
+    dtype: str | None
+    """Its element type, such as `float32` or `int8`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Rewrite:
+    """How a copy of a model with fixed shapes came to have others."""
+
+    exported_inputs: tuple[TensorInfo, ...]
+    """The inputs as the file has them."""
+    edited_nodes: tuple[str, ...]
+    """The nodes whose constants or attributes were changed."""
+    checked_batch: int | None
+    """The batch that gave the same outputs as its items one by one. Null if none was run."""
+
+
+@dataclass(frozen=True, slots=True)
+class ModelInfo:
+    """The model, at the input shapes that were counted and run."""
+
+    path: str
+    """The file or the built-in example, as it was named. A bundle's model is `BUNDLE/MODEL`."""
+    format: str
+    """`onnx`, `tflite` or `ort`, by the file's content, or `csv` for a packing problem."""
+    file_bytes: int | None
+    """The size on disk, external weight files included. Null when one of those is missing, and
+    in a result made from a log."""
+    inputs: tuple[TensorInfo, ...]
+    """What it takes."""
+    outputs: tuple[TensorInfo, ...]
+    """What it returns."""
+    dims: dict[str, int] = field(default_factory=dict)
+    """The value of each named dimension."""
+    defaulted_dims: tuple[str, ...] = ()
+    """The dynamic dimensions that nothing decides. Each is 1, or 0 for a cache's length."""
+    signature: str | None = None
+    """The TFLite signature that was counted and run."""
+    rewrite: Rewrite | None = None
+    """Present when the figures are those of a rewritten copy."""
+    sha256: str | None = None
+    """In a sweep, the file's hash. With external weights, the hash of all the files' hashes."""
+    varied_sizes: dict[str, int] = field(default_factory=dict)
+    """This result's size from each list that was given: `batch`, or a dimension by its name."""
+    guessed_dims: dict[str, str] = field(default_factory=dict)
+    """Those of `defaulted_dims` that are no batch, each with the flag that sets it."""
+    random_calibration: bool = False
+    """Whether the file says that generated inputs set its int8 ranges, for timing only."""
+    other_guesses: tuple[str, ...] = ()
+    """What else mprof had to guess: which signature is meant, or how a rewritten copy scales."""
+    bundle_bytes: int | None = None
+    """The size on disk of the bundle that holds it, when the whole bundle was named."""
+
+    def __post_init__(self) -> None:
+        """Fill `guessed_dims` in a record from a release that lacked the field."""
+        for name in () if self.guessed_dims else self.defaulted_dims:
+            if not (name.endswith("[0]") or is_batch_name(name)):
+                self.guessed_dims[name] = "--shape" if name.endswith("]") else f"--dim {name}=N"
+
+
+@dataclass(frozen=True, slots=True)
+class Layer:
+    """One operator that runs in an inference."""
+
+    name: str
+    """The node's name, or else its first output's. In a subgraph, its parent's name comes first."""
+    op: str
+    """The operator, as the file names it."""
+    macs: int | None
+    """Multiply-accumulates, over all repeats."""
+    flops: int | None
+    """Arithmetic operations, over all repeats."""
+    outputs: tuple[TensorInfo, ...] = ()
+    """What it writes."""
+    parameters: int | None = None
+    """The weights that no earlier layer uses, so that the layers add up to the model."""
+    weight_bytes: int | None = None
+    """The stored size of those weights."""
+    bytes_read: int | None = None
+    """Activations, state and weights read, over all repeats."""
+    bytes_written: int | None = None
+    """Outputs written, over all repeats."""
+    flops_per_byte: float | None = None
+    """Arithmetic intensity: FLOPs for each byte read or written."""
+    live_bytes: int | None = None
+    """The activations that are alive while it runs."""
+    repeats: int | None = 1
+    """How often it runs. Null in a loop of unknown length, where one pass is counted."""
+    depth: int = 0
+    """The subgraphs that it lies within. A subgraph's layers come just before their parent."""
+    alias: str | None = None
+    """Model Explorer's id for its node, if its name is missing or repeated, or it is a part of an
+    ONNX function. Null in a subgraph."""
+
+
+@dataclass(frozen=True, slots=True)
+class OperatorTotal:
+    """The sum over the layers of one operator type. A sum is null when one of its terms is."""
+
+    op: str
+    """The operator."""
+    layers: int
+    """How many layers have it."""
+    parameters: int | None
+    """Their weights."""
+    weight_bytes: int | None
+    """The stored size of their weights."""
+    macs: int | None
+    """Their multiply-accumulates."""
+    flops: int | None
+    """Their arithmetic operations."""
+    bytes_read: int | None
+    """What they read."""
+    bytes_written: int | None
+    """What they write."""
+    flops_per_byte: float | None
+    """Their arithmetic intensity."""
+    live_bytes: int | None
+    """The most activations alive while one of them runs."""
+
+
+@dataclass(frozen=True, slots=True)
+class InexactNode:
+    """A node that keeps the totals from being exact."""
+
+    name: str
+    """The layer's name."""
+    op: str
+    """Its operator."""
+    effect: Totals
+    """What it makes of the totals: `upper_bound` or `partial`."""
+    reason: str
+    """Why."""
+
+
+@dataclass(frozen=True, slots=True)
+class Static:
+    """What one inference costs, worked out from the file with no device."""
+
+    parameters: int | None
+    """The elements of all weights. A shared weight counts once. Null when a layer keeps its weights
+    in a compiled blob, or takes them from the model's inputs."""
+    weight_bytes: int | None
+    """The stored size of the weights."""
+    macs: int | None
+    """Multiply-accumulates of convolutions, matrix products and recurrent cells."""
+    flops: int | None
+    """Twice the MACs, plus all other arithmetic."""
+    bytes_read: int | None
+    """What the layers read, with no fusion and no cache."""
+    bytes_written: int | None
+    """What the layers write."""
+    peak_live_bytes: int | None
+    """The most activation bytes alive at one step: the lower bound on activation memory."""
+    arena_bytes: int | None
+    """The height of a real placement of the activations, 16-byte aligned."""
+    no_reuse_bytes: int | None
+    """The sum of all activations: the upper bound."""
+    exact: bool
+    """False when an operator is unknown, or a shape or a trip count depends on data."""
+    layers: tuple[Layer, ...]
+    """The layers, in the order in which they run."""
+    totals: Totals = "exact"
+    """How to read the totals. `partial` ones leave out whatever is unknown. `observed` ones are
+    counted from the shapes, branches and trip counts of an untimed run on the timed inputs."""
+    inexact_nodes: tuple[InexactNode, ...] = ()
+    """The nodes that make the totals partial, or an upper bound."""
+    trainable_parameters: int | None = None
+    """Parameters without running statistics, quantization constants and lone scalars."""
+    state_bytes: int | None = None
+    """State that lasts between inferences, apart from the three activation figures."""
+    flops_per_byte: float | None = None
+    """Arithmetic intensity of the whole model."""
+    working_set_bytes: int | None = None
+    """The most that one layer reads and writes in one pass: the cache that the model wants."""
+    working_set_layer: str | None = None
+    """That layer."""
+    operators: tuple[OperatorTotal, ...] = ()
+    """The totals by operator type, costliest first."""
+    data_dependent_layer: str | None = None
+    """A layer whose work the inputs' values decide, such as a branch or a search for boxes."""

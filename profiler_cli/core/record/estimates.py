@@ -1,0 +1,266 @@
+"""The sections of the record that `estimate` and `calibrate` give."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from profiler_cli.core.record.timings import Source
+
+
+@dataclass(frozen=True, slots=True)
+class TrainingLayer:
+    """One layer's part in a step. Its times are null when its work is unknown."""
+
+    name: str
+    """The layer's name. Of several that a framework runs as one, the first one's."""
+    op: str
+    """Its operator."""
+    device: str
+    """Where it runs."""
+    parameters: int
+    """The trained weights that no earlier layer uses."""
+    forward_ms: float | None
+    """The forward pass."""
+    backward_data_ms: float | None
+    """The gradients of its inputs."""
+    backward_weights_ms: float | None
+    """The gradients of its weights."""
+    update_ms: float
+    """The optimizer's work on its weights."""
+    kept_bytes: int
+    """The activations that it keeps for the backward pass, and that no earlier layer keeps."""
+
+
+@dataclass(frozen=True, slots=True)
+class TrainingMemory:
+    """What one device holds during a step, without the framework's own needs."""
+
+    device: str
+    """Its name."""
+    weight_bytes: int
+    """The weights. Under a 16-bit type, with their float32 originals."""
+    gradient_bytes: int
+    """The weights' gradients."""
+    optimizer_bytes: int
+    """The optimizer's state."""
+    activation_bytes: int
+    """The activations that are kept for the backward pass."""
+    working_bytes: int
+    """The most that one layer needs besides, for the gradients of its outputs and inputs."""
+    total_bytes: int
+    """The sum of those five."""
+    capacity_bytes: int | None
+    """The device's memory. Null when its file gives none."""
+    largest_batch: int | None
+    """The largest batch that fits, or 0 if none does. Null when that cannot be told."""
+
+
+@dataclass(frozen=True, slots=True)
+class TrainingTransfer:
+    """A tensor that goes from one device to another."""
+
+    tensor: str
+    """Its name."""
+    sender: str
+    """The device that computes it."""
+    receiver: str
+    """The device that reads it."""
+    moved_bytes: int
+    """Its size, and that of its gradient, which goes back."""
+    time_ms: float
+    """The time of both."""
+
+
+@dataclass(frozen=True, slots=True)
+class TrainingNetwork:
+    """The link between devices."""
+
+    name: str
+    """Its name or its rate, as it was given."""
+    bytes_per_s: float
+    """Its peak rate, each way."""
+    share: float
+    """The part of that rate that is taken to be reached, from 0 to 1."""
+
+
+@dataclass(frozen=True, slots=True)
+class ScalingPoint:
+    """A step on some workers that each train a copy of the model."""
+
+    workers: int
+    """How many there are."""
+    exchange: str
+    """How they sum their gradients: `one-to-all`, `tree`, `butterfly` or `ring`."""
+    batch: int
+    """The samples of one step, over all workers."""
+    worker_batch: int
+    """Those of the busiest worker."""
+    compute_ms: float
+    """That worker's step without the exchange."""
+    exchange_ms: float
+    """The exchange, which overlaps with nothing."""
+    step_ms: float
+    """The sum of the two."""
+    samples_per_s: float
+    """The throughput."""
+    speedup: float
+    """The throughput over that of one worker."""
+    epoch_s: float | None
+    """One pass over the data set. Null when its size was not given."""
+    fits: bool | None
+    """Whether a worker's batch fits in its memory. Null when that cannot be told."""
+
+
+@dataclass(frozen=True, slots=True)
+class Training:
+    """One training step on one worker, and how it scales to more."""
+
+    source: Literal["estimated"]
+    """Always `estimated`."""
+    batch: int
+    """The samples of one step."""
+    dtype: str
+    """The type that it computes in."""
+    optimizer: str
+    """`sgd`, `momentum` or `adam`."""
+    parameters: int
+    """The weights that are trained."""
+    forward_ms: float
+    """The forward pass."""
+    backward_data_ms: float
+    """The gradients of the activations."""
+    backward_weights_ms: float
+    """The gradients of the weights."""
+    update_ms: float
+    """The optimizer's update."""
+    transfer_ms: float
+    """The transfers between the devices that layers are assigned to."""
+    step_ms: float
+    """The expected time of a step: the sum of those five."""
+    range_ms: tuple[float, float]
+    """The step at the best and at the worst figures of the data sheet. It is no statistic."""
+    ideal_ms: float
+    """The step at the peak rates, with no cost for launches."""
+    samples_per_s: float
+    """The throughput."""
+    largest_batch: int | None
+    """The largest batch that fits on every device, or 0. Null when that cannot be told."""
+    memory: tuple[TrainingMemory, ...]
+    """What each device holds."""
+    peak_bytes: int
+    """The most that one of them holds."""
+    layers: tuple[TrainingLayer, ...]
+    """The layers, in the order of the forward pass."""
+    partial: bool = False
+    """Whether the times and the memory leave out layers whose work is unknown."""
+    compute_share: float | None = None
+    """The share of peak that was given in place of the device file's, from 0 to 1."""
+    samples: int | None = None
+    """The size of the data set."""
+    epoch_s: float | None = None
+    """One pass over it."""
+    network: TrainingNetwork | None = None
+    """Present when there are several workers or devices."""
+    transfers: tuple[TrainingTransfer, ...] = ()
+    """The tensors that go between devices."""
+    scaling: Literal["strong", "weak"] | None = None
+    """Whether the workers share the batch (`strong`), or each has one of that size (`weak`)."""
+    points: tuple[ScalingPoint, ...] = ()
+    """A step for each number of workers and each exchange."""
+
+
+Basis = Literal["data sheet", "calibration"]
+Limit = Literal["compute", "memory", "launch"]
+
+
+@dataclass(frozen=True, slots=True)
+class LayerEstimate:
+    """The estimated time of a layer, or of layers that run as one kernel."""
+
+    name: str
+    """The layer that does the main work, as in `static`."""
+    op: str
+    """Its operator."""
+    members: tuple[int, ...]
+    """The positions of all its layers in `static.layers`."""
+    expected_ms: float | None
+    """Its time. Null, like the three after it, where its work is not known."""
+    low_ms: float | None = None
+    """The low end of its range."""
+    high_ms: float | None = None
+    """The high end."""
+    ideal_ms: float | None = None
+    """Its time at the device's peak rates."""
+    bound: Limit | None = None
+    """What takes the most of its time. Null for a layer that takes none."""
+    algorithm: str | None = None
+    """For a convolution from a data sheet: `direct`, `gemm` or `winograd`."""
+    extrapolated: bool = False
+    """Whether it lies outside what was calibrated."""
+    measured_ms: float | None = None
+    """Under `--measure`, its time on the device, of the kind `measured_source`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """The time of one inference, worked out without the device."""
+
+    basis: Basis
+    """What it rests on."""
+    expected_ms: float
+    """The time to expect. `latency` has it too."""
+    low_ms: float
+    """The low end of its range: from a data sheet's assumed shares, or a calibration's errors."""
+    high_ms: float
+    """The high end."""
+    ideal_ms: float | None
+    """The time at the device's peak rates, with nothing else counted."""
+    bound: Limit | None
+    """What bounds the layers that take the most of the time."""
+    partial: bool
+    """Whether layers are left out because their work is not known. The time is then too low."""
+    layers: tuple[LayerEstimate, ...]
+    """Each kernel, in the order in which they run."""
+    held_out_error: float | None = None
+    """The calibration's median error on networks that were held out of its fit, as a share."""
+    calibrated_on: Source | None = None
+    """Whether the calibration's own times were `measured` or `emulated`."""
+    instructions: int | None = None
+    """The count to expect, where the calibration was made in an emulator."""
+    measured_ms: float | None = None
+    """Under `--measure`, the median on the device. The next result has that measurement whole."""
+    measured_source: Source | None = None
+    """How that came about."""
+    lack_of_room: str | None = None
+    """Why the model would not fit the device. No time then passes a budget."""
+    is_board: bool = False
+    """Whether the device is a microcontroller, whose `ram` only a linked image tells."""
+
+
+@dataclass(frozen=True, slots=True)
+class Calibrated:
+    """One runtime that `calibrate` has fitted, for one format and type."""
+
+    file: str
+    """The device file that was written."""
+    device: str
+    """The device."""
+    runtime: str
+    """The runtime."""
+    format: str
+    """`onnx` or `tflite`."""
+    dtype: str
+    """`float32` or `int8`."""
+    accelerator: str
+    """The processor that it ran on."""
+    threads: int
+    """The threads of one inference."""
+    source: Source
+    """How the networks' times came about."""
+    networks: int
+    """The synthetic networks that were timed."""
+    median_error: float
+    """The median error on those, each predicted by a fit that had not seen it, as a share."""
+    p90_error: float
+    """The 90th percentile of the same."""
+    warnings: tuple[str, ...] = ()
+    """What to know before trusting it."""

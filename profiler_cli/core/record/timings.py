@@ -1,0 +1,288 @@
+"""The sections of the record that come from running a model."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from profiler_cli.core.record.operators import LayerTime, OperatorPass
+
+Status = Literal["ok", "failed", "unsupported", "out_of_memory", "timeout"]
+Source = Literal["measured", "emulated", "estimated"]
+Share = Literal["all", "some", "none"]
+Copies = Literal["both", "outputs", "none"]
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """Where and how the model ran."""
+
+    device: str
+    """The device's name."""
+    runtime: str | None
+    """The engine: `onnxruntime`, `litert`, `openvino`, `tflite` in a maker's program, or what a
+    board's firmware calls itself. mprof's own is `mprof-` and its kernels: `mprof-dsp`."""
+    accelerator: str
+    """The processor that the engine was told to use."""
+    threads: int | None
+    """The threads that one inference may use. Null when a log does not tell."""
+    batch: int | None
+    """The items in one inference. Null in a result made from a log."""
+    runtime_version: str | None = None
+    """The engine's version, as the runner reported it."""
+    processor: str | None = None
+    """The device's CPU model."""
+    os: str | None = None
+    """The device's operating system."""
+    runner: str | None = None
+    """The program that did the timing on a phone: `agent`, or a maker's."""
+    cores: tuple[int, ...] | None = None
+    """The cores that the process was held to. Null when it could use any."""
+    accelerated: Share | None = None
+    """How much of the graph the accelerator took. Null for `cpu`, or when nothing tells."""
+    nodes: int | None = None
+    """The nodes that the accelerator was offered, as the engine counts them."""
+    nodes_on_cpu: int | None = None
+    """Those that it left to the CPU."""
+    device_model: str | None = None
+    """A phone's model."""
+    serial: str | None = None
+    """A phone's serial number."""
+    abi: str | None = None
+    """A phone's ABI, such as `arm64-v8a`."""
+    os_build: str | None = None
+    """A phone's build fingerprint."""
+    output_error_steps: int | None = None
+    """How far a board's outputs were from LiteRT's reference kernels', in quantized steps."""
+    adapter: str | None = None
+    """The GPU or NPU, on this machine."""
+    driver: str | None = None
+    """Its driver."""
+    precision: str | None = None
+    """The type in which convolutions and matrix products ran, such as `float16` or `tf32`, with `+`
+    between several. Null when nothing tells."""
+    providers: dict[str, int] | None = None
+    """The nodes that each provider took, `cpu` among them."""
+    cpu_nodes: tuple[str, ...] | None = None
+    """The nodes that stayed on the CPU, each with its operator. LiteRT's GPU tells only those."""
+    copies: Copies | None = None
+    """The copies to and from an accelerator that the time includes."""
+    options: dict[str, str] = field(default_factory=dict)
+    """The provider's options, as the user gave them."""
+    delegate: str | None = None
+    """LiteRT's external delegate."""
+    host: str | None = None
+    """In a lab, the worker that had the device."""
+
+
+@dataclass(frozen=True, slots=True)
+class Method:
+    """The settings of a measurement. Null stands for the default rule."""
+
+    processes: int
+    """The fresh processes that were planned."""
+    runs: int | None = None
+    """Timed inferences over all processes."""
+    warmup: int | None = None
+    """Warm-up inferences in each process."""
+    interval_ms: float | None = None
+    """The time from the start of one inference to the start of the next, when paced."""
+    timeout_s: float | None = None
+    """The time that each process was allowed."""
+    seed: int = 0
+    """The seed of the generated inputs."""
+    input_files: dict[str, str | None] = field(default_factory=dict)
+    """The file behind each input that was not generated. Null for an array given in Python."""
+    duration_s: float | None = None
+    """The length of a sustained run, which its processes shared."""
+    require_accelerator: bool = False
+    """Whether a node left to the CPU was a failure."""
+    max_memory_bytes: int | None = None
+    """The resident memory that a runner was allowed."""
+    per_op: bool = False
+    """Whether each operator was timed too."""
+    energy: bool = False
+    """Whether energy was to be measured too, if a counter could be read."""
+    input_hashes: dict[str, str] = field(default_factory=dict)
+    """The SHA-256 of each array that was given: of its type, its shape and its values."""
+    generated_inputs: tuple[str, ...] = ()
+    """The inputs whose values mprof made up."""
+    pixels: str | None = None
+    """How the images of `--calibration` and `--data` were scaled, if `--pixels` said."""
+
+
+@dataclass(frozen=True, slots=True)
+class Conditions:
+    """The state of a phone at one moment. What it does not tell is null."""
+
+    battery_percent: float | None = None
+    """The battery's charge."""
+    charging: bool | None = None
+    """Whether it is on external power."""
+    battery_celsius: float | None = None
+    """The battery's temperature."""
+    skin_celsius: float | None = None
+    """The temperature of the case."""
+    thermal_status: int | None = None
+    """Android's throttling level: 0 is none, 1 light, 2 moderate, 3 severe, and so on up to 6."""
+    clock_hz: tuple[int | None, ...] = ()
+    """Each CPU cluster's clock, fastest cluster first."""
+    clock_limit_hz: tuple[int | None, ...] = ()
+    """The highest clock that each cluster is allowed."""
+
+
+@dataclass(frozen=True, slots=True)
+class ProcessSummary:
+    """The timings of one runner process."""
+
+    count: int | None
+    """Its timed inferences. Null when a log does not tell."""
+    mean_ms: float
+    """Their mean."""
+    std_ms: float | None
+    """Their sample standard deviation. Null for one inference, or when a program prints none."""
+    load_ms: float | None = None
+    """Its time to load the model."""
+    first_ms: float | None = None
+    """Its first inference."""
+    warmup_runs: int | None = None
+    """The inferences between the first and the timed ones."""
+    median_ms: float | None = None
+    """The median of its timed inferences."""
+    started_s: float | None = None
+    """When it started, counted from the start of the first process."""
+    before: Conditions | None = None
+    """A phone's state just before it."""
+    after: Conditions | None = None
+    """A phone's state just after it."""
+    throttled: bool | None = None
+    """Whether the phone held its speed back meanwhile."""
+    retries: int = 0
+    """The throttled processes that were thrown away before this one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Latency:
+    """The time of one inference."""
+
+    source: Source
+    """How the times came about. One kind never stands in for another."""
+    mean_ms: float
+    """The mean of all samples."""
+    std_ms: float | None
+    """Their sample standard deviation. Null for one sample, or when a program prints none."""
+    median_ms: float | None
+    """Their median."""
+    p90_ms: float | None
+    """Their 90th percentile."""
+    ci95_ms: tuple[float, float] | None
+    """The 95% interval of the mean, by Student's t over process means. Null for one process."""
+    load_ms: float | None
+    """Loading the model: the median over processes."""
+    first_ms: float | None
+    """The first inference: the median over processes."""
+    samples_ms: tuple[tuple[float, ...], ...] | None
+    """Every timed inference, in one list a process. Null when a program prints only summaries."""
+    p99_ms: float | None = None
+    """The 99th percentile. Null under 1,000 samples."""
+    min_ms: float | None = None
+    """The fastest sample."""
+    max_ms: float | None = None
+    """The slowest sample."""
+    throughput_per_s: float | None = None
+    """Items a second, back to back: the batch size over the mean."""
+    outliers: int | None = None
+    """Samples far above the rest. They stay in every figure."""
+    noisy: bool | None = None
+    """Whether the timings scatter too much to trust a small difference."""
+    processes: tuple[ProcessSummary, ...] = ()
+    """Each process's own figures."""
+    throttled: bool | None = None
+    """Whether any process was throttled. Null on a device that does not tell."""
+    instructions: int | None = None
+    """What one inference executed, in an emulator that counts them."""
+    cycles: int | None = None
+    """What one inference took of a board's clock."""
+    basis: str | None = None
+    """On a microcontroller, the timer, or the assumption that turns instructions into time."""
+    layers: tuple[LayerTime, ...] | None = None
+    """Under `--per-op`, each operator's time."""
+    operator_pass: OperatorPass | None = None
+    """How those times were taken, where a runtime's profiler took them."""
+    non_finite_outputs: dict[str, float] = field(default_factory=dict)
+    """Each output that held NaN or infinity, with the fraction of its values that did. Boards and
+    vendors' programs are not checked."""
+    flaws: tuple[str, ...] = ()
+    """Why these times may be too short. They then decide nothing without `--accept unmeasured`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Footprint:
+    """The memory that running the model took."""
+
+    peak_rss_bytes: int | None = None
+    """The highest peak resident memory of a runner process."""
+    baseline_rss_bytes: int | None = None
+    """What that process held before it loaded the model: itself, the runtime and the inputs."""
+    flash_bytes: int | None = None
+    """The linked image, on a microcontroller."""
+    ram_bytes: int | None = None
+    """The linked RAM, on a microcontroller."""
+    load_growth_bytes: int | None = None
+    """How far loading the model raised the peak, as `benchmark_model` tells it."""
+    total_growth_bytes: int | None = None
+    """How far loading and running it did."""
+    stack_bytes: int | None = None
+    """A microcontroller's stack at its deepest, which comes on top of the linked RAM."""
+    flash_over_bytes: int | None = None
+    """By how much the image is too large for a board's flash. Null if it is not."""
+    ram_over_bytes: int | None = None
+    """The same for its RAM, with room for the stack."""
+    peak_device_bytes: int | None = None
+    """The most of a GPU's own memory that a runner held, the driver's share included."""
+
+
+@dataclass(frozen=True, slots=True)
+class Energy:
+    """What an inference uses, from a process of its own. It is always measured."""
+
+    source: str
+    """The counter, and what it covers."""
+    inference_mj: float
+    """The energy of one inference, with idle power taken off."""
+    idle_w: float
+    """The mean power at rest, just before and just after that process."""
+    busy_w: float
+    """The mean power while it ran."""
+    window_s: float
+    """The time over which `busy_w` was taken."""
+    ci95_mj: tuple[float, float] | None = None
+    """The 95% interval of `inference_mj`, from how the power scatters at rest and at work."""
+
+
+@dataclass(frozen=True, slots=True)
+class BatchTrial:
+    """One short process of a search for the largest batch."""
+
+    batch: int
+    """The batch size."""
+    status: Status
+    """Whether it ran within the limit."""
+    peak_rss_bytes: int | None
+    """The memory that it took."""
+    throughput_per_s: float | None
+    """Its items a second, from few inferences."""
+
+
+@dataclass(frozen=True, slots=True)
+class BatchSearch:
+    """What `--batch max` found. Each result of one search carries the same."""
+
+    max_memory_bytes: int
+    """The resident memory that a runner was allowed."""
+    largest: int | None
+    """The largest batch that ran. Null if none did."""
+    fastest: int | None
+    """The batch with the most items a second, of those that were measured in full."""
+    limited_by: str
+    """Why no larger batch was found."""
+    trials: tuple[BatchTrial, ...]
+    """The trials, in the order in which they ran."""

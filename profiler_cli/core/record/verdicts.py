@@ -1,0 +1,174 @@
+"""The sections of the record that judge results, or set them against each other."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from profiler_cli.core.record.timings import Source
+
+Unit = Literal["ms", "bytes", "count", "per_s", "fraction", "db", "number"]
+Verdict = Literal["pass", "fail", "inconclusive"]
+Scope = Literal["activations", "bundle"]
+MustPass = Literal["all", "one"]
+
+
+@dataclass(frozen=True, slots=True)
+class BudgetVerdict:
+    """One result held to one budget."""
+
+    name: str
+    """The budget, as `--budget` names it. Those of `fit` are `activations`, `ram` and `flash`."""
+    unit: Unit
+    """The unit of the limit and the value."""
+    limit: float
+    """The most that is allowed, or the least."""
+    at_least: bool
+    """Whether the limit is a minimum."""
+    value: float | None
+    """The result's figure."""
+    passed: bool
+    """Whether the figure is within the limit, and can be relied on."""
+    doubt: str | None = None
+    """Why the figure cannot pass, whatever its size."""
+    scope: Scope | None = None
+    """What the value is of, where `ram` is the planned activations alone, or `size` a bundle's."""
+
+
+@dataclass(frozen=True, slots=True)
+class LatencyRatio:
+    """B's latency over A's."""
+
+    a_ms: float
+    """A's time: the geometric mean over its processes."""
+    b_ms: float
+    """B's time."""
+    ratio: float
+    """Above 1, B is slower."""
+    interval: tuple[float, float] | None
+    """Its interval. Null when a side has one process."""
+    confidence: float
+    """The interval's level: 0.95, or more where a gate shares that among looks and comparisons."""
+    test: Literal["paired", "welch"]
+    """`paired` for interleaved processes, and `welch` when a side is a stored record."""
+    statistic: Literal["median", "mean"]
+    """What stands for a process: its `median`, or its `mean` where a program prints no more."""
+
+
+@dataclass(frozen=True, slots=True)
+class OutputDifference:
+    """How far one of B's outputs is from A's, on the same inputs."""
+
+    name: str
+    """The output's name in A."""
+    max_error: float | None
+    """The largest absolute difference. Null when only one of them is NaN or infinite somewhere."""
+    snr_db: float | None
+    """The power of A's output over that of the difference. Null when either is 0 or unknown."""
+    top1_agreement: float | None
+    """The share of rows whose largest element is the same one. Null for a last axis of 1, and
+    for generated inputs to a model whose ranges such inputs set."""
+    peak: float | None = None
+    """The largest magnitude in A's output."""
+
+
+@dataclass(frozen=True, slots=True)
+class Gate:
+    """The outcome of `--max-slowdown`."""
+
+    max_slowdown: float
+    """The slowdown that is allowed, as a fraction."""
+    verdict: Verdict
+    """Whether the interval lies wholly under the limit, wholly over it, or across it."""
+    cause: str | None = None
+    """Why it fails whatever the times are."""
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    """One result, B, set against another, A."""
+
+    a: int
+    """The position of A in `results`."""
+    b: int
+    """The position of B."""
+    ratios: dict[str, float | None]
+    """B's figures over A's, by field name. Null where one is unknown or partial, or A's is 0."""
+    latency: LatencyRatio | None = None
+    """Null unless both were timed."""
+    outputs: tuple[OutputDifference, ...] = ()
+    """Empty unless both are models that take the same inputs. They are of one inference, on A's
+    `method.input_files`, and on generated data for any other input."""
+    gate: Gate | None = None
+    """Null without `--max-slowdown`, or when a run failed."""
+    warnings: tuple[str, ...] = ()
+    """What to know before trusting the comparison."""
+    same_work: bool = True
+    """False when the two differ in their data, their batch or a size that was set."""
+
+
+@dataclass(frozen=True, slots=True)
+class SweepPoint:
+    """A result's place in a sweep."""
+
+    settings: dict[str, str]
+    """Its value on each axis that has several, by the key in the config."""
+    reused: bool
+    """Whether an earlier, unfinished run measured it. `environment.time` says when."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ranking:
+    """The best of the results that did one and the same work, as positions in `results`.
+
+    Where a list has several, no clear difference lies between the first and the others.
+    """
+
+    work: dict[str, str]
+    """The sizes, inputs and signature that they share. Empty when the whole sweep does."""
+    lowest_latency: tuple[int, ...]
+    """The lowest median."""
+    highest_throughput: tuple[int, ...]
+    """The most items a second."""
+    pareto: tuple[int, ...]
+    """Those that no other clearly beats on one of the two without losing on the other."""
+    best_on_goal: tuple[int, ...]
+    """The best on the goal, within the budgets. Empty for a goal that holds across all sizes."""
+
+
+@dataclass(frozen=True, slots=True)
+class SweepSummary:
+    """What a sweep found. Its choices are positions in `results`."""
+
+    config: str
+    """The config file, as it was named."""
+    points: int
+    """The points that were planned."""
+    done: int
+    """Those that have a result, good or bad."""
+    seed: int
+    """The seed of the order in which they ran."""
+    source: Source | None
+    """The kind of time that was ranked: measured, unless there is none."""
+    best_latency: int | None
+    """The lowest median. Null, like the next two, when there are several `rankings`."""
+    best_throughput: int | None
+    """The most items a second."""
+    pareto: tuple[int, ...]
+    """Those that no other beats on both, quickest first."""
+    goal: str | None = None
+    """The figure to do best on, among the results that pass every budget."""
+    chosen: int | None = None
+    """The one that does. Null when none passes, or when each of the `rankings` has its own."""
+    must_pass: MustPass = "all"
+    """How many results must pass every budget for the sweep to pass."""
+    rankings: tuple[Ranking, ...] = ()
+    """One for each kind of work, such as each sequence length, with the ties."""
+    unranked: tuple[str, ...] = ()
+    """Why some timed results are in no ranking."""
+
+    def all_rankings(self) -> tuple[Ranking, ...]:
+        """Return `rankings`. A record of the first release has its one in the other fields."""
+        if self.rankings or self.best_latency is None:
+            return self.rankings
+        best = self.best_latency, self.best_throughput, self.chosen
+        latency, throughput, chosen = (() if each is None else (each,) for each in best)
+        return (Ranking({}, latency, throughput, self.pareto, chosen),)

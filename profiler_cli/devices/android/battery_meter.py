@@ -1,0 +1,86 @@
+"""A phone's fuel gauge, which shows what the phone uses only while nothing charges it."""
+
+import contextlib
+import re
+import shlex
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+from profiler_cli.core.errors import DeviceError
+from profiler_cli.devices.driver import Meter, MeterReading
+from profiler_cli.devices.remote.conditions import read_conditions
+from profiler_cli.devices.remote.file_cache import ROOT
+from profiler_cli.devices.transport import shell
+from profiler_cli.devices.transport.base import Transport
+
+_LOG = f"{ROOT}/gauge.log"
+_BATTERY = "/sys/class/power_supply/battery"
+# Each prints microamperes and microvolts. SELinux closes the files on many phones, and the battery
+# service tells the current since Android 15.
+_WAYS = (
+    f"cat {_BATTERY}/current_now {_BATTERY}/voltage_now",
+    "cmd battery get -f current_now; echo $(dumpsys battery | sed -n 's/^ *voltage: *//p')000",
+)
+# It ends when its log is removed, or after 10 minutes if the host has gone.
+_WATCH = """n=0; while [ -e {log} ] && [ $((n += 1)) -le 1200 ]; do
+read -r up rest </proc/uptime; echo "$up" $({read}); sleep 0.5; done"""
+#: Some makers count milliamperes, and a power outside this range shows that.
+_PLAUSIBLE_W = 0.05, 40.0
+
+
+@dataclass
+class _Gauge(Meter):
+    link: Transport
+    read: str
+    source = "the battery's fuel gauge, the whole phone"
+    window_s = 8.0  # a gauge averages over a second or more
+
+    @contextlib.contextmanager
+    def record(self) -> Iterator[list[MeterReading]]:
+        """The phone keeps a log by itself, since the link is busy with the runner meanwhile."""
+        watch = shlex.quote(_WATCH.format(log=_LOG, read=self.read))
+        readings: list[MeterReading] = []
+        try:
+            # adbd's shell has a terminal, which hangs up on a child that has not yet left it.
+            start = f"trap '' HUP; setsid sh -c {watch} >>{_LOG} 2>/dev/null &"
+            start = f": >{_LOG}; {start} cat /proc/uptime"
+            uptime = re.match(r"\d+\.\d+", shell.run(self.link, start).text)
+            if uptime is None:
+                raise DeviceError("The phone does not tell its uptime.")
+            offset_s = time.monotonic() - float(uptime[0])
+            yield readings
+            readings += integrated(shell.run(self.link, f"cat {_LOG}").text, offset_s)
+            if not _is_on_battery(self.link):
+                raise DeviceError("The phone was plugged in meanwhile.")
+        finally:
+            with contextlib.suppress(DeviceError):
+                shell.run(self.link, f"rm -f {_LOG}")
+            self.link.release()
+
+
+def find_gauge(link: Transport) -> Meter | None:
+    """Return the gauge, if it can be read and the phone is on its battery."""
+    if not _is_on_battery(link):
+        return None
+    answers = (way for way in _WAYS if re.fullmatch(r"-?\d+\n\d+", shell.run(link, way).text))
+    return next((_Gauge(link, way) for way in answers), None)
+
+
+def integrated(log: str, offset_s: float) -> list[MeterReading]:
+    """Turn lines of uptime, current and voltage into energy. The current has either sign."""
+    found = re.findall(r"(?m)^(\d+\.\d+) -?(\d+) (\d+)$", log)
+    powers = [(float(up) + offset_s, int(ua) * int(uv) / 1e12) for up, ua, uv in found]
+    highest_w = max((watts for _, watts in powers), default=0)
+    if not _PLAUSIBLE_W[0] <= highest_w <= _PLAUSIBLE_W[1]:
+        raise DeviceError(f"The fuel gauge shows {highest_w:.2g} W at most, which cannot be right.")
+    readings = [MeterReading(powers[0][0], 0.0)]
+    for (start_s, start_w), (end_s, end_w) in pairwise(powers):
+        joules = (end_s - start_s) * (start_w + end_w) / 2
+        readings.append(MeterReading(end_s, readings[-1].joules + joules))
+    return readings
+
+
+def _is_on_battery(link: Transport) -> bool:
+    return read_conditions(link, ()).charging is False

@@ -1,0 +1,216 @@
+"""Convolutions, depthwise ones and dense layers: choose the kernel, and pack its weights."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from profiler_cli.analysis.memory.lifetimes import aligned
+from profiler_cli.devices.mcu.codegen.calls import (
+    OVERREACH_BYTES,
+    Array,
+    CFunction,
+    KernelCall,
+    TensorAddress,
+    require,
+)
+from profiler_cli.devices.mcu.codegen.fixed_point import QuantizedMultiplier, factor_of, single
+from profiler_cli.devices.mcu.codegen.geometry import KernelWindow, fused_range, window_of
+from profiler_cli.devices.mcu.codegen.stored_tensors import StoredTensors
+from profiler_cli.graph.ir.model import Node
+
+#: A factor that suits every form of rounding, for a channel whose sum is always 0.
+IDLE = QuantizedMultiplier(2**30, -1)
+
+
+@dataclass(frozen=True, slots=True)
+class Filters:
+    """A grouped convolution."""
+
+    window: KernelWindow
+    #: A row for each output channel, of its taps by row, column and input channel.
+    weights: Array
+    biases: Array
+    factors: Sequence[QuantizedMultiplier]
+
+
+def read_filters(node: Node, contents: StoredTensors) -> Filters:
+    """Gather a layer's geometry and constants."""
+    source, kernel, result = node.input(0), node.input(1), node.output()
+    require(kernel.dtype == "int8", f"with {kernel.dtype} weights")
+    before, after = contents.scale(source), contents.scale(result)
+    weights, limits = contents.values(kernel), fused_range(node, after)
+    is_depthwise = node.op == "DEPTHWISE_CONV_2D"
+    steps = [before.step * step for step in contents.channel_steps(kernel, 3 * is_depthwise)]
+    if node.op == "FULLY_CONNECTED":
+        require(not node.integer("weights_format"), "with shuffled weights")
+        units, depth = weights.shape
+        rows = source.size // depth
+        require(rows * depth == source.size and rows * units == result.size)
+        window = KernelWindow(1, 1, rows, depth, 1, rows, units, limits)
+        # Here alone TFLite takes the product of the scales in single precision.
+        steps = [single(steps[0])] if len(steps) == 1 else steps
+    else:
+        weights = weights.transpose(3, 1, 2, 0) if is_depthwise else weights
+        units, rows, columns, depth = weights.shape
+        window = window_of(node, rows, columns, limits)
+        groups = window.depth // depth
+        require(units == window.out_depth and groups * depth == window.depth)
+        require(units % groups == 0 and (depth == 1 or not is_depthwise))
+        window = window._replace(groups=groups)
+
+    biases = np.zeros(units, np.int64)
+    if node.has_input(2) and node.input(2).size:
+        require(node.input(2).dtype == "int32", f"with a bias of {node.input(2).dtype}")
+        biases += contents.values(node.input(2)).reshape(units)
+    factors = [factor_of(step / after.step) for step in steps] * (units // len(steps))
+    # A pruned channel can have a scale so small that its factor is 0.
+    is_live = np.array([factor.multiplier > 0 for factor in factors])
+    factors = [factor if factor.multiplier else IDLE for factor in factors]
+    window = window._replace(input_zero=before.zero, range=limits.given(factors))
+    return Filters(window, weights.reshape(units, -1) * is_live[:, None], biases * is_live, factors)
+
+
+class _Blocks(NamedTuple):
+    """Constants by block and then by channel, with idle channels and taps to fill the last."""
+
+    weights: Array
+    biases: Array
+    factors: Array
+
+
+def can_fuse(filters: Filters) -> bool:
+    """Tell whether each pair of channels fits 16-bit numbers, and the second's sum 24 bits."""
+    weights = _blocks(filters, 2, 1).weights
+    largest_sum = 128 * np.abs(weights[:, 1]).sum(-1).max()
+    return bool(largest_sum < 2**23 and (256 * weights[:, 1] + weights[:, 0]).min() >= -(2**15))
+
+
+def dsp_stream(filters: Filters, channels: int, is_fused: bool) -> Array:
+    """Pack for `mprof_dsp_convolve`, with two channels a block, or `mprof_dsp_dense`, with four."""
+    weights, biases, factors = _blocks(filters, channels, 4)
+    first, second = weights[:, 0::2], weights[:, 1::2]
+    halves = 256 * second + (first if is_fused else first & 255)
+    # SXTB16 takes the taps 0 and 2 out of a word of four, and then 1 and 3.
+    by_quad = halves.reshape(len(weights), channels // 2, -1, 2, 2).transpose(0, 2, 4, 1, 3)
+    before, after = (biases[:, 0::2], biases[:, 1::2]) if is_fused else (biases, biases[:, :0])
+    return _joined(before, _words(by_quad, "<i2"), after, _prepared(filters, factors))
+
+
+def dsp_depthwise_stream(filters: Filters) -> Array:
+    """Pack for `mprof_dsp_depthwise`."""
+    weights, biases, factors = _blocks(filters, 4, 1)
+    paired = weights.shape[2] // 2 * 2
+    pairs = weights[:, :, :paired].reshape(len(weights), 4, paired // 2, 2).transpose(0, 2, 1, 3)
+    last = weights[:, [0, 2, 1, 3], paired:]
+    return _joined(biases, _words(pairs, "<i2"), _words(last, "<i2"), _prepared(filters, factors))
+
+
+def helium_stream(filters: Filters) -> Array:
+    """Pack for `mprof_helium_convolve`."""
+    weights, biases, factors = _blocks(filters, 4, 16)
+    vectors = weights.reshape(len(weights), 4, -1, 16).transpose(0, 2, 1, 3)
+    return _joined(_words(vectors, "i1"), biases, factors.transpose(0, 2, 1))
+
+
+def helium_depthwise_stream(filters: Filters) -> Array:
+    """Pack for `mprof_helium_depthwise`."""
+    weights, biases, factors = _blocks(filters, 8, 1)
+    table = np.dstack([biases, factors]).transpose(0, 2, 1)
+    return _joined(_words(weights.transpose(0, 2, 1), "i1"), table[..., 0::2], table[..., 1::2])
+
+
+def _blocks(filters: Filters, channels: int, taps: int) -> _Blocks:
+    """The biases take in the input's zero point, so that the kernels multiply plain bytes."""
+    units, length = filters.weights.shape
+    weights = np.pad(
+        filters.weights.astype(np.int32), ((0, -units % channels), (0, -length % taps))
+    )
+    biases = np.pad(filters.biases, (0, len(weights) - units))
+    biases -= filters.window.input_zero * weights.sum(1, np.int64)
+    factors = np.array([*filters.factors, *[IDLE] * (len(weights) - units)], np.int64)
+    return _Blocks(
+        weights.reshape(-1, channels, weights.shape[1]),
+        biases.reshape(-1, channels),
+        factors.reshape(-1, channels, 2),
+    )
+
+
+def _prepared(filters: Filters, factors: Array) -> Array:
+    """Put factors as `mprof_dsp_finish` takes them."""
+    if filters.window.range.form == "MPROF_ANY":
+        return factors
+    return np.dstack([2 * factors[..., 0] - 2**32, -factors[..., 1] - 1])
+
+
+def _words(blocks: Array, dtype: str) -> Array:
+    return np.frombuffer(blocks.astype(dtype).tobytes(), "<i4").reshape(len(blocks), -1)
+
+
+def _joined(*parts: Array) -> Array:
+    return np.hstack([part.reshape(len(part), -1).astype(np.int32) for part in parts])
+
+
+_PORTABLE = CFunction("mprof_convolve", "mprof_convolve.h", "mprof_window")
+_HEADERS = {"dsp": "mprof_dsp_convolve.h", "helium": "mprof_helium.h"}
+_POINTER_BYTES = 4
+#: Roughly the instructions for each output, beside its products.
+_FINISH_WORK = 10
+#: Fusing saves an instruction in 12 products, and costs one for each output.
+_LEAST_FUSED_TAPS = 13
+
+
+class _Tuned(NamedTuple):
+    name: str
+    stream: Array
+    scratch_bytes: int
+
+
+def convolve(node: Node, contents: StoredTensors, kernels: str) -> list[KernelCall]:
+    """Lower a layer. Groups that are neither one nor a channel each take the portable kernel."""
+    filters = read_filters(node, contents)
+    window, result, source = (
+        filters.window,
+        TensorAddress(node.output()),
+        TensorAddress(node.input(0)),
+    )
+    work = node.output().size * (filters.weights.shape[1] + _FINISH_WORK)
+    is_depthwise = window.groups == window.depth == window.out_depth > 1
+    if kernels == "portable" or not (is_depthwise or window.groups == 1):
+        table = np.column_stack([filters.biases, filters.factors]).astype(np.int32)
+        weights = filters.weights
+        return [
+            KernelCall(_PORTABLE, window.fields, result, source, None, weights, table, work=work)
+        ]
+    tuned = _depthwise(filters, kernels) if is_depthwise else _full(filters, kernels)
+    call = KernelCall(
+        CFunction(f"mprof_{kernels}_{tuned.name}", _HEADERS[kernels], "mprof_window"),
+        window.fields,
+        result,
+        source,
+        weights=tuned.stream,
+        scratch_bytes=tuned.scratch_bytes,
+        work=work,
+        overreaches=True,
+    )
+    return [call]
+
+
+def _depthwise(filters: Filters, kernels: str) -> _Tuned:
+    pack = dsp_depthwise_stream if kernels == "dsp" else helium_depthwise_stream
+    channels, taps = filters.weights.shape
+    return _Tuned("depthwise", pack(filters), _POINTER_BYTES * taps + channels + OVERREACH_BYTES)
+
+
+def _full(filters: Filters, kernels: str) -> _Tuned:
+    window, taps = filters.window, filters.weights.shape[1]
+    patch_bytes = taps + OVERREACH_BYTES if window.rows * window.columns > 1 else 0
+    if kernels == "helium":
+        return _Tuned("convolve", helium_stream(filters), patch_bytes)
+    is_fused = taps >= _LEAST_FUSED_TAPS and can_fuse(filters)
+    suffix = "_fused" * is_fused
+    if window.pixels < 3:
+        return _Tuned(f"dense{suffix}", dsp_stream(filters, 4, is_fused), patch_bytes)
+    scratch_bytes = 3 * 2 * aligned(taps, 4) + patch_bytes
+    return _Tuned(f"convolve{suffix}", dsp_stream(filters, 2, is_fused), scratch_bytes)

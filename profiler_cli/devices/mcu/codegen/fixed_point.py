@@ -1,0 +1,94 @@
+"""TFLite's fixed-point arithmetic, for what is worked out at build time.
+
+Each function rounds where TFLite Micro does, so that tables made with them are exact to the bit.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from profiler_cli.devices.mcu.codegen.calls import require
+
+#: The nearest that 31 bits of fraction come to 1.
+ONE = 2**31 - 1
+
+
+class QuantizedMultiplier(NamedTuple):
+    """The number `multiplier * 2**(shift - 31)`."""
+
+    multiplier: int
+    shift: int
+
+    def times(self, value: int) -> int:
+        """Scale an integer."""
+        scaled = product(value << max(self.shift, 0), self.multiplier)
+        return halve(scaled, max(-self.shift, 0))
+
+
+def factor_of(real: float) -> QuantizedMultiplier:
+    """Return the nearest factor, which is 0 for a number too small to have any effect."""
+    require(0 <= real < 2**30.5, "with scales that are too far apart")
+    fraction, shift = math.frexp(real)
+    multiplier = nearest(fraction * 2**31)
+    if multiplier > ONE:
+        multiplier, shift = multiplier // 2, shift + 1
+    return QuantizedMultiplier(multiplier, shift) if shift >= -31 else QuantizedMultiplier(0, 0)
+
+
+def single(real: float) -> float:
+    """Round to float32. After one product or quotient, that gives what float32 arithmetic does."""
+    with np.errstate(over="ignore"):
+        return float(np.float32(real))
+
+
+def nearest(real: float) -> int:
+    """Round, with halves away from zero."""
+    return int(math.copysign(math.floor(abs(real) + 0.5), real))
+
+
+def clamp(value: int, low: int, high: int) -> int:
+    """Limit a value."""
+    return min(max(value, low), high)
+
+
+def product(a: int, b: int, bits: int = 31) -> int:
+    """Multiply by a fraction of so many bits, with halves rounded up."""
+    return min((a * b + (1 << bits - 1)) >> bits, (1 << bits) - 1)
+
+
+def halve(value: int, times: int) -> int:
+    """Divide by a power of two, with halves rounded away from zero."""
+    return (value + (1 << times - 1) - (value < 0)) >> times if times else value
+
+
+def decay(distance: int, whole_bits: int) -> int:
+    """Return exp(-distance) in 31 bits of fraction, for a distance with so many whole bits."""
+    if distance == 0:
+        return ONE
+    # The part within a quarter comes from a Taylor series about -1/8, and each higher bit from
+    # a constant.
+    quarters, rest = divmod(distance - 1, 1 << 29 - whole_bits)
+    x = (1 << 28) - (rest + 1 << whole_bits)
+    square = product(x, x)
+    higher = halve(product(square, square), 2) + product(square, x)
+    series = x + halve(product(higher, _fraction(1 / 3)) + square, 1)
+    centre = _fraction(math.exp(-1 / 8))
+    result = centre + product(centre, series)
+    for bit in range(quarters.bit_length()):
+        if quarters >> bit & 1:
+            result = product(result, _fraction(math.exp(-(2**bit) / 4)))
+    return result
+
+
+def two_over_one_plus(fraction: int) -> int:
+    """Return 2 / (1 + x) in 29 bits of fraction, as `mprof_reciprocal` works it out."""
+    half = (fraction + 2**31) // 2
+    guess = _fraction(12 / 17) + product(half, _fraction(-8 / 17))
+    for _ in range(3):
+        guess += 4 * product(guess, (1 << 29) - product(half, guess))
+    return guess
+
+
+def _fraction(real: float) -> int:
+    return nearest(real * 2**31)

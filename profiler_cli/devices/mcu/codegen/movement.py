@@ -1,0 +1,135 @@
+"""Operators that only move elements. Each is a few strided copies."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from profiler_cli.devices.mcu.codegen.calls import (
+    CFunction,
+    KernelCall,
+    TensorAddress,
+    Value,
+    require,
+)
+from profiler_cli.devices.mcu.codegen.geometry import StridedLoop, merged, nested, steps_of
+from profiler_cli.devices.mcu.codegen.stored_tensors import StoredTensors
+from profiler_cli.graph.ir.model import Node, Tensor
+
+_COPY = CFunction("mprof_copy", "mprof_move.h", "mprof_block")
+_FILL = CFunction("mprof_fill", "mprof_move.h", "mprof_filling")
+
+
+def view(node: Node, contents: StoredTensors, kernels: str) -> list[KernelCall]:
+    """Lower a change of shape. The copy is dropped where both sides get the same memory."""
+    source, result = node.input(0), node.output()
+    require(source.size == result.size)
+    return [_copy(source, 0, result, 0, [StridedLoop(source.size, 1, 1)])]
+
+
+def transpose(node: Node, contents: StoredTensors, kernels: str) -> list[KernelCall]:
+    """Lower a change in the order of the axes."""
+    source, result = node.input(0), node.output()
+    every, steps = range(len(source.dims)), steps_of(source.dims)
+    order = [every[axis] for axis in contents.values(node.input(1)).flat]
+    require(sorted(order) == list(every) and tuple(source.dims[i] for i in order) == result.dims)
+    axes = map(StridedLoop, result.dims, (steps[i] for i in order), steps_of(result.dims))
+    return [_copy(source, 0, result, 0, axes)]
+
+
+def plain_slice(node: Node, contents: StoredTensors, kernels: str) -> list[KernelCall]:
+    """Lower a slice that is given by its corner and its size."""
+    begins, sizes = (contents.values(node.input(i)).tolist() for i in (1, 2))
+    spans = []
+    for begin, size, whole in zip(begins, sizes, node.input(0).dims, strict=True):
+        spans.append(range(begin, whole if size == -1 else begin + size))
+        require(begin >= 0 and spans[-1].stop <= whole)
+    return [_cut(node, spans)]
+
+
+def strided_slice(node: Node, contents: StoredTensors, kernels: str) -> list[KernelCall]:
+    """Lower a slice as NumPy has them."""
+    dims = node.input(0).dims
+    begins, ends, strides = (contents.values(node.input(i)).tolist() for i in (1, 2, 3))
+
+    def has(mask: str, position: int) -> bool:
+        return bool(node.integer(f"{mask}_mask") >> position & 1)
+
+    spans: list[range] = []
+    for i, (begin, end, stride) in enumerate(zip(begins, ends, strides, strict=True)):
+        if has("ellipsis", i):
+            later = sum(not has("new_axis", j) for j in range(i + 1, len(begins)))
+            spans += map(range, dims[len(spans) : len(dims) - later])
+        elif not has("new_axis", i):
+            whole = range(dims[len(spans)])
+            if has("shrink_axis", i):
+                first = 0 if has("begin", i) else whole[begin]
+                spans.append(range(first, first + 1))
+            else:
+                end += begin * node.integer("offset")
+                limits = None if has("begin", i) else begin, None if has("end", i) else end
+                spans.append(whole[slice(*limits, stride)])
+    return [_cut(node, [*spans, *map(range, dims[len(spans) :])])]
+
+
+def concatenate(node: Node, contents: StoredTensors, kernels: str) -> list[KernelCall]:
+    """Lower a join along one axis."""
+    result, calls, reached = node.output(), [], 0
+    axis, steps = range(len(result.dims))[node.integer("axis")], steps_of(result.dims)
+    require(not node.integer("fused_activation_function"), "with a fused activation")
+    for part in filter(None, node.inputs):
+        require(part.dtype == result.dtype, f"on {part.dtype}")
+        require(part.dims == (*result.dims[:axis], part.dims[axis], *result.dims[axis + 1 :]))
+        if part.size:
+            is_same = part.dtype == "float32" or contents.scale(part) == contents.scale(result)
+            require(is_same, "of inputs with different scales")
+            axes = map(StridedLoop, part.dims, steps_of(part.dims), steps)
+            calls.append(_copy(part, 0, result, reached * steps[axis], axes))
+        reached += part.dims[axis]
+    require(reached == result.dims[axis])
+    return calls
+
+
+def pad(node: Node, contents: StoredTensors, kernels: str) -> list[KernelCall]:
+    """Lower a pad with the zero point, or with a given value."""
+    source, result = node.input(0), node.output()
+    margins, steps = contents.values(node.input(1)), steps_of(result.dims)
+    require(margins.min() >= 0 and tuple(margins.sum(1) + source.dims) == result.dims)
+    value = contents.scale(result).zero
+    if node.has_input(2):
+        require(node.input(2).dtype == result.dtype, f"with a value of {node.input(2).dtype}")
+        value = contents.values(node.input(2)).item()
+    axes = map(StridedLoop, source.dims, steps_of(source.dims), steps)
+    return [
+        KernelCall(_FILL, {"count": result.size, "value": value}, TensorAddress(result)),
+        _copy(source, 0, result, int(margins[:, 0] @ steps), axes),
+    ]
+
+
+def _cut(node: Node, spans: Sequence[range]) -> KernelCall:
+    source, result = node.input(0), node.output()
+    sizes, steps = list(map(len, spans)), steps_of(source.dims)
+    require(np.prod(sizes) == result.size)
+    start = sum(span.start * step for span, step in zip(spans, steps, strict=True))
+    strides = (span.step * step for span, step in zip(spans, steps, strict=True))
+    return _copy(source, start, result, 0, map(StridedLoop, sizes, strides, steps_of(sizes)))
+
+
+def _copy(
+    source: Tensor, start: int, result: Tensor, at: int, axes: Iterable[StridedLoop]
+) -> KernelCall:
+    """Copy a block, whose corners and steps are counted in elements."""
+    width = np.dtype(source.dtype).itemsize
+    in_bytes = (StridedLoop(size, width * a, width * b) for size, a, b in axes)
+    loops = merged([*in_bytes, StridedLoop(width, 1, 1)])
+    run = loops.pop().size if loops and loops[-1][1:] == (1, 1) else 1
+    sizes, steps, out_steps = nested(loops, 4)
+    shape: dict[str, Value] = {"sizes": sizes, "steps": steps, "out_steps": out_steps, "bytes": run}
+    # Only short runs gain from a kernel that knows their length.
+    work = 8 * int(np.prod(sizes))
+    return KernelCall(
+        _COPY,
+        shape,
+        TensorAddress(result, at * width),
+        TensorAddress(source, start * width),
+        work=work,
+    )

@@ -1,0 +1,1 @@
+"""Run the agent, or a vendor's tool, on any POSIX target."""

@@ -1,0 +1,128 @@
+"""Run one process on a phone, and make sure that it ends."""
+
+import contextlib
+import re
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from profiler_cli.core.errors import DeviceError
+from profiler_cli.core.record import Conditions
+from profiler_cli.devices.driver import Cluster, Session, UnsupportedOptionError
+from profiler_cli.devices.protocol import RunReport, Schedule
+from profiler_cli.devices.remote.conditions import read_conditions
+from profiler_cli.devices.remote.file_cache import ROOT, RemoteFileCache
+from profiler_cli.devices.remote.programs import RemoteProgram
+from profiler_cli.devices.transport import shell
+from profiler_cli.devices.transport.base import GREETING_S, Transport
+from profiler_cli.devices.watchdog import Deadline, explain_exit
+
+_PID_FILE = f"{ROOT}/runner.pid"
+# adbd all but exempts its children from the out-of-memory killer, which would take the user's apps.
+_LAUNCH = f'{{ echo $$ > {_PID_FILE}; echo 1000 > /proc/$$/oom_score_adj; }} 2>/dev/null; exec "$@"'
+_SHELL_ON_SIGNAL = re.compile(
+    r"(Aborted|Killed|Segmentation fault|Illegal instruction|Bus error).*"
+)
+_MOST_LOG_LINES = 10_000
+_PROFILE_FILES = ("events.json", "graph.onnx", "events.tsv")
+
+
+class _TimeIsUpError(Exception):
+    pass
+
+
+@dataclass
+class RemoteSession(Session):
+    """A phone to which a program and a workload have been pushed."""
+
+    link: Transport
+    store: RemoteFileCache
+    program: RemoteProgram
+    clusters: tuple[Cluster, ...]
+    cores: tuple[int, ...] | None
+
+    def conditions(self) -> Conditions:
+        """Ask the phone."""
+        return read_conditions(self.link, self.clusters)
+
+    def run(self, schedule: Schedule, on_progress: Callable[[RunReport], None]) -> RunReport:
+        """Follow the program to its end."""
+        report, deadline = RunReport(), Deadline(schedule)
+        scratch = self.store.scratch_folder() if schedule.outputs or schedule.profile else None
+        try:
+            script = self._script(self.program.command(schedule, scratch))
+        except UnsupportedOptionError as error:
+            return RunReport(status="unsupported", error=str(error))
+        if schedule.sets and schedule.outputs and scratch:
+            files = {path.name: path for path in schedule.outputs.glob("input_*")}
+            self.store.push_all(files, scratch, "the data")
+        log: list[str] = []
+        status = None
+
+        def on_line(line: str | None) -> None:
+            if line is not None and report.read(line):
+                deadline.note_progress()
+            elif line is not None and len(log) < _MOST_LOG_LINES:
+                log.append(line)
+            on_progress(report)
+            deadline.enforce(report)
+            if report.status == "timeout":
+                raise _TimeIsUpError
+
+        try:
+            with contextlib.suppress(_TimeIsUpError):
+                status = shell.follow(self.link, script, on_line)
+        finally:
+            if status is None:
+                with contextlib.suppress(DeviceError):
+                    stop_runner(self.link)
+        if status and report.status is None:
+            log += self._logcat()
+        report = self.program.conclude(report, schedule, "\n".join(log), status or 0)
+        if status is not None:
+            code = -shell.signal_in(status) or status
+            last_words = [line for line in log if not _SHELL_ON_SIGNAL.fullmatch(line)]
+            explain_exit(report, code, last_words[-1] if last_words else "")
+        if schedule.outputs and report.status == "ok":
+            count = len(report.outputs) // (schedule.sets or 1)
+            for name in (f"output_{index}.bin" for index in range(count)):
+                self.link.pull(f"{scratch}/{name}", schedule.outputs / name)
+        if schedule.sets:  # the user's data does not stay on a phone that others use
+            shell.run(self.link, f"rm -rf {scratch}")
+        if schedule.profile and scratch:
+            self._take_profile(scratch, schedule.profile if report.status == "ok" else None)
+        return report
+
+    def _take_profile(self, scratch: str, folder: Path | None) -> None:
+        """Fetch the profiler's files, and remove them: they include a copy of the weights."""
+        written = shell.run(self.link, f"ls {scratch}").text.split()
+        for name in _PROFILE_FILES:
+            if folder and name in written:
+                self.link.pull(f"{scratch}/{name}", folder / name)
+        shell.run(self.link, f"rm -rf {scratch}")
+
+    def _script(self, command: list[str]) -> str:
+        folders = self.program.library_folders
+        variables = {
+            "LD_LIBRARY_PATH": ":".join(folders),
+            "ADSP_LIBRARY_PATH": ";".join(folders),  # where Qualcomm's DSP looks for its part
+            "ORT_DISABLE_TELEMETRY": "1",
+        }
+        words = ["env", *(f"{name}={value}" for name, value in variables.items()), *command]
+        if self.cores:
+            words = ["taskset", f"{sum(1 << core for core in self.cores):x}", *words]
+        return f"cd {ROOT} && exec {shlex.join(['sh', '-c', _LAUNCH, 'sh', *words])}"
+
+    def _logcat(self) -> list[str]:
+        """Return the last error that the process told only Android's log."""
+        text = shell.run(self.link, f"logcat -d -v tag --pid=$(cat {_PID_FILE}) '*:E'").text
+        errors = re.findall(r"(?m)^[EF]/.*?: (.+)$", text)
+        # The crash handler's line comes after the reason, and says no more than the exit status.
+        return [error for error in errors if not error.startswith("Fatal signal")][-1:]
+
+
+def stop_runner(link: Transport) -> None:
+    """End the last process if it still runs. Hanging up ends it, unless the phone missed that."""
+    still_ours = f"grep -qs {ROOT}/ /proc/$pid/cmdline"
+    shell.run(link, f"pid=$(cat {_PID_FILE}) && {still_ours} && kill -9 $pid", GREETING_S)

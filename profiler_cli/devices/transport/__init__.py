@@ -1,0 +1,1 @@
+"""Ways to reach a shell and files on another device."""

@@ -1,0 +1,197 @@
+"""Google's two programs named benchmark_model: LiteRT's, and the older Interpreter's."""
+
+import math
+import re
+from collections.abc import Mapping
+from itertools import takewhile
+from pathlib import Path
+
+from profiler_cli.core.record.operators import LayerTime, with_rates
+from profiler_cli.devices.protocol import ModelWithInputs, RunReport, Summary
+from profiler_cli.devices.vendor_tools.base import (
+    ToolRequest,
+    VendorTool,
+    figure,
+    known,
+    scaled,
+    text_after,
+)
+from profiler_cli.devices.vendor_tools.delegation import accelerator_in
+
+# The table that benchmark_model prints under `--enable_op_profiling`.
+#
+# Its form is set in tflite/profiling/profile_summarizer.cc and TSL's stats_calculator.cc.
+
+_START = "Operator-wise Profiling Info for Regular Benchmark Runs"
+# A table follows for each subgraph, and one for a delegate's inside. The first includes them all.
+_RUN_ORDER = re.compile(r"= Run Order =+\s*\n.*\[node type\].*\n")
+# The type, then the start in older builds, the first and mean times, two shares, memory and calls.
+_ROW = re.compile(
+    r"\s*(?P<op>\S.*?)(?:\s++-?[\d.]++){1,2}\s++(?P<ms>\d{1,9}(?:\.\d+)?)(?:\s++\S+%){2}\s++\S++"
+    r"\s+(?P<calls>\d{1,9})\s+(?P<name>.+)"
+)
+
+
+def read_operators(log: str) -> list[LayerTime]:
+    """Return the operators of the timed runs, in order and by the names that it gives them."""
+    for table in _RUN_ORDER.split(log.partition(_START)[2])[1:]:
+        rows = takewhile(bool, map(_ROW.fullmatch, table.splitlines()))
+        if times := [_time(row) for row in rows if row]:
+            return list(with_rates(times))
+    return []
+
+
+def _time(row: re.Match[str]) -> LayerTime:
+    """Its mean is of one call. Its count of calls is rounded down, so 0 is "now and then"."""
+    calls = int(row["calls"])
+    op = row["op"].rpartition("\t")[2].strip()  # a tab follows whatever stamps the line
+    return LayerTime(row["name"], op, float(row["ms"]) * calls, calls=calls)
+
+
+_MIB = 2**20  # what it calls MB
+_NO_LIMIT_S = 1_000_000
+# With profiling on, more such lines follow, after "Timings (microseconds): ".
+_PHASE = re.compile(r"(?m)(?<!\): )\bcount=\d+(?: .*)?$")
+_FAILED = re.compile(r"Benchmarking failed|FATAL: |Failed to parse flag")
+
+
+def needs_interpreter(workload: ModelWithInputs, accelerator: str) -> bool:
+    """LiteRT's program takes no inputs, shapes or state, has no NNAPI, and reads no GPU output."""
+    return accelerator != "cpu" or workload.has_state or any(feed.chosen for feed in workload.feeds)
+
+
+class BenchmarkModel(VendorTool):
+    """Both print a summary of the warm-up and one of the timed runs, in microseconds."""
+
+    name = "benchmark_model"
+    runtime = "litert"
+    accelerators = ("cpu", "gpu", "nnapi")
+    times_operators = True
+    hallmark = re.compile(
+        r"STARTING!|Running benchmark for|Benchmarking failed|nference timings in us|BENCHMARK RES"
+    )
+
+    def companions(self, workload: ModelWithInputs, folder: Path) -> Mapping[str, Path]:
+        """Return the inputs, if the user chose any. Otherwise it makes its own."""
+        feeds = workload.feeds
+        return {feed.path.name: feed.path for feed in feeds if any(f.chosen for f in feeds)}
+
+    def arguments(self, request: ToolRequest) -> list[str]:
+        """Return flags, each with a value: a bare one is ignored."""
+        schedule, workload = request.schedule, request.workload
+        exact, exact_warmup = schedule.runs is not None, schedule.warmup_runs is not None
+        flags: dict[str, object] = {
+            "graph": request.model,
+            "num_threads": schedule.threads,
+            "num_runs": schedule.runs or schedule.min_runs,
+            "min_secs": 0 if exact else schedule.duration_s or schedule.min_s,
+            "max_secs": _NO_LIMIT_S
+            if exact or exact_warmup
+            else schedule.duration_s or schedule.max_s,
+            "warmup_runs": 1 + (schedule.warmup_runs or 0),  # the first inference is one of them
+            "warmup_min_secs": 0 if exact_warmup else schedule.warmup_min_s,
+            "report_peak_memory_footprint": "true",
+        }
+        if schedule.interval_s:
+            flags["run_frequency"] = 1 / schedule.interval_s
+        if schedule.profile:
+            flags["enable_op_profiling"] = "true"
+            flags["allow_dynamic_profiling_buffer_increase"] = "true"  # or it drops events
+        if workload.signature is not None:
+            flags["signature_to_run_for"] = workload.signature
+        if request.accelerator != "cpu":
+            flags[f"use_{request.accelerator}"] = "true"
+        if any(feed.chosen for feed in workload.feeds):
+            feeds = workload.feeds
+            self.refuse(
+                {
+                    "--input or --shape with strings": any(f.dtype == "string" for f in feeds),
+                    # It takes an empty list of shapes for none.
+                    "--input for a lone scalar": [feed.shape for feed in feeds] == [()],
+                }
+            )
+            # It goes by position, and only warns of a name that differs.
+            flags["input_layer"] = ",".join(feed.path.stem for feed in feeds)
+            flags["input_layer_shape"] = ":".join(",".join(map(str, f.shape)) for f in feeds)
+            files = (f"{f.path.stem}:{request.beside_model(f.path.name)}" for f in feeds)
+            flags["input_layer_value_files"] = ",".join(files)
+        return [f"--{name}={value}" for name, value in flags.items()]
+
+    def parse(self, log: str) -> RunReport:
+        """Read a log. A run that failed prints all its figures too, so look for that first."""
+        phases, stated_ms = _PHASE.findall(log), _stated_mean_ms(log)
+        # Where the start of a log is cut off, its closing line alone may be left.
+        summary = _summary(phases[-1]) if phases else Summary(None, stated_ms or 0)
+        if ignored := text_after(r"Unconsumed cmdline flags:(.*)$", log):
+            report = self.failure(
+                "", f"It ignored {ignored}, so its time is not the one asked for."
+            )
+        elif "with stats:" in log:
+            report = self.failure("", "This log is TensorFlow's own program's, not TFLite's.")
+        elif _FAILED.search(log) or stated_ms is None or summary is None:
+            report = self.failure(log)
+        elif len(phases) > 2 or not math.isclose(
+            summary.mean_ms, stated_ms, rel_tol=0.001, abs_tol=0.01
+        ):
+            report = self.failure("", "The log's lines are of different runs. Save each run whole.")
+        else:
+            report = _timings(log, phases[0] if len(phases) == 2 else "", summary)
+        report.facts = _facts(log)
+        if (
+            report.summary
+            and report.facts["runtime"] == "litert"
+            and report.facts["accelerator"] != "cpu"
+        ):
+            report.flaws.append(
+                "LiteRT's benchmark_model reads no output inside its clock, so this may be the "
+                "time to submit the work and not to finish it."
+            )
+        return report
+
+
+def _stated_mean_ms(log: str) -> float | None:
+    microseconds = figure(r"timings in us:.*(?:Inference(?: \(avg\))?|no stats): #", log)
+    return figure(r"Inference \(avg\): +# ms", log) if microseconds is None else microseconds / 1000
+
+
+def _timings(log: str, warmup: str, summary: Summary) -> RunReport:
+    load_us = figure(r"timings in us:.*Init: #", log)
+    first_us = figure(r"\bfirst=#", warmup) or figure(r"\bcurr=#", warmup)
+    return RunReport(
+        load_ns=scaled(figure(r"Initialized session in #ms", log), 1e6) or scaled(load_us, 1e3),
+        first_ns=scaled(first_us or figure(r"First inference: #,", log) or None, 1e3),
+        warmup_runs=max(0, int(figure("count=#", warmup) or 0) - 1) if warmup else None,
+        summary=summary,
+        layers=read_operators(log),
+        status="ok",
+    )
+
+
+def _summary(line: str) -> Summary | None:
+    def milliseconds(key: str) -> float | None:
+        microseconds = figure(rf"\b{key}=#", line)
+        return None if microseconds is None else microseconds / 1000
+
+    count = int(figure("count=#", line) or 0)
+    if (count == 1 or "all same" in line) and (only := milliseconds("curr")) is not None:
+        return Summary(count, only, 0.0 if count > 1 else None, only, only, only)
+    mean, deviation = milliseconds("avg"), milliseconds("std")
+    if count < 2 or mean is None or deviation is None:
+        return None
+    deviation *= math.sqrt(count / (count - 1))  # it prints the population's
+    return Summary(count, mean, deviation, *map(milliseconds, ("median", "min", "max")))
+
+
+def _facts(log: str) -> dict[str, str]:
+    is_litert = re.search(r"BENCHMARK RESULTS|benchmark_litert_model|accelerator registered", log)
+    peak = figure(r"(?:periodic monitoring|Peak memory): +#", log)
+    return known(
+        runtime="litert" if is_litert else "tflite",
+        model=text_after(r"Graph: \[(.+)\]", log)
+        or text_after(r"(?:Loading model from:|Loaded model) (.+)", log),
+        threads=text_after(r"Num threads: \[([1-9]\d{0,5})\]", log),
+        accelerator=accelerator_in(log),
+        peak_rss_bytes=scaled(peak, _MIB),
+        load_growth_bytes=scaled(figure(r"(?:\binit=|Init footprint: +)#", log), _MIB),
+        total_growth_bytes=scaled(figure(r"(?:\boverall=|Overall footprint: +)#", log), _MIB),
+    )

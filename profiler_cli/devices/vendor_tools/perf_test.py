@@ -1,0 +1,95 @@
+"""onnxruntime_perf_test, which onnxruntime's source builds and nobody publishes."""
+
+import math
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from profiler_cli.devices.protocol import InputFile, ModelWithInputs, RunReport, Summary
+from profiler_cli.devices.vendor_tools.base import (
+    ToolRequest,
+    VendorTool,
+    figure,
+    known,
+    scaled,
+    text_after,
+)
+from profiler_cli.devices.vendor_tools.delegation import accelerator_in
+
+
+class PerfTest(VendorTool):
+    """It prints a count, a total time and some percentiles, but no deviation."""
+
+    name = "onnxruntime_perf_test"
+    runtime = "onnxruntime"
+    accelerators = ("cpu", "xnnpack", "nnapi", "qnn")
+    hallmark = re.compile(r"Total inference requests|Session creation time cost|Run failed:")
+
+    def companions(self, workload: ModelWithInputs, folder: Path) -> Mapping[str, Path]:
+        """Write our inputs as its test data, so that it runs on the same shapes and values."""
+        return {
+            f"test_data_set_0/input_{index}.pb": _as_protobuf(feed, folder / f"input_{index}.pb")
+            for index, feed in enumerate(workload.feeds)
+        }
+
+    def arguments(self, request: ToolRequest) -> list[str]:
+        """Return flags. Its only warm-up is the first inference."""
+        schedule = request.schedule
+        self.refuse({"--interval": schedule.interval_s, "--warmup": schedule.warmup_runs})
+        words = ["-e", request.accelerator, "-x", str(schedule.threads)]
+        if schedule.runs is None:
+            words += ["-m", "duration", "-t", str(math.ceil(schedule.duration_s or schedule.min_s))]
+        else:
+            words += ["-m", "times", "-r", str(schedule.runs)]
+        if request.accelerator == "nnapi":
+            words += ["-i", "NNAPI_FLAG_CPU_DISABLED"]
+        if request.backend:
+            words += ["-i", f"backend_path|{request.backend}"]
+        return [*words, request.model]
+
+    def parse(self, log: str) -> RunReport:
+        """Read a log. The mean comes from the total, whose wording has stayed the same."""
+        facts = known(
+            runtime="onnxruntime",
+            threads=text_after(r"Setting intra_op_num_threads to ([1-9]\d{0,5})\b", log),
+            accelerator=accelerator_in(log),
+            peak_rss_bytes=scaled(figure(r"Peak working set size: ?#", log), 1),
+        )
+        count = int(figure(r"Total inference requests: ?#", log) or 0)
+        total_s = figure(r"Total (?:inference )?time cost: ?# ?s", log)
+        if not count or total_s is None or "Run failed:" in log:
+            report = self.failure(log, " ".join(log.strip().splitlines()[-2:]))
+            report.facts = facts
+            return report
+
+        def milliseconds(name: str) -> float | None:
+            seconds = figure(rf"{name} Latency(?::| is) ?# ?s", log)
+            return None if seconds is None else seconds * 1000
+
+        spread = map(milliseconds, ("P50", "Min", "Max"))
+        return RunReport(
+            facts=facts,
+            load_ns=scaled(figure(r"Session creation time cost: ?# ?s", log), 1e9),
+            # It is cut down to whole milliseconds, so 0 says nothing.
+            first_ns=scaled(figure(r"First inference time cost: ?# ?ms", log) or None, 1e6),
+            warmup_runs=0,
+            summary=Summary(count, 1000 * total_s / count, None, *spread),
+            status="ok",
+        )
+
+
+def _as_protobuf(feed: InputFile, path: Path) -> Path:
+    from onnx.onnx_ml_pb2 import TensorProto
+
+    from profiler_cli.graph.formats.onnx.types import DTYPES
+
+    number = next(number for number, name in DTYPES.items() if name == feed.dtype)
+    tensor = TensorProto(name=feed.name, data_type=number, dims=feed.shape)
+    if feed.dtype == "string":
+        with feed.path.open("rb") as file:
+            while length := file.read(4):
+                tensor.string_data.append(file.read(int.from_bytes(length, "little")))
+    else:
+        tensor.raw_data = feed.path.read_bytes()
+    path.write_bytes(tensor.SerializeToString())
+    return path

@@ -1,0 +1,71 @@
+"""Watch over a runner process on any device: when to stop it, and why it ended."""
+
+import re
+import time
+
+from profiler_cli.core.units import format_bytes
+from profiler_cli.devices.protocol import RunReport, Schedule
+
+#: Waits are cut into slices, so that a deadline is noticed and Windows can interrupt them.
+SLICE_S = 0.5
+SIGKILL = 9
+#: How LiteRT's log says that it has no kernel for an operator.
+LACKS_OPERATOR = re.compile(
+    "unresolved custom op|Didn't find op for builtin|Select TensorFlow op|not yet supported"
+)
+_SIGNALS = {4: "Illegal instruction", 6: "Aborted", 8: "Arithmetic error", 11: "Segmentation fault"}
+
+
+class Deadline:
+    """The time that a process has left."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        self._schedule = schedule
+        self._started = self._heard = time.monotonic()
+
+    def note_progress(self) -> None:
+        """Note that the process has said something."""
+        self._heard = time.monotonic()
+
+    def enforce(self, report: RunReport) -> None:
+        """Give the report the status `timeout` if the time is up."""
+        schedule = self._schedule
+        if schedule.timeout_s is None:
+            limit_s = schedule.silence_s
+            end = self._heard + limit_s + schedule.interval_s + (schedule.duration_s or 0)
+        else:
+            limit_s, end = schedule.timeout_s, self._started + schedule.timeout_s
+        if time.monotonic() >= end:
+            message = f"The runner was stopped after {limit_s:g} s, while {report.phase}."
+            report.fail("timeout", f"{message} If it needs longer, raise --timeout.")
+
+
+def over_memory_limit(taken_bytes: int, limit_bytes: int) -> str:
+    """Say that a runner took more than it was allowed."""
+    taken, limit = format_bytes(taken_bytes), format_bytes(limit_bytes)
+    return f"The runner took {taken} or more, and --max-memory allows {limit}."
+
+
+def without_colour(log: str) -> str:
+    """Remove the escapes with which a runtime colours its log."""
+    return re.sub(r"\x1b\[[\d;]*m", "", log)
+
+
+def explain_exit(report: RunReport, code: int | None, last_words: str) -> None:
+    """Fail a report whose process ended without saying how. A negative code is a signal."""
+    if code == -SIGKILL:
+        report.fail(
+            "out_of_memory",
+            f"The runner was killed (SIGKILL) while {report.phase}, as happens when memory runs "
+            "out. Try a smaller batch or input.",
+        )
+        return
+    if code is not None and code < 0:
+        ending = f"crashed ({_SIGNALS.get(-code, f'signal {-code}')})"
+    else:
+        ending = f"ended early (exit status {code})"
+    message = f"The runner {ending} while {report.phase}."
+    if last_words and not last_words.startswith(("INFO", " ")):
+        message += f" It said: {last_words}"
+    short_of_memory = "bad_alloc" in last_words or "MemoryError" in last_words
+    report.fail("out_of_memory" if short_of_memory else "failed", message)

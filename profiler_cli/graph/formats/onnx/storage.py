@@ -1,0 +1,134 @@
+"""The elements of an ONNX model's constants, which the reader left in the files."""
+
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from onnx import helper
+from onnx.onnx_ml_pb2 import NodeProto, SparseTensorProto, TensorProto
+
+from profiler_cli.graph.formats.onnx.arithmetic import run_reference
+from profiler_cli.graph.formats.onnx.external import locate
+from profiler_cli.graph.formats.onnx.skeleton import SKIPPED, delimited
+from profiler_cli.graph.formats.onnx.types import DTYPES, ELEMENT_TYPES
+from profiler_cli.graph.ir.dtypes import BITS, numpy_type, packed_bytes
+from profiler_cli.graph.ir.model import Node, Tensor
+from profiler_cli.graph.ir.streams import (
+    Array,
+    ArrayStream,
+    UnreadableError,
+    decoded,
+    in_memory,
+    on_disk,
+    scattered,
+)
+
+_FIXED_FIELDS = {"float_data": np.float32, "double_data": np.float64}
+_VARINT_FIELDS = {"int32_data": np.int32, "int64_data": np.int64, "uint64_data": np.uint64}
+
+
+class OnnxStorage:
+    """Reads the constants of one model."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def identity(self, tensor: Tensor) -> object:
+        """Return what is equal for constants with the same data, as on each trip of a loop."""
+        return id(tensor.origin)
+
+    def data(self, tensor: Tensor) -> list[ArrayStream]:
+        """Return the bytes of a stored constant."""
+        proto = tensor.origin
+        if isinstance(proto, SparseTensorProto):
+            return [self._bytes(proto.values), self._bytes(proto.indices)]
+        assert isinstance(proto, TensorProto)
+        return [self._bytes(proto)]
+
+    def values(self, tensor: Tensor) -> ArrayStream:
+        """Return the elements of a stored constant."""
+        proto = tensor.origin
+        if isinstance(proto, SparseTensorProto):
+            places = self._dense(proto.indices).whole()
+            if places.ndim == 2:
+                places = np.ravel_multi_index(tuple(places.T), tensor.dims)
+            return scattered(places, self._dense(proto.values).whole(), tensor.dims)
+        assert isinstance(proto, TensorProto)
+        return self._dense(proto)
+
+    def filling(self, node: Node) -> Array:
+        """Return the value that a ConstantOfShape repeats."""
+        given = [each.t for each in _recipe(node)[0].attribute if each.name == "value"]
+        return self._dense(given[0]).whole() if given else np.zeros(1, np.float32)
+
+    def run(self, node: Node, inputs: Sequence[Array | None], output: Tensor) -> Array:
+        """Work out a constant with ONNX's reference implementation."""
+        proto, opset = _recipe(node)
+        feeds = {
+            name: array.astype(_onnx_type(tensor), copy=False)
+            for name, tensor, array in zip(proto.input, node.inputs, inputs, strict=True)
+            if tensor and array is not None
+        }
+        try:
+            (result,) = run_reference(proto, opset, feeds, [output.name])
+            return np.asarray(result).astype(numpy_type(output.dtype or ""), copy=False)
+        except Exception as error:  # each operator raises what it likes
+            raise UnreadableError(f"its {node.op} cannot be worked out") from error
+
+    def _dense(self, proto: TensorProto) -> ArrayStream:
+        return decoded(self._bytes(proto), DTYPES.get(proto.data_type), tuple(proto.dims))
+
+    def _bytes(self, proto: TensorProto) -> ArrayStream:
+        """Return a tensor as `raw_data` would hold it, whichever field does."""
+        dtype = DTYPES.get(proto.data_type, "")
+        length = packed_bytes(math.prod(proto.dims), dtype)
+        if length is None:
+            return in_memory(np.frombuffer(b"".join(proto.string_data), np.uint8))
+        entries = {entry.key: entry.value for entry in proto.external_data}
+        if proto.data_location == TensorProto.EXTERNAL:
+            file = locate(entries.get("location", ""), self._path)
+            data = on_disk(file, int(entries.get("offset", 0)), length)
+        elif proto.raw_data:
+            data = in_memory(np.frombuffer(proto.raw_data, np.uint8))
+        elif SKIPPED in entries:
+            number, start, stop = map(int, entries[SKIPPED].split())
+            data = on_disk(self._path, start, stop - start)
+            if TensorProto.DESCRIPTOR.fields_by_number[number].name in _VARINT_FIELDS:
+                parts = [_listed(part, dtype) for part in _varints(data, number)]
+                data = in_memory(np.concatenate(parts))
+        else:
+            data = in_memory(_listed(proto, dtype))
+        if data.size != length:
+            raise UnreadableError("its data is not of the size that its shape needs")
+        return data
+
+
+def _recipe(node: Node) -> tuple[NodeProto, int]:
+    origin = next(filter(None, node.outputs)).origin
+    assert isinstance(origin, tuple)
+    return origin
+
+
+def _onnx_type(tensor: Tensor) -> np.dtype[np.generic]:
+    return np.dtype(helper.tensor_dtype_to_np_dtype(ELEMENT_TYPES[tensor.dtype or ""]))
+
+
+def _listed(proto: TensorProto, dtype: str) -> Array:
+    """An integer in these lists holds the bits of an element, or a byte of several small ones."""
+    for field, kind in (_FIXED_FIELDS | _VARINT_FIELDS).items():
+        if len(numbers := getattr(proto, field)):
+            array: Array = np.array(numbers, kind)
+            if field in _VARINT_FIELDS:
+                array = array.astype(f"u{max(BITS[dtype] // 8, 1)}")
+            return array.view(np.uint8)
+    return np.zeros(0, np.uint8)
+
+
+def _varints(data: ArrayStream, number: int) -> Iterator[TensorProto]:
+    """Parse a long list in parts, each cut where a number ends."""
+    rest = b""
+    for piece in data.pieces():
+        cut = int(np.flatnonzero(piece < 0x80)[-1]) + 1
+        yield TensorProto.FromString(delimited(number, rest + piece[:cut].tobytes()))
+        rest = piece[cut:].tobytes()

@@ -1,0 +1,130 @@
+"""The contents of the small tensors that are known before a model runs.
+
+A tensor that is computed from such tensors keeps a recipe, and is worked out only when a shape, a
+branch or a trip count needs it.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from profiler_cli.graph.formats.tflite.flatbuffer import StoredOperator, StoredTensor
+from profiler_cli.graph.formats.tflite.kernels import KernelOperand, KernelProber
+from profiler_cli.graph.formats.tflite.probe import MOST_VALUE_BYTES
+from profiler_cli.graph.ir.dtypes import INDEX_TYPES, numpy_type
+from profiler_cli.graph.ir.loops import Scalar, is_counter
+from profiler_cli.graph.ir.model import Tensor
+
+_PLAIN_TYPES = INDEX_TYPES | {"int8", "uint8", "int16", "uint16", "float32", "float64"}
+
+
+class BoundOperator(NamedTuple):
+    """An operator, with the tensors that it gets in one reading of its subgraph."""
+
+    operator: StoredOperator
+    #: The entries of the subgraph's tensors.
+    entries: Sequence[StoredTensor]
+    inputs: Sequence[Tensor | None]
+
+
+class _Recipe(NamedTuple):
+    call: BoundOperator
+    position: int
+
+
+class KnownValues:
+    """The values of one model's tensors, as the bytes that the interpreter holds."""
+
+    def __init__(self, kernels: KernelProber) -> None:
+        self._kernels = kernels
+        self._sources: dict[Tensor, bytes | memoryview | Tensor | _Recipe | None] = {}
+
+    def set(self, tensor: Tensor, data: bytes | memoryview) -> None:
+        """Give a tensor a value, unless that is not of its size, as a sparse one is not."""
+        if len(data) == tensor.nbytes:
+            self._sources[tensor] = data
+
+    def set_elements(self, tensor: Tensor, elements: Sequence[float]) -> None:
+        """Give a tensor numbers as its value, if its type holds them."""
+        if tensor.dtype in _PLAIN_TYPES:
+            with np.errstate(all="ignore"):
+                typed = np.array(elements).astype(numpy_type(tensor.dtype))
+            if typed.dtype.kind == "f" or typed.tolist() == list(elements):
+                self.set(tensor, typed.tobytes())
+
+    def set_same(self, tensor: Tensor, source: Tensor) -> None:
+        """Give a tensor the value of another, as when it is handed to a subgraph."""
+        if self.may_know(source) and (tensor.dtype, tensor.shape) == (source.dtype, source.shape):
+            self._sources[tensor] = source
+
+    def set_recipe(self, call: BoundOperator, outputs: Sequence[Tensor | None]) -> None:
+        """Note how the outputs of a repeatable operator can be had, if they can."""
+        if self.may_compute(call) and all(t and is_small(t) for t in outputs):
+            for position, tensor in enumerate(filter(None, outputs)):
+                self._sources[tensor] = _Recipe(call, position)
+
+    def may_know(self, tensor: Tensor) -> bool:
+        """Tell, with no work, whether a tensor has a value or a way to one."""
+        return self._sources.get(tensor) is not None
+
+    def may_compute(self, call: BoundOperator) -> bool:
+        """Tell whether all of an operator's inputs are small, and may be known."""
+        return all(self.may_know(t) and is_small(t) for t in call.inputs if t)
+
+    def at_hand(self, tensor: Tensor) -> bytes | None:
+        """Return a value that takes no work."""
+        source = self._sources.get(tensor)
+        return bytes(source) if isinstance(source, (bytes, memoryview)) else None
+
+    def get(self, tensor: Tensor) -> bytes | None:
+        """Return a value, if it is known before the model runs."""
+        # A stack in place of recursion, since a chain of shape arithmetic can be of any length.
+        pending = [tensor]
+        while pending:
+            top, source = pending[-1], self._sources.get(pending[-1])
+            if unready := [each for each in _needs(source) if self._is_unready(each)]:
+                pending += unready
+                continue
+            if isinstance(source, Tensor):
+                self._sources[top] = self._sources[source]
+            elif isinstance(source, _Recipe):
+                self._sources[top] = None
+                if (data := self._run(source)) is not None:
+                    self.set(top, data)
+            pending.pop()
+        return self.at_hand(tensor)
+
+    def integers(self, tensor: Tensor) -> tuple[int, ...] | None:
+        """Return the integers or flags in a tensor, if they are known."""
+        data = self.get(tensor) if tensor.dtype in INDEX_TYPES else None
+        if data is None:
+            return None
+        return tuple(np.frombuffer(data, numpy_type(tensor.dtype or "")).tolist())
+
+    def scalar(self, tensor: Tensor) -> Scalar:
+        """Return the one integer or flag in a tensor, if it is known."""
+        found = self.integers(tensor) if is_counter(tensor) else None
+        return found[0] if found else None
+
+    def _is_unready(self, tensor: Tensor) -> bool:
+        return isinstance(self._sources.get(tensor), (Tensor, _Recipe))
+
+    def _run(self, recipe: _Recipe) -> bytes | None:
+        operator, entries, inputs = recipe.call
+        operands = [KernelOperand(t.dims, self.at_hand(t)) if t else None for t in inputs]
+        if any(operand.value is None for operand in operands if operand):
+            return None
+        found = self._kernels.ask(operator, entries, operands, evaluates=True)
+        return found.values.get((0, recipe.position))
+
+
+def is_small(tensor: Tensor) -> bool:
+    """Tell whether a tensor's value is worth following."""
+    return (size := tensor.nbytes) is not None and size <= MOST_VALUE_BYTES
+
+
+def _needs(source: object) -> list[Tensor]:
+    if isinstance(source, _Recipe):
+        return [tensor for tensor in source.call.inputs if tensor]
+    return [source] if isinstance(source, Tensor) else []

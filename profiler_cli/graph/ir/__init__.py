@@ -1,0 +1,1 @@
+"""The format-neutral graph, its dimensions and its limits."""

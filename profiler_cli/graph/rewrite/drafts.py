@@ -1,0 +1,93 @@
+"""What a rewritten graph is made of, before a writer puts it in its format's terms."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+from profiler_cli.graph.ir.model import OWN, Attribute, Graph, Node, Tensor
+
+#: The start and the stop along each axis.
+Box = tuple[tuple[int, int], ...]
+#: The elements before and after, along each axis.
+Pads = tuple[tuple[int, int], ...]
+
+#: The operators that a rewrite adds, in the domain `OWN`. `Cut` has the attribute `begin`, `Join`
+#: has `axis`, and `Pad` has `pads`, as ONNX lists them, and `lowest` if it is not to fill with 0.
+CUT, JOIN, PAD = "Cut", "Join", "Pad"
+
+
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
+class TensorSlice(Tensor):
+    """Part of one of the file's tensors, with its quantization. A stored one's data is cut too."""
+
+    whole: Tensor
+    box: Box
+
+
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
+class NodeVariant(Node):
+    """One of the file's nodes, with other operands and perhaps other attributes."""
+
+    origin: Node
+
+    @property
+    def changes(self) -> dict[str, Attribute]:
+        """The attributes that differ from the file's."""
+        return {k: v for k, v in self.attributes.items() if self.origin.attributes.get(k) != v}
+
+
+class FileContents(Protocol):
+    """What a model's file holds beyond its graph."""
+
+    def values(self, tensor: Tensor) -> NDArray[Any] | None:
+        """Return a small constant, if it is known."""
+
+    def quantization(self, tensor: Tensor) -> tuple[float, int] | None:
+        """Return a tensor's scale and zero point, if the format stores one pair with it."""
+
+    def write(self, graph: Graph, path: Path) -> bool:
+        """Write the model with another main graph. Tell whether that fixed a dynamic shape."""
+
+
+def variant_of(
+    node: Node,
+    inputs: Sequence[Tensor | None],
+    outputs: Sequence[Tensor | None],
+    changes: Mapping[str, Attribute],
+    name: str | None = None,
+) -> NodeVariant:
+    """Make a node that does what another does."""
+    attributes = {**node.attributes, **changes} if changes else node.attributes
+    origin = node.origin if isinstance(node, NodeVariant) else node
+    wiring = tuple(inputs), tuple(outputs)
+    return NodeVariant(name or node.name, node.op, node.domain, *wiring, attributes, origin=origin)
+
+
+def whole_of(tensor: Tensor) -> Tensor:
+    """Return the file's own tensor that one is a piece of, or else itself."""
+    return tensor.whole if isinstance(tensor, TensorSlice) else tensor
+
+
+def box_of(tensor: Tensor) -> Box:
+    """Return where a tensor lies in the file's own."""
+    return (
+        tensor.box if isinstance(tensor, TensorSlice) else tuple((0, size) for size in tensor.dims)
+    )
+
+
+def is_split(graph: Graph) -> bool:
+    """Tell whether a graph has pieces, which hold for its present shapes alone."""
+    return any(node.domain == OWN for node in graph.nodes)
+
+
+def flat(pads: Pads) -> tuple[int, ...]:
+    """List pads as ONNX does: all that come before, then all that come after."""
+    return (*(before for before, _ in pads), *(after for _, after in pads))
+
+
+def paired(pads: Sequence[int]) -> Pads:
+    """Undo `flat`."""
+    return tuple(zip(pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=True))

@@ -1,0 +1,196 @@
+"""Write an ONNX model at new input shapes."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from onnx.onnx_ml_pb2 import (
+    AttributeProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    ValueInfoProto,
+)
+
+from profiler_cli.graph.formats.onnx.constants import node_constant
+from profiler_cli.graph.formats.onnx.model import read_editable
+from profiler_cli.graph.formats.onnx.reader import OnnxGraphReader, OnnxScope
+from profiler_cli.graph.formats.onnx.skeleton import read_skeleton
+from profiler_cli.graph.formats.onnx.structure import WiredNode, subgraphs, walk_nodes
+from profiler_cli.graph.formats.onnx.trace import places
+from profiler_cli.graph.formats.onnx.types import ELEMENT_TYPES, TensorType
+from profiler_cli.graph.formats.onnx.values import content, store
+from profiler_cli.graph.ir.dimensions import ShapeClashError
+from profiler_cli.graph.ir.model import Model, Node, Shape, Tensor
+from profiler_cli.graph.rewrite.edits import (
+    Edit,
+    Integers,
+    Repeat,
+    SetAttribute,
+    SetOperand,
+    Site,
+    Transpose,
+    edits_for,
+)
+from profiler_cli.graph.rewrite.shape_propagation import ReshapeError, ShapePropagator
+
+
+def write_copy(
+    model: Model, tracker: ShapePropagator, path: Path, outputs: Sequence[Tensor]
+) -> list[Node]:
+    """Write a copy that returns `outputs`, and list the nodes that were edited."""
+    proto, opsets = read_editable(model.path)
+    graph = proto.graph
+    _forget_shapes(graph)
+
+    editor = _Editor(proto, opsets, model, tracker)
+    inputs = list(zip(model.graph.inputs, tracker.input_shapes, strict=True))
+    try:
+        editor.read(graph, [TensorType(tensor.dtype, shape) for tensor, shape in inputs])
+    except ShapeClashError as error:
+        raise ReshapeError(error.complaint) from error
+    nodes = [*editor.added, *graph.node]
+    del graph.node[:]
+    graph.node.extend(nodes)
+
+    shapes = {tensor.name: shape for tensor, shape in inputs}
+    for item in graph.input:
+        if item.name in shapes:
+            declare_shape(item, shapes[item.name])
+    _declare_outputs(graph, outputs)
+    path.write_bytes(proto.SerializeToString())
+    copy_external_data(model, path.parent)
+    return editor.edited
+
+
+class _Editor(OnnxGraphReader):
+    """Reads the graph at the new shapes, and mends each node just before its turn."""
+
+    def __init__(
+        self, proto: ModelProto, opsets: dict[str, int], model: Model, tracker: ShapePropagator
+    ) -> None:
+        super().__init__(opsets, replace(model.resolution, chosen=True))
+        self._originals, self._tracker = iter(model.graph.nodes), tracker
+        self._taken = {name for node in walk_nodes(proto.graph.node) for name in node.output}
+        self.added: list[NodeProto] = []
+        self.edited: list[Node] = []
+
+    def read_node(self, wired: WiredNode, scope: OnnxScope) -> Node:
+        if scope.depth:
+            return super().read_node(wired, scope)
+
+        def operand(position: int) -> Integers | None:
+            name = wired.inputs[position] if position < len(wired.inputs) else ""
+            elements = content(scope[name]) if name else None
+            return tuple(int(element or 0) for element in elements) if elements else None
+
+        original = next(self._originals)
+        edits = edits_for(Site(original, self._tracker, operand))
+        for edit in edits:
+            self._apply(edit, wired, scope)
+        self.edited += [original] * bool(edits)
+        node = super().read_node(wired, scope)
+        self._tracker.follow(original, [t.shape if t else None for t in node.outputs])
+        return node
+
+    def _apply(self, edit: Edit, wired: WiredNode, scope: OnnxScope) -> None:
+        if isinstance(edit, SetAttribute):
+            attributes = wired.proto.attribute
+            found = next((each for each in attributes if each.name == edit.name), None)
+            assert isinstance(edit.value, tuple)
+            (found or attributes.add(name=edit.name, type=AttributeProto.INTS)).ints[:] = edit.value
+            return
+        if isinstance(edit, Transpose):
+            del wired.inputs[1:], wired.proto.input[1:], wired.proto.attribute[:]
+            wired.proto.op_type = "Transpose"
+            wired.proto.attribute.add(name="perm", type=AttributeProto.INTS, ints=edit.order)
+            return
+        name = wired.inputs[edit.position]
+        given = scope[name].tensor
+        match edit:
+            case SetOperand(_, values):
+                shape = given.dims if given.size == len(values) else (len(values),)
+                name = self._constant(values, shape, scope, given.dtype or "int64")
+            case Repeat(_, shape) if shape != given.dims:
+                times = tuple(-(-new // old) for old, new in zip(given.dims, shape, strict=True))
+                name = self._add("Tile", [name, self._constant(times, (len(times),), scope)], scope)
+        wired.inputs[edit.position] = wired.proto.input[edit.position] = name
+
+    def _constant(
+        self, values: Integers, shape: Integers, scope: OnnxScope, dtype: str = "int64"
+    ) -> str:
+        tensor = TensorProto(data_type=ELEMENT_TYPES[dtype], dims=shape)
+        store(tensor, dtype, values)
+        node = NodeProto(op_type="Constant", output=[self._fresh_name()])
+        node.attribute.add(name="value", type=AttributeProto.TENSOR, t=tensor)
+        scope[node.output[0]] = node_constant(node)
+        self.added.append(node)
+        return node.output[0]
+
+    def _add(self, op: str, inputs: list[str], scope: OnnxScope) -> str:
+        node = NodeProto(op_type=op, input=inputs, output=[self._fresh_name()])
+        super().read_node(WiredNode(node, inputs, node.output[:], []), scope)
+        self.added.append(node)
+        return node.output[0]
+
+    def _fresh_name(self) -> str:
+        name = f"mprof/{len(self._taken)}"
+        while name in self._taken:
+            name += "_"
+        self._taken.add(name)
+        return name
+
+
+def _forget_shapes(main: GraphProto) -> None:
+    """Drop every declared size that may no longer hold. Runtimes trust them."""
+    inner = [graph for node in walk_nodes(main.node) for graph in subgraphs(node)]
+    for graph in (main, *inner):
+        del graph.value_info[:]
+        for item in (*graph.output, *(() if graph is main else graph.input)):
+            for dim in item.type.tensor_type.shape.dim:  # a valid file states the rank
+                dim.Clear()
+
+
+def declare_shape(item: ValueInfoProto, shape: Shape) -> None:
+    """Give an input or an output a fixed shape."""
+    declared = item.type.tensor_type.shape
+    del declared.dim[:]
+    for size in shape or ():
+        declared.dim.add(dim_value=size)
+
+
+def _declare_outputs(graph: GraphProto, outputs: Sequence[Tensor]) -> None:
+    declared = {item.name: item for item in graph.output}
+    items = [declared.get(tensor.name) or ValueInfoProto(name=tensor.name) for tensor in outputs]
+    del graph.output[:]
+    graph.output.extend(items)
+
+
+def copy_external_data(model: Model, folder: Path) -> None:
+    """onnxruntime follows no link out of a model's folder, and onnx refuses a hard link."""
+    for file in model.external_files:
+        place = folder / file.relative_to(model.path.parent)
+        if not place.exists():
+            place.parent.mkdir(parents=True, exist_ok=True)
+            draft = place.with_name(f"{place.name}.part")
+            shutil.copyfile(file, draft)
+            draft.replace(place)
+
+
+def with_unique_names(model: Model, folder: Path) -> tuple[Path, GraphProto]:
+    """Return the model's own file if its names will do, or else a copy, and that file's graph."""
+    stored = read_skeleton(model.path)
+    names = [place.node.name for place in places(stored.graph)]
+    # onnxruntime does not escape every name that it writes as JSON.
+    is_plain = all(name and name.isprintable() and "\\" not in name for name in names)
+    if is_plain and len(set(names)) == len(names) and not stored.functions:
+        return model.path, stored.graph
+    proto, _ = read_editable(model.path)
+    for number, place in enumerate(places(proto.graph)):
+        place.node.name = f"mprof/{number}"
+    path = folder / model.path.name
+    path.write_bytes(proto.SerializeToString())
+    copy_external_data(model, folder)
+    return path, proto.graph

@@ -1,0 +1,162 @@
+"""Follow a change of the input shapes through a graph, node by node."""
+
+from collections.abc import Sequence
+
+from profiler_cli.core.errors import InputError
+from profiler_cli.core.units import format_shape
+from profiler_cli.graph.ir.families import READS_ONLY_SHAPE
+from profiler_cli.graph.ir.model import (
+    TFLITE,
+    Graph,
+    Node,
+    Role,
+    Shape,
+    Tensor,
+    is_complete,
+    operator_keys,
+)
+from profiler_cli.graph.rewrite.layout import (
+    Axis,
+    Layout,
+    SizeFactor,
+    changes,
+    extent,
+    new_shape,
+    plain,
+    regroup,
+)
+
+_REGROUPING = operator_keys(
+    "Flatten Reshape Squeeze Unsqueeze", tflite="EXPAND_DIMS RESHAPE SQUEEZE"
+)
+_JOINING = operator_keys("Concat", tflite="CONCATENATION")
+
+
+class ReshapeError(InputError):
+    """A graph does not allow the shapes that were asked for."""
+
+
+def refusal(node: Node, complaint: str) -> ReshapeError:
+    """Blame a node."""
+    return ReshapeError(f'its node "{node.name}" ({node.op}) {complaint}')
+
+
+class ShapePropagator:
+    """Knows the new shape of each tensor so far, and where in it the change sits."""
+
+    def __init__(
+        self, graph: Graph, shapes: Sequence[tuple[int, ...]], batch: SizeFactor | None = None
+    ) -> None:
+        """`batch` is given when it alone changes, and its items must then be kept apart."""
+        self.batch, self.input_shapes = batch, shapes
+        #: The nodes at which the file leaves open what another size means, and what was assumed.
+        self.assumptions: list[tuple[Node, str]] = []
+        self._pictures = set(graph.inputs)
+        self._layouts: dict[Tensor, Layout] = {}
+        self._shapes: dict[Tensor, tuple[int, ...]] = {}
+        self._axes: dict[SizeFactor, Axis] = {}
+        self._sizes: dict[tuple[int, int, int], int] = {}
+        for tensor, shape in zip(graph.inputs, shapes, strict=True):
+            self._note(tensor, shape, plain(tensor.dims, shape))
+
+    def changed(self, tensor: Tensor | None) -> bool:
+        """Tell whether a change has reached a tensor. Two may cancel, as in height x width."""
+        return tensor in self._shapes
+
+    def shape(self, tensor: Tensor) -> tuple[int, ...]:
+        """Return a tensor's shape in the copy."""
+        return self._shapes.get(tensor) or tensor.dims
+
+    def layout(self, tensor: Tensor) -> Layout:
+        """Return a tensor's factors."""
+        return self._layouts.get(tensor) or plain(tensor.dims, tensor.dims)
+
+    def is_input(self, tensor: Tensor) -> bool:
+        """Tell whether a tensor is an input, or one that is only scaled, cast or transposed."""
+        return tensor in self._pictures
+
+    def size_seen(self, shape: Sequence[int], axis: int) -> int | None:
+        """Return what became of an old size, in the latest tensor that had it on the same axis."""
+        return None if self.batch else self._sizes.get((len(shape), axis, shape[axis]))
+
+    def follow(self, node: Node, shapes: Sequence[Shape]) -> None:
+        """Take in the shapes that a node gives in the copy."""
+        sources = [t for t in (*node.inputs, *node.captures) if t and self.changed(t)]
+        for tensor, shape in zip(node.outputs, shapes, strict=True):
+            if tensor is None or not is_complete(tensor.shape):
+                if tensor and self.batch and sources:
+                    raise refusal(node, "has an output whose size depends on data")
+            elif not is_complete(shape):
+                raise refusal(node, "has an output whose new shape mprof cannot work out")
+            elif (sizes := tuple(size or 0 for size in shape or ())) != tensor.dims or sources:
+                self._note(tensor, sizes, self._derive(node, tensor, sizes, sources))
+        if sources and not any(node.outputs):
+            raise refusal(node, "keeps a state of the old size")
+        if "conv" not in node.op.lower() and len(sources) == 1 and self.is_input(sources[0]):
+            size = sources[0].size
+            self._pictures.update(
+                t for t in node.outputs if self.changed(t) and t and t.size == size
+            )
+        if self.batch and any(t.role is not Role.CONSTANT for t in sources):
+            self._require_items_apart(node, sources[0])
+
+    def _note(self, tensor: Tensor, shape: tuple[int, ...], layout: Layout) -> None:
+        if not changes(layout):
+            return
+        self._shapes[tensor], self._layouts[tensor] = shape, layout
+        for position, axis in enumerate(layout):
+            if (size := extent(axis)).changed:
+                self._axes[size] = axis
+                self._sizes[len(layout), position, size.old] = size.new
+
+    def _derive(
+        self, node: Node, output: Tensor, shape: tuple[int, ...], sources: Sequence[Tensor]
+    ) -> Layout:
+        dense = node.key == (TFLITE, "FULLY_CONNECTED")
+        if node.key in READS_ONLY_SHAPE:
+            return plain(output.dims, shape)
+        if (dense or node.key in _REGROUPING) and self.changed(node.inputs[0]):
+            # A dense layer makes rows of its whole input, however long that is.
+            old = (*output.dims[:-1], node.input(1).dims[-1]) if dense else output.dims
+            layout = regroup(self.layout(node.input(0)), old)
+            if dense:
+                if layout is None or changes(layout[-1:]):
+                    given = format_shape(self.shape(node.input(0)))
+                    raise refusal(node, f"has weights for rows of {old[-1]:,}, and gets {given}")
+                return (*layout[:-1], *plain(output.dims[-1:], output.dims[-1:]))
+            # A Squeeze of all axes of 1 keeps one that has grown.
+            if layout and (new_shape(layout) == shape or len(shape) != len(old)):
+                return layout
+        for source in sources:
+            if (source.dims, self.shape(source)) == (output.dims, shape):
+                return self.layout(source)
+        if len(shape) != len(output.dims):
+            raise refusal(node, f"would give {format_shape(shape)} for {format_shape(output.dims)}")
+        return tuple(
+            self._axis(node, SizeFactor(*sizes), position - len(shape), sources)
+            for position, sizes in enumerate(zip(output.dims, shape, strict=True))
+        )
+
+    def _axis(self, node: Node, size: SizeFactor, position: int, sources: Sequence[Tensor]) -> Axis:
+        """Take an axis's factors from one of the same size, and best from one in the same place."""
+        layouts = list(map(self.layout, sources))
+        aligned = [layout[position] for layout in layouts if len(layout) >= -position]
+        for axis in (*aligned, *(axis for layout in layouts for axis in layout)):
+            if extent(axis) == size:
+                return axis
+        if not size.changed:
+            return (size,)
+        batch = self.batch
+        if batch and size.old % batch.old == 0 and size.old // batch.old * batch.new == size.new:
+            rest = SizeFactor(size.old // batch.old, size.old // batch.old)
+            return (rest, batch) if node.key in _JOINING else (batch, rest)
+        return self._axes.get(size, (size,))
+
+    def _require_items_apart(self, node: Node, source: Tensor) -> None:
+        outputs = [tensor for tensor in node.outputs if tensor]
+        grown = [tensor for tensor in outputs if self.changed(tensor)]
+        if node.key in READS_ONLY_SHAPE:
+            return
+        if not grown or any(changes(self.layout(tensor)) != [self.batch] for tensor in grown):
+            before, after = (format_shape(self.shape(t)) for t in (source, (grown or outputs)[0]))
+            raise refusal(node, f"mixes or drops the items of a batch: {before} becomes {after}")

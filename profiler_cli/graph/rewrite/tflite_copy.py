@@ -1,0 +1,177 @@
+"""Write a TFLite model at new input shapes, reading each operator again once it is edited."""
+
+import copy
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from profiler_cli.graph.formats.tflite.flatbuffer import (
+    read_flatbuffer,
+    stored_operator,
+    stored_tensor,
+)
+from profiler_cli.graph.formats.tflite.kernels import KernelProber
+from profiler_cli.graph.formats.tflite.model import given_inputs
+from profiler_cli.graph.formats.tflite.probe import Prober
+from profiler_cli.graph.formats.tflite.reader import TfliteGraphReader
+from profiler_cli.graph.formats.tflite.shapes import is_handle
+from profiler_cli.graph.ir.dtypes import BITS
+from profiler_cli.graph.ir.model import (
+    SHAPE_BY_DATA,
+    Graph,
+    Model,
+    Node,
+    Shape,
+    Tensor,
+    is_complete,
+)
+from profiler_cli.graph.rewrite.edits import (
+    Edit,
+    Integers,
+    Repeat,
+    SetAttribute,
+    SetOperand,
+    Site,
+    Transpose,
+    edits_for,
+)
+from profiler_cli.graph.rewrite.shape_propagation import ShapePropagator, refusal
+from profiler_cli.graph.rewrite.tflite_file import EditableFile
+
+
+def write_copy(
+    model: Model, tracker: ShapePropagator, path: Path, outputs: Sequence[Tensor]
+) -> list[Node]:
+    """Write a copy that returns `outputs`, and list the nodes that were edited."""
+    edited = []
+    with Prober() as prober:
+        editor = _Editor(model, tracker, prober)
+        for position, node in enumerate(model.graph.nodes):
+            edits = edits_for(Site(node, tracker, partial(editor.operand, position)))
+            for edit in edits:
+                editor.apply(edit, position, node)
+            if edits:
+                edited.append(node)
+            new = editor.read(position, is_edited=bool(edits))
+            _check(node, new)
+            tracker.follow(node, [tensor.shape if tensor else () for tensor in new.outputs])
+    editor.save(path, outputs)
+    return edited
+
+
+def _check(old: Node, new: Node) -> None:
+    """Refuse a node that fails at its new shapes, or whose body does."""
+    for node in Graph((new,), (), ()).walk():
+        if node.gap and node.gap.rejection:
+            raise refusal(node, node.gap.rejection)
+    if new.gap not in (None, old.gap, SHAPE_BY_DATA) and not new.bodies:
+        raise refusal(old, f"has no shape in the copy, since {new.gap.reason}")
+
+
+class _Editor:
+    """Edits the subgraph of one signature, whose operators are the graph's nodes in order."""
+
+    def __init__(self, model: Model, tracker: ShapePropagator, prober: Prober) -> None:
+        self._model = model
+        self._stored, self._file = read_flatbuffer(model.path), EditableFile(model.path)
+        self._subgraph = self._stored.subgraph_of(model.signature)
+        self._main = self._stored.graphs[self._subgraph]
+        self._reader = TfliteGraphReader(self._stored, KernelProber(prober))
+        inputs = given_inputs(self._main, tracker.input_shapes, model.resolution)
+        self._scope = self._reader.open(self._subgraph, inputs)
+
+    def read(self, position: int, is_edited: bool) -> Node:
+        operator = self._main.operators[position]
+        if is_edited:
+            entry = self._file.operator(self._subgraph, position)
+            operator = stored_operator(entry, self._file.model)
+        return self._reader.read_node(self._scope, operator)
+
+    def operand(self, position: int, number: int) -> Integers | None:
+        inputs = self._main.operators[position].inputs
+        if number >= len(inputs) or inputs[number] < 0:
+            return None
+        tensor = self._reader.operand(self._scope, inputs[number])
+        return self._reader.values.integers(tensor) if tensor.dtype in ("int32", "int64") else None
+
+    def apply(self, edit: Edit, position: int, node: Node) -> None:
+        operator = self._file.operator(self._subgraph, position)
+        operator.inputs = inputs = [int(index) for index in operator.inputs]
+        match edit:
+            case SetAttribute(name, value):
+                first, *words = name.split("_")
+                setattr(operator.builtinOptions, first + "".join(map(str.title, words)), value)
+            case SetOperand(number, values):
+                if node.op == "RESHAPE" and operator.builtinOptions:
+                    operator.builtinOptions.newShape = list(values)
+                given = node.inputs[number] if node.has_input(number) else None
+                inputs[number : number + 1] = [self._integers(values, given, node)]
+            case Transpose(order):
+                codes, code = self._file.model.operatorCodes, schema.BuiltinOperator.TRANSPOSE
+                codes.append(schema.OperatorCodeT(code, None, 1, code))
+                operator.opcodeIndex = len(codes) - 1
+                operator.builtinOptions, operator.builtinOptionsType = None, 0
+                inputs[1:] = [self._integers(order, None, node)]
+            case Repeat(number, shape):
+                inputs[number] = self._repeated(inputs[number], shape, node)
+
+    def save(self, path: Path, outputs: Sequence[Tensor]) -> None:
+        """Store the shapes, since a runtime's delegate may read them before it prepares."""
+        for (graph, index), shapes in self._reader.shapes.items():
+            if not is_handle(self._stored.graphs[graph].tensors[index]):
+                self._set_shape(graph, index, shapes)
+        if tuple(outputs) != self._model.graph.outputs:
+            self._return_only(outputs)
+        self._file.save(path)
+
+    def _return_only(self, outputs: Sequence[Tensor]) -> None:
+        graph, model = self._model.graph, self._file.model
+        indices: dict[Tensor | None, int] = dict(
+            zip(graph.outputs, self._main.outputs, strict=True)
+        )
+        for node, operator in zip(graph.nodes, self._main.operators, strict=True):
+            indices.update(zip(node.outputs, operator.outputs, strict=True))
+        model.subgraphs[self._subgraph].outputs = [indices[tensor] for tensor in outputs]
+        # With no signatures, a runtime runs the first subgraph.
+        model.subgraphs[0], model.signatureDefs = model.subgraphs[self._subgraph], []
+
+    def _set_shape(self, graph: int, index: int, shapes: set[Shape]) -> None:
+        entry, shape = self._file.tensor(graph, index), next(iter(shapes))
+        if len(shapes) == 1 and is_complete(shape):
+            entry.shape, entry.shapeSignature = list(shape or ()), None
+        else:
+            entry.shapeSignature = [-1] * len(self._stored.graphs[graph].tensors[index].shape)
+
+    def _add_constant(self, entry: Any, shape: Sequence[int], data: bytes) -> int:
+        index = self._file.add_constant(self._subgraph, entry, shape, data)
+        self._reader.define(self._scope, index, stored_tensor(entry, index, data))
+        return index
+
+    def _integers(self, values: Integers, given: Tensor | None, node: Node) -> int:
+        dtype = "int64" if given and given.dtype == "int64" else "int32"
+        if max(values) > np.iinfo(dtype).max:
+            raise refusal(node, f"would need a size of {max(values):,}, which TFLite cannot hold")
+        is_scalar = given is not None and given.dims == () and node.op != "RESHAPE"
+        entry = schema.TensorT(name=b"mprof/sizes", type=getattr(schema.TensorType, dtype.upper()))
+        data = np.array(values, dtype).tobytes()
+        return self._add_constant(entry, () if is_scalar else [len(values)], data)
+
+    def _repeated(self, index: int, shape: Integers, node: Node) -> int:
+        stored, entry = self._main.tensors[index], self._file.tensor(self._subgraph, index)
+        if stored.is_variable:
+            entry.shape, entry.shapeSignature, entry.buffer = list(shape), None, 0
+            self._reader.define(self._scope, index, stored_tensor(entry, index, b""))
+            return index
+        width = BITS.get(stored.dtype or "", 0) // 8
+        if not width or len(stored.data) != width * int(np.prod(stored.shape)):
+            raise refusal(
+                node, f'needs "{stored.name}" once for each item, and it cannot be repeated'
+            )
+        old = np.frombuffer(stored.data, f"V{width}").reshape(stored.shape)
+        places = (np.arange(new) % was for was, new in zip(stored.shape, shape, strict=True))
+        data = old[np.ix_(*places)].tobytes()
+        return self._add_constant(copy.copy(entry), shape, data)

@@ -1,0 +1,148 @@
+"""What models are to be scored on, and by which metrics."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from profiler_cli.analysis.budgets import known_figure
+from profiler_cli.core.errors import InputError
+from profiler_cli.core.text import as_text
+from profiler_cli.measure.accuracy.datasets.arrays import ArrayDataset
+from profiler_cli.measure.accuracy.datasets.base import Dataset
+from profiler_cli.measure.accuracy.datasets.folders import ImageFolderDataset
+from profiler_cli.measure.accuracy.metrics.registry import LIKENESS, MetricFamily, metric_named
+from profiler_cli.measure.accuracy.preprocessing import Preprocessing, read_preprocessing
+
+Data = str | os.PathLike[str] | Mapping[str, object]
+#: A name, or from Python the function itself.
+Metric = str | Callable[..., object]
+_USUAL_METRICS = {"classes": "top1", "boxes": "ap"}
+
+
+@dataclass(frozen=True, slots=True)
+class EvalConfig:
+    """With no dataset, inputs are generated for the reference."""
+
+    dataset: Dataset | None
+    rules: Preprocessing
+    #: By the figure that was asked for, in the user's order.
+    metrics: Mapping[str, MetricFamily]
+    reference: str | None
+    limit: int | None
+
+    @property
+    def families(self) -> list[MetricFamily]:
+        """Each once."""
+        return list(dict.fromkeys(self.metrics.values()))
+
+    @property
+    def item_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shapes that the data asks of a model's dynamic dimensions."""
+        data = self.dataset
+        if data is None or self.rules.resize:
+            return {}
+        shapes = {n: s for n, s in data.shapes.items() if s is not None and n != data.label_name}
+        return dict(sorted(shapes.items(), key=lambda pair: pair[0] != "x"))
+
+    @property
+    def needs_labels(self) -> bool:
+        """Whether one of mprof's metrics takes them."""
+        return any(family.labels for family in self.families)
+
+    @property
+    def own_metrics(self) -> list[str]:
+        """The names of the user's functions."""
+        return [name for name, family in self.metrics.items() if family.function]
+
+    def gives(self, figure: str) -> bool:
+        """Tell whether `quality` may come to have a key."""
+        return any(
+            figure in family.figures or (family.function and not known_figure(figure))
+            for family in self.families
+        )
+
+
+def open_exam(
+    data: Data | None,
+    metrics: Sequence[Metric],
+    preprocess: Path | None,
+    pixels: str | None,
+    limit: int | None,
+    reference: str | None,
+) -> EvalConfig:
+    """Read what can be read without a model, or raise InputError."""
+    rules = read_preprocessing(preprocess) if preprocess else Preprocessing()
+    if pixels and rules.pixels not in (None, pixels):
+        raise InputError(
+            f'--pixels {pixels} contradicts "pixels" in {preprocess}. Keep one.', option="--pixels"
+        )
+    rules = replace(rules, pixels=pixels or rules.pixels)
+    chosen: dict[str, MetricFamily] = {}
+    for name, family in map(metric_named, dict.fromkeys(metrics)):
+        if chosen.setdefault(name, family) != family:
+            raise InputError(f'Two metrics are called "{name}". Rename yours.')
+    dataset = None if data is None else _open_dataset(data, rules, limit)
+    kind = dataset.label_kind if dataset else None
+    if not chosen and (usual := _USUAL_METRICS.get(kind or "")):
+        chosen = dict([metric_named(usual)])
+    if reference and LIKENESS not in chosen.values():
+        chosen["agreement"] = LIKENESS
+    _check(chosen, dataset, reference)
+    return EvalConfig(dataset, rules, chosen, reference, limit)
+
+
+def _check(
+    metrics: Mapping[str, MetricFamily], dataset: Dataset | None, reference: str | None
+) -> None:
+    kind, title = dataset and dataset.label_kind, (dataset and dataset.name) or "the data"
+    lack = f"{title} has none" if dataset else "there is no --data"
+    how = "Put images in a folder for each class, or save an array y"
+    if not metrics:
+        raise InputError(
+            f"Say how to score {title}: add --metric mse, or top1, miou or another."
+            if kind
+            else f"Scoring needs labels, and {lack}. {how}, or add --reference MODEL."
+        )
+    for name, family in metrics.items():
+        if family is LIKENESS and not reference:
+            raise InputError(
+                f"--metric {name} holds a model against another. Add --reference.",
+                option="--metric",
+            )
+        if family.labels and kind not in family.labels:
+            if "boxes" in family.labels:
+                raise InputError(
+                    f"--metric {name} needs COCO annotations as --data.", option="--metric"
+                )
+            if kind == "boxes":
+                raise InputError(
+                    f"--metric {name} cannot score COCO annotations. Use ap.", option="--metric"
+                )
+            raise InputError(f"--metric {name} needs labels, and {lack}. {how}.", option="--metric")
+
+
+def _open_dataset(data: Data, rules: Preprocessing, limit: int | None) -> Dataset:
+    if isinstance(data, Mapping):
+        return ArrayDataset(data, rules, limit)
+    if not isinstance(data, (str, os.PathLike)):
+        raise InputError('data is a path, or arrays by name, as in {"x": inputs, "y": labels}.')
+    path = Path(data).expanduser()
+    if not os.fspath(data) or not path.exists():
+        raise InputError(
+            f"--data {as_text(os.fspath(data))} does not exist. Check the path.", option="--data"
+        )
+    try:
+        if path.is_dir():
+            return ImageFolderDataset(path, rules, limit)
+        if not path.is_file():
+            raise InputError(
+                f"--data {path} is read more than once, so it must be a file.", option="--data"
+            )
+        if path.suffix.lower() == ".json":
+            from profiler_cli.measure.accuracy.datasets.coco import CocoDataset
+
+            return CocoDataset(path, rules, limit)
+    except OSError as error:
+        raise InputError(f"Cannot read {as_text(error.filename)}: {error.strerror}.") from error
+    return ArrayDataset(path, rules, limit)

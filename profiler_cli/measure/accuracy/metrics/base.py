@@ -1,0 +1,119 @@
+"""What every metric is given, and what it gives."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from profiler_cli.core.errors import DeviceError, InputError, listing
+from profiler_cli.core.record import Metric
+from profiler_cli.core.units import is_whole
+from profiler_cli.measure.accuracy.datasets.base import Dataset
+from profiler_cli.measure.accuracy.images import ImageInput
+from profiler_cli.measure.accuracy.io_matching import Port, named
+from profiler_cli.measure.accuracy.preprocessing import Preprocessing
+from profiler_cli.measure.inputs.random import Array
+
+#: How to read a figure, and the figure.
+Score = tuple[Metric, float | None]
+
+
+class ItemError(Exception):
+    """An item cannot be scored. The text goes after the item's name."""
+
+
+class NotANumberError(DeviceError):
+    """A model's output is NaN, which is neither right nor wrong."""
+
+
+class EvalItem(NamedTuple):
+    """One item, in real values and without the batch axis."""
+
+    position: int
+    outputs: Sequence[Array]
+    label: Array
+    #: The reference's outputs, in its own order.
+    expected: Sequence[Array]
+
+
+@dataclass(frozen=True, slots=True)
+class MetricContext:
+    """What is being scored."""
+
+    dataset: Dataset
+    rules: Preprocessing
+    outputs: Sequence[Port]
+    reference_outputs: Sequence[Port]
+    #: Whether a picture's channels come last in the model's format.
+    channels_last: bool
+    canvas: ImageInput | None
+
+    def find(self, name: str | None) -> int:
+        """Return the output of a name or a position, or else the first."""
+        if name is None:
+            return 0
+        found = named(self.outputs, name)
+        if found is None and is_whole(name) and int(name) < len(self.outputs):
+            return int(name)
+        if found is None:
+            known = listing(port.names[0] for port in self.outputs)
+            raise InputError(f'it has no output "{name}". Use one of {known}, or a position.')
+        return found
+
+
+class Scorer(ABC):
+    """Takes each item in turn."""
+
+    #: Whether it looks at one output alone, of however many there are.
+    takes_one_output = True
+
+    def __init__(self, context: MetricContext) -> None:
+        self.context, self.chosen = context, context.find(context.rules.output)
+
+    @abstractmethod
+    def add(self, case: EvalItem) -> None:
+        """Count an item, or raise ItemError."""
+
+    @abstractmethod
+    def scores(self) -> Sequence[Score]:
+        """Return the figures, once all items are in."""
+
+    def output_of(self, figure: str) -> int | None:
+        """Return the output that a figure was measured on, unless that is all of them."""
+        return self.chosen if self.takes_one_output else None
+
+    def warnings(self) -> Iterator[str]:
+        """Yield what to know before trusting them."""
+        return iter(())
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of whatever it holds."""
+
+
+def numbers(output: Array) -> Array:
+    """Return an output that can be scored."""
+    if output.dtype.kind in "OSUc":
+        raise InputError("its output is no real number. Score it with a metric of your own.")
+    if output.dtype.kind not in "biu" and np.isnan(output := output.astype(np.float64)).any():
+        raise NotANumberError
+    return output
+
+
+def holds_classes(output: Array) -> bool:
+    """Tell classes from scores. One row of bytes is a quantized classifier's scores."""
+    is_row = output.size > 1 and output.size == max(output.shape)
+    return output.dtype.kind in "biu" and not (is_row and output.dtype.name in ("int8", "uint8"))
+
+
+def share(name: str, hits: int, count: int, items: int) -> Score:
+    """Return a fraction. It has an interval if each item counts once, as a trial of its own."""
+    if not count:
+        return Metric(name, "higher", "fraction"), None
+    found, z = hits / count, NormalDist().inv_cdf(0.975)
+    centre = (hits + z * z / 2) / (count + z * z)
+    margin = z * (hits * (1 - found) + z * z / 4) ** 0.5 / (count + z * z)
+    interval = max(0.0, min(found, centre - margin)), min(1.0, max(found, centre + margin))
+    return Metric(name, "higher", "fraction", interval if count <= items else None), found

@@ -1,0 +1,104 @@
+"""Run a model once for its outputs, through the same runners that time it."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from profiler_cli.core.errors import DeviceError, InputError
+from profiler_cli.core.scratch import scratch_folder
+from profiler_cli.devices.driver import RequestedBackend, ResolvedBackend
+from profiler_cli.devices.protocol import InputFile, ModelWithInputs, RunReport, Schedule
+from profiler_cli.graph.ir.model import Model
+from profiler_cli.measure.inputs.random import Array
+from profiler_cli.measure.inputs.user_arrays import numpy_type
+from profiler_cli.measure.inputs.workload import InputGenerationError, make_workload, write_feed
+from profiler_cli.measure.timing.batch_search import memory_limit
+from profiler_cli.measure.timing.executor import DeviceExecutor, SessionKey
+from profiler_cli.measure.timing.lock import device_lock
+
+
+class RunError(DeviceError):
+    """A runner ended without its outputs."""
+
+    def __init__(self, report: RunReport) -> None:
+        super().__init__(report.error)
+        self.status, self.report = report.status, report
+
+
+def read_feeds(workload: ModelWithInputs) -> list[Array]:
+    """Return a workload's inputs."""
+    return [_read(feed.path, feed.dtype, feed.shape) for feed in workload.feeds]
+
+
+def generated_inputs(model: Model, arrays: Mapping[str, Array], seed: int) -> list[Array]:
+    """Return the given arrays, and seeded ones for the other inputs."""
+    with scratch_folder() as scratch:
+        try:
+            return read_feeds(make_workload(model, arrays, seed, scratch))
+        except InputGenerationError as error:
+            raise InputError(str(error)) from error
+
+
+def run_samples(
+    model: Model,
+    samples: Iterable[Sequence[Array]],
+    operator: DeviceExecutor,
+    fuses_signed: bool = False,
+    uses_reference_kernels: bool = False,
+) -> list[list[Array]]:
+    """Return a model's outputs for each sample, or raise RunError."""
+    with scratch_folder() as scratch:
+        workload = replace(
+            make_workload(model, {}, 0, scratch),
+            fuses_signed=fuses_signed,
+            uses_reference_kernels=uses_reference_kernels,
+        )
+        placement = operator.device.place(workload.runtime, RequestedBackend())
+        return [run_once(operator, workload, placement, sample) for sample in samples]
+
+
+def run_once(
+    operator: DeviceExecutor,
+    workload: ModelWithInputs,
+    placement: ResolvedBackend,
+    inputs: Sequence[Array],
+) -> list[Array]:
+    """Return the outputs for some inputs in place of a workload's own, or raise DeviceError."""
+    with scratch_folder() as folder:
+        feeds = []
+        for feed, array in zip(workload.feeds, inputs, strict=True):
+            feeds.append(
+                InputFile(feed.name, feed.dtype, array.shape, folder / feed.path.name, True)
+            )
+            write_feed(feeds[-1], iter([array]))
+        task = SessionKey(replace(workload, feeds=tuple(feeds)), placement)
+        with device_lock(operator.device.info, operator.access.notify):
+            most_bytes = memory_limit(operator.device, None)
+            schedule = Schedule(1, 1, warmup_runs=0, max_memory_bytes=most_bytes, outputs=folder)
+            (process,) = operator.run_all(task, [schedule], lambda index, report: None)
+        if process.report.status != "ok":
+            raise RunError(process.report)
+        if not process.report.outputs:
+            raise DeviceError(f"{operator.device.info.name} returns no outputs.")
+        return [
+            _read(folder / f"output_{index}.bin", dtype, shape)
+            for index, (dtype, shape) in enumerate(process.report.outputs)
+        ]
+
+
+def read_tensor(file: BinaryIO, dtype: str, shape: tuple[int, ...]) -> Array:
+    """Read the next tensor of a file in the runners' format."""
+    count = math.prod(shape)
+    if dtype != "string":
+        return np.fromfile(file, numpy_type(dtype), count).reshape(shape)
+    strings = [file.read(int.from_bytes(file.read(4), "little")) for _ in range(count)]
+    return np.array(strings, dtype=object).reshape(shape)
+
+
+def _read(path: Path, dtype: str, shape: tuple[int, ...]) -> Array:
+    with path.open("rb") as file:
+        return read_tensor(file, dtype, shape)

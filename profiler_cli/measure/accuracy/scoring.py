@@ -1,0 +1,252 @@
+"""Run a model on some data, and score what comes out."""
+
+import contextlib
+import time
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice, repeat
+from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+
+from profiler_cli.core.errors import DeviceError, InputError, listing
+from profiler_cli.core.record import Evaluation
+from profiler_cli.core.scratch import scratch_folder
+from profiler_cli.core.text import as_text
+from profiler_cli.core.units import format_shape
+from profiler_cli.devices.protocol import RunReport, Schedule
+from profiler_cli.measure.accuracy.batching import InputAdapter, names_for
+from profiler_cli.measure.accuracy.config import EvalConfig
+from profiler_cli.measure.accuracy.datasets.base import Dataset
+from profiler_cli.measure.accuracy.datasets.folders import ImageFolderDataset
+from profiler_cli.measure.accuracy.io_matching import Port
+from profiler_cli.measure.accuracy.metrics.base import (
+    EvalItem,
+    ItemError,
+    MetricContext,
+    NotANumberError,
+    Score,
+    Scorer,
+)
+from profiler_cli.measure.accuracy.metrics.class_order import ClassOrder
+from profiler_cli.measure.accuracy.outputs import RunError, read_tensor
+from profiler_cli.measure.inputs.random import Array
+from profiler_cli.measure.inputs.workload import write_elements
+from profiler_cli.measure.timing.executor import DeviceExecutor, DeviceLease, SessionKey
+from profiler_cli.measure.timing.lock import device_lock
+
+#: What one process is given. Its inputs and outputs lie in files, here and on a phone.
+_MOST_BYTES, _MOST_SETS = 128 << 20, 8192
+#: The agent frees nothing of a model that it loads anew.
+_MOST_RELOADS = 32
+_TELL_EVERY_S = 0.1
+
+
+class InferenceStream:
+    """One model on one device."""
+
+    def __init__(
+        self, operator: DeviceExecutor, task: SessionKey, schedule: Schedule, set_bytes: int
+    ) -> None:
+        """`set_bytes` are those of one inference's inputs and outputs."""
+        self._operator, self._task, self._schedule = operator, task, schedule
+        self._is_local = operator.device.info.kind == "local"
+        is_leaking = task.workload.has_state and not self._is_local
+        most = _MOST_RELOADS if is_leaking else _MOST_SETS
+        self._most = max(1, min(most, _MOST_BYTES // max(1, set_bytes)))
+        #: What the last process said.
+        self.report = RunReport()
+
+    def outputs(
+        self, sets: Iterator[Sequence[Array]], on_progress: Callable[[float], None]
+    ) -> Generator[list[Array], None, None]:
+        """Yield each set's outputs, or raise DeviceError. Progress is told in sets."""
+        info, notify = self._operator.device.info, self._operator.access.notify
+        with contextlib.ExitStack() as stack:
+            if not self._is_local:  # a board holds the model between processes
+                stack.enter_context(device_lock(info, notify))
+            visit = stack.enter_context(contextlib.closing(DeviceLease(self._operator)))
+            folder = stack.enter_context(scratch_folder())
+            done, due, width = 0, 0.0, len(self._task.workload.output_shapes) or 1
+
+            def tell(written: int, run: float = 0) -> None:
+                nonlocal due
+                if time.monotonic() >= due:
+                    due = time.monotonic() + _TELL_EVERY_S
+                    on_progress(done + (written + run) / 2)
+
+            def tell_run(report: RunReport) -> None:
+                tell(count, len(report.outputs) / width)
+
+            while count := self._write(islice(sets, self._most), folder, tell):
+                schedule = replace(self._schedule, outputs=folder, sets=count)
+                with device_lock(info, notify):
+                    self.report = visit.run(self._task, schedule, tell_run).report
+                if self.report.status != "ok":
+                    raise RunError(self.report)
+                yield from self._read(folder, count)
+                done += count
+
+    def _write(
+        self, sets: Iterator[Sequence[Array]], folder: Path, tell: Callable[[int], None]
+    ) -> int:
+        feeds, count = self._task.workload.feeds, 0
+        with contextlib.ExitStack() as stack:
+            files = [stack.enter_context((folder / feed.path.name).open("wb")) for feed in feeds]
+            for count, arrays in enumerate(sets, 1):
+                for feed, file, array in zip(feeds, files, arrays, strict=True):
+                    write_elements(file, feed.dtype, array)
+                tell(count)
+        return count
+
+    def _read(self, folder: Path, count: int) -> Iterator[list[Array]]:
+        described = self.report.outputs
+        width = len(described) // count
+        with contextlib.ExitStack() as stack:
+            paths = (folder / f"output_{index}.bin" for index in range(width))
+            files = [stack.enter_context(path.open("rb")) for path in paths]
+            for first in range(0, count * width, width):
+                kinds = described[first : first + width]
+                yield [read_tensor(file, *kind) for file, kind in zip(files, kinds, strict=True)]
+
+
+@dataclass(frozen=True, slots=True)
+class ModelUnderTest:
+    """A model that is ready to be run on data."""
+
+    inlets: Sequence[InputAdapter]
+    outputs: Sequence[Port]
+    batch: int
+    channels_last: bool
+    stream: InferenceStream
+
+    def sets(self, dataset: Dataset, needs_labels: bool) -> Iterator[Sequence[Array]]:
+        """Yield the inputs of each inference."""
+        names = names_for([inlet.port for inlet in self.inlets], dataset, needs_labels)
+        pairs = zip(self.inlets, names, strict=True)
+        return zip(*(inlet.tensors(dataset, name) for inlet, name in pairs), strict=True)
+
+    def answers(
+        self, dataset: Dataset, needs_labels: bool, on_progress: Callable[[float], None]
+    ) -> Generator[list[Array], None, None]:
+        """Yield the real outputs of each item, and of those that fill up the last batch."""
+        total = -(-dataset.count // self.batch)
+        run = self.stream.outputs(
+            self.sets(dataset, needs_labels), lambda n: on_progress(n / total)
+        )
+        with contextlib.closing(run):
+            for outputs in run:
+                pairs = zip(self.outputs, outputs, strict=True)
+                items = (self._items(port, port.real(array)) for port, array in pairs)
+                yield from map(list, zip(*items, strict=True))
+
+    def _items(self, port: Port, array: Array) -> list[Array]:
+        if self.batch == 1:
+            # An output whose length depends on data keeps its first axis when that happens to be 1.
+            is_fixed = array.shape[:1] == (1,) and (port.shape or (1,))[0] is not None
+            return [array.reshape(array.shape[1:]) if is_fixed else array]
+        if array.shape[:1] != (self.batch,):
+            raise InputError(
+                f'its output "{port.names[0]}" is {format_shape(array.shape)}, which does not '
+                f"start with the batch of {self.batch}. Use --batch 1."
+            )
+        return list(map(np.asarray, array))
+
+
+class Scores(NamedTuple):
+    """The sections of a result."""
+
+    quality: Mapping[str, float | None]
+    evaluation: Evaluation
+    warnings: Sequence[str]
+
+
+def score(
+    model: ModelUnderTest,
+    reference: ModelUnderTest | None,
+    exam: EvalConfig,
+    dataset: Dataset,
+    on_progress: Callable[[float], None],
+) -> Scores:
+    """Score every item. One that cannot be is an InputError, and a failed run a DeviceError."""
+    theirs = reference.outputs if reference else ()
+    canvas = model.inlets[0].canvas if model.inlets else None
+    context = MetricContext(dataset, exam.rules, model.outputs, theirs, model.channels_last, canvas)
+    with contextlib.ExitStack() as stack:
+        scorers = [stack.enter_context(contextlib.closing(f.make(context))) for f in exam.families]
+        sides: list[Iterator[list[Array]]] = [repeat([]), repeat([])]
+        shares = [0.0] * (2 if reference else 1)
+
+        def tell(place: int, share: float) -> None:
+            shares[place] = share
+            on_progress(fmean(shares))
+
+        for place, side in enumerate(filter(None, (model, reference))):
+            run = side.answers(dataset, exam.needs_labels, partial(tell, place))
+            sides[place] = stack.enter_context(contextlib.closing(run))
+        has_labels = dataset.label_kind in ("classes", "values")
+        is_wanted = exam.needs_labels or exam.own_metrics
+        labels = dataset.labels() if has_labels and is_wanted else repeat(np.zeros(0))
+        if is_wanted and isinstance(dataset, ImageFolderDataset) and dataset.guessed_classes:
+            scorers.insert(0, ClassOrder(context, dataset.guessed_classes))
+        cases = islice(zip(sides[0], labels, sides[1], strict=False), dataset.count)
+        for position, case in enumerate(cases):
+            _add(EvalItem(position, *case), scorers, dataset)
+        scores = _in_order([each for scorer in scorers for each in _scores_of(scorer)], exam)
+    evaluation = Evaluation(
+        data=dataset.name,
+        items=dataset.count,
+        available_items=dataset.available,
+        metrics=tuple(metric for metric, _ in scores),
+        reference=exam.reference and as_text(exam.reference),
+        preprocessing=exam.rules.stated(),
+        fingerprint=dataset.fingerprint,
+    )
+    quality = {metric.name: value for metric, value in scores}
+    return Scores(quality, evaluation, list(_warnings(model, context, scorers, evaluation)))
+
+
+def _add(case: EvalItem, scorers: Sequence[Scorer], dataset: Dataset) -> None:
+    try:
+        for scorer in scorers:
+            scorer.add(case)
+    except ItemError as error:
+        raise InputError(f"{dataset.item_name(case.position)} {error}") from error
+    except NotANumberError as error:
+        item = dataset.item_name(case.position)
+        raise DeviceError(
+            f"Its output for {item} is NaN or infinite, so it has no score."
+        ) from error
+
+
+def _scores_of(scorer: Scorer) -> Iterator[Score]:
+    outputs = scorer.context.outputs
+    for metric, value in scorer.scores():
+        place = scorer.output_of(metric.name) if len(outputs) > 1 else None
+        yield replace(metric, output=None if place is None else outputs[place].names[0]), value
+
+
+def _in_order(scores: list[Score], exam: EvalConfig) -> list[Score]:
+    """Put the figure that was named first, first."""
+    names = [metric.name for metric, _ in scores]
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise InputError(f'two metrics are called "{twice}". Rename yours.')
+    main = next(iter(exam.metrics))
+    return sorted(scores, key=lambda each: each[0].name != main)
+
+
+def _warnings(
+    model: ModelUnderTest, context: MetricContext, scorers: Sequence[Scorer], found: Evaluation
+) -> Iterator[str]:
+    yield from context.dataset.warnings
+    yield from (warning for inlet in model.inlets for warning in inlet.warnings())
+    yield from (warning for scorer in scorers for warning in scorer.warnings())
+    of_first = [each.name for each in found.metrics if each.output and each.name != "snr_db"]
+    if context.rules.output is None and of_first:
+        yield (
+            f'Its first output, "{model.outputs[0].names[0]}", was scored for {listing(of_first)}. '
+            'For another, set "output" in a --preprocess file.'
+        )

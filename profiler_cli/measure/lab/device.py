@@ -1,0 +1,132 @@
+"""A worker's device, as a `Device` of this machine."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from profiler_cli.core.errors import DeviceError
+from profiler_cli.core.record import Conditions, Energy, Method
+from profiler_cli.devices.driver import (
+    Device,
+    DeviceInfo,
+    RequestedBackend,
+    ResolvedBackend,
+    Session,
+)
+from profiler_cli.devices.protocol import ModelWithInputs, RunReport, Schedule
+from profiler_cli.measure.lab.client import LabJob, LostError
+from profiler_cli.measure.lab.device_service import EXCHANGE, PIECE_BYTES
+from profiler_cli.measure.lab.file_cache import Bundle, packed
+from profiler_cli.measure.lab.messages import DeviceTraits
+from profiler_cli.measure.timing.executor import SessionKey
+
+
+class LabDevice(Device):
+    """One that can be asked how it would run something."""
+
+    def __init__(self, traits: DeviceTraits, info: DeviceInfo, ask: Callable[..., Any]) -> None:
+        """`ask` calls a method whose answer stays the same."""
+        self.info, self._ask, self.engines = info, ask, traits.engines
+        self.times_layers, self.writes_profiles = traits.times_layers, traits.writes_profiles
+
+    def place(self, runtime: str, setup: RequestedBackend) -> ResolvedBackend:
+        placement: ResolvedBackend = self._ask("place", runtime, setup)
+        _, at, host = self.info.name.partition("@")
+        return replace(placement, part=placement.part and placement.part + at + host)
+
+    def runs_sets(self, placement: ResolvedBackend) -> bool:
+        return bool(self._ask("runs_sets", placement))
+
+    def runtime_version(self, runtime: str, placement: ResolvedBackend) -> str | None:
+        version: str | None = self._ask("runtime_version", runtime, placement)
+        return version
+
+    def open(self, workload: ModelWithInputs, placement: ResolvedBackend) -> Any:
+        raise DeviceError(f"{self.info.name} must be held before anything runs on it.")
+
+
+class LeasedLabDevice(LabDevice):
+    """One that a job has to itself."""
+
+    def __init__(
+        self, traits: DeviceTraits, info: DeviceInfo, ask: Callable[..., Any], job: LabJob
+    ) -> None:
+        super().__init__(traits, info, ask)
+        self._job = job
+
+    @contextlib.contextmanager
+    def open(self, workload: ModelWithInputs, placement: ResolvedBackend) -> Iterator[Session]:
+        number, has_conditions = self._job.call("open", self._sent(workload), placement)
+        try:
+            yield _Session(self._job, number, has_conditions, workload)
+        finally:
+            with contextlib.suppress(LostError, DeviceError):
+                self._job.call("close", number)
+
+    def free_memory_bytes(self) -> int | None:
+        free: int | None = self._job.call("free_memory_bytes")
+        return free
+
+    def reconnect(self) -> None:
+        self._job.call("reconnect")
+
+    def energy(self, task: SessionKey, method: Method, threads: int) -> Energy | None:
+        """Have the worker run the pass that measures it."""
+        there = replace(task, workload=self._sent(task.workload))
+        found: Energy | None = self._job.call("energy", there, method, threads)
+        return found
+
+    def _sent(self, workload: ModelWithInputs) -> ModelWithInputs:
+        job, (moved, bundles) = self._job, packed(workload)
+        for key in job.call("lacking", list(bundles)):
+            # Two devices of one worker may want the same model at the same moment.
+            with job.fleet.lock_for((job.unit.worker, key)):
+                if job.call("lacking", [key]):
+                    _send(job, bundles[key], key)
+                    job.call("keep", key)
+        return moved
+
+
+@dataclass
+class _Session(Session):
+    job: LabJob
+    number: int
+    has_conditions: bool
+    workload: ModelWithInputs
+
+    def run(self, schedule: Schedule, on_progress: Callable[[RunReport], None]) -> RunReport:
+        job, folder = self.job, schedule.outputs or schedule.profile
+        if folder:
+            job.call("clear")
+        if folder and schedule.sets:
+            names = (feed.path.name for feed in self.workload.feeds)
+            _send(job, {name: folder / name for name in names}, EXCHANGE)
+        answer = job.call("run", self.number, schedule, on_progress=on_progress)
+        report: RunReport = answer[0]
+        for name, size in answer[1].items():
+            assert folder
+            _fetch(job, name, size, folder)
+        on_progress(report)
+        return report
+
+    def conditions(self) -> Conditions | None:
+        return self.job.call("conditions", self.number) if self.has_conditions else None
+
+
+def _send(job: LabJob, files: Bundle, folder: str) -> None:
+    total, sent = sum(path.stat().st_size for path in files.values()), 0
+    for name, path in files.items():
+        with path.open("rb") as file:
+            for _ in range(0, path.stat().st_size or 1, PIECE_BYTES):
+                if total > PIECE_BYTES:
+                    job.notify(f"Sending files to {job.unit.offer.host}", sent / total)
+                job.call("put", f"{folder}/{name}", piece := file.read(PIECE_BYTES))
+                sent += len(piece)
+
+
+def _fetch(job: LabJob, name: str, size: int, folder: Path) -> None:
+    with (folder / Path(name).name).open("wb") as file:
+        for offset in range(0, size, PIECE_BYTES):
+            file.write(job.call("get", f"{EXCHANGE}/{name}", offset))

@@ -1,0 +1,191 @@
+"""Run a worker, or the scheduler, until Ctrl-C."""
+
+import asyncio
+import socket
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from profiler_cli.core.downloads.eviction import evict
+from profiler_cli.core.errors import DeviceError, InputError, MprofError, listing
+from profiler_cli.core.scheduler_address import Scheduler, full_address, host_of
+from profiler_cli.core.version import __version__
+from profiler_cli.devices.driver import DeviceInfo
+from profiler_cli.measure.lab.dask_settings import (
+    SchedulerServer,
+    UnreachableError,
+    Worker,
+    distributed,
+    event_loop,
+    knock,
+    private_scratch,
+    quiet_dask,
+    security_of,
+)
+from profiler_cli.measure.lab.discovery import answers_to, offered, survey
+from profiler_cli.measure.lab.messages import (
+    MOST_JOBS,
+    OFFERS,
+    Inventory,
+    encode,
+    machine_id,
+    resource_of,
+)
+from profiler_cli.measure.lab.rpc_server import RpcServer
+from profiler_cli.measure.timing.lock import is_locked
+
+Log = Callable[[str], None]
+_JOIN_S, _TICK_S = 60.0, 0.5
+#: Between looks for devices, and the same while this machine's CPU is being timed.
+_SURVEY_S, _BUSY_SURVEY_S = 3.0, 60.0
+_PRUNE_S = 3600.0
+_CPU = DeviceInfo("cpu", "local", "cpu")
+
+
+def run_scheduler(scheduler: Scheduler, log: Log) -> None:
+    """Listen at an address."""
+    scheme, _, place = scheduler.address.partition("://")
+    security = security_of(scheduler, "scheduler")
+
+    async def start() -> SchedulerServer:
+        server = SchedulerServer(host=scheduler.address, protocol=scheme, security=security)
+        await server
+        return server
+
+    with quiet_dask(), private_scratch(), event_loop() as run:
+        try:
+            server = run(start())
+        except (OSError, RuntimeError) as error:
+            raise _cannot_listen(place, error) from error
+        try:
+            log(f"Listening at {scheme}://{host_of(scheduler.address)}:{server.port}")
+            run(server.finished())  # type: ignore[no-untyped-call]
+        finally:
+            run(server.close())
+
+
+@dataclass
+class WorkerService:
+    """A worker, which joins its scheduler again when that comes back."""
+
+    scheduler: Scheduler
+    #: The names to offer. With none, every device is.
+    wanted: Sequence[str]
+    name: str | None
+    listen: str | None
+    wait_s: float | None
+    log: Log
+
+    def run(self) -> None:
+        """Serve until Ctrl-C, or until the scheduler has been away for too long."""
+        security, place = security_of(self.scheduler, "worker"), self._place()
+        devices = survey(self.wanted, ())
+        with quiet_dask(), private_scratch(), event_loop() as run:
+            while True:
+                worker, desk = run(self._join(place, security))
+                try:
+                    self.log(f"Joined {self.scheduler.address} as {self._host}")
+                    devices = self._serve(worker, devices, run)
+                finally:
+                    desk.close()
+                    run(worker.close(timeout=5, executor_wait=False))
+                self.log("The scheduler is gone. Waiting for it to come back")
+
+    @property
+    def _host(self) -> str:
+        return self.name or socket.gethostname()
+
+    def _place(self) -> str | None:
+        """Return --listen in full."""
+        if not self.listen:
+            return None
+        scheme = self.scheduler.address[:3]
+        address = full_address(self.listen, scheme, self.scheduler.insecure, port=0)
+        if not address.startswith(scheme):
+            raise InputError(f"--listen {self.listen} must use {scheme}, as the scheduler does.")
+        return address
+
+    async def _join(
+        self, place: str | None, security: distributed.Security
+    ) -> tuple[Worker, RpcServer]:
+        deadline = time.monotonic() + (_JOIN_S if self.wait_s is None else self.wait_s)
+        while True:
+            try:
+                own_host = await knock(self.scheduler.address, security, "worker")
+                break
+            except UnreachableError as error:
+                if time.monotonic() >= deadline or error.is_lasting:
+                    raise
+                await asyncio.sleep(_TICK_S)
+        worker = Worker(
+            self.scheduler.address,
+            # Given no host, Dask listens on every interface, and goes on telling the scheduler the
+            # first IP address that this process had.
+            host=place or f"{self.scheduler.address[:3]}://{own_host}:0",
+            nthreads=MOST_JOBS,
+            # Dask's own pool reuses no thread until it has them all, and each wakes every second.
+            executor=ThreadPoolExecutor(MOST_JOBS),
+            memory_limit=0,
+            death_timeout=30,
+            security=security,
+        )
+        desk = RpcServer(worker, self.log)
+        try:
+            await worker
+        except TimeoutError as error:
+            raise UnreachableError(self.scheduler.address, error) from error
+        except (OSError, RuntimeError, ValueError) as error:
+            raise _cannot_listen(self.listen or "a port", error) from error
+        return worker, desk
+
+    def _serve(
+        self, worker: Worker, devices: tuple[DeviceInfo, ...], run: Callable[..., Any]
+    ) -> tuple[DeviceInfo, ...]:
+        told, surveyed, pruned, trouble = None, time.monotonic(), -_PRUNE_S, ""
+        while worker.status.name == "running":
+            if (own := offered(self.wanted, devices)) != told:
+                try:
+                    run(self._publish(worker, own))
+                except OSError:
+                    break
+                absent = [n for n in self.wanted if not any(answers_to(i, n) for i in own)]
+                there = listing(map(_described, devices), 50)
+                lack = f". Waiting for {listing(absent)}. Here now: {there}" * bool(absent)
+                self.log(f"Offering {listing(map(_described, own), 50)}{lack}")
+                told = own
+            time.sleep(_TICK_S)
+            idle_s = time.monotonic() - surveyed
+            if idle_s < _SURVEY_S or (idle_s < _BUSY_SURVEY_S and is_locked(_CPU)):
+                continue
+            try:
+                devices, trouble = survey(self.wanted, devices), ""
+            except MprofError as error:  # someone may be editing a device file
+                if str(error) != trouble:
+                    self.log(trouble := str(error))
+            surveyed = time.monotonic()
+            if surveyed > pruned + _PRUNE_S:
+                evict()
+                pruned = surveyed
+        return devices
+
+    async def _publish(self, worker: Worker, devices: tuple[DeviceInfo, ...]) -> None:
+        resources = dict.fromkeys(worker.state.total_resources, 0.0)
+        resources |= {resource_of(info): 1 for info in devices if info.state == "ready"}
+        await worker.set_resources(**resources)
+        offer = Inventory(self._host, machine_id(), __version__, uuid.uuid4().hex, devices)
+        # The version goes first, for a client that could not read the rest.
+        value = [self._host, __version__, encode(offer)]
+        await worker.scheduler.set_metadata(keys=[OFFERS, worker.address], value=value)
+
+
+def _described(info: DeviceInfo) -> str:
+    remarks = ", ".join(filter(None, (info.model, info.state * (info.state != "ready"))))
+    return f"{info.name} ({remarks})" if remarks and info.kind != "mcu" else info.name
+
+
+def _cannot_listen(place: str, error: BaseException) -> DeviceError:
+    cause = error.__cause__ or error
+    return DeviceError(f"Cannot listen at {place}: {getattr(cause, 'strerror', None) or cause}.")

@@ -1,0 +1,328 @@
+"""Find the layers that each kernel of an optimised graph stands for.
+
+Names that survived place most kernels. A kernel with none is placed where the graph around it
+leaves one choice. The layers that are still left were fused into a neighbour or removed, and join
+a kernel only if it reads all that they read. What stays in doubt gets no layer.
+"""
+
+import math
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from profiler_cli.graph.ir.families import READS_ONLY_SHAPE
+from profiler_cli.graph.ir.model import Graph, Node, Role, Tensor, is_complete
+from profiler_cli.measure.per_op.families import (
+    CONTROL,
+    family,
+    is_epilogue,
+    is_heavy,
+    is_mover,
+    is_slight,
+)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class RuntimeKernel:
+    """One of its nodes, with whatever it tells of where it came from."""
+
+    name: str
+    op: str
+    #: Its edges, by the runtime's names. Constants are left out.
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    #: The model's tensors that it ends with, and those that it computes on the way. A name that
+    #: the model does not have is passed over.
+    results: tuple[str, ...] = ()
+    passes: tuple[str, ...] = ()
+    #: The shape of its first output, and the elements of its largest constant.
+    shape: tuple[int, ...] | None = None
+    weights: int | None = None
+
+
+class RuntimeGraph:
+    """Kernels in an order in which they can run, with None for the outside of their graph."""
+
+    def __init__(self, kernels: Sequence[RuntimeKernel]) -> None:
+        writers = {edge: kernel for kernel in kernels for edge in kernel.outputs}
+        self.before = {k: list(dict.fromkeys(map(writers.get, k.inputs))) for k in kernels}
+        self.after: dict[RuntimeKernel | None, list[RuntimeKernel | None]] = defaultdict(list)
+        for kernel in kernels:
+            for source in self.before[kernel]:
+                self.after[source].append(kernel)
+        for kernel in kernels:
+            self.after[kernel] = self.after[kernel] or [None]
+
+
+_Item = TypeVar("_Item")
+
+
+class Wiring:
+    """The flow of data through one graph. Shape arithmetic, which runtimes fold, has no part."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.layers = [node for node in graph.nodes if not node.folded]
+        self.order = {node: position for position, node in enumerate(self.layers)}
+        self.named = unambiguous((node.name, node) for node in self.layers)
+        writers = {tensor: node for node in self.layers for tensor in node.outputs if tensor}
+        self.writer_of = unambiguous((tensor.name, node) for tensor, node in writers.items())
+        #: The layers that each one reads, with None for the outside of the graph.
+        self.before: dict[Node, list[Node | None]] = {}
+        #: The layers that read each one, or the outside, with None where the outside does.
+        self.after: dict[Node | None, list[Node | None]] = defaultdict(list)
+
+        sizes: set[Tensor | None] = set()
+        for node in self.layers:
+            given = [t for t in (*node.inputs, *node.captures) if t and t.role is Role.ACTIVATION]
+            data = [tensor for tensor in given if tensor not in sizes]
+            if node.key in READS_ONLY_SHAPE or (given and not data):
+                sizes.update(node.outputs)
+                data = []
+            self.before[node] = list(dict.fromkeys(map(writers.get, data)))
+            for source in self.before[node]:
+                self.after[source].append(node)
+        self._last = list(dict.fromkeys(map(writers.get, graph.outputs)))
+        for node in filter(None, self._last):
+            self.after[node].append(None)
+
+    def read_by(self, reader: Node | None) -> list[Node | None]:
+        """Return the layers that a layer reads, or that the outside does."""
+        return self.before[reader] if reader else self._last
+
+
+def with_branches_taken(graph: Graph, kept: Container[str]) -> Graph:
+    """Put its branch in the place of each If that is decided, unless an output's name is kept.
+
+    A runtime does the same where it knows the condition. The If stays, as a copy of the results.
+    """
+    nodes: list[Node] = []
+    for node in graph.nodes:
+        is_kept = any(tensor and tensor.name in kept for tensor in node.outputs)
+        if node.branches and len(node.bodies) == 1 and not is_kept:
+            body = node.bodies[0].graph
+            nodes += with_branches_taken(body, kept).nodes
+            for source, result in zip(body.outputs, node.outputs, strict=False):
+                nodes.append(Node("", "Identity", "", (source,), (result,)))
+        else:
+            nodes.append(node)
+    return replace(graph, nodes=tuple(nodes))
+
+
+def unambiguous(pairs: Iterable[tuple[str, _Item]]) -> dict[str, _Item]:
+    """Index items by name, and leave out a name that several have."""
+    listed = list(pairs)
+    counts = Counter(name for name, _ in listed)
+    return {name: item for name, item in listed if name and counts[name] == 1}
+
+
+_Links = (
+    Mapping[RuntimeKernel, list[RuntimeKernel | None]]
+    | Mapping[RuntimeKernel | None, list[RuntimeKernel | None]]
+)
+
+
+def match(graph: Graph, kernels: Sequence[RuntimeKernel]) -> dict[RuntimeKernel, list[Node]]:
+    """Return each kernel's layers. Kernels that share a layer did its work together."""
+    branches = {
+        name for k in kernels if family(k.op) == CONTROL for name in (*k.results, *k.passes)
+    }
+    matcher = _Matcher(Wiring(with_branches_taken(graph, branches)), kernels)
+    matcher.place_by_name()
+    matcher.place_by_structure()
+    matcher.add_epilogues()
+    matcher.add_prologues()
+    # A convolution's time without the convolution would make a light layer look slow.
+    return {
+        kernel: layers if matcher.is_whole(kernel) else []
+        for kernel, layers in matcher.members.items()
+    }
+
+
+class _Matcher:
+    def __init__(self, wiring: Wiring, kernels: Sequence[RuntimeKernel]) -> None:
+        self._wiring, self._kernels, self._flow = wiring, kernels, RuntimeGraph(kernels)
+        self.members: dict[RuntimeKernel, list[Node]] = {kernel: [] for kernel in kernels}
+        self._owner: dict[Node, RuntimeKernel] = {}
+        #: The kernels whose last layer is known.
+        self._closed: set[RuntimeKernel] = set()
+
+    def place_by_name(self) -> None:
+        wiring = self._wiring
+        for kernel in self._kernels:
+            namesake = wiring.named.get(kernel.name)
+            if namesake and family(namesake.op) == family(kernel.op):
+                self._claim(kernel, namesake)
+            for name in (*kernel.passes, *kernel.results):
+                layer = wiring.writer_of.get(name)
+                if layer and (doer := self._doer(kernel, layer)):
+                    self._claim(doer, layer)
+                    if name in kernel.results:
+                        self._closed.add(doer)
+
+    def place_by_structure(self) -> None:
+        """Sweep to and fro, since each kernel that is placed narrows its neighbours' choices."""
+        waiting = [kernel for kernel in self._kernels if not self._has_core(kernel)]
+        idle_sweeps = 0
+        while waiting and idle_sweeps < 2:
+            left = []
+            for kernel in waiting:
+                if len(choices := self._choices(kernel)) == 1:
+                    self._claim(kernel, *choices)
+                else:
+                    left.append(kernel)
+            idle_sweeps = idle_sweeps + 1 if len(left) == len(waiting) else 0
+            waiting = left[::-1]
+
+    def add_epilogues(self) -> None:
+        """Give a kernel the elementwise layers after it, such as a residual sum and a ReLU."""
+        for layer in self._wiring.layers:
+            if layer in self._owner or not is_epilogue(layer):
+                continue
+            inputs = self._wiring.before[layer]
+            for source in filter(None, inputs):
+                kernel = self._owner.get(source)
+                if (
+                    kernel
+                    and self._may_continue(kernel, source, layer)
+                    and self._reads(kernel, inputs)
+                ):
+                    self._claim(kernel, layer)
+                    break
+
+    def add_prologues(self) -> None:
+        """Give a kernel the layers before it that nothing else accounts for."""
+        found = {kernel: list(self._prologue(kernel)) for kernel in self._kernels}
+        for kernel, layers in found.items():
+            for layer in layers:
+                if layer not in self._owner:
+                    self._claim(kernel, layer)
+
+    def is_whole(self, kernel: RuntimeKernel) -> bool:
+        return not is_heavy(kernel.op) or any(is_heavy(each.op) for each in self.members[kernel])
+
+    def _claim(self, kernel: RuntimeKernel, layer: Node) -> None:
+        self._owner.setdefault(layer, kernel)
+        if layer not in self.members[kernel]:
+            self.members[kernel].append(layer)
+
+    def _doer(self, kernel: RuntimeKernel | None, layer: Node) -> RuntimeKernel | None:
+        """A change of layout after a kernel takes over its output's name, but not its work."""
+        if layer.bodies and kernel and family(kernel.op) != CONTROL:
+            return None  # the runtime has unrolled it, and this is only the last part
+        while kernel and is_mover(kernel.op) and not is_mover(layer.op):
+            kernel = next(iter(self._flow.before[kernel]), None)
+        return kernel
+
+    def _has_core(self, kernel: RuntimeKernel) -> bool:
+        """Tell whether a kernel has the layer that it is named after."""
+        return any(family(layer.op) == family(kernel.op) for layer in self.members[kernel])
+
+    def _neighbours(
+        self, kernel: RuntimeKernel, links: _Links, is_clear: Callable[[str], bool] = is_mover
+    ) -> set[RuntimeKernel | None]:
+        """Return the kernels on one side, looking through those of some kinds with no layer."""
+        found: set[RuntimeKernel | None] = set()
+        waiting = list(links[kernel])
+        while waiting:
+            if (other := waiting.pop()) not in found:
+                found.add(other)
+                if other and is_clear(other.op) and not self.members[other]:
+                    waiting += links[other]
+        return found
+
+    def _choices(self, kernel: RuntimeKernel) -> set[Node]:
+        """Return the free layers that could be a kernel's core."""
+        wiring, own = self._wiring, self.members[kernel]
+        earlier = self._neighbours(kernel, self._flow.before, is_slight)
+        sources = self._layers_of(earlier)
+        ahead = self._search(kernel, (n for source in sources for n in wiring.after[source]), True)
+        readers = own or self._layers_of(self._neighbours(kernel, self._flow.after, is_slight))
+        behind = self._search(kernel, (n for r in readers for n in wiring.read_by(r)), False)
+        if own:  # it is surely before those, and its sizes may be padded
+            return behind if len(behind) < 2 else behind & ahead
+        ahead, behind = ({n for n in side if _fits(kernel, n)} for side in (ahead, behind))
+        choices = ahead & behind if ahead and behind else ahead | behind
+        if len(choices) > 1 and all(self.members[k] or is_slight(k.op) for k in earlier if k):
+            return set(filter(self._is_ready, choices))
+        return choices
+
+    def _is_ready(self, layer: Node) -> bool:
+        """Tell whether all that a layer needs has a kernel, or could have been fused into one."""
+        return all(is_slight(each.op) for each in self._free_before([layer], lambda _: True))
+
+    def _free_before(
+        self, layers: Iterable[Node], passes: Callable[[Node], bool]
+    ) -> Iterator[Node]:
+        """Yield the free layers of some kind that lead to some layers, nearest first."""
+        seen: set[Node] = set()
+        waiting = deque(source for layer in layers for source in self._wiring.before[layer])
+        while waiting:
+            layer = waiting.popleft()
+            if layer and layer not in seen and layer not in self._owner and passes(layer):
+                seen.add(layer)
+                waiting += self._wiring.before[layer]
+                yield layer
+
+    def _layers_of(self, kernels: Iterable[RuntimeKernel | None]) -> list[Node | None]:
+        return [layer for k in kernels for layer in (self.members[k] if k else [None])]
+
+    def _search(
+        self, kernel: RuntimeKernel, start: Iterable[Node | None], forward: bool
+    ) -> set[Node]:
+        """Return the nearest free layers of a kernel's family, past any that may have vanished."""
+        found, seen, waiting = set(), set(), list(start)
+        while waiting:
+            layer = waiting.pop()
+            if layer is None or layer in seen or layer in self._owner:
+                continue
+            seen.add(layer)
+            if family(layer.op) == family(kernel.op):
+                found.add(layer)
+            elif is_slight(layer.op):
+                waiting += self._wiring.after[layer] if forward else self._wiring.before[layer]
+        return found
+
+    def _may_continue(self, kernel: RuntimeKernel, source: Node, layer: Node) -> bool:
+        if kernel in self._closed or is_mover(kernel.op) or self._wiring.after[source] != [layer]:
+            return False
+        # The layer may be the work of a later kernel that has no place yet.
+        later = filter(None, self._neighbours(kernel, self._flow.after))
+        is_settled = all(self.members[other] or is_mover(other.op) for other in later)
+        return is_settled and layer.op != "DequantizeLinear"
+
+    def _reads(self, kernel: RuntimeKernel, layers: Iterable[Node | None]) -> bool:
+        """Tell whether a kernel computes or is given the outputs of some layers."""
+        at_hand = {kernel, *self._neighbours(kernel, self._flow.before)}
+        return all(
+            None in at_hand if layer is None else self._owner.get(layer) in at_hand - {None}
+            for layer in layers
+        )
+
+    def _prologue(self, kernel: RuntimeKernel) -> Iterator[Node]:
+        """Yield the free layers that lead from a kernel's inputs to its members."""
+        # A plain kernel does the work of one heavy layer at most. Attention does that of several.
+        takes_heavy = not self._has_core(kernel) and not is_mover(kernel.op)
+        free = self._free_before(
+            self.members[kernel],
+            lambda each: not each.bodies and (takes_heavy or not is_heavy(each.op)),
+        )
+        taken: set[Node] = set()
+        for layer in sorted(free, key=self._wiring.order.__getitem__):
+            if self._reads(kernel, (n for n in self._wiring.before[layer] if n not in taken)):
+                taken.add(layer)
+                yield layer
+
+
+def _fits(kernel: RuntimeKernel, layer: Node) -> bool:
+    """Hold a kernel's sizes against a layer's, where both are known."""
+    output = next(filter(None, layer.outputs), None)
+    if kernel.shape is None or output is None or not is_complete(output.shape):
+        return not is_mover(kernel.op)
+    if is_mover(kernel.op):  # every one that the runtime adds has the right number of elements
+        return kernel.shape == output.shape
+    constants = [t for t in layer.inputs if t and t.role is Role.CONSTANT and is_complete(t.shape)]
+    weights = max((tensor.size for tensor in constants), default=None)
+    if is_heavy(kernel.op) and kernel.weights and weights and kernel.weights != weights:
+        return False
+    return math.prod(kernel.shape) == output.size

@@ -1,0 +1,1 @@
+"""Time a model: the executor, the processes and their statistics."""

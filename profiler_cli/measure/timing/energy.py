@@ -1,0 +1,168 @@
+"""The energy of an inference: one more process between two rests, with a meter watched."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from statistics import fmean
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+
+from profiler_cli.core.errors import DeviceError
+from profiler_cli.core.record import Energy, Method, Result
+from profiler_cli.devices.driver import Meter, MeterReading
+from profiler_cli.devices.protocol import RunReport, Schedule
+from profiler_cli.measure.timing.ab_statistics import welch_margin
+from profiler_cli.measure.timing.executor import DeviceExecutor, SessionKey
+from profiler_cli.measure.timing.lock import device_lock
+
+#: The share of a window that is passed over first, while clocks and the meter catch up.
+_SETTLING = 0.5
+#: The least rise in power that is believed, however steady the meter is.
+_LEAST_RISE = 1.02
+#: How many times its own margin a rise must be. A meter's errors are not quite independent.
+_CLEAR_RISE = 2
+_BLOCKS = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """A stretch of `time.monotonic`."""
+
+    start_s: float
+    end_s: float
+
+
+@runtime_checkable
+class _Distant(Protocol):
+    """A device whose own machine runs `energy_on`."""
+
+    def energy(self, task: SessionKey, method: Method, threads: int) -> Energy | None: ...
+
+
+def with_energy(result: Result, operator: DeviceExecutor, task: SessionKey) -> Result:
+    """Add energy to a timed result, if its device has a meter. A failure becomes a warning."""
+    assert result.latency
+    assert result.method
+    assert result.target
+    device, threads = operator.device, result.target.threads or task.placement.default_threads
+    if result.latency.source != "measured":
+        return result
+    try:
+        run = device.energy if isinstance(device, _Distant) else partial(energy_on, operator)
+        return replace(result, energy=run(task, result.method, threads))
+    except DeviceError as error:
+        return replace(result, warnings=(*result.warnings, f"Energy is left out. {error}"))
+
+
+def energy_on(
+    operator: DeviceExecutor, task: SessionKey, method: Method, threads: int
+) -> Energy | None:
+    """Run the pass on a device of this machine, or raise DeviceError."""
+    info, notify = operator.device.info, operator.access.notify
+    with device_lock(info, notify):
+        meter = operator.device.meter(task.placement)
+        if meter is None:
+            return None
+        notify(f"Measuring the energy on {info.name}", None)
+        return _measure(meter, operator, task, method, threads)
+
+
+def energy_of(
+    source: str,
+    readings: Sequence[MeterReading],
+    rests: Sequence[Span],
+    work: Span,
+    period_s: float,
+) -> Energy:
+    """Return what an inference every `period_s` adds to idle power, or raise DeviceError."""
+    idle = [_block_powers(readings, rest, _BLOCKS) for rest in rests]
+    # A block of whole periods cuts no inference.
+    periods = round((work.end_s - work.start_s) / period_s)
+    busy = _block_powers(readings, work, _block_count(periods))
+    idle_w, busy_w = fmean(map(fmean, idle)), fmean(busy)
+    # Blocks show quick scatter. Slow drift shows between the rests, and may be as large at work.
+    blocks = [watts for rest in idle for watts in rest]
+    scatter_w = welch_margin(blocks, busy if len(busy) > 1 else [busy_w] * 2, 0.95)
+    margin_w = scatter_w + max(map(fmean, idle)) - min(map(fmean, idle))
+    if busy_w <= _LEAST_RISE * idle_w or busy_w - idle_w <= _CLEAR_RISE * margin_w:
+        raise DeviceError(
+            f"The power hardly rose beyond its own scatter: from {idle_w:.3g} W to {busy_w:.3g} W, "
+            f"give or take {margin_w:.2g} W. Stop other work first."
+        )
+    mj, margin_mj = 1000 * period_s * (busy_w - idle_w), 1000 * period_s * margin_w
+    window_s = work.end_s - work.start_s
+    return Energy(source, mj, idle_w, busy_w, window_s, (mj - margin_mj, mj + margin_mj))
+
+
+def whole_periods(
+    first_end_s: float, count: int, period_s: float, busy_s: float, settling_s: float
+) -> Span:
+    """Return a span that starts and ends midway between two inferences, and so cuts none."""
+    middle_s = first_end_s + max(0, period_s - busy_s) / 2
+    skipped = min(math.ceil(settling_s / period_s), count - 2)
+    return Span(middle_s + skipped * period_s, middle_s + (count - 1) * period_s)
+
+
+def _measure(
+    meter: Meter, operator: DeviceExecutor, task: SessionKey, method: Method, threads: int
+) -> Energy:
+    settling_s = _SETTLING * meter.window_s
+    duration_s = settling_s + meter.window_s
+    schedule = Schedule(
+        threads=threads,
+        duration_s=duration_s,
+        warmup_runs=0,
+        interval_s=(method.interval_ms or 0) / 1000,
+        timeout_s=method.timeout_s and method.timeout_s + duration_s,
+        max_memory_bytes=method.max_memory_bytes,
+    )
+    # When the host heard that so many inferences, after the first, were done.
+    heard_s: dict[int, float] = {}
+
+    def note(_: int, report: RunReport) -> None:
+        if report.first_ns is None:
+            heard_s.clear()  # a process that lost its link starts again
+        else:
+            heard_s.setdefault(len(report.samples_ns), time.monotonic())
+
+    with meter.record() as readings:
+        before = _rest(settling_s, duration_s)
+        (process,) = operator.run_all(task, [schedule], note)
+        after = _rest(settling_s, duration_s)
+    if process.report.status != "ok":
+        raise DeviceError(process.report.error)
+    count = len(process.report.samples_ns)
+    if count < 2 or 0 not in heard_s:
+        raise DeviceError("The runner does not tell when its inferences start.")
+    period_s = max((heard_s[count] - heard_s[0]) / count, schedule.interval_s)
+    busy_s = fmean(process.report.samples_ns) / 1e9
+    work = whole_periods(heard_s[0], count, period_s, busy_s, settling_s)
+    return energy_of(meter.source, readings, (before, after), work, period_s)
+
+
+def _rest(settling_s: float, duration_s: float) -> Span:
+    start_s = time.monotonic()
+    time.sleep(duration_s)
+    return Span(start_s + settling_s, start_s + duration_s)
+
+
+def _block_count(periods: int) -> int:
+    """Split few periods evenly. Among many, a cut inference does not matter."""
+    if periods >= _BLOCKS**3:
+        return _BLOCKS
+    divisors = [count for count in range(1, periods + 1) if periods % count == 0] or [1]
+    return next((count for count in divisors if count >= _BLOCKS), divisors[-1])
+
+
+def _block_powers(readings: Sequence[MeterReading], span: Span, count: int) -> list[float]:
+    """Return the mean power in equal parts of a span, each with a reading or more."""
+    inside = sum(span.start_s <= each.time_s <= span.end_s for each in readings)
+    if inside < 2:
+        raise DeviceError("Its counter did not move.")
+    times_s, joules = zip(*readings, strict=True)
+    start_s, end_s = max(span.start_s, times_s[0]), min(span.end_s, times_s[-1])
+    edges_s = np.linspace(start_s, end_s, min(count, inside) + 1)
+    return list(map(float, np.diff(np.interp(edges_s, times_s, joules)) / np.diff(edges_s)))

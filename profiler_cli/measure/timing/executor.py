@@ -1,0 +1,252 @@
+"""See a measurement's processes through, on a device that may heat up or drop its link."""
+
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
+
+from profiler_cli.core.errors import DeviceError
+from profiler_cli.core.progress import Notify, waiting_for
+from profiler_cli.core.record import Conditions, Target
+from profiler_cli.devices.driver import (
+    ConnectionOptions,
+    Device,
+    DisconnectedError,
+    ResolvedBackend,
+    Session,
+)
+from profiler_cli.devices.protocol import ModelWithInputs, RunReport, Schedule
+from profiler_cli.devices.registry import find_devices
+
+_Outcome = TypeVar("_Outcome")
+_RETRIES = 2
+_RECONNECTIONS = 3
+_RECONNECT_S = 30.0
+_COOLING_S = 180.0
+_POLL_S = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Process:
+    """A runner's report, and the circumstances in which it ran."""
+
+    report: RunReport
+    started_s: float | None = None
+    before: Conditions | None = None
+    after: Conditions | None = None
+    throttled: bool | None = None
+    retries: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class SessionKey:
+    """What a session is opened for."""
+
+    workload: ModelWithInputs
+    placement: ResolvedBackend
+
+
+class RunsInterrupted(KeyboardInterrupt):
+    """Ctrl-C, with the processes that had taken samples by then."""
+
+    def __init__(self, processes: Sequence[Process]) -> None:
+        super().__init__()
+        self.processes = processes
+
+
+class DeviceExecutor:
+    """Runs processes on one device, for as long as one command lasts."""
+
+    def __init__(self, device: Device, access: ConnectionOptions) -> None:
+        self.device, self.access = device, access
+        self.is_gone = False
+
+    @property
+    def width(self) -> int:
+        """The jobs that it can do side by side."""
+        return 1
+
+    @property
+    def uses_this_cpu(self) -> bool:
+        """Whether its timings take the CPU that this command runs on."""
+        return "cpu" in (self.device.info.identity, self.device.info.runs_on)
+
+    def has_changed_since(self, target: Target) -> bool:
+        """Tell whether a result is outdated in a way that the device's own facts do not show."""
+        return False
+
+    def hold(
+        self, work: Callable[["DeviceExecutor"], _Outcome], like: Target | None = None
+    ) -> _Outcome:
+        """Do some work on one physical unit. A lab may have several, and prefers a result's."""
+        return work(self)
+
+    def run_all(
+        self,
+        task: SessionKey,
+        planned: Sequence[Schedule],
+        on_progress: Callable[[int, RunReport], None],
+    ) -> list[Process]:
+        """Run the processes in turn, up to the first that fails. DeviceError ends them all."""
+        done: list[Process] = []
+        with contextlib.closing(DeviceLease(self)) as visit:
+            for schedule in planned:
+                reconnections = visit.reconnections
+                try:
+                    process = visit.run(task, schedule, partial(on_progress, len(done)))
+                except KeyboardInterrupt as interrupt:
+                    raise RunsInterrupted([*done, *visit.unfinished()]) from interrupt
+                if done and schedule.duration_s and visit.reconnections > reconnections:
+                    gap = f"The link dropped after process {len(done)}, so the device had a rest."
+                    done[-1].report.flaws.append(gap)
+                done.append(process)
+                if process.report.status != "ok":
+                    break
+        return done
+
+    def note_contact(self) -> None:
+        """Note that the device answers, so that it is waited for when it next drops out."""
+        self.is_gone = False
+
+    def reconnect(self, cause: DisconnectedError, doing: str, may_wait: bool) -> None:
+        """Wait for the device to come back, or raise DeviceError."""
+        name, patience_s = self.device.info.name, self.access.patience_s(_RECONNECT_S)
+        if self.is_gone:  # one wait is enough: the results after it fail at once
+            raise DeviceError(f"{name} is still disconnected.") from cause
+        lost = f"{name} was disconnected while {doing}"
+        if not may_wait:
+            raise DeviceError(f"{lost}, and keeps dropping out. Try another cable.") from cause
+        deadline = time.monotonic() + patience_s
+        while True:
+            self.access.notify(waiting_for(f"{name} to come back"), None)
+            try:
+                return self.device.reconnect()
+            except DisconnectedError as error:
+                if time.monotonic() >= deadline:
+                    self.is_gone = True
+                    raise DeviceError(
+                        f"{lost}, and did not come back in {patience_s:g} s: {error}"
+                    ) from error
+            time.sleep(_POLL_S)
+
+
+def this_machine(notify: Notify) -> DeviceExecutor:
+    """Return an operator for the CPU that mprof runs on."""
+    access = ConnectionOptions(notify=notify)
+    (device,) = find_devices(["cpu"], access)
+    return DeviceExecutor(device, access)
+
+
+class DeviceLease:
+    """One measurement's stay on a device. It keeps a session open for each task, until `close`."""
+
+    def __init__(self, operator: DeviceExecutor) -> None:
+        self._operator, self._stack = operator, contextlib.ExitStack()
+        self._thermostat = ThermalGuard(operator.device.info.name, operator.access)
+        self._sessions: dict[SessionKey, Session] = {}
+        self._first_s: float | None = None
+        self.reconnections = 0
+        #: What the running process has said, and when it started.
+        self._running = RunReport(), 0.0
+
+    def run(
+        self, task: SessionKey, schedule: Schedule, on_progress: Callable[[RunReport], None]
+    ) -> Process:
+        """Run one process, and again from its start if the link drops meanwhile."""
+        doing, self._running = "", (RunReport(), 0.0)
+
+        def report_progress(report: RunReport) -> None:
+            nonlocal doing
+            doing = report.phase
+            if report is not self._running[0]:
+                self._running = report, time.monotonic()
+            on_progress(report)
+
+        while True:
+            try:
+                doing = "pushing files"
+                session = self._open(task)
+                report_progress(RunReport())
+                process = self._thermostat.run(session, schedule, report_progress)
+                break
+            except DisconnectedError as error:
+                self.close()
+                self._operator.reconnect(error, doing, self.reconnections < _RECONNECTIONS)
+                self.reconnections += 1
+        self._first_s = self._first_s or process.started_s or 0
+        return replace(process, started_s=round((process.started_s or 0) - self._first_s, 3))
+
+    def unfinished(self) -> list[Process]:
+        """Return the process that was cut short, if it had sent samples."""
+        report, started_s = self._running
+        # A lab's reports of progress have no warm-up, and only stand-ins for the samples.
+        if report.warmup_runs is None or not report.samples_ns or report.error:
+            return []
+        since_s = round(started_s - (self._first_s or started_s), 3)
+        return [Process(replace(report, status="ok"), since_s)]
+
+    def _open(self, task: SessionKey) -> Session:
+        """Get a task's files to the device, unless they are there."""
+        if task not in self._sessions:
+            opening = self._operator.device.open(task.workload, task.placement)
+            self._sessions[task] = self._stack.enter_context(opening)
+            self._operator.note_contact()
+        return self._sessions[task]
+
+    def close(self) -> None:
+        """End the sessions."""
+        self._sessions.clear()
+        self._stack.close()
+
+
+class ThermalGuard:
+    """Keeps heat out of one measurement where it can, and flags it where it cannot."""
+
+    def __init__(self, name: str, access: ConnectionOptions) -> None:
+        self._name, self._access = name, access
+        self._waits = self._retries = True
+        # A limit under the hardware's proves nothing: some phones always have one.
+        self._highest_limits_hz: dict[int, int] = {}
+
+    def run(
+        self, session: Session, schedule: Schedule, on_progress: Callable[[RunReport], None]
+    ) -> Process:
+        retries = 0
+        while True:
+            if schedule.sets:  # heat changes no output
+                return Process(session.run(schedule, on_progress))
+            before = self._when_cool(session)
+            was_throttled, started_s = self._is_throttled(before), time.monotonic()
+            report = session.run(schedule, on_progress)
+            after = session.conditions()
+            throttled = self._is_throttled(after) or was_throttled
+            if report.status == "ok" and not (report.samples_ns or report.summary):
+                report.status, report.error = "failed", "The runner sent no timings."
+            # A sustained run is there to show heat, and a flagged result stays flagged.
+            if schedule.duration_s or (throttled and retries == _RETRIES):
+                self._waits = self._retries = False
+            if not (throttled and self._retries and report.status == "ok"):
+                return Process(report, started_s, before, after, throttled, retries)
+            retries += 1
+
+    def _when_cool(self, session: Session) -> Conditions | None:
+        deadline = time.monotonic() + self._access.patience_s(_COOLING_S)
+        while self._is_throttled(conditions := session.conditions()) and self._waits:
+            self._waits = time.monotonic() < deadline
+            if self._waits:
+                self._access.notify(waiting_for(f"{self._name} to cool"), None)
+                time.sleep(_POLL_S)
+        return conditions
+
+    def _is_throttled(self, conditions: Conditions | None) -> bool | None:
+        if conditions is None:
+            return None
+        signs = [] if conditions.thermal_status is None else [conditions.thermal_status > 0]
+        for cluster, limit_hz in enumerate(conditions.clock_limit_hz):
+            if limit_hz:
+                highest = max(limit_hz, self._highest_limits_hz.get(cluster, 0))
+                self._highest_limits_hz[cluster] = highest
+                signs.append(limit_hz < highest)
+        return any(signs) if signs else None

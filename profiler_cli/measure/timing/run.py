@@ -1,0 +1,152 @@
+"""Measure one model on one device at one setting."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from profiler_cli.core.errors import DeviceError
+from profiler_cli.core.record import Method, Result
+from profiler_cli.core.units import format_duration
+from profiler_cli.devices.driver import DeviceInfo
+from profiler_cli.devices.protocol import RunReport, Schedule
+from profiler_cli.devices.watchdog import over_memory_limit
+from profiler_cli.measure.timing.executor import (
+    DeviceExecutor,
+    Process,
+    RunsInterrupted,
+    SessionKey,
+)
+from profiler_cli.measure.timing.facts import footprint, stored_precision, told_latency, told_target
+from profiler_cli.measure.timing.lock import device_lock
+from profiler_cli.measure.timing.statistics import summarise
+from profiler_cli.measure.timing.warnings import accelerator_shortfall, cautions
+
+
+def schedules(method: Method, threads: int) -> list[Schedule]:
+    """Return each process's schedule. A count of runs, or a duration, is shared out evenly."""
+    share, spare = divmod(method.runs or 0, method.processes)
+    return [
+        Schedule(
+            threads=threads,
+            runs=None if method.runs is None else share + (index < spare),
+            duration_s=method.duration_s and method.duration_s / method.processes,
+            warmup_runs=method.warmup,
+            interval_s=(method.interval_ms or 0) / 1000,
+            timeout_s=method.timeout_s,
+            max_memory_bytes=method.max_memory_bytes,
+            per_op=method.per_op and index == method.processes - 1,
+        )
+        for index in range(method.processes)
+    ]
+
+
+class MeasurementInterrupted(KeyboardInterrupt):
+    """Ctrl-C during a sustained run, with the result of the part that was done."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__()
+        self.result = result
+
+
+def measure(
+    result: Result, operator: DeviceExecutor, task: SessionKey, on_progress: Callable[[float], None]
+) -> Result:
+    """Add timings to a result that has its target and method. A failure becomes its status."""
+    target, method, info = result.target, result.method, operator.device.info
+    assert target is not None
+    assert method is not None
+    planned = schedules(method, target.threads or task.placement.default_threads)
+
+    def report_progress(index: int, report: RunReport) -> None:
+        on_progress((index + _share_done(report, planned[index])) / len(planned))
+
+    try:
+        with device_lock(info, operator.access.notify):
+            processes = operator.run_all(task, planned, report_progress)
+    except RunsInterrupted as interrupt:
+        if not method.duration_s:
+            raise
+        if not interrupt.processes:
+            raise KeyboardInterrupt("No inference had been timed yet.") from interrupt
+        part = _shortened(result, interrupt.processes)
+        raise MeasurementInterrupted(conclude(part, interrupt.processes, info)) from interrupt
+    except DeviceError as error:
+        return replace(result, status="failed", error=str(error))
+    return conclude(result, processes, info)
+
+
+def _shortened(result: Result, processes: Sequence[Process]) -> Result:
+    """Make the method say what ran, so that the result cannot pass for the whole run."""
+    method = result.method
+    assert method is not None
+    assert method.duration_s is not None
+    slice_s = method.duration_s / method.processes
+    last_s = max(
+        sum(samples := processes[-1].report.samples_ns) / 1e9,
+        len(samples) * (method.interval_ms or 0) / 1000,
+    )
+    timed_s = slice_s * (len(processes) - 1) + min(last_s or slice_s, slice_s)
+    planned = format_duration(method.duration_s)
+    return replace(
+        result,
+        method=replace(method, duration_s=round(timed_s, 3), processes=len(processes)),
+        warnings=(*result.warnings, f"Interrupted after {format_duration(timed_s)} of {planned}."),
+    )
+
+
+def conclude(result: Result, processes: Sequence[Process], info: DeviceInfo) -> Result:
+    """Add what some processes found to a result. Only the last of them may have failed."""
+    reports = [process.report for process in processes]
+    result = _with_ending(result, reports)
+    target, method = result.target, result.method
+    assert target is not None
+    assert method is not None
+    if result.status != "ok":  # timings from the processes that survived would flatter the model
+        return result
+    memory, most = footprint(reports), method.max_memory_bytes
+    if most and (memory.peak_rss_bytes or 0) > most:
+        error = over_memory_limit(memory.peak_rss_bytes or 0, most)
+        return replace(result, status="out_of_memory", error=error)
+    source = "emulated" if any("emulated" in each.facts for each in reports) else info.source
+    latency = told_latency(
+        summarise(processes, source, target.batch), reports, result.model.outputs
+    )
+    return replace(
+        result,
+        warnings=(*result.warnings, *cautions(latency, reports, method, target, info)),
+        latency=latency,
+        footprint=memory,
+    )
+
+
+def concluded_untimed(result: Result, report: RunReport) -> Result:
+    """Add what a process that timed nothing tells: how it ended, and what it ran on."""
+    result = _with_ending(result, [report])
+    assert result.target is not None
+    notes = filter(None, (*report.warnings, accelerator_shortfall(result.target)))
+    return replace(result, warnings=(*result.warnings, *notes)) if result.status == "ok" else result
+
+
+def _with_ending(result: Result, reports: Sequence[RunReport]) -> Result:
+    assert result.target is not None
+    assert result.method is not None
+    target = told_target(result.target, reports[0], stored_precision(result.static))
+    if (last := reports[-1]).status != "ok":
+        image = footprint([last]) if "flash_bytes" in last.facts else None
+        status = last.status or "failed"
+        return replace(result, status=status, error=last.error, target=target, footprint=image)
+    if result.method.require_accelerator and (shortfall := accelerator_shortfall(target)):
+        refusal = f"{shortfall} --require-accelerator forbids that."
+        return replace(result, status="failed", error=refusal, target=target)
+    return replace(result, target=target)
+
+
+def _share_done(report: RunReport, schedule: Schedule) -> float:
+    """Guess how far a process is, taking loading and warm-up for its first two fifths."""
+    if not report.samples_ns:
+        return 0.0 if report.first_ns is None else 0.2
+    count = len(report.samples_ns)
+    timed = count / (schedule.runs or schedule.min_runs)
+    if schedule.runs is None:
+        spent_s = max(sum(report.samples_ns) / 1e9, count * schedule.interval_s)
+        timed = min(timed, spent_s / (schedule.duration_s or schedule.min_s))
+    return 0.4 + 0.6 * min(timed, 1.0)

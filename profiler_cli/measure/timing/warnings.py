@@ -1,0 +1,89 @@
+"""What a reader should know before trusting a measurement."""
+
+from collections.abc import Iterator, Sequence
+
+from profiler_cli.core.errors import listing
+from profiler_cli.core.record import Latency, Method, Target
+from profiler_cli.core.units import format_figure, format_hertz
+from profiler_cli.devices.driver import DeviceInfo
+from profiler_cli.devices.protocol import RunReport
+
+
+def cautions(
+    latency: Latency, reports: Sequence[RunReport], method: Method, target: Target, info: DeviceInfo
+) -> Iterator[str]:
+    """Yield a measurement's warnings."""
+    yield from dict.fromkeys(warning for report in reports for warning in report.warnings)
+    yield from latency.flaws
+    if broken := non_finite_outputs(latency):
+        yield broken
+    if shortfall := accelerator_shortfall(target):
+        yield shortfall
+    cores = len(target.cores or ()) or info.cores
+    if cores and (target.threads or 0) > cores:
+        yield f"{target.threads} threads share {cores} cores, so they wait for each other."
+    yield from _about_heat(latency, method, info)
+    used = reports[0].facts.get("threads_used")
+    if used and used != str(target.threads):
+        yield f"{target.runtime} used {used} of the {target.threads} threads."
+    if any(report.warmup_state == "unsettled" for report in reports):
+        yield "The timings had not settled when warm-up ended. Check for other load, or for heat."
+    yield from _about_samples(latency, method)
+
+
+def non_finite_outputs(latency: Latency) -> str | None:
+    """Name the outputs that hold NaN or infinity, if any do."""
+    found = [
+        f'{"all" if fraction == 1 else format_figure(100 * fraction) + "%"} of "{name}"'
+        for name, fraction in latency.non_finite_outputs.items()
+    ]
+    return f"The outputs hold NaN or infinity: {listing(found, 3)}." if found else None
+
+
+def accelerator_shortfall(target: Target) -> str | None:
+    """Say what an accelerator left to the CPU, unless it is known to have taken everything."""
+    name = target.accelerator
+    if name == "cpu" or target.accelerated == "all":
+        return None
+    if target.nodes_on_cpu and target.nodes is None:
+        return f"{name} left {target.nodes_on_cpu:,} of the nodes to the CPU."
+    if target.accelerated is None:
+        return f"Nothing tells how much of the model {name} took, so this may be the CPU's time."
+    if target.accelerated == "none":
+        return f"{name} took no node of the model, so this is the CPU's time."
+    if target.nodes is None:
+        return f"{name} left some nodes to the CPU. The runtime does not tell how many."
+    which = f": {listing(target.cpu_nodes, 3)}" if target.cpu_nodes else ""
+    return f"{name} left {target.nodes_on_cpu:,} of {target.nodes:,} nodes to the CPU{which}."
+
+
+def _about_heat(latency: Latency, method: Method, info: DeviceInfo) -> Iterator[str]:
+    processes = latency.processes
+    if throttled := sum(bool(process.throttled) for process in processes):
+        advice = "" if method.duration_s else " Let it cool, or give it longer with --wait."
+        yield f"The device was throttled in {throttled} of {len(processes)} processes.{advice}"
+        return
+    limits = processes[0].before.clock_limit_hz if processes[0].before else ()
+    for cluster, limit_hz in zip(info.clusters, limits, strict=False):
+        if limit_hz and limit_hz < 0.9 * (cluster.clock_hz or 0):
+            yield (
+                f"The {cluster.name} cores are held to {format_hertz(limit_hz)} of their "
+                f"{format_hertz(cluster.clock_hz or 0)}. Check for heat, or a battery saver."
+            )
+
+
+def _about_samples(latency: Latency, method: Method) -> Iterator[str]:
+    samples = [sample for process in latency.samples_ms or () for sample in process]
+    if latency.noisy and not (method.duration_s and latency.throttled):
+        yield "The timings are noisy. Stop other work, or use more --processes."
+    if latency.outliers and latency.mean_ms > 1.05 * (latency.median_ms or 0):
+        yield (
+            f"{latency.outliers:,} of {len(samples):,} samples are outliers, up to "
+            f"{format_figure(latency.max_ms or 0)} ms. They raise the mean, so prefer the median."
+        )
+    late = sum(sample > method.interval_ms for sample in samples) if method.interval_ms else 0
+    if late:
+        yield (
+            f"{late:,} of {len(samples):,} inferences took longer than the interval of "
+            f"{method.interval_ms:g} ms, so the next one started late."
+        )

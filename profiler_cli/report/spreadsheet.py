@@ -1,0 +1,253 @@
+"""CSV: a row for each result, layer, operator type or buffer. An unknown figure is left empty."""
+
+import csv
+import io
+from collections.abc import Iterator
+
+from profiler_cli.core.errors import InputError
+from profiler_cli.core.record import LayerTime, Record, Result
+from profiler_cli.report import cells, estimates, quality, training, weights
+from profiler_cli.report.devices import has_run_on_one
+from profiler_cli.report.document import View, printable
+from profiler_cli.report.labels import form, label, model_name, other_axes
+from profiler_cli.report.operators import joined_rows, times_by_op
+
+Row = dict[str, object]
+
+COST = (
+    "parameters", "weight_bytes", "macs", "flops", "bytes_read", "bytes_written",
+    "flops_per_byte",
+)  # fmt: skip
+ESTIMATED = ("low_ms", "high_ms", "ideal_ms", "bound")
+
+
+def pick(section: object, names: tuple[str, ...]) -> Row:
+    """Return some fields of a section of the record. If it is absent, they are empty."""
+    return {name: getattr(section, name) if section else None for name in names}
+
+
+_TIME = ("mean_ms", "instructions", "cycles")
+_RATES = ("share", "gflops_per_s", "gb_per_s")
+
+
+def detail_rows(record: Record, view: View) -> list[Row]:
+    """Return the costs, beside the times where there are any."""
+    return [row for result in _detailed(record) for row in _detail_rows(result, view)]
+
+
+def estimated_rows(result: Result, view: View) -> Iterator[Row]:
+    """Yield the rows of an estimate, or of a step of training."""
+    own: Row = {"model": result.model.path, "source": "estimated"}
+    own |= pick(result.target, ("device", "accelerator", "threads", "batch", "precision"))
+    own |= _sizes(result)
+    if result.training:
+        yield from (own | row for row in training.rows(result.training, view))
+    elif result.estimate and view.by_op:
+        totals = estimates.by_operator(result.estimate)
+        yield from (own | total._asdict() for total in totals)
+    elif result.estimate:
+        names = "name", "op", "expected_ms", *ESTIMATED, "algorithm", "extrapolated", "measured_ms"
+        tail = pick(result.estimate, ("measured_source",))
+        yield from (own | pick(layer, names) | tail for layer in result.estimate.layers)
+    elif result.error:
+        yield own | pick(result, ("status", "error"))
+
+
+def _sizes(result: Result) -> Row:
+    return {f"axis.{name}": size for name, size in result.model.varied_sizes.items()}
+
+
+def _detailed(record: Record) -> list[Result]:
+    """Keep one result for each model, but every one that has its own times by operator."""
+    models: dict[object, list[Result]] = {}
+    for result in record.results:
+        model = result.model
+        models.setdefault((model.path, form(result), model.inputs), []).append(result)
+    return [r for same in models.values() for r in list(filter(joined_rows, same)) or same[-1:]]
+
+
+def _detail_rows(result: Result, view: View) -> Iterator[Row]:
+    names = {result.model.path: result.model.path}
+    model: Row = {"model": model_name(result, names)}
+    timed: Row = {}
+    if joined_rows(result):
+        timed = pick(result.latency, ("source",)) | {"result": label(result, names)}
+    for row in _op_rows(result) if view.by_op else _layer_rows(result):
+        yield model | row | timed | _sizes(result)
+
+
+def _op_rows(result: Result) -> Iterator[Row]:
+    static, times = result.static, times_by_op(joined_rows(result))
+    is_timed, read = bool(times), weights.by_operator(weights.layers_of(result))
+    for total in static.operators if static else ():
+        row = pick(total, ("op", "layers", *COST, "live_bytes")) | pick(static, ("totals",))
+        row |= pick(times.pop(total.op, None), ("mean_ms", *_RATES)) if is_timed else {}
+        yield row | weights.csv_cells(read.get(total.op))
+    yield from (pick(time, ("op", "mean_ms", *_RATES)) for time in times.values())
+
+
+def _layer_rows(result: Result) -> Iterator[Row]:
+    """A group's time stands once, beside the layer that it is named after, so that sums hold."""
+    static, times = result.static, joined_rows(result)
+    groups = {position: time for time in times for position in time.members or ()}
+    shown: set[int] = set()
+    read = dict(enumerate(weights.layers_of(result)))
+    for position, layer in enumerate(static.layers if static else ()):
+        row = pick(layer, ("name", "op"))
+        row |= {"output_shapes": cells.shapes(layer.outputs), "dtype": cells.dtypes(layer.outputs)}
+        row |= pick(layer, (*COST, "live_bytes", "repeats")) | pick(static, ("totals",))
+        group = groups.get(position)
+        if group and (group.name, group.op) == (layer.name, layer.op) and id(group) not in shown:
+            shown.add(id(group))
+            row |= _time_cells(group, group.name)
+        elif times:
+            row |= _time_cells(None, group.name if group else None)
+        yield row | weights.csv_cells(read.get(position))
+    for time in times:
+        if id(time) not in shown:
+            yield pick(time, ("name", "op")) | _time_cells(time, None)
+
+
+def _time_cells(time: LayerTime | None, group: str | None) -> Row:
+    kernels = "; ".join(time.kernels) if time else None
+    return pick(time, (*_TIME, *_RATES)) | {"group": group, "kernels": kernels}
+
+
+_STATIC = (
+    *COST,
+    "trainable_parameters", "peak_live_bytes", "arena_bytes", "no_reuse_bytes", "state_bytes",
+    "working_set_bytes", "exact", "totals",
+)  # fmt: skip
+_NEEDS = ("arena_bytes", "file_bytes", "macs", "operators")
+_TARGET = ("device", "runtime", "runtime_version", "accelerator", "threads", "batch")
+_PHONE = ("device_model", "runner", "accelerated", "nodes_on_cpu")
+_LATENCY = (
+    "source", "mean_ms", "std_ms", "median_ms", "p90_ms", "p99_ms", "throughput_per_s", "load_ms",
+    "first_ms", "outliers", "noisy",
+)  # fmt: skip
+
+
+def result_rows(record: Record) -> list[Row]:
+    """Return the rows, with each comparison's figures on its B."""
+    timed = any(result.target for result in record.results)
+    rows = [_result_row(result, timed) | _extras(result) for result in record.results]
+    for each in record.comparisons or ():
+        low, high = (each.latency and each.latency.interval) or (None, None)
+        rows[each.a]["side"], rows[each.b]["side"] = "A", "B"
+        rows[each.b] |= {"latency_ratio": each.latency and each.latency.ratio}
+        rows[each.b] |= {
+            "ratio_low": low,
+            "ratio_high": high,
+            "gate": each.gate and each.gate.verdict,
+        }
+    return rows
+
+
+def _result_row(result: Result, timed: bool) -> Row:
+    model, latency = result.model, result.latency
+    row: Row = {"model": model.path, "status": result.status, "format": model.format}
+    row |= {"file_bytes": model.file_bytes, "input_shapes": cells.shapes(model.inputs)}
+    row |= pick(result.static, _STATIC)
+    if timed:
+        low, high = (latency and latency.ci95_ms) or (None, None)
+        row |= pick(result.target, _TARGET) | pick(result.method, ("interval_ms",))
+        row |= pick(latency, _LATENCY) | {"ci95_low_ms": low, "ci95_high_ms": high}
+        row["samples"] = (latency and sum(p.count or 0 for p in latency.processes)) or None
+        row |= pick(result.footprint, ("peak_rss_bytes",))
+    row |= {"error": result.error, "warnings": " ".join(result.warnings)}
+    # Scripts cut columns out by position, so a new one goes at the end.
+    if timed:
+        row |= pick(result.target, _PHONE) | pick(latency, ("throttled",))
+        # With spaces, since a spreadsheet would take 4-7 for a date.
+        row["cores"] = " ".join(map(str, (result.target and result.target.cores) or ())) or None
+    return row
+
+
+def _extras(result: Result) -> Row:
+    """Return the columns that only some commands have."""
+    row: Row = {}
+    if result.budgets:
+        row["budgets_passed"] = all(verdict.passed for verdict in result.budgets)
+    if result.point:
+        row["reused"] = result.point.reused
+    row |= {f"axis.{key}": value for key, value in other_axes(result).items()}
+    if made := result.conversion:
+        row |= {"converted_from": made.source.format, "quantize": made.quantize}
+        row |= {f"proof_{k}": v for k, v in pick(made.proof, ("error", "passed")).items()}
+    if has_run_on_one(result):
+        row |= pick(result.latency, ("instructions", "cycles"))
+        row |= pick(result.footprint, ("flash_bytes", "ram_bytes", "stack_bytes"))
+    if result.target and (result.target.adapter or result.target.runtime == "openvino"):
+        row |= pick(result.target, ("adapter", "driver", "precision", "copies"))
+        row |= pick(result.footprint, ("peak_device_bytes",))
+    if result.energy:
+        row |= pick(result.energy, ("inference_mj",)) | {"energy_source": result.energy.source}
+    if result.estimate:
+        row |= pick(result.estimate, ("basis", "partial", "calibrated_on", *ESTIMATED))
+        row |= pick(result.target, ("precision",))
+    if fit := result.fit:
+        row["written"] = fit.written
+        for side, needs in (("before", fit.before), ("after", fit.after)):
+            row |= {f"{side}_{key}": value for key, value in pick(needs, _NEEDS).items()}
+            row[f"{side}_tflm_arena_bytes"] = needs.tflm and needs.tflm.arena_bytes
+    row |= weights.csv_cells(result.weights)
+    if result.target and result.target.host:
+        row |= pick(result.target, ("host", "serial"))
+    if result.quality:
+        row |= pick(result.evaluation, ("data", "items"))
+        row |= {f"quality.{name}": score for name, score in result.quality.items()}
+    if result.quality and (found := result.evaluation):
+        row |= {"data": quality.described(found)[0], "reference": found.reference}
+        row |= {f"output.{each.name}": each.output for each in found.metrics if each.output}
+    if made:
+        row |= {f"proof_{k}": v for k, v in pick(made.proof, ("r2", "data", "samples")).items()}
+    if result.model.random_calibration:
+        row["random_calibration"] = True
+    return row
+
+
+_BUFFER = ("name", "bytes", "first", "last", "offset", "blob", "reuses")
+_CALIBRATED = (
+    "file", "device", "runtime", "format", "dtype", "accelerator", "threads", "source",
+    "networks", "median_error", "p90_error",
+)  # fmt: skip
+
+
+def check_view(view: View) -> None:
+    """Refuse what one CSV file cannot hold."""
+    if all(view):
+        raise InputError("A CSV file holds one table. Choose --layers or --by op.")
+
+
+def render_csv(record: Record, view: View) -> str:
+    """Return the text."""
+    check_view(view)
+    rows, text = _rows(record, view), io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    titles = list(dict.fromkeys(title for row in rows for title in row))
+    writer.writerows([map(_cell, titles)] if rows else [])
+    writer.writerows((_cell(row.get(title)) for title in titles) for row in rows)
+    return text.getvalue()
+
+
+def _rows(record: Record, view: View) -> list[Row]:
+    results = record.results
+    if record.calibrations:
+        return [pick(each, _CALIBRATED) for each in record.calibrations]
+    if any(r.training or (r.estimate and any(view)) for r in results):
+        return [row for result in results for row in estimated_rows(result, view)]
+    if any(view) and any(result.static or joined_rows(result) for result in results):
+        return detail_rows(record, view)
+    if all(result.memory and not result.fit for result in results):
+        return [pick(buffer, _BUFFER) for r in results if r.memory for buffer in r.memory.buffers]
+    return result_rows(record)
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not isinstance(value, str):
+        return value
+    # A spreadsheet runs a cell that starts like a formula. An apostrophe keeps it text.
+    text = printable(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

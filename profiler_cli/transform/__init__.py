@@ -1,0 +1,1 @@
+"""Make a new model from the user's, and verify it."""

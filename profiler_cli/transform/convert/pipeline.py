@@ -1,0 +1,208 @@
+"""Take a source along its route and through its proof, by way of the cache.
+
+A cache hit must be quick, so whatever needs NumPy is imported only on a miss.
+"""
+
+import functools
+import os
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from profiler_cli.core.downloads.cache import digest
+from profiler_cli.core.errors import DeviceError, InputError
+from profiler_cli.core.progress import Notify
+from profiler_cli.core.record import Conversion
+from profiler_cli.core.text import as_text
+from profiler_cli.graph.formats.registry import read_model
+from profiler_cli.graph.ir.dimensions import ShapeRequest
+from profiler_cli.graph.ir.model import Model
+from profiler_cli.transform.convert import tools
+from profiler_cli.transform.convert.cache import ConversionCache, hash_arrays, hash_files
+from profiler_cli.transform.convert.options import PYTORCH, ConversionOptions
+from profiler_cli.transform.convert.result import ConvertedModel, Verification, judged
+from profiler_cli.transform.convert.routes import ConversionStep, route
+from profiler_cli.transform.convert.source import SourceModel
+from profiler_cli.transform.convert.worker import ConverterReply, run_task
+
+if TYPE_CHECKING:
+    from profiler_cli.transform.convert.reference_graph import ReferenceGraph
+
+
+@dataclass(frozen=True, slots=True)
+class _Made:
+    """What the cache keeps beside a step's model."""
+
+    reply: ConverterReply
+    sha256: str
+    #: The hash of `reply.reads`, as they were.
+    code_sha256: str
+
+
+@dataclass(frozen=True, slots=True)
+class _Stage:
+    step: ConversionStep
+    key: object
+    path: Path
+    made: _Made
+
+
+class ConversionPipeline:
+    """One source, on its way to one form at one shape."""
+
+    def __init__(
+        self,
+        source: SourceModel,
+        recipe: ConversionOptions,
+        request: ShapeRequest,
+        open_graph: Callable[[], Model],
+        notify: Notify,
+    ) -> None:
+        """`open_graph` gives an ONNX or TFLite source at the requested shapes."""
+        self._source, self._recipe, self._request = source, recipe, request
+        self._open_graph, self._notify = open_graph, notify
+        self._store, self._stages = ConversionCache(recipe.fresh, notify), list[_Stage]()
+        self._content = self._hash_content()
+
+    def run(self) -> ConvertedModel:
+        """Return the result, whether or not it has passed its proof."""
+        source, recipe = self._source, self._recipe
+        source.check(recipe)
+        for step in route(source.kind, recipe, self._request):
+            self._stages.append(self._stage(step))
+        first, last = self._stages[0], self._stages[-1]
+        key = [first.key, first.made.code_sha256, last.made.sha256, self._data_key]
+        key += [recipe.quantize, tools.as_it_is().identity(whole=False)]
+        _, proven = self._store.get(["proof", *key], Verification, self._prove)
+        versions = {n: v for stage in self._stages for n, v in stage.made.reply.tools.items()}
+        sha256 = first.made.code_sha256 if source.kind == "function" else source.sha256
+        conversion = Conversion(
+            source=replace(proven.source, path=as_text(source.name), sha256=sha256),
+            to=last.step.to,
+            quantize=recipe.quantize,
+            tools=versions,
+            cached=not self._store.has_missed,
+            proof=judged(proven.proof, recipe),
+            calibration=as_text(str(recipe.calibration)) if recipe.calibration else None,
+            channels_last=tuple(link.names[0] for link in proven.links if link.layout == (1, -1)),
+        )
+        warnings = [warning for stage in self._stages for warning in stage.made.reply.warnings]
+        unmatched = dict(proven.unmatched)
+        if not source.is_graph:
+            unmatched |= {
+                f"--dim {n}": "names no dimension. Use --shape." for n in self._request.dims
+            }
+        return ConvertedModel(
+            last.path, conversion, proven.links, (*warnings, *proven.warnings), unmatched
+        )
+
+    def _stage(self, step: ConversionStep) -> _Stage:
+        task, source = step.task, self._source
+        key: list[object] = [task.name, task.options]
+        key.append(task.interpreter.identity(whole=source.has_own_code and not self._stages))
+        if self._stages:
+            key.append(self._stages[-1].made.sha256)
+        else:
+            key += [source.kind, self._content, asdict(self._request) if source.is_graph else None]
+        if step.quantize == "int8":
+            key.append(self._data_key)
+        fill = functools.partial(self._make, step)
+        folder, made = self._store.get(key, _Made, fill)
+        path = folder / f"model.{step.to}"
+        is_stale = made.code_sha256 != hash_files(map(Path, made.reply.reads))
+        if is_stale or not path.exists() or hash_files([path]) != made.sha256:
+            self._store.forget(key)
+            folder, made = self._store.get(key, _Made, fill)
+        return _Stage(step, key, path, made)
+
+    def _make(self, step: ConversionStep, folder: Path) -> _Made:
+        path, name = folder / f"model.{step.to}", Path(self._source.name).name
+        doing = f"Quantizing {name} ({step.quantize})" if step.quantize else f"Converting {name}"
+        doing += f" with {step.task.maker}"
+        job, started = self._source_job | {"output": str(path)}, time.time()
+        if self._stages or self._source.is_graph:
+            upstream = self._stages[-1].path if self._stages else None
+            with self._specimen.job_for(step, upstream, folder / "given") as given:
+                reply = run_task(step.task, job | given, folder / "work", doing, self._notify)
+        else:
+            reply = run_task(step.task, job, folder / "work", doing, self._notify)
+        edits = (Path(file).stat().st_mtime for file in reply.reads if file.endswith(".py"))
+        if self._hash_content() != self._content or any(started < t <= time.time() for t in edits):
+            raise InputError("it changed while it was being converted. Run the command again.")
+        try:
+            if (made := read_model(path)).external_files:
+                raise InputError("it is over 2 GB, the most that one ONNX file can hold.")
+        except InputError as error:
+            raise DeviceError(f"What {step.task.maker} wrote cannot be used: {error}") from error
+        is_random = step.quantize and self._recipe.has_random_ranges
+        inherits = self._source.is_graph and self._specimen.model.has_random_ranges
+        if (is_random or inherits) and not made.has_random_ranges:
+            from profiler_cli.transform.convert.marks import mark_random_ranges
+
+            mark_random_ranges(path, step.to)
+        return _Made(reply, hash_files([path]), hash_files(map(Path, reply.reads)))
+
+    def _hash_content(self) -> list[str]:
+        return [self._source.sha256, hash_files(filter(None, [self._recipe.weights]))]
+
+    def _prove(self, folder: Path) -> Verification:
+        from profiler_cli.transform.convert.verify import prove
+
+        specimen, first, last = self._specimen, self._stages[0], self._stages[-1]
+        self._notify(f"Checking the result against {Path(self._source.name).name}", None)
+        run_source = None if self._source.is_graph else self._run_source
+        is_counted = self._source.is_graph or first is not last
+        return prove(specimen, last.path, run_source, is_counted, self._notify)
+
+    def _run_source(self) -> tuple[Path, ConverterReply]:
+        """Run a source in its own framework. Its other forms can then use the same outputs."""
+        first, (samples, _) = self._stages[0], self._specimen.trial
+        task = first.step.task
+        options = {key: value for key, value in task.options.items() if key != "to"}
+        maker = "PyTorch" if self._source.kind in PYTORCH else "TensorFlow"
+        task = replace(task, name=task.name.replace(":convert", ":run"), maker=maker)
+
+        def fill(folder: Path) -> ConverterReply:
+            doing = f"Running {Path(self._source.name).name} in {maker}"
+            with self._specimen.written(samples, self._specimen.names, folder / "given") as given:
+                job = self._source_job | given | {"output": str(folder)}
+                return run_task(task, job, folder / "work", doing, self._notify)
+
+        source = (
+            first.key
+            if maker == "PyTorch"
+            else [self._source.sha256, options, task.interpreter.identity(whole=False)[1]]
+        )
+        named = {
+            f"{number} {name}": array
+            for number, sample in enumerate(samples)
+            for name, array in zip(self._specimen.names, sample, strict=True)
+        }
+        return self._store.get(
+            ["run", source, first.made.code_sha256, hash_arrays(named)], ConverterReply, fill
+        )
+
+    @functools.cached_property
+    def _specimen(self) -> "ReferenceGraph":
+        from profiler_cli.transform.convert.reference_graph import ReferenceGraph
+
+        if self._source.is_graph:
+            return ReferenceGraph(self._source, self._open_graph(), None, self._recipe)
+        first = self._stages[0]
+        model = read_model(first.path)
+        return ReferenceGraph(self._source, model, first.made.reply.inputs, self._recipe)
+
+    @property
+    def _source_job(self) -> dict[str, object]:
+        source, weights = self._source, self._recipe.weights
+        job: dict[str, object] = {"source": os.fspath(source.path), "kind": source.kind}
+        return job | {"trust": self._recipe.trust, "weights": weights and os.fspath(weights)}
+
+    @functools.cached_property
+    def _data_key(self) -> str:
+        recipe = self._recipe
+        rules = recipe.preprocessing and recipe.preprocessing.stated()
+        files = recipe.calibration and hash_files([recipe.calibration])
+        return digest([files, recipe.pixels, hash_arrays(recipe.arrays), *filter(None, [rules])])

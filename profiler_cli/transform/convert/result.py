@@ -1,0 +1,96 @@
+"""What a conversion comes to."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from profiler_cli.core.record import Conversion, Original, Proof
+from profiler_cli.graph.ir.dimensions import ShapeRequest
+from profiler_cli.transform.convert.options import ConversionOptions
+
+# docs/convert.md has the measurements behind these four.
+TOLERANCE = 1e-4
+#: Some networks magnify rounding in a few elements. An output with so little noise gets more room.
+CLEAN_SNR_DB, CLEAN_TOLERANCE = 90, 1e-2
+MIN_R2 = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class InputMapping:
+    """How one of the source's inputs stands in the result."""
+
+    #: What it answers to in the source.
+    names: tuple[str, ...]
+    name: str
+    shape: tuple[int, ...]
+    #: The axis that moves, and where to. 0, 0 leaves all in place.
+    layout: tuple[int, int]
+    #: Whether it is quantized where the source's is not.
+    is_scaled: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Verification:
+    """What the cache keeps of a proof."""
+
+    source: Original
+    proof: Proof
+    links: tuple[InputMapping, ...]
+    warnings: tuple[str, ...]
+    #: As in `Resolution`, for the source.
+    unmatched: dict[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class ConvertedModel:
+    """A model in the cache, and how it came about."""
+
+    path: Path
+    conversion: Conversion
+    links: tuple[InputMapping, ...]
+    warnings: tuple[str, ...]
+    unmatched: dict[str, str]
+
+    def request_like(self, request: ShapeRequest) -> ShapeRequest:
+        """Put the user's request in the result's own terms."""
+        if self.conversion.source.format == self.conversion.to:
+            return request
+        given = {name: link for name in request.data_shapes if (link := self.link(name))}
+        is_sized = request.shapes or request.dims or request.data_shapes or request.item_shapes
+        return ShapeRequest(
+            batch=request.batch,
+            shapes={link.name: link.shape for link in self.links if is_sized},
+            data_shapes={link.name: link.shape for link in given.values()},
+            values={
+                link.name: request.values[name]
+                for name, link in given.items()
+                if name in request.values and not (any(link.layout) or link.is_scaled)
+            },
+        )
+
+    def for_another_batch(self) -> "ConvertedModel":
+        """Drop the source's figures that depend on the batch."""
+        source = replace(self.conversion.source, macs=None, peak_live_bytes=None)
+        return replace(self, conversion=replace(self.conversion, source=source))
+
+    def link(self, name: str) -> InputMapping | None:
+        """Find an input by the source's name for it. The only one needs no name."""
+        found = [each for each in self.links if name in each.names or not name]
+        return found[0] if len(found) == 1 else None
+
+
+def judged(proof: Proof, recipe: ConversionOptions) -> Proof:
+    """Hold a proof to the user's limits, or else to its own."""
+    tolerance, min_r2, doubt = proof.tolerance, proof.min_r2, proof.doubt
+    if recipe.is_scored:  # the scores say more than a floor can
+        min_r2 = None
+    if recipe.tolerance is not None:
+        tolerance, min_r2, doubt = recipe.tolerance, None, None
+    if recipe.min_r2 is not None:
+        min_r2, doubt = recipe.min_r2, None
+    checks = [] if proof.passed is None else [proof.passed]
+    if tolerance is not None:
+        checks.append(proof.error is not None and proof.error <= tolerance)
+    if min_r2 is not None:
+        checks.append(proof.r2 is not None and proof.r2 >= min_r2)
+    passed = False if not all(checks) else True if checks and not doubt else None
+    return replace(proof, tolerance=tolerance, min_r2=min_r2, passed=passed, doubt=doubt)

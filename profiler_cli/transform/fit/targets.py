@@ -1,0 +1,129 @@
+"""What a model has to fit into: a size of RAM or of activations, or a whole board."""
+
+from dataclasses import dataclass, replace
+
+from profiler_cli.analysis.hardware.device_files import find_board_file
+from profiler_cli.core.errors import InputError
+from profiler_cli.core.paths import PathLike
+from profiler_cli.core.record import BudgetVerdict
+from profiler_cli.core.validation import choice, device_names, whole
+from profiler_cli.devices.mcu.capacity import Capacity, MemoryDemand, firmware_demand, size_verdict
+from profiler_cli.devices.mcu.codegen.program import KERNELS
+from profiler_cli.transform.fit.candidates import Candidate
+
+_RUNTIMES = ("tflm", "mprof")
+_MOST_BYTES = 2**50
+
+
+@dataclass(frozen=True, slots=True)
+class MemoryTarget:
+    """Any limit may be absent, or all."""
+
+    activation_bytes: int | None = None
+    #: The limit on all the RAM of the runtime.
+    ram_bytes: int | None = None
+    board: Capacity | None = None
+    #: `tflm` or `mprof`. None until `for_format` has chosen, and for ONNX.
+    runtime: str | None = None
+
+    def for_format(self, model_format: str) -> "MemoryTarget":
+        """Choose the runtime, or raise InputError. None follows the plan of an ONNX model."""
+        if model_format == "tflite":
+            return replace(self, runtime=self.runtime or "tflm")
+        if self.board or self.runtime:
+            raise InputError(
+                f"{'--device' if self.board else '--runtime'} counts a microcontroller's needs, so "
+                'it takes a TFLite model. Run "mprof convert --to tflite --quantize int8" first, '
+                "or use --activations."
+            )
+        return MemoryTarget(
+            min(filter(None, (self.activation_bytes, self.ram_bytes)), default=None)
+        )
+
+    @property
+    def counts_runtime(self) -> bool:
+        """Whether a limit is on all that the runtime needs."""
+        return bool(self.ram_bytes or self.board)
+
+    @property
+    def needs_micro(self) -> bool:
+        """Whether a verdict is about TFLite Micro."""
+        return self.counts_runtime and self.runtime == "tflm"
+
+    @property
+    def kernels(self) -> tuple[str, ...]:
+        """The kinds of kernels with which the C must fit. With no board, that is every kind."""
+        if self.runtime != "mprof":
+            return ()
+        return self.board.kernels if self.board else KERNELS
+
+    def verdicts(self, attempt: Candidate) -> tuple[BudgetVerdict, ...]:
+        """Hold an attempt to each limit."""
+        found = []
+        if self.activation_bytes:
+            found.append(size_verdict("activations", attempt.arena_bytes, self.activation_bytes))
+        if self.board:
+            ram, flash = self.board.verdicts(self._demand(attempt, self.board))
+            if self.ram_bytes and self.ram_bytes < ram.limit:
+                ram = size_verdict("ram", int(ram.value or 0), self.ram_bytes)
+            found += ram, flash
+        elif self.ram_bytes:
+            found.append(size_verdict("ram", attempt.runtime_bytes, self.ram_bytes))
+        return tuple(found)
+
+    def ram_excess(self, attempt: Candidate) -> int:
+        """Return the bytes of RAM that an attempt has too many. It is negative if there is room."""
+        verdicts = [verdict for verdict in self.verdicts(attempt) if verdict.name != "flash"]
+        return max((int((v.value or 0) - v.limit) for v in verdicts), default=0)
+
+    def lacks_flash(self, attempt: Candidate) -> bool:
+        """Tell whether an attempt is too large to store."""
+        return any(v.name == "flash" and not v.passed for v in self.verdicts(attempt))
+
+    def _demand(self, attempt: Candidate, board: Capacity) -> MemoryDemand:
+        if self.runtime == "mprof":
+            demands = list(map(firmware_demand, attempt.programs))
+            return MemoryDemand(
+                max(d.ram_bytes for d in demands), max(d.flash_bytes for d in demands)
+            )
+        micro = attempt.micro
+        assert micro
+        # On a board, TFLite Micro runs CMSIS-NN's kernels, which take scratch of their own.
+        scratch_bytes = max(
+            micro.helium_scratch_bytes if kind == "helium" else micro.dsp_scratch_bytes
+            for kind in board.kernels
+        )
+        code_bytes = micro.code_bytes or 0
+        return MemoryDemand(attempt.runtime_bytes + scratch_bytes, attempt.file_bytes + code_bytes)
+
+
+def target_of(
+    ram_bytes: int | None,
+    activation_bytes: int | None,
+    device: PathLike | None,
+    runtime: str | None,
+    reserve_ram_bytes: int,
+    reserve_flash_bytes: int,
+) -> MemoryTarget:
+    """Check the options that set a target, or raise InputError."""
+    ram, flash = (
+        whole("--reserve", size, 0, _MOST_BYTES, what="--reserve, in bytes,")
+        for size in (reserve_ram_bytes, reserve_flash_bytes)
+    )
+    if device is None and (ram or flash):
+        raise InputError("--reserve keeps part of a board. Add --device, or lower --ram.")
+    board = None if device is None else find_board_file(device_names([device])[0])
+    return MemoryTarget(
+        _limit("--activations", activation_bytes),
+        _limit("--ram", ram_bytes),
+        Capacity.of(board, ram, flash) if board else None,
+        None if runtime is None else choice("--runtime", runtime, _RUNTIMES),
+    )
+
+
+def _limit(flag: str, size_bytes: int | None) -> int | None:
+    if size_bytes == 0:
+        raise InputError(f"{flag} must be more than 0. Give a size, as in 256KiB.")
+    if size_bytes is None:
+        return None
+    return whole(flag, size_bytes, most=_MOST_BYTES, what=f"{flag}, in bytes,")

@@ -1,0 +1,155 @@
+"""A graph as a row of steps, and what tiling a run of them does to its memory and its work."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate, count
+from typing import NamedTuple
+
+from profiler_cli.analysis.cost.layers import CostCounter
+from profiler_cli.analysis.cost.weights import Weights
+from profiler_cli.analysis.memory.lifetimes import Buffer, aligned, live_bytes, timeline
+from profiler_cli.analysis.memory.precedence import readers_of
+from profiler_cli.graph.ir.model import OWN, Graph, Node, Role, Tensor
+from profiler_cli.graph.rewrite.drafts import FileContents, whole_of
+from profiler_cli.graph.rewrite.quantized_units import is_inside_unit, with_own_dequantizers
+from profiler_cli.graph.rewrite.receptive_field import reach_of
+from profiler_cli.graph.rewrite.tiles import Stage, Tiler, Tiling, UntileableError
+from profiler_cli.graph.rewrite.windows import CONVOLUTIONS
+
+# A copy moves a word where a MAC takes a byte.
+_MACS_A_BYTE = 0.25
+# About what TFLite Micro keeps for an operator and its output, and for each channel of a
+# quantized convolution. It steers the search, and no figure that is reported rests on it.
+OPERATOR_BYTES, _CHANNEL_BYTES = 150, 8
+_SAMPLED_STRIPS = 2
+
+
+class Split(NamedTuple):
+    """The steps from `begin` up to `end`, in some tiling."""
+
+    begin: int
+    end: int
+    tiling: Tiling
+
+
+class SplitCost(NamedTuple):
+    """What a split comes to. The last two are beyond what the stage takes as it is."""
+
+    peak_bytes: float = math.inf
+    macs: float = math.inf
+    bookkeeping_bytes: float = math.inf
+
+
+class TilingCostModel:
+    """One graph, in one order."""
+
+    def __init__(self, graph: Graph, contents: FileContents) -> None:
+        graph = with_own_dequantizers(graph)
+        self._graph, self.steps = graph, [node for node in graph.nodes if not node.folded]
+        reaches = {node: reach_of(node, contents) for node in graph.nodes}
+        self._reaches = {node: reach for node, reach in reaches.items() if reach}
+        self._folded = {t: node for node in graph.nodes if node.folded for t in node.outputs if t}
+        costs = CostCounter(Weights(graph)).count(graph)
+        self._macs = {c.node.output(): c.macs or 0 for c in costs if c.node in self._reaches}
+        self._last_read = {tensor: steps[-1] for tensor, steps in readers_of(self.steps).items()}
+        self._last_read |= dict.fromkeys(graph.outputs, len(self.steps))
+        #: The bytes alive during each step, and those that cross the place before it.
+        self.live_bytes, self.widths = self._live_bytes(), self._widths()
+        tensors = [*graph.inputs, *(t for n in graph.walk() for t in n.inputs + n.outputs if t)]
+        names = {tensor.name.partition("/")[0] for tensor in tensors}
+        self._prefix = next(name for n in count(1) if (name := f"tiles{n}") not in names)
+
+    def can_split(self, node: Node) -> bool:
+        """Tell whether a node can be computed in parts."""
+        return node in self._reaches
+
+    def can_cut(self, place: int) -> bool:
+        """Tell whether a stage may begin or end just before a step."""
+        return place in (0, len(self.steps)) or not is_inside_unit(
+            *self.steps[place - 1 : place + 1]
+        )
+
+    def stage(self, begin: int, end: int) -> Stage:
+        """Return some steps, with the outputs that outlast them."""
+        nodes = self.steps[begin:end]
+        outputs = (node.output() for node in nodes)
+        return Stage(nodes, [t for t in outputs if self._last_read.get(t, end) >= end])
+
+    def apply(self, splits: Sequence[Split]) -> Graph:
+        """Return the graph with those stages tiled."""
+        steps = list(self.steps)
+        for number, (begin, end, tiling) in reversed(list(enumerate(splits, 1))):
+            tiler = Tiler(self._reaches, self._folded, f"{self._prefix}/{number}.")
+            steps[begin:end] = tiler.tile(self.stage(begin, end), tiling)
+        return self._graph.running(steps)
+
+    def trial(self, split: Split) -> SplitCost:
+        """Build all of a split, and measure it."""
+        stage = self.stage(split.begin, split.end)
+        try:
+            nodes = Tiler(self._reaches, self._folded, "").tile(stage, split.tiling)
+        except UntileableError:
+            return SplitCost()
+        read = {t for node in stage.nodes for t in node.inputs if t} - {
+            node.output() for node in stage.nodes
+        }
+        dying = [tensor for tensor in read if self._last_read[tensor] < split.end]
+        passing = self.widths[split.begin] - sum(map(size_of, dying))
+        return self._trial(stage, passing + _peak(nodes, dying, stage.outputs), nodes, 1)
+
+    def sample(self, split: Split) -> SplitCost:
+        """Estimate the same from the first strips of a late band, erring on the low side."""
+        stage, tiling = self.stage(split.begin, split.end), split.tiling
+        band = tiling.bands - 1 - (tiling.bands > 2)
+        tiler = Tiler(self._reaches, self._folded, "")
+        try:
+            nodes, pieces = tiler.sample(stage, tiling, band, _SAMPLED_STRIPS)
+        except UntileableError:
+            return SplitCost()
+        earlier = sum(map(size_of, stage.outputs)) * band / tiling.bands
+        peak = self.widths[split.begin] + earlier + _peak(nodes, (), pieces)
+        return self._trial(stage, peak, nodes, tiling.bands * tiling.strips / _SAMPLED_STRIPS)
+
+    def _trial(self, stage: Stage, peak: float, nodes: Sequence[Node], times: float) -> SplitCost:
+        macs, kept = (
+            times * sum(map(measure, nodes)) - sum(map(measure, stage.nodes))
+            for measure in (self._work, _bookkeeping)
+        )
+        return SplitCost(peak, max(macs, 0), max(kept, 0))
+
+    def _work(self, node: Node) -> float:
+        output = node.output()
+        whole = whole_of(output)
+        macs = 0 if node.domain == OWN else self._macs.get(whole, 0)
+        return macs * output.size / max(whole.size, 1) + _MACS_A_BYTE * size_of(output)
+
+    def _live_bytes(self) -> list[int]:
+        schedule = timeline(self._graph)
+        buffers = [b._replace(nbytes=aligned(b.nbytes)) for b in schedule.buffers]
+        live, own = live_bytes(buffers, len(schedule.steps)), set(self.steps)
+        ends = [place + 1 for place, node in enumerate(schedule.steps) if node in own]
+        return [max(live[begin:end]) for begin, end in zip([0, *ends], ends, strict=False)]
+
+    def _widths(self) -> list[int]:
+        changes = [0] * (len(self.steps) + 2)
+        for place, tensors in enumerate([self._graph.inputs, *(n.outputs for n in self.steps)]):
+            for tensor in tensors:
+                if tensor and tensor in self._last_read:
+                    changes[place] += size_of(tensor)
+                    changes[self._last_read[tensor] + 1] -= size_of(tensor)
+        return list(accumulate(changes))
+
+
+def size_of(tensor: Tensor) -> int:
+    """Return the bytes that a tensor takes in the arena."""
+    return aligned(tensor.nbytes or 0) if tensor.role is Role.ACTIVATION else 0
+
+
+def _peak(nodes: Sequence[Node], inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> int:
+    buffers = timeline(Graph(tuple(nodes), tuple(inputs), tuple(outputs))).buffers
+    return max(live_bytes([Buffer(b.name, aligned(b.nbytes), b.first, b.last) for b in buffers]))
+
+
+def _bookkeeping(node: Node) -> float:
+    is_quantized = node.key in CONVOLUTIONS and node.output().dtype != "float32"
+    return OPERATOR_BYTES + (_CHANNEL_BYTES * node.output().dims[-1] if is_quantized else 0)

@@ -1,0 +1,249 @@
+"""Run a model and its rewrite in one engine, and compare what they give."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from profiler_cli.core.errors import DeviceError, InputError
+from profiler_cli.core.progress import Notify
+from profiler_cli.core.record import EngineCheck, MicroArena
+from profiler_cli.devices.mcu.output_check import MOST_STEPS, USUAL_STEPS, ReferenceOutputs
+from profiler_cli.devices.mcu.tflite_micro import run_micro
+from profiler_cli.graph.ir.families import CUSTOM, READS_ONLY_SHAPE
+from profiler_cli.graph.ir.model import RUNTIMES, Graph, Model, Tensor
+from profiler_cli.graph.rewrite.copies import also_returning
+from profiler_cli.graph.rewrite.drafts import JOIN, TensorSlice
+from profiler_cli.measure.accuracy.agreement import difference, share_of_peak
+from profiler_cli.measure.accuracy.outputs import RunError, generated_inputs, run_samples
+from profiler_cli.measure.inputs.random import Array
+from profiler_cli.measure.timing.executor import DeviceExecutor, this_machine
+from profiler_cli.transform.convert.outputs import logits_behind
+from profiler_cli.transform.fit.candidates import Candidate
+
+
+def written_rows(graph: Graph, outputs: Sequence[Array]) -> list[Array]:
+    """Drop the rows after a detector's last box, which its kernel does not write."""
+    arrays = list(outputs)
+    for node in graph.nodes:
+        if (
+            node.key == (CUSTOM, "TFLite_Detection_PostProcess")
+            and node.outputs[-1] in graph.outputs
+        ):
+            count = int(arrays[graph.outputs.index(node.outputs[-1])].item())
+            for position, tensor in enumerate(graph.outputs):
+                if tensor in node.outputs[:-1]:
+                    arrays[position] = arrays[position][:, :count]
+    return arrays
+
+
+Runs = Sequence[Sequence[Array]]
+
+
+class SecondOpinion:
+    """What LiteRT gives for a TFLite source. It runs only when it is asked."""
+
+    def __init__(self, source: Model, samples: Runs, operator: DeviceExecutor) -> None:
+        # TFLite Micro carries state from one sample to the next, and LiteRT starts each afresh.
+        self._samples = samples[:1] if source.state else samples
+        self._source, self._operator = source, operator
+
+    @cached_property
+    def outputs(self) -> Runs | None:
+        """Those of its reference kernels, or None if they cannot run the source."""
+        return self._run(uses_reference_kernels=True)
+
+    def prefers(self, these: Runs, those: Runs) -> bool:
+        """Tell whether `these` are LiteRT's outputs but for rounding, and `those` are not."""
+        if self.outputs is None:
+            return False
+        near, far = (self._steps(self.outputs, runs) for runs in (these, those))
+        return near == 0 < far or near <= USUAL_STEPS < far
+
+    def differs_from(self, runs: Runs) -> bool:
+        """Tell whether some outputs are further from LiteRT's than rounding usually takes them."""
+        return self.outputs is not None and self._steps(self.outputs, runs) > USUAL_STEPS
+
+    def rules_out(self, runs: Runs) -> bool:
+        """Tell whether LiteRT's two sets of kernels agree that some outputs are wrong.
+
+        Where they differ as much from each other, the model magnifies rounding, as an argmax does.
+        """
+        if self.outputs is None or (steps := self._steps(self.outputs, runs)) <= MOST_STEPS:
+            return False
+        optimised = self._run(uses_reference_kernels=False)
+        return optimised is None or (
+            self._steps(optimised, runs) > MOST_STEPS
+            and self._steps(self.outputs, optimised) < steps / 2
+        )
+
+    def _run(self, uses_reference_kernels: bool) -> Runs | None:
+        try:
+            runs = run_samples(
+                self._source,
+                self._samples,
+                self._operator,
+                uses_reference_kernels=uses_reference_kernels,
+            )
+        except RunError:
+            return None
+        return [written_rows(self._source.graph, run) for run in runs]
+
+    def _steps(self, expected: Runs, found: Runs) -> int:
+        return max(
+            ReferenceOutputs.of(self._source, theirs).steps_from_arrays(ours)
+            for theirs, ours in zip(expected, found, strict=False)
+        )
+
+
+_SAMPLES = 3
+_SOURCE_IS_WRONG = (
+    "TFLite Micro gets the original model wrong. Its outputs for the new one match LiteRT's."
+)
+_MICRO_DIFFERS = (
+    "TFLite Micro's outputs differ from LiteRT's, for the original model too. Score the model in "
+    "the runtime that you ship."
+)
+
+
+class CheckResult(NamedTuple):
+    """A check, and whether the source's tensors differed from one sample to the next."""
+
+    check: EngineCheck
+    is_telling: bool
+    warning: str | None = None
+
+
+class RewriteVerifier:
+    """Holds rewrites to one source, in each engine that runs it."""
+
+    def __init__(
+        self, source: Model, arrays: Mapping[str, Array], tolerance: float | None, notify: Notify
+    ) -> None:
+        self._source, self._tolerance, self._notify = source, tolerance, notify
+        self._samples = [generated_inputs(source, arrays, n) for n in range(_SAMPLES)]
+        found = run_micro(source, self._samples, notify) if source.format == "tflite" else None
+        #: Why TFLite Micro does not run a TFLite source.
+        self.micro_complaint = found.complaint if found else None
+        self._micro = None if self.micro_complaint else found
+
+    @property
+    def is_source_rewritten(self) -> bool:
+        """Whether TFLite Micro runs the source only in a copy that stores its shapes or weights."""
+        return bool(self._micro and self._micro.rewritten_because)
+
+    @property
+    def micro_arena(self) -> MicroArena | None:
+        """What the source takes in TFLite Micro, if that runs it."""
+        return self._micro.arena if self._micro else None
+
+    def check(self, attempt: Candidate, needs_micro: bool) -> tuple[Candidate, list[CheckResult]]:
+        """Return the attempt too, since running can add to TFLite Micro's arena.
+
+        With `needs_micro`, a model that TFLite Micro gets wrong fails, though its source is as bad.
+        """
+        checks, operator = [], this_machine(self._notify)
+        if self._micro:
+            found = run_micro(attempt.model, self._samples, self._notify)
+            if found.complaint:
+                raise DeviceError(f"The rewritten model does not run. {found.complaint}")
+            attempt = replace(attempt, micro=found.arena)
+            checks.append(self._in_micro(self._micro.outputs, found.outputs, needs_micro, operator))
+        self._notify("Comparing the outputs", None)
+        try:
+            checks.append(self._on_host(attempt, operator))
+        except RunError as error:
+            try:
+                run_samples(self._source, self._samples[:1], operator)
+            except RunError as own:
+                if not checks:
+                    raise InputError(
+                        f"it does not run, so no rewrite can be checked: {own}"
+                    ) from own
+            else:
+                raise DeviceError(f"The rewritten model does not run: {error}") from error
+        return attempt, checks
+
+    def _in_micro(
+        self, old: Runs, new: Runs, needs_micro: bool, operator: DeviceExecutor
+    ) -> CheckResult:
+        """Compare TFLite Micro's outputs for both models, and let LiteRT say which are right."""
+        graph = self._source.graph
+        own = self._compare("tflite-micro", old, new)
+        litert = SecondOpinion(self._source, self._samples, operator)
+        old_rows, new_rows = ([written_rows(graph, run) for run in side] for side in (old, new))
+
+        def against_litert(passed: bool, warning: str) -> CheckResult:
+            assert litert.outputs
+            found = _compare("tflite-micro", litert.outputs, new_rows[: len(litert.outputs)], None)
+            check = replace(found.check, passed=passed, against="litert")
+            return CheckResult(check, own.is_telling, warning)
+
+        if not own.check.passed:
+            if litert.prefers(new_rows, old_rows):
+                return against_litert(True, _SOURCE_IS_WRONG)
+            if litert.differs_from(old_rows):  # so the source's outputs are no standard
+                return against_litert(False, _MICRO_DIFFERS)
+        elif litert.rules_out(new_rows):
+            if needs_micro:
+                return against_litert(False, _MICRO_DIFFERS)
+            return own._replace(warning=_MICRO_DIFFERS)
+        return own
+
+    def _on_host(self, attempt: Candidate, operator: DeviceExecutor) -> CheckResult:
+        """Run the files themselves, and then copies that also return what a softmax would hide."""
+        source, samples = self._source, self._samples
+        graphs = _steps_outputs(attempt.draft), _steps_outputs(attempt.model.graph)
+        twins = dict(zip(*graphs, strict=True))
+        inner = [t for t in _telling(source.graph, attempt.draft) if t in twins]
+        # XNNPACK takes more of a graph once its sizes are stored, and rounds in its own way.
+        measures = (node for node in source.graph.nodes if node.key in READS_ONLY_SHAPE)
+        is_plain = source.format == "tflite" and any(node.folded for node in measures)
+        run = partial(run_samples, fuses_signed=True, uses_reference_kernels=is_plain)
+        sides = []
+        for model, tensors in ((source, inner), (attempt.model, [twins[t] for t in inner])):
+            sides.append(run(model, samples[:1], operator))
+            with also_returning(model, tensors) as copy:
+                sides[-1] += run(copy, samples[1:], operator)
+        return self._compare(RUNTIMES[source.format], sides[0], sides[1])
+
+    def _compare(self, engine: str, expected: Runs, found: Runs) -> CheckResult:
+        sides = (
+            [written_rows(self._source.graph, run) for run in side] for side in (expected, found)
+        )
+        return _compare(engine, next(sides), next(sides), self._tolerance)
+
+
+def _compare(engine: str, expected: Runs, found: Runs, tolerance: float | None) -> CheckResult:
+    """Integers must be equal unless a tolerance is given. Floats may differ by rounding."""
+    error, passed, tensors = 0.0, True, 0
+    for theirs, ours in zip(expected, found, strict=True):
+        tensors = max(tensors, min(len(theirs), len(ours)))
+        for reference, other in zip(theirs, ours, strict=False):
+            share = _share(reference, other)
+            rounding = {2: 1e-2}.get(reference.itemsize, 1e-4) * (reference.dtype.kind == "f")
+            passed &= share <= (rounding if tolerance is None else tolerance)
+            error = max(error, share)
+    varies = any(not np.array_equal(a, b) for a, b in zip(*expected[-2:], strict=False))
+    check = EngineCheck(engine, len(found), tensors, error if error < math.inf else None, passed)
+    return CheckResult(check, varies)
+
+
+def _share(reference: Array, other: Array) -> float:
+    is_alike = reference.shape == other.shape
+    return share_of_peak(difference("", reference, other)) if is_alike else math.inf
+
+
+def _telling(source: Graph, draft: Graph) -> Iterable[Tensor]:
+    """Return the logits and each stage's outputs, where they are not outputs already."""
+    logits = (logits_behind(source, output) for output in source.outputs)
+    joined = (node.output() for node in draft.nodes if node.op == JOIN)
+    found = (t for t in (*joined, *logits) if t and not isinstance(t, TensorSlice))
+    return [tensor for tensor in dict.fromkeys(found) if tensor not in source.outputs]
+
+
+def _steps_outputs(graph: Graph) -> list[Tensor]:
+    return [t for node in graph.nodes if not node.folded for t in node.outputs if t]

@@ -1,0 +1,1 @@
+"""Read a model at other input shapes, through a verified copy."""
