@@ -32,14 +32,14 @@ def test_the_commands_on_built_in_models_run(name):
     for command in commands:
         words = shlex.split(command, comments=True)[1:]
         briefly = ["--warmup", "0"] * (words[0] in ("profile", "compare"))
-        assert mprof(*words, *briefly).stdout
+        assert mprof(*words, *briefly, fresh=True).stdout
 
 
 def test_the_manuals_sweep_runs():
     page = ROOT / "docs/sweeps.md"
     Path("sweep.yaml").write_text(blocks(page, "yaml")[0] + "processes: 1\nwarmup: 0\n")
     for command in blocks(page, "sh")[0].splitlines():
-        assert mprof(*shlex.split(command, comments=True)[1:]).stdout
+        assert mprof(*shlex.split(command, comments=True)[1:], fresh=True).stdout
 
 
 def test_the_python_example_runs():

@@ -11,17 +11,22 @@ import jsonschema
 import psutil
 
 from profiler_cli.report.saved import parse_record
+from tests.support.fork_server import ForkServer
 from tests.support.public import ROOT
 
 COMMAND = [sys.executable, "-m", "profiler_cli"]
 #: The least measuring that still runs everything.
 QUICK = ["--runs", "2", "--warmup", "0"]
+_FORK_SERVER = ForkServer()
 
 
-def mprof(*arguments, code=0, **options):
-    finished = subprocess.run(
-        [*COMMAND, *map(str, arguments)], capture_output=True, encoding="utf-8", **options
-    )
+def mprof(*arguments, code=0, fresh=False, **options):
+    """Run a command in a fork. `fresh`, or any option of `subprocess.run`, starts Python anew."""
+    words = list(map(str, arguments))
+    finished = None if fresh or options else _FORK_SERVER.run(words)
+    if finished is None:
+        command = [*COMMAND, *words]
+        finished = subprocess.run(command, capture_output=True, encoding="utf-8", **options)
     assert finished.returncode == code, finished.stderr
     assert "Traceback" not in finished.stderr or "--debug" in arguments
     return finished
