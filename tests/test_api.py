@@ -25,6 +25,7 @@ def test_inspect_returns_the_record_that_the_command_prints():
     assert ours | {"environment": None} == printed | {"environment": None}
 
 
+@pytest.mark.slow
 def test_profile_reports_as_it_goes_and_prints_nothing(capfd):
     steps, finished = [], []
     record = profiler_cli.profile(

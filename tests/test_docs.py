@@ -22,6 +22,7 @@ def test_a_generated_page_is_up_to_date(name, text):
     assert (ROOT / "docs" / name).read_text(encoding="utf-8") == text, "run scripts/docs"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["commands", "shapes", "comparing", "memory", "fit", "estimate", "training"]
 )
@@ -35,6 +36,7 @@ def test_the_commands_on_built_in_models_run(name):
         assert mprof(*words, *briefly, fresh=True).stdout
 
 
+@pytest.mark.slow
 def test_the_manuals_sweep_runs():
     page = ROOT / "docs/sweeps.md"
     Path("sweep.yaml").write_text(blocks(page, "yaml")[0] + "processes: 1\nwarmup: 0\n")
@@ -42,6 +44,7 @@ def test_the_manuals_sweep_runs():
         assert mprof(*shlex.split(command, comments=True)[1:], fresh=True).stdout
 
 
+@pytest.mark.slow
 def test_the_python_example_runs():
     code = blocks(ROOT / "docs/python-api.md", "python")[0]
     lines = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()

@@ -5,6 +5,7 @@ import pytest
 import fuzzing
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", fuzzing.names())
 def test_a_parser_reads_its_seeds_and_answers_damaged_ones_with_our_own_errors(name, tmp_path):
     target = fuzzing.load(name)

@@ -14,6 +14,8 @@ from tests.support.boards import need_qemu
 from tests.support.command import QUICK
 from tests.support.public import ROOT
 
+pytestmark = pytest.mark.downloads
+
 
 def run(*command, **options):
     finished = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
@@ -65,6 +67,7 @@ def test_the_wheel_carries_the_pages_style_and_scripts(wheel):
     assert files <= set(zipfile.ZipFile(wheel).namelist())
 
 
+@pytest.mark.qemu
 def test_a_copy_installed_from_the_wheel_or_from_git_runs_the_main_job(
     wheel, repository, request, monkeypatch
 ):

@@ -30,6 +30,7 @@ def statuses(path="out.json"):
     return [result["status"] for result in validated(Path(path).read_text())["results"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("redirection", ["2>/dev/full", "2>&-", ">&- <&-"])
 def test_a_full_or_closed_log_does_not_end_a_run(redirection):
     assert shell(["profile", tiny(), *QUICK, "-o", "out.json"], redirection).returncode == 0
@@ -64,6 +65,7 @@ def test_a_disk_that_fills_keeps_the_earlier_file(monkeypatch):
     assert sorted(Path().iterdir()) == before
 
 
+@pytest.mark.slow
 def test_a_read_only_cache_serves_what_it_has_and_names_the_way_to_more(own_cache):
     # Root may write anywhere, unless it gives that up.
     humble = ["setpriv", "--bounding-set=-dac_override"] * (os.geteuid() == 0)
@@ -84,6 +86,7 @@ def test_a_read_only_cache_serves_what_it_has_and_names_the_way_to_more(own_cach
     assert "read-only" in json.loads(run("doctor", "--format=json").stdout)["checks"][-1]["remedy"]
 
 
+@pytest.mark.slow
 def test_a_hail_of_interrupts_does_not_break_into_the_tidying(monkeypatch):
     Path("scratch").mkdir()
     monkeypatch.setenv("TMPDIR", str(Path("scratch").absolute()))
@@ -127,6 +130,7 @@ def test_an_interrupt_that_lands_in_a_finaliser_is_not_lost():
     assert (finished.stdout, finished.stderr) == (b"stopped\n", b"")
 
 
+@pytest.mark.slow
 def test_two_commands_at_once_share_one_conversion_and_both_finish(own_cache):
     words = "profile", convnet(), "--quantize", "dynamic", *QUICK
     both = [start_mprof(*words, "-o", f"{name}.json", "-o", "out.json") for name in "ab"]
@@ -156,6 +160,7 @@ def test_an_interrupt_keeps_what_a_sustained_run_has_measured(processes, kept):
     assert [verdict.passed for verdict in result.budgets] == [False]
 
 
+@pytest.mark.slow
 def test_an_interrupted_sustained_run_is_printed_and_saved():
     process = start_mprof("profile", tiny(), "--duration=100s", "--processes=100", "-o", "out.json")
     runners = set()
@@ -169,6 +174,7 @@ def test_an_interrupted_sustained_run_is_printed_and_saved():
     assert "Interrupted after" in told
 
 
+@pytest.mark.slow
 def test_a_calibration_that_is_interrupted_early_says_that_nothing_was_written():
     process = start_mprof("calibrate", "-o", "cpu.yaml")
     next(line for line in process.stderr if "Timing" in line)
@@ -177,6 +183,7 @@ def test_a_calibration_that_is_interrupted_early_says_that_nothing_was_written()
     assert (process.returncode, list(Path().glob("*.yaml"))) == (130, [])
 
 
+@pytest.mark.slow
 def test_a_later_command_removes_a_killed_ones_scratch_files_and_no_others(monkeypatch):
     Path("scratch/mprof-notes").mkdir(parents=True)
     monkeypatch.setenv("TMPDIR", str(Path("scratch").absolute()))

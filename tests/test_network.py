@@ -38,6 +38,9 @@ def reached_by_mprof(words):
     return reached(*COMMAND, *words.split())
 
 
+@pytest.mark.openvino
+@pytest.mark.strace
+@pytest.mark.tensorboard
 @pytest.mark.parametrize(
     "words",
     [
@@ -60,21 +63,27 @@ def test_a_command_on_this_machine_connects_to_nothing(words):
     assert reached_by_mprof(words) == set()
 
 
+@pytest.mark.converters
+@pytest.mark.strace
 def test_a_tool_in_the_cache_needs_no_connection(own_cache):
     packages_of(tools.ONNX2TF)
     assert reached_by_mprof(f"convert {convnet()} -o model.tflite") == set()
 
 
+@pytest.mark.qemu
+@pytest.mark.strace
 def test_an_emulated_board_connects_to_nothing():
     need_qemu()
     install(ZIG, ignore)
     assert reached_by_mprof("profile example:kws --device qemu-m4 --runs 1") == set()
 
 
+@pytest.mark.strace
 def test_a_phone_is_all_that_its_command_connects_to(phone):
     assert reached_by_mprof(f"profile example:kws --device pixel6 {_QUICK}") == {phone.address}
 
 
+@pytest.mark.strace
 def test_a_labs_client_connects_to_its_scheduler_alone(toys, start_lab):
     lab = start_lab()
     ready(lab.worker("bench", "--device", "toy"))

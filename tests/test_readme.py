@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from profiler_cli.transform.convert.tools import TENSORFLOW
 from tests.support.boards import need_qemu
@@ -22,19 +23,24 @@ _BRIEFLY = {"profile": "--runs 2 --warmup 0", "compare": "--runs 60 --warmup 2"}
 def run_all(block):
     commands = [shlex.split(line, comments=True) for line in block.splitlines()]
     return [
-        mprof(*words[1:], *_BRIEFLY.get(words[1], "").split()).stdout for words in commands if words
+        mprof(*words[1:], *_BRIEFLY.get(words[1], "").split(), fresh=True).stdout
+        for words in commands
+        if words
     ]
 
 
+@pytest.mark.slow
 def test_the_first_command_prints_what_the_readme_shows_but_for_its_times():
-    command, tests = (shlex.split(line, comments=True) for line in FIRST.splitlines())
-    assert (command[0], tests) == ("scripts/mprof", ["scripts/test"])
+    command, *tests = (shlex.split(line, comments=True) for line in FIRST.splitlines())
+    assert command[0] == "scripts/mprof"
+    assert tests == [["scripts/test"], ["scripts/test", "--all"]]
     costs, times = README.split("```\n")[2].split("Latency in ms")
-    printed = mprof(*command[1:]).stdout
+    printed = mprof(*command[1:], fresh=True).stdout
     assert printed.startswith(f"{costs}Latency in ms")
     assert times.splitlines()[1].split() in [line.split() for line in printed.splitlines()]
 
 
+@pytest.mark.slow
 def test_costs_and_times(phone):
     convnet()
     Path("sweep.yaml").write_text("models: [model.onnx]\nruns: 1\nwarmup: 0\n")
@@ -45,6 +51,7 @@ def test_costs_and_times(phone):
     assert "Best" in swept
 
 
+@pytest.mark.slow
 def test_budgets_and_the_gate():
     convnet()
     big = "g (float[N,1024] x) => (float[N,8192] y) { y = MatMul(x, w) }"
@@ -54,6 +61,8 @@ def test_budgets_and_the_gate():
     assert "less time than A" in " ".join(gate.split())
 
 
+@pytest.mark.converters
+@pytest.mark.qemu
 def test_a_keras_model_that_is_too_big_for_a_board_is_fitted_timed_and_scored():
     need_qemu()
     run_with(

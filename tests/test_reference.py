@@ -21,6 +21,7 @@ def test_a_reference_model_profiles_with_the_reference_figures(row):
     assert result["latency"]["mean_ms"] > 0
 
 
+@pytest.mark.public_models
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
@@ -34,6 +35,7 @@ def test_trainable_parameters_match_pytorch(name, expected):
     assert inspected(public_model(name)).static.trainable_parameters == expected
 
 
+@pytest.mark.public_models
 def test_the_piper_voice_is_partial_and_names_the_nodes_that_data_sizes():
     static = inspected(public_model(PIPER)).static
     assert (static.exact, static.totals) == (False, "partial")
@@ -42,6 +44,7 @@ def test_the_piper_voice_is_partial_and_names_the_nodes_that_data_sizes():
     assert {layer.macs for layer in static.layers if layer.op == "ConvTranspose"} == {None}
 
 
+@pytest.mark.public_models
 def test_custom_operators_are_named_and_never_counted_as_zero():
     static = inspected(public_model("audio_preprocessor_custom_ops.tflite")).static
     custom = [layer for layer in static.layers if layer.op.startswith("Signal")]
@@ -50,6 +53,7 @@ def test_custom_operators_are_named_and_never_counted_as_zero():
     assert [layer.flops for layer in custom] == [None] * 9
 
 
+@pytest.mark.public_models
 def test_recurrent_state_is_counted_apart():
     lstm = inspected(public_model("mnist_lstm_float.tflite")).static
     assert lstm.state_bytes == 2 * 20 * 4

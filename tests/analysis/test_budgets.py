@@ -124,6 +124,7 @@ def timed_verdict(model, budget="latency=9s", **options):
     return result.budgets[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("budget", ["latency=9s", "throughput=0.1", "rss=9GB", "flops=1G"])
 def test_where_data_decides_the_work_generated_inputs_pass_no_budget(budget):
     verdict = timed_verdict(selecting(), budget)
@@ -143,6 +144,7 @@ def test_an_unknown_operator_does_not_make_a_time_depend_on_data():
     assert profiler_cli.inspect(save(text)).results[0].static.data_dependent_layer is None
 
 
+@pytest.mark.slow
 def test_a_score_on_generated_inputs_passes_no_budget():
     def passes(**options):
         record = profiler_cli.evaluate(tiny(), reference=tiny(), budgets="snr>=10", **options)

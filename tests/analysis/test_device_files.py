@@ -87,6 +87,7 @@ def test_the_working_folder_outranks_the_config_folder_which_outranks_what_ships
     assert seven.copies == {"litert": (str(Path("config/devices/lib/a.so").absolute()), "/b.so")}
 
 
+@pytest.mark.slow
 def test_a_broken_device_file_does_not_touch_the_cpu():
     write("devices: [")
     assert "Mean" in mprof("profile", "example:kws", *QUICK).stdout
@@ -105,6 +106,7 @@ def test_each_built_in_figure_has_its_source():
     assert [each["name"] for each in listed] == list(entries)
 
 
+@pytest.mark.slow
 def test_a_program_that_a_file_names_runs_only_once_the_user_has_agreed_to_its_bytes(phone):
     arguments = ["profile", "example:kws", "--device", "pixel6", "--runner", "benchmark_model"]
     arguments += ["--runs", "5"]

@@ -125,6 +125,7 @@ def test_an_unknown_device_exits_3_and_lists_the_known_ones():
     assert "Available: cpu" in message or "Attached: " in message
 
 
+@pytest.mark.slow
 def test_content_and_not_the_extension_decides_the_format():
     shutil.copy(tiny(), "a.tflite")
     shutil.copy(tiny(), "b.ort")

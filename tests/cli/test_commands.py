@@ -34,6 +34,7 @@ def test_a_misspelt_command_gets_the_right_one():
     assert "Did you mean 'profile'?" in mprof("profil", code=2).stderr
 
 
+@pytest.mark.openvino
 def test_devices_lists_this_machine():
     device, *_ = json.loads(mprof("devices", "--format", "json").stdout)["devices"]
     assert (device["name"], device["runtimes"]) == ("cpu", ["onnxruntime", "litert", "openvino"])
@@ -45,6 +46,7 @@ def test_devices_may_be_listed_with_commas_and_a_files_name_may_have_one():
     assert [result["target"]["device"][:2] for result in found] == ["v1", "pi", "t4"]
 
 
+@pytest.mark.slow
 def test_doctor_names_a_broken_runtime_and_its_remedy(tmp_path):
     assert "FAILED" not in mprof("doctor").stdout
     (tmp_path / "onnxruntime.py").write_text("raise ImportError('wrong CPU')")
@@ -79,11 +81,13 @@ def test_a_closed_pipe_is_silent_and_the_file_is_still_saved(tmp_path):
     assert (tmp_path / "out.json").exists()
 
 
+@pytest.mark.slow
 def test_an_ascii_terminal_gets_the_table_too():
     env = os.environ | {"PYTHONIOENCODING": "ascii"}
     assert "Latency in ms" in mprof("profile", tiny("é.onnx"), *QUICK, env=env).stdout
 
 
+@pytest.mark.slow
 def test_a_terminal_shows_a_progress_bar():
     pty = pytest.importorskip("pty")
     ours, theirs = pty.openpty()

@@ -16,6 +16,7 @@ from tests.support.command import QUICK, mprof, results, start_mprof, validated
 from tests.support.onnx_models import endless, tiny
 
 
+@pytest.mark.slow
 def test_the_default_method_is_five_processes_of_at_least_20_runs():
     (result,) = results("profile", "example:kws")
     latency = result["latency"]
@@ -27,6 +28,7 @@ def test_the_default_method_is_five_processes_of_at_least_20_runs():
     assert 1 <= result["target"]["threads"] <= 4
 
 
+@pytest.mark.slow
 def test_models_and_thread_counts_make_one_table_that_fits_80_columns():
     flags = ["--threads", "1,2", "--runs", "9", "--warmup", "1", "-o", "out.JSON"]
     table = mprof("profile", "example:mobilenet", "example:kws", *flags).stdout
@@ -45,12 +47,14 @@ def test_a_file_name_full_of_shell_and_format_characters_works():
     assert mprof("profile", *QUICK, "--", path).stdout.startswith(path.name)
 
 
+@pytest.mark.slow
 def test_an_interval_that_the_model_cannot_keep_is_reported():
     (result,) = results("profile", "example:mobilenet", "--interval", "10 us", *QUICK)
     assert result["method"]["interval_ms"] == 0.01
     assert any("2 of 2 inferences took longer" in warning for warning in result["warnings"])
 
 
+@pytest.mark.slow
 def test_a_hang_is_a_timeout_and_the_other_results_stand():
     hung, fine = results("profile", endless(), tiny(), "--timeout", "4", *QUICK, code=3)
     assert (hung["status"], fine["status"]) == ("timeout", "ok")
@@ -85,6 +89,7 @@ def statuses():
     return [result["status"] for result in validated(Path("out.json").read_text())["results"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sent", "status"), [("SIGSEGV", "failed"), ("SIGKILL", "out_of_memory")])
 def test_a_runner_that_dies_is_a_result_and_the_others_stand(start, sent, status):
     process, runner = start(endless(), tiny())
@@ -93,6 +98,7 @@ def test_a_runner_that_dies_is_a_result_and_the_others_stand(start, sent, status
     assert statuses() == [status, "ok"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sent", ["SIGINT", "SIGTERM", "SIGHUP"])
 def test_an_interrupt_keeps_what_was_finished_and_leaves_nothing_behind(start, sent, monkeypatch):
     Path("scratch").mkdir()
@@ -108,6 +114,7 @@ def test_an_interrupt_keeps_what_was_finished_and_leaves_nothing_behind(start, s
     assert list(Path("scratch").glob("mprof-*")) == []
 
 
+@pytest.mark.slow
 def test_a_runner_ends_by_itself_when_mprof_is_killed(start):
     process, runner = start(tiny(), endless())
     while runner.cpu_times().user < 1:  # until it is inside its inference
@@ -121,6 +128,7 @@ def test_a_runner_ends_by_itself_when_mprof_is_killed(start):
     assert statuses() == ["ok"]
 
 
+@pytest.mark.slow
 def test_a_second_command_waits_for_the_device():
     with device_lock(DeviceInfo("cpu", "local", "cpu"), ignore):
         process = start_mprof("profile", tiny(), *QUICK)

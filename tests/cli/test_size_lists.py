@@ -45,6 +45,7 @@ def test_the_api_takes_any_sequence_and_drops_repeats(model):
     assert len(set(series_names(record.results))) == 2
 
 
+@pytest.mark.slow
 def test_a_fixed_model_is_rewritten_for_each_batch_and_ignores_a_dimension_it_lacks(model):
     found = results("inspect", tiny("fixed.onnx"), model, *LISTS)
     assert [(r["static"]["macs"], r["model"]["varied_sizes"]) for r in found[:-4]] == [
@@ -61,6 +62,7 @@ def test_a_breach_and_a_row_of_csv_name_their_sizes(model):
     assert [{key: int(row[f"axis.{key}"]) for key in SIZES[0]} for row in rows] == SIZES
 
 
+@pytest.mark.slow
 def test_results_of_different_sizes_are_scored_and_not_ranked():
     model = save("g (float[N,length,8] x) => (float[] y) { y = MatMul(x, w) }", w=(8, 4))
     options = {"batch": [1, 2], "dims": {"length": [3, 5]}}

@@ -111,6 +111,7 @@ def test_a_report_replaces_code_or_a_config_only_under_force(name, text):
     assert "example:kws" in Path(name).read_text()
 
 
+@pytest.mark.slow
 def test_reports_of_every_format_replace_their_own_files():
     suffixes = {"junit": "xml", "json": "json", "bencher": "json", "github-benchmark": "json"}
     files = [f"{form}={form}.{suffixes.get(form, 'txt')}" for form in FORMATS]

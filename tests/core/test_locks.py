@@ -16,6 +16,7 @@ from tests.support.lab import ready
 from tests.support.onnx_models import endless, tiny
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "words",
     [
@@ -38,6 +39,7 @@ def test_wait_bounds_the_wait_for_a_device_and_the_holder_is_named(words, own_ca
     assert "gave up after 0.2 s" in told
 
 
+@pytest.mark.slow
 def test_wait_bounds_the_wait_for_a_device_in_a_lab(start_lab):
     lab = start_lab()
     ready(lab.worker("a", "--device", "cpu"))
@@ -48,6 +50,7 @@ def test_wait_bounds_the_wait_for_a_device_in_a_lab(start_lab):
     assert "gave up after 1 s" in told
 
 
+@pytest.mark.slow
 def test_wait_bounds_the_wait_for_an_entry_of_the_cache(own_cache):
     words = "profile", convnet(), "--quantize", "fp16", *QUICK
     mprof(*words)
@@ -58,6 +61,7 @@ def test_wait_bounds_the_wait_for_an_entry_of_the_cache(own_cache):
     assert f"in the cache, which process {os.getpid()} of" in told
 
 
+@pytest.mark.slow
 def test_a_second_sweep_into_a_folder_is_told_who_has_it():
     Path("sweep.yaml").write_text(f"models: {endless()}\n")
     first = start_mprof("sweep", "sweep.yaml", "-o", "out")

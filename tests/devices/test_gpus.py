@@ -106,6 +106,7 @@ def test_require_accelerator_makes_a_split_a_failure(lavapipe):
     assert result["error"].endswith("odd (Hardmax). --require-accelerator forbids that.")
 
 
+@pytest.mark.public_models
 def test_litert_s_time_is_that_of_the_finished_work(lavapipe, monkeypatch):
     """No thread interprets shaders at 12 GMAC/s, so load cannot fail this. Submitting is faster."""
     monkeypatch.setenv("LP_NUM_THREADS", "1")
@@ -155,6 +156,7 @@ def test_a_software_adapter_is_not_taken_unasked(lavapipe, build):
     assert "--allow-software-gpu" in line
 
 
+@pytest.mark.openvino
 def test_with_no_gpu_it_says_what_is_missing(no_gpu):
     line = refusal("profile", tiny(), *ON_GPU, code=3)
     assert "For cuda, NVIDIA's driver" in line
@@ -163,6 +165,7 @@ def test_with_no_gpu_it_says_what_is_missing(no_gpu):
         profiler_cli.profile(tiny(), device="npu", runtime="openvino")
 
 
+@pytest.mark.slow
 def test_a_missing_gpu_costs_only_its_own_result(no_gpu):
     cpu, gpu = results("profile", dense(), "--device", "cpu", "--device", "gpu", *QUICK, code=3)
     assert (cpu["status"], gpu["status"]) == ("ok", "unsupported")
@@ -192,6 +195,7 @@ def test_a_flag_that_suits_nothing_is_refused(flags, words):
     assert words in mprof("profile", tiny(), *flags, code=2).stderr
 
 
+@pytest.mark.cc
 def test_an_external_delegate_gets_its_options_and_its_nodes_are_counted():
     options = {"delegate": build_library("delegate.c", Path("a b.so")), "runs": 1, "warmup": 0}
 
@@ -225,6 +229,7 @@ def test_a_model_is_held_against_a_record_on_the_records_gpu(lavapipe):
     assert (fresh["target"]["accelerator"], fresh["target"]["copies"]) == ("gpu", "outputs")
 
 
+@pytest.mark.slow
 def test_a_device_that_is_named_outranks_the_records(no_gpu):
     mprof("profile", tiny(), *QUICK, "-o", "before.json")
     assert "cannot use a GPU" in refusal("compare", "before.json", tiny(), *ON_GPU, code=3)

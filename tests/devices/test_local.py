@@ -23,6 +23,7 @@ def run_example(name, seed):
     return str(path), np.fromfile(feed.path, feed.dtype).reshape(feed.shape), output
 
 
+@pytest.mark.slow
 def test_the_runner_returns_what_onnxruntime_does():
     path, given, output = run_example("mobilenet", seed=0)
     (expected,) = onnxruntime.InferenceSession(path).run(None, {"image": given})
@@ -30,6 +31,7 @@ def test_the_runner_returns_what_onnxruntime_does():
     assert not np.allclose(output, run_example("mobilenet", seed=1)[2], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_runner_returns_what_litert_does():
     path, given, output = run_example("kws", seed=0)
     interpreter = Interpreter(path)
@@ -40,6 +42,7 @@ def test_the_runner_returns_what_litert_does():
     assert (output != run_example("kws", seed=1)[2]).any()
 
 
+@pytest.mark.slow
 def test_peak_memory_is_the_runners_own():
     ballast = np.ones(600 << 20, np.uint8)
     large = save("g (float[50000000] x) => (float[] y) { y = Relu(x) }", path="large.onnx")

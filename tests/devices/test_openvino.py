@@ -35,6 +35,7 @@ def tflite_by_another_name():
     return b.returns(b.dense(difference, 4, 3, -1)).save("model.bin")
 
 
+@pytest.mark.openvino
 @pytest.mark.parametrize("build", [onnx_of_two_inputs, tflite_by_another_name])
 def test_its_outputs_match_those_of_the_formats_own_runtime(build):
     workload = make_workload(read_model(build(), ShapeRequest(batch=2)), {}, 0, Path())
@@ -50,6 +51,7 @@ def test_its_outputs_match_those_of_the_formats_own_runtime(build):
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
+@pytest.mark.openvino
 def test_it_stands_in_one_table_with_the_other_runtimes():
     shutil.copy(tflite_by_another_name(), "model.tflite")
     flags = ["--runtime", "openvino", *QUICK, "--threads", 1]
@@ -68,16 +70,19 @@ def test_it_stands_in_one_table_with_the_other_runtimes():
     assert fresh["target"]["runtime"] == "openvino"
 
 
+@pytest.mark.openvino
 def test_the_precision_is_that_of_the_kernels_that_ran():
     (result,) = profiler_cli.profile("example:kws", **ONCE).results
     assert "int8" in result.target.precision.split("+")
 
 
+@pytest.mark.openvino
 def test_threads_that_it_does_not_use_are_warned_of():
     (result,) = profiler_cli.profile(tiny(), threads=1000, **ONCE).results
     assert any(each.endswith("of the 1000 threads.") for each in result.warnings)
 
 
+@pytest.mark.openvino
 def test_what_it_cannot_run_is_named():
     def error(model, **options):
         (result,) = profiler_cli.profile(model, **ONCE, **options).results

@@ -1,6 +1,8 @@
 import os
 from pathlib import Path
 
+import pytest
+
 from tests.support.command import mprof, results
 from tests.support.onnx_models import tiny
 from tests.support.public import ROOT
@@ -9,6 +11,7 @@ MANUAL = (ROOT / "docs/extending.md").read_text(encoding="utf-8")
 DRIVER = MANUAL.partition("```python")[2].partition("```")[0]
 
 
+@pytest.mark.slow
 def test_an_entry_point_adds_a_device_and_a_broken_one_harms_no_other():
     Path("toy_driver.py").write_text(DRIVER)
     package = Path("toy-1.0.dist-info")

@@ -52,6 +52,7 @@ def test_a_part_of_a_bundle_can_be_named(bundle, name):
     assert (result.model.path, result.static.macs) == ("hand.task/inner.task/EMBEDDER", 12)
 
 
+@pytest.mark.slow
 def test_a_command_for_one_model_takes_a_member_and_lists_them(bundle):
     assert "hand.task/palm.tflite" in refusal("memory", bundle)
     assert "hand.task/palm.tflite" in refusal("compare", bundle, bundle)

@@ -155,6 +155,7 @@ def test_subgraphs_may_nest_64_deep_and_no_more():
             inspected(nested(depth))
 
 
+@pytest.mark.slow
 def test_more_than_a_million_nodes_are_refused():
     node = helper.make_node("Relu", ["x"], ["y"]).SerializeToString()
     nodes = (b"\x0a" + varint(len(node)) + node) * 1_000_000

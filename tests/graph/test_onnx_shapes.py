@@ -16,6 +16,7 @@ def conformance_cases():
         return node.collect_testcases(None)
 
 
+@pytest.mark.slow
 def test_no_shape_contradicts_onnxs_own_conformance_cases():
     """With the declared outputs erased, a dimension is either right or said to be unknown."""
     wrong, exact, cases = [], 0, conformance_cases()

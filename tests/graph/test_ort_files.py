@@ -28,6 +28,7 @@ def test_an_ort_file_is_timed_with_no_static_section_whatever_its_name():
     assert result["latency"]["mean_ms"] > 0
 
 
+@pytest.mark.slow
 def test_an_ort_file_gives_the_outputs_of_its_source():
     text = mprof("compare", ort_file(), "model.onnx", "--batch", 2, *QUICK).stdout
     assert "identical" in text
@@ -38,6 +39,7 @@ def test_no_budget_on_a_count_passes():
     assert "An .ort file is not counted" in " ".join(text.split())
 
 
+@pytest.mark.openvino
 @pytest.mark.parametrize(
     ("command", "cause"),
     [

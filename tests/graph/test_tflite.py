@@ -33,6 +33,7 @@ def test_a_placeholder_for_a_computed_shape_is_not_counted_as_the_shape():
     assert inspected(b.returns(b.dense(rows, 8, 2)).save()).static.macs == 5 * 8 * 2
 
 
+@pytest.mark.public_models
 def test_a_batch_multiplies_a_real_models_work_and_memory():
     static = profiled(public_model("kws_int8.tflite"), batch=4).static
     assert (static.macs, static.peak_live_bytes) == (4 * 2_656_768, 4 * 16_000)
@@ -43,6 +44,7 @@ def test_a_shape_that_the_kernels_refuse_names_the_node():
         inspected(rows_of_eight([1, -1]), shapes={"": (1, 9)})
 
 
+@pytest.mark.slow
 def test_a_kernel_larger_than_its_input_is_named_and_gives_no_figure():
     b = Builder()
     operands = [b.input([1, -1, -1, 1]), b.constant((2, 4, 4, 1)), b.constant((2,))]
@@ -63,6 +65,7 @@ def test_a_shape_that_depends_on_data_is_named():
     assert [node.op for node in static.inexact_nodes] == ["WHERE"]
 
 
+@pytest.mark.slow
 def test_layers_before_a_custom_operator_are_counted_at_the_batch_asked_for():
     b = Builder()
     path = b.returns(b.op("Mine", [b.dense(b.input([-1, 4]), 4, 3, -1)], [-1, 3])).save()
@@ -78,6 +81,7 @@ def test_the_first_signature_is_the_default_and_the_others_are_named():
     assert "--signature takes large" in result.warnings[0]
 
 
+@pytest.mark.slow
 def test_another_signature_is_counted_and_run_and_its_input_has_two_names():
     for name in ("x", "arg0"):
         result = profiled(two_signatures(), signature="large", shapes={name: (3, 5)})
@@ -125,6 +129,7 @@ def test_a_while_loop_that_data_can_stop_is_an_upper_bound():
     assert (static.macs, static.totals) == (7 * 16 + 4, "upper_bound")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [1, -1])
 def test_the_costlier_branch_is_counted(rows):
     b = Builder()

@@ -15,6 +15,7 @@ from tests.support.onnx_models import inspected
 from tests.support.tflite_models import Builder, flattening_network
 
 
+@pytest.mark.slow
 def test_a_flatten_is_counted_and_its_shape_arithmetic_is_no_layer():
     path = flattening_network().save()
     for batch in (1, 3):
@@ -47,6 +48,7 @@ def upsampling(input_shape):
     return b.returns(wide).save()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("declared", [[-1, -1, -1, 3], [1, 4, 4, 3]])
 def test_sizes_follow_the_input_whether_that_is_dynamic_or_rewritten(declared):
     result = inspected(upsampling(declared), shapes={"": (1, 6, 10, 3)})
@@ -70,6 +72,7 @@ def test_what_is_filled_to_a_computed_size_is_an_activation_and_no_weight():
     assert static.layers[0].outputs[0].shape == (5, 8)
 
 
+@pytest.mark.slow
 def test_fit_stores_the_sizes_so_that_tflite_micro_runs_the_same_work():
     pytest.importorskip("tflite_micro")
     (result,) = profiler_cli.fit(first_state(), output="fitted.tflite").results
@@ -82,6 +85,7 @@ def test_fit_stores_the_sizes_so_that_tflite_micro_runs_the_same_work():
     assert (planned.status, planned.warnings) == ("ok", ())
 
 
+@pytest.mark.slow
 def test_fit_splits_the_layer_whose_shape_a_flatten_reads():
     path, x = flattening_network(pooled=True).save(), noise(1, 8, 8, 3)
     (result,) = profiler_cli.fit(path, output="fitted.tflite", activation_bytes=1_700).results
@@ -89,6 +93,7 @@ def test_fit_splits_the_layer_whose_shape_a_flatten_reads():
     np.testing.assert_allclose(run("fitted.tflite", x)[0], run(path, x)[0], rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_each_operator_is_timed_where_the_output_has_a_computed_shape():
     options = {"batch": 2, "per_op": True, "runs": 2, "warmup": 1}
     (result,) = profiler_cli.profile(flattening_network().save(), **options).results
@@ -139,6 +144,7 @@ def branching():
     return b.returns(b.dense(b.dense(b.input([1, 4]), 4, 8), 8, 2)).save()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rate", "macs"), [(8, 8), (800, 48)])
 def test_a_given_value_chooses_the_branch_in_a_rewritten_copy_too(rate, macs):
     inputs = {"rate": np.int32([rate])}
@@ -171,12 +177,14 @@ def looping(grows=False, stops_on_data=False):
     return b.returns(b.op("ADD", [i, b.integers(1)], [], "int32"), h, trips).save()
 
 
+@pytest.mark.slow
 def test_a_given_value_sets_the_trips():
     assert inspected(looping()).static.totals == "partial"
     static = inspected("model.tflite", inputs={"trips": np.int32(6)}).static
     assert (static.macs, static.totals) == (6 * 16, "exact")
 
 
+@pytest.mark.slow
 def test_a_loop_whose_shapes_change_is_counted_trip_by_trip():
     result = inspected(looping(grows=True), inputs={"trips": np.int32(4)})
     assert (result.static.macs, result.static.totals) == ((1 + 2 + 4 + 8) * 16, "exact")
@@ -234,6 +242,7 @@ def test_a_run_tells_the_branch():
     assert (static.macs, static.inexact_nodes) == (8, ())
 
 
+@pytest.mark.slow
 def test_a_run_tells_the_trips_of_a_loop_that_data_stops():
     # The sum goes 1, 2, 4, 8, 16.
     arrays = np.float32([[1, 0, 0, 0]]), np.int32(0)

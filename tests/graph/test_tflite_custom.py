@@ -47,6 +47,7 @@ def test_detections_have_the_shapes_that_the_file_leaves_out():
     assert assert_shapes_of_a_run(detector(), noise(1, 20, 4), noise(1, 20, 3)).macs == 0
 
 
+@pytest.mark.slow
 def test_fit_compares_only_the_boxes_that_were_found():
     (result,) = profiler_cli.fit(detector(), output="fitted.tflite").results
     assert result.fit.written

@@ -114,6 +114,7 @@ def noisy_energies(rise_w, memory):
             yield energy_of("a meter", readings, [Span(1, 3), Span(7.7, 9.7)], Span(4.5, 6.5), 1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("memory", [0, 0.8])
 def test_noise_is_not_reported_as_energy_and_the_interval_holds_the_true_value(memory):
     assert len(list(noisy_energies(0, memory))) <= 3
@@ -155,6 +156,7 @@ def test_with_no_counter_to_read_energy_is_left_out(zone, tmp_path):
     assert not any("nergy" in each for each in record.results[0].warnings)
 
 
+@pytest.mark.slow
 def test_a_profile_reports_the_energy_and_names_its_source(zone, every_moment):
     total = {"uj": 0, "at": time.monotonic()}
 
@@ -183,6 +185,7 @@ def test_a_gauge_that_counts_milliamperes_is_not_believed():
         battery_meter.integrated("10.00 -250 4000000\n11.00 -750 4000000", 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["files", "service"])
 def test_a_phone_on_its_battery_reports_energy(start_phone, every_moment, monkeypatch, way):
     phone = start_phone(ro_boot_qemu="0")

@@ -23,6 +23,7 @@ def run(path, **options):
     return result
 
 
+@pytest.mark.public_models
 def test_token_ids_spread_over_their_own_table_and_masks_are_ones():
     inputs = generated(public_model(MINILM), sequence_length=128)
     assert 0 <= inputs["input_ids"].min() < 15_000 < inputs["input_ids"].max() < 30_522
@@ -30,6 +31,7 @@ def test_token_ids_spread_over_their_own_table_and_masks_are_ones():
     assert set(inputs["attention_mask"]) == {1}
 
 
+@pytest.mark.public_models
 def test_a_length_input_is_the_length_of_its_sequence():
     assert generated(public_model(PIPER), phonemes=12)["input_lengths"].tolist() == [12]
     assert run(public_model(PIPER), dims={"phonemes": 12}).status == "ok"

@@ -19,6 +19,7 @@ def test_the_intervals_are_scipys():
     assert paired(list(A), list(B), 0.95).value == pytest.approx(math.exp((B - A).mean()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("drift", DRIFTS)
 def test_the_gate_under_drift_and_noise_in_30_pairs(drift):
     same, slower = (Counter(verdicts(ratio, drift, trials=1000)) for ratio in (1, 1.1))
@@ -27,6 +28,7 @@ def test_the_gate_under_drift_and_noise_in_30_pairs(drift):
     assert slower["fail"] >= 950
 
 
+@pytest.mark.slow
 def test_a_model_just_at_the_limit_is_seldom_failed():
     assert Counter(verdicts(1.05, "steady", trials=1000))["fail"] <= 25
 

@@ -49,6 +49,7 @@ def hungry():
     return save(text)
 
 
+@pytest.mark.slow
 def test_batch_max_keeps_a_real_runner_under_the_limit():
     found = results("profile", hungry(), "--batch", "max", "--max-memory", "300MiB", *QUICK)
     search = found[0]["batch_search"]
@@ -73,6 +74,7 @@ def test_when_no_batch_fits_the_result_says_so():
     assert "--max-memory allows 10.0 MiB" in " ".join(out.split())
 
 
+@pytest.mark.slow
 def test_a_phone_is_searched_by_its_runners_peak(phone):
     flags = ("--device", "pixel6", "--batch", "max", "--max-memory", "200MiB", *QUICK)
     found = results("profile", hungry(), *flags)

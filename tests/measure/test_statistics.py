@@ -15,6 +15,7 @@ def latency(*processes_ms, batch=1):
     return summarise(list(map(Process, reports)), "measured", batch)
 
 
+@pytest.mark.slow
 def test_the_interval_covers_the_true_mean_in_95_percent_of_trials():
     """Processes differ by 3%, and in each the noise is skewed, has spikes and drifts."""
     rng, trials, count = np.random.default_rng(0), 2000, 100

@@ -6,11 +6,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from tensorboard.backend.event_processing import data_provider, plugin_event_multiplexer
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from tensorboard.context import RequestContext
-from tensorboard.plugins.base_plugin import TBContext
-from tensorboard.plugins.hparams import api_pb2, backend_context, list_session_groups
 
 import profiler_cli
 from profiler_cli import InputError
@@ -29,6 +24,8 @@ def timed(result, source="measured", threads=1, layers=None):
 
 
 def scalars(run):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
     reader = EventAccumulator(str(run)).Reload()
     return {tag: reader.Scalars(tag)[0].value for tag in reader.Tags()["scalars"]}
 
@@ -40,6 +37,11 @@ def to_tensorboard(*results):
 
 def hparams_table(folder):
     """Return the rows that the HParams page is sent."""
+    from tensorboard.backend.event_processing import data_provider, plugin_event_multiplexer
+    from tensorboard.context import RequestContext
+    from tensorboard.plugins.base_plugin import TBContext
+    from tensorboard.plugins.hparams import api_pb2, backend_context, list_session_groups
+
     runs = plugin_event_multiplexer.EventMultiplexer().AddRunsFromDirectory(folder).Reload()
     provider = data_provider.MultiplexerDataProvider(runs, folder)
     backend = backend_context.Context(TBContext(data_provider=provider))
@@ -59,6 +61,7 @@ def overlays(*results):
     }
 
 
+@pytest.mark.tensorboard
 def test_a_command_writes_both_exports_and_says_how_to_open_the_overlays():
     flags = "--tensorboard", "a/logs", "--model-explorer", "nodes"
     said = mprof("inspect", tiny(), *flags).stderr
@@ -69,6 +72,7 @@ def test_a_command_writes_both_exports_and_says_how_to_open_the_overlays():
     assert sorted(map(Path, paths.split(","))) == sorted(Path("nodes").glob("*/*"))
 
 
+@pytest.mark.tensorboard
 def test_scalars_keep_their_labels_and_an_unknown_one_is_absent():
     result = timed(inspected(tiny()), "emulated")
     result = replace(result, quality={"top1": 0.75, "top5": None})
@@ -83,7 +87,10 @@ def test_scalars_keep_their_labels_and_an_unknown_one_is_absent():
     assert "static/macs" not in found
 
 
+@pytest.mark.tensorboard
 def test_the_hparams_table_has_a_row_for_each_result_of_every_export():
+    from tensorboard.plugins.hparams import api_pb2
+
     result = inspected(tiny())
     to_tensorboard(timed(result), replace(timed(result, threads=2), status="failed", latency=None))
     to_tensorboard(timed(result, "estimated", threads=4))
@@ -101,6 +108,7 @@ def test_the_hparams_table_has_a_row_for_each_result_of_every_export():
     assert rows[2].sessions[0].status == api_pb2.STATUS_FAILURE
 
 
+@pytest.mark.tensorboard
 def test_exporting_again_adds_a_run_only_for_a_new_measurement():
     result = timed(inspected(tiny()))
     assert to_tensorboard(result) == to_tensorboard(result)
@@ -108,6 +116,7 @@ def test_exporting_again_adds_a_run_only_for_a_new_measurement():
     assert len(to_tensorboard(replace(result, environment=later))) == 2
 
 
+@pytest.mark.tensorboard
 def test_a_models_name_cannot_lead_out_of_the_folder():
     result = inspected(tiny())
     named = [

@@ -51,6 +51,7 @@ def assert_same_outputs(workload, atol=1e-5):
         np.testing.assert_allclose(there, here, rtol=1e-5, atol=atol)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_either_version")
 def test_onnx_strings_scalars_and_shapes_that_depend_on_data(phone):
     text = """g (string[3] words, float scalar, bool[2,2] flags, float16[0,2] empty) =>
@@ -63,6 +64,7 @@ def test_onnx_strings_scalars_and_shapes_that_depend_on_data(phone):
     assert_same_outputs(workload_of(save(text)))
 
 
+@pytest.mark.public_models
 @pytest.mark.usefixtures("_either_version")
 def test_tflite_signatures_resizing_and_several_inputs(phone):
     assert_same_outputs(workload_of(two_signatures(), signature="large", batch=3))
@@ -74,12 +76,14 @@ def test_tflite_signatures_resizing_and_several_inputs(phone):
     assert_same_outputs(workload_of(public_model("resnet8_float.tflite")))
 
 
+@pytest.mark.public_models
 @pytest.mark.usefixtures("_either_version")
 @pytest.mark.parametrize("name", ["mnist_lstm_float.tflite", "keyword_svdf.tflite"])
 def test_a_tflite_model_with_state_runs_though_the_loader_refuses_those(name, phone):
     assert_same_outputs(workload_of(public_model(name)))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_either_version")
 @pytest.mark.parametrize("model", ["onnx", "tflite"])
 @pytest.mark.parametrize("threads", [1, 3])
@@ -96,6 +100,7 @@ def test_the_thread_count_reaches_the_runtime(model, threads, phone):
     assert seen == {threads}
 
 
+@pytest.mark.slow
 def test_the_agent_keeps_to_the_schedule(phone):
     workload = workload_of(tiny())
     exact = run_on("pixel6", workload, Schedule(1, runs=7, warmup_runs=3))
@@ -117,6 +122,7 @@ def test_an_accelerator_that_the_library_lacks_is_never_timed_as_the_cpu(phone):
     assert [(r.status, r.latency) for r in found] == [("unsupported", None)] * 2
 
 
+@pytest.mark.cc
 def test_nodes_left_to_the_cpu_are_counted_and_can_be_a_failure(phone):
     """The real onnxruntime, with an NNAPI that declines every node as a phone's may."""
     if shutil.which("cc") is None:
@@ -142,6 +148,7 @@ def test_nodes_left_to_the_cpu_are_counted_and_can_be_a_failure(phone):
     assert (result.status, result.latency) == ("failed", None)
 
 
+@pytest.mark.public_models
 @pytest.mark.usefixtures("_either_version")
 def test_the_agents_profiles_give_the_rows_of_the_local_runners(phone):
     text = "g (float[1,8,9,9] x) => (float[1,8,9,9] y) { a = Conv(x, w) b = Relu(a) y = Sin(b) }"
@@ -150,6 +157,7 @@ def test_the_agents_profiles_give_the_rows_of_the_local_runners(phone):
     assert not [file for file in stored_on(phone) if file.parent.name == "outputs"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", "pixel6"])
 def test_outputs_that_are_nan_or_infinite_are_named(device, phone):
     text = """g (float[4] x) => (float[4] fine, float[4] roots, float16[4] halves, double[4] wide,

@@ -26,12 +26,14 @@ IN_BIONIC = set(
 )
 
 
+@pytest.mark.downloads
 @pytest.mark.parametrize("platform", SHIPPED, ids=lambda platform: platform.name)
 def test_the_shipped_bytes_are_what_the_source_builds(platform, tmp_path):
     build(platform, tmp_path / "agent", ignore)
     assert Path("agent").read_bytes() == shipped_agent(platform).read_bytes(), "run scripts/agent"
 
 
+@pytest.mark.downloads
 @pytest.mark.parametrize(
     ("processor", "machine", "linker"),
     [

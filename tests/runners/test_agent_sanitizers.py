@@ -18,6 +18,7 @@ from tests.support.onnx_models import save
 from tests.support.public import public_model
 from tests.support.tflite_models import two_signatures
 
+pytestmark = pytest.mark.cc
 LIBRARIES = {
     "onnxruntime": (onnxruntime, "capi/libonnxruntime.so.*"),
     "litert": (ai_edge_litert, "libLiteRt.so"),
@@ -45,6 +46,7 @@ def run(agent, workload, schedule):
     return report
 
 
+@pytest.mark.public_models
 @pytest.mark.parametrize(
     "make",
     [

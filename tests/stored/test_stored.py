@@ -40,6 +40,7 @@ def test_a_record_opens_whole_and_in_every_format(name):
     assert all(written.values())
 
 
+@pytest.mark.slow
 def test_a_sweep_that_was_cut_off_has_all_its_points_in_its_journal(release):
     stored = json.loads(Path("sweep/results.json").read_text())["results"]
     Path("sweep/results.json").unlink()

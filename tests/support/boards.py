@@ -14,6 +14,7 @@ from profiler_cli.devices.mcu.firmware import build_firmware, image_size
 from profiler_cli.devices.mcu.serial_protocol import RunnerProtocol
 from profiler_cli.devices.mcu.spec import BoardSpec
 from profiler_cli.graph.formats.registry import read_model
+from tests.support.tiers import require_mark
 
 
 class BoardRun(NamedTuple):
@@ -25,6 +26,7 @@ class BoardRun(NamedTuple):
 
 
 def need_qemu():
+    require_mark("qemu")
     if shutil.which(PROGRAM) is None:
         pytest.skip(f"{PROGRAM} is not installed")
 

@@ -13,6 +13,7 @@ from profiler_cli.core.progress import ignore
 from profiler_cli.transform.convert import tools
 from tests.support.command import results
 from tests.support.onnx_models import save
+from tests.support.tiers import require_mark
 
 
 @pytest.fixture
@@ -26,6 +27,7 @@ def own_cache(tmp_path, monkeypatch):
 
 
 def packages_of(environment):
+    require_mark("converters")
     return tools.in_toolbox(environment).prepare(ignore)[1][0]
 
 

@@ -21,7 +21,7 @@ def _only_vulkan_driver(monkeypatch, manifest):
 def lavapipe(monkeypatch):
     manifests = list(LAVAPIPE.glob("share/vulkan/icd.d/lvp_icd.*.json"))
     if not manifests:
-        pytest.skip("lavapipe is not installed: scripts/test does that, given micromamba")
+        pytest.skip("lavapipe is not installed: scripts/test --all does that, given micromamba")
     _only_vulkan_driver(monkeypatch, manifests[0])
 
 

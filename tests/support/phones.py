@@ -73,7 +73,7 @@ def adb_server(adb_environment):
         server.terminate()
 
 
-@pytest.fixture(params=["direct", "server"])
+@pytest.fixture(params=["direct", pytest.param("server", marks=pytest.mark.adb)])
 def transport(request):
     if request.param == "server":
         request.getfixturevalue("adb_server")

@@ -7,6 +7,8 @@ from pathlib import Path
 import onnx
 import pytest
 
+from tests.support.tiers import require_mark
+
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared"
 MINILM = "hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
@@ -18,6 +20,7 @@ def public_model(name):
     kind, _, rest = name.rpartition(":")
     if kind == "onnx":
         return Path(onnx.__file__).parent / "backend/test/data/light" / rest
+    require_mark("public_models")
     if kind == "hf":
         path = _download(rest)
         if isinstance(path, Exception):
@@ -30,6 +33,7 @@ def public_model(name):
 
 def public_case(path):
     """Find a file under `cases`."""
+    require_mark("public_models")
     if not SHARED.is_dir():
         pytest.skip("../shared, which holds the case files, is absent")
     return SHARED / "cases" / path
@@ -37,12 +41,13 @@ def public_case(path):
 
 def reference_rows():
     """Return the rows of reference.tsv as test parameters."""
+    needed = pytest.mark.public_models
     if not SHARED.is_dir():
         reason = "../shared, which holds reference.tsv, is absent"
-        return [pytest.param(None, marks=pytest.mark.skip(reason=reason))]
+        return [pytest.param(None, marks=[needed, pytest.mark.skip(reason=reason)])]
     with (SHARED / "reference.tsv").open() as file:
         rows = list(csv.DictReader(file, delimiter="\t"))
-    return [pytest.param(row, id=row["model"].rpartition("/")[2]) for row in rows]
+    return [pytest.param(row, id=row["model"].rpartition("/")[2], marks=needed) for row in rows]
 
 
 @functools.cache

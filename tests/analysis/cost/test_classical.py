@@ -163,6 +163,7 @@ def pipeline():
     )
 
 
+@pytest.mark.slow
 def test_a_pipeline_is_exact_and_is_timed_at_another_batch():
     (result,) = results("profile", pipeline(), "--batch", 3, "--budget", "macs=36", *QUICK)
     static = result["static"]

@@ -179,6 +179,7 @@ def test_what_a_sparse_initializer_leaves_out_is_zero():
     assert read("model.onnx").zeros == 126
 
 
+@pytest.mark.slow
 def test_external_data_and_a_rewritten_copy_give_the_same_figures():
     model = parse(DENSE.replace("3,", "1,"), other=(2000,), w=pruned(64, 64, zeros=1000))
     onnx.save(model, "inside.onnx")
@@ -255,6 +256,7 @@ def test_a_sparse_tflite_weight_is_expanded():
     assert dense_tflite(b, weight).zeros == 6
 
 
+@pytest.mark.public_models
 @pytest.mark.parametrize("name", ["vww_int8.tflite", "kws_hybrid.tflite"])
 def test_a_public_model_has_the_zeros_that_litert_reads(name):
     path = public_model(name)

@@ -82,6 +82,7 @@ def test_fused_convolution_and_gemm(network):
     assert (fused.macs, fused.parameters, fused.exact) == (plain.macs, WEIGHTS, True)
 
 
+@pytest.mark.public_models
 def test_fused_transformer():
     from onnxruntime.transformers.optimizer import optimize_model
 

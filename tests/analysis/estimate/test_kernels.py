@@ -1,6 +1,7 @@
 """Fusion, and what is counted of each kernel."""
 
 import numpy as np
+import pytest
 
 from profiler_cli.analysis.estimate.kernels import Product, kernels_of
 from profiler_cli.analysis.estimate.terms import Caches, counts_of
@@ -55,6 +56,7 @@ def test_a_product_between_dequantize_and_quantize_runs_on_integers():
     assert product.bytes_read - product.weight_bytes == 16
 
 
+@pytest.mark.public_models
 def test_minilm_has_its_norms_and_gelus_as_single_kernels_and_every_layer_once():
     model = read_model(public_model(MINILM), ShapeRequest(dims={"sequence_length": 16}))
     found = kernels_of(model)

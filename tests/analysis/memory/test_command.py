@@ -27,6 +27,7 @@ def planned(model, **options):
     return plan_memory(model, **options).results[0].memory
 
 
+@pytest.mark.public_models
 @pytest.mark.parametrize("row", reference_rows())
 def test_the_heuristics_meet_the_lower_bound_and_the_arena_is_tflite_micros(row):
     runtime = "tflm" if row["tflm_head"] else None
@@ -52,6 +53,7 @@ def test_the_smallest_arena_runs_and_a_smaller_one_does_not():
         micro_outputs(path, ones, arena_bytes=micro.arena_bytes - 16)
 
 
+@pytest.mark.slow
 def test_the_report_for_a_firmware_author():
     text = " ".join(mprof("memory", "example:kws", "--runtime", "tflm").stdout.split())
     for words in ("Alive at the peak", "█", "Bytes 16,000 16,000", "optimal", "64-bit host"):
@@ -64,6 +66,7 @@ def test_the_report_for_a_firmware_author():
     assert "```text" in mprof("report", "saved.json", "--format", "md").stdout
 
 
+@pytest.mark.public_models
 def test_what_tflite_micro_cannot_run_is_unsupported_and_still_planned():
     b = Builder()
     path = b.returns(b.op("RELU", [b.op("GELU", [b.input([4])], [4])], [4])).save()
@@ -75,6 +78,7 @@ def test_what_tflite_micro_cannot_run_is_unsupported_and_still_planned():
     assert "Hybrid models are not supported" in hybrid.error
 
 
+@pytest.mark.public_models
 def test_tflite_micro_is_asked_at_the_batch_that_was_set():
     memory = planned(public_model("ad01_int8.tflite"), batch=4, runtime="tflm")
     assert memory.tflm.head_bytes == 4 * 768
@@ -122,6 +126,7 @@ def test_what_cannot_be_had_is_refused_by_name(flags, words):
     assert words in refusal("memory", save(RESIDUAL), *flags.split())
 
 
+@pytest.mark.public_models
 def test_a_shape_that_depends_on_data_is_named():
     with pytest.raises(InputError, match=r'its tensor "\S+NonZero_output_0".*depends on data'):
         plan_memory(public_model(PIPER))
@@ -140,6 +145,7 @@ def test_the_buffers_of_a_branch_keep_clear_of_what_may_run_beside_it():
     )
 
 
+@pytest.mark.slow
 def test_twenty_thousand_nodes_are_planned_with_every_option():
     lines = [f"t{n + 1} = Add(t{n}, t{max(0, n - n % 7)})" for n in range(20_000)]
     path = save("g (float[8] t0) => (float[8] t20000) {" + "\n".join(lines) + "}")

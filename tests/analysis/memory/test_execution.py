@@ -151,6 +151,7 @@ def test_a_plan_for_one_order_fails_in_others():
     assert not any(is_right_in_a_random_order(p, p.plan(), random.Random(0)) for p in programs)
 
 
+@pytest.mark.slow
 def test_the_best_order_of_a_small_graph_is_that_of_brute_force():
     improved = 0
     for seed in range(120):

@@ -40,6 +40,7 @@ def lowest_by_brute_force(buffers):
     return min(heights)
 
 
+@pytest.mark.slow
 @ALWAYS
 @given(ITEMS)
 def test_a_plan_is_aligned_and_buffers_alive_together_never_overlap(items):
@@ -66,6 +67,7 @@ def test_the_check_finds_every_overlap_and_nothing_else(items, rng):
         problem.check(ArenaPlan(offsets, 10**6))
 
 
+@pytest.mark.slow
 def test_the_exact_search_agrees_with_brute_force_on_both_sides_of_the_optimum():
     rng = random.Random(0)
     for _ in range(150):

@@ -97,6 +97,7 @@ def a_second_a_network(monkeypatch):
     monkeypatch.setattr(run, "time", SimpleNamespace(monotonic=itertools.count().__next__))
 
 
+@pytest.mark.slow
 def test_a_calibration_is_written_and_used(a_second_a_network):
     record = profiler_cli.calibrate("a b.yaml", runtime="onnxruntime", threads=1, time_limit_s=16)
     (done,) = validated(render(record, "json", View()))["calibrations"]
@@ -118,6 +119,7 @@ def test_a_calibration_is_written_and_used(a_second_a_network):
     assert 0 < estimate.ideal_ms <= estimate.expected_ms < estimate.high_ms
 
 
+@pytest.mark.slow
 def test_an_interrupt_keeps_the_timings_and_the_earlier_file(a_second_a_network):
     def interrupt(progress):
         if progress.fraction >= 0.15:
@@ -138,6 +140,7 @@ def test_too_short_a_time_writes_nothing(a_second_a_network):
     assert not Path("cpu.yaml").exists()
 
 
+@pytest.mark.slow
 def test_a_phone_keeps_no_network_and_its_file_names_the_cores(phone, a_second_a_network):
     options = {"runtime": "litert", "precision": "int8", "cores": "big", "time_limit_s": 16}
     profiler_cli.calibrate("phone.yaml", device="pixel6", **options)
@@ -149,6 +152,7 @@ def test_a_phone_keeps_no_network_and_its_file_names_the_cores(phone, a_second_a
     assert ours.target.cores == real.target.cores == (6, 7)
 
 
+@pytest.mark.qemu
 def test_a_board_tells_each_kernels_own_time():
     (board,) = find_devices(["qemu-m4"], ConnectionOptions())
     setting = CalibrationTarget(

@@ -28,6 +28,7 @@ def heavy():
     return save(text, path="heavy.onnx", u=(8, 2048), v=(2048, 2048), w=(2048, 4))
 
 
+@pytest.mark.slow
 def test_two_models_stand_side_by_side_with_ratios_and_a_gate():
     flags = ("--max-slowdown", "5%", "--runs", 60, "--warmup", 5, "-o", "saved.json")
     record = compared(tiny(), heavy(), *flags, code=1)
@@ -44,6 +45,7 @@ def test_two_models_stand_side_by_side_with_ratios_and_a_gate():
     assert re.search(r"Failed. B takes \S+% more time", mprof("report", "saved.json").stdout)
 
 
+@pytest.mark.slow
 def test_outputs_are_compared_on_the_same_inputs():
     x = np.arange(8, dtype=np.float32)[None]
     record = profiler_cli.compare(
@@ -54,12 +56,14 @@ def test_outputs_are_compared_on_the_same_inputs():
     assert output.top1_agreement == 1
 
 
+@pytest.mark.public_models
 def test_a_quantized_model_is_compared_in_real_values():
     models = (public_model(f"resnet8_{kind}.tflite") for kind in ("float", "int8"))
     (comparison,) = compared(*models, *QUICK)["comparisons"]
     assert comparison["outputs"][0]["max_error"] < 0.1  # of a probability
 
 
+@pytest.mark.slow
 def test_models_with_different_inputs_are_still_timed():
     other = save("g (float[2,3] x) => (float[2,3] y) { y = Relu(x) }", path="other.onnx")
     finished = mprof("compare", tiny(), other, *QUICK)
@@ -67,12 +71,14 @@ def test_models_with_different_inputs_are_still_timed():
     assert "Latency, ms" in finished.stdout
 
 
+@pytest.mark.slow
 def test_a_model_that_fails_exits_with_3_and_has_no_verdict():
     record = compared(tiny(), endless(), "--max-slowdown", "5%", "--timeout", "3s", *QUICK, code=3)
     assert [result["status"] for result in record["results"]] == ["ok", "timeout"]
     assert record["comparisons"][0]["gate"] is None
 
 
+@pytest.mark.slow
 def test_two_models_take_turns_on_a_phone(phone):
     record = compared(scaled("a.onnx", 1), scaled("b.onnx", 1), "--device", "pixel6", *QUICK)
     assert {result["latency"]["source"] for result in record["results"]} == {"emulated"}
@@ -96,6 +102,7 @@ def test_two_records_exit_with_0_1_or_4(toys, scale, flags, code):
     assert "drift" in comparison["warnings"][0]
 
 
+@pytest.mark.slow
 def test_a_model_is_timed_as_the_record_was(toys):
     record = saved("a.json", "--threads", 3, "--batch", 5)
     set_toys(scale=2)

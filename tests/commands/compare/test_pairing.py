@@ -25,6 +25,7 @@ def pairs(*sides, **options):
     return list(zip(results[::2], results[1::2], strict=True))
 
 
+@pytest.mark.slow
 def test_a_point_that_failed_before_it_had_shapes_does_not_let_a_gate_pass(toys):
     swept("a")
     save("g (float[1,8] x) => (float[1,8] y) { y = Softmax <axis = 0> (x) }")

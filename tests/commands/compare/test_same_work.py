@@ -147,6 +147,7 @@ def test_a_records_demand_for_the_accelerator_is_replayed(lavapipe):
     assert "--require-accelerator forbids" in " ".join(failed.stdout.split())
 
 
+@pytest.mark.slow
 def test_a_records_scaling_of_pixels_is_replayed():
     Path("images/0").mkdir(parents=True)
     for number in range(4):
@@ -177,6 +178,7 @@ def test_a_gate_does_not_pass_when_b_lacks_one_of_the_models():
     assert verdict(one, both) == "pass"
 
 
+@pytest.mark.slow
 def test_where_data_decides_the_work_generated_inputs_pass_no_gate():
     pair, quick = (selecting(), selecting()), {"runs": 6, "warmup": 0}
     with pytest.raises(InputError, match="--accept generated"):
@@ -185,6 +187,7 @@ def test_where_data_decides_the_work_generated_inputs_pass_no_gate():
     assert verdict(*pair, device="toy", inputs={"x": np.zeros(64, np.float32)}) == "pass"
 
 
+@pytest.mark.slow
 def test_a_model_whose_outputs_became_nan_fails_the_gate_however_fast_it_is():
     text = "g (float[1,8] x) => (float[1,8] y) {{ a = Abs(x)\n b = {}(a)\n y = Sqrt(b) }}"
     good, broken = (save(text.format(op), path=f"{op}.onnx") for op in ("Relu", "Neg"))

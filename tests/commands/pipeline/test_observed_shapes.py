@@ -30,6 +30,7 @@ def profiled(path, x=None, **options):
     return result
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kept", [0, 13])
 def test_shapes_that_depend_on_data_are_counted_as_they_occurred(kept):
     path = save(SELECTING, w=(8, 4))
@@ -51,12 +52,14 @@ def test_any_node_names_will_do_and_weights_may_lie_apart(names):
     assert profiled("model.onnx", rows(5)).static.macs == 5 * 8 * 400
 
 
+@pytest.mark.slow
 def test_a_rewritten_copy_is_observed_at_its_own_shape():
     text = "g (float[1,1,4,4] x) => (int64[] y) { a = Conv(x, w) y = NonZero(a) }"
     result = profiled(save(text, w=(1, 1, 1, 1)), np.ones((1, 1, 6, 6)), shapes={"x": (1, 1, 6, 6)})
     assert (result.static.macs, result.model.outputs[0].shape) == (36, (4, 36))
 
 
+@pytest.mark.slow
 def test_operators_get_their_rates_from_the_observed_counts():
     result = profiled(save(SELECTING, w=(8, 4)), rows(13), per_op=True)
     (product,) = (row for row in result.latency.layers if row.name == "y")
@@ -108,6 +111,7 @@ def test_a_bound_on_boxes_becomes_their_number():
     assert (result.model.outputs[0].shape, result.static.totals) == ((2, 3), "observed")
 
 
+@pytest.mark.slow
 def test_one_run_serves_every_result_of_a_model_that_draws_random_numbers():
     text = """g (float[5000] x) => (int64[] y) {
         noise = RandomUniformLike(x) is_more = Greater(noise, x) y = NonZero(is_more)
@@ -116,6 +120,7 @@ def test_one_run_serves_every_result_of_a_model_that_draws_random_numbers():
     assert len({result.model.outputs[0].shape for result in record.results}) == 1
 
 
+@pytest.mark.slow
 def test_compare_counts_both_sides_as_they_ran():
     a, b = (save(SELECTING, path=f"{width}.onnx", w=(8, width)) for width in (4, 12))
     record = profiler_cli.compare(a, b, inputs={"x": rows(13)}, processes=2, runs=2, warmup=0)

@@ -176,6 +176,7 @@ def test_a_dry_run_lists_the_points_in_a_seeded_order_and_writes_nothing():
     assert not Path("out").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
 def test_an_example_fits_the_schema_and_runs(path, phone):
     config = yaml.safe_load(path.read_text())
@@ -196,6 +197,7 @@ def test_the_schema_flags_an_unknown_key():
         jsonschema.validate({"models": "m.onnx", "thraeds": 2}, schema)
 
 
+@pytest.mark.slow
 def test_a_sweep_may_have_100_000_points_and_no_more():
     def grid(threads, seeds):
         return f"models: model.onnx\nthreads: {[*range(1, threads + 1)]}\nseed: {[*range(seeds)]}"

@@ -46,6 +46,7 @@ def with_two_failures():
     toy_processes()
 
 
+@pytest.mark.slow
 def test_sigkill_at_random_moments_loses_no_finished_point_and_repeats_none(toys):
     rng, sizes = random.Random(0), list(range(1, 31))
     Path("sweep.yaml").write_text(GRID.replace("1,2,4", str(sizes)).replace("toy", "toy-a, toy-b"))
@@ -75,6 +76,7 @@ def test_sigkill_at_random_moments_loses_no_finished_point_and_repeats_none(toys
     assert len(saved_points()) == 120
 
 
+@pytest.mark.slow
 def test_a_phone_that_drops_out_costs_only_its_unfinished_points(phone):
     save("g (float[N,8] x) => (float[N,4] y) { y = MatMul(x, w) }", w=(8, 4))
     text = (
@@ -100,6 +102,7 @@ def test_a_phone_that_drops_out_costs_only_its_unfinished_points(phone):
     assert times(first).items() <= times(last).items()
 
 
+@pytest.mark.slow
 def test_ctrl_c_shows_and_keeps_what_is_done(toys):
     Path("sweep.yaml").write_text(GRID)
     set_toys(pause_s=0.5)
@@ -219,6 +222,7 @@ def test_a_journal_of_format_version_1_opens_whole(toys):
     assert [r.latency.mean_ms for r in profiler_cli.load_record(old).results] == [10, 16]
 
 
+@pytest.mark.slow
 def test_the_work_of_saving_and_resuming_grows_linearly(toys, monkeypatch):
     from profiler_cli.commands.sweep import journal
 

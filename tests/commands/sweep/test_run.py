@@ -25,6 +25,7 @@ def setting(record, position):
     return target["batch"], target["threads"]
 
 
+@pytest.mark.slow
 def test_the_smallest_config_runs_a_fixed_model_on_this_machine():
     tiny()
     text = (
@@ -83,6 +84,7 @@ def test_devices_work_side_by_side_and_one_job_at_a_time(toys):
     assert order != sorted(order)
 
 
+@pytest.mark.slow
 def test_what_fails_is_recorded_and_the_rest_go_on(toys):
     Path("cut.onnx").write_bytes(Path("model.onnx").read_bytes()[:40])
     save("g (float[1,4] x) => (float[1,4] y) { y = Softmax <axis = 0> (x) }", path="mixes.onnx")
@@ -171,6 +173,7 @@ def test_a_model_whose_length_is_left_at_1_cannot_win(toys):
     assert "--dim seq=N" in " ".join(sweep(text, code=1)[1].stdout.split())
 
 
+@pytest.mark.slow
 def test_a_model_that_computes_nan_is_not_the_best():
     text = "g (float[1,8] x) => (float[1,8] y) {{ a = Abs(x)\n b = {}(a)\n y = Sqrt(b) }}"
     for op in ("Relu", "Neg"):

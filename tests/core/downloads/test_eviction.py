@@ -23,6 +23,7 @@ A, B, C = (f"conversions/{letter * 32}" for letter in "abc")
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("MPROF_CACHE", str(tmp_path / "cache"))
+    monkeypatch.delenv("MPROF_OFFLINE", raising=False)
     return tmp_path / "cache"
 
 
@@ -64,6 +65,7 @@ def test_what_a_process_uses_stays_whatever_the_limits(monkeypatch):
     assert kept(A, B) == [A]
 
 
+@pytest.mark.slow
 def test_a_converted_model_stays_while_it_is_timed_and_goes_once_its_user_is_killed(cache):
     mprof("inspect", tiny(), "--quantize", "fp16")
     process = start_mprof("profile", tiny(), "--quantize", "fp16", "--duration", "10m")

@@ -25,6 +25,7 @@ from tests.support.tflite_models import Builder
 ON_PHONE = ["--device", "pixel6", *QUICK]
 
 
+@pytest.mark.slow
 def test_pixel6_profiles_both_formats(transport, phone):
     found = results("profile", "example:mobilenet", "example:kws", *ON_PHONE, "--threads", "1,8")
     targets = [result["target"] for result in found]
@@ -41,6 +42,7 @@ def test_pixel6_profiles_both_formats(transport, phone):
     assert sum("foreground app" in warning for r in found for warning in r["warnings"]) == 1
 
 
+@pytest.mark.public_models
 @pytest.mark.parametrize("name", ["example:mobilenet", MINILM, "resnet8_float.tflite"])
 def test_outputs_match_the_local_runners(name, transport, phone):
     path = write_example(name, Path()) if name.startswith("example:") else public_model(name)
@@ -52,6 +54,7 @@ def test_outputs_match_the_local_runners(name, transport, phone):
     assert not np.allclose(other, here, rtol=1e-4, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_200_mb_arrive_whole_with_progress_and_are_pushed_once(transport, phone):
     Path("large.bin").write_bytes(os.urandom(200_000_000))
     link, shares = choose_bridge().link(phone.address), []
@@ -96,6 +99,7 @@ def test_what_was_used_longest_ago_makes_room_unless_it_is_in_use(bound, phone, 
         assert kept_after(*"cefg") == "cefg"
 
 
+@pytest.mark.slow
 def test_names_stay_text_and_external_weights_go_along(transport, phone):
     model = parse("g (float[1,64] x) => (float[1,64] y) { y = MatMul(x, w) }", w=(64, 64))
     model.graph.input[0].name = model.graph.node[0].input[0] = "in: $(touch made) 'é\" %41"
@@ -111,6 +115,7 @@ def test_names_stay_text_and_external_weights_go_along(transport, phone):
     assert phone.pushed_bytes == pushed
 
 
+@pytest.mark.slow
 def test_devices_lists_a_phone_and_clean_empties_it(transport, phone):
     _, info, *boards = json.loads(mprof("devices", "--format", "json").stdout)["devices"]
     assert all(board["name"].startswith("qemu-") for board in boards)
@@ -140,6 +145,7 @@ def test_a_server_is_started_where_the_user_has_adb_and_is_left_running(adb_envi
     assert "Pixel 6" in report
 
 
+@pytest.mark.slow
 def test_outputs_whose_shapes_the_graph_computes(phone):
     b = Builder()
     x = b.input([-1, 6, 4])

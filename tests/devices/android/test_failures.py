@@ -47,12 +47,14 @@ def saved(process, code):
     return [(r["status"], r["error"]) for r in validated(Path("out.json").read_text())["results"]]
 
 
+@pytest.mark.slow
 def test_unplugged_in_mid_push(transport, phone):
     phone.on_push = lambda: phone.pushed_bytes > 5e6 and phone.unplug()
     _, error = failure(tiny())
     assert "pixel6 was disconnected while pushing files, and did not come back in 0.2 s" in error
 
 
+@pytest.mark.slow
 def test_unplugged_in_mid_run_keeps_finished_results(transport, phone, stuck):
     phone.unplug()
     first, second, third = saved(stuck[0], code=3)
@@ -61,6 +63,7 @@ def test_unplugged_in_mid_run_keeps_finished_results(transport, phone, stuck):
     assert third == ("failed", "pixel6 is still disconnected.")
 
 
+@pytest.mark.slow
 def test_a_dropped_link_is_taken_up_again_and_no_process_is_lost_or_repeated(transport, phone):
     pieces, runners = itertools.count(), itertools.count()
     phone.on_push = lambda: next(pieces) == 100 and phone.drop()
@@ -74,6 +77,7 @@ def test_a_dropped_link_is_taken_up_again_and_no_process_is_lost_or_repeated(tra
     assert not [path for path in stored_on(phone) if path.suffix == ".part"]
 
 
+@pytest.mark.slow
 def test_a_link_that_keeps_dropping_is_given_up(phone):
     phone.on_request = lambda request: starts_runner(request) and phone.drop()
     assert "keeps dropping out" in failure(tiny())[1]
@@ -85,6 +89,7 @@ def test_a_full_disk_is_found_before_pushing(transport, phone):
     assert phone.pushed_bytes < 100_000
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_in_mid_push(transport, phone):
     def fill(request):
         if request == "sync:" and phone.pushed_bytes:
@@ -104,6 +109,7 @@ def test_a_file_that_arrives_damaged_is_not_kept(phone):
     assert stored_on(phone) == []
 
 
+@pytest.mark.slow
 def test_killed_for_memory(transport, phone, stuck):
     process, agent = stuck
     assert Path(f"/proc/{agent.pid}/oom_score_adj").read_text() == "1000\n"
@@ -113,6 +119,7 @@ def test_killed_for_memory(transport, phone, stuck):
     assert "as happens when memory runs out" in error
 
 
+@pytest.mark.slow
 def test_a_crash_is_told_with_logcats_reason(phone, stuck):
     reason = "terminating due to uncaught exception of type std::bad_alloc"
     phone.body.write("log", f"F/libc    : {reason}\nF/libc    : Fatal signal 6 (SIGABRT)")
@@ -123,6 +130,7 @@ def test_a_crash_is_told_with_logcats_reason(phone, stuck):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sent", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
 def test_an_interrupt_leaves_nothing_running_on_the_phone(sent, code, transport, phone, stuck):
     stuck[0].send_signal(sent)
@@ -130,6 +138,7 @@ def test_an_interrupt_leaves_nothing_running_on_the_phone(sent, code, transport,
     wait_until(lambda: not agents_on(phone))
 
 
+@pytest.mark.slow
 def test_a_hang_is_stopped(transport, phone):
     assert failure(endless(), "--timeout", "1")[0] == "timeout"
     wait_until(lambda: not agents_on(phone))
@@ -147,6 +156,7 @@ def test_a_library_of_the_wrong_abi_is_not_pushed(phone):
     assert phone.pushed_bytes == 0
 
 
+@pytest.mark.slow
 def test_an_agent_that_cannot_be_executed_names_the_other_route(start_phone, monkeypatch):
     phone = start_phone(ro_product_cpu_abi="arm64-v8a")
     phone.body.write(
@@ -161,6 +171,7 @@ def test_an_agent_that_cannot_be_executed_names_the_other_route(start_phone, mon
     assert error.endswith("try --runner benchmark_model.")
 
 
+@pytest.mark.slow
 def test_a_library_that_the_linker_refuses_is_told_in_the_linkers_words(phone):
     Path("lib.so").write_text("not a library" * 10)
     Path("mprof.yaml").write_text("devices: {pixel6: {libraries: {onnxruntime: lib.so}}}")
@@ -181,6 +192,7 @@ def test_offline_an_android_runtime_is_not_fetched(start_phone, monkeypatch, tmp
     assert '"libraries: {onnxruntime: FILE}"' in error
 
 
+@pytest.mark.public_models
 def test_what_a_runtime_lacks_is_unsupported(phone):
     status, error = failure(save("g (float[1] x) => (float[1] y) { y = custom.Mine(x) }"))
     assert (status, "Mine" in error) == ("unsupported", True)
@@ -188,6 +200,7 @@ def test_what_a_runtime_lacks_is_unsupported(phone):
     assert (status, "SignalWindow" in error) == ("unsupported", True)
 
 
+@pytest.mark.slow
 def test_an_allocation_that_fails_is_out_of_memory(phone):
     text = "g (float[1] x) => (float[] y) <int64[1] n = {35184372088832}> { y = Expand(x, n) }"
     assert failure(save(text))[0] == "out_of_memory"

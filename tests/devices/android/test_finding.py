@@ -16,6 +16,7 @@ def attach(**phones):
     Path("mprof.yaml").write_text("devices:\n" + "".join(lines))
 
 
+@pytest.mark.slow
 def test_every_name_of_a_phone_finds_it_and_not_its_sibling(transport, start_phone):
     six, six_a = start_phone(), start_phone(ro_product_model="Pixel 6a")
     attach(left=six, right=six_a)
@@ -26,6 +27,7 @@ def test_every_name_of_a_phone_finds_it_and_not_its_sibling(transport, start_pho
     assert device_named("pixel6a").info.serial == f"STANDIN{six_a.port}"
 
 
+@pytest.mark.slow
 def test_no_match_and_two_matches_exit_3_and_list_what_is_attached(start_phone):
     one, two = (start_phone(ro_product_model="Pixel 6a") for _ in range(2))
     attach(one=one, two=two)
@@ -37,6 +39,7 @@ def test_no_match_and_two_matches_exit_3_and_list_what_is_attached(start_phone):
         assert f'2 phones match "{name}": {both}' in message
 
 
+@pytest.mark.slow
 def test_android_is_the_only_phone_or_the_one_that_adb_would_choose(start_phone, monkeypatch):
     one, two = start_phone(), start_phone(ro_product_model="SM-S911B")
     attach(one=one, two=two)
@@ -65,6 +68,7 @@ def test_one_phone_under_two_addresses_is_one_device(phone):
     assert device_named("again").info.identity == device_named("pixel6").info.identity
 
 
+@pytest.mark.slow
 def test_an_unauthorised_phone_says_so(transport, phone):
     phone.allowed.clear()
     errors = mprof("profile", tiny(), "--device", "pixel6", "--wait", "0.5", code=3).stderr
@@ -72,6 +76,7 @@ def test_an_unauthorised_phone_says_so(transport, phone):
     assert "(unauthorised)" in mprof("devices").stdout
 
 
+@pytest.mark.slow
 def test_mprof_waits_while_the_user_accepts_the_prompt(transport, phone):
     phone.allowed.clear()
     process = start_mprof("profile", tiny(), "--device", "android", *QUICK)
@@ -80,6 +85,7 @@ def test_mprof_waits_while_the_user_accepts_the_prompt(transport, phone):
     assert "emulated" in process.communicate(timeout=60)[0]
 
 
+@pytest.mark.slow
 def test_one_prompt_is_enough_even_without_always_allow(phone):
     prompts = []
     phone.allowed.clear()

@@ -50,6 +50,7 @@ def test_only_the_users_own_key_gets_in(phone, monkeypatch, tmp_path):
     assert (tmp_path / ".android/adbkey").stat().st_mode & 0o777 == 0o600
 
 
+@pytest.mark.slow
 def test_the_lab_command_gives_a_phone_that_needs_no_download(start_phone, monkeypatch, tmp_path):
     monkeypatch.setenv("MPROF_CACHE", str(tmp_path / "empty"))
     monkeypatch.setenv("MPROF_OFFLINE", "1")

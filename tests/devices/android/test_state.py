@@ -57,6 +57,7 @@ def test_an_emulator_with_no_clocks_is_one_cluster():
     )
 
 
+@pytest.mark.slow
 def test_cores_become_a_mask_and_the_default_thread_count(phone):
     flags = [word for cores in ("big", "mid", "little", "1,3-4") for word in ("--cores", cores)]
     found = results("profile", tiny(), "--device", "pixel6", *flags, *QUICK)
@@ -88,6 +89,7 @@ def test_a_flag_that_cannot_work_is_refused_before_anything_is_pushed(flags, cau
     assert phone.pushed_bytes == 0
 
 
+@pytest.mark.slow
 def test_a_flag_that_suits_only_some_devices_leaves_the_others_unsupported(phone):
     flags = ("--device", "cpu", "--device", "pixel6", "--cores", "big", *QUICK)
     assert [r["status"] for r in results("profile", tiny(), *flags, code=3)] == [
@@ -97,6 +99,7 @@ def test_a_flag_that_suits_only_some_devices_leaves_the_others_unsupported(phone
     assert "does not apply to cpu" in refusal("profile", tiny(), "--cores", "big")
 
 
+@pytest.mark.slow
 def test_conditions_are_recorded_around_each_process(phone):
     latency = profile().latency
     clocks = (2_802_000_000, 2_253_000_000, 1_803_000_000)
@@ -121,6 +124,7 @@ def test_a_frozen_faked_or_missing_reading_is_unknown():
         assert parse_conditions(text, []) == Conditions()
 
 
+@pytest.mark.slow
 def test_a_hot_phone_is_waited_for(phone):
     phone.body.set_heat(2)
     cooling = lambda progress: "to cool" in progress.label and phone.body.set_heat(0)  # noqa: E731
@@ -128,6 +132,7 @@ def test_a_hot_phone_is_waited_for(phone):
     assert [(p.before.thermal_status, p.retries) for p in latency.processes] == [(0, 0), (0, 0)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("hot_runs", "retries", "throttled"),
     [({0}, [1, 0], [False, False]), ({0, 1, 2}, [2, 0], [True, True])],
@@ -143,6 +148,7 @@ def test_a_throttled_run_is_retried_twice_and_then_flagged(hot_runs, retries, th
     assert result.latency.throttled == any("throttled in 2 of 2" in w for w in result.warnings)
 
 
+@pytest.mark.slow
 def test_a_falling_clock_limit_is_throttling_but_a_standing_one_is_only_told(phone):
     def limit(kilohertz):
         phone.body.write("sys/devices/system/cpu/cpu7/cpufreq/scaling_max_freq", str(kilohertz))
@@ -155,6 +161,7 @@ def test_a_falling_clock_limit_is_throttling_but_a_standing_one_is_only_told(pho
     assert profile(wait_s=0).latency.throttled
 
 
+@pytest.mark.slow
 def test_a_sustained_run_goes_on_after_a_dropped_link_and_says_so(phone):
     runs = itertools.count()
     phone.on_request = lambda request: starts_runner(request) and next(runs) == 1 and phone.drop()
@@ -170,6 +177,7 @@ def test_the_api_refuses_what_it_would_have_to_guess_at(options):
         profiler_cli.profile(tiny(), **options)
 
 
+@pytest.mark.slow
 def test_a_sustained_run_shows_the_heat_and_does_not_wait_it_out(phone):
     levels = itertools.count()
     phone.on_request = lambda request: starts_runner(request) and phone.body.set_heat(next(levels))

@@ -72,6 +72,7 @@ def plugged(start_phone, monkeypatch):
     return device
 
 
+@pytest.mark.slow
 def test_a_phone_on_usb_is_found_and_profiled(plugged):
     (result,) = profiler_cli.profile(tiny(), device="pixel6", runs=1, warmup=0).results
     assert result.status == "ok"
@@ -100,6 +101,7 @@ def test_a_phone_that_cannot_be_opened_gets_the_fix(error, remedy, plugged):
         profiler_cli.profile(tiny(), device="pixel6", wait_s=0)
 
 
+@pytest.mark.slow
 def test_missing_libusb_gets_the_fix(monkeypatch):
     def missing():
         raise FileNotFoundError(2, "cannot open shared object file", str(Path("libusb-1.0.so")))

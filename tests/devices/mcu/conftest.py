@@ -6,7 +6,7 @@ from tests.support.bench_board import BenchBoard
 from tests.support.boards import need_qemu
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def _qemu():
     need_qemu()
 

@@ -24,6 +24,8 @@ from tests.support.micro import micro_outputs, rescaling_relu6
 from tests.support.public import public_model
 from tests.support.tflite_models import Builder
 
+pytestmark = pytest.mark.usefixtures("_qemu")
+
 HERE = Path(__file__).parent / "firmware"
 PHYSICAL = [e.name for e in device_files() if e.kind == "mcu" and not e.board.qemu]
 
@@ -46,6 +48,7 @@ def relu(first, **options):
     return profiled(path, their_board("with_header.c", "mprof"), inputs={"": x}, **options)
 
 
+@pytest.mark.public_models
 def test_a_profile_has_instructions_memory_and_each_operators_time():
     kws = public_model("kws_int8.tflite")
     flags = ("--device", "qemu-m4", "--device", "qemu-stm32f4", "--per-op", "-o", "saved.json")
@@ -68,6 +71,7 @@ def test_a_profile_has_instructions_memory_and_each_operators_time():
     assert conv["gflops_per_s"] == pytest.approx(counted["flops"] / conv["mean_ms"] / 1e6)
 
 
+@pytest.mark.public_models
 def test_a_boards_ram_budget_counts_the_stack_and_never_the_activations_alone():
     linked = image_size(image_for("qemu-m4", kws := public_model("kws_int8.tflite"))[1])
     budgets = [f"ram={linked.ram_bytes}", f"ram={linked.ram_bytes + STACK_ROOM_BYTES}"]
@@ -78,6 +82,7 @@ def test_a_boards_ram_budget_counts_the_stack_and_never_the_activations_alone():
     assert '"mprof profile"' in mprof("evaluate", kws, *flags, code=1).stdout
 
 
+@pytest.mark.public_models
 def test_another_clock_changes_the_time_and_not_the_count():
     Path("fast.yaml").write_text(
         "like: qemu-m4\nhardware: {clusters: [{core: Cortex-M4, count: 1, clock: 100 MHz}]}"
@@ -89,6 +94,7 @@ def test_another_clock_changes_the_time_and_not_the_count():
     assert fast.mean_ms == pytest.approx(slow.mean_ms / 4, rel=1e-3)
 
 
+@pytest.mark.public_models
 def test_a_comparison_keeps_each_side_to_the_image_that_was_built_for_it():
     kws = public_model("kws_int8.tflite")
     core = "{core: Cortex-M3, count: 1, clock: 25 MHz}"
@@ -104,12 +110,14 @@ def test_a_comparison_keeps_each_side_to_the_image_that_was_built_for_it():
     assert a.max_ms < 1.001 * a.min_ms < b.min_ms / 2
 
 
+@pytest.mark.public_models
 def test_the_header_counts_a_known_loop_across_the_wraps_of_both_counters():
     result = relu(1, processes=2)
     assert (result.target.runtime, result.target.runtime_version) == ("relu-engine", "2.0")
     assert 0 < result.latency.instructions - 2 * 6_000_000 < 200
 
 
+@pytest.mark.public_models
 @pytest.mark.parametrize(
     ("first", "status", "words"),
     [
@@ -126,6 +134,7 @@ def test_firmware_that_goes_wrong_has_its_own_message(first, status, words):
     assert words in result.error
 
 
+@pytest.mark.public_models
 def test_mlperf_tiny_firmware_takes_what_ours_does_for_the_same_kernels():
     kws, theirs = public_model("kws_int8.tflite"), their_board("mlperf.c", "mlperf")
     result, ours = profiled(kws, theirs, runs=2), profiled(kws, "qemu-m4", runs=1)
@@ -138,6 +147,7 @@ def test_mlperf_tiny_firmware_takes_what_ours_does_for_the_same_kernels():
     )
 
 
+@pytest.mark.public_models
 def test_mlperf_firmware_that_computes_another_model_is_not_timed_unless_its_file_says_so():
     theirs = their_board("mlperf.c", "mlperf")  # it holds kws_int8, whose input is example:kws's
     result = profiled("example:kws", theirs)
@@ -149,6 +159,7 @@ def test_mlperf_firmware_that_computes_another_model_is_not_timed_unless_its_fil
     assert profiled("example:kws", theirs).status == "ok"
 
 
+@pytest.mark.public_models
 def test_mlperf_firmware_may_take_unsigned_pixels():
     main = (HERE / "mlperf.c").read_text().replace("= buffer[i];", "= (uint8_t)(buffer[i] - 128);")
     kws = public_model("kws_int8.tflite")
@@ -171,11 +182,13 @@ def test_a_board_that_matches_tflite_micro_is_not_blamed_for_differing_from_lite
     assert any("0 LSB from TFLite Micro" in warning for warning in result.warnings)
 
 
+@pytest.mark.public_models
 def test_firmware_for_another_model_is_noticed():
     result = profiled("example:kws", their_board("with_header.c", "mprof"))
     assert "inputs have [32] bytes, and the model's [490]" in result.error
 
 
+@pytest.mark.public_models
 @pytest.mark.parametrize("name", PHYSICAL)
 def test_a_physical_boards_firmware_fits_its_memory_map(name):
     spec, image = image_for(name, public_model("kws_int8.tflite"))
@@ -199,6 +212,7 @@ def test_a_model_that_is_too_big_is_refused_before_any_board_is_looked_for():
     assert "mprof fit example:kws --device small.yaml --runtime mprof -o" in result["error"]
 
 
+@pytest.mark.public_models
 def test_what_a_board_cannot_do(monkeypatch):
     hybrid = profiled(public_model("keyword_svdf.tflite"), "qemu-m4")
     assert (hybrid.status, "SVDF" in hybrid.error) == ("unsupported", True)
@@ -208,6 +222,7 @@ def test_what_a_board_cannot_do(monkeypatch):
     assert "needs qemu-system-arm" in profiled(public_model("kws_int8.tflite"), "qemu-m4").error
 
 
+@pytest.mark.public_models
 def test_an_export_builds_with_another_compiler_and_computes_the_same():
     if shutil.which("cc") is None:
         pytest.skip("there is no cc")

@@ -17,6 +17,8 @@ from profiler_cli import InputError
 from tests.support.command import COMMAND, mprof, refusal
 from tests.support.public import public_model
 
+pytestmark = [pytest.mark.public_models, pytest.mark.usefixtures("_qemu")]
+
 PROBES = """
 import os
 from pyocd.core.plugin import Plugin

@@ -59,6 +59,7 @@ def test_summaries_pool_to_what_the_samples_would_give(run):
     assert result.target.runner == "benchmark_model"
 
 
+@pytest.mark.slow
 def test_a_chosen_shape_goes_to_benchmark_model_with_our_inputs(run):
     _, flags = run("benchmark_model", [interpreter_log()], batch=3)
     values = dict(flag.split("=", 1) for flag in flags)
@@ -66,6 +67,7 @@ def test_a_chosen_shape_goes_to_benchmark_model_with_our_inputs(run):
     assert Path(values["--input_layer_value_files"].partition(":")[2]).stat().st_size == 3 * 490
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("log", "options", "cause"),
     [
@@ -87,6 +89,7 @@ def test_a_run_that_is_not_the_one_asked_for_fails(log, options, cause, run):
     assert cause in result.error
 
 
+@pytest.mark.slow
 def test_label_image_gets_a_picture_and_enough_labels(run):
     result, flags = run("label_image", [LABEL_IMAGE] * 2)
     values = dict(zip(flags[::2], flags[1::2], strict=True))
@@ -106,6 +109,7 @@ def test_perf_test_gets_our_inputs_as_test_data(run, phone):
     assert result.latency.mean_ms == 20
 
 
+@pytest.mark.slow
 def test_a_flag_that_a_program_lacks_is_never_dropped(run):
     result, flags = run("label_image", [LABEL_IMAGE], interval_ms=33)
     assert (result.status, flags) == ("unsupported", None)
@@ -118,6 +122,7 @@ def three_layers():
     return b.returns(b.dense(hidden, 4, 2)).save()
 
 
+@pytest.mark.slow
 def test_benchmark_models_operators_are_joined_to_the_layers(run):
     dense = "Fully Connected (NC, F32) GEMM"
     table = operator_table(
@@ -133,6 +138,7 @@ def test_benchmark_models_operators_are_joined_to_the_layers(run):
     assert [rows[0], rows[2]] == [((0,), 4, 64), ((2,), 2.5, 16)]
 
 
+@pytest.mark.slow
 def test_kernels_that_benchmark_model_has_added_together_are_one_lump(run):
     dense = "Fully Connected (NC, F32) GEMM"
     table = operator_table((dense, 3, 2, f"Delegate/{dense}:0"), ("TANH", 1, 1, "[t1_3]:1"))

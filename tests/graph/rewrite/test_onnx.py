@@ -71,6 +71,7 @@ def falsely_dynamic():
     return save(text, flat=ints(1, 8), w=(8, 3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("build", "item"),
     [(classifier, (3, 8, 8)), (attention, (5, 8)), (recurrent, (5, 3)), (falsely_dynamic, (2, 4))],
@@ -79,6 +80,7 @@ def test_a_batch_gives_the_outputs_of_four_single_runs(build, item):
     assert_batch_of_four_is_four_singles(build(), *item)
 
 
+@pytest.mark.slow
 def test_resnet_50_at_batch_4_has_4_times_the_macs_and_runs():
     path = public_model("onnx:light_resnet50.onnx")
     (result,) = results("profile", path, "--batch", "4", *QUICK)
@@ -94,6 +96,7 @@ def test_resnet_50_at_batch_4_has_4_times_the_macs_and_runs():
     )
 
 
+@pytest.mark.slow
 def test_another_resolution_is_the_model_as_it_would_be_exported_there():
     native, x = classifier(12, 20, "native.onnx"), noise(1, 3, 12, 20)
     copy = copy_of(classifier(), shapes={"": (1, 3, 12, 20)})
@@ -102,12 +105,14 @@ def test_another_resolution_is_the_model_as_it_would_be_exported_there():
     assert both.static.macs == 3 * (12 * 20 * 6 * 27 + 30)
 
 
+@pytest.mark.slow
 def test_a_batch_that_was_exported_large_can_shrink():
     text = "g (float[8,2,4] x) => (float[8,3] y) { a = Reshape(x, flat)\n y = MatMul(a, w) }"
     path, x = save(text, flat=ints(8, 8), w=(8, 3)), noise(8, 2, 4)
     np.testing.assert_allclose(run(copy_of(path, batch=1), x[:1])[0], run(path, x)[0][:1], 1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "culprit"),
     [
@@ -125,6 +130,7 @@ def test_a_model_that_mixes_its_items_is_refused_with_the_node(body, culprit):
         inspected(path, batch=4)
 
 
+@pytest.mark.slow
 def test_mixing_is_seen_behind_a_softmax_that_hides_it():
     text = """g (float[1,8] x) => (float[1,4] y) {
         a = MatMul(x, w)
@@ -166,6 +172,7 @@ def test_a_copy_that_the_runtime_refuses_is_refused():
         inspected(save(text, opset=13, c=np.ones(3, np.float32)), shapes={"x": (1, 5, 4)})
 
 
+@pytest.mark.slow
 def test_a_state_input_and_a_setting_are_told_from_the_batch():
     text = """g (float[1,5,3] x, float[1,1,4] h) => (float[1,1,4] y) {
         a = Transpose <perm = [1,0,2]> (x)
@@ -177,6 +184,7 @@ def test_a_state_input_and_a_setting_are_told_from_the_batch():
     assert [port.shape for port in inspected(path, batch=2).model.inputs] == [(2, 5), (1,)]
 
 
+@pytest.mark.slow
 def test_external_weights_come_along_and_one_items_data_fills_the_batch():
     model = parse("g (float[1,64] x) => (float[1,64] y) { y = MatMul(x, w) }", w=(64, 64))
     Path("a/data").mkdir(parents=True)
@@ -198,12 +206,14 @@ def test_a_model_that_cannot_run_here_is_rewritten_with_a_warning():
     assert "could not be checked on this machine" in found.warnings[0]
 
 
+@pytest.mark.slow
 def test_a_dynamic_batch_that_a_resize_drops_is_counted_in_full():
     text = "g (float[N,3,8,8] x) => (float[] y) { a = Resize(x, , , size)\n y = Conv(a, w) }"
     found = inspected(save(text, size=ints(1, 3, 16, 16), w=(4, 3, 1, 1)), batch=4)
     assert (found.model.outputs[0].shape, found.static.macs) == ((4, 4, 16, 16), 4 * 256 * 12)
 
 
+@pytest.mark.slow
 def test_a_transpose_that_was_written_as_a_reshape_keeps_the_items_apart():
     text = """g (float[1,5,3] x) => (float[1,4] y) {
         a = Reshape(x, by_step)
@@ -214,12 +224,14 @@ def test_a_transpose_that_was_written_as_a_reshape_keeps_the_items_apart():
     assert_batch_of_four_is_four_singles(path, 5, 3)
 
 
+@pytest.mark.slow
 def test_an_input_that_has_its_length_first_gets_its_batch_second():
     text = "g (float[5,1,3] x) => (float[] y) { y = GRU <hidden_size = 4> (x, w, r) }"
     found = inspected(save(text, w=(1, 12, 3), r=(1, 12, 4)), batch=2)
     assert found.model.inputs[0].shape == (5, 2, 3)
 
 
+@pytest.mark.slow
 def test_mixing_that_is_too_slight_to_show_in_the_outputs_is_still_refused():
     text = """g (float[1,8] x) => (float[1,8] y) {
         m = CumSum(x, zero)

@@ -43,10 +43,12 @@ def network(height=8, width=8):
     return b.returns(b.dense(flat, 8, 3), signature="serving_default")
 
 
+@pytest.mark.slow
 def test_a_batch_gives_the_outputs_of_four_single_runs():
     assert_batch_of_four_is_four_singles(network().save(), 8, 8, 3)
 
 
+@pytest.mark.public_models
 @pytest.mark.parametrize(
     ("name", "item", "dtype"),
     [("mobilenet_v2_int8", (3, 224, 224), "int8"), ("mnist_lstm_float", (28, 28), "float32")],
@@ -55,6 +57,7 @@ def test_so_does_a_trained_models(name, item, dtype):
     assert_batch_of_four_is_four_singles(public_model(f"{name}.tflite"), *item, dtype=dtype)
 
 
+@pytest.mark.slow
 def test_weights_after_the_flatbuffer_are_still_found():
     b = Builder()
     b.returns(b.dense(b.op("RESHAPE", [b.input([1, 2, 4]), ints(b, 1, 8)], [1, 8]), 8, 3))
@@ -73,6 +76,7 @@ def test_another_resolution_is_the_model_as_it_would_be_exported_there():
     assert inspected(copy).static.macs == inspected(native).static.macs
 
 
+@pytest.mark.slow
 def test_a_model_that_mixes_its_items_is_refused_with_the_node():
     b = Builder()
     x, zero = b.input([1, 4]), b.constant(np.int32(0))
@@ -88,6 +92,7 @@ def test_a_dense_layer_does_not_turn_a_larger_picture_into_a_batch():
         inspected(path, shapes={"": (1, 4, 4, 3)})
 
 
+@pytest.mark.slow
 def test_a_later_signature_is_rewritten_and_runs():
     b = Builder()
     b.returns(b.dense(b.input([1, 4]), 4, 3), signature="first")
@@ -99,6 +104,7 @@ def test_a_later_signature_is_rewritten_and_runs():
     assert (result.status, result.static.macs, result.model.rewrite.checked_batch) == ("ok", 90, 4)
 
 
+@pytest.mark.public_models
 def test_a_copy_is_whole_to_the_schema_and_keeps_its_weights_aligned():
     original = public_model("mobilenet_v2_int8.tflite")
     copy = copy_of(original, shapes={"": (1, 3, 96, 96)}).read_bytes()
@@ -107,6 +113,7 @@ def test_a_copy_is_whole_to_the_schema_and_keeps_its_weights_aligned():
     assert list(graph.tensors[graph.inputs[0]].shape) == [1, 3, 96, 96]
 
 
+@pytest.mark.slow
 def test_the_agent_runs_a_rewritten_batch_on_a_phone(phone):
     (result,) = results("profile", network().save(), "--device", "pixel6", "--batch", 2, *QUICK)
     assert (result["status"], result["target"]["batch"]) == ("ok", 2)

@@ -48,6 +48,7 @@ def test_a_stated_order_is_not_questioned():
     assert evaluated(trained_on(AS_TEXT), "images", rules).quality == {"top1": 2 / 12}
 
 
+@pytest.mark.slow
 def test_no_command_reports_a_score_in_the_wrong_order():
     model = trained_on(AS_TEXT)
     Path("own.py").write_text("def hits(labels, outputs): return 0")

@@ -68,6 +68,7 @@ def test_the_data_is_never_overwritten_and_a_score_needs_data(models):
     assert Path("data.npz").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_compare_scores_both_and_holds_b_to_the_budgets(models):
     flags = [*QUICK, "--data", "data.npz", "--budget", "top1>=0.5", "-o", "both.json"]
     text = mprof("compare", *models, *flags, code=1).stdout
@@ -77,6 +78,7 @@ def test_compare_scores_both_and_holds_b_to_the_budgets(models):
     assert ("budgets" in a, b["budgets"][0]["passed"]) == (False, False)
 
 
+@pytest.mark.slow
 def test_a_model_is_scored_against_a_record_of_scores(models):
     stored = profiler_cli.evaluate(models[0], "data.npz")
     (alike,) = profiler_cli.compare(stored, models[1], data="data.npz").comparisons
@@ -88,6 +90,7 @@ def test_a_model_is_scored_against_a_record_of_scores(models):
         profiler_cli.compare(stored, stored, max_slowdown=0.05)
 
 
+@pytest.mark.slow
 def test_a_sweep_scores_each_variant_once_and_picks_by_quality(models, monkeypatch):
     calls, score = [], accuracy_pass.score
     monkeypatch.setattr(accuracy_pass, "score", lambda *given: calls.append(1) or score(*given))
@@ -104,6 +107,7 @@ def test_a_sweep_scores_each_variant_once_and_picks_by_quality(models, monkeypat
     assert "quality" not in render(record, "github-benchmark", View())
 
 
+@pytest.mark.slow
 def test_a_goal_does_not_rank_scores_of_different_items(models):
     config = "models: right.onnx\nruns: 1\nwarmup: 0\ndata: data.npz\nlimit: [2, 4]\ngoal: top1\n"
     Path("sweep.yaml").write_text(config)
@@ -139,6 +143,7 @@ def resumed_sweep(metric):
     return sum(r["point"]["reused"] for r in found), {r["quality"][metric] for r in found}
 
 
+@pytest.mark.slow
 def test_a_resumed_sweep_scores_again_after_the_references_external_weights_change(models):
     reference = parse("g (float[N,2] x) => (float[N,2] y) { y = MatMul(x, w) }", w=EYE)
     onnx.save(reference, "ref.onnx", save_as_external_data=True, location="w", size_threshold=0)
@@ -150,6 +155,7 @@ def test_a_resumed_sweep_scores_again_after_the_references_external_weights_chan
     assert resumed_sweep("agreement") == (0, {0})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("metric", ["own:f", "own.py:f"])
 def test_a_resumed_sweep_scores_again_after_a_module_behind_its_metric_changes(models, metric):
     Path("lib").mkdir()

@@ -145,6 +145,7 @@ def test_a_fault_in_the_preprocessing_is_named_with_its_line(text, words):
     assert words in str(caught.value)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_memory_stays_flat_when_the_set_grows_tenfold():
     """The larger set has 100 MB. The peak is the larger of mprof's own and its runners'."""

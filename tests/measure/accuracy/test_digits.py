@@ -22,6 +22,7 @@ def in_tflite_micro(path, x):
     return np.array(found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write", [digits.as_onnx, digits.as_tflite])
 def test_scores_are_those_of_scikit_learn(write):
     net, x, y = digits.trained()
@@ -36,6 +37,7 @@ def test_scores_are_those_of_scikit_learn(write):
     assert "latency" not in result
 
 
+@pytest.mark.qemu
 def test_an_int8_model_scores_on_an_emulated_board_as_in_tflite_micro():
     need_qemu()
     _, x, y = digits.trained()
@@ -46,6 +48,7 @@ def test_an_int8_model_scores_on_an_emulated_board_as_in_tflite_micro():
     assert top1 > 0.8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write", [digits.as_onnx, digits.as_tflite])
 def test_a_phone_scores_as_this_machine_does_and_keeps_none_of_the_data(phone, write):
     net, x, y = digits.trained()
@@ -71,6 +74,7 @@ def test_images_in_folders_are_scored_by_the_names_of_the_classes():
     assert "no better than chance" in warning
 
 
+@pytest.mark.slow
 def test_a_function_of_the_users_own_is_a_metric_with_a_budget():
     net, x, y = digits.trained()
     Path("mine.py").write_text(
@@ -84,6 +88,7 @@ def test_a_function_of_the_users_own_is_a_metric_with_a_budget():
     assert result["quality"] == {"f1": f1_score(y, net.predict(x), average="macro")}
 
 
+@pytest.mark.slow
 def test_a_reference_gives_agreement_and_the_signal_to_noise_ratio():
     net, x, _ = digits.trained()
     path = digits.as_tflite(dtype="int8")
@@ -97,6 +102,7 @@ def test_a_reference_gives_agreement_and_the_signal_to_noise_ratio():
     assert quality["agreement"] == pytest.approx(agreement, abs=0.006)
 
 
+@pytest.mark.slow
 def test_one_table_has_quality_latency_and_memory_for_each_variant(monkeypatch):
     monkeypatch.setenv("COLUMNS", "160")
     net, x, y = digits.trained()

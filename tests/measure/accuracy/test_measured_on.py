@@ -42,6 +42,7 @@ def test_a_score_names_its_inputs_and_its_output_in_every_format():
     assert (row["output.snr_db"], row["output.agreement"]) == ("second", "first")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("own_cache")
 def test_a_table_of_conversions_names_the_inputs_of_each_proof():
     texts = reported("inspect", convnet(), "--quantize", "fp16,dynamic")
@@ -51,6 +52,7 @@ def test_a_table_of_conversions_names_the_inputs_of_each_proof():
     assert (row["proof_data"], row["proof_samples"]) == ("generated", "4")
 
 
+@pytest.mark.slow
 def test_a_comparison_names_the_input_of_its_outputs():
     words = "compare", convnet(), "model.onnx", *QUICK
     assert "on 1 random input" in mprof(*words).stdout
@@ -58,6 +60,7 @@ def test_a_comparison_names_the_input_of_its_outputs():
     assert "on 1 given input" in mprof(*words, "--input", "x.npy").stdout
 
 
+@pytest.mark.slow
 def test_one_file_may_give_all_of_a_comparisons_inputs_or_some():
     save("g (float[1,4] a, float[1,4] b) => (float[1,4] y) { y = Add(a, b) }")
     np.savez("all.npz", a=noise(1, 4), b=noise(1, 4))

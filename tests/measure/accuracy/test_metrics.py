@@ -44,6 +44,7 @@ def test_equal_scores_are_no_hit_for_every_class():
     assert quality == {"top1": 1 / 8, "top5": 5 / 8}
 
 
+@pytest.mark.slow
 def test_one_score_needs_a_threshold():
     model, data = echo("N,1"), {"x": np.float32([[0.2], [0.7], [0.6]]), "y": [0, 1, 0]}
     assert '"threshold"' in refused(model, data)
@@ -72,6 +73,7 @@ def test_the_integers_at_an_onnx_models_edge_stand_for_real_values():
     assert "75% of the values are outside" in warning
 
 
+@pytest.mark.public_models
 def test_a_model_with_state_starts_afresh_for_each_item():
     model = public_model("mnist_lstm_float.tflite")
     x = RNG.random((1, 28, 28), np.float32).repeat(3, 0)
@@ -112,6 +114,7 @@ def test_a_row_of_bytes_with_no_scale_is_scores():
     assert (result.quality["top1"], result.quality["agreement"]) == (0.5, 1)
 
 
+@pytest.mark.slow
 def test_with_no_data_a_reference_is_fed_noise_and_says_so():
     halved = save("g (float[N,6] x) => (float[N,6] y) { y = Mul(x, k) }", k=np.float32(0.5))
     result = evaluated(halved, reference=echo("N,6"))

@@ -76,6 +76,7 @@ def stock_security(authority, certificate):
     return distributed.Security(tls_ca_file=str(authority), tls_client_cert=str(certificate))
 
 
+@pytest.mark.slow
 def test_a_default_lab_turns_away_a_stock_dask_client_that_lacks_the_key(start_lab):
     lab = start_lab()
     lab.address = lab.address.replace("tls", "tcp")  # as the manual writes it
@@ -114,6 +115,7 @@ def test_a_worker_reaches_phones_without_opening_adbs_port(adb_environment, phon
         socket.create_connection(("127.0.0.1", adb_environment))
 
 
+@pytest.mark.slow
 def test_a_scheduler_with_no_authentication_needs_insecure_on_loopback_too(start_lab):
     lab = start_lab("--insecure")
     assert identity(lab.address, distributed.Security()) == "SchedulerServer"
@@ -123,6 +125,7 @@ def test_a_scheduler_with_no_authentication_needs_insecure_on_loopback_too(start
     assert hosts(lab.address, "--insecure") == ["a"]
 
 
+@pytest.mark.slow
 def test_an_issued_certificate_lets_another_machine_in_but_cannot_issue_more(start_lab):
     mprof("certificate", "pi")
     lab, elsewhere = start_lab(), {"MPROF_CONFIG": str(Path("elsewhere").absolute())}
@@ -175,6 +178,7 @@ def test_dasks_own_certificates_serve_only_an_address_that_is_written_as_tls():
     assert (plain, written) == (str(own_certificate()), "firm-ca.pem")
 
 
+@pytest.mark.slow
 def test_no_server_imports_from_a_folder_that_another_user_could_own(start_lab, monkeypatch):
     Path("shared").mkdir()
     monkeypatch.setenv("TMPDIR", str(Path("shared").absolute()))
@@ -183,6 +187,7 @@ def test_no_server_imports_from_a_folder_that_another_user_could_own(start_lab, 
     assert [folder.parent.stat().st_mode & 0o077 for folder in folders] == [0, 0]
 
 
+@pytest.mark.slow
 def test_over_tls_only_a_certificate_of_the_labs_authority_gets_in(start_lab):
     ours, _ = certificates("lab"), certificates("other")
     lab = start_lab(*ours)
@@ -250,6 +255,7 @@ def test_a_worker_listens_in_the_open_only_if_told_that_it_may():
         )._place()
 
 
+@pytest.mark.slow
 def test_a_worker_listens_only_on_the_interface_that_leads_to_the_scheduler(start_lab):
     flags = certificates("lab")
     lab = start_lab(*flags)
@@ -260,6 +266,7 @@ def test_a_worker_listens_only_on_the_interface_that_leads_to_the_scheduler(star
     assert [each.laddr.ip for each in connections if each.status == "LISTEN"] == ["127.0.0.1"]
 
 
+@pytest.mark.slow
 def test_a_scheduler_that_is_not_there_is_an_error():
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
@@ -267,6 +274,7 @@ def test_a_scheduler_that_is_not_there_is_an_error():
         assert "cannot be reached" in refusal("worker", address, "--wait", "0", code=3)
 
 
+@pytest.mark.slow
 def test_another_release_of_dask_than_the_schedulers_is_refused(start_lab, monkeypatch):
     lab = start_lab()
     monkeypatch.setattr(dask_settings, "get_versions", lambda: {"packages": {"distributed": "1.0"}})
@@ -274,6 +282,7 @@ def test_another_release_of_dask_than_the_schedulers_is_refused(start_lab, monke
         profiler_cli.profile("example:kws", scheduler=lab.address)
 
 
+@pytest.mark.slow
 def test_one_machine_needs_no_dask():
     def without_dask(*words):
         code = "import sys; sys.modules['dask'] = sys.modules['distributed'] = None\n"

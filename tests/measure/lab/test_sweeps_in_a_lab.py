@@ -41,6 +41,7 @@ def toy_workers(lab, *names):
     return ready(*(lab.worker(name, "--device", "toy", TOY_SERIAL=name) for name in names))
 
 
+@pytest.mark.qemu
 def test_three_workers_finish_a_sweep_with_the_points_of_a_local_run(
     start_lab, start_phone, monkeypatch
 ):
@@ -84,6 +85,7 @@ def test_three_workers_finish_a_sweep_with_the_points_of_a_local_run(
     assert [len(list(Path().glob(f"cache-{name}/lab/*/*.tflite"))) for name in "abc"] == [1, 1, 1]
 
 
+@pytest.mark.slow
 def test_two_clients_share_the_units_and_no_jobs_overlap_on_one(start_lab, toys, monkeypatch):
     lab, sent, call = start_lab(), [], client.LabJob.call
     toy_workers(lab, "a", "b")
@@ -119,6 +121,7 @@ def test_two_clients_share_the_units_and_no_jobs_overlap_on_one(start_lab, toys,
         assert again.results[1].target.serial == unit
 
 
+@pytest.mark.slow
 def test_no_point_is_lost_or_doubled_when_a_worker_dies_and_then_the_client(start_lab, toys):
     lab = start_lab()
     a, _ = toy_workers(lab, "a", "b")
@@ -143,6 +146,7 @@ def test_no_point_is_lost_or_doubled_when_a_worker_dies_and_then_the_client(star
     assert len({line["key"] for line in saved("out")}) == len(saved("out")) == 14
 
 
+@pytest.mark.slow
 def test_a_job_moves_off_a_worker_that_hangs_and_fails_by_name_when_none_is_left(
     start_lab, toys, monkeypatch
 ):
@@ -166,6 +170,7 @@ def test_a_job_moves_off_a_worker_that_hangs_and_fails_by_name_when_none_is_left
     assert last.process.wait(60) == 130
 
 
+@pytest.mark.slow
 def test_a_phone_that_is_plugged_in_later_is_offered_and_scores_and_profiles(
     start_lab, start_phone
 ):
@@ -188,6 +193,7 @@ def test_a_phone_that_is_plugged_in_later_is_offered_and_scores_and_profiles(
         assert {"Gemm"} <= {layer.op for layer in result.latency.layers}
 
 
+@pytest.mark.slow
 def test_a_queue_for_one_device_keeps_no_other_waiting_and_a_broken_worker_costs_no_point(
     start_lab, toys
 ):
@@ -210,6 +216,7 @@ def test_a_queue_for_one_device_keeps_no_other_waiting_and_a_broken_worker_costs
     assert list(Path("cache-b/lab").glob("*/*.onnx"))
 
 
+@pytest.mark.slow
 def test_one_name_never_stands_for_different_hardware(start_lab, toys):
     lab = start_lab()
     ready(*(lab.worker(n, "--device", "toy", TOY_SERIAL=n, TOY_MODEL=f"Toy {n}") for n in "ab"))

@@ -30,6 +30,8 @@ RESIDUAL = """g (float[1,16,32,32] x) => (float[1,16,32,32] y) {
 WEIGHTS = {"w": (16, 16, 3, 3), "v": (16, 16, 1, 1)}
 
 
+@pytest.mark.openvino
+@pytest.mark.public_models
 @BOTH
 def test_resnet50_has_each_convolution_with_the_layers_that_follow_it(runtime):
     path = public_model("onnx:light_resnet50.onnx")
@@ -49,6 +51,7 @@ def test_resnet50_has_each_convolution_with_the_layers_that_follow_it(runtime):
     assert strays <= {"Reorder", "ReorderInput", "ReorderOutput"}
 
 
+@pytest.mark.public_models
 @BOTH
 def test_every_product_of_a_transformer_is_in_a_row_of_its_own_block(runtime):
     result = per_op(public_model(MINILM), runtime=runtime, dims={"sequence_length": 32})
@@ -58,6 +61,7 @@ def test_every_product_of_a_transformer_is_in_a_row_of_its_own_block(runtime):
         assert len(names) < 2 or names == [names[0], f"{names[0]}_1"]
 
 
+@pytest.mark.slow
 def test_a_group_counts_its_arithmetic_but_not_the_tensor_inside_it():
     result = per_op(save(RESIDUAL, **WEIGHTS), batch=2)
     assert groups(result) == [["a", "b"], ["c"], ["y"]]
@@ -82,6 +86,7 @@ def test_unnamed_twins_are_told_apart():
     assert [k.layers[0].output().shape for k in kernels] == [c.shape for c in inference.inner]
 
 
+@pytest.mark.openvino
 def test_names_that_repeat_and_hold_commas():
     model = parse(RESIDUAL, **WEIGHTS)
     for node in model.graph.node:
@@ -132,12 +137,14 @@ def test_a_loops_body_is_timed_over_all_its_trips():
     assert all(start_us <= start < start_us + duration_us for _, start, _ in inner)
 
 
+@pytest.mark.openvino
 def test_a_loop_that_the_runtime_does_not_open_is_one_row():
     assert groups(per_op(save(LOOP, w=(64, 64)), runtime="openvino")) == [
         ["y/d", "y/m", "y/e", "y"]
     ]
 
 
+@pytest.mark.slow
 def test_a_loop_too_long_for_the_profiler_keeps_its_latency():
     text = LOOP.replace("{5}", "{170000}").replace("64,64", "1,1")
     result = per_op(save(text, w=(1, 1)), runs=1)
@@ -167,6 +174,7 @@ def branching(condition):
     return save(text, w=(8, 8))
 
 
+@pytest.mark.slow
 def test_the_branch_that_data_chose_is_the_one_in_the_table():
     result = per_op(branching("never"))
     assert groups(result) == [["total"], ["never"], ["y"], ["y/p"]]
@@ -185,6 +193,7 @@ def test_a_branch_that_the_table_lacks_lends_its_time_to_no_layer(monkeypatch):
     assert row_named(result, "y").flops is None
 
 
+@pytest.mark.openvino
 @BOTH
 def test_a_branch_that_the_runtime_inlines(runtime):
     found = groups(per_op(branching("yes"), runtime=runtime))
@@ -198,6 +207,7 @@ def test_local_functions_are_joined_though_each_inliner_has_its_own_names():
     assert groups(result, "macs") == [[8 * 8 * 16], [0], [8 * 16 * 4], [0]]
 
 
+@pytest.mark.public_models
 def test_openvino_keeps_no_names_of_a_tflite_model_and_needs_none():
     result = per_op(public_model("resnet8_float.tflite"), runtime="openvino")
     members = [row.members for row in result.latency.layers if row.members]

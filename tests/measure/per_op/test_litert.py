@@ -11,6 +11,7 @@ from tests.support.public import public_model
 from tests.support.tflite_models import Builder, two_signatures
 
 
+@pytest.mark.public_models
 @pytest.mark.parametrize(
     "name", ["resnet8_int8", "kws_hybrid", "keyword_svdf", "mnist_lstm_float", "vww_float"]
 )
@@ -20,6 +21,7 @@ def test_each_layer_has_a_row_in_its_order(name):
     assert [row.members for row in result.latency.layers] == [(n,) for n in range(count)]
 
 
+@pytest.mark.public_models
 def test_a_pad_is_fused_into_the_convolution_after_it():
     result = per_op(public_model("mobilenet_v2_int8.tflite"))
     assert groups(result, "op").count(["PAD", "DEPTHWISE_CONV_2D"]) == 17
@@ -48,6 +50,7 @@ def test_a_branch_is_one_row_with_the_work_of_the_side_that_ran():
     assert [row.flops for row in result.latency.layers] == [32, 16]
 
 
+@pytest.mark.slow
 def test_another_signature_at_another_batch():
     (row,) = per_op(two_signatures(), signature="large", batch=3).latency.layers
     assert row.flops == 2 * 3 * 30
@@ -63,6 +66,7 @@ def test_kernels_that_do_not_pair_off_with_the_layers_are_not_lined_up():
     assert align([dense, "Convolution (NHWC, F32) IGEMM"], layers) is None
 
 
+@pytest.mark.public_models
 def test_the_gpu_times_its_own_kernels(lavapipe):
     path = public_model("resnet8_float.tflite")
     result = per_op(path, device="gpu", allow_software_gpu=True, runs=1)

@@ -15,6 +15,7 @@ from tests.support.phones import wait_until
 pytestmark = pytest.mark.usefixtures("own_cache")
 
 
+@pytest.mark.converters
 def test_channels_move_even_where_the_shapes_cannot_show_it():
     text = "g (float[1,3,3,3] x) => (float[1,3,3,3] y) { y = Conv(x, w) }"
     result = converted(save(text, w=(3, 3, 1, 1)), "-o", "out.tflite")
@@ -24,6 +25,7 @@ def test_channels_move_even_where_the_shapes_cannot_show_it():
     assert np.allclose(np.sort(found, None), np.sort(run("model.onnx", x)[0], None), atol=1e-5)
 
 
+@pytest.mark.converters
 def test_a_missing_size_and_an_unsupported_operator_say_what_to_do():
     save("g (float[N,length,8] x) => (float[] y) { y = MatMul(x, w) }", w=(8, 4))
     assert "--dim length=N" in refusal("convert", "model.onnx", "-o", "out.tflite")
@@ -33,6 +35,7 @@ def test_a_missing_size_and_an_unsupported_operator_say_what_to_do():
     assert "onnx2tf cannot convert the operator Swish" in finished.stderr
 
 
+@pytest.mark.converters
 def test_sizes_that_a_graph_computes_are_folded_on_the_way_to_tflite():
     text = """g (float[1,length,8] x) => (float[1,rows,4] y) {
         size = Shape <end = 1> (x)
@@ -54,6 +57,7 @@ def test_offline_with_an_empty_cache_says_what_to_do(monkeypatch):
     assert "copy the cache" in message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupt_leaves_no_output_no_converter_and_a_sound_cache(own_cache, number):
     command = ("convert", convnet(), "--quantize", "fp16", "-o", "out.onnx")
@@ -81,6 +85,7 @@ def is_gone(process):
         return True
 
 
+@pytest.mark.slow
 def test_the_cache_goes_by_content_and_options_and_mends_itself(own_cache):
     def is_hit(path="model.onnx", quantize="fp16", **options):
         record = profiler_cli.convert(path, "out.onnx", quantize=quantize, **options)
@@ -98,6 +103,7 @@ def test_the_cache_goes_by_content_and_options_and_mends_itself(own_cache):
     assert not is_hit(convnet(size=4))
 
 
+@pytest.mark.converters
 def test_one_command_shows_a_model_in_each_form_on_the_users_data():
     np.save("x.npy", np.abs(noise(1, 3, 8, 8)) / 4)
     forms = ("--runtime", "onnxruntime,litert", "--quantize", "none,int8")
@@ -115,6 +121,7 @@ def test_one_command_shows_a_model_in_each_form_on_the_users_data():
     assert record["comparisons"][0]["outputs"][0]["snr_db"] > 100
 
 
+@pytest.mark.slow
 def test_a_sweep_has_the_forms_as_axes(toys):
     Path("configs").mkdir()
     np.save("configs/data.npy", noise(2, 8))
@@ -126,6 +133,7 @@ def test_a_sweep_has_the_forms_as_axes(toys):
     ]
 
 
+@pytest.mark.converters
 def test_a_model_is_converted_as_the_records_was_and_at_its_shapes():
     save("g (float[1,length,8] x) => (float[] y) { y = MatMul(x, w) }", w=(8, 4))
     mprof("inspect", "model.onnx", "--dim", "length=64", "--runtime", "litert", "-o", "old.json")

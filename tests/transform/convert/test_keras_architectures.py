@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 
 import numpy as np
+import pytest
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
@@ -86,6 +87,7 @@ def faults_of(path, shape):
     return [f"{what} is {ours}, not {real}" for what, (ours, real) in found.items() if ours != real]
 
 
+@pytest.mark.converters
 def test_each_model_has_the_macs_and_shapes_of_a_real_run():
     run_with(TENSORFLOW, Path(__file__).with_name("keras_architectures.py").read_text())
     paths = sorted(Path().glob("*.tflite"))

@@ -27,6 +27,7 @@ def underflowing():
     return save(text, a=1e-9 * noise(8, 8), b=1e4 * noise(8, 4))
 
 
+@pytest.mark.slow
 def test_a_ruined_quantization_is_not_written_unless_the_floor_is_lowered():
     words = "convert", underflowing(), "--quantize", "fp16", "-o", "out.onnx"
     finished = mprof(*words, code=1)
@@ -38,11 +39,13 @@ def test_a_ruined_quantization_is_not_written_unless_the_floor_is_lowered():
     assert Path("out.onnx").exists()
 
 
+@pytest.mark.slow
 def test_a_ruined_form_is_only_scored_where_there_is_data():
     np.savez("data.npz", x=noise(2, 8), y=[0, 1])
     mprof("evaluate", underflowing(), "--quantize", "fp16", "--data", "data.npz")
 
 
+@pytest.mark.slow
 def test_an_offset_does_not_hide_that_the_differences_are_lost():
     """The outlier makes a step of int8 about 4, and the logits lie within a few of -80."""
     text = """g (float[1,8] x) => (float[1,8] y) {
@@ -78,6 +81,7 @@ def test_a_detectors_rows_may_be_reordered_but_not_lost():
     assert r_squared_in_any_order([rows], [rows * np.nan]) == 0
 
 
+@pytest.mark.converters
 @pytest.mark.parametrize(
     ("wrong", "by", "tolerance", "passes"),
     [
@@ -105,6 +109,7 @@ def test_rounding_may_show_in_a_few_elements_of_a_float_result_and_not_in_all(
     assert result.conversion.proof.passed is Path("out.tflite").exists() is passes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("node", ["Sqrt", "Relu"])
 def test_a_proof_that_a_wrong_result_would_pass_is_no_proof(node):
     """On generated inputs, the source gives only NaN, or only zeros."""

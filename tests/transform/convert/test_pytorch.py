@@ -51,6 +51,7 @@ class Net(torch.nn.Module):
 """
 
 
+@pytest.mark.converters
 def test_a_detector_with_a_list_input_a_dict_output_and_nms():
     Path("nets").mkdir()
     Path("nets/detector.py").write_text(DETECTOR)
@@ -65,6 +66,7 @@ def test_a_detector_with_a_list_input_a_dict_output_and_nms():
     assert 1 < len(boxes) == len(scores) < 64
 
 
+@pytest.mark.converters
 def test_a_spoiled_conversion_fails_the_proof_though_a_softmax_hides_it():
     Path("net.py").write_text(SPOILED)
     Path("settings.py").write_text("SPOIL = 2")
@@ -79,6 +81,7 @@ def test_a_spoiled_conversion_fails_the_proof_though_a_softmax_hides_it():
     assert errors(converted(*command))["output (logits)"] < 1e-5
 
 
+@pytest.mark.converters
 def test_saved_programs_and_weights():
     Path("net.py").write_text(PAIR)
     run_with(

@@ -67,6 +67,7 @@ def faults_of(path):
     return {name: pair for name, pair in figures.items() if pair[0] != pair[1]}
 
 
+@pytest.mark.converters
 @pytest.mark.parametrize("exporter", ["dynamo", "torchscript"])
 def test_counts_and_shapes_are_those_of_a_run_at_another_size_than_the_export(exporter):
     code = f"import runpy; runpy.run_path({str(SCRIPT)!r})['export']({exporter == 'dynamo'})"

@@ -14,6 +14,7 @@ from tests.support.public import public_model
 pytestmark = pytest.mark.usefixtures("own_cache")
 
 
+@pytest.mark.converters
 @pytest.mark.parametrize("to", ["onnx", "tflite"])
 def test_each_quantization_shrinks_the_weights_and_stays_near(to):
     np.savez("data.npz", x=50 * noise(3, 3, 8, 8))
@@ -28,6 +29,7 @@ def test_each_quantization_shrinks_the_weights_and_stays_near(to):
     assert not any("timing only" in warning for warning in result.warnings)
 
 
+@pytest.mark.converters
 def test_mobilenet_goes_to_int8_that_tflite_micro_runs():
     runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
     flags = "--to", "tflite", "--quantize", "int8", "--calibration", "random"
@@ -46,12 +48,14 @@ def test_mobilenet_goes_to_int8_that_tflite_micro_runs():
     assert np.corrcoef(micro.get_output(0)[0], run("m.bin", image)[0][0])[0, 1] > 0.99
 
 
+@pytest.mark.public_models
 def test_a_file_with_no_signature_is_calibrated_and_held_to_a_given_tolerance():
     flags = ("--quantize", "int8", "-o", "out.tflite", "--tolerance=1e-3", "--calibration=random")
     assert "FAILED" in mprof("convert", public_model("resnet8_float.tflite"), *flags, code=1).stdout
     assert not Path("out.tflite").exists()
 
 
+@pytest.mark.public_models
 def test_quantizing_drops_the_plan_that_was_made_for_the_float_tensors():
     profiler_cli.fit(public_model("resnet8_float.tflite"), "planned.tflite")
     profiler_cli.convert("planned.tflite", "out.tflite", quantize="int8", calibration="random")
@@ -59,6 +63,7 @@ def test_quantizing_drops_the_plan_that_was_made_for_the_float_tensors():
     assert has_plan == [True, False]
 
 
+@pytest.mark.slow
 def test_a_picture_with_no_batch_keeps_its_colours_and_a_table_is_no_quantization():
     text = """g (float[3,4,4] x) => (float[3,4,4] y) {
         rows = Gather(table, first)
@@ -71,6 +76,7 @@ def test_a_picture_with_no_batch_keeps_its_colours_and_a_table_is_no_quantizatio
     assert record.results[0].conversion.proof.samples == 2
 
 
+@pytest.mark.slow
 def test_a_result_that_overflows_is_not_written():
     save("g (float[2,2] x) => (float[2,2] y) { a = Transpose(x)\n y = Concat <axis = 0> (a) }")
     np.save("x.npy", np.full((2, 2), 1e6))

@@ -21,6 +21,7 @@ def test_int8_with_no_data_is_not_written():
     assert not Path("out.onnx").exists()
 
 
+@pytest.mark.slow
 def test_images_are_not_scaled_by_a_guess():
     Path("photos").mkdir()
     Image.linear_gradient("L").save("photos/a.png")
@@ -29,6 +30,7 @@ def test_images_are_not_scaled_by_a_guess():
     mprof(*words, "--pixels", "0..255")
 
 
+@pytest.mark.converters
 @pytest.mark.parametrize("name", ["out.onnx", "out.tflite"])
 def test_every_later_command_says_that_random_inputs_set_the_ranges(name):
     shown = mprof("convert", convnet(), *RANDOM, "-o", name).stdout
@@ -47,6 +49,7 @@ def test_every_later_command_says_that_random_inputs_set_the_ranges(name):
     assert results("inspect", moved)[0]["model"]["random_calibration"] is True
 
 
+@pytest.mark.slow
 def test_the_mark_is_ordinary_metadata_and_real_data_leaves_none():
     np.save("data.npy", noise(4, 3, 8, 8))
     for data, keys in (("random", ["mprof.random_calibration"]), ("data.npy", [])):
@@ -55,6 +58,7 @@ def test_the_mark_is_ordinary_metadata_and_real_data_leaves_none():
         assert [key for key in found if "mprof" in key] == keys
 
 
+@pytest.mark.converters
 def test_the_mark_outlasts_a_rewrite_and_a_conversion():
     converted(tiny(), *RANDOM, "-o", "int8.tflite")
     profiler_cli.fit("int8.tflite", "fitted.tflite")
@@ -62,6 +66,7 @@ def test_the_mark_outlasts_a_rewrite_and_a_conversion():
     assert profiler_cli.inspect("back.onnx").results[0].model.random_calibration
 
 
+@pytest.mark.slow
 def test_such_a_model_is_timed_and_has_no_agreement_on_generated_inputs():
     words = convnet(), "--quantize", "int8", "--reference", "model.onnx"
     (result,) = results("profile", *words, *QUICK)
@@ -73,6 +78,7 @@ def test_such_a_model_is_timed_and_has_no_agreement_on_generated_inputs():
     assert validated(text)["comparisons"][0]["outputs"][0]["top1_agreement"] is None
 
 
+@pytest.mark.slow
 def test_a_sweep_times_int8_with_random_calibration_or_none(toys):
     for line in ("", "calibration: random"):
         Path("sweep.yaml").write_text(f"models: model.onnx\ndevices: toy\nquantize: int8\n{line}")

@@ -17,6 +17,7 @@ def complaint(*arguments):
     return mprof("convert", *arguments, code=2).stderr.splitlines()[-1]
 
 
+@pytest.mark.public_models
 def test_a_keras_2_file_goes_to_both_formats_and_a_second_run_needs_no_tool(own_cache):
     source = public_model("resnet8_keras2.h5")
     for name in ("out.onnx", "out.tflite"):
@@ -36,6 +37,7 @@ def test_a_keras_2_file_goes_to_both_formats_and_a_second_run_needs_no_tool(own_
     assert not (own_cache / "environments").exists()
 
 
+@pytest.mark.converters
 def test_a_saved_model_a_frozen_graph_and_a_keras_3_file():
     run_with(
         TENSORFLOW,
@@ -62,6 +64,7 @@ def test_a_saved_model_a_frozen_graph_and_a_keras_3_file():
     assert run("frozen.tflite", np.float32([[1, 10]]))[0].tolist() == [[31, 52]]
 
 
+@pytest.mark.converters
 def test_code_needs_trust_and_an_unsupported_operator_is_named():
     run_with(
         TENSORFLOW,
@@ -84,6 +87,7 @@ def test_code_needs_trust_and_an_unsupported_operator_is_named():
         assert not Path(name).exists()
 
 
+@pytest.mark.public_models
 def test_an_int8_tflite_model_goes_to_onnx():
     result = converted(public_model("resnet8_int8.tflite"), "-o", "out.onnx")
     proof = result["conversion"]["proof"]

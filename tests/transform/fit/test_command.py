@@ -35,6 +35,7 @@ def gives_the_same(source, result, shape):
     return all(np.array_equal(*(micro_outputs(m, x) for m in (source, result))) for x in inputs)
 
 
+@pytest.mark.public_models
 def test_with_no_target_the_plan_alone_lowers_the_head(capfd):
     source = public_model("vww_int8.tflite")
     (result,) = results("fit", source, "-o", "out.tflite")
@@ -51,6 +52,7 @@ def test_with_no_target_the_plan_alone_lowers_the_head(capfd):
     assert doubled.memory.tflm.head_bytes >= 2 * 55_296
 
 
+@pytest.mark.public_models
 def test_mobilenet_fits_320_kib(capfd):
     source = public_model("mobilenet_v2_int8.tflite")
     text = mprof("fit", source, "--activations", "320KiB", "-o", "out.tflite").stdout
@@ -61,6 +63,7 @@ def test_mobilenet_fits_320_kib(capfd):
     assert "TFLite Micro needs" in text
 
 
+@pytest.mark.public_models
 def test_a_board_holds_the_whole_runtime_less_the_reserve():
     source = public_model("vww_int8.tflite")
     flags = ("--device", "nucleo-f401re", "--reserve", "ram=16KiB,flash=1KiB", "-o", "out.tflite")
@@ -71,6 +74,7 @@ def test_a_board_holds_the_whole_runtime_less_the_reserve():
     assert micro_outputs("out.tflite", noise(1, 96, 96, 3, dtype="int8"), arena_bytes=80 * 1024)
 
 
+@pytest.mark.slow
 def test_a_board_of_the_users_with_too_little_flash():
     Path("tiny.yaml").write_text("hardware: {ram: 1 MiB, flash: 64 KiB}")
     result = fitted("example:kws", "out.tflite", device="tiny.yaml")
@@ -79,6 +83,7 @@ def test_a_board_of_the_users_with_too_little_flash():
     assert not Path("out.tflite").exists()
 
 
+@pytest.mark.slow
 def test_when_nothing_fits_the_report_says_what_would():
     Path("out.onnx").write_text("earlier")
     flags = ("--ram", "8KiB", "-o", "out.onnx", "--save", "saved.json")
@@ -93,6 +98,7 @@ def test_when_nothing_fits_the_report_says_what_would():
     assert Path("out.onnx").read_text() == "earlier"
 
 
+@pytest.mark.slow
 def test_onnx_keeps_its_open_batch_until_it_is_split_and_takes_its_weights_along():
     onnx.save(parse(WIDE, **WEIGHTS), "model.onnx", save_as_external_data=True)
     Path("out").mkdir()
@@ -107,6 +113,7 @@ def test_onnx_keeps_its_open_batch_until_it_is_split_and_takes_its_weights_along
         np.testing.assert_allclose(InferenceSession(path).run(None, x)[0], expected, 1e-4, 1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("form", "kind"), [("QDQ", "QUInt8"), ("QDQ", "QInt8"), ("QOperator", "QUInt8")]
 )
@@ -129,11 +136,13 @@ def test_a_quantized_onnx_model_is_split_without_changing_a_step(form, kind):
     assert (fit.written, bool(fit.stages), fit.checks[0].error) == (True, True, 0)
 
 
+@pytest.mark.public_models
 def test_a_dynamic_batch_is_fitted_at_the_size_that_was_set():
     fit = fitted(public_model("kws_int8.tflite"), "out.tflite", batch=2).fit
     assert (fit.after.macs, fit.after.tflm.head_bytes) == (2 * 2_656_768, 2 * 16_000)
 
 
+@pytest.mark.slow
 def test_a_branch_is_left_for_tflite_micro_to_plan():
     b = Builder()
     inputs = [b.input([1], "bool"), b.input([1, 4])]
@@ -143,6 +152,7 @@ def test_a_branch_is_left_for_tflite_micro_to_plan():
     assert fitted(b.save(), "out.tflite").fit.written
 
 
+@pytest.mark.slow
 def test_the_plan_is_left_out_where_tflite_micro_does_better():
     b = Builder()
     b.input([64])
@@ -150,6 +160,7 @@ def test_the_plan_is_left_out_where_tflite_micro_does_better():
     assert (fit.after.tflm.head_bytes, fit.offline_plan) == (2 * 96 * 4, False)
 
 
+@pytest.mark.slow
 def test_dense_layers_are_split_by_rows():
     text = """g (float[64,8] x) => (float[64,8] y) {
         a = Gemm <transB = 1> (x, w, bias)   b = Relu(a)   y = Gemm(b, w)
@@ -158,6 +169,7 @@ def test_dense_layers_are_split_by_rows():
     assert (fit.written, fit.before.arena_bytes) == (True, 2 * 64 * 256 * 4)
 
 
+@pytest.mark.slow
 def test_branches_are_reordered():
     text = """g (float[1,8] x) => (float[1,8] y) {
         a = MatMul(x, up)   b = MatMul(x, up)
@@ -169,6 +181,7 @@ def test_branches_are_reordered():
     assert [node.output[0] for node in onnx.load("out.onnx").graph.node] == list("acbdy")
 
 
+@pytest.mark.public_models
 def test_state_and_attached_labels_survive():
     Path("model.tflite").write_bytes(public_model("mnist_lstm_float.tflite").read_bytes())
     with zipfile.ZipFile("model.tflite", "a") as archive:
@@ -178,6 +191,7 @@ def test_state_and_attached_labels_survive():
     assert zipfile.ZipFile("out.tflite").read("labels.txt") == b"zero\none\n"
 
 
+@pytest.mark.slow
 def test_a_rewrite_that_only_the_logits_give_away_is_not_written(monkeypatch):
     text = "g (float[1,4] x) => (float[1,4] y) { a = Add(x, w)\n y = Softmax(a) }"
     make = candidates.CandidateBuilder.make
@@ -192,6 +206,7 @@ def test_a_rewrite_that_only_the_logits_give_away_is_not_written(monkeypatch):
     assert (fit.written, fit.checks[0].passed, Path("out.onnx").exists()) == (False, False, False)
 
 
+@pytest.mark.slow
 def test_a_model_that_tflite_micro_lacks_is_still_fitted_but_not_to_a_board():
     b = Builder()
     path = b.returns(b.op("GELU", [b.input([4])], [4])).save()

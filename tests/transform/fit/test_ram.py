@@ -22,6 +22,7 @@ def open_image():
     return b.returns(b.op("RELU", [b.input([1, -1, -1, 3], name="x")], [1, -1, -1, 3])).save()
 
 
+@pytest.mark.public_models
 @pytest.mark.parametrize(
     ("name", "ram_bytes"),
     [("kws_int8", 24_272), ("resnet8_int8", 50_001), ("vww_int8", 80 * 1024)],
@@ -36,6 +37,7 @@ def test_a_model_that_passes_runs_in_an_arena_of_exactly_that_size(name, ram_byt
     assert not loads_and_runs("out.tflite", int(verdict["value"]) - 16)
 
 
+@pytest.mark.public_models
 def test_activations_that_fit_do_not_pass_for_ram():
     source = public_case("tinyml/mnv2_035_int8.tflite")
     mprof("fit", source, "--activations", "256KiB", "-o", "loose.tflite")
@@ -44,6 +46,7 @@ def test_activations_that_fit_do_not_pass_for_ram():
     assert loads_and_runs("out.tflite", 256 * 1024)
 
 
+@pytest.mark.public_models
 def test_tiles_that_raise_the_real_need_fail_and_are_not_the_best_attempt():
     source = public_model("resnet8_int8.tflite")
     text = mprof("fit", source, "--ram", "24KiB", "-o", "out.tflite", "--save", "r.json", code=1)
@@ -53,6 +56,7 @@ def test_tiles_that_raise_the_real_need_fail_and_are_not_the_best_attempt():
     assert not loads_and_runs(source, int(verdict.value))
 
 
+@pytest.mark.public_models
 def test_with_mprofs_runtime_the_exported_arena_fits_for_each_kind_of_kernels():
     source = public_model("resnet8_int8.tflite")
     flags = ("--ram", "24KiB", "--runtime", "mprof", "-o", "out.tflite", "--save", "page.html")
@@ -64,6 +68,7 @@ def test_with_mprofs_runtime_the_exported_arena_fits_for_each_kind_of_kernels():
         assert int(re.search(r"MODEL_ARENA_BYTES (\d+)", header)[1]) <= 24 * 1024
 
 
+@pytest.mark.slow
 def test_an_arena_that_leaves_a_board_no_stack_does_not_fit():
     b = Builder()
     path = b.returns(b.op("RELU", [b.input([1024])], [1024])).save()
@@ -73,6 +78,7 @@ def test_an_arena_that_leaves_a_board_no_stack_does_not_fit():
     assert [verdict["passed"] for verdict in result["budgets"]] == [False, True]
 
 
+@pytest.mark.slow
 def test_ram_gets_no_verdict_where_tflite_micro_cannot_run_the_model():
     b = Builder()
     path = b.returns(b.op("GELU", [b.input([4])], [4])).save()
@@ -80,6 +86,7 @@ def test_ram_gets_no_verdict_where_tflite_micro_cannot_run_the_model():
     mprof("fit", path, "--activations", "1MB", "-o", "a.tflite")
 
 
+@pytest.mark.slow
 def test_for_onnx_the_verdict_says_that_it_is_of_planned_activations():
     flags = ("--ram", "1MiB", "--shape", "1x3x8x8", "-o", "out.onnx", "--save", "r.json")
     text = mprof("fit", save(IMAGE, w=(8, 3, 1, 1)), *flags).stdout
@@ -88,6 +95,7 @@ def test_for_onnx_the_verdict_says_that_it_is_of_planned_activations():
     assert (verdict.name, verdict.value) == ("activations", 4 * (3 + 8) * 8 * 8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flag", ["--ram", "--activations"])
 def test_a_dimension_left_at_1_gets_no_verdict_unless_it_is_the_batch(flag):
     words = ("fit", save(IMAGE, w=(8, 3, 1, 1)), flag, "64KiB", "-o", "out.onnx")
@@ -109,6 +117,7 @@ def test_nothing_is_made_for_a_board_from_a_guessed_size(command):
     assert "--shape x=1xNxNx3" in refusal(*command.split(), open_image())
 
 
+@pytest.mark.slow
 def test_a_size_that_was_set_is_the_one_that_tflite_micro_gets():
     mprof("fit", open_image(), "--ram", "4KiB", "--shape", "x=1x8x8x3", "-o", "out.tflite")
     shape = interpreter("out.tflite", 4096).get_input_details(0)["shape"]

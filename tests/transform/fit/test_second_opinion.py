@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
@@ -35,6 +36,7 @@ def two_layers(has_overlapping_plan=False):
     return b.save()
 
 
+@pytest.mark.public_models
 def test_a_dilated_network_that_tflite_micro_gets_wrong_is_fitted_and_then_right():
     source, x = public_case("tinyml/tcn_tf_int8.tflite"), noise(1, 128, 3, dtype="int8")
     finished = mprof("fit", source, "--device", "nucleo-f401re", "-o", "out.tflite")
@@ -43,6 +45,7 @@ def test_a_dilated_network_that_tflite_micro_gets_wrong_is_fitted_and_then_right
     np.testing.assert_array_equal(micro_outputs("out.tflite", x)[0], litert_output(source, x))
 
 
+@pytest.mark.slow
 def test_the_original_is_blamed_where_litert_sides_with_the_new_model():
     source, x = two_layers(has_overlapping_plan=True), noise(1, 16)
     expected = litert_output(source, x)
@@ -52,6 +55,7 @@ def test_the_original_is_blamed_where_litert_sides_with_the_new_model():
     np.testing.assert_allclose(micro_outputs("out.tflite", x)[0], expected, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_new_model_is_blamed_where_litert_sides_with_the_original(monkeypatch):
     pack = tflite_writer.pack
     monkeypatch.setattr(
@@ -65,6 +69,7 @@ def test_the_new_model_is_blamed_where_litert_sides_with_the_original(monkeypatc
     assert not Path("out.tflite").exists()
 
 
+@pytest.mark.slow
 def test_a_model_that_tflite_micro_gets_wrong_either_way_does_not_fit_it():
     source, x = rescaling_relu6(), noise(1, 64, dtype="int8")
     assert np.abs(micro_outputs(source, x)[0].astype(int) - litert_output(source, x)).max() > 24

@@ -50,6 +50,7 @@ def litert_outputs(path, x):
     return [array for _, array in sorted(run(arg0=x).items())]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["int8", "float32"])
 def test_tiled_tflite_models_are_bit_identical_in_tflite_micro_and_litert(dtype):
     tilings = []

@@ -27,6 +27,8 @@ def test_c_that_does_not_fit_the_board_is_not_written(memories, passed):
     assert (result["export"]["files"], Path("out").exists()) == ([], False)
 
 
+@pytest.mark.public_models
+@pytest.mark.qemu
 def test_a_model_that_is_fitted_to_a_board_exports_and_links_for_it():
     Path("small.yaml").write_text("like: nucleo-f401re\nhardware: {ram: 32 KiB}")
     source, board = public_model("resnet8_int8.tflite"), ("--device", "small.yaml")
@@ -36,6 +38,9 @@ def test_a_model_that_is_fitted_to_a_board_exports_and_links_for_it():
     assert image_size(image_for("small.yaml", "small.tflite")[1]).ram_bytes + 2048 <= 32 * 1024
 
 
+@pytest.mark.downloads
+@pytest.mark.public_models
+@pytest.mark.qemu
 @pytest.mark.parametrize("device", ["nucleo-f746zg", "qemu-m55", "plain.yaml"])
 @pytest.mark.parametrize("model", ["micro_speech_int8", "vww_int8", tuned_layers, other_layers])
 def test_the_verdict_counts_no_less_than_the_linked_image(model, device):

@@ -18,6 +18,8 @@ from tests.devices.mcu.codegen.running import (
 from tests.support.networks import random_tflite
 
 
+@pytest.mark.cc
+@pytest.mark.qemu
 @pytest.mark.parametrize("device", ["host", "qemu-m4", "qemu-m55"])
 @pytest.mark.parametrize("layers", [tuned_layers, other_layers])
 def test_random_layers_are_bit_identical(device, layers):
@@ -33,6 +35,8 @@ def test_random_filters_give_outputs_that_would_show_a_mistake():
     assert np.isin(outputs, [-128, 127]).mean() < 0.4
 
 
+@pytest.mark.cc
+@pytest.mark.qemu
 def test_the_largest_sums_do_not_overflow_where_two_channels_share_a_product():
     path = extreme_layers()
     tensors = read_model(path).graph.inputs
@@ -40,6 +44,7 @@ def test_the_largest_sums_do_not_overflow_where_two_channels_share_a_product():
     assert not differing_layers("qemu-m4", path, samples)
 
 
+@pytest.mark.cc
 def test_random_networks_are_bit_identical_when_run_a_layer_at_a_time():
     for seed in seeds(6):
         path = random_tflite(seed, "int8")
@@ -47,6 +52,8 @@ def test_random_networks_are_bit_identical_when_run_a_layer_at_a_time():
         assert on_host(path, samples, by_layer=True) == on_micro(path, samples), seed
 
 
+@pytest.mark.cc
+@pytest.mark.qemu
 def test_tables_are_bit_identical_for_every_byte_at_many_scales():
     b, names = Layers(), ("RELU", "RELU6", "LEAKY_RELU", "LOGISTIC", "TANH", "HARD_SWISH")
     path = b.returns(*(b.curve(name) for name in names for _ in seeds(25))).save()
@@ -54,6 +61,7 @@ def test_tables_are_bit_identical_for_every_byte_at_many_scales():
     assert not differing_layers("host", path, [[every] * len(b.graph.inputs)])
 
 
+@pytest.mark.cc
 def test_what_tflite_micro_lacks_or_gets_wrong_follows_litert():
     b, scale = Layers(), (0.05, -10)
     x = b.source([2, 4, 5, 6], scale)
@@ -79,6 +87,7 @@ def test_what_tflite_micro_lacks_or_gets_wrong_follows_litert():
     assert on_host(path, [sample]) == [[array.tobytes() for array in expected]]
 
 
+@pytest.mark.cc
 def test_a_flat_softmax_too_wide_for_tflite_micro_rounds_to_nothing():
     b = Layers()
     x = b.source([1, 9000])
@@ -88,6 +97,7 @@ def test_a_flat_softmax_too_wide_for_tflite_micro_rounds_to_nothing():
     assert on_host(path, [[np.zeros(9000, np.int8)]]) == [[b"\x80" * 9000]]
 
 
+@pytest.mark.cc
 def test_quantizing_rounds_halves_away_from_zero_and_saturates():
     b = Layers()
     path = b.returns(b.layer("QUANTIZE", [b.input([8])], [8], (0.5, 1))).save()
@@ -95,6 +105,7 @@ def test_quantizing_rounds_halves_away_from_zero_and_saturates():
     assert on_host(path, [[values]]) == [[np.int8([2, 0, 1, 3, 127, -128, 127, -128]).tobytes()]]
 
 
+@pytest.mark.cc
 def test_a_flatten_that_computes_its_shape_needs_no_kernels_for_that():
     b, scale = Layers(), (0.1, 0)
     x, one = b.source([-1, 2, 3], scale), b.constant(np.int32([1]))

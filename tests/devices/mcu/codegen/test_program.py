@@ -46,6 +46,7 @@ def test_the_header_describes_each_port_and_the_arena():
     assert (program.arena_bytes, program.weight_bytes) == (16, 256)
 
 
+@pytest.mark.cc
 @pytest.mark.parametrize("language", ["c", "c++"])
 def test_two_models_link_into_one_program(language):
     if language == "c++" and not shutil.which("c++"):
@@ -58,12 +59,14 @@ def test_two_models_link_into_one_program(language):
     assert subprocess.run(["./both"]).returncode == 7
 
 
+@pytest.mark.cc
 def test_names_stay_inert_text():
     path = relu('*/\n#error "x" /* ??/\n\\\n$prefix @ \u202e\0')
     assert on_host(path, [[np.int8([-1, 0, 1])]]) == [[bytes([0, 0, 1])]]
     assert all(text.isascii() for text in generate(read_model(path), "dsp").files.values())
 
 
+@pytest.mark.cc
 @pytest.mark.parametrize(
     ("kernels", "needed"), [("dsp", "the DSP extension"), ("helium", "Helium")]
 )

@@ -14,6 +14,8 @@ from tests.devices.mcu.codegen.running import BOARDS, on_device, on_micro, seede
 from tests.support.boards import on_board
 from tests.support.public import public_model, reference_rows
 
+pytestmark = pytest.mark.public_models
+
 _WITH_A_PEER = [
     row for row in reference_rows() if row.values[0] is None or row.values[0]["cmsis_nn_m4"]
 ]
@@ -36,6 +38,8 @@ def split_vww(tmp_path_factory):
     return path
 
 
+@pytest.mark.cc
+@pytest.mark.qemu
 @pytest.mark.parametrize("name", ["ad01", "kws", "micro_speech", "resnet8", "vww"])
 def test_outputs_and_logits_are_bit_identical_to_tflite_micro_on_each_core(name):
     with with_logits(public_model(f"{name}_int8.tflite")) as path:
@@ -46,6 +50,8 @@ def test_outputs_and_logits_are_bit_identical_to_tflite_micro_on_each_core(name)
             assert on_device(device, path, samples) == expected, device
 
 
+@pytest.mark.cc
+@pytest.mark.qemu
 def test_a_split_model_is_bit_identical_to_the_whole_on_each_core(split_vww):
     samples = seeded_inputs(split_vww, 20)
     with with_logits(public_model("vww_int8.tflite")) as whole, with_logits(split_vww) as split:
@@ -63,6 +69,7 @@ def test_a_split_model_keeps_its_arena_and_stores_each_weight_once(split_vww, ke
     assert split.weight_bytes == whole.weight_bytes
 
 
+@pytest.mark.qemu
 @pytest.mark.parametrize("row", _WITH_A_PEER)
 def test_an_m4_needs_fewer_instructions_than_cmsis_nn_and_less_ram_than_tflite_micro(row):
     path = public_model(row["model"])

@@ -21,6 +21,8 @@ from tests.devices.mcu.codegen.running import (
     write,
 )
 
+pytestmark = pytest.mark.cc
+
 
 def sanitized(path, samples):
     """Return the bytes of all outputs. A layer may touch only its own tensors."""
