@@ -118,8 +118,8 @@ import usb1
 def refuse(context):
     raise usb1.USBErrorOther
 usb1.USBContext.open = refuse
-from profiler_cli.devices.transport.adb.direct import DirectBridge
-print(DirectBridge().check())
+from profiler_cli.devices.transport.adb.direct import DirectBackend
+print(DirectBackend().check())
 """
     check = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert "over TCP only" in check
