@@ -2,13 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
-from profiler_cli.analysis.cost.layers import CostCounter, InexactCost, LayerCost
-from profiler_cli.analysis.cost.traffic import total
+from profiler_cli.analysis.cost.layers import CostCounter, InexactCost, LayerCost, total
 from profiler_cli.analysis.cost.unknown_weights import unknown_weights
 from profiler_cli.analysis.cost.weights import WeightCount, Weights
 from profiler_cli.analysis.memory.lifetimes import live_bytes, timeline
-from profiler_cli.analysis.memory.packing import pack
-from profiler_cli.analysis.memory.problem import PackingProblem
+from profiler_cli.analysis.memory.packing import PackingProblem, pack
 from profiler_cli.core.record import InexactNode, Layer, OperatorTotal, Static, TensorInfo, Totals
 from profiler_cli.graph.ir.model import Gap, Model, Tensor
 

@@ -11,8 +11,7 @@ import profiler_cli
 from benchmarks import Row, models
 from bootstrap import ROOT
 from profiler_cli.analysis.memory.lifetimes import Buffer
-from profiler_cli.analysis.memory.packing import promotions
-from profiler_cli.analysis.memory.problem import PackingProblem
+from profiler_cli.analysis.memory.packing import PackingProblem, promotions
 from profiler_cli.core.record import Memory, PlacedBuffer
 
 _SHARED = ROOT.parent / "shared"

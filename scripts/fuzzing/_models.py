@@ -22,7 +22,7 @@ _RULES = PlanOptions(in_place=True, reorder=True, time_limit_s=0)
 
 
 # An endless loop is followed for about a second, which is no fault either.
-@mock.patch("profiler_cli.graph.ir.loops._MOST_SIMULATED_TRIPS", 500)
+@mock.patch("profiler_cli.graph.ir.loops._MAX_SIMULATED_TRIPS", 500)
 def count_and_plan(path: Path) -> None:
     """Do what `inspect --weights --layers` and `memory` do, but never convert."""
     with about(path.name):

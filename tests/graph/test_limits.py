@@ -8,7 +8,7 @@ import pytest
 from benchmarks.large_models import chain, write
 from profiler_cli import InputError
 from profiler_cli.graph.formats.registry import read_model
-from profiler_cli.graph.ir import limits
+from profiler_cli.graph.ir import model as limits
 from profiler_cli.measure.inputs import workload
 from tests.support.onnx_models import inspected, parse, save
 from tests.support.tflite_models import Builder

@@ -1,26 +1,30 @@
 """Read a model's weights, for the `weights` section of the record."""
 
 import contextlib
+import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
 from profiler_cli.analysis.cost.classical import rows
-from profiler_cli.analysis.cost.kernels import WeightOperands, kernels_of
-from profiler_cli.analysis.cost.layers import CostCounter, LayerCost, branch_rank
+from profiler_cli.analysis.cost.layers import CostCounter, LayerCost, branch_rank, total
 from profiler_cli.analysis.cost.rules import RULES
-from profiler_cli.analysis.cost.traffic import total
-from profiler_cli.analysis.cost.unknown_weights import unknown_weights
+from profiler_cli.analysis.cost.unknown_weights import (
+    WeightOperands,
+    unknown_weights,
+    weight_operands,
+)
 from profiler_cli.analysis.cost.weights import WeightCount, Weights, value_count
-from profiler_cli.analysis.cost.zeros import ZeroCounter
 from profiler_cli.core.progress import Notify
 from profiler_cli.core.record import LayerWeights, WeightFigures
 from profiler_cli.graph.formats.constants import ConstantReader
 from profiler_cli.graph.ir.model import (
     ML,
+    ORT,
+    TFLITE,
     Graph,
     Model,
     Node,
@@ -28,7 +32,122 @@ from profiler_cli.graph.ir.model import (
     UnknownShapeError,
     is_complete,
 )
-from profiler_cli.graph.ir.streams import UnreadableError
+from profiler_cli.graph.ir.streams import (
+    Array,
+    ArrayStream,
+    UnreadableError,
+    combined,
+    decoded,
+    in_memory,
+)
+
+#: For each quantized operand, the input that has its zero points.
+_ZERO_POINTS = {
+    "ConvInteger": {1: 3},
+    "DynamicQuantizeLSTM": {1: 9, 2: 11},
+    "DynamicQuantizeMatMul": {1: 3},
+    "MatMulInteger": {0: 2, 1: 3},
+    "MatMulIntegerToFloat": {0: 4, 1: 5},
+    "QAttention": {1: 7},
+    "QEmbedLayerNormalization": {2: 13, 3: 14, 4: 15},
+    "QGemm": {0: 2, 3: 5},
+    "QLinearConv": {3: 5},
+    "QLinearMatMul": {0: 2, 3: 5},
+}
+#: The codes for zero in bitsandbytes' FP4, which has a negative one too, and in its NF4.
+_BNB_ZEROS = {0: (0, 8), 1: (7,)}
+
+
+class ZeroCounter:
+    """Counts in the kernels of one model."""
+
+    def __init__(
+        self, contents: ConstantReader, dequantizers: Mapping[Tensor | None, Node]
+    ) -> None:
+        """`dequantizers` has the DequantizeLinear that reads each tensor."""
+        self._contents, self._dequantizers = contents, dequantizers
+
+    def count(self, node: Node, position: int) -> int:
+        """Count the zeros in an input, or raise UnreadableError."""
+        return sum(int(np.count_nonzero(piece)) for piece in self._flags(node, position).pieces())
+
+    def zero_point(self, node: Node, position: int) -> Tensor | None:
+        """Return the input that says which values of an operand are zero."""
+        # A quantized table is dequantized after the lookup.
+        if node.key == ("", "Gather") and (later := self._dequantizers.get(node.outputs[0])):
+            return later.input(2) if later.has_input(2) else None
+        place = _ZERO_POINTS.get(node.op, {}).get(position)
+        return node.input(place) if place and node.has_input(place) else None
+
+    def _flags(self, node: Node, position: int) -> ArrayStream:
+        if node.integer("weight_prepacked") or node.integer("weights_format"):
+            raise UnreadableError("it is packed for one kind of processor")
+        if node.key == (ORT, "MatMulNBits") and position == 1:
+            return self._blocked_matrix(node)
+        if node.key == (ORT, "MatMulBnb4") and position == 1:
+            return self._coded_matrix(node)
+        if node.key == (ORT, "GatherBlockQuantized"):
+            return self._blocked_table(node)
+        tensor = node.input(position)
+        point = None if node.domain == TFLITE else self.zero_point(node, position)
+        values = self._contents.values(tensor, any_order=point is None or point.size == 1)
+        if point is None:
+            return combined(lambda piece: piece == piece.dtype.type(0), values)
+        points = self._contents.values(point)
+        if node.op == "Gather" and points.size > 1:
+            raise UnreadableError("its zero points apply only after the lookup")
+        if node.op == "DynamicQuantizeLSTM":  # one for each direction, or for each of its columns
+            points = points.reshaped(tensor.dims[0], 1, points.size // tensor.dims[0])
+        return combined(np.equal, values, points.along(_channels(node, position), tensor.dims))
+
+    def _blocked_matrix(self, node: Node) -> ArrayStream:
+        rows, width, block = (node.integer(name) for name in ("N", "K", "block_size"))
+        bits, blocks = node.integer("bits", 4), -(-width // block)
+        values = self._unpacked(node.input(1), bits, (rows,)).cropped(width)
+        points = in_memory(np.array([2 ** (bits - 1)]))
+        if node.has_input(3):
+            if node.has_input(4):
+                raise UnreadableError("its zero points are chosen by g_idx")
+            packing = bits if node.input(3).dtype == "uint8" else 8
+            points = self._unpacked(node.input(3), packing, (rows,)).cropped(blocks)
+        return combined(np.equal, values, points.along(1, values.shape, block))
+
+    def _blocked_table(self, node: Node) -> ArrayStream:
+        table = node.input(0)
+        bits = node.integer("bits", 4) if table.dtype == "uint8" else 8
+        values = self._unpacked(table, bits, table.dims[:-1])
+        points = in_memory(np.array([2 ** (bits - 1) if table.dtype == "uint8" else 0]))
+        if node.has_input(3):
+            *rows, blocks = node.input(2).dims
+            points = self._unpacked(node.input(3), bits, tuple(rows)).cropped(blocks)
+        axis, block = node.integer("quantize_axis", 1), node.integer("block_size", 128)
+        return combined(np.equal, values, points.along(axis, values.shape, block))
+
+    def _coded_matrix(self, node: Node) -> ArrayStream:
+        codes, count = self._unpacked(node.input(1), 4, ()), node.integer("N") * node.integer("K")
+        zeros = _BNB_ZEROS[node.integer("quant_type")]
+
+        def read(start: int, stop: int) -> Array:
+            # The high half of a byte comes first.
+            pairs = codes.read(start - start % 2, stop + stop % 2).reshape(-1, 2)[:, ::-1]
+            return np.isin(pairs.reshape(-1)[start % 2 :][: stop - start], zeros)
+
+        return ArrayStream((count,), read)
+
+    def _unpacked(self, tensor: Tensor, bits: int, rows: tuple[int, ...]) -> ArrayStream:
+        """Return the values that are packed into some rows of bytes."""
+        values = self._contents.values(tensor)
+        shape = (*rows, values.size * 8 // bits // math.prod(rows))
+        return values.reshaped(*shape) if bits == 8 else decoded(values, f"uint{bits}", shape)
+
+
+def _channels(node: Node, position: int) -> int:
+    """Return the axis along which an operand may have a zero point for each channel."""
+    if "Conv" in node.op:
+        return 0
+    is_transposed = bool(node.integer("transB" if position else "transA"))
+    return -1 if bool(position) != is_transposed else -2
+
 
 #: The default of gzip and zip.
 _LEVEL = 6
@@ -54,7 +173,7 @@ def read_weights(model: Model, notify: Notify, label: str) -> WeightFigures:
     claims = [*(weights.claim(cost.node) for cost in costs), weights.claim_outputs(graph)]
     contents = ConstantReader(model)
     compressor = _Compressor(contents, sum(claim.nbytes for claim in claims), notify, label)
-    census, unknown = _Census(graph, contents, weights), unknown_weights(model)
+    census, unknown = _SparsityCounter(graph, contents, weights), unknown_weights(model)
 
     # NaN and infinity are weights like any other here.
     with np.errstate(all="ignore"):
@@ -77,7 +196,7 @@ def read_weights(model: Model, notify: Notify, label: str) -> WeightFigures:
     return WeightFigures(
         values=values,
         zeros=zeros,
-        sparsity=_share(zeros, values),
+        sparsity=_fraction(zeros, values),
         weight_bytes=None if unknown else sum(claim.nbytes for claim in claims),
         compressed_bytes=None
         if unknown
@@ -106,7 +225,7 @@ def _unknown_layer(cost: LayerCost, reason: str) -> LayerWeights:
 
 
 def _layer(
-    cost: LayerCost, claim: WeightCount, census: "_Census", compressor: "_Compressor"
+    cost: LayerCost, claim: WeightCount, census: "_SparsityCounter", compressor: "_Compressor"
 ) -> LayerWeights:
     counts = census.of(cost.node)
     values, zeros = sum(c.values for c in counts), total(c.zeros for c in counts)
@@ -119,7 +238,7 @@ def _layer(
         op=cost.node.op,
         values=values if is_known else None,
         zeros=zeros if is_known else None,
-        sparsity=_share(zeros, values),
+        sparsity=_fraction(zeros, values),
         weight_bytes=claim.nbytes,
         compressed_bytes=compressed,
         macs=cost.macs,
@@ -128,15 +247,15 @@ def _layer(
     )
 
 
-def _kernels(node: Node) -> WeightOperands:
+def _operands(node: Node) -> WeightOperands:
     if node.domain != ML or not node.op.startswith("SVM"):
-        return kernels_of(node)
+        return weight_operands(node)
     # A distance takes the same work whether or not a support vector has zeros.
     is_product = node.text("kernel_type") != "RBF" and is_complete(node.input(0).shape)
     return WeightOperands(tuple(filter(node.has_input, (1, 2))), rows(node) if is_product else None)
 
 
-class _Census:
+class _SparsityCounter:
     """Counts the zeros of each kernel once, and the MACs that they leave."""
 
     def __init__(self, graph: Graph, contents: ConstantReader, weights: Weights) -> None:
@@ -149,13 +268,13 @@ class _Census:
 
     def of(self, node: Node) -> list[_Count]:
         """Count in each of a node's kernels."""
-        return [self._count(node, position) for position in _kernels(node).positions]
+        return [self._count(node, position) for position in _operands(node).positions]
 
     def distinct(self) -> list[_Count]:
         """Count in all kernels, those of every branch included, and in a shared one once."""
         first: dict[object, _Count] = {}
         for node in self._nodes:
-            for position in _kernels(node).positions:
+            for position in _operands(node).positions:
                 identity = self._contents.identity(node.input(position))
                 first.setdefault(identity, self._count(node, position))
         return list(first.values())
@@ -173,7 +292,7 @@ class _Census:
                 return None, "the MACs left in one of its branches are not known"
             shown = max(sums, key=lambda each: each[0])[1] or 0
             return (max(lefts) - shown) * cost.passes, None
-        uses, zeros = _kernels(node).uses, total(count.zeros for count in self.of(node))
+        uses, zeros = _operands(node).uses, total(count.zeros for count in self.of(node))
         if uses == 0 or zeros == 0:
             return cost.macs, None
         if uses is None or zeros is None:
@@ -240,5 +359,5 @@ def _reading(tensor: Tensor) -> Iterator[None]:
         raise UnreadableError(f"{subject}: its data is not of a form that mprof knows") from error
 
 
-def _share(zeros: int | None, values: int | None) -> float | None:
+def _fraction(zeros: int | None, values: int | None) -> float | None:
     return zeros / values if zeros is not None and values else None

@@ -17,8 +17,8 @@ from profiler_cli.core.units import (
 from profiler_cli.core.yaml_reader import YamlNode
 
 #: No device takes a minute for a call, or a millisecond for one element.
-_MOST_NS = {"call": 60e9, "inference": 60e9, "row": 1e9}
-_MOST_NS_AN_ELEMENT = 1e6
+_MAX_NS = {"call": 60e9, "inference": 60e9, "row": 1e9}
+_MAX_NS_PER_ELEMENT = 1e6
 _TEXTS = ("runtime", "format", "type", "accelerator", "source")
 _PROCESSORS = {
     **dict.fromkeys(("cpu", "xnnpack"), "cpu"),
@@ -118,7 +118,7 @@ class Calibration:
         return {key: value for key, value in plain.items() if value is not None}
 
 
-def processor_of(accelerator: str) -> str:
+def accelerator_processor(accelerator: str) -> str:
     """Return the data sheet that an accelerator goes with."""
     return _PROCESSORS.get(accelerator, accelerator)
 
@@ -173,7 +173,7 @@ def _kind(name: str, value: YamlNode) -> KindRates:
 
 def _rates(value: YamlNode, terms: tuple[str, ...]) -> dict[str, float]:
     given = _required(value, terms).items()
-    return {key: _number(key, v, 0, _MOST_NS.get(key, _MOST_NS_AN_ELEMENT)) for key, v in given}
+    return {key: _number(key, v, 0, _MAX_NS.get(key, _MAX_NS_PER_ELEMENT)) for key, v in given}
 
 
 def _required(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from profiler_cli.analysis.estimate.calibration import Calibration
 from profiler_cli.analysis.estimate.kernels import Kernel
 from profiler_cli.analysis.estimate.roofline import roofline
-from profiler_cli.analysis.estimate.terms import KINDS, Counts, counts_of
+from profiler_cli.analysis.estimate.terms import KINDS, Counts, count_terms
 from profiler_cli.analysis.hardware.datasheet import DataSheet
 from profiler_cli.core.record import LayerEstimate
 
@@ -52,7 +52,7 @@ def from_calibrations(
     rows, own = from_sheet(kernels, sheet, threads).rows, calibrations[0].threads
     as_calibrated = list(rows) if own == threads else from_sheet(kernels, sheet, own).rows
     places = {id(kernel): place for place, kernel in enumerate(kernels)}
-    for counts in counts_of(kernels):
+    for counts in count_terms(kernels):
         place = places[id(counts.kernel)]
         row, (ms, error, is_outside) = rows[place], _calibrated(counts, calibrations)
         if before_ms := as_calibrated[place].expected_ms:

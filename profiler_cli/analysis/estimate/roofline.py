@@ -31,7 +31,7 @@ class AlgorithmCost:
     other_flops: float = 0
 
 
-def ways(kernel: Kernel, allowed: Collection[str]) -> list[AlgorithmCost]:
+def algorithm_costs(kernel: Kernel, allowed: Collection[str]) -> list[AlgorithmCost]:
     """List the allowed ways to compute a kernel. There is always one."""
     traffic_bytes = (kernel.bytes_read or 0) + (kernel.bytes_written or 0)
     plain = AlgorithmCost(None, kernel.flops or 0, traffic_bytes, kernel.repeats)
@@ -93,7 +93,7 @@ def _output_size(node: Node) -> tuple[int, ...]:
 
 
 #: The types whose rate is taken for one that a sheet lacks, the likeliest first.
-_STAND_INS = {
+_FALLBACK_TYPES = {
     "float64": ("float32", "float16", "bfloat16", "int8"),
     "float32": ("float64", "float16", "bfloat16", "int8"),
     "bfloat16": ("float32", "float16", "float64", "int8"),
@@ -146,12 +146,12 @@ def roofline(
     if kernel.family == "view":
         return RooflineBound(0.0, 0.0, 0.0, 0.0, "launch")
     wanted = dtype if dtype and kernel.dtype != "int8" else kernel.dtype
-    rated = next(each for each in (wanted, *_STAND_INS[wanted]) if each in sheet.peaks)
+    rated = next(each for each in (wanted, *_FALLBACK_TYPES[wanted]) if each in sheet.peaks)
     rate, other_rate = (sheet.peak(rated, family, threads) for family in (kernel.family, "other"))
     byte_s = ELEMENT_BYTES[wanted] / ELEMENT_BYTES[kernel.dtype] / sheet.bandwidth_bytes_per_s
     demands = [
         _Demand(way, way.flops / rate + way.other_flops / other_rate, way.traffic_bytes * byte_s)
-        for way in ways(kernel, sheet.convolutions)
+        for way in algorithm_costs(kernel, sheet.convolutions)
     ]
     compute, memory, launch = sheet.compute_share, sheet.memory_share, sheet.launch_s
     usual = compute.expected, memory.expected, launch.expected

@@ -88,7 +88,7 @@ class Counts:
         }
 
 
-def counts_of(kernels: Sequence[Kernel]) -> list[Counts]:
+def count_terms(kernels: Sequence[Kernel]) -> list[Counts]:
     """Count the kernels that take time, and whose work is known."""
     timed = [kernel for kernel in kernels if kernel.is_known and kernel.family != "view"]
     largest = max(((each.bytes_written or 0) // each.repeats for each in timed), default=0)

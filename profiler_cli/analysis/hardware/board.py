@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from profiler_cli.analysis.hardware.quantities import CLOCK
+from profiler_cli.analysis.hardware.datasheet import CLOCK
 from profiler_cli.core.errors import suggestion
 from profiler_cli.core.units import parse_whole
 from profiler_cli.core.yaml_reader import YamlNode

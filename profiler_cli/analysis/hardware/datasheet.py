@@ -1,21 +1,90 @@
 """The key `performance` of a device file: what a data sheet says of each processor."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from profiler_cli.analysis.hardware.quantities import (
-    BANDWIDTH,
-    CORES,
-    LAUNCH,
-    MEMORY,
-    RATE,
-    SHARE,
-    UncertainValue,
-)
 from profiler_cli.core.errors import listing, suggestion
-from profiler_cli.core.units import MOST_DEFAULT_THREADS, format_rate
+from profiler_cli.core.units import (
+    MOST_DEFAULT_THREADS,
+    format_rate,
+    parse_bandwidth,
+    parse_bytes,
+    parse_hertz,
+    parse_percent,
+    parse_rate,
+    parse_seconds,
+    parse_whole,
+)
 from profiler_cli.core.yaml_reader import YamlNode
+
+if TYPE_CHECKING:
+    pass
+
+#: How far either way a figure is trusted when the file gives it no range.
+SPREAD = 1.5
+
+
+@dataclass(frozen=True, slots=True)
+class UncertainValue:
+    """A figure, and how far it may be off."""
+
+    low: float
+    expected: float
+    high: float
+
+
+@dataclass(frozen=True, slots=True)
+class Quantity:
+    """A kind of figure. Its limits catch a slip in a unit, and let any real device pass."""
+
+    parse: Callable[[str], float]
+    least: str
+    most: str
+
+    def read(self, key: str, value: YamlNode) -> float:
+        """Return a figure, or refuse it with its key and its line."""
+        if value.is_mapping or value.items() != [value]:
+            value.refuse(f"{key}: a single figure is expected here.")
+        text = value.text()
+        try:
+            size = self.parse(text.removeprefix("-"))
+        except ValueError as error:
+            value.refuse(f"{key}: {error}")
+        if text.startswith("-") or size != self.clamp(size):
+            value.refuse(f"{key}: {text} cannot be right. Give {self.least} to {self.most}.")
+        return size
+
+    def read_range(self, key: str, value: YamlNode) -> UncertainValue:
+        """Return one figure with the usual spread, or three as `low`, `expected` and `high`."""
+        if not value.is_mapping:
+            return self.around(self.read(key, value))
+        names = ("low", "expected", "high")
+        fields = value.fields(names)
+        if len(fields) < len(names):
+            value.refuse(f"{key}: give low, expected and high, or else a single figure.")
+        low, expected, high = (self.read(f"{key}.{name}", fields[name]) for name in names)
+        if not low <= expected <= high:
+            value.refuse(f"{key}: expected must lie between low and high.")
+        return UncertainValue(low, expected, high)
+
+    def around(self, figure: float) -> UncertainValue:
+        """Give a figure the usual spread."""
+        return UncertainValue(figure / SPREAD, figure, self.clamp(figure * SPREAD))
+
+    def clamp(self, figure: float) -> float:
+        """Return the nearest figure within the limits."""
+        return min(max(figure, self.parse(self.least)), self.parse(self.most))
+
+
+RATE = Quantity(parse_rate, "10 kFLOP/s", "500 PFLOP/s")
+BANDWIDTH = Quantity(parse_bandwidth, "10 kB/s", "500 TB/s")
+LAUNCH = Quantity(parse_seconds, "0 us", "500 ms")
+MEMORY = Quantity(parse_bytes, "1 KiB", "65536 GiB")
+FRACTION = Quantity(parse_percent, "0.1%", "100%")
+CORES = Quantity(parse_whole, "1", "4096")
+CLOCK = Quantity(parse_hertz, "1 kHz", "100 GHz")
+
 
 PROCESSORS = ("cpu", "gpu", "npu")
 DTYPES = ("float64", "float32", "bfloat16", "float16", "int8")
@@ -41,7 +110,7 @@ _REQUIRED = {
     "compute_share": "50%",
     "memory_share": "70%",
 }
-_FIGURES = (*_REQUIRED, "memory", "convolutions", "cores")
+_KEYS = (*_REQUIRED, "memory", "convolutions", "cores")
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +171,7 @@ class DataSheet:
 def read_sheets(value: YamlNode, bases: Sequence[DataSheet] = ()) -> tuple[DataSheet, ...]:
     """Read each processor's figures, over those of a built-in entry. The first is the default."""
     sheets = {sheet.processor: sheet for sheet in bases}
-    if misplaced := [key for key in value.named() if key.lower() in _FIGURES]:
+    if misplaced := [key for key in value.named() if key.lower() in _KEYS]:
         value.refuse(f'"{misplaced[0]}" belongs to a processor. Indent it under cpu, gpu or npu.')
     for processor, figures in value.fields(PROCESSORS).items():
         sheets[processor] = _sheet(processor, figures, sheets.get(processor))
@@ -114,7 +183,7 @@ def read_sheets(value: YamlNode, bases: Sequence[DataSheet] = ()) -> tuple[DataS
 def gives_cpu_peak(value: YamlNode) -> bool:
     """Tell whether a file's `performance` has the CPU's peak rates."""
     cpu = value.fields(PROCESSORS).get("cpu")
-    return cpu is not None and "peak" in cpu.fields((*_FIGURES, "sources"))
+    return cpu is not None and "peak" in cpu.fields((*_KEYS, "sources"))
 
 
 def sheet_yaml(
@@ -145,7 +214,7 @@ def sheet_yaml(
 
 
 def _sheet(processor: str, value: YamlNode, base: DataSheet | None) -> DataSheet:
-    fields = value.fields((*_FIGURES, "sources"))
+    fields = value.fields((*_KEYS, "sources"))
     required = _REQUIRED | ({"cores": "4"} if processor == "cpu" else {})
     missing = [key for key in required if key not in fields]
     if missing and base is None:
@@ -153,8 +222,8 @@ def _sheet(processor: str, value: YamlNode, base: DataSheet | None) -> DataSheet
         value.refuse(f"{processor} lacks {listing(missing)}. Add, for example, {examples}.")
     if "cores" in fields and processor != "cpu":
         fields["cores"].refuse("cores: only a cpu has threads to share out. Remove it.")
-    figures = _figures(fields)
-    cited = fields["sources"].fields(_FIGURES) if "sources" in fields else {}
+    figures = _read_values(fields)
+    cited = fields["sources"].fields(_KEYS) if "sources" in fields else {}
     sources = {key: source.text() for key, source in cited.items()}
     # A whole set of figures, such as a measured one, is not mixed with a data sheet's.
     if base is None or not missing:
@@ -164,14 +233,14 @@ def _sheet(processor: str, value: YamlNode, base: DataSheet | None) -> DataSheet
     return replace(base, **figures, sources=kept | sources)
 
 
-def _figures(fields: Mapping[str, YamlNode]) -> dict[str, Any]:
+def _read_values(fields: Mapping[str, YamlNode]) -> dict[str, Any]:
     """Read the figures that are given, under the names that a Sheet has for them."""
     readers = {
         "peak": ("peaks", _peaks),
         "bandwidth": ("bandwidth_bytes_per_s", BANDWIDTH.read),
         "launch": ("launch_s", LAUNCH.read_range),
-        "compute_share": ("compute_share", SHARE.read_range),
-        "memory_share": ("memory_share", SHARE.read_range),
+        "compute_share": ("compute_share", FRACTION.read_range),
+        "memory_share": ("memory_share", FRACTION.read_range),
         "memory": ("memory_bytes", MEMORY.read),
         "convolutions": ("convolutions", _algorithms),
         "cores": ("clusters", _clusters),
@@ -220,4 +289,4 @@ def _cores(key: str, value: YamlNode) -> Cores:
     if len(fields) < 2:
         value.refuse(f"{key}: each cluster needs both figures, as in {{count: 2, speed: 40%}}.")
     count = int(CORES.read(f"{key}.count", fields["count"]))
-    return Cores(count, SHARE.read(f"{key}.speed", fields["speed"]))
+    return Cores(count, FRACTION.read(f"{key}.speed", fields["speed"]))

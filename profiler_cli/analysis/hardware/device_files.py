@@ -7,8 +7,15 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from profiler_cli.analysis.hardware.board import KEYS, Board, read_board
-from profiler_cli.analysis.hardware.datasheet import Cores, DataSheet, gives_cpu_peak, read_sheets
-from profiler_cli.analysis.hardware.quantities import CLOCK, CORES, UncertainValue
+from profiler_cli.analysis.hardware.datasheet import (
+    CLOCK,
+    CORES,
+    Cores,
+    DataSheet,
+    UncertainValue,
+    gives_cpu_peak,
+    read_sheets,
+)
 from profiler_cli.core.errors import InputError, suggestion
 from profiler_cli.core.paths import CONFIGS, config_folder
 from profiler_cli.core.units import parse_address, parse_bytes, parse_whole
@@ -24,7 +31,7 @@ class CoreGroup:
     clock_hz: int
 
 
-def designs_of(groups: Sequence[CoreGroup]) -> list[str]:
+def core_designs(groups: Sequence[CoreGroup]) -> list[str]:
     """Return the clusters' cores in one spelling and one order."""
     return sorted(map(_design, groups))
 
@@ -246,7 +253,7 @@ def _sheets(
     ours = entry.hardware.clusters if entry.hardware else ()
     theirs = base.hardware.clusters if base and base.hardware else ()
     if ours and theirs and ours != theirs:
-        if designs_of(ours) == designs_of(theirs):
+        if core_designs(ours) == core_designs(theirs):
             sheets = tuple(reclocked(each, theirs, ours, entry.kind == "mcu") for each in sheets)
         elif not (own and gives_cpu_peak(own)):  # nothing says how fast these cores are
             return ()

@@ -12,7 +12,7 @@ from profiler_cli.analysis.memory.lifetimes import Buffer
 from profiler_cli.core.errors import InputError, listing
 from profiler_cli.core.text import decode_text
 
-_MOST_BYTES = 1 << 26
+_MAX_BYTES = 1 << 26
 _LARGEST = 1 << 40
 #: What `mprof memory` calls the columns in its own CSV, which can be read again.
 _SYNONYMS = {"name": "id", "first": "lower", "bytes": "size"}
@@ -74,8 +74,8 @@ def read_problem(path: Path) -> CsvProblem:
 def _rows(path: Path) -> list[tuple[int, list[str]]]:
     """Return each line's number and cells, without comments and blank lines."""
     with path.open("rb") as file:
-        data = file.read(_MOST_BYTES + 1)
-    if len(data) > _MOST_BYTES:
+        data = file.read(_MAX_BYTES + 1)
+    if len(data) > _MAX_BYTES:
         raise InputError("it is larger than 64 MiB, the limit for a packing problem.")
     lines = list(io.StringIO(decode_text(data).rstrip("\x1a"), newline=None))
     skipped = next((n for n, line in enumerate(lines) if not _is_preamble(line)), len(lines))

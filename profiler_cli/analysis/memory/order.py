@@ -11,16 +11,21 @@ from dataclasses import dataclass
 from itertools import accumulate, islice, pairwise
 from typing import NamedTuple
 
-from profiler_cli.analysis.memory.in_place import demanded_inputs, safe_inputs
 from profiler_cli.analysis.memory.lifetimes import ALIGNMENT, aligned, live_bytes, timeline
-from profiler_cli.analysis.memory.precedence import has_effects, needs_of, readers_of
+from profiler_cli.analysis.memory.precedence import (
+    demanded_inputs,
+    dependencies,
+    has_effects,
+    safe_inputs,
+    tensor_readers,
+)
 from profiler_cli.graph.ir.model import Graph, Node, Tensor
 
 #: How many sets of one size are kept, in one try after another.
 _WIDTHS = (1, 16, 256, 4_096, 65_536)
-_MOST_MOVES = 32
+_MAX_MOVES = 32
 #: Masks make the work on a stretch quadratic, so a longer one is searched in parts.
-_LONGEST_STRETCH = 5_000
+_MAX_STRETCH = 5_000
 
 
 class Ordering(NamedTuple):
@@ -67,7 +72,7 @@ def best_order(graph: Graph, liveness: Liveness, deadline: float) -> Ordering:
     nodes = [node for node in graph.nodes if not node.folded]
     needs = _constraints(nodes, liveness)
     meetings = _boundaries(needs)
-    cuts = [cut for span in pairwise(meetings) for cut in range(*span, _LONGEST_STRETCH)]
+    cuts = [cut for span in pairwise(meetings) for cut in range(*span, _MAX_STRETCH)]
     stretches = list(_stretches(graph, nodes, needs, [*cuts, len(nodes)], liveness))
     floor = proven = max((stretch.floor for stretch in stretches), default=0)
     order = list(nodes)
@@ -109,7 +114,7 @@ class _Stretch:
             for state in level:
                 if time.monotonic() > deadline:
                     return False
-                is_complete &= state.ready.bit_count() <= _MOST_MOVES
+                is_complete &= state.ready.bit_count() <= _MAX_MOVES
                 for new in self._successors(state):
                     if new.peak < following.get(new.done, self).peak:
                         following[new.done] = new
@@ -121,7 +126,7 @@ class _Stretch:
         return is_complete
 
     def _successors(self, state: _State) -> list[_State]:
-        enabled = self.moves[state.trail[0]].enables[:_MOST_MOVES] if state.trail else []
+        enabled = self.moves[state.trail[0]].enables[:_MAX_MOVES] if state.trail else []
         numbers = (*(n for n in enabled if state.ready >> n & 1), *_bits(state.ready))
         successors = []
         for number in dict.fromkeys(numbers):
@@ -149,7 +154,7 @@ class _Stretch:
 
 
 def _constraints(nodes: Sequence[Node], liveness: Liveness) -> list[set[int]]:
-    needs, readers = needs_of(nodes), readers_of(nodes)
+    needs, readers = dependencies(nodes), tensor_readers(nodes)
     for earlier, later in pairwise(n for n, node in enumerate(nodes) if has_effects(node)):
         needs[later].add(earlier)
     for number, node in enumerate(nodes):
@@ -165,7 +170,7 @@ def _stretches(
     cuts: Sequence[int],
     liveness: Liveness,
 ) -> Iterator[_Stretch]:
-    schedule, readers = timeline(graph), readers_of(nodes)
+    schedule, readers = timeline(graph), tensor_readers(nodes)
     pairs = zip(schedule.tensors, schedule.buffers, strict=True)
     sizes: dict[Tensor | None, int] = {t: aligned(b.nbytes, liveness.alignment) for t, b in pairs}
     pinned = {*graph.outputs, *liveness.kept}
@@ -222,7 +227,7 @@ def _bits(mask: int) -> Iterator[int]:
             yield (rest & -rest).bit_length() - 1
             rest &= rest - 1
 
-    return islice(every(mask), _MOST_MOVES)
+    return islice(every(mask), _MAX_MOVES)
 
 
 def _unwound(state: _State) -> list[int]:

@@ -8,20 +8,24 @@ from dataclasses import dataclass
 from itertools import count, islice
 from typing import NamedTuple
 
-from profiler_cli.analysis.memory.blobs import Blobs, share_blobs
-from profiler_cli.analysis.memory.in_place import find_reuses
 from profiler_cli.analysis.memory.lifetimes import Buffer, Timeline, live_bytes, timeline
 from profiler_cli.analysis.memory.order import Liveness, best_order
-from profiler_cli.analysis.memory.packing import pack, promotions
-from profiler_cli.analysis.memory.precedence import followers_of, free_at
-from profiler_cli.analysis.memory.problem import ArenaPlan, PackingProblem
+from profiler_cli.analysis.memory.packing import (
+    ArenaPlan,
+    Blobs,
+    PackingProblem,
+    pack,
+    promotions,
+    share_blobs,
+)
+from profiler_cli.analysis.memory.precedence import find_reuses, follower_masks, free_at
 from profiler_cli.core.errors import InputError
 from profiler_cli.graph.ir.model import Graph, Role
 
 # The exact search holds a state for each buffer that it has placed, which is quadratic.
-_MOST_BUFFERS = 4_000
+_MAX_BUFFERS = 4_000
 # It counts in 64 bits.
-_MOST_BYTES = 2**58
+_MAX_BYTES = 2**58
 _FRUITLESS_ROUNDS = 50
 #: Each attempt aims so far from the lower bound toward the best plan. The bound itself is often
 #: the easiest to reach, since a search with no slack sees its mistakes soonest.
@@ -34,7 +38,7 @@ def search(
     """Return a plan that is no higher than `best`."""
     if best.is_optimal or best.arena_bytes <= enough_bytes or time.monotonic() >= deadline:
         return best
-    is_small = len(problem.buffers) <= _MOST_BUFFERS and best.arena_bytes <= _MOST_BYTES
+    is_small = len(problem.buffers) <= _MAX_BUFFERS and best.arena_bytes <= _MAX_BYTES
     is_exact = problem.free_at is None and is_small
     return (_exactly if is_exact else _by_shuffling)(problem, best, deadline, enough_bytes)
 
@@ -117,12 +121,12 @@ class GraphPlan(NamedTuple):
 
 def plan_graph(graph: Graph, rules: PlanOptions) -> GraphPlan:
     """Plan a graph's activations, or raise InputError."""
-    refuse_unknown_sizes(graph)
+    require_known_sizes(graph)
     started, is_best_order = time.monotonic(), None
     if rules.reorder:
         graph, is_best_order = best_order(graph, rules, started + rules.time_limit_s / 2)
     schedule, pinned = timeline(graph, rules.kept), {*graph.outputs, *rules.kept}
-    followers = followers_of(graph, schedule) if rules.parallel else None
+    followers = follower_masks(graph, schedule) if rules.parallel else None
     reuses = {}
     if rules.in_place or rules.demanded:
         reuses = find_reuses(schedule, rules.in_place, rules.demanded, pinned, followers)
@@ -154,7 +158,7 @@ def lay_out(
     return Layout(plan, problem.lower_bound, live_bytes(problem.buffers), was_searched, blobs)
 
 
-def refuse_unknown_sizes(graph: Graph) -> None:
+def require_known_sizes(graph: Graph) -> None:
     """Name the first activation that no offset can be found for."""
     for tensor in graph.inputs:
         if tensor.nbytes is None:

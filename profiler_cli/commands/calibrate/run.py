@@ -10,7 +10,7 @@ from pathlib import Path
 
 import yaml
 
-from profiler_cli.analysis.estimate.calibration import Calibration, processor_of
+from profiler_cli.analysis.estimate.calibration import Calibration, accelerator_processor
 from profiler_cli.analysis.hardware.datasheet import sheet_yaml
 from profiler_cli.analysis.hardware.device_files import (
     FORMAT_VERSION,
@@ -58,7 +58,7 @@ def device_file(
 ) -> str:
     """Return the text. It names no program, serial or address, since it is meant to travel."""
     content: dict[str, object] = {"format_version": FORMAT_VERSION, "name": name}
-    processor = processor_of(calibrations[0].accelerator)
+    processor = accelerator_processor(calibrations[0].accelerator)
     if like:
         content["like"] = like.name
     elif memory_bytes:

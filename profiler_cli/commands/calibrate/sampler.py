@@ -5,8 +5,8 @@ from itertools import cycle
 from statistics import median
 
 from profiler_cli.analysis.estimate.calibration import Calibration
-from profiler_cli.analysis.estimate.kernels import kernels_of
-from profiler_cli.analysis.estimate.terms import counts_of
+from profiler_cli.analysis.estimate.kernels import list_kernels
+from profiler_cli.analysis.estimate.terms import count_terms
 from profiler_cli.commands.calibrate import as_onnx, as_tflite
 from profiler_cli.commands.calibrate.generators import GENERATORS, SizeLimits, SizeSampler, draw
 from profiler_cli.commands.calibrate.networks import Network
@@ -144,7 +144,7 @@ class CalibrationRun:
                 return RunReport(status="unsupported", error=str(error))
         if (report := process.report).status == "ok":
             ms = report.summary.mean_ms if report.summary else median(report.samples_ns) / 1e6
-            counts, layers = counts_of(kernels_of(model)), report.layers
+            counts, layers = count_terms(list_kernels(model)), report.layers
             own_ms = [
                 sum(layers[n].mean_ms for n in each.kernel.places) for each in counts if layers
             ]

@@ -59,7 +59,7 @@ def estimate(
         InputError: A model or a device file cannot be read, or has no figures for a setting.
         DeviceError: A device that is to be measured is missing.
     """
-    from profiler_cli.analysis.estimate.training.options import OPTIONS, plan_of
+    from profiler_cli.analysis.estimate.training.options import OPTIONS, parse_training_options
     from profiler_cli.commands.estimate.run import Estimator
     from profiler_cli.commands.estimate.sources import describe_all
     from profiler_cli.commands.pipeline import request as arguments
@@ -67,7 +67,9 @@ def estimate(
     from profiler_cli.core.locks import waiting_at_most
 
     switches(measure=measure, training=options.get("training"))
-    plan = plan_of(**{name: options.pop(name) for name in OPTIONS if name in options})
+    plan = parse_training_options(
+        **{name: options.pop(name) for name in OPTIONS if name in options}
+    )
     if str(precision).lower() == "int8":
         raise InputError("--precision is for floats. For int8, use --quantize int8.")
     dtype = precision and _PRECISIONS[choice("--precision", precision, _PRECISIONS)]

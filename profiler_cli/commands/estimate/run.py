@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
-from profiler_cli.analysis.estimate.kernels import Kernel, kernels_of, main_dtype, retyped
+from profiler_cli.analysis.estimate.kernels import Kernel, list_kernels, main_dtype, retyped
 from profiler_cli.analysis.estimate.predict import from_calibrations, from_sheet
 from profiler_cli.analysis.estimate.training.options import TrainingOptions
 from profiler_cli.analysis.estimate.training.step import train
@@ -182,7 +182,7 @@ class Estimator:
         grid = product(subjects, devices, named, self.settings.threads or [None])
         # A GPU has no threads, so several counts come to one result.
         found: dict[object, tuple[LoadedModel, NamedDeviceFile, Result]] = {}
-        kernels = {id(each): kernels_of(each.model) for each in subjects if each.result.static}
+        kernels = {id(each): list_kernels(each.model) for each in subjects if each.result.static}
         for subject, device, accelerator, threads in grid:
             result = self._estimate(subject, kernels.get(id(subject)), device, accelerator, threads)
             key = id(subject), device.given, repr(result.target), result.error

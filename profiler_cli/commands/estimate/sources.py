@@ -4,7 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from profiler_cli.analysis.estimate.calibration import Calibration, processor_of, read_calibrations
+from profiler_cli.analysis.estimate.calibration import (
+    Calibration,
+    accelerator_processor,
+    read_calibrations,
+)
 from profiler_cli.analysis.hardware.datasheet import DataSheet
 from profiler_cli.analysis.hardware.device_files import DeviceFile, device_files, find_device_file
 from profiler_cli.commands.pipeline.load import LoadedModel
@@ -68,9 +72,11 @@ def basis_for(
     offered = [*(c.accelerator for c in device.calibrations), *(s.processor for s in sheets)]
     wanted = accelerator or offered[0]
     on_it = [
-        c for c in device.calibrations if wanted in (c.accelerator, processor_of(c.accelerator))
+        c
+        for c in device.calibrations
+        if wanted in (c.accelerator, accelerator_processor(c.accelerator))
     ]
-    sheet = next((each for each in sheets if each.processor == processor_of(wanted)), None)
+    sheet = next((each for each in sheets if each.processor == accelerator_processor(wanted)), None)
     if not on_it and (sheet is None or wanted != sheet.processor):
         raise InputError(
             f"{name} has no figures for {wanted}. It has {listing(dict.fromkeys(offered))}."
@@ -95,7 +101,7 @@ def _calibrated(
     name: str, calibrations: Sequence[Calibration], sheet: DataSheet | None, threads: int | None
 ) -> EstimateSource:
     accelerator, counts = calibrations[0].accelerator, [each.threads for each in calibrations]
-    if threads is None or processor_of(accelerator) != "cpu":
+    if threads is None or accelerator_processor(accelerator) != "cpu":
         threads = counts[0]
     nearest = min(counts, key=lambda count: abs(count - threads))
     chosen = [each for each in calibrations if each.threads == nearest]

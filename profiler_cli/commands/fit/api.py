@@ -22,7 +22,7 @@ from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.core.validation import duration, model_names, tolerance_of
 from profiler_cli.graph.ir.families import is_random
 from profiler_cli.graph.ir.model import Model
-from profiler_cli.graph.rewrite.padding import fold_pads
+from profiler_cli.graph.rewrite.windows import fold_pads
 from profiler_cli.measure.inputs.random import Array
 from profiler_cli.transform.fit.candidates import Candidate, CandidateBuilder, compiled
 from profiler_cli.transform.fit.search import PeakSearch

@@ -24,9 +24,8 @@ from profiler_cli.core.text import as_text
 from profiler_cli.core.units import format_bytes, format_shape
 from profiler_cli.graph.ir.dtypes import BITS
 from profiler_cli.graph.ir.model import TFLITE, Graph, Role, Tensor
-from profiler_cli.graph.rewrite.drafts import TensorSlice, whole_of
-from profiler_cli.graph.rewrite.quantized_units import has_signed_cuts
-from profiler_cli.graph.rewrite.windows import windows_of
+from profiler_cli.graph.rewrite.drafts import TensorSlice, has_signed_cuts, source_tensor
+from profiler_cli.graph.rewrite.windows import sliding_windows
 from profiler_cli.transform.fit.candidates import Candidate
 from profiler_cli.transform.fit.targets import MemoryTarget
 from profiler_cli.transform.fit.tiling_cost import Split, TilingCostModel, size_of
@@ -66,7 +65,7 @@ def obstacle(
     held = max((t for t, b in pairs if b.first <= step <= b.last), key=size_of)
     is_tile = any(isinstance(t, TensorSlice) for t in (*node.inputs, *node.outputs))
     if is_tile:
-        whole = whole_of(node.output())
+        whole = source_tensor(node.output())
         node = next((each for each in course.steps if whole in each.outputs), node)
     state = "even in tiles" if is_tile else "and tiles do not lessen that"
     if not course.can_split(node):
@@ -80,7 +79,7 @@ def obstacle(
     )
     text = (
         f'"{node.name}" ({node.op}) needs {format_bytes(live[step])} at once, {state}. '
-        f'{kind} "{whole_of(held).name}" is {format_bytes(size_of(held))} of it.'
+        f'{kind} "{source_tensor(held).name}" is {format_bytes(size_of(held))} of it.'
     )
     if target.needs_micro:
         own = format_bytes(best.runtime_bytes - best.arena_bytes)
@@ -129,7 +128,7 @@ def alternatives(best: Candidate, target: MemoryTarget, weight_bytes: int) -> It
     def narrower(fraction: float) -> Alternative:
         ends = {*graph.inputs, *graph.outputs}
         change = f"{fraction:g} times the channels"
-        return estimate(change, lambda t: 1 if whole_of(t) in ends else fraction, fraction**2)
+        return estimate(change, lambda t: 1 if source_tensor(t) in ends else fraction, fraction**2)
 
     yield least(list(map(narrower, _FRACTIONS)))
 
@@ -227,9 +226,11 @@ def _stage(course: TilingCostModel, split: Split) -> SplitStage:
     tiles = [1] * len(outputs[-1].dims)
     tiles[tiling.band_axis] = tiling.bands
     tiles[tiling.strip_axis] = tiling.strips
-    channel = 1 if nodes[0].domain != TFLITE and any(map(windows_of, nodes)) else len(tiles) - 1
+    channel = (
+        1 if nodes[0].domain != TFLITE and any(map(sliding_windows, nodes)) else len(tiles) - 1
+    )
     kinds: dict[int, TileAxes] = {0: "batch", channel: "channels"}
     by = kinds.get(tiling.strip_axis, "patches")
-    overlaps = any(w.extent > w.stride for node in nodes[1:] for w in windows_of(node))
+    overlaps = any(w.extent > w.stride for node in nodes[1:] for w in sliding_windows(node))
     keeps = tiling.keeps_overlap and overlaps and by == "patches"
     return SplitStage(nodes[0].name, nodes[-1].name, len(nodes), tuple(tiles), by, keeps)

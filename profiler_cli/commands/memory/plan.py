@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from profiler_cli.analysis.caveats import unset_dimensions
 from profiler_cli.analysis.memory.csv_problem import read_problem
-from profiler_cli.analysis.memory.in_place import safe_inputs
 from profiler_cli.analysis.memory.lifetimes import Buffer, aligned, timeline
 from profiler_cli.analysis.memory.planner import GraphPlan, Layout, PlanOptions, lay_out, plan_graph
+from profiler_cli.analysis.memory.precedence import safe_inputs
 from profiler_cli.analysis.memory.scratch import (
     cmsis_nn_dsp,
     is_integer_tflite,

@@ -11,7 +11,7 @@ from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.core.text import as_text
 from profiler_cli.devices.driver import RequestedBackend
 from profiler_cli.devices.protocol import ModelWithInputs, Schedule
-from profiler_cli.graph.ir.dimensions import MOST_VALUES, Values
+from profiler_cli.graph.ir.dimensions import MAX_VALUES, Values
 from profiler_cli.graph.ir.dtypes import INDEX_TYPES
 from profiler_cli.graph.ir.model import Model
 from profiler_cli.measure.accuracy.outputs import read_tensor
@@ -62,7 +62,7 @@ def _observe_onnx(
 ) -> Model:
     """onnxruntime's profile gives each node's output shapes, inside loops and branches too."""
     from profiler_cli.graph.formats.onnx.model import read_as_run
-    from profiler_cli.graph.formats.onnx.trace import trace_of
+    from profiler_cli.graph.formats.onnx.structure import build_trace
     from profiler_cli.graph.formats.onnx.types import TensorType, dtype_named
     from profiler_cli.graph.rewrite.onnx_copy import with_unique_names
 
@@ -89,14 +89,14 @@ def _observe_onnx(
             (call.name, tuple(TensorType(dtype_named(t), shape) for t, shape in call.outputs))
             for call in first_run
         )
-        return read_as_run(model, _small_integers(model, workload), trace_of(graph, calls))
+        return read_as_run(model, _small_integers(model, workload), build_trace(graph, calls))
 
 
 def _small_integers(model: Model, workload: ModelWithInputs) -> dict[int, Values]:
     """Return the inputs that may say how much of a buffer is in use, which no shape shows."""
     values = {}
     for position, (tensor, feed) in enumerate(zip(model.graph.inputs, workload.feeds, strict=True)):
-        if tensor.dtype in INDEX_TYPES and tensor.size <= MOST_VALUES:
+        if tensor.dtype in INDEX_TYPES and tensor.size <= MAX_VALUES:
             with feed.path.open("rb") as file:
                 values[position] = tuple(read_tensor(file, feed.dtype, feed.shape).ravel().tolist())
     return values

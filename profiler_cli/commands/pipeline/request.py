@@ -27,7 +27,7 @@ from profiler_cli.core.validation import (
     whole,
 )
 from profiler_cli.devices.driver import AcceleratorOptions, ConnectionOptions, RequestedBackend
-from profiler_cli.graph.ir.dimensions import MOST_VALUES, ShapeRequest
+from profiler_cli.graph.ir.dimensions import MAX_VALUES, ShapeRequest
 from profiler_cli.transform.convert.options import ConversionOptions, recipes_of
 
 if TYPE_CHECKING:
@@ -154,7 +154,7 @@ def parse_request(
         values={
             name: tuple(array.ravel().tolist())
             for name, array in arrays.items()
-            if array.dtype.kind in "biuf" and array.size <= MOST_VALUES
+            if array.dtype.kind in "biuf" and array.size <= MAX_VALUES
         },
         signature=signature,
         item_shapes=exam.item_shapes if exam else {},

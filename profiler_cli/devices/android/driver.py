@@ -221,7 +221,7 @@ def _for_agent(workload: ModelWithInputs, folder: Path) -> ModelWithInputs:
     """The agent runs a TFLite file as a compiled model, which must know its outputs' shapes."""
     if workload.runtime != "litert":
         return workload
-    from profiler_cli.graph.rewrite.tflite_file import with_stored_outputs
+    from profiler_cli.graph.rewrite.tflite_copy import with_stored_outputs
 
     model = with_stored_outputs(workload.model, workload.signature, workload.output_shapes, folder)
     return replace(workload, model=model)

@@ -10,16 +10,16 @@ from pathlib import Path, PureWindowsPath
 
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.units import format_bytes
-from profiler_cli.graph.formats.detect import is_tflite, is_zip
+from profiler_cli.graph.formats.registry import is_tflite, is_zip
 
-_MOST_ENTRIES, _MOST_MODELS, _MOST_DEPTH = 10_000, 256, 4
+_MAX_ENTRIES, _MAX_MODELS, _MAX_DEPTH = 10_000, 256, 4
 #: A bundle may unpack to so many bytes, or to so many times its size if that is more.
-_MOST_BYTES, _MOST_RATIO = 256 * 2**20, 20
+_MAX_BYTES, _MAX_RATIO = 256 * 2**20, 20
 # Python unpacks the other methods with no bound on the memory that one read takes.
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _ENCRYPTED = 0x1
 _HEAD_BYTES = 16
-_LONGEST_STEM = 60
+_MAX_STEM = 60
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError)
 
 
@@ -29,7 +29,7 @@ def unpack_models(bundle: Path, folder: Path, only: str | None = None) -> dict[s
     A model in an inner bundle is named `inner.task/model.tflite`. `only` names one model, or an
     inner bundle or a folder of models.
     """
-    unpacker = _Unpacker(folder, max(_MOST_BYTES, _MOST_RATIO * bundle.stat().st_size), only)
+    unpacker = _Unpacker(folder, max(_MAX_BYTES, _MAX_RATIO * bundle.stat().st_size), only)
     try:
         models = list(unpacker.models(bundle))
     except _DAMAGE as error:
@@ -48,10 +48,10 @@ class _Unpacker:
         self._bytes = self._entries = self._models = 0
 
     def models(self, bundle: Path, prefix: str = "", depth: int = 1) -> Iterator[tuple[str, Path]]:
-        _check(depth, _MOST_DEPTH, f"bundles more than {_MOST_DEPTH} deep")
+        _check(depth, _MAX_DEPTH, f"bundles more than {_MAX_DEPTH} deep")
         with zipfile.ZipFile(bundle) as archive:
             self._entries += len(archive.infolist())
-            _check(self._entries, _MOST_ENTRIES, f"more than {_MOST_ENTRIES:,} files")
+            _check(self._entries, _MAX_ENTRIES, f"more than {_MAX_ENTRIES:,} files")
             for entry in archive.infolist():
                 name = prefix + "/".join(PureWindowsPath(entry.filename).parts)
                 if not self._is_wanted(name):
@@ -59,7 +59,7 @@ class _Unpacker:
                 head = _head(archive, entry)
                 if is_tflite(head):
                     self._models += 1
-                    _check(self._models, _MOST_MODELS, f"more than {_MOST_MODELS} models")
+                    _check(self._models, _MAX_MODELS, f"more than {_MAX_MODELS} models")
                     if self._only is None or f"{name}/".startswith(f"{self._only}/"):
                         yield name, self._extract(archive, entry)
                 elif is_zip(head):
@@ -80,7 +80,7 @@ class _Unpacker:
         self._bytes += entry.file_size
         _check(self._bytes, self._most_bytes, f"more than {format_bytes(self._most_bytes)}")
         # The archive has no say in where a file goes.
-        stem = re.sub(r"[^A-Za-z0-9_]", "_", written.stem)[:_LONGEST_STEM]
+        stem = re.sub(r"[^A-Za-z0-9_]", "_", written.stem)[:_MAX_STEM]
         path = self._folder / f"{next(self._numbers)}-{stem}.tflite"
         with archive.open(entry) as source, path.open("wb") as copy:
             shutil.copyfileobj(source, copy)

@@ -6,17 +6,18 @@ from typing import Protocol
 
 import numpy as np
 
+from profiler_cli.graph.formats.registry import FORMATS
 from profiler_cli.graph.ir.dtypes import BITS, numpy_type
 from profiler_cli.graph.ir.families import VIEWS
 from profiler_cli.graph.ir.model import TFLITE, Model, Node, Role, Tensor, operator_keys
 from profiler_cli.graph.ir.streams import Array, ArrayStream, UnreadableError, combined, in_memory
 
 #: For a step that needs its operands whole.
-_MOST_BYTES = 2**29
+_MAX_BYTES = 2**29
 #: For a tensor that may be far larger than the file.
-_MOST_ELEMENTS = 2**32
+_MAX_ELEMENTS = 2**32
 #: The steps behind one constant. Operands that are used twice can double them at each level.
-_MOST_STEPS = 200
+_MAX_STEPS = 200
 
 _SAME = (VIEWS - {(TFLITE, "BITCAST")}) | set(operator_keys(tflite="DENSIFY DEQUANTIZE"))
 _TRANSPOSES = frozenset(operator_keys("Transpose", tflite="TRANSPOSE"))
@@ -46,7 +47,7 @@ class ConstantReader:
     """Reads the constants of one model. What cannot be read raises UnreadableError."""
 
     def __init__(self, model: Model) -> None:
-        self._storage = _open(model)
+        self._storage = FORMATS[model.format].open_storage(model.path)
         folded = (node for node in model.graph.walk() if node.folded)
         self._makers = {tensor: node for node in folded for tensor in node.outputs if tensor}
         self._steps = 0
@@ -74,10 +75,10 @@ class ConstantReader:
         self._steps += 1
         if tensor.role is not Role.CONSTANT:
             raise UnreadableError(f'"{tensor.name}" is not known before the model runs')
-        if self._steps > _MOST_STEPS:
-            raise UnreadableError(f"it is computed in more than {_MOST_STEPS} steps")
+        if self._steps > _MAX_STEPS:
+            raise UnreadableError(f"it is computed in more than {_MAX_STEPS} steps")
         node = self._makers.get(tensor)
-        if tensor.size > max(_MOST_ELEMENTS, 0 if node else 4 * (tensor.nbytes or 0)):
+        if tensor.size > max(_MAX_ELEMENTS, 0 if node else 4 * (tensor.nbytes or 0)):
             raise UnreadableError("it is too large to expand")
         if node is None:
             return self._storage.values(tensor)
@@ -107,20 +108,10 @@ class ConstantReader:
         return None
 
     def _at_once(self, node: Node, tensor: Tensor) -> ArrayStream:
-        if sum(t.nbytes or 0 for t in (*node.inputs, *node.outputs) if t) > _MOST_BYTES:
-            raise UnreadableError(f"its {node.op} would take over {_MOST_BYTES >> 20} MiB")
+        if sum(t.nbytes or 0 for t in (*node.inputs, *node.outputs) if t) > _MAX_BYTES:
+            raise UnreadableError(f"its {node.op} would take over {_MAX_BYTES >> 20} MiB")
         inputs = [self._values(each).whole() if each else None for each in node.inputs]
         return in_memory(self._storage.run(node, inputs, tensor)).reshaped(*tensor.dims)
-
-
-def _open(model: Model) -> Storage:
-    if model.format == "tflite":
-        from profiler_cli.graph.formats.tflite.storage import TfliteStorage
-
-        return TfliteStorage(model.path)
-    from profiler_cli.graph.formats.onnx.storage import OnnxStorage
-
-    return OnnxStorage(model.path)
 
 
 def _dequantize(dtype: str, values: Array, scale: Array, zero: Array) -> Array:

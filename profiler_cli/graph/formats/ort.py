@@ -12,14 +12,13 @@ from typing import Any
 from profiler_cli.core.errors import InputError
 from profiler_cli.graph.formats.onnx.types import CONTAINER, DTYPES
 from profiler_cli.graph.ir.dimensions import DeclaredInput, Dim, ShapeRequest, resolve
-from profiler_cli.graph.ir.limits import check_nodes
-from profiler_cli.graph.ir.model import Graph, Model, Tensor
+from profiler_cli.graph.ir.model import Graph, Model, Tensor, check_nodes
 
 _DAMAGED = "it is a damaged .ort file. Convert or copy the model again."
 _NOT_COUNTED = (
     "An .ort file is timed and not counted. For its cost, inspect the ONNX file behind it."
 )
-_MOST_AXES = 64
+_MAX_AXES = 64
 
 #: A name, an element type and the declared dimensions.
 _Port = tuple[str, str | None, tuple[Dim, ...] | None]
@@ -81,7 +80,7 @@ def _port(item: Any) -> _Port:
     dtype, shape = DTYPES.get(tensor.ElemType()), tensor.Shape()
     if shape is None:
         return name, dtype, None
-    if shape.DimLength() > _MOST_AXES:
+    if shape.DimLength() > _MAX_AXES:
         raise ValueError("no tensor has so many axes")
     return name, dtype, tuple(_dim(each.Value()) for each in _items(shape, "Dim"))
 

@@ -51,13 +51,13 @@ _PAST_OPERANDS = {
 _CONCATENATIONS = operator_keys("Concat", tflite="CONCATENATION")
 
 
-def constraints_of(graph: Graph) -> dict[ConstraintKey, Constraint]:
+def find_constraints(graph: Graph) -> dict[ConstraintKey, Constraint]:
     """Return the constraints of the nodes whose inputs have their shapes, in the graph's order."""
     found: dict[ConstraintKey, Constraint] = {}
     for node in graph.nodes:
         own = list(_constraints(node))
         found.update(((node.name, node.op, str(i)), each) for i, each in enumerate(own))
-        bodies = [constraints_of(body.graph) for body in node.bodies if body.repeats != 0]
+        bodies = [find_constraints(body.graph) for body in node.bodies if body.repeats != 0]
         # Where data chooses the branch, only what every branch needs is needed.
         others = [set(body.values()) for body in bodies[1:]] if node.branches else []
         for key, each in bodies[0].items() if bodies else ():

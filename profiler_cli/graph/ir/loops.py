@@ -14,7 +14,7 @@ from profiler_cli.graph.ir.model import Gap, Graph, Node, Tensor, is_complete, o
 Scalar = int | None
 State = tuple[Scalar, ...]
 
-_MOST_SIMULATED_TRIPS = 100_000
+_MAX_SIMULATED_TRIPS = 100_000
 
 
 def _strict(function: Callable[..., int], arity: int = 2) -> Callable[..., Scalar]:
@@ -94,7 +94,7 @@ def count_trips(
 ) -> Trips:
     """Run `advance`, which gives the next condition and state, until the loop must have ended."""
     certain = True
-    for done in range(_MOST_SIMULATED_TRIPS):
+    for done in range(_MAX_SIMULATED_TRIPS):
         if proceed == 0 or done == limit:
             return Trips(done, certain)
         certain = certain and proceed is not None

@@ -11,20 +11,45 @@ from typing import Literal
 from profiler_cli.core.errors import InputError
 from profiler_cli.graph.ir.dimensions import Resolution
 from profiler_cli.graph.ir.dtypes import packed_bytes
-from profiler_cli.graph.ir.limits import check_figure
+
+MAX_NODES = 1_000_000
+MAX_DEPTH = 64
+#: Far beyond any real model, and far enough within a float for every sum and ratio.
+_MAX_MAGNITUDE = 10**100
+
+
+def check_nodes(count: int) -> None:
+    """Refuse a graph that has too many nodes, counting each call of a function or subgraph."""
+    if count > MAX_NODES:
+        raise InputError(f"it has more than {MAX_NODES:,} nodes, the limit. Split the model.")
+
+
+def check_depth(depth: int) -> None:
+    """Refuse subgraphs that nest too deeply, as one that calls itself does."""
+    if depth > MAX_DEPTH:
+        raise InputError(
+            f"its subgraphs nest more than {MAX_DEPTH} deep, the limit. Flatten the control flow."
+        )
+
+
+def check_magnitude(kind: str, name: str, count: int) -> None:
+    """Refuse a tensor or a layer whose sizes and trip counts multiply beyond all use."""
+    if count > _MAX_MAGNITUDE:
+        raise InputError(
+            f'its {kind} "{name}" is too large to count, at over 1e100. Check its shapes and loops.'
+        )
+
 
 Shape = tuple[int | None, ...] | None
 Attribute = int | float | str | tuple[int, ...] | tuple[float, ...] | tuple[str, ...]
 Format = Literal["onnx", "tflite", "ort"]
-#: Each format's own runtime.
-RUNTIMES = {"onnx": "onnxruntime", "tflite": "litert", "ort": "onnxruntime"}
 
 #: Operator domains. Standard ONNX has the empty one, and a custom operator any other.
 ORT = "com.microsoft"
 ML = "ai.onnx.ml"
 TFLITE = "tflite"
 #: That of the operators which a rewrite adds, until a writer puts them in its format's terms.
-OWN = "mprof"
+MPROF = "mprof"
 
 
 class UnknownShapeError(Exception):
@@ -65,7 +90,7 @@ class Tensor:
         sizes = [size for size in self.shape or () if size]
         if sizes and min(sizes) < 0:
             raise InputError(f'its tensor "{self.name}" has a negative size. Export it again.')
-        check_figure("tensor", self.name, math.prod(sizes))
+        check_magnitude("tensor", self.name, math.prod(sizes))
         object.__setattr__(self, "_size", math.prod(self.dims) if is_complete(self.shape) else None)
 
     @property

@@ -8,7 +8,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from profiler_cli.core.errors import InputError
-from profiler_cli.graph.ir.constraints import Constraint, ConstraintKey, cache_axes, constraints_of
+from profiler_cli.graph.ir.constraints import (
+    Constraint,
+    ConstraintKey,
+    cache_axes,
+    find_constraints,
+)
 from profiler_cli.graph.ir.dimensions import (
     DeclaredInput,
     Resolution,
@@ -29,7 +34,7 @@ _Sizes = Mapping[Slot, int]
 _TRIAL_SIZE = 160
 _STEP = 32
 #: The search ends after so many reads, or so many nodes in all.
-_MOST_READS, _MOST_NODES = 64, 300_000
+_MAX_READS, _MAX_NODES = 64, 300_000
 
 
 def read_solved(inputs: Sequence[DeclaredInput], request: ShapeRequest, read: Read) -> Model:
@@ -98,7 +103,7 @@ class _Solver:
         self._seen: dict[Shapes, Mapping[ConstraintKey, Constraint]] = {}
         self._nodes_read = 0
         if known:
-            self._seen[known.resolution.shapes] = constraints_of(known.graph)
+            self._seen[known.resolution.shapes] = find_constraints(known.graph)
 
     def solve(self) -> dict[Slot, int]:
         """Return the sizes that the graph decides."""
@@ -179,7 +184,7 @@ class _Solver:
 
     @property
     def _has_reads_left(self) -> bool:
-        return len(self._seen) < _MOST_READS and self._nodes_read < _MOST_NODES
+        return len(self._seen) < _MAX_READS and self._nodes_read < _MAX_NODES
 
     def _difference(self, key: ConstraintKey, sizes: _Sizes) -> int | None:
         """Return how far a constraint is from holding, or None if the read stops short of it."""
@@ -201,5 +206,5 @@ class _Solver:
             except InputError:  # a trial size may be negative, or over a limit
                 graph = Graph((), (), ())
             self._nodes_read += sum(1 for _ in graph.walk())
-            self._seen[resolution.shapes] = constraints_of(graph)
+            self._seen[resolution.shapes] = find_constraints(graph)
         return self._seen.get(resolution.shapes, {})

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from profiler_cli.core.errors import InputError, listing
 from profiler_cli.core.scratch import scratch_folder
-from profiler_cli.graph.formats.registry import read_model
+from profiler_cli.graph.formats.registry import FORMATS, read_model
 from profiler_cli.graph.ir.dimensions import ShapeRequest
 from profiler_cli.graph.ir.model import Model, Node, Tensor
 from profiler_cli.graph.rewrite.shape_propagation import ShapePropagator
@@ -32,11 +32,7 @@ def open_copy(
     Any of the graph's tensors may stand in for its `outputs`. The copies of one model should
     share a folder, where its external data is then copied once.
     """
-    if model.format == "tflite":
-        from profiler_cli.graph.rewrite.tflite_copy import write_copy
-    else:
-        from profiler_cli.graph.rewrite.onnx_copy import write_copy
-
+    write_copy = FORMATS[model.format].write_copy
     path = folder / f"copy-{secrets.token_hex(4)}.{model.format}"
     try:
         edited = write_copy(model, tracker, path, outputs or model.graph.outputs)

@@ -1,5 +1,6 @@
 """What a rewritten graph is made of, before a writer puts it in its format's terms."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,14 +8,14 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from profiler_cli.graph.ir.model import OWN, Attribute, Graph, Node, Tensor
+from profiler_cli.graph.ir.model import MPROF, Attribute, Graph, Node, Tensor
 
 #: The start and the stop along each axis.
 Box = tuple[tuple[int, int], ...]
 #: The elements before and after, along each axis.
 Pads = tuple[tuple[int, int], ...]
 
-#: The operators that a rewrite adds, in the domain `OWN`. `Cut` has the attribute `begin`, `Join`
+#: The operators that a rewrite adds, in the domain `MPROF`. `Cut` has the attribute `begin`, `Join`
 #: has `axis`, and `Pad` has `pads`, as ONNX lists them, and `lowest` if it is not to fill with 0.
 CUT, JOIN, PAD = "Cut", "Join", "Pad"
 
@@ -52,7 +53,7 @@ class FileContents(Protocol):
         """Write the model with another main graph. Tell whether that fixed a dynamic shape."""
 
 
-def variant_of(
+def make_variant(
     node: Node,
     inputs: Sequence[Tensor | None],
     outputs: Sequence[Tensor | None],
@@ -66,12 +67,12 @@ def variant_of(
     return NodeVariant(name or node.name, node.op, node.domain, *wiring, attributes, origin=origin)
 
 
-def whole_of(tensor: Tensor) -> Tensor:
+def source_tensor(tensor: Tensor) -> Tensor:
     """Return the file's own tensor that one is a piece of, or else itself."""
     return tensor.whole if isinstance(tensor, TensorSlice) else tensor
 
 
-def box_of(tensor: Tensor) -> Box:
+def source_box(tensor: Tensor) -> Box:
     """Return where a tensor lies in the file's own."""
     return (
         tensor.box if isinstance(tensor, TensorSlice) else tuple((0, size) for size in tensor.dims)
@@ -80,7 +81,7 @@ def box_of(tensor: Tensor) -> Box:
 
 def is_split(graph: Graph) -> bool:
     """Tell whether a graph has pieces, which hold for its present shapes alone."""
-    return any(node.domain == OWN for node in graph.nodes)
+    return any(node.domain == MPROF for node in graph.nodes)
 
 
 def flat(pads: Pads) -> tuple[int, ...]:
@@ -91,3 +92,61 @@ def flat(pads: Pads) -> tuple[int, ...]:
 def paired(pads: Sequence[int]) -> Pads:
     """Undo `flat`."""
     return tuple(zip(pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=True))
+
+
+# Keep an ONNX operator together with the DequantizeLinear and QuantizeLinear around it.
+#
+# A runtime fuses the three into one integer kernel. With a cut between them it computes in floats,
+# which is slower and rounds otherwise.
+
+_DEQUANTIZE, _QUANTIZE = "DequantizeLinear", "QuantizeLinear"
+
+
+def with_own_dequantizers(graph: Graph) -> Graph:
+    """Give each reader of a dequantized activation its own, just before it, as a runtime does."""
+    nesting = [node for node in graph.nodes if node.bodies]
+    pinned = {*graph.outputs, *(t for node in nesting for t in node.inputs + node.captures)}
+    shared: dict[Tensor | None, Node] = {
+        node.output(): node
+        for node in graph.nodes
+        if node.op == _DEQUANTIZE and not node.folded and node.output() not in pinned
+    }
+    steps: list[Node] = []
+    counts: Counter[Tensor | None] = Counter()
+    for node in graph.nodes:
+        own = {t: shared[t] for t in node.inputs if t in shared}
+        if node.outputs and node.outputs[0] in shared:
+            continue
+        for tensor, writer in own.items():
+            own[tensor] = _copy(writer, counts[tensor])
+            counts[tensor] += 1
+        inputs = tuple(own[t].output() if t in own else t for t in node.inputs)
+        steps += [
+            *own.values(),
+            node if inputs == node.inputs else make_variant(node, inputs, node.outputs, {}),
+        ]
+    return graph.running(steps) if shared else graph
+
+
+def is_inside_unit(earlier: Node, later: Node) -> bool:
+    """Tell whether two steps that follow each other belong to one fused kernel."""
+    is_fed = earlier.op == _DEQUANTIZE and (
+        later.op == _DEQUANTIZE or earlier.output() in later.inputs
+    )
+    return is_fed or (later.op == _QUANTIZE and later.inputs[0] in earlier.outputs)
+
+
+def has_signed_cuts(graph: Graph) -> bool:
+    """Tell whether a cut or a join feeds int8 to a unit. On x86-64 that keeps it from fusing."""
+    moved = {node.output() for node in graph.nodes if node.domain == MPROF and not node.folded}
+    fed = (node.input(0) for node in graph.nodes if node.op == _DEQUANTIZE)
+    return any(tensor in moved and tensor.dtype == "int8" for tensor in fed)
+
+
+def _copy(node: Node, number: int) -> Node:
+    if not number:
+        return node
+    whole = node.output()
+    name = f"{whole.name}/copy{number}"
+    piece = TensorSlice(name, whole.dtype, whole.shape, whole=whole, box=source_box(whole))
+    return make_variant(node, node.inputs, [piece], {}, name)

@@ -14,17 +14,16 @@ from onnx.onnx_ml_pb2 import (
     ValueInfoProto,
 )
 
-from profiler_cli.graph.formats.onnx.constants import node_constant
 from profiler_cli.graph.formats.onnx.model import read_editable
 from profiler_cli.graph.formats.onnx.reader import OnnxGraphReader, OnnxScope
 from profiler_cli.graph.formats.onnx.skeleton import read_skeleton
-from profiler_cli.graph.formats.onnx.structure import WiredNode, subgraphs, walk_nodes
-from profiler_cli.graph.formats.onnx.trace import places
+from profiler_cli.graph.formats.onnx.structure import ProtoNode, locate_nodes, subgraphs, walk_nodes
 from profiler_cli.graph.formats.onnx.types import ELEMENT_TYPES, TensorType
-from profiler_cli.graph.formats.onnx.values import content, store
+from profiler_cli.graph.formats.onnx.values import content, node_constant, store
 from profiler_cli.graph.ir.dimensions import ShapeClashError
 from profiler_cli.graph.ir.model import Model, Node, Shape, Tensor
-from profiler_cli.graph.rewrite.edits import (
+from profiler_cli.graph.rewrite.shape_propagation import ReshapeError, ShapePropagator
+from profiler_cli.graph.rewrite.shape_rules import (
     Edit,
     Integers,
     Repeat,
@@ -34,7 +33,6 @@ from profiler_cli.graph.rewrite.edits import (
     Transpose,
     edits_for,
 )
-from profiler_cli.graph.rewrite.shape_propagation import ReshapeError, ShapePropagator
 
 
 def write_copy(
@@ -77,7 +75,7 @@ class _Editor(OnnxGraphReader):
         self.added: list[NodeProto] = []
         self.edited: list[Node] = []
 
-    def read_node(self, wired: WiredNode, scope: OnnxScope) -> Node:
+    def read_node(self, wired: ProtoNode, scope: OnnxScope) -> Node:
         if scope.depth:
             return super().read_node(wired, scope)
 
@@ -95,7 +93,7 @@ class _Editor(OnnxGraphReader):
         self._tracker.follow(original, [t.shape if t else None for t in node.outputs])
         return node
 
-    def _apply(self, edit: Edit, wired: WiredNode, scope: OnnxScope) -> None:
+    def _apply(self, edit: Edit, wired: ProtoNode, scope: OnnxScope) -> None:
         if isinstance(edit, SetAttribute):
             attributes = wired.proto.attribute
             found = next((each for each in attributes if each.name == edit.name), None)
@@ -131,7 +129,7 @@ class _Editor(OnnxGraphReader):
 
     def _add(self, op: str, inputs: list[str], scope: OnnxScope) -> str:
         node = NodeProto(op_type=op, input=inputs, output=[self._fresh_name()])
-        super().read_node(WiredNode(node, inputs, node.output[:], []), scope)
+        super().read_node(ProtoNode(node, inputs, node.output[:], []), scope)
         self.added.append(node)
         return node.output[0]
 
@@ -182,13 +180,13 @@ def copy_external_data(model: Model, folder: Path) -> None:
 def with_unique_names(model: Model, folder: Path) -> tuple[Path, GraphProto]:
     """Return the model's own file if its names will do, or else a copy, and that file's graph."""
     stored = read_skeleton(model.path)
-    names = [place.node.name for place in places(stored.graph)]
+    names = [place.node.name for place in locate_nodes(stored.graph)]
     # onnxruntime does not escape every name that it writes as JSON.
     is_plain = all(name and name.isprintable() and "\\" not in name for name in names)
     if is_plain and len(set(names)) == len(names) and not stored.functions:
         return model.path, stored.graph
     proto, _ = read_editable(model.path)
-    for number, place in enumerate(places(proto.graph)):
+    for number, place in enumerate(locate_nodes(proto.graph)):
         place.node.name = f"mprof/{number}"
     path = folder / model.path.name
     path.write_bytes(proto.SerializeToString())

@@ -9,13 +9,12 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 from onnx.onnx_ml_pb2 import GraphProto, ModelProto, NodeProto, TensorProto
 
-from profiler_cli.graph.formats.onnx.constants import is_constant, node_constant
 from profiler_cli.graph.formats.onnx.model import read_editable
 from profiler_cli.graph.formats.onnx.reader import OnnxGraphReader
-from profiler_cli.graph.formats.onnx.structure import wire
+from profiler_cli.graph.formats.onnx.structure import ordered_nodes
 from profiler_cli.graph.formats.onnx.types import TensorType
-from profiler_cli.graph.formats.onnx.values import content
-from profiler_cli.graph.ir.model import OWN, Attribute, Graph, Model, Node, Role, Tensor
+from profiler_cli.graph.formats.onnx.values import content, is_constant, node_constant
+from profiler_cli.graph.ir.model import MPROF, Attribute, Graph, Model, Node, Role, Tensor
 from profiler_cli.graph.rewrite.drafts import CUT, NodeVariant, TensorSlice, is_split
 from profiler_cli.graph.rewrite.onnx_copy import declare_shape
 
@@ -37,7 +36,7 @@ class OnnxContents:
         types = [TensorType(tensor.dtype, tensor.shape) for tensor in model.graph.inputs]
         read = OnnxGraphReader(self._opsets, model.resolution).read(graph, types)
         self._values = {tensor.name: value for tensor, value in read.values.items()}
-        protos = (wired.proto for wired in wire(graph) if not is_constant(wired.proto))
+        protos = (wired.proto for wired in ordered_nodes(graph) if not is_constant(wired.proto))
         self._nodes = dict(zip(model.graph.nodes, protos, strict=True))
 
     def values(self, tensor: Tensor) -> NDArray[Any] | None:
@@ -73,7 +72,7 @@ class OnnxContents:
         return fixes
 
     def _node(self, node: Node, weights: dict[str, TensorProto]) -> NodeProto:
-        if not isinstance(node, NodeVariant) and node.domain != OWN:
+        if not isinstance(node, NodeVariant) and node.domain != MPROF:
             return self._nodes[node]
         inputs = [tensor.name if tensor else "" for tensor in node.inputs]
         proto, numbers = NodeProto(), dict[str, Attribute]()
@@ -102,9 +101,17 @@ class OnnxContents:
         return proto
 
 
+def add_metadata(path: Path, key: str, value: str) -> None:
+    """Add an entry to a file's metadata, without reading the file."""
+    addition = ModelProto()
+    addition.metadata_props.add(key=key, value=value)
+    with path.open("ab") as file:  # protobuf merges messages that follow each other
+        file.write(addition.SerializeToString())
+
+
 def _drop_unused(main: GraphProto) -> None:
     """Remove the weights that no node reads, and the declarations of what is gone."""
-    used = {name for node in wire(main) for name in node.inputs + node.captures}
+    used = {name for node in ordered_nodes(main) for name in node.inputs + node.captures}
     used |= {item.name for item in main.output}
     unused = {tensor.name for tensor in main.initializer} - used
     _remove(main.node, [is_constant(node) and node.output[0] not in used for node in main.node])

@@ -7,13 +7,13 @@ from profiler_cli.graph.ir.dtypes import BITS, packed_bytes
 from profiler_cli.graph.ir.families import BROADCASTING, BY_CHANNEL
 from profiler_cli.graph.ir.model import TFLITE, Node, Role, Tensor, is_complete, operator_keys
 from profiler_cli.graph.rewrite.drafts import FileContents
-from profiler_cli.graph.rewrite.padding import pads_of
 from profiler_cli.graph.rewrite.windows import (
     AVERAGE_POOLS,
     CONVOLUTIONS,
     Window,
     is_hybrid,
-    windows_of,
+    pad_amounts,
+    sliding_windows,
 )
 
 # TFLite Micro cuts, pads and joins these types, in up to four dimensions.
@@ -52,14 +52,14 @@ class ReceptiveField(NamedTuple):
     windows: Sequence[Window] = ()
 
 
-def reach_of(node: Node, contents: FileContents) -> ReceptiveField | None:
+def find_receptive_field(node: Node, contents: FileContents) -> ReceptiveField | None:
     """Return None for a node that can only be computed whole."""
     tensors = [tensor for tensor in (*node.inputs, *node.outputs) if tensor]
     if len(node.outputs) != 1 or node.outputs[0] is None or not node.has_input(0) or node.bodies:
         return None
     if not all(is_complete(t.shape) and _can_be_moved(t, node) for t in tensors):
         return None
-    reach = _reach_of(node, contents)
+    reach = _by_operator(node, contents)
     if reach is None:
         return None
     operands = [*reach.operands, *[()] * len(node.inputs)][: len(node.inputs)]
@@ -72,7 +72,7 @@ def reach_of(node: Node, contents: FileContents) -> ReceptiveField | None:
     return ReceptiveField(operands, set(reach.axes) - uncut, reach.windows)
 
 
-def _reach_of(node: Node, contents: FileContents) -> ReceptiveField | None:
+def _by_operator(node: Node, contents: FileContents) -> ReceptiveField | None:
     output = node.output().dims
     every = range(len(output))
     if node.key in BROADCASTING and not node.integer("broadcast"):
@@ -82,9 +82,9 @@ def _reach_of(node: Node, contents: FileContents) -> ReceptiveField | None:
         others = [channel if t and t.size > 1 else () for t in node.inputs[1:]]
         is_plain = all(len(t.dims) <= 1 for t in node.inputs[1:] if t) and node.op != "Dropout"
         return ReceptiveField([tuple(map(Tap, every)), *others], every) if is_plain else None
-    if windows := windows_of(node):
+    if windows := sliding_windows(node):
         return None if is_hybrid(node) else _windowed(node, windows)
-    if pads := pads_of(node, contents):
+    if pads := pad_amounts(node, contents):
         return ReceptiveField([tuple(Tap(axis, before=pads[axis][0]) for axis in every)], every)
     if node.key in (("", "Transpose"), (TFLITE, "TRANSPOSE")):
         order = _axes(node, "perm", contents) or every[::-1]

@@ -1,6 +1,9 @@
 """Follow a change of the input shapes through a graph, node by node."""
 
-from collections.abc import Sequence
+import math
+from collections import deque
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.units import format_shape
@@ -15,16 +18,113 @@ from profiler_cli.graph.ir.model import (
     is_complete,
     operator_keys,
 )
-from profiler_cli.graph.rewrite.layout import (
-    Axis,
-    Layout,
-    SizeFactor,
-    changes,
-    extent,
-    new_shape,
-    plain,
-    regroup,
-)
+
+# Where a changed size sits in a tensor, even after a reshape has merged it with others.
+#
+# Each axis is a product of factors, outermost first. When a batch grows from 1 to 4, an axis of
+# batch x 12 heads is (1 -> 4, 12 -> 12), and a later reshape can take the two apart again.
+
+
+class SizeFactor(NamedTuple):
+    """A size in the file, and in the copy."""
+
+    old: int
+    new: int
+
+    @property
+    def changed(self) -> bool:
+        """Whether the two differ."""
+        return self.old != self.new
+
+
+Axis = tuple[SizeFactor, ...]
+FactorLayout = tuple[Axis, ...]
+
+
+def plain(old: Sequence[int], new: Sequence[int]) -> FactorLayout:
+    """Return the layout that has one factor an axis."""
+    return tuple((SizeFactor(*sizes),) for sizes in zip(old, new, strict=True))
+
+
+def extent(axis: Iterable[SizeFactor]) -> SizeFactor:
+    """Multiply some factors."""
+    factors = list(axis)
+    return SizeFactor(math.prod(f.old for f in factors), math.prod(f.new for f in factors))
+
+
+def new_shape(layout: FactorLayout) -> tuple[int, ...]:
+    """Return the shape in the copy."""
+    return tuple(extent(axis).new for axis in layout)
+
+
+def changes(layout: FactorLayout) -> list[SizeFactor]:
+    """List the factors that differ."""
+    return [factor for axis in layout for factor in axis if factor.changed]
+
+
+def around_change(layout: FactorLayout) -> tuple[int, int]:
+    """Return the elements outside and inside the one changed factor, in memory order."""
+    factors = [factor for axis in layout for factor in axis]
+    position = factors.index(changes(layout)[0])
+    return extent(factors[:position]).old, extent(factors[position + 1 :]).old
+
+
+def regroup(
+    layout: FactorLayout, old_shape: Sequence[int], open_axis: int = 0
+) -> FactorLayout | None:
+    """Share the factors out among the axes of a reshape, or return None if they do not divide.
+
+    Of a factor that is split, the outer part changes, or the part on `open_axis`: the file's -1.
+    """
+    waiting = _merged(factor for axis in layout for factor in axis)
+    axes: list[list[SizeFactor]] = []
+    for position, size in enumerate(old_shape):
+        axis = _take(waiting, size, math.prod(old_shape[position + 1 : open_axis + 1]))
+        if axis is None:
+            return None
+        # A factor that was 1 can go on either side of a border. It takes an axis of 1 if there is
+        # one, and else leads the next axis, unless that is the last, which holds the features.
+        later = old_shape[position + 1 :]
+        if waiting and waiting[0].old == 1 and (size == 1 or (len(later) == 1 and later[0] != 1)):
+            axis.append(waiting.popleft())
+        axes.append(axis)
+    if waiting and not axes:
+        return None
+    if waiting:
+        axes[-1] += waiting
+    return tuple(map(tuple, axes))
+
+
+def _take(waiting: deque[SizeFactor], size: int, up_to_open_axis: int) -> list[SizeFactor] | None:
+    """Take the factors that made up a size."""
+    taken = []
+    while size != 1:
+        if not size or not waiting or not waiting[0].old:
+            return None
+        factor = waiting.popleft()
+        if size % factor.old:
+            inner, spare = divmod(factor.old, size)
+            inner_changes = up_to_open_axis > 1 and inner % up_to_open_axis == 0
+            if spare or factor.new % (size if inner_changes else inner):
+                return None
+            outer = size if inner_changes else factor.new // inner
+            waiting.appendleft(SizeFactor(inner, factor.new // outer))
+            factor = SizeFactor(size, outer)
+        taken.append(factor)
+        size //= factor.old
+    return taken
+
+
+def _merged(factors: Iterable[SizeFactor]) -> deque[SizeFactor]:
+    """Join neighbours that stay as they are, since a reshape may cut those anywhere."""
+    merged: deque[SizeFactor] = deque()
+    for factor in factors:
+        if merged and not factor.changed and not merged[-1].changed:
+            merged.append(extent((merged.pop(), factor)))
+        elif factor != (1, 1):
+            merged.append(factor)
+    return merged
+
 
 _REGROUPING = operator_keys(
     "Flatten Reshape Squeeze Unsqueeze", tflite="EXPAND_DIMS RESHAPE SQUEEZE"
@@ -36,7 +136,7 @@ class ReshapeError(InputError):
     """A graph does not allow the shapes that were asked for."""
 
 
-def refusal(node: Node, complaint: str) -> ReshapeError:
+def node_error(node: Node, complaint: str) -> ReshapeError:
     """Blame a node."""
     return ReshapeError(f'its node "{node.name}" ({node.op}) {complaint}')
 
@@ -52,7 +152,7 @@ class ShapePropagator:
         #: The nodes at which the file leaves open what another size means, and what was assumed.
         self.assumptions: list[tuple[Node, str]] = []
         self._pictures = set(graph.inputs)
-        self._layouts: dict[Tensor, Layout] = {}
+        self._layouts: dict[Tensor, FactorLayout] = {}
         self._shapes: dict[Tensor, tuple[int, ...]] = {}
         self._axes: dict[SizeFactor, Axis] = {}
         self._sizes: dict[tuple[int, int, int], int] = {}
@@ -67,7 +167,7 @@ class ShapePropagator:
         """Return a tensor's shape in the copy."""
         return self._shapes.get(tensor) or tensor.dims
 
-    def layout(self, tensor: Tensor) -> Layout:
+    def layout(self, tensor: Tensor) -> FactorLayout:
         """Return a tensor's factors."""
         return self._layouts.get(tensor) or plain(tensor.dims, tensor.dims)
 
@@ -85,13 +185,13 @@ class ShapePropagator:
         for tensor, shape in zip(node.outputs, shapes, strict=True):
             if tensor is None or not is_complete(tensor.shape):
                 if tensor and self.batch and sources:
-                    raise refusal(node, "has an output whose size depends on data")
+                    raise node_error(node, "has an output whose size depends on data")
             elif not is_complete(shape):
-                raise refusal(node, "has an output whose new shape mprof cannot work out")
+                raise node_error(node, "has an output whose new shape mprof cannot work out")
             elif (sizes := tuple(size or 0 for size in shape or ())) != tensor.dims or sources:
                 self._note(tensor, sizes, self._derive(node, tensor, sizes, sources))
         if sources and not any(node.outputs):
-            raise refusal(node, "keeps a state of the old size")
+            raise node_error(node, "keeps a state of the old size")
         if "conv" not in node.op.lower() and len(sources) == 1 and self.is_input(sources[0]):
             size = sources[0].size
             self._pictures.update(
@@ -100,7 +200,7 @@ class ShapePropagator:
         if self.batch and any(t.role is not Role.CONSTANT for t in sources):
             self._require_items_apart(node, sources[0])
 
-    def _note(self, tensor: Tensor, shape: tuple[int, ...], layout: Layout) -> None:
+    def _note(self, tensor: Tensor, shape: tuple[int, ...], layout: FactorLayout) -> None:
         if not changes(layout):
             return
         self._shapes[tensor], self._layouts[tensor] = shape, layout
@@ -111,7 +211,7 @@ class ShapePropagator:
 
     def _derive(
         self, node: Node, output: Tensor, shape: tuple[int, ...], sources: Sequence[Tensor]
-    ) -> Layout:
+    ) -> FactorLayout:
         dense = node.key == (TFLITE, "FULLY_CONNECTED")
         if node.key in READS_ONLY_SHAPE:
             return plain(output.dims, shape)
@@ -122,7 +222,7 @@ class ShapePropagator:
             if dense:
                 if layout is None or changes(layout[-1:]):
                     given = format_shape(self.shape(node.input(0)))
-                    raise refusal(node, f"has weights for rows of {old[-1]:,}, and gets {given}")
+                    raise node_error(node, f"has weights for rows of {old[-1]:,}, and gets {given}")
                 return (*layout[:-1], *plain(output.dims[-1:], output.dims[-1:]))
             # A Squeeze of all axes of 1 keeps one that has grown.
             if layout and (new_shape(layout) == shape or len(shape) != len(old)):
@@ -131,7 +231,9 @@ class ShapePropagator:
             if (source.dims, self.shape(source)) == (output.dims, shape):
                 return self.layout(source)
         if len(shape) != len(output.dims):
-            raise refusal(node, f"would give {format_shape(shape)} for {format_shape(output.dims)}")
+            raise node_error(
+                node, f"would give {format_shape(shape)} for {format_shape(output.dims)}"
+            )
         return tuple(
             self._axis(node, SizeFactor(*sizes), position - len(shape), sources)
             for position, sizes in enumerate(zip(output.dims, shape, strict=True))
@@ -159,4 +261,4 @@ class ShapePropagator:
             return
         if not grown or any(changes(self.layout(tensor)) != [self.batch] for tensor in grown):
             before, after = (format_shape(self.shape(t)) for t in (source, (grown or outputs)[0]))
-            raise refusal(node, f"mixes or drops the items of a batch: {before} becomes {after}")
+            raise node_error(node, f"mixes or drops the items of a batch: {before} becomes {after}")

@@ -1,22 +1,98 @@
 """The edits that let each kind of operator take new input shapes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from profiler_cli.core.units import format_shape
 from profiler_cli.graph.ir.dimensions import with_size
-from profiler_cli.graph.ir.model import TFLITE, Node, Role, Tensor
-from profiler_cli.graph.rewrite.edits import (
-    Edit,
-    Integers,
-    Repeat,
-    SetAttribute,
-    SetOperand,
-    Site,
-    Transpose,
-    rule,
+from profiler_cli.graph.ir.model import TFLITE, Node, Role, Tensor, is_complete, operator_keys
+from profiler_cli.graph.rewrite.shape_propagation import (
+    ShapePropagator,
+    extent,
+    new_shape,
+    node_error,
+    regroup,
 )
-from profiler_cli.graph.rewrite.layout import extent, new_shape, regroup
-from profiler_cli.graph.rewrite.shape_propagation import refusal
+
+# The edits that let a node take new shapes, for operators of both formats.
+#
+# Exporters write sizes into constants and attributes. Each rule knows where one kind of
+# operator keeps them.
+
+Integers = tuple[int, ...]
+
+
+class SetOperand(NamedTuple):
+    """Give a node a constant list of integers in place of an operand."""
+
+    position: int
+    values: Integers
+
+
+class SetAttribute(NamedTuple):
+    """Change an attribute."""
+
+    name: str
+    value: int | Integers
+
+
+class Repeat(NamedTuple):
+    """Repeat a constant, or a state, until it has a shape."""
+
+    position: int
+    shape: Integers
+
+
+class Transpose(NamedTuple):
+    """Turn a Reshape into a Transpose."""
+
+    order: Integers
+
+
+Edit = SetOperand | SetAttribute | Repeat | Transpose
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """A node as the file has it, on its way into the copy."""
+
+    node: Node
+    tracker: ShapePropagator
+    #: The integers in an operand, if they are known before the model runs.
+    operand: Callable[[int], Integers | None]
+
+    def assume(self, assumption: str) -> None:
+        """Note that the file does not tell what is right here."""
+        self.tracker.assumptions.append((self.node, assumption))
+
+    def sizes(self, position: int = 0) -> tuple[Integers, Integers, Integers]:
+        """Return an input's old shape and its new one, and the output's old shape."""
+        data = self.node.input(position)
+        return data.dims, self.tracker.shape(data), self.node.output().dims
+
+
+_Rule = Callable[[Site], Iterator[Edit]]
+_RULES: dict[tuple[str, str], _Rule] = {}
+
+
+def edits_for(site: Site) -> list[Edit]:
+    """Return what must change in a node, or raise RefusalError."""
+    node = site.node
+    operands = [tensor for tensor in (*node.inputs, *node.outputs) if tensor]
+    if node.key not in _RULES or not all(is_complete(tensor.shape) for tensor in operands):
+        return []
+    return list(_RULES[node.key](site))
+
+
+def rule(onnx: str = "", ort: str = "", tflite: str = "") -> Callable[[_Rule], _Rule]:
+    """Register a function as the rule for some operators."""
+
+    def register(function: _Rule) -> _Rule:
+        _RULES.update(dict.fromkeys(operator_keys(onnx, ort, tflite), function))
+        return function
+
+    return register
 
 
 @rule("Concat", tflite="CONCATENATION PACK")
@@ -69,7 +145,7 @@ def _loop(site: Site) -> Iterator[Edit]:
         assert tensor
         for was, new in zip(tensor.dims, tracker.shape(tensor), strict=True):
             if 1 < trips == was != new and not is_computed:
-                raise refusal(node, f"makes {trips:,} trips over an axis that would be {new:,}")
+                raise node_error(node, f"makes {trips:,} trips over an axis that would be {new:,}")
     yield from ()
 
 
@@ -148,7 +224,7 @@ def _move(site: Site, start: int, stop: int, was: int, new: int) -> tuple[int, i
         if length > 1:
             site.assume(f"keeps its length of {length:,}")
         return (growth, to_end) if start else (0, 0)
-    raise refusal(site.node, f"takes a fixed part of an axis of {was:,}, which would be {new:,}")
+    raise node_error(site.node, f"takes a fixed part of an axis of {was:,}, which would be {new:,}")
 
 
 @rule("Gather", tflite="GATHER")
@@ -160,12 +236,12 @@ def _gather(site: Site) -> Iterator[Edit]:
         return
     given = site.operand(1) if indices.size == 1 else None
     if given is None:
-        raise refusal(node, f"picks fixed places on an axis of {was:,}, which would be {new:,}")
+        raise node_error(node, f"picks fixed places on an axis of {was:,}, which would be {new:,}")
     if given[0] >= 0 and (moved := _move(site, given[0], given[0] + 1, was, new)[0]):
         yield SetOperand(1, (given[0] + moved,))
 
 
-_LARGEST_USUAL_WINDOW = 3
+_MAX_USUAL_WINDOW = 3
 
 
 def _follows_by_itself(given: Integers, old: Integers) -> bool:
@@ -183,7 +259,7 @@ def _reshape(site: Site) -> Iterator[Edit]:
     layout = regroup(site.tracker.layout(node.input(0)), old, open_axis)
     if layout is None:
         cut = f"makes {format_shape(old)} of {format_shape(before)}"
-        raise refusal(node, f"{cut}, and {format_shape(after)} cannot be cut up in that way")
+        raise node_error(node, f"{cut}, and {format_shape(after)} cannot be cut up in that way")
     wanted = new_shape(layout)
     if site.tracker.batch and (order := _hidden_transpose(before, after, old, wanted)):
         yield Transpose(order)
@@ -284,7 +360,7 @@ def _global_pool(site: Site) -> Iterator[Edit]:
     strides = list(map(node.integer, names[2:]) if is_tflite else node.integers("strides"))
     strides, given = strides or [1] * len(kernel), tuple(kernel)
     for axis, (was, new, out) in enumerate(zip(before, after, old, strict=True)):
-        is_small = kernel[axis] <= _LARGEST_USUAL_WINDOW
+        is_small = kernel[axis] <= _MAX_USUAL_WINDOW
         if was != new and out == 1 and kernel[axis] > 1:
             if is_small and "max" in node.op.lower():
                 site.assume("covers its whole input")

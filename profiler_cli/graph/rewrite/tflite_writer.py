@@ -21,7 +21,7 @@ from profiler_cli.graph.formats.tflite.flatbuffer import (
 )
 from profiler_cli.graph.formats.tflite.reader import COMPUTED_SIZE, computes_size, folded_value
 from profiler_cli.graph.ir.dtypes import BITS
-from profiler_cli.graph.ir.model import OWN, Graph, Model, Node, Role, Tensor
+from profiler_cli.graph.ir.model import MPROF, Graph, Model, Node, Role, Tensor
 from profiler_cli.graph.rewrite.drafts import CUT, JOIN, NodeVariant, TensorSlice, is_split, paired
 
 #: Metadata that names tensors or operators by positions that a rewrite changes.
@@ -100,6 +100,15 @@ def pack(file: Unpacked, path: Path, offsets: Mapping[int, int]) -> None:
         with zipfile.ZipFile(path, "a") as archive:
             for name, content in file.attachments.items():
                 archive.writestr(zipfile.ZipInfo(name), content)
+
+
+def add_metadata(path: Path, key: str, value: str) -> None:
+    """Add an entry to a file's metadata."""
+    file = unpack(path)
+    entry = schema.MetadataT(key.encode(), len(file.model.buffers))
+    file.model.metadata = [*(file.model.metadata or ()), entry]
+    file.model.buffers.append(schema.BufferT(np.frombuffer(value.encode(), np.uint8)))
+    pack(file, path, {})
 
 
 def _prune(model: Any) -> None:
@@ -203,7 +212,7 @@ class _Builder:
     def build(self, graph: Graph, positions: Mapping[Node, int]) -> Any:
         self._new.inputs = list(map(self.index, graph.inputs))
         self._new.operators = [
-            self._added(node) if node.domain == OWN else self._repeated(node, positions)
+            self._added(node) if node.domain == MPROF else self._repeated(node, positions)
             for node in graph.nodes
         ]
         self._new.outputs = list(map(self.index, graph.outputs))

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from profiler_cli.graph.ir.model import OWN, Attribute, Node, Role, Tensor
+from profiler_cli.graph.ir.model import MPROF, Attribute, Node, Role, Tensor
 from profiler_cli.graph.rewrite.drafts import (
     CUT,
     JOIN,
@@ -16,17 +16,16 @@ from profiler_cli.graph.rewrite.drafts import (
     Box,
     Pads,
     TensorSlice,
-    box_of,
     flat,
-    variant_of,
-    whole_of,
+    make_variant,
+    source_box,
+    source_tensor,
 )
-from profiler_cli.graph.rewrite.padding import PADS
 from profiler_cli.graph.rewrite.receptive_field import ReceptiveField, Taps
-from profiler_cli.graph.rewrite.windows import MAX_POOLS, padded_by
+from profiler_cli.graph.rewrite.windows import MAX_POOLS, PADS, padded_by
 
 # TFLite Micro's CONCATENATION takes no more.
-_MOST_JOINED = 10
+_MAX_JOINED = 10
 
 
 class UntileableError(Exception):
@@ -133,7 +132,7 @@ class Tiler:
 
     def _compute(self, node: Node, box: Box, at_hand: Mapping[Tensor, Tensor]) -> Tensor:
         reach, output = self._reaches[node], node.output()
-        whole = box_of(output)
+        whole = source_box(output)
         if any(span != whole[axis] and axis not in reach.axes for axis, span in enumerate(box)):
             raise UntileableError
         inputs: list[Tensor | None] = []
@@ -155,11 +154,11 @@ class Tiler:
             if node.integer("group") > 1 and reach.operands[0][1]:  # depthwise
                 changes["group"] = data.dims[1]
         piece = self._piece(output, box)
-        self._nodes.append(variant_of(node, inputs, [piece], changes, piece.name))
+        self._nodes.append(make_variant(node, inputs, [piece], changes, piece.name))
         return piece
 
     def _cut(self, tensor: Tensor, box: Box) -> Tensor:
-        held = box_of(tensor)
+        held = source_box(tensor)
         if box == held:
             return tensor
         if tensor.role is Role.CONSTANT:
@@ -180,7 +179,7 @@ class Tiler:
         return self._add(CUT, [tensor], self._piece(tensor, box), {"begin": begin})
 
     def _pad(self, tensor: Tensor, pads: Pads, lowest: bool) -> Tensor:
-        spans = zip(box_of(tensor), pads, strict=True)
+        spans = zip(source_box(tensor), pads, strict=True)
         box = tuple((start - before, stop + after) for (start, stop), (before, after) in spans)
         attributes: dict[str, Attribute] = {"pads": flat(pads), "lowest": lowest}
         return self._add(PAD, [tensor], self._piece(tensor, box), attributes)
@@ -188,21 +187,21 @@ class Tiler:
     def _join(self, parts: Sequence[Tensor], axis: int, output: Tensor | None = None) -> Tensor:
         if len(parts) == 1:
             return parts[0]
-        if len(parts) > _MOST_JOINED:
-            groups = _spans(len(parts), -(-len(parts) // _MOST_JOINED))
+        if len(parts) > _MAX_JOINED:
+            groups = _spans(len(parts), -(-len(parts) // _MAX_JOINED))
             return self._join([self._join(parts[a:b], axis) for a, b in groups], axis, output)
-        output = output or self._piece(parts[0], _hull(box_of(parts[0]), box_of(parts[-1])))
+        output = output or self._piece(parts[0], _hull(source_box(parts[0]), source_box(parts[-1])))
         return self._add(JOIN, parts, output, {"axis": axis})
 
     def _add(
         self, op: str, inputs: Sequence[Tensor], output: Tensor, attributes: Mapping[str, Attribute]
     ) -> Tensor:
         name = output.name if isinstance(output, TensorSlice) else self._name()
-        self._nodes.append(Node(name, op, OWN, tuple(inputs), (output,), attributes))
+        self._nodes.append(Node(name, op, MPROF, tuple(inputs), (output,), attributes))
         return output
 
     def _piece(self, tensor: Tensor, box: Box) -> TensorSlice:
-        whole = whole_of(tensor)
+        whole = source_tensor(tensor)
         shape = tuple([stop - start for start, stop in box])
         return TensorSlice(self._name(), whole.dtype, shape, whole.role, whole=whole, box=box)
 
@@ -212,7 +211,7 @@ class Tiler:
 
 
 def _strips(output: Tensor, tiling: Tiling, band: int) -> list[Box]:
-    box = list(box_of(output))
+    box = list(source_box(output))
     if max(tiling.strip_axis, tiling.band_axis) >= len(box):
         raise UntileableError
     box[tiling.band_axis] = _spans(output.dims[tiling.band_axis], tiling.bands)[band]

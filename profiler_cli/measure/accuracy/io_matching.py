@@ -62,7 +62,7 @@ def scaled_ports(model: Model) -> tuple[list[Port], list[Port]]:
     narrow = {p.names[-1] for p in (*sides[0], *sides[1]) if p.dtype in _QUANTIZED}
     if model.format != "onnx" or not narrow:
         return sides
-    from profiler_cli.graph.formats.onnx.scales import port_scales
+    from profiler_cli.graph.formats.onnx.storage import port_scales
 
     scales = {name: pair for name, pair in port_scales(model.path).items() if name in narrow}
     inputs, outputs = ([p._replace(scale=scales.get(p.names[-1])) for p in own] for own in sides)

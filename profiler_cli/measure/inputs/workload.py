@@ -10,8 +10,9 @@ from profiler_cli.core.errors import InputError
 from profiler_cli.core.units import format_bytes
 from profiler_cli.devices.local.machine import memory_bytes
 from profiler_cli.devices.protocol import InputFile, ModelWithInputs
+from profiler_cli.graph.formats.registry import FORMATS
 from profiler_cli.graph.ir.dtypes import BITS
-from profiler_cli.graph.ir.model import RUNTIMES, Model, Tensor, is_complete
+from profiler_cli.graph.ir.model import Model, Tensor, is_complete
 from profiler_cli.measure.inputs.index_ranges import Uses
 from profiler_cli.measure.inputs.random import Array, Maker, maker_for
 from profiler_cli.measure.inputs.user_arrays import convert, numpy_type
@@ -43,7 +44,7 @@ def make_workload(
         feeds.append(InputFile(name, tensor.dtype or "", tensor.dims, path, chosen))
         write_feed(feeds[-1], pieces)
     return ModelWithInputs(
-        RUNTIMES[model.format],
+        FORMATS[model.format].runtime,
         model.path,
         tuple(feeds),
         model.external_files,

@@ -10,7 +10,7 @@ from statistics import fmean
 from onnx.onnx_ml_pb2 import GraphProto, NodeProto
 
 from profiler_cli.graph.formats.onnx.skeleton import read_skeleton
-from profiler_cli.graph.formats.onnx.structure import WiredNode, subgraphs, wire
+from profiler_cli.graph.formats.onnx.structure import ProtoNode, ordered_nodes, subgraphs
 from profiler_cli.graph.ir.model import Graph, Node
 from profiler_cli.measure.per_op.families import family, is_mover
 from profiler_cli.measure.per_op.matching import RuntimeKernel, Wiring, match
@@ -33,13 +33,13 @@ def bodies_of(node: NodeProto) -> list[GraphProto]:
 
 def nodes_called(
     graph: GraphProto, calls: Sequence[TraceEvent], is_body: bool
-) -> list[WiredNode] | None:
+) -> list[ProtoNode] | None:
     """Return the node behind each call, or None if the calls are not surely a run of this graph.
 
     Only order tells unnamed nodes apart. A graph is saved in the order in which it runs, but a body
     that was left as it came is saved in that of its nodes' numbers.
     """
-    nodes = [node for node in wire(graph) if node.proto.op_type != "Constant"]
+    nodes = [node for node in ordered_nodes(graph) if node.proto.op_type != "Constant"]
     orders = [calls]
     if is_body and {call.index for call in calls} == set(map(str, range(len(nodes)))):
         orders.append(sorted(calls, key=lambda call: int(call.index)))
@@ -50,8 +50,8 @@ def nodes_called(
 
 
 def _paired(
-    calls: Sequence[TraceEvent], nodes: Sequence[WiredNode]
-) -> dict[TraceEvent, WiredNode] | None:
+    calls: Sequence[TraceEvent], nodes: Sequence[ProtoNode]
+) -> dict[TraceEvent, ProtoNode] | None:
     named = {node.proto.name: node for node in nodes}
     unnamed = (node for node in nodes if not node.proto.name)
     pairs = {}
@@ -73,7 +73,7 @@ def constants_of(graph: GraphProto) -> dict[str, int]:
 
 
 def kernels_of(
-    nodes: Sequence[WiredNode], calls: Sequence[TraceEvent], constants: Mapping[str, int]
+    nodes: Sequence[ProtoNode], calls: Sequence[TraceEvent], constants: Mapping[str, int]
 ) -> Iterator[RuntimeKernel]:
     """Describe the nodes that some calls ran."""
     for node, call in zip(nodes, calls, strict=True):

@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from profiler_cli.analysis.cost.layers import CostCounter, LayerCost
-from profiler_cli.analysis.cost.traffic import total
+from profiler_cli.analysis.cost.layers import CostCounter, LayerCost, total
 from profiler_cli.analysis.cost.weights import Weights
 from profiler_cli.core.record.operators import LayerTime, with_rates
 from profiler_cli.graph.ir.families import VIEWS

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import IO
 
 from profiler_cli.core.errors import InputError
-from profiler_cli.graph.formats.detect import is_tflite, is_zip, sniff_format
+from profiler_cli.graph.formats.registry import is_tflite, is_zip, sniff_format
 
 #: The kind of any other zip archive. Only unpacking it tells whether it holds models.
 BUNDLE = "bundle"

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.units import PIXELS
 from profiler_cli.core.validation import Texts, choice, choices, listed, switches, tolerance_of
-from profiler_cli.graph.ir.model import RUNTIMES, Format
+from profiler_cli.graph.formats import registry
+from profiler_cli.graph.ir.model import Format
 
 if TYPE_CHECKING:
     from profiler_cli.measure.accuracy.preprocessing import Preprocessing
@@ -79,7 +80,7 @@ class ConversionOptions:
 
     def runtime_for(self, kind: str) -> str:
         """Return the runtime that a kind of source gets."""
-        return self.engine or RUNTIMES[self.format_for(kind)]
+        return self.engine or registry.FORMATS[self.format_for(kind)].runtime
 
     def format_for(self, kind: str) -> Format:
         """Return the format that a kind of source gets. The default is its own maker's."""

@@ -16,9 +16,10 @@ from profiler_cli.core.errors import DeviceError, InputError
 from profiler_cli.core.progress import Notify
 from profiler_cli.core.record import Conversion
 from profiler_cli.core.text import as_text
+from profiler_cli.graph.formats import registry
 from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.graph.ir.dimensions import ShapeRequest
-from profiler_cli.graph.ir.model import Model
+from profiler_cli.graph.ir.model import RANDOM_RANGES_KEY, Model
 from profiler_cli.transform.convert import tools
 from profiler_cli.transform.convert.cache import ConversionCache, hash_arrays, hash_files
 from profiler_cli.transform.convert.options import PYTORCH, ConversionOptions
@@ -139,9 +140,8 @@ class ConversionPipeline:
         is_random = step.quantize and self._recipe.has_random_ranges
         inherits = self._source.is_graph and self._specimen.model.has_random_ranges
         if (is_random or inherits) and not made.has_random_ranges:
-            from profiler_cli.transform.convert.marks import mark_random_ranges
-
-            mark_random_ranges(path, step.to)
+            note = "Random inputs set the int8 ranges, so this model is good for timing only."
+            registry.FORMATS[step.to].add_metadata(path, RANDOM_RANGES_KEY, note)
         return _Made(reply, hash_files([path]), hash_files(map(Path, reply.reads)))
 
     def _hash_content(self) -> list[str]:

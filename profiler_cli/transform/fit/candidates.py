@@ -12,10 +12,9 @@ from profiler_cli.core.progress import Notify
 from profiler_cli.core.record import MicroArena
 from profiler_cli.devices.mcu.codegen.program import CProgram, generate
 from profiler_cli.devices.mcu.tflite_micro import run_micro
-from profiler_cli.graph.formats.registry import read_model
+from profiler_cli.graph.formats.registry import FORMATS, read_model
 from profiler_cli.graph.ir.dimensions import ShapeRequest
 from profiler_cli.graph.ir.model import Graph, Model
-from profiler_cli.graph.rewrite.drafts import FileContents
 from profiler_cli.graph.rewrite.tflite_writer import TfliteContents
 from profiler_cli.transform.fit.tiling_cost import Split
 
@@ -78,13 +77,7 @@ class CandidateBuilder:
         self._source, self._notify = source, notify
         self._has_micro, self._kernels, self._cost = has_micro and not kernels, kernels, cost
         self._paths = (folder / f"attempt{n}.{source.format}" for n in count())
-        self.contents: FileContents
-        if source.format == "tflite":
-            self.contents = TfliteContents(source)
-        else:
-            from profiler_cli.graph.rewrite.onnx_writer import OnnxContents
-
-            self.contents = OnnxContents(source)
+        self.contents = FORMATS[source.format].open_contents(source)
 
     def make(
         self, draft: Graph, splits: Sequence[Split], enough_bytes: int, deadline: float

@@ -8,11 +8,15 @@ from typing import NamedTuple
 from profiler_cli.analysis.cost.layers import CostCounter
 from profiler_cli.analysis.cost.weights import Weights
 from profiler_cli.analysis.memory.lifetimes import Buffer, aligned, live_bytes, timeline
-from profiler_cli.analysis.memory.precedence import readers_of
-from profiler_cli.graph.ir.model import OWN, Graph, Node, Role, Tensor
-from profiler_cli.graph.rewrite.drafts import FileContents, whole_of
-from profiler_cli.graph.rewrite.quantized_units import is_inside_unit, with_own_dequantizers
-from profiler_cli.graph.rewrite.receptive_field import reach_of
+from profiler_cli.analysis.memory.precedence import tensor_readers
+from profiler_cli.graph.ir.model import MPROF, Graph, Node, Role, Tensor
+from profiler_cli.graph.rewrite.drafts import (
+    FileContents,
+    is_inside_unit,
+    source_tensor,
+    with_own_dequantizers,
+)
+from profiler_cli.graph.rewrite.receptive_field import find_receptive_field
 from profiler_cli.graph.rewrite.tiles import Stage, Tiler, Tiling, UntileableError
 from profiler_cli.graph.rewrite.windows import CONVOLUTIONS
 
@@ -46,12 +50,14 @@ class TilingCostModel:
     def __init__(self, graph: Graph, contents: FileContents) -> None:
         graph = with_own_dequantizers(graph)
         self._graph, self.steps = graph, [node for node in graph.nodes if not node.folded]
-        reaches = {node: reach_of(node, contents) for node in graph.nodes}
+        reaches = {node: find_receptive_field(node, contents) for node in graph.nodes}
         self._reaches = {node: reach for node, reach in reaches.items() if reach}
         self._folded = {t: node for node in graph.nodes if node.folded for t in node.outputs if t}
         costs = CostCounter(Weights(graph)).count(graph)
         self._macs = {c.node.output(): c.macs or 0 for c in costs if c.node in self._reaches}
-        self._last_read = {tensor: steps[-1] for tensor, steps in readers_of(self.steps).items()}
+        self._last_read = {
+            tensor: steps[-1] for tensor, steps in tensor_readers(self.steps).items()
+        }
         self._last_read |= dict.fromkeys(graph.outputs, len(self.steps))
         #: The bytes alive during each step, and those that cross the place before it.
         self.live_bytes, self.widths = self._live_bytes(), self._widths()
@@ -119,8 +125,8 @@ class TilingCostModel:
 
     def _work(self, node: Node) -> float:
         output = node.output()
-        whole = whole_of(output)
-        macs = 0 if node.domain == OWN else self._macs.get(whole, 0)
+        whole = source_tensor(output)
+        macs = 0 if node.domain == MPROF else self._macs.get(whole, 0)
         return macs * output.size / max(whole.size, 1) + _MACS_A_BYTE * size_of(output)
 
     def _live_bytes(self) -> list[int]:

@@ -13,8 +13,9 @@ from profiler_cli.core.progress import Notify
 from profiler_cli.core.record import EngineCheck, MicroArena
 from profiler_cli.devices.mcu.output_check import MOST_STEPS, USUAL_STEPS, ReferenceOutputs
 from profiler_cli.devices.mcu.tflite_micro import run_micro
+from profiler_cli.graph.formats.registry import FORMATS
 from profiler_cli.graph.ir.families import CUSTOM, READS_ONLY_SHAPE
-from profiler_cli.graph.ir.model import RUNTIMES, Graph, Model, Tensor
+from profiler_cli.graph.ir.model import Graph, Model, Tensor
 from profiler_cli.graph.rewrite.copies import also_returning
 from profiler_cli.graph.rewrite.drafts import JOIN, TensorSlice
 from profiler_cli.measure.accuracy.agreement import difference, share_of_peak
@@ -208,7 +209,7 @@ class RewriteVerifier:
             sides.append(run(model, samples[:1], operator))
             with also_returning(model, tensors) as copy:
                 sides[-1] += run(copy, samples[1:], operator)
-        return self._compare(RUNTIMES[source.format], sides[0], sides[1])
+        return self._compare(FORMATS[source.format].runtime, sides[0], sides[1])
 
     def _compare(self, engine: str, expected: Runs, found: Runs) -> CheckResult:
         sides = (

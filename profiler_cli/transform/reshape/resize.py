@@ -22,8 +22,7 @@ from profiler_cli.graph.ir.dimensions import (
 )
 from profiler_cli.graph.ir.model import Model, is_complete
 from profiler_cli.graph.rewrite.copies import Copy, open_copy
-from profiler_cli.graph.rewrite.layout import SizeFactor
-from profiler_cli.graph.rewrite.shape_propagation import ReshapeError, ShapePropagator
+from profiler_cli.graph.rewrite.shape_propagation import ReshapeError, ShapePropagator, SizeFactor
 
 if TYPE_CHECKING:
     from profiler_cli.measure.timing.executor import DeviceExecutor

@@ -13,8 +13,15 @@ from profiler_cli.devices.protocol import ModelWithInputs
 from profiler_cli.graph.ir.dtypes import BITS
 from profiler_cli.graph.ir.model import Graph, Model, Node, Role, Tensor, is_complete
 from profiler_cli.graph.rewrite.copies import open_copy
-from profiler_cli.graph.rewrite.layout import Layout, SizeFactor, around_change, changes
-from profiler_cli.graph.rewrite.shape_propagation import ReshapeError, ShapePropagator, refusal
+from profiler_cli.graph.rewrite.shape_propagation import (
+    FactorLayout,
+    ReshapeError,
+    ShapePropagator,
+    SizeFactor,
+    around_change,
+    changes,
+    node_error,
+)
 from profiler_cli.measure.accuracy.agreement import agrees, difference
 from profiler_cli.measure.accuracy.outputs import RunError, read_feeds, run_once
 from profiler_cli.measure.inputs.random import Array
@@ -65,7 +72,7 @@ def check_batch(
                 or differing
             )
         complaint = "mixes the items of a batch: they give other outputs one by one"
-        raise refusal(writers[differing[0]], complaint)
+        raise node_error(writers[differing[0]], complaint)
 
 
 @dataclass(frozen=True, slots=True)
@@ -194,16 +201,16 @@ def _rounds(graph: Graph) -> bool:
     return False
 
 
-def _by_item(array: Array, layout: Layout) -> Array:
+def _by_item(array: Array, layout: FactorLayout) -> Array:
     outside, inside = around_change(layout)
     return array.reshape(outside, changes(layout)[0].new, inside)
 
 
-def _pick(array: Array, layout: Layout, items: Array) -> Array:
+def _pick(array: Array, layout: FactorLayout, items: Array) -> Array:
     return _by_item(array, layout)[:, items] if changes(layout) else array
 
 
-def _made_distinct(array: Array, layout: Layout) -> Array:
+def _made_distinct(array: Array, layout: FactorLayout) -> Array:
     """Scale each item its own way. All noise looks alike to a network, once it is averaged."""
     if not changes(layout) or array.dtype.kind != "f" or (array == 1).all():
         return array

@@ -4,10 +4,10 @@ import onnx
 from ai_edge_litert import schema_py_generated as schema
 from onnxruntime.capi import _pybind_state as native
 
-from profiler_cli.analysis.cost import operands, traffic
+from profiler_cli.analysis.cost import layers, weights
 from profiler_cli.analysis.cost.rules import RULES
 from profiler_cli.graph.formats.onnx.corrections import CORRECTIONS
-from profiler_cli.graph.formats.tflite import custom
+from profiler_cli.graph.formats.tflite import shapes
 from profiler_cli.graph.ir.families import CUSTOM
 from profiler_cli.measure.inputs import index_ranges
 
@@ -16,8 +16,8 @@ def test_every_operator_in_a_table_exists():
     schemas = [*onnx.defs.get_all_schemas(), *native.get_all_operator_schema()]
     real = {(s.domain, s.name) for s in schemas}
     real |= {("tflite", name) for name in vars(schema.BuiltinOperator)}
-    real |= {(CUSTOM, name) for name in (*custom._RULES, "TransformTensorBilinear")}
-    tables = [RULES, CORRECTIONS, operands._ARGUMENTS, operands._UNTRAINED, traffic._PICKS_FROM]
+    real |= {(CUSTOM, name) for name in (*shapes._RULES, "TransformTensorBilinear")}
+    tables = [RULES, CORRECTIONS, weights._ARGUMENTS, weights._UNTRAINED, layers._PICKS_FROM]
     tables += [
         index_ranges._PASS_FIRST,
         index_ranges._PASS_ANY,

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from profiler_cli.analysis.estimate.kernels import Product, kernels_of
-from profiler_cli.analysis.estimate.terms import Caches, counts_of
+from profiler_cli.analysis.estimate.kernels import Product, list_kernels
+from profiler_cli.analysis.estimate.terms import Caches, count_terms
 from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.graph.ir.dimensions import ShapeRequest
 from tests.support.onnx_models import save
@@ -12,7 +12,7 @@ from tests.support.public import MINILM, public_model
 
 
 def kernels(text, **weights):
-    return kernels_of(read_model(save(text, **weights), ShapeRequest()))
+    return list_kernels(read_model(save(text, **weights), ShapeRequest()))
 
 
 def groups(found):
@@ -59,11 +59,11 @@ def test_a_product_between_dequantize_and_quantize_runs_on_integers():
 @pytest.mark.public_models
 def test_minilm_has_its_norms_and_gelus_as_single_kernels_and_every_layer_once():
     model = read_model(public_model(MINILM), ShapeRequest(dims={"sequence_length": 16}))
-    found = kernels_of(model)
+    found = list_kernels(model)
     ops = [kernel.op for kernel in found]
     assert (ops.count("LayerNormalization"), ops.count("Gelu")) == (13, 6)
     places = sorted(place for kernel in found for place in kernel.places)
-    assert places == list(range(len(kernels_of(model, fuse=False))))
+    assert places == list(range(len(list_kernels(model, fuse=False))))
 
 
 def test_the_terms_of_a_grouped_convolution_between_two_layouts():
@@ -71,7 +71,7 @@ def test_the_terms_of_a_grouped_convolution_between_two_layouts():
         a = Conv(x, p)
         y = Conv <group = 2, strides = [2,2], pads = [1,1,1,1]> (a, w)
     }"""
-    first, second = counts_of(kernels(text, p=(16, 16, 1, 1), w=(20, 8, 3, 3)))
+    first, second = count_terms(kernels(text, p=(16, 16, 1, 1), w=(20, 8, 3, 3)))
     assert (first.kind, second.kind) == ("pointwise", "irregular")
     # Two groups, each of 4 pixels by 72 taps by 10 channels, which round up to 16.
     amounts = second.with_caches(Caches(weights_bytes=4416, activations_bytes=1 << 20))

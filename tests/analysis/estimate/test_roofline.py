@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from profiler_cli.analysis.estimate.kernels import kernels_of
+from profiler_cli.analysis.estimate.kernels import list_kernels
 from profiler_cli.analysis.estimate.roofline import roofline
 from profiler_cli.graph.formats.registry import read_model
 from tests.support.onnx_models import one_node
@@ -9,7 +9,7 @@ from tests.support.sheets import ONLY_COMPUTE, ONLY_MEMORY, toy_device
 
 
 def bound(op, inputs, attributes=None, threads=None, dtype=None, **figures):
-    (kernel,) = kernels_of(read_model(one_node(op, inputs, **(attributes or {}))))
+    (kernel,) = list_kernels(read_model(one_node(op, inputs, **(attributes or {}))))
     return roofline(kernel, toy_device(**figures).sheets[0], threads, dtype)
 
 

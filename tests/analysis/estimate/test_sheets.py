@@ -6,12 +6,12 @@ import yaml
 from profiler_cli import InputError
 from profiler_cli.analysis.estimate import kernels
 from profiler_cli.analysis.hardware import datasheet
+from profiler_cli.analysis.hardware.datasheet import UncertainValue
 from profiler_cli.analysis.hardware.device_files import (
     device_files,
     find_board_file,
     find_device_file,
 )
-from profiler_cli.analysis.hardware.quantities import UncertainValue
 from profiler_cli.core.paths import CONFIGS
 from tests.support.command import mprof
 

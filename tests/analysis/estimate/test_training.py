@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from profiler_cli import InputError
-from profiler_cli.analysis.estimate.training.options import plan_of
+from profiler_cli.analysis.estimate.training.options import parse_training_options
 from profiler_cli.analysis.estimate.training.step import train
 from profiler_cli.graph.formats.registry import read_model
 from tests.support.command import mprof, results
@@ -22,7 +22,10 @@ def network(body, **weights):
 
 
 def estimate(path=None, figures=ONLY_COMPUTE, dtype=None, **options):
-    device, plan = toy_device(**figures), plan_of(training=True, **{"optimizer": "sgd"} | options)
+    device, plan = (
+        toy_device(**figures),
+        parse_training_options(training=True, **{"optimizer": "sgd"} | options),
+    )
     return train(read_model(path or perceptron()), 10, device, device.sheets[0], None, dtype, plan)
 
 
@@ -164,9 +167,9 @@ def test_a_mistaken_option_is_refused_with_its_flag(options, cause):
 
 
 def test_a_flag_of_training_needs_training():
-    assert plan_of(workers=(), exchange=(), assign=()) is None
+    assert parse_training_options(workers=(), exchange=(), assign=()) is None
     with pytest.raises(InputError, match=r"--samples has no effect alone\. Add --training"):
-        plan_of(samples=1000)
+        parse_training_options(samples=1000)
 
 
 def test_every_format_says_that_it_is_an_estimate():

@@ -199,7 +199,7 @@ def test_a_faulty_problem_is_refused_with_its_line(old, new, words):
 def test_a_wide_graph_is_reordered_in_parts_and_not_called_optimal(monkeypatch):
     path = write(Path("fan.onnx"), fan(200))
     whole = planned(path, reorder=True, time_limit_s=0)
-    monkeypatch.setattr(order, "_LONGEST_STRETCH", 150)
+    monkeypatch.setattr(order, "_MAX_STRETCH", 150)
     parts = planned(path, reorder=True, time_limit_s=0)
     # The first part has all 100 branches, and the sums that take in half of them.
     assert whole.lower_bound_bytes < 50 * 32 <= parts.lower_bound_bytes < 60 * 32

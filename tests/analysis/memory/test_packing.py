@@ -6,11 +6,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from profiler_cli.analysis.memory.blobs import share_blobs
 from profiler_cli.analysis.memory.lifetimes import Buffer
-from profiler_cli.analysis.memory.packing import pack
+from profiler_cli.analysis.memory.packing import (
+    ArenaPlan,
+    OverlapError,
+    PackingProblem,
+    pack,
+    share_blobs,
+)
 from profiler_cli.analysis.memory.planner import search
-from profiler_cli.analysis.memory.problem import ArenaPlan, OverlapError, PackingProblem
 from profiler_cli.analysis.memory.skyline import NoPlan, Skyline
 
 ITEMS = st.lists(st.tuples(st.integers(1, 300), st.integers(0, 20), st.integers(0, 8)), max_size=40)

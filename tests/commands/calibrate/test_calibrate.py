@@ -11,8 +11,8 @@ from ai_edge_litert.interpreter import Interpreter
 from scipy.optimize import nnls
 
 import profiler_cli
-from profiler_cli.analysis.estimate.kernels import kernels_of
-from profiler_cli.analysis.estimate.terms import KINDS, counts_of
+from profiler_cli.analysis.estimate.kernels import list_kernels
+from profiler_cli.analysis.estimate.terms import KINDS, count_terms
 from profiler_cli.commands.calibrate import as_onnx, as_tflite, regression, run
 from profiler_cli.commands.calibrate.generators import GENERATORS, SizeLimits, SizeSampler, draw
 from profiler_cli.commands.calibrate.sampler import CalibrationRun, CalibrationTarget
@@ -31,7 +31,7 @@ SMALL = SizeLimits(macs=3_000_000, tensor_elements=50_000, weights=3_000_000)
 
 def counts(data):
     Path("network").write_bytes(data)
-    return counts_of(kernels_of(read_model(Path("network"), ShapeRequest())))
+    return count_terms(list_kernels(read_model(Path("network"), ShapeRequest())))
 
 
 def onnx_output(data):

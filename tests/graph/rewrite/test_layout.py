@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from profiler_cli.graph.rewrite.layout import around_change, new_shape, plain, regroup
+from profiler_cli.graph.rewrite.shape_propagation import around_change, new_shape, plain, regroup
 
 
 @pytest.mark.parametrize(

@@ -13,9 +13,9 @@ from onnxruntime import InferenceSession
 from profiler_cli.analysis.static import analyse
 from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.graph.rewrite.onnx_writer import OnnxContents
-from profiler_cli.graph.rewrite.padding import fold_pads
 from profiler_cli.graph.rewrite.tflite_writer import TfliteContents
 from profiler_cli.graph.rewrite.tiles import Tiling, UntileableError
+from profiler_cli.graph.rewrite.windows import fold_pads
 from profiler_cli.transform.fit.tiling_cost import Split, TilingCostModel
 from tests.support.micro import micro_outputs
 from tests.support.networks import random_onnx, random_tflite

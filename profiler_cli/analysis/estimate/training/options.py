@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 
-from profiler_cli.analysis.hardware.quantities import BANDWIDTH, SHARE
+from profiler_cli.analysis.hardware.datasheet import BANDWIDTH, FRACTION
 from profiler_cli.core.errors import InputError, listing, nearest
 from profiler_cli.core.units import parse_bandwidth, parse_count, parse_percent
 from profiler_cli.core.validation import choice
@@ -67,10 +67,10 @@ OPTIONS = (
     "network_share",
     "assign",
 )
-_MOST_WORKERS = 1_000_000
-_MOST_SAMPLES = 10**15
+_MAX_WORKERS = 1_000_000
+_MAX_SAMPLES = 10**15
 #: Assumed: protocols and the additions themselves take the rest.
-_NETWORK_SHARE = 0.75
+_NETWORK_EFFICIENCY = 0.75
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,7 +119,7 @@ class TrainingOptions:
     assignments: tuple[tuple[str, str], ...]
 
 
-def plan_of(
+def parse_training_options(
     *,
     training: bool = False,
     optimizer: str | None = None,
@@ -157,21 +157,23 @@ def plan_of(
     if not training:
         own = _flags(optimizer=optimizer, samples=samples, compute_share=compute_share)
         spread = _flags(workers=counts or None, assign=assignments or None)
-        _refuse_without("--training", own + spread + for_workers + for_links)
+        _reject_without("--training", own + spread + for_workers + for_links)
         return None
     if not counts:
-        _refuse_without("--workers, as in --workers 1,2,4,8", for_workers)
+        _reject_without("--workers, as in --workers 1,2,4,8", for_workers)
     if not counts and not assignments:
-        _refuse_without("--workers, as in --workers 1,2,4,8, or --assign", for_links)
+        _reject_without("--workers, as in --workers 1,2,4,8, or --assign", for_links)
     exchanges = [_choice("--exchange", word, EXCHANGES) for word in _words(exchange)]
     return TrainingOptions(
         optimizer=OPTIMIZERS[_choice("--optimizer", optimizer or "momentum", OPTIMIZERS)],
-        samples=None if samples is None else _count("--samples", samples, _MOST_SAMPLES),
-        compute_share=_share("--compute-share", compute_share),
-        workers=tuple(sorted({_count("--workers", each, _MOST_WORKERS) for each in counts})),
+        samples=None if samples is None else _count("--samples", samples, _MAX_SAMPLES),
+        compute_share=_fraction("--compute-share", compute_share),
+        workers=tuple(sorted({_count("--workers", each, _MAX_WORKERS) for each in counts})),
         scaling=_choice("--scaling", scaling or "weak", ("strong", "weak")),
         exchanges=tuple(dict.fromkeys(exchanges or EXCHANGES)),
-        link=_link(network or "pcie", _share("--network-share", network_share) or _NETWORK_SHARE),
+        link=_link(
+            network or "pcie", _fraction("--network-share", network_share) or _NETWORK_EFFICIENCY
+        ),
         assignments=assignments,
     )
 
@@ -180,7 +182,7 @@ def _flags(**options: object) -> list[str]:
     return [f"--{name}".replace("_", "-") for name, value in options.items() if value is not None]
 
 
-def _refuse_without(needed: str, flags: Sequence[str]) -> None:
+def _reject_without(needed: str, flags: Sequence[str]) -> None:
     if flags:
         raise InputError(f"{flags[0]} has no effect alone. Add {needed}.")
 
@@ -214,12 +216,14 @@ def _count(flag: str, given: object, most: int) -> int:
     return count
 
 
-def _share(flag: str, given: object) -> float | None:
+def _fraction(flag: str, given: object) -> float | None:
     if given is None:
         return None
     share = float(given) if isinstance(given, Real) else _parsed(flag, parse_percent, given)
-    if share != SHARE.clamp(share):
-        raise InputError(f"{flag} must be from {SHARE.least} to {SHARE.most}, not {share:.1%}.")
+    if share != FRACTION.clamp(share):
+        raise InputError(
+            f"{flag} must be from {FRACTION.least} to {FRACTION.most}, not {share:.1%}."
+        )
     return share
 
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from profiler_cli.analysis.cost.operands import data_inputs
-from profiler_cli.analysis.estimate.training.layers import TrainedLayer
+from profiler_cli.analysis.cost.weights import data_inputs
+from profiler_cli.analysis.estimate.training.layers import Precision, TrainedLayer, is_float
+from profiler_cli.analysis.estimate.training.options import Optimizer
 from profiler_cli.analysis.hardware.datasheet import DataSheet
 from profiler_cli.analysis.hardware.device_files import (
     DeviceFile,
@@ -15,7 +16,8 @@ from profiler_cli.analysis.hardware.device_files import (
     name_key,
 )
 from profiler_cli.core.errors import InputError, nearest, suggestion
-from profiler_cli.graph.ir.model import Role, Tensor
+from profiler_cli.core.record.estimates import TrainingMemory
+from profiler_cli.graph.ir.model import Role, Tensor, is_complete
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -46,14 +48,14 @@ class TensorTransfer:
     has_gradient: bool
 
 
-def places_of(
+def assign_layers(
     layers: Sequence[TrainedLayer], home: LayerHost, assignments: Sequence[tuple[str, str]]
 ) -> list[LayerHost]:
     """Place each layer. One without weights stays with its input unless it is named."""
     known = {name_key(home.name): home}
     named: dict[int, LayerHost] = {}
     for pattern, device in assignments:
-        place = _place(device, home.threads)
+        place = _parse_device(device, home.threads)
         place = known.setdefault(name_key(place.name), place)
         named |= dict.fromkeys(_matches(pattern, [layer.name for layer in layers]), place)
     places, made_on = [], dict[Tensor, LayerHost]()
@@ -89,7 +91,7 @@ def shared_weights(layers: Sequence[TrainedLayer], places: Sequence[LayerHost]) 
     return [tensor.name for tensor, own in readers.items() if len(own) > 1]
 
 
-def _place(text: str, threads: int | None) -> LayerHost:
+def _parse_device(text: str, threads: int | None) -> LayerHost:
     """Read `v100`, or `v100:1` for a second one of that kind."""
     numbered = re.fullmatch(r"(.+):(\d{1,6})", text)
     name, number = (numbered[1], int(numbered[2])) if numbered else (text, 0)
@@ -118,3 +120,67 @@ def _matches(pattern: str, names: Sequence[str]) -> Sequence[int]:
     if end < start:
         raise InputError(f'--assign: "{last}" runs before "{first}". Swap them.')
     return range(start, end + 1)
+
+
+def bytes_in(tensor: Tensor, precision: Precision) -> int:
+    """Return a tensor's size in the step's type, or 0 if it depends on data."""
+    if is_float(tensor) and is_complete(tensor.shape):
+        return tensor.size * precision.size
+    return tensor.nbytes or 0
+
+
+def kept_bytes(
+    layers: Sequence[TrainedLayer], places: Sequence[LayerHost], precision: Precision
+) -> list[int]:
+    """Return what each layer keeps. A device holds a tensor once, under all its shapes."""
+    originals: dict[Tensor, Tensor] = {}
+    held: set[tuple[Tensor, LayerHost]] = set()
+    sizes = []
+    for layer, place in zip(layers, places, strict=True):
+        if layer.kernel.family == "view" and layer.inputs and not layer.kernel.lead.node.bodies:
+            source = originals.get(layer.inputs[0], layer.inputs[0])
+            originals |= dict.fromkeys(layer.outputs[:1], source)
+        new = {(originals.get(tensor, tensor), place) for tensor in layer.kept} - held
+        held |= new
+        sizes.append(layer.kernel.repeats * sum(bytes_in(tensor, precision) for tensor, _ in new))
+    return sizes
+
+
+def device_memory(
+    place: LayerHost,
+    layers: Sequence[TrainedLayer],
+    activation_bytes: int,
+    batch: int,
+    optimizer: Optimizer,
+    precision: Precision,
+) -> TrainingMemory:
+    """Add up the layers of one device. Activations grow in step with the batch."""
+    parameters = sum(layer.parameters for layer in layers)
+    weight_bytes = parameters * precision.weight_size + sum(x.untrained_bytes for x in layers)
+    gradient_bytes = parameters * precision.size
+    optimizer_bytes = parameters * optimizer.states * precision.state_size
+    working_bytes = max(_working_bytes(layer, precision) for layer in layers)
+    fixed, growing = (
+        weight_bytes + gradient_bytes + optimizer_bytes,
+        activation_bytes + working_bytes,
+    )
+    largest_batch = None
+    if place.capacity_bytes and growing and all(layer.kernel.is_known for layer in layers):
+        largest_batch = max(0, (place.capacity_bytes - fixed) * batch // growing)
+    return TrainingMemory(
+        device=place.name,
+        weight_bytes=weight_bytes,
+        gradient_bytes=gradient_bytes,
+        optimizer_bytes=optimizer_bytes,
+        activation_bytes=activation_bytes,
+        working_bytes=working_bytes,
+        total_bytes=fixed + growing,
+        capacity_bytes=place.capacity_bytes,
+        largest_batch=largest_batch,
+    )
+
+
+def _working_bytes(layer: TrainedLayer, precision: Precision) -> int:
+    if layer.kernel.family == "view":
+        return 0
+    return sum(bytes_in(tensor, precision) for tensor in layer.outputs + layer.varied)

@@ -2,21 +2,30 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
-from profiler_cli.analysis.estimate.training.footprint import kept_bytes, memory_of
-from profiler_cli.analysis.estimate.training.layers import TrainedLayer, training_layers
-from profiler_cli.analysis.estimate.training.options import TrainingOptions, exchange_ms
-from profiler_cli.analysis.estimate.training.passes import Precision
-from profiler_cli.analysis.estimate.training.placement import LayerHost, places_of, shared_weights
-from profiler_cli.analysis.estimate.training.timeline import (
-    LayerBounds,
-    StepTimeline,
-    expected_ms,
-    timeline,
+from profiler_cli.analysis.estimate.kernels import Kernel
+from profiler_cli.analysis.estimate.roofline import RooflineBound, roofline
+from profiler_cli.analysis.estimate.training.layers import (
+    Passes,
+    Precision,
+    TrainedLayer,
+    layer_passes,
+    training_layers,
+    update_kernels,
 )
-from profiler_cli.analysis.hardware.datasheet import DataSheet
+from profiler_cli.analysis.estimate.training.options import TrainingOptions, exchange_ms
+from profiler_cli.analysis.estimate.training.placement import (
+    LayerHost,
+    assign_layers,
+    bytes_in,
+    crossings,
+    device_memory,
+    kept_bytes,
+    shared_weights,
+)
+from profiler_cli.analysis.hardware.datasheet import FRACTION, DataSheet
 from profiler_cli.analysis.hardware.device_files import DeviceFile
 from profiler_cli.core.errors import InputError, listing
 from profiler_cli.core.record.estimates import (
@@ -25,9 +34,90 @@ from profiler_cli.core.record.estimates import (
     TrainingLayer,
     TrainingMemory,
     TrainingNetwork,
+    TrainingTransfer,
 )
 from profiler_cli.core.units import format_bytes
 from profiler_cli.graph.ir.model import Model
+
+
+@dataclass(frozen=True, slots=True)
+class LayerBounds:
+    """The estimates of a layer's kernels, pass by pass."""
+
+    forward: list[RooflineBound]
+    data: list[RooflineBound]
+    weights: list[RooflineBound]
+    update: list[RooflineBound]
+
+
+@dataclass(frozen=True, slots=True)
+class StepTimeline:
+    """All that a worker does in a step. Nothing in it overlaps."""
+
+    layers: list[LayerBounds]
+    transfers: list[TrainingTransfer]
+
+    @property
+    def bounds(self) -> list[RooflineBound]:
+        """Every kernel's estimate."""
+        return [b for x in self.layers for b in (*x.forward, *x.data, *x.weights, *x.update)]
+
+    @property
+    def transfer_ms(self) -> float:
+        """The time between devices."""
+        return sum((transfer.time_ms for transfer in self.transfers), 0.0)
+
+    @property
+    def step_ms(self) -> float:
+        """The expected time of it all."""
+        return expected_ms(self.bounds) + self.transfer_ms
+
+
+def expected_ms(bounds: Iterable[RooflineBound]) -> float:
+    """Add up some kernels."""
+    return sum((bound.expected_ms for bound in bounds), 0.0)
+
+
+def timeline(
+    layers: Sequence[TrainedLayer],
+    places: Sequence[LayerHost],
+    precision: Precision,
+    plan: TrainingOptions,
+    factor: float = 1,
+) -> StepTimeline:
+    """Estimate a step whose batch is `factor` times the one that the layers were read at."""
+    placed = zip(layers, places, strict=True)
+    bounds = [_bounds(layer, place, precision, plan, factor) for layer, place in placed]
+    transfers = []
+    for each in crossings(layers, places):
+        moved = round(factor * bytes_in(each.tensor, precision)) * (1 + each.has_gradient)
+        names = each.tensor.name, each.sender.name, each.receiver.name
+        transfers.append(TrainingTransfer(*names, moved, 1000 * moved / plan.link.bytes_per_s))
+    return StepTimeline(bounds, transfers)
+
+
+def _bounds(
+    layer: TrainedLayer,
+    place: LayerHost,
+    precision: Precision,
+    plan: TrainingOptions,
+    factor: float,
+) -> LayerBounds:
+    sheet = place.sheet
+    if plan.compute_share:
+        share = FRACTION.around(plan.compute_share)
+        sheet = replace(sheet, compute_share=share, memory_share=share)
+
+    def estimate(kernels: Iterable[Kernel], dtype: str | None) -> list[RooflineBound]:
+        return [roofline(kernel, sheet, place.threads, dtype) for kernel in kernels]
+
+    passes = layer_passes(layer).scaled(factor) if layer.kernel.is_known else Passes()
+    return LayerBounds(
+        forward=estimate(passes.forward, precision.dtype),
+        data=estimate(passes.data, precision.dtype),
+        weights=estimate(passes.weights, precision.dtype),
+        update=estimate(update_kernels(layer, plan.optimizer, precision), None),
+    )
 
 
 def train(
@@ -41,10 +131,10 @@ def train(
 ) -> tuple[Training, list[str]]:
     """Estimate training of a model that was read at `batch`, and return the warnings too."""
     layers = training_layers(model)
-    _refuse_untrainable(model, layers)
-    precision = Precision(dtype or _own_dtype(layers))
+    _require_trainable(model, layers)
+    precision = Precision(dtype or _weights_dtype(layers))
     home = LayerHost.of(device.name, device, sheet, threads)
-    places = places_of(layers, home, plan.assignments)
+    places = assign_layers(layers, home, plan.assignments)
     if tied := shared_weights(layers, places):
         raise InputError(
             f"--assign parts the layers that share {listing(tied, 3)}. Put them on one device."
@@ -56,7 +146,7 @@ def train(
         own = [index for index, each in enumerate(places) if each is place]
         held = sum(kept[index] for index in own)
         own_layers = [layers[index] for index in own]
-        memory.append(memory_of(place, own_layers, held, batch, plan.optimizer, precision))
+        memory.append(device_memory(place, own_layers, held, batch, plan.optimizer, precision))
     rows = tuple(map(_layer, layers, places, step.layers, kept))
     training = _section(step, rows, memory, batch, precision, plan)
 
@@ -72,7 +162,7 @@ def train(
     return training, list(dict.fromkeys([*notes, *_warnings(training)]))
 
 
-def _refuse_untrainable(model: Model, layers: Sequence[TrainedLayer]) -> None:
+def _require_trainable(model: Model, layers: Sequence[TrainedLayer]) -> None:
     ops = (node.op.lower() for node in model.graph.walk())
     is_quantized = any("quantizelinear" in op or op in ("matmulnbits", "matmulbnb4") for op in ops)
     if is_quantized or any(x.kernel.macs and x.kernel.dtype == "int8" for x in layers):
@@ -81,7 +171,7 @@ def _refuse_untrainable(model: Model, layers: Sequence[TrainedLayer]) -> None:
         raise InputError("It has no weights to train. Export it with its weights.")
 
 
-def _own_dtype(layers: Sequence[TrainedLayer]) -> str:
+def _weights_dtype(layers: Sequence[TrainedLayer]) -> str:
     """Return the type of most of the weights' layers."""
     parameters: Counter[str] = Counter()
     for layer in layers:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from profiler_cli.analysis.memory.in_place import find_reuses
 from profiler_cli.analysis.memory.lifetimes import ALIGNMENT, Buffer, Timeline, aligned, timeline
+from profiler_cli.analysis.memory.packing import ArenaPlan, OverlapError, PackingProblem
 from profiler_cli.analysis.memory.planner import PlanOptions, lay_out, plan_graph
-from profiler_cli.analysis.memory.problem import ArenaPlan, OverlapError, PackingProblem
+from profiler_cli.analysis.memory.precedence import find_reuses
 from profiler_cli.devices.mcu.codegen.stored_tensors import StoredTensors
 from profiler_cli.graph.ir.model import Graph, Tensor
 

@@ -8,7 +8,7 @@ from profiler_cli.devices.mcu.codegen.calls import Value, require
 from profiler_cli.devices.mcu.codegen.fixed_point import QuantizedMultiplier, clamp, nearest, single
 from profiler_cli.devices.mcu.codegen.stored_tensors import QuantParams
 from profiler_cli.graph.ir.model import Node
-from profiler_cli.graph.rewrite.windows import windows_of
+from profiler_cli.graph.rewrite.windows import sliding_windows
 
 #: The real limits of each fused activation, in the order of the schema's numbers.
 ACTIVATIONS = {
@@ -102,7 +102,7 @@ def window_of(node: Node, rows: int, columns: int, limits: OutputRange) -> Kerne
     strides = node.integer("stride_h"), node.integer("stride_w")
     dilations = node.integer("dilation_h_factor", 1), node.integer("dilation_w_factor", 1)
     require(min(*strides, *dilations, rows, columns) > 0, "with an empty window or no stride")
-    down, across = windows_of(node)
+    down, across = sliding_windows(node)
     for each in (down, across):
         size = before[each.axis]
         starts = size if node.integer("padding") == _SAME else size - each.extent + 1

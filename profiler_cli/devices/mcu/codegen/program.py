@@ -7,7 +7,7 @@ from itertools import accumulate
 from string import Template
 
 from profiler_cli.analysis.memory.lifetimes import ALIGNMENT
-from profiler_cli.analysis.memory.planner import refuse_unknown_sizes
+from profiler_cli.analysis.memory.planner import require_known_sizes
 from profiler_cli.core.errors import InputError, listing
 from profiler_cli.core.paths import RUNNERS
 from profiler_cli.devices.mcu.codegen.arena import ArenaLayout, plan_arena
@@ -53,7 +53,7 @@ def generate(model: Model, kernels: str, prefix: str = "model") -> CProgram:
     _check(model)
     graph, contents = model.graph, StoredTensors(model)
     layers = _lower_all(model, contents, kernels)
-    refuse_unknown_sizes(graph)
+    require_known_sizes(graph)
     scratch = [max((call.scratch_bytes for call in calls), default=0) for calls in layers.values()]
     arena = plan_arena(graph, contents, scratch)
     layers = {node: [] if _is_free(node, arena) else calls for node, calls in layers.items()}

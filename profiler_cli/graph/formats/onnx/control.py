@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 from onnx.onnx_ml_pb2 import AttributeProto, GraphProto, NodeProto
 
-from profiler_cli.graph.formats.onnx.trace import NodeRun, Trace, places
+from profiler_cli.graph.formats.onnx.structure import NodeRun, Trace, locate_nodes
 from profiler_cli.graph.formats.onnx.types import TensorType, declared_type
 from profiler_cli.graph.formats.onnx.values import Value, content, scalar
 from profiler_cli.graph.ir.dimensions import ShapeClashError
@@ -28,7 +28,7 @@ from profiler_cli.graph.ir.model import (
 
 # Exporters write a `while` loop as one of 2**63 - 1 or 2**31 - 1 trips.
 _NO_LIMIT = 2**31 - 1
-_MOST_UNROLLED = 20_000  # nodes
+_MAX_UNROLLED = 20_000  # nodes
 #: Unrolling reads a body again, so each loop around another doubles the work.
 _UNROLLED_LEVELS = 4
 _BRANCHES = ("else_branch", "then_branch")
@@ -72,7 +72,7 @@ def read_if(
     graphs = {attribute.name: attribute.g for attribute in node.attribute}
     if call is not None:
         # A branch that only returns a constant leaves no trace.
-        names = (name for name in _BRANCHES if not any(places(graphs[name])))
+        names = (name for name in _BRANCHES if not any(locate_nodes(graphs[name])))
         if name := call.body or next(names, None):
             return _taken(read(graphs[name], (), trace=call.runs[0] if call.runs else None))
     taken = None if inputs[0] and inputs[0].bounded else scalar(inputs[0])
@@ -197,7 +197,7 @@ def _unroll(
         numbered = [replace(t, elements=(n,)) for t, n in zip(counters, (trip, 1), strict=True)]
         pairs = zip(carried, current, unchanged, strict=True)
         body = read(graph, numbered + [a if same else _handed_on(b) for a, b, same in pairs])
-        if _has_unknowns(body.graph) or count * len(list(body.graph.walk())) > _MOST_UNROLLED:
+        if _has_unknowns(body.graph) or count * len(list(body.graph.walk())) > _MAX_UNROLLED:
             return None
         bodies.append(Body(body.graph, trip=trip))
         current = body.outputs[1 : 1 + len(carried)]
@@ -216,7 +216,7 @@ def _replay(
     runs: Sequence[Trace],
 ) -> NodeOutcome | None:
     """Read a body once for each stretch of trips that had the same shapes in a run."""
-    size = sum(1 for _ in places(graph))
+    size = sum(1 for _ in locate_nodes(graph))
     if not runs:
         return _without_trips(graph, carried) if size else None
     unchanged = _unchanged(graph, 2, 1, len(carried))
@@ -227,7 +227,7 @@ def _replay(
         if (types, trace) == last:
             bodies[-1] = replace(bodies[-1], repeats=(bodies[-1].repeats or 0) + 1)
             continue
-        if len(bodies) * size > _MOST_UNROLLED:
+        if len(bodies) * size > _MAX_UNROLLED:
             return None
         bound = [v if same else t for v, t, same in zip(carried, types, unchanged, strict=True)]
         body = read(graph, [*counters, *bound], trace=trace)

@@ -7,10 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from profiler_cli.core.units import format_shape
-from profiler_cli.graph.formats.onnx.arithmetic import Elements
 from profiler_cli.graph.formats.onnx.inference import Inferred
 from profiler_cli.graph.formats.onnx.types import TensorType, integer
-from profiler_cli.graph.formats.onnx.values import Value, content, scalar
+from profiler_cli.graph.formats.onnx.values import Elements, Value, content, scalar
 from profiler_cli.graph.ir.model import Attribute, Gap, is_complete, operator_keys
 
 

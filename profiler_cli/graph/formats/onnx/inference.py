@@ -5,6 +5,7 @@ model of its own. On a whole graph those stop at the first shape that the graph 
 node, they can be given the computed value.
 """
 
+import math
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -14,21 +15,23 @@ from functools import cache
 from onnx.onnx_cpp2py_export import defs, shape_inference
 from onnx.onnx_ml_pb2 import ModelProto, NodeProto
 
-from profiler_cli.graph.formats.onnx.arithmetic import Elements
 from profiler_cli.graph.formats.onnx.types import (
+    CONTAINER,
+    DTYPES,
     ELEMENT_TYPES,
     TensorType,
+    canonical_domain,
     declared_type,
-    domain_of,
     dtype_named,
+    integer,
 )
-from profiler_cli.graph.formats.onnx.values import Value, content, store
+from profiler_cli.graph.formats.onnx.values import Elements, Value, content, scalar, store
 from profiler_cli.graph.ir.dtypes import INDEX_TYPES
-from profiler_cli.graph.ir.model import ORT, is_complete
+from profiler_cli.graph.ir.model import ORT, Attribute, is_complete
 
 _IR_VERSION = 10
 # Before opset 22, inference counts a last window that starts in the padding. Runtimes never did.
-_LEAST_OPSET = {"MaxPool": 22, "AveragePool": 22, "LpPool": 22}
+_MIN_OPSET = {"MaxPool": 22, "AveragePool": 22, "LpPool": 22}
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +56,7 @@ class Inference:
 
     def is_standard(self, node: NodeProto) -> bool:
         """Tell whether ONNX itself defines the operator."""
-        domain = domain_of(node.domain)
+        domain = canonical_domain(node.domain)
         return _has_schema(node.op_type, self._opsets.get(domain, 0), domain)
 
     def infer(
@@ -69,7 +72,9 @@ class Inference:
             if inferred.covers(outputs) or not any(value.source is not None for value in given):
                 return inferred
             return self._ask(node, inputs, outputs, tuple(map(content, inputs)))
-        if domain_of(node.domain) in ("", ORT) and all(is_complete(v.tensor.shape) for v in given):
+        if canonical_domain(node.domain) in ("", ORT) and all(
+            is_complete(v.tensor.shape) for v in given
+        ):
             # Some of onnxruntime's rules guess when they lack a length, so they get it at once.
             sizes = (content(v) if v and v.tensor.dtype in INDEX_TYPES else None for v in inputs)
             return self._ask(node, inputs, outputs, tuple(sizes))
@@ -108,9 +113,9 @@ class Inference:
         inputs: Sequence[Value | None],
         contents: tuple[Elements | None, ...],
     ) -> ModelProto:
-        domain = domain_of(original.domain)
+        domain = canonical_domain(original.domain)
         model = ModelProto(ir_version=_IR_VERSION)
-        version = max(self._opsets.get(domain, 1), _LEAST_OPSET.get(original.op_type, 1))
+        version = max(self._opsets.get(domain, 1), _MIN_OPSET.get(original.op_type, 1))
         model.opset_import.add(domain=domain, version=version)
         graph = model.graph
         node = graph.node.add(op_type=original.op_type, domain=domain, attribute=original.attribute)
@@ -188,3 +193,92 @@ def _sizes(dims: Sequence[object]) -> tuple[int | None, ...]:
 def _last_sentence(message: str) -> str:
     """Cut the libraries' chain of prefixes down to the complaint itself."""
     return re.split(r"\[\w+Error\] ", message.strip())[-1].partition("\n")[0].rstrip(". ")
+
+
+SEQUENCE_OPERATORS = frozenset(
+    {
+        "SequenceEmpty",
+        "SequenceConstruct",
+        "SplitToSequence",
+        "SequenceInsert",
+        "SequenceErase",
+        "SequenceAt",
+        "SequenceLength",
+        "ConcatFromSequence",
+    }
+)
+
+_Dims = tuple[int, ...]
+_MAX_ITEMS = 100_000
+#: Each insertion or erasure copies the list, so a run of them is quadratic.
+_MAX_EDITED = 10_000
+
+
+def infer_sequence(
+    op: str, inputs: Sequence[Value | None], attributes: Mapping[str, Attribute]
+) -> TensorType:
+    """Return the type of a sequence operator's output."""
+    given = [value for value in inputs if value]
+    if op == "SequenceEmpty":
+        return _sequence(DTYPES.get(integer(attributes, "dtype", 1)), [])
+    if op == "SequenceLength":
+        return TensorType("int64", ())
+    dtype = given[0].tensor.dtype
+    if not all(is_complete(value.tensor.shape) for value in given):
+        return TensorType(None if dtype == CONTAINER else dtype)
+    if op == "SequenceConstruct":
+        return _sequence(dtype, [value.tensor.dims for value in given])
+    if op == "SplitToSequence":
+        return _sequence(dtype, _split(given, attributes))
+    items = given[0].items or ()
+    if op == "ConcatFromSequence":
+        return TensorType(dtype, _concatenated(items, attributes))
+
+    positions = given[2:] if op == "SequenceInsert" else given[1:]
+    position = scalar(positions[0]) if positions else len(items) - (op == "SequenceErase")
+    if op == "SequenceInsert":
+        if position is None or len(items) >= _MAX_EDITED:
+            return TensorType(dtype)
+        new, size = given[1].tensor.dims, given[0].tensor.size + given[1].tensor.size
+        return TensorType(dtype, (size,), (*items[:position], new, *items[position:]))
+    if position is None and len(set(items)) == 1:
+        position = 0
+    if position is None or not -len(items) <= position < len(items):
+        return TensorType(dtype)
+    if op == "SequenceAt":
+        return TensorType(dtype, items[position])
+    if len(items) > _MAX_EDITED:
+        return TensorType(dtype)
+    size = given[0].tensor.size - math.prod(items[position])
+    return TensorType(dtype, (size,), items[:position] + items[position:][1:])
+
+
+def _sequence(dtype: str | None, items: list[_Dims] | None) -> TensorType:
+    if items is None:
+        return TensorType(dtype)
+    return TensorType(dtype, (sum(map(math.prod, items)),), tuple(items))
+
+
+def _split(inputs: list[Value], attributes: Mapping[str, Attribute]) -> list[_Dims] | None:
+    dims = inputs[0].tensor.dims
+    axis = integer(attributes, "axis", 0) % len(dims)
+    before, length, after = dims[:axis], dims[axis], dims[axis + 1 :]
+    if length > _MAX_ITEMS:
+        return None
+    if len(inputs) == 1:
+        kept = (1,) if integer(attributes, "keepdims", 1) else ()
+        return [before + kept + after] * length
+    sizes = content(inputs[1])
+    if sizes and inputs[1].tensor.shape == ():
+        sizes = tuple(min(sizes[0], length - start) for start in range(0, length, sizes[0]))
+    return None if sizes is None else [(*before, size, *after) for size in sizes]
+
+
+def _concatenated(items: Sequence[_Dims], attributes: Mapping[str, Attribute]) -> _Dims | None:
+    if not items:
+        return None
+    first, stacks = items[0], integer(attributes, "new_axis", 0)
+    axis = integer(attributes, "axis", 0) % (len(first) + stacks)
+    if stacks:
+        return (*first[:axis], len(items), *first[axis:])
+    return (*first[:axis], sum(item[axis] for item in items), *first[axis + 1 :])

@@ -9,15 +9,22 @@ from onnx.onnx_cpp2py_export import inliner
 from onnx.onnx_ml_pb2 import FunctionProto, GraphProto, ModelProto, NodeProto
 
 from profiler_cli.core.errors import InputError
-from profiler_cli.graph.formats.onnx.external import attach_external_data
 from profiler_cli.graph.formats.onnx.reader import OnnxGraphReader
-from profiler_cli.graph.formats.onnx.skeleton import SMALL_BYTES, parse_model, read_skeleton
-from profiler_cli.graph.formats.onnx.structure import subgraphs, walk_nodes
-from profiler_cli.graph.formats.onnx.trace import Trace
-from profiler_cli.graph.formats.onnx.types import TensorType, as_text, declared_type, domain_of
+from profiler_cli.graph.formats.onnx.skeleton import (
+    SMALL_BYTES,
+    attach_external_data,
+    parse_model,
+    read_skeleton,
+)
+from profiler_cli.graph.formats.onnx.structure import Trace, subgraphs, walk_nodes
+from profiler_cli.graph.formats.onnx.types import (
+    TensorType,
+    as_text,
+    canonical_domain,
+    declared_type,
+)
 from profiler_cli.graph.ir.dimensions import DeclaredInput, Resolution, ShapeRequest, Values
-from profiler_cli.graph.ir.limits import check_nodes
-from profiler_cli.graph.ir.model import ML, RANDOM_RANGES_KEY, Graph, Model, Node
+from profiler_cli.graph.ir.model import ML, RANDOM_RANGES_KEY, Graph, Model, Node, check_nodes
 from profiler_cli.graph.ir.solving import Read, read_solved
 
 _FunctionKey = tuple[str, str, str]
@@ -27,7 +34,7 @@ def inline_functions(model: ModelProto) -> ModelProto:
     """Replace each call of a local function by its nodes."""
     if not model.functions:
         return model
-    functions = _functions_of(model)
+    functions = _local_functions(model)
     check_nodes(_expanded_size(model.graph.node, functions, {}, depth=0))
     # The inliner drops an attribute that a call leaves to the function's default.
     for nodes in (model.graph.node, *(function.node for function in model.functions)):
@@ -48,7 +55,7 @@ def inline_functions(model: ModelProto) -> ModelProto:
 
 def inlined_sizes(model: ModelProto) -> Iterator[int]:
     """Yield the number of nodes that each of the main graph's becomes."""
-    functions = _functions_of(model)
+    functions = _local_functions(model)
 
     def size(node: NodeProto) -> int:
         function = functions.get(_key(node))
@@ -57,7 +64,7 @@ def inlined_sizes(model: ModelProto) -> Iterator[int]:
     return map(size, model.graph.node)
 
 
-def _functions_of(model: ModelProto) -> dict[_FunctionKey, FunctionProto]:
+def _local_functions(model: ModelProto) -> dict[_FunctionKey, FunctionProto]:
     return {(f.domain, f.name, f.overload): f for f in model.functions}
 
 
@@ -113,10 +120,10 @@ def _distinct_names(graph: GraphProto, suffixes: Counter[str]) -> list[str]:
     return list(names)
 
 
-def _opsets_of(proto: ModelProto) -> dict[str, int]:
+def _opset_versions(proto: ModelProto) -> dict[str, int]:
     """Return each domain's version. Inlined nodes may need one that only their function imports."""
     imports = [*(item for f in proto.functions for item in f.opset_import), *proto.opset_import]
-    return {"": 1} | {domain_of(item.domain): item.version for item in imports}
+    return {"": 1} | {canonical_domain(item.domain): item.version for item in imports}
 
 
 def read_editable(path: Path, most_bytes: int = SMALL_BYTES) -> tuple[ModelProto, dict[str, int]]:
@@ -124,7 +131,7 @@ def read_editable(path: Path, most_bytes: int = SMALL_BYTES) -> tuple[ModelProto
     stored = parse_model(path.read_bytes())
     proto = inline_functions(stored)
     attach_external_data(proto, path, most_bytes)
-    return proto, _opsets_of(stored)
+    return proto, _opset_versions(stored)
 
 
 def read_onnx(path: Path, request: ShapeRequest) -> Model:
@@ -144,7 +151,7 @@ def read_as_run(model: Model, values: Mapping[int, Values], trace: Trace) -> Mod
 
 def _open(path: Path, trace: Trace | None = None) -> tuple[list[DeclaredInput], Read]:
     stored = read_skeleton(path)
-    opsets = _opsets_of(stored)
+    opsets = _opset_versions(stored)
     proto = inline_functions(stored)
     external_files = attach_external_data(proto, path, required=False)
     if ML in opsets:

@@ -1,33 +1,57 @@
 """Walk an ONNX graph in order, and give every tensor its type and shape."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
-from onnx.onnx_ml_pb2 import GraphProto
+from onnx.onnx_ml_pb2 import GraphProto, TypeProto
 
 from profiler_cli.core.errors import InputError
-from profiler_cli.graph.formats.onnx.constants import (
-    dense_constant,
-    is_constant,
-    node_constant,
-    sparse_constant,
+from profiler_cli.core.units import format_shape
+from profiler_cli.graph.formats.onnx.control import (
+    NodeOutcome,
+    ReadBody,
+    Subgraph,
+    read_if,
+    read_loop,
+    read_scan,
 )
-from profiler_cli.graph.formats.onnx.control import NodeOutcome, Subgraph
-from profiler_cli.graph.formats.onnx.outcomes import OutcomeFinder
-from profiler_cli.graph.formats.onnx.structure import WiredNode, wire
-from profiler_cli.graph.formats.onnx.trace import Trace, first_output
+from profiler_cli.graph.formats.onnx.corrections import CORRECTIONS, InferredNode
+from profiler_cli.graph.formats.onnx.inference import (
+    SEQUENCE_OPERATORS,
+    Inference,
+    Inferred,
+    infer_sequence,
+)
+from profiler_cli.graph.formats.onnx.structure import (
+    NodeRun,
+    ProtoNode,
+    Trace,
+    first_output,
+    ordered_nodes,
+)
 from profiler_cli.graph.formats.onnx.types import (
     TensorType,
     as_text,
-    domain_of,
+    canonical_domain,
+    declared_type,
     integer,
     read_attributes,
 )
-from profiler_cli.graph.formats.onnx.values import Computation, Value, content
-from profiler_cli.graph.ir.dimensions import Resolution
+from profiler_cli.graph.formats.onnx.values import (
+    Computation,
+    Value,
+    content,
+    dense_constant,
+    is_constant,
+    node_constant,
+    run_computation,
+    sparse_constant,
+)
+from profiler_cli.graph.ir.dimensions import Resolution, ShapeClashError
 from profiler_cli.graph.ir.families import is_repeatable
-from profiler_cli.graph.ir.limits import check_depth, check_nodes
 from profiler_cli.graph.ir.model import (
+    ML,
     SHAPE_BY_DATA,
     Attribute,
     Gap,
@@ -35,6 +59,8 @@ from profiler_cli.graph.ir.model import (
     Node,
     Role,
     Tensor,
+    check_depth,
+    check_nodes,
     is_complete,
     operator_keys,
 )
@@ -113,7 +139,7 @@ class OnnxGraphReader:
         scope.update(zip(names, bound, strict=True))
 
         nodes = []
-        for wired in wire(proto):
+        for wired in ordered_nodes(proto):
             try:
                 if is_constant(wired.proto):
                     scope[wired.outputs[0]] = node_constant(wired.proto)
@@ -129,12 +155,12 @@ class OnnxGraphReader:
         graph = Graph(tuple(nodes), tuple(own), tuple(value.tensor for value in outputs))
         return Subgraph(graph, bound, outputs, {value.tensor: value for value in scope.values()})
 
-    def read_node(self, wired: WiredNode, scope: OnnxScope) -> Node:
+    def read_node(self, wired: ProtoNode, scope: OnnxScope) -> Node:
         """Read one node, and add its outputs to the scope."""
         proto = wired.proto
         inputs = [scope[name] if name else None for name in wired.inputs]
         captures = tuple([scope[name].tensor for name in wired.captures])
-        domain, op = domain_of(proto.domain), as_text(proto.op_type)
+        domain, op = canonical_domain(proto.domain), as_text(proto.op_type)
         attributes = read_attributes(proto) | known_lengths((domain, op), inputs)
         read_body = partial(self.read, outer=scope)
         call = scope.trace.get(first_output(proto)) if scope.trace else None
@@ -157,7 +183,7 @@ class OnnxGraphReader:
 
     def _outputs(
         self,
-        wired: WiredNode,
+        wired: ProtoNode,
         inputs: list[Value | None],
         attributes: Mapping[str, Attribute],
         outcome: NodeOutcome,
@@ -184,7 +210,9 @@ class OnnxGraphReader:
         for position, (name, found) in enumerate(named):
             tensor = Tensor(as_text(name), found.dtype, found.shape, role, origin=origin)
             value = Value(tensor, items=found.items, bounded=bounded)
-            if op in ("Shape", "Size", "SequenceLength") and not domain_of(wired.proto.domain):
+            if op in ("Shape", "Size", "SequenceLength") and not canonical_domain(
+                wired.proto.domain
+            ):
                 value.source = _measure(op, given[0], attributes)
             elif computable:
                 value.source = Computation(wired.proto, self._opset, inputs, position)
@@ -195,10 +223,10 @@ class OnnxGraphReader:
         return outputs, gap
 
 
-def _is_pure(node: WiredNode) -> bool:
+def _is_pure(node: ProtoNode) -> bool:
     """Tell whether a node is known to give the same outputs whenever it has the same inputs."""
     op = node.proto.op_type
-    if domain_of(node.proto.domain):
+    if canonical_domain(node.proto.domain):
         return op in ("QuantizeLinear", "DequantizeLinear")
     return not node.captures and is_repeatable(as_text(op))
 
@@ -227,3 +255,141 @@ def _measure(
     if shape is None:
         return None
     return shape[integer(attributes, "start", 0) : integer(attributes, "end", len(shape))]
+
+
+_CONTROL_FLOW = {"If": read_if, "Loop": read_loop, "Scan": read_scan}
+
+
+_PASS_THROUGH = ("Identity", "Optional", "OptionalGetElement")
+
+
+_SIZED_BY_CONTENT = ("NonZero", "Compress", "Unique")
+
+
+_MAX_SHOWN = 8
+
+
+class OutcomeFinder:
+    """Finds the outcome of each node of one model."""
+
+    def __init__(self, opsets: Mapping[str, int], resolution: Resolution) -> None:
+        self._opset = opsets[""]
+        self._resolution = resolution
+        self._inference = Inference(opsets)
+
+    def of(
+        self,
+        node: ProtoNode,
+        inputs: list[Value | None],
+        attributes: Mapping[str, Attribute],
+        declared: Mapping[str, TypeProto],
+        read_body: ReadBody,
+        call: NodeRun | None,
+    ) -> NodeOutcome:
+        """Return a node's output types, given those that its graph declares and any run of it."""
+        op, is_standard = node.proto.op_type, not canonical_domain(node.proto.domain)
+        if is_standard and op in _CONTROL_FLOW and (op != "Scan" or self._opset > 8):
+            outcome = _CONTROL_FLOW[op](node.proto, inputs, read_body, call)
+        else:
+            outcome = self._inferred(node, inputs, attributes, declared)
+        return outcome if call is None else _as_observed(node, outcome, call)
+
+    def _inferred(
+        self,
+        node: ProtoNode,
+        inputs: list[Value | None],
+        attributes: Mapping[str, Attribute],
+        declared: Mapping[str, TypeProto],
+    ) -> NodeOutcome:
+        proto, op, domain = node.proto, node.proto.op_type, canonical_domain(node.proto.domain)
+        if not domain:
+            if op in SEQUENCE_OPERATORS:
+                return NodeOutcome([infer_sequence(op, inputs, attributes)])
+            if op in _PASS_THROUGH and inputs and inputs[0]:
+                return NodeOutcome([inputs[0].type])
+
+        if domain == ML:
+            from profiler_cli.graph.formats.onnx.classical import infer_classical
+
+            if found := infer_classical(proto, inputs):
+                refusal = self._refusal(node, inputs[:1], found.error) if found.error else None
+                return NodeOutcome(found.types, refusal)
+
+        inferred, gap = self._inference.infer(proto, inputs, node.outputs), None
+        shapes_known = all(is_complete(value.tensor.shape) for value in inputs if value)
+        correct = CORRECTIONS.get((domain, op))
+        if correct and shapes_known and not inferred.error:
+            inferred, gap = correct(InferredNode(op, inputs, attributes, inferred))
+            if inferred.error:
+                return self._refused(node, inputs, inferred)
+        if inferred.covers(node.outputs):
+            return NodeOutcome(inferred.types, gap)
+
+        if domain or not self._inference.is_standard(proto):
+            pairs = zip(node.outputs, inferred.types, strict=True)
+            inferred = Inferred(tuple(self._merge(declared.get(n), found) for n, found in pairs))
+            at_fault = shapes_known and not inferred.covers(node.outputs)
+            return NodeOutcome(
+                inferred.types, Gap("no rule gives its output shape") if at_fault else None
+            )
+        if inferred.error and shapes_known:
+            return self._refused(node, inputs, inferred)
+        if op in _SIZED_BY_CONTENT and all(content(value) is not None for value in inputs):
+            results = run_computation(Computation(proto, self._opset, inputs, 0))
+            if results:
+                return NodeOutcome([TensorType(result.dtype, result.shape) for result in results])
+        return NodeOutcome(inferred.types)
+
+    def _merge(self, declared: TypeProto | None, found: TensorType) -> TensorType:
+        """Take the file's word for the output of an operator that has no rule."""
+        if declared is None or is_complete(found.shape):
+            return found
+        dtype, dims = declared_type(declared)
+        found = replace(found, dtype=found.dtype or dtype)
+        if dims is None:
+            return found
+        sizes = self._resolution.dims
+        return replace(found, shape=tuple(sizes.get(d) if isinstance(d, str) else d for d in dims))
+
+    def _refused(
+        self, node: ProtoNode, inputs: list[Value | None], inferred: Inferred
+    ) -> NodeOutcome:
+        """A Reshape keeps its target, from which an unset dimension may follow."""
+        gap = self._refusal(node, inputs, inferred.error or "")
+        target = content(inputs[-1]) if node.proto.op_type == "Reshape" else None
+        return NodeOutcome(inferred.types, gap, attributes={"shape": target} if target else {})
+
+    def _refusal(self, node: ProtoNode, inputs: Sequence[Value | None], error: str) -> Gap | None:
+        """Blame the user's shapes for a clash if they set them, and else the node."""
+        given = [value for value in inputs if value]
+        if any(value.tainted for value in given):
+            return None
+        shapes = " and ".join(_operand(node, i, value) for i, value in enumerate(inputs) if value)
+        complaint = f"cannot take {shapes}: {error}"
+        if self._resolution.chosen and not any(value.bounded for value in given):
+            culprit = f'its node "{node.name}" ({node.proto.op_type})'
+            raise ShapeClashError(f"{culprit} {complaint}", self._resolution)
+        return Gap(f"it {complaint}", rejection=complaint)
+
+
+def _as_observed(node: ProtoNode, outcome: NodeOutcome, call: NodeRun) -> NodeOutcome:
+    """Give a node the shapes that it had in a run. What its bodies leave open stays open."""
+    positions = [position for position, name in enumerate(node.outputs) if name]
+    if len(positions) != len(call.outputs):
+        return outcome
+    types = list(outcome.types)
+    for position, seen in zip(positions, call.outputs, strict=True):
+        types[position] = TensorType(types[position].dtype or seen.dtype, seen.shape)
+    return replace(outcome, types=types, gap=outcome.gap if outcome.bodies else None)
+
+
+def _operand(node: ProtoNode, position: int, value: Value) -> str:
+    """Write an operand's shape, or its content if it is a short list of sizes, axes or bounds."""
+    tensor = value.tensor
+    is_list = tensor.dtype == "int64" and len(tensor.dims) == 1 and tensor.size <= _MAX_SHOWN
+    elements = content(value) if is_list else None
+    if not elements:
+        return format_shape(tensor.shape)
+    if position == 1 and node.proto.op_type in ("Expand", "Reshape"):
+        return f"the shape {format_shape(elements)}"
+    return str(list(elements))

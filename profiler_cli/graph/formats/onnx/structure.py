@@ -1,18 +1,82 @@
 """The wiring of an ONNX graph: node order and subgraphs."""
 
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 from onnx.onnx_ml_pb2 import GraphProto, NodeProto
 
 from profiler_cli.core.errors import InputError, listing
-from profiler_cli.graph.formats.onnx.types import as_text
-from profiler_cli.graph.ir.limits import check_depth
+from profiler_cli.graph.formats.onnx.types import TensorType, as_text
+from profiler_cli.graph.formats.onnx.values import is_constant
+from profiler_cli.graph.ir.model import check_depth
+
+#: One run of a graph: each node's call, by the name of the node's first output.
+Trace = Mapping[str, "NodeRun"]
 
 
-class WiredNode(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class NodeRun:
+    """One run of a node."""
+
+    #: Its outputs, without those that are absent or are no tensors.
+    outputs: tuple[TensorType, ...]
+    #: The attribute that holds the body which it ran, such as `then_branch`.
+    body: str | None = None
+    runs: Sequence[Trace] = ()
+
+
+class NodeLocation(NamedTuple):
+    """Where a node is in its model."""
+
+    node: NodeProto
+    depth: int
+    #: The attribute that holds its graph.
+    body: str
+
+
+@dataclass(slots=True)
+class _BodyRuns:
+    """The runs of a body, until the node that ran it ends."""
+
+    body: str | None = None
+    runs: list[dict[str, NodeRun]] = field(default_factory=list)
+
+
+def first_output(node: NodeProto) -> str:
+    """Return the name under which a trace has a node."""
+    return next(filter(None, node.output), "")
+
+
+def locate_nodes(graph: GraphProto, depth: int = 0, body: str = "") -> Iterator[NodeLocation]:
+    """Yield every node that runs, in a graph and in its subgraphs."""
+    for node in graph.node:
+        if not is_constant(node):
+            yield NodeLocation(node, depth, body)
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from locate_nodes(attribute.g, depth + 1, attribute.name)
+
+
+def build_trace(graph: GraphProto, calls: Iterable[tuple[str, tuple[TensorType, ...]]]) -> Trace:
+    """Nest the calls of one run, each a node's unique name and its outputs, in order of ending."""
+    by_name = {place.node.name: place for place in locate_nodes(graph)}
+    levels: dict[int, _BodyRuns] = {}
+    for name, outputs in calls:
+        if name not in by_name:  # the runtime adds nodes of its own
+            continue
+        node, depth, body = by_name[name]
+        inner, own = levels.pop(depth + 1, _BodyRuns()), levels.setdefault(depth, _BodyRuns(body))
+        key = first_output(node)
+        if not own.runs or key in own.runs[-1]:  # a node that runs again starts a loop's next trip
+            own.runs.append({})
+        own.runs[-1][key] = NodeRun(outputs, inner.body, inner.runs)
+    return levels[0].runs[-1] if 0 in levels else {}
+
+
+class ProtoNode(NamedTuple):
     """A node with the names that it reads and writes. The empty name is an absent operand."""
 
     proto: NodeProto
@@ -41,9 +105,9 @@ def subgraphs(node: NodeProto) -> list[GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
-def wire(graph: GraphProto) -> list[WiredNode]:
+def ordered_nodes(graph: GraphProto) -> list[ProtoNode]:
     """Return the nodes in the file's order, or the nearest one in which they can run."""
-    nodes = [_wired(node) for node in graph.node]
+    nodes = [_proto_node(node) for node in graph.node]
     given = _given_names(graph)
     producers: dict[str, int] = {}
     for index, node in enumerate(nodes):
@@ -59,9 +123,9 @@ def wire(graph: GraphProto) -> list[WiredNode]:
     return _sorted(nodes, needs)
 
 
-def _wired(node: NodeProto) -> WiredNode:
+def _proto_node(node: NodeProto) -> ProtoNode:
     captures = [name for graph in subgraphs(node) for name in _free_names(graph)]
-    return WiredNode(node, node.input[:], node.output[:], captures)
+    return ProtoNode(node, node.input[:], node.output[:], captures)
 
 
 def _given_names(graph: GraphProto) -> set[str]:
@@ -70,14 +134,14 @@ def _given_names(graph: GraphProto) -> set[str]:
 
 
 def _free_names(graph: GraphProto) -> list[str]:
-    nodes = [_wired(node) for node in graph.node]
+    nodes = [_proto_node(node) for node in graph.node]
     defined = _given_names(graph).union(*(node.outputs for node in nodes), [""])
     used = [name for node in nodes for name in node.inputs + node.captures]
     used += [output.name for output in graph.output]
     return [name for name in dict.fromkeys(used) if name not in defined]
 
 
-def _sorted(nodes: list[WiredNode], needs: list[set[int]]) -> list[WiredNode]:
+def _sorted(nodes: list[ProtoNode], needs: list[set[int]]) -> list[ProtoNode]:
     sorter = TopologicalSorter(dict(enumerate(needs)))
     try:
         sorter.prepare()

@@ -86,7 +86,7 @@ def integer(attributes: Mapping[str, Attribute], name: str, default: int) -> int
     return value if isinstance(value, int) else default
 
 
-def domain_of(name: str) -> str:
+def canonical_domain(name: str) -> str:
     """Give the standard domain its one name."""
     return "" if name == "ai.onnx" else as_text(name)
 

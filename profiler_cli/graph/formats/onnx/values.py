@@ -4,17 +4,127 @@ Exporters compute shapes in the graph itself (Shape, Gather, Concat, Reshape). S
 keeps a recipe, and is worked out only when a later shape needs it.
 """
 
+import operator
 import struct
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from onnx.onnx_ml_pb2 import NodeProto, TensorProto
+from onnx.onnx_ml_pb2 import (
+    AttributeProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+    ValueInfoProto,
+)
 
-from profiler_cli.graph.formats.onnx.arithmetic import Elements, Operand, compute
-from profiler_cli.graph.formats.onnx.types import TensorType
-from profiler_cli.graph.ir.model import Tensor, is_complete
+from profiler_cli.core.errors import InputError
+from profiler_cli.graph.formats.onnx.types import (
+    DTYPES,
+    TensorType,
+    as_text,
+    canonical_domain,
+    read_attributes,
+)
+from profiler_cli.graph.ir.model import Role, Tensor, is_complete
 
-_MOST_ELEMENTS = 4096
+# Run one ONNX node on small, known operands.
+#
+# ONNX's reference implementation does this for any operator. The few that pick shapes apart and put
+# them together are done here instead, for two reasons: they must work on a shape of which only a
+# part is known, and nearly every dynamic model has them, while the reference is slow to import.
+
+#: A tensor's elements in row-major order, with None for an unknown dimension of a shape.
+Elements = tuple[Any, ...]
+
+_VIEWS = ("Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
+_INTEGERS = ("int32", "int64")
+_BINARY: dict[str, Callable[[int, int], int]] = {
+    "Add": operator.add,
+    "Sub": operator.sub,
+    "Mul": operator.mul,
+    "Div": operator.floordiv,
+}
+
+
+class Operand(NamedTuple):
+    """A known tensor. The shortcuts here leave `shape` None, since inference gives it."""
+
+    dtype: str
+    shape: tuple[int, ...] | None
+    elements: Elements
+
+
+def compute(node: NodeProto, opset: int, inputs: Sequence[Operand | None]) -> list[Operand] | None:
+    """Return the node's outputs, or None when they cannot be worked out."""
+    given = [operand for operand in inputs if operand]
+    elements = _shortcut(node, given) if given and len(given) == len(inputs) else None
+    if elements is not None:
+        return [Operand(given[0].dtype, None, elements)]
+    if any(None in operand.elements for operand in given):
+        return None
+    return _reference(node, opset, inputs)
+
+
+def _shortcut(node: NodeProto, inputs: list[Operand]) -> Elements | None:
+    op, data, rest = node.op_type, inputs[0].elements, [item.elements for item in inputs[1:]]
+    if op in _VIEWS:
+        return data
+    if inputs[0].dtype not in _INTEGERS or any(len(item.shape or ()) > 1 for item in inputs):
+        return None
+    if op == "Concat":
+        return sum(rest, data)
+    if op == "Cast" and read_attributes(node).get("to") == TensorProto.INT64:
+        return data
+    if any(None in elements for elements in rest):
+        return None
+    if op == "Gather" and all(-len(data) <= index < len(data) for index in rest[0]):
+        return tuple(data[index] for index in rest[0])
+    if op == "Slice" and len(rest) >= 2 and all(rest) and rest[3:] in ([], [(1,)]):
+        return data[rest[0][0] : rest[1][0]]
+    if op in _BINARY and len(rest[0]) == 1 and all(map(_is_size, data + rest[0])):
+        return tuple(_BINARY[op](item, rest[0][0]) for item in data)
+    return None
+
+
+def _is_size(value: int | None) -> bool:
+    """Tell a number that cannot overflow, and that Python divides as ONNX does."""
+    return value is not None and 0 < value < 2**31
+
+
+def run_reference(
+    node: NodeProto, opset: int, feeds: Mapping[str, object], outputs: Sequence[str]
+) -> list[Any]:
+    """Run a node on arrays, by name. Each operator raises what it likes."""
+    from onnx import helper, reference
+
+    def ports(names: Iterable[str]) -> list[ValueInfoProto]:
+        return [helper.make_empty_tensor_value_info(name) for name in names]
+
+    graph = helper.make_graph([node], "node", ports(feeds), ports(outputs))
+    with warnings.catch_warnings(action="ignore"):
+        return list(reference.ReferenceEvaluator(graph, opsets={"": opset}).run(None, dict(feeds)))
+
+
+def _reference(
+    node: NodeProto, opset: int, inputs: Sequence[Operand | None]
+) -> list[Operand] | None:
+    import numpy as np
+
+    try:
+        feeds = {
+            name: np.array(operand.elements, operand.dtype).reshape(operand.shape or ())
+            for name, operand in zip(node.input, inputs, strict=True)
+            if operand
+        }
+        arrays = [np.asarray(output) for output in run_reference(node, opset, feeds, node.output)]
+    except Exception:  # whatever the reference cannot do stays unknown, and is reported as such
+        return None
+    return [Operand(a.dtype.name, a.shape, tuple(a.ravel().tolist())) for a in arrays]
+
+
+_MAX_ELEMENTS = 4096
 _STORAGE = {
     "float32": ("f", "float_data"),
     "float64": ("d", "double_data"),
@@ -84,7 +194,7 @@ def scalar(value: Value | None) -> int | None:
 
 
 def _is_small(tensor: Tensor) -> bool:
-    return is_complete(tensor.shape) and tensor.size <= _MOST_ELEMENTS
+    return is_complete(tensor.shape) and tensor.size <= _MAX_ELEMENTS
 
 
 def _unready_inputs(value: Value) -> list[Value]:
@@ -104,12 +214,12 @@ def _evaluate(value: Value) -> Elements | None:
     if isinstance(source, TensorProto):
         elements = _decode(source, value.tensor)
     else:
-        outputs = run_recipe(source)
+        outputs = run_computation(source)
         elements = outputs[source.position].elements if outputs else None
     return elements if elements is not None and len(elements) == value.tensor.size else None
 
 
-def run_recipe(recipe: Computation) -> list[Operand] | None:
+def run_computation(recipe: Computation) -> list[Operand] | None:
     """Run a node whose inputs have all been through `content`."""
     operands: list[Operand | None] = []
     for value in recipe.inputs:
@@ -138,3 +248,52 @@ def store(proto: TensorProto, dtype: str | None, elements: Elements) -> bool:
     except (struct.error, OverflowError):
         return False
     return True
+
+
+def dense_constant(name: str, proto: TensorProto) -> Value:
+    """Describe a stored tensor."""
+    if any(size < 0 for size in proto.dims) or proto.data_type not in DTYPES:
+        raise InputError(f'its tensor "{name}" has no valid shape and type. Export it again.')
+    dtype = DTYPES[proto.data_type]
+    stored_bytes = sum(map(len, proto.string_data)) if dtype == "string" else None
+    shape = tuple(proto.dims)
+    return Value(
+        Tensor(as_text(name), dtype, shape, Role.CONSTANT, stored_bytes, None, proto), proto
+    )
+
+
+def sparse_constant(name: str, proto: SparseTensorProto) -> Value:
+    """Describe a sparse tensor: its whole shape, and the bytes of its values and indices."""
+    values, indices = (dense_constant(name, part).tensor for part in (proto.values, proto.indices))
+    stored_bytes = (values.nbytes or 0) + (indices.nbytes or 0)
+    shape = tuple(proto.dims)
+    return Value(
+        Tensor(name, values.dtype, shape, Role.CONSTANT, stored_bytes, None, proto, values.size)
+    )
+
+
+def is_constant(node: NodeProto) -> bool:
+    """Tell a Constant node, which is a stored tensor and no step."""
+    return node.op_type == "Constant" and not canonical_domain(node.domain)
+
+
+def node_constant(node: NodeProto) -> Value:
+    """Describe the output of a Constant node, whose one attribute holds it in one of many ways."""
+    name, attribute = node.output[0], node.attribute[0]
+    match attribute.type:
+        case AttributeProto.SPARSE_TENSOR:
+            return sparse_constant(name, attribute.sparse_tensor)
+        case AttributeProto.INT | AttributeProto.INTS:
+            proto = TensorProto(data_type=TensorProto.INT64, int64_data=attribute.ints)
+            proto.int64_data.extend([attribute.i] * attribute.HasField("i"))
+        case AttributeProto.FLOAT | AttributeProto.FLOATS:
+            proto = TensorProto(data_type=TensorProto.FLOAT, float_data=attribute.floats)
+            proto.float_data.extend([attribute.f] * attribute.HasField("f"))
+        case AttributeProto.STRING | AttributeProto.STRINGS:
+            proto = TensorProto(data_type=TensorProto.STRING, string_data=attribute.strings)
+            proto.string_data.extend([attribute.s] * attribute.HasField("s"))
+        case _:
+            return dense_constant(name, attribute.t)
+    if attribute.name.endswith("s"):  # value_ints, value_floats, value_strings
+        proto.dims.append(len(attribute.ints) + len(attribute.floats) + len(attribute.strings))
+    return dense_constant(name, proto)

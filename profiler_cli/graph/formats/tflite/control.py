@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from profiler_cli.graph.formats.tflite.flatbuffer import StoredGraph, StoredOperator
 from profiler_cli.graph.formats.tflite.values import BoundOperator, KnownValues
-from profiler_cli.graph.ir.limits import check_depth, check_nodes
 from profiler_cli.graph.ir.loops import Scalar, ScalarProgram, State, Trips, count_trips
 from profiler_cli.graph.ir.model import (
     BRANCH_BY_DATA,
@@ -19,11 +18,13 @@ from profiler_cli.graph.ir.model import (
     Graph,
     Shape,
     Tensor,
+    check_depth,
+    check_nodes,
     is_complete,
 )
 
 #: For all the loops of a model that are read trip by trip.
-_MOST_UNROLLED_NODES = 20_000
+_MAX_UNROLLED_NODES = 20_000
 _LOOP = ("cond_subgraph_index", "body_subgraph_index")
 #: The options that name the subgraphs which an operator runs.
 _CALLS = {
@@ -188,8 +189,8 @@ class ControlReader:
         nodes = 1 + sum(len(self._graphs[index].operators) for index in indices)
         bodies: list[Body] = []
         carried: Sequence[Tensor] = inputs
-        for trip in range(_MOST_UNROLLED_NODES):
-            if self._unrolled_nodes + nodes * max(1, (count or 0) - trip) > _MOST_UNROLLED_NODES:
+        for trip in range(_MAX_UNROLLED_NODES):
+            if self._unrolled_nodes + nodes * max(1, (count or 0) - trip) > _MAX_UNROLLED_NODES:
                 break
             self._unrolled_nodes += nodes
             pairs = zip(carried, changing, strict=True)

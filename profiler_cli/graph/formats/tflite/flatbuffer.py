@@ -14,8 +14,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from profiler_cli.core.errors import InputError
 from profiler_cli.graph.ir.families import CUSTOM
-from profiler_cli.graph.ir.limits import check_nodes
-from profiler_cli.graph.ir.model import TFLITE, Attribute, Shape
+from profiler_cli.graph.ir.model import TFLITE, Attribute, Shape, check_nodes
 
 #: These store a struct of builtin_op_data.h, which starts with such 32-bit integers.
 _STRIDED = ("padding", "stride_w", "stride_h")

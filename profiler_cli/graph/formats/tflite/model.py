@@ -13,10 +13,10 @@ from profiler_cli.graph.formats.tflite.flatbuffer import (
     StoredModel,
     read_flatbuffer,
 )
-from profiler_cli.graph.formats.tflite.kernels import KernelProber
 from profiler_cli.graph.formats.tflite.probe import Prober, ProbeRequest
 from profiler_cli.graph.formats.tflite.reader import Observed, TfliteGraphReader
 from profiler_cli.graph.formats.tflite.shapes import has_computed_size
+from profiler_cli.graph.formats.tflite.values import KernelProber
 from profiler_cli.graph.ir.dimensions import (
     DeclaredInput,
     Resolution,

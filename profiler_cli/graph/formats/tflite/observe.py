@@ -18,7 +18,6 @@ from profiler_cli.graph.formats.tflite.flatbuffer import (
     packed,
     read_flatbuffer,
 )
-from profiler_cli.graph.formats.tflite.kernels import KernelProber
 from profiler_cli.graph.formats.tflite.model import (
     given_inputs,
     numbers_of_unnamed,
@@ -27,6 +26,7 @@ from profiler_cli.graph.formats.tflite.model import (
 )
 from profiler_cli.graph.formats.tflite.probe import Prober, ProbeRequest, TensorKey
 from profiler_cli.graph.formats.tflite.reader import Observed
+from profiler_cli.graph.formats.tflite.values import KernelProber
 from profiler_cli.graph.ir.model import Model
 
 #: An operator's subgraph, and its position there.

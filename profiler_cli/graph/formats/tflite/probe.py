@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, Self
 
 #: The largest tensor whose value is followed. Shapes, indices and masks are smaller.
-MOST_VALUE_BYTES = 2**16
+MAX_VALUE_BYTES = 2**16
 CRASHED = "the TFLite interpreter crashed on it"
 TIMED_OUT = "the TFLite interpreter did not finish in time"
 _TIME_LIMIT_S = 120
@@ -204,7 +204,7 @@ def _is_settled(native: Any, graph: int, index: int) -> bool:
 
 def _is_small(native: Any, graph: int, index: int) -> bool:
     try:
-        return bool(native.tensor(native, index, graph).nbytes <= MOST_VALUE_BYTES)
+        return bool(native.tensor(native, index, graph).nbytes <= MAX_VALUE_BYTES)
     except ValueError:  # it has no memory yet
         return True
 
@@ -217,7 +217,7 @@ def _value(native: Any, graph: int, index: int) -> bytes | None:
     except ValueError:  # its memory has been released, or NumPy has no such type
         return None
     is_number = array.dtype.kind in "biuf"
-    return array.tobytes() if is_number and array.nbytes <= MOST_VALUE_BYTES else None
+    return array.tobytes() if is_number and array.nbytes <= MAX_VALUE_BYTES else None
 
 
 if __name__ == "__main__":

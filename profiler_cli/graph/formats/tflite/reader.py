@@ -11,7 +11,6 @@ from profiler_cli.graph.formats.tflite.flatbuffer import (
     StoredOperator,
     StoredTensor,
 )
-from profiler_cli.graph.formats.tflite.kernels import KernelProber
 from profiler_cli.graph.formats.tflite.probe import TensorKey
 from profiler_cli.graph.formats.tflite.shapes import (
     OutputShapes,
@@ -19,7 +18,7 @@ from profiler_cli.graph.formats.tflite.shapes import (
     is_handle,
     shape_arithmetic,
 )
-from profiler_cli.graph.formats.tflite.values import BoundOperator, KnownValues
+from profiler_cli.graph.formats.tflite.values import BoundOperator, KernelProber, KnownValues
 from profiler_cli.graph.ir.dtypes import BITS, INDEX_TYPES
 from profiler_cli.graph.ir.families import CUSTOM, READS_ONLY_SHAPE, is_repeatable
 from profiler_cli.graph.ir.model import (
