@@ -64,14 +64,15 @@ def clean(device: tuple[str, ...]) -> None:
     """
     from profiler_cli.devices.driver import ConnectionOptions
     from profiler_cli.devices.registry import discover_devices, find_devices
-    from profiler_cli.measure.timing.lock import device_lock
+    from profiler_cli.measure.timing.executor import DeviceExecutor
 
     names = device or [info.name for info in discover_devices() if info.state == "ready"]
     lines = []
     with ProgressDisplay("Removing files") as display:
-        for each in find_devices(names, ConnectionOptions(notify=display.notify)):
-            if each.keeps_files:
-                with device_lock(each.info, display.notify):
+        access = ConnectionOptions(notify=display.notify)
+        for each in find_devices(names, access):
+            if each.info.capabilities.keeps_files:
+                with DeviceExecutor(each, access).lock():
                     lines.append(f"Removed {format_bytes(each.clean())} from {each.info.name}.")
     for line in lines or ["No phone is there to clean."]:
         click.echo(printable(line))
@@ -109,17 +110,17 @@ def _card(info: "DeviceInfo") -> Iterator[Block]:
 
 
 def _table_of_known(entries: Sequence["DeviceFile"]) -> Table:
-    from profiler_cli.analysis.hardware.device_files import DESCRIBED, Hardware
+    from profiler_cli.analysis.hardware.device_files import Hardware
 
     rows = []
     for entry in entries:
         hardware = entry.hardware or Hardware()
         cores = "+".join(str(group.count) for group in hardware.clusters)
         means = entry.address or entry.serial or ", ".join(entry.models) or entry.name
-        means = "a board" if entry.kind == "mcu" else means
-        figures = (hardware.soc, cores, "-" if entry.kind == "mcu" else hardware.gpu)
+        means = "a board" if entry.is_board else means
+        figures = (hardware.soc, cores, "-" if entry.is_board else hardware.gpu)
         ram_bytes = hardware.ram_bytes
-        if entry.kind == DESCRIBED:
+        if entry.is_spec_only:
             means = "estimates"
             figures = (hardware.soc or "-", cores or "-", hardware.gpu or "-")
             ram_bytes = next((s.memory_bytes for s in entry.sheets if s.memory_bytes), ram_bytes)
@@ -129,7 +130,7 @@ def _table_of_known(entries: Sequence["DeviceFile"]) -> Table:
                 means,
                 *(f or cells.UNKNOWN for f in figures),
                 cells.size(ram_bytes),
-                cells.size(hardware.flash_bytes) if entry.kind == "mcu" else "-",
+                cells.size(hardware.flash_bytes) if entry.is_board else "-",
             ]
         )
     columns = [Column("Name", False), Column("Stands for", False, shortest=10)]

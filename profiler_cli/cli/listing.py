@@ -22,6 +22,9 @@ format_option = click.option(
 def show_listing(form: str | None, key: str, items: Sequence[Any], blocks: Sequence[Block]) -> None:
     """Print dataclasses as JSON under one key, or else the blocks that describe them."""
     if form == "json":
-        show(json.dumps({key: [asdict(item) for item in items]}, indent=2) + "\n")
+        rows = [asdict(item) for item in items]
+        for row in rows:
+            row.pop("capabilities", None)  # a device's are for mprof's own use
+        show(json.dumps({key: rows}, indent=2) + "\n")
     else:
         show(render_terminal(blocks, *terminal()))

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, NamedTuple
 from profiler_cli.core.errors import DeviceError, ExitCode, InputError
 from profiler_cli.core.progress import Notify, ignore
 from profiler_cli.core.record import Conditions, Source
+from profiler_cli.core.runtimes import DEFAULT_RUNTIMES
 from profiler_cli.core.scheduler_address import Scheduler
 
 if TYPE_CHECKING:
-    from profiler_cli.devices.protocol import ModelWithInputs, RunReport, Schedule
+    from profiler_cli.devices.protocol import ModelWithInputs, RunReport
+    from profiler_cli.devices.scenarios import Scenario
 
 
 class DisconnectedError(DeviceError):
@@ -37,6 +39,27 @@ class Cluster:
     name: str
     cores: tuple[int, ...]
     clock_hz: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Capabilities:
+    """What the code above the drivers may know about a kind of device."""
+
+    #: The runtimes that `Device.place` may be asked about.
+    runtimes: tuple[str, ...] = DEFAULT_RUNTIMES
+    #: The types that `calibrate` covers by default.
+    dtypes: tuple[str, ...] = ("float32", "int8")
+    #: Whether it times each layer itself, or can run a ProfileScenario.
+    times_layers: bool = False
+    writes_profiles: bool = False
+    #: Whether files stay on it between commands, for `Device.clean` to remove.
+    keeps_files: bool = False
+    #: Whether it is a processor of the machine that the driver runs on.
+    is_host: bool = False
+    #: Whether it has no operating system: no process to watch, and nothing to disturb a timing.
+    is_bare_metal: bool = False
+    #: Whether it works apart from any host, and has one identity whichever host reaches it.
+    is_standalone: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +93,7 @@ class DeviceInfo:
     aliases: tuple[str, ...] = ()
     #: In a lab, the worker that has it.
     host: str | None = None
+    capabilities: Capabilities = Capabilities()
 
 
 @dataclass(frozen=True, slots=True)
@@ -181,7 +205,7 @@ class Session(ABC):
     """A device that is ready to run one workload. Any call may raise DisconnectedError."""
 
     @abstractmethod
-    def run(self, schedule: "Schedule", on_progress: Callable[["RunReport"], None]) -> "RunReport":
+    def run(self, scenario: "Scenario", on_progress: Callable[["RunReport"], None]) -> "RunReport":
         """Run one fresh process. Its failure is a report, and it never outlives this call."""
 
     def conditions(self) -> Conditions | None:
@@ -193,13 +217,6 @@ class Device(ABC):
     """One device."""
 
     info: DeviceInfo
-    #: Whether files stay on it between commands, for `clean` to remove.
-    keeps_files = False
-    #: Whether it times each operator itself, or else can run the runtime's own profiler.
-    times_layers = False
-    writes_profiles = False
-    #: The runtimes that `place` may be asked about.
-    engines: tuple[str, ...] = ("onnxruntime", "litert")
 
     def place(self, runtime: str, setup: RequestedBackend) -> ResolvedBackend:
         """Check a setup before anything runs, or raise UnsupportedOptionError."""
@@ -220,7 +237,7 @@ class Device(ABC):
         """Get a workload there (push, build, flash), or raise DeviceError."""
 
     def runs_sets(self, placement: ResolvedBackend) -> bool:
-        """Tell whether its sessions take a schedule with `sets`, as scoring a model needs."""
+        """Tell whether its sessions take a DatasetScenario, as scoring a model needs."""
         return False
 
     def runtime_version(self, runtime: str, placement: ResolvedBackend) -> str | None:
@@ -249,7 +266,7 @@ class Device(ABC):
 
 def placement_on(device: Device, runtime: str, setup: RequestedBackend) -> ResolvedBackend:
     """Return what a setup comes to on a device, or raise UnsupportedOptionError."""
-    if runtime not in device.engines:
+    if runtime not in device.info.capabilities.runtimes:
         raise UnsupportedOptionError(
             f"--runtime {runtime} is for this machine, not {device.info.name}."
         )

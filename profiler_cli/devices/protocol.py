@@ -1,12 +1,12 @@
 """The host's side of the runner protocol (docs/runner-protocol.md): flags out, lines back."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import get_args
 from urllib.parse import quote
 
 from profiler_cli.core.record import LayerTime, Status
+from profiler_cli.devices.scenarios import DatasetScenario, DevicePath, Scenario
 from profiler_cli.graph.ir.dtypes import BITS
 
 _PREFIX = "@mprof "
@@ -45,41 +45,6 @@ class ModelWithInputs:
     source: str | None = None
     #: Whether its files are worth leaving on a device for a later command.
     is_kept: bool = True
-
-
-@dataclass(frozen=True, slots=True)
-class Schedule:
-    """What one process does. The defaults are the method of docs/measuring.md."""
-
-    threads: int
-    #: Exactly so many timed inferences, or so long, in place of the three limits after them.
-    runs: int | None = None
-    duration_s: float | None = None
-    min_runs: int = 20
-    min_s: float = 1.0
-    max_s: float = 10.0
-    #: Exactly so many warm-up inferences, in place of the three limits after it.
-    warmup_runs: int | None = None
-    warmup_min_s: float = 0.5
-    warmup_max_s: float = 8.0
-    warmup_tolerance: float = 0.04
-    interval_s: float = 0.0
-    #: The longest that the process may take, and the longest that it may say nothing.
-    timeout_s: float | None = None
-    silence_s: float = 600.0
-    #: The resident memory at which it is stopped, on a device where that can be watched.
-    max_memory_bytes: int | None = None
-    #: A folder for the outputs, if they are wanted.
-    outputs: Path | None = None
-    #: If not 0, nothing is timed. That folder then has a file named as each feed's, with so many
-    #: tensors. The model runs once on each set of them, and each time from its first state.
-    sets: int = 0
-    #: Whether a device that `times_layers` is to do so too, in a pass of its own.
-    per_op: bool = False
-    #: A folder for what the runtime's profiler writes, on a device that `writes_profiles`.
-    profile: Path | None = None
-    #: False has onnxruntime on this machine profile each node as the file has it, with no fusion.
-    optimises: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -180,40 +145,28 @@ class RunReport:
 
 
 def runner_flags(
-    workload: ModelWithInputs, schedule: Schedule, place: Callable[[Path], str]
+    workload: ModelWithInputs, scenario: Scenario, device_path: DevicePath
 ) -> list[str]:
-    """Return a runner's command line. `place` gives the path of a file on the device."""
+    """Return a runner's command line."""
     flags = {
         "runtime": workload.runtime,
-        "model": place(workload.model),
+        "model": device_path(workload.model),
         "fuse-signed": 1 if workload.fuses_signed else None,
         "reference-kernels": 1 if workload.uses_reference_kernels else None,
         "signature": None if workload.signature is None else quote(workload.signature),
-        "outputs": schedule.outputs and place(schedule.outputs),
-        "profile": schedule.profile and place(schedule.profile),
-        "optimise": None if schedule.optimises else 0,
-        "sets": schedule.sets or None,
-        "reload": 1 if schedule.sets and workload.has_state else None,
-        "threads": schedule.threads,
-        "warmup-runs": schedule.warmup_runs,
-        "warmup-min-ns": round(schedule.warmup_min_s * 1e9),
-        "warmup-max-ns": round(schedule.warmup_max_s * 1e9),
-        "warmup-tolerance": schedule.warmup_tolerance,
-        "runs": schedule.runs,
-        "min-runs": schedule.min_runs,
-        "min-ns": round((schedule.duration_s or schedule.min_s) * 1e9),
-        "max-ns": round((schedule.duration_s or schedule.max_s) * 1e9),
-        "interval-ns": round(schedule.interval_s * 1e9),
+        "threads": scenario.threads,
+        **scenario.flags(device_path),
     }
-
-    def file_of(feed: InputFile) -> str:
-        return f"{flags['outputs']}/{feed.path.name}" if schedule.sets else place(feed.path)
-
-    inputs = [
-        f"--input={quote(f.name)}:{f.dtype}:{'x'.join(map(str, f.shape)) or '-'}:{file_of(f)}"
-        for f in workload.feeds
-    ]
-    return [f"--{name}={value}" for name, value in flags.items() if value is not None] + inputs
+    if isinstance(scenario, DatasetScenario):
+        flags["reload"] = 1 if workload.has_state else None
+        paths = [f"{flags['outputs']}/{each.path.name}" for each in workload.feeds]
+    else:
+        paths = [device_path(each.path) for each in workload.feeds]
+    words = [f"--{name}={value}" for name, value in flags.items() if value is not None]
+    for each, path in zip(workload.feeds, paths, strict=True):
+        shape = "x".join(map(str, each.shape)) or "-"
+        words.append(f"--input={quote(each.name)}:{each.dtype}:{shape}:{path}")
+    return words
 
 
 def _natural(word: str) -> int:

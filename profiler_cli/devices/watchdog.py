@@ -4,7 +4,8 @@ import re
 import time
 
 from profiler_cli.core.units import format_bytes
-from profiler_cli.devices.protocol import RunReport, Schedule
+from profiler_cli.devices.protocol import RunReport
+from profiler_cli.devices.scenarios import Scenario, TimedScenario
 
 #: Waits are cut into slices, so that a deadline is noticed and Windows can interrupt them.
 SLICE_S = 0.5
@@ -19,8 +20,8 @@ _SIGNALS = {4: "Illegal instruction", 6: "Aborted", 8: "Arithmetic error", 11: "
 class Deadline:
     """The time that a process has left."""
 
-    def __init__(self, schedule: Schedule) -> None:
-        self._schedule = schedule
+    def __init__(self, scenario: Scenario) -> None:
+        self._scenario = scenario
         self._started = self._heard = time.monotonic()
 
     def note_progress(self) -> None:
@@ -29,12 +30,14 @@ class Deadline:
 
     def enforce(self, report: RunReport) -> None:
         """Give the report the status `timeout` if the time is up."""
-        schedule = self._schedule
-        if schedule.timeout_s is None:
-            limit_s = schedule.silence_s
-            end = self._heard + limit_s + schedule.interval_s + (schedule.duration_s or 0)
+        scenario = self._scenario
+        if scenario.timeout_s is None:
+            limit_s = scenario.idle_timeout_s
+            end = self._heard + limit_s
+            if isinstance(scenario, TimedScenario):
+                end += scenario.interval_s + (scenario.duration_s or 0)
         else:
-            limit_s, end = schedule.timeout_s, self._started + schedule.timeout_s
+            limit_s, end = scenario.timeout_s, self._started + scenario.timeout_s
         if time.monotonic() >= end:
             message = f"The runner was stopped after {limit_s:g} s, while {report.phase}."
             report.fail("timeout", f"{message} If it needs longer, raise --timeout.")

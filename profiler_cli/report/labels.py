@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import PureWindowsPath
 
 from profiler_cli.core.record import Result, Source
+from profiler_cli.core.runtimes import OPTIONAL_RUNTIMES
 from profiler_cli.core.units import format_cores
 from profiler_cli.report import cells
 
@@ -130,7 +131,7 @@ def setting(title: str, result: Result) -> str:
     assert target is not None
     chosen = {
         "Runner": None if target.runner == "agent" else target.runner,
-        "Runtime": target.runtime if target.runtime == "openvino" else None,
+        "Runtime": target.runtime if target.runtime in OPTIONAL_RUNTIMES else None,
         "Accel.": target.accelerator,
         "Options": " ".join(f"{key}={value}" for key, value in target.options.items()),
         "Copies": target.copies,

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.record import LayerTime, Record, Result
+from profiler_cli.core.runtimes import OPTIONAL_RUNTIMES
 from profiler_cli.report import cells, estimates, quality, training, weights
 from profiler_cli.report.devices import has_run_on_one
 from profiler_cli.report.document import View, printable
@@ -177,7 +178,7 @@ def _extras(result: Result) -> Row:
     if has_run_on_one(result):
         row |= pick(result.latency, ("instructions", "cycles"))
         row |= pick(result.footprint, ("flash_bytes", "ram_bytes", "stack_bytes"))
-    if result.target and (result.target.adapter or result.target.runtime == "openvino"):
+    if result.target and (result.target.adapter or result.target.runtime in OPTIONAL_RUNTIMES):
         row |= pick(result.target, ("adapter", "driver", "precision", "copies"))
         row |= pick(result.footprint, ("peak_device_bytes",))
     if result.energy:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from profiler_cli.core.record import Latency, Result, Target
+from profiler_cli.core.runtimes import OPTIONAL_RUNTIMES
 from profiler_cli.report import cells, devices
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
 from profiler_cli.report.labels import (
@@ -27,7 +28,7 @@ _START = (Column("Load", starts_group=True), *map(Column, ("First", "Peak RSS", 
 def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:
     """Yield one table of all timings, what they were taken on, and the failures."""
     offloaded = any(_target(result).accelerator != "cpu" for result in results)
-    on_openvino = any(_target(result).runtime == "openvino" for result in results)
+    names_runtime = any(_target(result).runtime in OPTIONAL_RUNTIMES for result in results)
     # What all rows share is said once, in the heading, and what differs gets a column.
     traits: dict[str, Callable[[Result], str]] = {
         "Device": lambda result: _target(result).device,
@@ -44,7 +45,7 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
     ):
         del traits["Unit"]
     traits["Copies"] = lambda result: _target(result).copies or ""
-    if on_openvino:
+    if names_runtime:
         traits["Runtime"] = lambda result: _target(result).runtime or ""
     if all(_target(result).accelerator == _target(result).device for result in results):
         del traits["Accel."]
@@ -68,7 +69,7 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
         Column("Threads"),
     ]
     extra: dict[str, Callable[[Result], str]] = {"On CPU": _left_on_cpu} if offloaded else {}
-    if (offloaded or on_openvino) and any(_target(result).precision for result in results):
+    if (offloaded or names_runtime) and any(_target(result).precision for result in results):
         extra["Precision"] = _precision
     rows = [
         [

@@ -54,7 +54,7 @@ class Job:
 def parse_job(arguments: Sequence[str]) -> Job:
     """Read the flags."""
     parser = argparse.ArgumentParser(prog="mprof-runner", allow_abbrev=False)
-    parser.add_argument("--runtime", required=True, choices=["onnxruntime", "litert", "openvino"])
+    parser.add_argument("--runtime", required=True)
     parser.add_argument("--model", required=True)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--signature", type=unquote)

@@ -28,6 +28,25 @@ def import_openvino() -> Any:
     return openvino
 
 
+def adapters() -> list[dict[str, object]]:
+    """List the GPUs and NPUs that OpenVINO can use."""
+    core, found = import_openvino().Core(), []
+    for device in core.available_devices:
+        api, _, number = device.partition(".")
+        if api not in ("GPU", "NPU"):
+            continue
+        adapter = {"api": api, "name": core.get_property(device, "FULL_DEVICE_NAME")}
+        if api == "GPU" and "intel" not in adapter["name"].lower():
+            continue  # it lists every OpenCL device, but its kernels are for Intel's
+        adapter["index"] = int(number or 0) if api == "GPU" else 0
+        kind = str(core.get_property(device, "DEVICE_TYPE")).lower()
+        adapter["kind"] = "discrete" if "discrete" in kind else "integrated"
+        if api == "NPU":
+            adapter["driver"] = str(core.get_property(device, "NPU_DRIVER_VERSION"))
+        found.append(adapter)
+    return found
+
+
 class Engine:
     """A compiled model with one request, tuned for latency."""
 

@@ -11,7 +11,7 @@ _OUT_OF_MEMORY = re.compile(
     r"bad_alloc|out of memory|failed to allocate memory|unable to allocate"
     r"|_STATUS_ALLOC_FAILED|cudaErrorMemoryAllocation|is smaller than requested bytes"  # CUDA
     r"|8007000E"  # DirectML's E_OUTOFMEMORY
-    r"|CL_MEM_OBJECT_ALLOCATION_FAILURE|max size of memory (object )?allocation",  # OpenVINO
+    r"|CL_MEM_OBJECT_ALLOCATION_FAILURE|max size of memory (object )?allocation",  # OpenCL
     re.I,
 )
 _UNSUPPORTED = re.compile(

@@ -4,6 +4,7 @@ It is a program of its own because a graphics driver may crash or hang whoever l
 """
 
 import contextlib
+import importlib
 import json
 import os
 import sys
@@ -39,37 +40,24 @@ def _onnxruntime() -> _Found:
     return {"providers": providers, "adapters": found}
 
 
-def _openvino() -> _Found:
-    from .on_openvino import import_openvino
-
-    core, found = import_openvino().Core(), []
-    for device in core.available_devices:
-        api, _, number = device.partition(".")
-        if api not in ("GPU", "NPU"):
-            continue
-        adapter = {"api": api, "name": core.get_property(device, "FULL_DEVICE_NAME")}
-        if api == "GPU" and "intel" not in adapter["name"].lower():
-            continue  # it lists every OpenCL device, but its kernels are for Intel's
-        adapter["index"] = int(number or 0) if api == "GPU" else 0
-        kind = str(core.get_property(device, "DEVICE_TYPE")).lower()
-        adapter["kind"] = "discrete" if "discrete" in kind else "integrated"
-        if api == "NPU":
-            adapter["driver"] = str(core.get_property(device, "NPU_DRIVER_VERSION"))
-        found.append(adapter)
-    return {"adapters": found}
-
-
 _WAYS: dict[str, Callable[[], _Found]] = {
     "cuda": lambda: {"adapters": cuda_gpus()},
     "vulkan": lambda: {"adapters": vulkan_gpus()},
     "onnxruntime": _onnxruntime,
-    "openvino": _openvino,
 }
+
+
+def _survey(way: str) -> _Found:
+    """Any other name is that of a runtime, whose module lists the adapters that it can use."""
+    if way in _WAYS:
+        return _WAYS[way]()
+    return {"adapters": importlib.import_module(f".on_{way}", __package__).adapters()}
+
 
 if __name__ == "__main__":
     channel = Channel.take_standard_output()
     try:
-        channel.send(json.dumps(_WAYS[sys.argv[1]]()))
+        channel.send(json.dumps(_survey(sys.argv[1])))
     except Exception as error:  # whatever keeps it from looking is the answer
         channel.send(json.dumps({"lack": str(error)}))
     os._exit(0)

@@ -17,7 +17,8 @@ from profiler_cli.devices.driver import (
     ResolvedBackend,
     Session,
 )
-from profiler_cli.devices.protocol import ModelWithInputs, RunReport, Schedule
+from profiler_cli.devices.protocol import ModelWithInputs, RunReport
+from profiler_cli.devices.scenarios import Scenario
 
 _SIZES = (1_000, 10_000)
 
@@ -41,7 +42,7 @@ class Instant(Driver, Device, Session):
         """Prepare nothing."""
         return contextlib.nullcontext(self)
 
-    def run(self, schedule: Schedule, on_progress: Callable[[RunReport], None]) -> RunReport:
+    def run(self, scenario: Scenario, on_progress: Callable[[RunReport], None]) -> RunReport:
         """Make up 20 samples."""
         return RunReport(samples_ns=[1_000_000] * 20, status="ok")
 

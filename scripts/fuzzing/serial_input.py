@@ -5,7 +5,6 @@ import functools
 import re
 import tempfile
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 from unittest import mock
@@ -23,7 +22,8 @@ from profiler_cli.devices.mcu.output_check import ReferenceOutputs
 from profiler_cli.devices.mcu.runner_session import RunnerSession
 from profiler_cli.devices.mcu.serial_port import BoardError
 from profiler_cli.devices.mcu.spec import BoardSpec
-from profiler_cli.devices.protocol import InputFile, ModelWithInputs, Schedule
+from profiler_cli.devices.protocol import InputFile, ModelWithInputs
+from profiler_cli.devices.scenarios import LatencyScenario
 from profiler_cli.graph.examples import write_example
 from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.graph.ir.model import Model
@@ -69,9 +69,9 @@ def read(data: bytes, folder: Path) -> None:
             ConnectionOptions(),
             held,
         )
-        schedule = Schedule(1, runs=2, warmup_runs=0, per_op=True)
-        schedule = schedule if len(data) % 4 else replace(schedule, runs=None)
-        check_report(board.run(schedule, lambda report: None))
+        scenario = LatencyScenario(runs=2, warmup_runs=0, time_layers=True)
+        scenario = scenario if len(data) % 4 else LatencyScenario(warmup_runs=0, time_layers=True)
+        check_report(board.run(scenario, lambda report: None))
 
 
 @functools.cache

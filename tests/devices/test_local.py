@@ -10,7 +10,8 @@ from ai_edge_litert.interpreter import Interpreter
 import profiler_cli
 from profiler_cli.devices.local import machine
 from profiler_cli.devices.local.process import run_process
-from profiler_cli.devices.protocol import RunReport, Schedule
+from profiler_cli.devices.protocol import RunReport
+from profiler_cli.devices.scenarios import LatencyScenario
 from profiler_cli.graph.examples import write_example
 from tests.support.devices import device_named, outputs_on, workload_of
 from tests.support.onnx_models import save, tiny
@@ -67,7 +68,7 @@ def test_an_operator_that_the_runtime_lacks_is_unsupported():
 
 def test_a_runner_that_ends_early_is_a_failure_with_its_last_words():
     code = "import sys; print('@mprof load 5\\n@mprof samples 1', end=''); sys.exit('no library')"
-    report = run_process([sys.executable, "-c", code], Path(), Schedule(1), lambda _: None)
+    report = run_process([sys.executable, "-c", code], Path(), LatencyScenario(), lambda _: None)
     assert (report.status, report.samples_ns) == ("failed", [])
     assert "exit status 1" in report.error
     assert "no library" in report.error
@@ -76,7 +77,8 @@ def test_a_runner_that_ends_early_is_a_failure_with_its_last_words():
 def test_a_silent_runner_is_stopped_even_without_a_timeout():
     command = [sys.executable, "-c", "import time; time.sleep(600)"]
     assert (
-        run_process(command, Path(), Schedule(1, silence_s=0.2), lambda _: None).status == "timeout"
+        run_process(command, Path(), LatencyScenario(idle_timeout_s=0.2), lambda _: None).status
+        == "timeout"
     )
 
 

@@ -6,7 +6,7 @@ from profiler_cli.commands.pipeline.request import process_count
 from profiler_cli.core.record import Method
 from profiler_cli.devices.protocol import RunReport
 from profiler_cli.measure.timing.executor import Process
-from profiler_cli.measure.timing.run import schedules
+from profiler_cli.measure.timing.run import latency_scenarios
 from profiler_cli.measure.timing.statistics import summarise, t_quantile
 
 
@@ -70,4 +70,4 @@ def test_an_outlier_is_flagged_and_kept():
 )
 def test_runs_are_shared_out_exactly(runs, wanted, expected):
     method = Method(process_count(runs, None, wanted), runs)
-    assert [schedule.runs for schedule in schedules(method, threads=1)] == expected
+    assert [schedule.runs for schedule in latency_scenarios(method, threads=1)] == expected

@@ -13,8 +13,8 @@ import pytest
 import profiler_cli
 from profiler_cli.core.downloads.packages import Wheel, install
 from profiler_cli.core.progress import ignore
-from profiler_cli.devices.protocol import Schedule
 from profiler_cli.devices.remote.runtime_libs import LITERT_VERSION, ONNXRUNTIME_VERSION
+from profiler_cli.devices.scenarios import LatencyScenario
 from tests.support.devices import outputs_on, run_on, workload_of
 from tests.support.onnx_models import save, tiny
 from tests.support.operator_times import groups, per_op
@@ -95,22 +95,22 @@ def test_the_thread_count_reaches_the_runtime(model, threads, phone):
             seen.update(agent.num_threads() for agent in agents_on(phone))
 
     path = tiny() if model == "onnx" else two_signatures()
-    schedule = Schedule(threads, runs=2, warmup_runs=0, interval_s=0.4)
-    assert run_on("pixel6", workload_of(path), schedule, count_threads).status == "ok"
+    scenario = LatencyScenario(threads=threads, runs=2, warmup_runs=0, interval_s=0.4)
+    assert run_on("pixel6", workload_of(path), scenario, count_threads).status == "ok"
     assert seen == {threads}
 
 
 @pytest.mark.slow
 def test_the_agent_keeps_to_the_schedule(phone):
     workload = workload_of(tiny())
-    exact = run_on("pixel6", workload, Schedule(1, runs=7, warmup_runs=3))
+    exact = run_on("pixel6", workload, LatencyScenario(runs=7, warmup_runs=3))
     assert (len(exact.samples_ns), exact.warmup_runs, exact.warmup_state) == (7, 3, "fixed")
 
-    loose = Schedule(1, min_runs=20, min_s=0, warmup_min_s=0.2, warmup_tolerance=100)
+    loose = LatencyScenario(min_runs=20, min_s=0, warmup_min_s=0.2, warmup_tolerance=100)
     settled = run_on("pixel6", workload, loose)
     assert (len(settled.samples_ns), settled.warmup_state) == (20, "settled")
 
-    capped = Schedule(1, min_s=0, max_s=0, warmup_max_s=0, interval_s=0.2)
+    capped = LatencyScenario(min_s=0, max_s=0, warmup_max_s=0, interval_s=0.2)
     start, paced = time.monotonic(), run_on("pixel6", workload, capped)
     assert (len(paced.samples_ns), paced.warmup_state) == (3, "short")
     assert time.monotonic() - start > 0.6

@@ -10,8 +10,9 @@ import onnxruntime
 import pytest
 
 from profiler_cli.devices.local.process import run_process
-from profiler_cli.devices.protocol import Schedule, runner_flags
+from profiler_cli.devices.protocol import runner_flags
 from profiler_cli.devices.remote.agent_build import SOURCE
+from profiler_cli.devices.scenarios import LatencyScenario, OutputsScenario
 from tests.devices.mcu.codegen.running import SANITIZERS, cc
 from tests.support.devices import workload_of
 from tests.support.onnx_models import save
@@ -37,11 +38,11 @@ def agent(tmp_path_factory):
     return program
 
 
-def run(agent, workload, schedule):
+def run(agent, workload, scenario):
     package, pattern = LIBRARIES[workload.runtime]
     library = next(Path(package.__file__).parent.glob(pattern))
-    command = [agent, f"--library={library}", *runner_flags(workload, schedule, str)]
-    report = run_process(command, Path.cwd(), schedule, lambda report: None)
+    command = [agent, f"--library={library}", *runner_flags(workload, scenario, str)]
+    report = run_process(command, Path.cwd(), scenario, lambda report: None)
     assert not re.search("Sanitizer|runtime error", report.log), report.log
     return report
 
@@ -58,7 +59,8 @@ def run(agent, workload, schedule):
 )
 def test_timing_profiling_and_running_sets_touch_no_stray_memory(agent, make):
     workload, folder = make(), Path(tempfile.mkdtemp(dir="."))
-    brief = Schedule(2, min_s=0.02, warmup_min_s=0, warmup_max_s=0.01, outputs=folder)
+    limits = {"min_s": 0.02, "warmup_min_s": 0, "warmup_max_s": 0.01}
+    brief = OutputsScenario(threads=2, folder=folder, runs=None, warmup_runs=None, **limits)
     assert run(agent, workload, replace(brief, profile=folder)).status == "ok"
     for feed in workload.feeds:
         (folder / feed.path.name).write_bytes(2 * feed.path.read_bytes())
@@ -67,5 +69,5 @@ def test_timing_profiling_and_running_sets_touch_no_stray_memory(agent, make):
 
 def test_a_complaint_longer_than_a_line_is_cut_short(agent):
     model = save(f"g (float[1] x) => (float[1] y) {{ y = custom.{'M' * 3000}(x) }}")
-    report = run(agent, workload_of(model), Schedule(1))
+    report = run(agent, workload_of(model), LatencyScenario())
     assert (report.status, len(report.error) < 2100) == ("unsupported", True)

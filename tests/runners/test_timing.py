@@ -3,7 +3,8 @@
 import itertools
 from pathlib import Path
 
-from profiler_cli.devices.protocol import ModelWithInputs, RunReport, Schedule, runner_flags
+from profiler_cli.devices.protocol import ModelWithInputs, RunReport, runner_flags
+from profiler_cli.devices.scenarios import LatencyScenario
 from runners.host.job import parse_job
 from runners.host.timing import Timer
 
@@ -23,7 +24,7 @@ def replay(times_ms, **settings):
     def send(*words):
         report.read("@mprof " + " ".join(map(str, words)))
 
-    flags = runner_flags(ModelWithInputs("litert", Path("m"), ()), Schedule(1, **settings), str)
+    flags = runner_flags(ModelWithInputs("litert", Path("m"), ()), LatencyScenario(**settings), str)
     timer = Timer(infer, parse_job(flags), send, lambda: now, sleep)
     timer.first()
     timer.measure()

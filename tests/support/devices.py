@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from profiler_cli.devices.driver import ConnectionOptions, RequestedBackend
-from profiler_cli.devices.protocol import Schedule
 from profiler_cli.devices.registry import find_devices
+from profiler_cli.devices.scenarios import OutputsScenario
 from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.graph.ir.dimensions import ShapeRequest
 from profiler_cli.measure.inputs.workload import make_workload
@@ -23,16 +23,16 @@ def workload_of(path, seed=0, **request):
     return make_workload(read_model(Path(path), ShapeRequest(**request)), {}, seed, folder)
 
 
-def run_on(name, workload, schedule, on_progress=lambda report: None):
+def run_on(name, workload, scenario, on_progress=lambda report: None):
     device = device_named(name)
     with device.open(workload, device.place(workload.runtime, RequestedBackend())) as session:
-        return session.run(schedule, on_progress)
+        return session.run(scenario, on_progress)
 
 
 def outputs_on(name, workload):
     """Return the outputs. One of strings comes as the bytes of its file."""
     folder = Path(tempfile.mkdtemp(dir="."))
-    report = run_on(name, workload, Schedule(1, runs=1, warmup_runs=0, outputs=folder))
+    report = run_on(name, workload, OutputsScenario(folder=folder))
     assert report.status == "ok", report.error
     assert report.outputs
     files = (folder / f"output_{index}.bin" for index in range(len(report.outputs)))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from profiler_cli.analysis.estimate.terms import KINDS, SHARED, Caches, Counts
 from profiler_cli.core.errors import suggestion
 from profiler_cli.core.record import Source
+from profiler_cli.core.runtimes import RUNTIMES
 from profiler_cli.core.units import (
     format_cores,
     parse_bytes,
@@ -26,7 +27,7 @@ _PROCESSORS = {
     **dict.fromkeys(("npu", "nnapi", "qnn"), "npu"),
 }
 _CHOICES = {
-    "runtime": ("onnxruntime", "litert", "openvino"),
+    "runtime": tuple(RUNTIMES),
     "format": ("onnx", "tflite"),
     "type": ("float32", "int8"),
     "accelerator": tuple(_PROCESSORS),

@@ -123,6 +123,16 @@ class DeviceFile:
     #: The core's clock under the `setup` that it takes from a built-in board, if it takes one.
     setup_clock_hz: int | None = None
 
+    @property
+    def is_board(self) -> bool:
+        """Whether the entry describes a microcontroller board."""
+        return self.kind == "mcu"
+
+    @property
+    def is_spec_only(self) -> bool:
+        """Whether the entry only serves estimates, and gives no way to reach a device."""
+        return self.kind == DESCRIBED
+
 
 def name_key(name: str) -> str:
     """Make `pixel6`, `Pixel 6` and `PIXEL_6` the same."""

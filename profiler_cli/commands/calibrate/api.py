@@ -8,6 +8,7 @@ from profiler_cli.core.file_guard import guard_files
 from profiler_cli.core.paths import PathLike
 from profiler_cli.core.progress import Progress, Reporter
 from profiler_cli.core.record import Record
+from profiler_cli.core.runtimes import RUNTIMES
 from profiler_cli.core.validation import choices, device_names, duration, switches
 
 _CALIBRATION_S = 240
@@ -38,7 +39,7 @@ def calibrate(
         force: Replace a YAML file that mprof did not write.
         device: As for `profile`, and so are the arguments from `threads` to `yes`.
         time_limit_s: The time for all runtimes, types and thread counts. The default is 4 minutes.
-        runtime: `onnxruntime`, `litert` or `openvino`, or a list. The default is the first two.
+        runtime: A name as for `inspect`, or a list. The default is `onnxruntime` and `litert`.
         precision: `float32` or `int8`, or a list. The default is both, and int8 on a board.
 
     Returns:
@@ -48,7 +49,7 @@ def calibrate(
         InputError: An option does not suit the device, or the file cannot be written.
         DeviceError: The device is missing, or too few networks ran on it.
     """
-    from profiler_cli.commands.calibrate.run import FORMS, Calibrator
+    from profiler_cli.commands.calibrate.run import Calibrator
     from profiler_cli.commands.pipeline import request as arguments
 
     path, (name, *more) = Path(destination).expanduser(), device_names(device)
@@ -64,7 +65,7 @@ def calibrate(
             raise InputError("calibrate takes one device and one accelerator. Run it for each.")
         reporter = Reporter(on_progress)
         calibrator = Calibrator(
-            runtimes=choices("--runtime", runtime, FORMS),
+            runtimes=choices("--runtime", runtime, RUNTIMES),
             dtypes=choices("--precision", precision, ("float32", "int8")),
             settings=settings,
             limit_s=duration("--time-limit", time_limit_s) or _CALIBRATION_S,

@@ -31,6 +31,7 @@ from profiler_cli.core.errors import DeviceError, InputError
 from profiler_cli.core.locks import waiting_at_most
 from profiler_cli.core.paths import CONFIGS
 from profiler_cli.core.record import Calibrated
+from profiler_cli.core.runtimes import DEFAULT_RUNTIMES, RUNTIMES
 from profiler_cli.core.text import as_text
 from profiler_cli.core.version import __version__
 from profiler_cli.devices.driver import (
@@ -43,7 +44,6 @@ from profiler_cli.devices.local.machine import memory_bytes
 from profiler_cli.devices.registry import find_devices
 from profiler_cli.graph.ir.model import Format
 from profiler_cli.measure.timing.executor import DeviceExecutor
-from profiler_cli.measure.timing.lock import device_lock
 
 _FEW_NETWORKS = 60
 _LARGE_ERROR = 0.15
@@ -119,12 +119,12 @@ def _best_rates(processor: str, benches: Sequence[CalibrationRun]) -> dict[str, 
     return sheet_yaml(processor, rates, max(rate for _, rate in largest), min(launches_s), threads)
 
 
-#: The formats and types that each runtime is calibrated for.
-FORMS: dict[str, tuple[tuple[Format, str], ...]] = {
-    "onnxruntime": (("onnx", "float32"),),
-    "litert": (("tflite", "float32"), ("tflite", "int8")),
-    "openvino": (("onnx", "float32"), ("tflite", "float32"), ("tflite", "int8")),
-}
+#: The formats and types in which synthetic networks can be written.
+_VARIANTS: tuple[tuple[Format, str], ...] = (
+    ("onnx", "float32"),
+    ("tflite", "float32"),
+    ("tflite", "int8"),
+)
 _FITTING_SHARE = 0.02
 
 
@@ -147,7 +147,7 @@ class Calibrator:
         try:
             with waiting_at_most(self.access.wait_s):
                 (device,) = find_devices([name], self._quiet_access())
-                if entry and entry.hardware and device.info.kind != "local":
+                if entry and entry.hardware and not device.info.capabilities.is_host:
                     hardware = entry.hardware
                 with contextlib.closing(device):
                     benches = self._benches(device, hardware)
@@ -176,14 +176,18 @@ class Calibrator:
 
     def _benches(self, device: Device, hardware: Hardware) -> list[CalibrationRun]:
         settings, refusals = [], []
-        dtypes = self.dtypes or (["int8"] if device.info.kind == "mcu" else ["float32", "int8"])
-        for runtime in self.runtimes or ("onnxruntime", "litert"):
+        dtypes = self.dtypes or device.info.capabilities.dtypes
+        for runtime in self.runtimes or DEFAULT_RUNTIMES:
             try:
                 placement = placement_on(device, runtime, self.settings.setups[0])
             except UnsupportedOptionError as error:
                 refusals.append(error)
                 continue
-            forms = [form for form in FORMS[runtime] if form[1] in dtypes]
+            forms = [
+                (f, dtype)
+                for f, dtype in _VARIANTS
+                if f in RUNTIMES[runtime].formats and dtype in dtypes
+            ]
             grid = product(forms, self.settings.threads or [placement.default_threads])
             settings += [
                 CalibrationTarget(runtime, *form, placement, threads) for form, threads in grid
@@ -198,7 +202,7 @@ class Calibrator:
 
     def _take_turns(self, benches: Sequence[CalibrationRun]) -> str | None:
         """Let the device's drift fall on all alike. Return what cut the time short, if anything."""
-        info, spent_s = benches[0].operator.device.info, [0.0] * len(benches)
+        spent_s = [0.0] * len(benches)
         while (share := sum(spent_s) / self.limit_s) < 1 - _FITTING_SHARE:
             going = [place for place, bench in enumerate(benches) if not bench.is_hopeless]
             if not going:
@@ -206,7 +210,7 @@ class Calibrator:
             place = min(going, key=spent_s.__getitem__)
             self.on_progress(f"Timing synthetic networks on {benches[place].device_name}", share)
             try:
-                with device_lock(info, self.access.notify):  # waiting for it is not counted
+                with benches[place].operator.lock():  # waiting for it is not counted
                     start_s = time.monotonic()
                     benches[place].step()
                     spent_s[place] += time.monotonic() - start_s

@@ -1,6 +1,7 @@
 """Time one synthetic network after another, for one runtime at one setting."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import cycle
 from statistics import median
 
@@ -14,7 +15,11 @@ from profiler_cli.commands.calibrate.regression import NetworkTiming, fit
 from profiler_cli.core.errors import InputError, UnconfirmedError, UntrustedError
 from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.devices.driver import ResolvedBackend
-from profiler_cli.devices.protocol import RunReport, Schedule
+from profiler_cli.devices.protocol import RunReport
+from profiler_cli.devices.scenarios import (
+    LatencyScenario,
+    Scenario,
+)
 from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.graph.ir.dimensions import ShapeRequest
 from profiler_cli.graph.ir.model import Format
@@ -136,13 +141,14 @@ class CalibrationRun:
             workload = make_workload(model, {}, 0, scratch)
             workload = replace(workload, runtime=setting.runtime, is_kept=False)
             try:
-                task, schedule = SessionKey(workload, setting.placement), self._schedule()
-                (process,) = self.operator.run_all(task, [schedule], lambda *_: None)
+                report = self.operator.run(
+                    SessionKey(workload, setting.placement), self._scenario()
+                )
             except (UnconfirmedError, UntrustedError):
                 raise
             except InputError as error:
                 return RunReport(status="unsupported", error=str(error))
-        if (report := process.report).status == "ok":
+        if report.status == "ok":
             ms = report.summary.mean_ms if report.summary else median(report.samples_ns) / 1e6
             counts, layers = count_terms(list_kernels(model)), report.layers
             own_ms = [
@@ -151,12 +157,12 @@ class CalibrationRun:
             self.timings.append(NetworkTiming(counts, max(ms, 1e-6), own_ms))
         return report
 
-    def _schedule(self) -> Schedule:
+    def _scenario(self) -> Scenario:
         """Many short processes tell more than a few long ones, since processes differ."""
-        short = Schedule(self.setting.threads, silence_s=_SILENCE_S)
-        if self.operator.device.info.kind == "mcu":
-            return replace(short, runs=1, warmup_runs=0, per_op=True)
-        return replace(short, min_runs=3, min_s=0.08, max_s=1, warmup_runs=3)
+        short = partial(LatencyScenario, threads=self.setting.threads, idle_timeout_s=_SILENCE_S)
+        if self.operator.device.info.capabilities.is_bare_metal:
+            return short(runs=1, warmup_runs=0, time_layers=True)
+        return short(min_runs=3, min_s=0.08, max_s=1, warmup_runs=3)
 
 
 def reach_of(

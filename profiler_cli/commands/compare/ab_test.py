@@ -32,8 +32,7 @@ from profiler_cli.measure.timing.ab_statistics import (
     plan_looks,
 )
 from profiler_cli.measure.timing.executor import DeviceLease, Process, SessionKey, this_machine
-from profiler_cli.measure.timing.lock import device_lock
-from profiler_cli.measure.timing.run import conclude, schedules
+from profiler_cli.measure.timing.run import conclude, latency_scenarios
 from profiler_cli.measure.timing.warnings import non_finite_outputs
 from profiler_cli.report.labels import label
 from profiler_cli.report.quality import unlike_scores
@@ -85,7 +84,7 @@ class LiveSide:
 
     def __init__(self, point: Job, workload: ModelWithInputs, method: Method) -> None:
         self.point, self.task, self._method = point, SessionKey(workload, point.placement), method
-        self.planned = schedules(method, point.threads)
+        self.planned = latency_scenarios(method, point.threads)
         self.processes: list[Process] = []
         self.error: str | None = None
         self.examined: Result | None = None
@@ -164,9 +163,7 @@ def compare_sides(
     ratio = None
     with contextlib.ExitStack() as stack, contextlib.suppress(_FailedError):
         if fresh:
-            operator = fresh[0].point.operator
-            stack.enter_context(device_lock(operator.device.info, operator.access.notify))
-            visit = stack.enter_context(contextlib.closing(DeviceLease(operator)))
+            visit = stack.enter_context(fresh[0].point.operator.lease())
         if all(_times(side, statistic) for side in stored):
             ratio = compare_times(times(sides[0]), times(sides[1]), looks, time_is_up)
     a, b = (side.result() if isinstance(side, LiveSide) else side for side in sides)

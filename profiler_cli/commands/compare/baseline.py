@@ -8,6 +8,7 @@ from typing import Any
 from profiler_cli.commands.pipeline.load import ModelSource, about
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.record import Record, Result
+from profiler_cli.core.runtimes import OPTIONAL_RUNTIMES
 from profiler_cli.core.units import format_cores, format_shape
 from profiler_cli.devices.local.driver import is_part
 from profiler_cli.graph.formats.registry import read_model
@@ -89,7 +90,7 @@ def options_of(result: Result, given: Mapping[str, Any]) -> dict[str, Any]:
     moves = other != target.device and is_part(other)
     is_on_cpu = str(given.get("accelerator")).strip().lower() == "cpu"
     return {
-        **({"runtime": "openvino"} if target.runtime == "openvino" else {}),
+        **({"runtime": target.runtime} if target.runtime in OPTIONAL_RUNTIMES else {}),
         "device": target.device,
         "threads": target.threads,
         "accelerator": None if moves else target.accelerator,
@@ -188,7 +189,9 @@ def settings_in(result: Result) -> dict[str, object]:
     if target := result.target:
         found |= {"device": target.device, "threads": target.threads}
         found |= {"accelerator": target.accelerator, "runner": target.runner}
-        found["runtime"] = "openvino" if target.runtime == "openvino" else "the format's own"
+        found["runtime"] = (
+            target.runtime if target.runtime in OPTIONAL_RUNTIMES else "the format's own"
+        )
         found["provider options"] = setting("Options", result)
         found["copies that are timed"] = target.copies or "both"
         if result.estimate or result.training:

@@ -10,7 +10,7 @@ from profiler_cli.analysis.estimate.kernels import Kernel, list_kernels, main_dt
 from profiler_cli.analysis.estimate.predict import from_calibrations, from_sheet
 from profiler_cli.analysis.estimate.training.options import TrainingOptions
 from profiler_cli.analysis.estimate.training.step import train
-from profiler_cli.analysis.hardware.device_files import DESCRIBED, DeviceFile, Hardware
+from profiler_cli.analysis.hardware.device_files import DeviceFile, Hardware
 from profiler_cli.commands.estimate.merge_measured import beside
 from profiler_cli.commands.estimate.sources import EstimateSource, NamedDeviceFile, basis_for
 from profiler_cli.commands.pipeline.job import OnProgress
@@ -58,7 +58,7 @@ def inference(
         warnings=(*result.warnings, *warnings),
         latency=replace(latency, throughput_per_s=1000 * subject.batch / ms if ms else None),
         estimate=replace(
-            estimate, lack_of_room=next(iter(room), None), is_board=device.entry.kind == "mcu"
+            estimate, lack_of_room=next(iter(room), None), is_board=device.entry.is_board
         ),
     )
 
@@ -221,7 +221,7 @@ class Estimator:
     def _operator(self, device: NamedDeviceFile, stack: contextlib.ExitStack) -> DeviceExecutor:
         assert self.access is not None
         name = device.given
-        if device.entry.kind == DESCRIBED and device.calibrations:
+        if device.entry.is_spec_only and device.calibrations:
             name = device.calibrations[0].device or device.entry.name
         (found,) = find_devices([name], self.access)
         return DeviceExecutor(stack.enter_context(contextlib.closing(found)), self.access)

@@ -1,7 +1,7 @@
 """Score the model of each point, on that point's device."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,7 +12,10 @@ from profiler_cli.core.errors import DeviceError, InputError
 from profiler_cli.core.record import Evaluation, Method, Result
 from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.devices.driver import RequestedBackend
-from profiler_cli.devices.protocol import RunReport, Schedule
+from profiler_cli.devices.protocol import RunReport
+from profiler_cli.devices.scenarios import (
+    DatasetScenario,
+)
 from profiler_cli.measure.accuracy.batching import InputAdapter
 from profiler_cli.measure.accuracy.config import EvalConfig
 from profiler_cli.measure.accuracy.datasets.base import Dataset, RandomDataset
@@ -141,16 +144,17 @@ class Evaluator:
                 replace(workload, runtime=subject.runtime, source=source), point.placement
             )
             size = sum(t.nbytes or 1 << 16 for t in (*model.graph.inputs, *model.graph.outputs))
-            stream = InferenceStream(point.operator, task, self._schedule(point), size)
+            stream = InferenceStream(point.operator, task, self._scenario(point), size)
             yield ModelUnderTest(inlets, outputs, subject.batch, model.format == "tflite", stream)
 
-    def _schedule(self, point: Job) -> Schedule:
-        """`--timeout` is for one inference here, since a process runs any number of them."""
-        method, schedule = self.method, Schedule(point.threads)
-        if point.operator.device.info.kind == "mcu":
-            return replace(schedule, timeout_s=method.timeout_s)
-        silence_s = method.timeout_s or schedule.silence_s
-        return replace(schedule, silence_s=silence_s, max_memory_bytes=method.max_memory_bytes)
+    def _scenario(self, point: Job) -> Callable[..., DatasetScenario]:
+        """Make `--timeout` apply to one inference, since a process runs any number of them."""
+        method, scenario = self.method, partial(DatasetScenario, threads=point.threads)
+        if point.operator.device.info.capabilities.is_bare_metal:
+            return partial(scenario, timeout_s=method.timeout_s)
+        if method.timeout_s:
+            scenario = partial(scenario, idle_timeout_s=method.timeout_s)
+        return partial(scenario, max_memory_bytes=method.max_memory_bytes)
 
 
 def _identity(subject: LoadedModel) -> tuple[object, ...]:

@@ -105,7 +105,7 @@ def place(
         subject.check_runner(placement.runner)
     except UnsupportedOptionError as error:
         default = device.info.default_threads or 1
-        is_own = device.info.kind == "local" and not setup.names_accelerator
+        is_own = device.info.capabilities.is_host and not setup.names_accelerator
         asked = device.info.name.partition(":")[0] if is_own else setup.accelerator
         placement, refusal = ResolvedBackend(setup.runner, asked, None, default), error
         if isinstance(error, MissingBackendError) and device.info.name == "cpu":
@@ -182,7 +182,11 @@ def measure_point(
     result, model = counted_as_timed(result, point, workload)
     if result.latency and method.energy:
         result = with_energy(result, point.operator, task)
-    if result.latency and method.per_op and not point.operator.device.times_layers:
+    if (
+        result.latency
+        and method.per_op
+        and not point.operator.device.info.capabilities.times_layers
+    ):
         on_progress(f"Timing the operators of {label(result)}", 1.0)
         result = with_operators(result, model, point.operator, task)
     return result

@@ -10,7 +10,8 @@ from profiler_cli.core.record import Method, Result
 from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.core.text import as_text
 from profiler_cli.devices.driver import RequestedBackend
-from profiler_cli.devices.protocol import ModelWithInputs, Schedule
+from profiler_cli.devices.protocol import ModelWithInputs
+from profiler_cli.devices.scenarios import ProfileScenario
 from profiler_cli.graph.ir.dimensions import MAX_VALUES, Values
 from profiler_cli.graph.ir.dtypes import INDEX_TYPES
 from profiler_cli.graph.ir.model import Model
@@ -18,7 +19,6 @@ from profiler_cli.measure.accuracy.outputs import read_tensor
 from profiler_cli.measure.per_op.onnxruntime_events import read_calls
 from profiler_cli.measure.timing.batch_search import memory_limit
 from profiler_cli.measure.timing.executor import DeviceExecutor, SessionKey, this_machine
-from profiler_cli.measure.timing.lock import device_lock
 
 
 def with_observed_counts(
@@ -48,7 +48,7 @@ def with_observed_counts(
 def _observe(
     subject: LoadedModel, workload: ModelWithInputs, method: Method, host: DeviceExecutor
 ) -> Model:
-    with device_lock(host.device.info, host.access.notify):
+    with host.lock():
         if subject.model.format == "onnx":
             return _observe_onnx(subject.model, workload, method, host)
         from profiler_cli.graph.formats.tflite.observe import observe_tflite
@@ -72,18 +72,18 @@ def _observe_onnx(
             replace(workload, model=path, runtime="onnxruntime"),
             host.device.place("onnxruntime", RequestedBackend()),
         )
-        schedule = Schedule(
-            task.placement.default_threads,
+        scenario = ProfileScenario(
+            threads=task.placement.default_threads,
             runs=1,
             warmup_runs=0,
             timeout_s=method.timeout_s,
             max_memory_bytes=memory_limit(host.device, None),
-            profile=scratch,
-            optimises=False,
+            folder=scratch,
+            optimise=False,
         )
-        (process,) = host.run_all(task, [schedule], lambda *_: None)
-        if process.report.status != "ok":
-            raise DeviceError(process.report.error)
+        report = host.run(task, scenario)
+        if report.status != "ok":
+            raise DeviceError(report.error)
         first_run = takewhile(lambda call: call.op, read_calls(scratch / "events.json"))
         calls = (
             (call.name, tuple(TensorType(dtype_named(t), shape) for t, shape in call.outputs))

@@ -1,19 +1,22 @@
 """`--per-op`: one more process, with the runtime's profiler on."""
 
 from dataclasses import replace
+from pathlib import Path
 from statistics import fmean
 
 from profiler_cli.core.errors import MprofError
 from profiler_cli.core.record import Latency, OperatorPass, Result
 from profiler_cli.core.scratch import scratch_folder
-from profiler_cli.devices.protocol import RunReport, Schedule
+from profiler_cli.devices.protocol import RunReport
+from profiler_cli.devices.scenarios import (
+    ProfileScenario,
+)
 from profiler_cli.graph.ir.model import Model
 from profiler_cli.measure.per_op.onnxruntime_events import check_events
 from profiler_cli.measure.per_op.profile import NoProfileError
 from profiler_cli.measure.per_op.read import read_profile
 from profiler_cli.measure.per_op.table import tabulate
 from profiler_cli.measure.timing.executor import DeviceExecutor, SessionKey
-from profiler_cli.measure.timing.lock import device_lock
 
 _TIMED_MS, _WARMUP_MS = 1000, 500
 _FEWEST_RUNS, _MOST_RUNS = 5, 200
@@ -38,15 +41,13 @@ def _with_layers(
     latency, target, info = result.latency, result.target, operator.device.info
     assert latency is not None
     assert target is not None
-    if not operator.device.writes_profiles:
+    if not info.capabilities.writes_profiles:
         raise NoProfileError(f"the driver of {info.name} cannot time operators.")
     if result.static is None:
         raise NoProfileError("the model's layers could not be read.")
     with scratch_folder() as scratch:
-        schedule = replace(_schedule(result, task), profile=scratch)
-        with device_lock(info, operator.access.notify):
-            (process,) = operator.run_all(task, [schedule], lambda *_: None)
-        report, runs = process.report, schedule.runs or 0
+        scenario = _scenario(result, task, scratch)
+        report, runs = operator.run(task, scenario), scenario.runs or 0
         if report.status != "ok":
             raise NoProfileError(report.error or "the profiled process failed.")
         profile = read_profile(target.runtime or "", report, scratch, model.graph, runs)
@@ -66,7 +67,7 @@ def _with_layers(
     return replace(latency, layers=table.rows, operator_pass=operator_pass)
 
 
-def _schedule(result: Result, task: SessionKey) -> Schedule:
+def _scenario(result: Result, task: SessionKey, folder: Path) -> ProfileScenario:
     """Fix the counts, since a profiler keeps every event from the first inference on."""
     latency, method, static, target = result.latency, result.method, result.static, result.target
     assert latency is not None
@@ -81,7 +82,8 @@ def _schedule(result: Result, task: SessionKey) -> Schedule:
     runs, warmup = min(runs, most), min(warmup, most)
     if target.runtime == "onnxruntime":
         check_events(events * (1 + warmup + runs))
-    return Schedule(
+    return ProfileScenario(
+        folder=folder,
         threads=target.threads or task.placement.default_threads,
         runs=runs,
         warmup_runs=warmup,

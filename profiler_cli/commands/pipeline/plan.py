@@ -19,8 +19,9 @@ from profiler_cli.commands.pipeline.job import (
 from profiler_cli.commands.pipeline.load import LoadedModel
 from profiler_cli.commands.pipeline.max_batch import BatchSearcher
 from profiler_cli.commands.pipeline.request import Request
-from profiler_cli.core.errors import DeviceError, InputError
+from profiler_cli.core.errors import DeviceError, InputError, listing
 from profiler_cli.core.record import Result
+from profiler_cli.core.runtimes import RUNTIMES
 from profiler_cli.devices.driver import ResolvedBackend
 from profiler_cli.devices.protocol import ModelWithInputs
 from profiler_cli.measure.inputs.workload import InputGenerationError
@@ -145,7 +146,8 @@ def _refuse_unused(settings: Request, placements: Sequence[ResolvedBackend]) -> 
     if settings.method.require_accelerator and all(p.accelerator == "cpu" for p in placements):
         raise InputError("--require-accelerator needs an --accelerator other than cpu.")
     if wanted.options and not any(each.options for each in used):
-        raise InputError("--provider-option is for this machine's accelerators, and for OpenVINO.")
+        others = listing(each.title for each in RUNTIMES.values() if each.has_cpu_options)
+        raise InputError(f"--provider-option is for this machine's accelerators, and for {others}.")
     if not wanted.transfer and all(each.transfer for each in used):
         raise InputError("--no-transfer is for a GPU. Add --device gpu, or leave it out.")
     if wanted.delegate and not any(each.delegate for each in used):

@@ -24,7 +24,6 @@ from profiler_cli.core.scheduler_address import Scheduler
 from profiler_cli.core.text import as_text
 from profiler_cli.devices.driver import ConnectionOptions
 from profiler_cli.measure.timing.executor import this_machine
-from profiler_cli.measure.timing.lock import device_lock
 
 #: `fresh` and `resume` overrule the folder's own state.
 Mode = Literal["auto", "fresh", "resume"]
@@ -167,7 +166,7 @@ class _Run:
         self._lanes: dict[str, list[int]] = {}
         for position in plan.order:
             self._lanes.setdefault(rig.lane(self._config.points[position]), []).append(position)
-        self._host = this_machine(board.notify).device.info
+        self._host = this_machine(board.keep_alive)
 
     def finish(self) -> Record:
         # Hashed now, since a file may change or go in the night.
@@ -206,7 +205,7 @@ class _Run:
         """Keep one lane's heavy work on this machine out of another's timings on it."""
         with contextlib.ExitStack() as stack:
             if self._rig.shares_cpu(self._config.points[own[0]] for own in self._lanes.values()):
-                stack.enter_context(device_lock(self._host, self._board.keep_alive))
+                stack.enter_context(self._host.lock())
             yield
 
     def _placed(self, position: int, results: Sequence[Result], reused: bool) -> tuple[Result, ...]:

@@ -85,9 +85,6 @@ class AndroidDriver(Driver):
 
 
 class _Phone(Device):
-    keeps_files = True
-    writes_profiles = True
-
     def __init__(
         self,
         name: str,

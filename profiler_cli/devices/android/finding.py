@@ -16,7 +16,12 @@ from profiler_cli.analysis.hardware.device_files import (
 from profiler_cli.core.errors import DeviceError, InputError, listing
 from profiler_cli.core.progress import waiting_for
 from profiler_cli.core.units import parse_address
-from profiler_cli.devices.driver import ConnectionOptions, DeviceInfo, DisconnectedError
+from profiler_cli.devices.driver import (
+    Capabilities,
+    ConnectionOptions,
+    DeviceInfo,
+    DisconnectedError,
+)
 from profiler_cli.devices.remote import cores
 from profiler_cli.devices.spec_only import estimate_command
 from profiler_cli.devices.transport import shell
@@ -31,6 +36,7 @@ from profiler_cli.devices.transport.base import (
     is_address,
 )
 
+_CAPABILITIES = Capabilities(writes_profiles=True, keeps_files=True, is_standalone=True)
 _CAVEAT = (
     "Android schedules a shell process differently from a foreground app, so your app's timings "
     "may differ."
@@ -75,7 +81,8 @@ def read_facts(link: Transport) -> PhoneProperties:
         os=f"Android {release}" if release else found.get("kernel"),
         cores=sum(len(cluster.cores) for cluster in clusters),
         default_threads=cores.performance_cores(clusters),
-        runtimes=("onnxruntime", "litert"),
+        runtimes=_CAPABILITIES.runtimes,
+        capabilities=_CAPABILITIES,
         source="emulated"
         if virtual or found.get("ro.hardware") in _VIRTUAL_HARDWARE
         else "measured",
@@ -106,7 +113,14 @@ class AttachedPhone:
         if isinstance(self.found, PhoneProperties):
             return self.found.info
         serial, state = self.link.serial, self.found.state
-        return DeviceInfo(serial, "android", serial, state=state, remedy=self.found.remedy)
+        return DeviceInfo(
+            serial,
+            "android",
+            serial,
+            state=state,
+            remedy=self.found.remedy,
+            capabilities=_CAPABILITIES,
+        )
 
     def __str__(self) -> str:
         if isinstance(self.found, PhoneProperties):

@@ -6,14 +6,12 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
 
 from profiler_cli.core.paths import RUNNERS
 from profiler_cli.devices.driver import Adapter, MissingBackendError
 from profiler_cli.devices.local import machine
 from profiler_cli.devices.local.process import runner_environment
 
-Way = Literal["cuda", "vulkan", "onnxruntime", "openvino"]
 _PATIENCE_S = 60
 
 
@@ -28,14 +26,14 @@ class ProbeResult:
     lack: str | None = None
 
 
-def survey(way: Way) -> ProbeResult:
+def survey(way: str) -> ProbeResult:
     """Look, once for as long as the environment that the drivers read stays the same."""
     environment = runner_environment()
     return _survey(way, frozenset(environment.items()))
 
 
 @functools.cache
-def _survey(way: Way, environment: frozenset[tuple[str, str]]) -> ProbeResult:
+def _survey(way: str, environment: frozenset[tuple[str, str]]) -> ProbeResult:
     import msgspec
 
     try:
@@ -73,7 +71,8 @@ def choose(
     runtime: str, wanted: str, index: int | None, allow_software: bool
 ) -> tuple[str, Adapter]:
     """Return the named accelerator, or for `gpu` the best, or raise MissingBackendError."""
-    finders = ACCELERATORS[runtime]
+    if not (finders := ACCELERATORS.get(runtime)):
+        raise MissingBackendError(f"{runtime} runs only on the CPU.")
     names = [wanted] if wanted in finders else _BEST_FIRST.get(sys.platform, _BEST_FIRST["linux"])
     lacks = []
     for name in names:

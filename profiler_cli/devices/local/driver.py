@@ -9,9 +9,11 @@ from importlib import metadata
 from importlib.util import find_spec
 
 from profiler_cli.core.errors import InputError, listing
+from profiler_cli.core.runtimes import RUNTIMES
 from profiler_cli.core.units import MOST_DEFAULT_THREADS
 from profiler_cli.devices.driver import (
     AcceleratorOptions,
+    Capabilities,
     ConnectionOptions,
     Device,
     DeviceInfo,
@@ -38,8 +40,6 @@ _ON_EACH_PART = {
     "npu": ("npu",),
     "delegate": ("delegate",),
 }
-# These are the import names, since a package such as onnxruntime-gpu may provide one.
-_MODULES = {"onnxruntime": "onnxruntime", "litert": "ai_edge_litert", "openvino": "openvino"}
 
 
 def is_part(name: str) -> bool:
@@ -70,23 +70,22 @@ class LocalDriver(Driver):
 
     def diagnose(self) -> Sequence[HealthCheck]:
         """Check the runtimes, what would disturb timings, and what each runtime has for a GPU."""
-        return [*check_machine(), *map(_check_gpu, filter(_is_installed, ACCELERATORS))]
+        return [*check_machine(), *map(_check_gpu, filter(_is_installed, RUNTIMES))]
 
 
 @dataclass
 class _LocalDevice(Device):
     info: DeviceInfo
-    writes_profiles = True
-    engines = tuple(ACCELERATORS)
 
     def place(self, runtime: str, setup: RequestedBackend) -> ResolvedBackend:
         plain = super().place(runtime, replace(setup, accelerator="cpu"))
-        if runtime == "openvino" and not _is_installed(runtime):
-            raise MissingBackendError(f"{extra_needed('OpenVINO', 'openvino')}.")
+        row = RUNTIMES[runtime]
+        if row.extra and not _is_installed(runtime):
+            raise MissingBackendError(f"{extra_needed(row.title, row.extra)}.")
         wanted, index = self._wanted(runtime, setup)
         tuning = setup.tuning
         if wanted == "cpu":
-            options = tuning.options if runtime == "openvino" else ()
+            options = tuning.options if row.has_cpu_options else ()
             return replace(plain, part="cpu", tuning=AcceleratorOptions(options))
         if wanted == "delegate":
             return replace(plain, part=wanted, accelerator=wanted, tuning=tuning)
@@ -105,7 +104,7 @@ class _LocalDevice(Device):
         return True
 
     def runtime_version(self, runtime: str, placement: ResolvedBackend) -> str | None:
-        version = _installed_version(_MODULES[runtime])
+        version = _installed_version(RUNTIMES[runtime].module)
         if adapter := placement.adapter:
             plugin = _installed_version("onnxruntime_ep_webgpu")
             return f"{version} {plugin} {placement.accelerator} {adapter.name} {adapter.driver}"
@@ -123,15 +122,14 @@ class _LocalDevice(Device):
         asked = setup.accelerator if is_named else self.info.name
         flag = "--accelerator" if is_named else "--device"
         wanted, colon, number = asked.partition(":")
-        offered = dict.fromkeys(["cpu", "gpu", *ACCELERATORS[runtime]])
-        offered |= {"delegate": None} if runtime == "litert" else {}
-        if wanted == "delegate" and wanted not in offered:
+        offered = _accelerators(runtime)
+        if wanted in ("delegate", "npu") and wanted not in offered:
+            other = next(RUNTIMES[name] for name in RUNTIMES if wanted in _accelerators(name))
+            advice = f"Add --runtime {other.name}."
+            if wanted == "delegate":
+                raise UnsupportedOptionError(f"A delegate needs {other.title}. {advice}")
             raise UnsupportedOptionError(
-                "A delegate runs TFLite models on LiteRT. Add --runtime litert."
-            )
-        if wanted == "npu" and wanted not in offered:
-            raise UnsupportedOptionError(
-                f"{flag} {asked} is for OpenVINO. Add --runtime openvino.", option=flag
+                f"{flag} {asked} needs {other.title}. {advice}", option=flag
             )
         if wanted not in offered or (colon and not number.isdecimal()):
             raise UnsupportedOptionError(
@@ -151,6 +149,11 @@ class _LocalDevice(Device):
         return wanted, int(number or own_number) if number or own_number else None
 
 
+def _accelerators(runtime: str) -> list[str]:
+    names = list(dict.fromkeys(["cpu", "gpu", *ACCELERATORS.get(runtime, ())]))
+    return [*names, "delegate"] if RUNTIMES[runtime].has_delegates else names
+
+
 @functools.cache
 def _installed_version(module: str) -> str | None:
     packages = metadata.packages_distributions().get(module, ())
@@ -158,12 +161,12 @@ def _installed_version(module: str) -> str | None:
 
 
 def _is_installed(runtime: str) -> bool:
-    return find_spec(_MODULES[runtime]) is not None
+    return find_spec(RUNTIMES[runtime].module) is not None
 
 
 def _info(part: str) -> DeviceInfo:
     logical, physical = machine.usable_cores()
-    runtimes = list(filter(_is_installed, _MODULES))
+    runtimes = list(filter(_is_installed, RUNTIMES))
     return DeviceInfo(
         name=part,
         kind="local",
@@ -175,12 +178,13 @@ def _info(part: str) -> DeviceInfo:
         runtimes=tuple(runtimes),
         # The CPU drives an accelerator, so work on either disturbs the other's timings.
         runs_on=None if part == "cpu" else "cpu",
+        capabilities=Capabilities(tuple(RUNTIMES), writes_profiles=True, is_host=True),
     )
 
 
 def _discovered(part: str) -> DeviceInfo | None:
     device, usable, names = _LocalDevice(_info(part)), [], []
-    for runtime in filter(_is_installed, ACCELERATORS):
+    for runtime in filter(_is_installed, RUNTIMES):
         with contextlib.suppress(UnsupportedOptionError):
             placement = device.place(runtime, RequestedBackend())
             usable.append(f"{runtime} ({placement.accelerator})".removesuffix(f" ({part})"))

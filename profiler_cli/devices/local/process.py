@@ -10,7 +10,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
-from profiler_cli.devices.protocol import RunReport, Schedule
+from profiler_cli.devices.protocol import RunReport
+from profiler_cli.devices.scenarios import Scenario
 from profiler_cli.devices.watchdog import (
     SLICE_S,
     Deadline,
@@ -36,7 +37,7 @@ def runner_environment() -> dict[str, str]:
 def run_process(
     command: Sequence[str],
     folder: Path,
-    schedule: Schedule,
+    scenario: Scenario,
     on_progress: Callable[[RunReport], None],
     variables: Mapping[str, str] | None = None,
 ) -> RunReport:
@@ -56,7 +57,7 @@ def run_process(
     ):
         try:
             _volunteer_for_oom_killer(process.pid)
-            _follow(process, report, schedule, on_progress)
+            _follow(process, report, scenario, on_progress)
             if report.status is None:
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     process.wait(_EXIT_GRACE_S)
@@ -72,12 +73,12 @@ def run_process(
 def _follow(
     process: "subprocess.Popen[bytes]",
     report: RunReport,
-    schedule: Schedule,
+    scenario: Scenario,
     on_progress: Callable[[RunReport], None],
 ) -> None:
     lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_pump, args=(process.stdout, lines), daemon=True).start()
-    deadline, most_bytes = Deadline(schedule), schedule.max_memory_bytes
+    deadline, most_bytes = Deadline(scenario), scenario.max_memory_bytes
     while report.status is None:
         with contextlib.suppress(queue.Empty):
             line = lines.get(timeout=_MEMORY_SLICE_S if most_bytes else SLICE_S)

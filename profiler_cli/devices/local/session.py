@@ -10,7 +10,8 @@ from profiler_cli.core.paths import RUNNERS
 from profiler_cli.devices.driver import Adapter, ResolvedBackend, Session
 from profiler_cli.devices.local.accelerators import software_refusal
 from profiler_cli.devices.local.process import run_process
-from profiler_cli.devices.protocol import ModelWithInputs, RunReport, Schedule, runner_flags
+from profiler_cli.devices.protocol import ModelWithInputs, RunReport, runner_flags
+from profiler_cli.devices.scenarios import Scenario
 from profiler_cli.devices.vendor_tools.delegation import read_delegation
 from profiler_cli.devices.watchdog import LACKS_OPERATOR
 
@@ -42,16 +43,16 @@ class LocalSession(Session):
     workload: ModelWithInputs
     placement: ResolvedBackend
 
-    def run(self, schedule: Schedule, on_progress: Callable[[RunReport], None]) -> RunReport:
+    def run(self, scenario: Scenario, on_progress: Callable[[RunReport], None]) -> RunReport:
         """Run the host runner to its end."""
         # Links stay unresolved: external data lies beside a model's name, not beside its blob.
-        flags = runner_flags(self.workload, schedule, lambda path: str(path.absolute()))
+        flags = runner_flags(self.workload, scenario, lambda path: str(path.absolute()))
         command = [sys.executable, "-m", "host", "--exit-with-stdin", *flags, *self._flags()]
         # WebGPU would go on to a software adapter if it could not use the one that was found.
         adapter = self.placement.adapter
         hidden = "*lvp*,*swiftshader*" if adapter and adapter.kind != "software" else ""
         variables = {"VK_LOADER_DRIVERS_DISABLE": hidden} if hidden else {}
-        report = run_process(command, RUNNERS, schedule, on_progress, variables)
+        report = run_process(command, RUNNERS, scenario, on_progress, variables)
         if self.placement.accelerator != "cpu":
             self._read_failure(report)
             self._read_adapter(report)

@@ -10,6 +10,7 @@ from profiler_cli.analysis.hardware.device_files import device_files, find_devic
 from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.core.version import __version__
 from profiler_cli.devices.driver import (
+    Capabilities,
     ConnectionOptions,
     Device,
     DeviceInfo,
@@ -32,7 +33,7 @@ class McuDriver(Driver):
     def find(self, name: str, access: ConnectionOptions) -> Device | None:
         """Return the board of that name."""
         entry = find_device_file(name)
-        if entry is None or entry.kind != "mcu":
+        if entry is None or not entry.is_board:
             return None
         spec = BoardSpec.of(entry)
         spec.check()
@@ -54,8 +55,6 @@ class McuDriver(Driver):
 
 
 class _Board(Device):
-    times_layers = True
-
     def __init__(self, spec: BoardSpec, access: ConnectionOptions) -> None:
         self.info, self._spec, self._access = _info(spec), spec, access
         self._held = contextlib.ExitStack()
@@ -94,6 +93,7 @@ def _info(spec: BoardSpec) -> DeviceInfo:
     return DeviceInfo(
         name=spec.name,
         kind="mcu",
+        capabilities=Capabilities(dtypes=("int8",), times_layers=True, is_bare_metal=True),
         identity=f"board-{spec.name}",
         processor=spec.core,
         cores=1,

@@ -9,7 +9,8 @@ from profiler_cli.devices.mcu.output_check import OutputVerdict
 from profiler_cli.devices.mcu.serial_port import BoardError, LineReader, SerialPort
 from profiler_cli.devices.mcu.serial_protocol import GREETING_S
 from profiler_cli.devices.mcu.session import BoardSession
-from profiler_cli.devices.protocol import RunReport, Schedule, Summary
+from profiler_cli.devices.protocol import RunReport, Summary
+from profiler_cli.devices.scenarios import LatencyScenario, Scenario, TimedScenario
 
 _GREETINGS = 5
 _ANSWER_S = 10.0
@@ -138,11 +139,12 @@ class MlperfSession(BoardSession):
     def _measure(
         self,
         report: RunReport,
-        schedule: Schedule,
+        scenario: Scenario,
         patience_s: float,
         on_progress: Callable[[RunReport], None],
     ) -> None:
-        warmup, count = self._counts(schedule)
+        assert isinstance(scenario, TimedScenario)  # `runs_sets` is false for this protocol
+        warmup, count = self._counts(scenario)
         # It says nothing within a batch, so a hang shows only by the first inference's time.
         patience_s += _SLOWDOWN * self._first_on_host_s * (count + warmup)
         (total_ns,) = self._clocked(
@@ -159,5 +161,5 @@ class MlperfSession(BoardSession):
             report.warnings.append(
                 "Printing a timestamp may be over 1% of so few runs. Add --runs."
             )
-        if schedule.per_op:
+        if isinstance(scenario, LatencyScenario) and scenario.time_layers:
             report.warnings.append("MLPerf Tiny has no command for --per-op.")

@@ -13,7 +13,8 @@ from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.devices.driver import ConnectionOptions, RequestedBackend
 from profiler_cli.devices.local.driver import LocalDriver
 from profiler_cli.devices.mcu.tflite_micro import run_micro
-from profiler_cli.devices.protocol import ModelWithInputs, Schedule
+from profiler_cli.devices.protocol import ModelWithInputs
+from profiler_cli.devices.scenarios import OutputsScenario
 from profiler_cli.graph.formats.tflite.flatbuffer import read_flatbuffer
 from profiler_cli.graph.ir.model import Model
 
@@ -90,8 +91,7 @@ def reference_for(model: Model, workload: ModelWithInputs) -> ReferenceOutputs:
         scratch_folder() as scratch,
         device.open(plain, device.place(plain.runtime, RequestedBackend())) as session,
     ):
-        schedule = Schedule(1, 1, warmup_runs=0, outputs=scratch)
-        report = session.run(schedule, lambda report: None)
+        report = session.run(OutputsScenario(folder=scratch), lambda report: None)
         outputs = [
             np.fromfile(scratch / f"output_{index}.bin", dtype).astype(np.float64)
             for index, (dtype, _) in enumerate(report.outputs)

@@ -11,7 +11,13 @@ from profiler_cli.core.record.operators import LayerTime, with_rates
 from profiler_cli.devices.mcu.serial_port import BoardError, SerialPort
 from profiler_cli.devices.mcu.serial_protocol import RunnerProtocol
 from profiler_cli.devices.mcu.session import LEAST_PATIENCE_S, BoardSession
-from profiler_cli.devices.protocol import RunReport, Schedule
+from profiler_cli.devices.protocol import RunReport
+from profiler_cli.devices.scenarios import (
+    DatasetScenario,
+    LatencyScenario,
+    OutputsScenario,
+    Scenario,
+)
 from profiler_cli.graph.ir.families import VIEWS
 
 
@@ -71,14 +77,14 @@ class RunnerSession(BoardSession):
     def _measure(
         self,
         report: RunReport,
-        schedule: Schedule,
+        scenario: Scenario,
         patience_s: float,
         on_progress: Callable[[RunReport], None],
     ) -> None:
-        if schedule.sets:
-            self._run_sets(report, schedule, patience_s, on_progress)
+        if isinstance(scenario, DatasetScenario):
+            self._run_sets(report, scenario, patience_s, on_progress)
             return
-        talk, (warmup, count) = self._talk, self._counts(schedule)
+        talk, (warmup, count) = self._talk, self._counts(scenario)
         talk.time(warmup, patience_s)
         report.warmup_runs, times = warmup, list[float]()
         while len(times) < count:
@@ -87,26 +93,25 @@ class RunnerSession(BoardSession):
             times += batch
             report.samples_ns += (round(self._clock.in_time(each)) for each in batch)
             on_progress(report)
-        if schedule.per_op:
+        if isinstance(scenario, LatencyScenario) and scenario.time_layers:
             self._time_layers(report, patience_s)
         talk.greet()
         if "stack_bytes" in talk.facts:
             report.facts["stack_bytes"] = talk.facts["stack_bytes"]
         report.facts |= self._clock.facts(fmean(times), talk.facts.get("timer", "the firmware"))
-        if schedule.outputs:
+        if isinstance(scenario, OutputsScenario):
             for index, tensor in enumerate(self._job.model.graph.outputs):
-                (schedule.outputs / f"output_{index}.bin").write_bytes(self._outputs[index])
+                (scenario.folder / f"output_{index}.bin").write_bytes(self._outputs[index])
                 report.outputs.append((tensor.dtype or "", tensor.dims))
 
     def _run_sets(
         self,
         report: RunReport,
-        schedule: Schedule,
+        scenario: DatasetScenario,
         patience_s: float,
         on_progress: Callable[[RunReport], None],
     ) -> None:
-        folder, tensors = schedule.outputs, self._job.model.graph.outputs
-        assert folder
+        folder, tensors = scenario.folder, self._job.model.graph.outputs
         if self._workload.has_state:
             raise BoardError("A board cannot clear a model's state between items.", "unsupported")
         with contextlib.ExitStack() as stack:
@@ -114,7 +119,7 @@ class RunnerSession(BoardSession):
             sources = [stack.enter_context((folder / name).open("rb")) for name in names]
             paths = (folder / f"output_{index}.bin" for index in range(len(tensors)))
             files = [stack.enter_context(path.open("wb")) for path in paths]
-            for _ in range(schedule.sets):
+            for _ in range(scenario.sets):
                 sizes = zip(sources, self._talk.input_bytes, strict=True)
                 self._talk.load([source.read(size) for source, size in sizes])
                 self._talk.time(1, patience_s)

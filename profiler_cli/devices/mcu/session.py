@@ -18,7 +18,8 @@ from profiler_cli.devices.mcu.output_check import Measure, OutputCheck, OutputVe
 from profiler_cli.devices.mcu.serial_port import BoardError, SerialPort
 from profiler_cli.devices.mcu.serial_protocol import GREETING_S
 from profiler_cli.devices.mcu.spec import BoardSpec
-from profiler_cli.devices.protocol import ModelWithInputs, RunReport, Schedule
+from profiler_cli.devices.protocol import ModelWithInputs, RunReport
+from profiler_cli.devices.scenarios import LatencyScenario, Scenario, TimedScenario
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,16 +99,16 @@ class BoardSession(Session):
         flops = sum(cost.flops or 0 for cost in self._costs)
         self._usual_s = LEAST_PATIENCE_S + _CYCLES_A_FLOP * flops / (spec.clock_hz or _SLOW_HZ)
 
-    def run(self, schedule: Schedule, on_progress: Callable[[RunReport], None]) -> RunReport:
+    def run(self, scenario: Scenario, on_progress: Callable[[RunReport], None]) -> RunReport:
         """Put the job on the board if it is not there, check its outputs, and time it."""
-        report, patience_s = RunReport(), schedule.timeout_s or self._usual_s
+        report, patience_s = RunReport(), scenario.timeout_s or self._usual_s
         try:
-            self._refuse_unsuited(schedule)
+            self._refuse_unsuited(scenario)
             if not self._is_on_board:
                 self._put_on_board(patience_s)
             report.first_ns = round(self._clock.in_time(self._first_ns))
             on_progress(report)
-            self._measure(report, schedule, patience_s, on_progress)
+            self._measure(report, scenario, patience_s, on_progress)
             report.status = "ok"
         except BoardError as error:
             self._held.close()
@@ -124,19 +125,20 @@ class BoardSession(Session):
     def _measure(
         self,
         report: RunReport,
-        schedule: Schedule,
+        scenario: Scenario,
         patience_s: float,
         on_progress: Callable[[RunReport], None],
     ) -> None:
         """Add one process's timings to a report."""
 
-    def _refuse_unsuited(self, schedule: Schedule) -> None:
+    def _refuse_unsuited(self, scenario: Scenario) -> None:
         if self._job.refusal:
             raise self._job.refusal
+        timed = scenario if isinstance(scenario, TimedScenario) else LatencyScenario()
         unsuited = {
-            f"--threads {schedule.threads}": schedule.threads > 1,
-            "--interval": schedule.interval_s,
-            "--duration": schedule.duration_s and self._spec.board.qemu,
+            f"--threads {scenario.threads}": scenario.threads > 1,
+            "--interval": timed.interval_s,
+            "--duration": timed.duration_s and self._spec.board.qemu,
         }
         if flag := next((flag for flag, is_given in unsuited.items() if is_given), None):
             raise BoardError(f"{flag} does not apply to {self._spec.name}.", "unsupported")
@@ -197,16 +199,16 @@ class BoardSession(Session):
             f"machine, so its times would be too low. Check its clock rate in {self._spec.path}."
         )
 
-    def _counts(self, schedule: Schedule) -> tuple[int, int]:
+    def _counts(self, scenario: TimedScenario) -> tuple[int, int]:
         """Return the inferences of warm-up, and the timed ones. An emulator's are all alike."""
         is_emulated, first_s = bool(self._spec.board.qemu), self._pace_s
-        warmup = int(not is_emulated) if schedule.warmup_runs is None else schedule.warmup_runs
-        if schedule.runs or is_emulated:
-            return warmup, schedule.runs or 1
-        if schedule.duration_s:
-            return warmup, math.ceil(schedule.duration_s / first_s)
-        wanted = max(schedule.min_runs, math.ceil(schedule.min_s / first_s))
-        return warmup, min(wanted, max(3, int(schedule.max_s / first_s)))
+        warmup = int(not is_emulated) if scenario.warmup_runs is None else scenario.warmup_runs
+        if scenario.runs or is_emulated:
+            return warmup, scenario.runs or 1
+        if scenario.duration_s:
+            return warmup, math.ceil(scenario.duration_s / first_s)
+        wanted = max(scenario.min_runs, math.ceil(scenario.min_s / first_s))
+        return warmup, min(wanted, max(3, int(scenario.max_s / first_s)))
 
     @property
     def _pace_s(self) -> float:

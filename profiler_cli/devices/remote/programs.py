@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Protocol
 
 from profiler_cli.devices.driver import ResolvedBackend
-from profiler_cli.devices.protocol import ModelWithInputs, RunReport, Schedule, runner_flags
+from profiler_cli.devices.protocol import ModelWithInputs, RunReport, runner_flags
 from profiler_cli.devices.remote.agent_build import agent_for
 from profiler_cli.devices.remote.file_cache import RemoteFileCache
 from profiler_cli.devices.remote.runtime_libs import RuntimeLibraries
+from profiler_cli.devices.scenarios import ProfileScenario, Scenario, TimedScenario
 from profiler_cli.devices.transport.shell import signal_in
 from profiler_cli.devices.vendor_tools import VENDOR_TOOLS, benchmark_model
 from profiler_cli.devices.vendor_tools.base import ToolRequest
@@ -29,10 +30,10 @@ class RemoteProgram(Protocol):
     #: Where the linker should look for libraries.
     library_folders: list[str]
 
-    def command(self, schedule: Schedule, scratch: str | None) -> list[str]:
+    def command(self, scenario: Scenario, scratch: str | None) -> list[str]:
         """Return one process's command line, given a folder for files, or raise UnsuitedError."""
 
-    def conclude(self, report: RunReport, schedule: Schedule, log: str, status: int) -> RunReport:
+    def conclude(self, report: RunReport, log: str, status: int) -> RunReport:
         """Complete a report from the lines outside our protocol, if they tell how it ended."""
 
 
@@ -64,14 +65,15 @@ class AgentProgram:
             self._flags.append(f"--accelerator-path={backend}")
         self._places = _push_model(workload, {}, store) | _push_inputs(workload, store)
 
-    def command(self, schedule: Schedule, scratch: str | None) -> list[str]:
+    def command(self, scenario: Scenario, scratch: str | None) -> list[str]:
         """Return the runner protocol's flags, and the agent's own."""
-        folders = filter(None, (schedule.outputs, schedule.profile))
-        places = self._places | (dict.fromkeys(folders, scratch) if scratch else {})
-        flags = runner_flags(self._workload, schedule, places.__getitem__)
+        places = dict(self._places)
+        if scenario.folder and scratch:
+            places[scenario.folder] = scratch
+        flags = runner_flags(self._workload, scenario, places.__getitem__)
         return [self._program, *self._flags, *flags]
 
-    def conclude(self, report: RunReport, schedule: Schedule, log: str, status: int) -> RunReport:
+    def conclude(self, report: RunReport, log: str, status: int) -> RunReport:
         """Add what only the runtime's log tells, and say why the agent could not start."""
         runtime = self._workload.runtime
         if "runtime" not in report.facts and report.status != "timeout":
@@ -119,17 +121,21 @@ class VendorProgram:
         places = _push_model(workload, self._maker.companions(workload, scratch), store)
         self._model = places[workload.model]
 
-    def command(self, schedule: Schedule, scratch: str | None) -> list[str]:
+    def command(self, scenario: Scenario, scratch: str | None) -> list[str]:
         """Return the program's own flags."""
-        if schedule.profile:
+        assert isinstance(scenario, TimedScenario)  # `runs_sets` is false for these programs
+        if isinstance(scenario, ProfileScenario):
             self._maker.refuse({"--per-op": not self._maker.times_operators})
             self._push_program(needs_interpreter=True)  # LiteRT's program prints no such table
-        return [self._program, *self._maker.arguments(self._request(schedule))]
+        self._request = ToolRequest(
+            self._workload, scenario, self._accelerator, self._model, self._backend
+        )
+        return [self._program, *self._maker.arguments(self._request)]
 
-    def conclude(self, report: RunReport, schedule: Schedule, log: str, status: int) -> RunReport:
+    def conclude(self, report: RunReport, log: str, status: int) -> RunReport:
         """Read the program's log, unless it was stopped or a signal ended it."""
         if report.status is None and not signal_in(status):
-            report = self._maker.conclude(self._request(schedule), log, status)
+            report = self._maker.conclude(self._request, log, status)
         report.facts.setdefault("runtime_version", self._version)
         return report
 
@@ -139,9 +145,6 @@ class VendorProgram:
         folder = self._store.put(tool.by_name, name)
         self._program, self._version = f"{folder}/{tool.files[0].name}", tool.version
         self.library_folders[:1] = [folder]
-
-    def _request(self, schedule: Schedule) -> ToolRequest:
-        return ToolRequest(self._workload, schedule, self._accelerator, self._model, self._backend)
 
 
 def _push_model(

@@ -5,15 +5,15 @@ import re
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 from profiler_cli.core.errors import DeviceError
 from profiler_cli.core.record import Conditions
 from profiler_cli.devices.driver import Cluster, Session, UnsupportedOptionError
-from profiler_cli.devices.protocol import RunReport, Schedule
+from profiler_cli.devices.protocol import RunReport
 from profiler_cli.devices.remote.conditions import read_conditions
 from profiler_cli.devices.remote.file_cache import ROOT, RemoteFileCache
 from profiler_cli.devices.remote.programs import RemoteProgram
+from profiler_cli.devices.scenarios import DatasetScenario, ProfileScenario, Scenario
 from profiler_cli.devices.transport import shell
 from profiler_cli.devices.transport.base import GREETING_S, Transport
 from profiler_cli.devices.watchdog import Deadline, explain_exit
@@ -46,16 +46,16 @@ class RemoteSession(Session):
         """Ask the phone."""
         return read_conditions(self.link, self.clusters)
 
-    def run(self, schedule: Schedule, on_progress: Callable[[RunReport], None]) -> RunReport:
+    def run(self, scenario: Scenario, on_progress: Callable[[RunReport], None]) -> RunReport:
         """Follow the program to its end."""
-        report, deadline = RunReport(), Deadline(schedule)
-        scratch = self.store.scratch_folder() if schedule.outputs or schedule.profile else None
+        report, deadline = RunReport(), Deadline(scenario)
+        scratch = self.store.scratch_folder() if scenario.folder else None
         try:
-            script = self._script(self.program.command(schedule, scratch))
+            script = self._script(self.program.command(scenario, scratch))
         except UnsupportedOptionError as error:
             return RunReport(status="unsupported", error=str(error))
-        if schedule.sets and schedule.outputs and scratch:
-            files = {path.name: path for path in schedule.outputs.glob("input_*")}
+        if isinstance(scenario, DatasetScenario) and scratch:
+            files = {path.name: path for path in scenario.folder.glob("input_*")}
             self.store.push_all(files, scratch, "the data")
         log: list[str] = []
         status = None
@@ -79,28 +79,25 @@ class RemoteSession(Session):
                     stop_runner(self.link)
         if status and report.status is None:
             log += self._logcat()
-        report = self.program.conclude(report, schedule, "\n".join(log), status or 0)
+        report = self.program.conclude(report, "\n".join(log), status or 0)
         if status is not None:
             code = -shell.signal_in(status) or status
             last_words = [line for line in log if not _SHELL_ON_SIGNAL.fullmatch(line)]
             explain_exit(report, code, last_words[-1] if last_words else "")
-        if schedule.outputs and report.status == "ok":
-            count = len(report.outputs) // (schedule.sets or 1)
-            for name in (f"output_{index}.bin" for index in range(count)):
-                self.link.pull(f"{scratch}/{name}", schedule.outputs / name)
-        if schedule.sets:  # the user's data does not stay on a phone that others use
+        if scenario.folder:
+            for name in self._written(scenario, report, scratch) if report.status == "ok" else ():
+                self.link.pull(f"{scratch}/{name}", scenario.folder / name)
+            # Neither the user's data nor a profiler's copy of the weights stays on a shared phone.
             shell.run(self.link, f"rm -rf {scratch}")
-        if schedule.profile and scratch:
-            self._take_profile(scratch, schedule.profile if report.status == "ok" else None)
         return report
 
-    def _take_profile(self, scratch: str, folder: Path | None) -> None:
-        """Fetch the profiler's files, and remove them: they include a copy of the weights."""
-        written = shell.run(self.link, f"ls {scratch}").text.split()
-        for name in _PROFILE_FILES:
-            if folder and name in written:
-                self.link.pull(f"{scratch}/{name}", folder / name)
-        shell.run(self.link, f"rm -rf {scratch}")
+    def _written(self, scenario: Scenario, report: RunReport, scratch: str | None) -> list[str]:
+        """Return the names of the files that a successful process wrote."""
+        if isinstance(scenario, ProfileScenario):
+            present = shell.run(self.link, f"ls {scratch}").text.split()
+            return [name for name in _PROFILE_FILES if name in present]
+        sets = scenario.sets if isinstance(scenario, DatasetScenario) else 1
+        return [f"output_{index}.bin" for index in range(len(report.outputs) // sets)]
 
     def _script(self, command: list[str]) -> str:
         folders = self.program.library_folders

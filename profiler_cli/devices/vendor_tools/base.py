@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from profiler_cli.devices.driver import UnsupportedOptionError
-from profiler_cli.devices.protocol import ModelWithInputs, RunReport, Schedule, Summary
+from profiler_cli.devices.protocol import ModelWithInputs, RunReport, Summary
+from profiler_cli.devices.scenarios import TimedScenario
 from profiler_cli.devices.vendor_tools.delegation import read_delegation
 
 #: A figure as C++ streams print it, such as 2.95034e+06.
@@ -24,7 +25,7 @@ class ToolRequest:
     """One process to run."""
 
     workload: ModelWithInputs
-    schedule: Schedule
+    scenario: TimedScenario
     accelerator: str
     #: Places on the device: the model, with its companions beside it, and QNN's back end.
     model: str
@@ -68,7 +69,7 @@ class VendorTool(ABC):
 
     def conclude(self, request: ToolRequest, log: str, status: int) -> RunReport:
         """Read the log of a run of ours, and hold it to what was asked."""
-        report, runs = self.read(log), request.schedule.runs
+        report, runs = self.read(log), request.scenario.runs
         if report.summary is None or report.status != "ok":
             return report
         if status:
@@ -76,7 +77,7 @@ class VendorTool(ABC):
         if runs is not None and report.summary.count not in (None, runs):
             return self.failure("", f"It ran {report.summary.count} inferences, and not {runs}.")
         if report.summary.count is None:
-            report.summary = replace(report.summary, count=runs or request.schedule.min_runs)
+            report.summary = replace(report.summary, count=runs or request.scenario.min_runs)
         if request.accelerator != "cpu":
             report.facts |= read_delegation(log, request.accelerator)
         return report

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from profiler_cli.core.record.operators import LayerTime, with_rates
 from profiler_cli.devices.protocol import ModelWithInputs, RunReport, Summary
+from profiler_cli.devices.scenarios import ProfileScenario
 from profiler_cli.devices.vendor_tools.base import (
     ToolRequest,
     VendorTool,
@@ -78,23 +79,23 @@ class BenchmarkModel(VendorTool):
 
     def arguments(self, request: ToolRequest) -> list[str]:
         """Return flags, each with a value: a bare one is ignored."""
-        schedule, workload = request.schedule, request.workload
-        exact, exact_warmup = schedule.runs is not None, schedule.warmup_runs is not None
+        scenario, workload = request.scenario, request.workload
+        exact, exact_warmup = scenario.runs is not None, scenario.warmup_runs is not None
         flags: dict[str, object] = {
             "graph": request.model,
-            "num_threads": schedule.threads,
-            "num_runs": schedule.runs or schedule.min_runs,
-            "min_secs": 0 if exact else schedule.duration_s or schedule.min_s,
+            "num_threads": scenario.threads,
+            "num_runs": scenario.runs or scenario.min_runs,
+            "min_secs": 0 if exact else scenario.duration_s or scenario.min_s,
             "max_secs": _NO_LIMIT_S
             if exact or exact_warmup
-            else schedule.duration_s or schedule.max_s,
-            "warmup_runs": 1 + (schedule.warmup_runs or 0),  # the first inference is one of them
-            "warmup_min_secs": 0 if exact_warmup else schedule.warmup_min_s,
+            else scenario.duration_s or scenario.max_s,
+            "warmup_runs": 1 + (scenario.warmup_runs or 0),  # the first inference is one of them
+            "warmup_min_secs": 0 if exact_warmup else scenario.warmup_min_s,
             "report_peak_memory_footprint": "true",
         }
-        if schedule.interval_s:
-            flags["run_frequency"] = 1 / schedule.interval_s
-        if schedule.profile:
+        if scenario.interval_s:
+            flags["run_frequency"] = 1 / scenario.interval_s
+        if isinstance(scenario, ProfileScenario):
             flags["enable_op_profiling"] = "true"
             flags["allow_dynamic_profiling_buffer_increase"] = "true"  # or it drops events
         if workload.signature is not None:

@@ -41,23 +41,23 @@ class LabelImage(VendorTool):
 
     def arguments(self, request: ToolRequest) -> list[str]:
         """Return flags. It counts inferences, and has no limit in seconds."""
-        schedule, feeds = request.schedule, request.workload.feeds
+        scenario, feeds = request.scenario, request.workload.feeds
         self.refuse(
             {
                 "a model whose input is not one picture": [len(f.shape) for f in feeds] != [4],
                 "--input, --shape or --batch": any(feed.chosen for feed in feeds),
                 "--signature": request.workload.signature not in (None, "serving_default"),
-                "--interval": schedule.interval_s,
-                "--duration": schedule.duration_s,
+                "--interval": scenario.interval_s,
+                "--duration": scenario.duration_s,
             }
         )
-        warmup = _WARMUP_RUNS if schedule.warmup_runs is None else 1 + schedule.warmup_runs
+        warmup = _WARMUP_RUNS if scenario.warmup_runs is None else 1 + scenario.warmup_runs
         flags: dict[str, object] = {
             "-m": request.model,
             "-i": request.beside_model("picture.bmp"),
             "-l": request.beside_model("labels.txt"),
-            "-t": schedule.threads,
-            "-c": schedule.runs or schedule.min_runs,
+            "-t": scenario.threads,
+            "-c": scenario.runs or scenario.min_runs,
             "-w": warmup,
         }
         if request.accelerator != "cpu":

@@ -34,13 +34,13 @@ class PerfTest(VendorTool):
 
     def arguments(self, request: ToolRequest) -> list[str]:
         """Return flags. Its only warm-up is the first inference."""
-        schedule = request.schedule
-        self.refuse({"--interval": schedule.interval_s, "--warmup": schedule.warmup_runs})
-        words = ["-e", request.accelerator, "-x", str(schedule.threads)]
-        if schedule.runs is None:
-            words += ["-m", "duration", "-t", str(math.ceil(schedule.duration_s or schedule.min_s))]
+        scenario = request.scenario
+        self.refuse({"--interval": scenario.interval_s, "--warmup": scenario.warmup_runs})
+        words = ["-e", request.accelerator, "-x", str(scenario.threads)]
+        if scenario.runs is None:
+            words += ["-m", "duration", "-t", str(math.ceil(scenario.duration_s or scenario.min_s))]
         else:
-            words += ["-m", "times", "-r", str(schedule.runs)]
+            words += ["-m", "times", "-r", str(scenario.runs)]
         if request.accelerator == "nnapi":
             words += ["-i", "NNAPI_FLAG_CPU_DISABLED"]
         if request.backend:

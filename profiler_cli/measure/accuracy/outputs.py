@@ -11,14 +11,14 @@ import numpy as np
 from profiler_cli.core.errors import DeviceError, InputError
 from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.devices.driver import RequestedBackend, ResolvedBackend
-from profiler_cli.devices.protocol import InputFile, ModelWithInputs, RunReport, Schedule
+from profiler_cli.devices.protocol import InputFile, ModelWithInputs, RunReport
+from profiler_cli.devices.scenarios import OutputsScenario
 from profiler_cli.graph.ir.model import Model
 from profiler_cli.measure.inputs.random import Array
 from profiler_cli.measure.inputs.user_arrays import numpy_type
 from profiler_cli.measure.inputs.workload import InputGenerationError, make_workload, write_feed
 from profiler_cli.measure.timing.batch_search import memory_limit
 from profiler_cli.measure.timing.executor import DeviceExecutor, SessionKey
-from profiler_cli.measure.timing.lock import device_lock
 
 
 class RunError(DeviceError):
@@ -76,17 +76,16 @@ def run_once(
             )
             write_feed(feeds[-1], iter([array]))
         task = SessionKey(replace(workload, feeds=tuple(feeds)), placement)
-        with device_lock(operator.device.info, operator.access.notify):
-            most_bytes = memory_limit(operator.device, None)
-            schedule = Schedule(1, 1, warmup_runs=0, max_memory_bytes=most_bytes, outputs=folder)
-            (process,) = operator.run_all(task, [schedule], lambda index, report: None)
-        if process.report.status != "ok":
-            raise RunError(process.report)
-        if not process.report.outputs:
+        with operator.lock():  # the free memory counts only once nothing else runs
+            limit = memory_limit(operator.device, None)
+            report = operator.run(task, OutputsScenario(folder=folder, max_memory_bytes=limit))
+        if report.status != "ok":
+            raise RunError(report)
+        if not report.outputs:
             raise DeviceError(f"{operator.device.info.name} returns no outputs.")
         return [
             _read(folder / f"output_{index}.bin", dtype, shape)
-            for index, (dtype, shape) in enumerate(process.report.outputs)
+            for index, (dtype, shape) in enumerate(report.outputs)
         ]
 
 

@@ -17,7 +17,8 @@ from profiler_cli.core.record import Evaluation
 from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.core.text import as_text
 from profiler_cli.core.units import format_shape
-from profiler_cli.devices.protocol import RunReport, Schedule
+from profiler_cli.devices.protocol import RunReport
+from profiler_cli.devices.scenarios import DatasetScenario
 from profiler_cli.measure.accuracy.batching import InputAdapter, names_for
 from profiler_cli.measure.accuracy.config import EvalConfig
 from profiler_cli.measure.accuracy.datasets.base import Dataset
@@ -35,8 +36,7 @@ from profiler_cli.measure.accuracy.metrics.class_order import ClassOrder
 from profiler_cli.measure.accuracy.outputs import RunError, read_tensor
 from profiler_cli.measure.inputs.random import Array
 from profiler_cli.measure.inputs.workload import write_elements
-from profiler_cli.measure.timing.executor import DeviceExecutor, DeviceLease, SessionKey
-from profiler_cli.measure.timing.lock import device_lock
+from profiler_cli.measure.timing.executor import DeviceExecutor, SessionKey
 
 #: What one process is given. Its inputs and outputs lie in files, here and on a phone.
 _MOST_BYTES, _MOST_SETS = 128 << 20, 8192
@@ -49,11 +49,15 @@ class InferenceStream:
     """One model on one device."""
 
     def __init__(
-        self, operator: DeviceExecutor, task: SessionKey, schedule: Schedule, set_bytes: int
+        self,
+        operator: DeviceExecutor,
+        task: SessionKey,
+        scenario: Callable[..., DatasetScenario],
+        set_bytes: int,
     ) -> None:
-        """`set_bytes` are those of one inference's inputs and outputs."""
-        self._operator, self._task, self._schedule = operator, task, schedule
-        self._is_local = operator.device.info.kind == "local"
+        """`scenario` takes `folder` and `sets`. `set_bytes` is one inference's input and output."""
+        self._operator, self._task, self._scenario = operator, task, scenario
+        self._is_local = operator.device.info.capabilities.is_host
         is_leaking = task.workload.has_state and not self._is_local
         most = _MOST_RELOADS if is_leaking else _MOST_SETS
         self._most = max(1, min(most, _MOST_BYTES // max(1, set_bytes)))
@@ -64,12 +68,8 @@ class InferenceStream:
         self, sets: Iterator[Sequence[Array]], on_progress: Callable[[float], None]
     ) -> Generator[list[Array], None, None]:
         """Yield each set's outputs, or raise DeviceError. Progress is told in sets."""
-        info, notify = self._operator.device.info, self._operator.access.notify
-        with contextlib.ExitStack() as stack:
-            if not self._is_local:  # a board holds the model between processes
-                stack.enter_context(device_lock(info, notify))
-            visit = stack.enter_context(contextlib.closing(DeviceLease(self._operator)))
-            folder = stack.enter_context(scratch_folder())
+        # A board holds the model between processes, so nothing else may run on it meanwhile.
+        with self._operator.lease(not self._is_local) as visit, scratch_folder() as folder:
             done, due, width = 0, 0.0, len(self._task.workload.output_shapes) or 1
 
             def tell(written: int, run: float = 0) -> None:
@@ -82,9 +82,8 @@ class InferenceStream:
                 tell(count, len(report.outputs) / width)
 
             while count := self._write(islice(sets, self._most), folder, tell):
-                schedule = replace(self._schedule, outputs=folder, sets=count)
-                with device_lock(info, notify):
-                    self.report = visit.run(self._task, schedule, tell_run).report
+                scenario = self._scenario(folder=folder, sets=count)
+                self.report = visit.run(self._task, scenario, tell_run).report
                 if self.report.status != "ok":
                     raise RunError(self.report)
                 yield from self._read(folder, count)

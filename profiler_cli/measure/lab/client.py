@@ -68,7 +68,10 @@ class Unit:
     @property
     def hardware(self) -> tuple[str, str]:
         """What it is, whichever worker offers it. A phone on Wi-Fi may be seen from several."""
-        return "" if self.info.kind == "android" else self.offer.machine, self.info.identity
+        return (
+            "" if self.info.capabilities.is_standalone else self.offer.machine,
+            self.info.identity,
+        )
 
     @property
     def listed(self) -> DeviceInfo:
@@ -174,7 +177,7 @@ class LabJob:
         self._ask(None)
 
     def begun(self) -> Any:
-        """Return the device's traits once the job has it, and None until then."""
+        """Return the device's description once the job has it, and None until then."""
         if not self.answer.done():
             self._check_alive()
         elif (value := self._take().value) is not None:

@@ -15,21 +15,20 @@ from profiler_cli.devices.driver import (
     ResolvedBackend,
     Session,
 )
-from profiler_cli.devices.protocol import ModelWithInputs, RunReport, Schedule
+from profiler_cli.devices.protocol import ModelWithInputs, RunReport
+from profiler_cli.devices.scenarios import DatasetScenario, Scenario
 from profiler_cli.measure.lab.client import LabJob, LostError
 from profiler_cli.measure.lab.device_service import EXCHANGE, PIECE_BYTES
 from profiler_cli.measure.lab.file_cache import Bundle, packed
-from profiler_cli.measure.lab.messages import DeviceTraits
 from profiler_cli.measure.timing.executor import SessionKey
 
 
 class LabDevice(Device):
     """One that can be asked how it would run something."""
 
-    def __init__(self, traits: DeviceTraits, info: DeviceInfo, ask: Callable[..., Any]) -> None:
+    def __init__(self, info: DeviceInfo, ask: Callable[..., Any]) -> None:
         """`ask` calls a method whose answer stays the same."""
-        self.info, self._ask, self.engines = info, ask, traits.engines
-        self.times_layers, self.writes_profiles = traits.times_layers, traits.writes_profiles
+        self.info, self._ask = info, ask
 
     def place(self, runtime: str, setup: RequestedBackend) -> ResolvedBackend:
         placement: ResolvedBackend = self._ask("place", runtime, setup)
@@ -50,10 +49,8 @@ class LabDevice(Device):
 class LeasedLabDevice(LabDevice):
     """One that a job has to itself."""
 
-    def __init__(
-        self, traits: DeviceTraits, info: DeviceInfo, ask: Callable[..., Any], job: LabJob
-    ) -> None:
-        super().__init__(traits, info, ask)
+    def __init__(self, info: DeviceInfo, ask: Callable[..., Any], job: LabJob) -> None:
+        super().__init__(info, ask)
         self._job = job
 
     @contextlib.contextmanager
@@ -96,14 +93,14 @@ class _Session(Session):
     has_conditions: bool
     workload: ModelWithInputs
 
-    def run(self, schedule: Schedule, on_progress: Callable[[RunReport], None]) -> RunReport:
-        job, folder = self.job, schedule.outputs or schedule.profile
+    def run(self, scenario: Scenario, on_progress: Callable[[RunReport], None]) -> RunReport:
+        job, folder = self.job, scenario.folder
         if folder:
             job.call("clear")
-        if folder and schedule.sets:
+        if isinstance(scenario, DatasetScenario):
             names = (feed.path.name for feed in self.workload.feeds)
-            _send(job, {name: folder / name for name in names}, EXCHANGE)
-        answer = job.call("run", self.number, schedule, on_progress=on_progress)
+            _send(job, {name: scenario.folder / name for name in names}, EXCHANGE)
+        answer = job.call("run", self.number, scenario, on_progress=on_progress)
         report: RunReport = answer[0]
         for name, size in answer[1].items():
             assert folder

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
+
 from profiler_cli.core.downloads.eviction import Lease
 from profiler_cli.core.locks import waiting_at_most
 from profiler_cli.core.paths import cache_folder
@@ -15,20 +17,22 @@ from profiler_cli.core.record import Conditions, Energy, Method
 from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.devices.driver import (
     ConnectionOptions,
+    DeviceInfo,
     RequestedBackend,
     ResolvedBackend,
     Session,
 )
-from profiler_cli.devices.protocol import ModelWithInputs, RunReport, Schedule
+from profiler_cli.devices.protocol import ModelWithInputs, RunReport
 from profiler_cli.devices.registry import find_devices
+from profiler_cli.devices.scenarios import Scenario
 from profiler_cli.measure.lab import file_cache
-from profiler_cli.measure.lab.messages import DeviceRequest, DeviceTraits
+from profiler_cli.measure.lab.messages import DeviceRequest
 from profiler_cli.measure.timing.energy import energy_on
 from profiler_cli.measure.timing.executor import DeviceExecutor, SessionKey
 from profiler_cli.measure.timing.lock import device_lock
 
 PIECE_BYTES = 8 << 20
-#: The folder in a job's scratch space that stands for those of a `Schedule`.
+#: The folder in a job's scratch space that stands for those of a `Scenario`.
 EXCHANGE = "exchange"
 
 
@@ -47,15 +51,13 @@ class DeviceService:
         self._lease = self._stack.enter_context(contextlib.closing(Lease(cache_folder())))
         self._sessions: list[tuple[Session, contextlib.ExitStack]] = []
 
-    def begin(self) -> DeviceTraits:
+    def begin(self) -> DeviceInfo:
         """Take the lock that this machine's own commands take, and find the device."""
         if self._request.is_exclusive:
             self._stack.enter_context(device_lock(self._request.offered, self._access.notify))
         (device,) = find_devices([self._request.name], self._access)
         self._device = self._stack.enter_context(contextlib.closing(device))
-        return DeviceTraits(
-            device.info, device.times_layers, device.writes_profiles, device.engines
-        )
+        return device.info
 
     def end(self) -> None:
         """Let go of everything."""
@@ -93,16 +95,14 @@ class DeviceService:
     def conditions(self, session: int) -> Conditions | None:
         return self._sessions[session][0].conditions()
 
-    def run(self, session: int, schedule: Schedule) -> tuple[RunReport, dict[str, int]]:
+    def run(self, session: int, scenario: Scenario) -> tuple[RunReport, dict[str, int]]:
         """Return the report, and the size of each file that the process has left."""
-        if not (schedule.outputs or schedule.profile):
-            return self._sessions[session][0].run(schedule, self._on_progress), {}
+        if not scenario.folder:
+            return self._sessions[session][0].run(scenario, self._on_progress), {}
         folder = self._scratch / EXCHANGE
         folder.mkdir(exist_ok=True)
         given = file_cache.files_in(folder)
-        here = replace(
-            schedule, outputs=schedule.outputs and folder, profile=schedule.profile and folder
-        )
+        here = msgspec.structs.replace(scenario, folder=folder)
         report = self._sessions[session][0].run(here, self._on_progress)
         left = file_cache.files_in(folder)
         return report, {name: left[name].stat().st_size for name in left.keys() - given.keys()}

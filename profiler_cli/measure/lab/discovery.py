@@ -28,13 +28,13 @@ def survey(wanted: Sequence[str], known: Sequence[DeviceInfo]) -> tuple[DeviceIn
     busy = [info for info in known if is_locked(info)]
     found = {info.identity: info for info in (*discover_devices(busy), *busy)}
     # Nothing tells whether a board is attached, so a device file of one's own must.
-    boards = (entry.name for entry in user_files() if entry.kind == "mcu")
+    boards = (entry.name for entry in user_files() if entry.is_board)
     for name in wanted or boards:
         if is_file_name(name):
             raise InputError(f"--device {name} is a file. Put it among the device files instead.")
         if not is_part(name) and not any(answers_to(info, name) for info in found.values()):
             found |= {info.identity: info for info in _find(name)}
-    return tuple(sorted(found.values(), key=lambda i: (i.kind != "local", i.kind, i.name)))
+    return tuple(sorted(found.values(), key=lambda i: (not i.capabilities.is_host, i.kind, i.name)))
 
 
 def offered(wanted: Sequence[str], found: Sequence[DeviceInfo]) -> tuple[DeviceInfo, ...]:
@@ -132,7 +132,11 @@ class DeviceDiscovery:
 def _through_one_worker(units: Sequence[Unit]) -> list[Unit]:
     """Workers share no lock, so every client takes a phone on Wi-Fi from the first that has it."""
     owners: dict[object, Unit] = {}
-    return [u for u in units if u.info.kind != "android" or owners.setdefault(u.hardware, u) is u]
+    return [
+        u
+        for u in units
+        if not u.info.capabilities.is_standalone or owners.setdefault(u.hardware, u) is u
+    ]
 
 
 def _likeness(info: DeviceInfo) -> object:

@@ -18,13 +18,7 @@ from profiler_cli.devices.driver import ConnectionOptions, DeviceInfo, Unsupport
 from profiler_cli.measure.lab.client import LabClient, LabJob, LostError, Unit
 from profiler_cli.measure.lab.device import LabDevice, LeasedLabDevice
 from profiler_cli.measure.lab.discovery import DeviceDiscovery
-from profiler_cli.measure.lab.messages import (
-    SLICE_S,
-    DeviceRequest,
-    DeviceTraits,
-    encode,
-    machine_id,
-)
+from profiler_cli.measure.lab.messages import SLICE_S, DeviceRequest, encode, machine_id
 from profiler_cli.measure.timing.executor import DeviceExecutor
 from profiler_cli.measure.timing.lock import GiveWayError, giving_way, held_by_proxy
 
@@ -40,13 +34,13 @@ class LabExecutor(DeviceExecutor):
     def __init__(self, fleet: LabClient, name: str, access: ConnectionOptions) -> None:
         self.access, self._fleet, self._roster = access, fleet, DeviceDiscovery(fleet, name, access)
         self._answers: dict[object, object] = {}
-        unit, traits = self._on_a_unit(lambda job, traits: (job.unit, traits), False)
-        info, builds = self._info(unit, traits), {_build(u.info) for u in self._roster.units}
+        unit, found = self._on_a_unit(lambda job, found: (job.unit, found), False)
+        info, builds = self._info(unit, found), {_build(u.info) for u in self._roster.units}
         caveat = " ".join(filter(None, (info.caveat, _MIXED * (len(builds) > 1)))) or None
         # It has only what all its units have in common.
         info = replace(info, serial=None, host=None, os=None, os_build=None, caveat=caveat)
         info = replace(info, identity=f"lab/{name_key(info.name)}")
-        super().__init__(LabDevice(traits, info, partial(self._ask, None)), access)
+        super().__init__(LabDevice(info, partial(self._ask, None)), access)
 
     @property
     def width(self) -> int:
@@ -57,7 +51,7 @@ class LabExecutor(DeviceExecutor):
     def uses_this_cpu(self) -> bool:
         """Whether a worker on this very machine times more than a phone for it."""
         units = (unit for unit in self._roster.units if unit.offer.machine == machine_id())
-        return any(unit.info.kind != "android" for unit in units)
+        return not all(unit.info.capabilities.is_standalone for unit in units)
 
     def has_changed_since(self, target: Target) -> bool:
         """Tell whether the unit that a result is from is there, with another system."""
@@ -69,10 +63,10 @@ class LabExecutor(DeviceExecutor):
     ) -> _Outcome:
         """Do some work on one unit, and all of it again on another if that one is lost."""
 
-        def on(job: LabJob, traits: DeviceTraits) -> _Outcome:
-            unit, info = job.unit, self._info(job.unit, traits)
+        def on(job: LabJob, found: DeviceInfo) -> _Outcome:
+            unit, info = job.unit, self._info(job.unit, found)
             operator = DeviceExecutor(
-                LeasedLabDevice(traits, info, partial(self._ask, job), job), self.access
+                LeasedLabDevice(info, partial(self._ask, job), job), self.access
             )
             with giving_way(), held_by_proxy(info), contextlib.ExitStack() as stack:
                 if unit.offer.machine == machine_id():  # a reference model may need the same CPU
@@ -86,15 +80,15 @@ class LabExecutor(DeviceExecutor):
 
     def _on_a_unit(
         self,
-        work: Callable[[LabJob, DeviceTraits], _Outcome],
+        work: Callable[[LabJob, DeviceInfo], _Outcome],
         is_exclusive: bool,
         like: Target | None = None,
     ) -> _Outcome:
         losses: list[str] = []
         while len(losses) < _MOST_LOSSES:
-            with self._job(is_exclusive, like) as (job, traits), contextlib.suppress(GiveWayError):
+            with self._job(is_exclusive, like) as (job, found), contextlib.suppress(GiveWayError):
                 try:
-                    outcome = work(job, traits)
+                    outcome = work(job, found)
                 except LostError as error:
                     losses.append(str(error))
                     self._roster.note_failure(job.unit, error)
@@ -104,19 +98,17 @@ class LabExecutor(DeviceExecutor):
         raise DeviceError(f"It was tried {len(losses)} times. {' '.join(dict.fromkeys(losses))}")
 
     @contextlib.contextmanager
-    def _job(
-        self, is_exclusive: bool, like: Target | None
-    ) -> Iterator[tuple[LabJob, DeviceTraits]]:
+    def _job(self, is_exclusive: bool, like: Target | None) -> Iterator[tuple[LabJob, DeviceInfo]]:
         """Queue at each unit, and withdraw from the others when one is free."""
         queued: dict[Unit, LabJob] = {}
         try:
-            job, traits = self._first_to_begin(queued, is_exclusive, like)
+            job, found = self._first_to_begin(queued, is_exclusive, like)
             held, job.notify = {job.unit} if is_exclusive else set(), self.access.notify
             self._fleet.held |= held
             for unit in queued.keys() - {job.unit}:
                 queued.pop(unit).end()
             try:
-                yield job, traits
+                yield job, found
             finally:
                 self._fleet.held -= held
         finally:
@@ -125,7 +117,7 @@ class LabExecutor(DeviceExecutor):
 
     def _first_to_begin(
         self, queued: dict[Unit, LabJob], is_exclusive: bool, like: Target | None
-    ) -> tuple[LabJob, DeviceTraits]:
+    ) -> tuple[LabJob, DeviceInfo]:
         access, started_s, checked_s = self.access, time.monotonic(), 0.0
         how = is_exclusive, access.trust, access.wait_s, access.may_flash
         notices, waiting_since_s = dict[Unit, str](), started_s
@@ -157,16 +149,16 @@ class LabExecutor(DeviceExecutor):
             wait([job.answer for job in queued.values()], SLICE_S, FIRST_COMPLETED)
             for unit, job in list(queued.items()):
                 try:
-                    if traits := job.begun():
-                        return job, traits
+                    if found := job.begun():
+                        return job, found
                 except (LostError, DeviceError) as error:
                     queued.pop(unit).end()
                     self._roster.note_failure(unit, error)
 
-    def _info(self, unit: Unit, traits: DeviceTraits) -> DeviceInfo:
-        name = traits.info.name + f"@{unit.offer.host}" * bool(self._roster.host)
+    def _info(self, unit: Unit, found: DeviceInfo) -> DeviceInfo:
+        name = found.name + f"@{unit.offer.host}" * bool(self._roster.host)
         own = "/".join(("lab", *unit.hardware))
-        return replace(traits.info, name=name, identity=own, runs_on=None, host=unit.offer.host)
+        return replace(found, name=name, identity=own, runs_on=None, host=unit.offer.host)
 
     def _ask(self, job: LabJob | None, method: str, *arguments: object) -> Any:
         """Ask a job's unit, or else any. Neither an answer nor a refusal changes in one command."""

@@ -71,16 +71,6 @@ class DeviceRequest:
 
 
 @dataclass(frozen=True, slots=True)
-class DeviceTraits:
-    """The attributes of a `Device`."""
-
-    info: DeviceInfo
-    times_layers: bool
-    writes_profiles: bool
-    engines: tuple[str, ...]
-
-
-@dataclass(frozen=True, slots=True)
 class ProgressSnapshot:
     """How far a runner is. Its samples stay behind until it ends."""
 

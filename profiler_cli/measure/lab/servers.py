@@ -183,7 +183,9 @@ class WorkerService:
 
 def _described(info: DeviceInfo) -> str:
     remarks = ", ".join(filter(None, (info.model, info.state * (info.state != "ready"))))
-    return f"{info.name} ({remarks})" if remarks and info.kind != "mcu" else info.name
+    return (
+        f"{info.name} ({remarks})" if remarks and not info.capabilities.is_bare_metal else info.name
+    )
 
 
 def _cannot_listen(place: str, error: BaseException) -> DeviceError:

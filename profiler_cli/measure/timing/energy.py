@@ -13,10 +13,10 @@ import numpy as np
 from profiler_cli.core.errors import DeviceError
 from profiler_cli.core.record import Energy, Method, Result
 from profiler_cli.devices.driver import Meter, MeterReading
-from profiler_cli.devices.protocol import RunReport, Schedule
+from profiler_cli.devices.protocol import RunReport
+from profiler_cli.devices.scenarios import LatencyScenario
 from profiler_cli.measure.timing.ab_statistics import welch_margin
 from profiler_cli.measure.timing.executor import DeviceExecutor, SessionKey
-from profiler_cli.measure.timing.lock import device_lock
 
 #: The share of a window that is passed over first, while clocks and the meter catch up.
 _SETTLING = 0.5
@@ -61,12 +61,11 @@ def energy_on(
     operator: DeviceExecutor, task: SessionKey, method: Method, threads: int
 ) -> Energy | None:
     """Run the pass on a device of this machine, or raise DeviceError."""
-    info, notify = operator.device.info, operator.access.notify
-    with device_lock(info, notify):
+    with operator.lock():
         meter = operator.device.meter(task.placement)
         if meter is None:
             return None
-        notify(f"Measuring the energy on {info.name}", None)
+        operator.access.notify(f"Measuring the energy on {operator.device.info.name}", None)
         return _measure(meter, operator, task, method, threads)
 
 
@@ -111,7 +110,7 @@ def _measure(
 ) -> Energy:
     settling_s = _SETTLING * meter.window_s
     duration_s = settling_s + meter.window_s
-    schedule = Schedule(
+    scenario = LatencyScenario(
         threads=threads,
         duration_s=duration_s,
         warmup_runs=0,
@@ -122,7 +121,7 @@ def _measure(
     # When the host heard that so many inferences, after the first, were done.
     heard_s: dict[int, float] = {}
 
-    def note(_: int, report: RunReport) -> None:
+    def note(report: RunReport) -> None:
         if report.first_ns is None:
             heard_s.clear()  # a process that lost its link starts again
         else:
@@ -130,15 +129,15 @@ def _measure(
 
     with meter.record() as readings:
         before = _rest(settling_s, duration_s)
-        (process,) = operator.run_all(task, [schedule], note)
+        report = operator.run(task, scenario, note)
         after = _rest(settling_s, duration_s)
-    if process.report.status != "ok":
-        raise DeviceError(process.report.error)
-    count = len(process.report.samples_ns)
+    if report.status != "ok":
+        raise DeviceError(report.error)
+    count = len(report.samples_ns)
     if count < 2 or 0 not in heard_s:
         raise DeviceError("The runner does not tell when its inferences start.")
-    period_s = max((heard_s[count] - heard_s[0]) / count, schedule.interval_s)
-    busy_s = fmean(process.report.samples_ns) / 1e9
+    period_s = max((heard_s[count] - heard_s[0]) / count, scenario.interval_s)
+    busy_s = fmean(report.samples_ns) / 1e9
     work = whole_periods(heard_s[0], count, period_s, busy_s, settling_s)
     return energy_of(meter.source, readings, (before, after), work, period_s)
 

@@ -1,8 +1,12 @@
-"""See a measurement's processes through, on a device that may heat up or drop its link."""
+"""The one way to run anything on a device: it takes the lock, opens sessions, reconnects and cools.
+
+Timing, accuracy, energy and per-operator time are passes over a `DeviceExecutor`.
+"""
 
 import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
@@ -17,9 +21,16 @@ from profiler_cli.devices.driver import (
     ResolvedBackend,
     Session,
 )
-from profiler_cli.devices.protocol import ModelWithInputs, RunReport, Schedule
+from profiler_cli.devices.protocol import ModelWithInputs, RunReport
 from profiler_cli.devices.registry import find_devices
+from profiler_cli.devices.scenarios import (
+    DatasetScenario,
+    LatencyScenario,
+    Scenario,
+)
+from profiler_cli.measure.timing.lock import device_lock
 
+OnReport = Callable[[RunReport], None]
 _Outcome = TypeVar("_Outcome")
 _RETRIES = 2
 _RECONNECTIONS = 3
@@ -83,22 +94,40 @@ class DeviceExecutor:
         """Do some work on one physical unit. A lab may have several, and prefers a result's."""
         return work(self)
 
+    def lock(self) -> AbstractContextManager[None]:
+        """Keep other commands off the device. Every process takes this lock for itself too."""
+        return device_lock(self.device.info, self.access.notify)
+
+    @contextlib.contextmanager
+    def lease(self, exclusive: bool = True) -> Iterator["DeviceLease"]:
+        """Keep sessions open over several processes, and if `exclusive`, hold the lock too."""
+        lock = self.lock() if exclusive else contextlib.nullcontext()
+        with lock, contextlib.closing(DeviceLease(self)) as lease:
+            yield lease
+
+    def run(
+        self, task: SessionKey, scenario: Scenario, on_progress: OnReport = lambda _: None
+    ) -> RunReport:
+        """Run one process. A failure of the process is a report; one of the device, DeviceError."""
+        with self.lease() as lease:
+            return lease.run(task, scenario, on_progress).report
+
     def run_all(
         self,
         task: SessionKey,
-        planned: Sequence[Schedule],
+        scenarios: Sequence[LatencyScenario],
         on_progress: Callable[[int, RunReport], None],
     ) -> list[Process]:
-        """Run the processes in turn, up to the first that fails. DeviceError ends them all."""
+        """Run processes in turn, up to the first that fails. DeviceError ends them all."""
         done: list[Process] = []
-        with contextlib.closing(DeviceLease(self)) as visit:
-            for schedule in planned:
-                reconnections = visit.reconnections
+        with self.lease() as lease:
+            for scenario in scenarios:
+                reconnections = lease.reconnections
                 try:
-                    process = visit.run(task, schedule, partial(on_progress, len(done)))
+                    process = lease.run(task, scenario, partial(on_progress, len(done)))
                 except KeyboardInterrupt as interrupt:
-                    raise RunsInterrupted([*done, *visit.unfinished()]) from interrupt
-                if done and schedule.duration_s and visit.reconnections > reconnections:
+                    raise RunsInterrupted([*done, *lease.unfinished()]) from interrupt
+                if done and scenario.duration_s and lease.reconnections > reconnections:
                     gap = f"The link dropped after process {len(done)}, so the device had a rest."
                     done[-1].report.flaws.append(gap)
                 done.append(process)
@@ -151,9 +180,7 @@ class DeviceLease:
         #: What the running process has said, and when it started.
         self._running = RunReport(), 0.0
 
-    def run(
-        self, task: SessionKey, schedule: Schedule, on_progress: Callable[[RunReport], None]
-    ) -> Process:
+    def run(self, task: SessionKey, scenario: Scenario, on_progress: OnReport) -> Process:
         """Run one process, and again from its start if the link drops meanwhile."""
         doing, self._running = "", (RunReport(), 0.0)
 
@@ -167,9 +194,10 @@ class DeviceLease:
         while True:
             try:
                 doing = "pushing files"
-                session = self._open(task)
-                report_progress(RunReport())
-                process = self._thermostat.run(session, schedule, report_progress)
+                with self._operator.lock():
+                    session = self._open(task)
+                    report_progress(RunReport())
+                    process = self._thermostat.run(session, scenario, report_progress)
                 break
             except DisconnectedError as error:
                 self.close()
@@ -210,22 +238,21 @@ class ThermalGuard:
         # A limit under the hardware's proves nothing: some phones always have one.
         self._highest_limits_hz: dict[int, int] = {}
 
-    def run(
-        self, session: Session, schedule: Schedule, on_progress: Callable[[RunReport], None]
-    ) -> Process:
+    def run(self, session: Session, scenario: Scenario, on_progress: OnReport) -> Process:
+        """Run one process once the device is cool, and again if it was throttled meanwhile."""
+        if isinstance(scenario, DatasetScenario):  # heat changes no output
+            return Process(session.run(scenario, on_progress))
         retries = 0
         while True:
-            if schedule.sets:  # heat changes no output
-                return Process(session.run(schedule, on_progress))
             before = self._when_cool(session)
             was_throttled, started_s = self._is_throttled(before), time.monotonic()
-            report = session.run(schedule, on_progress)
+            report = session.run(scenario, on_progress)
             after = session.conditions()
             throttled = self._is_throttled(after) or was_throttled
             if report.status == "ok" and not (report.samples_ns or report.summary):
                 report.status, report.error = "failed", "The runner sent no timings."
             # A sustained run is there to show heat, and a flagged result stays flagged.
-            if schedule.duration_s or (throttled and retries == _RETRIES):
+            if scenario.duration_s or (throttled and retries == _RETRIES):
                 self._waits = self._retries = False
             if not (throttled and self._retries and report.status == "ok"):
                 return Process(report, started_s, before, after, throttled, retries)

@@ -7,7 +7,8 @@ from profiler_cli.core.errors import DeviceError
 from profiler_cli.core.record import Method, Result
 from profiler_cli.core.units import format_duration
 from profiler_cli.devices.driver import DeviceInfo
-from profiler_cli.devices.protocol import RunReport, Schedule
+from profiler_cli.devices.protocol import RunReport
+from profiler_cli.devices.scenarios import LatencyScenario
 from profiler_cli.devices.watchdog import over_memory_limit
 from profiler_cli.measure.timing.executor import (
     DeviceExecutor,
@@ -16,16 +17,15 @@ from profiler_cli.measure.timing.executor import (
     SessionKey,
 )
 from profiler_cli.measure.timing.facts import footprint, stored_precision, told_latency, told_target
-from profiler_cli.measure.timing.lock import device_lock
 from profiler_cli.measure.timing.statistics import summarise
 from profiler_cli.measure.timing.warnings import accelerator_shortfall, cautions
 
 
-def schedules(method: Method, threads: int) -> list[Schedule]:
+def latency_scenarios(method: Method, threads: int) -> list[LatencyScenario]:
     """Return each process's schedule. A count of runs, or a duration, is shared out evenly."""
     share, spare = divmod(method.runs or 0, method.processes)
     return [
-        Schedule(
+        LatencyScenario(
             threads=threads,
             runs=None if method.runs is None else share + (index < spare),
             duration_s=method.duration_s and method.duration_s / method.processes,
@@ -33,7 +33,7 @@ def schedules(method: Method, threads: int) -> list[Schedule]:
             interval_s=(method.interval_ms or 0) / 1000,
             timeout_s=method.timeout_s,
             max_memory_bytes=method.max_memory_bytes,
-            per_op=method.per_op and index == method.processes - 1,
+            time_layers=method.per_op and index == method.processes - 1,
         )
         for index in range(method.processes)
     ]
@@ -54,14 +54,13 @@ def measure(
     target, method, info = result.target, result.method, operator.device.info
     assert target is not None
     assert method is not None
-    planned = schedules(method, target.threads or task.placement.default_threads)
+    planned = latency_scenarios(method, target.threads or task.placement.default_threads)
 
     def report_progress(index: int, report: RunReport) -> None:
         on_progress((index + _share_done(report, planned[index])) / len(planned))
 
     try:
-        with device_lock(info, operator.access.notify):
-            processes = operator.run_all(task, planned, report_progress)
+        processes = operator.run_all(task, planned, report_progress)
     except RunsInterrupted as interrupt:
         if not method.duration_s:
             raise
@@ -140,13 +139,13 @@ def _with_ending(result: Result, reports: Sequence[RunReport]) -> Result:
     return replace(result, target=target)
 
 
-def _share_done(report: RunReport, schedule: Schedule) -> float:
+def _share_done(report: RunReport, scenario: LatencyScenario) -> float:
     """Guess how far a process is, taking loading and warm-up for its first two fifths."""
     if not report.samples_ns:
         return 0.0 if report.first_ns is None else 0.2
     count = len(report.samples_ns)
-    timed = count / (schedule.runs or schedule.min_runs)
-    if schedule.runs is None:
-        spent_s = max(sum(report.samples_ns) / 1e9, count * schedule.interval_s)
-        timed = min(timed, spent_s / (schedule.duration_s or schedule.min_s))
+    timed = count / (scenario.runs or scenario.min_runs)
+    if scenario.runs is None:
+        spent_s = max(sum(report.samples_ns) / 1e9, count * scenario.interval_s)
+        timed = min(timed, spent_s / (scenario.duration_s or scenario.min_s))
     return 0.4 + 0.6 * min(timed, 1.0)

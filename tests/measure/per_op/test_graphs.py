@@ -10,7 +10,7 @@ import pytest
 
 from profiler_cli.commands.pipeline import observed_shapes
 from profiler_cli.core.errors import DeviceError
-from profiler_cli.devices.protocol import Schedule
+from profiler_cli.devices.scenarios import ProfileScenario
 from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.graph.ir.dimensions import ShapeRequest
 from profiler_cli.measure.per_op.from_onnxruntime import read_profile
@@ -79,7 +79,7 @@ def test_unnamed_twins_are_told_apart():
         r = MatMul(x, w)
     }"""
     path = save(text, u=(8, 512), v=(8, 2), w=(8, 32))
-    run_on("cpu", workload_of(path), Schedule(1, runs=1, warmup_runs=0, profile=Path.cwd()))
+    run_on("cpu", workload_of(path), ProfileScenario(runs=1, warmup_runs=0, folder=Path.cwd()))
     (inference,) = read_inferences(Path("events.json"), 1)
     kernels = read_profile(Path.cwd(), read_model(path, ShapeRequest()).graph, 1).kernels
     # The profiler tells the shape of what each call wrote.
@@ -156,7 +156,9 @@ def test_without_its_graph_only_names_count_and_old_versions_do_not_escape_those
     model = parse("g (float[8] x) => (float[8] y) { a = Sin(x) y = Cos(a) }")
     model.graph.node[0].name = 'say "a"'
     onnx.save(model, "model.onnx")
-    run_on("cpu", workload_of("model.onnx"), Schedule(1, runs=1, warmup_runs=0, profile=Path.cwd()))
+    run_on(
+        "cpu", workload_of("model.onnx"), ProfileScenario(runs=1, warmup_runs=0, folder=Path.cwd())
+    )
     Path("graph.onnx").unlink()
     Path("events.json").write_text(Path("events.json").read_text().replace('\\"', '"'))
     profile = read_profile(Path.cwd(), read_model(Path("model.onnx"), ShapeRequest()).graph, 1)
