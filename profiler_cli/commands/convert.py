@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from profiler_cli.commands.pipeline.load import ModelSource, open_files, refuse_unmatched
+from profiler_cli.commands.pipeline.load import ModelSource, open_sources, refuse_unmatched
 from profiler_cli.commands.pipeline.request import Request
 from profiler_cli.core.atomic_write import check_writable, refuse_report_name, write_atomically
 from profiler_cli.core.errors import InputError
@@ -21,14 +21,14 @@ from profiler_cli.transform.convert.options import GRAPHS, ConversionOptions, re
 
 def write_converted(name: str, output: Path, settings: Request, notify: Notify) -> Result:
     """Write `output`, unless the result fails its proof."""
-    recipe, *others = settings.recipes
+    variant, *others = settings.variants
     if others or settings.searches:
         raise InputError("convert makes one file. Give it one format, quantization and batch.")
-    with open_files([name], notify) as (file,):
-        _check(file, output, recipe)
-        with file.at(settings.request, recipe) as subject:
-            refuse_unmatched([subject], settings.request)
-            result, path = subject.result, subject.model.path
+    with open_sources([name], notify) as (file,):
+        _check(file, output, variant)
+        with file.at(settings.request, variant) as loaded:
+            refuse_unmatched([loaded], settings.request)
+            result, path = loaded.result, loaded.model.path
             assert result.conversion
             proof = result.conversion.proof
             assert proof
@@ -44,20 +44,20 @@ def write_converted(name: str, output: Path, settings: Request, notify: Notify) 
                 write_atomically(output, path.read_bytes())
                 path = output
             else:
-                kept = f"{output} was not written.{_advice(proof, recipe)}"
+                kept = f"{output} was not written.{_advice(proof, variant)}"
                 result = replace(result, warnings=(*result.warnings, kept))
             model = replace(result.model, path=as_text(str(path)), file_bytes=path.stat().st_size)
     return replace(result, model=model)
 
 
-def _advice(proof: Proof, recipe: ConversionOptions) -> str:
+def _advice(proof: Proof, variant: ConversionOptions) -> str:
     if proof.error is None:
         return ""
     if proof.tolerance is not None and (proof.error or 0) > proof.tolerance:
         return " To keep the result, raise --tolerance."
     is_noise = proof.data == "generated"
     other = " Real data may do better: give it with --input." if is_noise else ""
-    if recipe.quantize == "int8":
+    if variant.quantize == "int8":
         other = " Check the calibration data, or try --quantize dynamic."
     return f"{other} To keep the result, add --min-r2 0." if proof.min_r2 else ""
 
@@ -68,26 +68,26 @@ def _holds_images(path: Path) -> bool:
     return any(file.suffix.lower() in SUFFIXES for file in files_in(path))
 
 
-def _check(file: ModelSource, output: Path, recipe: ConversionOptions) -> None:
+def _check(file: ModelSource, output: Path, variant: ConversionOptions) -> None:
     named = output.suffix.lower().removeprefix(".")
-    if named in GRAPHS and named != recipe.to:
-        raise InputError(f"-o {output} does not go with --to {recipe.to}. Change one of them.")
+    if named in GRAPHS and named != variant.to:
+        raise InputError(f"-o {output} does not go with --to {variant.to}. Change one of them.")
     refuse_report_name(output)
-    refuse_unused(recipe, [file.kind])
+    refuse_unused(variant, [file.kind])
     sources = file.source.files  # an .ort file is no source, whatever the recipe
-    if not recipe.converts(file.kind):
+    if not variant.converts(file.kind):
         raise InputError(f"{file.name} is in that format already. Add --quantize, or change --to.")
-    if recipe.has_random_ranges and not recipe.allows_random_ranges:
+    if variant.has_random_ranges and not variant.allows_random_ranges:
         raise InputError(
             "--quantize int8 needs real data to set its ranges. Add --calibration PATH, or "
             "--calibration random for a model that is only to be timed."
         )
-    if recipe.calibration and not recipe.pixels and _holds_images(recipe.calibration):
+    if variant.calibration and not variant.pixels and _holds_images(variant.calibration):
         raise InputError(
-            f"--calibration {recipe.calibration} holds images. Say how the model wants them "
+            f"--calibration {variant.calibration} holds images. Say how the model wants them "
             f"scaled, with --pixels {'|'.join(PIXELS)}."
         )
-    given = filter(None, (recipe.weights, recipe.calibration, Path(file.name.rpartition(":")[0])))
+    given = filter(None, (variant.weights, variant.calibration, Path(file.name.rpartition(":")[0])))
     check_writable(output, [*sources, *given])
 
 

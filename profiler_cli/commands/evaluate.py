@@ -58,13 +58,13 @@ def evaluate(
     from profiler_cli.commands.pipeline.execute import run_grid
     from profiler_cli.commands.pipeline.plan import evaluate_all
 
-    exam = arguments.load_eval_config(
+    eval_config = arguments.load_eval_config(
         data, metric, preprocess, limit, reference, options.get("pixels")
     )
-    if exam is None:
+    if eval_config is None:
         raise InputError("Say what to score on: --data PATH, or --reference MODEL, or both.")
-    settings = arguments.parse_request(exam=exam, trust=trust, **options)
-    judge, reporter = arguments.judge_for(exam, budgets, accept), Reporter(on_progress)
+    settings = arguments.parse_request(eval_config=eval_config, trust=trust, **options)
+    judge, reporter = arguments.judge_for(eval_config, budgets, accept), Reporter(on_progress)
     timed = [name for name in _FOR_TIMING if options.get(name)]
     timed += ["--batch max"] * settings.searches + ["Several --threads"] * (
         len(settings.threads) > 1

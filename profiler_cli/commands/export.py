@@ -56,14 +56,14 @@ def order_of(
     )
 
 
-def export_subject(subject: LoadedModel, order: ExportOptions) -> Result:
+def export_subject(loaded: LoadedModel, order: ExportOptions) -> Result:
     """Write the files, unless they do not fit the board. Others in the folder are left alone."""
-    with about(subject.file.name):
-        require_set_sizes(subject)
-        program = generate(subject.model, order.kernels, order.prefix)
+    with about(loaded.file.name):
+        require_set_sizes(loaded)
+        program = generate(loaded.model, order.kernels, order.prefix)
     sizes = program.arena_bytes, program.weight_bytes, program.code_bytes
     export = Export(as_text(str(order.folder)), order.kernels, (), *sizes)
-    result = subject.result
+    result = loaded.result
     if board := order.board:
         verdicts = board.verdicts(firmware_demand(program))
         result, export = replace(result, budgets=verdicts), replace(export, board=board.name)
@@ -74,7 +74,7 @@ def export_subject(subject: LoadedModel, order: ExportOptions) -> Result:
         files[_RUNNER_HEADER.name] = _RUNNER_HEADER.read_text("utf-8")
     order.folder.mkdir(parents=True, exist_ok=True)
     for name in files:
-        check_writable(order.folder / name, subject.file.source.files)
+        check_writable(order.folder / name, loaded.file.source.files)
     for name, text in files.items():
         write_atomically(order.folder / name, text)
     return replace(result, export=replace(export, files=tuple(files)))
@@ -117,7 +117,7 @@ def export(
             with no size.
     """
     from profiler_cli.commands.pipeline import request as arguments
-    from profiler_cli.commands.pipeline.load import open_graph_subject
+    from profiler_cli.commands.pipeline.load import load_graph_model
 
     switches(force=force)
     with guard_files(force):
@@ -125,5 +125,5 @@ def export(
         order = order_of(Path(folder).expanduser(), board, kernels, name, runner_header)
         request = arguments.fixed_settings_of(batch, dims, shapes, inputs, signature).request
         (source,) = model_names([model])
-        with open_graph_subject(source, request, Reporter(on_progress).notify) as subject:
-            return Record(results=(export_subject(subject, order),))
+        with load_graph_model(source, request, Reporter(on_progress).notify) as loaded:
+            return Record(results=(export_subject(loaded, order),))

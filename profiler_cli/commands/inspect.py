@@ -55,7 +55,7 @@ def inspect(
         InputError: A model cannot be read, or an option does not suit it.
     """
     from profiler_cli.commands.pipeline import request as arguments
-    from profiler_cli.commands.pipeline.load import open_subjects, refuse_uncountable
+    from profiler_cli.commands.pipeline.load import load_models, refuse_uncountable
 
     settings = arguments.parse_request(
         batch=batch, dims=dims, shapes=shapes, inputs=inputs, signature=signature,
@@ -68,8 +68,10 @@ def inspect(
     if timed:
         raise InputError(f'{timed[0]} takes running the model. Use "mprof profile".')
     notify = Reporter(on_progress).notify
-    forms = list(product(model_names(model), settings.recipes))
-    with open_subjects(forms, settings.requests, notify, needs_weights=read_weights) as subjects:
-        refuse_uncountable(subject.file for subject in subjects)
-        results = (each.with_weights(notify) if read_weights else each.result for each in subjects)
+    forms = list(product(model_names(model), settings.variants))
+    with load_models(forms, settings.requests, notify, needs_weights=read_weights) as loaded_models:
+        refuse_uncountable(loaded.file for loaded in loaded_models)
+        results = (
+            each.with_weights(notify) if read_weights else each.result for each in loaded_models
+        )
         return Record(results=tuple(map(judge.judged, results)))

@@ -109,7 +109,7 @@ def profile(
     from profiler_cli.commands.pipeline.execute import run_grid
     from profiler_cli.commands.pipeline.plan import profile_all
 
-    exam = arguments.load_eval_config(
+    eval_config = arguments.load_eval_config(
         data, metric, preprocess, limit, reference, conversion.get("pixels")
     )
     settings = arguments.parse_request(
@@ -119,9 +119,9 @@ def profile(
         max_memory_bytes=max_memory_bytes, batch=batch, dims=dims, shapes=shapes, inputs=inputs,
         signature=signature, runtime=runtime, quantize=quantize, trust=trust, per_op=per_op,
         provider_options=provider_options, transfer=transfer, delegate=delegate,
-        allow_software_gpu=allow_software_gpu, energy=energy, exam=exam,
+        allow_software_gpu=allow_software_gpu, energy=energy, eval_config=eval_config,
         **conversion,
     )  # fmt: skip
-    judge, reporter = arguments.judge_for(exam, budgets, accept), Reporter(on_progress)
+    judge, reporter = arguments.judge_for(eval_config, budgets, accept), Reporter(on_progress)
     access = arguments.access_of(trust, wait_s, reporter.notify, yes, scheduler)
     return run_grid(profile_all, model, device, settings, judge, access, reporter, on_result)

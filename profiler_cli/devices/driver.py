@@ -112,7 +112,7 @@ class ConnectionOptions:
     #: The lab in which devices are looked for, in place of this machine.
     scheduler: Scheduler | None = None
 
-    def patience_s(self, default_s: float) -> float:
+    def wait_timeout_s(self, default_s: float) -> float:
         """Return how long to wait for something."""
         return default_s if self.wait_s is None else self.wait_s
 
@@ -232,15 +232,15 @@ class Device(ABC):
 
     @abstractmethod
     def open(
-        self, workload: "ModelWithInputs", placement: ResolvedBackend
+        self, workload: "ModelWithInputs", backend: ResolvedBackend
     ) -> AbstractContextManager[Session]:
         """Get a workload there (push, build, flash), or raise DeviceError."""
 
-    def runs_sets(self, placement: ResolvedBackend) -> bool:
+    def runs_sets(self, backend: ResolvedBackend) -> bool:
         """Tell whether its sessions take a DatasetScenario, as scoring a model needs."""
         return False
 
-    def runtime_version(self, runtime: str, placement: ResolvedBackend) -> str | None:
+    def runtime_version(self, runtime: str, backend: ResolvedBackend) -> str | None:
         """Name the version that would run, so that a sweep reuses no figure from another."""
         return None
 
@@ -248,7 +248,7 @@ class Device(ABC):
         """Return the memory that a runner could have now, if the device tells."""
         return None
 
-    def meter(self, placement: ResolvedBackend) -> Meter | None:
+    def meter(self, backend: ResolvedBackend) -> Meter | None:
         """Return a counter of energy, if one can be read now."""
         return None
 
@@ -264,7 +264,7 @@ class Device(ABC):
         """Let go of whatever has been held since the device was found."""
 
 
-def placement_on(device: Device, runtime: str, setup: RequestedBackend) -> ResolvedBackend:
+def resolve_backend(device: Device, runtime: str, setup: RequestedBackend) -> ResolvedBackend:
     """Return what a setup comes to on a device, or raise UnsupportedOptionError."""
     if runtime not in device.info.capabilities.runtimes:
         raise UnsupportedOptionError(

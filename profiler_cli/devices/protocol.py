@@ -32,7 +32,7 @@ class ModelWithInputs:
 
     runtime: str
     model: Path
-    feeds: tuple[InputFile, ...]
+    input_files: tuple[InputFile, ...]
     external_files: tuple[Path, ...] = ()
     signature: str | None = None
     has_state: bool = False
@@ -159,11 +159,11 @@ def runner_flags(
     }
     if isinstance(scenario, DatasetScenario):
         flags["reload"] = 1 if workload.has_state else None
-        paths = [f"{flags['outputs']}/{each.path.name}" for each in workload.feeds]
+        paths = [f"{flags['outputs']}/{each.path.name}" for each in workload.input_files]
     else:
-        paths = [device_path(each.path) for each in workload.feeds]
+        paths = [device_path(each.path) for each in workload.input_files]
     words = [f"--{name}={value}" for name, value in flags.items() if value is not None]
-    for each, path in zip(workload.feeds, paths, strict=True):
+    for each, path in zip(workload.input_files, paths, strict=True):
         shape = "x".join(map(str, each.shape)) or "-"
         words.append(f"--input={quote(each.name)}:{each.dtype}:{shape}:{path}")
     return words

@@ -37,7 +37,7 @@ class Instant(Driver, Device, Session):
         return []
 
     def open(
-        self, workload: ModelWithInputs, placement: ResolvedBackend
+        self, workload: ModelWithInputs, backend: ResolvedBackend
     ) -> contextlib.AbstractContextManager[Session]:
         """Prepare nothing."""
         return contextlib.nullcontext(self)

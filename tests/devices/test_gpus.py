@@ -46,11 +46,11 @@ def split_tflite():
 def outputs(path, device, request=None, **tuning):
     workload = make_workload(read_model(path, request or ShapeRequest()), {}, 0, Path())
     (found,) = find_devices([device], ConnectionOptions())
-    placement = found.place(
+    backend = found.place(
         workload.runtime, RequestedBackend(tuning=AcceleratorOptions(allow_software=True, **tuning))
     )
     return run_once(
-        DeviceExecutor(found, ConnectionOptions()), workload, placement, read_feeds(workload)
+        DeviceExecutor(found, ConnectionOptions()), workload, backend, read_feeds(workload)
     )
 
 

@@ -20,7 +20,7 @@ from tests.support.onnx_models import save, tiny
 def run_example(name, seed):
     path = write_example(name, Path())
     workload = workload_of(path, seed)
-    (feed,), (output,) = workload.feeds, outputs_on("cpu", workload)
+    (feed,), (output,) = workload.input_files, outputs_on("cpu", workload)
     return str(path), np.fromfile(feed.path, feed.dtype).reshape(feed.shape), output
 
 

@@ -15,7 +15,7 @@ from tests.support.tflite_models import Builder
 
 def generated(path, seed=0, **dims):
     workload = make_workload(read_model(path, ShapeRequest(dims=dims)), {}, seed, Path())
-    return {feed.name: np.fromfile(feed.path, feed.dtype) for feed in workload.feeds}
+    return {feed.name: np.fromfile(feed.path, feed.dtype) for feed in workload.input_files}
 
 
 def run(path, **options):

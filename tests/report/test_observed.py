@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from profiler_cli.analysis.static import analyse
-from profiler_cli.commands.pipeline.load import open_graph_subject
+from profiler_cli.commands.pipeline.load import load_graph_model
 from profiler_cli.commands.pipeline.request import judge_of
 from profiler_cli.core.progress import ignore
 from profiler_cli.core.record import Method, Record
@@ -23,7 +23,7 @@ _BY_DATA = """g (float[8,4] x, bool[8] keep) => (float[] y) {
 def observed():
     """The result of a model that keeps some rows, after a run in which it kept three."""
     seen = save("g (float[3,4] x) => (float[] y) { y = MatMul(x, w) }", path="seen.onnx", w=(4, 5))
-    with open_graph_subject(str(save(_BY_DATA, w=(4, 5))), ShapeRequest(), ignore) as subject:
+    with load_graph_model(str(save(_BY_DATA, w=(4, 5))), ShapeRequest(), ignore) as subject:
         assert subject.result.static.totals == "partial"
         return subject.observed(read_model(seen)).result
 

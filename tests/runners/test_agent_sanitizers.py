@@ -62,7 +62,7 @@ def test_timing_profiling_and_running_sets_touch_no_stray_memory(agent, make):
     limits = {"min_s": 0.02, "warmup_min_s": 0, "warmup_max_s": 0.01}
     brief = OutputsScenario(threads=2, folder=folder, runs=None, warmup_runs=None, **limits)
     assert run(agent, workload, replace(brief, profile=folder)).status == "ok"
-    for feed in workload.feeds:
+    for feed in workload.input_files:
         (folder / feed.path.name).write_bytes(2 * feed.path.read_bytes())
     assert run(agent, workload, replace(brief, sets=2)).status == "ok"
 

@@ -61,7 +61,7 @@ def calibrate(
             threads=threads, accelerator=accelerator, cores=cores, seed=seed,
             allow_software_gpu=allow_software_gpu,
         )  # fmt: skip
-        if more or len(settings.setups) > 1:
+        if more or len(settings.backends) > 1:
             raise InputError("calibrate takes one device and one accelerator. Run it for each.")
         reporter = Reporter(on_progress)
         calibrator = Calibrator(

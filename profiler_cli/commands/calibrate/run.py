@@ -38,7 +38,7 @@ from profiler_cli.devices.driver import (
     ConnectionOptions,
     Device,
     UnsupportedOptionError,
-    placement_on,
+    resolve_backend,
 )
 from profiler_cli.devices.local.machine import memory_bytes
 from profiler_cli.devices.registry import find_devices
@@ -179,7 +179,7 @@ class Calibrator:
         dtypes = self.dtypes or device.info.capabilities.dtypes
         for runtime in self.runtimes or DEFAULT_RUNTIMES:
             try:
-                placement = placement_on(device, runtime, self.settings.setups[0])
+                backend = resolve_backend(device, runtime, self.settings.backends[0])
             except UnsupportedOptionError as error:
                 refusals.append(error)
                 continue
@@ -188,17 +188,17 @@ class Calibrator:
                 for f, dtype in _VARIANTS
                 if f in RUNTIMES[runtime].formats and dtype in dtypes
             ]
-            grid = product(forms, self.settings.threads or [placement.default_threads])
+            grid = product(forms, self.settings.threads or [backend.default_threads])
             settings += [
-                CalibrationTarget(runtime, *form, placement, threads) for form, threads in grid
+                CalibrationTarget(runtime, *form, backend, threads) for form, threads in grid
             ]
         if refusals and (self.runtimes or not settings):
             raise refusals[0]
         if not settings:
             raise InputError("int8 is calibrated only for TFLite. Add --runtime litert.")
-        operator, seed = DeviceExecutor(device, self.access), self.settings.method.seed
+        executor, seed = DeviceExecutor(device, self.access), self.settings.method.seed
         room = device.free_memory_bytes() or hardware.ram_bytes, hardware.flash_bytes
-        return [CalibrationRun(operator, each, reach_of(each, *room), seed) for each in settings]
+        return [CalibrationRun(executor, each, reach_of(each, *room), seed) for each in settings]
 
     def _take_turns(self, benches: Sequence[CalibrationRun]) -> str | None:
         """Let the device's drift fall on all alike. Return what cut the time short, if anything."""
@@ -210,7 +210,7 @@ class Calibrator:
             place = min(going, key=spent_s.__getitem__)
             self.on_progress(f"Timing synthetic networks on {benches[place].device_name}", share)
             try:
-                with benches[place].operator.lock():  # waiting for it is not counted
+                with benches[place].executor.lock():  # waiting for it is not counted
                     start_s = time.monotonic()
                     benches[place].step()
                     spent_s[place] += time.monotonic() - start_s

@@ -24,7 +24,7 @@ from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.graph.ir.dimensions import ShapeRequest
 from profiler_cli.graph.ir.model import Format
 from profiler_cli.measure.inputs.workload import make_workload
-from profiler_cli.measure.timing.executor import DeviceExecutor, SessionKey
+from profiler_cli.measure.timing.executor import Deployment, DeviceExecutor
 
 #: The longest that an inference should take, and what any device is given even so.
 _INFERENCE_MS = 40
@@ -41,7 +41,7 @@ class CalibrationTarget:
     runtime: str
     format: Format
     dtype: str
-    placement: ResolvedBackend
+    backend: ResolvedBackend
     threads: int
 
 
@@ -49,7 +49,7 @@ class CalibrationTarget:
 class CalibrationRun:
     """It takes the themes in turn, and drops those that the runtime cannot run."""
 
-    operator: DeviceExecutor
+    executor: DeviceExecutor
     setting: CalibrationTarget
     reach: SizeLimits
     seed: int
@@ -71,7 +71,7 @@ class CalibrationRun:
     @property
     def device_name(self) -> str:
         """What the networks run on."""
-        return self.setting.placement.part or self.operator.device.info.name
+        return self.setting.backend.part or self.executor.device.info.name
 
     @property
     def is_hopeless(self) -> bool:
@@ -91,18 +91,18 @@ class CalibrationRun:
 
     def fitted(self) -> Calibration:
         """Fit the timings so far."""
-        setting, info = self.setting, self.operator.device.info
-        facts, adapter = self.report.facts if self.report else {}, setting.placement.adapter
+        setting, info = self.setting, self.executor.device.info
+        facts, adapter = self.report.facts if self.report else {}, setting.backend.adapter
         found, count = fit(self.timings), facts.get("instructions")
         return Calibration(
             runtime=setting.runtime,
             format=setting.format,
             dtype=setting.dtype,
-            accelerator=setting.placement.accelerator,
+            accelerator=setting.backend.accelerator,
             source="emulated" if "emulated" in facts else info.source,
             device=self.device_name,
             threads=setting.threads,
-            cores=setting.placement.cores,
+            cores=setting.backend.cores,
             version=facts.get("runtime_version"),
             processor=adapter.name if adapter else info.processor,
             networks=len(self.timings),
@@ -141,9 +141,7 @@ class CalibrationRun:
             workload = make_workload(model, {}, 0, scratch)
             workload = replace(workload, runtime=setting.runtime, is_kept=False)
             try:
-                report = self.operator.run(
-                    SessionKey(workload, setting.placement), self._scenario()
-                )
+                report = self.executor.run(Deployment(workload, setting.backend), self._scenario())
             except (UnconfirmedError, UntrustedError):
                 raise
             except InputError as error:
@@ -160,7 +158,7 @@ class CalibrationRun:
     def _scenario(self) -> Scenario:
         """Many short processes tell more than a few long ones, since processes differ."""
         short = partial(LatencyScenario, threads=self.setting.threads, idle_timeout_s=_SILENCE_S)
-        if self.operator.device.info.capabilities.is_bare_metal:
+        if self.executor.device.info.capabilities.is_bare_metal:
             return short(runs=1, warmup_runs=0, time_layers=True)
         return short(min_runs=3, min_s=0.08, max_s=1, warmup_runs=3)
 

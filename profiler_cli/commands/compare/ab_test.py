@@ -31,7 +31,7 @@ from profiler_cli.measure.timing.ab_statistics import (
     compare_times,
     plan_looks,
 )
-from profiler_cli.measure.timing.executor import DeviceLease, Process, SessionKey, this_machine
+from profiler_cli.measure.timing.executor import Deployment, DeviceLease, Process, this_machine
 from profiler_cli.measure.timing.run import conclude, latency_scenarios
 from profiler_cli.measure.timing.warnings import non_finite_outputs
 from profiler_cli.report.labels import label
@@ -83,19 +83,23 @@ class LiveSide:
     """A model that is timed for a comparison, one process a call."""
 
     def __init__(self, point: Job, workload: ModelWithInputs, method: Method) -> None:
-        self.point, self.task, self._method = point, SessionKey(workload, point.placement), method
+        self.point, self.deployment, self._method = (
+            point,
+            Deployment(workload, point.backend),
+            method,
+        )
         self.planned = latency_scenarios(method, point.threads)
         self.processes: list[Process] = []
         self.error: str | None = None
         self.examined: Result | None = None
 
-    def run(self, visit: DeviceLease, on_progress: Callable[[RunReport], None]) -> Result:
+    def run(self, lease: DeviceLease, on_progress: Callable[[RunReport], None]) -> Result:
         """Run one more process, and return a result of it alone."""
         if self.examined and has_failed(self.examined):
             raise _FailedError
         schedule = self.planned[len(self.processes) % len(self.planned)]
         try:
-            self.processes.append(visit.run(self.task, schedule, on_progress))
+            self.processes.append(lease.run(self.deployment, schedule, on_progress))
         except DeviceError as error:
             self.error = str(error)
             raise _FailedError from error
@@ -111,14 +115,16 @@ class LiveSide:
         if self.error or not self.processes:
             error = self.error or "It was not timed, because the other model failed."
             return replace(self.point.unmeasured(self._method), status="failed", error=error)
-        timed, _ = counted_as_timed(self._concluded(self.processes), self.point, self.task.workload)
-        timed = with_caveats(timed, self.point.operator, set())
+        timed, _ = counted_as_timed(
+            self._concluded(self.processes), self.point, self.deployment.workload
+        )
+        timed = with_caveats(timed, self.point.executor, set())
         return with_quality(timed, self.examined)
 
     def _concluded(self, processes: list[Process]) -> Result:
         turns = (self.planned[n % len(self.planned)].runs or 0 for n in range(len(processes)))
         method = replace(self._method, processes=len(processes), runs=sum(turns) or None)
-        return conclude(self.point.unmeasured(method), processes, self.point.operator.device.info)
+        return conclude(self.point.unmeasured(method), processes, self.point.executor.device.info)
 
 
 def first_processes(rules: GateOptions, runs: int | None) -> int:
@@ -154,7 +160,7 @@ def compare_sides(
             goal = next(count for count in looks.counts if count > done)
             names = " and ".join(label(each.point.unmeasured(Method(1))) for each in fresh)
             doing = f"Timing {names}, {goal} processes{' each' * (len(fresh) - 1)}"
-            result = side.run(visit, lambda report: on_progress(doing, done / goal))
+            result = side.run(lease, lambda report: on_progress(doing, done / goal))
             check(result)
             return _times(result, statistic)[0]
 
@@ -163,7 +169,7 @@ def compare_sides(
     ratio = None
     with contextlib.ExitStack() as stack, contextlib.suppress(_FailedError):
         if fresh:
-            visit = stack.enter_context(fresh[0].point.operator.lease())
+            lease = stack.enter_context(fresh[0].point.executor.lease())
         if all(_times(side, statistic) for side in stored):
             ratio = compare_times(times(sides[0]), times(sides[1]), looks, time_is_up)
     a, b = (side.result() if isinstance(side, LiveSide) else side for side in sides)
@@ -183,7 +189,7 @@ def _looks(fresh: list[LiveSide], rules: GateOptions, can_decide: bool) -> Inter
 def _statistic(sides: tuple[Result | LiveSide, ...]) -> _Statistic:
     """Prefer each process's median, which a stall does not move. Makers' programs may lack it."""
     for side in sides:
-        if isinstance(side, LiveSide) and side.point.placement.runner not in (None, "agent"):
+        if isinstance(side, LiveSide) and side.point.backend.runner not in (None, "agent"):
             return "mean"
         if isinstance(side, Result) and side.latency and not _times(side, "median"):
             return "mean"
@@ -252,7 +258,7 @@ def _ratio(a: Result, b: Result, section: str, name: str) -> float | None:
 
 def compare_outputs(a: LiveSide, b: LiveSide) -> tuple[tuple[OutputDifference, ...], list[str]]:
     """Return the differences, and what kept any from being found."""
-    models = [side.point.subject.model for side in (a, b)]
+    models = [side.point.loaded.model for side in (a, b)]
     order = _order(*map(io_matching.inputs_of, models))
     if order is None:
         return (), ["They take different inputs, so their outputs are not compared."]
@@ -275,7 +281,7 @@ def compare_outputs(a: LiveSide, b: LiveSide) -> tuple[tuple[OutputDifference, .
     for port, x, i in zip(first, expected, order, strict=True):
         real = _as_for(port, second[i], found[i])
         differences.append(difference(port.names[-1], port.scaled_like(second[i]).real(x), real))
-    if any(model.has_random_ranges for model in models) and not a.point.subject.recipe.arrays:
+    if any(model.has_random_ranges for model in models) and not a.point.loaded.variant.arrays:
         differences = [replace(each, top1_agreement=None) for each in differences]
     return tuple(differences), []
 
@@ -292,8 +298,8 @@ def _as_for(taker: Port, giver: Port, array: Array) -> Array:
 
 def _shared_inputs(a: LiveSide, b: LiveSide, order: Sequence[int]) -> list[list[Array]]:
     """Give both the same real values, taken from the side whose type holds fewer of them."""
-    sides = [io_matching.inputs_of(side.point.subject.model) for side in (a, b)]
-    inputs = [read_feeds(side.task.workload) for side in (a, b)]
+    sides = [io_matching.inputs_of(side.point.loaded.model) for side in (a, b)]
+    inputs = [read_feeds(side.deployment.workload) for side in (a, b)]
     for places in enumerate(order):
         pair = [side[i] for side, i in zip(sides, places, strict=True)]
         arrays = [own[i] for own, i in zip(inputs, places, strict=True)]
@@ -308,8 +314,8 @@ def _shared_inputs(a: LiveSide, b: LiveSide, order: Sequence[int]) -> list[list[
 
 
 def _outputs(side: LiveSide, inputs: Sequence[Array]) -> list[Array]:
-    operator, placement = side.point.operator, side.point.placement
-    if placement.runner not in (None, "agent"):  # a maker's program returns no outputs
-        operator = this_machine(operator.access.notify)
-        placement = operator.device.place(side.task.workload.runtime, RequestedBackend())
-    return run_once(operator, side.task.workload, placement, inputs)
+    executor, backend = side.point.executor, side.point.backend
+    if backend.runner not in (None, "agent"):  # a maker's program returns no outputs
+        executor = this_machine(executor.access.notify)
+        backend = executor.device.place(side.deployment.workload.runtime, RequestedBackend())
+    return run_once(executor, side.deployment.workload, backend, inputs)

@@ -84,11 +84,11 @@ def compare(
     asked = {name: given.pop(name) for name in arguments.EXAM_OPTIONS if name in given}
     records = [record_of(a), record_of(b)]
     pixels = given.get("pixels") or (None if "preprocess" in asked else stored_pixels(records))
-    exam = arguments.load_eval_config(**asked, pixels=pixels)
+    eval_config = arguments.load_eval_config(**asked, pixels=pixels)
     if records[1] is None:
-        judge = arguments.judge_for(exam, budgets, accept)
+        judge = arguments.judge_for(eval_config, budgets, accept)
     else:
         judge = arguments.judge_of(budgets, accept, own_scores(records[1].results))
-    given |= {"exam": exam} if exam else {}
+    given |= {"exam": eval_config} if eval_config else {}
     with waiting_at_most(access.wait_s):
         return Comparer(given, rules, judge, access, reporter.advance).run(names, records)

@@ -22,7 +22,7 @@ from profiler_cli.commands.compare.same_work import GateChecks, takes_less
 from profiler_cli.commands.pipeline.accuracy_merge import open_examiner
 from profiler_cli.commands.pipeline.find_devices import open_finder
 from profiler_cli.commands.pipeline.job import OnProgress, open_workload
-from profiler_cli.commands.pipeline.load import LoadedModel, ModelSource, open_files, open_subjects
+from profiler_cli.commands.pipeline.load import LoadedModel, ModelSource, load_models, open_sources
 from profiler_cli.commands.pipeline.plan import evaluate_all, grid_of
 from profiler_cli.commands.pipeline.request import Request, parse_request
 from profiler_cli.core.errors import InputError, listing
@@ -66,32 +66,32 @@ class Comparer:
 
     def _two_models(self, names: Sequence[str]) -> Pair:
         settings = self._settings(self.options, most_forms=2)
-        forms = list(zip(names, (settings.recipes[0], settings.recipes[-1]), strict=True))
+        forms = list(zip(names, (settings.variants[0], settings.variants[-1]), strict=True))
         with (
-            open_subjects(forms, settings.requests, self.access.notify) as subjects,
-            self._operator(self.options) as operator,
+            load_models(forms, settings.requests, self.access.notify) as loaded_models,
+            self._executor(self.options) as executor,
         ):
-            if bundled := [each.file.name for each in subjects if each.file.name not in names]:
+            if bundled := [each.file.name for each in loaded_models if each.file.name not in names]:
                 raise InputError(
                     f"compare takes one model of a bundle. Name one: {listing(bundled)}."
                 )
-            return operator.hold(partial(self._in_turn, subjects, settings))
+            return executor.hold(partial(self._in_turn, loaded_models, settings))
 
     def _in_turn(
-        self, subjects: Sequence[LoadedModel], settings: Request, operator: DeviceExecutor
+        self, loaded_models: Sequence[LoadedModel], settings: Request, executor: DeviceExecutor
     ) -> Pair:
         with (
-            _fresh(subjects[0], operator, settings) as a,
-            _fresh(subjects[1], operator, settings) as b,
+            _fresh(loaded_models[0], executor, settings) as a,
+            _fresh(loaded_models[1], executor, settings) as b,
         ):
             first, second = (side.point.unmeasured(settings.method) for side in (a, b))
             # Two models may be built for different inputs, as long as each size flag reaches both.
-            is_sized_alike = subjects[0].unmatched.keys() == subjects[1].unmatched.keys()
+            is_sized_alike = loaded_models[0].unmatched.keys() == loaded_models[1].unmatched.keys()
             differences = self._checks.work(first, second, is_sized_alike)
             self._score([a, b], settings)
             pair = compare_sides((a, b), self.rules, self.on_progress, self._checks.time)
             gate = pair.comparison.gate
-            if gate and gate.verdict == "pass" and takes_less(*subjects):
+            if gate and gate.verdict == "pass" and takes_less(*loaded_models):
                 differences = self._checks.work(first, second)
             pair = _with_work(pair, differences)
             outputs, notes = compare_outputs(a, b) if pair.comparison.latency else ((), [])
@@ -126,7 +126,7 @@ class Comparer:
         picking = self.options if len(record.results) > 1 else {}
         results = pairing.of_model(name, self._timed(name, record, picking), model)
         rules = replace(self.rules, count=len(results))
-        with open_files([model], self.access.notify) as (file,):
+        with open_sources([model], self.access.notify) as (file,):
             for result in results:
 
                 def ordered(fresh: Any, result: Result = result) -> tuple[Any, Any]:
@@ -159,12 +159,12 @@ class Comparer:
             options.setdefault("inputs", files)
         settings = self._settings(options)
         with contextlib.ExitStack() as stack:
-            (recipe,) = settings.recipes
+            (variant,) = settings.variants
             request = request_like(result, file, settings.request)
-            subject = stack.enter_context(file.at(request, recipe))
+            loaded = stack.enter_context(file.at(request, variant))
 
-            def timed(operator: DeviceExecutor) -> Pair:
-                with _fresh(subject, operator, settings) as side:
+            def timed(executor: DeviceExecutor) -> Pair:
+                with _fresh(loaded, executor, settings) as side:
                     planned = side.point.unmeasured(settings.method)
                     check(planned)
                     differences = self._checks.work(*ordered(planned))
@@ -172,13 +172,13 @@ class Comparer:
                     found = compare_sides(ordered(side), rules, self.on_progress, check)
                     return _with_work(found, differences)
 
-            own = subject.result
+            own = loaded.result
             if result.latency:
-                pair = stack.enter_context(self._operator(options)).hold(timed, result.target)
+                pair = stack.enter_context(self._executor(options)).hold(timed, result.target)
             else:
-                if settings.exam:
-                    operator = stack.enter_context(self._operator(options))
-                    points = grid_of([subject], [operator], settings)
+                if settings.eval_config:
+                    executor = stack.enter_context(self._executor(options))
+                    points = grid_of([loaded], [executor], settings)
                     (own,) = evaluate_all(points, settings, self.on_progress)
                 pair = compare_sides(ordered(own), rules, self.on_progress)
         notes = check(pair.b if pair.a is result else pair.a)
@@ -189,9 +189,11 @@ class Comparer:
         return GateChecks(self.rules, self.judge.accepted)
 
     def _score(self, sides: Sequence[LiveSide], settings: Request) -> None:
-        with open_examiner([side.point for side in sides], settings) as examiner:
+        with open_examiner([side.point for side in sides], settings) as evaluator:
             for side in sides:
-                side.examined = examiner.examine(side.point, self.on_progress) if examiner else None
+                side.examined = (
+                    evaluator.examine(side.point, self.on_progress) if evaluator else None
+                )
 
     def _timed(self, name: str, record: Record, picking: Mapping[str, Any]) -> list[Result]:
         results, sweep = pairing.selected(name, record.results, picking), record.sweep
@@ -213,11 +215,11 @@ class Comparer:
     def _settings(self, options: Mapping[str, Any], most_forms: int = 1) -> Request:
         given = {key: value for key, value in options.items() if key != "device"}
         settings = parse_request(**given, trust=self.access.trust)
-        if len(settings.recipes) > most_forms:
+        if len(settings.variants) > most_forms:
             raise InputError(
                 "compare takes one --runtime and --quantize for each model. Run it for each."
             )
-        lists = settings.threads, settings.setups, settings.requests
+        lists = settings.threads, settings.backends, settings.requests
         if settings.searches or max(map(len, lists)) > 1:
             raise InputError(
                 "compare takes one batch, size of a dimension, thread count and setting. Run it "
@@ -227,7 +229,7 @@ class Comparer:
         return replace(settings, method=replace(settings.method, processes=processes, energy=False))
 
     @contextlib.contextmanager
-    def _operator(self, options: Mapping[str, Any]) -> Iterator[DeviceExecutor]:
+    def _executor(self, options: Mapping[str, Any]) -> Iterator[DeviceExecutor]:
         name, *more = device_names(options.get("device", "cpu"))
         if more:
             raise InputError("compare takes one device. Run it for each.")
@@ -236,11 +238,11 @@ class Comparer:
 
 
 @contextlib.contextmanager
-def _fresh(subject: LoadedModel, operator: DeviceExecutor, settings: Request) -> Iterator[LiveSide]:
-    (point,) = grid_of([subject], [operator], settings)
-    with open_workload(subject, settings) as workload:
+def _fresh(loaded: LoadedModel, executor: DeviceExecutor, settings: Request) -> Iterator[LiveSide]:
+    (point,) = grid_of([loaded], [executor], settings)
+    with open_workload(loaded, settings) as workload:
         if isinstance(workload, InputGenerationError):
-            raise InputError(f"{subject.result.model.path}: {workload}")
+            raise InputError(f"{loaded.result.model.path}: {workload}")
         yield LiveSide(point, workload, settings.method)
 
 

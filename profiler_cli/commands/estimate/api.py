@@ -63,7 +63,7 @@ def estimate(
     from profiler_cli.commands.estimate.run import Estimator
     from profiler_cli.commands.estimate.sources import describe_all
     from profiler_cli.commands.pipeline import request as arguments
-    from profiler_cli.commands.pipeline.load import open_subjects, refuse_uncountable
+    from profiler_cli.commands.pipeline.load import load_models, refuse_uncountable
     from profiler_cli.core.locks import waiting_at_most
 
     switches(measure=measure, training=options.get("training"))
@@ -87,11 +87,15 @@ def estimate(
     judge, reporter = arguments.judge_for(None, budgets, accept), Reporter(on_progress)
     access = arguments.access_of(trust, wait_s, reporter.notify, yes) if measure else None
     devices = describe_all(device_names(device))
-    forms = list(product(model_names(model), settings.recipes))
+    forms = list(product(model_names(model), settings.variants))
     with (
         waiting_at_most(access.wait_s if access else None),
-        open_subjects(forms, settings.requests, reporter.notify, needs_weights=measure) as subjects,
+        load_models(
+            forms, settings.requests, reporter.notify, needs_weights=measure
+        ) as loaded_models,
     ):
-        refuse_uncountable(subject.file for subject in subjects)
-        found = Estimator(settings, dtype, plan, access, reporter.advance).run(subjects, devices)
+        refuse_uncountable(loaded.file for loaded in loaded_models)
+        found = Estimator(settings, dtype, plan, access, reporter.advance).run(
+            loaded_models, devices
+        )
         return Record(results=tuple(map(judge.judged, found)))

@@ -30,7 +30,7 @@ _WORTH_A_WARNING = 0.005
 
 
 def inference(
-    subject: LoadedModel,
+    loaded: LoadedModel,
     kernels: Sequence[Kernel],
     device: NamedDeviceFile,
     basis: EstimateSource,
@@ -44,19 +44,19 @@ def inference(
         found = from_calibrations(kernels, basis.calibrations, basis.sheet, basis.threads or 1)
     else:
         found = from_sheet(kernels, basis.sheet, basis.threads)
-    assert subject.result.static is not None
-    estimate = _summed(found.rows, subject.result.static, basis)
+    assert loaded.result.static is not None
+    estimate = _summed(found.rows, loaded.result.static, basis)
     if not estimate.expected_ms and estimate.partial:
         raise InputError("The work of none of its layers is known.")
     ms = estimate.expected_ms
     latency = Latency("estimated", ms, None, ms, None, None, None, None, None)
-    result = _placed(subject, device, basis, dtype)
+    result = _placed(loaded, device, basis, dtype)
     room = list(_lack_of_room(result, device.entry, basis, scale))
     warnings = (*found.notes, *_doubts(estimate), *room)
     return replace(
         result,
         warnings=(*result.warnings, *warnings),
-        latency=replace(latency, throughput_per_s=1000 * subject.batch / ms if ms else None),
+        latency=replace(latency, throughput_per_s=1000 * loaded.batch / ms if ms else None),
         estimate=replace(
             estimate, lack_of_room=next(iter(room), None), is_board=device.entry.is_board
         ),
@@ -64,7 +64,7 @@ def inference(
 
 
 def training(
-    subject: LoadedModel,
+    loaded: LoadedModel,
     device: NamedDeviceFile,
     basis: EstimateSource,
     dtype: str | None,
@@ -72,22 +72,22 @@ def training(
 ) -> Result:
     """Estimate a step of training, which always rests on a data sheet."""
     assert basis.sheet is not None
-    model, batch = subject.model, subject.batch
+    model, batch = loaded.model, loaded.batch
     step, warnings = train(model, batch, device.entry, basis.sheet, basis.threads, dtype, plan)
-    result = _placed(subject, device, basis, dtype)
+    result = _placed(loaded, device, basis, dtype)
     return replace(result, warnings=(*result.warnings, *warnings), training=step)
 
 
 def refused(
-    subject: LoadedModel, device: NamedDeviceFile, accelerator: str | None, why: str
+    loaded: LoadedModel, device: NamedDeviceFile, accelerator: str | None, why: str
 ) -> Result:
     """Return the result of a setting that a device has no figures for."""
-    target = Target(device.name, None, accelerator or "cpu", None, subject.batch)
-    return replace(subject.result, status="unsupported", error=why, target=target)
+    target = Target(device.name, None, accelerator or "cpu", None, loaded.batch)
+    return replace(loaded.result, status="unsupported", error=why, target=target)
 
 
 def _placed(
-    subject: LoadedModel, device: NamedDeviceFile, basis: EstimateSource, dtype: str | None
+    loaded: LoadedModel, device: NamedDeviceFile, basis: EstimateSource, dtype: str | None
 ) -> Result:
     calibration, hardware = (
         next(iter(basis.calibrations), None),
@@ -98,13 +98,13 @@ def _placed(
         runtime=calibration.runtime if calibration else None,
         accelerator=basis.accelerator,
         threads=basis.threads,
-        batch=subject.batch,
+        batch=loaded.batch,
         runtime_version=calibration.version if calibration else None,
         processor=calibration.processor if calibration else hardware.soc,
         cores=calibration.cores if calibration else None,
         precision=dtype,
     )
-    return replace(subject.result, target=target, warnings=(*subject.result.warnings, *basis.notes))
+    return replace(loaded.result, target=target, warnings=(*loaded.result.warnings, *basis.notes))
 
 
 def _summed(rows: Sequence[LayerEstimate], static: Static, basis: EstimateSource) -> Estimate:
@@ -175,33 +175,35 @@ class Estimator:
     on_progress: OnProgress
 
     def run(
-        self, subjects: Sequence[LoadedModel], devices: Sequence[NamedDeviceFile]
+        self, loaded_models: Sequence[LoadedModel], devices: Sequence[NamedDeviceFile]
     ) -> Iterator[Result]:
         """Yield the results. A setting may suit only some, but one that suits none is a mistake."""
-        named = [s.accelerator if s.names_accelerator else None for s in self.settings.setups]
-        grid = product(subjects, devices, named, self.settings.threads or [None])
+        named = [s.accelerator if s.names_accelerator else None for s in self.settings.backends]
+        grid = product(loaded_models, devices, named, self.settings.threads or [None])
         # A GPU has no threads, so several counts come to one result.
         found: dict[object, tuple[LoadedModel, NamedDeviceFile, Result]] = {}
-        kernels = {id(each): list_kernels(each.model) for each in subjects if each.result.static}
-        for subject, device, accelerator, threads in grid:
-            result = self._estimate(subject, kernels.get(id(subject)), device, accelerator, threads)
-            key = id(subject), device.given, repr(result.target), result.error
-            found.setdefault(key, (subject, device, result))
+        kernels = {
+            id(each): list_kernels(each.model) for each in loaded_models if each.result.static
+        }
+        for loaded, device, accelerator, threads in grid:
+            result = self._estimate(loaded, kernels.get(id(loaded)), device, accelerator, threads)
+            key = id(loaded), device.given, repr(result.target), result.error
+            found.setdefault(key, (loaded, device, result))
         if all(result.error for _, _, result in found.values()):
-            subject, _, result = next(iter(found.values()))
-            with about(subject.result.model.path):
+            loaded, _, result = next(iter(found.values()))
+            with about(loaded.result.model.path):
                 raise InputError(result.error)
         with contextlib.ExitStack() as stack:
-            operators = {each.given: self._operator(each, stack) for each in devices if self.access}
-            for subject, device, result in found.values():
-                if result.estimate and operators:
-                    yield from self._with_measurement(result, subject, operators[device.given])
+            executors = {each.given: self._executor(each, stack) for each in devices if self.access}
+            for loaded, device, result in found.values():
+                if result.estimate and executors:
+                    yield from self._with_measurement(result, loaded, executors[device.given])
                 else:
                     yield result
 
     def _estimate(
         self,
-        subject: LoadedModel,
+        loaded: LoadedModel,
         kernels: Sequence[Kernel] | None,
         device: NamedDeviceFile,
         accelerator: str | None,
@@ -211,14 +213,14 @@ class Estimator:
             if kernels is None:
                 raise InputError("Its layers cannot be read. Install ai-edge-litert.")
             by_sheet = bool(self.plan or self.dtype)
-            basis = basis_for(device, subject, main_dtype(kernels), accelerator, threads, by_sheet)
+            basis = basis_for(device, loaded, main_dtype(kernels), accelerator, threads, by_sheet)
             if self.plan:
-                return training(subject, device, basis, self.dtype, self.plan)
-            return inference(subject, kernels, device, basis, self.dtype)
+                return training(loaded, device, basis, self.dtype, self.plan)
+            return inference(loaded, kernels, device, basis, self.dtype)
         except InputError as error:
-            return refused(subject, device, accelerator, str(error))
+            return refused(loaded, device, accelerator, str(error))
 
-    def _operator(self, device: NamedDeviceFile, stack: contextlib.ExitStack) -> DeviceExecutor:
+    def _executor(self, device: NamedDeviceFile, stack: contextlib.ExitStack) -> DeviceExecutor:
         assert self.access is not None
         name = device.given
         if device.entry.is_spec_only and device.calibrations:
@@ -227,18 +229,20 @@ class Estimator:
         return DeviceExecutor(stack.enter_context(contextlib.closing(found)), self.access)
 
     def _with_measurement(
-        self, result: Result, subject: LoadedModel, operator: DeviceExecutor
+        self, result: Result, loaded: LoadedModel, executor: DeviceExecutor
     ) -> list[Result]:
         target, estimate, settings = result.target, result.estimate, self.settings
         assert target is not None
         assert estimate is not None
-        setup = replace(settings.setups[0], accelerator=target.accelerator, names_accelerator=True)
+        setup = replace(
+            settings.backends[0], accelerator=target.accelerator, names_accelerator=True
+        )
         setup = replace(setup, cores=format_cores(target.cores) if target.cores else None)
         threads = (target.threads,) if target.threads else ()
         method = replace(settings.method, per_op=True, energy=False)
-        settings = replace(settings, setups=(setup,), threads=threads, method=method)
+        settings = replace(settings, backends=(setup,), threads=threads, method=method)
         (measured,) = profile_all(
-            grid_of([subject], [operator], settings), settings, self.on_progress
+            grid_of([loaded], [executor], settings), settings, self.on_progress
         )
         if measured.latency is None or measured.target is None:
             return [result, measured]

@@ -61,7 +61,7 @@ def _describe(name: str) -> NamedDeviceFile:
 
 def basis_for(
     device: NamedDeviceFile,
-    subject: LoadedModel,
+    loaded: LoadedModel,
     dtype: str,
     accelerator: str | None,
     threads: int | None,
@@ -81,7 +81,7 @@ def basis_for(
         raise InputError(
             f"{name} has no figures for {wanted}. It has {listing(dict.fromkeys(offered))}."
         )
-    own = [c for c in on_it if (c.runtime, c.format) == (subject.runtime, subject.model.format)]
+    own = [c for c in on_it if (c.runtime, c.format) == (loaded.runtime, loaded.model.format)]
     if any(each.dtype == dtype for each in own) and not by_sheet:
         return _calibrated(
             name, [c for c in own if c.accelerator == own[0].accelerator], sheet, threads

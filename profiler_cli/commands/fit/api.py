@@ -50,16 +50,16 @@ class FitOptions:
     notify: Notify
 
 
-def fit_subject(subject: LoadedModel, job: FitOptions) -> Result:
+def fit_subject(loaded: LoadedModel, job: FitOptions) -> Result:
     """Write the job's output, unless nothing fits or the check fails."""
-    with about(subject.file.name):
-        job = replace(job, target=job.target.for_format(subject.model.format))
-        _refuse_unsuited(subject, job)
-    _check_output(subject, job.output)
+    with about(loaded.file.name):
+        job = replace(job, target=job.target.for_format(loaded.model.format))
+        _refuse_unsuited(loaded, job)
+    _check_output(loaded, job.output)
     with scratch_folder() as scratch:
-        with about(subject.file.name):
-            outcome = _rewrite(subject.model, job, scratch)
-            result = result_of(outcome, subject.result, job.target, job.output)
+        with about(loaded.file.name):
+            outcome = _rewrite(loaded.model, job, scratch)
+            result = result_of(outcome, loaded.result, job.target, job.output)
         if result.fit and result.fit.written:
             write_atomically(job.output, outcome.best.model.path.read_bytes())
     return result
@@ -113,28 +113,28 @@ def _rewrite(source: Model, job: FitOptions, folder: Path) -> FitOutcome:
     return FitOutcome(original, best, course, len(pads), graph is not folded, engines, warnings)
 
 
-def _refuse_unsuited(subject: LoadedModel, job: FitOptions) -> None:
+def _refuse_unsuited(loaded: LoadedModel, job: FitOptions) -> None:
     # A TFLite file carries its plan, which holds for one size.
-    if job.target.activation_bytes or subject.model.format == "tflite":
-        require_set_sizes(subject)
-    for node in subject.model.graph.walk() if job.tolerance is None else ():
+    if job.target.activation_bytes or loaded.model.format == "tflite":
+        require_set_sizes(loaded)
+    for node in loaded.model.graph.walk() if job.tolerance is None else ():
         if is_random(node.op):
             raise InputError(
                 f'its node "{node.name}" ({node.op}) is random, so no rewrite can be checked. '
                 "Make the noise an input, or set --tolerance."
             )
-    if (subject.result.model.file_bytes or 0) > _MOST_FILE_BYTES:
+    if (loaded.result.model.file_bytes or 0) > _MOST_FILE_BYTES:
         raise InputError('it is too large for one file, which holds 2 GB. Try "mprof memory".')
 
 
-def _check_output(subject: LoadedModel, output: Path) -> None:
-    named, model = output.suffix.lower().removeprefix("."), subject.model
+def _check_output(loaded: LoadedModel, output: Path) -> None:
+    named, model = output.suffix.lower().removeprefix("."), loaded.model
     refuse_report_name(output)
     if named in ("onnx", "tflite") and named != model.format:
         raise InputError(
             f'fit keeps the format. Name a .{model.format} file, or run "mprof convert".'
         )
-    check_writable(output, subject.file.source.files)
+    check_writable(output, loaded.file.source.files)
 
 
 @guard_files()
@@ -184,7 +184,7 @@ def fit(
             the model.
     """
     from profiler_cli.commands.pipeline import request as arguments
-    from profiler_cli.commands.pipeline.load import open_graph_subject
+    from profiler_cli.commands.pipeline.load import load_graph_model
     from profiler_cli.core.atomic_write import check_writable
     from profiler_cli.transform.fit.targets import target_of
 
@@ -202,5 +202,5 @@ def fit(
     )
     check_writable(job.output, [Path(name).expanduser()])  # the model may lie in a bundle
     # The new model must hold for all data, so the data for its check chooses no branch or size.
-    with open_graph_subject(name, replace(settings.request, values={}), notify) as subject:
-        return Record(results=(fit_subject(subject, job),))
+    with load_graph_model(name, replace(settings.request, values={}), notify) as loaded:
+        return Record(results=(fit_subject(loaded, job),))

@@ -59,7 +59,7 @@ def plan_memory(
     from profiler_cli.analysis.memory.csv_problem import is_csv_problem
     from profiler_cli.commands.memory.plan import plan_problem, plan_subject, wishes_of
     from profiler_cli.commands.pipeline import request as arguments
-    from profiler_cli.commands.pipeline.load import about, open_graph_subject
+    from profiler_cli.commands.pipeline.load import about, load_graph_model
 
     (name,), notify = model_names([model]), Reporter(on_progress).notify
     with about(name):
@@ -79,10 +79,10 @@ def plan_memory(
             )
         return Record(results=(plan_problem(name, rules),))
     settings = arguments.fixed_settings_of(batch, dims, shapes, inputs, signature)
-    with open_graph_subject(
+    with load_graph_model(
         name, settings.request, notify, needs_weights=wishes.asks_micro
-    ) as subject:
-        return Record(results=(plan_subject(subject, rules, wishes, notify),))
+    ) as loaded:
+        return Record(results=(plan_subject(loaded, rules, wishes, notify),))
 
 
 def _rules_of(

@@ -64,15 +64,15 @@ def plan_problem(name: str, rules: PlanOptions) -> Result:
 
 
 def plan_subject(
-    subject: LoadedModel, rules: PlanOptions, wishes: MemoryOptions, notify: Notify
+    loaded: LoadedModel, rules: PlanOptions, wishes: MemoryOptions, notify: Notify
 ) -> Result:
     """Plan a model's activations."""
-    model, result = subject.model, subject.result
-    with about(subject.file.name):
+    model, result = loaded.model, loaded.result
+    with about(loaded.file.name):
         if wishes.asks_micro and model.format != "tflite":
             raise InputError('--runtime tflm is for TFLite models. Run "mprof convert" first.')
         if wishes.asks_micro:
-            require_set_sizes(subject)
+            require_set_sizes(loaded)
         kept = _tensors(model.graph, wishes.keep)
         rules = replace(rules, kept=kept, demanded=_nodes(model.graph, wishes.in_place_ops))
         notify("Planning", None)
@@ -86,9 +86,9 @@ def plan_subject(
     return _with_micro(result, memory, model, rules, notify) if wishes.asks_micro else result
 
 
-def require_set_sizes(subject: LoadedModel) -> None:
+def require_set_sizes(loaded: LoadedModel) -> None:
     """Reject a model that has a guessed dimension, where a verdict or a file would rest on it."""
-    if reason := unset_dimensions(subject.result.model):
+    if reason := unset_dimensions(loaded.result.model):
         raise InputError(reason[0].lower() + reason[1:])
 
 

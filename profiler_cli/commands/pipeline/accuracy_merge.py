@@ -17,11 +17,11 @@ def open_examiner(
     points: Sequence[Job], settings: Request, memory: "Memory | None" = None
 ) -> AbstractContextManager["Evaluator | None"]:
     """Open an examiner if the settings ask for quality."""
-    if settings.exam is None:
+    if settings.eval_config is None:
         return nullcontext()
     from profiler_cli.commands.pipeline.accuracy_pass import examiner_for
 
-    return examiner_for(settings.exam, points, settings, memory)
+    return examiner_for(settings.eval_config, points, settings, memory)
 
 
 def with_quality(timed: Result, examined: Result | None) -> Result:

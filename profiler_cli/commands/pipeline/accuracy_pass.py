@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from profiler_cli.commands.pipeline.job import Job, OnProgress, place
-from profiler_cli.commands.pipeline.load import LoadedModel, about, open_files, totals_warnings
+from profiler_cli.commands.pipeline.load import LoadedModel, about, open_sources, totals_warnings
 from profiler_cli.commands.pipeline.request import Request
 from profiler_cli.core.errors import DeviceError, InputError
 from profiler_cli.core.record import Evaluation, Method, Result
@@ -23,7 +23,7 @@ from profiler_cli.measure.accuracy.io_matching import Port, counterparts, scaled
 from profiler_cli.measure.accuracy.outputs import RunError
 from profiler_cli.measure.accuracy.scoring import InferenceStream, ModelUnderTest, Scores, score
 from profiler_cli.measure.inputs.workload import InputGenerationError, make_workload
-from profiler_cli.measure.timing.executor import SessionKey, this_machine
+from profiler_cli.measure.timing.executor import Deployment, this_machine
 from profiler_cli.measure.timing.run import concluded_untimed
 from profiler_cli.report.labels import label
 
@@ -33,32 +33,34 @@ Memory = dict[object, tuple[Scores, RunReport]]
 
 @contextlib.contextmanager
 def examiner_for(
-    exam: EvalConfig, points: Sequence[Job], settings: Request, memory: Memory | None
+    eval_config: EvalConfig, points: Sequence[Job], settings: Request, memory: Memory | None
 ) -> Iterator["Evaluator"]:
     """Open the reference, and see that each model takes the data's first item."""
-    notify = points[0].operator.access.notify
+    notify = points[0].executor.access.notify
     with contextlib.ExitStack() as stack:
-        reference, dataset = None, exam.dataset
-        if exam.reference:
-            (file,) = stack.enter_context(open_files([exam.reference], notify))
-            recipe = replace(settings.recipes[0], to=None, quantize=None, engine=None)
+        reference, dataset = None, eval_config.dataset
+        if eval_config.reference:
+            (file,) = stack.enter_context(open_sources([eval_config.reference], notify))
+            variant = replace(settings.variants[0], to=None, quantize=None, engine=None)
             request = replace(settings.request, batch=None, data_shapes={})  # it keeps its batch
-            subject = stack.enter_context(file.at(request, recipe))
-            (reference,) = place(subject, this_machine(notify), RequestedBackend(), ())
-            dataset = dataset or RandomDataset(subject.model, settings.method.seed, exam.limit)
+            loaded = stack.enter_context(file.at(request, variant))
+            (reference,) = place(loaded, this_machine(notify), RequestedBackend(), ())
+            dataset = dataset or RandomDataset(
+                loaded.model, settings.method.seed, eval_config.limit
+            )
         assert dataset
         known = {} if memory is None else memory
-        examiner = Evaluator(exam, dataset, reference, settings.method, known)
-        for point in {id(point.subject): point for point in points}.values():
-            examiner.check(point)
-        yield examiner
+        evaluator = Evaluator(eval_config, dataset, reference, settings.method, known)
+        for point in {id(point.loaded): point for point in points}.values():
+            evaluator.check(point)
+        yield evaluator
 
 
 @dataclass(frozen=True, slots=True)
 class Evaluator:
     """One command's data, reference and scores."""
 
-    exam: EvalConfig
+    eval_config: EvalConfig
     dataset: Dataset
     reference: Job | None
     method: Method
@@ -68,23 +70,23 @@ class Evaluator:
         """Raise InputError if the data does not suit a model."""
         for own, other in ((point, self.reference), (self.reference, point)):
             if own:
-                with about(own.subject.file.name), self._candidate(own, other) as candidate:
-                    next(candidate.sets(self.dataset, self.exam.needs_labels), None)
+                with about(own.loaded.file.name), self._candidate(own, other) as candidate:
+                    next(candidate.sets(self.dataset, self.eval_config.needs_labels), None)
 
     def examine(self, point: Job, on_progress: OnProgress) -> Result:
         """Return a result that has quality and no time. A run's failure becomes its status."""
-        result, device = point.unmeasured(self.method), point.operator.device
+        result, device = point.unmeasured(self.method), point.executor.device
         if point.refusal:
             return replace(result, status="unsupported", error=str(point.refusal))
-        if not device.runs_sets(point.placement):
-            runner = point.placement.runner or f"The firmware of {device.info.name}"
+        if not device.runs_sets(point.backend):
+            runner = point.backend.runner or f"The firmware of {device.info.name}"
             error = f"{runner} returns no whole outputs, so quality cannot be measured with it."
             return replace(result, status="unsupported", error=error)
-        if point.subject.model.has_random_ranges and self.exam.dataset is None:
+        if point.loaded.model.has_random_ranges and self.eval_config.dataset is None:
             error = "Generated inputs set its ranges, so they cannot test it. Add --data."
             return replace(result, status="unsupported", error=error)
-        asked = id(self.exam), self.dataset.fingerprint
-        key = (*asked, *_identity(point.subject), device.info.identity, point.placement)
+        asked = id(self.eval_config), self.dataset.fingerprint
+        key = (*asked, *_identity(point.loaded), device.info.identity, point.backend)
         try:
             if key not in self.memory:
                 self.memory[key] = self._score(point, f"Scoring {label(result)}", on_progress)
@@ -109,13 +111,15 @@ class Evaluator:
         return replace(result, warnings=tuple(kept), method=None, evaluation=found)
 
     def _score(self, point: Job, doing: str, on_progress: OnProgress) -> tuple[Scores, RunReport]:
-        with contextlib.ExitStack() as stack, about(point.subject.file.name):
+        with contextlib.ExitStack() as stack, about(point.loaded.file.name):
             model = stack.enter_context(self._candidate(point, self.reference))
             other = None
             if self.reference:
                 other = stack.enter_context(self._candidate(self.reference, point))
             try:
-                found = score(model, other, self.exam, self.dataset, partial(on_progress, doing))
+                found = score(
+                    model, other, self.eval_config, self.dataset, partial(on_progress, doing)
+                )
             except RunError as error:
                 if other and error.report is other.stream.report:
                     raise DeviceError(f"The reference cannot be run. {error}") from error
@@ -124,43 +128,45 @@ class Evaluator:
 
     @contextlib.contextmanager
     def _candidate(self, point: Job, other: Job | None) -> Iterator[ModelUnderTest]:
-        subject, model = point.subject, point.subject.model
+        loaded, model = point.loaded, point.loaded.model
         inputs, outputs = scaled_ports(model)
-        twins = _twins(inputs, scaled_ports(other.subject.model)[0] if other else ())
+        twins = _twins(inputs, scaled_ports(other.loaded.model)[0] if other else ())
         inlets = []
         for port, axis, twin in zip(inputs, model.resolution.batch_axes, twins, strict=True):
-            links = subject.converted.links if subject.converted else ()
+            links = loaded.converted.links if loaded.converted else ()
             link = next((each for each in links if each.name in port.names), None)
             port = port._replace(names=(*link.names, *port.names)) if link else port
             layout = link.layout if link else (0, 0)
-            inlets.append(InputAdapter(port, subject.batch, axis, self.exam.rules, twin, layout))
+            inlets.append(
+                InputAdapter(port, loaded.batch, axis, self.eval_config.rules, twin, layout)
+            )
         with scratch_folder() as scratch:
             try:
                 workload = make_workload(model, {}, 0, scratch)
             except InputGenerationError as error:
                 raise InputError(str(error)) from error
-            source = None if subject.converted else subject.result.model.path
-            task = SessionKey(
-                replace(workload, runtime=subject.runtime, source=source), point.placement
+            source = None if loaded.converted else loaded.result.model.path
+            deployment = Deployment(
+                replace(workload, runtime=loaded.runtime, source=source), point.backend
             )
             size = sum(t.nbytes or 1 << 16 for t in (*model.graph.inputs, *model.graph.outputs))
-            stream = InferenceStream(point.operator, task, self._scenario(point), size)
-            yield ModelUnderTest(inlets, outputs, subject.batch, model.format == "tflite", stream)
+            stream = InferenceStream(point.executor, deployment, self._scenario(point), size)
+            yield ModelUnderTest(inlets, outputs, loaded.batch, model.format == "tflite", stream)
 
     def _scenario(self, point: Job) -> Callable[..., DatasetScenario]:
         """Make `--timeout` apply to one inference, since a process runs any number of them."""
         method, scenario = self.method, partial(DatasetScenario, threads=point.threads)
-        if point.operator.device.info.capabilities.is_bare_metal:
+        if point.executor.device.info.capabilities.is_bare_metal:
             return partial(scenario, timeout_s=method.timeout_s)
         if method.timeout_s:
             scenario = partial(scenario, idle_timeout_s=method.timeout_s)
         return partial(scenario, max_memory_bytes=method.max_memory_bytes)
 
 
-def _identity(subject: LoadedModel) -> tuple[object, ...]:
-    made = subject.converted.path if subject.converted else None
-    info = subject.result.model
-    return subject.file.name, made, subject.runtime, info.signature, info.inputs
+def _identity(loaded: LoadedModel) -> tuple[object, ...]:
+    made = loaded.converted.path if loaded.converted else None
+    info = loaded.result.model
+    return loaded.file.name, made, loaded.runtime, info.signature, info.inputs
 
 
 def _twins(ports: Sequence[Port], others: Sequence[Port]) -> list[Port | None]:

@@ -7,9 +7,9 @@ from itertools import product
 
 from profiler_cli.analysis.budgets import BudgetChecker
 from profiler_cli.commands.pipeline import request as arguments
-from profiler_cli.commands.pipeline.find_devices import open_operators
+from profiler_cli.commands.pipeline.find_devices import open_executors
 from profiler_cli.commands.pipeline.job import Job, OnProgress
-from profiler_cli.commands.pipeline.load import open_subjects
+from profiler_cli.commands.pipeline.load import load_models
 from profiler_cli.commands.pipeline.plan import grid_of
 from profiler_cli.core.locks import waiting_at_most
 from profiler_cli.core.paths import PathLike
@@ -33,11 +33,11 @@ def run_grid(
     on_result: Callable[[Result], None] | None,
 ) -> Record:
     """Open the models and the devices, and judge each result as it comes."""
-    forms, results = list(product(model_names(model), settings.recipes)), []
+    forms, results = list(product(model_names(model), settings.variants)), []
     with waiting_at_most(access.wait_s), contextlib.ExitStack() as stack:
-        subjects = stack.enter_context(open_subjects(forms, settings.requests, reporter.notify))
-        operators = stack.enter_context(open_operators(device_names(device), access))
-        run = work(grid_of(subjects, operators, settings), settings, reporter.advance)
+        loaded_models = stack.enter_context(load_models(forms, settings.requests, reporter.notify))
+        executors = stack.enter_context(open_executors(device_names(device), access))
+        run = work(grid_of(loaded_models, executors, settings), settings, reporter.advance)
         try:
             for result in stack.enter_context(contextlib.closing(run)):
                 results.append(judge.judged(result))

@@ -33,14 +33,14 @@ def open_finder(access: ConnectionOptions) -> Iterator[Finder]:
 
 
 @contextlib.contextmanager
-def open_operators(
+def open_executors(
     names: Iterable[str], access: ConnectionOptions
 ) -> Iterator[list[DeviceExecutor]]:
     """Yield one for each device, however many names that has."""
     with open_finder(access) as find:
         found: dict[str, DeviceExecutor] = {}
-        for operator in map(find, names):
-            found.setdefault(operator.device.info.identity, operator)
+        for executor in map(find, names):
+            found.setdefault(executor.device.info.identity, executor)
         yield list(found.values())
 
 

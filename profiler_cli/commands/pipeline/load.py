@@ -42,7 +42,7 @@ class LoadedModel:
     result: Result
     file: "ModelSource"
     request: ShapeRequest
-    recipe: ConversionOptions
+    variant: ConversionOptions
     converted: "ConvertedModel | None"
     #: Itself with the shapes of a run, for each set of inputs on which it has been observed.
     observations: "dict[ModelWithInputs, LoadedModel]" = field(default_factory=dict, init=False)
@@ -50,7 +50,7 @@ class LoadedModel:
     @property
     def runtime(self) -> str:
         """The runtime that is to run it."""
-        return self.recipe.runtime_for(self.file.kind)
+        return self.variant.runtime_for(self.file.kind)
 
     @property
     def batch(self) -> int:
@@ -195,10 +195,10 @@ class ModelSource:
 
     @contextlib.contextmanager
     def at(
-        self, request: ShapeRequest, recipe: ConversionOptions, *, needs_weights: bool = True
+        self, request: ShapeRequest, variant: ConversionOptions, *, needs_weights: bool = True
     ) -> Iterator[LoadedModel]:
         """Read the model in some form, at some shapes. It can be run until the block ends."""
-        converted = self._convert(request, recipe) if recipe.converts(self.kind) else None
+        converted = self._convert(request, variant) if variant.converts(self.kind) else None
         with contextlib.ExitStack() as stack:
             with about(self.name):
                 path = converted.path if converted else self.path
@@ -215,13 +215,13 @@ class ModelSource:
                 result = replace(
                     result, model=replace(result.model, bundle_bytes=self.bundle_bytes)
                 )
-            yield LoadedModel(model, result, self, request, recipe, converted)
+            yield LoadedModel(model, result, self, request, variant, converted)
 
-    def _convert(self, request: ShapeRequest, recipe: ConversionOptions) -> "ConvertedModel":
+    def _convert(self, request: ShapeRequest, variant: ConversionOptions) -> "ConvertedModel":
         from profiler_cli.transform.convert.pipeline import ConversionPipeline
 
         # Where a model is only quantized, one result serves every batch.
-        is_reused = recipe.many_batches or recipe.format_for(self.kind) == self.kind
+        is_reused = variant.many_batches or variant.format_for(self.kind) == self.kind
         is_rebatched = bool(is_reused and request.batch and not request.data_shapes)
         request = replace(request, batch=None) if is_rebatched else request
         source = self.source
@@ -230,7 +230,7 @@ class ModelSource:
             def open_graph() -> Model:
                 return self._read(self.path, request, stack)[0]
 
-            converted = ConversionPipeline(source, recipe, request, open_graph, self._notify).run()
+            converted = ConversionPipeline(source, variant, request, open_graph, self._notify).run()
         return converted.for_another_batch() if is_rebatched else converted
 
     def _read(
@@ -246,7 +246,7 @@ class ModelSource:
 
 
 @contextlib.contextmanager
-def open_files(names: Sequence[str], notify: Notify = ignore) -> Iterator[list[ModelSource]]:
+def open_sources(names: Sequence[str], notify: Notify = ignore) -> Iterator[list[ModelSource]]:
     """Give each model a scratch folder, until the block ends."""
     with contextlib.ExitStack() as stack:
 
@@ -259,7 +259,7 @@ def open_files(names: Sequence[str], notify: Notify = ignore) -> Iterator[list[M
 
 
 @contextlib.contextmanager
-def open_subjects(
+def load_models(
     forms: Sequence[tuple[str, ConversionOptions]],
     requests: Sequence[ShapeRequest],
     notify: Notify,
@@ -267,46 +267,46 @@ def open_subjects(
 ) -> Iterator[list[LoadedModel]]:
     """Read and convert all models before any runs. A bundle stands for each of its models."""
     names = list(dict.fromkeys(name for name, _ in forms))
-    with open_files(names, notify) as opened, contextlib.ExitStack() as stack:
+    with open_sources(names, notify) as opened, contextlib.ExitStack() as stack:
         files = {file.name: file.members for file in opened}
         refuse_unused(forms[0][1], [file.kind for members in files.values() for file in members])
-        subjects: list[LoadedModel] = []
-        for name, recipe in forms:
+        loaded_models: list[LoadedModel] = []
+        for name, variant in forms:
             for file in files[name]:
-                opening = (file.at(each, recipe, needs_weights=needs_weights) for each in requests)
-                subjects += _told_apart(list(map(stack.enter_context, opening)))
-        refuse_unmatched(subjects, requests[0])
-        yield subjects
+                opening = (file.at(each, variant, needs_weights=needs_weights) for each in requests)
+                loaded_models += _told_apart(list(map(stack.enter_context, opening)))
+        refuse_unmatched(loaded_models, requests[0])
+        yield loaded_models
 
 
-def _told_apart(subjects: Sequence[LoadedModel]) -> Iterator[LoadedModel]:
+def _told_apart(loaded_models: Sequence[LoadedModel]) -> Iterator[LoadedModel]:
     """Keep one model once at each of its shapes, and note the sizes in which they differ."""
     distinct: dict[object, LoadedModel] = {}
-    for subject in subjects:  # a dimension that the model lacks changes nothing
-        info = subject.result.model
-        distinct.setdefault((info.inputs, *info.dims.values()), subject)
+    for loaded in loaded_models:  # a dimension that the model lacks changes nothing
+        info = loaded.result.model
+        distinct.setdefault((info.inputs, *info.dims.values()), loaded)
     asked = [
         {**each.request.dims, **({"batch": each.request.batch} if each.request.batch else {})}
         for each in distinct.values()
     ]
-    for subject, sizes in zip(distinct.values(), asked, strict=True):
+    for loaded, sizes in zip(distinct.values(), asked, strict=True):
         varied = {k: n for k, n in sizes.items() if any(other[k] != n for other in asked)}
-        info = replace(subject.result.model, varied_sizes=varied)
-        yield replace(subject, result=replace(subject.result, model=info))
+        info = replace(loaded.result.model, varied_sizes=varied)
+        yield replace(loaded, result=replace(loaded.result, model=info))
 
 
 @contextlib.contextmanager
-def open_graph_subject(
+def load_graph_model(
     name: str, request: ShapeRequest, notify: Notify, needs_weights: bool = True
 ) -> Iterator[LoadedModel]:
     """Read one model for a command that converts nothing."""
-    with open_files([name], notify) as (file,):
+    with open_sources([name], notify) as (file,):
         refuse_uncountable([file])
         if file.kind not in GRAPHS:
             raise InputError(f'{as_text(name)} is not ONNX or TFLite. Run "mprof convert" first.')
-        with file.at(request, ConversionOptions(), needs_weights=needs_weights) as subject:
-            refuse_unmatched([subject], request)
-            yield subject
+        with file.at(request, ConversionOptions(), needs_weights=needs_weights) as loaded:
+            refuse_unmatched([loaded], request)
+            yield loaded
 
 
 @contextlib.contextmanager
@@ -341,13 +341,13 @@ def refuse_uncountable(files: Iterable[ModelSource]) -> None:
             )
 
 
-def refuse_unmatched(subjects: Sequence[LoadedModel], request: ShapeRequest) -> None:
+def refuse_unmatched(loaded_models: Sequence[LoadedModel], request: ShapeRequest) -> None:
     """A flag may suit only some of the models, but one that suits none is a mistake."""
-    unmatched = [subject.unmatched for subject in subjects]
+    unmatched = [loaded.unmatched for loaded in loaded_models]
     for flag, complaint in unmatched[0].items():
         if all(flag in own for own in unmatched):
-            raise InputError(f"{flag}: {as_text(subjects[0].file.name)} {complaint}")
-    kinds = {subject.file.kind for subject in subjects}
+            raise InputError(f"{flag}: {as_text(loaded_models[0].file.name)} {complaint}")
+    kinds = {loaded.file.kind for loaded in loaded_models}
     if request.signature is not None and kinds.isdisjoint(("tflite", "saved_model")):
         raise InputError("--signature is for TFLite models and SavedModels. Leave it out.")
 

@@ -21,7 +21,7 @@ class BatchSearcher:
 
     def __init__(self, point: Job, settings: Request, on_progress: OnProgress) -> None:
         self._point, self._settings, self._on_progress = point, settings, on_progress
-        device = point.operator.device
+        device = point.executor.device
         limit = memory_limit(device, settings.method.max_memory_bytes)
         if limit is None:
             raise InputError(f"{device.info.name} does not tell its free memory. Add --max-memory.")
@@ -79,17 +79,17 @@ class BatchSearcher:
         def report(doing: str, _: float) -> None:
             self._on_progress(doing, share)
 
-        first = self._point.subject
+        first = self._point.loaded
         try:
-            with first.file.at(replace(first.request, batch=batch), first.recipe) as subject:
-                info = replace(subject.result.model, varied_sizes=first.result.model.varied_sizes)
-                result = replace(subject.result, model=info)
-                point = replace(self._point, subject=replace(subject, result=result))
-                needed = sum(tensor.nbytes or 0 for tensor in subject.model.graph.inputs)
+            with first.file.at(replace(first.request, batch=batch), first.variant) as loaded:
+                info = replace(loaded.result.model, varied_sizes=first.result.model.varied_sizes)
+                result = replace(loaded.result, model=info)
+                point = replace(self._point, loaded=replace(loaded, result=result))
+                needed = sum(tensor.nbytes or 0 for tensor in loaded.model.graph.inputs)
                 if needed > self._limit:
                     error = over_memory_limit(needed, self._limit)
                     return replace(point.unmeasured(method), status="out_of_memory", error=error)
-                with open_workload(subject, self._settings) as workload:
+                with open_workload(loaded, self._settings) as workload:
                     is_trial = method is not self._method
                     return measure_point(point, workload, method, report, is_trial)
         except InputError as refusal:

@@ -18,43 +18,43 @@ from profiler_cli.graph.ir.model import Model
 from profiler_cli.measure.accuracy.outputs import read_tensor
 from profiler_cli.measure.per_op.onnxruntime_events import read_calls
 from profiler_cli.measure.timing.batch_search import memory_limit
-from profiler_cli.measure.timing.executor import DeviceExecutor, SessionKey, this_machine
+from profiler_cli.measure.timing.executor import Deployment, DeviceExecutor, this_machine
 
 
 def with_observed_counts(
-    timed: Result, subject: LoadedModel, workload: ModelWithInputs, notify: Notify
+    timed: Result, loaded: LoadedModel, workload: ModelWithInputs, notify: Notify
 ) -> tuple[Result, Model]:
     """Count a timed model with the shapes, branches and trips that its inputs led to.
 
     A model that draws random numbers differs from run to run, so one run serves all its results.
     """
     assert timed.method is not None
-    if workload not in subject.observations:
-        notify(f"Observing the shapes of {as_text(subject.file.path.name)}", None)
+    if workload not in loaded.observations:
+        notify(f"Observing the shapes of {as_text(loaded.file.path.name)}", None)
         try:
-            model = _observe(subject, workload, timed.method, this_machine(notify))
-            subject.observations[workload] = subject.observed(model)
+            model = _observe(loaded, workload, timed.method, this_machine(notify))
+            loaded.observations[workload] = loaded.observed(model)
         except MprofError as error:
             warning = f"The shapes could not be observed. {error}"
-            return replace(timed, warnings=(*timed.warnings, warning)), subject.model
-    observed = subject.observations[workload]
+            return replace(timed, warnings=(*timed.warnings, warning)), loaded.model
+    observed = loaded.observations[workload]
     counted = observed.result
-    own = (warning for warning in timed.warnings if warning not in subject.result.warnings)
+    own = (warning for warning in timed.warnings if warning not in loaded.result.warnings)
     warnings = (*counted.warnings, *own)
     result = replace(timed, model=counted.model, static=counted.static, warnings=warnings)
     return result, observed.model
 
 
 def _observe(
-    subject: LoadedModel, workload: ModelWithInputs, method: Method, host: DeviceExecutor
+    loaded: LoadedModel, workload: ModelWithInputs, method: Method, host: DeviceExecutor
 ) -> Model:
     with host.lock():
-        if subject.model.format == "onnx":
-            return _observe_onnx(subject.model, workload, method, host)
+        if loaded.model.format == "onnx":
+            return _observe_onnx(loaded.model, workload, method, host)
         from profiler_cli.graph.formats.tflite.observe import observe_tflite
 
-        inputs = [feed.path for feed in workload.feeds]
-        return observe_tflite(subject.model, inputs, method.timeout_s)
+        inputs = [feed.path for feed in workload.input_files]
+        return observe_tflite(loaded.model, inputs, method.timeout_s)
 
 
 def _observe_onnx(
@@ -68,12 +68,12 @@ def _observe_onnx(
 
     with scratch_folder() as scratch:
         path, graph = with_unique_names(model, scratch)
-        task = SessionKey(
+        deployment = Deployment(
             replace(workload, model=path, runtime="onnxruntime"),
             host.device.place("onnxruntime", RequestedBackend()),
         )
         scenario = ProfileScenario(
-            threads=task.placement.default_threads,
+            threads=deployment.backend.default_threads,
             runs=1,
             warmup_runs=0,
             timeout_s=method.timeout_s,
@@ -81,7 +81,7 @@ def _observe_onnx(
             folder=scratch,
             optimise=False,
         )
-        report = host.run(task, scenario)
+        report = host.run(deployment, scenario)
         if report.status != "ok":
             raise DeviceError(report.error)
         first_run = takewhile(lambda call: call.op, read_calls(scratch / "events.json"))
@@ -95,7 +95,9 @@ def _observe_onnx(
 def _small_integers(model: Model, workload: ModelWithInputs) -> dict[int, Values]:
     """Return the inputs that may say how much of a buffer is in use, which no shape shows."""
     values = {}
-    for position, (tensor, feed) in enumerate(zip(model.graph.inputs, workload.feeds, strict=True)):
+    for position, (tensor, feed) in enumerate(
+        zip(model.graph.inputs, workload.input_files, strict=True)
+    ):
         if tensor.dtype in INDEX_TYPES and tensor.size <= MAX_VALUES:
             with feed.path.open("rb") as file:
                 values[position] = tuple(read_tensor(file, feed.dtype, feed.shape).ravel().tolist())

@@ -16,7 +16,7 @@ from profiler_cli.measure.per_op.onnxruntime_events import check_events
 from profiler_cli.measure.per_op.profile import NoProfileError
 from profiler_cli.measure.per_op.read import read_profile
 from profiler_cli.measure.per_op.table import tabulate
-from profiler_cli.measure.timing.executor import DeviceExecutor, SessionKey
+from profiler_cli.measure.timing.executor import Deployment, DeviceExecutor
 
 _TIMED_MS, _WARMUP_MS = 1000, 500
 _FEWEST_RUNS, _MOST_RUNS = 5, 200
@@ -26,19 +26,19 @@ _OTHER_BUILD = "These times are from the Interpreter's build, and the latency fr
 
 
 def with_operators(
-    result: Result, model: Model, operator: DeviceExecutor, task: SessionKey
+    result: Result, model: Model, executor: DeviceExecutor, deployment: Deployment
 ) -> Result:
     """Add each operator's time to a result that has its latency, or else a warning."""
     try:
-        return replace(result, latency=_with_layers(result, model, operator, task))
+        return replace(result, latency=_with_layers(result, model, executor, deployment))
     except MprofError as error:
         return replace(result, warnings=(*result.warnings, f"--per-op has no times: {error}"))
 
 
 def _with_layers(
-    result: Result, model: Model, operator: DeviceExecutor, task: SessionKey
+    result: Result, model: Model, executor: DeviceExecutor, deployment: Deployment
 ) -> Latency:
-    latency, target, info = result.latency, result.target, operator.device.info
+    latency, target, info = result.latency, result.target, executor.device.info
     assert latency is not None
     assert target is not None
     if not info.capabilities.writes_profiles:
@@ -46,8 +46,8 @@ def _with_layers(
     if result.static is None:
         raise NoProfileError("the model's layers could not be read.")
     with scratch_folder() as scratch:
-        scenario = _scenario(result, task, scratch)
-        report, runs = operator.run(task, scenario), scenario.runs or 0
+        scenario = _scenario(result, deployment, scratch)
+        report, runs = executor.run(deployment, scenario), scenario.runs or 0
         if report.status != "ok":
             raise NoProfileError(report.error or "the profiled process failed.")
         profile = read_profile(target.runtime or "", report, scratch, model.graph, runs)
@@ -67,7 +67,7 @@ def _with_layers(
     return replace(latency, layers=table.rows, operator_pass=operator_pass)
 
 
-def _scenario(result: Result, task: SessionKey, folder: Path) -> ProfileScenario:
+def _scenario(result: Result, deployment: Deployment, folder: Path) -> ProfileScenario:
     """Fix the counts, since a profiler keeps every event from the first inference on."""
     latency, method, static, target = result.latency, result.method, result.static, result.target
     assert latency is not None
@@ -84,7 +84,7 @@ def _scenario(result: Result, task: SessionKey, folder: Path) -> ProfileScenario
         check_events(events * (1 + warmup + runs))
     return ProfileScenario(
         folder=folder,
-        threads=target.threads or task.placement.default_threads,
+        threads=target.threads or deployment.backend.default_threads,
         runs=runs,
         warmup_runs=warmup,
         interval_s=(method.interval_ms or 0) / 1000,

@@ -32,23 +32,23 @@ if TYPE_CHECKING:
 
 
 def grid_of(
-    subjects: Sequence[LoadedModel], operators: Sequence[DeviceExecutor], settings: Request
+    loaded_models: Sequence[LoadedModel], executors: Sequence[DeviceExecutor], settings: Request
 ) -> list[Job]:
     """Return every point once. A flag may suit only some, but one that suits none is a mistake."""
     distinct: dict[object, Job] = {}
-    for each in product(subjects, operators, settings.setups):
+    for each in product(loaded_models, executors, settings.backends):
         for point in place(*each, settings.threads):
             # With an accelerator named, the devices `cpu` and `gpu` come to the same.
-            where = point.placement.part or id(point)
+            where = point.backend.part or id(point)
             distinct.setdefault(
-                (id(point.subject), where, point.placement, point.threads, str(point.refusal)),
+                (id(point.loaded), where, point.backend, point.threads, str(point.refusal)),
                 point,
             )
     points = list(distinct.values())
     if points[0].refusal and all(point.refusal for point in points):
         raise points[0].refusal
     if not any(point.refusal for point in points):
-        _refuse_unused(settings, [point.placement for point in points])
+        _refuse_unused(settings, [point.backend for point in points])
     return points
 
 
@@ -59,22 +59,22 @@ def profile_all(
     memory: "Memory | None" = None,
 ) -> Generator[Result, None, None]:
     """Yield each result as it is finished. All inputs are checked before any run."""
-    subjects = {id(point.subject): point.subject for point in points}.values()
+    loaded_models = {id(point.loaded): point.loaded for point in points}.values()
     with contextlib.ExitStack() as stack:
-        workloads = {id(s): stack.enter_context(open_workload(s, settings)) for s in subjects}
-        examiners = _open_examiners(points, settings, memory, stack)
+        workloads = {id(s): stack.enter_context(open_workload(s, settings)) for s in loaded_models}
+        evaluators = _open_examiners(points, settings, memory, stack)
         said: set[str] = set()
-        steps = 2 if settings.exam else 1
-        for done, (point, examiner) in enumerate(zip(points, examiners, strict=True)):
+        steps = 2 if settings.eval_config else 1
+        for done, (point, evaluator) in enumerate(zip(points, evaluators, strict=True)):
             first, report = (
                 partial(_report, on_progress, steps * done + step, steps * len(points))
                 for step in (0, steps - 1)
             )
             work = partial(
-                _profile, settings, workloads[id(point.subject)], examiner, first, report
+                _profile, settings, workloads[id(point.loaded)], evaluator, first, report
             )
             for result in _on_one_unit(point, settings, work):
-                yield with_caveats(result, point.operator, said)
+                yield with_caveats(result, point.executor, said)
 
 
 def evaluate_all(
@@ -82,12 +82,12 @@ def evaluate_all(
 ) -> Generator[Result, None, None]:
     """Yield each point's quality, and time nothing."""
     with contextlib.ExitStack() as stack:
-        examiners = _open_examiners(points, settings, None, stack)
-        for done, (point, examiner) in enumerate(zip(points, examiners, strict=True)):
-            assert examiner
+        evaluators = _open_examiners(points, settings, None, stack)
+        for done, (point, evaluator) in enumerate(zip(points, evaluators, strict=True)):
+            assert evaluator
             report = partial(_report, on_progress, done, len(points))
-            (result,) = _on_one_unit(point, settings, partial(_score, examiner, report))
-            yield examiner.untimed(point, result)
+            (result,) = _on_one_unit(point, settings, partial(_score, evaluator, report))
+            yield evaluator.untimed(point, result)
 
 
 def _open_examiners(
@@ -99,24 +99,24 @@ def _open_examiners(
     """Return each point's examiner. A reference is read at the same sizes as the model."""
     if len(settings.requests) == 1:
         return [stack.enter_context(open_examiner(points, settings, memory))] * len(points)
-    examiners = {}
+    evaluators = {}
     for request in settings.requests:
-        if own := [point for point in points if point.subject.request is request]:
+        if own := [point for point in points if point.loaded.request is request]:
             opened = open_examiner(own, replace(settings, requests=(request,)), memory)
-            examiners[id(request)] = stack.enter_context(opened)
-    return [examiners[id(point.subject.request)] for point in points]
+            evaluators[id(request)] = stack.enter_context(opened)
+    return [evaluators[id(point.loaded.request)] for point in points]
 
 
 def _profile(
     settings: Request,
     workload: ModelWithInputs | InputGenerationError,
-    examiner: "Evaluator | None",
+    evaluator: "Evaluator | None",
     on_scoring: OnProgress,
     on_timing: OnProgress,
     point: Job,
 ) -> list[Result]:
     """Scoring comes first, so that an item at fault costs no timing."""
-    examined = examiner.examine(point, on_scoring) if examiner else None
+    examined = evaluator.examine(point, on_scoring) if evaluator else None
     if examined and has_failed(examined):
         return [examined]
     if settings.searches and not point.refusal and isinstance(workload, ModelWithInputs):
@@ -126,8 +126,8 @@ def _profile(
     return [with_quality(result, examined) for result in results]
 
 
-def _score(examiner: "Evaluator", on_progress: OnProgress, point: Job) -> list[Result]:
-    return [examiner.examine(point, on_progress)]
+def _score(evaluator: "Evaluator", on_progress: OnProgress, point: Job) -> list[Result]:
+    return [evaluator.examine(point, on_progress)]
 
 
 def _on_one_unit(
@@ -136,14 +136,14 @@ def _on_one_unit(
     if point.refusal:
         return work(point)
     try:
-        return point.operator.hold(lambda operator: work(point.on(operator)))
+        return point.executor.hold(lambda executor: work(point.on(executor)))
     except DeviceError as error:
         return [replace(point.unmeasured(settings.method), status="failed", error=str(error))]
 
 
-def _refuse_unused(settings: Request, placements: Sequence[ResolvedBackend]) -> None:
-    wanted, used = settings.setups[0].tuning, [placement.tuning for placement in placements]
-    if settings.method.require_accelerator and all(p.accelerator == "cpu" for p in placements):
+def _refuse_unused(settings: Request, backends: Sequence[ResolvedBackend]) -> None:
+    wanted, used = settings.backends[0].tuning, [backend.tuning for backend in backends]
+    if settings.method.require_accelerator and all(p.accelerator == "cpu" for p in backends):
         raise InputError("--require-accelerator needs an --accelerator other than cpu.")
     if wanted.options and not any(each.options for each in used):
         others = listing(each.title for each in RUNTIMES.values() if each.has_cpu_options)

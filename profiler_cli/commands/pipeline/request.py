@@ -52,7 +52,7 @@ class Request:
 
     #: Empty for each placement's default.
     threads: tuple[int, ...]
-    setups: tuple[RequestedBackend, ...]
+    backends: tuple[RequestedBackend, ...]
     method: Method
     #: One for each combination of the batch sizes and the sizes of dimensions.
     requests: tuple[ShapeRequest, ...]
@@ -60,9 +60,9 @@ class Request:
     #: Whether the batch is to be searched for. The request then has 2, to see that it can change.
     searches: bool
     #: The forms in which each model is wanted.
-    recipes: tuple[ConversionOptions, ...]
+    variants: tuple[ConversionOptions, ...]
     #: What each is scored on, if anything.
-    exam: "EvalConfig | None"
+    eval_config: "EvalConfig | None"
 
     @property
     def request(self) -> ShapeRequest:
@@ -103,7 +103,7 @@ def parse_request(
     shapes: Mapping[str, Sequence[int]] | None = None,
     inputs: Mapping[str, object] | None = None,
     signature: str | None = None,
-    exam: "EvalConfig | None" = None,
+    eval_config: "EvalConfig | None" = None,
     **conversion: Any,
 ) -> Request:
     """Check the options that `profile` documents, or raise InputError."""
@@ -119,7 +119,7 @@ def parse_request(
     if runs is not None and duration_s is not None:
         raise InputError("--runs and --duration both say when to stop. Choose one.")
     tuning = _tuning(provider_options, transfer, delegate, allow_software_gpu)
-    setups = _setups(runner, accelerator, cores, tuning)
+    backends = _setups(runner, accelerator, cores, tuning)
     files = {
         name: as_text(os.fspath(source)) if isinstance(source, (str, os.PathLike)) else None
         for name, source in (inputs or {}).items()
@@ -157,11 +157,13 @@ def parse_request(
             if array.dtype.kind in "biuf" and array.size <= MAX_VALUES
         },
         signature=signature,
-        item_shapes=exam.item_shapes if exam else {},
+        item_shapes=eval_config.item_shapes if eval_config else {},
     )
-    recipes = recipes_of(arrays, searches, exam.rules if exam else None, **conversion)
+    variants = recipes_of(
+        arrays, searches, eval_config.rules if eval_config else None, **conversion
+    )
     requests = _requests(request, 2 if searches else batch, dims or {})
-    return Request(counts, setups, method, requests, arrays, searches, recipes, exam)
+    return Request(counts, backends, method, requests, arrays, searches, variants, eval_config)
 
 
 #: The options that `load_eval_config` takes. It takes `pixels` too, and so does `parse_request`.
@@ -223,20 +225,22 @@ def judge_of(budgets: Texts, accept: Texts, own: Collection[str] = ()) -> Budget
     return BudgetChecker(limits, _parsed("--accept", parse_acceptance, accept))
 
 
-def judge_for(exam: "EvalConfig | None", budgets: Texts, accept: Texts) -> BudgetChecker:
+def judge_for(eval_config: "EvalConfig | None", budgets: Texts, accept: Texts) -> BudgetChecker:
     """Check budgets, and that nothing is run in vain for a score that is not asked for."""
-    judge = judge_of(budgets, accept, exam.own_metrics if exam else ())
+    judge = judge_of(budgets, accept, eval_config.own_metrics if eval_config else ())
     for budget in judge.budgets:
         if budget.figure.is_quality:
-            check_scored(f"--budget {budget.name}", budget.name, [exam] if exam else [])
+            check_scored(
+                f"--budget {budget.name}", budget.name, [eval_config] if eval_config else []
+            )
     return judge
 
 
-def check_scored(what: str, figure: str, exams: "Sequence[EvalConfig]") -> None:
+def check_scored(what: str, figure: str, eval_configs: "Sequence[EvalConfig]") -> None:
     """Refuse something that goes by a score which no exam gives."""
-    if not any(exam.gives(figure) for exam in exams):
+    if not any(eval_config.gives(figure) for eval_config in eval_configs):
         is_likeness = figure in ("agreement", "snr_db")
-        lack = "--reference" if is_likeness else f"--metric {figure}" if exams else "--data"
+        lack = "--reference" if is_likeness else f"--metric {figure}" if eval_configs else "--data"
         raise InputError(f"{what} needs the model to be scored. Add {lack}.")
 
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from profiler_cli.analysis.budgets import FIGURES
 from profiler_cli.commands.pipeline.accuracy_pass import Memory
-from profiler_cli.commands.pipeline.load import open_files
+from profiler_cli.commands.pipeline.load import open_sources
 from profiler_cli.commands.pipeline.request import EXAM_OPTIONS, check_scored, load_eval_config
 from profiler_cli.commands.sweep.axes import key_of, worded_for_config
 from profiler_cli.commands.sweep.config import PointConfig, SweepConfig
@@ -85,35 +85,36 @@ class EvalCache:
         if code and not trust:
             code[0].place.refuse(f"{code[0].text} names code. If you trust it, add --trust.")
         self.memory: Memory = {}
-        self._exams: dict[str, EvalConfig | None] = {}
+        self._eval_configs: dict[str, EvalConfig | None] = {}
         self._hashes: dict[int, dict[str, object]] = {}
         for point in config.points:
-            if (key := _key(point)) not in self._exams:
-                self._exams[key] = _open(point, config)
-        exams = list(filter(None, self._exams.values()))
+            if (key := _key(point)) not in self._eval_configs:
+                self._eval_configs[key] = _open(point, config)
+        eval_configs = list(filter(None, self._eval_configs.values()))
         for what, figure in _scores_needed(config):
-            check_scored(what, figure, exams)
+            check_scored(what, figure, eval_configs)
 
     def of(self, point: PointConfig) -> "EvalConfig | None":
         """Return a point's."""
-        return self._exams[_key(point)]
+        return self._eval_configs[_key(point)]
 
     def hashes(self, point: PointConfig) -> dict[str, Any]:
         """Return what stands for the point's options that name files, or code."""
-        exam = self.of(point)
-        if exam is None:
+        eval_config = self.of(point)
+        if eval_config is None:
             return {}
-        if id(exam) not in self._hashes:
+        if id(eval_config) not in self._hashes:
             found: dict[str, object] = {
-                "data": exam.dataset and exam.dataset.fingerprint,
+                "data": eval_config.dataset and eval_config.dataset.fingerprint,
                 "metric": [
-                    (name, _code_of(family.function)) for name, family in exam.metrics.items()
+                    (name, _code_of(family.function))
+                    for name, family in eval_config.metrics.items()
                 ],
-                "preprocess": digest(repr(exam.rules)),
-                "reference": exam.reference and _reference_identity(exam.reference),
+                "preprocess": digest(repr(eval_config.rules)),
+                "reference": eval_config.reference and _reference_identity(eval_config.reference),
             }
-            self._hashes[id(exam)] = found
-        return self._hashes[id(exam)]
+            self._hashes[id(eval_config)] = found
+        return self._hashes[id(eval_config)]
 
 
 def _asked(point: PointConfig) -> dict[str, Any]:
@@ -149,7 +150,7 @@ def _reference_identity(name: str) -> str:
     """Hash all the files of a model, or for a function the code behind it."""
     if is_function(name):
         return digest([name, hash_code(name.rpartition(":")[0])])
-    with open_files([name]) as (file,):
+    with open_sources([name]) as (file,):
         return file.source.sha256
 
 

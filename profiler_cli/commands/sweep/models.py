@@ -32,19 +32,19 @@ class SweepModel:
 
     def format_at(self, point: PointConfig) -> Format:
         """Return the format in which a point runs it."""
-        return _recipe(point).format_for(self.file.kind)
+        return _variant(point).format_for(self.file.kind)
 
     def runtime_at(self, point: PointConfig) -> str:
         """Return the runtime on which a point runs it."""
-        return _recipe(point).runtime_for(self.file.kind)
+        return _variant(point).runtime_for(self.file.kind)
 
     def undone_conversion(self, point: PointConfig) -> Conversion | None:
         """Say what a point that failed was to be converted to."""
-        source, recipe = self.file.source, _recipe(point)
-        if not recipe.converts(source.kind):
+        source, variant = self.file.source, _variant(point)
+        if not variant.converts(source.kind):
             return None
         original = Original(as_text(source.name), source.kind, self.sha256, None)
-        return Conversion(original, self.format_at(point), recipe.quantize, {}, False, None)
+        return Conversion(original, self.format_at(point), variant.quantize, {}, False, None)
 
 
 def enter(file: ModelSource, config: SweepConfig, trust: bool) -> SweepModel | InputError:
@@ -106,6 +106,6 @@ def _check_rank(choice: AxisValue, name: str | None, models: Sequence[Model]) ->
         )
 
 
-def _recipe(point: PointConfig) -> ConversionOptions:
+def _variant(point: PointConfig) -> ConversionOptions:
     wanted = ConversionOptions.for_runtime(point.options.get("runtime"))
     return replace(wanted, quantize=point.options.get("quantize"))

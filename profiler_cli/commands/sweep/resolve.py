@@ -12,7 +12,7 @@ from typing import Any
 from profiler_cli.analysis.hardware.device_files import device_files, find_device_file, name_key
 from profiler_cli.commands.pipeline.find_devices import Finder, open_finder
 from profiler_cli.commands.pipeline.job import OnProgress, place
-from profiler_cli.commands.pipeline.load import environment, open_files
+from profiler_cli.commands.pipeline.load import environment, open_sources
 from profiler_cli.commands.pipeline.plan import profile_all
 from profiler_cli.commands.pipeline.request import EXAM_OPTIONS, Request, parse_request
 from profiler_cli.commands.sweep.axes import Axis, AxisValue, worded_for_config
@@ -29,7 +29,7 @@ from profiler_cli.devices.driver import (
     MissingBackendError,
     RequestedBackend,
     UnsupportedOptionError,
-    placement_on,
+    resolve_backend,
 )
 from profiler_cli.measure.timing.executor import DeviceExecutor
 from profiler_cli.transform.convert.cache import hash_files
@@ -43,7 +43,7 @@ def open_rig(
 ) -> Iterator["ResolvedSweep"]:
     """Find everything that a config names, or raise an error with the line at fault."""
     names = list(dict.fromkeys(point.model for point in config.points))
-    with open_files(names, access.notify) as files, open_finder(access) as find:
+    with open_sources(names, access.notify) as files, open_finder(access) as find:
         models = {file.name: enter(file, config, access.trust) for file in files}
         used = {point.device for point in config.points}
         devices = {
@@ -51,8 +51,10 @@ def open_rig(
             for choice in config.choices("devices")
             if choice.value in used
         }
-        exams = EvalCache(config, access.trust)
-        rig = ResolvedSweep(models, devices, exams, {"trust": access.trust, "python": python})
+        eval_configs = EvalCache(config, access.trust)
+        rig = ResolvedSweep(
+            models, devices, eval_configs, {"trust": access.trust, "python": python}
+        )
         rig.check(config)
         yield rig
 
@@ -64,12 +66,12 @@ class ResolvedSweep:
         self,
         models: Mapping[str, SweepModel | InputError],
         devices: Mapping[str, DeviceExecutor | DeviceError],
-        exams: EvalCache,
+        eval_configs: EvalCache,
         flags: Mapping[str, Any],
     ) -> None:
         """`flags` are the options that come from the command, and not from the config."""
         self._models, self._devices, self._flags = models, devices, flags
-        self._exams, self._stamps = exams, dict[object, str]()
+        self._eval_configs, self._stamps = eval_configs, dict[object, str]()
         # Two files with the same bytes are still two models.
         seen: Counter[str] = Counter()
         self._identities = {}
@@ -100,14 +102,14 @@ class ResolvedSweep:
 
     def lane(self, point: PointConfig) -> str:
         """Name the hardware that a point runs on. Devices that share a lock share a lane."""
-        operator = self._devices[point.device]
-        info = operator.device.info if isinstance(operator, DeviceExecutor) else None
+        executor = self._devices[point.device]
+        info = executor.device.info if isinstance(executor, DeviceExecutor) else None
         return info.runs_on or info.identity if info else ""
 
     def width(self, point: PointConfig) -> int:
         """Count the units that share the points of a point's device."""
-        operator = self._devices[point.device]
-        return operator.width if isinstance(operator, DeviceExecutor) else 1
+        executor = self._devices[point.device]
+        return executor.width if isinstance(executor, DeviceExecutor) else 1
 
     def shares_cpu(self, points: Iterable[PointConfig]) -> bool:
         """Tell whether, given a point of each lane, one may time this CPU while another works."""
@@ -117,7 +119,7 @@ class ResolvedSweep:
 
     def key(self, point: PointConfig) -> str:
         """Hash what a point asks for."""
-        options = dict(point.options) | self._exams.hashes(point)
+        options = dict(point.options) | self._eval_configs.hashes(point)
         files = options.get("inputs", {})
         options["inputs"] = {name: sha256_of(Path(path)) for name, path in files.items()}
         for key in options.keys() & {"calibration", "weights", "delegate"}:
@@ -126,14 +128,14 @@ class ResolvedSweep:
 
     def stamp(self, point: PointConfig) -> str | None:
         """Hash what a point would run on. It is unknown while its device is away."""
-        model, operator = self._models[point.model], self._devices[point.device]
-        if not (isinstance(model, SweepModel) and isinstance(operator, DeviceExecutor)):
+        model, executor = self._models[point.model], self._devices[point.device]
+        if not (isinstance(model, SweepModel) and isinstance(executor, DeviceExecutor)):
             return None
         runtime, setup = model.runtime_at(point), _setup(point)
         if (point.device, runtime, setup) not in self._stamps:
-            device, version = operator.device, None
+            device, version = executor.device, None
             with contextlib.suppress(UnsupportedOptionError, DeviceError):
-                version = device.runtime_version(runtime, placement_on(device, runtime, setup))
+                version = device.runtime_version(runtime, resolve_backend(device, runtime, setup))
             info = device.info
             facts = (info.processor, info.os, info.model, info.serial, info.os_build, info.cores)
             self._stamps[point.device, runtime, setup] = digest([*facts, version, __version__])
@@ -141,9 +143,9 @@ class ResolvedSweep:
 
     def has_unit_of(self, point: PointConfig, result: Result) -> bool:
         """Tell whether the lab's unit that gave a result is as it was, or away."""
-        operator, target = self._devices[point.device], result.target
+        executor, target = self._devices[point.device], result.target
         return not (
-            isinstance(operator, DeviceExecutor) and target and operator.has_changed_since(target)
+            isinstance(executor, DeviceExecutor) and target and executor.has_changed_since(target)
         )
 
     def has_code_of(self, point: PointConfig, result: Result) -> bool:
@@ -156,7 +158,7 @@ class ResolvedSweep:
         settings = self._settings(point)
         with (
             contextlib.suppress(MprofError),
-            model.file.at(settings.request, *settings.recipes) as now,
+            model.file.at(settings.request, *settings.variants) as now,
         ):
             return (
                 now.result.conversion is not None
@@ -172,23 +174,23 @@ class ResolvedSweep:
         report: OnProgress,
     ) -> list[Result]:
         """Measure a point. Whatever goes wrong with it becomes its result."""
-        model, operator = self._models[point.model], self._devices[point.device]
+        model, executor = self._models[point.model], self._devices[point.device]
         if isinstance(model, InputError):
             return [self._failed(point, "failed", model)]
-        if isinstance(operator, DeviceError):
-            return [self._failed(point, "failed", operator)]
+        if isinstance(executor, DeviceError):
+            return [self._failed(point, "failed", executor)]
         try:
             with contextlib.ExitStack() as stack:
                 with preparing:
                     settings = self._settings(point)
-                    subject = stack.enter_context(
-                        model.file.at(settings.request, *settings.recipes)
+                    loaded = stack.enter_context(
+                        model.file.at(settings.request, *settings.variants)
                     )
-                (placed,) = place(subject, operator, settings.setups[0], settings.threads)
+                (placed,) = place(loaded, executor, settings.backends[0], settings.threads)
                 if placed.refusal:
                     unsuited = placed.unmeasured(settings.method)
                     return [replace(unsuited, status="unsupported", error=str(placed.refusal))]
-                results = list(profile_all([placed], settings, report, self._exams.memory))
+                results = list(profile_all([placed], settings, report, self._eval_configs.memory))
             if model.current_sha256() != model.sha256 or self.key(point) != key:
                 raise DeviceError("The model or its input has changed since the sweep began.")
             return [replace(r, model=replace(r.model, sha256=model.sha256)) for r in results]
@@ -203,17 +205,17 @@ class ResolvedSweep:
 
     def _settings(self, point: PointConfig) -> Request:
         options = {key: value for key, value in point.options.items() if key not in EXAM_OPTIONS}
-        return parse_request(**options, **self._flags, exam=self._exams.of(point))
+        return parse_request(**options, **self._flags, eval_config=self._eval_configs.of(point))
 
     def _failed(self, point: PointConfig, status: Status, error: object) -> Result:
-        model, operator, setup = (
+        model, executor, setup = (
             self._models[point.model],
             self._devices[point.device],
             _setup(point),
         )
         form = model.format_at(point) if isinstance(model, SweepModel) else "unknown"
         batch, threads = point.options.get("batch"), point.options.get("threads")
-        name = operator.device.info.name if isinstance(operator, DeviceExecutor) else point.device
+        name = executor.device.info.name if isinstance(executor, DeviceExecutor) else point.device
         batch = batch if isinstance(batch, int) else None
         return Result(
             status,
@@ -226,14 +228,14 @@ class ResolvedSweep:
         )
 
     def _check_setups(self, config: SweepConfig, runtimes: set[str]) -> None:
-        operators = [each for each in self._devices.values() if isinstance(each, DeviceExecutor)]
-        if len(operators) < len(self._devices):
+        executors = [each for each in self._devices.values() if isinstance(each, DeviceExecutor)]
+        if len(executors) < len(self._devices):
             return  # the value may be for the device that is away
         refusals: dict[RequestedBackend, list[UnsupportedOptionError | None]] = {}
-        setups = dict.fromkeys(map(_setup, config.points))
-        for setup, operator, runtime in product(setups, reversed(operators), sorted(runtimes)):
+        backends = dict.fromkeys(map(_setup, config.points))
+        for setup, executor, runtime in product(backends, reversed(executors), sorted(runtimes)):
             try:
-                placement_on(operator.device, runtime, setup)
+                resolve_backend(executor.device, runtime, setup)
                 refusals.setdefault(setup, []).append(None)
             except MissingBackendError:  # the config may be for another machine too
                 refusals.setdefault(setup, []).append(None)
@@ -241,7 +243,7 @@ class ResolvedSweep:
                 refusals.setdefault(setup, []).append(error)
         for key in ("runner", "accelerator", "cores"):
             for choice in config.choices(key):
-                own = [e for s in setups if getattr(s, key) == choice.value for e in refusals[s]]
+                own = [e for s in backends if getattr(s, key) == choice.value for e in refusals[s]]
                 blamed = [error for error in own if error and error.option == f"--{key}"]
                 if blamed and all(own):
                     choice.place.refuse(worded_for_config(blamed[0]))
@@ -275,7 +277,7 @@ def _names_code(axis: Axis) -> bool:
 
 
 def _setup(point: PointConfig) -> RequestedBackend:
-    return parse_request(**{k: v for k, v in point.options.items() if k in _SETUP}).setups[0]
+    return parse_request(**{k: v for k, v in point.options.items() if k in _SETUP}).backends[0]
 
 
 def _one_of_each_form(config: SweepConfig) -> Iterable[PointConfig]:

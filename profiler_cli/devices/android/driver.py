@@ -132,7 +132,7 @@ class _Phone(Device):
         return ResolvedBackend(runner, accelerator, cores, threads, tuning)
 
     @contextlib.contextmanager
-    def open(self, workload: ModelWithInputs, placement: ResolvedBackend) -> Iterator[Session]:
+    def open(self, workload: ModelWithInputs, backend: ResolvedBackend) -> Iterator[Session]:
         info, store, tools = self.info, self._store, self._tools()
         with (
             self._using_link(),
@@ -141,25 +141,25 @@ class _Phone(Device):
         ):
             stop_runner(self._link)
             program: RemoteProgram
-            if placement.runner in VENDOR_TOOLS:
+            if backend.runner in VENDOR_TOOLS:
                 program = VendorProgram(
-                    placement.runner, workload, placement.accelerator, tools, store, scratch
+                    backend.runner, workload, backend.accelerator, tools, store, scratch
                 )
             else:
-                program = AgentProgram(_for_agent(workload, scratch), placement, tools, store)
-            yield RemoteSession(self._link, store, program, info.clusters, placement.cores)
+                program = AgentProgram(_for_agent(workload, scratch), backend, tools, store)
+            yield RemoteSession(self._link, store, program, info.clusters, backend.cores)
             if not workload.is_kept:
                 store.remove_unkept()
 
-    def runs_sets(self, placement: ResolvedBackend) -> bool:
-        return placement.runner == AGENT
+    def runs_sets(self, backend: ResolvedBackend) -> bool:
+        return backend.runner == AGENT
 
-    def runtime_version(self, runtime: str, placement: ResolvedBackend) -> str | None:
+    def runtime_version(self, runtime: str, backend: ResolvedBackend) -> str | None:
         tools = self._tools()
-        if placement.runner in VENDOR_TOOLS:
-            copy = tools.copy_of(placement.runner)  # mprof's own version pins the download
+        if backend.runner in VENDOR_TOOLS:
+            copy = tools.copy_of(backend.runner)  # mprof's own version pins the download
             return copy.version if copy else None
-        return tools.runtime(runtime, with_gpu=placement.accelerator == "gpu").version
+        return tools.runtime(runtime, with_gpu=backend.accelerator == "gpu").version
 
     def free_memory_bytes(self) -> int | None:
         with self._using_link():
@@ -167,7 +167,7 @@ class _Phone(Device):
         found = re.search(r"(?m)^MemAvailable: +(\d+) kB", text)
         return 1024 * int(found[1]) if found else None
 
-    def meter(self, placement: ResolvedBackend) -> Meter | None:
+    def meter(self, backend: ResolvedBackend) -> Meter | None:
         with self._using_link():
             return find_gauge(self._link)
 

@@ -249,7 +249,7 @@ def _visit(link: Transport, authorise_s: float = 0) -> AttachedPhone:
 
 
 def _wait_for(phone: AttachedPhone, access: ConnectionOptions) -> AttachedPhone:
-    deadline = time.monotonic() + access.patience_s(_AUTHORISE_S)
+    deadline = time.monotonic() + access.wait_timeout_s(_AUTHORISE_S)
     while phone.info.state in (UNAUTHORISED, BUSY) and time.monotonic() < deadline:
         serial = phone.link.serial
         if phone.info.state == BUSY:

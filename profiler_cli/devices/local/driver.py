@@ -97,24 +97,24 @@ class _LocalDevice(Device):
         return replace(plain, part=part, accelerator=accelerator, adapter=adapter, tuning=tuning)
 
     @contextlib.contextmanager
-    def open(self, workload: ModelWithInputs, placement: ResolvedBackend) -> Iterator[Session]:
-        yield LocalSession(workload, placement)
+    def open(self, workload: ModelWithInputs, backend: ResolvedBackend) -> Iterator[Session]:
+        yield LocalSession(workload, backend)
 
-    def runs_sets(self, placement: ResolvedBackend) -> bool:
+    def runs_sets(self, backend: ResolvedBackend) -> bool:
         return True
 
-    def runtime_version(self, runtime: str, placement: ResolvedBackend) -> str | None:
+    def runtime_version(self, runtime: str, backend: ResolvedBackend) -> str | None:
         version = _installed_version(RUNTIMES[runtime].module)
-        if adapter := placement.adapter:
+        if adapter := backend.adapter:
             plugin = _installed_version("onnxruntime_ep_webgpu")
-            return f"{version} {plugin} {placement.accelerator} {adapter.name} {adapter.driver}"
+            return f"{version} {plugin} {backend.accelerator} {adapter.name} {adapter.driver}"
         return version
 
     def free_memory_bytes(self) -> int | None:
         return machine.free_memory_bytes()
 
-    def meter(self, placement: ResolvedBackend) -> Meter | None:
-        return meter_for(placement)
+    def meter(self, backend: ResolvedBackend) -> Meter | None:
+        return meter_for(backend)
 
     def _wanted(self, runtime: str, setup: RequestedBackend) -> tuple[str, int | None]:
         """Return the accelerator that the flags ask for, and the number of its adapter."""
@@ -186,9 +186,9 @@ def _discovered(part: str) -> DeviceInfo | None:
     device, usable, names = _LocalDevice(_info(part)), [], []
     for runtime in filter(_is_installed, RUNTIMES):
         with contextlib.suppress(UnsupportedOptionError):
-            placement = device.place(runtime, RequestedBackend())
-            usable.append(f"{runtime} ({placement.accelerator})".removesuffix(f" ({part})"))
-            names.append(placement.adapter.name if placement.adapter else None)
+            backend = device.place(runtime, RequestedBackend())
+            usable.append(f"{runtime} ({backend.accelerator})".removesuffix(f" ({part})"))
+            names.append(backend.adapter.name if backend.adapter else None)
     own = replace(device.info, cores=None, default_threads=None, runtimes=tuple(usable))
     aliases = ("gpu:0", *("cuda", "cuda:0") * (len(survey("cuda").adapters) == 1))
     own = replace(own, aliases=aliases if part == "gpu" else ())

@@ -51,12 +51,12 @@ class _CounterMeter(Meter):
                 last = now
 
 
-def meter_for(placement: ResolvedBackend) -> Meter | None:
+def meter_for(backend: ResolvedBackend) -> Meter | None:
     """Return the meter that covers the processor which does the work."""
-    adapter = placement.adapter
+    adapter = backend.adapter
     if adapter and adapter.nvidia_uuid:
         return _nvml(adapter.nvidia_uuid)
-    is_in_package = placement.accelerator == "cpu" or (adapter and adapter.kind == "integrated")
+    is_in_package = backend.accelerator == "cpu" or (adapter and adapter.kind == "integrated")
     return _rapl() if is_in_package else None
 
 

@@ -41,7 +41,7 @@ class LocalSession(Session):
     """A workload on one part of this machine."""
 
     workload: ModelWithInputs
-    placement: ResolvedBackend
+    backend: ResolvedBackend
 
     def run(self, scenario: Scenario, on_progress: Callable[[RunReport], None]) -> RunReport:
         """Run the host runner to its end."""
@@ -49,20 +49,20 @@ class LocalSession(Session):
         flags = runner_flags(self.workload, scenario, lambda path: str(path.absolute()))
         command = [sys.executable, "-m", "host", "--exit-with-stdin", *flags, *self._flags()]
         # WebGPU would go on to a software adapter if it could not use the one that was found.
-        adapter = self.placement.adapter
+        adapter = self.backend.adapter
         hidden = "*lvp*,*swiftshader*" if adapter and adapter.kind != "software" else ""
         variables = {"VK_LOADER_DRIVERS_DISABLE": hidden} if hidden else {}
         report = run_process(command, RUNNERS, scenario, on_progress, variables)
-        if self.placement.accelerator != "cpu":
+        if self.backend.accelerator != "cpu":
             self._read_failure(report)
             self._read_adapter(report)
             self._read_placement(report)
         return report
 
     def _flags(self) -> list[str]:
-        tuning, adapter = self.placement.tuning, self.placement.adapter or Adapter()
+        tuning, adapter = self.backend.tuning, self.backend.adapter or Adapter()
         flags = {
-            "accelerator": self.placement.accelerator,
+            "accelerator": self.backend.accelerator,
             "adapter": adapter.index,
             "nvidia-uuid": adapter.nvidia_uuid,
             "transfer": int(tuning.transfer),
@@ -72,7 +72,7 @@ class LocalSession(Session):
         return [f"--{name}={value}" for name, value in flags.items() if value is not None] + options
 
     def _read_failure(self, report: RunReport) -> None:
-        name, log = self.placement.accelerator, report.log
+        name, log = self.backend.accelerator, report.log
         if report.status == "timeout":
             return
         if no_room := _NO_ROOM.search(log):
@@ -81,7 +81,7 @@ class LocalSession(Session):
         elif fault := _DEVICE_ERROR.search(log):
             report.status, report.error = "failed", f"{name} failed on the device: {fault[1]}"
         elif report.status != "ok" and _NO_ADAPTER.search(f"{log} {report.error}"):
-            adapter = self.placement.adapter or Adapter()
+            adapter = self.backend.adapter or Adapter()
             found = ", ".join(filter(None, (adapter.name, adapter.driver))) or "any adapter"
             report.status = "unsupported"
             report.error = f"WebGPU cannot use {found}. The driver may be too old."
@@ -91,12 +91,12 @@ class LocalSession(Session):
             report.error = f"{_SOURCE_LINES.sub('', report.error or '').rstrip('.:')}: {cause}"
 
     def _read_adapter(self, report: RunReport) -> None:
-        adapter = self.placement.adapter or Adapter()
+        adapter = self.backend.adapter or Adapter()
         name, is_software = adapter.name, adapter.kind == "software"
         if selected := _SELECTED.search(report.log):
             name, is_software = selected[1], "Software" in selected[2]
             report.facts["adapter"] = name
-        if is_software and not self.placement.tuning.allow_software:
+        if is_software and not self.backend.tuning.allow_software:
             report.status, report.error = (
                 "unsupported",
                 f"No GPU is used: {software_refusal(name)}.",
@@ -106,13 +106,13 @@ class LocalSession(Session):
             report.warnings.append(f"{name} runs on the CPU, so this is no GPU's time.")
 
     def _read_placement(self, report: RunReport) -> None:
-        name, facts = self.placement.accelerator, report.facts
+        name, facts = self.backend.accelerator, report.facts
         if facts.get("nodes_on_cpu") == "some":
             facts |= read_delegation(report.log, name)
             if declined := _DECLINED.search(report.log):
                 kinds = (line.partition(":")[0] for line in declined[1].splitlines())
                 facts["cpu_nodes"] = " ".join(map(quote, dict.fromkeys(kinds)))
-        if not self.placement.tuning.transfer and (why := _COPIES.get(facts.get("copies", "both"))):
+        if not self.backend.tuning.transfer and (why := _COPIES.get(facts.get("copies", "both"))):
             report.warnings.append(f"{name} {why}")
         if name == "coreml":
             report.warnings.append(

@@ -67,7 +67,7 @@ class _Board(Device):
         return super().place(runtime, setup)
 
     @contextlib.contextmanager
-    def open(self, workload: ModelWithInputs, placement: ResolvedBackend) -> Iterator[Session]:
+    def open(self, workload: ModelWithInputs, backend: ResolvedBackend) -> Iterator[Session]:
         from profiler_cli.devices.mcu.job import prepare
         from profiler_cli.devices.mcu.mlperf import MlperfSession
         from profiler_cli.devices.mcu.runner_session import RunnerSession
@@ -77,11 +77,11 @@ class _Board(Device):
             job = prepare(self._spec, workload, scratch, self._access.notify)
             yield kind(self._spec, job, workload, self._access, self._held)
 
-    def runs_sets(self, placement: ResolvedBackend) -> bool:
+    def runs_sets(self, backend: ResolvedBackend) -> bool:
         # MLPerf Tiny prints one output to three places, which would turn close scores into ties.
         return self._spec.board.protocol != "mlperf"
 
-    def runtime_version(self, runtime: str, placement: ResolvedBackend) -> str | None:
+    def runtime_version(self, runtime: str, backend: ResolvedBackend) -> str | None:
         return None if self._spec.board.protocol else __version__
 
     def reconnect(self) -> None:

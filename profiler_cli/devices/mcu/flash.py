@@ -73,7 +73,7 @@ class Pyocd:
     def _list(self, what: str) -> Any:
         return json.loads(self._run("list them", _LIST_S, "json", "--no-config", what))
 
-    def _run(self, aim: str, patience_s: float, *words: str) -> str:
+    def _run(self, aim: str, wait_timeout_s: float, *words: str) -> str:
         paths = os.pathsep.join(filter(None, (str(self._folder), os.environ.get("PYTHONPATH"))))
         # An empty folder, since pyOCD runs any pyocd_user.py that it finds in the working one.
         with scratch_folder() as empty:
@@ -86,10 +86,12 @@ class Pyocd:
                     capture_output=True,
                     text=True,
                     errors="replace",
-                    timeout=patience_s,
+                    timeout=wait_timeout_s,
                 )
             except subprocess.TimeoutExpired as error:
-                late = f"pyOCD did not {aim} in {patience_s:g} s. Unplug the probe, and try again."
+                late = (
+                    f"pyOCD did not {aim} in {wait_timeout_s:g} s. Unplug the probe, and try again."
+                )
                 raise BoardError(late, "timeout") from error
         if finished.returncode:
             raise BoardError(f"pyOCD could not {aim}: {_reason(finished.stdout, finished.stderr)}.")

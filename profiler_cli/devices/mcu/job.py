@@ -34,7 +34,7 @@ class BoardJob:
 
 def prepare(spec: BoardSpec, workload: ModelWithInputs, folder: Path, notify: Notify) -> BoardJob:
     """Build mprof's firmware, or run the device file's own build."""
-    shapes = {feed.name: feed.shape for feed in workload.feeds}
+    shapes = {feed.name: feed.shape for feed in workload.input_files}
     model = read_model(workload.model, ShapeRequest(shapes=shapes, signature=workload.signature))
     if spec.board.protocol:
         return _theirs(spec, model, folder, notify)

@@ -34,17 +34,17 @@ class MlperfProtocol:
         self._listener = LineReader(line)
         self.facts: dict[str, str] = {}
 
-    def greet(self, patience_s: float = GREETING_S) -> None:
+    def greet(self, wait_timeout_s: float = GREETING_S) -> None:
         """Learn the firmware's name. The first command may have noise before it, and be refused."""
         for _ in range(_GREETINGS):
             self._listener.line.write(b"name%")
-            deadline, name = time.monotonic() + patience_s / _GREETINGS, None
+            deadline, name = time.monotonic() + wait_timeout_s / _GREETINGS, None
             while (text := self._listener.next_line(deadline)) is not None:
                 if name and text.endswith(_READY.encode()):
                     return self._describe(name)
                 name = name or re.search(rb"m-name-.*?\[(.*)\]", text)
                 self._listener.note_noise(text)
-        raise self._listener.no_greeting("MLPerf Tiny", patience_s)
+        raise self._listener.no_greeting("MLPerf Tiny", wait_timeout_s)
 
     def load(self, data: bytes) -> None:
         """Fill the firmware's buffer."""
@@ -59,9 +59,9 @@ class MlperfProtocol:
         if "m-load-done" not in answer:
             raise BoardError("The firmware lost part of the input. Check the cable.")
 
-    def infer(self, count: int, warmup: int, patience_s: float) -> MlperfBatch:
+    def infer(self, count: int, warmup: int, wait_timeout_s: float) -> MlperfBatch:
         """Run so many inferences, which may take so long in all."""
-        answer = self._ask(f"infer {count} {warmup}", patience_s)
+        answer = self._ask(f"infer {count} {warmup}", wait_timeout_s)
         laps = re.findall(r"(?m)^m-lap-us-(-?\d{1,20})$", answer)
         results = re.search(r"(?m)^m-results-\[(.*)\]$", answer)
         if len(laps) != 2:
@@ -86,9 +86,9 @@ class MlperfProtocol:
         self.facts["runtime"] = f"mlperf-tiny ({vendor})"
         self.facts["runtime_version"] = " ".join(told.values())
 
-    def _ask(self, command: str, patience_s: float, until: str = "") -> str:
+    def _ask(self, command: str, wait_timeout_s: float, until: str = "") -> str:
         self._listener.line.write(f"{command}%".encode())
-        deadline, lines = time.monotonic() + patience_s, []
+        deadline, lines = time.monotonic() + wait_timeout_s, []
         while (raw := self._listener.next_line(deadline)) is not None:
             lines.append(text := raw.decode(errors="replace").strip())
             if text.startswith("e-["):
@@ -98,7 +98,8 @@ class MlperfProtocol:
             if text == _READY and until in (answer := "\n".join(lines[:-1])):
                 return answer
         raise BoardError(
-            f'The board did not finish "{command[:16]}" in {patience_s:.3g} s. It may have hung or '
+            f'The board did not finish "{command[:16]}" in {wait_timeout_s:.3g} s. '
+            "It may have hung or "
             "crashed. If it needs longer, set --timeout.",
             "timeout",
         )
@@ -111,16 +112,16 @@ _SLOWDOWN = 10
 class MlperfSession(BoardSession):
     """Firmware that speaks MLPerf Tiny, which times a batch and no single inference."""
 
-    def _begin(self, line: SerialPort, greeting_s: float, patience_s: float) -> float:
+    def _begin(self, line: SerialPort, greeting_s: float, wait_timeout_s: float) -> float:
         self._talk = talk = MlperfProtocol(line)
         talk.greet(greeting_s)
         self._facts |= talk.facts
-        feeds = self._workload.feeds
-        data = b"".join(feed.path.read_bytes() for feed in feeds)
-        first_ns, finding = self._try(data, patience_s)
-        if finding.is_confirmed is False and all(feed.dtype == "int8" for feed in feeds):
+        input_files = self._workload.input_files
+        data = b"".join(feed.path.read_bytes() for feed in input_files)
+        first_ns, finding = self._try(data, wait_timeout_s)
+        if finding.is_confirmed is False and all(feed.dtype == "int8" for feed in input_files):
             # MLPerf's firmware for images takes unsigned pixels, and subtracts 128 itself.
-            unsigned = self._try(bytes(byte ^ 0x80 for byte in data), patience_s)
+            unsigned = self._try(bytes(byte ^ 0x80 for byte in data), wait_timeout_s)
             if unsigned[1].is_confirmed:
                 first_ns, finding = unsigned
             else:
@@ -128,11 +129,11 @@ class MlperfSession(BoardSession):
         self._accept(finding)
         return first_ns
 
-    def _try(self, data: bytes, patience_s: float) -> tuple[float, OutputVerdict]:
+    def _try(self, data: bytes, wait_timeout_s: float) -> tuple[float, OutputVerdict]:
         """Run one inference on an input, and return its time and how its outputs stand."""
         self._talk.load(data)
         started = time.monotonic()
-        first = self._talk.infer(1, 0, patience_s)
+        first = self._talk.infer(1, 0, wait_timeout_s)
         self._first_on_host_s = time.monotonic() - started
         return first.total_ns, self._examine(lambda each: each.steps_from_reals(first.results))
 
@@ -140,16 +141,16 @@ class MlperfSession(BoardSession):
         self,
         report: RunReport,
         scenario: Scenario,
-        patience_s: float,
+        wait_timeout_s: float,
         on_progress: Callable[[RunReport], None],
     ) -> None:
         assert isinstance(scenario, TimedScenario)  # `runs_sets` is false for this protocol
         warmup, count = self._counts(scenario)
         # It says nothing within a batch, so a hang shows only by the first inference's time.
-        patience_s += _SLOWDOWN * self._first_on_host_s * (count + warmup)
+        wait_timeout_s += _SLOWDOWN * self._first_on_host_s * (count + warmup)
         (total_ns,) = self._clocked(
             report,
-            lambda: [self._talk.infer(count, warmup, patience_s).total_ns],
+            lambda: [self._talk.infer(count, warmup, wait_timeout_s).total_ns],
             lines=50,
             scale=1 + warmup / count,
         )

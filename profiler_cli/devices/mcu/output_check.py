@@ -105,7 +105,9 @@ def micro_reference_for(
     """Run the model once, in TFLite Micro."""
     if model.format != "tflite":
         return ReferenceOutputs(model, (), "TFLite Micro runs only TFLite models.")
-    sample = [np.fromfile(feed.path, feed.dtype).reshape(feed.shape) for feed in workload.feeds]
+    sample = [
+        np.fromfile(feed.path, feed.dtype).reshape(feed.shape) for feed in workload.input_files
+    ]
     found = run_micro(model, [sample], notify)
     if found.complaint:
         return ReferenceOutputs(model, (), found.complaint)

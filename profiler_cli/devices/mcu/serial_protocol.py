@@ -48,10 +48,10 @@ class RunnerProtocol:
         self.input_bytes: list[int] = []
         self._ticks_hz = 0
 
-    def greet(self, patience_s: float = GREETING_S) -> None:
+    def greet(self, wait_timeout_s: float = GREETING_S) -> None:
         """Learn the board's facts. Boot noise, and answers to earlier commands, are passed over."""
         for _ in range(_GREETINGS):
-            token, deadline = secrets.randbits(31), time.monotonic() + patience_s / _GREETINGS
+            token, deadline = secrets.randbits(31), time.monotonic() + wait_timeout_s / _GREETINGS
             self._send(_Command.HELLO, token, lead=b"\n")
             while (text := self._listener.next_line(deadline)) is not None:
                 words = _unsealed(text) or []
@@ -60,7 +60,7 @@ class RunnerProtocol:
                 if words[:1] == ["start"] and words[2:] == [f"{token:#010x}"]:
                     return self._describe(words[1])
                 self._listener.note_noise(b"" if words else text)
-        raise self._listener.no_greeting("mprof", patience_s)
+        raise self._listener.no_greeting("mprof", wait_timeout_s)
 
     def load(self, inputs: Sequence[bytes]) -> None:
         """Send the inputs, and have the board keep a copy if it has the room."""
@@ -69,19 +69,21 @@ class RunnerProtocol:
                 self._ask(_Command.INPUT, index, offset, data[offset : offset + _CHUNK_BYTES])
         self._ask(_Command.SAVE)
 
-    def time(self, count: int, patience_s: float) -> list[float]:
+    def time(self, count: int, wait_timeout_s: float) -> list[float]:
         """Run so many inferences, of which each may take so long."""
-        return self._times(_Command.RUN, count, count, patience_s)
+        return self._times(_Command.RUN, count, count, wait_timeout_s)
 
-    def time_layers(self, patience_s: float) -> list[float]:
+    def time_layers(self, wait_timeout_s: float) -> list[float]:
         """Run one inference a layer at a time."""
-        return self._times(_Command.LAYERS, 0, _number(self.facts.get("layers", "0")), patience_s)
+        return self._times(
+            _Command.LAYERS, 0, _number(self.facts.get("layers", "0")), wait_timeout_s
+        )
 
-    def outputs(self, patience_s: float = _ANSWER_S) -> list[bytes]:
+    def outputs(self, wait_timeout_s: float = _ANSWER_S) -> list[bytes]:
         """Return the last inference's."""
         self._send(_Command.OUTPUTS)
         try:
-            return list(map(bytes.fromhex, self._values("data", patience_s)))
+            return list(map(bytes.fromhex, self._values("data", wait_timeout_s)))
         except ValueError as error:
             raise BoardError("The firmware sent an output that is not hexadecimal.") from error
 
@@ -93,9 +95,11 @@ class RunnerProtocol:
         if not self._ticks_hz:
             raise BoardError("The firmware does not tell how fast it counts. Set its ticks_hz.")
 
-    def _times(self, command: _Command, number: int, count: int, patience_s: float) -> list[float]:
+    def _times(
+        self, command: _Command, number: int, count: int, wait_timeout_s: float
+    ) -> list[float]:
         self._send(command, number)
-        ticks = list(map(_number, self._values("ticks", patience_s, count)))
+        ticks = list(map(_number, self._values("ticks", wait_timeout_s, count)))
         if len(ticks) != count:
             raise self._garbled()
         return [each * 1e9 / self._ticks_hz for each in ticks]
@@ -110,15 +114,15 @@ class RunnerProtocol:
         text = f"{command:x} {number:x} {offset:x} {data.hex()}".encode()
         self._listener.line.write(lead + text + b"*" + _checksum(text) + b"\n")
 
-    def _values(self, kind: str, patience_s: float, expected: int = 0) -> list[str]:
+    def _values(self, kind: str, wait_timeout_s: float, expected: int = 0) -> list[str]:
         """Return what follows the first word, in each of the answer's lines of one kind."""
         return [
-            "".join(rest) for word, *rest in self._answers(patience_s, expected) if word == kind
+            "".join(rest) for word, *rest in self._answers(wait_timeout_s, expected) if word == kind
         ]
 
-    def _answers(self, patience_s: float, expected: int) -> Iterator[list[str]]:
+    def _answers(self, wait_timeout_s: float, expected: int) -> Iterator[list[str]]:
         """Yield the lines up to `ready`. Only the protocol's own lines buy more time."""
-        deadline, lines_left = time.monotonic() + patience_s, expected + _MOST_OTHER_LINES
+        deadline, lines_left = time.monotonic() + wait_timeout_s, expected + _MOST_OTHER_LINES
         while (text := self._listener.next_line(deadline)) is not None:
             match words := _unsealed(text):
                 case None if _PREFIX not in text and not _SEALED.fullmatch(text):
@@ -141,9 +145,9 @@ class RunnerProtocol:
                     yield words
             if not (lines_left := lines_left - 1):
                 raise BoardError("The board's answer does not end. Check its firmware.")
-            deadline = time.monotonic() + patience_s
+            deadline = time.monotonic() + wait_timeout_s
         raise BoardError(
-            f"The board fell silent for {patience_s:.3g} s. It may have hung or crashed. If it "
+            f"The board fell silent for {wait_timeout_s:.3g} s. It may have hung or crashed. If it "
             "needs longer, set --timeout.",
             "timeout",
         )

@@ -101,14 +101,14 @@ class BoardSession(Session):
 
     def run(self, scenario: Scenario, on_progress: Callable[[RunReport], None]) -> RunReport:
         """Put the job on the board if it is not there, check its outputs, and time it."""
-        report, patience_s = RunReport(), scenario.timeout_s or self._usual_s
+        report, wait_timeout_s = RunReport(), scenario.timeout_s or self._usual_s
         try:
             self._refuse_unsuited(scenario)
             if not self._is_on_board:
-                self._put_on_board(patience_s)
+                self._put_on_board(wait_timeout_s)
             report.first_ns = round(self._clock.in_time(self._first_ns))
             on_progress(report)
-            self._measure(report, scenario, patience_s, on_progress)
+            self._measure(report, scenario, wait_timeout_s, on_progress)
             report.status = "ok"
         except BoardError as error:
             self._held.close()
@@ -118,7 +118,7 @@ class BoardSession(Session):
         return report
 
     @abstractmethod
-    def _begin(self, line: SerialPort, greeting_s: float, patience_s: float) -> float:
+    def _begin(self, line: SerialPort, greeting_s: float, wait_timeout_s: float) -> float:
         """Greet, send the inputs, run once and check that. Return its time by the board's clock."""
 
     @abstractmethod
@@ -126,7 +126,7 @@ class BoardSession(Session):
         self,
         report: RunReport,
         scenario: Scenario,
-        patience_s: float,
+        wait_timeout_s: float,
         on_progress: Callable[[RunReport], None],
     ) -> None:
         """Add one process's timings to a report."""
@@ -143,7 +143,7 @@ class BoardSession(Session):
         if flag := next((flag for flag, is_given in unsuited.items() if is_given), None):
             raise BoardError(f"{flag} does not apply to {self._spec.name}.", "unsupported")
 
-    def _put_on_board(self, patience_s: float) -> None:
+    def _put_on_board(self, wait_timeout_s: float) -> None:
         self._held.close()
         if self._job.image is None:  # what is flashed is then whatever was built last
             run_build(self._spec, self._job.model, self._access.notify)
@@ -154,7 +154,9 @@ class BoardSession(Session):
         )
         self._warnings.clear()
         usual_s = _EMULATED_GREETING_S if self._spec.board.qemu else GREETING_S
-        self._first_ns = self._begin(line, self._access.patience_s(usual_s) or 1, patience_s)
+        self._first_ns = self._begin(
+            line, self._access.wait_timeout_s(usual_s) or 1, wait_timeout_s
+        )
         if self._first_ns <= 0:
             raise BoardError("The board's clock does not run. Check its timer.")
         self._is_on_board = True

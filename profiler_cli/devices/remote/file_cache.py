@@ -94,8 +94,8 @@ class RemoteFileCache:
             behind += path.stat().st_size
 
     def _verify_and_name(self, path: Path, draft: str, place: str, what: str) -> None:
-        patience_s = SILENCE_S + path.stat().st_size / _SLOWEST_HASHING_BYTES_PER_S
-        found = self._require(f"sha256sum < {draft}", f"check {what}", patience_s)
+        wait_timeout_s = SILENCE_S + path.stat().st_size / _SLOWEST_HASHING_BYTES_PER_S
+        found = self._require(f"sha256sum < {draft}", f"check {what}", wait_timeout_s)
         if not found.startswith(sha256_of(path)):
             shell.run(self._link, f"rm -f {draft}")
             raise DeviceError(f"{what} arrived damaged on {self._device}. Try another cable.")
@@ -130,8 +130,8 @@ class RemoteFileCache:
                 f'{format_bytes(free)} is free. "mprof devices clean" removes mprof\'s files.'
             )
 
-    def _require(self, script: str, purpose: str, patience_s: float = SILENCE_S) -> str:
-        finished = shell.run(self._link, script, patience_s)
+    def _require(self, script: str, purpose: str, wait_timeout_s: float = SILENCE_S) -> str:
+        finished = shell.run(self._link, script, wait_timeout_s)
         if finished.status:
             reason = finished.text.rpartition("\n")[2]
             raise DeviceError(f"Cannot {purpose} on {self._device}: {reason}")

@@ -43,11 +43,11 @@ class AgentProgram:
     def __init__(
         self,
         workload: ModelWithInputs,
-        placement: ResolvedBackend,
+        backend: ResolvedBackend,
         tools: RuntimeLibraries,
         store: RemoteFileCache,
     ) -> None:
-        accelerator = placement.accelerator
+        accelerator = backend.accelerator
         self._workload, self._accelerator, self._device = workload, accelerator, tools.device
         library = tools.runtime(workload.runtime, with_gpu=accelerator == "gpu")
         agent = agent_for(tools.platform, tools.notify)
@@ -57,12 +57,12 @@ class AgentProgram:
         self._flags = [
             f"--library={self.library_folders[0]}/{library.files[0].name}",
             f"--accelerator={accelerator}",
-            f"--transfer={int(placement.tuning.transfer)}",
+            f"--transfer={int(backend.tuning.transfer)}",
         ]
         if accelerator == "gpu":
             self._flags.append(f"--accelerator-path={self.library_folders[0]}")
-        if backend := _push_backend(accelerator, tools, store, self.library_folders):
-            self._flags.append(f"--accelerator-path={backend}")
+        if qnn := _push_backend(accelerator, tools, store, self.library_folders):
+            self._flags.append(f"--accelerator-path={qnn}")
         self._places = _push_model(workload, {}, store) | _push_inputs(workload, store)
 
     def command(self, scenario: Scenario, scratch: str | None) -> list[str]:
@@ -161,9 +161,9 @@ def _push_model(
 
 
 def _push_inputs(workload: ModelWithInputs, store: RemoteFileCache) -> dict[Path, str]:
-    files = {feed.path.name: feed.path for feed in workload.feeds}
+    files = {feed.path.name: feed.path for feed in workload.input_files}
     folder = store.put(files, "the inputs", workload.is_kept)
-    return {feed.path: f"{folder}/{feed.path.name}" for feed in workload.feeds}
+    return {feed.path: f"{folder}/{feed.path.name}" for feed in workload.input_files}
 
 
 def _push_backend(

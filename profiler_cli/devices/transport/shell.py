@@ -49,15 +49,15 @@ def follow(link: Transport, script: str, on_line: Callable[[str | None], None]) 
     return status
 
 
-def run(link: Transport, script: str, patience_s: float = SILENCE_S) -> ShellResult:
+def run(link: Transport, script: str, wait_timeout_s: float = SILENCE_S) -> ShellResult:
     """Run a script that ends by itself."""
-    lines, deadline = [], time.monotonic() + patience_s
+    lines, deadline = [], time.monotonic() + wait_timeout_s
 
     def on_line(line: str | None) -> None:
         if line is not None:
             lines.append(line)
         elif time.monotonic() > deadline:
-            raise DisconnectedError(f"The phone gave no answer in {patience_s:g} s.")
+            raise DisconnectedError(f"The phone gave no answer in {wait_timeout_s:g} s.")
 
     status = follow(link, script, on_line)
     return ShellResult(status, "\n".join(lines))

@@ -58,7 +58,11 @@ _FAILED = re.compile(r"Benchmarking failed|FATAL: |Failed to parse flag")
 
 def needs_interpreter(workload: ModelWithInputs, accelerator: str) -> bool:
     """LiteRT's program takes no inputs, shapes or state, has no NNAPI, and reads no GPU output."""
-    return accelerator != "cpu" or workload.has_state or any(feed.chosen for feed in workload.feeds)
+    return (
+        accelerator != "cpu"
+        or workload.has_state
+        or any(feed.chosen for feed in workload.input_files)
+    )
 
 
 class BenchmarkModel(VendorTool):
@@ -74,8 +78,10 @@ class BenchmarkModel(VendorTool):
 
     def companions(self, workload: ModelWithInputs, folder: Path) -> Mapping[str, Path]:
         """Return the inputs, if the user chose any. Otherwise it makes its own."""
-        feeds = workload.feeds
-        return {feed.path.name: feed.path for feed in feeds if any(f.chosen for f in feeds)}
+        input_files = workload.input_files
+        return {
+            feed.path.name: feed.path for feed in input_files if any(f.chosen for f in input_files)
+        }
 
     def arguments(self, request: ToolRequest) -> list[str]:
         """Return flags, each with a value: a bare one is ignored."""
@@ -102,19 +108,21 @@ class BenchmarkModel(VendorTool):
             flags["signature_to_run_for"] = workload.signature
         if request.accelerator != "cpu":
             flags[f"use_{request.accelerator}"] = "true"
-        if any(feed.chosen for feed in workload.feeds):
-            feeds = workload.feeds
+        if any(feed.chosen for feed in workload.input_files):
+            input_files = workload.input_files
             self.refuse(
                 {
-                    "--input or --shape with strings": any(f.dtype == "string" for f in feeds),
+                    "--input or --shape with strings": any(
+                        f.dtype == "string" for f in input_files
+                    ),
                     # It takes an empty list of shapes for none.
-                    "--input for a lone scalar": [feed.shape for feed in feeds] == [()],
+                    "--input for a lone scalar": [feed.shape for feed in input_files] == [()],
                 }
             )
             # It goes by position, and only warns of a name that differs.
-            flags["input_layer"] = ",".join(feed.path.stem for feed in feeds)
-            flags["input_layer_shape"] = ":".join(",".join(map(str, f.shape)) for f in feeds)
-            files = (f"{f.path.stem}:{request.beside_model(f.path.name)}" for f in feeds)
+            flags["input_layer"] = ",".join(feed.path.stem for feed in input_files)
+            flags["input_layer_shape"] = ":".join(",".join(map(str, f.shape)) for f in input_files)
+            files = (f"{f.path.stem}:{request.beside_model(f.path.name)}" for f in input_files)
             flags["input_layer_value_files"] = ",".join(files)
         return [f"--{name}={value}" for name, value in flags.items()]
 

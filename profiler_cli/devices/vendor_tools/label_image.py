@@ -41,11 +41,12 @@ class LabelImage(VendorTool):
 
     def arguments(self, request: ToolRequest) -> list[str]:
         """Return flags. It counts inferences, and has no limit in seconds."""
-        scenario, feeds = request.scenario, request.workload.feeds
+        scenario, input_files = request.scenario, request.workload.input_files
         self.refuse(
             {
-                "a model whose input is not one picture": [len(f.shape) for f in feeds] != [4],
-                "--input, --shape or --batch": any(feed.chosen for feed in feeds),
+                "a model whose input is not one picture": [len(f.shape) for f in input_files]
+                != [4],
+                "--input, --shape or --batch": any(feed.chosen for feed in input_files),
                 "--signature": request.workload.signature not in (None, "serving_default"),
                 "--interval": scenario.interval_s,
                 "--duration": scenario.duration_s,

@@ -29,7 +29,7 @@ class PerfTest(VendorTool):
         """Write our inputs as its test data, so that it runs on the same shapes and values."""
         return {
             f"test_data_set_0/input_{index}.pb": _as_protobuf(feed, folder / f"input_{index}.pb")
-            for index, feed in enumerate(workload.feeds)
+            for index, feed in enumerate(workload.input_files)
         }
 
     def arguments(self, request: ToolRequest) -> list[str]:

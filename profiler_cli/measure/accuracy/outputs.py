@@ -18,7 +18,7 @@ from profiler_cli.measure.inputs.random import Array
 from profiler_cli.measure.inputs.user_arrays import numpy_type
 from profiler_cli.measure.inputs.workload import InputGenerationError, make_workload, write_feed
 from profiler_cli.measure.timing.batch_search import memory_limit
-from profiler_cli.measure.timing.executor import DeviceExecutor, SessionKey
+from profiler_cli.measure.timing.executor import Deployment, DeviceExecutor
 
 
 class RunError(DeviceError):
@@ -31,7 +31,7 @@ class RunError(DeviceError):
 
 def read_feeds(workload: ModelWithInputs) -> list[Array]:
     """Return a workload's inputs."""
-    return [_read(feed.path, feed.dtype, feed.shape) for feed in workload.feeds]
+    return [_read(feed.path, feed.dtype, feed.shape) for feed in workload.input_files]
 
 
 def generated_inputs(model: Model, arrays: Mapping[str, Array], seed: int) -> list[Array]:
@@ -46,7 +46,7 @@ def generated_inputs(model: Model, arrays: Mapping[str, Array], seed: int) -> li
 def run_samples(
     model: Model,
     samples: Iterable[Sequence[Array]],
-    operator: DeviceExecutor,
+    executor: DeviceExecutor,
     fuses_signed: bool = False,
     uses_reference_kernels: bool = False,
 ) -> list[list[Array]]:
@@ -57,32 +57,34 @@ def run_samples(
             fuses_signed=fuses_signed,
             uses_reference_kernels=uses_reference_kernels,
         )
-        placement = operator.device.place(workload.runtime, RequestedBackend())
-        return [run_once(operator, workload, placement, sample) for sample in samples]
+        backend = executor.device.place(workload.runtime, RequestedBackend())
+        return [run_once(executor, workload, backend, sample) for sample in samples]
 
 
 def run_once(
-    operator: DeviceExecutor,
+    executor: DeviceExecutor,
     workload: ModelWithInputs,
-    placement: ResolvedBackend,
+    backend: ResolvedBackend,
     inputs: Sequence[Array],
 ) -> list[Array]:
     """Return the outputs for some inputs in place of a workload's own, or raise DeviceError."""
     with scratch_folder() as folder:
-        feeds = []
-        for feed, array in zip(workload.feeds, inputs, strict=True):
-            feeds.append(
+        input_files = []
+        for feed, array in zip(workload.input_files, inputs, strict=True):
+            input_files.append(
                 InputFile(feed.name, feed.dtype, array.shape, folder / feed.path.name, True)
             )
-            write_feed(feeds[-1], iter([array]))
-        task = SessionKey(replace(workload, feeds=tuple(feeds)), placement)
-        with operator.lock():  # the free memory counts only once nothing else runs
-            limit = memory_limit(operator.device, None)
-            report = operator.run(task, OutputsScenario(folder=folder, max_memory_bytes=limit))
+            write_feed(input_files[-1], iter([array]))
+        deployment = Deployment(replace(workload, input_files=tuple(input_files)), backend)
+        with executor.lock():  # the free memory counts only once nothing else runs
+            limit = memory_limit(executor.device, None)
+            report = executor.run(
+                deployment, OutputsScenario(folder=folder, max_memory_bytes=limit)
+            )
         if report.status != "ok":
             raise RunError(report)
         if not report.outputs:
-            raise DeviceError(f"{operator.device.info.name} returns no outputs.")
+            raise DeviceError(f"{executor.device.info.name} returns no outputs.")
         return [
             _read(folder / f"output_{index}.bin", dtype, shape)
             for index, (dtype, shape) in enumerate(report.outputs)

@@ -36,7 +36,7 @@ from profiler_cli.measure.accuracy.metrics.class_order import ClassOrder
 from profiler_cli.measure.accuracy.outputs import RunError, read_tensor
 from profiler_cli.measure.inputs.random import Array
 from profiler_cli.measure.inputs.workload import write_elements
-from profiler_cli.measure.timing.executor import DeviceExecutor, SessionKey
+from profiler_cli.measure.timing.executor import Deployment, DeviceExecutor
 
 #: What one process is given. Its inputs and outputs lie in files, here and on a phone.
 _MOST_BYTES, _MOST_SETS = 128 << 20, 8192
@@ -50,15 +50,15 @@ class InferenceStream:
 
     def __init__(
         self,
-        operator: DeviceExecutor,
-        task: SessionKey,
+        executor: DeviceExecutor,
+        deployment: Deployment,
         scenario: Callable[..., DatasetScenario],
         set_bytes: int,
     ) -> None:
         """`scenario` takes `folder` and `sets`. `set_bytes` is one inference's input and output."""
-        self._operator, self._task, self._scenario = operator, task, scenario
-        self._is_local = operator.device.info.capabilities.is_host
-        is_leaking = task.workload.has_state and not self._is_local
+        self._executor, self._deployment, self._scenario = executor, deployment, scenario
+        self._is_local = executor.device.info.capabilities.is_host
+        is_leaking = deployment.workload.has_state and not self._is_local
         most = _MOST_RELOADS if is_leaking else _MOST_SETS
         self._most = max(1, min(most, _MOST_BYTES // max(1, set_bytes)))
         #: What the last process said.
@@ -69,8 +69,8 @@ class InferenceStream:
     ) -> Generator[list[Array], None, None]:
         """Yield each set's outputs, or raise DeviceError. Progress is told in sets."""
         # A board holds the model between processes, so nothing else may run on it meanwhile.
-        with self._operator.lease(not self._is_local) as visit, scratch_folder() as folder:
-            done, due, width = 0, 0.0, len(self._task.workload.output_shapes) or 1
+        with self._executor.lease(not self._is_local) as lease, scratch_folder() as folder:
+            done, due, width = 0, 0.0, len(self._deployment.workload.output_shapes) or 1
 
             def tell(written: int, run: float = 0) -> None:
                 nonlocal due
@@ -83,7 +83,7 @@ class InferenceStream:
 
             while count := self._write(islice(sets, self._most), folder, tell):
                 scenario = self._scenario(folder=folder, sets=count)
-                self.report = visit.run(self._task, scenario, tell_run).report
+                self.report = lease.run(self._deployment, scenario, tell_run).report
                 if self.report.status != "ok":
                     raise RunError(self.report)
                 yield from self._read(folder, count)
@@ -92,11 +92,13 @@ class InferenceStream:
     def _write(
         self, sets: Iterator[Sequence[Array]], folder: Path, tell: Callable[[int], None]
     ) -> int:
-        feeds, count = self._task.workload.feeds, 0
+        input_files, count = self._deployment.workload.input_files, 0
         with contextlib.ExitStack() as stack:
-            files = [stack.enter_context((folder / feed.path.name).open("wb")) for feed in feeds]
+            files = [
+                stack.enter_context((folder / feed.path.name).open("wb")) for feed in input_files
+            ]
             for count, arrays in enumerate(sets, 1):
-                for feed, file, array in zip(feeds, files, arrays, strict=True):
+                for feed, file, array in zip(input_files, files, arrays, strict=True):
                     write_elements(file, feed.dtype, array)
                 tell(count)
         return count
@@ -166,16 +168,20 @@ class Scores(NamedTuple):
 def score(
     model: ModelUnderTest,
     reference: ModelUnderTest | None,
-    exam: EvalConfig,
+    eval_config: EvalConfig,
     dataset: Dataset,
     on_progress: Callable[[float], None],
 ) -> Scores:
     """Score every item. One that cannot be is an InputError, and a failed run a DeviceError."""
     theirs = reference.outputs if reference else ()
     canvas = model.inlets[0].canvas if model.inlets else None
-    context = MetricContext(dataset, exam.rules, model.outputs, theirs, model.channels_last, canvas)
+    context = MetricContext(
+        dataset, eval_config.rules, model.outputs, theirs, model.channels_last, canvas
+    )
     with contextlib.ExitStack() as stack:
-        scorers = [stack.enter_context(contextlib.closing(f.make(context))) for f in exam.families]
+        scorers = [
+            stack.enter_context(contextlib.closing(f.make(context))) for f in eval_config.families
+        ]
         sides: list[Iterator[list[Array]]] = [repeat([]), repeat([])]
         shares = [0.0] * (2 if reference else 1)
 
@@ -184,24 +190,24 @@ def score(
             on_progress(fmean(shares))
 
         for place, side in enumerate(filter(None, (model, reference))):
-            run = side.answers(dataset, exam.needs_labels, partial(tell, place))
+            run = side.answers(dataset, eval_config.needs_labels, partial(tell, place))
             sides[place] = stack.enter_context(contextlib.closing(run))
         has_labels = dataset.label_kind in ("classes", "values")
-        is_wanted = exam.needs_labels or exam.own_metrics
+        is_wanted = eval_config.needs_labels or eval_config.own_metrics
         labels = dataset.labels() if has_labels and is_wanted else repeat(np.zeros(0))
         if is_wanted and isinstance(dataset, ImageFolderDataset) and dataset.guessed_classes:
             scorers.insert(0, ClassOrder(context, dataset.guessed_classes))
         cases = islice(zip(sides[0], labels, sides[1], strict=False), dataset.count)
         for position, case in enumerate(cases):
             _add(EvalItem(position, *case), scorers, dataset)
-        scores = _in_order([each for scorer in scorers for each in _scores_of(scorer)], exam)
+        scores = _in_order([each for scorer in scorers for each in _scores_of(scorer)], eval_config)
     evaluation = Evaluation(
         data=dataset.name,
         items=dataset.count,
         available_items=dataset.available,
         metrics=tuple(metric for metric, _ in scores),
-        reference=exam.reference and as_text(exam.reference),
-        preprocessing=exam.rules.stated(),
+        reference=eval_config.reference and as_text(eval_config.reference),
+        preprocessing=eval_config.rules.stated(),
         fingerprint=dataset.fingerprint,
     )
     quality = {metric.name: value for metric, value in scores}
@@ -228,12 +234,12 @@ def _scores_of(scorer: Scorer) -> Iterator[Score]:
         yield replace(metric, output=None if place is None else outputs[place].names[0]), value
 
 
-def _in_order(scores: list[Score], exam: EvalConfig) -> list[Score]:
+def _in_order(scores: list[Score], eval_config: EvalConfig) -> list[Score]:
     """Put the figure that was named first, first."""
     names = [metric.name for metric, _ in scores]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise InputError(f'two metrics are called "{twice}". Rename yours.')
-    main = next(iter(exam.metrics))
+    main = next(iter(eval_config.metrics))
     return sorted(scores, key=lambda each: each[0].name != main)
 
 

@@ -32,7 +32,7 @@ def make_workload(
     _check(tensors)
     positions = model.resolution.positions
     given = {positions[name]: array for name, array in arrays.items() if name in positions}
-    uses, feeds = Uses(model), []
+    uses, input_files = Uses(model), []
     for position, tensor in enumerate(tensors):
         name = model.aliases[position] if model.aliases else tensor.name
         if position in given:
@@ -41,12 +41,12 @@ def make_workload(
             rng = np.random.default_rng([seed, position])
             pieces = _pieces(maker_for(tensor, name, tensors, uses, rng), tensor.size)
         path, chosen = folder / f"input_{position}.bin", position in given or model.resized
-        feeds.append(InputFile(name, tensor.dtype or "", tensor.dims, path, chosen))
-        write_feed(feeds[-1], pieces)
+        input_files.append(InputFile(name, tensor.dtype or "", tensor.dims, path, chosen))
+        write_feed(input_files[-1], pieces)
     return ModelWithInputs(
         FORMATS[model.format].runtime,
         model.path,
-        tuple(feeds),
+        tuple(input_files),
         model.external_files,
         model.signature,
         has_state=bool(model.state),

@@ -162,7 +162,7 @@ class LabJob:
     ) -> None:
         self.fleet, self.unit, self.notify = fleet, unit, notify
         self._key, self._number, self._is_lost = f"mprof-{uuid.uuid4().hex}", 0, False
-        self._task = fleet.client.submit(
+        self._deployment = fleet.client.submit(
             rpc_server.job,
             # Dask would take an argument that equals the key for the task's own result.
             self._key.encode(),
@@ -182,7 +182,7 @@ class LabJob:
             self._check_alive()
         elif (value := self._take().value) is not None:
             return decode(value, signature_of("begin")[1])
-        elif self._task.status == "pending":
+        elif self._deployment.status == "pending":
             self._ask(None)
         else:
             raise self._lost("could not start a job. Is mprof installed beside the scheduler?")
@@ -220,7 +220,7 @@ class LabJob:
                     self.call("end")
         finally:
             self._reminders.cancel()
-            self._task.release()
+            self._deployment.release()
 
     async def _remind(self) -> None:
         """The reminders stop when this process is suspended, and the worker then ends the job."""

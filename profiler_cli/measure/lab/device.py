@@ -20,7 +20,7 @@ from profiler_cli.devices.scenarios import DatasetScenario, Scenario
 from profiler_cli.measure.lab.client import LabJob, LostError
 from profiler_cli.measure.lab.device_service import EXCHANGE, PIECE_BYTES
 from profiler_cli.measure.lab.file_cache import Bundle, packed
-from profiler_cli.measure.timing.executor import SessionKey
+from profiler_cli.measure.timing.executor import Deployment
 
 
 class LabDevice(Device):
@@ -31,18 +31,18 @@ class LabDevice(Device):
         self.info, self._ask = info, ask
 
     def place(self, runtime: str, setup: RequestedBackend) -> ResolvedBackend:
-        placement: ResolvedBackend = self._ask("place", runtime, setup)
+        backend: ResolvedBackend = self._ask("place", runtime, setup)
         _, at, host = self.info.name.partition("@")
-        return replace(placement, part=placement.part and placement.part + at + host)
+        return replace(backend, part=backend.part and backend.part + at + host)
 
-    def runs_sets(self, placement: ResolvedBackend) -> bool:
-        return bool(self._ask("runs_sets", placement))
+    def runs_sets(self, backend: ResolvedBackend) -> bool:
+        return bool(self._ask("runs_sets", backend))
 
-    def runtime_version(self, runtime: str, placement: ResolvedBackend) -> str | None:
-        version: str | None = self._ask("runtime_version", runtime, placement)
+    def runtime_version(self, runtime: str, backend: ResolvedBackend) -> str | None:
+        version: str | None = self._ask("runtime_version", runtime, backend)
         return version
 
-    def open(self, workload: ModelWithInputs, placement: ResolvedBackend) -> Any:
+    def open(self, workload: ModelWithInputs, backend: ResolvedBackend) -> Any:
         raise DeviceError(f"{self.info.name} must be held before anything runs on it.")
 
 
@@ -54,8 +54,8 @@ class LeasedLabDevice(LabDevice):
         self._job = job
 
     @contextlib.contextmanager
-    def open(self, workload: ModelWithInputs, placement: ResolvedBackend) -> Iterator[Session]:
-        number, has_conditions = self._job.call("open", self._sent(workload), placement)
+    def open(self, workload: ModelWithInputs, backend: ResolvedBackend) -> Iterator[Session]:
+        number, has_conditions = self._job.call("open", self._sent(workload), backend)
         try:
             yield _Session(self._job, number, has_conditions, workload)
         finally:
@@ -69,9 +69,9 @@ class LeasedLabDevice(LabDevice):
     def reconnect(self) -> None:
         self._job.call("reconnect")
 
-    def energy(self, task: SessionKey, method: Method, threads: int) -> Energy | None:
+    def energy(self, deployment: Deployment, method: Method, threads: int) -> Energy | None:
         """Have the worker run the pass that measures it."""
-        there = replace(task, workload=self._sent(task.workload))
+        there = replace(deployment, workload=self._sent(deployment.workload))
         found: Energy | None = self._job.call("energy", there, method, threads)
         return found
 
@@ -98,7 +98,7 @@ class _Session(Session):
         if folder:
             job.call("clear")
         if isinstance(scenario, DatasetScenario):
-            names = (feed.path.name for feed in self.workload.feeds)
+            names = (feed.path.name for feed in self.workload.input_files)
             _send(job, {name: scenario.folder / name for name in names}, EXCHANGE)
         answer = job.call("run", self.number, scenario, on_progress=on_progress)
         report: RunReport = answer[0]

@@ -28,7 +28,7 @@ from profiler_cli.devices.scenarios import Scenario
 from profiler_cli.measure.lab import file_cache
 from profiler_cli.measure.lab.messages import DeviceRequest
 from profiler_cli.measure.timing.energy import energy_on
-from profiler_cli.measure.timing.executor import DeviceExecutor, SessionKey
+from profiler_cli.measure.timing.executor import Deployment, DeviceExecutor
 from profiler_cli.measure.timing.lock import device_lock
 
 PIECE_BYTES = 8 << 20
@@ -67,11 +67,11 @@ class DeviceService:
         """As `Device` has it, like those that follow."""
         return self._device.place(runtime, setup)
 
-    def runs_sets(self, placement: ResolvedBackend) -> bool:
-        return self._device.runs_sets(placement)
+    def runs_sets(self, backend: ResolvedBackend) -> bool:
+        return self._device.runs_sets(backend)
 
-    def runtime_version(self, runtime: str, placement: ResolvedBackend) -> str | None:
-        return self._device.runtime_version(runtime, placement)
+    def runtime_version(self, runtime: str, backend: ResolvedBackend) -> str | None:
+        return self._device.runtime_version(runtime, backend)
 
     def free_memory_bytes(self) -> int | None:
         return self._device.free_memory_bytes()
@@ -79,13 +79,11 @@ class DeviceService:
     def reconnect(self) -> None:
         self._device.reconnect()
 
-    def open(self, workload: ModelWithInputs, placement: ResolvedBackend) -> tuple[int, bool]:
+    def open(self, workload: ModelWithInputs, backend: ResolvedBackend) -> tuple[int, bool]:
         """Return a session's number, and whether it has conditions to tell."""
         stack = self._stack.enter_context(contextlib.ExitStack())
         with waiting_at_most(self._request.wait_s):
-            session = stack.enter_context(
-                self._device.open(file_cache.unpacked(workload), placement)
-            )
+            session = stack.enter_context(self._device.open(file_cache.unpacked(workload), backend))
         self._sessions.append((session, stack))
         return len(self._sessions) - 1, type(session).conditions is not Session.conditions
 
@@ -107,10 +105,10 @@ class DeviceService:
         left = file_cache.files_in(folder)
         return report, {name: left[name].stat().st_size for name in left.keys() - given.keys()}
 
-    def energy(self, task: SessionKey, method: Method, threads: int) -> Energy | None:
+    def energy(self, deployment: Deployment, method: Method, threads: int) -> Energy | None:
         """The meter and the runner must be read by one clock, so all of it is done here."""
-        task = replace(task, workload=file_cache.unpacked(task.workload))
-        return energy_on(DeviceExecutor(self._device, self._access), task, method, threads)
+        deployment = replace(deployment, workload=file_cache.unpacked(deployment.workload))
+        return energy_on(DeviceExecutor(self._device, self._access), deployment, method, threads)
 
     def lacking(self, keys: list[str]) -> list[str]:
         """Return the bundles that must be sent. All stay in the cache until the job ends."""

@@ -78,11 +78,11 @@ class DeviceDiscovery:
 
     def present(self) -> list[Unit]:
         """Return the units, once there are any. One wait is enough: later jobs fail at once."""
-        patience_s = self._access.patience_s(_RETURN_S if self._has_worked else _ARRIVAL_S)
-        deadline = (time.monotonic() if self._likeness else self._fleet.opened_s) + patience_s
+        wait_timeout_s = self._access.wait_timeout_s(_RETURN_S if self._has_worked else _ARRIVAL_S)
+        deadline = (time.monotonic() if self._likeness else self._fleet.opened_s) + wait_timeout_s
         while not (units := self.look()):
             if self._absence or time.monotonic() >= deadline:
-                self._absence = self._absence or self._why_absent(patience_s)
+                self._absence = self._absence or self._why_absent(wait_timeout_s)
                 raise DeviceError(self._absence)
             self._access.notify(waiting_for(f"a worker that has {self.name}"), None)
             time.sleep(SLICE_S / 2)

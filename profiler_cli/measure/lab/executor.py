@@ -65,14 +65,14 @@ class LabExecutor(DeviceExecutor):
 
         def on(job: LabJob, found: DeviceInfo) -> _Outcome:
             unit, info = job.unit, self._info(job.unit, found)
-            operator = DeviceExecutor(
+            executor = DeviceExecutor(
                 LeasedLabDevice(info, partial(self._ask, job), job), self.access
             )
             with giving_way(), held_by_proxy(info), contextlib.ExitStack() as stack:
                 if unit.offer.machine == machine_id():  # a reference model may need the same CPU
                     stack.enter_context(held_by_proxy(unit.info))
-                outcome = work(operator)
-            if operator.is_gone and any(u.hardware != unit.hardware for u in self._roster.look()):
+                outcome = work(executor)
+            if executor.is_gone and any(u.hardware != unit.hardware for u in self._roster.look()):
                 raise LostError(f"{unit} was disconnected.")
             return outcome
 
@@ -141,8 +141,8 @@ class LabExecutor(DeviceExecutor):
                 # A command's jobs wait for each other without limit, as on one machine.
                 if {u.worker for u in set(self._fleet.held)} & {u.worker for u in queued}:
                     is_blocked, waiting_since_s = False, checked_s
-                if is_blocked and checked_s > waiting_since_s + access.patience_s(math.inf):
-                    raise BusyError(waits[0], access.patience_s(0))
+                if is_blocked and checked_s > waiting_since_s + access.wait_timeout_s(math.inf):
+                    raise BusyError(waits[0], access.wait_timeout_s(0))
                 if checked_s > started_s + 4 * SLICE_S:
                     cause = f": {awaited(waits[0])}" if is_blocked else ""
                     access.notify(waiting_for(f"{self._roster.name} to be free{cause}"), None)

@@ -19,13 +19,18 @@ def packed(workload: ModelWithInputs) -> tuple[ModelWithInputs, dict[str, Bundle
     model = workload.model
     weights = {path.relative_to(model.parent).as_posix(): path for path in workload.external_files}
     main = f"mprof-model{model.suffix}"
-    bundles = [{main: model, **weights}, {feed.path.name: feed.path for feed in workload.feeds}]
+    bundles = [
+        {main: model, **weights},
+        {feed.path.name: feed.path for feed in workload.input_files},
+    ]
     own, inputs = map(key_of, bundles)
     moved = replace(
         workload,
         model=Path(own, main),
         external_files=tuple(Path(own, name) for name in weights),
-        feeds=tuple(replace(feed, path=Path(inputs, feed.path.name)) for feed in workload.feeds),
+        input_files=tuple(
+            replace(feed, path=Path(inputs, feed.path.name)) for feed in workload.input_files
+        ),
     )
     return moved, {
         key: bundle for key, bundle in zip((own, inputs), bundles, strict=True) if bundle
@@ -39,7 +44,7 @@ def unpacked(workload: ModelWithInputs) -> ModelWithInputs:
         workload,
         model=root / workload.model,
         external_files=tuple(root / path for path in workload.external_files),
-        feeds=tuple(replace(feed, path=root / feed.path) for feed in workload.feeds),
+        input_files=tuple(replace(feed, path=root / feed.path) for feed in workload.input_files),
     )
 
 

@@ -68,9 +68,14 @@ class RpcServer:
 
         def is_wanted() -> bool:
             # The scheduler cancels the tasks of a client that has died, but cannot stop them.
-            task = self._worker.state.tasks.get(key)
+            deployment = self._worker.state.tasks.get(key)
             is_heard = time.monotonic() < own.heard_s + SILENCE_S
-            return self._is_open and is_heard and task is not None and task.state == "executing"
+            return (
+                self._is_open
+                and is_heard
+                and deployment is not None
+                and deployment.state == "executing"
+            )
 
         own: _Job = _Job(request, is_wanted)
         with self._changed:

@@ -16,7 +16,7 @@ from profiler_cli.devices.driver import Meter, MeterReading
 from profiler_cli.devices.protocol import RunReport
 from profiler_cli.devices.scenarios import LatencyScenario
 from profiler_cli.measure.timing.ab_statistics import welch_margin
-from profiler_cli.measure.timing.executor import DeviceExecutor, SessionKey
+from profiler_cli.measure.timing.executor import Deployment, DeviceExecutor
 
 #: The share of a window that is passed over first, while clocks and the meter catch up.
 _SETTLING = 0.5
@@ -39,34 +39,34 @@ class Span:
 class _Distant(Protocol):
     """A device whose own machine runs `energy_on`."""
 
-    def energy(self, task: SessionKey, method: Method, threads: int) -> Energy | None: ...
+    def energy(self, deployment: Deployment, method: Method, threads: int) -> Energy | None: ...
 
 
-def with_energy(result: Result, operator: DeviceExecutor, task: SessionKey) -> Result:
+def with_energy(result: Result, executor: DeviceExecutor, deployment: Deployment) -> Result:
     """Add energy to a timed result, if its device has a meter. A failure becomes a warning."""
     assert result.latency
     assert result.method
     assert result.target
-    device, threads = operator.device, result.target.threads or task.placement.default_threads
+    device, threads = executor.device, result.target.threads or deployment.backend.default_threads
     if result.latency.source != "measured":
         return result
     try:
-        run = device.energy if isinstance(device, _Distant) else partial(energy_on, operator)
-        return replace(result, energy=run(task, result.method, threads))
+        run = device.energy if isinstance(device, _Distant) else partial(energy_on, executor)
+        return replace(result, energy=run(deployment, result.method, threads))
     except DeviceError as error:
         return replace(result, warnings=(*result.warnings, f"Energy is left out. {error}"))
 
 
 def energy_on(
-    operator: DeviceExecutor, task: SessionKey, method: Method, threads: int
+    executor: DeviceExecutor, deployment: Deployment, method: Method, threads: int
 ) -> Energy | None:
     """Run the pass on a device of this machine, or raise DeviceError."""
-    with operator.lock():
-        meter = operator.device.meter(task.placement)
+    with executor.lock():
+        meter = executor.device.meter(deployment.backend)
         if meter is None:
             return None
-        operator.access.notify(f"Measuring the energy on {operator.device.info.name}", None)
-        return _measure(meter, operator, task, method, threads)
+        executor.access.notify(f"Measuring the energy on {executor.device.info.name}", None)
+        return _measure(meter, executor, deployment, method, threads)
 
 
 def energy_of(
@@ -106,7 +106,7 @@ def whole_periods(
 
 
 def _measure(
-    meter: Meter, operator: DeviceExecutor, task: SessionKey, method: Method, threads: int
+    meter: Meter, executor: DeviceExecutor, deployment: Deployment, method: Method, threads: int
 ) -> Energy:
     settling_s = _SETTLING * meter.window_s
     duration_s = settling_s + meter.window_s
@@ -129,7 +129,7 @@ def _measure(
 
     with meter.record() as readings:
         before = _rest(settling_s, duration_s)
-        report = operator.run(task, scenario, note)
+        report = executor.run(deployment, scenario, note)
         after = _rest(settling_s, duration_s)
     if report.status != "ok":
         raise DeviceError(report.error)

@@ -52,11 +52,11 @@ class Process:
 
 
 @dataclass(frozen=True, slots=True)
-class SessionKey:
+class Deployment:
     """What a session is opened for."""
 
     workload: ModelWithInputs
-    placement: ResolvedBackend
+    backend: ResolvedBackend
 
 
 class RunsInterrupted(KeyboardInterrupt):
@@ -106,15 +106,15 @@ class DeviceExecutor:
             yield lease
 
     def run(
-        self, task: SessionKey, scenario: Scenario, on_progress: OnReport = lambda _: None
+        self, deployment: Deployment, scenario: Scenario, on_progress: OnReport = lambda _: None
     ) -> RunReport:
         """Run one process. A failure of the process is a report; one of the device, DeviceError."""
         with self.lease() as lease:
-            return lease.run(task, scenario, on_progress).report
+            return lease.run(deployment, scenario, on_progress).report
 
     def run_all(
         self,
-        task: SessionKey,
+        deployment: Deployment,
         scenarios: Sequence[LatencyScenario],
         on_progress: Callable[[int, RunReport], None],
     ) -> list[Process]:
@@ -124,7 +124,7 @@ class DeviceExecutor:
             for scenario in scenarios:
                 reconnections = lease.reconnections
                 try:
-                    process = lease.run(task, scenario, partial(on_progress, len(done)))
+                    process = lease.run(deployment, scenario, partial(on_progress, len(done)))
                 except KeyboardInterrupt as interrupt:
                     raise RunsInterrupted([*done, *lease.unfinished()]) from interrupt
                 if done and scenario.duration_s and lease.reconnections > reconnections:
@@ -141,13 +141,13 @@ class DeviceExecutor:
 
     def reconnect(self, cause: DisconnectedError, doing: str, may_wait: bool) -> None:
         """Wait for the device to come back, or raise DeviceError."""
-        name, patience_s = self.device.info.name, self.access.patience_s(_RECONNECT_S)
+        name, wait_timeout_s = self.device.info.name, self.access.wait_timeout_s(_RECONNECT_S)
         if self.is_gone:  # one wait is enough: the results after it fail at once
             raise DeviceError(f"{name} is still disconnected.") from cause
         lost = f"{name} was disconnected while {doing}"
         if not may_wait:
             raise DeviceError(f"{lost}, and keeps dropping out. Try another cable.") from cause
-        deadline = time.monotonic() + patience_s
+        deadline = time.monotonic() + wait_timeout_s
         while True:
             self.access.notify(waiting_for(f"{name} to come back"), None)
             try:
@@ -156,7 +156,7 @@ class DeviceExecutor:
                 if time.monotonic() >= deadline:
                     self.is_gone = True
                     raise DeviceError(
-                        f"{lost}, and did not come back in {patience_s:g} s: {error}"
+                        f"{lost}, and did not come back in {wait_timeout_s:g} s: {error}"
                     ) from error
             time.sleep(_POLL_S)
 
@@ -171,16 +171,16 @@ def this_machine(notify: Notify) -> DeviceExecutor:
 class DeviceLease:
     """One measurement's stay on a device. It keeps a session open for each task, until `close`."""
 
-    def __init__(self, operator: DeviceExecutor) -> None:
-        self._operator, self._stack = operator, contextlib.ExitStack()
-        self._thermostat = ThermalGuard(operator.device.info.name, operator.access)
-        self._sessions: dict[SessionKey, Session] = {}
+    def __init__(self, executor: DeviceExecutor) -> None:
+        self._executor, self._stack = executor, contextlib.ExitStack()
+        self._thermostat = ThermalGuard(executor.device.info.name, executor.access)
+        self._sessions: dict[Deployment, Session] = {}
         self._first_s: float | None = None
         self.reconnections = 0
         #: What the running process has said, and when it started.
         self._running = RunReport(), 0.0
 
-    def run(self, task: SessionKey, scenario: Scenario, on_progress: OnReport) -> Process:
+    def run(self, deployment: Deployment, scenario: Scenario, on_progress: OnReport) -> Process:
         """Run one process, and again from its start if the link drops meanwhile."""
         doing, self._running = "", (RunReport(), 0.0)
 
@@ -194,14 +194,14 @@ class DeviceLease:
         while True:
             try:
                 doing = "pushing files"
-                with self._operator.lock():
-                    session = self._open(task)
+                with self._executor.lock():
+                    session = self._open(deployment)
                     report_progress(RunReport())
                     process = self._thermostat.run(session, scenario, report_progress)
                 break
             except DisconnectedError as error:
                 self.close()
-                self._operator.reconnect(error, doing, self.reconnections < _RECONNECTIONS)
+                self._executor.reconnect(error, doing, self.reconnections < _RECONNECTIONS)
                 self.reconnections += 1
         self._first_s = self._first_s or process.started_s or 0
         return replace(process, started_s=round((process.started_s or 0) - self._first_s, 3))
@@ -215,13 +215,13 @@ class DeviceLease:
         since_s = round(started_s - (self._first_s or started_s), 3)
         return [Process(replace(report, status="ok"), since_s)]
 
-    def _open(self, task: SessionKey) -> Session:
+    def _open(self, deployment: Deployment) -> Session:
         """Get a task's files to the device, unless they are there."""
-        if task not in self._sessions:
-            opening = self._operator.device.open(task.workload, task.placement)
-            self._sessions[task] = self._stack.enter_context(opening)
-            self._operator.note_contact()
-        return self._sessions[task]
+        if deployment not in self._sessions:
+            opening = self._executor.device.open(deployment.workload, deployment.backend)
+            self._sessions[deployment] = self._stack.enter_context(opening)
+            self._executor.note_contact()
+        return self._sessions[deployment]
 
     def close(self) -> None:
         """End the sessions."""
@@ -259,7 +259,7 @@ class ThermalGuard:
             retries += 1
 
     def _when_cool(self, session: Session) -> Conditions | None:
-        deadline = time.monotonic() + self._access.patience_s(_COOLING_S)
+        deadline = time.monotonic() + self._access.wait_timeout_s(_COOLING_S)
         while self._is_throttled(conditions := session.conditions()) and self._waits:
             self._waits = time.monotonic() < deadline
             if self._waits:

@@ -11,10 +11,10 @@ from profiler_cli.devices.protocol import RunReport
 from profiler_cli.devices.scenarios import LatencyScenario
 from profiler_cli.devices.watchdog import over_memory_limit
 from profiler_cli.measure.timing.executor import (
+    Deployment,
     DeviceExecutor,
     Process,
     RunsInterrupted,
-    SessionKey,
 )
 from profiler_cli.measure.timing.facts import footprint, stored_precision, told_latency, told_target
 from profiler_cli.measure.timing.statistics import summarise
@@ -48,19 +48,22 @@ class MeasurementInterrupted(KeyboardInterrupt):
 
 
 def measure(
-    result: Result, operator: DeviceExecutor, task: SessionKey, on_progress: Callable[[float], None]
+    result: Result,
+    executor: DeviceExecutor,
+    deployment: Deployment,
+    on_progress: Callable[[float], None],
 ) -> Result:
     """Add timings to a result that has its target and method. A failure becomes its status."""
-    target, method, info = result.target, result.method, operator.device.info
+    target, method, info = result.target, result.method, executor.device.info
     assert target is not None
     assert method is not None
-    planned = latency_scenarios(method, target.threads or task.placement.default_threads)
+    planned = latency_scenarios(method, target.threads or deployment.backend.default_threads)
 
     def report_progress(index: int, report: RunReport) -> None:
         on_progress((index + _share_done(report, planned[index])) / len(planned))
 
     try:
-        processes = operator.run_all(task, planned, report_progress)
+        processes = executor.run_all(deployment, planned, report_progress)
     except RunsInterrupted as interrupt:
         if not method.duration_s:
             raise

@@ -173,10 +173,10 @@ def recipes_of(
     )
 
 
-def refuse_unused(recipe: ConversionOptions, kinds: Collection[str]) -> None:
+def refuse_unused(variant: ConversionOptions, kinds: Collection[str]) -> None:
     """A flag may suit only some of the sources, but one that suits none is a mistake."""
     for flag, (name, suited, wording) in _FOR_SOURCES.items():
-        if getattr(recipe, name) and not set(kinds) & set(suited):
+        if getattr(variant, name) and not set(kinds) & set(suited):
             raise InputError(f"{flag} is for {wording}.")
 
 

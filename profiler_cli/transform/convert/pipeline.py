@@ -56,37 +56,37 @@ class ConversionPipeline:
     def __init__(
         self,
         source: SourceModel,
-        recipe: ConversionOptions,
+        variant: ConversionOptions,
         request: ShapeRequest,
         open_graph: Callable[[], Model],
         notify: Notify,
     ) -> None:
         """`open_graph` gives an ONNX or TFLite source at the requested shapes."""
-        self._source, self._recipe, self._request = source, recipe, request
+        self._source, self._variant, self._request = source, variant, request
         self._open_graph, self._notify = open_graph, notify
-        self._store, self._stages = ConversionCache(recipe.fresh, notify), list[_Stage]()
+        self._store, self._stages = ConversionCache(variant.fresh, notify), list[_Stage]()
         self._content = self._hash_content()
 
     def run(self) -> ConvertedModel:
         """Return the result, whether or not it has passed its proof."""
-        source, recipe = self._source, self._recipe
-        source.check(recipe)
-        for step in route(source.kind, recipe, self._request):
+        source, variant = self._source, self._variant
+        source.check(variant)
+        for step in route(source.kind, variant, self._request):
             self._stages.append(self._stage(step))
         first, last = self._stages[0], self._stages[-1]
         key = [first.key, first.made.code_sha256, last.made.sha256, self._data_key]
-        key += [recipe.quantize, tools.as_it_is().identity(whole=False)]
+        key += [variant.quantize, tools.as_it_is().identity(whole=False)]
         _, proven = self._store.get(["proof", *key], Verification, self._prove)
         versions = {n: v for stage in self._stages for n, v in stage.made.reply.tools.items()}
         sha256 = first.made.code_sha256 if source.kind == "function" else source.sha256
         conversion = Conversion(
             source=replace(proven.source, path=as_text(source.name), sha256=sha256),
             to=last.step.to,
-            quantize=recipe.quantize,
+            quantize=variant.quantize,
             tools=versions,
             cached=not self._store.has_missed,
-            proof=judged(proven.proof, recipe),
-            calibration=as_text(str(recipe.calibration)) if recipe.calibration else None,
+            proof=judged(proven.proof, variant),
+            calibration=as_text(str(variant.calibration)) if variant.calibration else None,
             channels_last=tuple(link.names[0] for link in proven.links if link.layout == (1, -1)),
         )
         warnings = [warning for stage in self._stages for warning in stage.made.reply.warnings]
@@ -137,7 +137,7 @@ class ConversionPipeline:
                 raise InputError("it is over 2 GB, the most that one ONNX file can hold.")
         except InputError as error:
             raise DeviceError(f"What {step.task.maker} wrote cannot be used: {error}") from error
-        is_random = step.quantize and self._recipe.has_random_ranges
+        is_random = step.quantize and self._variant.has_random_ranges
         inherits = self._source.is_graph and self._specimen.model.has_random_ranges
         if (is_random or inherits) and not made.has_random_ranges:
             note = "Random inputs set the int8 ranges, so this model is good for timing only."
@@ -145,7 +145,7 @@ class ConversionPipeline:
         return _Made(reply, hash_files([path]), hash_files(map(Path, reply.reads)))
 
     def _hash_content(self) -> list[str]:
-        return [self._source.sha256, hash_files(filter(None, [self._recipe.weights]))]
+        return [self._source.sha256, hash_files(filter(None, [self._variant.weights]))]
 
     def _prove(self, folder: Path) -> Verification:
         from profiler_cli.transform.convert.verify import prove
@@ -189,20 +189,20 @@ class ConversionPipeline:
         from profiler_cli.transform.convert.reference_graph import ReferenceGraph
 
         if self._source.is_graph:
-            return ReferenceGraph(self._source, self._open_graph(), None, self._recipe)
+            return ReferenceGraph(self._source, self._open_graph(), None, self._variant)
         first = self._stages[0]
         model = read_model(first.path)
-        return ReferenceGraph(self._source, model, first.made.reply.inputs, self._recipe)
+        return ReferenceGraph(self._source, model, first.made.reply.inputs, self._variant)
 
     @property
     def _source_job(self) -> dict[str, object]:
-        source, weights = self._source, self._recipe.weights
+        source, weights = self._source, self._variant.weights
         job: dict[str, object] = {"source": os.fspath(source.path), "kind": source.kind}
-        return job | {"trust": self._recipe.trust, "weights": weights and os.fspath(weights)}
+        return job | {"trust": self._variant.trust, "weights": weights and os.fspath(weights)}
 
     @functools.cached_property
     def _data_key(self) -> str:
-        recipe = self._recipe
-        rules = recipe.preprocessing and recipe.preprocessing.stated()
-        files = recipe.calibration and hash_files([recipe.calibration])
-        return digest([files, recipe.pixels, hash_arrays(recipe.arrays), *filter(None, [rules])])
+        variant = self._variant
+        rules = variant.preprocessing and variant.preprocessing.stated()
+        files = variant.calibration and hash_files([variant.calibration])
+        return digest([files, variant.pixels, hash_arrays(variant.arrays), *filter(None, [rules])])

@@ -70,10 +70,10 @@ class ReferenceGraph:
         source: SourceModel,
         model: Model,
         names: Sequence[str] | None,
-        recipe: ConversionOptions,
+        variant: ConversionOptions,
     ) -> None:
         """`names` are the framework's for the inputs."""
-        self.source, self.model, self.recipe, self.ports = source, model, recipe, inputs_of(model)
+        self.source, self.model, self.variant, self.ports = source, model, variant, inputs_of(model)
         if names is not None:
             order = counterparts(self.ports, [Port((name,)) for name in names])
             if order is None:
@@ -83,13 +83,13 @@ class ReferenceGraph:
         self.names = [port.names[0] for port in self.ports]
         self.notes: list[str] = []
         resolution = model.resolution
-        needs_sizes = recipe.format_for(source.kind) != model.format or recipe.quantize == "int8"
+        needs_sizes = variant.format_for(source.kind) != model.format or variant.quantize == "int8"
         if needs_sizes and resolution.defaulted and not resolution.chosen:
             flags = dict.fromkeys([*resolution.guessed.values(), *resolution.shapeless.values()])
             raise InputError(f"converting it takes the size of each input. Add {listing(flags)}.")
-        if needs_sizes and model.format == "tflite" and not recipe.quantize:
+        if needs_sizes and model.format == "tflite" and not variant.quantize:
             _refuse_state(model.graph)
-        if recipe.quantize and is_quantized(model.graph):
+        if variant.quantize and is_quantized(model.graph):
             raise InputError(
                 "it is quantized already. Leave --quantize out, or use the float model."
             )
@@ -99,7 +99,7 @@ class ReferenceGraph:
         """The flags that name something which the source lacks."""
         if self.source.is_graph:
             return dict(self.model.resolution.unmatched)
-        given = (name for name in self.recipe.arrays if name and name not in self.names)
+        given = (name for name in self.variant.arrays if name and name not in self.names)
         return {
             f"--input {n}": f"has no such input. Its inputs: {listing(self.names)}." for n in given
         }
@@ -107,9 +107,9 @@ class ReferenceGraph:
     @functools.cached_property
     def trial(self) -> tuple[list[Sample], Literal["generated", "calibration", "given"]]:
         """The inputs of the proof, and where they come from."""
-        if self.recipe.arrays:
+        if self.variant.arrays:
             return self._generated(1), "given"
-        if self.recipe.calibration:
+        if self.variant.calibration:
             samples = self._calibration
             return [samples[n] for n in spread(len(samples), _MOST_FOR_PROOF)], "calibration"
         return self._generated(_GENERATED_FOR_PROOF), "generated"
@@ -148,7 +148,7 @@ class ReferenceGraph:
             if step.quantize == "int8":
                 twin = self.twin(path) if path != self.model.path else None
                 _refuse_loops(twin.model if twin else self.model)
-                samples = self._calibration if self.recipe.calibration else self._random_ranges()
+                samples = self._calibration if self.variant.calibration else self._random_ranges()
                 names = [port.names[0] for port in inputs_of(twin.model if twin else self.model)]
                 samples = list(map(twin.take, samples)) if twin else samples
                 job = stack.enter_context(self.written(samples, names, folder))
@@ -195,14 +195,14 @@ class ReferenceGraph:
 
     @functools.cached_property
     def _calibration(self) -> list[Sample]:
-        assert self.recipe.calibration
-        graph, recipe = self.model.graph, self.recipe
+        assert self.variant.calibration
+        graph, variant = self.model.graph, self.variant
         shapes = [tensor.shape or () for tensor in (*graph.inputs, *graph.outputs)]
         is_picture = len(shapes[0]) == 3 and 3 in (shapes[0][0], shapes[0][2])
         is_batched = not is_picture and all(len(tensor.dims) > 1 for tensor in graph.inputs)
         batch = (is_batched and fixed_batch(shapes)) or 1
         samples, notes = read_calibration(
-            self.recipe.calibration, self.ports, batch, recipe.pixels, recipe.preprocessing
+            self.variant.calibration, self.ports, batch, variant.pixels, variant.preprocessing
         )
         self.notes += notes
         return samples
@@ -212,7 +212,7 @@ class ReferenceGraph:
 
     def _generated(self, count: int, real: bool = True) -> list[Sample]:
         """Make samples as `profile` would. With `real`, the user's own inputs take their places."""
-        arrays, positions = self.recipe.arrays if real else {}, dict[str, int]()
+        arrays, positions = self.variant.arrays if real else {}, dict[str, int]()
         for name in arrays:
             found = [n for n, port in enumerate(self.ports) if name in port.names or not name]
             positions |= {name: found[0]} if len(found) == 1 else {}

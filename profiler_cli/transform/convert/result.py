@@ -78,15 +78,15 @@ class ConvertedModel:
         return found[0] if len(found) == 1 else None
 
 
-def judged(proof: Proof, recipe: ConversionOptions) -> Proof:
+def judged(proof: Proof, variant: ConversionOptions) -> Proof:
     """Hold a proof to the user's limits, or else to its own."""
     tolerance, min_r2, doubt = proof.tolerance, proof.min_r2, proof.doubt
-    if recipe.is_scored:  # the scores say more than a floor can
+    if variant.is_scored:  # the scores say more than a floor can
         min_r2 = None
-    if recipe.tolerance is not None:
-        tolerance, min_r2, doubt = recipe.tolerance, None, None
-    if recipe.min_r2 is not None:
-        min_r2, doubt = recipe.min_r2, None
+    if variant.tolerance is not None:
+        tolerance, min_r2, doubt = variant.tolerance, None, None
+    if variant.min_r2 is not None:
+        min_r2, doubt = variant.min_r2, None
     checks = [] if proof.passed is None else [proof.passed]
     if tolerance is not None:
         checks.append(proof.error is not None and proof.error <= tolerance)

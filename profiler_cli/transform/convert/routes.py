@@ -18,11 +18,11 @@ class ConversionStep:
     quantize: str | None = None
 
 
-def route(kind: str, recipe: ConversionOptions, request: ShapeRequest) -> list[ConversionStep]:
+def route(kind: str, variant: ConversionOptions, request: ShapeRequest) -> list[ConversionStep]:
     """List the steps. PyTorch goes to TFLite by way of ONNX, and quantizing comes last."""
-    wanted, steps, reached = recipe.format_for(kind), [], kind
+    wanted, steps, reached = variant.format_for(kind), [], kind
     if kind in (*TENSORFLOW, *PYTORCH):
-        steps.append(_export(kind, recipe, request))
+        steps.append(_export(kind, variant, request))
         reached = steps[0].to
     if reached == "onnx" and wanted == "tflite":
         task = ConverterTask("to_tflite:convert", "onnx2tf", tools.in_toolbox(tools.ONNX2TF), {})
@@ -32,28 +32,28 @@ def route(kind: str, recipe: ConversionOptions, request: ShapeRequest) -> list[C
         steps.append(
             ConversionStep(ConverterTask("to_onnx:convert", "tf2onnx", interpreter, {}), wanted)
         )
-    if recipe.quantize:
-        steps.append(ConversionStep(_quantizer(wanted, recipe.quantize), wanted, recipe.quantize))
+    if variant.quantize:
+        steps.append(ConversionStep(_quantizer(wanted, variant.quantize), wanted, variant.quantize))
     return steps
 
 
-def _export(kind: str, recipe: ConversionOptions, request: ShapeRequest) -> ConversionStep:
+def _export(kind: str, variant: ConversionOptions, request: ShapeRequest) -> ConversionStep:
     # NumPy's default is float64, and a model's is not.
-    of_arrays = {n: a.dtype.name.replace("float64", "float32") for n, a in recipe.arrays.items()}
+    of_arrays = {n: a.dtype.name.replace("float64", "float32") for n, a in variant.arrays.items()}
     options: dict[str, object] = {
         "batch": request.batch,
         "shapes": {**request.data_shapes, **request.shapes},
-        "dtypes": {**of_arrays, **recipe.dtypes},
+        "dtypes": {**of_arrays, **variant.dtypes},
     }
     if kind in PYTORCH:
-        interpreter = tools.with_framework("torch", recipe.python, exports_onnx=True)
+        interpreter = tools.with_framework("torch", variant.python, exports_onnx=True)
         return ConversionStep(
             ConverterTask("from_pytorch:convert", "PyTorch", interpreter, options), "onnx"
         )
-    to = recipe.format_for(kind)
+    to = variant.format_for(kind)
     options |= {"to": to, "signature": request.signature}
-    options |= {"input_nodes": recipe.input_nodes, "output_nodes": recipe.output_nodes}
-    interpreter = tools.with_framework("tensorflow", recipe.python, exports_onnx=to == "onnx")
+    options |= {"input_nodes": variant.input_nodes, "output_nodes": variant.output_nodes}
+    interpreter = tools.with_framework("tensorflow", variant.python, exports_onnx=to == "onnx")
     maker = "tf2onnx" if to == "onnx" else "TensorFlow"
     return ConversionStep(ConverterTask("from_tensorflow:convert", maker, interpreter, options), to)
 

@@ -66,7 +66,7 @@ class SourceModel:
         """The size of its files."""
         return sum(path.stat().st_size for path in self.files) or None
 
-    def check(self, recipe: ConversionOptions) -> None:
+    def check(self, variant: ConversionOptions) -> None:
         """Refuse code that is not trusted, before any framework is fetched for it."""
-        if self.kind in _RUNS_CODE and not recipe.trust:
+        if self.kind in _RUNS_CODE and not variant.trust:
             raise untrusted(_RUNS_CODE[self.kind])

@@ -61,7 +61,7 @@ def prove(
     try:
         found = outputs.of_graph(twin.model, list(map(twin.take, samples)), operator)
     except RunError as error:
-        advice = "another --quantize" if specimen.recipe.quantize else "the other format"
+        advice = "another --quantize" if specimen.variant.quantize else "the other format"
         raise DeviceError(
             f"The converter's result does not run ({str(error).rstrip('. ')}). Try {advice}. "
             f"The file is {path}"
@@ -79,7 +79,7 @@ def prove(
     # Quantizing may change how many boxes are found, but no other shape, and it makes no NaN.
     may_vary = any(node.gap for node in specimen.model.graph.walk())
     error_found = max((each.error for each in findings), default=math.inf)
-    is_exact = not (specimen.recipe.quantize or is_quantized(specimen.model.graph))
+    is_exact = not (specimen.variant.quantize or is_quantized(specimen.model.graph))
     r2, r2_output = min(_kept(pairs, findings, ranks, may_vary), default=(0.0, None))
     proof = Proof(
         samples=len(samples),
@@ -93,7 +93,9 @@ def prove(
         min_r2=None if is_exact else MIN_R2,
         doubt=_doubt([reading for reading, _ in pairs], data),
     )
-    if specimen.recipe.has_random_ranges:  # it agrees with the source on noise, and on nothing else
+    if (
+        specimen.variant.has_random_ranges
+    ):  # it agrees with the source on noise, and on nothing else
         entries = tuple(replace(each, top1_agreement=None) for each in proof.outputs)
         proof = replace(proof, outputs=entries, r2=None, r2_output=None, min_r2=None, doubt=None)
     warnings = (*specimen.model.warnings, *specimen.notes, *_warnings(specimen, twin.model, pairs))
@@ -181,12 +183,12 @@ def _original(specimen: ReferenceGraph, is_counted: bool) -> Original:
 def _warnings(
     specimen: ReferenceGraph, result: Model, pairs: Sequence[tuple[OutputSamples, OutputSamples]]
 ) -> Iterator[str]:
-    recipe = specimen.recipe
+    variant = specimen.variant
     if any(a.dtype.kind == "f" and np.isnan(a).any() for each, _ in pairs for a in each.arrays):
         yield "The source gives NaN on these inputs. Only its other values are compared."
     if unseen := [a.port.names[0] for a, b in pairs if a.logits and not b.logits]:
         yield f"The logits of {listing(unseen, 3)} could not be read in the result, to compare."
-    if recipe.quantize == "int8" and result.format == "tflite":
+    if variant.quantize == "int8" and result.format == "tflite":
         floats = [
             node.op
             for node in result.graph.walk()

@@ -151,9 +151,9 @@ def _workload_of(model: Model) -> Iterator[ModelWithInputs]:
 def _run(
     operator: DeviceExecutor, workload: ModelWithInputs, inputs: Sequence[Array], is_copy: bool
 ) -> list[Array]:
-    placement = operator.device.place(workload.runtime, RequestedBackend())
+    backend = operator.device.place(workload.runtime, RequestedBackend())
     try:
-        return run_once(operator, workload, placement, inputs)
+        return run_once(operator, workload, backend, inputs)
     except RunError as error:
         if is_copy and error.status == "failed":
             raise ReshapeError(f"the copy does not run: {error}".rstrip(". ")) from error
