@@ -46,7 +46,6 @@ def test_devices_may_be_listed_with_commas_and_a_files_name_may_have_one():
     assert [result["target"]["device"][:2] for result in found] == ["v1", "pi", "t4"]
 
 
-@pytest.mark.slow
 def test_doctor_names_a_broken_runtime_and_its_remedy(tmp_path):
     assert "FAILED" not in mprof("doctor").stdout
     (tmp_path / "onnxruntime.py").write_text("raise ImportError('wrong CPU')")

@@ -94,6 +94,7 @@ def test_what_it_cannot_run_is_named():
     assert error(odd).startswith("unsupported: openvino failed while loading the model")
 
 
+@pytest.mark.openvino
 def test_its_telemetry_is_never_imported():
     code = "from runners.host.on_openvino import *; import_openvino(); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True)

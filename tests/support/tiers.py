@@ -95,6 +95,8 @@ def pytest_runtest_protocol(item):
             patch.setenv("MPROF_OFFLINE", "1")
             for package in _FULL_TIER_PACKAGES:
                 patch.setitem(sys.modules, package, None)
+            if not item.get_closest_marker("slow"):  # it must pass where they are not installed
+                patch.setenv("PYTHONPATH", str(folder / "site"), prepend=os.pathsep)
         return (yield)
 
 
@@ -107,8 +109,15 @@ def pytest_runtest_teardown():
 
 @functools.cache
 def _light_folder():
-    """Make an empty cache, and a stand-in for each heavy program that logs its need and fails."""
+    """Make what hides the heavy tools from the processes that a test starts.
+
+    Each program gets a stand-in that logs its need and fails. `sitecustomize` hides the packages.
+    """
     folder = tempfile.TemporaryDirectory(prefix="light-tier-")
+    Path(folder.name, "site").mkdir()
+    Path(folder.name, "site/sitecustomize.py").write_text(
+        f"import sys\nsys.modules.update(dict.fromkeys({_FULL_TIER_PACKAGES}))\n"
+    )
     programs = Path(folder.name, "bin")
     programs.mkdir()
     for name, need in _PROGRAM_NEEDS.items():

@@ -112,6 +112,7 @@ def test_wireless_debugging_needs_adb(home):
             device_named(f"adb:127.0.0.1:{listener.getsockname()[1]}")
 
 
+@pytest.mark.slow
 def test_an_offline_phone_says_so(transport, phone):
     phone.offline = True
     message = refusal("profile", tiny(), "--device", f"adb:{phone.address}", code=3)

@@ -125,7 +125,6 @@ def test_a_scheduler_with_no_authentication_needs_insecure_on_loopback_too(start
     assert hosts(lab.address, "--insecure") == ["a"]
 
 
-@pytest.mark.slow
 def test_an_issued_certificate_lets_another_machine_in_but_cannot_issue_more(start_lab):
     mprof("certificate", "pi")
     lab, elsewhere = start_lab(), {"MPROF_CONFIG": str(Path("elsewhere").absolute())}

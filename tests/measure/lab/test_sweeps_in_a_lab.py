@@ -216,7 +216,6 @@ def test_a_queue_for_one_device_keeps_no_other_waiting_and_a_broken_worker_costs
     assert list(Path("cache-b/lab").glob("*/*.onnx"))
 
 
-@pytest.mark.slow
 def test_one_name_never_stands_for_different_hardware(start_lab, toys):
     lab = start_lab()
     ready(*(lab.worker(n, "--device", "toy", TOY_SERIAL=n, TOY_MODEL=f"Toy {n}") for n in "ab"))
