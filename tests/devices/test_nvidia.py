@@ -51,10 +51,10 @@ def test_device_memory_is_the_processs_own_or_else_the_cards_growth(nvidia, uuid
 def test_nvml_counts_millijoules_on_a_card_that_has_the_counter(nvidia):
     code = f"""
 import time
-from profiler_cli.devices.driver import Adapter, Placement
+from profiler_cli.devices.driver import Adapter, ResolvedBackend
 from profiler_cli.devices.local.meters import meter_for
 old, new = (
-    meter_for(Placement(None, "cuda", None, 1, adapter=Adapter(nvidia_uuid=uuid)))
+    meter_for(ResolvedBackend(None, "cuda", None, 1, adapter=Adapter(nvidia_uuid=uuid)))
     for uuid in ("{TURING}", "{HOPPER}")
 )
 with new.record() as readings:

@@ -43,7 +43,6 @@ def network(height=8, width=8):
     return b.returns(b.dense(flat, 8, 3), signature="serving_default")
 
 
-@pytest.mark.slow
 def test_a_batch_gives_the_outputs_of_four_single_runs():
     assert_batch_of_four_is_four_singles(network().save(), 8, 8, 3)
 

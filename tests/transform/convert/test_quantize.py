@@ -76,7 +76,6 @@ def test_a_picture_with_no_batch_keeps_its_colours_and_a_table_is_no_quantizatio
     assert record.results[0].conversion.proof.samples == 2
 
 
-@pytest.mark.slow
 def test_a_result_that_overflows_is_not_written():
     save("g (float[2,2] x) => (float[2,2] y) { a = Transpose(x)\n y = Concat <axis = 0> (a) }")
     np.save("x.npy", np.full((2, 2), 1e6))

@@ -142,7 +142,6 @@ def test_a_dynamic_batch_is_fitted_at_the_size_that_was_set():
     assert (fit.after.macs, fit.after.tflm.head_bytes) == (2 * 2_656_768, 2 * 16_000)
 
 
-@pytest.mark.slow
 def test_a_branch_is_left_for_tflite_micro_to_plan():
     b = Builder()
     inputs = [b.input([1], "bool"), b.input([1, 4])]
@@ -160,7 +159,6 @@ def test_the_plan_is_left_out_where_tflite_micro_does_better():
     assert (fit.after.tflm.head_bytes, fit.offline_plan) == (2 * 96 * 4, False)
 
 
-@pytest.mark.slow
 def test_dense_layers_are_split_by_rows():
     text = """g (float[64,8] x) => (float[64,8] y) {
         a = Gemm <transB = 1> (x, w, bias)   b = Relu(a)   y = Gemm(b, w)
