@@ -31,18 +31,16 @@ def analyse(model: Model, *, observed: bool = False) -> Static:
     live = live_bytes(schedule.buffers, len(schedule.steps))
     live_at = dict(zip(schedule.steps, live, strict=False))
     layers = tuple(
-        _layer(
-            c, None if c.node in unknown else claim, live_at[c.node], model.node_aliases.get(c.node)
-        )
-        for c, claim in zip(costs, claims, strict=True)
+        _layer(cost, None if cost.node in unknown else claim, live_at[cost.node], model)
+        for cost, claim in zip(costs, claims, strict=True)
     )
 
-    faults = [*_input_faults(graph.inputs), *counter.faults]
-    if all(fault.gap.bounded for fault in faults):
-        faults += _unexplained(costs)
+    inexact = [*_unsized_inputs(graph.inputs), *counter.inexact]
+    if all(entry.gap.bounded for entry in inexact):
+        inexact += _unexplained(costs)
     totals: Totals = "observed" if observed else "exact"
-    if faults:
-        totals = "upper_bound" if all(fault.gap.bounded for fault in faults) else "partial"
+    if inexact:
+        totals = "upper_bound" if all(entry.gap.bounded for entry in inexact) else "partial"
 
     flops = _known_sum(layer.flops for layer in layers)
     read = _known_sum(layer.bytes_read for layer in layers)
@@ -65,10 +63,10 @@ def analyse(model: Model, *, observed: bool = False) -> Static:
         working_set_layer=largest.name if largest else None,
         exact=totals == "exact",
         totals=totals,
-        inexact_nodes=tuple(map(_inexact_node, faults)),
+        inexact_nodes=tuple(map(_inexact_node, inexact)),
         layers=layers,
         operators=_by_operator(layers),
-        data_dependent_layer=_data_dependent_layer(costs, faults),
+        data_dependent_layer=_data_dependent_layer(costs, inexact),
     )
 
 
@@ -77,7 +75,7 @@ def describe(tensor: Tensor) -> TensorInfo:
     return TensorInfo(tensor.name, tensor.shape, tensor.dtype)
 
 
-def _layer(cost: LayerCost, claim: WeightCount | None, live: int, alias: str | None) -> Layer:
+def _layer(cost: LayerCost, claim: WeightCount | None, live: int, model: Model) -> Layer:
     return Layer(
         name=cost.name,
         op=cost.node.op,
@@ -92,7 +90,7 @@ def _layer(cost: LayerCost, claim: WeightCount | None, live: int, alias: str | N
         live_bytes=None if cost.working_set_bytes is None else live,
         repeats=cost.repeats,
         depth=cost.depth,
-        alias=alias,
+        alias=model.node_aliases.get(cost.node),
     )
 
 
@@ -123,36 +121,35 @@ def _by_operator(layers: Sequence[Layer]) -> tuple[OperatorTotal, ...]:
     return tuple(sorted(totals, key=lambda t: (-(t.flops or 0), -(t.bytes_written or 0))))
 
 
-def _data_dependent_layer(costs: Sequence[LayerCost], faults: Sequence[InexactCost]) -> str | None:
-    names = [fault.name for fault in faults if fault.gap.by_data]
+def _data_dependent_layer(costs: Sequence[LayerCost], inexact: Sequence[InexactCost]) -> str | None:
+    names = [entry.name for entry in inexact if entry.gap.by_data]
     for cost in costs:
         if cost.node.op in _SEARCHES or any(body.repeats is None for body in cost.node.bodies):
             names.append(cost.name)
     return next(iter(names), None)
 
 
-def _input_faults(inputs: Sequence[Tensor]) -> list[InexactCost]:
+def _unsized_inputs(inputs: Sequence[Tensor]) -> list[InexactCost]:
     gap = Gap("the size of this input is not known")
     return [InexactCost(tensor.name, "input", gap) for tensor in inputs if tensor.nbytes is None]
 
 
 def _unexplained(costs: Sequence[LayerCost]) -> list[InexactCost]:
-    """Name the first layer with an unknown figure, so that none can pass for 0."""
+    """Report the first layer with an unknown cost, so that it is not mistaken for 0."""
     unknown = (c for c in costs if None in (c.macs, c.flops, c.working_set_bytes))
     first = next(unknown, None)
-    return (
-        [InexactCost(first.name, first.node.op, Gap("a shape of it is not known"))] if first else []
-    )
+    gap = Gap("one of its shapes is not known")
+    return [InexactCost(first.name, first.node.op, gap)] if first else []
 
 
-def _inexact_node(fault: InexactCost) -> InexactNode:
-    effect: Totals = "upper_bound" if fault.gap.bounded else "partial"
-    return InexactNode(fault.name, fault.op, effect, fault.gap.reason)
+def _inexact_node(entry: InexactCost) -> InexactNode:
+    effect: Totals = "upper_bound" if entry.gap.bounded else "partial"
+    return InexactNode(entry.name, entry.op, effect, entry.gap.reason)
 
 
-def _known_sum(figures: Iterable[int | None]) -> int | None:
+def _known_sum(values: Iterable[int | None]) -> int | None:
     """Add up what is known. A sum of 0 with unknown terms says nothing, so it is unknown too."""
-    every = list(figures)
+    every = list(values)
     return sum(filter(None, every)) or (None if None in every else 0)
 
 

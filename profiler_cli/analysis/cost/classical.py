@@ -102,26 +102,22 @@ def _numbered_depths(node: Node) -> list[tuple[int, int]]:
     )
     forks: dict[int, dict[int, tuple[int, int]]] = {}
     roots: dict[int, int] = {}
-    for tree, own, first, second in zip(tree_ids, node_ids, yes, no, strict=True):
+    for tree, node_id, first, second in zip(tree_ids, node_ids, yes, no, strict=True):
         if tree not in roots:
-            roots[tree], forks[tree] = own, {}
+            roots[tree], forks[tree] = node_id, {}
         if first != second:  # a leaf has one placeholder for both
-            forks[tree][own] = first, second
+            forks[tree][node_id] = first, second
     return [_depths(root, forks[tree].get, set()) for tree, root in roots.items()]
 
 
 def _indexed_depths(node: Node) -> list[tuple[int, int]]:
     """Walk trees that list their forks alone, and flag each branch that ends in a leaf."""
-    yes, no = (
-        list(
-            zip(
-                node.integers(f"nodes_{side}nodeids"),
-                node.integers(f"nodes_{side}leafs"),
-                strict=True,
-            )
-        )
-        for side in ("true", "false")
-    )
+
+    def children(side: str) -> list[tuple[int, int]]:
+        ids, leaves = node.integers(f"nodes_{side}nodeids"), node.integers(f"nodes_{side}leafs")
+        return list(zip(ids, leaves, strict=True))
+
+    yes, no = children("true"), children("false")
 
     def branches(place: tuple[int, int]) -> Iterable[tuple[int, int]] | None:
         position, is_leaf = place

@@ -29,13 +29,14 @@ def deformable_convolution(node: Node) -> Work:
     """MACs: as Conv. Other: 7 for each bilinear sample, 1 more with a mask, and finishing."""
     weight, output = node.input(1).dims, node.output().dims
     samples = output[0] * math.prod(output[2:]) * node.input(0).dims[1] * math.prod(weight[2:])
-    return Work(_dense(node, weight=1), (7 + node.has_input(4)) * samples + finishing(node, 3))
+    per_sample = 8 if node.has_input(4) else 7
+    return Work(_dense(node, weight=1), per_sample * samples + finishing(node, 3))
 
 
 @rule("CausalConvWithState", ort="CausalConvWithState", macs=True)
 def causal_convolution(node: Node) -> Work:
     """MACs: out x kernel length. Other: 1 an output for a bias."""
-    return Work(_dense(node, weight=1), node.has_input(2) * node.output().size)
+    return Work(_dense(node, weight=1), node.output().size if node.has_input(2) else 0)
 
 
 @rule(tflite="DEPTHWISE_CONV_2D", macs=True)

@@ -60,7 +60,7 @@ def four_steps(node: Node) -> Work:
 def five_steps(node: Node) -> Work:
     """5 x out, and 1 more an output for a bias."""
     has_bias = node.op in ("BiasGelu", "FastGelu") and node.has_input(1)
-    return Work(other=(5 + has_bias) * node.output().size)
+    return Work(other=(6 if has_bias else 5) * node.output().size)
 
 
 @rule("GeGLU", ort="BiasSplitGelu")

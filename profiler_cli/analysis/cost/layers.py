@@ -1,4 +1,7 @@
-"""The cost of each layer of a graph, with the layers of subgraphs in their place."""
+"""The arithmetic and the memory traffic of each layer, including the layers of subgraphs.
+
+Traffic is the bytes that a node reads and writes, with no fusion, aliasing or cache.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -18,21 +21,19 @@ from profiler_cli.graph.ir.model import (
     check_magnitude,
     is_complete,
     operator_keys,
+    operator_table,
 )
 
 #: The inputs of which an operator reads only as many elements as it writes.
-_PICKS_FROM: dict[tuple[str, str], tuple[int, ...]] = {
-    key: positions
-    for positions, keys in (
-        ((0,), operator_keys("Gather GatherElements GatherND SequenceAt Slice")),
-        ((0,), operator_keys(ort="GatherBlockQuantized GatherND")),
-        ((0,), operator_keys(tflite="GATHER GATHER_ND SLICE STRIDED_SLICE")),
-        ((0,), operator_keys(ml="ArrayFeatureExtractor")),
-        ((1,), operator_keys(tflite="EMBEDDING_LOOKUP")),
-        ((2, 3, 4), operator_keys(ort="EmbedLayerNormalization QEmbedLayerNormalization")),
-    )
-    for key in keys
-}
+_PICKS_FROM = operator_table(
+    ((0,), operator_keys("Gather GatherElements GatherND SequenceAt Slice")),
+    ((0,), operator_keys(ort="GatherBlockQuantized GatherND")),
+    ((0,), operator_keys(tflite="GATHER GATHER_ND SLICE STRIDED_SLICE")),
+    ((0,), operator_keys(ml="ArrayFeatureExtractor")),
+    ((1,), operator_keys(tflite="EMBEDDING_LOOKUP")),
+    ((2, 3, 4), operator_keys(ort="EmbedLayerNormalization QEmbedLayerNormalization")),
+)
+_METRICS = ("macs", "flops", "bytes_read", "bytes_written")
 
 
 def bytes_read(node: Node, weights: Weights) -> int | None:
@@ -62,13 +63,13 @@ def bytes_written(node: Node) -> int | None:
     return total([tensor.nbytes for tensor in (*node.outputs, *state) if tensor])
 
 
-def total(figures: Iterable[int | None]) -> int | None:
-    """Add up figures. The sum is unknown when one of them is."""
+def total(values: Iterable[int | None]) -> int | None:
+    """Add up values. The sum is unknown if one of them is."""
     result = 0
-    for figure in figures:
-        if figure is None:
+    for value in values:
+        if value is None:
             return None
-        result += figure
+        result += value
     return result
 
 
@@ -80,12 +81,9 @@ def _picked_bytes(whole: int | None, table: Tensor, picked: Tensor) -> int | Non
     return min(whole, -(-whole * picked.size // table.size))
 
 
-_METRICS = ("macs", "flops", "bytes_read", "bytes_written")
-
-
 @dataclass(frozen=True, slots=True)
 class LayerCost:
-    """A node's figures over all its repeats. An unknown one is None."""
+    """A node's cost over all its repeats. An unknown value is None."""
 
     node: Node
     name: str
@@ -96,9 +94,9 @@ class LayerCost:
     bytes_written: int | None
     #: What one pass reads and writes.
     working_set_bytes: int | None
-    #: The passes that the figures cover: the repeats, or the fewest that there can be.
+    #: The passes that these values cover: the repeats, or the fewest that there can be.
     passes: int
-    #: The subgraphs that it lies within.
+    #: The number of subgraphs around the node.
     depth: int
 
 
@@ -112,11 +110,11 @@ class InexactCost:
 
 
 class CostCounter:
-    """Counts the layers of one graph, and keeps the faults that it meets."""
+    """Counts the layers of one graph, and lists the nodes whose cost is not exact."""
 
     def __init__(self, weights: Weights) -> None:
         self._weights = weights
-        self.faults: list[InexactCost] = []
+        self.inexact: list[InexactCost] = []
 
     def count(
         self, graph: Graph, prefix: str = "", times: int = 1, certain: bool = True, depth: int = 0
@@ -126,11 +124,13 @@ class CostCounter:
         for node in graph.nodes:
             if node.folded:
                 continue
-            own = self._count_node(node, prefix + node.name, times, certain, depth)
+            layer_cost = self._count_node(node, prefix + node.name, times, certain, depth)
             bodies = [
                 self.count(
                     body.graph,
-                    f"{own.name}/" if body.trip is None else f"{own.name}[{body.trip}]/",
+                    f"{layer_cost.name}/"
+                    if body.trip is None
+                    else f"{layer_cost.name}[{body.trip}]/",
                     times * (1 if body.repeats is None else body.repeats),
                     certain and body.repeats is not None,
                     depth + 1,
@@ -141,13 +141,13 @@ class CostCounter:
                 costliest = max(bodies, key=branch_rank)
                 # The branching node carries what another branch needs beyond the one shown.
                 excess = {
-                    figure: max(_sum(b, figure) for b in bodies) - _sum(costliest, figure)
-                    for figure in _METRICS
+                    metric: max(_sum(b, metric) for b in bodies) - _sum(costliest, metric)
+                    for metric in _METRICS
                 }
-                own, bodies = replace(own, **excess), [costliest]  # type: ignore[arg-type]
+                layer_cost, bodies = replace(layer_cost, **excess), [costliest]  # type: ignore[arg-type]
             for body_layers in bodies:
                 layers += body_layers
-            layers.append(own)
+            layers.append(layer_cost)
         return layers
 
     def _count_node(
@@ -162,7 +162,7 @@ class CostCounter:
             gap = _unsized(node)
         check_magnitude("layer", name, times * max(flops or 1, read or 1, written or 1))
         if gap:
-            self.faults.append(InexactCost(name, node.op, gap))
+            self.inexact.append(InexactCost(name, node.op, gap))
         return LayerCost(
             node,
             name,
@@ -178,7 +178,7 @@ class CostCounter:
 
 
 def branch_rank(layers: list[LayerCost]) -> tuple[int, int]:
-    """Return what makes one branch the costliest."""
+    """Return the key by which the costliest branch is chosen."""
     return _sum(layers, "macs"), _sum(layers, "flops")
 
 
@@ -200,14 +200,13 @@ def _arithmetic(node: Node) -> tuple[int | None, int | None, Gap | None]:
 
 
 def _unsized(node: Node) -> Gap | None:
-    """Blame a node for an output that has a shape but no size, as strings do."""
+    """Return a gap if an output has a shape but no known size in bytes, as strings do."""
     for tensor in filter(None, node.outputs):
         if is_complete(tensor.shape) and tensor.nbytes is None:
-            return Gap(
-                f"the size of its {tensor.dtype or 'untyped'} output depends on data", by_data=True
-            )
+            dtype = tensor.dtype or "untyped"
+            return Gap(f"the size of its {dtype} output depends on data", by_data=True)
     return None
 
 
-def _sum(layers: list[LayerCost], figure: str) -> int:
-    return sum(getattr(layer, figure) or 0 for layer in layers)
+def _sum(layers: list[LayerCost], metric: str) -> int:
+    return sum(getattr(layer, metric) or 0 for layer in layers)

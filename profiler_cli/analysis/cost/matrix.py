@@ -31,8 +31,8 @@ def matrix_product(node: Node) -> Work:
 def general_product(node: Node) -> Work:
     """MACs: out x K. Other: finishing, and 1 an output when alpha is not 1."""
     work = _product(node, transposed=bool(node.integer("transA")))
-    scaled = node.attributes.get("alpha", 1.0) != 1.0
-    return Work(work.macs, work.other + scaled * node.output().size)
+    scalings = node.output().size if node.attributes.get("alpha", 1.0) != 1.0 else 0
+    return Work(work.macs, work.other + scalings)
 
 
 @rule(ort="GemmFastGelu", macs=True)

@@ -19,7 +19,7 @@ def standardisation(node: Node) -> Work:
 @rule(ort="GroupNorm SkipGroupNorm")
 def group_normalisation(node: Node) -> Work:
     """7 x out, 1 more an output for each of skip and bias, and 4 more for a fused SiLU."""
-    return _steps(node, 7 + 4 * bool(node.integer("activation")), optional=(3, 4))
+    return _steps(node, 11 if node.integer("activation") else 7, optional=(3, 4))
 
 
 @rule(ort="SkipLayerNormalization")
@@ -53,7 +53,7 @@ def local_response(node: Node) -> Work:
 @rule("Softmax LogSoftmax", ort="QLinearSoftmax BiasSoftmax", tflite="SOFTMAX LOG_SOFTMAX")
 def softmax(node: Node) -> Work:
     """5 x out for maximum, subtraction, exp, sum and division, and 1 more an output for a bias."""
-    return _steps(node, 5 + (node.op == "BiasSoftmax"))
+    return _steps(node, 6 if node.op == "BiasSoftmax" else 5)
 
 
 def _steps(node: Node, always: int, optional: tuple[int, ...] = ()) -> Work:

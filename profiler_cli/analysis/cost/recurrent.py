@@ -3,10 +3,24 @@
 import math
 
 from profiler_cli.analysis.cost.rules import Work, rule
-from profiler_cli.graph.ir.model import TFLITE, Node, Tensor
+from profiler_cli.graph.ir.model import TFLITE, Node
 
 # For one unit and step: the gates' bias and activation, then the update of the state.
 _CELL_OPERATIONS = {"LSTM": 22, "GRU": 18, "RNN": 2}
+# From lstm_shared.h and bidirectional_sequence_*.cc in LiteRT's kernels.
+_WEIGHT_POSITIONS = {
+    ("LSTM", False): (*range(1, 9), 16),
+    ("LSTM", True): (*range(1, 9), 16, *range(18, 26), 33, *range(40, 48)),
+    ("RNN", False): (1, 2),
+    ("RNN", True): (1, 2, 5, 6, 10, 11),
+}
+# One weight a direction that is never absent, and has a row for each unit.
+_GATE_POSITIONS = {
+    ("LSTM", False): (4,),
+    ("LSTM", True): (4, 21),
+    ("RNN", False): (1,),
+    ("RNN", True): (1, 5),
+}
 
 
 @rule("LSTM GRU RNN", ort="DynamicQuantizeLSTM", macs=True)
@@ -28,12 +42,12 @@ def recurrent(node: Node) -> Work:
 def recurrent_by_gate(node: Node) -> Work:
     """MACs: steps x the elements of its weight matrices, a projection's included. Other, for each
     unit and step: 22 for LSTM and 2 for RNN."""
-    kind, matrices = node.op.rpartition("_")[2], _matrices(node, matrix_positions(node))
+    kind, matrices = node.op.rpartition("_")[2], node.given(matrix_positions(node))
     if _is_basic(node):
         units = node.input(2).dims[0] // 4
     else:
         both_ways = node.op.startswith("BIDIRECTIONAL")
-        units = sum(matrix.dims[0] for matrix in _matrices(node, _GATE_POSITIONS[kind, both_ways]))
+        units = sum(matrix.dims[0] for matrix in node.given(_GATE_POSITIONS[kind, both_ways]))
     steps = _steps(node)
     return Work(steps * sum(m.size for m in matrices), steps * units * _CELL_OPERATIONS[kind])
 
@@ -44,22 +58,6 @@ def svdf(node: Node) -> Work:
     the bias."""
     steps, features = _steps(node), node.input(1)
     return Work(steps * (features.size + node.input(2).size), steps * features.dims[0])
-
-
-# From lstm_shared.h and bidirectional_sequence_*.cc in LiteRT's kernels.
-_WEIGHT_POSITIONS = {
-    ("LSTM", False): (*range(1, 9), 16),
-    ("LSTM", True): (*range(1, 9), 16, *range(18, 26), 33, *range(40, 48)),
-    ("RNN", False): (1, 2),
-    ("RNN", True): (1, 2, 5, 6, 10, 11),
-}
-# One weight a direction that is never absent, and has a row for each unit.
-_GATE_POSITIONS = {
-    ("LSTM", False): (4,),
-    ("LSTM", True): (4, 21),
-    ("RNN", False): (1,),
-    ("RNN", True): (1, 5),
-}
 
 
 def matrix_positions(node: Node) -> tuple[int, ...]:
@@ -74,10 +72,6 @@ def matrix_positions(node: Node) -> tuple[int, ...]:
 def _is_basic(node: Node) -> bool:
     """TFLite's basic LSTM kernel has all gates in one matrix."""
     return node.op.endswith("LSTM") and len(node.inputs) == 5
-
-
-def _matrices(node: Node, positions: tuple[int, ...]) -> list[Tensor]:
-    return [node.input(position) for position in positions if node.has_input(position)]
 
 
 def _steps(node: Node) -> int:

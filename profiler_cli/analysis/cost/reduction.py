@@ -14,10 +14,8 @@ from profiler_cli.graph.ir.model import Node
 )
 def pooling(node: Node) -> Work:
     """out x window area, twice that for a norm, and finishing."""
-    window = node.integers("kernel_shape") or (
-        node.integer("filter_height"),
-        node.integer("filter_width"),
-    )
+    tflite_window = node.integer("filter_height"), node.integer("filter_width")
+    window = node.integers("kernel_shape") or tflite_window
     passes = 2 if node.op in ("LpPool", "L2_POOL_2D") else 1
     return Work(other=passes * math.prod(window) * node.output().size + finishing(node))
 

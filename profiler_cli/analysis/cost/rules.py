@@ -1,4 +1,8 @@
-"""The registry of cost rules. A rule's docstring is the formula that the manual prints."""
+"""The registry of cost rules.
+
+A rule's docstring is the formula that docs/operators.md prints. The name of its module is the
+operator family that `estimate` and the device files use.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +18,7 @@ class Work(NamedTuple):
     macs: int = 0
     #: The operations besides the two in each MAC.
     other: int = 0
-    #: Why that is not exact, where the work depends on data although the shapes do not.
+    #: Why the count is not exact, where the work depends on data although the shapes do not.
     gap: Gap | None = None
 
 
@@ -26,7 +30,7 @@ class CostRule:
     """How to count an operator."""
 
     formula: Formula
-    #: Whether it can have MACs. If not, they are 0 even where its shapes are unknown.
+    #: Whether the operator can have MACs. If not, they are 0 even where its shapes are unknown.
     has_macs: bool
 
 
@@ -48,9 +52,13 @@ def rule(
     return register
 
 
+def has_macs(node: Node) -> bool:
+    """Return whether a node's operator has a cost rule with MACs."""
+    return node.key in RULES and RULES[node.key].has_macs
+
+
 def finishing(node: Node, *addends: int) -> int:
-    """Count one operation an output element for each addend that is given, such as a bias, and
-    one for a fused activation."""
+    """Count one operation per output element for each addend (a bias) and a fused activation."""
     activation = node.integer("fused_activation_function") or node.text("activation")
     steps = sum(node.has_input(i) and node.input(i).size > 0 for i in addends) + bool(activation)
     return steps * node.output().size

@@ -10,7 +10,7 @@ from profiler_cli.graph.ir.model import Node
 def resize(node: Node) -> Work:
     """0 for nearest. Else a blend an output, of 2 taps (linear) or 4 (cubic) on each axis that
     changes. With antialiasing, an axis that shrinks has as many times more taps."""
-    width = _taps_an_axis(node.text("mode", "nearest"))
+    width = _taps_per_axis(node.text("mode", "nearest"))
     taps = 1
     for before, after in zip(node.input(0).dims, node.output().dims, strict=True):
         if before != after and width > 1:
@@ -30,7 +30,7 @@ def bilinear_resize(node: Node) -> Work:
 def grid_sample(node: Node) -> Work:
     """As Resize, on every spatial axis."""
     axes = len(node.output().dims) - 2
-    return _blend(node, _taps_an_axis(node.text("mode", "linear")) ** axes)
+    return _blend(node, _taps_per_axis(node.text("mode", "linear")) ** axes)
 
 
 @rule("AffineGrid")
@@ -98,7 +98,7 @@ def crop_matrix(node: Node) -> Work:
     return Work(other=4 * node.input(0).size)
 
 
-def _taps_an_axis(mode: str) -> int:
+def _taps_per_axis(mode: str) -> int:
     return 4 if "cubic" in mode else 2 if "linear" in mode else 1
 
 

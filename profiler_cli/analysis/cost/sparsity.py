@@ -1,4 +1,7 @@
-"""Read a model's weights, for the `weights` section of the record."""
+"""Read a model's weights, for the `weights` section of the record.
+
+Zeros are counted as the operator that reads a weight understands them, after any zero point.
+"""
 
 import contextlib
 import math
@@ -56,10 +59,16 @@ _ZERO_POINTS = {
 }
 #: The codes for zero in bitsandbytes' FP4, which has a negative one too, and in its NF4.
 _BNB_ZEROS = {0: (0, 8), 1: (7,)}
+#: The default of gzip and zip.
+_LEVEL = 6
+_NO_MACS = "its MACs are not known"
+_UNEVEN = "the MACs that its zeros save depend on where they lie"
+#: The exceptions that a damaged file's data can cause.
+_DAMAGE = (ValueError, LookupError, ArithmeticError, TypeError, AttributeError)
 
 
-class ZeroCounter:
-    """Counts in the kernels of one model."""
+class _ZeroCounter:
+    """Counts the zeros in the weights of one model."""
 
     def __init__(
         self, contents: ConstantReader, dequantizers: Mapping[Tensor | None, Node]
@@ -149,16 +158,8 @@ def _channels(node: Node, position: int) -> int:
     return -1 if bool(position) != is_transposed else -2
 
 
-#: The default of gzip and zip.
-_LEVEL = 6
-_NO_MACS = "its MACs are not known"
-_UNEVEN = "the MACs that its zeros save depend on where they lie"
-#: What the data of a damaged file leads to.
-_DAMAGE = (ValueError, LookupError, ArithmeticError, TypeError, AttributeError)
-
-
 class _Count(NamedTuple):
-    """What was found in a kernel, or why nothing was."""
+    """The values and zeros of one weight, or why its zeros could not be counted."""
 
     values: int
     zeros: int | None
@@ -173,18 +174,18 @@ def read_weights(model: Model, notify: Notify, label: str) -> WeightFigures:
     claims = [*(weights.claim(cost.node) for cost in costs), weights.claim_outputs(graph)]
     contents = ConstantReader(model)
     compressor = _Compressor(contents, sum(claim.nbytes for claim in claims), notify, label)
-    census, unknown = _SparsityCounter(graph, contents, weights), unknown_weights(model)
+    counter, unknown = _SparsityCounter(graph, contents, weights), unknown_weights(model)
 
     # NaN and infinity are weights like any other here.
     with np.errstate(all="ignore"):
         layers = tuple(
             _unknown_layer(cost, unknown[cost.node])
             if cost.node in unknown
-            else _layer(cost, claim, census, compressor)
+            else _layer(cost, claim, counter, compressor)
             for cost, claim in zip(costs, claims, strict=False)
         )
         returned, returned_reason = compressor.size(claims[-1])
-        counts = census.distinct()
+        counts = counter.distinct()
 
     # As in `static`, a partial total leaves out the layers whose MACs are not known.
     counted = [layer for layer in layers if layer.macs is not None]
@@ -193,14 +194,13 @@ def read_weights(model: Model, notify: Notify, label: str) -> WeightFigures:
     zeros = None if unknown else total(count.zeros for count in counts)
     reasons = [f'in "{layer.name}", {layer.reason}' for layer in layers if layer.reason]
     reasons += filter(None, (returned_reason, *(count.reason for count in counts)))
+    compressed = total([returned, *(layer.compressed_bytes for layer in layers)])
     return WeightFigures(
         values=values,
         zeros=zeros,
         sparsity=_fraction(zeros, values),
         weight_bytes=None if unknown else sum(claim.nbytes for claim in claims),
-        compressed_bytes=None
-        if unknown
-        else total([returned, *(each.compressed_bytes for each in layers)]),
+        compressed_bytes=None if unknown else compressed,
         compressor=f"deflate, level {_LEVEL}",
         macs=total(layer.macs for layer in counted) if has_macs else None,
         macs_left=total(layer.macs_left for layer in counted) if has_macs else None,
@@ -225,11 +225,11 @@ def _unknown_layer(cost: LayerCost, reason: str) -> LayerWeights:
 
 
 def _layer(
-    cost: LayerCost, claim: WeightCount, census: "_SparsityCounter", compressor: "_Compressor"
+    cost: LayerCost, claim: WeightCount, counter: "_SparsityCounter", compressor: "_Compressor"
 ) -> LayerWeights:
-    counts = census.of(cost.node)
+    counts = counter.of(cost.node)
     values, zeros = sum(c.values for c in counts), total(c.zeros for c in counts)
-    macs_left, macs_reason = census.macs_left(cost)
+    macs_left, macs_reason = counter.macs_left(cost)
     compressed, size_reason = compressor.size(claim)
     reasons = [*(count.reason for count in counts), size_reason, macs_reason]
     is_known = cost.node.key in RULES
@@ -261,17 +261,17 @@ class _SparsityCounter:
     def __init__(self, graph: Graph, contents: ConstantReader, weights: Weights) -> None:
         self._nodes = [node for node in graph.walk() if not node.folded]
         dequantizers = {n.inputs[0]: n for n in self._nodes if n.op == "DequantizeLinear"}
-        self._counter = ZeroCounter(contents, dequantizers)
+        self._counter = _ZeroCounter(contents, dequantizers)
         self._contents, self._weights = contents, weights
         self._counts: dict[object, _Count] = {}
         self._graphs: dict[Graph, tuple[tuple[int, int], int | None]] = {}
 
     def of(self, node: Node) -> list[_Count]:
-        """Count in each of a node's kernels."""
+        """Count the zeros in each of a node's weights."""
         return [self._count(node, position) for position in _operands(node).positions]
 
     def distinct(self) -> list[_Count]:
-        """Count in all kernels, those of every branch included, and in a shared one once."""
+        """Count the zeros in all weights, in every branch. A shared weight counts once."""
         first: dict[object, _Count] = {}
         for node in self._nodes:
             for position in _operands(node).positions:
@@ -321,7 +321,7 @@ class _SparsityCounter:
 
 
 class _Compressor:
-    """Compresses weights. That takes nearly all the time, so it is what progress is told by."""
+    """Compresses weights. This takes nearly all the time, so it also reports the progress."""
 
     def __init__(
         self, contents: ConstantReader, all_bytes: int, notify: Notify, label: str
@@ -350,13 +350,13 @@ class _Compressor:
 
 @contextlib.contextmanager
 def _reading(tensor: Tensor) -> Iterator[None]:
-    subject = f'the weight "{tensor.name}" cannot be read'
+    prefix = f'the weight "{tensor.name}" cannot be read'
     try:
         yield
     except UnreadableError as error:
-        raise UnreadableError(f"{subject}: {error}") from error
+        raise UnreadableError(f"{prefix}: {error}") from error
     except (*_DAMAGE, DecodeError, UnknownShapeError) as error:
-        raise UnreadableError(f"{subject}: its data is not of a form that mprof knows") from error
+        raise UnreadableError(f"{prefix}: its data is not of a form that mprof knows") from error
 
 
 def _fraction(zeros: int | None, values: int | None) -> float | None:

@@ -1,12 +1,15 @@
-"""Find the layers whose weights cannot be counted: in a compiled blob, or fed as inputs."""
+"""Which operands of a layer are its weights, and which layers have weights that cannot be counted.
+
+Weights cannot be counted if they are inside a compiled blob, or are fed as inputs of the model.
+"""
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from profiler_cli.analysis.cost.recurrent import matrix_positions
-from profiler_cli.analysis.cost.rules import RULES
+from profiler_cli.analysis.cost.rules import RULES, has_macs
 from profiler_cli.analysis.cost.weights import data_inputs, value_count
 from profiler_cli.graph.ir.dtypes import INDEX_TYPES
 from profiler_cli.graph.ir.model import (
@@ -18,19 +21,56 @@ from profiler_cli.graph.ir.model import (
     Tensor,
     UnknownShapeError,
     operator_keys,
+    operator_table,
 )
 
-_TABLES = {
-    key: positions
-    for positions, keys in (
-        ((0,), operator_keys("Gather", "GatherBlockQuantized", "GATHER")),
-        ((1,), operator_keys(tflite="EMBEDDING_LOOKUP")),
-        ((2, 3, 4), operator_keys(ort="EmbedLayerNormalization QEmbedLayerNormalization")),
-    )
-    for key in keys
-}
+_TABLES = operator_table(
+    ((0,), operator_keys("Gather", "GatherBlockQuantized", "GATHER")),
+    ((1,), operator_keys(tflite="EMBEDDING_LOOKUP")),
+    ((2, 3, 4), operator_keys(ort="EmbedLayerNormalization QEmbedLayerNormalization")),
+)
 _SECOND_FACTOR_AT_3 = ("QLinearConv", "QLinearMatMul", "QGemm")
 _PROJECTING = frozenset(operator_keys(ort="Attention QAttention"))
+#: What the compilers for accelerators leave in place of the layers that they took.
+_COMPILED = frozenset(
+    {"DISPATCH_OP", "EPContext", "NeutronGraph", "edgetpu-custom-op", "ethos-u", "vsi-npu"}
+)
+#: The least that counts as a blob, and the most that describing one node takes in a file.
+_BLOB_BYTES = 2048
+#: The operators whose second input is always a weight.
+_WEIGHT_SECOND = operator_keys(
+    "BatchNormalization CausalConvWithState Conv ConvInteger ConvTranspose DeformConv "
+    "GroupNormalization InstanceNormalization LayerNormalization PRelu RMSNormalization "
+    "SimplifiedLayerNormalization",
+    ort="Attention FusedConv MatMulBnb4 MatMulNBits NhwcConv NhwcFusedConv QAttention",
+    tflite="CONV_2D CONV_3D CONV_3D_TRANSPOSE DEPTHWISE_CONV_2D PRELU STABLEHLO_CONVOLUTION "
+    "TRANSPOSE_CONV",
+)
+_POSITIONS = operator_table(
+    ((1,), _WEIGHT_SECOND), ((3,), operator_keys("QLinearConv", ort="QLinearConv"))
+)
+#: The right operand of each product, which may be a weight or an activation.
+_RIGHT = operator_table(
+    (1, operator_keys("Einsum Gemm MatMul MatMulInteger")),
+    (1, operator_keys(ort="DynamicQuantizeMatMul FusedGemm FusedMatMul MatMulIntegerToFloat")),
+    (1, operator_keys(tflite="BATCH_MATMUL FULLY_CONNECTED STABLEHLO_DOT_GENERAL")),
+    (3, operator_keys("QLinearMatMul", ort="QGemm")),
+)
+_LOOKUPS = operator_table(
+    (0, operator_keys("Gather", tflite="GATHER")), (1, operator_keys(tflite="EMBEDDING_LOOKUP"))
+)
+#: What exporters put between a weight and its layer.
+_PREPARING = operator_keys(
+    "Cast Concat DequantizeLinear Identity QuantizeLinear Reshape Slice Split Squeeze Transpose "
+    "Unsqueeze",
+    ort="DequantizeLinear QuantizeLinear",
+    tflite="CAST CONCATENATION DEQUANTIZE EXPAND_DIMS QUANTIZE RESHAPE SLICE SPLIT SQUEEZE "
+    "STRIDED_SLICE TRANSPOSE",
+)
+_SCALING = operator_keys("Add Mul", tflite="ADD MUL")
+_SOFTMAX = operator_keys("Softmax", tflite="SOFTMAX")
+#: What exporters call a weight.
+_WEIGHT_NAME = r"(?i)(weight|kernel)(?!s)|lora_|^onnx::MatMul"
 
 
 class WeightOperands(NamedTuple):
@@ -42,12 +82,11 @@ class WeightOperands(NamedTuple):
 
 
 def weight_operands(node: Node) -> WeightOperands:
-    """Find a node's kernels or tables. A bias is neither."""
+    """Find the weights in which zeros matter: operands of MACs and lookup tables, but no bias."""
     if node.key in _TABLES:
         found = _constant(node, _TABLES[node.key])
         return WeightOperands(tuple(i for i in found if node.input(i).dtype not in INDEX_TYPES), 0)
-    rule = RULES.get(node.key)
-    if rule is None or not rule.has_macs:
+    if not has_macs(node):
         return WeightOperands((), 0)
     found = _constant(node, _factors(node))
     try:
@@ -96,72 +135,18 @@ def _uses(node: Node, found: tuple[int, ...]) -> int | None:
     return None if rest else uses
 
 
-#: What the compilers for accelerators leave in place of the layers that they took.
-_COMPILED = frozenset(
-    {"DISPATCH_OP", "EPContext", "NeutronGraph", "edgetpu-custom-op", "ethos-u", "vsi-npu"}
-)
-#: The least that counts as a blob, and the most that describing one node takes in a file.
-_BLOB_BYTES = 2048
-
-_POSITIONS = {
-    key: positions
-    for positions, keys in (
-        (
-            (1,),
-            operator_keys(
-                "BatchNormalization CausalConvWithState Conv ConvInteger ConvTranspose DeformConv "
-                "GroupNormalization InstanceNormalization LayerNormalization PRelu "
-                "RMSNormalization SimplifiedLayerNormalization",
-                ort="Attention FusedConv MatMulBnb4 MatMulNBits NhwcConv NhwcFusedConv QAttention",
-                tflite="CONV_2D CONV_3D CONV_3D_TRANSPOSE DEPTHWISE_CONV_2D PRELU "
-                "STABLEHLO_CONVOLUTION TRANSPOSE_CONV",
-            ),
-        ),
-        ((3,), operator_keys("QLinearConv", ort="QLinearConv")),
-    )
-    for key in keys
-}
-#: The right operand of each product, which may be a weight or an activation.
-_RIGHT = dict.fromkeys(
-    operator_keys(
-        "Einsum Gemm MatMul MatMulInteger",
-        ort="DynamicQuantizeMatMul FusedGemm FusedMatMul MatMulIntegerToFloat",
-        tflite="BATCH_MATMUL FULLY_CONNECTED STABLEHLO_DOT_GENERAL",
-    ),
-    1,
-) | dict.fromkeys(operator_keys("QLinearMatMul", ort="QGemm"), 3)
-_LOOKUPS = dict.fromkeys(operator_keys("Gather", tflite="GATHER"), 0) | dict.fromkeys(
-    operator_keys(tflite="EMBEDDING_LOOKUP"), 1
-)
-#: What exporters put between a weight and its layer.
-_PREPARING = frozenset(
-    operator_keys(
-        "Cast Concat DequantizeLinear Identity QuantizeLinear Reshape Slice Split Squeeze "
-        "Transpose Unsqueeze",
-        ort="DequantizeLinear QuantizeLinear",
-        tflite="CAST CONCATENATION DEQUANTIZE EXPAND_DIMS QUANTIZE RESHAPE SLICE SPLIT SQUEEZE "
-        "STRIDED_SLICE TRANSPOSE",
-    )
-)
-_SCALING = frozenset(operator_keys("Add Mul", tflite="ADD MUL"))
-_SOFTMAX = frozenset(operator_keys("Softmax", tflite="SOFTMAX"))
-#: What exporters call a weight.
-_WEIGHT_NAME = r"(?i)(weight|kernel)(?!s)|lora_|^onnx::MatMul"
-
-
 def unknown_weights(model: Model) -> dict[Node, str]:
     """Return each layer whose weights cannot be counted, with the reason."""
     nodes = [node for node in model.graph.walk() if not node.folded]
-    found = dict.fromkeys(
-        _compiled(model, nodes), "may hold weights in a form that mprof cannot read"
-    )
+    unreadable = "may hold weights in a form that mprof cannot read"
+    found = dict.fromkeys(_compiled(model, nodes), unreadable)
     for node, source in _fed(model, nodes).items():
         found[node] = f'may take weights from the input "{source.name}"'
     return found
 
 
 def _compiled(model: Model, nodes: Sequence[Node]) -> list[Node]:
-    """Know a blob by its operator or its operand, or else by weights that are nowhere else."""
+    """Find compiled blobs by their operator or operand, or by unexplained bytes in the file."""
     unruled = [node for node in nodes if node.key not in RULES]
     found = [node for node in unruled if node.op in _COMPILED or any(map(_is_blob, node.inputs))]
     custom = [node for node in unruled if node.domain not in ("", TFLITE, ORT)]
@@ -195,7 +180,7 @@ def _fed(model: Model, nodes: Sequence[Node]) -> dict[Node, Tensor]:
     attention = _attention(nodes)
     found: dict[Node, Tensor] = {}
     for node in readers:
-        for tensor in _operands(node, _weight_positions(node)):
+        for tensor in node.given(_weight_positions(node)):
             if tensor in sources:
                 found.setdefault(node, sources[tensor])
         for position in _either_positions(node):
@@ -256,7 +241,7 @@ def _prepared_inputs(model: Model, nodes: Sequence[Node]) -> dict[Tensor, Tensor
 
 
 def _weight_positions(node: Node) -> tuple[int, ...]:
-    if node.key in RULES and node.op.endswith(("LSTM", "GRU", "RNN", "SVDF")):
+    if node.key in RULES and _is_recurrent(node):
         return matrix_positions(node)
     return _POSITIONS.get(node.key, ())
 
@@ -266,10 +251,6 @@ def _either_positions(node: Node) -> list[int]:
     if node.key in _RIGHT:
         return list(filter(node.has_input, (0, _RIGHT[node.key])))
     return list(filter(node.has_input, [_LOOKUPS[node.key]] if node.key in _LOOKUPS else []))
-
-
-def _operands(node: Node, positions: Iterable[int]) -> Iterator[Tensor]:
-    return (node.input(position) for position in positions if node.has_input(position))
 
 
 def _has_bias(node: Node, sources: dict[Tensor, Tensor]) -> bool:
@@ -287,7 +268,7 @@ def _attention(nodes: Sequence[Node]) -> set[Node]:
             if node.inputs and node.inputs[0] in weights:
                 found |= {node, weights[node.inputs[0]]}
             scores.update(dict.fromkeys(filter(None, node.outputs), node))
-        elif node.key not in RULES or not RULES[node.key].has_macs:
+        elif not has_macs(node):
             after = weights if node.key in _SOFTMAX else scores
             for before, into in ((scores, after), (weights, weights)):
                 if product := next((before[t] for t in node.inputs if t in before), None):

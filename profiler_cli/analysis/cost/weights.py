@@ -1,19 +1,25 @@
-"""Which constants are a model's parameters, and which layer each belongs to."""
+"""Which constants are a model's parameters, and which layer each belongs to.
+
+The tables say what an operator's inputs are for. Any input that they do not list is data.
+"""
 
 import sys
 from collections.abc import Container, Iterator
 from typing import NamedTuple
 
-from profiler_cli.analysis.cost.rules import RULES
+from profiler_cli.analysis.cost.rules import has_macs
 from profiler_cli.graph.ir.dtypes import INDEX_TYPES
 from profiler_cli.graph.ir.families import READS_ONLY_SHAPE, VIEWS
-from profiler_cli.graph.ir.model import ORT, Graph, Node, Role, Tensor, operator_keys
-
-_Table = dict[tuple[str, str], Container[int]]
-
-
-def _table(*rows: tuple[Container[int], list[tuple[str, str]]]) -> _Table:
-    return {key: positions for positions, keys in rows for key in keys}
+from profiler_cli.graph.ir.model import (
+    ORT,
+    Graph,
+    Node,
+    OperatorKey,
+    Role,
+    Tensor,
+    operator_keys,
+    operator_table,
+)
 
 
 def _from(first: int) -> range:
@@ -21,7 +27,7 @@ def _from(first: int) -> range:
 
 
 #: Shapes, axes, indices and settings, and tensors of which only the shape or type is read.
-_ARGUMENTS = _table(
+_ARGUMENTS: dict[OperatorKey, Container[int]] = operator_table(
     (
         _from(0),
         operator_keys(
@@ -74,7 +80,7 @@ _ARGUMENTS = _table(
 )
 
 #: Weights that training does not set: quantization constants, statistics, tables, first states.
-_UNTRAINED = _table(
+_UNTRAINED: dict[OperatorKey, Container[int]] = operator_table(
     (
         _from(1),
         operator_keys(
@@ -102,8 +108,24 @@ _UNTRAINED = _table(
 )
 
 
+#: Operators without MACs that have a weight for each channel, and so only one for one channel.
+_WEIGHTED = operator_keys(
+    "BatchNormalization GroupNormalization InstanceNormalization LayerNormalization PRelu "
+    "RMSNormalization SimplifiedLayerNormalization",
+    ort="BiasGelu FastGelu GroupNorm",
+    tflite="PRELU",
+)
+_ADDS = operator_keys("Add", ort="QLinearAdd", tflite="ADD")
+#: What exporters and quantizers put between a product and the addition of its bias.
+_BEFORE_BIAS = operator_keys(
+    "Cast DequantizeLinear Mul QuantizeLinear Reshape",
+    ort="DequantizeLinear QuantizeLinear",
+    tflite="DEQUANTIZE QUANTIZE RESHAPE",
+)
+
+
 def is_argument(node: Node, position: int) -> bool:
-    """Tell whether an input steers the operator, as opposed to being computed with."""
+    """Return whether an input steers the operator, as opposed to being computed with."""
     return position in _ARGUMENTS.get(node.key, ())
 
 
@@ -113,31 +135,11 @@ def data_inputs(node: Node) -> Iterator[tuple[int, Tensor]]:
     return ((i, tensor) for i, tensor in enumerate(node.inputs) if tensor and i not in arguments)
 
 
-def is_untrained(node: Node, position: int) -> bool:
-    """Tell whether a constant in this position is one that training does not set."""
+def _is_untrained(node: Node, position: int) -> bool:
+    """Return whether a constant in this position is one that training does not set."""
     if node.op == "QLinearConcat":  # the output's scale and zero, then each input with its own
         return position % 3 != 2
     return position in _UNTRAINED.get(node.key, ())
-
-
-#: Operators without MACs that have a weight for each channel, and so only one for one channel.
-_WEIGHTED = frozenset(
-    operator_keys(
-        "BatchNormalization GroupNormalization InstanceNormalization LayerNormalization PRelu "
-        "RMSNormalization SimplifiedLayerNormalization",
-        ort="BiasGelu FastGelu GroupNorm",
-        tflite="PRELU",
-    )
-)
-_ADDS = frozenset(operator_keys("Add", ort="QLinearAdd", tflite="ADD"))
-#: What exporters and quantizers put between a product and the addition of its bias.
-_BEFORE_BIAS = frozenset(
-    operator_keys(
-        "Cast DequantizeLinear Mul QuantizeLinear Reshape",
-        ort="DequantizeLinear QuantizeLinear",
-        tflite="DEQUANTIZE QUANTIZE RESHAPE",
-    )
-)
 
 
 class WeightCount(NamedTuple):
@@ -155,7 +157,7 @@ class Weights:
 
     def __init__(self, graph: Graph) -> None:
         nodes = list(graph.walk())
-        self._makers: dict[Tensor, Node] = {}
+        self._producers: dict[Tensor, Node] = {}
         self._stored_bytes: dict[Tensor, int] = {}
         for node in nodes:
             if node.folded:
@@ -182,7 +184,7 @@ class Weights:
 
     def claim_outputs(self, graph: Graph) -> WeightCount:
         """Count the weights that no layer reads, but that a graph or its bodies return."""
-        graphs = [graph, *(body.graph for node in graph.walk() for body in node.bodies)]
+        graphs = graph, *graph.subgraphs()
         returned = [t for each in graphs for t in each.outputs if t.role is Role.CONSTANT]
         return self._count([(t, t.size, False) for t in returned if t.dtype not in INDEX_TYPES])
 
@@ -192,7 +194,7 @@ class Weights:
             return
         behind = sum(self.stored_bytes(source) or 0 for source in sources)
         for output in filter(None, node.outputs):
-            self._makers[output] = node
+            self._producers[output] = node
             self._stored_bytes[output] = min(behind, output.nbytes or behind)
 
     def _uses(self, node: Node, trainable: bool) -> list[tuple[Tensor, int, bool]]:
@@ -203,18 +205,15 @@ class Weights:
         # Integer matrix products are followed by the product of their operands' two scales.
         if node.op == "Mul" and not self._dynamic_scales.isdisjoint(node.inputs):
             trainable = False
-        return [
-            (
-                t,
-                value_count(node, i),
-                trainable and _can_be_trained(node, i) and not self._lone(node, t),
-            )
-            for i, t in constants
-        ]
+        uses = []
+        for position, tensor in constants:
+            is_trained = _can_be_trained(node, position) and not self._is_plain_scalar(node, tensor)
+            uses.append((tensor, value_count(node, position), trainable and is_trained))
+        return uses
 
-    def _lone(self, node: Node, tensor: Tensor) -> bool:
-        """Tell a scalar in the shape of a tensor from the weight or bias of a single channel."""
-        if tensor.size != 1 or _has_macs(node) or node.key in _WEIGHTED:
+    def _is_plain_scalar(self, node: Node, tensor: Tensor) -> bool:
+        """Return whether a single value is a plain scalar, and not one channel's weight or bias."""
+        if tensor.size != 1 or has_macs(node) or node.key in _WEIGHTED:
             return False
         if node.folded:  # while it stays one value, the layer that reads it has decided
             return any(output.size > 1 for output in node.outputs if output)
@@ -229,10 +228,10 @@ class Weights:
             if identity in self._claimed:
                 continue
             self._claimed.add(identity)
-            if maker := self._makers.get(tensor):
-                uses = self._uses(maker, is_trainable)
+            if producer := self._producers.get(tensor):
+                uses = self._uses(producer, is_trainable)
                 # Only the layer that reads a weight knows how many values a byte of it packs.
-                is_view = maker.key in VIEWS and values > tensor.size
+                is_view = producer.key in VIEWS and values > tensor.size
                 pending += [(t, values if is_view else count, flag) for t, count, flag in uses]
                 continue
             if tensor.stored_values is not None:
@@ -245,16 +244,12 @@ class Weights:
         return WeightCount(parameters, trainable, nbytes, tuple(tensors))
 
 
-def _has_macs(node: Node) -> bool:
-    return node.key in RULES and RULES[node.key].has_macs
-
-
 def _can_be_trained(node: Node, position: int) -> bool:
-    if is_untrained(node, position):
+    if _is_untrained(node, position):
         return False
     # A wide integer is a quantized bias where weights are used, and an index anywhere else.
     is_index = node.input(position).dtype in INDEX_TYPES
-    return not is_index or _has_macs(node) or node.folded
+    return not is_index or has_macs(node) or node.folded
 
 
 def value_count(node: Node, position: int) -> int:
@@ -271,7 +266,7 @@ def _single_biases(nodes: list[Node]) -> set[Node]:
     """Find the nodes that add the bias to a convolution or a product with one output channel."""
     products: set[Tensor | None] = set()
     for node in nodes:
-        if _has_macs(node):
+        if has_macs(node):
             channels = slice(1, 2) if "Conv" in node.op else slice(-1, None)
             products.update(t for t in node.outputs if t and t.shape and t.shape[channels] == (1,))
         elif node.key in _BEFORE_BIAS and not products.isdisjoint(node.inputs):

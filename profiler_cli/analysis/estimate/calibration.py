@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from profiler_cli.analysis.estimate.terms import KINDS, SHARED, Caches, Counts
 from profiler_cli.core.errors import suggestion
@@ -37,7 +37,7 @@ _CHOICES = {
 
 @dataclass(frozen=True, slots=True)
 class HoldoutAccuracy:
-    """How far predictions were from networks that were held out of the fit, as shares."""
+    """How far predictions were from networks that were held out of the fit, as fractions."""
 
     median: float
     p90: float
@@ -48,7 +48,7 @@ class KindRates:
     """What one kind of kernel takes."""
 
     ns: Mapping[str, float]
-    #: The least and the most `Counts.work` that was timed.
+    #: The smallest and the largest `Counts.work` that was timed.
     work: tuple[float, float]
     #: The 90th percentile of the error, on the networks that were mostly of this kind.
     error: float
@@ -63,10 +63,10 @@ class Calibration:
     dtype: str
     accelerator: str
     source: Source
-    #: What `--device` was, where it was made.
+    #: The `--device` that was calibrated.
     device: str | None
     threads: int
-    #: The cores that a phone's runner was held to.
+    #: The cores that a phone's runner was pinned to.
     cores: tuple[int, ...] | None
     version: str | None
     processor: str | None
@@ -98,10 +98,7 @@ class Calibration:
             "source": self.source,
             "instructions_per_ms": self.instructions_per_ms,
             "networks": self.networks,
-            "held_out_error": {
-                "median": _percent(self.error.median),
-                "p90": _percent(self.error.p90),
-            },
+            "held_out_error": {key: _percent(value) for key, value in asdict(self.error).items()},
             "caches": {
                 "weights": f"{self.caches.weights_bytes >> 10} KiB",
                 "activations": f"{self.caches.activations_bytes >> 10} KiB",
@@ -120,25 +117,22 @@ class Calibration:
 
 
 def accelerator_processor(accelerator: str) -> str:
-    """Return the data sheet that an accelerator goes with."""
+    """Return the processor, `cpu`, `gpu` or `npu`, whose data sheet applies to an accelerator."""
     return _PROCESSORS.get(accelerator, accelerator)
 
 
 def read_calibrations(value: YamlNode) -> list[Calibration]:
-    """Read a list of them, or raise InputError with the line at fault."""
+    """Read a list of calibrations, or raise InputError with the line at fault."""
     return [_calibration(item) for item in value.items()]
 
 
 def _calibration(value: YamlNode) -> Calibration:
-    figures = ("threads", "networks", "held_out_error", "caches", "ns", "kinds")
-    fields = _required(
-        value,
-        (*_TEXTS, *figures),
-        ("device", "cores", "version", "processor", "instructions_per_ms"),
-    )
-    runtime, form, dtype, accelerator, source = (fields[key].text().lower() for key in _TEXTS)
+    measured = ("threads", "networks", "held_out_error", "caches", "ns", "kinds")
+    optional = ("device", "cores", "version", "processor", "instructions_per_ms")
+    fields = _required(value, (*_TEXTS, *measured), optional)
+    words = {key: fields[key].text().lower() for key in _TEXTS}
     for key, known in _CHOICES.items():
-        if (word := fields[key].text().lower()) not in known:
+        if (word := words[key]) not in known:
             fields[key].refuse(f'{key}: "{word}" is not known. {suggestion(word, known)}')
     errors = _required(fields["held_out_error"], ("median", "p90"))
     caches = _required(fields["caches"], ("weights", "activations"))
@@ -147,8 +141,11 @@ def _calibration(value: YamlNode) -> Calibration:
         fields["kinds"].refuse('"kinds" has no rate above 0. Run "mprof calibrate" again.')
     rate = fields.get("instructions_per_ms")
     return Calibration(
-        runtime, form, dtype, accelerator,
-        source="emulated" if source == "emulated" else "measured",
+        runtime=words["runtime"],
+        format=words["format"],
+        dtype=words["type"],
+        accelerator=words["accelerator"],
+        source="emulated" if words["source"] == "emulated" else "measured",
         device=fields["device"].text() if "device" in fields else None,
         threads=int(_number("threads", fields["threads"], 1, 1024)),
         version=fields["version"].text() if "version" in fields else None,
@@ -160,14 +157,14 @@ def _calibration(value: YamlNode) -> Calibration:
         shared_ns=_rates(fields["ns"], SHARED),
         kinds=kinds,
         instructions_per_ms=_number("instructions_per_ms", rate, 1, 1e9) if rate else None,
-    )  # fmt: skip
+    )
 
 
 def _kind(name: str, value: YamlNode) -> KindRates:
     fields = _required(value, ("ns", "work", "error"))
     work = [_number("work", each, 0, 1e18) for each in fields["work"].items()]
     if len(work) != 2 or work[0] > work[1]:
-        fields["work"].refuse('"work" takes the least and the most, as in [1000, 5000000].')
+        fields["work"].refuse('"work" takes a minimum and a maximum, as in [1000, 5000000].')
     rates = _rates(fields["ns"], KINDS[name])
     return KindRates(rates, (work[0], work[1]), fields["error"].parsed(parse_percent))
 
@@ -186,13 +183,15 @@ def _required(
     return fields
 
 
-def _number(key: str, value: YamlNode, least: float, most: float) -> float:
+def _number(key: str, value: YamlNode, minimum: float, maximum: float) -> float:
     try:
         number = float(value.text())
     except ValueError:
         number = math.nan
-    if not least <= number <= most:
-        value.refuse(f'"{key}" must be a number from {least:,g} to {most:,g}, not {value.text()}.')
+    if not minimum <= number <= maximum:
+        value.refuse(
+            f'"{key}" must be a number from {minimum:,g} to {maximum:,g}, not {value.text()}.'
+        )
     return number
 
 
@@ -200,5 +199,5 @@ def _rounded(rates: Mapping[str, float]) -> dict[str, float]:
     return {term: float(f"{rate:.4g}") for term, rate in rates.items()}
 
 
-def _percent(share: float) -> str:
-    return f"{100 * share:.1f}%"
+def _percent(fraction: float) -> str:
+    return f"{100 * fraction:.1f}%"

@@ -1,4 +1,7 @@
-"""A model as the kernels that a runtime launches: what every estimate is made from."""
+"""A model as the kernels that a runtime launches, with layers fused as runtimes fuse them.
+
+Every estimate starts from these kernels.
+"""
 
 import math
 from collections import Counter
@@ -6,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from profiler_cli.analysis.cost.layers import CostCounter, LayerCost, total
-from profiler_cli.analysis.cost.rules import RULES
+from profiler_cli.analysis.cost.rules import RULES, has_macs
 from profiler_cli.analysis.cost.weights import Weights
 from profiler_cli.graph.ir.dtypes import BITS
 from profiler_cli.graph.ir.families import READS_ONLY_SHAPE, VIEWS
@@ -25,6 +28,7 @@ _DECOMPOSED = (
     ("Gelu", "elementwise", "Mul Erf Add Mul Mul"),
     ("Swish", "elementwise", "Sigmoid Mul"),
 )
+_MAX_RANK = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,34 +36,34 @@ class FusedLayers:
     """Layers in a row, of which only the last one's output is written."""
 
     layers: tuple[LayerCost, ...]
-    #: Those that go into the weights before the model runs.
+    #: The layers that are folded into the weights before the model runs.
     folded: tuple[LayerCost, ...] = ()
     #: What the later layers read besides, such as a residual.
     also_reads: tuple[Tensor, ...] = ()
-    #: Each is set where it is not the first layer's own.
+    #: Each of these is set where it differs from the first layer's.
     op: str | None = None
     family: str | None = None
     stored_as: str | None = None
 
 
-def fused_groups(graph: Graph, layers: Sequence[LayerCost]) -> list[FusedLayers]:
+def _fused_groups(graph: Graph, layers: Sequence[LayerCost]) -> list[FusedLayers]:
     """Put each layer in one group."""
-    flow = _FusionFinder(graph, layers)
+    finder = _FusionFinder(graph, layers)
     groups = []
     for layer in layers:
-        if layer.node not in flow.taken:
-            groups.append(flow.spelt_out(layer) or flow.with_epilogue(layer))
-            flow.taken.update(each.node for each in groups[-1].layers)
+        if layer.node not in finder.taken:
+            groups.append(finder.decomposed(layer) or finder.with_epilogue(layer))
+            finder.taken.update(each.node for each in groups[-1].layers)
     # A kernel that takes integers needs no DequantizeLinear before it.
     on_integers = {group.layers[0].node for group in groups if group.stored_as}
     return [
-        replace(group, family="view") if flow.only_feeds(group.layers[0], on_integers) else group
+        replace(group, family="view") if finder.only_feeds(group.layers[0], on_integers) else group
         for group in groups
     ]
 
 
 class _FusionFinder:
-    """Who reads and writes each tensor."""
+    """Finds the layers to fuse, from the readers and the writer of each tensor."""
 
     def __init__(self, graph: Graph, layers: Sequence[LayerCost]) -> None:
         self.taken: set[Node] = set()
@@ -69,10 +73,9 @@ class _FusionFinder:
         for layer in layers:
             for tensor in dict.fromkeys(filter(None, (*layer.node.inputs, *layer.node.captures))):
                 self._readers.setdefault(tensor, []).append(layer)
-        bodies = (body.graph for node in graph.walk() for body in node.bodies)
-        self._returned = {tensor for each in (graph, *bodies) for tensor in each.outputs}
+        self._returned = {tensor for each in (graph, *graph.subgraphs()) for tensor in each.outputs}
 
-    def spelt_out(self, first: LayerCost) -> FusedLayers | None:
+    def decomposed(self, first: LayerCost) -> FusedLayers | None:
         """Return the run of layers from here that spells out one operator, if there is one."""
         for op, family, spelling in _DECOMPOSED:
             steps = spelling.split()
@@ -112,7 +115,7 @@ class _FusionFinder:
         return group
 
     def only_feeds(self, layer: LayerCost, nodes: set[Node]) -> bool:
-        """Tell whether a layer dequantizes for those nodes alone."""
+        """Return whether a layer dequantizes for those nodes alone."""
         readers = self._readers_of(layer) if layer.node.op == _DEQUANTIZE else []
         return bool(readers) and all(reader.node in nodes for reader in readers)
 
@@ -130,27 +133,8 @@ class _FusionFinder:
         return None
 
     def _others(self, step: LayerCost, group: FusedLayers) -> list[Tensor]:
-        own = group.layers[-1].node.outputs
-        return [t for t in step.node.inputs if t and t not in own and t.role is not Role.CONSTANT]
-
-
-#: `view` is whatever takes no time: a change of shape, or arithmetic on shapes.
-FAMILIES = (
-    "convolution",
-    "depthwise",
-    "matrix",
-    "attention",
-    "recurrent",
-    "pooling",
-    "normalisation",
-    "reduction",
-    "elementwise",
-    "sampling",
-    "movement",
-    "view",
-    "unknown",
-)
-_MAX_SHAPE = 8
+        fused = group.layers[-1].node.outputs
+        return [t for t in step.node.inputs if t and t not in fused and t.role is not Role.CONSTANT]
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,14 +160,15 @@ class Product:
 
 @dataclass(frozen=True, slots=True)
 class Kernel:
-    """One layer, or several that run as one. Figures are over all repeats, and None if unknown."""
+    """One layer, or several that run as one. Values cover all repeats, and are None if unknown."""
 
-    #: The one that does the main work comes first.
+    #: The layer that does the main work comes first.
     layers: tuple[LayerCost, ...]
+    #: One of the data sheet's FAMILIES, `unknown`, or `view` for whatever takes no time.
     family: str
     #: The lead's operator, or the one that a run of layers spells out, such as `Gelu`.
     op: str
-    #: The type that it computes in: `float32`, `float16`, `bfloat16`, `float64` or `int8`.
+    #: The type that the kernel computes in: `float32`, `float16`, `bfloat16`, `float64` or `int8`.
     dtype: str
     macs: int | None
     flops: int | None
@@ -193,27 +178,30 @@ class Kernel:
     weight_bytes: int
     repeats: int
     product: Product | None
-    #: Where its layers stand among all of the model's.
+    #: The indices of its layers among all the model's layers.
     places: tuple[int, ...] = ()
 
     @property
     def lead(self) -> LayerCost:
-        """The layer that it is named for."""
+        """The layer that the kernel is named for."""
         return self.layers[0]
 
     @property
     def is_known(self) -> bool:
-        """Whether its work can be counted."""
+        """Whether the kernel's work can be counted."""
         return None not in (self.macs, self.flops, self.bytes_read, self.bytes_written)
+
+    @property
+    def traffic_bytes(self) -> int:
+        """The bytes read and written, as far as they are known."""
+        return (self.bytes_read or 0) + (self.bytes_written or 0)
 
 
 def list_kernels(model: Model, fuse: bool = True) -> list[Kernel]:
     """Return a model's kernels in the order in which they run. Each layer is in exactly one."""
     weights = Weights(model.graph)
     layers = CostCounter(weights).count(model.graph)
-    groups = (
-        fused_groups(model.graph, layers) if fuse else [FusedLayers((each,)) for each in layers]
-    )
+    groups = _fused_groups(model.graph, layers) if fuse else [FusedLayers((x,)) for x in layers]
     places = {id(layer): place for place, layer in enumerate(layers)}
     return [
         replace(_kernel(group, weights), places=tuple(places[id(each)] for each in group.layers))
@@ -230,9 +218,8 @@ def retyped(kernel: Kernel, dtype: str) -> Kernel:
     constants = [tensor for tensor in inputs if tensor.role is Role.CONSTANT]
 
     def scaled(nbytes: int, tensors: Iterable[Tensor | None]) -> int:
-        return (
-            round(nbytes * ratio) if any(t and t.dtype == kernel.dtype for t in tensors) else nbytes
-        )
+        is_retyped = any(t and t.dtype == kernel.dtype for t in tensors)
+        return round(nbytes * ratio) if is_retyped else nbytes
 
     # A table is read only in part, and a weight behind a Cast is stored in fewer bytes than it has.
     whole = kernel.repeats * sum(tensor.nbytes or 0 for tensor in constants)
@@ -259,7 +246,7 @@ def main_dtype(kernels: Sequence[Kernel]) -> str:
 
 
 def has_channels_last(node: Node) -> bool:
-    """Tell a convolution's layout."""
+    """Return whether a convolution's tensors have their channels last."""
     is_marked = node.op.startswith("Nhwc") or node.integer("channels_last")
     return node.domain == TFLITE or bool(is_marked)
 
@@ -309,18 +296,17 @@ def _is_shape(tensor: Tensor | None) -> bool:
     if tensor is None:
         return True
     is_index = tensor.dtype in ("int32", "int64", "bool")
-    return is_index and is_complete(tensor.shape) and tensor.size <= _MAX_SHAPE
+    return is_index and is_complete(tensor.shape) and tensor.size <= _MAX_RANK
 
 
 def _dtype(node: Node, constants: set[Tensor]) -> str:
-    own = next((t.dtype for t in node.inputs if t and t.role is not Role.CONSTANT), None)
+    dtype = next((t.dtype for t in node.inputs if t and t.role is not Role.CONSTANT), None)
     has_integer_weights = any(
         t.dtype in ("int8", "uint8") and len(t.shape or ()) > 1 for t in constants
     )
-    has_macs = node.key in RULES and RULES[node.key].has_macs
-    if own in ("int8", "uint8", "int16") or (has_macs and has_integer_weights):
+    if dtype in ("int8", "uint8", "int16") or (has_macs(node) and has_integer_weights):
         return "int8"
-    return own if own in ("float16", "bfloat16", "float64") and own else "float32"
+    return dtype if dtype in ("float16", "bfloat16", "float64") and dtype else "float32"
 
 
 def _product(layer: LayerCost) -> Product | None:

@@ -12,7 +12,7 @@ from profiler_cli.core.record import LayerEstimate
 
 #: How far beyond the timed sizes a rate still holds, and how far off it may be when it does not.
 _MARGIN = 4
-_GUESSWORK = 2
+_EXTRAPOLATION_ERROR = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +37,8 @@ def from_sheet(
             row = replace(row, expected_ms=found.expected_ms, ideal_ms=found.ideal_ms)
             row = replace(row, low_ms=found.low_ms, high_ms=found.high_ms)
             row = replace(row, bound=found.bound, algorithm=found.algorithm)
-            notes += [found.note] if found.note else []
+            if found.note:
+                notes.append(found.note)
         rows.append(row)
     return Prediction(rows, list(dict.fromkeys(notes)))
 
@@ -49,15 +50,17 @@ def from_calibrations(
     threads: int,
 ) -> Prediction:
     """Apply rates that share a thread count. For another count, the sheet says how time scales."""
-    rows, own = from_sheet(kernels, sheet, threads).rows, calibrations[0].threads
-    as_calibrated = list(rows) if own == threads else from_sheet(kernels, sheet, own).rows
+    rows = from_sheet(kernels, sheet, threads).rows
+    as_calibrated = list(rows)
+    if calibrations[0].threads != threads:
+        as_calibrated = from_sheet(kernels, sheet, calibrations[0].threads).rows
     places = {id(kernel): place for place, kernel in enumerate(kernels)}
     for counts in count_terms(kernels):
         place = places[id(counts.kernel)]
         row, (ms, error, is_outside) = rows[place], _calibrated(counts, calibrations)
         if before_ms := as_calibrated[place].expected_ms:
             ms *= (row.expected_ms or 0) / before_ms
-        spread = (1 + error) * (_GUESSWORK if is_outside else 1)
+        spread = (1 + error) * (_EXTRAPOLATION_ERROR if is_outside else 1)
         rows[place] = replace(
             row,
             expected_ms=ms,

@@ -15,6 +15,14 @@ ELEMENT_BYTES = {dtype: bits // 8 for dtype, bits in BITS.items()}
 #: in and on the way out. Each is a 1-D transform of its rows and then of its columns: 8 of 4
 #: operations and 6 of 4 for 2x2, and 12 of 13 and 10 of 10 for 4x4.
 _WINOGRAD_TRANSFORMS = {2: (32, 24), 4: (156, 100)}
+#: The types whose rate is taken for one that a sheet lacks, the likeliest first.
+_FALLBACK_TYPES = {
+    "float64": ("float32", "float16", "bfloat16", "int8"),
+    "float32": ("float64", "float16", "bfloat16", "int8"),
+    "bfloat16": ("float32", "float16", "float64", "int8"),
+    "float16": ("float32", "bfloat16", "float64", "int8"),
+    "int8": ("float16", "float32", "bfloat16", "float64"),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,9 +40,8 @@ class AlgorithmCost:
 
 
 def algorithm_costs(kernel: Kernel, allowed: Collection[str]) -> list[AlgorithmCost]:
-    """List the allowed ways to compute a kernel. There is always one."""
-    traffic_bytes = (kernel.bytes_read or 0) + (kernel.bytes_written or 0)
-    plain = AlgorithmCost(None, kernel.flops or 0, traffic_bytes, kernel.repeats)
+    """List a kernel's cost by each allowed algorithm. There is always at least one."""
+    plain = AlgorithmCost(None, kernel.flops or 0, kernel.traffic_bytes, kernel.repeats)
     product = kernel.product
     if kernel.family not in ("convolution", "depthwise"):
         return [plain]
@@ -92,16 +99,6 @@ def _output_size(node: Node) -> tuple[int, ...]:
     return node.output().dims[1:3] if has_channels_last(node) else node.output().dims[2:]
 
 
-#: The types whose rate is taken for one that a sheet lacks, the likeliest first.
-_FALLBACK_TYPES = {
-    "float64": ("float32", "float16", "bfloat16", "int8"),
-    "float32": ("float64", "float16", "bfloat16", "int8"),
-    "bfloat16": ("float32", "float16", "float64", "int8"),
-    "float16": ("float32", "bfloat16", "float64", "int8"),
-    "int8": ("float16", "float32", "bfloat16", "float64"),
-}
-
-
 @dataclass(frozen=True, slots=True)
 class RooflineBound:
     """A kernel's time over all its repeats."""
@@ -121,9 +118,9 @@ class RooflineBound:
 
 @dataclass(frozen=True, slots=True)
 class _Demand:
-    """One way's time at the peak rates."""
+    """One algorithm's time at the peak rates."""
 
-    way: AlgorithmCost
+    cost: AlgorithmCost
     compute_s: float
     memory_s: float
 
@@ -131,7 +128,7 @@ class _Demand:
         return {
             "compute": self.compute_s / compute,
             "memory": self.memory_s / memory,
-            "launch": self.way.launches * launch_s,
+            "launch": self.cost.launches * launch_s,
         }
 
     def time_ms(self, compute: float, memory: float, launch_s: float) -> float:
@@ -150,22 +147,24 @@ def roofline(
     rate, other_rate = (sheet.peak(rated, family, threads) for family in (kernel.family, "other"))
     byte_s = ELEMENT_BYTES[wanted] / ELEMENT_BYTES[kernel.dtype] / sheet.bandwidth_bytes_per_s
     demands = [
-        _Demand(way, way.flops / rate + way.other_flops / other_rate, way.traffic_bytes * byte_s)
-        for way in algorithm_costs(kernel, sheet.convolutions)
+        _Demand(
+            cost, cost.flops / rate + cost.other_flops / other_rate, cost.traffic_bytes * byte_s
+        )
+        for cost in algorithm_costs(kernel, sheet.convolutions)
     ]
     compute, memory, launch = sheet.compute_share, sheet.memory_share, sheet.launch_s
     usual = compute.expected, memory.expected, launch.expected
     chosen = min(demands, key=lambda demand: demand.time_ms(*usual))
     parts = chosen.parts_s(*usual)
     # A good kernel keeps its scratch on the chip, so only the operands are sure to move.
-    operands_s = ((kernel.bytes_read or 0) + (kernel.bytes_written or 0)) * byte_s
+    operands_s = kernel.traffic_bytes * byte_s
     return RooflineBound(
         ideal_ms=1000 * max(min(demand.compute_s for demand in demands), operands_s),
         expected_ms=chosen.time_ms(*usual),
         low_ms=min(each.time_ms(compute.high, memory.high, launch.low) for each in demands),
         high_ms=chosen.time_ms(compute.low, memory.low, launch.high),
         bound=max(parts, key=parts.__getitem__),
-        algorithm=chosen.way.algorithm,
+        algorithm=chosen.cost.algorithm,
         note=_note(sheet, threads, wanted, rated),
     )
 
@@ -175,7 +174,7 @@ def _note(sheet: DataSheet, threads: int | None, wanted: str, rated: str) -> str
     if rated != wanted:
         notes.append(
             f"The data sheet gives the {sheet.processor} no rate for {wanted}, "
-            f"so that for {rated} was taken."
+            f"so its rate for {rated} was used."
         )
     if threads and sheet.cores and threads > sheet.cores:
         notes.append(f"Threads beyond the data sheet's {sheet.cores} add nothing.")

@@ -19,6 +19,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from profiler_cli.analysis.estimate.kernels import Kernel, Product
+from profiler_cli.analysis.memory.lifetimes import aligned
 from profiler_cli.graph.ir.model import TFLITE, Node, Role, Tensor, is_complete
 
 _PRODUCT = ("call", "mac", "wide_mac", "tap", "output", "weight")
@@ -61,7 +62,7 @@ class Counts:
 
     kernel: Kernel
     kind: str
-    #: Whether it is of that kind, or only most like it.
+    #: False if the kernel only resembles that kind.
     is_typical: bool
     amounts: Mapping[str, float]
     #: The bytes that a whole inference touches before it comes to this kernel again.
@@ -76,16 +77,12 @@ class Counts:
     def with_caches(self, caches: Caches) -> dict[str, float]:
         """Return all the amounts. A cache is taken to hold a random part of what is in use."""
         kernel = self.kernel
-        moved = (kernel.bytes_read or 0) + (kernel.bytes_written or 0) - kernel.weight_bytes
+        moved = kernel.traffic_bytes - kernel.weight_bytes
         cold = max(0, 1 - caches.weights_bytes / max(1, self.footprint_bytes))
-        spilled = max(0, moved - kernel.repeats * caches.activations_bytes)
-        # Arithmetic hides the wait in the other kinds.
+        # In the other kinds, arithmetic hides the wait for memory.
         waits = not self.amounts["mac"] or self.kind in ("depthwise", "pointwise")
-        return {
-            **self.amounts,
-            "cold_weight": cold * kernel.weight_bytes,
-            "spilled": waits * spilled,
-        }
+        spilled = max(0, moved - kernel.repeats * caches.activations_bytes) if waits else 0
+        return {**self.amounts, "cold_weight": cold * kernel.weight_bytes, "spilled": spilled}
 
 
 def count_terms(kernels: Sequence[Kernel]) -> list[Counts]:
@@ -94,15 +91,15 @@ def count_terms(kernels: Sequence[Kernel]) -> list[Counts]:
     largest = max(((each.bytes_written or 0) // each.repeats for each in timed), default=0)
     footprint = 2 * largest + sum(each.weight_bytes // each.repeats for each in timed)
     counts: list[Counts] = []
-    layouts, owed = _Layouts(), 0
+    layouts, pending = _Layouts(), 0
     for kernel in kernels:
         kind, is_typical = _kind(kernel) if kernel.is_known else ("copy", False)
-        owed += layouts.repacked(kernel, kind)
+        pending += layouts.repacked(kernel, kind)
         if kernel.is_known and kernel.family != "view":
-            owed += layouts.returned(kernel) if kernel is timed[-1] else 0
-            amounts = _amounts(kernel) | {"repacked": owed, "inference": not counts}
+            pending += layouts.returned(kernel) if kernel is timed[-1] else 0
+            amounts = _amounts(kernel) | {"repacked": pending, "inference": not counts}
             counts.append(Counts(kernel, kind, is_typical, amounts, footprint))
-            owed = 0
+            pending = 0
     return counts
 
 
@@ -173,16 +170,10 @@ def _amounts(kernel: Kernel) -> dict[str, float]:
     amounts["tap"] = (kernel.flops or 0) if kernel.family in ("pooling", "reduction") else 0
     if product:
         amounts["tap"] = kernel.repeats * product.count * product.rows * product.depth
-        amounts["wide_mac"] = amounts["tap"] * _rounded_up(product.columns, _LANES)
-        amounts["deep_mac"] = (
-            amounts["mac"] * _rounded_up(product.channels, _BLOCK) / product.channels
-        )
+        amounts["wide_mac"] = amounts["tap"] * aligned(product.columns, _LANES)
+        amounts["deep_mac"] = amounts["mac"] * aligned(product.channels, _BLOCK) / product.channels
         amounts["row"] = kernel.repeats * product.rows
     return amounts
-
-
-def _rounded_up(count: int, multiple: int) -> int:
-    return count + -count % multiple
 
 
 def _result(kernel: Kernel) -> Tensor | None:
@@ -216,7 +207,7 @@ class _Layouts:
         return sum(map(_size, moved))
 
     def returned(self, last: Kernel) -> int:
-        """Return the elements that must change theirs to be the model's output."""
+        """Return the elements that must change their layout to be the model's output."""
         return _size(_result(last)) if _result(last) in self._packed else 0
 
     def _packs(self, node: Node, kind: str, inputs: Sequence[Tensor]) -> bool:

@@ -27,7 +27,7 @@ class MemoryMap:
 
 @dataclass(frozen=True, slots=True)
 class Uart:
-    """The one that reaches the host."""
+    """The UART that is connected to the host."""
 
     kind: str
     address: int
@@ -36,7 +36,7 @@ class Uart:
 
 @dataclass(frozen=True, slots=True)
 class SetupStep:
-    """One access to a register, on the way to the clocks and pins that the firmware needs."""
+    """One register access that sets up clocks or pins. As data, a new board needs no C."""
 
     verb: str
     address: int
@@ -45,7 +45,7 @@ class SetupStep:
 
 @dataclass(frozen=True, slots=True)
 class Board:
-    """Each field is a key of the file, and None where the file leaves it out."""
+    """A board's settings. Each field is a key of the device file, or None if the file omits it."""
 
     memory_map: MemoryMap | None = None
     fpu: str | None = None
@@ -69,7 +69,7 @@ class Board:
     check_outputs: bool | None = None
 
     def over(self, base: "Board") -> "Board":
-        """Fill in what this one leaves out."""
+        """Return these settings, with the missing ones taken from `base`."""
         own = {f.name: v for f in fields(self) if (v := getattr(self, f.name)) is not None}
         return replace(base, **own)
 
@@ -78,7 +78,7 @@ KEYS = tuple(field.name for field in fields(Board))
 
 
 def read_board(values: Mapping[str, YamlNode]) -> Board:
-    """Read the keys that are a board's."""
+    """Read the keys of a device file that describe a board."""
     return Board(**{key: _READERS[key](value) for key, value in values.items() if key in KEYS})
 
 
@@ -106,13 +106,13 @@ def _step(text: str) -> SetupStep:
 
 def _word(text: str) -> int:
     if not re.fullmatch(r"0x[\da-f]{1,8}|0|[1-9]\d{0,8}", plain := text.lower().replace("_", "")):
-        raise ValueError(f'"{text}" is no 32-bit number. Write it as in 0x20000000.')
+        raise ValueError(f'"{text}" is not a 32-bit number. Write it as in 0x20000000.')
     return int(plain, 0)
 
 
 def _baud(text: str) -> int:
     if not 300 <= (baud := parse_whole(text)) <= 12_000_000:
-        raise ValueError(f"{baud} is no baud rate. The usual one is 115200.")
+        raise ValueError(f"{baud} is not a valid baud rate. The usual one is 115200.")
     return baud
 
 

@@ -1,4 +1,7 @@
-"""The key `performance` of a device file: what a data sheet says of each processor."""
+"""The key `performance` of a device file, and the quantities that it is made of.
+
+Each quantity has limits that any real device passes, and that catch a slip in a unit.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,71 +24,8 @@ from profiler_cli.core.yaml_reader import YamlNode
 if TYPE_CHECKING:
     pass
 
-#: How far either way a figure is trusted when the file gives it no range.
+#: How far either way a value is trusted when the file gives it no range.
 SPREAD = 1.5
-
-
-@dataclass(frozen=True, slots=True)
-class UncertainValue:
-    """A figure, and how far it may be off."""
-
-    low: float
-    expected: float
-    high: float
-
-
-@dataclass(frozen=True, slots=True)
-class Quantity:
-    """A kind of figure. Its limits catch a slip in a unit, and let any real device pass."""
-
-    parse: Callable[[str], float]
-    least: str
-    most: str
-
-    def read(self, key: str, value: YamlNode) -> float:
-        """Return a figure, or refuse it with its key and its line."""
-        if value.is_mapping or value.items() != [value]:
-            value.refuse(f"{key}: a single figure is expected here.")
-        text = value.text()
-        try:
-            size = self.parse(text.removeprefix("-"))
-        except ValueError as error:
-            value.refuse(f"{key}: {error}")
-        if text.startswith("-") or size != self.clamp(size):
-            value.refuse(f"{key}: {text} cannot be right. Give {self.least} to {self.most}.")
-        return size
-
-    def read_range(self, key: str, value: YamlNode) -> UncertainValue:
-        """Return one figure with the usual spread, or three as `low`, `expected` and `high`."""
-        if not value.is_mapping:
-            return self.around(self.read(key, value))
-        names = ("low", "expected", "high")
-        fields = value.fields(names)
-        if len(fields) < len(names):
-            value.refuse(f"{key}: give low, expected and high, or else a single figure.")
-        low, expected, high = (self.read(f"{key}.{name}", fields[name]) for name in names)
-        if not low <= expected <= high:
-            value.refuse(f"{key}: expected must lie between low and high.")
-        return UncertainValue(low, expected, high)
-
-    def around(self, figure: float) -> UncertainValue:
-        """Give a figure the usual spread."""
-        return UncertainValue(figure / SPREAD, figure, self.clamp(figure * SPREAD))
-
-    def clamp(self, figure: float) -> float:
-        """Return the nearest figure within the limits."""
-        return min(max(figure, self.parse(self.least)), self.parse(self.most))
-
-
-RATE = Quantity(parse_rate, "10 kFLOP/s", "500 PFLOP/s")
-BANDWIDTH = Quantity(parse_bandwidth, "10 kB/s", "500 TB/s")
-LAUNCH = Quantity(parse_seconds, "0 us", "500 ms")
-MEMORY = Quantity(parse_bytes, "1 KiB", "65536 GiB")
-FRACTION = Quantity(parse_percent, "0.1%", "100%")
-CORES = Quantity(parse_whole, "1", "4096")
-CLOCK = Quantity(parse_hertz, "1 kHz", "100 GHz")
-
-
 PROCESSORS = ("cpu", "gpu", "npu")
 DTYPES = ("float64", "float32", "bfloat16", "float16", "int8")
 ALGORITHMS = ("direct", "gemm", "winograd")
@@ -114,17 +54,78 @@ _KEYS = (*_REQUIRED, "memory", "convolutions", "cores")
 
 
 @dataclass(frozen=True, slots=True)
+class UncertainValue:
+    """A value, and how far it may be off."""
+
+    low: float
+    expected: float
+    high: float
+
+
+@dataclass(frozen=True, slots=True)
+class Quantity:
+    """A kind of value, with its parser and its limits."""
+
+    parse: Callable[[str], float]
+    minimum: str
+    maximum: str
+
+    def read(self, key: str, value: YamlNode) -> float:
+        """Return a value, or reject it with its key and its line."""
+        if value.is_mapping or value.items() != [value]:
+            value.refuse(f"{key}: a single value is expected here.")
+        text = value.text()
+        try:
+            size = self.parse(text.removeprefix("-"))
+        except ValueError as error:
+            value.refuse(f"{key}: {error}")
+        if text.startswith("-") or size != self.clamp(size):
+            value.refuse(f"{key}: {text} cannot be right. Give {self.minimum} to {self.maximum}.")
+        return size
+
+    def read_range(self, key: str, value: YamlNode) -> UncertainValue:
+        """Return one value with the usual spread, or three as `low`, `expected` and `high`."""
+        if not value.is_mapping:
+            return self.around(self.read(key, value))
+        names = ("low", "expected", "high")
+        fields = value.fields(names)
+        if len(fields) < len(names):
+            value.refuse(f"{key}: give low, expected and high, or else a single value.")
+        low, expected, high = (self.read(f"{key}.{name}", fields[name]) for name in names)
+        if not low <= expected <= high:
+            value.refuse(f"{key}: expected must lie between low and high.")
+        return UncertainValue(low, expected, high)
+
+    def around(self, number: float) -> UncertainValue:
+        """Give a value the usual spread."""
+        return UncertainValue(number / SPREAD, number, self.clamp(number * SPREAD))
+
+    def clamp(self, number: float) -> float:
+        """Return the nearest value within the limits."""
+        return min(max(number, self.parse(self.minimum)), self.parse(self.maximum))
+
+
+RATE = Quantity(parse_rate, "10 kFLOP/s", "500 PFLOP/s")
+BANDWIDTH = Quantity(parse_bandwidth, "10 kB/s", "500 TB/s")
+LAUNCH = Quantity(parse_seconds, "0 us", "500 ms")
+MEMORY = Quantity(parse_bytes, "1 KiB", "65536 GiB")
+FRACTION = Quantity(parse_percent, "0.1%", "100%")
+CORES = Quantity(parse_whole, "1", "4096")
+CLOCK = Quantity(parse_hertz, "1 kHz", "100 GHz")
+
+
+@dataclass(frozen=True, slots=True)
 class Cores:
     """Equal cores of a CPU."""
 
     count: int
-    #: That of one of them, beside the fastest core's.
+    #: One core's speed, as a fraction of the fastest core's.
     speed: float = 1.0
 
 
 @dataclass(frozen=True, slots=True)
 class DataSheet:
-    """One processor's figures."""
+    """One processor's values."""
 
     #: `cpu`, `gpu` or `npu`, as `--accelerator` names it.
     processor: str
@@ -132,15 +133,15 @@ class DataSheet:
     peaks: Mapping[str, Mapping[str, float]]
     bandwidth_bytes_per_s: float
     launch_s: UncertainValue
-    #: The parts of the peak rate and of the bandwidth that kernels reach.
+    #: The fractions of the peak rate and of the bandwidth that kernels reach.
     compute_share: UncertainValue
     memory_share: UncertainValue
-    #: Its own memory. None where it shares the device's RAM.
+    #: The processor's own memory, or None if it shares the device's RAM.
     memory_bytes: int | None = None
     convolutions: tuple[str, ...] = ("direct",)
     #: Fastest first. Empty on a GPU or an NPU.
     clusters: tuple[Cores, ...] = ()
-    #: Where each figure comes from, by its key in the file.
+    #: Where each value comes from, by its key in the file.
     sources: Mapping[str, str] = field(default_factory=dict)
 
     @property
@@ -169,19 +170,19 @@ class DataSheet:
 
 
 def read_sheets(value: YamlNode, bases: Sequence[DataSheet] = ()) -> tuple[DataSheet, ...]:
-    """Read each processor's figures, over those of a built-in entry. The first is the default."""
+    """Read each processor's values, over those of a built-in entry. The first is the default."""
     sheets = {sheet.processor: sheet for sheet in bases}
     if misplaced := [key for key in value.named() if key.lower() in _KEYS]:
         value.refuse(f'"{misplaced[0]}" belongs to a processor. Indent it under cpu, gpu or npu.')
-    for processor, figures in value.fields(PROCESSORS).items():
-        sheets[processor] = _sheet(processor, figures, sheets.get(processor))
+    for processor, given in value.fields(PROCESSORS).items():
+        sheets[processor] = _sheet(processor, given, sheets.get(processor))
     if not sheets:
-        value.refuse("performance has no figures. Indent them under cpu, gpu or npu.")
+        value.refuse("performance has no values. Indent them under cpu, gpu or npu.")
     return tuple(sheets.values())
 
 
 def gives_cpu_peak(value: YamlNode) -> bool:
-    """Tell whether a file's `performance` has the CPU's peak rates."""
+    """Return whether a file's `performance` has the CPU's peak rates."""
     cpu = value.fields(PROCESSORS).get("cpu")
     return cpu is not None and "peak" in cpu.fields((*_KEYS, "sources"))
 
@@ -193,10 +194,10 @@ def sheet_yaml(
     launch_s: float,
     cores: int | None,
 ) -> dict[str, object]:
-    """Return the `performance` of a device file for the best figures that were measured."""
+    """Return the `performance` of a device file for the best values that were measured."""
     # Few kernels reach the best rate that any of them did.
     reached = {"low": "35%", "expected": "70%", "high": "100%"}
-    figures: dict[str, object] = {
+    given: dict[str, object] = {
         "peak": {
             dtype: format_rate(RATE.clamp(rate), "OP" if dtype == "int8" else "FLOP")
             for dtype, rate in rates.items()
@@ -207,10 +208,10 @@ def sheet_yaml(
         "memory_share": dict(reached),
     }
     if processor == "cpu":
-        figures["cores"] = cores or 1
+        given["cores"] = cores or 1
     sources = dict.fromkeys(("peak", "bandwidth", "launch"), "measured by mprof calibrate")
     sources |= dict.fromkeys(("compute_share", "memory_share"), "assumed")
-    return {processor: figures | {"sources": sources}}
+    return {processor: given | {"sources": sources}}
 
 
 def _sheet(processor: str, value: YamlNode, base: DataSheet | None) -> DataSheet:
@@ -221,20 +222,20 @@ def _sheet(processor: str, value: YamlNode, base: DataSheet | None) -> DataSheet
         examples = ", ".join(f'"{key}: {required[key]}"' for key in missing)
         value.refuse(f"{processor} lacks {listing(missing)}. Add, for example, {examples}.")
     if "cores" in fields and processor != "cpu":
-        fields["cores"].refuse("cores: only a cpu has threads to share out. Remove it.")
-    figures = _read_values(fields)
+        fields["cores"].refuse("cores: only a cpu can have this key. Remove it.")
+    given = _read_values(fields)
     cited = fields["sources"].fields(_KEYS) if "sources" in fields else {}
     sources = {key: source.text() for key, source in cited.items()}
-    # A whole set of figures, such as a measured one, is not mixed with a data sheet's.
+    # A whole set of values, such as a measured one, is not mixed with a data sheet's.
     if base is None or not missing:
-        return DataSheet(processor, **figures, sources=sources)
-    figures["peaks"] = {**base.peaks, **figures.get("peaks", {})}
+        return DataSheet(processor, **given, sources=sources)
+    given["peaks"] = {**base.peaks, **given.get("peaks", {})}
     kept = {key: source for key, source in base.sources.items() if key not in fields}
-    return replace(base, **figures, sources=kept | sources)
+    return replace(base, **given, sources=kept | sources)
 
 
 def _read_values(fields: Mapping[str, YamlNode]) -> dict[str, Any]:
-    """Read the figures that are given, under the names that a Sheet has for them."""
+    """Read the values that are given, under the names that a DataSheet has for them."""
     readers = {
         "peak": ("peaks", _peaks),
         "bandwidth": ("bandwidth_bytes_per_s", BANDWIDTH.read),
@@ -269,7 +270,7 @@ def _algorithms(key: str, value: YamlNode) -> tuple[str, ...]:
     names = [name.strip() for name in names]
     for name in names:
         if name not in ALGORITHMS:
-            value.refuse(f'{key}: "{name}" is no algorithm. {suggestion(name, ALGORITHMS)}')
+            value.refuse(f'{key}: "{name}" is not an algorithm. {suggestion(name, ALGORITHMS)}')
     if not {"direct", "gemm"}.intersection(names):
         value.refuse(f"{key}: add direct or gemm, since Winograd suits only some convolutions.")
     return tuple(name for name in ALGORITHMS if name in names)
@@ -287,6 +288,6 @@ def _cores(key: str, value: YamlNode) -> Cores:
         return Cores(int(CORES.read(key, value)))
     fields = value.fields(("count", "speed"))
     if len(fields) < 2:
-        value.refuse(f"{key}: each cluster needs both figures, as in {{count: 2, speed: 40%}}.")
+        value.refuse(f"{key}: each cluster needs both values, as in {{count: 2, speed: 40%}}.")
     count = int(CORES.read(f"{key}.count", fields["count"]))
     return Cores(count, FRACTION.read(f"{key}.speed", fields["speed"]))

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, astuple, dataclass, field, replace
 from pathlib import Path
 
 from profiler_cli.analysis.hardware.board import KEYS, Board, read_board
@@ -21,58 +21,6 @@ from profiler_cli.core.paths import CONFIGS, config_folder
 from profiler_cli.core.units import parse_address, parse_bytes, parse_whole
 from profiler_cli.core.yaml_reader import YamlNode, read_yaml
 
-
-@dataclass(frozen=True, slots=True)
-class CoreGroup:
-    """Cores of one design and clock."""
-
-    core: str
-    count: int
-    clock_hz: int
-
-
-def core_designs(groups: Sequence[CoreGroup]) -> list[str]:
-    """Return the clusters' cores in one spelling and one order."""
-    return sorted(map(_design, groups))
-
-
-def reclocked(
-    sheet: DataSheet, old: Sequence[CoreGroup], new: Sequence[CoreGroup], is_mcu: bool
-) -> DataSheet:
-    """Scale a CPU's sheet from its own clusters, the fastest first, to others of those designs.
-
-    Only on a microcontroller does the memory run on the core's clock.
-    """
-    if sheet.processor != "cpu":
-        return sheet
-    speeds = [cluster.speed for cluster in sheet.clusters for _ in range(cluster.count)]
-    speed_a_hertz, first_core = {}, 0
-    for group in old:
-        speed_a_hertz[_design(group)] = speeds[first_core] / group.clock_hz
-        first_core += group.count
-    clusters = [Cores(g.count, speed_a_hertz[_design(g)] * g.clock_hz) for g in new]
-    clusters.sort(key=lambda cluster: -cluster.speed)
-    gain = sum(cluster.count * cluster.speed for cluster in clusters) / sum(speeds)
-    fastest, launch = clusters[0].speed, sheet.launch_s
-    return replace(
-        sheet,
-        peaks={
-            dtype: {family: rate * gain for family, rate in rates.items()}
-            for dtype, rates in sheet.peaks.items()
-        },
-        clusters=tuple(Cores(cluster.count, cluster.speed / fastest) for cluster in clusters),
-        bandwidth_bytes_per_s=sheet.bandwidth_bytes_per_s * (fastest if is_mcu else 1),
-        launch_s=UncertainValue(
-            launch.low / fastest, launch.expected / fastest, launch.high / fastest
-        ),
-    )
-
-
-def _design(group: CoreGroup) -> str:
-    """Make `Cortex-M4`, `Arm Cortex M4` and `cortex-m4f` the same."""
-    return re.sub(r"[\s_-]+", "", group.core).casefold().removeprefix("arm").removesuffix("f")
-
-
 FORMAT_VERSION = 1
 _LIBRARIES = ("onnxruntime", "litert", "qnn")
 _PROGRAMS = ("benchmark_model", "label_image", "onnxruntime_perf_test")
@@ -86,14 +34,63 @@ _SUFFIXES = (".yaml", ".yml")
 
 
 @dataclass(frozen=True, slots=True)
+class CoreGroup:
+    """Cores of one design and clock."""
+
+    core: str
+    count: int
+    clock_hz: int
+
+
+def _designs(groups: Sequence[CoreGroup]) -> list[str]:
+    """Return the clusters' cores in one spelling and one order."""
+    return sorted(map(_design, groups))
+
+
+def _reclocked(
+    sheet: DataSheet, old: Sequence[CoreGroup], new: Sequence[CoreGroup], is_mcu: bool
+) -> DataSheet:
+    """Scale a CPU's sheet from its own clusters, the fastest first, to others of those designs.
+
+    Only on a microcontroller does the memory run on the core's clock.
+    """
+    if sheet.processor != "cpu":
+        return sheet
+    speeds = [cluster.speed for cluster in sheet.clusters for _ in range(cluster.count)]
+    speed_per_hz, first_core = {}, 0
+    for group in old:
+        speed_per_hz[_design(group)] = speeds[first_core] / group.clock_hz
+        first_core += group.count
+    clusters = [Cores(g.count, speed_per_hz[_design(g)] * g.clock_hz) for g in new]
+    clusters.sort(key=lambda cluster: -cluster.speed)
+    gain = sum(cluster.count * cluster.speed for cluster in clusters) / sum(speeds)
+    fastest = clusters[0].speed
+    return replace(
+        sheet,
+        peaks={
+            dtype: {family: rate * gain for family, rate in rates.items()}
+            for dtype, rates in sheet.peaks.items()
+        },
+        clusters=tuple(Cores(cluster.count, cluster.speed / fastest) for cluster in clusters),
+        bandwidth_bytes_per_s=sheet.bandwidth_bytes_per_s * (fastest if is_mcu else 1),
+        launch_s=UncertainValue(*(seconds / fastest for seconds in astuple(sheet.launch_s))),
+    )
+
+
+def _design(group: CoreGroup) -> str:
+    """Return a key that is equal for `Cortex-M4`, `Arm Cortex M4` and `cortex-m4f`."""
+    return re.sub(r"[\s_-]+", "", group.core).casefold().removeprefix("arm").removesuffix("f")
+
+
+@dataclass(frozen=True, slots=True)
 class Hardware:
-    """A device's published figures."""
+    """A device's published values."""
 
     soc: str | None = None
     clusters: tuple[CoreGroup, ...] = ()
     gpu: str | None = None
     ram_bytes: int | None = None
-    #: Where each figure comes from, by its key in the file.
+    #: Where each value comes from, by its key in the file.
     sources: Mapping[str, str] = field(default_factory=dict)
     flash_bytes: int | None = None
 
@@ -114,7 +111,7 @@ class DeviceFile:
     #: `android`, `mcu` or `described`.
     kind: str = "android"
     board: Board | None = None
-    #: The built-in entry that it adds to.
+    #: The built-in entry that this entry extends.
     like: str | None = None
     #: Each processor's data sheet. The first is the default.
     sheets: tuple[DataSheet, ...] = ()
@@ -135,12 +132,12 @@ class DeviceFile:
 
 
 def name_key(name: str) -> str:
-    """Make `pixel6`, `Pixel 6` and `PIXEL_6` the same."""
+    """Return a key that is equal for `pixel6`, `Pixel 6` and `PIXEL_6`."""
     return re.sub(r"[\s_-]+", "", name).casefold()
 
 
 def is_file_name(name: str) -> bool:
-    """Tell the path of a device file from a device's name."""
+    """Return whether a name is the path of a device file, and not a device's name."""
     return name.lower().endswith(_SUFFIXES)
 
 
@@ -169,7 +166,7 @@ def find_board_file(name: str) -> DeviceFile:
 
 
 def device_files() -> list[DeviceFile]:
-    """List every entry. Of two with one name, the one that is found first stands."""
+    """List every entry. Of two with one name, the one that is found first wins."""
     entries: dict[str, DeviceFile] = {}
     for entry in (*user_files(), *filter(None, map(_built_in, _built_in_paths()))):
         entries.setdefault(name_key(entry.name), entry)
@@ -186,7 +183,7 @@ def user_files() -> list[DeviceFile]:
 
 @functools.cache
 def _built_in_paths() -> dict[str, Path]:
-    """Each has one device and bears its name, so only those that are asked for need be read."""
+    """List the built-in files. Each is named after its one device, so it is read only on demand."""
     paths = sorted(CONFIGS.glob("devices/*.yaml"), key=lambda path: path.stem)
     return {name_key(path.stem): path for path in paths}
 
@@ -258,13 +255,15 @@ def _entry(name: str, path: Path, fields: Mapping[str, YamlNode], has_base: bool
 def _sheets(
     entry: DeviceFile, base: DeviceFile | None, own: YamlNode | None
 ) -> tuple[DataSheet, ...]:
-    """Return the built-in entry's data sheets at this entry's clocks, under its own figures."""
+    """Return the built-in entry's data sheets at this entry's clocks, under its own values."""
     sheets = base.sheets if base else ()
-    ours = entry.hardware.clusters if entry.hardware else ()
-    theirs = base.hardware.clusters if base and base.hardware else ()
-    if ours and theirs and ours != theirs:
-        if core_designs(ours) == core_designs(theirs):
-            sheets = tuple(reclocked(each, theirs, ours, entry.kind == "mcu") for each in sheets)
+    clusters = entry.hardware.clusters if entry.hardware else ()
+    base_clusters = base.hardware.clusters if base and base.hardware else ()
+    if clusters and base_clusters and clusters != base_clusters:
+        if _designs(clusters) == _designs(base_clusters):
+            sheets = tuple(
+                _reclocked(each, base_clusters, clusters, entry.kind == "mcu") for each in sheets
+            )
         elif not (own and gives_cpu_peak(own)):  # nothing says how fast these cores are
             return ()
     return read_sheets(own, sheets) if own else sheets
@@ -273,7 +272,7 @@ def _sheets(
 def _as_written(name: str, path: Path, fields: Mapping[str, YamlNode]) -> DeviceFile:
     kind = fields["kind"].text().lower() if "kind" in fields else None
     if kind not in (None, *_KINDS):
-        fields["kind"].refuse(f'"{kind}" is no kind of device. {suggestion(kind or "", _KINDS)}')
+        fields["kind"].refuse(f'"{kind}" is not a kind of device. {suggestion(kind or "", _KINDS)}')
     hardware = _hardware(fields["hardware"]) if "hardware" in fields else None
     board = read_board(fields)
     is_board = board != Board() or (hardware and hardware.flash_bytes)
@@ -299,16 +298,16 @@ def _as_written(name: str, path: Path, fields: Mapping[str, YamlNode]) -> Device
 
 
 def _hardware(value: YamlNode) -> Hardware:
-    figures = ("soc", "clusters", "gpu", "ram", "flash")
-    fields = value.fields((*figures, "sources"))
-    sources = fields["sources"].fields((*figures, *KEYS)) if "sources" in fields else {}
+    keys = ("soc", "clusters", "gpu", "ram", "flash")
+    fields = value.fields((*keys, "sources"))
+    sources = fields["sources"].fields((*keys, *KEYS)) if "sources" in fields else {}
     groups = fields["clusters"].items() if "clusters" in fields else []
     return Hardware(
         soc=fields["soc"].text() if "soc" in fields else None,
         clusters=tuple(map(_core_group, groups)),
         gpu=fields["gpu"].text() if "gpu" in fields else None,
         ram_bytes=fields["ram"].parsed(parse_bytes) if "ram" in fields else None,
-        sources={figure: source.text() for figure, source in sources.items()},
+        sources={key: source.text() for key, source in sources.items()},
         flash_bytes=fields["flash"].parsed(parse_bytes) if "flash" in fields else None,
     )
 

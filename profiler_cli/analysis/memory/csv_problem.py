@@ -29,7 +29,7 @@ class CsvProblem(NamedTuple):
 
 
 def is_csv_problem(path: Path) -> bool:
-    """Tell a problem from a model, by its extension or its header."""
+    """Return whether a file is a packing problem, by its extension or its header."""
     if path.suffix.lower() in (".csv", ".tsv"):
         return True
     if not path.is_file():
@@ -67,7 +67,7 @@ def read_problem(path: Path) -> CsvProblem:
     if last.name.lower() in ("total", "sum") and last.nbytes == sum(b.nbytes for b in rest):
         raise InputError(f"line {rows[-1][0]} is a total, and not a buffer. Remove it.")
     others = [title for title in titles if title and title not in known]
-    warnings = [f"These columns have no effect on the plan: {listing(others)}."] * bool(others)
+    warnings = [f"These columns have no effect on the plan: {listing(others)}."] if others else []
     return CsvProblem(list(buffers.values()), warnings)
 
 
@@ -85,10 +85,11 @@ def _rows(path: Path) -> list[tuple[int, list[str]]]:
         rows = [(skipped + reader.line_num, [cell.strip() for cell in row]) for row in reader]
     except csv.Error as error:
         raise InputError(f"line {skipped + reader.line_num} is not CSV: {error}.") from error
-    is_comment = (
-        cells[:1] and cells[0].startswith("#") and not any(cells[3:]) for _, cells in rows
-    )
-    return [row for row, skip in zip(rows, is_comment, strict=True) if any(row[1]) and not skip]
+    return [(line, cells) for line, cells in rows if any(cells) and not _is_comment(cells)]
+
+
+def _is_comment(cells: Sequence[str]) -> bool:
+    return cells[0].startswith("#") and not any(cells[3:])
 
 
 def _is_preamble(line: str) -> bool:

@@ -107,7 +107,7 @@ class _Stretch:
         self.floor = self.peak if len(moves) == 1 else 0
 
     def improve(self, width: int, floor: int, deadline: float) -> bool:
-        """Look for a lower peak, down to `floor`, and tell whether the search was complete."""
+        """Look for a lower peak, down to `floor`, and return whether the search was complete."""
         level, is_complete = [self._start._replace(peak=floor)], True
         for _ in self.moves:
             following: dict[int, _State] = {}
@@ -131,7 +131,7 @@ class _Stretch:
         successors = []
         for number in dict.fromkeys(numbers):
             new = self._after(state, number)
-            # A move that raises neither figure can only help the others.
+            # A move that raises neither the peak nor the live bytes can only help the others.
             if new.peak == state.peak and new.live <= state.live:
                 return [new]
             successors.append(new)
@@ -147,9 +147,8 @@ class _Stretch:
         for other in move.enables:
             if self.moves[other].needs & done == self.moves[other].needs:
                 ready |= 1 << other
-        peak = max(
-            state.peak, state.live + move.takes - saved + (0 if state.done else self._unread)
-        )
+        unread = 0 if state.done else self._unread
+        peak = max(state.peak, state.live + move.takes - saved + unread)
         return _State(peak, state.live + move.leaves - freed, done, ready, (number, state.trail))
 
 
@@ -182,7 +181,8 @@ def _stretches(
         masks: dict[Tensor, int] = {}
         for node, needed in zip(nodes[begin:end], needs[begin:end], strict=True):
             reusable = demanded_inputs(node) if node in liveness.demanded else []
-            reusable += safe_inputs(node) * liveness.in_place
+            if liveness.in_place:
+                reusable += safe_inputs(node)
             inputs, made = [], sizes.get(next(iter(node.outputs), None), 0)
             for t in dict.fromkeys(node.inputs + node.captures):
                 if t and t in sizes and t not in pinned and readers[t][-1] < end:

@@ -1,4 +1,8 @@
-"""Quick placements of buffers in one arena. The same problem always gets the same plan."""
+"""Packing buffers into one arena: the problem, the check of a plan, and quick placements.
+
+Blob sharing is for a runtime that can share only whole buffers. The quick placements always give
+the same plan for the same problem.
+"""
 
 import heapq
 import random
@@ -14,6 +18,24 @@ from profiler_cli.analysis.memory.lifetimes import ALIGNMENT, Buffer, aligned, l
 # Listing every pair of buffers that clash can be quadratic.
 _MAX_PAIRS = 4_000_000
 _HEAVIEST_STEPS = 16
+# Looking at so many blobs for each buffer keeps a graph with thousands of outputs linear.
+_MAX_TRIED = 64
+_NEWEST = 8
+#: A large problem that outgrows those looks at fewer, so that a round makes about so many looks.
+_MAX_LOOKS = 200_000
+_FRUITLESS_ROUNDS = 200
+# A sweep looks at this many holes for each buffer, which keeps it linear.
+_MAX_HOLES = 64
+_MAX_PLACEMENTS = 48
+#: What is placed first: the large, the large and long-lived, the last to die, the first born.
+_RANKS: tuple[Callable[[Buffer], float], ...] = (
+    lambda b: -b.nbytes,
+    lambda b: -b.nbytes * (b.last - b.first + 1) ** 0.5,
+    lambda b: -b.last,
+    lambda b: b.first,
+)
+# The buffers and pairs that all placements together may look at: about a tenth of a second.
+_QUICK_WORK = 200_000
 
 
 class ArenaPlan(NamedTuple):
@@ -26,7 +48,7 @@ class ArenaPlan(NamedTuple):
 
 
 class OverlapError(Exception):
-    """A plan is wrong, which is a fault in a planner."""
+    """A plan lets two live buffers overlap, which is a bug in a planner."""
 
 
 class PackingProblem:
@@ -51,14 +73,14 @@ class PackingProblem:
         return cls(rounded, free_at)
 
     def precedes(self, earlier: int, later: int) -> bool:
-        """Tell whether one buffer is sure to be dead before another is born."""
+        """Return whether one buffer is sure to be dead before another is born."""
         birth = self.buffers[later].first
         if self.buffers[earlier].last >= birth:
             return False
         return self.free_at is None or bool(self.free_at[earlier] >> birth & 1)
 
     def plan(self, offsets: Sequence[int]) -> ArenaPlan:
-        """Measure a placement."""
+        """Return the plan that has these offsets."""
         ends = (offset + b.nbytes for offset, b in zip(offsets, self.buffers, strict=True))
         height = max(ends, default=0)
         return ArenaPlan(offsets, height, height == self.lower_bound)
@@ -126,7 +148,7 @@ class PackingProblem:
             yield self.by_birth[place + 1 : bisect_right(births, self.buffers[index].last)]
 
     def _risks(self, free_at: Sequence[int]) -> Iterator[list[int]]:
-        """Yield the same for steps that may run in any order."""
+        """Yield what `_clashes` does, for steps that may run in any order."""
         import numpy as np  # a plain `inspect` does without it
 
         births = np.array([self.buffers[index].first for index in self.by_birth], int)
@@ -149,14 +171,6 @@ class PackingProblem:
         return total
 
 
-# Looking at so many blobs for each buffer keeps a graph with thousands of outputs linear.
-_MAX_TRIED = 64
-_NEWEST = 8
-#: A large problem that outgrows those looks at fewer, so that a round makes about so many looks.
-_MAX_LOOKS = 200_000
-_FRUITLESS_ROUNDS = 200
-
-
 class Blobs(NamedTuple):
     """The blob of each buffer, the blobs' sizes, and the plan that lays them end to end."""
 
@@ -167,16 +181,20 @@ class Blobs(NamedTuple):
 
 def share_blobs(problem: PackingProblem, deadline: float = 0) -> Blobs:
     """Look for the fewest bytes, and then the fewest blobs. Shuffle the order until a deadline."""
-    sizes, least = [buffer.nbytes for buffer in problem.buffers], _blob_lower_bound(problem)
+    sizes, lower_bound = [buffer.nbytes for buffer in problem.buffers], _blob_lower_bound(problem)
     by_size = sorted(problem.by_birth, key=lambda i: -sizes[i])
     best = min(_assign(problem, by_size), _assign(problem, problem.by_birth), key=_cost)
     rng, fruitless = random.Random(0), 0
-    while _cost(best)[0] > least and fruitless < _FRUITLESS_ROUNDS and time.monotonic() < deadline:
+    while (
+        _cost(best)[0] > lower_bound
+        and fruitless < _FRUITLESS_ROUNDS
+        and time.monotonic() < deadline
+    ):
         spread = rng.choice((0.01, 0.3, 1.0))
         order = sorted(by_size, key=lambda i: -sizes[i] * rng.lognormvariate(0, spread))
         found = _assign(problem, order)
         best, fruitless = (found, 0) if _cost(found) < _cost(best) else (best, fruitless + 1)
-    return best._replace(plan=best.plan._replace(is_optimal=best.plan.arena_bytes == least))
+    return best._replace(plan=best.plan._replace(is_optimal=best.plan.arena_bytes == lower_bound))
 
 
 def _cost(blobs: Blobs) -> tuple[int, int]:
@@ -186,16 +204,16 @@ def _cost(blobs: Blobs) -> tuple[int, int]:
 def _assign(problem: PackingProblem, order: Sequence[int]) -> Blobs:
     """Give each buffer in turn the free blob that grows least, and then wastes least."""
     buffers = problem.buffers
-    tenants: list[list[tuple[int, int]]] = []
+    occupants: list[list[tuple[int, int]]] = []
     sizes: list[int] = []
     numbers = [0] * len(buffers)
     fewer = max(_NEWEST, min(_MAX_TRIED, _MAX_LOOKS // (len(buffers) + 1)))
 
     def is_free(blob: int, index: int) -> bool:
-        own = tenants[blob]
-        place = bisect_left(own, (buffers[index].first, index))
-        follows = place == 0 or problem.precedes(own[place - 1][1], index)
-        return follows and (place == len(own) or problem.precedes(index, own[place][1]))
+        held = occupants[blob]
+        place = bisect_left(held, (buffers[index].first, index))
+        follows = place == 0 or problem.precedes(held[place - 1][1], index)
+        return follows and (place == len(held) or problem.precedes(index, held[place][1]))
 
     for index in order:
         size, count = buffers[index].nbytes, len(sizes)
@@ -204,16 +222,16 @@ def _assign(problem: PackingProblem, order: Sequence[int]) -> Blobs:
         free = (blob for blob in tried if is_free(blob, index))
         blob = min(free, key=lambda b: (max(0, size - sizes[b]), sizes[b]), default=count)
         if blob == count:
-            tenants.append([])
+            occupants.append([])
             sizes.append(0)
-        insort(tenants[blob], (buffers[index].first, index))
+        insort(occupants[blob], (buffers[index].first, index))
         numbers[index], sizes[blob] = blob, max(sizes[blob], size)
     starts = list(accumulate(sizes, initial=0))
     return Blobs(numbers, sizes, ArenaPlan([starts[blob] for blob in numbers], starts[-1]))
 
 
 def _blob_lower_bound(problem: PackingProblem) -> int:
-    """The nth largest blob must hold the nth largest buffer of every step."""
+    """Return a lower bound. The nth largest blob holds the nth largest buffer of every step."""
     buffers = problem.buffers
     largest: list[int] = []
     alive: list[tuple[int, int]] = []
@@ -225,20 +243,6 @@ def _blob_lower_bound(problem: PackingProblem) -> int:
             ranked = sorted((size for _, size in alive), reverse=True)
             largest = list(map(max, zip_longest(largest, ranked, fillvalue=0)))
     return max(sum(largest), problem.lower_bound)
-
-
-# A sweep looks at this many holes for each buffer, which keeps it linear.
-_MAX_HOLES = 64
-_MAX_PLACEMENTS = 48
-#: What is placed first: the large, the large and long-lived, the last to die, the first born.
-_RANKS: tuple[Callable[[Buffer], float], ...] = (
-    lambda b: -b.nbytes,
-    lambda b: -b.nbytes * (b.last - b.first + 1) ** 0.5,
-    lambda b: -b.last,
-    lambda b: b.first,
-)
-# The buffers and pairs that all placements together may look at: about a tenth of a second.
-_QUICK_WORK = 200_000
 
 
 def pack(problem: PackingProblem) -> ArenaPlan:

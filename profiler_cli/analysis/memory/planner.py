@@ -24,12 +24,13 @@ from profiler_cli.graph.ir.model import Graph, Role
 
 # The exact search holds a state for each buffer that it has placed, which is quadratic.
 _MAX_BUFFERS = 4_000
-# It counts in 64 bits.
+# The exact search counts in 64 bits.
 _MAX_BYTES = 2**58
 _FRUITLESS_ROUNDS = 50
 #: Each attempt aims so far from the lower bound toward the best plan. The bound itself is often
 #: the easiest to reach, since a search with no slack sees its mistakes soonest.
 _AIMS = (0, 0, 0.5, 0, 0.9, 0, 0.2, 0, 1)
+TIME_LIMIT_S = 5.0
 
 
 def search(
@@ -48,22 +49,22 @@ def _exactly(
 ) -> ArenaPlan:
     from profiler_cli.analysis.memory.skyline import NoPlan, Skyline
 
-    skyline, least = Skyline(problem.buffers), problem.lower_bound
+    skyline, lower = Skyline(problem.buffers), problem.lower_bound
     unit = math.gcd(*(buffer.nbytes for buffer in problem.buffers))
     for attempt in count(1):
-        if best.arena_bytes <= max(least, enough_bytes) or time.monotonic() >= deadline:
+        if best.arena_bytes <= max(lower, enough_bytes) or time.monotonic() >= deadline:
             break
-        lowest = max(least, enough_bytes // unit * unit)
+        lowest = max(lower, enough_bytes // unit * unit)
         aim = _AIMS[attempt % len(_AIMS)] * (best.arena_bytes - unit - lowest)
         capacity = lowest + int(aim) // unit * unit
         # Most attempts are short. One in 2**n is longer, so that a proof is reached in the end.
         choices = (3 * len(problem.buffers) + 100) * max(1, (attempt & -attempt) // 8)
         found = skyline.attempt(capacity, choices, deadline)
         if found is NoPlan.IMPOSSIBLE:
-            least = capacity + unit
+            lower = capacity + unit
         elif isinstance(found, list):
             best = problem.plan(found)
-    return best._replace(is_optimal=best.arena_bytes == least)
+    return best._replace(is_optimal=best.arena_bytes == lower)
 
 
 def _by_shuffling(
@@ -79,9 +80,6 @@ def _by_shuffling(
             if best.is_optimal or best.arena_bytes <= enough_bytes or time.monotonic() >= deadline:
                 return best
     return best
-
-
-TIME_LIMIT_S = 5.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,47 +117,49 @@ class GraphPlan(NamedTuple):
     is_best_order: bool | None = None
 
 
-def plan_graph(graph: Graph, rules: PlanOptions) -> GraphPlan:
+def plan_graph(graph: Graph, options: PlanOptions) -> GraphPlan:
     """Plan a graph's activations, or raise InputError."""
     require_known_sizes(graph)
     started, is_best_order = time.monotonic(), None
-    if rules.reorder:
-        graph, is_best_order = best_order(graph, rules, started + rules.time_limit_s / 2)
-    schedule, pinned = timeline(graph, rules.kept), {*graph.outputs, *rules.kept}
-    followers = follower_masks(graph, schedule) if rules.parallel else None
+    if options.reorder:
+        graph, is_best_order = best_order(graph, options, started + options.time_limit_s / 2)
+    schedule, pinned = timeline(graph, options.kept), {*graph.outputs, *options.kept}
+    followers = follower_masks(graph, schedule) if options.parallel else None
     reuses = {}
-    if rules.in_place or rules.demanded:
-        reuses = find_reuses(schedule, rules.in_place, rules.demanded, pinned, followers)
+    if options.in_place or options.demanded:
+        reuses = find_reuses(schedule, options.in_place, options.demanded, pinned, followers)
     masks = None if followers is None else free_at(schedule, followers, pinned)
-    layout = lay_out(schedule.buffers, rules, started + rules.time_limit_s, reuses, masks)
+    layout = lay_out(schedule.buffers, options, started + options.time_limit_s, reuses, masks)
     return GraphPlan(graph, schedule, layout, reuses, is_best_order)
 
 
 def lay_out(
     buffers: Sequence[Buffer],
-    rules: PlanOptions,
+    options: PlanOptions,
     deadline: float,
     reuses: Mapping[int, int] | None = None,
     masks: Sequence[int] | None = None,
 ) -> Layout:
     """Place buffers. Those that are written over each other count as one block."""
     blocks, lasts, numbers = _blocks(buffers, reuses or {})
-    problem = PackingProblem.of(blocks, rules.alignment, masks and [masks[last] for last in lasts])
+    problem = PackingProblem.of(
+        blocks, options.alignment, masks and [masks[last] for last in lasts]
+    )
     blobs = None
-    if rules.blobs:
+    if options.blobs:
         quick, blobs = share_blobs(problem).plan, share_blobs(problem, deadline)
         best, blobs = blobs.plan, blobs._replace(numbers=[blobs.numbers[n] for n in numbers])
     else:
         quick = pack(problem)
-        best = search(problem, quick, deadline, rules.enough_bytes)
+        best = search(problem, quick, deadline, options.enough_bytes)
     plan = best._replace(offsets=[best.offsets[number] for number in numbers])
     PackingProblem(buffers, masks).check(plan, reuses)
-    was_searched = not quick.is_optimal and rules.time_limit_s > 0
+    was_searched = not quick.is_optimal and options.time_limit_s > 0
     return Layout(plan, problem.lower_bound, live_bytes(problem.buffers), was_searched, blobs)
 
 
 def require_known_sizes(graph: Graph) -> None:
-    """Name the first activation that no offset can be found for."""
+    """Raise InputError for the first activation whose size is not known."""
     for tensor in graph.inputs:
         if tensor.nbytes is None:
             cause = "holds strings" if tensor.dtype == "string" else "has no known size"

@@ -1,4 +1,7 @@
-"""Which steps must come before which, in any valid order."""
+"""Which steps must come before which in any valid order, and which can run in place.
+
+An operator runs in place by writing its output over an input that no later step needs.
+"""
 
 from collections.abc import Collection, Sequence
 
@@ -18,7 +21,7 @@ def dependencies(nodes: Sequence[Node]) -> list[set[int]]:
 
 
 def has_effects(node: Node) -> bool:
-    """Tell whether a node may do more than compute its outputs, so that its turn matters."""
+    """Return whether a node may do more than compute its outputs, so that its order matters."""
     is_known = node.domain in ("", ORT, TFLITE, MPROF) and is_repeatable(node.op)
     return not is_known or bool(node.bodies) or any(t and t.role is Role.STATE for t in node.inputs)
 
@@ -83,7 +86,7 @@ def safe_inputs(node: Node) -> list[Tensor]:
 
 
 def demanded_inputs(node: Node) -> list[Tensor]:
-    """List the inputs that the user may mean, who vouches for the kernel."""
+    """List the inputs that `--in-place-op` may overwrite. The user vouches for the kernel."""
     activations = [t for t in node.inputs if t and t.role is Role.ACTIVATION and t.nbytes]
     return safe_inputs(node) or activations[:1]
 
@@ -95,7 +98,7 @@ def find_reuses(
     pinned: Collection[Tensor],
     followers: Sequence[int] | None,
 ) -> dict[int, int]:
-    """Return the buffer that each buffer is written over, or refuse a demand.
+    """Return the buffer that each buffer is written over, or reject a `demanded` node.
 
     With `followers`, the steps may run in any valid order.
     """
@@ -114,7 +117,9 @@ def find_reuses(
 
     for step, node in enumerate(schedule.steps):
         is_demanded = node in demanded
-        inputs = demanded_inputs(node) if is_demanded else safe_inputs(node) * wherever_safe
+        if not (is_demanded or wherever_safe):
+            continue
+        inputs = demanded_inputs(node) if is_demanded else safe_inputs(node)
         output = numbers.get(node.outputs[0]) if node.outputs and node.outputs[0] else None
         dying = [numbers[t] for t in inputs if t in numbers and not obstacle(t, step)]
         if dying and output is not None and not node.bodies:

@@ -16,7 +16,7 @@ _WEIGHTS = {"Conv": 1, "FusedConv": 1, "ConvInteger": 1, "QLinearConv": 3, "CONV
 
 
 class Scratch(NamedTuple):
-    """The most that one layer takes. Layers use it in turn."""
+    """The largest scratch buffer of any layer. The layers use one buffer in turn."""
 
     nbytes: int
     layer: str | None
@@ -36,7 +36,7 @@ def largest_scratch(graph: Graph, formula: Callable[[Node], int]) -> Scratch:
 
 
 def is_integer_tflite(node: Node) -> bool:
-    """Tell whether CMSIS-NN could have a kernel for a node."""
+    """Return whether CMSIS-NN could have a kernel for a node."""
     first = node.inputs[0] if node.inputs else None
     return node.domain == TFLITE and first is not None and first.dtype in ("int8", "int16")
 

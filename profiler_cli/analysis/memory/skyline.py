@@ -4,6 +4,9 @@ Any plan can be let down until each buffer rests on another or on the ground, so
 are tried, from the bottom up. The search picks a section of time, and tries each buffer that could
 lie on its floor, or none. It gives up where what is left of a section no longer fits above its
 floor. A failure names the sections that caused it, so that choices elsewhere are not tried again.
+
+A general solver would be a large dependency, and a plain CP-SAT model packs fewer of the hard
+problems in the same time (docs/performance.md).
 """
 
 import time
@@ -23,7 +26,7 @@ _FORGETTING = 0.8
 
 
 class NoPlan(Enum):
-    """Why an attempt gave none."""
+    """Why an attempt gave no plan."""
 
     IMPOSSIBLE = auto()
     GAVE_UP = auto()
@@ -51,7 +54,7 @@ class Skyline:
         self._offsets = np.zeros(len(buffers), np.int64)
         self._rng, self._attempts = np.random.default_rng(0), 0
 
-    def attempt(self, capacity: int, most_choices: int, deadline: float) -> list[int] | NoPlan:
+    def attempt(self, capacity: int, max_choices: int, deadline: float) -> list[int] | NoPlan:
         """Return the offsets of a plan within the capacity."""
         self._restyle(capacity)
         stack = [self._choices(np.zeros_like(self._sizes), self._loads)]
@@ -65,8 +68,8 @@ class Skyline:
                 continue
             if not left.any():
                 return list(map(int, self._offsets))
-            most_choices -= 1
-            if most_choices < 0 or time.monotonic() > deadline:
+            max_choices -= 1
+            if max_choices < 0 or time.monotonic() > deadline:
                 return NoPlan.GAVE_UP
             stack.append(self._choices(low, left))
             blame = None
@@ -89,7 +92,7 @@ class Skyline:
         self._attempts += 1
 
     def _choices(self, low: _Numbers, left: _Numbers) -> Generator[_State, int, int]:
-        """Yield the states that follow from one, be told why each fails, and return the blame."""
+        """Yield a state's successors, receive why each fails, and return the sections to blame."""
         floors = np.minimum.reduceat(low[self._entries], self._rows)
         slack = np.where(left > 0, self._capacity - floors - left, _PLACED)
         section = int(slack.argmin()) if slack.min() < 0 else self._pick(low, floors, slack)
@@ -113,9 +116,8 @@ class Skyline:
             blame |= cause
 
         # With none of them on the floor, they must rest on a buffer that is yet to be placed.
-        supports = self._meet(self._begins[lowest].min(), self._ends[lowest].max()) & (
-            low < _PLACED
-        )
+        supports = self._meet(self._begins[lowest].min(), self._ends[lowest].max())
+        supports &= low < _PLACED
         supports[lowest] = False
         if not supports.any():
             return blame

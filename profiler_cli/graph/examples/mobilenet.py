@@ -18,9 +18,9 @@ _STAGES = (
 )
 
 
-def build(seed: int = 0) -> bytes:
+def build() -> bytes:
     """Return the model file."""
-    net = _Network(seed)
+    net = _Network(seed=0)
     x, channels = net.conv("stem", "image", 3, 32, kernel=3, stride=2), 32
     blocks = [(t, c, s if i == 0 else 1) for t, c, n, s in _STAGES for i in range(n)]
     for number, (expansion, width, stride) in enumerate(blocks, start=1):
@@ -79,13 +79,8 @@ class _Network:
         groups: int = 1,
         linear: bool = False,
     ) -> str:
-        weights = self.weights(
-            name, (outputs, inputs // groups, kernel, kernel), 1 if linear else 2
-        )
-        geometry = {
-            "kernel_shape": [kernel] * 2,
-            "strides": [stride] * 2,
-            "pads": [kernel // 2] * 4,
-        }
+        shape, pads = (outputs, inputs // groups, kernel, kernel), [kernel // 2] * 4
+        weights = self.weights(name, shape, gain=1 if linear else 2)
+        geometry = {"kernel_shape": [kernel] * 2, "strides": [stride] * 2, "pads": pads}
         y = self.add("Conv", name, x, *weights, group=groups, **geometry)
         return y if linear else self.add("Clip", f"{name}/relu6", y, "zero", "six")

@@ -9,11 +9,11 @@ from ai_edge_litert import schema_py_generated as schema
 
 from profiler_cli.graph.formats.tflite.flatbuffer import packed
 
-SCALE = 1 / 32  # of every activation that TFLite leaves the choice of
+SCALE = 1 / 32  # for every activation whose scale TFLite does not fix
 
 
 class TfliteNetwork:
-    """A graph that grows by one operator at a time. Tensors go by their numbers."""
+    """A graph that grows by one operator at a time. Tensors are identified by index."""
 
     def __init__(self, seed: int, dtype: str = "int8", any_batch: bool = True) -> None:
         self._rng, self._dtype, self._any_batch = np.random.default_rng(seed), dtype, any_batch
@@ -47,7 +47,7 @@ class TfliteNetwork:
         return len(self._tensors) - 1
 
     def weights(self, name: str, shape: tuple[int, ...], axis: int) -> tuple[int, int]:
-        """Add a weight and a bias, scaled by the fan-in so that the input still shows."""
+        """Add a weight and a bias, scaled by the fan-in so that outputs depend on the input."""
         channels = shape[axis]
         scale = math.sqrt(6 * channels / math.prod(shape)) / 127
         count = channels if len(shape) > 2 else 1

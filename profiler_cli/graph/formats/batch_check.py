@@ -1,4 +1,4 @@
-"""Tell a batch from a length, where a leading dimension's name says neither."""
+"""Find out whether a leading dimension is a batch or a length, where its name says neither."""
 
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ _ITEMS = 3
 
 
 def with_batch_checked(model: Model, request: ShapeRequest) -> Model:
-    """Make a presumed batch a guess, if the graph read at another size mixes its items."""
+    """Warn of a presumed batch dimension if the graph, read at another size, mixes its items."""
     resolution = model.resolution
     try:
         many = read_model(model.path, replace(request, batch=_ITEMS))

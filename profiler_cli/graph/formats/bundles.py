@@ -42,8 +42,8 @@ def unpack_models(bundle: Path, folder: Path, only: str | None = None) -> dict[s
 class _Unpacker:
     """Unpacks one bundle, within limits that hold for all the bundles inside it together."""
 
-    def __init__(self, folder: Path, most_bytes: int, only: str | None) -> None:
-        self._folder, self._most_bytes, self._only = folder, most_bytes, only
+    def __init__(self, folder: Path, max_bytes: int, only: str | None) -> None:
+        self._folder, self._max_bytes, self._only = folder, max_bytes, only
         self._numbers = itertools.count()
         self._bytes = self._entries = self._models = 0
 
@@ -66,8 +66,8 @@ class _Unpacker:
                     yield from self.models(self._extract(archive, entry), f"{name}/", depth + 1)
 
     def _is_wanted(self, name: str) -> bool:
-        own, wanted = f"{name}/", f"{self._only}/"
-        return self._only is None or own.startswith(wanted) or wanted.startswith(own)
+        path, wanted = f"{name}/", f"{self._only}/"
+        return self._only is None or path.startswith(wanted) or wanted.startswith(path)
 
     def _extract(self, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Path:
         written = PureWindowsPath(entry.filename)
@@ -78,7 +78,7 @@ class _Unpacker:
             )
         # zipfile reads no more than the size that an entry declares.
         self._bytes += entry.file_size
-        _check(self._bytes, self._most_bytes, f"more than {format_bytes(self._most_bytes)}")
+        _check(self._bytes, self._max_bytes, f"more than {format_bytes(self._max_bytes)}")
         # The archive has no say in where a file goes.
         stem = re.sub(r"[^A-Za-z0-9_]", "_", written.stem)[:_MAX_STEM]
         path = self._folder / f"{next(self._numbers)}-{stem}.tflite"
@@ -97,6 +97,6 @@ def _head(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bytes:
         return file.read(_HEAD_BYTES)
 
 
-def _check(count: int, most: int, excess: str) -> None:
-    if count > most:
+def _check(count: int, limit: int, excess: str) -> None:
+    if count > limit:
         raise InputError(f"it is a zip archive that holds {excess}, the limit. Unpack it first.")

@@ -1,4 +1,9 @@
-"""The elements of any constant: one that the file stores, or one that the graph computes."""
+"""The elements of any constant: one that the file stores, or one that the graph computes.
+
+A reader notes only where each constant's data lies. This module streams that data in pieces,
+through the nodes that compute the weight. So a plain `inspect` pays nothing for `--weights`, and
+memory use does not grow with the model.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -34,7 +39,7 @@ _ONE_FOR_ONE = _SAME | _TRANSPOSES | _CASTS | _QUANTIZING
 
 
 class Storage(Protocol):
-    """What differs between the formats."""
+    """Reads the stored constants of one format."""
 
     def identity(self, tensor: Tensor) -> object: ...
     def data(self, tensor: Tensor) -> list[ArrayStream]: ...
@@ -44,25 +49,25 @@ class Storage(Protocol):
 
 
 class ConstantReader:
-    """Reads the constants of one model. What cannot be read raises UnreadableError."""
+    """Reads the constants of one model. An unreadable constant raises UnreadableError."""
 
     def __init__(self, model: Model) -> None:
         self._storage = FORMATS[model.format].open_storage(model.path)
         folded = (node for node in model.graph.walk() if node.folded)
-        self._makers = {tensor: node for node in folded for tensor in node.outputs if tensor}
+        self._producers = {tensor: node for node in folded for tensor in node.outputs if tensor}
         self._steps = 0
 
     def identity(self, tensor: Tensor) -> object:
-        """Return what is equal for the forms of one weight, such as it and its transpose."""
-        while (node := self._makers.get(tensor)) and node.key in _ONE_FOR_ONE:
+        """Return a key that the variants of one weight share, such as its transpose."""
+        while (node := self._producers.get(tensor)) and node.key in _ONE_FOR_ONE:
             tensor = node.input(0)
         if node:
             return self._storage.identity(tensor), tensor.name
         return self._storage.identity(tensor)
 
     def data(self, tensor: Tensor) -> list[ArrayStream]:
-        """Return a constant's bytes. A computed one has those that it would be stored as."""
-        if tensor not in self._makers:
+        """Return a constant's bytes. For a computed one, return the bytes of its elements."""
+        if tensor not in self._producers:
             return self._storage.data(tensor)
         return [combined(lambda piece: piece.copy().view(np.uint8), self.values(tensor))]
 
@@ -77,7 +82,7 @@ class ConstantReader:
             raise UnreadableError(f'"{tensor.name}" is not known before the model runs')
         if self._steps > _MAX_STEPS:
             raise UnreadableError(f"it is computed in more than {_MAX_STEPS} steps")
-        node = self._makers.get(tensor)
+        node = self._producers.get(tensor)
         if tensor.size > max(_MAX_ELEMENTS, 0 if node else 4 * (tensor.nbytes or 0)):
             raise UnreadableError("it is too large to expand")
         if node is None:

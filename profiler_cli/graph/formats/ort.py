@@ -1,6 +1,6 @@
 """Read the inputs and outputs of a model in onnxruntime's own format, which is enough to time it.
 
-Its graph is what onnxruntime's optimiser left for one processor, and is not counted.
+The file's graph is what onnxruntime's optimiser left for one processor, and is not counted.
 """
 
 import mmap
@@ -21,14 +21,14 @@ _NOT_COUNTED = (
 _MAX_AXES = 64
 
 #: A name, an element type and the declared dimensions.
-_Port = tuple[str, str | None, tuple[Dim, ...] | None]
+_DeclaredTensor = tuple[str, str | None, tuple[Dim, ...] | None]
 
 
 def read_ort(path: Path, request: ShapeRequest) -> Model:
     """Return a model that can be timed but not counted."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         try:
-            inputs, outputs = _ports(data)
+            inputs, outputs = _inputs_and_outputs(data)
         except (struct.error, LookupError, ValueError, TypeError, AttributeError) as error:
             raise InputError(_DAMAGED) from error
     if not outputs:
@@ -57,12 +57,12 @@ def _schema() -> Any:
     return fbs
 
 
-def _ports(data: mmap.mmap) -> tuple[list[_Port], list[_Port]]:
+def _inputs_and_outputs(data: mmap.mmap) -> tuple[list[_DeclaredTensor], list[_DeclaredTensor]]:
     graph = _schema().InferenceSession.InferenceSession.GetRootAs(data).Model().Graph()
     declared = {item.Name(): item for item in _items(graph, "NodeArgs")}
     weights = {tensor.Name() for tensor in _items(graph, "Initializers")}
-    inputs = [_port(declared[name]) for name in _items(graph, "Inputs") if name not in weights]
-    return inputs, [_port(declared[name]) for name in _items(graph, "Outputs")]
+    inputs = [_declared(declared[name]) for name in _items(graph, "Inputs") if name not in weights]
+    return inputs, [_declared(declared[name]) for name in _items(graph, "Outputs")]
 
 
 def _items(table: Any, field: str) -> list[Any]:
@@ -71,7 +71,7 @@ def _items(table: Any, field: str) -> list[Any]:
     return list(map(getattr(table, field), range(count)))
 
 
-def _port(item: Any) -> _Port:
+def _declared(item: Any) -> _DeclaredTensor:
     schema, name, kind = _schema(), item.Name().decode(), item.Type()
     if kind.ValueType() != schema.TypeInfoValue.TypeInfoValue.tensor_type:
         return name, CONTAINER, None

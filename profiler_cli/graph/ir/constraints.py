@@ -10,9 +10,11 @@ from profiler_cli.graph.ir.model import (
     TFLITE,
     Graph,
     Node,
+    OperatorRules,
     Tensor,
     UnknownShapeError,
     operator_keys,
+    operator_table,
 )
 
 
@@ -26,7 +28,7 @@ class Constraint(NamedTuple):
 
     @property
     def difference(self) -> int:
-        """By how much the left side is the larger."""
+        """The left size minus the right size."""
         return self.left - self.right
 
     @property
@@ -37,17 +39,16 @@ class Constraint(NamedTuple):
 
 #: Names one constraint of one node, at any input shapes.
 ConstraintKey = tuple[str, ...]
-_Rule = Callable[[Node], Iterable[Constraint]]
-_RULES: dict[tuple[str, str], _Rule] = {}
+_RULES = OperatorRules[Callable[[Node], Iterable[Constraint]]]()
 
 #: The operands that hold past keys and values, with the tokens on the last axis but one.
-_PAST_OPERANDS = {
-    **dict.fromkeys(operator_keys("Attention"), (4, 5)),
-    **dict.fromkeys(operator_keys(ort="Attention"), (4,)),
-    **dict.fromkeys(operator_keys(ort="QAttention"), (8,)),
-    **dict.fromkeys(operator_keys(ort="GroupQueryAttention"), (3, 4)),
-    **dict.fromkeys(operator_keys(ort="MultiHeadAttention"), (6, 7)),
-}
+_PAST_OPERANDS = operator_table(
+    ((4, 5), operator_keys("Attention")),
+    ((4,), operator_keys(ort="Attention")),
+    ((8,), operator_keys(ort="QAttention")),
+    ((3, 4), operator_keys(ort="GroupQueryAttention")),
+    ((6, 7), operator_keys(ort="MultiHeadAttention")),
+)
 _CONCATENATIONS = operator_keys("Concat", tflite="CONCATENATION")
 
 
@@ -55,8 +56,8 @@ def find_constraints(graph: Graph) -> dict[ConstraintKey, Constraint]:
     """Return the constraints of the nodes whose inputs have their shapes, in the graph's order."""
     found: dict[ConstraintKey, Constraint] = {}
     for node in graph.nodes:
-        own = list(_constraints(node))
-        found.update(((node.name, node.op, str(i)), each) for i, each in enumerate(own))
+        for number, constraint in enumerate(_constraints(node)):
+            found[node.name, node.op, str(number)] = constraint
         bodies = [find_constraints(body.graph) for body in node.bodies if body.repeats != 0]
         # Where data chooses the branch, only what every branch needs is needed.
         others = [set(body.values()) for body in bodies[1:]] if node.branches else []
@@ -69,12 +70,10 @@ def find_constraints(graph: Graph) -> dict[ConstraintKey, Constraint]:
 def cache_axes(graph: Graph) -> Iterator[tuple[Tensor, int]]:
     """Yield the tensors that hold a key-value cache, each with the axis along which it grows."""
     nodes = list(graph.walk())
-    graphs = [graph, *(body.graph for node in nodes for body in node.bodies)]
-    returned = {tensor for each in graphs for tensor in each.outputs}
+    returned = {tensor for each in (graph, *graph.subgraphs()) for tensor in each.outputs}
     read = {tensor for node in nodes for tensor in node.inputs}
     for node in nodes:
-        positions = _PAST_OPERANDS.get(node.key, ())
-        yield from ((node.input(i), -2) for i in positions if node.has_input(i))
+        yield from ((past, -2) for past in node.given(_PAST_OPERANDS.get(node.key, ())))
         # A cache is extended by the new tokens, attended to, and returned for the next call.
         is_kept = node.key in _CONCATENATIONS and not returned.isdisjoint(node.outputs)
         if is_kept and node.has_input(0) and not read.isdisjoint(node.outputs):
@@ -89,14 +88,6 @@ def _constraints(node: Node) -> Iterator[Constraint]:
         return
 
 
-def _rule(onnx: str = "", ort: str = "", tflite: str = "") -> Callable[[_Rule], _Rule]:
-    def register(rule: _Rule) -> _Rule:
-        _RULES.update(dict.fromkeys(operator_keys(onnx, ort, tflite), rule))
-        return rule
-
-    return register
-
-
 def _broadcast(node: Node) -> Iterator[Constraint]:
     if "broadcast" in node.attributes:  # before opset 7, an attribute aligned the axes
         return
@@ -106,7 +97,7 @@ def _broadcast(node: Node) -> Iterator[Constraint]:
         first = tuple(b if a == 1 else a for a, b in zip_longest(first, other, fillvalue=1))
 
 
-@_rule("Concat", tflite="CONCATENATION")
+@_RULES.add("Concat", tflite="CONCATENATION")
 def _other_axes(node: Node) -> Iterator[Constraint]:
     first, *others = (tensor.dims for tensor in node.inputs if tensor)
     joined = node.integer("axis") % len(first)
@@ -114,18 +105,18 @@ def _other_axes(node: Node) -> Iterator[Constraint]:
         yield from (Constraint(first[i], other[i]) for i in range(len(first)) if i != joined)
 
 
-@_rule("Conv ConvInteger DeformConv QLinearConv", ort="FusedConv")
+@_RULES.add("Conv ConvInteger DeformConv QLinearConv", ort="FusedConv")
 def _channels_first(node: Node) -> Iterator[Constraint]:
     weight = node.input(3 if node.op == "QLinearConv" else 1)
     yield Constraint(node.input(0).dims[1], weight.dims[1] * node.integer("group", 1))
 
 
-@_rule("BatchNormalization ConvTranspose InstanceNormalization")
+@_RULES.add("BatchNormalization ConvTranspose InstanceNormalization")
 def _row_for_each_channel(node: Node) -> Iterator[Constraint]:
     yield Constraint(node.input(0).dims[1], node.input(1).dims[0])
 
 
-@_rule(
+@_RULES.add(
     "LayerNormalization RMSNormalization SimplifiedLayerNormalization",
     tflite="CONV_2D UNIDIRECTIONAL_SEQUENCE_RNN",
 )
@@ -133,30 +124,30 @@ def _last_axes(node: Node) -> Iterator[Constraint]:
     yield Constraint(node.input(0).dims[-1], node.input(1).dims[-1])
 
 
-@_rule(tflite="DEPTHWISE_CONV_2D")
+@_RULES.add(tflite="DEPTHWISE_CONV_2D")
 def _multiplied_channels(node: Node) -> Iterator[Constraint]:
     multiplier = node.integer("depth_multiplier") or 1
     yield Constraint(node.input(0).dims[-1] * multiplier, node.input(1).dims[-1])
 
 
-@_rule(tflite="CONV_3D")
+@_RULES.add(tflite="CONV_3D")
 def _channels_of_a_volume(node: Node) -> Iterator[Constraint]:
     yield Constraint(node.input(0).dims[-1], node.input(1).dims[-2])
 
 
-@_rule(tflite="TRANSPOSE_CONV CONV_3D_TRANSPOSE")
+@_RULES.add(tflite="TRANSPOSE_CONV CONV_3D_TRANSPOSE")
 def _channels_of_a_transposed_convolution(node: Node) -> Iterator[Constraint]:
     yield Constraint(node.input(2).dims[-1], node.input(1).dims[-1])
 
 
-@_rule(tflite="FULLY_CONNECTED")
+@_RULES.add(tflite="FULLY_CONNECTED")
 def _features(node: Node) -> Iterator[Constraint]:
-    """Unless it keeps its input's rank, the kernel flattens that into rows of any layout."""
+    """Without `keep_num_dims` the kernel flattens its input, so the last axis need not match."""
     if len(node.input(0).dims) <= 2 or node.integer("keep_num_dims"):
         yield from _last_axes(node)
 
 
-@_rule(
+@_RULES.add(
     "Gemm MatMul MatMulInteger QLinearMatMul",
     ort="DynamicQuantizeMatMul FusedGemm FusedMatMul MatMulIntegerToFloat QGemm",
     tflite="BATCH_MATMUL",
@@ -171,28 +162,28 @@ def _inner_sizes(node: Node) -> Iterator[Constraint]:
     )
 
 
-@_rule(ort="MatMulBnb4 MatMulNBits")
+@_RULES.add(ort="MatMulBnb4 MatMulNBits")
 def _packed_rows(node: Node) -> Iterator[Constraint]:
     yield Constraint(node.input(0).dims[-1], node.integer("K"))
 
 
-@_rule("GRU LSTM RNN")
+@_RULES.add("GRU LSTM RNN")
 def _features_and_state(node: Node) -> Iterator[Constraint]:
     yield from _last_axes(node)
     directions, _, units = node.input(2).dims
     layout = node.integer("layout")
-    for state in (node.input(i).dims for i in (5, 6) if node.has_input(i)):
+    for state in (tensor.dims for tensor in node.given((5, 6))):
         yield Constraint(state[layout], directions)
         yield Constraint(state[1 - layout], node.input(0).dims[1 - layout])
         yield Constraint(state[2], units)
 
 
-@_rule(tflite="UNIDIRECTIONAL_SEQUENCE_LSTM")
+@_RULES.add(tflite="UNIDIRECTIONAL_SEQUENCE_LSTM")
 def _features_of_a_gate(node: Node) -> Iterator[Constraint]:
     yield Constraint(node.input(0).dims[-1], node.input(4).dims[-1])
 
 
-@_rule("Reshape", tflite="RESHAPE")
+@_RULES.add("Reshape", tflite="RESHAPE")
 def _element_count(node: Node) -> Iterator[Constraint]:
     """The reader notes the target of a Reshape that it rejects."""
     dims, target = node.input(0).dims, node.integers("shape")
@@ -203,13 +194,13 @@ def _element_count(node: Node) -> Iterator[Constraint]:
         yield Constraint(math.prod(dims), math.prod(sizes))
 
 
-@_rule(ort="GroupQueryAttention")
+@_RULES.add(ort="GroupQueryAttention")
 def _grouped_cache(node: Node) -> Iterator[Constraint]:
     """A cache that grows holds the total less the new tokens. A shared buffer may hold more."""
     _, new, width = node.input(0).dims
     heads, cache_heads = node.integer("num_heads"), node.integer("kv_num_heads")
     head_size = width // (heads if node.has_input(1) else heads + 2 * cache_heads)
-    for past in (node.input(i).dims for i in (3, 4) if node.has_input(i)):
+    for past in (tensor.dims for tensor in node.given((3, 4))):
         yield Constraint(past[1], cache_heads)
         if not node.integer("kv_cache_bit_width"):
             yield Constraint(past[3], head_size)
@@ -217,7 +208,7 @@ def _grouped_cache(node: Node) -> Iterator[Constraint]:
         yield Constraint(new + (node.input(3).dims[2] if node.has_input(3) else 0), total)
 
 
-@_rule("Attention", ort="MultiHeadAttention")
+@_RULES.add("Attention", ort="MultiHeadAttention")
 def _cache_of_each_head(node: Node) -> Iterator[Constraint]:
     query, past = node.input(0).dims, node.input(_PAST_OPERANDS[node.key][0]).dims
     heads = node.integer("num_heads") or node.integer("q_num_heads")

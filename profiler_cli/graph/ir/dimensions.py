@@ -1,6 +1,4 @@
-"""From the shapes that a model declares and the user's flags to one definite shape an input."""
-
-from __future__ import annotations
+"""Resolve the shapes that a model declares, and the user's flags, to one shape for each input."""
 
 import math
 import shlex
@@ -21,7 +19,7 @@ Values = tuple[int | float | bool, ...]
 
 #: The most elements of an input whose values may choose a branch or a length.
 MAX_VALUES = 4096
-_MAX_SETTINGS = 8
+_MAX_FLOAT_VALUES = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,11 +52,11 @@ class ShapeRequest:
 
 @dataclass(frozen=True, slots=True)
 class Resolution:
-    """The shape of each input, and how it came about."""
+    """The shape of each input, and how each size was decided."""
 
     #: The shapes nearest to the request that the file allows.
     shapes: Shapes
-    #: The shapes that were asked for. Where they differ, it takes a rewritten copy.
+    #: The shapes that were asked for. If they differ from `shapes`, the model must be rewritten.
     wanted: Shapes
     #: The axis along which each input holds the items of a batch, if it has one.
     batch_axes: tuple[int | None, ...]
@@ -69,25 +67,25 @@ class Resolution:
     batch: int | None
     #: The dimensions that nothing decides. Each is taken as 1, or as 0 if it is a cache's length.
     defaulted: tuple[str, ...]
-    #: Those that are no batch, each with the flag that sets it. People mean a batch of 1.
+    #: The defaulted dimensions with their flags, apart from the batch, for which 1 is expected.
     guessed: Mapping[str, str]
     #: The flag that sets each input which declares no shape, by the input's name.
     shapeless: Mapping[str, str]
     #: Like `guessed`, for those that are taken for a batch only because they lead a low-rank input.
     presumed_batch: Mapping[str, str]
-    #: Whether the user set every dynamic dimension, and so answers for shapes that clash.
+    #: Whether the user set every dynamic dimension, so that a clash of shapes is their error.
     chosen: bool
     #: The position of the input behind each name in the request.
     positions: Mapping[str, int]
     #: The positions of the inputs whose data the user gave.
     given: frozenset[int]
-    #: The flags that name something this model lacks, each with what it has instead.
+    #: The flags that name something this model lacks, each with what the model has instead.
     unmatched: Mapping[str, str]
     warnings: tuple[str, ...]
     #: The elements of each small input that the user gave, by its position.
     values: Mapping[int, Values]
     #: The dimensions that no flag sets, which the graph may yet decide.
-    unset: Mapping[Slot, UnsetDimension]
+    unset: Mapping[Slot, "UnsetDimension"]
 
     def steering(self, position: int, dtype: str | None) -> Values | None:
         """Return an input's values in its own type, if they may choose a branch or a length.
@@ -98,9 +96,9 @@ class Resolution:
         if values is None:
             return None
         if "float" in dtype:
-            return tuple(map(float, values)) if len(values) <= _MAX_SETTINGS else None
-        is_whole = ("int" in dtype or dtype == "bool") and all(value % 1 == 0 for value in values)
-        return tuple(map(bool if dtype == "bool" else int, values)) if is_whole else None
+            return tuple(map(float, values)) if len(values) <= _MAX_FLOAT_VALUES else None
+        is_integer = ("int" in dtype or dtype == "bool") and all(value % 1 == 0 for value in values)
+        return tuple(map(bool if dtype == "bool" else int, values)) if is_integer else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -241,7 +239,7 @@ class _Sizes:
             slot = dim if isinstance(dim, str) else (position, axis)
             self._check(slot, shape[axis], f"{given}, which")
             changed = isinstance(dim, int) and dim != shape[axis]
-            # Data in the wrong layout is a likelier cause than a wish for another resolution.
+            # Data in the wrong layout is a likelier cause than a request for another resolution.
             if changed and flag == "--input" and slot not in {*self._set, *self._implied}:
                 raise InputError(f"{takes} To rewrite it for this shape, add --shape or --batch.")
             if changed and not shape[axis]:
@@ -252,7 +250,7 @@ class _Sizes:
     def imply(self, position: int, item: tuple[int, ...], batch_axis: int) -> None:
         dims = self._inputs[position].dims or ()
         is_whole = len(item) == len(dims)
-        # A picture's channels may be at the other end.
+        # An image's channels may be at the other end.
         orders = [item, *([item[2:] + item[:2], item[1:] + item[:1]] if len(item) == 3 else ())]
         shapes = [item] if is_whole else [(*o[:batch_axis], 1, *o[batch_axis:]) for o in orders]
         for shape in (shape for shape in shapes if len(shape) == len(dims)):
@@ -282,11 +280,11 @@ class _Sizes:
             size = self._by_name(slot) if isinstance(slot, str) else None
             if size is None:
                 self.defaulted[slot] = None
-                size = self.least(slot)
+                size = self.minimum(slot)
             self.unset[slot] = size
         return size
 
-    def least(self, slot: Slot) -> int:
+    def minimum(self, slot: Slot) -> int:
         return 0 if slot in self.caches else 1
 
     def _flagged(self, slot: Slot) -> int | None:
@@ -306,7 +304,7 @@ class _Sizes:
             # Of a cache and new tokens that are both unset, the cache takes the rest.
             if not unset or (name in self.caches and self.caches.isdisjoint(unset)):
                 rest = total - self._total(others)
-                return rest if rest >= self.least(name) else None
+                return rest if rest >= self.minimum(name) else None
         return None
 
     def _total(self, terms: Sequence[int | str]) -> int:
@@ -315,10 +313,10 @@ class _Sizes:
     def label(self, slot: Slot) -> str:
         return slot if isinstance(slot, str) else f"{self._inputs[slot[0]].name}[{slot[1]}]"
 
-    def _check(self, slot: Slot, size: int, subject: str) -> None:
+    def _check(self, slot: Slot, size: int, source: str) -> None:
         earlier_size, earlier_flag = self._set.get(slot, (size, ""))
         if earlier_size != size:
-            raise InputError(f"{subject} contradicts {earlier_flag}. Drop one of them.")
+            raise InputError(f"{source} contradicts {earlier_flag}. Drop one of them.")
 
 
 def _terms(name: str, names: Collection[str]) -> list[int | str]:
@@ -356,7 +354,7 @@ def _allowed(item: DeclaredInput, shape: tuple[int, ...] | None) -> tuple[int, .
 
 
 def _repeated(shape: tuple[int, ...], axis: int, batch: int) -> tuple[int, ...]:
-    """The shape or the data of one item stands for every item of a batch."""
+    """Return the shape of a batch, if the given shape is that of one item."""
     return with_size(shape, axis, batch) if shape[axis : axis + 1] == (1,) else shape
 
 
@@ -397,7 +395,7 @@ def _flag(slot: Slot, inputs: Sequence[DeclaredInput]) -> str:
 
 
 def default_warning(labels: Sequence[str], size: int, flag: str) -> str:
-    """Say which size some dimensions got for lack of a flag."""
+    """Return the warning that some dimensions got a default size, since no flag sets them."""
     taken = size or "0, an empty cache"
     return f"The dynamic dimension {listing(labels, 3)} is taken as {taken}. Set it with {flag}."
 
@@ -407,7 +405,7 @@ def _warnings(
 ) -> Iterator[str]:
     by_flag: dict[tuple[str, int], list[str]] = {}
     for slot, flag in flags.items():
-        by_flag.setdefault((flag, sizes.least(slot)), []).append(sizes.label(slot))
+        by_flag.setdefault((flag, sizes.minimum(slot)), []).append(sizes.label(slot))
     for (flag, size), labels in by_flag.items():
         yield default_warning(labels, size, flag)
     for name, flag in shapeless.items():
@@ -461,12 +459,12 @@ def fixed_batch(shapes: Sequence[Sequence[Dim] | None]) -> int | None:
 
 
 def is_named_batch(slot: Slot) -> bool:
-    """Tell whether a dimension's name says that it is the batch."""
+    """Return whether a dimension's name marks it as the batch."""
     return isinstance(slot, str) and "batch" in slot.lower()
 
 
 def is_batch(slot: Slot, inputs: Sequence[DeclaredInput]) -> bool:
-    """Tell a batch from a leading dimension that counts a waveform's samples or a graph's nodes."""
+    """Return whether a leading dimension is a batch, and not a count of samples or graph nodes."""
     has_items = any(len(item.dims or ()) > 1 for item in inputs)
     may_be = has_items and (not isinstance(slot, str) or is_batch_name(slot))
     return may_be or is_named_batch(slot)

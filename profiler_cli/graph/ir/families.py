@@ -8,7 +8,7 @@ CUSTOM = f"{TFLITE}.custom"
 _RANDOM = ("bernoulli", "multinomial", "random", "stablehlo_rng")
 _WITH_STATE = ("ASSIGN_VARIABLE", "CALL_ONCE", "HASHTABLE", "READ_VARIABLE", "VAR_HANDLE")
 
-#: In TFLite, to the same type, it is a plain copy that no delegate takes.
+#: A TFLite bitcast to the same type is a plain copy, which no delegate takes.
 COPYING_OPERATOR = "BITCAST"
 
 #: The output does not depend on the input's elements.
@@ -51,15 +51,15 @@ BY_CHANNEL = frozenset(
 
 
 def is_random(op: str) -> bool:
-    """Tell an operator that draws random numbers, in either format."""
+    """Return whether an operator of either format draws random numbers."""
     return op.lower().startswith(_RANDOM)
 
 
 def keeps_state(op: str) -> bool:
-    """Tell a TFLite operator that works on a variable or a table."""
+    """Return whether a TFLite operator works on a variable or a table."""
     return op.startswith(_WITH_STATE)
 
 
 def is_repeatable(op: str) -> bool:
-    """Tell a standard operator whose outputs follow from its inputs alone."""
+    """Return whether a standard operator's outputs follow from its inputs alone."""
     return not is_random(op) and not keeps_state(op)

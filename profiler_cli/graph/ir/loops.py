@@ -58,7 +58,7 @@ class Trips:
 
     @property
     def gap(self) -> Gap | None:
-        """What this means for the totals."""
+        """Why the loop's cost is not exact, or None if it is."""
         if self.count is None:
             return Gap("its trip count depends on data, so one pass is counted", by_data=True)
         if self.certain:
@@ -76,7 +76,7 @@ class ScalarProgram:
         self._constants = {t: constant(t) for t in self.reads if is_counter(t)}
 
     def run(self, inputs: Mapping[Tensor, Scalar]) -> State:
-        """Return the graph's outputs, with None for those that cannot be told."""
+        """Return the graph's outputs, with None for those that depend on data."""
         values = {**self._constants, **inputs}
         for node in self._nodes:
             if self._constants.get(node.output()) is None:
@@ -106,7 +106,7 @@ def count_trips(
 
 
 def is_counter(tensor: Tensor) -> bool:
-    """Tell whether a tensor holds a single integer or flag."""
+    """Return whether a tensor holds a single integer or flag."""
     return tensor.dtype in INDEX_TYPES and is_complete(tensor.shape) and tensor.size == 1
 
 

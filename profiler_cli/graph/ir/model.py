@@ -1,12 +1,16 @@
-"""The format-neutral graph that every analysis reads."""
+"""The format-neutral graph that every analysis reads, and the limits on its size.
+
+Nodes keep their format's operator names and operand positions. Reports then use the names that
+people see in their own tools, and one rule can list the operators of both formats.
+"""
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 from profiler_cli.core.errors import InputError
 from profiler_cli.graph.ir.dimensions import Resolution
@@ -16,16 +20,30 @@ MAX_NODES = 1_000_000
 MAX_DEPTH = 64
 #: Far beyond any real model, and far enough within a float for every sum and ratio.
 _MAX_MAGNITUDE = 10**100
+Shape = tuple[int | None, ...] | None
+Attribute = int | float | str | tuple[int, ...] | tuple[float, ...] | tuple[str, ...]
+Format = Literal["onnx", "tflite", "ort"]
+#: An operator's domain and name.
+OperatorKey = tuple[str, str]
+_T = TypeVar("_T")
+#: Operator domains. Standard ONNX has the empty one, and a custom operator any other.
+ORT = "com.microsoft"
+ML = "ai.onnx.ml"
+TFLITE = "tflite"
+#: The domain of the operators that a rewrite adds. A writer translates them to its format.
+MPROF = "mprof"
+#: The key in a file's metadata which says that generated inputs set its int8 ranges.
+RANDOM_RANGES_KEY = "mprof.random_calibration"
 
 
 def check_nodes(count: int) -> None:
-    """Refuse a graph that has too many nodes, counting each call of a function or subgraph."""
+    """Reject a graph that has too many nodes, counting each call of a function or subgraph."""
     if count > MAX_NODES:
         raise InputError(f"it has more than {MAX_NODES:,} nodes, the limit. Split the model.")
 
 
 def check_depth(depth: int) -> None:
-    """Refuse subgraphs that nest too deeply, as one that calls itself does."""
+    """Reject subgraphs that nest too deeply, such as a subgraph that calls itself."""
     if depth > MAX_DEPTH:
         raise InputError(
             f"its subgraphs nest more than {MAX_DEPTH} deep, the limit. Flatten the control flow."
@@ -33,31 +51,19 @@ def check_depth(depth: int) -> None:
 
 
 def check_magnitude(kind: str, name: str, count: int) -> None:
-    """Refuse a tensor or a layer whose sizes and trip counts multiply beyond all use."""
+    """Reject a tensor or a layer whose sizes and trip counts multiply to an absurd number."""
     if count > _MAX_MAGNITUDE:
         raise InputError(
             f'its {kind} "{name}" is too large to count, at over 1e100. Check its shapes and loops.'
         )
 
 
-Shape = tuple[int | None, ...] | None
-Attribute = int | float | str | tuple[int, ...] | tuple[float, ...] | tuple[str, ...]
-Format = Literal["onnx", "tflite", "ort"]
-
-#: Operator domains. Standard ONNX has the empty one, and a custom operator any other.
-ORT = "com.microsoft"
-ML = "ai.onnx.ml"
-TFLITE = "tflite"
-#: That of the operators which a rewrite adds, until a writer puts them in its format's terms.
-MPROF = "mprof"
-
-
 class UnknownShapeError(Exception):
-    """A figure needs a shape that is not known before the model runs."""
+    """A formula needs a shape that is not known before the model runs."""
 
 
-#: The key in a file's metadata which says that generated inputs set its int8 ranges.
-RANDOM_RANGES_KEY = "mprof.random_calibration"
+class OperandError(Exception):
+    """A shape rule finds that a node cannot take its inputs. The message is a clause."""
 
 
 class Role(Enum):
@@ -80,7 +86,7 @@ class Tensor:
     stored_bytes: int | None = None
     #: Constants with the same number here share their data.
     buffer: int | None = None
-    #: What a constant's reader needs to find its elements later. Only that format understands it.
+    #: Where a constant's data lies, in terms that only its format's storage class understands.
     origin: object = field(default=None, repr=False)
     #: How many of a sparse tensor's elements the file lists.
     stored_values: int | None = None
@@ -122,7 +128,7 @@ class Gap:
     reason: str
     #: Whether the shapes and trip counts in the graph are a maximum that the file declares.
     bounded: bool = False
-    #: How the node rejects its inputs, worded to follow its name. Their sizes then give no figure.
+    #: How the node rejects its inputs, worded to follow its name. Its cost is then unknown.
     rejection: str | None = None
     #: Whether the values of the inputs decide the work, so that other data takes another time.
     by_data: bool = False
@@ -168,28 +174,32 @@ class Node:
     gap: Gap | None = None
 
     @property
-    def key(self) -> tuple[str, str]:
-        """What tables of operators are keyed by."""
+    def key(self) -> OperatorKey:
+        """The node's key in tables of operators."""
         return self.domain, self.op
 
     @property
     def folded(self) -> bool:
-        """Whether it only prepares weights, which a runtime does once and not in an inference."""
+        """Whether the node only prepares weights, which a runtime does once, before inference."""
         for output in self.outputs:
             if output is not None:
                 return output.role is Role.CONSTANT
         return False
 
     def has_input(self, position: int) -> bool:
-        """Tell whether an optional input is given."""
+        """Return whether an optional input is given."""
         return position < len(self.inputs) and self.inputs[position] is not None
 
     def input(self, position: int) -> Tensor:
-        """Return an input that the operator cannot do without."""
+        """Return a required input, or raise IndexError."""
         return _required(self.inputs, position)
 
+    def given(self, positions: Iterable[int]) -> list[Tensor]:
+        """Return the inputs at these positions, without the absent ones."""
+        return [self.input(position) for position in positions if self.has_input(position)]
+
     def output(self, position: int = 0) -> Tensor:
-        """Return an output that the operator cannot do without."""
+        """Return a required output, or raise IndexError."""
         return _required(self.outputs, position)
 
     def integer(self, name: str, default: int = 0) -> int:
@@ -223,8 +233,12 @@ class Graph:
                 yield from body.graph.walk()
             yield node
 
+    def subgraphs(self) -> list["Graph"]:
+        """List the bodies of all nodes, at any depth."""
+        return [body.graph for node in self.walk() for body in node.bodies]
+
     def running(self, steps: Iterable[Node]) -> "Graph":
-        """Return it with other steps. A node that prepares a weight comes just before its use."""
+        """Return the graph with other steps. Each weight is prepared just before its first use."""
         steps = list(steps)
         folded = [node for node in (*self.nodes, *steps) if node.folded]
         places = {node: place for place, node in enumerate(folded)}
@@ -257,7 +271,7 @@ class Graph:
         return None
 
     def is_convolved(self, tensor: Tensor) -> bool:
-        """Tell whether a tensor reaches a convolution in the shape that it has."""
+        """Return whether a tensor reaches a convolution with its shape unchanged."""
         same = {tensor}
         for node in self.nodes:
             if not same.isdisjoint(node.inputs):
@@ -276,7 +290,7 @@ class Model:
     graph: Graph
     resolution: Resolution
     state: tuple[Tensor, ...] = ()
-    #: The files that it keeps weights in. Counting needs none of them, so they may be missing.
+    #: The files of external weights. Counting needs none of them, so they may be missing.
     external_files: tuple[Path, ...] = ()
     signature: str | None = None
     #: The names that the signature gives the inputs, and the outputs.
@@ -295,12 +309,12 @@ class Model:
     node_aliases: Mapping[Node, str] = field(default_factory=dict)
     #: The inputs of an ONNX model that are declared with a dynamic dimension.
     dynamic_inputs: frozenset[str] = frozenset()
-    #: Whether its metadata has RANDOM_RANGES_KEY.
+    #: Whether the file's metadata has RANDOM_RANGES_KEY.
     has_random_ranges: bool = False
 
     @property
     def missing_files(self) -> list[Path]:
-        """The files of weights that are not there."""
+        """The external weight files that do not exist."""
         return [file for file in self.external_files if not file.exists()]
 
     def require_weights(self) -> None:
@@ -310,7 +324,7 @@ class Model:
 
 
 def missing_data(file: Path, model_path: Path) -> InputError:
-    """Say where a model looks for a file of weights."""
+    """Return the error for a missing weight file, which names the folder to put it in."""
     name = file.relative_to(model_path.parent).as_posix()
     return InputError(
         f'its external data file "{name}" is missing. Put it in {model_path.parent}{os.sep}'
@@ -318,16 +332,36 @@ def missing_data(file: Path, model_path: Path) -> InputError:
 
 
 def is_complete(shape: Shape) -> bool:
-    """Tell whether the rank and every dimension are known."""
+    """Return whether the rank and every dimension are known."""
     return shape is not None and None not in shape
 
 
 def operator_keys(
     onnx: str = "", ort: str = "", tflite: str = "", ml: str = ""
-) -> list[tuple[str, str]]:
-    """Turn operator names, apart by spaces, into the keys that `Node.key` gives."""
+) -> list[OperatorKey]:
+    """Turn operator names, separated by spaces, into the keys that `Node.key` gives."""
     groups = (("", onnx), (ORT, ort), (TFLITE, tflite), (ML, ml))
     return [(domain, name) for domain, names in groups for name in names.split()]
+
+
+def operator_table(*rows: tuple[_T, list[OperatorKey]]) -> dict[OperatorKey, _T]:
+    """Build a table from rows that each have a value and the operators that share it."""
+    return {key: value for value, keys in rows for key in keys}
+
+
+class OperatorRules(dict[OperatorKey, _T]):
+    """A table with a function for each operator."""
+
+    def add(
+        self, onnx: str = "", ort: str = "", tflite: str = "", ml: str = ""
+    ) -> Callable[[_T], _T]:
+        """Return a decorator that registers a function for the named operators."""
+
+        def register(rule: _T) -> _T:
+            self.update(dict.fromkeys(operator_keys(onnx, ort, tflite, ml), rule))
+            return rule
+
+        return register
 
 
 def _required(operands: tuple[Tensor | None, ...], position: int) -> Tensor:

@@ -1,7 +1,8 @@
 """Solve the dynamic dimensions that no flag sets, where the graph leaves them only one size.
 
-Shape inference runs forward only. So the graph is read at trial sizes, and each broken constraint
-is traced to the dimensions that move it.
+Both formats' shape rules run only forward, and on numbers. So the graph is read again at trial
+sizes, with one dimension moved at a time, to see which one fixes a broken constraint. One solver
+then serves both formats, and no operator needs a symbolic rule.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -25,8 +26,8 @@ from profiler_cli.graph.ir.dimensions import (
 )
 from profiler_cli.graph.ir.model import Graph, Model
 
-#: Reads the model at some shapes. It raises ShapeClashError only if those are `chosen`.
-Read = Callable[[Resolution], Model]
+#: Reads the model at some shapes. ShapeClashError is raised only if the user chose them.
+ReadAtShapes = Callable[[Resolution], Model]
 _Sizes = Mapping[Slot, int]
 
 #: A size of 1 broadcasts, and is too small for most kernels, so it hides constraints that this
@@ -37,7 +38,9 @@ _STEP = 32
 _MAX_READS, _MAX_NODES = 64, 300_000
 
 
-def read_solved(inputs: Sequence[DeclaredInput], request: ShapeRequest, read: Read) -> Model:
+def read_solved(
+    inputs: Sequence[DeclaredInput], request: ShapeRequest, read: ReadAtShapes
+) -> Model:
     """Read a model at the requested shapes, with the sizes that follow from them and the graph."""
     resolution = resolve(inputs, request)
     try:
@@ -46,7 +49,7 @@ def read_solved(inputs: Sequence[DeclaredInput], request: ShapeRequest, read: Re
         if not resolution.unset or not (solved := _Solver(inputs, request, read).solve()):
             raise
         return read(resolve(inputs, request, solved))
-    if not _doubtful(resolution):
+    if not _unconfirmed(resolution):
         return model
     caches = _cache_slots(inputs, model)
     solved = _Solver(inputs, request, read, caches, model).solve()
@@ -54,7 +57,7 @@ def read_solved(inputs: Sequence[DeclaredInput], request: ShapeRequest, read: Re
     return model if final == resolution else read(final)
 
 
-def _doubtful(resolution: Resolution) -> list[Slot]:
+def _unconfirmed(resolution: Resolution) -> list[Slot]:
     """Return the dimensions that may be wrong even though every node takes them."""
     unset = resolution.unset.items()
     return [
@@ -91,7 +94,7 @@ class _Solver:
         self,
         inputs: Sequence[DeclaredInput],
         request: ShapeRequest,
-        read: Read,
+        read: ReadAtShapes,
         caches: Collection[Slot] = (),
         known: Model | None = None,
     ) -> None:
@@ -107,17 +110,19 @@ class _Solver:
 
     def solve(self) -> dict[Slot, int]:
         """Return the sizes that the graph decides."""
-        self._mend(self._defaults)
-        if doubtful := [slot for slot in _doubtful(self._start) if slot not in self._formulas]:
-            trial = {slot: _TRIAL_SIZE for slot in doubtful if self._unset[slot].is_default}
+        self._fix_broken(self._defaults)
+        if unconfirmed := [
+            slot for slot in _unconfirmed(self._start) if slot not in self._formulas
+        ]:
+            trial = {slot: _TRIAL_SIZE for slot in unconfirmed if self._unset[slot].is_default}
             named = resolve(self._inputs, self._request, trial, self._caches).unset
             following = {slot: each.size for slot, each in named.items() if each.size != 1}
-            self._mend(self._defaults | dict.fromkeys(doubtful, _TRIAL_SIZE) | following)
-            self._mend(self._defaults)
+            self._fix_broken(self._defaults | dict.fromkeys(unconfirmed, _TRIAL_SIZE) | following)
+            self._fix_broken(self._defaults)
         sizes = self._completed(self._defaults)
         return {slot: sizes[slot] for slot in self._formulas}
 
-    def _mend(self, sizes: _Sizes) -> None:
+    def _fix_broken(self, sizes: _Sizes) -> None:
         """Solve the constraints that some sizes break. Each solution may bring more into view."""
         tried: set[ConstraintKey] = set()
         while True:
@@ -171,13 +176,13 @@ class _Solver:
         self, key: ConstraintKey, slot: Slot, formula: _Formula, sizes: _Sizes
     ) -> bool:
         size, final = formula.at(sizes), formula.at(self._completed(self._defaults))
-        least = 0 if self._unset[slot].is_cache else 1
-        if size < least:  # the trial sizes exceed a total that is set
+        minimum = 0 if self._unset[slot].is_cache else 1
+        if size < minimum:  # the trial sizes exceed a total that is set
             size, sizes = final, self._defaults
-        if final < least or self._difference(key, {**sizes, slot: size}) != 0:
+        if final < minimum or self._difference(key, {**sizes, slot: size}) != 0:
             return False
         # A stride or a slice gives several sizes the same result.
-        near = (each for each in (size - 1, size + 1) if each >= least)
+        near = (each for each in (size - 1, size + 1) if each >= minimum)
         if any(self._difference(key, {**sizes, slot: each}) == 0 for each in near):
             return False
         return not self._difference(key, {**self._defaults, slot: final}) and self._has_reads_left

@@ -17,7 +17,7 @@ _PIECE = 2**20  # elements
 
 
 class UnreadableError(Exception):
-    """A constant's elements cannot be had. The message says why, as a clause."""
+    """A constant's elements cannot be read. The message says why, as a clause."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +39,7 @@ class ArrayStream:
             yield self.read(start, min(start + _PIECE, self.size))
 
     def whole(self) -> Array:
-        """Return all of it at once."""
+        """Return the whole array."""
         return self.read(0, self.size).reshape(self.shape)
 
     def reshaped(self, *shape: int) -> "ArrayStream":
@@ -49,7 +49,7 @@ class ArrayStream:
         return replace(self, shape=shape)
 
     def cropped(self, width: int) -> "ArrayStream":
-        """Return it without the padding at the end of each row."""
+        """Return the array without the padding at the end of each row."""
         if width > self.shape[-1]:
             raise ValueError("its rows are too short")
 
@@ -60,26 +60,28 @@ class ArrayStream:
         return self if width == self.shape[-1] else _by_rows((*self.shape[:-1], width), rows)
 
     def spread(self, shape: tuple[int, ...], blocks: Sequence[int] = ()) -> "ArrayStream":
-        """Broadcast it. With `blocks`, each element serves so many on each axis."""
+        """Broadcast the array. With `blocks`, each element fills a block of these sizes."""
         if self.shape == shape:
             return self
         if self.size == 1:
             only = self.read(0, 1)
             return ArrayStream(shape, lambda start, stop: np.broadcast_to(only, stop - start))
-        own = (1,) * (len(shape) - len(self.shape)) + self.shape
+        padded = (1,) * (len(shape) - len(self.shape)) + self.shape
         steps = [
             size if n == 1 else block
-            for n, size, block in zip(own, shape, blocks or [1] * len(shape), strict=True)
+            for n, size, block in zip(padded, shape, blocks or [1] * len(shape), strict=True)
         ]
-        if own != tuple(-(-size // step) for size, step in zip(shape, steps, strict=True)):
+        if padded != tuple(-(-size // step) for size, step in zip(shape, steps, strict=True)):
             raise ValueError(f"{self.shape} does not spread over {shape}")
 
         def rows(first: int, last: int) -> Array:
             places = np.unravel_index(np.arange(first, last), (1, *shape[:-1]))
-            own_places = [place // n for place, n in zip(places, (1, *steps[:-1]), strict=True)]
-            wanted = np.ravel_multi_index(own_places, (1, *own[:-1]))
+            source_places = [place // n for place, n in zip(places, (1, *steps[:-1]), strict=True)]
+            wanted = np.ravel_multi_index(source_places, (1, *padded[:-1]))
             low, high = int(wanted.min()), int(wanted.max()) + 1
-            found = self.read(low * own[-1], high * own[-1]).reshape(-1, own[-1])[wanted - low]
+            found = self.read(low * padded[-1], high * padded[-1]).reshape(-1, padded[-1])[
+                wanted - low
+            ]
             return np.repeat(found, steps[-1], axis=1)[:, : shape[-1]]
 
         return _by_rows(shape, rows)
@@ -98,7 +100,7 @@ class ArrayStream:
 
 
 def in_memory(array: Array) -> ArrayStream:
-    """Stream an array that is there already."""
+    """Stream an array that is already in memory."""
     flat = array.reshape(-1)
     return ArrayStream(array.shape, lambda start, stop: flat[start:stop])
 
@@ -123,7 +125,7 @@ def combined(function: Callable[..., Array], *operands: ArrayStream) -> ArrayStr
 
 
 def decoded(data: ArrayStream, dtype: str | None, shape: tuple[int, ...]) -> ArrayStream:
-    """Give bytes their type. Those under 8 bits lie lowest first, and integers become bytes."""
+    """Decode bytes as elements. Those under 8 bits are unpacked, lowest bits first."""
     bits = BITS.get(dtype or "")
     if dtype is None or not bits or bits == 6:
         raise UnreadableError(f"its type is {dtype or 'not known'}")

@@ -25,9 +25,9 @@ class Copy(NamedTuple):
 
 @contextlib.contextmanager
 def open_copy(
-    model: Model, tracker: ShapePropagator, folder: Path, outputs: Sequence[Tensor] | None = None
+    model: Model, propagator: ShapePropagator, folder: Path, outputs: Sequence[Tensor] | None = None
 ) -> Iterator[Copy]:
-    """Write a model at the shapes of a new tracker, or raise RefusalError.
+    """Write a model at the input shapes of a new propagator, or raise ReshapeError.
 
     Any of the graph's tensors may stand in for its `outputs`. The copies of one model should
     share a folder, where its external data is then copied once.
@@ -35,11 +35,11 @@ def open_copy(
     write_copy = FORMATS[model.format].write_copy
     path = folder / f"copy-{secrets.token_hex(4)}.{model.format}"
     try:
-        edited = write_copy(model, tracker, path, outputs or model.graph.outputs)
+        edited = write_copy(model, propagator, path, outputs or model.graph.outputs)
         same_outputs = outputs is None or tuple(outputs) == model.graph.outputs
         signature = model.signature if same_outputs else None
-        copy = read_model(path, replace(_with_values(model, tracker), signature=signature))
-        assumed = tuple(_assumed(tracker))
+        copy = read_model(path, replace(_with_values(model, propagator), signature=signature))
+        assumed = tuple(_assumed(propagator))
         copy = replace(
             copy,
             resolution=model.resolution,
@@ -58,25 +58,25 @@ def also_returning(model: Model, extra: Sequence[Tensor]) -> Iterator[Model]:
     with scratch_folder() as scratch, contextlib.ExitStack() as stack:
         if extra:
             with contextlib.suppress(InputError):
-                tracker = ShapePropagator(graph, [tensor.dims for tensor in graph.inputs])
-                copy = open_copy(model, tracker, scratch, [*graph.outputs, *extra])
+                propagator = ShapePropagator(graph, [tensor.dims for tensor in graph.inputs])
+                copy = open_copy(model, propagator, scratch, [*graph.outputs, *extra])
                 model = stack.enter_context(copy).model
         yield model
 
 
-def _with_values(model: Model, tracker: ShapePropagator) -> ShapeRequest:
+def _with_values(model: Model, propagator: ShapePropagator) -> ShapeRequest:
     """Give a copy the values from `--input`, so that they choose the same branches there."""
     shapes, values = {}, {}
     for position, elements in model.resolution.values.items():
-        name, shape = model.graph.inputs[position].name, tracker.input_shapes[position]
+        name, shape = model.graph.inputs[position].name, propagator.input_shapes[position]
         if len(elements) == math.prod(shape):
             shapes[name], values[name] = shape, elements
     return ShapeRequest(data_shapes=shapes, values=values)
 
 
-def _assumed(tracker: ShapePropagator) -> Iterator[str]:
-    if tracker.assumptions:
-        found = (f'"{node.name}" ({node.op}) {text}' for node, text in tracker.assumptions)
+def _assumed(propagator: ShapePropagator) -> Iterator[str]:
+    if propagator.assumptions:
+        found = (f'"{node.name}" ({node.op}) {text}' for node, text in propagator.assumptions)
         yield (
             "The file does not say how every node scales, so an export at this size may differ. "
             f"In the copy, {listing(dict.fromkeys(found), 3)}."

@@ -1,4 +1,9 @@
-"""What a rewritten graph is made of, before a writer puts it in its format's terms."""
+"""The parts of a rewritten graph, before a writer translates them to its format.
+
+A runtime fuses an ONNX operator with the DequantizeLinear and QuantizeLinear around it into one
+integer kernel, here called a unit. A cut inside a unit makes it compute in floats, which is slower
+and rounds differently. The last functions here keep units together.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -18,6 +23,7 @@ Pads = tuple[tuple[int, int], ...]
 #: The operators that a rewrite adds, in the domain `MPROF`. `Cut` has the attribute `begin`, `Join`
 #: has `axis`, and `Pad` has `pads`, as ONNX lists them, and `lowest` if it is not to fill with 0.
 CUT, JOIN, PAD = "Cut", "Join", "Pad"
+_DEQUANTIZE, _QUANTIZE = "DequantizeLinear", "QuantizeLinear"
 
 
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)
@@ -50,7 +56,7 @@ class FileContents(Protocol):
         """Return a tensor's scale and zero point, if the format stores one pair with it."""
 
     def write(self, graph: Graph, path: Path) -> bool:
-        """Write the model with another main graph. Tell whether that fixed a dynamic shape."""
+        """Write the model with another main graph. Return whether a dynamic shape became fixed."""
 
 
 def make_variant(
@@ -60,7 +66,7 @@ def make_variant(
     changes: Mapping[str, Attribute],
     name: str | None = None,
 ) -> NodeVariant:
-    """Make a node that does what another does."""
+    """Copy a node, with other operands and some changed attributes."""
     attributes = {**node.attributes, **changes} if changes else node.attributes
     origin = node.origin if isinstance(node, NodeVariant) else node
     wiring = tuple(inputs), tuple(outputs)
@@ -68,19 +74,17 @@ def make_variant(
 
 
 def source_tensor(tensor: Tensor) -> Tensor:
-    """Return the file's own tensor that one is a piece of, or else itself."""
+    """Return the tensor that a slice was cut from. Any other tensor is its own source."""
     return tensor.whole if isinstance(tensor, TensorSlice) else tensor
 
 
 def source_box(tensor: Tensor) -> Box:
-    """Return where a tensor lies in the file's own."""
-    return (
-        tensor.box if isinstance(tensor, TensorSlice) else tuple((0, size) for size in tensor.dims)
-    )
+    """Return where a tensor lies within its source tensor."""
+    return tensor.box if isinstance(tensor, TensorSlice) else tuple((0, n) for n in tensor.dims)
 
 
 def is_split(graph: Graph) -> bool:
-    """Tell whether a graph has pieces, which hold for its present shapes alone."""
+    """Return whether a graph has pieces, which hold for its present shapes alone."""
     return any(node.domain == MPROF for node in graph.nodes)
 
 
@@ -94,16 +98,8 @@ def paired(pads: Sequence[int]) -> Pads:
     return tuple(zip(pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=True))
 
 
-# Keep an ONNX operator together with the DequantizeLinear and QuantizeLinear around it.
-#
-# A runtime fuses the three into one integer kernel. With a cut between them it computes in floats,
-# which is slower and rounds otherwise.
-
-_DEQUANTIZE, _QUANTIZE = "DequantizeLinear", "QuantizeLinear"
-
-
 def with_own_dequantizers(graph: Graph) -> Graph:
-    """Give each reader of a dequantized activation its own, just before it, as a runtime does."""
+    """Give each reader of a dequantized activation its own DequantizeLinear, as a runtime does."""
     nesting = [node for node in graph.nodes if node.bodies]
     pinned = {*graph.outputs, *(t for node in nesting for t in node.inputs + node.captures)}
     shared: dict[Tensor | None, Node] = {
@@ -114,22 +110,21 @@ def with_own_dequantizers(graph: Graph) -> Graph:
     steps: list[Node] = []
     counts: Counter[Tensor | None] = Counter()
     for node in graph.nodes:
-        own = {t: shared[t] for t in node.inputs if t in shared}
+        private = {t: shared[t] for t in node.inputs if t in shared}
         if node.outputs and node.outputs[0] in shared:
             continue
-        for tensor, writer in own.items():
-            own[tensor] = _copy(writer, counts[tensor])
+        for tensor, writer in private.items():
+            private[tensor] = _copy(writer, counts[tensor])
             counts[tensor] += 1
-        inputs = tuple(own[t].output() if t in own else t for t in node.inputs)
-        steps += [
-            *own.values(),
-            node if inputs == node.inputs else make_variant(node, inputs, node.outputs, {}),
-        ]
+        inputs = tuple(private[t].output() if t in private else t for t in node.inputs)
+        steps += private.values()
+        is_same = inputs == node.inputs
+        steps.append(node if is_same else make_variant(node, inputs, node.outputs, {}))
     return graph.running(steps) if shared else graph
 
 
 def is_inside_unit(earlier: Node, later: Node) -> bool:
-    """Tell whether two steps that follow each other belong to one fused kernel."""
+    """Return whether two steps that follow each other belong to one fused kernel."""
     is_fed = earlier.op == _DEQUANTIZE and (
         later.op == _DEQUANTIZE or earlier.output() in later.inputs
     )
@@ -137,7 +132,7 @@ def is_inside_unit(earlier: Node, later: Node) -> bool:
 
 
 def has_signed_cuts(graph: Graph) -> bool:
-    """Tell whether a cut or a join feeds int8 to a unit. On x86-64 that keeps it from fusing."""
+    """Return whether a cut or a join feeds int8 to a unit. On x86-64 that keeps it from fusing."""
     moved = {node.output() for node in graph.nodes if node.domain == MPROF and not node.folded}
     fed = (node.input(0) for node in graph.nodes if node.op == _DEQUANTIZE)
     return any(tensor in moved and tensor.dtype == "int8" for tensor in fed)

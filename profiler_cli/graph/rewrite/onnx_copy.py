@@ -17,7 +17,12 @@ from onnx.onnx_ml_pb2 import (
 from profiler_cli.graph.formats.onnx.model import read_editable
 from profiler_cli.graph.formats.onnx.reader import OnnxGraphReader, OnnxScope
 from profiler_cli.graph.formats.onnx.skeleton import read_skeleton
-from profiler_cli.graph.formats.onnx.structure import ProtoNode, locate_nodes, subgraphs, walk_nodes
+from profiler_cli.graph.formats.onnx.structure import (
+    ProtoNode,
+    all_graphs,
+    locate_nodes,
+    walk_nodes,
+)
 from profiler_cli.graph.formats.onnx.types import ELEMENT_TYPES, TensorType
 from profiler_cli.graph.formats.onnx.values import content, node_constant, store
 from profiler_cli.graph.ir.dimensions import ShapeClashError
@@ -36,15 +41,15 @@ from profiler_cli.graph.rewrite.shape_rules import (
 
 
 def write_copy(
-    model: Model, tracker: ShapePropagator, path: Path, outputs: Sequence[Tensor]
+    model: Model, propagator: ShapePropagator, path: Path, outputs: Sequence[Tensor]
 ) -> list[Node]:
     """Write a copy that returns `outputs`, and list the nodes that were edited."""
     proto, opsets = read_editable(model.path)
     graph = proto.graph
     _forget_shapes(graph)
 
-    editor = _Editor(proto, opsets, model, tracker)
-    inputs = list(zip(model.graph.inputs, tracker.input_shapes, strict=True))
+    editor = _Editor(proto, opsets, model, propagator)
+    inputs = list(zip(model.graph.inputs, propagator.input_shapes, strict=True))
     try:
         editor.read(graph, [TensorType(tensor.dtype, shape) for tensor, shape in inputs])
     except ShapeClashError as error:
@@ -59,53 +64,54 @@ def write_copy(
             declare_shape(item, shapes[item.name])
     _declare_outputs(graph, outputs)
     path.write_bytes(proto.SerializeToString())
-    copy_external_data(model, path.parent)
+    _copy_external_data(model, path.parent)
     return editor.edited
 
 
 class _Editor(OnnxGraphReader):
-    """Reads the graph at the new shapes, and mends each node just before its turn."""
+    """Reads the graph at the new shapes, and edits each node just before reading it."""
 
     def __init__(
-        self, proto: ModelProto, opsets: dict[str, int], model: Model, tracker: ShapePropagator
+        self, proto: ModelProto, opsets: dict[str, int], model: Model, propagator: ShapePropagator
     ) -> None:
         super().__init__(opsets, replace(model.resolution, chosen=True))
-        self._originals, self._tracker = iter(model.graph.nodes), tracker
+        self._originals, self._propagator = iter(model.graph.nodes), propagator
         self._taken = {name for node in walk_nodes(proto.graph.node) for name in node.output}
         self.added: list[NodeProto] = []
         self.edited: list[Node] = []
 
-    def read_node(self, wired: ProtoNode, scope: OnnxScope) -> Node:
+    def read_node(self, parsed: ProtoNode, scope: OnnxScope) -> Node:
         if scope.depth:
-            return super().read_node(wired, scope)
+            return super().read_node(parsed, scope)
 
         def operand(position: int) -> Integers | None:
-            name = wired.inputs[position] if position < len(wired.inputs) else ""
+            name = parsed.inputs[position] if position < len(parsed.inputs) else ""
             elements = content(scope[name]) if name else None
             return tuple(int(element or 0) for element in elements) if elements else None
 
         original = next(self._originals)
-        edits = edits_for(Site(original, self._tracker, operand))
+        edits = edits_for(Site(original, self._propagator, operand))
         for edit in edits:
-            self._apply(edit, wired, scope)
-        self.edited += [original] * bool(edits)
-        node = super().read_node(wired, scope)
-        self._tracker.follow(original, [t.shape if t else None for t in node.outputs])
+            self._apply(edit, parsed, scope)
+        if edits:
+            self.edited.append(original)
+        node = super().read_node(parsed, scope)
+        self._propagator.follow(original, [t.shape if t else None for t in node.outputs])
         return node
 
-    def _apply(self, edit: Edit, wired: ProtoNode, scope: OnnxScope) -> None:
+    def _apply(self, edit: Edit, parsed: ProtoNode, scope: OnnxScope) -> None:
         if isinstance(edit, SetAttribute):
-            attributes = wired.proto.attribute
+            attributes = parsed.proto.attribute
             found = next((each for each in attributes if each.name == edit.name), None)
             assert isinstance(edit.value, tuple)
             (found or attributes.add(name=edit.name, type=AttributeProto.INTS)).ints[:] = edit.value
             return
         if isinstance(edit, Transpose):
-            del wired.inputs[1:], wired.proto.input[1:], wired.proto.attribute[:]
-            wired.proto.op_type = "Transpose"
-            wired.proto.attribute.add(name="perm", type=AttributeProto.INTS, ints=edit.order)
+            del parsed.inputs[1:], parsed.proto.input[1:], parsed.proto.attribute[:]
+            parsed.proto.op_type = "Transpose"
+            parsed.proto.attribute.add(name="perm", type=AttributeProto.INTS, ints=edit.order)
             return
-        name = wired.inputs[edit.position]
+        name = parsed.inputs[edit.position]
         given = scope[name].tensor
         match edit:
             case SetOperand(_, values):
@@ -114,7 +120,7 @@ class _Editor(OnnxGraphReader):
             case Repeat(_, shape) if shape != given.dims:
                 times = tuple(-(-new // old) for old, new in zip(given.dims, shape, strict=True))
                 name = self._add("Tile", [name, self._constant(times, (len(times),), scope)], scope)
-        wired.inputs[edit.position] = wired.proto.input[edit.position] = name
+        parsed.inputs[edit.position] = parsed.proto.input[edit.position] = name
 
     def _constant(
         self, values: Integers, shape: Integers, scope: OnnxScope, dtype: str = "int64"
@@ -143,8 +149,7 @@ class _Editor(OnnxGraphReader):
 
 def _forget_shapes(main: GraphProto) -> None:
     """Drop every declared size that may no longer hold. Runtimes trust them."""
-    inner = [graph for node in walk_nodes(main.node) for graph in subgraphs(node)]
-    for graph in (main, *inner):
+    for graph in all_graphs(main):
         del graph.value_info[:]
         for item in (*graph.output, *(() if graph is main else graph.input)):
             for dim in item.type.tensor_type.shape.dim:  # a valid file states the rank
@@ -166,8 +171,8 @@ def _declare_outputs(graph: GraphProto, outputs: Sequence[Tensor]) -> None:
     graph.output.extend(items)
 
 
-def copy_external_data(model: Model, folder: Path) -> None:
-    """onnxruntime follows no link out of a model's folder, and onnx refuses a hard link."""
+def _copy_external_data(model: Model, folder: Path) -> None:
+    """Copy the weight files. onnxruntime follows no symlink to them, and onnx no hard link."""
     for file in model.external_files:
         place = folder / file.relative_to(model.path.parent)
         if not place.exists():
@@ -178,7 +183,7 @@ def copy_external_data(model: Model, folder: Path) -> None:
 
 
 def with_unique_names(model: Model, folder: Path) -> tuple[Path, GraphProto]:
-    """Return the model's own file if its names will do, or else a copy, and that file's graph."""
+    """Return a file whose node names are unique, which is a copy if need be, and its graph."""
     stored = read_skeleton(model.path)
     names = [place.node.name for place in locate_nodes(stored.graph)]
     # onnxruntime does not escape every name that it writes as JSON.
@@ -190,5 +195,5 @@ def with_unique_names(model: Model, folder: Path) -> tuple[Path, GraphProto]:
         place.node.name = f"mprof/{number}"
     path = folder / model.path.name
     path.write_bytes(proto.SerializeToString())
-    copy_external_data(model, folder)
+    _copy_external_data(model, folder)
     return path, proto.graph

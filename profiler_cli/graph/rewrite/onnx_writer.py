@@ -28,7 +28,7 @@ class OnnxContents:
     """A model with all of its weights in memory."""
 
     def __init__(self, model: Model) -> None:
-        self._proto, self._opsets = read_editable(model.path, most_bytes=2**31)
+        self._proto, self._opsets = read_editable(model.path, max_bytes=2**31)
         graph = self._proto.graph
         constants = (node_constant(node) for node in graph.node if is_constant(node))
         self._stored = {value.tensor.name: value.source for value in constants}
@@ -36,7 +36,9 @@ class OnnxContents:
         types = [TensorType(tensor.dtype, tensor.shape) for tensor in model.graph.inputs]
         read = OnnxGraphReader(self._opsets, model.resolution).read(graph, types)
         self._values = {tensor.name: value for tensor, value in read.values.items()}
-        protos = (wired.proto for wired in ordered_nodes(graph) if not is_constant(wired.proto))
+        protos = (
+            ordered.proto for ordered in ordered_nodes(graph) if not is_constant(ordered.proto)
+        )
         self._nodes = dict(zip(model.graph.nodes, protos, strict=True))
 
     def values(self, tensor: Tensor) -> NDArray[Any] | None:
@@ -45,23 +47,23 @@ class OnnxContents:
         return None if elements is None else np.array(elements)
 
     def quantization(self, tensor: Tensor) -> None:
-        """ONNX keeps scales in operands."""
+        """Return None, since ONNX keeps scales in operands and not with the tensors."""
 
     def write(self, graph: Graph, path: Path) -> bool:
-        """Write the model. Tell whether that fixed a dynamic shape."""
+        """Write the model, and return whether that made a dynamic shape fixed."""
         model = ModelProto()
         model.CopyFrom(self._proto)
         main, weights = model.graph, dict[str, TensorProto]()
         nodes = [self._node(node, weights) for node in graph.nodes]
-        for piece in {
-            t: None for node in graph.nodes for t in node.inputs if isinstance(t, TensorSlice)
-        }:
+        pieces = (t for node in graph.nodes for t in node.inputs if isinstance(t, TensorSlice))
+        for piece in dict.fromkeys(pieces):
             source = self._stored.get(piece.whole.name)
             if piece.role is Role.CONSTANT and isinstance(source, TensorProto):
                 data = numpy_helper.to_array(source)[tuple(slice(*span) for span in piece.box)]
                 weights[piece.name] = numpy_helper.from_array(data, piece.name)
         constants = [node for node in self._proto.graph.node if is_constant(node)]
-        _replace(main.node, [*constants, *nodes])
+        del main.node[:]
+        main.node.extend([*constants, *nodes])
         main.initializer.extend(weights.values())
         if model.ir_version < _SEPARATE_WEIGHTS_IR:
             declare = helper.make_tensor_value_info
@@ -95,9 +97,8 @@ class OnnxContents:
         proto.name, proto.input[:] = node.name, inputs
         proto.output[:] = [tensor.name if tensor else "" for tensor in node.outputs]
         changed = [helper.make_attribute(key, value) for key, value in numbers.items()]
-        _replace(
-            proto.attribute, [*(a for a in proto.attribute if a.name not in numbers), *changed]
-        )
+        _remove(proto.attribute, [attribute.name in numbers for attribute in proto.attribute])
+        proto.attribute.extend(changed)
         return proto
 
 
@@ -128,11 +129,6 @@ def _fix_shapes(main: GraphProto, graph: Graph) -> bool:
         if item.type.HasField("tensor_type"):
             declare_shape(item, shapes[item.name])
     return was_dynamic
-
-
-def _replace(field: Any, items: Sequence[Any]) -> None:
-    del field[:]
-    field.extend(items)
 
 
 def _remove(field: Any, is_unwanted: Sequence[bool]) -> None:

@@ -59,17 +59,17 @@ def find_receptive_field(node: Node, contents: FileContents) -> ReceptiveField |
         return None
     if not all(is_complete(t.shape) and _can_be_moved(t, node) for t in tensors):
         return None
-    reach = _by_operator(node, contents)
-    if reach is None:
+    field = _by_operator(node, contents)
+    if field is None:
         return None
-    operands = [*reach.operands, *[()] * len(node.inputs)][: len(node.inputs)]
+    operands = [*field.operands, *[()] * len(node.inputs)][: len(node.inputs)]
     uncut = {
         tap.axis
         for tensor, taps in zip(node.inputs, operands, strict=True)
         for tap in taps
         if tap and tensor and not _is_plain(tensor)
     }
-    return ReceptiveField(operands, set(reach.axes) - uncut, reach.windows)
+    return ReceptiveField(operands, set(field.axes) - uncut, field.windows)
 
 
 def _by_operator(node: Node, contents: FileContents) -> ReceptiveField | None:
@@ -88,12 +88,9 @@ def _by_operator(node: Node, contents: FileContents) -> ReceptiveField | None:
         return ReceptiveField([tuple(Tap(axis, before=pads[axis][0]) for axis in every)], every)
     if node.key in (("", "Transpose"), (TFLITE, "TRANSPOSE")):
         order = _axes(node, "perm", contents) or every[::-1]
-        is_known = not node.has_input(1) or contents.values(node.input(1)) is not None
-        return (
-            ReceptiveField([tuple(Tap(list(order).index(a)) for a in every)], every)
-            if is_known
-            else None
-        )
+        if node.has_input(1) and contents.values(node.input(1)) is None:
+            return None
+        return ReceptiveField([tuple(Tap(list(order).index(a)) for a in every)], every)
     if node.key in _REDUCTIONS:
         return _reduction(node, contents)
     if node.key in _ALONG_AN_AXIS:
@@ -113,7 +110,7 @@ def _windowed(node: Node, windows: Sequence[Window]) -> ReceptiveField | None:
     if node.key not in CONVOLUTIONS:
         is_padded = any(window.before or window.after for window in windows)
         if node.key in AVERAGE_POOLS and node.domain == TFLITE and is_padded:
-            axes = {0, channel}  # it leaves its padding out of the mean, and a PAD would not
+            axes = {0, channel}  # its mean leaves out the padding, but would count a PAD's
         is_odd = node.integer("ceil_mode") and node.integer("count_include_pad")
         is_dilated = not set(node.integers("dilations")) <= {1}
         return None if is_odd or is_dilated else ReceptiveField([tuple(taps)], axes, windows)
@@ -194,7 +191,7 @@ def _can_be_moved(tensor: Tensor, node: Node) -> bool:
 
 
 def _is_plain(tensor: Tensor) -> bool:
-    """Tell whether each element has whole bytes of its own, as sparse and 4-bit ones have not."""
+    """Return whether each element has whole bytes of its own, as sparse and 4-bit ones have not."""
     dtype = tensor.dtype or ""
     is_whole = BITS.get(dtype, 0) >= 8 and not dtype.startswith("float8")
     return is_whole and tensor.nbytes == packed_bytes(tensor.size, dtype)

@@ -1,4 +1,9 @@
-"""Follow a change of the input shapes through a graph, node by node."""
+"""Follow a change of the input shapes through a graph, node by node.
+
+A changed size is followed even after a reshape has merged it with others. Each axis is a product of
+factors, outermost first. When a batch grows from 1 to 4, an axis of batch x 12 heads is
+(1 -> 4, 12 -> 12), and a later reshape can take the two apart again.
+"""
 
 import math
 from collections import deque
@@ -19,10 +24,10 @@ from profiler_cli.graph.ir.model import (
     operator_keys,
 )
 
-# Where a changed size sits in a tensor, even after a reshape has merged it with others.
-#
-# Each axis is a product of factors, outermost first. When a batch grows from 1 to 4, an axis of
-# batch x 12 heads is (1 -> 4, 12 -> 12), and a later reshape can take the two apart again.
+_REGROUPING = operator_keys(
+    "Flatten Reshape Squeeze Unsqueeze", tflite="EXPAND_DIMS RESHAPE SQUEEZE"
+)
+_JOINING = operator_keys("Concat", tflite="CONCATENATION")
 
 
 class SizeFactor(NamedTuple):
@@ -72,7 +77,7 @@ def around_change(layout: FactorLayout) -> tuple[int, int]:
 def regroup(
     layout: FactorLayout, old_shape: Sequence[int], open_axis: int = 0
 ) -> FactorLayout | None:
-    """Share the factors out among the axes of a reshape, or return None if they do not divide.
+    """Distribute the factors over the axes of a reshape, or return None if they do not divide.
 
     Of a factor that is split, the outer part changes, or the part on `open_axis`: the file's -1.
     """
@@ -126,18 +131,12 @@ def _merged(factors: Iterable[SizeFactor]) -> deque[SizeFactor]:
     return merged
 
 
-_REGROUPING = operator_keys(
-    "Flatten Reshape Squeeze Unsqueeze", tflite="EXPAND_DIMS RESHAPE SQUEEZE"
-)
-_JOINING = operator_keys("Concat", tflite="CONCATENATION")
-
-
 class ReshapeError(InputError):
     """A graph does not allow the shapes that were asked for."""
 
 
 def node_error(node: Node, complaint: str) -> ReshapeError:
-    """Blame a node."""
+    """Return the error for a node that cannot take the new shapes."""
     return ReshapeError(f'its node "{node.name}" ({node.op}) {complaint}')
 
 
@@ -151,7 +150,7 @@ class ShapePropagator:
         self.batch, self.input_shapes = batch, shapes
         #: The nodes at which the file leaves open what another size means, and what was assumed.
         self.assumptions: list[tuple[Node, str]] = []
-        self._pictures = set(graph.inputs)
+        self._input_like = set(graph.inputs)
         self._layouts: dict[Tensor, FactorLayout] = {}
         self._shapes: dict[Tensor, tuple[int, ...]] = {}
         self._axes: dict[SizeFactor, Axis] = {}
@@ -160,7 +159,7 @@ class ShapePropagator:
             self._note(tensor, shape, plain(tensor.dims, shape))
 
     def changed(self, tensor: Tensor | None) -> bool:
-        """Tell whether a change has reached a tensor. Two may cancel, as in height x width."""
+        """Return whether a change has reached a tensor. Two may cancel, as in height x width."""
         return tensor in self._shapes
 
     def shape(self, tensor: Tensor) -> tuple[int, ...]:
@@ -172,15 +171,15 @@ class ShapePropagator:
         return self._layouts.get(tensor) or plain(tensor.dims, tensor.dims)
 
     def is_input(self, tensor: Tensor) -> bool:
-        """Tell whether a tensor is an input, or one that is only scaled, cast or transposed."""
-        return tensor in self._pictures
+        """Return whether a tensor is an input, or one that is only scaled, cast or transposed."""
+        return tensor in self._input_like
 
     def size_seen(self, shape: Sequence[int], axis: int) -> int | None:
         """Return what became of an old size, in the latest tensor that had it on the same axis."""
         return None if self.batch else self._sizes.get((len(shape), axis, shape[axis]))
 
     def follow(self, node: Node, shapes: Sequence[Shape]) -> None:
-        """Take in the shapes that a node gives in the copy."""
+        """Record the output shapes that a node gives in the copy."""
         sources = [t for t in (*node.inputs, *node.captures) if t and self.changed(t)]
         for tensor, shape in zip(node.outputs, shapes, strict=True):
             if tensor is None or not is_complete(tensor.shape):
@@ -194,7 +193,7 @@ class ShapePropagator:
             raise node_error(node, "keeps a state of the old size")
         if "conv" not in node.op.lower() and len(sources) == 1 and self.is_input(sources[0]):
             size = sources[0].size
-            self._pictures.update(
+            self._input_like.update(
                 t for t in node.outputs if self.changed(t) and t and t.size == size
             )
         if self.batch and any(t.role is not Role.CONSTANT for t in sources):

@@ -1,4 +1,10 @@
-"""The edits that let each kind of operator take new input shapes."""
+"""The edits that let each kind of operator, in either format, take new input shapes.
+
+Exporters write sizes into constants and attributes, and each rule knows where one kind of operator
+keeps them. An edit depends on the shapes that the earlier edits give, so the rules run node by node
+beside the format's own shape inference. They are heuristics: `transform/reshape/verify.py` checks
+the copy's outputs.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -6,7 +12,14 @@ from typing import NamedTuple
 
 from profiler_cli.core.units import format_shape
 from profiler_cli.graph.ir.dimensions import with_size
-from profiler_cli.graph.ir.model import TFLITE, Node, Role, Tensor, is_complete, operator_keys
+from profiler_cli.graph.ir.model import (
+    TFLITE,
+    Node,
+    OperatorRules,
+    Role,
+    Tensor,
+    is_complete,
+)
 from profiler_cli.graph.rewrite.shape_propagation import (
     ShapePropagator,
     extent,
@@ -15,12 +28,8 @@ from profiler_cli.graph.rewrite.shape_propagation import (
     regroup,
 )
 
-# The edits that let a node take new shapes, for operators of both formats.
-#
-# Exporters write sizes into constants and attributes. Each rule knows where one kind of
-# operator keeps them.
-
 Integers = tuple[int, ...]
+_MAX_USUAL_WINDOW = 3
 
 
 class SetOperand(NamedTuple):
@@ -58,26 +67,25 @@ class Site:
     """A node as the file has it, on its way into the copy."""
 
     node: Node
-    tracker: ShapePropagator
+    propagator: ShapePropagator
     #: The integers in an operand, if they are known before the model runs.
     operand: Callable[[int], Integers | None]
 
     def assume(self, assumption: str) -> None:
-        """Note that the file does not tell what is right here."""
-        self.tracker.assumptions.append((self.node, assumption))
+        """Note an assumption that was needed because the file does not say how this node scales."""
+        self.propagator.assumptions.append((self.node, assumption))
 
     def sizes(self, position: int = 0) -> tuple[Integers, Integers, Integers]:
         """Return an input's old shape and its new one, and the output's old shape."""
         data = self.node.input(position)
-        return data.dims, self.tracker.shape(data), self.node.output().dims
+        return data.dims, self.propagator.shape(data), self.node.output().dims
 
 
-_Rule = Callable[[Site], Iterator[Edit]]
-_RULES: dict[tuple[str, str], _Rule] = {}
+_RULES = OperatorRules[Callable[[Site], Iterator[Edit]]]()
 
 
 def edits_for(site: Site) -> list[Edit]:
-    """Return what must change in a node, or raise RefusalError."""
+    """Return what must change in a node, or raise ReshapeError."""
     node = site.node
     operands = [tensor for tensor in (*node.inputs, *node.outputs) if tensor]
     if node.key not in _RULES or not all(is_complete(tensor.shape) for tensor in operands):
@@ -85,35 +93,25 @@ def edits_for(site: Site) -> list[Edit]:
     return list(_RULES[node.key](site))
 
 
-def rule(onnx: str = "", ort: str = "", tflite: str = "") -> Callable[[_Rule], _Rule]:
-    """Register a function as the rule for some operators."""
-
-    def register(function: _Rule) -> _Rule:
-        _RULES.update(dict.fromkeys(operator_keys(onnx, ort, tflite), function))
-        return function
-
-    return register
-
-
-@rule("Concat", tflite="CONCATENATION PACK")
+@_RULES.add("Concat", tflite="CONCATENATION PACK")
 def _join(site: Site) -> Iterator[Edit]:
     """A constant that is joined to each item, such as a class token, is needed once an item."""
-    node, tracker = site.node, site.tracker
-    model = next(filter(tracker.changed, node.inputs), None)
-    if model is None or not tracker.batch:
+    node, propagator = site.node, site.propagator
+    changed_input = next(filter(propagator.changed, node.inputs), None)
+    if changed_input is None or not propagator.batch:
         return
-    for axis, factors in enumerate(tracker.layout(model)):
-        joins_here = node.op != "PACK" and node.output().dims[axis] != model.dims[axis]
+    for axis, factors in enumerate(propagator.layout(changed_input)):
+        joins_here = node.op != "PACK" and node.output().dims[axis] != changed_input.dims[axis]
         if extent(factors).changed and not joins_here:
             for position, tensor in enumerate(node.inputs):
                 yield from _repeat(site, position, tensor, axis, extent(factors).new)
 
 
-@rule("GRU LSTM RNN")
+@_RULES.add("GRU LSTM RNN")
 def _recurrent(site: Site) -> Iterator[Edit]:
     """The lengths and the first states are needed once an item."""
     node, axis = site.node, 0 if site.node.integer("layout") else 1
-    before, after = node.input(0).dims, site.tracker.shape(node.input(0))
+    before, after = node.input(0).dims, site.propagator.shape(node.input(0))
     batch, was, new = after[axis], before[1 - axis], after[1 - axis]
     is_stored = node.has_input(4) and node.input(4).role is Role.CONSTANT
     if is_stored and was != new and set(site.operand(4) or ()) == {was}:
@@ -122,28 +120,28 @@ def _recurrent(site: Site) -> Iterator[Edit]:
         yield from _repeat(site, position, tensor, axis if position > 4 else 0, batch)
 
 
-@rule(
+@_RULES.add(
     tflite="BIDIRECTIONAL_SEQUENCE_LSTM BIDIRECTIONAL_SEQUENCE_RNN LSTM RNN SVDF "
     "UNIDIRECTIONAL_SEQUENCE_LSTM UNIDIRECTIONAL_SEQUENCE_RNN"
 )
 def _stateful(site: Site) -> Iterator[Edit]:
     """Each item has a state of its own."""
     node = site.node
-    batch = site.tracker.shape(node.input(0))[node.integer("time_major")]
+    batch = site.propagator.shape(node.input(0))[node.integer("time_major")]
     for position, tensor in enumerate(node.inputs):
         if tensor and tensor.role is Role.STATE:
             yield from _repeat(site, position, tensor, 0, batch)
 
 
-@rule("Loop", tflite="WHILE")
+@_RULES.add("Loop", tflite="WHILE")
 def _loop(site: Site) -> Iterator[Edit]:
-    """Nothing in a loop is edited, so it would make the old number of trips."""
-    node, tracker = site.node, site.tracker
+    """Nothing in a loop is edited, so the loop would make the old number of trips."""
+    node, propagator = site.node, site.propagator
     trips = sum(body.repeats or 0 for body in node.bodies[-1:])
     is_computed = node.op == "Loop" and site.operand(0) not in (None, (trips,))
-    for tensor in filter(tracker.changed, (*node.inputs, *node.captures)):
+    for tensor in filter(propagator.changed, (*node.inputs, *node.captures)):
         assert tensor
-        for was, new in zip(tensor.dims, tracker.shape(tensor), strict=True):
+        for was, new in zip(tensor.dims, propagator.shape(tensor), strict=True):
             if 1 < trips == was != new and not is_computed:
                 raise node_error(node, f"makes {trips:,} trips over an axis that would be {new:,}")
     yield from ()
@@ -156,7 +154,7 @@ def _repeat(
         yield Repeat(position, with_size(tensor.dims, axis, size))
 
 
-@rule("Slice", tflite="SLICE STRIDED_SLICE")
+@_RULES.add("Slice", tflite="SLICE STRIDED_SLICE")
 def _slice(site: Site) -> Iterator[Edit]:
     node, (before, after, _) = site.node, site.sizes()
     starts = site.operand(1) or node.integers("starts")
@@ -212,7 +210,7 @@ def _move(site: Site, start: int, stop: int, was: int, new: int) -> tuple[int, i
     length, growth = (was if is_open else min(stop, was)) - start, new - was
     reaches_end = start + length == was
     to_end = 0 if is_open else growth + min(was - stop, 0)
-    if site.tracker.batch:
+    if site.propagator.batch:
         return 0, to_end if length == was else 0
     few = max(2, was // 8)
     if was - length <= few and 2 * length > was:
@@ -227,12 +225,12 @@ def _move(site: Site, start: int, stop: int, was: int, new: int) -> tuple[int, i
     raise node_error(site.node, f"takes a fixed part of an axis of {was:,}, which would be {new:,}")
 
 
-@rule("Gather", tflite="GATHER")
+@_RULES.add("Gather", tflite="GATHER")
 def _gather(site: Site) -> Iterator[Edit]:
     node, (before, after, _) = site.node, site.sizes()
     axis, indices = node.integer("axis"), node.input(1)
     was, new = before[axis], after[axis]
-    if was == new or indices.role is not Role.CONSTANT or site.tracker.batch:
+    if was == new or indices.role is not Role.CONSTANT or site.propagator.batch:
         return
     given = site.operand(1) if indices.size == 1 else None
     if given is None:
@@ -241,27 +239,24 @@ def _gather(site: Site) -> Iterator[Edit]:
         yield SetOperand(1, (given[0] + moved,))
 
 
-_MAX_USUAL_WINDOW = 3
-
-
 def _follows_by_itself(given: Integers, old: Integers) -> bool:
-    """Tell whether the graph works a shape out from the new ones. 0, 1 and -1 are no sizes."""
+    """Return whether the graph computed this shape from the new ones. 0, 1 and -1 do not count."""
     return any(size > 1 and size != was for size, was in zip(given[::-1], old[::-1], strict=False))
 
 
-@rule("Reshape", tflite="RESHAPE")
+@_RULES.add("Reshape", tflite="RESHAPE")
 def _reshape(site: Site) -> Iterator[Edit]:
     node, (before, after, old) = site.node, site.sizes()
     given = site.operand(1) or node.integers("new_shape")
-    if not site.tracker.changed(node.input(0)) or 0 in old or _follows_by_itself(given, old):
+    if not site.propagator.changed(node.input(0)) or 0 in old or _follows_by_itself(given, old):
         return
-    open_axis = given.index(-1) if -1 in given and not site.tracker.batch else 0
-    layout = regroup(site.tracker.layout(node.input(0)), old, open_axis)
+    open_axis = given.index(-1) if -1 in given and not site.propagator.batch else 0
+    layout = regroup(site.propagator.layout(node.input(0)), old, open_axis)
     if layout is None:
         cut = f"makes {format_shape(old)} of {format_shape(before)}"
         raise node_error(node, f"{cut}, and {format_shape(after)} cannot be cut up in that way")
     wanted = new_shape(layout)
-    if site.tracker.batch and (order := _hidden_transpose(before, after, old, wanted)):
+    if site.propagator.batch and (order := _hidden_transpose(before, after, old, wanted)):
         yield Transpose(order)
         return
     agrees = len(given) == len(wanted) and all(
@@ -288,7 +283,7 @@ def _hidden_transpose(
     return tuple((units if size == 1 else others).pop(0) for size in old)
 
 
-@rule("Expand", tflite="BROADCAST_TO")
+@_RULES.add("Expand", tflite="BROADCAST_TO")
 def _expand(site: Site) -> Iterator[Edit]:
     before, after, old = site.sizes()
     if before == after or _follows_by_itself(site.operand(1) or (), old):
@@ -302,7 +297,7 @@ def _expand(site: Site) -> Iterator[Edit]:
         yield SetOperand(1, wanted)
 
 
-@rule("Resize", tflite="RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR")
+@_RULES.add("Resize", tflite="RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR")
 def _resize(site: Site) -> Iterator[Edit]:
     node, (before, after, old) = site.node, site.sizes()
     position, axes = (1, (1, 2)) if node.domain == TFLITE else (3, node.integers("axes"))
@@ -314,11 +309,11 @@ def _resize(site: Site) -> Iterator[Edit]:
         was, new, out = before[axis], after[axis], old[axis]
         if was == out:
             return new
-        if seen := site.tracker.size_seen(old, axis):  # a skip connection
+        if seen := site.propagator.size_seen(old, axis):  # a skip connection
             return seen
         if was == new:
             return out
-        if site.tracker.is_input(node.input(0)) or (out % was and was % out):
+        if site.propagator.is_input(node.input(0)) or (out % was and was % out):
             site.assume("keeps its output size")
             return out
         site.assume("keeps its ratio")
@@ -328,7 +323,7 @@ def _resize(site: Site) -> Iterator[Edit]:
         yield SetOperand(position, wanted)
 
 
-@rule("ConvTranspose", tflite="CONV_3D_TRANSPOSE TRANSPOSE_CONV")
+@_RULES.add("ConvTranspose", tflite="CONV_3D_TRANSPOSE TRANSPOSE_CONV")
 def _transposed_convolution(site: Site) -> Iterator[Edit]:
     node = site.node
     if node.domain == TFLITE:
@@ -341,7 +336,7 @@ def _transposed_convolution(site: Site) -> Iterator[Edit]:
     wanted = []
     for axis, stride in enumerate(strides):
         size = old[axis] + (after[axis] - before[axis]) * stride
-        seen = site.tracker.size_seen(old, axis) or size
+        seen = site.propagator.size_seen(old, axis) or size
         wanted.append(seen if abs(seen - size) < stride else size)
     if node.domain == TFLITE and site.operand(0) == old != tuple(wanted):
         yield SetOperand(0, tuple(wanted))
@@ -349,9 +344,11 @@ def _transposed_convolution(site: Site) -> Iterator[Edit]:
         yield SetAttribute("output_shape", tuple(wanted[-len(stated) :]))
 
 
-@rule("AveragePool LpPool MaxPool", "QLinearAveragePool", "AVERAGE_POOL_2D L2_POOL_2D MAX_POOL_2D")
+@_RULES.add(
+    "AveragePool LpPool MaxPool", "QLinearAveragePool", "AVERAGE_POOL_2D L2_POOL_2D MAX_POOL_2D"
+)
 def _global_pool(site: Site) -> Iterator[Edit]:
-    """A window over a whole axis stays one."""
+    """A window that covers a whole axis still covers it at the new size."""
     node, is_tflite = site.node, site.node.domain == TFLITE
     spatial = slice(1, -1) if is_tflite or node.integer("channels_last") else slice(2, None)
     before, after, old = (shape[spatial] for shape in site.sizes())

@@ -1,4 +1,9 @@
-"""Write a TFLite model at new input shapes, reading each operator again once it is edited."""
+"""Write an edited copy of a TFLite model, such as one at new input shapes.
+
+Offsets in a flatbuffer point forward. So a copy is a new head followed by all the old bytes, and
+whatever has not changed is an offset into those. The weights are not packed again, and keep their
+alignment.
+"""
 
 import copy
 import shutil
@@ -47,11 +52,6 @@ from profiler_cli.graph.rewrite.shape_rules import (
     edits_for,
 )
 
-# A TFLite file that can be edited and saved without packing its weights again.
-#
-# Offsets in a flatbuffer point forward. So the saved file is a new head followed by all the old
-# bytes, and whatever has not changed is an offset into those. Weights also keep their alignment.
-
 _ALIGNMENT = 64
 
 
@@ -66,8 +66,8 @@ class _Kept:
         return -int(self.table._tab.Pos)
 
 
-class EditableFile:
-    """Hands out the schema's mutable objects for the parts that are asked for."""
+class _EditableFile:
+    """A TFLite file whose tensors and operators are unpacked only when they are to be changed."""
 
     def __init__(self, source: Path) -> None:
         self._source = source
@@ -119,17 +119,14 @@ def _unpacked(entries: list[Any], index: int, kind: Any) -> Any:
     return entries[index]
 
 
-# Let LiteRT's compiled model return outputs whose shapes the graph computes.
-#
-# It allocates each output before the first inference, at the shape that the file stores, and takes
-# no buffer for a tensor that a kernel resizes. So such an output is copied to a new tensor that
-# stores the true shape. Every operator of the model runs as it does in the interpreter.
-
-
 def with_stored_outputs(
     source: Path, signature: str | None, shapes: Sequence[Shape], folder: Path
 ) -> Path:
-    """Return the file itself if its outputs need no help, or else a copy in a folder."""
+    """Return a file whose computed outputs LiteRT's compiled model can return: a copy, if needed.
+
+    LiteRT allocates each output at the stored shape, and takes no buffer for a tensor that a
+    kernel resizes. So such an output is copied to a new tensor that stores the true shape.
+    """
     stored = read_flatbuffer(source)
     number = stored.subgraph_of(signature)
     main = stored.graphs[number]
@@ -143,7 +140,7 @@ def with_stored_outputs(
     }
     if not wanted:
         return source
-    file = EditableFile(source)
+    file = _EditableFile(source)
     model, graph, new = file.model, file.model.subgraphs[number], {}
     code = getattr(schema.BuiltinOperator, COPYING_OPERATOR)
     placeholder = schema.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES
@@ -165,27 +162,27 @@ def with_stored_outputs(
 
 
 def write_copy(
-    model: Model, tracker: ShapePropagator, path: Path, outputs: Sequence[Tensor]
+    model: Model, propagator: ShapePropagator, path: Path, outputs: Sequence[Tensor]
 ) -> list[Node]:
     """Write a copy that returns `outputs`, and list the nodes that were edited."""
     edited = []
     with Prober() as prober:
-        editor = _Editor(model, tracker, prober)
+        editor = _Editor(model, propagator, prober)
         for position, node in enumerate(model.graph.nodes):
-            edits = edits_for(Site(node, tracker, partial(editor.operand, position)))
+            edits = edits_for(Site(node, propagator, partial(editor.operand, position)))
             for edit in edits:
                 editor.apply(edit, position, node)
             if edits:
                 edited.append(node)
             new = editor.read(position, is_edited=bool(edits))
             _check(node, new)
-            tracker.follow(node, [tensor.shape if tensor else () for tensor in new.outputs])
+            propagator.follow(node, [tensor.shape if tensor else () for tensor in new.outputs])
     editor.save(path, outputs)
     return edited
 
 
 def _check(old: Node, new: Node) -> None:
-    """Refuse a node that fails at its new shapes, or whose body does."""
+    """Reject a node that fails at its new shapes, or whose body does."""
     for node in Graph((new,), (), ()).walk():
         if node.gap and node.gap.rejection:
             raise node_error(node, node.gap.rejection)
@@ -196,13 +193,13 @@ def _check(old: Node, new: Node) -> None:
 class _Editor:
     """Edits the subgraph of one signature, whose operators are the graph's nodes in order."""
 
-    def __init__(self, model: Model, tracker: ShapePropagator, prober: Prober) -> None:
+    def __init__(self, model: Model, propagator: ShapePropagator, prober: Prober) -> None:
         self._model = model
-        self._stored, self._file = read_flatbuffer(model.path), EditableFile(model.path)
+        self._stored, self._file = read_flatbuffer(model.path), _EditableFile(model.path)
         self._subgraph = self._stored.subgraph_of(model.signature)
         self._main = self._stored.graphs[self._subgraph]
         self._reader = TfliteGraphReader(self._stored, KernelProber(prober))
-        inputs = given_inputs(self._main, tracker.input_shapes, model.resolution)
+        inputs = given_inputs(self._main, propagator.input_shapes, model.resolution)
         self._scope = self._reader.open(self._subgraph, inputs)
 
     def read(self, position: int, is_edited: bool) -> Node:

@@ -29,6 +29,10 @@ _STALE = (OFFLINE_PLAN, b"model_control_dependencies")
 _COMPRESSED = b"COMPRESSION_METADATA"
 _BUFFER_ALIGNMENT = 16
 _UNPLANNED = -1
+#: The version of each added operator for int8 and for int16. It is 1 for other types.
+_VERSIONS = {op: {"int8": 2, "int16": 3} for op in ("CONCATENATION", "PAD", "PADV2")}
+_VERSIONS["SLICE"] = {"int8": 2, "int16": 4}
+_NUMBERS = ("float32", "int8", "int16", "int32", "int64", "uint8")
 
 
 class Unpacked(NamedTuple):
@@ -137,11 +141,6 @@ def _prune(model: Any) -> None:
     model.operatorCodes = [model.operatorCodes[old] for old in codes]
 
 
-#: The version of each added operator for int8 and for int16. It is 1 for other types.
-_VERSIONS = {"SLICE": (2, 4), "CONCATENATION": (2, 3), "PAD": (2, 3), "PADV2": (2, 3)}
-_NUMBERS = ("float32", "int8", "int16", "int32", "int64", "uint8")
-
-
 class TfliteContents:
     """One signature's subgraph, whose operators are the graph's nodes in order."""
 
@@ -152,18 +151,15 @@ class TfliteContents:
         self._main, graph = stored.graphs[self._subgraph], model.graph
         self._offsets = stored.offsets
         self._positions = {node: position for position, node in enumerate(graph.nodes)}
-        tensors = [
-            *graph.inputs,
-            *graph.outputs,
-            *(t for n in graph.nodes for t in n.inputs + n.outputs),
-        ]
+        tensors: list[Tensor | None] = [*graph.inputs, *graph.outputs]
+        tensors += (t for node in graph.nodes for t in node.inputs + node.outputs)
         indices = [*self._main.inputs, *self._main.outputs]
         indices += (i for each in self._main.operators for i in each.inputs + each.outputs)
         self._indices = {t: index for t, index in zip(tensors, indices, strict=True) if t}
 
     @property
     def is_first_subgraph(self) -> bool:
-        """Whether it is the one that TFLite Micro runs."""
+        """Whether this subgraph is the one that TFLite Micro runs."""
         return self._subgraph == 0
 
     def values(self, tensor: Tensor) -> NDArray[Any] | None:
@@ -283,9 +279,8 @@ class _Builder:
         return self._numbers[key]
 
     def _repeated(self, node: Node, positions: Mapping[Node, int]) -> Any:
-        origin, changes = (
-            (node.origin, node.changes) if isinstance(node, NodeVariant) else (node, {})
-        )
+        origin = node.origin if isinstance(node, NodeVariant) else node
+        changes = node.changes if isinstance(node, NodeVariant) else {}
         operator = copy.copy(self._old.operators[positions[origin]])
         operands = list(node.inputs)
         if "pads" in changes:
@@ -315,10 +310,9 @@ class _Builder:
             assert isinstance(output, TensorSlice)
             op = "PADV2" if node.integer("lowest") else "PAD"
             operator.inputs.append(self._integers(paired(node.integers("pads"))))
-            operator.inputs += [self._lowest(output)] if node.integer("lowest") else []
-        version = dict(zip(("int8", "int16"), _VERSIONS[op], strict=True)).get(
-            output.dtype or "", 1
-        )
+            if node.integer("lowest"):
+                operator.inputs.append(self._lowest(output))
+        version = _VERSIONS[op].get(output.dtype or "", 1)
         operator.opcodeIndex = self._opcode(getattr(schema.BuiltinOperator, op), version)
         return operator
 

@@ -49,8 +49,8 @@ class Tiling(NamedTuple):
     bands: int = 1
 
 
-class _Share(NamedTuple):
-    """One strip's part in a tensor: what it computes, along which axis, and what it hands on."""
+class _StripPart(NamedTuple):
+    """One strip's part of a tensor: the box that it computes, and the box kept for the next."""
 
     fresh: Box | None
     axis: int = 0
@@ -61,10 +61,10 @@ class Tiler:
     """Makes the nodes of one stage in one tiling."""
 
     def __init__(
-        self, reaches: Mapping[Node, ReceptiveField], folded: Mapping[Tensor, Node], prefix: str
+        self, fields: Mapping[Node, ReceptiveField], folded: Mapping[Tensor, Node], prefix: str
     ) -> None:
         """`folded` has the nodes that prepare weights. Each new name starts with `prefix`."""
-        self._reaches, self._folded, self._prefix = reaches, folded, prefix
+        self._fields, self._folded, self._prefix = fields, folded, prefix
         self._nodes: list[Node] = []
         self._constants: dict[tuple[Tensor, Box], Tensor] = {}
         self._pieces = 0
@@ -93,65 +93,70 @@ class Tiler:
         self, stage: Stage, tiling: Tiling, band: int, strips: int
     ) -> dict[Tensor, list[Tensor]]:
         targets = {output: _strips(output, tiling, band)[:strips] for output in stage.outputs}
-        shares = self._share_out(stage, targets, tiling.keeps_overlap)
+        strip_parts = self._plan_strips(stage, targets, tiling.keeps_overlap)
         results: dict[Tensor, list[Tensor]] = {output: [] for output in stage.outputs}
         kept: dict[Tensor, Tensor] = {}
         for strip in range(strips):
-            at_hand: dict[Tensor, Tensor] = {}
+            ready: dict[Tensor, Tensor] = {}
             for node in stage.nodes:
                 tensor = node.output()
-                share = shares[tensor][strip]
+                part = strip_parts[tensor][strip]
                 parts = [kept.pop(tensor)] if tensor in kept else []
-                parts += [self._compute(node, share.fresh, at_hand)] if share.fresh else []
+                if part.fresh:
+                    parts.append(self._compute(node, part.fresh, ready))
                 if parts:
-                    at_hand[tensor] = self._join(parts, share.axis)
-                if share.kept:
-                    kept[tensor] = self._cut(at_hand[tensor], share.kept)
+                    ready[tensor] = self._join(parts, part.axis)
+                if part.kept:
+                    kept[tensor] = self._cut(ready[tensor], part.kept)
                 if tensor in targets:
-                    results[tensor].append(self._cut(at_hand[tensor], targets[tensor][strip]))
+                    results[tensor].append(self._cut(ready[tensor], targets[tensor][strip]))
         return results
 
-    def _share_out(
+    def _plan_strips(
         self, stage: Stage, targets: Mapping[Tensor, Sequence[Box]], keeps_overlap: bool
-    ) -> dict[Tensor, list[_Share]]:
+    ) -> dict[Tensor, list[_StripPart]]:
         """Work back from the outputs to what each strip must compute."""
         wanted: dict[Tensor, list[Box | None]] = {t: list(boxes) for t, boxes in targets.items()}
-        shares = {}
+        strip_parts = {}
         for node in reversed(stage.nodes):
-            reach, tensor = self._reaches[node], node.output()
+            field, tensor = self._fields[node], node.output()
             boxes = wanted[tensor]
             is_kept = keeps_overlap and not _only_widens(node)
-            shares[tensor] = _without_repeats(boxes) if is_kept else list(map(_Share, boxes))
-            for operand, taps in zip(node.inputs, reach.operands, strict=True):
+            strip_parts[tensor] = (
+                _without_repeats(boxes) if is_kept else list(map(_StripPart, boxes))
+            )
+            for operand, taps in zip(node.inputs, field.operands, strict=True):
                 if operand and operand.role is Role.ACTIVATION:
-                    own = wanted.setdefault(operand, [None] * len(boxes))
-                    for strip, (fresh, _, _) in enumerate(shares[tensor]):
+                    operand_boxes = wanted.setdefault(operand, [None] * len(boxes))
+                    for strip, (fresh, _, _) in enumerate(strip_parts[tensor]):
                         if fresh:
-                            own[strip] = _hull(own[strip], _read(operand, taps, tensor, fresh)[0])
-        return shares
+                            operand_boxes[strip] = _hull(
+                                operand_boxes[strip], _read(operand, taps, tensor, fresh)[0]
+                            )
+        return strip_parts
 
-    def _compute(self, node: Node, box: Box, at_hand: Mapping[Tensor, Tensor]) -> Tensor:
-        reach, output = self._reaches[node], node.output()
+    def _compute(self, node: Node, box: Box, ready: Mapping[Tensor, Tensor]) -> Tensor:
+        field, output = self._fields[node], node.output()
         whole = source_box(output)
-        if any(span != whole[axis] and axis not in reach.axes for axis, span in enumerate(box)):
+        if any(span != whole[axis] and axis not in field.axes for axis, span in enumerate(box)):
             raise UntileableError
         inputs: list[Tensor | None] = []
-        for operand, taps in zip(node.inputs, reach.operands, strict=True):
+        for operand, taps in zip(node.inputs, field.operands, strict=True):
             needed = operand and _read(operand, taps, output, box)[0]
-            inputs.append(operand and self._cut(at_hand.get(operand, operand), needed or ()))
+            inputs.append(operand and self._cut(ready.get(operand, operand), needed or ()))
         data = inputs[0]
         assert data
         changes: dict[str, Attribute] = {}
-        if node.key in PADS or reach.windows:
-            pads = _read(node.input(0), reach.operands[0], output, box)[1]
+        if node.key in PADS or field.windows:
+            pads = _read(node.input(0), field.operands[0], output, box)[1]
             changes = {"pads": flat(pads)}
-        if reach.windows:
-            spatial = tuple(pads[window.axis] for window in reach.windows)
+        if field.windows:
+            spatial = tuple(pads[window.axis] for window in field.windows)
             if (found := padded_by(node, data.dims, spatial)) is None:
                 inputs[0] = data = self._pad(data, pads, lowest=node.key in MAX_POOLS)
                 found = padded_by(node, data.dims, ((0, 0),) * len(spatial))
             changes = found or {}
-            if node.integer("group") > 1 and reach.operands[0][1]:  # depthwise
+            if node.integer("group") > 1 and field.operands[0][1]:  # depthwise
                 changes["group"] = data.dims[1]
         piece = self._piece(output, box)
         self._nodes.append(make_variant(node, inputs, [piece], changes, piece.name))
@@ -173,7 +178,7 @@ class Tiler:
         writer = self._folded.get(tensor)
         if writer is None:
             return self._piece(tensor, box)
-        if writer in self._reaches and writer.op.lower().startswith("dequantize"):
+        if writer in self._fields and writer.op.lower().startswith("dequantize"):
             return self._compute(writer, box, {})
         begin = tuple(start for start, _ in box)
         return self._add(CUT, [tensor], self._piece(tensor, box), {"begin": begin})
@@ -244,12 +249,12 @@ def _read(operand: Tensor, taps: Taps, output: Tensor, box: Box) -> tuple[Box, P
 
 
 def _only_widens(node: Node) -> bool:
-    """Tell whether a node's input is the better thing to keep, as a pad's or a dequantizer's."""
+    """Return whether a cheap node, such as a pad, has a smaller input than output."""
     is_cheap = node.key in PADS or node.op.lower().startswith(("dequantize", "cast"))
     return is_cheap and (node.input(0).nbytes or 0) < (node.output().nbytes or 0)
 
 
-def _without_repeats(boxes: Sequence[Box | None]) -> list[_Share]:
+def _without_repeats(boxes: Sequence[Box | None]) -> list[_StripPart]:
     """Compute each row once, and keep it for as long as a later strip reads it."""
     read = [box for box in boxes if box]
     hull = read[0]
@@ -257,18 +262,18 @@ def _without_repeats(boxes: Sequence[Box | None]) -> list[_Share]:
         hull = _hull(hull, box)
     axis = next((a for a, span in enumerate(hull) if any(box[a] != span for box in read)), 0)
     if not hull:
-        return list(map(_Share, boxes))
+        return list(map(_StripPart, boxes))
     end = hull[axis][1]
     starts = [box[axis][0] if box else end for box in reversed(boxes)]
     firsts = list(accumulate(starts, min, initial=end))[::-1]
-    shares, done = [], 0
+    strip_parts, done = [], 0
     for strip, each in enumerate(boxes):
         start, stop = max(done, firsts[strip]), each[axis][1] if each else 0
         fresh = _with(hull, axis, (start, stop)) if start < stop else None
         done, following = max(done, stop), firsts[strip + 1]
         kept = _with(hull, axis, (following, done)) if following < done else None
-        shares.append(_Share(fresh, axis, kept))
-    return shares
+        strip_parts.append(_StripPart(fresh, axis, kept))
+    return strip_parts
 
 
 def _hull(one: Box | None, other: Box) -> Box:

@@ -1,4 +1,4 @@
-"""The sliding windows of convolutions and pools, in both formats."""
+"""The sliding windows of convolutions and pools in both formats, and folding pads into them."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -19,6 +19,8 @@ CONVOLUTIONS = {
 MAX_POOLS = (("", "MaxPool"), (TFLITE, "MAX_POOL_2D"))
 AVERAGE_POOLS = (("", "AveragePool"), (TFLITE, "AVERAGE_POOL_2D"))
 _SAME, _VALID = 0, 1
+PADS = (("", "Pad"), (TFLITE, "PAD"), (TFLITE, "PADV2"))
+_ZERO_PADDED = (("", "Conv"), (TFLITE, "CONV_2D"), (TFLITE, "DEPTHWISE_CONV_2D"))
 
 
 class Window(NamedTuple):
@@ -44,9 +46,8 @@ def sliding_windows(node: Node) -> list[Window]:
         mode = "SAME_UPPER" if node.integer("padding") == _SAME else "VALID"
     given = paired(node.integers("pads") if mode == "NOTSET" else ()) or ((0, 0),) * len(axes)
     windows = []
-    for axis, taps, stride, dilation, pads in zip(
-        axes, kernel, strides, dilations, given, strict=True
-    ):
+    geometry = zip(axes, kernel, strides, dilations, given, strict=True)
+    for axis, taps, stride, dilation, pads in geometry:
         extent = (taps - 1) * dilation + 1
         if mode.startswith("SAME"):
             total = _overhang(sizes[axis], outputs[axis], extent, stride)
@@ -75,7 +76,7 @@ def padded_by(node: Node, sizes: Sequence[int], pads: Pads) -> dict[str, Attribu
 
 
 def is_hybrid(node: Node) -> bool:
-    """Tell whether a TFLite kernel quantizes its input as it runs, by the range of all of it."""
+    """Return whether a TFLite kernel quantizes its input as it runs, by the range of all of it."""
     types = [tensor.dtype for tensor in node.inputs[:2] if tensor]
     return node.domain == TFLITE and types[0] == "float32" and "int" in (types[-1] or "")
 
@@ -96,10 +97,6 @@ def _overhang(size: int, count: int, extent: int, stride: int) -> int:
     return max(0, (count - 1) * stride + extent - size)
 
 
-PADS = (("", "Pad"), (TFLITE, "PAD"), (TFLITE, "PADV2"))
-_ZERO_PADDED = (("", "Conv"), (TFLITE, "CONV_2D"), (TFLITE, "DEPTHWISE_CONV_2D"))
-
-
 class Folded(NamedTuple):
     """A graph, and the pads that are gone from it."""
 
@@ -108,7 +105,7 @@ class Folded(NamedTuple):
 
 
 def fold_pads(graph: Graph, contents: FileContents) -> Folded:
-    """Fold each pad that all of its readers can take over."""
+    """Fold each pad into the convolutions and pools that read it, where that changes no value."""
     readers: dict[Tensor | None, list[Node]] = {}
     for node in graph.nodes:
         for tensor in node.inputs + node.captures:
@@ -176,7 +173,7 @@ def _absorbing(node: Node, pad: Node, pads: Pads, contents: FileContents) -> Nod
 
 
 def _fill_kind(pad: Node, contents: FileContents) -> tuple[bool, bool]:
-    """Tell whether a pad fills with what stands for 0, and whether with the lowest value."""
+    """Return whether a pad fills with what stands for 0, and whether with the lowest value."""
     _, zero = contents.quantization(pad.output()) or (1, 0)
     given = contents.values(pad.input(2)) if pad.has_input(2) else None
     fill = given.item() if given is not None and given.size else pad.attributes.get("value", zero)

@@ -56,7 +56,7 @@ def test_half_precision_has_its_own_rate_for_each_family_and_half_the_bytes():
 def test_a_type_without_a_rate_borrows_one_and_says_so():
     time = product(dtype="bfloat16")
     assert time.ideal_ms == pytest.approx(2)
-    assert "no rate for bfloat16, so that for float32" in time.note
+    assert "no rate for bfloat16, so its rate for float32" in time.note
 
 
 @pytest.mark.parametrize(("threads", "ms"), [(1, 8), (2, 4), (None, 2 * 4 / 3), (8, 2), (9, 2)])

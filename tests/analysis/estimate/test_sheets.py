@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from profiler_cli import InputError
-from profiler_cli.analysis.estimate import kernels
+from profiler_cli.analysis.cost.rules import RULES
 from profiler_cli.analysis.hardware import datasheet
 from profiler_cli.analysis.hardware.datasheet import UncertainValue
 from profiler_cli.analysis.hardware.device_files import (
@@ -49,7 +49,7 @@ def test_a_file_with_only_figures_describes_a_device():
         ("900 GB/s", "-900 GB/s", "line 5: bandwidth: -900 GB/s cannot be right"),
         ("900 GB/s", "900 TB/s", "line 5: bandwidth: 900 TB/s cannot be right"),
         ("900 GB/s", "900", 'line 5: bandwidth: "900" is not a bandwidth'),
-        ("900 GB/s", "[1 GB/s]", "line 5: bandwidth: a single figure"),
+        ("900 GB/s", "[1 GB/s]", "line 5: bandwidth: a single value"),
         ("125 TFLOP/s", "125 FLOP/s", "line 4: peak.float16.products: 125 FLOP/s cannot be right"),
         ("125 TFLOP/s", ".nan", 'line 4: peak.float16.products: ".nan" is not a rate'),
         (", other: 15 TFLOP/s", "", 'line 4: peak.float16 lacks "other"'),
@@ -122,7 +122,9 @@ def test_each_built_in_device_bears_its_files_name_and_has_a_source_for_each_fig
 
 
 def test_a_sheet_can_name_each_family_that_takes_time():
-    assert {*datasheet.FAMILIES, "view", "unknown"} == set(kernels.FAMILIES)
+    modules = {rule.formula.__module__.rpartition(".")[2] for rule in RULES.values()}
+    # Classical models run at the rate `other`.
+    assert {*datasheet.FAMILIES, "classical"} == {*modules, "depthwise", "pooling"}
 
 
 @pytest.mark.parametrize("name", ["v100", "pixel6"])

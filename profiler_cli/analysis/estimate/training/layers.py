@@ -1,4 +1,4 @@
-"""A model's layers as training sees them: which gradients each computes, and what it keeps."""
+"""A model's layers as training sees them, and the kernels of their forward and backward passes."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,23 +10,19 @@ from profiler_cli.analysis.estimate.training.options import Optimizer
 from profiler_cli.graph.ir.families import READS_ONLY_SHAPE
 from profiler_cli.graph.ir.model import Model, Role, Tensor, operator_keys
 
-#: Their derivative is a function of their output.
-_KEEP_OUTPUT = frozenset(
-    operator_keys(
-        "Exp LogSoftmax Relu Sigmoid Softmax Sqrt Tanh",
-        tflite="EXP LOGISTIC LOG_SOFTMAX RELU RELU6 SOFTMAX SQRT TANH",
-    )
+#: The derivative of these operators is a function of their output.
+_KEEP_OUTPUT = operator_keys(
+    "Exp LogSoftmax Relu Sigmoid Softmax Sqrt Tanh",
+    tflite="EXP LOGISTIC LOG_SOFTMAX RELU RELU6 SOFTMAX SQRT TANH",
 )
-#: Their gradient is their output's, handed on.
-SUMS = frozenset(operator_keys("Add Sub Sum", tflite="ADD ADD_N SUB"))
-#: Their derivative is a constant.
-_LINEAR = SUMS.union(
-    operator_keys(
-        "AveragePool Cast GlobalAveragePool Neg ReduceMean ReduceSum Resize Upsample",
-        tflite="AVERAGE_POOL_2D CAST MEAN NEG RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR SUM",
-    )
+#: These operators pass their output's gradient on unchanged.
+_SUMS = operator_keys("Add Sub Sum", tflite="ADD ADD_N SUB")
+#: The derivative of these operators is a constant.
+_LINEAR = _SUMS + operator_keys(
+    "AveragePool Cast GlobalAveragePool Neg ReduceMean ReduceSum Resize Upsample",
+    tflite="AVERAGE_POOL_2D CAST MEAN NEG RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR SUM",
 )
-_SCALINGS = frozenset(operator_keys("Div Mul", tflite="DIV MUL"))
+_SCALINGS = operator_keys("Div Mul", tflite="DIV MUL")
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,36 +30,35 @@ class TrainedLayer:
     """A kernel of the forward pass, with what the backward pass needs to know of it."""
 
     kernel: Kernel
-    #: The activations that it reads and writes.
+    #: The activations that the layer reads and writes.
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     #: The inputs whose gradient is wanted, because some weight comes before them.
-    varied: tuple[Tensor, ...]
+    grad_inputs: tuple[Tensor, ...]
     #: The weights that no earlier layer uses: the trained ones, and the size of the rest.
     parameters: int
     untrained_bytes: int
     #: True also where an earlier layer has counted them.
     has_weights: bool
-    #: What its gradients are computed from.
+    #: The tensors that are saved for the backward pass.
     kept: tuple[Tensor, ...]
-    #: The varied inputs that an earlier layer reads too, so that two gradients must be added.
+    #: The `grad_inputs` that an earlier layer reads too, so that two gradients must be added.
     shared: tuple[Tensor, ...]
 
     @property
     def name(self) -> str:
-        """That of the layer that does the main work."""
+        """The name of the layer that does the main work."""
         return self.kernel.lead.name
 
 
 def training_layers(model: Model) -> list[TrainedLayer]:
     """Follow the weights' influence through the forward pass."""
     weights = Weights(model.graph)
-    influenced: set[Tensor] = set()
+    needs_grad: set[Tensor] = set()
     seen: set[Tensor] = set()
     trained: set[Tensor] = set()
     # A subgraph's inputs are not linked to its node's, so they are taken to need gradients.
-    bodies = (body.graph for node in model.graph.walk() for body in node.bodies)
-    influenced.update(tensor for body in bodies for tensor in body.inputs if is_float(tensor))
+    needs_grad.update(t for body in model.graph.subgraphs() for t in body.inputs if is_float(t))
     layers = []
     for kernel in _unfused(model):
         nodes = [each.node for each in kernel.layers]
@@ -75,40 +70,40 @@ def training_layers(model: Model) -> list[TrainedLayer]:
         has_weights = bool(parameters or is_tied or (kernel.macs and constants))
         inputs = _inputs(kernel)
         outputs = tuple(filter(None, nodes[-1].outputs))
-        varied = tuple(tensor for tensor in inputs if tensor in influenced)
-        has_gradient = (has_weights or bool(varied)) and any(map(is_float, outputs))
+        grad_inputs = tuple(tensor for tensor in inputs if tensor in needs_grad)
+        has_gradient = (has_weights or bool(grad_inputs)) and any(map(is_float, outputs))
         if has_gradient or nodes[0].bodies:
-            influenced.update(filter(is_float, outputs))
-        varied = varied if has_gradient else ()
+            needs_grad.update(filter(is_float, outputs))
+        grad_inputs = grad_inputs if has_gradient else ()
         layers.append(
             TrainedLayer(
                 kernel=kernel,
                 inputs=inputs,
                 outputs=outputs,
-                varied=varied,
+                grad_inputs=grad_inputs,
                 parameters=parameters,
                 untrained_bytes=sum(map(_untrained_bytes, claims)),
                 has_weights=has_weights,
                 kept=_kept(kernel, inputs, outputs, has_weights) if has_gradient else (),
-                shared=tuple(tensor for tensor in varied if tensor in seen),
+                shared=tuple(tensor for tensor in grad_inputs if tensor in seen),
             )
         )
-        seen.update(varied)
+        seen.update(grad_inputs)
     return layers
 
 
-def operator_key(kernel: Kernel) -> tuple[str, str]:
-    """Return what tables of operators know a kernel by."""
+def _key(kernel: Kernel) -> tuple[str, str]:
+    """Return a kernel's key in tables of operators."""
     return kernel.lead.node.domain, kernel.op
 
 
 def is_float(tensor: Tensor) -> bool:
-    """Tell whether a tensor can have a gradient."""
+    """Return whether a tensor can have a gradient."""
     return "float" in (tensor.dtype or "float")
 
 
-def total_bytes(tensors: Sequence[Tensor]) -> int:
-    """Add up the bytes of those whose size is known."""
+def _total_bytes(tensors: Sequence[Tensor]) -> int:
+    """Add up the bytes of the tensors whose size is known."""
     return sum(tensor.nbytes or 0 for tensor in tensors)
 
 
@@ -142,7 +137,7 @@ def _inputs(kernel: Kernel) -> tuple[Tensor, ...]:
 def _kept(
     kernel: Kernel, inputs: tuple[Tensor, ...], outputs: tuple[Tensor, ...], has_weights: bool
 ) -> tuple[Tensor, ...]:
-    key = operator_key(kernel)
+    key = _key(kernel)
     if kernel.family == "view" or key in _LINEAR:
         return ()
     if kernel.family == "movement":  # the indices, if it has any
@@ -164,7 +159,7 @@ class Passes:
     weights: tuple[Kernel, ...] = ()
 
     def scaled(self, factor: float) -> "Passes":
-        """Return them for a batch that is so many times as large."""
+        """Return the passes for a batch that is `factor` times as large."""
         passes = (self.forward, self.data, self.weights)
         return Passes(*(tuple(_at_batch(kernel, factor) for kernel in each) for each in passes))
 
@@ -193,7 +188,7 @@ class Precision:
     @property
     def weight_size(self) -> int:
         """The bytes of a weight in all its copies."""
-        return self.size + self.state_size * (self.dtype != self.update_dtype)
+        return self.size if self.dtype == self.update_dtype else self.size + self.state_size
 
 
 def layer_passes(layer: TrainedLayer) -> Passes:
@@ -201,7 +196,7 @@ def layer_passes(layer: TrainedLayer) -> Passes:
     kernel = layer.kernel
     # Where a tensor has two readers, the two gradients that come back are added.
     sums = tuple(
-        _stream(kernel, t.size, read=2 * total_bytes([t]), written=total_bytes([t]))
+        _stream(kernel, t.size, read=2 * _total_bytes([t]), written=_total_bytes([t]))
         for t in layer.shared
         if t.nbytes
     )
@@ -209,12 +204,12 @@ def layer_passes(layer: TrainedLayer) -> Passes:
         return Passes(data=sums)
     if kernel.macs:
         # Each operand's gradient is a product of the same size, which moves the same three tensors.
-        count = min(len(layer.varied), 1 if layer.has_weights else 2)
+        count = min(len(layer.grad_inputs), 1 if layer.has_weights else 2)
         if kernel.family == "recurrent":  # the state's gradient is needed even in a first layer
             count = 1
-        elif kernel.family == "attention" and layer.varied and not layer.has_weights:
+        elif kernel.family == "attention" and layer.grad_inputs and not layer.has_weights:
             count = 2
-        return Passes((kernel,), (kernel,) * count + sums, (kernel,) * layer.has_weights)
+        return Passes((kernel,), (kernel,) * count + sums, (kernel,) if layer.has_weights else ())
     return Passes(_forward(layer), _data_gradient(layer) + sums, _weight_gradient(layer))
 
 
@@ -237,32 +232,34 @@ def _forward(layer: TrainedLayer) -> tuple[Kernel, ...]:
         return (kernel,)
     # In training it first goes over its input for the batch's mean and variance.
     tensor = layer.inputs[0]
-    return _stream(kernel, 3 * tensor.size, read=total_bytes([tensor]), written=0), kernel
+    return _stream(kernel, 3 * tensor.size, read=_total_bytes([tensor]), written=0), kernel
 
 
 def _data_gradient(layer: TrainedLayer) -> tuple[Kernel, ...]:
-    kernel, output_bytes = layer.kernel, total_bytes(layer.outputs)
-    varied = [
-        t for t in layer.varied if operator_key(kernel) not in SUMS or t.nbytes != output_bytes
+    kernel, output_bytes = layer.kernel, _total_bytes(layer.outputs)
+    grad_inputs = [
+        t for t in layer.grad_inputs if _key(kernel) not in _SUMS or t.nbytes != output_bytes
     ]
-    if not varied:
+    if not grad_inputs:
         return ()
     flops = (kernel.flops or 0) // kernel.repeats
-    return (_stream(kernel, flops, output_bytes + total_bytes(layer.kept), total_bytes(varied)),)
+    return (
+        _stream(kernel, flops, output_bytes + _total_bytes(layer.kept), _total_bytes(grad_inputs)),
+    )
 
 
 def _weight_gradient(layer: TrainedLayer) -> tuple[Kernel, ...]:
     """Sum the output's gradient, times the input where a weight scales it, over the batch."""
     if not layer.has_weights:
         return ()
-    kernel, read = layer.kernel, total_bytes(layer.outputs + layer.kept)
+    kernel, read = layer.kernel, _total_bytes(layer.outputs + layer.kept)
     written = layer.parameters * ELEMENT_BYTES[kernel.dtype]
     gradient = _stream(kernel, read // ELEMENT_BYTES[kernel.dtype], read, written)
     return (replace(gradient, weight_bytes=written * kernel.repeats),)
 
 
 def _stream(like: Kernel, flops: int, read: int, written: int) -> Kernel:
-    """Make a kernel without products, from the figures of one repeat."""
+    """Make a kernel without products, from the cost of one repeat."""
     return replace(
         like,
         family="elementwise",
@@ -279,7 +276,6 @@ def _at_batch(kernel: Kernel, factor: float) -> Kernel:
     """Scale all but the weights. The roofline takes reads and writes together, as one sum."""
     if factor == 1:
         return kernel
-    moved = (kernel.bytes_read or 0) + (kernel.bytes_written or 0)
     # A table's rows are looked up for each sample.
     fixed = 0 if kernel.family == "movement" else kernel.weight_bytes
     product = kernel.product
@@ -287,7 +283,7 @@ def _at_batch(kernel: Kernel, factor: float) -> Kernel:
         kernel,
         macs=round((kernel.macs or 0) * factor),
         flops=round((kernel.flops or 0) * factor),
-        bytes_read=fixed + round((moved - fixed) * factor),
+        bytes_read=fixed + round((kernel.traffic_bytes - fixed) * factor),
         bytes_written=0,
         product=product and replace(product, rows=max(1, round(product.rows * factor))),
     )

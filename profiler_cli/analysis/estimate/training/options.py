@@ -1,4 +1,4 @@
-"""What to estimate of training, checked."""
+"""The options of `estimate --training`, and the algorithms that exchange gradients."""
 
 import math
 import re
@@ -18,43 +18,6 @@ NETWORKS = {
     "pcie": parse_bandwidth("15.75 GB/s"),  # 3.0: 16 lanes x 8 Gbit/s x 128/130
     "nvlink": parse_bandwidth("150 GB/s"),  # a V100's six links of 25 GB/s
 }
-
-
-def _one_to_all(workers: int) -> float:
-    """One worker takes in every other's gradients, and sends each the sum."""
-    return 2 * (workers - 1)
-
-
-def _tree(workers: int) -> float:
-    """Pairs add up level by level, and the sum goes back down."""
-    return 2 * math.ceil(math.log2(workers))
-
-
-def _butterfly(workers: int) -> float:
-    """All swap in pairs at each level. Those beyond a power of two hand in first and hear last."""
-    levels = workers.bit_length() - 1
-    return levels if workers == 2**levels else levels + 2
-
-
-def _ring(workers: int) -> float:
-    """Each passes a worker's share to its neighbour, once round to add and once to share."""
-    return 2 * (workers - 1) / workers
-
-
-#: How many times the gradients' size crosses a link, one after another.
-EXCHANGES: dict[str, Callable[[int], float]] = {
-    "one-to-all": _one_to_all,
-    "tree": _tree,
-    "butterfly": _butterfly,
-    "ring": _ring,
-}
-
-
-def exchange_ms(exchange: str, workers: int, gradient_bytes: int, bytes_per_s: float) -> float:
-    """Return the time of one exchange, on links that really carry so much."""
-    return 1000 * EXCHANGES[exchange](workers) * gradient_bytes / bytes_per_s
-
-
 OPTIONS = (
     "training",
     "optimizer",
@@ -71,6 +34,41 @@ _MAX_WORKERS = 1_000_000
 _MAX_SAMPLES = 10**15
 #: Assumed: protocols and the additions themselves take the rest.
 _NETWORK_EFFICIENCY = 0.75
+
+
+def _one_to_all(workers: int) -> float:
+    """One worker takes in every other's gradients, and sends each the sum."""
+    return 2 * (workers - 1)
+
+
+def _tree(workers: int) -> float:
+    """Pairs add up level by level, and the sum goes back down."""
+    return 2 * math.ceil(math.log2(workers))
+
+
+def _butterfly(workers: int) -> float:
+    """Workers swap in pairs at each level. Those beyond a power of two send first, receive last."""
+    levels = workers.bit_length() - 1
+    return levels if workers == 2**levels else levels + 2
+
+
+def _ring(workers: int) -> float:
+    """Each worker passes a part to its neighbour, in one round to add and one to distribute."""
+    return 2 * (workers - 1) / workers
+
+
+#: How many times the gradients' size crosses a link, one after another.
+EXCHANGES: dict[str, Callable[[int], float]] = {
+    "one-to-all": _one_to_all,
+    "tree": _tree,
+    "butterfly": _butterfly,
+    "ring": _ring,
+}
+
+
+def exchange_ms(exchange: str, workers: int, gradient_bytes: int, bytes_per_s: float) -> float:
+    """Return the time of one exchange, on links that really carry so much."""
+    return 1000 * EXCHANGES[exchange](workers) * gradient_bytes / bytes_per_s
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,16 +89,17 @@ OPTIMIZERS = {
 
 @dataclass(frozen=True, slots=True)
 class Interconnect:
-    """What joins the devices."""
+    """The network between the devices."""
 
     name: str
     peak_bytes_per_s: float
-    share: float
+    #: The fraction of the peak rate that is reached.
+    efficiency: float
 
     @property
     def bytes_per_s(self) -> float:
-        """What it really carries."""
-        return self.peak_bytes_per_s * self.share
+        """The rate that is reached in practice."""
+        return self.peak_bytes_per_s * self.efficiency
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,7 +113,7 @@ class TrainingOptions:
     workers: tuple[int, ...]
     scaling: str
     exchanges: tuple[str, ...]
-    link: Interconnect
+    network: Interconnect
     #: Layers and the device that they go to. A later pair outranks an earlier one.
     assignments: tuple[tuple[str, str], ...]
 
@@ -132,20 +131,20 @@ def parse_training_options(
     network_share: float | str | None = None,
     assign: str | Sequence[str] | Mapping[str, str] | None = None,
 ) -> TrainingOptions | None:
-    """Check the options of training, or raise InputError. Without `training` there is no plan.
+    """Check the options of training, or raise InputError. Return None without `training`.
 
     Args:
         training: Estimate a training step.
         optimizer: `sgd`, `momentum` (the default) or `adam`.
         samples: The size of the data set, for the time of an epoch.
-        compute_share: The share of its peak rates and bandwidth that a device reaches, as 0.6 or
+        compute_share: The fraction of its peak rates and bandwidth that a device reaches, as 0.6 or
             `60%`. The default is its file's.
         workers: The numbers of workers that train copies of the model.
         scaling: `weak` (the default) gives each worker the batch, and `strong` shares it out.
         exchange: `one-to-all`, `tree`, `butterfly` or `ring`. The default is all four.
         network: `ethernet`, `infiniband`, `pcie` (the default), `nvlink`, or a rate such as
             `25 Gbit/s`.
-        network_share: The share of that rate that is reached. The default is 75%.
+        network_share: The fraction of that rate that is reached. The default is 75%.
         assign: Layers to put on other devices, as `LAYERS=DEVICE` or as a mapping. LAYERS is a
             name, a pattern such as `fc*`, or a run such as `conv4..fc8`.
     """
@@ -155,9 +154,9 @@ def parse_training_options(
     for_workers = _flags(scaling=scaling, exchange=_words(exchange) or None)
     for_links = _flags(network=network, network_share=network_share)
     if not training:
-        own = _flags(optimizer=optimizer, samples=samples, compute_share=compute_share)
+        for_training = _flags(optimizer=optimizer, samples=samples, compute_share=compute_share)
         spread = _flags(workers=counts or None, assign=assignments or None)
-        _reject_without("--training", own + spread + for_workers + for_links)
+        _reject_without("--training", for_training + spread + for_workers + for_links)
         return None
     if not counts:
         _reject_without("--workers, as in --workers 1,2,4,8", for_workers)
@@ -171,7 +170,7 @@ def parse_training_options(
         workers=tuple(sorted({_count("--workers", each, _MAX_WORKERS) for each in counts})),
         scaling=_choice("--scaling", scaling or "weak", ("strong", "weak")),
         exchanges=tuple(dict.fromkeys(exchanges or EXCHANGES)),
-        link=_link(
+        network=_interconnect(
             network or "pcie", _fraction("--network-share", network_share) or _NETWORK_EFFICIENCY
         ),
         assignments=assignments,
@@ -208,38 +207,38 @@ def _parsed(flag: str, parse: Callable[[str], float], given: object) -> float:
         raise InputError(f"{flag}: {error}") from error
 
 
-def _count(flag: str, given: object, most: int) -> int:
+def _count(flag: str, given: object, maximum: int) -> int:
     count = int(_parsed(flag, parse_count, given))
     is_fraction = re.fullmatch(r"\d*\.\d*[1-9]\d*", str(given).strip())
-    if is_fraction or not 1 <= count <= most:
-        raise InputError(f"{flag} must be a whole number from 1 to {most:,}, not {given}.")
+    if is_fraction or not 1 <= count <= maximum:
+        raise InputError(f"{flag} must be a whole number from 1 to {maximum:,}, not {given}.")
     return count
 
 
 def _fraction(flag: str, given: object) -> float | None:
     if given is None:
         return None
-    share = float(given) if isinstance(given, Real) else _parsed(flag, parse_percent, given)
-    if share != FRACTION.clamp(share):
+    fraction = float(given) if isinstance(given, Real) else _parsed(flag, parse_percent, given)
+    if fraction != FRACTION.clamp(fraction):
         raise InputError(
-            f"{flag} must be from {FRACTION.least} to {FRACTION.most}, not {share:.1%}."
+            f"{flag} must be from {FRACTION.minimum} to {FRACTION.maximum}, not {fraction:.1%}."
         )
-    return share
+    return fraction
 
 
-def _link(network: object, share: float) -> Interconnect:
+def _interconnect(network: object, fraction: float) -> Interconnect:
     text = str(network).strip()
     if text.lower() in NETWORKS:
-        return Interconnect(text.lower(), NETWORKS[text.lower()], share)
+        return Interconnect(text.lower(), NETWORKS[text.lower()], fraction)
     if not re.match(r"[-.\d]", text):
         meant = nearest(text, NETWORKS)
         advice = f'Did you mean "{meant}"?' if meant else f"Use {listing(NETWORKS)}, or a rate."
         raise InputError(f'--network "{text}" is unknown. {advice}')
     rate = _parsed("--network", parse_bandwidth, text)
     if rate != BANDWIDTH.clamp(rate):
-        limits = f"{BANDWIDTH.least} to {BANDWIDTH.most}"
+        limits = f"{BANDWIDTH.minimum} to {BANDWIDTH.maximum}"
         raise InputError(f"--network must be from {limits}, not {text}.")
-    return Interconnect(text, rate, share)
+    return Interconnect(text, rate, fraction)
 
 
 def _assignments(given: object) -> tuple[tuple[str, str], ...]:

@@ -1,4 +1,4 @@
-"""Which device each layer is on, and what goes between them."""
+"""Which device each layer is on, what goes between the devices, and the memory that each needs."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -33,7 +33,7 @@ class LayerHost:
     def of(
         cls, name: str, device: DeviceFile, sheet: DataSheet, threads: int | None
     ) -> "LayerHost":
-        """Make one whose memory is its own, or else the device's."""
+        """Make a host. Its capacity is the processor's own memory, or else the device's RAM."""
         ram_bytes = device.hardware.ram_bytes if device.hardware else None
         return cls(name, sheet, threads, sheet.memory_bytes or ram_bytes)
 
@@ -51,44 +51,44 @@ class TensorTransfer:
 def assign_layers(
     layers: Sequence[TrainedLayer], home: LayerHost, assignments: Sequence[tuple[str, str]]
 ) -> list[LayerHost]:
-    """Place each layer. One without weights stays with its input unless it is named."""
+    """Return each layer's host. A layer without weights follows its input, unless it is named."""
     known = {name_key(home.name): home}
     named: dict[int, LayerHost] = {}
     for pattern, device in assignments:
-        place = _parse_device(device, home.threads)
-        place = known.setdefault(name_key(place.name), place)
-        named |= dict.fromkeys(_matches(pattern, [layer.name for layer in layers]), place)
-    places, made_on = [], dict[Tensor, LayerHost]()
+        host = _parse_device(device, home.threads)
+        host = known.setdefault(name_key(host.name), host)
+        named |= dict.fromkeys(_matches(pattern, [layer.name for layer in layers]), host)
+    hosts, made_on = [], dict[Tensor, LayerHost]()
     for index, layer in enumerate(layers):
         before = [made_on[tensor] for tensor in layer.inputs if tensor in made_on]
         usual = before[0] if before and not layer.has_weights else home
-        places.append(named.get(index, usual))
-        made_on |= dict.fromkeys(layer.outputs, places[-1])
-    return places
+        hosts.append(named.get(index, usual))
+        made_on |= dict.fromkeys(layer.outputs, hosts[-1])
+    return hosts
 
 
 def crossings(
-    layers: Sequence[TrainedLayer], places: Sequence[LayerHost]
+    layers: Sequence[TrainedLayer], hosts: Sequence[LayerHost]
 ) -> Iterator[TensorTransfer]:
     """Yield each tensor once for each other device that reads it."""
     made_on: dict[Tensor, LayerHost] = {}
     sent: set[tuple[Tensor, LayerHost]] = set()
-    for layer, place in zip(layers, places, strict=True):
+    for layer, host in zip(layers, hosts, strict=True):
         for tensor in layer.inputs:
-            if made_on.get(tensor, place) is not place and (tensor, place) not in sent:
-                sent.add((tensor, place))
-                yield TensorTransfer(tensor, made_on[tensor], place, tensor in layer.varied)
-        made_on |= dict.fromkeys(layer.outputs, place)
+            if made_on.get(tensor, host) is not host and (tensor, host) not in sent:
+                sent.add((tensor, host))
+                yield TensorTransfer(tensor, made_on[tensor], host, tensor in layer.grad_inputs)
+        made_on |= dict.fromkeys(layer.outputs, host)
 
 
-def shared_weights(layers: Sequence[TrainedLayer], places: Sequence[LayerHost]) -> list[str]:
+def shared_weights(layers: Sequence[TrainedLayer], hosts: Sequence[LayerHost]) -> list[str]:
     """Name the weights that layers on different devices read."""
     readers: dict[Tensor, set[LayerHost]] = {}
-    for layer, place in zip(layers, places, strict=True):
+    for layer, host in zip(layers, hosts, strict=True):
         for _, tensor in data_inputs(layer.kernel.lead.node):
             if tensor.role is Role.CONSTANT and len(tensor.shape or ()) > 1:
-                readers.setdefault(tensor, set()).add(place)
-    return [tensor.name for tensor, own in readers.items() if len(own) > 1]
+                readers.setdefault(tensor, set()).add(host)
+    return [tensor.name for tensor, reading_hosts in readers.items() if len(reading_hosts) > 1]
 
 
 def _parse_device(text: str, threads: int | None) -> LayerHost:
@@ -130,24 +130,24 @@ def bytes_in(tensor: Tensor, precision: Precision) -> int:
 
 
 def kept_bytes(
-    layers: Sequence[TrainedLayer], places: Sequence[LayerHost], precision: Precision
+    layers: Sequence[TrainedLayer], hosts: Sequence[LayerHost], precision: Precision
 ) -> list[int]:
     """Return what each layer keeps. A device holds a tensor once, under all its shapes."""
     originals: dict[Tensor, Tensor] = {}
     held: set[tuple[Tensor, LayerHost]] = set()
     sizes = []
-    for layer, place in zip(layers, places, strict=True):
+    for layer, host in zip(layers, hosts, strict=True):
         if layer.kernel.family == "view" and layer.inputs and not layer.kernel.lead.node.bodies:
             source = originals.get(layer.inputs[0], layer.inputs[0])
             originals |= dict.fromkeys(layer.outputs[:1], source)
-        new = {(originals.get(tensor, tensor), place) for tensor in layer.kept} - held
+        new = {(originals.get(tensor, tensor), host) for tensor in layer.kept} - held
         held |= new
         sizes.append(layer.kernel.repeats * sum(bytes_in(tensor, precision) for tensor, _ in new))
     return sizes
 
 
 def device_memory(
-    place: LayerHost,
+    host: LayerHost,
     layers: Sequence[TrainedLayer],
     activation_bytes: int,
     batch: int,
@@ -160,22 +160,20 @@ def device_memory(
     gradient_bytes = parameters * precision.size
     optimizer_bytes = parameters * optimizer.states * precision.state_size
     working_bytes = max(_working_bytes(layer, precision) for layer in layers)
-    fixed, growing = (
-        weight_bytes + gradient_bytes + optimizer_bytes,
-        activation_bytes + working_bytes,
-    )
+    fixed = weight_bytes + gradient_bytes + optimizer_bytes
+    growing = activation_bytes + working_bytes
     largest_batch = None
-    if place.capacity_bytes and growing and all(layer.kernel.is_known for layer in layers):
-        largest_batch = max(0, (place.capacity_bytes - fixed) * batch // growing)
+    if host.capacity_bytes and growing and all(layer.kernel.is_known for layer in layers):
+        largest_batch = max(0, (host.capacity_bytes - fixed) * batch // growing)
     return TrainingMemory(
-        device=place.name,
+        device=host.name,
         weight_bytes=weight_bytes,
         gradient_bytes=gradient_bytes,
         optimizer_bytes=optimizer_bytes,
         activation_bytes=activation_bytes,
         working_bytes=working_bytes,
         total_bytes=fixed + growing,
-        capacity_bytes=place.capacity_bytes,
+        capacity_bytes=host.capacity_bytes,
         largest_batch=largest_batch,
     )
 
@@ -183,4 +181,4 @@ def device_memory(
 def _working_bytes(layer: TrainedLayer, precision: Precision) -> int:
     if layer.kernel.family == "view":
         return 0
-    return sum(bytes_in(tensor, precision) for tensor in layer.outputs + layer.varied)
+    return sum(bytes_in(tensor, precision) for tensor in layer.outputs + layer.grad_inputs)

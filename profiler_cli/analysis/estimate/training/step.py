@@ -1,4 +1,4 @@
-"""An estimate of training, as the record holds it."""
+"""The time of a training step, on one worker and on many, as the record holds it."""
 
 import math
 from collections import Counter
@@ -41,7 +41,7 @@ from profiler_cli.graph.ir.model import Model
 
 
 @dataclass(frozen=True, slots=True)
-class LayerBounds:
+class _LayerBounds:
     """The estimates of a layer's kernels, pass by pass."""
 
     forward: list[RooflineBound]
@@ -51,10 +51,10 @@ class LayerBounds:
 
 
 @dataclass(frozen=True, slots=True)
-class StepTimeline:
+class _StepTimeline:
     """All that a worker does in a step. Nothing in it overlaps."""
 
-    layers: list[LayerBounds]
+    layers: list[_LayerBounds]
     transfers: list[TrainingTransfer]
 
     @property
@@ -69,54 +69,57 @@ class StepTimeline:
 
     @property
     def step_ms(self) -> float:
-        """The expected time of it all."""
+        """The expected time of the whole step."""
         return expected_ms(self.bounds) + self.transfer_ms
 
 
 def expected_ms(bounds: Iterable[RooflineBound]) -> float:
-    """Add up some kernels."""
+    """Add up the expected times of some kernels."""
     return sum((bound.expected_ms for bound in bounds), 0.0)
 
 
-def timeline(
+def _timeline(
     layers: Sequence[TrainedLayer],
-    places: Sequence[LayerHost],
+    hosts: Sequence[LayerHost],
     precision: Precision,
-    plan: TrainingOptions,
+    options: TrainingOptions,
     factor: float = 1,
-) -> StepTimeline:
+) -> _StepTimeline:
     """Estimate a step whose batch is `factor` times the one that the layers were read at."""
-    placed = zip(layers, places, strict=True)
-    bounds = [_bounds(layer, place, precision, plan, factor) for layer, place in placed]
+    placed = zip(layers, hosts, strict=True)
+    bounds = [_bounds(layer, host, precision, options, factor) for layer, host in placed]
     transfers = []
-    for each in crossings(layers, places):
-        moved = round(factor * bytes_in(each.tensor, precision)) * (1 + each.has_gradient)
+    for each in crossings(layers, hosts):
+        directions = 2 if each.has_gradient else 1
+        moved = directions * round(factor * bytes_in(each.tensor, precision))
         names = each.tensor.name, each.sender.name, each.receiver.name
-        transfers.append(TrainingTransfer(*names, moved, 1000 * moved / plan.link.bytes_per_s))
-    return StepTimeline(bounds, transfers)
+        transfers.append(
+            TrainingTransfer(*names, moved, 1000 * moved / options.network.bytes_per_s)
+        )
+    return _StepTimeline(bounds, transfers)
 
 
 def _bounds(
     layer: TrainedLayer,
-    place: LayerHost,
+    host: LayerHost,
     precision: Precision,
-    plan: TrainingOptions,
+    options: TrainingOptions,
     factor: float,
-) -> LayerBounds:
-    sheet = place.sheet
-    if plan.compute_share:
-        share = FRACTION.around(plan.compute_share)
-        sheet = replace(sheet, compute_share=share, memory_share=share)
+) -> _LayerBounds:
+    sheet = host.sheet
+    if options.compute_share:
+        reached = FRACTION.around(options.compute_share)
+        sheet = replace(sheet, compute_share=reached, memory_share=reached)
 
     def estimate(kernels: Iterable[Kernel], dtype: str | None) -> list[RooflineBound]:
-        return [roofline(kernel, sheet, place.threads, dtype) for kernel in kernels]
+        return [roofline(kernel, sheet, host.threads, dtype) for kernel in kernels]
 
     passes = layer_passes(layer).scaled(factor) if layer.kernel.is_known else Passes()
-    return LayerBounds(
+    return _LayerBounds(
         forward=estimate(passes.forward, precision.dtype),
         data=estimate(passes.data, precision.dtype),
         weights=estimate(passes.weights, precision.dtype),
-        update=estimate(update_kernels(layer, plan.optimizer, precision), None),
+        update=estimate(update_kernels(layer, options.optimizer, precision), None),
     )
 
 
@@ -127,37 +130,37 @@ def train(
     sheet: DataSheet,
     threads: int | None,
     dtype: str | None,
-    plan: TrainingOptions,
+    options: TrainingOptions,
 ) -> tuple[Training, list[str]]:
     """Estimate training of a model that was read at `batch`, and return the warnings too."""
     layers = training_layers(model)
     _require_trainable(model, layers)
     precision = Precision(dtype or _weights_dtype(layers))
     home = LayerHost.of(device.name, device, sheet, threads)
-    places = assign_layers(layers, home, plan.assignments)
-    if tied := shared_weights(layers, places):
+    hosts = assign_layers(layers, home, options.assignments)
+    if tied := shared_weights(layers, hosts):
         raise InputError(
-            f"--assign parts the layers that share {listing(tied, 3)}. Put them on one device."
+            f"--assign separates the layers that share {listing(tied, 3)}. Put them on one device."
         )
-    step = timeline(layers, places, precision, plan)
-    kept = kept_bytes(layers, places, precision)
+    step = _timeline(layers, hosts, precision, options)
+    kept = kept_bytes(layers, hosts, precision)
     memory = []
-    for place in dict.fromkeys(places):
-        own = [index for index, each in enumerate(places) if each is place]
-        held = sum(kept[index] for index in own)
-        own_layers = [layers[index] for index in own]
-        memory.append(device_memory(place, own_layers, held, batch, plan.optimizer, precision))
-    rows = tuple(map(_layer, layers, places, step.layers, kept))
-    training = _section(step, rows, memory, batch, precision, plan)
+    for host in dict.fromkeys(hosts):
+        indices = [index for index, each in enumerate(hosts) if each is host]
+        held = sum(kept[index] for index in indices)
+        hosted = [layers[index] for index in indices]
+        memory.append(device_memory(host, hosted, held, batch, options.optimizer, precision))
+    rows = tuple(map(_layer, layers, hosts, step.layers, kept))
+    training = _section(step, rows, memory, batch, precision, options)
 
     def step_ms_at(worker_batch: int) -> float:
         if worker_batch == batch:
             return step.step_ms
-        return timeline(layers, places, precision, plan, worker_batch / batch).step_ms
+        return _timeline(layers, hosts, precision, options, worker_batch / batch).step_ms
 
-    training = replace(training, points=tuple(_points(training, plan, step_ms_at)))
+    training = replace(training, points=tuple(_points(training, options, step_ms_at)))
     notes = [bound.note for bound in step.bounds if bound.note]
-    if plan.assignments and set(places) == {home}:
+    if options.assignments and set(hosts) == {home}:
         notes.append(f"Every layer is on {home.name}. For a second one, assign to {home.name}:1.")
     return training, list(dict.fromkeys([*notes, *_warnings(training)]))
 
@@ -166,9 +169,9 @@ def _require_trainable(model: Model, layers: Sequence[TrainedLayer]) -> None:
     ops = (node.op.lower() for node in model.graph.walk())
     is_quantized = any("quantizelinear" in op or op in ("matmulnbits", "matmulbnb4") for op in ops)
     if is_quantized or any(x.kernel.macs and x.kernel.dtype == "int8" for x in layers):
-        raise InputError("It is quantized, and training needs floats. Name its float model.")
+        raise InputError("The model is quantized, and training needs floats. Name its float model.")
     if not any(layer.parameters for layer in layers):
-        raise InputError("It has no weights to train. Export it with its weights.")
+        raise InputError("The model has no weights to train. Export it with its weights.")
 
 
 def _weights_dtype(layers: Sequence[TrainedLayer]) -> str:
@@ -180,12 +183,12 @@ def _weights_dtype(layers: Sequence[TrainedLayer]) -> str:
     return max(parameters, key=parameters.__getitem__, default="float32")
 
 
-def _layer(layer: TrainedLayer, place: LayerHost, bounds: LayerBounds, kept: int) -> TrainingLayer:
+def _layer(layer: TrainedLayer, host: LayerHost, bounds: _LayerBounds, kept: int) -> TrainingLayer:
     is_known = layer.kernel.is_known
     return TrainingLayer(
         name=layer.name,
         op=layer.kernel.op,
-        device=place.name,
+        device=host.name,
         parameters=layer.parameters,
         forward_ms=expected_ms(bounds.forward) if is_known else None,
         backward_data_ms=expected_ms(bounds.data) if is_known else None,
@@ -196,22 +199,22 @@ def _layer(layer: TrainedLayer, place: LayerHost, bounds: LayerBounds, kept: int
 
 
 def _section(
-    step: StepTimeline,
+    step: _StepTimeline,
     layers: tuple[TrainingLayer, ...],
     memory: Sequence[TrainingMemory],
     batch: int,
     precision: Precision,
-    plan: TrainingOptions,
+    options: TrainingOptions,
 ) -> Training:
-    bounds, link = step.bounds, plan.link
-    fastest_transfer_ms = step.transfer_ms * link.share
+    bounds, network = step.bounds, options.network
+    fastest_transfer_ms = step.transfer_ms * network.efficiency
     largest = [each.largest_batch for each in memory if each.largest_batch is not None]
-    is_linked = plan.workers or step.transfers
+    described = TrainingNetwork(network.name, network.peak_bytes_per_s, network.efficiency)
     return Training(
         source="estimated",
         batch=batch,
         dtype=precision.dtype,
-        optimizer=plan.optimizer.name,
+        optimizer=options.optimizer.name,
         parameters=sum(layer.parameters for layer in layers),
         forward_ms=sum(layer.forward_ms or 0.0 for layer in layers),
         backward_data_ms=sum(layer.backward_data_ms or 0.0 for layer in layers),
@@ -230,23 +233,21 @@ def _section(
         peak_bytes=max(each.total_bytes for each in memory),
         layers=layers,
         partial=any(layer.forward_ms is None for layer in layers),
-        compute_share=plan.compute_share,
-        samples=plan.samples,
-        epoch_s=_epoch_s(plan.samples, batch, step.step_ms),
-        network=TrainingNetwork(link.name, link.peak_bytes_per_s, link.share)
-        if is_linked
-        else None,
+        compute_share=options.compute_share,
+        samples=options.samples,
+        epoch_s=_epoch_s(options.samples, batch, step.step_ms),
+        network=described if options.workers or step.transfers else None,
         transfers=tuple(step.transfers),
-        scaling=("strong" if plan.scaling == "strong" else "weak") if plan.workers else None,
+        scaling=("strong" if options.scaling == "strong" else "weak") if options.workers else None,
     )
 
 
 def _points(
-    one: Training, plan: TrainingOptions, step_ms_at: Callable[[int], float]
+    one: Training, options: TrainingOptions, step_ms_at: Callable[[int], float]
 ) -> Iterator[ScalingPoint]:
     gradient_bytes = sum(each.gradient_bytes for each in one.memory)
-    for workers in plan.workers:
-        batch = one.batch if plan.scaling == "strong" else one.batch * workers
+    for workers in options.workers:
+        batch = one.batch if options.scaling == "strong" else one.batch * workers
         if workers > batch:
             raise InputError(
                 f"{workers:,} workers cannot share a batch of {batch:,}. "
@@ -254,8 +255,8 @@ def _points(
             )
         worker_batch = math.ceil(batch / workers)
         compute_ms = step_ms_at(worker_batch)
-        for exchange in plan.exchanges:
-            waiting_ms = exchange_ms(exchange, workers, gradient_bytes, plan.link.bytes_per_s)
+        for exchange in options.exchanges:
+            waiting_ms = exchange_ms(exchange, workers, gradient_bytes, options.network.bytes_per_s)
             step_ms = compute_ms + waiting_ms
             yield ScalingPoint(
                 workers=workers,
@@ -267,7 +268,7 @@ def _points(
                 step_ms=step_ms,
                 samples_per_s=1000 * batch / step_ms,
                 speedup=batch / one.batch * one.step_ms / step_ms,
-                epoch_s=_epoch_s(plan.samples, batch, step_ms),
+                epoch_s=_epoch_s(options.samples, batch, step_ms),
                 fits=None if one.largest_batch is None else worker_batch <= one.largest_batch,
             )
 

@@ -1,6 +1,9 @@
 """The operators of `ai.onnx.ml`: their output types, and the weights in their attributes.
 
 ONNX's shape inference has no rule for several of them, so the shapes here are onnxruntime's.
+
+The weights become inputs as the graph is read. They are then counted, compressed and searched for
+zeros like those of any other layer. A copy is written from the file, so it keeps the attributes.
 """
 
 import math
@@ -9,10 +12,10 @@ from collections.abc import Callable, Sequence
 from onnx.onnx_ml_pb2 import AttributeProto, GraphProto, NodeProto, TensorProto
 
 from profiler_cli.graph.formats.onnx.inference import Inferred
-from profiler_cli.graph.formats.onnx.structure import subgraphs, walk_nodes
+from profiler_cli.graph.formats.onnx.structure import all_graphs
 from profiler_cli.graph.formats.onnx.types import DTYPES, TensorType, as_text
 from profiler_cli.graph.formats.onnx.values import Value
-from profiler_cli.graph.ir.model import ML
+from profiler_cli.graph.ir.model import ML, OperandError, OperatorRules
 
 #: The attributes that hold fitted values. Labels, keys and the wiring of trees are indices.
 _WEIGHTS = {
@@ -32,8 +35,7 @@ _FLOAT = "float32"
 
 def lift_weights(main: GraphProto) -> None:
     """Make each attribute that holds weights a further input of its node, as other weights are."""
-    inner = [graph for node in walk_nodes(main.node) for graph in subgraphs(node)]
-    for graph in (main, *inner):
+    for graph in all_graphs(main):
         for node in graph.node:
             if node.domain != ML or len(node.input) != 1 or not node.output:
                 continue
@@ -60,11 +62,7 @@ def _as_tensor(attribute: AttributeProto | None) -> TensorProto | None:
     return None
 
 
-class _RefusedError(Exception):
-    """A node cannot take its input."""
-
-
-class _Operator:
+class _TypedNode:
     """A node with the types of its inputs."""
 
     def __init__(self, proto: NodeProto, inputs: Sequence[Value | None]) -> None:
@@ -93,15 +91,15 @@ class _Operator:
         return self.input.shape[-1] if self.input.shape else None
 
     def require_features(self, values: int, vectors: int = 1) -> None:
-        """Refuse rows of another length than some vectors, which hold so many values in all."""
+        """Reject rows whose length differs from that of the weight vectors."""
         if self.features is not None and self.features * vectors != values:
-            raise _RefusedError(f"its weights are for rows of {values // max(vectors, 1):,}")
+            raise OperandError(f"its weights are for rows of {values // max(vectors, 1):,}")
 
     def require_split_features(self) -> None:
-        """Refuse rows that lack a feature on which a tree splits."""
+        """Reject rows that lack a feature on which a tree splits."""
         needed = max(self["nodes_featureids"].ints, default=-1) + 1
         if self.features is not None and self.features < needed:
-            raise _RefusedError(f"its trees are for rows of at least {needed:,}")
+            raise OperandError(f"its trees are for rows of at least {needed:,}")
 
     @property
     def classes(self) -> int:
@@ -114,68 +112,58 @@ class _Operator:
         return [TensorType(dtype, (self.rows,)), TensorType(_FLOAT, (self.rows, scores))]
 
 
-_Rule = Callable[[_Operator], list[TensorType]]
-_RULES: dict[str, _Rule] = {}
-
-
-def _infers(names: str) -> Callable[[_Rule], _Rule]:
-    def register(rule: _Rule) -> _Rule:
-        _RULES.update(dict.fromkeys(names.split(), rule))
-        return rule
-
-    return register
+_RULES = OperatorRules[Callable[[_TypedNode], list[TensorType]]]()
 
 
 def infer_classical(proto: NodeProto, inputs: Sequence[Value | None]) -> Inferred | None:
     """Return the output types of an operator of `ai.onnx.ml`, or None for an unknown one."""
-    if proto.op_type not in _RULES:
+    if (ML, proto.op_type) not in _RULES:
         return None
     unknown = (TensorType(),) * len(proto.output)
     try:
-        types = _RULES[proto.op_type](_Operator(proto, inputs))
-    except _RefusedError as error:
+        types = _RULES[ML, proto.op_type](_TypedNode(proto, inputs))
+    except OperandError as error:
         return Inferred(unknown, str(error))
     return Inferred((*types, *unknown)[: len(unknown)])
 
 
-@_infers("Binarizer Imputer")
-def _same_as_input(op: _Operator) -> list[TensorType]:
+@_RULES.add(ml="Binarizer Imputer")
+def _same_as_input(op: _TypedNode) -> list[TensorType]:
     return [TensorType(op.input.dtype, op.input.shape)]
 
 
-@_infers("Normalizer Scaler")
-def _as_floats(op: _Operator) -> list[TensorType]:
+@_RULES.add(ml="Normalizer Scaler")
+def _as_floats(op: _TypedNode) -> list[TensorType]:
     if op.count("scale") > 1:
         op.require_features(op.count("scale"))
     return [TensorType(_FLOAT, op.input.shape)]
 
 
-@_infers("ZipMap")
-def _map_for_each_row(op: _Operator) -> list[TensorType]:
+@_RULES.add(ml="ZipMap")
+def _map_for_each_row(op: _TypedNode) -> list[TensorType]:
     """A list of maps with the same keys is described by its values, as the runner returns it."""
     op.require_features(op.classes)
     return [TensorType(_FLOAT, (op.rows, op.classes))]
 
 
-@_infers("CategoryMapper LabelEncoder")
-def _looked_up(op: _Operator) -> list[TensorType]:
+@_RULES.add(ml="CategoryMapper LabelEncoder")
+def _looked_up(op: _TypedNode) -> list[TensorType]:
     lists = {"values_floats": _FLOAT, "values_int64s": "int64", "values_strings": "string"}
     dtype = next((dtype for name, dtype in lists.items() if op.count(name)), None)
     dtype = dtype or DTYPES.get(op["values_tensor"].t.data_type)
-    # With no list of values, it maps strings to integers, and integers back.
-    return [
-        TensorType(dtype or ("int64" if op.input.dtype == "string" else "string"), op.input.shape)
-    ]
+    # With no list of values, the node maps strings to integers, and integers to strings.
+    dtype = dtype or ("int64" if op.input.dtype == "string" else "string")
+    return [TensorType(dtype, op.input.shape)]
 
 
-@_infers("OneHotEncoder")
-def _one_hot(op: _Operator) -> list[TensorType]:
+@_RULES.add(ml="OneHotEncoder")
+def _one_hot(op: _TypedNode) -> list[TensorType]:
     shape, categories = op.input.shape, op.count("cats_int64s", "cats_strings")
     return [TensorType(_FLOAT, None if shape is None else (*shape, categories))]
 
 
-@_infers("ArrayFeatureExtractor")
-def _picked(op: _Operator) -> list[TensorType]:
+@_RULES.add(ml="ArrayFeatureExtractor")
+def _picked(op: _TypedNode) -> list[TensorType]:
     shape, indices = op.input.shape, op.inputs[1].shape
     if shape is None:
         return [TensorType(op.input.dtype)]
@@ -183,70 +171,68 @@ def _picked(op: _Operator) -> list[TensorType]:
     return [TensorType(op.input.dtype, (*(shape[:-1] or (1,)), count))]
 
 
-@_infers("FeatureVectorizer")
-def _joined(op: _Operator) -> list[TensorType]:
+@_RULES.add(ml="FeatureVectorizer")
+def _joined(op: _TypedNode) -> list[TensorType]:
     return [TensorType(_FLOAT, (op.rows, sum(op["inputdimensions"].ints)))]
 
 
-@_infers("DictVectorizer")
-def _by_vocabulary(op: _Operator) -> list[TensorType]:
+@_RULES.add(ml="DictVectorizer")
+def _by_vocabulary(op: _TypedNode) -> list[TensorType]:
     """The type is that of the map's values, which the graph does not keep."""
     return [TensorType(None, (1, op.count("int64_vocabulary", "string_vocabulary")))]
 
 
-@_infers("CastMap")
-def _values_of_map(op: _Operator) -> list[TensorType]:
+@_RULES.add(ml="CastMap")
+def _values_of_map(op: _TypedNode) -> list[TensorType]:
     dtype = {b"TO_STRING": "string", b"TO_INT64": "int64"}.get(op["cast_to"].s, _FLOAT)
-    return [
-        TensorType(dtype, (1, (op["max_map"].i or 1) if op["map_form"].s == b"SPARSE" else None))
-    ]
+    width = (op["max_map"].i or 1) if op["map_form"].s == b"SPARSE" else None
+    return [TensorType(dtype, (1, width))]
 
 
-@_infers("LinearClassifier")
-def _linear_scores(op: _Operator) -> list[TensorType]:
+@_RULES.add(ml="LinearClassifier")
+def _linear_scores(op: _TypedNode) -> list[TensorType]:
     """With one vector for two classes, the second score is made from the first."""
     vectors = op.count("intercepts") or op.classes
     op.require_features(op.count("coefficients"), vectors)
     return op.classified(2 if (vectors, op.classes) == (1, 2) else vectors)
 
 
-@_infers("LinearRegressor")
-def _linear_targets(op: _Operator) -> list[TensorType]:
+@_RULES.add(ml="LinearRegressor")
+def _linear_targets(op: _TypedNode) -> list[TensorType]:
     targets = op["targets"].i or 1
     op.require_features(op.count("coefficients"), targets)
     return [TensorType(_FLOAT, (op.rows, targets))]
 
 
-@_infers("SVMClassifier")
-def _svm_scores(op: _Operator) -> list[TensorType]:
+@_RULES.add(ml="SVMClassifier")
+def _svm_scores(op: _TypedNode) -> list[TensorType]:
     """Without probabilities, support vectors give a score for each pair of classes."""
     vectors, classes = sum(op["vectors_per_class"].ints), op.classes
-    op.require_features(
-        op.count("support_vectors" if vectors else "coefficients"), vectors or classes
-    )
+    values = op.count("support_vectors" if vectors else "coefficients")
+    op.require_features(values, vectors or classes)
     is_by_pair = vectors and not op.count("prob_a")
     return op.classified(max(2, math.comb(classes, 2)) if is_by_pair else classes)
 
 
-@_infers("SVMRegressor")
-def _svm_target(op: _Operator) -> list[TensorType]:
+@_RULES.add(ml="SVMRegressor")
+def _svm_target(op: _TypedNode) -> list[TensorType]:
     vectors = op["n_supports"].i
     op.require_features(op.count("support_vectors" if vectors else "coefficients"), vectors or 1)
     return [TensorType(_FLOAT, (op.rows, 1))]
 
 
-@_infers("TreeEnsembleClassifier")
-def _tree_scores(op: _Operator) -> list[TensorType]:
+@_RULES.add(ml="TreeEnsembleClassifier")
+def _tree_scores(op: _TypedNode) -> list[TensorType]:
     op.require_split_features()
     return op.classified(op.classes)
 
 
-@_infers("TreeEnsembleRegressor")
-def _tree_targets(op: _Operator) -> list[TensorType]:
+@_RULES.add(ml="TreeEnsembleRegressor")
+def _tree_targets(op: _TypedNode) -> list[TensorType]:
     op.require_split_features()
     return [TensorType(_FLOAT, (op.rows, op["n_targets"].i or 1))]
 
 
-@_infers("TreeEnsemble")
-def _tree_targets_as_input(op: _Operator) -> list[TensorType]:
+@_RULES.add(ml="TreeEnsemble")
+def _tree_targets_as_input(op: _TypedNode) -> list[TensorType]:
     return [TensorType(op.input.dtype, _tree_targets(op)[0].shape)]

@@ -54,14 +54,14 @@ class ReadBody(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class NodeOutcome:
-    """What became of a node."""
+    """A node's output types, and what else was found while it was read."""
 
     types: Sequence[TensorType]
     gap: Gap | None = None
     bodies: tuple[Body, ...] = ()
     #: The values that its outputs come from, other than its inputs.
     results: Sequence[Value] = ()
-    #: What is known of it besides the attributes in the file.
+    #: What is known of the node besides the attributes in the file.
     attributes: Mapping[str, Attribute] = field(default_factory=dict)
 
 
@@ -174,7 +174,7 @@ def _read_repeated(
 
 
 def _unchanged(graph: GraphProto, first_input: int, first_output: int, count: int) -> list[bool]:
-    """Tell which carried values a body hands back untouched. They stay the outer tensor."""
+    """Flag the carried values that a body returns unchanged. They stay the outer tensor."""
     copies = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "Identity"}
     results = [output.name for output in graph.output[first_output : first_output + count]]
     return [
@@ -196,7 +196,7 @@ def _unroll(
     for trip in range(count):
         numbered = [replace(t, elements=(n,)) for t, n in zip(counters, (trip, 1), strict=True)]
         pairs = zip(carried, current, unchanged, strict=True)
-        body = read(graph, numbered + [a if same else _handed_on(b) for a, b, same in pairs])
+        body = read(graph, numbered + [a if same else _carried_type(b) for a, b, same in pairs])
         if _has_unknowns(body.graph) or count * len(list(body.graph.walk())) > _MAX_UNROLLED:
             return None
         bodies.append(Body(body.graph, trip=trip))
@@ -236,9 +236,8 @@ def _replay(
     if len(bodies) == 1:
         bodies = [replace(bodies[0], trip=None)]
     stacked = [_stacked(value, 0, len(runs)) for value in body.outputs[1 + len(carried) :]]
-    return NodeOutcome(
-        [value.type for value in current] + stacked, None, tuple(bodies), body.outputs
-    )
+    types = [value.type for value in current] + stacked
+    return NodeOutcome(types, None, tuple(bodies), body.outputs)
 
 
 def _without_trips(graph: GraphProto, carried: list[Value]) -> NodeOutcome:
@@ -247,7 +246,7 @@ def _without_trips(graph: GraphProto, carried: list[Value]) -> NodeOutcome:
     return NodeOutcome(types, bodies=(Body(Graph((), (), ()), repeats=0),))
 
 
-def _handed_on(value: Value) -> TensorType:
+def _carried_type(value: Value) -> TensorType:
     known = value.tensor.dtype in INDEX_TYPES and not value.bounded
     return replace(value.type, elements=content(value) if known else None)
 
@@ -263,9 +262,9 @@ def _loop_levels(graph: Graph) -> int:
 
 
 def _loop_trips(
-    body: Subgraph, most: Value | None, condition: Value | None, carried: list[Value]
+    body: Subgraph, max_trips: Value | None, condition: Value | None, carried: list[Value]
 ) -> Trips:
-    limit = scalar(most)
+    limit = scalar(max_trips)
     limit = None if limit is None or limit >= _NO_LIMIT else max(limit, 0)
     if condition is None:
         return Trips(limit, certain=True)
@@ -281,7 +280,7 @@ def _loop_trips(
 
     start = (0, *(scalar(value) if is_counter(value.tensor) else None for value in carried))
     trips = count_trips(scalar(condition), start, advance, limit)
-    limit_is_data = most is not None and scalar(most) is None
+    limit_is_data = max_trips is not None and scalar(max_trips) is None
     return replace(trips, certain=False) if limit_is_data else trips
 
 
@@ -307,7 +306,7 @@ def _stacked(value: Value, axis: int, count: int | None) -> TensorType:
 
 
 def _common(one: TensorType, other: TensorType) -> TensorType:
-    """Keep what two types agree on."""
+    """Return the sizes on which two types agree."""
     if one.shape is None or other.shape is None or len(one.shape) != len(other.shape):
         return TensorType(one.dtype)
     if one.items != other.items:

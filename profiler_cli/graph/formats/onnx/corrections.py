@@ -1,5 +1,8 @@
-"""Where shape inference falls short: sizes that depend on data, gaps in its rules, and shapes
-other than those that onnxruntime computes."""
+"""Corrections where shape inference falls short.
+
+They cover sizes that depend on data, checks that inference omits, and shapes that differ from
+onnxruntime's. A correction returns better types, returns None to keep them, or raises OperandError.
+"""
 
 import math
 from array import array
@@ -10,7 +13,7 @@ from profiler_cli.core.units import format_shape
 from profiler_cli.graph.formats.onnx.inference import Inferred
 from profiler_cli.graph.formats.onnx.types import TensorType, integer
 from profiler_cli.graph.formats.onnx.values import Elements, Value, content, scalar
-from profiler_cli.graph.ir.model import Attribute, Gap, is_complete, operator_keys
+from profiler_cli.graph.ir.model import Attribute, Gap, OperandError, OperatorRules, is_complete
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,10 +47,6 @@ class InferredNode:
         """Give the only output this shape, whatever inference found."""
         return Inferred((replace(self.inferred.types[0], shape=tuple(shape)),))
 
-    def refused(self, complaint: str) -> Inferred:
-        """Leave every output without a shape, since the node cannot take its inputs."""
-        return Inferred(tuple(TensorType(found.dtype) for found in self.inferred.types), complaint)
-
     def filled(self, *types: TensorType) -> Inferred:
         """Use these types for the outputs that inference left open."""
         merged = list(self.inferred.types)
@@ -57,43 +56,33 @@ class InferredNode:
         return replace(self.inferred, types=tuple(merged))
 
 
-Correction = Callable[[InferredNode], tuple[Inferred, Gap | None]]
-CORRECTIONS: dict[tuple[str, str], Correction] = {}
+CORRECTIONS = OperatorRules[Callable[[InferredNode], Inferred | None]]()
 
 
-def _corrects(onnx: str = "", ort: str = "") -> Callable[[Correction], Correction]:
-    def register(correction: Correction) -> Correction:
-        CORRECTIONS.update(dict.fromkeys(operator_keys(onnx, ort), correction))
-        return correction
-
-    return register
-
-
-@_corrects("NonMaxSuppression")
-def _declared_most_boxes(case: InferredNode) -> tuple[Inferred, Gap | None]:
+@CORRECTIONS.add("NonMaxSuppression")
+def _max_selected_boxes(case: InferredNode) -> Inferred | None:
     batch, classes, boxes = case.dims(1)
-    most = scalar(case.inputs[2]) if case.input(2).dtype else 0
-    if most is None:
-        return case.inferred, None
-    rows = batch * classes * max(0, min(most, boxes))
+    limit = scalar(case.inputs[2]) if case.input(2).dtype else 0
+    if limit is None:
+        return None
+    rows = batch * classes * max(0, min(limit, boxes))
     gap = Gap(
         f"the number of boxes that it selects depends on data, and is {rows:,} at most",
         bounded=True,
     )
-    return case.filled(TensorType("int64", (rows, 3))), gap
+    return replace(case.filled(TensorType("int64", (rows, 3))), gap=gap)
 
 
-@_corrects("Reshape")
-def _keeps_its_size(case: InferredNode) -> tuple[Inferred, Gap | None]:
+@CORRECTIONS.add("Reshape")
+def _keeps_its_size(case: InferredNode) -> None:
     shape, before = case.inferred.types[0].shape, math.prod(case.dims(0))
     after = math.prod(size or 0 for size in shape or ())
     if is_complete(shape) and after != before:
-        return case.refused(f"it reshapes {before:,} elements to {after:,}"), None
-    return case.inferred, None
+        raise OperandError(f"it reshapes {before:,} elements to {after:,}")
 
 
-@_corrects("Resize Upsample")
-def _scales_in_float32(case: InferredNode) -> tuple[Inferred, Gap | None]:
+@CORRECTIONS.add("Resize Upsample")
+def _scales_in_float32(case: InferredNode) -> Inferred | None:
     """Inference multiplies in float64, where 100 x the float32 0.7 falls short of 70."""
     # The scales became an input in opset 9, and moved behind the region of interest in opset 11.
     scales = case.listed("scales") or case.elements(2 if len(case.inputs) > 2 else 1)
@@ -105,137 +94,131 @@ def _scales_in_float32(case: InferredNode) -> tuple[Inferred, Gap | None]:
         ratio = min(ratios) if policy == "not_larger" else max(ratios)
         scales, rounding = (_float32(ratio),) * len(axes), 0.5
     if not scales:
-        return case.inferred, None
+        return None
     for axis, scale in zip(axes, scales, strict=True):
         if scale != 1:
             shape[axis] = int(_float32(shape[axis] * scale) + rounding)
-    return case.reshaped(shape), None
+    return case.reshaped(shape)
 
 
 def _float32(number: float) -> float:
     return array("f", [number])[0]
 
 
-@_corrects("Slice")
-def _backward_to_the_start(case: InferredNode) -> tuple[Inferred, Gap | None]:
+@CORRECTIONS.add("Slice")
+def _backward_to_the_start(case: InferredNode) -> Inferred | None:
     """onnxruntime reads the largest integer as "no end" in both directions, and ONNX only ahead."""
     shape, steps = list(case.inferred.types[0].shape or ()), case.elements(4)
     if not shape or None in shape or min(steps, default=1) > 0:
-        return case.inferred, None
+        return None
     axes = case.elements(3) or range(len(steps))
     for start, end, axis, step in zip(case.elements(1), case.elements(2), axes, steps, strict=True):
         if step < 0 and end in (2**31 - 1, 2**63 - 1):
             size = case.dims(0)[axis]
             shape[axis] = len(range(size)[max(start, -size) :: step])
-    return case.reshaped(shape), None
+    return case.reshaped(shape)
 
 
-@_corrects("ConvTranspose")
-def _transposed_size(case: InferredNode) -> tuple[Inferred, Gap | None]:
+@CORRECTIONS.add("ConvTranspose")
+def _transposed_size(case: InferredNode) -> Inferred | None:
     """SAME pads the output down to input x stride. Inference adds `output_padding` on top."""
     shape, sizes = case.inferred.types[0].shape or (), case.dims(0)[2:]
     if 0 in shape[2:]:
-        return case.refused("its padding leaves no output"), None
+        raise OperandError("its padding leaves no output")
     if not shape or not _pads_to_same(case) or case.listed("output_shape"):
-        return case.inferred, None
+        return None
     axes = zip(shape[2:], sizes, case.listed("strides") or (1,) * len(sizes), strict=True)
     spatial = (found and min(found, size * stride) for found, size, stride in axes)
-    return case.reshaped((*shape[:2], *spatial)), None
+    return case.reshaped((*shape[:2], *spatial))
 
 
-@_corrects(
+@CORRECTIONS.add(
     "Conv ConvInteger DeformConv QLinearConv", ort="FusedConv NhwcConv NhwcFusedConv QLinearConv"
 )
-def _kernel_fits(case: InferredNode) -> tuple[Inferred, Gap | None]:
+def _kernel_fits(case: InferredNode) -> None:
     """Inference rounds a negative count of steps toward zero, and finds room where none is."""
     weight = case.dims(3 if case.op == "QLinearConv" else 1)
     kernel = weight[1:-1] if case.op == "NhwcConv" else weight[2:]
     if case.op == "Conv" and len(weight) > 1:
         channels = weight[1] * integer(case.attributes, "group", 1)
         if case.dims(0)[1:2] != (channels,):
-            return case.refused(f"its weights are for {channels:,} channels"), None
+            raise OperandError(f"its weights are for {channels:,} channels")
     if any(room < 0 for room in _room(case, case.listed("kernel_shape") or kernel)):
-        return case.refused("its kernel is larger than its padded input"), None
-    return case.inferred, None
+        raise OperandError("its kernel is larger than its padded input")
 
 
-@_corrects("AveragePool LpPool MaxPool", ort="MaxpoolWithMask NhwcMaxPool QLinearAveragePool")
-def _window_fits(case: InferredNode) -> tuple[Inferred, Gap | None]:
+@CORRECTIONS.add("AveragePool LpPool MaxPool", ort="MaxpoolWithMask NhwcMaxPool QLinearAveragePool")
+def _window_fits(case: InferredNode) -> None:
     """onnxruntime cuts short a window that overhangs by less than a stride, and makes no other."""
     kernel = case.listed("kernel_shape")
     axes = zip(_room(case, kernel), case.listed("strides") or (1,) * len(kernel), strict=False)
     if any(room + stride <= 0 for room, stride in axes):
-        return case.refused("its kernel is larger than its padded input"), None
-    return case.inferred, None
+        raise OperandError("its kernel is larger than its padded input")
 
 
-@_corrects("Col2Im")
-def _blocks_cover_the_image(case: InferredNode) -> tuple[Inferred, Gap | None]:
+@CORRECTIONS.add("Col2Im")
+def _blocks_cover_the_image(case: InferredNode) -> None:
     """Inference takes the image's shape on trust."""
     image, block = case.elements(1), case.elements(2)
     if not image or not block:
-        return case.inferred, None
+        return
     strides = case.listed("strides") or (1,) * len(block)
     axes = zip(_room_in(case, image, block), strides, strict=True)
     blocks = math.prod(max(room // stride + 1, 0) for room, stride in axes)
     if case.dims(0)[1] % math.prod(block) or case.dims(0)[2] != blocks:
-        return case.refused(f"its image has {blocks:,} blocks of {math.prod(block):,}"), None
-    return case.inferred, None
+        raise OperandError(f"its image has {blocks:,} blocks of {math.prod(block):,}")
 
 
-@_corrects("Gemm")
-def _depths_match(case: InferredNode) -> tuple[Inferred, Gap | None]:
+@CORRECTIONS.add("Gemm")
+def _depths_match(case: InferredNode) -> None:
     """Inference for the older opsets looks only at the outer dimensions."""
     left, right = case.dims(0), case.dims(1)
     if len(left) == len(right) == 2:
         depth = right[bool(case.attributes.get("transB"))]
         if left[not case.attributes.get("transA")] != depth:
-            return case.refused(f"its weights are for rows of {depth:,}"), None
-    return case.inferred, None
+            raise OperandError(f"its weights are for rows of {depth:,}")
 
 
-@_corrects(ort="GroupQueryAttention")
-def _cache_grows_or_is_shared(case: InferredNode) -> tuple[Inferred, Gap | None]:
+@CORRECTIONS.add(ort="GroupQueryAttention")
+def _cache_grows_or_is_shared(case: InferredNode) -> Inferred | None:
     """Inference checks nothing of the cache, which either grows or is a buffer of a fixed size."""
     total, past = integer(case.attributes, "total_length", 0), case.dims(3)
     if not total or len(past) != 4 or case.attributes.get("sliding_window_cache"):
-        return case.inferred, None
+        return None
     new = (case.dims(1) or case.dims(0))[1]
     if total < new or (total != past[2] + new and total > past[2]):
         lengths = f"{past[2]:,} past and {new:,} new tokens"
-        return case.refused(f"a total length of {total:,} does not suit {lengths}"), None
+        raise OperandError(f"a total length of {total:,} does not suit {lengths}")
     heads = integer(case.attributes, "num_heads", 1)
     cache_heads = integer(case.attributes, "kv_num_heads", 1)
     head_size = case.dims(0)[2] // (heads if case.dims(1) else heads + 2 * cache_heads)
     if past[1::2] != (cache_heads, head_size) and not case.attributes.get("kv_cache_bit_width"):
-        return case.refused(f"its cache has {cache_heads:,} heads of {head_size:,}"), None
+        raise OperandError(f"its cache has {cache_heads:,} heads of {head_size:,}")
     types, present = list(case.inferred.types), (*past[:2], max(past[2], total), past[3])
     types[1:3] = (replace(found, shape=present) for found in types[1:3])
-    return Inferred(tuple(types)), None
+    return Inferred(tuple(types))
 
 
-@_corrects("GRU LSTM RNN")
-def _features_and_states_match(case: InferredNode) -> tuple[Inferred, Gap | None]:
+@CORRECTIONS.add("GRU LSTM RNN")
+def _features_and_states_match(case: InferredNode) -> None:
     """Inference looks at neither the input's features nor the first states."""
     data, weight, recurrence = case.dims(0), case.dims(1), case.dims(2)
     if not len(data) == len(weight) == len(recurrence) == 3:
-        return case.inferred, None
+        return
     if data[2] != weight[2]:
-        return case.refused(f"its weights are for {weight[2]:,} features"), None
+        raise OperandError(f"its weights are for {weight[2]:,} features")
     directions, _, units = recurrence
     is_batch_first = case.attributes.get("layout")
     state = (data[0], directions, units) if is_batch_first else (directions, data[1], units)
     if any(case.dims(position) not in ((), state) for position in (5, 6)):
-        return case.refused(f"its first state must be {format_shape(state)}"), None
-    return case.inferred, None
+        raise OperandError(f"its first state must be {format_shape(state)}")
 
 
-@_corrects("STFT")
-def _frame_fits(case: InferredNode) -> tuple[Inferred, Gap | None]:
+@CORRECTIONS.add("STFT")
+def _frame_fits(case: InferredNode) -> None:
     frame = case.elements(3) or case.dims(2)
     if frame and frame[0] > case.dims(0)[1]:
-        return case.refused("its frame is longer than its signal"), None
-    return case.inferred, None
+        raise OperandError("its frame is longer than its signal")
 
 
 def _room(case: InferredNode, kernel: Sequence[int]) -> list[int]:
@@ -260,20 +243,20 @@ def _pads_to_same(case: InferredNode) -> bool:
     return case.attributes.get("auto_pad") in ("SAME_UPPER", "SAME_LOWER")
 
 
-@_corrects(
+@CORRECTIONS.add(
     "Dropout GroupNormalization MeanVarianceNormalization",
     ort="BiasDropout QLinearSoftmax Gelu QuickGelu",
 )
-def _same_as_input(case: InferredNode) -> tuple[Inferred, Gap | None]:
-    return case.filled(case.input(0), case.input(0)), None
+def _same_as_input(case: InferredNode) -> Inferred:
+    return case.filled(case.input(0), case.input(0))
 
 
-@_corrects("BatchNormalization")
-def _statistics_by_channel(case: InferredNode) -> tuple[Inferred, Gap | None]:
-    return case.filled(case.input(0), *[case.input(3)] * 4), None
+@CORRECTIONS.add("BatchNormalization")
+def _statistics_by_channel(case: InferredNode) -> Inferred:
+    return case.filled(case.input(0), *[case.input(3)] * 4)
 
 
-@_corrects(ort="SkipLayerNormalization SkipSimplifiedLayerNormalization")
-def _statistics_by_row(case: InferredNode) -> tuple[Inferred, Gap | None]:
+@CORRECTIONS.add(ort="SkipLayerNormalization SkipSimplifiedLayerNormalization")
+def _statistics_by_row(case: InferredNode) -> Inferred:
     statistic = TensorType("float32", (*case.dims(0)[:-1], 1))
-    return case.filled(case.input(0), statistic, statistic, case.input(0)), None
+    return case.filled(case.input(0), statistic, statistic, case.input(0))

@@ -1,8 +1,9 @@
 """The output types of one ONNX node, from the rules of whoever defined its operator.
 
 Each node goes to ONNX's own shape inference, or to onnxruntime's for its fused operators, as a
-model of its own. On a whole graph those stop at the first shape that the graph computes; node by
-node, they can be given the computed value.
+model of its own. On a whole graph, both stop at the first shape that the graph computes. Node by
+node, they can be given the computed value. Sequence operators have their own rules here, which
+follow the shape of each item.
 """
 
 import math
@@ -27,22 +28,31 @@ from profiler_cli.graph.formats.onnx.types import (
 )
 from profiler_cli.graph.formats.onnx.values import Elements, Value, content, scalar, store
 from profiler_cli.graph.ir.dtypes import INDEX_TYPES
-from profiler_cli.graph.ir.model import ORT, Attribute, is_complete
+from profiler_cli.graph.ir.model import ORT, Attribute, Gap, is_complete, operator_keys
 
 _IR_VERSION = 10
 # Before opset 22, inference counts a last window that starts in the padding. Runtimes never did.
 _MIN_OPSET = {"MaxPool": 22, "AveragePool": 22, "LpPool": 22}
+SEQUENCE_OPERATORS = operator_keys(
+    "ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert "
+    "SequenceLength SplitToSequence"
+)
+_Dims = tuple[int, ...]
+_MAX_ITEMS = 100_000
+#: Each insertion or erasure copies the list, so a run of them is quadratic.
+_MAX_EDITED = 10_000
 
 
 @dataclass(frozen=True, slots=True)
 class Inferred:
-    """The type of each output, and the rule's complaint if it refused the inputs."""
+    """The type of each output, and the rule's message if it rejected the inputs."""
 
     types: tuple[TensorType, ...]
     error: str | None = None
+    gap: Gap | None = None
 
     def covers(self, outputs: Sequence[str]) -> bool:
-        """Tell whether every output that is given has its whole shape."""
+        """Return whether every output that is given has its whole shape."""
         pairs = zip(outputs, self.types, strict=True)
         return all(is_complete(found.shape) for name, found in pairs if name)
 
@@ -55,14 +65,14 @@ class Inference:
         self._answers: dict[object, Inferred] = {}
 
     def is_standard(self, node: NodeProto) -> bool:
-        """Tell whether ONNX itself defines the operator."""
+        """Return whether ONNX itself defines the operator."""
         domain = canonical_domain(node.domain)
         return _has_schema(node.op_type, self._opsets.get(domain, 0), domain)
 
     def infer(
         self, node: NodeProto, inputs: Sequence[Value | None], outputs: list[str]
     ) -> Inferred:
-        """Return what can be told of the outputs."""
+        """Return the output types, as far as the operator's rule gives them."""
         unknown = Inferred((TensorType(),) * len(outputs))
         given = [value for value in inputs if value]
         if any(value.tensor.dtype not in ELEMENT_TYPES for value in given):
@@ -191,27 +201,8 @@ def _sizes(dims: Sequence[object]) -> tuple[int | None, ...]:
 
 
 def _last_sentence(message: str) -> str:
-    """Cut the libraries' chain of prefixes down to the complaint itself."""
+    """Cut the libraries' chain of prefixes down to the message itself."""
     return re.split(r"\[\w+Error\] ", message.strip())[-1].partition("\n")[0].rstrip(". ")
-
-
-SEQUENCE_OPERATORS = frozenset(
-    {
-        "SequenceEmpty",
-        "SequenceConstruct",
-        "SplitToSequence",
-        "SequenceInsert",
-        "SequenceErase",
-        "SequenceAt",
-        "SequenceLength",
-        "ConcatFromSequence",
-    }
-)
-
-_Dims = tuple[int, ...]
-_MAX_ITEMS = 100_000
-#: Each insertion or erasure copies the list, so a run of them is quadratic.
-_MAX_EDITED = 10_000
 
 
 def infer_sequence(

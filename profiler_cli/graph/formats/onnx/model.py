@@ -16,7 +16,7 @@ from profiler_cli.graph.formats.onnx.skeleton import (
     parse_model,
     read_skeleton,
 )
-from profiler_cli.graph.formats.onnx.structure import Trace, subgraphs, walk_nodes
+from profiler_cli.graph.formats.onnx.structure import Trace, first_output, subgraphs, walk_nodes
 from profiler_cli.graph.formats.onnx.types import (
     TensorType,
     as_text,
@@ -25,9 +25,10 @@ from profiler_cli.graph.formats.onnx.types import (
 )
 from profiler_cli.graph.ir.dimensions import DeclaredInput, Resolution, ShapeRequest, Values
 from profiler_cli.graph.ir.model import ML, RANDOM_RANGES_KEY, Graph, Model, Node, check_nodes
-from profiler_cli.graph.ir.solving import Read, read_solved
+from profiler_cli.graph.ir.solving import ReadAtShapes, read_solved
 
 _FunctionKey = tuple[str, str, str]
+_WITH_BODIES = ("If", "Loop", "Scan")
 
 
 def inline_functions(model: ModelProto) -> ModelProto:
@@ -86,11 +87,8 @@ def _expanded_size(
     return sum(count * (sizes.get(key) or 1) for key, count in calls.items())
 
 
-_WITH_BODIES = ("If", "Loop", "Scan")
-
-
 def node_aliases(model: ModelProto, inlined: GraphProto) -> dict[str, str]:
-    """Return them by each node's first output. The nodes of a function go by its call's name."""
+    """Return Model Explorer's node names, by first output. Inlined nodes get their call's name."""
     nodes = model.graph.node
     if not model.functions and len({node.name for node in nodes} - {""}) == len(nodes):
         return {}
@@ -99,7 +97,7 @@ def node_aliases(model: ModelProto, inlined: GraphProto) -> dict[str, str]:
     if len(shown) != len(inlined.node):
         return {}
     return {
-        as_text(next(filter(None, node.output), "")): name
+        as_text(first_output(node)): name
         for name, node in zip(shown, inlined.node, strict=True)
         if name != node.name
     }
@@ -115,7 +113,7 @@ def _distinct_names(graph: GraphProto, suffixes: Counter[str]) -> list[str]:
             name = f"{stem}_{suffixes[stem]}"
         names[name] = None
         if node.op_type in _WITH_BODIES:
-            for body in subgraphs(node):  # its names are its own, but it uses suffixes up
+            for body in subgraphs(node):  # a body has its own names, but shares the suffixes
                 _distinct_names(body, suffixes)
     return list(names)
 
@@ -126,11 +124,11 @@ def _opset_versions(proto: ModelProto) -> dict[str, int]:
     return {"": 1} | {canonical_domain(item.domain): item.version for item in imports}
 
 
-def read_editable(path: Path, most_bytes: int = SMALL_BYTES) -> tuple[ModelProto, dict[str, int]]:
+def read_editable(path: Path, max_bytes: int = SMALL_BYTES) -> tuple[ModelProto, dict[str, int]]:
     """Return a whole file, inlined, and its opsets. External tensors up to a size are read in."""
     stored = parse_model(path.read_bytes())
     proto = inline_functions(stored)
-    attach_external_data(proto, path, most_bytes)
+    attach_external_data(proto, path, max_bytes)
     return proto, _opset_versions(stored)
 
 
@@ -149,7 +147,7 @@ def read_as_run(model: Model, values: Mapping[int, Values], trace: Trace) -> Mod
     return replace(model, graph=found.graph, node_aliases=found.node_aliases)
 
 
-def _open(path: Path, trace: Trace | None = None) -> tuple[list[DeclaredInput], Read]:
+def _open(path: Path, trace: Trace | None = None) -> tuple[list[DeclaredInput], ReadAtShapes]:
     stored = read_skeleton(path)
     opsets = _opset_versions(stored)
     proto = inline_functions(stored)

@@ -1,4 +1,7 @@
-"""Walk an ONNX graph in order, and give every tensor its type and shape."""
+"""Walk an ONNX graph in order, and give every tensor its type and shape.
+
+The shapes that a file declares can be stale, so they are used only after an operator with no rule.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,7 +13,6 @@ from profiler_cli.core.errors import InputError
 from profiler_cli.core.units import format_shape
 from profiler_cli.graph.formats.onnx.control import (
     NodeOutcome,
-    ReadBody,
     Subgraph,
     read_if,
     read_loop,
@@ -57,35 +59,34 @@ from profiler_cli.graph.ir.model import (
     Gap,
     Graph,
     Node,
+    OperandError,
     Role,
     Tensor,
     check_depth,
     check_nodes,
     is_complete,
     operator_keys,
+    operator_table,
 )
 
-# Operands whose values say how much of a buffer an operator works on.
-#
-# Cost rules see only shapes and attributes, so each of these that is known becomes an attribute.
-
-#: For each operator, the position of each such operand by the name of its attribute.
-_OPERANDS: dict[tuple[str, str], dict[str, int]] = {
-    key: operands
-    for operands, keys in (
-        ({"last_keys": 5, "total_length": 6}, operator_keys(ort="GroupQueryAttention")),
-        ({"past_length": 8}, operator_keys(ort="MultiHeadAttention")),
-        ({"past_length": 6}, operator_keys(ort="Attention")),
-        ({"lengths": 4}, operator_keys("GRU LSTM RNN", ort="DynamicQuantizeLSTM")),
-    )
-    for key in keys
-}
+#: The operands that say how much of a buffer is in use. Cost rules see only shapes and attributes,
+#: so each of these that is known becomes an attribute, under the name that it has here.
+_LENGTH_OPERANDS = operator_table(
+    ({"last_keys": 5, "total_length": 6}, operator_keys(ort="GroupQueryAttention")),
+    ({"past_length": 8}, operator_keys(ort="MultiHeadAttention")),
+    ({"past_length": 6}, operator_keys(ort="Attention")),
+    ({"lengths": 4}, operator_keys("GRU LSTM RNN", ort="DynamicQuantizeLSTM")),
+)
+_CONTROL_FLOW = {"If": read_if, "Loop": read_loop, "Scan": read_scan}
+_PASS_THROUGH = ("Identity", "Optional", "OptionalGetElement")
+_SIZED_BY_CONTENT = ("NonZero", "Compress", "Unique")
+_MAX_SHOWN = 8
 
 
-def known_lengths(key: tuple[str, str], inputs: Sequence[Value | None]) -> dict[str, Attribute]:
+def _known_lengths(key: tuple[str, str], inputs: Sequence[Value | None]) -> dict[str, Attribute]:
     """Return those of a node's lengths that are known before the model runs."""
     found: dict[str, Attribute] = {}
-    for name, position in _OPERANDS.get(key, {}).items():
+    for name, position in _LENGTH_OPERANDS.get(key, {}).items():
         value = inputs[position] if position < len(inputs) else None
         if value and not value.bounded and (elements := content(value)):
             found[name] = tuple(elements) if name.endswith("s") else elements[0]
@@ -112,7 +113,7 @@ class OnnxGraphReader:
 
     def __init__(self, opsets: Mapping[str, int], resolution: Resolution) -> None:
         self._opset = opsets[""]
-        self._outcomes = OutcomeFinder(opsets, resolution)
+        self._types = _TypeFinder(opsets, resolution)
         self._nodes_read = 0
 
     def read(
@@ -139,37 +140,41 @@ class OnnxGraphReader:
         scope.update(zip(names, bound, strict=True))
 
         nodes = []
-        for wired in ordered_nodes(proto):
+        for node in ordered_nodes(proto):
             try:
-                if is_constant(wired.proto):
-                    scope[wired.outputs[0]] = node_constant(wired.proto)
+                if is_constant(node.proto):
+                    scope[node.outputs[0]] = node_constant(node.proto)
                 else:
-                    nodes.append(self.read_node(wired, scope))
+                    nodes.append(self.read_node(node, scope))
             except (LookupError, ValueError, ArithmeticError, TypeError) as error:
                 raise InputError(
-                    f'its node "{wired.name}" ({wired.proto.op_type}) has operands or attributes '
+                    f'its node "{node.name}" ({node.proto.op_type}) has operands or attributes '
                     "that its operator does not allow. Export the model again."
                 ) from error
         outputs = [scope[item.name] for item in proto.output]
-        own = (v.tensor for v, given in zip(bound, inputs, strict=True) if v is not given)
-        graph = Graph(tuple(nodes), tuple(own), tuple(value.tensor for value in outputs))
+        new_inputs = (v.tensor for v, given in zip(bound, inputs, strict=True) if v is not given)
+        graph = Graph(tuple(nodes), tuple(new_inputs), tuple(value.tensor for value in outputs))
         return Subgraph(graph, bound, outputs, {value.tensor: value for value in scope.values()})
 
-    def read_node(self, wired: ProtoNode, scope: OnnxScope) -> Node:
+    def read_node(self, node: ProtoNode, scope: OnnxScope) -> Node:
         """Read one node, and add its outputs to the scope."""
-        proto = wired.proto
-        inputs = [scope[name] if name else None for name in wired.inputs]
-        captures = tuple([scope[name].tensor for name in wired.captures])
+        proto = node.proto
+        inputs = [scope[name] if name else None for name in node.inputs]
+        captures = tuple([scope[name].tensor for name in node.captures])
         domain, op = canonical_domain(proto.domain), as_text(proto.op_type)
-        attributes = read_attributes(proto) | known_lengths((domain, op), inputs)
-        read_body = partial(self.read, outer=scope)
+        attributes = read_attributes(proto) | _known_lengths((domain, op), inputs)
         call = scope.trace.get(first_output(proto)) if scope.trace else None
-        outcome = self._outcomes.of(wired, inputs, attributes, scope.declared, read_body, call)
+        if not domain and op in _CONTROL_FLOW and (op != "Scan" or self._opset > 8):
+            outcome = _CONTROL_FLOW[op](proto, inputs, partial(self.read, outer=scope), call)
+        else:
+            outcome = self._types.find(node, inputs, attributes, scope.declared)
+        if call is not None:
+            outcome = _as_observed(node, outcome, call)
         attributes.update(outcome.attributes)
-        outputs, gap = self._outputs(wired, inputs, attributes, outcome)
+        outputs, gap = self._outputs(node, inputs, attributes, outcome)
         scope.update((value.tensor.name, value) for value in outputs if value)
         return Node(
-            wired.name,
+            node.name,
             op,
             domain,
             tuple([value.tensor if value else None for value in inputs]),
@@ -183,14 +188,14 @@ class OnnxGraphReader:
 
     def _outputs(
         self,
-        wired: ProtoNode,
+        node: ProtoNode,
         inputs: list[Value | None],
         attributes: Mapping[str, Attribute],
         outcome: NodeOutcome,
     ) -> tuple[list[Value | None], Gap | None]:
-        """Make a node's values, with what is known of them, and say if the node is at fault."""
+        """Return a node's output values, and the gap if this node makes the count inexact."""
         given = [value for value in inputs if value]
-        named = list(zip(wired.outputs, outcome.types, strict=True))
+        named = list(zip(node.outputs, outcome.types, strict=True))
         complete = all(is_complete(found.shape) for name, found in named if name)
         origins = [*given, *outcome.results]
         inherited = any(value.tainted for value in origins)
@@ -202,20 +207,20 @@ class OnnxGraphReader:
         constant = all(value.tensor.role is Role.CONSTANT for value in given)
         known = all(value.source is not None for value in given)
         may_fold = (constant or known) and complete and bool(given) and not outcome.bodies
-        pure = may_fold and _is_pure(wired)
+        pure = may_fold and _is_pure(node)
         folded, computable = pure and constant, pure and known
         role = Role.CONSTANT if folded else Role.ACTIVATION
-        op, origin = wired.proto.op_type, (wired.proto, self._opset) if folded else None
+        op, origin = node.proto.op_type, (node.proto, self._opset) if folded else None
         outputs: list[Value | None] = []
         for position, (name, found) in enumerate(named):
             tensor = Tensor(as_text(name), found.dtype, found.shape, role, origin=origin)
             value = Value(tensor, items=found.items, bounded=bounded)
             if op in ("Shape", "Size", "SequenceLength") and not canonical_domain(
-                wired.proto.domain
+                node.proto.domain
             ):
                 value.source = _measure(op, given[0], attributes)
             elif computable:
-                value.source = Computation(wired.proto, self._opset, inputs, position)
+                value.source = Computation(node.proto, self._opset, inputs, position)
             elif op == "If" and len(outcome.bodies) == 1:
                 value.source = outcome.results[position].source
             value.tainted = not is_complete(found.shape) or (inherited and _is_index(value))
@@ -224,7 +229,7 @@ class OnnxGraphReader:
 
 
 def _is_pure(node: ProtoNode) -> bool:
-    """Tell whether a node is known to give the same outputs whenever it has the same inputs."""
+    """Return whether a node is known to give the same outputs whenever it has the same inputs."""
     op = node.proto.op_type
     if canonical_domain(node.proto.domain):
         return op in ("QuantizeLinear", "DequantizeLinear")
@@ -239,7 +244,7 @@ def _bind(name: str, given: Value | TensorType) -> Value:
 
 
 def _is_index(value: Value) -> bool:
-    """Tell whether a value is shape arithmetic, through which an unknown size travels on."""
+    """Return whether a value is shape arithmetic, through which an unknown size travels on."""
     return value.source is not None or value.tensor.dtype == "int64"
 
 
@@ -257,83 +262,55 @@ def _measure(
     return shape[integer(attributes, "start", 0) : integer(attributes, "end", len(shape))]
 
 
-_CONTROL_FLOW = {"If": read_if, "Loop": read_loop, "Scan": read_scan}
-
-
-_PASS_THROUGH = ("Identity", "Optional", "OptionalGetElement")
-
-
-_SIZED_BY_CONTENT = ("NonZero", "Compress", "Unique")
-
-
-_MAX_SHOWN = 8
-
-
-class OutcomeFinder:
-    """Finds the outcome of each node of one model."""
+class _TypeFinder:
+    """Finds the output types of the nodes that have no subgraphs."""
 
     def __init__(self, opsets: Mapping[str, int], resolution: Resolution) -> None:
         self._opset = opsets[""]
         self._resolution = resolution
         self._inference = Inference(opsets)
 
-    def of(
-        self,
-        node: ProtoNode,
-        inputs: list[Value | None],
-        attributes: Mapping[str, Attribute],
-        declared: Mapping[str, TypeProto],
-        read_body: ReadBody,
-        call: NodeRun | None,
-    ) -> NodeOutcome:
-        """Return a node's output types, given those that its graph declares and any run of it."""
-        op, is_standard = node.proto.op_type, not canonical_domain(node.proto.domain)
-        if is_standard and op in _CONTROL_FLOW and (op != "Scan" or self._opset > 8):
-            outcome = _CONTROL_FLOW[op](node.proto, inputs, read_body, call)
-        else:
-            outcome = self._inferred(node, inputs, attributes, declared)
-        return outcome if call is None else _as_observed(node, outcome, call)
-
-    def _inferred(
+    def find(
         self,
         node: ProtoNode,
         inputs: list[Value | None],
         attributes: Mapping[str, Attribute],
         declared: Mapping[str, TypeProto],
     ) -> NodeOutcome:
+        """Return a node's output types, given those that its graph declares."""
         proto, op, domain = node.proto, node.proto.op_type, canonical_domain(node.proto.domain)
-        if not domain:
-            if op in SEQUENCE_OPERATORS:
-                return NodeOutcome([infer_sequence(op, inputs, attributes)])
-            if op in _PASS_THROUGH and inputs and inputs[0]:
-                return NodeOutcome([inputs[0].type])
+        if (domain, op) in SEQUENCE_OPERATORS:
+            return NodeOutcome([infer_sequence(op, inputs, attributes)])
+        if not domain and op in _PASS_THROUGH and inputs and inputs[0]:
+            return NodeOutcome([inputs[0].type])
 
         if domain == ML:
             from profiler_cli.graph.formats.onnx.classical import infer_classical
 
             if found := infer_classical(proto, inputs):
-                refusal = self._refusal(node, inputs[:1], found.error) if found.error else None
-                return NodeOutcome(found.types, refusal)
+                gap = self._rejection(node, inputs[:1], found.error) if found.error else None
+                return NodeOutcome(found.types, gap)
 
-        inferred, gap = self._inference.infer(proto, inputs, node.outputs), None
+        inferred = self._inference.infer(proto, inputs, node.outputs)
         shapes_known = all(is_complete(value.tensor.shape) for value in inputs if value)
         correct = CORRECTIONS.get((domain, op))
         if correct and shapes_known and not inferred.error:
-            inferred, gap = correct(InferredNode(op, inputs, attributes, inferred))
-            if inferred.error:
-                return self._refused(node, inputs, inferred)
+            try:
+                inferred = correct(InferredNode(op, inputs, attributes, inferred)) or inferred
+            except OperandError as error:
+                shapeless = tuple(TensorType(found.dtype) for found in inferred.types)
+                return self._rejected(node, inputs, Inferred(shapeless, str(error)))
         if inferred.covers(node.outputs):
-            return NodeOutcome(inferred.types, gap)
+            return NodeOutcome(inferred.types, inferred.gap)
 
         if domain or not self._inference.is_standard(proto):
             pairs = zip(node.outputs, inferred.types, strict=True)
             inferred = Inferred(tuple(self._merge(declared.get(n), found) for n, found in pairs))
             at_fault = shapes_known and not inferred.covers(node.outputs)
-            return NodeOutcome(
-                inferred.types, Gap("no rule gives its output shape") if at_fault else None
-            )
+            gap = Gap("no rule gives its output shape") if at_fault else None
+            return NodeOutcome(inferred.types, gap)
         if inferred.error and shapes_known:
-            return self._refused(node, inputs, inferred)
+            return self._rejected(node, inputs, inferred)
         if op in _SIZED_BY_CONTENT and all(content(value) is not None for value in inputs):
             results = run_computation(Computation(proto, self._opset, inputs, 0))
             if results:
@@ -341,7 +318,7 @@ class OutcomeFinder:
         return NodeOutcome(inferred.types)
 
     def _merge(self, declared: TypeProto | None, found: TensorType) -> TensorType:
-        """Take the file's word for the output of an operator that has no rule."""
+        """Use the declared type for the output of an operator that has no rule."""
         if declared is None or is_complete(found.shape):
             return found
         dtype, dims = declared_type(declared)
@@ -351,16 +328,16 @@ class OutcomeFinder:
         sizes = self._resolution.dims
         return replace(found, shape=tuple(sizes.get(d) if isinstance(d, str) else d for d in dims))
 
-    def _refused(
+    def _rejected(
         self, node: ProtoNode, inputs: list[Value | None], inferred: Inferred
     ) -> NodeOutcome:
-        """A Reshape keeps its target, from which an unset dimension may follow."""
-        gap = self._refusal(node, inputs, inferred.error or "")
+        """Report rejected inputs. A Reshape notes its target, for the dimension solver."""
+        gap = self._rejection(node, inputs, inferred.error or "")
         target = content(inputs[-1]) if node.proto.op_type == "Reshape" else None
         return NodeOutcome(inferred.types, gap, attributes={"shape": target} if target else {})
 
-    def _refusal(self, node: ProtoNode, inputs: Sequence[Value | None], error: str) -> Gap | None:
-        """Blame the user's shapes for a clash if they set them, and else the node."""
+    def _rejection(self, node: ProtoNode, inputs: Sequence[Value | None], error: str) -> Gap | None:
+        """Raise ShapeClashError if the user chose the shapes, and else return the node's gap."""
         given = [value for value in inputs if value]
         if any(value.tainted for value in given):
             return None
@@ -373,7 +350,7 @@ class OutcomeFinder:
 
 
 def _as_observed(node: ProtoNode, outcome: NodeOutcome, call: NodeRun) -> NodeOutcome:
-    """Give a node the shapes that it had in a run. What its bodies leave open stays open."""
+    """Give a node the shapes that it had in a run. A gap in its bodies remains."""
     positions = [position for position, name in enumerate(node.outputs) if name]
     if len(positions) != len(call.outputs):
         return outcome

@@ -1,8 +1,8 @@
-"""Parse an ONNX file without its weights.
+"""Parse an ONNX file without its weights, and check the weights that it keeps in other files.
 
-The protobuf library can only parse a whole message. So this walks the wire format
-(protobuf.dev/programming-guides/encoding), seeks past large tensor data, and hands the library
-what is left. Time and memory then do not depend on the size of the weights.
+The protobuf library can only parse a whole message. So this module walks the wire format
+(protobuf.dev/programming-guides/encoding), seeks past large tensor data, and gives the library
+the rest. Time and memory then do not depend on the weights, and a file may exceed protobuf's 2 GB.
 """
 
 import math
@@ -17,13 +17,12 @@ from onnx.onnx_ml_pb2 import (
     AttributeProto,
     GraphProto,
     ModelProto,
-    StringStringEntryProto,
     TensorProto,
 )
 
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.units import is_whole
-from profiler_cli.graph.formats.onnx.structure import subgraphs, walk_nodes
+from profiler_cli.graph.formats.onnx.structure import all_graphs, walk_nodes
 from profiler_cli.graph.formats.onnx.types import DTYPES, as_text
 from profiler_cli.graph.formats.registry import NOT_A_MODEL
 from profiler_cli.graph.ir.dtypes import packed_bytes
@@ -108,9 +107,7 @@ class _Skimmer:
                 parts.append(self._read(copied, field_start))
                 copied = position
             if number in droppable:
-                note = StringStringEntryProto(
-                    key=SKIPPED, value=f"{number} {data_start} {position}"
-                )
+                note = {"key": SKIPPED, "value": f"{number} {data_start} {position}"}
                 parts.append(TensorProto(external_data=[note]).SerializeToString())
             if child is not None:
                 inner_depth = depth + (child is GraphProto.DESCRIPTOR)
@@ -127,10 +124,10 @@ class _Skimmer:
         if wire_type == _LENGTH:
             length, start = self._varint(start)
             stop = start + length
+        elif wire_type == _VARINT:
+            stop = self._varint(start)[1]
         else:
-            stop = (
-                self._varint(start)[1] if wire_type == _VARINT else start + _FIXED_BYTES[wire_type]
-            )
+            stop = start + _FIXED_BYTES[wire_type]
         if stop > end == self._file_bytes:
             raise EOFError(f"it has {end:,} bytes of at least {stop:,}")
         if stop > end:
@@ -141,11 +138,8 @@ class _Skimmer:
         """Return a number, and the position after it."""
         offset = position - self._window_start
         if not 0 <= offset < len(self._window) - 10:
-            self._window, self._window_start = (
-                self._read(position, position + SMALL_BYTES),
-                position,
-            )
-            offset = 0
+            self._window = self._read(position, position + SMALL_BYTES)
+            self._window_start, offset = position, 0
         value = count = 0
         for byte in self._window[offset : offset + 10]:
             value |= (byte & 0x7F) << 7 * count
@@ -194,7 +188,7 @@ def parse_model(data: bytes) -> ModelProto:
 
 
 def attach_external_data(
-    model: ModelProto, path: Path, most_bytes: int = SMALL_BYTES, *, required: bool = True
+    model: ModelProto, path: Path, max_bytes: int = SMALL_BYTES, *, required: bool = True
 ) -> tuple[Path, ...]:
     """Check the external data, read the small tensors in, and list the files, missing ones too."""
     files: dict[str, tuple[Path, int | None]] = {}
@@ -218,7 +212,7 @@ def attach_external_data(
                 f'its external data file "{location}" is truncated: "{tensor.name}" lies beyond '
                 f"its {file_bytes:,} bytes. Copy that file again."
             )
-        if 0 <= length <= most_bytes:
+        if 0 <= length <= max_bytes:
             with file.open("rb") as stream:
                 stream.seek(int(offset))
                 tensor.raw_data = stream.read(length)
@@ -228,18 +222,16 @@ def attach_external_data(
 
 
 def _tensors(graph: GraphProto) -> Iterator[TensorProto]:
-    graphs = [graph]
     for node in walk_nodes(graph.node):
-        graphs += subgraphs(node)
         yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
-    for each in graphs:
+    for each in all_graphs(graph):
         yield from each.initializer
         for sparse in each.sparse_initializer:
             yield from (sparse.values, sparse.indices)
 
 
 def locate(location: str, model_path: Path) -> Path:
-    """Return the path of a file of external data, and refuse one outside the model's folder."""
+    """Return the path of a file of external data, and reject one outside the model's folder."""
     # Windows's rules take both kinds of slash, so they find an escape written for any system.
     written = PureWindowsPath(location)
     file = model_path.parent / location

@@ -1,4 +1,4 @@
-"""The elements of an ONNX model's constants, which the reader left in the files."""
+"""The elements of an ONNX model's constants, and the scales of its quantized inputs and outputs."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -28,10 +28,12 @@ _MOVING = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"
 _READERS = {"DequantizeLinear": 1, "QLinearConv": 1, "QLinearMatMul": 1, "QGemm": 1}
 _WRITERS = {"QuantizeLinear": 1, "QLinearConv": 6, "QLinearMatMul": 6, "QGemm": 7}
 _WRITERS |= {"QLinearAdd": 6, "QLinearMul": 6, "QLinearSigmoid": 3, "QLinearSoftmax": 3}
+_FIXED_FIELDS = {"float_data": np.float32, "double_data": np.float64}
+_VARINT_FIELDS = {"int32_data": np.int32, "int64_data": np.int64, "uint64_data": np.uint64}
 
 
 def port_scales(path: Path) -> dict[str, tuple[float, int]]:
-    """Return the scale and the zero point of each input and output that has one of each."""
+    """Return each quantized input's and output's scale and zero point, from the nodes beside it."""
     graph = read_skeleton(path).graph
     constants = {tensor.name: tensor for tensor in graph.initializer}
     constants |= {n.output[0]: n.attribute[0].t for n in graph.node if n.op_type == "Constant"}
@@ -64,10 +66,6 @@ def _pair(
     return (float(scale), int(zero)) if scale else None
 
 
-_FIXED_FIELDS = {"float_data": np.float32, "double_data": np.float64}
-_VARINT_FIELDS = {"int32_data": np.int32, "int64_data": np.int64, "uint64_data": np.uint64}
-
-
 class OnnxStorage:
     """Reads the constants of one model."""
 
@@ -75,7 +73,7 @@ class OnnxStorage:
         self._path = path
 
     def identity(self, tensor: Tensor) -> object:
-        """Return what is equal for constants with the same data, as on each trip of a loop."""
+        """Return a key that constants with the same data share, as on each trip of a loop."""
         return id(tensor.origin)
 
     def data(self, tensor: Tensor) -> list[ArrayStream]:
@@ -99,21 +97,21 @@ class OnnxStorage:
 
     def filling(self, node: Node) -> Array:
         """Return the value that a ConstantOfShape repeats."""
-        given = [each.t for each in _recipe(node)[0].attribute if each.name == "value"]
+        given = [each.t for each in _source_node(node)[0].attribute if each.name == "value"]
         return self._dense(given[0]).whole() if given else np.zeros(1, np.float32)
 
     def run(self, node: Node, inputs: Sequence[Array | None], output: Tensor) -> Array:
         """Work out a constant with ONNX's reference implementation."""
-        proto, opset = _recipe(node)
-        feeds = {
+        proto, opset = _source_node(node)
+        arrays = {
             name: array.astype(_onnx_type(tensor), copy=False)
             for name, tensor, array in zip(proto.input, node.inputs, inputs, strict=True)
             if tensor and array is not None
         }
         try:
-            (result,) = run_reference(proto, opset, feeds, [output.name])
+            (result,) = run_reference(proto, opset, arrays, [output.name])
             return np.asarray(result).astype(numpy_type(output.dtype or ""), copy=False)
-        except Exception as error:  # each operator raises what it likes
+        except Exception as error:  # an operator may raise any exception
             raise UnreadableError(f"its {node.op} cannot be worked out") from error
 
     def _dense(self, proto: TensorProto) -> ArrayStream:
@@ -144,7 +142,7 @@ class OnnxStorage:
         return data
 
 
-def _recipe(node: Node) -> tuple[NodeProto, int]:
+def _source_node(node: Node) -> tuple[NodeProto, int]:
     origin = next(filter(None, node.outputs)).origin
     assert isinstance(origin, tuple)
     return origin
@@ -155,7 +153,7 @@ def _onnx_type(tensor: Tensor) -> np.dtype[np.generic]:
 
 
 def _listed(proto: TensorProto, dtype: str) -> Array:
-    """An integer in these lists holds the bits of an element, or a byte of several small ones."""
+    """Return a typed list as bytes. An integer in it is one element, or a byte of small ones."""
     for field, kind in (_FIXED_FIELDS | _VARINT_FIELDS).items():
         if len(numbers := getattr(proto, field)):
             array: Array = np.array(numbers, kind)

@@ -1,4 +1,4 @@
-"""The wiring of an ONNX graph: node order and subgraphs."""
+"""The structure of an ONNX graph: node order, subgraphs, and the trace of what ran."""
 
 import heapq
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -21,7 +21,7 @@ Trace = Mapping[str, "NodeRun"]
 class NodeRun:
     """One run of a node."""
 
-    #: Its outputs, without those that are absent or are no tensors.
+    #: The node's outputs, without those that are absent or are not tensors.
     outputs: tuple[TensorType, ...]
     #: The attribute that holds the body which it ran, such as `then_branch`.
     body: str | None = None
@@ -61,18 +61,27 @@ def locate_nodes(graph: GraphProto, depth: int = 0, body: str = "") -> Iterator[
 
 
 def build_trace(graph: GraphProto, calls: Iterable[tuple[str, tuple[TensorType, ...]]]) -> Trace:
-    """Nest the calls of one run, each a node's unique name and its outputs, in order of ending."""
+    """Nest the calls of one run, each a node's unique name and its outputs, in order of ending.
+
+    The calls come from onnxruntime's profiler, with its optimisations off. Exposing tensors as
+    outputs would not reach inside a loop or a branch.
+    """
     by_name = {place.node.name: place for place in locate_nodes(graph)}
     levels: dict[int, _BodyRuns] = {}
     for name, outputs in calls:
         if name not in by_name:  # the runtime adds nodes of its own
             continue
         node, depth, body = by_name[name]
-        inner, own = levels.pop(depth + 1, _BodyRuns()), levels.setdefault(depth, _BodyRuns(body))
+        inner, current = (
+            levels.pop(depth + 1, _BodyRuns()),
+            levels.setdefault(depth, _BodyRuns(body)),
+        )
         key = first_output(node)
-        if not own.runs or key in own.runs[-1]:  # a node that runs again starts a loop's next trip
-            own.runs.append({})
-        own.runs[-1][key] = NodeRun(outputs, inner.body, inner.runs)
+        if (
+            not current.runs or key in current.runs[-1]
+        ):  # a node that runs again starts a loop's next trip
+            current.runs.append({})
+        current.runs[-1][key] = NodeRun(outputs, inner.body, inner.runs)
     return levels[0].runs[-1] if 0 in levels else {}
 
 
@@ -103,6 +112,11 @@ def walk_nodes(nodes: Iterable[NodeProto], depth: int = 0) -> Iterator[NodeProto
 def subgraphs(node: NodeProto) -> list[GraphProto]:
     """Return the graphs in a node's attributes."""
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def all_graphs(main: GraphProto) -> list[GraphProto]:
+    """Return a graph, and then its subgraphs at any depth."""
+    return [main, *(graph for node in walk_nodes(main.node) for graph in subgraphs(node))]
 
 
 def ordered_nodes(graph: GraphProto) -> list[ProtoNode]:

@@ -32,7 +32,7 @@ class TensorType:
     shape: Shape = None
     #: For a sequence, the shapes of its items. `shape` then holds their total size.
     items: tuple[tuple[int, ...], ...] | None = None
-    #: Its content, for an input that the user gave or a counter on one trip of a loop.
+    #: The tensor's content, for an input that the user gave or a counter on one trip of a loop.
     elements: Values | None = None
 
 
@@ -87,12 +87,12 @@ def integer(attributes: Mapping[str, Attribute], name: str, default: int) -> int
 
 
 def canonical_domain(name: str) -> str:
-    """Give the standard domain its one name."""
+    """Return a domain's name, which is empty for the standard domain under either spelling."""
     return "" if name == "ai.onnx" else as_text(name)
 
 
 def as_text(name: str | bytes) -> str:
-    """Refuse a name that is not UTF-8, which protobuf hands over as bytes."""
+    """Return a name, or reject it if it is not UTF-8. protobuf returns such a name as bytes."""
     if isinstance(name, bytes):
         raise InputError(f"it is a damaged ONNX file: the name {name[:40]!r} is not UTF-8.")
     return name

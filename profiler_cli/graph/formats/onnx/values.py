@@ -1,7 +1,11 @@
 """What the reader knows about each tensor, and the contents of those that shapes depend on.
 
 Exporters compute shapes in the graph itself (Shape, Gather, Concat, Reshape). Such a tensor
-keeps a recipe, and is worked out only when a later shape needs it.
+remembers its computation, which runs only when a later shape needs the result.
+
+ONNX's reference implementation can run any operator. The few that take shapes apart and join them
+are implemented here, because they must work on a partly known shape, and because nearly every
+dynamic model has them while the reference is slow to import.
 """
 
 import operator
@@ -29,12 +33,6 @@ from profiler_cli.graph.formats.onnx.types import (
 )
 from profiler_cli.graph.ir.model import Role, Tensor, is_complete
 
-# Run one ONNX node on small, known operands.
-#
-# ONNX's reference implementation does this for any operator. The few that pick shapes apart and put
-# them together are done here instead, for two reasons: they must work on a shape of which only a
-# part is known, and nearly every dynamic model has them, while the reference is slow to import.
-
 #: A tensor's elements in row-major order, with None for an unknown dimension of a shape.
 Elements = tuple[Any, ...]
 
@@ -45,6 +43,18 @@ _BINARY: dict[str, Callable[[int, int], int]] = {
     "Sub": operator.sub,
     "Mul": operator.mul,
     "Div": operator.floordiv,
+}
+_MAX_ELEMENTS = 4096
+_STORAGE = {
+    "float32": ("f", "float_data"),
+    "float64": ("d", "double_data"),
+    "bool": ("?", "int32_data"),
+    "int8": ("b", "int32_data"),
+    "uint8": ("B", "int32_data"),
+    "int16": ("h", "int32_data"),
+    "int32": ("i", "int32_data"),
+    "int64": ("q", "int64_data"),
+    "float16": ("e", ""),
 }
 
 
@@ -89,22 +99,22 @@ def _shortcut(node: NodeProto, inputs: list[Operand]) -> Elements | None:
 
 
 def _is_size(value: int | None) -> bool:
-    """Tell a number that cannot overflow, and that Python divides as ONNX does."""
+    """Return whether a number cannot overflow, and divides in Python as it does in ONNX."""
     return value is not None and 0 < value < 2**31
 
 
 def run_reference(
-    node: NodeProto, opset: int, feeds: Mapping[str, object], outputs: Sequence[str]
+    node: NodeProto, opset: int, named: Mapping[str, object], outputs: Sequence[str]
 ) -> list[Any]:
-    """Run a node on arrays, by name. Each operator raises what it likes."""
+    """Run a node on named arrays with ONNX's reference. An operator may raise any exception."""
     from onnx import helper, reference
 
-    def ports(names: Iterable[str]) -> list[ValueInfoProto]:
+    def declared(names: Iterable[str]) -> list[ValueInfoProto]:
         return [helper.make_empty_tensor_value_info(name) for name in names]
 
-    graph = helper.make_graph([node], "node", ports(feeds), ports(outputs))
+    graph = helper.make_graph([node], "node", declared(named), declared(outputs))
     with warnings.catch_warnings(action="ignore"):
-        return list(reference.ReferenceEvaluator(graph, opsets={"": opset}).run(None, dict(feeds)))
+        return list(reference.ReferenceEvaluator(graph, opsets={"": opset}).run(None, dict(named)))
 
 
 def _reference(
@@ -113,29 +123,15 @@ def _reference(
     import numpy as np
 
     try:
-        feeds = {
+        named = {
             name: np.array(operand.elements, operand.dtype).reshape(operand.shape or ())
             for name, operand in zip(node.input, inputs, strict=True)
             if operand
         }
-        arrays = [np.asarray(output) for output in run_reference(node, opset, feeds, node.output)]
+        arrays = [np.asarray(output) for output in run_reference(node, opset, named, node.output)]
     except Exception:  # whatever the reference cannot do stays unknown, and is reported as such
         return None
     return [Operand(a.dtype.name, a.shape, tuple(a.ravel().tolist())) for a in arrays]
-
-
-_MAX_ELEMENTS = 4096
-_STORAGE = {
-    "float32": ("f", "float_data"),
-    "float64": ("d", "double_data"),
-    "bool": ("?", "int32_data"),
-    "int8": ("b", "int32_data"),
-    "uint8": ("B", "int32_data"),
-    "int16": ("h", "int32_data"),
-    "int32": ("i", "int32_data"),
-    "int64": ("q", "int64_data"),
-    "float16": ("e", ""),
-}
 
 
 class Computation(NamedTuple):
@@ -158,12 +154,12 @@ class Value:
     items: tuple[tuple[int, ...], ...] | None = None
     #: Whether its shape or content stands for a maximum.
     bounded: bool = False
-    #: Whether it lacks something because of an earlier node, which is the one to name.
+    #: Whether an earlier node left something unknown in it. That node is the one to report.
     tainted: bool = False
 
     @property
     def type(self) -> TensorType:
-        """Its type and shape."""
+        """The tensor's type and shape."""
         return TensorType(self.tensor.dtype, self.tensor.shape, self.items)
 
 
@@ -219,17 +215,17 @@ def _evaluate(value: Value) -> Elements | None:
     return elements if elements is not None and len(elements) == value.tensor.size else None
 
 
-def run_computation(recipe: Computation) -> list[Operand] | None:
+def run_computation(computation: Computation) -> list[Operand] | None:
     """Run a node whose inputs have all been through `content`."""
     operands: list[Operand | None] = []
-    for value in recipe.inputs:
+    for value in computation.inputs:
         if value is None:
             operands.append(None)
         elif value.source is None or isinstance(value.source, (TensorProto, Computation)):
             return None
         else:
             operands.append(Operand(value.tensor.dtype or "", value.tensor.dims, value.source))
-    return compute(recipe.node, recipe.opset, operands)
+    return compute(computation.node, computation.opset, operands)
 
 
 def _decode(proto: TensorProto, tensor: Tensor) -> Elements | None:
@@ -241,7 +237,7 @@ def _decode(proto: TensorProto, tensor: Tensor) -> Elements | None:
 
 
 def store(proto: TensorProto, dtype: str | None, elements: Elements) -> bool:
-    """Write elements into a tensor, and tell whether their type allows it."""
+    """Write elements into a tensor, and return whether their type allows it."""
     code, _ = _STORAGE.get(dtype or "", ("", ""))
     try:
         proto.raw_data = struct.pack(f"<{len(elements)}{code}", *elements)
@@ -257,9 +253,8 @@ def dense_constant(name: str, proto: TensorProto) -> Value:
     dtype = DTYPES[proto.data_type]
     stored_bytes = sum(map(len, proto.string_data)) if dtype == "string" else None
     shape = tuple(proto.dims)
-    return Value(
-        Tensor(as_text(name), dtype, shape, Role.CONSTANT, stored_bytes, None, proto), proto
-    )
+    tensor = Tensor(as_text(name), dtype, shape, Role.CONSTANT, stored_bytes, origin=proto)
+    return Value(tensor, proto)
 
 
 def sparse_constant(name: str, proto: SparseTensorProto) -> Value:
@@ -273,27 +268,28 @@ def sparse_constant(name: str, proto: SparseTensorProto) -> Value:
 
 
 def is_constant(node: NodeProto) -> bool:
-    """Tell a Constant node, which is a stored tensor and no step."""
+    """Return whether a node is a Constant, which counts as a stored tensor and not as a step."""
     return node.op_type == "Constant" and not canonical_domain(node.domain)
 
 
 def node_constant(node: NodeProto) -> Value:
     """Describe the output of a Constant node, whose one attribute holds it in one of many ways."""
     name, attribute = node.output[0], node.attribute[0]
+    is_list = attribute.name.endswith("s")  # value_ints, value_floats, value_strings
     match attribute.type:
         case AttributeProto.SPARSE_TENSOR:
             return sparse_constant(name, attribute.sparse_tensor)
         case AttributeProto.INT | AttributeProto.INTS:
-            proto = TensorProto(data_type=TensorProto.INT64, int64_data=attribute.ints)
-            proto.int64_data.extend([attribute.i] * attribute.HasField("i"))
+            ints = attribute.ints if is_list else [attribute.i]
+            proto = TensorProto(data_type=TensorProto.INT64, int64_data=ints)
         case AttributeProto.FLOAT | AttributeProto.FLOATS:
-            proto = TensorProto(data_type=TensorProto.FLOAT, float_data=attribute.floats)
-            proto.float_data.extend([attribute.f] * attribute.HasField("f"))
+            floats = attribute.floats if is_list else [attribute.f]
+            proto = TensorProto(data_type=TensorProto.FLOAT, float_data=floats)
         case AttributeProto.STRING | AttributeProto.STRINGS:
-            proto = TensorProto(data_type=TensorProto.STRING, string_data=attribute.strings)
-            proto.string_data.extend([attribute.s] * attribute.HasField("s"))
+            strings = attribute.strings if is_list else [attribute.s]
+            proto = TensorProto(data_type=TensorProto.STRING, string_data=strings)
         case _:
             return dense_constant(name, attribute.t)
-    if attribute.name.endswith("s"):  # value_ints, value_floats, value_strings
+    if is_list:
         proto.dims.append(len(attribute.ints) + len(attribute.floats) + len(attribute.strings))
     return dense_constant(name, proto)

@@ -51,7 +51,7 @@ _Read = Callable[[int, Sequence[Tensor | SubgraphTensor]], Graph]
 
 
 class Control(NamedTuple):
-    """What an operator runs."""
+    """The bodies that an operator runs, and what follows from them."""
 
     bodies: tuple[Body, ...]
     gap: Gap | None
@@ -59,12 +59,12 @@ class Control(NamedTuple):
     shapes: Sequence[Shape]
     #: The tensors whose values its outputs have, where that is certain.
     results: Sequence[Tensor | None] = ()
-    #: What is known of it besides the options in the file.
+    #: What is known of the operator besides the options in the file.
     attributes: Mapping[str, Attribute] = {}
 
 
 def check_calls(graphs: Sequence[StoredGraph], first: int) -> None:
-    """Refuse calls that nest or multiply past a limit, before any of them is read."""
+    """Reject calls that nest or multiply past a limit, before any of them is read."""
 
     @cache
     def size(index: int, depth: int) -> int:
@@ -84,7 +84,7 @@ def called(operator: StoredOperator) -> list[int]:
 
 
 def is_loop(operator: StoredOperator) -> bool:
-    """Tell an operator that may run its subgraphs many times."""
+    """Return whether an operator may run its subgraphs many times."""
     return _CALLS.get(operator.op) == _LOOP
 
 
@@ -111,11 +111,7 @@ class ControlReader:
         return _read_one_of(indices, inputs[1:], read)
 
     def _read_loop(
-        self,
-        indices: Sequence[int],
-        inputs: list[Tensor],
-        read: _Read,
-        seen: int | None,
+        self, indices: Sequence[int], inputs: list[Tensor], read: _Read, seen: int | None
     ) -> Control:
         condition, body = indices
         stored = self._graphs[body]
@@ -170,9 +166,8 @@ class ControlReader:
         if trips.certain and trips.count is not None and trips.count < len(states):
             for position, value in zip(positions, states[trips.count], strict=True):
                 if value is not None:
-                    result = results[position] = Tensor(
-                        "", inputs[position].dtype, inputs[position].shape
-                    )
+                    start = inputs[position]
+                    result = results[position] = Tensor("", start.dtype, start.shape)
                     self._values.set_elements(result, [value])
         return trips, results
 
@@ -197,7 +192,7 @@ class ControlReader:
             bound = [SubgraphTensor(t.shape, t) if changes else t for t, changes in pairs]
             test = read(condition, bound)
             bodies.append(Body(test, trip=trip))
-            # The count may rest on the first trip's shapes, so the condition has the last word.
+            # The count may rest on the first trip's shapes, so the condition overrides it.
             proceeds = self._values.scalar(test.outputs[0])
             if proceeds is None and count is not None:
                 proceeds = trip < count

@@ -16,7 +16,7 @@ from profiler_cli.core.errors import InputError
 from profiler_cli.graph.ir.families import CUSTOM
 from profiler_cli.graph.ir.model import TFLITE, Attribute, Shape, check_nodes
 
-#: These store a struct of builtin_op_data.h, which starts with such 32-bit integers.
+#: These custom operators store a struct of builtin_op_data.h that starts with these integers.
 _STRIDED = ("padding", "stride_w", "stride_h")
 _POOLED = (*_STRIDED, "filter_width", "filter_height")
 _STRUCTS = {
@@ -24,7 +24,7 @@ _STRUCTS = {
     "MaxPoolingWithArgmax2D": _POOLED,
     "MaxUnpooling2D": _POOLED,
 }
-#: These store a FlexBuffers map, in which such integers bear on shapes and costs.
+#: These custom operators store a FlexBuffers map, in which such integers bear on shapes and costs.
 _MAPS = {
     "AudioSpectrogram": ("window_size", "stride"),
     "Mfcc": ("dct_coefficient_count", "filterbank_channel_count"),
@@ -33,10 +33,18 @@ _MAPS = {
         *("use_regular_nms", "detections_per_class"),
     ),
 }
+IDENTIFIER = b"TFL3"
+OFFLINE_PLAN = b"OfflineMemoryAllocation"
+_OPERATORS = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+DTYPES = {
+    code: name.lower().replace("_", "")
+    for name, code in vars(schema.TensorType).items()
+    if name.isupper()
+}
 
 
-def custom_options(op: str, stored: Any) -> dict[str, Attribute]:
-    """Return the settings that are known, and none if they are damaged."""
+def _custom_options(op: str, stored: Any) -> dict[str, Attribute]:
+    """Return a custom operator's known options, or none if they are damaged."""
     try:
         if op in _STRUCTS:
             names = _STRUCTS[op]
@@ -60,17 +68,6 @@ def _from_map(stored: Any, names: tuple[str, ...]) -> dict[str, Attribute]:
         if value.IsNumeric or value.IsBool:
             options[name] = int(value.Value)
     return options
-
-
-IDENTIFIER = b"TFL3"
-OFFLINE_PLAN = b"OfflineMemoryAllocation"
-
-_OPERATORS = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
-DTYPES = {
-    code: name.lower().replace("_", "")
-    for name, code in vars(schema.TensorType).items()
-    if name.isupper()
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,7 +126,7 @@ class StoredGraph:
 
 @dataclass(frozen=True, slots=True)
 class Signature:
-    """A named way into the model."""
+    """A named entry point of the model."""
 
     subgraph: int
     #: The name of each input and output, by tensor index.
@@ -276,11 +273,10 @@ def stored_operator(operator: Any, model: Any) -> StoredOperator:
     }
     if op == "CUSTOM":
         op, domain = _text(code.customCode), CUSTOM
-        options = custom_options(op, operator.customOptions)
-    operands = map(_integers, (operator.inputs, operator.outputs, operator.intermediates))
-    return StoredOperator(
-        op, domain, next(operands), next(operands), next(operands), options, operator, code
-    )
+        options = _custom_options(op, operator.customOptions)
+    inputs, outputs = _integers(operator.inputs), _integers(operator.outputs)
+    intermediates = _integers(operator.intermediates)
+    return StoredOperator(op, domain, inputs, outputs, intermediates, options, operator, code)
 
 
 @cache

@@ -112,7 +112,7 @@ def port_quantization(graph: Graph, stored: StoredGraph) -> dict[Tensor, tuple[f
 
 
 def numbers_of_unnamed(graph: Graph, stored: StoredGraph) -> dict[Node, str]:
-    """Return the place of each operator that its first output's name does not single out."""
+    """Return the index of each operator whose first output has no unique name."""
     counts = Counter(t.name for i, t in enumerate(stored.tensors) if t.name != f"tensor_{i}")
     return {
         node: str(number)
@@ -134,7 +134,7 @@ def _choose_signature(stored: StoredModel, wanted: str | None) -> str | None:
 def _prepare(
     prober: Prober, path: Path, graph: StoredGraph, subgraph: int, inputs: Sequence[Tensor]
 ) -> Mapping[int, tuple[int, ...]]:
-    """Ask for all the shapes at once, which is quicker, if the interpreter can tell them all."""
+    """Ask for all the shapes at once, which is quicker, if the interpreter can find them all."""
     if not any(entry.is_dynamic for entry in graph.tensors) or any(
         called(operator) or has_computed_size(operator, graph.tensors)
         for operator in graph.operators
@@ -143,12 +143,12 @@ def _prepare(
     written = [(subgraph, i) for operator in graph.operators for i in operator.outputs if i >= 0]
     shapes = {index: tensor.dims for index, tensor in zip(graph.inputs, inputs, strict=True)}
     found = prober.ask(ProbeRequest(path, written, subgraph, shapes)).shapes
-    # It prepares no operator after one whose output it cannot tell.
+    # The interpreter prepares no operator after one whose output shape it cannot find.
     return {key[1]: found[key] for key in takewhile(found.__contains__, written)}
 
 
 def _check_sizes(graph: Graph, resolution: Resolution) -> None:
-    """Refuse the sizes if it is the user's that do not work."""
+    """Raise ShapeClashError if a node rejects the sizes that the user chose."""
     for node in graph.walk() if resolution.chosen else ():
         if node.gap and node.gap.rejection:
             complaint = node.gap.rejection

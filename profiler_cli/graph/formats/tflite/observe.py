@@ -1,4 +1,7 @@
-"""Run a TFLite model once, and read it with the shapes, branches and trips that occurred."""
+"""Run a TFLite model once, and read it with the shapes, branches and trips that occurred.
+
+The interpreter keeps every tensor for this, and each loop gets a counter.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -30,12 +33,12 @@ from profiler_cli.graph.formats.tflite.values import KernelProber
 from profiler_cli.graph.ir.model import Model
 
 #: An operator's subgraph, and its position there.
-OperatorKey = tuple[int, int]
+_OperatorIndex = tuple[int, int]
 
 
-def write_with_counters(
-    source: Path, loops: Iterable[OperatorKey], path: Path
-) -> dict[OperatorKey, TensorKey]:
+def _write_with_counters(
+    source: Path, loops: Iterable[_OperatorIndex], path: Path
+) -> dict[_OperatorIndex, TensorKey]:
     """Write a copy in which some WHILE operators carry a counter, and return those tensors.
 
     Every tensor and operator of the source keeps its index.
@@ -86,7 +89,7 @@ def observe_tflite(model: Model, inputs: Sequence[Path], timeout_s: float | None
         path, counters = model.path, {}
         if loops and not stored.has_appended_data:
             path = scratch / "model.tflite"
-            counters = write_with_counters(model.path, loops, path)
+            counters = _write_with_counters(model.path, loops, path)
         sizes = dict(zip(main.inputs, shapes, strict=True))
         files = dict(zip(main.inputs, inputs, strict=True))
         asked = [*tensors, *counters.values()]

@@ -1,7 +1,7 @@
 """Ask the TFLite interpreter for the shapes of a model's tensors, and the values of small ones.
 
 A TFLite file stores 1 for each dynamic dimension, even where the true size is larger, so only
-the interpreter's own kernels can say what the shapes are. They trust the file and can crash on a
+the interpreter's own kernels can work out the shapes. They trust the file and can crash on a
 bad one, so this file runs itself as a separate process: lines of JSON go in and come out.
 """
 
@@ -47,14 +47,14 @@ class ProbeRequest:
 class ProbeReply:
     """What the interpreter found."""
 
-    #: The shapes that it could tell.
+    #: The shapes that the interpreter could work out.
     shapes: Mapping[TensorKey, tuple[int, ...]] = field(default_factory=dict)
     #: The bytes of the small tensors, if the model ran.
     values: Mapping[TensorKey, bytes] = field(default_factory=dict)
     error: str | None = None
 
     @property
-    def is_refusal(self) -> bool:
+    def is_rejection(self) -> bool:
         """Whether a kernel rejected its operands, as opposed to being absent or crashing."""
         error = self.error or ""
         return "Node number" in error and "custom op" not in error and "Flex" not in error
@@ -62,7 +62,7 @@ class ProbeReply:
     @property
     def complaint(self) -> str:
         """The error, without its place in the interpreter's source."""
-        if self.error == "":  # it takes memory for every tensor, and says nothing when that fails
+        if self.error == "":  # the interpreter gives no message when an allocation fails
             return "its tensors need more memory than this machine has"
         reason = re.sub(
             r"^\S+\.(cc|h)(:\d+)? |(\n|Node number).*", "", self.error or "", flags=re.S
@@ -71,12 +71,12 @@ class ProbeReply:
 
 
 class Prober:
-    """The process. It starts at the first question, and lasts as long as the `with` block."""
+    """The interpreter's process. It starts at the first request, and ends with the `with` block."""
 
     def __init__(self, time_limit_s: float | None = _TIME_LIMIT_S) -> None:
         self._time_limit_s = time_limit_s
         self._process: subprocess.Popen[bytes] | None = None
-        #: Why it has ended, after which every answer is that error.
+        #: Why the process has ended, after which every answer is that error.
         self._end: str | None = None
 
     def __enter__(self) -> Self:
@@ -87,16 +87,16 @@ class Prober:
             self._process.kill()
             self._process.communicate()
 
-    def ask(self, question: ProbeRequest) -> ProbeReply:
-        """Resize the inputs, and read what follows."""
-        model, files = question.model, question.files
+    def ask(self, request: ProbeRequest) -> ProbeReply:
+        """Load the model, resize its inputs, and return the shapes and values that result."""
+        model, files = request.model, request.files
         message = {
             "path": str(model) if isinstance(model, Path) else None,
             "content": model.hex() if isinstance(model, bytes) else None,
-            "tensors": question.tensors,
-            "subgraph": question.subgraph,
-            "shapes": list(question.shapes.items()),
-            "evaluates": question.evaluates,
+            "tensors": request.tensors,
+            "subgraph": request.subgraph,
+            "shapes": list(request.shapes.items()),
+            "evaluates": request.evaluates,
             "files": None if files is None else [(i, str(path)) for i, path in files.items()],
         }
         answer = None if self._end else self._exchange(message)
@@ -118,8 +118,8 @@ class Prober:
             stderr=subprocess.DEVNULL,
             env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
         )
-        asking, answers = process.stdin, process.stdout
-        assert asking
+        requests, answers = process.stdin, process.stdout
+        assert requests
         assert answers
 
         def give_up() -> None:
@@ -129,8 +129,8 @@ class Prober:
         alarm = threading.Timer(self._time_limit_s or threading.TIMEOUT_MAX, give_up)
         alarm.start()
         try:
-            asking.write(json.dumps(message).encode() + b"\n")
-            asking.flush()
+            requests.write(json.dumps(message).encode() + b"\n")
+            requests.flush()
             line = next((line for line in answers if line.startswith(_ANSWER.encode())), None)
         except OSError:
             return None
@@ -139,22 +139,22 @@ class Prober:
         return line and json.loads(line[len(_ANSWER) :])
 
 
-def _answer(question: dict[str, Any]) -> dict[str, Any]:
+def _answer(request: dict[str, Any]) -> dict[str, Any]:
     import numpy as np
 
     answer: dict[str, Any] = {}
-    subgraph, tensors, files = question["subgraph"], question["tensors"], question["files"]
+    subgraph, tensors, files = request["subgraph"], request["tensors"], request["files"]
     try:
-        interpreter = _open(question)
+        interpreter = _open(request)
         # The public methods reach only the first subgraph.
         native = interpreter._interpreter
-        for index, shape in question["shapes"]:
+        for index, shape in request["shapes"]:
             native.ResizeInputTensor(index, np.array(shape, np.int32), False, subgraph)
         native.AllocateTensors(subgraph)
         for index, path in files or ():
             native.SetTensor(index, _input(native, subgraph, index, Path(path)), subgraph)
         runs = files is not None or (
-            question["evaluates"] and all(_is_small(native, *key) for key in tensors)
+            request["evaluates"] and all(_is_small(native, *key) for key in tensors)
         )
         if runs:
             native.Invoke(subgraph)
@@ -167,16 +167,16 @@ def _answer(question: dict[str, Any]) -> dict[str, Any]:
     return answer
 
 
-def _open(question: dict[str, Any]) -> Any:
+def _open(request: dict[str, Any]) -> Any:
     from ai_edge_litert import interpreter as runtime
 
-    path, content = question["path"], question["content"]
+    path, content = request["path"], request["content"]
     return runtime.Interpreter(
         model_path=path and os.fsencode(path),
         model_content=content and bytes.fromhex(content),
         # A delegate would read the weights, and hide the tensors inside it.
         experimental_op_resolver_type=runtime.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
-        experimental_preserve_all_tensors=question["files"] is not None,
+        experimental_preserve_all_tensors=request["files"] is not None,
     )
 
 
@@ -194,7 +194,7 @@ def _input(native: Any, graph: int, index: int, path: Path) -> Any:
 
 
 def _is_settled(native: Any, graph: int, index: int) -> bool:
-    """The interpreter gives no memory to a tensor whose shape it cannot tell yet."""
+    """The interpreter gives no memory to a tensor whose shape it does not know yet."""
     try:
         native.tensor(native, index, graph)
     except ValueError as failure:

@@ -1,4 +1,7 @@
-"""From the subgraphs in a TFLite file to the graph."""
+"""Read the subgraphs of a TFLite file into the format-neutral graph.
+
+A node that only computes a size folds away, and its output's `origin` holds the value.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -35,9 +38,12 @@ from profiler_cli.graph.ir.model import (
 )
 
 _ALIGNMENT = 16
+#: The name under which a rewritten file stores a size that its source computed.
+COMPUTED_SIZE = "mprof/computed_size"
+_FEWER_BOXES = Gap("it may select fewer boxes than its outputs hold", bounded=True)
 
 
-def scratch_tensors(
+def _scratch_tensors(
     graph: StoredGraph, offsets: Mapping[int, int]
 ) -> dict[StoredOperator, dict[int, Tensor]]:
     """Return each custom operator's scratch, by tensor index.
@@ -83,11 +89,6 @@ def _nbytes(entry: StoredTensor) -> int:
     return Tensor(entry.name, entry.dtype, entry.shape).nbytes or 0
 
 
-#: The name under which a rewritten file stores a size that its source computed.
-COMPUTED_SIZE = "mprof/computed_size"
-_FEWER_BOXES = Gap("it may select fewer boxes than its outputs hold", bounded=True)
-
-
 @dataclass(frozen=True, slots=True)
 class Observed:
     """What one run left in the tensors, and how many trips each loop made."""
@@ -99,7 +100,7 @@ class Observed:
 
 @dataclass(slots=True)
 class TfliteScope:
-    """One reading of a subgraph, so far."""
+    """The state of one reading of a subgraph."""
 
     index: int
     entries: list[StoredTensor]
@@ -120,7 +121,7 @@ def folded_value(tensor: Tensor) -> bytes | None:
 
 
 def computes_size(node: Node) -> bool:
-    """Tell a node that has folded away, since it only works out a size."""
+    """Return whether a node has folded away because it only computes a size."""
     return any(folded_value(tensor) is not None for tensor in node.outputs if tensor)
 
 
@@ -130,7 +131,7 @@ class TfliteGraphReader:
     def __init__(
         self, stored: StoredModel, kernels: KernelProber, observed: Observed | None = None
     ) -> None:
-        """What was `observed` in a run settles whatever depends on data."""
+        """`observed` has the results of a run, which settle whatever depends on data."""
         self._stored, self._observed = stored, observed or Observed()
         self.values = KnownValues(kernels)
         self._finder = ShapeFinder(kernels, self.values)
@@ -138,7 +139,7 @@ class TfliteGraphReader:
         #: The shapes that each input and output has had, over all readings of its subgraph.
         self.shapes: dict[TensorKey, set[Shape]] = {}
         self._blank_scopes: dict[int, TfliteScope] = {}
-        self._in_doubt: set[Tensor] = set()
+        self._computed_shapes: set[Tensor] = set()
         self._variables: dict[Tensor, str] = {}
         self._state: dict[object, Tensor] = {}
 
@@ -156,7 +157,7 @@ class TfliteGraphReader:
         stored = self._stored.graphs[index]
         if index not in self._blank_scopes:
             written = {position for operator in stored.operators for position in operator.outputs}
-            scratch = scratch_tensors(stored, {} if index else self._stored.offsets)
+            scratch = _scratch_tensors(stored, {} if index else self._stored.offsets)
             self._blank_scopes[index] = TfliteScope(
                 index, [], shape_arithmetic(stored), scratch, written
             )
@@ -182,7 +183,7 @@ class TfliteGraphReader:
         scope.entries[index : index + 1] = [entry]
         self._state.pop((scope.index, index), None)
         scope.tensors[index] = self._stored_tensor(entry, (scope.index, index))
-        self._in_doubt.add(scope.tensors[index])
+        self._computed_shapes.add(scope.tensors[index])
 
     def operand(self, scope: TfliteScope, index: int) -> Tensor:
         """Return a tensor that has been written, or that the file stores."""
@@ -211,7 +212,7 @@ class TfliteGraphReader:
                 self._note(scope, index, tensor)
                 self._observe_value(tensor, (scope.index, index))
                 if outcome.is_computed:
-                    self._in_doubt.add(tensor)
+                    self._computed_shapes.add(tensor)
         node = Node(
             next((tensor.name for tensor in outputs if tensor), operator.op),
             operator.op,
@@ -229,7 +230,7 @@ class TfliteGraphReader:
     def _attributes(self, call: BoundOperator) -> Mapping[str, Attribute]:
         """Note the target of a reshape, from which a dimension may be solved."""
         operator, target = call.operator, next(iter(call.inputs[1:]), None)
-        if operator.op == "RESHAPE" and target and self.values.at_hand(target):
+        if operator.op == "RESHAPE" and target and self.values.peek(target):
             return {**operator.options, "shape": self.values.integers(target) or ()}
         return operator.options
 
@@ -266,13 +267,13 @@ class TfliteGraphReader:
     def _outcome(
         self, scope: TfliteScope, call: BoundOperator, control: Control | None
     ) -> OutputShapes:
-        operator, is_in_doubt = call.operator, not self._in_doubt.isdisjoint(call.inputs)
+        operator, may_be_stale = call.operator, not self._computed_shapes.isdisjoint(call.inputs)
         if control:
             if len(control.shapes) != len(operator.outputs):
                 raise ValueError("a body with other outputs than its operator")
-            outcome = OutputShapes(control.shapes, control.gap, is_in_doubt)
+            outcome = OutputShapes(control.shapes, control.gap, may_be_stale)
         else:
-            outcome = self._finder.outcome(call, is_in_doubt, scope.prepared)
+            outcome = self._finder.outcome(call, may_be_stale, scope.prepared)
         shapes, gap = list(outcome.shapes), outcome.gap
         seen = [self._observed.shapes.get((scope.index, index)) for index in operator.outputs]
         if operator.op.startswith("NON_MAX_SUPPRESSION") and None in seen:
@@ -310,7 +311,7 @@ class TfliteGraphReader:
             return outputs
         measures = (TFLITE, operator.op) in READS_ONLY_SHAPE
         if not measures:
-            self.values.set_recipe(call, outputs)
+            self.values.set_computed(call, outputs)
         elif outputs and outputs[0] and is_complete(given[0].shape):
             dims = given[0].dims
             self.values.set_elements(outputs[0], dims if operator.op == "SHAPE" else [len(dims)])

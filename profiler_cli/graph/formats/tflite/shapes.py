@@ -1,4 +1,9 @@
-"""The output shapes of one operator: from the file where that holds, and else from its kernel."""
+"""The output shapes of one operator: from the file where that holds, and else from its kernel.
+
+The custom operators of LiteRT and MediaPipe have rules here, since converters often store no shapes
+for them and the plain interpreter lacks most of their kernels. Each rule follows the kernel's
+`Prepare`, in LiteRT's kernels or MediaPipe's util/tflite/operations.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -13,25 +18,53 @@ from profiler_cli.graph.formats.tflite.values import (
 )
 from profiler_cli.graph.ir.dtypes import BITS, INDEX_TYPES
 from profiler_cli.graph.ir.families import CUSTOM, READS_ONLY_SHAPE, is_repeatable, keeps_state
-from profiler_cli.graph.ir.model import TFLITE, Gap, Shape, Tensor, is_complete
-
-# The output shapes of the custom operators that LiteRT and MediaPipe register.
-#
-# Converters often store no shapes for them, and the plain interpreter has no kernel for most. Each
-# rule follows the kernel's `Prepare`, in LiteRT's kernels or MediaPipe's util/tflite/operations.
+from profiler_cli.graph.ir.model import (
+    TFLITE,
+    Gap,
+    OperandError,
+    Shape,
+    Tensor,
+    is_complete,
+)
 
 _Dims = tuple[int, ...]
 _Options = Mapping[str, Any]
 #: In builtin_op_data.h, which numbers the paddings otherwise than the schema does.
 _SAME = 1
+#: The inputs that hold sizes, bounds or axes.
+_SIZE_OPERANDS = {
+    op: positions
+    for positions, names in (
+        ((0,), "CONV_3D_TRANSPOSE FILL RANDOM_STANDARD_NORMAL RANDOM_UNIFORM SPLIT TRANSPOSE_CONV"),
+        (
+            (1,),
+            "ARG_MAX ARG_MIN BROADCAST_TO DILATE EXPAND_DIMS MEAN MIRROR_PAD MULTINOMIAL ONE_HOT "
+            "PAD PADV2 REDUCE_ALL REDUCE_ANY REDUCE_MAX REDUCE_MIN REDUCE_PROD RESHAPE "
+            "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR RFFT2D SPARSE_TO_DENSE SUM TILE TOPK_V2 "
+            "TRANSPOSE",
+        ),
+        (
+            (2,),
+            "NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5 SCATTER_ND UNSORTED_SEGMENT_MAX "
+            "UNSORTED_SEGMENT_MIN UNSORTED_SEGMENT_PROD UNSORTED_SEGMENT_SUM",
+        ),
+        ((1, 2), "BATCH_TO_SPACE_ND SLICE SPACE_TO_BATCH_ND SPLIT_V"),
+        ((0, 1, 2), "RANGE"),
+        ((1, 2, 3), "STRIDED_SLICE"),
+        ((2, 3, 4), "REDUCE_WINDOW"),
+    )
+    for op in names.split()
+}
+#: The inputs whose data sets the length of the first output.
+_COUNTED_OPERANDS = {"SEGMENT_SUM": (1,), "UNIQUE": (0,), "WHERE": (0,)}
+_CONVOLUTIONS = ("CONV_2D", "CONV_3D", "DEPTHWISE_CONV_2D")
+_POOLS = ("AVERAGE_POOL_2D", "L2_POOL_2D", "MAX_POOL_2D", "MaxPoolingWithArgmax2D")
+#: Each stands for a network that was compiled for an NPU, at the shapes that the file stores.
+_COMPILED = ("edgetpu-custom-op", "ethos-u")
 
 
-class OperandError(Exception):
-    """A custom operator cannot take its inputs."""
-
-
-def custom_shapes(operator: StoredOperator, inputs: Sequence[Tensor | None]) -> list[_Dims] | None:
-    """Return None for another operator, or one that only has the name of a known one."""
+def _custom_shapes(operator: StoredOperator, inputs: Sequence[Tensor | None]) -> list[_Dims] | None:
+    """Return a known custom operator's output shapes, or None if no rule fits the operator."""
     if operator.domain != CUSTOM or operator.op not in _RULES:
         return None
     try:
@@ -104,34 +137,6 @@ _RULES: dict[str, Callable[..., list[_Dims]]] = {
 }
 
 
-#: The inputs that hold sizes, bounds or axes.
-_SIZE_OPERANDS = {
-    op: positions
-    for positions, names in (
-        ((0,), "CONV_3D_TRANSPOSE FILL RANDOM_STANDARD_NORMAL RANDOM_UNIFORM SPLIT TRANSPOSE_CONV"),
-        (
-            (1,),
-            "ARG_MAX ARG_MIN BROADCAST_TO DILATE EXPAND_DIMS MEAN MIRROR_PAD MULTINOMIAL ONE_HOT "
-            "PAD PADV2 REDUCE_ALL REDUCE_ANY REDUCE_MAX REDUCE_MIN REDUCE_PROD RESHAPE "
-            "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR RFFT2D SPARSE_TO_DENSE SUM TILE TOPK_V2 "
-            "TRANSPOSE",
-        ),
-        (
-            (2,),
-            "NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5 SCATTER_ND UNSORTED_SEGMENT_MAX "
-            "UNSORTED_SEGMENT_MIN UNSORTED_SEGMENT_PROD UNSORTED_SEGMENT_SUM",
-        ),
-        ((1, 2), "BATCH_TO_SPACE_ND SLICE SPACE_TO_BATCH_ND SPLIT_V"),
-        ((0, 1, 2), "RANGE"),
-        ((1, 2, 3), "STRIDED_SLICE"),
-        ((2, 3, 4), "REDUCE_WINDOW"),
-    )
-    for op in names.split()
-}
-#: The inputs whose data sets the length of the first output.
-_COUNTED_OPERANDS = {"SEGMENT_SUM": (1,), "UNIQUE": (0,), "WHERE": (0,)}
-
-
 def size_operands(operator: StoredOperator) -> list[int]:
     """Return the positions of the inputs whose values an operator's output shapes depend on."""
     table = _COUNTED_OPERANDS if counts_data(operator) else _SIZE_OPERANDS
@@ -140,12 +145,12 @@ def size_operands(operator: StoredOperator) -> list[int]:
 
 
 def counts_data(operator: StoredOperator) -> bool:
-    """Tell an operator whose first output has a row for each thing that it finds in its data."""
+    """Return whether an operator's first output has a row for each thing found in its data."""
     return operator.domain == TFLITE and operator.op in _COUNTED_OPERANDS
 
 
 def has_computed_size(operator: StoredOperator, entries: Sequence[StoredTensor]) -> bool:
-    """Tell whether an output shape depends on a value that the file does not store."""
+    """Return whether an output shape depends on a value that the file does not store."""
     operands = (entries[operator.inputs[position]] for position in size_operands(operator))
     return any(not entry.data and 0 not in entry.shape for entry in operands)
 
@@ -175,19 +180,6 @@ def shape_arithmetic(graph: StoredGraph) -> set[StoredOperator]:
     return found
 
 
-_WINDOWED = (
-    "AVERAGE_POOL_2D",
-    "CONV_2D",
-    "CONV_3D",
-    "DEPTHWISE_CONV_2D",
-    "L2_POOL_2D",
-    "MAX_POOL_2D",
-    "MaxPoolingWithArgmax2D",
-)
-#: Each stands for a network that was compiled for an NPU, at the shapes that the file stores.
-_COMPILED = ("edgetpu-custom-op", "ethos-u")
-
-
 class OutputShapes(NamedTuple):
     """What is known of an operator's outputs."""
 
@@ -204,24 +196,22 @@ class ShapeFinder:
         self._kernels, self._values = kernels, values
 
     def outcome(
-        self, call: BoundOperator, is_in_doubt: bool, prepared: Mapping[int, tuple[int, ...]]
+        self, call: BoundOperator, may_be_stale: bool, prepared: Mapping[int, tuple[int, ...]]
     ) -> OutputShapes:
-        """`prepared` has the shapes that the interpreter gave for the whole subgraph, if it did."""
+        """Return the output shapes. `prepared` has any that were found for the whole subgraph."""
         operator = call.operator
         if not all(is_complete(tensor.shape) for tensor in call.inputs if tensor):
-            return OutputShapes(declared_shapes(call))
+            return OutputShapes(_declared_shapes(call))
         if operator.op in _COMPILED:
             return _as_compiled(call)
         try:
-            if shapes := custom_shapes(operator, call.inputs):
+            if shapes := _custom_shapes(operator, call.inputs):
                 return _checked(call, shapes)
         except OperandError as error:
-            return _refusal(call, str(error))
-        is_askable = (
-            operator.outputs and -1 not in operator.outputs and not keeps_state(operator.op)
-        )
-        if not is_askable or not (is_in_doubt or _is_dynamic(call)):
-            return OutputShapes(declared_shapes(call))
+            return _rejected(call, str(error))
+        can_probe = operator.outputs and -1 not in operator.outputs and not keeps_state(operator.op)
+        if not can_probe or not (may_be_stale or _is_dynamic(call)):
+            return OutputShapes(_declared_shapes(call))
         pairs = zip(operator.inputs, call.inputs, strict=True)
         if all(index in prepared for index in operator.outputs) and all(
             prepared.get(index, tensor.shape) == tensor.shape for index, tensor in pairs if tensor
@@ -233,32 +223,32 @@ class ShapeFinder:
         operator, values = call.operator, self._values
         known = {p: self._size_operand(call, p) for p in size_operands(operator)}
         if None in known.values():
-            return OutputShapes(declared_shapes(call))
+            return OutputShapes(_declared_shapes(call))
         for position, tensor in enumerate(call.inputs):
             if tensor and position not in known and is_small(tensor):
-                known[position] = values.at_hand(tensor)
+                known[position] = values.peek(tensor)
         operands = [
             KernelOperand(t.dims, known.get(p)) if t else None for p, t in enumerate(call.inputs)
         ]
-        # Indices are likely to be needed later, and one question then serves for both.
+        # Indices are likely to be needed later, and one request then serves for both.
         is_index = all(call.entries[index].dtype in INDEX_TYPES for index in operator.outputs)
         evaluates = (
             (is_index or counts_data(operator))
             and is_repeatable(operator.op)
-            and all(values.at_hand(t) is not None for t in call.inputs if t and is_small(t))
+            and all(values.peek(t) is not None for t in call.inputs if t and is_small(t))
             and values.may_compute(call)
         )
         found = self._kernels.ask(operator, call.entries, operands, evaluates)
-        if found.is_refusal:
-            return _refusal(call, found.complaint)
-        declared = declared_shapes(call)
+        if found.is_rejection:
+            return _rejected(call, found.complaint)
+        declared = _declared_shapes(call)
         if found.error is not None:
             gap = Gap(f"the interpreter could not work out its shape: {found.complaint}")
             return OutputShapes(declared, None if all(map(is_complete, declared)) else gap)
         return _checked(call, [found.shapes.get((0, p), old) for p, old in enumerate(declared)])
 
     def _size_operand(self, call: BoundOperator, position: int) -> bytes | None:
-        """Return its value, or zeros in place of one that the output's shape does not follow."""
+        """Return a size operand's value, or zeros if the output's shape does not depend on it."""
         tensor = call.inputs[position]
         if tensor is None or not is_small(tensor):
             return None
@@ -268,7 +258,7 @@ class ShapeFinder:
         return value
 
     def _only_moves_slice(self, call: BoundOperator, position: int) -> bool:
-        """Tell the bounds of a slice whose size is fixed, as when a loop takes one time step."""
+        """Return whether a bound only moves a slice of fixed size, such as one time step."""
         operator, operands = call.operator, call.inputs[1:3]
         if operator.op == "SLICE" and position == 1 and operands[-1]:
             return min(self._values.integers(operands[-1]) or [-1]) >= 0
@@ -282,7 +272,7 @@ class ShapeFinder:
         return all(any(m >> i & 1 for m in (ignored, *others)) for i in range(operands[0].size))
 
 
-def declared_shapes(call: BoundOperator) -> list[Shape]:
+def _declared_shapes(call: BoundOperator) -> list[Shape]:
     """Return as much of the file's output shapes as holds for these inputs."""
     operator, entries = call.operator, call.entries
     given = [(t, entries[i]) for i, t in zip(operator.inputs, call.inputs, strict=True) if t]
@@ -313,12 +303,12 @@ def declared_shapes(call: BoundOperator) -> list[Shape]:
 
 
 def differs(tensor: Tensor, entry: StoredTensor) -> bool:
-    """Tell whether a tensor has another shape than the file stores. An unused operand has none."""
+    """Return whether a tensor's shape differs from the stored one. Unused operands never do."""
     return tensor.shape != entry.shape and not is_handle(entry) and not _is_unused(tensor)
 
 
 def is_handle(entry: StoredTensor) -> bool:
-    """Tell the handle of a variable or a table, which has no elements."""
+    """Return whether a tensor is the handle of a variable or a table, which has no elements."""
     return BITS.get(entry.dtype or "") == 0
 
 
@@ -336,7 +326,7 @@ def _contradicts(shape: Shape, entry: StoredTensor) -> bool:
 
 
 def _is_dynamic(call: BoundOperator) -> bool:
-    """Tell whether the shapes that the file stores for the outputs may be placeholders."""
+    """Return whether the shapes that the file stores for the outputs may be placeholders."""
     operator, entries = call.operator, call.entries
     pairs = zip(operator.inputs, call.inputs, strict=True)
     return (
@@ -349,27 +339,27 @@ def _is_dynamic(call: BoundOperator) -> bool:
 def _as_compiled(call: BoundOperator) -> OutputShapes:
     operator, entries = call.operator, call.entries
     if any(t and differs(t, entries[i]) for i, t in zip(operator.inputs, call.inputs, strict=True)):
-        return _refusal(call, "it was compiled for other shapes")
+        return _rejected(call, "it was compiled for other shapes")
     return OutputShapes([entries[index].shape for index in operator.outputs])
 
 
 def _checked(call: BoundOperator, shapes: Sequence[Shape]) -> OutputShapes:
-    """Fail at a kernel that is larger than its input, where the interpreter goes on with 0 rows."""
+    """Reject shapes that the interpreter lets pass, such as 0 rows after too large a kernel."""
     sizes = [size for shape in shapes for size in shape or () if size is not None]
     inner = [size for shape in shapes for size in (shape or ())[1:-1] if size is not None]
-    if call.operator.op in _WINDOWED and min(inner, default=1) < 1:
-        return _refusal(call, "its kernel is larger than its input")
+    if call.operator.op in _CONVOLUTIONS + _POOLS and min(inner, default=1) < 1:
+        return _rejected(call, "its kernel is larger than its input")
     data, weights, *_ = (*call.inputs, None, None)
     if call.operator.op == "FULLY_CONNECTED" and data and weights and weights.dims[1:]:
         features = weights.dims[-1]
         if features and data.size % features:  # the interpreter drops the rest
-            return _refusal(call, f"its weights are for rows of {features:,}")
+            return _rejected(call, f"its weights are for rows of {features:,}")
     if min(sizes, default=0) < 0:
-        return _refusal(call, "its output would have a negative size")
+        return _rejected(call, "its output would have a negative size")
     return OutputShapes(shapes, is_computed=True)
 
 
-def _refusal(call: BoundOperator, complaint: str) -> OutputShapes:
-    shapes = [shape and (None,) * len(shape) for shape in declared_shapes(call)]
+def _rejected(call: BoundOperator, complaint: str) -> OutputShapes:
+    shapes = [shape and (None,) * len(shape) for shape in _declared_shapes(call)]
     rejection = f"fails: {complaint}"
     return OutputShapes(shapes, Gap(f"it {rejection}", rejection=rejection))

@@ -32,7 +32,7 @@ class TfliteStorage:
         self._address = np.frombuffer(mapping, np.uint8).ctypes.data
 
     def identity(self, tensor: Tensor) -> object:
-        """Return what is equal for constants with the same data."""
+        """Return a key that constants with the same data share."""
         return tensor.buffer
 
     def data(self, tensor: Tensor) -> list[ArrayStream]:
@@ -58,7 +58,7 @@ class TfliteStorage:
         return self.values(node.input(1)).whole() if node.op == "FILL" else np.zeros(1, np.float32)
 
     def run(self, node: Node, inputs: Sequence[Array | None], output: Tensor) -> Array:
-        """Work out a constant that is some others' elements in another order."""
+        """Compute a constant that only rearranges the elements of other constants."""
         given = [array for array in inputs if array is not None]
         match node.op:
             case "TRANSPOSE":

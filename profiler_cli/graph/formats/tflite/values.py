@@ -1,7 +1,8 @@
-"""The contents of the small tensors that are known before a model runs.
+"""The contents of small tensors that are known before a model runs, and the kernels that give them.
 
-A tensor that is computed from such tensors keeps a recipe, and is worked out only when a shape, a
-branch or a trip count needs it.
+The interpreter alone stops at the first shape that a graph computes. So it gets one operator at a
+time, as a model with no weights and with such shapes as constants. Each kernel then reports its
+output shapes, and computes small outputs when a shape, a branch or a trip count needs them.
 """
 
 import copy
@@ -22,13 +23,9 @@ from profiler_cli.graph.ir.dtypes import INDEX_TYPES, numpy_type
 from profiler_cli.graph.ir.loops import Scalar, is_counter
 from profiler_cli.graph.ir.model import Tensor
 
-# Put one operator at a time to the interpreter's kernels, as a model of its own.
-#
-# The interpreter alone stops at the first shape that a graph computes. Given such a shape as a
-# constant, each kernel tells its output shapes without running, and without its weights.
-
 _SCHEMA_VERSION = 3
 _MAX_SIZE = 2**31 - 1
+_PLAIN_TYPES = INDEX_TYPES | {"int8", "uint8", "int16", "uint16", "float32", "float64"}
 
 
 class KernelOperand(NamedTuple):
@@ -39,7 +36,7 @@ class KernelOperand(NamedTuple):
 
 
 class KernelProber:
-    """Asks each question once."""
+    """Runs single operators in the interpreter, and caches the replies."""
 
     def __init__(self, prober: Prober) -> None:
         self.prober = prober
@@ -52,7 +49,7 @@ class KernelProber:
         operands: Sequence[KernelOperand | None],
         evaluates: bool,
     ) -> ProbeReply:
-        """Return what is found of the outputs, each under (0, its position)."""
+        """Return the shapes and values of the outputs, each under the key (0, its position)."""
         key = operator, tuple(operands), evaluates
         if key not in self._answers:
             if any(size > _MAX_SIZE for each in operands if each for size in each.shape):
@@ -108,9 +105,6 @@ def _model_of(
     return packed(schema.ModelT(_SCHEMA_VERSION, [operator.code], [graph], None, buffers))
 
 
-_PLAIN_TYPES = INDEX_TYPES | {"int8", "uint8", "int16", "uint16", "float32", "float64"}
-
-
 class BoundOperator(NamedTuple):
     """An operator, with the tensors that it gets in one reading of its subgraph."""
 
@@ -120,7 +114,7 @@ class BoundOperator(NamedTuple):
     inputs: Sequence[Tensor | None]
 
 
-class _Recipe(NamedTuple):
+class _Computation(NamedTuple):
     call: BoundOperator
     position: int
 
@@ -130,7 +124,7 @@ class KnownValues:
 
     def __init__(self, kernels: KernelProber) -> None:
         self._kernels = kernels
-        self._sources: dict[Tensor, bytes | memoryview | Tensor | _Recipe | None] = {}
+        self._sources: dict[Tensor, bytes | memoryview | Tensor | _Computation | None] = {}
 
     def set(self, tensor: Tensor, data: bytes | memoryview) -> None:
         """Give a tensor a value, unless that is not of its size, as a sparse one is not."""
@@ -150,22 +144,22 @@ class KnownValues:
         if self.may_know(source) and (tensor.dtype, tensor.shape) == (source.dtype, source.shape):
             self._sources[tensor] = source
 
-    def set_recipe(self, call: BoundOperator, outputs: Sequence[Tensor | None]) -> None:
-        """Note how the outputs of a repeatable operator can be had, if they can."""
+    def set_computed(self, call: BoundOperator, outputs: Sequence[Tensor | None]) -> None:
+        """Note that a repeatable operator's outputs can be computed, if its operands allow it."""
         if self.may_compute(call) and all(t and is_small(t) for t in outputs):
             for position, tensor in enumerate(filter(None, outputs)):
-                self._sources[tensor] = _Recipe(call, position)
+                self._sources[tensor] = _Computation(call, position)
 
     def may_know(self, tensor: Tensor) -> bool:
-        """Tell, with no work, whether a tensor has a value or a way to one."""
+        """Return whether a tensor has a value or can get one, without computing it."""
         return self._sources.get(tensor) is not None
 
     def may_compute(self, call: BoundOperator) -> bool:
-        """Tell whether all of an operator's inputs are small, and may be known."""
+        """Return whether all of an operator's inputs are small, and may be known."""
         return all(self.may_know(t) and is_small(t) for t in call.inputs if t)
 
-    def at_hand(self, tensor: Tensor) -> bytes | None:
-        """Return a value that takes no work."""
+    def peek(self, tensor: Tensor) -> bytes | None:
+        """Return a value if it is ready, without computing it."""
         source = self._sources.get(tensor)
         return bytes(source) if isinstance(source, (bytes, memoryview)) else None
 
@@ -180,12 +174,12 @@ class KnownValues:
                 continue
             if isinstance(source, Tensor):
                 self._sources[top] = self._sources[source]
-            elif isinstance(source, _Recipe):
+            elif isinstance(source, _Computation):
                 self._sources[top] = None
                 if (data := self._run(source)) is not None:
                     self.set(top, data)
             pending.pop()
-        return self.at_hand(tensor)
+        return self.peek(tensor)
 
     def integers(self, tensor: Tensor) -> tuple[int, ...] | None:
         """Return the integers or flags in a tensor, if they are known."""
@@ -200,23 +194,23 @@ class KnownValues:
         return found[0] if found else None
 
     def _is_unready(self, tensor: Tensor) -> bool:
-        return isinstance(self._sources.get(tensor), (Tensor, _Recipe))
+        return isinstance(self._sources.get(tensor), (Tensor, _Computation))
 
-    def _run(self, recipe: _Recipe) -> bytes | None:
-        operator, entries, inputs = recipe.call
-        operands = [KernelOperand(t.dims, self.at_hand(t)) if t else None for t in inputs]
+    def _run(self, computation: _Computation) -> bytes | None:
+        operator, entries, inputs = computation.call
+        operands = [KernelOperand(t.dims, self.peek(t)) if t else None for t in inputs]
         if any(operand.value is None for operand in operands if operand):
             return None
         found = self._kernels.ask(operator, entries, operands, evaluates=True)
-        return found.values.get((0, recipe.position))
+        return found.values.get((0, computation.position))
 
 
 def is_small(tensor: Tensor) -> bool:
-    """Tell whether a tensor's value is worth following."""
+    """Return whether a tensor's value is worth following."""
     return (size := tensor.nbytes) is not None and size <= MAX_VALUE_BYTES
 
 
 def _needs(source: object) -> list[Tensor]:
-    if isinstance(source, _Recipe):
+    if isinstance(source, _Computation):
         return [tensor for tensor in source.call.inputs if tensor]
     return [source] if isinstance(source, Tensor) else []
