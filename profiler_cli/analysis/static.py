@@ -40,7 +40,7 @@ def analyse(model: Model, *, observed: bool = False) -> Static:
         inexact += _unexplained(costs)
     totals: Totals = "observed" if observed else "exact"
     if inexact:
-        totals = "upper_bound" if all(entry.gap.bounded for entry in inexact) else "partial"
+        totals = _effect(inexact)
 
     flops = _known_sum(layer.flops for layer in layers)
     read = _known_sum(layer.bytes_read for layer in layers)
@@ -63,7 +63,7 @@ def analyse(model: Model, *, observed: bool = False) -> Static:
         working_set_layer=largest.name if largest else None,
         exact=totals == "exact",
         totals=totals,
-        inexact_nodes=tuple(map(_inexact_node, inexact)),
+        inexact_nodes=tuple(InexactNode(e.name, e.op, _effect([e]), e.gap.reason) for e in inexact),
         layers=layers,
         operators=_by_operator(layers),
         data_dependent_layer=_data_dependent_layer(costs, inexact),
@@ -142,9 +142,8 @@ def _unexplained(costs: Sequence[LayerCost]) -> list[InexactCost]:
     return [InexactCost(first.name, first.node.op, gap)] if first else []
 
 
-def _inexact_node(entry: InexactCost) -> InexactNode:
-    effect: Totals = "upper_bound" if entry.gap.bounded else "partial"
-    return InexactNode(entry.name, entry.op, effect, entry.gap.reason)
+def _effect(inexact: Sequence[InexactCost]) -> Totals:
+    return "upper_bound" if all(entry.gap.bounded for entry in inexact) else "partial"
 
 
 def _known_sum(values: Iterable[int | None]) -> int | None:

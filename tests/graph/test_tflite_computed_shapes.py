@@ -9,7 +9,7 @@ import profiler_cli
 from profiler_cli import InputError
 from profiler_cli.analysis.static import analyse
 from profiler_cli.graph.formats.registry import read_model
-from profiler_cli.graph.formats.tflite.observe import observe_tflite
+from profiler_cli.graph.formats.tflite.model import observe_tflite
 from tests.support.copies import copy_of, noise, run
 from tests.support.onnx_models import inspected
 from tests.support.tflite_models import Builder, flattening_network

@@ -4,12 +4,12 @@ A rule's docstring is the formula that docs/operators.md prints. The name of its
 operator family that `estimate` and the device files use.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from profiler_cli.graph.ir.families import CUSTOM
-from profiler_cli.graph.ir.model import Gap, Node, operator_keys
+from profiler_cli.graph.ir.model import Gap, Node, OperatorKey, operator_keys
 
 
 class Work(NamedTuple):
@@ -41,15 +41,7 @@ def rule(
     onnx: str = "", ort: str = "", tflite: str = "", *, ml: str = "", macs: bool = False
 ) -> Callable[[Formula], Formula]:
     """Register a formula for operators of these names, in each of `operator_keys`'s domains."""
-
-    def register(formula: Formula) -> Formula:
-        for key in operator_keys(onnx, ort, tflite, ml):
-            if key in RULES:
-                raise ValueError(f"{key} has two rules")
-            RULES[key] = CostRule(formula, macs)
-        return formula
-
-    return register
+    return _register(operator_keys(onnx, ort, tflite, ml), macs)
 
 
 def has_macs(node: Node) -> bool:
@@ -65,10 +57,16 @@ def finishing(node: Node, *addends: int) -> int:
 
 
 def custom_rule(names: str, *, macs: bool = False) -> Callable[[Formula], Formula]:
-    """Register a formula for the custom operators of these names."""
+    """Register a formula for TFLite's custom operators of these names."""
+    return _register([(CUSTOM, name) for name in names.split()], macs)
 
+
+def _register(keys: Iterable[OperatorKey], macs: bool) -> Callable[[Formula], Formula]:
     def register(formula: Formula) -> Formula:
-        RULES.update({(CUSTOM, name): CostRule(formula, macs) for name in names.split()})
+        for key in keys:
+            if key in RULES:
+                raise ValueError(f"{key} has two rules")
+            RULES[key] = CostRule(formula, macs)
         return formula
 
     return register

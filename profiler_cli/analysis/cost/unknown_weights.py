@@ -30,7 +30,7 @@ _TABLES = operator_table(
     ((2, 3, 4), operator_keys(ort="EmbedLayerNormalization QEmbedLayerNormalization")),
 )
 _SECOND_FACTOR_AT_3 = ("QLinearConv", "QLinearMatMul", "QGemm")
-_PROJECTING = frozenset(operator_keys(ort="Attention QAttention"))
+_PROJECTING = operator_keys(ort="Attention QAttention")
 #: What the compilers for accelerators leave in place of the layers that they took.
 _COMPILED = frozenset(
     {"DISPATCH_OP", "EPContext", "NeutronGraph", "edgetpu-custom-op", "ethos-u", "vsi-npu"}

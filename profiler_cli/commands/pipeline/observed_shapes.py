@@ -51,7 +51,7 @@ def _observe(
     with host.lock():
         if loaded.model.format == "onnx":
             return _observe_onnx(loaded.model, workload, method, host)
-        from profiler_cli.graph.formats.tflite.observe import observe_tflite
+        from profiler_cli.graph.formats.tflite.model import observe_tflite
 
         inputs = [feed.path for feed in workload.input_files]
         return observe_tflite(loaded.model, inputs, method.timeout_s)

@@ -24,11 +24,11 @@ _MAX_ELEMENTS = 2**32
 #: The steps behind one constant. Operands that are used twice can double them at each level.
 _MAX_STEPS = 200
 
-_SAME = (VIEWS - {(TFLITE, "BITCAST")}) | set(operator_keys(tflite="DENSIFY DEQUANTIZE"))
-_TRANSPOSES = frozenset(operator_keys("Transpose", tflite="TRANSPOSE"))
-_CASTS = frozenset(operator_keys("Cast CastLike", tflite="CAST"))
-_FILLS = frozenset(operator_keys("ConstantOfShape", tflite="FILL ZEROS_LIKE"))
-_QUANTIZING = frozenset(operator_keys(*["DequantizeLinear QuantizeLinear"] * 2))
+_SAME = (VIEWS - {(TFLITE, "BITCAST")}) | operator_keys(tflite="DENSIFY DEQUANTIZE")
+_TRANSPOSES = operator_keys("Transpose", tflite="TRANSPOSE")
+_CASTS = operator_keys("Cast CastLike", tflite="CAST")
+_FILLS = operator_keys("ConstantOfShape", tflite="FILL ZEROS_LIKE")
+_QUANTIZING = operator_keys(*["DequantizeLinear QuantizeLinear"] * 2)
 _ARITHMETIC: dict[tuple[str, str], Callable[..., Array]] = {
     ("", "Add"): np.add,
     ("", "Sub"): np.subtract,

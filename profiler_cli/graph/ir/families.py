@@ -12,41 +12,34 @@ _WITH_STATE = ("ASSIGN_VARIABLE", "CALL_ONCE", "HASHTABLE", "READ_VARIABLE", "VA
 COPYING_OPERATOR = "BITCAST"
 
 #: The output does not depend on the input's elements.
-READS_ONLY_SHAPE = frozenset(operator_keys("SequenceLength Shape Size", tflite="RANK SHAPE"))
+READS_ONLY_SHAPE = operator_keys("SequenceLength Shape Size", tflite="RANK SHAPE")
 
 #: The output is the first input's bytes, in another shape.
-VIEWS = frozenset(
-    operator_keys(
-        "Flatten Identity Reshape Squeeze Unsqueeze",
-        ort="ExpandDims",
-        tflite="BITCAST EXPAND_DIMS RESHAPE SQUEEZE STABLEHLO_RESHAPE",
-    )
+VIEWS = operator_keys(
+    "Flatten Identity Reshape Squeeze Unsqueeze",
+    ort="ExpandDims",
+    tflite="BITCAST EXPAND_DIMS RESHAPE SQUEEZE STABLEHLO_RESHAPE",
 )
 
 #: Each element comes from the same place in the inputs, which broadcast as in NumPy.
-BROADCASTING = frozenset(
-    operator_keys(
-        "Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr "
-        "BitwiseXor Cast Ceil Celu Clip Cos Cosh Div Elu Equal Erf Exp Floor Gelu Greater "
-        "GreaterOrEqual HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Less LessOrEqual Log "
-        "Max Mean Min Mish Mod Mul Neg Not Or Pow PRelu Reciprocal Relu Round Selu Shrink Sigmoid "
-        "Sign Sin Sinh Softplus Softsign Sqrt Sub Sum Swish Tan Tanh ThresholdedRelu Where Xor",
-        ort="BiasGelu FastGelu Gelu QLinearAdd QLinearLeakyRelu QLinearMul QLinearSigmoid "
-        "QuickGelu",
-        tflite="ABS ADD ADD_N ATAN2 CAST CEIL COS DIV ELU EQUAL EXP FLOOR FLOOR_DIV FLOOR_MOD GELU "
-        "GREATER GREATER_EQUAL HARD_SWISH LEAKY_RELU LESS LESS_EQUAL LOG LOGICAL_AND LOGICAL_NOT "
-        "LOGICAL_OR LOGISTIC MAXIMUM MINIMUM MUL NEG NOT_EQUAL POW PRELU RELU RELU6 RELU_0_TO_1 "
-        "RELU_N1_TO_1 ROUND RSQRT SELECT_V2 SIGN SIN SQRT SQUARE SQUARED_DIFFERENCE SUB TANH "
-        "QUANTIZE DEQUANTIZE",
-    )
+BROADCASTING = operator_keys(
+    "Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr "
+    "BitwiseXor Cast Ceil Celu Clip Cos Cosh Div Elu Equal Erf Exp Floor Gelu Greater "
+    "GreaterOrEqual HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Less LessOrEqual Log "
+    "Max Mean Min Mish Mod Mul Neg Not Or Pow PRelu Reciprocal Relu Round Selu Shrink Sigmoid "
+    "Sign Sin Sinh Softplus Softsign Sqrt Sub Sum Swish Tan Tanh ThresholdedRelu Where Xor",
+    ort="BiasGelu FastGelu Gelu QLinearAdd QLinearLeakyRelu QLinearMul QLinearSigmoid QuickGelu",
+    tflite="ABS ADD ADD_N ATAN2 CAST CEIL COS DIV ELU EQUAL EXP FLOOR FLOOR_DIV FLOOR_MOD GELU "
+    "GREATER GREATER_EQUAL HARD_SWISH LEAKY_RELU LESS LESS_EQUAL LOG LOGICAL_AND LOGICAL_NOT "
+    "LOGICAL_OR LOGISTIC MAXIMUM MINIMUM MUL NEG NOT_EQUAL POW PRELU RELU RELU6 RELU_0_TO_1 "
+    "RELU_N1_TO_1 ROUND RSQRT SELECT_V2 SIGN SIN SQRT SQUARE SQUARED_DIFFERENCE SUB TANH "
+    "QUANTIZE DEQUANTIZE",
 )
 
 #: Each element comes from the same place in the first input, and from constants of its channel.
-BY_CHANNEL = frozenset(
-    operator_keys(
-        "BatchNormalization DequantizeLinear Dropout QuantizeLinear",
-        ort="DequantizeLinear QuantizeLinear",
-    )
+BY_CHANNEL = operator_keys(
+    "BatchNormalization DequantizeLinear Dropout QuantizeLinear",
+    ort="DequantizeLinear QuantizeLinear",
 )
 
 

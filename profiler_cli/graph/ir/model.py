@@ -6,7 +6,7 @@ people see in their own tools, and one rule can list the operators of both forma
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from pathlib import Path
@@ -338,13 +338,13 @@ def is_complete(shape: Shape) -> bool:
 
 def operator_keys(
     onnx: str = "", ort: str = "", tflite: str = "", ml: str = ""
-) -> list[OperatorKey]:
-    """Turn operator names, separated by spaces, into the keys that `Node.key` gives."""
+) -> Set[OperatorKey]:
+    """Turn operator names, separated by spaces, into an ordered set of `Node.key` values."""
     groups = (("", onnx), (ORT, ort), (TFLITE, tflite), (ML, ml))
-    return [(domain, name) for domain, names in groups for name in names.split()]
+    return {(domain, op): None for domain, names in groups for op in names.split()}.keys()
 
 
-def operator_table(*rows: tuple[_T, list[OperatorKey]]) -> dict[OperatorKey, _T]:
+def operator_table(*rows: tuple[_T, Set[OperatorKey]]) -> dict[OperatorKey, _T]:
     """Build a table from rows that each have a value and the operators that share it."""
     return {key: value for value, keys in rows for key in keys}
 

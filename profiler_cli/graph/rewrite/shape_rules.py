@@ -12,14 +12,7 @@ from typing import NamedTuple
 
 from profiler_cli.core.units import format_shape
 from profiler_cli.graph.ir.dimensions import with_size
-from profiler_cli.graph.ir.model import (
-    TFLITE,
-    Node,
-    OperatorRules,
-    Role,
-    Tensor,
-    is_complete,
-)
+from profiler_cli.graph.ir.model import TFLITE, Node, OperatorRules, Role, Tensor, is_complete
 from profiler_cli.graph.rewrite.shape_propagation import (
     ShapePropagator,
     extent,

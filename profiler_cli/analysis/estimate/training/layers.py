@@ -18,7 +18,7 @@ _KEEP_OUTPUT = operator_keys(
 #: These operators pass their output's gradient on unchanged.
 _SUMS = operator_keys("Add Sub Sum", tflite="ADD ADD_N SUB")
 #: The derivative of these operators is a constant.
-_LINEAR = _SUMS + operator_keys(
+_LINEAR = _SUMS | operator_keys(
     "AveragePool Cast GlobalAveragePool Neg ReduceMean ReduceSum Resize Upsample",
     tflite="AVERAGE_POOL_2D CAST MEAN NEG RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR SUM",
 )

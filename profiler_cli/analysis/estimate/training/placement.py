@@ -16,7 +16,7 @@ from profiler_cli.analysis.hardware.device_files import (
     name_key,
 )
 from profiler_cli.core.errors import InputError, nearest, suggestion
-from profiler_cli.core.record.estimates import TrainingMemory
+from profiler_cli.core.record.estimates import TrainingMemory, TrainingTransfer
 from profiler_cli.graph.ir.model import Role, Tensor, is_complete
 
 
@@ -38,16 +38,6 @@ class LayerHost:
         return cls(name, sheet, threads, sheet.memory_bytes or ram_bytes)
 
 
-@dataclass(frozen=True, slots=True)
-class TensorTransfer:
-    """A tensor that one device makes and another reads."""
-
-    tensor: Tensor
-    sender: LayerHost
-    receiver: LayerHost
-    has_gradient: bool
-
-
 def assign_layers(
     layers: Sequence[TrainedLayer], home: LayerHost, assignments: Sequence[tuple[str, str]]
 ) -> list[LayerHost]:
@@ -67,17 +57,24 @@ def assign_layers(
     return hosts
 
 
-def crossings(
-    layers: Sequence[TrainedLayer], hosts: Sequence[LayerHost]
-) -> Iterator[TensorTransfer]:
-    """Yield each tensor once for each other device that reads it."""
+def transfers(
+    layers: Sequence[TrainedLayer],
+    hosts: Sequence[LayerHost],
+    precision: Precision,
+    factor: float,
+    bytes_per_s: float,
+) -> Iterator[TrainingTransfer]:
+    """Yield a transfer of each tensor to each other device that reads it, and of its gradient."""
     made_on: dict[Tensor, LayerHost] = {}
     sent: set[tuple[Tensor, LayerHost]] = set()
     for layer, host in zip(layers, hosts, strict=True):
         for tensor in layer.inputs:
             if made_on.get(tensor, host) is not host and (tensor, host) not in sent:
                 sent.add((tensor, host))
-                yield TensorTransfer(tensor, made_on[tensor], host, tensor in layer.grad_inputs)
+                directions = 2 if tensor in layer.grad_inputs else 1
+                moved = directions * round(factor * bytes_in(tensor, precision))
+                names = tensor.name, made_on[tensor].name, host.name
+                yield TrainingTransfer(*names, moved, 1000 * moved / bytes_per_s)
         made_on |= dict.fromkeys(layer.outputs, host)
 
 

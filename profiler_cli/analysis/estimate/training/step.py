@@ -19,11 +19,10 @@ from profiler_cli.analysis.estimate.training.options import TrainingOptions, exc
 from profiler_cli.analysis.estimate.training.placement import (
     LayerHost,
     assign_layers,
-    bytes_in,
-    crossings,
     device_memory,
     kept_bytes,
     shared_weights,
+    transfers,
 )
 from profiler_cli.analysis.hardware.datasheet import FRACTION, DataSheet
 from profiler_cli.analysis.hardware.device_files import DeviceFile
@@ -88,15 +87,8 @@ def _timeline(
     """Estimate a step whose batch is `factor` times the one that the layers were read at."""
     placed = zip(layers, hosts, strict=True)
     bounds = [_bounds(layer, host, precision, options, factor) for layer, host in placed]
-    transfers = []
-    for each in crossings(layers, hosts):
-        directions = 2 if each.has_gradient else 1
-        moved = directions * round(factor * bytes_in(each.tensor, precision))
-        names = each.tensor.name, each.sender.name, each.receiver.name
-        transfers.append(
-            TrainingTransfer(*names, moved, 1000 * moved / options.network.bytes_per_s)
-        )
-    return _StepTimeline(bounds, transfers)
+    rate = options.network.bytes_per_s
+    return _StepTimeline(bounds, list(transfers(layers, hosts, precision, factor, rate)))
 
 
 def _bounds(

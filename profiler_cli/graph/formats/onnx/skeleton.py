@@ -13,12 +13,7 @@ from typing import Any, BinaryIO
 
 from google.protobuf.internal import api_implementation
 from google.protobuf.message import DecodeError
-from onnx.onnx_ml_pb2 import (
-    AttributeProto,
-    GraphProto,
-    ModelProto,
-    TensorProto,
-)
+from onnx.onnx_ml_pb2 import AttributeProto, GraphProto, ModelProto, TensorProto
 
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.units import is_whole

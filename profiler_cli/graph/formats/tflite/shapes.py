@@ -18,14 +18,7 @@ from profiler_cli.graph.formats.tflite.values import (
 )
 from profiler_cli.graph.ir.dtypes import BITS, INDEX_TYPES
 from profiler_cli.graph.ir.families import CUSTOM, READS_ONLY_SHAPE, is_repeatable, keeps_state
-from profiler_cli.graph.ir.model import (
-    TFLITE,
-    Gap,
-    OperandError,
-    Shape,
-    Tensor,
-    is_complete,
-)
+from profiler_cli.graph.ir.model import TFLITE, Gap, OperandError, Shape, Tensor, is_complete
 
 _Dims = tuple[int, ...]
 _Options = Mapping[str, Any]
