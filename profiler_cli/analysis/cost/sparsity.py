@@ -24,17 +24,7 @@ from profiler_cli.analysis.cost.weights import WeightCount, Weights, value_count
 from profiler_cli.core.progress import Notify
 from profiler_cli.core.record import LayerWeights, WeightFigures
 from profiler_cli.graph.formats.constants import ConstantReader
-from profiler_cli.graph.ir.model import (
-    ML,
-    ORT,
-    TFLITE,
-    Graph,
-    Model,
-    Node,
-    Tensor,
-    UnknownShapeError,
-    is_complete,
-)
+from profiler_cli.graph.ir import model as ir
 from profiler_cli.graph.ir.streams import (
     Array,
     ArrayStream,
@@ -71,16 +61,16 @@ class _ZeroCounter:
     """Counts the zeros in the weights of one model."""
 
     def __init__(
-        self, contents: ConstantReader, dequantizers: Mapping[Tensor | None, Node]
+        self, contents: ConstantReader, dequantizers: Mapping[ir.Tensor | None, ir.Node]
     ) -> None:
         """`dequantizers` has the DequantizeLinear that reads each tensor."""
         self._contents, self._dequantizers = contents, dequantizers
 
-    def count(self, node: Node, position: int) -> int:
+    def count(self, node: ir.Node, position: int) -> int:
         """Count the zeros in an input, or raise UnreadableError."""
         return sum(int(np.count_nonzero(piece)) for piece in self._flags(node, position).pieces())
 
-    def zero_point(self, node: Node, position: int) -> Tensor | None:
+    def zero_point(self, node: ir.Node, position: int) -> ir.Tensor | None:
         """Return the input that says which values of an operand are zero."""
         # A quantized table is dequantized after the lookup.
         if node.key == ("", "Gather") and (later := self._dequantizers.get(node.outputs[0])):
@@ -88,17 +78,17 @@ class _ZeroCounter:
         place = _ZERO_POINTS.get(node.op, {}).get(position)
         return node.input(place) if place and node.has_input(place) else None
 
-    def _flags(self, node: Node, position: int) -> ArrayStream:
+    def _flags(self, node: ir.Node, position: int) -> ArrayStream:
         if node.integer("weight_prepacked") or node.integer("weights_format"):
             raise UnreadableError("it is packed for one kind of processor")
-        if node.key == (ORT, "MatMulNBits") and position == 1:
+        if node.key == (ir.ORT, "MatMulNBits") and position == 1:
             return self._blocked_matrix(node)
-        if node.key == (ORT, "MatMulBnb4") and position == 1:
+        if node.key == (ir.ORT, "MatMulBnb4") and position == 1:
             return self._coded_matrix(node)
-        if node.key == (ORT, "GatherBlockQuantized"):
+        if node.key == (ir.ORT, "GatherBlockQuantized"):
             return self._blocked_table(node)
         tensor = node.input(position)
-        point = None if node.domain == TFLITE else self.zero_point(node, position)
+        point = None if node.domain == ir.TFLITE else self.zero_point(node, position)
         values = self._contents.values(tensor, any_order=point is None or point.size == 1)
         if point is None:
             return combined(lambda piece: piece == piece.dtype.type(0), values)
@@ -109,7 +99,7 @@ class _ZeroCounter:
             points = points.reshaped(tensor.dims[0], 1, points.size // tensor.dims[0])
         return combined(np.equal, values, points.along(_channels(node, position), tensor.dims))
 
-    def _blocked_matrix(self, node: Node) -> ArrayStream:
+    def _blocked_matrix(self, node: ir.Node) -> ArrayStream:
         rows, width, block = (node.integer(name) for name in ("N", "K", "block_size"))
         bits, blocks = node.integer("bits", 4), -(-width // block)
         values = self._unpacked(node.input(1), bits, (rows,)).cropped(width)
@@ -121,7 +111,7 @@ class _ZeroCounter:
             points = self._unpacked(node.input(3), packing, (rows,)).cropped(blocks)
         return combined(np.equal, values, points.along(1, values.shape, block))
 
-    def _blocked_table(self, node: Node) -> ArrayStream:
+    def _blocked_table(self, node: ir.Node) -> ArrayStream:
         table = node.input(0)
         bits = node.integer("bits", 4) if table.dtype == "uint8" else 8
         values = self._unpacked(table, bits, table.dims[:-1])
@@ -132,7 +122,7 @@ class _ZeroCounter:
         axis, block = node.integer("quantize_axis", 1), node.integer("block_size", 128)
         return combined(np.equal, values, points.along(axis, values.shape, block))
 
-    def _coded_matrix(self, node: Node) -> ArrayStream:
+    def _coded_matrix(self, node: ir.Node) -> ArrayStream:
         codes, count = self._unpacked(node.input(1), 4, ()), node.integer("N") * node.integer("K")
         zeros = _BNB_ZEROS[node.integer("quant_type")]
 
@@ -143,14 +133,14 @@ class _ZeroCounter:
 
         return ArrayStream((count,), read)
 
-    def _unpacked(self, tensor: Tensor, bits: int, rows: tuple[int, ...]) -> ArrayStream:
+    def _unpacked(self, tensor: ir.Tensor, bits: int, rows: tuple[int, ...]) -> ArrayStream:
         """Return the values that are packed into some rows of bytes."""
         values = self._contents.values(tensor)
         shape = (*rows, values.size * 8 // bits // math.prod(rows))
         return values.reshaped(*shape) if bits == 8 else decoded(values, f"uint{bits}", shape)
 
 
-def _channels(node: Node, position: int) -> int:
+def _channels(node: ir.Node, position: int) -> int:
     """Return the axis along which an operand may have a zero point for each channel."""
     if "Conv" in node.op:
         return 0
@@ -166,7 +156,7 @@ class _Count(NamedTuple):
     reason: str | None = None
 
 
-def read_weights(model: Model, notify: Notify, label: str) -> WeightFigures:
+def read_weights(model: ir.Model, notify: Notify, label: str) -> WeightFigures:
     """Count the zeros of each layer, and compress its weights."""
     graph = model.graph
     weights = Weights(graph)
@@ -247,26 +237,26 @@ def _layer(
     )
 
 
-def _operands(node: Node) -> WeightOperands:
-    if node.domain != ML or not node.op.startswith("SVM"):
+def _operands(node: ir.Node) -> WeightOperands:
+    if node.domain != ir.ML or not node.op.startswith("SVM"):
         return weight_operands(node)
     # A distance takes the same work whether or not a support vector has zeros.
-    is_product = node.text("kernel_type") != "RBF" and is_complete(node.input(0).shape)
+    is_product = node.text("kernel_type") != "RBF" and ir.is_complete(node.input(0).shape)
     return WeightOperands(tuple(filter(node.has_input, (1, 2))), rows(node) if is_product else None)
 
 
 class _SparsityCounter:
     """Counts the zeros of each kernel once, and the MACs that they leave."""
 
-    def __init__(self, graph: Graph, contents: ConstantReader, weights: Weights) -> None:
+    def __init__(self, graph: ir.Graph, contents: ConstantReader, weights: Weights) -> None:
         self._nodes = [node for node in graph.walk() if not node.folded]
         dequantizers = {n.inputs[0]: n for n in self._nodes if n.op == "DequantizeLinear"}
         self._counter = _ZeroCounter(contents, dequantizers)
         self._contents, self._weights = contents, weights
         self._counts: dict[object, _Count] = {}
-        self._graphs: dict[Graph, tuple[tuple[int, int], int | None]] = {}
+        self._graphs: dict[ir.Graph, tuple[tuple[int, int], int | None]] = {}
 
-    def of(self, node: Node) -> list[_Count]:
+    def of(self, node: ir.Node) -> list[_Count]:
         """Count the zeros in each of a node's weights."""
         return [self._count(node, position) for position in _operands(node).positions]
 
@@ -299,7 +289,7 @@ class _SparsityCounter:
             return None, _UNEVEN
         return cost.macs - zeros * uses * cost.passes, None
 
-    def _sums(self, graph: Graph) -> tuple[tuple[int, int], int | None]:
+    def _sums(self, graph: ir.Graph) -> tuple[tuple[int, int], int | None]:
         """Return what a branch is ranked by, and its MACs left."""
         if graph not in self._graphs:
             costs = CostCounter(self._weights).count(graph)
@@ -307,7 +297,7 @@ class _SparsityCounter:
             self._graphs[graph] = branch_rank(costs), left
         return self._graphs[graph]
 
-    def _count(self, node: Node, position: int) -> _Count:
+    def _count(self, node: ir.Node, position: int) -> _Count:
         tensor = node.input(position)
         key = tensor, self._counter.zero_point(node, position), node.integer("transB")
         if key not in self._counts:
@@ -336,7 +326,7 @@ class _Compressor:
         except UnreadableError as error:
             return None, str(error)
 
-    def _deflated_bytes(self, tensor: Tensor) -> int:
+    def _deflated_bytes(self, tensor: ir.Tensor) -> int:
         deflate, size = zlib.compressobj(_LEVEL, wbits=-zlib.MAX_WBITS), 0
         with _reading(tensor):
             for part in self._contents.data(tensor):
@@ -349,13 +339,13 @@ class _Compressor:
 
 
 @contextlib.contextmanager
-def _reading(tensor: Tensor) -> Iterator[None]:
+def _reading(tensor: ir.Tensor) -> Iterator[None]:
     prefix = f'the weight "{tensor.name}" cannot be read'
     try:
         yield
     except UnreadableError as error:
         raise UnreadableError(f"{prefix}: {error}") from error
-    except (*_DAMAGE, DecodeError, UnknownShapeError) as error:
+    except (*_DAMAGE, DecodeError, ir.UnknownShapeError) as error:
         raise UnreadableError(f"{prefix}: its data is not of a form that mprof knows") from error
 
 

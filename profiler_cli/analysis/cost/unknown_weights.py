@@ -11,26 +11,16 @@ from typing import NamedTuple
 from profiler_cli.analysis.cost.recurrent import matrix_positions
 from profiler_cli.analysis.cost.rules import RULES, has_macs
 from profiler_cli.analysis.cost.weights import data_inputs, value_count
+from profiler_cli.graph.ir import model as ir
 from profiler_cli.graph.ir.dtypes import INDEX_TYPES
-from profiler_cli.graph.ir.model import (
-    ORT,
-    TFLITE,
-    Model,
-    Node,
-    Role,
-    Tensor,
-    UnknownShapeError,
-    operator_keys,
-    operator_table,
-)
 
-_TABLES = operator_table(
-    ((0,), operator_keys("Gather", "GatherBlockQuantized", "GATHER")),
-    ((1,), operator_keys(tflite="EMBEDDING_LOOKUP")),
-    ((2, 3, 4), operator_keys(ort="EmbedLayerNormalization QEmbedLayerNormalization")),
+_TABLES = ir.operator_table(
+    ((0,), ir.operator_keys("Gather", "GatherBlockQuantized", "GATHER")),
+    ((1,), ir.operator_keys(tflite="EMBEDDING_LOOKUP")),
+    ((2, 3, 4), ir.operator_keys(ort="EmbedLayerNormalization QEmbedLayerNormalization")),
 )
 _SECOND_FACTOR_AT_3 = ("QLinearConv", "QLinearMatMul", "QGemm")
-_PROJECTING = operator_keys(ort="Attention QAttention")
+_PROJECTING = ir.operator_keys(ort="Attention QAttention")
 #: What the compilers for accelerators leave in place of the layers that they took.
 _COMPILED = frozenset(
     {"DISPATCH_OP", "EPContext", "NeutronGraph", "edgetpu-custom-op", "ethos-u", "vsi-npu"}
@@ -38,7 +28,7 @@ _COMPILED = frozenset(
 #: The least that counts as a blob, and the most that describing one node takes in a file.
 _BLOB_BYTES = 2048
 #: The operators whose second input is always a weight.
-_WEIGHT_SECOND = operator_keys(
+_WEIGHT_SECOND = ir.operator_keys(
     "BatchNormalization CausalConvWithState Conv ConvInteger ConvTranspose DeformConv "
     "GroupNormalization InstanceNormalization LayerNormalization PRelu RMSNormalization "
     "SimplifiedLayerNormalization",
@@ -46,29 +36,30 @@ _WEIGHT_SECOND = operator_keys(
     tflite="CONV_2D CONV_3D CONV_3D_TRANSPOSE DEPTHWISE_CONV_2D PRELU STABLEHLO_CONVOLUTION "
     "TRANSPOSE_CONV",
 )
-_POSITIONS = operator_table(
-    ((1,), _WEIGHT_SECOND), ((3,), operator_keys("QLinearConv", ort="QLinearConv"))
+_POSITIONS = ir.operator_table(
+    ((1,), _WEIGHT_SECOND), ((3,), ir.operator_keys("QLinearConv", ort="QLinearConv"))
 )
 #: The right operand of each product, which may be a weight or an activation.
-_RIGHT = operator_table(
-    (1, operator_keys("Einsum Gemm MatMul MatMulInteger")),
-    (1, operator_keys(ort="DynamicQuantizeMatMul FusedGemm FusedMatMul MatMulIntegerToFloat")),
-    (1, operator_keys(tflite="BATCH_MATMUL FULLY_CONNECTED STABLEHLO_DOT_GENERAL")),
-    (3, operator_keys("QLinearMatMul", ort="QGemm")),
+_RIGHT = ir.operator_table(
+    (1, ir.operator_keys("Einsum Gemm MatMul MatMulInteger")),
+    (1, ir.operator_keys(ort="DynamicQuantizeMatMul FusedGemm FusedMatMul MatMulIntegerToFloat")),
+    (1, ir.operator_keys(tflite="BATCH_MATMUL FULLY_CONNECTED STABLEHLO_DOT_GENERAL")),
+    (3, ir.operator_keys("QLinearMatMul", ort="QGemm")),
 )
-_LOOKUPS = operator_table(
-    (0, operator_keys("Gather", tflite="GATHER")), (1, operator_keys(tflite="EMBEDDING_LOOKUP"))
+_LOOKUPS = ir.operator_table(
+    (0, ir.operator_keys("Gather", tflite="GATHER")),
+    (1, ir.operator_keys(tflite="EMBEDDING_LOOKUP")),
 )
 #: What exporters put between a weight and its layer.
-_PREPARING = operator_keys(
+_PREPARING = ir.operator_keys(
     "Cast Concat DequantizeLinear Identity QuantizeLinear Reshape Slice Split Squeeze Transpose "
     "Unsqueeze",
     ort="DequantizeLinear QuantizeLinear",
     tflite="CAST CONCATENATION DEQUANTIZE EXPAND_DIMS QUANTIZE RESHAPE SLICE SPLIT SQUEEZE "
     "STRIDED_SLICE TRANSPOSE",
 )
-_SCALING = operator_keys("Add Mul", tflite="ADD MUL")
-_SOFTMAX = operator_keys("Softmax", tflite="SOFTMAX")
+_SCALING = ir.operator_keys("Add Mul", tflite="ADD MUL")
+_SOFTMAX = ir.operator_keys("Softmax", tflite="SOFTMAX")
 #: What exporters call a weight.
 _WEIGHT_NAME = r"(?i)(weight|kernel)(?!s)|lora_|^onnx::MatMul"
 
@@ -81,7 +72,7 @@ class WeightOperands(NamedTuple):
     uses: int | None
 
 
-def weight_operands(node: Node) -> WeightOperands:
+def weight_operands(node: ir.Node) -> WeightOperands:
     """Find the weights in which zeros matter: operands of MACs and lookup tables, but no bias."""
     if node.key in _TABLES:
         found = _constant(node, _TABLES[node.key])
@@ -91,20 +82,20 @@ def weight_operands(node: Node) -> WeightOperands:
     found = _constant(node, _factors(node))
     try:
         return WeightOperands(found, _uses(node, found) if found else 0)
-    except (UnknownShapeError, LookupError, ValueError, ArithmeticError):
+    except (ir.UnknownShapeError, LookupError, ValueError, ArithmeticError):
         return WeightOperands(found, None)
 
 
-def _constant(node: Node, positions: tuple[int, ...]) -> tuple[int, ...]:
+def _constant(node: ir.Node, positions: tuple[int, ...]) -> tuple[int, ...]:
     given = ((i, node.input(i)) for i in positions if node.has_input(i))
-    return tuple(i for i, tensor in given if tensor.role is Role.CONSTANT and tensor.size)
+    return tuple(i for i, tensor in given if tensor.role is ir.Role.CONSTANT and tensor.size)
 
 
-def _is_recurrent(node: Node) -> bool:
+def _is_recurrent(node: ir.Node) -> bool:
     return node.op.endswith(("LSTM", "GRU", "RNN", "SVDF"))
 
 
-def _factors(node: Node) -> tuple[int, ...]:
+def _factors(node: ir.Node) -> tuple[int, ...]:
     if _is_recurrent(node):
         return matrix_positions(node)
     if node.key in _PROJECTING:
@@ -117,7 +108,7 @@ def _factors(node: Node) -> tuple[int, ...]:
     return (second,) if "conv" in node.op.lower() else (0, second)
 
 
-def _uses(node: Node, found: tuple[int, ...]) -> int | None:
+def _uses(node: ir.Node, found: tuple[int, ...]) -> int | None:
     work = RULES[node.key].formula(node)
     if not work.macs:
         return 0
@@ -135,7 +126,7 @@ def _uses(node: Node, found: tuple[int, ...]) -> int | None:
     return None if rest else uses
 
 
-def unknown_weights(model: Model) -> dict[Node, str]:
+def unknown_weights(model: ir.Model) -> dict[ir.Node, str]:
     """Return each layer whose weights cannot be counted, with the reason."""
     nodes = [node for node in model.graph.walk() if not node.folded]
     unreadable = "may hold weights in a form that mprof cannot read"
@@ -145,29 +136,29 @@ def unknown_weights(model: Model) -> dict[Node, str]:
     return found
 
 
-def _compiled(model: Model, nodes: Sequence[Node]) -> list[Node]:
+def _compiled(model: ir.Model, nodes: Sequence[ir.Node]) -> list[ir.Node]:
     """Find compiled blobs by their operator or operand, or by unexplained bytes in the file."""
     unruled = [node for node in nodes if node.key not in RULES]
     found = [node for node in unruled if node.op in _COMPILED or any(map(_is_blob, node.inputs))]
-    custom = [node for node in unruled if node.domain not in ("", TFLITE, ORT)]
+    custom = [node for node in unruled if node.domain not in ("", ir.TFLITE, ir.ORT)]
     if found or not custom:
         return found
-    if not any(t.role is Role.CONSTANT for node in nodes for _, t in data_inputs(node)):
+    if not any(t.role is ir.Role.CONSTANT for node in nodes for _, t in data_inputs(node)):
         return custom
     everything = list(model.graph.walk())
-    constants = {t for node in everything for t in node.inputs if t and t.role is Role.CONSTANT}
+    constants = {t for node in everything for t in node.inputs if t and t.role is ir.Role.CONSTANT}
     stored = sum(tensor.nbytes or 0 for tensor in constants)
     explained = stored + _BLOB_BYTES * (len(everything) + 1)
     return custom if model.path.stat().st_size > explained else []
 
 
-def _is_blob(tensor: Tensor | None) -> bool:
-    if tensor is None or tensor.role is not Role.CONSTANT or len(tensor.shape or ()) > 1:
+def _is_blob(tensor: ir.Tensor | None) -> bool:
+    if tensor is None or tensor.role is not ir.Role.CONSTANT or len(tensor.shape or ()) > 1:
         return False
     return tensor.dtype in ("uint8", "int8", "string") and (tensor.nbytes or 0) >= _BLOB_BYTES
 
 
-def _fed(model: Model, nodes: Sequence[Node]) -> dict[Node, Tensor]:
+def _fed(model: ir.Model, nodes: Sequence[ir.Node]) -> dict[ir.Node, ir.Tensor]:
     """Find the layers that read an input of the model where a weight belongs."""
     if len(model.graph.inputs) < 2:
         return {}
@@ -178,7 +169,7 @@ def _fed(model: Model, nodes: Sequence[Node]) -> dict[Node, Tensor]:
     stores_kernels = any(weight_operands(node).positions for node in nodes)
     stores_weights = stores_kernels or any(map(_reads_constant_floats, nodes))
     attention = _attention(nodes)
-    found: dict[Node, Tensor] = {}
+    found: dict[ir.Node, ir.Tensor] = {}
     for node in readers:
         for tensor in node.given(_weight_positions(node)):
             if tensor in sources:
@@ -209,60 +200,60 @@ def _fed(model: Model, nodes: Sequence[Node]) -> dict[Node, Tensor]:
     return {node: found[node] for node in readers if node in found}
 
 
-def _is_one_of_several(node: Node, readers: Sequence[Node], attention: set[Node]) -> bool:
+def _is_one_of_several(node: ir.Node, readers: Sequence[ir.Node], attention: set[ir.Node]) -> bool:
     """One batched product of inputs is a correlation, and several are a stack of layers."""
     return any(n is not node and n.key in _RIGHT and n not in attention for n in readers)
 
 
-def _by_channel(node: Node) -> list[Tensor]:
+def _by_channel(node: ir.Node) -> list[ir.Tensor]:
     """Return the operands that scale or shift a tensor of a higher rank."""
     operands = [t for t in node.inputs if t and t.shape] if node.key in _SCALING else []
     rank = max((len(tensor.shape or ()) for tensor in operands), default=0)
     return [t for t in operands if len(t.shape or ()) < rank and _is_float_array(t)]
 
 
-def _reads_constant_floats(node: Node) -> bool:
-    return any(t.role is Role.CONSTANT and _is_float_array(t) for _, t in data_inputs(node))
+def _reads_constant_floats(node: ir.Node) -> bool:
+    return any(t.role is ir.Role.CONSTANT and _is_float_array(t) for _, t in data_inputs(node))
 
 
-def _is_float_array(tensor: Tensor) -> bool:
+def _is_float_array(tensor: ir.Tensor) -> bool:
     return "float" in (tensor.dtype or "") and any(size != 1 for size in tensor.shape or ())
 
 
-def _prepared_inputs(model: Model, nodes: Sequence[Node]) -> dict[Tensor, Tensor]:
+def _prepared_inputs(model: ir.Model, nodes: Sequence[ir.Node]) -> dict[ir.Tensor, ir.Tensor]:
     """Map the inputs of a fixed shape, and what is only rearranged from them, to those inputs."""
     sources = {t: t for t in model.graph.inputs if t.name not in model.dynamic_inputs}
     for node in nodes:
         if node.key in _PREPARING and not sources.keys().isdisjoint(node.inputs):
-            data = [t for _, t in data_inputs(node) if t.role is not Role.CONSTANT]
+            data = [t for _, t in data_inputs(node) if t.role is not ir.Role.CONSTANT]
             if data and all(tensor in sources for tensor in data):
                 sources.update(dict.fromkeys(filter(None, node.outputs), sources[data[0]]))
     return sources
 
 
-def _weight_positions(node: Node) -> tuple[int, ...]:
+def _weight_positions(node: ir.Node) -> tuple[int, ...]:
     if node.key in RULES and _is_recurrent(node):
         return matrix_positions(node)
     return _POSITIONS.get(node.key, ())
 
 
-def _either_positions(node: Node) -> list[int]:
+def _either_positions(node: ir.Node) -> list[int]:
     """Return the operands that are weights in some models and activations in others."""
     if node.key in _RIGHT:
         return list(filter(node.has_input, (0, _RIGHT[node.key])))
     return list(filter(node.has_input, [_LOOKUPS[node.key]] if node.key in _LOOKUPS else []))
 
 
-def _has_bias(node: Node, sources: dict[Tensor, Tensor]) -> bool:
+def _has_bias(node: ir.Node, sources: dict[ir.Tensor, ir.Tensor]) -> bool:
     is_dense = node.op in ("Gemm", "FusedGemm", "FULLY_CONNECTED") and node.has_input(2)
     return is_dense and (node.op != "FULLY_CONNECTED" or node.input(2) in sources)
 
 
-def _attention(nodes: Sequence[Node]) -> set[Node]:
+def _attention(nodes: Sequence[ir.Node]) -> set[ir.Node]:
     """Find each pair of products with a softmax between them."""
-    scores: dict[Tensor | None, Node] = {}
-    weights: dict[Tensor | None, Node] = {}
-    found: set[Node] = set()
+    scores: dict[ir.Tensor | None, ir.Node] = {}
+    weights: dict[ir.Tensor | None, ir.Node] = {}
+    found: set[ir.Node] = set()
     for node in nodes:
         if node.key in _RIGHT:
             if node.inputs and node.inputs[0] in weights:

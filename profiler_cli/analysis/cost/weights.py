@@ -8,18 +8,9 @@ from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from profiler_cli.analysis.cost.rules import has_macs
+from profiler_cli.graph.ir import model as ir
 from profiler_cli.graph.ir.dtypes import INDEX_TYPES
 from profiler_cli.graph.ir.families import READS_ONLY_SHAPE, VIEWS
-from profiler_cli.graph.ir.model import (
-    ORT,
-    Graph,
-    Node,
-    OperatorKey,
-    Role,
-    Tensor,
-    operator_keys,
-    operator_table,
-)
 
 
 def _from(first: int) -> range:
@@ -27,10 +18,10 @@ def _from(first: int) -> range:
 
 
 #: Shapes, axes, indices and settings, and tensors of which only the shape or type is read.
-_ARGUMENTS: dict[OperatorKey, Container[int]] = operator_table(
+_ARGUMENTS: dict[ir.OperatorKey, Container[int]] = ir.operator_table(
     (
         _from(0),
-        operator_keys(
+        ir.operator_keys(
             "BlackmanWindow ConstantOfShape EyeLike HammingWindow HannWindow If MelWeightMatrix "
             "RandomNormalLike RandomUniformLike Range SequenceLength Shape Size",
             ort="Range",
@@ -40,7 +31,7 @@ _ARGUMENTS: dict[OperatorKey, Container[int]] = operator_table(
     ),
     (
         _from(1),
-        operator_keys(
+        ir.operator_keys(
             "AffineGrid CastLike CenterCropPad Clip Col2Im Compress CumProd CumSum DFT Dropout "
             "Expand Gather GatherElements GatherND LogCumSumExp OneHot Pad ReduceL1 ReduceL2 "
             "ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum "
@@ -58,84 +49,89 @@ _ARGUMENTS: dict[OperatorKey, Container[int]] = operator_table(
     ),
     (
         _from(2),
-        operator_keys(
+        ir.operator_keys(
             "MaxUnpool NonMaxSuppression RoiAlign SequenceInsert TensorScatter",
             tflite="DYNAMIC_UPDATE_SLICE NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5 "
             "STABLEHLO_DYNAMIC_UPDATE_SLICE",
         ),
     ),
-    ((1,), operator_keys(ml="ArrayFeatureExtractor")),
-    ((0,), operator_keys(tflite="CONV_3D_TRANSPOSE EMBEDDING_LOOKUP IF SPLIT TRANSPOSE_CONV")),
-    ((0, 1), operator_keys("Loop", tflite="SPARSE_TO_DENSE")),
-    ((0, 2), operator_keys(tflite="SCATTER_ND")),
+    ((1,), ir.operator_keys(ml="ArrayFeatureExtractor")),
+    ((0,), ir.operator_keys(tflite="CONV_3D_TRANSPOSE EMBEDDING_LOOKUP IF SPLIT TRANSPOSE_CONV")),
+    ((0, 1), ir.operator_keys("Loop", tflite="SPARSE_TO_DENSE")),
+    ((0, 2), ir.operator_keys(tflite="SCATTER_ND")),
     (
         (1,),
-        operator_keys("Scatter ScatterElements ScatterND", "GatherBlockQuantized RotaryEmbedding"),
+        ir.operator_keys(
+            "Scatter ScatterElements ScatterND", "GatherBlockQuantized RotaryEmbedding"
+        ),
     ),
-    ((1, 3), operator_keys("STFT")),
-    ((3,), operator_keys("RotaryEmbedding")),
-    ((4,), operator_keys("GRU LSTM RNN", ort="DynamicQuantizeLSTM MatMulNBits")),
-    ((5, 6, 9), operator_keys(ort="GroupQueryAttention")),
-    ((8,), operator_keys(ort="EmbedLayerNormalization")),
+    ((1, 3), ir.operator_keys("STFT")),
+    ((3,), ir.operator_keys("RotaryEmbedding")),
+    ((4,), ir.operator_keys("GRU LSTM RNN", ort="DynamicQuantizeLSTM MatMulNBits")),
+    ((5, 6, 9), ir.operator_keys(ort="GroupQueryAttention")),
+    ((8,), ir.operator_keys(ort="EmbedLayerNormalization")),
 )
 
 #: Weights that training does not set: quantization constants, statistics, tables, first states.
-_UNTRAINED: dict[OperatorKey, Container[int]] = operator_table(
+_UNTRAINED: dict[ir.OperatorKey, Container[int]] = ir.operator_table(
     (
         _from(1),
-        operator_keys(
+        ir.operator_keys(
             "DequantizeLinear QuantizeLinear RotaryEmbedding STFT",
             ort="DequantizeLinear GatherBlockQuantized QLinearAveragePool QLinearGlobalAveragePool "
             "QLinearLeakyRelu QLinearReduceMean QLinearSigmoid QLinearSoftmax QuantizeLinear "
             "RotaryEmbedding",
         ),
     ),
-    (_from(0), operator_keys("Loop Scan Where", tflite="SELECT SELECT_V2 WHILE STABLEHLO_WHILE")),
-    (_from(1), operator_keys(ml="Imputer Scaler")),
-    (_from(2), operator_keys("ConvInteger MatMulInteger", ort="MatMulBnb4")),
-    (_from(3), operator_keys("Attention BatchNormalization", "GroupQueryAttention QAttention")),
-    (_from(7), operator_keys(ort="QEmbedLayerNormalization")),
+    (
+        _from(0),
+        ir.operator_keys("Loop Scan Where", tflite="SELECT SELECT_V2 WHILE STABLEHLO_WHILE"),
+    ),
+    (_from(1), ir.operator_keys(ml="Imputer Scaler")),
+    (_from(2), ir.operator_keys("ConvInteger MatMulInteger", ort="MatMulBnb4")),
+    (_from(3), ir.operator_keys("Attention BatchNormalization", "GroupQueryAttention QAttention")),
+    (_from(7), ir.operator_keys(ort="QEmbedLayerNormalization")),
     (
         (1, 2, 4, 5, 6, 7),
-        operator_keys("QLinearConv QLinearMatMul", "QLinearAdd QLinearConv QLinearMul"),
+        ir.operator_keys("QLinearConv QLinearMatMul", "QLinearAdd QLinearConv QLinearMul"),
     ),
-    ((1, 2, 4, 5, 7, 8), operator_keys(ort="QGemm")),
-    ((2, 3), operator_keys(ort="DynamicQuantizeMatMul MatMulNBits")),
-    ((2, 3, 4, 5), operator_keys(ort="MatMulIntegerToFloat")),
-    ((2, 3, 5, 6, 7, 8), operator_keys(ort="QLinearWhere")),
-    ((3, 4, 5), operator_keys(ort="GemmFloat8")),
-    ((5, 6, 8, 9, 10, 11), operator_keys("GRU LSTM RNN", ort="DynamicQuantizeLSTM")),
+    ((1, 2, 4, 5, 7, 8), ir.operator_keys(ort="QGemm")),
+    ((2, 3), ir.operator_keys(ort="DynamicQuantizeMatMul MatMulNBits")),
+    ((2, 3, 4, 5), ir.operator_keys(ort="MatMulIntegerToFloat")),
+    ((2, 3, 5, 6, 7, 8), ir.operator_keys(ort="QLinearWhere")),
+    ((3, 4, 5), ir.operator_keys(ort="GemmFloat8")),
+    ((5, 6, 8, 9, 10, 11), ir.operator_keys("GRU LSTM RNN", ort="DynamicQuantizeLSTM")),
 )
 
 
 #: Operators without MACs that have a weight for each channel, and so only one for one channel.
-_WEIGHTED = operator_keys(
+_WEIGHTED = ir.operator_keys(
     "BatchNormalization GroupNormalization InstanceNormalization LayerNormalization PRelu "
     "RMSNormalization SimplifiedLayerNormalization",
     ort="BiasGelu FastGelu GroupNorm",
     tflite="PRELU",
 )
-_ADDS = operator_keys("Add", ort="QLinearAdd", tflite="ADD")
+_ADDS = ir.operator_keys("Add", ort="QLinearAdd", tflite="ADD")
 #: What exporters and quantizers put between a product and the addition of its bias.
-_BEFORE_BIAS = operator_keys(
+_BEFORE_BIAS = ir.operator_keys(
     "Cast DequantizeLinear Mul QuantizeLinear Reshape",
     ort="DequantizeLinear QuantizeLinear",
     tflite="DEQUANTIZE QUANTIZE RESHAPE",
 )
 
 
-def is_argument(node: Node, position: int) -> bool:
+def is_argument(node: ir.Node, position: int) -> bool:
     """Return whether an input steers the operator, as opposed to being computed with."""
     return position in _ARGUMENTS.get(node.key, ())
 
 
-def data_inputs(node: Node) -> Iterator[tuple[int, Tensor]]:
+def data_inputs(node: ir.Node) -> Iterator[tuple[int, ir.Tensor]]:
     """Yield the inputs that are computed with, and their positions."""
     arguments = _ARGUMENTS.get(node.key, ())
     return ((i, tensor) for i, tensor in enumerate(node.inputs) if tensor and i not in arguments)
 
 
-def _is_untrained(node: Node, position: int) -> bool:
+def _is_untrained(node: ir.Node, position: int) -> bool:
     """Return whether a constant in this position is one that training does not set."""
     if node.op == "QLinearConcat":  # the output's scale and zero, then each input with its own
         return position % 3 != 2
@@ -149,16 +145,16 @@ class WeightCount(NamedTuple):
     trainable: int = 0
     nbytes: int = 0
     #: The constants that those bytes belong to.
-    tensors: tuple[Tensor, ...] = ()
+    tensors: tuple[ir.Tensor, ...] = ()
 
 
 class Weights:
     """Follows each constant that a layer reads back to what the file stores, and counts it once."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: ir.Graph) -> None:
         nodes = list(graph.walk())
-        self._producers: dict[Tensor, Node] = {}
-        self._stored_bytes: dict[Tensor, int] = {}
+        self._producers: dict[ir.Tensor, ir.Node] = {}
+        self._stored_bytes: dict[ir.Tensor, int] = {}
         for node in nodes:
             if node.folded:
                 self._note_folded(node)
@@ -172,23 +168,23 @@ class Weights:
         self._repeated = {node for body in later_trips for node in body.graph.walk()}
         self._claimed: set[object] = set()
 
-    def stored_bytes(self, tensor: Tensor) -> int | None:
+    def stored_bytes(self, tensor: ir.Tensor) -> int | None:
         """Return the bytes behind a tensor: for a dequantized weight, the quantized ones."""
         return self._stored_bytes.get(tensor, tensor.nbytes)
 
-    def claim(self, node: Node) -> WeightCount:
+    def claim(self, node: ir.Node) -> WeightCount:
         """Count the weights of a node and its bodies that have not been counted yet."""
         inner = [each for body in node.bodies for each in body.graph.walk() if not each.folded]
         pending = [use for each in (node, *inner) for use in self._uses(each, trainable=True)]
         return self._count(pending) if pending else WeightCount()
 
-    def claim_outputs(self, graph: Graph) -> WeightCount:
+    def claim_outputs(self, graph: ir.Graph) -> WeightCount:
         """Count the weights that no layer reads, but that a graph or its bodies return."""
         graphs = graph, *graph.subgraphs()
-        returned = [t for each in graphs for t in each.outputs if t.role is Role.CONSTANT]
+        returned = [t for each in graphs for t in each.outputs if t.role is ir.Role.CONSTANT]
         return self._count([(t, t.size, False) for t in returned if t.dtype not in INDEX_TYPES])
 
-    def _note_folded(self, node: Node) -> None:
+    def _note_folded(self, node: ir.Node) -> None:
         sources = [tensor for _, tensor in data_inputs(node)]
         if not sources:  # ConstantOfShape and its like make a weight out of arguments alone
             return
@@ -197,9 +193,9 @@ class Weights:
             self._producers[output] = node
             self._stored_bytes[output] = min(behind, output.nbytes or behind)
 
-    def _uses(self, node: Node, trainable: bool) -> list[tuple[Tensor, int, bool]]:
+    def _uses(self, node: ir.Node, trainable: bool) -> list[tuple[ir.Tensor, int, bool]]:
         """List a node's constants, each with its count of values and whether training sets it."""
-        constants = [(i, t) for i, t in data_inputs(node) if t.role is Role.CONSTANT]
+        constants = [(i, t) for i, t in data_inputs(node) if t.role is ir.Role.CONSTANT]
         if not constants or node in self._shape_arithmetic or node in self._repeated:
             return []
         # Integer matrix products are followed by the product of their operands' two scales.
@@ -211,7 +207,7 @@ class Weights:
             uses.append((tensor, value_count(node, position), trainable and is_trained))
         return uses
 
-    def _is_plain_scalar(self, node: Node, tensor: Tensor) -> bool:
+    def _is_plain_scalar(self, node: ir.Node, tensor: ir.Tensor) -> bool:
         """Return whether a single value is a plain scalar, and not one channel's weight or bias."""
         if tensor.size != 1 or has_macs(node) or node.key in _WEIGHTED:
             return False
@@ -219,7 +215,7 @@ class Weights:
             return any(output.size > 1 for output in node.outputs if output)
         return node not in self._single_biases
 
-    def _count(self, pending: list[tuple[Tensor, int, bool]]) -> WeightCount:
+    def _count(self, pending: list[tuple[ir.Tensor, int, bool]]) -> WeightCount:
         parameters = trainable = nbytes = 0
         tensors = []
         while pending:
@@ -244,7 +240,7 @@ class Weights:
         return WeightCount(parameters, trainable, nbytes, tuple(tensors))
 
 
-def _can_be_trained(node: Node, position: int) -> bool:
+def _can_be_trained(node: ir.Node, position: int) -> bool:
     if _is_untrained(node, position):
         return False
     # A wide integer is a quantized bias where weights are used, and an index anywhere else.
@@ -252,19 +248,19 @@ def _can_be_trained(node: Node, position: int) -> bool:
     return not is_index or has_macs(node) or node.folded
 
 
-def value_count(node: Node, position: int) -> int:
+def value_count(node: ir.Node, position: int) -> int:
     """Count a weight's values, of which a few operators pack several into each stored byte."""
     tensor = node.input(position)
-    if node.domain == ORT and node.op in ("MatMulNBits", "MatMulBnb4") and position == 1:
+    if node.domain == ir.ORT and node.op in ("MatMulNBits", "MatMulBnb4") and position == 1:
         return node.integer("K") * node.integer("N")
     if node.op == "GatherBlockQuantized" and position == 0 and tensor.dtype == "uint8":
         return tensor.size * 8 // (node.integer("bits") or 4)
     return tensor.size
 
 
-def _single_biases(nodes: list[Node]) -> set[Node]:
+def _single_biases(nodes: list[ir.Node]) -> set[ir.Node]:
     """Find the nodes that add the bias to a convolution or a product with one output channel."""
-    products: set[Tensor | None] = set()
+    products: set[ir.Tensor | None] = set()
     for node in nodes:
         if has_macs(node):
             channels = slice(1, 2) if "Conv" in node.op else slice(-1, None)
@@ -274,21 +270,21 @@ def _single_biases(nodes: list[Node]) -> set[Node]:
     return {node for node in nodes if node.key in _ADDS and not products.isdisjoint(node.inputs)}
 
 
-def _shape_arithmetic(nodes: list[Node], graph: Graph) -> set[Node]:
+def _shape_arithmetic(nodes: list[ir.Node], graph: ir.Graph) -> set[ir.Node]:
     """Find the nodes that only turn shapes and constants into other operators' arguments."""
-    sizes: set[Tensor | None] = set()
+    sizes: set[ir.Tensor | None] = set()
     candidates = []
     for node in nodes:
         if node.key in READS_ONLY_SHAPE or (
             not sizes.isdisjoint(node.inputs)
-            and all(t is None or t in sizes or t.role is Role.CONSTANT for t in node.inputs)
+            and all(t is None or t in sizes or t.role is ir.Role.CONSTANT for t in node.inputs)
         ):
             sizes.update(filter(None, node.outputs))
             candidates.append(node)
     if not candidates:
         return set()
     found = set(candidates)
-    data: set[Tensor | None] = set(graph.outputs)
+    data: set[ir.Tensor | None] = set(graph.outputs)
     for node in reversed(nodes):
         if node in found and data.isdisjoint(node.outputs):
             continue

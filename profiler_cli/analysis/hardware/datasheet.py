@@ -7,18 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from profiler_cli.core import units
 from profiler_cli.core.errors import listing, suggestion
-from profiler_cli.core.units import (
-    MOST_DEFAULT_THREADS,
-    format_rate,
-    parse_bandwidth,
-    parse_bytes,
-    parse_hertz,
-    parse_percent,
-    parse_rate,
-    parse_seconds,
-    parse_whole,
-)
 from profiler_cli.core.yaml_reader import YamlNode
 
 if TYPE_CHECKING:
@@ -105,13 +95,13 @@ class Quantity:
         return min(max(number, self.parse(self.minimum)), self.parse(self.maximum))
 
 
-RATE = Quantity(parse_rate, "10 kFLOP/s", "500 PFLOP/s")
-BANDWIDTH = Quantity(parse_bandwidth, "10 kB/s", "500 TB/s")
-LAUNCH = Quantity(parse_seconds, "0 us", "500 ms")
-MEMORY = Quantity(parse_bytes, "1 KiB", "65536 GiB")
-FRACTION = Quantity(parse_percent, "0.1%", "100%")
-CORES = Quantity(parse_whole, "1", "4096")
-CLOCK = Quantity(parse_hertz, "1 kHz", "100 GHz")
+RATE = Quantity(units.parse_rate, "10 kFLOP/s", "500 PFLOP/s")
+BANDWIDTH = Quantity(units.parse_bandwidth, "10 kB/s", "500 TB/s")
+LAUNCH = Quantity(units.parse_seconds, "0 us", "500 ms")
+MEMORY = Quantity(units.parse_bytes, "1 KiB", "65536 GiB")
+FRACTION = Quantity(units.parse_percent, "0.1%", "100%")
+CORES = Quantity(units.parse_whole, "1", "4096")
+CLOCK = Quantity(units.parse_hertz, "1 kHz", "100 GHz")
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,7 +146,7 @@ class DataSheet:
             return None
         slowest = self.clusters[-1].speed
         fast = sum(cluster.count for cluster in self.clusters if cluster.speed > slowest)
-        return fast or min(self.cores, MOST_DEFAULT_THREADS)
+        return fast or min(self.cores, units.MOST_DEFAULT_THREADS)
 
     def peak(self, dtype: str, family: str, threads: int | None = None) -> float:
         """Return the operations a second on so many threads, which take the fastest cores."""
@@ -199,10 +189,10 @@ def sheet_yaml(
     reached = {"low": "35%", "expected": "70%", "high": "100%"}
     given: dict[str, object] = {
         "peak": {
-            dtype: format_rate(RATE.clamp(rate), "OP" if dtype == "int8" else "FLOP")
+            dtype: units.format_rate(RATE.clamp(rate), "OP" if dtype == "int8" else "FLOP")
             for dtype, rate in rates.items()
         },
-        "bandwidth": format_rate(BANDWIDTH.clamp(bandwidth_bytes_per_s), "B"),
+        "bandwidth": units.format_rate(BANDWIDTH.clamp(bandwidth_bytes_per_s), "B"),
         "launch": f"{LAUNCH.clamp(launch_s) * 1e6:.2f} us",
         "compute_share": dict(reached),
         "memory_share": dict(reached),

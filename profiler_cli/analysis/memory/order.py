@@ -11,14 +11,8 @@ from dataclasses import dataclass
 from itertools import accumulate, islice, pairwise
 from typing import NamedTuple
 
+from profiler_cli.analysis.memory import precedence
 from profiler_cli.analysis.memory.lifetimes import ALIGNMENT, aligned, live_bytes, timeline
-from profiler_cli.analysis.memory.precedence import (
-    demanded_inputs,
-    dependencies,
-    has_effects,
-    safe_inputs,
-    tensor_readers,
-)
 from profiler_cli.graph.ir.model import Graph, Node, Tensor
 
 #: How many sets of one size are kept, in one try after another.
@@ -153,11 +147,13 @@ class _Stretch:
 
 
 def _constraints(nodes: Sequence[Node], liveness: Liveness) -> list[set[int]]:
-    needs, readers = dependencies(nodes), tensor_readers(nodes)
-    for earlier, later in pairwise(n for n, node in enumerate(nodes) if has_effects(node)):
+    needs, readers = precedence.dependencies(nodes), precedence.tensor_readers(nodes)
+    for earlier, later in pairwise(
+        n for n, node in enumerate(nodes) if precedence.has_effects(node)
+    ):
         needs[later].add(earlier)
     for number, node in enumerate(nodes):
-        for tensor in demanded_inputs(node) if node in liveness.demanded else ():
+        for tensor in precedence.demanded_inputs(node) if node in liveness.demanded else ():
             needs[number].update(other for other in readers[tensor] if other < number)
     return needs
 
@@ -169,7 +165,7 @@ def _stretches(
     cuts: Sequence[int],
     liveness: Liveness,
 ) -> Iterator[_Stretch]:
-    schedule, readers = timeline(graph), tensor_readers(nodes)
+    schedule, readers = timeline(graph), precedence.tensor_readers(nodes)
     pairs = zip(schedule.tensors, schedule.buffers, strict=True)
     sizes: dict[Tensor | None, int] = {t: aligned(b.nbytes, liveness.alignment) for t, b in pairs}
     pinned = {*graph.outputs, *liveness.kept}
@@ -180,9 +176,9 @@ def _stretches(
         moves: list[_Move] = []
         masks: dict[Tensor, int] = {}
         for node, needed in zip(nodes[begin:end], needs[begin:end], strict=True):
-            reusable = demanded_inputs(node) if node in liveness.demanded else []
+            reusable = precedence.demanded_inputs(node) if node in liveness.demanded else []
             if liveness.in_place:
-                reusable += safe_inputs(node)
+                reusable += precedence.safe_inputs(node)
             inputs, made = [], sizes.get(next(iter(node.outputs), None), 0)
             for t in dict.fromkeys(node.inputs + node.captures):
                 if t and t in sizes and t not in pinned and readers[t][-1] < end:

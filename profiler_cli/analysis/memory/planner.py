@@ -8,16 +8,9 @@ from dataclasses import dataclass
 from itertools import count, islice
 from typing import NamedTuple
 
+from profiler_cli.analysis.memory import packing
 from profiler_cli.analysis.memory.lifetimes import Buffer, Timeline, live_bytes, timeline
 from profiler_cli.analysis.memory.order import Liveness, best_order
-from profiler_cli.analysis.memory.packing import (
-    ArenaPlan,
-    Blobs,
-    PackingProblem,
-    pack,
-    promotions,
-    share_blobs,
-)
 from profiler_cli.analysis.memory.precedence import find_reuses, follower_masks, free_at
 from profiler_cli.core.errors import InputError
 from profiler_cli.graph.ir.model import Graph, Role
@@ -34,8 +27,8 @@ TIME_LIMIT_S = 5.0
 
 
 def search(
-    problem: PackingProblem, best: ArenaPlan, deadline: float, enough_bytes: int = 0
-) -> ArenaPlan:
+    problem: packing.PackingProblem, best: packing.ArenaPlan, deadline: float, enough_bytes: int = 0
+) -> packing.ArenaPlan:
     """Return a plan that is no higher than `best`."""
     if best.is_optimal or best.arena_bytes <= enough_bytes or time.monotonic() >= deadline:
         return best
@@ -45,8 +38,8 @@ def search(
 
 
 def _exactly(
-    problem: PackingProblem, best: ArenaPlan, deadline: float, enough_bytes: int
-) -> ArenaPlan:
+    problem: packing.PackingProblem, best: packing.ArenaPlan, deadline: float, enough_bytes: int
+) -> packing.ArenaPlan:
     from profiler_cli.analysis.memory.skyline import NoPlan, Skyline
 
     skyline, lower = Skyline(problem.buffers), problem.lower_bound
@@ -68,13 +61,13 @@ def _exactly(
 
 
 def _by_shuffling(
-    problem: PackingProblem, best: ArenaPlan, deadline: float, enough_bytes: int
-) -> ArenaPlan:
+    problem: packing.PackingProblem, best: packing.ArenaPlan, deadline: float, enough_bytes: int
+) -> packing.ArenaPlan:
     rng, fruitless = random.Random(0), 0
     while fruitless < _FRUITLESS_ROUNDS and problem.neighbours is not None:
         ranks = [-buffer.nbytes * rng.lognormvariate(0, 0.5) for buffer in problem.buffers]
         fruitless += 1
-        for plan in islice(promotions(problem, ranks), 8):
+        for plan in islice(packing.promotions(problem, ranks), 8):
             if plan.arena_bytes < best.arena_bytes:
                 best, fruitless = plan, 0
             if best.is_optimal or best.arena_bytes <= enough_bytes or time.monotonic() >= deadline:
@@ -97,12 +90,12 @@ class PlanOptions(Liveness):
 class Layout(NamedTuple):
     """Where some buffers go."""
 
-    plan: ArenaPlan
+    plan: packing.ArenaPlan
     lower_bound_bytes: int
     #: The aligned bytes in use at each step.
     live_bytes: Sequence[int]
     was_searched: bool
-    blobs: Blobs | None
+    blobs: packing.Blobs | None
 
 
 class GraphPlan(NamedTuple):
@@ -142,18 +135,18 @@ def lay_out(
 ) -> Layout:
     """Place buffers. Those that are written over each other count as one block."""
     blocks, lasts, numbers = _blocks(buffers, reuses or {})
-    problem = PackingProblem.of(
+    problem = packing.PackingProblem.of(
         blocks, options.alignment, masks and [masks[last] for last in lasts]
     )
     blobs = None
     if options.blobs:
-        quick, blobs = share_blobs(problem).plan, share_blobs(problem, deadline)
+        quick, blobs = packing.share_blobs(problem).plan, packing.share_blobs(problem, deadline)
         best, blobs = blobs.plan, blobs._replace(numbers=[blobs.numbers[n] for n in numbers])
     else:
-        quick = pack(problem)
+        quick = packing.pack(problem)
         best = search(problem, quick, deadline, options.enough_bytes)
     plan = best._replace(offsets=[best.offsets[number] for number in numbers])
-    PackingProblem(buffers, masks).check(plan, reuses)
+    packing.PackingProblem(buffers, masks).check(plan, reuses)
     was_searched = not quick.is_optimal and options.time_limit_s > 0
     return Layout(plan, problem.lower_bound, live_bytes(problem.buffers), was_searched, blobs)
 

@@ -15,31 +15,13 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from profiler_cli.core.errors import InputError
-from profiler_cli.graph.ir.dimensions import (
-    DeclaredInput,
-    Resolution,
-    ShapeClashError,
-    ShapeRequest,
-    Shapes,
-    Slot,
-    resolve,
-)
+from profiler_cli.graph.ir import dimensions
+from profiler_cli.graph.ir import model as ir
 from profiler_cli.graph.ir.families import BROADCASTING
-from profiler_cli.graph.ir.model import (
-    TFLITE,
-    Graph,
-    Model,
-    Node,
-    OperatorRules,
-    Tensor,
-    UnknownShapeError,
-    operator_keys,
-    operator_table,
-)
 
 #: Reads the model at some shapes. ShapeClashError is raised only if the user chose them.
-ReadAtShapes = Callable[[Resolution], Model]
-_Sizes = Mapping[Slot, int]
+ReadAtShapes = Callable[[dimensions.Resolution], ir.Model]
+_Sizes = Mapping[dimensions.Slot, int]
 #: A size of 1 broadcasts, and is too small for most kernels, so it hides constraints that this
 #: size shows. Multiples of 32 halve evenly through a CNN's skip connections.
 _TRIAL_SIZE = 160
@@ -69,20 +51,20 @@ class Constraint(NamedTuple):
 
 #: Names one constraint of one node, at any input shapes.
 ConstraintKey = tuple[str, ...]
-_RULES = OperatorRules[Callable[[Node], Iterable[Constraint]]]()
+_RULES = ir.OperatorRules[Callable[[ir.Node], Iterable[Constraint]]]()
 
 #: The operands that hold past keys and values, with the tokens on the last axis but one.
-_PAST_OPERANDS = operator_table(
-    ((4, 5), operator_keys("Attention")),
-    ((4,), operator_keys(ort="Attention")),
-    ((8,), operator_keys(ort="QAttention")),
-    ((3, 4), operator_keys(ort="GroupQueryAttention")),
-    ((6, 7), operator_keys(ort="MultiHeadAttention")),
+_PAST_OPERANDS = ir.operator_table(
+    ((4, 5), ir.operator_keys("Attention")),
+    ((4,), ir.operator_keys(ort="Attention")),
+    ((8,), ir.operator_keys(ort="QAttention")),
+    ((3, 4), ir.operator_keys(ort="GroupQueryAttention")),
+    ((6, 7), ir.operator_keys(ort="MultiHeadAttention")),
 )
-_CONCATENATIONS = operator_keys("Concat", tflite="CONCATENATION")
+_CONCATENATIONS = ir.operator_keys("Concat", tflite="CONCATENATION")
 
 
-def find_constraints(graph: Graph) -> dict[ConstraintKey, Constraint]:
+def find_constraints(graph: ir.Graph) -> dict[ConstraintKey, Constraint]:
     """Return the constraints of the nodes whose inputs have their shapes, in the graph's order."""
     found: dict[ConstraintKey, Constraint] = {}
     for node in graph.nodes:
@@ -97,7 +79,7 @@ def find_constraints(graph: Graph) -> dict[ConstraintKey, Constraint]:
     return found
 
 
-def cache_axes(graph: Graph) -> Iterator[tuple[Tensor, int]]:
+def cache_axes(graph: ir.Graph) -> Iterator[tuple[ir.Tensor, int]]:
     """Yield the tensors that hold a key-value cache, each with the axis along which it grows."""
     nodes = list(graph.walk())
     returned = {tensor for each in (graph, *graph.subgraphs()) for tensor in each.outputs}
@@ -110,15 +92,15 @@ def cache_axes(graph: Graph) -> Iterator[tuple[Tensor, int]]:
             yield node.input(0), node.integer("axis")
 
 
-def _constraints(node: Node) -> Iterator[Constraint]:
+def _constraints(node: ir.Node) -> Iterator[Constraint]:
     rule = _broadcast if node.key in BROADCASTING else _RULES.get(node.key)
     try:
         yield from rule(node) if rule else ()
-    except (UnknownShapeError, LookupError, ZeroDivisionError):
+    except (ir.UnknownShapeError, LookupError, ZeroDivisionError):
         return
 
 
-def _broadcast(node: Node) -> Iterator[Constraint]:
+def _broadcast(node: ir.Node) -> Iterator[Constraint]:
     if "broadcast" in node.attributes:  # before opset 7, an attribute aligned the axes
         return
     first, *others = (tensor.dims[::-1] for tensor in node.inputs if tensor)
@@ -128,7 +110,7 @@ def _broadcast(node: Node) -> Iterator[Constraint]:
 
 
 @_RULES.add("Concat", tflite="CONCATENATION")
-def _other_axes(node: Node) -> Iterator[Constraint]:
+def _other_axes(node: ir.Node) -> Iterator[Constraint]:
     first, *others = (tensor.dims for tensor in node.inputs if tensor)
     joined = node.integer("axis") % len(first)
     for other in others:
@@ -136,13 +118,13 @@ def _other_axes(node: Node) -> Iterator[Constraint]:
 
 
 @_RULES.add("Conv ConvInteger DeformConv QLinearConv", ort="FusedConv")
-def _channels_first(node: Node) -> Iterator[Constraint]:
+def _channels_first(node: ir.Node) -> Iterator[Constraint]:
     weight = node.input(3 if node.op == "QLinearConv" else 1)
     yield Constraint(node.input(0).dims[1], weight.dims[1] * node.integer("group", 1))
 
 
 @_RULES.add("BatchNormalization ConvTranspose InstanceNormalization")
-def _row_for_each_channel(node: Node) -> Iterator[Constraint]:
+def _row_for_each_channel(node: ir.Node) -> Iterator[Constraint]:
     yield Constraint(node.input(0).dims[1], node.input(1).dims[0])
 
 
@@ -150,28 +132,28 @@ def _row_for_each_channel(node: Node) -> Iterator[Constraint]:
     "LayerNormalization RMSNormalization SimplifiedLayerNormalization",
     tflite="CONV_2D UNIDIRECTIONAL_SEQUENCE_RNN",
 )
-def _last_axes(node: Node) -> Iterator[Constraint]:
+def _last_axes(node: ir.Node) -> Iterator[Constraint]:
     yield Constraint(node.input(0).dims[-1], node.input(1).dims[-1])
 
 
 @_RULES.add(tflite="DEPTHWISE_CONV_2D")
-def _multiplied_channels(node: Node) -> Iterator[Constraint]:
+def _multiplied_channels(node: ir.Node) -> Iterator[Constraint]:
     multiplier = node.integer("depth_multiplier") or 1
     yield Constraint(node.input(0).dims[-1] * multiplier, node.input(1).dims[-1])
 
 
 @_RULES.add(tflite="CONV_3D")
-def _channels_of_a_volume(node: Node) -> Iterator[Constraint]:
+def _channels_of_a_volume(node: ir.Node) -> Iterator[Constraint]:
     yield Constraint(node.input(0).dims[-1], node.input(1).dims[-2])
 
 
 @_RULES.add(tflite="TRANSPOSE_CONV CONV_3D_TRANSPOSE")
-def _channels_of_a_transposed_convolution(node: Node) -> Iterator[Constraint]:
+def _channels_of_a_transposed_convolution(node: ir.Node) -> Iterator[Constraint]:
     yield Constraint(node.input(2).dims[-1], node.input(1).dims[-1])
 
 
 @_RULES.add(tflite="FULLY_CONNECTED")
-def _features(node: Node) -> Iterator[Constraint]:
+def _features(node: ir.Node) -> Iterator[Constraint]:
     """Without `keep_num_dims` the kernel flattens its input, so the last axis need not match."""
     if len(node.input(0).dims) <= 2 or node.integer("keep_num_dims"):
         yield from _last_axes(node)
@@ -182,10 +164,10 @@ def _features(node: Node) -> Iterator[Constraint]:
     ort="DynamicQuantizeMatMul FusedGemm FusedMatMul MatMulIntegerToFloat QGemm",
     tflite="BATCH_MATMUL",
 )
-def _inner_sizes(node: Node) -> Iterator[Constraint]:
+def _inner_sizes(node: ir.Node) -> Iterator[Constraint]:
     left = node.input(0).dims
     right = node.input(3 if node.op in ("QLinearMatMul", "QGemm") else 1).dims
-    flags = ("adj_x", "adj_y") if node.domain == TFLITE else ("transA", "transB")
+    flags = ("adj_x", "adj_y") if node.domain == ir.TFLITE else ("transA", "transB")
     yield Constraint(
         left[-2 if node.integer(flags[0]) else -1],
         right[-1 if node.integer(flags[1]) or len(right) == 1 else -2],
@@ -193,12 +175,12 @@ def _inner_sizes(node: Node) -> Iterator[Constraint]:
 
 
 @_RULES.add(ort="MatMulBnb4 MatMulNBits")
-def _packed_rows(node: Node) -> Iterator[Constraint]:
+def _packed_rows(node: ir.Node) -> Iterator[Constraint]:
     yield Constraint(node.input(0).dims[-1], node.integer("K"))
 
 
 @_RULES.add("GRU LSTM RNN")
-def _features_and_state(node: Node) -> Iterator[Constraint]:
+def _features_and_state(node: ir.Node) -> Iterator[Constraint]:
     yield from _last_axes(node)
     directions, _, units = node.input(2).dims
     layout = node.integer("layout")
@@ -209,12 +191,12 @@ def _features_and_state(node: Node) -> Iterator[Constraint]:
 
 
 @_RULES.add(tflite="UNIDIRECTIONAL_SEQUENCE_LSTM")
-def _features_of_a_gate(node: Node) -> Iterator[Constraint]:
+def _features_of_a_gate(node: ir.Node) -> Iterator[Constraint]:
     yield Constraint(node.input(0).dims[-1], node.input(4).dims[-1])
 
 
 @_RULES.add("Reshape", tflite="RESHAPE")
-def _element_count(node: Node) -> Iterator[Constraint]:
+def _element_count(node: ir.Node) -> Iterator[Constraint]:
     """The reader notes the target of a Reshape that it rejects."""
     dims, target = node.input(0).dims, node.integers("shape")
     if not target:
@@ -225,7 +207,7 @@ def _element_count(node: Node) -> Iterator[Constraint]:
 
 
 @_RULES.add(ort="GroupQueryAttention")
-def _grouped_cache(node: Node) -> Iterator[Constraint]:
+def _grouped_cache(node: ir.Node) -> Iterator[Constraint]:
     """A cache that grows holds the total less the new tokens. A shared buffer may hold more."""
     _, new, width = node.input(0).dims
     heads, cache_heads = node.integer("num_heads"), node.integer("kv_num_heads")
@@ -239,32 +221,32 @@ def _grouped_cache(node: Node) -> Iterator[Constraint]:
 
 
 @_RULES.add("Attention", ort="MultiHeadAttention")
-def _cache_of_each_head(node: Node) -> Iterator[Constraint]:
+def _cache_of_each_head(node: ir.Node) -> Iterator[Constraint]:
     query, past = node.input(0).dims, node.input(_PAST_OPERANDS[node.key][0]).dims
     heads = node.integer("num_heads") or node.integer("q_num_heads")
     yield Constraint(past[3], query[2] // heads if len(query) == 3 else query[-1])
 
 
 def read_solved(
-    inputs: Sequence[DeclaredInput], request: ShapeRequest, read: ReadAtShapes
-) -> Model:
+    inputs: Sequence[dimensions.DeclaredInput], request: dimensions.ShapeRequest, read: ReadAtShapes
+) -> ir.Model:
     """Read a model at the requested shapes, with the sizes that follow from them and the graph."""
-    resolution = resolve(inputs, request)
+    resolution = dimensions.resolve(inputs, request)
     try:
         model = read(resolution)
-    except ShapeClashError:
+    except dimensions.ShapeClashError:
         if not resolution.unset or not (solved := _Solver(inputs, request, read).solve()):
             raise
-        return read(resolve(inputs, request, solved))
+        return read(dimensions.resolve(inputs, request, solved))
     if not _unconfirmed(resolution):
         return model
     caches = _cache_slots(inputs, model)
     solved = _Solver(inputs, request, read, caches, model).solve()
-    final = resolve(inputs, request, solved, caches)
+    final = dimensions.resolve(inputs, request, solved, caches)
     return model if final == resolution else read(final)
 
 
-def _unconfirmed(resolution: Resolution) -> list[Slot]:
+def _unconfirmed(resolution: dimensions.Resolution) -> list[dimensions.Slot]:
     """Return the dimensions that may be wrong even though every node takes them."""
     unset = resolution.unset.items()
     return [
@@ -272,8 +254,10 @@ def _unconfirmed(resolution: Resolution) -> list[Slot]:
     ]
 
 
-def _cache_slots(inputs: Sequence[DeclaredInput], model: Model) -> set[Slot]:
-    slots: set[Slot] = set()
+def _cache_slots(
+    inputs: Sequence[dimensions.DeclaredInput], model: ir.Model
+) -> set[dimensions.Slot]:
+    slots: set[dimensions.Slot] = set()
     positions = {tensor: position for position, tensor in enumerate(model.graph.inputs)}
     for tensor, axis in cache_axes(model.graph):
         position = positions.get(tensor)
@@ -288,7 +272,7 @@ class _Formula:
     """A dimension as a constant plus or minus other dimensions."""
 
     constant: int
-    signs: Mapping[Slot, int]
+    signs: Mapping[dimensions.Slot, int]
 
     def at(self, sizes: _Sizes) -> int:
         return self.constant + sum(sign * sizes[slot] for slot, sign in self.signs.items())
@@ -299,30 +283,30 @@ class _Solver:
 
     def __init__(
         self,
-        inputs: Sequence[DeclaredInput],
-        request: ShapeRequest,
+        inputs: Sequence[dimensions.DeclaredInput],
+        request: dimensions.ShapeRequest,
         read: ReadAtShapes,
-        caches: Collection[Slot] = (),
-        known: Model | None = None,
+        caches: Collection[dimensions.Slot] = (),
+        known: ir.Model | None = None,
     ) -> None:
         self._inputs, self._request, self._read, self._caches = inputs, request, read, caches
-        self._start = resolve(inputs, request, None, caches)
+        self._start = dimensions.resolve(inputs, request, None, caches)
         self._unset = self._start.unset
         self._defaults = {slot: each.size for slot, each in self._unset.items()}
-        self._formulas: dict[Slot, _Formula] = {}
-        self._seen: dict[Shapes, Mapping[ConstraintKey, Constraint]] = {}
+        self._formulas: dict[dimensions.Slot, _Formula] = {}
+        self._seen: dict[dimensions.Shapes, Mapping[ConstraintKey, Constraint]] = {}
         self._nodes_read = 0
         if known:
             self._seen[known.resolution.shapes] = find_constraints(known.graph)
 
-    def solve(self) -> dict[Slot, int]:
+    def solve(self) -> dict[dimensions.Slot, int]:
         """Return the sizes that the graph decides."""
         self._fix_broken(self._defaults)
         if unconfirmed := [
             slot for slot in _unconfirmed(self._start) if slot not in self._formulas
         ]:
             trial = {slot: _TRIAL_SIZE for slot in unconfirmed if self._unset[slot].is_default}
-            named = resolve(self._inputs, self._request, trial, self._caches).unset
+            named = dimensions.resolve(self._inputs, self._request, trial, self._caches).unset
             following = {slot: each.size for slot, each in named.items() if each.size != 1}
             self._fix_broken(self._defaults | dict.fromkeys(unconfirmed, _TRIAL_SIZE) | following)
             self._fix_broken(self._defaults)
@@ -369,18 +353,18 @@ class _Solver:
         all_moved = {**sizes, **{slot: sizes[slot] + _STEP for slot in changes}}
         return self._difference(key, all_moved) == difference + sum(changes.values())
 
-    def _likeliest_first(self, changes: Mapping[Slot, int]) -> list[Slot]:
+    def _likeliest_first(self, changes: Mapping[dimensions.Slot, int]) -> list[dimensions.Slot]:
         """In past + new = total, solve for the total. If that is set, solve for the past."""
         has_total = len({change > 0 for change in changes.values()}) > 1
 
-        def rank(slot: Slot) -> tuple[bool, bool, bool]:
+        def rank(slot: dimensions.Slot) -> tuple[bool, bool, bool]:
             unset = self._unset[slot]
             return not unset.is_batch, not unset.is_default, unset.is_cache != has_total
 
         return sorted(changes, key=rank)[::-1]
 
     def _is_only_solution(
-        self, key: ConstraintKey, slot: Slot, formula: _Formula, sizes: _Sizes
+        self, key: ConstraintKey, slot: dimensions.Slot, formula: _Formula, sizes: _Sizes
     ) -> bool:
         size, final = formula.at(sizes), formula.at(self._completed(self._defaults))
         minimum = 0 if self._unset[slot].is_cache else 1
@@ -403,7 +387,7 @@ class _Solver:
         constraint = self._constraints(sizes).get(key)
         return None if constraint is None else constraint.difference
 
-    def _completed(self, sizes: _Sizes) -> dict[Slot, int]:
+    def _completed(self, sizes: _Sizes) -> dict[dimensions.Slot, int]:
         """Apply the formulas. An earlier one may use a dimension that a later one gives."""
         completed = dict(sizes)
         for slot, formula in reversed(self._formulas.items()):
@@ -411,12 +395,14 @@ class _Solver:
         return completed
 
     def _constraints(self, sizes: _Sizes) -> Mapping[ConstraintKey, Constraint]:
-        resolution = resolve(self._inputs, self._request, self._completed(sizes), self._caches)
+        resolution = dimensions.resolve(
+            self._inputs, self._request, self._completed(sizes), self._caches
+        )
         if resolution.shapes not in self._seen and self._has_reads_left:
             try:
                 graph = self._read(replace(resolution, chosen=False)).graph
             except InputError:  # a trial size may be negative, or over a limit
-                graph = Graph((), (), ())
+                graph = ir.Graph((), (), ())
             self._nodes_read += sum(1 for _ in graph.walk())
             self._seen[resolution.shapes] = find_constraints(graph)
         return self._seen.get(resolution.shapes, {})

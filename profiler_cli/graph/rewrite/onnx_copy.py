@@ -14,30 +14,16 @@ from onnx.onnx_ml_pb2 import (
     ValueInfoProto,
 )
 
+from profiler_cli.graph.formats.onnx import structure
 from profiler_cli.graph.formats.onnx.model import read_editable
 from profiler_cli.graph.formats.onnx.reader import OnnxGraphReader, OnnxScope
 from profiler_cli.graph.formats.onnx.skeleton import read_skeleton
-from profiler_cli.graph.formats.onnx.structure import (
-    ProtoNode,
-    all_graphs,
-    locate_nodes,
-    walk_nodes,
-)
 from profiler_cli.graph.formats.onnx.types import ELEMENT_TYPES, TensorType
 from profiler_cli.graph.formats.onnx.values import content, node_constant, store
 from profiler_cli.graph.ir.dimensions import ShapeClashError
 from profiler_cli.graph.ir.model import Model, Node, Shape, Tensor
+from profiler_cli.graph.rewrite import shape_rules
 from profiler_cli.graph.rewrite.shape_propagation import ReshapeError, ShapePropagator
-from profiler_cli.graph.rewrite.shape_rules import (
-    Edit,
-    Integers,
-    Repeat,
-    SetAttribute,
-    SetOperand,
-    Site,
-    Transpose,
-    edits_for,
-)
 
 
 def write_copy(
@@ -76,21 +62,23 @@ class _Editor(OnnxGraphReader):
     ) -> None:
         super().__init__(opsets, replace(model.resolution, chosen=True))
         self._originals, self._propagator = iter(model.graph.nodes), propagator
-        self._taken = {name for node in walk_nodes(proto.graph.node) for name in node.output}
+        self._taken = {
+            name for node in structure.walk_nodes(proto.graph.node) for name in node.output
+        }
         self.added: list[NodeProto] = []
         self.edited: list[Node] = []
 
-    def read_node(self, parsed: ProtoNode, scope: OnnxScope) -> Node:
+    def read_node(self, parsed: structure.ProtoNode, scope: OnnxScope) -> Node:
         if scope.depth:
             return super().read_node(parsed, scope)
 
-        def operand(position: int) -> Integers | None:
+        def operand(position: int) -> shape_rules.Integers | None:
             name = parsed.inputs[position] if position < len(parsed.inputs) else ""
             elements = content(scope[name]) if name else None
             return tuple(int(element or 0) for element in elements) if elements else None
 
         original = next(self._originals)
-        edits = edits_for(Site(original, self._propagator, operand))
+        edits = shape_rules.edits_for(shape_rules.Site(original, self._propagator, operand))
         for edit in edits:
             self._apply(edit, parsed, scope)
         if edits:
@@ -99,14 +87,14 @@ class _Editor(OnnxGraphReader):
         self._propagator.follow(original, [t.shape if t else None for t in node.outputs])
         return node
 
-    def _apply(self, edit: Edit, parsed: ProtoNode, scope: OnnxScope) -> None:
-        if isinstance(edit, SetAttribute):
+    def _apply(self, edit: shape_rules.Edit, parsed: structure.ProtoNode, scope: OnnxScope) -> None:
+        if isinstance(edit, shape_rules.SetAttribute):
             attributes = parsed.proto.attribute
             found = next((each for each in attributes if each.name == edit.name), None)
             assert isinstance(edit.value, tuple)
             (found or attributes.add(name=edit.name, type=AttributeProto.INTS)).ints[:] = edit.value
             return
-        if isinstance(edit, Transpose):
+        if isinstance(edit, shape_rules.Transpose):
             del parsed.inputs[1:], parsed.proto.input[1:], parsed.proto.attribute[:]
             parsed.proto.op_type = "Transpose"
             parsed.proto.attribute.add(name="perm", type=AttributeProto.INTS, ints=edit.order)
@@ -114,16 +102,20 @@ class _Editor(OnnxGraphReader):
         name = parsed.inputs[edit.position]
         given = scope[name].tensor
         match edit:
-            case SetOperand(_, values):
+            case shape_rules.SetOperand(_, values):
                 shape = given.dims if given.size == len(values) else (len(values),)
                 name = self._constant(values, shape, scope, given.dtype or "int64")
-            case Repeat(_, shape) if shape != given.dims:
+            case shape_rules.Repeat(_, shape) if shape != given.dims:
                 times = tuple(-(-new // old) for old, new in zip(given.dims, shape, strict=True))
                 name = self._add("Tile", [name, self._constant(times, (len(times),), scope)], scope)
         parsed.inputs[edit.position] = parsed.proto.input[edit.position] = name
 
     def _constant(
-        self, values: Integers, shape: Integers, scope: OnnxScope, dtype: str = "int64"
+        self,
+        values: shape_rules.Integers,
+        shape: shape_rules.Integers,
+        scope: OnnxScope,
+        dtype: str = "int64",
     ) -> str:
         tensor = TensorProto(data_type=ELEMENT_TYPES[dtype], dims=shape)
         store(tensor, dtype, values)
@@ -135,7 +127,7 @@ class _Editor(OnnxGraphReader):
 
     def _add(self, op: str, inputs: list[str], scope: OnnxScope) -> str:
         node = NodeProto(op_type=op, input=inputs, output=[self._fresh_name()])
-        super().read_node(ProtoNode(node, inputs, node.output[:], []), scope)
+        super().read_node(structure.ProtoNode(node, inputs, node.output[:], []), scope)
         self.added.append(node)
         return node.output[0]
 
@@ -149,7 +141,7 @@ class _Editor(OnnxGraphReader):
 
 def _forget_shapes(main: GraphProto) -> None:
     """Drop every declared size that may no longer hold. Runtimes trust them."""
-    for graph in all_graphs(main):
+    for graph in structure.all_graphs(main):
         del graph.value_info[:]
         for item in (*graph.output, *(() if graph is main else graph.input)):
             for dim in item.type.tensor_type.shape.dim:  # a valid file states the rank
@@ -185,13 +177,13 @@ def _copy_external_data(model: Model, folder: Path) -> None:
 def with_unique_names(model: Model, folder: Path) -> tuple[Path, GraphProto]:
     """Return a file whose node names are unique, which is a copy if need be, and its graph."""
     stored = read_skeleton(model.path)
-    names = [place.node.name for place in locate_nodes(stored.graph)]
+    names = [place.node.name for place in structure.locate_nodes(stored.graph)]
     # onnxruntime does not escape every name that it writes as JSON.
     is_plain = all(name and name.isprintable() and "\\" not in name for name in names)
     if is_plain and len(set(names)) == len(names) and not stored.functions:
         return model.path, stored.graph
     proto, _ = read_editable(model.path)
-    for number, place in enumerate(locate_nodes(proto.graph)):
+    for number, place in enumerate(structure.locate_nodes(proto.graph)):
         place.node.name = f"mprof/{number}"
     path = folder / model.path.name
     path.write_bytes(proto.SerializeToString())

@@ -12,22 +12,13 @@ from typing import NamedTuple
 
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.units import format_shape
+from profiler_cli.graph.ir import model as ir
 from profiler_cli.graph.ir.families import READS_ONLY_SHAPE
-from profiler_cli.graph.ir.model import (
-    TFLITE,
-    Graph,
-    Node,
-    Role,
-    Shape,
-    Tensor,
-    is_complete,
-    operator_keys,
-)
 
-_REGROUPING = operator_keys(
+_REGROUPING = ir.operator_keys(
     "Flatten Reshape Squeeze Unsqueeze", tflite="EXPAND_DIMS RESHAPE SQUEEZE"
 )
-_JOINING = operator_keys("Concat", tflite="CONCATENATION")
+_JOINING = ir.operator_keys("Concat", tflite="CONCATENATION")
 
 
 class SizeFactor(NamedTuple):
@@ -135,7 +126,7 @@ class ReshapeError(InputError):
     """A graph does not allow the shapes that were asked for."""
 
 
-def node_error(node: Node, complaint: str) -> ReshapeError:
+def node_error(node: ir.Node, complaint: str) -> ReshapeError:
     """Return the error for a node that cannot take the new shapes."""
     return ReshapeError(f'its node "{node.name}" ({node.op}) {complaint}')
 
@@ -144,33 +135,33 @@ class ShapePropagator:
     """Knows the new shape of each tensor so far, and where in it the change sits."""
 
     def __init__(
-        self, graph: Graph, shapes: Sequence[tuple[int, ...]], batch: SizeFactor | None = None
+        self, graph: ir.Graph, shapes: Sequence[tuple[int, ...]], batch: SizeFactor | None = None
     ) -> None:
         """`batch` is given when it alone changes, and its items must then be kept apart."""
         self.batch, self.input_shapes = batch, shapes
         #: The nodes at which the file leaves open what another size means, and what was assumed.
-        self.assumptions: list[tuple[Node, str]] = []
+        self.assumptions: list[tuple[ir.Node, str]] = []
         self._input_like = set(graph.inputs)
-        self._layouts: dict[Tensor, FactorLayout] = {}
-        self._shapes: dict[Tensor, tuple[int, ...]] = {}
+        self._layouts: dict[ir.Tensor, FactorLayout] = {}
+        self._shapes: dict[ir.Tensor, tuple[int, ...]] = {}
         self._axes: dict[SizeFactor, Axis] = {}
         self._sizes: dict[tuple[int, int, int], int] = {}
         for tensor, shape in zip(graph.inputs, shapes, strict=True):
             self._note(tensor, shape, plain(tensor.dims, shape))
 
-    def changed(self, tensor: Tensor | None) -> bool:
+    def changed(self, tensor: ir.Tensor | None) -> bool:
         """Return whether a change has reached a tensor. Two may cancel, as in height x width."""
         return tensor in self._shapes
 
-    def shape(self, tensor: Tensor) -> tuple[int, ...]:
+    def shape(self, tensor: ir.Tensor) -> tuple[int, ...]:
         """Return a tensor's shape in the copy."""
         return self._shapes.get(tensor) or tensor.dims
 
-    def layout(self, tensor: Tensor) -> FactorLayout:
+    def layout(self, tensor: ir.Tensor) -> FactorLayout:
         """Return a tensor's factors."""
         return self._layouts.get(tensor) or plain(tensor.dims, tensor.dims)
 
-    def is_input(self, tensor: Tensor) -> bool:
+    def is_input(self, tensor: ir.Tensor) -> bool:
         """Return whether a tensor is an input, or one that is only scaled, cast or transposed."""
         return tensor in self._input_like
 
@@ -178,14 +169,14 @@ class ShapePropagator:
         """Return what became of an old size, in the latest tensor that had it on the same axis."""
         return None if self.batch else self._sizes.get((len(shape), axis, shape[axis]))
 
-    def follow(self, node: Node, shapes: Sequence[Shape]) -> None:
+    def follow(self, node: ir.Node, shapes: Sequence[ir.Shape]) -> None:
         """Record the output shapes that a node gives in the copy."""
         sources = [t for t in (*node.inputs, *node.captures) if t and self.changed(t)]
         for tensor, shape in zip(node.outputs, shapes, strict=True):
-            if tensor is None or not is_complete(tensor.shape):
+            if tensor is None or not ir.is_complete(tensor.shape):
                 if tensor and self.batch and sources:
                     raise node_error(node, "has an output whose size depends on data")
-            elif not is_complete(shape):
+            elif not ir.is_complete(shape):
                 raise node_error(node, "has an output whose new shape mprof cannot work out")
             elif (sizes := tuple(size or 0 for size in shape or ())) != tensor.dims or sources:
                 self._note(tensor, sizes, self._derive(node, tensor, sizes, sources))
@@ -196,10 +187,10 @@ class ShapePropagator:
             self._input_like.update(
                 t for t in node.outputs if self.changed(t) and t and t.size == size
             )
-        if self.batch and any(t.role is not Role.CONSTANT for t in sources):
+        if self.batch and any(t.role is not ir.Role.CONSTANT for t in sources):
             self._require_items_apart(node, sources[0])
 
-    def _note(self, tensor: Tensor, shape: tuple[int, ...], layout: FactorLayout) -> None:
+    def _note(self, tensor: ir.Tensor, shape: tuple[int, ...], layout: FactorLayout) -> None:
         if not changes(layout):
             return
         self._shapes[tensor], self._layouts[tensor] = shape, layout
@@ -209,9 +200,9 @@ class ShapePropagator:
                 self._sizes[len(layout), position, size.old] = size.new
 
     def _derive(
-        self, node: Node, output: Tensor, shape: tuple[int, ...], sources: Sequence[Tensor]
+        self, node: ir.Node, output: ir.Tensor, shape: tuple[int, ...], sources: Sequence[ir.Tensor]
     ) -> FactorLayout:
-        dense = node.key == (TFLITE, "FULLY_CONNECTED")
+        dense = node.key == (ir.TFLITE, "FULLY_CONNECTED")
         if node.key in READS_ONLY_SHAPE:
             return plain(output.dims, shape)
         if (dense or node.key in _REGROUPING) and self.changed(node.inputs[0]):
@@ -238,7 +229,9 @@ class ShapePropagator:
             for position, sizes in enumerate(zip(output.dims, shape, strict=True))
         )
 
-    def _axis(self, node: Node, size: SizeFactor, position: int, sources: Sequence[Tensor]) -> Axis:
+    def _axis(
+        self, node: ir.Node, size: SizeFactor, position: int, sources: Sequence[ir.Tensor]
+    ) -> Axis:
         """Take an axis's factors from one of the same size, and best from one in the same place."""
         layouts = list(map(self.layout, sources))
         aligned = [layout[position] for layout in layouts if len(layout) >= -position]
@@ -253,7 +246,7 @@ class ShapePropagator:
             return (rest, batch) if node.key in _JOINING else (batch, rest)
         return self._axes.get(size, (size,))
 
-    def _require_items_apart(self, node: Node, source: Tensor) -> None:
+    def _require_items_apart(self, node: ir.Node, source: ir.Tensor) -> None:
         outputs = [tensor for tensor in node.outputs if tensor]
         grown = [tensor for tensor in outputs if self.changed(tensor)]
         if node.key in READS_ONLY_SHAPE:

@@ -15,42 +15,18 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from profiler_cli.graph.formats.tflite import flatbuffer
 from profiler_cli.graph.formats.tflite.control import called
-from profiler_cli.graph.formats.tflite.flatbuffer import (
-    OFFLINE_PLAN,
-    mapped,
-    packed,
-    read_flatbuffer,
-    stored_operator,
-    stored_tensor,
-)
 from profiler_cli.graph.formats.tflite.model import given_inputs
 from profiler_cli.graph.formats.tflite.probe import Prober
 from profiler_cli.graph.formats.tflite.reader import TfliteGraphReader
 from profiler_cli.graph.formats.tflite.shapes import has_computed_size, is_handle
 from profiler_cli.graph.formats.tflite.values import KernelProber
+from profiler_cli.graph.ir import model as ir
 from profiler_cli.graph.ir.dtypes import BITS
 from profiler_cli.graph.ir.families import COPYING_OPERATOR
-from profiler_cli.graph.ir.model import (
-    SHAPE_BY_DATA,
-    Graph,
-    Model,
-    Node,
-    Shape,
-    Tensor,
-    is_complete,
-)
+from profiler_cli.graph.rewrite import shape_rules
 from profiler_cli.graph.rewrite.shape_propagation import ShapePropagator, node_error
-from profiler_cli.graph.rewrite.shape_rules import (
-    Edit,
-    Integers,
-    Repeat,
-    SetAttribute,
-    SetOperand,
-    Site,
-    Transpose,
-    edits_for,
-)
 
 _ALIGNMENT = 64
 
@@ -71,10 +47,12 @@ class _EditableFile:
 
     def __init__(self, source: Path) -> None:
         self._source = source
-        root = schema.Model.GetRootAs(mapped(source), 0)
+        root = schema.Model.GetRootAs(flatbuffer.mapped(source), 0)
         self.model = schema.ModelT.InitFromObj(root)
         # Offsets that were planned for other shapes would overlap.
-        self.model.metadata = [m for m in self.model.metadata or () if m.name != OFFLINE_PLAN]
+        self.model.metadata = [
+            m for m in self.model.metadata or () if m.name != flatbuffer.OFFLINE_PLAN
+        ]
         # Data that follows the flatbuffer is found by its place in the file, which moves.
         self._appended = [(each, each.offset) for each in self.model.buffers if each.offset > 1]
         for index, buffer in enumerate(self.model.buffers):
@@ -103,11 +81,11 @@ class _EditableFile:
 
     def save(self, path: Path) -> None:
         """Write the head, and then the old bytes."""
-        head = packed(self.model, _ALIGNMENT)
+        head = flatbuffer.packed(self.model, _ALIGNMENT)
         if self._appended:  # an offset takes the same room whatever its value
             for buffer, offset in self._appended:
                 buffer.offset = offset + len(head)
-            head = packed(self.model, _ALIGNMENT)
+            head = flatbuffer.packed(self.model, _ALIGNMENT)
         with self._source.open("rb") as old, path.open("wb") as file:
             file.write(head)
             shutil.copyfileobj(old, file)
@@ -120,14 +98,14 @@ def _unpacked(entries: list[Any], index: int, kind: Any) -> Any:
 
 
 def with_stored_outputs(
-    source: Path, signature: str | None, shapes: Sequence[Shape], folder: Path
+    source: Path, signature: str | None, shapes: Sequence[ir.Shape], folder: Path
 ) -> Path:
     """Return a file whose computed outputs LiteRT's compiled model can return: a copy, if needed.
 
     LiteRT allocates each output at the stored shape, and takes no buffer for a tensor that a
     kernel resizes. So such an output is copied to a new tensor that stores the true shape.
     """
-    stored = read_flatbuffer(source)
+    stored = flatbuffer.read_flatbuffer(source)
     number = stored.subgraph_of(signature)
     main = stored.graphs[number]
     resizing = (op for op in main.operators if called(op) or has_computed_size(op, main.tensors))
@@ -135,7 +113,7 @@ def with_stored_outputs(
     wanted = {
         index: shape
         for index, shape in zip(main.outputs, shapes, strict=False)
-        if resized and is_complete(shape) and main.tensors[index].dtype != "string"
+        if resized and ir.is_complete(shape) and main.tensors[index].dtype != "string"
         if index in resized or shape != main.tensors[index].shape
     }
     if not wanted:
@@ -162,14 +140,16 @@ def with_stored_outputs(
 
 
 def write_copy(
-    model: Model, propagator: ShapePropagator, path: Path, outputs: Sequence[Tensor]
-) -> list[Node]:
+    model: ir.Model, propagator: ShapePropagator, path: Path, outputs: Sequence[ir.Tensor]
+) -> list[ir.Node]:
     """Write a copy that returns `outputs`, and list the nodes that were edited."""
     edited = []
     with Prober() as prober:
         editor = _Editor(model, propagator, prober)
         for position, node in enumerate(model.graph.nodes):
-            edits = edits_for(Site(node, propagator, partial(editor.operand, position)))
+            edits = shape_rules.edits_for(
+                shape_rules.Site(node, propagator, partial(editor.operand, position))
+            )
             for edit in edits:
                 editor.apply(edit, position, node)
             if edits:
@@ -181,63 +161,63 @@ def write_copy(
     return edited
 
 
-def _check(old: Node, new: Node) -> None:
+def _check(old: ir.Node, new: ir.Node) -> None:
     """Reject a node that fails at its new shapes, or whose body does."""
-    for node in Graph((new,), (), ()).walk():
+    for node in ir.Graph((new,), (), ()).walk():
         if node.gap and node.gap.rejection:
             raise node_error(node, node.gap.rejection)
-    if new.gap not in (None, old.gap, SHAPE_BY_DATA) and not new.bodies:
+    if new.gap not in (None, old.gap, ir.SHAPE_BY_DATA) and not new.bodies:
         raise node_error(old, f"has no shape in the copy, since {new.gap.reason}")
 
 
 class _Editor:
     """Edits the subgraph of one signature, whose operators are the graph's nodes in order."""
 
-    def __init__(self, model: Model, propagator: ShapePropagator, prober: Prober) -> None:
+    def __init__(self, model: ir.Model, propagator: ShapePropagator, prober: Prober) -> None:
         self._model = model
-        self._stored, self._file = read_flatbuffer(model.path), _EditableFile(model.path)
+        self._stored, self._file = flatbuffer.read_flatbuffer(model.path), _EditableFile(model.path)
         self._subgraph = self._stored.subgraph_of(model.signature)
         self._main = self._stored.graphs[self._subgraph]
         self._reader = TfliteGraphReader(self._stored, KernelProber(prober))
         inputs = given_inputs(self._main, propagator.input_shapes, model.resolution)
         self._scope = self._reader.open(self._subgraph, inputs)
 
-    def read(self, position: int, is_edited: bool) -> Node:
+    def read(self, position: int, is_edited: bool) -> ir.Node:
         operator = self._main.operators[position]
         if is_edited:
             entry = self._file.operator(self._subgraph, position)
-            operator = stored_operator(entry, self._file.model)
+            operator = flatbuffer.stored_operator(entry, self._file.model)
         return self._reader.read_node(self._scope, operator)
 
-    def operand(self, position: int, number: int) -> Integers | None:
+    def operand(self, position: int, number: int) -> shape_rules.Integers | None:
         inputs = self._main.operators[position].inputs
         if number >= len(inputs) or inputs[number] < 0:
             return None
         tensor = self._reader.operand(self._scope, inputs[number])
         return self._reader.values.integers(tensor) if tensor.dtype in ("int32", "int64") else None
 
-    def apply(self, edit: Edit, position: int, node: Node) -> None:
+    def apply(self, edit: shape_rules.Edit, position: int, node: ir.Node) -> None:
         operator = self._file.operator(self._subgraph, position)
         operator.inputs = inputs = [int(index) for index in operator.inputs]
         match edit:
-            case SetAttribute(name, value):
+            case shape_rules.SetAttribute(name, value):
                 first, *words = name.split("_")
                 setattr(operator.builtinOptions, first + "".join(map(str.title, words)), value)
-            case SetOperand(number, values):
+            case shape_rules.SetOperand(number, values):
                 if node.op == "RESHAPE" and operator.builtinOptions:
                     operator.builtinOptions.newShape = list(values)
                 given = node.inputs[number] if node.has_input(number) else None
                 inputs[number : number + 1] = [self._integers(values, given, node)]
-            case Transpose(order):
+            case shape_rules.Transpose(order):
                 codes, code = self._file.model.operatorCodes, schema.BuiltinOperator.TRANSPOSE
                 codes.append(schema.OperatorCodeT(code, None, 1, code))
                 operator.opcodeIndex = len(codes) - 1
                 operator.builtinOptions, operator.builtinOptionsType = None, 0
                 inputs[1:] = [self._integers(order, None, node)]
-            case Repeat(number, shape):
+            case shape_rules.Repeat(number, shape):
                 inputs[number] = self._repeated(inputs[number], shape, node)
 
-    def save(self, path: Path, outputs: Sequence[Tensor]) -> None:
+    def save(self, path: Path, outputs: Sequence[ir.Tensor]) -> None:
         """Store the shapes, since a runtime's delegate may read them before it prepares."""
         for (graph, index), shapes in self._reader.shapes.items():
             if not is_handle(self._stored.graphs[graph].tensors[index]):
@@ -246,9 +226,9 @@ class _Editor:
             self._return_only(outputs)
         self._file.save(path)
 
-    def _return_only(self, outputs: Sequence[Tensor]) -> None:
+    def _return_only(self, outputs: Sequence[ir.Tensor]) -> None:
         graph, model = self._model.graph, self._file.model
-        indices: dict[Tensor | None, int] = dict(
+        indices: dict[ir.Tensor | None, int] = dict(
             zip(graph.outputs, self._main.outputs, strict=True)
         )
         for node, operator in zip(graph.nodes, self._main.operators, strict=True):
@@ -257,19 +237,21 @@ class _Editor:
         # With no signatures, a runtime runs the first subgraph.
         model.subgraphs[0], model.signatureDefs = model.subgraphs[self._subgraph], []
 
-    def _set_shape(self, graph: int, index: int, shapes: set[Shape]) -> None:
+    def _set_shape(self, graph: int, index: int, shapes: set[ir.Shape]) -> None:
         entry, shape = self._file.tensor(graph, index), next(iter(shapes))
-        if len(shapes) == 1 and is_complete(shape):
+        if len(shapes) == 1 and ir.is_complete(shape):
             entry.shape, entry.shapeSignature = list(shape or ()), None
         else:
             entry.shapeSignature = [-1] * len(self._stored.graphs[graph].tensors[index].shape)
 
     def _add_constant(self, entry: Any, shape: Sequence[int], data: bytes) -> int:
         index = self._file.add_constant(self._subgraph, entry, shape, data)
-        self._reader.define(self._scope, index, stored_tensor(entry, index, data))
+        self._reader.define(self._scope, index, flatbuffer.stored_tensor(entry, index, data))
         return index
 
-    def _integers(self, values: Integers, given: Tensor | None, node: Node) -> int:
+    def _integers(
+        self, values: shape_rules.Integers, given: ir.Tensor | None, node: ir.Node
+    ) -> int:
         dtype = "int64" if given and given.dtype == "int64" else "int32"
         if max(values) > np.iinfo(dtype).max:
             raise node_error(
@@ -280,11 +262,11 @@ class _Editor:
         data = np.array(values, dtype).tobytes()
         return self._add_constant(entry, () if is_scalar else [len(values)], data)
 
-    def _repeated(self, index: int, shape: Integers, node: Node) -> int:
+    def _repeated(self, index: int, shape: shape_rules.Integers, node: ir.Node) -> int:
         stored, entry = self._main.tensors[index], self._file.tensor(self._subgraph, index)
         if stored.is_variable:
             entry.shape, entry.shapeSignature, entry.buffer = list(shape), None, 0
-            self._reader.define(self._scope, index, stored_tensor(entry, index, b""))
+            self._reader.define(self._scope, index, flatbuffer.stored_tensor(entry, index, b""))
             return index
         width = BITS.get(stored.dtype or "", 0) // 8
         if not width or len(stored.data) != width * int(np.prod(stored.shape)):

@@ -13,19 +13,14 @@ from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import NDArray
 
 from profiler_cli.core.errors import InputError
-from profiler_cli.graph.formats.tflite.flatbuffer import (
-    OFFLINE_PLAN,
-    packed,
-    payload_of,
-    read_flatbuffer,
-)
+from profiler_cli.graph.formats.tflite import flatbuffer
 from profiler_cli.graph.formats.tflite.reader import COMPUTED_SIZE, computes_size, folded_value
 from profiler_cli.graph.ir.dtypes import BITS
 from profiler_cli.graph.ir.model import MPROF, Graph, Model, Node, Role, Tensor
 from profiler_cli.graph.rewrite.drafts import CUT, JOIN, NodeVariant, TensorSlice, is_split, paired
 
 #: Metadata that names tensors or operators by positions that a rewrite changes.
-_STALE = (OFFLINE_PLAN, b"model_control_dependencies")
+_STALE = (flatbuffer.OFFLINE_PLAN, b"model_control_dependencies")
 _COMPRESSED = b"COMPRESSION_METADATA"
 _BUFFER_ALIGNMENT = 16
 _UNPLANNED = -1
@@ -69,7 +64,9 @@ def unpack(path: Path) -> Unpacked:
     data = path.read_bytes()
     model = schema.ModelT.InitFromPackedBuf(data, 0)
     model.buffers = [
-        schema.BufferT(np.frombuffer(payload_of(each, data), np.uint8)) if each.offset > 1 else each
+        schema.BufferT(np.frombuffer(flatbuffer.payload_of(each, data), np.uint8))
+        if each.offset > 1
+        else each
         for each in model.buffers
     ]
     for operator in (each for graph in model.subgraphs for each in graph.operators or ()):
@@ -96,10 +93,10 @@ def pack(file: Unpacked, path: Path, offsets: Mapping[int, int]) -> None:
     if offsets:
         count = sum(len(graph.tensors or ()) for graph in model.subgraphs)
         words = [1, 0, count, *(offsets.get(index, _UNPLANNED) for index in range(count))]
-        model.metadata.append(schema.MetadataT(OFFLINE_PLAN, len(model.buffers)))
+        model.metadata.append(schema.MetadataT(flatbuffer.OFFLINE_PLAN, len(model.buffers)))
         model.buffers.append(schema.BufferT(np.array(words, "<i4").view(np.uint8)))
     _prune(model)
-    path.write_bytes(packed(model))
+    path.write_bytes(flatbuffer.packed(model))
     if file.attachments:
         with zipfile.ZipFile(path, "a") as archive:
             for name, content in file.attachments.items():
@@ -145,7 +142,7 @@ class TfliteContents:
     """One signature's subgraph, whose operators are the graph's nodes in order."""
 
     def __init__(self, model: Model) -> None:
-        stored = read_flatbuffer(model.path)
+        stored = flatbuffer.read_flatbuffer(model.path)
         self._file = unpack(model.path)
         self._subgraph = stored.subgraph_of(model.signature)
         self._main, graph = stored.graphs[self._subgraph], model.graph

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from profiler_cli.analysis.estimate.kernels import Kernel
 from profiler_cli.analysis.estimate.roofline import RooflineBound, roofline
+from profiler_cli.analysis.estimate.training import placement
 from profiler_cli.analysis.estimate.training.layers import (
     Passes,
     Precision,
@@ -16,25 +17,10 @@ from profiler_cli.analysis.estimate.training.layers import (
     update_kernels,
 )
 from profiler_cli.analysis.estimate.training.options import TrainingOptions, exchange_ms
-from profiler_cli.analysis.estimate.training.placement import (
-    LayerHost,
-    assign_layers,
-    device_memory,
-    kept_bytes,
-    shared_weights,
-    transfers,
-)
 from profiler_cli.analysis.hardware.datasheet import FRACTION, DataSheet
 from profiler_cli.analysis.hardware.device_files import DeviceFile
 from profiler_cli.core.errors import InputError, listing
-from profiler_cli.core.record.estimates import (
-    ScalingPoint,
-    Training,
-    TrainingLayer,
-    TrainingMemory,
-    TrainingNetwork,
-    TrainingTransfer,
-)
+from profiler_cli.core.record import estimates
 from profiler_cli.core.units import format_bytes
 from profiler_cli.graph.ir.model import Model
 
@@ -54,7 +40,7 @@ class _StepTimeline:
     """All that a worker does in a step. Nothing in it overlaps."""
 
     layers: list[_LayerBounds]
-    transfers: list[TrainingTransfer]
+    transfers: list[estimates.TrainingTransfer]
 
     @property
     def bounds(self) -> list[RooflineBound]:
@@ -79,7 +65,7 @@ def expected_ms(bounds: Iterable[RooflineBound]) -> float:
 
 def _timeline(
     layers: Sequence[TrainedLayer],
-    hosts: Sequence[LayerHost],
+    hosts: Sequence[placement.LayerHost],
     precision: Precision,
     options: TrainingOptions,
     factor: float = 1,
@@ -88,12 +74,12 @@ def _timeline(
     placed = zip(layers, hosts, strict=True)
     bounds = [_bounds(layer, host, precision, options, factor) for layer, host in placed]
     rate = options.network.bytes_per_s
-    return _StepTimeline(bounds, list(transfers(layers, hosts, precision, factor, rate)))
+    return _StepTimeline(bounds, list(placement.transfers(layers, hosts, precision, factor, rate)))
 
 
 def _bounds(
     layer: TrainedLayer,
-    host: LayerHost,
+    host: placement.LayerHost,
     precision: Precision,
     options: TrainingOptions,
     factor: float,
@@ -123,25 +109,27 @@ def train(
     threads: int | None,
     dtype: str | None,
     options: TrainingOptions,
-) -> tuple[Training, list[str]]:
+) -> tuple[estimates.Training, list[str]]:
     """Estimate training of a model that was read at `batch`, and return the warnings too."""
     layers = training_layers(model)
     _require_trainable(model, layers)
     precision = Precision(dtype or _weights_dtype(layers))
-    home = LayerHost.of(device.name, device, sheet, threads)
-    hosts = assign_layers(layers, home, options.assignments)
-    if tied := shared_weights(layers, hosts):
+    home = placement.LayerHost.of(device.name, device, sheet, threads)
+    hosts = placement.assign_layers(layers, home, options.assignments)
+    if tied := placement.shared_weights(layers, hosts):
         raise InputError(
             f"--assign separates the layers that share {listing(tied, 3)}. Put them on one device."
         )
     step = _timeline(layers, hosts, precision, options)
-    kept = kept_bytes(layers, hosts, precision)
+    kept = placement.kept_bytes(layers, hosts, precision)
     memory = []
     for host in dict.fromkeys(hosts):
         indices = [index for index, each in enumerate(hosts) if each is host]
         held = sum(kept[index] for index in indices)
         hosted = [layers[index] for index in indices]
-        memory.append(device_memory(host, hosted, held, batch, options.optimizer, precision))
+        memory.append(
+            placement.device_memory(host, hosted, held, batch, options.optimizer, precision)
+        )
     rows = tuple(map(_layer, layers, hosts, step.layers, kept))
     training = _section(step, rows, memory, batch, precision, options)
 
@@ -175,9 +163,11 @@ def _weights_dtype(layers: Sequence[TrainedLayer]) -> str:
     return max(parameters, key=parameters.__getitem__, default="float32")
 
 
-def _layer(layer: TrainedLayer, host: LayerHost, bounds: _LayerBounds, kept: int) -> TrainingLayer:
+def _layer(
+    layer: TrainedLayer, host: placement.LayerHost, bounds: _LayerBounds, kept: int
+) -> estimates.TrainingLayer:
     is_known = layer.kernel.is_known
-    return TrainingLayer(
+    return estimates.TrainingLayer(
         name=layer.name,
         op=layer.kernel.op,
         device=host.name,
@@ -192,17 +182,19 @@ def _layer(layer: TrainedLayer, host: LayerHost, bounds: _LayerBounds, kept: int
 
 def _section(
     step: _StepTimeline,
-    layers: tuple[TrainingLayer, ...],
-    memory: Sequence[TrainingMemory],
+    layers: tuple[estimates.TrainingLayer, ...],
+    memory: Sequence[estimates.TrainingMemory],
     batch: int,
     precision: Precision,
     options: TrainingOptions,
-) -> Training:
+) -> estimates.Training:
     bounds, network = step.bounds, options.network
     fastest_transfer_ms = step.transfer_ms * network.efficiency
     largest = [each.largest_batch for each in memory if each.largest_batch is not None]
-    described = TrainingNetwork(network.name, network.peak_bytes_per_s, network.efficiency)
-    return Training(
+    described = estimates.TrainingNetwork(
+        network.name, network.peak_bytes_per_s, network.efficiency
+    )
+    return estimates.Training(
         source="estimated",
         batch=batch,
         dtype=precision.dtype,
@@ -235,8 +227,8 @@ def _section(
 
 
 def _points(
-    one: Training, options: TrainingOptions, step_ms_at: Callable[[int], float]
-) -> Iterator[ScalingPoint]:
+    one: estimates.Training, options: TrainingOptions, step_ms_at: Callable[[int], float]
+) -> Iterator[estimates.ScalingPoint]:
     gradient_bytes = sum(each.gradient_bytes for each in one.memory)
     for workers in options.workers:
         batch = one.batch if options.scaling == "strong" else one.batch * workers
@@ -250,7 +242,7 @@ def _points(
         for exchange in options.exchanges:
             waiting_ms = exchange_ms(exchange, workers, gradient_bytes, options.network.bytes_per_s)
             step_ms = compute_ms + waiting_ms
-            yield ScalingPoint(
+            yield estimates.ScalingPoint(
                 workers=workers,
                 exchange=exchange,
                 batch=batch,
@@ -269,7 +261,7 @@ def _epoch_s(samples: int | None, batch: int, step_ms: float) -> float | None:
     return None if samples is None else math.ceil(samples / batch) * step_ms / 1000
 
 
-def _warnings(training: Training) -> Iterator[str]:
+def _warnings(training: estimates.Training) -> Iterator[str]:
     if training.partial:
         unknown = (f"{x.name} ({x.op})" for x in training.layers if x.forward_ms is None)
         yield f"The step leaves out layers whose work is unknown: {listing(unknown, 3)}."

@@ -10,21 +10,10 @@ from onnx.onnx_ml_pb2 import AttributeProto, GraphProto, NodeProto
 from profiler_cli.graph.formats.onnx.structure import NodeRun, Trace, locate_nodes
 from profiler_cli.graph.formats.onnx.types import TensorType, declared_type
 from profiler_cli.graph.formats.onnx.values import Value, content, scalar
+from profiler_cli.graph.ir import model as ir
 from profiler_cli.graph.ir.dimensions import ShapeClashError
 from profiler_cli.graph.ir.dtypes import INDEX_TYPES
 from profiler_cli.graph.ir.loops import Scalar, ScalarProgram, State, Trips, count_trips, is_counter
-from profiler_cli.graph.ir.model import (
-    BRANCH_BY_DATA,
-    CHANGING_SHAPE,
-    ONE_BRANCH_FITS,
-    Attribute,
-    Body,
-    Gap,
-    Graph,
-    Shape,
-    Tensor,
-    is_complete,
-)
 
 # Exporters write a `while` loop as one of 2**63 - 1 or 2**31 - 1 trips.
 _NO_LIMIT = 2**31 - 1
@@ -37,11 +26,11 @@ _BRANCHES = ("else_branch", "then_branch")
 class Subgraph(NamedTuple):
     """A body that has been read."""
 
-    graph: Graph
+    graph: ir.Graph
     inputs: list[Value]
     outputs: list[Value]
     #: Every value that it defines or reads.
-    values: Mapping[Tensor, Value]
+    values: Mapping[ir.Tensor, Value]
 
 
 class ReadBody(Protocol):
@@ -57,12 +46,12 @@ class NodeOutcome:
     """A node's output types, and what else was found while it was read."""
 
     types: Sequence[TensorType]
-    gap: Gap | None = None
-    bodies: tuple[Body, ...] = ()
+    gap: ir.Gap | None = None
+    bodies: tuple[ir.Body, ...] = ()
     #: The values that its outputs come from, other than its inputs.
     results: Sequence[Value] = ()
     #: What is known of the node besides the attributes in the file.
-    attributes: Mapping[str, Attribute] = field(default_factory=dict)
+    attributes: Mapping[str, ir.Attribute] = field(default_factory=dict)
 
 
 def read_if(
@@ -88,19 +77,19 @@ def read_if(
         raise clashes[0]
     if clashes:
         ((condition, branch),) = possible.items()
-        return replace(_taken(branch), gap=ONE_BRANCH_FITS, attributes={"needs": int(condition)})
+        return replace(_taken(branch), gap=ir.ONE_BRANCH_FITS, attributes={"needs": int(condition)})
     one, other = possible.values()
     return NodeOutcome(
         [_larger(a.type, b.type) for a, b in zip(one.outputs, other.outputs, strict=True)],
-        BRANCH_BY_DATA,
-        (Body(one.graph), Body(other.graph)),
+        ir.BRANCH_BY_DATA,
+        (ir.Body(one.graph), ir.Body(other.graph)),
         one.outputs + other.outputs,
     )
 
 
 def _taken(branch: Subgraph) -> NodeOutcome:
     types = [value.type for value in branch.outputs]
-    return NodeOutcome(types, bodies=(Body(branch.graph),), results=branch.outputs)
+    return NodeOutcome(types, bodies=(ir.Body(branch.graph),), results=branch.outputs)
 
 
 def read_loop(
@@ -123,7 +112,7 @@ def read_loop(
         return _without_trips(graph, carried)
     trips = _loop_trips(body, inputs[0], inputs[1], carried)
     stacked = [_stacked(value, 0, trips.count) for value in body.outputs[1 + len(carried) :]]
-    bodies = (Body(body.graph, trips.count),)
+    bodies = (ir.Body(body.graph, trips.count),)
     rolled = NodeOutcome(types + stacked, gap or trips.gap, bodies, body.outputs)
     is_open = gap or _has_unknowns(body.graph)
     if trips.count and is_open and _loop_levels(body.graph) < _UNROLLED_LEVELS:
@@ -149,7 +138,7 @@ def read_scan(
     scanned = zip(body.outputs[split:], _axes(lists.get("scan_output_axes")), strict=False)
     types += [_stacked(value, axis, length) for value, axis in scanned]
     gap = gap or Trips(length, certain=True).gap
-    return NodeOutcome(types, gap, (Body(body.graph, length),), body.outputs)
+    return NodeOutcome(types, gap, (ir.Body(body.graph, length),), body.outputs)
 
 
 def _read_repeated(
@@ -159,7 +148,7 @@ def _read_repeated(
     carried: list[Value],
     after: Sequence[TensorType],
     first_output: int,
-) -> tuple[Subgraph, list[TensorType], Gap | None]:
+) -> tuple[Subgraph, list[TensorType], ir.Gap | None]:
     """Read a body at shapes that hold on every trip, and return the carried values' types."""
     unchanged = _unchanged(graph, len(before), first_output, len(carried))
     types, gap = [value.type for value in carried], None
@@ -170,7 +159,7 @@ def _read_repeated(
         widened = [_common(start, end.type) for start, end in zip(types, results, strict=False)]
         if widened == types:
             return body, types, gap
-        types, gap = widened, CHANGING_SHAPE
+        types, gap = widened, ir.CHANGING_SHAPE
 
 
 def _unchanged(graph: GraphProto, first_input: int, first_output: int, count: int) -> list[bool]:
@@ -199,7 +188,7 @@ def _unroll(
         body = read(graph, numbered + [a if same else _carried_type(b) for a, b, same in pairs])
         if _has_unknowns(body.graph) or count * len(list(body.graph.walk())) > _MAX_UNROLLED:
             return None
-        bodies.append(Body(body.graph, trip=trip))
+        bodies.append(ir.Body(body.graph, trip=trip))
         current = body.outputs[1 : 1 + len(carried)]
         slices.append(body.outputs[1 + len(carried) :])
     if any(len({value.tensor.shape for value in row}) > 1 for row in zip(*slices, strict=True)):
@@ -220,7 +209,7 @@ def _replay(
     if not runs:
         return _without_trips(graph, carried) if size else None
     unchanged = _unchanged(graph, 2, 1, len(carried))
-    bodies: list[Body] = []
+    bodies: list[ir.Body] = []
     current, last = carried, None
     for trip, trace in enumerate(runs):
         types = [value.type for value in current]
@@ -231,7 +220,7 @@ def _replay(
             return None
         bound = [v if same else t for v, t, same in zip(carried, types, unchanged, strict=True)]
         body = read(graph, [*counters, *bound], trace=trace)
-        bodies.append(Body(body.graph, trip=trip))
+        bodies.append(ir.Body(body.graph, trip=trip))
         current, last = body.outputs[1 : 1 + len(carried)], (types, trace)
     if len(bodies) == 1:
         bodies = [replace(bodies[0], trip=None)]
@@ -243,7 +232,7 @@ def _replay(
 def _without_trips(graph: GraphProto, carried: list[Value]) -> NodeOutcome:
     scanned = (declared_type(item.type)[0] for item in graph.output[1 + len(carried) :])
     types = [value.type for value in carried] + [TensorType(dtype, (0,)) for dtype in scanned]
-    return NodeOutcome(types, bodies=(Body(Graph((), (), ()), repeats=0),))
+    return NodeOutcome(types, bodies=(ir.Body(ir.Graph((), (), ()), repeats=0),))
 
 
 def _carried_type(value: Value) -> TensorType:
@@ -251,11 +240,11 @@ def _carried_type(value: Value) -> TensorType:
     return replace(value.type, elements=content(value) if known else None)
 
 
-def _has_unknowns(graph: Graph) -> bool:
-    return any(t and not is_complete(t.shape) for node in graph.walk() for t in node.outputs)
+def _has_unknowns(graph: ir.Graph) -> bool:
+    return any(t and not ir.is_complete(t.shape) for node in graph.walk() for t in node.outputs)
 
 
-def _loop_levels(graph: Graph) -> int:
+def _loop_levels(graph: ir.Graph) -> int:
     """Count the loops that lie within one another."""
     levels = ((n.op == "Loop") + _loop_levels(b.graph) for n in graph.nodes for b in n.bodies)
     return max(levels, default=0)
@@ -292,7 +281,7 @@ def _axes(given: Sequence[int] | None) -> Iterable[int]:
     return given or itertools.repeat(0)
 
 
-def _scalar_shape(graph: GraphProto, position: int) -> Shape:
+def _scalar_shape(graph: GraphProto, position: int) -> ir.Shape:
     """Some exporters give a loop's counter and condition the shape [1]."""
     return (1,) if declared_type(graph.input[position].type)[1] == (1,) else ()
 
@@ -318,7 +307,7 @@ def _common(one: TensorType, other: TensorType) -> TensorType:
 def _larger(one: TensorType, other: TensorType) -> TensorType:
     """Return a type that has room for either."""
     common = _common(one, other)
-    if common.shape is None or not (is_complete(one.shape) and is_complete(other.shape)):
+    if common.shape is None or not (ir.is_complete(one.shape) and ir.is_complete(other.shape)):
         return common
     pairs = zip(one.shape or (), other.shape or (), strict=True)
     return replace(common, shape=tuple(max(a or 0, b or 0) for a, b in pairs))

@@ -9,6 +9,7 @@ from onnx.onnx_cpp2py_export import inliner
 from onnx.onnx_ml_pb2 import FunctionProto, GraphProto, ModelProto, NodeProto
 
 from profiler_cli.core.errors import InputError
+from profiler_cli.graph.formats.onnx import types as onnx_types
 from profiler_cli.graph.formats.onnx.reader import OnnxGraphReader
 from profiler_cli.graph.formats.onnx.skeleton import (
     SMALL_BYTES,
@@ -17,12 +18,6 @@ from profiler_cli.graph.formats.onnx.skeleton import (
     read_skeleton,
 )
 from profiler_cli.graph.formats.onnx.structure import Trace, first_output, subgraphs, walk_nodes
-from profiler_cli.graph.formats.onnx.types import (
-    TensorType,
-    as_text,
-    canonical_domain,
-    declared_type,
-)
 from profiler_cli.graph.ir.dimensions import DeclaredInput, Resolution, ShapeRequest, Values
 from profiler_cli.graph.ir.model import ML, RANDOM_RANGES_KEY, Graph, Model, Node, check_nodes
 from profiler_cli.graph.ir.solving import ReadAtShapes, read_solved
@@ -97,7 +92,7 @@ def node_aliases(model: ModelProto, inlined: GraphProto) -> dict[str, str]:
     if len(shown) != len(inlined.node):
         return {}
     return {
-        as_text(first_output(node)): name
+        onnx_types.as_text(first_output(node)): name
         for name, node in zip(shown, inlined.node, strict=True)
         if name != node.name
     }
@@ -107,7 +102,7 @@ def _distinct_names(graph: GraphProto, suffixes: Counter[str]) -> list[str]:
     """onnx-ir numbers the repeats of a name, and takes `node` for a missing one."""
     names: dict[str, None] = {}
     for node in graph.node:
-        name = stem = as_text(node.name) or "node"
+        name = stem = onnx_types.as_text(node.name) or "node"
         while name in names:
             suffixes[stem] += 1
             name = f"{stem}_{suffixes[stem]}"
@@ -121,7 +116,7 @@ def _distinct_names(graph: GraphProto, suffixes: Counter[str]) -> list[str]:
 def _opset_versions(proto: ModelProto) -> dict[str, int]:
     """Return each domain's version. Inlined nodes may need one that only their function imports."""
     imports = [*(item for f in proto.functions for item in f.opset_import), *proto.opset_import]
-    return {"": 1} | {canonical_domain(item.domain): item.version for item in imports}
+    return {"": 1} | {onnx_types.canonical_domain(item.domain): item.version for item in imports}
 
 
 def read_editable(path: Path, max_bytes: int = SMALL_BYTES) -> tuple[ModelProto, dict[str, int]]:
@@ -161,7 +156,7 @@ def _open(path: Path, trace: Trace | None = None) -> tuple[list[DeclaredInput], 
     weights = {tensor.name for tensor in proto.graph.initializer}
     weights |= {sparse.values.name for sparse in proto.graph.sparse_initializer}
     inputs = [
-        (as_text(i.name), *declared_type(i.type))
+        (onnx_types.as_text(i.name), *onnx_types.declared_type(i.type))
         for i in proto.graph.input
         if i.name not in weights
     ]
@@ -170,7 +165,7 @@ def _open(path: Path, trace: Trace | None = None) -> tuple[list[DeclaredInput], 
 
     def read(resolution: Resolution) -> Model:
         types = [
-            TensorType(dtype, shape, elements=resolution.steering(position, dtype))
+            onnx_types.TensorType(dtype, shape, elements=resolution.steering(position, dtype))
             for position, ((_, dtype, _), shape) in enumerate(
                 zip(inputs, resolution.shapes, strict=True)
             )

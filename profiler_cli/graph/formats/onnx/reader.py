@@ -11,6 +11,7 @@ from onnx.onnx_ml_pb2 import GraphProto, TypeProto
 
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.units import format_shape
+from profiler_cli.graph.formats.onnx import inference, values
 from profiler_cli.graph.formats.onnx.control import (
     NodeOutcome,
     Subgraph,
@@ -19,12 +20,6 @@ from profiler_cli.graph.formats.onnx.control import (
     read_scan,
 )
 from profiler_cli.graph.formats.onnx.corrections import CORRECTIONS, InferredNode
-from profiler_cli.graph.formats.onnx.inference import (
-    SEQUENCE_OPERATORS,
-    Inference,
-    Inferred,
-    infer_sequence,
-)
 from profiler_cli.graph.formats.onnx.structure import (
     NodeRun,
     ProtoNode,
@@ -40,42 +35,17 @@ from profiler_cli.graph.formats.onnx.types import (
     integer,
     read_attributes,
 )
-from profiler_cli.graph.formats.onnx.values import (
-    Computation,
-    Value,
-    content,
-    dense_constant,
-    is_constant,
-    node_constant,
-    run_computation,
-    sparse_constant,
-)
+from profiler_cli.graph.ir import model as ir
 from profiler_cli.graph.ir.dimensions import Resolution, ShapeClashError
 from profiler_cli.graph.ir.families import is_repeatable
-from profiler_cli.graph.ir.model import (
-    ML,
-    SHAPE_BY_DATA,
-    Attribute,
-    Gap,
-    Graph,
-    Node,
-    OperandError,
-    Role,
-    Tensor,
-    check_depth,
-    check_nodes,
-    is_complete,
-    operator_keys,
-    operator_table,
-)
 
 #: The operands that say how much of a buffer is in use. Cost rules see only shapes and attributes,
 #: so each of these that is known becomes an attribute, under the name that it has here.
-_LENGTH_OPERANDS = operator_table(
-    ({"last_keys": 5, "total_length": 6}, operator_keys(ort="GroupQueryAttention")),
-    ({"past_length": 8}, operator_keys(ort="MultiHeadAttention")),
-    ({"past_length": 6}, operator_keys(ort="Attention")),
-    ({"lengths": 4}, operator_keys("GRU LSTM RNN", ort="DynamicQuantizeLSTM")),
+_LENGTH_OPERANDS = ir.operator_table(
+    ({"last_keys": 5, "total_length": 6}, ir.operator_keys(ort="GroupQueryAttention")),
+    ({"past_length": 8}, ir.operator_keys(ort="MultiHeadAttention")),
+    ({"past_length": 6}, ir.operator_keys(ort="Attention")),
+    ({"lengths": 4}, ir.operator_keys("GRU LSTM RNN", ort="DynamicQuantizeLSTM")),
 )
 _CONTROL_FLOW = {"If": read_if, "Loop": read_loop, "Scan": read_scan}
 _PASS_THROUGH = ("Identity", "Optional", "OptionalGetElement")
@@ -83,17 +53,19 @@ _SIZED_BY_CONTENT = ("NonZero", "Compress", "Unique")
 _MAX_SHOWN = 8
 
 
-def _known_lengths(key: tuple[str, str], inputs: Sequence[Value | None]) -> dict[str, Attribute]:
+def _known_lengths(
+    key: tuple[str, str], inputs: Sequence[values.Value | None]
+) -> dict[str, ir.Attribute]:
     """Return those of a node's lengths that are known before the model runs."""
-    found: dict[str, Attribute] = {}
+    found: dict[str, ir.Attribute] = {}
     for name, position in _LENGTH_OPERANDS.get(key, {}).items():
         value = inputs[position] if position < len(inputs) else None
-        if value and not value.bounded and (elements := content(value)):
+        if value and not value.bounded and (elements := values.content(value)):
             found[name] = tuple(elements) if name.endswith("s") else elements[0]
     return found
 
 
-class OnnxScope(dict[str, Value]):
+class OnnxScope(dict[str, values.Value]):
     """The values that a graph can name: its own, then those of the graphs around it."""
 
     def __init__(self, graph: GraphProto, outer: "OnnxScope | None", trace: Trace | None) -> None:
@@ -101,7 +73,7 @@ class OnnxScope(dict[str, Value]):
         self.depth: int = outer.depth + 1 if outer is not None else 0
         self.declared = {item.name: item.type for item in (*graph.value_info, *graph.output)}
 
-    def __missing__(self, name: str) -> Value:
+    def __missing__(self, name: str) -> values.Value:
         if self._outer is None:
             raise InputError(f'its graph reads "{name}", which nothing defines. Export it again.')
         value = self[name] = self._outer[name]
@@ -119,7 +91,7 @@ class OnnxGraphReader:
     def read(
         self,
         proto: GraphProto,
-        inputs: Sequence[Value | TensorType],
+        inputs: Sequence[values.Value | TensorType],
         outer: OnnxScope | None = None,
         trace: Trace | None = None,
     ) -> Subgraph:
@@ -128,13 +100,13 @@ class OnnxGraphReader:
         With the `trace` of a run, the shapes, branches and trip counts are those that occurred.
         """
         scope = OnnxScope(proto, outer, trace)
-        check_depth(scope.depth)
+        ir.check_depth(scope.depth)
         self._nodes_read += len(proto.node)
-        check_nodes(self._nodes_read)
+        ir.check_nodes(self._nodes_read)
         for tensor in proto.initializer:
-            scope[tensor.name] = dense_constant(tensor.name, tensor)
+            scope[tensor.name] = values.dense_constant(tensor.name, tensor)
         for sparse in proto.sparse_initializer:
-            scope[sparse.values.name] = sparse_constant(sparse.values.name, sparse)
+            scope[sparse.values.name] = values.sparse_constant(sparse.values.name, sparse)
         names = [as_text(item.name) for item in proto.input if item.name not in scope]
         bound = [_bind(name, given) for name, given in zip(names, inputs, strict=True)]
         scope.update(zip(names, bound, strict=True))
@@ -142,8 +114,8 @@ class OnnxGraphReader:
         nodes = []
         for node in ordered_nodes(proto):
             try:
-                if is_constant(node.proto):
-                    scope[node.outputs[0]] = node_constant(node.proto)
+                if values.is_constant(node.proto):
+                    scope[node.outputs[0]] = values.node_constant(node.proto)
                 else:
                     nodes.append(self.read_node(node, scope))
             except (LookupError, ValueError, ArithmeticError, TypeError) as error:
@@ -153,10 +125,10 @@ class OnnxGraphReader:
                 ) from error
         outputs = [scope[item.name] for item in proto.output]
         new_inputs = (v.tensor for v, given in zip(bound, inputs, strict=True) if v is not given)
-        graph = Graph(tuple(nodes), tuple(new_inputs), tuple(value.tensor for value in outputs))
+        graph = ir.Graph(tuple(nodes), tuple(new_inputs), tuple(value.tensor for value in outputs))
         return Subgraph(graph, bound, outputs, {value.tensor: value for value in scope.values()})
 
-    def read_node(self, node: ProtoNode, scope: OnnxScope) -> Node:
+    def read_node(self, node: ProtoNode, scope: OnnxScope) -> ir.Node:
         """Read one node, and add its outputs to the scope."""
         proto = node.proto
         inputs = [scope[name] if name else None for name in node.inputs]
@@ -173,7 +145,7 @@ class OnnxGraphReader:
         attributes.update(outcome.attributes)
         outputs, gap = self._outputs(node, inputs, attributes, outcome)
         scope.update((value.tensor.name, value) for value in outputs if value)
-        return Node(
+        return ir.Node(
             node.name,
             op,
             domain,
@@ -189,41 +161,41 @@ class OnnxGraphReader:
     def _outputs(
         self,
         node: ProtoNode,
-        inputs: list[Value | None],
-        attributes: Mapping[str, Attribute],
+        inputs: list[values.Value | None],
+        attributes: Mapping[str, ir.Attribute],
         outcome: NodeOutcome,
-    ) -> tuple[list[Value | None], Gap | None]:
+    ) -> tuple[list[values.Value | None], ir.Gap | None]:
         """Return a node's output values, and the gap if this node makes the count inexact."""
         given = [value for value in inputs if value]
         named = list(zip(node.outputs, outcome.types, strict=True))
-        complete = all(is_complete(found.shape) for name, found in named if name)
+        complete = all(ir.is_complete(found.shape) for name, found in named if name)
         origins = [*given, *outcome.results]
         inherited = any(value.tainted for value in origins)
         gap = outcome.gap
         if not complete and not inherited and (gap is None or gap.bounded):
-            gap = SHAPE_BY_DATA
+            gap = ir.SHAPE_BY_DATA
         bounded = bool(gap and gap.bounded) or any(value.bounded for value in origins)
 
-        constant = all(value.tensor.role is Role.CONSTANT for value in given)
+        constant = all(value.tensor.role is ir.Role.CONSTANT for value in given)
         known = all(value.source is not None for value in given)
         may_fold = (constant or known) and complete and bool(given) and not outcome.bodies
         pure = may_fold and _is_pure(node)
         folded, computable = pure and constant, pure and known
-        role = Role.CONSTANT if folded else Role.ACTIVATION
+        role = ir.Role.CONSTANT if folded else ir.Role.ACTIVATION
         op, origin = node.proto.op_type, (node.proto, self._opset) if folded else None
-        outputs: list[Value | None] = []
+        outputs: list[values.Value | None] = []
         for position, (name, found) in enumerate(named):
-            tensor = Tensor(as_text(name), found.dtype, found.shape, role, origin=origin)
-            value = Value(tensor, items=found.items, bounded=bounded)
+            tensor = ir.Tensor(as_text(name), found.dtype, found.shape, role, origin=origin)
+            value = values.Value(tensor, items=found.items, bounded=bounded)
             if op in ("Shape", "Size", "SequenceLength") and not canonical_domain(
                 node.proto.domain
             ):
                 value.source = _measure(op, given[0], attributes)
             elif computable:
-                value.source = Computation(node.proto, self._opset, inputs, position)
+                value.source = values.Computation(node.proto, self._opset, inputs, position)
             elif op == "If" and len(outcome.bodies) == 1:
                 value.source = outcome.results[position].source
-            value.tainted = not is_complete(found.shape) or (inherited and _is_index(value))
+            value.tainted = not ir.is_complete(found.shape) or (inherited and _is_index(value))
             outputs.append(value if name else None)
         return outputs, gap
 
@@ -236,27 +208,29 @@ def _is_pure(node: ProtoNode) -> bool:
     return not node.captures and is_repeatable(as_text(op))
 
 
-def _bind(name: str, given: Value | TensorType) -> Value:
-    if isinstance(given, Value):
+def _bind(name: str, given: values.Value | TensorType) -> values.Value:
+    if isinstance(given, values.Value):
         return given
-    tensor = Tensor(name, given.dtype, given.shape)
-    return Value(tensor, given.elements, given.items, tainted=not is_complete(given.shape))
+    tensor = ir.Tensor(name, given.dtype, given.shape)
+    return values.Value(
+        tensor, given.elements, given.items, tainted=not ir.is_complete(given.shape)
+    )
 
 
-def _is_index(value: Value) -> bool:
+def _is_index(value: values.Value) -> bool:
     """Return whether a value is shape arithmetic, through which an unknown size travels on."""
     return value.source is not None or value.tensor.dtype == "int64"
 
 
 def _measure(
-    op: str, value: Value, attributes: Mapping[str, Attribute]
+    op: str, value: values.Value, attributes: Mapping[str, ir.Attribute]
 ) -> tuple[int | None, ...] | None:
     """Return the output of Shape, Size or SequenceLength, which needs no data."""
     shape = value.tensor.shape
     if op == "SequenceLength":
         return None if value.items is None else (len(value.items),)
     if op == "Size":
-        return (value.tensor.size,) if is_complete(shape) else None
+        return (value.tensor.size,) if ir.is_complete(shape) else None
     if shape is None:
         return None
     return shape[integer(attributes, "start", 0) : integer(attributes, "end", len(shape))]
@@ -268,23 +242,23 @@ class _TypeFinder:
     def __init__(self, opsets: Mapping[str, int], resolution: Resolution) -> None:
         self._opset = opsets[""]
         self._resolution = resolution
-        self._inference = Inference(opsets)
+        self._inference = inference.Inference(opsets)
 
     def find(
         self,
         node: ProtoNode,
-        inputs: list[Value | None],
-        attributes: Mapping[str, Attribute],
+        inputs: list[values.Value | None],
+        attributes: Mapping[str, ir.Attribute],
         declared: Mapping[str, TypeProto],
     ) -> NodeOutcome:
         """Return a node's output types, given those that its graph declares."""
         proto, op, domain = node.proto, node.proto.op_type, canonical_domain(node.proto.domain)
-        if (domain, op) in SEQUENCE_OPERATORS:
-            return NodeOutcome([infer_sequence(op, inputs, attributes)])
+        if (domain, op) in inference.SEQUENCE_OPERATORS:
+            return NodeOutcome([inference.infer_sequence(op, inputs, attributes)])
         if not domain and op in _PASS_THROUGH and inputs and inputs[0]:
             return NodeOutcome([inputs[0].type])
 
-        if domain == ML:
+        if domain == ir.ML:
             from profiler_cli.graph.formats.onnx.classical import infer_classical
 
             if found := infer_classical(proto, inputs):
@@ -292,34 +266,36 @@ class _TypeFinder:
                 return NodeOutcome(found.types, gap)
 
         inferred = self._inference.infer(proto, inputs, node.outputs)
-        shapes_known = all(is_complete(value.tensor.shape) for value in inputs if value)
+        shapes_known = all(ir.is_complete(value.tensor.shape) for value in inputs if value)
         correct = CORRECTIONS.get((domain, op))
         if correct and shapes_known and not inferred.error:
             try:
                 inferred = correct(InferredNode(op, inputs, attributes, inferred)) or inferred
-            except OperandError as error:
+            except ir.OperandError as error:
                 shapeless = tuple(TensorType(found.dtype) for found in inferred.types)
-                return self._rejected(node, inputs, Inferred(shapeless, str(error)))
+                return self._rejected(node, inputs, inference.Inferred(shapeless, str(error)))
         if inferred.covers(node.outputs):
             return NodeOutcome(inferred.types, inferred.gap)
 
         if domain or not self._inference.is_standard(proto):
             pairs = zip(node.outputs, inferred.types, strict=True)
-            inferred = Inferred(tuple(self._merge(declared.get(n), found) for n, found in pairs))
+            inferred = inference.Inferred(
+                tuple(self._merge(declared.get(n), found) for n, found in pairs)
+            )
             at_fault = shapes_known and not inferred.covers(node.outputs)
-            gap = Gap("no rule gives its output shape") if at_fault else None
+            gap = ir.Gap("no rule gives its output shape") if at_fault else None
             return NodeOutcome(inferred.types, gap)
         if inferred.error and shapes_known:
             return self._rejected(node, inputs, inferred)
-        if op in _SIZED_BY_CONTENT and all(content(value) is not None for value in inputs):
-            results = run_computation(Computation(proto, self._opset, inputs, 0))
+        if op in _SIZED_BY_CONTENT and all(values.content(value) is not None for value in inputs):
+            results = values.run_computation(values.Computation(proto, self._opset, inputs, 0))
             if results:
                 return NodeOutcome([TensorType(result.dtype, result.shape) for result in results])
         return NodeOutcome(inferred.types)
 
     def _merge(self, declared: TypeProto | None, found: TensorType) -> TensorType:
         """Use the declared type for the output of an operator that has no rule."""
-        if declared is None or is_complete(found.shape):
+        if declared is None or ir.is_complete(found.shape):
             return found
         dtype, dims = declared_type(declared)
         found = replace(found, dtype=found.dtype or dtype)
@@ -329,14 +305,16 @@ class _TypeFinder:
         return replace(found, shape=tuple(sizes.get(d) if isinstance(d, str) else d for d in dims))
 
     def _rejected(
-        self, node: ProtoNode, inputs: list[Value | None], inferred: Inferred
+        self, node: ProtoNode, inputs: list[values.Value | None], inferred: inference.Inferred
     ) -> NodeOutcome:
         """Report rejected inputs. A Reshape notes its target, for the dimension solver."""
         gap = self._rejection(node, inputs, inferred.error or "")
-        target = content(inputs[-1]) if node.proto.op_type == "Reshape" else None
+        target = values.content(inputs[-1]) if node.proto.op_type == "Reshape" else None
         return NodeOutcome(inferred.types, gap, attributes={"shape": target} if target else {})
 
-    def _rejection(self, node: ProtoNode, inputs: Sequence[Value | None], error: str) -> Gap | None:
+    def _rejection(
+        self, node: ProtoNode, inputs: Sequence[values.Value | None], error: str
+    ) -> ir.Gap | None:
         """Raise ShapeClashError if the user chose the shapes, and else return the node's gap."""
         given = [value for value in inputs if value]
         if any(value.tainted for value in given):
@@ -346,7 +324,7 @@ class _TypeFinder:
         if self._resolution.chosen and not any(value.bounded for value in given):
             culprit = f'its node "{node.name}" ({node.proto.op_type})'
             raise ShapeClashError(f"{culprit} {complaint}", self._resolution)
-        return Gap(f"it {complaint}", rejection=complaint)
+        return ir.Gap(f"it {complaint}", rejection=complaint)
 
 
 def _as_observed(node: ProtoNode, outcome: NodeOutcome, call: NodeRun) -> NodeOutcome:
@@ -360,11 +338,11 @@ def _as_observed(node: ProtoNode, outcome: NodeOutcome, call: NodeRun) -> NodeOu
     return replace(outcome, types=types, gap=outcome.gap if outcome.bodies else None)
 
 
-def _operand(node: ProtoNode, position: int, value: Value) -> str:
+def _operand(node: ProtoNode, position: int, value: values.Value) -> str:
     """Write an operand's shape, or its content if it is a short list of sizes, axes or bounds."""
     tensor = value.tensor
     is_list = tensor.dtype == "int64" and len(tensor.dims) == 1 and tensor.size <= _MAX_SHOWN
-    elements = content(value) if is_list else None
+    elements = values.content(value) if is_list else None
     if not elements:
         return format_shape(tensor.shape)
     if position == 1 and node.proto.op_type in ("Expand", "Reshape"):

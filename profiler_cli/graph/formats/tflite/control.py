@@ -6,22 +6,8 @@ from typing import NamedTuple
 
 from profiler_cli.graph.formats.tflite.flatbuffer import StoredGraph, StoredOperator
 from profiler_cli.graph.formats.tflite.values import BoundOperator, KnownValues
+from profiler_cli.graph.ir import model as ir
 from profiler_cli.graph.ir.loops import Scalar, ScalarProgram, State, Trips, count_trips
-from profiler_cli.graph.ir.model import (
-    BRANCH_BY_DATA,
-    CHANGING_SHAPE,
-    ONE_BRANCH_FITS,
-    TFLITE,
-    Attribute,
-    Body,
-    Gap,
-    Graph,
-    Shape,
-    Tensor,
-    check_depth,
-    check_nodes,
-    is_complete,
-)
 
 #: For all the loops of a model that are read trip by trip.
 _MAX_UNROLLED_NODES = 20_000
@@ -39,28 +25,28 @@ _CALLS = {
 class SubgraphTensor(NamedTuple):
     """An input that is a subgraph's own tensor."""
 
-    shape: Shape
+    shape: ir.Shape
     #: The tensor whose value it has.
-    source: Tensor | None = None
+    source: ir.Tensor | None = None
     #: Its value, where the user gave one.
     elements: Sequence[float] | None = None
 
 
 #: Reads a subgraph. Each input is a tensor of the enclosing graph, or a new one.
-_Read = Callable[[int, Sequence[Tensor | SubgraphTensor]], Graph]
+_Read = Callable[[int, Sequence[ir.Tensor | SubgraphTensor]], ir.Graph]
 
 
 class Control(NamedTuple):
     """The bodies that an operator runs, and what follows from them."""
 
-    bodies: tuple[Body, ...]
-    gap: Gap | None
+    bodies: tuple[ir.Body, ...]
+    gap: ir.Gap | None
     #: Its output shapes, as far as they follow from its bodies.
-    shapes: Sequence[Shape]
+    shapes: Sequence[ir.Shape]
     #: The tensors whose values its outputs have, where that is certain.
-    results: Sequence[Tensor | None] = ()
+    results: Sequence[ir.Tensor | None] = ()
     #: What is known of the operator besides the options in the file.
-    attributes: Mapping[str, Attribute] = {}
+    attributes: Mapping[str, ir.Attribute] = {}
 
 
 def check_calls(graphs: Sequence[StoredGraph], first: int) -> None:
@@ -68,17 +54,17 @@ def check_calls(graphs: Sequence[StoredGraph], first: int) -> None:
 
     @cache
     def size(index: int, depth: int) -> int:
-        check_depth(depth)
+        ir.check_depth(depth)
         operators = graphs[index].operators
         inner = (each for operator in operators for each in called(operator))
         return len(operators) + sum(size(each, depth + 1) for each in inner)
 
-    check_nodes(size(first, 0))
+    ir.check_nodes(size(first, 0))
 
 
 def called(operator: StoredOperator) -> list[int]:
     """Return the subgraphs that an operator may run."""
-    names = _CALLS.get(operator.op, ()) if operator.domain == TFLITE else ()
+    names = _CALLS.get(operator.op, ()) if operator.domain == ir.TFLITE else ()
     options = (operator.options.get(name, 0) for name in names)
     return [int(i) for each in options for i in (each if isinstance(each, tuple) else [each])]
 
@@ -111,7 +97,7 @@ class ControlReader:
         return _read_one_of(indices, inputs[1:], read)
 
     def _read_loop(
-        self, indices: Sequence[int], inputs: list[Tensor], read: _Read, seen: int | None
+        self, indices: Sequence[int], inputs: list[ir.Tensor], read: _Read, seen: int | None
     ) -> Control:
         condition, body = indices
         stored = self._graphs[body]
@@ -124,28 +110,28 @@ class ControlReader:
 
         is_steady = [tensor.shape for tensor in inputs] == [t.shape for t in step.outputs]
         outputs = (t for graph in (test, step) for node in graph.walk() for t in node.outputs if t)
-        is_settled = is_steady and all(is_complete(tensor.shape) for tensor in outputs)
+        is_settled = is_steady and all(ir.is_complete(tensor.shape) for tensor in outputs)
         has_gap = trips.gap or any(node.gap for node in step.walk() if node.bodies)
         if has_gap or not is_settled:
             known_count = trips.count if trips.certain else None
             if unrolled := self._unroll(indices, inputs, changing, known_count, read):
                 return unrolled
         tests = None if trips.count is None else trips.count + 1
-        bodies = Body(test, tests), Body(step, trips.count)
+        bodies = ir.Body(test, tests), ir.Body(step, trips.count)
         if is_steady:
             return Control(bodies, trips.gap, [tensor.shape for tensor in inputs], results)
         # A size that the first trip leaves alone may follow one that it changes.
         unknown = [t.shape and (None,) * len(t.shape) if c else t.shape for t, c in pairs]
-        return Control(bodies, CHANGING_SHAPE, unknown)
+        return Control(bodies, ir.CHANGING_SHAPE, unknown)
 
     def _count(
         self,
-        test: Graph,
-        step: Graph,
-        inputs: list[Tensor],
+        test: ir.Graph,
+        step: ir.Graph,
+        inputs: list[ir.Tensor],
         changing: Sequence[bool],
         seen: int | None,
-    ) -> tuple[Trips, list[Tensor | None]]:
+    ) -> tuple[Trips, list[ir.Tensor | None]]:
         """Run a loop's counters. Return its trips, and tensors with the values that it leaves."""
         positions = [position for position, changes in enumerate(changing) if changes]
         tester, stepper = (ScalarProgram(graph, self._values.scalar) for graph in (test, step))
@@ -167,14 +153,14 @@ class ControlReader:
             for position, value in zip(positions, states[trips.count], strict=True):
                 if value is not None:
                     start = inputs[position]
-                    result = results[position] = Tensor("", start.dtype, start.shape)
+                    result = results[position] = ir.Tensor("", start.dtype, start.shape)
                     self._values.set_elements(result, [value])
         return trips, results
 
     def _unroll(
         self,
         indices: Sequence[int],
-        inputs: list[Tensor],
+        inputs: list[ir.Tensor],
         changing: Sequence[bool],
         count: int | None,
         read: _Read,
@@ -182,8 +168,8 @@ class ControlReader:
         """Read each trip with the shapes and values that it gets, if the trips are known."""
         condition, body = indices
         nodes = 1 + sum(len(self._graphs[index].operators) for index in indices)
-        bodies: list[Body] = []
-        carried: Sequence[Tensor] = inputs
+        bodies: list[ir.Body] = []
+        carried: Sequence[ir.Tensor] = inputs
         for trip in range(_MAX_UNROLLED_NODES):
             if self._unrolled_nodes + nodes * max(1, (count or 0) - trip) > _MAX_UNROLLED_NODES:
                 break
@@ -191,7 +177,7 @@ class ControlReader:
             pairs = zip(carried, changing, strict=True)
             bound = [SubgraphTensor(t.shape, t) if changes else t for t, changes in pairs]
             test = read(condition, bound)
-            bodies.append(Body(test, trip=trip))
+            bodies.append(ir.Body(test, trip=trip))
             # The count may rest on the first trip's shapes, so the condition overrides it.
             proceeds = self._values.scalar(test.outputs[0])
             if proceeds is None and count is not None:
@@ -201,27 +187,29 @@ class ControlReader:
             if not proceeds:
                 return Control(tuple(bodies), None, [tensor.shape for tensor in carried], carried)
             step = read(body, bound)
-            bodies.append(Body(step, trip=trip))
+            bodies.append(ir.Body(step, trip=trip))
             carried = step.outputs
-            if not all(is_complete(tensor.shape) for tensor in carried):
+            if not all(ir.is_complete(tensor.shape) for tensor in carried):
                 break
         return None
 
 
-def _read_one_of(indices: Sequence[int], inputs: list[Tensor], read: _Read) -> Control:
+def _read_one_of(indices: Sequence[int], inputs: list[ir.Tensor], read: _Read) -> Control:
     graphs = [read(index, inputs) for index in indices]
     fitting = [g for g in graphs if not any(node.gap and node.gap.rejection for node in g.walk())]
     if len(fitting) == 1 < len(graphs):
         shapes, needs = [t.shape for t in fitting[0].outputs], int(fitting[0] is graphs[0])
-        return Control((Body(fitting[0]),), ONE_BRANCH_FITS, shapes, attributes={"needs": needs})
-    bodies = tuple(map(Body, graphs))
+        return Control(
+            (ir.Body(fitting[0]),), ir.ONE_BRANCH_FITS, shapes, attributes={"needs": needs}
+        )
+    bodies = tuple(map(ir.Body, graphs))
     if len(graphs) == 1:
         return Control(bodies, None, [t.shape for t in graphs[0].outputs], graphs[0].outputs)
     results = zip(*(graph.outputs for graph in graphs), strict=True)
-    return Control(bodies, BRANCH_BY_DATA, [_shared_shape(*tensors) for tensors in results])
+    return Control(bodies, ir.BRANCH_BY_DATA, [_shared_shape(*tensors) for tensors in results])
 
 
-def _shared_shape(*tensors: Tensor) -> Shape:
+def _shared_shape(*tensors: ir.Tensor) -> ir.Shape:
     """Return the sizes on which some tensors agree."""
     shapes = [tensor.shape for tensor in tensors if tensor.shape is not None]
     if len(shapes) < len(tensors) or len(set(map(len, shapes))) > 1:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from profiler_cli.core.errors import InputError
+from profiler_cli.graph.formats.tflite import shapes as tflite_shapes
 from profiler_cli.graph.formats.tflite.control import Control, ControlReader, SubgraphTensor
 from profiler_cli.graph.formats.tflite.flatbuffer import (
     StoredGraph,
@@ -15,37 +16,20 @@ from profiler_cli.graph.formats.tflite.flatbuffer import (
     StoredTensor,
 )
 from profiler_cli.graph.formats.tflite.probe import TensorKey
-from profiler_cli.graph.formats.tflite.shapes import (
-    OutputShapes,
-    ShapeFinder,
-    is_handle,
-    shape_arithmetic,
-)
 from profiler_cli.graph.formats.tflite.values import BoundOperator, KernelProber, KnownValues
+from profiler_cli.graph.ir import model as ir
 from profiler_cli.graph.ir.dtypes import BITS, INDEX_TYPES
 from profiler_cli.graph.ir.families import CUSTOM, READS_ONLY_SHAPE, is_repeatable
-from profiler_cli.graph.ir.model import (
-    SHAPE_BY_DATA,
-    TFLITE,
-    Attribute,
-    Gap,
-    Graph,
-    Node,
-    Role,
-    Shape,
-    Tensor,
-    is_complete,
-)
 
 _ALIGNMENT = 16
 #: The name under which a rewritten file stores a size that its source computed.
 COMPUTED_SIZE = "mprof/computed_size"
-_FEWER_BOXES = Gap("it may select fewer boxes than its outputs hold", bounded=True)
+_FEWER_BOXES = ir.Gap("it may select fewer boxes than its outputs hold", bounded=True)
 
 
 def _scratch_tensors(
     graph: StoredGraph, offsets: Mapping[int, int]
-) -> dict[StoredOperator, dict[int, Tensor]]:
+) -> dict[StoredOperator, dict[int, ir.Tensor]]:
     """Return each custom operator's scratch, by tensor index.
 
     Vela's plan lays the activations inside the scratch tensor. So that no byte counts twice, only
@@ -59,7 +43,7 @@ def _scratch_tensors(
         last.update(dict.fromkeys((*operator.inputs, *operator.outputs), step))
     last.update(dict.fromkeys(graph.outputs, len(graph.operators)))
 
-    def scratch_at(step: int, operator: StoredOperator) -> dict[int, Tensor]:
+    def scratch_at(step: int, operator: StoredOperator) -> dict[int, ir.Tensor]:
         tensors = {}
         regions: set[range] = set()
         for index in dict.fromkeys(i for i in operator.inputs if i >= 0 and i not in first):
@@ -78,7 +62,7 @@ def _scratch_tensors(
                     )
                     size = max(0, size - sum(-(-n // _ALIGNMENT) * _ALIGNMENT for n in inside))
                 regions.add(region)
-            tensors[index] = Tensor(entry.name, entry.dtype, entry.shape, stored_bytes=size)
+            tensors[index] = ir.Tensor(entry.name, entry.dtype, entry.shape, stored_bytes=size)
         return tensors
 
     steps = enumerate(graph.operators)
@@ -86,7 +70,7 @@ def _scratch_tensors(
 
 
 def _nbytes(entry: StoredTensor) -> int:
-    return Tensor(entry.name, entry.dtype, entry.shape).nbytes or 0
+    return ir.Tensor(entry.name, entry.dtype, entry.shape).nbytes or 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,21 +90,21 @@ class TfliteScope:
     entries: list[StoredTensor]
     #: The operators that fold away once their shapes are known.
     shape_arithmetic: set[StoredOperator]
-    scratch: Mapping[StoredOperator, Mapping[int, Tensor]]
+    scratch: Mapping[StoredOperator, Mapping[int, ir.Tensor]]
     #: The tensors that operators write.
     written: set[int]
     #: The shapes that the interpreter gave for the whole subgraph.
     prepared: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
-    tensors: dict[int, Tensor] = field(default_factory=dict)
-    inputs: list[Tensor] = field(default_factory=list)
+    tensors: dict[int, ir.Tensor] = field(default_factory=dict)
+    inputs: list[ir.Tensor] = field(default_factory=list)
 
 
-def folded_value(tensor: Tensor) -> bytes | None:
+def folded_value(tensor: ir.Tensor) -> bytes | None:
     """Return the value of a constant that follows from the shapes of activations."""
     return tensor.origin if isinstance(tensor.origin, bytes) else None
 
 
-def computes_size(node: Node) -> bool:
+def computes_size(node: ir.Node) -> bool:
     """Return whether a node has folded away because it only computes a size."""
     return any(folded_value(tensor) is not None for tensor in node.outputs if tensor)
 
@@ -134,32 +118,32 @@ class TfliteGraphReader:
         """`observed` has the results of a run, which settle whatever depends on data."""
         self._stored, self._observed = stored, observed or Observed()
         self.values = KnownValues(kernels)
-        self._finder = ShapeFinder(kernels, self.values)
+        self._finder = tflite_shapes.ShapeFinder(kernels, self.values)
         self._control = ControlReader(stored.graphs, self.values)
         #: The shapes that each input and output has had, over all readings of its subgraph.
-        self.shapes: dict[TensorKey, set[Shape]] = {}
+        self.shapes: dict[TensorKey, set[ir.Shape]] = {}
         self._blank_scopes: dict[int, TfliteScope] = {}
-        self._computed_shapes: set[Tensor] = set()
-        self._variables: dict[Tensor, str] = {}
-        self._state: dict[object, Tensor] = {}
+        self._computed_shapes: set[ir.Tensor] = set()
+        self._variables: dict[ir.Tensor, str] = {}
+        self._state: dict[object, ir.Tensor] = {}
 
     @property
-    def state(self) -> tuple[Tensor, ...]:
+    def state(self) -> tuple[ir.Tensor, ...]:
         """The variables that the subgraphs read so far keep between inferences."""
         return tuple(self._state.values())
 
-    def read(self, index: int, inputs: Sequence[Tensor | SubgraphTensor]) -> Graph:
+    def read(self, index: int, inputs: Sequence[ir.Tensor | SubgraphTensor]) -> ir.Graph:
         """Read a subgraph, given its inputs: each a tensor from outside, or a new one."""
         return self.read_rest(self.open(index, inputs))
 
-    def open(self, index: int, inputs: Sequence[Tensor | SubgraphTensor]) -> TfliteScope:
+    def open(self, index: int, inputs: Sequence[ir.Tensor | SubgraphTensor]) -> TfliteScope:
         """Begin to read a subgraph."""
         stored = self._stored.graphs[index]
         if index not in self._blank_scopes:
             written = {position for operator in stored.operators for position in operator.outputs}
             scratch = _scratch_tensors(stored, {} if index else self._stored.offsets)
             self._blank_scopes[index] = TfliteScope(
-                index, [], shape_arithmetic(stored), scratch, written
+                index, [], tflite_shapes.shape_arithmetic(stored), scratch, written
             )
         blank = self._blank_scopes[index]
         scope = replace(blank, entries=list(stored.tensors), tensors={}, inputs=[])
@@ -171,12 +155,12 @@ class TfliteGraphReader:
             self._note(scope, position, given)
         return scope
 
-    def read_rest(self, scope: TfliteScope) -> Graph:
+    def read_rest(self, scope: TfliteScope) -> ir.Graph:
         """Read all the operators of a subgraph that has been opened."""
         stored = self._stored.graphs[scope.index]
         nodes = tuple([self.read_node(scope, operator) for operator in stored.operators])
         outputs = tuple(self.operand(scope, index) for index in stored.outputs)
-        return Graph(nodes, tuple(scope.inputs), outputs)
+        return ir.Graph(nodes, tuple(scope.inputs), outputs)
 
     def define(self, scope: TfliteScope, index: int, entry: StoredTensor) -> None:
         """Add a constant to a subgraph, or replace a variable, for a model that is being edited."""
@@ -185,7 +169,7 @@ class TfliteGraphReader:
         scope.tensors[index] = self._stored_tensor(entry, (scope.index, index))
         self._computed_shapes.add(scope.tensors[index])
 
-    def operand(self, scope: TfliteScope, index: int) -> Tensor:
+    def operand(self, scope: TfliteScope, index: int) -> ir.Tensor:
         """Return a tensor that has been written, or that the file stores."""
         if index not in scope.tensors:
             entry = scope.entries[index]
@@ -197,7 +181,7 @@ class TfliteGraphReader:
             scope.tensors[index] = self._stored_tensor(entry, (scope.index, index))
         return scope.tensors[index]
 
-    def read_node(self, scope: TfliteScope, operator: StoredOperator) -> Node:
+    def read_node(self, scope: TfliteScope, operator: StoredOperator) -> ir.Node:
         """Read one operator, and add its outputs to the scope."""
         scratch = scope.scratch.get(operator, {})
         inputs = [
@@ -213,7 +197,7 @@ class TfliteGraphReader:
                 self._observe_value(tensor, (scope.index, index))
                 if outcome.is_computed:
                     self._computed_shapes.add(tensor)
-        node = Node(
+        node = ir.Node(
             next((tensor.name for tensor in outputs if tensor), operator.op),
             operator.op,
             operator.domain,
@@ -227,37 +211,37 @@ class TfliteGraphReader:
         self._track_variables(node)
         return node
 
-    def _attributes(self, call: BoundOperator) -> Mapping[str, Attribute]:
+    def _attributes(self, call: BoundOperator) -> Mapping[str, ir.Attribute]:
         """Note the target of a reshape, from which a dimension may be solved."""
         operator, target = call.operator, next(iter(call.inputs[1:]), None)
         if operator.op == "RESHAPE" and target and self.values.peek(target):
             return {**operator.options, "shape": self.values.integers(target) or ()}
         return operator.options
 
-    def _new_input(self, given: SubgraphTensor, entry: StoredTensor) -> Tensor:
-        tensor = Tensor(entry.name, entry.dtype, given.shape)
+    def _new_input(self, given: SubgraphTensor, entry: StoredTensor) -> ir.Tensor:
+        tensor = ir.Tensor(entry.name, entry.dtype, given.shape)
         if given.source:
             self.values.set_same(tensor, given.source)
         elif given.elements is not None:
             self.values.set_elements(tensor, given.elements)
         return tensor
 
-    def _note(self, scope: TfliteScope, index: int, tensor: Tensor) -> None:
+    def _note(self, scope: TfliteScope, index: int, tensor: ir.Tensor) -> None:
         scope.tensors[index] = tensor
         self.shapes.setdefault((scope.index, index), set()).add(tensor.shape)
 
-    def _stored_tensor(self, entry: StoredTensor, key: TensorKey) -> Tensor:
+    def _stored_tensor(self, entry: StoredTensor, key: TensorKey) -> ir.Tensor:
         if entry.is_variable:
             return self._state.setdefault(
-                key, Tensor(entry.name, entry.dtype, entry.shape, Role.STATE)
+                key, ir.Tensor(entry.name, entry.dtype, entry.shape, ir.Role.STATE)
             )
         if not entry.data:  # converters leave an empty tensor for an operand with no use
-            tensor = Tensor(entry.name, entry.dtype, (0,), Role.CONSTANT, stored_bytes=0)
+            tensor = ir.Tensor(entry.name, entry.dtype, (0,), ir.Role.CONSTANT, stored_bytes=0)
         else:
             size = len(entry.data) + entry.index_bytes
             origin = bytes(entry.data) if entry.name == COMPUTED_SIZE else key
-            tensor = Tensor(
-                entry.name, entry.dtype, entry.shape, Role.CONSTANT, size, entry.buffer, origin
+            tensor = ir.Tensor(
+                entry.name, entry.dtype, entry.shape, ir.Role.CONSTANT, size, entry.buffer, origin
             )
             if entry.index_bytes and (bits := BITS.get(entry.dtype or "")):
                 tensor = replace(tensor, stored_values=8 * len(entry.data) // bits)
@@ -266,12 +250,12 @@ class TfliteGraphReader:
 
     def _outcome(
         self, scope: TfliteScope, call: BoundOperator, control: Control | None
-    ) -> OutputShapes:
+    ) -> tflite_shapes.OutputShapes:
         operator, may_be_stale = call.operator, not self._computed_shapes.isdisjoint(call.inputs)
         if control:
             if len(control.shapes) != len(operator.outputs):
                 raise ValueError("a body with other outputs than its operator")
-            outcome = OutputShapes(control.shapes, control.gap, may_be_stale)
+            outcome = tflite_shapes.OutputShapes(control.shapes, control.gap, may_be_stale)
         else:
             outcome = self._finder.outcome(call, may_be_stale, scope.prepared)
         shapes, gap = list(outcome.shapes), outcome.gap
@@ -279,26 +263,26 @@ class TfliteGraphReader:
         if operator.op.startswith("NON_MAX_SUPPRESSION") and None in seen:
             gap = gap or _FEWER_BOXES
         for position, index in enumerate(operator.outputs):
-            if index >= 0 and is_handle(scope.entries[index]):
+            if index >= 0 and tflite_shapes.is_handle(scope.entries[index]):
                 shapes[position] = ()
-            elif seen[position] is not None and not is_complete(shapes[position]):
+            elif seen[position] is not None and not ir.is_complete(shapes[position]):
                 shapes[position], gap = seen[position], gap if control else None
-        is_first = all(is_complete(tensor.shape) for tensor in call.inputs if tensor)
-        if is_first and not all(map(is_complete, shapes)) and (not gap or gap.bounded):
-            gap = SHAPE_BY_DATA
-        return OutputShapes(shapes, gap, outcome.is_computed)
+        is_first = all(ir.is_complete(tensor.shape) for tensor in call.inputs if tensor)
+        if is_first and not all(map(ir.is_complete, shapes)) and (not gap or gap.bounded):
+            gap = ir.SHAPE_BY_DATA
+        return tflite_shapes.OutputShapes(shapes, gap, outcome.is_computed)
 
     def _outputs(
         self,
         scope: TfliteScope,
         call: BoundOperator,
-        shapes: Sequence[Shape],
+        shapes: Sequence[ir.Shape],
         control: Control | None,
-    ) -> tuple[Tensor | None, ...]:
+    ) -> tuple[ir.Tensor | None, ...]:
         """Make an operator's tensors, with what is known of their values."""
         operator, given = call.operator, [tensor for tensor in call.inputs if tensor]
         outputs = tuple(
-            Tensor(scope.entries[i].name, scope.entries[i].dtype, shape) if i >= 0 else None
+            ir.Tensor(scope.entries[i].name, scope.entries[i].dtype, shape) if i >= 0 else None
             for i, shape in zip(operator.outputs, shapes, strict=True)
         )
         if control:
@@ -306,17 +290,17 @@ class TfliteGraphReader:
                 if tensor and source:
                     self.values.set_same(tensor, source)
             return outputs
-        is_pure = operator.domain == TFLITE and is_repeatable(operator.op)
-        if not (is_pure and given and all(map(is_complete, shapes))):
+        is_pure = operator.domain == ir.TFLITE and is_repeatable(operator.op)
+        if not (is_pure and given and all(map(ir.is_complete, shapes))):
             return outputs
-        measures = (TFLITE, operator.op) in READS_ONLY_SHAPE
+        measures = (ir.TFLITE, operator.op) in READS_ONLY_SHAPE
         if not measures:
             self.values.set_computed(call, outputs)
-        elif outputs and outputs[0] and is_complete(given[0].shape):
+        elif outputs and outputs[0] and ir.is_complete(given[0].shape):
             dims = given[0].dims
             self.values.set_elements(outputs[0], dims if operator.op == "SHAPE" else [len(dims)])
 
-        is_constant = all(tensor.role is Role.CONSTANT for tensor in given)
+        is_constant = all(tensor.role is ir.Role.CONSTANT for tensor in given)
         if operator in scope.shape_arithmetic and (is_constant or measures):
             found = [self.values.get(tensor) if tensor else None for tensor in outputs]
             if None not in found:
@@ -326,27 +310,27 @@ class TfliteGraphReader:
             return tuple(self._as_constant(tensor, None) for tensor in outputs)
         return outputs
 
-    def _as_constant(self, tensor: Tensor | None, value: bytes | None) -> Tensor | None:
+    def _as_constant(self, tensor: ir.Tensor | None, value: bytes | None) -> ir.Tensor | None:
         if tensor is None:
             return None
-        constant = replace(tensor, role=Role.CONSTANT, origin=value)
+        constant = replace(tensor, role=ir.Role.CONSTANT, origin=value)
         if value is None:
             self.values.set_same(constant, tensor)
         else:
             self.values.set(constant, value)
         return constant
 
-    def _observe_value(self, tensor: Tensor, key: TensorKey) -> None:
+    def _observe_value(self, tensor: ir.Tensor, key: TensorKey) -> None:
         # Real numbers matter only by way of the indices and flags that come of them.
         if key in self._observed.values and tensor.dtype in INDEX_TYPES:
             self.values.set(tensor, self._observed.values[key])
 
-    def _track_variables(self, node: Node) -> None:
+    def _track_variables(self, node: ir.Node) -> None:
         """Find the size of each resource variable from the values that go in and out of it."""
-        if node.key == (TFLITE, "VAR_HANDLE"):
+        if node.key == (ir.TFLITE, "VAR_HANDLE"):
             self._variables[node.output()] = f"{node.text('container')}/{node.text('shared_name')}"
-        elif node.domain == TFLITE and node.op in ("READ_VARIABLE", "ASSIGN_VARIABLE"):
+        elif node.domain == ir.TFLITE and node.op in ("READ_VARIABLE", "ASSIGN_VARIABLE"):
             value = node.output() if node.op == "READ_VARIABLE" else node.input(1)
             name = self._variables.get(node.input(0), node.input(0).name)
-            if name not in self._state or not is_complete(self._state[name].shape):
-                self._state[name] = replace(value, name=name, role=Role.STATE)
+            if name not in self._state or not ir.is_complete(self._state[name].shape):
+                self._state[name] = replace(value, name=name, role=ir.Role.STATE)

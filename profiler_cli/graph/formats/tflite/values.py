@@ -12,13 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from profiler_cli.graph.formats.tflite import probe
 from profiler_cli.graph.formats.tflite.flatbuffer import StoredOperator, StoredTensor, packed
-from profiler_cli.graph.formats.tflite.probe import (
-    MAX_VALUE_BYTES,
-    Prober,
-    ProbeReply,
-    ProbeRequest,
-)
 from profiler_cli.graph.ir.dtypes import INDEX_TYPES, numpy_type
 from profiler_cli.graph.ir.loops import Scalar, is_counter
 from profiler_cli.graph.ir.model import Tensor
@@ -38,9 +33,9 @@ class KernelOperand(NamedTuple):
 class KernelProber:
     """Runs single operators in the interpreter, and caches the replies."""
 
-    def __init__(self, prober: Prober) -> None:
+    def __init__(self, prober: probe.Prober) -> None:
         self.prober = prober
-        self._answers: dict[object, ProbeReply] = {}
+        self._answers: dict[object, probe.ProbeReply] = {}
 
     def ask(
         self,
@@ -48,15 +43,17 @@ class KernelProber:
         entries: Sequence[StoredTensor],
         operands: Sequence[KernelOperand | None],
         evaluates: bool,
-    ) -> ProbeReply:
+    ) -> probe.ProbeReply:
         """Return the shapes and values of the outputs, each under the key (0, its position)."""
         key = operator, tuple(operands), evaluates
         if key not in self._answers:
             if any(size > _MAX_SIZE for each in operands if each for size in each.shape):
-                return ProbeReply(error="TFLite cannot hold a dimension of that size")
+                return probe.ProbeReply(error="TFLite cannot hold a dimension of that size")
             outputs = [(0, position) for position in range(len(operator.outputs))]
             model = _model_of(operator, entries, operands)
-            self._answers[key] = self.prober.ask(ProbeRequest(model, outputs, evaluates=evaluates))
+            self._answers[key] = self.prober.ask(
+                probe.ProbeRequest(model, outputs, evaluates=evaluates)
+            )
         return self._answers[key]
 
 
@@ -207,7 +204,7 @@ class KnownValues:
 
 def is_small(tensor: Tensor) -> bool:
     """Return whether a tensor's value is worth following."""
-    return (size := tensor.nbytes) is not None and size <= MAX_VALUE_BYTES
+    return (size := tensor.nbytes) is not None and size <= probe.MAX_VALUE_BYTES
 
 
 def _needs(source: object) -> list[Tensor]:
