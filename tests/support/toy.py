@@ -26,7 +26,7 @@ class Toy(Device, Session):
             self.info = dataclasses.replace(self.info, **own)
     def runtime_version(self, runtime, placement): return state().get("version", "1")
     def open(self, workload, placement):
-        self.batch = workload.feeds[0].shape[0]
+        self.batch = workload.input_files[0].shape[0]
         return contextlib.nullcontext(self)
     def run(self, schedule, on_progress):
         point, started = [self.info.identity, self.batch, schedule.threads], time.monotonic()
