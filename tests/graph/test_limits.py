@@ -99,7 +99,7 @@ def test_a_size_or_a_trip_count_beyond_any_float_is_refused_by_name():
 def test_inputs_may_take_all_of_the_machines_memory_and_no_more(name, monkeypatch, tmp_path):
     model = read_model(write(Path(name), chain(1)))  # its input is 8 floats
     monkeypatch.setattr(workload, "memory_bytes", lambda: 32)
-    assert workload.make_workload(model, {}, 0, tmp_path).feeds
+    assert workload.make_workload(model, {}, 0, tmp_path).input_files
     monkeypatch.setattr(workload, "memory_bytes", lambda: 31)
     with pytest.raises(InputError, match="more than this machine's memory"):
         workload.make_workload(model, {}, 0, tmp_path)
