@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from profiler_cli.commands.export import export
     from profiler_cli.commands.fit.api import fit
     from profiler_cli.commands.inspect import inspect
-    from profiler_cli.commands.memory.api import plan_memory
+    from profiler_cli.commands.memory import plan_memory
     from profiler_cli.commands.pipeline.load_record import load_record
     from profiler_cli.commands.profile import profile
     from profiler_cli.commands.sweep.api import sweep
@@ -59,7 +59,7 @@ _MODULES = {
     "fit": "commands.fit.api",
     "inspect": "commands.inspect",
     "load_record": "commands.pipeline.load_record",
-    "plan_memory": "commands.memory.api",
+    "plan_memory": "commands.memory",
     "profile": "commands.profile",
     "sweep": "commands.sweep.api",
 }

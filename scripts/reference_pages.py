@@ -5,16 +5,19 @@ import inspect
 import json
 import re
 import sys
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Iterator, Sequence
+from itertools import groupby, pairwise
 from pathlib import Path
+from typing import get_args
 
 import msgspec
 
 import profiler_cli
 from profiler_cli.analysis.cost.rules import RULES, Formula
-from profiler_cli.commands.sweep.schema import config_schema
+from profiler_cli.commands.sweep.keys import config_schema
 from profiler_cli.core import record
+from profiler_cli.core.options.option import Option, options_in
+from profiler_cli.core.options.shared import OPTIONS
 from profiler_cli.graph.ir.families import CUSTOM
 from profiler_cli.graph.ir.model import ML, ORT, TFLITE
 
@@ -44,7 +47,20 @@ for result in record.results:
 
 The names on this page are public, and nothing else in the package is. `Record` and `Result` are
 frozen dataclasses with [the record's fields](record.md), where an absent section is `None`.
-`Record.to_dict()` returns what `--format json` prints. `__version__` is mprof's version."""
+`Record.to_dict()` returns what `--format json` prints. `__version__` is mprof's version.
+
+Each option is a keyword, and means what its flag does. `None` leaves it at its default. Times and
+sizes are numbers, in the unit that the name gives, and a percentage is a fraction such as 0.05.
+A flag that is repeated takes a list, and `NAME=VALUE` becomes a mapping, where the empty name
+stands for a model's only input: `dims={"sequence_length": [64, 128]}`, `inputs={"": array}`.
+`inputs` and `data` take arrays as well as files, and `metric` takes functions as well as names.
+
+| Type | Stands for |
+|---|---|
+| `PathLike`, `Paths` | a `str` or a `Path`; one or a list of them |
+| `Texts` | a `str`, or a list of them |
+| `Sizes` | an `int`, or a list of them |
+| `Metric` | a name, or a function |"""
 
 _RECORD = """# The record
 
@@ -110,9 +126,35 @@ def _api_entries() -> Iterator[str]:
         text = re.sub(r"^    (\w+): ", r"- `\1`: ", inspect.getdoc(function) or "", flags=re.M)
         text = re.sub(r"^(Args|Returns|Raises):\n *", r"**\1**\n\n", text, flags=re.M)
         yield text
+        if group := get_args(function.__annotations__.get("options")):
+            yield from _keywords(group[0])
+    yield "## Shared options"
+    for heading, rows in groupby(OPTIONS.values(), lambda row: row.heading):
+        yield f"### {heading}"
+        yield _option_table(list(rows))
     classes = ("Progress", "Scheduler", "MprofError", "InputError", "DeviceError")
     yield "## Classes"
     yield "\n".join(f"- `{name}`: {_line(getattr(profiler_cli, name).__doc__)}" for name in classes)
+
+
+def _keywords(group: type) -> Iterator[str]:
+    rows = options_in(group).values()
+    if shared := [f"`{row.name}`" for row in rows if OPTIONS.get(row.name) is row]:
+        every = len(shared) == len(OPTIONS)
+        yield f"**[Shared options](#shared-options):** {'all' if every else ', '.join(shared)}."
+    if own := [row for row in rows if OPTIONS.get(row.name) is not row]:
+        yield _option_table(own)
+
+
+def _option_table(rows: Sequence[Option]) -> str:
+    lines = ["| Keyword | Type | Flag | Meaning |", "|---|---|---|---|"]
+    for row in rows:
+        (hint,) = re.findall(
+            rf"\b{row.name}: Annotated\[\s*(.*?), Option", inspect.getsource(row.group), re.S
+        )
+        cells = (f"`{row.name}`", f"`{hint}`", f"`{row.flag}`", row.help)
+        lines.append("| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |")
+    return "\n".join(lines)
 
 
 def _fields() -> dict[str, dict[str, tuple[str, str]]]:

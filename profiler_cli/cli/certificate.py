@@ -5,8 +5,7 @@ from pathlib import Path
 import click
 
 from profiler_cli.cli.exit_codes import debug_option
-from profiler_cli.cli.flags.lab import host_name
-from profiler_cli.cli.flags.values import parsed
+from profiler_cli.cli.flags import host_name, parsed
 from profiler_cli.cli.help import Command
 from profiler_cli.report.document import printable
 
@@ -18,7 +17,7 @@ from profiler_cli.report.document import printable
     "--output",
     metavar="FILE",
     type=click.Path(path_type=Path, readable=False),
-    help="The file to write.  [default: NAME.pem]",
+    help="The file to write. Default: NAME.pem.",
 )
 @debug_option
 def certificate(name: str, output: Path | None) -> None:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import click
 
 from profiler_cli.cli.exit_codes import debug_option
-from profiler_cli.cli.flags.devices import device_option
-from profiler_cli.cli.flags.lab import scheduler_options
+from profiler_cli.cli.flags import flag
 from profiler_cli.cli.listing import format_option, show_listing
 from profiler_cli.cli.messages import warn
 from profiler_cli.cli.progress import ProgressDisplay
+from profiler_cli.core.options.shared import OPTIONS
 from profiler_cli.core.scheduler_address import Scheduler, checked
 from profiler_cli.core.units import format_bytes, format_cores, format_hertz
 from profiler_cli.report import cells
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 @click.group(invoke_without_command=True)
 @click.option("--known", is_flag=True, help="List the names in device files, attached or not.")
-@scheduler_options
+@flag(OPTIONS["scheduler"])
 @format_option
 @debug_option
 @click.pass_context
@@ -53,9 +53,9 @@ def devices(ctx: click.Context, known: bool, form: str | None, scheduler: Schedu
 
 
 @devices.command()
-@device_option("Which phone.  [default: all that are attached]")
+@flag(OPTIONS["device"], help="Which phone. Default: all that are attached.")
 @debug_option
-def clean(device: tuple[str, ...]) -> None:
+def clean(device: tuple[str, ...] | None) -> None:
     """Remove the files that mprof has pushed to phones.
 
     \b

@@ -1,19 +1,18 @@
 """`mprof fit`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 import profiler_cli
-from profiler_cli.cli.flags.devices import complete_device
-from profiler_cli.cli.flags.models import complete_model, shape_options
-from profiler_cli.cli.flags.output import destination_option, saved_report_options
-from profiler_cli.cli.flags.timing import time_limit_option
-from profiler_cli.cli.flags.values import given, parsed
+from profiler_cli.cli.flags import ONE_SIZE, flags, model_argument, parsed
 from profiler_cli.cli.help import Command
 from profiler_cli.cli.output import Output
-from profiler_cli.cli.progress import ProgressDisplay
+from profiler_cli.cli.output_flags import destination_option, saved_report_options
+from profiler_cli.cli.run import call
+from profiler_cli.core.options.commands import FitArgs
 from profiler_cli.core.units import parse_bytes
 
 
@@ -29,53 +28,18 @@ def _reserves(texts: tuple[str, ...]) -> dict[str, int]:
 
 
 @click.command(cls=Command, rejects_repeats=True)
-@click.argument("source", metavar="MODEL", shell_complete=complete_model)
+@model_argument("source", "MODEL")
 @destination_option("OUT", "The model to write.")
-@click.option(
-    "--ram",
-    "ram_bytes",
-    metavar="256KiB",
-    callback=parsed(parse_bytes),
-    help="Split the model until all the RAM that its runtime needs fits this. For ONNX, which has "
-    "no such runtime, the same as --activations.",
-)
-@click.option(
-    "--activations",
-    "activation_bytes",
-    metavar="256KiB",
-    callback=parsed(parse_bytes),
-    help="Split it until its planned activations alone fit this.",
-)
-@click.option(
-    "--device",
-    metavar="BOARD",
-    shell_complete=complete_device,
-    help="Split it until all that its runtime needs fits this board's RAM and flash.",
-)
-@click.option(
-    "--runtime",
-    metavar="tflm|mprof",
-    help='TFLite Micro, or the C that "mprof export" writes.  [default: tflm]',
-)
+@flags(FitArgs, omit=["reserve_ram_bytes", "reserve_flash_bytes"], **ONE_SIZE)
 @click.option(
     "--reserve",
     multiple=True,
     metavar="16KiB|ram=16KiB,flash=64KiB",
     callback=parsed(_reserves),
-    help="Keep this much of the board for the application.  [default: none]",
+    help="Keep this much of the board for the application. Default: none.",
 )
-@click.option(
-    "--tolerance",
-    type=float,
-    metavar="1e-4",
-    help="The largest error, as a share of a tensor's peak.  [default: 0; 1e-4 for floats]",
-)
-@time_limit_option("30s", "The longest search.  [default: 2m]")
-@shape_options
 @saved_report_options
-def fit(
-    source: str, destination: Path, output: Output, reserve: dict[str, int], **options: Any
-) -> None:
+def fit(source: str, destination: Path, output: Output, **options: Any) -> None:
     """Write a standard model that needs less RAM, and computes the same.
 
     With no target it adds no MACs: it folds pads, reorders, and for TFLite embeds a plan. With
@@ -88,8 +52,5 @@ def fit(
       mprof fit model.tflite --device nucleo-f401re --reserve 16KiB -o small.tflite
     """
     output.keep_clear_of([destination])
-    with ProgressDisplay("Reading the graph") as display:
-        record = profiler_cli.fit(
-            source, destination, on_progress=display.update, **given(options | reserve)
-        )
-    output.conclude(record)
+    options |= options.pop("reserve") or {}
+    output.conclude(call(partial(profiler_cli.fit, source, destination), options))

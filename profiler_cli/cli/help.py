@@ -8,16 +8,27 @@ from typing import Any
 import click
 
 from profiler_cli.core.errors import InputError
+from profiler_cli.core.options.option import Option
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
-_OWN = "Options"
+#: These come first, and the other headings in the order of their flags.
+_HEADINGS = ("Options", "Device", "Timing", "Shapes and inputs")
 
 
 class _Flag(click.Option):
-    def __init__(self, *names: Any, heading: str, **settings: Any) -> None:
+    def __init__(self, *names: Any, heading: str, row: Option | None, **settings: Any) -> None:
+        self.heading, self._row = heading, row
         super().__init__(*names, **settings)
-        self.heading = heading
+
+    @property
+    def help(self) -> str | None:
+        """A row's help is read from the source, so only when it is shown."""
+        return self._help or (self._row.help if self._row else None)
+
+    @help.setter
+    def help(self, text: str | None) -> None:
+        self._help = text
 
 
 class Command(click.Command):
@@ -53,19 +64,20 @@ class Command(click.Command):
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         """Write a section for each heading."""
-        sections: dict[str, list[tuple[str, str]]] = {_OWN: []}
+        sections: dict[str, list[tuple[str, str]]] = {heading: [] for heading in _HEADINGS}
         for param in self.get_params(ctx):
-            if row := param.get_help_record(ctx):
-                heading = param.heading if isinstance(param, _Flag) else _OWN
+            if isinstance(param, click.Option) and (row := param.get_help_record(ctx)):
+                heading = param.heading if isinstance(param, _Flag) else _HEADINGS[0]
                 sections.setdefault(heading, []).append(row)
         for heading, rows in sections.items():
-            with formatter.section(heading):
-                formatter.write_dl(rows)
+            if rows:
+                with formatter.section(heading):
+                    formatter.write_dl(rows)
 
 
-def under(heading: str) -> Callable[..., Decorator]:
+def under(heading: str, row: Option | None = None) -> Callable[..., Decorator]:
     """Return a `click.option` whose flags are listed under a heading."""
-    return partial(click.option, cls=_Flag, heading=heading)
+    return partial(click.option, cls=_Flag, heading=heading, row=row)
 
 
 def together(*options: Decorator) -> Decorator:

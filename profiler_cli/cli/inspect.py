@@ -2,20 +2,20 @@
 
 import contextlib
 from collections.abc import Container, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 import profiler_cli
-from profiler_cli.cli.flags.budgets import budget_options
-from profiler_cli.cli.flags.conversion import form_options, trust_option
-from profiler_cli.cli.flags.models import model_options
-from profiler_cli.cli.flags.output import report_options
+from profiler_cli.cli.flags import flags, model_argument
 from profiler_cli.cli.help import Command
 from profiler_cli.cli.output import Output
-from profiler_cli.cli.progress import ProgressDisplay
+from profiler_cli.cli.output_flags import report_options
+from profiler_cli.cli.run import call
 from profiler_cli.core.errors import InputError
+from profiler_cli.core.options.commands import InspectArgs
 from profiler_cli.graph.examples import PREFIX
 from profiler_cli.transform.convert.detect import is_function, kind_of
 
@@ -83,16 +83,8 @@ def _kind(word: str) -> str | None:
 
 
 @click.command(cls=_Command)
-@model_options
-@click.option(
-    _READ_WEIGHTS,
-    is_flag=True,
-    help="Show each layer's sparsity, compressed size, and MACs left when zeros are skipped. "
-    "--weights with no FILE does the same.",
-)
-@form_options
-@trust_option
-@budget_options
+@model_argument("models", "MODEL...", nargs=-1, required=True)
+@flags(InspectArgs, omit=["fresh"])
 @report_options
 def inspect(models: tuple[str, ...], output: Output, **options: Any) -> None:
     """Work out what a model costs, without running it.
@@ -106,6 +98,4 @@ def inspect(models: tuple[str, ...], output: Output, **options: Any) -> None:
       mprof inspect example:kws --weights
       mprof inspect bert.onnx --dim sequence_length=128 --layers -o layers.csv
     """
-    with ProgressDisplay("Reading the graph") as display:
-        record = profiler_cli.inspect(models, on_progress=display.update, **options)
-    output.conclude(record)
+    output.conclude(call(partial(profiler_cli.inspect, models), options))

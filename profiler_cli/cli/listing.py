@@ -15,7 +15,7 @@ format_option = click.option(
     "--format",
     "form",
     type=click.Choice(["table", "json"], case_sensitive=False),
-    help="What to print.  [default: table]",
+    help="What to print. Default: table.",
 )
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 import click
 
 import profiler_cli
-from profiler_cli.cli.flags.output import report_options, trace_option
 from profiler_cli.cli.help import Command
 from profiler_cli.cli.output import Output
+from profiler_cli.cli.output_flags import report_options, trace_option
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.record import Record
 from profiler_cli.report.trace import has_trace

@@ -3,7 +3,7 @@
 import click
 
 from profiler_cli.cli.exit_codes import debug_option
-from profiler_cli.cli.flags.lab import tls_options
+from profiler_cli.cli.flags import tls_flags
 from profiler_cli.cli.help import Command
 from profiler_cli.cli.messages import log
 from profiler_cli.core.scheduler_address import Scheduler, checked
@@ -11,7 +11,7 @@ from profiler_cli.core.scheduler_address import Scheduler, checked
 
 @click.command(cls=Command)
 @click.argument("address", default="127.0.0.1:8786", metavar="[ADDRESS]")
-@tls_options
+@tls_flags
 @debug_option
 def scheduler(scheduler: Scheduler) -> None:
     """Run the Dask scheduler of a lab, with no dashboard.

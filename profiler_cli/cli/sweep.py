@@ -2,32 +2,29 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
 import profiler_cli
-from profiler_cli.cli.flags.budgets import budget_options
-from profiler_cli.cli.flags.conversion import python_option
-from profiler_cli.cli.flags.devices import patience_options
-from profiler_cli.cli.flags.lab import scheduler_options
-from profiler_cli.cli.flags.output import saved_report_options
-from profiler_cli.cli.flags.quality import quality_options
+from profiler_cli.cli.flags import flags
 from profiler_cli.cli.help import Command
 from profiler_cli.cli.listing import show_listing
 from profiler_cli.cli.output import Output
-from profiler_cli.cli.progress import ProgressDisplay
-from profiler_cli.cli.trust import asking
+from profiler_cli.cli.output_flags import saved_report_options
+from profiler_cli.cli.run import call
 from profiler_cli.core.errors import InputError
-from profiler_cli.core.record import Record, Result
+from profiler_cli.core.options.commands import SweepArgs
+from profiler_cli.core.record import Result
 from profiler_cli.report.cells import counted
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
 from profiler_cli.report.verdicts import amount
 
 if TYPE_CHECKING:
+    from profiler_cli.commands.sweep.api import SweepPlan
     from profiler_cli.commands.sweep.config import SweepConfig
-    from profiler_cli.commands.sweep.run import SweepPlan
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +38,7 @@ class _Line:
 
 def _print_schema(ctx: click.Context, param: click.Parameter, wanted: bool) -> None:
     if wanted:
-        from profiler_cli.commands.sweep.schema import config_schema
+        from profiler_cli.commands.sweep.keys import config_schema
 
         click.echo(config_schema(), nl=False)
         ctx.exit()
@@ -58,12 +55,6 @@ def _print_schema(ctx: click.Context, param: click.Parameter, wanted: bool) -> N
     help="The folder for results.json, and for what resuming needs.",
 )
 @click.option("--dry-run", is_flag=True, help="Check the config and list its points.")
-@click.option("--fresh", is_flag=True, help="Measure every point anew, and keep the old record.")
-@click.option(
-    "--resume",
-    is_flag=True,
-    help="If the last run had failed points, retry only those, however long ago it was.",
-)
 @click.option(
     "--schema",
     is_flag=True,
@@ -72,11 +63,7 @@ def _print_schema(ctx: click.Context, param: click.Parameter, wanted: bool) -> N
     callback=_print_schema,
     help="Print the JSON Schema of a config, for editors.",
 )
-@quality_options
-@budget_options
-@scheduler_options
-@patience_options
-@python_option
+@flags(SweepArgs)
 @saved_report_options
 def sweep(config: Path, folder: Path | None, dry_run: bool, output: Output, **options: Any) -> None:
     """Profile every combination of the settings in a YAML file.
@@ -96,22 +83,16 @@ def sweep(config: Path, folder: Path | None, dry_run: bool, output: Output, **op
       mprof sweep sweep.yaml -o results --save junit.xml
     """
     if dry_run:
-        asking(lambda: _list_points(config, folder, output.form, options), options)
+        call(partial(_list_points, config, folder, output.form), options)
         return
     if folder is None or str(folder) == "-":
         raise click.UsageError("Name a folder for the results with -o DIR, or add --dry-run.")
     if folder.suffix.lower() in (".json", ".csv", ".md", ".xml") and not folder.is_dir():
         raise InputError(f"-o names a sweep's folder. For a file, add --save {folder}.")
     finished: list[Result] = []
-
-    def run() -> Record:
-        with ProgressDisplay("Reading the models") as display:
-            return profiler_cli.sweep(
-                config, folder, on_progress=display.update, on_result=finished.append, **options
-            )
-
+    sweeping = partial(profiler_cli.sweep, config, folder, on_result=finished.append)
     try:
-        record = asking(run, options)
+        record = call(sweeping, options, "Reading the models")
     except KeyboardInterrupt:
         if finished:
             output.finish(profiler_cli.load_record(folder))
@@ -119,13 +100,17 @@ def sweep(config: Path, folder: Path | None, dry_run: bool, output: Output, **op
     output.conclude(record)
 
 
-def _list_points(config: Path, folder: Path | None, form: str, options: dict[str, Any]) -> None:
+def _list_points(
+    config: Path, folder: Path | None, form: str, on_progress: object, **options: Any
+) -> None:
+    from profiler_cli.commands.sweep.api import parse_sweep
     from profiler_cli.commands.sweep.device_queues import SweepProgress
-    from profiler_cli.commands.sweep.run import open_command
 
     if form not in ("table", "json"):
         raise click.UsageError("--dry-run lists the points as a table or as JSON.")
-    plan = open_command(config, SweepProgress(lambda *state: None), **options).plan(folder)
+    plan = parse_sweep(config, SweepProgress(lambda *state: None), cast(SweepArgs, options)).plan(
+        folder
+    )
     turns = {position: turn for turn, position in enumerate(plan.order, 1)}
     lines = [
         _Line(point.model, point.device, dict(point.options), turns.get(position))

@@ -5,41 +5,36 @@ import os
 import click
 
 from profiler_cli.cli.exit_codes import debug_option
-from profiler_cli.cli.flags.devices import device_option
-from profiler_cli.cli.flags.lab import host_name, tls_options
-from profiler_cli.cli.flags.values import parsed
+from profiler_cli.cli.flags import flag, host_name, parsed, tls_flags
 from profiler_cli.cli.help import Command
 from profiler_cli.cli.messages import log
+from profiler_cli.core.options.shared import OPTIONS
 from profiler_cli.core.scheduler_address import Scheduler, checked
-from profiler_cli.core.units import parse_wait
 
 
 @click.command(cls=Command)
 @click.argument("address", metavar="ADDRESS")
-@device_option("Offer only this. Repeatable.  [default: every device, as it is plugged in]")
+@flag(
+    OPTIONS["device"],
+    help="Offer only this. Repeatable. Default: every device, as it is plugged in.",
+)
 @click.option(
     "--name",
     metavar="HOST",
     callback=parsed(host_name),
-    help="What results call this machine.  [default: its host name]",
+    help="What results call this machine. Default: its host name.",
 )
 @click.option(
     "--listen",
     metavar="HOST:PORT",
-    help="Where the scheduler reaches it.  [default: a free port, on the way to the scheduler]",
+    help="Where the scheduler reaches it. Default: a free port, on the way to the scheduler.",
 )
-@click.option(
-    "--wait",
-    "wait_s",
-    metavar="2m",
-    callback=parsed(parse_wait),
-    help="The longest wait for the scheduler to be there.  [default: 1m]",
-)
-@tls_options
+@flag(OPTIONS["wait_s"], help="The longest wait for the scheduler to be there. Default: 1m.")
+@tls_flags
 @debug_option
 def worker(
     scheduler: Scheduler,
-    device: tuple[str, ...],
+    device: tuple[str, ...] | None,
     name: str | None,
     listen: str | None,
     wait_s: float | None,
@@ -56,4 +51,4 @@ def worker(
     os.environ["MPROF_ADB"] = os.environ.get("MPROF_ADB") or "running"
     from profiler_cli.measure.lab.servers import WorkerService
 
-    WorkerService(scheduler, device, name, listen, wait_s, log).run()
+    WorkerService(scheduler, device or (), name, listen, wait_s, log).run()

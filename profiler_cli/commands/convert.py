@@ -1,14 +1,21 @@
 """`convert`: convert a model, and write the result where the user wants it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Unpack
 
 from profiler_cli.commands.pipeline.load import ModelSource, open_sources, refuse_unmatched
-from profiler_cli.commands.pipeline.request import Request
+from profiler_cli.commands.pipeline.request import (
+    Request,
+    parse_request,
+)
 from profiler_cli.core.atomic_write import check_writable, refuse_report_name, write_atomically
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.file_guard import guard_files
+from profiler_cli.core.locks import waiting_at_most
+from profiler_cli.core.options.commands import ConvertArgs
+from profiler_cli.core.options.option import checked
 from profiler_cli.core.paths import PathLike
 from profiler_cli.core.progress import Notify, Progress, Reporter
 from profiler_cli.core.record import Proof, Record, Result
@@ -96,26 +103,8 @@ def convert(
     source: PathLike,
     output: PathLike,
     *,
-    to: str | None = None,
-    quantize: str | None = None,
-    calibration: PathLike | None = None,
-    pixels: str | None = None,
-    tolerance: float | None = None,
-    min_r2: float | None = None,
-    weights: PathLike | None = None,
-    dtypes: Mapping[str, str] | None = None,
-    input_nodes: str | Sequence[str] | None = None,
-    output_nodes: str | Sequence[str] | None = None,
-    python: PathLike | None = None,
-    trust: bool = False,
-    fresh: bool = False,
-    wait_s: float | None = None,
-    batch: int | None = None,
-    dims: Mapping[str, int] | None = None,
-    shapes: Mapping[str, Sequence[int]] | None = None,
-    inputs: Mapping[str, object] | None = None,
-    signature: str | None = None,
     on_progress: Callable[[Progress], None] | None = None,
+    **options: Unpack[ConvertArgs],
 ) -> Record:
     """Convert or quantize a model, and run it against its source.
 
@@ -123,24 +112,6 @@ def convert(
         source: A Keras file, a SavedModel, a frozen graph, a `.pt2` or TorchScript file,
             `package.module:function` for PyTorch, or an ONNX or TFLite file.
         output: The file to write. It is left alone if `conversion.proof.passed` is false.
-        to: `onnx` or `tflite`. The default is what the output's extension says.
-        quantize: `fp16`, `dynamic` or `int8`.
-        calibration: For int8, an `.npz` or `.npy` file, or a folder of those or of images. The
-            string `random` gives a model that is good for timing only.
-        pixels: How the images are scaled: `0..1`, `0..255`, `-1..1` or `imagenet`.
-        tolerance: The largest error, as a share of an output's peak. The default is 1e-4, or
-            1e-2 at an SNR of 90 dB, and none for a quantized model.
-        min_r2: The least fraction of each output's variance that the result must keep. The
-            default is 0.5 for a quantized model with no `tolerance`.
-        weights: A `state_dict` or a safetensors file, for a function.
-        dtypes: The types of a PyTorch model's inputs, by name.
-        input_nodes: Those of a frozen graph, as are `output_nodes`.
-        python: The interpreter that has a PyTorch or Keras model's packages.
-        trust: Load a source that runs code of its own.
-        fresh: Pass over what the cache holds.
-        wait_s: The longest wait for the CPU or the cache, while another command is using it.
-        batch: As for `inspect`, and so are `dims`, `shapes` and `signature`.
-        inputs: Real data for the proof, by input name.
 
     Returns:
         A record with one result, that of the new model.
@@ -149,21 +120,12 @@ def convert(
         InputError: The source cannot be loaded or converted, or an option does not suit it.
         DeviceError: A converter cannot be fetched, crashed, or wrote a model that does not run.
     """
-    from profiler_cli.commands.pipeline import request as arguments
-    from profiler_cli.core.atomic_write import check_writable
-    from profiler_cli.core.locks import waiting_at_most
-
-    path = Path(output).expanduser()
-    if to is None and path.suffix.lower() not in (".onnx", ".tflite"):
+    options, path = checked(options, ConvertArgs), Path(output).expanduser()
+    if "to" not in options and path.suffix.lower() not in (".onnx", ".tflite"):
         raise InputError(f"-o {output} names no format. Add --to onnx or --to tflite.")
-    settings = arguments.parse_request(
-        runtime=choice("--to", to or path.suffix[1:], ("onnx", "tflite")), quantize=quantize,
-        calibration=calibration, pixels=pixels, tolerance=tolerance, weights=weights, dtypes=dtypes,
-        input_nodes=input_nodes, output_nodes=output_nodes, python=python, trust=trust, fresh=fresh,
-        batch=batch, dims=dims, shapes=shapes, inputs=inputs, signature=signature, min_r2=min_r2,
-    )  # fmt: skip
+    to = choice("--to", options.get("to") or path.suffix[1:], GRAPHS)
+    request = parse_request({**options, "runtime": [to]})
     (name,) = model_names([source])
     check_writable(path, [Path(name).expanduser()])  # the source may lie in a bundle
-    access = arguments.access_of(trust, wait_s, Reporter(on_progress).notify)
-    with waiting_at_most(access.wait_s):
-        return Record(results=(write_converted(name, path, settings, access.notify),))
+    with waiting_at_most(options.get("wait_s")):
+        return Record(results=(write_converted(name, path, request, Reporter(on_progress).notify),))

@@ -1,22 +1,27 @@
 """`export`: write a model as the C that mprof's firmware runs."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Unpack
 
 from profiler_cli.analysis.hardware.device_files import find_board_file
-from profiler_cli.commands.memory.plan import require_set_sizes
-from profiler_cli.commands.pipeline.load import LoadedModel, about
+from profiler_cli.commands.memory import require_set_sizes
+from profiler_cli.commands.pipeline.load import LoadedModel, about, load_graph_model
+from profiler_cli.commands.pipeline.request import (
+    parse_shapes,
+)
 from profiler_cli.core.atomic_write import check_writable, write_atomically
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.file_guard import guard_files
+from profiler_cli.core.options.commands import ExportArgs
+from profiler_cli.core.options.option import checked
 from profiler_cli.core.paths import RUNNERS, PathLike
 from profiler_cli.core.progress import Progress, Reporter
 from profiler_cli.core.record import Export, Record, Result
 from profiler_cli.core.text import as_text
-from profiler_cli.core.validation import choice, device_names, model_names, switches
+from profiler_cli.core.validation import choice, device_names, model_names, switch
 from profiler_cli.devices.mcu.capacity import Capacity, firmware_demand
 from profiler_cli.devices.mcu.codegen.program import KERNELS, generate
 from profiler_cli.devices.mcu.spec import BoardSpec
@@ -36,10 +41,9 @@ class ExportOptions(NamedTuple):
     board: Capacity | None = None
 
 
-def order_of(
-    folder: Path, device: str | None, kernels: str | None, prefix: str, with_runner: bool
-) -> ExportOptions:
-    """Check the options, or raise InputError."""
+def _parse_export(folder: Path, options: ExportArgs) -> ExportOptions:
+    device, kernels = options.get("device"), options.get("kernels")
+    prefix, with_runner = options.get("name", "model"), options.get("runner_header", False)
     if device is not None and kernels is not None:
         raise InputError("--device picks the kernels, and so does --kernels. Choose one.")
     if not _PREFIX.fullmatch(prefix):
@@ -47,7 +51,7 @@ def order_of(
     if folder.exists() and not folder.is_dir():
         raise InputError(f"-o {folder} is a file. Name a folder.")
     if device is not None:
-        entry = find_board_file(device)
+        entry = find_board_file(device_names([device])[0])
         return ExportOptions(
             folder, BoardSpec.of(entry).kernels, prefix, with_runner, Capacity.of(entry)
         )
@@ -84,46 +88,28 @@ def export(
     model: PathLike,
     folder: PathLike,
     *,
-    device: PathLike | None = None,
-    kernels: str | None = None,
-    name: str = "model",
-    runner_header: bool = False,
     force: bool = False,
-    batch: int | None = None,
-    dims: Mapping[str, int] | None = None,
-    shapes: Mapping[str, Sequence[int]] | None = None,
-    inputs: Mapping[str, object] | None = None,
-    signature: str | None = None,
     on_progress: Callable[[Progress], None] | None = None,
+    **options: Unpack[ExportArgs],
 ) -> Record:
     """Compile an int8 TFLite model to the C that mprof times on a microcontroller.
 
     Args:
         model: The file, or `example:kws`.
         folder: Where the C goes. It is made if need be.
-        device: A board, whose core picks the kernels. If the C does not fit its RAM or flash,
-            nothing is written and one of the result's `budgets` fails.
-        kernels: `portable`, the default, `dsp` or `helium`.
-        name: What the files and the functions start with.
-        runner_header: Also write `mprof_runner.h`.
         force: Replace C files that mprof did not write.
-        batch: As for `inspect`, and so are `dims`, `shapes`, `inputs` and `signature`.
 
     Returns:
-        A record with one result, which has `export`.
+        A record with one result, which has `export`. If the C does not fit `device`, nothing is
+        written and one of the result's `budgets` fails.
 
     Raises:
         InputError: The model has an operator or a type that cannot be compiled, or a dimension
             with no size.
     """
-    from profiler_cli.commands.pipeline import request as arguments
-    from profiler_cli.commands.pipeline.load import load_graph_model
-
-    switches(force=force)
-    with guard_files(force):
-        board = None if device is None else device_names([device])[0]
-        order = order_of(Path(folder).expanduser(), board, kernels, name, runner_header)
-        request = arguments.fixed_settings_of(batch, dims, shapes, inputs, signature).request
-        (source,) = model_names([model])
-        with load_graph_model(source, request, Reporter(on_progress).notify) as loaded:
+    options = checked(options, ExportArgs)
+    with guard_files(switch("force", force)):
+        order = _parse_export(Path(folder).expanduser(), options)
+        shapes, (source,) = parse_shapes(options).request, model_names([model])
+        with load_graph_model(source, shapes, Reporter(on_progress).notify) as loaded:
             return Record(results=(export_subject(loaded, order),))

@@ -57,6 +57,14 @@ def is_whole(text: str) -> bool:
     return text.strip().isdecimal() and len(text.strip()) <= _LONGEST
 
 
+def parse_switch(text: str) -> bool:
+    """Read yes or no."""
+    word = text.strip().lower()
+    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise ValueError(f'"{text}" is neither true nor false.')
+    return word in ("true", "yes", "on", "1")
+
+
 def parse_number(text: str) -> float:
     """Read a number such as `0.001` or `1e-3`."""
     return _quantity(text, {"": 1}, "a number. Write it as 0.001 or 1e-3")

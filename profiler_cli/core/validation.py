@@ -4,46 +4,58 @@ import math
 import os
 from collections.abc import Collection, Iterable, Sequence
 from numbers import Integral, Real
-from typing import TYPE_CHECKING
+from typing import Any
 
 from profiler_cli.core.errors import InputError, suggestion
 from profiler_cli.core.paths import PathLike
 
-if TYPE_CHECKING:
-    pass
-
 Texts = str | Sequence[str] | None
-_LARGEST_SIZE = 2**31 - 1
+MAX_COUNT = 2**31 - 1
 
 
 def whole(
-    flag: str, value: object, least: int = 1, most: int = _LARGEST_SIZE, *, what: str = ""
+    flag: str, value: object, minimum: int = 1, maximum: int = MAX_COUNT, unit: str = ""
 ) -> int:
-    """Check a count. `what` names it in the message, where the flag alone would not."""
-    if not isinstance(value, Integral) or not least <= int(value) <= most:
+    """Check a whole number."""
+    if not isinstance(value, Integral) or not minimum <= int(value) <= maximum:
+        kind = f"a whole number of {unit}" if unit else "a whole number"
         raise InputError(
-            f"{what or flag} must be a whole number from {least:,} to {most:,}, not {value!r}.",
-            option=flag,
+            f"{flag} must be {kind} from {minimum:,} to {maximum:,}, not {value!r}.",
+            option=flag.split()[0],  # a flag may come with the name of a dimension
         )
     return int(value)
 
 
-def duration(flag: str, value: float | None) -> float | None:
+def counts(flag: str, given: Any, minimum: int = 1, maximum: int = MAX_COUNT) -> list[int]:
+    """Check one whole number or several, and return each once."""
+    is_list = isinstance(given, Iterable) and not isinstance(given, str)
+    items = given if is_list and getattr(given, "ndim", None) != 0 else [given]
+    return list(dict.fromkeys(whole(flag, item, minimum, maximum) for item in items))
+
+
+def number(flag: str, value: Any, maximum: float = math.inf) -> float:
+    """Check a finite number that is not negative."""
+    if not (isinstance(value, Real) and 0 <= float(value) <= maximum and math.isfinite(value)):
+        bounds = "of 0 or more" if maximum == math.inf else f"from 0 to {maximum:g}"
+        raise InputError(f"{flag} must be a number {bounds}, not {value!r}.", option=flag)
+    return float(value)
+
+
+def duration(flag: str, value: float, may_be_zero: bool = False) -> float:
     """Check a span of time."""
-    if value is not None and not isinstance(value, Real):
+    if not isinstance(value, Real):
         raise InputError(f"{flag} takes a number, and not {value!r}.", option=flag)
-    if value is not None and not 0 < value < math.inf:
+    if not (0 < value < math.inf or (may_be_zero and value == 0)):
         raise InputError(f"{flag} must be more than 0, not {value:g}.", option=flag)
-    return value and round(value, 9)
+    return round(value, 9)
 
 
-def tolerance_of(tolerance: float | None) -> float | None:
-    """Check a share of an output's peak."""
-    if not isinstance(tolerance or 0, Real) or not 0 <= (tolerance or 0) < math.inf:
-        raise InputError(
-            f"--tolerance must be 0 or more, as in 1e-3, not {tolerance!r}.", option="--tolerance"
-        )
-    return tolerance
+def words(flag: str, given: Any) -> list[str]:
+    """Check one text or a list of them, and return each once, in lower case."""
+    texts = given if isinstance(given, (list, tuple)) else [given]
+    if not all(isinstance(text, str) for text in texts):
+        raise InputError(f"{flag} takes text, as on the command line, not {given!r}.", option=flag)
+    return list(dict.fromkeys(text.strip().lower() for text in texts))
 
 
 def choice(flag: str, text: object, known: Collection[str]) -> str:
@@ -65,11 +77,11 @@ def listed(given: Texts) -> list[str]:
     return [part.strip() for text in texts for part in str(text).split(",") if part.strip()]
 
 
-def switches(**values: object) -> None:
-    """Refuse a text that says no. Python takes it for true, so `trust="false"` would trust."""
-    for name, value in values.items():
-        if isinstance(value, str) and value.strip().lower() in ("0", "false", "no", "off"):
-            raise InputError(f"{name} takes True or False, and not the text {value!r}.")
+def switch(name: str, value: object) -> bool:
+    """Reject a text that says no. Python takes it for true, so `trust="false"` would trust."""
+    if isinstance(value, str) and value.strip().lower() in ("0", "false", "no", "off"):
+        raise InputError(f"{name} takes True or False, and not the text {value!r}.")
+    return bool(value)
 
 
 def model_names(model: PathLike | Sequence[PathLike]) -> list[str]:

@@ -7,7 +7,7 @@ from unittest import mock
 from profiler_cli.analysis.cost.sparsity import read_weights
 from profiler_cli.analysis.memory.planner import PlanOptions, plan_graph
 from profiler_cli.analysis.static import analyse, describe
-from profiler_cli.commands.memory.plan import section_of
+from profiler_cli.commands.memory import section_of
 from profiler_cli.commands.pipeline.load import about
 from profiler_cli.core.progress import ignore
 from profiler_cli.core.record import ModelInfo, Record, Result

@@ -38,7 +38,15 @@ def check_report(report: RunReport) -> None:
         return  # whoever runs the process fails it for that
     model, target = ModelInfo("m", "tflite", 1, (), ()), Target("d", "litert", "gpu", 1, 1)
     blank = Result("ok", None, (), model, target=target, method=Method(1))
-    check_record(Record(results=(conclude(blank, [Process(report)], DeviceInfo("d", "k", "d")),)))
+    check_record(
+        Record(
+            results=(
+                conclude(
+                    blank, blank.method or Method(1), [Process(report)], DeviceInfo("d", "k", "d")
+                ),
+            )
+        )
+    )
 
 
 def check_record(record: Record) -> None:

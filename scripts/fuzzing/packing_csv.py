@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fuzzing import written
 from profiler_cli.analysis.memory.planner import PlanOptions
-from profiler_cli.commands.memory.plan import plan_problem
+from profiler_cli.commands.memory import plan_problem
 
 
 def seeds() -> Iterator[bytes]:

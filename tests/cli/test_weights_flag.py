@@ -36,7 +36,7 @@ def test_the_word_after_the_flag_tells_a_checkpoint_from_a_model(words, models, 
     Path("state").write_bytes(struct.pack("<Q", len(header)) + header)
     given = inspect.make_context("inspect", words.split()).params
     assert list(given["models"]) == models
-    assert (given["read_weights"], given["weights"]) == (reads, checkpoint)
+    assert (bool(given["read_weights"]), given["weights"]) == (reads, checkpoint)
 
 
 def test_every_format_has_the_figures():

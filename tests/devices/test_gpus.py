@@ -179,7 +179,7 @@ def test_a_missing_gpu_costs_only_its_own_result(no_gpu):
         (["--device", "npu"], "Add --runtime openvino"),
         (["--device", "webgpu"], "Use --accelerator webgpu"),
         (["--device", "npu", "--accelerator", "webgpu"], "webgpu does not run on npu"),
-        (["--delegate", "libmine.so"], "A delegate runs TFLite models"),
+        (["--delegate", "libmine.so"], "A delegate needs LiteRT"),
         (["--device", "cuda:0", "--accelerator", "webgpu"], "webgpu does not run on cuda:0"),
         (["--device", "cuda:1", "--accelerator", "cpu"], "cpu does not run on cuda:1"),
         (["--require-accelerator"], "needs an --accelerator"),

@@ -5,9 +5,10 @@ import pytest
 
 from profiler_cli.analysis.static import analyse
 from profiler_cli.commands.pipeline.load import load_graph_model
-from profiler_cli.commands.pipeline.request import judge_of
+from profiler_cli.commands.pipeline.request import parse_budgets
 from profiler_cli.core.progress import ignore
 from profiler_cli.core.record import Method, Record
+from profiler_cli.core.validation import listed
 from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.graph.ir.dimensions import ShapeRequest
 from tests.support.command import mprof
@@ -53,7 +54,11 @@ def test_reports_say_that_totals_are_observed(observed, tmp_path, kind, mark):
 
 def test_an_observed_count_passes_a_budget_on_real_inputs_or_when_accepted(observed):
     def verdict(result, accept=None):
-        return judge_of("macs=60", accept).judged(result).budgets[0]
+        return (
+            parse_budgets({"budgets": ["macs=60"], "accept": listed(accept)})
+            .judged(result)
+            .budgets[0]
+        )
 
     generated = replace(observed, method=Method(1, generated_inputs=("x", "keep")))
     assert not verdict(generated).passed

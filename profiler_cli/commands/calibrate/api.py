@@ -1,46 +1,283 @@
-"""`calibrate`: fit a device's rates to its own timings."""
+"""`calibrate`: time synthetic networks on a device, fit its rates, and write its device file."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from itertools import product
 from pathlib import Path
+from typing import Any, Unpack
 
-from profiler_cli.core.errors import InputError
+import yaml
+
+from profiler_cli.analysis.estimate.calibration import Calibration, accelerator_processor
+from profiler_cli.analysis.hardware.datasheet import sheet_yaml
+from profiler_cli.analysis.hardware.device_files import (
+    FORMAT_VERSION,
+    DeviceFile,
+    Hardware,
+    find_device_file,
+)
+from profiler_cli.commands.calibrate.sampler import (
+    FEWEST_NETWORKS,
+    CalibrationRun,
+    CalibrationTarget,
+    reach_of,
+)
+from profiler_cli.commands.pipeline.job import OnProgress
+from profiler_cli.commands.pipeline.request import Request, parse_connection, parse_request
+from profiler_cli.core.atomic_write import check_writable, write_atomically
+from profiler_cli.core.errors import DeviceError, InputError
 from profiler_cli.core.file_guard import guard_files
-from profiler_cli.core.paths import PathLike
+from profiler_cli.core.locks import waiting_at_most
+from profiler_cli.core.options.commands import CalibrateArgs
+from profiler_cli.core.options.option import checked
+from profiler_cli.core.paths import CONFIGS, PathLike
 from profiler_cli.core.progress import Progress, Reporter
-from profiler_cli.core.record import Record
-from profiler_cli.core.runtimes import RUNTIMES
-from profiler_cli.core.validation import choices, device_names, duration, switches
+from profiler_cli.core.record import Calibrated, Record
+from profiler_cli.core.runtimes import DEFAULT_RUNTIMES, RUNTIMES
+from profiler_cli.core.text import as_text
+from profiler_cli.core.validation import device_names, switch
+from profiler_cli.core.version import __version__
+from profiler_cli.devices.driver import (
+    ConnectionOptions,
+    Device,
+    UnsupportedOptionError,
+    resolve_backend,
+)
+from profiler_cli.devices.local.machine import memory_bytes
+from profiler_cli.devices.registry import find_devices
+from profiler_cli.graph.ir.model import Format
+from profiler_cli.measure.timing.executor import DeviceExecutor
 
-_CALIBRATION_S = 240
+_FEW_NETWORKS = 60
+_LARGE_ERROR = 0.15
+
+
+def device_file(
+    name: str,
+    like: DeviceFile | None,
+    memory_bytes: int | None,
+    benches: Sequence[CalibrationRun],
+    calibrations: Sequence[Calibration],
+) -> str:
+    """Return the text. It names no program, serial or address, since it is meant to travel."""
+    content: dict[str, object] = {"format_version": FORMAT_VERSION, "name": name}
+    processor = accelerator_processor(calibrations[0].accelerator)
+    if like:
+        content["like"] = like.name
+    elif memory_bytes:
+        content["hardware"] = {"ram": f"{memory_bytes >> 10} KiB"}
+    if not (like and any(sheet.processor == processor for sheet in like.sheets)):
+        content["performance"] = _best_rates(processor, benches)
+    content["calibration"] = [each.to_yaml() for each in calibrations]
+    heading = (
+        f"# Made by mprof {__version__} on {datetime.now(UTC):%Y-%m-%d}, for mprof estimate.\n"
+    )
+    return heading + yaml.safe_dump(content, sort_keys=False, default_flow_style=None, width=120)
+
+
+def summary_of(calibration: Calibration, bench: CalibrationRun, path: str) -> Calibrated:
+    """Return a calibration as the record has it."""
+    return Calibrated(
+        file=path,
+        device=bench.device_name,
+        runtime=calibration.runtime,
+        format=calibration.format,
+        dtype=calibration.dtype,
+        accelerator=calibration.accelerator,
+        threads=calibration.threads,
+        source=calibration.source,
+        networks=calibration.networks,
+        median_error=calibration.error.median,
+        p90_error=calibration.error.p90,
+        warnings=tuple(_doubts(calibration, bench)),
+    )
+
+
+def _doubts(calibration: Calibration, bench: CalibrationRun) -> Iterator[str]:
+    what = f"{calibration.dtype} {calibration.format} on {calibration.runtime}"
+    if calibration.networks < _FEW_NETWORKS:
+        yield f"{calibration.networks} networks are few for {what}. Raise --time-limit."
+    elif calibration.error.median > _LARGE_ERROR:
+        yield f"The error for {what} is large. Stop other work, or raise --time-limit."
+    if bench.split:
+        yield f"The rates for {what} include the CPU, which ran parts of {bench.split} networks."
+
+
+def _best_rates(processor: str, benches: Sequence[CalibrationRun]) -> dict[str, object]:
+    """Return a data sheet of the best that any network reached on the most threads."""
+    threads = max(bench.setting.threads for bench in benches)
+    rates: dict[str, float] = {}
+    bandwidths, launches_s = [], []
+    for bench in (each for each in benches if each.setting.threads == threads):
+        dtype = bench.setting.dtype
+        for timing in bench.timings:
+            kernels, seconds = [each.kernel for each in timing.counts], timing.ms / 1000
+            flops = sum(kernel.flops or 0 for kernel in kernels)
+            rates[dtype] = max(rates.get(dtype, 0), flops / seconds)
+            moved = sum((k.bytes_read or 0) + (k.bytes_written or 0) for k in kernels)
+            # Small networks show a cache's bandwidth, and the largest the memory's.
+            bandwidths.append((timing.counts[0].footprint_bytes, moved / seconds))
+            launches_s.append(seconds / len(kernels))
+    largest = sorted(bandwidths)[-max(1, len(bandwidths) // 10) :]
+    return sheet_yaml(processor, rates, max(rate for _, rate in largest), min(launches_s), threads)
+
+
+#: The formats and types in which synthetic networks can be written.
+_VARIANTS: tuple[tuple[Format, str], ...] = (
+    ("onnx", "float32"),
+    ("tflite", "float32"),
+    ("tflite", "int8"),
+)
+_FITTING_SHARE = 0.02
+
+
+@dataclass(frozen=True, slots=True)
+class Calibrator:
+    """One `calibrate` command. With no runtimes or types named, it takes what the device has."""
+
+    runtimes: Sequence[str]
+    dtypes: Sequence[str]
+    settings: Request
+    limit_s: float
+    access: ConnectionOptions
+    on_progress: OnProgress
+
+    def run(self, name: str, path: Path) -> tuple[Calibrated, ...]:
+        """Write what could be fitted, or raise DeviceError if that is nothing."""
+        entry = find_device_file(name)
+        check_writable(path)
+        benches, hardware = list[CalibrationRun](), Hardware()
+        try:
+            with waiting_at_most(self.access.wait_s):
+                (device,) = find_devices([name], self._quiet_access())
+                if entry and entry.hardware and not device.info.capabilities.is_host:
+                    hardware = entry.hardware
+                with contextlib.closing(device):
+                    benches = self._benches(device, hardware)
+                    trouble = self._take_turns(benches)
+            done = _write(benches, entry, hardware, path)
+        except KeyboardInterrupt as interrupt:
+            raise KeyboardInterrupt(_keep_partial(benches, entry, hardware, path)) from interrupt
+        if not done:
+            raise DeviceError(trouble or benches[0].shortfall)
+        first, *rest = done
+        missing = filter(None, (trouble, *(bench.shortfall for bench in benches)))
+        return replace(first, warnings=(*first.warnings, *missing)), *rest
+
+    def _quiet_access(self) -> ConnectionOptions:
+        """Every network is pushed or built, and saying so once is enough."""
+        said: list[str] = []
+
+        def notify(label: str, share: float | None) -> None:
+            if label not in said:
+                said.append(label)
+                self.access.notify(label, share)
+            elif label == said[-1] and share is not None and 0 < share < 1:  # a long download
+                self.access.notify(label, share)
+
+        return replace(self.access, notify=notify)
+
+    def _benches(self, device: Device, hardware: Hardware) -> list[CalibrationRun]:
+        settings, refusals = [], []
+        dtypes = self.dtypes or device.info.capabilities.dtypes
+        for runtime in self.runtimes or DEFAULT_RUNTIMES:
+            try:
+                backend = resolve_backend(device, runtime, self.settings.backends[0])
+            except UnsupportedOptionError as error:
+                refusals.append(error)
+                continue
+            forms = [
+                (f, dtype)
+                for f, dtype in _VARIANTS
+                if f in RUNTIMES[runtime].formats and dtype in dtypes
+            ]
+            grid = product(forms, self.settings.threads or [backend.default_threads])
+            settings += [
+                CalibrationTarget(runtime, *form, backend, threads) for form, threads in grid
+            ]
+        if refusals and (self.runtimes or not settings):
+            raise refusals[0]
+        if not settings:
+            raise InputError("int8 is calibrated only for TFLite. Add --runtime litert.")
+        executor, seed = DeviceExecutor(device, self.access), self.settings.method.seed
+        room = device.free_memory_bytes() or hardware.ram_bytes, hardware.flash_bytes
+        return [CalibrationRun(executor, each, reach_of(each, *room), seed) for each in settings]
+
+    def _take_turns(self, benches: Sequence[CalibrationRun]) -> str | None:
+        """Let the device's drift fall on all alike. Return what cut the time short, if anything."""
+        spent_s = [0.0] * len(benches)
+        while (share := sum(spent_s) / self.limit_s) < 1 - _FITTING_SHARE:
+            going = [place for place, bench in enumerate(benches) if not bench.is_hopeless]
+            if not going:
+                break
+            place = min(going, key=spent_s.__getitem__)
+            self.on_progress(f"Timing synthetic networks on {benches[place].device_name}", share)
+            try:
+                with benches[place].executor.lock():  # waiting for it is not counted
+                    start_s = time.monotonic()
+                    benches[place].step()
+                    spent_s[place] += time.monotonic() - start_s
+            except DeviceError as error:
+                return str(error)
+        return None
+
+
+def _keep_partial(
+    benches: Sequence[CalibrationRun], entry: DeviceFile | None, hardware: Hardware, path: Path
+) -> str:
+    """Fit what an interrupted calibration has timed, and say what became of it."""
+    # Under another name, since the file may hold an earlier one that was finished.
+    kept = path.with_suffix(f".partial{path.suffix}")
+    if done := _write(benches, entry, hardware, kept):
+        lost = f" ({len(done)} of {len(benches)} settings)" if len(done) < len(benches) else ""
+        return f"{path} was not written. What was timed so far{lost} is fitted in {kept}."
+    most = max((len(bench.timings) for bench in benches), default=0)
+    return (
+        f"Nothing was written: a fit takes {FEWEST_NETWORKS} networks for one setting, and "
+        f"{most} had run."
+    )
+
+
+def _write(
+    benches: Sequence[CalibrationRun], entry: DeviceFile | None, hardware: Hardware, path: Path
+) -> list[Calibrated]:
+    """Fit the benches that have timed enough networks. If there are none, write nothing."""
+    ready = [bench for bench in benches if not bench.shortfall]
+    if not ready:
+        return []
+    calibrations, name = [bench.fitted() for bench in ready], ready[0].device_name
+    ram_bytes = memory_bytes() if name == "cpu" else hardware.ram_bytes
+    text = device_file(name, _built_in_behind(entry), ram_bytes, ready, calibrations)
+    write_atomically(path, text)
+    pairs = zip(calibrations, ready, strict=True)
+    return [summary_of(calibration, bench, as_text(str(path))) for calibration, bench in pairs]
+
+
+def _built_in_behind(entry: DeviceFile | None) -> DeviceFile | None:
+    """Return the entry whose data sheet everyone has, so that the file need only name it."""
+    if entry and Path(entry.path).is_relative_to(CONFIGS):
+        return entry
+    return find_device_file(entry.like) if entry and entry.like else None
+
+
+_DEFAULT_LIMIT_S = 240
 
 
 def calibrate(
     destination: PathLike,
     *,
-    device: PathLike = "cpu",
-    time_limit_s: float | None = None,
-    runtime: str | Sequence[str] | None = None,
-    precision: str | Sequence[str] | None = None,
-    threads: int | Sequence[int] | None = None,
-    accelerator: str | None = None,
-    cores: str | None = None,
-    allow_software_gpu: bool = False,
-    seed: int = 0,
-    wait_s: float | None = None,
-    trust: bool = False,
-    yes: bool = False,
     force: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
+    **options: Unpack[CalibrateArgs],
 ) -> Record:
     """Time synthetic networks on a device, and write the device file that `estimate` takes.
 
     Args:
         destination: The `.yaml` file to write.
         force: Replace a YAML file that mprof did not write.
-        device: As for `profile`, and so are the arguments from `threads` to `yes`.
-        time_limit_s: The time for all runtimes, types and thread counts. The default is 4 minutes.
-        runtime: A name as for `inspect`, or a list. The default is `onnxruntime` and `litert`.
-        precision: `float32` or `int8`, or a list. The default is both, and int8 on a board.
 
     Returns:
         A record with no results, and `calibrations`.
@@ -49,27 +286,20 @@ def calibrate(
         InputError: An option does not suit the device, or the file cannot be written.
         DeviceError: The device is missing, or too few networks ran on it.
     """
-    from profiler_cli.commands.calibrate.run import Calibrator
-    from profiler_cli.commands.pipeline import request as arguments
-
-    path, (name, *more) = Path(destination).expanduser(), device_names(device)
+    given: dict[str, Any] = {**checked(options, CalibrateArgs)}
+    path, (name, *more) = Path(destination).expanduser(), device_names(given.get("device", "cpu"))
     if path.suffix.lower() not in (".yaml", ".yml"):
         raise InputError(f"-o {path} is no name for a device file. End it with .yaml.")
-    switches(force=force)
-    with guard_files(force):
-        settings = arguments.parse_request(
-            threads=threads, accelerator=accelerator, cores=cores, seed=seed,
-            allow_software_gpu=allow_software_gpu,
-        )  # fmt: skip
-        if more or len(settings.backends) > 1:
-            raise InputError("calibrate takes one device and one accelerator. Run it for each.")
-        reporter = Reporter(on_progress)
-        calibrator = Calibrator(
-            runtimes=choices("--runtime", runtime, RUNTIMES),
-            dtypes=choices("--precision", precision, ("float32", "int8")),
-            settings=settings,
-            limit_s=duration("--time-limit", time_limit_s) or _CALIBRATION_S,
-            access=arguments.access_of(trust, wait_s, reporter.notify, yes),
-            on_progress=reporter.advance,
-        )
+    request, reporter = parse_request(given), Reporter(on_progress)
+    if more or len(request.backends) > 1:
+        raise InputError("calibrate takes one device and one accelerator. Run it for each.")
+    calibrator = Calibrator(
+        runtimes=given.get("runtime", ()),
+        dtypes=given.get("precision", ()),
+        settings=request,
+        limit_s=given.get("time_limit_s", _DEFAULT_LIMIT_S),
+        access=parse_connection(given, reporter.notify),
+        on_progress=reporter.advance,
+    )
+    with guard_files(switch("force", force)):
         return Record(results=(), calibrations=calibrator.run(name, path))

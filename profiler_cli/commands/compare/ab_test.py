@@ -116,7 +116,7 @@ class LiveSide:
             error = self.error or "It was not timed, because the other model failed."
             return replace(self.point.unmeasured(self._method), status="failed", error=error)
         timed, _ = counted_as_timed(
-            self._concluded(self.processes), self.point, self.deployment.workload
+            self._concluded(self.processes), self.point, self.deployment.workload, self._method
         )
         timed = with_caveats(timed, self.point.executor, set())
         return with_quality(timed, self.examined)
@@ -124,7 +124,9 @@ class LiveSide:
     def _concluded(self, processes: list[Process]) -> Result:
         turns = (self.planned[n % len(self.planned)].runs or 0 for n in range(len(processes)))
         method = replace(self._method, processes=len(processes), runs=sum(turns) or None)
-        return conclude(self.point.unmeasured(method), processes, self.point.executor.device.info)
+        return conclude(
+            self.point.unmeasured(method), method, processes, self.point.executor.device.info
+        )
 
 
 def first_processes(rules: GateOptions, runs: int | None) -> int:

@@ -1,50 +1,296 @@
-"""`compare`: time two models or records against each other."""
+"""`compare`: from the two names that a user gives to a record with comparisons."""
 
-import math
-from collections.abc import Callable, Sequence
-from numbers import Real
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
+from profiler_cli.analysis.budgets import BudgetChecker, own_scores
+from profiler_cli.commands.compare import baseline, pairing
+from profiler_cli.commands.compare.ab_test import (
+    GateOptions,
+    LiveSide,
+    Pair,
+    compare_outputs,
+    compare_sides,
+    first_processes,
+)
+from profiler_cli.commands.compare.baseline import request_like, stored_pixels
+from profiler_cli.commands.compare.same_work import GateChecks, takes_less
+from profiler_cli.commands.pipeline.accuracy_merge import open_examiner
+from profiler_cli.commands.pipeline.find_devices import open_finder
+from profiler_cli.commands.pipeline.job import OnProgress, open_workload
+from profiler_cli.commands.pipeline.load import LoadedModel, ModelSource, load_models, open_sources
 from profiler_cli.commands.pipeline.load_record import load_record
-from profiler_cli.core.errors import InputError
+from profiler_cli.commands.pipeline.plan import evaluate_all, grid_of
+from profiler_cli.commands.pipeline.request import (
+    Request,
+    load_eval_config,
+    parse_budgets,
+    parse_connection,
+    parse_request,
+    parse_run_budgets,
+)
+from profiler_cli.core.errors import InputError, listing
+from profiler_cli.core.locks import waiting_at_most
+from profiler_cli.core.options import shared
+from profiler_cli.core.options.commands import CompareArgs
+from profiler_cli.core.options.option import checked, pick
+from profiler_cli.core.options.shared import ProfileArgs
 from profiler_cli.core.paths import PathLike
 from profiler_cli.core.progress import Progress, Reporter
-from profiler_cli.core.record import Record
-from profiler_cli.core.scheduler_address import Scheduler
-from profiler_cli.core.validation import duration, model_names, switches, whole
+from profiler_cli.core.record import Record, Result
+from profiler_cli.core.validation import device_names, model_names
+from profiler_cli.devices.driver import ConnectionOptions
+from profiler_cli.measure.inputs.workload import InputGenerationError
+from profiler_cli.measure.timing.executor import DeviceExecutor
+from profiler_cli.report.quality import is_only_scored
+from profiler_cli.report.saved import is_saved_result
+
+if TYPE_CHECKING:
+    from profiler_cli.measure.accuracy.config import EvalConfig
+
+
+@dataclass(frozen=True, slots=True)
+class Comparer:
+    """One `compare` command."""
+
+    #: The options that say where and how to run.
+    options: Mapping[str, Any]
+    eval_config: "EvalConfig | None"
+    rules: GateOptions
+    #: For B.
+    judge: BudgetChecker
+    access: ConnectionOptions
+    on_progress: OnProgress
+
+    def run(self, names: Sequence[str], records: Sequence[Record | None]) -> Record:
+        """Compare A with B. Each has its record, or None if it is a model."""
+        failures: list[Result] = []
+        match records:
+            case Record() as first, Record() as second:
+                pairs, failures = self._two_records(names, first, second)
+            case Record() as first, None:
+                pairs = list(self._model_and_record(names[1], names[0], first, record_first=True))
+            case None, Record() as second:
+                pairs = list(self._model_and_record(names[0], names[1], second, record_first=False))
+            case _:
+                pairs = [self._two_models(names)]
+        # What judged or placed a result in its own record says nothing here.
+        sides = (r for p in pairs for r in (replace(p.a, budgets=None), self.judge.judged(p.b)))
+        results = (*sides, *(replace(result, budgets=None) for result in failures))
+        placed = (replace(p.comparison, a=2 * n, b=2 * n + 1) for n, p in enumerate(pairs))
+        return Record(results=results, comparisons=tuple(placed) or None)
+
+    def _two_models(self, names: Sequence[str]) -> Pair:
+        settings = self._settings(self.options, most_forms=2)
+        forms = list(zip(names, (settings.variants[0], settings.variants[-1]), strict=True))
+        with (
+            load_models(forms, settings.requests, self.access.notify) as loaded_models,
+            self._executor(self.options) as executor,
+        ):
+            if bundled := [each.file.name for each in loaded_models if each.file.name not in names]:
+                raise InputError(
+                    f"compare takes one model of a bundle. Name one: {listing(bundled)}."
+                )
+            return executor.hold(partial(self._in_turn, loaded_models, settings))
+
+    def _in_turn(
+        self, loaded_models: Sequence[LoadedModel], settings: Request, executor: DeviceExecutor
+    ) -> Pair:
+        with (
+            _fresh(loaded_models[0], executor, settings) as a,
+            _fresh(loaded_models[1], executor, settings) as b,
+        ):
+            first, second = (side.point.unmeasured(settings.method) for side in (a, b))
+            # Two models may be built for different inputs, as long as each size flag reaches both.
+            is_sized_alike = loaded_models[0].unmatched.keys() == loaded_models[1].unmatched.keys()
+            differences = self._checks.work(first, second, is_sized_alike)
+            self._score([a, b], settings)
+            pair = compare_sides((a, b), self.rules, self.on_progress, self._checks.time)
+            gate = pair.comparison.gate
+            if gate and gate.verdict == "pass" and takes_less(*loaded_models):
+                differences = self._checks.work(first, second)
+            pair = _with_work(pair, differences)
+            outputs, notes = compare_outputs(a, b) if pair.comparison.latency else ((), [])
+        return _noted(replace(pair, comparison=replace(pair.comparison, outputs=outputs)), notes)
+
+    def _two_records(
+        self, names: Sequence[str], first: Record, second: Record
+    ) -> tuple[list[Pair], list[Result]]:
+        if self.eval_config or self.options.keys() - set(pairing.PICKING):
+            raise InputError(
+                "Both are records, so nothing is run. Only --device, --threads, --batch and --dim "
+                "apply, to pick results."
+            )
+        named = zip(names, (first, second), strict=True)
+        matches, failures, left = pairing.matched(*(self._timed(*n, self.options) for n in named))
+        if "A" in left and not failures:
+            self._checks.reject_mismatch(f"{left['A']} Time that for B too.")
+        rules, pairs = replace(self.rules, count=len(matches)), []
+        for a, b in matches:
+            notes = baseline.check_alike(a, b, rules.allow_mismatch)
+            differences = self._checks.work(a, b)
+            self._checks.settings(a, b)
+            notes += [*baseline.other_settings(a, b), *left.values()]
+            pair = _with_work(compare_sides((a, b), rules, self.on_progress), differences)
+            pairs.append(_noted(pair, notes))
+        return pairs, failures
+
+    def _model_and_record(
+        self, model: str, name: str, record: Record, record_first: bool
+    ) -> Iterator[Pair]:
+        # With one result there is nothing to pick, and the options say how to time the model.
+        picking = self.options if len(record.results) > 1 else {}
+        results = pairing.of_model(name, self._timed(name, record, picking), model)
+        rules = replace(self.rules, count=len(results))
+        with open_sources([model], self.access.notify) as (file,):
+            for result in results:
+
+                def ordered(fresh: Any, result: Result = result) -> tuple[Any, Any]:
+                    return (result, fresh) if record_first else (fresh, result)
+
+                yield self._against(file, name, result, ordered, rules)
+
+    def _against(
+        self,
+        file: ModelSource,
+        name: str,
+        result: Result,
+        ordered: Callable[[Any], tuple[Any, Any]],
+        rules: GateOptions,
+    ) -> Pair:
+        """Time a model as a stored result was timed, unless an option says otherwise."""
+
+        def check(fresh: Result) -> list[str]:
+            notes = baseline.check_alike(*ordered(fresh), rules.allow_mismatch)
+            self._checks.time(fresh)
+            self._checks.settings(*ordered(fresh))
+            return notes
+
+        # A model that is converted already needs none of what the record's went through.
+        is_alike = result.conversion and result.conversion.source.format == file.kind
+        is_given = self.options.keys() & {"runtime", "quantize"}
+        form = baseline.form_of(result) if is_alike and not is_given else {}
+        options = form | baseline.options_of(result, self.options) | dict(self.options)
+        if files := baseline.input_files(result, Path(name).parent):
+            options.setdefault("inputs", files)
+        settings = self._settings(options)
+        with contextlib.ExitStack() as stack:
+            (variant,) = settings.variants
+            request = request_like(result, file, settings.request)
+            loaded = stack.enter_context(file.at(request, variant))
+
+            def timed(executor: DeviceExecutor) -> Pair:
+                with _fresh(loaded, executor, settings) as side:
+                    planned = side.point.unmeasured(settings.method)
+                    check(planned)
+                    differences = self._checks.work(*ordered(planned))
+                    self._score([side], settings)
+                    found = compare_sides(ordered(side), rules, self.on_progress, check)
+                    return _with_work(found, differences)
+
+            own = loaded.result
+            if result.latency:
+                pair = stack.enter_context(self._executor(options)).hold(timed, result.target)
+            else:
+                if settings.eval_config:
+                    executor = stack.enter_context(self._executor(options))
+                    points = grid_of([loaded], [executor], settings)
+                    (own,) = evaluate_all(points, settings, self.on_progress)
+                pair = compare_sides(ordered(own), rules, self.on_progress)
+        notes = check(pair.b if pair.a is result else pair.a)
+        return _noted(pair, [*notes, *baseline.other_settings(pair.a, pair.b)])
+
+    @property
+    def _checks(self) -> GateChecks:
+        return GateChecks(self.rules, self.judge.accepted)
+
+    def _score(self, sides: Sequence[LiveSide], settings: Request) -> None:
+        with open_examiner([side.point for side in sides], settings) as evaluator:
+            for side in sides:
+                side.examined = (
+                    evaluator.examine(side.point, self.on_progress) if evaluator else None
+                )
+
+    def _timed(self, name: str, record: Record, picking: Mapping[str, Any]) -> list[Result]:
+        results, sweep = pairing.selected(name, record.results, picking), record.sweep
+        if self.rules.max_slowdown is None:
+            return results
+        if any(result.estimate or result.training for result in results):
+            raise InputError(f"{name} holds estimates, which no gate can judge. Use --budget.")
+        if not any(result.target and not is_only_scored(result) for result in results):
+            raise InputError(
+                f'{name} has no timings for --max-slowdown. Save them with "mprof profile -o".'
+            )
+        if sweep and sweep.done < sweep.points:
+            raise InputError(
+                f"{name} has {sweep.done:,} of its sweep's {sweep.points:,} points, and a gate "
+                "needs them all. Run the sweep again to resume it."
+            )
+        return results
+
+    def _settings(self, options: Mapping[str, Any], most_forms: int = 1) -> Request:
+        given = checked({**options, "trust": self.access.trust}, ProfileArgs)
+        settings = parse_request(given, self.eval_config)
+        if len(settings.variants) > most_forms:
+            raise InputError(
+                "compare takes one --runtime and --quantize for each model. Run it for each."
+            )
+        lists = settings.threads, settings.backends, settings.requests
+        if settings.searches or max(map(len, lists)) > 1:
+            raise InputError(
+                "compare takes one batch, size of a dimension, thread count and setting. Run it "
+                "for each."
+            )
+        processes = first_processes(self.rules, settings.method.runs)
+        return replace(settings, method=replace(settings.method, processes=processes, energy=False))
+
+    @contextlib.contextmanager
+    def _executor(self, options: Mapping[str, Any]) -> Iterator[DeviceExecutor]:
+        name, *more = device_names(options.get("device", "cpu"))
+        if more:
+            raise InputError("compare takes one device. Run it for each.")
+        with open_finder(self.access) as find:
+            yield find(name)
+
+
+@contextlib.contextmanager
+def _fresh(loaded: LoadedModel, executor: DeviceExecutor, settings: Request) -> Iterator[LiveSide]:
+    (point,) = grid_of([loaded], [executor], settings)
+    with open_workload(loaded, settings) as workload:
+        if isinstance(workload, InputGenerationError):
+            raise InputError(f"{loaded.result.model.path}: {workload}")
+        yield LiveSide(point, workload, settings.method)
+
+
+def _with_work(pair: Pair, differences: Sequence[str]) -> Pair:
+    comparison = replace(pair.comparison, same_work=not differences)
+    return _noted(replace(pair, comparison=comparison), differences)
+
+
+def _noted(pair: Pair, notes: Sequence[str]) -> Pair:
+    warnings = (*pair.comparison.warnings, *notes)
+    return replace(pair, comparison=replace(pair.comparison, warnings=warnings))
 
 
 def compare(
     a: PathLike | Record,
     b: PathLike | Record,
     *,
-    max_slowdown: float | None = None,
-    time_limit_s: float | None = None,
-    processes: int | None = None,
-    allow_mismatch: bool = False,
-    budgets: str | Sequence[str] | None = None,
-    accept: str | Sequence[str] | None = None,
-    wait_s: float | None = None,
-    trust: bool = False,
-    yes: bool = False,
-    scheduler: str | Scheduler | None = None,
     on_progress: Callable[[Progress], None] | None = None,
-    **options: Any,
+    **options: Unpack[CompareArgs],
 ) -> Record:
-    """Set B against A. Two models are timed in turn, and a model as the other side's record was.
+    """Compare B with A. Two models are timed in turn, and a model as the other side's record was.
+
+    Each option takes one value, but two values of `runtime` or `quantize` are A's and B's. Of a
+    record with several results, `device`, `threads`, `batch` and `dims` pick some. Budgets are for
+    B. `processes` is 6 for each model by default, and with a gate up to 100.
 
     Args:
         a: A model, a record, a record's file or a sweep's folder. So is `b`.
-        max_slowdown: Make it a gate, such as 0.05. Processes are added until it can decide.
-        time_limit_s: How long a gate may add them. The default is 5 minutes.
-        processes: Fresh processes for each model. The default is 6, or with a gate up to 100.
-        allow_mismatch: Take a record from another CPU model, phone, OS build or runtime version,
-            and gate on sides that differ in their data, sizes or settings.
-        budgets: Limits for B, as for `profile`. So are `accept` and `scheduler`.
-        options: Those of `profile` that say where and how to run, and what to score on, with one
-            value each. Two values of `runtime` or `quantize` are A's and B's. Of a record with
-            several results, `device`, `threads`, `batch` and `dims` pick some.
 
     Returns:
         A record with `comparisons`, and two results for each.
@@ -53,42 +299,33 @@ def compare(
         InputError: A side cannot be read, or the two may not be compared.
         DeviceError: The device is missing.
     """
-    from profiler_cli.analysis.budgets import own_scores
-    from profiler_cli.commands.compare.ab_test import GateOptions
-    from profiler_cli.commands.compare.baseline import stored_pixels
-    from profiler_cli.commands.compare.run import Comparer
-    from profiler_cli.commands.pipeline import request as arguments
-    from profiler_cli.core.locks import waiting_at_most
-    from profiler_cli.report.saved import is_saved_result
-
-    def record_of(side: PathLike | Record) -> Record | None:
-        if isinstance(side, Record):
-            return side
-        return load_record(side) if is_saved_result(Path(side)) else None
-
-    switches(allow_mismatch=allow_mismatch)
-    if not isinstance(max_slowdown or 0, Real) or not 0 <= (max_slowdown or 0) < math.inf:
-        raise InputError(f"max_slowdown must be a fraction such as 0.05, not {max_slowdown!r}.")
-    if time_limit_s is not None and max_slowdown is None:
+    given: dict[str, Any] = {**checked(options, CompareArgs)}
+    if "time_limit_s" in given and "max_slowdown" not in given:
         raise InputError("--time-limit is for a gate. Add --max-slowdown, or use --processes.")
-    rules = GateOptions(
-        max_slowdown,
-        duration("--time-limit", time_limit_s),
-        None if processes is None else whole("--processes", processes, most=10_000),
-        allow_mismatch,
+    gate = GateOptions(
+        given.get("max_slowdown"),
+        given.get("time_limit_s"),
+        given.pop("processes", None),
+        given.get("allow_mismatch", False),
     )
     reporter = Reporter(on_progress)
-    access = arguments.access_of(trust, wait_s, reporter.notify, yes, scheduler)
-    names = model_names(["The record" if isinstance(s, Record) else s for s in (a, b)])
-    given = {name: value for name, value in options.items() if value is not None}
-    asked = {name: given.pop(name) for name in arguments.EXAM_OPTIONS if name in given}
-    records = [record_of(a), record_of(b)]
-    pixels = given.get("pixels") or (None if "preprocess" in asked else stored_pixels(records))
-    eval_config = arguments.load_eval_config(**asked, pixels=pixels)
+    access = parse_connection(given, reporter.notify)
+    names = model_names(["The record" if isinstance(side, Record) else side for side in (a, b)])
+    records = [_record_of(a), _record_of(b)]
+    pixels = None if "preprocess" in given else stored_pixels(records)
+    eval_config = load_eval_config({"pixels": pixels} | given)
     if records[1] is None:
-        judge = arguments.judge_for(eval_config, budgets, accept)
+        checker = parse_run_budgets(given, eval_config)
     else:
-        judge = arguments.judge_of(budgets, accept, own_scores(records[1].results))
-    given |= {"exam": eval_config} if eval_config else {}
+        checker = parse_budgets(given, own_scores(records[1].results))
+    groups = shared.VariantArgs, shared.SourceArgs, shared.DeviceArgs, shared.ShapeArgs
+    for_runs = pick(given, *groups, shared.TimingArgs)
     with waiting_at_most(access.wait_s):
-        return Comparer(given, rules, judge, access, reporter.advance).run(names, records)
+        comparer = Comparer(for_runs, eval_config, gate, checker, access, reporter.advance)
+        return comparer.run(names, records)
+
+
+def _record_of(side: PathLike | Record) -> Record | None:
+    if isinstance(side, Record):
+        return side
+    return load_record(side) if is_saved_result(Path(side)) else None

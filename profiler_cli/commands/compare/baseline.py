@@ -7,9 +7,11 @@ from typing import Any
 
 from profiler_cli.commands.pipeline.load import ModelSource, about
 from profiler_cli.core.errors import InputError
+from profiler_cli.core.options.shared import OPTIONS
 from profiler_cli.core.record import Record, Result
 from profiler_cli.core.runtimes import OPTIONAL_RUNTIMES
 from profiler_cli.core.units import format_cores, format_shape
+from profiler_cli.core.validation import device_names
 from profiler_cli.devices.local.driver import is_part
 from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.graph.ir.dimensions import Resolution, ShapeRequest, with_size
@@ -86,26 +88,24 @@ def options_of(result: Result, given: Mapping[str, Any]) -> dict[str, Any]:
     if target.delegate and "delegate" not in given:
         raise InputError(f"The record was timed with --delegate {target.delegate}. Give that too.")
     # On this machine an accelerator settles the device, so the record's would undo --device.
-    other = str(given.get("device", target.device)).strip().lower()
+    other = device_names(given.get("device", target.device))[0].strip().lower()
     moves = other != target.device and is_part(other)
-    is_on_cpu = str(given.get("accelerator")).strip().lower() == "cpu"
-    return {
-        **({"runtime": target.runtime} if target.runtime in OPTIONAL_RUNTIMES else {}),
+    options = {name: getattr(method, name) for name, row in OPTIONS.items() if row.replay}
+    options |= {
         "device": target.device,
         "threads": target.threads,
-        "accelerator": None if moves else target.accelerator,
-        "transfer": moves or target.copies in (None, "both"),
         "runner": target.runner,
         "cores": format_cores(target.cores) if target.cores else None,
-        "runs": None if "duration_s" in given else method.runs,
-        "duration_s": None if "runs" in given else method.duration_s,
-        "timeout_s": method.timeout_s,
-        "max_memory_bytes": method.max_memory_bytes,
-        "require_accelerator": method.require_accelerator and not (moves or is_on_cpu),
-        "warmup": method.warmup,
-        "interval_ms": method.interval_ms,
-        "seed": method.seed,
     }
+    if target.runtime in OPTIONAL_RUNTIMES:
+        options["runtime"] = target.runtime
+    if not moves:
+        options |= {"accelerator": target.accelerator, "transfer": target.copies in (None, "both")}
+    if moves or given.get("accelerator") == ["cpu"]:
+        del options["require_accelerator"]
+    if "runs" in given or "duration_s" in given:  # each rules the other out
+        del options["runs"], options["duration_s"]
+    return options
 
 
 def form_of(result: Result) -> dict[str, Any]:

@@ -1,19 +1,284 @@
-"""Estimate without the device, and calibrate a device for that."""
+"""`estimate`: predict the time of an inference or a training step, without the device."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any
+from typing import Unpack
 
-from profiler_cli.core.errors import InputError
-from profiler_cli.core.paths import PathLike
-from profiler_cli.core.progress import Progress, Reporter
-from profiler_cli.core.record import Record
-from profiler_cli.core.validation import (
-    choice,
-    device_names,
-    model_names,
-    switches,
+from profiler_cli.analysis.estimate.kernels import Kernel, list_kernels, main_dtype, retyped
+from profiler_cli.analysis.estimate.predict import from_calibrations, from_sheet
+from profiler_cli.analysis.estimate.training.options import TrainingOptions, parse_training_options
+from profiler_cli.analysis.estimate.training.step import train
+from profiler_cli.analysis.hardware.device_files import DeviceFile, Hardware
+from profiler_cli.commands.estimate.merge_measured import beside
+from profiler_cli.commands.estimate.sources import (
+    EstimateSource,
+    NamedDeviceFile,
+    basis_for,
+    describe_all,
 )
+from profiler_cli.commands.pipeline.job import OnProgress
+from profiler_cli.commands.pipeline.load import LoadedModel, about, load_models, refuse_uncountable
+from profiler_cli.commands.pipeline.plan import grid_of, profile_all
+from profiler_cli.commands.pipeline.request import (
+    Request,
+    parse_connection,
+    parse_request,
+    parse_run_budgets,
+)
+from profiler_cli.core.errors import InputError, listing
+from profiler_cli.core.locks import waiting_at_most
+from profiler_cli.core.options.commands import EstimateArgs, TrainingArgs
+from profiler_cli.core.options.option import checked, pick
+from profiler_cli.core.options.shared import OPTIONS, Paths
+from profiler_cli.core.progress import Progress, Reporter
+from profiler_cli.core.record import (
+    Estimate,
+    Latency,
+    LayerEstimate,
+    Limit,
+    Record,
+    Result,
+    Static,
+    Target,
+)
+from profiler_cli.core.units import format_bytes, format_cores
+from profiler_cli.core.validation import choice, device_names, model_names
+from profiler_cli.devices.driver import ConnectionOptions
+from profiler_cli.devices.registry import find_devices
+from profiler_cli.graph.ir.dtypes import BITS
+from profiler_cli.measure.timing.executor import DeviceExecutor
+
+#: A warning of layers outside the calibration is worth reading from this share of the time on.
+_WORTH_A_WARNING = 0.005
+
+
+def inference(
+    loaded: LoadedModel,
+    kernels: Sequence[Kernel],
+    device: NamedDeviceFile,
+    basis: EstimateSource,
+    dtype: str | None,
+) -> Result:
+    """Estimate the latency, with the floats taken as `dtype` if that is given."""
+    own = main_dtype(kernels)
+    scale = BITS[dtype] / BITS[own] if dtype and own != "int8" else 1
+    kernels = [retyped(kernel, dtype) for kernel in kernels] if dtype else kernels
+    if basis.calibrations:
+        found = from_calibrations(kernels, basis.calibrations, basis.sheet, basis.threads or 1)
+    else:
+        found = from_sheet(kernels, basis.sheet, basis.threads)
+    assert loaded.result.static is not None
+    estimate = _summed(found.rows, loaded.result.static, basis)
+    if not estimate.expected_ms and estimate.partial:
+        raise InputError("The work of none of its layers is known.")
+    ms = estimate.expected_ms
+    latency = Latency("estimated", ms, None, ms, None, None, None, None, None)
+    result = _placed(loaded, device, basis, dtype)
+    room = list(_lack_of_room(result, device.entry, basis, scale))
+    warnings = (*found.notes, *_doubts(estimate), *room)
+    return replace(
+        result,
+        warnings=(*result.warnings, *warnings),
+        latency=replace(latency, throughput_per_s=1000 * loaded.batch / ms if ms else None),
+        estimate=replace(
+            estimate, lack_of_room=next(iter(room), None), is_board=device.entry.is_board
+        ),
+    )
+
+
+def training(
+    loaded: LoadedModel,
+    device: NamedDeviceFile,
+    basis: EstimateSource,
+    dtype: str | None,
+    plan: TrainingOptions,
+) -> Result:
+    """Estimate a step of training, which always rests on a data sheet."""
+    assert basis.sheet is not None
+    model, batch = loaded.model, loaded.batch
+    step, warnings = train(model, batch, device.entry, basis.sheet, basis.threads, dtype, plan)
+    result = _placed(loaded, device, basis, dtype)
+    return replace(result, warnings=(*result.warnings, *warnings), training=step)
+
+
+def refused(
+    loaded: LoadedModel, device: NamedDeviceFile, accelerator: str | None, why: str
+) -> Result:
+    """Return the result of a setting that a device has no figures for."""
+    target = Target(device.name, None, accelerator or "cpu", None, loaded.batch)
+    return replace(loaded.result, status="unsupported", error=why, target=target)
+
+
+def _placed(
+    loaded: LoadedModel, device: NamedDeviceFile, basis: EstimateSource, dtype: str | None
+) -> Result:
+    calibration, hardware = (
+        next(iter(basis.calibrations), None),
+        device.entry.hardware or Hardware(),
+    )
+    target = Target(
+        device=device.name,
+        runtime=calibration.runtime if calibration else None,
+        accelerator=basis.accelerator,
+        threads=basis.threads,
+        batch=loaded.batch,
+        runtime_version=calibration.version if calibration else None,
+        processor=calibration.processor if calibration else hardware.soc,
+        cores=calibration.cores if calibration else None,
+        precision=dtype,
+    )
+    return replace(loaded.result, target=target, warnings=(*loaded.result.warnings, *basis.notes))
+
+
+def _summed(rows: Sequence[LayerEstimate], static: Static, basis: EstimateSource) -> Estimate:
+    def total(name: str) -> float:
+        return float(sum(getattr(row, name) or 0 for row in rows))
+
+    by_bound: Counter[Limit] = Counter()
+    for row in rows:
+        by_bound.update({row.bound: row.expected_ms} if row.bound else {})
+    rate = next((each.instructions_per_ms for each in basis.calibrations), None)
+    return Estimate(
+        basis="calibration" if basis.calibrations else "data sheet",
+        expected_ms=total("expected_ms"),
+        low_ms=total("low_ms"),
+        high_ms=total("high_ms"),
+        ideal_ms=total("ideal_ms") if basis.sheet else None,
+        bound=max(by_bound, key=by_bound.__getitem__, default=None),
+        partial=static.totals == "partial",
+        layers=tuple(rows),
+        held_out_error=max((each.error.median for each in basis.calibrations), default=None),
+        calibrated_on=next((each.source for each in basis.calibrations), None),
+        instructions=round(rate * total("expected_ms")) if rate else None,
+    )
+
+
+def _doubts(estimate: Estimate) -> Iterator[str]:
+    if estimate.calibrated_on == "emulated":
+        yield "The calibration was made on an emulator, so this is no real hardware's time."
+    if estimate.partial:
+        yield "The estimate leaves out work that is not known, so the real time is longer."
+    outside = [row for row in estimate.layers if row.extrapolated]
+    outside.sort(key=lambda row: -(row.expected_ms or 0))
+    share = sum(row.expected_ms or 0 for row in outside) / (estimate.expected_ms or 1)
+    if share >= _WORTH_A_WARNING:
+        names = listing((f"{row.name} ({row.op})" for row in outside), 3)
+        yield f"{share:.0%} of the time is in layers outside what was calibrated: {names}."
+
+
+def _lack_of_room(
+    result: Result, entry: DeviceFile, basis: EstimateSource, scale: float
+) -> Iterator[str]:
+    static, hardware = result.static, entry.hardware
+    assert static is not None
+    weights, arena = (
+        int(scale * (size or 0)) for size in (static.weight_bytes, static.arena_bytes)
+    )
+    ram = (basis.sheet and basis.sheet.memory_bytes) or (hardware and hardware.ram_bytes)
+    needs = [("weights and activations", weights + arena, "memory", ram)]
+    if hardware and hardware.flash_bytes:
+        needs = [("weights", weights, "flash", hardware.flash_bytes)]
+        needs.append(("activations", arena, "RAM", ram))
+    for what, needed, memory, size in needs:
+        if size and needed > size:
+            sizes = f"{format_bytes(needed)}, and its {memory} has {format_bytes(size)}"
+            yield f"It would not fit {entry.name}: the {what} take {sizes}."
+
+
+@dataclass(frozen=True, slots=True)
+class Estimator:
+    """One `estimate` command."""
+
+    settings: Request
+    #: The type that takes the place of the model's floats.
+    dtype: str | None
+    plan: TrainingOptions | None
+    #: How to reach the devices, under `--measure`.
+    access: ConnectionOptions | None
+    on_progress: OnProgress
+
+    def run(
+        self, loaded_models: Sequence[LoadedModel], devices: Sequence[NamedDeviceFile]
+    ) -> Iterator[Result]:
+        """Yield the results. A setting may suit only some, but one that suits none is a mistake."""
+        named = [s.accelerator if s.names_accelerator else None for s in self.settings.backends]
+        grid = product(loaded_models, devices, named, self.settings.threads or [None])
+        # A GPU has no threads, so several counts come to one result.
+        found: dict[object, tuple[LoadedModel, NamedDeviceFile, Result]] = {}
+        kernels = {
+            id(each): list_kernels(each.model) for each in loaded_models if each.result.static
+        }
+        for loaded, device, accelerator, threads in grid:
+            result = self._estimate(loaded, kernels.get(id(loaded)), device, accelerator, threads)
+            key = id(loaded), device.given, repr(result.target), result.error
+            found.setdefault(key, (loaded, device, result))
+        if all(result.error for _, _, result in found.values()):
+            loaded, _, result = next(iter(found.values()))
+            with about(loaded.result.model.path):
+                raise InputError(result.error)
+        with contextlib.ExitStack() as stack:
+            executors = {each.given: self._executor(each, stack) for each in devices if self.access}
+            for loaded, device, result in found.values():
+                if result.estimate and executors:
+                    yield from self._with_measurement(result, loaded, executors[device.given])
+                else:
+                    yield result
+
+    def _estimate(
+        self,
+        loaded: LoadedModel,
+        kernels: Sequence[Kernel] | None,
+        device: NamedDeviceFile,
+        accelerator: str | None,
+        threads: int | None,
+    ) -> Result:
+        try:
+            if kernels is None:
+                raise InputError("Its layers cannot be read. Install ai-edge-litert.")
+            by_sheet = bool(self.plan or self.dtype)
+            basis = basis_for(device, loaded, main_dtype(kernels), accelerator, threads, by_sheet)
+            if self.plan:
+                return training(loaded, device, basis, self.dtype, self.plan)
+            return inference(loaded, kernels, device, basis, self.dtype)
+        except InputError as error:
+            return refused(loaded, device, accelerator, str(error))
+
+    def _executor(self, device: NamedDeviceFile, stack: contextlib.ExitStack) -> DeviceExecutor:
+        assert self.access is not None
+        name = device.given
+        if device.entry.is_spec_only and device.calibrations:
+            name = device.calibrations[0].device or device.entry.name
+        (found,) = find_devices([name], self.access)
+        return DeviceExecutor(stack.enter_context(contextlib.closing(found)), self.access)
+
+    def _with_measurement(
+        self, result: Result, loaded: LoadedModel, executor: DeviceExecutor
+    ) -> list[Result]:
+        target, estimate, settings = result.target, result.estimate, self.settings
+        assert target is not None
+        assert estimate is not None
+        setup = replace(
+            settings.backends[0], accelerator=target.accelerator, names_accelerator=True
+        )
+        setup = replace(setup, cores=format_cores(target.cores) if target.cores else None)
+        threads = (target.threads,) if target.threads else ()
+        method = replace(settings.method, per_op=True, energy=False)
+        settings = replace(settings, backends=(setup,), threads=threads, method=method)
+        (measured,) = profile_all(
+            grid_of([loaded], [executor], settings), settings, self.on_progress
+        )
+        if measured.latency is None or measured.target is None:
+            return [result, measured]
+        notes, theirs = [], target.processor
+        ours = measured.target.adapter or measured.target.processor
+        if estimate.basis == "calibration" and theirs != ours:
+            notes.append(f"The calibration was made on {theirs}, and the measurement on {ours}.")
+        estimate = beside(estimate, measured.latency)
+        return [replace(result, estimate=estimate, warnings=(*result.warnings, *notes)), measured]
+
 
 _PRECISIONS = {"float32": "float32", "float16": "float16", "bfloat16": "bfloat16"}
 _PRECISIONS |= {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
@@ -21,81 +286,47 @@ _FOR_MEASURING = ("runs", "warmup", "processes", "timeout_s", "allow_software_gp
 
 
 def estimate(
-    model: PathLike | Sequence[PathLike],
+    model: Paths,
     *,
-    device: PathLike | Sequence[PathLike],
-    accelerator: str | Sequence[str] | None = None,
-    threads: int | Sequence[int] | None = None,
-    precision: str | None = None,
-    measure: bool = False,
-    budgets: str | Sequence[str] | None = None,
-    accept: str | Sequence[str] | None = None,
-    wait_s: float | None = None,
-    trust: bool = False,
-    yes: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
-    **options: Any,
+    **options: Unpack[EstimateArgs],
 ) -> Record:
     """Estimate the time of an inference, or of a step of training, from device files.
 
     Args:
-        model: As for `inspect`, and so are `budgets` and `accept`.
-        device: The name or the path of a device file, or a list of them.
-        accelerator: `cpu`, `gpu` or `npu`, or a list. The default is the file's first.
-        threads: A count or a list, for a CPU. The default is the calibration's, or `profile`'s.
-        precision: `float16`, `bfloat16` or `float32` in place of the model's floats. It takes the
-            data sheet, and not a calibration.
-        measure: Time each layer on the device too, with `wait_s`, `trust` and `yes`.
-        options: Those of `inspect` for shapes and conversion; with `measure`, `runs`, `warmup`,
-            `processes`, `timeout_s` and `allow_software_gpu`; and `training=True` with `optimizer`,
-            `samples`, `compute_share`, `workers`, `scaling`, `exchange`, `network`,
-            `network_share` and `assign`, which take what their [flags](training.md) do.
+        model: As for `inspect`.
 
     Returns:
-        A record with one result for each model, form, device and setting. Under `measure`, its
+        A record with one result for each model, variant, device and setting. Under `measure`, its
         measurement comes after each.
 
     Raises:
-        InputError: A model or a device file cannot be read, or has no figures for a setting.
+        InputError: A model or a device file cannot be read, or has no data for a setting.
         DeviceError: A device that is to be measured is missing.
     """
-    from profiler_cli.analysis.estimate.training.options import OPTIONS, parse_training_options
-    from profiler_cli.commands.estimate.run import Estimator
-    from profiler_cli.commands.estimate.sources import describe_all
-    from profiler_cli.commands.pipeline import request as arguments
-    from profiler_cli.commands.pipeline.load import load_models, refuse_uncountable
-    from profiler_cli.core.locks import waiting_at_most
-
-    switches(measure=measure, training=options.get("training"))
-    plan = parse_training_options(
-        **{name: options.pop(name) for name in OPTIONS if name in options}
-    )
+    options = checked(options, EstimateArgs)
+    training = parse_training_options(**pick(options, TrainingArgs))
+    precision, measure = options.get("precision"), options.get("measure", False)
     if str(precision).lower() == "int8":
         raise InputError("--precision is for floats. For int8, use --quantize int8.")
     dtype = precision and _PRECISIONS[choice("--precision", precision, _PRECISIONS)]
-    if measure and (plan or dtype):
-        raise InputError(
-            f"--measure cannot time --{'training' if plan else 'precision'}. Drop one."
-        )
-    if idle := [name for name in _FOR_MEASURING if name in options and not measure]:
-        raise InputError(f"--{idle[0].removesuffix('_s').replace('_', '-')} needs --measure.")
-    settings = arguments.parse_request(
-        accelerator=accelerator, threads=threads, trust=trust, **options
-    )
-    if settings.searches:
-        raise InputError("--batch max takes timing the model. --training gives the largest batch.")
-    judge, reporter = arguments.judge_for(None, budgets, accept), Reporter(on_progress)
-    access = arguments.access_of(trust, wait_s, reporter.notify, yes) if measure else None
-    devices = describe_all(device_names(device))
-    forms = list(product(model_names(model), settings.variants))
+    if measure and (training or dtype):
+        flag = "--training" if training else "--precision"
+        raise InputError(f"--measure cannot time {flag}. Drop one of the two.")
+    for name in _FOR_MEASURING:
+        if name in options and not measure:
+            raise InputError(f"{OPTIONS[name].flag} needs --measure.")
+    request = parse_request(options)
+    if request.searches:
+        raise InputError("--batch max needs timings. --training estimates the largest batch.")
+    checker, reporter = parse_run_budgets(options, None), Reporter(on_progress)
+    access = parse_connection(options, reporter.notify) if measure else None
+    devices = describe_all(device_names(options.get("device", ())))
+    variants = list(product(model_names(model), request.variants))
     with (
         waiting_at_most(access.wait_s if access else None),
-        load_models(
-            forms, settings.requests, reporter.notify, needs_weights=measure
-        ) as loaded_models,
+        load_models(variants, request.requests, reporter.notify, needs_weights=measure) as models,
     ):
-        refuse_uncountable(loaded.file for loaded in loaded_models)
-        found = Estimator(settings, dtype, plan, access, reporter.advance).run(
-            loaded_models, devices
-        )
-        return Record(results=tuple(map(judge.judged, found)))
+        refuse_uncountable(loaded.file for loaded in models)
+        results = Estimator(request, dtype, training, access, reporter.advance).run(models, devices)
+        return Record(results=tuple(map(checker.judged, results)))

@@ -1,32 +1,37 @@
 """`fit`: rewrite a model so that it needs less RAM."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
 from profiler_cli.analysis.memory.order import Liveness, best_order
 from profiler_cli.analysis.memory.planner import PlanOptions, plan_graph
 from profiler_cli.commands.fit.result import FitOutcome, cautions, result_of
-from profiler_cli.commands.memory.plan import require_set_sizes
-from profiler_cli.commands.pipeline.load import LoadedModel, about
+from profiler_cli.commands.memory import require_set_sizes
+from profiler_cli.commands.pipeline.load import LoadedModel, about, load_graph_model
+from profiler_cli.commands.pipeline.request import (
+    parse_shapes,
+)
 from profiler_cli.core.atomic_write import check_writable, refuse_report_name, write_atomically
 from profiler_cli.core.errors import DeviceError, InputError
 from profiler_cli.core.file_guard import guard_files
+from profiler_cli.core.options.commands import FitArgs
+from profiler_cli.core.options.option import checked
 from profiler_cli.core.paths import PathLike
 from profiler_cli.core.progress import Notify, Progress, Reporter
 from profiler_cli.core.record import Record, Result
 from profiler_cli.core.scratch import scratch_folder
-from profiler_cli.core.validation import duration, model_names, tolerance_of
+from profiler_cli.core.validation import model_names
 from profiler_cli.graph.ir.families import is_random
 from profiler_cli.graph.ir.model import Model
 from profiler_cli.graph.rewrite.windows import fold_pads
 from profiler_cli.measure.inputs.random import Array
 from profiler_cli.transform.fit.candidates import Candidate, CandidateBuilder, compiled
 from profiler_cli.transform.fit.search import PeakSearch
-from profiler_cli.transform.fit.targets import MemoryTarget
+from profiler_cli.transform.fit.targets import MemoryTarget, parse_target
 from profiler_cli.transform.fit.tiling_cost import TilingCostModel
 from profiler_cli.transform.fit.verify import CheckResult, RewriteVerifier
 
@@ -142,37 +147,16 @@ def fit(
     model: PathLike,
     output: PathLike,
     *,
-    ram_bytes: int | None = None,
-    activation_bytes: int | None = None,
-    device: PathLike | None = None,
-    runtime: str | None = None,
-    reserve_ram_bytes: int = 0,
-    reserve_flash_bytes: int = 0,
-    tolerance: float | None = None,
-    time_limit_s: float | None = None,
-    batch: int | None = None,
-    dims: Mapping[str, int] | None = None,
-    shapes: Mapping[str, Sequence[int]] | None = None,
-    inputs: Mapping[str, object] | None = None,
-    signature: str | None = None,
     on_progress: Callable[[Progress], None] | None = None,
+    **options: Unpack[FitArgs],
 ) -> Record:
     """Write a standard model that needs less RAM, and run it against its source.
+
+    The target is `ram_bytes`, `activation_bytes` or `device`. With none, no MACs are added.
 
     Args:
         model: An ONNX or TFLite file, or a built-in example.
         output: The file to write. It is left alone unless `fit.written` is true.
-        ram_bytes: The most RAM that the runtime may need. For ONNX, the same as `activation_bytes`.
-        activation_bytes: The most that the planned activations may take.
-        device: A board's name or device file. All that the runtime needs must fit it. With none
-            of these three targets, no MACs are added.
-        runtime: For TFLite: `tflm`, the default, or `mprof` for the C that `export` writes.
-        reserve_ram_bytes: What the application keeps of the board, as is `reserve_flash_bytes`.
-        tolerance: The largest error, as a share of a tensor's peak. The default is 0 for integers,
-            1e-4 for floats and 1e-2 for float16.
-        time_limit_s: The longest search. The default is 2 minutes.
-        batch: As for `inspect`, and so are `dims`, `shapes` and `signature`.
-        inputs: Real data for the check, by input name.
 
     Returns:
         A record with one result: that of the new model, or of the best attempt when nothing fits.
@@ -183,24 +167,18 @@ def fit(
         DeviceError: The target is TFLite Micro's RAM, and that runtime is missing or cannot run
             the model.
     """
-    from profiler_cli.commands.pipeline import request as arguments
-    from profiler_cli.commands.pipeline.load import load_graph_model
-    from profiler_cli.core.atomic_write import check_writable
-    from profiler_cli.transform.fit.targets import target_of
-
+    options = checked(options, FitArgs)
     (name,), notify = model_names([model]), Reporter(on_progress).notify
-    settings = arguments.fixed_settings_of(batch, dims, shapes, inputs, signature)
+    request = parse_shapes(options)
     job = FitOptions(
         Path(output).expanduser(),
-        target_of(
-            ram_bytes, activation_bytes, device, runtime, reserve_ram_bytes, reserve_flash_bytes
-        ),
-        duration("--time-limit", time_limit_s) or TIME_LIMIT_S,
-        tolerance_of(tolerance),
-        settings.arrays,
+        parse_target(options),
+        options.get("time_limit_s") or TIME_LIMIT_S,
+        options.get("tolerance"),
+        request.arrays,
         notify,
     )
     check_writable(job.output, [Path(name).expanduser()])  # the model may lie in a bundle
     # The new model must hold for all data, so the data for its check chooses no branch or size.
-    with load_graph_model(name, replace(settings.request, values={}), notify) as loaded:
+    with load_graph_model(name, replace(request.request, values={}), notify) as loaded:
         return Record(results=(fit_subject(loaded, job),))

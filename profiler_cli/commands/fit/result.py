@@ -9,7 +9,7 @@ from typing import NamedTuple
 from profiler_cli.analysis.memory.lifetimes import live_bytes, timeline
 from profiler_cli.analysis.memory.planner import PlanOptions
 from profiler_cli.analysis.static import analyse
-from profiler_cli.commands.memory.plan import section_of
+from profiler_cli.commands.memory import section_of
 from profiler_cli.core.record import (
     Alternative,
     EngineCheck,

@@ -91,11 +91,11 @@ class Evaluator:
             if key not in self.memory:
                 self.memory[key] = self._score(point, f"Scoring {label(result)}", on_progress)
         except RunError as error:
-            return concluded_untimed(result, error.report)
+            return concluded_untimed(result, self.method, error.report)
         except DeviceError as error:
             return replace(result, status="failed", error=str(error))
         scored, report = self.memory[key]
-        result = concluded_untimed(result, report)
+        result = concluded_untimed(result, self.method, report)
         if result.status != "ok":
             return result
         warnings = tuple(dict.fromkeys((*result.warnings, *scored.warnings)))

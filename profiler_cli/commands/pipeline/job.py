@@ -28,7 +28,7 @@ from profiler_cli.measure.inputs.random import Array
 from profiler_cli.measure.inputs.workload import InputGenerationError, make_workload
 from profiler_cli.measure.timing.energy import with_energy
 from profiler_cli.measure.timing.executor import Deployment, DeviceExecutor
-from profiler_cli.measure.timing.run import measure
+from profiler_cli.measure.timing.run import Measurement, measure
 from profiler_cli.report.labels import label
 
 #: Told what is being done, and what share of all the work is behind.
@@ -173,33 +173,34 @@ def measure_point(
     if point.refusal or isinstance(workload, InputGenerationError):
         return replace(result, status="unsupported", error=str(point.refusal or workload))
     report = partial(on_progress, f"Timing {label(result)}")
-    deployment = Deployment(workload, point.backend)
-    result = measure(result, point.executor, deployment, report)
+    measurement = Measurement(
+        point.executor, Deployment(workload, point.backend), method, point.threads
+    )
+    result = measure(result, measurement, report)
     if result.status == "failed" and point.backend.accelerator == "gpu":
         result = _with_advice_on_shapes(result, point.loaded.model)
     if is_trial:
         return result
-    result, model = counted_as_timed(result, point, workload)
-    if result.latency and method.energy:
-        result = with_energy(result, point.executor, deployment)
-    if (
-        result.latency
-        and method.per_op
-        and not point.executor.device.info.capabilities.times_layers
-    ):
+    result, model = counted_as_timed(result, point, workload, method)
+    if result.latency and result.latency.source == "measured" and method.energy:
+        result = with_energy(result, measurement)
+    times_layers = point.executor.device.info.capabilities.times_layers
+    if result.latency and method.per_op and not times_layers:
         on_progress(f"Timing the operators of {label(result)}", 1.0)
-        result = with_operators(result, model, point.executor, deployment)
+        result = with_operators(result, model, measurement)
     return result
 
 
-def counted_as_timed(result: Result, point: Job, workload: ModelWithInputs) -> tuple[Result, Model]:
+def counted_as_timed(
+    result: Result, point: Job, workload: ModelWithInputs, method: Method
+) -> tuple[Result, Model]:
     """Where data decides the work, return the result and the model with the work that was timed."""
     loaded = point.loaded
     if result.latency is None or not any(node.gap for node in loaded.model.graph.walk()):
         return result, loaded.model
     from profiler_cli.commands.pipeline.observed_shapes import with_observed_counts
 
-    return with_observed_counts(result, loaded, workload, point.executor.access.notify)
+    return with_observed_counts(result, loaded, workload, method, point.executor.access.notify)
 
 
 def _with_advice_on_shapes(result: Result, model: Model) -> Result:

@@ -22,17 +22,16 @@ from profiler_cli.measure.timing.executor import Deployment, DeviceExecutor, thi
 
 
 def with_observed_counts(
-    timed: Result, loaded: LoadedModel, workload: ModelWithInputs, notify: Notify
+    timed: Result, loaded: LoadedModel, workload: ModelWithInputs, method: Method, notify: Notify
 ) -> tuple[Result, Model]:
     """Count a timed model with the shapes, branches and trips that its inputs led to.
 
     A model that draws random numbers differs from run to run, so one run serves all its results.
     """
-    assert timed.method is not None
     if workload not in loaded.observations:
         notify(f"Observing the shapes of {as_text(loaded.file.path.name)}", None)
         try:
-            model = _observe(loaded, workload, timed.method, this_machine(notify))
+            model = _observe(loaded, workload, method, this_machine(notify))
             loaded.observations[workload] = loaded.observed(model)
         except MprofError as error:
             warning = f"The shapes could not be observed. {error}"

@@ -1,46 +1,36 @@
-"""Check the options of the API and of sweep configs, and put them in the library's own terms."""
+"""From checked options to a `Request`, the budgets and the way to reach devices."""
 
 import math
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from profiler_cli.analysis.budgets import BudgetChecker, parse_acceptance, parse_budget
+from profiler_cli.core import scheduler_address
 from profiler_cli.core.errors import InputError
-from profiler_cli.core.paths import PathLike
+from profiler_cli.core.options.option import pick
+from profiler_cli.core.options.shared import ShapeArgs, Sizes
 from profiler_cli.core.progress import Notify
 from profiler_cli.core.record import Method
-from profiler_cli.core.scheduler_address import Scheduler, checked
+from profiler_cli.core.scheduler_address import Scheduler
 from profiler_cli.core.text import as_text
-from profiler_cli.core.units import PIXELS
-from profiler_cli.core.validation import (
-    Texts,
-    choice,
-    duration,
-    listed,
-    model_names,
-    switches,
-    whole,
-)
+from profiler_cli.core.validation import counts, listed, model_names, whole
 from profiler_cli.devices.driver import AcceleratorOptions, ConnectionOptions, RequestedBackend
 from profiler_cli.graph.ir.dimensions import MAX_VALUES, ShapeRequest
-from profiler_cli.transform.convert.options import ConversionOptions, recipes_of
+from profiler_cli.transform.convert.options import ConversionOptions, parse_variants
 
 if TYPE_CHECKING:
-    from profiler_cli.measure.accuracy.config import Data, EvalConfig, Metric
+    from profiler_cli.measure.accuracy.config import EvalConfig
     from profiler_cli.measure.inputs.random import Array
 
-#: A size, or several that are each a result.
-Sizes = int | Sequence[int]
 
 _DEFAULT_PROCESSES = 5
 _FEWEST_RUNS_A_PROCESS = 4
 _SLICES = 10
-_MOST_THREADS = 1024
 #: All are read before any is run, and each may take a copy of the model.
 _MOST_REQUESTS = 1000
 _Parsed = TypeVar("_Parsed")
@@ -77,78 +67,17 @@ class Request:
         return first
 
 
-def parse_request(
-    *,
-    threads: int | Sequence[int] | None = None,
-    runs: int | None = None,
-    warmup: int | None = None,
-    processes: int | None = None,
-    interval_ms: float | None = None,
-    timeout_s: float | None = None,
-    duration_s: float | None = None,
-    accelerator: str | Sequence[str] | None = None,
-    require_accelerator: bool = False,
-    provider_options: Mapping[str, object] | None = None,
-    transfer: bool = True,
-    delegate: PathLike | None = None,
-    allow_software_gpu: bool = False,
-    energy: bool = True,
-    cores: str | Sequence[str] | None = None,
-    runner: str | Sequence[str] | None = None,
-    seed: int = 0,
-    per_op: bool = False,
-    max_memory_bytes: int | None = None,
-    batch: Sizes | str | None = None,
-    dims: Mapping[str, Sizes] | None = None,
-    shapes: Mapping[str, Sequence[int]] | None = None,
-    inputs: Mapping[str, object] | None = None,
-    signature: str | None = None,
-    eval_config: "EvalConfig | None" = None,
-    **conversion: Any,
-) -> Request:
-    """Check the options that `profile` documents, or raise InputError."""
-    switches(
-        require_accelerator=require_accelerator, transfer=transfer, energy=energy, per_op=per_op,
-        allow_software_gpu=allow_software_gpu,
-    )  # fmt: skip
-    given = threads if isinstance(threads, Iterable) else () if threads is None else (threads,)
-    counts = tuple(dict.fromkeys(whole("--threads", n, most=_MOST_THREADS) for n in given))
-    runs = None if runs is None else whole("--runs", runs)
-    processes = None if processes is None else whole("--processes", processes, most=10_000)
-    duration_s = duration("--duration", duration_s)
-    if runs is not None and duration_s is not None:
+def parse_request(options: Mapping[str, Any], eval_config: "EvalConfig | None" = None) -> Request:
+    """Check that some options go together, or raise InputError. Each has passed `checked`."""
+    if "runs" in options and "duration_s" in options:
         raise InputError("--runs and --duration both say when to stop. Choose one.")
-    tuning = _tuning(provider_options, transfer, delegate, allow_software_gpu)
-    backends = _setups(runner, accelerator, cores, tuning)
-    files = {
-        name: as_text(os.fspath(source)) if isinstance(source, (str, os.PathLike)) else None
-        for name, source in (inputs or {}).items()
-    }
-    if max_memory_bytes is not None:
-        max_memory_bytes = whole(
-            "--max-memory", max_memory_bytes, 2**20, 2**50, what="--max-memory, in bytes,"
-        )
-    arrays, searches = _arrays(inputs), isinstance(batch, str) and batch == "max"
-    method = Method(
-        processes=process_count(runs, duration_s, processes),
-        runs=runs,
-        warmup=None if warmup is None else whole("--warmup", warmup, least=0),
-        interval_ms=duration("--interval", interval_ms),
-        timeout_s=duration("--timeout", timeout_s),
-        seed=whole("--seed", seed, least=0, most=2**63 - 1),
-        input_files=files,
-        duration_s=duration_s,
-        require_accelerator=require_accelerator,
-        max_memory_bytes=max_memory_bytes,
-        per_op=per_op,
-        energy=energy and os.environ.get("MPROF_ENERGY") != "0",
-        input_hashes=_hashes(arrays),
-        pixels=conversion.get("pixels"),
-    )
-    request = ShapeRequest(
+    arrays = _load_arrays(options.get("inputs"))
+    batch = options.get("batch")
+    searches = isinstance(batch, str) and batch == "max"
+    shapes = ShapeRequest(
         shapes={
-            name: tuple(whole("--shape", size, least=0, what="A size in --shape") for size in shape)
-            for name, shape in (shapes or {}).items()
+            name: tuple(whole("--shape", size, minimum=0) for size in shape)
+            for name, shape in options.get("shapes", {}).items()
         },
         data_shapes={name: array.shape for name, array in arrays.items()},
         values={
@@ -156,116 +85,117 @@ def parse_request(
             for name, array in arrays.items()
             if array.dtype.kind in "biuf" and array.size <= MAX_VALUES
         },
-        signature=signature,
+        signature=options.get("signature"),
         item_shapes=eval_config.item_shapes if eval_config else {},
     )
-    variants = recipes_of(
-        arrays, searches, eval_config.rules if eval_config else None, **conversion
+    return Request(
+        threads=tuple(options.get("threads", ())),
+        backends=_backends(options),
+        method=_method(options, arrays),
+        requests=_requests(shapes, 2 if searches else batch, options.get("dims", {})),
+        arrays=arrays,
+        searches=searches,
+        variants=parse_variants(
+            options, arrays, searches, eval_config.rules if eval_config else None
+        ),
+        eval_config=eval_config,
     )
-    requests = _requests(request, 2 if searches else batch, dims or {})
-    return Request(counts, backends, method, requests, arrays, searches, variants, eval_config)
 
 
-#: The options that `load_eval_config` takes. It takes `pixels` too, and so does `parse_request`.
-EXAM_OPTIONS = ("data", "metric", "preprocess", "limit", "reference")
+def parse_shapes(options: Mapping[str, Any]) -> Request:
+    """Check the shape options of a command that takes one model at one shape."""
+    request = parse_request(pick(options, ShapeArgs))
+    if request.searches:
+        raise InputError('--batch max needs timings. Give a number, or use "mprof profile".')
+    return request
 
 
-def load_eval_config(
-    data: "Data | None" = None,
-    metric: "Metric | Sequence[Metric] | None" = None,
-    preprocess: PathLike | None = None,
-    limit: int | None = None,
-    reference: PathLike | None = None,
-    pixels: str | None = None,
-) -> "EvalConfig | None":
-    """Check the options that `evaluate` documents, and open the data."""
-    if data is None and reference is None:
-        idle = {"--metric": metric or None, "--preprocess": preprocess, "--limit": limit}
-        if flag := next((flag for flag, value in idle.items() if value is not None), None):
-            raise InputError(
-                f"{flag} needs something to score on. Add --data or --reference.", option=flag
-            )
+def load_eval_config(options: Mapping[str, Any]) -> "EvalConfig | None":
+    """Open the data and the metrics that the options name, if they name any."""
+    if "data" not in options and "reference" not in options:
+        for name in ("metric", "preprocess", "limit"):
+            if options.get(name):
+                raise InputError(
+                    f"--{name} needs something to score on. Add --data or --reference."
+                )
         return None
     from profiler_cli.measure.accuracy.config import open_exam
 
+    metric, preprocess, reference = map(options.get, ("metric", "preprocess", "reference"))
     if not isinstance(preprocess or "", (str, os.PathLike)):
         raise InputError(f"preprocess is the path of a YAML file, and not {preprocess!r:.60}.")
     given = metric if isinstance(metric, (list, tuple)) else [metric] if metric else []
     return open_exam(
-        data,
+        options.get("data"),
         [name for each in given for name in ([each] if callable(each) else listed(str(each)))],
         None if preprocess is None else Path(preprocess).expanduser(),
-        pixels and choice("--pixels", pixels, PIXELS),
-        None if limit is None else whole("--limit", limit),
+        options.get("pixels"),
+        options.get("limit"),
         None if reference is None else model_names(reference)[0],
     )
 
 
-def fixed_settings_of(
-    batch: int | None,
-    dims: Mapping[str, int] | None,
-    shapes: Mapping[str, Sequence[int]] | None,
-    inputs: Mapping[str, object] | None,
-    signature: str | None,
-) -> Request:
-    """Check the options of a command that takes one model at one shape."""
-    settings = parse_request(
-        batch=batch, dims=dims, shapes=shapes, inputs=inputs, signature=signature
+def parse_budgets(
+    options: Mapping[str, Any], custom_metrics: Collection[str] = ()
+) -> BudgetChecker:
+    """Read `budgets` and `accept`. A budget may be for one of the user's own metrics."""
+    limits = _parsed(
+        "--budget", partial(parse_budget, own=custom_metrics), options.get("budgets", ())
     )
-    if settings.searches:
-        raise InputError(
-            '--batch max takes timing the model. Give a number, or use "mprof profile".'
-        )
-    return settings
+    return BudgetChecker(limits, _parsed("--accept", parse_acceptance, options.get("accept", ())))
 
 
-def judge_of(budgets: Texts, accept: Texts, own: Collection[str] = ()) -> BudgetChecker:
-    """Check budgets, written as on the command line. `own` names the user's own metrics."""
-    limits = _parsed("--budget", partial(parse_budget, own=own), budgets)
-    return BudgetChecker(limits, _parsed("--accept", parse_acceptance, accept))
-
-
-def judge_for(eval_config: "EvalConfig | None", budgets: Texts, accept: Texts) -> BudgetChecker:
-    """Check budgets, and that nothing is run in vain for a score that is not asked for."""
-    judge = judge_of(budgets, accept, eval_config.own_metrics if eval_config else ())
-    for budget in judge.budgets:
+def parse_run_budgets(
+    options: Mapping[str, Any], eval_config: "EvalConfig | None"
+) -> BudgetChecker:
+    """Read the budgets for a run, and reject one on a score that the run would not give."""
+    checker = parse_budgets(options, eval_config.own_metrics if eval_config else ())
+    for budget in checker.budgets:
         if budget.figure.is_quality:
-            check_scored(
+            require_score(
                 f"--budget {budget.name}", budget.name, [eval_config] if eval_config else []
             )
-    return judge
+    return checker
 
 
-def check_scored(what: str, figure: str, eval_configs: "Sequence[EvalConfig]") -> None:
-    """Refuse something that goes by a score which no exam gives."""
-    if not any(eval_config.gives(figure) for eval_config in eval_configs):
-        is_likeness = figure in ("agreement", "snr_db")
-        lack = "--reference" if is_likeness else f"--metric {figure}" if eval_configs else "--data"
-        raise InputError(f"{what} needs the model to be scored. Add {lack}.")
+def require_score(what: str, metric: str, eval_configs: "Sequence[EvalConfig]") -> None:
+    """Raise InputError if `what` needs a metric that none of the configs gives."""
+    if any(config.gives(metric) for config in eval_configs):
+        return
+    if metric in ("agreement", "snr_db"):
+        missing = "--reference"
+    else:
+        missing = f"--metric {metric}" if eval_configs else "--data"
+    raise InputError(f"{what} needs the model to be scored. Add {missing}.")
 
 
-def access_of(
-    trust: bool,
-    wait_s: float | None,
-    notify: Notify,
-    yes: bool = False,
-    scheduler: str | Scheduler | None = None,
-) -> ConnectionOptions:
-    """Check how devices may be reached. A wait may be 0."""
-    switches(trust=trust, yes=yes)
-    if scheduler is not None:
-        scheduler = checked(scheduler if isinstance(scheduler, Scheduler) else Scheduler(scheduler))
-    return ConnectionOptions(
-        trust, wait_s and duration("--wait", wait_s), notify, yes, scheduler=scheduler
-    )
+def parse_connection(options: Mapping[str, Any], notify: Notify) -> ConnectionOptions:
+    """Return how devices may be reached."""
+    lab = options.get("scheduler")
+    if lab is not None:
+        lab = scheduler_address.checked(lab if isinstance(lab, Scheduler) else Scheduler(lab))
+    trust, may_flash = options.get("trust", False), options.get("yes", False)
+    return ConnectionOptions(trust, options.get("wait_s"), notify, may_flash, scheduler=lab)
+
+
+def _method(options: Mapping[str, Any], arrays: "Mapping[str, Array]") -> Method:
+    """Return the record's `method`, which takes each option that has the name of a field."""
+    given = {each.name: options[each.name] for each in fields(Method) if each.name in options}
+    given["processes"] = process_count(*map(options.get, ("runs", "duration_s", "processes")))
+    given["energy"] = options.get("energy", True) and os.environ.get("MPROF_ENERGY") != "0"
+    files = {
+        name: as_text(os.fspath(source)) if isinstance(source, (str, os.PathLike)) else None
+        for name, source in options.get("inputs", {}).items()
+    }
+    return Method(**given, input_files=files, input_hashes=_hashes(arrays))
 
 
 def _requests(
     request: ShapeRequest, batch: Sizes | str | None, dims: Mapping[str, Sizes]
 ) -> tuple[ShapeRequest, ...]:
-    batches: Sequence[int | None] = [None] if batch is None else _sizes("--batch", batch, least=1)
+    batches: Sequence[int | None] = [None] if batch is None else _sizes("--batch", batch, minimum=1)
     # A size of 0 has a use: a decoder's first step has an empty cache.
-    lists = [_sizes("--dim", given, 0, f"--dim {name}") for name, given in dims.items()]
+    lists = [_sizes(f"--dim {name}", given, minimum=0) for name, given in dims.items()]
     if (count := len(batches) * math.prod(map(len, lists))) > _MOST_REQUESTS:
         raise InputError(
             f"--batch and --dim give {count:,} combinations, and the limit is {_MOST_REQUESTS:,}. "
@@ -278,23 +208,20 @@ def _requests(
     )
 
 
-def _sizes(flag: str, given: Sizes | str, least: int, what: str = "") -> list[int]:
-    is_list = isinstance(given, Iterable) and not isinstance(given, str)
-    items = list(given) if is_list and getattr(given, "ndim", 1) else [given]  # type: ignore[arg-type]
-    if not items:
-        raise InputError(f"The list for {what or flag} is empty. Give a size.")
-    return list(dict.fromkeys(whole(flag, size, least=least, what=what) for size in items))
+def _sizes(flag: str, given: Sizes | str, minimum: int) -> list[int]:
+    if sizes := counts(flag, given, minimum):
+        return sizes
+    raise InputError(f"The list for {flag} is empty. Give a size.", option=flag)
 
 
-def _tuning(
-    options: Mapping[str, object] | None, transfer: bool, delegate: PathLike | None, software: bool
-) -> AcceleratorOptions:
-    if not isinstance(options or {}, Mapping):
-        raise InputError(f"provider_options maps names to values, and is not {options!r}.")
-    if "device_id" in (options or {}):
+def _tuning(options: Mapping[str, Any]) -> AcceleratorOptions:
+    provider = options.get("provider_options") or {}
+    if not isinstance(provider, Mapping):
+        raise InputError(f"provider_options maps names to values, and is not {provider!r}.")
+    if "device_id" in provider:
         raise InputError("Choose a GPU with --device, as in cuda:1, and not with device_id.")
-    texts = {k: int(v) if isinstance(v, bool) else v for k, v in (options or {}).items()}
-    library = None if delegate is None else os.fspath(delegate)
+    texts = ((str(k), str(int(v) if isinstance(v, bool) else v)) for k, v in provider.items())
+    library = os.fspath(options["delegate"]) if "delegate" in options else None
     # A bare name that is no file here is left for the system's loader to find.
     if library is not None and (path := Path(library).expanduser()).is_file():
         library = str(path.absolute())
@@ -302,9 +229,8 @@ def _tuning(
         raise InputError(
             f"--delegate {library} is not a file. Check the path.", option="--delegate"
         )
-    return AcceleratorOptions(
-        tuple((str(k), str(v)) for k, v in texts.items()), transfer, library, software
-    )
+    transfer, software = options.get("transfer", True), options.get("allow_software_gpu", False)
+    return AcceleratorOptions(tuple(texts), transfer, library, software)
 
 
 def process_count(runs: int | None, duration_s: float | None, wanted: int | None) -> int:
@@ -316,35 +242,23 @@ def process_count(runs: int | None, duration_s: float | None, wanted: int | None
     return min(runs, wanted or max(1, min(_DEFAULT_PROCESSES, runs // _FEWEST_RUNS_A_PROCESS)))
 
 
-def _setups(
-    runner: Texts, accelerator: Texts, cores: Texts, tuning: AcceleratorOptions
-) -> tuple[RequestedBackend, ...]:
-    named = _choices("--accelerator", accelerator) or ["delegate"] * bool(tuning.delegate)
+def _backends(options: Mapping[str, Any]) -> tuple[RequestedBackend, ...]:
+    tuning = _tuning(options)
+    named = options.get("accelerator") or (["delegate"] if tuning.delegate else [])
     grid = product(
-        _choices("--runner", runner) or (None,),
-        named or ["cpu"],
-        _choices("--cores", cores) or (None,),
+        options.get("runner") or [None], named or ["cpu"], options.get("cores") or [None]
     )
     return tuple(RequestedBackend(*each, bool(named), tuning) for each in grid)
 
 
-def _choices(what: str, given: str | Sequence[str] | None) -> list[str]:
-    names = [] if given is None else given if isinstance(given, (list, tuple)) else [given]
-    if not all(isinstance(name, str) for name in names):
-        raise InputError(f"{what} takes text, as on the command line, and not {given!r}.")
-    return list(dict.fromkeys(str(name).strip().lower() for name in names))
-
-
-def _parsed(
-    what: str, parse: Callable[[str], _Parsed], given: str | Sequence[str] | None
-) -> list[_Parsed]:
+def _parsed(flag: str, parse: Callable[[str], _Parsed], texts: Iterable[str]) -> list[_Parsed]:
     try:
-        return list(dict.fromkeys(map(parse, _choices(what, given))))
+        return list(dict.fromkeys(map(parse, texts)))
     except ValueError as error:
-        raise InputError(f"{what}: {error}") from error
+        raise InputError(f"{flag}: {error}") from error
 
 
-def _arrays(inputs: Mapping[str, object] | None) -> "dict[str, Array]":
+def _load_arrays(inputs: Mapping[str, object] | None) -> "dict[str, Array]":
     if not inputs:
         return {}
     from profiler_cli.measure.inputs.user_arrays import load_arrays

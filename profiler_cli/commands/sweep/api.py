@@ -1,15 +1,214 @@
-"""`sweep`: run every point of a YAML config."""
+"""`sweep`: reuse what an unfinished run left, and measure and save the other points."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import random
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Unpack
 
+from profiler_cli.analysis.budgets import BudgetChecker
+from profiler_cli.commands.pipeline.request import (
+    parse_budgets,
+    parse_connection,
+)
+from profiler_cli.commands.sweep.config import SweepConfig, own_metrics, read_config
+from profiler_cli.commands.sweep.device_queues import SweepProgress
+from profiler_cli.commands.sweep.journal import Ended, Journal, Saved, SweepFolder
+from profiler_cli.commands.sweep.resolve import ResolvedSweep, open_rig
+from profiler_cli.commands.sweep.summary import summarise
+from profiler_cli.core.errors import InputError
 from profiler_cli.core.file_guard import guard_files
+from profiler_cli.core.locks import waiting_at_most
+from profiler_cli.core.options.commands import SweepArgs
+from profiler_cli.core.options.option import checked, pick
+from profiler_cli.core.options.shared import QualityArgs
 from profiler_cli.core.paths import PathLike
 from profiler_cli.core.progress import Progress
-from profiler_cli.core.record import Record, Result
-from profiler_cli.core.scheduler_address import Scheduler
-from profiler_cli.core.validation import switches
+from profiler_cli.core.record import Record, Result, SweepPoint
+from profiler_cli.core.text import as_text
+from profiler_cli.devices.driver import ConnectionOptions
+from profiler_cli.measure.timing.executor import this_machine
+
+#: `fresh` and `resume` overrule the folder's own state.
+Mode = Literal["auto", "fresh", "resume"]
+#: From a run's start: enough to plug a phone back in after the night, and over before the next.
+RETRY_WINDOW = timedelta(hours=12)
+
+
+@dataclass(frozen=True, slots=True)
+class SweepPlan:
+    """What a command would do."""
+
+    config: SweepConfig
+    #: The results that an earlier run left, by the point's position in the config.
+    reused: dict[int, Sequence[Result]]
+    #: The positions of the others, in the order in which they are to run.
+    order: Sequence[int]
+    troubles: Sequence[str]
+
+
+@dataclass(frozen=True, slots=True)
+class SweepRequest:
+    """A config, and the flags that go with it."""
+
+    config: SweepConfig
+    mode: Mode
+    access: ConnectionOptions
+    board: SweepProgress
+    python: str | None
+
+    def plan(self, path: Path | None) -> SweepPlan:
+        """Check everything, and neither run nor write anything."""
+        with (
+            waiting_at_most(self.access.wait_s),
+            open_rig(self.config, replace(self.access, wait_s=0), self.python) as rig,
+        ):
+            journal = SweepFolder(path).read() if path else Journal({}, ())
+            return _plan(self.config, rig, journal, self.mode)
+
+    def run(self, path: Path, on_result: Callable[[Result], None]) -> Record:
+        """Whatever ends this early, the folder then has every point that was finished."""
+        folder, notify = SweepFolder(path), self.access.notify
+        with (
+            waiting_at_most(self.access.wait_s),
+            open_rig(self.config, self.access, self.python) as rig,
+            folder.held(),
+        ):
+            journal = folder.read()
+            plan = _plan(self.config, rig, journal, self.mode)
+            for trouble in rig.troubles:
+                notify(f"Some points will fail. {trouble}", None)
+            finished = sum(saved.is_ok for saved in journal.points.values())
+            is_outdated = not plan.reused or len(plan.reused) < finished
+            if is_outdated and (kept := folder.put_record_aside(journal)):
+                notify(f"The old record is now {kept}", None)
+            if plan.reused:
+                notify(f"Resuming, with {len(plan.reused):,} done already", None)
+            else:
+                folder.start_anew()
+            return _Run(plan, rig, folder, self.board, on_result).finish()
+
+
+def parse_sweep(path: Path, board: SweepProgress, options: SweepArgs) -> SweepRequest:
+    """Read a config, and add the command's options to it."""
+    given: dict[str, Any] = {**checked(options, SweepArgs)}
+    if given.get("fresh") and given.get("resume"):
+        raise InputError("--fresh and --resume ask for opposite things. Choose one.")
+    config = read_config(path, {k: v for k, v in pick(given, QualityArgs).items() if v != ()})
+    more = parse_budgets(given, own_metrics(config.points))
+    limits = tuple(dict.fromkeys((*config.judge.budgets, *more.budgets)))
+    config = replace(config, judge=BudgetChecker(limits, (*config.judge.accepted, *more.accepted)))
+    wait = checked({"wait_s": config.wait_s}, SweepArgs)
+    access = parse_connection(wait | given, board.notify)
+    mode: Mode = "fresh" if given.get("fresh") else "resume" if given.get("resume") else "auto"
+    return SweepRequest(config, mode, access, board, given.get("python"))
+
+
+def _plan(config: SweepConfig, rig: ResolvedSweep, journal: Journal, mode: Mode) -> SweepPlan:
+    reused: dict[int, Sequence[Result]] = {}
+    for position, point in enumerate(config.points if _goes_on(journal, mode) else ()):
+        saved = journal.points.get(rig.key(point))
+        if (
+            saved
+            and saved.is_ok
+            and rig.stamp(point) in (saved.stamp, None)
+            and rig.has_unit_of(point, saved.results[0])
+            and rig.has_code_of(point, saved.results[0])
+        ):
+            reused[position] = saved.results
+    # With its failing points taken out of the config, a run that ended has nothing to go on with.
+    if journal.ends and len(reused) == len(config.points) and not _retried_all(journal):
+        reused = {}
+    order = list(range(len(config.points)))
+    random.Random(config.order_seed).shuffle(order)
+    return SweepPlan(config, reused, [each for each in order if each not in reused], rig.troubles)
+
+
+def _goes_on(journal: Journal, mode: Mode) -> bool:
+    """A point that always fails must not keep a nightly job on old figures for ever."""
+    if mode == "fresh" or (journal.ends and not journal.ends[-1].failures):
+        return False
+    if mode == "resume" or not journal.ends:
+        return True
+    return datetime.now(UTC) - (journal.since or journal.ends[0].time) < RETRY_WINDOW
+
+
+def _retried_all(journal: Journal) -> bool:
+    """Tell whether a run mended every failure, and was killed before it could say so."""
+    return all(saved.is_ok for saved in journal.points.values())
+
+
+class _Run:
+    """The results of one command, as its lanes bring them in."""
+
+    def __init__(
+        self,
+        plan: SweepPlan,
+        rig: ResolvedSweep,
+        folder: SweepFolder,
+        board: SweepProgress,
+        on_result: Callable[[Result], None],
+    ) -> None:
+        self._plan, self._config, self._rig, self._folder = plan, plan.config, rig, folder
+        self._board, self._on_result, self._lock = board, on_result, threading.Lock()
+        self._results = {n: self._placed(n, own, reused=True) for n, own in plan.reused.items()}
+        self._lanes: dict[str, list[int]] = {}
+        for position in plan.order:
+            self._lanes.setdefault(rig.lane(self._config.points[position]), []).append(position)
+        self._host = this_machine(board.keep_alive)
+
+    def finish(self) -> Record:
+        # Hashed now, since a file may change or go in the night.
+        points = {position: self._config.points[position] for position in self._plan.order}
+        marks = {n: (self._rig.key(p), self._rig.stamp(p) or "") for n, p in points.items()}
+        try:
+            self._board.run(
+                list(self._lanes.values()),
+                lambda n: self._run(n, *marks[n]),
+                lambda n: self._rig.width(points[n]),
+                len(self._results),
+            )
+        finally:
+            with self._lock:
+                record = self._record()
+                self._folder.write_record(record)
+        failures = sum(result.status != "ok" for result in record.results)
+        self._folder.append(Ended(datetime.now(UTC), failures))
+        return record
+
+    def _run(self, position: int, key: str, stamp: str) -> None:
+        point = self._config.points[position]
+        found = self._rig.run(point, key, self._host_work(), self._board.report)
+        results = self._placed(position, found, reused=False)
+        with self._lock:
+            self._folder.append(Saved(key, stamp, results))
+            self._results[position] = results
+            for result in results:
+                self._on_result(result)
+        if self._folder.record_is_due:
+            with self._host_work(), self._lock:
+                self._folder.write_record(self._record())
+
+    @contextlib.contextmanager
+    def _host_work(self) -> Iterator[None]:
+        """Keep one lane's heavy work on this machine out of another's timings on it."""
+        with contextlib.ExitStack() as stack:
+            if self._rig.shares_cpu(self._config.points[own[0]] for own in self._lanes.values()):
+                stack.enter_context(self._host.lock())
+            yield
+
+    def _placed(self, position: int, results: Sequence[Result], reused: bool) -> tuple[Result, ...]:
+        point = self._config.points[position]
+        place, path = SweepPoint(dict(point.settings), reused), as_text(point.model)
+        own = (replace(r, point=place, model=replace(r.model, path=path)) for r in results)
+        return tuple(map(self._config.judge.judged, own))
+
+    def _record(self) -> Record:
+        results = tuple(r for position in sorted(self._results) for r in self._results[position])
+        return Record(results=results, sweep=summarise(self._config, results, len(self._results)))
 
 
 @guard_files()
@@ -17,32 +216,19 @@ def sweep(
     config: PathLike,
     folder: PathLike,
     *,
-    fresh: bool = False,
-    resume: bool = False,
-    budgets: str | Sequence[str] | None = None,
-    accept: str | Sequence[str] | None = None,
-    wait_s: float | None = None,
-    trust: bool = False,
-    yes: bool = False,
-    scheduler: str | Scheduler | None = None,
-    python: PathLike | None = None,
     on_progress: Callable[[Progress], None] | None = None,
     on_result: Callable[[Result], None] | None = None,
-    **scoring: Any,
+    **options: Unpack[SweepArgs],
 ) -> Record:
     """Profile every point of a YAML config, or those that an unfinished run left over.
 
     Devices work side by side, so the callbacks come from several threads, though one at a time.
+    `budgets` and `accept` add to the config's, and the other options overrule its keys.
 
     Args:
         config: The file.
         folder: Where `results.json` and the journal go.
-        fresh: Measure every point anew, and keep the old record beside the new one.
-        resume: If the last run had failed points, retry only those, however long ago it was.
-        budgets: As for `profile`, on top of the config's. So are `accept`, `wait_s`, `trust`,
-            `yes`, `scheduler` and `python`.
         on_result: Called with each new result, once it is saved.
-        scoring: `data`, `metric`, `preprocess`, `limit` and `reference`, in place of the config's.
 
     Returns:
         What `results.json` then holds.
@@ -50,23 +236,6 @@ def sweep(
     Raises:
         InputError: The config is at fault, or the folder cannot be written.
     """
-    from profiler_cli.commands.sweep.device_queues import SweepProgress
-    from profiler_cli.commands.sweep.run import open_command
-
-    switches(fresh=fresh, resume=resume)
-    board = SweepProgress(lambda *state: on_progress(Progress(*state)) if on_progress else None)
-    command = open_command(
-        Path(config),
-        board,
-        fresh,
-        resume,
-        budgets,
-        accept,
-        wait_s,
-        trust,
-        python,
-        yes,
-        scheduler,
-        **scoring,
-    )
-    return command.run(Path(folder), on_result or (lambda result: None))
+    progress = SweepProgress(lambda *state: on_progress(Progress(*state)) if on_progress else None)
+    request = parse_sweep(Path(config), progress, options)
+    return request.run(Path(folder), on_result or (lambda result: None))

@@ -8,10 +8,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from profiler_cli.analysis.hardware.device_files import name_key
-from profiler_cli.commands.pipeline.request import EXAM_OPTIONS, parse_request
+from profiler_cli.commands.pipeline.request import parse_request
 from profiler_cli.commands.sweep.keys import FILE_KEYS, KEYS
 from profiler_cli.core.atomic_write import file_around
 from profiler_cli.core.errors import InputError, suggestion
+from profiler_cli.core.options.option import checked, options_in
+from profiler_cli.core.options.shared import ProfileArgs, QualityArgs
 from profiler_cli.core.text import as_text
 from profiler_cli.core.units import format_shape
 from profiler_cli.core.validation import listed
@@ -106,7 +108,7 @@ def parse(key: str, text: str, place: YamlNode) -> object:
     if text.lower() == _DEFAULT or (text.lower() == "none" and key != "signature"):
         return None
     try:
-        return KEYS[key].parse(text)
+        return KEYS[key].type.parse(text)
     except ValueError as error:
         place.refuse(str(error))
 
@@ -125,7 +127,7 @@ def _split(key: str, item: YamlNode) -> list[str]:
         or (key == "cores" and not re.search("[a-z]", text, re.I))
     ):
         return [text]
-    is_count = KEYS[key].kind == "integer"
+    is_count = KEYS[key].type.json_type == "integer"
     parts = re.split(r"\s*[,;\s]\s*" if is_count else r"\s*,\s*", text.strip(", "))
     if len(parts) > 1 and _may_be_one_number(key, text):
         item.refuse(
@@ -140,7 +142,9 @@ def _may_be_one_number(key: str, text: str) -> bool:
     if key in _QUANTITIES:
         return bool(re.search(r"\d,\d", text))
     in_thousands = key in ("runs", "warmup") and re.fullmatch(r"\d{1,3}([, ]\d{3})+", text)
-    return KEYS[key].kind == "integer" and bool(in_thousands or re.search(r"[,;\s]0\d", text))
+    return KEYS[key].type.json_type == "integer" and bool(
+        in_thousands or re.search(r"[,;\s]0\d", text)
+    )
 
 
 def _choices(key: str, name: str | None, text: str, place: YamlNode) -> Iterator[AxisValue]:
@@ -159,16 +163,17 @@ def _choices(key: str, name: str | None, text: str, place: YamlNode) -> Iterator
         _check(key, name, value, place)
         shown = format_shape(value) if isinstance(value, tuple) else text
         yield AxisValue(
-            value, str(value) if KEYS[key].kind == "integer" and value else shown, place
+            value, str(value) if KEYS[key].type.json_type == "integer" and value else shown, place
         )
 
 
 def _check(key: str, name: str | None, value: object, place: YamlNode) -> None:
-    if value is None or key in ("require_accelerator", *EXAM_OPTIONS):  # those go together
-        return
+    if value is None or key == "require_accelerator" or key in options_in(QualityArgs):
+        return  # these make sense only together with others
     needs = {"quantize": "int8", "calibration": "."} if key in ("calibration", "pixels") else {}
+    options = {**needs, KEYS[key].name: value if name is None else {name: value}}
     try:
-        parse_request(**needs | {KEYS[key].option: value if name is None else {name: value}})  # type: ignore[arg-type]
+        parse_request(checked(options, ProfileArgs))
     except InputError as error:
         place.refuse(worded_for_config(error))
 

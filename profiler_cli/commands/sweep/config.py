@@ -135,9 +135,9 @@ def _points(
         options = dict(flags)
         for axis, choice in zip(axes, choices, strict=True):
             if choice.value is not None and axis.name is None:
-                options[KEYS[axis.key].option] = choice.value
+                options[KEYS[axis.key].name] = choice.value
             elif choice.value is not None:
-                options.setdefault(KEYS[axis.key].option, {})[axis.name] = choice.value
+                options.setdefault(KEYS[axis.key].name, {})[axis.name] = choice.value
         if options.get("accelerator", "cpu") == "cpu":
             options.pop("require_accelerator", None)
         if options.get("quantize") != "int8":

@@ -15,11 +15,13 @@ from typing import TYPE_CHECKING, Any
 from profiler_cli.analysis.budgets import FIGURES
 from profiler_cli.commands.pipeline.accuracy_pass import Memory
 from profiler_cli.commands.pipeline.load import open_sources
-from profiler_cli.commands.pipeline.request import EXAM_OPTIONS, check_scored, load_eval_config
+from profiler_cli.commands.pipeline.request import load_eval_config, require_score
 from profiler_cli.commands.sweep.axes import key_of, worded_for_config
 from profiler_cli.commands.sweep.config import PointConfig, SweepConfig
 from profiler_cli.core.downloads.cache import digest
 from profiler_cli.core.errors import InputError
+from profiler_cli.core.options.option import checked, options_in
+from profiler_cli.core.options.shared import ProfileArgs, QualityArgs
 from profiler_cli.transform.convert.cache import hash_files
 from profiler_cli.transform.convert.detect import is_function
 
@@ -92,7 +94,7 @@ class EvalCache:
                 self._eval_configs[key] = _open(point, config)
         eval_configs = list(filter(None, self._eval_configs.values()))
         for what, figure in _scores_needed(config):
-            check_scored(what, figure, eval_configs)
+            require_score(what, figure, eval_configs)
 
     def of(self, point: PointConfig) -> "EvalConfig | None":
         """Return a point's."""
@@ -118,7 +120,11 @@ class EvalCache:
 
 
 def _asked(point: PointConfig) -> dict[str, Any]:
-    return {key: point.options[key] for key in (*EXAM_OPTIONS, "pixels") if key in point.options}
+    return {
+        key: point.options[key]
+        for key in (*options_in(QualityArgs), "pixels")
+        if key in point.options
+    }
 
 
 def _key(point: PointConfig) -> str:
@@ -130,7 +136,8 @@ def _open(point: PointConfig, config: SweepConfig) -> "EvalConfig | None":
     if not isinstance(asked.get("data", ""), (str, os.PathLike)):
         raise InputError("A sweep's data must be a file or a folder, so that it can be resumed.")
     try:
-        return load_eval_config(**asked) if asked.keys() & {"data", "reference"} else None
+        is_scored = asked.keys() & {"data", "reference"}
+        return load_eval_config(checked(asked, ProfileArgs)) if is_scored else None
     except InputError as error:
         key = key_of(error.option or "")
         blamed = (c for c in config.choices(key) if c.value == asked.get(key))

@@ -14,13 +14,15 @@ from profiler_cli.commands.pipeline.find_devices import Finder, open_finder
 from profiler_cli.commands.pipeline.job import OnProgress, place
 from profiler_cli.commands.pipeline.load import environment, open_sources
 from profiler_cli.commands.pipeline.plan import profile_all
-from profiler_cli.commands.pipeline.request import EXAM_OPTIONS, Request, parse_request
+from profiler_cli.commands.pipeline.request import Request, parse_request
 from profiler_cli.commands.sweep.axes import Axis, AxisValue, worded_for_config
 from profiler_cli.commands.sweep.config import PointConfig, SweepConfig
 from profiler_cli.commands.sweep.eval_configs import EvalCache
 from profiler_cli.commands.sweep.models import SweepModel, check_names, enter
 from profiler_cli.core.downloads.cache import digest, sha256_of
 from profiler_cli.core.errors import DeviceError, InputError, MprofError, UntrustedError, nearest
+from profiler_cli.core.options.option import checked, pick
+from profiler_cli.core.options.shared import DeviceArgs, ProfileArgs
 from profiler_cli.core.record import ModelInfo, Result, Status, Target
 from profiler_cli.core.text import as_text
 from profiler_cli.core.version import __version__
@@ -33,8 +35,6 @@ from profiler_cli.devices.driver import (
 )
 from profiler_cli.measure.timing.executor import DeviceExecutor
 from profiler_cli.transform.convert.cache import hash_files
-
-_SETUP = ("runner", "accelerator", "cores", "provider_options", "delegate", "allow_software_gpu")
 
 
 @contextlib.contextmanager
@@ -204,8 +204,8 @@ class ResolvedSweep:
             return [self._failed(point, "failed", error)]
 
     def _settings(self, point: PointConfig) -> Request:
-        options = {key: value for key, value in point.options.items() if key not in EXAM_OPTIONS}
-        return parse_request(**options, **self._flags, eval_config=self._eval_configs.of(point))
+        options = checked({**point.options, **self._flags}, ProfileArgs)
+        return parse_request(options, self._eval_configs.of(point))
 
     def _failed(self, point: PointConfig, status: Status, error: object) -> Result:
         model, executor, setup = (
@@ -277,7 +277,7 @@ def _names_code(axis: Axis) -> bool:
 
 
 def _setup(point: PointConfig) -> RequestedBackend:
-    return parse_request(**{k: v for k, v in point.options.items() if k in _SETUP}).backends[0]
+    return parse_request(checked(pick(point.options, DeviceArgs), DeviceArgs)).backends[0]
 
 
 def _one_of_each_form(config: SweepConfig) -> Iterable[PointConfig]:

@@ -17,6 +17,7 @@ from profiler_cli.devices.protocol import RunReport
 from profiler_cli.devices.scenarios import LatencyScenario
 from profiler_cli.measure.timing.ab_statistics import welch_margin
 from profiler_cli.measure.timing.executor import Deployment, DeviceExecutor
+from profiler_cli.measure.timing.run import Measurement
 
 #: The share of a window that is passed over first, while clocks and the meter catch up.
 _SETTLING = 0.5
@@ -42,17 +43,13 @@ class _Distant(Protocol):
     def energy(self, deployment: Deployment, method: Method, threads: int) -> Energy | None: ...
 
 
-def with_energy(result: Result, executor: DeviceExecutor, deployment: Deployment) -> Result:
+def with_energy(result: Result, measurement: Measurement) -> Result:
     """Add energy to a timed result, if its device has a meter. A failure becomes a warning."""
-    assert result.latency
-    assert result.method
-    assert result.target
-    device, threads = executor.device, result.target.threads or deployment.backend.default_threads
-    if result.latency.source != "measured":
-        return result
+    executor, device = measurement.executor, measurement.executor.device
+    run = device.energy if isinstance(device, _Distant) else partial(energy_on, executor)
     try:
-        run = device.energy if isinstance(device, _Distant) else partial(energy_on, executor)
-        return replace(result, energy=run(deployment, result.method, threads))
+        energy = run(measurement.deployment, measurement.method, measurement.threads)
+        return replace(result, energy=energy)
     except DeviceError as error:
         return replace(result, warnings=(*result.warnings, f"Energy is left out. {error}"))
 

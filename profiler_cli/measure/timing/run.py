@@ -1,7 +1,7 @@
 """Measure one model on one device at one setting."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from profiler_cli.core.errors import DeviceError
 from profiler_cli.core.record import Method, Result
@@ -47,39 +47,44 @@ class MeasurementInterrupted(KeyboardInterrupt):
         self.result = result
 
 
+@dataclass(frozen=True, slots=True)
+class Measurement:
+    """What the passes over one model on one device share: timing, energy and per-operator time."""
+
+    executor: DeviceExecutor
+    deployment: Deployment
+    method: Method
+    threads: int
+
+
 def measure(
-    result: Result,
-    executor: DeviceExecutor,
-    deployment: Deployment,
-    on_progress: Callable[[float], None],
+    result: Result, measurement: Measurement, on_progress: Callable[[float], None]
 ) -> Result:
-    """Add timings to a result that has its target and method. A failure becomes its status."""
-    target, method, info = result.target, result.method, executor.device.info
-    assert target is not None
-    assert method is not None
-    planned = latency_scenarios(method, target.threads or deployment.backend.default_threads)
+    """Add timings to a result that has its target. A failure becomes its status."""
+    executor, method = measurement.executor, measurement.method
+    info, planned = executor.device.info, latency_scenarios(method, measurement.threads)
 
     def report_progress(index: int, report: RunReport) -> None:
         on_progress((index + _share_done(report, planned[index])) / len(planned))
 
     try:
-        processes = executor.run_all(deployment, planned, report_progress)
+        processes = executor.run_all(measurement.deployment, planned, report_progress)
     except RunsInterrupted as interrupt:
         if not method.duration_s:
             raise
         if not interrupt.processes:
             raise KeyboardInterrupt("No inference had been timed yet.") from interrupt
-        part = _shortened(result, interrupt.processes)
-        raise MeasurementInterrupted(conclude(part, interrupt.processes, info)) from interrupt
+        part = _shortened(result, method, interrupt.processes)
+        raise MeasurementInterrupted(
+            conclude(part, method, interrupt.processes, info)
+        ) from interrupt
     except DeviceError as error:
         return replace(result, status="failed", error=str(error))
-    return conclude(result, processes, info)
+    return conclude(result, method, processes, info)
 
 
-def _shortened(result: Result, processes: Sequence[Process]) -> Result:
+def _shortened(result: Result, method: Method, processes: Sequence[Process]) -> Result:
     """Make the method say what ran, so that the result cannot pass for the whole run."""
-    method = result.method
-    assert method is not None
     assert method.duration_s is not None
     slice_s = method.duration_s / method.processes
     last_s = max(
@@ -95,13 +100,14 @@ def _shortened(result: Result, processes: Sequence[Process]) -> Result:
     )
 
 
-def conclude(result: Result, processes: Sequence[Process], info: DeviceInfo) -> Result:
+def conclude(
+    result: Result, method: Method, processes: Sequence[Process], info: DeviceInfo
+) -> Result:
     """Add what some processes found to a result. Only the last of them may have failed."""
     reports = [process.report for process in processes]
-    result = _with_ending(result, reports)
-    target, method = result.target, result.method
+    result = _with_ending(result, method, reports)
+    target = result.target
     assert target is not None
-    assert method is not None
     if result.status != "ok":  # timings from the processes that survived would flatter the model
         return result
     memory, most = footprint(reports), method.max_memory_bytes
@@ -120,23 +126,22 @@ def conclude(result: Result, processes: Sequence[Process], info: DeviceInfo) -> 
     )
 
 
-def concluded_untimed(result: Result, report: RunReport) -> Result:
+def concluded_untimed(result: Result, method: Method, report: RunReport) -> Result:
     """Add what a process that timed nothing tells: how it ended, and what it ran on."""
-    result = _with_ending(result, [report])
+    result = _with_ending(result, method, [report])
     assert result.target is not None
     notes = filter(None, (*report.warnings, accelerator_shortfall(result.target)))
     return replace(result, warnings=(*result.warnings, *notes)) if result.status == "ok" else result
 
 
-def _with_ending(result: Result, reports: Sequence[RunReport]) -> Result:
+def _with_ending(result: Result, method: Method, reports: Sequence[RunReport]) -> Result:
     assert result.target is not None
-    assert result.method is not None
     target = told_target(result.target, reports[0], stored_precision(result.static))
     if (last := reports[-1]).status != "ok":
         image = footprint([last]) if "flash_bytes" in last.facts else None
         status = last.status or "failed"
         return replace(result, status=status, error=last.error, target=target, footprint=image)
-    if result.method.require_accelerator and (shortfall := accelerator_shortfall(target)):
+    if method.require_accelerator and (shortfall := accelerator_shortfall(target)):
         refusal = f"{shortfall} --require-accelerator forbids that."
         return replace(result, status="failed", error=refusal, target=target)
     return replace(result, target=target)

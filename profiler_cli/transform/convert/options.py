@@ -4,13 +4,13 @@ import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from itertools import product
-from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 from profiler_cli.core.errors import InputError
-from profiler_cli.core.units import PIXELS
-from profiler_cli.core.validation import Texts, choice, choices, listed, switches, tolerance_of
+from profiler_cli.core.paths import PathLike
+from profiler_cli.core.runtimes import OPTIONAL_RUNTIMES, RUNTIMES
+from profiler_cli.core.validation import choice, listed
 from profiler_cli.graph.formats import registry
 from profiler_cli.graph.ir.model import Format
 
@@ -18,19 +18,10 @@ if TYPE_CHECKING:
     from profiler_cli.measure.accuracy.preprocessing import Preprocessing
     from profiler_cli.measure.inputs.random import Array
 
-#: The format that each name for `--runtime` stands for. OpenVINO takes either.
-FORMATS: dict[str, Format | None] = {
-    "onnxruntime": "onnx",
-    "onnx": "onnx",
-    "litert": "tflite",
-    "tflite": "tflite",
-    "openvino": None,
-}
 #: The kinds of source, by what reads them. mprof reads the first by itself.
 GRAPHS = ("onnx", "tflite")
 TENSORFLOW = ("keras", "saved_model", "graph_def")
 PYTORCH = ("pt2", "torchscript", "pickle", "function")
-QUANTIZATIONS = ("none", "fp16", "dynamic", "int8")
 #: What `--calibration` takes in place of a path.
 RANDOM = "random"
 DTYPES = ("float32", "float16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool")
@@ -69,9 +60,10 @@ class ConversionOptions:
 
     @classmethod
     def for_runtime(cls, name: str | None) -> "ConversionOptions":
-        """Return what one of FORMATS asks for."""
-        to = FORMATS.get(name or "")
-        return cls(to, engine=None if to else name)
+        """Return what `--runtime` asks for, which may name a format in place of its runtime."""
+        formats = RUNTIMES[name].formats if name in RUNTIMES else (name,)
+        to = cast("Format | None", formats[0] if len(formats) == 1 else None)
+        return cls(to, engine=name if name in OPTIONAL_RUNTIMES else None)
 
     @property
     def has_random_ranges(self) -> bool:
@@ -93,7 +85,6 @@ class ConversionOptions:
         return bool(self.quantize) or self.format_for(kind) != kind
 
 
-_File = str | os.PathLike[str] | None
 #: The flags that only some sources have a use for: each one's field, those sources, and in words.
 _FOR_SOURCES = {
     "--weights": ("weights", ("function", "torchscript", "pickle"), "a PyTorch function"),
@@ -104,30 +95,17 @@ _FOR_SOURCES = {
 }
 
 
-def recipes_of(
+def parse_variants(
+    options: Mapping[str, Any],
     arrays: "Mapping[str, Array]",
     many_batches: bool,
     rules: "Preprocessing | None",
-    *,
-    runtime: Texts = None,
-    quantize: Texts = None,
-    calibration: _File = None,
-    pixels: str | None = None,
-    tolerance: float | None = None,
-    min_r2: float | None = None,
-    weights: _File = None,
-    dtypes: Mapping[str, str] | None = None,
-    input_nodes: Texts = None,
-    output_nodes: Texts = None,
-    python: _File = None,
-    trust: bool = False,
-    fresh: bool = False,
 ) -> tuple[ConversionOptions, ...]:
-    """Return a recipe for each runtime with each quantization, or raise InputError."""
-    switches(trust=trust, fresh=fresh)
-    wanted = map(ConversionOptions.for_runtime, choices("--runtime", runtime, FORMATS))
+    """Return a variant for each runtime with each quantization, or raise InputError."""
+    wanted = map(ConversionOptions.for_runtime, options.get("runtime", ()))
     runtimes = dict.fromkeys((each.to, each.engine) for each in wanted) or [(None, None)]
-    modes = choices("--quantize", quantize, QUANTIZATIONS)
+    modes = options.get("quantize") or ["none"]
+    calibration, pixels, min_r2 = map(options.get, ("calibration", "pixels", "min_r2"))
     if calibration is not None and "int8" not in modes:
         raise InputError(
             "--calibration is for --quantize int8. Add that, or leave it out.",
@@ -137,10 +115,6 @@ def recipes_of(
     if pixels is not None and data is None and rules is None:
         raise InputError(
             "--pixels is for a folder of images. Add --calibration or --data.", option="--pixels"
-        )
-    if min_r2 is not None and not (isinstance(min_r2, Real) and 0 <= min_r2 <= 1):
-        raise InputError(
-            f"--min-r2 must be from 0 to 1, as in 0.9, not {min_r2!r}.", option="--min-r2"
         )
     if min_r2 and "int8" in modes and data is None:
         raise InputError(
@@ -152,24 +126,24 @@ def recipes_of(
             to=to,
             quantize=None if mode == "none" else mode,
             calibration=data if mode == "int8" else None,
-            pixels=choice("--pixels", pixels, PIXELS) if pixels and mode == "int8" else None,
+            pixels=pixels if mode == "int8" else None,
             preprocessing=rules if mode == "int8" and data else None,
             allows_random_ranges=calibration == RANDOM,
-            tolerance=tolerance_of(tolerance),
+            tolerance=options.get("tolerance"),
             min_r2=min_r2,
             is_scored=rules is not None,
-            weights=_existing("--weights", weights),
-            dtypes={name: choice("--dtype", kind, DTYPES) for name, kind in (dtypes or {}).items()},
-            input_nodes=tuple(listed(input_nodes)),
-            output_nodes=tuple(listed(output_nodes)),
-            python=None if python is None else os.fspath(python),
-            trust=trust,
+            weights=_existing("--weights", options.get("weights")),
+            dtypes={k: choice("--dtype", v, DTYPES) for k, v in options.get("dtypes", {}).items()},
+            input_nodes=tuple(listed(options.get("input_nodes"))),
+            output_nodes=tuple(listed(options.get("output_nodes"))),
+            python=os.fspath(options["python"]) if "python" in options else None,
+            trust=options.get("trust", False),
             arrays=arrays,
             many_batches=many_batches,
-            fresh=fresh,
+            fresh=options.get("fresh", False),
             engine=engine,
         )
-        for (to, engine), mode in product(runtimes, modes or ["none"])
+        for (to, engine), mode in product(runtimes, modes)
     )
 
 
@@ -180,7 +154,7 @@ def refuse_unused(variant: ConversionOptions, kinds: Collection[str]) -> None:
             raise InputError(f"{flag} is for {wording}.")
 
 
-def _existing(flag: str, given: _File) -> Path | None:
+def _existing(flag: str, given: PathLike | None) -> Path | None:
     if given is None:
         return None
     path = Path(given).expanduser()

@@ -4,15 +4,12 @@ from dataclasses import dataclass, replace
 
 from profiler_cli.analysis.hardware.device_files import find_board_file
 from profiler_cli.core.errors import InputError
-from profiler_cli.core.paths import PathLike
+from profiler_cli.core.options.commands import FitArgs
 from profiler_cli.core.record import BudgetVerdict
-from profiler_cli.core.validation import choice, device_names, whole
+from profiler_cli.core.validation import device_names
 from profiler_cli.devices.mcu.capacity import Capacity, MemoryDemand, firmware_demand, size_verdict
 from profiler_cli.devices.mcu.codegen.program import KERNELS
 from profiler_cli.transform.fit.candidates import Candidate
-
-_RUNTIMES = ("tflm", "mprof")
-_MOST_BYTES = 2**50
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,33 +94,13 @@ class MemoryTarget:
         return MemoryDemand(attempt.runtime_bytes + scratch_bytes, attempt.file_bytes + code_bytes)
 
 
-def target_of(
-    ram_bytes: int | None,
-    activation_bytes: int | None,
-    device: PathLike | None,
-    runtime: str | None,
-    reserve_ram_bytes: int,
-    reserve_flash_bytes: int,
-) -> MemoryTarget:
-    """Check the options that set a target, or raise InputError."""
-    ram, flash = (
-        whole("--reserve", size, 0, _MOST_BYTES, what="--reserve, in bytes,")
-        for size in (reserve_ram_bytes, reserve_flash_bytes)
-    )
-    if device is None and (ram or flash):
+def parse_target(options: FitArgs) -> MemoryTarget:
+    """Return the target that some checked options set, or raise InputError."""
+    reserved = options.get("reserve_ram_bytes", 0), options.get("reserve_flash_bytes", 0)
+    capacity = None
+    if (device := options.get("device")) is not None:
+        capacity = Capacity.of(find_board_file(device_names([device])[0]), *reserved)
+    elif any(reserved):
         raise InputError("--reserve keeps part of a board. Add --device, or lower --ram.")
-    board = None if device is None else find_board_file(device_names([device])[0])
-    return MemoryTarget(
-        _limit("--activations", activation_bytes),
-        _limit("--ram", ram_bytes),
-        Capacity.of(board, ram, flash) if board else None,
-        None if runtime is None else choice("--runtime", runtime, _RUNTIMES),
-    )
-
-
-def _limit(flag: str, size_bytes: int | None) -> int | None:
-    if size_bytes == 0:
-        raise InputError(f"{flag} must be more than 0. Give a size, as in 256KiB.")
-    if size_bytes is None:
-        return None
-    return whole(flag, size_bytes, most=_MOST_BYTES, what=f"{flag}, in bytes,")
+    limits = options.get("activation_bytes"), options.get("ram_bytes")
+    return MemoryTarget(*limits, capacity, options.get("runtime"))

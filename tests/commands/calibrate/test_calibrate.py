@@ -13,7 +13,7 @@ from scipy.optimize import nnls
 import profiler_cli
 from profiler_cli.analysis.estimate.kernels import list_kernels
 from profiler_cli.analysis.estimate.terms import KINDS, count_terms
-from profiler_cli.commands.calibrate import as_onnx, as_tflite, regression, run
+from profiler_cli.commands.calibrate import api, as_onnx, as_tflite, regression
 from profiler_cli.commands.calibrate.generators import GENERATORS, SizeLimits, SizeSampler, draw
 from profiler_cli.commands.calibrate.sampler import CalibrationRun, CalibrationTarget
 from profiler_cli.devices.driver import ConnectionOptions, RequestedBackend
@@ -94,7 +94,7 @@ def test_the_fit_finds_a_devices_rates_through_noise_and_a_stall():
 
 @pytest.fixture
 def a_second_a_network(monkeypatch):
-    monkeypatch.setattr(run, "time", SimpleNamespace(monotonic=itertools.count().__next__))
+    monkeypatch.setattr(api, "time", SimpleNamespace(monotonic=itertools.count().__next__))
 
 
 @pytest.mark.slow

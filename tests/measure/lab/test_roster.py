@@ -6,13 +6,21 @@ import pytest
 
 from profiler_cli.core.errors import DeviceError
 from profiler_cli.core.progress import ignore
-from profiler_cli.devices.driver import ConnectionOptions, DeviceInfo
+from profiler_cli.devices.driver import Capabilities, ConnectionOptions, DeviceInfo
 from profiler_cli.measure.lab.client import LostError, Unit
 from profiler_cli.measure.lab.discovery import DeviceDiscovery
 from profiler_cli.measure.lab.messages import Inventory
 from profiler_cli.measure.timing import lock
 
-PHONE = DeviceInfo("wifi:5555", "android", "android-1", model="P", serial="S", aliases=("phone",))
+PHONE = DeviceInfo(
+    "wifi:5555",
+    "android",
+    "android-1",
+    model="P",
+    serial="S",
+    aliases=("phone",),
+    capabilities=Capabilities(is_standalone=True),
+)
 
 
 def unit(host):

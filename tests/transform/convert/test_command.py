@@ -157,8 +157,8 @@ def test_a_config_cannot_run_code_unasked():
         ("-o out.onnx --quantize int-8", 'Did you mean "int8"?'),
         ("-o out.tflite --calibration model.onnx", "is for --quantize int8"),
         ("-o out.tflite --weights model.onnx", "is for a PyTorch function"),
-        ("-o out.tflite --tolerance -1", "must be 0 or more"),
-        ("-o out.onnx --quantize fp16 --min-r2 2", "must be from 0 to 1"),
+        ("-o out.tflite --tolerance -1", "must be a number of 0 or more"),
+        ("-o out.onnx --quantize fp16 --min-r2 2", "must be a number from 0 to 1"),
         ("-o out.onnx --quantize int8 --calibration random --min-r2 0.9", "cannot judge"),
     ],
 )

@@ -228,7 +228,7 @@ def test_a_model_that_tflite_micro_lacks_is_still_fitted_but_not_to_a_board():
         ("out.onnx", {"reserve_ram_bytes": 1}, "Add --device"),
         ("out.onnx", {"runtime": "mprof"}, "takes a TFLite model"),
         ("out.onnx", {"runtime": "litert"}, "--runtime"),
-        ("out.onnx", {"ram_bytes": 0}, "--ram must be more than 0"),
+        ("out.onnx", {"ram_bytes": 0}, "--ram must be a whole number of bytes from 1 to"),
     ],
 )
 def test_bad_usage_is_refused(output, options, words):

@@ -18,18 +18,6 @@ NETWORKS = {
     "pcie": parse_bandwidth("15.75 GB/s"),  # 3.0: 16 lanes x 8 Gbit/s x 128/130
     "nvlink": parse_bandwidth("150 GB/s"),  # a V100's six links of 25 GB/s
 }
-OPTIONS = (
-    "training",
-    "optimizer",
-    "samples",
-    "compute_share",
-    "workers",
-    "scaling",
-    "exchange",
-    "network",
-    "network_share",
-    "assign",
-)
 _MAX_WORKERS = 1_000_000
 _MAX_SAMPLES = 10**15
 #: Assumed: protocols and the additions themselves take the rest.
@@ -131,23 +119,7 @@ def parse_training_options(
     network_share: float | str | None = None,
     assign: str | Sequence[str] | Mapping[str, str] | None = None,
 ) -> TrainingOptions | None:
-    """Check the options of training, or raise InputError. Return None without `training`.
-
-    Args:
-        training: Estimate a training step.
-        optimizer: `sgd`, `momentum` (the default) or `adam`.
-        samples: The size of the data set, for the time of an epoch.
-        compute_share: The fraction of its peak rates and bandwidth that a device reaches, as 0.6 or
-            `60%`. The default is its file's.
-        workers: The numbers of workers that train copies of the model.
-        scaling: `weak` (the default) gives each worker the batch, and `strong` shares it out.
-        exchange: `one-to-all`, `tree`, `butterfly` or `ring`. The default is all four.
-        network: `ethernet`, `infiniband`, `pcie` (the default), `nvlink`, or a rate such as
-            `25 Gbit/s`.
-        network_share: The fraction of that rate that is reached. The default is 75%.
-        assign: Layers to put on other devices, as `LAYERS=DEVICE` or as a mapping. LAYERS is a
-            name, a pattern such as `fc*`, or a run such as `conv4..fc8`.
-    """
+    """Check the options that `TrainingArgs` describes, or raise InputError."""
     if re.search(r"\d,0\d", " ".join(map(str, _items(workers)))):
         raise InputError("--workers takes a list, as in 512,1024. Leave out thousands separators.")
     counts, assignments = _words(workers), _assignments(assign)

@@ -1,14 +1,14 @@
-"""Plan the memory of a model or of a packing problem, as the `memory` section of the record."""
+"""`memory`: plan where each activation lies in RAM, for a model or a packing problem."""
 
 import time
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import fields, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 from profiler_cli.analysis.caveats import unset_dimensions
-from profiler_cli.analysis.memory.csv_problem import read_problem
+from profiler_cli.analysis.memory.csv_problem import is_csv_problem, read_problem
 from profiler_cli.analysis.memory.lifetimes import Buffer, aligned, timeline
 from profiler_cli.analysis.memory.planner import GraphPlan, Layout, PlanOptions, lay_out, plan_graph
 from profiler_cli.analysis.memory.precedence import safe_inputs
@@ -18,15 +18,27 @@ from profiler_cli.analysis.memory.scratch import (
     largest_scratch,
     whole_im2col,
 )
-from profiler_cli.commands.pipeline.load import LoadedModel, about, environment
+from profiler_cli.commands.pipeline.load import LoadedModel, about, environment, load_graph_model
+from profiler_cli.commands.pipeline.request import (
+    parse_shapes,
+)
 from profiler_cli.core.errors import InputError, nearest
-from profiler_cli.core.progress import Notify
-from profiler_cli.core.record import Memory, ModelInfo, PlacedBuffer, Reordering, Result, Step
+from profiler_cli.core.options.commands import MemoryArgs
+from profiler_cli.core.options.option import checked
+from profiler_cli.core.paths import PathLike
+from profiler_cli.core.progress import Notify, Progress, Reporter
+from profiler_cli.core.record import (
+    Memory,
+    ModelInfo,
+    PlacedBuffer,
+    Record,
+    Reordering,
+    Result,
+    Step,
+)
 from profiler_cli.core.text import as_text
-from profiler_cli.core.validation import choice
+from profiler_cli.core.validation import model_names
 from profiler_cli.graph.ir.model import Graph, Model, Node, Role, Tensor
-
-_Names = str | Sequence[str] | None
 
 
 class MemoryOptions(NamedTuple):
@@ -35,14 +47,6 @@ class MemoryOptions(NamedTuple):
     keep: Sequence[str]
     in_place_ops: Sequence[str]
     asks_micro: bool
-
-
-def wishes_of(keep: _Names, in_place_ops: _Names, runtime: str | None) -> MemoryOptions:
-    """Check them. A name may hold a comma, so none is split."""
-    tensors, nodes = ([n] if isinstance(n, str) else list(n or ()) for n in (keep, in_place_ops))
-    return MemoryOptions(
-        tensors, nodes, runtime is not None and bool(choice("--runtime", runtime, ["tflm"]))
-    )
 
 
 def plan_problem(name: str, rules: PlanOptions) -> Result:
@@ -209,3 +213,46 @@ def _unknown(what: str, name: str, known: Sequence[str]) -> InputError:
 def _vouched(demanded: Collection[Node]) -> Iterator[str]:
     for op in dict.fromkeys(node.op for node in demanded if not safe_inputs(node)):
         yield f"{op} is not elementwise, so this plan needs a kernel that can run it in place."
+
+
+def plan_memory(
+    model: PathLike,
+    *,
+    on_progress: Callable[[Progress], None] | None = None,
+    **options: Unpack[MemoryArgs],
+) -> Record:
+    """Give each activation a place in one arena, as `mprof memory` does.
+
+    Args:
+        model: An ONNX or TFLite file, a built-in example, or a packing problem as CSV.
+
+    Returns:
+        A record with one result, which has `memory`. If `runtime` cannot run the model, the
+        result's status is `unsupported`.
+
+    Raises:
+        InputError: A size depends on data, or an option does not suit the model.
+    """
+    given: dict[str, Any] = {**checked(options, MemoryArgs)}
+    (name,), notify = model_names([model]), Reporter(on_progress).notify
+    if given.get("parallel") and given.get("reorder"):
+        raise InputError(
+            "--parallel allows every order, so --reorder has none to pick. Choose one."
+        )
+    planning = {each.name: given[each.name] for each in fields(PlanOptions) if each.name in given}
+    with about(name):
+        is_problem = is_csv_problem(Path(name).expanduser())
+    if is_problem:
+        if any(given[key] for key in given.keys() - {"blobs", "alignment", "time_limit_s"}):
+            raise InputError(
+                f"{name} is a packing problem, with no operators. Of the options, only --blobs, "
+                "--align and --time-limit apply."
+            )
+        planning.setdefault("alignment", 1)
+        return Record(results=(plan_problem(name, PlanOptions(**planning)),))
+    # A name may hold a comma, so none is split.
+    names = (given.get(key, ()) for key in ("keep", "in_place_ops"))
+    keep, in_place_ops = ([each] if isinstance(each, str) else list(each) for each in names)
+    asked = MemoryOptions(keep, in_place_ops, asks_micro="runtime" in given)
+    with load_graph_model(name, parse_shapes(given).request, notify, asked.asks_micro) as loaded:
+        return Record(results=(plan_subject(loaded, PlanOptions(**planning), asked, notify),))

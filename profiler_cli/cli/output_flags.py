@@ -60,7 +60,7 @@ def _output_options(command: Callable[..., None], *file_flags: str) -> Callable[
     ) -> None:
         sources = [*rest.get("models", ()), *rest.get("records", ())]
         sources += (
-            *rest.get("inputs", {}).values(),
+            *(rest.get("inputs") or {}).values(),
             *filter(None, map(rest.get, _READ)),
         )
         if rest.get("folder") and not rest.get("dry_run") and files:
@@ -84,7 +84,7 @@ def _output_options(command: Callable[..., None], *file_flags: str) -> Callable[
             "--format",
             "form",
             type=click.Choice(FORMATS, case_sensitive=False),
-            help="What to print.  [default: table]",
+            help="What to print. Default: table.",
         ),
         _option(
             *file_flags,

@@ -1,1 +1,0 @@
-"""The flags that several commands share, with one file for each heading of a command's help."""

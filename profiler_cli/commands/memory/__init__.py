@@ -1,1 +1,0 @@
-"""`memory`: plan where each activation lies in RAM."""

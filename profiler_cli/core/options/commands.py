@@ -1,0 +1,200 @@
+"""The options of each command: the groups that it shares, and the rows that only it has."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, TypedDict
+
+from profiler_cli.core.options import option as kind
+from profiler_cli.core.options import shared
+from profiler_cli.core.options.option import SECONDS, SWITCH, TEXT, WORDS, Option, option_group
+from profiler_cli.core.options.shared import (
+    OPTIONS,
+    AccessArgs,
+    BudgetArgs,
+    ShapeArgs,
+    SourceArgs,
+    VariantArgs,
+)
+from profiler_cli.core.paths import PathLike
+from profiler_cli.core.runtimes import RUNTIMES
+from profiler_cli.core.validation import Texts
+
+
+@option_group()
+class InspectArgs(ShapeArgs, VariantArgs, SourceArgs, BudgetArgs, total=False):
+    trust: Annotated[bool, OPTIONS["trust"]]
+    read_weights: Annotated[bool, Option(SWITCH)]
+    """Show each layer's sparsity, compressed size, and MACs left when zeros are skipped.
+    --weights with no FILE does the same."""
+
+
+@option_group()
+class EvaluateArgs(
+    shared.ScoringArgs,
+    shared.DeviceArgs,
+    ShapeArgs,
+    VariantArgs,
+    SourceArgs,
+    BudgetArgs,
+    AccessArgs,
+    shared.LabArgs,
+    total=False,
+):
+    threads: Annotated[int | None, Option(OPTIONS["threads"].type, "N", commas=True)]
+    """The thread count. Default: as for profile."""
+    timeout_s: Annotated[float | None, Option(SECONDS, "60s")]
+    """Stop when one inference takes longer. Default: 10 minutes."""
+    seed: Annotated[int, OPTIONS["seed"]]
+
+
+@option_group()
+class CompareArgs(shared.ProfileArgs, total=False):
+    max_slowdown: Annotated[float | None, Option(kind.PERCENT, "5%")]
+    """Gate on this slowdown: exit with 0 if B is surely within it, 1 if surely not, and 4 if in
+    doubt."""
+    time_limit_s: Annotated[float | None, Option(SECONDS, "5m")]
+    """How long a gate may go on adding processes. Default: 5m."""
+    allow_mismatch: Annotated[bool, Option(SWITCH)]
+    """Take a record from another CPU model, phone, OS build or runtime version, and gate on sides
+    that differ in their data, sizes or settings."""
+
+
+@option_group()
+class SweepArgs(shared.QualityArgs, BudgetArgs, shared.LabArgs, AccessArgs, total=False):
+    fresh: Annotated[bool, Option(SWITCH)]
+    """Measure every point again, and keep the old record."""
+    resume: Annotated[bool, Option(SWITCH)]
+    """If the last run had failed points, retry only those, however long ago it was."""
+    python: Annotated[PathLike | None, OPTIONS["python"]]
+
+
+@option_group("Training")
+class TrainingArgs(TypedDict, total=False):
+    """The options of `estimate --training`, which `parse_training_options` checks together."""
+
+    training: Annotated[bool, Option(SWITCH)]
+    """Estimate a training step, and its memory."""
+    optimizer: Annotated[str | None, Option(TEXT, "NAME")]
+    """sgd, momentum or adam. Default: momentum."""
+    samples: Annotated[int | str | None, Option(TEXT, "N")]
+    """The data set's size, for an epoch's time."""
+    compute_share: Annotated[float | str | None, Option(TEXT, "N%")]
+    """The fraction of its peak that a device reaches in training. Default: its file's."""
+    workers: Annotated[int | str | Sequence[int | str] | None, Option(TEXT, "N,...", repeats=True)]
+    """Numbers of workers that each train a copy, as in 1,2,4,8."""
+    scaling: Annotated[str | None, Option(TEXT, "KIND")]
+    """weak gives each worker the whole batch, and strong splits it. Default: weak."""
+    exchange: Annotated[Texts, Option(TEXT, "NAME,...", repeats=True)]
+    """How gradients are summed: one-to-all, tree, butterfly or ring. Default: all."""
+    network: Annotated[str | None, Option(TEXT, "NAME|RATE")]
+    """ethernet, infiniband, pcie, nvlink, or a rate as in 25Gbit/s. Default: pcie."""
+    network_share: Annotated[float | str | None, Option(TEXT, "N%")]
+    """The fraction of the network's rate that is reached. Default: 75%."""
+    assign: Annotated[Texts | Mapping[str, str], Option(TEXT, "LAYERS=DEVICE", repeats=True)]
+    """Put layers on another device, as in 'fc*=t4' or conv4..fc8=v100:1."""
+
+
+@option_group()
+class EstimateArgs(
+    ShapeArgs, VariantArgs, SourceArgs, TrainingArgs, BudgetArgs, AccessArgs, total=False
+):
+    device: Annotated[shared.Paths, Option(TEXT, "NAME[,NAME...]", commas=True)]
+    """A device file, or a name from "mprof devices --known". Repeatable, and required."""
+    accelerator: Annotated[Texts, Option(WORDS, "NAME[,NAME...]", commas=True)]
+    """cpu, gpu or npu. Default: the file's first."""
+    threads: Annotated[shared.Sizes | None, OPTIONS["threads"]]
+    runs: Annotated[int | None, OPTIONS["runs"]]
+    warmup: Annotated[int | None, OPTIONS["warmup"]]
+    processes: Annotated[int | None, OPTIONS["processes"]]
+    timeout_s: Annotated[float | None, OPTIONS["timeout_s"]]
+    allow_software_gpu: Annotated[bool, OPTIONS["allow_software_gpu"]]
+    precision: Annotated[str | None, Option(TEXT, "float16|bfloat16|float32")]
+    """Take the model's floats to be of this type, with the data sheet's rate for it."""
+    measure: Annotated[bool, Option(SWITCH)]
+    """Time each layer on the device too, side by side. --runs, --warmup and --processes need it."""
+
+
+@option_group()
+class CalibrateArgs(AccessArgs, total=False):
+    device: Annotated[PathLike, Option(TEXT, "NAME", commas=True)]
+    """What to calibrate. Default: cpu."""
+    time_limit_s: Annotated[float | None, Option(SECONDS, "4m")]
+    """The time for all runtimes, types and thread counts together. Default: 4m."""
+    runtime: Annotated[Texts, Option(kind.some_of(RUNTIMES), ",".join(RUNTIMES), repeats=True)]
+    """The runtimes. Default: onnxruntime and litert, where the device has them."""
+    precision: Annotated[
+        Texts, Option(kind.some_of(("float32", "int8")), "float32,int8", repeats=True)
+    ]
+    """The types. Default: both; int8 on a board."""
+    threads: Annotated[shared.Sizes | None, OPTIONS["threads"]]
+    accelerator: Annotated[str | None, OPTIONS["accelerator"]]
+    cores: Annotated[str | None, Option(WORDS, "big|mid|little|0-3")]
+    """Pin a phone's runner to these cores."""
+    allow_software_gpu: Annotated[bool, OPTIONS["allow_software_gpu"]]
+    seed: Annotated[int, Option(OPTIONS["seed"].type, "N")]
+    """Seed of the networks' sizes. Default: 0."""
+
+
+@option_group()
+class ConvertArgs(SourceArgs, ShapeArgs, total=False):
+    trust: Annotated[bool, OPTIONS["trust"]]
+    wait_s: Annotated[float | None, OPTIONS["wait_s"]]
+    to: Annotated[str | None, Option(TEXT, "onnx|tflite")]
+    """The format. Default: as the output's extension says."""
+    quantize: Annotated[str | None, Option(OPTIONS["quantize"].type, "fp16|dynamic|int8")]
+    """Quantize the result."""
+
+
+@option_group()
+class MemoryArgs(ShapeArgs, total=False):
+    in_place: Annotated[bool, Option(SWITCH)]
+    """Let views and elementwise operators reuse a dying input."""
+    in_place_ops: Annotated[Texts, Option(TEXT, "NAME", flag="--in-place-op", repeats=True)]
+    """Make this node, or every node of this operator, run in place. Repeatable."""
+    keep: Annotated[Texts, Option(TEXT, "NAME", repeats=True)]
+    """Keep a tensor alive to the end. Repeatable."""
+    parallel: Annotated[bool, Option(SWITCH)]
+    """Be safe in any order, with operators running at once."""
+    blobs: Annotated[bool, Option(SWITCH)]
+    """Share whole buffers, and not parts of an arena."""
+    reorder: Annotated[bool, Option(SWITCH)]
+    """Search for the order with the lowest peak."""
+    runtime: Annotated[str | None, Option(kind.one_of(("tflm",)), "tflm")]
+    """Also find TFLite Micro's smallest arena."""
+    alignment: Annotated[int | None, Option(kind.size(1, 2**20), "BYTES", flag="--align")]
+    """Align each offset. Default: 16; 1 for a packing problem."""
+    time_limit_s: Annotated[float | None, Option(kind.SECONDS_OR_ZERO, "30s")]
+    """The longest search, where the heuristics miss the lower bound. 0 skips it. Default: 5s."""
+
+
+@option_group()
+class FitArgs(ShapeArgs, total=False):
+    ram_bytes: Annotated[int | None, Option(kind.size(), "256KiB")]
+    """Split the model until all the RAM that its runtime needs fits this. For ONNX, which has no
+    such runtime, the same as --activations."""
+    activation_bytes: Annotated[int | None, Option(kind.size(), "256KiB", flag="--activations")]
+    """Split the model until its planned activations alone fit this."""
+    device: Annotated[PathLike | None, Option(TEXT, "BOARD")]
+    """Split the model until all that its runtime needs fits this board's RAM and flash."""
+    runtime: Annotated[str | None, Option(kind.one_of(("tflm", "mprof")), "tflm|mprof")]
+    """TFLite Micro, or the C that "mprof export" writes. Default: tflm."""
+    reserve_ram_bytes: Annotated[int, Option(kind.size(0), "16KiB", flag="--reserve")]
+    """The board's RAM that the application keeps."""
+    reserve_flash_bytes: Annotated[int, Option(kind.size(0), "64KiB", flag="--reserve")]
+    """The board's flash that the application keeps."""
+    tolerance: Annotated[float | None, Option(kind.number(), "1e-4")]
+    """The largest error, as a fraction of a tensor's peak. Default: 0 for integers, 1e-4 for
+    floats, 1e-2 for float16."""
+    time_limit_s: Annotated[float | None, Option(SECONDS, "30s")]
+    """The longest search. Default: 2m."""
+
+
+@option_group()
+class ExportArgs(ShapeArgs, total=False):
+    device: Annotated[PathLike | None, Option(TEXT, "BOARD")]
+    """Write the very C that is timed on this board, or fail if it does not fit."""
+    kernels: Annotated[str | None, Option(TEXT, "portable|dsp|helium")]
+    """The kernels, in place of a board. Default: portable."""
+    name: Annotated[str, Option(TEXT, "NAME")]
+    """What the files and functions start with. Default: model."""
+    runner_header: Annotated[bool, Option(SWITCH)]
+    """Add mprof_runner.h, with which your own firmware can be timed."""

@@ -1,0 +1,241 @@
+"""The options that several commands share. A sweep nests its axes in the order of these rows."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Annotated, Any, TypedDict
+
+from profiler_cli.core import units, validation
+from profiler_cli.core.options import option as kind
+from profiler_cli.core.options.option import (
+    COUNT,
+    PATH,
+    SECONDS,
+    SWITCH,
+    TEXT,
+    WORDS,
+    Option,
+    ValueType,
+    option_group,
+)
+from profiler_cli.core.paths import PathLike
+from profiler_cli.core.runtimes import RUNTIMES
+from profiler_cli.core.scheduler_address import Scheduler
+from profiler_cli.core.validation import Texts
+
+#: One size, or several that each give a result.
+Sizes = int | Sequence[int]
+Paths = PathLike | Sequence[PathLike]
+Metric = str | Callable[..., Any]
+
+QUANTIZATIONS = ("none", "fp16", "dynamic", "int8")
+_NAMES = "NAME[,NAME...]"
+_RUNTIME = kind.some_of((*RUNTIMES, "onnx", "tflite"))
+_DEVICE = replace(TEXT, json_type=("string", "number"))
+_CORES = replace(WORDS, json_type=("string", "number"))
+_BATCH = ValueType(units.parse_batch, json_type="integer")
+_DIMENSION = ValueType(units.parse_whole, json_type="integer")
+_SHAPE = ValueType(units.parse_shape, json_type=("string", "array", "integer"))
+_THREADS = replace(COUNT, check=partial(validation.counts, maximum=1024))
+
+
+@option_group("Converting", axis=True)
+class VariantArgs(TypedDict, total=False):
+    """The variants to which a command converts each model on the way."""
+
+    runtime: Annotated[Texts, Option(_RUNTIME, ",".join(RUNTIMES), repeats=True)]
+    """Use each of these runtimes, converting as needed. Default: the model's own."""
+    quantize: Annotated[
+        Texts, Option(kind.some_of(QUANTIZATIONS), ",".join(QUANTIZATIONS), repeats=True)
+    ]
+    """Quantize in each of these ways."""
+
+
+@option_group("Converting", axis=True)
+class SourceArgs(TypedDict, total=False):
+    """How a source model is loaded and calibrated, and how its conversion is verified."""
+
+    calibration: Annotated[PathLike | None, Option(PATH, "PATH|random")]
+    """For int8: an .npz or .npy file, or a folder of those or of images. With random, the result is
+    good for timing only."""
+    pixels: Annotated[str | None, Option(kind.one_of(units.PIXELS), "|".join(units.PIXELS))]
+    """How the model wants images scaled. Default: 0..1; convert has none."""
+    tolerance: Annotated[float | None, Option(kind.number(), "1e-4")]
+    """Fail a conversion whose error is more than this fraction of an output's peak. Default: 1e-4,
+    or 1e-2 at an SNR of 90 dB; --min-r2 if it is quantized."""
+    min_r2: Annotated[float | None, Option(kind.number(1), "0.5")]
+    """Fail a conversion that keeps less of an output's variance. 0 keeps any result. Default: 0.5
+    if it is quantized."""
+    weights: Annotated[PathLike | None, Option(PATH, "FILE")]
+    """A state_dict or a safetensors file, for package.module:function."""
+    dtypes: Annotated[
+        Mapping[str, str] | None, Option(TEXT, "INPUT=int64", flag="--dtype", by_name=True)
+    ]
+    """The type of a PyTorch model's input. Default: float32."""
+    input_nodes: Annotated[Texts, Option(TEXT, "NODE,...", flag="--inputs", repeats=True)]
+    """The nodes where a frozen graph starts."""
+    output_nodes: Annotated[Texts, Option(TEXT, "NODE,...", flag="--outputs", repeats=True)]
+    """The nodes where a frozen graph ends."""
+    python: Annotated[PathLike | None, Option(TEXT, "PATH", axis=False)]
+    """The interpreter that has a PyTorch or Keras model's packages."""
+    fresh: Annotated[bool, Option(SWITCH, axis=False)]
+    """Convert again, even if the cache has the result."""
+
+
+@option_group("Device", axis=True)
+class DeviceArgs(TypedDict, total=False):
+    """Where a model runs: the device, and the part of it."""
+
+    device: Annotated[Paths, Option(_DEVICE, _NAMES, commas=True)]
+    """Where to run: a name from "mprof devices", or a device file. Repeatable. Default: cpu."""
+    runner: Annotated[Texts, Option(WORDS, _NAMES, commas=True)]
+    """On a phone: benchmark_model, label_image or onnxruntime_perf_test. Default: agent."""
+    accelerator: Annotated[Texts, Option(WORDS, _NAMES, commas=True)]
+    """gpu, or for ONNX cuda, tensorrt, directml, coreml or webgpu. On a phone: xnnpack, nnapi or
+    qnn for ONNX, and gpu for TFLite. Default: the device's own."""
+    require_accelerator: Annotated[bool, Option(SWITCH, replay=True)]
+    """Fail when the accelerator leaves any node to the CPU."""
+    provider_options: Annotated[
+        Mapping[str, object] | None,
+        Option(TEXT, "KEY=VALUE", flag="--provider-option", by_name=True),
+    ]
+    """Pass this to the accelerator's provider, delegate or plug-in. Repeatable."""
+    transfer: Annotated[bool, Option(SWITCH, flag="--no-transfer")]
+    """Turned off, tensors stay on the GPU as far as they can, so their copies are not timed."""
+    delegate: Annotated[PathLike | None, Option(PATH, "LIBRARY")]
+    """Run a TFLite model on an external delegate."""
+    allow_software_gpu: Annotated[bool, Option(SWITCH)]
+    """Use a software adapter if there is no other, and label its times emulated."""
+    cores: Annotated[Texts, Option(_CORES, "big|mid|little|0-3", repeats=True)]
+    """Pin a phone's runner to these cores. Repeat it to compare."""
+
+
+@option_group("Shapes and inputs", axis=True)
+class ShapeArgs(TypedDict, total=False):
+    """The shapes at which a model is read, and its inputs."""
+
+    batch: Annotated[Sizes | str | None, Option(_BATCH, "N[,N...]", commas=True)]
+    """Set the batch size, in a rewritten copy if it is fixed. Each size of a list is a result. For
+    profile, "max" finds the largest and the fastest."""
+    signature: Annotated[str | None, Option(TEXT, "NAME")]
+    """Choose one of a TFLite model's or a SavedModel's signatures."""
+    dims: Annotated[
+        Mapping[str, Sizes] | None, Option(_DIMENSION, "NAME=N[,N...]", flag="--dim", by_name=True)
+    ]
+    """Set a named dynamic dimension. Each size of a list is a result."""
+    shapes: Annotated[
+        Mapping[str, Sequence[int]] | None,
+        Option(_SHAPE, "INPUT=1x3x224x224", flag="--shape", by_name=True),
+    ]
+    """Set an input's shape, in a rewritten copy if it is fixed. A model's only input needs no
+    name."""
+    inputs: Annotated[
+        Mapping[str, object] | None, Option(PATH, "INPUT=FILE.npy", flag="--input", by_name=True)
+    ]
+    """Use real data, and its shape, for an input. An .npz file can give them all."""
+
+
+@option_group("Timing", axis=True, replay=True)
+class TimingArgs(TypedDict, total=False):
+    """How a model is timed. The record's `method` has each under its name, but for `threads`."""
+
+    threads: Annotated[Sizes | None, Option(_THREADS, "N[,N...]", commas=True, replay=False)]
+    """Thread counts. Default: the physical cores, 4 at most; a phone's fast ones."""
+    runs: Annotated[int | None, Option(COUNT, "N")]
+    """Timed inferences in all. Default: at least 20, and 1 s, in each process."""
+    warmup: Annotated[int | None, Option(kind.count(0), "N")]
+    """Warm-up inferences in each process. Default: until the timings settle."""
+    processes: Annotated[int | None, Option(kind.count(1, 10000), "N", replay=False)]
+    """Fresh processes for each result. Default: 5."""
+    interval_ms: Annotated[float | None, Option(kind.MILLISECONDS, "33ms")]
+    """Start an inference this often, as a camera would. Default: back to back."""
+    duration_s: Annotated[float | None, Option(SECONDS, "5m")]
+    """Keep running this long, and show how the latency drifts with heat."""
+    timeout_s: Annotated[float | None, Option(SECONDS, "60s")]
+    """Stop a process that takes longer. Default: after 10 minutes with no progress."""
+    max_memory_bytes: Annotated[int | None, Option(kind.size(2**20), "4GiB")]
+    """Stop a runner that holds more memory. Default: none; for --batch max, half of what is
+    free."""
+    seed: Annotated[int, Option(kind.count(0, 2**63 - 1), "N")]
+    """Seed of the generated inputs. Default: 0."""
+    per_op: Annotated[bool, Option(SWITCH, axis=False, replay=False)]
+    """Time each operator too, in a pass of its own."""
+    energy: Annotated[bool, Option(SWITCH, flag="--no-energy", replay=False)]
+    """Turned off, energy is not measured, even where a counter can be read."""
+
+
+@option_group("Quality", axis=True)
+class _DataArgs(TypedDict, total=False):
+    data: Annotated[PathLike | Mapping[str, object] | None, Option(PATH, "PATH")]
+    """Score on this: an .npz file, a folder of images by class, or COCO annotations."""
+
+
+@option_group("Quality", axis=True)
+class ScoringArgs(TypedDict, total=False):
+    """How a model is scored. `evaluate` takes the data itself as an argument."""
+
+    metric: Annotated[Metric | Sequence[Metric] | None, Option(TEXT, "NAME", repeats=True)]
+    """top1, top5, mse, mae, miou, ap, or package.module:function. Repeat it for more. Default: top1
+    for classes, ap for COCO."""
+    preprocess: Annotated[PathLike | None, Option(PATH, "FILE.yaml")]
+    """How the data is resized and scaled, and how the outputs are read."""
+    limit: Annotated[int | None, Option(COUNT, "N")]
+    """Score only this many items, spread over the set."""
+    reference: Annotated[PathLike | None, Option(PATH, "MODEL")]
+    """Report the agreement with this model, and the signal-to-noise ratio."""
+
+
+@option_group()
+class QualityArgs(_DataArgs, ScoringArgs):
+    """What a model is scored on, and how."""
+
+
+@option_group("Budgets")
+class BudgetArgs(TypedDict, total=False):
+    """The limits that results must keep to."""
+
+    budgets: Annotated[Texts, Option(WORDS, "NAME=LIMIT", flag="--budget", repeats=True)]
+    """Fail a result that breaks this limit: latency=20ms, activations=256KiB, macs=300M, size=5MB,
+    rss=1GiB and others. Repeatable."""
+    accept: Annotated[Texts, Option(WORDS, "partial|defaults|generated|unmeasured", commas=True)]
+    """Let a partial count, an unset dimension, generated data, or an emulated or estimated time
+    pass a budget or a gate."""
+
+
+@option_group("Waiting and trust")
+class AccessArgs(TypedDict, total=False):
+    """What a command may wait for, run and erase."""
+
+    wait_s: Annotated[float | None, Option(kind.SECONDS_OR_ZERO, "2m")]
+    """The longest wait for what another command is using, and for a phone to be authorised, to come
+    back or to cool. Default: no limit, 1m, 30s and 3m."""
+    trust: Annotated[bool, Option(SWITCH)]
+    """Run a model's own code, and the programs that a device file names."""
+    yes: Annotated[bool, Option(SWITCH)]
+    """Flash a board without asking. That erases the firmware on it."""
+
+
+@option_group("Lab")
+class LabArgs(TypedDict, total=False):
+    """The lab whose devices are used."""
+
+    scheduler: Annotated[str | Scheduler | None, Option(TEXT, "ADDRESS")]
+    """Use the devices of a lab, as "mprof worker" offers them."""
+
+
+@option_group()
+class ProfileArgs(
+    VariantArgs,
+    SourceArgs,
+    DeviceArgs,
+    ShapeArgs,
+    TimingArgs,
+    QualityArgs,
+    BudgetArgs,
+    AccessArgs,
+    LabArgs,
+):
+    """Every shared option."""
+
+
+OPTIONS = kind.options_in(ProfileArgs)
