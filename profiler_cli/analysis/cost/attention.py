@@ -6,7 +6,7 @@ import math
 from profiler_cli.analysis.cost.rules import Work, rule
 from profiler_cli.graph.ir.model import Node
 
-_OPERATIONS_PER_SCORE = 6  # the scale, and five for the softmax
+_OPS_PER_SCORE = 6  # the scale, and five for the softmax
 
 
 @rule("Attention", macs=True)
@@ -43,7 +43,7 @@ def grouped_query_attention(node: Node) -> Work:
         total = node.output(1).dims[2] if has_cache else queries
     keys = sum(min(max(last + 1, 0), total) for last in node.integers("last_keys")) or batch * total
     scores = queries * node.integer("num_heads") * keys
-    return Work(2 * queries * width * keys, _OPERATIONS_PER_SCORE * scores)
+    return Work(2 * queries * width * keys, _OPS_PER_SCORE * scores)
 
 
 @rule(ort="Attention QAttention", macs=True)
@@ -69,6 +69,4 @@ def _with_past(node: Node, new: int, past: int, shares_buffer: bool) -> int:
 
 def _scores(node: Node, query_elements: int, rows: int, length: int) -> Work:
     """Each query element meets `length` keys, and each output element sums `length` values."""
-    return Work(
-        (query_elements + node.output().size) * length, _OPERATIONS_PER_SCORE * rows * length
-    )
+    return Work((query_elements + node.output().size) * length, _OPS_PER_SCORE * rows * length)

@@ -47,9 +47,7 @@ def bytes_read(node: Node, weights: Weights) -> int | None:
     for position, tensor in enumerate(node.inputs):
         if tensor and not (tensor.role is Role.CONSTANT and is_argument(node, position)):
             whole = weights.stored_bytes(tensor)
-            sizes[tensor] = (
-                _picked_bytes(whole, tensor, node.output()) if position in picked else whole
-            )
+            sizes[tensor] = _gathered(whole, tensor, node.output()) if position in picked else whole
     return total(sizes.values())
 
 
@@ -73,7 +71,7 @@ def total(values: Iterable[int | None]) -> int | None:
     return result
 
 
-def _picked_bytes(whole: int | None, table: Tensor, picked: Tensor) -> int | None:
+def _gathered(whole: int | None, table: Tensor, picked: Tensor) -> int | None:
     if not is_complete(picked.shape):
         return None
     if whole is None or not table.size:

@@ -23,16 +23,16 @@ from profiler_cli.analysis.cost.unknown_weights import (
 from profiler_cli.analysis.cost.weights import WeightCount, Weights, value_count
 from profiler_cli.core.progress import Notify
 from profiler_cli.core.record import LayerWeights, WeightFigures
-from profiler_cli.graph.formats.constants import ConstantReader
-from profiler_cli.graph.ir import model as ir
-from profiler_cli.graph.ir.streams import (
+from profiler_cli.graph.formats.constants import (
     Array,
     ArrayStream,
+    ConstantReader,
     UnreadableError,
     combined,
     decoded,
     in_memory,
 )
+from profiler_cli.graph.ir import model as ir
 
 #: For each quantized operand, the input that has its zero points.
 _ZERO_POINTS = {
@@ -51,8 +51,6 @@ _ZERO_POINTS = {
 _BNB_ZEROS = {0: (0, 8), 1: (7,)}
 #: The default of gzip and zip.
 _LEVEL = 6
-_NO_MACS = "its MACs are not known"
-_UNEVEN = "the MACs that its zeros save depend on where they lie"
 #: The exceptions that a damaged file's data can cause.
 _DAMAGE = (ValueError, LookupError, ArithmeticError, TypeError, AttributeError)
 
@@ -273,7 +271,7 @@ class _SparsityCounter:
         """Return a layer's MACs on weights that are not zero, or why they are not known."""
         node = cost.node
         if cost.macs is None:
-            return None, _NO_MACS
+            return None, "its MACs are not known"
         if node.branches and len(node.bodies) > 1:
             # The branch that is shown need not be the costliest once zeros are skipped.
             sums = [self._sums(body.graph) for body in node.bodies]
@@ -286,7 +284,7 @@ class _SparsityCounter:
         if uses == 0 or zeros == 0:
             return cost.macs, None
         if uses is None or zeros is None:
-            return None, _UNEVEN
+            return None, "the MACs that its zeros save depend on where they lie"
         return cost.macs - zeros * uses * cost.passes, None
 
     def _sums(self, graph: ir.Graph) -> tuple[tuple[int, int], int | None]:

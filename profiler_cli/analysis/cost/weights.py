@@ -4,7 +4,7 @@ The tables say what an operator's inputs are for. Any input that they do not lis
 """
 
 import sys
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Set
 from typing import NamedTuple
 
 from profiler_cli.analysis.cost.rules import has_macs
@@ -17,90 +17,77 @@ def _from(first: int) -> range:
     return range(first, sys.maxsize)
 
 
+def _inputs(
+    positions: Container[int], onnx: str = "", ort: str = "", tflite: str = "", ml: str = ""
+) -> tuple[Container[int], Set[ir.OperatorKey]]:
+    return positions, ir.operator_keys(onnx, ort, tflite, ml)
+
+
 #: Shapes, axes, indices and settings, and tensors of which only the shape or type is read.
-_ARGUMENTS: dict[ir.OperatorKey, Container[int]] = ir.operator_table(
-    (
+_ARGUMENTS = ir.operator_table(
+    _inputs(
         _from(0),
-        ir.operator_keys(
-            "BlackmanWindow ConstantOfShape EyeLike HammingWindow HannWindow If MelWeightMatrix "
-            "RandomNormalLike RandomUniformLike Range SequenceLength Shape Size",
-            ort="Range",
-            tflite="BROADCAST_ARGS FILL RANDOM_STANDARD_NORMAL RANDOM_UNIFORM RANGE RANK SHAPE "
-            "ZEROS_LIKE",
-        ),
+        "BlackmanWindow ConstantOfShape EyeLike HammingWindow HannWindow If MelWeightMatrix "
+        "RandomNormalLike RandomUniformLike Range SequenceLength Shape Size",
+        ort="Range",
+        tflite="BROADCAST_ARGS FILL RANDOM_STANDARD_NORMAL RANDOM_UNIFORM RANGE RANK SHAPE "
+        "ZEROS_LIKE",
     ),
-    (
+    _inputs(
         _from(1),
-        ir.operator_keys(
-            "AffineGrid CastLike CenterCropPad Clip Col2Im Compress CumProd CumSum DFT Dropout "
-            "Expand Gather GatherElements GatherND LogCumSumExp OneHot Pad ReduceL1 ReduceL2 "
-            "ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum "
-            "ReduceSumSquare Reshape Resize ReverseSequence SequenceAt SequenceErase Slice Split "
-            "SplitToSequence Squeeze Tile TopK Trilu Unpack Unsqueeze Upsample",
-            ort="ExpandDims GatherND Pad Trilu",
-            tflite="ARG_MAX ARG_MIN BATCH_TO_SPACE_ND BROADCAST_TO CUMSUM DILATE EXPAND_DIMS "
-            "GATHER GATHER_ND MEAN MIRROR_PAD MULTINOMIAL ONE_HOT PAD PADV2 REDUCE_ALL REDUCE_ANY "
-            "REDUCE_MAX REDUCE_MIN REDUCE_PROD RESHAPE RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR "
-            "REVERSE_SEQUENCE REVERSE_V2 RFFT2D SEGMENT_SUM SLICE SPACE_TO_BATCH_ND SPLIT_V "
-            "STRIDED_SLICE SUM TILE TOPK_V2 TRANSPOSE UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_MIN "
-            "UNSORTED_SEGMENT_PROD UNSORTED_SEGMENT_SUM STABLEHLO_DYNAMIC_SLICE STABLEHLO_GATHER "
-            "STABLEHLO_PAD",
-        ),
+        "AffineGrid CastLike CenterCropPad Clip Col2Im Compress CumProd CumSum DFT Dropout "
+        "Expand Gather GatherElements GatherND LogCumSumExp OneHot Pad ReduceL1 ReduceL2 "
+        "ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum "
+        "ReduceSumSquare Reshape Resize ReverseSequence SequenceAt SequenceErase Slice Split "
+        "SplitToSequence Squeeze Tile TopK Trilu Unpack Unsqueeze Upsample",
+        ort="ExpandDims GatherND Pad Trilu",
+        tflite="ARG_MAX ARG_MIN BATCH_TO_SPACE_ND BROADCAST_TO CUMSUM DILATE EXPAND_DIMS "
+        "GATHER GATHER_ND MEAN MIRROR_PAD MULTINOMIAL ONE_HOT PAD PADV2 REDUCE_ALL REDUCE_ANY "
+        "REDUCE_MAX REDUCE_MIN REDUCE_PROD RESHAPE RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR "
+        "REVERSE_SEQUENCE REVERSE_V2 RFFT2D SEGMENT_SUM SLICE SPACE_TO_BATCH_ND SPLIT_V "
+        "STRIDED_SLICE SUM TILE TOPK_V2 TRANSPOSE UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_MIN "
+        "UNSORTED_SEGMENT_PROD UNSORTED_SEGMENT_SUM STABLEHLO_DYNAMIC_SLICE STABLEHLO_GATHER "
+        "STABLEHLO_PAD",
     ),
-    (
+    _inputs(
         _from(2),
-        ir.operator_keys(
-            "MaxUnpool NonMaxSuppression RoiAlign SequenceInsert TensorScatter",
-            tflite="DYNAMIC_UPDATE_SLICE NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5 "
-            "STABLEHLO_DYNAMIC_UPDATE_SLICE",
-        ),
+        "MaxUnpool NonMaxSuppression RoiAlign SequenceInsert TensorScatter",
+        tflite="DYNAMIC_UPDATE_SLICE NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5 "
+        "STABLEHLO_DYNAMIC_UPDATE_SLICE",
     ),
-    ((1,), ir.operator_keys(ml="ArrayFeatureExtractor")),
-    ((0,), ir.operator_keys(tflite="CONV_3D_TRANSPOSE EMBEDDING_LOOKUP IF SPLIT TRANSPOSE_CONV")),
-    ((0, 1), ir.operator_keys("Loop", tflite="SPARSE_TO_DENSE")),
-    ((0, 2), ir.operator_keys(tflite="SCATTER_ND")),
-    (
-        (1,),
-        ir.operator_keys(
-            "Scatter ScatterElements ScatterND", "GatherBlockQuantized RotaryEmbedding"
-        ),
-    ),
-    ((1, 3), ir.operator_keys("STFT")),
-    ((3,), ir.operator_keys("RotaryEmbedding")),
-    ((4,), ir.operator_keys("GRU LSTM RNN", ort="DynamicQuantizeLSTM MatMulNBits")),
-    ((5, 6, 9), ir.operator_keys(ort="GroupQueryAttention")),
-    ((8,), ir.operator_keys(ort="EmbedLayerNormalization")),
+    _inputs((1,), ml="ArrayFeatureExtractor"),
+    _inputs((0,), tflite="CONV_3D_TRANSPOSE EMBEDDING_LOOKUP IF SPLIT TRANSPOSE_CONV"),
+    _inputs((0, 1), "Loop", tflite="SPARSE_TO_DENSE"),
+    _inputs((0, 2), tflite="SCATTER_ND"),
+    _inputs((1,), "Scatter ScatterElements ScatterND", "GatherBlockQuantized RotaryEmbedding"),
+    _inputs((1, 3), "STFT"),
+    _inputs((3,), "RotaryEmbedding"),
+    _inputs((4,), "GRU LSTM RNN", ort="DynamicQuantizeLSTM MatMulNBits"),
+    _inputs((5, 6, 9), ort="GroupQueryAttention"),
+    _inputs((8,), ort="EmbedLayerNormalization"),
 )
 
 #: Weights that training does not set: quantization constants, statistics, tables, first states.
-_UNTRAINED: dict[ir.OperatorKey, Container[int]] = ir.operator_table(
-    (
+_UNTRAINED = ir.operator_table(
+    _inputs(
         _from(1),
-        ir.operator_keys(
-            "DequantizeLinear QuantizeLinear RotaryEmbedding STFT",
-            ort="DequantizeLinear GatherBlockQuantized QLinearAveragePool QLinearGlobalAveragePool "
-            "QLinearLeakyRelu QLinearReduceMean QLinearSigmoid QLinearSoftmax QuantizeLinear "
-            "RotaryEmbedding",
-        ),
+        "DequantizeLinear QuantizeLinear RotaryEmbedding STFT",
+        ort="DequantizeLinear GatherBlockQuantized QLinearAveragePool QLinearGlobalAveragePool "
+        "QLinearLeakyRelu QLinearReduceMean QLinearSigmoid QLinearSoftmax QuantizeLinear "
+        "RotaryEmbedding",
     ),
-    (
-        _from(0),
-        ir.operator_keys("Loop Scan Where", tflite="SELECT SELECT_V2 WHILE STABLEHLO_WHILE"),
-    ),
-    (_from(1), ir.operator_keys(ml="Imputer Scaler")),
-    (_from(2), ir.operator_keys("ConvInteger MatMulInteger", ort="MatMulBnb4")),
-    (_from(3), ir.operator_keys("Attention BatchNormalization", "GroupQueryAttention QAttention")),
-    (_from(7), ir.operator_keys(ort="QEmbedLayerNormalization")),
-    (
-        (1, 2, 4, 5, 6, 7),
-        ir.operator_keys("QLinearConv QLinearMatMul", "QLinearAdd QLinearConv QLinearMul"),
-    ),
-    ((1, 2, 4, 5, 7, 8), ir.operator_keys(ort="QGemm")),
-    ((2, 3), ir.operator_keys(ort="DynamicQuantizeMatMul MatMulNBits")),
-    ((2, 3, 4, 5), ir.operator_keys(ort="MatMulIntegerToFloat")),
-    ((2, 3, 5, 6, 7, 8), ir.operator_keys(ort="QLinearWhere")),
-    ((3, 4, 5), ir.operator_keys(ort="GemmFloat8")),
-    ((5, 6, 8, 9, 10, 11), ir.operator_keys("GRU LSTM RNN", ort="DynamicQuantizeLSTM")),
+    _inputs(_from(0), "Loop Scan Where", tflite="SELECT SELECT_V2 WHILE STABLEHLO_WHILE"),
+    _inputs(_from(1), ml="Imputer Scaler"),
+    _inputs(_from(2), "ConvInteger MatMulInteger", ort="MatMulBnb4"),
+    _inputs(_from(3), "Attention BatchNormalization", "GroupQueryAttention QAttention"),
+    _inputs(_from(7), ort="QEmbedLayerNormalization"),
+    _inputs((1, 2, 4, 5, 6, 7), "QLinearConv QLinearMatMul", "QLinearAdd QLinearConv QLinearMul"),
+    _inputs((1, 2, 4, 5, 7, 8), ort="QGemm"),
+    _inputs((2, 3), ort="DynamicQuantizeMatMul MatMulNBits"),
+    _inputs((2, 3, 4, 5), ort="MatMulIntegerToFloat"),
+    _inputs((2, 3, 5, 6, 7, 8), ort="QLinearWhere"),
+    _inputs((3, 4, 5), ort="GemmFloat8"),
+    _inputs((5, 6, 8, 9, 10, 11), "GRU LSTM RNN", ort="DynamicQuantizeLSTM"),
 )
 
 

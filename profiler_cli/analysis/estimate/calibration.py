@@ -1,10 +1,13 @@
-"""The key `calibration` of a device file: rates that were fitted to a device's own timings."""
+"""Rates that were fitted to a device's own timings: the key `calibration`, and its predictions."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 
-from profiler_cli.analysis.estimate.terms import KINDS, SHARED, Caches, Counts
+from profiler_cli.analysis.estimate.kernels import Kernel
+from profiler_cli.analysis.estimate.roofline import Prediction, from_sheet
+from profiler_cli.analysis.estimate.terms import KINDS, SHARED, Caches, Counts, count_terms
+from profiler_cli.analysis.hardware.datasheet import DataSheet
 from profiler_cli.core.errors import suggestion
 from profiler_cli.core.record import Source
 from profiler_cli.core.runtimes import RUNTIMES
@@ -33,6 +36,9 @@ _CHOICES = {
     "accelerator": tuple(_PROCESSORS),
     "source": ("measured", "emulated"),
 }
+#: How far beyond the timed sizes a rate still holds, and how far off it may be when it does not.
+_MARGIN = 4
+_EXTRAPOLATION_ERROR = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,15 +189,13 @@ def _required(
     return fields
 
 
-def _number(key: str, value: YamlNode, minimum: float, maximum: float) -> float:
+def _number(key: str, value: YamlNode, low: float, high: float) -> float:
     try:
         number = float(value.text())
     except ValueError:
         number = math.nan
-    if not minimum <= number <= maximum:
-        value.refuse(
-            f'"{key}" must be a number from {minimum:,g} to {maximum:,g}, not {value.text()}.'
-        )
+    if not low <= number <= high:
+        value.refuse(f'"{key}" must be a number from {low:,g} to {high:,g}, not {value.text()}.')
     return number
 
 
@@ -201,3 +205,52 @@ def _rounded(rates: Mapping[str, float]) -> dict[str, float]:
 
 def _percent(fraction: float) -> str:
     return f"{100 * fraction:.1f}%"
+
+
+def from_calibrations(
+    kernels: Sequence[Kernel],
+    calibrations: Sequence[Calibration],
+    sheet: DataSheet | None,
+    threads: int,
+) -> Prediction:
+    """Apply rates that share a thread count. For another count, the sheet says how time scales."""
+    rows = from_sheet(kernels, sheet, threads).rows
+    as_calibrated = list(rows)
+    if calibrations[0].threads != threads:
+        as_calibrated = from_sheet(kernels, sheet, calibrations[0].threads).rows
+    places = {id(kernel): place for place, kernel in enumerate(kernels)}
+    for counts in count_terms(kernels):
+        place = places[id(counts.kernel)]
+        row, (ms, error, is_outside) = rows[place], _calibrated(counts, calibrations)
+        if before_ms := as_calibrated[place].expected_ms:
+            ms *= (row.expected_ms or 0) / before_ms
+        spread = (1 + error) * (_EXTRAPOLATION_ERROR if is_outside else 1)
+        rows[place] = replace(
+            row,
+            expected_ms=ms,
+            low_ms=ms / spread,
+            high_ms=ms * spread,
+            # The roofline knows no caches, so a calibrated time can be the shorter.
+            ideal_ms=row.ideal_ms and min(row.ideal_ms, ms),
+            algorithm=None,
+            extrapolated=is_outside,
+        )
+    return Prediction(rows, [])
+
+
+def _calibrated(counts: Counts, calibrations: Sequence[Calibration]) -> tuple[float, float, bool]:
+    """Return a kernel's time, its likely error, and whether nothing like it was timed."""
+    dtype = counts.kernel.dtype
+    chosen = max(calibrations, key=lambda each: (counts.kind in each.kinds, each.dtype == dtype))
+    kind = counts.kind if counts.kind in chosen.kinds else _nearest_kind(counts, chosen)
+    rates = chosen.kinds[kind]
+    ms = sum(chosen.terms_ms(counts, kind).values())
+    # A small kernel takes the time of its call, which is known.
+    is_alike = counts.is_typical and (kind, chosen.dtype) == (counts.kind, dtype)
+    return ms, rates.error, not is_alike or counts.work > _MARGIN * rates.work[1]
+
+
+def _nearest_kind(counts: Counts, calibration: Calibration) -> str:
+    likely = ("matrix", "convolution") if counts.amounts["mac"] else ("elementwise", "copy")
+    alike = (k for k in calibration.kinds if ("mac" in KINDS[k]) == bool(counts.amounts["mac"]))
+    return next(k for k in (*likely, *alike, *calibration.kinds) if k in calibration.kinds)

@@ -1,14 +1,13 @@
 """A kernel's time from a data sheet: the longer of its arithmetic and its traffic."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from profiler_cli.analysis.estimate.kernels import Kernel, Product, has_channels_last
 from profiler_cli.analysis.hardware.datasheet import DataSheet
-from profiler_cli.core.record import Limit
+from profiler_cli.core.record import LayerEstimate, Limit
 from profiler_cli.graph.ir.dtypes import BITS
-from profiler_cli.graph.ir.model import Node
 
 ELEMENT_BYTES = {dtype: bits // 8 for dtype, bits in BITS.items()}
 #: By the side of an output tile, the operations that transform one channel of a tile on the way
@@ -77,7 +76,8 @@ def _suits_winograd(kernel: Kernel, product: Product) -> bool:
 
 def _winograd(kernel: Kernel, product: Product, plain: AlgorithmCost, side: int) -> AlgorithmCost:
     """Transform overlapping tiles, multiply them point by point, and transform them back."""
-    height, width = _output_size(kernel.lead.node)
+    dims = kernel.lead.node.output().dims
+    height, width = dims[1:3] if has_channels_last(kernel.lead.node) else dims[2:]
     images = kernel.repeats * product.count * product.rows / (height * width)
     tiles = images * math.ceil(height / side) * math.ceil(width / side)
     points = (side + 2) ** 2
@@ -93,10 +93,6 @@ def _winograd(kernel: Kernel, product: Product, plain: AlgorithmCost, side: int)
         launches=3 * kernel.repeats,
         other_flops=tiles * (inward * product.channels + outward * product.columns),
     )
-
-
-def _output_size(node: Node) -> tuple[int, ...]:
-    return node.output().dims[1:3] if has_channels_last(node) else node.output().dims[2:]
 
 
 @dataclass(frozen=True, slots=True)
@@ -177,5 +173,33 @@ def _note(sheet: DataSheet, threads: int | None, wanted: str, rated: str) -> str
             f"so its rate for {rated} was used."
         )
     if threads and sheet.cores and threads > sheet.cores:
-        notes.append(f"Threads beyond the data sheet's {sheet.cores} add nothing.")
+        notes.append(f"The data sheet has {sheet.cores} cores, so more threads add no speed.")
     return " ".join(notes) or None
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    """A row for each kernel, and warnings."""
+
+    rows: list[LayerEstimate]
+    notes: list[str]
+
+
+def from_sheet(
+    kernels: Sequence[Kernel], sheet: DataSheet | None, threads: int | None
+) -> Prediction:
+    """Apply the roofline. With no sheet, only the kernels that take no time get an estimate."""
+    rows, notes = [], []
+    for kernel in kernels:
+        row = LayerEstimate(kernel.lead.name, kernel.op, kernel.places, None)
+        if kernel.family == "view":
+            row = replace(row, expected_ms=0.0, low_ms=0.0, high_ms=0.0, ideal_ms=0.0)
+        elif kernel.is_known and sheet:
+            found = roofline(kernel, sheet, threads)
+            row = replace(row, expected_ms=found.expected_ms, ideal_ms=found.ideal_ms)
+            row = replace(row, low_ms=found.low_ms, high_ms=found.high_ms)
+            row = replace(row, bound=found.bound, algorithm=found.algorithm)
+            if found.note:
+                notes.append(found.note)
+        rows.append(row)
+    return Prediction(rows, list(dict.fromkeys(notes)))

@@ -268,7 +268,7 @@ def _algorithms(key: str, value: YamlNode) -> tuple[str, ...]:
 
 def _clusters(key: str, value: YamlNode) -> tuple[Cores, ...]:
     if not value.items():
-        value.refuse(f"{key}: give their number.")
+        value.refuse(f"{key}: give the number of cores.")
     clusters = [_cores(key, item) for item in value.items()]
     return tuple(sorted(clusters, key=lambda cluster: -cluster.speed))
 

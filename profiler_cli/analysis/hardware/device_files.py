@@ -258,11 +258,11 @@ def _sheets(
     """Return the built-in entry's data sheets at this entry's clocks, under its own values."""
     sheets = base.sheets if base else ()
     clusters = entry.hardware.clusters if entry.hardware else ()
-    base_clusters = base.hardware.clusters if base and base.hardware else ()
-    if clusters and base_clusters and clusters != base_clusters:
-        if _designs(clusters) == _designs(base_clusters):
+    inherited = base.hardware.clusters if base and base.hardware else ()
+    if clusters and inherited and clusters != inherited:
+        if _designs(clusters) == _designs(inherited):
             sheets = tuple(
-                _reclocked(each, base_clusters, clusters, entry.kind == "mcu") for each in sheets
+                _reclocked(each, inherited, clusters, entry.kind == "mcu") for each in sheets
             )
         elif not (own and gives_cpu_peak(own)):  # nothing says how fast these cores are
             return ()

@@ -6,7 +6,6 @@ import re
 from collections.abc import Sequence
 from decimal import Decimal
 from pathlib import Path
-from typing import NamedTuple
 
 from profiler_cli.analysis.memory.lifetimes import Buffer
 from profiler_cli.core.errors import InputError, listing
@@ -21,13 +20,6 @@ _GROUPED = re.compile(r"[1-9]\d{0,2}([,'_ \xa0\u202f]\d{3})+(\.0+)?")
 _NUMBER = re.compile(r"\d+(\.0*|,0{1,2})?|\d+(\.\d+)?[eE]\+?\d\d?", re.ASCII)
 
 
-class CsvProblem(NamedTuple):
-    """The buffers, in the file's order."""
-
-    buffers: Sequence[Buffer]
-    warnings: Sequence[str]
-
-
 def is_csv_problem(path: Path) -> bool:
     """Return whether a file is a packing problem, by its extension or its header."""
     if path.suffix.lower() in (".csv", ".tsv"):
@@ -39,8 +31,8 @@ def is_csv_problem(path: Path) -> bool:
     return all(word in header for word in (b"lower", b"upper", b"size"))
 
 
-def read_problem(path: Path) -> CsvProblem:
-    """Read a file as a spreadsheet may have saved it. An InputError speaks of the file as "it"."""
+def read_problem(path: Path) -> tuple[list[Buffer], list[str]]:
+    """Return a file's buffers in order, and warnings. An InputError calls the file "it"."""
     rows = _rows(path)
     if not rows:
         raise InputError(f"it is empty. {_HEADER}")
@@ -68,7 +60,7 @@ def read_problem(path: Path) -> CsvProblem:
         raise InputError(f"line {rows[-1][0]} is a total, and not a buffer. Remove it.")
     others = [title for title in titles if title and title not in known]
     warnings = [f"These columns have no effect on the plan: {listing(others)}."] if others else []
-    return CsvProblem(list(buffers.values()), warnings)
+    return list(buffers.values()), warnings
 
 
 def _rows(path: Path) -> list[tuple[int, list[str]]]:

@@ -158,7 +158,7 @@ def require_known_sizes(graph: Graph) -> None:
             cause = "holds strings" if tensor.dtype == "string" else "has no known size"
             raise InputError(
                 f'its input "{tensor.name}" {cause}, so its memory cannot be planned. '
-                "Give it numbers, of a shape that --shape or the file sets."
+                "The input must be numeric, with a shape from the file or from --shape."
             )
     for node in graph.walk():
         for tensor in filter(None, node.outputs):

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Unpack
 
+from profiler_cli.analysis.estimate.calibration import from_calibrations
 from profiler_cli.analysis.estimate.kernels import Kernel, list_kernels, main_dtype, retyped
-from profiler_cli.analysis.estimate.predict import from_calibrations, from_sheet
+from profiler_cli.analysis.estimate.roofline import from_sheet
 from profiler_cli.analysis.estimate.training.options import TrainingOptions, parse_training_options
 from profiler_cli.analysis.estimate.training.step import train
 from profiler_cli.analysis.hardware.device_files import DeviceFile, Hardware

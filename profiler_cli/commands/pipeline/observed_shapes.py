@@ -61,8 +61,7 @@ def _observe_onnx(
 ) -> Model:
     """onnxruntime's profile gives each node's output shapes, inside loops and branches too."""
     from profiler_cli.graph.formats.onnx.model import read_as_run
-    from profiler_cli.graph.formats.onnx.structure import build_trace
-    from profiler_cli.graph.formats.onnx.types import TensorType, dtype_named
+    from profiler_cli.graph.formats.onnx.protos import TensorType, build_trace, dtype_named
     from profiler_cli.graph.rewrite.onnx_copy import with_unique_names
 
     with scratch_folder() as scratch:

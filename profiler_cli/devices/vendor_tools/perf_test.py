@@ -81,7 +81,7 @@ class PerfTest(VendorTool):
 def _as_protobuf(feed: InputFile, path: Path) -> Path:
     from onnx.onnx_ml_pb2 import TensorProto
 
-    from profiler_cli.graph.formats.onnx.types import DTYPES
+    from profiler_cli.graph.formats.onnx.protos import DTYPES
 
     number = next(number for number, name in DTYPES.items() if name == feed.dtype)
     tensor = TensorProto(name=feed.name, data_type=number, dims=feed.shape)

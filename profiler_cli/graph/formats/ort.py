@@ -10,14 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from profiler_cli.core.errors import InputError
-from profiler_cli.graph.formats.onnx.types import CONTAINER, DTYPES
+from profiler_cli.graph.formats.onnx.protos import CONTAINER, DTYPES
 from profiler_cli.graph.ir.dimensions import DeclaredInput, Dim, ShapeRequest, resolve
 from profiler_cli.graph.ir.model import Graph, Model, Tensor, check_nodes
 
 _DAMAGED = "it is a damaged .ort file. Convert or copy the model again."
-_NOT_COUNTED = (
-    "An .ort file is timed and not counted. For its cost, inspect the ONNX file behind it."
-)
+_NOT_COUNTED = "An .ort file can only be timed. For its cost, inspect the ONNX file behind it."
 _MAX_AXES = 64
 
 #: A name, an element type and the declared dimensions.

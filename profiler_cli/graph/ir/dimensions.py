@@ -231,7 +231,7 @@ class _Sizes:
         given = f'{flag} gives "{item.name}" the shape {format_shape(shape)}'
         takes = f"{given}, but the model takes {format_shape(item.dims)}."
         if item.dims is not None and len(shape) != len(item.dims):
-            raise InputError(f"{takes} Give as many dimensions.")
+            raise InputError(f"{takes} Give the same number of dimensions.")
         if self._shapes.setdefault(position, shape) != shape:
             earlier = format_shape(self._shapes[position])
             raise InputError(f"{given}, but --shape gives it {earlier}. Drop one of them.")

@@ -39,7 +39,7 @@ def open_copy(
         same_outputs = outputs is None or tuple(outputs) == model.graph.outputs
         signature = model.signature if same_outputs else None
         copy = read_model(path, replace(_with_values(model, propagator), signature=signature))
-        assumed = tuple(_assumed(propagator))
+        assumed = _assumptions(propagator)
         copy = replace(
             copy,
             resolution=model.resolution,
@@ -74,10 +74,8 @@ def _with_values(model: Model, propagator: ShapePropagator) -> ShapeRequest:
     return ShapeRequest(data_shapes=shapes, values=values)
 
 
-def _assumed(propagator: ShapePropagator) -> Iterator[str]:
-    if propagator.assumptions:
-        found = (f'"{node.name}" ({node.op}) {text}' for node, text in propagator.assumptions)
-        yield (
-            "The file does not say how every node scales, so an export at this size may differ. "
-            f"In the copy, {listing(dict.fromkeys(found), 3)}."
-        )
+def _assumptions(propagator: ShapePropagator) -> list[str]:
+    """Return a warning that lists what the rewrite had to assume, if anything."""
+    found = [f'"{node.name}" ({node.op}) {text}' for node, text in propagator.assumptions]
+    cause = "The file does not say how every node scales, so an export at this size may differ."
+    return [f"{cause} In the copy, {listing(dict.fromkeys(found), 3)}."] if found else []

@@ -14,11 +14,10 @@ from onnx.onnx_ml_pb2 import (
     ValueInfoProto,
 )
 
-from profiler_cli.graph.formats.onnx import structure
+from profiler_cli.graph.formats.onnx import protos
 from profiler_cli.graph.formats.onnx.model import read_editable
 from profiler_cli.graph.formats.onnx.reader import OnnxGraphReader, OnnxScope
 from profiler_cli.graph.formats.onnx.skeleton import read_skeleton
-from profiler_cli.graph.formats.onnx.types import ELEMENT_TYPES, TensorType
 from profiler_cli.graph.formats.onnx.values import content, node_constant, store
 from profiler_cli.graph.ir.dimensions import ShapeClashError
 from profiler_cli.graph.ir.model import Model, Node, Shape, Tensor
@@ -37,7 +36,7 @@ def write_copy(
     editor = _Editor(proto, opsets, model, propagator)
     inputs = list(zip(model.graph.inputs, propagator.input_shapes, strict=True))
     try:
-        editor.read(graph, [TensorType(tensor.dtype, shape) for tensor, shape in inputs])
+        editor.read(graph, [protos.TensorType(tensor.dtype, shape) for tensor, shape in inputs])
     except ShapeClashError as error:
         raise ReshapeError(error.complaint) from error
     nodes = [*editor.added, *graph.node]
@@ -62,13 +61,11 @@ class _Editor(OnnxGraphReader):
     ) -> None:
         super().__init__(opsets, replace(model.resolution, chosen=True))
         self._originals, self._propagator = iter(model.graph.nodes), propagator
-        self._taken = {
-            name for node in structure.walk_nodes(proto.graph.node) for name in node.output
-        }
+        self._taken = {name for node in protos.walk_nodes(proto.graph.node) for name in node.output}
         self.added: list[NodeProto] = []
         self.edited: list[Node] = []
 
-    def read_node(self, parsed: structure.ProtoNode, scope: OnnxScope) -> Node:
+    def read_node(self, parsed: protos.ProtoNode, scope: OnnxScope) -> Node:
         if scope.depth:
             return super().read_node(parsed, scope)
 
@@ -87,7 +84,7 @@ class _Editor(OnnxGraphReader):
         self._propagator.follow(original, [t.shape if t else None for t in node.outputs])
         return node
 
-    def _apply(self, edit: shape_rules.Edit, parsed: structure.ProtoNode, scope: OnnxScope) -> None:
+    def _apply(self, edit: shape_rules.Edit, parsed: protos.ProtoNode, scope: OnnxScope) -> None:
         if isinstance(edit, shape_rules.SetAttribute):
             attributes = parsed.proto.attribute
             found = next((each for each in attributes if each.name == edit.name), None)
@@ -117,7 +114,7 @@ class _Editor(OnnxGraphReader):
         scope: OnnxScope,
         dtype: str = "int64",
     ) -> str:
-        tensor = TensorProto(data_type=ELEMENT_TYPES[dtype], dims=shape)
+        tensor = TensorProto(data_type=protos.ELEMENT_TYPES[dtype], dims=shape)
         store(tensor, dtype, values)
         node = NodeProto(op_type="Constant", output=[self._fresh_name()])
         node.attribute.add(name="value", type=AttributeProto.TENSOR, t=tensor)
@@ -127,7 +124,7 @@ class _Editor(OnnxGraphReader):
 
     def _add(self, op: str, inputs: list[str], scope: OnnxScope) -> str:
         node = NodeProto(op_type=op, input=inputs, output=[self._fresh_name()])
-        super().read_node(structure.ProtoNode(node, inputs, node.output[:], []), scope)
+        super().read_node(protos.ProtoNode(node, inputs, node.output[:], []), scope)
         self.added.append(node)
         return node.output[0]
 
@@ -141,7 +138,7 @@ class _Editor(OnnxGraphReader):
 
 def _forget_shapes(main: GraphProto) -> None:
     """Drop every declared size that may no longer hold. Runtimes trust them."""
-    for graph in structure.all_graphs(main):
+    for graph in protos.all_graphs(main):
         del graph.value_info[:]
         for item in (*graph.output, *(() if graph is main else graph.input)):
             for dim in item.type.tensor_type.shape.dim:  # a valid file states the rank
@@ -177,13 +174,13 @@ def _copy_external_data(model: Model, folder: Path) -> None:
 def with_unique_names(model: Model, folder: Path) -> tuple[Path, GraphProto]:
     """Return a file whose node names are unique, which is a copy if need be, and its graph."""
     stored = read_skeleton(model.path)
-    names = [place.node.name for place in structure.locate_nodes(stored.graph)]
+    names = [place.node.name for place in protos.locate_nodes(stored.graph)]
     # onnxruntime does not escape every name that it writes as JSON.
     is_plain = all(name and name.isprintable() and "\\" not in name for name in names)
     if is_plain and len(set(names)) == len(names) and not stored.functions:
         return model.path, stored.graph
     proto, _ = read_editable(model.path)
-    for number, place in enumerate(structure.locate_nodes(proto.graph)):
+    for number, place in enumerate(protos.locate_nodes(proto.graph)):
         place.node.name = f"mprof/{number}"
     path = folder / model.path.name
     path.write_bytes(proto.SerializeToString())

@@ -10,10 +10,9 @@ from onnx import helper, numpy_helper
 from onnx.onnx_ml_pb2 import GraphProto, ModelProto, NodeProto, TensorProto
 
 from profiler_cli.graph.formats.onnx.model import read_editable
+from profiler_cli.graph.formats.onnx.protos import TensorType, is_constant, ordered_nodes
 from profiler_cli.graph.formats.onnx.reader import OnnxGraphReader
-from profiler_cli.graph.formats.onnx.structure import ordered_nodes
-from profiler_cli.graph.formats.onnx.types import TensorType
-from profiler_cli.graph.formats.onnx.values import content, is_constant, node_constant
+from profiler_cli.graph.formats.onnx.values import content, node_constant
 from profiler_cli.graph.ir.model import MPROF, Attribute, Graph, Model, Node, Role, Tensor
 from profiler_cli.graph.rewrite.drafts import CUT, NodeVariant, TensorSlice, is_split
 from profiler_cli.graph.rewrite.onnx_copy import declare_shape
@@ -36,9 +35,7 @@ class OnnxContents:
         types = [TensorType(tensor.dtype, tensor.shape) for tensor in model.graph.inputs]
         read = OnnxGraphReader(self._opsets, model.resolution).read(graph, types)
         self._values = {tensor.name: value for tensor, value in read.values.items()}
-        protos = (
-            ordered.proto for ordered in ordered_nodes(graph) if not is_constant(ordered.proto)
-        )
+        protos = (node.proto for node in ordered_nodes(graph) if not is_constant(node.proto))
         self._nodes = dict(zip(model.graph.nodes, protos, strict=True))
 
     def values(self, tensor: Tensor) -> NDArray[Any] | None:

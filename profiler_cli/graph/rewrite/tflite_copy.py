@@ -18,7 +18,6 @@ from ai_edge_litert import schema_py_generated as schema
 from profiler_cli.graph.formats.tflite import flatbuffer
 from profiler_cli.graph.formats.tflite.control import called
 from profiler_cli.graph.formats.tflite.model import given_inputs
-from profiler_cli.graph.formats.tflite.probe import Prober
 from profiler_cli.graph.formats.tflite.reader import TfliteGraphReader
 from profiler_cli.graph.formats.tflite.shapes import has_computed_size, is_handle
 from profiler_cli.graph.formats.tflite.values import KernelProber
@@ -144,7 +143,7 @@ def write_copy(
 ) -> list[ir.Node]:
     """Write a copy that returns `outputs`, and list the nodes that were edited."""
     edited = []
-    with Prober() as prober:
+    with KernelProber() as prober:
         editor = _Editor(model, propagator, prober)
         for position, node in enumerate(model.graph.nodes):
             edits = shape_rules.edits_for(
@@ -173,12 +172,12 @@ def _check(old: ir.Node, new: ir.Node) -> None:
 class _Editor:
     """Edits the subgraph of one signature, whose operators are the graph's nodes in order."""
 
-    def __init__(self, model: ir.Model, propagator: ShapePropagator, prober: Prober) -> None:
+    def __init__(self, model: ir.Model, propagator: ShapePropagator, prober: KernelProber) -> None:
         self._model = model
         self._stored, self._file = flatbuffer.read_flatbuffer(model.path), _EditableFile(model.path)
         self._subgraph = self._stored.subgraph_of(model.signature)
         self._main = self._stored.graphs[self._subgraph]
-        self._reader = TfliteGraphReader(self._stored, KernelProber(prober))
+        self._reader = TfliteGraphReader(self._stored, prober)
         inputs = given_inputs(self._main, propagator.input_shapes, model.resolution)
         self._scope = self._reader.open(self._subgraph, inputs)
 

@@ -77,7 +77,7 @@ def unpack(path: Path) -> Unpacked:
     is_compiled = any(code.customCode == b"ethos-u" for code in model.operatorCodes or ())
     if is_compiled or any(entry.name == _COMPRESSED for entry in model.metadata or ()):
         done = "compiled for an Ethos-U" if is_compiled else "compressed"
-        raise InputError(f"it has been {done}, which a rewrite would spoil. Fit it before that.")
+        raise InputError(f"it has been {done}, so it cannot be rewritten. Fit the original model.")
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             return Unpacked(model, {name: archive.read(name) for name in archive.namelist()})

@@ -93,14 +93,14 @@ class Tiler:
         self, stage: Stage, tiling: Tiling, band: int, strips: int
     ) -> dict[Tensor, list[Tensor]]:
         targets = {output: _strips(output, tiling, band)[:strips] for output in stage.outputs}
-        strip_parts = self._plan_strips(stage, targets, tiling.keeps_overlap)
+        plans = self._plan_strips(stage, targets, tiling.keeps_overlap)
         results: dict[Tensor, list[Tensor]] = {output: [] for output in stage.outputs}
         kept: dict[Tensor, Tensor] = {}
         for strip in range(strips):
             ready: dict[Tensor, Tensor] = {}
             for node in stage.nodes:
                 tensor = node.output()
-                part = strip_parts[tensor][strip]
+                part = plans[tensor][strip]
                 parts = [kept.pop(tensor)] if tensor in kept else []
                 if part.fresh:
                     parts.append(self._compute(node, part.fresh, ready))
@@ -117,23 +117,21 @@ class Tiler:
     ) -> dict[Tensor, list[_StripPart]]:
         """Work back from the outputs to what each strip must compute."""
         wanted: dict[Tensor, list[Box | None]] = {t: list(boxes) for t, boxes in targets.items()}
-        strip_parts = {}
+        plans = {}
         for node in reversed(stage.nodes):
             field, tensor = self._fields[node], node.output()
             boxes = wanted[tensor]
             is_kept = keeps_overlap and not _only_widens(node)
-            strip_parts[tensor] = (
-                _without_repeats(boxes) if is_kept else list(map(_StripPart, boxes))
-            )
+            plans[tensor] = _without_repeats(boxes) if is_kept else list(map(_StripPart, boxes))
             for operand, taps in zip(node.inputs, field.operands, strict=True):
                 if operand and operand.role is Role.ACTIVATION:
-                    operand_boxes = wanted.setdefault(operand, [None] * len(boxes))
-                    for strip, (fresh, _, _) in enumerate(strip_parts[tensor]):
+                    reads = wanted.setdefault(operand, [None] * len(boxes))
+                    for strip, (fresh, _, _) in enumerate(plans[tensor]):
                         if fresh:
-                            operand_boxes[strip] = _hull(
-                                operand_boxes[strip], _read(operand, taps, tensor, fresh)[0]
+                            reads[strip] = _hull(
+                                reads[strip], _read(operand, taps, tensor, fresh)[0]
                             )
-        return strip_parts
+        return plans
 
     def _compute(self, node: Node, box: Box, ready: Mapping[Tensor, Tensor]) -> Tensor:
         field, output = self._fields[node], node.output()
@@ -266,14 +264,14 @@ def _without_repeats(boxes: Sequence[Box | None]) -> list[_StripPart]:
     end = hull[axis][1]
     starts = [box[axis][0] if box else end for box in reversed(boxes)]
     firsts = list(accumulate(starts, min, initial=end))[::-1]
-    strip_parts, done = [], 0
+    plans, done = [], 0
     for strip, each in enumerate(boxes):
         start, stop = max(done, firsts[strip]), each[axis][1] if each else 0
         fresh = _with(hull, axis, (start, stop)) if start < stop else None
         done, following = max(done, stop), firsts[strip + 1]
         kept = _with(hull, axis, (following, done)) if following < done else None
-        strip_parts.append(_StripPart(fresh, axis, kept))
-    return strip_parts
+        plans.append(_StripPart(fresh, axis, kept))
+    return plans
 
 
 def _hull(one: Box | None, other: Box) -> Box:

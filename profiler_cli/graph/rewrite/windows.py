@@ -97,15 +97,8 @@ def _overhang(size: int, count: int, extent: int, stride: int) -> int:
     return max(0, (count - 1) * stride + extent - size)
 
 
-class Folded(NamedTuple):
-    """A graph, and the pads that are gone from it."""
-
-    graph: Graph
-    pads: list[Node]
-
-
-def fold_pads(graph: Graph, contents: FileContents) -> Folded:
-    """Fold each pad into the convolutions and pools that read it, where that changes no value."""
+def fold_pads(graph: Graph, contents: FileContents) -> tuple[Graph, list[Node]]:
+    """Fold pads into their readers where no value changes. Return the graph and the folded pads."""
     readers: dict[Tensor | None, list[Node]] = {}
     for node in graph.nodes:
         for tensor in node.inputs + node.captures:
@@ -121,7 +114,7 @@ def fold_pads(graph: Graph, contents: FileContents) -> Folded:
                 gone[pad] = None
     if gone:
         graph = graph.running(variants.get(n) or n for n in graph.nodes if n not in gone)
-    return Folded(graph, list(gone))
+    return graph, list(gone)
 
 
 def pad_amounts(node: Node, contents: FileContents) -> Pads | None:

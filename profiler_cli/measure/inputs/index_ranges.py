@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from profiler_cli.graph.formats.constants import ConstantReader
+from profiler_cli.graph.formats.constants import ConstantReader, UnreadableError
 from profiler_cli.graph.ir.model import (
     ORT,
     Model,
@@ -14,7 +14,6 @@ from profiler_cli.graph.ir.model import (
     is_complete,
     operator_keys,
 )
-from profiler_cli.graph.ir.streams import UnreadableError
 
 #: Operators whose output holds values of their first input, or for the second group of any.
 _PASS_FIRST = frozenset(

@@ -9,8 +9,8 @@ from statistics import fmean
 
 from onnx.onnx_ml_pb2 import GraphProto, NodeProto
 
+from profiler_cli.graph.formats.onnx.protos import ProtoNode, ordered_nodes, subgraphs
 from profiler_cli.graph.formats.onnx.skeleton import read_skeleton
-from profiler_cli.graph.formats.onnx.structure import ProtoNode, ordered_nodes, subgraphs
 from profiler_cli.graph.ir.model import Graph, Node
 from profiler_cli.measure.per_op.families import family, is_mover
 from profiler_cli.measure.per_op.matching import RuntimeKernel, Wiring, match

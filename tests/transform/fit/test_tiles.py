@@ -25,7 +25,7 @@ SEEDS = range(int(os.environ.get("MPROF_TEST_SEEDS", 25)))
 
 def tiled_copies(model, contents, seed):
     """Yield the file with its pads folded, and then with a random stage in a random tiling."""
-    rng, graph = random.Random(seed), fold_pads(model.graph, contents).graph
+    rng, graph = random.Random(seed), fold_pads(model.graph, contents)[0]
     course, path = TilingCostModel(graph, contents), Path(f"tiled.{model.format}")
     contents.write(graph, path)
     yield None, path

@@ -102,7 +102,7 @@ def is_float(tensor: Tensor) -> bool:
     return "float" in (tensor.dtype or "float")
 
 
-def _total_bytes(tensors: Sequence[Tensor]) -> int:
+def _nbytes(tensors: Sequence[Tensor]) -> int:
     """Add up the bytes of the tensors whose size is known."""
     return sum(tensor.nbytes or 0 for tensor in tensors)
 
@@ -196,7 +196,7 @@ def layer_passes(layer: TrainedLayer) -> Passes:
     kernel = layer.kernel
     # Where a tensor has two readers, the two gradients that come back are added.
     sums = tuple(
-        _stream(kernel, t.size, read=2 * _total_bytes([t]), written=_total_bytes([t]))
+        _stream(kernel, t.size, read=2 * _nbytes([t]), written=_nbytes([t]))
         for t in layer.shared
         if t.nbytes
     )
@@ -232,27 +232,23 @@ def _forward(layer: TrainedLayer) -> tuple[Kernel, ...]:
         return (kernel,)
     # In training it first goes over its input for the batch's mean and variance.
     tensor = layer.inputs[0]
-    return _stream(kernel, 3 * tensor.size, read=_total_bytes([tensor]), written=0), kernel
+    return _stream(kernel, 3 * tensor.size, read=_nbytes([tensor]), written=0), kernel
 
 
 def _data_gradient(layer: TrainedLayer) -> tuple[Kernel, ...]:
-    kernel, output_bytes = layer.kernel, _total_bytes(layer.outputs)
-    grad_inputs = [
-        t for t in layer.grad_inputs if _key(kernel) not in _SUMS or t.nbytes != output_bytes
-    ]
-    if not grad_inputs:
+    kernel, output_bytes = layer.kernel, _nbytes(layer.outputs)
+    needed = [t for t in layer.grad_inputs if _key(kernel) not in _SUMS or t.nbytes != output_bytes]
+    if not needed:
         return ()
     flops = (kernel.flops or 0) // kernel.repeats
-    return (
-        _stream(kernel, flops, output_bytes + _total_bytes(layer.kept), _total_bytes(grad_inputs)),
-    )
+    return (_stream(kernel, flops, output_bytes + _nbytes(layer.kept), _nbytes(needed)),)
 
 
 def _weight_gradient(layer: TrainedLayer) -> tuple[Kernel, ...]:
     """Sum the output's gradient, times the input where a weight scales it, over the batch."""
     if not layer.has_weights:
         return ()
-    kernel, read = layer.kernel, _total_bytes(layer.outputs + layer.kept)
+    kernel, read = layer.kernel, _nbytes(layer.outputs + layer.kept)
     written = layer.parameters * ELEMENT_BYTES[kernel.dtype]
     gradient = _stream(kernel, read // ELEMENT_BYTES[kernel.dtype], read, written)
     return (replace(gradient, weight_bytes=written * kernel.repeats),)

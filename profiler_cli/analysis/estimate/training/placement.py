@@ -110,7 +110,7 @@ def _matches(pattern: str, names: Sequence[str]) -> Sequence[int]:
     first, dots, last = pattern.partition("..")
     if not dots:
         meant = nearest(pattern, names)
-        advice = f'Did you mean "{meant}"?' if meant else "--training --layers lists them."
+        advice = f'Did you mean "{meant}"?' if meant else "To list the layers, add --layers."
         raise InputError(f'--assign: no layer matches "{pattern}". {advice}')
     start = _matches(first, names)[0] if first else 0
     end = _matches(last, names)[-1] if last else len(names) - 1

@@ -191,9 +191,7 @@ def _section(
     bounds, network = step.bounds, options.network
     fastest_transfer_ms = step.transfer_ms * network.efficiency
     largest = [each.largest_batch for each in memory if each.largest_batch is not None]
-    described = estimates.TrainingNetwork(
-        network.name, network.peak_bytes_per_s, network.efficiency
-    )
+    info = estimates.TrainingNetwork(network.name, network.peak_bytes_per_s, network.efficiency)
     return estimates.Training(
         source="estimated",
         batch=batch,
@@ -220,7 +218,7 @@ def _section(
         compute_share=options.compute_share,
         samples=options.samples,
         epoch_s=_epoch_s(options.samples, batch, step.step_ms),
-        network=described if options.workers or step.transfers else None,
+        network=info if options.workers or step.transfers else None,
         transfers=tuple(step.transfers),
         scaling=("strong" if options.scaling == "strong" else "weak") if options.workers else None,
     )

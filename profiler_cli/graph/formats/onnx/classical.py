@@ -12,8 +12,7 @@ from collections.abc import Callable, Sequence
 from onnx.onnx_ml_pb2 import AttributeProto, GraphProto, NodeProto, TensorProto
 
 from profiler_cli.graph.formats.onnx.inference import Inferred
-from profiler_cli.graph.formats.onnx.structure import all_graphs
-from profiler_cli.graph.formats.onnx.types import DTYPES, TensorType, as_text
+from profiler_cli.graph.formats.onnx.protos import DTYPES, TensorType, all_graphs, as_text
 from profiler_cli.graph.formats.onnx.values import Value
 from profiler_cli.graph.ir.model import ML, OperandError, OperatorRules
 

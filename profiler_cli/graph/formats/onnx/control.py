@@ -7,8 +7,13 @@ from typing import NamedTuple, Protocol
 
 from onnx.onnx_ml_pb2 import AttributeProto, GraphProto, NodeProto
 
-from profiler_cli.graph.formats.onnx.structure import NodeRun, Trace, locate_nodes
-from profiler_cli.graph.formats.onnx.types import TensorType, declared_type
+from profiler_cli.graph.formats.onnx.protos import (
+    NodeRun,
+    TensorType,
+    Trace,
+    declared_type,
+    locate_nodes,
+)
 from profiler_cli.graph.formats.onnx.values import Value, content, scalar
 from profiler_cli.graph.ir import model as ir
 from profiler_cli.graph.ir.dimensions import ShapeClashError
@@ -54,7 +59,7 @@ class NodeOutcome:
     attributes: Mapping[str, ir.Attribute] = field(default_factory=dict)
 
 
-def read_if(
+def _read_if(
     node: NodeProto, inputs: Sequence[Value | None], read: ReadBody, call: NodeRun | None
 ) -> NodeOutcome:
     """Read the branch that is taken. When data decides, read each that can take the shapes."""
@@ -92,7 +97,7 @@ def _taken(branch: Subgraph) -> NodeOutcome:
     return NodeOutcome(types, bodies=(ir.Body(branch.graph),), results=branch.outputs)
 
 
-def read_loop(
+def _read_loop(
     node: NodeProto, inputs: Sequence[Value | None], read: ReadBody, call: NodeRun | None
 ) -> NodeOutcome:
     """Read a Loop, whose inputs are a trip limit, a condition and the values that it carries."""
@@ -120,7 +125,7 @@ def read_loop(
     return rolled
 
 
-def read_scan(
+def _read_scan(
     node: NodeProto, inputs: Sequence[Value | None], read: ReadBody, call: NodeRun | None
 ) -> NodeOutcome:
     """Read a Scan, which runs its body once for each slice of its last inputs."""
@@ -139,6 +144,9 @@ def read_scan(
     types += [_stacked(value, axis, length) for value, axis in scanned]
     gap = gap or Trips(length, certain=True).gap
     return NodeOutcome(types, gap, (ir.Body(body.graph, length),), body.outputs)
+
+
+CONTROL_FLOW = {"If": _read_if, "Loop": _read_loop, "Scan": _read_scan}
 
 
 def _read_repeated(

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from profiler_cli.core.units import format_shape
 from profiler_cli.graph.formats.onnx.inference import Inferred
-from profiler_cli.graph.formats.onnx.types import TensorType, integer
+from profiler_cli.graph.formats.onnx.protos import TensorType, integer
 from profiler_cli.graph.formats.onnx.values import Elements, Value, content, scalar
 from profiler_cli.graph.ir.model import Attribute, Gap, OperandError, OperatorRules, is_complete
 

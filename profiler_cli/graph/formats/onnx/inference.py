@@ -16,7 +16,7 @@ from functools import cache
 from onnx.onnx_cpp2py_export import defs, shape_inference
 from onnx.onnx_ml_pb2 import ModelProto, NodeProto
 
-from profiler_cli.graph.formats.onnx import types as onnx_types
+from profiler_cli.graph.formats.onnx import protos
 from profiler_cli.graph.formats.onnx.values import Elements, Value, content, scalar, store
 from profiler_cli.graph.ir.dtypes import INDEX_TYPES
 from profiler_cli.graph.ir.model import ORT, Attribute, Gap, is_complete, operator_keys
@@ -38,7 +38,7 @@ _MAX_EDITED = 10_000
 class Inferred:
     """The type of each output, and the rule's message if it rejected the inputs."""
 
-    types: tuple[onnx_types.TensorType, ...]
+    types: tuple[protos.TensorType, ...]
     error: str | None = None
     gap: Gap | None = None
 
@@ -57,23 +57,23 @@ class Inference:
 
     def is_standard(self, node: NodeProto) -> bool:
         """Return whether ONNX itself defines the operator."""
-        domain = onnx_types.canonical_domain(node.domain)
+        domain = protos.canonical_domain(node.domain)
         return _has_schema(node.op_type, self._opsets.get(domain, 0), domain)
 
     def infer(
         self, node: NodeProto, inputs: Sequence[Value | None], outputs: list[str]
     ) -> Inferred:
         """Return the output types, as far as the operator's rule gives them."""
-        unknown = Inferred((onnx_types.TensorType(),) * len(outputs))
+        unknown = Inferred((protos.TensorType(),) * len(outputs))
         given = [value for value in inputs if value]
-        if any(value.tensor.dtype not in onnx_types.ELEMENT_TYPES for value in given):
+        if any(value.tensor.dtype not in protos.ELEMENT_TYPES for value in given):
             return unknown
         if self.is_standard(node):
             inferred = self._ask(node, inputs, outputs, ())
             if inferred.covers(outputs) or not any(value.source is not None for value in given):
                 return inferred
             return self._ask(node, inputs, outputs, tuple(map(content, inputs)))
-        if onnx_types.canonical_domain(node.domain) in ("", ORT) and all(
+        if protos.canonical_domain(node.domain) in ("", ORT) and all(
             is_complete(v.tensor.shape) for v in given
         ):
             # Some of onnxruntime's rules guess when they lack a length, so they get it at once.
@@ -104,9 +104,7 @@ class Inference:
                 error = None
             except Exception as failure:  # both C++ libraries raise several unrelated types
                 found, error = {}, _last_sentence(str(failure))
-            types = tuple(
-                found.get(f"out{i}", onnx_types.TensorType()) for i in range(len(outputs))
-            )
+            types = tuple(found.get(f"out{i}", protos.TensorType()) for i in range(len(outputs)))
             answer = self._answers[key] = Inferred(types, error)
         return answer
 
@@ -116,7 +114,7 @@ class Inference:
         inputs: Sequence[Value | None],
         contents: tuple[Elements | None, ...],
     ) -> ModelProto:
-        domain = onnx_types.canonical_domain(original.domain)
+        domain = protos.canonical_domain(original.domain)
         model = ModelProto(ir_version=_IR_VERSION)
         version = max(self._opsets.get(domain, 1), _MIN_OPSET.get(original.op_type, 1))
         model.opset_import.add(domain=domain, version=version)
@@ -137,7 +135,7 @@ def _declare(model: ModelProto, name: str, value: Value, elements: Elements | No
     if (op, name) == ("STFT", "in0") and tensor.shape and len(tensor.shape) == 2:
         # PyTorch's legacy exporter leaves out a real signal's last axis, and onnxruntime allows it.
         tensor = replace(tensor, shape=(*tensor.shape, 1))
-    element_type = onnx_types.ELEMENT_TYPES[tensor.dtype or ""]
+    element_type = protos.ELEMENT_TYPES[tensor.dtype or ""]
     if elements is not None:
         constant = model.graph.initializer.add(name=name, data_type=element_type, dims=tensor.dims)
         if op == "Range":  # runtimes take [1] for a scalar here
@@ -158,23 +156,21 @@ def _has_schema(op: str, version: int, domain: str) -> bool:
     return 0 < version < 2**31 and bool(defs.has_schema(op, version, domain))
 
 
-def _by_onnx(model: bytes) -> dict[str, onnx_types.TensorType]:
+def _by_onnx(model: bytes) -> dict[str, protos.TensorType]:
     check_types, strict, propagate_data = False, True, False
     inferred = shape_inference.infer_shapes(model, check_types, strict, propagate_data)
     graph = ModelProto.FromString(inferred).graph
     found = {}
     for output in (*graph.output, *graph.value_info):
-        dtype, dims = onnx_types.declared_type(output.type)
+        dtype, dims = protos.declared_type(output.type)
         if any(dim.dim_value < 0 for dim in output.type.tensor_type.shape.dim):
             raise ValueError("its input is too small for it")
         if dtype:
-            found[output.name] = onnx_types.TensorType(
-                dtype, None if dims is None else _sizes(dims)
-            )
+            found[output.name] = protos.TensorType(dtype, None if dims is None else _sizes(dims))
     return found
 
 
-def _by_onnxruntime(model: bytes) -> dict[str, onnx_types.TensorType]:
+def _by_onnxruntime(model: bytes) -> dict[str, protos.TensorType]:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     from onnxruntime.capi import _pybind_state as native
 
@@ -186,8 +182,8 @@ def _by_onnxruntime(model: bytes) -> dict[str, onnx_types.TensorType]:
     session = native.InferenceSession(options, model, is_path, read_options_from_model)
     # A scalar and an unknown rank look the same here, and no fused operator returns a scalar.
     return {
-        output.name: onnx_types.TensorType(
-            onnx_types.dtype_named(output.type), _sizes(output.shape) or None
+        output.name: protos.TensorType(
+            protos.dtype_named(output.type), _sizes(output.shape) or None
         )
         for output in session.outputs_meta
     }
@@ -204,57 +200,57 @@ def _last_sentence(message: str) -> str:
 
 def infer_sequence(
     op: str, inputs: Sequence[Value | None], attributes: Mapping[str, Attribute]
-) -> onnx_types.TensorType:
+) -> protos.TensorType:
     """Return the type of a sequence operator's output."""
     given = [value for value in inputs if value]
     if op == "SequenceEmpty":
-        return _sequence(onnx_types.DTYPES.get(onnx_types.integer(attributes, "dtype", 1)), [])
+        return _sequence(protos.DTYPES.get(protos.integer(attributes, "dtype", 1)), [])
     if op == "SequenceLength":
-        return onnx_types.TensorType("int64", ())
+        return protos.TensorType("int64", ())
     dtype = given[0].tensor.dtype
     if not all(is_complete(value.tensor.shape) for value in given):
-        return onnx_types.TensorType(None if dtype == onnx_types.CONTAINER else dtype)
+        return protos.TensorType(None if dtype == protos.CONTAINER else dtype)
     if op == "SequenceConstruct":
         return _sequence(dtype, [value.tensor.dims for value in given])
     if op == "SplitToSequence":
         return _sequence(dtype, _split(given, attributes))
     items = given[0].items or ()
     if op == "ConcatFromSequence":
-        return onnx_types.TensorType(dtype, _concatenated(items, attributes))
+        return protos.TensorType(dtype, _concatenated(items, attributes))
 
     positions = given[2:] if op == "SequenceInsert" else given[1:]
     position = scalar(positions[0]) if positions else len(items) - (op == "SequenceErase")
     if op == "SequenceInsert":
         if position is None or len(items) >= _MAX_EDITED:
-            return onnx_types.TensorType(dtype)
+            return protos.TensorType(dtype)
         new, size = given[1].tensor.dims, given[0].tensor.size + given[1].tensor.size
-        return onnx_types.TensorType(dtype, (size,), (*items[:position], new, *items[position:]))
+        return protos.TensorType(dtype, (size,), (*items[:position], new, *items[position:]))
     if position is None and len(set(items)) == 1:
         position = 0
     if position is None or not -len(items) <= position < len(items):
-        return onnx_types.TensorType(dtype)
+        return protos.TensorType(dtype)
     if op == "SequenceAt":
-        return onnx_types.TensorType(dtype, items[position])
+        return protos.TensorType(dtype, items[position])
     if len(items) > _MAX_EDITED:
-        return onnx_types.TensorType(dtype)
+        return protos.TensorType(dtype)
     size = given[0].tensor.size - math.prod(items[position])
-    return onnx_types.TensorType(dtype, (size,), items[:position] + items[position:][1:])
+    return protos.TensorType(dtype, (size,), items[:position] + items[position:][1:])
 
 
-def _sequence(dtype: str | None, items: list[_Dims] | None) -> onnx_types.TensorType:
+def _sequence(dtype: str | None, items: list[_Dims] | None) -> protos.TensorType:
     if items is None:
-        return onnx_types.TensorType(dtype)
-    return onnx_types.TensorType(dtype, (sum(map(math.prod, items)),), tuple(items))
+        return protos.TensorType(dtype)
+    return protos.TensorType(dtype, (sum(map(math.prod, items)),), tuple(items))
 
 
 def _split(inputs: list[Value], attributes: Mapping[str, Attribute]) -> list[_Dims] | None:
     dims = inputs[0].tensor.dims
-    axis = onnx_types.integer(attributes, "axis", 0) % len(dims)
+    axis = protos.integer(attributes, "axis", 0) % len(dims)
     before, length, after = dims[:axis], dims[axis], dims[axis + 1 :]
     if length > _MAX_ITEMS:
         return None
     if len(inputs) == 1:
-        kept = (1,) if onnx_types.integer(attributes, "keepdims", 1) else ()
+        kept = (1,) if protos.integer(attributes, "keepdims", 1) else ()
         return [before + kept + after] * length
     sizes = content(inputs[1])
     if sizes and inputs[1].tensor.shape == ():
@@ -265,8 +261,8 @@ def _split(inputs: list[Value], attributes: Mapping[str, Attribute]) -> list[_Di
 def _concatenated(items: Sequence[_Dims], attributes: Mapping[str, Attribute]) -> _Dims | None:
     if not items:
         return None
-    first, stacks = items[0], onnx_types.integer(attributes, "new_axis", 0)
-    axis = onnx_types.integer(attributes, "axis", 0) % (len(first) + stacks)
+    first, stacks = items[0], protos.integer(attributes, "new_axis", 0)
+    axis = protos.integer(attributes, "axis", 0) % (len(first) + stacks)
     if stacks:
         return (*first[:axis], len(items), *first[axis:])
     return (*first[:axis], sum(item[axis] for item in items), *first[axis + 1 :])

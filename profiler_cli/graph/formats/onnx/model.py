@@ -9,7 +9,7 @@ from onnx.onnx_cpp2py_export import inliner
 from onnx.onnx_ml_pb2 import FunctionProto, GraphProto, ModelProto, NodeProto
 
 from profiler_cli.core.errors import InputError
-from profiler_cli.graph.formats.onnx import types as onnx_types
+from profiler_cli.graph.formats.onnx import protos
 from profiler_cli.graph.formats.onnx.reader import OnnxGraphReader
 from profiler_cli.graph.formats.onnx.skeleton import (
     SMALL_BYTES,
@@ -17,7 +17,6 @@ from profiler_cli.graph.formats.onnx.skeleton import (
     parse_model,
     read_skeleton,
 )
-from profiler_cli.graph.formats.onnx.structure import Trace, first_output, subgraphs, walk_nodes
 from profiler_cli.graph.ir.dimensions import DeclaredInput, Resolution, ShapeRequest, Values
 from profiler_cli.graph.ir.model import ML, RANDOM_RANGES_KEY, Graph, Model, Node, check_nodes
 from profiler_cli.graph.ir.solving import ReadAtShapes, read_solved
@@ -34,7 +33,7 @@ def inline_functions(model: ModelProto) -> ModelProto:
     check_nodes(_expanded_size(model.graph.node, functions, {}, depth=0))
     # The inliner drops an attribute that a call leaves to the function's default.
     for nodes in (model.graph.node, *(function.node for function in model.functions)):
-        for node in walk_nodes(nodes):
+        for node in protos.walk_nodes(nodes):
             if function := functions.get(_key(node)):
                 given = {attribute.name for attribute in node.attribute}
                 node.attribute.extend(a for a in function.attribute_proto if a.name not in given)
@@ -74,7 +73,7 @@ def _expanded_size(
     sizes: dict[_FunctionKey, int],
     depth: int,
 ) -> int:
-    calls = Counter(map(_key, walk_nodes(nodes, depth)))
+    calls = Counter(map(_key, protos.walk_nodes(nodes, depth)))
     for key in calls:
         if key in functions and key not in sizes:
             sizes[key] = _expanded_size(functions[key].node, functions, sizes, depth + 1)
@@ -92,7 +91,7 @@ def node_aliases(model: ModelProto, inlined: GraphProto) -> dict[str, str]:
     if len(shown) != len(inlined.node):
         return {}
     return {
-        onnx_types.as_text(first_output(node)): name
+        protos.as_text(protos.first_output(node)): name
         for name, node in zip(shown, inlined.node, strict=True)
         if name != node.name
     }
@@ -102,13 +101,13 @@ def _distinct_names(graph: GraphProto, suffixes: Counter[str]) -> list[str]:
     """onnx-ir numbers the repeats of a name, and takes `node` for a missing one."""
     names: dict[str, None] = {}
     for node in graph.node:
-        name = stem = onnx_types.as_text(node.name) or "node"
+        name = stem = protos.as_text(node.name) or "node"
         while name in names:
             suffixes[stem] += 1
             name = f"{stem}_{suffixes[stem]}"
         names[name] = None
         if node.op_type in _WITH_BODIES:
-            for body in subgraphs(node):  # a body has its own names, but shares the suffixes
+            for body in protos.subgraphs(node):  # a body has its own names, but shares the suffixes
                 _distinct_names(body, suffixes)
     return list(names)
 
@@ -116,7 +115,7 @@ def _distinct_names(graph: GraphProto, suffixes: Counter[str]) -> list[str]:
 def _opset_versions(proto: ModelProto) -> dict[str, int]:
     """Return each domain's version. Inlined nodes may need one that only their function imports."""
     imports = [*(item for f in proto.functions for item in f.opset_import), *proto.opset_import]
-    return {"": 1} | {onnx_types.canonical_domain(item.domain): item.version for item in imports}
+    return {"": 1} | {protos.canonical_domain(item.domain): item.version for item in imports}
 
 
 def read_editable(path: Path, max_bytes: int = SMALL_BYTES) -> tuple[ModelProto, dict[str, int]]:
@@ -133,7 +132,7 @@ def read_onnx(path: Path, request: ShapeRequest) -> Model:
     return read_solved(inputs, request, read)
 
 
-def read_as_run(model: Model, values: Mapping[int, Values], trace: Trace) -> Model:
+def read_as_run(model: Model, values: Mapping[int, Values], trace: protos.Trace) -> Model:
     """Read a model again, with what occurred in a run whose small inputs had these values."""
     _, read = _open(model.path, trace)
     # The resolution of a rewritten copy has the shapes of the original.
@@ -142,7 +141,9 @@ def read_as_run(model: Model, values: Mapping[int, Values], trace: Trace) -> Mod
     return replace(model, graph=found.graph, node_aliases=found.node_aliases)
 
 
-def _open(path: Path, trace: Trace | None = None) -> tuple[list[DeclaredInput], ReadAtShapes]:
+def _open(
+    path: Path, trace: protos.Trace | None = None
+) -> tuple[list[DeclaredInput], ReadAtShapes]:
     stored = read_skeleton(path)
     opsets = _opset_versions(stored)
     proto = inline_functions(stored)
@@ -156,7 +157,7 @@ def _open(path: Path, trace: Trace | None = None) -> tuple[list[DeclaredInput], 
     weights = {tensor.name for tensor in proto.graph.initializer}
     weights |= {sparse.values.name for sparse in proto.graph.sparse_initializer}
     inputs = [
-        (onnx_types.as_text(i.name), *onnx_types.declared_type(i.type))
+        (protos.as_text(i.name), *protos.declared_type(i.type))
         for i in proto.graph.input
         if i.name not in weights
     ]
@@ -165,7 +166,7 @@ def _open(path: Path, trace: Trace | None = None) -> tuple[list[DeclaredInput], 
 
     def read(resolution: Resolution) -> Model:
         types = [
-            onnx_types.TensorType(dtype, shape, elements=resolution.steering(position, dtype))
+            protos.TensorType(dtype, shape, elements=resolution.steering(position, dtype))
             for position, ((_, dtype, _), shape) in enumerate(
                 zip(inputs, resolution.shapes, strict=True)
             )

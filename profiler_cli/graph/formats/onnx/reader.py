@@ -12,27 +12,20 @@ from onnx.onnx_ml_pb2 import GraphProto, TypeProto
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.units import format_shape
 from profiler_cli.graph.formats.onnx import inference, values
-from profiler_cli.graph.formats.onnx.control import (
-    NodeOutcome,
-    Subgraph,
-    read_if,
-    read_loop,
-    read_scan,
-)
+from profiler_cli.graph.formats.onnx.control import CONTROL_FLOW, NodeOutcome, Subgraph
 from profiler_cli.graph.formats.onnx.corrections import CORRECTIONS, InferredNode
-from profiler_cli.graph.formats.onnx.structure import (
+from profiler_cli.graph.formats.onnx.protos import (
     NodeRun,
     ProtoNode,
-    Trace,
-    first_output,
-    ordered_nodes,
-)
-from profiler_cli.graph.formats.onnx.types import (
     TensorType,
+    Trace,
     as_text,
     canonical_domain,
     declared_type,
+    first_output,
     integer,
+    is_constant,
+    ordered_nodes,
     read_attributes,
 )
 from profiler_cli.graph.ir import model as ir
@@ -47,7 +40,6 @@ _LENGTH_OPERANDS = ir.operator_table(
     ({"past_length": 6}, ir.operator_keys(ort="Attention")),
     ({"lengths": 4}, ir.operator_keys("GRU LSTM RNN", ort="DynamicQuantizeLSTM")),
 )
-_CONTROL_FLOW = {"If": read_if, "Loop": read_loop, "Scan": read_scan}
 _PASS_THROUGH = ("Identity", "Optional", "OptionalGetElement")
 _SIZED_BY_CONTENT = ("NonZero", "Compress", "Unique")
 _MAX_SHOWN = 8
@@ -114,7 +106,7 @@ class OnnxGraphReader:
         nodes = []
         for node in ordered_nodes(proto):
             try:
-                if values.is_constant(node.proto):
+                if is_constant(node.proto):
                     scope[node.outputs[0]] = values.node_constant(node.proto)
                 else:
                     nodes.append(self.read_node(node, scope))
@@ -136,8 +128,8 @@ class OnnxGraphReader:
         domain, op = canonical_domain(proto.domain), as_text(proto.op_type)
         attributes = read_attributes(proto) | _known_lengths((domain, op), inputs)
         call = scope.trace.get(first_output(proto)) if scope.trace else None
-        if not domain and op in _CONTROL_FLOW and (op != "Scan" or self._opset > 8):
-            outcome = _CONTROL_FLOW[op](proto, inputs, partial(self.read, outer=scope), call)
+        if not domain and op in CONTROL_FLOW and (op != "Scan" or self._opset > 8):
+            outcome = CONTROL_FLOW[op](proto, inputs, partial(self.read, outer=scope), call)
         else:
             outcome = self._types.find(node, inputs, attributes, scope.declared)
         if call is not None:

@@ -17,8 +17,7 @@ from onnx.onnx_ml_pb2 import AttributeProto, GraphProto, ModelProto, TensorProto
 
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.units import is_whole
-from profiler_cli.graph.formats.onnx.structure import all_graphs, walk_nodes
-from profiler_cli.graph.formats.onnx.types import DTYPES, as_text
+from profiler_cli.graph.formats.onnx.protos import DTYPES, all_graphs, as_text, walk_nodes
 from profiler_cli.graph.formats.registry import NOT_A_MODEL
 from profiler_cli.graph.ir.dtypes import packed_bytes
 from profiler_cli.graph.ir.model import MAX_DEPTH, check_depth, check_nodes, missing_data

@@ -8,10 +8,18 @@ import numpy as np
 from onnx import helper, numpy_helper
 from onnx.onnx_ml_pb2 import NodeProto, SparseTensorProto, TensorProto
 
+from profiler_cli.graph.formats.constants import (
+    Array,
+    ArrayStream,
+    UnreadableError,
+    decoded,
+    in_memory,
+    on_disk,
+    scattered,
+)
+from profiler_cli.graph.formats.onnx.protos import DTYPES, ELEMENT_TYPES
 from profiler_cli.graph.formats.onnx.skeleton import SKIPPED, delimited, locate, read_skeleton
-from profiler_cli.graph.formats.onnx.types import DTYPES, ELEMENT_TYPES
 from profiler_cli.graph.formats.onnx.values import run_reference
-from profiler_cli.graph.ir import streams
 from profiler_cli.graph.ir.dtypes import BITS, numpy_type, packed_bytes
 from profiler_cli.graph.ir.model import Node, Tensor
 
@@ -68,7 +76,7 @@ class OnnxStorage:
         """Return a key that constants with the same data share, as on each trip of a loop."""
         return id(tensor.origin)
 
-    def data(self, tensor: Tensor) -> list[streams.ArrayStream]:
+    def data(self, tensor: Tensor) -> list[ArrayStream]:
         """Return the bytes of a stored constant."""
         proto = tensor.origin
         if isinstance(proto, SparseTensorProto):
@@ -76,25 +84,23 @@ class OnnxStorage:
         assert isinstance(proto, TensorProto)
         return [self._bytes(proto)]
 
-    def values(self, tensor: Tensor) -> streams.ArrayStream:
+    def values(self, tensor: Tensor) -> ArrayStream:
         """Return the elements of a stored constant."""
         proto = tensor.origin
         if isinstance(proto, SparseTensorProto):
             places = self._dense(proto.indices).whole()
             if places.ndim == 2:
                 places = np.ravel_multi_index(tuple(places.T), tensor.dims)
-            return streams.scattered(places, self._dense(proto.values).whole(), tensor.dims)
+            return scattered(places, self._dense(proto.values).whole(), tensor.dims)
         assert isinstance(proto, TensorProto)
         return self._dense(proto)
 
-    def filling(self, node: Node) -> streams.Array:
+    def filling(self, node: Node) -> Array:
         """Return the value that a ConstantOfShape repeats."""
         given = [each.t for each in _source_node(node)[0].attribute if each.name == "value"]
         return self._dense(given[0]).whole() if given else np.zeros(1, np.float32)
 
-    def run(
-        self, node: Node, inputs: Sequence[streams.Array | None], output: Tensor
-    ) -> streams.Array:
+    def run(self, node: Node, inputs: Sequence[Array | None], output: Tensor) -> Array:
         """Work out a constant with ONNX's reference implementation."""
         proto, opset = _source_node(node)
         arrays = {
@@ -106,33 +112,33 @@ class OnnxStorage:
             (result,) = run_reference(proto, opset, arrays, [output.name])
             return np.asarray(result).astype(numpy_type(output.dtype or ""), copy=False)
         except Exception as error:  # an operator may raise any exception
-            raise streams.UnreadableError(f"its {node.op} cannot be worked out") from error
+            raise UnreadableError(f"its {node.op} cannot be worked out") from error
 
-    def _dense(self, proto: TensorProto) -> streams.ArrayStream:
-        return streams.decoded(self._bytes(proto), DTYPES.get(proto.data_type), tuple(proto.dims))
+    def _dense(self, proto: TensorProto) -> ArrayStream:
+        return decoded(self._bytes(proto), DTYPES.get(proto.data_type), tuple(proto.dims))
 
-    def _bytes(self, proto: TensorProto) -> streams.ArrayStream:
+    def _bytes(self, proto: TensorProto) -> ArrayStream:
         """Return a tensor as `raw_data` would hold it, whichever field does."""
         dtype = DTYPES.get(proto.data_type, "")
         length = packed_bytes(math.prod(proto.dims), dtype)
         if length is None:
-            return streams.in_memory(np.frombuffer(b"".join(proto.string_data), np.uint8))
+            return in_memory(np.frombuffer(b"".join(proto.string_data), np.uint8))
         entries = {entry.key: entry.value for entry in proto.external_data}
         if proto.data_location == TensorProto.EXTERNAL:
             file = locate(entries.get("location", ""), self._path)
-            data = streams.on_disk(file, int(entries.get("offset", 0)), length)
+            data = on_disk(file, int(entries.get("offset", 0)), length)
         elif proto.raw_data:
-            data = streams.in_memory(np.frombuffer(proto.raw_data, np.uint8))
+            data = in_memory(np.frombuffer(proto.raw_data, np.uint8))
         elif SKIPPED in entries:
             number, start, stop = map(int, entries[SKIPPED].split())
-            data = streams.on_disk(self._path, start, stop - start)
+            data = on_disk(self._path, start, stop - start)
             if TensorProto.DESCRIPTOR.fields_by_number[number].name in _VARINT_FIELDS:
                 parts = [_listed(part, dtype) for part in _varints(data, number)]
-                data = streams.in_memory(np.concatenate(parts))
+                data = in_memory(np.concatenate(parts))
         else:
-            data = streams.in_memory(_listed(proto, dtype))
+            data = in_memory(_listed(proto, dtype))
         if data.size != length:
-            raise streams.UnreadableError("its data is not of the size that its shape needs")
+            raise UnreadableError("its data is not of the size that its shape needs")
         return data
 
 
@@ -146,18 +152,18 @@ def _onnx_type(tensor: Tensor) -> np.dtype[np.generic]:
     return np.dtype(helper.tensor_dtype_to_np_dtype(ELEMENT_TYPES[tensor.dtype or ""]))
 
 
-def _listed(proto: TensorProto, dtype: str) -> streams.Array:
+def _listed(proto: TensorProto, dtype: str) -> Array:
     """Return a typed list as bytes. An integer in it is one element, or a byte of small ones."""
     for field, kind in (_FIXED_FIELDS | _VARINT_FIELDS).items():
         if len(numbers := getattr(proto, field)):
-            array: streams.Array = np.array(numbers, kind)
+            array: Array = np.array(numbers, kind)
             if field in _VARINT_FIELDS:
                 array = array.astype(f"u{max(BITS[dtype] // 8, 1)}")
             return array.view(np.uint8)
     return np.zeros(0, np.uint8)
 
 
-def _varints(data: streams.ArrayStream, number: int) -> Iterator[TensorProto]:
+def _varints(data: ArrayStream, number: int) -> Iterator[TensorProto]:
     """Parse a long list in parts, each cut where a number ends."""
     rest = b""
     for piece in data.pieces():

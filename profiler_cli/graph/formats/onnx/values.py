@@ -24,7 +24,7 @@ from onnx.onnx_ml_pb2 import (
 )
 
 from profiler_cli.core.errors import InputError
-from profiler_cli.graph.formats.onnx import types as onnx_types
+from profiler_cli.graph.formats.onnx.protos import DTYPES, TensorType, as_text, read_attributes
 from profiler_cli.graph.ir.model import Role, Tensor, is_complete
 
 #: A tensor's elements in row-major order, with None for an unknown dimension of a shape.
@@ -79,7 +79,7 @@ def _shortcut(node: NodeProto, inputs: list[Operand]) -> Elements | None:
         return None
     if op == "Concat":
         return sum(rest, data)
-    if op == "Cast" and onnx_types.read_attributes(node).get("to") == TensorProto.INT64:
+    if op == "Cast" and read_attributes(node).get("to") == TensorProto.INT64:
         return data
     if any(None in elements for elements in rest):
         return None
@@ -152,9 +152,9 @@ class Value:
     tainted: bool = False
 
     @property
-    def type(self) -> onnx_types.TensorType:
+    def type(self) -> TensorType:
         """The tensor's type and shape."""
-        return onnx_types.TensorType(self.tensor.dtype, self.tensor.shape, self.items)
+        return TensorType(self.tensor.dtype, self.tensor.shape, self.items)
 
 
 def content(value: Value | None) -> Elements | None:
@@ -242,14 +242,12 @@ def store(proto: TensorProto, dtype: str | None, elements: Elements) -> bool:
 
 def dense_constant(name: str, proto: TensorProto) -> Value:
     """Describe a stored tensor."""
-    if any(size < 0 for size in proto.dims) or proto.data_type not in onnx_types.DTYPES:
+    if any(size < 0 for size in proto.dims) or proto.data_type not in DTYPES:
         raise InputError(f'its tensor "{name}" has no valid shape and type. Export it again.')
-    dtype = onnx_types.DTYPES[proto.data_type]
+    dtype = DTYPES[proto.data_type]
     stored_bytes = sum(map(len, proto.string_data)) if dtype == "string" else None
     shape = tuple(proto.dims)
-    tensor = Tensor(
-        onnx_types.as_text(name), dtype, shape, Role.CONSTANT, stored_bytes, origin=proto
-    )
+    tensor = Tensor(as_text(name), dtype, shape, Role.CONSTANT, stored_bytes, origin=proto)
     return Value(tensor, proto)
 
 
@@ -261,11 +259,6 @@ def sparse_constant(name: str, proto: SparseTensorProto) -> Value:
     return Value(
         Tensor(name, values.dtype, shape, Role.CONSTANT, stored_bytes, None, proto, values.size)
     )
-
-
-def is_constant(node: NodeProto) -> bool:
-    """Return whether a node is a Constant, which counts as a stored tensor and not as a step."""
-    return node.op_type == "Constant" and not onnx_types.canonical_domain(node.domain)
 
 
 def node_constant(node: NodeProto) -> Value:

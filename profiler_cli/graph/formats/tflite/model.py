@@ -83,8 +83,7 @@ def read_tflite(path: Path, request: ShapeRequest) -> Model:
             has_random_ranges=RANDOM_RANGES_KEY in stored.metadata_names,
         )
 
-    with Prober() as prober:
-        kernels = KernelProber(prober)
+    with KernelProber() as kernels:
         return read_solved(declared, request, read)
 
 
@@ -112,9 +111,7 @@ def _read_graph(
         check_calls(stored.graphs, subgraph)
         reader = TfliteGraphReader(stored, kernels, observed)
         scope = reader.open(subgraph, inputs)
-        scope.prepared = _prepare(
-            kernels.prober, path, stored.graphs[subgraph], subgraph, scope.inputs
-        )
+        scope.prepared = _prepare(kernels, path, stored.graphs[subgraph], subgraph, scope.inputs)
         return reader.read_rest(scope), reader.state
     except (LookupError, ValueError) as error:
         raise InputError("it is a damaged TFLite file. Download or export it again.") from error
@@ -237,8 +234,8 @@ def observe_tflite(model: Model, inputs: Sequence[Path], timeout_s: float | None
     }
     seen = Observed(found.shapes, found.values, trips)
     given = given_inputs(main, shapes, model.resolution)
-    with Prober() as prober:
-        graph, state = _read_graph(model.path, stored, subgraph, given, KernelProber(prober), seen)
+    with KernelProber() as kernels:
+        graph, state = _read_graph(model.path, stored, subgraph, given, kernels, seen)
     return replace(
         model,
         graph=graph,

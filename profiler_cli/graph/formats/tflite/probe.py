@@ -16,6 +16,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 #: The largest tensor whose value is followed. Shapes, indices and masks are smaller.
 MAX_VALUE_BYTES = 2**16
 CRASHED = "the TFLite interpreter crashed on it"
@@ -140,8 +142,6 @@ class Prober:
 
 
 def _answer(request: dict[str, Any]) -> dict[str, Any]:
-    import numpy as np
-
     answer: dict[str, Any] = {}
     subgraph, tensors, files = request["subgraph"], request["tensors"], request["files"]
     try:
@@ -181,8 +181,6 @@ def _open(request: dict[str, Any]) -> Any:
 
 
 def _input(native: Any, graph: int, index: int, path: Path) -> Any:
-    import numpy as np
-
     dtype, shape = native.TensorType(index, graph), native.TensorSize(index, graph)
     if dtype is not np.bytes_:
         return np.fromfile(path, dtype).reshape(shape)

@@ -231,7 +231,7 @@ class ShapeFinder:
             and all(values.peek(t) is not None for t in call.inputs if t and is_small(t))
             and values.may_compute(call)
         )
-        found = self._kernels.ask(operator, call.entries, operands, evaluates)
+        found = self._kernels.ask_kernel(operator, call.entries, operands, evaluates)
         if found.is_rejection:
             return _rejected(call, found.complaint)
         declared = _declared_shapes(call)
@@ -297,16 +297,12 @@ def _declared_shapes(call: BoundOperator) -> list[Shape]:
 
 def differs(tensor: Tensor, entry: StoredTensor) -> bool:
     """Return whether a tensor's shape differs from the stored one. Unused operands never do."""
-    return tensor.shape != entry.shape and not is_handle(entry) and not _is_unused(tensor)
+    return tensor.shape != entry.shape and not is_handle(entry) and tensor.stored_bytes != 0
 
 
 def is_handle(entry: StoredTensor) -> bool:
     """Return whether a tensor is the handle of a variable or a table, which has no elements."""
     return BITS.get(entry.dtype or "") == 0
-
-
-def _is_unused(tensor: Tensor) -> bool:
-    return tensor.stored_bytes == 0
 
 
 def _contradicts(shape: Shape, entry: StoredTensor) -> bool:

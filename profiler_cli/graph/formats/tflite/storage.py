@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from profiler_cli.graph.formats.tflite.flatbuffer import DTYPES, mapped, sparse_index
-from profiler_cli.graph.ir.model import Node, Tensor
-from profiler_cli.graph.ir.streams import (
+from profiler_cli.graph.formats.constants import (
     Array,
     ArrayStream,
     UnreadableError,
@@ -20,6 +18,8 @@ from profiler_cli.graph.ir.streams import (
     on_disk,
     scattered,
 )
+from profiler_cli.graph.formats.tflite.flatbuffer import DTYPES, mapped, sparse_index
+from profiler_cli.graph.ir.model import Node, Tensor
 
 
 class TfliteStorage:

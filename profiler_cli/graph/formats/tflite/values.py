@@ -30,14 +30,14 @@ class KernelOperand(NamedTuple):
     value: bytes | None = None
 
 
-class KernelProber:
+class KernelProber(probe.Prober):
     """Runs single operators in the interpreter, and caches the replies."""
 
-    def __init__(self, prober: probe.Prober) -> None:
-        self.prober = prober
+    def __init__(self) -> None:
+        super().__init__()
         self._answers: dict[object, probe.ProbeReply] = {}
 
-    def ask(
+    def ask_kernel(
         self,
         operator: StoredOperator,
         entries: Sequence[StoredTensor],
@@ -51,9 +51,7 @@ class KernelProber:
                 return probe.ProbeReply(error="TFLite cannot hold a dimension of that size")
             outputs = [(0, position) for position in range(len(operator.outputs))]
             model = _model_of(operator, entries, operands)
-            self._answers[key] = self.prober.ask(
-                probe.ProbeRequest(model, outputs, evaluates=evaluates)
-            )
+            self._answers[key] = self.ask(probe.ProbeRequest(model, outputs, evaluates=evaluates))
         return self._answers[key]
 
 
@@ -198,7 +196,7 @@ class KnownValues:
         operands = [KernelOperand(t.dims, self.peek(t)) if t else None for t in inputs]
         if any(operand.value is None for operand in operands if operand):
             return None
-        found = self._kernels.ask(operator, entries, operands, evaluates=True)
+        found = self._kernels.ask_kernel(operator, entries, operands, evaluates=True)
         return found.values.get((0, computation.position))
 
 
