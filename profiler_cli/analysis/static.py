@@ -35,7 +35,9 @@ def analyse(model: Model, *, observed: bool = False) -> Static:
         for cost, claim in zip(costs, claims, strict=True)
     )
 
-    inexact = [*_unsized_inputs(graph.inputs), *counter.inexact]
+    unsized = Gap("the size of this input is not known")
+    inexact = [InexactCost(t.name, "input", unsized) for t in graph.inputs if t.nbytes is None]
+    inexact += counter.inexact
     if all(entry.gap.bounded for entry in inexact):
         inexact += _unexplained(costs)
     totals: Totals = "observed" if observed else "exact"
@@ -127,11 +129,6 @@ def _data_dependent_layer(costs: Sequence[LayerCost], inexact: Sequence[InexactC
         if cost.node.op in _SEARCHES or any(body.repeats is None for body in cost.node.bodies):
             names.append(cost.name)
     return next(iter(names), None)
-
-
-def _unsized_inputs(inputs: Sequence[Tensor]) -> list[InexactCost]:
-    gap = Gap("the size of this input is not known")
-    return [InexactCost(tensor.name, "input", gap) for tensor in inputs if tensor.nbytes is None]
 
 
 def _unexplained(costs: Sequence[LayerCost]) -> list[InexactCost]:

@@ -157,8 +157,9 @@ def resolve(
             else:
                 positions[name] = position
                 axis, whole = batch_axes[position], shape
-                if request.batch and axis is not None:
-                    whole = _repeated(shape, axis, request.batch)
+                # The shape or the data of one item stands for every item of a batch.
+                if request.batch and axis is not None and shape[axis : axis + 1] == (1,):
+                    whole = with_size(shape, axis, request.batch)
                 sizes.set_shape(position, whole, flag)
                 if name in request.values and flag == "--input" and math.prod(whole) <= MAX_VALUES:
                     values[position] = _broadcast(request.values[name], shape, whole)
@@ -351,11 +352,6 @@ def _allowed(item: DeclaredInput, shape: tuple[int, ...] | None) -> tuple[int, .
         return shape
     pairs = zip(item.dims, shape, strict=True)
     return tuple(dim if isinstance(dim, int) else size for dim, size in pairs)
-
-
-def _repeated(shape: tuple[int, ...], axis: int, batch: int) -> tuple[int, ...]:
-    """Return the shape of a batch, if the given shape is that of one item."""
-    return with_size(shape, axis, batch) if shape[axis : axis + 1] == (1,) else shape
 
 
 def with_size(shape: tuple[int, ...], axis: int, size: int) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from profiler_cli.graph.ir.model import Graph, Model, Tensor
-from profiler_cli.graph.rewrite.copies import also_returning
+from profiler_cli.graph.rewrite.shape_propagation import also_returning
 from profiler_cli.measure.accuracy import io_matching, outputs
 from profiler_cli.measure.accuracy.io_matching import Port
 from profiler_cli.measure.inputs.random import Array

@@ -15,8 +15,7 @@ from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.graph.ir.dimensions import ShapeRequest, fixed_batch
 from profiler_cli.graph.ir.model import Graph, Model, Role
-from profiler_cli.graph.rewrite.copies import open_copy
-from profiler_cli.graph.rewrite.shape_propagation import ReshapeError, ShapePropagator
+from profiler_cli.graph.rewrite.shape_propagation import ReshapeError, ShapePropagator, open_copy
 from profiler_cli.measure.accuracy.datasets.base import spread
 from profiler_cli.measure.accuracy.io_matching import Port, counterparts, inputs_of, layouts, moved
 from profiler_cli.measure.accuracy.outputs import read_feeds

@@ -16,8 +16,8 @@ from profiler_cli.devices.mcu.tflite_micro import run_micro
 from profiler_cli.graph.formats.registry import FORMATS
 from profiler_cli.graph.ir.families import CUSTOM, READS_ONLY_SHAPE
 from profiler_cli.graph.ir.model import Graph, Model, Tensor
-from profiler_cli.graph.rewrite.copies import also_returning
 from profiler_cli.graph.rewrite.drafts import JOIN, TensorSlice
+from profiler_cli.graph.rewrite.shape_propagation import also_returning
 from profiler_cli.measure.accuracy.agreement import difference, share_of_peak
 from profiler_cli.measure.accuracy.outputs import RunError, generated_inputs, run_samples
 from profiler_cli.measure.inputs.random import Array

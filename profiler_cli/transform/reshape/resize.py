@@ -21,8 +21,13 @@ from profiler_cli.graph.ir.dimensions import (
     with_size,
 )
 from profiler_cli.graph.ir.model import Model, is_complete
-from profiler_cli.graph.rewrite.copies import Copy, open_copy
-from profiler_cli.graph.rewrite.shape_propagation import ReshapeError, ShapePropagator, SizeFactor
+from profiler_cli.graph.rewrite.shape_propagation import (
+    Copy,
+    ReshapeError,
+    ShapePropagator,
+    SizeFactor,
+    open_copy,
+)
 
 if TYPE_CHECKING:
     from profiler_cli.measure.timing.executor import DeviceExecutor

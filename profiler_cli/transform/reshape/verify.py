@@ -12,7 +12,6 @@ from profiler_cli.devices.driver import RequestedBackend
 from profiler_cli.devices.protocol import ModelWithInputs
 from profiler_cli.graph.ir.dtypes import BITS
 from profiler_cli.graph.ir.model import Graph, Model, Node, Role, Tensor, is_complete
-from profiler_cli.graph.rewrite.copies import open_copy
 from profiler_cli.graph.rewrite.shape_propagation import (
     FactorLayout,
     ReshapeError,
@@ -21,6 +20,7 @@ from profiler_cli.graph.rewrite.shape_propagation import (
     around_change,
     changes,
     node_error,
+    open_copy,
 )
 from profiler_cli.measure.accuracy.agreement import agrees, difference
 from profiler_cli.measure.accuracy.outputs import RunError, read_feeds, run_once

@@ -8,8 +8,7 @@ import pytest
 import profiler_cli
 from profiler_cli.devices.mcu.codegen.program import KERNELS, generate
 from profiler_cli.graph.formats.registry import read_model
-from profiler_cli.graph.rewrite.copies import open_copy
-from profiler_cli.graph.rewrite.shape_propagation import ShapePropagator
+from profiler_cli.graph.rewrite.shape_propagation import ShapePropagator, open_copy
 from tests.devices.mcu.codegen.running import BOARDS, on_device, on_micro, seeded_inputs
 from tests.support.boards import on_board
 from tests.support.public import public_model, reference_rows
