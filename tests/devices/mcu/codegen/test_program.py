@@ -99,7 +99,7 @@ def test_a_stored_plan_is_used_where_it_is_sound_and_better(offsets, arena_bytes
     def wasteful(problem):
         return problem.plan([16 * index for index in range(len(problem.buffers))])
 
-    monkeypatch.setattr("profiler_cli.analysis.memory.planner.pack", wasteful)
+    monkeypatch.setattr("profiler_cli.analysis.memory.packing.pack", wasteful)
     b, softmax = Layers(), ([1, 16], (1 / 256, -128), "Softmax")
     x = b.layer("SOFTMAX", [b.source([1, 16])], *softmax, beta=1.0)
     b.returns(b.layer("SOFTMAX", [x], *softmax, beta=1.0))
