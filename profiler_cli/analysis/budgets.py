@@ -9,7 +9,7 @@ from profiler_cli.analysis import caveats
 from profiler_cli.core.errors import listing, suggestion
 from profiler_cli.core.record import BudgetVerdict, Result, Scope, Unit
 from profiler_cli.core.units import (
-    format_figure,
+    format_number,
     parse_bytes,
     parse_count,
     parse_milliseconds,
@@ -271,7 +271,7 @@ def _beyond_estimate(budget: Budget, result: Result) -> str | None:
     slowest = high_ms / expected_ms
     if budget.allows(value / slowest if budget.figure.at_least else value * slowest):
         return None
-    span = f"{format_figure(low_ms)} to {format_figure(high_ms)} ms"
+    span = f"{format_number(low_ms)} to {format_number(high_ms)} ms"
     return f"The estimate's range, {span}, spans the limit. Measure it on the device."
 
 

@@ -31,8 +31,8 @@ class _Listed:
 def cache(ctx: click.Context, form: str | None) -> None:
     """Show what mprof has fetched, built and converted.
 
-    Whenever mprof adds to the cache, it removes what has lain unused for MPROF_CACHE_DAYS (30), and
-    then the longest unused until the rest fits MPROF_CACHE_SIZE (20GiB).
+    Whenever mprof adds to the cache, it removes what has been unused for MPROF_CACHE_DAYS (30), and
+    then the least recently used until the rest fits MPROF_CACHE_SIZE (20GiB).
 
     \b
     Examples:
@@ -41,7 +41,7 @@ def cache(ctx: click.Context, form: str | None) -> None:
     """
     if ctx.invoked_subcommand:
         return
-    days, most_bytes = eviction.limits()
+    days, max_bytes = eviction.limits()
     found = [
         _Listed(each.kind, as_text(str(each.path)), each.size_bytes, _date(each.used_s))
         for each in eviction.entries()
@@ -54,7 +54,7 @@ def cache(ctx: click.Context, form: str | None) -> None:
     ]
     columns = [Column("Kind", False), Column("Entries"), Column("Size"), Column("Last used")]
     heading = Heading(as_text(str(cache_folder())), _size_of(found) if found else "empty")
-    limits = Notes([f"The limits are {format_bytes(most_bytes)}, and {days:g} days unused."])
+    limits = Notes([f"The limits are {format_bytes(max_bytes)}, and {days:g} days unused."])
     table = [Table(columns, rows)] if rows else []
     show_listing(form, "entries", found, [heading, *table, limits])
 
@@ -65,7 +65,7 @@ def cache(ctx: click.Context, form: str | None) -> None:
     "--days",
     type=click.FloatRange(min=0),
     metavar="N",
-    help="Remove only what has lain unused for so many days.",
+    help="Remove only what has been unused for this many days.",
 )
 @debug_option
 def clean(kinds: tuple[str, ...], days: float | None) -> None:

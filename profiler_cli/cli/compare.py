@@ -25,11 +25,11 @@ from profiler_cli.core.options.commands import CompareArgs
 )
 @report_options
 def compare(models: tuple[str, str], output: Output, **options: Any) -> None:
-    """Set B against A: size, cost, memory, latency, outputs and quality.
+    """Compare B with A: size, cost, memory, latency, outputs and quality.
 
     Each is a model, a saved record or a sweep's folder. Two models are timed in turn, so that the
     machine's drift cancels. Against a record, a model is timed with the record's settings.
-    Budgets hold for B.
+    Budgets apply to B.
 
     \b
     Examples:

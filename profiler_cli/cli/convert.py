@@ -25,7 +25,7 @@ from profiler_cli.core.options.commands import ConvertArgs
 )
 @saved_report_options
 def convert(source: str, destination: Path, output: Output, **options: Any) -> None:
-    """Convert or quantize a model, and prove that it still computes the same.
+    """Convert or quantize a model, and verify that it still computes the same.
 
     SRC is a Keras file, a SavedModel's folder, a frozen graph, a .pt2 or TorchScript file, a
     function that returns a PyTorch model, or an ONNX or TFLite file. A result outside --tolerance

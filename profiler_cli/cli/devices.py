@@ -83,8 +83,10 @@ def _offered(scheduler: Scheduler) -> list["DeviceInfo"]:
 
     with open_fleet(scheduler) as fleet:
         infos = [unit.listed for unit in fleet.units()]
-    for remark in fleet.strangers or ["No worker offers a device."] * (not infos):
+    for remark in fleet.strangers:
         warn(remark)
+    if not infos and not fleet.strangers:
+        warn("No worker offers a device.")
     return infos
 
 

@@ -15,13 +15,13 @@ from profiler_cli.core.options.commands import EvaluateArgs
 from profiler_cli.core.options.shared import OPTIONS
 
 
-@click.command(cls=Command, idle=["--input"])
+@click.command(cls=Command, hidden_flags=["--input"])
 @model_argument("models", "MODEL...", nargs=-1, required=True)
 @flag(OPTIONS["data"])
 @flags(EvaluateArgs, omit=["fresh", "runner", "cores"])
 @report_options
 def evaluate(models: tuple[str, ...], output: Output, **options: Any) -> None:
-    """Find out how right a model is, on the device that it is to run on.
+    """Measure a model's accuracy, on the device that it is to run on.
 
     For quality, latency and memory in one table, give the same flags to "mprof profile".
 

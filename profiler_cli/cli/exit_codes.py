@@ -29,7 +29,7 @@ debug_option = click.option(
 
 @contextlib.contextmanager
 def clean_ending(ctx: click.Context) -> Iterator[None]:
-    """Let nothing but click's exit out of a block."""
+    """Turn any exception in a block into a message and click's exit."""
     try:
         yield
     except click.BadParameter as error:
@@ -49,7 +49,7 @@ def clean_ending(ctx: click.Context) -> Iterator[None]:
     except OSError as error:
         _fail(ctx, f"Error: {system_cause(error)}", ExitCode.BAD_INPUT)
     except Exception as error:  # Python's own status, 1, would read as a broken budget
-        fault = f"mprof met a fault of its own ({type(error).__name__}: {error})"
+        fault = f"This is a bug in mprof ({type(error).__name__}: {error})"
         advice = "Please report it, with the traceback that --debug shows."
         _fail(ctx, f"Error: {fault}. {advice}", ExitCode.DEVICE_FAILED)
     finally:

@@ -90,8 +90,8 @@ def tls_flags(command: _Command) -> _Command:
     @functools.wraps(command)
     def with_scheduler(*context: click.Context, address: str | None, **rest: Any) -> None:
         tls = {name: rest.pop(name) for name in ("tls_ca_file", "tls_cert", "tls_key", "insecure")}
-        if address is None and (idle := next(filter(tls.get, tls), None)):
-            raise click.UsageError(f"--{idle.replace('_', '-')} is for a lab. Add --scheduler.")
+        if address is None and (stray := next(filter(tls.get, tls), None)):
+            raise click.UsageError(f"--{stray.replace('_', '-')} is for a lab. Add --scheduler.")
         command(*context, scheduler=None if address is None else Scheduler(address, **tls), **rest)
 
     def file_option(flag: str, help_text: str) -> Decorator:

@@ -32,19 +32,19 @@ class _Flag(click.Option):
 
 
 class Command(click.Command):
-    """Lists its own flags first. Those that are `idle` come with a group, and are left out."""
+    """A command whose help groups its flags. `hidden_flags` come with a group, and do nothing."""
 
     def __init__(
         self,
         *names: Any,
-        idle: Collection[str] = (),
+        hidden_flags: Collection[str] = (),
         rejects_repeats: bool = False,
         **settings: Any,
     ) -> None:
         super().__init__(*names, **settings)
         self._rejects_repeats = rejects_repeats
         for param in self.params:
-            if isinstance(param, click.Option) and param.opts[-1] in idle:
+            if isinstance(param, click.Option) and param.opts[-1] in hidden_flags:
                 param.hidden = True
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:

@@ -1,4 +1,8 @@
-"""The `mprof` command. It loads a subcommand only to run it, so that help comes at once."""
+"""The `mprof` command.
+
+Importing the heavy libraries takes longer than inspecting a model. So only the subcommand that runs
+is loaded, and those libraries are imported where they are used.
+"""
 
 import importlib
 from typing import Any
@@ -17,13 +21,13 @@ QUESTIONS = {
     "How fast does it run?": {
         "profile": "Time it on a CPU, a GPU, a phone or a microcontroller.",
         "sweep": "Time every combination of the settings in a YAML file.",
-        "compare": "Set two models or records side by side, and gate a slowdown.",
+        "compare": "Compare two models or records, and gate on a slowdown.",
         "estimate": "Estimate its time, or that of training, without the device.",
         "calibrate": "Measure a device, so that estimates for it come closer.",
     },
     "Does it fit?": {
         "memory": "Plan its activation memory, and show where the peak is.",
-        "convert": "Convert or quantize it, and prove the result.",
+        "convert": "Convert or quantize it, and verify the result.",
         "fit": "Rewrite it to need less RAM.",
         "export": "Compile it to plain C.",
     },
@@ -42,7 +46,7 @@ QUESTIONS = {
     "Is mprof set up?": {
         "doctor": "Check the installation, and say how to get what is missing.",
         "cache": "Show or clean what mprof has fetched, built and converted.",
-        "completion": "Print the script that makes a shell complete mprof's words.",
+        "completion": "Print the script for a shell's tab completion.",
     },
 }
 COMMANDS = [name for commands in QUESTIONS.values() for name in commands]
@@ -64,7 +68,8 @@ class _Group(click.Group):
         word = args[0]
         if word not in COMMANDS and not word.startswith("-") and not ctx.resilient_parsing:
             meant = nearest(word, COMMANDS)
-            ctx.fail(f"No such command {word!r}." + f" Did you mean {meant!r}?" * bool(meant))
+            advice = f" Did you mean {meant!r}?" if meant else ""
+            ctx.fail(f"No such command {word!r}.{advice}")
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -29,7 +29,7 @@ def show(text: str) -> None:
 
 
 def tell(line: str) -> None:
-    """Write a line if that can be done. A full or closed log must not cost a measurement."""
+    """Write a line to standard error. A full or closed log must not cost a measurement."""
     with contextlib.suppress(OSError):
         click.echo(printable(line), err=True)
 

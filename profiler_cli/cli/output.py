@@ -2,31 +2,96 @@
 
 import contextlib
 import os
+import shlex
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 
-from profiler_cli.cli.external_exports import Exports
 from profiler_cli.cli.messages import show, tell, terminal, warn
-from profiler_cli.core.atomic_write import SWEEP_RECORD, check_writable, is_stream, write_atomically
+from profiler_cli.core.atomic_write import (
+    SWEEP_RECORD,
+    check_folder,
+    check_writable,
+    is_stream,
+    write_atomically,
+    write_in_folder,
+)
 from profiler_cli.core.errors import DeviceError, InputError
 from profiler_cli.core.record import Record
+from profiler_cli.graph.examples import PREFIX
 from profiler_cli.report.document import View
 from profiler_cli.report.formats import FORMATS, render
-from profiler_cli.report.labels import short_names
+from profiler_cli.report.labels import form, short_names
 from profiler_cli.report.outline import warnings
 from profiler_cli.report.spreadsheet import check_view
 from profiler_cli.report.trace import has_trace, render_trace
 from profiler_cli.report.verdicts import complaints, exit_code
 
+
+class Exports(NamedTuple):
+    """The folders of `--tensorboard` and `--model-explorer`."""
+
+    tensorboard: Path | None = None
+    model_explorer: Path | None = None
+
+    def check(self) -> None:
+        """Reject, before any work, a folder that could not be written afterwards."""
+        if self.tensorboard:
+            from profiler_cli.report.tensorboard import check_installed
+
+            check_installed()
+        for folder in filter(None, (self.tensorboard, self.model_explorer)):
+            check_folder(folder)
+
+    def require_content(self, record: Record) -> None:
+        """Raise InputError if a record gives one of them nothing to write."""
+        if self.model_explorer:
+            from profiler_cli.report.model_explorer import overlaid_results
+
+            if not overlaid_results(record):
+                raise InputError(
+                    f"--model-explorer {self.model_explorer} was not written: no result has layers."
+                )
+
+    def save(self, record: Record) -> None:
+        """Write the record into each folder."""
+        if self.tensorboard:
+            from profiler_cli.report.tensorboard import render_runs
+
+            for name, events in render_runs(record):
+                write_in_folder(self.tensorboard / name, events)
+        if self.model_explorer:
+            _save_overlays(record, self.model_explorer)
+
+
+def _save_overlays(record: Record, folder: Path) -> None:
+    from profiler_cli.report.model_explorer import render_overlays
+
+    graphs = render_overlays(record)
+    for graph in graphs:
+        for name, text in graph.files.items():
+            write_in_folder(folder / graph.folder / name, text)
+    if any(form(graph.result) for graph in graphs):
+        warn('The node data suits the converted graph. Save that with "mprof convert".')
+    elif any(graph.result.model.path.startswith(PREFIX) for graph in graphs):
+        warn("A built-in example has no file for Model Explorer to open.")
+    elif len(graphs) == 1:
+        paths = ",".join(str(folder / graphs[0].folder / name) for name in graphs[0].files)
+        model = graphs[0].result.model
+        adapter = ["--extensions=model_explorer_onnx"] if model.format == "onnx" else []
+        command = "model-explorer", model.path, *adapter, f"--node_data_paths={paths}"
+        tell(f"To see the figures on the graph: {shlex.join(command)}")
+
+
 # GitHub drops a step's whole summary when it is any larger.
-_MOST_BYTES = 1 << 20
+_MAX_BYTES = 1 << 20
 _CUT = b"\n\nThe rest is too long for a step summary. Save it with `-o FILE.md`.\n"
 
 
 def summary_file() -> Path | None:
-    """Return the file that the runner offers, once it is known to be writable."""
+    """Return GitHub Actions' step summary file, once it is known to be writable."""
     name = os.environ.get("GITHUB_STEP_SUMMARY")
     if name:
         append_summary(Path(name), "")
@@ -38,7 +103,7 @@ def append_summary(path: Path, markdown: str) -> None:
     try:
         with path.open("ab") as file:
             text = (("\n" if file.tell() and markdown else "") + markdown).encode()
-            room = _MOST_BYTES - file.tell()
+            room = _MAX_BYTES - file.tell()
             if len(text) > room:
                 whole_lines = text[: max(0, room - len(_CUT))].rpartition(b"\n")[0]
                 text = whole_lines + _CUT if room >= len(_CUT) else b""
@@ -84,14 +149,14 @@ class Output:
         self.trace = trace
         if trace:
             if str(trace) == "-" or trace.suffix.lower() in (".onnx", ".tflite"):
-                raise InputError(f"--trace {trace} is no name for a trace. Try trace.json.")
+                raise InputError(f"--trace {trace} cannot be a trace's name. Try trace.json.")
             check_writable(trace, read)
             self.keep_clear_of([trace])
         self.exports = exports or Exports()
         self.exports.check()
 
     def keep_clear_of(self, paths: Iterable[Path]) -> None:
-        """Refuse a destination that the command itself writes."""
+        """Reject a destination that the command itself writes."""
         for path in paths:
             if any(path.resolve() == own.resolve() for own in self._files):
                 raise InputError(f"mprof writes {path} itself. Save the report under another name.")

@@ -9,9 +9,8 @@ from typing import Any
 import click
 
 from profiler_cli.cli.exit_codes import debug_option
-from profiler_cli.cli.external_exports import Exports
 from profiler_cli.cli.help import Decorator, together, under
-from profiler_cli.cli.output import SUFFIXES, Output
+from profiler_cli.cli.output import SUFFIXES, Exports, Output
 from profiler_cli.core.atomic_write import SWEEP_JOURNAL, SWEEP_RECORD
 from profiler_cli.core.file_guard import guard_files
 from profiler_cli.report.document import View
@@ -29,12 +28,12 @@ def report_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def saved_report_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the same to a command whose `-o` is something else."""
+    """Add the report's flags to a command whose `-o` names a model or a folder."""
     return _output_options(command, "--save")
 
 
 def destination_option(metavar: str, help_text: str) -> Decorator:
-    """Add such an `-o`."""
+    """Add an `-o` that names the model, the folder or the device file to write."""
     flags = "-o", "--output", "destination"
     return click.option(*flags, required=True, metavar=metavar, type=_PATH, help=help_text)
 
@@ -115,7 +114,7 @@ def _output_options(command: Callable[..., None], *file_flags: str) -> Callable[
             "--model-explorer",
             metavar="DIR",
             type=_PATH,
-            help="Write each layer's figures there, as node data for Model Explorer.",
+            help="Write each layer's metrics there, as node data for Model Explorer.",
         ),
         debug_option,
     )(with_output)

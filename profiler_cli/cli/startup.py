@@ -15,14 +15,14 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-#: For so long a second interrupt cannot break into the saving and tidying that the first began.
+#: For this long, a second interrupt cannot break into the clean-up that the first began.
 #: People press Ctrl-C twice, and `timeout` signals both its command and the command's group.
 _TIDYING_S = 2.0
 _AGAIN_S = 0.01
 
 
 def catch_interrupts() -> None:
-    """Make each of those signals raise KeyboardInterrupt, unless it is ignored, as under nohup."""
+    """End a cancelled CI job or a closed terminal as Ctrl-C does, except under nohup."""
     handler = _Handler()
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         number = getattr(signal, name, None)
@@ -41,7 +41,7 @@ class _Handler:
             raise KeyboardInterrupt
 
     def recover(self, lost: "sys.UnraisableHookArgs") -> None:
-        """Python drops what a finaliser raises, so an interrupt that fell in one comes again."""
+        """Repeat an interrupt that was raised in a finaliser, where Python drops exceptions."""
         if lost.exc_type is not KeyboardInterrupt:
             sys.__unraisablehook__(lost)
             return

@@ -130,7 +130,7 @@ def _outline(plan: "SweepPlan", lines: list[_Line]) -> list[Block]:
     ]
     remark = f"{len(plan.order):,} to run" if plan.reused else ""
     heading = Heading(counted(len(points), "point"), remark)
-    return [heading, Facts(list(_shared(plan.config))), Table(columns, rows), Notes(plan.troubles)]
+    return [heading, Facts(list(_shared(plan.config))), Table(columns, rows), Notes(plan.problems)]
 
 
 def _shared(config: "SweepConfig") -> Iterator[tuple[str, str]]:
@@ -138,7 +138,7 @@ def _shared(config: "SweepConfig") -> Iterator[tuple[str, str]]:
     for axis in config.axes:
         if len(axis.choices) == 1 and axis.key not in ("models", "devices"):
             yield axis.title, axis.choices[0].text
-    for budget in config.judge.budgets:
+    for budget in config.checker.budgets:
         figure = budget.figure
         limit = amount(budget.limit, figure.unit, exact=True)
         yield budget.name, f"at {'least' if figure.at_least else 'most'} {limit}"

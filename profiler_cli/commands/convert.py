@@ -5,12 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
-from profiler_cli.commands.pipeline.load import ModelSource, open_sources, refuse_unmatched
+from profiler_cli.commands.pipeline.load import ModelSource, open_sources, reject_unmatched
 from profiler_cli.commands.pipeline.request import (
     Request,
     parse_request,
 )
-from profiler_cli.core.atomic_write import check_writable, refuse_report_name, write_atomically
+from profiler_cli.core.atomic_write import check_writable, reject_report_name, write_atomically
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.file_guard import guard_files
 from profiler_cli.core.locks import waiting_at_most
@@ -27,14 +27,14 @@ from profiler_cli.transform.convert.options import GRAPHS, ConversionOptions, re
 
 
 def write_converted(name: str, output: Path, settings: Request, notify: Notify) -> Result:
-    """Write `output`, unless the result fails its proof."""
+    """Write `output`, unless the result fails its verification."""
     variant, *others = settings.variants
-    if others or settings.searches:
+    if others or settings.searches_batch:
         raise InputError("convert makes one file. Give it one format, quantization and batch.")
     with open_sources([name], notify) as (file,):
         _check(file, output, variant)
         with file.at(settings.request, variant) as loaded:
-            refuse_unmatched([loaded], settings.request)
+            reject_unmatched([loaded], settings.request)
             result, path = loaded.result, loaded.model.path
             assert result.conversion
             proof = result.conversion.proof
@@ -44,8 +44,8 @@ def write_converted(name: str, output: Path, settings: Request, notify: Notify) 
                     f"--min-r2 {proof.min_r2}" if proof.min_r2 else f"--tolerance {proof.tolerance}"
                 )
                 raise InputError(
-                    f"{file.name}: the result cannot be proved, since {proof.doubt} Give real data "
-                    f"with --input, or accept this proof with {limit}."
+                    f"{file.name}: the result cannot be verified, since {proof.doubt} Give real "
+                    f"data with --input, or accept this proof with {limit}."
                 )
             if proof.passed is not False:
                 write_atomically(output, path.read_bytes())
@@ -79,9 +79,9 @@ def _check(file: ModelSource, output: Path, variant: ConversionOptions) -> None:
     named = output.suffix.lower().removeprefix(".")
     if named in GRAPHS and named != variant.to:
         raise InputError(f"-o {output} does not go with --to {variant.to}. Change one of them.")
-    refuse_report_name(output)
+    reject_report_name(output)
     refuse_unused(variant, [file.kind])
-    sources = file.source.files  # an .ort file is no source, whatever the recipe
+    sources = file.source.files  # an .ort file cannot be a source, whatever the options
     if not variant.converts(file.kind):
         raise InputError(f"{file.name} is in that format already. Add --quantize, or change --to.")
     if variant.has_random_ranges and not variant.allows_random_ranges:

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Unpack
 
-from profiler_cli.commands.pipeline.execute import run_jobs
-from profiler_cli.commands.pipeline.plan import evaluate_all
+from profiler_cli.commands.pipeline.execute import evaluate_all, run_jobs
 from profiler_cli.commands.pipeline.request import (
     load_eval_config,
     parse_request,
@@ -53,7 +52,7 @@ def evaluate(
             'evaluate takes one thread count. To compare several, use "mprof profile --data".'
         )
     needs_timing = [f"--budget {budget.name}" for budget in checker.budgets if budget.needs_timing]
-    if request.searches or needs_timing:
-        flag = "--batch max" if request.searches else needs_timing[0]
+    if request.searches_batch or needs_timing:
+        flag = "--batch max" if request.searches_batch else needs_timing[0]
         raise InputError(f'{flag} needs timings. Use "mprof profile --data".')
     return run_jobs(evaluate_all, model, given, request, checker, on_progress, on_result)

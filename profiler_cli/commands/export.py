@@ -60,27 +60,27 @@ def _parse_export(folder: Path, options: ExportArgs) -> ExportOptions:
     )
 
 
-def export_subject(loaded: LoadedModel, order: ExportOptions) -> Result:
+def export_model(loaded: LoadedModel, export_options: ExportOptions) -> Result:
     """Write the files, unless they do not fit the board. Others in the folder are left alone."""
     with about(loaded.file.name):
         require_set_sizes(loaded)
-        program = generate(loaded.model, order.kernels, order.prefix)
+        program = generate(loaded.model, export_options.kernels, export_options.prefix)
     sizes = program.arena_bytes, program.weight_bytes, program.code_bytes
-    export = Export(as_text(str(order.folder)), order.kernels, (), *sizes)
+    export = Export(as_text(str(export_options.folder)), export_options.kernels, (), *sizes)
     result = loaded.result
-    if board := order.board:
+    if board := export_options.board:
         verdicts = board.verdicts(firmware_demand(program))
         result, export = replace(result, budgets=verdicts), replace(export, board=board.name)
         if not all(verdict.passed for verdict in verdicts):
             return replace(result, export=export)
     files = dict(program.files)
-    if order.with_runner:
+    if export_options.with_runner:
         files[_RUNNER_HEADER.name] = _RUNNER_HEADER.read_text("utf-8")
-    order.folder.mkdir(parents=True, exist_ok=True)
+    export_options.folder.mkdir(parents=True, exist_ok=True)
     for name in files:
-        check_writable(order.folder / name, loaded.file.source.files)
+        check_writable(export_options.folder / name, loaded.file.source.files)
     for name, text in files.items():
-        write_atomically(order.folder / name, text)
+        write_atomically(export_options.folder / name, text)
     return replace(result, export=replace(export, files=tuple(files)))
 
 
@@ -109,7 +109,7 @@ def export(
     """
     options = checked(options, ExportArgs)
     with guard_files(switch("force", force)):
-        order = _parse_export(Path(folder).expanduser(), options)
+        export_options = _parse_export(Path(folder).expanduser(), options)
         shapes, (source,) = parse_shapes(options).request, model_names([model])
         with load_graph_model(source, shapes, Reporter(on_progress).notify) as loaded:
-            return Record(results=(export_subject(loaded, order),))
+            return Record(results=(export_model(loaded, export_options),))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from itertools import product
 from typing import Unpack
 
-from profiler_cli.commands.pipeline.load import load_models, refuse_uncountable
+from profiler_cli.commands.pipeline.load import load_models, reject_uncountable
 from profiler_cli.commands.pipeline.request import (
     parse_budgets,
     parse_request,
@@ -40,12 +40,14 @@ def inspect(
     options = checked(options, InspectArgs)
     request, checker = parse_request(options), parse_budgets(options)
     needs_run = [f"--budget {budget.name}" for budget in checker.budgets if budget.needs_device]
-    if request.searches or needs_run:
-        flag = "--batch max" if request.searches else needs_run[0]
+    if request.searches_batch or needs_run:
+        flag = "--batch max" if request.searches_batch else needs_run[0]
         raise InputError(f'{flag} needs the model to be run. Use "mprof profile".')
     notify, read_weights = Reporter(on_progress).notify, options.get("read_weights", False)
     variants = list(product(model_names(model), request.variants))
-    with load_models(variants, request.requests, notify, needs_weights=read_weights) as models:
-        refuse_uncountable(loaded.file for loaded in models)
+    with load_models(
+        variants, request.shape_requests, notify, needs_weights=read_weights
+    ) as models:
+        reject_uncountable(loaded.file for loaded in models)
         results = (each.with_weights(notify) if read_weights else each.result for each in models)
         return Record(results=tuple(map(checker.judged, results)))

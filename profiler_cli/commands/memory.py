@@ -67,18 +67,18 @@ def plan_problem(name: str, rules: PlanOptions) -> Result:
     return Result("ok", None, tuple(warnings), info, environment=environment(), memory=memory)
 
 
-def plan_subject(
-    loaded: LoadedModel, rules: PlanOptions, wishes: MemoryOptions, notify: Notify
+def plan_model(
+    loaded: LoadedModel, rules: PlanOptions, asked: MemoryOptions, notify: Notify
 ) -> Result:
     """Plan a model's activations."""
     model, result = loaded.model, loaded.result
     with about(loaded.file.name):
-        if wishes.asks_micro and model.format != "tflite":
+        if asked.asks_micro and model.format != "tflite":
             raise InputError('--runtime tflm is for TFLite models. Run "mprof convert" first.')
-        if wishes.asks_micro:
+        if asked.asks_micro:
             require_set_sizes(loaded)
-        kept = _tensors(model.graph, wishes.keep)
-        rules = replace(rules, kept=kept, demanded=_nodes(model.graph, wishes.in_place_ops))
+        kept = _tensors(model.graph, asked.keep)
+        rules = replace(rules, kept=kept, demanded=_nodes(model.graph, asked.in_place_ops))
         notify("Planning", None)
         started, plan = time.monotonic(), plan_graph(model.graph, rules)
         memory = section_of(plan, rules, time.monotonic() - started)
@@ -87,7 +87,7 @@ def plan_subject(
         found = Reordering(as_it_is.layout.lower_bound_bytes, plan.is_best_order)
         memory = replace(memory, reordering=found)
     result = replace(result, memory=memory, warnings=(*result.warnings, *_vouched(rules.demanded)))
-    return _with_micro(result, memory, model, rules, notify) if wishes.asks_micro else result
+    return _with_micro(result, memory, model, rules, notify) if asked.asks_micro else result
 
 
 def require_set_sizes(loaded: LoadedModel) -> None:
@@ -255,4 +255,4 @@ def plan_memory(
     keep, in_place_ops = ([each] if isinstance(each, str) else list(each) for each in names)
     asked = MemoryOptions(keep, in_place_ops, asks_micro="runtime" in given)
     with load_graph_model(name, parse_shapes(given).request, notify, asked.asks_micro) as loaded:
-        return Record(results=(plan_subject(loaded, PlanOptions(**planning), asked, notify),))
+        return Record(results=(plan_model(loaded, PlanOptions(**planning), asked, notify),))

@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from typing import Unpack
 
-from profiler_cli.commands.pipeline.execute import run_jobs
-from profiler_cli.commands.pipeline.plan import profile_all
+from profiler_cli.commands.pipeline.execute import profile_all, run_jobs
 from profiler_cli.commands.pipeline.request import (
     load_eval_config,
     parse_request,

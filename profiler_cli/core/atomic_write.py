@@ -10,13 +10,13 @@ from pathlib import Path
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.file_guard import note_inputs, note_output
 
-#: The record in a sweep's folder.
+#: The two files in a sweep's folder.
 SWEEP_RECORD, SWEEP_JOURNAL = "results.json", "points.jsonl"
 _LONGEST_NAME = 120
 
 
 def check_writable(path: Path, sources: Iterable[Path] = ()) -> None:
-    """Refuse a file that cannot be written, that the command reads, or that a person wrote.
+    """Reject a file that cannot be written, that the command reads, or that a person wrote.
 
     `sources` are inputs that are known before they are read.
     """
@@ -38,23 +38,23 @@ def check_writable(path: Path, sources: Iterable[Path] = ()) -> None:
 
 
 def file_around(path: Path) -> Path | None:
-    """Return the file that a path goes on past, as it does to name a model in a bundle."""
+    """Return the parent of a path that is a file, as in `bundle.task/model.tflite`, if any."""
     return next((parent for parent in path.parents if os.path.isfile(parent)), None)  # noqa: PTH113
 
 
 def check_folder(folder: Path) -> None:
-    """Refuse a folder that files cannot be written to. It need not be there yet."""
+    """Reject a folder that files cannot be written to. The folder need not exist yet."""
     try:
         nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
         if not nearest.is_dir():
-            raise InputError(f"Cannot write to {folder}: {nearest} is no folder. Choose another.")
+            raise InputError(f"Cannot write to {folder}: {nearest} is a file. Choose another.")
         _try_writing(nearest / "file")
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another.") from error
 
 
 def folder_names(titles: Iterable[str]) -> list[str]:
-    """Turn titles into names that any file system takes, and that differ even in one case."""
+    """Turn titles into names that any file system takes, and that differ by more than case."""
     names: dict[str, str] = {}
     for title in titles:
         words = re.sub(r"[^A-Za-z0-9.-]+", "_", title).strip("_.-")
@@ -67,14 +67,14 @@ def folder_names(titles: Iterable[str]) -> list[str]:
     return list(names.values())
 
 
-def refuse_report_name(model: Path) -> None:
+def reject_report_name(model: Path) -> None:
     """Catch an `-o` that was meant for the report, on a command that writes a model."""
     if model.suffix.lower() in (".json", ".csv", ".md", ".html", ".xml"):
         raise InputError(f"-o names the model to write. For a report, add --save {model}.")
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
-    """Write beside the file, then take its place."""
+    """Write a temporary file beside `path`, then rename it to `path`."""
     data = content.encode() if isinstance(content, str) else content
     try:
         note_output(path)
@@ -97,7 +97,7 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 
 def write_in_folder(path: Path, content: str | bytes) -> None:
-    """Do the same, after making the folders that lead to the file."""
+    """Write a file atomically, after making its parent folders."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -106,7 +106,7 @@ def write_in_folder(path: Path, content: str | bytes) -> None:
 
 
 def is_stream(path: Path) -> bool:
-    """Tell a pipe or a device such as /dev/null, which is written to once and never replaced."""
+    """Return whether a path is a pipe or a device, which is written once and never replaced."""
     return path.exists() and not path.is_file()
 
 

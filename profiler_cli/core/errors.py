@@ -1,4 +1,4 @@
-"""The failures that a user can cause or mend, and the exit codes that go with them."""
+"""The failures that a user can cause or fix, and the exit codes that go with them."""
 
 import errno
 from collections.abc import Collection, Iterable, Sequence
@@ -62,7 +62,7 @@ class DeviceError(MprofError):
 
 
 def system_cause(error: OSError) -> str:
-    """Word an error that no closer code expected. Results and the cache have their own words."""
+    """Return the message for an OSError that nothing closer to its cause has handled."""
     cause = f"{error.strerror or error}{f' ({error.filename})' if error.filename else ''}."
     if error.errno not in (errno.ENOSPC, errno.EDQUOT):
         return cause
@@ -72,7 +72,7 @@ def system_cause(error: OSError) -> str:
 
 
 def nearest(word: str, known: Iterable[str]) -> str | None:
-    """Return the valid word that a mistaken one was likely meant to be."""
+    """Return the valid word that a misspelt one most likely means."""
     import difflib
 
     spelt = {name.lower(): name for name in known}
@@ -81,13 +81,13 @@ def nearest(word: str, known: Iterable[str]) -> str | None:
 
 
 def suggestion(word: str, known: Collection[str]) -> str:
-    """Name the valid word that is nearest to a mistaken one, or else list them."""
+    """Return a sentence that suggests the nearest valid word, or else lists the valid words."""
     meant = nearest(word, known)
     return f'Did you mean "{meant}"?' if meant else f"Use {listing(known, 30)}."
 
 
-def listing(names: Iterable[str], most: int = 8) -> str:
+def listing(names: Iterable[str], limit: int = 8) -> str:
     """Join names for a message, and count those that would make it too long."""
     every = list(names)
-    shown = ", ".join(every[:most]) or "none"
-    return shown if len(every) <= most else f"{shown} and {len(every) - most:,} more"
+    shown = ", ".join(every[:limit]) or "none"
+    return shown if len(every) <= limit else f"{shown} and {len(every) - limit:,} more"

@@ -47,7 +47,7 @@ _OURS = {
 
 
 def is_hand_written(path: Path) -> bool:
-    """Tell whether a file holds source code or a config that mprof did not write."""
+    """Return whether a file holds source code or a config that mprof did not write."""
     suffix = path.suffix.lower()
     if suffix not in _OURS and {suffix, path.name.lower()}.isdisjoint(_NEVER_OURS.split()):
         return False
@@ -61,7 +61,7 @@ _Identity = tuple[int, int]
 
 
 class _Ledger:
-    """The files of one command."""
+    """The files that one command reads and writes."""
 
     def __init__(self) -> None:
         self.inputs: dict[_Identity | None, Path] = {}
@@ -114,7 +114,7 @@ def _reject_input(output: Path, identity: _Identity | None, ledger: _Ledger) -> 
 
 
 def _identity(path: Path) -> _Identity | None:
-    """Return None for whatever is no plain file, such as an example's name or a pipe."""
+    """Return None for anything but a regular file, such as an example's name or a pipe."""
     if not os.path.isfile(path):  # noqa: PTH113
         return None
     status = path.stat()

@@ -16,10 +16,10 @@ from profiler_cli.core.errors import DeviceError
 from profiler_cli.core.progress import Notify, waiting_for
 from profiler_cli.core.text import as_text
 
-# Whoever is told may end the wait by raising, which is how a thread is stopped.
+# The progress callback may end a wait by raising, which is how a thread is stopped.
 _NOTICE_EVERY_S = 0.5
 _HELD_BY = ".held-by-"
-_MOST_CHARACTERS = 60
+_MAX_CHARACTERS = 60
 
 
 class BusyError(DeviceError):
@@ -59,20 +59,20 @@ def holding(path: Path, what: str, notify: Notify, *, mode: int = 0o644) -> Iter
 
     def acquire(each: FileLock) -> None:
         nonlocal waited_s
-        patience_s = 0.0
+        timeout_s = 0.0
         while True:
             started_s, is_own = time.monotonic(), path in command.held
             with contextlib.suppress(Timeout):
-                each.acquire(patience_s)
+                each.acquire(timeout_s)
                 return
             waiting = waiting_for(f"{what}, which {holder_of(path)} is using")
             # At the first try, another may only be passing through the turnstile.
-            if not (is_own or path in command.held) and (each is lock or patience_s):
+            if not (is_own or path in command.held) and (each is lock or timeout_s):
                 waited_s += time.monotonic() - started_s
                 if waited_s >= command.wait_s:
                     raise BusyError(waiting, command.wait_s)
             notify(waiting, None)
-            patience_s = _NOTICE_EVERY_S
+            timeout_s = _NOTICE_EVERY_S
 
     with contextlib.ExitStack() as stack:
         acquire(turnstile)
@@ -88,7 +88,7 @@ def holding(path: Path, what: str, notify: Notify, *, mode: int = 0o644) -> Iter
 
 
 def is_held(path: Path, mode: int) -> bool:
-    """Tell whether a lock cannot be had now."""
+    """Return whether another process holds a lock now."""
     try:
         with FileLock(path, timeout=0, mode=mode):
             return False
@@ -98,7 +98,7 @@ def is_held(path: Path, mode: int) -> bool:
 
 @contextlib.contextmanager
 def named_as_holder(path: Path) -> Iterator[None]:
-    """Tell others who has a lock, by a file's name: filelock may empty the lock's own file."""
+    """Record who holds a lock in a file's name, since filelock may empty the lock file itself."""
     note = Path(f"{path}{_HELD_BY}{os.getpid()}")
     for stale in _notes(path):  # left by a process that was killed
         with contextlib.suppress(OSError):
@@ -123,8 +123,8 @@ def holder_of(path: Path) -> str:
             if len(words) > 1 and Path(words[1]).name == "mprof":  # after its interpreter
                 del words[0]
             command = as_text(" ".join([Path(words[0]).name, *words[1:]]))
-            if len(command) > _MOST_CHARACTERS:
-                command = f"{command[:_MOST_CHARACTERS]}..."
+            if len(command) > _MAX_CHARACTERS:
+                command = f"{command[:_MAX_CHARACTERS]}..."
             return f"process {process.pid} of {process.username()} ({command})"
     return "another mprof command"
 

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-#: Told what is being done or waited for, and the share of it that is behind, if that is known.
+#: Receives a slow step's label, and the fraction of the step that is done if that is known.
 Notify = Callable[[str, float | None], None]
+#: Receives a label, and the fraction of the whole command's work that is done.
+OnProgress = Callable[[str, float], None]
 
 
 class _WaitLabel(str):
@@ -14,7 +16,7 @@ class _WaitLabel(str):
 
 
 def waiting_for(what: str) -> str:
-    """Return the label of a wait, which `awaited` tells from a label of work."""
+    """Return the label of a wait, which `awaited` can distinguish from a label of work."""
     label = _WaitLabel(f"Waiting for {what}")
     label.what = what
     return label
@@ -26,7 +28,7 @@ def awaited(label: str) -> str | None:
 
 
 def ignore(label: str, fraction: float | None) -> None:
-    """Tell nobody."""
+    """Discard a progress report."""
 
 
 class Progress(NamedTuple):
@@ -47,11 +49,11 @@ class Reporter:
         self._on_progress, self._fraction = on_progress, 0.0
 
     def advance(self, label: str, fraction: float) -> None:
-        """Report on the whole."""
+        """Report the progress of the whole command."""
         self._fraction = fraction
         self.notify(label, None)
 
     def notify(self, label: str, step_fraction: float | None) -> None:
-        """Report on a step."""
+        """Report the progress of one slow step."""
         if self._on_progress:
             self._on_progress(Progress(label, self._fraction, step_fraction))

@@ -1,15 +1,13 @@
 """Where a lab's scheduler is, and whether it is safe to talk to."""
 
 import ipaddress
-import os
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from profiler_cli.core.errors import InputError
-from profiler_cli.core.paths import config_folder
+from profiler_cli.core.paths import PathLike, config_folder
 
-_File = str | os.PathLike[str] | None
 _ADDRESS = re.compile(r"(?:(\w+)://)?(\[[\da-f:.]+\]|[\w.-]+)(?::(\d{1,5}))?/?", re.I)
 _USUAL_PORT = 8786
 
@@ -20,9 +18,9 @@ class Scheduler:
     as the flags of those names have them. With none of these, the user's own key is used."""
 
     address: str
-    tls_ca_file: _File = None
-    tls_cert: _File = None
-    tls_key: _File = None
+    tls_ca_file: PathLike | None = None
+    tls_cert: PathLike | None = None
+    tls_key: PathLike | None = None
     insecure: bool = False
 
 
@@ -32,7 +30,7 @@ def own_certificate() -> Path:
 
 
 def checked(scheduler: Scheduler) -> Scheduler:
-    """Return it with its address in full and its files absolute, or raise InputError.
+    """Return the scheduler with its full address and absolute paths, or raise InputError.
 
     The address is tls:// unless the user has asked for an open lab, whatever it said before.
     """
@@ -80,7 +78,7 @@ def host_of(address: str) -> str:
 
 
 def is_loopback(host: str) -> bool:
-    """No name but `localhost` counts, since another may lead elsewhere tomorrow."""
+    """Return whether a host is this machine. Of names, only `localhost` always is."""
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 _PREFIX, _LOCK = "mprof-", "lock"
-#: It is made once the lock is held, so a folder that has it and a free lock has no owner.
+#: This subfolder is made once the lock is held, so a folder with it and a free lock has no owner.
 _WORK = "mprof-scratch"
 _guard = threading.RLock()
 #: By parent: this process's folder, what removes it, and how many scratch folders it holds.
@@ -24,7 +24,7 @@ _users: Counter[Path] = Counter()
 
 @contextlib.contextmanager
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
-    """Give an empty folder until the block ends. By default it is among the temporary files."""
+    """Yield an empty folder, and remove it afterwards. The default parent is the temp folder."""
     parent = parent or Path(tempfile.gettempdir())
     with contextlib.ExitStack() as stack:
         with _guard:

@@ -3,10 +3,6 @@
 import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    pass
 
 #: The ways in which a model may want its pixels scaled.
 PIXELS = ("0..1", "0..255", "-1..1", "imagenet")
@@ -53,7 +49,7 @@ def parse_whole(text: str) -> int:
 
 
 def is_whole(text: str) -> bool:
-    """Tell whether text is a count, and short enough for `int` to read."""
+    """Return whether text is a count, and short enough for `int` to read."""
     return text.strip().isdecimal() and len(text.strip()) <= _LONGEST
 
 
@@ -196,7 +192,7 @@ def parse_shape(text: str) -> tuple[int, ...]:
 
 
 def is_batch_name(name: str) -> bool:
-    """Tell whether a dimension has a batch's name, such as `N`, or one made up, as `unk__6` is."""
+    """Return whether a dimension has a batch's name, as `N` is, or a generated one: `unk__6`."""
     made_up = r"\W*|-1|(s|u|unk_*|dim_?|.*dynamic\D*)\d+"
     return bool(re.fullmatch(rf"(?i).*batch.*|n|b|bs|bsz|none|dynamic|{made_up}", name))
 
@@ -219,7 +215,7 @@ def format_count(count: int) -> str:
     return _scaled(count, 1000, ("", " K", " M", " G", " T", " P"))
 
 
-def format_figure(value: float) -> str:
+def format_number(value: float) -> str:
     """Write a number to three significant figures or more, never with an exponent."""
     rounded = f"{value:.2e}"
     decimals = max(0, 2 - int(rounded.partition("e")[2])) if value else 0
@@ -232,8 +228,8 @@ def _scaled(count: int, base: int, units: Sequence[str]) -> str:
     power = 1
     while power < len(units) - 1 and count / base**power >= base - 0.5:
         power += 1
-    return format_figure(count / base**power) + units[power]
+    return format_number(count / base**power) + units[power]
 
 
 #: Where all cores are equal, so many threads are the default at most.
-MOST_DEFAULT_THREADS = 4
+MAX_DEFAULT_THREADS = 4

@@ -1,4 +1,4 @@
-"""YAML as people type it, with the file and the line in every complaint.
+"""YAML as people type it, with the file and the line in every error.
 
 Scalars stay text until a reader asks for a number, so a serial such as 0123 or 1E10 survives.
 """
@@ -16,8 +16,8 @@ from profiler_cli.core.errors import InputError, suggestion
 from profiler_cli.core.file_guard import note_inputs
 from profiler_cli.core.text import decode_text
 
-_MOST_BYTES = 1 << 20
-_MOST_VALUES = 100_000
+_MAX_BYTES = 1 << 20
+_MAX_VALUES = 100_000
 _MERGE = "tag:yaml.org,2002:merge"
 _NULL = "tag:yaml.org,2002:null"
 #: No file name holds a NUL, and no encoding half of a surrogate pair.
@@ -28,7 +28,7 @@ _Parsed = TypeVar("_Parsed")
 
 @dataclass(frozen=True, slots=True)
 class YamlNode:
-    """A place in a YAML file."""
+    """A value in a YAML file, which knows its file and line."""
 
     path: Path
     node: yaml.Node
@@ -43,16 +43,16 @@ class YamlNode:
         """Whether keys and values are written here."""
         return isinstance(self.node, yaml.MappingNode)
 
-    def refuse(self, complaint: str) -> NoReturn:
-        """Raise an error that points here."""
-        raise InputError(f"{self.path}, line {self.node.start_mark.line + 1}: {complaint}")
+    def reject(self, message: str) -> NoReturn:
+        """Raise an InputError that names this value's file and line."""
+        raise InputError(f"{self.path}, line {self.node.start_mark.line + 1}: {message}")
 
     def text(self) -> str:
         """Return a single value."""
         if not isinstance(self.node, yaml.ScalarNode) or not self.node.value.strip():
-            self.refuse("a single value is expected here.")
+            self.reject("a single value is expected here.")
         if _UNUSABLE.search(self.node.value):
-            self.refuse(f"this has an escape that stands for no character. {_BACKSLASHES}")
+            self.reject(f"this has an escape that stands for no character. {_BACKSLASHES}")
         return str(self.node.value).strip()
 
     def parsed(self, parse: Callable[[str], _Parsed]) -> _Parsed:
@@ -60,7 +60,7 @@ class YamlNode:
         try:
             return parse(self.text())
         except ValueError as error:
-            self.refuse(str(error))
+            self.reject(str(error))
 
     def file(self, part: str | None = None) -> Path:
         """Return this value, or a part of it, as a path from this file's folder.
@@ -86,25 +86,25 @@ class YamlNode:
         pairs = self._pairs(lambda text: (synonyms or {}).get(_plain(text), _plain(text)))
         for name, (key, _) in pairs.items():
             if name not in known:
-                key.refuse(f'"{key.text()}" is not a known key. {suggestion(name, known)}')
+                key.reject(f'"{key.text()}" is not a known key. {suggestion(name, known)}')
         return {name: value for name, (_, value) in pairs.items() if not value.is_empty}
 
     def _pairs(self, name_of: Callable[[str], str]) -> dict[str, tuple["YamlNode", "YamlNode"]]:
         if self.is_empty:
             return {}
         if not isinstance(self.node, yaml.MappingNode):
-            self.refuse('lines of the form "key: value" are expected here, with the space.')
+            self.reject('lines of the form "key: value" are expected here, with the space.')
         own: dict[str, tuple[YamlNode, YamlNode]] = {}
         merged: dict[str, tuple[YamlNode, YamlNode]] = {}
         for nodes in self.node.value:
             key, value = (YamlNode(self.path, node) for node in nodes)
             if key.node.tag == _MERGE:
-                for other in reversed(value.items()):  # the first of a list has the last word
+                for other in reversed(value.items()):  # the first of a list takes precedence
                     merged |= other._pairs(name_of)
                 continue
             name = name_of(key.text())
             if name in own:
-                key.refuse(f'"{key.text()}" is given twice. Keep one.')
+                key.reject(f'"{key.text()}" is given twice. Keep one.')
             own[name] = key, value
         return merged | own
 
@@ -118,10 +118,10 @@ def read_yaml(path: Path) -> YamlNode:
     note_inputs([path])
     try:
         with path.open("rb") as file:
-            data = file.read(_MOST_BYTES + 1)
+            data = file.read(_MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    if len(data) > _MOST_BYTES:
+    if len(data) > _MAX_BYTES:
         raise InputError(f"{path} is larger than 1 MiB, the limit for a config.")
     # Text pasted from a web page is often indented with spaces that do not break.
     text = decode_text(data).replace("\N{NO-BREAK SPACE}", " ")
@@ -139,7 +139,7 @@ def read_yaml(path: Path) -> YamlNode:
         raise InputError(f"{path}{where}: this is not valid YAML: {problem}.") from error
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{path} is not YAML text, or is nested too deeply.") from error
-    _refuse_expansion(path, root)
+    _reject_expansion(path, root)
     return YamlNode(path, root)
 
 
@@ -164,7 +164,7 @@ class _Composer(yaml.SafeLoader):
         return super().compose_node(parent, index)
 
 
-def _refuse_expansion(path: Path, root: yaml.Node) -> None:
+def _reject_expansion(path: Path, root: yaml.Node) -> None:
     waiting, seen = [root], 0
     while waiting:
         node = waiting.pop()
@@ -176,7 +176,7 @@ def _refuse_expansion(path: Path, root: yaml.Node) -> None:
 
 
 def _check_count(path: Path, values: int) -> None:
-    if values > _MOST_VALUES:
+    if values > _MAX_VALUES:
         raise InputError(
-            f"{path} has more than {_MOST_VALUES:,} values once its aliases are expanded. Split it."
+            f"{path} has more than {_MAX_VALUES:,} values once its aliases are expanded. Split it."
         )

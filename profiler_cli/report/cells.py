@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from profiler_cli.core.record import Static, TensorInfo
-from profiler_cli.core.units import format_bytes, format_count, format_figure, format_shape
+from profiler_cli.core.units import format_bytes, format_count, format_number, format_shape
 
 UNKNOWN = "?"
 
@@ -38,7 +38,7 @@ def size(value: int | None) -> str:
 
 def figure(value: float | None) -> str:
     """Write a measured or derived number."""
-    return UNKNOWN if value is None else _rounded(format_figure(value), value)
+    return UNKNOWN if value is None else _rounded(format_number(value), value)
 
 
 def share(part: int | None, whole: int | None) -> str:

@@ -13,7 +13,7 @@ from profiler_cli.core.record import (
     Result,
     Unit,
 )
-from profiler_cli.core.units import format_bytes, format_figure
+from profiler_cli.core.units import format_bytes, format_number
 from profiler_cli.report.cells import counted
 from profiler_cli.report.document import Block, Heading, Notes
 from profiler_cli.report.labels import label
@@ -222,7 +222,7 @@ def amount(value: float, unit: Unit, exact: bool = False) -> str:
         return f"{round(value):,}"
     if unit in ("fraction", "number", "db"):
         return f"{value:.6g}" if unit != "db" else f"{value:.4g} dB"
-    figure = f"{value:,g}" if float(f"{value:.3g}") == value < 1e6 else format_figure(value)
+    figure = f"{value:,g}" if float(f"{value:.3g}") == value < 1e6 else format_number(value)
     return f"{figure} {'ms' if unit == 'ms' else 'items/s'}"
 
 

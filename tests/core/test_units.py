@@ -3,7 +3,7 @@ import pytest
 from profiler_cli.core.units import (
     format_bytes,
     format_count,
-    format_figure,
+    format_number,
     parse_bandwidth,
     parse_count,
     parse_rate,
@@ -26,7 +26,7 @@ def test_a_duration_as_people_write_it(text):
 
 
 def test_figures_keep_three_digits_and_roll_over_to_the_next_unit():
-    assert list(map(format_figure, (0.012345, 9.996, 1234.5))) == ["0.0123", "10.0", "1,234"]
+    assert list(map(format_number, (0.012345, 9.996, 1234.5))) == ["0.0123", "10.0", "1,234"]
     assert list(map(format_count, (999, 999_999, 4_089_184_256))) == ["999", "1.00 M", "4.09 G"]
     assert list(map(format_bytes, (1023, 16_000, 2**20 - 1))) == ["1023 B", "15.6 KiB", "1.00 MiB"]
 

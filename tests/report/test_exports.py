@@ -9,7 +9,7 @@ import pytest
 
 import profiler_cli
 from profiler_cli import InputError
-from profiler_cli.cli.external_exports import Exports
+from profiler_cli.cli.output import Exports
 from profiler_cli.core.record import Latency, LayerTime, Record, Target
 from tests.support.command import mprof, refusal
 from tests.support.onnx_models import inspected, parse, save, tiny

@@ -139,12 +139,12 @@ def _calibration(value: YamlNode) -> Calibration:
     words = {key: fields[key].text().lower() for key in _TEXTS}
     for key, known in _CHOICES.items():
         if (word := words[key]) not in known:
-            fields[key].refuse(f'{key}: "{word}" is not known. {suggestion(word, known)}')
+            fields[key].reject(f'{key}: "{word}" is not known. {suggestion(word, known)}')
     errors = _required(fields["held_out_error"], ("median", "p90"))
     caches = _required(fields["caches"], ("weights", "activations"))
     kinds = {name: _kind(name, each) for name, each in fields["kinds"].fields(KINDS).items()}
     if not any(any(kind.ns.values()) for kind in kinds.values()):
-        fields["kinds"].refuse('"kinds" has no rate above 0. Run "mprof calibrate" again.')
+        fields["kinds"].reject('"kinds" has no rate above 0. Run "mprof calibrate" again.')
     rate = fields.get("instructions_per_ms")
     return Calibration(
         runtime=words["runtime"],
@@ -170,7 +170,7 @@ def _kind(name: str, value: YamlNode) -> KindRates:
     fields = _required(value, ("ns", "work", "error"))
     work = [_number("work", each, 0, 1e18) for each in fields["work"].items()]
     if len(work) != 2 or work[0] > work[1]:
-        fields["work"].refuse('"work" takes a minimum and a maximum, as in [1000, 5000000].')
+        fields["work"].reject('"work" takes a minimum and a maximum, as in [1000, 5000000].')
     rates = _rates(fields["ns"], KINDS[name])
     return KindRates(rates, (work[0], work[1]), fields["error"].parsed(parse_percent))
 
@@ -185,7 +185,7 @@ def _required(
 ) -> dict[str, YamlNode]:
     fields = value.fields((*needed, *optional))
     if missing := next((key for key in needed if key not in fields), None):
-        value.refuse(f'"{missing}" is missing here. Put it back, or run "mprof calibrate" again.')
+        value.reject(f'"{missing}" is missing here. Put it back, or run "mprof calibrate" again.')
     return fields
 
 
@@ -195,7 +195,7 @@ def _number(key: str, value: YamlNode, low: float, high: float) -> float:
     except ValueError:
         number = math.nan
     if not low <= number <= high:
-        value.refuse(f'"{key}" must be a number from {low:,g} to {high:,g}, not {value.text()}.')
+        value.reject(f'"{key}" must be a number from {low:,g} to {high:,g}, not {value.text()}.')
     return number
 
 

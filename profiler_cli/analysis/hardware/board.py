@@ -85,14 +85,14 @@ def read_board(values: Mapping[str, YamlNode]) -> Board:
 def _memory_map(value: YamlNode) -> MemoryMap:
     places = {k: v.parsed(_word) for k, v in value.fields(("flash", "ram", "vectors")).items()}
     if not places.keys() >= {"flash", "ram"}:
-        value.refuse("a memory map needs the addresses of flash and ram.")
+        value.reject("a memory map needs the addresses of flash and ram.")
     return MemoryMap(places["flash"], places["ram"], places.get("vectors", places["flash"]))
 
 
 def _uart(value: YamlNode) -> Uart:
     parts = value.fields(("kind", "address", "clock"))
     if len(parts) < 3:
-        value.refuse("a UART needs a kind, an address and a clock.")
+        value.reject("a UART needs a kind, an address and a clock.")
     address, clock_hz = parts["address"].parsed(_word), int(CLOCK.read("clock", parts["clock"]))
     return Uart(_one_of(UARTS)(parts["kind"]), address, clock_hz)
 
@@ -121,10 +121,10 @@ def _command(value: YamlNode) -> tuple[str, ...]:
     if len(items) != 1 or items[0] is not value:
         return tuple(item.text() for item in items)
     if re.fullmatch(r"[\d.]+\s*\w{0,3}", value.text()):
-        value.refuse('a command is expected here. The size of the flash goes under "hardware".')
+        value.reject('a command is expected here. The size of the flash goes under "hardware".')
     words = value.parsed(_split)
     if {"&&", "||", "|", ";", ">", "<"} & set(words):
-        value.refuse("a command runs with no shell. Put its steps in a script, and name that.")
+        value.reject("a command runs with no shell. Put its steps in a script, and name that.")
     return words
 
 
@@ -138,7 +138,7 @@ def _split(text: str) -> tuple[str, ...]:
 def _one_of(known: Collection[str]) -> Callable[[YamlNode], str]:
     def read(value: YamlNode) -> str:
         if (word := value.text().lower()) not in known:
-            value.refuse(f'"{value.text()}" is not known. {suggestion(word, known)}')
+            value.reject(f'"{value.text()}" is not known. {suggestion(word, known)}')
         return word
 
     return read

@@ -63,14 +63,14 @@ class Quantity:
     def read(self, key: str, value: YamlNode) -> float:
         """Return a value, or reject it with its key and its line."""
         if value.is_mapping or value.items() != [value]:
-            value.refuse(f"{key}: a single value is expected here.")
+            value.reject(f"{key}: a single value is expected here.")
         text = value.text()
         try:
             size = self.parse(text.removeprefix("-"))
         except ValueError as error:
-            value.refuse(f"{key}: {error}")
+            value.reject(f"{key}: {error}")
         if text.startswith("-") or size != self.clamp(size):
-            value.refuse(f"{key}: {text} cannot be right. Give {self.minimum} to {self.maximum}.")
+            value.reject(f"{key}: {text} cannot be right. Give {self.minimum} to {self.maximum}.")
         return size
 
     def read_range(self, key: str, value: YamlNode) -> UncertainValue:
@@ -80,10 +80,10 @@ class Quantity:
         names = ("low", "expected", "high")
         fields = value.fields(names)
         if len(fields) < len(names):
-            value.refuse(f"{key}: give low, expected and high, or else a single value.")
+            value.reject(f"{key}: give low, expected and high, or else a single value.")
         low, expected, high = (self.read(f"{key}.{name}", fields[name]) for name in names)
         if not low <= expected <= high:
-            value.refuse(f"{key}: expected must lie between low and high.")
+            value.reject(f"{key}: expected must lie between low and high.")
         return UncertainValue(low, expected, high)
 
     def around(self, number: float) -> UncertainValue:
@@ -146,7 +146,7 @@ class DataSheet:
             return None
         slowest = self.clusters[-1].speed
         fast = sum(cluster.count for cluster in self.clusters if cluster.speed > slowest)
-        return fast or min(self.cores, units.MOST_DEFAULT_THREADS)
+        return fast or min(self.cores, units.MAX_DEFAULT_THREADS)
 
     def peak(self, dtype: str, family: str, threads: int | None = None) -> float:
         """Return the operations a second on so many threads, which take the fastest cores."""
@@ -163,11 +163,11 @@ def read_sheets(value: YamlNode, bases: Sequence[DataSheet] = ()) -> tuple[DataS
     """Read each processor's values, over those of a built-in entry. The first is the default."""
     sheets = {sheet.processor: sheet for sheet in bases}
     if misplaced := [key for key in value.named() if key.lower() in _KEYS]:
-        value.refuse(f'"{misplaced[0]}" belongs to a processor. Indent it under cpu, gpu or npu.')
+        value.reject(f'"{misplaced[0]}" belongs to a processor. Indent it under cpu, gpu or npu.')
     for processor, given in value.fields(PROCESSORS).items():
         sheets[processor] = _sheet(processor, given, sheets.get(processor))
     if not sheets:
-        value.refuse("performance has no values. Indent them under cpu, gpu or npu.")
+        value.reject("performance has no values. Indent them under cpu, gpu or npu.")
     return tuple(sheets.values())
 
 
@@ -210,9 +210,9 @@ def _sheet(processor: str, value: YamlNode, base: DataSheet | None) -> DataSheet
     missing = [key for key in required if key not in fields]
     if missing and base is None:
         examples = ", ".join(f'"{key}: {required[key]}"' for key in missing)
-        value.refuse(f"{processor} lacks {listing(missing)}. Add, for example, {examples}.")
+        value.reject(f"{processor} lacks {listing(missing)}. Add, for example, {examples}.")
     if "cores" in fields and processor != "cpu":
-        fields["cores"].refuse("cores: only a cpu can have this key. Remove it.")
+        fields["cores"].reject("cores: only a cpu can have this key. Remove it.")
     given = _read_values(fields)
     cited = fields["sources"].fields(_KEYS) if "sources" in fields else {}
     sources = {key: source.text() for key, source in cited.items()}
@@ -242,7 +242,7 @@ def _read_values(fields: Mapping[str, YamlNode]) -> dict[str, Any]:
 def _peaks(key: str, value: YamlNode) -> dict[str, dict[str, float]]:
     by_dtype = value.fields(DTYPES, _SHORT_NAMES) if value.is_mapping else {}
     if not by_dtype:
-        value.refuse(f"{key}: give a rate for each data type, as in {_REQUIRED[key]}.")
+        value.reject(f"{key}: give a rate for each data type, as in {_REQUIRED[key]}.")
     return {dtype: _rates(f"{key}.{dtype}", rates) for dtype, rates in by_dtype.items()}
 
 
@@ -251,7 +251,7 @@ def _rates(key: str, value: YamlNode) -> dict[str, float]:
         return {"other": RATE.read(key, value)}
     by_family = value.fields(("products", "other", *FAMILIES), {"normalization": "normalisation"})
     if "other" not in by_family:
-        value.refuse(f'{key} lacks "other", the rate of the families that it does not name.')
+        value.reject(f'{key} lacks "other", the rate of the families that it does not name.')
     return {family: RATE.read(f"{key}.{family}", rate) for family, rate in by_family.items()}
 
 
@@ -260,15 +260,15 @@ def _algorithms(key: str, value: YamlNode) -> tuple[str, ...]:
     names = [name.strip() for name in names]
     for name in names:
         if name not in ALGORITHMS:
-            value.refuse(f'{key}: "{name}" is not an algorithm. {suggestion(name, ALGORITHMS)}')
+            value.reject(f'{key}: "{name}" is not an algorithm. {suggestion(name, ALGORITHMS)}')
     if not {"direct", "gemm"}.intersection(names):
-        value.refuse(f"{key}: add direct or gemm, since Winograd suits only some convolutions.")
+        value.reject(f"{key}: add direct or gemm, since Winograd suits only some convolutions.")
     return tuple(name for name in ALGORITHMS if name in names)
 
 
 def _clusters(key: str, value: YamlNode) -> tuple[Cores, ...]:
     if not value.items():
-        value.refuse(f"{key}: give the number of cores.")
+        value.reject(f"{key}: give the number of cores.")
     clusters = [_cores(key, item) for item in value.items()]
     return tuple(sorted(clusters, key=lambda cluster: -cluster.speed))
 
@@ -278,6 +278,6 @@ def _cores(key: str, value: YamlNode) -> Cores:
         return Cores(int(CORES.read(key, value)))
     fields = value.fields(("count", "speed"))
     if len(fields) < 2:
-        value.refuse(f"{key}: each cluster needs both values, as in {{count: 2, speed: 40%}}.")
+        value.reject(f"{key}: each cluster needs both values, as in {{count: 2, speed: 40%}}.")
     count = int(CORES.read(f"{key}.count", fields["count"]))
     return Cores(count, FRACTION.read(f"{key}.speed", fields["speed"]))

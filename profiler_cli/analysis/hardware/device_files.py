@@ -228,13 +228,13 @@ def _read(path: Path, has_base: bool = True) -> list[DeviceFile]:
     fields = read_yaml(path).fields(("format_version", "devices", "name", *_FIELDS))
     version = fields.pop("format_version", None)
     if version and version.parsed(parse_whole) > FORMAT_VERSION:
-        version.refuse(f"this mprof reads format versions up to {FORMAT_VERSION}. Upgrade mprof.")
+        version.reject(f"this mprof reads format versions up to {FORMAT_VERSION}. Upgrade mprof.")
     several = fields.pop("devices", None)
     if several is None:
         name = fields["name"].text() if "name" in fields else path.stem
         return [_entry(name, path, fields, has_base)] if fields else []
     for key, value in fields.items():
-        value.refuse(f'"{key}" belongs to one of the devices. Indent it under that one\'s name.')
+        value.reject(f'"{key}" belongs to one of the devices. Indent it under that one\'s name.')
     named = several.named().items()
     return [_entry(name, path, value.fields(_FIELDS), has_base) for name, value in named]
 
@@ -272,7 +272,7 @@ def _sheets(
 def _as_written(name: str, path: Path, fields: Mapping[str, YamlNode]) -> DeviceFile:
     kind = fields["kind"].text().lower() if "kind" in fields else None
     if kind not in (None, *_KINDS):
-        fields["kind"].refuse(f'"{kind}" is not a kind of device. {suggestion(kind or "", _KINDS)}')
+        fields["kind"].reject(f'"{kind}" is not a kind of device. {suggestion(kind or "", _KINDS)}')
     hardware = _hardware(fields["hardware"]) if "hardware" in fields else None
     board = read_board(fields)
     is_board = board != Board() or (hardware and hardware.flash_bytes)
@@ -315,6 +315,6 @@ def _hardware(value: YamlNode) -> Hardware:
 def _core_group(value: YamlNode) -> CoreGroup:
     fields = value.fields(("core", "count", "clock"))
     if len(fields) < 3:
-        value.refuse("a cluster needs a core, a count and a clock.")
+        value.reject("a cluster needs a core, a count and a clock.")
     count, clock_hz = CORES.read("count", fields["count"]), CLOCK.read("clock", fields["clock"])
     return CoreGroup(fields["core"].text(), int(count), int(clock_hz))

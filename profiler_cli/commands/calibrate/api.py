@@ -1,4 +1,8 @@
-"""`calibrate`: time synthetic networks on a device, fit its rates, and write its device file."""
+"""`calibrate`: time synthetic networks on a device, fit its rates, and write its device file.
+
+The fit is to the times of whole networks. So it needs no profiler, which some runtimes lack and
+which slows them all, and it includes what happens between kernels.
+"""
 
 import contextlib
 import time
@@ -20,12 +24,11 @@ from profiler_cli.analysis.hardware.device_files import (
     find_device_file,
 )
 from profiler_cli.commands.calibrate.sampler import (
-    FEWEST_NETWORKS,
+    MIN_NETWORKS,
     CalibrationRun,
     CalibrationTarget,
-    reach_of,
+    initial_limits,
 )
-from profiler_cli.commands.pipeline.job import OnProgress
 from profiler_cli.commands.pipeline.request import Request, parse_connection, parse_request
 from profiler_cli.core.atomic_write import check_writable, write_atomically
 from profiler_cli.core.errors import DeviceError, InputError
@@ -34,7 +37,7 @@ from profiler_cli.core.locks import waiting_at_most
 from profiler_cli.core.options.commands import CalibrateArgs
 from profiler_cli.core.options.option import checked
 from profiler_cli.core.paths import CONFIGS, PathLike
-from profiler_cli.core.progress import Progress, Reporter
+from profiler_cli.core.progress import OnProgress, Progress, Reporter
 from profiler_cli.core.record import Calibrated, Record
 from profiler_cli.core.runtimes import DEFAULT_RUNTIMES, RUNTIMES
 from profiler_cli.core.text import as_text
@@ -59,10 +62,10 @@ def device_file(
     name: str,
     like: DeviceFile | None,
     memory_bytes: int | None,
-    benches: Sequence[CalibrationRun],
+    runs: Sequence[CalibrationRun],
     calibrations: Sequence[Calibration],
 ) -> str:
-    """Return the text. It names no program, serial or address, since it is meant to travel."""
+    """Return the device file's text. To be safe to share, it names no program or address."""
     content: dict[str, object] = {"format_version": FORMAT_VERSION, "name": name}
     processor = accelerator_processor(calibrations[0].accelerator)
     if like:
@@ -70,7 +73,7 @@ def device_file(
     elif memory_bytes:
         content["hardware"] = {"ram": f"{memory_bytes >> 10} KiB"}
     if not (like and any(sheet.processor == processor for sheet in like.sheets)):
-        content["performance"] = _best_rates(processor, benches)
+        content["performance"] = _best_rates(processor, runs)
     content["calibration"] = [each.to_yaml() for each in calibrations]
     heading = (
         f"# Made by mprof {__version__} on {datetime.now(UTC):%Y-%m-%d}, for mprof estimate.\n"
@@ -78,11 +81,11 @@ def device_file(
     return heading + yaml.safe_dump(content, sort_keys=False, default_flow_style=None, width=120)
 
 
-def summary_of(calibration: Calibration, bench: CalibrationRun, path: str) -> Calibrated:
+def summary_of(calibration: Calibration, run: CalibrationRun, path: str) -> Calibrated:
     """Return a calibration as the record has it."""
     return Calibrated(
         file=path,
-        device=bench.device_name,
+        device=run.device_name,
         runtime=calibration.runtime,
         format=calibration.format,
         dtype=calibration.dtype,
@@ -92,28 +95,28 @@ def summary_of(calibration: Calibration, bench: CalibrationRun, path: str) -> Ca
         networks=calibration.networks,
         median_error=calibration.error.median,
         p90_error=calibration.error.p90,
-        warnings=tuple(_doubts(calibration, bench)),
+        warnings=tuple(_caveats(calibration, run)),
     )
 
 
-def _doubts(calibration: Calibration, bench: CalibrationRun) -> Iterator[str]:
+def _caveats(calibration: Calibration, run: CalibrationRun) -> Iterator[str]:
     what = f"{calibration.dtype} {calibration.format} on {calibration.runtime}"
     if calibration.networks < _FEW_NETWORKS:
-        yield f"{calibration.networks} networks are few for {what}. Raise --time-limit."
+        yield f"Only {calibration.networks} networks ran for {what}. Raise --time-limit."
     elif calibration.error.median > _LARGE_ERROR:
-        yield f"The error for {what} is large. Stop other work, or raise --time-limit."
-    if bench.split:
-        yield f"The rates for {what} include the CPU, which ran parts of {bench.split} networks."
+        yield f"The error for {what} is large. Close other programs, or raise --time-limit."
+    if run.split:
+        yield f"The rates for {what} include the CPU, which ran parts of {run.split} networks."
 
 
-def _best_rates(processor: str, benches: Sequence[CalibrationRun]) -> dict[str, object]:
+def _best_rates(processor: str, runs: Sequence[CalibrationRun]) -> dict[str, object]:
     """Return a data sheet of the best that any network reached on the most threads."""
-    threads = max(bench.setting.threads for bench in benches)
+    threads = max(run.setting.threads for run in runs)
     rates: dict[str, float] = {}
     bandwidths, launches_s = [], []
-    for bench in (each for each in benches if each.setting.threads == threads):
-        dtype = bench.setting.dtype
-        for timing in bench.timings:
+    for run in (each for each in runs if each.setting.threads == threads):
+        dtype = run.setting.dtype
+        for timing in run.timings:
             kernels, seconds = [each.kernel for each in timing.counts], timing.ms / 1000
             flops = sum(kernel.flops or 0 for kernel in kernels)
             rates[dtype] = max(rates.get(dtype, 0), flops / seconds)
@@ -131,12 +134,12 @@ _VARIANTS: tuple[tuple[Format, str], ...] = (
     ("tflite", "float32"),
     ("tflite", "int8"),
 )
-_FITTING_SHARE = 0.02
+_FITTING_FRACTION = 0.02
 
 
 @dataclass(frozen=True, slots=True)
 class Calibrator:
-    """One `calibrate` command. With no runtimes or types named, it takes what the device has."""
+    """Shares a time limit among runtimes and types. By default, it takes what the device has."""
 
     runtimes: Sequence[str]
     dtypes: Sequence[str]
@@ -149,26 +152,26 @@ class Calibrator:
         """Write what could be fitted, or raise DeviceError if that is nothing."""
         entry = find_device_file(name)
         check_writable(path)
-        benches, hardware = list[CalibrationRun](), Hardware()
+        runs, hardware = list[CalibrationRun](), Hardware()
         try:
             with waiting_at_most(self.access.wait_s):
                 (device,) = find_devices([name], self._quiet_access())
                 if entry and entry.hardware and not device.info.capabilities.is_host:
                     hardware = entry.hardware
                 with contextlib.closing(device):
-                    benches = self._benches(device, hardware)
-                    trouble = self._take_turns(benches)
-            done = _write(benches, entry, hardware, path)
+                    runs = self._runs(device, hardware)
+                    problem = self._take_turns(runs)
+            done = _write(runs, entry, hardware, path)
         except KeyboardInterrupt as interrupt:
-            raise KeyboardInterrupt(_keep_partial(benches, entry, hardware, path)) from interrupt
+            raise KeyboardInterrupt(_keep_partial(runs, entry, hardware, path)) from interrupt
         if not done:
-            raise DeviceError(trouble or benches[0].shortfall)
+            raise DeviceError(problem or runs[0].shortfall)
         first, *rest = done
-        missing = filter(None, (trouble, *(bench.shortfall for bench in benches)))
+        missing = filter(None, (problem, *(run.shortfall for run in runs)))
         return replace(first, warnings=(*first.warnings, *missing)), *rest
 
     def _quiet_access(self) -> ConnectionOptions:
-        """Every network is pushed or built, and saying so once is enough."""
+        """Report each slow step once, although every network is pushed or built."""
         said: list[str] = []
 
         def notify(label: str, share: float | None) -> None:
@@ -180,7 +183,7 @@ class Calibrator:
 
         return replace(self.access, notify=notify)
 
-    def _benches(self, device: Device, hardware: Hardware) -> list[CalibrationRun]:
+    def _runs(self, device: Device, hardware: Hardware) -> list[CalibrationRun]:
         settings, refusals = [], []
         dtypes = self.dtypes or device.info.capabilities.dtypes
         for runtime in self.runtimes or DEFAULT_RUNTIMES:
@@ -189,12 +192,12 @@ class Calibrator:
             except UnsupportedOptionError as error:
                 refusals.append(error)
                 continue
-            forms = [
+            variants = [
                 (f, dtype)
                 for f, dtype in _VARIANTS
                 if f in RUNTIMES[runtime].formats and dtype in dtypes
             ]
-            grid = product(forms, self.settings.threads or [backend.default_threads])
+            grid = product(variants, self.settings.threads or [backend.default_threads])
             settings += [
                 CalibrationTarget(runtime, *form, backend, threads) for form, threads in grid
             ]
@@ -204,21 +207,23 @@ class Calibrator:
             raise InputError("int8 is calibrated only for TFLite. Add --runtime litert.")
         executor, seed = DeviceExecutor(device, self.access), self.settings.method.seed
         room = device.free_memory_bytes() or hardware.ram_bytes, hardware.flash_bytes
-        return [CalibrationRun(executor, each, reach_of(each, *room), seed) for each in settings]
+        return [
+            CalibrationRun(executor, each, initial_limits(each, *room), seed) for each in settings
+        ]
 
-    def _take_turns(self, benches: Sequence[CalibrationRun]) -> str | None:
-        """Let the device's drift fall on all alike. Return what cut the time short, if anything."""
-        spent_s = [0.0] * len(benches)
-        while (share := sum(spent_s) / self.limit_s) < 1 - _FITTING_SHARE:
-            going = [place for place, bench in enumerate(benches) if not bench.is_hopeless]
+    def _take_turns(self, runs: Sequence[CalibrationRun]) -> str | None:
+        """Alternate the runs, so that drift affects all alike. Return any error that ended them."""
+        spent_s = [0.0] * len(runs)
+        while (share := sum(spent_s) / self.limit_s) < 1 - _FITTING_FRACTION:
+            going = [place for place, run in enumerate(runs) if not run.is_hopeless]
             if not going:
                 break
             place = min(going, key=spent_s.__getitem__)
-            self.on_progress(f"Timing synthetic networks on {benches[place].device_name}", share)
+            self.on_progress(f"Timing synthetic networks on {runs[place].device_name}", share)
             try:
-                with benches[place].executor.lock():  # waiting for it is not counted
+                with runs[place].executor.lock():  # waiting for it is not counted
                     start_s = time.monotonic()
-                    benches[place].step()
+                    runs[place].step()
                     spent_s[place] += time.monotonic() - start_s
             except DeviceError as error:
                 return str(error)
@@ -226,34 +231,34 @@ class Calibrator:
 
 
 def _keep_partial(
-    benches: Sequence[CalibrationRun], entry: DeviceFile | None, hardware: Hardware, path: Path
+    runs: Sequence[CalibrationRun], entry: DeviceFile | None, hardware: Hardware, path: Path
 ) -> str:
     """Fit what an interrupted calibration has timed, and say what became of it."""
     # Under another name, since the file may hold an earlier one that was finished.
     kept = path.with_suffix(f".partial{path.suffix}")
-    if done := _write(benches, entry, hardware, kept):
-        lost = f" ({len(done)} of {len(benches)} settings)" if len(done) < len(benches) else ""
+    if done := _write(runs, entry, hardware, kept):
+        lost = f" ({len(done)} of {len(runs)} settings)" if len(done) < len(runs) else ""
         return f"{path} was not written. What was timed so far{lost} is fitted in {kept}."
-    most = max((len(bench.timings) for bench in benches), default=0)
+    most = max((len(run.timings) for run in runs), default=0)
     return (
-        f"Nothing was written: a fit takes {FEWEST_NETWORKS} networks for one setting, and "
+        f"Nothing was written: a fit takes {MIN_NETWORKS} networks for one setting, and "
         f"{most} had run."
     )
 
 
 def _write(
-    benches: Sequence[CalibrationRun], entry: DeviceFile | None, hardware: Hardware, path: Path
+    runs: Sequence[CalibrationRun], entry: DeviceFile | None, hardware: Hardware, path: Path
 ) -> list[Calibrated]:
-    """Fit the benches that have timed enough networks. If there are none, write nothing."""
-    ready = [bench for bench in benches if not bench.shortfall]
+    """Fit the runs that have timed enough networks. If there are none, write nothing."""
+    ready = [run for run in runs if not run.shortfall]
     if not ready:
         return []
-    calibrations, name = [bench.fitted() for bench in ready], ready[0].device_name
+    calibrations, name = [run.fitted() for run in ready], ready[0].device_name
     ram_bytes = memory_bytes() if name == "cpu" else hardware.ram_bytes
     text = device_file(name, _built_in_behind(entry), ram_bytes, ready, calibrations)
     write_atomically(path, text)
     pairs = zip(calibrations, ready, strict=True)
-    return [summary_of(calibration, bench, as_text(str(path))) for calibration, bench in pairs]
+    return [summary_of(calibration, run, as_text(str(path))) for calibration, run in pairs]
 
 
 def _built_in_behind(entry: DeviceFile | None) -> DeviceFile | None:
@@ -289,7 +294,7 @@ def calibrate(
     given: dict[str, Any] = {**checked(options, CalibrateArgs)}
     path, (name, *more) = Path(destination).expanduser(), device_names(given.get("device", "cpu"))
     if path.suffix.lower() not in (".yaml", ".yml"):
-        raise InputError(f"-o {path} is no name for a device file. End it with .yaml.")
+        raise InputError(f"-o {path} is not a device file's name. End it with .yaml.")
     request, reporter = parse_request(given), Reporter(on_progress)
     if more or len(request.backends) > 1:
         raise InputError("calibrate takes one device and one accelerator. Run it for each.")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from profiler_cli.commands.calibrate.networks import Network, NetworkOp, Shape
+from profiler_cli.commands.calibrate.generators import Network, NetworkOp, Shape
 
 _OPSET = 20
 

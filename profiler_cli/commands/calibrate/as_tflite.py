@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from profiler_cli.commands.calibrate.networks import Network, NetworkOp
+from profiler_cli.commands.calibrate.generators import Network, NetworkOp
 from profiler_cli.graph.examples.tflite_network import TfliteNetwork
 
 #: TFLite has no such operator, or none for int8.

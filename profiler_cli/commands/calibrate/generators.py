@@ -4,16 +4,97 @@ Every size is drawn from a wide range on a log scale, and none is taken from a r
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from random import Random
+from typing import Any, NamedTuple
 
-from profiler_cli.commands.calibrate.networks import Network
+Shape = tuple[int, ...]
+
+
+class NetworkTensor(NamedTuple):
+    """A tensor: the number of the step that makes it, or -1 for the input."""
+
+    step: int
+    shape: Shape
+
+
+@dataclass(frozen=True, slots=True)
+class NetworkOp:
+    """One operator. Each writer has a function of the name `op`, which takes the `settings`."""
+
+    op: str
+    inputs: tuple[NetworkTensor, ...]
+    shape: Shape
+    settings: dict[str, Any]
+
+
+@dataclass(slots=True)
+class Network:
+    """Steps from one input. The last one's result is the output."""
+
+    input_shape: Shape
+    steps: list[NetworkOp] = field(default_factory=list)
+    macs: int = 0
+    weights: int = 0
+
+    @property
+    def last(self) -> NetworkTensor:
+        """The latest tensor."""
+        return NetworkTensor(
+            len(self.steps) - 1, self.steps[-1].shape if self.steps else self.input_shape
+        )
+
+    @property
+    def sizes(self) -> list[int]:
+        """The elements of each tensor."""
+        return [math.prod(shape) for shape in (self.input_shape, *(s.shape for s in self.steps))]
+
+    def then(
+        self, op: str, *others: NetworkTensor, shape: Sequence[int] = (), **settings: Any
+    ) -> NetworkTensor:
+        """Apply an operator to the latest tensor. With no `shape`, it keeps that one's."""
+        self.steps.append(
+            NetworkOp(op, (self.last, *others), tuple(shape) or self.last.shape, settings)
+        )
+        return self.last
+
+    def convolve(
+        self, channels: int, window: int, stride: int = 1, groups: int = 1, pads: bool = True
+    ) -> NetworkTensor:
+        """Add a convolution with a bias and a ReLU."""
+        shape = (*self._map_after(1 if pads else window, stride), channels)
+        depth = window * window * self.last.shape[-1] // groups
+        self.macs += math.prod(shape) * depth
+        self.weights += channels * depth
+        settings = {"window": window, "stride": stride, "groups": groups, "pads": pads}
+        return self.then("convolve", shape=shape, **settings)
+
+    def pool(self, kind: str, window: int, stride: int, pads: bool = True) -> NetworkTensor:
+        """Add pooling of the kind `max` or `average`."""
+        shape = (*self._map_after(1 if pads else window, stride), self.last.shape[-1])
+        return self.then("pool", shape=shape, kind=kind, window=window, stride=stride, pads=pads)
+
+    def dense(self, units: int) -> NetworkTensor:
+        """Add a product with weights, and a bias."""
+        self.macs += math.prod(self.last.shape) * units
+        self.weights += self.last.shape[-1] * units
+        return self.then("dense", shape=(*self.last.shape[:-1], units))
+
+    def multiply(self, other: NetworkTensor) -> NetworkTensor:
+        """Add a product of two stacks of matrices."""
+        self.macs += math.prod(self.last.shape) * other.shape[-1]
+        return self.then("multiply", other, shape=(*self.last.shape[:-1], other.shape[-1]))
+
+    def _map_after(self, window: int, stride: int) -> Shape:
+        batch, *sides, _ = self.last.shape
+        return batch, *(max(0, side - window) // stride + 1 for side in sides)
+
 
 NetworkGenerator = Callable[["SizeSampler"], Network]
-_MOST_TRIES = 2000
+_MAX_TRIES = 2000
 _WIDEST_POOL = 32
-_SMALL_SHARE, _FEW_MACS, _LEAST_SHARE = 0.25, 1_000_000, 1 / 300
+_SMALL_FRACTION, _FEW_MACS, _MIN_FRACTION = 0.25, 1_000_000, 1 / 300
 #: The MACs that take about as long as one element of a slow operator without any.
 _MACS_AN_ELEMENT = 100
 
@@ -26,15 +107,15 @@ class SizeLimits:
     tensor_elements: int
     weights: int
 
-    def admits(self, network: Network, least_share: float) -> bool:
-        """Tell whether a network fits, and has at least some share of the most work."""
+    def admits(self, network: Network, min_fraction: float) -> bool:
+        """Return whether a network fits, and has at least some fraction of the maximum work."""
         work = network.macs + _MACS_AN_ELEMENT * sum(network.sizes) // 4
         fits = max(network.sizes) <= self.tensor_elements and network.weights <= self.weights
-        return fits and least_share * self.macs <= work <= self.macs
+        return fits and min_fraction * self.macs <= work <= self.macs
 
 
 class SizeSampler(Random):
-    """Draws sizes."""
+    """A random generator of layer sizes."""
 
     def size(self, low: int, high: int, multiple: int = 1) -> int:
         """Return a size that is as likely to be in any one octave as in another."""
@@ -51,92 +132,93 @@ class SizeSampler(Random):
         return Network((1, side, side, channels))
 
     def repeats(self) -> range:
-        """Return the turns of a block."""
+        """Return a range over the repeats of a block."""
         return range(self.size(2, 10))
 
 
-def draw(theme: NetworkGenerator, dice: SizeSampler, reach: SizeLimits) -> Network | None:
-    """Return a network of a theme within reach, if there seems to be any."""
+def draw(generator: NetworkGenerator, sampler: SizeSampler, limits: SizeLimits) -> Network | None:
+    """Draw a network within the size limits, or return None if the generator finds none."""
     # Most are large enough to show the rates, and some so small that they show a call's cost.
-    small = replace(reach, macs=max(int(reach.macs * _LEAST_SHARE), _FEW_MACS))
-    choices = [(small, 0.0)] * (dice.random() < _SMALL_SHARE) + [(reach, _LEAST_SHARE)]
-    choices.append((reach, 0.0))  # on a fast device, memory keeps some themes small
-    for within, least_share in choices:
-        for _ in range(_MOST_TRIES):
-            if within.admits(network := theme(dice), least_share):
+    small = replace(limits, macs=max(int(limits.macs * _MIN_FRACTION), _FEW_MACS))
+    choices = [(limits, _MIN_FRACTION), (limits, 0.0)]  # on a fast device, memory keeps some small
+    if sampler.random() < _SMALL_FRACTION:
+        choices.insert(0, (small, 0.0))
+    for within, min_fraction in choices:
+        for _ in range(_MAX_TRIES):
+            if within.admits(network := generator(sampler), min_fraction):
                 return network
     return None
 
 
 def _convolutions(
-    dice: SizeSampler, window: int, widths: tuple[int, int], groups: int = 1
+    sampler: SizeSampler, window: int, widths: tuple[int, int], groups: int = 1
 ) -> Network:
-    net = dice.image(widths[1])
-    for turn in dice.repeats():
-        stride = 2 if dice.random() < 0.15 else 1
+    net = sampler.image(widths[1])
+    for turn in sampler.repeats():
+        stride = 2 if sampler.random() < 0.15 else 1
         net.convolve(widths[turn % 2], window, stride, groups)
     return net
 
 
-def _pointwise(dice: SizeSampler) -> Network:
-    return _convolutions(dice, 1, (dice.channels(), dice.channels()))
+def _pointwise(sampler: SizeSampler) -> Network:
+    return _convolutions(sampler, 1, (sampler.channels(), sampler.channels()))
 
 
-def _convolution(dice: SizeSampler) -> Network:
-    window = dice.choice((3, 3, 3, 3, 5, 7))
-    return _convolutions(dice, window, (dice.channels(768), dice.channels(768)))
+def _convolution(sampler: SizeSampler) -> Network:
+    window = sampler.choice((3, 3, 3, 3, 5, 7))
+    return _convolutions(sampler, window, (sampler.channels(768), sampler.channels(768)))
 
 
-def _irregular(dice: SizeSampler) -> Network:
-    groups = dice.choice((1, 2, 3, 4, 8))
-    narrow, wide = (groups * (dice.size(8, 256, 4) + dice.choice((1, 2))) for _ in range(2))
-    return _convolutions(dice, dice.choice((1, 1, 3)), (narrow, wide), groups)
+def _irregular(sampler: SizeSampler) -> Network:
+    groups = sampler.choice((1, 2, 3, 4, 8))
+    narrow, wide = (groups * (sampler.size(8, 256, 4) + sampler.choice((1, 2))) for _ in range(2))
+    return _convolutions(sampler, sampler.choice((1, 1, 3)), (narrow, wide), groups)
 
 
-def _stem(dice: SizeSampler) -> Network:
-    side = dice.size(16, 384)
-    net = Network((1, side, side, dice.choice((1, 3, 3, 4))))
-    window = dice.choice((3, 3, 5, 7, 9))
-    net.convolve(dice.channels(128), window, dice.choice((1, 2, 2, window // 2)))
+def _stem(sampler: SizeSampler) -> Network:
+    side = sampler.size(16, 384)
+    net = Network((1, side, side, sampler.choice((1, 3, 3, 4))))
+    window = sampler.choice((3, 3, 5, 7, 9))
+    net.convolve(sampler.channels(128), window, sampler.choice((1, 2, 2, window // 2)))
     return net
 
 
-def _depthwise(dice: SizeSampler) -> Network:
-    channels, window = dice.channels(), dice.choice((3, 3, 3, 5))
-    return _convolutions(dice, window, (channels, channels), channels)
+def _depthwise(sampler: SizeSampler) -> Network:
+    channels, window = sampler.channels(), sampler.choice((3, 3, 3, 5))
+    return _convolutions(sampler, window, (channels, channels), channels)
 
 
-def _padded(dice: SizeSampler) -> Network:
-    net = dice.image(channels := dice.channels(512))
-    for _ in dice.repeats():
+def _padded(sampler: SizeSampler) -> Network:
+    net = sampler.image(channels := sampler.channels(512))
+    for _ in sampler.repeats():
         _, height, width, _ = net.last.shape
         net.then("pad", shape=(1, height + 2, width + 2, channels))
         net.convolve(channels, 3, groups=channels, pads=False)
     return net
 
 
-def _dense(dice: SizeSampler, rows: int, widest: int) -> Network:
-    widths = dice.size(16, widest, 8), dice.size(16, widest, 8)
+def _dense(sampler: SizeSampler, rows: int, widest: int) -> Network:
+    widths = sampler.size(16, widest, 8), sampler.size(16, widest, 8)
     net = Network((1, rows, widths[1]) if rows > 1 else (1, widths[1]))
-    for turn in dice.repeats():
+    for turn in sampler.repeats():
         net.dense(widths[turn % 2])
     return net
 
 
-def _wide_vector(dice: SizeSampler) -> Network:
+def _wide_vector(sampler: SizeSampler) -> Network:
     """Its weights are too large for any cache."""
-    net = Network((1, dice.size(1024, 8192, 8)))
+    net = Network((1, sampler.size(1024, 8192, 8)))
     for _ in range(2):
-        net.dense(dice.size(1024, 6144, 8))
+        net.dense(sampler.size(1024, 6144, 8))
     return net
 
 
-def _batched(dice: SizeSampler) -> Network:
-    count, rows, depth = dice.size(1, 16), dice.size(16, 512, 8), dice.size(16, 128, 8)
+def _batched(sampler: SizeSampler) -> Network:
+    count, rows, depth = sampler.size(1, 16), sampler.size(16, 512, 8), sampler.size(16, 128, 8)
     net = Network((count, rows, depth))
     values, keys = net.last, net.then("reshape", shape=(count, depth, rows))
     net.then("reshape", shape=values.shape)
-    for _ in dice.repeats():
+    for _ in sampler.repeats():
         net.multiply(keys)
         net.then("softmax")
         net.multiply(values)
@@ -144,20 +226,20 @@ def _batched(dice: SizeSampler) -> Network:
 
 
 def _pools(kind: str) -> NetworkGenerator:
-    def theme(dice: SizeSampler) -> Network:
-        net, window = dice.image(dice.channels()), dice.choice((2, 3, 3, 5))
-        if dice.random() < 0.3 and (side := net.last.shape[1]) <= _WIDEST_POOL:
+    def generator(sampler: SizeSampler) -> Network:
+        net, window = sampler.image(sampler.channels()), sampler.choice((2, 3, 3, 5))
+        if sampler.random() < 0.3 and (side := net.last.shape[1]) <= _WIDEST_POOL:
             net.pool(kind, side, 1, pads=False)
             return net
-        for _ in dice.repeats():
-            net.pool(kind, window, dice.choice((1, 1, 2)))
+        for _ in sampler.repeats():
+            net.pool(kind, window, sampler.choice((1, 1, 2)))
         return net
 
-    return theme
+    return generator
 
 
-def _means(dice: SizeSampler) -> Network:
-    net = dice.image(channels := dice.channels())
+def _means(sampler: SizeSampler) -> Network:
+    net = sampler.image(channels := sampler.channels())
     net.then("mean", shape=(1, 1, 1, channels))
     return net
 
@@ -165,66 +247,68 @@ def _means(dice: SizeSampler) -> Network:
 def _on_images(*ops: str) -> NetworkGenerator:
     """Pooling comes first, so that they get their input in the layout that convolutions use."""
 
-    def theme(dice: SizeSampler) -> Network:
-        net = dice.image(dice.channels())
+    def generator(sampler: SizeSampler) -> Network:
+        net = sampler.image(sampler.channels())
         earlier = net.pool("max", 2, 1)
-        for _ in range(len(ops) * len(dice.repeats())):
-            op, latest = dice.choice(ops), net.last
+        for _ in range(len(ops) * len(sampler.repeats())):
+            op, latest = sampler.choice(ops), net.last
             net.then(op, *([earlier] if op == "add" else []))
             earlier = latest
         net.pool("max", 2, 2)
         return net
 
-    return theme
+    return generator
 
 
 def _on_rows(op: str) -> NetworkGenerator:
-    def theme(dice: SizeSampler) -> Network:
-        net = Network((1, dice.size(1, 2048), dice.size(8, 2048, 4)))
-        for _ in dice.repeats():
+    def generator(sampler: SizeSampler) -> Network:
+        net = Network((1, sampler.size(1, 2048), sampler.size(8, 2048, 4)))
+        for _ in sampler.repeats():
             net.then(op)
         return net
 
-    return theme
+    return generator
 
 
 def _transposes(axes: tuple[int, ...]) -> NetworkGenerator:
-    def theme(dice: SizeSampler) -> Network:
-        shape = (1, dice.size(2, 256), dice.size(2, 64), dice.size(8, 2048, 4))[: len(axes)]
-        net = Network(shape if len(axes) == 4 else (1, dice.size(8, 4096), dice.size(3, 512)))
-        for _ in dice.repeats():
+    def generator(sampler: SizeSampler) -> Network:
+        shape = (1, sampler.size(2, 256), sampler.size(2, 64), sampler.size(8, 2048, 4))[
+            : len(axes)
+        ]
+        net = Network(shape if len(axes) == 4 else (1, sampler.size(8, 4096), sampler.size(3, 512)))
+        for _ in sampler.repeats():
             before = net.last.shape
             net.then("transpose", shape=[before[axis] for axis in axes], axes=axes)
             net.then("reshape", shape=before)  # or else the next one would cancel it
         return net
 
-    return theme
+    return generator
 
 
-def _joins(dice: SizeSampler) -> Network:
-    net = dice.image(dice.channels(512))
+def _joins(sampler: SizeSampler) -> Network:
+    net = sampler.image(sampler.channels(512))
     part = net.pool("max", 2, 1)
-    for _ in dice.repeats():
+    for _ in sampler.repeats():
         net.then("join", part, shape=(*part.shape[:-1], net.last.shape[-1] + part.shape[-1]))
     net.pool("max", 2, 2)
     return net
 
 
-def _resizes(dice: SizeSampler) -> Network:
-    net = dice.image(channels := dice.channels(256))
+def _resizes(sampler: SizeSampler) -> Network:
+    net = sampler.image(channels := sampler.channels(256))
     for _ in range(2):
         net.then("resize", shape=(1, *(2 * side for side in net.last.shape[1:3]), channels))
     return net
 
 
-#: Each theme, and how many turns it gets in a round. Most of a real model's time is in the first.
+#: Each generator, and its turns in a round. Most of a real model's time is in the first few.
 GENERATORS: dict[str, tuple[NetworkGenerator, int]] = {
     "pointwise": (_pointwise, 4),
     "convolution": (_convolution, 4),
     "depthwise": (_depthwise, 3),
     "stem": (_stem, 2),
-    "vector": (lambda dice: _dense(dice, 1, 2048), 2),
-    "matrix": (lambda dice: _dense(dice, dice.size(2, 512), 3072), 3),
+    "vector": (lambda sampler: _dense(sampler, 1, 2048), 2),
+    "matrix": (lambda sampler: _dense(sampler, sampler.size(2, 512), 3072), 3),
     "max_pool": (_pools("max"), 2),
     "average_pool": (_pools("average"), 2),
     "reduction": (_means, 1),

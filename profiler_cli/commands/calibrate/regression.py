@@ -24,10 +24,10 @@ _CACHES = [
 #: A network that is off by more than this counts for less, so that one stall cannot bend a rate.
 _OUTLYING = 0.1
 #: Each kind's rate for these is a floor that all kinds share, and a part of its own. The floor is
-#: held back less, so a kind of which few networks tell is taken to be like the others.
+#: held back less, so a kind that few networks contain is taken to be like the others.
 _FLOORED = ("call", "mac", "output")
-_RIDGE_OF_SHARED, _RIDGE_OF_OWN = 0.0003, 0.01
-_FEWEST_FOR_OWN_ERROR = 5
+_RIDGE_OF_FRACTIOND, _RIDGE_OF_OWN = 0.0003, 0.01
+_MIN_FOR_OWN_ERROR = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +36,7 @@ class NetworkTiming:
 
     counts: Sequence[Counts]
     ms: float
-    #: Each kernel's own time, on a device that tells it exactly.
+    #: Each kernel's own time, on a device that reports it exactly.
     kernels_ms: Sequence[float] = ()
 
     def equations(self) -> list[_Equation]:
@@ -48,7 +48,7 @@ class NetworkTiming:
 
 @dataclass(frozen=True, slots=True)
 class FittedRates:
-    """The figures of a calibration."""
+    """A calibration's rates, cache sizes and held-out error."""
 
     error: HoldoutAccuracy
     caches: Caches
@@ -78,11 +78,11 @@ def fit(timings: Sequence[NetworkTiming]) -> FittedRates:
         work = [each.work for timing in timings for each in timing.counts if each.kind == kind]
         kinds[kind] = KindRates(
             {
-                term: ns[kind, term] + (term in _FLOORED) * ns.get((None, term), 0)
+                term: ns[kind, term] + (ns[None, term] if term in _FLOORED else 0)
                 for term in KINDS[kind]
             },
             (min(work), max(work)),
-            error if len(mostly) >= _FEWEST_FOR_OWN_ERROR else max(error, overall.p90),
+            error if len(mostly) >= _MIN_FOR_OWN_ERROR else max(error, overall.p90),
         )
     return FittedRates(overall, caches, {term: ns[None, term] for term in SHARED}, kinds)
 
@@ -112,11 +112,14 @@ def _solve(design: _Array) -> _Array:
 
 
 def _least_squares(design: _Array, wanted: _Array) -> _Array:
-    """Lawson and Hanson's active-set method for least squares with no negative unknown."""
+    """Lawson and Hanson's active-set method for least squares with no negative unknown.
+
+    It is our own to keep SciPy out of a plain install, and a test holds it to SciPy's.
+    """
     norms = np.linalg.norm(design, axis=0)
     scaled = design / np.where(norms > 0, norms, 1)
     is_shared = np.arange(len(norms)) < len(SHARED) + len(_FLOORED)
-    ridge = np.diag(np.where(is_shared, _RIDGE_OF_SHARED, _RIDGE_OF_OWN))
+    ridge = np.diag(np.where(is_shared, _RIDGE_OF_FRACTIOND, _RIDGE_OF_OWN))
     gram, moments = scaled.T @ scaled + ridge, scaled.T @ wanted
     x, free = np.zeros(len(norms)), np.zeros(len(norms), bool)
     for _ in range(3 * len(norms)):

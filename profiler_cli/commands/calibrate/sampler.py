@@ -9,8 +9,13 @@ from profiler_cli.analysis.estimate.calibration import Calibration
 from profiler_cli.analysis.estimate.kernels import list_kernels
 from profiler_cli.analysis.estimate.terms import count_terms
 from profiler_cli.commands.calibrate import as_onnx, as_tflite
-from profiler_cli.commands.calibrate.generators import GENERATORS, SizeLimits, SizeSampler, draw
-from profiler_cli.commands.calibrate.networks import Network
+from profiler_cli.commands.calibrate.generators import (
+    GENERATORS,
+    Network,
+    SizeLimits,
+    SizeSampler,
+    draw,
+)
 from profiler_cli.commands.calibrate.regression import NetworkTiming, fit
 from profiler_cli.core.errors import InputError, UnconfirmedError, UntrustedError
 from profiler_cli.core.scratch import scratch_folder
@@ -28,10 +33,10 @@ from profiler_cli.measure.timing.executor import Deployment, DeviceExecutor
 
 #: The longest that an inference should take, and what any device is given even so.
 _INFERENCE_MS = 40
-_LEAST_MACS = 8_000_000
-_MOST_FAILURES = 3
-FEWEST_NETWORKS = 15
-_SILENCE_S = 120
+_MIN_MACS = 8_000_000
+_MAX_FAILURES = 3
+MIN_NETWORKS = 15
+_IDLE_TIMEOUT_S = 120
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,23 +52,23 @@ class CalibrationTarget:
 
 @dataclass
 class CalibrationRun:
-    """It takes the themes in turn, and drops those that the runtime cannot run."""
+    """Times a network from each generator in turn, and drops generators that always fail."""
 
     executor: DeviceExecutor
     setting: CalibrationTarget
-    reach: SizeLimits
+    limits: SizeLimits
     seed: int
     timings: list[NetworkTiming] = field(default_factory=list)
-    #: The latest that succeeded, and why the latest that did not.
+    #: The latest successful process's report, and the latest failure's message.
     report: RunReport | None = None
     failure: str | None = None
     #: The networks of which an accelerator left a part to the CPU.
     split: int = 0
 
     def __post_init__(self) -> None:
-        self._dice = SizeSampler(f"{self.seed} {self.setting.format} {self.setting.dtype}")
+        self._sampler = SizeSampler(f"{self.seed} {self.setting.format} {self.setting.dtype}")
         self._failures = dict.fromkeys(GENERATORS, 0)
-        # Each theme comes once before any comes twice, so that a short calibration lacks none.
+        # Each generator comes once before any comes twice, so that a short calibration lacks none.
         most = max(turns for _, turns in GENERATORS.values())
         order = [name for n in range(most) for name, (_, turns) in GENERATORS.items() if turns > n]
         self._order = cycle(order)
@@ -77,15 +82,15 @@ class CalibrationRun:
     def is_hopeless(self) -> bool:
         """Whether nothing runs."""
         failures = sum(map(bool, self._failures.values()))
-        return failures == len(GENERATORS) or (not self.timings and failures >= _MOST_FAILURES)
+        return failures == len(GENERATORS) or (not self.timings and failures >= _MAX_FAILURES)
 
     @property
     def shortfall(self) -> str | None:
         """Why there are too few timings to fit, if there are."""
-        if len(self.timings) >= FEWEST_NETWORKS:
+        if len(self.timings) >= MIN_NETWORKS:
             return None
         what = f"{self.setting.dtype} {self.setting.format} on {self.setting.runtime}"
-        counts = f"{len(self.timings)} networks ran, and a fit takes {FEWEST_NETWORKS}"
+        counts = f"{len(self.timings)} networks ran, and a fit takes {MIN_NETWORKS}"
         advice = self.failure if self.is_hopeless else "Raise --time-limit."
         return f"There is no calibration of {what}: {counts}. {advice}"
 
@@ -115,18 +120,18 @@ class CalibrationRun:
 
     def step(self) -> None:
         """Try one more network."""
-        name = next(each for each in self._order if self._failures[each] < _MOST_FAILURES)
-        network = draw(GENERATORS[name][0], self._dice, self.reach)
-        if network is None:  # the reach may yet grow
+        name = next(each for each in self._order if self._failures[each] < _MAX_FAILURES)
+        network = draw(GENERATORS[name][0], self._sampler, self.limits)
+        if network is None:  # the size limits may yet grow
             return
         report = self._time(network)
         if report.status == "ok":
             self._failures[name], self.report = 0, report
             self.split += report.facts.get("nodes_on_cpu", "0") != "0"
             within_time = int(network.macs / self.timings[-1].ms * _INFERENCE_MS)
-            self.reach = replace(self.reach, macs=max(self.reach.macs, within_time))
+            self.limits = replace(self.limits, macs=max(self.limits.macs, within_time))
         else:
-            self._failures[name] += _MOST_FAILURES if report.status == "unsupported" else 1
+            self._failures[name] += _MAX_FAILURES if report.status == "unsupported" else 1
             self.failure = report.error or self.failure
 
     def _time(self, network: Network) -> RunReport:
@@ -156,20 +161,22 @@ class CalibrationRun:
         return report
 
     def _scenario(self) -> Scenario:
-        """Many short processes tell more than a few long ones, since processes differ."""
-        short = partial(LatencyScenario, threads=self.setting.threads, idle_timeout_s=_SILENCE_S)
+        """Return a short scenario. Processes differ, so many short ones beat a few long ones."""
+        short = partial(
+            LatencyScenario, threads=self.setting.threads, idle_timeout_s=_IDLE_TIMEOUT_S
+        )
         if self.executor.device.info.capabilities.is_bare_metal:
             return short(runs=1, warmup_runs=0, time_layers=True)
         return short(min_runs=3, min_s=0.08, max_s=1, warmup_runs=3)
 
 
-def reach_of(
+def initial_limits(
     setting: CalibrationTarget, ram_bytes: int | None, flash_bytes: int | None
 ) -> SizeLimits:
-    """Return what a device is given at first. A board has its `flash_bytes`."""
+    """Return the initial size limits for a device. Only a board has `flash_bytes`."""
     size = 1 if setting.dtype == "int8" else 4
     tensor_bytes, weight_bytes = 16 << 20, 192 << 20
     if ram_bytes:
         tensor_bytes = min(tensor_bytes, ram_bytes // 4)
         weight_bytes = min(weight_bytes, flash_bytes // 3 if flash_bytes else ram_bytes // 16)
-    return SizeLimits(_LEAST_MACS, min(tensor_bytes // size, 4 << 20), weight_bytes // size)
+    return SizeLimits(_MIN_MACS, min(tensor_bytes // size, 4 << 20), weight_bytes // size)

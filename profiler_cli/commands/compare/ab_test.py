@@ -1,4 +1,4 @@
-"""Set one result against another, whether each is stored or still to be timed."""
+"""Compare two results' times and outputs. Each side is stored, or is timed here in turns."""
 
 import contextlib
 import time
@@ -6,9 +6,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from profiler_cli.commands.pipeline.accuracy_merge import has_failed, with_quality
-from profiler_cli.commands.pipeline.job import Job, OnProgress, counted_as_timed, with_caveats
+from profiler_cli.commands.pipeline.job import (
+    Job,
+    counted_as_timed,
+    has_failed,
+    with_caveats,
+    with_quality,
+)
 from profiler_cli.core.errors import DeviceError
+from profiler_cli.core.progress import OnProgress
 from profiler_cli.core.record import (
     Comparison,
     Gate,
@@ -38,10 +44,10 @@ from profiler_cli.report.labels import label
 from profiler_cli.report.quality import unlike_scores
 
 _TIME_LIMIT_S = 300
-_MOST_PAIRS = 100
+_MAX_PAIRS = 100
 # A record's own spread stays, so more processes on the other side soon stop helping.
-_MOST_AGAINST_A_RECORD = 20
-_MOST_NAN_GROWTH = 0.1
+_MAX_AGAINST_A_RECORD = 20
+_MAX_NAN_GROWTH = 0.1
 _RATIOS = {
     "model": ("file_bytes",),
     "static": ("parameters", "macs", "flops", "arena_bytes"),
@@ -55,7 +61,7 @@ _Statistic = Literal["median", "mean"]
 
 @dataclass(frozen=True, slots=True)
 class GateOptions:
-    """When to stop, and what to decide."""
+    """When a comparison stops adding processes, and what its gate allows."""
 
     max_slowdown: float | None
     time_limit_s: float | None
@@ -68,7 +74,7 @@ class GateOptions:
 
 @dataclass(frozen=True, slots=True)
 class Pair:
-    """Two results, and how they stand. The comparison's positions are 0 and 1."""
+    """Two results and their comparison. The comparison's positions are 0 and 1."""
 
     a: Result
     b: Result
@@ -82,20 +88,20 @@ class _FailedError(Exception):
 class LiveSide:
     """A model that is timed for a comparison, one process a call."""
 
-    def __init__(self, point: Job, workload: ModelWithInputs, method: Method) -> None:
-        self.point, self.deployment, self._method = (
-            point,
-            Deployment(workload, point.backend),
+    def __init__(self, job: Job, workload: ModelWithInputs, method: Method) -> None:
+        self.job, self.deployment, self._method = (
+            job,
+            Deployment(workload, job.backend),
             method,
         )
-        self.planned = latency_scenarios(method, point.threads)
+        self.planned = latency_scenarios(method, job.threads)
         self.processes: list[Process] = []
         self.error: str | None = None
-        self.examined: Result | None = None
+        self.scored_result: Result | None = None
 
     def run(self, lease: DeviceLease, on_progress: Callable[[RunReport], None]) -> Result:
         """Run one more process, and return a result of it alone."""
-        if self.examined and has_failed(self.examined):
+        if self.scored_result and has_failed(self.scored_result):
             raise _FailedError
         schedule = self.planned[len(self.processes) % len(self.planned)]
         try:
@@ -109,49 +115,49 @@ class LiveSide:
         return result
 
     def result(self) -> Result:
-        """Return what all its processes found."""
-        if self.examined and has_failed(self.examined):
-            return self.examined
+        """Return the result of all this side's processes."""
+        if self.scored_result and has_failed(self.scored_result):
+            return self.scored_result
         if self.error or not self.processes:
-            error = self.error or "It was not timed, because the other model failed."
-            return replace(self.point.unmeasured(self._method), status="failed", error=error)
+            error = self.error or "This model was not timed, because the other model failed."
+            return replace(self.job.unmeasured(self._method), status="failed", error=error)
         timed, _ = counted_as_timed(
-            self._concluded(self.processes), self.point, self.deployment.workload, self._method
+            self._concluded(self.processes), self.job, self.deployment.workload, self._method
         )
-        timed = with_caveats(timed, self.point.executor, set())
-        return with_quality(timed, self.examined)
+        timed = with_caveats(timed, self.job.executor, set())
+        return with_quality(timed, self.scored_result)
 
     def _concluded(self, processes: list[Process]) -> Result:
         turns = (self.planned[n % len(self.planned)].runs or 0 for n in range(len(processes)))
         method = replace(self._method, processes=len(processes), runs=sum(turns) or None)
         return conclude(
-            self.point.unmeasured(method), method, processes, self.point.executor.device.info
+            self.job.unmeasured(method), method, processes, self.job.executor.device.info
         )
 
 
-def first_processes(rules: GateOptions, runs: int | None) -> int:
+def first_processes(gate_options: GateOptions, runs: int | None) -> int:
     """Return the processes among which `--runs` is shared. An even number completes ABBA."""
-    first = rules.processes or FIRST_LOOK
-    first = first if rules.max_slowdown is None else min(first, FIRST_LOOK)
+    first = gate_options.processes or FIRST_LOOK
+    first = first if gate_options.max_slowdown is None else min(first, FIRST_LOOK)
     return min(first, runs or first)
 
 
 def compare_sides(
     sides: tuple[Result | LiveSide, Result | LiveSide],
-    rules: GateOptions,
+    gate_options: GateOptions,
     on_progress: OnProgress,
     check: Callable[[Result], object] = lambda result: None,
 ) -> Pair:
     """Time the fresh sides in turn. `check` sees each process's result, and may raise."""
-    fresh = [side for side in sides if isinstance(side, LiveSide)]
+    live = [side for side in sides if isinstance(side, LiveSide)]
     stored = [side for side in sides if isinstance(side, Result)]
     statistic = _statistic(sides)
     has_spread = all(len(_times(side, statistic)) > 1 for side in stored)
-    looks = _looks(fresh, rules, has_spread)
-    deadline = time.monotonic() + (rules.time_limit_s or _TIME_LIMIT_S) / rules.count
+    looks = _looks(live, gate_options, has_spread)
+    deadline = time.monotonic() + (gate_options.time_limit_s or _TIME_LIMIT_S) / gate_options.count
 
     def time_is_up() -> bool:
-        return rules.max_slowdown is not None and time.monotonic() >= deadline
+        return gate_options.max_slowdown is not None and time.monotonic() >= deadline
 
     def times(side: Result | LiveSide) -> list[float] | Callable[[], float]:
         if isinstance(side, Result):
@@ -160,8 +166,8 @@ def compare_sides(
         def run() -> float:
             done = len(side.processes)
             goal = next(count for count in looks.counts if count > done)
-            names = " and ".join(label(each.point.unmeasured(Method(1))) for each in fresh)
-            doing = f"Timing {names}, {goal} processes{' each' * (len(fresh) - 1)}"
+            names = " and ".join(label(each.job.unmeasured(Method(1))) for each in live)
+            doing = f"Timing {names}, {goal} processes{' each' if len(live) > 1 else ''}"
             result = side.run(lease, lambda report: on_progress(doing, done / goal))
             check(result)
             return _times(result, statistic)[0]
@@ -170,28 +176,28 @@ def compare_sides(
 
     ratio = None
     with contextlib.ExitStack() as stack, contextlib.suppress(_FailedError):
-        if fresh:
-            lease = stack.enter_context(fresh[0].point.executor.lease())
+        if live:
+            lease = stack.enter_context(live[0].job.executor.lease())
         if all(_times(side, statistic) for side in stored):
             ratio = compare_times(times(sides[0]), times(sides[1]), looks, time_is_up)
     a, b = (side.result() if isinstance(side, LiveSide) else side for side in sides)
     return Pair(a, b, _comparison(a, b, ratio, looks, not stored, statistic))
 
 
-def _looks(fresh: list[LiveSide], rules: GateOptions, can_decide: bool) -> InterimAnalyses:
-    if not fresh:
+def _looks(live: list[LiveSide], gate_options: GateOptions, can_decide: bool) -> InterimAnalyses:
+    if not live:
         most = 1
-    elif rules.max_slowdown is None or not can_decide:
-        most = len(fresh[0].planned)
+    elif gate_options.max_slowdown is None or not can_decide:
+        most = len(live[0].planned)
     else:
-        most = rules.processes or (_MOST_PAIRS if len(fresh) == 2 else _MOST_AGAINST_A_RECORD)
-    return plan_looks(most, rules.max_slowdown, rules.count)
+        most = gate_options.processes or (_MAX_PAIRS if len(live) == 2 else _MAX_AGAINST_A_RECORD)
+    return plan_looks(most, gate_options.max_slowdown, gate_options.count)
 
 
 def _statistic(sides: tuple[Result | LiveSide, ...]) -> _Statistic:
-    """Prefer each process's median, which a stall does not move. Makers' programs may lack it."""
+    """Prefer each process's median, which a stall does not move. Vendors' tools may lack it."""
     for side in sides:
-        if isinstance(side, LiveSide) and side.point.backend.runner not in (None, "agent"):
+        if isinstance(side, LiveSide) and side.job.backend.runner not in (None, "agent"):
             return "mean"
         if isinstance(side, Result) and side.latency and not _times(side, "median"):
             return "mean"
@@ -233,7 +239,7 @@ def _comparison(
 
 
 def _gate(a: Result, b: Result, ratio: Ratio, limit: float) -> Gate:
-    """A model that computes NaN where the old one did not is broken, however fast it is."""
+    """Return the verdict. A model that computes NaN where A does not fails, however fast."""
     if b.latency and _has_more_nan(a, b):
         return Gate(limit, "fail", f"B is broken where A is not. {non_finite_outputs(b.latency)}")
     return Gate(limit, ratio.verdict(limit))
@@ -246,7 +252,7 @@ def _has_more_nan(a: Result, b: Result) -> bool:
     in_order = dict(zip(ours, theirs, strict=False))
     for name, fraction in after.items():
         earlier = before.get(name if name in theirs else in_order.get(name, name), 0)
-        if fraction > earlier + min(earlier, _MOST_NAN_GROWTH):
+        if fraction > earlier + min(earlier, _MAX_NAN_GROWTH):
             return True
     return False
 
@@ -260,15 +266,15 @@ def _ratio(a: Result, b: Result, section: str, name: str) -> float | None:
 
 def compare_outputs(a: LiveSide, b: LiveSide) -> tuple[tuple[OutputDifference, ...], list[str]]:
     """Return the differences, and what kept any from being found."""
-    models = [side.point.loaded.model for side in (a, b)]
+    models = [side.job.loaded.model for side in (a, b)]
     order = _order(*map(io_matching.inputs_of, models))
     if order is None:
-        return (), ["They take different inputs, so their outputs are not compared."]
+        return (), ["A and B take different inputs, so their outputs are not compared."]
     try:
         inputs = _shared_inputs(a, b, order)
         expected, found = (_outputs(side, own) for side, own in zip((a, b), inputs, strict=True))
     except (DeviceError, ValueError) as error:
-        return (), [f"Their outputs are not compared. {error}"]
+        return (), [f"The outputs are not compared. {error}"]
     first, second = (
         [
             port._replace(shape=x.shape)
@@ -278,12 +284,12 @@ def compare_outputs(a: LiveSide, b: LiveSide) -> tuple[tuple[OutputDifference, .
     )
     order = _order(first, second)
     if order is None:
-        return (), ["Their outputs have different shapes, so they are not compared."]
+        return (), ["The outputs have different shapes, so they are not compared."]
     differences = []
     for port, x, i in zip(first, expected, order, strict=True):
         real = _as_for(port, second[i], found[i])
         differences.append(difference(port.names[-1], port.scaled_like(second[i]).real(x), real))
-    if any(model.has_random_ranges for model in models) and not a.point.loaded.variant.arrays:
+    if any(model.has_random_ranges for model in models) and not a.job.loaded.variant.arrays:
         differences = [replace(each, top1_agreement=None) for each in differences]
     return tuple(differences), []
 
@@ -300,7 +306,7 @@ def _as_for(taker: Port, giver: Port, array: Array) -> Array:
 
 def _shared_inputs(a: LiveSide, b: LiveSide, order: Sequence[int]) -> list[list[Array]]:
     """Give both the same real values, taken from the side whose type holds fewer of them."""
-    sides = [io_matching.inputs_of(side.point.loaded.model) for side in (a, b)]
+    sides = [io_matching.inputs_of(side.job.loaded.model) for side in (a, b)]
     inputs = [read_feeds(side.deployment.workload) for side in (a, b)]
     for places in enumerate(order):
         pair = [side[i] for side, i in zip(sides, places, strict=True)]
@@ -316,8 +322,8 @@ def _shared_inputs(a: LiveSide, b: LiveSide, order: Sequence[int]) -> list[list[
 
 
 def _outputs(side: LiveSide, inputs: Sequence[Array]) -> list[Array]:
-    executor, backend = side.point.executor, side.point.backend
-    if backend.runner not in (None, "agent"):  # a maker's program returns no outputs
+    executor, backend = side.job.executor, side.job.backend
+    if backend.runner not in (None, "agent"):  # a vendor's tool returns no outputs
         executor = this_machine(executor.access.notify)
         backend = executor.device.place(side.deployment.workload.runtime, RequestedBackend())
     return run_once(executor, side.deployment.workload, backend, inputs)

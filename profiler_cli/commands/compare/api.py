@@ -19,12 +19,11 @@ from profiler_cli.commands.compare.ab_test import (
 )
 from profiler_cli.commands.compare.baseline import request_like, stored_pixels
 from profiler_cli.commands.compare.same_work import GateChecks, takes_less
-from profiler_cli.commands.pipeline.accuracy_merge import open_examiner
+from profiler_cli.commands.pipeline.execute import evaluate_all, plan_jobs
 from profiler_cli.commands.pipeline.find_devices import open_finder
-from profiler_cli.commands.pipeline.job import OnProgress, open_workload
+from profiler_cli.commands.pipeline.job import open_evaluator, open_workload
 from profiler_cli.commands.pipeline.load import LoadedModel, ModelSource, load_models, open_sources
 from profiler_cli.commands.pipeline.load_record import load_record
-from profiler_cli.commands.pipeline.plan import evaluate_all, grid_of
 from profiler_cli.commands.pipeline.request import (
     Request,
     load_eval_config,
@@ -40,7 +39,7 @@ from profiler_cli.core.options.commands import CompareArgs
 from profiler_cli.core.options.option import checked, pick
 from profiler_cli.core.options.shared import ProfileArgs
 from profiler_cli.core.paths import PathLike
-from profiler_cli.core.progress import Progress, Reporter
+from profiler_cli.core.progress import OnProgress, Progress, Reporter
 from profiler_cli.core.record import Record, Result
 from profiler_cli.core.validation import device_names, model_names
 from profiler_cli.devices.driver import ConnectionOptions
@@ -55,14 +54,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class Comparer:
-    """One `compare` command."""
+    """Pairs up the two sides of `compare`, and runs each comparison."""
 
     #: The options that say where and how to run.
     options: Mapping[str, Any]
     eval_config: "EvalConfig | None"
-    rules: GateOptions
-    #: For B.
-    judge: BudgetChecker
+    gate_options: GateOptions
+    #: B's budgets.
+    checker: BudgetChecker
     access: ConnectionOptions
     on_progress: OnProgress
 
@@ -78,40 +77,40 @@ class Comparer:
                 pairs = list(self._model_and_record(names[0], names[1], second, record_first=False))
             case _:
                 pairs = [self._two_models(names)]
-        # What judged or placed a result in its own record says nothing here.
-        sides = (r for p in pairs for r in (replace(p.a, budgets=None), self.judge.judged(p.b)))
+        # The budgets in a result's own record do not apply here.
+        sides = (r for p in pairs for r in (replace(p.a, budgets=None), self.checker.judged(p.b)))
         results = (*sides, *(replace(result, budgets=None) for result in failures))
         placed = (replace(p.comparison, a=2 * n, b=2 * n + 1) for n, p in enumerate(pairs))
         return Record(results=results, comparisons=tuple(placed) or None)
 
     def _two_models(self, names: Sequence[str]) -> Pair:
-        settings = self._settings(self.options, most_forms=2)
-        forms = list(zip(names, (settings.variants[0], settings.variants[-1]), strict=True))
+        settings = self._settings(self.options, max_variants=2)
+        variants = list(zip(names, (settings.variants[0], settings.variants[-1]), strict=True))
         with (
-            load_models(forms, settings.requests, self.access.notify) as loaded_models,
+            load_models(variants, settings.shape_requests, self.access.notify) as models,
             self._executor(self.options) as executor,
         ):
-            if bundled := [each.file.name for each in loaded_models if each.file.name not in names]:
+            if bundled := [each.file.name for each in models if each.file.name not in names]:
                 raise InputError(
                     f"compare takes one model of a bundle. Name one: {listing(bundled)}."
                 )
-            return executor.hold(partial(self._in_turn, loaded_models, settings))
+            return executor.hold(partial(self._in_turn, models, settings))
 
     def _in_turn(
-        self, loaded_models: Sequence[LoadedModel], settings: Request, executor: DeviceExecutor
+        self, models: Sequence[LoadedModel], settings: Request, executor: DeviceExecutor
     ) -> Pair:
         with (
-            _fresh(loaded_models[0], executor, settings) as a,
-            _fresh(loaded_models[1], executor, settings) as b,
+            _live_side(models[0], executor, settings) as a,
+            _live_side(models[1], executor, settings) as b,
         ):
-            first, second = (side.point.unmeasured(settings.method) for side in (a, b))
+            first, second = (side.job.unmeasured(settings.method) for side in (a, b))
             # Two models may be built for different inputs, as long as each size flag reaches both.
-            is_sized_alike = loaded_models[0].unmatched.keys() == loaded_models[1].unmatched.keys()
+            is_sized_alike = models[0].unmatched.keys() == models[1].unmatched.keys()
             differences = self._checks.work(first, second, is_sized_alike)
             self._score([a, b], settings)
-            pair = compare_sides((a, b), self.rules, self.on_progress, self._checks.time)
+            pair = compare_sides((a, b), self.gate_options, self.on_progress, self._checks.time)
             gate = pair.comparison.gate
-            if gate and gate.verdict == "pass" and takes_less(*loaded_models):
+            if gate and gate.verdict == "pass" and takes_less(*models):
                 differences = self._checks.work(first, second)
             pair = _with_work(pair, differences)
             outputs, notes = compare_outputs(a, b) if pair.comparison.latency else ((), [])
@@ -129,13 +128,13 @@ class Comparer:
         matches, failures, left = pairing.matched(*(self._timed(*n, self.options) for n in named))
         if "A" in left and not failures:
             self._checks.reject_mismatch(f"{left['A']} Time that for B too.")
-        rules, pairs = replace(self.rules, count=len(matches)), []
+        gate_options, pairs = replace(self.gate_options, count=len(matches)), []
         for a, b in matches:
-            notes = baseline.check_alike(a, b, rules.allow_mismatch)
+            notes = baseline.check_alike(a, b, gate_options.allow_mismatch)
             differences = self._checks.work(a, b)
             self._checks.settings(a, b)
             notes += [*baseline.other_settings(a, b), *left.values()]
-            pair = _with_work(compare_sides((a, b), rules, self.on_progress), differences)
+            pair = _with_work(compare_sides((a, b), gate_options, self.on_progress), differences)
             pairs.append(_noted(pair, notes))
         return pairs, failures
 
@@ -145,14 +144,14 @@ class Comparer:
         # With one result there is nothing to pick, and the options say how to time the model.
         picking = self.options if len(record.results) > 1 else {}
         results = pairing.of_model(name, self._timed(name, record, picking), model)
-        rules = replace(self.rules, count=len(results))
+        gate_options = replace(self.gate_options, count=len(results))
         with open_sources([model], self.access.notify) as (file,):
             for result in results:
 
-                def ordered(fresh: Any, result: Result = result) -> tuple[Any, Any]:
-                    return (result, fresh) if record_first else (fresh, result)
+                def ordered(live: Any, result: Result = result) -> tuple[Any, Any]:
+                    return (result, live) if record_first else (live, result)
 
-                yield self._against(file, name, result, ordered, rules)
+                yield self._against(file, name, result, ordered, gate_options)
 
     def _against(
         self,
@@ -160,21 +159,21 @@ class Comparer:
         name: str,
         result: Result,
         ordered: Callable[[Any], tuple[Any, Any]],
-        rules: GateOptions,
+        gate_options: GateOptions,
     ) -> Pair:
         """Time a model as a stored result was timed, unless an option says otherwise."""
 
-        def check(fresh: Result) -> list[str]:
-            notes = baseline.check_alike(*ordered(fresh), rules.allow_mismatch)
-            self._checks.time(fresh)
-            self._checks.settings(*ordered(fresh))
+        def check(live: Result) -> list[str]:
+            notes = baseline.check_alike(*ordered(live), gate_options.allow_mismatch)
+            self._checks.time(live)
+            self._checks.settings(*ordered(live))
             return notes
 
         # A model that is converted already needs none of what the record's went through.
         is_alike = result.conversion and result.conversion.source.format == file.kind
         is_given = self.options.keys() & {"runtime", "quantize"}
-        form = baseline.form_of(result) if is_alike and not is_given else {}
-        options = form | baseline.options_of(result, self.options) | dict(self.options)
+        form = baseline.conversion_options(result) if is_alike and not is_given else {}
+        options = form | baseline.replay_options(result, self.options) | dict(self.options)
         if files := baseline.input_files(result, Path(name).parent):
             options.setdefault("inputs", files)
         settings = self._settings(options)
@@ -184,12 +183,12 @@ class Comparer:
             loaded = stack.enter_context(file.at(request, variant))
 
             def timed(executor: DeviceExecutor) -> Pair:
-                with _fresh(loaded, executor, settings) as side:
-                    planned = side.point.unmeasured(settings.method)
+                with _live_side(loaded, executor, settings) as side:
+                    planned = side.job.unmeasured(settings.method)
                     check(planned)
                     differences = self._checks.work(*ordered(planned))
                     self._score([side], settings)
-                    found = compare_sides(ordered(side), rules, self.on_progress, check)
+                    found = compare_sides(ordered(side), gate_options, self.on_progress, check)
                     return _with_work(found, differences)
 
             own = loaded.result
@@ -198,26 +197,26 @@ class Comparer:
             else:
                 if settings.eval_config:
                     executor = stack.enter_context(self._executor(options))
-                    points = grid_of([loaded], [executor], settings)
-                    (own,) = evaluate_all(points, settings, self.on_progress)
-                pair = compare_sides(ordered(own), rules, self.on_progress)
+                    jobs = plan_jobs([loaded], [executor], settings)
+                    (own,) = evaluate_all(jobs, settings, self.on_progress)
+                pair = compare_sides(ordered(own), gate_options, self.on_progress)
         notes = check(pair.b if pair.a is result else pair.a)
         return _noted(pair, [*notes, *baseline.other_settings(pair.a, pair.b)])
 
     @property
     def _checks(self) -> GateChecks:
-        return GateChecks(self.rules, self.judge.accepted)
+        return GateChecks(self.gate_options, self.checker.accepted)
 
     def _score(self, sides: Sequence[LiveSide], settings: Request) -> None:
-        with open_examiner([side.point for side in sides], settings) as evaluator:
+        with open_evaluator([side.job for side in sides], settings) as evaluator:
             for side in sides:
-                side.examined = (
-                    evaluator.examine(side.point, self.on_progress) if evaluator else None
+                side.scored_result = (
+                    evaluator.score(side.job, self.on_progress) if evaluator else None
                 )
 
     def _timed(self, name: str, record: Record, picking: Mapping[str, Any]) -> list[Result]:
         results, sweep = pairing.selected(name, record.results, picking), record.sweep
-        if self.rules.max_slowdown is None:
+        if self.gate_options.max_slowdown is None:
             return results
         if any(result.estimate or result.training for result in results):
             raise InputError(f"{name} holds estimates, which no gate can judge. Use --budget.")
@@ -232,20 +231,20 @@ class Comparer:
             )
         return results
 
-    def _settings(self, options: Mapping[str, Any], most_forms: int = 1) -> Request:
+    def _settings(self, options: Mapping[str, Any], max_variants: int = 1) -> Request:
         given = checked({**options, "trust": self.access.trust}, ProfileArgs)
         settings = parse_request(given, self.eval_config)
-        if len(settings.variants) > most_forms:
+        if len(settings.variants) > max_variants:
             raise InputError(
                 "compare takes one --runtime and --quantize for each model. Run it for each."
             )
-        lists = settings.threads, settings.backends, settings.requests
-        if settings.searches or max(map(len, lists)) > 1:
+        lists = settings.threads, settings.backends, settings.shape_requests
+        if settings.searches_batch or max(map(len, lists)) > 1:
             raise InputError(
                 "compare takes one batch, size of a dimension, thread count and setting. Run it "
                 "for each."
             )
-        processes = first_processes(self.rules, settings.method.runs)
+        processes = first_processes(self.gate_options, settings.method.runs)
         return replace(settings, method=replace(settings.method, processes=processes, energy=False))
 
     @contextlib.contextmanager
@@ -258,12 +257,14 @@ class Comparer:
 
 
 @contextlib.contextmanager
-def _fresh(loaded: LoadedModel, executor: DeviceExecutor, settings: Request) -> Iterator[LiveSide]:
-    (point,) = grid_of([loaded], [executor], settings)
+def _live_side(
+    loaded: LoadedModel, executor: DeviceExecutor, settings: Request
+) -> Iterator[LiveSide]:
+    (job,) = plan_jobs([loaded], [executor], settings)
     with open_workload(loaded, settings) as workload:
         if isinstance(workload, InputGenerationError):
             raise InputError(f"{loaded.result.model.path}: {workload}")
-        yield LiveSide(point, workload, settings.method)
+        yield LiveSide(job, workload, settings.method)
 
 
 def _with_work(pair: Pair, differences: Sequence[str]) -> Pair:

@@ -71,7 +71,7 @@ def _with_dims_of(result: Result, own: Resolution, request: ShapeRequest) -> Sha
     return replace(request, dims=dims | dict(request.dims), batch=batch)
 
 
-def options_of(result: Result, given: Mapping[str, Any]) -> dict[str, Any]:
+def replay_options(result: Result, given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the options that time another model as a stored result was timed."""
     target, method = result.target, result.method
     if result.estimate or result.training:
@@ -108,7 +108,7 @@ def options_of(result: Result, given: Mapping[str, Any]) -> dict[str, Any]:
     return options
 
 
-def form_of(result: Result) -> dict[str, Any]:
+def conversion_options(result: Result) -> dict[str, Any]:
     """Return the options that convert another model as a stored result's was."""
     made = result.conversion
     if made is None:
@@ -141,7 +141,7 @@ def stored_pixels(records: Iterable[Record | None]) -> str | None:
 
 
 def check_alike(a: Result, b: Result, allowed: bool) -> list[str]:
-    """Refuse timings from different machines or software, or return what to warn of."""
+    """Reject timings from different machines or software. If `allowed`, return warnings."""
     if not (a.target and b.target) or any(map(is_only_scored, (a, b))):
         return []
     if a.latency and b.latency and a.latency.source != b.latency.source:
@@ -172,7 +172,7 @@ def check_alike(a: Result, b: Result, allowed: bool) -> list[str]:
 
 
 def other_settings(a: Result, b: Result, ignored: Collection[str] = ()) -> list[str]:
-    """Say what else differs, which may be the very thing that the user is comparing."""
+    """Describe the settings that differ, which may be the very thing that the user is comparing."""
     first, second = settings_in(a), settings_in(b)
     return [
         f"A and B differ in the {name}: {first[name]} and {second[name]}."
@@ -182,7 +182,7 @@ def other_settings(a: Result, b: Result, ignored: Collection[str] = ()) -> list[
 
 
 def settings_in(result: Result) -> dict[str, object]:
-    """Return the settings that bear on a result's time."""
+    """Return the settings that affect a result's time."""
     shapes = ", ".join(format_shape(tensor.shape) for tensor in result.model.inputs)
     found: dict[str, object] = {"input shapes": shapes} if shapes else {}
     found["conversion"] = form(result) or "none"

@@ -17,12 +17,12 @@ PICKING = ("device", "threads", "batch", "dims")
 
 
 class Matches(NamedTuple):
-    """The results of two records."""
+    """How the results of two records pair up."""
 
     pairs: list[tuple[Result, Result]]
     #: Those that failed and have no partner. They must not let a gate pass.
     failures: list[Result]
-    #: Name the others that have none, by their side: "A" or "B".
+    #: A sentence about the other results with no partner, by their side: "A" or "B".
     unpaired: dict[str, str]
 
 
@@ -51,7 +51,7 @@ def _texts(given: object) -> list[str]:
 
 
 def of_model(name: str, results: Sequence[Result], model: str) -> list[Result]:
-    """Keep the results that a model is to be held against: all, or else those of its namesake."""
+    """Keep the results to compare a model with: all, or else those of the model of that name."""
     models = _models(results)
     namesake = models[0] if len(models) == 1 else _namesake(model, models)
     if namesake is None:
@@ -73,7 +73,7 @@ def matched(a: Sequence[Result], b: Sequence[Result]) -> Matches:
         return model, *settings_in(result).values()
 
     def settings_and_method(side: int, result: Result) -> Hashable:
-        # These bear on no time, or follow from the rest. Earlier releases lack the last three.
+        # These affect no time, or follow from the rest. Earlier releases lack the last three.
         method = result.method and replace(
             result.method, energy=False, input_hashes={}, generated_inputs=(), pixels=None
         )
@@ -122,7 +122,7 @@ def _same_models(a: Sequence[str], b: Sequence[str]) -> dict[str, str]:
 
 
 def _namesake(path: str, others: Collection[str]) -> str | None:
-    """Find the one whose path ends most like this one. Many files are called model.onnx."""
+    """Return the other path that ends most like this one. Many files are called model.onnx."""
     if path in others:
         return path
     shared = Counter({other: _shared_ending(path, other) for other in others})

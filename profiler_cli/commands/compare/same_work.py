@@ -15,9 +15,9 @@ from profiler_cli.core.units import format_shape
 
 @dataclass(frozen=True, slots=True)
 class GateChecks:
-    """Each raises InputError for what keeps a gate from a verdict. With no gate, none does."""
+    """Checks that raise InputError where a gate could give no verdict. With no gate, all pass."""
 
-    rules: GateOptions
+    gate_options: GateOptions
     #: The words of `--accept`.
     accepted: Collection[str]
 
@@ -46,11 +46,11 @@ class GateChecks:
 
     def reject_mismatch(self, mismatch: str) -> None:
         """Reject a difference between the sides, unless `--allow-mismatch` is given."""
-        if self.rules.max_slowdown is not None and not self.rules.allow_mismatch:
-            raise InputError(f"{mismatch} To gate on it all the same, add --allow-mismatch.")
+        if self.gate_options.max_slowdown is not None and not self.gate_options.allow_mismatch:
+            raise InputError(f"{mismatch} To gate on it anyway, add --allow-mismatch.")
 
     def _reject_guess(self, word: str, side: Result, caveat: str | None, is_stored: bool) -> None:
-        is_waived = self.rules.max_slowdown is None or word in self.accepted
+        is_waived = self.gate_options.max_slowdown is None or word in self.accepted
         if is_waived or not caveat or side.status != "ok":
             return
         if is_stored:
@@ -59,7 +59,7 @@ class GateChecks:
 
 
 def takes_less(a: LoadedModel, b: LoadedModel) -> bool:
-    """Tell whether B takes less of A's main input, which could be why it is no slower.
+    """Return whether B takes less of A's main input, which could be why it is no slower.
 
     Inputs of different ranks, such as a waveform and a spectrogram, have no sizes to compare.
     """

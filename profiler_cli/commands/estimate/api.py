@@ -13,16 +13,15 @@ from profiler_cli.analysis.estimate.roofline import from_sheet
 from profiler_cli.analysis.estimate.training.options import TrainingOptions, parse_training_options
 from profiler_cli.analysis.estimate.training.step import train
 from profiler_cli.analysis.hardware.device_files import DeviceFile, Hardware
-from profiler_cli.commands.estimate.merge_measured import beside
+from profiler_cli.commands.estimate.merge_measured import merge_measured
 from profiler_cli.commands.estimate.sources import (
     EstimateSource,
     NamedDeviceFile,
-    basis_for,
-    describe_all,
+    choose_source,
+    load_device_files,
 )
-from profiler_cli.commands.pipeline.job import OnProgress
-from profiler_cli.commands.pipeline.load import LoadedModel, about, load_models, refuse_uncountable
-from profiler_cli.commands.pipeline.plan import grid_of, profile_all
+from profiler_cli.commands.pipeline.execute import plan_jobs, profile_all
+from profiler_cli.commands.pipeline.load import LoadedModel, about, load_models, reject_uncountable
 from profiler_cli.commands.pipeline.request import (
     Request,
     parse_connection,
@@ -34,7 +33,7 @@ from profiler_cli.core.locks import waiting_at_most
 from profiler_cli.core.options.commands import EstimateArgs, TrainingArgs
 from profiler_cli.core.options.option import checked, pick
 from profiler_cli.core.options.shared import OPTIONS, Paths
-from profiler_cli.core.progress import Progress, Reporter
+from profiler_cli.core.progress import OnProgress, Progress, Reporter
 from profiler_cli.core.record import (
     Estimate,
     Latency,
@@ -52,7 +51,7 @@ from profiler_cli.devices.registry import find_devices
 from profiler_cli.graph.ir.dtypes import BITS
 from profiler_cli.measure.timing.executor import DeviceExecutor
 
-#: A warning of layers outside the calibration is worth reading from this share of the time on.
+#: A warning of layers outside the calibration is given from this fraction of the time on.
 _WORTH_A_WARNING = 0.005
 
 
@@ -60,26 +59,26 @@ def inference(
     loaded: LoadedModel,
     kernels: Sequence[Kernel],
     device: NamedDeviceFile,
-    basis: EstimateSource,
+    source: EstimateSource,
     dtype: str | None,
 ) -> Result:
     """Estimate the latency, with the floats taken as `dtype` if that is given."""
     own = main_dtype(kernels)
     scale = BITS[dtype] / BITS[own] if dtype and own != "int8" else 1
     kernels = [retyped(kernel, dtype) for kernel in kernels] if dtype else kernels
-    if basis.calibrations:
-        found = from_calibrations(kernels, basis.calibrations, basis.sheet, basis.threads or 1)
+    if source.calibrations:
+        found = from_calibrations(kernels, source.calibrations, source.sheet, source.threads or 1)
     else:
-        found = from_sheet(kernels, basis.sheet, basis.threads)
+        found = from_sheet(kernels, source.sheet, source.threads)
     assert loaded.result.static is not None
-    estimate = _summed(found.rows, loaded.result.static, basis)
+    estimate = _summed(found.rows, loaded.result.static, source)
     if not estimate.expected_ms and estimate.partial:
-        raise InputError("The work of none of its layers is known.")
+        raise InputError("No layer's work is known.")
     ms = estimate.expected_ms
     latency = Latency("estimated", ms, None, ms, None, None, None, None, None)
-    result = _placed(loaded, device, basis, dtype)
-    room = list(_lack_of_room(result, device.entry, basis, scale))
-    warnings = (*found.notes, *_doubts(estimate), *room)
+    result = _placed(loaded, device, source, dtype)
+    room = list(_lack_of_room(result, device.entry, source, scale))
+    warnings = (*found.notes, *_caveats(estimate), *room)
     return replace(
         result,
         warnings=(*result.warnings, *warnings),
@@ -93,73 +92,75 @@ def inference(
 def training(
     loaded: LoadedModel,
     device: NamedDeviceFile,
-    basis: EstimateSource,
+    source: EstimateSource,
     dtype: str | None,
-    plan: TrainingOptions,
+    training_options: TrainingOptions,
 ) -> Result:
     """Estimate a step of training, which always rests on a data sheet."""
-    assert basis.sheet is not None
+    assert source.sheet is not None
     model, batch = loaded.model, loaded.batch
-    step, warnings = train(model, batch, device.entry, basis.sheet, basis.threads, dtype, plan)
-    result = _placed(loaded, device, basis, dtype)
+    step, warnings = train(
+        model, batch, device.entry, source.sheet, source.threads, dtype, training_options
+    )
+    result = _placed(loaded, device, source, dtype)
     return replace(result, warnings=(*result.warnings, *warnings), training=step)
 
 
 def refused(
     loaded: LoadedModel, device: NamedDeviceFile, accelerator: str | None, why: str
 ) -> Result:
-    """Return the result of a setting that a device has no figures for."""
+    """Return the result of a setting that a device has no data for."""
     target = Target(device.name, None, accelerator or "cpu", None, loaded.batch)
     return replace(loaded.result, status="unsupported", error=why, target=target)
 
 
 def _placed(
-    loaded: LoadedModel, device: NamedDeviceFile, basis: EstimateSource, dtype: str | None
+    loaded: LoadedModel, device: NamedDeviceFile, source: EstimateSource, dtype: str | None
 ) -> Result:
     calibration, hardware = (
-        next(iter(basis.calibrations), None),
+        next(iter(source.calibrations), None),
         device.entry.hardware or Hardware(),
     )
     target = Target(
         device=device.name,
         runtime=calibration.runtime if calibration else None,
-        accelerator=basis.accelerator,
-        threads=basis.threads,
+        accelerator=source.accelerator,
+        threads=source.threads,
         batch=loaded.batch,
         runtime_version=calibration.version if calibration else None,
         processor=calibration.processor if calibration else hardware.soc,
         cores=calibration.cores if calibration else None,
         precision=dtype,
     )
-    return replace(loaded.result, target=target, warnings=(*loaded.result.warnings, *basis.notes))
+    return replace(loaded.result, target=target, warnings=(*loaded.result.warnings, *source.notes))
 
 
-def _summed(rows: Sequence[LayerEstimate], static: Static, basis: EstimateSource) -> Estimate:
+def _summed(rows: Sequence[LayerEstimate], static: Static, source: EstimateSource) -> Estimate:
     def total(name: str) -> float:
         return float(sum(getattr(row, name) or 0 for row in rows))
 
     by_bound: Counter[Limit] = Counter()
     for row in rows:
         by_bound.update({row.bound: row.expected_ms} if row.bound else {})
-    rate = next((each.instructions_per_ms for each in basis.calibrations), None)
+    rate = next((each.instructions_per_ms for each in source.calibrations), None)
     return Estimate(
-        basis="calibration" if basis.calibrations else "data sheet",
+        basis="calibration" if source.calibrations else "data sheet",
         expected_ms=total("expected_ms"),
         low_ms=total("low_ms"),
         high_ms=total("high_ms"),
-        ideal_ms=total("ideal_ms") if basis.sheet else None,
+        ideal_ms=total("ideal_ms") if source.sheet else None,
         bound=max(by_bound, key=by_bound.__getitem__, default=None),
         partial=static.totals == "partial",
         layers=tuple(rows),
-        held_out_error=max((each.error.median for each in basis.calibrations), default=None),
-        calibrated_on=next((each.source for each in basis.calibrations), None),
+        held_out_error=max((each.error.median for each in source.calibrations), default=None),
+        calibrated_on=next((each.source for each in source.calibrations), None),
         instructions=round(rate * total("expected_ms")) if rate else None,
     )
 
 
-def _doubts(estimate: Estimate) -> Iterator[str]:
+def _caveats(estimate: Estimate) -> Iterator[str]:
     if estimate.calibrated_on == "emulated":
-        yield "The calibration was made on an emulator, so this is no real hardware's time."
+        yield "The calibration was made on an emulator, so this is not the time of real hardware."
     if estimate.partial:
         yield "The estimate leaves out work that is not known, so the real time is longer."
     outside = [row for row in estimate.layers if row.extrapolated]
@@ -171,14 +172,14 @@ def _doubts(estimate: Estimate) -> Iterator[str]:
 
 
 def _lack_of_room(
-    result: Result, entry: DeviceFile, basis: EstimateSource, scale: float
+    result: Result, entry: DeviceFile, source: EstimateSource, scale: float
 ) -> Iterator[str]:
     static, hardware = result.static, entry.hardware
     assert static is not None
     weights, arena = (
         int(scale * (size or 0)) for size in (static.weight_bytes, static.arena_bytes)
     )
-    ram = (basis.sheet and basis.sheet.memory_bytes) or (hardware and hardware.ram_bytes)
+    ram = (source.sheet and source.sheet.memory_bytes) or (hardware and hardware.ram_bytes)
     needs = [("weights and activations", weights + arena, "memory", ram)]
     if hardware and hardware.flash_bytes:
         needs = [("weights", weights, "flash", hardware.flash_bytes)]
@@ -191,27 +192,25 @@ def _lack_of_room(
 
 @dataclass(frozen=True, slots=True)
 class Estimator:
-    """One `estimate` command."""
+    """Estimates each model on each device, and under `--measure` times it there too."""
 
     settings: Request
     #: The type that takes the place of the model's floats.
     dtype: str | None
-    plan: TrainingOptions | None
+    training_options: TrainingOptions | None
     #: How to reach the devices, under `--measure`.
     access: ConnectionOptions | None
     on_progress: OnProgress
 
     def run(
-        self, loaded_models: Sequence[LoadedModel], devices: Sequence[NamedDeviceFile]
+        self, models: Sequence[LoadedModel], devices: Sequence[NamedDeviceFile]
     ) -> Iterator[Result]:
         """Yield the results. A setting may suit only some, but one that suits none is a mistake."""
         named = [s.accelerator if s.names_accelerator else None for s in self.settings.backends]
-        grid = product(loaded_models, devices, named, self.settings.threads or [None])
+        grid = product(models, devices, named, self.settings.threads or [None])
         # A GPU has no threads, so several counts come to one result.
         found: dict[object, tuple[LoadedModel, NamedDeviceFile, Result]] = {}
-        kernels = {
-            id(each): list_kernels(each.model) for each in loaded_models if each.result.static
-        }
+        kernels = {id(each): list_kernels(each.model) for each in models if each.result.static}
         for loaded, device, accelerator, threads in grid:
             result = self._estimate(loaded, kernels.get(id(loaded)), device, accelerator, threads)
             key = id(loaded), device.given, repr(result.target), result.error
@@ -239,11 +238,13 @@ class Estimator:
         try:
             if kernels is None:
                 raise InputError("Its layers cannot be read. Install ai-edge-litert.")
-            by_sheet = bool(self.plan or self.dtype)
-            basis = basis_for(device, loaded, main_dtype(kernels), accelerator, threads, by_sheet)
-            if self.plan:
-                return training(loaded, device, basis, self.dtype, self.plan)
-            return inference(loaded, kernels, device, basis, self.dtype)
+            by_sheet = bool(self.training_options or self.dtype)
+            source = choose_source(
+                device, loaded, main_dtype(kernels), accelerator, threads, by_sheet
+            )
+            if self.training_options:
+                return training(loaded, device, source, self.dtype, self.training_options)
+            return inference(loaded, kernels, device, source, self.dtype)
         except InputError as error:
             return refused(loaded, device, accelerator, str(error))
 
@@ -269,7 +270,7 @@ class Estimator:
         method = replace(settings.method, per_op=True, energy=False)
         settings = replace(settings, backends=(setup,), threads=threads, method=method)
         (measured,) = profile_all(
-            grid_of([loaded], [executor], settings), settings, self.on_progress
+            plan_jobs([loaded], [executor], settings), settings, self.on_progress
         )
         if measured.latency is None or measured.target is None:
             return [result, measured]
@@ -277,7 +278,7 @@ class Estimator:
         ours = measured.target.adapter or measured.target.processor
         if estimate.basis == "calibration" and theirs != ours:
             notes.append(f"The calibration was made on {theirs}, and the measurement on {ours}.")
-        estimate = beside(estimate, measured.latency)
+        estimate = merge_measured(estimate, measured.latency)
         return [replace(result, estimate=estimate, warnings=(*result.warnings, *notes)), measured]
 
 
@@ -318,16 +319,18 @@ def estimate(
         if name in options and not measure:
             raise InputError(f"{OPTIONS[name].flag} needs --measure.")
     request = parse_request(options)
-    if request.searches:
+    if request.searches_batch:
         raise InputError("--batch max needs timings. --training estimates the largest batch.")
     checker, reporter = parse_run_budgets(options, None), Reporter(on_progress)
     access = parse_connection(options, reporter.notify) if measure else None
-    devices = describe_all(device_names(options.get("device", ())))
+    devices = load_device_files(device_names(options.get("device", ())))
     variants = list(product(model_names(model), request.variants))
     with (
         waiting_at_most(access.wait_s if access else None),
-        load_models(variants, request.requests, reporter.notify, needs_weights=measure) as models,
+        load_models(
+            variants, request.shape_requests, reporter.notify, needs_weights=measure
+        ) as models,
     ):
-        refuse_uncountable(loaded.file for loaded in models)
+        reject_uncountable(loaded.file for loaded in models)
         results = Estimator(request, dtype, training, access, reporter.advance).run(models, devices)
         return Record(results=tuple(map(checker.judged, results)))

@@ -9,7 +9,7 @@ from profiler_cli.core.record import Estimate, Latency, LayerEstimate
 _TIMES = ("expected_ms", "low_ms", "high_ms", "ideal_ms")
 
 
-def beside(estimate: Estimate, latency: Latency) -> Estimate:
+def merge_measured(estimate: Estimate, latency: Latency) -> Estimate:
     """Join the rows that either side has fused, and give each its measured time."""
     timed = [row for row in latency.layers or () if row.members and not row.lump]
     rows = estimate.layers

@@ -30,7 +30,7 @@ class NamedDeviceFile:
 
 @dataclass(frozen=True, slots=True)
 class EstimateSource:
-    """What serves one model at one setting. With no calibrations, there is a sheet."""
+    """The calibrations that one estimate uses, or else the data sheet."""
 
     accelerator: str
     threads: int | None
@@ -40,7 +40,7 @@ class EstimateSource:
     notes: tuple[str, ...] = ()
 
 
-def describe_all(names: Sequence[str]) -> list[NamedDeviceFile]:
+def load_device_files(names: Sequence[str]) -> list[NamedDeviceFile]:
     """Return what is known of each device, or raise InputError."""
     devices = list(map(_describe, dict.fromkeys(names)))
     counts = Counter(device.name for device in devices)
@@ -59,7 +59,7 @@ def _describe(name: str) -> NamedDeviceFile:
     raise InputError(f'No device file is named "{name}". {suggestion(name, known)}')
 
 
-def basis_for(
+def choose_source(
     device: NamedDeviceFile,
     loaded: LoadedModel,
     dtype: str,
@@ -79,7 +79,7 @@ def basis_for(
     sheet = next((each for each in sheets if each.processor == accelerator_processor(wanted)), None)
     if not on_it and (sheet is None or wanted != sheet.processor):
         raise InputError(
-            f"{name} has no figures for {wanted}. It has {listing(dict.fromkeys(offered))}."
+            f"{name} has no data for {wanted}. It has {listing(dict.fromkeys(offered))}."
         )
     own = [c for c in on_it if (c.runtime, c.format) == (loaded.runtime, loaded.model.format)]
     if any(each.dtype == dtype for each in own) and not by_sheet:
@@ -90,8 +90,8 @@ def basis_for(
     lack = f"{name} is calibrated only for {done}"
     if sheet is None:
         raise InputError(f"{lack}, and has no data sheet.")
-    cause = "--precision and --training take no calibration" if by_sheet else lack
-    notes = (f"{cause}, so this rests on the peak rates.",) if on_it else ()
+    cause = "--precision and --training use no calibration" if by_sheet else lack
+    notes = (f"{cause}, so this estimate uses the peak rates.",) if on_it else ()
     return EstimateSource(
         sheet.processor, sheet.cores and (threads or sheet.default_threads), sheet, (), notes
     )

@@ -15,7 +15,7 @@ from profiler_cli.commands.pipeline.load import LoadedModel, about, load_graph_m
 from profiler_cli.commands.pipeline.request import (
     parse_shapes,
 )
-from profiler_cli.core.atomic_write import check_writable, refuse_report_name, write_atomically
+from profiler_cli.core.atomic_write import check_writable, reject_report_name, write_atomically
 from profiler_cli.core.errors import DeviceError, InputError
 from profiler_cli.core.file_guard import guard_files
 from profiler_cli.core.options.commands import FitArgs
@@ -39,8 +39,8 @@ if TYPE_CHECKING:
     from profiler_cli.analysis.memory.planner import PlanOptions
 
 TIME_LIMIT_S = 120.0
-_MOST_FILE_BYTES = 2**31 - 2**26
-_MOST_ORDERING_S = 5.0
+_MAX_FILE_BYTES = 2**31 - 2**26
+_MAX_ORDERING_S = 5.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,11 +55,11 @@ class FitOptions:
     notify: Notify
 
 
-def fit_subject(loaded: LoadedModel, job: FitOptions) -> Result:
+def fit_model(loaded: LoadedModel, job: FitOptions) -> Result:
     """Write the job's output, unless nothing fits or the check fails."""
     with about(loaded.file.name):
         job = replace(job, target=job.target.for_format(loaded.model.format))
-        _refuse_unsuited(loaded, job)
+        _reject_unsupported(loaded, job)
     _check_output(loaded, job.output)
     with scratch_folder() as scratch:
         with about(loaded.file.name):
@@ -77,27 +77,27 @@ def _rewrite(source: Model, job: FitOptions, folder: Path) -> FitOutcome:
         if target.needs_micro:
             raise DeviceError(f"{complaint} --activations can still limit the activations alone.")
         if target.runtime == "tflm":
-            warnings.append(f"{complaint} So its figures are left out.")
+            warnings.append(f"{complaint} So its RAM is not reported.")
     elif checker.is_source_rewritten and target.runtime == "tflm":
         warnings.append(
-            "TFLite Micro cannot run the original file correctly as it is stored. The figures "
+            "TFLite Micro cannot run the original file correctly as it is stored. The values "
             '"before" are for a copy that it can run.'
         )
     original = compiled(Candidate(source.graph, source, plan, checker.micro_arena), target.kernels)
     has_micro = original.micro is not None
-    workshop = CandidateBuilder(
+    builder = CandidateBuilder(
         source, folder, has_micro, target.kernels, target.ram_excess, job.notify
     )
 
     deadline = time.monotonic() + job.time_limit_s
     job.notify("Folding pads and ordering the operators", None)
-    folded, pads = fold_pads(source.graph, workshop.contents)
-    ordering_s = min(_MOST_ORDERING_S, job.time_limit_s / 4)
+    folded, pads = fold_pads(source.graph, builder.contents)
+    ordering_s = min(_MAX_ORDERING_S, job.time_limit_s / 4)
     graph = best_order(folded, Liveness(), time.monotonic() + ordering_s).graph
-    best = workshop.make(graph, (), 0, deadline)
-    course = cache(partial(TilingCostModel, graph, workshop.contents))  # only a target needs one
+    best = builder.make(graph, (), 0, deadline)
+    cost_model = cache(partial(TilingCostModel, graph, builder.contents))  # only a target needs one
     if target.ram_excess(best) > 0 and not target.lacks_flash(best):
-        best = PeakSearch(course(), workshop, target, deadline, job.notify).run(best)
+        best = PeakSearch(cost_model(), builder, target, deadline, job.notify).run(best)
 
     checks: list[CheckResult] = []
     if all(verdict.passed for verdict in target.verdicts(best)):
@@ -115,10 +115,10 @@ def _rewrite(source: Model, job: FitOptions, folder: Path) -> FitOutcome:
     elif time.monotonic() >= deadline:
         warnings.append("The search ran out of time. Raise --time-limit.")
     engines = [each.check for each in checks]
-    return FitOutcome(original, best, course, len(pads), graph is not folded, engines, warnings)
+    return FitOutcome(original, best, cost_model, len(pads), graph is not folded, engines, warnings)
 
 
-def _refuse_unsuited(loaded: LoadedModel, job: FitOptions) -> None:
+def _reject_unsupported(loaded: LoadedModel, job: FitOptions) -> None:
     # A TFLite file carries its plan, which holds for one size.
     if job.target.activation_bytes or loaded.model.format == "tflite":
         require_set_sizes(loaded)
@@ -128,13 +128,13 @@ def _refuse_unsuited(loaded: LoadedModel, job: FitOptions) -> None:
                 f'its node "{node.name}" ({node.op}) is random, so no rewrite can be checked. '
                 "Make the noise an input, or set --tolerance."
             )
-    if (loaded.result.model.file_bytes or 0) > _MOST_FILE_BYTES:
+    if (loaded.result.model.file_bytes or 0) > _MAX_FILE_BYTES:
         raise InputError('it is too large for one file, which holds 2 GB. Try "mprof memory".')
 
 
 def _check_output(loaded: LoadedModel, output: Path) -> None:
     named, model = output.suffix.lower().removeprefix("."), loaded.model
-    refuse_report_name(output)
+    reject_report_name(output)
     if named in ("onnx", "tflite") and named != model.format:
         raise InputError(
             f'fit keeps the format. Name a .{model.format} file, or run "mprof convert".'
@@ -159,7 +159,7 @@ def fit(
         output: The file to write. It is left alone unless `fit.written` is true.
 
     Returns:
-        A record with one result: that of the new model, or of the best attempt when nothing fits.
+        A record with one result: that of the new model, or of the best candidate when nothing fits.
 
     Raises:
         InputError: The model cannot be planned or run, a dimension has no size, or an option does
@@ -181,4 +181,4 @@ def fit(
     check_writable(job.output, [Path(name).expanduser()])  # the model may lie in a bundle
     # The new model must hold for all data, so the data for its check chooses no branch or size.
     with load_graph_model(name, replace(request.request, values={}), notify) as loaded:
-        return Record(results=(fit_subject(loaded, job),))
+        return Record(results=(fit_model(loaded, job),))

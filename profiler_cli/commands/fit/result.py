@@ -34,11 +34,11 @@ _FRACTIONS = (0.875, 0.75, 0.625, 0.5, 0.375, 0.25)
 
 
 def obstacle(
-    course: TilingCostModel, best: Candidate, target: MemoryTarget, weight_bytes: int
+    cost_model: TilingCostModel, best: Candidate, target: MemoryTarget, weight_bytes: int
 ) -> str:
-    """Name the layer that keeps an attempt from being smaller."""
+    """Name the layer that keeps the best candidate from being smaller."""
     if not best.draft.nodes:
-        return "It has no layer, so nothing can be made smaller."
+        return "The model has no layer, so nothing can be made smaller."
     if target.ram_excess(best) <= 0 and best.splits:
         return "The tiles that make it fit the RAM, and their kernels, take too much flash."
     if target.lacks_flash(best) and not best.splits:
@@ -57,7 +57,7 @@ def obstacle(
     beyond_plan = best.arena_bytes - best.plan.layout.plan.arena_bytes
     if not schedule.steps or beyond_plan >= target.ram_excess(best):
         return (
-            f"Its own activations take {format_bytes(live[step])}. The rest is what the runtime "
+            f"The activations alone take {format_bytes(live[step])}. The rest is what the runtime "
             "holds for bookkeeping, kernels' scratch, computed weights and other subgraphs."
         )
     node = schedule.steps[step]
@@ -66,9 +66,9 @@ def obstacle(
     is_tile = any(isinstance(t, TensorSlice) for t in (*node.inputs, *node.outputs))
     if is_tile:
         whole = source_tensor(node.output())
-        node = next((each for each in course.steps if whole in each.outputs), node)
-    state = "even in tiles" if is_tile else "and tiles do not lessen that"
-    if not course.can_split(node):
+        node = next((each for each in cost_model.steps if whole in each.outputs), node)
+    state = "even in tiles" if is_tile else "and tiles do not reduce that"
+    if not cost_model.can_split(node):
         state = "and it cannot be split"
     kind = (
         "The input"
@@ -88,7 +88,7 @@ def obstacle(
 
 
 def alternatives(best: Candidate, target: MemoryTarget, weight_bytes: int) -> Iterator[Alternative]:
-    """Scale the best attempt's tensors. A change goes as far as the target asks, or else half."""
+    """Estimate changes to the network. Each goes as far as the target needs, or else halves."""
     graph, others = best.draft, max(best.file_bytes - weight_bytes, 0)
     most_arena = best.arena_bytes - target.ram_excess(best)
     flash = [v for v in target.verdicts(best) if v.name == "flash"]
@@ -140,12 +140,12 @@ def _peak(graph: Graph, scale: Callable[[Tensor], float]) -> int:
 
 
 class FitOutcome(NamedTuple):
-    """The source, the best attempt, and what led from one to the other."""
+    """The source, the best candidate, and what led from one to the other."""
 
     original: Candidate
     best: Candidate
-    #: Returns the steps that the attempt's splits count in.
-    course: Callable[[], TilingCostModel]
+    #: Returns the steps that the candidate's splits count in.
+    cost_model: Callable[[], TilingCostModel]
     folded_pads: int
     is_reordered: bool
     checks: Sequence[EngineCheck]
@@ -153,7 +153,7 @@ class FitOutcome(NamedTuple):
 
 
 def result_of(outcome: FitOutcome, source: Result, target: MemoryTarget, output: Path) -> Result:
-    """Describe the best attempt, under the name that it is to have."""
+    """Describe the best candidate, under the name that it is to have."""
     best, before = outcome.best, source.static
     assert before
     verdicts, static = target.verdicts(best), analyse(best.model)
@@ -165,7 +165,7 @@ def result_of(outcome: FitOutcome, source: Result, target: MemoryTarget, output:
         after=_needs(best, static),
         folded_pads=outcome.folded_pads,
         reordered=outcome.is_reordered,
-        stages=tuple(_stage(outcome.course(), split) for split in best.splits),
+        stages=tuple(_stage(outcome.cost_model(), split) for split in best.splits),
         offline_plan=best.has_offline_plan,
         checks=tuple(outcome.checks),
         runtime=target.runtime,
@@ -182,7 +182,7 @@ def result_of(outcome: FitOutcome, source: Result, target: MemoryTarget, output:
         weight_bytes = before.weight_bytes or 0
         fit = replace(
             fit,
-            obstacle=obstacle(outcome.course(), best, target, weight_bytes),
+            obstacle=obstacle(outcome.cost_model(), best, target, weight_bytes),
             alternatives=tuple(alternatives(best, target, weight_bytes)),
         )
     return replace(
@@ -208,21 +208,21 @@ def cautions(original: Candidate, best: Candidate) -> Iterator[str]:
     if has_signed_cuts(best.draft):
         yield (
             "On x86-64, onnxruntime runs signed int8 tiles in floats, which is slower and "
-            "rounds otherwise. Set session.qdqisint8allowed=1, as the check did."
+            "rounds differently. Set session.qdqisint8allowed=1, as the check did."
         )
     if best.fixes_shapes:
         yield "The new model takes only these input shapes, for which it was rewritten."
 
 
-def _needs(attempt: Candidate, static: Static) -> Needs:
+def _needs(candidate: Candidate, static: Static) -> Needs:
     macs = None if static.totals == "partial" else static.macs
-    arena = attempt.plan.layout.plan.arena_bytes
-    exported = attempt.runtime_bytes if attempt.programs else None
-    return Needs(arena, attempt.file_bytes, macs, len(static.layers), attempt.micro, exported)
+    arena = candidate.plan.layout.plan.arena_bytes
+    exported = candidate.runtime_bytes if candidate.programs else None
+    return Needs(arena, candidate.file_bytes, macs, len(static.layers), candidate.micro, exported)
 
 
-def _stage(course: TilingCostModel, split: Split) -> SplitStage:
-    (nodes, outputs), tiling = course.stage(split.begin, split.end), split.tiling
+def _stage(cost_model: TilingCostModel, split: Split) -> SplitStage:
+    (nodes, outputs), tiling = cost_model.stage(split.begin, split.end), split.tiling
     tiles = [1] * len(outputs[-1].dims)
     tiles[tiling.band_axis] = tiling.bands
     tiles[tiling.strip_axis] = tiling.strips

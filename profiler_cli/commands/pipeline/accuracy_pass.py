@@ -1,14 +1,15 @@
-"""Score the model of each point, on that point's device."""
+"""The accuracy pass: score each job's model, on that job's device."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from profiler_cli.commands.pipeline.job import Job, OnProgress, place
+from profiler_cli.commands.pipeline.job import Job, jobs_for
 from profiler_cli.commands.pipeline.load import LoadedModel, about, open_sources, totals_warnings
 from profiler_cli.commands.pipeline.request import Request
 from profiler_cli.core.errors import DeviceError, InputError
+from profiler_cli.core.progress import OnProgress
 from profiler_cli.core.record import Evaluation, Method, Result
 from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.devices.driver import RequestedBackend
@@ -28,15 +29,15 @@ from profiler_cli.measure.timing.run import concluded_untimed
 from profiler_cli.report.labels import label
 
 #: What has been scored already. Threads do not change a score, so they are no part of a key.
-Memory = dict[object, tuple[Scores, RunReport]]
+ScoreCache = dict[object, tuple[Scores, RunReport]]
 
 
 @contextlib.contextmanager
-def examiner_for(
-    eval_config: EvalConfig, points: Sequence[Job], settings: Request, memory: Memory | None
+def evaluator_for(
+    eval_config: EvalConfig, jobs: Sequence[Job], settings: Request, scores: ScoreCache | None
 ) -> Iterator["Evaluator"]:
     """Open the reference, and see that each model takes the data's first item."""
-    notify = points[0].executor.access.notify
+    notify = jobs[0].executor.access.notify
     with contextlib.ExitStack() as stack:
         reference, dataset = None, eval_config.dataset
         if eval_config.reference:
@@ -44,57 +45,57 @@ def examiner_for(
             variant = replace(settings.variants[0], to=None, quantize=None, engine=None)
             request = replace(settings.request, batch=None, data_shapes={})  # it keeps its batch
             loaded = stack.enter_context(file.at(request, variant))
-            (reference,) = place(loaded, this_machine(notify), RequestedBackend(), ())
+            (reference,) = jobs_for(loaded, this_machine(notify), RequestedBackend(), ())
             dataset = dataset or RandomDataset(
                 loaded.model, settings.method.seed, eval_config.limit
             )
         assert dataset
-        known = {} if memory is None else memory
+        known = {} if scores is None else scores
         evaluator = Evaluator(eval_config, dataset, reference, settings.method, known)
-        for point in {id(point.loaded): point for point in points}.values():
-            evaluator.check(point)
+        for job in {id(job.loaded): job for job in jobs}.values():
+            evaluator.check(job)
         yield evaluator
 
 
 @dataclass(frozen=True, slots=True)
 class Evaluator:
-    """One command's data, reference and scores."""
+    """Scores jobs on one command's data and reference, and caches the scores."""
 
     eval_config: EvalConfig
     dataset: Dataset
     reference: Job | None
     method: Method
-    memory: Memory
+    scores: ScoreCache
 
-    def check(self, point: Job) -> None:
+    def check(self, job: Job) -> None:
         """Raise InputError if the data does not suit a model."""
-        for own, other in ((point, self.reference), (self.reference, point)):
+        for own, other in ((job, self.reference), (self.reference, job)):
             if own:
                 with about(own.loaded.file.name), self._candidate(own, other) as candidate:
                     next(candidate.sets(self.dataset, self.eval_config.needs_labels), None)
 
-    def examine(self, point: Job, on_progress: OnProgress) -> Result:
+    def score(self, job: Job, on_progress: OnProgress) -> Result:
         """Return a result that has quality and no time. A run's failure becomes its status."""
-        result, device = point.unmeasured(self.method), point.executor.device
-        if point.refusal:
-            return replace(result, status="unsupported", error=str(point.refusal))
-        if not device.runs_sets(point.backend):
-            runner = point.backend.runner or f"The firmware of {device.info.name}"
+        result, device = job.unmeasured(self.method), job.executor.device
+        if job.refusal:
+            return replace(result, status="unsupported", error=str(job.refusal))
+        if not device.runs_sets(job.backend):
+            runner = job.backend.runner or f"The firmware of {device.info.name}"
             error = f"{runner} returns no whole outputs, so quality cannot be measured with it."
             return replace(result, status="unsupported", error=error)
-        if point.loaded.model.has_random_ranges and self.eval_config.dataset is None:
+        if job.loaded.model.has_random_ranges and self.eval_config.dataset is None:
             error = "Generated inputs set its ranges, so they cannot test it. Add --data."
             return replace(result, status="unsupported", error=error)
         asked = id(self.eval_config), self.dataset.fingerprint
-        key = (*asked, *_identity(point.loaded), device.info.identity, point.backend)
+        key = (*asked, *_identity(job.loaded), device.info.identity, job.backend)
         try:
-            if key not in self.memory:
-                self.memory[key] = self._score(point, f"Scoring {label(result)}", on_progress)
+            if key not in self.scores:
+                self.scores[key] = self._score(job, f"Scoring {label(result)}", on_progress)
         except RunError as error:
             return concluded_untimed(result, self.method, error.report)
         except DeviceError as error:
             return replace(result, status="failed", error=str(error))
-        scored, report = self.memory[key]
+        scored, report = self.scores[key]
         result = concluded_untimed(result, self.method, report)
         if result.status != "ok":
             return result
@@ -102,7 +103,7 @@ class Evaluator:
         quality = dict(scored.quality)
         return replace(result, warnings=warnings, quality=quality, evaluation=scored.evaluation)
 
-    def untimed(self, point: Job, result: Result) -> Result:
+    def untimed(self, job: Job, result: Result) -> Result:
         """Make a result of `evaluate`. Even one that failed says what it was to be scored on."""
         data = self.dataset
         found = result.evaluation or Evaluation(data.name, 0, data.available, ())
@@ -110,12 +111,12 @@ class Evaluator:
         kept = (w for w in result.warnings if w not in totals_warnings(result.static))
         return replace(result, warnings=tuple(kept), method=None, evaluation=found)
 
-    def _score(self, point: Job, doing: str, on_progress: OnProgress) -> tuple[Scores, RunReport]:
-        with contextlib.ExitStack() as stack, about(point.loaded.file.name):
-            model = stack.enter_context(self._candidate(point, self.reference))
+    def _score(self, job: Job, doing: str, on_progress: OnProgress) -> tuple[Scores, RunReport]:
+        with contextlib.ExitStack() as stack, about(job.loaded.file.name):
+            model = stack.enter_context(self._candidate(job, self.reference))
             other = None
             if self.reference:
-                other = stack.enter_context(self._candidate(self.reference, point))
+                other = stack.enter_context(self._candidate(self.reference, job))
             try:
                 found = score(
                     model, other, self.eval_config, self.dataset, partial(on_progress, doing)
@@ -127,8 +128,8 @@ class Evaluator:
             return found, model.stream.report
 
     @contextlib.contextmanager
-    def _candidate(self, point: Job, other: Job | None) -> Iterator[ModelUnderTest]:
-        loaded, model = point.loaded, point.loaded.model
+    def _candidate(self, job: Job, other: Job | None) -> Iterator[ModelUnderTest]:
+        loaded, model = job.loaded, job.loaded.model
         inputs, outputs = scaled_ports(model)
         twins = _twins(inputs, scaled_ports(other.loaded.model)[0] if other else ())
         inlets = []
@@ -147,16 +148,16 @@ class Evaluator:
                 raise InputError(str(error)) from error
             source = None if loaded.converted else loaded.result.model.path
             deployment = Deployment(
-                replace(workload, runtime=loaded.runtime, source=source), point.backend
+                replace(workload, runtime=loaded.runtime, source=source), job.backend
             )
             size = sum(t.nbytes or 1 << 16 for t in (*model.graph.inputs, *model.graph.outputs))
-            stream = InferenceStream(point.executor, deployment, self._scenario(point), size)
+            stream = InferenceStream(job.executor, deployment, self._scenario(job), size)
             yield ModelUnderTest(inlets, outputs, loaded.batch, model.format == "tflite", stream)
 
-    def _scenario(self, point: Job) -> Callable[..., DatasetScenario]:
+    def _scenario(self, job: Job) -> Callable[..., DatasetScenario]:
         """Make `--timeout` apply to one inference, since a process runs any number of them."""
-        method, scenario = self.method, partial(DatasetScenario, threads=point.threads)
-        if point.executor.device.info.capabilities.is_bare_metal:
+        method, scenario = self.method, partial(DatasetScenario, threads=job.threads)
+        if job.executor.device.info.capabilities.is_bare_metal:
             return partial(scenario, timeout_s=method.timeout_s)
         if method.timeout_s:
             scenario = partial(scenario, idle_timeout_s=method.timeout_s)

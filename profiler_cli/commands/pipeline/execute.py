@@ -1,23 +1,166 @@
-"""What `profile` and `evaluate` share: every model, on every device, at every setting."""
+"""Time or score every model, on every device, at every setting."""
 
 import contextlib
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from profiler_cli.analysis.budgets import BudgetChecker
 from profiler_cli.commands.pipeline.find_devices import open_executors
-from profiler_cli.commands.pipeline.job import Job, OnProgress
-from profiler_cli.commands.pipeline.load import load_models
-from profiler_cli.commands.pipeline.plan import grid_of
+from profiler_cli.commands.pipeline.job import (
+    Job,
+    has_failed,
+    jobs_for,
+    measure_job,
+    open_evaluator,
+    open_workload,
+    with_caveats,
+    with_quality,
+)
+from profiler_cli.commands.pipeline.load import LoadedModel, load_models
+from profiler_cli.commands.pipeline.max_batch import BatchSearcher
 from profiler_cli.commands.pipeline.request import Request, parse_connection
+from profiler_cli.core.errors import DeviceError, InputError, listing
 from profiler_cli.core.locks import waiting_at_most
 from profiler_cli.core.options.shared import Paths
-from profiler_cli.core.progress import Progress, Reporter
+from profiler_cli.core.progress import OnProgress, Progress, Reporter
 from profiler_cli.core.record import Record, Result
+from profiler_cli.core.runtimes import RUNTIMES
 from profiler_cli.core.validation import device_names, model_names
+from profiler_cli.devices.driver import ResolvedBackend
+from profiler_cli.devices.protocol import ModelWithInputs
+from profiler_cli.measure.inputs.workload import InputGenerationError
+from profiler_cli.measure.timing.executor import DeviceExecutor
 from profiler_cli.measure.timing.run import MeasurementInterrupted
+
+if TYPE_CHECKING:
+    from profiler_cli.commands.pipeline.accuracy_pass import Evaluator, ScoreCache
+
+
+def plan_jobs(
+    models: Sequence[LoadedModel], executors: Sequence[DeviceExecutor], settings: Request
+) -> list[Job]:
+    """Return every job once. A flag may suit only some, but one that suits none is an error."""
+    distinct: dict[object, Job] = {}
+    for each in product(models, executors, settings.backends):
+        for job in jobs_for(*each, settings.threads):
+            # With an accelerator named, the devices `cpu` and `gpu` come to the same.
+            where = job.backend.part or id(job)
+            distinct.setdefault(
+                (id(job.loaded), where, job.backend, job.threads, str(job.refusal)),
+                job,
+            )
+    jobs = list(distinct.values())
+    if jobs[0].refusal and all(job.refusal for job in jobs):
+        raise jobs[0].refusal
+    if not any(job.refusal for job in jobs):
+        _reject_unused(settings, [job.backend for job in jobs])
+    return jobs
+
+
+def profile_all(
+    jobs: Sequence[Job],
+    settings: Request,
+    on_progress: OnProgress,
+    scores: "ScoreCache | None" = None,
+) -> Generator[Result, None, None]:
+    """Yield each result as it is finished. All inputs are checked before any run."""
+    models = {id(job.loaded): job.loaded for job in jobs}.values()
+    with contextlib.ExitStack() as stack:
+        workloads = {id(s): stack.enter_context(open_workload(s, settings)) for s in models}
+        evaluators = _open_evaluators(jobs, settings, scores, stack)
+        said: set[str] = set()
+        steps = 2 if settings.eval_config else 1
+        for done, (job, evaluator) in enumerate(zip(jobs, evaluators, strict=True)):
+            first, report = (
+                partial(_report, on_progress, steps * done + step, steps * len(jobs))
+                for step in (0, steps - 1)
+            )
+            work = partial(_profile, settings, workloads[id(job.loaded)], evaluator, first, report)
+            for result in _on_one_unit(job, settings, work):
+                yield with_caveats(result, job.executor, said)
+
+
+def evaluate_all(
+    jobs: Sequence[Job], settings: Request, on_progress: OnProgress
+) -> Generator[Result, None, None]:
+    """Yield each job's quality, and time nothing."""
+    with contextlib.ExitStack() as stack:
+        evaluators = _open_evaluators(jobs, settings, None, stack)
+        for done, (job, evaluator) in enumerate(zip(jobs, evaluators, strict=True)):
+            assert evaluator
+            report = partial(_report, on_progress, done, len(jobs))
+            (result,) = _on_one_unit(job, settings, partial(_score, evaluator, report))
+            yield evaluator.untimed(job, result)
+
+
+def _open_evaluators(
+    jobs: Sequence[Job],
+    settings: Request,
+    scores: "ScoreCache | None",
+    stack: contextlib.ExitStack,
+) -> "list[Evaluator | None]":
+    """Return each job's evaluator. A reference is read at the same sizes as the model."""
+    if len(settings.shape_requests) == 1:
+        return [stack.enter_context(open_evaluator(jobs, settings, scores))] * len(jobs)
+    evaluators = {}
+    for request in settings.shape_requests:
+        if own := [job for job in jobs if job.loaded.request is request]:
+            opened = open_evaluator(own, replace(settings, shape_requests=(request,)), scores)
+            evaluators[id(request)] = stack.enter_context(opened)
+    return [evaluators[id(job.loaded.request)] for job in jobs]
+
+
+def _profile(
+    settings: Request,
+    workload: ModelWithInputs | InputGenerationError,
+    evaluator: "Evaluator | None",
+    on_scoring: OnProgress,
+    on_timing: OnProgress,
+    job: Job,
+) -> list[Result]:
+    """Score a job and then time it, so that bad data is found before the slow part."""
+    scored_result = evaluator.score(job, on_scoring) if evaluator else None
+    if scored_result and has_failed(scored_result):
+        return [scored_result]
+    if settings.searches_batch and not job.refusal and isinstance(workload, ModelWithInputs):
+        results = BatchSearcher(job, settings, on_timing).run()
+    else:
+        results = [measure_job(job, workload, settings.method, on_timing)]
+    return [with_quality(result, scored_result) for result in results]
+
+
+def _score(evaluator: "Evaluator", on_progress: OnProgress, job: Job) -> list[Result]:
+    return [evaluator.score(job, on_progress)]
+
+
+def _on_one_unit(job: Job, settings: Request, work: Callable[[Job], list[Result]]) -> list[Result]:
+    if job.refusal:
+        return work(job)
+    try:
+        return job.executor.hold(lambda executor: work(job.on(executor)))
+    except DeviceError as error:
+        return [replace(job.unmeasured(settings.method), status="failed", error=str(error))]
+
+
+def _reject_unused(settings: Request, backends: Sequence[ResolvedBackend]) -> None:
+    wanted, used = settings.backends[0].tuning, [backend.tuning for backend in backends]
+    if settings.method.require_accelerator and all(p.accelerator == "cpu" for p in backends):
+        raise InputError("--require-accelerator needs an --accelerator other than cpu.")
+    if wanted.options and not any(each.options for each in used):
+        others = listing(each.title for each in RUNTIMES.values() if each.has_cpu_options)
+        raise InputError(f"--provider-option is for this machine's accelerators, and for {others}.")
+    if not wanted.transfer and all(each.transfer for each in used):
+        raise InputError("--no-transfer is for a GPU. Add --device gpu, or leave it out.")
+    if wanted.delegate and not any(each.delegate for each in used):
+        raise InputError("--delegate has no effect unless --accelerator includes delegate.")
+
+
+def _report(on_progress: OnProgress, done: int, total: int, doing: str, share: float) -> None:
+    on_progress(doing, (done + share) / total)
+
 
 _Work = Callable[[Sequence[Job], Request, OnProgress], Generator[Result, None, None]]
 
@@ -37,9 +180,9 @@ def run_jobs(
     variants = list(product(model_names(model), request.variants))
     devices = device_names(options.get("device", "cpu"))
     with waiting_at_most(access.wait_s), contextlib.ExitStack() as stack:
-        models = stack.enter_context(load_models(variants, request.requests, reporter.notify))
+        models = stack.enter_context(load_models(variants, request.shape_requests, reporter.notify))
         executors = stack.enter_context(open_executors(devices, access))
-        run = work(grid_of(models, executors, request), request, reporter.advance)
+        run = work(plan_jobs(models, executors, request), request, reporter.advance)
         try:
             for result in stack.enter_context(contextlib.closing(run)):
                 results.append(checker.judged(result))
@@ -53,7 +196,7 @@ def run_jobs(
 
 
 def _passing_nothing(result: Result) -> Result:
-    """The part of a sustained run that is missing is its hottest."""
+    """Fail every budget of an interrupted sustained run, whose hottest part is missing."""
     doubt = "The run was interrupted."
     budgets = tuple(replace(each, passed=False, doubt=doubt) for each in result.budgets or ())
     return replace(result, budgets=budgets or None)

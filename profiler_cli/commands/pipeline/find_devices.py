@@ -1,4 +1,4 @@
-"""From the names of devices to their operators, on this machine or in a lab."""
+"""From the names of devices to their executors, on this machine or in a lab."""
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
@@ -13,7 +13,7 @@ Finder = Callable[[str], DeviceExecutor]
 
 @contextlib.contextmanager
 def open_finder(access: ConnectionOptions) -> Iterator[Finder]:
-    """Yield a function whose devices can be used until the block ends."""
+    """Yield a function from a device's name to its executor, valid until the block ends."""
     with contextlib.ExitStack() as stack:
         if access.scheduler:
             from profiler_cli.measure.lab.client import open_fleet
@@ -36,7 +36,7 @@ def open_finder(access: ConnectionOptions) -> Iterator[Finder]:
 def open_executors(
     names: Iterable[str], access: ConnectionOptions
 ) -> Iterator[list[DeviceExecutor]]:
-    """Yield one for each device, however many names that has."""
+    """Yield one executor for each device, even if several of the names mean it."""
     with open_finder(access) as find:
         found: dict[str, DeviceExecutor] = {}
         for executor in map(find, names):

@@ -1,14 +1,17 @@
 """Time one model on one device at one setting."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from profiler_cli.analysis.caveats import generated_data
 from profiler_cli.commands.pipeline.load import LoadedModel, about, environment
 from profiler_cli.commands.pipeline.per_op_pass import with_operators
 from profiler_cli.commands.pipeline.request import Request
+from profiler_cli.core.progress import OnProgress
 from profiler_cli.core.record import Method, Result, Target
 from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.core.text import as_text
@@ -31,8 +34,8 @@ from profiler_cli.measure.timing.executor import Deployment, DeviceExecutor
 from profiler_cli.measure.timing.run import Measurement, measure
 from profiler_cli.report.labels import label
 
-#: Told what is being done, and what share of all the work is behind.
-OnProgress = Callable[[str, float], None]
+if TYPE_CHECKING:
+    from profiler_cli.commands.pipeline.accuracy_pass import Evaluator, ScoreCache
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,13 +50,13 @@ class Job:
     refusal: UnsupportedOptionError | None
 
     def on(self, executor: DeviceExecutor) -> "Job":
-        """Return it on the unit that its operator holds."""
+        """Return this job, bound to the physical unit that the executor has locked."""
         if executor is self.executor:
             return self
-        return place(self.loaded, executor, self.setup, [self.threads])[0]
+        return jobs_for(self.loaded, executor, self.setup, [self.threads])[0]
 
     def unmeasured(self, method: Method) -> Result:
-        """Return its result before anything has run."""
+        """Return the job's result as it is before anything has run."""
         loaded, info, backend = self.loaded, self.executor.device.info, self.backend
         adapter = backend.adapter or Adapter()
         target = Target(
@@ -81,7 +84,7 @@ class Job:
 
 
 def _with_own_inputs(method: Method, loaded: LoadedModel) -> Method:
-    """Say which data this model takes. That of a command may be for several models."""
+    """Keep only the `--input` data that this model takes. Some may be for other models."""
     unmatched, given = loaded.unmatched, loaded.model.resolution.given
     hashes = {
         name: sha256
@@ -91,14 +94,14 @@ def _with_own_inputs(method: Method, loaded: LoadedModel) -> Method:
     # An .npz file is listed under no input's name.
     files = {k: v for k, v in method.input_files.items() if k in hashes or (hashes and not k)}
     inputs = enumerate(loaded.model.graph.inputs)
-    generated = tuple(t.name for place, t in inputs if place not in given and t.nbytes != 0)
+    generated = tuple(t.name for jobs_for, t in inputs if jobs_for not in given and t.nbytes != 0)
     return replace(method, input_files=files, input_hashes=hashes, generated_inputs=generated)
 
 
-def place(
+def jobs_for(
     loaded: LoadedModel, executor: DeviceExecutor, setup: RequestedBackend, threads: Sequence[int]
 ) -> list[Job]:
-    """Return a point for each thread count, or for the default one."""
+    """Return a job for each thread count, or for the default one."""
     device, refusal = executor.device, None
     try:
         backend = resolve_backend(device, loaded.runtime, setup)
@@ -161,30 +164,28 @@ def with_caveats(result: Result, executor: DeviceExecutor, said: set[str]) -> Re
     return replace(result, warnings=(*result.warnings, *caveats))
 
 
-def measure_point(
-    point: Job,
+def measure_job(
+    job: Job,
     workload: ModelWithInputs | InputGenerationError,
     method: Method,
     on_progress: OnProgress,
     is_trial: bool = False,
 ) -> Result:
-    """Time a point. A failure becomes its status. Of a trial, only time and memory are wanted."""
-    result = point.unmeasured(method)
-    if point.refusal or isinstance(workload, InputGenerationError):
-        return replace(result, status="unsupported", error=str(point.refusal or workload))
+    """Time a job. A failure becomes its status. A trial skips the passes after the timing."""
+    result = job.unmeasured(method)
+    if job.refusal or isinstance(workload, InputGenerationError):
+        return replace(result, status="unsupported", error=str(job.refusal or workload))
     report = partial(on_progress, f"Timing {label(result)}")
-    measurement = Measurement(
-        point.executor, Deployment(workload, point.backend), method, point.threads
-    )
+    measurement = Measurement(job.executor, Deployment(workload, job.backend), method, job.threads)
     result = measure(result, measurement, report)
-    if result.status == "failed" and point.backend.accelerator == "gpu":
-        result = _with_advice_on_shapes(result, point.loaded.model)
+    if result.status == "failed" and job.backend.accelerator == "gpu":
+        result = _with_advice_on_shapes(result, job.loaded.model)
     if is_trial:
         return result
-    result, model = counted_as_timed(result, point, workload, method)
+    result, model = counted_as_timed(result, job, workload, method)
     if result.latency and result.latency.source == "measured" and method.energy:
         result = with_energy(result, measurement)
-    times_layers = point.executor.device.info.capabilities.times_layers
+    times_layers = job.executor.device.info.capabilities.times_layers
     if result.latency and method.per_op and not times_layers:
         on_progress(f"Timing the operators of {label(result)}", 1.0)
         result = with_operators(result, model, measurement)
@@ -192,15 +193,15 @@ def measure_point(
 
 
 def counted_as_timed(
-    result: Result, point: Job, workload: ModelWithInputs, method: Method
+    result: Result, job: Job, workload: ModelWithInputs, method: Method
 ) -> tuple[Result, Model]:
     """Where data decides the work, return the result and the model with the work that was timed."""
-    loaded = point.loaded
+    loaded = job.loaded
     if result.latency is None or not any(node.gap for node in loaded.model.graph.walk()):
         return result, loaded.model
     from profiler_cli.commands.pipeline.observed_shapes import with_observed_counts
 
-    return with_observed_counts(result, loaded, workload, method, point.executor.access.notify)
+    return with_observed_counts(result, loaded, workload, method, job.executor.access.notify)
 
 
 def _with_advice_on_shapes(result: Result, model: Model) -> Result:
@@ -211,3 +212,30 @@ def _with_advice_on_shapes(result: Result, model: Model) -> Result:
         'with "mprof fit MODEL -o fixed.tflite", and time that file.'
     )
     return replace(result, error=f"{advice} {result.error}")
+
+
+def open_evaluator(
+    jobs: Sequence[Job], settings: Request, scores: "ScoreCache | None" = None
+) -> AbstractContextManager["Evaluator | None"]:
+    """Open an evaluator if the request asks for quality. Otherwise no scoring code is loaded."""
+    if settings.eval_config is None:
+        return nullcontext()
+    from profiler_cli.commands.pipeline.accuracy_pass import evaluator_for
+
+    return evaluator_for(settings.eval_config, jobs, settings, scores)
+
+
+def with_quality(timed: Result, scored_result: Result | None) -> Result:
+    """Add the scores to a timed result, or a warning that says why there are none."""
+    if scored_result is None or timed.status != "ok":
+        return timed
+    if has_failed(scored_result):
+        return scored_result
+    notes = scored_result.warnings if scored_result.status == "ok" else (scored_result.error or "",)
+    timed = replace(timed, warnings=tuple(dict.fromkeys((*timed.warnings, *notes))))
+    return replace(timed, quality=scored_result.quality, evaluation=scored_result.evaluation)
+
+
+def has_failed(scored_result: Result) -> bool:
+    """Return whether scoring failed. A runner that cannot score may still time the model."""
+    return scored_result.status not in ("ok", "unsupported")

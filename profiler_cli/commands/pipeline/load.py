@@ -44,12 +44,12 @@ class LoadedModel:
     request: ShapeRequest
     variant: ConversionOptions
     converted: "ConvertedModel | None"
-    #: Itself with the shapes of a run, for each set of inputs on which it has been observed.
+    #: The model with the shapes of a real run, for each set of inputs that it was observed on.
     observations: "dict[ModelWithInputs, LoadedModel]" = field(default_factory=dict, init=False)
 
     @property
     def runtime(self) -> str:
-        """The runtime that is to run it."""
+        """The runtime that is to run the model."""
         return self.variant.runtime_for(self.file.kind)
 
     @property
@@ -76,7 +76,7 @@ class LoadedModel:
             )
 
     def observed(self, model: Model) -> "LoadedModel":
-        """Return it as read again, with the shapes that occurred in a run.
+        """Return this model with the shapes that occurred in a run.
 
         The weights of a branch that the run did not take stay counted, since other data takes it.
         """
@@ -100,7 +100,7 @@ class LoadedModel:
         return replace(self, model=model, result=result)
 
     def with_weights(self, notify: Notify) -> Result:
-        """Return the result with what the weights hold. Nothing else reads them."""
+        """Return the result with its `weights` section. Nothing else reads the weights' values."""
         from profiler_cli.analysis.cost.sparsity import read_weights
 
         if self.result.static is None:
@@ -133,13 +133,15 @@ class ModelSource:
 
     @functools.cached_property
     def _folder(self) -> Path:
-        """Most models need none, and taking its lock would slow a plain `inspect`."""
+        """The scratch folder. Most models need none, and its lock would slow a plain `inspect`."""
         return self._new_folder()
 
     def _open_within(self, bundle: Path) -> None:
-        """Take a name that goes on past a file for a model of that bundle, or for several."""
+        """Resolve a name such as `bundle.task/model.tflite` to one or more of its models."""
         if kind_of(bundle) != BUNDLE:
-            raise InputError(f"{as_text(str(bundle))} is no folder or bundle. Check the path.")
+            raise InputError(
+                f"{as_text(str(bundle))} is neither a folder nor a bundle. Check the path."
+            )
         from profiler_cli.graph.formats.bundles import unpack_models
 
         member = self.path.relative_to(bundle).as_posix()
@@ -178,7 +180,7 @@ class ModelSource:
 
     @property
     def kind(self) -> str:
-        """What sort of source it is. A whole bundle is none."""
+        """The kind of source, such as `onnx` or `keras`. A whole bundle is an InputError."""
         if self._kind == BUNDLE:
             names = listing(as_text(member.name) for member in self.members)
             raise InputError(f"{as_text(self.name)} is a bundle. Name one of its models: {names}.")
@@ -186,7 +188,7 @@ class ModelSource:
 
     @functools.cached_property
     def source(self) -> "SourceModel":
-        """It, as a conversion takes it."""
+        """The model as the source of a conversion."""
         from profiler_cli.transform.convert.source import SourceModel
 
         kind = self.kind
@@ -197,7 +199,7 @@ class ModelSource:
     def at(
         self, request: ShapeRequest, variant: ConversionOptions, *, needs_weights: bool = True
     ) -> Iterator[LoadedModel]:
-        """Read the model in some form, at some shapes. It can be run until the block ends."""
+        """Load one variant of the model, at some shapes. Its files last until the block ends."""
         converted = self._convert(request, variant) if variant.converts(self.kind) else None
         with contextlib.ExitStack() as stack:
             with about(self.name):
@@ -247,7 +249,7 @@ class ModelSource:
 
 @contextlib.contextmanager
 def open_sources(names: Sequence[str], notify: Notify = ignore) -> Iterator[list[ModelSource]]:
-    """Give each model a scratch folder, until the block ends."""
+    """Open the named models. Their scratch folders last until the block ends."""
     with contextlib.ExitStack() as stack:
 
         def new_folder() -> Path:
@@ -260,29 +262,31 @@ def open_sources(names: Sequence[str], notify: Notify = ignore) -> Iterator[list
 
 @contextlib.contextmanager
 def load_models(
-    forms: Sequence[tuple[str, ConversionOptions]],
-    requests: Sequence[ShapeRequest],
+    variants: Sequence[tuple[str, ConversionOptions]],
+    shape_requests: Sequence[ShapeRequest],
     notify: Notify,
     needs_weights: bool = True,
 ) -> Iterator[list[LoadedModel]]:
     """Read and convert all models before any runs. A bundle stands for each of its models."""
-    names = list(dict.fromkeys(name for name, _ in forms))
+    names = list(dict.fromkeys(name for name, _ in variants))
     with open_sources(names, notify) as opened, contextlib.ExitStack() as stack:
         files = {file.name: file.members for file in opened}
-        refuse_unused(forms[0][1], [file.kind for members in files.values() for file in members])
-        loaded_models: list[LoadedModel] = []
-        for name, variant in forms:
+        refuse_unused(variants[0][1], [file.kind for members in files.values() for file in members])
+        models: list[LoadedModel] = []
+        for name, variant in variants:
             for file in files[name]:
-                opening = (file.at(each, variant, needs_weights=needs_weights) for each in requests)
-                loaded_models += _told_apart(list(map(stack.enter_context, opening)))
-        refuse_unmatched(loaded_models, requests[0])
-        yield loaded_models
+                opening = (
+                    file.at(each, variant, needs_weights=needs_weights) for each in shape_requests
+                )
+                models += _distinct(list(map(stack.enter_context, opening)))
+        reject_unmatched(models, shape_requests[0])
+        yield models
 
 
-def _told_apart(loaded_models: Sequence[LoadedModel]) -> Iterator[LoadedModel]:
-    """Keep one model once at each of its shapes, and note the sizes in which they differ."""
+def _distinct(models: Sequence[LoadedModel]) -> Iterator[LoadedModel]:
+    """Drop repeats of one model at the same shapes, and note the sizes that vary."""
     distinct: dict[object, LoadedModel] = {}
-    for loaded in loaded_models:  # a dimension that the model lacks changes nothing
+    for loaded in models:  # a dimension that the model lacks changes nothing
         info = loaded.result.model
         distinct.setdefault((info.inputs, *info.dims.values()), loaded)
     asked = [
@@ -301,11 +305,11 @@ def load_graph_model(
 ) -> Iterator[LoadedModel]:
     """Read one model for a command that converts nothing."""
     with open_sources([name], notify) as (file,):
-        refuse_uncountable([file])
+        reject_uncountable([file])
         if file.kind not in GRAPHS:
             raise InputError(f'{as_text(name)} is not ONNX or TFLite. Run "mprof convert" first.')
         with file.at(request, ConversionOptions(), needs_weights=needs_weights) as loaded:
-            refuse_unmatched([loaded], request)
+            reject_unmatched([loaded], request)
             yield loaded
 
 
@@ -330,7 +334,7 @@ def environment() -> Environment:
     )
 
 
-def refuse_uncountable(files: Iterable[ModelSource]) -> None:
+def reject_uncountable(files: Iterable[ModelSource]) -> None:
     """Raise InputError for a model that can only be timed."""
     for file in files:
         if file.kind == "ort":
@@ -341,13 +345,13 @@ def refuse_uncountable(files: Iterable[ModelSource]) -> None:
             )
 
 
-def refuse_unmatched(loaded_models: Sequence[LoadedModel], request: ShapeRequest) -> None:
+def reject_unmatched(models: Sequence[LoadedModel], request: ShapeRequest) -> None:
     """A flag may suit only some of the models, but one that suits none is a mistake."""
-    unmatched = [loaded.unmatched for loaded in loaded_models]
+    unmatched = [loaded.unmatched for loaded in models]
     for flag, complaint in unmatched[0].items():
         if all(flag in own for own in unmatched):
-            raise InputError(f"{flag}: {as_text(loaded_models[0].file.name)} {complaint}")
-    kinds = {loaded.file.kind for loaded in loaded_models}
+            raise InputError(f"{flag}: {as_text(models[0].file.name)} {complaint}")
+    kinds = {loaded.file.kind for loaded in models}
     if request.signature is not None and kinds.isdisjoint(("tflite", "saved_model")):
         raise InputError("--signature is for TFLite models and SavedModels. Leave it out.")
 
@@ -392,7 +396,9 @@ def _static_result(
     warnings = [*resolution.warnings, *model.warnings, *(converted.warnings if converted else ())]
     warnings += [f"{flag} does not apply to this model." for flag in _unmatched(model, converted)]
     if converted and (proof := converted.conversion.proof) and proof.doubt:
-        warnings.append(f"The conversion is not proved: {proof.doubt} Give real data with --input.")
+        warnings.append(
+            f"The conversion is not verified: {proof.doubt} Give real data with --input."
+        )
     warnings += [*_weight_warnings(model, static), *totals_warnings(static)]
     files = (path, *model.external_files)
     info = ModelInfo(

@@ -7,7 +7,7 @@ from profiler_cli.core.record import Record
 
 
 def load_record(path: PathLike) -> Record:
-    """Open a record that `-o FILE.json` wrote, a sweep's folder, or a maker's log.
+    """Open a record that `-o FILE.json` wrote, a sweep's folder, or a vendor tool's log.
 
     Raises:
         InputError: The file is none of them, or comes from a later version of mprof.

@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
-from profiler_cli.commands.pipeline.job import Job, OnProgress, measure_point, open_workload
+from profiler_cli.commands.pipeline.job import Job, measure_job, open_workload
 from profiler_cli.commands.pipeline.request import Request
 from profiler_cli.core.errors import InputError
+from profiler_cli.core.progress import OnProgress
 from profiler_cli.core.record import BatchSearch, BatchTrial, Method, Result
 from profiler_cli.devices.watchdog import over_memory_limit
 from profiler_cli.measure.timing.batch_search import (
@@ -17,11 +18,11 @@ from profiler_cli.measure.timing.batch_search import (
 
 
 class BatchSearcher:
-    """Finds one point's largest batch and its fastest, with short trials and then in full."""
+    """Finds one job's largest batch and its fastest, with short trials and then in full."""
 
-    def __init__(self, point: Job, settings: Request, on_progress: OnProgress) -> None:
-        self._point, self._settings, self._on_progress = point, settings, on_progress
-        device = point.executor.device
+    def __init__(self, job: Job, settings: Request, on_progress: OnProgress) -> None:
+        self._job, self._settings, self._on_progress = job, settings, on_progress
+        device = job.executor.device
         limit = memory_limit(device, settings.method.max_memory_bytes)
         if limit is None:
             raise InputError(f"{device.info.name} does not tell its free memory. Add --max-memory.")
@@ -79,18 +80,18 @@ class BatchSearcher:
         def report(doing: str, _: float) -> None:
             self._on_progress(doing, share)
 
-        first = self._point.loaded
+        first = self._job.loaded
         try:
             with first.file.at(replace(first.request, batch=batch), first.variant) as loaded:
                 info = replace(loaded.result.model, varied_sizes=first.result.model.varied_sizes)
                 result = replace(loaded.result, model=info)
-                point = replace(self._point, loaded=replace(loaded, result=result))
+                job = replace(self._job, loaded=replace(loaded, result=result))
                 needed = sum(tensor.nbytes or 0 for tensor in loaded.model.graph.inputs)
                 if needed > self._limit:
                     error = over_memory_limit(needed, self._limit)
-                    return replace(point.unmeasured(method), status="out_of_memory", error=error)
+                    return replace(job.unmeasured(method), status="out_of_memory", error=error)
                 with open_workload(loaded, self._settings) as workload:
                     is_trial = method is not self._method
-                    return measure_point(point, workload, method, report, is_trial)
+                    return measure_job(job, workload, method, report, is_trial)
         except InputError as refusal:
-            return replace(self._point.unmeasured(method), status="unsupported", error=str(refusal))
+            return replace(self._job.unmeasured(method), status="unsupported", error=str(refusal))

@@ -59,7 +59,10 @@ def _observe(
 def _observe_onnx(
     model: Model, workload: ModelWithInputs, method: Method, host: DeviceExecutor
 ) -> Model:
-    """onnxruntime's profile gives each node's output shapes, inside loops and branches too."""
+    """Read each node's output shapes from onnxruntime's profile, with its optimisations off.
+
+    Exposing the tensors as outputs would not reach inside a loop or a branch.
+    """
     from profiler_cli.graph.formats.onnx.model import read_as_run
     from profiler_cli.graph.formats.onnx.protos import TensorType, build_trace, dtype_named
     from profiler_cli.graph.rewrite.onnx_copy import with_unique_names

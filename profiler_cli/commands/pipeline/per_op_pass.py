@@ -19,9 +19,9 @@ from profiler_cli.measure.per_op.table import tabulate
 from profiler_cli.measure.timing.run import Measurement
 
 _TIMED_MS, _WARMUP_MS = 1000, 500
-_FEWEST_RUNS, _MOST_RUNS = 5, 200
+_MIN_RUNS, _MAX_RUNS = 5, 200
 # An event of onnxruntime's takes about 1 kB, on the device too.
-_MOST_EVENTS = 50_000
+_MAX_EVENTS = 50_000
 _OTHER_BUILD = "These times are from the Interpreter's build, and the latency from LiteRT's."
 
 
@@ -72,8 +72,8 @@ def _scenario(
     method = measurement.method
     period_ms = max(latency.mean_ms, method.interval_ms or 0, 1e-6)
     events = sum(layer.repeats or 1 for layer in static.layers) + 2
-    most = max(1, min(_MOST_RUNS, _MOST_EVENTS // (2 * events)))
-    runs = method.runs or max(_FEWEST_RUNS, round(_TIMED_MS / period_ms))
+    most = max(1, min(_MAX_RUNS, _MAX_EVENTS // (2 * events)))
+    runs = method.runs or max(_MIN_RUNS, round(_TIMED_MS / period_ms))
     warmup = max(1, round(_WARMUP_MS / period_ms)) if method.warmup is None else method.warmup
     runs, warmup = min(runs, most), min(warmup, most)
     if measurement.deployment.workload.runtime == "onnxruntime":

@@ -29,35 +29,34 @@ if TYPE_CHECKING:
 
 
 _DEFAULT_PROCESSES = 5
-_FEWEST_RUNS_A_PROCESS = 4
+_MIN_RUNS_A_PROCESS = 4
 _SLICES = 10
-#: All are read before any is run, and each may take a copy of the model.
-_MOST_REQUESTS = 1000
+#: The model is read at every shape before anything runs, and each shape may need a copy.
+_MAX_REQUESTS = 1000
 _Parsed = TypeVar("_Parsed")
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """What each model is timed under, on each device: every setup at every thread count."""
+    """What the user asked for. Each variant runs at each shape, backend and thread count."""
 
-    #: Empty for each placement's default.
+    #: Empty for each backend's default.
     threads: tuple[int, ...]
     backends: tuple[RequestedBackend, ...]
     method: Method
     #: One for each combination of the batch sizes and the sizes of dimensions.
-    requests: tuple[ShapeRequest, ...]
+    shape_requests: tuple[ShapeRequest, ...]
     arrays: "Mapping[str, Array]"
-    #: Whether the batch is to be searched for. The request then has 2, to see that it can change.
-    searches: bool
-    #: The forms in which each model is wanted.
+    #: `--batch max`. The model is then first read at batch 2, to see that its batch can change.
+    searches_batch: bool
     variants: tuple[ConversionOptions, ...]
-    #: What each is scored on, if anything.
+    #: What the models are scored on, if anything.
     eval_config: "EvalConfig | None"
 
     @property
     def request(self) -> ShapeRequest:
         """The shapes, for a command that takes one size of each. A list is an InputError."""
-        first, *others = self.requests
+        first, *others = self.shape_requests
         if others:
             flag = "--batch" if any(r.batch != first.batch for r in others) else "--dim"
             raise InputError(
@@ -73,7 +72,7 @@ def parse_request(options: Mapping[str, Any], eval_config: "EvalConfig | None" =
         raise InputError("--runs and --duration both say when to stop. Choose one.")
     arrays = _load_arrays(options.get("inputs"))
     batch = options.get("batch")
-    searches = isinstance(batch, str) and batch == "max"
+    searches_batch = isinstance(batch, str) and batch == "max"
     shapes = ShapeRequest(
         shapes={
             name: tuple(whole("--shape", size, minimum=0) for size in shape)
@@ -92,11 +91,11 @@ def parse_request(options: Mapping[str, Any], eval_config: "EvalConfig | None" =
         threads=tuple(options.get("threads", ())),
         backends=_backends(options),
         method=_method(options, arrays),
-        requests=_requests(shapes, 2 if searches else batch, options.get("dims", {})),
+        shape_requests=_requests(shapes, 2 if searches_batch else batch, options.get("dims", {})),
         arrays=arrays,
-        searches=searches,
+        searches_batch=searches_batch,
         variants=parse_variants(
-            options, arrays, searches, eval_config.rules if eval_config else None
+            options, arrays, searches_batch, eval_config.rules if eval_config else None
         ),
         eval_config=eval_config,
     )
@@ -105,7 +104,7 @@ def parse_request(options: Mapping[str, Any], eval_config: "EvalConfig | None" =
 def parse_shapes(options: Mapping[str, Any]) -> Request:
     """Check the shape options of a command that takes one model at one shape."""
     request = parse_request(pick(options, ShapeArgs))
-    if request.searches:
+    if request.searches_batch:
         raise InputError('--batch max needs timings. Give a number, or use "mprof profile".')
     return request
 
@@ -196,9 +195,9 @@ def _requests(
     batches: Sequence[int | None] = [None] if batch is None else _sizes("--batch", batch, minimum=1)
     # A size of 0 has a use: a decoder's first step has an empty cache.
     lists = [_sizes(f"--dim {name}", given, minimum=0) for name, given in dims.items()]
-    if (count := len(batches) * math.prod(map(len, lists))) > _MOST_REQUESTS:
+    if (count := len(batches) * math.prod(map(len, lists))) > _MAX_REQUESTS:
         raise InputError(
-            f"--batch and --dim give {count:,} combinations, and the limit is {_MOST_REQUESTS:,}. "
+            f"--batch and --dim give {count:,} combinations, and the limit is {_MAX_REQUESTS:,}. "
             'For more, use "mprof sweep".'
         )
     return tuple(
@@ -234,12 +233,12 @@ def _tuning(options: Mapping[str, Any]) -> AcceleratorOptions:
 
 
 def process_count(runs: int | None, duration_s: float | None, wanted: int | None) -> int:
-    """Use five processes unless told otherwise, and fewer when there are few runs to share."""
+    """Return `wanted`, or by default five, or fewer when there are too few runs to split."""
     if duration_s is not None:
         return wanted or max(2, min(_SLICES, int(duration_s)))
     if runs is None:
         return wanted or _DEFAULT_PROCESSES
-    return min(runs, wanted or max(1, min(_DEFAULT_PROCESSES, runs // _FEWEST_RUNS_A_PROCESS)))
+    return min(runs, wanted or max(1, min(_DEFAULT_PROCESSES, runs // _MIN_RUNS_A_PROCESS)))
 
 
 def _backends(options: Mapping[str, Any]) -> tuple[RequestedBackend, ...]:

@@ -17,7 +17,7 @@ from profiler_cli.commands.pipeline.request import (
 from profiler_cli.commands.sweep.config import SweepConfig, own_metrics, read_config
 from profiler_cli.commands.sweep.device_queues import SweepProgress
 from profiler_cli.commands.sweep.journal import Ended, Journal, Saved, SweepFolder
-from profiler_cli.commands.sweep.resolve import ResolvedSweep, open_rig
+from profiler_cli.commands.sweep.resolve import ResolvedSweep, resolve_sweep
 from profiler_cli.commands.sweep.summary import summarise
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.file_guard import guard_files
@@ -40,47 +40,47 @@ RETRY_WINDOW = timedelta(hours=12)
 
 @dataclass(frozen=True, slots=True)
 class SweepPlan:
-    """What a command would do."""
+    """The points that a sweep would reuse, and the order in which it would run the others."""
 
     config: SweepConfig
     #: The results that an earlier run left, by the point's position in the config.
     reused: dict[int, Sequence[Result]]
     #: The positions of the others, in the order in which they are to run.
     order: Sequence[int]
-    troubles: Sequence[str]
+    problems: Sequence[str]
 
 
 @dataclass(frozen=True, slots=True)
 class SweepRequest:
-    """A config, and the flags that go with it."""
+    """A config, with the command's own options."""
 
     config: SweepConfig
     mode: Mode
     access: ConnectionOptions
-    board: SweepProgress
+    progress: SweepProgress
     python: str | None
 
     def plan(self, path: Path | None) -> SweepPlan:
         """Check everything, and neither run nor write anything."""
         with (
             waiting_at_most(self.access.wait_s),
-            open_rig(self.config, replace(self.access, wait_s=0), self.python) as rig,
+            resolve_sweep(self.config, replace(self.access, wait_s=0), self.python) as resolved,
         ):
             journal = SweepFolder(path).read() if path else Journal({}, ())
-            return _plan(self.config, rig, journal, self.mode)
+            return _plan(self.config, resolved, journal, self.mode)
 
     def run(self, path: Path, on_result: Callable[[Result], None]) -> Record:
-        """Whatever ends this early, the folder then has every point that was finished."""
+        """Run the sweep. If it ends early, the folder still has every point that was finished."""
         folder, notify = SweepFolder(path), self.access.notify
         with (
             waiting_at_most(self.access.wait_s),
-            open_rig(self.config, self.access, self.python) as rig,
+            resolve_sweep(self.config, self.access, self.python) as resolved,
             folder.held(),
         ):
             journal = folder.read()
-            plan = _plan(self.config, rig, journal, self.mode)
-            for trouble in rig.troubles:
-                notify(f"Some points will fail. {trouble}", None)
+            plan = _plan(self.config, resolved, journal, self.mode)
+            for problem in resolved.problems:
+                notify(f"Some points will fail. {problem}", None)
             finished = sum(saved.is_ok for saved in journal.points.values())
             is_outdated = not plan.reused or len(plan.reused) < finished
             if is_outdated and (kept := folder.put_record_aside(journal)):
@@ -89,34 +89,36 @@ class SweepRequest:
                 notify(f"Resuming, with {len(plan.reused):,} done already", None)
             else:
                 folder.start_anew()
-            return _Run(plan, rig, folder, self.board, on_result).finish()
+            return _Run(plan, resolved, folder, self.progress, on_result).finish()
 
 
-def parse_sweep(path: Path, board: SweepProgress, options: SweepArgs) -> SweepRequest:
+def parse_sweep(path: Path, progress: SweepProgress, options: SweepArgs) -> SweepRequest:
     """Read a config, and add the command's options to it."""
     given: dict[str, Any] = {**checked(options, SweepArgs)}
     if given.get("fresh") and given.get("resume"):
         raise InputError("--fresh and --resume ask for opposite things. Choose one.")
     config = read_config(path, {k: v for k, v in pick(given, QualityArgs).items() if v != ()})
     more = parse_budgets(given, own_metrics(config.points))
-    limits = tuple(dict.fromkeys((*config.judge.budgets, *more.budgets)))
-    config = replace(config, judge=BudgetChecker(limits, (*config.judge.accepted, *more.accepted)))
+    limits = tuple(dict.fromkeys((*config.checker.budgets, *more.budgets)))
+    config = replace(
+        config, checker=BudgetChecker(limits, (*config.checker.accepted, *more.accepted))
+    )
     wait = checked({"wait_s": config.wait_s}, SweepArgs)
-    access = parse_connection(wait | given, board.notify)
+    access = parse_connection(wait | given, progress.notify)
     mode: Mode = "fresh" if given.get("fresh") else "resume" if given.get("resume") else "auto"
-    return SweepRequest(config, mode, access, board, given.get("python"))
+    return SweepRequest(config, mode, access, progress, given.get("python"))
 
 
-def _plan(config: SweepConfig, rig: ResolvedSweep, journal: Journal, mode: Mode) -> SweepPlan:
+def _plan(config: SweepConfig, resolved: ResolvedSweep, journal: Journal, mode: Mode) -> SweepPlan:
     reused: dict[int, Sequence[Result]] = {}
     for position, point in enumerate(config.points if _goes_on(journal, mode) else ()):
-        saved = journal.points.get(rig.key(point))
+        saved = journal.points.get(resolved.key(point))
         if (
             saved
             and saved.is_ok
-            and rig.stamp(point) in (saved.stamp, None)
-            and rig.has_unit_of(point, saved.results[0])
-            and rig.has_code_of(point, saved.results[0])
+            and resolved.stamp(point) in (saved.stamp, None)
+            and resolved.has_unit_of(point, saved.results[0])
+            and resolved.has_code_of(point, saved.results[0])
         ):
             reused[position] = saved.results
     # With its failing points taken out of the config, a run that ended has nothing to go on with.
@@ -124,11 +126,13 @@ def _plan(config: SweepConfig, rig: ResolvedSweep, journal: Journal, mode: Mode)
         reused = {}
     order = list(range(len(config.points)))
     random.Random(config.order_seed).shuffle(order)
-    return SweepPlan(config, reused, [each for each in order if each not in reused], rig.troubles)
+    return SweepPlan(
+        config, reused, [each for each in order if each not in reused], resolved.problems
+    )
 
 
 def _goes_on(journal: Journal, mode: Mode) -> bool:
-    """A point that always fails must not keep a nightly job on old figures for ever."""
+    """Return whether to resume. A point that always fails must not keep old results for ever."""
     if mode == "fresh" or (journal.ends and not journal.ends[-1].failures):
         return False
     if mode == "resume" or not journal.ends:
@@ -137,38 +141,42 @@ def _goes_on(journal: Journal, mode: Mode) -> bool:
 
 
 def _retried_all(journal: Journal) -> bool:
-    """Tell whether a run mended every failure, and was killed before it could say so."""
+    """Return whether a run fixed every failure, and was killed before it could say so."""
     return all(saved.is_ok for saved in journal.points.values())
 
 
 class _Run:
-    """The results of one command, as its lanes bring them in."""
+    """Runs a plan's points, with a queue for each device, and saves each result."""
 
     def __init__(
         self,
         plan: SweepPlan,
-        rig: ResolvedSweep,
+        resolved: ResolvedSweep,
         folder: SweepFolder,
-        board: SweepProgress,
+        progress: SweepProgress,
         on_result: Callable[[Result], None],
     ) -> None:
-        self._plan, self._config, self._rig, self._folder = plan, plan.config, rig, folder
-        self._board, self._on_result, self._lock = board, on_result, threading.Lock()
+        self._plan, self._config, self._resolved, self._folder = plan, plan.config, resolved, folder
+        self._progress, self._on_result, self._lock = progress, on_result, threading.Lock()
         self._results = {n: self._placed(n, own, reused=True) for n, own in plan.reused.items()}
-        self._lanes: dict[str, list[int]] = {}
+        self._queues: dict[str, list[int]] = {}
         for position in plan.order:
-            self._lanes.setdefault(rig.lane(self._config.points[position]), []).append(position)
-        self._host = this_machine(board.keep_alive)
+            self._queues.setdefault(resolved.queue(self._config.points[position]), []).append(
+                position
+            )
+        self._host = this_machine(progress.keep_alive)
 
     def finish(self) -> Record:
-        # Hashed now, since a file may change or go in the night.
+        # Hashed now, since a file may change or vanish while the sweep runs.
         points = {position: self._config.points[position] for position in self._plan.order}
-        marks = {n: (self._rig.key(p), self._rig.stamp(p) or "") for n, p in points.items()}
+        marks = {
+            n: (self._resolved.key(p), self._resolved.stamp(p) or "") for n, p in points.items()
+        }
         try:
-            self._board.run(
-                list(self._lanes.values()),
+            self._progress.run(
+                list(self._queues.values()),
                 lambda n: self._run(n, *marks[n]),
-                lambda n: self._rig.width(points[n]),
+                lambda n: self._resolved.width(points[n]),
                 len(self._results),
             )
         finally:
@@ -181,7 +189,7 @@ class _Run:
 
     def _run(self, position: int, key: str, stamp: str) -> None:
         point = self._config.points[position]
-        found = self._rig.run(point, key, self._host_work(), self._board.report)
+        found = self._resolved.run(point, key, self._host_work(), self._progress.report)
         results = self._placed(position, found, reused=False)
         with self._lock:
             self._folder.append(Saved(key, stamp, results))
@@ -194,9 +202,11 @@ class _Run:
 
     @contextlib.contextmanager
     def _host_work(self) -> Iterator[None]:
-        """Keep one lane's heavy work on this machine out of another's timings on it."""
+        """Keep one queue's heavy work on this machine out of another queue's timings on it."""
         with contextlib.ExitStack() as stack:
-            if self._rig.shares_cpu(self._config.points[own[0]] for own in self._lanes.values()):
+            if self._resolved.shares_cpu(
+                self._config.points[own[0]] for own in self._queues.values()
+            ):
                 stack.enter_context(self._host.lock())
             yield
 
@@ -204,7 +214,7 @@ class _Run:
         point = self._config.points[position]
         place, path = SweepPoint(dict(point.settings), reused), as_text(point.model)
         own = (replace(r, point=place, model=replace(r.model, path=path)) for r in results)
-        return tuple(map(self._config.judge.judged, own))
+        return tuple(map(self._config.checker.judged, own))
 
     def _record(self) -> Record:
         results = tuple(r for position in sorted(self._results) for r in self._results[position])

@@ -63,9 +63,9 @@ def read_axes(key: str, value: YamlNode) -> list[Axis]:
         try:
             choices = [c for text, at in texts(key, own) for c in _choices(key, name, text, at)]
         except OSError as error:  # a name that is too long, or a folder that may not be entered
-            own.refuse(f"cannot read {error.filename}: {error.strerror}.")
+            own.reject(f"cannot read {error.filename}: {error.strerror}.")
         if not choices:
-            own.refuse(f'"{key}" has no value. Give it one, or leave it out.')
+            own.reject(f'"{key}" has no value. Give it one, or leave it out.')
         distinct: dict[object, AxisValue] = {}
         for choice in choices:
             is_name = key == "devices" and choice.value == choice.text
@@ -81,7 +81,7 @@ def named_values(key: str, value: YamlNode) -> dict[str | None, YamlNode]:
     if value.is_mapping:
         return dict(value.named(exact=True).items())
     if key == "dims":
-        value.refuse('each dimension needs its name, as in "dims: {sequence_length: [64, 128]}".')
+        value.reject('each dimension needs its name, as in "dims: {sequence_length: [64, 128]}".')
     return {"": value}
 
 
@@ -110,7 +110,7 @@ def parse(key: str, text: str, place: YamlNode) -> object:
     try:
         return KEYS[key].type.parse(text)
     except ValueError as error:
-        place.refuse(str(error))
+        place.reject(str(error))
 
 
 def _is_number(item: YamlNode) -> bool:
@@ -120,7 +120,7 @@ def _is_number(item: YamlNode) -> bool:
 def _split(key: str, item: YamlNode) -> list[str]:
     text = item.text()
     if key == "shapes" and text.count("(") != text.count(")"):
-        item.refuse("YAML splits a list at every comma. Write each shape as in 1x3x224x224.")
+        item.reject("YAML splits a list at every comma. Write each shape as in 1x3x224x224.")
     if (
         (key in ("models", *FILE_KEYS) and os.path.exists(item.file()))  # noqa: PTH110
         or (key == "shapes" and "x" not in text.lower())
@@ -130,7 +130,7 @@ def _split(key: str, item: YamlNode) -> list[str]:
     is_count = KEYS[key].type.json_type == "integer"
     parts = re.split(r"\s*[,;\s]\s*" if is_count else r"\s*,\s*", text.strip(", "))
     if len(parts) > 1 and _may_be_one_number(key, text):
-        item.refuse(
+        item.reject(
             f'"{text}" could be one number or several. Write one as 1500 or 1.5, '
             "and several as [1, 500]."
         )
@@ -138,7 +138,7 @@ def _split(key: str, item: YamlNode) -> list[str]:
 
 
 def _may_be_one_number(key: str, text: str) -> bool:
-    """Tell whether a comma or a space could set off thousands, or decimals."""
+    """Return whether a comma or a space could be a thousands separator or a decimal comma."""
     if key in _QUANTITIES:
         return bool(re.search(r"\d,\d", text))
     in_thousands = key in ("runs", "warmup") and re.fullmatch(r"\d{1,3}([, ]\d{3})+", text)
@@ -175,7 +175,7 @@ def _check(key: str, name: str | None, value: object, place: YamlNode) -> None:
     try:
         parse_request(checked(options, ProfileArgs))
     except InputError as error:
-        place.refuse(worded_for_config(error))
+        place.reject(worded_for_config(error))
 
 
 def key_of(flag: str) -> str:
@@ -190,7 +190,7 @@ def worded_for_config(error: InputError) -> str:
 
 
 def _function(text: str, place: YamlNode) -> str:
-    """Look for its module beside the config first."""
+    """Resolve `module:function`, looking for the module beside the config first."""
     module, _, function = text.rpartition(":")
     file = place.file(module if module.endswith(".py") else f"{module.replace('.', '/')}.py")
     return f"{file}:{function}" if file.exists() or module.endswith(".py") else text
@@ -200,7 +200,7 @@ def _model_paths(text: str, place: YamlNode) -> list[str]:
     if text.lower().startswith(PREFIX):
         if text.lower().removeprefix(PREFIX) not in EXAMPLES:
             known = [PREFIX + name for name in EXAMPLES]
-            place.refuse(f'"{text}" is not an example. {suggestion(text, known)}')
+            place.reject(f'"{text}" is not an example. {suggestion(text, known)}')
         return [text.lower()]
     if is_function(text):
         return [_function(text, place)]
@@ -208,7 +208,7 @@ def _model_paths(text: str, place: YamlNode) -> list[str]:
     if path.is_file() or file_around(path) or (path / "saved_model.pb").exists():
         return [str(path)]
     if path.is_dir():
-        place.refuse(
+        place.reject(
             f'{path} is a folder. For the models in it, write "{text.rstrip("/")}/*.onnx".'
         )
     # Only what the user wrote is a pattern. The config's own folder may have brackets in its name.
@@ -220,6 +220,6 @@ def _model_paths(text: str, place: YamlNode) -> list[str]:
         near = sorted(p.name for p in path.parent.glob("*") if p.suffix.lower() in _MODEL_SUFFIXES)
         advice = suggestion(path.name, near) if near else "Paths start from this file's folder."
         lack = "no file matches" if re.search(r"[*?[]", text) else "there is no file"
-        place.refuse(f"{lack} {path}. {advice}")
+        place.reject(f"{lack} {path}. {advice}")
     # A pattern such as "model*" also finds external weights, and whatever else lies there.
     return [each for each in files if each.lower().endswith(_MODEL_SUFFIXES)] or files

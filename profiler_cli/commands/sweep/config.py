@@ -29,7 +29,7 @@ from profiler_cli.core.validation import listed
 from profiler_cli.core.yaml_reader import YamlNode, read_yaml
 
 FORMAT_VERSION = 1
-MOST_POINTS = 100_000
+MAX_POINTS = 100_000
 #: The keys that have no use without one of some others.
 _NEEDS: dict[str, tuple[str, ...]] = {
     "calibration": ("quantize",),
@@ -50,7 +50,7 @@ class PointConfig:
 
     model: str
     device: str
-    #: The rest, as `settings_of` takes them.
+    #: The other options, by their keywords in the API.
     options: Mapping[str, Any]
     #: Its value on each axis that has several.
     settings: Mapping[str, str]
@@ -58,19 +58,19 @@ class PointConfig:
 
 @dataclass(frozen=True, slots=True)
 class SweepConfig:
-    """A sweep."""
+    """A sweep's config file, as it was read."""
 
     path: Path
     axes: Sequence[Axis]
     points: Sequence[PointConfig]
-    judge: BudgetChecker
+    checker: BudgetChecker
     goal: str | None
     must_pass: MustPass
     wait_s: float | None
     order_seed: int
 
     def choices(self, key: str) -> list[AxisValue]:
-        """List a key's values, but for its default."""
+        """List a key's values, apart from `default`."""
         axes = (axis for axis in self.axes if axis.key == key)
         return [choice for axis in axes for choice in axis.choices if choice.value is not None]
 
@@ -81,30 +81,32 @@ def read_config(path: Path, flags: Mapping[str, Any] | None = None) -> SweepConf
     fields = root.fields((*KEYS, *SWEEP_KEYS, "trust"), SYNONYMS)
     if "format_version" in fields and fields["format_version"].parsed(parse_whole) > FORMAT_VERSION:
         version = fields["format_version"]
-        version.refuse(f"this mprof reads format versions up to {FORMAT_VERSION}. Upgrade mprof.")
+        version.reject(f"this mprof reads format versions up to {FORMAT_VERSION}. Upgrade mprof.")
     if "trust" in fields:
-        fields["trust"].refuse("a file cannot vouch for itself. Add --trust to the command.")
+        fields["trust"].reject(
+            "a config cannot declare itself trusted. Add --trust to the command."
+        )
     if "models" not in fields:
         raise InputError(f'{path} names no model. Add a line such as "models: [model.onnx]".')
     flags = flags or {}
     for key, (needed, *others) in _NEEDS.items():
         if key in fields and {*fields, *flags}.isdisjoint((needed, *others)):
-            fields[key].refuse(f'"{key}" has no use without "{needed}". Add that, or leave it out.')
+            fields[key].reject(f'"{key}" has no use without "{needed}". Add that, or leave it out.')
     if "runs" in fields and "duration" in fields:
-        fields["duration"].refuse('"runs" and "duration" both say when to stop. Keep one.')
+        fields["duration"].reject('"runs" and "duration" both say when to stop. Keep one.')
 
     keys = (key for key in KEYS if key in fields and key not in flags)
     axes = [axis for key in keys for axis in read_axes(key, fields[key])]
     if "devices" not in fields:
         axes.insert(1, Axis("devices", None, (AxisValue("cpu", "cpu", root),)))
     count = math.prod(len(axis.choices) for axis in axes)
-    if count > MOST_POINTS:
+    if count > MAX_POINTS:
         stated = f"{count:,}" if count < 10**15 else "over 1e15"
-        raise InputError(f"{path} has {stated} points, and the limit is {MOST_POINTS:,}. Split it.")
+        raise InputError(f"{path} has {stated} points, and the limit is {MAX_POINTS:,}. Split it.")
     entries = fields["exclude"].items() if "exclude" in fields else []
     points = _points(axes, [_exclusion(entry, axes) for entry in entries], flags)
     if not points:
-        fields["exclude"].refuse("this excludes every point.")
+        fields["exclude"].reject("this excludes every point.")
 
     def value_of(key: str, parse: Any, default: Any = None) -> Any:
         return fields[key].parsed(parse) if key in fields else default
@@ -113,7 +115,7 @@ def read_config(path: Path, flags: Mapping[str, Any] | None = None) -> SweepConf
         path=path,
         axes=axes,
         points=points,
-        judge=_judge(fields.get("budgets"), fields.get("accept"), own_metrics(points)),
+        checker=_read_budgets(fields.get("budgets"), fields.get("accept"), own_metrics(points)),
         goal=_goal(fields["goal"], own_metrics(points)) if "goal" in fields else None,
         must_pass=value_of("must_pass", _parse_must_pass, "all"),
         wait_s=value_of("wait", parse_wait),
@@ -158,19 +160,19 @@ def _exclusion(entry: YamlNode, axes: Sequence[Axis]) -> _Exclusion:
         for name, own in named_values(key, value).items():
             if (key, name) not in positions:
                 titles = [axis.title for axis in axes]
-                own.refuse(
+                own.reject(
                     f'the sweep does not set "{name or key}". {suggestion(name or key, titles)}'
                 )
             axis = axes[positions[key, name]]
             matches = (_matching(axis, *each) for each in texts(key, own))
             exclusion[positions[key, name]] = frozenset().union(*matches)
     if not exclusion:
-        entry.refuse('an entry of "exclude" needs keys and values, as in "- {batch: 8}".')
+        entry.reject('an entry of "exclude" needs keys and values, as in "- {batch: 8}".')
     return exclusion
 
 
 def _matching(axis: Axis, text: str, place: YamlNode) -> set[AxisValue]:
-    """A value that matches nothing is a mistake, and would let unwanted points run."""
+    """Return the values that an exclusion matches. None at all would let unwanted points run."""
     if axis.key in ("models", "devices", *FILE_KEYS):
         patterns = {text.lower(), os.path.normpath(place.file(text)).lower()}
         found = {
@@ -184,7 +186,7 @@ def _matching(axis: Axis, text: str, place: YamlNode) -> set[AxisValue]:
         found = {axis.by_value[value]} if value in axis.by_value else set()
     if not found:
         known = [choice.text for choice in axis.choices]
-        place.refuse(
+        place.reject(
             f'"{text}" is not among the values of "{axis.title}". {suggestion(text, known)}'
         )
     return found
@@ -196,8 +198,10 @@ def own_metrics(points: Sequence[PointConfig]) -> list[str]:
     return [re.split("[:.]", name)[-1] for name in names if ":" in name]
 
 
-def _judge(budgets: YamlNode | None, accept: YamlNode | None, own: Sequence[str]) -> BudgetChecker:
-    """Budgets are a mapping, or a list of mappings or of texts such as `latency=20ms`."""
+def _read_budgets(
+    budgets: YamlNode | None, accept: YamlNode | None, own: Sequence[str]
+) -> BudgetChecker:
+    """Read the budgets: a mapping, or a list of mappings or of texts such as `latency=20ms`."""
     limits: list[Budget] = []
     for entry in budgets.items() if budgets else ():
         if not entry.is_mapping:
@@ -225,14 +229,14 @@ def _goal(value: YamlNode, own: Sequence[str]) -> str:
     name = text[direction.end() if direction else 0 :]
     if own and not known_figure(name):
         if direction and (direction["most"] or direction["least"]):
-            value.refuse(f'a metric says itself which way is better. Write "goal: {name}".')
+            value.reject(f'a metric says itself which way is better. Write "goal: {name}".')
         return name.lower()
     try:
         name = figure_named(name)
     except ValueError as error:
-        value.refuse(str(error))
+        value.reject(str(error))
     if direction and direction["least" if FIGURES[name].at_least else "most"]:
-        value.refuse(f'the best {name} is the other way. Write "goal: {name}".')
+        value.reject(f'the best {name} is the other way. Write "goal: {name}".')
     return name
 
 

@@ -1,4 +1,4 @@
-"""What the points of a config are scored on: opened once, and told apart by hash."""
+"""What the points of a config are scored on: opened once, and identified by hash."""
 
 import ast
 import contextlib
@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from profiler_cli.analysis.budgets import FIGURES
-from profiler_cli.commands.pipeline.accuracy_pass import Memory
+from profiler_cli.commands.pipeline.accuracy_pass import ScoreCache
 from profiler_cli.commands.pipeline.load import open_sources
 from profiler_cli.commands.pipeline.request import load_eval_config, require_score
 from profiler_cli.commands.sweep.axes import key_of, worded_for_config
@@ -77,16 +77,16 @@ def _files_of(module: str, folders: Sequence[str]) -> Iterator[Path]:
 
 
 class EvalCache:
-    """Points that differ only in how they are timed are scored once."""
+    """Each point's EvalConfig. Points that differ only in how they are timed are scored once."""
 
     def __init__(self, config: SweepConfig, trust: bool) -> None:
-        """Open them all, or raise InputError."""
+        """Open every point's data, or raise InputError."""
         # A config travels between people, and its reader may not have seen these.
         code = [choice for choice in config.choices("metric") if ":" in choice.text]
         code += (choice for choice in config.choices("reference") if is_function(str(choice.value)))
         if code and not trust:
-            code[0].place.refuse(f"{code[0].text} names code. If you trust it, add --trust.")
-        self.memory: Memory = {}
+            code[0].place.reject(f"{code[0].text} names code. If you trust it, add --trust.")
+        self.scores: ScoreCache = {}
         self._eval_configs: dict[str, EvalConfig | None] = {}
         self._hashes: dict[int, dict[str, object]] = {}
         for point in config.points:
@@ -97,11 +97,11 @@ class EvalCache:
             require_score(what, figure, eval_configs)
 
     def of(self, point: PointConfig) -> "EvalConfig | None":
-        """Return a point's."""
+        """Return what a point is scored on."""
         return self._eval_configs[_key(point)]
 
     def hashes(self, point: PointConfig) -> dict[str, Any]:
-        """Return what stands for the point's options that name files, or code."""
+        """Return a hash for each of the point's options that names files or code."""
         eval_config = self.of(point)
         if eval_config is None:
             return {}
@@ -142,12 +142,12 @@ def _open(point: PointConfig, config: SweepConfig) -> "EvalConfig | None":
         key = key_of(error.option or "")
         blamed = (c for c in config.choices(key) if c.value == asked.get(key))
         if choice := next(blamed, None):
-            choice.place.refuse(worded_for_config(error))
+            choice.place.reject(worded_for_config(error))
         raise
 
 
 def _scores_needed(config: SweepConfig) -> Iterator[tuple[str, str]]:
-    scored = (budget.name for budget in config.judge.budgets if budget.figure.is_quality)
+    scored = (budget.name for budget in config.checker.budgets if budget.figure.is_quality)
     yield from ((f"The budget for {name}", name) for name in scored)
     if config.goal and (config.goal not in FIGURES or FIGURES[config.goal].is_quality):
         yield f"The goal {config.goal}", config.goal

@@ -1,6 +1,7 @@
 """A sweep's folder: the record, and a journal from which an unfinished run goes on.
 
-The journal gets one line for each point, so saving costs the same however many came before.
+The journal is the truth, and the record a view of it. It gets one line for each point, so saving
+costs the same however many came before, and a crash can spoil only the last line.
 """
 
 import contextlib
@@ -28,7 +29,7 @@ from profiler_cli.report.json_format import render_json
 
 FORMAT_VERSION = 1
 _OPENING = b'{"type":"started"'
-#: Rewriting the record takes no more than one part in so many of the time.
+#: After rewriting the record, the sweep waits this many times as long before it does so again.
 _RECORD_PAUSE = 50
 
 
@@ -50,12 +51,12 @@ class Saved(msgspec.Struct, tag="point"):
 
     @property
     def is_ok(self) -> bool:
-        """Whether it need not run again."""
+        """Whether the point need not run again."""
         return all(result.status == "ok" for result in self.results)
 
 
 class Ended(msgspec.Struct, tag="ended"):
-    """A run got to its last point."""
+    """The line that says that a run reached its last point."""
 
     time: datetime
     failures: int
@@ -146,7 +147,7 @@ class SweepFolder:
         return self.record_path.rename(kept)
 
     def append(self, line: _Line) -> None:
-        """Add a line, and see it onto the disk."""
+        """Add a line, and flush it to the disk."""
         try:
             with self._journal_path.open("a+b") as file:
                 if file.tell():

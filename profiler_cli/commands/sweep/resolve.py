@@ -1,30 +1,38 @@
-"""The models and devices of a config: found, checked against it, and told apart by hash."""
+"""The models and devices of a config: found, checked against it, and identified by hash."""
 
 import contextlib
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from profiler_cli.analysis.hardware.device_files import device_files, find_device_file, name_key
+from profiler_cli.commands.pipeline.execute import profile_all
 from profiler_cli.commands.pipeline.find_devices import Finder, open_finder
-from profiler_cli.commands.pipeline.job import OnProgress, place
-from profiler_cli.commands.pipeline.load import environment, open_sources
-from profiler_cli.commands.pipeline.plan import profile_all
+from profiler_cli.commands.pipeline.job import jobs_for
+from profiler_cli.commands.pipeline.load import ModelSource, about, environment, open_sources
 from profiler_cli.commands.pipeline.request import Request, parse_request
 from profiler_cli.commands.sweep.axes import Axis, AxisValue, worded_for_config
 from profiler_cli.commands.sweep.config import PointConfig, SweepConfig
 from profiler_cli.commands.sweep.eval_configs import EvalCache
-from profiler_cli.commands.sweep.models import SweepModel, check_names, enter
 from profiler_cli.core.downloads.cache import digest, sha256_of
-from profiler_cli.core.errors import DeviceError, InputError, MprofError, UntrustedError, nearest
+from profiler_cli.core.errors import (
+    DeviceError,
+    InputError,
+    MprofError,
+    UntrustedError,
+    nearest,
+    suggestion,
+)
 from profiler_cli.core.options.option import checked, pick
 from profiler_cli.core.options.shared import DeviceArgs, ProfileArgs
-from profiler_cli.core.record import ModelInfo, Result, Status, Target
+from profiler_cli.core.progress import OnProgress
+from profiler_cli.core.record import Conversion, ModelInfo, Original, Result, Status, Target
 from profiler_cli.core.text import as_text
+from profiler_cli.core.units import format_shape
 from profiler_cli.core.version import __version__
 from profiler_cli.devices.driver import (
     ConnectionOptions,
@@ -33,18 +41,119 @@ from profiler_cli.devices.driver import (
     UnsupportedOptionError,
     resolve_backend,
 )
+from profiler_cli.graph.formats.registry import read_model
+from profiler_cli.graph.ir.dimensions import ShapeRequest
+from profiler_cli.graph.ir.model import Format, Model
 from profiler_cli.measure.timing.executor import DeviceExecutor
 from profiler_cli.transform.convert.cache import hash_files
+from profiler_cli.transform.convert.options import ConversionOptions
+
+
+@dataclass(frozen=True, slots=True)
+class SweepModel:
+    """One of a config's models."""
+
+    file: ModelSource
+    #: At its default shapes, under each signature that the sweep names. None if only its own
+    #: framework can read it.
+    readings: Sequence[Model]
+    sha256: str
+
+    def current_sha256(self) -> str:
+        """Hash the model's files again."""
+        return self.file.source.sha256
+
+    def format_at(self, point: PointConfig) -> Format:
+        """Return the format in which a point runs the model."""
+        return _variant(point).format_for(self.file.kind)
+
+    def runtime_at(self, point: PointConfig) -> str:
+        """Return the runtime on which a point runs the model."""
+        return _variant(point).runtime_for(self.file.kind)
+
+    def undone_conversion(self, point: PointConfig) -> Conversion | None:
+        """Say what a point that failed was to be converted to."""
+        source, variant = self.file.source, _variant(point)
+        if not variant.converts(source.kind):
+            return None
+        original = Original(as_text(source.name), source.kind, self.sha256, None)
+        return Conversion(original, self.format_at(point), variant.quantize, {}, False, None)
+
+
+def read_sweep_model(
+    file: ModelSource, config: SweepConfig, trust: bool
+) -> SweepModel | InputError:
+    """Read a model, or return why it cannot be."""
+    try:
+        source = file.source
+    except InputError as error:
+        return error
+    # A config travels between people, and its reader may not have seen the function's name.
+    if source.kind == "function" and not trust:
+        jobs_for = next(c.place for c in config.choices("models") if c.value == file.name)
+        jobs_for.reject(f"{file.name} is code. If you trust it, add --trust.")
+    with about(file.name):
+        source.check(ConversionOptions(trust=trust))
+    signatures = [str(choice.value) for choice in config.choices("signature")]
+    readings, errors = [], []
+    for signature in (*signatures, None) if source.is_graph else ():
+        try:
+            with about(file.name):
+                readings.append(read_model(file.path, ShapeRequest(signature=signature)))
+        except InputError as error:
+            errors.append(error)
+    return errors[0] if errors and not readings else SweepModel(file, readings, source.sha256)
+
+
+def check_names(config: SweepConfig, models: Sequence[SweepModel]) -> None:
+    """Reject a dimension, an input, a shape or a signature that suits no model."""
+    if not all(model.readings for model in models):
+        return
+    readings = [reading for model in models for reading in model.readings]
+    dims = {name for model in readings for name in model.resolution.dims}
+    inputs = {tensor.name for model in readings for tensor in model.graph.inputs}
+    inputs.update(alias for model in readings for alias in model.aliases)
+    for axis in config.axes:
+        known, kind = (dims, "dimension") if axis.key == "dims" else (inputs, "input")
+        if axis.name and axis.name not in known and axis.key != "provider_options":
+            advice = suggestion(axis.name, sorted(known)) if known else "They have no named one."
+            axis.choices[0].place.reject(f'no model has the {kind} "{axis.name}". {advice}')
+        for choice in axis.choices if axis.key == "shapes" else ():
+            _check_rank(choice, axis.name, readings)
+    signatures = {model.signature for model in readings}
+    for choice in config.choices("signature"):
+        if choice.value not in signatures:
+            choice.place.reject(f'no model has the signature "{choice.text}".')
+
+
+def _check_rank(choice: AxisValue, name: str | None, models: Sequence[Model]) -> None:
+    shapes = [
+        tensor.shape
+        for model in models
+        for tensor in model.graph.inputs
+        if not name or name == tensor.name or name in model.aliases
+    ]
+    rank = len(choice.value) if isinstance(choice.value, tuple) else None
+    if rank and shapes and all(shape is not None and len(shape) != rank for shape in shapes):
+        choice.place.reject(
+            f"no model takes a shape like {choice.text}. Write each in full, "
+            f"as in {format_shape(shapes[0])}."
+        )
+
+
+def _variant(point: PointConfig) -> ConversionOptions:
+    wanted = ConversionOptions.for_runtime(point.options.get("runtime"))
+    return replace(wanted, quantize=point.options.get("quantize"))
 
 
 @contextlib.contextmanager
-def open_rig(
+def resolve_sweep(
     config: SweepConfig, access: ConnectionOptions, python: str | None
 ) -> Iterator["ResolvedSweep"]:
     """Find everything that a config names, or raise an error with the line at fault."""
     names = list(dict.fromkeys(point.model for point in config.points))
     with open_sources(names, access.notify) as files, open_finder(access) as find:
-        models = {file.name: enter(file, config, access.trust) for file in files}
+        models = {file.name: read_sweep_model(file, config, access.trust) for file in files}
         used = {point.device for point in config.points}
         devices = {
             str(choice.value): _find(choice, find, is_here=access.scheduler is None)
@@ -52,15 +161,15 @@ def open_rig(
             if choice.value in used
         }
         eval_configs = EvalCache(config, access.trust)
-        rig = ResolvedSweep(
+        resolved = ResolvedSweep(
             models, devices, eval_configs, {"trust": access.trust, "python": python}
         )
-        rig.check(config)
-        yield rig
+        resolved.check(config)
+        yield resolved
 
 
 class ResolvedSweep:
-    """A model that cannot be read, or a device that is not there, costs only its own points."""
+    """A config's models and devices. One that is unreadable or missing fails only its points."""
 
     def __init__(
         self,
@@ -81,27 +190,27 @@ class ResolvedSweep:
             self._identities[name] = own, seen[own]
 
     @property
-    def troubles(self) -> list[str]:
+    def problems(self) -> list[str]:
         """Why some points will fail."""
         found = (*self._models.values(), *self._devices.values())
         return [str(each) for each in found if isinstance(each, Exception)]
 
     def check(self, config: SweepConfig) -> None:
-        """Refuse a value that suits no model or no device, since that is a mistake."""
+        """Reject a value that suits no model or no device, since that is a mistake."""
         models = [each for each in self._models.values() if isinstance(each, SweepModel)]
         if not models:
-            config.choices("models")[0].place.refuse(self.troubles[0])
+            config.choices("models")[0].place.reject(self.problems[0])
         check_names(config, models)
-        runtimes = {m.runtime_at(point) for m in models for point in _one_of_each_form(config)}
+        runtimes = {m.runtime_at(point) for m in models for point in _one_for_each_runtime(config)}
         self._check_setups(config, runtimes)
         # A config travels between people, and its reader may not have seen these.
         for axis in config.axes if not self._flags["trust"] else ():
             if axis.key == "delegate" or (axis.key == "provider_options" and _names_code(axis)):
                 choice = axis.choices[0]
-                choice.place.refuse(f"{choice.text} may be code. If you trust it, add --trust.")
+                choice.place.reject(f"{choice.text} may be code. If you trust it, add --trust.")
 
-    def lane(self, point: PointConfig) -> str:
-        """Name the hardware that a point runs on. Devices that share a lock share a lane."""
+    def queue(self, point: PointConfig) -> str:
+        """Name the hardware that a point runs on. Devices that share a lock share a queue."""
         executor = self._devices[point.device]
         info = executor.device.info if isinstance(executor, DeviceExecutor) else None
         return info.runs_on or info.identity if info else ""
@@ -112,7 +221,7 @@ class ResolvedSweep:
         return executor.width if isinstance(executor, DeviceExecutor) else 1
 
     def shares_cpu(self, points: Iterable[PointConfig]) -> bool:
-        """Tell whether, given a point of each lane, one may time this CPU while another works."""
+        """Return whether one queue may time this CPU while another works, given a point of each."""
         found = self._devices.values()
         is_timed = any(isinstance(each, DeviceExecutor) and each.uses_this_cpu for each in found)
         return is_timed and sum(map(self.width, points)) > 1
@@ -142,14 +251,14 @@ class ResolvedSweep:
         return self._stamps[point.device, runtime, setup]
 
     def has_unit_of(self, point: PointConfig, result: Result) -> bool:
-        """Tell whether the lab's unit that gave a result is as it was, or away."""
+        """Return whether the lab's unit that gave a result is unchanged, or is away."""
         executor, target = self._devices[point.device], result.target
         return not (
             isinstance(executor, DeviceExecutor) and target and executor.has_changed_since(target)
         )
 
     def has_code_of(self, point: PointConfig, result: Result) -> bool:
-        """Tell whether a function's code is as it was. Only converting it shows what that is."""
+        """Return whether a function's code is unchanged. Only converting it shows what it uses."""
         model = self._models[point.model]
         if not (
             isinstance(model, SweepModel) and model.file.kind == "function" and result.conversion
@@ -186,11 +295,11 @@ class ResolvedSweep:
                     loaded = stack.enter_context(
                         model.file.at(settings.request, *settings.variants)
                     )
-                (placed,) = place(loaded, executor, settings.backends[0], settings.threads)
+                (placed,) = jobs_for(loaded, executor, settings.backends[0], settings.threads)
                 if placed.refusal:
                     unsuited = placed.unmeasured(settings.method)
                     return [replace(unsuited, status="unsupported", error=str(placed.refusal))]
-                results = list(profile_all([placed], settings, report, self._eval_configs.memory))
+                results = list(profile_all([placed], settings, report, self._eval_configs.scores))
             if model.current_sha256() != model.sha256 or self.key(point) != key:
                 raise DeviceError("The model or its input has changed since the sweep began.")
             return [replace(r, model=replace(r.model, sha256=model.sha256)) for r in results]
@@ -246,7 +355,7 @@ class ResolvedSweep:
                 own = [e for s in backends if getattr(s, key) == choice.value for e in refusals[s]]
                 blamed = [error for error in own if error and error.option == f"--{key}"]
                 if blamed and all(own):
-                    choice.place.refuse(worded_for_config(blamed[0]))
+                    choice.place.reject(worded_for_config(blamed[0]))
 
 
 def _find(choice: AxisValue, find: Finder, is_here: bool) -> DeviceExecutor | DeviceError:
@@ -256,7 +365,7 @@ def _find(choice: AxisValue, find: Finder, is_here: bool) -> DeviceExecutor | De
     except UntrustedError:
         raise
     except InputError as error:
-        choice.place.refuse(str(error))
+        choice.place.reject(str(error))
     except DeviceError as error:
         # A name that nothing knows may still be the serial of a phone that is unplugged.
         known = ["cpu", "gpu", "android", *(entry.name for entry in device_files())]
@@ -264,12 +373,12 @@ def _find(choice: AxisValue, find: Finder, is_here: bool) -> DeviceExecutor | De
         digits = re.findall(r"\d", name)  # a Pixel 5 is no misspelt Pixel 6
         alike = [each for each in known if re.findall(r"\d", each) == digits]
         if is_here and not is_known and (meant := nearest(name_key(name), alike)):
-            choice.place.refuse(f'no device matches "{name}". Did you mean "{meant}"?')
+            choice.place.reject(f'no device matches "{name}". Did you mean "{meant}"?')
         return error
 
 
 def _names_code(axis: Axis) -> bool:
-    """Providers load libraries, plug-ins and engines by path, and no other option needs one."""
+    """Return whether a provider option may load code, as any path to a library or plug-in can."""
     is_path = any(
         re.search(r"[/\\]|\.(so|dll|dylib|xml)\b", choice.text) for choice in axis.choices
     )
@@ -280,5 +389,5 @@ def _setup(point: PointConfig) -> RequestedBackend:
     return parse_request(checked(pick(point.options, DeviceArgs), DeviceArgs)).backends[0]
 
 
-def _one_of_each_form(config: SweepConfig) -> Iterable[PointConfig]:
+def _one_for_each_runtime(config: SweepConfig) -> Iterable[PointConfig]:
     return {point.options.get("runtime"): point for point in config.points}.values()

@@ -16,7 +16,7 @@ from profiler_cli.report.verdicts import keeps_budgets
 _TRUSTED_FIRST: tuple[Source, ...] = ("measured", "emulated", "estimated")
 #: The keys that change what an inference has to do.
 _WORK_KEYS = ("dims", "shapes", "inputs", "signature")
-#: Goals that no size of an input makes easier to meet, as scores are too.
+#: Goals that a smaller input makes no easier to meet. The same holds for scores.
 _SIZELESS_GOALS = ("size", "parameters", "flash")
 
 
@@ -59,7 +59,7 @@ def summarise(config: SweepConfig, results: Sequence[Result], done: int) -> Swee
 
 
 def _guess(result: Result, config: SweepConfig) -> str | None:
-    accepted = config.judge.accepted
+    accepted = config.checker.accepted
     sizes = None if "defaults" in accepted else caveats.guessed_model(result.model)
     return sizes or (None if "generated" in accepted else caveats.generated_data(result))
 

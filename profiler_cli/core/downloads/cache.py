@@ -18,7 +18,7 @@ _LARGE_BYTES = 1 << 25
 
 
 class DownloadError(DeviceError):
-    """A tool cannot be had."""
+    """A tool cannot be downloaded, installed or built."""
 
 
 def cached(name: str, fill: Callable[[Path], None], notify: Notify) -> Path:
@@ -26,7 +26,7 @@ def cached(name: str, fill: Callable[[Path], None], notify: Notify) -> Path:
     entry = cache_folder() / name
     if lease(entry):
         return entry
-    limits()  # a mistake in them is told before the work
+    limits()  # report an invalid limit before the work
     draft = Path(f"{entry}{DRAFT}")
     try:
         entry.parent.mkdir(parents=True, exist_ok=True)
@@ -50,7 +50,7 @@ def cached(name: str, fill: Callable[[Path], None], notify: Notify) -> Path:
 
 
 def require_network(name: str) -> None:
-    """Refuse to fetch under MPROF_OFFLINE."""
+    """Raise DownloadError if MPROF_OFFLINE forbids fetching."""
     if is_offline():
         raise DownloadError(
             f"{name} is not in {cache_folder()}, and MPROF_OFFLINE forbids fetching it. Unset "

@@ -21,11 +21,11 @@ from profiler_cli.core.units import parse_bytes, parse_number
 USED = ".used"
 _FOLDER, _LIST = "in-use", "entries"
 # The lock is held only to write a line, or to rename some folders.
-_PATIENCE_S = 10
+_TIMEOUT_S = 10
 
 
 class Lease:
-    """Some entries, which stay in the cache until `close` or the end of the process."""
+    """Keeps some entries in the cache until `close` or the end of the process."""
 
     def __init__(self, cache: Path) -> None:
         self._cache, self._stack = cache, contextlib.ExitStack()
@@ -47,7 +47,7 @@ class Lease:
             Path(f"{entry}{USED}").touch()
 
     def close(self) -> None:
-        """Let the entries go."""
+        """Allow the entries to be evicted."""
         self._stack.close()
 
 
@@ -60,7 +60,7 @@ def lease(entry: Path) -> bool:
 
 @contextlib.contextmanager
 def leased(cache: Path) -> Iterator[set[Path]]:
-    """Give the entries that are in use. No lease on another is taken until the block ends."""
+    """Yield the entries that are in use, and block new leases until the block ends."""
     with _lock(cache):
         names: list[bytes] = []
         for folder in live_folders(cache / _FOLDER):
@@ -78,7 +78,7 @@ def _of_process(cache: Path) -> Lease:
 
 def _lock(cache: Path) -> FileLock:
     (cache / _FOLDER).mkdir(parents=True, exist_ok=True)
-    return FileLock(cache / _FOLDER / "lock", timeout=_PATIENCE_S)
+    return FileLock(cache / _FOLDER / "lock", timeout=_TIMEOUT_S)
 
 
 #: The folder of each kind of entry. `tools` are downloads and programs, at the cache's top.
@@ -104,25 +104,25 @@ class CacheEntry:
 
     kind: str
     path: Path
-    #: All that belongs to it. A command that failed or was killed leaves some without the rest.
+    #: The entry's folder and the files beside it. A killed command may leave only some of them.
     parts: tuple[Path, ...]
     size_bytes: int
     used_s: float
 
     @property
     def is_whole(self) -> bool:
-        """Whether it was finished."""
+        """Whether the entry was finished."""
         return self.path in self.parts
 
 
 def limits() -> tuple[float, int]:
-    """Return the most days that an entry may lie unused, and the most bytes of all together."""
+    """Return the days that an entry may stay unused, and the cache's maximum size in bytes."""
     days = _setting("MPROF_CACHE_DAYS", "30", parse_number)
     return days, int(_setting("MPROF_CACHE_SIZE", "20GiB", parse_bytes))
 
 
 def is_offline() -> bool:
-    """Tell whether MPROF_OFFLINE forbids fetching."""
+    """Return whether MPROF_OFFLINE forbids fetching."""
     return os.environ.get("MPROF_OFFLINE", "").strip().lower() not in ("", "0", "false", "no")
 
 
@@ -134,12 +134,12 @@ def entries() -> list[CacheEntry]:
 
 def evict() -> None:
     """Bring the cache within its limits. Offline, what was fetched stays: it cannot be replaced."""
-    days, most_bytes = limits()
+    days, max_bytes = limits()
 
     def choose(idle: Sequence[CacheEntry]) -> Iterator[CacheEntry]:
         size_bytes = sum(entry.size_bytes for entry in every)
         for entry in sorted(idle, key=lambda entry: entry.is_whole):
-            is_due = entry.used_s < time.time() - days * DAY_S or size_bytes > most_bytes
+            is_due = entry.used_s < time.time() - days * DAY_S or size_bytes > max_bytes
             if not entry.is_whole or (is_due and not (is_offline() and entry.kind in _FETCHED)):
                 size_bytes -= entry.size_bytes
                 yield entry
@@ -171,7 +171,7 @@ def remove(
 
 
 def _entries_of(kind: str) -> Iterator[CacheEntry]:
-    """MPROF_CACHE may hold the user's own files too, and a link leads to another's."""
+    """List mprof's own entries. MPROF_CACHE may also hold the user's files, and links."""
     folder, groups = cache_folder() / KINDS[kind], dict[str, list[Path]]()
     if not folder.is_dir() or (KINDS[kind] and folder.is_symlink()):
         return
@@ -191,7 +191,7 @@ def _entries_of(kind: str) -> Iterator[CacheEntry]:
 
 @functools.cache
 def _size(path: Path, changed_s: float) -> int:
-    """An environment has tens of thousands of files, and a sweep adds entry after entry."""
+    """Return a file's or a folder's size. It is cached, as an environment has many files."""
     files = [Path(top, name) for top, _, names in os.walk(path) for name in names]
     return sum(file.lstat().st_size for file in (files if path.is_dir() else [path]))
 

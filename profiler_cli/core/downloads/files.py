@@ -15,7 +15,7 @@ from profiler_cli.core.progress import Notify
 from profiler_cli.core.units import format_bytes
 
 _PIECE_BYTES = 1 << 18
-_PATIENCE_S = 60
+_TIMEOUT_S = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +25,7 @@ class Download:
     #: Its entry in the cache, which names the version and the platform.
     name: str
     url: str
-    #: None where no hash is known. The first one that is seen then stands for good.
+    #: None where no hash is known. The hash of the first download is then pinned.
     sha256: str | None = None
     #: How the file starts, so that a proxy's sign-in page is never taken for it.
     magic: bytes = b""
@@ -68,7 +68,7 @@ def unpack(archive: Path, member: str, notify: Notify) -> Path:
             ):
                 shutil.copyfileobj(source, copy)
         except (KeyError, zipfile.BadZipFile) as error:
-            raise DownloadError(f"{archive} holds no whole {member}.") from error
+            raise DownloadError(f"{archive} has no intact {member}.") from error
 
     name = f"{sha256_of(archive)[:16]}-{member.replace('/', '-')}"
     return cached(name, fill, notify) / file_name
@@ -79,7 +79,7 @@ def _transfer(download: Download, path: Path, notify: Notify) -> None:
     notify(f"Fetching {download.name}", None)
     try:
         with (
-            urllib.request.urlopen(download.url, timeout=_PATIENCE_S) as response,
+            urllib.request.urlopen(download.url, timeout=_TIMEOUT_S) as response,
             path.open("wb") as file,
         ):
             size: int | None = response.length
@@ -110,7 +110,7 @@ def _verify(download: Download, path: Path) -> None:
                 "was not kept. Try again."
             )
         return
-    # The hash lies apart from the file, so that it outlives it.
+    # The hash is kept apart from the file, so that it survives the file's eviction.
     kept = cache_folder() / "first-seen" / f"{download.name}.sha256"
     first = kept.read_text().strip() if kept.exists() else ""
     if first and first != found:

@@ -1,4 +1,4 @@
-"""Python packages, from the index that the user's pip is set up for."""
+"""Python packages from the user's pip index: wheels, converters' environments, and Zig."""
 
 import os
 import shutil
@@ -22,7 +22,7 @@ class Wheel:
 
     project: str
     version: str
-    #: Roughly what it takes once installed, as the user is told.
+    #: The approximate installed size, for the progress label.
     size: str
     #: The processor of another Linux machine that it is for. None is this machine.
     linux_machine: str | None = None
@@ -71,14 +71,14 @@ class ToolEnvironment:
     """Some packages at pinned versions, with what they depend on."""
 
     title: str
-    #: Roughly what it takes once installed, as the user is told.
+    #: The approximate installed size, for the progress label.
     size: str
     requirements: tuple[str, ...]
-    #: Those whose own pins and Python version are passed over.
+    #: Packages that are installed without their dependencies, on any Python version.
     bare: tuple[str, ...] = ()
 
     def entry(self, tag: str) -> str:
-        """Name its place in the cache, for one kind of interpreter."""
+        """Return the environment's name in the cache, for one kind of interpreter."""
         pins = digest([self.requirements, self.bare])[:8]
         return f"environments/{self.title.lower().replace(' ', '-')}-{tag}-{pins}"
 
@@ -94,10 +94,13 @@ def install_environment(
         # pip unpacks everything into its temporary folder first, and /tmp may be small.
         scratch = folder / "scratch"
         scratch.mkdir()
-        flags = [f"--target={folder}", *[f"--python={python}"] * (python != sys.executable)]
-        bare = ("--no-deps", "--ignore-requires-python", *environment.bare)
-        for words in (environment.requirements, *[bare] * bool(environment.bare)):
-            pip_install(environment.title, [*flags, *words], scratch, lambda: notify(label, None))
+        flags, tick = [f"--target={folder}"], partial(notify, label, None)
+        if python != sys.executable:
+            flags.append(f"--python={python}")
+        pip_install(environment.title, [*flags, *environment.requirements], scratch, tick)
+        if environment.bare:
+            flags += ("--no-deps", "--ignore-requires-python")
+            pip_install(environment.title, [*flags, *environment.bare], scratch, tick)
         shutil.rmtree(scratch)
 
     return cached(environment.entry(tag), fill, notify)
@@ -107,14 +110,14 @@ ZIG = Wheel("ziglang", "0.17.1", "411 MB")
 
 
 class Zig:
-    """Builds one thing, from one folder."""
+    """The C cross-compiler and linker for phones and boards, run in one folder."""
 
     def __init__(self, folder: Path, what: str, notify: Notify) -> None:
         self._home, self._folder, self._what = install(ZIG, notify) / "ziglang", folder, what
         self.library = self._home / "lib"
 
     def run(self, *arguments: str | Path, scratch: Path | None = None) -> None:
-        """Run it, or raise DownloadError. What it would cache for no use goes to `scratch`."""
+        """Run Zig, or raise DownloadError. With `scratch`, its local cache is thrown away."""
         cache = cached("zig-cache", lambda folder: None, ignore)
         caches = {"ZIG_GLOBAL_CACHE_DIR": str(cache), "ZIG_LOCAL_CACHE_DIR": str(scratch or cache)}
         finished = subprocess.run(

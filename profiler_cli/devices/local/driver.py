@@ -10,7 +10,7 @@ from importlib.util import find_spec
 
 from profiler_cli.core.errors import InputError, listing
 from profiler_cli.core.runtimes import RUNTIMES
-from profiler_cli.core.units import MOST_DEFAULT_THREADS
+from profiler_cli.core.units import MAX_DEFAULT_THREADS
 from profiler_cli.devices.driver import (
     AcceleratorOptions,
     Capabilities,
@@ -174,7 +174,7 @@ def _info(part: str) -> DeviceInfo:
         processor=machine.cpu_model(),
         os=machine.os_name(),
         cores=logical,
-        default_threads=min(physical, MOST_DEFAULT_THREADS),
+        default_threads=min(physical, MAX_DEFAULT_THREADS),
         runtimes=tuple(runtimes),
         # The CPU drives an accelerator, so work on either disturbs the other's timings.
         runs_on=None if part == "cpu" else "cpu",

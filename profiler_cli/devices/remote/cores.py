@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from profiler_cli.core.units import MOST_DEFAULT_THREADS, format_cores, parse_cores
+from profiler_cli.core.units import MAX_DEFAULT_THREADS, format_cores, parse_cores
 from profiler_cli.devices.driver import Cluster, UnsupportedOptionError
 
 CPU_FOLDER = "/sys/devices/system/cpu"
@@ -39,7 +39,7 @@ def read_clusters(text: str) -> tuple[Cluster, ...]:
 def performance_cores(clusters: Sequence[Cluster]) -> int:
     """Count the cores that are not little ones. Where all are equal, 4 at most count."""
     count = sum(len(cluster.cores) for cluster in clusters if cluster.name != "little")
-    return count if len(clusters) > 1 else min(count, MOST_DEFAULT_THREADS)
+    return count if len(clusters) > 1 else min(count, MAX_DEFAULT_THREADS)
 
 
 def choose_cores(text: str, clusters: Sequence[Cluster], device: str) -> tuple[int, ...]:

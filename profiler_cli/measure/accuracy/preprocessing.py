@@ -98,14 +98,14 @@ def read_preprocessing(path: Path) -> Preprocessing:
     fields = read_yaml(path).fields((*_READERS, "format_version"), _SYNONYMS)
     version = fields.pop("format_version", None)
     if version and version.parsed(parse_whole) > FORMAT_VERSION:
-        version.refuse(f"this mprof reads format versions up to {FORMAT_VERSION}. Upgrade mprof.")
+        version.reject(f"this mprof reads format versions up to {FORMAT_VERSION}. Upgrade mprof.")
     found = Preprocessing(**{key: _READERS[key](value) for key, value in fields.items()})
     if 0 in found.std:
-        fields["std"].refuse("values are divided by it, so it cannot be 0.")
+        fields["std"].reject("values are divided by it, so it cannot be 0.")
     if found.pixels == "imagenet" and (found.mean or found.std):
-        fields["pixels"].refuse('"imagenet" has a mean and std of its own. Keep one or the other.')
+        fields["pixels"].reject('"imagenet" has a mean and std of its own. Keep one or the other.')
     if found.pixels in ("0..1", "-1..1") and max(map(abs, (0, *found.mean, *found.std))) > 2:
-        fields["pixels"].refuse('this mean and std are for "pixels: 0..255".')
+        fields["pixels"].reject('this mean and std are for "pixels: 0..255".')
     return found
 
 
@@ -113,7 +113,7 @@ def _word(known: Collection[str]) -> Callable[[YamlNode], str]:
     def read(value: YamlNode) -> str:
         word = value.text().lower()
         if word not in known:
-            value.refuse(f'"{value.text()}" is not a choice. {suggestion(word, known)}')
+            value.reject(f'"{value.text()}" is not a choice. {suggestion(word, known)}')
         return word
 
     return read
@@ -121,7 +121,7 @@ def _word(known: Collection[str]) -> Callable[[YamlNode], str]:
 
 def _resize(value: YamlNode) -> str | int:
     if len(value.items()) > 1 or re.fullmatch(r"\d+\s*[x,]\s*\d+", value.text()):
-        value.refuse('the size is the model\'s own. Write "stretch", or a shorter side, as in 256.')
+        value.reject('the size is the model\'s own. Write "stretch", or a shorter side, as in 256.')
     return _whole(1, 16384)(value) if value.text().isdecimal() else _word(_RESIZES)(value)
 
 
@@ -129,7 +129,7 @@ def _whole(least: int, most: int) -> Callable[[YamlNode], int]:
     def read(value: YamlNode) -> int:
         text = value.text()
         if not re.fullmatch(r"[-+]?\d{1,12}", text) or not least <= int(text) <= most:
-            value.refuse(f'"{text}" is not a whole number from {least:,} to {most:,}.')
+            value.reject(f'"{text}" is not a whole number from {least:,} to {most:,}.')
         return int(text)
 
     return read
@@ -141,13 +141,13 @@ def _number(value: YamlNode, text: str | None = None) -> float:
     with contextlib.suppress(ValueError):
         number = float(text)
     if not math.isfinite(number):
-        value.refuse(f'"{text}" is not a number. Write it as in 0.5.')
+        value.reject(f'"{text}" is not a number. Write it as in 0.5.')
     return number
 
 
 def _share(value: YamlNode) -> float:
     if not 0 <= (number := _number(value)) <= 1:
-        value.refuse(f"{number:g} is not from 0 to 1.")
+        value.reject(f"{number:g} is not from 0 to 1.")
     return number
 
 
@@ -158,7 +158,7 @@ def _words(value: YamlNode) -> list[str]:
 def _channel_values(value: YamlNode) -> tuple[float, ...]:
     numbers = tuple(_number(value, word) for word in _words(value))
     if len(numbers) not in (1, 3):
-        value.refuse("give one number, or one for each of three channels, as in [0.5, 0.5, 0.5].")
+        value.reject("give one number, or one for each of three channels, as in [0.5, 0.5, 0.5].")
     return numbers
 
 
@@ -167,7 +167,7 @@ def _classes(value: YamlNode) -> tuple[str, ...]:
     if value.is_mapping:
         named = {key: each.text() for key, each in value.named(exact=True).items()}
         if set(named) != set(map(str, range(len(named)))):
-            value.refuse("number the classes from 0 with no gap, or list their names in order.")
+            value.reject("number the classes from 0 with no gap, or list their names in order.")
         return tuple(named[str(number)] for number in range(len(named)))
     if value.items() != [value]:
         return tuple(item.text() for item in value.items())
@@ -175,9 +175,9 @@ def _classes(value: YamlNode) -> tuple[str, ...]:
     try:
         lines = decode_text(value.file().read_bytes()).rstrip().splitlines()
     except OSError as error:
-        value.refuse(f"cannot read {value.file()}: {error.strerror}. Name a file, or write a list.")
+        value.reject(f"cannot read {value.file()}: {error.strerror}. Name a file, or write a list.")
     if not lines or not all(map(str.strip, lines)):
-        value.refuse(f"{value.file()} has an empty line. Give each class one line, in order.")
+        value.reject(f"{value.file()} has an empty line. Give each class one line, in order.")
     return tuple(map(str.strip, lines))
 
 
@@ -185,11 +185,11 @@ def _columns(value: YamlNode) -> tuple[str, ...]:
     words = tuple(word.lower() for word in _words(value))
     for word in words:
         if word not in _COLUMNS:
-            value.refuse(f'"{word}" is not a column. {suggestion(word, _COLUMNS)}')
+            value.reject(f'"{word}" is not a column. {suggestion(word, _COLUMNS)}')
         if word != "skip" and words.count(word) > 1:
-            value.refuse(f'"{word}" is given twice. Keep one.')
+            value.reject(f'"{word}" is given twice. Keep one.')
     if {*words} & {*CORNERS, *CENTRE} not in map(set, (CORNERS, CENTRE, ORIGIN)):
-        value.refuse("a box is x1, y1, x2, y2, or cx, cy, w, h, or x1, y1, w, h, in any order.")
+        value.reject("a box is x1, y1, x2, y2, or cx, cy, w, h, or x1, y1, w, h, in any order.")
     return words
 
 
@@ -207,7 +207,7 @@ def _detections(value: YamlNode) -> Detections:
         found.setdefault("columns", CORNERS)
     detections = Detections(**found)
     if detections.scores is None and not {"score", "scores"} & {*detections.columns}:
-        value.refuse('nothing gives the scores. Add "score" to the columns, or name their output.')
+        value.reject('nothing gives the scores. Add "score" to the columns, or name their output.')
     return detections
 
 

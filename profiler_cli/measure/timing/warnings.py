@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from profiler_cli.core.errors import listing
 from profiler_cli.core.record import Latency, Method, Target
-from profiler_cli.core.units import format_figure, format_hertz
+from profiler_cli.core.units import format_hertz, format_number
 from profiler_cli.devices.driver import DeviceInfo
 from profiler_cli.devices.protocol import RunReport
 
@@ -34,7 +34,7 @@ def cautions(
 def non_finite_outputs(latency: Latency) -> str | None:
     """Name the outputs that hold NaN or infinity, if any do."""
     found = [
-        f'{"all" if fraction == 1 else format_figure(100 * fraction) + "%"} of "{name}"'
+        f'{"all" if fraction == 1 else format_number(100 * fraction) + "%"} of "{name}"'
         for name, fraction in latency.non_finite_outputs.items()
     ]
     return f"The outputs hold NaN or infinity: {listing(found, 3)}." if found else None
@@ -79,7 +79,7 @@ def _about_samples(latency: Latency, method: Method) -> Iterator[str]:
     if latency.outliers and latency.mean_ms > 1.05 * (latency.median_ms or 0):
         yield (
             f"{latency.outliers:,} of {len(samples):,} samples are outliers, up to "
-            f"{format_figure(latency.max_ms or 0)} ms. They raise the mean, so prefer the median."
+            f"{format_number(latency.max_ms or 0)} ms. They raise the mean, so prefer the median."
         )
     late = sum(sample > method.interval_ms for sample in samples) if method.interval_ms else 0
     if late:
