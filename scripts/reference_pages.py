@@ -183,7 +183,7 @@ def _record_sections() -> Iterator[str]:
             links = "".join(f" See [{word}](#{word.lower()})." for word in inner)
             choices = getattr(getattr(record, annotation, None), "__args__", ())
             values = f" One of `{'`, `'.join(choices)}`." if choices and "`" not in text else ""
-            rows.append(f"| `{field}` | {text}{values}{links} |")
+            rows.append(f"| `{field}` | {' '.join(text.split())}{values}{links} |")
         yield f"## {name}"
         yield _line(getattr(record, name).__doc__)
         yield "\n".join(("| Field | Meaning |", "|---|---|", *rows))

@@ -68,3 +68,15 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text(encoding="utf-8")
     assert [page.name for page in PAGES[1:] if f"](docs/{page.name}) |" not in readme] == []
+
+
+@pytest.mark.parametrize("name", ["architecture", "extending"])
+def test_the_source_files_that_a_page_names_exist(name):
+    text = (ROOT / f"docs/{name}.md").read_text(encoding="utf-8")
+    named = [path for path in re.findall(r"`([\w/]+\.(?:py|[ch]))`", text) if "NAME" not in path]
+    files = [
+        path.as_posix()
+        for top in ("profiler_cli", "runners", "tests")
+        for path in (ROOT / top).rglob("*.*")
+    ]
+    assert [path for path in named if not any(file.endswith(f"/{path}") for file in files)] == []

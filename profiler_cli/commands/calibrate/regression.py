@@ -26,7 +26,7 @@ _OUTLYING = 0.1
 #: Each kind's rate for these is a floor that all kinds share, and a part of its own. The floor is
 #: held back less, so a kind that few networks contain is taken to be like the others.
 _FLOORED = ("call", "mac", "output")
-_RIDGE_OF_FRACTIOND, _RIDGE_OF_OWN = 0.0003, 0.01
+_RIDGE_OF_SHARED, _RIDGE_OF_OWN = 0.0003, 0.01
 _MIN_FOR_OWN_ERROR = 5
 
 
@@ -119,7 +119,7 @@ def _least_squares(design: _Array, wanted: _Array) -> _Array:
     norms = np.linalg.norm(design, axis=0)
     scaled = design / np.where(norms > 0, norms, 1)
     is_shared = np.arange(len(norms)) < len(SHARED) + len(_FLOORED)
-    ridge = np.diag(np.where(is_shared, _RIDGE_OF_FRACTIOND, _RIDGE_OF_OWN))
+    ridge = np.diag(np.where(is_shared, _RIDGE_OF_SHARED, _RIDGE_OF_OWN))
     gram, moments = scaled.T @ scaled + ridge, scaled.T @ wanted
     x, free = np.zeros(len(norms)), np.zeros(len(norms), bool)
     for _ in range(3 * len(norms)):

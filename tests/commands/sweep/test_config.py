@@ -35,7 +35,7 @@ def read(text, encoding="utf-8", path="sweep.yaml"):
 
 
 def meaning(config):
-    return config.points, config.judge, config.goal
+    return config.points, config.checker, config.goal
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le"])
