@@ -4,6 +4,7 @@ import ast
 import inspect
 import math
 import re
+import sys
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cache, partial
@@ -62,7 +63,7 @@ class Option:
     @property
     def help(self) -> str:
         """The docstring of the option's field, on one line."""
-        return " ".join(field_docstrings(self.group)[self.name].split())
+        return " ".join(_docstrings(self.group.__module__)[self.group.__name__, self.name].split())
 
 
 def option_group(
@@ -92,13 +93,13 @@ def options_in(group: type) -> dict[str, Option]:
 
 
 @cache
-def field_docstrings(cls: type) -> dict[str, str]:
-    """Read the docstring under each field of a class from its source, since Python drops them."""
-    (definition,) = ast.parse(inspect.getsource(cls)).body
-    assert isinstance(definition, ast.ClassDef)
+def _docstrings(module: str) -> dict[tuple[str, str], str]:
+    """Read the docstring of each field of each class from the source, since Python drops them."""
     return {
-        ast.unparse(statement.target): ast.literal_eval(after.value)
-        for statement, after in pairwise(definition.body)
+        (group.name, ast.unparse(statement.target)): ast.literal_eval(after.value)
+        for group in ast.parse(inspect.getsource(sys.modules[module])).body
+        if isinstance(group, ast.ClassDef)
+        for statement, after in pairwise(group.body)
         if isinstance(statement, ast.AnnAssign) and isinstance(after, ast.Expr)
     }
 
