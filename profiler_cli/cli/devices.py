@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import click
 
+from profiler_cli.analysis.hardware.device_files import DeviceFile, Hardware, device_files
 from profiler_cli.cli.exit_codes import debug_option
 from profiler_cli.cli.flags import flag
 from profiler_cli.cli.listing import format_option, show_listing
@@ -14,12 +14,11 @@ from profiler_cli.cli.progress import ProgressDisplay
 from profiler_cli.core.options.shared import OPTIONS
 from profiler_cli.core.scheduler_address import Scheduler, checked
 from profiler_cli.core.units import format_bytes, format_cores, format_hertz
+from profiler_cli.devices.driver import ConnectionOptions, DeviceInfo
+from profiler_cli.devices.registry import discover_devices, find_devices
+from profiler_cli.measure.timing.executor import DeviceExecutor
 from profiler_cli.report import cells
 from profiler_cli.report.document import Block, Column, Facts, Heading, Table, printable
-
-if TYPE_CHECKING:
-    from profiler_cli.analysis.hardware.device_files import DeviceFile
-    from profiler_cli.devices.driver import DeviceInfo
 
 
 @click.group(invoke_without_command=True)
@@ -36,9 +35,6 @@ def devices(ctx: click.Context, known: bool, form: str | None, scheduler: Schedu
       mprof devices --format json
       mprof devices clean --device pixel6
     """
-    from profiler_cli.analysis.hardware.device_files import device_files
-    from profiler_cli.devices.registry import discover_devices
-
     if scheduler and (known or ctx.invoked_subcommand):
         raise click.UsageError("--scheduler only lists devices. Do the rest on each worker.")
     if ctx.invoked_subcommand:
@@ -62,10 +58,6 @@ def clean(device: tuple[str, ...] | None) -> None:
     Example:
       mprof devices clean
     """
-    from profiler_cli.devices.driver import ConnectionOptions
-    from profiler_cli.devices.registry import discover_devices, find_devices
-    from profiler_cli.measure.timing.executor import DeviceExecutor
-
     names = device or [info.name for info in discover_devices() if info.state == "ready"]
     lines = []
     with ProgressDisplay("Removing files") as display:
@@ -78,7 +70,7 @@ def clean(device: tuple[str, ...] | None) -> None:
         click.echo(printable(line))
 
 
-def _offered(scheduler: Scheduler) -> list["DeviceInfo"]:
+def _offered(scheduler: Scheduler) -> list[DeviceInfo]:
     from profiler_cli.measure.lab.client import open_fleet
 
     with open_fleet(scheduler) as fleet:
@@ -90,7 +82,7 @@ def _offered(scheduler: Scheduler) -> list["DeviceInfo"]:
     return infos
 
 
-def _card(info: "DeviceInfo") -> Iterator[Block]:
+def _card(info: DeviceInfo) -> Iterator[Block]:
     clusters = [
         f"{c.name} {format_cores(c.cores)}"
         + (f" at {format_hertz(c.clock_hz)}" if c.clock_hz else "")
@@ -111,9 +103,7 @@ def _card(info: "DeviceInfo") -> Iterator[Block]:
     yield Facts([(label, str(value)) for label, value in rows.items() if value])
 
 
-def _table_of_known(entries: Sequence["DeviceFile"]) -> Table:
-    from profiler_cli.analysis.hardware.device_files import Hardware
-
+def _table_of_known(entries: Sequence[DeviceFile]) -> Table:
     rows = []
     for entry in entries:
         hardware = entry.hardware or Hardware()

@@ -29,6 +29,13 @@ from profiler_cli.report.spreadsheet import check_view
 from profiler_cli.report.trace import has_trace, render_trace
 from profiler_cli.report.verdicts import complaints, exit_code
 
+# GitHub drops a step's whole summary when it is any larger.
+_MAX_BYTES = 1 << 20
+_CUT = b"\n\nThe rest is too long for a step summary. Save it with `-o FILE.md`.\n"
+_EXTENSIONS = {".json": "json", ".md": "md", ".markdown": "md", ".csv": "csv", ".xml": "junit"}
+_EXTENSIONS |= {".html": "html", ".htm": "html"}
+SUFFIXES = ".json, .md, .csv, .html, .xml or .txt"
+
 
 class Exports(NamedTuple):
     """The folders of `--tensorboard` and `--model-explorer`."""
@@ -85,11 +92,6 @@ def _save_overlays(record: Record, folder: Path) -> None:
         tell(f"To see the figures on the graph: {shlex.join(command)}")
 
 
-# GitHub drops a step's whole summary when it is any larger.
-_MAX_BYTES = 1 << 20
-_CUT = b"\n\nThe rest is too long for a step summary. Save it with `-o FILE.md`.\n"
-
-
 def summary_file() -> Path | None:
     """Return GitHub Actions' step summary file, once it is known to be writable."""
     name = os.environ.get("GITHUB_STEP_SUMMARY")
@@ -110,11 +112,6 @@ def append_summary(path: Path, markdown: str) -> None:
             file.write(text)
     except OSError as error:
         raise InputError(f"Cannot write the step summary, {path}: {error.strerror}.") from error
-
-
-_EXTENSIONS = {".json": "json", ".md": "md", ".markdown": "md", ".csv": "csv", ".xml": "junit"}
-_EXTENSIONS |= {".html": "html", ".htm": "html"}
-SUFFIXES = ".json, .md, .csv, .html, .xml or .txt"
 
 
 class Output:

@@ -6,10 +6,7 @@ from pathlib import Path
 from typing import Unpack
 
 from profiler_cli.commands.pipeline.load import ModelSource, open_sources, reject_unmatched
-from profiler_cli.commands.pipeline.request import (
-    Request,
-    parse_request,
-)
+from profiler_cli.commands.pipeline.request import Request, parse_request
 from profiler_cli.core.atomic_write import check_writable, reject_report_name, write_atomically
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.file_guard import guard_files
@@ -26,15 +23,15 @@ from profiler_cli.transform.convert.cache import files_in
 from profiler_cli.transform.convert.options import GRAPHS, ConversionOptions, refuse_unused
 
 
-def write_converted(name: str, output: Path, settings: Request, notify: Notify) -> Result:
+def write_converted(name: str, output: Path, request: Request, notify: Notify) -> Result:
     """Write `output`, unless the result fails its verification."""
-    variant, *others = settings.variants
-    if others or settings.searches_batch:
+    variant, *others = request.variants
+    if others or request.searches_batch:
         raise InputError("convert makes one file. Give it one format, quantization and batch.")
     with open_sources([name], notify) as (file,):
         _check(file, output, variant)
-        with file.at(settings.request, variant) as loaded:
-            reject_unmatched([loaded], settings.request)
+        with file.at(request.shape_request, variant) as loaded:
+            reject_unmatched([loaded], request.shape_request)
             result, path = loaded.result, loaded.model.path
             assert result.conversion
             proof = result.conversion.proof

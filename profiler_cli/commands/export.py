@@ -9,9 +9,7 @@ from typing import NamedTuple, Unpack
 from profiler_cli.analysis.hardware.device_files import find_board_file
 from profiler_cli.commands.memory import require_set_sizes
 from profiler_cli.commands.pipeline.load import LoadedModel, about, load_graph_model
-from profiler_cli.commands.pipeline.request import (
-    parse_shapes,
-)
+from profiler_cli.commands.pipeline.request import parse_shapes
 from profiler_cli.core.atomic_write import check_writable, write_atomically
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.file_guard import guard_files
@@ -110,6 +108,6 @@ def export(
     options = checked(options, ExportArgs)
     with guard_files(switch("force", force)):
         export_options = _parse_export(Path(folder).expanduser(), options)
-        shapes, (source,) = parse_shapes(options).request, model_names([model])
+        shapes, (source,) = parse_shapes(options).shape_request, model_names([model])
         with load_graph_model(source, shapes, Reporter(on_progress).notify) as loaded:
             return Record(results=(export_model(loaded, export_options),))

@@ -5,10 +5,7 @@ from itertools import product
 from typing import Unpack
 
 from profiler_cli.commands.pipeline.load import load_models, reject_uncountable
-from profiler_cli.commands.pipeline.request import (
-    parse_budgets,
-    parse_request,
-)
+from profiler_cli.commands.pipeline.request import parse_budgets, parse_request
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.options.commands import InspectArgs
 from profiler_cli.core.options.option import checked

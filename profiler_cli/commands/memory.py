@@ -19,9 +19,7 @@ from profiler_cli.analysis.memory.scratch import (
     whole_im2col,
 )
 from profiler_cli.commands.pipeline.load import LoadedModel, about, environment, load_graph_model
-from profiler_cli.commands.pipeline.request import (
-    parse_shapes,
-)
+from profiler_cli.commands.pipeline.request import parse_shapes
 from profiler_cli.core.errors import InputError, nearest
 from profiler_cli.core.options.commands import MemoryArgs
 from profiler_cli.core.options.option import checked
@@ -254,5 +252,7 @@ def plan_memory(
     names = (given.get(key, ()) for key in ("keep", "in_place_ops"))
     keep, in_place_ops = ([each] if isinstance(each, str) else list(each) for each in names)
     asked = MemoryOptions(keep, in_place_ops, asks_micro="runtime" in given)
-    with load_graph_model(name, parse_shapes(given).request, notify, asked.asks_micro) as loaded:
+    with load_graph_model(
+        name, parse_shapes(given).shape_request, notify, asked.asks_micro
+    ) as loaded:
         return Record(results=(plan_model(loaded, PlanOptions(**planning), asked, notify),))

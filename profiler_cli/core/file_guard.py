@@ -44,6 +44,8 @@ _OURS = {
     ".yaml": (_CALIBRATION,),
     ".yml": (_CALIBRATION,),
 }
+#: A file's device and inode, which its links and other spellings share.
+_Identity = tuple[int, int]
 
 
 def is_hand_written(path: Path) -> bool:
@@ -54,10 +56,6 @@ def is_hand_written(path: Path) -> bool:
     with path.open("rb") as file:
         text = decode_text(file.read(_HEAD_BYTES))
     return bool(text.strip()) and not any(re.match(own, text) for own in _OURS.get(suffix, ()))
-
-
-#: A file's device and inode, which its links and other spellings share.
-_Identity = tuple[int, int]
 
 
 class _Ledger:

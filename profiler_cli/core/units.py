@@ -39,6 +39,8 @@ _ADDRESS = re.compile(r"(?P<host>[\w.-]+|\[[\w:.%]+\])(:(?P<port>\d{1,5}))?", re
 _ADB_PORT = 5555
 #: No quantity needs more characters, and this many digits still fit a float.
 _LONGEST = 100
+#: Where all cores are equal, so many threads are the default at most.
+MAX_DEFAULT_THREADS = 4
 
 
 def parse_whole(text: str) -> int:
@@ -229,7 +231,3 @@ def _scaled(count: int, base: int, units: Sequence[str]) -> str:
     while power < len(units) - 1 and count / base**power >= base - 0.5:
         power += 1
     return format_number(count / base**power) + units[power]
-
-
-#: Where all cores are equal, so many threads are the default at most.
-MAX_DEFAULT_THREADS = 4

@@ -56,6 +56,14 @@ from profiler_cli.measure.timing.executor import DeviceExecutor
 
 _FEW_NETWORKS = 60
 _LARGE_ERROR = 0.15
+#: The formats and types in which synthetic networks can be written.
+_VARIANTS: tuple[tuple[Format, str], ...] = (
+    ("onnx", "float32"),
+    ("tflite", "float32"),
+    ("tflite", "int8"),
+)
+_FITTING_FRACTION = 0.02
+_DEFAULT_LIMIT_S = 240
 
 
 def device_file(
@@ -111,11 +119,11 @@ def _caveats(calibration: Calibration, run: CalibrationRun) -> Iterator[str]:
 
 def _best_rates(processor: str, runs: Sequence[CalibrationRun]) -> dict[str, object]:
     """Return a data sheet of the best that any network reached on the most threads."""
-    threads = max(run.setting.threads for run in runs)
+    threads = max(run.target.threads for run in runs)
     rates: dict[str, float] = {}
     bandwidths, launches_s = [], []
-    for run in (each for each in runs if each.setting.threads == threads):
-        dtype = run.setting.dtype
+    for run in (each for each in runs if each.target.threads == threads):
+        dtype = run.target.dtype
         for timing in run.timings:
             kernels, seconds = [each.kernel for each in timing.counts], timing.ms / 1000
             flops = sum(kernel.flops or 0 for kernel in kernels)
@@ -128,22 +136,13 @@ def _best_rates(processor: str, runs: Sequence[CalibrationRun]) -> dict[str, obj
     return sheet_yaml(processor, rates, max(rate for _, rate in largest), min(launches_s), threads)
 
 
-#: The formats and types in which synthetic networks can be written.
-_VARIANTS: tuple[tuple[Format, str], ...] = (
-    ("onnx", "float32"),
-    ("tflite", "float32"),
-    ("tflite", "int8"),
-)
-_FITTING_FRACTION = 0.02
-
-
 @dataclass(frozen=True, slots=True)
 class Calibrator:
     """Shares a time limit among runtimes and types. By default, it takes what the device has."""
 
     runtimes: Sequence[str]
     dtypes: Sequence[str]
-    settings: Request
+    request: Request
     limit_s: float
     access: ConnectionOptions
     on_progress: OnProgress
@@ -184,11 +183,11 @@ class Calibrator:
         return replace(self.access, notify=notify)
 
     def _runs(self, device: Device, hardware: Hardware) -> list[CalibrationRun]:
-        settings, refusals = [], []
+        targets, refusals = [], []
         dtypes = self.dtypes or device.info.capabilities.dtypes
         for runtime in self.runtimes or DEFAULT_RUNTIMES:
             try:
-                backend = resolve_backend(device, runtime, self.settings.backends[0])
+                backend = resolve_backend(device, runtime, self.request.backends[0])
             except UnsupportedOptionError as error:
                 refusals.append(error)
                 continue
@@ -197,18 +196,18 @@ class Calibrator:
                 for f, dtype in _VARIANTS
                 if f in RUNTIMES[runtime].formats and dtype in dtypes
             ]
-            grid = product(variants, self.settings.threads or [backend.default_threads])
-            settings += [
+            grid = product(variants, self.request.threads or [backend.default_threads])
+            targets += [
                 CalibrationTarget(runtime, *form, backend, threads) for form, threads in grid
             ]
-        if refusals and (self.runtimes or not settings):
+        if refusals and (self.runtimes or not targets):
             raise refusals[0]
-        if not settings:
+        if not targets:
             raise InputError("int8 is calibrated only for TFLite. Add --runtime litert.")
-        executor, seed = DeviceExecutor(device, self.access), self.settings.method.seed
+        executor, seed = DeviceExecutor(device, self.access), self.request.method.seed
         room = device.free_memory_bytes() or hardware.ram_bytes, hardware.flash_bytes
         return [
-            CalibrationRun(executor, each, initial_limits(each, *room), seed) for each in settings
+            CalibrationRun(executor, each, initial_limits(each, *room), seed) for each in targets
         ]
 
     def _take_turns(self, runs: Sequence[CalibrationRun]) -> str | None:
@@ -268,9 +267,6 @@ def _built_in_behind(entry: DeviceFile | None) -> DeviceFile | None:
     return find_device_file(entry.like) if entry and entry.like else None
 
 
-_DEFAULT_LIMIT_S = 240
-
-
 def calibrate(
     destination: PathLike,
     *,
@@ -301,7 +297,7 @@ def calibrate(
     calibrator = Calibrator(
         runtimes=given.get("runtime", ()),
         dtypes=given.get("precision", ()),
-        settings=request,
+        request=request,
         limit_s=given.get("time_limit_s", _DEFAULT_LIMIT_S),
         access=parse_connection(given, reporter.notify),
         on_progress=reporter.advance,

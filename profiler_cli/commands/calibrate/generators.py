@@ -10,6 +10,11 @@ from random import Random
 from typing import Any, NamedTuple
 
 Shape = tuple[int, ...]
+_MAX_TRIES = 2000
+_WIDEST_POOL = 32
+_SMALL_FRACTION, _FEW_MACS, _MIN_FRACTION = 0.25, 1_000_000, 1 / 300
+#: The MACs that take about as long as one element of a slow operator without any.
+_MACS_AN_ELEMENT = 100
 
 
 class NetworkTensor(NamedTuple):
@@ -92,11 +97,6 @@ class Network:
 
 
 NetworkGenerator = Callable[["SizeSampler"], Network]
-_MAX_TRIES = 2000
-_WIDEST_POOL = 32
-_SMALL_FRACTION, _FEW_MACS, _MIN_FRACTION = 0.25, 1_000_000, 1 / 300
-#: The MACs that take about as long as one element of a slow operator without any.
-_MACS_AN_ELEMENT = 100
 
 
 @dataclass(frozen=True, slots=True)

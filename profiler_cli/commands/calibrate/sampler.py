@@ -21,10 +21,7 @@ from profiler_cli.core.errors import InputError, UnconfirmedError, UntrustedErro
 from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.devices.driver import ResolvedBackend
 from profiler_cli.devices.protocol import RunReport
-from profiler_cli.devices.scenarios import (
-    LatencyScenario,
-    Scenario,
-)
+from profiler_cli.devices.scenarios import LatencyScenario, Scenario
 from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.graph.ir.dimensions import ShapeRequest
 from profiler_cli.graph.ir.model import Format
@@ -55,7 +52,7 @@ class CalibrationRun:
     """Times a network from each generator in turn, and drops generators that always fail."""
 
     executor: DeviceExecutor
-    setting: CalibrationTarget
+    target: CalibrationTarget
     limits: SizeLimits
     seed: int
     timings: list[NetworkTiming] = field(default_factory=list)
@@ -66,7 +63,7 @@ class CalibrationRun:
     split: int = 0
 
     def __post_init__(self) -> None:
-        self._sampler = SizeSampler(f"{self.seed} {self.setting.format} {self.setting.dtype}")
+        self._sampler = SizeSampler(f"{self.seed} {self.target.format} {self.target.dtype}")
         self._failures = dict.fromkeys(GENERATORS, 0)
         # Each generator comes once before any comes twice, so that a short calibration lacks none.
         most = max(turns for _, turns in GENERATORS.values())
@@ -76,7 +73,7 @@ class CalibrationRun:
     @property
     def device_name(self) -> str:
         """What the networks run on."""
-        return self.setting.backend.part or self.executor.device.info.name
+        return self.target.backend.part or self.executor.device.info.name
 
     @property
     def is_hopeless(self) -> bool:
@@ -89,25 +86,25 @@ class CalibrationRun:
         """Why there are too few timings to fit, if there are."""
         if len(self.timings) >= MIN_NETWORKS:
             return None
-        what = f"{self.setting.dtype} {self.setting.format} on {self.setting.runtime}"
+        what = f"{self.target.dtype} {self.target.format} on {self.target.runtime}"
         counts = f"{len(self.timings)} networks ran, and a fit takes {MIN_NETWORKS}"
         advice = self.failure if self.is_hopeless else "Raise --time-limit."
         return f"There is no calibration of {what}: {counts}. {advice}"
 
     def fitted(self) -> Calibration:
         """Fit the timings so far."""
-        setting, info = self.setting, self.executor.device.info
-        facts, adapter = self.report.facts if self.report else {}, setting.backend.adapter
+        target, info = self.target, self.executor.device.info
+        facts, adapter = self.report.facts if self.report else {}, target.backend.adapter
         found, count = fit(self.timings), facts.get("instructions")
         return Calibration(
-            runtime=setting.runtime,
-            format=setting.format,
-            dtype=setting.dtype,
-            accelerator=setting.backend.accelerator,
+            runtime=target.runtime,
+            format=target.format,
+            dtype=target.dtype,
+            accelerator=target.backend.accelerator,
             source="emulated" if "emulated" in facts else info.source,
             device=self.device_name,
-            threads=setting.threads,
-            cores=setting.backend.cores,
+            threads=target.threads,
+            cores=target.backend.cores,
             version=facts.get("runtime_version"),
             processor=adapter.name if adapter else info.processor,
             networks=len(self.timings),
@@ -135,18 +132,18 @@ class CalibrationRun:
             self.failure = report.error or self.failure
 
     def _time(self, network: Network) -> RunReport:
-        setting, is_onnx = self.setting, self.setting.format == "onnx"
-        if not is_onnx and any(step.op in as_tflite.LACKS[setting.dtype] for step in network.steps):
+        target, is_onnx = self.target, self.target.format == "onnx"
+        if not is_onnx and any(step.op in as_tflite.LACKS[target.dtype] for step in network.steps):
             return RunReport(status="unsupported")
         with scratch_folder() as scratch:
-            path = scratch / f"synthetic.{setting.format}"
-            data = as_onnx.write(network) if is_onnx else as_tflite.write(network, setting.dtype)
+            path = scratch / f"synthetic.{target.format}"
+            data = as_onnx.write(network) if is_onnx else as_tflite.write(network, target.dtype)
             path.write_bytes(data)
             model = read_model(path, ShapeRequest())
             workload = make_workload(model, {}, 0, scratch)
-            workload = replace(workload, runtime=setting.runtime, is_kept=False)
+            workload = replace(workload, runtime=target.runtime, is_kept=False)
             try:
-                report = self.executor.run(Deployment(workload, setting.backend), self._scenario())
+                report = self.executor.run(Deployment(workload, target.backend), self._scenario())
             except (UnconfirmedError, UntrustedError):
                 raise
             except InputError as error:
@@ -163,7 +160,7 @@ class CalibrationRun:
     def _scenario(self) -> Scenario:
         """Return a short scenario. Processes differ, so many short ones beat a few long ones."""
         short = partial(
-            LatencyScenario, threads=self.setting.threads, idle_timeout_s=_IDLE_TIMEOUT_S
+            LatencyScenario, threads=self.target.threads, idle_timeout_s=_IDLE_TIMEOUT_S
         )
         if self.executor.device.info.capabilities.is_bare_metal:
             return short(runs=1, warmup_runs=0, time_layers=True)
@@ -171,10 +168,10 @@ class CalibrationRun:
 
 
 def initial_limits(
-    setting: CalibrationTarget, ram_bytes: int | None, flash_bytes: int | None
+    target: CalibrationTarget, ram_bytes: int | None, flash_bytes: int | None
 ) -> SizeLimits:
     """Return the initial size limits for a device. Only a board has `flash_bytes`."""
-    size = 1 if setting.dtype == "int8" else 4
+    size = 1 if target.dtype == "int8" else 4
     tensor_bytes, weight_bytes = 16 << 20, 192 << 20
     if ram_bytes:
         tensor_bytes = min(tensor_bytes, ram_bytes // 4)

@@ -84,30 +84,30 @@ class Comparer:
         return Record(results=results, comparisons=tuple(placed) or None)
 
     def _two_models(self, names: Sequence[str]) -> Pair:
-        settings = self._settings(self.options, max_variants=2)
-        variants = list(zip(names, (settings.variants[0], settings.variants[-1]), strict=True))
+        request = self._request(self.options, max_variants=2)
+        variants = list(zip(names, (request.variants[0], request.variants[-1]), strict=True))
         with (
-            load_models(variants, settings.shape_requests, self.access.notify) as models,
+            load_models(variants, request.shape_requests, self.access.notify) as models,
             self._executor(self.options) as executor,
         ):
             if bundled := [each.file.name for each in models if each.file.name not in names]:
                 raise InputError(
                     f"compare takes one model of a bundle. Name one: {listing(bundled)}."
                 )
-            return executor.hold(partial(self._in_turn, models, settings))
+            return executor.hold(partial(self._in_turn, models, request))
 
     def _in_turn(
-        self, models: Sequence[LoadedModel], settings: Request, executor: DeviceExecutor
+        self, models: Sequence[LoadedModel], request: Request, executor: DeviceExecutor
     ) -> Pair:
         with (
-            _live_side(models[0], executor, settings) as a,
-            _live_side(models[1], executor, settings) as b,
+            _live_side(models[0], executor, request) as a,
+            _live_side(models[1], executor, request) as b,
         ):
-            first, second = (side.job.unmeasured(settings.method) for side in (a, b))
+            first, second = (side.job.unmeasured(request.method) for side in (a, b))
             # Two models may be built for different inputs, as long as each size flag reaches both.
             is_sized_alike = models[0].unmatched.keys() == models[1].unmatched.keys()
             differences = self._checks.work(first, second, is_sized_alike)
-            self._score([a, b], settings)
+            self._score([a, b], request)
             pair = compare_sides((a, b), self.gate_options, self.on_progress, self._checks.time)
             gate = pair.comparison.gate
             if gate and gate.verdict == "pass" and takes_less(*models):
@@ -176,18 +176,18 @@ class Comparer:
         options = form | baseline.replay_options(result, self.options) | dict(self.options)
         if files := baseline.input_files(result, Path(name).parent):
             options.setdefault("inputs", files)
-        settings = self._settings(options)
+        request = self._request(options)
         with contextlib.ExitStack() as stack:
-            (variant,) = settings.variants
-            request = request_like(result, file, settings.request)
-            loaded = stack.enter_context(file.at(request, variant))
+            (variant,) = request.variants
+            shapes = request_like(result, file, request.shape_request)
+            loaded = stack.enter_context(file.at(shapes, variant))
 
             def timed(executor: DeviceExecutor) -> Pair:
-                with _live_side(loaded, executor, settings) as side:
-                    planned = side.job.unmeasured(settings.method)
+                with _live_side(loaded, executor, request) as side:
+                    planned = side.job.unmeasured(request.method)
                     check(planned)
                     differences = self._checks.work(*ordered(planned))
-                    self._score([side], settings)
+                    self._score([side], request)
                     found = compare_sides(ordered(side), gate_options, self.on_progress, check)
                     return _with_work(found, differences)
 
@@ -195,10 +195,10 @@ class Comparer:
             if result.latency:
                 pair = stack.enter_context(self._executor(options)).hold(timed, result.target)
             else:
-                if settings.eval_config:
+                if request.eval_config:
                     executor = stack.enter_context(self._executor(options))
-                    jobs = plan_jobs([loaded], [executor], settings)
-                    (own,) = evaluate_all(jobs, settings, self.on_progress)
+                    jobs = plan_jobs([loaded], [executor], request)
+                    (own,) = evaluate_all(jobs, request, self.on_progress)
                 pair = compare_sides(ordered(own), gate_options, self.on_progress)
         notes = check(pair.b if pair.a is result else pair.a)
         return _noted(pair, [*notes, *baseline.other_settings(pair.a, pair.b)])
@@ -207,8 +207,8 @@ class Comparer:
     def _checks(self) -> GateChecks:
         return GateChecks(self.gate_options, self.checker.accepted)
 
-    def _score(self, sides: Sequence[LiveSide], settings: Request) -> None:
-        with open_evaluator([side.job for side in sides], settings) as evaluator:
+    def _score(self, sides: Sequence[LiveSide], request: Request) -> None:
+        with open_evaluator([side.job for side in sides], request) as evaluator:
             for side in sides:
                 side.scored_result = (
                     evaluator.score(side.job, self.on_progress) if evaluator else None
@@ -231,21 +231,21 @@ class Comparer:
             )
         return results
 
-    def _settings(self, options: Mapping[str, Any], max_variants: int = 1) -> Request:
+    def _request(self, options: Mapping[str, Any], max_variants: int = 1) -> Request:
         given = checked({**options, "trust": self.access.trust}, ProfileArgs)
-        settings = parse_request(given, self.eval_config)
-        if len(settings.variants) > max_variants:
+        request = parse_request(given, self.eval_config)
+        if len(request.variants) > max_variants:
             raise InputError(
                 "compare takes one --runtime and --quantize for each model. Run it for each."
             )
-        lists = settings.threads, settings.backends, settings.shape_requests
-        if settings.searches_batch or max(map(len, lists)) > 1:
+        lists = request.threads, request.backends, request.shape_requests
+        if request.searches_batch or max(map(len, lists)) > 1:
             raise InputError(
                 "compare takes one batch, size of a dimension, thread count and setting. Run it "
                 "for each."
             )
-        processes = first_processes(self.gate_options, settings.method.runs)
-        return replace(settings, method=replace(settings.method, processes=processes, energy=False))
+        processes = first_processes(self.gate_options, request.method.runs)
+        return replace(request, method=replace(request.method, processes=processes, energy=False))
 
     @contextlib.contextmanager
     def _executor(self, options: Mapping[str, Any]) -> Iterator[DeviceExecutor]:
@@ -258,13 +258,13 @@ class Comparer:
 
 @contextlib.contextmanager
 def _live_side(
-    loaded: LoadedModel, executor: DeviceExecutor, settings: Request
+    loaded: LoadedModel, executor: DeviceExecutor, request: Request
 ) -> Iterator[LiveSide]:
-    (job,) = plan_jobs([loaded], [executor], settings)
-    with open_workload(loaded, settings) as workload:
+    (job,) = plan_jobs([loaded], [executor], request)
+    with open_workload(loaded, request) as workload:
         if isinstance(workload, InputGenerationError):
             raise InputError(f"{loaded.result.model.path}: {workload}")
-        yield LiveSide(job, workload, settings.method)
+        yield LiveSide(job, workload, request.method)
 
 
 def _with_work(pair: Pair, differences: Sequence[str]) -> Pair:

@@ -1,6 +1,5 @@
 """`estimate`: predict the time of an inference or a training step, without the device."""
 
-import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -21,6 +20,7 @@ from profiler_cli.commands.estimate.sources import (
     load_device_files,
 )
 from profiler_cli.commands.pipeline.execute import plan_jobs, profile_all
+from profiler_cli.commands.pipeline.find_devices import open_finder
 from profiler_cli.commands.pipeline.load import LoadedModel, about, load_models, reject_uncountable
 from profiler_cli.commands.pipeline.request import (
     Request,
@@ -47,12 +47,14 @@ from profiler_cli.core.record import (
 from profiler_cli.core.units import format_bytes, format_cores
 from profiler_cli.core.validation import choice, device_names, model_names
 from profiler_cli.devices.driver import ConnectionOptions
-from profiler_cli.devices.registry import find_devices
 from profiler_cli.graph.ir.dtypes import BITS
 from profiler_cli.measure.timing.executor import DeviceExecutor
 
 #: A warning of layers outside the calibration is given from this fraction of the time on.
 _WORTH_A_WARNING = 0.005
+_PRECISIONS = {"float32": "float32", "float16": "float16", "bfloat16": "bfloat16"}
+_PRECISIONS |= {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
+_FOR_MEASURING = ("runs", "warmup", "processes", "timeout_s", "allow_software_gpu")
 
 
 def inference(
@@ -194,7 +196,7 @@ def _lack_of_room(
 class Estimator:
     """Estimates each model on each device, and under `--measure` times it there too."""
 
-    settings: Request
+    request: Request
     #: The type that takes the place of the model's floats.
     dtype: str | None
     training_options: TrainingOptions | None
@@ -206,8 +208,8 @@ class Estimator:
         self, models: Sequence[LoadedModel], devices: Sequence[NamedDeviceFile]
     ) -> Iterator[Result]:
         """Yield the results. A setting may suit only some, but one that suits none is a mistake."""
-        named = [s.accelerator if s.names_accelerator else None for s in self.settings.backends]
-        grid = product(models, devices, named, self.settings.threads or [None])
+        named = [s.accelerator if s.names_accelerator else None for s in self.request.backends]
+        grid = product(models, devices, named, self.request.threads or [None])
         # A GPU has no threads, so several counts come to one result.
         found: dict[object, tuple[LoadedModel, NamedDeviceFile, Result]] = {}
         kernels = {id(each): list_kernels(each.model) for each in models if each.result.static}
@@ -219,8 +221,8 @@ class Estimator:
             loaded, _, result = next(iter(found.values()))
             with about(loaded.result.model.path):
                 raise InputError(result.error)
-        with contextlib.ExitStack() as stack:
-            executors = {each.given: self._executor(each, stack) for each in devices if self.access}
+        with open_finder(self.access or ConnectionOptions()) as find:
+            executors = {each.given: find(_real_device(each)) for each in devices if self.access}
             for loaded, device, result in found.values():
                 if result.estimate and executors:
                     yield from self._with_measurement(result, loaded, executors[device.given])
@@ -248,29 +250,19 @@ class Estimator:
         except InputError as error:
             return refused(loaded, device, accelerator, str(error))
 
-    def _executor(self, device: NamedDeviceFile, stack: contextlib.ExitStack) -> DeviceExecutor:
-        assert self.access is not None
-        name = device.given
-        if device.entry.is_spec_only and device.calibrations:
-            name = device.calibrations[0].device or device.entry.name
-        (found,) = find_devices([name], self.access)
-        return DeviceExecutor(stack.enter_context(contextlib.closing(found)), self.access)
-
     def _with_measurement(
         self, result: Result, loaded: LoadedModel, executor: DeviceExecutor
     ) -> list[Result]:
-        target, estimate, settings = result.target, result.estimate, self.settings
+        target, estimate, request = result.target, result.estimate, self.request
         assert target is not None
         assert estimate is not None
-        setup = replace(
-            settings.backends[0], accelerator=target.accelerator, names_accelerator=True
-        )
+        setup = replace(request.backends[0], accelerator=target.accelerator, names_accelerator=True)
         setup = replace(setup, cores=format_cores(target.cores) if target.cores else None)
         threads = (target.threads,) if target.threads else ()
-        method = replace(settings.method, per_op=True, energy=False)
-        settings = replace(settings, backends=(setup,), threads=threads, method=method)
+        method = replace(request.method, per_op=True, energy=False)
+        request = replace(request, backends=(setup,), threads=threads, method=method)
         (measured,) = profile_all(
-            plan_jobs([loaded], [executor], settings), settings, self.on_progress
+            plan_jobs([loaded], [executor], request), request, self.on_progress
         )
         if measured.latency is None or measured.target is None:
             return [result, measured]
@@ -282,9 +274,11 @@ class Estimator:
         return [replace(result, estimate=estimate, warnings=(*result.warnings, *notes)), measured]
 
 
-_PRECISIONS = {"float32": "float32", "float16": "float16", "bfloat16": "bfloat16"}
-_PRECISIONS |= {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
-_FOR_MEASURING = ("runs", "warmup", "processes", "timeout_s", "allow_software_gpu")
+def _real_device(device: NamedDeviceFile) -> str:
+    """Return the device to measure. For a calibration, that is the one that it was made on."""
+    if device.entry.is_spec_only and device.calibrations:
+        return device.calibrations[0].device or device.entry.name
+    return device.given
 
 
 def estimate(

@@ -5,16 +5,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import Unpack
 
 from profiler_cli.analysis.memory.order import Liveness, best_order
 from profiler_cli.analysis.memory.planner import PlanOptions, plan_graph
 from profiler_cli.commands.fit.result import FitOutcome, cautions, result_of
 from profiler_cli.commands.memory import require_set_sizes
 from profiler_cli.commands.pipeline.load import LoadedModel, about, load_graph_model
-from profiler_cli.commands.pipeline.request import (
-    parse_shapes,
-)
+from profiler_cli.commands.pipeline.request import parse_shapes
 from profiler_cli.core.atomic_write import check_writable, reject_report_name, write_atomically
 from profiler_cli.core.errors import DeviceError, InputError
 from profiler_cli.core.file_guard import guard_files
@@ -34,9 +32,6 @@ from profiler_cli.transform.fit.search import PeakSearch
 from profiler_cli.transform.fit.targets import MemoryTarget, parse_target
 from profiler_cli.transform.fit.tiling_cost import TilingCostModel
 from profiler_cli.transform.fit.verify import CheckResult, RewriteVerifier
-
-if TYPE_CHECKING:
-    from profiler_cli.analysis.memory.planner import PlanOptions
 
 TIME_LIMIT_S = 120.0
 _MAX_FILE_BYTES = 2**31 - 2**26
@@ -180,5 +175,5 @@ def fit(
     )
     check_writable(job.output, [Path(name).expanduser()])  # the model may lie in a bundle
     # The new model must hold for all data, so the data for its check chooses no branch or size.
-    with load_graph_model(name, replace(request.request, values={}), notify) as loaded:
+    with load_graph_model(name, replace(request.shape_request, values={}), notify) as loaded:
         return Record(results=(fit_model(loaded, job),))

@@ -14,9 +14,7 @@ from profiler_cli.core.record import Evaluation, Method, Result
 from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.devices.driver import RequestedBackend
 from profiler_cli.devices.protocol import RunReport
-from profiler_cli.devices.scenarios import (
-    DatasetScenario,
-)
+from profiler_cli.devices.scenarios import DatasetScenario
 from profiler_cli.measure.accuracy.batching import InputAdapter
 from profiler_cli.measure.accuracy.config import EvalConfig
 from profiler_cli.measure.accuracy.datasets.base import Dataset, RandomDataset
@@ -34,7 +32,7 @@ ScoreCache = dict[object, tuple[Scores, RunReport]]
 
 @contextlib.contextmanager
 def evaluator_for(
-    eval_config: EvalConfig, jobs: Sequence[Job], settings: Request, scores: ScoreCache | None
+    eval_config: EvalConfig, jobs: Sequence[Job], request: Request, scores: ScoreCache | None
 ) -> Iterator["Evaluator"]:
     """Open the reference, and see that each model takes the data's first item."""
     notify = jobs[0].executor.access.notify
@@ -42,16 +40,16 @@ def evaluator_for(
         reference, dataset = None, eval_config.dataset
         if eval_config.reference:
             (file,) = stack.enter_context(open_sources([eval_config.reference], notify))
-            variant = replace(settings.variants[0], to=None, quantize=None, engine=None)
-            request = replace(settings.request, batch=None, data_shapes={})  # it keeps its batch
-            loaded = stack.enter_context(file.at(request, variant))
+            variant = replace(request.variants[0], to=None, quantize=None, engine=None)
+            shapes = replace(
+                request.shape_request, batch=None, data_shapes={}
+            )  # it keeps its batch
+            loaded = stack.enter_context(file.at(shapes, variant))
             (reference,) = jobs_for(loaded, this_machine(notify), RequestedBackend(), ())
-            dataset = dataset or RandomDataset(
-                loaded.model, settings.method.seed, eval_config.limit
-            )
+            dataset = dataset or RandomDataset(loaded.model, request.method.seed, eval_config.limit)
         assert dataset
         known = {} if scores is None else scores
-        evaluator = Evaluator(eval_config, dataset, reference, settings.method, known)
+        evaluator = Evaluator(eval_config, dataset, reference, request.method, known)
         for job in {id(job.loaded): job for job in jobs}.values():
             evaluator.check(job)
         yield evaluator

@@ -38,14 +38,16 @@ from profiler_cli.measure.timing.run import MeasurementInterrupted
 if TYPE_CHECKING:
     from profiler_cli.commands.pipeline.accuracy_pass import Evaluator, ScoreCache
 
+_Work = Callable[[Sequence[Job], Request, OnProgress], Generator[Result, None, None]]
+
 
 def plan_jobs(
-    models: Sequence[LoadedModel], executors: Sequence[DeviceExecutor], settings: Request
+    models: Sequence[LoadedModel], executors: Sequence[DeviceExecutor], request: Request
 ) -> list[Job]:
     """Return every job once. A flag may suit only some, but one that suits none is an error."""
     distinct: dict[object, Job] = {}
-    for each in product(models, executors, settings.backends):
-        for job in jobs_for(*each, settings.threads):
+    for each in product(models, executors, request.backends):
+        for job in jobs_for(*each, request.threads):
             # With an accelerator named, the devices `cpu` and `gpu` come to the same.
             where = job.backend.part or id(job)
             distinct.setdefault(
@@ -56,65 +58,65 @@ def plan_jobs(
     if jobs[0].refusal and all(job.refusal for job in jobs):
         raise jobs[0].refusal
     if not any(job.refusal for job in jobs):
-        _reject_unused(settings, [job.backend for job in jobs])
+        _reject_unused(request, [job.backend for job in jobs])
     return jobs
 
 
 def profile_all(
     jobs: Sequence[Job],
-    settings: Request,
+    request: Request,
     on_progress: OnProgress,
     scores: "ScoreCache | None" = None,
 ) -> Generator[Result, None, None]:
     """Yield each result as it is finished. All inputs are checked before any run."""
     models = {id(job.loaded): job.loaded for job in jobs}.values()
     with contextlib.ExitStack() as stack:
-        workloads = {id(s): stack.enter_context(open_workload(s, settings)) for s in models}
-        evaluators = _open_evaluators(jobs, settings, scores, stack)
+        workloads = {id(s): stack.enter_context(open_workload(s, request)) for s in models}
+        evaluators = _open_evaluators(jobs, request, scores, stack)
         said: set[str] = set()
-        steps = 2 if settings.eval_config else 1
+        steps = 2 if request.eval_config else 1
         for done, (job, evaluator) in enumerate(zip(jobs, evaluators, strict=True)):
             first, report = (
                 partial(_report, on_progress, steps * done + step, steps * len(jobs))
                 for step in (0, steps - 1)
             )
-            work = partial(_profile, settings, workloads[id(job.loaded)], evaluator, first, report)
-            for result in _on_one_unit(job, settings, work):
+            work = partial(_profile, request, workloads[id(job.loaded)], evaluator, first, report)
+            for result in _on_one_unit(job, request, work):
                 yield with_caveats(result, job.executor, said)
 
 
 def evaluate_all(
-    jobs: Sequence[Job], settings: Request, on_progress: OnProgress
+    jobs: Sequence[Job], request: Request, on_progress: OnProgress
 ) -> Generator[Result, None, None]:
     """Yield each job's quality, and time nothing."""
     with contextlib.ExitStack() as stack:
-        evaluators = _open_evaluators(jobs, settings, None, stack)
+        evaluators = _open_evaluators(jobs, request, None, stack)
         for done, (job, evaluator) in enumerate(zip(jobs, evaluators, strict=True)):
             assert evaluator
             report = partial(_report, on_progress, done, len(jobs))
-            (result,) = _on_one_unit(job, settings, partial(_score, evaluator, report))
+            (result,) = _on_one_unit(job, request, partial(_score, evaluator, report))
             yield evaluator.untimed(job, result)
 
 
 def _open_evaluators(
     jobs: Sequence[Job],
-    settings: Request,
+    request: Request,
     scores: "ScoreCache | None",
     stack: contextlib.ExitStack,
 ) -> "list[Evaluator | None]":
     """Return each job's evaluator. A reference is read at the same sizes as the model."""
-    if len(settings.shape_requests) == 1:
-        return [stack.enter_context(open_evaluator(jobs, settings, scores))] * len(jobs)
+    if len(request.shape_requests) == 1:
+        return [stack.enter_context(open_evaluator(jobs, request, scores))] * len(jobs)
     evaluators = {}
-    for request in settings.shape_requests:
-        if own := [job for job in jobs if job.loaded.request is request]:
-            opened = open_evaluator(own, replace(settings, shape_requests=(request,)), scores)
-            evaluators[id(request)] = stack.enter_context(opened)
+    for shapes in request.shape_requests:
+        if own := [job for job in jobs if job.loaded.request is shapes]:
+            opened = open_evaluator(own, replace(request, shape_requests=(shapes,)), scores)
+            evaluators[id(shapes)] = stack.enter_context(opened)
     return [evaluators[id(job.loaded.request)] for job in jobs]
 
 
 def _profile(
-    settings: Request,
+    request: Request,
     workload: ModelWithInputs | InputGenerationError,
     evaluator: "Evaluator | None",
     on_scoring: OnProgress,
@@ -125,10 +127,10 @@ def _profile(
     scored_result = evaluator.score(job, on_scoring) if evaluator else None
     if scored_result and has_failed(scored_result):
         return [scored_result]
-    if settings.searches_batch and not job.refusal and isinstance(workload, ModelWithInputs):
-        results = BatchSearcher(job, settings, on_timing).run()
+    if request.searches_batch and not job.refusal and isinstance(workload, ModelWithInputs):
+        results = BatchSearcher(job, request, on_timing).run()
     else:
-        results = [measure_job(job, workload, settings.method, on_timing)]
+        results = [measure_job(job, workload, request.method, on_timing)]
     return [with_quality(result, scored_result) for result in results]
 
 
@@ -136,18 +138,18 @@ def _score(evaluator: "Evaluator", on_progress: OnProgress, job: Job) -> list[Re
     return [evaluator.score(job, on_progress)]
 
 
-def _on_one_unit(job: Job, settings: Request, work: Callable[[Job], list[Result]]) -> list[Result]:
+def _on_one_unit(job: Job, request: Request, work: Callable[[Job], list[Result]]) -> list[Result]:
     if job.refusal:
         return work(job)
     try:
         return job.executor.hold(lambda executor: work(job.on(executor)))
     except DeviceError as error:
-        return [replace(job.unmeasured(settings.method), status="failed", error=str(error))]
+        return [replace(job.unmeasured(request.method), status="failed", error=str(error))]
 
 
-def _reject_unused(settings: Request, backends: Sequence[ResolvedBackend]) -> None:
-    wanted, used = settings.backends[0].tuning, [backend.tuning for backend in backends]
-    if settings.method.require_accelerator and all(p.accelerator == "cpu" for p in backends):
+def _reject_unused(request: Request, backends: Sequence[ResolvedBackend]) -> None:
+    wanted, used = request.backends[0].tuning, [backend.tuning for backend in backends]
+    if request.method.require_accelerator and all(p.accelerator == "cpu" for p in backends):
         raise InputError("--require-accelerator needs an --accelerator other than cpu.")
     if wanted.options and not any(each.options for each in used):
         others = listing(each.title for each in RUNTIMES.values() if each.has_cpu_options)
@@ -160,9 +162,6 @@ def _reject_unused(settings: Request, backends: Sequence[ResolvedBackend]) -> No
 
 def _report(on_progress: OnProgress, done: int, total: int, doing: str, share: float) -> None:
     on_progress(doing, (done + share) / total)
-
-
-_Work = Callable[[Sequence[Job], Request, OnProgress], Generator[Result, None, None]]
 
 
 def run_jobs(

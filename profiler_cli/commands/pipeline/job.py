@@ -119,15 +119,15 @@ def jobs_for(
 
 @contextlib.contextmanager
 def open_workload(
-    loaded: LoadedModel, settings: Request
+    loaded: LoadedModel, request: Request
 ) -> Iterator[ModelWithInputs | InputGenerationError]:
     """Make a model's inputs, which last until the block ends."""
     with scratch_folder() as scratch:
         made: ModelWithInputs | InputGenerationError
         try:
             with about(loaded.result.model.path):
-                seed = settings.method.seed
-                made = make_workload(loaded.model, _arrays(loaded, settings), seed, scratch)
+                seed = request.method.seed
+                made = make_workload(loaded.model, _arrays(loaded, request), seed, scratch)
                 source = None if loaded.converted else loaded.result.model.path
                 made = replace(made, runtime=loaded.runtime, source=source)
         except InputGenerationError as error:
@@ -135,13 +135,13 @@ def open_workload(
         yield made
 
 
-def _arrays(loaded: LoadedModel, settings: Request) -> Mapping[str, Array]:
+def _arrays(loaded: LoadedModel, request: Request) -> Mapping[str, Array]:
     """Give a converted model the user's data, which is in the source's layout and type."""
     if loaded.converted is None:
-        return settings.arrays
+        return request.arrays
     arrays, own = {}, {port.names[-1]: port for port in inputs_of(loaded.model)}
     names = {position: name for name, position in loaded.model.resolution.positions.items()}
-    for name, array in settings.arrays.items():
+    for name, array in request.arrays.items():
         if link := loaded.converted.link(name):
             array = moved(array, link.layout)
             position = list(own).index(link.name)
@@ -215,14 +215,14 @@ def _with_advice_on_shapes(result: Result, model: Model) -> Result:
 
 
 def open_evaluator(
-    jobs: Sequence[Job], settings: Request, scores: "ScoreCache | None" = None
+    jobs: Sequence[Job], request: Request, scores: "ScoreCache | None" = None
 ) -> AbstractContextManager["Evaluator | None"]:
     """Open an evaluator if the request asks for quality. Otherwise no scoring code is loaded."""
-    if settings.eval_config is None:
+    if request.eval_config is None:
         return nullcontext()
     from profiler_cli.commands.pipeline.accuracy_pass import evaluator_for
 
-    return evaluator_for(settings.eval_config, jobs, settings, scores)
+    return evaluator_for(request.eval_config, jobs, request, scores)
 
 
 def with_quality(timed: Result, scored_result: Result | None) -> Result:

@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+from profiler_cli.core.atomic_write import SWEEP_RECORD
 from profiler_cli.core.paths import PathLike
 from profiler_cli.core.record import Record
+from profiler_cli.report.saved import looks_like_json, parse_record, read_bytes
 
 
 def load_record(path: PathLike) -> Record:
@@ -12,9 +14,6 @@ def load_record(path: PathLike) -> Record:
     Raises:
         InputError: The file is none of them, or comes from a later version of mprof.
     """
-    from profiler_cli.core.atomic_write import SWEEP_RECORD
-    from profiler_cli.report.saved import looks_like_json, parse_record, read_bytes
-
     path = Path(path, SWEEP_RECORD) if Path(path).is_dir() else path
     data = read_bytes(Path(path))
     if not looks_like_json(data):

@@ -20,13 +20,13 @@ from profiler_cli.measure.timing.batch_search import (
 class BatchSearcher:
     """Finds one job's largest batch and its fastest, with short trials and then in full."""
 
-    def __init__(self, job: Job, settings: Request, on_progress: OnProgress) -> None:
-        self._job, self._settings, self._on_progress = job, settings, on_progress
+    def __init__(self, job: Job, request: Request, on_progress: OnProgress) -> None:
+        self._job, self._request, self._on_progress = job, request, on_progress
         device = job.executor.device
-        limit = memory_limit(device, settings.method.max_memory_bytes)
+        limit = memory_limit(device, request.method.max_memory_bytes)
         if limit is None:
             raise InputError(f"{device.info.name} does not tell its free memory. Add --max-memory.")
-        self._limit, self._method = limit, replace(settings.method, max_memory_bytes=limit)
+        self._limit, self._method = limit, replace(request.method, max_memory_bytes=limit)
         self._trials: list[BatchTrial] = []
         self._failures: dict[int, Result] = {}
 
@@ -90,7 +90,7 @@ class BatchSearcher:
                 if needed > self._limit:
                     error = over_memory_limit(needed, self._limit)
                     return replace(job.unmeasured(method), status="out_of_memory", error=error)
-                with open_workload(loaded, self._settings) as workload:
+                with open_workload(loaded, self._request) as workload:
                     is_trial = method is not self._method
                     return measure_job(job, workload, method, report, is_trial)
         except InputError as refusal:

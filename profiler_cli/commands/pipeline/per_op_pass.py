@@ -8,9 +8,7 @@ from profiler_cli.core.errors import MprofError
 from profiler_cli.core.record import Latency, OperatorPass, Result, Static
 from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.devices.protocol import RunReport
-from profiler_cli.devices.scenarios import (
-    ProfileScenario,
-)
+from profiler_cli.devices.scenarios import ProfileScenario
 from profiler_cli.graph.ir.model import Model
 from profiler_cli.measure.per_op.onnxruntime_events import check_events
 from profiler_cli.measure.per_op.profile import NoProfileError

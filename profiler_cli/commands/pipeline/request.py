@@ -54,7 +54,7 @@ class Request:
     eval_config: "EvalConfig | None"
 
     @property
-    def request(self) -> ShapeRequest:
+    def shape_request(self) -> ShapeRequest:
         """The shapes, for a command that takes one size of each. A list is an InputError."""
         first, *others = self.shape_requests
         if others:

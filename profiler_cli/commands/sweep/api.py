@@ -10,10 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, Unpack
 
 from profiler_cli.analysis.budgets import BudgetChecker
-from profiler_cli.commands.pipeline.request import (
-    parse_budgets,
-    parse_connection,
-)
+from profiler_cli.commands.pipeline.request import parse_budgets, parse_connection
 from profiler_cli.commands.sweep.config import SweepConfig, own_metrics, read_config
 from profiler_cli.commands.sweep.device_queues import SweepProgress
 from profiler_cli.commands.sweep.journal import Ended, Journal, Saved, SweepFolder

@@ -8,23 +8,6 @@ from profiler_cli.core.options.option import TEXT, Option, option_group, options
 from profiler_cli.core.options.shared import OPTIONS
 from profiler_cli.core.record import MustPass
 
-
-@option_group()
-class _ModelArgs(TypedDict):
-    model: Annotated[str, Option(TEXT)]
-    """Model files, globs or built-in examples."""
-
-
-def _axis_keys() -> dict[str, Option]:
-    rows = [*options_in(_ModelArgs).values(), *(row for row in OPTIONS.values() if row.axis)]
-    rows.sort(key=lambda row: row.name in ("batch", "threads"))  # these two vary fastest
-    return {f"{row.key}s" if row.key in ("model", "device") else row.key: row for row in rows}
-
-
-#: The keys that set one of `profile`'s options, outermost axis first.
-KEYS = _axis_keys()
-#: The keys whose values are paths from the config's folder.
-FILE_KEYS = tuple(key for key, row in KEYS.items() if row.type.is_path)
 #: The other keys, which concern the whole sweep.
 SWEEP_KEYS = {
     "exclude": "Points to leave out. Each entry drops those that match all of its keys.",
@@ -51,9 +34,25 @@ SYNONYMS = {
     "batches": "batch",
     "iterations": "runs",
 }
-
-
 _Schema = dict[str, Any]
+
+
+@option_group()
+class _ModelArgs(TypedDict):
+    model: Annotated[str, Option(TEXT)]
+    """Model files, globs or built-in examples."""
+
+
+def _axis_keys() -> dict[str, Option]:
+    rows = [*options_in(_ModelArgs).values(), *(row for row in OPTIONS.values() if row.axis)]
+    rows.sort(key=lambda row: row.name in ("batch", "threads"))  # these two vary fastest
+    return {f"{row.key}s" if row.key in ("model", "device") else row.key: row for row in rows}
+
+
+#: The keys that set one of `profile`'s options, outermost axis first.
+KEYS = _axis_keys()
+#: The keys whose values are paths from the config's folder.
+FILE_KEYS = tuple(key for key, row in KEYS.items() if row.type.is_path)
 
 
 def config_schema() -> str:

@@ -264,10 +264,10 @@ class ResolvedSweep:
             isinstance(model, SweepModel) and model.file.kind == "function" and result.conversion
         ):
             return True
-        settings = self._settings(point)
+        request = self._request(point)
         with (
             contextlib.suppress(MprofError),
-            model.file.at(settings.request, *settings.variants) as now,
+            model.file.at(request.shape_request, *request.variants) as now,
         ):
             return (
                 now.result.conversion is not None
@@ -291,15 +291,15 @@ class ResolvedSweep:
         try:
             with contextlib.ExitStack() as stack:
                 with preparing:
-                    settings = self._settings(point)
+                    request = self._request(point)
                     loaded = stack.enter_context(
-                        model.file.at(settings.request, *settings.variants)
+                        model.file.at(request.shape_request, *request.variants)
                     )
-                (placed,) = jobs_for(loaded, executor, settings.backends[0], settings.threads)
+                (placed,) = jobs_for(loaded, executor, request.backends[0], request.threads)
                 if placed.refusal:
-                    unsuited = placed.unmeasured(settings.method)
+                    unsuited = placed.unmeasured(request.method)
                     return [replace(unsuited, status="unsupported", error=str(placed.refusal))]
-                results = list(profile_all([placed], settings, report, self._eval_configs.scores))
+                results = list(profile_all([placed], request, report, self._eval_configs.scores))
             if model.current_sha256() != model.sha256 or self.key(point) != key:
                 raise DeviceError("The model or its input has changed since the sweep began.")
             return [replace(r, model=replace(r.model, sha256=model.sha256)) for r in results]
@@ -312,7 +312,7 @@ class ResolvedSweep:
         except (DeviceError, OSError) as error:
             return [self._failed(point, "failed", error)]
 
-    def _settings(self, point: PointConfig) -> Request:
+    def _request(self, point: PointConfig) -> Request:
         options = checked({**point.options, **self._flags}, ProfileArgs)
         return parse_request(options, self._eval_configs.of(point))
 

@@ -22,6 +22,21 @@ USED = ".used"
 _FOLDER, _LIST = "in-use", "entries"
 # The lock is held only to write a line, or to rename some folders.
 _TIMEOUT_S = 10
+#: The folder of each kind of entry. `tools` are downloads and programs, at the cache's top.
+KINDS = {
+    "environments": "environments",
+    "tools": "",
+    "conversions": "conversions",
+    "firmware": "firmware",
+    "lab": "lab",
+    "hashes": "hashes",
+}
+DRAFT = ".draft"
+DAY_S = 24 * 3600
+_FETCHED = ("environments", "tools")
+#: An entry's name, and what the files beside it add to that.
+_PARTS = re.compile(r"(.+?)(\.draft|\.used|\.next\.lock|\.lock|\.lock\.held-by-\d+)?")
+_OWN_NAME = re.compile(r"([0-9a-f]{16}){1,4}|.+-c?py.+-[0-9a-f]{8}")
 
 
 class Lease:
@@ -79,23 +94,6 @@ def _of_process(cache: Path) -> Lease:
 def _lock(cache: Path) -> FileLock:
     (cache / _FOLDER).mkdir(parents=True, exist_ok=True)
     return FileLock(cache / _FOLDER / "lock", timeout=_TIMEOUT_S)
-
-
-#: The folder of each kind of entry. `tools` are downloads and programs, at the cache's top.
-KINDS = {
-    "environments": "environments",
-    "tools": "",
-    "conversions": "conversions",
-    "firmware": "firmware",
-    "lab": "lab",
-    "hashes": "hashes",
-}
-DRAFT = ".draft"
-DAY_S = 24 * 3600
-_FETCHED = ("environments", "tools")
-#: An entry's name, and what the files beside it add to that.
-_PARTS = re.compile(r"(.+?)(\.draft|\.used|\.next\.lock|\.lock|\.lock\.held-by-\d+)?")
-_OWN_NAME = re.compile(r"([0-9a-f]{16}){1,4}|.+-c?py.+-[0-9a-f]{8}")
 
 
 @dataclass(frozen=True, slots=True)

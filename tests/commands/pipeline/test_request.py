@@ -10,4 +10,7 @@ def test_small_numeric_inputs_give_their_values_to_the_shapes():
         "picture": np.zeros(4097, np.float32),
         "words": np.array(["a"]),
     }
-    assert parse_request({"inputs": inputs}).request.values == {"flag": (True,), "lengths": (3, 4)}
+    assert parse_request({"inputs": inputs}).shape_request.values == {
+        "flag": (True,),
+        "lengths": (3, 4),
+    }
