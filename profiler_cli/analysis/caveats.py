@@ -1,11 +1,14 @@
-"""What keeps a result from deciding a budget or a gate, by the word that `--accept` takes."""
+"""The reasons why a result cannot decide a budget or a gate.
+
+Each docstring starts with the word that `--accept` takes to lift that caveat.
+"""
 
 from profiler_cli.core.errors import listing
 from profiler_cli.core.record import ModelInfo, Result
 
 
 def unset_dimensions(model: ModelInfo) -> str | None:
-    """Name the dimensions whose size is a guess, and the flags that set them."""
+    """`defaults`: name the dimensions whose size is a guess, and the flags that set them."""
     if not model.guessed_dims:
         return None
     flags = " ".join(dict.fromkeys(model.guessed_dims.values()))
@@ -19,16 +22,16 @@ def guessed_model(model: ModelInfo) -> str | None:
     """`defaults`: say what mprof guessed about a model's sizes, its signature or its copy."""
     if model.guessed_dims or not model.other_guesses:
         return unset_dimensions(model)
-    return f"{model.other_guesses[0]} To go on all the same, add --accept defaults."
+    return f"{model.other_guesses[0]} To continue anyway, add --accept defaults."
 
 
 def generated_data(result: Result) -> str | None:
-    """`generated`: say that data decides the work, and that mprof made up some of the data."""
+    """`generated`: say that the model's work depends on input values that mprof generated."""
     layer = result.static and result.static.data_dependent_layer
     if not (layer and result.method and result.method.generated_inputs):
         return None
     return (
-        f'Data decides the work of "{layer}", and mprof generated '
+        f'The work of "{layer}" depends on the input values, and mprof generated '
         f"{listing(result.method.generated_inputs, 3)}. Give real data with --input, or add "
         "--accept generated."
     )
@@ -42,10 +45,10 @@ def generated_items(result: Result) -> str | None:
 
 
 def partial_count(result: Result) -> str | None:
-    """`partial`: say that the counts leave something out."""
+    """`partial`: say that the counts leave some layers out."""
     if not (result.static and result.static.totals == "partial"):
         return None
-    return "The count is partial. To pass it all the same, add --accept partial."
+    return "The count is partial. To use it anyway, add --accept partial."
 
 
 def unmeasured_time(result: Result) -> str | None:
@@ -53,11 +56,11 @@ def unmeasured_time(result: Result) -> str | None:
     source = "estimated" if result.training else result.latency and result.latency.source
     if source in (None, "measured"):
         return None
-    return f"The time is {source}. To pass it all the same, add --accept unmeasured."
+    return f"The time is {source}. To use it anyway, add --accept unmeasured."
 
 
 def flawed_time(result: Result) -> str | None:
-    """`unmeasured`: say that the clock may have missed some of what was to be timed."""
+    """`unmeasured`: say that the timer may have missed part of the work."""
     if not (result.latency and result.latency.flaws):
         return None
-    return f"{result.latency.flaws[0]} To take the time all the same, add --accept unmeasured."
+    return f"{result.latency.flaws[0]} To use the time anyway, add --accept unmeasured."

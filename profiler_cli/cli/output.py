@@ -25,16 +25,14 @@ from profiler_cli.report.document import View
 from profiler_cli.report.formats import FORMATS, render
 from profiler_cli.report.labels import form, short_names
 from profiler_cli.report.outline import warnings
-from profiler_cli.report.spreadsheet import check_view
 from profiler_cli.report.trace import has_trace, render_trace
 from profiler_cli.report.verdicts import complaints, exit_code
 
 # GitHub drops a step's whole summary when it is any larger.
 _MAX_BYTES = 1 << 20
 _CUT = b"\n\nThe rest is too long for a step summary. Save it with `-o FILE.md`.\n"
-_EXTENSIONS = {".json": "json", ".md": "md", ".markdown": "md", ".csv": "csv", ".xml": "junit"}
-_EXTENSIONS |= {".html": "html", ".htm": "html"}
-SUFFIXES = ".json, .md, .csv, .html, .xml or .txt"
+_BY_SUFFIX = {suffix: name for name, row in FORMATS.items() for suffix in row.suffixes}
+SUFFIXES = ", ".join(row.suffixes[0] for row in FORMATS.values() if row.suffixes) + " or .txt"
 
 
 class Exports(NamedTuple):
@@ -89,7 +87,7 @@ def _save_overlays(record: Record, folder: Path) -> None:
         model = graphs[0].result.model
         adapter = ["--extensions=model_explorer_onnx"] if model.format == "onnx" else []
         command = "model-explorer", model.path, *adapter, f"--node_data_paths={paths}"
-        tell(f"To see the figures on the graph: {shlex.join(command)}")
+        tell(f"To see the metrics on the graph: {shlex.join(command)}")
 
 
 def summary_file() -> Path | None:
@@ -119,7 +117,7 @@ class Output:
 
     def __init__(
         self,
-        form: str | None,
+        format_name: str | None,
         files: Iterable[str],
         view: View,
         sources: Iterable[str | Path],
@@ -127,7 +125,7 @@ class Output:
         trace: Path | None = None,
         exports: Exports | None = None,
     ) -> None:
-        self.form, self._view = form or "table", view
+        self.format_name, self._view = format_name or "table", view
         self._files: dict[Path, str] = {}
         read = [Path(source) for source in sources]
         read += [path / SWEEP_RECORD for path in read]
@@ -137,11 +135,14 @@ class Output:
             path = Path(rest).expanduser() if named else Path(text)
             if str(path) != "-":
                 check_writable(path, read)
-                chosen = _format_of(path, named, form)
+                chosen = _format_of(path, named, format_name)
                 if self._files.setdefault(path, chosen) != chosen:
                     raise InputError(f"{path} is named for two formats. Give each its own file.")
-        if "csv" in (self.form, *self._files.values()):
-            check_view(view)
+        for name in (self.format_name, *self._files.values()):
+            if FORMATS[name].is_one_table and view.layers and view.by_op:
+                raise InputError(
+                    f"A {name.upper()} file holds one table. Choose --layers or --by op."
+                )
         self._summary = summary_file() if step_summary else None
         self.trace = trace
         if trace:
@@ -155,7 +156,7 @@ class Output:
     def keep_clear_of(self, paths: Iterable[Path]) -> None:
         """Reject a destination that the command itself writes."""
         for path in paths:
-            if any(path.resolve() == own.resolve() for own in self._files):
+            if any(path.resolve() == file.resolve() for file in self._files):
                 raise InputError(f"mprof writes {path} itself. Save the report under another name.")
 
     def checkpoint(self, record: Record) -> None:
@@ -166,7 +167,7 @@ class Output:
     def conclude(self, record: Record) -> None:
         """Finish, and exit as the record's failures, budgets and gates demand."""
         self.finish(record)
-        if self.form != "table":  # the table has them
+        if self.format_name != "table":  # the table has them
             for complaint in complaints(record, short_names(record.results)):
                 tell(complaint)
         if self.trace and not has_trace(record):
@@ -193,20 +194,21 @@ class Output:
 
     def _show(self, record: Record) -> None:
         """Print the results, and after them the warnings."""
-        show(render(record, self.form, self._view, *terminal()))
+        width, colour = terminal()
+        show(render(record, self.format_name, self._view._replace(width=width, colour=colour)))
         for warning in warnings(record):
             warn(warning)
-        if self.form != "table":  # the table has them
+        if self.format_name != "table":  # the table has them
             errors = (f"{r.model.path}: {r.error}" for r in record.results if r.error)
             for error in dict.fromkeys(errors):
                 tell(f"Error: {error}")
 
 
-def _format_of(path: Path, named: str | None, form: str | None) -> str:
+def _format_of(path: Path, named: str | None, default: str | None) -> str:
     suffix = path.suffix.lower()
     if suffix in (".onnx", ".tflite"):
         raise InputError(f"-o {path} is a model's name. Use {SUFFIXES}.")
-    chosen = named or _EXTENSIONS.get(suffix, form or ("table" if suffix == ".txt" else None))
+    chosen = named or _BY_SUFFIX.get(suffix, default or ("table" if suffix == ".txt" else None))
     if chosen is None:
         raise InputError(f"-o {path} names no format. Use {SUFFIXES}, or write FORMAT={path}.")
     return chosen

@@ -48,7 +48,7 @@ def _output_options(command: Callable[..., None], *file_flags: str) -> Callable[
     def with_output(
         layers: bool,
         by: str | None,
-        form: str | None,
+        format_name: str | None,
         files: tuple[str, ...],
         step_summary: bool,
         force: bool,
@@ -67,7 +67,7 @@ def _output_options(command: Callable[..., None], *file_flags: str) -> Callable[
                 rest["folder"].mkdir(parents=True, exist_ok=True)
         view, exports = View(layers, by == "op"), Exports(tensorboard, model_explorer)
         with guard_files(force):
-            output = Output(form, files, view, sources, step_summary, trace, exports)
+            output = Output(format_name, files, view, sources, step_summary, trace, exports)
             if folder := rest.get("folder"):
                 output.keep_clear_of(folder / name for name in (SWEEP_RECORD, SWEEP_JOURNAL))
             command(output=output, **rest)
@@ -81,8 +81,8 @@ def _output_options(command: Callable[..., None], *file_flags: str) -> Callable[
         ),
         _option(
             "--format",
-            "form",
-            type=click.Choice(FORMATS, case_sensitive=False),
+            "format_name",
+            type=click.Choice(list(FORMATS), case_sensitive=False),
             help="What to print. Default: table.",
         ),
         _option(

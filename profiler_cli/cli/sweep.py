@@ -83,7 +83,7 @@ def sweep(config: Path, folder: Path | None, dry_run: bool, output: Output, **op
       mprof sweep sweep.yaml -o results --save junit.xml
     """
     if dry_run:
-        call(partial(_list_points, config, folder, output.form), options)
+        call(partial(_list_points, config, folder, output.format_name), options)
         return
     if folder is None or str(folder) == "-":
         raise click.UsageError("Name a folder for the results with -o DIR, or add --dry-run.")
@@ -139,8 +139,8 @@ def _shared(config: "SweepConfig") -> Iterator[tuple[str, str]]:
         if len(axis.choices) == 1 and axis.key not in ("models", "devices"):
             yield axis.title, axis.choices[0].text
     for budget in config.checker.budgets:
-        figure = budget.figure
-        limit = amount(budget.limit, figure.unit, exact=True)
-        yield budget.name, f"at {'least' if figure.at_least else 'most'} {limit}"
+        metric = budget.metric
+        limit = amount(budget.limit, metric.unit, exact=True)
+        yield budget.name, f"at {'least' if metric.higher_is_better else 'most'} {limit}"
     if config.goal:
         yield "goal", config.goal

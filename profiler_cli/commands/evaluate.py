@@ -51,7 +51,7 @@ def evaluate(
         raise InputError(
             'evaluate takes one thread count. To compare several, use "mprof profile --data".'
         )
-    needs_timing = [f"--budget {budget.name}" for budget in checker.budgets if budget.needs_timing]
+    needs_timing = [f"--budget {b.name}" for b in checker.budgets if b.metric.needs == "timing"]
     if request.searches_batch or needs_timing:
         flag = "--batch max" if request.searches_batch else needs_timing[0]
         raise InputError(f'{flag} needs timings. Use "mprof profile --data".')

@@ -36,7 +36,7 @@ def inspect(
     """
     options = checked(options, InspectArgs)
     request, checker = parse_request(options), parse_budgets(options)
-    needs_run = [f"--budget {budget.name}" for budget in checker.budgets if budget.needs_device]
+    needs_run = [f"--budget {b.name}" for b in checker.budgets if b.metric.needs != "model"]
     if request.searches_batch or needs_run:
         flag = "--batch max" if request.searches_batch else needs_run[0]
         raise InputError(f'{flag} needs the model to be run. Use "mprof profile".')
@@ -47,4 +47,4 @@ def inspect(
     ) as models:
         reject_uncountable(loaded.file for loaded in models)
         results = (each.with_weights(notify) if read_weights else each.result for each in models)
-        return Record(results=tuple(map(checker.judged, results)))
+        return Record(results=tuple(map(checker.with_verdicts, results)))

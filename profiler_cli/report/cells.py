@@ -21,19 +21,19 @@ def _rounded(text: str, value: float) -> Rounded:
     return cell
 
 
-def exact(value: int | None) -> str:
+def exact(value: float | None) -> str:
     """Write every digit."""
     return UNKNOWN if value is None else f"{value:,}"
 
 
-def count(value: int | None) -> str:
+def count(value: float | None) -> str:
     """Write a count in short."""
-    return UNKNOWN if value is None else _rounded(format_count(value), value)
+    return UNKNOWN if value is None else _rounded(format_count(round(value)), value)
 
 
-def size(value: int | None) -> str:
+def size(value: float | None) -> str:
     """Write a size in bytes."""
-    return UNKNOWN if value is None else _rounded(format_bytes(value), value)
+    return UNKNOWN if value is None else _rounded(format_bytes(round(value)), value)
 
 
 def figure(value: float | None) -> str:
@@ -63,6 +63,6 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{('es' if noun.endswith('s') else 's') * (count != 1)}"
 
 
-def mark(static: Static) -> str:
+def mark(static: Static | None) -> str:
     """Say how a total falls short of being exact, if it does."""
-    return "" if static.exact else f" ({static.totals.replace('_', ' ')})"
+    return "" if static is None or static.exact else f" ({static.totals.replace('_', ' ')})"

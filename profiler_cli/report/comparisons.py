@@ -1,22 +1,15 @@
 """The parts of a report that set one result against another."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
+from profiler_cli.core.metrics import COMPARED, MetricSpec, read_field
 from profiler_cli.core.record import Comparison, LatencyRatio, OutputDifference, Record, Result
 from profiler_cli.report import cells, quality, timings, verdicts
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
 from profiler_cli.report.estimates import is_estimated
 from profiler_cli.report.labels import label, time_source, unit
 
-_FIGURES: dict[str, tuple[str, str, Callable[[int | None], str]]] = {
-    "Size": ("model", "file_bytes", cells.size),
-    "Parameters": ("static", "parameters", cells.exact),
-    "MACs": ("static", "macs", cells.exact),
-    "FLOPs": ("static", "flops", cells.exact),
-    "Arena": ("static", "arena_bytes", cells.size),
-    "Peak RSS": ("footprint", "peak_rss_bytes", cells.size),
-}
 DIFFERENCE_COLUMNS = tuple(map(Column, ("Largest error", "SNR, dB", "Same top-1")))
 _TESTS = {"paired": "interleaved", "welch": "by Welch's t"}
 
@@ -38,13 +31,9 @@ def _in_full(comparison: Comparison, record: Record, names: Mapping[str, str]) -
     facts = [("A", _describe(a, names)), ("B", _describe(b, names))]
     yield Facts(facts + [("Scored on", "; ".join(data))] * bool(data))
     rows = [
-        [
-            title,
-            *(_cell(r, section, name, write) for r in (a, b)),
-            _ratio(comparison.ratios.get(name)),
-        ]
-        for title, (section, name, write) in _FIGURES.items()
-        if getattr(a, section) or getattr(b, section)
+        [m.title, _cell(a, m), _cell(b, m), _ratio(comparison.ratios.get(m.field))]
+        for m in COMPARED
+        if any(getattr(result, m.paths[-1].partition(".")[0]) for result in (a, b))
     ]
     if any(map(is_estimated, (a, b))):
         rows.append(["Step, ms" if a.training else "Expected, ms", *_estimated(comparison, a, b)])
@@ -116,10 +105,12 @@ def _estimated(comparison: Comparison, a: Result, b: Result) -> list[str]:
     return [*map(cells.figure, times), _ratio(comparison.ratios.get(name))]
 
 
-def _cell(result: Result, section: str, name: str, write: Callable[[int | None], str]) -> str:
-    text, static = write(getattr(getattr(result, section), name, None)), result.static
-    is_total = section == "static" and name != "parameters"
-    return text + cells.mark(static) if static and is_total else text
+def _cell(result: Result, metric: MetricSpec) -> str:
+    write = cells.size if metric.unit == "bytes" else cells.exact
+    text = write(read_field(result, metric.paths[-1]))
+    # Counts that depend on the shapes are the ones that can be inexact.
+    is_total = metric.needs == "model" and "defaults" in metric.caveats
+    return text + cells.mark(result.static) if is_total else text
 
 
 def _times(latency: LatencyRatio | None) -> list[str]:

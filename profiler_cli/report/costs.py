@@ -73,7 +73,7 @@ def details(result: Result, view: View, show_costliest: bool) -> Iterator[Block]
     if view.by_op:
         rows = [(total.op, f"{total.layers:,}", *_figures(total)) for total in static.operators]
         yield from (Heading("Operators"), Table((_LAYER[1], Column("Layers"), *_FIGURES), rows))
-    if show_costliest and not any(view) and not result.weights:
+    if show_costliest and not view.is_detailed and not result.weights:
         costliest = heapq.nlargest(_COSTLIEST, static.layers, key=lambda layer: layer.flops or 0)
         rows = [
             (

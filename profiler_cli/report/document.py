@@ -13,10 +13,17 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\
 
 
 class View(NamedTuple):
-    """The detail that the user asked for."""
+    """The detail that the user asked for, and the terminal that is to show it."""
 
     layers: bool = False
     by_op: bool = False
+    width: int = 80
+    colour: bool = False
+
+    @property
+    def is_detailed(self) -> bool:
+        """Whether a table by layer or by operator was asked for."""
+        return self.layers or self.by_op
 
 
 class Column(NamedTuple):

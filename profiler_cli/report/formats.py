@@ -1,45 +1,40 @@
-"""Render a record, with one file an output format."""
+"""The table of output formats. A renderer is imported only when its format is asked for."""
+
+import importlib
+from typing import NamedTuple
 
 from profiler_cli.core.record import Record
 from profiler_cli.report.document import View
-from profiler_cli.report.json_format import render_json
-from profiler_cli.report.outline import outline
-from profiler_cli.report.terminal import render_terminal
-
-FORMATS = ("table", "json", "md", "csv", "html", "junit", "github-benchmark", "bencher")
 
 
-def render(record: Record, form: str, view: View, width: int = 80, colour: bool = False) -> str:
-    """Return a record as text in one of FORMATS. Width and colour are for the table."""
+class OutputFormat(NamedTuple):
+    """One row of the table."""
+
+    #: `module:function` in this package. The function takes a record and a view, and returns text.
+    renderer: str
+    #: The file suffixes that choose the format. Messages show the first.
+    suffixes: tuple[str, ...] = ()
+    #: Whether the format holds only one table, so either `--layers` or `--by op`.
+    is_one_table: bool = False
+
+
+#: Each format, by its name in `--format`.
+FORMATS = {
+    "table": OutputFormat("terminal:render_table"),
+    "json": OutputFormat("json_format:render_json", (".json",)),
+    "md": OutputFormat("markdown:render_markdown", (".md", ".markdown")),
+    "csv": OutputFormat("spreadsheet:render_csv", (".csv",), is_one_table=True),
+    "html": OutputFormat("page.render:render_page", (".html", ".htm")),
+    "junit": OutputFormat("ci:render_junit", (".xml",)),
+    "github-benchmark": OutputFormat("ci:render_github_benchmark"),
+    "bencher": OutputFormat("ci:render_bencher"),
+}
+
+
+def render(record: Record, format_name: str, view: View) -> str:
+    """Return a record as text in one of FORMATS."""
+    module, function = FORMATS[format_name].renderer.split(":")
+    renderer = getattr(importlib.import_module(f"{__package__}.{module}"), function)
+    text: str = renderer(record, view)
     # A saved record may escape half of a surrogate pair, which no file can hold.
-    return _render(record, form, view, width, colour).encode(errors="replace").decode()
-
-
-def _render(record: Record, form: str, view: View, width: int, colour: bool) -> str:
-    if form == "json":
-        return render_json(record)
-    if form == "html":
-        from profiler_cli.report.page.render import render_page
-
-        return render_page(record, view)
-    if form == "junit":
-        from profiler_cli.report.junit import render_junit
-
-        return render_junit(record)
-    if form == "github-benchmark":
-        from profiler_cli.report.trackers import render_github_benchmark
-
-        return render_github_benchmark(record)
-    if form == "bencher":
-        from profiler_cli.report.trackers import render_bencher
-
-        return render_bencher(record)
-    if form == "csv":
-        from profiler_cli.report.spreadsheet import render_csv
-
-        return render_csv(record, view)
-    if form == "md":
-        from profiler_cli.report.markdown import render_markdown
-
-        return render_markdown(outline(record, view, with_warnings=True))
-    return render_terminal(outline(record, view, with_warnings=False), width, colour)
+    return text.encode(errors="replace").decode()

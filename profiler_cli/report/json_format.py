@@ -4,13 +4,14 @@ import json
 from typing import Any
 
 from profiler_cli.core.record import Record
+from profiler_cli.report.document import View
 
 # Indented down to the sections' fields, with one line for each layer and each process's samples.
 _INDENTED_LEVELS = 5
 
 
-def render_json(record: Record) -> str:
-    """Return the text."""
+def render_json(record: Record, _view: View | None = None) -> str:
+    """Return the whole record, whatever the view."""
     return _dump(record.to_dict(), 0) + "\n"
 
 

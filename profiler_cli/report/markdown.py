@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from profiler_cli.core.record import Record
 from profiler_cli.report.document import (
     Block,
     Chart,
@@ -11,9 +12,11 @@ from profiler_cli.report.document import (
     Heading,
     Notes,
     Table,
+    View,
     draw,
     printable,
 )
+from profiler_cli.report.outline import outline
 
 _CHART_WIDTH = 80
 # An underscore inside a word means nothing to Markdown, and names are full of them.
@@ -23,8 +26,9 @@ _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _REFERENCE = re.compile(r"@(?=\w)|#(?=\d)")
 
 
-def render_markdown(blocks: Sequence[Block]) -> str:
-    """Return the text."""
+def render_markdown(record: Record, view: View) -> str:
+    """Return the report, warnings included."""
+    blocks = outline(record, view, with_warnings=True)
     return "\n\n".join(filter(None, map(_block, blocks))) + "\n"
 
 

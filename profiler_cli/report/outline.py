@@ -30,10 +30,12 @@ def outline(record: Record, view: View, with_warnings: bool) -> list[Block]:
     names = short_names(record.results)
     # An estimate has a table of layers of its own.
     own_view = View() if any(map(estimates.is_estimated, record.results)) else view
-    blocks = [] if record.comparisons and not any(view) else _results(record, own_view, names)
+    blocks = (
+        [] if record.comparisons and not view.is_detailed else _results(record, own_view, names)
+    )
     blocks += weights.blocks(record.results, view, names)
     blocks += conversions.blocks(record.results, names)
-    if record.comparisons and not any(view):
+    if record.comparisons and not view.is_detailed:
         blocks += devices.board_blocks(record.results, names)
     blocks += estimates.blocks(record.results, view, names)
     # An estimate's own table has its measurement's layers beside it.
@@ -68,14 +70,14 @@ def _results(record: Record, view: View, names: Mapping[str, str]) -> list[Block
     models = _distinct_models(counted)
     timed = [result for result in record.results if result.target]
     scored = list(filter(quality.is_only_scored, timed))
-    if len(scored) == len(record.results) and not any(view):
+    if len(scored) == len(record.results) and not view.is_detailed:
         return list(timings.failures(scored, names))
     timed = [result for result in timed if not quality.is_only_scored(result)]
     blocks: list[Block] = []
     for result in models:
         is_one_source = len({each.model.path for each in models}) == 1 and any(map(form, models))
         is_row = timed or is_one_source or result.model.varied_sizes
-        if len(models) == 1 or not is_row or any(view):
+        if len(models) == 1 or not is_row or view.is_detailed:
             blocks += costs.card(result)
             blocks += costs.details(
                 result, view, show_costliest=not (timed or result.conversion or result.export)

@@ -4,7 +4,6 @@ import csv
 import io
 from collections.abc import Iterator
 
-from profiler_cli.core.errors import InputError
 from profiler_cli.core.record import LayerTime, Record, Result
 from profiler_cli.core.runtimes import OPTIONAL_RUNTIMES
 from profiler_cli.report import cells, estimates, quality, training, weights
@@ -214,15 +213,8 @@ _CALIBRATED = (
 )  # fmt: skip
 
 
-def check_view(view: View) -> None:
-    """Refuse what one CSV file cannot hold."""
-    if all(view):
-        raise InputError("A CSV file holds one table. Choose --layers or --by op.")
-
-
 def render_csv(record: Record, view: View) -> str:
     """Return the text."""
-    check_view(view)
     rows, text = _rows(record, view), io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     titles = list(dict.fromkeys(title for row in rows for title in row))
@@ -235,9 +227,9 @@ def _rows(record: Record, view: View) -> list[Row]:
     results = record.results
     if record.calibrations:
         return [pick(each, _CALIBRATED) for each in record.calibrations]
-    if any(r.training or (r.estimate and any(view)) for r in results):
+    if any(r.training or (r.estimate and view.is_detailed) for r in results):
         return [row for result in results for row in estimated_rows(result, view)]
-    if any(view) and any(result.static or joined_rows(result) for result in results):
+    if view.is_detailed and any(result.static or joined_rows(result) for result in results):
         return detail_rows(record, view)
     if all(result.memory and not result.fit for result in results):
         return [pick(buffer, _BUFFER) for r in results if r.memory for buffer in r.memory.buffers]

@@ -8,6 +8,7 @@ then split in parts.
 import textwrap
 from collections.abc import Iterator, Sequence
 
+from profiler_cli.core.record import Record
 from profiler_cli.report.document import (
     Block,
     Chart,
@@ -16,12 +17,19 @@ from profiler_cli.report.document import (
     Heading,
     Notes,
     Table,
+    View,
     draw,
     printable,
 )
+from profiler_cli.report.outline import outline
 
 _MOST_REPEATED_KEYS, _MOST_PARTS = 3, 3
 _INDENT = _GAP = "  "
+
+
+def render_table(record: Record, view: View) -> str:
+    """Return the report. The command line prints the warnings itself, after it."""
+    return render_terminal(outline(record, view, with_warnings=False), view.width, view.colour)
 
 
 def render_terminal(blocks: Sequence[Block], width: int, colour: bool) -> str:

@@ -56,7 +56,7 @@ def test_an_observed_count_passes_a_budget_on_real_inputs_or_when_accepted(obser
     def verdict(result, accept=None):
         return (
             parse_budgets({"budgets": ["macs=60"], "accept": listed(accept)})
-            .judged(result)
+            .with_verdicts(result)
             .budgets[0]
         )
 

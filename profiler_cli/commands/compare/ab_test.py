@@ -14,6 +14,7 @@ from profiler_cli.commands.pipeline.job import (
     with_quality,
 )
 from profiler_cli.core.errors import DeviceError
+from profiler_cli.core.metrics import COMPARED, read_field
 from profiler_cli.core.progress import OnProgress
 from profiler_cli.core.record import (
     Comparison,
@@ -48,11 +49,6 @@ _MAX_PAIRS = 100
 # A record's own spread stays, so more processes on the other side soon stop helping.
 _MAX_AGAINST_A_RECORD = 20
 _MAX_NAN_GROWTH = 0.1
-_RATIOS = {
-    "model": ("file_bytes",),
-    "static": ("parameters", "macs", "flops", "arena_bytes"),
-    "footprint": ("peak_rss_bytes",),
-}
 _DRIFT = (
     "The two sides were not timed in turn, so the machine's drift between them is not cancelled."
 )
@@ -218,9 +214,11 @@ def _comparison(
     paired: bool,
     statistic: _Statistic,
 ) -> Comparison:
-    ratios = {name: _ratio(a, b, part, name) for part, names in _RATIOS.items() for name in names}
-    for part, name in (("estimate", "expected_ms"), ("training", "step_ms")):
-        ratios |= {name: _ratio(a, b, part, name)} if getattr(a, part) else {}
+    ratios = {metric.field: _ratio(a, b, metric.paths[-1]) for metric in COMPARED}
+    if a.estimate:
+        ratios["expected_ms"] = _ratio(a, b, "estimate.expected_ms")
+    if a.training:
+        ratios["step_ms"] = _ratio(a, b, "training.step_ms")
     notes = tuple(filter(None, [unlike_scores(a, b)]))
     for name, first in (a.quality or {}).items():
         second = None if notes else (b.quality or {}).get(name)
@@ -257,10 +255,11 @@ def _has_more_nan(a: Result, b: Result) -> bool:
     return False
 
 
-def _ratio(a: Result, b: Result, section: str, name: str) -> float | None:
-    if section == "static" and any(r.static and r.static.totals == "partial" for r in (a, b)):
+def _ratio(a: Result, b: Result, path: str) -> float | None:
+    is_partial = any(r.static and r.static.totals == "partial" for r in (a, b))
+    if is_partial and path.startswith("static."):
         return None
-    first, second = (getattr(getattr(result, section), name, None) for result in (a, b))
+    first, second = read_field(a, path), read_field(b, path)
     return second / first if first and second is not None else None
 
 

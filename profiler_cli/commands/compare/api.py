@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from profiler_cli.analysis.budgets import BudgetChecker, own_scores
+from profiler_cli.analysis.budgets import BudgetChecker, custom_scores
 from profiler_cli.commands.compare import baseline, pairing
 from profiler_cli.commands.compare.ab_test import (
     GateOptions,
@@ -78,7 +78,9 @@ class Comparer:
             case _:
                 pairs = [self._two_models(names)]
         # The budgets in a result's own record do not apply here.
-        sides = (r for p in pairs for r in (replace(p.a, budgets=None), self.checker.judged(p.b)))
+        sides = (
+            r for p in pairs for r in (replace(p.a, budgets=None), self.checker.with_verdicts(p.b))
+        )
         results = (*sides, *(replace(result, budgets=None) for result in failures))
         placed = (replace(p.comparison, a=2 * n, b=2 * n + 1) for n, p in enumerate(pairs))
         return Record(results=results, comparisons=tuple(placed) or None)
@@ -318,7 +320,7 @@ def compare(
     if records[1] is None:
         checker = parse_run_budgets(given, eval_config)
     else:
-        checker = parse_budgets(given, own_scores(records[1].results))
+        checker = parse_budgets(given, custom_scores(records[1].results))
     groups = shared.VariantArgs, shared.SourceArgs, shared.DeviceArgs, shared.ShapeArgs
     for_runs = pick(given, *groups, shared.TimingArgs)
     with waiting_at_most(access.wait_s):

@@ -327,4 +327,4 @@ def estimate(
     ):
         reject_uncountable(loaded.file for loaded in models)
         results = Estimator(request, dtype, training, access, reporter.advance).run(models, devices)
-        return Record(results=tuple(map(checker.judged, results)))
+        return Record(results=tuple(map(checker.with_verdicts, results)))

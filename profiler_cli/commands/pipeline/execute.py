@@ -184,12 +184,12 @@ def run_jobs(
         run = work(plan_jobs(models, executors, request), request, reporter.advance)
         try:
             for result in stack.enter_context(contextlib.closing(run)):
-                results.append(checker.judged(result))
+                results.append(checker.with_verdicts(result))
                 if on_result:
                     on_result(results[-1])
         except MeasurementInterrupted as interrupt:
             if on_result:
-                on_result(_passing_nothing(checker.judged(interrupt.result)))
+                on_result(_passing_nothing(checker.with_verdicts(interrupt.result)))
             raise
     return Record(results=tuple(results))
 

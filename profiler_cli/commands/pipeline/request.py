@@ -139,7 +139,7 @@ def parse_budgets(
 ) -> BudgetChecker:
     """Read `budgets` and `accept`. A budget may be for one of the user's own metrics."""
     limits = _parsed(
-        "--budget", partial(parse_budget, own=custom_metrics), options.get("budgets", ())
+        "--budget", partial(parse_budget, custom=custom_metrics), options.get("budgets", ())
     )
     return BudgetChecker(limits, _parsed("--accept", parse_acceptance, options.get("accept", ())))
 
@@ -150,7 +150,7 @@ def parse_run_budgets(
     """Read the budgets for a run, and reject one on a score that the run would not give."""
     checker = parse_budgets(options, eval_config.own_metrics if eval_config else ())
     for budget in checker.budgets:
-        if budget.figure.is_quality:
+        if budget.metric.needs == "score":
             require_score(
                 f"--budget {budget.name}", budget.name, [eval_config] if eval_config else []
             )

@@ -211,7 +211,7 @@ class _Run:
         point = self._config.points[position]
         place, path = SweepPoint(dict(point.settings), reused), as_text(point.model)
         own = (replace(r, point=place, model=replace(r.model, path=path)) for r in results)
-        return tuple(map(self._config.checker.judged, own))
+        return tuple(map(self._config.checker.with_verdicts, own))
 
     def _record(self) -> Record:
         results = tuple(r for position in sorted(self._results) for r in self._results[position])

@@ -11,18 +11,11 @@ from itertools import product
 from pathlib import Path
 from typing import Any, get_args
 
-from profiler_cli.analysis.budgets import (
-    FIGURES,
-    Budget,
-    BudgetChecker,
-    figure_named,
-    known_figure,
-    parse_acceptance,
-    parse_budget,
-)
+from profiler_cli.analysis.budgets import Budget, BudgetChecker, parse_acceptance, parse_budget
 from profiler_cli.commands.sweep.axes import Axis, AxisValue, named_values, parse, read_axes, texts
 from profiler_cli.commands.sweep.keys import FILE_KEYS, KEYS, SWEEP_KEYS, SYNONYMS
 from profiler_cli.core.errors import InputError, suggestion
+from profiler_cli.core.metrics import METRICS, find_metric_name, parse_metric_name
 from profiler_cli.core.record import MustPass
 from profiler_cli.core.units import parse_wait, parse_whole
 from profiler_cli.core.validation import listed
@@ -205,7 +198,7 @@ def _read_budgets(
     limits: list[Budget] = []
     for entry in budgets.items() if budgets else ():
         if not entry.is_mapping:
-            limits.append(entry.parsed(partial(parse_budget, own=own)))
+            limits.append(entry.parsed(partial(parse_budget, custom=own)))
             continue
         for name, limit in entry.named().items():
             limits.append(limit.parsed(partial(_budget_named, name, own)))
@@ -227,15 +220,15 @@ def _goal(value: YamlNode, own: Sequence[str]) -> str:
     text = " ".join(f"{key} {each.text()}" for key, each in words).strip()
     direction = _GOAL.match(text)
     name = text[direction.end() if direction else 0 :]
-    if own and not known_figure(name):
+    if own and not find_metric_name(name):
         if direction and (direction["most"] or direction["least"]):
             value.reject(f'a metric says itself which way is better. Write "goal: {name}".')
         return name.lower()
     try:
-        name = figure_named(name)
+        name = parse_metric_name(name)
     except ValueError as error:
         value.reject(str(error))
-    if direction and direction["least" if FIGURES[name].at_least else "most"]:
+    if direction and direction["least" if METRICS[name].higher_is_better else "most"]:
         value.reject(f'the best {name} is the other way. Write "goal: {name}".')
     return name
 

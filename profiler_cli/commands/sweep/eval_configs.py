@@ -12,7 +12,6 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from profiler_cli.analysis.budgets import FIGURES
 from profiler_cli.commands.pipeline.accuracy_pass import ScoreCache
 from profiler_cli.commands.pipeline.load import open_sources
 from profiler_cli.commands.pipeline.request import load_eval_config, require_score
@@ -20,6 +19,7 @@ from profiler_cli.commands.sweep.axes import key_of, worded_for_config
 from profiler_cli.commands.sweep.config import PointConfig, SweepConfig
 from profiler_cli.core.downloads.cache import digest
 from profiler_cli.core.errors import InputError
+from profiler_cli.core.metrics import METRICS
 from profiler_cli.core.options.option import checked, options_in
 from profiler_cli.core.options.shared import ProfileArgs, QualityArgs
 from profiler_cli.transform.convert.cache import hash_files
@@ -147,9 +147,9 @@ def _open(point: PointConfig, config: SweepConfig) -> "EvalConfig | None":
 
 
 def _scores_needed(config: SweepConfig) -> Iterator[tuple[str, str]]:
-    scored = (budget.name for budget in config.checker.budgets if budget.figure.is_quality)
+    scored = (budget.name for budget in config.checker.budgets if budget.metric.needs == "score")
     yield from ((f"The budget for {name}", name) for name in scored)
-    if config.goal and (config.goal not in FIGURES or FIGURES[config.goal].is_quality):
+    if config.goal and (config.goal not in METRICS or METRICS[config.goal].needs == "score"):
         yield f"The goal {config.goal}", config.goal
 
 

@@ -3,7 +3,8 @@
 import json
 from typing import Annotated, Any, TypedDict, get_args
 
-from profiler_cli.analysis.budgets import ACCEPTABLE, FIGURES
+from profiler_cli.analysis.budgets import ACCEPTABLE
+from profiler_cli.core.metrics import METRICS
 from profiler_cli.core.options.option import TEXT, Option, option_group, options_in
 from profiler_cli.core.options.shared import OPTIONS
 from profiler_cli.core.record import MustPass
@@ -59,7 +60,7 @@ def config_schema() -> str:
     """Return the schema's text."""
     options = {name: _option(name) | {"description": key.help} for name, key in KEYS.items()}
     limit = {"type": ["string", "number"]}
-    limits = {"type": "object", "properties": dict.fromkeys(FIGURES, limit)}
+    limits = {"type": "object", "properties": dict.fromkeys(METRICS, limit)}
     own = {"type": "string", "pattern": "^[<>]"}  # for a metric of the user's own
     others = {
         "exclude": _one_or_more({"$ref": "#/definitions/exclusion"}),
@@ -67,7 +68,7 @@ def config_schema() -> str:
             {"anyOf": [limits | {"additionalProperties": own}, {"type": "string"}]}
         ),
         "accept": _one_or_more({"enum": list(ACCEPTABLE)}),
-        "goal": {"anyOf": [{"enum": list(FIGURES)}, {"type": "string"}]},
+        "goal": {"anyOf": [{"enum": list(METRICS)}, {"type": "string"}]},
         "must_pass": {"enum": list(get_args(MustPass))},
         "wait": limit,
         "order_seed": {"type": "integer", "minimum": 0},

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from profiler_cli.analysis import caveats
-from profiler_cli.analysis.budgets import FIGURES, Budget, BudgetMetric
 from profiler_cli.commands.sweep.axes import Axis
 from profiler_cli.commands.sweep.config import SweepConfig
+from profiler_cli.core.metrics import METRICS, MetricSpec, score_metric
 from profiler_cli.core.record import Ranking, Result, Source, SweepSummary
 from profiler_cli.core.text import as_text
 from profiler_cli.core.units import is_batch_name
@@ -16,8 +16,6 @@ from profiler_cli.report.verdicts import keeps_budgets
 _TRUSTED_FIRST: tuple[Source, ...] = ("measured", "emulated", "estimated")
 #: The keys that change what an inference has to do.
 _WORK_KEYS = ("dims", "shapes", "inputs", "signature")
-#: Goals that a smaller input makes no easier to meet. The same holds for scores.
-_SIZELESS_GOALS = ("size", "parameters", "flash")
 
 
 def summarise(config: SweepConfig, results: Sequence[Result], done: int) -> SweepSummary:
@@ -34,7 +32,8 @@ def summarise(config: SweepConfig, results: Sequence[Result], done: int) -> Swee
     for position, result in timed.items():
         groups.setdefault(tuple(_work(result, axes)), {})[position] = result
     goal = config.goal
-    spans_groups = bool(goal and (goal in _SIZELESS_GOALS or _figure(goal, results).is_quality))
+    # A goal that no guessed size can change, such as a score, is no easier with a smaller input.
+    spans_groups = bool(goal and "defaults" not in _goal_metric(goal, results).caveats)
     rankings = tuple(
         _rank(dict(work) if len(groups) > 1 else {}, group, None if spans_groups else goal)
         for work, group in groups.items()
@@ -98,24 +97,24 @@ def _rank(work: dict[str, str], group: Mapping[int, Result], goal: str | None) -
     )
 
 
-def _figure(goal: str, results: Sequence[Result]) -> BudgetMetric:
-    metric = next((each for each in metrics_of(results) if each.name.lower() == goal), None)
-    is_minimum = metric is None or metric.better == "higher"
-    return FIGURES.get(goal) or Budget(goal, 0, own_minimum=is_minimum).figure
+def _goal_metric(goal: str, results: Sequence[Result]) -> MetricSpec:
+    custom = next((metric for metric in metrics_of(results) if metric.name.lower() == goal), None)
+    higher_is_better = custom is None or custom.better == "higher"
+    return METRICS.get(goal) or score_metric(goal, higher_is_better=higher_is_better)
 
 
 def _choose(goal: str, group: Mapping[int, Result]) -> tuple[int, ...]:
     """Of results that are equal on the goal, the fastest comes first."""
-    figure, standings = _figure(goal, list(group.values())), {}
+    metric, standings = _goal_metric(goal, list(group.values())), {}
     for position in sorted(group, key=lambda i: ranking.by_latency(group[i])):
         result = group[position]
-        if keeps_budgets(result) and (value := figure.of(result)) is not None:
-            if figure.unit == "per_s":
+        if keeps_budgets(result) and (value := metric.read(result)) is not None:
+            if metric.unit == "per_s":
                 standings[position] = ranking.by_throughput(result)
-            elif figure.unit == "ms":
+            elif metric.unit == "ms":
                 standings[position] = ranking.by_time(result, value)
             else:
-                standings[position] = ranking.by_value(value, figure.at_least, None)
-    if figure.is_quality and not share_items(group[i] for i in standings):
+                standings[position] = ranking.by_value(value, metric.higher_is_better, None)
+    if metric.needs == "score" and not share_items(group[i] for i in standings):
         return ()
     return tuple(ranking.leaders(standings))

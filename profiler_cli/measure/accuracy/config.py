@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from profiler_cli.analysis.budgets import known_figure
 from profiler_cli.core.errors import InputError
+from profiler_cli.core.metrics import find_metric_name
 from profiler_cli.core.text import as_text
 from profiler_cli.measure.accuracy.datasets.arrays import ArrayDataset
 from profiler_cli.measure.accuracy.datasets.base import Dataset
@@ -58,7 +58,7 @@ class EvalConfig:
     def gives(self, figure: str) -> bool:
         """Tell whether `quality` may come to have a key."""
         return any(
-            figure in family.figures or (family.function and not known_figure(figure))
+            figure in family.figures or (family.function and not find_metric_name(figure))
             for family in self.families
         )
 

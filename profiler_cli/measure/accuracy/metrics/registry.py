@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection
 from functools import partial
 from typing import NamedTuple
 
-from profiler_cli.analysis.budgets import known_figure
 from profiler_cli.core.errors import InputError, suggestion
+from profiler_cli.core.metrics import find_metric_name
 from profiler_cli.measure.accuracy.metrics import coco_ap, custom
 from profiler_cli.measure.accuracy.metrics.base import MetricContext, Scorer
 from profiler_cli.measure.accuracy.metrics.classes import MeanIou, TopK
@@ -47,7 +47,7 @@ def metric_named(text: str | Callable[..., object]) -> tuple[str, MetricFamily]:
         return _own(getattr(text, "__name__", "metric").strip("<>"), text)
     if _FUNCTION.fullmatch(text):
         return _own(text, custom.load_function(text))
-    name = known_figure(text)
+    name = find_metric_name(text)
     family = next((each for each in _FAMILIES if name in each.figures), None)
     if name is None or family is None:
         advice = suggestion(text, [name for each in _FAMILIES for name in each.figures])
