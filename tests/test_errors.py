@@ -6,7 +6,7 @@ from profiler_cli import InputError, profile
 from profiler_cli.commands.sweep.axes import worded_for_config
 from profiler_cli.core.progress import awaited, waiting_for
 from profiler_cli.devices.driver import UnsupportedOptionError
-from profiler_cli.measure.lab.messages import Reply, decode, encode, raised, told
+from profiler_cli.measure.lab.messages import Reply, decode, encode, pack_error, unpack_error
 
 
 def test_an_error_names_the_option_at_fault():
@@ -29,8 +29,10 @@ def test_a_config_names_its_key_wherever_the_message_has_the_flag():
 
 
 def test_an_error_keeps_its_class_and_option_from_a_worker_to_its_client():
-    news = decode(encode(Reply(error=told(UnsupportedOptionError("No.", option="--cores")))), Reply)
-    error = raised(*news.error)
+    news = decode(
+        encode(Reply(error=pack_error(UnsupportedOptionError("No.", option="--cores")))), Reply
+    )
+    error = unpack_error(*news.error)
     assert (type(error), str(error), error.option) == (UnsupportedOptionError, "No.", "--cores")
 
 

@@ -71,13 +71,13 @@ def clean(device: tuple[str, ...] | None) -> None:
 
 
 def _offered(scheduler: Scheduler) -> list[DeviceInfo]:
-    from profiler_cli.measure.lab.client import open_fleet
+    from profiler_cli.measure.lab.client import open_lab
 
-    with open_fleet(scheduler) as fleet:
+    with open_lab(scheduler) as fleet:
         infos = [unit.listed for unit in fleet.units()]
-    for remark in fleet.strangers:
+    for remark in fleet.version_mismatches:
         warn(remark)
-    if not infos and not fleet.strangers:
+    if not infos and not fleet.version_mismatches:
         warn("No worker offers a device.")
     return infos
 

@@ -154,7 +154,7 @@ def _with_micro(
 
     with about(result.model.path):
         found = run_micro(model, [generated_inputs(model, {}, 0)], notify)
-    warnings, complaint = list(result.warnings), found.complaint or found.rewritten_because
+    warnings, complaint = list(result.warnings), found.error or found.rewritten_because
     if rules.in_place or rules.demanded or rules.kept or rules.reorder or rules.parallel:
         warnings.append("TFLite Micro runs the file as it is, so its figures ignore the options.")
     return replace(

@@ -121,7 +121,7 @@ class ConnectionOptions:
 class AcceleratorOptions:
     """What the user has to say to an accelerator."""
 
-    options: tuple[tuple[str, str], ...] = ()
+    key_values: tuple[tuple[str, str], ...] = ()
     #: Whether the clock includes the copies to and from it.
     transfer: bool = True
     #: The path of an external delegate for LiteRT.
@@ -152,7 +152,7 @@ class RequestedBackend:
     cores: str | None = None
     #: Whether the user named the accelerator. If not, the device `gpu` takes its best.
     names_accelerator: bool = False
-    tuning: AcceleratorOptions = field(default_factory=AcceleratorOptions)
+    options: AcceleratorOptions = field(default_factory=AcceleratorOptions)
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,7 +165,7 @@ class ResolvedBackend:
     cores: tuple[int, ...] | None
     default_threads: int
     #: As much of the setup's as applies.
-    tuning: AcceleratorOptions = field(default_factory=AcceleratorOptions)
+    options: AcceleratorOptions = field(default_factory=AcceleratorOptions)
     #: On this machine, the part of it that does the work, as `--device` names that.
     part: str | None = None
     adapter: Adapter | None = None
@@ -218,10 +218,10 @@ class Device(ABC):
 
     info: DeviceInfo
 
-    def place(self, runtime: str, setup: RequestedBackend) -> ResolvedBackend:
+    def place(self, runtime: str, requested: RequestedBackend) -> ResolvedBackend:
         """Check a setup before anything runs, or raise UnsupportedOptionError."""
-        chosen = {"--runner": setup.runner, "--cores": setup.cores}
-        chosen["--accelerator"] = None if setup.accelerator == "cpu" else setup.accelerator
+        chosen = {"--runner": requested.runner, "--cores": requested.cores}
+        chosen["--accelerator"] = None if requested.accelerator == "cpu" else requested.accelerator
         for flag, value in chosen.items():
             if value is not None:
                 raise UnsupportedOptionError(
@@ -264,20 +264,20 @@ class Device(ABC):
         """Let go of whatever has been held since the device was found."""
 
 
-def resolve_backend(device: Device, runtime: str, setup: RequestedBackend) -> ResolvedBackend:
+def resolve_backend(device: Device, runtime: str, requested: RequestedBackend) -> ResolvedBackend:
     """Return what a setup comes to on a device, or raise UnsupportedOptionError."""
     if runtime not in device.info.capabilities.runtimes:
         raise UnsupportedOptionError(
             f"--runtime {runtime} is for this machine, not {device.info.name}."
         )
-    return device.place(runtime, setup)
+    return device.place(runtime, requested)
 
 
 class Driver(ABC):
     """A kind of device. The entry-point group `mprof.drivers` adds more."""
 
     @abstractmethod
-    def find(self, name: str, access: ConnectionOptions) -> Device | None:
+    def find(self, name: str, connection: ConnectionOptions) -> Device | None:
         """Return the device that `--device` names, if it is of this kind."""
 
     @abstractmethod

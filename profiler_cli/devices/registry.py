@@ -10,11 +10,11 @@ from profiler_cli.devices.local.driver import LocalDriver
 ENTRY_POINT_GROUP = "mprof.drivers"
 
 
-def find_devices(names: Iterable[str], access: ConnectionOptions) -> list[Device]:
+def find_devices(names: Iterable[str], connection: ConnectionOptions) -> list[Device]:
     """Return the devices that `--device` names, each once."""
     found: dict[str, Device] = {}
     for name in names:
-        device = _find(name, access)
+        device = _find(name, connection)
         found.setdefault(device.info.identity, device)
     return list(found.values())
 
@@ -31,12 +31,12 @@ def diagnose() -> list[HealthCheck]:
     return [check for driver in _drivers(broken) for check in driver.diagnose()] + broken
 
 
-def _find(name: str, access: ConnectionOptions) -> Device:
+def _find(name: str, connection: ConnectionOptions) -> Device:
     if not name.strip():
         raise InputError('A device\'s name is empty. "mprof devices" lists them.')
     broken: list[HealthCheck] = []
     for driver in _drivers(broken):
-        device = driver.find(name, access)
+        device = driver.find(name, connection)
         if device is not None:
             return device
     available = listing(info.name for info in discover_devices())

@@ -16,7 +16,7 @@ def estimate_command(device: str) -> str:
 class SpecOnlyDriver(Driver):
     """Keeps the name of a data sheet from being looked for among the phones."""
 
-    def find(self, name: str, access: ConnectionOptions) -> Device | None:
+    def find(self, name: str, connection: ConnectionOptions) -> Device | None:
         """Refuse a name that stands for figures alone."""
         entry = find_device_file(name)
         if entry is None or entry.kind != DESCRIBED:

@@ -1,41 +1,147 @@
 """Results from a saved log of a maker's benchmark program."""
 
+import re
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from profiler_cli.core.record import ModelInfo, OperatorPass, Record, Result, Target
 from profiler_cli.core.text import as_text, decode_text
 from profiler_cli.devices.vendor_tools import VENDOR_TOOLS
 from profiler_cli.devices.vendor_tools.base import VendorTool
 from profiler_cli.devices.vendor_tools.delegation import read_delegation
-from profiler_cli.devices.vendor_tools.saved_logs import split_runs
+from profiler_cli.devices.watchdog import without_colour
 from profiler_cli.measure.timing.executor import Process
-from profiler_cli.measure.timing.facts import footprint, told_target
+from profiler_cli.measure.timing.run import footprint, reported_target
 from profiler_cli.measure.timing.statistics import summarise
 from profiler_cli.measure.timing.warnings import accelerator_shortfall
+
+#: A date and a time, or seconds since boot or since 1970. `-v zone` adds an offset.
+_TIME = r"\s*(?:(?:\d{4}-)?\d\d-\d\d \d\d:\d\d:)?\d+\.\d+(?: [+-]\d{4})?"
+_LEVEL = r"(?P<level>[VDIWEFA])"
+#: `-v uid` puts a user before the process.
+_PID = r"(?: *\w+:)? *(?P<pid>\d+)"
+_STAMPS = tuple(
+    map(
+        re.compile,
+        (
+            rf"{_TIME} +(?:\w+ +)?(?P<pid>\d+) +\d+ {_LEVEL} .*?:(?: |$)",  # threadtime
+            rf"(?:{_TIME} )?{_LEVEL}/[^(:]*\({_PID}\):(?: |$)",  # brief, and time
+            rf"{_TIME} +(?P<pid>\d+)-\d+/\S+ {_LEVEL}/.*?:(?: |$)",  # Android Studio, until 2022
+            rf"{_TIME} +(?P<pid>\d+)-\d+ +\S+ +(?:\S+ +)?{_LEVEL}(?:  ?|$)",  # and since
+            rf"{_LEVEL}\({_PID}: *\d+\)(?: |$)",  # thread
+            rf"{_LEVEL}\({_PID}\) (?=.*(?P<tail>  \([^()]*\)$))",  # process
+            rf"(?P<pid>){_LEVEL}/[\w. -]+:(?: |$)",  # tag
+        ),
+    )
+)
+#: `-v long` gives each message such a line before it, and an empty one after it.
+_HEADER = re.compile(rf"\[{_TIME}{_PID}: *\d+ {_LEVEL}/.*\]$")
+
+
+class _Line(NamedTuple):
+    #: The process that printed it, or the empty string if that is not known.
+    pid: str
+    text: str
+
+
+def without_stamps(lines: Iterable[str], is_benchmark: Callable[[str], bool]) -> list[str]:
+    """Strip logcat's stamps, and drop the processes that print no line of a benchmark."""
+    parsed = list(_parsed(lines))
+    own = {""} | {line.pid for line in parsed if line.pid and is_benchmark(line.text)}
+    return [line.text for line in parsed if line.pid in own]
+
+
+def _parsed(lines: Iterable[str]) -> Iterator[_Line]:
+    pid, is_long, blanks, mark = "", False, 0, ""
+    for line in lines:
+        if not line:
+            blanks += 1
+            continue
+        header = _HEADER.match(line)
+        yield from [_Line(pid, "")] * (blanks - bool(header and is_long))
+        is_long, blanks = bool(header) or is_long, 0
+        if header:
+            pid, mark = header["pid"], _mark(header)
+        elif stamp := next(filter(None, (each.match(line) for each in _STAMPS)), None):
+            text = line[stamp.end() :].removesuffix(stamp.groupdict().get("tail", ""))
+            pid = stamp["pid"]
+            yield _Line(pid, (_mark(stamp) + text).rstrip())
+        else:
+            # Android Studio indents the further lines of a message.
+            pid = pid if is_long or line[0].isspace() else ""
+            yield _Line(pid, mark + line)
+            mark = ""
+
+
+def _mark(stamp: re.Match[str]) -> str:
+    """Return the word with which a program marks an error in a terminal."""
+    is_marked = "ERROR: " in stamp.string
+    return "ERROR: " if stamp["level"] == "E" and not is_marked else ""
+
+
+#: Some patterns take time with the square of a line's length. Only a name is ever this long.
+_LONGEST_LINE = 2000
+#: After one of these, a run has only trailing lines left, such as those on its memory.
+_VERDICT = re.compile(
+    r"[Ii]nference timings in us|Inference \(avg\)|Benchmarking failed"
+    r"|average time:|Failed to (invoke tflite|mmap model)"
+    r"|Total inference requests|^\s*Run failed:"
+)
+#: None of these is such a trailing line.
+_NOT_TRAILING = re.compile(
+    r"Unconsumed cmdline|Log parameter|Num threads|Graph: \[|Use \w+ ?: \[|Load(ed|ing) model"
+    r"|accelerator registered|delegate created|Created TensorFlow Lite|delegate .* isn't"
+    r"|Replacing \d"
+    r"|Initialized (session|TensorFlow)|Running benchmark|(?<!\): )\bcount=\d|resolved reporter"
+    r"|[Ii]nference timings in us|BENCHMARK RESULTS|average time:|Failed to (load|mmap) model"
+    r"|Setting intra_op|GetCapability|nodes were not assigned|there is no test|Session creation"
+    r"|Total (inference )?time cost|^\s*Run failed:"
+)
+
+
+def _is_benchmark(line: str) -> bool:
+    return any(vendor.log_pattern.search(line) for vendor in VENDOR_TOOLS.values())
+
+
+def split_runs(log: str) -> Iterator[str]:
+    """Yield the text of each run, with plain line ends and no stamps of logcat's."""
+    lines: list[str] = []
+    has_verdict = False
+    # A terminal on Windows doubles the return, and a web page has spaces that do not break.
+    plain = without_colour(log).replace("\r\r", "\r").replace("\xa0", " ")
+    cut = (whole[:_LONGEST_LINE].rstrip() for whole in plain.splitlines())
+    for line in without_stamps(cut, _is_benchmark):
+        if "STARTING!" in line or (has_verdict and _NOT_TRAILING.search(line)):
+            yield "".join(lines)
+            lines, has_verdict = [], False
+        lines.append(f"{line}\n")
+        has_verdict = has_verdict or bool(_VERDICT.search(line))
+    yield "".join(lines)
 
 
 def read_log(path: Path, data: bytes) -> Record | None:
     """Return a result for each run in a log, or None if no known program printed it."""
     results = []
     for run in split_runs(decode_text(data)):
-        if maker := next(
-            (each for each in VENDOR_TOOLS.values() if each.hallmark.search(run)), None
+        if vendor := next(
+            (each for each in VENDOR_TOOLS.values() if each.log_pattern.search(run)), None
         ):
-            results.append(_result(as_text(str(path)), maker, run))
+            results.append(_result(as_text(str(path)), vendor, run))
     return Record(results=tuple(results)) if results else None
 
 
-def _result(name: str, maker: VendorTool, log: str) -> Result:
-    report = maker.read(log)
+def _result(name: str, vendor: VendorTool, log: str) -> Result:
+    report = vendor.read(log)
     accelerator, threads = report.facts.get("accelerator", "cpu"), report.facts.get("threads")
     if accelerator != "cpu":
         report.facts |= read_delegation(log, accelerator)
-    model_format = "onnx" if maker.runtime == "onnxruntime" else "tflite"
+    model_format = "onnx" if vendor.runtime == "onnxruntime" else "tflite"
     model = ModelInfo(report.facts.get("model", name), model_format, None, (), ())
     # A log does not name its device, so its file's name stands in for that.
     target = Target(name, None, accelerator, int(threads) if threads else None, None)
-    target = told_target(replace(target, runner=maker.name), report)
+    target = reported_target(replace(target, runner=vendor.name), report)
     if report.status != "ok":
         return Result("failed", report.error, (), model, target=target)
     latency = summarise([Process(report)], "measured", None)

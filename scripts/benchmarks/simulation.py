@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from profiler_cli.measure.timing.ab_statistics import compare_times, plan_looks
+from profiler_cli.measure.timing.statistics import compare_times, plan_looks
 
 _DRIFT, _NOISE, _MOST_PAIRS, _MAX_SLOWDOWN = 0.10, 0.03, 30, 0.05
 _Times = NDArray[np.float64]

@@ -16,7 +16,7 @@ from fuzzing._runs import check_report, mutate_text
 from profiler_cli.analysis.hardware.device_files import find_board_file
 from profiler_cli.devices.driver import ConnectionOptions
 from profiler_cli.devices.mcu import output_check, session
-from profiler_cli.devices.mcu.job import BoardJob
+from profiler_cli.devices.mcu.firmware import BoardJob
 from profiler_cli.devices.mcu.mlperf import MlperfSession
 from profiler_cli.devices.mcu.output_check import ReferenceOutputs
 from profiler_cli.devices.mcu.runner_session import RunnerSession
@@ -57,9 +57,9 @@ def read(data: bytes, folder: Path) -> None:
     kind = MlperfSession if b"m-ready" in data else RunnerSession
     line, reference = _Replay(data), ReferenceOutputs(model, [np.zeros(_CLASSES)])
     with (
-        mock.patch.object(session, "loaded", return_value=contextlib.closing(line)),
-        mock.patch.object(output_check, "reference_for", return_value=reference),
-        mock.patch.object(output_check, "micro_reference_for", return_value=reference),
+        mock.patch.object(session, "flash_and_connect", return_value=contextlib.closing(line)),
+        mock.patch.object(output_check, "litert_reference", return_value=reference),
+        mock.patch.object(output_check, "micro_reference", return_value=reference),
         contextlib.ExitStack() as held,
     ):
         board = kind(

@@ -10,7 +10,7 @@ from profiler_cli.devices.driver import AcceleratorOptions, ConnectionOptions, R
 from profiler_cli.devices.registry import find_devices
 from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.graph.ir.dimensions import ShapeRequest
-from profiler_cli.measure.accuracy.outputs import read_feeds, run_once
+from profiler_cli.measure.accuracy.outputs import read_inputs, run_once
 from profiler_cli.measure.inputs.workload import make_workload
 from profiler_cli.measure.timing.executor import DeviceExecutor
 from tests.support.command import QUICK, mprof, refusal, results
@@ -43,14 +43,15 @@ def split_tflite():
     return b.returns(b.op("L2_NORMALIZATION", [y], [1, 4], options="L2Norm")).save()
 
 
-def outputs(path, device, request=None, **tuning):
+def outputs(path, device, request=None, **options):
     workload = make_workload(read_model(path, request or ShapeRequest()), {}, 0, Path())
     (found,) = find_devices([device], ConnectionOptions())
     backend = found.place(
-        workload.runtime, RequestedBackend(tuning=AcceleratorOptions(allow_software=True, **tuning))
+        workload.runtime,
+        RequestedBackend(options=AcceleratorOptions(allow_software=True, **options)),
     )
     return run_once(
-        DeviceExecutor(found, ConnectionOptions()), workload, backend, read_feeds(workload)
+        DeviceExecutor(found, ConnectionOptions()), workload, backend, read_inputs(workload)
     )
 
 
@@ -64,7 +65,7 @@ def test_the_gpus_outputs_match_the_cpus(lavapipe, build, tolerance):
 def test_litert_takes_a_signature_a_batch_and_options(lavapipe):
     request = ShapeRequest(batch=3, signature="large")
     (expected,) = outputs(two_signatures(), "cpu", request)
-    (found,) = outputs(two_signatures(), "gpu", request, options=(("enforce_f32", "true"),))
+    (found,) = outputs(two_signatures(), "gpu", request, key_values=(("enforce_f32", "true"),))
     assert found.shape == (3, 6)
     np.testing.assert_allclose(found, expected, atol=1e-5)
 

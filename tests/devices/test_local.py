@@ -9,7 +9,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 import profiler_cli
 from profiler_cli.devices.local import machine
-from profiler_cli.devices.local.process import run_process
+from profiler_cli.devices.local.session import run_process
 from profiler_cli.devices.protocol import RunReport
 from profiler_cli.devices.scenarios import LatencyScenario
 from profiler_cli.graph.examples import write_example

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from profiler_cli.devices.driver import Adapter
-from profiler_cli.devices.local.accelerators import survey
+from profiler_cli.devices.local.accelerators import probe
 from tests.support.command import refusal
 from tests.support.onnx_models import tiny
 from tests.support.public import ROOT
@@ -21,7 +21,7 @@ def printed(code):
 
 
 def test_cards_are_listed_in_cudas_order_with_the_uuid_that_nvml_knows(nvidia):
-    assert survey("cuda").adapters == (
+    assert probe("cuda").adapters == (
         Adapter("Turing card", "NVIDIA 580.65", index=0, nvidia_uuid=TURING),
         Adapter("Hopper card", "NVIDIA 580.65", index=1, nvidia_uuid=HOPPER),
     )

@@ -13,7 +13,7 @@ import profiler_cli
 from profiler_cli.devices.driver import AcceleratorOptions, RequestedBackend
 from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.graph.ir.dimensions import ShapeRequest
-from profiler_cli.measure.accuracy.outputs import read_feeds, run_once
+from profiler_cli.measure.accuracy.outputs import read_inputs, run_once
 from profiler_cli.measure.inputs.workload import make_workload
 from profiler_cli.measure.timing.executor import this_machine
 from tests.support.command import QUICK, mprof, results
@@ -39,8 +39,8 @@ def tflite_by_another_name():
 @pytest.mark.parametrize("build", [onnx_of_two_inputs, tflite_by_another_name])
 def test_its_outputs_match_those_of_the_formats_own_runtime(build):
     workload = make_workload(read_model(build(), ShapeRequest(batch=2)), {}, 0, Path())
-    operator, inputs = this_machine(print), read_feeds(workload)
-    setup = RequestedBackend(tuning=AcceleratorOptions((("INFERENCE_PRECISION_HINT", "f32"),)))
+    operator, inputs = this_machine(print), read_inputs(workload)
+    setup = RequestedBackend(options=AcceleratorOptions((("INFERENCE_PRECISION_HINT", "f32"),)))
     (expected,), (found,) = (
         run_once(
             operator, replace(workload, runtime=name), operator.device.place(name, setup), inputs

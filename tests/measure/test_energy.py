@@ -15,7 +15,7 @@ from profiler_cli.core.errors import DeviceError
 from profiler_cli.devices.android import battery_meter
 from profiler_cli.devices.driver import MeterReading, ResolvedBackend
 from profiler_cli.devices.local import meters
-from profiler_cli.measure.timing.energy import Span, energy_of, whole_periods
+from profiler_cli.measure.timing.energy import Span, compute_energy, whole_periods
 from profiler_cli.report.document import View
 from profiler_cli.report.formats import render
 from tests.support.onnx_models import tiny
@@ -73,7 +73,7 @@ def every_moment():
 def test_idle_power_is_taken_off():
     # 10 W until 2 s, then 30 W, with an inference every 50 ms: 20 W x 0.05 s.
     readings = [MeterReading(*each) for each in ((0.1, 1), (2, 20), (2.5, 35), (4, 80), (5, 110))]
-    energy = energy_of("a meter", readings, [Span(0, 2)], Span(2.4, 4.4), 0.05)
+    energy = compute_energy("a meter", readings, [Span(0, 2)], Span(2.4, 4.4), 0.05)
     assert (energy.idle_w, energy.busy_w, energy.window_s) == pytest.approx((10, 30, 2))
     assert energy.inference_mj == pytest.approx(1000)
 
@@ -89,7 +89,7 @@ def test_a_paced_run_counts_whole_inferences(period_s):
 
     readings = [MeterReading(n / 20 + 0.003, joules(n / 20 + 0.003)) for n in range(500)]
     work = whole_periods(4.01, count, period_s, busy_s=0.01, settling_s=1)
-    energy = energy_of("a meter", readings, [Span(1, 3)], work, period_s)
+    energy = compute_energy("a meter", readings, [Span(1, 3)], work, period_s)
     assert energy.inference_mj == pytest.approx(1000)
 
 
@@ -99,7 +99,7 @@ def test_a_paced_run_counts_whole_inferences(period_s):
 def test_a_counter_that_shows_nothing_gives_no_figure(joules, words):
     readings = [MeterReading(*each) for each in enumerate(joules)]
     with pytest.raises(DeviceError, match=words):
-        energy_of("a meter", readings, [Span(0, 1)], Span(2, 3), 0.05)
+        compute_energy("a meter", readings, [Span(0, 1)], Span(2, 3), 0.05)
 
 
 def noisy_energies(rise_w, memory):
@@ -111,7 +111,9 @@ def noisy_energies(rise_w, memory):
         watts = 10 + 2 * noise + rise_w * (abs(times_s - 5) < 1.7)
         readings = list(map(MeterReading, times_s, 0.05 * np.cumsum(watts)))
         with contextlib.suppress(DeviceError):
-            yield energy_of("a meter", readings, [Span(1, 3), Span(7.7, 9.7)], Span(4.5, 6.5), 1e-3)
+            yield compute_energy(
+                "a meter", readings, [Span(1, 3), Span(7.7, 9.7)], Span(4.5, 6.5), 1e-3
+            )
 
 
 @pytest.mark.slow
@@ -126,7 +128,7 @@ def test_noise_is_not_reported_as_energy_and_the_interval_holds_the_true_value(m
 def test_a_load_that_starts_midway_and_stays_is_not_the_models_energy():
     readings = [MeterReading(n / 20, n / 2 + max(0, n - 70)) for n in range(200)]  # 10 W, then 30 W
     with pytest.raises(DeviceError, match="hardly rose"):
-        energy_of("a meter", readings, [Span(1, 3), Span(7.7, 9.7)], Span(4.5, 6.5), 1e-3)
+        compute_energy("a meter", readings, [Span(1, 3), Span(7.7, 9.7)], Span(4.5, 6.5), 1e-3)
 
 
 def test_rapl_adds_packages_and_dram_and_follows_a_counter_that_wraps(zone):
@@ -134,7 +136,7 @@ def test_rapl_adds_packages_and_dram_and_follows_a_counter_that_wraps(zone):
     for number, name in names.items():
         zone(f"intel-rapl:{number}", name, 999_000_000)
     zone("intel-rapl-mmio:0", "package-0", 0)
-    meter = meters.meter_for(CPU)
+    meter = meters.find_meter(CPU)
     with meter.record() as readings:
         microjoules = itertools.count(999_000_000)
         while not readings:  # until it has had its first look
@@ -177,12 +179,12 @@ def test_a_profile_reports_the_energy_and_names_its_source(zone, every_moment):
 
 def test_a_gauge_of_either_sign_is_integrated():
     log = "10.00 -250000 4000000\n11.00 -750000 4000000\n11.50\n13.00 750000 4000000"
-    assert battery_meter.integrated(log, 100) == [(110, 0), (111, 2), (113, 8)]
+    assert battery_meter.integrate_power(log, 100) == [(110, 0), (111, 2), (113, 8)]
 
 
 def test_a_gauge_that_counts_milliamperes_is_not_believed():
     with pytest.raises(DeviceError, match="cannot be right"):
-        battery_meter.integrated("10.00 -250 4000000\n11.00 -750 4000000", 0)
+        battery_meter.integrate_power("10.00 -250 4000000\n11.00 -750 4000000", 0)
 
 
 @pytest.mark.slow
@@ -190,7 +192,7 @@ def test_a_gauge_that_counts_milliamperes_is_not_believed():
 def test_a_phone_on_its_battery_reports_energy(start_phone, every_moment, monkeypatch, way):
     phone = start_phone(ro_boot_qemu="0")
     monkeypatch.setenv("ANDROID_SERIAL", phone.address)
-    monkeypatch.setattr(battery_meter._Gauge, "window_s", 2.0)
+    monkeypatch.setattr(battery_meter._FuelGauge, "window_s", 2.0)
     battery = "sys/class/power_supply/battery" if way == "files" else "hidden"
     phone.body.write(f"{battery}/voltage_now", "4100000")
     script = f'#!/bin/sh\ncat "$PHONE/{battery}/current_now"'

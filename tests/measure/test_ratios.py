@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from benchmarks.simulation import DRIFTS, verdicts
-from profiler_cli.measure.timing.ab_statistics import compare_times, paired, plan_looks, welch
+from profiler_cli.measure.timing.statistics import compare_times, paired, plan_looks, welch
 
 A, B = np.log([10.1, 10.4, 9.8, 10.9, 10.2]), np.log([11.0, 11.9, 10.7, 11.6, 11.5])
 

@@ -1,7 +1,7 @@
 import pytest
 
 from profiler_cli.core.record import BatchTrial
-from profiler_cli.measure.timing.batch_search import MOST_BATCH, next_batch
+from profiler_cli.measure.timing.batch_search import MAX_BATCH, next_batch
 from tests.support.command import QUICK, mprof, refusal, results
 from tests.support.onnx_models import save, tiny
 
@@ -26,7 +26,7 @@ def search(peak_of, limit):
         (lambda n: 100 * 2 ** (n // 10), 39),
         (lambda n: 100 + 900 * n, 1),
         (lambda n: 2000, None),
-        (lambda n: 100, MOST_BATCH),
+        (lambda n: 100, MAX_BATCH),
     ],
 )
 def test_the_search_finds_the_largest_batch_in_few_trials(peak_of, largest):

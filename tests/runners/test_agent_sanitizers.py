@@ -9,7 +9,7 @@ import ai_edge_litert
 import onnxruntime
 import pytest
 
-from profiler_cli.devices.local.process import run_process
+from profiler_cli.devices.local.session import run_process
 from profiler_cli.devices.protocol import runner_flags
 from profiler_cli.devices.remote.agent_build import SOURCE
 from profiler_cli.devices.scenarios import LatencyScenario, OutputsScenario

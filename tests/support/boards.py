@@ -9,9 +9,9 @@ import pytest
 from profiler_cli.analysis.hardware.device_files import find_device_file
 from profiler_cli.core.progress import ignore
 from profiler_cli.devices.mcu.codegen.program import generate
-from profiler_cli.devices.mcu.emulator import NS_AN_INSTRUCTION, PROGRAM, emulate
+from profiler_cli.devices.mcu.emulator import NS_PER_INSTRUCTION, PROGRAM, emulate
 from profiler_cli.devices.mcu.firmware import build_firmware, image_size
-from profiler_cli.devices.mcu.serial_protocol import RunnerProtocol
+from profiler_cli.devices.mcu.runner_session import RunnerProtocol
 from profiler_cli.devices.mcu.spec import BoardSpec
 from profiler_cli.graph.formats.registry import read_model
 from tests.support.tiers import require_mark
@@ -52,7 +52,7 @@ def on_board(device, path, samples, per_op=False):
             outputs.append(talk.outputs(600))
         layers = talk.time_layers(600) if per_op else []
         talk.greet(60)
-    whole, *layers = (round(each / NS_AN_INSTRUCTION) for each in (time_ns, *layers))
+    whole, *layers = (round(each / NS_PER_INSTRUCTION) for each in (time_ns, *layers))
     size = image_size(image)
     ram_bytes = size.ram_bytes + int(talk.facts["stack_bytes"])
     return BoardRun(outputs, whole, layers, ram_bytes, size.flash_bytes)

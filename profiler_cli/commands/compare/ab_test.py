@@ -27,19 +27,18 @@ from profiler_cli.core.record import (
 from profiler_cli.devices.driver import RequestedBackend
 from profiler_cli.devices.protocol import ModelWithInputs, RunReport
 from profiler_cli.measure.accuracy import io_matching
-from profiler_cli.measure.accuracy.agreement import difference
 from profiler_cli.measure.accuracy.io_matching import Port
-from profiler_cli.measure.accuracy.outputs import read_feeds, run_once
+from profiler_cli.measure.accuracy.outputs import difference, read_inputs, run_once
 from profiler_cli.measure.inputs.random import Array
-from profiler_cli.measure.timing.ab_statistics import (
+from profiler_cli.measure.timing.executor import Deployment, DeviceLease, Process, this_machine
+from profiler_cli.measure.timing.run import conclude, latency_scenarios
+from profiler_cli.measure.timing.statistics import (
     FIRST_LOOK,
     InterimAnalyses,
     Ratio,
     compare_times,
     plan_looks,
 )
-from profiler_cli.measure.timing.executor import Deployment, DeviceLease, Process, this_machine
-from profiler_cli.measure.timing.run import conclude, latency_scenarios
 from profiler_cli.measure.timing.warnings import non_finite_outputs
 from profiler_cli.report.labels import label
 from profiler_cli.report.quality import unlike_scores
@@ -266,7 +265,7 @@ def _ratio(a: Result, b: Result, path: str) -> float | None:
 def compare_outputs(a: LiveSide, b: LiveSide) -> tuple[tuple[OutputDifference, ...], list[str]]:
     """Return the differences, and what kept any from being found."""
     models = [side.job.loaded.model for side in (a, b)]
-    order = _order(*map(io_matching.inputs_of, models))
+    order = _order(*map(io_matching.input_ports, models))
     if order is None:
         return (), ["A and B take different inputs, so their outputs are not compared."]
     try:
@@ -277,7 +276,7 @@ def compare_outputs(a: LiveSide, b: LiveSide) -> tuple[tuple[OutputDifference, .
     first, second = (
         [
             port._replace(shape=x.shape)
-            for port, x in zip(io_matching.outputs_of(model), own, strict=True)
+            for port, x in zip(io_matching.output_ports(model), own, strict=True)
         ]
         for model, own in zip(models, (expected, found), strict=True)
     )
@@ -305,8 +304,8 @@ def _as_for(taker: Port, giver: Port, array: Array) -> Array:
 
 def _shared_inputs(a: LiveSide, b: LiveSide, order: Sequence[int]) -> list[list[Array]]:
     """Give both the same real values, taken from the side whose type holds fewer of them."""
-    sides = [io_matching.inputs_of(side.job.loaded.model) for side in (a, b)]
-    inputs = [read_feeds(side.deployment.workload) for side in (a, b)]
+    sides = [io_matching.input_ports(side.job.loaded.model) for side in (a, b)]
+    inputs = [read_inputs(side.deployment.workload) for side in (a, b)]
     for places in enumerate(order):
         pair = [side[i] for side, i in zip(sides, places, strict=True)]
         arrays = [own[i] for own, i in zip(inputs, places, strict=True)]
@@ -323,6 +322,6 @@ def _shared_inputs(a: LiveSide, b: LiveSide, order: Sequence[int]) -> list[list[
 def _outputs(side: LiveSide, inputs: Sequence[Array]) -> list[Array]:
     executor, backend = side.job.executor, side.job.backend
     if backend.runner not in (None, "agent"):  # a vendor's tool returns no outputs
-        executor = this_machine(executor.access.notify)
+        executor = this_machine(executor.connection.notify)
         backend = executor.device.place(side.deployment.workload.runtime, RequestedBackend())
     return run_once(executor, side.deployment.workload, backend, inputs)

@@ -12,7 +12,7 @@ from profiler_cli.core.record import Record, Result
 from profiler_cli.core.runtimes import OPTIONAL_RUNTIMES
 from profiler_cli.core.units import format_cores, format_shape
 from profiler_cli.core.validation import device_names
-from profiler_cli.devices.local.driver import is_part
+from profiler_cli.devices.local.driver import is_local_name
 from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.graph.ir.dimensions import Resolution, ShapeRequest, with_size
 from profiler_cli.report.labels import form, setting
@@ -89,7 +89,7 @@ def replay_options(result: Result, given: Mapping[str, Any]) -> dict[str, Any]:
         raise InputError(f"The record was timed with --delegate {target.delegate}. Give that too.")
     # On this machine an accelerator settles the device, so the record's would undo --device.
     other = device_names(given.get("device", target.device))[0].strip().lower()
-    moves = other != target.device and is_part(other)
+    moves = other != target.device and is_local_name(other)
     options = {name: getattr(method, name) for name, row in OPTIONS.items() if row.replay}
     options |= {
         "device": target.device,

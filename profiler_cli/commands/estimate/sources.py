@@ -14,7 +14,7 @@ from profiler_cli.analysis.hardware.device_files import DeviceFile, device_files
 from profiler_cli.commands.pipeline.load import LoadedModel
 from profiler_cli.core.errors import InputError, listing, suggestion
 from profiler_cli.core.text import as_text
-from profiler_cli.devices.local.driver import is_part
+from profiler_cli.devices.local.driver import is_local_name
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +53,7 @@ def _describe(name: str) -> NamedDeviceFile:
     if entry and (entry.sheets or calibrations):
         return NamedDeviceFile(name, entry, calibrations, entry.name)
     calibrate = f'"mprof calibrate --device {name} -o FILE.yaml"'
-    if entry or is_part(name):
+    if entry or is_local_name(name):
         raise InputError(f"{name} has no data sheet. Run {calibrate}, and give that file.")
     known = [each.name for each in device_files() if each.sheets or each.calibration]
     raise InputError(f'No device file is named "{name}". {suggestion(name, known)}')

@@ -23,7 +23,7 @@ from profiler_cli.measure.accuracy.outputs import RunError
 from profiler_cli.measure.accuracy.scoring import InferenceStream, ModelUnderTest, Scores, score
 from profiler_cli.measure.inputs.workload import InputGenerationError, make_workload
 from profiler_cli.measure.timing.executor import Deployment, this_machine
-from profiler_cli.measure.timing.run import concluded_untimed
+from profiler_cli.measure.timing.run import conclude_untimed
 from profiler_cli.report.labels import label
 
 #: What has been scored already. Threads do not change a score, so they are no part of a key.
@@ -35,7 +35,7 @@ def evaluator_for(
     eval_config: EvalConfig, jobs: Sequence[Job], request: Request, scores: ScoreCache | None
 ) -> Iterator["Evaluator"]:
     """Open the reference, and see that each model takes the data's first item."""
-    notify = jobs[0].executor.access.notify
+    notify = jobs[0].executor.connection.notify
     with contextlib.ExitStack() as stack:
         reference, dataset = None, eval_config.dataset
         if eval_config.reference:
@@ -90,11 +90,11 @@ class Evaluator:
             if key not in self.scores:
                 self.scores[key] = self._score(job, f"Scoring {label(result)}", on_progress)
         except RunError as error:
-            return concluded_untimed(result, self.method, error.report)
+            return conclude_untimed(result, self.method, error.report)
         except DeviceError as error:
             return replace(result, status="failed", error=str(error))
         scored, report = self.scores[key]
-        result = concluded_untimed(result, self.method, report)
+        result = conclude_untimed(result, self.method, report)
         if result.status != "ok":
             return result
         warnings = tuple(dict.fromkeys((*result.warnings, *scored.warnings)))
@@ -137,7 +137,7 @@ class Evaluator:
             port = port._replace(names=(*link.names, *port.names)) if link else port
             layout = link.layout if link else (0, 0)
             inlets.append(
-                InputAdapter(port, loaded.batch, axis, self.eval_config.rules, twin, layout)
+                InputAdapter(port, loaded.batch, axis, self.eval_config.preprocessing, twin, layout)
             )
         with scratch_folder() as scratch:
             try:

@@ -148,10 +148,10 @@ def _on_one_unit(job: Job, request: Request, work: Callable[[Job], list[Result]]
 
 
 def _reject_unused(request: Request, backends: Sequence[ResolvedBackend]) -> None:
-    wanted, used = request.backends[0].tuning, [backend.tuning for backend in backends]
+    wanted, used = request.backends[0].options, [backend.options for backend in backends]
     if request.method.require_accelerator and all(p.accelerator == "cpu" for p in backends):
         raise InputError("--require-accelerator needs an --accelerator other than cpu.")
-    if wanted.options and not any(each.options for each in used):
+    if wanted.key_values and not any(each.key_values for each in used):
         others = listing(each.title for each in RUNTIMES.values() if each.has_cpu_options)
         raise InputError(f"--provider-option is for this machine's accelerators, and for {others}.")
     if not wanted.transfer and all(each.transfer for each in used):

@@ -16,10 +16,10 @@ def open_finder(access: ConnectionOptions) -> Iterator[Finder]:
     """Yield a function from a device's name to its executor, valid until the block ends."""
     with contextlib.ExitStack() as stack:
         if access.scheduler:
-            from profiler_cli.measure.lab.client import open_fleet
+            from profiler_cli.measure.lab.client import open_lab
             from profiler_cli.measure.lab.executor import LabExecutor
 
-            fleet = stack.enter_context(open_fleet(access.scheduler))
+            fleet = stack.enter_context(open_lab(access.scheduler))
             yield lambda name: LabExecutor(fleet, name, access)
             return
 

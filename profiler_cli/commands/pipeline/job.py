@@ -23,10 +23,10 @@ from profiler_cli.devices.driver import (
     UnsupportedOptionError,
     resolve_backend,
 )
-from profiler_cli.devices.local.driver import part_for
+from profiler_cli.devices.local.driver import local_name_for
 from profiler_cli.devices.protocol import ModelWithInputs
 from profiler_cli.graph.ir.model import TFLITE, Model
-from profiler_cli.measure.accuracy.io_matching import inputs_of, moved
+from profiler_cli.measure.accuracy.io_matching import input_ports, moved
 from profiler_cli.measure.inputs.random import Array
 from profiler_cli.measure.inputs.workload import InputGenerationError, make_workload
 from profiler_cli.measure.timing.energy import with_energy
@@ -76,8 +76,8 @@ class Job:
             host=info.host,
             adapter=adapter.name,
             driver=adapter.driver,
-            options=dict(backend.tuning.options),
-            delegate=backend.tuning.delegate and as_text(backend.tuning.delegate),
+            options=dict(backend.options.key_values),
+            delegate=backend.options.delegate and as_text(backend.options.delegate),
         )
         method = _with_own_inputs(method, loaded)
         return replace(loaded.result, target=target, method=method, environment=environment())
@@ -112,7 +112,7 @@ def jobs_for(
         asked = device.info.name.partition(":")[0] if is_own else setup.accelerator
         backend, refusal = ResolvedBackend(setup.runner, asked, None, default), error
         if isinstance(error, MissingBackendError) and device.info.name == "cpu":
-            backend = replace(backend, part=part_for(asked))
+            backend = replace(backend, part=local_name_for(asked))
     counts = threads or [backend.default_threads]
     return [Job(loaded, executor, setup, backend, count, refusal) for count in counts]
 
@@ -139,7 +139,7 @@ def _arrays(loaded: LoadedModel, request: Request) -> Mapping[str, Array]:
     """Give a converted model the user's data, which is in the source's layout and type."""
     if loaded.converted is None:
         return request.arrays
-    arrays, own = {}, {port.names[-1]: port for port in inputs_of(loaded.model)}
+    arrays, own = {}, {port.names[-1]: port for port in input_ports(loaded.model)}
     names = {position: name for name, position in loaded.model.resolution.positions.items()}
     for name, array in request.arrays.items():
         if link := loaded.converted.link(name):
@@ -201,7 +201,7 @@ def counted_as_timed(
         return result, loaded.model
     from profiler_cli.commands.pipeline.observed_shapes import with_observed_counts
 
-    return with_observed_counts(result, loaded, workload, method, job.executor.access.notify)
+    return with_observed_counts(result, loaded, workload, method, job.executor.connection.notify)
 
 
 def _with_advice_on_shapes(result: Result, model: Model) -> Result:

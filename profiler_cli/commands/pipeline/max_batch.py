@@ -9,7 +9,7 @@ from profiler_cli.core.progress import OnProgress
 from profiler_cli.core.record import BatchSearch, BatchTrial, Method, Result
 from profiler_cli.devices.watchdog import over_memory_limit
 from profiler_cli.measure.timing.batch_search import (
-    MOST_BATCH,
+    MAX_BATCH,
     batches_that_fit,
     memory_limit,
     next_batch,
@@ -39,7 +39,7 @@ class BatchSearcher:
             if trial.batch < max(results, default=0):
                 results[trial.batch] = self._at(trial.batch, self._method, (1 + len(results)) / 4)
         rates = {b: r.latency.throughput_per_s or 0 for b, r in results.items() if r.latency}
-        limited_by = f"The search ends at {MOST_BATCH:,}."
+        limited_by = f"The search ends at {MAX_BATCH:,}."
         if self._failures:
             batch, failure = min(self._failures.items())
             limited_by = f"At {batch:,}: {failure.error}"

@@ -11,9 +11,7 @@ from profiler_cli.devices.protocol import RunReport
 from profiler_cli.devices.scenarios import ProfileScenario
 from profiler_cli.graph.ir.model import Model
 from profiler_cli.measure.per_op.onnxruntime_events import check_events
-from profiler_cli.measure.per_op.profile import NoProfileError
-from profiler_cli.measure.per_op.read import read_profile
-from profiler_cli.measure.per_op.table import tabulate
+from profiler_cli.measure.per_op.profile import NoProfileError, read_profile, tabulate
 from profiler_cli.measure.timing.run import Measurement
 
 _TIMED_MS, _WARMUP_MS = 1000, 500

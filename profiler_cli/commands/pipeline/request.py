@@ -95,7 +95,7 @@ def parse_request(options: Mapping[str, Any], eval_config: "EvalConfig | None" =
         arrays=arrays,
         searches_batch=searches_batch,
         variants=parse_variants(
-            options, arrays, searches_batch, eval_config.rules if eval_config else None
+            options, arrays, searches_batch, eval_config.preprocessing if eval_config else None
         ),
         eval_config=eval_config,
     )
@@ -118,13 +118,13 @@ def load_eval_config(options: Mapping[str, Any]) -> "EvalConfig | None":
                     f"--{name} needs something to score on. Add --data or --reference."
                 )
         return None
-    from profiler_cli.measure.accuracy.config import open_exam
+    from profiler_cli.measure.accuracy.config import open_eval_config
 
     metric, preprocess, reference = map(options.get, ("metric", "preprocess", "reference"))
     if not isinstance(preprocess or "", (str, os.PathLike)):
         raise InputError(f"preprocess is the path of a YAML file, and not {preprocess!r:.60}.")
     given = metric if isinstance(metric, (list, tuple)) else [metric] if metric else []
-    return open_exam(
+    return open_eval_config(
         options.get("data"),
         [name for each in given for name in ([each] if callable(each) else listed(str(each)))],
         None if preprocess is None else Path(preprocess).expanduser(),
@@ -148,7 +148,7 @@ def parse_run_budgets(
     options: Mapping[str, Any], eval_config: "EvalConfig | None"
 ) -> BudgetChecker:
     """Read the budgets for a run, and reject one on a score that the run would not give."""
-    checker = parse_budgets(options, eval_config.own_metrics if eval_config else ())
+    checker = parse_budgets(options, eval_config.custom_metrics if eval_config else ())
     for budget in checker.budgets:
         if budget.metric.needs == "score":
             require_score(

@@ -112,7 +112,7 @@ class EvalCache:
                     (name, _code_of(family.function))
                     for name, family in eval_config.metrics.items()
                 ],
-                "preprocess": digest(repr(eval_config.rules)),
+                "preprocess": digest(repr(eval_config.preprocessing)),
                 "reference": eval_config.reference and _reference_identity(eval_config.reference),
             }
             self._hashes[id(eval_config)] = found

@@ -218,7 +218,7 @@ class ResolvedSweep:
     def width(self, point: PointConfig) -> int:
         """Count the units that share the points of a point's device."""
         executor = self._devices[point.device]
-        return executor.width if isinstance(executor, DeviceExecutor) else 1
+        return executor.concurrency if isinstance(executor, DeviceExecutor) else 1
 
     def shares_cpu(self, points: Iterable[PointConfig]) -> bool:
         """Return whether one queue may time this CPU while another works, given a point of each."""

@@ -10,8 +10,8 @@ from itertools import pairwise
 
 from profiler_cli.core.errors import DeviceError
 from profiler_cli.devices.driver import Meter, MeterReading
-from profiler_cli.devices.remote.conditions import read_conditions
 from profiler_cli.devices.remote.file_cache import ROOT
+from profiler_cli.devices.remote.hardware import read_conditions
 from profiler_cli.devices.transport import shell
 from profiler_cli.devices.transport.base import Transport
 
@@ -31,8 +31,8 @@ _PLAUSIBLE_W = 0.05, 40.0
 
 
 @dataclass
-class _Gauge(Meter):
-    link: Transport
+class _FuelGauge(Meter):
+    transport: Transport
     read: str
     source = "the battery's fuel gauge, the whole phone"
     window_s = 8.0  # a gauge averages over a second or more
@@ -46,29 +46,29 @@ class _Gauge(Meter):
             # adbd's shell has a terminal, which hangs up on a child that has not yet left it.
             start = f"trap '' HUP; setsid sh -c {watch} >>{_LOG} 2>/dev/null &"
             start = f": >{_LOG}; {start} cat /proc/uptime"
-            uptime = re.match(r"\d+\.\d+", shell.run(self.link, start).text)
+            uptime = re.match(r"\d+\.\d+", shell.run(self.transport, start).text)
             if uptime is None:
                 raise DeviceError("The phone does not tell its uptime.")
             offset_s = time.monotonic() - float(uptime[0])
             yield readings
-            readings += integrated(shell.run(self.link, f"cat {_LOG}").text, offset_s)
-            if not _is_on_battery(self.link):
+            readings += integrate_power(shell.run(self.transport, f"cat {_LOG}").text, offset_s)
+            if not _is_on_battery(self.transport):
                 raise DeviceError("The phone was plugged in meanwhile.")
         finally:
             with contextlib.suppress(DeviceError):
-                shell.run(self.link, f"rm -f {_LOG}")
-            self.link.release()
+                shell.run(self.transport, f"rm -f {_LOG}")
+            self.transport.release()
 
 
-def find_gauge(link: Transport) -> Meter | None:
+def find_gauge(transport: Transport) -> Meter | None:
     """Return the gauge, if it can be read and the phone is on its battery."""
-    if not _is_on_battery(link):
+    if not _is_on_battery(transport):
         return None
-    answers = (way for way in _WAYS if re.fullmatch(r"-?\d+\n\d+", shell.run(link, way).text))
-    return next((_Gauge(link, way) for way in answers), None)
+    answers = (way for way in _WAYS if re.fullmatch(r"-?\d+\n\d+", shell.run(transport, way).text))
+    return next((_FuelGauge(transport, way) for way in answers), None)
 
 
-def integrated(log: str, offset_s: float) -> list[MeterReading]:
+def integrate_power(log: str, offset_s: float) -> list[MeterReading]:
     """Turn lines of uptime, current and voltage into energy. The current has either sign."""
     found = re.findall(r"(?m)^(\d+\.\d+) -?(\d+) (\d+)$", log)
     powers = [(float(up) + offset_s, int(ua) * int(uv) / 1e12) for up, ua, uv in found]
@@ -82,5 +82,5 @@ def integrated(log: str, offset_s: float) -> list[MeterReading]:
     return readings
 
 
-def _is_on_battery(link: Transport) -> bool:
-    return read_conditions(link, ()).charging is False
+def _is_on_battery(transport: Transport) -> bool:
+    return read_conditions(transport, ()).charging is False

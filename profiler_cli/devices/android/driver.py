@@ -12,10 +12,10 @@ from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.devices.android.battery_meter import find_gauge
 from profiler_cli.devices.android.finding import (
     PhoneProperties,
-    aliases_of,
     attached_phones,
     find_phone,
-    read_facts,
+    phone_aliases,
+    read_properties,
 )
 from profiler_cli.devices.driver import (
     AcceleratorOptions,
@@ -32,9 +32,9 @@ from profiler_cli.devices.driver import (
     UnsupportedOptionError,
 )
 from profiler_cli.devices.protocol import ModelWithInputs
-from profiler_cli.devices.remote.agent_build import platform_of
-from profiler_cli.devices.remote.cores import choose_cores
+from profiler_cli.devices.remote.agent_build import find_platform
 from profiler_cli.devices.remote.file_cache import RemoteFileCache
+from profiler_cli.devices.remote.hardware import choose_cores
 from profiler_cli.devices.remote.programs import (
     AGENT,
     AGENT_ACCELERATORS,
@@ -45,7 +45,7 @@ from profiler_cli.devices.remote.programs import (
 from profiler_cli.devices.remote.runtime_libs import RuntimeLibraries
 from profiler_cli.devices.remote.session import RemoteSession, stop_runner
 from profiler_cli.devices.transport import shell
-from profiler_cli.devices.transport.adb.select import choose_bridge
+from profiler_cli.devices.transport.adb.select import choose_adb_backend
 from profiler_cli.devices.transport.base import Transport
 from profiler_cli.devices.trust import require_trust
 from profiler_cli.devices.vendor_tools import VENDOR_TOOLS
@@ -56,11 +56,11 @@ _FORMATS = {"onnxruntime": "ONNX", "litert": "TFLite"}
 class AndroidDriver(Driver):
     """Offers whatever speaks ADB."""
 
-    def find(self, name: str, access: ConnectionOptions) -> Device | None:
+    def find(self, name: str, connection: ConnectionOptions) -> Device | None:
         """Return the phone that a device file, a model, a serial or an address stands for."""
         entry = find_device_file(name)
-        found = find_phone(choose_bridge(), name, entry, access)
-        return found and _Phone(entry.name if entry else name, *found, entry, access)
+        found = find_phone(choose_adb_backend(), name, entry, connection)
+        return found and _Phone(entry.name if entry else name, *found, entry, connection)
 
     def discover(self) -> Sequence[DeviceInfo]:
         """List the attached phones, ready or not."""
@@ -68,14 +68,14 @@ class AndroidDriver(Driver):
 
     def discover_besides(self, busy: Sequence[DeviceInfo]) -> Sequence[DeviceInfo]:
         """List the others."""
-        phones = attached_phones(choose_bridge(), [info.name for info in busy])
-        return [replace(phone.info, aliases=aliases_of(phone)) for phone in phones]
+        phones = attached_phones(choose_adb_backend(), [info.name for info in busy])
+        return [replace(phone.info, aliases=phone_aliases(phone)) for phone in phones]
 
     def diagnose(self) -> Sequence[HealthCheck]:
         """Check the way to phones, and the state of each."""
         try:
-            bridge = choose_bridge()
-            checks, phones = [bridge.check()], attached_phones(bridge)
+            adb = choose_adb_backend()
+            checks, phones = [adb.check()], attached_phones(adb)
         except MprofError as error:
             return [HealthCheck("ADB", False, str(error))]
         return checks + [
@@ -88,17 +88,22 @@ class _Phone(Device):
     def __init__(
         self,
         name: str,
-        link: Transport,
+        transport: Transport,
         facts: PhoneProperties,
         entry: DeviceFile | None,
-        access: ConnectionOptions,
+        connection: ConnectionOptions,
     ) -> None:
         self.info = replace(facts.info, name=name)
-        self._link, self._libc, self._entry, self._access = link, facts.libc, entry, access
-        self._store = RemoteFileCache(link, name, access.notify)
+        self._transport, self._libc, self._entry, self._connection = (
+            transport,
+            facts.libc,
+            entry,
+            connection,
+        )
+        self._store = RemoteFileCache(transport, name, connection.notify)
 
-    def place(self, runtime: str, setup: RequestedBackend) -> ResolvedBackend:
-        runner, accelerator = setup.runner or AGENT, setup.accelerator
+    def place(self, runtime: str, requested: RequestedBackend) -> ResolvedBackend:
+        runner, accelerator = requested.runner or AGENT, requested.accelerator
         if runner != AGENT and runner not in VENDOR_TOOLS:
             raise UnsupportedOptionError(
                 f"--runner {runner} is unknown. Use {listing([AGENT, *VENDOR_TOOLS])}.",
@@ -124,12 +129,16 @@ class _Phone(Device):
         if accelerator == "qnn":
             self._check_copies("qnn", required=True)
         info = self.info
-        cores = None if setup.cores is None else choose_cores(setup.cores, info.clusters, info.name)
-        tuning = AcceleratorOptions(
-            transfer=setup.tuning.transfer or (runner, accelerator) != (AGENT, "gpu")
+        cores = (
+            None
+            if requested.cores is None
+            else choose_cores(requested.cores, info.clusters, info.name)
+        )
+        options = AcceleratorOptions(
+            transfer=requested.options.transfer or (runner, accelerator) != (AGENT, "gpu")
         )
         threads = len(cores or ()) or info.default_threads or 1
-        return ResolvedBackend(runner, accelerator, cores, threads, tuning)
+        return ResolvedBackend(runner, accelerator, cores, threads, options)
 
     @contextlib.contextmanager
     def open(self, workload: ModelWithInputs, backend: ResolvedBackend) -> Iterator[Session]:
@@ -139,7 +148,7 @@ class _Phone(Device):
             store.in_use(),
             scratch_folder() as scratch,
         ):
-            stop_runner(self._link)
+            stop_runner(self._transport)
             program: RemoteProgram
             if backend.runner in VENDOR_TOOLS:
                 program = VendorProgram(
@@ -147,7 +156,7 @@ class _Phone(Device):
                 )
             else:
                 program = AgentProgram(_for_agent(workload, scratch), backend, tools, store)
-            yield RemoteSession(self._link, store, program, info.clusters, backend.cores)
+            yield RemoteSession(self._transport, store, program, info.clusters, backend.cores)
             if not workload.is_kept:
                 store.remove_unkept()
 
@@ -163,37 +172,37 @@ class _Phone(Device):
 
     def free_memory_bytes(self) -> int | None:
         with self._using_link():
-            text = shell.run(self._link, "cat /proc/meminfo").text
+            text = shell.run(self._transport, "cat /proc/meminfo").text
         found = re.search(r"(?m)^MemAvailable: +(\d+) kB", text)
         return 1024 * int(found[1]) if found else None
 
     def meter(self, backend: ResolvedBackend) -> Meter | None:
         with self._using_link():
-            return find_gauge(self._link)
+            return find_gauge(self._transport)
 
     def reconnect(self) -> None:
         with self._using_link():
-            self._link.connect(0)
-            if read_facts(self._link).info.serial != self.info.serial:
-                raise DisconnectedError(f"Another phone now answers as {self._link.serial}.")
+            self._transport.connect(0)
+            if read_properties(self._transport).info.serial != self.info.serial:
+                raise DisconnectedError(f"Another phone now answers as {self._transport.serial}.")
 
     def clean(self) -> int:
         with self._using_link():
             return self._store.clean()
 
     def close(self) -> None:
-        self._link.close()
+        self._transport.close()
 
     def _tools(self) -> RuntimeLibraries:
-        platform = platform_of(self.info.name, self.info.abi or "unknown", self._libc)
-        return RuntimeLibraries(self.info.name, platform, self._entry, self._access.notify)
+        platform = find_platform(self.info.name, self.info.abi or "unknown", self._libc)
+        return RuntimeLibraries(self.info.name, platform, self._entry, self._connection.notify)
 
     @contextlib.contextmanager
     def _using_link(self) -> Iterator[None]:
         try:
             yield
         finally:
-            self._link.release()
+            self._transport.release()
 
     def _check_copies(self, tool: str, required: bool) -> None:
         """Check the user's own copy of a tool, if the device file names one."""
@@ -210,7 +219,7 @@ class _Phone(Device):
         for path in paths:
             if not path.is_file():
                 raise InputError(f"{entry.path} names {path}, which is not a file.")
-        if not self._access.trust:
+        if not self._connection.trust:
             require_trust(entry.path, paths)
 
 

@@ -22,7 +22,7 @@ from profiler_cli.devices.driver import (
     DeviceInfo,
     DisconnectedError,
 )
-from profiler_cli.devices.remote import cores
+from profiler_cli.devices.remote import hardware
 from profiler_cli.devices.spec_only import estimate_command
 from profiler_cli.devices.transport import shell
 from profiler_cli.devices.transport.base import (
@@ -50,7 +50,7 @@ echo "[host]: [$(uname -n)]"
 echo "[boot]: [$(cat /proc/sys/kernel/random/boot_id)]"
 if [ -e /system/bin/linker64 ] || [ -e /system/bin/linker ]; then echo "[libc]: [bionic]"
 elif ls /lib*/ld-linux* 2>/dev/null | grep -q .; then echo "[libc]: [glibc]"; fi
-{cores.CLUSTERS_SCRIPT}"""
+{hardware.CLUSTERS_SCRIPT}"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,31 +63,31 @@ class PhoneProperties:
     libc: str | None
 
 
-def read_facts(link: Transport) -> PhoneProperties:
+def read_properties(transport: Transport) -> PhoneProperties:
     """Ask a phone. Until the user names it, it goes by the serial that ADB lists."""
-    text = shell.run(link, _SCRIPT).text
+    text = shell.run(transport, _SCRIPT).text
     found = dict(re.findall(r"(?m)^\[(\S+)\]: \[(.+)\]$", text))
-    clusters = cores.read_clusters(text)
+    clusters = hardware.read_clusters(text)
     serial = found.get("ro.serialno")
     release = found.get("ro.build.version.release")
     soc = " ".join(filter(None, map(found.get, ("ro.soc.manufacturer", "ro.soc.model"))))
     virtual = "1" in map(found.get, ("ro.boot.qemu", "ro.kernel.qemu"))
     info = DeviceInfo(
-        name=link.serial,
+        name=transport.serial,
         kind="android",
         # Emulators and cheap boards share serials, but not the number of their boot.
-        identity=f"android-{serial or found.get('host')}-{found.get('boot', link.serial)[:8]}",
+        identity=f"android-{serial or found.get('host')}-{found.get('boot', transport.serial)[:8]}",
         processor=soc or found.get("ro.board.platform"),
         os=f"Android {release}" if release else found.get("kernel"),
         cores=sum(len(cluster.cores) for cluster in clusters),
-        default_threads=cores.performance_cores(clusters),
+        default_threads=hardware.performance_cores(clusters),
         runtimes=_CAPABILITIES.runtimes,
         capabilities=_CAPABILITIES,
         source="emulated"
         if virtual or found.get("ro.hardware") in _VIRTUAL_HARDWARE
         else "measured",
         model=found.get("ro.product.model") or found.get("host"),
-        serial=serial or link.serial,
+        serial=serial or transport.serial,
         abi=found.get("ro.product.cpu.abi") or found.get("machine"),
         os_build=found.get("ro.build.fingerprint"),
         clusters=clusters,
@@ -104,7 +104,7 @@ _AUTHORISE_S = 60.0
 class AttachedPhone:
     """A phone that is there, with its facts or the reason why it gives none."""
 
-    link: Transport
+    transport: Transport
     found: PhoneProperties | NotReadyError
 
     @property
@@ -112,7 +112,7 @@ class AttachedPhone:
         """Its line in `mprof devices`."""
         if isinstance(self.found, PhoneProperties):
             return self.found.info
-        serial, state = self.link.serial, self.found.state
+        serial, state = self.transport.serial, self.found.state
         return DeviceInfo(
             serial,
             "android",
@@ -124,30 +124,30 @@ class AttachedPhone:
 
     def __str__(self) -> str:
         if isinstance(self.found, PhoneProperties):
-            return f"{self.found.info.model} ({self.link.serial})"
-        return f"{self.link.serial} ({self.found.state})"
+            return f"{self.found.info.model} ({self.transport.serial})"
+        return f"{self.transport.serial} ({self.found.state})"
 
 
-def attached_phones(bridge: AdbBackend, spared: Collection[str] = ()) -> list[AttachedPhone]:
+def attached_phones(adb: AdbBackend, spared: Collection[str] = ()) -> list[AttachedPhone]:
     """List the phones that the bridge sees, and those that answer at a known address."""
     known = [entry.address for entry in user_files()] + [os.environ.get("ANDROID_SERIAL")]
-    serials = [*bridge.serials(), *(each for each in known if each and is_address(each))]
+    serials = [*adb.serials(), *(each for each in known if each and is_address(each))]
     phones: dict[str, AttachedPhone] = {}
     # A phone on both USB and Wi-Fi is listed once, by USB.
     for serial in sorted(dict.fromkeys(s for s in serials if s not in spared), key=is_address):
-        phone = _visit(bridge.link(serial))
+        phone = _visit(adb.transport(serial))
         if phone.info.state != ABSENT:
             phones.setdefault(phone.info.identity, phone)
     return list(phones.values())
 
 
-def aliases_of(phone: AttachedPhone) -> tuple[str, ...]:
+def phone_aliases(phone: AttachedPhone) -> tuple[str, ...]:
     """Return each name under which `find_phone` would take a phone."""
     info, files = phone.info, (entry for entry in device_files() if entry.kind == "android")
-    maker = phone.found.manufacturer if isinstance(phone.found, PhoneProperties) else ""
-    own = [ANY_PHONE, info.serial, info.model, info.model and f"{maker} {info.model}"]
+    vendor = phone.found.manufacturer if isinstance(phone.found, PhoneProperties) else ""
+    own = [ANY_PHONE, info.serial, info.model, info.model and f"{vendor} {info.model}"]
     entries = {name: None for name in own if name} | {entry.name: entry for entry in files}
-    serial = phone.link.serial
+    serial = phone.transport.serial
     names = [
         name
         for name, entry in entries.items()
@@ -157,22 +157,22 @@ def aliases_of(phone: AttachedPhone) -> tuple[str, ...]:
 
 
 def find_phone(
-    bridge: AdbBackend, name: str, entry: DeviceFile | None, access: ConnectionOptions
+    adb: AdbBackend, name: str, entry: DeviceFile | None, connection: ConnectionOptions
 ) -> tuple[Transport, PhoneProperties] | None:
     """Return the phone, or None when none is attached and the name need not be a phone's."""
-    address = access.only or _address(name, entry)
-    phones = [_visit(bridge.link(address))] if address else attached_phones(bridge)
+    address = connection.only or _address(name, entry)
+    phones = [_visit(adb.transport(address))] if address else attached_phones(adb)
     matches = [phone for phone in phones if _matches(phone, name, entry)]
     # A phone that is not ready does not tell its model, so it may be the one.
     any_may_match = not matches and (address or not (entry and entry.serial))
     if any_may_match or (len(matches) == 1 and not isinstance(matches[0].found, PhoneProperties)):
-        phones = [_wait_for(p, access) if p in (matches or phones) else p for p in phones]
+        phones = [_wait_for(p, connection) if p in (matches or phones) else p for p in phones]
         matches = [phone for phone in phones if _matches(phone, name, entry)]
     if matches:
         return _the_only(matches, name)
-    if not (advice := _advice(bridge, name, entry, phones)) and not phones:
+    if not (advice := _advice(adb, name, entry, phones)) and not phones:
         return None
-    there = listing(map(str, attached_phones(bridge) if address else phones))
+    there = listing(map(str, attached_phones(adb) if address else phones))
     raise DeviceError(
         " ".join([f'No attached device matches "{name}". Attached: {there}.', *advice])
     )
@@ -187,14 +187,14 @@ def _the_only(matches: Sequence[AttachedPhone], name: str) -> tuple[Transport, P
     (phone,) = matches
     if isinstance(phone.found, NotReadyError):
         raise phone.found
-    return phone.link, phone.found
+    return phone.transport, phone.found
 
 
 def _advice(
-    bridge: AdbBackend, name: str, entry: DeviceFile | None, phones: Sequence[AttachedPhone]
+    adb: AdbBackend, name: str, entry: DeviceFile | None, phones: Sequence[AttachedPhone]
 ) -> list[str]:
     """Say what to try when no phone matches. A name that is no phone's may get nothing."""
-    remedy, hints = bridge.check().remedy, _hints(name, entry)
+    remedy, hints = adb.check().remedy, _hints(name, entry)
     advice = [str(phone.found) for phone in phones if isinstance(phone.found, NotReadyError)]
     advice += hints
     if not phones and (entry or remedy or hints or name_key(name) == ANY_PHONE):
@@ -236,33 +236,33 @@ def _address(name: str, entry: DeviceFile | None) -> str | None:
         raise InputError(f"--device {name}: {error}") from error
 
 
-def _visit(link: Transport, authorise_s: float = 0) -> AttachedPhone:
+def _visit(transport: Transport, authorise_s: float = 0) -> AttachedPhone:
     try:
-        link.connect(authorise_s)
-        return AttachedPhone(link, read_facts(link))
+        transport.connect(authorise_s)
+        return AttachedPhone(transport, read_properties(transport))
     except NotReadyError as error:
-        return AttachedPhone(link, error)
+        return AttachedPhone(transport, error)
     except DisconnectedError:
-        return AttachedPhone(link, NotReadyError(link.serial, OFFLINE))
+        return AttachedPhone(transport, NotReadyError(transport.serial, OFFLINE))
     finally:
-        link.release()
+        transport.release()
 
 
-def _wait_for(phone: AttachedPhone, access: ConnectionOptions) -> AttachedPhone:
-    deadline = time.monotonic() + access.wait_timeout_s(_AUTHORISE_S)
+def _wait_for(phone: AttachedPhone, connection: ConnectionOptions) -> AttachedPhone:
+    deadline = time.monotonic() + connection.wait_timeout_s(_AUTHORISE_S)
     while phone.info.state in (UNAUTHORISED, BUSY) and time.monotonic() < deadline:
-        serial = phone.link.serial
+        serial = phone.transport.serial
         if phone.info.state == BUSY:
-            access.notify(waiting_for(f"{serial}, which another program is using"), None)
+            connection.notify(waiting_for(f"{serial}, which another program is using"), None)
         else:
-            access.notify(f'Accept "Allow USB debugging?" on {serial}', None)
+            connection.notify(f'Accept "Allow USB debugging?" on {serial}', None)
         time.sleep(0.2)
-        phone = _visit(phone.link, deadline - time.monotonic())
+        phone = _visit(phone.transport, deadline - time.monotonic())
     return phone
 
 
 def _matches(phone: AttachedPhone, name: str, entry: DeviceFile | None) -> bool:
-    serials, models = [phone.link.serial], []
+    serials, models = [phone.transport.serial], []
     if isinstance(phone.found, PhoneProperties):
         info = phone.found.info
         serials.append(info.serial or "")

@@ -10,7 +10,7 @@ from functools import partial
 from profiler_cli.core.paths import RUNNERS
 from profiler_cli.devices.driver import Adapter, MissingBackendError
 from profiler_cli.devices.local import machine
-from profiler_cli.devices.local.process import runner_environment
+from profiler_cli.devices.local.machine import runner_environment
 
 _PATIENCE_S = 60
 
@@ -26,7 +26,7 @@ class ProbeResult:
     lack: str | None = None
 
 
-def survey(way: str) -> ProbeResult:
+def probe(way: str) -> ProbeResult:
     """Look, once for as long as the environment that the drivers read stays the same."""
     environment = runner_environment()
     return _survey(way, frozenset(environment.items()))
@@ -67,7 +67,7 @@ class _LackError(Exception):
     """Its message is a clause."""
 
 
-def choose(
+def choose_accelerator(
     runtime: str, wanted: str, index: int | None, allow_software: bool
 ) -> tuple[str, Adapter]:
     """Return the named accelerator, or for `gpu` the best, or raise MissingBackendError."""
@@ -79,7 +79,7 @@ def choose(
         try:
             adapter = finders[name](index)
             if adapter.kind == "software" and not allow_software:
-                raise _LackError(software_refusal(adapter.name))
+                raise _LackError(software_rejection(adapter.name))
         except _LackError as lack:
             lacks.append(f". For {name}, {lack}" if len(names) > 1 else f": {lack}")
         else:
@@ -89,13 +89,13 @@ def choose(
     raise MissingBackendError(f"{runtime} cannot use {what} on this machine{''.join(lacks)}.")
 
 
-def software_refusal(name: str | None) -> str:
+def software_rejection(name: str | None) -> str:
     """Say, as a clause, why an adapter is not used."""
     return f"the only adapter is {name}, which is software (--allow-software-gpu takes it)"
 
 
 def _nvidia(provider: str, index: int | None) -> Adapter:
-    found = survey("cuda")
+    found = probe("cuda")
     adapter = _numbered(found.adapters, index or 0, found.lack or "NVIDIA's driver finds no GPU")
     _require(provider)
     return adapter
@@ -109,14 +109,14 @@ def _directml(index: int | None) -> Adapter:
 
 
 def _coreml(index: int | None) -> Adapter:
-    if "CoreMLExecutionProvider" not in survey("onnxruntime").providers:
+    if "CoreMLExecutionProvider" not in probe("onnxruntime").providers:
         raise _LackError("Core ML needs macOS")
     return _numbered([_apple_gpu()], index, "")
 
 
 def _onnxruntime_webgpu(index: int | None) -> Adapter:
-    if _WEBGPU not in survey("onnxruntime").providers:
-        raise _LackError(survey("onnxruntime").lack or extra_needed("the WebGPU plug-in", "gpu"))
+    if _WEBGPU not in probe("onnxruntime").providers:
+        raise _LackError(probe("onnxruntime").lack or missing_extra("the WebGPU plug-in", "gpu"))
     if sys.platform == "win32" and not index:
         return _favourite(_seen_by_onnxruntime(_WEBGPU), "Windows lists no GPU")
     return _webgpu(index)
@@ -126,14 +126,14 @@ def _webgpu(index: int | None) -> Adapter:
     if index:
         raise _LackError("WebGPU picks the fastest adapter by itself, and takes no number")
     if sys.platform == "linux":
-        found = survey("vulkan")
+        found = probe("vulkan")
         return _favourite(found.adapters, found.lack or "Vulkan finds no GPU")
     # Elsewhere LiteRT's log names the adapter, and tells if it is software.
     return _apple_gpu() if sys.platform == "darwin" else Adapter()
 
 
 def _openvino(api: str, index: int | None) -> Adapter:
-    found = survey("openvino")
+    found = probe("openvino")
     lack = found.lack or f"it finds no Intel {api}, or no driver for one"
     return _numbered([each for each in found.adapters if each.api == api], index, lack)
 
@@ -159,13 +159,13 @@ def _favourite(adapters: Sequence[Adapter], lack: str) -> Adapter:
 
 def _require(accelerator: str) -> None:
     provider, package = _PROVIDERS[accelerator]
-    if provider not in (found := survey("onnxruntime")).providers:
+    if provider not in (found := probe("onnxruntime")).providers:
         remedy = f'pip uninstall onnxruntime, then pip install "{package}"'
         raise _LackError(found.lack or f"this onnxruntime is built without it: run {remedy}")
 
 
 def _seen_by_onnxruntime(provider: str) -> list[Adapter]:
-    return [each for each in survey("onnxruntime").adapters if each.api == provider]
+    return [each for each in probe("onnxruntime").adapters if each.api == provider]
 
 
 def _apple_gpu() -> Adapter:
@@ -173,7 +173,7 @@ def _apple_gpu() -> Adapter:
     return Adapter(chip, kind="integrated") if chip.startswith("Apple") else Adapter()
 
 
-def extra_needed(what: str, extra: str) -> str:
+def missing_extra(what: str, extra: str) -> str:
     """Say, as a clause, how to install one of mprof's extras."""
     return f'{what} is not installed: run pip install ".[{extra}]" in mprof\'s folder'
 

@@ -27,9 +27,14 @@ from profiler_cli.devices.driver import (
     UnsupportedOptionError,
 )
 from profiler_cli.devices.local import machine
-from profiler_cli.devices.local.accelerators import ACCELERATORS, choose, extra_needed, survey
+from profiler_cli.devices.local.accelerators import (
+    ACCELERATORS,
+    choose_accelerator,
+    missing_extra,
+    probe,
+)
 from profiler_cli.devices.local.machine import check_machine
-from profiler_cli.devices.local.meters import meter_for
+from profiler_cli.devices.local.meters import find_meter
 from profiler_cli.devices.local.session import LocalSession
 from profiler_cli.devices.protocol import ModelWithInputs
 
@@ -42,12 +47,12 @@ _ON_EACH_PART = {
 }
 
 
-def is_part(name: str) -> bool:
+def is_local_name(name: str) -> bool:
     """Tell whether a device's name stands for a part of this machine."""
     return bool(_PARTS.fullmatch(name.strip().lower()))
 
 
-def part_for(accelerator: str) -> str:
+def local_name_for(accelerator: str) -> str:
     """Return the part of this machine that an accelerator runs on."""
     return accelerator if accelerator in ("cpu", "npu", "delegate") else "gpu"
 
@@ -55,16 +60,16 @@ def part_for(accelerator: str) -> str:
 class LocalDriver(Driver):
     """Offers `cpu`, `gpu`, `npu`, and numbered GPUs such as `cuda:1`."""
 
-    def find(self, name: str, access: ConnectionOptions) -> Device | None:
+    def find(self, name: str, connection: ConnectionOptions) -> Device | None:
         """Return a part of this machine. Whether it is there depends on the runtime."""
         name = name.strip().lower()
-        if name in ACCELERATORS["onnxruntime"] and not is_part(name):
+        if name in ACCELERATORS["onnxruntime"] and not is_local_name(name):
             raise InputError(f"{name} is no device. Use --accelerator {name}.")
-        return _LocalDevice(_info(name)) if is_part(name) else None
+        return _LocalDevice(_info(name)) if is_local_name(name) else None
 
     def discover(self) -> Sequence[DeviceInfo]:
         """List the CPU, and each accelerator that some runtime can use."""
-        numbered = [f"cuda:{each.index}" for each in survey("cuda").adapters]
+        numbered = [f"cuda:{each.index}" for each in probe("cuda").adapters]
         parts = ["gpu", *(numbered if len(numbered) > 1 else ()), "npu"]
         return [_info("cpu"), *filter(None, map(_discovered, parts))]
 
@@ -77,24 +82,24 @@ class LocalDriver(Driver):
 class _LocalDevice(Device):
     info: DeviceInfo
 
-    def place(self, runtime: str, setup: RequestedBackend) -> ResolvedBackend:
-        plain = super().place(runtime, replace(setup, accelerator="cpu"))
+    def place(self, runtime: str, requested: RequestedBackend) -> ResolvedBackend:
+        plain = super().place(runtime, replace(requested, accelerator="cpu"))
         row = RUNTIMES[runtime]
         if row.extra and not _is_installed(runtime):
-            raise MissingBackendError(f"{extra_needed(row.title, row.extra)}.")
-        wanted, index = self._wanted(runtime, setup)
-        tuning = setup.tuning
+            raise MissingBackendError(f"{missing_extra(row.title, row.extra)}.")
+        wanted, index = self._wanted(runtime, requested)
+        options = requested.options
         if wanted == "cpu":
-            options = tuning.options if row.has_cpu_options else ()
-            return replace(plain, part="cpu", tuning=AcceleratorOptions(options))
+            key_values = options.key_values if row.has_cpu_options else ()
+            return replace(plain, part="cpu", options=AcceleratorOptions(key_values))
         if wanted == "delegate":
-            return replace(plain, part=wanted, accelerator=wanted, tuning=tuning)
-        accelerator, adapter = choose(runtime, wanted, index, tuning.allow_software)
+            return replace(plain, part=wanted, accelerator=wanted, options=options)
+        accelerator, adapter = choose_accelerator(runtime, wanted, index, options.allow_software)
         part = self.info.name
-        if part == "cpu" or ":" in setup.accelerator:
-            part = part_for(accelerator) + ("" if index is None else f":{index}")
-        tuning = replace(tuning, delegate=None)
-        return replace(plain, part=part, accelerator=accelerator, adapter=adapter, tuning=tuning)
+        if part == "cpu" or ":" in requested.accelerator:
+            part = local_name_for(accelerator) + ("" if index is None else f":{index}")
+        options = replace(options, delegate=None)
+        return replace(plain, part=part, accelerator=accelerator, adapter=adapter, options=options)
 
     @contextlib.contextmanager
     def open(self, workload: ModelWithInputs, backend: ResolvedBackend) -> Iterator[Session]:
@@ -114,12 +119,12 @@ class _LocalDevice(Device):
         return machine.free_memory_bytes()
 
     def meter(self, backend: ResolvedBackend) -> Meter | None:
-        return meter_for(backend)
+        return find_meter(backend)
 
-    def _wanted(self, runtime: str, setup: RequestedBackend) -> tuple[str, int | None]:
+    def _wanted(self, runtime: str, requested: RequestedBackend) -> tuple[str, int | None]:
         """Return the accelerator that the flags ask for, and the number of its adapter."""
-        is_named = setup.names_accelerator or setup.accelerator != "cpu"
-        asked = setup.accelerator if is_named else self.info.name
+        is_named = requested.names_accelerator or requested.accelerator != "cpu"
+        asked = requested.accelerator if is_named else self.info.name
         flag = "--accelerator" if is_named else "--device"
         wanted, colon, number = asked.partition(":")
         offered = _accelerators(runtime)
@@ -137,7 +142,7 @@ class _LocalDevice(Device):
                 f"which has {listing(offered)}.",
                 option=flag,
             )
-        if wanted == "delegate" and not setup.tuning.delegate:
+        if wanted == "delegate" and not requested.options.delegate:
             raise UnsupportedOptionError(
                 f"{flag} {asked} needs a library. Name it with --delegate.", option=flag
             )
@@ -190,7 +195,7 @@ def _discovered(part: str) -> DeviceInfo | None:
             usable.append(f"{runtime} ({backend.accelerator})".removesuffix(f" ({part})"))
             names.append(backend.adapter.name if backend.adapter else None)
     own = replace(device.info, cores=None, default_threads=None, runtimes=tuple(usable))
-    aliases = ("gpu:0", *("cuda", "cuda:0") * (len(survey("cuda").adapters) == 1))
+    aliases = ("gpu:0", *("cuda", "cuda:0") * (len(probe("cuda").adapters) == 1))
     own = replace(own, aliases=aliases if part == "gpu" else ())
     return replace(own, processor=next(filter(None, names), None)) if usable else None
 
@@ -198,7 +203,7 @@ def _discovered(part: str) -> DeviceInfo | None:
 def _check_gpu(runtime: str) -> HealthCheck:
     """Most machines have no GPU, so the lack of one is no failure."""
     try:
-        accelerator, adapter = choose(runtime, "gpu", None, allow_software=False)
+        accelerator, adapter = choose_accelerator(runtime, "gpu", None, allow_software=False)
     except MissingBackendError as error:
         return HealthCheck(f"GPU for {runtime}", True, "none", str(error))
     detail = ", ".join(filter(None, (accelerator, adapter.name, adapter.driver)))

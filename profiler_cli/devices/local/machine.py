@@ -152,3 +152,11 @@ def _read(path: Path) -> str:
         return path.read_text(errors="replace").strip()
     except OSError:
         return ""
+
+
+def runner_environment() -> dict[str, str]:
+    """Return the environment of a program in `runners`."""
+    # NumPy's BLAS would start threads that the runner has no use for.
+    environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
+    environment.pop("PYTHONSAFEPATH", None)  # it would keep Python from looking in its folder
+    return environment

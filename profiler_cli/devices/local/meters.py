@@ -51,7 +51,7 @@ class _CounterMeter(Meter):
                 last = now
 
 
-def meter_for(backend: ResolvedBackend) -> Meter | None:
+def find_meter(backend: ResolvedBackend) -> Meter | None:
     """Return the meter that covers the processor which does the work."""
     adapter = backend.adapter
     if adapter and adapter.nvidia_uuid:

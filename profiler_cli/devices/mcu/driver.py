@@ -30,7 +30,7 @@ from profiler_cli.devices.trust import require_trust
 class McuDriver(Driver):
     """Offers each board that has a device file. Whether it is attached shows when it is used."""
 
-    def find(self, name: str, access: ConnectionOptions) -> Device | None:
+    def find(self, name: str, connection: ConnectionOptions) -> Device | None:
         """Return the board of that name."""
         entry = find_device_file(name)
         if entry is None or not entry.is_board:
@@ -38,9 +38,9 @@ class McuDriver(Driver):
         spec = BoardSpec.of(entry)
         spec.check()
         commands = [shlex.join(words) for words in (spec.board.build, spec.board.flash) if words]
-        if commands and not access.trust:
+        if commands and not connection.trust:
             require_trust(entry.path, [Path(entry.path)], commands)
-        return _Board(spec, access)
+        return _Board(spec, connection)
 
     def discover(self) -> Sequence[DeviceInfo]:
         """List the emulated boards, if QEMU is installed."""
@@ -55,27 +55,27 @@ class McuDriver(Driver):
 
 
 class _Board(Device):
-    def __init__(self, spec: BoardSpec, access: ConnectionOptions) -> None:
-        self.info, self._spec, self._access = _info(spec), spec, access
+    def __init__(self, spec: BoardSpec, connection: ConnectionOptions) -> None:
+        self.info, self._spec, self._connection = _info(spec), spec, connection
         self._held = contextlib.ExitStack()
 
-    def place(self, runtime: str, setup: RequestedBackend) -> ResolvedBackend:
+    def place(self, runtime: str, requested: RequestedBackend) -> ResolvedBackend:
         if runtime != "litert" and not self._spec.board.protocol:
             raise UnsupportedOptionError(
                 f"{self.info.name} runs int8 TFLite models. Add --runtime litert --quantize int8."
             )
-        return super().place(runtime, setup)
+        return super().place(runtime, requested)
 
     @contextlib.contextmanager
     def open(self, workload: ModelWithInputs, backend: ResolvedBackend) -> Iterator[Session]:
-        from profiler_cli.devices.mcu.job import prepare
+        from profiler_cli.devices.mcu.firmware import prepare_job
         from profiler_cli.devices.mcu.mlperf import MlperfSession
         from profiler_cli.devices.mcu.runner_session import RunnerSession
 
         kind = MlperfSession if self._spec.board.protocol == "mlperf" else RunnerSession
         with scratch_folder() as scratch, self._held:
-            job = prepare(self._spec, workload, scratch, self._access.notify)
-            yield kind(self._spec, job, workload, self._access, self._held)
+            job = prepare_job(self._spec, workload, scratch, self._connection.notify)
+            yield kind(self._spec, job, workload, self._connection, self._held)
 
     def runs_sets(self, backend: ResolvedBackend) -> bool:
         # MLPerf Tiny prints one output to three places, which would turn close scores into ties.

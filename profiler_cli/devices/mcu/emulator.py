@@ -17,7 +17,7 @@ PROGRAM = "qemu-system-arm"
 REMEDY = "Install it: the package is qemu-system-arm on Debian and Ubuntu, and qemu in Homebrew."
 # Each instruction moves the clock on by 2^6 ns. That is more than a tick, so all are counted.
 _SHIFT = 6
-NS_AN_INSTRUCTION = 1 << _SHIFT
+NS_PER_INSTRUCTION = 1 << _SHIFT
 _START_S = 20.0
 #: QEMU numbers an STM32's serial ports as their USARTs.
 _STM32_USARTS = (0x40011000, 0x40004400, 0x40004800)

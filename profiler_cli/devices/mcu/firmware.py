@@ -1,8 +1,12 @@
 """Build mprof's firmware around a compiled model, and measure an image."""
 
+import re
+import shlex
 import shutil
-from collections.abc import Mapping
-from dataclasses import astuple
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,10 +14,64 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
 from profiler_cli.core.downloads.cache import cached, digest
+from profiler_cli.core.downloads.children import run_logged
 from profiler_cli.core.downloads.packages import ZIG, Zig
 from profiler_cli.core.paths import RUNNERS
 from profiler_cli.core.progress import Notify
+from profiler_cli.core.scratch import scratch_folder
+from profiler_cli.core.units import format_bytes
+from profiler_cli.core.version import __version__
+from profiler_cli.devices.mcu.capacity import STACK_ROOM_BYTES
+from profiler_cli.devices.mcu.codegen.program import UnsupportedModelError, generate
+from profiler_cli.devices.mcu.serial_port import BoardError
 from profiler_cli.devices.mcu.spec import BoardSpec
+from profiler_cli.devices.protocol import ModelWithInputs
+from profiler_cli.graph.formats.registry import read_model
+from profiler_cli.graph.ir.dimensions import ShapeRequest
+from profiler_cli.graph.ir.model import Model
+
+COMMAND_TIMEOUT_S = 1800.0
+
+
+def fill_placeholders(words: Sequence[str], values: Mapping[str, object]) -> list[str]:
+    """Put a value in place of each `{name}`. A word stays one word, whatever the value holds."""
+
+    def value_of(match: re.Match[str]) -> str:
+        if not values.get(match[1]):
+            raise BoardError(
+                f"A command has {match[0]}, which has no value. Check the device file."
+            )
+        return str(values[match[1]])
+
+    return [re.sub(r"\{(model|image|bin|port|probe)\}", value_of, word) for word in words]
+
+
+def run_command(key: str, words: Sequence[str], folder: Path, notify: Notify) -> None:
+    """Run one from its device file's folder, with no shell."""
+    deadline = time.monotonic() + COMMAND_TIMEOUT_S
+
+    def tick() -> None:
+        notify(f"Running the {key} command", None)
+        if time.monotonic() > deadline:
+            raise BoardError(
+                f"The {key} command was stopped after {COMMAND_TIMEOUT_S:g} s.", "timeout"
+            )
+
+    with scratch_folder() as scratch:
+        log = scratch / "log"
+        try:
+            status = run_logged(words, log, {}, tick, folder)
+        except (OSError, subprocess.SubprocessError) as error:
+            raise BoardError(f'The {key} command "{words[0]}" cannot be run: {error}.') from error
+        check_status(key, status, log.read_text(errors="replace"))
+
+
+def check_status(key: str, status: int, said: str) -> None:
+    """Raise BoardError with a failed command's last words."""
+    if status:
+        last = " ".join(said.strip().splitlines()[-3:])[-400:]
+        raise BoardError(f"The {key} command ended with status {status}. {last}".strip())
+
 
 SOURCE = RUNNERS / "firmware"
 _C_FLAGS = (
@@ -93,7 +151,7 @@ def flat_image(image: Path) -> bytes:
 
 def board_files(spec: BoardSpec) -> dict[str, str]:
     """Return what the firmware's source takes from a device file."""
-    return {"memory.ld": _memory_map(spec), "board_facts.h": _facts(spec)}
+    return {"memory.ld": _memory_map(spec), "board_facts.h": _board_header(spec)}
 
 
 def _memory_map(spec: BoardSpec) -> str:
@@ -104,7 +162,7 @@ def _memory_map(spec: BoardSpec) -> str:
     return "".join(f"{name} = {address:#x};\n" for name, address in places.items())
 
 
-def _facts(spec: BoardSpec) -> str:
+def _board_header(spec: BoardSpec) -> str:
     board, uart = spec.board, spec.board.uart
     assert uart
     steps = (f"{{{s.verb.upper()}, {s.address:#x}, {s.value:#x}}}, " for s in board.setup or ())
@@ -119,3 +177,90 @@ def _facts(spec: BoardSpec) -> str:
         "UART_CLOCK_HZ": uart.clock_hz,
     }
     return "".join(f"#define BOARD_{name} {value}\n" for name, value in macros.items())
+
+
+@dataclass(frozen=True, slots=True)
+class BoardJob:
+    """A model and its image. With a `rejection`, it must not be flashed."""
+
+    model: Model
+    image: Path | None = None
+    #: What the firmware must tell, if it is mprof's.
+    build: int | None = None
+    facts: dict[str, str] = field(default_factory=dict)
+    rejection: BoardError | None = None
+
+
+def prepare_job(
+    spec: BoardSpec, workload: ModelWithInputs, folder: Path, notify: Notify
+) -> BoardJob:
+    """Build mprof's firmware, or run the device file's own build."""
+    shapes = {input_file.name: input_file.shape for input_file in workload.input_files}
+    model = read_model(workload.model, ShapeRequest(shapes=shapes, signature=workload.signature))
+    if spec.board.protocol:
+        return _theirs(spec, model, folder, notify)
+    facts = {"runtime": f"mprof-{spec.kernels}", "runtime_version": __version__}
+    try:
+        notify("Compiling the model to C", None)
+        program = generate(model, spec.kernels)
+    except UnsupportedModelError as error:
+        rejection = BoardError(f"mprof's firmware cannot run the model: {error}", "unsupported")
+        return BoardJob(model, facts=facts, rejection=rejection)
+    firmware = build_firmware(spec, program.files, notify)
+    size = image_size(firmware.image)
+    assert size
+    over = ImageSize(
+        size.flash_bytes - (spec.hardware.flash_bytes or 0),
+        size.ram_bytes + STACK_ROOM_BYTES - (spec.hardware.ram_bytes or 0),
+    )
+    facts |= _size_facts(size)
+    facts |= {k.replace("_", "_over_"): str(n) for k, n in over._asdict().items() if n > 0}
+    too_big = _too_big(spec, workload, over, program.arena_bytes) if max(over) > 0 else None
+    return BoardJob(model, firmware.image, firmware.build, facts, too_big)
+
+
+def run_build(spec: BoardSpec, model: Model, notify: Notify) -> None:
+    """Run the device file's build command, if it has one."""
+    if board_build := spec.board.build:
+        words = fill_placeholders(
+            board_build, {"model": model.path.absolute(), "image": spec.board.image}
+        )
+        run_command("build", words, Path(spec.path).parent, notify)
+
+
+def _theirs(spec: BoardSpec, model: Model, folder: Path, notify: Notify) -> BoardJob:
+    board, facts = spec.board, {"runtime": "its own firmware"}
+    if board.image is None:
+        return BoardJob(model, facts=facts)
+    run_build(spec, model, notify)
+    if not Path(board.image).is_file():
+        raise BoardError(f'There is no {board.image}. Check "image" and "build" in {spec.path}.')
+    # A comparison builds another model into the same file, and then flashes this one again.
+    image = Path(shutil.copy(board.image, folder))
+    if (size := image_size(image)) is None and board.qemu:
+        raise BoardError(f"{board.image} is not an ELF file, which QEMU needs.")
+    return BoardJob(model, image, facts=facts | (_size_facts(size) if size else {}))
+
+
+def _size_facts(size: ImageSize) -> dict[str, str]:
+    return {key: str(value) for key, value in size._asdict().items()}
+
+
+def _too_big(
+    spec: BoardSpec, workload: ModelWithInputs, over: ImageSize, arena_bytes: int
+) -> BoardError:
+    sizes = spec.hardware.flash_bytes, spec.hardware.ram_bytes
+    parts = [
+        f"{excess:,} bytes over its {format_bytes(size or 0)} of {memory}"
+        for excess, size, memory in zip(over, sizes, ("flash", "RAM"), strict=True)
+        if excess > 0
+    ]
+    advice = ["The weights must shrink, or the board grow."] * (over.flash_bytes > 0)
+    if 0 < over.ram_bytes < arena_bytes:
+        source = shlex.quote(workload.source or "MODEL")
+        target = f"--device {shlex.quote(spec.argument)} --runtime mprof"
+        advice.append(f"For the RAM, try: mprof fit {source} {target} -o small.tflite")
+    message = (
+        f"The model does not fit {spec.name}, and was not flashed: it is {' and '.join(parts)}."
+    )
+    return BoardError(" ".join([message, *advice]), "out_of_memory")

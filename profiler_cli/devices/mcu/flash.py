@@ -1,27 +1,136 @@
 """Get an image onto a board, wherever that is, and open the line to it."""
 
+import base64
 import contextlib
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from profiler_cli.core.downloads.cache import require_network
+from profiler_cli.analysis.hardware.device_files import find_device_file
+from profiler_cli.core.downloads.cache import digest, require_network
 from profiler_cli.core.downloads.packages import ToolEnvironment, install_environment
-from profiler_cli.core.errors import UnconfirmedError, listing
+from profiler_cli.core.errors import DeviceError, UnconfirmedError, listing
 from profiler_cli.core.progress import Notify
 from profiler_cli.core.scratch import scratch_folder
+from profiler_cli.devices.android.finding import find_phone
 from profiler_cli.devices.driver import ConnectionOptions
-from profiler_cli.devices.mcu.adb_host import reach
-from profiler_cli.devices.mcu.commands import filled, run_command
 from profiler_cli.devices.mcu.emulator import emulate
-from profiler_cli.devices.mcu.firmware import flat_image, image_size
+from profiler_cli.devices.mcu.firmware import (
+    COMMAND_TIMEOUT_S,
+    check_status,
+    fill_placeholders,
+    flat_image,
+    image_size,
+    run_command,
+)
 from profiler_cli.devices.mcu.serial_port import BoardError, LocalSerialPort, SerialPort, find_port
 from profiler_cli.devices.mcu.spec import BoardSpec
+from profiler_cli.devices.remote.file_cache import ROOT
+from profiler_cli.devices.transport import shell
+from profiler_cli.devices.transport.adb.select import choose_adb_backend
+from profiler_cli.devices.transport.base import Transport
+
+_POLL_S = 0.02
+#: A reader that mprof could not stop ends by itself.
+_READER_S = 86_400
+
+
+class AdbHost:
+    """The files, the flash command and the port of one board there."""
+
+    def __init__(self, transport: Transport, port: str) -> None:
+        self._transport, self._port = transport, shlex.quote(port)
+        self._folder, self.name = (
+            f"{ROOT}/board-{digest(port)[:8]}",
+            f"{port} of {transport.serial}",
+        )
+        self._heard_bytes = 0
+
+    def flash(
+        self, words: Sequence[str], files: Mapping[str, Path], values: Mapping[str, object]
+    ) -> None:
+        """Push the files that a command names, and run it there."""
+        places = {key: f"{self._folder}/firmware{path.suffix}" for key, path in files.items()}
+        for key, path in files.items():
+            if any(f"{{{key}}}" in word for word in words):
+                self._transport.push(path, places[key], lambda sent: None)
+        command = shlex.join(fill_placeholders(words, {**values, **places}))
+        finished = shell.run(self._transport, command, COMMAND_TIMEOUT_S)
+        check_status("flash", finished.status, finished.text)
+
+    def check_port(self) -> None:
+        """Refuse a port that is missing or forbidden."""
+        port = self._port
+        script = f"[ -e {port} ] || exit 10; [ -r {port} -a -w {port} ]"
+        if status := shell.run(self._transport, script).status:
+            cause = "does not exist" if status == 10 else "may not be opened by its shell"
+            raise BoardError(f'{self.name} {cause}. Check "port" in the board\'s device file.')
+
+    def listen(self, baud: int) -> None:
+        """Hold the port open, with all that it brings going to a file."""
+        self.check_port()
+        port, folder = self._port, self._folder
+        self._run(
+            f"stty {baud} raw -echo clocal < {port} || exit; trap '' HUP; : > {folder}/heard\n"
+            f"timeout {_READER_S} cat < {port} >> {folder}/heard 2>/dev/null &\n"
+            f"echo $! > {folder}/reader"
+        )
+
+    def write(self, data: bytes) -> None:
+        """Send some text."""
+        self._run(f"printf %s {shlex.quote(data.decode())} > {self._port}")
+
+    def read(self) -> bytes:
+        """Return what has come. It travels as base64, since a shell may change line ends."""
+        text = self._run(f"tail -c +{self._heard_bytes + 1} {self._folder}/heard | base64")
+        data = base64.b64decode(text)
+        self._heard_bytes += len(data)
+        time.sleep(0 if data else _POLL_S)
+        return data
+
+    def close(self) -> None:
+        """Stop the reader, be it ours or one that was left behind, and remove the files."""
+        folder = self._folder
+        shell.run(
+            self._transport,
+            f"p=$(cat {folder}/reader); grep -q {_READER_S} /proc/$p/cmdline && kill $p\n"
+            f"rm -rf {folder}",
+        )
+
+    def prepare(self) -> None:
+        """Start from an empty folder."""
+        self.close()
+        self._run(f"mkdir -p {self._folder}")
+
+    def _run(self, script: str) -> str:
+        finished = shell.run(self._transport, script)
+        if finished.status:
+            raise BoardError(f"The line to {self.name} broke: {finished.text.strip('. ')}.")
+        return finished.text
+
+
+@contextlib.contextmanager
+def open_adb_host(name: str, port: str, connection: ConnectionOptions) -> Iterator[AdbHost]:
+    """Find a host as a phone is found, by its name, serial or address."""
+    found = find_phone(choose_adb_backend(), name, find_device_file(name), connection)
+    if found is None:
+        raise BoardError(f'No ADB host matches "{name}". "mprof devices" lists them.')
+    with contextlib.closing(found[0]) as transport:
+        host = AdbHost(transport, port)
+        host.prepare()
+        try:
+            yield host
+        finally:
+            with contextlib.suppress(DeviceError):
+                host.close()
+
 
 _PYOCD = ToolEnvironment("pyOCD", "70 MB", ("pyocd==0.47.0",))
 _LIST_S, _WORK_S = 60.0, 600.0
@@ -107,7 +216,9 @@ def _reason(output: str, errors: str) -> str:
 
 
 @contextlib.contextmanager
-def loaded(spec: BoardSpec, image: Path | None, access: ConnectionOptions) -> Iterator[SerialPort]:
+def flash_and_connect(
+    spec: BoardSpec, image: Path | None, connection: ConnectionOptions
+) -> Iterator[SerialPort]:
     """With no image and no flash command, the board keeps what it has."""
     board = spec.board
     with contextlib.ExitStack() as stack:
@@ -115,34 +226,39 @@ def loaded(spec: BoardSpec, image: Path | None, access: ConnectionOptions) -> It
         if board.qemu and image:
             yield stack.enter_context(emulate(spec, image))
         elif board.adb_host and board.port:
-            host = stack.enter_context(reach(board.adb_host, board.port, access))
+            host = stack.enter_context(open_adb_host(board.adb_host, board.port, connection))
             if board.flash:
                 host.check_port()
-                _require_agreement(spec, host.name, access)
-                access.notify("Flashing", None)
+                _require_agreement(spec, host.name, connection)
+                connection.notify("Flashing", None)
                 values = {"port": board.port, "probe": board.probe}
                 host.flash(board.flash, _files(spec, image, folder), values)
             host.listen(spec.baud)
             yield host
         else:
-            port = _flash_here(spec, image, folder, access)
+            port = _flash_here(spec, image, folder, connection)
             yield stack.enter_context(contextlib.closing(LocalSerialPort(port, spec.baud)))
 
 
 def _flash_here(
-    spec: BoardSpec, image: Path | None, folder: Path, access: ConnectionOptions
+    spec: BoardSpec, image: Path | None, folder: Path, connection: ConnectionOptions
 ) -> str:
     """Return the port. Nothing is erased until that is known to open."""
     board = spec.board
-    pyocd = Pyocd(access.notify) if image and not board.flash else None
+    pyocd = Pyocd(connection.notify) if image and not board.flash else None
     probe = pyocd.find_probe(board.probe) if pyocd else board.probe
     port = board.port or find_port(probe)
     if board.flash or pyocd:
         LocalSerialPort(port, spec.baud).close()
-        _require_agreement(spec, port, access)
+        _require_agreement(spec, port, connection)
     if board.flash:
         values = {"port": port, "probe": probe, **_files(spec, image, folder)}
-        run_command("flash", filled(board.flash, values), Path(spec.path).parent, access.notify)
+        run_command(
+            "flash",
+            fill_placeholders(board.flash, values),
+            Path(spec.path).parent,
+            connection.notify,
+        )
     elif pyocd and image:
         pyocd.flash(image, board.probe_target or "", probe or "")
     return port
@@ -156,8 +272,8 @@ def _files(spec: BoardSpec, image: Path | None, folder: Path) -> dict[str, Path]
     return files
 
 
-def _require_agreement(spec: BoardSpec, port: str, access: ConnectionOptions) -> None:
-    if not access.may_flash:
+def _require_agreement(spec: BoardSpec, port: str, connection: ConnectionOptions) -> None:
+    if not connection.may_flash:
         raise UnconfirmedError(
             f"Flashing {spec.name}, at {port}, erases the firmware that is on it."
         )

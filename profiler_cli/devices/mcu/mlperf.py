@@ -6,8 +6,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from profiler_cli.devices.mcu.output_check import OutputVerdict
-from profiler_cli.devices.mcu.serial_port import BoardError, LineReader, SerialPort
-from profiler_cli.devices.mcu.serial_protocol import GREETING_S
+from profiler_cli.devices.mcu.serial_port import (
+    HANDSHAKE_TIMEOUT_S,
+    BoardError,
+    LineReader,
+    SerialPort,
+)
 from profiler_cli.devices.mcu.session import BoardSession
 from profiler_cli.devices.protocol import RunReport, Summary
 from profiler_cli.devices.scenarios import LatencyScenario, Scenario, TimedScenario
@@ -31,20 +35,20 @@ class MlperfProtocol:
     """Each command ends in a percent sign, and each answer in `m-ready`."""
 
     def __init__(self, line: SerialPort) -> None:
-        self._listener = LineReader(line)
+        self._reader = LineReader(line)
         self.facts: dict[str, str] = {}
 
-    def greet(self, wait_timeout_s: float = GREETING_S) -> None:
+    def greet(self, wait_timeout_s: float = HANDSHAKE_TIMEOUT_S) -> None:
         """Learn the firmware's name. The first command may have noise before it, and be refused."""
         for _ in range(_GREETINGS):
-            self._listener.line.write(b"name%")
+            self._reader.line.write(b"name%")
             deadline, name = time.monotonic() + wait_timeout_s / _GREETINGS, None
-            while (text := self._listener.next_line(deadline)) is not None:
+            while (text := self._reader.next_line(deadline)) is not None:
                 if name and text.endswith(_READY.encode()):
                     return self._describe(name)
                 name = name or re.search(rb"m-name-.*?\[(.*)\]", text)
-                self._listener.note_noise(text)
-        raise self._listener.no_greeting("MLPerf Tiny", wait_timeout_s)
+                self._reader.note_noise(text)
+        raise self._reader.no_greeting("MLPerf Tiny", wait_timeout_s)
 
     def load(self, data: bytes) -> None:
         """Fill the firmware's buffer."""
@@ -87,9 +91,9 @@ class MlperfProtocol:
         self.facts["runtime_version"] = " ".join(told.values())
 
     def _ask(self, command: str, wait_timeout_s: float, until: str = "") -> str:
-        self._listener.line.write(f"{command}%".encode())
+        self._reader.line.write(f"{command}%".encode())
         deadline, lines = time.monotonic() + wait_timeout_s, []
-        while (raw := self._listener.next_line(deadline)) is not None:
+        while (raw := self._reader.next_line(deadline)) is not None:
             lines.append(text := raw.decode(errors="replace").strip())
             if text.startswith("e-["):
                 raise BoardError(f'The firmware refused "{command[:16]}": {text[3:].rstrip("]")}.')
@@ -113,27 +117,29 @@ class MlperfSession(BoardSession):
     """Firmware that speaks MLPerf Tiny, which times a batch and no single inference."""
 
     def _begin(self, line: SerialPort, greeting_s: float, wait_timeout_s: float) -> float:
-        self._talk = talk = MlperfProtocol(line)
-        talk.greet(greeting_s)
-        self._facts |= talk.facts
+        self._protocol = protocol = MlperfProtocol(line)
+        protocol.greet(greeting_s)
+        self._facts |= protocol.facts
         input_files = self._workload.input_files
-        data = b"".join(feed.path.read_bytes() for feed in input_files)
+        data = b"".join(input_file.path.read_bytes() for input_file in input_files)
         first_ns, finding = self._try(data, wait_timeout_s)
-        if finding.is_confirmed is False and all(feed.dtype == "int8" for feed in input_files):
+        if finding.is_confirmed is False and all(
+            input_file.dtype == "int8" for input_file in input_files
+        ):
             # MLPerf's firmware for images takes unsigned pixels, and subtracts 128 itself.
             unsigned = self._try(bytes(byte ^ 0x80 for byte in data), wait_timeout_s)
             if unsigned[1].is_confirmed:
                 first_ns, finding = unsigned
             else:
-                talk.load(data)
+                protocol.load(data)
         self._accept(finding)
         return first_ns
 
     def _try(self, data: bytes, wait_timeout_s: float) -> tuple[float, OutputVerdict]:
         """Run one inference on an input, and return its time and how its outputs stand."""
-        self._talk.load(data)
+        self._protocol.load(data)
         started = time.monotonic()
-        first = self._talk.infer(1, 0, wait_timeout_s)
+        first = self._protocol.infer(1, 0, wait_timeout_s)
         self._first_on_host_s = time.monotonic() - started
         return first.total_ns, self._examine(lambda each: each.steps_from_reals(first.results))
 
@@ -150,7 +156,7 @@ class MlperfSession(BoardSession):
         wait_timeout_s += _SLOWDOWN * self._first_on_host_s * (count + warmup)
         (total_ns,) = self._clocked(
             report,
-            lambda: [self._talk.infer(count, warmup, wait_timeout_s).total_ns],
+            lambda: [self._protocol.infer(count, warmup, wait_timeout_s).total_ns],
             lines=50,
             scale=1 + warmup / count,
         )

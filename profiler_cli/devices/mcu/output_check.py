@@ -19,7 +19,7 @@ from profiler_cli.graph.formats.tflite.flatbuffer import read_flatbuffer
 from profiler_cli.graph.ir.model import Model
 
 #: Engines round differently, and later layers spread that. A wrong kernel is much further off.
-USUAL_STEPS, MOST_STEPS = 4, 24
+USUAL_ERROR_LSB, MAX_ERROR_LSB = 4, 24
 _FARTHEST_STEPS = 2**31
 _Values = NDArray[np.float64]
 
@@ -30,7 +30,7 @@ class ReferenceOutputs:
 
     model: Model
     outputs: Sequence[_Values]
-    complaint: str | None = None
+    error: str | None = None
 
     @classmethod
     def of(cls, model: Model, outputs: Sequence[NDArray[Any]]) -> Self:
@@ -82,7 +82,7 @@ class ReferenceOutputs:
         return float(np.abs(self.outputs[index]).max(initial=0)) / 255 or 1
 
 
-def reference_for(model: Model, workload: ModelWithInputs) -> ReferenceOutputs:
+def litert_reference(model: Model, workload: ModelWithInputs) -> ReferenceOutputs:
     """Run the model once, on LiteRT's reference kernels."""
     device = LocalDriver().find("cpu", ConnectionOptions())
     assert device
@@ -99,23 +99,22 @@ def reference_for(model: Model, workload: ModelWithInputs) -> ReferenceOutputs:
     return ReferenceOutputs(model, outputs, report.error)
 
 
-def micro_reference_for(
-    model: Model, workload: ModelWithInputs, notify: Notify
-) -> ReferenceOutputs:
+def micro_reference(model: Model, workload: ModelWithInputs, notify: Notify) -> ReferenceOutputs:
     """Run the model once, in TFLite Micro."""
     if model.format != "tflite":
         return ReferenceOutputs(model, (), "TFLite Micro runs only TFLite models.")
     sample = [
-        np.fromfile(feed.path, feed.dtype).reshape(feed.shape) for feed in workload.input_files
+        np.fromfile(input_file.path, input_file.dtype).reshape(input_file.shape)
+        for input_file in workload.input_files
     ]
     found = run_micro(model, [sample], notify)
-    if found.complaint:
-        return ReferenceOutputs(model, (), found.complaint)
+    if found.error:
+        return ReferenceOutputs(model, (), found.error)
     return ReferenceOutputs.of(model, found.outputs[0])
 
 
 #: Returns a board's distance from a reference, or None if their sizes differ.
-Measure = Callable[[ReferenceOutputs], int | None]
+ErrorMeasure = Callable[[ReferenceOutputs], int | None]
 
 _LITERT, _MICRO = "LiteRT's reference kernels", "TFLite Micro"
 
@@ -135,33 +134,31 @@ class OutputCheck:
 
     def __init__(self, model: Model, workload: ModelWithInputs, notify: Notify) -> None:
         self._model, self._workload, self._notify = model, workload, notify
-        self._litert = reference_for(model, workload)
+        self._litert = litert_reference(model, workload)
 
     @cached_property
     def _micro(self) -> ReferenceOutputs:
-        return micro_reference_for(self._model, self._workload, self._notify)
+        return micro_reference(self._model, self._workload, self._notify)
 
-    def judge(self, measure: Measure) -> OutputVerdict:
+    def judge(self, measure: ErrorMeasure) -> OutputVerdict:
         """Ask LiteRT, and then TFLite Micro unless LiteRT agrees."""
-        steps = None if self._litert.complaint else measure(self._litert)
-        if steps is not None and steps <= USUAL_STEPS:
+        steps = None if self._litert.error else measure(self._litert)
+        if steps is not None and steps <= USUAL_ERROR_LSB:
             return OutputVerdict(steps, True)
         references = {_LITERT: self._litert, _MICRO: self._micro}
-        distances = {name: measure(r) for name, r in references.items() if not r.complaint}
+        distances = {name: measure(r) for name, r in references.items() if not r.error}
         if not distances:
-            return OutputVerdict(
-                None, None, f"The outputs cannot be checked. {self._litert.complaint}"
-            )
+            return OutputVerdict(None, None, f"The outputs cannot be checked. {self._litert.error}")
         phrases = (
             f"of another size than those of {name}" if n is None else f"{n:,} LSB from {name}"
             for name, n in distances.items()
         )
         remark = f"The board's outputs are {', and '.join(phrases)}."
         nearest = min((n for n in distances.values() if n is not None), default=None)
-        if nearest is not None and nearest <= USUAL_STEPS:
-            if self._litert.complaint:
+        if nearest is not None and nearest <= USUAL_ERROR_LSB:
+            if self._litert.error:
                 return OutputVerdict(None, True)
             remark += " The two runtimes disagree on this model, so the board is not at fault."
         elif len(distances) == 1:
             remark += " No second runtime can run the model here."
-        return OutputVerdict(steps, nearest is not None and nearest <= MOST_STEPS, remark)
+        return OutputVerdict(steps, nearest is not None and nearest <= MAX_ERROR_LSB, remark)

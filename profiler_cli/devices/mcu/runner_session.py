@@ -2,15 +2,24 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Mapping, Sequence
+import re
+import secrets
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from enum import IntEnum
 from functools import partial
+from itertools import accumulate
 from statistics import fmean
 
 from profiler_cli.analysis.cost.layers import LayerCost
 from profiler_cli.core.record.operators import LayerTime, with_rates
-from profiler_cli.devices.mcu.serial_port import BoardError, SerialPort
-from profiler_cli.devices.mcu.serial_protocol import RunnerProtocol
-from profiler_cli.devices.mcu.session import LEAST_PATIENCE_S, BoardSession
+from profiler_cli.devices.mcu.serial_port import (
+    HANDSHAKE_TIMEOUT_S,
+    BoardError,
+    LineReader,
+    SerialPort,
+)
+from profiler_cli.devices.mcu.session import MIN_TIMEOUT_S, BoardSession
 from profiler_cli.devices.protocol import RunReport
 from profiler_cli.devices.scenarios import (
     DatasetScenario,
@@ -19,6 +28,185 @@ from profiler_cli.devices.scenarios import (
     Scenario,
 )
 from profiler_cli.graph.ir.families import VIEWS
+
+_GREETINGS = 5
+_ANSWER_S = 10.0
+_CHUNK_BYTES = 1024
+_PREFIX = b"@mprof "
+_NAMES = ("runtime", "runtime_version")
+_SEALED = re.compile(rb"(.*)\*([0-9a-f]{4})")
+#: A board that says this much more than it was asked is in a loop.
+_MOST_OTHER_LINES = 10_000
+#: The bits of the Configurable Fault Status Register, in words.
+_FAULTS = {
+    0x000000FF: "a memory protection fault",
+    0x0000FF00: "a bus error",
+    0x00010000: "an undefined instruction",
+    0x00020000: "a jump to an invalid state",
+    0x00080000: "a coprocessor that is off",
+    0x01000000: "an unaligned access",
+    0x02000000: "a division by zero",
+}
+
+
+class _Command(IntEnum):
+    HELLO = 1
+    INPUT = 2
+    SAVE = 3
+    RUN = 4
+    OUTPUTS = 5
+    LAYERS = 6
+
+
+class RunnerProtocol:
+    """The host asks, and the board answers up to a line `ready`. Times are in nanoseconds."""
+
+    def __init__(self, line: SerialPort) -> None:
+        self._reader = LineReader(line)
+        self.facts: dict[str, str] = {}
+        self.input_bytes: list[int] = []
+        self._ticks_hz = 0
+
+    def greet(self, wait_timeout_s: float = HANDSHAKE_TIMEOUT_S) -> None:
+        """Learn the board's facts. Boot noise, and answers to earlier commands, are passed over."""
+        for _ in range(_GREETINGS):
+            token, deadline = secrets.randbits(31), time.monotonic() + wait_timeout_s / _GREETINGS
+            self._send(_Command.HELLO, token, lead=b"\n")
+            while (text := self._reader.next_line(deadline)) is not None:
+                words = _unsealed(text) or []
+                if words[:1] == ["fault"]:
+                    raise _fault(words)
+                if words[:1] == ["start"] and words[2:] == [f"{token:#010x}"]:
+                    return self._describe(words[1])
+                self._reader.note_noise(b"" if words else text)
+        raise self._reader.no_greeting("mprof", wait_timeout_s)
+
+    def load(self, inputs: Sequence[bytes]) -> None:
+        """Send the inputs, and have the board keep a copy if it has the room."""
+        for index, data in enumerate(inputs):
+            for offset in range(0, len(data), _CHUNK_BYTES):
+                self._ask(_Command.INPUT, index, offset, data[offset : offset + _CHUNK_BYTES])
+        self._ask(_Command.SAVE)
+
+    def time(self, count: int, wait_timeout_s: float) -> list[float]:
+        """Run so many inferences, of which each may take so long."""
+        return self._times(_Command.RUN, count, count, wait_timeout_s)
+
+    def time_layers(self, wait_timeout_s: float) -> list[float]:
+        """Run one inference a layer at a time."""
+        return self._times(
+            _Command.LAYERS, 0, _number(self.facts.get("layers", "0")), wait_timeout_s
+        )
+
+    def outputs(self, wait_timeout_s: float = _ANSWER_S) -> list[bytes]:
+        """Return the last inference's."""
+        self._send(_Command.OUTPUTS)
+        try:
+            return list(map(bytes.fromhex, self._values("data", wait_timeout_s)))
+        except ValueError as error:
+            raise BoardError("The firmware sent an output that is not hexadecimal.") from error
+
+    def _describe(self, version: str) -> None:
+        if version != "1":
+            raise BoardError(f"The firmware speaks protocol {version}, not 1. Upgrade mprof.")
+        self.input_bytes = list(map(_number, self._values("input", _ANSWER_S)))
+        self._ticks_hz = _number(self.facts.get("ticks_hz", "0"))
+        if not self._ticks_hz:
+            raise BoardError("The firmware does not tell how fast it counts. Set its ticks_hz.")
+
+    def _times(
+        self, command: _Command, number: int, count: int, wait_timeout_s: float
+    ) -> list[float]:
+        self._send(command, number)
+        ticks = list(map(_number, self._values("ticks", wait_timeout_s, count)))
+        if len(ticks) != count:
+            raise self._garbled()
+        return [each * 1e9 / self._ticks_hz for each in ticks]
+
+    def _ask(self, command: _Command, number: int = 0, offset: int = 0, data: bytes = b"") -> None:
+        self._send(command, number, offset, data)
+        list(self._answers(_ANSWER_S, 0))
+
+    def _send(
+        self, command: int, number: int = 0, offset: int = 0, data: bytes = b"", lead: bytes = b""
+    ) -> None:
+        text = f"{command:x} {number:x} {offset:x} {data.hex()}".encode()
+        self._reader.line.write(lead + text + b"*" + _checksum(text) + b"\n")
+
+    def _values(self, kind: str, wait_timeout_s: float, expected: int = 0) -> list[str]:
+        """Return what follows the first word, in each of the answer's lines of one kind."""
+        return [
+            "".join(rest) for word, *rest in self._answers(wait_timeout_s, expected) if word == kind
+        ]
+
+    def _answers(self, wait_timeout_s: float, expected: int) -> Iterator[list[str]]:
+        """Yield the lines up to `ready`. Only the protocol's own lines buy more time."""
+        deadline, lines_left = time.monotonic() + wait_timeout_s, expected + _MOST_OTHER_LINES
+        while (text := self._reader.next_line(deadline)) is not None:
+            match words := _unsealed(text):
+                case None if _PREFIX not in text and not _SEALED.fullmatch(text):
+                    continue  # the firmware's own chatter
+                case None | ["garbled"]:
+                    raise self._garbled()
+                case ["ready"]:
+                    return
+                case ["boot"]:
+                    raise BoardError("The board restarted by itself. Check its power and watchdog.")
+                case ["fault", *_]:
+                    raise _fault(words)
+                case ["error", status, *message]:
+                    said = f"The firmware reports that {' '.join(map(_plain, message))}."
+                    raise BoardError(said, "failed" if status == "failed" else "out_of_memory")
+                case ["fact", key, *value]:
+                    said = " ".join(value)
+                    self.facts[key] = said if key in _NAMES else _plain(said)
+                case [_, *_]:
+                    yield words
+            if not (lines_left := lines_left - 1):
+                raise BoardError("The board's answer does not end. Check its firmware.")
+            deadline = time.monotonic() + wait_timeout_s
+        raise BoardError(
+            f"The board fell silent for {wait_timeout_s:.3g} s. It may have hung or crashed. If it "
+            "needs longer, set --timeout.",
+            "timeout",
+        )
+
+    def _garbled(self) -> BoardError:
+        return BoardError(
+            f"There is garbage on the line to {self._reader.line.name}, so no figure from it can "
+            "be trusted. Check the cable, and that nothing else uses the port."
+        )
+
+
+def _unsealed(text: bytes) -> list[str] | None:
+    """Return a line's words if its checksum holds. Noise may come before it."""
+    match = _SEALED.fullmatch(text[text.rfind(_PREFIX) :]) if _PREFIX in text else None
+    if match is None or _checksum(match[1]) != match[2]:
+        return None
+    return match[1].decode(errors="replace").split()[1:]
+
+
+def _checksum(text: bytes) -> bytes:
+    return b"%02x%02x" % (sum(accumulate(text)) % 256, sum(text) % 256)
+
+
+def _number(word: str) -> int:
+    if not re.fullmatch(r"0x[0-9a-fA-F]{1,16}|0|[1-9][0-9]{0,18}", word):
+        raise BoardError(f'The firmware sent "{word[:20]}" for a number. Check its mprof_runner.h.')
+    return int(word, 0)
+
+
+def _plain(word: str) -> str:
+    return str(_number(word)) if re.fullmatch(r"0x[0-9a-f]+|\d{20,}", word) else word
+
+
+def _fault(words: Sequence[str]) -> BoardError:
+    address, status = map(_number, (*words[1:], "0", "0")[:2])
+    causes = [text for mask, text in _FAULTS.items() if status & mask] or ["an unknown cause"]
+    return BoardError(
+        f"The board took a hard fault at {address:#010x}: {' and '.join(causes)} (CFSR "
+        f"{status:#010x}). Check the core and the memories in its device file."
+    )
 
 
 def layer_times(
@@ -51,24 +239,26 @@ class RunnerSession(BoardSession):
     _bits_a_run = 300
 
     def _begin(self, line: SerialPort, greeting_s: float, wait_timeout_s: float) -> float:
-        self._talk = talk = RunnerProtocol(line)
-        talk.greet(greeting_s)
-        if self._job.build is not None and talk.facts.get("build") != str(self._job.build):
+        self._protocol = protocol = RunnerProtocol(line)
+        protocol.greet(greeting_s)
+        if self._job.build is not None and protocol.facts.get("build") != str(self._job.build):
             raise BoardError(
                 f"{line.name} leads to other firmware than was flashed. Check the port."
             )
-        inputs = [feed.path.read_bytes() for feed in self._workload.input_files]
-        if (sizes := list(map(len, inputs))) != talk.input_bytes:
+        inputs = [input_file.path.read_bytes() for input_file in self._workload.input_files]
+        if (sizes := list(map(len, inputs))) != protocol.input_bytes:
             raise BoardError(
-                f"The firmware's inputs have {talk.input_bytes} bytes, and the model's {sizes}. "
-                "Check that it holds this model."
+                f"The firmware expects inputs of {protocol.input_bytes} bytes, but the model's "
+                f"inputs have {sizes}. Check that the firmware was built for this model."
             )
-        talk.load(inputs)
-        (first_ns,) = talk.time(1, wait_timeout_s)
+        protocol.load(inputs)
+        (first_ns,) = protocol.time(1, wait_timeout_s)
         self._outputs = self._read_outputs()
-        self._facts |= {k: v for k, v in talk.facts.items() if k in ("runtime", "runtime_version")}
+        self._facts |= {
+            k: v for k, v in protocol.facts.items() if k in ("runtime", "runtime_version")
+        }
         self._accept(self._examine(lambda reference: reference.steps_from_bytes(self._outputs)))
-        if talk.facts.get("keeps_inputs") != "1" and any(
+        if protocol.facts.get("keeps_inputs") != "1" and any(
             f.chosen for f in self._workload.input_files
         ):
             self._warnings.append(
@@ -86,21 +276,21 @@ class RunnerSession(BoardSession):
         if isinstance(scenario, DatasetScenario):
             self._run_sets(report, scenario, wait_timeout_s, on_progress)
             return
-        talk, (warmup, count) = self._talk, self._counts(scenario)
-        talk.time(warmup, wait_timeout_s)
+        protocol, (warmup, count) = self._protocol, self._counts(scenario)
+        protocol.time(warmup, wait_timeout_s)
         report.warmup_runs, times = warmup, list[float]()
         while len(times) < count:
             runs = min(count - len(times), math.ceil(_BATCH_S / self._pace_s))
-            batch = self._clocked(report, partial(talk.time, runs, wait_timeout_s), runs)
+            batch = self._clocked(report, partial(protocol.time, runs, wait_timeout_s), runs)
             times += batch
             report.samples_ns += (round(self._clock.in_time(each)) for each in batch)
             on_progress(report)
         if isinstance(scenario, LatencyScenario) and scenario.time_layers:
             self._time_layers(report, wait_timeout_s)
-        talk.greet()
-        if "stack_bytes" in talk.facts:
-            report.facts["stack_bytes"] = talk.facts["stack_bytes"]
-        report.facts |= self._clock.facts(fmean(times), talk.facts.get("timer", "the firmware"))
+        protocol.greet()
+        if "stack_bytes" in protocol.facts:
+            report.facts["stack_bytes"] = protocol.facts["stack_bytes"]
+        report.facts |= self._clock.facts(fmean(times), protocol.facts.get("timer", "the firmware"))
         if isinstance(scenario, OutputsScenario):
             for index, tensor in enumerate(self._job.model.graph.outputs):
                 (scenario.folder / f"output_{index}.bin").write_bytes(self._outputs[index])
@@ -117,14 +307,14 @@ class RunnerSession(BoardSession):
         if self._workload.has_state:
             raise BoardError("A board cannot clear a model's state between items.", "unsupported")
         with contextlib.ExitStack() as stack:
-            names = (feed.path.name for feed in self._workload.input_files)
+            names = (input_file.path.name for input_file in self._workload.input_files)
             sources = [stack.enter_context((folder / name).open("rb")) for name in names]
             paths = (folder / f"output_{index}.bin" for index in range(len(tensors)))
             files = [stack.enter_context(path.open("wb")) for path in paths]
             for _ in range(scenario.sets):
-                sizes = zip(sources, self._talk.input_bytes, strict=True)
-                self._talk.load([source.read(size) for source, size in sizes])
-                self._talk.time(1, wait_timeout_s)
+                sizes = zip(sources, self._protocol.input_bytes, strict=True)
+                self._protocol.load([source.read(size) for source, size in sizes])
+                self._protocol.time(1, wait_timeout_s)
                 for file, data in zip(files, self._read_outputs(), strict=True):
                     file.write(data)
                 report.outputs += ((tensor.dtype or "", tensor.dims) for tensor in tensors)
@@ -132,14 +322,14 @@ class RunnerSession(BoardSession):
 
     def _read_outputs(self) -> list[bytes]:
         output_bytes = sum(tensor.nbytes or 0 for tensor in self._job.model.graph.outputs)
-        return self._talk.outputs(LEAST_PATIENCE_S + 30 * output_bytes / self._spec.baud)
+        return self._protocol.outputs(MIN_TIMEOUT_S + 30 * output_bytes / self._spec.baud)
 
     def _time_layers(self, report: RunReport, wait_timeout_s: float) -> None:
-        if self._talk.facts.get("layers") != str(len(self._costs)):
+        if self._protocol.facts.get("layers") != str(len(self._costs)):
             report.warnings.append("The firmware does not run this model's layers one by one.")
             return
         count = 1 if self._spec.board.qemu else _LAYER_PASSES
-        passes = [self._talk.time_layers(wait_timeout_s) for _ in range(count)]
+        passes = [self._protocol.time_layers(wait_timeout_s) for _ in range(count)]
         times_ns = list(map(fmean, zip(*passes, strict=True)))
         times = [(self._clock.in_time(each) / 1e6, self._clock.work(each)) for each in times_ns]
         report.layers += layer_times(self._costs, times)

@@ -150,3 +150,6 @@ def _why_not_open(port: str, error: Exception) -> str:
         there = listing(each.device for each in list_ports.comports() if each.vid is not None)
         return f"There is no port {port}. Plug the board in. Ports on USB: {there}."
     return f"{port} cannot be used as a serial port: {error}."
+
+
+HANDSHAKE_TIMEOUT_S = 5.0

@@ -11,12 +11,11 @@ from profiler_cli.analysis.cost.layers import CostCounter
 from profiler_cli.analysis.cost.weights import Weights
 from profiler_cli.core.units import format_hertz
 from profiler_cli.devices.driver import ConnectionOptions, Session
-from profiler_cli.devices.mcu.emulator import NS_AN_INSTRUCTION
-from profiler_cli.devices.mcu.flash import loaded
-from profiler_cli.devices.mcu.job import BoardJob, run_build
-from profiler_cli.devices.mcu.output_check import Measure, OutputCheck, OutputVerdict
-from profiler_cli.devices.mcu.serial_port import BoardError, SerialPort
-from profiler_cli.devices.mcu.serial_protocol import GREETING_S
+from profiler_cli.devices.mcu.emulator import NS_PER_INSTRUCTION
+from profiler_cli.devices.mcu.firmware import BoardJob, run_build
+from profiler_cli.devices.mcu.flash import flash_and_connect
+from profiler_cli.devices.mcu.output_check import ErrorMeasure, OutputCheck, OutputVerdict
+from profiler_cli.devices.mcu.serial_port import HANDSHAKE_TIMEOUT_S, BoardError, SerialPort
 from profiler_cli.devices.mcu.spec import BoardSpec
 from profiler_cli.devices.protocol import ModelWithInputs, RunReport
 from profiler_cli.devices.scenarios import LatencyScenario, Scenario, TimedScenario
@@ -32,12 +31,12 @@ class BoardClock:
         """Turn an emulator's count into time, at one instruction a cycle."""
         if not self.spec.board.qemu:
             return board_ns
-        return board_ns / NS_AN_INSTRUCTION * 1e9 / (self.spec.clock_hz or 1)
+        return board_ns / NS_PER_INSTRUCTION * 1e9 / (self.spec.clock_hz or 1)
 
     def work(self, board_ns: float) -> dict[str, int]:
         """Return the instructions in an emulator, or the cycles of a board whose clock is known."""
         if self.spec.board.qemu:
-            return {"instructions": round(board_ns / NS_AN_INSTRUCTION)}
+            return {"instructions": round(board_ns / NS_PER_INSTRUCTION)}
         clock_hz = self.spec.clock_hz
         return {"cycles": round(board_ns * clock_hz / 1e9)} if clock_hz else {}
 
@@ -69,7 +68,7 @@ class BoardClock:
 
 
 # An inference gets this long, and so many cycles a FLOP of a clock this slow.
-LEAST_PATIENCE_S, _CYCLES_A_FLOP, _SLOW_HZ = 10.0, 50, 16e6
+MIN_TIMEOUT_S, _CYCLES_A_FLOP, _SLOW_HZ = 10.0, 50, 16e6
 # QEMU takes a second to notice its terminal, and longer on a busy machine.
 _EMULATED_GREETING_S = 20.0
 _NOT_TIMED = "It does not compute this model, so it was not timed."
@@ -86,18 +85,18 @@ class BoardSession(Session):
         spec: BoardSpec,
         job: BoardJob,
         workload: ModelWithInputs,
-        access: ConnectionOptions,
+        connection: ConnectionOptions,
         held: contextlib.ExitStack,
     ) -> None:
         """`held` has the line of whichever session is on the board."""
-        self._spec, self._job, self._workload, self._access = spec, job, workload, access
+        self._spec, self._job, self._workload, self._connection = spec, job, workload, connection
         self._held, self._is_on_board, self._first_ns = held, False, 0.0
         self._facts, self._warnings = dict(job.facts), list[str]()
         self._check: OutputCheck | None = None
         graph = job.model.graph
         self._clock, self._costs = BoardClock(spec), CostCounter(Weights(graph)).count(graph)
         flops = sum(cost.flops or 0 for cost in self._costs)
-        self._usual_s = LEAST_PATIENCE_S + _CYCLES_A_FLOP * flops / (spec.clock_hz or _SLOW_HZ)
+        self._usual_s = MIN_TIMEOUT_S + _CYCLES_A_FLOP * flops / (spec.clock_hz or _SLOW_HZ)
 
     def run(self, scenario: Scenario, on_progress: Callable[[RunReport], None]) -> RunReport:
         """Put the job on the board if it is not there, check its outputs, and time it."""
@@ -132,8 +131,8 @@ class BoardSession(Session):
         """Add one process's timings to a report."""
 
     def _refuse_unsuited(self, scenario: Scenario) -> None:
-        if self._job.refusal:
-            raise self._job.refusal
+        if self._job.rejection:
+            raise self._job.rejection
         timed = scenario if isinstance(scenario, TimedScenario) else LatencyScenario()
         unsuited = {
             f"--threads {scenario.threads}": scenario.threads > 1,
@@ -146,22 +145,24 @@ class BoardSession(Session):
     def _put_on_board(self, wait_timeout_s: float) -> None:
         self._held.close()
         if self._job.image is None:  # what is flashed is then whatever was built last
-            run_build(self._spec, self._job.model, self._access.notify)
-        line = self._held.enter_context(loaded(self._spec, self._job.image, self._access))
+            run_build(self._spec, self._job.model, self._connection.notify)
+        line = self._held.enter_context(
+            flash_and_connect(self._spec, self._job.image, self._connection)
+        )
         self._held.callback(setattr, self, "_is_on_board", False)
         self._check = self._check or OutputCheck(
-            self._job.model, self._workload, self._access.notify
+            self._job.model, self._workload, self._connection.notify
         )
         self._warnings.clear()
-        usual_s = _EMULATED_GREETING_S if self._spec.board.qemu else GREETING_S
+        usual_s = _EMULATED_GREETING_S if self._spec.board.qemu else HANDSHAKE_TIMEOUT_S
         self._first_ns = self._begin(
-            line, self._access.wait_timeout_s(usual_s) or 1, wait_timeout_s
+            line, self._connection.wait_timeout_s(usual_s) or 1, wait_timeout_s
         )
         if self._first_ns <= 0:
             raise BoardError("The board's clock does not run. Check its timer.")
         self._is_on_board = True
 
-    def _examine(self, measure: Measure) -> OutputVerdict:
+    def _examine(self, measure: ErrorMeasure) -> OutputVerdict:
         """Hold the board's outputs against the references."""
         assert self._check
         return self._check.judge(measure)

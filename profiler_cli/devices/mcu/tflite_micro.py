@@ -78,7 +78,7 @@ _CUSTOM = {
 }
 
 
-def operators_of(stored: StoredModel) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def resolver_methods(stored: StoredModel) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Return the resolver's methods that a file needs, and the operators that have none."""
     methods = {op: _method(domain, op) for domain, op in _used(stored)}
     present = sorted(f"Add{method}" for method in methods.values() if method)
@@ -117,11 +117,11 @@ _COMPUTED_SHAPES = (
 
 
 class MicroRun(NamedTuple):
-    """What TFLite Micro made of a model. With a `complaint`, it has neither arena nor outputs."""
+    """What TFLite Micro made of a model. With a `error`, it has neither arena nor outputs."""
 
     arena: MicroArena
     outputs: Sequence[Sequence[Array]] = ()
-    complaint: str | None = None
+    error: str | None = None
     #: Why the figures are those of a rewritten file, where TFLite Micro cannot run the model's own.
     rewritten_because: str | None = None
 
@@ -134,12 +134,12 @@ def run_micro(model: Model, samples: Sequence[Sequence[Array]], notify: Notify) 
     # It runs the shapes that are stored.
     if not (is_first and (model.resized or has_placeholders or stored.has_appended_data)):
         found = _measure(model, model.path, stored, samples, notify)
-        if not (is_first and found.complaint and any(map(computes_size, model.graph.nodes))):
+        if not (is_first and found.error and any(map(computes_size, model.graph.nodes))):
             return found
     with scratch_folder() as scratch:
         TfliteContents(model).write(model.graph, path := scratch / "model.tflite")
         found = _measure(model, path, read_flatbuffer(path), samples, notify)
-    if found.complaint or (model.resized and not stored.has_appended_data):
+    if found.error or (model.resized and not stored.has_appended_data):
         return found
     reason = _APPENDED if stored.has_appended_data else _COMPUTED_SHAPES
     return found._replace(rewritten_because=reason)
@@ -152,7 +152,7 @@ def _measure(
     samples: Sequence[Sequence[Array]],
     notify: Notify,
 ) -> MicroRun:
-    present, missing = operators_of(stored)
+    present, missing = resolver_methods(stored)
     dsp, helium = (largest_scratch(model.graph, f).nbytes for f in (cmsis_nn_dsp, cmsis_nn_helium))
     unmeasured = present, missing, dsp, helium, None if missing else code_bytes(stored)
     try:
@@ -168,7 +168,7 @@ def _measure(
         with scratch_folder() as scratch:
             answer, outputs = _run(model, path, samples, scratch, notify)
     except DeviceError as error:
-        return MicroRun(MicroArena(None, None, None, None, *unmeasured), complaint=str(error))
+        return MicroRun(MicroArena(None, None, None, None, *unmeasured), error=str(error))
     figures = (answer[key] for key in ("arena_bytes", "head_bytes", "tail_bytes"))
     arena = MicroArena(answer["version"], next(figures), next(figures), next(figures), *unmeasured)
     return MicroRun(arena, outputs)

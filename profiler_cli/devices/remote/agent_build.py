@@ -48,7 +48,7 @@ PROCESSORS = (ARM64, ARM32, X86_64)
 _ALIASES = {"armv7l": "arm", "armv8l": "arm"}
 
 
-def platform_of(device: str, abi: str, libc: str | None) -> Platform:
+def find_platform(device: str, abi: str, libc: str | None) -> Platform:
     """Return a device's platform, by the ABI and the C library that it reports."""
     names = {abi, _ALIASES.get(abi)}
     processor = next((each for each in PROCESSORS if names & {each.abi, each.machine}), None)

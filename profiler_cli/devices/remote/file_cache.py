@@ -13,7 +13,7 @@ from profiler_cli.core.errors import DeviceError
 from profiler_cli.core.progress import Notify
 from profiler_cli.core.units import format_bytes
 from profiler_cli.devices.transport import shell
-from profiler_cli.devices.transport.base import SILENCE_S, TransferError, Transport
+from profiler_cli.devices.transport.base import IDLE_TIMEOUT_S, TransferError, Transport
 
 ROOT = "/data/local/tmp/mprof"
 _UNKEPT = f"{ROOT}/unkept"
@@ -26,8 +26,8 @@ _SLOWEST_HASHING_BYTES_PER_S = 5e6
 class RemoteFileCache:
     """The folder on one phone."""
 
-    def __init__(self, link: Transport, device: str, notify: Notify) -> None:
-        self._link, self._device, self._notify = link, device, notify
+    def __init__(self, transport: Transport, device: str, notify: Notify) -> None:
+        self._transport, self._device, self._notify = transport, device, notify
         self._sessions, self._in_use = 0, set[str]()
 
     @contextlib.contextmanager
@@ -68,13 +68,13 @@ class RemoteFileCache:
     def clean(self) -> int:
         """Remove everything, and return how many bytes that was."""
         script = f"if [ -d {ROOT} ]; then du -sk {ROOT} && rm -rf {ROOT}; else echo 0; fi"
-        return 1024 * int(self._require(script, f"remove {ROOT}", 10 * SILENCE_S).split()[0])
+        return 1024 * int(self._require(script, f"remove {ROOT}", 10 * IDLE_TIMEOUT_S).split()[0])
 
     def push_all(self, files: Mapping[str, Path], folder: str, what: str) -> None:
         """Have files lie in a folder, under the given relative names."""
         total, behind = sum(path.stat().st_size for path in files.values()), 0
         label = f"Pushing {what} to {self._device} ({format_bytes(total)})"
-        shell.run(self._link, f"rm -f {ROOT}/*.part")  # left by a push that was cut short
+        shell.run(self._transport, f"rm -f {ROOT}/*.part")  # left by a push that was cut short
         self._make_room(total)
         self._require_room(total, what)
         for name, path in files.items():
@@ -85,19 +85,19 @@ class RemoteFileCache:
                 self._notify(label, (behind + sent) / (total or 1))
 
             try:
-                self._link.push(path, draft, on_sent)
+                self._transport.push(path, draft, on_sent)
             except TransferError as error:
-                shell.run(self._link, f"rm -f {draft}")
+                shell.run(self._transport, f"rm -f {draft}")
                 self._require_room(total - behind, what)
                 raise DeviceError(f"{self._device} refused {what}: {error}.") from error
             self._verify_and_name(path, draft, f"{folder}/{name}", what)
             behind += path.stat().st_size
 
     def _verify_and_name(self, path: Path, draft: str, place: str, what: str) -> None:
-        wait_timeout_s = SILENCE_S + path.stat().st_size / _SLOWEST_HASHING_BYTES_PER_S
+        wait_timeout_s = IDLE_TIMEOUT_S + path.stat().st_size / _SLOWEST_HASHING_BYTES_PER_S
         found = self._require(f"sha256sum < {draft}", f"check {what}", wait_timeout_s)
         if not found.startswith(sha256_of(path)):
-            shell.run(self._link, f"rm -f {draft}")
+            shell.run(self._transport, f"rm -f {draft}")
             raise DeviceError(f"{what} arrived damaged on {self._device}. Try another cable.")
         parent = quote(str(PurePosixPath(place).parent))
         script = f"chmod 755 {draft} && mkdir -p {parent} && mv {draft} {quote(place)}"
@@ -105,7 +105,7 @@ class RemoteFileCache:
 
     def _make_room(self, needed: int) -> None:
         """Remove the folders that were used longest ago, as far as the limit or the disk asks."""
-        listed = shell.run(self._link, f"cd {ROOT} && du -sk $(ls -tr)").text
+        listed = shell.run(self._transport, f"cd {ROOT} && du -sk $(ls -tr)").text
         found = re.findall(r"(?m)^(\d+)\s+([0-9a-f]{24})$", listed)
         sizes = {f"{ROOT}/{name}": 1024 * int(kibibytes) for kibibytes, name in found}
         excess = sum(sizes.values()) + needed - _MOST_KEPT_BYTES
@@ -118,7 +118,7 @@ class RemoteFileCache:
 
     def _free_bytes(self) -> int | None:
         # The figures are the size, the used and the available space. A long name wraps the line.
-        text = shell.run(self._link, f"df -k {ROOT}").text
+        text = shell.run(self._transport, f"df -k {ROOT}").text
         figures = re.search(r"\s\d+\s+\d+\s+(\d+)\s+\d+%", text)
         return 1024 * int(figures[1]) if figures else None
 
@@ -130,8 +130,8 @@ class RemoteFileCache:
                 f'{format_bytes(free)} is free. "mprof devices clean" removes mprof\'s files.'
             )
 
-    def _require(self, script: str, purpose: str, wait_timeout_s: float = SILENCE_S) -> str:
-        finished = shell.run(self._link, script, wait_timeout_s)
+    def _require(self, script: str, purpose: str, wait_timeout_s: float = IDLE_TIMEOUT_S) -> str:
+        finished = shell.run(self._transport, script, wait_timeout_s)
         if finished.status:
             reason = finished.text.rpartition("\n")[2]
             raise DeviceError(f"Cannot {purpose} on {self._device}: {reason}")

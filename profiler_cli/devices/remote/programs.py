@@ -57,7 +57,7 @@ class AgentProgram:
         self._flags = [
             f"--library={self.library_folders[0]}/{library.files[0].name}",
             f"--accelerator={accelerator}",
-            f"--transfer={int(backend.tuning.transfer)}",
+            f"--transfer={int(backend.options.transfer)}",
         ]
         if accelerator == "gpu":
             self._flags.append(f"--accelerator-path={self.library_folders[0]}")
@@ -113,34 +113,34 @@ class VendorProgram:
         store: RemoteFileCache,
         scratch: Path,
     ) -> None:
-        self._maker, self._workload, self._accelerator = VENDOR_TOOLS[name], workload, accelerator
+        self._tool, self._workload, self._accelerator = VENDOR_TOOLS[name], workload, accelerator
         self._tools, self._store = tools, store
         self.library_folders: list[str] = []
         self._push_program(benchmark_model.needs_interpreter(workload, accelerator))
         self._backend = _push_backend(accelerator, tools, store, self.library_folders)
-        places = _push_model(workload, self._maker.companions(workload, scratch), store)
+        places = _push_model(workload, self._tool.companions(workload, scratch), store)
         self._model = places[workload.model]
 
     def command(self, scenario: Scenario, scratch: str | None) -> list[str]:
         """Return the program's own flags."""
         assert isinstance(scenario, TimedScenario)  # `runs_sets` is false for these programs
         if isinstance(scenario, ProfileScenario):
-            self._maker.refuse({"--per-op": not self._maker.times_operators})
+            self._tool.refuse({"--per-op": not self._tool.times_operators})
             self._push_program(needs_interpreter=True)  # LiteRT's program prints no such table
         self._request = ToolRequest(
             self._workload, scenario, self._accelerator, self._model, self._backend
         )
-        return [self._program, *self._maker.arguments(self._request)]
+        return [self._program, *self._tool.arguments(self._request)]
 
     def conclude(self, report: RunReport, log: str, status: int) -> RunReport:
         """Read the program's log, unless it was stopped or a signal ended it."""
         if report.status is None and not signal_in(status):
-            report = self._maker.conclude(self._request, log, status)
+            report = self._tool.conclude(self._request, log, status)
         report.facts.setdefault("runtime_version", self._version)
         return report
 
     def _push_program(self, needs_interpreter: bool) -> None:
-        name = self._maker.name
+        name = self._tool.name
         tool = self._tools.copy_of(name) or self._tools.benchmark_model(needs_interpreter)
         folder = self._store.put(tool.by_name, name)
         self._program, self._version = f"{folder}/{tool.files[0].name}", tool.version
@@ -161,9 +161,11 @@ def _push_model(
 
 
 def _push_inputs(workload: ModelWithInputs, store: RemoteFileCache) -> dict[Path, str]:
-    files = {feed.path.name: feed.path for feed in workload.input_files}
+    files = {input_file.path.name: input_file.path for input_file in workload.input_files}
     folder = store.put(files, "the inputs", workload.is_kept)
-    return {feed.path: f"{folder}/{feed.path.name}" for feed in workload.input_files}
+    return {
+        input_file.path: f"{folder}/{input_file.path.name}" for input_file in workload.input_files
+    }
 
 
 def _push_backend(

@@ -10,12 +10,12 @@ from profiler_cli.core.errors import DeviceError
 from profiler_cli.core.record import Conditions
 from profiler_cli.devices.driver import Cluster, Session, UnsupportedOptionError
 from profiler_cli.devices.protocol import RunReport
-from profiler_cli.devices.remote.conditions import read_conditions
 from profiler_cli.devices.remote.file_cache import ROOT, RemoteFileCache
+from profiler_cli.devices.remote.hardware import read_conditions
 from profiler_cli.devices.remote.programs import RemoteProgram
 from profiler_cli.devices.scenarios import DatasetScenario, ProfileScenario, Scenario
 from profiler_cli.devices.transport import shell
-from profiler_cli.devices.transport.base import GREETING_S, Transport
+from profiler_cli.devices.transport.base import CONNECT_TIMEOUT_S, Transport
 from profiler_cli.devices.watchdog import Deadline, explain_exit
 
 _PID_FILE = f"{ROOT}/runner.pid"
@@ -36,7 +36,7 @@ class _TimeIsUpError(Exception):
 class RemoteSession(Session):
     """A phone to which a program and a workload have been pushed."""
 
-    link: Transport
+    transport: Transport
     store: RemoteFileCache
     program: RemoteProgram
     clusters: tuple[Cluster, ...]
@@ -44,7 +44,7 @@ class RemoteSession(Session):
 
     def conditions(self) -> Conditions:
         """Ask the phone."""
-        return read_conditions(self.link, self.clusters)
+        return read_conditions(self.transport, self.clusters)
 
     def run(self, scenario: Scenario, on_progress: Callable[[RunReport], None]) -> RunReport:
         """Follow the program to its end."""
@@ -72,11 +72,11 @@ class RemoteSession(Session):
 
         try:
             with contextlib.suppress(_TimeIsUpError):
-                status = shell.follow(self.link, script, on_line)
+                status = shell.follow(self.transport, script, on_line)
         finally:
             if status is None:
                 with contextlib.suppress(DeviceError):
-                    stop_runner(self.link)
+                    stop_runner(self.transport)
         if status and report.status is None:
             log += self._logcat()
         report = self.program.conclude(report, "\n".join(log), status or 0)
@@ -86,15 +86,15 @@ class RemoteSession(Session):
             explain_exit(report, code, last_words[-1] if last_words else "")
         if scenario.folder:
             for name in self._written(scenario, report, scratch) if report.status == "ok" else ():
-                self.link.pull(f"{scratch}/{name}", scenario.folder / name)
+                self.transport.pull(f"{scratch}/{name}", scenario.folder / name)
             # Neither the user's data nor a profiler's copy of the weights stays on a shared phone.
-            shell.run(self.link, f"rm -rf {scratch}")
+            shell.run(self.transport, f"rm -rf {scratch}")
         return report
 
     def _written(self, scenario: Scenario, report: RunReport, scratch: str | None) -> list[str]:
         """Return the names of the files that a successful process wrote."""
         if isinstance(scenario, ProfileScenario):
-            present = shell.run(self.link, f"ls {scratch}").text.split()
+            present = shell.run(self.transport, f"ls {scratch}").text.split()
             return [name for name in _PROFILE_FILES if name in present]
         sets = scenario.sets if isinstance(scenario, DatasetScenario) else 1
         return [f"output_{index}.bin" for index in range(len(report.outputs) // sets)]
@@ -113,13 +113,15 @@ class RemoteSession(Session):
 
     def _logcat(self) -> list[str]:
         """Return the last error that the process told only Android's log."""
-        text = shell.run(self.link, f"logcat -d -v tag --pid=$(cat {_PID_FILE}) '*:E'").text
+        text = shell.run(self.transport, f"logcat -d -v tag --pid=$(cat {_PID_FILE}) '*:E'").text
         errors = re.findall(r"(?m)^[EF]/.*?: (.+)$", text)
         # The crash handler's line comes after the reason, and says no more than the exit status.
         return [error for error in errors if not error.startswith("Fatal signal")][-1:]
 
 
-def stop_runner(link: Transport) -> None:
+def stop_runner(transport: Transport) -> None:
     """End the last process if it still runs. Hanging up ends it, unless the phone missed that."""
     still_ours = f"grep -qs {ROOT}/ /proc/$pid/cmdline"
-    shell.run(link, f"pid=$(cat {_PID_FILE}) && {still_ours} && kill -9 $pid", GREETING_S)
+    shell.run(
+        transport, f"pid=$(cat {_PID_FILE}) && {still_ours} && kill -9 $pid", CONNECT_TIMEOUT_S
+    )

@@ -8,9 +8,9 @@ from profiler_cli.core.errors import DeviceError
 from profiler_cli.devices.driver import DisconnectedError, HealthCheck
 
 #: How long a phone may ignore a request before its link is taken as broken.
-SILENCE_S = 30.0
+IDLE_TIMEOUT_S = 30.0
 #: How long a phone may take to accept a connection or to greet.
-GREETING_S = 5.0
+CONNECT_TIMEOUT_S = 5.0
 
 ABSENT, BUSY, OFFLINE = "absent", "busy", "offline"
 NO_PERMISSION, UNAUTHORISED, UNPAIRED = "no permission", "unauthorised", "not paired"
@@ -79,7 +79,7 @@ class AdbBackend(Protocol):
     def serials(self) -> list[str]:
         """List the phones that are attached, in any state."""
 
-    def link(self, serial: str) -> Transport:
+    def transport(self, serial: str) -> Transport:
         """Return a link to one of those, or to HOST:PORT. It is not connected yet."""
 
     def check(self) -> HealthCheck:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from profiler_cli.devices.driver import DisconnectedError
-from profiler_cli.devices.transport.base import SILENCE_S, Transport
+from profiler_cli.devices.transport.base import IDLE_TIMEOUT_S, Transport
 
 _EXIT = "@mprof-exit "
 
@@ -24,7 +24,7 @@ def signal_in(status: int) -> int:
     return status - 128 if 128 < status < 255 else 0
 
 
-def follow(link: Transport, script: str, on_line: Callable[[str | None], None]) -> int:
+def follow(transport: Transport, script: str, on_line: Callable[[str | None], None]) -> int:
     """Run a script and return its status. `on_line` also gets None while the script is silent."""
     pieces: list[bytes] = []
     status: int | None = None
@@ -43,13 +43,13 @@ def follow(link: Transport, script: str, on_line: Callable[[str | None], None]) 
             elif line:
                 on_line(line)
 
-    link.shell(f'({script}\n) </dev/null 2>&1; s=$?; echo; echo "{_EXIT}$s"', on_data)
+    transport.shell(f'({script}\n) </dev/null 2>&1; s=$?; echo; echo "{_EXIT}$s"', on_data)
     if status is None:
         raise DisconnectedError("The link broke in the middle of a command.")
     return status
 
 
-def run(link: Transport, script: str, wait_timeout_s: float = SILENCE_S) -> ShellResult:
+def run(transport: Transport, script: str, wait_timeout_s: float = IDLE_TIMEOUT_S) -> ShellResult:
     """Run a script that ends by itself."""
     lines, deadline = [], time.monotonic() + wait_timeout_s
 
@@ -59,5 +59,5 @@ def run(link: Transport, script: str, wait_timeout_s: float = SILENCE_S) -> Shel
         elif time.monotonic() > deadline:
             raise DisconnectedError(f"The phone gave no answer in {wait_timeout_s:g} s.")
 
-    status = follow(link, script, on_line)
+    status = follow(transport, script, on_line)
     return ShellResult(status, "\n".join(lines))

@@ -43,7 +43,7 @@ class VendorTool(ABC):
     runtime: str
     accelerators: tuple[str, ...]
     #: Finds a line of its log that no program after it in MAKERS prints.
-    hallmark: re.Pattern[str]
+    log_pattern: re.Pattern[str]
     #: Whether it can print each operator's time, which `read` then gives as `layers`.
     times_operators = False
 
@@ -96,7 +96,7 @@ class VendorTool(ABC):
                 raise UnsupportedOptionError(f"{self.name} cannot do {flag}. Use --runner agent.")
 
 
-def figure(pattern: str, log: str) -> float | None:
+def find_number(pattern: str, log: str) -> float | None:
     """Return the first figure that stands where a pattern has `#`."""
     match = re.search(pattern.replace("#", _NUMBER), log)
     return float(match[1]) if match and float(match[1]) < _LARGEST else None
@@ -114,12 +114,12 @@ def scaled(value: float | None, factor: float) -> int | None:
     return None if value is None else round(value * factor)
 
 
-def known(**facts: object) -> dict[str, str]:
+def known_facts(**facts: object) -> dict[str, str]:
     """Return the facts that a log told, as a runner would send them."""
     return {key: str(value) for key, value in facts.items() if value is not None}
 
 
-def text_after(pattern: str, log: str) -> str | None:
+def find_text(pattern: str, log: str) -> str | None:
     """Return the first group of a pattern's first match."""
     match = re.search(pattern, log, re.M)
     return match[1].strip() if match else None

@@ -12,10 +12,10 @@ from profiler_cli.devices.scenarios import ProfileScenario
 from profiler_cli.devices.vendor_tools.base import (
     ToolRequest,
     VendorTool,
-    figure,
-    known,
+    find_number,
+    find_text,
+    known_facts,
     scaled,
-    text_after,
 )
 from profiler_cli.devices.vendor_tools.delegation import accelerator_in
 
@@ -61,7 +61,7 @@ def needs_interpreter(workload: ModelWithInputs, accelerator: str) -> bool:
     return (
         accelerator != "cpu"
         or workload.has_state
-        or any(feed.chosen for feed in workload.input_files)
+        or any(input_file.chosen for input_file in workload.input_files)
     )
 
 
@@ -72,7 +72,7 @@ class BenchmarkModel(VendorTool):
     runtime = "litert"
     accelerators = ("cpu", "gpu", "nnapi")
     times_operators = True
-    hallmark = re.compile(
+    log_pattern = re.compile(
         r"STARTING!|Running benchmark for|Benchmarking failed|nference timings in us|BENCHMARK RES"
     )
 
@@ -80,7 +80,9 @@ class BenchmarkModel(VendorTool):
         """Return the inputs, if the user chose any. Otherwise it makes its own."""
         input_files = workload.input_files
         return {
-            feed.path.name: feed.path for feed in input_files if any(f.chosen for f in input_files)
+            input_file.path.name: input_file.path
+            for input_file in input_files
+            if any(f.chosen for f in input_files)
         }
 
     def arguments(self, request: ToolRequest) -> list[str]:
@@ -108,7 +110,7 @@ class BenchmarkModel(VendorTool):
             flags["signature_to_run_for"] = workload.signature
         if request.accelerator != "cpu":
             flags[f"use_{request.accelerator}"] = "true"
-        if any(feed.chosen for feed in workload.input_files):
+        if any(input_file.chosen for input_file in workload.input_files):
             input_files = workload.input_files
             self.refuse(
                 {
@@ -116,11 +118,12 @@ class BenchmarkModel(VendorTool):
                         f.dtype == "string" for f in input_files
                     ),
                     # It takes an empty list of shapes for none.
-                    "--input for a lone scalar": [feed.shape for feed in input_files] == [()],
+                    "--input for a lone scalar": [input_file.shape for input_file in input_files]
+                    == [()],
                 }
             )
             # It goes by position, and only warns of a name that differs.
-            flags["input_layer"] = ",".join(feed.path.stem for feed in input_files)
+            flags["input_layer"] = ",".join(input_file.path.stem for input_file in input_files)
             flags["input_layer_shape"] = ":".join(",".join(map(str, f.shape)) for f in input_files)
             files = (f"{f.path.stem}:{request.beside_model(f.path.name)}" for f in input_files)
             flags["input_layer_value_files"] = ",".join(files)
@@ -131,7 +134,7 @@ class BenchmarkModel(VendorTool):
         phases, stated_ms = _PHASE.findall(log), _stated_mean_ms(log)
         # Where the start of a log is cut off, its closing line alone may be left.
         summary = _summary(phases[-1]) if phases else Summary(None, stated_ms or 0)
-        if ignored := text_after(r"Unconsumed cmdline flags:(.*)$", log):
+        if ignored := find_text(r"Unconsumed cmdline flags:(.*)$", log):
             report = self.failure(
                 "", f"It ignored {ignored}, so its time is not the one asked for."
             )
@@ -159,17 +162,22 @@ class BenchmarkModel(VendorTool):
 
 
 def _stated_mean_ms(log: str) -> float | None:
-    microseconds = figure(r"timings in us:.*(?:Inference(?: \(avg\))?|no stats): #", log)
-    return figure(r"Inference \(avg\): +# ms", log) if microseconds is None else microseconds / 1000
+    microseconds = find_number(r"timings in us:.*(?:Inference(?: \(avg\))?|no stats): #", log)
+    return (
+        find_number(r"Inference \(avg\): +# ms", log)
+        if microseconds is None
+        else microseconds / 1000
+    )
 
 
 def _timings(log: str, warmup: str, summary: Summary) -> RunReport:
-    load_us = figure(r"timings in us:.*Init: #", log)
-    first_us = figure(r"\bfirst=#", warmup) or figure(r"\bcurr=#", warmup)
+    load_us = find_number(r"timings in us:.*Init: #", log)
+    first_us = find_number(r"\bfirst=#", warmup) or find_number(r"\bcurr=#", warmup)
     return RunReport(
-        load_ns=scaled(figure(r"Initialized session in #ms", log), 1e6) or scaled(load_us, 1e3),
-        first_ns=scaled(first_us or figure(r"First inference: #,", log) or None, 1e3),
-        warmup_runs=max(0, int(figure("count=#", warmup) or 0) - 1) if warmup else None,
+        load_ns=scaled(find_number(r"Initialized session in #ms", log), 1e6)
+        or scaled(load_us, 1e3),
+        first_ns=scaled(first_us or find_number(r"First inference: #,", log) or None, 1e3),
+        warmup_runs=max(0, int(find_number("count=#", warmup) or 0) - 1) if warmup else None,
         summary=summary,
         layers=read_operators(log),
         status="ok",
@@ -178,10 +186,10 @@ def _timings(log: str, warmup: str, summary: Summary) -> RunReport:
 
 def _summary(line: str) -> Summary | None:
     def milliseconds(key: str) -> float | None:
-        microseconds = figure(rf"\b{key}=#", line)
+        microseconds = find_number(rf"\b{key}=#", line)
         return None if microseconds is None else microseconds / 1000
 
-    count = int(figure("count=#", line) or 0)
+    count = int(find_number("count=#", line) or 0)
     if (count == 1 or "all same" in line) and (only := milliseconds("curr")) is not None:
         return Summary(count, only, 0.0 if count > 1 else None, only, only, only)
     mean, deviation = milliseconds("avg"), milliseconds("std")
@@ -193,14 +201,14 @@ def _summary(line: str) -> Summary | None:
 
 def _facts(log: str) -> dict[str, str]:
     is_litert = re.search(r"BENCHMARK RESULTS|benchmark_litert_model|accelerator registered", log)
-    peak = figure(r"(?:periodic monitoring|Peak memory): +#", log)
-    return known(
+    peak = find_number(r"(?:periodic monitoring|Peak memory): +#", log)
+    return known_facts(
         runtime="litert" if is_litert else "tflite",
-        model=text_after(r"Graph: \[(.+)\]", log)
-        or text_after(r"(?:Loading model from:|Loaded model) (.+)", log),
-        threads=text_after(r"Num threads: \[([1-9]\d{0,5})\]", log),
+        model=find_text(r"Graph: \[(.+)\]", log)
+        or find_text(r"(?:Loading model from:|Loaded model) (.+)", log),
+        threads=find_text(r"Num threads: \[([1-9]\d{0,5})\]", log),
         accelerator=accelerator_in(log),
         peak_rss_bytes=scaled(peak, _MIB),
-        load_growth_bytes=scaled(figure(r"(?:\binit=|Init footprint: +)#", log), _MIB),
-        total_growth_bytes=scaled(figure(r"(?:\boverall=|Overall footprint: +)#", log), _MIB),
+        load_growth_bytes=scaled(find_number(r"(?:\binit=|Init footprint: +)#", log), _MIB),
+        total_growth_bytes=scaled(find_number(r"(?:\boverall=|Overall footprint: +)#", log), _MIB),
     )

@@ -9,9 +9,9 @@ from profiler_cli.devices.protocol import ModelWithInputs, RunReport, Summary
 from profiler_cli.devices.vendor_tools.base import (
     ToolRequest,
     VendorTool,
-    figure,
-    known,
-    text_after,
+    find_number,
+    find_text,
+    known_facts,
 )
 from profiler_cli.devices.vendor_tools.delegation import accelerator_in
 
@@ -26,7 +26,7 @@ class LabelImage(VendorTool):
     name = "label_image"
     runtime = "litert"
     accelerators = ("cpu", "gpu", "nnapi")
-    hallmark = re.compile(r"resolved reporter|average time: ?\d|Failed to mmap model")
+    log_pattern = re.compile(r"resolved reporter|average time: ?\d|Failed to mmap model")
 
     def companions(self, workload: ModelWithInputs, folder: Path) -> Mapping[str, Path]:
         """Write a picture, and a label for each class: it does not check that there are enough."""
@@ -46,7 +46,7 @@ class LabelImage(VendorTool):
             {
                 "a model whose input is not one picture": [len(f.shape) for f in input_files]
                 != [4],
-                "--input, --shape or --batch": any(feed.chosen for feed in input_files),
+                "--input, --shape or --batch": any(input_file.chosen for input_file in input_files),
                 "--signature": request.workload.signature not in (None, "serving_default"),
                 "--interval": scenario.interval_s,
                 "--duration": scenario.duration_s,
@@ -67,11 +67,11 @@ class LabelImage(VendorTool):
 
     def parse(self, log: str) -> RunReport:
         """Read a log, which tells neither the count nor the spread."""
-        mean_ms = figure(r"average time: ?# ms", log)
+        mean_ms = find_number(r"average time: ?# ms", log)
         if mean_ms is None or _FAILED.search(log):
             report = self.failure(log)
         else:
             report = RunReport(summary=Summary(None, mean_ms), status="ok")
-        model = text_after(r"(?:Loaded|Failed to mmap) model (.+)", log)
-        report.facts = known(runtime="tflite", model=model, accelerator=accelerator_in(log))
+        model = find_text(r"(?:Loaded|Failed to mmap) model (.+)", log)
+        report.facts = known_facts(runtime="tflite", model=model, accelerator=accelerator_in(log))
         return report

@@ -9,10 +9,10 @@ from profiler_cli.devices.protocol import InputFile, ModelWithInputs, RunReport,
 from profiler_cli.devices.vendor_tools.base import (
     ToolRequest,
     VendorTool,
-    figure,
-    known,
+    find_number,
+    find_text,
+    known_facts,
     scaled,
-    text_after,
 )
 from profiler_cli.devices.vendor_tools.delegation import accelerator_in
 
@@ -23,13 +23,15 @@ class PerfTest(VendorTool):
     name = "onnxruntime_perf_test"
     runtime = "onnxruntime"
     accelerators = ("cpu", "xnnpack", "nnapi", "qnn")
-    hallmark = re.compile(r"Total inference requests|Session creation time cost|Run failed:")
+    log_pattern = re.compile(r"Total inference requests|Session creation time cost|Run failed:")
 
     def companions(self, workload: ModelWithInputs, folder: Path) -> Mapping[str, Path]:
         """Write our inputs as its test data, so that it runs on the same shapes and values."""
         return {
-            f"test_data_set_0/input_{index}.pb": _as_protobuf(feed, folder / f"input_{index}.pb")
-            for index, feed in enumerate(workload.input_files)
+            f"test_data_set_0/input_{index}.pb": _as_protobuf(
+                input_file, folder / f"input_{index}.pb"
+            )
+            for index, input_file in enumerate(workload.input_files)
         }
 
     def arguments(self, request: ToolRequest) -> list[str]:
@@ -49,47 +51,47 @@ class PerfTest(VendorTool):
 
     def parse(self, log: str) -> RunReport:
         """Read a log. The mean comes from the total, whose wording has stayed the same."""
-        facts = known(
+        facts = known_facts(
             runtime="onnxruntime",
-            threads=text_after(r"Setting intra_op_num_threads to ([1-9]\d{0,5})\b", log),
+            threads=find_text(r"Setting intra_op_num_threads to ([1-9]\d{0,5})\b", log),
             accelerator=accelerator_in(log),
-            peak_rss_bytes=scaled(figure(r"Peak working set size: ?#", log), 1),
+            peak_rss_bytes=scaled(find_number(r"Peak working set size: ?#", log), 1),
         )
-        count = int(figure(r"Total inference requests: ?#", log) or 0)
-        total_s = figure(r"Total (?:inference )?time cost: ?# ?s", log)
+        count = int(find_number(r"Total inference requests: ?#", log) or 0)
+        total_s = find_number(r"Total (?:inference )?time cost: ?# ?s", log)
         if not count or total_s is None or "Run failed:" in log:
             report = self.failure(log, " ".join(log.strip().splitlines()[-2:]))
             report.facts = facts
             return report
 
         def milliseconds(name: str) -> float | None:
-            seconds = figure(rf"{name} Latency(?::| is) ?# ?s", log)
+            seconds = find_number(rf"{name} Latency(?::| is) ?# ?s", log)
             return None if seconds is None else seconds * 1000
 
         spread = map(milliseconds, ("P50", "Min", "Max"))
         return RunReport(
             facts=facts,
-            load_ns=scaled(figure(r"Session creation time cost: ?# ?s", log), 1e9),
+            load_ns=scaled(find_number(r"Session creation time cost: ?# ?s", log), 1e9),
             # It is cut down to whole milliseconds, so 0 says nothing.
-            first_ns=scaled(figure(r"First inference time cost: ?# ?ms", log) or None, 1e6),
+            first_ns=scaled(find_number(r"First inference time cost: ?# ?ms", log) or None, 1e6),
             warmup_runs=0,
             summary=Summary(count, 1000 * total_s / count, None, *spread),
             status="ok",
         )
 
 
-def _as_protobuf(feed: InputFile, path: Path) -> Path:
+def _as_protobuf(input_file: InputFile, path: Path) -> Path:
     from onnx.onnx_ml_pb2 import TensorProto
 
     from profiler_cli.graph.formats.onnx.protos import DTYPES
 
-    number = next(number for number, name in DTYPES.items() if name == feed.dtype)
-    tensor = TensorProto(name=feed.name, data_type=number, dims=feed.shape)
-    if feed.dtype == "string":
-        with feed.path.open("rb") as file:
+    number = next(number for number, name in DTYPES.items() if name == input_file.dtype)
+    tensor = TensorProto(name=input_file.name, data_type=number, dims=input_file.shape)
+    if input_file.dtype == "string":
+        with input_file.path.open("rb") as file:
             while length := file.read(4):
                 tensor.string_data.append(file.read(int.from_bytes(length, "little")))
     else:
-        tensor.raw_data = feed.path.read_bytes()
+        tensor.raw_data = input_file.path.read_bytes()
     path.write_bytes(tensor.SerializeToString())
     return path

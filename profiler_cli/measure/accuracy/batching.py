@@ -9,8 +9,8 @@ from profiler_cli.core.errors import InputError, listing
 from profiler_cli.core.units import format_shape
 from profiler_cli.graph.ir.model import Tensor
 from profiler_cli.measure.accuracy import images
-from profiler_cli.measure.accuracy.datasets.base import ONLY, Dataset
-from profiler_cli.measure.accuracy.io_matching import Port, layouts, moved, named, without_ones
+from profiler_cli.measure.accuracy.datasets.base import SOLE_INPUT, Dataset
+from profiler_cli.measure.accuracy.io_matching import Port, find_port, layouts, moved, without_ones
 from profiler_cli.measure.accuracy.preprocessing import Preprocessing
 from profiler_cli.measure.inputs.random import Array
 from profiler_cli.measure.inputs.user_arrays import convert
@@ -29,14 +29,19 @@ class InputAdapter:
         port: Port,
         batch: int,
         batch_axis: int | None,
-        rules: Preprocessing,
+        preprocessing: Preprocessing,
         twin: Port | None = None,
         layout: tuple[int, int] = (0, 0),
     ) -> None:
         """A `twin` may say what integers stand for. `layout` is the move that a converter made."""
         port = port.scaled_like(twin) if twin else port
         self._is_real = bool(port.scale) or "float" in (port.dtype or "")
-        self.port, self._batch, self._axis, self._rules = port, batch, batch_axis, rules
+        self.port, self._batch, self._axis, self._preprocessing = (
+            port,
+            batch,
+            batch_axis,
+            preprocessing,
+        )
         self._quantized = port if port.scale else twin if twin and twin.scale else None
         self._shape = self._whole = tuple(size or 0 for size in port.shape or ())
         if batch_axis is not None:
@@ -45,7 +50,9 @@ class InputAdapter:
         self._seen = self._clipped = 0
         self._steps = self._peak = 0.0
         item = self._shape[1:] if self._shape[:1] == (1,) and len(self._shape) > 2 else self._shape
-        self.canvas = images.canvas_of(item, rules.layout) if len(self._shape) > 2 else None
+        self.canvas = (
+            images.image_input(item, preprocessing.layout) if len(self._shape) > 2 else None
+        )
 
     def tensors(self, dataset: Dataset, name: str) -> Iterator[Array]:
         """Yield the input of each inference. The last batch is filled with its last item."""
@@ -64,21 +71,21 @@ class InputAdapter:
             low, high = _range_of(self.port)
             takes = f'the {low:.3g} to {high:.3g} that "{self.port.names[0]}" can take'
             if self._clipped > _MOST_CLIPPED * self._seen:
-                share = self._clipped / self._seen
-                yield f"{share:.0%} of the values are outside {takes}. Check their scaling."
+                fraction = self._clipped / self._seen
+                yield f"{fraction:.0%} of the values are outside {takes}. Check their scaling."
             elif self._steps < _FEWEST_STEPS:
                 yield f"The values use hardly any of {takes}. Check their scaling."
 
     def _item(self, value: Array | images.ImageFile, dataset: Dataset, position: int) -> Array:
-        if isinstance(value, images.ImageFile) or self._rules.resize:
+        if isinstance(value, images.ImageFile) or self._preprocessing.resize:
             real = self._from_picture(value)
         else:
             value = self._fitted(value, dataset)
-            if self._is_real and self._rules.scales:
+            if self._is_real and self._preprocessing.scales:
                 real = self._scaled(value)
             elif self._quantized and value.dtype.name == self._quantized.dtype:
                 real = self._quantized.real(value)
-            elif self._rules.scales and self.canvas:
+            elif self._preprocessing.scales and self.canvas:
                 real = images.scaled(value, self.canvas, None, self._order_only())
             else:
                 real = self._as_it_is(value)
@@ -113,23 +120,23 @@ class InputAdapter:
                 "picture. Give it arrays, or set its size with --shape."
             )
         if isinstance(value, images.ImageFile):
-            image = images.open_picture(value)
-        elif value.dtype == np.uint8 and (own := images.canvas_of(value.shape)):
+            image = images.open_image(value)
+        elif value.dtype == np.uint8 and (own := images.image_input(value.shape)):
             last = value if own.channels_last else np.moveaxis(value, 0, -1)
             image = Image.fromarray(last.reshape(*own.size[::-1], -1).squeeze())
         else:
             raise InputError('"resize" is for images, and for arrays that hold them as uint8.')
-        values = images.drawn(image, canvas, self._rules).astype(np.float32)
+        values = images.resize_image(image, canvas, self._preprocessing).astype(np.float32)
         if not self._is_real:  # the model scales them
             values = images.normalised(values, None, self._order_only())
             values = values - 128 * (self.port.dtype == "int8")
         else:
-            values = images.normalised(values, self._pixels(), self._rules)
+            values = images.normalised(values, self._pixels(), self._preprocessing)
         return values if canvas.channels_last else np.moveaxis(values, 2, 0)
 
     def _pixels(self) -> str:
         """Return the scaling that is stated, or else the one that the model suggests."""
-        if stated := self._rules.stated_pixels:
+        if stated := self._preprocessing.stated_pixels:
             return stated
         found = _range_of(self._quantized) if self._quantized else (np.nan, np.nan)
         near = (k for k, ends in _RANGES.items() if np.allclose(found, ends, atol=ends[1] / 50))
@@ -142,14 +149,18 @@ class InputAdapter:
         return pixels or "0..1"
 
     def _scaled(self, array: Array) -> Array:
-        pixels = self._pixels() if array.dtype == np.uint8 and self.canvas else self._rules.pixels
+        pixels = (
+            self._pixels()
+            if array.dtype == np.uint8 and self.canvas
+            else self._preprocessing.pixels
+        )
         if array.dtype != np.uint8:
             self._peak = max(self._peak, float(abs(array).max(initial=0)))
-        return images.scaled(array, self.canvas, pixels, self._rules)
+        return images.scaled(array, self.canvas, pixels, self._preprocessing)
 
     def _check_peak(self) -> None:
         """Only the whole set tells its scale, since one picture may be dark."""
-        stated, implied = self._rules.pixels, self._rules.stated_pixels
+        stated, implied = self._preprocessing.pixels, self._preprocessing.stated_pixels
         if stated not in (None, "0..255") and 0 < self._peak <= 1:
             raise InputError("--pixels takes values of 0 to 255, and the data is scaled already.")
         if self.canvas and not stated and implied == "0..1" and _LEAST_BRIGHT < self._peak <= 255:
@@ -160,11 +171,15 @@ class InputAdapter:
 
     def _order_only(self) -> Preprocessing:
         """Return as much of the preprocessing as suits an input that takes plain integers."""
-        if self._rules.stated_pixels not in (None, "0..255") or self._rules.mean or self._rules.std:
+        if (
+            self._preprocessing.stated_pixels not in (None, "0..255")
+            or self._preprocessing.mean
+            or self._preprocessing.std
+        ):
             self._notes[
                 f'"{self.port.names[0]}" takes plain {self.port.dtype}, so nothing was scaled.'
             ] = None
-        return Preprocessing(channels=self._rules.channels)
+        return Preprocessing(channels=self._preprocessing.channels)
 
     def _as_it_is(self, array: Array) -> Array:
         if self._is_real and array.dtype.name in ("uint8", "int8"):
@@ -185,18 +200,18 @@ class InputAdapter:
         return port.stored(real)
 
 
-def names_for(ports: Sequence[Port], dataset: Dataset, needs_labels: bool) -> list[str]:
+def match_arrays(ports: Sequence[Port], dataset: Dataset, needs_labels: bool) -> list[str]:
     """Return which of the data's values goes to each input."""
     offered: Mapping[str, Port] = {
         name: Port((name,))
         for name in dataset.shapes
         if not (name == dataset.label_name and (needs_labels or len(ports) == 1))
     }
-    found = [named(list(offered.values()), *port.names) for port in ports]
+    found = [find_port(list(offered.values()), *port.names) for port in ports]
     if None not in found and len(set(found)) == len(ports):
         return [list(offered)[position or 0] for position in found]
-    if len(ports) == 1 and (ONLY in offered or len(offered) == 1):
-        return [ONLY if ONLY in offered else next(iter(offered))]
+    if len(ports) == 1 and (SOLE_INPUT in offered or len(offered) == 1):
+        return [SOLE_INPUT if SOLE_INPUT in offered else next(iter(offered))]
     if None in dataset.shapes.values():
         raise InputError("it has several inputs, so --data must have an array for each.")
     raise InputError(

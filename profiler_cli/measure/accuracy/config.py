@@ -11,12 +11,12 @@ from profiler_cli.core.text import as_text
 from profiler_cli.measure.accuracy.datasets.arrays import ArrayDataset
 from profiler_cli.measure.accuracy.datasets.base import Dataset
 from profiler_cli.measure.accuracy.datasets.folders import ImageFolderDataset
-from profiler_cli.measure.accuracy.metrics.registry import LIKENESS, MetricFamily, metric_named
+from profiler_cli.measure.accuracy.metrics.registry import SIMILARITY, MetricFamily, find_metric
 from profiler_cli.measure.accuracy.preprocessing import Preprocessing, read_preprocessing
 
 Data = str | os.PathLike[str] | Mapping[str, object]
 #: A name, or from Python the function itself.
-Metric = str | Callable[..., object]
+MetricSpec = str | Callable[..., object]
 _USUAL_METRICS = {"classes": "top1", "boxes": "ap"}
 
 
@@ -25,7 +25,7 @@ class EvalConfig:
     """With no dataset, inputs are generated for the reference."""
 
     dataset: Dataset | None
-    rules: Preprocessing
+    preprocessing: Preprocessing
     #: By the figure that was asked for, in the user's order.
     metrics: Mapping[str, MetricFamily]
     reference: str | None
@@ -40,7 +40,7 @@ class EvalConfig:
     def item_shapes(self) -> dict[str, tuple[int, ...]]:
         """The shapes that the data asks of a model's dynamic dimensions."""
         data = self.dataset
-        if data is None or self.rules.resize:
+        if data is None or self.preprocessing.resize:
             return {}
         shapes = {n: s for n, s in data.shapes.items() if s is not None and n != data.label_name}
         return dict(sorted(shapes.items(), key=lambda pair: pair[0] != "x"))
@@ -51,7 +51,7 @@ class EvalConfig:
         return any(family.labels for family in self.families)
 
     @property
-    def own_metrics(self) -> list[str]:
+    def custom_metrics(self) -> list[str]:
         """The names of the user's functions."""
         return [name for name, family in self.metrics.items() if family.function]
 
@@ -63,33 +63,33 @@ class EvalConfig:
         )
 
 
-def open_exam(
+def open_eval_config(
     data: Data | None,
-    metrics: Sequence[Metric],
+    metrics: Sequence[MetricSpec],
     preprocess: Path | None,
     pixels: str | None,
     limit: int | None,
     reference: str | None,
 ) -> EvalConfig:
     """Read what can be read without a model, or raise InputError."""
-    rules = read_preprocessing(preprocess) if preprocess else Preprocessing()
-    if pixels and rules.pixels not in (None, pixels):
+    preprocessing = read_preprocessing(preprocess) if preprocess else Preprocessing()
+    if pixels and preprocessing.pixels not in (None, pixels):
         raise InputError(
             f'--pixels {pixels} contradicts "pixels" in {preprocess}. Keep one.', option="--pixels"
         )
-    rules = replace(rules, pixels=pixels or rules.pixels)
+    preprocessing = replace(preprocessing, pixels=pixels or preprocessing.pixels)
     chosen: dict[str, MetricFamily] = {}
-    for name, family in map(metric_named, dict.fromkeys(metrics)):
+    for name, family in map(find_metric, dict.fromkeys(metrics)):
         if chosen.setdefault(name, family) != family:
             raise InputError(f'Two metrics are called "{name}". Rename yours.')
-    dataset = None if data is None else _open_dataset(data, rules, limit)
+    dataset = None if data is None else _open_dataset(data, preprocessing, limit)
     kind = dataset.label_kind if dataset else None
     if not chosen and (usual := _USUAL_METRICS.get(kind or "")):
-        chosen = dict([metric_named(usual)])
-    if reference and LIKENESS not in chosen.values():
-        chosen["agreement"] = LIKENESS
+        chosen = dict([find_metric(usual)])
+    if reference and SIMILARITY not in chosen.values():
+        chosen["agreement"] = SIMILARITY
     _check(chosen, dataset, reference)
-    return EvalConfig(dataset, rules, chosen, reference, limit)
+    return EvalConfig(dataset, preprocessing, chosen, reference, limit)
 
 
 def _check(
@@ -105,7 +105,7 @@ def _check(
             else f"Scoring needs labels, and {lack}. {how}, or add --reference MODEL."
         )
     for name, family in metrics.items():
-        if family is LIKENESS and not reference:
+        if family is SIMILARITY and not reference:
             raise InputError(
                 f"--metric {name} holds a model against another. Add --reference.",
                 option="--metric",
@@ -122,9 +122,9 @@ def _check(
             raise InputError(f"--metric {name} needs labels, and {lack}. {how}.", option="--metric")
 
 
-def _open_dataset(data: Data, rules: Preprocessing, limit: int | None) -> Dataset:
+def _open_dataset(data: Data, preprocessing: Preprocessing, limit: int | None) -> Dataset:
     if isinstance(data, Mapping):
-        return ArrayDataset(data, rules, limit)
+        return ArrayDataset(data, preprocessing, limit)
     if not isinstance(data, (str, os.PathLike)):
         raise InputError('data is a path, or arrays by name, as in {"x": inputs, "y": labels}.')
     path = Path(data).expanduser()
@@ -134,7 +134,7 @@ def _open_dataset(data: Data, rules: Preprocessing, limit: int | None) -> Datase
         )
     try:
         if path.is_dir():
-            return ImageFolderDataset(path, rules, limit)
+            return ImageFolderDataset(path, preprocessing, limit)
         if not path.is_file():
             raise InputError(
                 f"--data {path} is read more than once, so it must be a file.", option="--data"
@@ -142,7 +142,7 @@ def _open_dataset(data: Data, rules: Preprocessing, limit: int | None) -> Datase
         if path.suffix.lower() == ".json":
             from profiler_cli.measure.accuracy.datasets.coco import CocoDataset
 
-            return CocoDataset(path, rules, limit)
+            return CocoDataset(path, preprocessing, limit)
     except OSError as error:
         raise InputError(f"Cannot read {as_text(error.filename)}: {error.strerror}.") from error
-    return ArrayDataset(path, rules, limit)
+    return ArrayDataset(path, preprocessing, limit)

@@ -49,7 +49,7 @@ class ImageRegion(NamedTuple):
     top: int
 
 
-def canvas_of(shape: tuple[int, ...], layout: str | None = None) -> ImageInput | None:
+def image_input(shape: tuple[int, ...], layout: str | None = None) -> ImageInput | None:
     """Read one item's shape as a picture's, if it can be one."""
     if len(shape) == 2:
         return ImageInput((shape[1], shape[0]), 1, True)
@@ -60,7 +60,7 @@ def canvas_of(shape: tuple[int, ...], layout: str | None = None) -> ImageInput |
     return None
 
 
-def frame_of(size: Size, canvas: Size, resize: str | int | None) -> ImageRegion:
+def place_image(size: Size, canvas: Size, resize: str | int | None) -> ImageRegion:
     """Place a picture. Sizes round as torchvision's do, so that its published figures hold."""
     if resize in (None, "stretch"):
         return ImageRegion(canvas, 0, 0)
@@ -77,27 +77,27 @@ def frame_of(size: Size, canvas: Size, resize: str | int | None) -> ImageRegion:
     )
 
 
-def open_picture(picture: ImageFile) -> "Image":
+def open_image(image_file: ImageFile) -> "Image":
     """Decode a file. It is turned upright, unless its annotations are for it as it is stored."""
     from PIL import Image, ImageOps
 
-    name = as_text(str(picture.path))
+    name = as_text(str(image_file.path))
     try:
-        with Image.open(picture.path) as stored:
+        with Image.open(image_file.path) as stored:
             if stored.mode == "F" or (stored.mode == "I" and stored.format == "TIFF"):
                 raise InputError(f"{name} has 32 bits a pixel, of unknown range. Save it with 8.")
             image = ImageOps.exif_transpose(stored)
-            image = stored.copy() if picture.size == stored.size else image
+            image = stored.copy() if image_file.size == stored.size else image
     except (FileNotFoundError, PermissionError) as error:
         raise InputError(f"cannot read {name}: {error.strerror}.") from error
     except (OSError, ValueError, SyntaxError, EOFError, struct.error) as error:
         raise InputError(f"{name} is not a whole image. Mend it, or take it out.") from error
     except Image.DecompressionBombError as error:
         raise InputError(f"{name} has too many pixels to decode. Shrink it.") from error
-    if picture.size not in (None, image.size):
+    if image_file.size not in (None, image.size):
         raise InputError(
             "{} is {}x{}, and its annotations say {}x{}. Their boxes would be misplaced.".format(
-                name, *image.size, *picture.size or ()
+                name, *image.size, *image_file.size or ()
             )
         )
     if image.mode.startswith("I"):  # 16 bits, which converting would clip
@@ -105,41 +105,43 @@ def open_picture(picture: ImageFile) -> "Image":
     return image
 
 
-def drawn(image: "Image", canvas: ImageInput, rules: Preprocessing) -> Array:
+def resize_image(image: "Image", canvas: ImageInput, preprocessing: Preprocessing) -> Array:
     """Return a picture at a canvas's size, as height x width x channels of 0 to 255."""
     from PIL import Image
 
-    frame, mode = frame_of(image.size, canvas.size, rules.resize), "RGB"
+    frame, mode = place_image(image.size, canvas.size, preprocessing.resize), "RGB"
     if canvas.channels == 1:
         mode = "L"
     elif image.mode == "P":  # Pillow warns of a palette's transparency on the direct way
         image = image.convert("RGBA")
-    resized = image.convert(mode).resize(frame.size, Image.Resampling[rules.interpolation.upper()])
-    ground = Image.new(mode, canvas.size, (rules.pad,) * canvas.channels)
+    resized = image.convert(mode).resize(
+        frame.size, Image.Resampling[preprocessing.interpolation.upper()]
+    )
+    ground = Image.new(mode, canvas.size, (preprocessing.pad,) * canvas.channels)
     ground.paste(resized, (frame.left, frame.top))
     return np.asarray(ground).reshape(*reversed(canvas.size), canvas.channels)
 
 
 def scaled(
-    array: Array, canvas: ImageInput | None, pixels: str | None, rules: Preprocessing
+    array: Array, canvas: ImageInput | None, pixels: str | None, preprocessing: Preprocessing
 ) -> Array:
     """Scale an array that has an input's shape already."""
     is_first = bool(canvas and not canvas.channels_last)
     values = np.moveaxis(array, -3, -1) if is_first else array
-    values = normalised(values.astype(np.float64), pixels, rules)
+    values = normalised(values.astype(np.float64), pixels, preprocessing)
     return np.moveaxis(values, -1, -3) if is_first else values
 
 
-def normalised(values: Array, pixels: str | None, rules: Preprocessing) -> Array:
+def normalised(values: Array, pixels: str | None, preprocessing: Preprocessing) -> Array:
     """Scale values whose last axis is the channels. `mean` and `std` go by the model's order."""
-    is_for_colour = pixels == "imagenet" or 3 in map(len, (rules.mean, rules.std))
+    is_for_colour = pixels == "imagenet" or 3 in map(len, (preprocessing.mean, preprocessing.std))
     if is_for_colour and values.shape[-1:] != (3,):
         raise InputError("its input is not RGB, and the scaling is for three channels.")
     if pixels not in (None, "0..255"):
         mean, deviation = _SCALINGS[pixels or ""]
         values = (values / 255 - np.asarray(mean)) / np.asarray(deviation)
-    if rules.channels == "bgr" and values.shape[-1:] == (3,):
+    if preprocessing.channels == "bgr" and values.shape[-1:] == (3,):
         values = values[..., ::-1]
-    if rules.mean or rules.std:
-        values = (values - np.asarray(rules.mean or 0)) / np.asarray(rules.std or 1)
+    if preprocessing.mean or preprocessing.std:
+        values = (values - np.asarray(preprocessing.mean or 0)) / np.asarray(preprocessing.std or 1)
     return values

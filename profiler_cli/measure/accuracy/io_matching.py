@@ -46,19 +46,19 @@ class Port(NamedTuple):
         return self._replace(scale=other.scale) if borrows else self
 
 
-def inputs_of(model: Model) -> list[Port]:
+def input_ports(model: Model) -> list[Port]:
     """List a model's inputs."""
     return _ports(model, "inputs", model.aliases)
 
 
-def outputs_of(model: Model) -> list[Port]:
+def output_ports(model: Model) -> list[Port]:
     """List a model's outputs."""
     return _ports(model, "outputs", model.output_aliases)
 
 
 def scaled_ports(model: Model) -> tuple[list[Port], list[Port]]:
     """List the inputs and the outputs, with the scales that an ONNX model's nodes imply."""
-    sides = inputs_of(model), outputs_of(model)
+    sides = input_ports(model), output_ports(model)
     narrow = {p.names[-1] for p in (*sides[0], *sides[1]) if p.dtype in _QUANTIZED}
     if model.format != "onnx" or not narrow:
         return sides
@@ -69,7 +69,7 @@ def scaled_ports(model: Model) -> tuple[list[Port], list[Port]]:
     return inputs, outputs
 
 
-def named(ports: Sequence[Port], *names: str) -> int | None:
+def find_port(ports: Sequence[Port], *names: str) -> int | None:
     """Find the one port that answers to a name, as it is or as a converter would spell it."""
     for spelt in (str, _plain):
         wanted = set(map(spelt, names))

@@ -9,6 +9,7 @@ from typing import BinaryIO
 import numpy as np
 
 from profiler_cli.core.errors import DeviceError, InputError
+from profiler_cli.core.record import OutputDifference
 from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.devices.driver import RequestedBackend, ResolvedBackend
 from profiler_cli.devices.protocol import InputFile, ModelWithInputs, RunReport
@@ -16,9 +17,41 @@ from profiler_cli.devices.scenarios import OutputsScenario
 from profiler_cli.graph.ir.model import Model
 from profiler_cli.measure.inputs.random import Array
 from profiler_cli.measure.inputs.user_arrays import numpy_type
-from profiler_cli.measure.inputs.workload import InputGenerationError, make_workload, write_feed
+from profiler_cli.measure.inputs.workload import InputGenerationError, make_workload, write_input
 from profiler_cli.measure.timing.batch_search import memory_limit
 from profiler_cli.measure.timing.executor import Deployment, DeviceExecutor
+
+
+def difference(name: str, reference: Array, other: Array) -> OutputDifference:
+    """Compare two tensors of one shape. A NaN or an infinity that both have counts as equal."""
+    if reference.dtype.kind in "OSU":
+        return OutputDifference(name, 0.0 if (reference == other).all() else None, None, None)
+    wide = np.complex128 if "c" in reference.dtype.kind + other.dtype.kind else np.float64
+    reference, other = reference.astype(wide), other.astype(wide)
+    top1 = None
+    if reference.size and reference.ndim and reference.shape[-1] > 1:
+        top1 = float((reference.argmax(-1) == other.argmax(-1)).mean())
+    finite = np.isfinite(reference) & np.isfinite(other)
+    if not np.array_equal(reference[~finite], other[~finite], equal_nan=True):
+        return OutputDifference(name, None, None, top1)
+    errors = np.abs(reference[finite] - other[finite])
+    signal, noise = np.linalg.norm(reference[finite]), np.linalg.norm(errors)
+    snr_db = 20 * math.log10(signal / noise) if 0 < signal < math.inf and noise else None
+    peak = float(np.abs(reference[finite]).max(initial=0))
+    return OutputDifference(name, float(errors.max(initial=0)), snr_db, top1, peak)
+
+
+def relative_error(found: OutputDifference, excused: float = 0) -> float:
+    """Return the largest error, less what is `excused`, as a share of the reference's peak."""
+    if found.max_error is None:
+        return math.inf
+    excess = max(found.max_error - excused, 0.0)
+    return excess and (excess / found.peak if found.peak else math.inf)
+
+
+def agrees(found: OutputDifference, least_snr_db: float) -> bool:
+    """Tell whether two tensors are the same, or differ by no more than rounding."""
+    return found.max_error == 0 or (found.snr_db or -math.inf) >= least_snr_db
 
 
 class RunError(DeviceError):
@@ -29,16 +62,19 @@ class RunError(DeviceError):
         self.status, self.report = report.status, report
 
 
-def read_feeds(workload: ModelWithInputs) -> list[Array]:
+def read_inputs(workload: ModelWithInputs) -> list[Array]:
     """Return a workload's inputs."""
-    return [_read(feed.path, feed.dtype, feed.shape) for feed in workload.input_files]
+    return [
+        _read(input_file.path, input_file.dtype, input_file.shape)
+        for input_file in workload.input_files
+    ]
 
 
 def generated_inputs(model: Model, arrays: Mapping[str, Array], seed: int) -> list[Array]:
     """Return the given arrays, and seeded ones for the other inputs."""
     with scratch_folder() as scratch:
         try:
-            return read_feeds(make_workload(model, arrays, seed, scratch))
+            return read_inputs(make_workload(model, arrays, seed, scratch))
         except InputGenerationError as error:
             raise InputError(str(error)) from error
 
@@ -70,11 +106,17 @@ def run_once(
     """Return the outputs for some inputs in place of a workload's own, or raise DeviceError."""
     with scratch_folder() as folder:
         input_files = []
-        for feed, array in zip(workload.input_files, inputs, strict=True):
+        for input_file, array in zip(workload.input_files, inputs, strict=True):
             input_files.append(
-                InputFile(feed.name, feed.dtype, array.shape, folder / feed.path.name, True)
+                InputFile(
+                    input_file.name,
+                    input_file.dtype,
+                    array.shape,
+                    folder / input_file.path.name,
+                    True,
+                )
             )
-            write_feed(input_files[-1], iter([array]))
+            write_input(input_files[-1], iter([array]))
         deployment = Deployment(replace(workload, input_files=tuple(input_files)), backend)
         with executor.lock():  # the free memory counts only once nothing else runs
             limit = memory_limit(executor.device, None)

@@ -19,7 +19,7 @@ from profiler_cli.core.text import as_text
 from profiler_cli.core.units import format_shape
 from profiler_cli.devices.protocol import RunReport
 from profiler_cli.devices.scenarios import DatasetScenario
-from profiler_cli.measure.accuracy.batching import InputAdapter, names_for
+from profiler_cli.measure.accuracy.batching import InputAdapter, match_arrays
 from profiler_cli.measure.accuracy.config import EvalConfig
 from profiler_cli.measure.accuracy.datasets.base import Dataset
 from profiler_cli.measure.accuracy.datasets.folders import ImageFolderDataset
@@ -32,7 +32,7 @@ from profiler_cli.measure.accuracy.metrics.base import (
     Score,
     Scorer,
 )
-from profiler_cli.measure.accuracy.metrics.class_order import ClassOrder
+from profiler_cli.measure.accuracy.metrics.classes import ClassOrder
 from profiler_cli.measure.accuracy.outputs import RunError, read_tensor
 from profiler_cli.measure.inputs.random import Array
 from profiler_cli.measure.inputs.workload import write_elements
@@ -95,11 +95,12 @@ class InferenceStream:
         input_files, count = self._deployment.workload.input_files, 0
         with contextlib.ExitStack() as stack:
             files = [
-                stack.enter_context((folder / feed.path.name).open("wb")) for feed in input_files
+                stack.enter_context((folder / input_file.path.name).open("wb"))
+                for input_file in input_files
             ]
             for count, arrays in enumerate(sets, 1):
-                for feed, file, array in zip(input_files, files, arrays, strict=True):
-                    write_elements(file, feed.dtype, array)
+                for input_file, file, array in zip(input_files, files, arrays, strict=True):
+                    write_elements(file, input_file.dtype, array)
                 tell(count)
         return count
 
@@ -118,7 +119,7 @@ class InferenceStream:
 class ModelUnderTest:
     """A model that is ready to be run on data."""
 
-    inlets: Sequence[InputAdapter]
+    adapters: Sequence[InputAdapter]
     outputs: Sequence[Port]
     batch: int
     channels_last: bool
@@ -126,9 +127,9 @@ class ModelUnderTest:
 
     def sets(self, dataset: Dataset, needs_labels: bool) -> Iterator[Sequence[Array]]:
         """Yield the inputs of each inference."""
-        names = names_for([inlet.port for inlet in self.inlets], dataset, needs_labels)
-        pairs = zip(self.inlets, names, strict=True)
-        return zip(*(inlet.tensors(dataset, name) for inlet, name in pairs), strict=True)
+        names = match_arrays([adapter.port for adapter in self.adapters], dataset, needs_labels)
+        pairs = zip(self.adapters, names, strict=True)
+        return zip(*(adapter.tensors(dataset, name) for adapter, name in pairs), strict=True)
 
     def answers(
         self, dataset: Dataset, needs_labels: bool, on_progress: Callable[[float], None]
@@ -174,32 +175,32 @@ def score(
 ) -> Scores:
     """Score every item. One that cannot be is an InputError, and a failed run a DeviceError."""
     theirs = reference.outputs if reference else ()
-    canvas = model.inlets[0].canvas if model.inlets else None
+    canvas = model.adapters[0].canvas if model.adapters else None
     context = MetricContext(
-        dataset, eval_config.rules, model.outputs, theirs, model.channels_last, canvas
+        dataset, eval_config.preprocessing, model.outputs, theirs, model.channels_last, canvas
     )
     with contextlib.ExitStack() as stack:
         scorers = [
             stack.enter_context(contextlib.closing(f.make(context))) for f in eval_config.families
         ]
         sides: list[Iterator[list[Array]]] = [repeat([]), repeat([])]
-        shares = [0.0] * (2 if reference else 1)
+        fractions = [0.0] * (2 if reference else 1)
 
-        def tell(place: int, share: float) -> None:
-            shares[place] = share
-            on_progress(fmean(shares))
+        def tell(place: int, fraction: float) -> None:
+            fractions[place] = fraction
+            on_progress(fmean(fractions))
 
         for place, side in enumerate(filter(None, (model, reference))):
             run = side.answers(dataset, eval_config.needs_labels, partial(tell, place))
             sides[place] = stack.enter_context(contextlib.closing(run))
         has_labels = dataset.label_kind in ("classes", "values")
-        is_wanted = eval_config.needs_labels or eval_config.own_metrics
+        is_wanted = eval_config.needs_labels or eval_config.custom_metrics
         labels = dataset.labels() if has_labels and is_wanted else repeat(np.zeros(0))
         if is_wanted and isinstance(dataset, ImageFolderDataset) and dataset.guessed_classes:
             scorers.insert(0, ClassOrder(context, dataset.guessed_classes))
         cases = islice(zip(sides[0], labels, sides[1], strict=False), dataset.count)
-        for position, case in enumerate(cases):
-            _add(EvalItem(position, *case), scorers, dataset)
+        for position, item in enumerate(cases):
+            _add(EvalItem(position, *item), scorers, dataset)
         scores = _in_order([each for scorer in scorers for each in _scores_of(scorer)], eval_config)
     evaluation = Evaluation(
         data=dataset.name,
@@ -207,23 +208,23 @@ def score(
         available_items=dataset.available,
         metrics=tuple(metric for metric, _ in scores),
         reference=eval_config.reference and as_text(eval_config.reference),
-        preprocessing=eval_config.rules.stated(),
+        preprocessing=eval_config.preprocessing.stated(),
         fingerprint=dataset.fingerprint,
     )
     quality = {metric.name: value for metric, value in scores}
     return Scores(quality, evaluation, list(_warnings(model, context, scorers, evaluation)))
 
 
-def _add(case: EvalItem, scorers: Sequence[Scorer], dataset: Dataset) -> None:
+def _add(item: EvalItem, scorers: Sequence[Scorer], dataset: Dataset) -> None:
     try:
         for scorer in scorers:
-            scorer.add(case)
+            scorer.add(item)
     except ItemError as error:
-        raise InputError(f"{dataset.item_name(case.position)} {error}") from error
+        raise InputError(f"{dataset.item_name(item.position)} {error}") from error
     except NotANumberError as error:
-        item = dataset.item_name(case.position)
+        name = dataset.item_name(item.position)
         raise DeviceError(
-            f"Its output for {item} is NaN or infinite, so it has no score."
+            f"The output for {name} is NaN or infinite, so it has no score."
         ) from error
 
 
@@ -247,10 +248,10 @@ def _warnings(
     model: ModelUnderTest, context: MetricContext, scorers: Sequence[Scorer], found: Evaluation
 ) -> Iterator[str]:
     yield from context.dataset.warnings
-    yield from (warning for inlet in model.inlets for warning in inlet.warnings())
+    yield from (warning for adapter in model.adapters for warning in adapter.warnings())
     yield from (warning for scorer in scorers for warning in scorer.warnings())
     of_first = [each.name for each in found.metrics if each.output and each.name != "snr_db"]
-    if context.rules.output is None and of_first:
+    if context.preprocessing.output is None and of_first:
         yield (
             f'Its first output, "{model.outputs[0].names[0]}", was scored for {listing(of_first)}. '
             'For another, set "output" in a --preprocess file.'

@@ -1,26 +1,153 @@
 """Seeded inputs that are valid for a model."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from profiler_cli.graph.formats.constants import ConstantReader, UnreadableError
 from profiler_cli.graph.ir.dtypes import INDEX_TYPES
-from profiler_cli.graph.ir.model import Tensor
-from profiler_cli.measure.inputs.index_ranges import Uses
+from profiler_cli.graph.ir.model import (
+    ORT,
+    Model,
+    Node,
+    Role,
+    Tensor,
+    UnknownShapeError,
+    is_complete,
+    operator_keys,
+)
+
+#: Operators whose output holds values of their first input, or for the second group of any.
+_PASS_FIRST = frozenset(
+    operator_keys(
+        "Cast CastLike Expand Flatten Gather Identity Pad Reshape Slice Split Squeeze Tile "
+        "Transpose Unsqueeze",
+        tflite="BROADCAST_TO CAST EXPAND_DIMS GATHER PAD RESHAPE SLICE SPLIT_V SQUEEZE "
+        "STRIDED_SLICE TILE TRANSPOSE UNPACK",
+    )
+)
+_PASS_ANY = frozenset(
+    operator_keys("Clip Concat Max Min Where", tflite="CONCATENATION PACK SELECT SELECT_V2 SPLIT")
+)
+#: For each operator that looks up rows: the position of the indices, and that of their table.
+_LOOKUPS: dict[tuple[str, str], dict[int, int]] = {
+    key: tables
+    for tables, keys in (
+        ({1: 0}, operator_keys("Gather GatherElements", "GatherBlockQuantized", "GATHER")),
+        ({0: 1}, operator_keys(tflite="EMBEDDING_LOOKUP")),
+        ({0: 2, 1: 4}, operator_keys(ort="QEmbedLayerNormalization")),
+        ({0: 2, 1: 4, 8: 3}, operator_keys(ort="EmbedLayerNormalization")),
+        ({1: 2}, operator_keys(ort="RotaryEmbedding")),
+        ({3: 1}, operator_keys("RotaryEmbedding")),
+        ({2: 0}, operator_keys("RoiAlign")),
+    )
+    for key in keys
+}
+_SMALLEST_SIDE = frozenset(
+    operator_keys("GatherND Scatter ScatterElements ScatterND", "GatherND", "GATHER_ND")
+)
+#: For attention's operand that says how many tokens a buffer holds, the position of that buffer.
+_SHARED_BUFFERS = {("Attention", 6): 4, ("MultiHeadAttention", 8): 6}
+_BRANCHING = frozenset(operator_keys("If", tflite="IF"))
+_EQUALS = frozenset(operator_keys("Equal", tflite="EQUAL"))
+_RECURRENT = frozenset(operator_keys("GRU LSTM RNN", ort="DynamicQuantizeLSTM"))
+
+
+class TensorUses:
+    """Who reads each tensor of a graph."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._readers: dict[Tensor, list[tuple[Node, int]]] = {}
+        for node in model.graph.walk():
+            for position, tensor in enumerate(node.inputs):
+                if tensor:
+                    self._readers.setdefault(tensor, []).append((node, position))
+
+    def table_rows(self, tensor: Tensor) -> int | None:
+        """Return the size of the smallest table that a tensor's values index."""
+        sizes = (_rows(node, position) for node, position in self._follow(tensor))
+        return min(filter(None, sizes), default=None)
+
+    def full_length(self, tensor: Tensor) -> int | None:
+        """Return the value that uses a whole sequence, if a tensor gives a layer its length."""
+        for node, position in self._follow(tensor):
+            if node.key in _RECURRENT and position == 4 and (shape := node.input(0).shape):
+                return shape[node.integer("layout")]
+            if node.op == "GroupQueryAttention" and position in (5, 6):
+                total = _total_length(node)
+                return total - 1 if total and position == 5 else total  # the last key's index
+            if node.domain == ORT and (buffer := _SHARED_BUFFERS.get((node.op, position))):
+                with contextlib.suppress(UnknownShapeError, IndexError):
+                    return max(node.input(buffer).dims[-2] - node.input(0).dims[1], 0)
+        return None
+
+    def branch_choice(self, tensor: Tensor) -> int | None:
+        """Return the value of a switch: for its first branch, unless only the other can run."""
+        if (wanted := self._wanted_condition(tensor)) is not None:
+            return int(wanted)
+        for node, position in self._follow(tensor):
+            other = node.inputs[1 - position] if node.key in _EQUALS else None
+            if not (other and other.role is Role.CONSTANT and other.size == 1):
+                continue
+            if (wanted := self._wanted_condition(node.output())) is not None:
+                with contextlib.suppress(UnreadableError):
+                    value = int(ConstantReader(self._model).values(other).read(0, 1)[0])
+                    return value if wanted else int(value != 1)
+        return None
+
+    def _wanted_condition(self, tensor: Tensor) -> bool | None:
+        for node, position in self._follow(tensor):
+            if node.key in _BRANCHING and position == 0:
+                return bool(node.integer("needs", 1))
+        return None
+
+    def _follow(self, start: Tensor) -> Iterator[tuple[Node, int]]:
+        pending, seen = [start], {start}
+        while pending:
+            for node, position in self._readers.get(pending.pop(), ()):
+                yield node, position
+                if node.key in _PASS_ANY or (node.key in _PASS_FIRST and position == 0):
+                    fresh = [tensor for tensor in node.outputs if tensor and tensor not in seen]
+                    seen.update(fresh)
+                    pending += fresh
+
+
+def _total_length(attention: Node) -> int | None:
+    """Return the tokens that grouped-query attention sees: as given, or else past + new."""
+    given = (
+        attention.integer("total_length") or max(attention.integers("last_keys"), default=-1) + 1
+    )
+    query, past = attention.input(0), attention.inputs[3]
+    if given or not all(is_complete(tensor.shape) for tensor in (query, past) if tensor):
+        return given or None
+    return query.dims[1] + (past.dims[2] if past else 0)
+
+
+def _rows(node: Node, position: int) -> int | None:
+    if node.key in _SMALLEST_SIDE and position == 1:
+        return min((size or 1 for size in node.input(0).shape or ()), default=1)
+    table = _LOOKUPS.get(node.key, {}).get(position)
+    if table is None or not node.has_input(table):
+        return None
+    shape, axis = node.input(table).shape or (), node.integer("axis") or node.integer("gather_axis")
+    return (shape[axis] if -len(shape) <= axis < len(shape) else None) or 1
+
 
 Array = NDArray[Any]
 #: Makes so many elements. Large inputs are made in pieces.
-Maker = Callable[[int], Array]
+Sampler = Callable[[int], Array]
 
 _WORDS = ("the", "quick", "brown", "fox", "jumps", "over", "a", "lazy", "dog")
 
 
-def maker_for(
-    tensor: Tensor, name: str, inputs: Sequence[Tensor], uses: Uses, rng: np.random.Generator
-) -> Maker:
+def choose_sampler(
+    tensor: Tensor, name: str, inputs: Sequence[Tensor], uses: TensorUses, rng: np.random.Generator
+) -> Sampler:
     """Choose an input's values by its type, its use in the graph, and at last its name."""
     dtype, name = tensor.dtype or "", f"{tensor.name} {name}".lower()
     if dtype == "string":

@@ -13,8 +13,7 @@ from profiler_cli.devices.protocol import InputFile, ModelWithInputs
 from profiler_cli.graph.formats.registry import FORMATS
 from profiler_cli.graph.ir.dtypes import BITS
 from profiler_cli.graph.ir.model import Model, Tensor, is_complete
-from profiler_cli.measure.inputs.index_ranges import Uses
-from profiler_cli.measure.inputs.random import Array, Maker, maker_for
+from profiler_cli.measure.inputs.random import Array, Sampler, TensorUses, choose_sampler
 from profiler_cli.measure.inputs.user_arrays import convert, numpy_type
 
 _PIECE = 1 << 20
@@ -32,17 +31,17 @@ def make_workload(
     _check(tensors)
     positions = model.resolution.positions
     given = {positions[name]: array for name, array in arrays.items() if name in positions}
-    uses, input_files = Uses(model), []
+    uses, input_files = TensorUses(model), []
     for position, tensor in enumerate(tensors):
         name = model.aliases[position] if model.aliases else tensor.name
         if position in given:
             pieces = _repeated(convert(given[position], tensor), tensor.dims)
         else:
             rng = np.random.default_rng([seed, position])
-            pieces = _pieces(maker_for(tensor, name, tensors, uses, rng), tensor.size)
+            pieces = _pieces(choose_sampler(tensor, name, tensors, uses, rng), tensor.size)
         path, chosen = folder / f"input_{position}.bin", position in given or model.resized
         input_files.append(InputFile(name, tensor.dtype or "", tensor.dims, path, chosen))
-        write_feed(input_files[-1], pieces)
+        write_input(input_files[-1], pieces)
     return ModelWithInputs(
         FORMATS[model.format].runtime,
         model.path,
@@ -77,15 +76,15 @@ def _repeated(array: Array, shape: tuple[int, ...]) -> Iterator[Array]:
     return iter([array] if array.shape == shape else np.broadcast_to(array, shape))
 
 
-def _pieces(make: Maker, size: int) -> Iterator[Array]:
+def _pieces(make: Sampler, size: int) -> Iterator[Array]:
     return (make(min(_PIECE, size - start)) for start in range(0, size, _PIECE))
 
 
-def write_feed(feed: InputFile, pieces: Iterator[Array]) -> None:
+def write_input(input_file: InputFile, pieces: Iterator[Array]) -> None:
     """Write an input's elements to its file."""
-    with feed.path.open("wb") as file:
+    with input_file.path.open("wb") as file:
         for piece in pieces:
-            write_elements(file, feed.dtype, piece)
+            write_elements(file, input_file.dtype, piece)
 
 
 def write_elements(file: BinaryIO, dtype: str, array: Array) -> None:

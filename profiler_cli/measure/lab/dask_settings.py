@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from profiler_cli.core.errors import DeviceError, InputError
 from profiler_cli.core.scheduler_address import Scheduler, host_of, is_loopback, own_certificate
 from profiler_cli.core.scratch import scratch_folder
-from profiler_cli.devices.local.accelerators import extra_needed
+from profiler_cli.devices.local.accelerators import missing_extra
 from profiler_cli.measure.lab.certificates import ensure_own_certificate, is_issued, require_private
 
 try:
@@ -22,7 +22,7 @@ try:
     from distributed.core import rpc
     from distributed.versions import get_versions
 except ImportError as error:
-    raise InputError(f"{extra_needed('Dask', 'fleet')}.") from error
+    raise InputError(f"{missing_extra('Dask', 'fleet')}.") from error
 
 _Outcome = TypeVar("_Outcome")
 _KNOCK_S = 10.0
@@ -89,7 +89,7 @@ def quiet_dask() -> Iterator[None]:
             logger.setLevel(level)
 
 
-def security_of(scheduler: Scheduler, role: str) -> distributed.Security:
+def load_security(scheduler: Scheduler, role: str) -> distributed.Security:
     """Load the certificates of a client, a worker or the scheduler, or raise InputError."""
     if not scheduler.address.startswith("tls"):
         return distributed.Security()
@@ -159,7 +159,7 @@ class UnreachableError(DeviceError):
         super().__init__(f"The scheduler at {address} cannot be reached. {advice}")
 
 
-async def knock(address: str, security: distributed.Security, role: str) -> str:
+async def ping(address: str, security: distributed.Security, role: str) -> str:
     """See that a scheduler answers, and return this machine's IP address on the way to it.
 
     Dask's worker and client would hang, or not say why.

@@ -27,7 +27,7 @@ from profiler_cli.devices.registry import find_devices
 from profiler_cli.devices.scenarios import Scenario
 from profiler_cli.measure.lab import file_cache
 from profiler_cli.measure.lab.messages import DeviceRequest
-from profiler_cli.measure.timing.energy import energy_on
+from profiler_cli.measure.timing.energy import measure_energy
 from profiler_cli.measure.timing.executor import Deployment, DeviceExecutor
 from profiler_cli.measure.timing.lock import device_lock
 
@@ -44,7 +44,7 @@ class DeviceService:
     ) -> None:
         self._request, self._on_progress = request, on_progress
         serial = request.offered.name if request.offered.aliases else None
-        self._access = ConnectionOptions(
+        self._connection = ConnectionOptions(
             request.trust, request.wait_s, notify, request.may_flash, serial
         )
         self._stack = contextlib.ExitStack()
@@ -54,8 +54,8 @@ class DeviceService:
     def begin(self) -> DeviceInfo:
         """Take the lock that this machine's own commands take, and find the device."""
         if self._request.is_exclusive:
-            self._stack.enter_context(device_lock(self._request.offered, self._access.notify))
-        (device,) = find_devices([self._request.name], self._access)
+            self._stack.enter_context(device_lock(self._request.offered, self._connection.notify))
+        (device,) = find_devices([self._request.name], self._connection)
         self._device = self._stack.enter_context(contextlib.closing(device))
         return device.info
 
@@ -63,9 +63,9 @@ class DeviceService:
         """Let go of everything."""
         self._stack.close()
 
-    def place(self, runtime: str, setup: RequestedBackend) -> ResolvedBackend:
+    def place(self, runtime: str, requested: RequestedBackend) -> ResolvedBackend:
         """As `Device` has it, like those that follow."""
-        return self._device.place(runtime, setup)
+        return self._device.place(runtime, requested)
 
     def runs_sets(self, backend: ResolvedBackend) -> bool:
         return self._device.runs_sets(backend)
@@ -108,7 +108,9 @@ class DeviceService:
     def energy(self, deployment: Deployment, method: Method, threads: int) -> Energy | None:
         """The meter and the runner must be read by one clock, so all of it is done here."""
         deployment = replace(deployment, workload=file_cache.unpacked(deployment.workload))
-        return energy_on(DeviceExecutor(self._device, self._access), deployment, method, threads)
+        return measure_energy(
+            DeviceExecutor(self._device, self._connection), deployment, method, threads
+        )
 
     def lacking(self, keys: list[str]) -> list[str]:
         """Return the bundles that must be sent. All stay in the cache until the job ends."""
@@ -146,7 +148,7 @@ class DeviceService:
 
 
 @functools.cache
-def signature_of(method: str) -> tuple[object, object]:
+def method_types(method: str) -> tuple[object, object]:
     """Return the types of a method's arguments, as a tuple's, and of its value."""
     *arguments, value = getattr(DeviceService, method).__annotations__.values()
     return tuple[*arguments], value  # type: ignore[valid-type]

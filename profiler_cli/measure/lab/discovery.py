@@ -11,9 +11,9 @@ from profiler_cli.analysis.hardware.device_files import is_file_name, name_key, 
 from profiler_cli.core.errors import DeviceError, InputError, listing
 from profiler_cli.core.progress import waiting_for
 from profiler_cli.devices.driver import ConnectionOptions, DeviceInfo
-from profiler_cli.devices.local.driver import is_part
+from profiler_cli.devices.local.driver import is_local_name
 from profiler_cli.devices.registry import discover_devices, find_devices
-from profiler_cli.measure.lab.client import LabClient, LostError, Unit
+from profiler_cli.measure.lab.client import JobLostError, LabClient, Unit
 from profiler_cli.measure.lab.messages import SLICE_S
 from profiler_cli.measure.timing.lock import is_locked
 
@@ -23,7 +23,7 @@ def answers_to(info: DeviceInfo, name: str) -> bool:
     return name_key(name) in map(name_key, (info.name, *info.aliases))
 
 
-def survey(wanted: Sequence[str], known: Sequence[DeviceInfo]) -> tuple[DeviceInfo, ...]:
+def scan_devices(wanted: Sequence[str], known: Sequence[DeviceInfo]) -> tuple[DeviceInfo, ...]:
     """List the devices, and any of some names. One that is being timed is not spoken to."""
     busy = [info for info in known if is_locked(info)]
     found = {info.identity: info for info in (*discover_devices(busy), *busy)}
@@ -32,7 +32,7 @@ def survey(wanted: Sequence[str], known: Sequence[DeviceInfo]) -> tuple[DeviceIn
     for name in wanted or boards:
         if is_file_name(name):
             raise InputError(f"--device {name} is a file. Put it among the device files instead.")
-        if not is_part(name) and not any(answers_to(info, name) for info in found.values()):
+        if not is_local_name(name) and not any(answers_to(info, name) for info in found.values()):
             found |= {info.identity: info for info in _find(name)}
     return tuple(sorted(found.values(), key=lambda i: (not i.capabilities.is_host, i.kind, i.name)))
 
@@ -61,13 +61,13 @@ REST_S, _MOST_FAILURES = 3.0, 5
 class DeviceDiscovery:
     """Only units of one model share a name, so that their times are those of one device."""
 
-    def __init__(self, fleet: LabClient, name: str, access: ConnectionOptions) -> None:
+    def __init__(self, lab: LabClient, name: str, connection: ConnectionOptions) -> None:
         if is_file_name(name):
             raise InputError(
                 f"--device {name} is a file, and a worker reads only its own. Put it among that "
                 "worker's device files, and give its name."
             )
-        self._fleet, self._access, self.name = fleet, access, name.strip()
+        self._lab, self._connection, self.name = lab, connection, name.strip()
         self.device, _, self.host = self.name.partition("@")
         #: As they were last seen.
         self.units: list[Unit] = []
@@ -78,13 +78,15 @@ class DeviceDiscovery:
 
     def present(self) -> list[Unit]:
         """Return the units, once there are any. One wait is enough: later jobs fail at once."""
-        wait_timeout_s = self._access.wait_timeout_s(_RETURN_S if self._has_worked else _ARRIVAL_S)
-        deadline = (time.monotonic() if self._likeness else self._fleet.opened_s) + wait_timeout_s
+        wait_timeout_s = self._connection.wait_timeout_s(
+            _RETURN_S if self._has_worked else _ARRIVAL_S
+        )
+        deadline = (time.monotonic() if self._likeness else self._lab.opened_s) + wait_timeout_s
         while not (units := self.look()):
             if self._absence or time.monotonic() >= deadline:
                 self._absence = self._absence or self._why_absent(wait_timeout_s)
                 raise DeviceError(self._absence)
-            self._access.notify(waiting_for(f"a worker that has {self.name}"), None)
+            self._connection.notify(waiting_for(f"a worker that has {self.name}"), None)
             time.sleep(SLICE_S / 2)
         self._absence = ""
         return units
@@ -92,7 +94,7 @@ class DeviceDiscovery:
     def look(self) -> list[Unit]:
         """Return the units that can take a job now."""
         now_s, distinct = time.monotonic(), dict[object, Unit]()
-        for unit in filter(self._is_named, _through_one_worker(self._fleet.units())):
+        for unit in filter(self._is_named, _through_one_worker(self._lab.units())):
             if unit.info.state == "ready" and self._rests_until_s.get(unit, now_s) <= now_s:
                 distinct.setdefault(unit.hardware, unit)
         if self._likeness is None and distinct:
@@ -107,26 +109,26 @@ class DeviceDiscovery:
     def note_failure(self, unit: Unit, error: Exception) -> None:
         """Give a unit no jobs for a while. A worker that hangs stays on the scheduler's list."""
         self._failures[unit] += 1
-        is_over = isinstance(error, LostError) and error.is_lasting
+        is_over = isinstance(error, JobLostError) and error.is_lasting
         is_over = is_over or self._failures[unit] >= _MOST_FAILURES
         self._rests_until_s[unit] = time.monotonic() + (math.inf if is_over else REST_S)
-        self._trouble = str(error) if isinstance(error, LostError) else f"{unit}: {error}"
-        self._access.notify(self._trouble, None)
+        self._trouble = str(error) if isinstance(error, JobLostError) else f"{unit}: {error}"
+        self._connection.notify(self._trouble, None)
 
     def _is_named(self, unit: Unit) -> bool:
-        is_there = not self.host or self.host.casefold() == unit.offer.host.casefold()
+        is_there = not self.host or self.host.casefold() == unit.inventory.host.casefold()
         return is_there and answers_to(unit.info, self.device)
 
     def _why_absent(self, waited_s: float) -> str:
         if self._likeness:
             lack = f'No other worker offered "{self.name}" within {waited_s:g} s.'
             return f"{self._trouble} {lack}".strip()
-        units = _through_one_worker(self._fleet.units())
+        units = _through_one_worker(self._lab.units())
         there = (f"{u} ({u.info.model})" if u.info.serial else str(u) for u in units)
         offered = f"Offered: {listing(there, 12)}." if units else 'Start one with "mprof worker".'
         unready = (f"{unit} is {unit.info.state}." for unit in units if unit.info.state != "ready")
         lack = f'No worker offers "{self.name}".'
-        return " ".join([lack, offered, *unready, *self._fleet.strangers])
+        return " ".join([lack, offered, *unready, *self._lab.version_mismatches])
 
 
 def _through_one_worker(units: Sequence[Unit]) -> list[Unit]:

@@ -5,22 +5,141 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, wait
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from profiler_cli.analysis.hardware.device_files import name_key
 from profiler_cli.core.errors import DeviceError
 from profiler_cli.core.locks import BusyError
 from profiler_cli.core.progress import awaited, waiting_for
-from profiler_cli.core.record import Target
-from profiler_cli.devices.driver import ConnectionOptions, DeviceInfo, UnsupportedOptionError
-from profiler_cli.measure.lab.client import LabClient, LabJob, LostError, Unit
-from profiler_cli.measure.lab.device import LabDevice, LeasedLabDevice
+from profiler_cli.core.record import Conditions, Energy, Method, Target
+from profiler_cli.devices.driver import (
+    ConnectionOptions,
+    Device,
+    DeviceInfo,
+    RequestedBackend,
+    ResolvedBackend,
+    Session,
+    UnsupportedOptionError,
+)
+from profiler_cli.devices.protocol import ModelWithInputs, RunReport
+from profiler_cli.devices.scenarios import DatasetScenario, Scenario
+from profiler_cli.measure.lab.client import JobLostError, LabClient, LabJob, Unit
+from profiler_cli.measure.lab.device_service import EXCHANGE, PIECE_BYTES
 from profiler_cli.measure.lab.discovery import DeviceDiscovery
+from profiler_cli.measure.lab.file_cache import Bundle, packed
 from profiler_cli.measure.lab.messages import SLICE_S, DeviceRequest, encode, machine_id
-from profiler_cli.measure.timing.executor import DeviceExecutor
+from profiler_cli.measure.timing.executor import Deployment, DeviceExecutor
 from profiler_cli.measure.timing.lock import GiveWayError, giving_way, held_by_proxy
+
+
+class LabDevice(Device):
+    """One that can be asked how it would run something."""
+
+    def __init__(self, info: DeviceInfo, ask: Callable[..., Any]) -> None:
+        """`ask` calls a method whose answer stays the same."""
+        self.info, self._ask = info, ask
+
+    def place(self, runtime: str, requested: RequestedBackend) -> ResolvedBackend:
+        backend: ResolvedBackend = self._ask("place", runtime, requested)
+        _, at, host = self.info.name.partition("@")
+        return replace(backend, part=backend.part and backend.part + at + host)
+
+    def runs_sets(self, backend: ResolvedBackend) -> bool:
+        return bool(self._ask("runs_sets", backend))
+
+    def runtime_version(self, runtime: str, backend: ResolvedBackend) -> str | None:
+        version: str | None = self._ask("runtime_version", runtime, backend)
+        return version
+
+    def open(self, workload: ModelWithInputs, backend: ResolvedBackend) -> Any:
+        raise DeviceError(f"{self.info.name} must be held before anything runs on it.")
+
+
+class LeasedLabDevice(LabDevice):
+    """One that a job has to itself."""
+
+    def __init__(self, info: DeviceInfo, ask: Callable[..., Any], job: LabJob) -> None:
+        super().__init__(info, ask)
+        self._job = job
+
+    @contextlib.contextmanager
+    def open(self, workload: ModelWithInputs, backend: ResolvedBackend) -> Iterator[Session]:
+        number, has_conditions = self._job.call("open", self._sent(workload), backend)
+        try:
+            yield _Session(self._job, number, has_conditions, workload)
+        finally:
+            with contextlib.suppress(JobLostError, DeviceError):
+                self._job.call("close", number)
+
+    def free_memory_bytes(self) -> int | None:
+        free: int | None = self._job.call("free_memory_bytes")
+        return free
+
+    def reconnect(self) -> None:
+        self._job.call("reconnect")
+
+    def energy(self, deployment: Deployment, method: Method, threads: int) -> Energy | None:
+        """Have the worker run the pass that measures it."""
+        there = replace(deployment, workload=self._sent(deployment.workload))
+        found: Energy | None = self._job.call("energy", there, method, threads)
+        return found
+
+    def _sent(self, workload: ModelWithInputs) -> ModelWithInputs:
+        job, (moved, bundles) = self._job, packed(workload)
+        for key in job.call("lacking", list(bundles)):
+            # Two devices of one worker may want the same model at the same moment.
+            with job.lab.lock_for((job.unit.worker, key)):
+                if job.call("lacking", [key]):
+                    _send(job, bundles[key], key)
+                    job.call("keep", key)
+        return moved
+
+
+@dataclass
+class _Session(Session):
+    job: LabJob
+    number: int
+    has_conditions: bool
+    workload: ModelWithInputs
+
+    def run(self, scenario: Scenario, on_progress: Callable[[RunReport], None]) -> RunReport:
+        job, folder = self.job, scenario.folder
+        if folder:
+            job.call("clear")
+        if isinstance(scenario, DatasetScenario):
+            names = (input_file.path.name for input_file in self.workload.input_files)
+            _send(job, {name: scenario.folder / name for name in names}, EXCHANGE)
+        answer = job.call("run", self.number, scenario, on_progress=on_progress)
+        report: RunReport = answer[0]
+        for name, size in answer[1].items():
+            assert folder
+            _fetch(job, name, size, folder)
+        on_progress(report)
+        return report
+
+    def conditions(self) -> Conditions | None:
+        return self.job.call("conditions", self.number) if self.has_conditions else None
+
+
+def _send(job: LabJob, files: Bundle, folder: str) -> None:
+    total, sent = sum(path.stat().st_size for path in files.values()), 0
+    for name, path in files.items():
+        with path.open("rb") as file:
+            for _ in range(0, path.stat().st_size or 1, PIECE_BYTES):
+                if total > PIECE_BYTES:
+                    job.notify(f"Sending files to {job.unit.inventory.host}", sent / total)
+                job.call("put", f"{folder}/{name}", piece := file.read(PIECE_BYTES))
+                sent += len(piece)
+
+
+def _fetch(job: LabJob, name: str, size: int, folder: Path) -> None:
+    with (folder / Path(name).name).open("wb") as file:
+        for offset in range(0, size, PIECE_BYTES):
+            file.write(job.call("get", f"{EXCHANGE}/{name}", offset))
+
 
 _Outcome = TypeVar("_Outcome")
 #: A job that takes its worker down must not take them all.
@@ -31,31 +150,35 @@ _MIXED = "Its units run different builds of their system, which may differ in sp
 class LabExecutor(DeviceExecutor):
     """The operator for one name in a lab."""
 
-    def __init__(self, fleet: LabClient, name: str, access: ConnectionOptions) -> None:
-        self.access, self._fleet, self._roster = access, fleet, DeviceDiscovery(fleet, name, access)
+    def __init__(self, lab: LabClient, name: str, connection: ConnectionOptions) -> None:
+        self.connection, self._lab, self._discovery = (
+            connection,
+            lab,
+            DeviceDiscovery(lab, name, connection),
+        )
         self._answers: dict[object, object] = {}
         unit, found = self._on_a_unit(lambda job, found: (job.unit, found), False)
-        info, builds = self._info(unit, found), {_build(u.info) for u in self._roster.units}
+        info, builds = self._info(unit, found), {_build(u.info) for u in self._discovery.units}
         caveat = " ".join(filter(None, (info.caveat, _MIXED * (len(builds) > 1)))) or None
         # It has only what all its units have in common.
         info = replace(info, serial=None, host=None, os=None, os_build=None, caveat=caveat)
         info = replace(info, identity=f"lab/{name_key(info.name)}")
-        super().__init__(LabDevice(info, partial(self._ask, None)), access)
+        super().__init__(LabDevice(info, partial(self._ask, None)), connection)
 
     @property
-    def width(self) -> int:
+    def concurrency(self) -> int:
         """Its units."""
-        return len(self._roster.units) or 1
+        return len(self._discovery.units) or 1
 
     @property
     def uses_this_cpu(self) -> bool:
         """Whether a worker on this very machine times more than a phone for it."""
-        units = (unit for unit in self._roster.units if unit.offer.machine == machine_id())
+        units = (unit for unit in self._discovery.units if unit.inventory.machine == machine_id())
         return not all(unit.info.capabilities.is_standalone for unit in units)
 
     def has_changed_since(self, target: Target) -> bool:
         """Tell whether the unit that a result is from is there, with another system."""
-        own = (unit for unit in self._roster.units if _is_unit_of(target, unit))
+        own = (unit for unit in self._discovery.units if _is_unit_of(target, unit))
         return any(_build(unit.info) != (target.os, target.os_build) for unit in own)
 
     def hold(
@@ -66,14 +189,18 @@ class LabExecutor(DeviceExecutor):
         def on(job: LabJob, found: DeviceInfo) -> _Outcome:
             unit, info = job.unit, self._info(job.unit, found)
             executor = DeviceExecutor(
-                LeasedLabDevice(info, partial(self._ask, job), job), self.access
+                LeasedLabDevice(info, partial(self._ask, job), job), self.connection
             )
             with giving_way(), held_by_proxy(info), contextlib.ExitStack() as stack:
-                if unit.offer.machine == machine_id():  # a reference model may need the same CPU
+                if (
+                    unit.inventory.machine == machine_id()
+                ):  # a reference model may need the same CPU
                     stack.enter_context(held_by_proxy(unit.info))
                 outcome = work(executor)
-            if executor.is_gone and any(u.hardware != unit.hardware for u in self._roster.look()):
-                raise LostError(f"{unit} was disconnected.")
+            if executor.is_gone and any(
+                u.hardware != unit.hardware for u in self._discovery.look()
+            ):
+                raise JobLostError(f"{unit} was disconnected.")
             return outcome
 
         return self._on_a_unit(on, True, like)
@@ -89,11 +216,11 @@ class LabExecutor(DeviceExecutor):
             with self._job(is_exclusive, like) as (job, found), contextlib.suppress(GiveWayError):
                 try:
                     outcome = work(job, found)
-                except LostError as error:
+                except JobLostError as error:
                     losses.append(str(error))
-                    self._roster.note_failure(job.unit, error)
+                    self._discovery.note_failure(job.unit, error)
                 else:
-                    self._roster.note_success(job.unit)
+                    self._discovery.note_success(job.unit)
                     return outcome
         raise DeviceError(f"It was tried {len(losses)} times. {' '.join(dict.fromkeys(losses))}")
 
@@ -103,14 +230,14 @@ class LabExecutor(DeviceExecutor):
         queued: dict[Unit, LabJob] = {}
         try:
             job, found = self._first_to_begin(queued, is_exclusive, like)
-            held, job.notify = {job.unit} if is_exclusive else set(), self.access.notify
-            self._fleet.held |= held
+            held, job.notify = {job.unit} if is_exclusive else set(), self.connection.notify
+            self._lab.held |= held
             for unit in queued.keys() - {job.unit}:
                 queued.pop(unit).end()
             try:
                 yield job, found
             finally:
-                self._fleet.held -= held
+                self._lab.held -= held
         finally:
             for each in queued.values():
                 each.end()
@@ -118,47 +245,49 @@ class LabExecutor(DeviceExecutor):
     def _first_to_begin(
         self, queued: dict[Unit, LabJob], is_exclusive: bool, like: Target | None
     ) -> tuple[LabJob, DeviceInfo]:
-        access, started_s, checked_s = self.access, time.monotonic(), 0.0
-        how = is_exclusive, access.trust, access.wait_s, access.may_flash
+        connection, started_s, checked_s = self.connection, time.monotonic(), 0.0
+        how = is_exclusive, connection.trust, connection.wait_s, connection.may_flash
         notices, waiting_since_s = dict[Unit, str](), started_s
 
-        def note(unit: Unit, label: str, share: float | None) -> None:
+        def note(unit: Unit, label: str, fraction: float | None) -> None:
             notices[unit] = label
 
         while True:
             if not queued or time.monotonic() > checked_s + SLICE_S:
-                units, checked_s = self._roster.present(), time.monotonic()
+                units, checked_s = self._discovery.present(), time.monotonic()
                 units = [unit for unit in units if like and _is_unit_of(like, unit)] or units
-                units = [unit for unit in units if unit not in self._fleet.held] or units
+                units = [unit for unit in units if unit not in self._lab.held] or units
                 units = units if is_exclusive else units[:1]
                 for unit in queued.keys() - units:
                     queued.pop(unit).end()
                 for unit in (unit for unit in units if unit not in queued):
-                    request = DeviceRequest(self._roster.device, unit.info, *how)
-                    queued[unit] = LabJob(self._fleet, unit, request, partial(note, unit))
+                    request = DeviceRequest(self._discovery.device, unit.info, *how)
+                    queued[unit] = LabJob(self._lab, unit, request, partial(note, unit))
                 waits = [notices.get(unit, "") for unit in queued]
                 is_blocked = bool(waits) and all(map(awaited, waits))
                 # A command's jobs wait for each other without limit, as on one machine.
-                if {u.worker for u in set(self._fleet.held)} & {u.worker for u in queued}:
+                if {u.worker for u in set(self._lab.held)} & {u.worker for u in queued}:
                     is_blocked, waiting_since_s = False, checked_s
-                if is_blocked and checked_s > waiting_since_s + access.wait_timeout_s(math.inf):
-                    raise BusyError(waits[0], access.wait_timeout_s(0))
+                if is_blocked and checked_s > waiting_since_s + connection.wait_timeout_s(math.inf):
+                    raise BusyError(waits[0], connection.wait_timeout_s(0))
                 if checked_s > started_s + 4 * SLICE_S:
                     cause = f": {awaited(waits[0])}" if is_blocked else ""
-                    access.notify(waiting_for(f"{self._roster.name} to be free{cause}"), None)
+                    connection.notify(
+                        waiting_for(f"{self._discovery.name} to be free{cause}"), None
+                    )
             wait([job.answer for job in queued.values()], SLICE_S, FIRST_COMPLETED)
             for unit, job in list(queued.items()):
                 try:
                     if found := job.begun():
                         return job, found
-                except (LostError, DeviceError) as error:
+                except (JobLostError, DeviceError) as error:
                     queued.pop(unit).end()
-                    self._roster.note_failure(unit, error)
+                    self._discovery.note_failure(unit, error)
 
     def _info(self, unit: Unit, found: DeviceInfo) -> DeviceInfo:
-        name = found.name + f"@{unit.offer.host}" * bool(self._roster.host)
+        name = found.name + f"@{unit.inventory.host}" * bool(self._discovery.host)
         own = "/".join(("lab", *unit.hardware))
-        return replace(found, name=name, identity=own, runs_on=None, host=unit.offer.host)
+        return replace(found, name=name, identity=own, runs_on=None, host=unit.inventory.host)
 
     def _ask(self, job: LabJob | None, method: str, *arguments: object) -> Any:
         """Ask a job's unit, or else any. Neither an answer nor a refusal changes in one command."""
@@ -182,4 +311,6 @@ def _build(info: DeviceInfo) -> tuple[str | None, str | None]:
 
 
 def _is_unit_of(target: Target, unit: Unit) -> bool:
-    return unit.info.serial == target.serial if target.serial else unit.offer.host == target.host
+    return (
+        unit.info.serial == target.serial if target.serial else unit.inventory.host == target.host
+    )

@@ -21,15 +21,16 @@ def packed(workload: ModelWithInputs) -> tuple[ModelWithInputs, dict[str, Bundle
     main = f"mprof-model{model.suffix}"
     bundles = [
         {main: model, **weights},
-        {feed.path.name: feed.path for feed in workload.input_files},
+        {input_file.path.name: input_file.path for input_file in workload.input_files},
     ]
-    own, inputs = map(key_of, bundles)
+    own, inputs = map(bundle_key, bundles)
     moved = replace(
         workload,
         model=Path(own, main),
         external_files=tuple(Path(own, name) for name in weights),
         input_files=tuple(
-            replace(feed, path=Path(inputs, feed.path.name)) for feed in workload.input_files
+            replace(input_file, path=Path(inputs, input_file.path.name))
+            for input_file in workload.input_files
         ),
     )
     return moved, {
@@ -44,11 +45,13 @@ def unpacked(workload: ModelWithInputs) -> ModelWithInputs:
         workload,
         model=root / workload.model,
         external_files=tuple(root / path for path in workload.external_files),
-        input_files=tuple(replace(feed, path=root / feed.path) for feed in workload.input_files),
+        input_files=tuple(
+            replace(input_file, path=root / input_file.path) for input_file in workload.input_files
+        ),
     )
 
 
-def key_of(bundle: Bundle) -> str:
+def bundle_key(bundle: Bundle) -> str:
     """Hash names and bytes."""
     return digest({name: sha256_of(path) for name, path in bundle.items()})
 
@@ -69,7 +72,7 @@ def is_stored(key: str) -> bool:
     folder = store_folder() / key
     if not folder.is_dir():
         return False
-    if key_of(files_in(folder)) != key:  # a cleaner of old files may have been at it
+    if bundle_key(files_in(folder)) != key:  # a cleaner of old files may have been at it
         shutil.rmtree(folder, ignore_errors=True)
         return False
     return True
@@ -77,7 +80,7 @@ def is_stored(key: str) -> bool:
 
 def store(draft: Path, key: str) -> None:
     """Move a folder that has arrived into the store, if it is whole."""
-    if key_of(files_in(draft)) != key:
+    if bundle_key(files_in(draft)) != key:
         raise DeviceError("A file changed on its way to the worker. Run the command again.")
     try:
         draft.rename(store_folder() / key)

@@ -23,13 +23,13 @@ from profiler_cli.devices.driver import (
 from profiler_cli.devices.protocol import RunReport
 
 #: Where the scheduler's metadata has each worker's offer, by the worker's address.
-OFFERS = "mprof-offers"
+INVENTORIES = "mprof-offers"
 #: The longest that a worker keeps a client waiting for news.
 SLICE_S = 0.5
 #: How long either side waits for a word from the other. A piece of a model may be on a slow link.
-SILENCE_S = 60.0
+IDLE_TIMEOUT_S = 60.0
 #: Jobs, and waiting clients, on one worker at a time.
-MOST_JOBS = 256
+MAX_JOBS = 256
 #: The kind of an error that is the worker's own, and not the job's.
 FAULT = "fault"
 #: The errors that a caller tells apart, each before its bases.
@@ -105,10 +105,10 @@ class Reply:
     error: tuple[str, str, str | None] | None = None
     #: A label, the fraction that is done, and what the job is waiting for, if anything.
     notice: tuple[str, float | None, str | None] | None = None
-    glimpse: ProgressSnapshot | None = None
+    progress: ProgressSnapshot | None = None
 
 
-def resource_of(info: DeviceInfo) -> str:
+def resource_name(info: DeviceInfo) -> str:
     """Return Dask's name for a device."""
     return f"mprof:{info.identity}"
 
@@ -123,7 +123,7 @@ def decode(data: bytes, kind: Any) -> Any:
     return msgspec.msgpack.decode(data, type=kind, dec_hook=lambda _, text: Path(text))
 
 
-def told(error: Exception) -> tuple[str, str, str | None]:
+def pack_error(error: Exception) -> tuple[str, str, str | None]:
     """Return an error as `Reply` has it."""
     kind = next((each for each in _ERRORS if isinstance(error, each)), None)
     if kind is None or not isinstance(error, MprofError):
@@ -132,8 +132,8 @@ def told(error: Exception) -> tuple[str, str, str | None]:
     return kind.__name__, message, error.option
 
 
-def raised(name: str, message: str, option: str | None) -> MprofError:
-    """Undo `told`."""
+def unpack_error(name: str, message: str, option: str | None) -> MprofError:
+    """Undo `pack_error`."""
     error = next(each for each in _ERRORS if each.__name__ == name)(message)
     error.option = option
     return error

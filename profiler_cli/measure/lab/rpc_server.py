@@ -12,17 +12,17 @@ from profiler_cli.core.progress import awaited
 from profiler_cli.core.units import format_duration
 from profiler_cli.devices.protocol import RunReport
 from profiler_cli.measure.lab.dask_settings import Worker, distributed
-from profiler_cli.measure.lab.device_service import DeviceService, signature_of
+from profiler_cli.measure.lab.device_service import DeviceService, method_types
 from profiler_cli.measure.lab.messages import (
-    MOST_JOBS,
-    SILENCE_S,
+    IDLE_TIMEOUT_S,
+    MAX_JOBS,
     SLICE_S,
     DeviceRequest,
     ProgressSnapshot,
     Reply,
     decode,
     encode,
-    told,
+    pack_error,
 )
 
 _EXTENSION = "mprof"
@@ -40,9 +40,9 @@ def job(key: bytes, request: bytes) -> None:
 
 async def exchange(key: str, number: int, call: Call | None, dask_worker: Worker) -> bytes:
     """Give a job its next call, if there is one, and return the news of that call."""
-    desk: RpcServer = dask_worker.extensions[_EXTENSION]
+    server: RpcServer = dask_worker.extensions[_EXTENSION]
     loop = asyncio.get_running_loop()
-    return encode(await loop.run_in_executor(desk.waiters, desk.exchange, key, number, call))
+    return encode(await loop.run_in_executor(server.waiters, server.exchange, key, number, call))
 
 
 def remind(key: str, dask_worker: Worker) -> None:
@@ -61,7 +61,7 @@ class RpcServer:
         worker.extensions[_EXTENSION] = self
         self._worker, self._log, self._is_open = worker, log, True
         self._changed, self._jobs = threading.Condition(), dict[str, _Job]()
-        self.waiters = ThreadPoolExecutor(MOST_JOBS)
+        self.waiters = ThreadPoolExecutor(MAX_JOBS)
 
     def attend(self, key: str, request: DeviceRequest) -> None:
         """Serve a client until it ends the job, or is gone."""
@@ -69,7 +69,7 @@ class RpcServer:
         def is_wanted() -> bool:
             # The scheduler cancels the tasks of a client that has died, but cannot stop them.
             deployment = self._worker.state.tasks.get(key)
-            is_heard = time.monotonic() < own.heard_s + SILENCE_S
+            is_heard = time.monotonic() < own.heard_s + IDLE_TIMEOUT_S
             return (
                 self._is_open
                 and is_heard
@@ -113,10 +113,10 @@ class _Job:
     """Calls are numbered. A new one cuts short the one before, as after the client's Ctrl-C."""
 
     def __init__(self, request: DeviceRequest, is_wanted: Callable[[], bool]) -> None:
-        self._attendant = DeviceService(request, self._note, self._note_progress)
+        self._service = DeviceService(request, self._note, self._note_progress)
         self._is_wanted, self._changed = is_wanted, threading.Condition()
         self._call: Call = "begin", encode(())
-        self._asked, self._running, self._news = 0, -1, Reply()
+        self._asked, self._running, self._reply = 0, -1, Reply()
         self.heard_s, self.working_since_s = time.monotonic(), 0.0
 
     def serve(self) -> None:
@@ -127,20 +127,20 @@ class _Job:
         finally:
             self._tell(is_there=False)
             with contextlib.suppress(Exception, _Abandoned):
-                self._attendant.end()
+                self._service.end()
 
     def exchange(self, number: int, call: Call | None) -> Reply:
         self.heard_s = time.monotonic()
         with self._changed:
             if call:
                 self._asked, self._call = number, call
-                self._news = Reply(is_there=self._news.is_there)
+                self._reply = Reply(is_there=self._reply.is_there)
                 self._changed.notify_all()
             self._changed.wait_for(self._has_ended, SLICE_S)
-            return self._news
+            return self._reply
 
     def _has_ended(self) -> bool:
-        return self._news.value is not None or bool(self._news.error) or not self._news.is_there
+        return self._reply.value is not None or bool(self._reply.error) or not self._reply.is_there
 
     def _next_call(self) -> Call | None:
         with self._changed:
@@ -152,27 +152,27 @@ class _Job:
 
     def _answer(self, method: str, arguments: bytes) -> bool:
         try:
-            values = decode(arguments, signature_of(method)[0])
-            self._tell(value=encode(getattr(self._attendant, method)(*values)))
+            values = decode(arguments, method_types(method)[0])
+            self._tell(value=encode(getattr(self._service, method)(*values)))
         except _Abandoned:
             pass
         except Exception as error:
-            self._tell(error=told(error))
+            self._tell(error=pack_error(error))
         return method != "end"
 
-    def _tell(self, **news: object) -> None:
+    def _tell(self, **reply: object) -> None:
         with self._changed:
-            if self._running == self._asked or "is_there" in news:
-                self._news = replace(self._news, **news)  # type: ignore[arg-type]
+            if self._running == self._asked or "is_there" in reply:
+                self._reply = replace(self._reply, **reply)  # type: ignore[arg-type]
                 self._changed.notify_all()
 
-    def _note(self, label: str, share: float | None) -> None:
+    def _note(self, label: str, fraction: float | None) -> None:
         self._check()
-        self._tell(notice=(str(label), share, awaited(label)))
+        self._tell(notice=(str(label), fraction, awaited(label)))
 
     def _note_progress(self, report: RunReport) -> None:
         self._check()
-        self._tell(glimpse=ProgressSnapshot.of(report), notice=None)
+        self._tell(progress=ProgressSnapshot.of(report), notice=None)
 
     def _check(self) -> None:
         if self._running != self._asked or not self._is_wanted():

@@ -20,19 +20,19 @@ from profiler_cli.measure.lab.dask_settings import (
     Worker,
     distributed,
     event_loop,
-    knock,
+    load_security,
+    ping,
     private_scratch,
     quiet_dask,
-    security_of,
 )
-from profiler_cli.measure.lab.discovery import answers_to, offered, survey
+from profiler_cli.measure.lab.discovery import answers_to, offered, scan_devices
 from profiler_cli.measure.lab.messages import (
-    MOST_JOBS,
-    OFFERS,
+    INVENTORIES,
+    MAX_JOBS,
     Inventory,
     encode,
     machine_id,
-    resource_of,
+    resource_name,
 )
 from profiler_cli.measure.lab.rpc_server import RpcServer
 from profiler_cli.measure.timing.lock import is_locked
@@ -48,7 +48,7 @@ _CPU = DeviceInfo("cpu", "local", "cpu")
 def run_scheduler(scheduler: Scheduler, log: Log) -> None:
     """Listen at an address."""
     scheme, _, place = scheduler.address.partition("://")
-    security = security_of(scheduler, "scheduler")
+    security = load_security(scheduler, "scheduler")
 
     async def start() -> SchedulerServer:
         server = SchedulerServer(host=scheduler.address, protocol=scheme, security=security)
@@ -81,16 +81,16 @@ class WorkerService:
 
     def run(self) -> None:
         """Serve until Ctrl-C, or until the scheduler has been away for too long."""
-        security, place = security_of(self.scheduler, "worker"), self._place()
-        devices = survey(self.wanted, ())
+        security, place = load_security(self.scheduler, "worker"), self._place()
+        devices = scan_devices(self.wanted, ())
         with quiet_dask(), private_scratch(), event_loop() as run:
             while True:
-                worker, desk = run(self._join(place, security))
+                worker, server = run(self._join(place, security))
                 try:
                     self.log(f"Joined {self.scheduler.address} as {self._host}")
                     devices = self._serve(worker, devices, run)
                 finally:
-                    desk.close()
+                    server.close()
                     run(worker.close(timeout=5, executor_wait=False))
                 self.log("The scheduler is gone. Waiting for it to come back")
 
@@ -114,7 +114,7 @@ class WorkerService:
         deadline = time.monotonic() + (_JOIN_S if self.wait_s is None else self.wait_s)
         while True:
             try:
-                own_host = await knock(self.scheduler.address, security, "worker")
+                own_host = await ping(self.scheduler.address, security, "worker")
                 break
             except UnreachableError as error:
                 if time.monotonic() >= deadline or error.is_lasting:
@@ -125,21 +125,21 @@ class WorkerService:
             # Given no host, Dask listens on every interface, and goes on telling the scheduler the
             # first IP address that this process had.
             host=place or f"{self.scheduler.address[:3]}://{own_host}:0",
-            nthreads=MOST_JOBS,
+            nthreads=MAX_JOBS,
             # Dask's own pool reuses no thread until it has them all, and each wakes every second.
-            executor=ThreadPoolExecutor(MOST_JOBS),
+            executor=ThreadPoolExecutor(MAX_JOBS),
             memory_limit=0,
             death_timeout=30,
             security=security,
         )
-        desk = RpcServer(worker, self.log)
+        server = RpcServer(worker, self.log)
         try:
             await worker
         except TimeoutError as error:
             raise UnreachableError(self.scheduler.address, error) from error
         except (OSError, RuntimeError, ValueError) as error:
             raise _cannot_listen(self.listen or "a port", error) from error
-        return worker, desk
+        return worker, server
 
     def _serve(
         self, worker: Worker, devices: tuple[DeviceInfo, ...], run: Callable[..., Any]
@@ -161,7 +161,7 @@ class WorkerService:
             if idle_s < _SURVEY_S or (idle_s < _BUSY_SURVEY_S and is_locked(_CPU)):
                 continue
             try:
-                devices, trouble = survey(self.wanted, devices), ""
+                devices, trouble = scan_devices(self.wanted, devices), ""
             except MprofError as error:  # someone may be editing a device file
                 if str(error) != trouble:
                     self.log(trouble := str(error))
@@ -173,12 +173,12 @@ class WorkerService:
 
     async def _publish(self, worker: Worker, devices: tuple[DeviceInfo, ...]) -> None:
         resources = dict.fromkeys(worker.state.total_resources, 0.0)
-        resources |= {resource_of(info): 1 for info in devices if info.state == "ready"}
+        resources |= {resource_name(info): 1 for info in devices if info.state == "ready"}
         await worker.set_resources(**resources)
-        offer = Inventory(self._host, machine_id(), __version__, uuid.uuid4().hex, devices)
+        inventory = Inventory(self._host, machine_id(), __version__, uuid.uuid4().hex, devices)
         # The version goes first, for a client that could not read the rest.
-        value = [self._host, __version__, encode(offer)]
-        await worker.scheduler.set_metadata(keys=[OFFERS, worker.address], value=value)
+        value = [self._host, __version__, encode(inventory)]
+        await worker.scheduler.set_metadata(keys=[INVENTORIES, worker.address], value=value)
 
 
 def _described(info: DeviceInfo) -> str:

@@ -55,7 +55,7 @@ def is_epilogue(node: Node) -> bool:
     return node.key in BROADCASTING or node.key in BY_CHANNEL
 
 
-def is_slight(op: str) -> bool:
+def is_light(op: str) -> bool:
     """Tell an operator that runtimes fuse into a neighbour, split off again, or remove."""
     return family(op) in _slight_families()
 

@@ -13,7 +13,7 @@ from profiler_cli.graph.formats.onnx.protos import ProtoNode, ordered_nodes, sub
 from profiler_cli.graph.formats.onnx.skeleton import read_skeleton
 from profiler_cli.graph.ir.model import Graph, Node
 from profiler_cli.measure.per_op.families import family, is_mover
-from profiler_cli.measure.per_op.matching import RuntimeKernel, Wiring, match
+from profiler_cli.measure.per_op.matching import LayerGraph, RuntimeKernel, match
 from profiler_cli.measure.per_op.onnxruntime_events import TraceEvent, read_inferences
 from profiler_cli.measure.per_op.profile import Profile, TimedKernel, with_bodies
 
@@ -23,7 +23,7 @@ _BLOCKED = re.compile(r"(.*?)(_bn|_mul)?_nchwc(_token_\d+)?", re.S)
 _POSING_AS_CONV = {"_bn": "BatchNormalization", "_mul": "Mul"}
 
 
-def bodies_of(node: NodeProto) -> list[GraphProto]:
+def _bodies(node: NodeProto) -> list[GraphProto]:
     """Return a node's subgraphs, with those of an If in the order of the graph's reader."""
     graphs = {each.name: each.g for each in node.attribute if each.HasField("g")}
     if node.op_type == "If":
@@ -31,7 +31,7 @@ def bodies_of(node: NodeProto) -> list[GraphProto]:
     return subgraphs(node)
 
 
-def nodes_called(
+def _nodes_called(
     graph: GraphProto, calls: Sequence[TraceEvent], is_body: bool
 ) -> list[ProtoNode] | None:
     """Return the node behind each call, or None if the calls are not surely a run of this graph.
@@ -63,16 +63,16 @@ def _paired(
     return pairs if len(pairs) == len(nodes) else None
 
 
-def constants_of(graph: GraphProto) -> dict[str, int]:
+def _constant_sizes(graph: GraphProto) -> dict[str, int]:
     """Return the number of elements of each constant, those of subgraphs too."""
     sizes = {tensor.name: math.prod(tensor.dims) for tensor in graph.initializer}
     for node in graph.node:
         for body in subgraphs(node):
-            sizes |= constants_of(body)
+            sizes |= _constant_sizes(body)
     return sizes
 
 
-def kernels_of(
+def _kernels(
     nodes: Sequence[ProtoNode], calls: Sequence[TraceEvent], constants: Mapping[str, int]
 ) -> Iterator[RuntimeKernel]:
     """Describe the nodes that some calls ran."""
@@ -178,7 +178,7 @@ class _Ledger:
     """Adds up the calls of each node, and finds its layers when it is first seen."""
 
     def __init__(self, graph: Graph, saved: GraphProto | None) -> None:
-        self._graph, self._constants = graph, constants_of(saved) if saved else {}
+        self._graph, self._constants = graph, _constant_sizes(saved) if saved else {}
         self.model = _Entry(TraceEvent("", "", "", 0, 0), bodies=[saved] if saved else [])
 
     def enter(self, outer: _Entry, call: TraceEvent) -> Iterator[tuple[_Entry, TraceEvent]]:
@@ -202,16 +202,16 @@ class _Ledger:
         fitting = [
             (position, nodes)
             for position, body in enumerate(outer.bodies)
-            if (nodes := nodes_called(body, calls, outer is not self.model)) is not None
+            if (nodes := _nodes_called(body, calls, outer is not self.model)) is not None
         ]
         if len(fitting) == 1:
             ((position, nodes),) = fitting
-            kernels = list(kernels_of(nodes, calls, self._constants))
+            kernels = list(_kernels(nodes, calls, self._constants))
             for graph in self._graphs(outer, position):
                 for entry, layers in zip(entries, match(graph, kernels).values(), strict=True):
                     entry.layers += layers
             for entry, node in zip(entries, nodes, strict=True):
-                entry.bodies = bodies_of(node.proto)
+                entry.bodies = _bodies(node.proto)
         elif outer is self.model:
             _place_namesakes(entries, self._graph)
         else:
@@ -228,7 +228,7 @@ class _Ledger:
 
 
 def _place_namesakes(entries: Sequence[_Entry], graph: Graph) -> None:
-    named = Wiring(graph).named
+    named = LayerGraph(graph).named
     for entry in entries:
         layer = named.get(entry.call.name)
         if layer and family(layer.op) == family(entry.call.op):

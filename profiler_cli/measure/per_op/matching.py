@@ -18,8 +18,8 @@ from profiler_cli.measure.per_op.families import (
     family,
     is_epilogue,
     is_heavy,
+    is_light,
     is_mover,
-    is_slight,
 )
 
 
@@ -58,7 +58,7 @@ class RuntimeGraph:
 _Item = TypeVar("_Item")
 
 
-class Wiring:
+class LayerGraph:
     """The flow of data through one graph. Shape arithmetic, which runtimes fold, has no part."""
 
     def __init__(self, graph: Graph) -> None:
@@ -127,7 +127,7 @@ def match(graph: Graph, kernels: Sequence[RuntimeKernel]) -> dict[RuntimeKernel,
     branches = {
         name for k in kernels if family(k.op) == CONTROL for name in (*k.results, *k.passes)
     }
-    matcher = _Matcher(Wiring(with_branches_taken(graph, branches)), kernels)
+    matcher = _Matcher(LayerGraph(with_branches_taken(graph, branches)), kernels)
     matcher.place_by_name()
     matcher.place_by_structure()
     matcher.add_epilogues()
@@ -140,7 +140,7 @@ def match(graph: Graph, kernels: Sequence[RuntimeKernel]) -> dict[RuntimeKernel,
 
 
 class _Matcher:
-    def __init__(self, wiring: Wiring, kernels: Sequence[RuntimeKernel]) -> None:
+    def __init__(self, wiring: LayerGraph, kernels: Sequence[RuntimeKernel]) -> None:
         self._wiring, self._kernels, self._flow = wiring, kernels, RuntimeGraph(kernels)
         self.members: dict[RuntimeKernel, list[Node]] = {kernel: [] for kernel in kernels}
         self._owner: dict[Node, RuntimeKernel] = {}
@@ -234,22 +234,22 @@ class _Matcher:
     def _choices(self, kernel: RuntimeKernel) -> set[Node]:
         """Return the free layers that could be a kernel's core."""
         wiring, own = self._wiring, self.members[kernel]
-        earlier = self._neighbours(kernel, self._flow.before, is_slight)
+        earlier = self._neighbours(kernel, self._flow.before, is_light)
         sources = self._layers_of(earlier)
         ahead = self._search(kernel, (n for source in sources for n in wiring.after[source]), True)
-        readers = own or self._layers_of(self._neighbours(kernel, self._flow.after, is_slight))
+        readers = own or self._layers_of(self._neighbours(kernel, self._flow.after, is_light))
         behind = self._search(kernel, (n for r in readers for n in wiring.read_by(r)), False)
         if own:  # it is surely before those, and its sizes may be padded
             return behind if len(behind) < 2 else behind & ahead
         ahead, behind = ({n for n in side if _fits(kernel, n)} for side in (ahead, behind))
         choices = ahead & behind if ahead and behind else ahead | behind
-        if len(choices) > 1 and all(self.members[k] or is_slight(k.op) for k in earlier if k):
+        if len(choices) > 1 and all(self.members[k] or is_light(k.op) for k in earlier if k):
             return set(filter(self._is_ready, choices))
         return choices
 
     def _is_ready(self, layer: Node) -> bool:
         """Tell whether all that a layer needs has a kernel, or could have been fused into one."""
-        return all(is_slight(each.op) for each in self._free_before([layer], lambda _: True))
+        return all(is_light(each.op) for each in self._free_before([layer], lambda _: True))
 
     def _free_before(
         self, layers: Iterable[Node], passes: Callable[[Node], bool]
@@ -279,7 +279,7 @@ class _Matcher:
             seen.add(layer)
             if family(layer.op) == family(kernel.op):
                 found.add(layer)
-            elif is_slight(layer.op):
+            elif is_light(layer.op):
                 waiting += self._wiring.after[layer] if forward else self._wiring.before[layer]
         return found
 

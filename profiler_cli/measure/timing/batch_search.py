@@ -7,7 +7,7 @@ from dataclasses import replace
 from profiler_cli.core.record import BatchTrial, Method
 from profiler_cli.devices.driver import Device
 
-MOST_BATCH = 65_536
+MAX_BATCH = 65_536
 _DEFAULT_SHARE = 0.5
 _MOST_SHARE = 0.9
 _PRECISION = 0.02
@@ -36,11 +36,11 @@ def next_batch(trials: Sequence[BatchTrial], limit_bytes: int) -> int | None:
     low = good[-1].batch
     high = min((trial.batch for trial in trials if trial.status != "ok"), default=None)
     step = max(1, int(low * _PRECISION))
-    if low >= MOST_BATCH or (high and high - low <= step):
+    if low >= MAX_BATCH or (high and high - low <= step):
         return None
     expected = _batch_at_limit(good, limit_bytes)
     if high is None:
-        return min(max(expected or 2 * low, low + step), 2 * low, MOST_BATCH)
+        return min(max(expected or 2 * low, low + step), 2 * low, MAX_BATCH)
     return expected if expected and low + step <= expected <= high - step else (low + high) // 2
 
 

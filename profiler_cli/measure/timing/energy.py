@@ -15,9 +15,9 @@ from profiler_cli.core.record import Energy, Method, Result
 from profiler_cli.devices.driver import Meter, MeterReading
 from profiler_cli.devices.protocol import RunReport
 from profiler_cli.devices.scenarios import LatencyScenario
-from profiler_cli.measure.timing.ab_statistics import welch_margin
 from profiler_cli.measure.timing.executor import Deployment, DeviceExecutor
 from profiler_cli.measure.timing.run import Measurement
+from profiler_cli.measure.timing.statistics import welch_margin
 
 #: The share of a window that is passed over first, while clocks and the meter catch up.
 _SETTLING = 0.5
@@ -38,7 +38,7 @@ class Span:
 
 @runtime_checkable
 class _Distant(Protocol):
-    """A device whose own machine runs `energy_on`."""
+    """A device whose own machine runs `measure_energy`."""
 
     def energy(self, deployment: Deployment, method: Method, threads: int) -> Energy | None: ...
 
@@ -46,7 +46,7 @@ class _Distant(Protocol):
 def with_energy(result: Result, measurement: Measurement) -> Result:
     """Add energy to a timed result, if its device has a meter. A failure becomes a warning."""
     executor, device = measurement.executor, measurement.executor.device
-    run = device.energy if isinstance(device, _Distant) else partial(energy_on, executor)
+    run = device.energy if isinstance(device, _Distant) else partial(measure_energy, executor)
     try:
         energy = run(measurement.deployment, measurement.method, measurement.threads)
         return replace(result, energy=energy)
@@ -54,7 +54,7 @@ def with_energy(result: Result, measurement: Measurement) -> Result:
         return replace(result, warnings=(*result.warnings, f"Energy is left out. {error}"))
 
 
-def energy_on(
+def measure_energy(
     executor: DeviceExecutor, deployment: Deployment, method: Method, threads: int
 ) -> Energy | None:
     """Run the pass on a device of this machine, or raise DeviceError."""
@@ -62,11 +62,11 @@ def energy_on(
         meter = executor.device.meter(deployment.backend)
         if meter is None:
             return None
-        executor.access.notify(f"Measuring the energy on {executor.device.info.name}", None)
+        executor.connection.notify(f"Measuring the energy on {executor.device.info.name}", None)
         return _measure(meter, executor, deployment, method, threads)
 
 
-def energy_of(
+def compute_energy(
     source: str,
     readings: Sequence[MeterReading],
     rests: Sequence[Span],
@@ -136,7 +136,7 @@ def _measure(
     period_s = max((heard_s[count] - heard_s[0]) / count, scenario.interval_s)
     busy_s = fmean(report.samples_ns) / 1e9
     work = whole_periods(heard_s[0], count, period_s, busy_s, settling_s)
-    return energy_of(meter.source, readings, (before, after), work, period_s)
+    return compute_energy(meter.source, readings, (before, after), work, period_s)
 
 
 def _rest(settling_s: float, duration_s: float) -> Span:

@@ -70,12 +70,12 @@ class RunsInterrupted(KeyboardInterrupt):
 class DeviceExecutor:
     """Runs processes on one device, for as long as one command lasts."""
 
-    def __init__(self, device: Device, access: ConnectionOptions) -> None:
-        self.device, self.access = device, access
+    def __init__(self, device: Device, connection: ConnectionOptions) -> None:
+        self.device, self.connection = device, connection
         self.is_gone = False
 
     @property
-    def width(self) -> int:
+    def concurrency(self) -> int:
         """The jobs that it can do side by side."""
         return 1
 
@@ -96,7 +96,7 @@ class DeviceExecutor:
 
     def lock(self) -> AbstractContextManager[None]:
         """Keep other commands off the device. Every process takes this lock for itself too."""
-        return device_lock(self.device.info, self.access.notify)
+        return device_lock(self.device.info, self.connection.notify)
 
     @contextlib.contextmanager
     def lease(self, exclusive: bool = True) -> Iterator["DeviceLease"]:
@@ -141,7 +141,7 @@ class DeviceExecutor:
 
     def reconnect(self, cause: DisconnectedError, doing: str, may_wait: bool) -> None:
         """Wait for the device to come back, or raise DeviceError."""
-        name, wait_timeout_s = self.device.info.name, self.access.wait_timeout_s(_RECONNECT_S)
+        name, wait_timeout_s = self.device.info.name, self.connection.wait_timeout_s(_RECONNECT_S)
         if self.is_gone:  # one wait is enough: the results after it fail at once
             raise DeviceError(f"{name} is still disconnected.") from cause
         lost = f"{name} was disconnected while {doing}"
@@ -149,7 +149,7 @@ class DeviceExecutor:
             raise DeviceError(f"{lost}, and keeps dropping out. Try another cable.") from cause
         deadline = time.monotonic() + wait_timeout_s
         while True:
-            self.access.notify(waiting_for(f"{name} to come back"), None)
+            self.connection.notify(waiting_for(f"{name} to come back"), None)
             try:
                 return self.device.reconnect()
             except DisconnectedError as error:
@@ -163,9 +163,9 @@ class DeviceExecutor:
 
 def this_machine(notify: Notify) -> DeviceExecutor:
     """Return an operator for the CPU that mprof runs on."""
-    access = ConnectionOptions(notify=notify)
-    (device,) = find_devices(["cpu"], access)
-    return DeviceExecutor(device, access)
+    connection = ConnectionOptions(notify=notify)
+    (device,) = find_devices(["cpu"], connection)
+    return DeviceExecutor(device, connection)
 
 
 class DeviceLease:
@@ -173,7 +173,7 @@ class DeviceLease:
 
     def __init__(self, executor: DeviceExecutor) -> None:
         self._executor, self._stack = executor, contextlib.ExitStack()
-        self._thermostat = ThermalGuard(executor.device.info.name, executor.access)
+        self._thermal_guard = ThermalGuard(executor.device.info.name, executor.connection)
         self._sessions: dict[Deployment, Session] = {}
         self._first_s: float | None = None
         self.reconnections = 0
@@ -197,7 +197,7 @@ class DeviceLease:
                 with self._executor.lock():
                     session = self._open(deployment)
                     report_progress(RunReport())
-                    process = self._thermostat.run(session, scenario, report_progress)
+                    process = self._thermal_guard.run(session, scenario, report_progress)
                 break
             except DisconnectedError as error:
                 self.close()
@@ -232,8 +232,8 @@ class DeviceLease:
 class ThermalGuard:
     """Keeps heat out of one measurement where it can, and flags it where it cannot."""
 
-    def __init__(self, name: str, access: ConnectionOptions) -> None:
-        self._name, self._access = name, access
+    def __init__(self, name: str, connection: ConnectionOptions) -> None:
+        self._name, self._connection = name, connection
         self._waits = self._retries = True
         # A limit under the hardware's proves nothing: some phones always have one.
         self._highest_limits_hz: dict[int, int] = {}
@@ -259,11 +259,11 @@ class ThermalGuard:
             retries += 1
 
     def _when_cool(self, session: Session) -> Conditions | None:
-        deadline = time.monotonic() + self._access.wait_timeout_s(_COOLING_S)
+        deadline = time.monotonic() + self._connection.wait_timeout_s(_COOLING_S)
         while self._is_throttled(conditions := session.conditions()) and self._waits:
             self._waits = time.monotonic() < deadline
             if self._waits:
-                self._access.notify(waiting_for(f"{self._name} to cool"), None)
+                self._connection.notify(waiting_for(f"{self._name} to cool"), None)
                 time.sleep(_POLL_S)
         return conditions
 

@@ -69,10 +69,10 @@ def giving_way() -> Iterator[None]:
         _giving_way.discard(threading.get_ident())
 
 
-def _notify_until(deadline_s: float, notify: Notify, label: str, share: float | None) -> None:
+def _notify_until(deadline_s: float, notify: Notify, label: str, fraction: float | None) -> None:
     if time.monotonic() > deadline_s:
         raise GiveWayError
-    notify(label, share)
+    notify(label, fraction)
 
 
 def is_locked(info: DeviceInfo) -> bool:

@@ -9,7 +9,7 @@ from profiler_cli.devices.driver import DeviceInfo
 from profiler_cli.devices.protocol import RunReport
 
 
-def cautions(
+def timing_warnings(
     latency: Latency, reports: Sequence[RunReport], method: Method, target: Target, info: DeviceInfo
 ) -> Iterator[str]:
     """Yield a measurement's warnings."""

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from profiler_cli.core.record import OutputDifference
-from profiler_cli.measure.accuracy.agreement import difference, share_of_peak
 from profiler_cli.measure.accuracy.io_matching import layouts, moved
+from profiler_cli.measure.accuracy.outputs import difference, relative_error
 from profiler_cli.measure.inputs.random import Array
 from profiler_cli.transform.convert.outputs import LOGITS, OutputSamples
 
@@ -131,16 +131,16 @@ def _in_layout(
         differing = float((reference != other).mean()) if reference.size else 0.0
         return OutputDistance([output], differing, r2)
     if expected.logits is None or found.logits is None:
-        return OutputDistance([output], share_of_peak(output), r2)
+        return OutputDistance([output], relative_error(output), r2)
     pairs = zip(found.logits, found.arrays, strict=True)
     taken = joined([moved(a.reshape(b.shape), move) for a, b in pairs])
     sides = _comparable_logits(joined(expected.logits), taken, reference)
     logits = difference(name + LOGITS, *sides)
     # Large logits round coarsely, and a softmax passes that on, though it never adds to it.
     excused = min(logits.max_error or 0, _MOST_EXCUSED)
-    error = max(share_of_peak(output, excused), share_of_peak(logits))
+    error = max(relative_error(output, excused), relative_error(logits))
     # int8 rounds small probabilities to 0, so the logits speak for an error that they explain.
-    if share_of_peak(output, (logits.max_error or 0) + _MOST_EXCUSED) == 0:
+    if relative_error(output, (logits.max_error or 0) + _MOST_EXCUSED) == 0:
         r2 = 1.0
     return OutputDistance([output, logits], error, min(r2, r_squared(*sides)))
 

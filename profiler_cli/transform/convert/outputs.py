@@ -35,14 +35,14 @@ def of_graph(
     model: Model, samples: Sequence[Sample], operator: DeviceExecutor
 ) -> list[OutputSamples]:
     """Run a model on its runtime, or raise RunError."""
-    graph, own = model.graph, io_matching.outputs_of(model)
+    graph, own = model.graph, io_matching.output_ports(model)
     behind = {n: t for n, output in enumerate(graph.outputs) if (t := logits_behind(graph, output))}
     extra = [tensor for tensor in dict.fromkeys(behind.values()) if tensor not in graph.outputs]
     with also_returning(model, extra) as copy:
         runs = outputs.run_samples(copy, samples, operator)
     returned = [*graph.outputs, *(() if copy is model else extra)]
     found = dict(zip(returned, zip(*runs, strict=True), strict=True))
-    scales = dict(zip(returned, io_matching.outputs_of(copy), strict=True))
+    scales = dict(zip(returned, io_matching.output_ports(copy), strict=True))
     readings = []
     for n, (port, tensor) in enumerate(zip(own, graph.outputs, strict=True)):
         logits = behind.get(n)

@@ -17,8 +17,14 @@ from profiler_cli.graph.ir.dimensions import ShapeRequest, fixed_batch
 from profiler_cli.graph.ir.model import Graph, Model, Role
 from profiler_cli.graph.rewrite.shape_propagation import ReshapeError, ShapePropagator, open_copy
 from profiler_cli.measure.accuracy.datasets.base import spread
-from profiler_cli.measure.accuracy.io_matching import Port, counterparts, inputs_of, layouts, moved
-from profiler_cli.measure.accuracy.outputs import read_feeds
+from profiler_cli.measure.accuracy.io_matching import (
+    Port,
+    counterparts,
+    input_ports,
+    layouts,
+    moved,
+)
+from profiler_cli.measure.accuracy.outputs import read_inputs
 from profiler_cli.measure.inputs.workload import InputGenerationError, make_workload
 from profiler_cli.transform.convert.options import ConversionOptions
 from profiler_cli.transform.convert.representative_data import Sample, read_calibration
@@ -43,7 +49,7 @@ class ConvertedGraph:
     def take(self, sample: Sample) -> Sample:
         """Return a sample as this graph takes it."""
         taken = []
-        for port, (origin, layout) in zip(inputs_of(self.model), self.origins, strict=True):
+        for port, (origin, layout) in zip(input_ports(self.model), self.origins, strict=True):
             own = self.specimen.ports[origin]
             real = own.scaled_like(port).real(moved(sample[origin], layout))
             taken.append(port.scaled_like(own).stored(real))
@@ -72,7 +78,12 @@ class ReferenceGraph:
         variant: ConversionOptions,
     ) -> None:
         """`names` are the framework's for the inputs."""
-        self.source, self.model, self.variant, self.ports = source, model, variant, inputs_of(model)
+        self.source, self.model, self.variant, self.ports = (
+            source,
+            model,
+            variant,
+            input_ports(model),
+        )
         if names is not None:
             order = counterparts(self.ports, [Port((name,)) for name in names])
             if order is None:
@@ -116,7 +127,7 @@ class ReferenceGraph:
     def twin(self, path: Path) -> ConvertedGraph:
         """Read a later graph, and find the specimen's inputs in it."""
         model = read_model(path)
-        ports = inputs_of(model)
+        ports = input_ports(model)
         is_same_format = model.format == self.model.format
         open_ports = [port._replace(shape=None) for port in ports]
         order = counterparts(ports, self.ports) or counterparts(open_ports, self.ports)
@@ -148,7 +159,7 @@ class ReferenceGraph:
                 twin = self.twin(path) if path != self.model.path else None
                 _refuse_loops(twin.model if twin else self.model)
                 samples = self._calibration if self.variant.calibration else self._random_ranges()
-                names = [port.names[0] for port in inputs_of(twin.model if twin else self.model)]
+                names = [port.names[0] for port in input_ports(twin.model if twin else self.model)]
                 samples = list(map(twin.take, samples)) if twin else samples
                 job = stack.enter_context(self.written(samples, names, folder))
             elif not step.quantize:
@@ -218,7 +229,7 @@ class ReferenceGraph:
         model = replace(self.model, resolution=replace(self.model.resolution, positions=positions))
         try:
             with scratch_folder() as scratch:
-                return [read_feeds(make_workload(model, arrays, n, scratch)) for n in range(count)]
+                return [read_inputs(make_workload(model, arrays, n, scratch)) for n in range(count)]
         except InputGenerationError as error:
             raise InputError(str(error)) from error
 

@@ -115,14 +115,14 @@ def _items(
 def _read_image(path: Path, port: Port, rules: Preprocessing) -> Array:
     """Return a picture in a port's shape: upright, grey or RGB, and of its size."""
     shape = tuple(size or 0 for size in port.shape or ())
-    canvas = images.canvas_of(shape[-3:], rules.layout) if len(shape) in (3, 4) else None
+    canvas = images.image_input(shape[-3:], rules.layout) if len(shape) in (3, 4) else None
     if canvas is None:
         raise InputError(
             f'its input "{port.names[0]}" takes {format_shape(shape)}, which is no picture. '
             f"Give {_FLAG} arrays."
         )
-    image = images.open_picture(images.ImageFile(path))
-    values = images.drawn(image, canvas, rules).astype(np.float32)
+    image = images.open_image(images.ImageFile(path))
+    values = images.resize_image(image, canvas, rules).astype(np.float32)
     if "float" in (port.dtype or ""):
         values = images.normalised(values, rules.stated_pixels or "0..1", rules)
     values = values if canvas.channels_last else np.moveaxis(values, 2, 0)
@@ -154,7 +154,7 @@ def _stack(path: Path, array: Array, port: Port) -> Array:
 
 def _typed(path: Path, array: Array, port: Port, rules: Preprocessing) -> Array:
     if rules.scales and array.dtype == np.uint8 and "float" in (port.dtype or ""):
-        canvas = images.canvas_of(array.shape[-3:], rules.layout) if array.ndim > 2 else None
+        canvas = images.image_input(array.shape[-3:], rules.layout) if array.ndim > 2 else None
         array = images.scaled(array, canvas, rules.stated_pixels, rules)
     typed = convert(array, Tensor(port.names[0], port.dtype, port.shape), _FLAG)
     if typed.dtype.kind == "f" and not np.isfinite(typed).all():

@@ -12,9 +12,8 @@ from profiler_cli.core.errors import DeviceError, InputError, listing
 from profiler_cli.core.progress import Notify
 from profiler_cli.core.record import Original, Proof, TensorInfo
 from profiler_cli.graph.ir.model import Model, Role
-from profiler_cli.measure.accuracy.agreement import agrees
 from profiler_cli.measure.accuracy.io_matching import counterparts
-from profiler_cli.measure.accuracy.outputs import RunError
+from profiler_cli.measure.accuracy.outputs import RunError, agrees
 from profiler_cli.measure.inputs.random import Array
 from profiler_cli.measure.timing.executor import this_machine
 from profiler_cli.transform.convert import outputs

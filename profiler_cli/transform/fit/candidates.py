@@ -116,6 +116,6 @@ class CandidateBuilder:
         if not self._has_micro:
             return compiled(attempt, self._kernels)
         found = run_micro(attempt.model, [], self._notify)
-        if found.complaint:
-            raise DeviceError(f"The rewritten model does not load. {found.complaint}")
+        if found.error:
+            raise DeviceError(f"The rewritten model does not load. {found.error}")
         return replace(attempt, micro=found.arena)

@@ -11,15 +11,20 @@ import numpy as np
 from profiler_cli.core.errors import DeviceError, InputError
 from profiler_cli.core.progress import Notify
 from profiler_cli.core.record import EngineCheck, MicroArena
-from profiler_cli.devices.mcu.output_check import MOST_STEPS, USUAL_STEPS, ReferenceOutputs
+from profiler_cli.devices.mcu.output_check import MAX_ERROR_LSB, USUAL_ERROR_LSB, ReferenceOutputs
 from profiler_cli.devices.mcu.tflite_micro import run_micro
 from profiler_cli.graph.formats.registry import FORMATS
 from profiler_cli.graph.ir.families import CUSTOM, READS_ONLY_SHAPE
 from profiler_cli.graph.ir.model import Graph, Model, Tensor
 from profiler_cli.graph.rewrite.drafts import JOIN, TensorSlice
 from profiler_cli.graph.rewrite.shape_propagation import also_returning
-from profiler_cli.measure.accuracy.agreement import difference, share_of_peak
-from profiler_cli.measure.accuracy.outputs import RunError, generated_inputs, run_samples
+from profiler_cli.measure.accuracy.outputs import (
+    RunError,
+    difference,
+    generated_inputs,
+    relative_error,
+    run_samples,
+)
 from profiler_cli.measure.inputs.random import Array
 from profiler_cli.measure.timing.executor import DeviceExecutor, this_machine
 from profiler_cli.transform.convert.outputs import logits_behind
@@ -62,22 +67,22 @@ class SecondOpinion:
         if self.outputs is None:
             return False
         near, far = (self._steps(self.outputs, runs) for runs in (these, those))
-        return near == 0 < far or near <= USUAL_STEPS < far
+        return near == 0 < far or near <= USUAL_ERROR_LSB < far
 
     def differs_from(self, runs: Runs) -> bool:
         """Tell whether some outputs are further from LiteRT's than rounding usually takes them."""
-        return self.outputs is not None and self._steps(self.outputs, runs) > USUAL_STEPS
+        return self.outputs is not None and self._steps(self.outputs, runs) > USUAL_ERROR_LSB
 
     def rules_out(self, runs: Runs) -> bool:
         """Tell whether LiteRT's two sets of kernels agree that some outputs are wrong.
 
         Where they differ as much from each other, the model magnifies rounding, as an argmax does.
         """
-        if self.outputs is None or (steps := self._steps(self.outputs, runs)) <= MOST_STEPS:
+        if self.outputs is None or (steps := self._steps(self.outputs, runs)) <= MAX_ERROR_LSB:
             return False
         optimised = self._run(uses_reference_kernels=False)
         return optimised is None or (
-            self._steps(optimised, runs) > MOST_STEPS
+            self._steps(optimised, runs) > MAX_ERROR_LSB
             and self._steps(self.outputs, optimised) < steps / 2
         )
 
@@ -128,7 +133,7 @@ class RewriteVerifier:
         self._samples = [generated_inputs(source, arrays, n) for n in range(_SAMPLES)]
         found = run_micro(source, self._samples, notify) if source.format == "tflite" else None
         #: Why TFLite Micro does not run a TFLite source.
-        self.micro_complaint = found.complaint if found else None
+        self.micro_complaint = found.error if found else None
         self._micro = None if self.micro_complaint else found
 
     @property
@@ -149,8 +154,8 @@ class RewriteVerifier:
         checks, operator = [], this_machine(self._notify)
         if self._micro:
             found = run_micro(attempt.model, self._samples, self._notify)
-            if found.complaint:
-                raise DeviceError(f"The rewritten model does not run. {found.complaint}")
+            if found.error:
+                raise DeviceError(f"The rewritten model does not run. {found.error}")
             attempt = replace(attempt, micro=found.arena)
             checks.append(self._in_micro(self._micro.outputs, found.outputs, needs_micro, operator))
         self._notify("Comparing the outputs", None)
@@ -235,7 +240,7 @@ def _compare(engine: str, expected: Runs, found: Runs, tolerance: float | None) 
 
 def _share(reference: Array, other: Array) -> float:
     is_alike = reference.shape == other.shape
-    return share_of_peak(difference("", reference, other)) if is_alike else math.inf
+    return relative_error(difference("", reference, other)) if is_alike else math.inf
 
 
 def _telling(source: Graph, draft: Graph) -> Iterable[Tensor]:

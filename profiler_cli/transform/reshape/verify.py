@@ -22,8 +22,13 @@ from profiler_cli.graph.rewrite.shape_propagation import (
     node_error,
     open_copy,
 )
-from profiler_cli.measure.accuracy.agreement import agrees, difference
-from profiler_cli.measure.accuracy.outputs import RunError, read_feeds, run_once
+from profiler_cli.measure.accuracy.outputs import (
+    RunError,
+    agrees,
+    difference,
+    read_inputs,
+    run_once,
+)
 from profiler_cli.measure.inputs.random import Array
 from profiler_cli.measure.inputs.workload import InputGenerationError, make_workload
 from profiler_cli.measure.timing.executor import DeviceExecutor
@@ -48,10 +53,10 @@ def check_runs(original: Model, copy: Model, operator: DeviceExecutor) -> None:
         raise UncheckedError("Its inputs are too large for a quick run.")
     try:
         with _workload_of(copy) as workload:
-            _run(operator, workload, read_feeds(workload), is_copy=True)
+            _run(operator, workload, read_inputs(workload), is_copy=True)
     except ReshapeError:
         with _workload_of(original) as workload:
-            _run(operator, workload, read_feeds(workload), is_copy=False)
+            _run(operator, workload, read_inputs(workload), is_copy=False)
         raise
 
 
@@ -97,7 +102,7 @@ class _BatchRuns:
             self._workload(as_it_is, tensors) as single,
         ):
             layouts = list(map(tracker.layout, graph.inputs))
-            inputs = list(map(_made_distinct, read_feeds(batched), layouts))
+            inputs = list(map(_made_distinct, read_inputs(batched), layouts))
             expected = []
             for group in groups:
                 ports = zip(inputs, layouts, graph.inputs, strict=True)

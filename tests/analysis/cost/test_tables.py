@@ -9,7 +9,7 @@ from profiler_cli.analysis.cost.rules import RULES
 from profiler_cli.graph.formats.onnx.corrections import CORRECTIONS
 from profiler_cli.graph.formats.tflite import shapes
 from profiler_cli.graph.ir.families import CUSTOM
-from profiler_cli.measure.inputs import index_ranges
+from profiler_cli.measure.inputs import random
 
 
 def test_every_operator_in_a_table_exists():
@@ -19,9 +19,9 @@ def test_every_operator_in_a_table_exists():
     real |= {(CUSTOM, name) for name in (*shapes._RULES, "TransformTensorBilinear")}
     tables = [RULES, CORRECTIONS, weights._ARGUMENTS, weights._UNTRAINED, layers._PICKS_FROM]
     tables += [
-        index_ranges._PASS_FIRST,
-        index_ranges._PASS_ANY,
-        index_ranges._LOOKUPS,
-        index_ranges._SMALLEST_SIDE,
+        random._PASS_FIRST,
+        random._PASS_ANY,
+        random._LOOKUPS,
+        random._SMALLEST_SIDE,
     ]
     assert {key for table in tables for key in table} - real == set()

@@ -13,7 +13,7 @@ import pytest
 from profiler_cli.core.downloads.cache import sha256_of
 from profiler_cli.core.progress import ignore
 from profiler_cli.devices.remote.file_cache import RemoteFileCache
-from profiler_cli.devices.transport.adb.select import choose_bridge
+from profiler_cli.devices.transport.adb.select import choose_adb_backend
 from profiler_cli.graph.examples import write_example
 from tests.support.command import QUICK, mprof, results
 from tests.support.devices import outputs_on, workload_of
@@ -57,7 +57,7 @@ def test_outputs_match_the_local_runners(name, transport, phone):
 @pytest.mark.slow
 def test_200_mb_arrive_whole_with_progress_and_are_pushed_once(transport, phone):
     Path("large.bin").write_bytes(os.urandom(200_000_000))
-    link, shares = choose_bridge().link(phone.address), []
+    link, shares = choose_adb_backend().transport(phone.address), []
     link.connect(0)
     RemoteFileCache(link, "it", lambda label, share: shares.append(share)).put(
         {"w": Path("large.bin")}, "w"
@@ -81,7 +81,7 @@ def test_what_was_used_longest_ago_makes_room_unless_it_is_in_use(bound, phone, 
     else:
         phone.body.set_disk(4_500_000)
     store, days = (
-        RemoteFileCache(choose_bridge().link(phone.address), "it", ignore),
+        RemoteFileCache(choose_adb_backend().transport(phone.address), "it", ignore),
         itertools.count(),
     )
 

@@ -7,9 +7,8 @@ from pathlib import Path
 import pytest
 
 from profiler_cli.devices.driver import DisconnectedError
-from profiler_cli.devices.transport.adb.direct import DirectTransport
-from profiler_cli.devices.transport.adb.select import choose_bridge
-from profiler_cli.devices.transport.adb.tcp import TcpSocket
+from profiler_cli.devices.transport.adb.direct import DirectTransport, TcpSocket
+from profiler_cli.devices.transport.adb.select import choose_adb_backend
 from profiler_cli.devices.transport.base import TransferError
 from tests.support.command import QUICK, results, start_mprof, validated
 from tests.support.onnx_models import endless, save, tiny
@@ -207,7 +206,7 @@ def test_an_allocation_that_fails_is_out_of_memory(phone):
 
 
 def test_a_file_that_the_phone_lacks_is_no_broken_link(transport, phone):
-    link = choose_bridge().link(phone.address)
+    link = choose_adb_backend().transport(phone.address)
     link.connect(0)
     with pytest.raises(TransferError, match="No such file"):
         link.pull("/data/local/tmp/none", Path("none"))
@@ -235,7 +234,7 @@ def test_no_other_adb_is_started_for_a_server_that_has_gone(monkeypatch):
         monkeypatch.setenv(name, "")
     with socket.create_server(("127.0.0.1", 0)) as server:
         monkeypatch.setenv("ANDROID_ADB_SERVER_PORT", str(server.getsockname()[1]))
-        bridge = choose_bridge()
+        bridge = choose_adb_backend()
     with pytest.raises(DisconnectedError, match="No adb server answers"):
         bridge.serials()
     assert not Path("started").exists()

@@ -43,10 +43,10 @@ def test_our_public_key_is_the_one_that_googles_client_derives(adb_environment, 
 
 
 def test_only_the_users_own_key_gets_in(phone, monkeypatch, tmp_path):
-    DirectBackend().link(phone.address).connect(0)
+    DirectBackend().transport(phone.address).connect(0)
     monkeypatch.setenv("HOME", str(tmp_path))
     with pytest.raises(NotReadyError, match="is unauthorised"):
-        DirectBackend().link(phone.address).connect(0.2)
+        DirectBackend().transport(phone.address).connect(0.2)
     assert (tmp_path / ".android/adbkey").stat().st_mode & 0o777 == 0o600
 
 

@@ -7,8 +7,12 @@ import pytest
 import profiler_cli
 from profiler_cli.core.record import Conditions
 from profiler_cli.devices.driver import Cluster
-from profiler_cli.devices.remote.conditions import parse_conditions
-from profiler_cli.devices.remote.cores import choose_cores, performance_cores, read_clusters
+from profiler_cli.devices.remote.hardware import (
+    choose_cores,
+    parse_conditions,
+    performance_cores,
+    read_clusters,
+)
 from tests.support.command import QUICK, mprof, refusal, results
 from tests.support.devices import device_named
 from tests.support.onnx_models import tiny

@@ -4,8 +4,8 @@ from unittest import mock
 
 import pytest
 
+from profiler_cli.devices.mcu.runner_session import RunnerProtocol, _checksum
 from profiler_cli.devices.mcu.serial_port import BoardError, LocalSerialPort
-from profiler_cli.devices.mcu.serial_protocol import RunnerProtocol, _checksum
 
 
 @pytest.mark.parametrize("words", [b"ticks 0x01", b"fact layers 0x01"])

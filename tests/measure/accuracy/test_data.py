@@ -30,7 +30,7 @@ def test_a_corrupt_image_is_named():
 @pytest.mark.parametrize(
     ("arrays", "words"),
     [
-        ({"x": X, "y": [0, 3, 1]}, "item 1 of data.npz has the label 3, and the model"),
+        ({"x": X, "y": [0, 3, 1]}, "item 1 of data.npz has the label 3, but the model"),
         ({"x": X, "y": [0, 1, -1]}, "item 2 of data.npz has the label -1"),
         ({"x": X, "y": [0, 1.5, 1]}, "the label 1.5, which is no class"),
         ({"x": X[:, :2], "y": Y}, 'each item of data.npz is 2, and its input "x" takes 1x3'),
@@ -122,7 +122,7 @@ def test_a_photo_is_turned_upright():
     image, exif = Image.new("RGB", (4, 2)), Image.Exif()
     exif[0x0112] = 6
     image.save("photo.jpg", exif=exif)
-    assert images.open_picture(images.ImageFile(Path("photo.jpg"))).size == (2, 4)
+    assert images.open_image(images.ImageFile(Path("photo.jpg"))).size == (2, 4)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 from profiler_cli.core.errors import DeviceError
 from profiler_cli.core.progress import ignore
 from profiler_cli.devices.driver import Capabilities, ConnectionOptions, DeviceInfo
-from profiler_cli.measure.lab.client import LostError, Unit
+from profiler_cli.measure.lab.client import JobLostError, Unit
 from profiler_cli.measure.lab.discovery import DeviceDiscovery
 from profiler_cli.measure.lab.messages import Inventory
 from profiler_cli.measure.timing import lock
@@ -42,10 +42,12 @@ def test_a_phone_that_two_workers_see_is_reached_through_the_first_alone():
 def test_a_unit_that_is_lost_is_tried_again_only_once_it_is_offered_anew():
     units = [unit("a")]
     own = roster("phone", units)
-    own.note_failure(own.present()[0], LostError("The worker a does not answer.", is_lasting=True))
+    own.note_failure(
+        own.present()[0], JobLostError("The worker a does not answer.", is_lasting=True)
+    )
     with pytest.raises(DeviceError, match="The worker a does not answer"):
         own.present()
-    units[0] = replace(units[0], offer=replace(units[0].offer, edition="second"))
+    units[0] = replace(units[0], inventory=replace(units[0].inventory, edition="second"))
     assert own.present() == units
 
 

@@ -141,7 +141,7 @@ def test_an_issued_certificate_lets_another_machine_in_but_cannot_issue_more(sta
 
 def test_a_machine_with_no_certificate_is_told_how_to_get_one():
     with pytest.raises(profiler_cli.InputError, match="mprof certificate NAME"):
-        dask_settings.security_of(checked(Scheduler("tls://lab.example")), "worker")
+        dask_settings.load_security(checked(Scheduler("tls://lab.example")), "worker")
     assert not own_certificate().exists()
 
 
@@ -150,11 +150,11 @@ def test_a_key_that_is_not_private_or_not_whole_is_rejected():
     own, scheduler = own_certificate(), checked(Scheduler("localhost"))
     own.chmod(0o640)
     with pytest.raises(profiler_cli.InputError, match="chmod 600"):
-        dask_settings.security_of(scheduler, "scheduler")
+        dask_settings.load_security(scheduler, "scheduler")
     own.chmod(0o600)
     own.write_bytes(own.read_bytes()[:200])
     with pytest.raises(profiler_cli.InputError, match="damaged"):
-        dask_settings.security_of(scheduler, "scheduler")
+        dask_settings.load_security(scheduler, "scheduler")
 
 
 def test_commands_that_start_together_get_one_key():
@@ -171,7 +171,7 @@ def test_dasks_own_certificates_serve_only_an_address_that_is_written_as_tls():
     settings = {"ca-file": "firm-ca.pem", "scheduler.cert": "firm.pem"}
     with dask.config.set({f"distributed.comm.tls.{key}": v for key, v in settings.items()}):
         plain, written = (
-            dask_settings.security_of(checked(Scheduler(address)), "scheduler").tls_ca_file
+            dask_settings.load_security(checked(Scheduler(address)), "scheduler").tls_ca_file
             for address in ("localhost", "tls://localhost")
         )
     assert (plain, written) == (str(own_certificate()), "firm-ca.pem")

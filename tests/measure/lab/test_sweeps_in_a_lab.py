@@ -92,7 +92,7 @@ def test_two_clients_share_the_units_and_no_jobs_overlap_on_one(start_lab, toys,
     set_toys(pause_s=0.03)
 
     def counted(job, method, *arguments, **options):
-        sent.extend([job.unit.offer.host] * (method == "put" and "model" in arguments[0]))
+        sent.extend([job.unit.inventory.host] * (method == "put" and "model" in arguments[0]))
         return call(job, method, *arguments, **options)
 
     monkeypatch.setattr(client.LabJob, "call", counted)
@@ -152,7 +152,7 @@ def test_a_job_moves_off_a_worker_that_hangs_and_fails_by_name_when_none_is_left
 ):
     lab = start_lab()
     workers = dict(zip("ab", toy_workers(lab, "a", "b"), strict=True))
-    monkeypatch.setattr(client, "SILENCE_S", 4)
+    monkeypatch.setattr(client, "IDLE_TIMEOUT_S", 4)
     set_toys(hangs=True)
     with ThreadPoolExecutor() as threads:
         run = threads.submit(

@@ -7,7 +7,7 @@ from profiler_cli.analysis.memory.lifetimes import ALIGNMENT, Buffer, Timeline, 
 from profiler_cli.analysis.memory.packing import ArenaPlan, OverlapError, PackingProblem
 from profiler_cli.analysis.memory.planner import PlanOptions, lay_out, plan_graph
 from profiler_cli.analysis.memory.precedence import find_reuses
-from profiler_cli.devices.mcu.codegen.stored_tensors import StoredTensors
+from profiler_cli.devices.mcu.codegen.base import StoredTensors
 from profiler_cli.graph.ir.model import Graph, Tensor
 
 _QUICK = PlanOptions(time_limit_s=0)
@@ -23,11 +23,11 @@ class ArenaLayout:
     scratch: Mapping[int, int]
 
 
-def plan_arena(graph: Graph, contents: StoredTensors, scratch_bytes: Sequence[int]) -> ArenaLayout:
+def plan_arena(graph: Graph, stored: StoredTensors, scratch_bytes: Sequence[int]) -> ArenaLayout:
     """Return the lowest of a few plans, given the scratch that each layer needs."""
     schedule = timeline(graph)
     scratch = [Buffer("scratch", size, at, at) for at, size in enumerate(scratch_bytes) if size]
-    best = min(_plans(graph, schedule, contents, scratch), key=lambda plan: plan.arena_bytes)
+    best = min(_plans(graph, schedule, stored, scratch), key=lambda plan: plan.arena_bytes)
     count = len(schedule.tensors)
     return ArenaLayout(
         best.arena_bytes,
@@ -37,7 +37,7 @@ def plan_arena(graph: Graph, contents: StoredTensors, scratch_bytes: Sequence[in
 
 
 def _plans(
-    graph: Graph, schedule: Timeline, contents: StoredTensors, scratch: Sequence[Buffer]
+    graph: Graph, schedule: Timeline, stored: StoredTensors, scratch: Sequence[Buffer]
 ) -> Iterator[ArenaPlan]:
     reuses = find_reuses(schedule, True, (), set(graph.outputs), None)
     together = lay_out([*schedule.buffers, *scratch], _QUICK, 0, reuses).plan
@@ -47,14 +47,14 @@ def _plans(
     apart = plan_graph(graph, PlanOptions(in_place=True, time_limit_s=0)).layout.plan
     yield _with_scratch(schedule.buffers, apart.offsets, scratch)
     # `mprof fit` searched for the plan that it stored, which a quick one may not match.
-    stored = contents.planned_offsets(list(schedule.tensors))
-    if stored and not any(offset % ALIGNMENT for offset in stored):
+    offsets = stored.planned_offsets(list(schedule.tensors))
+    if offsets and not any(offset % ALIGNMENT for offset in offsets):
         problem = PackingProblem.of(schedule.buffers)
         try:
-            problem.check(problem.plan(stored))
+            problem.check(problem.plan(offsets))
         except OverlapError:
             return
-        yield _with_scratch(schedule.buffers, stored, scratch)
+        yield _with_scratch(schedule.buffers, offsets, scratch)
 
 
 def _with_scratch(

@@ -7,17 +7,21 @@ from typing import NamedTuple
 import numpy as np
 
 from profiler_cli.analysis.memory.lifetimes import aligned
-from profiler_cli.devices.mcu.codegen.calls import (
-    OVERREACH_BYTES,
+from profiler_cli.devices.mcu.codegen.base import (
+    OVERREAD_BYTES,
     Array,
     CFunction,
     KernelCall,
+    StoredTensors,
     TensorAddress,
     require,
 )
-from profiler_cli.devices.mcu.codegen.fixed_point import QuantizedMultiplier, factor_of, single
-from profiler_cli.devices.mcu.codegen.geometry import KernelWindow, fused_range, window_of
-from profiler_cli.devices.mcu.codegen.stored_tensors import StoredTensors
+from profiler_cli.devices.mcu.codegen.fixed_point import (
+    QuantizedMultiplier,
+    quantize_multiplier,
+    to_float32,
+)
+from profiler_cli.devices.mcu.codegen.geometry import KernelWindow, fused_range, read_window
 from profiler_cli.graph.ir.model import Node
 
 #: A factor that suits every form of rounding, for a channel whose sum is always 0.
@@ -35,14 +39,14 @@ class Filters:
     factors: Sequence[QuantizedMultiplier]
 
 
-def read_filters(node: Node, contents: StoredTensors) -> Filters:
+def read_filters(node: Node, stored: StoredTensors) -> Filters:
     """Gather a layer's geometry and constants."""
     source, kernel, result = node.input(0), node.input(1), node.output()
     require(kernel.dtype == "int8", f"with {kernel.dtype} weights")
-    before, after = contents.scale(source), contents.scale(result)
-    weights, limits = contents.values(kernel), fused_range(node, after)
+    before, after = stored.scale(source), stored.scale(result)
+    weights, limits = stored.values(kernel), fused_range(node, after)
     is_depthwise = node.op == "DEPTHWISE_CONV_2D"
-    steps = [before.step * step for step in contents.channel_steps(kernel, 3 * is_depthwise)]
+    steps = [before.step * step for step in stored.channel_steps(kernel, 3 * is_depthwise)]
     if node.op == "FULLY_CONNECTED":
         require(not node.integer("weights_format"), "with shuffled weights")
         units, depth = weights.shape
@@ -50,11 +54,11 @@ def read_filters(node: Node, contents: StoredTensors) -> Filters:
         require(rows * depth == source.size and rows * units == result.size)
         window = KernelWindow(1, 1, rows, depth, 1, rows, units, limits)
         # Here alone TFLite takes the product of the scales in single precision.
-        steps = [single(steps[0])] if len(steps) == 1 else steps
+        steps = [to_float32(steps[0])] if len(steps) == 1 else steps
     else:
         weights = weights.transpose(3, 1, 2, 0) if is_depthwise else weights
         units, rows, columns, depth = weights.shape
-        window = window_of(node, rows, columns, limits)
+        window = read_window(node, rows, columns, limits)
         groups = window.depth // depth
         require(units == window.out_depth and groups * depth == window.depth)
         require(units % groups == 0 and (depth == 1 or not is_depthwise))
@@ -63,8 +67,8 @@ def read_filters(node: Node, contents: StoredTensors) -> Filters:
     biases = np.zeros(units, np.int64)
     if node.has_input(2) and node.input(2).size:
         require(node.input(2).dtype == "int32", f"with a bias of {node.input(2).dtype}")
-        biases += contents.values(node.input(2)).reshape(units)
-    factors = [factor_of(step / after.step) for step in steps] * (units // len(steps))
+        biases += stored.values(node.input(2)).reshape(units)
+    factors = [quantize_multiplier(step / after.step) for step in steps] * (units // len(steps))
     # A pruned channel can have a scale so small that its factor is 0.
     is_live = np.array([factor.multiplier > 0 for factor in factors])
     factors = [factor if factor.multiplier else IDLE for factor in factors]
@@ -167,9 +171,9 @@ class _Tuned(NamedTuple):
     scratch_bytes: int
 
 
-def convolve(node: Node, contents: StoredTensors, kernels: str) -> list[KernelCall]:
+def convolve(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall]:
     """Lower a layer. Groups that are neither one nor a channel each take the portable kernel."""
-    filters = read_filters(node, contents)
+    filters = read_filters(node, stored)
     window, result, source = (
         filters.window,
         TensorAddress(node.output()),
@@ -192,7 +196,7 @@ def convolve(node: Node, contents: StoredTensors, kernels: str) -> list[KernelCa
         weights=tuned.stream,
         scratch_bytes=tuned.scratch_bytes,
         work=work,
-        overreaches=True,
+        overreads=True,
     )
     return [call]
 
@@ -200,12 +204,12 @@ def convolve(node: Node, contents: StoredTensors, kernels: str) -> list[KernelCa
 def _depthwise(filters: Filters, kernels: str) -> _Tuned:
     pack = dsp_depthwise_stream if kernels == "dsp" else helium_depthwise_stream
     channels, taps = filters.weights.shape
-    return _Tuned("depthwise", pack(filters), _POINTER_BYTES * taps + channels + OVERREACH_BYTES)
+    return _Tuned("depthwise", pack(filters), _POINTER_BYTES * taps + channels + OVERREAD_BYTES)
 
 
 def _full(filters: Filters, kernels: str) -> _Tuned:
     window, taps = filters.window, filters.weights.shape[1]
-    patch_bytes = taps + OVERREACH_BYTES if window.rows * window.columns > 1 else 0
+    patch_bytes = taps + OVERREAD_BYTES if window.rows * window.columns > 1 else 0
     if kernels == "helium":
         return _Tuned("convolve", helium_stream(filters), patch_bytes)
     is_fused = taps >= _LEAST_FUSED_TAPS and can_fuse(filters)

@@ -7,14 +7,14 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from profiler_cli.devices.mcu.codegen.arena import ArenaLayout
-from profiler_cli.devices.mcu.codegen.calls import (
+from profiler_cli.devices.mcu.codegen.base import (
     Array,
     CFunction,
     KernelCall,
+    StoredTensors,
     TensorAddress,
     Value,
 )
-from profiler_cli.devices.mcu.codegen.stored_tensors import StoredTensors
 from profiler_cli.graph.ir.model import Node, Role
 
 # A copy of a kernel takes about a kilobyte of flash and a twentieth of a second to build.
@@ -31,9 +31,9 @@ class TableEmitter:
     """The declarations of one C file, which grow as calls are added."""
 
     def __init__(
-        self, calls: Sequence[KernelCall], arena: ArenaLayout, contents: StoredTensors
+        self, calls: Sequence[KernelCall], arena: ArenaLayout, stored: StoredTensors
     ) -> None:
-        self._arena, self._contents = arena, contents
+        self._arena, self._stored = arena, stored
         self._specialised = _busiest(calls)
         self._names: dict[object, str] = {}
         self.declarations: list[str] = []
@@ -68,7 +68,7 @@ class TableEmitter:
 
     def _address(self, place: TensorAddress) -> str:
         if place.tensor.role is Role.CONSTANT:
-            data = np.frombuffer(self._contents.values(place.tensor).tobytes(), np.int8)
+            data = np.frombuffer(self._stored.values(place.tensor).tobytes(), np.int8)
             return f"{self._array(data)} + {place.offset_bytes}"
         return f"arena + {self._arena.offsets[place.tensor] + place.offset_bytes}"
 
@@ -77,7 +77,7 @@ class TableEmitter:
         if key in self._names:
             return self._names[key]
         self.weight_bytes += array.nbytes
-        values = rows(array.ravel().tolist(), 16 if array.itemsize == 1 else 7)
+        values = array_rows(array.ravel().tolist(), 16 if array.itemsize == 1 else 7)
         return self._declare(key, "data", f"static const {key[0]}_t @[] = {{\n{values}\n}};")
 
     def _declare(self, key: object, stem: str, text: str) -> str:
@@ -87,20 +87,20 @@ class TableEmitter:
         return self._names[key]
 
 
-def rows(numbers: Sequence[int], width: int) -> str:
+def array_rows(numbers: Sequence[int], width: int) -> str:
     """Lay out the body of an array."""
     starts = range(0, len(numbers), width)
     return "\n".join(f"    {', '.join(map(str, numbers[at : at + width]))}," for at in starts)
 
 
-def inert(name: str) -> str:
+def quote_in_comment(name: str) -> str:
     """Quote a model's name for a comment, which it can then neither end nor continue."""
     return '"' + re.sub(r"[^\w .,:;/()\[\]+=-]", "_", name[:_LONGEST_NAME], flags=re.ASCII) + '"'
 
 
-def heading(number: int, node: Node) -> str:
+def layer_comment(number: int, node: Node) -> str:
     """Name a layer in the table of calls."""
-    return f"/* {number}: {node.op} {inert(node.name)} */"
+    return f"/* {number}: {node.op} {quote_in_comment(node.name)} */"
 
 
 def _busiest(calls: Iterable[KernelCall]) -> set[tuple[CFunction, str]]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from profiler_cli.devices.mcu.codegen.calls import require
+from profiler_cli.devices.mcu.codegen.base import require
 
 #: The nearest that 31 bits of fraction come to 1.
 ONE = 2**31 - 1
@@ -22,11 +22,11 @@ class QuantizedMultiplier(NamedTuple):
 
     def times(self, value: int) -> int:
         """Scale an integer."""
-        scaled = product(value << max(self.shift, 0), self.multiplier)
-        return halve(scaled, max(-self.shift, 0))
+        scaled = fixed_multiply(value << max(self.shift, 0), self.multiplier)
+        return shift_right(scaled, max(-self.shift, 0))
 
 
-def factor_of(real: float) -> QuantizedMultiplier:
+def quantize_multiplier(real: float) -> QuantizedMultiplier:
     """Return the nearest factor, which is 0 for a number too small to have any effect."""
     require(0 <= real < 2**30.5, "with scales that are too far apart")
     fraction, shift = math.frexp(real)
@@ -36,7 +36,7 @@ def factor_of(real: float) -> QuantizedMultiplier:
     return QuantizedMultiplier(multiplier, shift) if shift >= -31 else QuantizedMultiplier(0, 0)
 
 
-def single(real: float) -> float:
+def to_float32(real: float) -> float:
     """Round to float32. After one product or quotient, that gives what float32 arithmetic does."""
     with np.errstate(over="ignore"):
         return float(np.float32(real))
@@ -52,17 +52,17 @@ def clamp(value: int, low: int, high: int) -> int:
     return min(max(value, low), high)
 
 
-def product(a: int, b: int, bits: int = 31) -> int:
+def fixed_multiply(a: int, b: int, bits: int = 31) -> int:
     """Multiply by a fraction of so many bits, with halves rounded up."""
     return min((a * b + (1 << bits - 1)) >> bits, (1 << bits) - 1)
 
 
-def halve(value: int, times: int) -> int:
+def shift_right(value: int, times: int) -> int:
     """Divide by a power of two, with halves rounded away from zero."""
     return (value + (1 << times - 1) - (value < 0)) >> times if times else value
 
 
-def decay(distance: int, whole_bits: int) -> int:
+def exp_negative(distance: int, whole_bits: int) -> int:
     """Return exp(-distance) in 31 bits of fraction, for a distance with so many whole bits."""
     if distance == 0:
         return ONE
@@ -70,23 +70,23 @@ def decay(distance: int, whole_bits: int) -> int:
     # a constant.
     quarters, rest = divmod(distance - 1, 1 << 29 - whole_bits)
     x = (1 << 28) - (rest + 1 << whole_bits)
-    square = product(x, x)
-    higher = halve(product(square, square), 2) + product(square, x)
-    series = x + halve(product(higher, _fraction(1 / 3)) + square, 1)
+    square = fixed_multiply(x, x)
+    higher = shift_right(fixed_multiply(square, square), 2) + fixed_multiply(square, x)
+    series = x + shift_right(fixed_multiply(higher, _fraction(1 / 3)) + square, 1)
     centre = _fraction(math.exp(-1 / 8))
-    result = centre + product(centre, series)
+    result = centre + fixed_multiply(centre, series)
     for bit in range(quarters.bit_length()):
         if quarters >> bit & 1:
-            result = product(result, _fraction(math.exp(-(2**bit) / 4)))
+            result = fixed_multiply(result, _fraction(math.exp(-(2**bit) / 4)))
     return result
 
 
 def two_over_one_plus(fraction: int) -> int:
     """Return 2 / (1 + x) in 29 bits of fraction, as `mprof_reciprocal` works it out."""
     half = (fraction + 2**31) // 2
-    guess = _fraction(12 / 17) + product(half, _fraction(-8 / 17))
+    guess = _fraction(12 / 17) + fixed_multiply(half, _fraction(-8 / 17))
     for _ in range(3):
-        guess += 4 * product(guess, (1 << 29) - product(half, guess))
+        guess += 4 * fixed_multiply(guess, (1 << 29) - fixed_multiply(half, guess))
     return guess
 
 

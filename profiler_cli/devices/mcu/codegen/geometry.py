@@ -4,9 +4,13 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from profiler_cli.devices.mcu.codegen.calls import Value, require
-from profiler_cli.devices.mcu.codegen.fixed_point import QuantizedMultiplier, clamp, nearest, single
-from profiler_cli.devices.mcu.codegen.stored_tensors import QuantParams
+from profiler_cli.devices.mcu.codegen.base import QuantParams, Value, require
+from profiler_cli.devices.mcu.codegen.fixed_point import (
+    QuantizedMultiplier,
+    clamp,
+    nearest,
+    to_float32,
+)
 from profiler_cli.graph.ir.model import Node
 from profiler_cli.graph.rewrite.windows import sliding_windows
 
@@ -78,11 +82,11 @@ class StridedLoop(NamedTuple):
     other_step: int
 
 
-def limited(scale: QuantParams, low: float, high: float) -> OutputRange:
+def quantized_range(scale: QuantParams, low: float, high: float) -> OutputRange:
     """Quantize the limits of an activation."""
 
     def quantized(real: float) -> int:
-        steps = nearest(min(max(single(real / scale.step), -512), 512))
+        steps = nearest(min(max(to_float32(real / scale.step), -512), 512))
         return clamp(steps + scale.zero, -128, 127)
 
     return OutputRange(scale.zero, quantized(low), quantized(high))
@@ -92,10 +96,10 @@ def fused_range(node: Node, scale: QuantParams) -> OutputRange:
     """Return the limits that a layer's own activation sets."""
     code = node.integer("fused_activation_function")
     require(0 <= code < len(ACTIVATIONS), "with a fused activation that is not a ReLU")
-    return limited(scale, *list(ACTIVATIONS.values())[code])
+    return quantized_range(scale, *list(ACTIVATIONS.values())[code])
 
 
-def window_of(node: Node, rows: int, columns: int, limits: OutputRange) -> KernelWindow:
+def read_window(node: Node, rows: int, columns: int, limits: OutputRange) -> KernelWindow:
     """Return a convolution's or a pool's window, and check its output's shape."""
     before, after = node.input(0).dims, node.output().dims
     require(len(before) == len(after) == 4 and before[0] == after[0])
@@ -114,12 +118,12 @@ def window_of(node: Node, rows: int, columns: int, limits: OutputRange) -> Kerne
     )
 
 
-def steps_of(dims: Sequence[int]) -> list[int]:
+def element_strides(dims: Sequence[int]) -> list[int]:
     """Return the elements between neighbours along each axis."""
     return [math.prod(dims[axis + 1 :]) for axis in range(len(dims))]
 
 
-def merged(axes: Iterable[StridedLoop]) -> list[StridedLoop]:
+def merge_loops(axes: Iterable[StridedLoop]) -> list[StridedLoop]:
     """Drop the loops of one trip, and join those that follow on from each other."""
     found: list[StridedLoop] = []
     for axis in (each for each in axes if each.size != 1):
@@ -129,7 +133,7 @@ def merged(axes: Iterable[StridedLoop]) -> list[StridedLoop]:
     return found
 
 
-def nested(axes: Sequence[StridedLoop], depth: int) -> tuple[tuple[int, ...], ...]:
+def pad_loops(axes: Sequence[StridedLoop], depth: int) -> tuple[tuple[int, ...], ...]:
     """Return the sizes and both steps, for a kernel with a fixed number of loops."""
     require(len(axes) <= depth, "over too many separate axes")
     return tuple(zip(*[StridedLoop(1, 0, 0)] * (depth - len(axes)), *axes, strict=True))

@@ -4,41 +4,46 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from profiler_cli.devices.mcu.codegen.calls import (
+from profiler_cli.devices.mcu.codegen.base import (
     CFunction,
     KernelCall,
+    StoredTensors,
     TensorAddress,
     Value,
     require,
 )
-from profiler_cli.devices.mcu.codegen.geometry import StridedLoop, merged, nested, steps_of
-from profiler_cli.devices.mcu.codegen.stored_tensors import StoredTensors
+from profiler_cli.devices.mcu.codegen.geometry import (
+    StridedLoop,
+    element_strides,
+    merge_loops,
+    pad_loops,
+)
 from profiler_cli.graph.ir.model import Node, Tensor
 
 _COPY = CFunction("mprof_copy", "mprof_move.h", "mprof_block")
 _FILL = CFunction("mprof_fill", "mprof_move.h", "mprof_filling")
 
 
-def view(node: Node, contents: StoredTensors, kernels: str) -> list[KernelCall]:
+def view(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall]:
     """Lower a change of shape. The copy is dropped where both sides get the same memory."""
     source, result = node.input(0), node.output()
     require(source.size == result.size)
     return [_copy(source, 0, result, 0, [StridedLoop(source.size, 1, 1)])]
 
 
-def transpose(node: Node, contents: StoredTensors, kernels: str) -> list[KernelCall]:
+def transpose(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall]:
     """Lower a change in the order of the axes."""
     source, result = node.input(0), node.output()
-    every, steps = range(len(source.dims)), steps_of(source.dims)
-    order = [every[axis] for axis in contents.values(node.input(1)).flat]
+    every, steps = range(len(source.dims)), element_strides(source.dims)
+    order = [every[axis] for axis in stored.values(node.input(1)).flat]
     require(sorted(order) == list(every) and tuple(source.dims[i] for i in order) == result.dims)
-    axes = map(StridedLoop, result.dims, (steps[i] for i in order), steps_of(result.dims))
+    axes = map(StridedLoop, result.dims, (steps[i] for i in order), element_strides(result.dims))
     return [_copy(source, 0, result, 0, axes)]
 
 
-def plain_slice(node: Node, contents: StoredTensors, kernels: str) -> list[KernelCall]:
+def plain_slice(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall]:
     """Lower a slice that is given by its corner and its size."""
-    begins, sizes = (contents.values(node.input(i)).tolist() for i in (1, 2))
+    begins, sizes = (stored.values(node.input(i)).tolist() for i in (1, 2))
     spans = []
     for begin, size, whole in zip(begins, sizes, node.input(0).dims, strict=True):
         spans.append(range(begin, whole if size == -1 else begin + size))
@@ -46,10 +51,10 @@ def plain_slice(node: Node, contents: StoredTensors, kernels: str) -> list[Kerne
     return [_cut(node, spans)]
 
 
-def strided_slice(node: Node, contents: StoredTensors, kernels: str) -> list[KernelCall]:
+def strided_slice(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall]:
     """Lower a slice as NumPy has them."""
     dims = node.input(0).dims
-    begins, ends, strides = (contents.values(node.input(i)).tolist() for i in (1, 2, 3))
+    begins, ends, strides = (stored.values(node.input(i)).tolist() for i in (1, 2, 3))
 
     def has(mask: str, position: int) -> bool:
         return bool(node.integer(f"{mask}_mask") >> position & 1)
@@ -71,34 +76,34 @@ def strided_slice(node: Node, contents: StoredTensors, kernels: str) -> list[Ker
     return [_cut(node, [*spans, *map(range, dims[len(spans) :])])]
 
 
-def concatenate(node: Node, contents: StoredTensors, kernels: str) -> list[KernelCall]:
+def concatenate(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall]:
     """Lower a join along one axis."""
     result, calls, reached = node.output(), [], 0
-    axis, steps = range(len(result.dims))[node.integer("axis")], steps_of(result.dims)
+    axis, steps = range(len(result.dims))[node.integer("axis")], element_strides(result.dims)
     require(not node.integer("fused_activation_function"), "with a fused activation")
     for part in filter(None, node.inputs):
         require(part.dtype == result.dtype, f"on {part.dtype}")
         require(part.dims == (*result.dims[:axis], part.dims[axis], *result.dims[axis + 1 :]))
         if part.size:
-            is_same = part.dtype == "float32" or contents.scale(part) == contents.scale(result)
+            is_same = part.dtype == "float32" or stored.scale(part) == stored.scale(result)
             require(is_same, "of inputs with different scales")
-            axes = map(StridedLoop, part.dims, steps_of(part.dims), steps)
+            axes = map(StridedLoop, part.dims, element_strides(part.dims), steps)
             calls.append(_copy(part, 0, result, reached * steps[axis], axes))
         reached += part.dims[axis]
     require(reached == result.dims[axis])
     return calls
 
 
-def pad(node: Node, contents: StoredTensors, kernels: str) -> list[KernelCall]:
+def pad(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall]:
     """Lower a pad with the zero point, or with a given value."""
     source, result = node.input(0), node.output()
-    margins, steps = contents.values(node.input(1)), steps_of(result.dims)
+    margins, steps = stored.values(node.input(1)), element_strides(result.dims)
     require(margins.min() >= 0 and tuple(margins.sum(1) + source.dims) == result.dims)
-    value = contents.scale(result).zero
+    value = stored.scale(result).zero
     if node.has_input(2):
         require(node.input(2).dtype == result.dtype, f"with a value of {node.input(2).dtype}")
-        value = contents.values(node.input(2)).item()
-    axes = map(StridedLoop, source.dims, steps_of(source.dims), steps)
+        value = stored.values(node.input(2)).item()
+    axes = map(StridedLoop, source.dims, element_strides(source.dims), steps)
     return [
         KernelCall(_FILL, {"count": result.size, "value": value}, TensorAddress(result)),
         _copy(source, 0, result, int(margins[:, 0] @ steps), axes),
@@ -107,11 +112,11 @@ def pad(node: Node, contents: StoredTensors, kernels: str) -> list[KernelCall]:
 
 def _cut(node: Node, spans: Sequence[range]) -> KernelCall:
     source, result = node.input(0), node.output()
-    sizes, steps = list(map(len, spans)), steps_of(source.dims)
+    sizes, steps = list(map(len, spans)), element_strides(source.dims)
     require(np.prod(sizes) == result.size)
     start = sum(span.start * step for span, step in zip(spans, steps, strict=True))
     strides = (span.step * step for span, step in zip(spans, steps, strict=True))
-    return _copy(source, start, result, 0, map(StridedLoop, sizes, strides, steps_of(sizes)))
+    return _copy(source, start, result, 0, map(StridedLoop, sizes, strides, element_strides(sizes)))
 
 
 def _copy(
@@ -120,9 +125,9 @@ def _copy(
     """Copy a block, whose corners and steps are counted in elements."""
     width = np.dtype(source.dtype).itemsize
     in_bytes = (StridedLoop(size, width * a, width * b) for size, a, b in axes)
-    loops = merged([*in_bytes, StridedLoop(width, 1, 1)])
+    loops = merge_loops([*in_bytes, StridedLoop(width, 1, 1)])
     run = loops.pop().size if loops and loops[-1][1:] == (1, 1) else 1
-    sizes, steps, out_steps = nested(loops, 4)
+    sizes, steps, out_steps = pad_loops(loops, 4)
     shape: dict[str, Value] = {"sizes": sizes, "steps": steps, "out_steps": out_steps, "bytes": run}
     # Only short runs gain from a kernel that knows their length.
     work = 8 * int(np.prod(sizes))

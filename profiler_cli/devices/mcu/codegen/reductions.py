@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
-from profiler_cli.devices.mcu.codegen.calls import (
+from profiler_cli.devices.mcu.codegen.base import (
     CFunction,
     KernelCall,
+    StoredTensors,
     TensorAddress,
     Value,
     require,
@@ -14,20 +15,19 @@ from profiler_cli.devices.mcu.codegen.calls import (
 from profiler_cli.devices.mcu.codegen.fixed_point import (
     ONE,
     QuantizedMultiplier,
-    decay,
-    factor_of,
+    exp_negative,
     nearest,
+    quantize_multiplier,
 )
 from profiler_cli.devices.mcu.codegen.geometry import (
     OutputRange,
     StridedLoop,
+    element_strides,
     fused_range,
-    merged,
-    nested,
-    steps_of,
-    window_of,
+    merge_loops,
+    pad_loops,
+    read_window,
 )
-from profiler_cli.devices.mcu.codegen.stored_tensors import StoredTensors
 from profiler_cli.graph.ir.model import Node
 
 _HEADER = "mprof_reduce.h"
@@ -35,13 +35,13 @@ _HEADER = "mprof_reduce.h"
 _WHOLE_BITS = 5
 
 
-def pool(node: Node, contents: StoredTensors, kernels: str) -> list[KernelCall]:
+def pool(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall]:
     """Lower an average or a maximum over a window."""
-    before, after = contents.scale(node.input(0)), contents.scale(node.output())
+    before, after = stored.scale(node.input(0)), stored.scale(node.output())
     is_same = before.zero == after.zero and abs(before.step - after.step) <= 1e-6
     require(is_same, "that changes the scale")
     rows, columns = node.integer("filter_height"), node.integer("filter_width")
-    window = window_of(node, rows, columns, fused_range(node, after))
+    window = read_window(node, rows, columns, fused_range(node, after))
     require(window.depth == window.out_depth)
     name, is_helium = node.op.lower().removesuffix("_2d"), kernels == "helium"
     kernel = CFunction(f"mprof_{name}", _HEADER, "mprof_window")
@@ -51,21 +51,25 @@ def pool(node: Node, contents: StoredTensors, kernels: str) -> list[KernelCall]:
         (TensorAddress(node.output()), TensorAddress(node.input(0))),
         4 * node.output().size * rows * columns,
     )
-    return [KernelCall(kernel, window.fields, *ends, work=work, overreaches=is_helium)]
+    return [KernelCall(kernel, window.fields, *ends, work=work, overreads=is_helium)]
 
 
-def mean(node: Node, contents: StoredTensors, kernels: str) -> list[KernelCall]:
+def mean(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall]:
     """Lower a mean over any axes."""
     source, result = node.input(0), node.output()
-    before, after, dims = contents.scale(source), contents.scale(result), source.dims
-    chosen = {range(len(dims))[axis] for axis in contents.values(node.input(1)).flat}
-    axes = [StridedLoop(size, step, 0) for size, step in zip(dims, steps_of(dims), strict=True)]
-    kept, kept_steps, _ = nested(merged(a for i, a in enumerate(axes) if i not in chosen), 3)
-    summed, summed_steps, _ = nested(merged(axes[i] for i in sorted(chosen)), 3)
+    before, after, dims = stored.scale(source), stored.scale(result), source.dims
+    chosen = {range(len(dims))[axis] for axis in stored.values(node.input(1)).flat}
+    axes = [
+        StridedLoop(size, step, 0) for size, step in zip(dims, element_strides(dims), strict=True)
+    ]
+    kept, kept_steps, _ = pad_loops(
+        merge_loops(a for i, a in enumerate(axes) if i not in chosen), 3
+    )
+    summed, summed_steps, _ = pad_loops(merge_loops(axes[i] for i in sorted(chosen)), 3)
     count = math.prod(summed)
     require(math.prod(kept) == result.size)
     require(count < 2**23, "over so many values that their sum could overflow")
-    multiplier, shift = factor_of(before.step / after.step)
+    multiplier, shift = quantize_multiplier(before.step / after.step)
     spare_bits = min(count.bit_length() - 1, 31 + shift)
     shape: dict[str, Value] = {
         "kept": kept,
@@ -84,21 +88,21 @@ def mean(node: Node, contents: StoredTensors, kernels: str) -> list[KernelCall]:
     ]
 
 
-def softmax(node: Node, contents: StoredTensors, kernels: str) -> list[KernelCall]:
+def softmax(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall]:
     """Lower a softmax. A value has 256 possible distances from the largest, so exp is a table."""
     source, result = node.input(0), node.output()
-    after, beta = contents.scale(result), node.attributes.get("beta", 0.0)
+    after, beta = stored.scale(result), node.attributes.get("beta", 0.0)
     is_standard = after.zero == -128 and abs(after.step * 256 - 1) < 1e-3
     require(is_standard, "with an output whose scale is not 1/256")
     require(source.dims == result.dims)
     assert isinstance(beta, float)
-    real = min(beta * contents.scale(source).step * 2 ** (31 - _WHOLE_BITS), ONE)
+    real = min(beta * stored.scale(source).step * 2 ** (31 - _WHOLE_BITS), ONE)
     require(real > 1, "with a beta or a scale that is too small")
     fraction, shift = math.frexp(real)
     factor = QuantizedMultiplier(nearest(fraction * 2**31), shift)
     factor = QuantizedMultiplier(2**30, shift + 1) if factor.multiplier > ONE else factor
     reach = (2**_WHOLE_BITS - 1) << (31 - _WHOLE_BITS) >> factor.shift
-    powers = [decay(-factor.times(-d), _WHOLE_BITS) if d <= reach else 0 for d in range(256)]
+    powers = [exp_negative(-factor.times(-d), _WHOLE_BITS) if d <= reach else 0 for d in range(256)]
     shape = {"rows": source.size // source.dims[-1], "depth": source.dims[-1]}
     kernel, table = CFunction("mprof_softmax", _HEADER, "mprof_rows"), np.array(powers, np.int32)
     return [KernelCall(kernel, shape, TensorAddress(result), TensorAddress(source), table=table)]

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import math
 import os
+import select
 import socket
 import stat
 import struct
@@ -13,7 +14,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import usb1
 from adb_shell import exceptions
@@ -24,11 +25,11 @@ from cryptography.hazmat.primitives.asymmetric import padding, rsa, utils
 from profiler_cli.core.errors import DeviceError
 from profiler_cli.devices.driver import DisconnectedError, HealthCheck
 from profiler_cli.devices.transport.adb import usb
-from profiler_cli.devices.transport.adb.tcp import AdbSocket, TcpSocket
 from profiler_cli.devices.transport.base import (
-    GREETING_S,
+    ABSENT,
+    CONNECT_TIMEOUT_S,
+    IDLE_TIMEOUT_S,
     OFFLINE,
-    SILENCE_S,
     UNAUTHORISED,
     UNPAIRED,
     NotReadyError,
@@ -36,6 +37,71 @@ from profiler_cli.devices.transport.base import (
     Transport,
     is_address,
 )
+from profiler_cli.devices.watchdog import SLICE_S
+
+# A phone that leaves the network says nothing, so the system asks: after 10 s, 3 times, 5 s apart.
+_KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPALIVE": 10, "TCP_KEEPCNT": 3, "TCP_KEEPINTVL": 5}
+
+
+class AdbSocket(Protocol):
+    """A connection that raises OSError when it breaks."""
+
+    def open(self) -> None:
+        """Connect, or raise NotReadyError."""
+
+    def read(self, most: int) -> bytes:
+        """Return what comes within a slice of time, which may be nothing."""
+
+    def write(self, data: bytes) -> None:
+        """Send all of it."""
+
+    def close(self) -> None:
+        """Disconnect, if connected."""
+
+
+class TcpSocket:
+    """A connection to HOST:PORT."""
+
+    def __init__(self, address: str) -> None:
+        self._address = address
+        self._socket: socket.socket | None = None
+
+    def open(self) -> None:
+        """Connect."""
+        host, _, port = self._address.rpartition(":")
+        try:
+            self._socket = socket.create_connection(
+                (host.strip("[]"), int(port)), CONNECT_TIMEOUT_S
+            )
+        except (OSError, UnicodeError) as error:
+            raise NotReadyError(self._address, ABSENT) from error
+        self._socket.settimeout(IDLE_TIMEOUT_S)
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for option, value in _KEEPALIVE.items():
+            if hasattr(socket, option):
+                self._socket.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+
+    def read(self, most: int) -> bytes:
+        """Return what has come."""
+        assert self._socket is not None
+        if not select.select([self._socket], [], [], SLICE_S)[0]:
+            return b""
+        if data := self._socket.recv(most):
+            return data
+        raise ConnectionError("the phone hung up")
+
+    def write(self, data: bytes) -> None:
+        """Send all of it."""
+        assert self._socket is not None
+        self._socket.sendall(data)
+
+    def close(self) -> None:
+        """Disconnect."""
+        if self._socket:
+            self._socket.close()
+        self._socket = None
+
 
 _BITS = 2048
 
@@ -124,7 +190,7 @@ class DirectBackend:
         """List those on USB."""
         return [] if usb.missing_library() else usb.serials()
 
-    def link(self, serial: str) -> Transport:
+    def transport(self, serial: str) -> Transport:
         """Return a link to one."""
         return DirectTransport(
             serial, TcpSocket(serial) if is_address(serial) else usb.UsbSocket(serial)
@@ -147,7 +213,7 @@ class _Transport(BaseTransport):  # type: ignore[misc]
 
     def watch(
         self,
-        silence_s: float = SILENCE_S,
+        silence_s: float = IDLE_TIMEOUT_S,
         on_read: Callable[[bytes], None] = lambda data: None,
         on_write: Callable[[int], None] = lambda count: None,
     ) -> None:
@@ -194,7 +260,7 @@ class DirectTransport:
                 raise TimeoutError
             self._transport.watch(authorise_s)
 
-        self._transport.watch(GREETING_S)
+        self._transport.watch(CONNECT_TIMEOUT_S)
         try:
             self._device.connect(signers(), auth_callback=on_prompt, **_FOREVER)
         except (OSError, *_GARBLED) as error:
@@ -207,7 +273,7 @@ class DirectTransport:
 
     def shell(self, command: str, on_data: Callable[[bytes], None]) -> None:
         """Run a command."""
-        with self._connection() as device:
+        with self._connected() as device:
             self._transport.watch(math.inf, lambda data: None if data else on_data(b""))
             for data in device.streaming_shell(command, decode=False, **_FOREVER):
                 on_data(data)
@@ -227,8 +293,8 @@ class DirectTransport:
             sent += written
             on_sent(min(sent, size))
 
-        with self._connection() as device:
-            self._transport.watch(SILENCE_S, notice_refusal, count)
+        with self._connected() as device:
+            self._transport.watch(IDLE_TIMEOUT_S, notice_refusal, count)
             device.push(str(file), place, stat.S_IFREG | 0o644, **_FOREVER)
 
     def pull(self, place: str, file: Path) -> None:
@@ -241,7 +307,7 @@ class DirectTransport:
             if (failure := sys.exception()) and failure is not earlier:
                 raise failure
 
-        with self._connection() as device:
+        with self._connected() as device:
             self._transport.watch(on_write=stop_after_failure)
             device.pull(place, str(file), **_FOREVER)
 
@@ -255,7 +321,7 @@ class DirectTransport:
         self._device.close()
 
     @contextlib.contextmanager
-    def _connection(self) -> Iterator[Any]:
+    def _connected(self) -> Iterator[Any]:
         if not self._device.available:
             self.connect(0)
         try:

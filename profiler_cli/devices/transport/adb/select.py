@@ -14,7 +14,7 @@ from profiler_cli.devices.driver import DisconnectedError
 from profiler_cli.devices.transport.base import AdbBackend
 
 
-def choose_bridge() -> AdbBackend:
+def choose_adb_backend() -> AdbBackend:
     """Go through adb's server where the user has adb, since that owns the USB device."""
     choice = os.environ.get("MPROF_ADB", "").strip().lower()
     if choice not in ("", "server", "running", "direct"):

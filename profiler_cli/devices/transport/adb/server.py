@@ -14,9 +14,9 @@ from profiler_cli.core.errors import DeviceError
 from profiler_cli.devices.driver import DisconnectedError, HealthCheck
 from profiler_cli.devices.transport.base import (
     ABSENT,
+    IDLE_TIMEOUT_S,
     NO_PERMISSION,
     OFFLINE,
-    SILENCE_S,
     UNAUTHORISED,
     NotReadyError,
     TransferError,
@@ -37,7 +37,7 @@ class _Client(adbutils.AdbClient):  # type: ignore[misc]
     """Where nothing answers, adbutils would start an adb of its own choice, at the usual port."""
 
     def __init__(self, host: str, port: int, ensure_server: Callable[[], None]) -> None:
-        super().__init__(host, port, socket_timeout=SILENCE_S)
+        super().__init__(host, port, socket_timeout=IDLE_TIMEOUT_S)
         self._ensure_server = ensure_server
 
     def make_connection(self, timeout: float | None = None) -> Any:
@@ -55,7 +55,7 @@ class ServerBackend:
         """List them."""
         return list(_states(self._client))
 
-    def link(self, serial: str) -> Transport:
+    def transport(self, serial: str) -> Transport:
         """Return a link to one."""
         return _ServerLink(self._client, serial)
 
@@ -129,7 +129,7 @@ class _ServerLink:
             )
         with (
             _as_disconnection(),
-            self._client.device(self.serial).open_transport(timeout=SILENCE_S) as connection,
+            self._client.device(self.serial).open_transport(timeout=IDLE_TIMEOUT_S) as connection,
         ):
             connection.send_command(request)
             connection.check_okay()

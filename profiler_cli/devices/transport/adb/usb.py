@@ -11,8 +11,8 @@ import usb1
 from profiler_cli.devices.transport.base import (
     ABSENT,
     BUSY,
+    IDLE_TIMEOUT_S,
     NO_PERMISSION,
-    SILENCE_S,
     NotReadyError,
 )
 from profiler_cli.devices.watchdog import SLICE_S
@@ -103,7 +103,9 @@ class UsbSocket:
             return bytes(getattr(error, "received", b""))
 
     def _transfer_out(self, data: bytes) -> int:
-        return int(self._handle.bulkWrite(self._out.getAddress(), data, round(SILENCE_S * 1000)))
+        return int(
+            self._handle.bulkWrite(self._out.getAddress(), data, round(IDLE_TIMEOUT_S * 1000))
+        )
 
 
 @functools.cache

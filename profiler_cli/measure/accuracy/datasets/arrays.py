@@ -19,7 +19,7 @@ from profiler_cli.core.downloads.cache import digest, sha256_of
 from profiler_cli.core.errors import InputError, listing, suggestion
 from profiler_cli.core.file_guard import note_inputs
 from profiler_cli.core.text import as_text
-from profiler_cli.measure.accuracy.datasets.base import ONLY, Dataset, spread
+from profiler_cli.measure.accuracy.datasets.base import SOLE_INPUT, Dataset, spread
 from profiler_cli.measure.accuracy.io_matching import without_ones
 from profiler_cli.measure.accuracy.preprocessing import Preprocessing
 from profiler_cli.measure.inputs.random import Array
@@ -41,9 +41,9 @@ class ArrayDataset(Dataset):
     """A file is read in order and never as a whole, whether it is compressed or not."""
 
     def __init__(
-        self, source: Path | Mapping[str, object], rules: Preprocessing, limit: int | None
+        self, source: Path | Mapping[str, object], preprocessing: Preprocessing, limit: int | None
     ) -> None:
-        self._source, self._rules = source, rules
+        self._source, self._preprocessing = source, preprocessing
         note_inputs([source] if isinstance(source, Path) else [])
         self.name = as_text(str(source)) if isinstance(source, Path) else None
         self._title = self.name or "The data"
@@ -51,7 +51,9 @@ class ArrayDataset(Dataset):
         self._stored = self._roles()
         self.shapes = {name: self._headers[own].shape[1:] for name, own in self._stored.items()}
         self.label_name = next((name for name in _LABELS if name in self._stored), None)
-        self._leader = self.label_name or max(self._stored, key=lambda n: (n == ONLY, self._len(n)))
+        self._leader = self.label_name or max(
+            self._stored, key=lambda n: (n == SOLE_INPUT, self._len(n))
+        )
         self.available = self._len(self._leader)
         self._positions: Sequence[int] = range(self.available)
         if limit and limit < self.available:
@@ -74,7 +76,7 @@ class ArrayDataset(Dataset):
 
     def labels(self) -> Iterator[Array]:
         """Yield the rows of y. A name becomes its place among the classes."""
-        numbers = {name: number for number, name in enumerate(self._rules.classes)}
+        numbers = {name: number for number, name in enumerate(self._preprocessing.classes)}
         for position, label in enumerate(self.values(self.label_name or "")):
             if label.dtype.kind in "OSU":
                 name = as_text(os.fsdecode(x) if isinstance(x := label.flat[0], bytes) else str(x))
@@ -102,13 +104,13 @@ class ArrayDataset(Dataset):
     def _roles(self) -> dict[str, str]:
         """Return each array's own name, by the name that it goes by."""
         names = [name for name, header in self._headers.items() if header.shape]
-        roles = dict(self._rules.arrays)
+        roles = dict(self._preprocessing.arrays)
         for own in roles.values():
             if own not in names:
                 raise InputError(f'{self._title} has no array "{own}". {suggestion(own, names)}')
-        if not roles and ONLY not in names:
+        if not roles and SOLE_INPUT not in names:
             pair = next((pair for pair in _PAIRS if set(pair) <= set(names)), ())
-            roles = dict(zip((ONLY, "y"), pair or ["X"] * ("X" in names), strict=False))
+            roles = dict(zip((SOLE_INPUT, "y"), pair or ["X"] * ("X" in names), strict=False))
             self.warnings = ['"{}" is scored against "{}".'.format(*pair)] if pair else []
         roles = {name: name for name in names if name not in roles.values()} | roles
         if not roles or not max(self._headers[own].shape[0] for own in roles.values()):
@@ -132,7 +134,7 @@ class ArrayDataset(Dataset):
                 self.fingerprint = digest(sorted((m.filename, m.CRC, m.file_size) for m in members))
                 names = [member.filename.removesuffix(".npy") for member in members]
             else:
-                names, self.fingerprint = [ONLY], sha256_of(self._source)
+                names, self.fingerprint = [SOLE_INPUT], sha256_of(self._source)
             headers = {}
             for name in names:
                 with self._open(name) as file:

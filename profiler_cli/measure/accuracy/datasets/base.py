@@ -30,8 +30,8 @@ def spread(count: int, most: int | None, classes: Iterable[Hashable] | None = No
     chosen, seen = list[int](), 0
     for members in sorted(groups.values() or [range(count)], key=lambda _: draw()):
         seen += len(members)
-        share = seen * most // count - len(chosen)
-        edges = (n * len(members) // (share or 1) for n in range(share + 1))
+        fraction = seen * most // count - len(chosen)
+        edges = (n * len(members) // (fraction or 1) for n in range(fraction + 1))
         # A fixed step would meet the same class each time in a set whose classes take turns.
         chosen += (members[start + int(draw() * (end - start))] for start, end in pairwise(edges))
     return sorted(chosen)
@@ -39,7 +39,7 @@ def spread(count: int, most: int | None, classes: Iterable[Hashable] | None = No
 
 LabelKind = Literal["classes", "values", "boxes"]
 #: The name of a model's only input, whatever the model calls it.
-ONLY = "x"
+SOLE_INPUT = "x"
 
 
 class Dataset(ABC):
@@ -52,7 +52,7 @@ class Dataset(ABC):
     available: int
     fingerprint: str | None = None
     #: One item's shape, by the name of what may be an input. A picture has none.
-    shapes: Mapping[str, tuple[int, ...] | None] = {ONLY: None}
+    shapes: Mapping[str, tuple[int, ...] | None] = {SOLE_INPUT: None}
     label_kind: LabelKind | None = None
     #: The name in `shapes` that holds the labels.
     label_name: str | None = None
@@ -68,13 +68,13 @@ class Dataset(ABC):
         """Yield each item's label, if `label_kind` is classes or values."""
         return iter(())
 
-    def hash_pictures(self, *facts: object) -> str:
+    def hash_images(self, *facts: object) -> str:
         """Return the fingerprint of data whose items are files."""
         found = hashlib.sha256(repr(facts).encode())
-        for picture in self.values(ONLY):
-            assert isinstance(picture, ImageFile)
-            note_inputs([picture.path])
-            found.update(picture.path.read_bytes())
+        for image_file in self.values(SOLE_INPUT):
+            assert isinstance(image_file, ImageFile)
+            note_inputs([image_file.path])
+            found.update(image_file.path.read_bytes())
         return found.hexdigest()
 
     def item_name(self, position: int) -> str:

@@ -51,7 +51,7 @@ class CocoDataset(Dataset):
 
     label_kind = "boxes"
 
-    def __init__(self, path: Path, rules: Preprocessing, limit: int | None) -> None:
+    def __init__(self, path: Path, preprocessing: Preprocessing, limit: int | None) -> None:
         self.name = as_text(str(path))
         file = self._read(path)
         #: The names by id, in the order of the ids.
@@ -61,14 +61,14 @@ class CocoDataset(Dataset):
         self.images = [file.images[n] for n in spread(self.available, limit)]
         self.count, scored = len(self.images), {image.id for image in self.images}
         self.annotations = [each for each in file.annotations if each.image_id in scored]
-        self._folder = rules.images or self._find_folder(path)
+        self._folder = preprocessing.images or self._find_folder(path)
         for image in self.images:
             if not self._path_of(image).is_file():
                 raise InputError(
                     f"{self.name} lists {as_text(str(self._path_of(image)))}, which is not there. "
                     'Name the images\' folder under "images" in a --preprocess file.'
                 )
-        self.fingerprint = self.hash_pictures(sha256_of(path))
+        self.fingerprint = self.hash_images(sha256_of(path))
 
     def values(self, name: str) -> Iterator[ImageFile]:
         """Yield the files."""

@@ -21,7 +21,7 @@ _LITTER = ("thumbs.db", "desktop.ini", "__macosx", "@eadir", "__pycache__")
 class ImageFolderDataset(Dataset):
     """The images are listed at once, and opened one at a time."""
 
-    def __init__(self, root: Path, rules: Preprocessing, limit: int | None) -> None:
+    def __init__(self, root: Path, preprocessing: Preprocessing, limit: int | None) -> None:
         self.name, self._root = as_text(str(root)), root
         self._skipped: list[str] = []
         folders, loose = self._list("")
@@ -31,7 +31,7 @@ class ImageFolderDataset(Dataset):
                 f"{self.name} has folders of images, and {as_text(loose[0])} is in none of them. "
                 "Move it into its class's folder."
             )
-        numbers = self._numbers(folders, rules.classes) if any(groups) else []
+        numbers = self._numbers(folders, preprocessing.classes) if any(groups) else []
         items = [(n, file) for n, files in zip(numbers, groups, strict=False) for file in files]
         items = items or [(-1, file) for file in loose]
         if not items:
@@ -41,10 +41,12 @@ class ImageFolderDataset(Dataset):
             )
         self.label_kind = "classes" if numbers else None
         #: The folder of each label, where only the folders' names say which label that is.
-        self.guessed_classes = {} if rules.classes else dict(zip(numbers, folders, strict=False))
+        self.guessed_classes = (
+            {} if preprocessing.classes else dict(zip(numbers, folders, strict=False))
+        )
         self._items = [items[n] for n in spread(len(items), limit, (n for n, _ in items))]
         self.available, self.count = len(items), len(self._items)
-        self.fingerprint = self.hash_pictures([number for number, _ in self._items])
+        self.fingerprint = self.hash_images([number for number, _ in self._items])
         if skipped := list(map(as_text, self._skipped)):
             self.warnings = [f"Left out of {self.name}, as no images: {listing(skipped, 3)}."]
 

@@ -13,7 +13,7 @@ from profiler_cli.core.record import Metric
 from profiler_cli.core.units import is_whole
 from profiler_cli.measure.accuracy.datasets.base import Dataset
 from profiler_cli.measure.accuracy.images import ImageInput
-from profiler_cli.measure.accuracy.io_matching import Port, named
+from profiler_cli.measure.accuracy.io_matching import Port, find_port
 from profiler_cli.measure.accuracy.preprocessing import Preprocessing
 from profiler_cli.measure.inputs.random import Array
 
@@ -44,7 +44,7 @@ class MetricContext:
     """What is being scored."""
 
     dataset: Dataset
-    rules: Preprocessing
+    preprocessing: Preprocessing
     outputs: Sequence[Port]
     reference_outputs: Sequence[Port]
     #: Whether a picture's channels come last in the model's format.
@@ -55,7 +55,7 @@ class MetricContext:
         """Return the output of a name or a position, or else the first."""
         if name is None:
             return 0
-        found = named(self.outputs, name)
+        found = find_port(self.outputs, name)
         if found is None and is_whole(name) and int(name) < len(self.outputs):
             return int(name)
         if found is None:
@@ -71,10 +71,10 @@ class Scorer(ABC):
     takes_one_output = True
 
     def __init__(self, context: MetricContext) -> None:
-        self.context, self.chosen = context, context.find(context.rules.output)
+        self.context, self.chosen = context, context.find(context.preprocessing.output)
 
     @abstractmethod
-    def add(self, case: EvalItem) -> None:
+    def add(self, item: EvalItem) -> None:
         """Count an item, or raise ItemError."""
 
     @abstractmethod
@@ -108,7 +108,7 @@ def holds_classes(output: Array) -> bool:
     return output.dtype.kind in "biu" and not (is_row and output.dtype.name in ("int8", "uint8"))
 
 
-def share(name: str, hits: int, count: int, items: int) -> Score:
+def proportion(name: str, hits: int, count: int, items: int) -> Score:
     """Return a fraction. It has an interval if each item counts once, as a trial of its own."""
     if not count:
         return Metric(name, "higher", "fraction"), None

@@ -1,6 +1,8 @@
 """Metrics of a class for each item, or for each of its pixels or tokens."""
 
-from collections.abc import Iterator
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -18,9 +20,78 @@ from profiler_cli.measure.accuracy.metrics.base import (
     Scorer,
     holds_classes,
     numbers,
-    share,
+    proportion,
 )
 from profiler_cli.measure.inputs.random import Array
+
+_MOST_LISTED = 30
+_AS_TEXT = 'sorted as text ("10" before "2"), as torchvision and Keras sort them'
+_BY_NUMBER = 'sorted by their numbers ("2" before "10")'
+
+
+class ClassOrder(Scorer):
+    """Counts the right answers in each order that the model may have been trained with."""
+
+    takes_one_output = False
+
+    def __init__(self, context: MetricContext, folders: Mapping[int, str]) -> None:
+        """`folders` has the name of each label's folder."""
+        super().__init__(context)
+        self._folders, self._classes = folders, 0
+        #: By label and predicted class.
+        self._counts: Counter[tuple[int, int]] = Counter()
+
+    def add(self, item: EvalItem) -> None:
+        """Count an item."""
+        output = item.outputs[self.chosen]
+        if output.dtype.kind not in "biuf" or not output.size:
+            return
+        is_class = output.size == 1 and holds_classes(output)
+        self._counts[int(item.label), int(output.item() if is_class else output.argmax())] += 1
+        self._classes = output.size
+
+    def scores(self) -> list[Score]:
+        """Return no figure, or raise InputError if another order is clearly better."""
+        offset = self.context.preprocessing.label_offset
+        own = {label: label + offset for label in self._folders}
+        for wording, names in self._orders():
+            places = {name: place + max(offset, 0) for place, name in enumerate(names)}
+            other = {label: places.get(name, -1) for label, name in self._folders.items()}
+            moved = {label for label in own if own[label] != other[label]}
+            gained, lost = (sum(self._counts[n, order[n]] for n in moved) for order in (other, own))
+            # Twice as many right answers, and two standard deviations more than chance gives.
+            if gained > 2 * lost and (gained - lost) ** 2 >= 4 * (gained + lost):
+                raise InputError(self._message(own, other, wording, names))
+        return []
+
+    def _orders(self) -> Iterator[tuple[str, list[str]]]:
+        names = list(self._folders.values())
+        yield _AS_TEXT, sorted(names)
+        yield _BY_NUMBER, sorted(names, key=_with_numbers)
+        if all(name.isdecimal() for name in names) and len(names) < self._classes:
+            yield _AS_TEXT, sorted(map(str, range(self._classes)))  # some have no folder here
+
+    def _message(
+        self, own: Mapping[int, int], other: Mapping[int, int], wording: str, names: list[str]
+    ) -> str:
+        before, after = (
+            sum(self._counts[pair] for pair in order.items()) / self._counts.total()
+            for order in (own, other)
+        )
+        listed = ", ".join(names if len(names) <= _MOST_LISTED else [*names[:5], "..."])
+        instead = (
+            ', in place of "label_offset"' if self.context.preprocessing.label_offset < 0 else ""
+        )
+        return (
+            f"its classes seem to be in another order than the folders of "
+            f"{self.context.dataset.name}: top1 is {before:.3f}, and {after:.3f} with the folders "
+            f'{wording}. State the order in a --preprocess file{instead}: "classes: [{listed}]".'
+        )
+
+
+def _with_numbers(name: str) -> list[str | int]:
+    return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"(\d+)", name))]
+
 
 _MOST_CLASSES = 1 << 20
 
@@ -44,9 +115,9 @@ class TopK(Scorer):
         self._k, self._hits, self._count, self._classes = k, 0, 0, 0
         self._labelled: set[int] = set()
 
-    def add(self, case: EvalItem) -> None:
+    def add(self, item: EvalItem) -> None:
         """Count an item."""
-        labels, given = _answers(case.outputs[self.chosen], case.label, self.context)
+        labels, given = _answers(item.outputs[self.chosen], item.label, self.context)
         if given.ndim == 1 and self._k > 1:
             raise InputError(f"it gives a class, and top{self._k} needs a score for each.")
         if given.ndim == 1:
@@ -60,7 +131,7 @@ class TopK(Scorer):
 
     def scores(self) -> list[Score]:
         """Return the share."""
-        return [share(f"top{self._k}", self._hits, self._count, self.context.dataset.count)]
+        return [proportion(f"top{self._k}", self._hits, self._count, self.context.dataset.count)]
 
     def warnings(self) -> Iterator[str]:
         """Say when it cannot miss, and when it does no better than a guess."""
@@ -84,9 +155,9 @@ class MeanIou(Scorer):
         #: By class: labelled, predicted, and both.
         self._counts = np.zeros((3, 0), np.int64)
 
-    def add(self, case: EvalItem) -> None:
+    def add(self, item: EvalItem) -> None:
         """Count an item."""
-        answers = _answers(case.outputs[self.chosen], case.label, self.context)
+        answers = _answers(item.outputs[self.chosen], item.label, self.context)
         labels, predicted = answers.labels, answers.predicted
         if min(predicted.min(initial=0), _MOST_CLASSES - predicted.max(initial=0)) < 0:
             raise ItemError("is given a class that cannot be one. Check which output is scored.")
@@ -100,17 +171,19 @@ class MeanIou(Scorer):
         """Return the mean."""
         labelled, predicted, both = self._counts
         union = labelled + predicted - both
-        if (ignored := self.context.rules.ignore) is not None:
-            union[np.arange(len(union)) == ignored + self.context.rules.label_offset] = 0
+        if (ignored := self.context.preprocessing.ignore) is not None:
+            union[np.arange(len(union)) == ignored + self.context.preprocessing.label_offset] = 0
         mean = float((both[union > 0] / union[union > 0]).mean()) if union.any() else None
         return [(Metric("miou", "higher", "fraction"), mean)]
 
 
 def _answers(output: Array, label: Array, context: MetricContext) -> _Answers:
-    rules, output = context.rules, numbers(output)
+    preprocessing, output = context.preprocessing, numbers(output)
     own, wanted = without_ones(output.shape), without_ones(label.shape)
-    if rules.threshold is not None and own == wanted:
-        return _checked(label, (output.ravel() > rules.threshold).astype(np.int64), 2, context)
+    if preprocessing.threshold is not None and own == wanted:
+        return _checked(
+            label, (output.ravel() > preprocessing.threshold).astype(np.int64), 2, context
+        )
     if output.dtype.kind == "f" and np.isposinf(output).any():  # minus infinity masks a class
         raise NotANumberError
     is_row = own == wanted and len(own) == 1
@@ -135,13 +208,13 @@ def _answers(output: Array, label: Array, context: MetricContext) -> _Answers:
 
 
 def _checked(label: Array, given: Array, classes: int | None, context: MetricContext) -> _Answers:
-    rules, dataset, label = context.rules, context.dataset, label.ravel()
-    listed = dataset.class_count or len(rules.classes)
-    if classes and listed and listed + rules.label_offset != classes:
+    preprocessing, dataset, label = context.preprocessing, context.dataset, label.ravel()
+    listed = dataset.class_count or len(preprocessing.classes)
+    if classes and listed and listed + preprocessing.label_offset != classes:
         source = f"{dataset.name} has {listed:,} folders"
         source = source if dataset.class_count else f'"classes" has {listed:,} names'
         advice = 'If its first is the background, add "label_offset: 1"'
-        if listed + rules.label_offset + 1 != classes:
+        if listed + preprocessing.label_offset + 1 != classes:
             advice = 'List them all in its order, under "classes"'
         advice += " in --preprocess."
         if dataset.class_count and context.reference_outputs:
@@ -151,13 +224,14 @@ def _checked(label: Array, given: Array, classes: int | None, context: MetricCon
         whole = label.astype(np.int64)
     if (whole != label).any():
         raise ItemError(f"has the label {label[whole != label][0]:g}, which is no class.")
-    kept = slice(None) if rules.ignore is None else whole != rules.ignore
-    whole = whole[kept] + rules.label_offset
+    kept = slice(None) if preprocessing.ignore is None else whole != preprocessing.ignore
+    whole = whole[kept] + preprocessing.label_offset
     if (is_outside := (whole < 0) | (whole >= (classes or _MOST_CLASSES))).any():
         known = f"has the classes 0 to {classes - 1:,}" if classes else "counts from 0"
-        moved = f" ({whole[is_outside][0]} with the offset)" * bool(rules.label_offset)
+        shifted = whole[is_outside][0]
+        note = f" ({shifted} with the offset)" if preprocessing.label_offset else ""
         raise ItemError(
-            f"has the label {whole[is_outside][0] - rules.label_offset}{moved}, and the model "
-            f'{known}. Mend it, or set "ignore" or "label_offset" in a --preprocess file.'
+            f"has the label {shifted - preprocessing.label_offset}{note}, but the model {known}. "
+            'Correct the label, or set "ignore" or "label_offset" in a --preprocess file.'
         )
     return _Answers(whole, given[kept])

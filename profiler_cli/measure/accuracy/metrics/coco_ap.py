@@ -12,7 +12,7 @@ from profiler_cli.core.errors import InputError
 from profiler_cli.core.record import Metric
 from profiler_cli.core.units import format_shape
 from profiler_cli.measure.accuracy.datasets.coco import CocoDataset
-from profiler_cli.measure.accuracy.images import frame_of
+from profiler_cli.measure.accuracy.images import place_image
 from profiler_cli.measure.accuracy.metrics.base import (
     EvalItem,
     MetricContext,
@@ -43,39 +43,45 @@ class Boxes(NamedTuple):
 
 def read_boxes(outputs: Sequence[Array], context: MetricContext) -> Boxes:
     """Return what a model found in one image."""
-    rules = context.rules.detections
+    preprocessing = context.preprocessing.detections
 
     def output(name: str | None) -> Array:
         return numbers(outputs[context.find(name)]).astype(np.float64)
 
-    columns = _columns(output(rules.boxes or context.rules.output), context)
+    columns = _columns(output(preprocessing.boxes or context.preprocessing.output), context)
     corners = _corners(columns)
     scores = columns.get("scores", columns.get("score"))
-    scores = _by_row(output(rules.scores), len(corners)) if rules.scores else scores
+    scores = _by_row(output(preprocessing.scores), len(corners)) if preprocessing.scores else scores
     classes = (
-        _by_row(output(rules.classes), len(corners)) if rules.classes else columns.get("class")
+        _by_row(output(preprocessing.classes), len(corners))
+        if preprocessing.classes
+        else columns.get("class")
     )
     assert scores is not None
     scores = scores * columns.get("objectness", 1)
-    if rules.count:
-        scores[int(output(rules.count).flat[0]) :] = -np.inf
+    if preprocessing.count:
+        scores[int(output(preprocessing.count).flat[0]) :] = -np.inf
     scores[~corners.any(1)] = -np.inf  # the rows that fill up a table of a fixed length
     is_raw = classes is None and ("scores" in columns or scores.shape[1] > 1)
     are_logits = (scores[np.isfinite(scores)] < 0).any()
     usual = -np.inf if not is_raw else np.log(_MIN_SCORE) if are_logits else _MIN_SCORE
-    rows, places = np.nonzero(scores > (usual if rules.min_score is None else rules.min_score))
+    rows, places = np.nonzero(
+        scores > (usual if preprocessing.min_score is None else preprocessing.min_score)
+    )
     if classes is not None and (scores.shape[1] > 1 or (classes != np.rint(classes)).any()):
         raise InputError(f"its classes are not one whole number for each box. {_DESCRIBE}")
     found = places if classes is None else classes[rows, 0].astype(np.int64)
     boxes = Boxes(corners[rows], scores[rows, places], found)
     boxes = boxes.picked(np.argsort(-boxes.scores, kind="stable"))
-    return _thinned(boxes, (_NMS if is_raw else 1) if rules.nms is None else rules.nms)
+    return _thinned(
+        boxes, (_NMS if is_raw else 1) if preprocessing.nms is None else preprocessing.nms
+    )
 
 
 def _columns(output: Array, context: MetricContext) -> dict[str, Array]:
     """Split a table that has a row for each box, or a column for each, as YOLO's does."""
-    rules, table = context.rules, np.atleast_2d(output)
-    names = rules.detections.columns
+    preprocessing, table = context.preprocessing, np.atleast_2d(output)
+    names = preprocessing.detections.columns
     table = table.reshape(table.shape[-2:]) if set(table.shape[:-2]) <= {1} else table
     is_open = "scores" in names
     widths = [w for w in table.shape[::-1] if w == len(names) or (is_open and w > len(names))]
@@ -85,7 +91,7 @@ def _columns(output: Array, context: MetricContext) -> dict[str, Array]:
             f"{', '.join(names)}. {_DESCRIBE}"
         )
     assert isinstance(context.dataset, CocoDataset)
-    classes = len(rules.classes or context.dataset.categories) + rules.label_offset
+    classes = len(preprocessing.classes or context.dataset.categories) + preprocessing.label_offset
     width = min(widths, key=lambda w: (min(abs(w - len(names) + 1 - classes), 2), w))
     table = table if table.shape[1] == width else table.T
     sizes = [1 + (table.shape[1] - len(names)) * (name == "scores") for name in names]
@@ -129,7 +135,7 @@ def _thinned(boxes: Boxes, most_overlap: float) -> Boxes:
 
 
 #: The first of COCOeval's statistics, in its order.
-FIGURES = ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large")
+METRICS = ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large")
 _Entries = list[dict[str, Any]]
 
 
@@ -145,14 +151,14 @@ class AveragePrecision(Scorer):
         self._found: _Entries = []
         self._strays, self._reach, self._is_lost = 0, 0.0, False
 
-    def add(self, case: EvalItem) -> None:
+    def add(self, item: EvalItem) -> None:
         """Keep an image's detections."""
-        boxes = read_boxes(case.outputs, self.context)
+        boxes = read_boxes(item.outputs, self.context)
         self._reach = max(self._reach, np.abs(boxes.corners).max(initial=0))
-        placed = self._on_image(boxes, case.position).tolist()
+        placed = self._on_image(boxes, item.position).tolist()
         for box, score, number in zip(placed, boxes.scores, boxes.classes.tolist(), strict=True):
             if number in self._ids:
-                entry = _entry(case.position, self._ids[number], box, len(self._found))
+                entry = _entry(item.position, self._ids[number], box, len(self._found))
                 self._found.append(entry | {"score": float(score)})
             else:
                 self._strays += 1
@@ -176,7 +182,7 @@ class AveragePrecision(Scorer):
         self._is_lost = 0 <= run.stats[1] < 0.01
         figures = (float(value) if value >= 0 else None for value in run.stats)
         return [
-            (Metric(n, "higher", "fraction"), v) for n, v in zip(FIGURES, figures, strict=False)
+            (Metric(n, "higher", "fraction"), v) for n, v in zip(METRICS, figures, strict=False)
         ]
 
     def warnings(self) -> Iterator[str]:
@@ -193,16 +199,23 @@ class AveragePrecision(Scorer):
 
     def _on_image(self, boxes: Boxes, position: int) -> Array:
         """Undo the resizing, and return left, top, width and height inside the image."""
-        image, canvas, rules = self._data.images[position], self.context.canvas, self.context.rules
+        image, canvas, preprocessing = (
+            self._data.images[position],
+            self.context.canvas,
+            self.context.preprocessing,
+        )
         assert canvas
         size = image.width, image.height
-        frame, points = frame_of(size, canvas.size, rules.resize), boxes.corners.reshape(-1, 2, 2)
-        points = points * canvas.size if rules.detections.units == "fraction" else points
+        frame, points = (
+            place_image(size, canvas.size, preprocessing.resize),
+            boxes.corners.reshape(-1, 2, 2),
+        )
+        points = points * canvas.size if preprocessing.detections.units == "fraction" else points
         points = ((points - (frame.left, frame.top)) * size / frame.size).clip(0, size)
         return np.hstack([points[:, 0], (points[:, 1] - points[:, 0]).clip(0)])
 
     def _check_units(self) -> None:
-        canvas, units = self.context.canvas, self.context.rules.detections.units
+        canvas, units = self.context.canvas, self.context.preprocessing.detections.units
         assert canvas
         meant = "fraction" if self._reach < 4 else "pixels"
         if self._reach and meant != units and min(canvas.size) >= 16:
@@ -242,22 +255,22 @@ def _plain(name: str) -> str:
 
 def _category_ids(context: MetricContext, data: CocoDataset) -> dict[int, int]:
     """Return the category of each of the model's classes."""
-    rules, ids = context.rules, list(data.categories)
-    if rules.classes:
+    preprocessing, ids = context.preprocessing, list(data.categories)
+    if preprocessing.classes:
         by_name = {_plain(name): number for number, name in data.categories.items()}
-        names = enumerate(map(_plain, rules.classes))
+        names = enumerate(map(_plain, preprocessing.classes))
         found = {place: by_name[name] for place, name in names if name in by_name}
         if lacking := [name for n, name in data.categories.items() if n not in found.values()]:
             raise InputError(
                 f'{data.name} has the category "{lacking[0]}", and "classes" lacks it.'
             )
-    elif rules.detections.numbering is None and ids != list(range(len(ids))):
+    elif preprocessing.detections.numbering is None and ids != list(range(len(ids))):
         raise InputError(
             f'its classes could be the ids in {data.name}, or count from 0. Add "numbering: id" or '
             '"numbering: position" under "detections" in a --preprocess file.'
         )
-    elif rules.detections.numbering == "id":
+    elif preprocessing.detections.numbering == "id":
         found = dict(zip(ids, ids, strict=True))
     else:
         found = dict(enumerate(ids))
-    return {number + rules.label_offset: category for number, category in found.items()}
+    return {number + preprocessing.label_offset: category for number, category in found.items()}

@@ -85,23 +85,25 @@ class CustomMetric(Scorer):
         self._name, self._function, self._width = name, function, 1
         self._labels, self._outputs = _Spool(), [_Spool() for _ in context.outputs]
 
-    def add(self, case: EvalItem) -> None:
+    def add(self, item: EvalItem) -> None:
         """Keep an item."""
-        rules, label = self.context.rules, case.label
-        if label.size == 1 and label.item() == rules.ignore:
+        preprocessing, label = self.context.preprocessing, item.label
+        if label.size == 1 and label.item() == preprocessing.ignore:
             return
-        if rules.label_offset:
-            label = np.where(label == rules.ignore, label, label.astype(int) + rules.label_offset)
+        if preprocessing.label_offset:
+            label = np.where(
+                label == preprocessing.ignore, label, label.astype(int) + preprocessing.label_offset
+            )
         self._labels.add(label)
-        for spool, output in zip(self._outputs, case.outputs, strict=True):
+        for spool, output in zip(self._outputs, item.outputs, strict=True):
             if output.dtype.kind == "f" and np.isnan(output).any():
                 raise NotANumberError
             spool.add(output)
-        self._width = case.outputs[self.chosen].size
+        self._width = item.outputs[self.chosen].size
 
     def warnings(self) -> Iterator[str]:
         """Say when folders may not be numbered as the classes are."""
-        folders, offset = self.context.dataset.class_count, self.context.rules.label_offset
+        folders, offset = self.context.dataset.class_count, self.context.preprocessing.label_offset
         if folders and self._width not in (1, folders + offset):
             yield (
                 f"The labels count {folders:,} folders in sorted order, and the output has "
@@ -112,7 +114,7 @@ class CustomMetric(Scorer):
         """Return the number that it gives, or each in the mapping that it gives."""
         context, outputs = self.context, [spool.all() for spool in self._outputs]
         by_name = {port.names[0]: own for port, own in zip(context.outputs, outputs, strict=True)}
-        is_one = len(outputs) == 1 or context.rules.output is not None
+        is_one = len(outputs) == 1 or context.preprocessing.output is not None
         has_labels = context.dataset.label_kind in ("classes", "values")
         given = [
             self._labels.all() if has_labels else None,

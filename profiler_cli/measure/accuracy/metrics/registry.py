@@ -29,19 +29,19 @@ class MetricFamily(NamedTuple):
     function: Callable[..., object] | None = None
 
 
-LIKENESS = MetricFamily(("agreement", "snr_db"), Similarity)
+SIMILARITY = MetricFamily(("agreement", "snr_db"), Similarity)
 _FAMILIES = (
     MetricFamily(("top1",), partial(TopK, k=1), _LABELS),
     MetricFamily(("top5",), partial(TopK, k=5), _LABELS),
     MetricFamily(("mse",), partial(MeanError, name="mse", power=2), _LABELS),
     MetricFamily(("mae",), partial(MeanError, name="mae", power=1), _LABELS),
     MetricFamily(("miou",), MeanIou, _LABELS),
-    MetricFamily(coco_ap.FIGURES, coco_ap.AveragePrecision, ("boxes",)),
-    LIKENESS,
+    MetricFamily(coco_ap.METRICS, coco_ap.AveragePrecision, ("boxes",)),
+    SIMILARITY,
 )
 
 
-def metric_named(text: str | Callable[..., object]) -> tuple[str, MetricFamily]:
+def find_metric(text: str | Callable[..., object]) -> tuple[str, MetricFamily]:
     """Return a figure's key and its family, or raise InputError."""
     if callable(text):
         return _own(getattr(text, "__name__", "metric").strip("<>"), text)

@@ -23,16 +23,16 @@ class MeanError(Scorer):
         super().__init__(context)
         self._name, self._power, self._sum, self._count = name, power, 0.0, 0
 
-    def add(self, case: EvalItem) -> None:
+    def add(self, item: EvalItem) -> None:
         """Count an item."""
-        output = numbers(case.outputs[self.chosen]).astype(np.float64)
-        label = aligned(case.label, output.shape)
+        output = numbers(item.outputs[self.chosen]).astype(np.float64)
+        label = aligned(item.label, output.shape)
         if label is None:
             raise ItemError(
-                f"has a label of shape {format_shape(case.label.shape)}, and the output is "
+                f"has a label of shape {format_shape(item.label.shape)}, and the output is "
                 f"{format_shape(output.shape)}. {self._name} needs them alike."
             )
-        if (ignored := self.context.rules.ignore) is not None:
+        if (ignored := self.context.preprocessing.ignore) is not None:
             output, label = output[label != ignored], label[label != ignored]
         if not np.isfinite(label).all():
             raise ItemError("has NaN or infinity in its label. Take it out.")

@@ -25,7 +25,7 @@ from profiler_cli.measure.accuracy.metrics.base import (
     Scorer,
     holds_classes,
     numbers,
-    share,
+    proportion,
 )
 from profiler_cli.measure.inputs.random import Array
 
@@ -51,10 +51,10 @@ class Similarity(Scorer):
         self._same = self._count = 0
         self._picked: set[int] = set()
 
-    def add(self, case: EvalItem) -> None:
+    def add(self, item: EvalItem) -> None:
         """Count an item."""
-        for index, output in enumerate(map(numbers, case.outputs)):
-            expected = self._expected(case.expected[self._order[index]], output)
+        for index, output in enumerate(map(numbers, item.outputs)):
+            expected = self._expected(item.expected[self._order[index]], output)
             differs = output != expected  # so that an infinity that both have is no error
             errors = output[differs].astype(np.float64) - expected[differs]
             self._signal[index] += np.square(expected[np.isfinite(expected)], dtype=float).sum()
@@ -67,7 +67,7 @@ class Similarity(Scorer):
     def scores(self) -> list[Score]:
         """Return both figures."""
         return [
-            share("agreement", self._same, self._count, self.context.dataset.count),
+            proportion("agreement", self._same, self._count, self.context.dataset.count),
             (Metric("snr_db", "higher", "db"), min(self._ratios_db())),
         ]
 
@@ -108,7 +108,7 @@ class Similarity(Scorer):
             raise ItemError("gets NaN from the reference. Take it out.") from None
 
     def _count_picks(self, output: Array, expected: Array) -> None:
-        shape, threshold = without_ones(output.shape), self.context.rules.threshold
+        shape, threshold = without_ones(output.shape), self.context.preprocessing.threshold
         pair = [side.reshape(shape) for side in (output, expected)]
         has_scores = not all(map(holds_classes, pair))
         if threshold is not None:

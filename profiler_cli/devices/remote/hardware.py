@@ -1,10 +1,13 @@
-"""A phone's CPU clusters, and the cores that `--cores` means."""
+"""A phone's battery, heat and clocks, as its shell user may read them."""
 
 import re
 from collections.abc import Sequence
 
+from profiler_cli.core.record import Conditions
 from profiler_cli.core.units import MAX_DEFAULT_THREADS, format_cores, parse_cores
 from profiler_cli.devices.driver import Cluster, UnsupportedOptionError
+from profiler_cli.devices.transport import shell
+from profiler_cli.devices.transport.base import Transport
 
 CPU_FOLDER = "/sys/devices/system/cpu"
 #: Prints what `read_clusters` needs, as FILE:CONTENT lines.
@@ -60,3 +63,47 @@ def choose_cores(text: str, clusters: Sequence[Cluster], device: str) -> tuple[i
             )
         chosen.update(cores)
     return tuple(sorted(chosen))
+
+
+_SKIN_SENSOR = 3
+# The clocks come first, since dumpsys raises them. Before Android 14, the first cluster's limit
+# cannot be read.
+_SCRIPT = (
+    f"cd {CPU_FOLDER} && grep -sH . cpu[0-9]*/cpufreq/scaling_cur_freq "
+    "cpu[0-9]*/cpufreq/scaling_max_freq; dumpsys battery; dumpsys thermalservice"
+)
+
+
+def read_conditions(transport: Transport, clusters: Sequence[Cluster]) -> Conditions:
+    """Ask the phone."""
+    return parse_conditions(shell.run(transport, _SCRIPT).text, clusters)
+
+
+def parse_conditions(text: str, clusters: Sequence[Cluster]) -> Conditions:
+    """Read the script's output. A value that someone has frozen or faked is unknown."""
+    battery = "" if "UPDATES STOPPED" in text else text
+    level, scale, tenths = (_number(battery, key) for key in ("level", "scale", "temperature"))
+    supplies = re.findall(r"(?m)^ +\w+ powered: (true|false)", battery)
+    # With no thermal HAL the status stays 0, and cached temperatures can be hours old.
+    has_status = "HAL Ready: true" in text and "IsStatusOverride: true" not in text
+    current = text.partition("Current temperatures from HAL:")[2]
+    skins = re.findall(rf"Temperature\{{mValue=(-?\d+\.?\d*), mType={_SKIN_SENSOR},", current)
+    return Conditions(
+        battery_percent=100 * level / scale if level is not None and scale else None,
+        charging="true" in supplies if supplies else None,
+        battery_celsius=None if tenths is None else tenths / 10,
+        skin_celsius=round(max(map(float, skins)), 1) if skins else None,
+        thermal_status=_number(text, "Thermal Status") if has_status else None,
+        clock_hz=tuple(_clock_hz(text, each, "scaling_cur_freq") for each in clusters),
+        clock_limit_hz=tuple(_clock_hz(text, each, "scaling_max_freq") for each in clusters),
+    )
+
+
+def _number(text: str, key: str) -> int | None:
+    match = re.search(rf"(?m)^ *{key}: ?(-?\d+)$", text)
+    return int(match[1]) if match else None
+
+
+def _clock_hz(text: str, cluster: Cluster, file: str) -> int | None:
+    values = (_number(text, f"cpu{core}/cpufreq/{file}") for core in cluster.cores)
+    return min((1000 * kilohertz for kilohertz in values if kilohertz), default=None)
