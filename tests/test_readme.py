@@ -58,7 +58,7 @@ def test_budgets_and_the_gate():
     save(big, path="old.onnx", w=(1024, 8192))
     budgets, gate = run_all(GATING)
     assert "all 2 passed" in budgets
-    assert "less time than A" in " ".join(gate.split())
+    assert "faster than A" in " ".join(gate.split())
 
 
 @pytest.mark.converters
@@ -79,6 +79,6 @@ def test_a_keras_model_that_is_too_big_for_a_board_is_fitted_timed_and_scored():
         np.savez(name, x=images, y=range(4))
     converted, fitted, timed, scored = run_all(FITTING)
     assert "288 KiB peak" in converted  # two tensors of 96 x 96 x 16 bytes
-    assert "It fits nrf52840-dk" in fitted
+    assert "The model fits nrf52840-dk" in fitted
     assert "Passed: ram is" in timed
     assert "4 items, run on qemu-m4" in scored

@@ -52,7 +52,7 @@ def cache(ctx: click.Context, form: str | None) -> None:
         for kind in eviction.KINDS
         if (own := [each for each in found if each.kind == kind])
     ]
-    columns = [Column("Kind", False), Column("Entries"), Column("Size"), Column("Last used")]
+    columns = [Column.text("Kind"), Column("Entries"), Column("Size"), Column("Last used")]
     heading = Heading(as_text(str(cache_folder())), _size_of(found) if found else "empty")
     limits = Notes([f"The limits are {format_bytes(max_bytes)}, and {days:g} days unused."])
     table = [Table(columns, rows)] if rows else []

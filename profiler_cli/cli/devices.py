@@ -125,11 +125,11 @@ def _table_of_known(entries: Sequence[DeviceFile]) -> Table:
                 cells.size(hardware.flash_bytes) if entry.is_board else "-",
             ]
         )
-    columns = [Column("Name", False), Column("Stands for", False, shortest=10)]
+    columns = [Column.text("Name"), Column.text("Stands for", 10)]
     return Table(
         [
             *columns,
-            *(Column(t, False) for t in ("SoC", "Cores", "GPU")),
+            *(Column.text(t) for t in ("SoC", "Cores", "GPU")),
             *map(Column, ("RAM", "Flash")),
         ],
         rows,

@@ -23,10 +23,10 @@ from profiler_cli.core.record import Record
 from profiler_cli.graph.examples import PREFIX
 from profiler_cli.report.document import View
 from profiler_cli.report.formats import FORMATS, render
-from profiler_cli.report.labels import form, short_names
+from profiler_cli.report.labels import short_names, variant_name
 from profiler_cli.report.outline import warnings
 from profiler_cli.report.trace import has_trace, render_trace
-from profiler_cli.report.verdicts import complaints, exit_code
+from profiler_cli.report.verdicts import exit_code, failure_messages
 
 # GitHub drops a step's whole summary when it is any larger.
 _MAX_BYTES = 1 << 20
@@ -78,7 +78,7 @@ def _save_overlays(record: Record, folder: Path) -> None:
     for graph in graphs:
         for name, text in graph.files.items():
             write_in_folder(folder / graph.folder / name, text)
-    if any(form(graph.result) for graph in graphs):
+    if any(variant_name(graph.result) for graph in graphs):
         warn('The node data suits the converted graph. Save that with "mprof convert".')
     elif any(graph.result.model.path.startswith(PREFIX) for graph in graphs):
         warn("A built-in example has no file for Model Explorer to open.")
@@ -168,7 +168,7 @@ class Output:
         """Finish, and exit as the record's failures, budgets and gates demand."""
         self.finish(record)
         if self.format_name != "table":  # the table has them
-            for complaint in complaints(record, short_names(record.results)):
+            for complaint in failure_messages(record, short_names(record.results)):
                 tell(complaint)
         if self.trace and not has_trace(record):
             raise DeviceError(f"--trace {self.trace} was not written: no operator was timed.")

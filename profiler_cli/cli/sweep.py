@@ -20,7 +20,7 @@ from profiler_cli.core.options.commands import SweepArgs
 from profiler_cli.core.record import Result
 from profiler_cli.report.cells import counted
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
-from profiler_cli.report.verdicts import amount
+from profiler_cli.report.verdicts import format_value
 
 if TYPE_CHECKING:
     from profiler_cli.commands.sweep.api import SweepPlan
@@ -122,7 +122,7 @@ def _list_points(
 def _outline(plan: "SweepPlan", lines: list[_Line]) -> list[Block]:
     points = plan.config.points
     titles = [title for title in points[0].settings if title not in ("models", "devices")]
-    columns = [Column("Model", False, 20), Column("Device", False)]
+    columns = [Column.text("Model", 20), Column.text("Device")]
     columns += [*(Column(title) for title in titles), Column("Turn")]
     rows = [
         [p.model, p.device, *map(p.settings.__getitem__, titles), str(line.turn or "reused")]
@@ -140,7 +140,7 @@ def _shared(config: "SweepConfig") -> Iterator[tuple[str, str]]:
             yield axis.title, axis.choices[0].text
     for budget in config.checker.budgets:
         metric = budget.metric
-        limit = amount(budget.limit, metric.unit, exact=True)
+        limit = format_value(budget.limit, metric.unit, exact=True)
         yield budget.name, f"at {'least' if metric.higher_is_better else 'most'} {limit}"
     if config.goal:
         yield "goal", config.goal

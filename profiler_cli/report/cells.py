@@ -1,4 +1,4 @@
-"""Figures as the text of a cell. An unknown figure is a question mark, never 0."""
+"""Values as the text of a cell. An unknown value is a question mark, never 0."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ UNKNOWN = "?"
 
 
 class Rounded(str):
-    """A figure's text that keeps its value, since many sizes read as "1.20 MiB" and yet sort."""
+    """A rounded text that keeps its exact value, so that cells that read alike still sort."""
 
     __slots__ = ("value",)
     value: float
@@ -27,22 +27,32 @@ def exact(value: float | None) -> str:
 
 
 def count(value: float | None) -> str:
-    """Write a count in short."""
+    """Write a count with a suffix, as in `2.66 M`."""
     return UNKNOWN if value is None else _rounded(format_count(round(value)), value)
 
 
 def size(value: float | None) -> str:
-    """Write a size in bytes."""
+    """Write a size in binary units, as in `1.20 MiB`."""
     return UNKNOWN if value is None else _rounded(format_bytes(round(value)), value)
 
 
-def figure(value: float | None) -> str:
+def size_and_bytes(value: int | None) -> str:
+    """Write a size, and again in bytes, as a linker script wants it."""
+    return size(value) + (f" ({value:,} bytes)" if value and value >= 1024 else "")
+
+
+def number(value: float | None) -> str:
     """Write a measured or derived number."""
     return UNKNOWN if value is None else _rounded(format_number(value), value)
 
 
-def share(part: int | None, whole: int | None) -> str:
-    """Write a part of a total."""
+def span(ends: Sequence[float | None] | None) -> str:
+    """Write an interval or a range."""
+    return " to ".join(map(number, ends)) if ends else UNKNOWN
+
+
+def percent(part: int | None, whole: int | None) -> str:
+    """Write a part of a total as a percentage."""
     if part is None or not whole:
         return UNKNOWN
     return _rounded(f"{part / whole:.1%}", 100 * part / whole)
@@ -59,10 +69,16 @@ def dtypes(tensors: Sequence[TensorInfo]) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    """Write so many of a thing."""
-    return f"{count:,} {noun}{('es' if noun.endswith('s') else 's') * (count != 1)}"
+    """Write a count with its noun, as in `1 layer` or `2 processes`."""
+    ending = "" if count == 1 else "es" if noun.endswith("s") else "s"
+    return f"{count:,} {noun}{ending}"
 
 
 def mark(static: Static | None) -> str:
-    """Say how a total falls short of being exact, if it does."""
+    """Return ` (partial)` or the like for totals that are not exact, and else nothing."""
     return "" if static is None or static.exact else f" ({static.totals.replace('_', ' ')})"
+
+
+def total(values: Sequence[int | None]) -> int | None:
+    """Return the sum, which is unknown if any term is."""
+    return None if None in values else sum(filter(None, values))

@@ -1,4 +1,9 @@
-"""JUnit XML: a test case for each run, each budget and each gate."""
+"""Formats for CI: JUnit XML, and the JSON that github-action-benchmark and Bencher read.
+
+JUnit gets a test case for each run, each budget and each gate. The two trackers follow metrics from
+commit to commit, and have no place for how a value came about. So they get no partial count, and an
+upper bound or a time that was not measured gets a name of its own.
+"""
 
 import json
 from collections.abc import Iterator
@@ -11,12 +16,17 @@ from profiler_cli.report.document import View, printable
 from profiler_cli.report.estimates import is_estimated
 from profiler_cli.report.labels import is_partly_estimated, series_names, time_source
 
-# The JSON that github-action-benchmark and Bencher read, to track figures from commit to commit.
-#
-# Neither has a place for how a figure came about. So a partial count is left out, and a time that
-# was not measured, or an upper bound, gets a name of its own.
-
 _NS_IN_MS = 1e6
+_Outcome = Literal["failure", "error", "skipped"] | None
+# An inconclusive gate fails a job, with exit code 4, so it must not look like a pass.
+_GATES: dict[str, _Outcome] = {"pass": None, "fail": "failure", "inconclusive": "error"}
+
+
+class _Case(NamedTuple):
+    classname: str
+    name: str
+    outcome: _Outcome
+    text: str
 
 
 class _TrackedValue(NamedTuple):
@@ -28,19 +38,99 @@ class _TrackedValue(NamedTuple):
     higher_is_better: bool = False
 
 
+def render_junit(record: Record, _view: View) -> str:
+    """Return the XML."""
+    cases = list(_cases(record))
+    kinds = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+    totals = {key: str(sum(c.outcome == kind for c in cases)) for key, kind in kinds.items()}
+    totals = {"name": "mprof", "tests": str(len(cases)), **totals}
+    root = ElementTree.Element("testsuites", totals)
+    suite = ElementTree.SubElement(root, "testsuite", totals)
+    for case in cases:
+        # GitLab keeps one case for each class and name, and shows a failure's text alone.
+        names = {"classname": _xml_text(case.classname), "name": _xml_text(case.name)}
+        element = ElementTree.SubElement(suite, "testcase", names)
+        message = {"message": _xml_text(case.text)} if case.outcome else {}
+        body = ElementTree.SubElement(element, case.outcome or "system-out", message)
+        body.text = _xml_text(case.text)
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+
+
+def _cases(record: Record) -> Iterator[_Case]:
+    names = series_names(record.results)
+    breach: _Outcome = "skipped" if verdicts.budgets_pass(record) else "failure"
+    for name, result in zip(names, record.results, strict=True):
+        outcome: _Outcome = None if result.status == "ok" else "error"
+        yield _Case(name, _action(result), outcome, _summary(result))
+        proof = result.conversion.proof if result.conversion else None
+        if proof and proof.passed is not None:
+            outcome = None if proof.passed else "failure"
+            yield _Case(name, "matches its source", outcome, verdicts.proof_text(proof))
+        for check in result.fit.checks if result.fit else ():
+            title = f"matches its source in {check.engine}"
+            outcome = None if check.passed else "failure"
+            yield _Case(name, title, outcome, verdicts.check_text(check))
+        for verdict in result.budgets or ():
+            limit = verdicts.format_value(verdict.limit, verdict.unit)
+            title = f"{verdict.name} at {'least' if verdict.at_least else 'most'} {limit}"
+            outcome = None if verdict.passed else breach
+            yield _Case(name, title, outcome, verdicts.budget_text(verdict))
+    for comparison in record.comparisons or ():
+        if comparison.gate:
+            title = f"slowdown at most {comparison.gate.max_slowdown * 100:g}%"
+            yield _Case(
+                names[comparison.b],
+                title,
+                _GATES[comparison.gate.verdict],
+                verdicts.gate_text(comparison),
+            )
+    if (sweep := record.sweep) and sweep.done < sweep.points:
+        text = f"{sweep.done} of {sweep.points} points ran."
+        yield _Case(sweep.config, "finishes", "error", text)
+
+
+def _action(result: Result) -> str:
+    return "is estimated" if is_estimated(result) else "runs" if result.target else "is read"
+
+
+def _summary(result: Result) -> str:
+    if result.error:
+        return f"{result.status}: {result.error}"
+    static = result.static
+    sentences = [f"{cells.exact(static.macs)} MACs{cells.mark(static)}."] if static else []
+    if latency := result.latency:
+        spread = f"{cells.number(latency.mean_ms)} ± {cells.number(latency.std_ms)} ms"
+        if estimate := result.estimate:
+            ends = cells.span((estimate.low_ms, estimate.high_ms))
+            spread = f"{cells.number(estimate.expected_ms)} ms ({ends})"
+        sentences.append(f"{spread}, {latency.source}.")
+    if step := result.training:
+        sentences.append(f"A training step takes {cells.number(step.step_ms)} ms, estimated.")
+    for metric in quality.score_metrics([result]):
+        score = (result.quality or {}).get(metric.name)
+        basis = quality.measured_on(result, metric.name)
+        sentences.append(f"{metric.name}: {quality.format_score(metric, score)}, {basis}.")
+    if result.point and result.point.reused:
+        sentences.append("Reused from an unfinished run.")
+    return " ".join([*sentences, *result.warnings])
+
+
+def _xml_text(text: str) -> str:
+    """XML has no way to write a control character, or the last two of the basic plane."""
+    return printable(text).replace("\ufffe", "\\ufffe").replace("\uffff", "\\uffff")
+
+
 def render_github_benchmark(record: Record, _view: View) -> str:
-    """Return the input of the tool `customSmallerIsBetter`, which leaves out what should be big."""
+    """Return the input of `customSmallerIsBetter`, so without metrics that should be high."""
     entries = []
     for name, result in _tracked(record):
-        target = result.target
-        facts = (
-            [target.adapter or target.processor, target.runtime, target.runtime_version]
-            if target
-            else []
-        )
+        facts: list[str | None] = []
+        if target := result.target:
+            facts += target.adapter or target.processor, target.runtime, target.runtime_version
         if result.point and result.point.reused:
             facts.append("(reused)")
-        for metric in (each for each in _metrics(result) if not each.higher_is_better):
+        for metric in (m for m in _metrics(result) if not m.higher_is_better):
             entry = {"name": f"{name}: {metric.name}", "unit": metric.unit, "value": metric.value}
             if metric.bounds:
                 entry["range"] = f"± {(metric.bounds[1] - metric.bounds[0]) / 2:.3g}"
@@ -63,11 +153,13 @@ def render_bencher(record: Record, _view: View) -> str:
 
 
 def _tracked(record: Record) -> Iterator[tuple[str, Result]]:
-    """Of a comparison, only B is the commit's own."""
-    results = [record.results[each.b] for each in record.comparisons or ()] or record.results
+    """Yield the results to track, with their names. In a comparison, only B is from this commit."""
+    results = [record.results[pair.b] for pair in record.comparisons or ()] or record.results
     for name, result in zip(series_names(results), results, strict=True):
         if result.status == "ok":
-            source = (time_source(result) or "measured") + ", partial" * is_partly_estimated(result)
+            source = (time_source(result) or "measured") + (
+                ", partial" if is_partly_estimated(result) else ""
+            )
             yield printable(name if source == "measured" else f"{name} ({source})"), result
 
 
@@ -85,121 +177,25 @@ def _metrics(result: Result) -> Iterator[_TrackedValue]:
         yield _TrackedValue("energy", "mJ", result.energy.inference_mj, result.energy.ci95_mj)
     for metric in result.evaluation.metrics if result.evaluation else ():
         if (score := (result.quality or {}).get(metric.name)) is not None:
-            is_noise = result.evaluation and result.evaluation.is_generated
-            name = f"{'generated-inputs' if is_noise else 'quality'}-{printable(metric.name)}"
+            is_generated = result.evaluation and result.evaluation.is_generated
+            name = f"{'generated-inputs' if is_generated else 'quality'}-{printable(metric.name)}"
             yield _TrackedValue(name, metric.unit, score, metric.ci95, metric.better == "higher")
-    figures = [
+    values = [
         ("file-size", "bytes", result.model.file_bytes),
         ("peak-rss", "bytes", result.footprint.peak_rss_bytes if result.footprint else None),
     ]
     if (static := result.static) and static.totals != "partial":
         bound = "" if static.exact else f"-{static.totals.replace('_', '-')}"
-        figures += [
+        values += [
             (f"macs{bound}", "MACs", static.macs),
             (f"arena{bound}", "bytes", static.arena_bytes),
         ]
     if image := result.footprint:
-        figures += [("flash", "bytes", image.flash_bytes), ("ram", "bytes", image.ram_bytes)]
-    figures.append(("instructions", "instructions", latency.instructions if latency else None))
+        values += [("flash", "bytes", image.flash_bytes), ("ram", "bytes", image.ram_bytes)]
+    values.append(("instructions", "instructions", latency.instructions if latency else None))
     if memory := result.memory:
-        figures.append(("planned-arena", "bytes", memory.arena_bytes))
-        figures.append(("tflm-arena", "bytes", memory.tflm.arena_bytes if memory.tflm else None))
+        values.append(("planned-arena", "bytes", memory.arena_bytes))
+        values.append(("tflm-arena", "bytes", memory.tflm.arena_bytes if memory.tflm else None))
     yield from (
-        _TrackedValue(name, unit, value) for name, unit, value in figures if value is not None
+        _TrackedValue(name, unit, value) for name, unit, value in values if value is not None
     )
-
-
-_Outcome = Literal["failure", "error", "skipped"] | None
-# An inconclusive gate fails a job, with exit code 4, so it must not look like a pass.
-_GATES: dict[str, _Outcome] = {"pass": None, "fail": "failure", "inconclusive": "error"}
-
-
-class _Case(NamedTuple):
-    subject: str
-    name: str
-    outcome: _Outcome
-    text: str
-
-
-def render_junit(record: Record, _view: View) -> str:
-    """Return the text."""
-    cases = list(_cases(record))
-    kinds = {"failures": "failure", "errors": "error", "skipped": "skipped"}
-    totals = {key: str(sum(c.outcome == kind for c in cases)) for key, kind in kinds.items()}
-    totals = {"name": "mprof", "tests": str(len(cases)), **totals}
-    root = ElementTree.Element("testsuites", totals)
-    suite = ElementTree.SubElement(root, "testsuite", totals)
-    for case in cases:
-        # GitLab keeps one case for each class and name, and shows a failure's text alone.
-        names = {"classname": _text(case.subject), "name": _text(case.name)}
-        element = ElementTree.SubElement(suite, "testcase", names)
-        message = {"message": _text(case.text)} if case.outcome else {}
-        ElementTree.SubElement(element, case.outcome or "system-out", message).text = _text(
-            case.text
-        )
-    ElementTree.indent(root)
-    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
-
-
-def _cases(record: Record) -> Iterator[_Case]:
-    names = series_names(record.results)
-    breach: _Outcome = "skipped" if verdicts.budgets_pass(record) else "failure"
-    for name, result in zip(names, record.results, strict=True):
-        outcome: _Outcome = None if result.status == "ok" else "error"
-        yield _Case(name, _action(result), outcome, _summary(result))
-        proof = result.conversion.proof if result.conversion else None
-        if proof and proof.passed is not None:
-            failure: _Outcome = None if proof.passed else "failure"
-            yield _Case(name, "matches its source", failure, verdicts.proof_text(proof))
-        for check in result.fit.checks if result.fit else ():
-            title = f"matches its source in {check.engine}"
-            yield _Case(
-                name, title, None if check.passed else "failure", verdicts.check_text(check)
-            )
-        for verdict in result.budgets or ():
-            limit = verdicts.amount(verdict.limit, verdict.unit)
-            title = f"{verdict.name} at {'least' if verdict.at_least else 'most'} {limit}"
-            yield _Case(
-                name, title, None if verdict.passed else breach, verdicts.budget_text(verdict)
-            )
-    for each in record.comparisons or ():
-        if each.gate:
-            title = f"slowdown at most {each.gate.max_slowdown * 100:g}%"
-            yield _Case(names[each.b], title, _GATES[each.gate.verdict], verdicts.gate_text(each))
-    if (sweep := record.sweep) and sweep.done < sweep.points:
-        yield _Case(
-            sweep.config, "finishes", "error", f"{sweep.done} of {sweep.points} points ran."
-        )
-
-
-def _action(result: Result) -> str:
-    return "is estimated" if is_estimated(result) else "runs" if result.target else "is read"
-
-
-def _summary(result: Result) -> str:
-    if result.error:
-        return f"{result.status}: {result.error}"
-    static = result.static
-    figures = [f"{cells.exact(static.macs)} MACs{cells.mark(static)}."] if static else []
-    if latency := result.latency:
-        spread = f"{cells.figure(latency.mean_ms)} ± {cells.figure(latency.std_ms)} ms"
-        if estimate := result.estimate:
-            ends = " to ".join(map(cells.figure, (estimate.low_ms, estimate.high_ms)))
-            spread = f"{cells.figure(estimate.expected_ms)} ms ({ends})"
-        figures.append(f"{spread}, {latency.source}.")
-    if result.training:
-        figures.append(
-            f"A step of training takes {cells.figure(result.training.step_ms)} ms, estimated."
-        )
-    for metric in quality.metrics_of([result]):
-        score = (result.quality or {}).get(metric.name)
-        basis = quality.measured_on(result, metric.name)
-        figures.append(f"{metric.name}: {quality.format_score(metric, score)}, {basis}.")
-    if result.point and result.point.reused:
-        figures.append("Reused from an unfinished run.")
-    return " ".join([*figures, *result.warnings])
-
-
-def _text(text: str) -> str:
-    """XML has no way to write a control character, or the last two of the basic plane."""
-    return printable(text).replace("\ufffe", "\\ufffe").replace("\uffff", "\\uffff")

@@ -1,17 +1,28 @@
-"""The parts of a report that set one result against another."""
+"""The parts of a report that compare two results, or a converted model with its source."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from profiler_cli.core.metrics import COMPARED, MetricSpec, read_field
-from profiler_cli.core.record import Comparison, LatencyRatio, OutputDifference, Record, Result
+from profiler_cli.core.record import (
+    Comparison,
+    Conversion,
+    LatencyRatio,
+    OutputDifference,
+    Proof,
+    Record,
+    Result,
+)
 from profiler_cli.report import cells, quality, timings, verdicts
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
 from profiler_cli.report.estimates import is_estimated
-from profiler_cli.report.labels import label, time_source, unit
+from profiler_cli.report.labels import lab_unit, label, model_name, time_source
 
-DIFFERENCE_COLUMNS = tuple(map(Column, ("Largest error", "SNR, dB", "Same top-1")))
+_DIFFERENCE_COLUMNS = tuple(map(Column, ("Largest error", "SNR, dB", "Same top-1")))
 _TESTS = {"paired": "interleaved", "welch": "by Welch's t"}
+_MAX_OUTPUTS = 12
+_VERDICTS = {True: "passed", False: "FAILED", None: "-"}
+_NO_ACCURACY = 'These numbers do not measure accuracy. For that, use "mprof evaluate --data".'
 
 
 def blocks(record: Record, names: Mapping[str, str]) -> Iterator[Block]:
@@ -27,9 +38,13 @@ def blocks(record: Record, names: Mapping[str, str]) -> Iterator[Block]:
 def _in_full(comparison: Comparison, record: Record, names: Mapping[str, str]) -> Iterator[Block]:
     a, b = record.results[comparison.a], record.results[comparison.b]
     yield Heading("B against A")
-    data = dict.fromkeys(", ".join(quality.described(r.evaluation)) for r in (a, b) if r.evaluation)
+    data = dict.fromkeys(
+        ", ".join(quality.describe_data(r.evaluation)) for r in (a, b) if r.evaluation
+    )
     facts = [("A", _describe(a, names)), ("B", _describe(b, names))]
-    yield Facts(facts + [("Scored on", "; ".join(data))] * bool(data))
+    if data:
+        facts.append(("Scored on", "; ".join(data)))
+    yield Facts(facts)
     rows = [
         [m.title, _cell(a, m), _cell(b, m), _ratio(comparison.ratios.get(m.field))]
         for m in COMPARED
@@ -41,17 +56,19 @@ def _in_full(comparison: Comparison, record: Record, names: Mapping[str, str]) -
         rows.append(["Mean ± SD, ms", *map(timings.mean_and_deviation, (a, b)), ""])
     if comparison.latency:
         rows.append(["Latency, ms", *_times(comparison.latency)])
-    for metric in quality.metrics_of((a, b)):
+    for metric in quality.score_metrics((a, b)):
         scores = (quality.format_score(metric, (r.quality or {}).get(metric.name)) for r in (a, b))
         rows.append([metric.name, *scores, _ratio(comparison.ratios.get(f"quality.{metric.name}"))])
-    yield Table([Column("Figure", False), *map(Column, ("A", "B", "B/A"))], rows)
+    yield Table([Column.text("Metric"), *map(Column, ("A", "B", "B/A"))], rows, row_kind="metric")
     if comparison.outputs:
-        rows = [[each.name, *difference_cells(each)] for each in comparison.outputs]
-        yield Heading("Outputs", f"on {_input_of(a)}" + ", and not on --data" * bool(data))
-        yield Table([Column("Output", False, 16), *DIFFERENCE_COLUMNS], rows)
+        remark = f"on {_describe_input(a)}"
+        yield Heading("Outputs", f"{remark}, and not on --data" if data else remark)
+        yield _differences(comparison.outputs)
     if latency := comparison.latency:
         counts = dict.fromkeys(len(r.latency.processes) for r in (a, b) if r.latency)
-        processes = " and ".join(map(str, counts)) + " process" + "es" * (max(counts) > 1)
+        processes = " and ".join(map(str, counts)) + (
+            " processes" if max(counts) > 1 else " process"
+        )
         basis = f"the {latency.statistic}s of {processes}, {_TESTS[latency.test]}"
         yield Heading("Gate" if comparison.gate else "Latency", f"from {basis}")
         yield Notes([(verdicts.gate_text if comparison.gate else verdicts.change_text)(comparison)])
@@ -59,29 +76,30 @@ def _in_full(comparison: Comparison, record: Record, names: Mapping[str, str]) -
 
 def _in_rows(record: Record, names: Mapping[str, str]) -> Iterator[Block]:
     comparisons, rows = record.comparisons or (), []
-    for each in comparisons:
-        bounds = each.latency.interval if each.latency else None
+    for pair in comparisons:
+        bounds = pair.latency.interval if pair.latency else None
         interval = " to ".join(map(_ratio, bounds)) if bounds else cells.UNKNOWN
-        verdict = each.gate.verdict if each.gate else "-"
-        a, b = record.results[each.a], record.results[each.b]
+        verdict = pair.gate.verdict if pair.gate else "-"
+        a, b = record.results[pair.a], record.results[pair.b]
         if is_estimated(b):
-            rows.append([f"{label(b, names)} (estimated)", *_estimated(each, a, b), "-", verdict])
+            rows.append([f"{label(b, names)} (estimated)", *_estimated(pair, a, b), "-", verdict])
         else:
-            rows.append([label(b, names), *_times(each.latency), interval, verdict])
-    levels = {verdicts.confidence(each.latency.confidence) for each in comparisons if each.latency}
+            rows.append([label(b, names), *_times(pair.latency), interval, verdict])
+    levels = {verdicts.confidence(pair.latency.confidence) for pair in comparisons if pair.latency}
     sources = sorted({result.latency.source for result in record.results if result.latency})
     yield Heading("B against A", ", ".join([*sources, *(f"{c} intervals" for c in levels)]))
-    figures = map(Column, ("A, ms", "B, ms", "B/A", "Interval"))
-    columns = [Column("Result", False, 30), *figures, Column("Gate", False)]
-    shown = len(columns) - (not any(each.gate for each in comparisons))
-    yield Table(columns[:shown], [row[:shown] for row in rows])
-    if gates := [each.gate for each in comparisons if each.gate]:
+    numbers = map(Column, ("A, ms", "B, ms", "B/A", "Interval"))
+    columns = [Column.text("Result", 30), *numbers, Column.text("Gate")]
+    if gates := [pair.gate for pair in comparisons if pair.gate]:
+        yield Table(columns, rows)
         counts = Counter(gate.verdict for gate in gates)
         yield Heading("Gate", f"a slowdown of {gates[0].max_slowdown * 100:g}% is allowed")
         yield Facts([(verdict.capitalize(), f"{count:,}") for verdict, count in counts.items()])
+    else:
+        yield Table(columns[:-1], [row[:-1] for row in rows])
 
 
-def _input_of(result: Result) -> str:
+def _describe_input(result: Result) -> str:
     method = result.method
     if not (method and method.input_files):
         return "1 random input"
@@ -92,17 +110,17 @@ def _input_of(result: Result) -> str:
 
 def _describe(result: Result, names: Mapping[str, str]) -> str:
     target, environment = result.target, result.environment
-    engine = " ".join(filter(None, (target.runtime, target.runtime_version))) if target else None
+    runtime = " ".join(filter(None, (target.runtime, target.runtime_version))) if target else None
     when = f" {environment.time[:10]}" if environment else ""
     source = time_source(result)
-    parts = label(result, names), unit(result), engine, source and f"{source}{when}"
+    parts = label(result, names), lab_unit(result), runtime, source and f"{source}{when}"
     return "; ".join(filter(None, parts))
 
 
 def _estimated(comparison: Comparison, a: Result, b: Result) -> list[str]:
     part, name = ("training", "step_ms") if a.training else ("estimate", "expected_ms")
     times = (getattr(getattr(result, part), name, None) for result in (a, b))
-    return [*map(cells.figure, times), _ratio(comparison.ratios.get(name))]
+    return [*map(cells.number, times), _ratio(comparison.ratios.get(name))]
 
 
 def _cell(result: Result, metric: MetricSpec) -> str:
@@ -116,20 +134,104 @@ def _cell(result: Result, metric: MetricSpec) -> str:
 def _times(latency: LatencyRatio | None) -> list[str]:
     if latency is None:
         return ["-"] * 3
-    return [cells.figure(latency.a_ms), cells.figure(latency.b_ms), _ratio(latency.ratio)]
+    return [cells.number(latency.a_ms), cells.number(latency.b_ms), _ratio(latency.ratio)]
 
 
 def _ratio(value: float | None) -> str:
-    return (
-        cells.UNKNOWN if value is None else f"{value:,.3f}" if value >= 0.1 else cells.figure(value)
-    )
+    return f"{value:,.3f}" if value is not None and value >= 0.1 else cells.number(value)
 
 
-def difference_cells(found: OutputDifference) -> list[str]:
-    """Write how far an output is off."""
-    same, top1 = found.max_error == 0, found.top1_agreement
+def _differences(outputs: Sequence[OutputDifference]) -> Table:
+    rows = [[output.name, *difference_cells(output)] for output in outputs]
+    return Table([Column.text("Output", 16), *_DIFFERENCE_COLUMNS], rows)
+
+
+def difference_cells(output: OutputDifference) -> list[str]:
+    """Write how far an output is from its reference."""
+    same, top1 = output.max_error == 0, output.top1_agreement
     return [
-        cells.UNKNOWN if found.max_error is None else f"{found.max_error:.3g}",
-        "identical" if same else cells.figure(found.snr_db),
+        cells.UNKNOWN if output.max_error is None else f"{output.max_error:.3g}",
+        "identical" if same else cells.number(output.snr_db),
         "-" if top1 is None else f"{top1:.0%}",
     ]
+
+
+def conversion_blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:
+    """Yield one conversion in full, or a row for each of several."""
+    found = {
+        (model_name(result, names), result.conversion.proof): (result, result.conversion)
+        for result in results
+        if result.conversion and result.conversion.proof
+    }
+    if len(found) == 1:
+        (((_, proof), (result, conversion)),) = found.items()
+        yield from _before_and_after(result, conversion)
+        if not _is_for_timing(conversion) or proof.passed is not None:
+            yield from _proof(proof)
+    elif found:
+        rows = [
+            [
+                name,
+                cells.shapes(result.model.inputs[:1]),
+                verdicts.proof_inputs(proof),
+                *difference_cells(_worst(proof)),
+                "-" if proof.r2 is None else f"{proof.r2:.3f}",
+                "timing only" if _is_for_timing(conversion) else _VERDICTS[proof.passed],
+            ]
+            for (name, proof), (result, conversion) in found.items()
+        ]
+        yield Heading("Against the source", "the worst of all outputs and logits")
+        columns = [Column.text("Model", 24), *map(Column.text, ("Input", "Measured on"))]
+        yield Table([*columns, *_DIFFERENCE_COLUMNS, Column("R²"), Column.text("Proof")], rows)
+        if any(conversion.quantize for _, conversion in found.values()):
+            yield Notes([_NO_ACCURACY])
+
+
+def _before_and_after(result: Result, conversion: Conversion) -> Iterator[Block]:
+    source, static = conversion.source, result.static
+    tools = ", ".join(f"{name} {version}" for name, version in conversion.tools.items())
+    facts = [("By", f"{tools}; from the cache" if conversion.cached else tools)]
+    if conversion.quantize == "int8":
+        data = conversion.calibration or "random inputs, for timing only"
+        facts.append(("Quantized", f"int8, on {data}"))
+    elif conversion.quantize:
+        facts.append(("Quantized", conversion.quantize))
+    if conversion.channels_last:
+        facts.append(("Layout", f"channels now come last in {', '.join(conversion.channels_last)}"))
+    yield from (Heading(f"Converted from {source.path}", source.format), Facts(facts))
+    rows = [["Size", cells.size(source.file_bytes), cells.size(result.model.file_bytes)]]
+    for title, name, write in (
+        ("Parameters", "parameters", cells.exact),
+        ("MACs", "macs", cells.exact),
+        ("Peak activations", "peak_live_bytes", cells.size),
+    ):
+        after = getattr(static, name) if static and static.totals != "partial" else None
+        rows.append([title, write(getattr(source, name)), write(after)])
+    yield Table([Column.text("Metric"), Column("Before"), Column("After")], rows, row_kind="metric")
+    if source.counted_as not in (None, source.format):
+        yield Notes([f'"Before" is counted on an unquantized {source.counted_as} export.'])
+
+
+def _proof(proof: Proof) -> Iterator[Block]:
+    yield Heading("Proof", f"on {verdicts.proof_inputs(proof)}")
+    yield _differences(proof.outputs[:_MAX_OUTPUTS])
+    more = len(proof.outputs) - _MAX_OUTPUTS
+    notes = [f"--format json shows {more:,} more outputs."] if more > 0 else []
+    if proof.passed is not None:
+        notes.append(verdicts.proof_text(proof))
+    if proof.passed and proof.min_r2 is not None:
+        notes.append(_NO_ACCURACY)
+    yield Notes(notes)
+
+
+def _is_for_timing(conversion: Conversion) -> bool:
+    return conversion.quantize == "int8" and conversion.calibration is None
+
+
+def _worst(proof: Proof) -> OutputDifference:
+    """Take each metric from the output in which it is worst."""
+    errors = [output.max_error for output in proof.outputs]
+    snr_db = [output.snr_db for output in proof.outputs if output.snr_db is not None]
+    top1 = [o.top1_agreement for o in proof.outputs if o.top1_agreement is not None]
+    worst = None if None in errors else max((error or 0 for error in errors), default=None)
+    return OutputDifference("", worst, min(snr_db, default=None), min(top1, default=None))

@@ -1,87 +1,82 @@
 """The parts of a report about the device: accelerators, energy, a phone's state and boards."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from profiler_cli.core.record import Conditions, Export, Footprint, ProcessSummary, Result
 from profiler_cli.core.units import format_hertz
 from profiler_cli.report import cells
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
-from profiler_cli.report.labels import label, numbered
+from profiler_cli.report.labels import label, titled, without
 
-_RESULT = Column("Result", False, shortest=30)
+_RESULT = Column.text("Result", 30)
+_THERMAL_STATUSES = ("none", "light", "moderate", "severe", "critical", "emergency", "shutdown")
 
 
 def accelerator_blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:
-    """Yield each of the two tables, if a result has something for it."""
-    yield from _placement(results, names)
-    yield from _energy(results, names)
-
-
-def _placement(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:
+    """Yield the nodes that each provider took, and the accelerator's peak memory."""
     rows = []
     for result in results:
         providers = (result.target and result.target.providers) or {}
         held = result.footprint.peak_device_bytes if result.footprint else None
-        # The main table has the share of one accelerator already.
+        # The main table already shows how one accelerator and the CPU split the nodes.
         if held or len(providers) > 2:
             nodes = ", ".join(f"{name} {count:,}" for name, count in providers.items())
             rows.append([label(result, names), nodes or cells.UNKNOWN, cells.size(held)])
     if rows:
         yield Heading("On the accelerator")
-        yield Table([_RESULT, Column("Nodes", False), Column("Peak memory")], rows)
+        yield Table([_RESULT, Column.text("Nodes"), Column("Peak memory")], rows)
 
 
-def _energy(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:
+def energy_blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:
+    """Yield the energy of one inference, for each result that has it."""
     rows, sources = [], []
     for result in results:
         if (used := result.energy) and result.target:
-            mj, *watts = map(cells.figure, (used.inference_mj, used.idle_w, used.busy_w))
-            bounds = " to ".join(map(cells.figure, used.ci95_mj or ())) or cells.UNKNOWN
-            rows.append([label(result, names), mj, bounds, *watts])
+            mj, *watts = map(cells.number, (used.inference_mj, used.idle_w, used.busy_w))
+            rows.append([label(result, names), mj, cells.span(used.ci95_mj), *watts])
             sources.append(f"{result.target.device}: {used.source}")
     if rows:
-        yield Heading("Energy of one inference", "measured, with idle power taken off")
+        yield Heading("Energy of one inference", "measured, minus idle power")
         yield Table([_RESULT, *map(Column, ("mJ", "95% CI", "Idle, W", "Busy, W"))], rows)
         yield Notes(list(dict.fromkeys(sources)))
 
 
-def has_run_on_one(result: Result) -> bool:
-    """Tell whether a result has a board's timings or an image for one."""
+def ran_on_board(result: Result) -> bool:
+    """Return whether a result has a microcontroller's timings, or an image for one."""
     latency, image = result.latency, result.footprint
     return bool((latency and latency.basis) or (image and image.flash_bytes))
 
 
 def board_blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:
-    """Yield the counts and the memory."""
-    on_boards = list(filter(has_run_on_one, results))
-    titles = (label(_without_one_thread(result), names) for result in on_boards)
-    own = dict(zip(numbered(list(titles)), on_boards, strict=True))
-    if not own:
+    """Yield the instructions, the cycles, the memory and the output error on microcontrollers."""
+    on_boards = (
+        without(result, "threads") if result.target and result.target.threads == 1 else result
+        for result in filter(ran_on_board, results)
+    )
+    if not (named := titled(on_boards, names)):
         return
-    timed = {title: result.latency for title, result in own.items() if result.latency}
-    counted = [
-        key for key in ("instructions", "cycles") if any(getattr(t, key) for t in timed.values())
-    ]
-    columns = [*map(str.title, counted), "Flash", "Static RAM", "Stack", "LSB off"]
-    rows = []
-    for title, result in own.items():
+    timed = [result for _, result in named if result.latency]
+    counted = [k for k in ("instructions", "cycles") if any(getattr(r.latency, k) for r in timed)]
+    rows, notes = [], []
+    for title, result in named:
         image = result.footprint or Footprint()
-        steps = result.target.output_error_steps if result.target else None
         sizes = image.flash_bytes, image.ram_bytes, image.stack_bytes
         counts = (getattr(result.latency, key, None) for key in counted)
-        rows.append([title, *map(cells.exact, counts), *map(cells.size, sizes), cells.exact(steps)])
-    yield Heading("On the board", "LSB are against LiteRT's reference kernels")
-    yield Table([Column("Model", False, shortest=18), *map(Column, columns)], rows)
-    bases = (
-        f"{r.target.device}: {r.latency.basis}" for r in own.values() if r.target and r.latency
-    )
-    yield Notes(list(dict.fromkeys(bases)))
+        rows.append([title, *map(cells.exact, counts), *map(cells.size, sizes)])
+        if result.latency and result.target:
+            lsb = result.target.output_error_steps
+            error = "unknown" if lsb is None else f"{lsb:,} LSB against LiteRT's reference kernels"
+            whose = f" of {title}" if len(named) > 1 else ""
+            notes.append(f"Largest output error{whose}: {error}")
+    notes += (f"{r.target.device}: {r.latency.basis}" for r in timed if r.target and r.latency)
+    columns = map(Column, (*map(str.title, counted), "Flash", "Static RAM", "Stack"))
+    yield from (Heading("On the board"), Table([Column.text("Model", 18), *columns], rows))
+    yield Notes(list(dict.fromkeys(notes)))
 
 
 def exported(result: Result, export: Export) -> Iterator[Block]:
     """Yield what `export` wrote, or would have written for a larger board."""
-    title = f"Written to {export.folder}" if export.files else f"It does not fit {export.board}"
+    title = f"Written to {export.folder}" if export.files else f"The C does not fit {export.board}"
     code = f"about {cells.size(export.code_bytes)} of code" if export.code_bytes else "the code"
     yield Heading(title, f"{export.kernels} kernels")
     yield Facts(
@@ -93,24 +88,19 @@ def exported(result: Result, export: Export) -> Iterator[Block]:
     )
     if export.board:
         notes = ["The board's budgets also count a stack and a small firmware."]
-        if [each.name for each in result.budgets or () if not each.passed] == ["ram"]:
+        if [verdict.name for verdict in result.budgets or () if not verdict.passed] == ["ram"]:
             notes.append('For less RAM, run "mprof fit" with this --device and --runtime mprof.')
         yield Notes(notes)
 
 
-def _without_one_thread(result: Result) -> Result:
-    if result.target and result.target.threads == 1:
-        return replace(result, target=replace(result.target, threads=None))
-    return result
-
-
-_THERMAL_STATUSES = ("none", "light", "moderate", "severe", "critical", "emergency", "shutdown")
-
-
 def state_during(results: Sequence[Result]) -> str:
     """Sum up a device's battery and heat over its results, or say nothing if they are unknown."""
-    processes = [each for result in results if result.latency for each in result.latency.processes]
-    readings = [reading for each in processes for reading in (each.before, each.after) if reading]
+    processes = [
+        process for result in results if result.latency for process in result.latency.processes
+    ]
+    readings = [
+        reading for process in processes for reading in (process.before, process.after) if reading
+    ]
     charges = [r.battery_percent for r in readings if r.battery_percent is not None]
     degrees = [celsius for celsius in map(_celsius, readings) if celsius is not None]
     levels = [r.thermal_status for r in readings if r.thermal_status is not None]
@@ -125,20 +115,18 @@ def state_during(results: Sequence[Result]) -> str:
 
 def drift(result: Result, label: str) -> Iterator[Block]:
     """Yield a row for each process of a sustained run."""
-    if not (result.latency and result.latency.processes and result.method):
+    processes = result.latency.processes if result.latency else ()
+    if not (processes and result.method and result.method.duration_s is not None):
         return
-    if result.method.duration_s is None:
-        return
-    processes = result.latency.processes
     has_medians = all(process.median_ms is not None for process in processes)
     times = [(p.median_ms or 0) if has_medians else p.mean_ms for p in processes]
     columns = [Column("From (s)"), Column("Median" if has_medians else "Mean"), Column("Change")]
     rows = [
-        [f"{process.started_s or 0:,.0f}", cells.figure(time), _change(time, times[0])]
+        [f"{process.started_s or 0:,.0f}", cells.number(time), _change(time, times[0])]
         for process, time in zip(processes, times, strict=True)
     ]
     if any(process.after for process in processes):
-        columns += [Column("°C"), Column("Thermal status", False), Column("Top clock")]
+        columns += [Column("°C"), Column.text("Thermal status"), Column("Top clock")]
         rows = [row + _heat(process) for row, process in zip(rows, processes, strict=True)]
     yield from (Heading("Drift in ms", label), Table(columns, rows))
 

@@ -1,15 +1,21 @@
 """The blocks that a report is made of, before a format gives them their look."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from profiler_cli.core.units import format_bytes
 
 # Control characters, line separators, and those that turn the direction of writing.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_CHART_ROWS = 8
+_EIGHTHS = " ▁▂▃▄▅▆▇█"
+_MAX_BAR_WIDTH = 4
+_Item = TypeVar("_Item")
+#: What each row of a table is. With one metric a row, each row has a unit of its own.
+RowKind = Literal["layer", "tensor", "metric", "other"]
 
 
 class View(NamedTuple):
@@ -31,10 +37,19 @@ class Column(NamedTuple):
 
     title: str
     numeric: bool = True
-    #: For names, the width to which they may be shortened. A figure never is.
-    shortest: int | None = None
+    #: For names, the width to which they may be shortened. A number is never shortened.
+    min_width: int | None = None
     #: Whether a table that is too wide is split before this column.
     starts_group: bool = False
+
+    @classmethod
+    def text(cls, title: str, min_width: int | None = None) -> "Column":
+        """Return a column of names or words."""
+        return cls(title, numeric=False, min_width=min_width)
+
+
+#: The columns of a table, each with the function that writes an item's cell.
+Cells = dict[Column, Callable[[_Item], str]]
 
 
 class Heading(NamedTuple):
@@ -66,6 +81,19 @@ class Table:
     rows: Sequence[Sequence[str]]
     #: How many leading columns identify a row, and are repeated when the table must be split.
     keys: int = 1
+    row_kind: RowKind = "other"
+
+    @classmethod
+    def of(
+        cls,
+        items: Iterable[_Item],
+        columns: Cells[_Item],
+        keys: int = 1,
+        row_kind: RowKind = "other",
+    ) -> "Table":
+        """Return a table with a row for each item."""
+        rows = [[write(item) for write in columns.values()] for item in items]
+        return cls(list(columns), rows, keys, row_kind)
 
 
 class Chart(NamedTuple):
@@ -83,27 +111,22 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
-_ROWS = 8
-_EIGHTHS = " ▁▂▃▄▅▆▇█"
-_WIDEST_BAR = 4
-
-
 def draw(chart: Chart, width: int) -> list[str]:
-    """Return the lines. Where steps must share a column, it shows the highest of them."""
+    """Return the lines of a bar chart. Steps that must share a bar show their highest value."""
     count, peak = len(chart.values), max(chart.values, default=0)
     if not peak:
         return []
     top = format_bytes(peak)
     room = max(width - len(top) - 2, 8)
-    bars, thickness = min(count, room), max(1, min(_WIDEST_BAR, room // count))
+    bars, thickness = min(count, room), max(1, min(_MAX_BAR_WIDTH, room // count))
     edges = pairwise(count * n // bars for n in range(bars + 1))
-    heights = [-(-max(chart.values[a:b]) * _ROWS * 8 // peak) for a, b in edges]
+    heights = [-(-max(chart.values[a:b]) * _CHART_ROWS * 8 // peak) for a, b in edges]
     lines = []
-    for row in reversed(range(_ROWS)):
+    for row in reversed(range(_CHART_ROWS)):
         cells = (_EIGHTHS[max(0, min(8, height - 8 * row))] * thickness for height in heights)
-        label = top if row == _ROWS - 1 else ""
+        label = top if row == _CHART_ROWS - 1 else ""
         lines.append(f"{label:>{len(top)}} {'┤' if label else '│'}{''.join(cells)}".rstrip())
-    first, last = f"step {chart.steps[0]:,}", f" {chart.steps[-1]:,}" * (count > 1)
+    first, last = f"step {chart.steps[0]:,}", f" {chart.steps[-1]:,}" if count > 1 else ""
     lines.append(f"{0:>{len(top)}} └{'─' * bars * thickness}")
     lines.append(" " * (len(top) + 2) + first + last.rjust(bars * thickness - len(first)))
     return lines

@@ -1,21 +1,39 @@
-"""The parts of a report that show estimates and calibrations. Every heading says which it is."""
+"""The parts of a report that show calibrations, and estimates of inference and of training.
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+Every heading says that its times are estimated, so that none is taken for a measurement.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
 from functools import partial
 from typing import NamedTuple
 
-from profiler_cli.core.record import Calibrated, Estimate, LayerEstimate, Result, Target
-from profiler_cli.report import cells, training
-from profiler_cli.report.document import Block, Column, Heading, Notes, Table, View
-from profiler_cli.report.labels import axis_value, label, model_name, numbered, other_axes, setting
+from profiler_cli.core.record import Calibrated, Estimate, LayerEstimate, Result
+from profiler_cli.core.record.estimates import ScalingPoint, Training, TrainingLayer
+from profiler_cli.core.units import format_duration, format_rate
+from profiler_cli.report import cells, labels
+from profiler_cli.report.document import Block, Cells, Column, Facts, Heading, Notes, Table, View
+from profiler_cli.report.labels import target_of
 
 _COSTLIEST = 10
 #: Profilers count whole microseconds.
-_FINEST_MS = 0.002
-_TRUST = {
-    "data sheet": "from a data sheet. Its shares of peak are mostly assumed, and so is the range",
+_RESOLUTION_MS = 0.002
+_BASES = {
+    "data sheet": "from a data sheet. The fractions of peak are mostly assumed, as is the range",
     "calibration": "from {} timings, whose fit had a median error of {} on held-out networks",
 }
+_DAY_S = 86_400
+_HELD = (
+    ("Weights", "weight_bytes"),
+    ("Gradients", "gradient_bytes"),
+    ("Optimizer state", "optimizer_bytes"),
+    ("Kept activations", "activation_bytes"),
+    ("Working gradients", "working_bytes"),
+    ("Total", "total_bytes"),
+    ("Capacity", "capacity_bytes"),
+)
+_PASSES = {"forward_ms": "Forward", "backward_data_ms": "Data"}
+_PASSES |= {"backward_weights_ms": "Weights", "update_ms": "Update"}
 
 
 class OperatorTimes(NamedTuple):
@@ -28,32 +46,29 @@ class OperatorTimes(NamedTuple):
 
 
 def is_estimated(result: Result) -> bool:
-    """Tell whether a result is one of `estimate`'s own."""
+    """Return whether a result is one of `estimate`'s own."""
     return bool(result.estimate or result.training)
 
 
 def blocks(results: Sequence[Result], view: View, names: Mapping[str, str]) -> Iterator[Block]:
     """Yield one table of all latencies, each one's layers, and each step of training."""
-    found = [(result, result.estimate) for result in results if result.estimate]
-    if found:
-        yield from _latencies(found, names)
-    titles = numbered([label(result, names) for result, _ in found])
-    for title, (_, estimate) in zip(titles, found, strict=True):
+    estimated = [result for result in results if result.estimate]
+    if estimated:
+        yield from _latencies(estimated, names)
+    for title, result in labels.titled(estimated, names):
+        estimate = _estimate(result)
         if view.by_op:
             yield from _by_operator(title, estimate)
         if view.layers or not view.by_op:
             yield from _layers(title, estimate, view.layers)
     for result in results:
         if result.training:
-            yield from training.blocks(result, result.training, label(result, names), view)
+            yield from _training_blocks(result.training, labels.label(result, names), view)
 
 
 def by_operator(estimate: Estimate) -> list[OperatorTimes]:
     """Add up the kernels that take time, the costliest operator first."""
-    groups: dict[str, list[LayerEstimate]] = {}
-    for row in estimate.layers:
-        if row.expected_ms or row.measured_ms:
-            groups.setdefault(row.op, []).append(row)
+    timed = (row for row in estimate.layers if row.expected_ms or row.measured_ms)
     totals = [
         OperatorTimes(
             op,
@@ -61,7 +76,7 @@ def by_operator(estimate: Estimate) -> list[OperatorTimes]:
             sum(row.expected_ms or 0 for row in rows),
             sum(row.measured_ms or 0 for row in rows) or None,
         )
-        for op, rows in groups.items()
+        for op, rows in labels.grouped(timed, lambda row: row.op).items()
     ]
     return sorted(totals, key=lambda total: -total.expected_ms)
 
@@ -71,82 +86,84 @@ def calibrations(done: Sequence[Calibrated]) -> Iterator[Block]:
     first = done[0]
     rows = [
         [
-            each.runtime,
-            f"{each.format} {each.dtype}",
-            *map(cells.exact, (each.threads, each.networks)),
-            *(f"{error:.1%}" for error in (each.median_error, each.p90_error)),
+            fit.runtime,
+            f"{fit.format} {fit.dtype}",
+            *map(cells.exact, (fit.threads, fit.networks)),
+            *(f"{error:.1%}" for error in (fit.median_error, fit.p90_error)),
         ]
-        for each in done
+        for fit in done
     ]
-    figures = map(Column, ("Threads", "Networks", "Median error", "p90"))
-    yield Heading(
-        f"Calibration of {first.device}", f"{first.source}; errors are on held-out networks"
-    )
-    yield Table([Column("Runtime", False), Column("Models", False), *figures], rows, keys=3)
+    numbers = map(Column, ("Threads", "Networks", "Median error", "p90"))
+    remark = f"{first.source}; errors are on held-out networks"
+    yield Heading(f"Calibration of {first.device}", remark)
+    yield Table([Column.text("Runtime"), Column.text("Models"), *numbers], rows, keys=3)
     yield Notes([f"Written to {first.file}. Use it with: mprof estimate MODEL --device FILE"])
 
 
-def _latencies(
-    found: Sequence[tuple[Result, Estimate]], names: Mapping[str, str]
-) -> Iterator[Block]:
-    def target(result: Result) -> Target:
-        assert result.target is not None
-        return result.target
-
-    def device(result: Result) -> str:
-        place = target(result)
-        unusual = {place.accelerator, setting("Runtime", result)} - {place.device, "cpu", "own"}
-        cores = [f"cores {setting('Cores', result)}"] if place.cores else []
-        return " ".join([place.device, *sorted(unusual), *cores])
-
-    traits: dict[str, Callable[[Result], str]] = {
-        "Model": lambda result: model_name(result, names),
-        "Device": device,
-        **{key: partial(axis_value, key) for result, _ in found for key in other_axes(result)},
-        "Batch": lambda result: str(target(result).batch),
-        "Floats": lambda result: target(result).precision or "its own",
-        "Threads": lambda result: str(target(result).threads or "-"),
+def _latencies(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:
+    estimates = list(map(_estimate, results))
+    batches = {target_of(result).batch for result in results}
+    precisions = {target_of(result).precision for result in results}
+    # What all rows share is said once, in the heading, and what differs gets a column.
+    remarks = ["estimated"]
+    keys: Cells[Result] = {}
+    if len({labels.model_name(result, names) for result in results}) > 1:
+        keys[Column.text("Model", 14)] = lambda result: labels.model_name(result, names)
+    keys[Column.text("Device")] = _device
+    keys |= {
+        Column.text(k): partial(labels.axis_value, k) for r in results for k in labels.other_axes(r)
     }
-    for title in ("Model", "Batch", "Floats"):
-        if len({traits[title](result) for result, _ in found}) == 1:
-            del traits[title]
-    figures: dict[str, Callable[[Estimate], str]] = {
-        "Expected": lambda e: ">" * e.partial + cells.figure(e.expected_ms),
-        "Range": lambda e: (
-            f"{cells.figure(e.low_ms)} to {cells.UNKNOWN if e.partial else cells.figure(e.high_ms)}"
-        ),
-        "Ideal": lambda e: cells.figure(e.ideal_ms),
-        "Bound": lambda e: e.bound or "-",
+    if len(batches) > 1:
+        keys[Column("Batch")] = lambda result: str(target_of(result).batch)
+    else:
+        remarks.append(f"batch {batches.pop()}")
+    if len(precisions) > 1:
+        keys[Column.text("Floats")] = lambda result: target_of(result).precision or "its own"
+    else:
+        remarks += filter(None, precisions)
+    keys[Column("Threads")] = lambda result: str(target_of(result).threads or "-")
+    times: Cells[Estimate] = {
+        Column("Expected"): lambda e: (">" if e.partial else "") + cells.number(e.expected_ms),
+        Column("Range"): lambda e: cells.span((e.low_ms, None if e.partial else e.high_ms)),
+        Column("Ideal"): lambda e: cells.number(e.ideal_ms),
+        Column.text("Bound"): lambda e: e.bound or "-",
     }
-    if any(estimate.instructions for _, estimate in found):
-        figures["Instructions"] = lambda e: cells.exact(e.instructions)
-    for source in sorted({e.measured_source for _, e in found if e.measured_source}):
-        figures[source.title()] = _measured_as(source)
-        figures["Error"] = lambda e: _error(e.expected_ms, e.measured_ms)
-    rows = [
-        [*(write(result) for write in traits.values()), *(write(e) for write in figures.values())]
-        for result, e in found
-    ]
-    batches = {target(result).batch for result, _ in found}
-    remarks = ["estimated", *(f"batch {batch}" for batch in batches if len(batches) == 1)]
-    remarks += filter(None, [] if "Floats" in traits else [target(found[0][0]).precision])
-    keys = [
-        Column(title, title in ("Batch", "Threads"), 14 if title == "Model" else None)
-        for title in traits
-    ]
+    if any(estimate.instructions for estimate in estimates):
+        times[Column("Instructions")] = lambda e: cells.exact(e.instructions)
+    for source in sorted({e.measured_source for e in estimates if e.measured_source}):
+        times[Column(source.title())] = partial(_measured_as, source)
+        times[Column("Error")] = lambda e: _error(e.expected_ms, e.measured_ms)
+    pairs = zip(Table.of(results, keys).rows, Table.of(estimates, times).rows, strict=True)
     yield Heading("Latency in ms", ", ".join(remarks))
-    yield Table([*keys, *(Column(t, t != "Bound") for t in figures)], rows, keys=len(keys))
-    by_trust: dict[str, list[str]] = {}
-    for result, estimate in found:
-        trust = _TRUST[estimate.basis].format(
-            estimate.calibrated_on, f"{estimate.held_out_error or 0:.0%}"
-        )
-        by_trust.setdefault(trust, []).append(device(result))
-    yield Notes([f"{', '.join(dict.fromkeys(own))}: {trust}." for trust, own in by_trust.items()])
+    yield Table([*keys, *times], [[*left, *right] for left, right in pairs], keys=len(keys))
+    by_basis = labels.grouped(results, _basis).items()
+    yield Notes([f"{', '.join(dict.fromkeys(map(_device, rs)))}: {why}." for why, rs in by_basis])
 
 
-def _measured_as(source: str) -> Callable[[Estimate], str]:
-    return lambda e: cells.figure(e.measured_ms) if e.measured_source == source else "-"
+def _estimate(result: Result) -> Estimate:
+    assert result.estimate is not None
+    return result.estimate
+
+
+def _device(result: Result) -> str:
+    target = target_of(result)
+    unusual = {target.accelerator, labels.setting("Runtime", result)} - {
+        target.device,
+        "cpu",
+        "own",
+    }
+    cores = [f"cores {labels.setting('Cores', result)}"] if target.cores else []
+    return " ".join([target.device, *sorted(unusual), *cores])
+
+
+def _basis(result: Result) -> str:
+    estimate = _estimate(result)
+    error = f"{estimate.held_out_error or 0:.0%}"
+    return _BASES[estimate.basis].format(estimate.calibrated_on, error)
+
+
+def _measured_as(source: str, estimate: Estimate) -> str:
+    return cells.number(estimate.measured_ms) if estimate.measured_source == source else "-"
 
 
 def _layers(title: str, estimate: Estimate, in_full: bool) -> Iterator[Block]:
@@ -155,35 +172,44 @@ def _layers(title: str, estimate: Estimate, in_full: bool) -> Iterator[Block]:
     shown = timed if in_full else costliest[:_COSTLIEST]
     if not shown:
         return
-    columns = [Column("Layer", False, shortest=14), Column("Op", False, shortest=10)]
-    columns += [*_time_columns(estimate), Column("Ideal"), Column("Bound", False)]
+    columns = [Column.text("Layer", 14), Column.text("Op", 10)]
+    columns += [*_time_columns(estimate), Column("Ideal"), Column.text("Bound")]
     rows = []
     for row in shown:
         expected, *rest = _times(row.expected_ms, row.measured_ms, estimate)
-        figures = ["*" * row.extrapolated + expected, *rest, cells.figure(row.ideal_ms)]
-        rows.append([row.name, _op(row), *figures, _bound(row)])
+        times = [
+            f"*{expected}" if row.extrapolated else expected,
+            *rest,
+            cells.number(row.ideal_ms),
+        ]
+        rows.append([row.name, _op(row), *times, _bound(row)])
     yield Heading(f"Time in ms by layer of {title}", "estimated", kind="estimated_layers")
-    yield Table(columns, rows)
-    notes = ["* lies outside what was calibrated."] * any(row.extrapolated for row in shown)
+    yield Table(columns, rows, row_kind="layer")
+    notes = []
+    if any(row.extrapolated for row in shown):
+        notes.append("* lies outside what was calibrated.")
     if len(shown) < len(timed):
         notes.append(f"These are the costliest of {len(timed):,}. --layers shows all.")
-    yield from [Notes(notes)] if notes else []
+    yield Notes(notes)
 
 
 def _by_operator(title: str, estimate: Estimate) -> Iterator[Block]:
     rows = [
-        [each.op, cells.exact(each.kernels), *_times(each.expected_ms, each.measured_ms, estimate)]
-        for each in by_operator(estimate)
+        [
+            total.op,
+            cells.exact(total.kernels),
+            *_times(total.expected_ms, total.measured_ms, estimate),
+        ]
+        for total in by_operator(estimate)
     ]
     yield Heading(f"Time in ms by operator of {title}", "estimated")
-    yield Table([Column("Op", False), Column("Kernels"), *_time_columns(estimate)], rows)
+    yield Table([Column.text("Op"), Column("Kernels"), *_time_columns(estimate)], rows)
 
 
 def _time_columns(estimate: Estimate) -> list[Column]:
     source = estimate.measured_source
-    return list(
-        map(Column, ("Expected", source.title(), "Error") if source else ("Expected", "Share"))
-    )
+    titles = (source.title(), "Error") if source else ("Share",)
+    return [Column("Expected"), *map(Column, titles)]
 
 
 def _op(row: LayerEstimate) -> str:
@@ -191,13 +217,13 @@ def _op(row: LayerEstimate) -> str:
 
 
 def _times(expected_ms: float | None, measured_ms: float | None, estimate: Estimate) -> list[str]:
-    if estimate.measured_source and measured_ms is not None and measured_ms < _FINEST_MS:
-        return [cells.figure(expected_ms), f"<{_FINEST_MS}", "-"]
+    if estimate.measured_source and measured_ms is not None and measured_ms < _RESOLUTION_MS:
+        return [cells.number(expected_ms), f"<{_RESOLUTION_MS}", "-"]
     if estimate.measured_source:
-        return [*map(cells.figure, (expected_ms, measured_ms)), _error(expected_ms, measured_ms)]
+        return [*map(cells.number, (expected_ms, measured_ms)), _error(expected_ms, measured_ms)]
     if expected_ms is None:
         return [cells.UNKNOWN] * 2
-    return [cells.figure(expected_ms), f"{expected_ms / (estimate.expected_ms or 1):.1%}"]
+    return [cells.number(expected_ms), f"{expected_ms / (estimate.expected_ms or 1):.1%}"]
 
 
 def _bound(row: LayerEstimate) -> str:
@@ -206,3 +232,158 @@ def _bound(row: LayerEstimate) -> str:
 
 def _error(expected_ms: float | None, measured_ms: float | None) -> str:
     return f"{expected_ms / measured_ms - 1:+.0%}" if expected_ms and measured_ms else "-"
+
+
+def _training_blocks(training: Training, title: str, view: View) -> Iterator[Block]:
+    """Yield the step, its memory, and how it scales."""
+    remark = "estimated, partial" if training.partial else "estimated"
+    yield from (Heading(f"Training on {title}", remark), Facts(list(_step(training))))
+    if view.layers:
+        yield from (
+            Heading("Training by layer", f"{remark}, in ms"),
+            _training_layers(training),
+        )
+    if view.by_op:
+        yield from (
+            Heading("Training by operator", f"{remark}, in ms"),
+            _training_operators(training),
+        )
+    yield from (Heading("Training memory", remark), _memory(training))
+    if training.transfers:
+        yield from (Heading("Transfers", f"{remark}, there and back"), _transfers(training))
+    if training.points:
+        yield Heading(f"{training.scaling} scaling".capitalize(), remark)
+        yield _scaling(training)
+        if any(point.fits is False for point in training.points):
+            yield Notes(["A batch with * does not fit in a worker's memory."])
+
+
+def training_rows(training: Training, view: View) -> list[dict[str, object]]:
+    """Return a row for each layer, or else for each number of workers and exchange."""
+    common = {"source": training.source, "dtype": training.dtype, "optimizer": training.optimizer}
+    if view.layers:
+        return [{**common, "batch": training.batch, **asdict(layer)} for layer in training.layers]
+    if view.by_op:
+        totals = _passes_by_operator(training).items()
+        return [{**common, "op": op, **dict(zip(_PASSES, ms, strict=True))} for op, ms in totals]
+    limits = {"largest_batch": training.largest_batch, "partial": training.partial}
+    if training.points:
+        network = training.network and training.network.name
+        setting = {**common, "scaling": training.scaling, "network": network}
+        return [{**setting, **asdict(point), **limits} for point in training.points]
+    names = "batch forward_ms backward_data_ms backward_weights_ms update_ms transfer_ms step_ms"
+    step = {name: getattr(training, name) for name in names.split()}
+    low_ms, high_ms = training.range_ms
+    spread = {"low_ms": low_ms, "high_ms": high_ms, "ideal_ms": training.ideal_ms}
+    pace = {"samples_per_s": training.samples_per_s, "epoch_s": training.epoch_s}
+    total_bytes = sum(device.total_bytes for device in training.memory)
+    return [{**common, **step, **spread, **pace, "total_bytes": total_bytes, **limits}]
+
+
+def _step(training: Training) -> Iterator[tuple[str, str]]:
+    data, weights = training.backward_data_ms, training.backward_weights_ms
+    setting = f"batch {training.batch:,}, {training.dtype}, {training.optimizer}"
+    if training.compute_share:
+        setting += f", {_percent(training.compute_share)} of peak"
+    yield "Setting", setting
+    yield "Step", f"{_ms(training.step_ms)}, likely {cells.span(training.range_ms)}"
+    yield "Forward", _ms(training.forward_ms)
+    yield "Backward", f"{_ms(data + weights)}: {_ms(data)} for data, {_ms(weights)} for weights"
+    yield "Update", f"{_ms(training.update_ms)} for {cells.count(training.parameters)} parameters"
+    if training.transfers:
+        yield "Transfers", _ms(training.transfer_ms)
+    yield "Ideal step", f"{_ms(training.ideal_ms)} at the peak rates"
+    yield "Throughput", f"{cells.number(training.samples_per_s)} samples/s"
+    if training.epoch_s is not None:
+        yield "Epoch", f"{_duration(training.epoch_s)} for {cells.exact(training.samples)} samples"
+    if network := training.network:
+        rate = format_rate(network.bytes_per_s, "B")
+        yield "Network", f"{network.name}, at {_percent(network.share)} of {rate}"
+
+
+def _training_layers(training: Training) -> Table:
+    columns: Cells[TrainingLayer] = {
+        Column.text("Layer", 12): lambda layer: layer.name,
+        Column.text("Operator", 8): lambda layer: layer.op,
+    }
+    if len(training.memory) > 1:
+        columns[Column.text("Device")] = lambda layer: layer.device
+    columns |= {Column(title): partial(_pass_time, field) for field, title in _PASSES.items()}
+    columns[Column("Kept")] = lambda x: cells.size(x.kept_bytes) if x.kept_bytes else "-"
+    # A layer that takes no time only changes a shape.
+    timed = (x for x in training.layers if any(getattr(x, field) != 0 for field in _PASSES))
+    return Table.of(timed, columns, row_kind="layer")
+
+
+def _pass_time(field: str, layer: TrainingLayer) -> str:
+    return "-" if getattr(layer, field) == 0 else cells.number(getattr(layer, field))
+
+
+def _passes_by_operator(training: Training) -> dict[str, list[float]]:
+    totals = {
+        op: [sum((getattr(layer, field) or 0 for layer in layers), 0.0) for field in _PASSES]
+        for op, layers in labels.grouped(training.layers, lambda layer: layer.op).items()
+    }
+    return {op: ms for op, ms in sorted(totals.items(), key=lambda x: -sum(x[1])) if any(ms)}
+
+
+def _training_operators(training: Training) -> Table:
+    columns = [Column.text("Operator"), *map(Column, _PASSES.values())]
+    totals = _passes_by_operator(training).items()
+    return Table(columns, [[op, *(cells.number(t) if t else "-" for t in ms)] for op, ms in totals])
+
+
+def _memory(training: Training) -> Table:
+    devices = training.memory
+    rows = [[title, *(cells.size(getattr(d, key)) for d in devices)] for title, key in _HELD]
+    batches = (d.largest_batch for d in devices)
+    largest = ("none fits" if n == 0 else cells.exact(n) for n in batches)
+    columns = [Column.text("Metric"), *(Column(d.device) for d in devices)]
+    return Table(columns, [*rows, ["Largest batch", *largest]], row_kind="metric")
+
+
+def _transfers(training: Training) -> Table:
+    columns = [Column.text("Tensor", 12), Column.text("From"), Column.text("To")]
+    table = [
+        [x.tensor, x.sender, x.receiver, cells.size(x.moved_bytes), cells.number(x.time_ms)]
+        for x in training.transfers
+    ]
+    return Table([*columns, Column("Size"), Column("ms")], table, row_kind="tensor")
+
+
+def _scaling(training: Training) -> Table:
+    columns = [Column("Workers"), Column.text("Exchange")]
+    columns += map(Column, ("Batch/worker", "Exchange ms", "Step ms", "Speed-up"))
+    columns.append(Column("Epoch" if training.samples else "Samples/s"))
+    # One worker exchanges nothing, so its rows are all alike.
+    table = dict.fromkeys(map(_point, training.points))
+    return Table(columns, list(table), keys=2)
+
+
+def _point(point: ScalingPoint) -> tuple[str, ...]:
+    is_alone = point.workers == 1
+    return (
+        f"{point.workers:,}",
+        "-" if is_alone else point.exchange,
+        f"{point.worker_batch:,}" + ("*" if point.fits is False else ""),
+        "-" if is_alone else cells.number(point.exchange_ms),
+        cells.number(point.step_ms),
+        f"{point.speedup:,.2f}x",
+        cells.number(point.samples_per_s) if point.epoch_s is None else _duration(point.epoch_s),
+    )
+
+
+def _ms(time_ms: float) -> str:
+    return f"{cells.number(time_ms)} ms"
+
+
+def _percent(fraction: float) -> str:
+    return f"{100 * fraction:.3g}%"
+
+
+def _duration(seconds: float) -> str:
+    if seconds > 3 * _DAY_S:
+        return f"{cells.number(seconds / _DAY_S)} days"
+    if seconds < 90:
+        return f"{cells.number(seconds)} s"
+    return f"{cells.number(seconds / 60)} min" if seconds < 5400 else format_duration(seconds)

@@ -1,16 +1,17 @@
-"""What to call a result."""
+"""Names for results, and the settings that tell results apart."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import PureWindowsPath
+from typing import Any, TypeVar
 
-from profiler_cli.core.record import Result, Source
+from profiler_cli.core.record import Result, Source, Target
 from profiler_cli.core.runtimes import OPTIONAL_RUNTIMES
 from profiler_cli.core.units import format_cores
 from profiler_cli.report import cells
 
-#: Each setting's usual value, which goes unsaid, and how another one is worded.
+#: Each setting's usual value, which labels leave out, and the wording of any other value.
 SETTINGS = {
     "Runtime": ("own", "{}"),
     "Runner": ("mprof", "by {}"),
@@ -19,30 +20,25 @@ SETTINGS = {
     "Copies": ("both", "copies: {}"),
     "Cores": ("any", "cores {}"),
 }
-#: The axes of a sweep that `conversion`, `target` and `method` tell already.
-_TOLD = (
+#: The axes of a sweep that `conversion`, `target` and `method` already hold.
+_RECORDED_AXES = (
     "models", "runtime", "quantize", "devices", "runner", "accelerator", "cores", "batch",
     "threads", "interval", "transfer", "provider_options",
 )  # fmt: skip
-
-
 #: The parts of a label, each after the text that joins it to the one before.
 LabelParts = tuple[tuple[str, str], ...]
+_Item = TypeVar("_Item")
+_Key = TypeVar("_Key")
 
 
 def label(result: Result, names: Mapping[str, str] | None = None) -> str:
-    """Say which result this is, given each model's short name."""
+    """Name a result by its model, its device and its unusual settings."""
     return joined(label_parts(result, names))
 
 
 def joined(parts: LabelParts) -> str:
-    """Write a label out."""
+    """Join the parts of a label."""
     return "".join(joint + text if n else text for n, (joint, text) in enumerate(parts))
-
-
-def batch_part(size: int) -> str:
-    """Name a batch size in a label."""
-    return f"batch {size}"
 
 
 def model_on_device(model: str, device: str) -> LabelParts:
@@ -51,7 +47,7 @@ def model_on_device(model: str, device: str) -> LabelParts:
 
 
 def label_parts(result: Result, names: Mapping[str, str] | None = None) -> LabelParts:
-    """Return what `label` says, for those who leave some of it out."""
+    """Return the parts of a result's label, for callers that leave some out."""
     name, target = model_name(result, names), result.target
     if target is None:
         sizes = (f"{key} {size}" for key, size in result.model.varied_sizes.items())
@@ -67,17 +63,17 @@ def label_parts(result: Result, names: Mapping[str, str] | None = None) -> Label
         parts.append(f"interval {interval(result)}")
     axes = [*result.model.varied_sizes, *(result.point.settings if result.point else ())]
     if (target.batch or 1) > 1 or (target.batch and "batch" in axes):
-        parts.append(batch_part(target.batch or 1))
+        parts.append(f"batch {target.batch}")
     if target.threads:
-        parts.append(f"{target.threads} thread{'s' if target.threads > 1 else ''}")
+        parts.append(cells.counted(target.threads, "thread"))
     return *model_on_device(name, target.device), *((", ", text) for text in parts)
 
 
 def model_name(result: Result, names: Mapping[str, str] | None = None) -> str:
-    """Name a result's model, with the form that it was converted to on the way."""
+    """Name a result's model, with the variant that it was converted to."""
     path = result.model.path
     name = names[path] if names else PureWindowsPath(path).name
-    return f"{name} as {form(result)}" if form(result) else name
+    return f"{name} as {variant_name(result)}" if variant_name(result) else name
 
 
 def sized_name(result: Result, names: Mapping[str, str] | None = None) -> str:
@@ -86,7 +82,7 @@ def sized_name(result: Result, names: Mapping[str, str] | None = None) -> str:
 
 
 def have_same_sizes(results: Iterable[Result], per_item: bool = False) -> bool:
-    """Tell whether lists of sizes left results the same work, without which none is the best."""
+    """Return whether results ran at the same sizes, without which none is the best."""
     sizes: dict[str, int] = {}
     return all(
         sizes.setdefault(name, size) == size or (per_item and name == "batch")
@@ -95,12 +91,12 @@ def have_same_sizes(results: Iterable[Result], per_item: bool = False) -> bool:
     )
 
 
-def form(result: Result) -> str:
-    """Say what a model was converted to on the way, if to anything."""
-    made = result.conversion
-    if made is None or made.source.path != result.model.path:
+def variant_name(result: Result) -> str:
+    """Name the format and the quantization that a model was converted to, or return ""."""
+    conversion = result.conversion
+    if conversion is None or conversion.source.path != result.model.path:
         return ""
-    return " ".join(filter(None, (made.to, made.quantize)))
+    return " ".join(filter(None, (conversion.to, conversion.quantize)))
 
 
 def series_names(results: Sequence[Result]) -> list[str]:
@@ -127,8 +123,7 @@ def _series_name(result: Result, models: Mapping[str, str]) -> str:
 
 def setting(title: str, result: Result) -> str:
     """Return one of a timed result's SETTINGS."""
-    target = result.target
-    assert target is not None
+    target = target_of(result)
     chosen = {
         "Runner": None if target.runner == "agent" else target.runner,
         "Runtime": target.runtime if target.runtime in OPTIONAL_RUNTIMES else None,
@@ -140,21 +135,21 @@ def setting(title: str, result: Result) -> str:
     return chosen[title] or SETTINGS[title][0]
 
 
-def unit(result: Result) -> str:
-    """Say which of a lab's units a result is from."""
+def lab_unit(result: Result) -> str:
+    """Name the lab's device that a result is from, as SERIAL@HOST, or return ""."""
     target = result.target
     return "@".join(filter(None, (target.serial, target.host))) if target and target.host else ""
 
 
 def time_source(result: Result) -> Source | None:
-    """Say how a result's time came about, if it has one."""
+    """Return whether a result's time is measured, emulated or estimated."""
     timed = result.training or result.latency
     return timed.source if timed else None
 
 
 def is_partly_estimated(result: Result) -> bool:
-    """Tell whether an estimate leaves layers out."""
-    return any(each and each.partial for each in (result.estimate, result.training))
+    """Return whether an estimate leaves layers out."""
+    return any(section and section.partial for section in (result.estimate, result.training))
 
 
 def interval(result: Result) -> str:
@@ -166,11 +161,11 @@ def interval(result: Result) -> str:
 def other_axes(result: Result) -> dict[str, str]:
     """Return the settings that vary and that no target shows, such as a dimension's size."""
     settings = result.point.settings if result.point else {}
-    untold = (key for key in settings if key.partition(".")[0] not in _TOLD)
+    others = (key for key in settings if key.partition(".")[0] not in _RECORDED_AXES)
     sizes = result.model.varied_sizes.items()
     return {
         **{name: str(size) for name, size in sizes if not (name == "batch" and result.target)},
-        **{key.removeprefix("dims."): settings[key] for key in untold},
+        **{key.removeprefix("dims."): settings[key] for key in others},
     }
 
 
@@ -180,22 +175,52 @@ def axis_value(key: str, result: Result) -> str:
 
 
 def short_names(results: Iterable[Result]) -> dict[str, str]:
-    """Name each model by as much of the end of its path as tells it from the others."""
+    """Name each model by the shortest end of its path that no other model has."""
     # A record may come from any system, and Windows's rules take both kinds of slash.
     parts = {result.model.path: PureWindowsPath(result.model.path).parts for result in results}
-    endings = Counter(own[-n:] for own in parts.values() for n in range(1, len(own) + 1))
+    endings = Counter(
+        folders[-n:] for folders in parts.values() for n in range(1, len(folders) + 1)
+    )
     unique = {
-        path: next((own[-n:] for n in range(1, len(own)) if endings[own[-n:]] == 1), None)
-        for path, own in parts.items()
+        path: next(
+            (folders[-n:] for n in range(1, len(folders)) if endings[folders[-n:]] == 1), None
+        )
+        for path, folders in parts.items()
     }
     return {path: "/".join(ending) if ending else path for path, ending in unique.items()}
 
 
 def numbered(names: list[str]) -> list[str]:
-    """Tell apart the names that repeat."""
+    """Add a number to each name that repeats an earlier one."""
     seen: Counter[str] = Counter()
     distinct = []
     for name in names:
         seen[name] += 1
         distinct.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
     return distinct
+
+
+def titled(results: Iterable[Result], names: Mapping[str, str]) -> list[tuple[str, Result]]:
+    """Pair each result with a label that no other result has."""
+    results = list(results)
+    return list(zip(numbered([label(r, names) for r in results]), results, strict=True))
+
+
+def without(result: Result, *settings: str) -> Result:
+    """Return a result whose label leaves out some fields of its target, such as `batch`."""
+    unset: dict[str, Any] = dict.fromkeys(settings)
+    return replace(result, target=result.target and replace(result.target, **unset))
+
+
+def target_of(result: Result) -> Target:
+    """Return the target of a result that is known to have one."""
+    assert result.target is not None
+    return result.target
+
+
+def grouped(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
+    """Group items by a key, in the order in which the keys first appear."""
+    groups: dict[_Key, list[_Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups

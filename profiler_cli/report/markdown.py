@@ -4,18 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from profiler_cli.core.record import Record
-from profiler_cli.report.document import (
-    Block,
-    Chart,
-    Column,
-    Facts,
-    Heading,
-    Notes,
-    Table,
-    View,
-    draw,
-    printable,
-)
+from profiler_cli.report import document as doc
 from profiler_cli.report.outline import outline
 
 _CHART_WIDTH = 80
@@ -26,27 +15,27 @@ _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _REFERENCE = re.compile(r"@(?=\w)|#(?=\d)")
 
 
-def render_markdown(record: Record, view: View) -> str:
+def render_markdown(record: Record, view: doc.View) -> str:
     """Return the report, warnings included."""
     blocks = outline(record, view, with_warnings=True)
     return "\n\n".join(filter(None, map(_block, blocks))) + "\n"
 
 
-def _block(block: Block) -> str:
+def _block(block: doc.Block) -> str:
     match block:
-        case Heading(text, remark):
+        case doc.Heading(text, remark):
             return f"### {_escape(text)}" + (f" ({_escape(remark)})" if remark else "")
-        case Facts(rows):
-            return _table([Column("Figure", False), Column("Value", False)], rows)
-        case Notes(items):
+        case doc.Facts(rows):
+            return _table([doc.Column.text("Property"), doc.Column.text("Value")], rows)
+        case doc.Notes(items):
             return "\n".join(f"- {_escape(item)}" for item in items)
-        case Chart():
-            return "\n".join(("```text", *draw(block, _CHART_WIDTH), "```"))
-        case Table():
+        case doc.Chart():
+            return "\n".join(("```text", *doc.draw(block, _CHART_WIDTH), "```"))
+        case doc.Table():
             return _table(block.columns, block.rows)
 
 
-def _table(columns: Sequence[Column], rows: Iterable[Sequence[str]]) -> str:
+def _table(columns: Sequence[doc.Column], rows: Iterable[Sequence[str]]) -> str:
     lines = [
         [column.title for column in columns],
         ["---:" if column.numeric else "---" for column in columns],
@@ -56,5 +45,5 @@ def _table(columns: Sequence[Column], rows: Iterable[Sequence[str]]) -> str:
 
 
 def _escape(text: str) -> str:
-    escaped = _MARKUP.sub(r"\\\g<0>", printable(text)).translate(_ENTITIES)
+    escaped = _MARKUP.sub(r"\\\g<0>", doc.printable(text)).translate(_ENTITIES)
     return _REFERENCE.sub(r"\g<0>&#8288;", escaped)

@@ -1,7 +1,7 @@
-"""Figures by node, as the custom node data that Google's Model Explorer lays over a graph.
+"""Metrics by node, as the custom node data that Google's Model Explorer lays over a graph.
 
-A file there holds one figure, and its name is the column's title. So the name carries the unit,
-and how the figure came about.
+Each file holds one metric, and the file's name becomes the column's title. So the name carries the
+unit, and how the value came about.
 """
 
 import json
@@ -10,14 +10,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from profiler_cli.core.atomic_write import folder_names
-from profiler_cli.core.record import Layer, LayerWeights, Record, Result, Static
-from profiler_cli.report.labels import form, series_names
+from profiler_cli.core.record import Layer, Record, Result
+from profiler_cli.report.labels import series_names, variant_name
 from profiler_cli.report.operators import joined_rows
 
 _GRADIENT = [{"stop": 0, "bgColor": "#fff5eb"}, {"stop": 1, "bgColor": "#d94801"}]
 _NO_SUMS = {"hideAggregatedStats": ["sum"], "hideInChildrenStatsTable": True}
 
-#: A figure for some positions in `static.layers`.
+#: A value for some positions in `static.layers`.
 _Terms = Iterable[tuple[int, float | None]]
 
 
@@ -26,7 +26,7 @@ class Overlays(NamedTuple):
 
     folder: str
     result: Result
-    #: Each one's text, by its name.
+    #: The text of each file, by the file's name.
     files: dict[str, str]
 
 
@@ -47,7 +47,7 @@ def overlaid_results(record: Record) -> list[Result]:
             distinct[position] = result
         elif result.static and result.static.layers:
             model = result.model
-            key = model.path, form(result), model.inputs, model.signature
+            key = model.path, variant_name(result), model.inputs, model.signature
             distinct.setdefault(key, replace(result, target=None, method=None, point=None))
     return list(distinct.values())
 
@@ -61,31 +61,27 @@ def _files(result: Result) -> Iterator[tuple[str, str]]:
     def by_node(layers: Sequence[object], field: str) -> dict[str, float]:
         return _joined(keys, enumerate(getattr(layer, field) for layer in layers))
 
-    figures = {name: _joined(keys, terms) for name, terms in _times(result)}
+    metrics = {name: _joined(keys, terms) for name, terms in _times(result)}
     for field in ("macs", "flops", "bytes_read", "bytes_written"):
-        figures[field + mark] = by_node(static.layers, field)
+        metrics[field + mark] = by_node(static.layers, field)
     alive = enumerate(layer.live_bytes for layer in static.layers)
-    figures["live_bytes" + mark] = _joined(keys, alive, max)
-    figures |= {field: by_node(static.layers, field) for field in ("parameters", "weight_bytes")}
-    if read := _weights(result, static):
-        zeros, values = by_node(read, "zeros"), by_node(read, "values")
-        figures["sparsity"] = {key: n / values[key] for key, n in zeros.items() if values.get(key)}
-        figures["compressed_bytes"] = by_node(read, "compressed_bytes")
-        figures["macs_left" + mark] = by_node(read, "macs_left")
-    for name, figure in figures.items():
-        if figure:
-            results = {key: {"value": _rounded(value)} for key, value in figure.items()}
+    metrics["live_bytes" + mark] = _joined(keys, alive, max)
+    metrics |= {field: by_node(static.layers, field) for field in ("parameters", "weight_bytes")}
+    weights = result.weights.layers if result.weights else ()
+    if weights and len(weights) == len(static.layers):
+        zeros, values = by_node(weights, "zeros"), by_node(weights, "values")
+        metrics["sparsity"] = {key: n / values[key] for key, n in zeros.items() if values.get(key)}
+        metrics["compressed_bytes"] = by_node(weights, "compressed_bytes")
+        metrics["macs_left" + mark] = by_node(weights, "macs_left")
+    for name, by_key in metrics.items():
+        if by_key:
+            results = {key: {"value": _rounded(value)} for key, value in by_key.items()}
             sums = _NO_SUMS if name.startswith(("live_bytes", "sparsity")) else {}
             yield name, json.dumps({"results": results, "gradient": _GRADIENT, **sums}) + "\n"
 
 
-def _weights(result: Result, static: Static) -> Sequence[LayerWeights]:
-    layers = result.weights.layers if result.weights else ()
-    return layers if len(layers) == len(static.layers) else ()
-
-
 def _times(result: Result) -> Iterator[tuple[str, _Terms]]:
-    """A fused group's time stands on the layer that it is named after, so that sums hold."""
+    """Yield times by layer. A fused group's time goes to its main layer, so that sums hold."""
     layers = result.static.layers if result.static else ()
 
     def lead(name: str, members: Sequence[int]) -> int:
@@ -98,11 +94,13 @@ def _times(result: Result) -> Iterator[tuple[str, _Terms]]:
         yield f"time_{result.latency.source}_ms", timed
     elif result.estimate:
         kernels = (
-            each
-            for each in result.estimate.layers
-            if each.members and all(0 <= n < len(layers) for n in each.members)
+            kernel
+            for kernel in result.estimate.layers
+            if kernel.members and all(0 <= n < len(layers) for n in kernel.members)
         )
-        if expected := [(lead(each.name, each.members), each.expected_ms) for each in kernels]:
+        if expected := [
+            (lead(kernel.name, kernel.members), kernel.expected_ms) for kernel in kernels
+        ]:
             yield "time_estimated_ms", expected
 
 
@@ -121,7 +119,7 @@ def _node_keys(layers: Sequence[Layer]) -> list[str]:
 def _joined(
     keys: Sequence[str], terms: _Terms, join: Callable[[list[float]], float] = sum
 ) -> dict[str, float]:
-    """Leave a node out when one of its terms is unknown."""
+    """Combine the values of each node's layers. A node with an unknown term is left out."""
     known: dict[str, list[float]] = {}
     # With a node of this name, Model Explorer would take the whole file for another layout.
     left_out = {"results"}

@@ -10,18 +10,18 @@ from profiler_cli.core.record import Latency, Layer, LayerTime, Result
 from profiler_cli.core.record.operators import with_rates
 from profiler_cli.report import cells
 from profiler_cli.report.document import Block, Column, Heading, Notes, Table, View
-from profiler_cli.report.labels import label, numbered
+from profiler_cli.report.labels import grouped, titled
 
 NO_LAYER = "(no layer)"
 _RATES = tuple(map(Column, ("Share", "GFLOP/s", "GB/s")))
-_LONGEST_NAMES = 20
-_MOST_OPS = 6
+_MAX_NAMES_LENGTH = 20
+_MAX_OPS = 6
 _SHORT_OPS = {"BatchNormalization": "BN", "QuantizeLinear": "Q", "DequantizeLinear": "DQ"}
-_MOST_MEMBERS = 100
+_MAX_MEMBERS = 100
 
 
 def joined_rows(result: Result) -> Sequence[LayerTime]:
-    """Return a result's times by operator, with only such members as its static table has."""
+    """Return a result's times by operator, without `members` if those do not match its layers."""
     rows = (result.latency and result.latency.layers) or ()
     layers = result.static.layers if result.static else ()
     if [(row.name, row.members) for row in rows] == [(layer.name, None) for layer in layers]:
@@ -32,38 +32,30 @@ def joined_rows(result: Result) -> Sequence[LayerTime]:
 
 
 def _as_layer(row: LayerTime, position: int, layer: Layer) -> LayerTime:
-    traffic = _sum([layer.bytes_read, layer.bytes_written])
+    traffic = cells.total([layer.bytes_read, layer.bytes_written])
     return replace(row, members=(position,), flops=layer.flops, traffic_bytes=traffic)
 
 
-def is_stray(row: LayerTime) -> bool:
-    """Tell time that belongs to no layer."""
+def is_unattributed(row: LayerTime) -> bool:
+    """Return whether a row's time belongs to no layer."""
     return row.members == () and not row.lump
 
 
-def members_of(row: LayerTime, result: Result) -> list[Layer]:
+def member_layers(row: LayerTime, result: Result) -> list[Layer]:
     """Return the layers of one of `joined_rows`."""
     return [result.static.layers[position] for position in row.members or () if result.static]
 
 
-def titled(results: Sequence[Result], names: Mapping[str, str]) -> list[tuple[str, Result]]:
-    """Return the results that have times by operator, each with a title of its own."""
-    timed = list(filter(joined_rows, results))
-    return list(zip(numbered([label(result, names) for result in timed]), timed, strict=True))
-
-
 def times_by_op(rows: Sequence[LayerTime]) -> dict[str, LayerTime]:
     """Add up the rows of each operator, slowest first. A group counts as its costliest layer's."""
-    groups: dict[str, list[LayerTime]] = {}
-    for row in rows:
-        groups.setdefault(NO_LAYER if is_stray(row) else row.op, []).append(row)
+    groups = grouped(rows, lambda row: NO_LAYER if is_unattributed(row) else row.op)
     totals = with_rates([_total(op, group) for op, group in groups.items()])
     return {total.op: total for total in sorted(totals, key=lambda total: -total.mean_ms)}
 
 
 def blocks(results: Sequence[Result], view: View, names: Mapping[str, str]) -> Iterator[Block]:
     """Yield a table for each result that has times by operator."""
-    for title, result in titled(results, names):
+    for title, result in titled(filter(joined_rows, results), names):
         latency, rows = result.latency, joined_rows(result)
         assert latency is not None
         yield Heading(f"Time by operator of {title}", latency.source, kind="operator_times")
@@ -71,7 +63,7 @@ def blocks(results: Sequence[Result], view: View, names: Mapping[str, str]) -> I
             yield _layer_table(rows, result)
         if view.by_op:
             totals = times_by_op(rows).values()
-            columns = [Column("Op", False, shortest=18), Column("ms"), *_RATES]
+            columns = [Column.text("Op", 18), Column("ms"), *_RATES]
             yield Table(columns, [[t.op, _time(t), *_rates(t)] for t in totals])
         yield Notes(list(_remarks(latency, rows, result)))
         if view.layers and (groups := list(_groups(rows, result))):
@@ -80,24 +72,22 @@ def blocks(results: Sequence[Result], view: View, names: Mapping[str, str]) -> I
 
 def _layer_table(rows: Sequence[LayerTime], result: Result) -> Table:
     """List layers in the order in which they ran, and then the rest by the runtime's operator."""
-    strays: dict[str, list[LayerTime]] = {}
-    for row in rows:
-        if is_stray(row):
-            strays.setdefault(row.op, []).append(row)
-    listed = [row for row in rows if not is_stray(row)]
-    listed += (_total(_counted(op, len(group)), group) for op, group in strays.items())
+    others = grouped(filter(is_unattributed, rows), lambda row: row.op)
+    listed = [row for row in rows if not is_unattributed(row)]
+    listed += (_total(_counted(op, len(group)), group) for op, group in others.items())
     counts = [key for key in ("instructions", "cycles") if any(getattr(r, key) for r in rows)]
     body = [
         [
-            *_identify(row, members_of(row, result)),
+            *_identify(row, member_layers(row, result)),
             _time(row),
             *(cells.exact(getattr(row, key)) for key in counts),
             *_rates(row),
         ]
         for row in with_rates(listed)
     ]
-    keys = Column("Layer", False, shortest=16), Column("Op", False, shortest=12)
-    return Table([*keys, Column("ms"), *(Column(key.title()) for key in counts), *_RATES], body)
+    keys = Column.text("Layer", 16), Column.text("Op", 12)
+    columns = [*keys, Column("ms"), *(Column(key.title()) for key in counts), *_RATES]
+    return Table(columns, body, row_kind="layer")
 
 
 def _identify(row: LayerTime, members: Sequence[Layer]) -> tuple[str, str]:
@@ -107,11 +97,11 @@ def _identify(row: LayerTime, members: Sequence[Layer]) -> tuple[str, str]:
     ops = [_SHORT_OPS.get(layer.op, layer.op) for layer in members]
     if row.lump:
         names = f"{row.name}, {cells.counted(len(members), 'layer')}"
-    elif len(names) > _LONGEST_NAMES:
+    elif len(names) > _MAX_NAMES_LENGTH:
         names = f"{row.name} +{len(members) - 1:,}"
-    if len(ops) > _MOST_OPS:
+    if len(ops) > _MAX_OPS:
         ops = [_counted(op, count) for op, count in Counter(ops).items()]
-    return names, "+".join(ops[:_MOST_OPS]) + "+…" * (len(ops) > _MOST_OPS)
+    return names, "+".join(ops if len(ops) <= _MAX_OPS else [*ops[:_MAX_OPS], "…"])
 
 
 def _counted(op: str, count: int) -> str:
@@ -119,13 +109,13 @@ def _counted(op: str, count: int) -> str:
 
 
 def _time(row: LayerTime) -> str:
-    """Write whole microseconds, which is all that a profiler tells."""
+    """Write whole microseconds, which is the profilers' resolution."""
     return "<0.001" if row.mean_ms < 0.0005 else f"{row.mean_ms:,.3f}"
 
 
 def _rates(row: LayerTime) -> list[str]:
     share = "-" if row.share is None else f"{row.share:.1%}"
-    return [share, *(cells.figure(r) if r else "-" for r in (row.gflops_per_s, row.gb_per_s))]
+    return [share, *(cells.number(r) if r else "-" for r in (row.gflops_per_s, row.gb_per_s))]
 
 
 def _total(op: str, rows: Sequence[LayerTime]) -> LayerTime:
@@ -134,41 +124,37 @@ def _total(op: str, rows: Sequence[LayerTime]) -> LayerTime:
         op,
         sum(row.mean_ms for row in rows),
         calls=sum(row.calls or 1 for row in rows),
-        flops=_sum([row.flops for row in rows]),
-        traffic_bytes=_sum([row.traffic_bytes for row in rows]),
+        flops=cells.total([row.flops for row in rows]),
+        traffic_bytes=cells.total([row.traffic_bytes for row in rows]),
     )
 
 
-def _sum(figures: Sequence[int | None]) -> int | None:
-    return None if None in figures else sum(filter(None, figures))
-
-
 def _remarks(latency: Latency, rows: Sequence[LayerTime], result: Result) -> Iterator[str]:
-    taken = latency.operator_pass
-    if taken is None:
+    profile = latency.operator_pass
+    if profile is None:
         return
-    total = f"The operators add up to {cells.figure(sum(row.mean_ms for row in rows))} ms"
-    if taken.joined_share is not None and not all(row.lump for row in rows):
-        rounded_down = math.floor(taken.joined_share * 1000) / 1000
-        total += f", and {rounded_down:.1%} of that is joined to layers"
+    total = f"The operators add up to {cells.number(sum(row.mean_ms for row in rows))} ms"
+    if profile.joined_share is not None and not all(row.lump for row in rows):
+        rounded_down = math.floor(profile.joined_share * 1000) / 1000
+        total += f", and {rounded_down:.1%} of that is matched to layers"
     yield f"{total}."
-    if taken.slowdown is not None:
+    if profile.slowdown is not None:
         yield (
-            f"With the profiler on, an inference took {cells.figure(taken.mean_ms)} ms over "
-            f"{cells.counted(taken.inferences, 'run')}, which is "
-            f"{taken.slowdown:.2f} times the latency above."
+            f"With the profiler on, an inference took {cells.number(profile.mean_ms)} ms over "
+            f"{cells.counted(profile.inferences, 'run')}, which is "
+            f"{profile.slowdown:.2f} times the latency above."
         )
     layers = len(result.static.layers) if result.static else 0
     if left := layers - sum(len(row.members or ()) for row in rows):
         yield (
             f"{left:,} of {layers:,} layers {'has' if left == 1 else 'have'} no time: removed by "
-            "the runtime, never run, or not placed."
+            "the runtime, never run, or not matched."
         )
-    yield from taken.notes
+    yield from profile.notes
 
 
 def _groups(rows: Sequence[LayerTime], result: Result) -> Iterator[str]:
     for row in rows:
-        if len(members := members_of(row, result)) > 1:
+        if len(members := member_layers(row, result)) > 1:
             described = (f"{layer.name} ({layer.op})" for layer in members)
-            yield f"{listing(row.kernels)}: {listing(described, _MOST_MEMBERS)}"
+            yield f"{listing(row.kernels)}: {listing(described, _MAX_MEMBERS)}"

@@ -6,35 +6,39 @@ from collections.abc import Iterator, Mapping, Sequence
 from profiler_cli.core.record import Record, Result
 from profiler_cli.report import (
     comparisons,
-    conversions,
     costs,
     devices,
     estimates,
-    fits,
+    memory,
     operators,
-    plans,
     quality,
     sweeps,
     timings,
     verdicts,
-    weights,
 )
 from profiler_cli.report.document import Block, Heading, Notes, View
-from profiler_cli.report.labels import form, label, model_name, short_names, sized_name
+from profiler_cli.report.labels import (
+    grouped,
+    label,
+    model_name,
+    short_names,
+    sized_name,
+    variant_name,
+)
 
-_MOST_REPEATS = 3
+_MAX_REPEATS = 3
 
 
 def outline(record: Record, view: View, with_warnings: bool) -> list[Block]:
-    """Return the blocks for a record. What it comes to stands last."""
+    """Return the blocks for a record. The verdicts come last, where a terminal leaves them."""
     names = short_names(record.results)
     # An estimate has a table of layers of its own.
-    own_view = View() if any(map(estimates.is_estimated, record.results)) else view
+    cost_view = View() if any(map(estimates.is_estimated, record.results)) else view
     blocks = (
-        [] if record.comparisons and not view.is_detailed else _results(record, own_view, names)
+        [] if record.comparisons and not view.is_detailed else _results(record, cost_view, names)
     )
-    blocks += weights.blocks(record.results, view, names)
-    blocks += conversions.blocks(record.results, names)
+    blocks += costs.weight_blocks(record.results, view, names)
+    blocks += comparisons.conversion_blocks(record.results, names)
     if record.comparisons and not view.is_detailed:
         blocks += devices.board_blocks(record.results, names)
     blocks += estimates.blocks(record.results, view, names)
@@ -49,11 +53,11 @@ def outline(record: Record, view: View, with_warnings: bool) -> list[Block]:
         blocks += comparisons.blocks(record, names)
     for result in record.results:
         if result.memory and not result.fit:
-            blocks += plans.blocks(result, result.memory, view)
+            blocks += memory.plan_blocks(result, result.memory, view)
         if result.export:
             blocks += devices.exported(result, result.export)
         if result.fit:
-            blocks += fits.blocks(result, result.fit, view)
+            blocks += memory.fit_blocks(result, result.fit, view)
     blocks += verdicts.blocks(record, names)
     if record.sweep:
         blocks += sweeps.blocks(record, record.sweep, names)
@@ -64,7 +68,7 @@ def outline(record: Record, view: View, with_warnings: bool) -> list[Block]:
 
 def _results(record: Record, view: View, names: Mapping[str, str]) -> list[Block]:
     """Return each model's cost, then all timings in one table."""
-    # A log tells nothing of its model but the name.
+    # A log gives only the name of its model.
     counted = [r for r in record.results if r.static or r.model.file_bytes is not None]
     counted = [result for result in counted if not result.memory]
     models = _distinct_models(counted)
@@ -75,17 +79,18 @@ def _results(record: Record, view: View, names: Mapping[str, str]) -> list[Block
     timed = [result for result in timed if not quality.is_only_scored(result)]
     blocks: list[Block] = []
     for result in models:
-        is_one_source = len({each.model.path for each in models}) == 1 and any(map(form, models))
+        is_one_source = len({other.model.path for other in models}) == 1 and any(
+            map(variant_name, models)
+        )
         is_row = timed or is_one_source or result.model.varied_sizes
         if len(models) == 1 or not is_row or view.is_detailed:
             blocks += costs.card(result)
-            blocks += costs.details(
-                result, view, show_costliest=not (timed or result.conversion or result.export)
-            )
+            is_only_counted = not (timed or result.conversion or result.export)
+            blocks += costs.details(result, view, show_costliest=is_only_counted)
         else:
-            blocks += costs.faults(result, sized_name(result, names))
+            blocks += costs.inexact_nodes(result, sized_name(result, names))
     if len(models) > 1:
-        blocks += [Heading("Cost of one inference"), costs.comparison(models, names)]
+        blocks += [Heading("Cost of one inference"), costs.side_by_side(models, names)]
     run = [result for result in timed if not estimates.is_estimated(result)]
     if run:
         has_table = len(run) == len(timed) or any(result.latency for result in run)
@@ -94,11 +99,9 @@ def _results(record: Record, view: View, names: Mapping[str, str]) -> list[Block
 
 
 def warnings(record: Record) -> Iterator[str]:
-    """Yield each warning once, after as much as it takes to say which results it concerns."""
+    """Yield each warning once, prefixed with the results that it concerns unless that is all."""
     names = short_names(record.results)
-    by_model: dict[str, list[Result]] = {}
-    for result in record.results:
-        by_model.setdefault(model_name(result, names), []).append(result)
+    by_model = grouped(record.results, lambda result: model_name(result, names))
     everywhere = Counter(warning for result in record.results for warning in {*result.warnings})
     first = record.results[0].warnings if len(by_model) > 1 else ()
     shared = dict.fromkeys(w for w in first if everywhere[w] == len(record.results))
@@ -106,30 +109,31 @@ def warnings(record: Record) -> Iterator[str]:
     for name, results in by_model.items():
         counts = Counter(w for result in results for w in result.warnings if w not in shared)
         # A long sweep says the same of many points, and a line for each would bury the rest.
-        common = {w: n for w, n in counts.items() if n == len(results) or n > _MOST_REPEATS}
+        common = {w: n for w, n in counts.items() if n == len(results) or n > _MAX_REPEATS}
         for warning, count in common.items():
-            subject = [name] * (len(by_model) > 1)
-            subject += [f"{count:,} of {len(results):,} results"] * (count < len(results))
-            yield f"{', '.join(subject)}: {warning}" if subject else warning
+            scope = [name] if len(by_model) > 1 else []
+            if count < len(results):
+                scope.append(f"{count:,} of {len(results):,} results")
+            yield f"{', '.join(scope)}: {warning}" if scope else warning
         for result in results:
-            own = (w for w in result.warnings if w in counts and w not in common)
-            yield from (f"{label(result, names)}: {warning}" for warning in own)
-    yield from dict.fromkeys(w for each in record.comparisons or () for w in each.warnings)
-    yield from dict.fromkeys(w for each in record.calibrations or () for w in each.warnings)
+            rare = (w for w in result.warnings if w in counts and w not in common)
+            yield from (f"{label(result, names)}: {warning}" for warning in rare)
+    yield from dict.fromkeys(w for section in record.comparisons or () for w in section.warnings)
+    yield from dict.fromkeys(w for section in record.calibrations or () for w in section.warnings)
 
 
 def _distinct_models(results: Sequence[Result]) -> list[Result]:
     """Keep one result for each model at each input shape."""
-    first: dict[object, Result] = {}
-    for result in results:
-        model, static = result.model, result.static
-        key = (
+
+    def key(result: Result) -> object:
+        model, macs = result.model, result.static and result.static.macs
+        return (
             model.path,
-            form(result),
+            variant_name(result),
             model.file_bytes,
             model.inputs,
             model.signature,
-            static and static.macs,
+            macs,
         )
-        first.setdefault(key, result)
-    return list(first.values())
+
+    return [same[0] for same in grouped(results, key).values()]

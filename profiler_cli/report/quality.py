@@ -1,13 +1,12 @@
-"""How right each model's outputs are, beside what it costs."""
+"""The parts of a report that show accuracy, beside latency and memory."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from profiler_cli.core.record import Evaluation, Metric, Result
 from profiler_cli.core.record.quality import IDENTICAL_DB
 from profiler_cli.report import cells
 from profiler_cli.report.document import Block, Column, Heading, Notes, Table
-from profiler_cli.report.labels import have_same_sizes, label, model_name
+from profiler_cli.report.labels import have_same_sizes, label, model_name, without
 from profiler_cli.report.ranking import by_latency, by_value, pareto_front
 
 
@@ -16,41 +15,47 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
     groups: dict[tuple[str, str], list[Result]] = {}
     for result in results:
         if result.quality and result.evaluation:
-            groups.setdefault(described(result.evaluation), []).append(result)
+            groups.setdefault(describe_data(result.evaluation), []).append(result)
     for (data, items), group in groups.items():
         devices = {result.target.device for result in group if result.target}
         place = f", run on {min(devices)}" if len(devices) == 1 else ""
-        is_noise = any(result.evaluation and result.evaluation.is_generated for result in group)
-        yield Heading(f"{'Agreement' if is_noise else 'Quality'} on {data}", items + place)
+        is_generated = any(result.evaluation and result.evaluation.is_generated for result in group)
+        yield Heading(f"{'Agreement' if is_generated else 'Quality'} on {data}", items + place)
         yield from _table(group, names)
 
 
-def described(found: Evaluation) -> tuple[str, str]:
-    """Say what the data is, and how much of it was scored against what."""
-    share = f" of {found.available_items:,}" * (found.items < found.available_items)
-    against = f", against {found.reference}" if found.reference else ""
-    items = f"{found.items:,}{share} item{'s' * (found.available_items != 1)}{against}"
-    return found.data or ("generated inputs" if found.is_generated else "the arrays given"), items
+def describe_data(evaluation: Evaluation) -> tuple[str, str]:
+    """Return the name of the data, and how many items were scored against which reference."""
+    items = cells.counted(evaluation.available_items, "item")
+    if evaluation.items < evaluation.available_items:
+        items = f"{evaluation.items:,} of {items}"
+    if evaluation.reference:
+        items += f", against {evaluation.reference}"
+    return evaluation.data or (
+        "generated inputs" if evaluation.is_generated else "the arrays given"
+    ), items
 
 
 def measured_on(result: Result, name: str) -> str:
     """Say what one score was measured on, for a place that shows it alone."""
-    found = result.evaluation
-    assert found is not None
-    items = cells.counted(found.items, "generated input" if found.is_generated else "item")
-    parts = [f"on {items} of {found.data}" if found.data else f"on {items}"]
-    if found.reference and name in ("agreement", "snr_db"):
-        parts.append(f"against {found.reference}")
-    parts += (f'in "{each.output}"' for each in found.metrics if each.name == name and each.output)
+    evaluation = result.evaluation
+    assert evaluation is not None
+    items = cells.counted(
+        evaluation.items, "generated input" if evaluation.is_generated else "item"
+    )
+    parts = [f"on {items} of {evaluation.data}" if evaluation.data else f"on {items}"]
+    if evaluation.reference and name in ("agreement", "snr_db"):
+        parts.append(f"against {evaluation.reference}")
+    parts += (f'in "{m.output}"' for m in evaluation.metrics if m.name == name and m.output)
     return ", ".join(parts)
 
 
 def is_only_scored(result: Result) -> bool:
-    """Tell a result of `evaluate` from one that was to be timed."""
+    """Return whether a result is from `evaluate`, which does not time the model."""
     return result.evaluation is not None and result.method is None
 
 
-def metrics_of(results: Sequence[Result]) -> list[Metric]:
+def score_metrics(results: Sequence[Result]) -> list[Metric]:
     """Return each metric that any result has, with the main one first."""
     found: dict[str, Metric] = {}
     for metric in (m for r in results if r.evaluation for m in r.evaluation.metrics):
@@ -58,8 +63,8 @@ def metrics_of(results: Sequence[Result]) -> list[Metric]:
     return list(found.values())
 
 
-def unlike_scores(a: Result, b: Result) -> str | None:
-    """Say why two results' scores cannot be set against each other."""
+def why_incomparable(a: Result, b: Result) -> str | None:
+    """Say why two results' scores cannot be compared, if they cannot."""
     if a.status == b.status == "ok" and bool(a.quality) != bool(b.quality):
         return f"Only {'A' if a.quality else 'B'} has scores. Give both the same --data."
     if a.quality and b.quality and _items(a) != _items(b):
@@ -67,18 +72,18 @@ def unlike_scores(a: Result, b: Result) -> str | None:
     return None
 
 
-def share_items(results: Iterable[Result]) -> bool:
-    """Tell whether all scores come from the same items, without which they cannot be ranked."""
+def have_same_items(results: Iterable[Result]) -> bool:
+    """Return whether all scores come from the same items, without which they cannot be ranked."""
     return len({_items(result) for result in results if result.evaluation}) <= 1
 
 
 def main_metric(results: Sequence[Result]) -> Metric | None:
     """Return the metric that results are ranked by."""
-    return next(iter(metrics_of(results)), None)
+    return next(iter(score_metrics(results)), None)
 
 
 def format_score(metric: Metric, value: float | None) -> str:
-    """Write a figure of `quality` as the record has it, so that a budget can be copied from it."""
+    """Write a score in the record's own unit, so that a budget can be copied from it."""
     if value is None:
         return "-"
     if metric.unit == "db" and value == IDENTICAL_DB:
@@ -89,26 +94,28 @@ def format_score(metric: Metric, value: float | None) -> str:
 def quality_front(results: Sequence[Result]) -> list[int]:
     """Return the positions of those that no other beats on both latency and the main metric.
 
-    They come quickest first. Only one kind of time, and scores on the same items, are compared.
+    They come fastest first. Only one kind of time, and scores on the same items, are compared.
     """
     if not have_same_sizes(results):
         return []
     metric = main_metric(results)
     ranked = {}
     for position, result in enumerate(results):
-        score, interval = score_of(result, metric) if metric else (None, None)
+        score, interval = score_with_interval(result, metric) if metric else (None, None)
         if metric and result.latency and score is not None:
             standing = by_value(score, metric.better == "higher", interval)
             ranked[position] = by_latency(result), standing
     kinds = {position: _kind(results[position]) for position in ranked}
     chosen = min(kinds.values(), key=lambda kind: kind[0] != "measured", default=None)
-    return pareto_front({place: own for place, own in ranked.items() if kinds[place] == chosen})
+    return pareto_front({place: pair for place, pair in ranked.items() if kinds[place] == chosen})
 
 
-def score_of(result: Result, metric: Metric) -> tuple[float | None, tuple[float, float] | None]:
-    """Return a result's figure for a metric, and its own interval."""
-    own = result.evaluation.metrics if result.evaluation else ()
-    interval = next((each.ci95 for each in own if each.name == metric.name), None)
+def score_with_interval(
+    result: Result, metric: Metric
+) -> tuple[float | None, tuple[float, float] | None]:
+    """Return a result's score for a metric, and the score's 95% interval."""
+    metrics = result.evaluation.metrics if result.evaluation else ()
+    interval = next((m.ci95 for m in metrics if m.name == metric.name), None)
     return (result.quality or {}).get(metric.name), interval
 
 
@@ -118,14 +125,14 @@ def _kind(result: Result) -> tuple[object, ...]:
 
 
 def _items(result: Result) -> object:
-    found = result.evaluation
-    return found and (found.fingerprint, found.items, found.reference)
+    evaluation = result.evaluation
+    return evaluation and (evaluation.fingerprint, evaluation.items, evaluation.reference)
 
 
 def _table(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:
-    metrics, front = metrics_of(results), quality_front(results)
+    metrics, front = score_metrics(results), quality_front(results)
     sources = {result.latency.source for result in results if result.latency}
-    columns: dict[Column, list[str]] = {Column("Model", False, 26): _titles(results, names)}
+    columns: dict[Column, list[str]] = {Column.text("Model", 26): _titles(results, names)}
 
     def add(column: Column, write: Callable[[Result], str | None]) -> None:
         if any(texts := list(map(write, results))):
@@ -138,33 +145,33 @@ def _table(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
             add(Column("95% CI"), _interval)
     add(Column("Median, ms", starts_group=True), _median)
     if len(sources) > 1:
-        add(Column("Source", False), lambda r: r.latency.source if r.latency else None)
+        add(Column.text("Source"), lambda r: r.latency.source if r.latency else None)
     add(Column("Size"), lambda r: cells.size(r.model.file_bytes))
     add(Column("RAM"), _linked_ram)
     add(Column("Activations"), _activations)
     add(Column("Peak RSS"), _rss)
     notes = [f"The times are {min(sources)}."] if len(sources) == 1 else []
     if front and len(results) > 1:
-        columns[Column("Pareto", False)] = ["yes" * (n in front) for n in range(len(results))]
-        notes.append(f"Pareto: no other is clearly quicker and better on {metrics[0].name}.")
+        columns[Column.text("Pareto")] = ["yes" if n in front else "" for n in range(len(results))]
+        notes.append(f"Pareto: no other is clearly faster and better on {metrics[0].name}.")
     yield Table(list(columns), list(zip(*columns.values(), strict=True)))
     yield Notes([*_outputs_scored(results), *([" ".join(notes)] if notes else [])])
 
 
 def _outputs_scored(results: Sequence[Result]) -> Iterator[str]:
-    """Say which of several outputs each score is of, in the order of the rows."""
+    """Say which output each score was measured on, in the order of the rows."""
     outputs: dict[str, list[str]] = {}
     for metric in (m for r in results if r.evaluation for m in r.evaluation.metrics if m.output):
         outputs.setdefault(metric.name, []).append(f'"{metric.output}"')
-    for name, own in outputs.items():
-        which = own[0] if len(set(own)) == 1 else f"{', '.join(own)}, by row"
-        yield f"{name} is of the {'worst output,' if name == 'snr_db' else 'output'} {which}."
+    for name, names in outputs.items():
+        which = names[0] if len(set(names)) == 1 else f"{', '.join(names)}, by row"
+        yield f"{name} is for the {'worst output,' if name == 'snr_db' else 'output'} {which}."
 
 
 def _titles(results: Sequence[Result], names: Mapping[str, str]) -> list[str]:
-    """Say no more of each result than tells it from the others."""
+    """Name each result with only as much detail as distinguishes it from the others."""
     plain = [model_name(result, names) for result in results]
-    bare = (replace(r, target=r.target and replace(r.target, threads=None)) for r in results)
+    bare = (without(result, "threads") for result in results)
     for titles in (plain, [label(result, names) for result in bare]):
         if len(set(titles)) == len(titles):
             return titles
@@ -178,11 +185,11 @@ def _interval(result: Result) -> str | None:
 
 
 def _median(result: Result) -> str | None:
-    return cells.figure(result.latency.median_ms) if result.latency else None
+    return cells.number(result.latency.median_ms) if result.latency else None
 
 
 def _linked_ram(result: Result) -> str | None:
-    """Only timing a board tells it."""
+    """Write a microcontroller's linked RAM, which is known only after timing."""
     ram_bytes = result.footprint and result.footprint.ram_bytes
     return cells.size(ram_bytes) if ram_bytes else None
 

@@ -25,7 +25,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def is_saved_result(path: Path) -> bool:
-    """Tell a record, a sweep's folder or a maker's log from a model."""
+    """Return whether a path is a record, a sweep's folder or a vendor's log, and not a model."""
     if path.suffix.lower() in (".json", ".log", ".txt") or (path / SWEEP_RECORD).exists():
         return True
     with contextlib.suppress(OSError):
@@ -36,25 +36,27 @@ def is_saved_result(path: Path) -> bool:
 
 
 def looks_like_json(data: bytes) -> bool:
-    """Tell a record from a log. One that is damaged may still hold a log's words, in an error."""
+    """Return whether data starts like a record. A record's errors may quote a log's words."""
     return b'"format_version"' in data[:200].replace(b"\0", b"") or data.lstrip().startswith(b"{")
 
 
 def parse_record(path: Path, data: bytes) -> Record:
     """Open a record, in any encoding that a shell's redirection gives it."""
     try:
-        plain = json.loads(data, parse_constant=_refuse, parse_float=_finite, parse_int=_whole)
+        plain = json.loads(data, parse_constant=_reject, parse_float=_finite, parse_int=_whole)
     except (ValueError, RecursionError) as error:
         if not data.strip():
             raise InputError(f"{path} is empty. {_MAKE_ONE}") from error
         where = f" ({error})" if isinstance(error, json.JSONDecodeError) else ""
         raise InputError(
-            f"{path} is not whole JSON{where}, so it is no record, nor is it a benchmark "
+            f"{path} is not valid JSON{where}, so it is not a record. Nor is it a benchmark "
             f"program's log. {_MAKE_ONE}"
         ) from error
     version = plain.get("format_version") if isinstance(plain, dict) else None
     if not isinstance(version, int) or version < 1:
-        raise InputError(f'{path} has no valid "format_version", so it is no record. {_MAKE_ONE}')
+        raise InputError(
+            f'{path} has no valid "format_version", so it is not a record. {_MAKE_ONE}'
+        )
     if version > FORMAT_VERSION:
         raise InputError(
             f"{path} has format version {version}, and this mprof reads up to {FORMAT_VERSION}. "
@@ -70,14 +72,14 @@ def parse_record(path: Path, data: bytes) -> Record:
 
 
 def _contradictions(record: Record) -> Iterator[str]:
-    """Yield what the types allow, and no command writes."""
-    if not _positions_hold(record):
+    """Yield each fault that the types allow, but that no command would write."""
+    if not _has_valid_positions(record):
         yield "it points to a result that it lacks"
         return
-    for each in record.comparisons or ():
-        if each.gate and not each.latency:
+    for pair in record.comparisons or ():
+        if pair.gate and not pair.latency:
             yield 'a comparison has a "gate" and no "latency"'
-        if each.latency and not (record.results[each.a].latency or record.results[each.b].latency):
+        if pair.latency and not (record.results[pair.a].latency or record.results[pair.b].latency):
             yield 'it compares the times of results that have no "latency"'
     for result in record.results:
         if result.estimate and not result.target:
@@ -88,20 +90,19 @@ def _contradictions(record: Record) -> Iterator[str]:
             yield 'a proof has a verdict and no "tolerance" or "min_r2"'
 
 
-def _positions_hold(record: Record) -> bool:
-    compared = [position for each in record.comparisons or () for position in (each.a, each.b)]
-    sweep = record.sweep
-    ranked = (
-        [sweep.best_latency, sweep.best_throughput, sweep.chosen, *sweep.pareto] if sweep else []
-    )
-    for each in sweep.rankings if sweep else ():
-        ranked += (*each.lowest_latency, *each.highest_throughput, *each.pareto, *each.best_on_goal)
+def _has_valid_positions(record: Record) -> bool:
+    compared = [position for pair in record.comparisons or () for position in (pair.a, pair.b)]
+    ranked: list[int | None] = []
+    if sweep := record.sweep:
+        ranked += sweep.best_latency, sweep.best_throughput, sweep.chosen, *sweep.pareto
+        for r in sweep.rankings:
+            ranked += *r.lowest_latency, *r.highest_throughput, *r.pareto, *r.best_on_goal
     timed = {position for position, result in enumerate(record.results) if result.latency}
     return set(compared) <= set(range(len(record.results))) and set(ranked) <= {*timed, None}
 
 
-def _refuse(text: str) -> float:
-    raise ValueError(f"{text} is no figure")
+def _reject(text: str) -> float:
+    raise ValueError(f"{text} is not a finite number")
 
 
 def _whole(text: str) -> int:
@@ -111,4 +112,4 @@ def _whole(text: str) -> int:
 
 def _finite(text: str) -> float:
     value = float(text)
-    return value if abs(value) < 1e300 else _refuse(text)
+    return value if abs(value) < 1e300 else _reject(text)

@@ -1,4 +1,4 @@
-"""CSV: a row for each result, layer, operator type or buffer. An unknown figure is left empty."""
+"""CSV: a row for each result, layer, operator type or buffer. An unknown value is left empty."""
 
 import csv
 import io
@@ -6,19 +6,38 @@ from collections.abc import Iterator
 
 from profiler_cli.core.record import LayerTime, Record, Result
 from profiler_cli.core.runtimes import OPTIONAL_RUNTIMES
-from profiler_cli.report import cells, estimates, quality, training, weights
-from profiler_cli.report.devices import has_run_on_one
+from profiler_cli.report import cells, costs, estimates, quality
+from profiler_cli.report.devices import ran_on_board
 from profiler_cli.report.document import View, printable
-from profiler_cli.report.labels import form, label, model_name, other_axes
+from profiler_cli.report.labels import grouped, label, model_name, other_axes, variant_name
 from profiler_cli.report.operators import joined_rows, times_by_op
 
 Row = dict[str, object]
 
-COST = (
+_COST = (
     "parameters", "weight_bytes", "macs", "flops", "bytes_read", "bytes_written",
     "flops_per_byte",
 )  # fmt: skip
-ESTIMATED = ("low_ms", "high_ms", "ideal_ms", "bound")
+_ESTIMATED = ("low_ms", "high_ms", "ideal_ms", "bound")
+_TIME = ("mean_ms", "instructions", "cycles")
+_RATES = ("share", "gflops_per_s", "gb_per_s")
+_STATIC = (
+    *_COST,
+    "trainable_parameters", "peak_live_bytes", "arena_bytes", "no_reuse_bytes", "state_bytes",
+    "working_set_bytes", "exact", "totals",
+)  # fmt: skip
+_NEEDS = ("arena_bytes", "file_bytes", "macs", "operators")
+_TARGET = ("device", "runtime", "runtime_version", "accelerator", "threads", "batch")
+_PHONE = ("device_model", "runner", "accelerated", "nodes_on_cpu")
+_LATENCY = (
+    "source", "mean_ms", "std_ms", "median_ms", "p90_ms", "p99_ms", "throughput_per_s", "load_ms",
+    "first_ms", "outliers", "noisy",
+)  # fmt: skip
+_BUFFER = ("name", "bytes", "first", "last", "offset", "blob", "reuses")
+_CALIBRATED = (
+    "file", "device", "runtime", "format", "dtype", "accelerator", "threads", "source",
+    "networks", "median_error", "p90_error",
+)  # fmt: skip
 
 
 def pick(section: object, names: tuple[str, ...]) -> Row:
@@ -26,31 +45,22 @@ def pick(section: object, names: tuple[str, ...]) -> Row:
     return {name: getattr(section, name) if section else None for name in names}
 
 
-_TIME = ("mean_ms", "instructions", "cycles")
-_RATES = ("share", "gflops_per_s", "gb_per_s")
-
-
-def detail_rows(record: Record, view: View) -> list[Row]:
-    """Return the costs, beside the times where there are any."""
-    return [row for result in _detailed(record) for row in _detail_rows(result, view)]
-
-
-def estimated_rows(result: Result, view: View) -> Iterator[Row]:
+def _estimated_rows(result: Result, view: View) -> Iterator[Row]:
     """Yield the rows of an estimate, or of a step of training."""
-    own: Row = {"model": result.model.path, "source": "estimated"}
-    own |= pick(result.target, ("device", "accelerator", "threads", "batch", "precision"))
-    own |= _sizes(result)
+    common: Row = {"model": result.model.path, "source": "estimated"}
+    common |= pick(result.target, ("device", "accelerator", "threads", "batch", "precision"))
+    common |= _sizes(result)
     if result.training:
-        yield from (own | row for row in training.rows(result.training, view))
+        yield from (common | row for row in estimates.training_rows(result.training, view))
     elif result.estimate and view.by_op:
         totals = estimates.by_operator(result.estimate)
-        yield from (own | total._asdict() for total in totals)
+        yield from (common | total._asdict() for total in totals)
     elif result.estimate:
-        names = "name", "op", "expected_ms", *ESTIMATED, "algorithm", "extrapolated", "measured_ms"
+        names = "name", "op", "expected_ms", *_ESTIMATED, "algorithm", "extrapolated", "measured_ms"
         tail = pick(result.estimate, ("measured_source",))
-        yield from (own | pick(layer, names) | tail for layer in result.estimate.layers)
+        yield from (common | pick(layer, names) | tail for layer in result.estimate.layers)
     elif result.error:
-        yield own | pick(result, ("status", "error"))
+        yield common | pick(result, ("status", "error"))
 
 
 def _sizes(result: Result) -> Row:
@@ -59,10 +69,7 @@ def _sizes(result: Result) -> Row:
 
 def _detailed(record: Record) -> list[Result]:
     """Keep one result for each model, but every one that has its own times by operator."""
-    models: dict[object, list[Result]] = {}
-    for result in record.results:
-        model = result.model
-        models.setdefault((model.path, form(result), model.inputs), []).append(result)
+    models = grouped(record.results, lambda r: (r.model.path, variant_name(r), r.model.inputs))
     return [r for same in models.values() for r in list(filter(joined_rows, same)) or same[-1:]]
 
 
@@ -78,31 +85,31 @@ def _detail_rows(result: Result, view: View) -> Iterator[Row]:
 
 def _op_rows(result: Result) -> Iterator[Row]:
     static, times = result.static, times_by_op(joined_rows(result))
-    is_timed, read = bool(times), weights.by_operator(weights.layers_of(result))
+    is_timed, weights = bool(times), costs.weights_by_operator(costs.weight_layers(result))
     for total in static.operators if static else ():
-        row = pick(total, ("op", "layers", *COST, "live_bytes")) | pick(static, ("totals",))
+        row = pick(total, ("op", "layers", *_COST, "live_bytes")) | pick(static, ("totals",))
         row |= pick(times.pop(total.op, None), ("mean_ms", *_RATES)) if is_timed else {}
-        yield row | weights.csv_cells(read.get(total.op))
+        yield row | costs.csv_cells(weights.get(total.op))
     yield from (pick(time, ("op", "mean_ms", *_RATES)) for time in times.values())
 
 
 def _layer_rows(result: Result) -> Iterator[Row]:
-    """A group's time stands once, beside the layer that it is named after, so that sums hold."""
+    """Yield a row a layer. A fused group's time goes to its main layer, so that sums hold."""
     static, times = result.static, joined_rows(result)
     groups = {position: time for time in times for position in time.members or ()}
     shown: set[int] = set()
-    read = dict(enumerate(weights.layers_of(result)))
+    weights = dict(enumerate(costs.weight_layers(result)))
     for position, layer in enumerate(static.layers if static else ()):
         row = pick(layer, ("name", "op"))
         row |= {"output_shapes": cells.shapes(layer.outputs), "dtype": cells.dtypes(layer.outputs)}
-        row |= pick(layer, (*COST, "live_bytes", "repeats")) | pick(static, ("totals",))
+        row |= pick(layer, (*_COST, "live_bytes", "repeats")) | pick(static, ("totals",))
         group = groups.get(position)
         if group and (group.name, group.op) == (layer.name, layer.op) and id(group) not in shown:
             shown.add(id(group))
             row |= _time_cells(group, group.name)
         elif times:
             row |= _time_cells(None, group.name if group else None)
-        yield row | weights.csv_cells(read.get(position))
+        yield row | costs.csv_cells(weights.get(position))
     for time in times:
         if id(time) not in shown:
             yield pick(time, ("name", "op")) | _time_cells(time, None)
@@ -113,33 +120,16 @@ def _time_cells(time: LayerTime | None, group: str | None) -> Row:
     return pick(time, (*_TIME, *_RATES)) | {"group": group, "kernels": kernels}
 
 
-_STATIC = (
-    *COST,
-    "trainable_parameters", "peak_live_bytes", "arena_bytes", "no_reuse_bytes", "state_bytes",
-    "working_set_bytes", "exact", "totals",
-)  # fmt: skip
-_NEEDS = ("arena_bytes", "file_bytes", "macs", "operators")
-_TARGET = ("device", "runtime", "runtime_version", "accelerator", "threads", "batch")
-_PHONE = ("device_model", "runner", "accelerated", "nodes_on_cpu")
-_LATENCY = (
-    "source", "mean_ms", "std_ms", "median_ms", "p90_ms", "p99_ms", "throughput_per_s", "load_ms",
-    "first_ms", "outliers", "noisy",
-)  # fmt: skip
-
-
-def result_rows(record: Record) -> list[Row]:
-    """Return the rows, with each comparison's figures on its B."""
+def _result_rows(record: Record) -> list[Row]:
+    """Return a row for each result, with each comparison's ratio on the row of its B."""
     timed = any(result.target for result in record.results)
     rows = [_result_row(result, timed) | _extras(result) for result in record.results]
-    for each in record.comparisons or ():
-        low, high = (each.latency and each.latency.interval) or (None, None)
-        rows[each.a]["side"], rows[each.b]["side"] = "A", "B"
-        rows[each.b] |= {"latency_ratio": each.latency and each.latency.ratio}
-        rows[each.b] |= {
-            "ratio_low": low,
-            "ratio_high": high,
-            "gate": each.gate and each.gate.verdict,
-        }
+    for pair in record.comparisons or ():
+        low, high = (pair.latency and pair.latency.interval) or (None, None)
+        rows[pair.a]["side"], rows[pair.b]["side"] = "A", "B"
+        rows[pair.b] |= {"latency_ratio": pair.latency and pair.latency.ratio}
+        rows[pair.b] |= {"ratio_low": low, "ratio_high": high}
+        rows[pair.b]["gate"] = pair.gate and pair.gate.verdict
     return rows
 
 
@@ -171,10 +161,10 @@ def _extras(result: Result) -> Row:
     if result.point:
         row["reused"] = result.point.reused
     row |= {f"axis.{key}": value for key, value in other_axes(result).items()}
-    if made := result.conversion:
-        row |= {"converted_from": made.source.format, "quantize": made.quantize}
-        row |= {f"proof_{k}": v for k, v in pick(made.proof, ("error", "passed")).items()}
-    if has_run_on_one(result):
+    if conversion := result.conversion:
+        row |= {"converted_from": conversion.source.format, "quantize": conversion.quantize}
+        row |= {f"proof_{k}": v for k, v in pick(conversion.proof, ("error", "passed")).items()}
+    if ran_on_board(result):
         row |= pick(result.latency, ("instructions", "cycles"))
         row |= pick(result.footprint, ("flash_bytes", "ram_bytes", "stack_bytes"))
     if result.target and (result.target.adapter or result.target.runtime in OPTIONAL_RUNTIMES):
@@ -183,38 +173,33 @@ def _extras(result: Result) -> Row:
     if result.energy:
         row |= pick(result.energy, ("inference_mj",)) | {"energy_source": result.energy.source}
     if result.estimate:
-        row |= pick(result.estimate, ("basis", "partial", "calibrated_on", *ESTIMATED))
+        row |= pick(result.estimate, ("basis", "partial", "calibrated_on", *_ESTIMATED))
         row |= pick(result.target, ("precision",))
     if fit := result.fit:
         row["written"] = fit.written
         for side, needs in (("before", fit.before), ("after", fit.after)):
             row |= {f"{side}_{key}": value for key, value in pick(needs, _NEEDS).items()}
             row[f"{side}_tflm_arena_bytes"] = needs.tflm and needs.tflm.arena_bytes
-    row |= weights.csv_cells(result.weights)
+    row |= costs.csv_cells(result.weights)
     if result.target and result.target.host:
         row |= pick(result.target, ("host", "serial"))
     if result.quality:
         row |= pick(result.evaluation, ("data", "items"))
         row |= {f"quality.{name}": score for name, score in result.quality.items()}
-    if result.quality and (found := result.evaluation):
-        row |= {"data": quality.described(found)[0], "reference": found.reference}
-        row |= {f"output.{each.name}": each.output for each in found.metrics if each.output}
-    if made:
-        row |= {f"proof_{k}": v for k, v in pick(made.proof, ("r2", "data", "samples")).items()}
+    if result.quality and (evaluation := result.evaluation):
+        row |= {"data": quality.describe_data(evaluation)[0], "reference": evaluation.reference}
+        row |= {f"output.{m.name}": m.output for m in evaluation.metrics if m.output}
+    if conversion:
+        row |= {
+            f"proof_{k}": v for k, v in pick(conversion.proof, ("r2", "data", "samples")).items()
+        }
     if result.model.random_calibration:
         row["random_calibration"] = True
     return row
 
 
-_BUFFER = ("name", "bytes", "first", "last", "offset", "blob", "reuses")
-_CALIBRATED = (
-    "file", "device", "runtime", "format", "dtype", "accelerator", "threads", "source",
-    "networks", "median_error", "p90_error",
-)  # fmt: skip
-
-
 def render_csv(record: Record, view: View) -> str:
-    """Return the text."""
+    """Return the CSV, whose columns are those that any row has."""
     rows, text = _rows(record, view), io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     titles = list(dict.fromkeys(title for row in rows for title in row))
@@ -226,14 +211,14 @@ def render_csv(record: Record, view: View) -> str:
 def _rows(record: Record, view: View) -> list[Row]:
     results = record.results
     if record.calibrations:
-        return [pick(each, _CALIBRATED) for each in record.calibrations]
+        return [pick(fit, _CALIBRATED) for fit in record.calibrations]
     if any(r.training or (r.estimate and view.is_detailed) for r in results):
-        return [row for result in results for row in estimated_rows(result, view)]
+        return [row for result in results for row in _estimated_rows(result, view)]
     if view.is_detailed and any(result.static or joined_rows(result) for result in results):
-        return detail_rows(record, view)
+        return [row for result in _detailed(record) for row in _detail_rows(result, view)]
     if all(result.memory and not result.fit for result in results):
         return [pick(buffer, _BUFFER) for r in results if r.memory for buffer in r.memory.buffers]
-    return result_rows(record)
+    return _result_rows(record)
 
 
 def _cell(value: object) -> object:

@@ -1,23 +1,20 @@
 """The end of a sweep's report: batch by threads, the best points, and the Pareto front."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from profiler_cli.core.record import Ranking, Record, Result, SweepSummary
 from profiler_cli.report import cells, quality, verdicts
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
-from profiler_cli.report.labels import label
+from profiler_cli.report.labels import grouped, label, without
+from profiler_cli.report.ranking import typical_ms
 
-_MOST_TIES = 2
+_MAX_TIES = 2
 
 
 def blocks(record: Record, summary: SweepSummary, names: Mapping[str, str]) -> Iterator[Block]:
     """Yield the grids and the choices."""
-    groups: dict[str, list[Result]] = {}
-    for result in record.results:
-        if result.target and result.target.threads:
-            bare = replace(result, target=replace(result.target, batch=None, threads=None))
-            groups.setdefault(label(bare, names), []).append(result)
+    threaded = (r for r in record.results if r.target and r.target.threads)
+    groups = grouped(threaded, lambda result: label(without(result, "batch", "threads"), names))
     for title, group in groups.items():
         sources = dict.fromkeys(result.latency.source for result in group if result.latency)
         if len(group) > 1 and sources:
@@ -26,17 +23,17 @@ def blocks(record: Record, summary: SweepSummary, names: Mapping[str, str]) -> I
     for ranking in summary.all_rankings():
         work = "".join(f", {key} {value}" for key, value in ranking.work.items())
         yield from _front([record.results[index] for index in ranking.pareto], work, names)
-        yield from _choices(record.results, summary, ranking, work, names)
+        yield from _choices(record, ranking, work, names)
     if summary.chosen is not None and len(summary.rankings) > 1:
         yield Heading("Best of all", summary.source or "")
-        yield Facts([_goal(record.results, summary, [summary.chosen], names)])
+        yield Facts([_goal(record, [summary.chosen], names)])
     yield Notes([*filter(None, [verdicts.unmet_goal(record)]), *_remarks(record.results, summary)])
 
 
 def _grid(results: Sequence[Result]) -> Table:
     found = {(r.target.batch or 0, r.target.threads or 0): r for r in results if r.target}
     batches, counts = (sorted(set(side)) for side in zip(*found, strict=True))
-    titles = (f"{count} thread{'s' * (count != 1)}" for count in counts)
+    titles = (cells.counted(count, "thread") for count in counts)
     rows = [
         [str(batch or cells.UNKNOWN), *(_cell(found.get((batch, count))) for count in counts)]
         for batch in batches
@@ -51,66 +48,54 @@ def _cell(result: Result | None) -> str:
 
 
 def _speed(result: Result) -> tuple[str, str]:
-    latency = result.latency
-    assert latency is not None
-    typical_ms = latency.median_ms or latency.mean_ms
-    return cells.figure(typical_ms), cells.figure(latency.throughput_per_s)
+    assert result.latency
+    return cells.number(typical_ms(result)), cells.number(result.latency.throughput_per_s)
 
 
 def _front(front: Sequence[Result], work: str, names: Mapping[str, str]) -> Iterator[Block]:
-    columns = [Column("Point", False, shortest=30), Column("Median, ms"), Column("Items/s")]
+    columns = [Column.text("Point", 30), Column("Median, ms"), Column("Items/s")]
     rows = [[label(result, names), *_speed(result)] for result in front]
     if any(result.budgets for result in front):
-        columns.append(Column("Budgets", False))
+        columns.append(Column.text("Budgets"))
         for row, result in zip(rows, front, strict=True):
-            row.append("pass" if verdicts.keeps_budgets(result) else "fail")
+            row.append("pass" if verdicts.passes_budgets(result) else "fail")
     yield Heading(f"Pareto front{work}", "no other point is clearly better on both")
     yield Table(columns, rows)
 
 
 def _choices(
-    results: Sequence[Result],
-    summary: SweepSummary,
-    ranking: Ranking,
-    work: str,
-    names: Mapping[str, str],
+    record: Record, ranking: Ranking, work: str, names: Mapping[str, str]
 ) -> Iterator[Block]:
+    summary = record.sweep
+    assert summary
     best = {"Latency": ranking.lowest_latency, "Throughput": ranking.highest_throughput}
-    rows = [(title, _leaders(results, summary, own, names)) for title, own in best.items() if own]
+    rows = [(title, _leaders(record, tied, names)) for title, tied in best.items() if tied]
     if summary.goal and (summary.chosen is None or len(summary.rankings) < 2):
         chosen = ranking.best_on_goal or ([] if summary.chosen is None else [summary.chosen])
-        rows.append(_goal(results, summary, chosen, names))
+        rows.append(_goal(record, chosen, names))
     yield from (Heading(f"Best{work}", summary.source or ""), Facts(rows))
 
 
-def _goal(
-    results: Sequence[Result],
-    summary: SweepSummary,
-    chosen: Sequence[int],
-    names: Mapping[str, str],
-) -> tuple[str, str]:
-    within = " within the budgets" * any(result.budgets for result in results)
-    answer = _leaders(results, summary, chosen, names) if chosen else "there is none"
-    return "Goal", f"the best {summary.goal}{within}: {answer}"
+def _goal(record: Record, chosen: Sequence[int], names: Mapping[str, str]) -> tuple[str, str]:
+    assert record.sweep
+    within = " within the budgets" if any(r.budgets for r in record.results) else ""
+    answer = _leaders(record, chosen, names) if chosen else "there is none"
+    return "Goal", f"the best {record.sweep.goal}{within}: {answer}"
 
 
-def _leaders(
-    results: Sequence[Result],
-    summary: SweepSummary,
-    places: Sequence[int],
-    names: Mapping[str, str],
-) -> str:
-    result, *tied = (results[place] for place in places)
+def _leaders(record: Record, places: Sequence[int], names: Mapping[str, str]) -> str:
+    goal = record.sweep and record.sweep.goal
+    result, *tied = (record.results[place] for place in places)
     text = "{}: {} ms, {} items/s".format(label(result, names), *_speed(result))
-    for metric in quality.metrics_of([result]):
-        if metric == quality.main_metric([result]) or metric.name.lower() == summary.goal:
+    for metric in quality.score_metrics([result]):
+        if metric == quality.main_metric([result]) or metric.name.lower() == goal:
             score = quality.format_score(metric, (result.quality or {}).get(metric.name))
             text += f", {metric.name} {score} ({quality.measured_on(result, metric.name)})"
     text += f" ({mark})" if (mark := verdicts.budget_mark(result)) else ""
     if not tied:
         return text
-    more = f"; and {len(tied) - _MOST_TIES:,} more" if len(tied) > _MOST_TIES else ""
-    others = "; ".join(label(each, names) for each in tied[:_MOST_TIES])
+    more = f"; and {len(tied) - _MAX_TIES:,} more" if len(tied) > _MAX_TIES else ""
+    others = "; ".join(label(other, names) for other in tied[:_MAX_TIES])
     return f"a tie of {len(places):,}. {text}. It does not clearly beat {others}{more}"
 
 
@@ -120,11 +105,13 @@ def _remarks(results: Sequence[Result], summary: SweepSummary) -> Iterator[str]:
     yield from (f"Some points are not ranked. {reason}" for reason in summary.unranked)
     unranked = sum(1 for r in results if r.latency and r.latency.source != summary.source)
     if unranked:
-        yield f"Only {summary.source} times are ranked, which leaves out {unranked:,}."
+        yield f"Only {summary.source} times are ranked. Points left out: {unranked:,}."
     reused = [r.environment for r in results if r.point and r.point.reused]
     if reused:
-        oldest = min((each.time for each in reused if each), default="an unknown time")
-        yield f"Reused from an unfinished run, since {oldest}: {len(reused):,} of the results."
+        oldest = min(
+            (environment.time for environment in reused if environment), default="an unknown time"
+        )
+        yield f"Reused from an unfinished run: {len(reused):,} of the results, since {oldest}."
     if summary.done < summary.points:
         left = summary.points - summary.done
         yield f"{left:,} of {summary.points:,} points have not run. The same command resumes."

@@ -1,4 +1,4 @@
-"""Results as TensorBoard runs: figures as scalars, and settings as hyperparameters.
+"""Results as TensorBoard runs: metrics as scalars, and settings as hyperparameters.
 
 A scalar has no place for how it came about, so its tag says so.
 """
@@ -15,17 +15,8 @@ from datetime import datetime
 from profiler_cli.core.atomic_write import folder_names
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.record import Record, Result
-from profiler_cli.report import cells, quality
+from profiler_cli.report import cells, labels, quality
 from profiler_cli.report.document import printable
-from profiler_cli.report.labels import (
-    SETTINGS,
-    is_partly_estimated,
-    other_axes,
-    series_names,
-    setting,
-    short_names,
-    time_source,
-)
 
 #: TensorBoard reads the files with `tfevents` in their names.
 _EVENTS = "events.out.tfevents.mprof"
@@ -45,24 +36,24 @@ _Setting = str | int | float
 
 
 def check_installed() -> None:
-    """Refuse the export before any work, if its extra is missing."""
+    """Raise InputError if TensorBoard is missing, so that no work is wasted."""
     if importlib.util.find_spec("tensorboard") is None:
         raise InputError(
             "--tensorboard needs TensorBoard, which is not installed: run "
-            'pip install ".[tensorboard]" in mprof\'s folder. It brings no TensorFlow.'
+            'pip install ".[tensorboard]" in mprof\'s folder. That does not install TensorFlow.'
         )
 
 
 def render_runs(record: Record) -> Iterator[tuple[str, bytes]]:
     """Yield an event file for each result, with its path in the log folder."""
-    models, names = short_names(record.results), series_names(record.results)
+    models, names = labels.short_names(record.results), labels.series_names(record.results)
     for name, result in zip(names, record.results, strict=True):
         settings, scalars = _hyperparameters(result, models[result.model.path]), _scalars(result)
-        made = result.environment.time if result.environment else ""
+        iso_time = result.environment.time if result.environment else ""
         # The same result goes to the same run again, and another measurement to a run of its own.
-        digest = hashlib.sha256(repr((name, made, settings, scalars)).encode()).hexdigest()[:8]
+        digest = hashlib.sha256(repr((name, iso_time, settings, scalars)).encode()).hexdigest()[:8]
         run = f"{folder_names([name])[0]}-{digest}"
-        yield f"{run}/{_EVENTS}", _events(run, _seconds(made), result, settings, scalars)
+        yield f"{run}/{_EVENTS}", _events(run, result, settings, scalars)
 
 
 def _hyperparameters(result: Result, model: str) -> dict[str, _Setting]:
@@ -73,16 +64,19 @@ def _hyperparameters(result: Result, model: str) -> dict[str, _Setting]:
         "input_shapes": cells.shapes(result.model.inputs) or None,
         "signature": result.model.signature,
         "status": result.status,
-        "source": time_source(result),
+        "source": labels.time_source(result),
         "interval_ms": result.method.interval_ms if result.method else None,
-        "data": quality.described(result.evaluation)[0] if result.evaluation else None,
+        "data": quality.describe_data(result.evaluation)[0] if result.evaluation else None,
     }
     if result.target:
         found |= {field: getattr(result.target, field) for field in _TARGET.split()}
-        chosen = {name: (setting(t, result), SETTINGS[t][0]) for name, t in _SETTINGS.items()}
+        chosen = {
+            name: (labels.setting(t, result), labels.SETTINGS[t][0])
+            for name, t in _SETTINGS.items()
+        }
         found |= {name: value for name, (value, usual) in chosen.items() if value != usual}
     found |= {f"dim.{name}": size for name, size in result.model.dims.items()}
-    axes = other_axes(result).items()
+    axes = labels.other_axes(result).items()
     found |= {f"axis.{key}": value for key, value in axes if key not in result.model.dims}
     return {
         printable(name): printable(value) if isinstance(value, str) else value
@@ -94,7 +88,7 @@ def _hyperparameters(result: Result, model: str) -> dict[str, _Setting]:
 def _scalars(result: Result) -> dict[str, float]:
     totals = result.static.totals if result.static else "exact"
     mark = "" if totals == "exact" else f"/{totals}"
-    partial = "/partial" * is_partly_estimated(result)
+    partial = "/partial" if labels.is_partly_estimated(result) else ""
     timed = f"latency/{result.latency.source}{partial}" if result.latency else ""
     sections = (
         ("model", result.model, "file_bytes"),
@@ -115,34 +109,31 @@ def _scalars(result: Result) -> dict[str, float]:
     }
     if result.latency and result.latency.ci95_ms:
         found[f"{timed}/ci95_low_ms"], found[f"{timed}/ci95_high_ms"] = result.latency.ci95_ms
-    group = (
-        "generated-inputs" if result.evaluation and result.evaluation.is_generated else "quality"
-    )
+    is_generated = result.evaluation and result.evaluation.is_generated
+    group = "generated-inputs" if is_generated else "quality"
     found |= {f"{group}/{printable(name)}": v for name, v in (result.quality or {}).items()}
-    return {
-        tag: value for tag, value in found.items() if value is not None and math.isfinite(value)
-    }
+    return {tag: v for tag, v in found.items() if v is not None and math.isfinite(v)}
 
 
-def _seconds(made: str) -> float:
+def _timestamp(iso_time: str) -> float:
     with contextlib.suppress(ValueError):
-        return datetime.fromisoformat(made).timestamp()
+        return datetime.fromisoformat(iso_time).timestamp()
     return time.time()
 
 
 def _events(
-    run: str,
-    seconds: float,
-    result: Result,
-    settings: dict[str, _Setting],
-    scalars: dict[str, float],
+    run: str, result: Result, settings: dict[str, _Setting], scalars: dict[str, float]
 ) -> bytes:
-    """There is no experiment summary: TensorBoard heeds only one, and would hide later columns."""
+    """Return the event file.
+
+    The file has no experiment summary. TensorBoard reads only one, and would hide later columns.
+    """
     from tensorboard.compat.proto.event_pb2 import Event
     from tensorboard.compat.proto.summary_pb2 import Summary
     from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2, summary_v2
     from tensorboard.summary.writer.record_writer import RecordWriter
 
+    seconds = _timestamp(result.environment.time if result.environment else "")
     status = api_pb2.STATUS_SUCCESS if result.status == "ok" else api_pb2.STATUS_FAILURE
     end = plugin_data_pb2.SessionEndInfo(status=status, end_time_secs=seconds)
     ending = Summary.Value(

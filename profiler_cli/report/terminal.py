@@ -1,6 +1,6 @@
 """Plain text that fits a terminal's width.
 
-Tables are laid out here and not by rich, which cuts figures short when space runs out and takes
+Tables are laid out here and not by rich, which cuts numbers short when space runs out and takes
 minutes over the layers of a large model. A table that is too wide has its names shortened, and is
 then split in parts.
 """
@@ -9,30 +9,19 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from profiler_cli.core.record import Record
-from profiler_cli.report.document import (
-    Block,
-    Chart,
-    Column,
-    Facts,
-    Heading,
-    Notes,
-    Table,
-    View,
-    draw,
-    printable,
-)
+from profiler_cli.report import document as doc
 from profiler_cli.report.outline import outline
 
-_MOST_REPEATED_KEYS, _MOST_PARTS = 3, 3
+_MAX_REPEATED_KEYS, _MAX_PARTS = 3, 3
 _INDENT = _GAP = "  "
 
 
-def render_table(record: Record, view: View) -> str:
+def render_table(record: Record, view: doc.View) -> str:
     """Return the report. The command line prints the warnings itself, after it."""
     return render_terminal(outline(record, view, with_warnings=False), view.width, view.colour)
 
 
-def render_terminal(blocks: Sequence[Block], width: int, colour: bool) -> str:
+def render_terminal(blocks: Sequence[doc.Block], width: int, colour: bool) -> str:
     """Return the text, with bold titles if `colour`."""
 
     def bold(text: str) -> str:
@@ -41,22 +30,21 @@ def render_terminal(blocks: Sequence[Block], width: int, colour: bool) -> str:
     lines: list[str] = []
     for block in blocks:
         match block:
-            case Heading(text, remark):
-                title = _shorten(printable(text), width)
-                remark = f" ({printable(remark)})" if remark else ""
+            case doc.Heading(text, remark):
+                title = _shorten(doc.printable(text), width)
+                remark = f" ({doc.printable(remark)})" if remark else ""
                 if len(title + remark) <= width:
                     lines += ["", bold(title) + remark]
                 else:
                     lines += ["", bold(title), *_wrap(remark.strip(), width, _INDENT, _INDENT)]
-            case Facts(rows):
+            case doc.Facts(rows):
                 lines += _facts(rows, width)
-            case Notes(items):
-                lines += (
-                    line for item in items for line in _wrap(item, width, _INDENT, _INDENT * 2)
-                )
-            case Chart():
-                lines += (_INDENT + line for line in draw(block, width - len(_INDENT)))
-            case Table():
+            case doc.Notes(items):
+                for item in items:
+                    lines += _wrap(item, width, _INDENT, _INDENT * 2)
+            case doc.Chart():
+                lines += (_INDENT + line for line in doc.draw(block, width - len(_INDENT)))
+            case doc.Table():
                 for header, *body in _tables(block, width):
                     lines += [bold(header), *body, ""]
     text = "\n".join(lines).strip("\n").replace("\n\n\n", "\n\n")
@@ -71,27 +59,24 @@ def _facts(rows: Sequence[tuple[str, str]], width: int) -> Iterator[str]:
 
 
 def _wrap(text: str, width: int, first: str, later: str) -> list[str]:
-    return textwrap.wrap(
-        printable(text),
-        width,
-        initial_indent=first,
-        subsequent_indent=later,
-        break_on_hyphens=False,
-    )
+    wrapper = textwrap.TextWrapper(width, first, later, break_on_hyphens=False)
+    return wrapper.wrap(doc.printable(text))
 
 
-def _tables(table: Table, width: int) -> Iterator[list[str]]:
+def _tables(table: doc.Table, width: int) -> Iterator[list[str]]:
     rows = [[column.title for column in table.columns]]
-    rows += ([printable(cell) for cell in row] for row in table.rows)
-    natural = [max(map(_cells, column)) for column in zip(*rows, strict=True)]
-    least = [min(size, c.shortest or size) for size, c in zip(natural, table.columns, strict=True)]
-    parts = list(_split(table, least, width))
-    if table.keys > _MOST_REPEATED_KEYS and len(parts) > _MOST_PARTS:
-        for each in _by_number(table):
-            yield from _tables(each, width)
+    rows += ([doc.printable(cell) for cell in row] for row in table.rows)
+    natural = [max(map(_display_width, column)) for column in zip(*rows, strict=True)]
+    min_sizes = [
+        min(size, c.min_width or size) for size, c in zip(natural, table.columns, strict=True)
+    ]
+    parts = list(_split(table, min_sizes, width))
+    if table.keys > _MAX_REPEATED_KEYS and len(parts) > _MAX_PARTS:
+        for half in _by_number(table):
+            yield from _tables(half, width)
         return
     for part in parts:
-        sizes = {index: least[index] for index in part}
+        sizes = {index: min_sizes[index] for index in part}
         # What room is left goes back to the names, the last column of them first.
         for index in reversed(part):
             spare = max(0, width - _line_width(list(sizes.values())))
@@ -104,17 +89,17 @@ def _tables(table: Table, width: int) -> Iterator[list[str]]:
         ]
 
 
-def _by_number(table: Table) -> tuple[Table, Table]:
-    """Say once what each row is, and give the figures under its number."""
-    keys, number = table.keys, Column("#")
+def _by_number(table: doc.Table) -> tuple[doc.Table, doc.Table]:
+    """Say once what each row is, and give the values under its number."""
+    keys, number = table.keys, doc.Column("#")
     rows = list(enumerate(table.rows, 1))
     return (
-        Table([number, *table.columns[:keys]], [[str(n), *row[:keys]] for n, row in rows]),
-        Table([number, *table.columns[keys:]], [[str(n), *row[keys:]] for n, row in rows]),
+        doc.Table([number, *table.columns[:keys]], [[str(n), *row[:keys]] for n, row in rows]),
+        doc.Table([number, *table.columns[keys:]], [[str(n), *row[keys:]] for n, row in rows]),
     )
 
 
-def _split(table: Table, sizes: list[int], width: int) -> Iterator[list[int]]:
+def _split(table: doc.Table, sizes: list[int], width: int) -> Iterator[list[int]]:
     """Yield groups of columns that fit, each starting with the key columns."""
     keys, too_wide = table.keys, _line_width(sizes) > width
     part = list(range(keys))
@@ -133,7 +118,7 @@ def _line_width(sizes: Sequence[int]) -> int:
 
 def _fit(text: str, size: int, right: bool) -> str:
     text = _shorten(text, size)
-    padding = " " * (size - _cells(text))
+    padding = " " * (size - _display_width(text))
     return padding + text if right else text + padding
 
 
@@ -141,16 +126,15 @@ def _shorten(text: str, size: int) -> str:
     """Cut out the middle: names in a model differ at either end."""
     kept = size - 1
     shortened = text
-    while _cells(shortened) > size:
+    while _display_width(shortened) > size:
         head = kept // 3
-        shortened = (
-            f"{text[:head]}…{text[len(text) - (kept - head) :]}" if kept < len(text) else text
-        )
+        if kept < len(text):
+            shortened = f"{text[:head]}…{text[len(text) - (kept - head) :]}"
         kept -= 1
     return shortened
 
 
-def _cells(text: str) -> int:
+def _display_width(text: str) -> int:
     """Count the columns that a terminal gives a text: two for a Chinese character, say."""
     if text.isascii() or all(character.isascii() or character in "±…" for character in text):
         return len(text)

@@ -5,21 +5,21 @@ from collections.abc import Iterator, Sequence
 
 from profiler_cli.core.record import LayerTime, Record, Result
 from profiler_cli.report.document import printable
-from profiler_cli.report.labels import short_names
-from profiler_cli.report.operators import NO_LAYER, is_stray, joined_rows, members_of, titled
+from profiler_cli.report.labels import short_names, titled
+from profiler_cli.report.operators import NO_LAYER, is_unattributed, joined_rows, member_layers
 
 _Event = dict[str, object]
-_MOST_MEMBERS = 100
+_MAX_MEMBERS = 100
 
 
 def has_trace(record: Record) -> bool:
-    """Tell whether any result has times by operator."""
+    """Return whether any result has times by operator."""
     return any(map(joined_rows, record.results))
 
 
 def render_trace(record: Record) -> str:
     """Return the text, with one process for each result and one event a line."""
-    timed = titled(record.results, short_names(record.results))
+    timed = titled(filter(joined_rows, record.results), short_names(record.results))
     lines = [
         json.dumps({"pid": process, "tid": process} | event)
         for process, (title, result) in enumerate(timed, start=1)
@@ -51,10 +51,10 @@ def _end_to_end(rows: Sequence[LayerTime]) -> Iterator[tuple[int, float, float]]
 
 
 def _describe(row: LayerTime, result: Result) -> _Event:
-    members = [f"{layer.name} ({layer.op})" for layer in members_of(row, result)]
+    members = [f"{layer.name} ({layer.op})" for layer in member_layers(row, result)]
     details = {
         "op": printable(row.op),
-        "layers": list(map(printable, members[:_MOST_MEMBERS])) or None,
+        "layers": list(map(printable, members[:_MAX_MEMBERS])) or None,
         "kernels": list(map(printable, row.kernels)) or None,
         "mean_ms": row.mean_ms,
         "share": row.share,
@@ -64,7 +64,7 @@ def _describe(row: LayerTime, result: Result) -> _Event:
         "cycles": row.cycles,
     }
     return {
-        "name": printable(f"{NO_LAYER} {row.name}" if is_stray(row) else row.name),
-        "cat": "runtime" if is_stray(row) else "layer",
+        "name": printable(f"{NO_LAYER} {row.name}" if is_unattributed(row) else row.name),
+        "cat": "runtime" if is_unattributed(row) else "layer",
         "args": {key: value for key, value in details.items() if value is not None},
     }

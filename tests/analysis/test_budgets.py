@@ -46,13 +46,13 @@ def test_a_bad_budget_is_bad_usage(budget, advice):
 
 
 def test_a_breach_exits_with_1_and_says_by_how_much():
-    assert "Passed: macs is 32, just at" in mprof("inspect", tiny(), "--budget", "macs=32").stdout
+    assert (
+        "Passed: macs is 32, exactly at" in mprof("inspect", tiny(), "--budget", "macs=32").stdout
+    )
     flags = ("--budget", "macs=20", "--budget", "ram=0.01KiB")
     text = " ".join(mprof("inspect", tiny(), *flags, code=1).stdout.split())
     assert "macs is 32, 12 (60.0%) over the limit of 20." in text
-    assert (
-        "ram, as planned activations alone, is 48 B, 38 B (380.0%) over the limit of 10 B." in text
-    )
+    assert "ram (planned activations only) is 48 B, 38 B (380.0%) over the limit of 10 B." in text
     assert "60.0%" in mprof("inspect", tiny(), *flags, "--format", "json", code=1).stderr
 
 

@@ -10,7 +10,7 @@ import pytest
 import profiler_cli
 from profiler_cli.core.errors import InputError
 from profiler_cli.report.labels import series_names, short_names
-from profiler_cli.report.page.headlines import headlines
+from profiler_cli.report.page.summary import headlines
 from profiler_cli.report.quality import quality_front
 from tests.support.command import QUICK, mprof, refusal, results
 from tests.support.onnx_models import save, tiny

@@ -36,7 +36,7 @@ def test_an_ort_file_gives_the_outputs_of_its_source():
 
 def test_no_budget_on_a_count_passes():
     text = mprof("profile", ort_file(1), "--budget", "macs=1G", *QUICK, code=1).stdout
-    assert "An .ort file is not counted" in " ".join(text.split())
+    assert "an .ort file is not counted" in " ".join(text.split())
 
 
 @pytest.mark.openvino

@@ -44,11 +44,11 @@ def test_a_record_that_a_windows_shell_saved_opens(encoding):
     ("old", "new", "cause"),
     [
         ('"format_version": 1', '"format_version": 2', "Upgrade mprof"),
-        ('"format_version": 1,', "", "no record"),
+        ('"format_version": 1,', "", "not a record"),
         ('"threads": 1', '"threads": "one"', r"results\[0\].target.threads"),
-        ('"threads": 1', '"threads": NaN', "not whole JSON"),
-        pytest.param('"threads": 1', '"threads": ' + "9" * 400, "not whole JSON", id="overlong"),
-        ("}", "", "not whole JSON"),
+        ('"threads": 1', '"threads": NaN', "not valid JSON"),
+        pytest.param('"threads": 1', '"threads": ' + "9" * 400, "not valid JSON", id="overlong"),
+        ("}", "", "not valid JSON"),
     ],
 )
 def test_a_bad_record_is_refused_with_its_cause(old, new, cause):

@@ -41,7 +41,7 @@ from profiler_cli.measure.timing.statistics import (
 )
 from profiler_cli.measure.timing.warnings import non_finite_outputs
 from profiler_cli.report.labels import label
-from profiler_cli.report.quality import unlike_scores
+from profiler_cli.report.quality import why_incomparable
 
 _TIME_LIMIT_S = 300
 _MAX_PAIRS = 100
@@ -218,7 +218,7 @@ def _comparison(
         ratios["expected_ms"] = _ratio(a, b, "estimate.expected_ms")
     if a.training:
         ratios["step_ms"] = _ratio(a, b, "training.step_ms")
-    notes = tuple(filter(None, [unlike_scores(a, b)]))
+    notes = tuple(filter(None, [why_incomparable(a, b)]))
     for name, first in (a.quality or {}).items():
         second = None if notes else (b.quality or {}).get(name)
         ratios[f"quality.{name}"] = second / first if first and second is not None else None

@@ -15,7 +15,7 @@ from profiler_cli.core.validation import device_names
 from profiler_cli.devices.local.driver import is_local_name
 from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.graph.ir.dimensions import Resolution, ShapeRequest, with_size
-from profiler_cli.report.labels import form, setting
+from profiler_cli.report.labels import setting, variant_name
 from profiler_cli.report.quality import is_only_scored
 from profiler_cli.transform.convert.options import GRAPHS, PYTORCH
 
@@ -185,7 +185,7 @@ def settings_in(result: Result) -> dict[str, object]:
     """Return the settings that affect a result's time."""
     shapes = ", ".join(format_shape(tensor.shape) for tensor in result.model.inputs)
     found: dict[str, object] = {"input shapes": shapes} if shapes else {}
-    found["conversion"] = form(result) or "none"
+    found["conversion"] = variant_name(result) or "none"
     if target := result.target:
         found |= {"device": target.device, "threads": target.threads}
         found |= {"accelerator": target.accelerator, "runner": target.runner}

@@ -10,8 +10,8 @@ from profiler_cli.core.record import Ranking, Result, Source, SweepSummary
 from profiler_cli.core.text import as_text
 from profiler_cli.core.units import is_batch_name
 from profiler_cli.report import ranking
-from profiler_cli.report.quality import metrics_of, share_items
-from profiler_cli.report.verdicts import keeps_budgets
+from profiler_cli.report.quality import have_same_items, score_metrics
+from profiler_cli.report.verdicts import passes_budgets
 
 _TRUSTED_FIRST: tuple[Source, ...] = ("measured", "emulated", "estimated")
 #: The keys that change what an inference has to do.
@@ -98,7 +98,9 @@ def _rank(work: dict[str, str], group: Mapping[int, Result], goal: str | None) -
 
 
 def _goal_metric(goal: str, results: Sequence[Result]) -> MetricSpec:
-    custom = next((metric for metric in metrics_of(results) if metric.name.lower() == goal), None)
+    custom = next(
+        (metric for metric in score_metrics(results) if metric.name.lower() == goal), None
+    )
     higher_is_better = custom is None or custom.better == "higher"
     return METRICS.get(goal) or score_metric(goal, higher_is_better=higher_is_better)
 
@@ -108,13 +110,13 @@ def _choose(goal: str, group: Mapping[int, Result]) -> tuple[int, ...]:
     metric, standings = _goal_metric(goal, list(group.values())), {}
     for position in sorted(group, key=lambda i: ranking.by_latency(group[i])):
         result = group[position]
-        if keeps_budgets(result) and (value := metric.read(result)) is not None:
+        if passes_budgets(result) and (value := metric.read(result)) is not None:
             if metric.unit == "per_s":
                 standings[position] = ranking.by_throughput(result)
             elif metric.unit == "ms":
                 standings[position] = ranking.by_time(result, value)
             else:
                 standings[position] = ranking.by_value(value, metric.higher_is_better, None)
-    if metric.needs == "score" and not share_items(group[i] for i in standings):
+    if metric.needs == "score" and not have_same_items(group[i] for i in standings):
         return ()
     return tuple(ranking.leaders(standings))

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-# Profilers cut times off at whole microseconds, which would overstate a shorter one's rate by 10%.
-_SHORTEST_RATED_MS = 0.005
+#: Profilers cut times off at whole microseconds, which would overstate a shorter one's rate by 10%.
+MIN_RATED_MS = 0.005
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +75,6 @@ def with_rates(rows: Sequence[LayerTime]) -> tuple[LayerTime, ...]:
 
 
 def _billions_per_s(count: int | None, row: LayerTime) -> float | None:
-    if not count or row.mean_ms < _SHORTEST_RATED_MS * (row.calls or 1):
+    if not count or row.mean_ms < MIN_RATED_MS * (row.calls or 1):
         return None
     return count / row.mean_ms / 1e6

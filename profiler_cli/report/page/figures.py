@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from profiler_cli.core.record import Result, Source
 from profiler_cli.report import cells
 from profiler_cli.report.document import Heading
-from profiler_cli.report.labels import LabelParts, batch_part, joined, label_parts, numbered
+from profiler_cli.report.labels import LabelParts, joined, label_parts, numbered
 from profiler_cli.report.page.text import plot_text
 
 #: A part of a figure, as plotly.js's reference describes it.
@@ -20,9 +20,10 @@ INK, QUIET = "var(--ink)", "var(--series-other)"
 _SYMBOLS = {"measured": "circle", "emulated": "diamond", "estimated": "circle-open"}
 _DASHES = {"measured": "solid", "emulated": "dot", "estimated": "dash"}
 _PATTERNS = {"measured": "", "emulated": ".", "estimated": "/"}
-_LONGEST_BAR_NAME = 40
+_MAX_BARS = 12
+_MAX_BAR_NAME_LENGTH = 40
 _BAR_PX = 44
-_MOST_TICKS = 10
+_MAX_TICKS = 10
 
 
 class LegendEntry(NamedTuple):
@@ -47,7 +48,7 @@ class Figure:
     keys: Sequence[LegendEntry] = ()
     height_px: int = 300
     is_wide: bool = False
-    #: Its name in a menu of alternatives, where the heading's remark does not tell them apart.
+    #: Its name in a menu of alternatives, where the heading's remark is the same for all.
     choice: str = ""
 
 
@@ -79,9 +80,9 @@ class Bar(NamedTuple):
 
 
 def plotted(series: Sequence[Series], joined: bool = False) -> tuple[list[Spec], list[LegendEntry]]:
-    """Return a trace and a key for each series. Where sources differ, each key names its own."""
+    """Return a trace and a legend entry for each series. Mixed sources are named in the legend."""
     traces, keys = [], []
-    is_mixed = len({each.source for each in series}) > 1
+    is_mixed = len({one.source for one in series}) > 1
     for place, (name, source, points) in enumerate(series):
         colour = COLOURS[place] if place < len(COLOURS) else QUIET
         size = 9 if len(points) < 30 else 5
@@ -96,16 +97,15 @@ def plotted(series: Sequence[Series], joined: bool = False) -> tuple[list[Spec],
                     "color": colour,
                     "symbol": _SYMBOLS[source],
                     "size": size,
-                    "line": {"width": 1.5 * (source == "estimated")},
+                    "line": {"width": 1.5 if source == "estimated" else 0},
                 },
                 "line": {"color": colour, "dash": _DASHES[source], "width": 2},
                 "error_y": _errors([(point.y, point.interval) for point in points], colour),
                 "legendgroup": str(place),
             }
         )
-        keys.append(
-            LegendEntry(f"{name} ({source})" if is_mixed else name, colour, source, str(place))
-        )
+        text = f"{name} ({source})" if is_mixed else name
+        keys.append(LegendEntry(text, colour, source, str(place)))
     return traces, keys
 
 
@@ -121,8 +121,16 @@ def rule(x: float, colour: str, dash: str) -> Spec:
     return {"type": "line", "x0": x, "x1": x, "yref": "paper", "y0": 0, "y1": 1, "line": line}
 
 
-def bars(heading: Heading, rows: Sequence[Bar], unit: str, caption: str = "") -> Figure:
-    """Draw bars with their names above them, where a narrow screen has room."""
+def bars(
+    heading: Heading, rows: Sequence[Bar], unit: str, caption: str = "", overflow: str = ""
+) -> Figure:
+    """Draw bars with their names above them, where a narrow screen has room.
+
+    With `overflow`, a long list is cut, and that word says which rows stay: "first" or "worst".
+    """
+    if overflow and len(rows) > _MAX_BARS:
+        caption = f"{caption} These are the {overflow} {_MAX_BARS} of {len(rows):,}.".lstrip()
+        rows = rows[:_MAX_BARS]
     is_mixed = len({row.source for row in rows}) > 1
     texts = [f"{row.text}, {row.source}" if is_mixed and row.source else row.text for row in rows]
     patterns = [_PATTERNS[row.source or "measured"] for row in rows]
@@ -159,7 +167,7 @@ def bars(heading: Heading, rows: Sequence[Bar], unit: str, caption: str = "") ->
 
 
 def axis(title: str, values: Iterable[float] = (), log_from: float = 20) -> Spec:
-    """Return an axis that starts at zero, or a logarithmic one where the values span so much."""
+    """Return a linear axis from zero, or a log axis if the values span a factor of `log_from`."""
     values = list(values)
     spec: Spec = {"title": {"text": plot_text(title)}}
     if not values or min(values) <= 0 or max(values) < log_from * min(values):
@@ -174,16 +182,10 @@ def axis(title: str, values: Iterable[float] = (), log_from: float = 20) -> Spec
 def count_axis(title: str, counts: Iterable[float]) -> Spec:
     """Return an axis for batches, threads or workers, which mostly double."""
     values = sorted(set(counts))
-    if len(values) > _MOST_TICKS:
+    if len(values) > _MAX_TICKS:
         return axis(title, values, log_from=200)
     kind = "log" if values[0] > 0 and values[-1] >= 8 * values[0] else "linear"
     return {"title": {"text": title}, **_ticks(values), "type": kind}
-
-
-def typical_ms(result: Result) -> float:
-    """Return the median, or the mean where a result has no other."""
-    assert result.latency
-    return result.latency.median_ms or result.latency.mean_ms
 
 
 def mean_interval(result: Result) -> Interval:
@@ -197,12 +199,12 @@ def mean_interval(result: Result) -> Interval:
 
 def partial_mark(result: Result) -> str:
     """Say that an estimate leaves layers out, if it does."""
-    return ", partial" * bool(result.estimate and result.estimate.partial)
+    return ", partial" if result.estimate and result.estimate.partial else ""
 
 
 def time_text(result: Result, time_ms: float) -> str:
     """Write a result's time. That of a partial estimate is only a lower bound."""
-    return ">" * bool(partial_mark(result)) + f"{cells.figure(time_ms)} ms"
+    return f"{'>' if partial_mark(result) else ''}{cells.number(time_ms)} ms"
 
 
 def whiskers_text(results: Iterable[Result]) -> str:
@@ -214,17 +216,17 @@ def whiskers_text(results: Iterable[Result]) -> str:
     return f"Whiskers are {', or '.join(meanings)}." if meanings else "No interval is known."
 
 
-def sources_of(results: Iterable[Result]) -> list[str]:
+def time_sources(results: Iterable[Result]) -> list[str]:
     """Return the kinds of time that some results have."""
     return list(dict.fromkeys(result.latency.source for result in results if result.latency))
 
 
 def brief_labels(results: Sequence[Result], names: Mapping[str, str]) -> list[str]:
-    """Name results by what tells them apart, other than their kind of time."""
+    """Name results by the settings that differ between them, apart from the kind of time."""
     labels = [label_parts(result, names) for result in results]
     batches = [result.target.batch if result.target else None for result in results]
     if len(set(filter(None, batches))) > 1:  # a label leaves a batch of 1 unsaid
-        one = ", ", batch_part(1)
+        one = ", ", "batch 1"
         labels = [
             (*parts, one) if batch == 1 and one not in parts else parts
             for parts, batch in zip(labels, batches, strict=True)
@@ -234,12 +236,12 @@ def brief_labels(results: Sequence[Result], names: Mapping[str, str]) -> list[st
     sources = [result.latency.source if result.latency else None for result in results]
     for source, text in zip(sources, texts, strict=True):
         by_source.setdefault(source, []).append(text)
-    distinct = {source: iter(numbered(own)) for source, own in by_source.items()}
+    distinct = {source: iter(numbered(group)) for source, group in by_source.items()}
     return [next(distinct[source]) for source in sources]
 
 
 def briefly(labels: Sequence[LabelParts]) -> list[str]:
-    """Take out of several labels the parts that all of them have."""
+    """Join each label without the parts that all labels share."""
     shared = set.intersection(*map(set, labels)) if len(set(labels)) > 1 else set()
     return [joined(tuple(p for p in parts if p not in shared) or parts) for parts in labels]
 
@@ -261,5 +263,5 @@ def _errors(pairs: Sequence[tuple[float, Interval]], colour: str) -> Spec:
 
 
 def _shortened(name: str) -> str:
-    half = _LONGEST_BAR_NAME // 2
-    return name if len(name) <= _LONGEST_BAR_NAME else f"{name[: half - 1]}…{name[-half:]}"
+    half = _MAX_BAR_NAME_LENGTH // 2
+    return name if len(name) <= _MAX_BAR_NAME_LENGTH else f"{name[: half - 1]}…{name[-half:]}"

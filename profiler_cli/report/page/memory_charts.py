@@ -11,7 +11,7 @@ from profiler_cli.report.page.figures import COLOURS, INK, Figure, LegendEntry, 
 from profiler_cli.report.page.text import plot_text
 
 #: With more steps than this, a step is too narrow for a border.
-_MOST_BORDERED = 400
+_MAX_BORDERED = 400
 _PEAK: Spec = {"text": "Peak", "yref": "paper", "y": 1, "showarrow": False, "font": {"color": INK}}
 
 
@@ -36,26 +36,26 @@ def by_step(chart: Chart, heading: Heading) -> Figure:
     return Figure(heading, [trace], layout, height_px=220)
 
 
-def _unit(most_bytes: int) -> tuple[str, int]:
-    power = min(3, max(0, (most_bytes.bit_length() - 3) // 10))
+def _unit(max_bytes: int) -> tuple[str, int]:
+    power = min(3, max(0, (max_bytes.bit_length() - 3) // 10))
     return ("bytes", "KiB", "MiB", "GiB")[power], 1024**power
 
 
 def _map(title: str, memory: Memory) -> Figure:
     buffers, peak = memory.buffers, memory.peak_step
-    top_bytes = max(memory.arena_bytes, *(each.offset + each.bytes for each in buffers))
+    top_bytes = max(memory.arena_bytes, *(b.offset + b.bytes for b in buffers))
     unit, scale = _unit(top_bytes)
-    first, last = min(each.first for each in buffers), max(each.last for each in buffers)
+    first, last = min(b.first for b in buffers), max(b.last for b in buffers)
     # A pale border would hide a thin rectangle. An outline keeps it in sight, and apart in a zoom.
-    is_dense = len({each.first for each in buffers}) > _MOST_BORDERED
+    is_dense = len({b.first for b in buffers}) > _MAX_BORDERED
     other_look = ("var(--wash)", COLOURS[0]) if is_dense else (COLOURS[0], "var(--card)")
     peak_look = COLOURS[1], COLOURS[5] if is_dense else "var(--card)"
-    at_peak = [each for each in buffers if each.first <= peak <= each.last]
-    others = [each for each in buffers if not each.first <= peak <= each.last]
+    at_peak = [b for b in buffers if b.first <= peak <= b.last]
+    others = [b for b in buffers if not b.first <= peak <= b.last]
     # A line of no width answers the pointer as marks do, with no element for each point.
     centres = {
-        "x": [(each.first + each.last) / 2 for each in buffers],
-        "y": [(each.offset + each.bytes / 2) / scale for each in buffers],
+        "x": [(b.first + b.last) / 2 for b in buffers],
+        "y": [(b.offset + b.bytes / 2) / scale for b in buffers],
         "mode": "lines",
         "line": {"width": 0},
         "hovertext": list(map(_describe, buffers)),
@@ -84,7 +84,7 @@ def _map(title: str, memory: Memory) -> Figure:
         LegendEntry(f"Lower bound: {cells.size(memory.lower_bound_bytes)}", INK, "line"),
     ]
     caption = (
-        f"Each of the {len(buffers):,} rectangles is as wide as its life and as high as its size. "
+        f"Each of the {len(buffers):,} rectangles is a buffer: lifetime across, size upwards. "
         f"The arena is {cells.size(memory.arena_bytes)}, and the dotted line is the peak."
     )
     heading = Heading("Memory map", title)

@@ -1,4 +1,4 @@
-"""A record as one HTML file that works offline."""
+"""Assemble the page: its parts, its styles and its scripts."""
 
 import base64
 import functools
@@ -18,14 +18,12 @@ from profiler_cli.report.page import (
     latency_charts,
     markup,
     memory_charts,
-    method,
     scaling_charts,
     summary,
     tradeoff_charts,
 )
-from profiler_cli.report.page.contents import arrange
+from profiler_cli.report.page.contents import arrange, method_sections
 from profiler_cli.report.page.figures import Figure
-from profiler_cli.report.page.headlines import headlines
 from profiler_cli.report.page.markup import PLOT
 from profiler_cli.report.page.text import ascii_script, escape
 
@@ -90,11 +88,11 @@ def render_page(record: Record, view: View) -> str:
     findings = list(summary.findings(record, names))
     details, layers = arrange(record, view, names, [finding.section for finding in findings])
     parts = {
-        "Summary": markup.summary(list(headlines(record, names)), findings),
+        "Summary": markup.summary(list(summary.headlines(record, names)), findings),
         "Charts": "".join(map(markup.figures, filter(None, _charts(record, names)))),
         "Details": "".join(map(markup.section, details)),
         "Layers": "".join(map(markup.alternatives, layers)),
-        "Method": "".join(map(markup.section, method.sections(record))),
+        "Method": "".join(map(markup.section, method_sections(record))),
     }
     return page(*summary.title(record, names), parts)
 

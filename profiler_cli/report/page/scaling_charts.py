@@ -1,23 +1,14 @@
 """Curves over batch sizes, thread counts and the workers of a training run."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from profiler_cli.core.record import Result, Source, Training
 from profiler_cli.report import cells
 from profiler_cli.report.document import Heading
-from profiler_cli.report.labels import LabelParts, label, label_parts, numbered
+from profiler_cli.report.labels import LabelParts, label, label_parts, titled, without
 from profiler_cli.report.page import figures
-from profiler_cli.report.page.contents import MOST_CHOICES
-from profiler_cli.report.page.figures import (
-    COLOURS,
-    QUIET,
-    Bar,
-    ChartPoint,
-    Figure,
-    LegendEntry,
-    Series,
-)
+from profiler_cli.report.page.contents import MAX_CHOICES
+from profiler_cli.report.page.figures import Bar, ChartPoint, Figure, LegendEntry, Series
 
 _Curve = tuple[str, Source, list[Result]]
 
@@ -27,15 +18,14 @@ def charts(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[list
     for setting in ("batch", "threads"):
         curves = _curves(results, names, setting)
         # A chart has as many curves as there are colours.
-        starts = range(0, len(curves), len(COLOURS))[: MOST_CHOICES + 1]
-        pages = [curves[start : start + len(COLOURS)] for start in starts]
+        starts = range(0, len(curves), len(figures.COLOURS))[: MAX_CHOICES + 1]
+        pages = [curves[start : start + len(figures.COLOURS)] for start in starts]
         yield [_over(setting, page, "Latency", "Mean, ms", _latency) for page in pages]
         if setting == "batch":
             yield [_over(setting, page, "Throughput", "Items/s", _throughput) for page in pages]
     yield list(_searches(results, names))
-    trained = [(result, result.training) for result in results if result.training]
-    titles = numbered([label(result, names) for result, _ in trained])
-    runs = list(zip(titles, (training for _, training in trained), strict=True))
+    trained = titled((result for result in results if result.training), names)
+    runs = [(title, result.training) for title, result in trained if result.training]
     yield [_speedup(title, training) for title, training in runs if training.points]
     yield [_step(title, training) for title, training in runs]
 
@@ -45,8 +35,7 @@ def _curves(results: Sequence[Result], names: Mapping[str, str], setting: str) -
     groups: dict[tuple[LabelParts, Source], list[Result]] = {}
     for result in results:
         if result.latency and result.target and getattr(result.target, setting):
-            bare = replace(result, target=replace(result.target, **{setting: None}))  # type: ignore[arg-type]
-            *parts, (joint, last) = label_parts(bare, names)
+            *parts, (joint, last) = label_parts(without(result, setting), names)
             title = *parts, (joint, last + figures.partial_mark(result))
             groups.setdefault((title, result.latency.source), []).append(result)
     varied = {
@@ -72,13 +61,13 @@ def _throughput(result: Result, x: int, name: str) -> ChartPoint | None:
     # An interval of times that reaches zero puts no limit on the rate.
     work = rate * result.latency.mean_ms
     rates = (work / interval[1], work / interval[0]) if interval and min(interval) > 0 else None
-    return ChartPoint(x, rate, [name, f"{cells.figure(rate)} items/s"], rates)
+    return ChartPoint(x, rate, [name, f"{cells.number(rate)} items/s"], rates)
 
 
 def _over(
     setting: str,
     curves: Sequence[_Curve],
-    figure: str,
+    metric: str,
     unit: str,
     point: Callable[[Result, int, str], ChartPoint | None],
 ) -> Figure:
@@ -89,21 +78,21 @@ def _over(
         series.append(Series(title, source, list(filter(None, points))))
         counts += xs
     traces, keys = figures.plotted(series, joined=True)
-    sources = list(dict.fromkeys(each.source for each in series))
+    sources = list(dict.fromkeys(curve.source for curve in series))
     layout = {
         "xaxis": figures.count_axis(setting.title(), counts),
-        "yaxis": figures.axis(unit, (point.y for each in series for point in each.points)),
+        "yaxis": figures.axis(unit, (point.y for curve in series for point in curve.points)),
     }
     span = " to ".join(dict.fromkeys((curves[0][0], curves[-1][0])))
     drawn = [result for *_, results in curves for result in results]
     partial = max(map(figures.partial_mark, drawn))
-    heading = Heading(f"{figure} by {setting}", ", ".join(sources) + partial)
+    heading = Heading(f"{metric} by {setting}", ", ".join(sources) + partial)
     return Figure(heading, traces, layout, figures.whiskers_text(drawn), keys, choice=span)
 
 
 def _searches(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Figure]:
     searches = {
-        (label(replace(r, target=replace(r.target, batch=None)), names), r.batch_search): t.source
+        (label(without(r, "batch"), names), r.batch_search): t.source
         for r in results
         if r.batch_search and r.target and (t := r.latency)
     }
@@ -118,9 +107,8 @@ def _searches(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[F
         batches, limit_mib = [point.x for point in points], search.max_memory_bytes / 2**20
         traces, keys = figures.plotted([Series("Trials that ran", source, points)], joined=True)
         traces.append(figures.guide([batches[0], batches[-1]], [limit_mib] * 2))
-        keys.append(
-            LegendEntry(f"Limit: {cells.size(search.max_memory_bytes)}", figures.INK, "line")
-        )
+        limit = f"Limit: {cells.size(search.max_memory_bytes)}"
+        keys.append(LegendEntry(limit, figures.INK, "line"))
         layout = {
             "xaxis": figures.axis("Batch", batches, log_from=8),
             "yaxis": figures.axis("Peak RSS, MiB"),
@@ -130,36 +118,34 @@ def _searches(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[F
 
 
 def _training_remark(title: str, training: Training) -> str:
-    return f"{title}, {training.source}" + ", partial" * training.partial
+    return f"{title}, {training.source}" + (", partial" if training.partial else "")
 
 
 def _speedup(title: str, training: Training) -> Figure:
     by_exchange: dict[str, list[ChartPoint]] = {}
-    for each in sorted(training.points, key=lambda each: each.workers):
-        lines = [
-            f"{each.exchange} on {each.workers:,}: {each.speedup:,.2f}x",
-            f"{cells.figure(each.step_ms)} ms a step",
-            *["Its batch does not fit in a worker's memory."] * (each.fits is False),
-        ]
-        by_exchange.setdefault(each.exchange, []).append(
-            ChartPoint(each.workers, each.speedup, lines)
-        )
+    for step in sorted(training.points, key=lambda step: step.workers):
+        lines = [f"{step.exchange} on {step.workers:,}: {step.speedup:,.2f}x"]
+        lines.append(f"{cells.number(step.step_ms)} ms per step")
+        if step.fits is False:
+            lines.append("The batch does not fit in a worker's memory.")
+        point = ChartPoint(step.workers, step.speedup, lines)
+        by_exchange.setdefault(step.exchange, []).append(point)
     series = [Series(name, training.source, points) for name, points in by_exchange.items()]
     traces, keys = figures.plotted(series, joined=True)
-    workers = sorted({each.workers for each in training.points})
+    workers = sorted({step.workers for step in training.points})
     xaxis = figures.count_axis("Workers", workers)
-    speedups = [*workers, *(each.speedup for each in training.points)]
+    speedups = [*workers, *(step.speedup for step in training.points)]
     # On like axes, perfect scaling is a straight line.
     yaxis = figures.axis("Speed-up", speedups if xaxis["type"] == "log" else (), log_from=1)
     caption = f"Throughput over that of one worker, under {training.scaling} scaling."
-    if too_big := sorted({each.workers for each in training.points if each.fits is False}):
+    if too_big := sorted({step.workers for step in training.points if step.fits is False}):
         caption += f" The batch does not fit in memory with {', '.join(map(str, too_big))}."
     return Figure(
         Heading("Training speed-up", _training_remark(title, training)),
-        [figures.guide(workers, workers, color=QUIET), *traces],
+        [figures.guide(workers, workers, color=figures.QUIET), *traces],
         {"xaxis": xaxis, "yaxis": yaxis},
         caption,
-        [*keys, LegendEntry("perfect", QUIET, "line")],
+        [*keys, LegendEntry("perfect", figures.QUIET, "line")],
     )
 
 
@@ -172,6 +158,6 @@ def _step(title: str, training: Training) -> Figure:
         "Transfers": training.transfer_ms,
     }
     rows = [
-        Bar(name, ms, f"{cells.figure(ms)} ms", training.source) for name, ms in parts.items() if ms
+        Bar(name, ms, f"{cells.number(ms)} ms", training.source) for name, ms in parts.items() if ms
     ]
     return figures.bars(Heading("One training step", _training_remark(title, training)), rows, "ms")

@@ -1,4 +1,4 @@
-"""Keep users' text as text, in each of the languages that a page is written in."""
+"""Escape users' text for HTML, for plotly and for JavaScript, so that it never becomes code."""
 
 import html
 import json

@@ -1,38 +1,21 @@
-"""Charts of what is given for what: quality or throughput against latency, and B against A."""
+"""Charts of trade-offs: quality or throughput against latency, and B against A."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from profiler_cli.core.record import Metric, Record, Result, Source, SweepSummary
 from profiler_cli.core.record.quality import IDENTICAL_DB
-from profiler_cli.report import cells, verdicts
+from profiler_cli.report import cells, quality, verdicts
 from profiler_cli.report.document import Heading
-from profiler_cli.report.labels import label, label_parts, model_name, model_on_device
+from profiler_cli.report.labels import label, label_parts, model_name, model_on_device, without
 from profiler_cli.report.page import figures
-from profiler_cli.report.page.figures import (
-    COLOURS,
-    INK,
-    Bar,
-    ChartPoint,
-    Figure,
-    Interval,
-    LegendEntry,
-    Series,
-)
-from profiler_cli.report.quality import (
-    format_score,
-    main_metric,
-    quality_front,
-    score_of,
-    share_items,
-)
-
-_MOST_BARS = 12
+from profiler_cli.report.page.figures import Bar, ChartPoint, Figure, Interval, Series
+from profiler_cli.report.ranking import typical_ms
 
 
 def charts(record: Record, names: Mapping[str, str]) -> Iterator[list[Figure]]:
     """Yield the charts that set results against each other."""
-    if metric := main_metric(record.results):
+    if metric := quality.main_metric(record.results):
         yield list(_quality(record.results, metric, names))
     if record.sweep:
         yield list(_throughput(record.results, record.sweep, names))
@@ -44,36 +27,38 @@ def _quality(
 ) -> Iterator[Figure]:
     points, rows = {}, []
     for place, name in enumerate(figures.brief_labels(results, names)):
-        score, interval = score_of(result := results[place], metric)
+        score, interval = quality.score_with_interval(result := results[place], metric)
         if result.evaluation:
-            text = cells.UNKNOWN if score is None else format_score(metric, score)
+            text = cells.UNKNOWN if score is None else quality.format_score(metric, score)
             rows.append(Bar(name, score, text, None, interval))
         if score is not None and result.latency:
-            said = f"{metric.name} {format_score(metric, score)}"
-            points[place] = _point(result, names, score, said, interval)
+            score_text = f"{metric.name} {quality.format_score(metric, score)}"
+            points[place] = _point(result, names, score, score_text, interval)
     caption = f"{metric.better.title()} is better."
     if any(result.evaluation and result.evaluation.is_generated for result in results):
-        caption += " The inputs were generated, so this is no measure of quality."
-    caption += " Whiskers are 95% intervals." * any(row.interval for row in rows)
+        caption += " The inputs were generated, so this does not measure quality."
+    if any(row.interval for row in rows):
+        caption += " Whiskers are 95% intervals."
     if metric.unit == "db" and any(row.value == IDENTICAL_DB for row in rows):
         caption += f" Identical outputs count as {IDENTICAL_DB:g} dB."
-    if not share_items(results):
-        caption += " The scores are from different items. Only like is ranked with like."
+    if not quality.have_same_items(results):
+        caption += (
+            " The scores are from different items. Only those from the same items are ranked."
+        )
     if len(points) > 1:
-        front = quality_front(results)
+        front = quality.quality_front(results)
         figure = _against_latency(results, names, points, front, "Quality", metric.name, caption)
         figure.layout["yaxis"] |= {"rangemode": "normal"}
         yield figure
     elif len(rows) > 1:
-        caption += f" These are the first {_MOST_BARS}." * (len(rows) > _MOST_BARS)
-        yield figures.bars(Heading("Quality"), rows[:_MOST_BARS], metric.name, caption)
+        yield figures.bars(Heading("Quality"), rows, metric.name, caption, overflow="first")
 
 
 def _throughput(
     results: Sequence[Result], sweep: SweepSummary, names: Mapping[str, str]
 ) -> Iterator[Figure]:
     points = {
-        place: _point(result, names, rate, f"{cells.figure(rate)} items/s")
+        place: _point(result, names, rate, f"{cells.number(rate)} items/s")
         for place, result in enumerate(results)
         if result.latency and (rate := result.latency.throughput_per_s)
     }
@@ -85,16 +70,14 @@ def _throughput(
 
 
 def _point(
-    result: Result, names: Mapping[str, str], y: float, said: str, interval: Interval = None
+    result: Result, names: Mapping[str, str], y: float, y_text: str, interval: Interval = None
 ) -> ChartPoint:
     assert result.latency
-    ms = figures.typical_ms(result)
-    lines = [
-        label(result, names),
-        f"{figures.time_text(result, ms)}, {result.latency.source}",
-        said,
-    ]
-    lines += ["It breaks a budget."] * (not verdicts.keeps_budgets(result))
+    ms = typical_ms(result)
+    time = f"{figures.time_text(result, ms)}, {result.latency.source}"
+    lines = [label(result, names), time, y_text]
+    if not verdicts.passes_budgets(result):
+        lines.append("This result fails a budget.")
     return ChartPoint(ms, y, lines, interval)
 
 
@@ -114,45 +97,46 @@ def _against_latency(
         groups.setdefault((name, result.latency.source), []).append(point)
     traces, keys = figures.plotted([Series(*key, group) for key, group in groups.items()])
     if best := [points[place] for place in front if place in points]:
-        # Between two points of the front, only the quicker one is to be had: hence the steps.
+        # Between two points of the front, only the faster one is available, hence the steps.
         line = figures.guide([p.x for p in best], [p.y for p in best], shape="hv")
-        ring = {"symbol": "circle-open", "size": 16, "color": INK}
+        ring = {"symbol": "circle-open", "size": 16, "color": figures.INK}
         traces.insert(0, {**line, "mode": "lines+markers", "marker": ring})
-        (source,) = figures.sources_of([results[front[0]]])
-        keys.append(LegendEntry("Pareto front", INK, "line"))
+        (source,) = figures.time_sources([results[front[0]]])
+        keys.append(figures.LegendEntry("Pareto front", figures.INK, "line"))
         caption += f" No other {source} point clearly beats a ringed one on both."
     layout = {
         "xaxis": figures.axis("Median latency, ms", (point.x for point in points.values()), 8),
         "yaxis": figures.axis(unit),
     }
-    heading = Heading(f"{title} against latency", ", ".join(figures.sources_of(shown)))
+    heading = Heading(f"{title} against latency", ", ".join(figures.time_sources(shown)))
     return Figure(heading, traces, layout, caption.strip(), keys, height_px=360, is_wide=True)
 
 
 def _kinds(results: Sequence[Result], names: Mapping[str, str]) -> list[str]:
     """Name results as finely as there are colours to tell them apart."""
-    if len(results) <= len(COLOURS):
+    if len(results) <= len(figures.COLOURS):
         return figures.brief_labels(results, names)
     models = [model_name(result, names) for result in results]
     devices = [result.target.device if result.target else "" for result in results]
-    unbatched = [
-        label_parts(replace(r, target=r.target and replace(r.target, batch=None)), names)
-        for r in results
-    ]
+    unbatched = [label_parts(without(result, "batch"), names) for result in results]
     pairs = list(map(model_on_device, models, devices))
     for kinds in (unbatched, pairs, [p[:1] for p in pairs], [p[1:] for p in pairs]):
-        if len(distinct := list(dict.fromkeys(kinds))) <= len(COLOURS):
+        if len(distinct := list(dict.fromkeys(kinds))) <= len(figures.COLOURS):
             brief = dict(zip(distinct, figures.briefly(distinct), strict=True))
             return [brief[kind] for kind in kinds]
     return ["Results"] * len(results)
 
 
 def _changes(record: Record, names: Mapping[str, str]) -> Iterator[Figure]:
-    compared = [(each, each.latency) for each in record.comparisons or () if each.latency]
+    compared = [
+        (comparison, comparison.latency)
+        for comparison in record.comparisons or ()
+        if comparison.latency
+    ]
     if not compared:
         return
     compared.sort(key=lambda pair: -pair[1].ratio)
-    sides = [record.results[each.b] for each, _ in compared]
+    sides = [record.results[comparison.b] for comparison, _ in compared]
     rows = [
         Bar(
             name,
@@ -166,12 +150,12 @@ def _changes(record: Record, names: Mapping[str, str]) -> Iterator[Figure]:
         )
     ]
     levels = dict.fromkeys(verdicts.confidence(latency.confidence) for _, latency in compared)
-    caption = f"Below zero, B is quicker. Whiskers are {' or '.join(levels)} intervals."
-    caption += f" These are the worst {_MOST_BARS} of {len(rows):,}." * (len(rows) > _MOST_BARS)
-    gate = next((each.gate for each, _ in compared if each.gate), None)
-    caption += " The dashed line is the slowdown allowed." * bool(gate)
-    heading = Heading("Change in latency, B against A", ", ".join(figures.sources_of(sides)))
-    figure = figures.bars(heading, rows[:_MOST_BARS], "Change, %", caption)
+    caption = f"Below zero, B is faster. Whiskers are {' or '.join(levels)} intervals."
+    gate = next((comparison.gate for comparison, _ in compared if comparison.gate), None)
+    if gate:
+        caption += " The dashed line is the slowdown allowed."
+    heading = Heading("Change in latency, B against A", ", ".join(figures.time_sources(sides)))
+    figure = figures.bars(heading, rows, "Change, %", caption, overflow="worst")
     if gate:
         figure.layout["shapes"] = [figures.rule(100 * gate.max_slowdown, "var(--fail)", "dash")]
     yield replace(figure, is_wide=True)

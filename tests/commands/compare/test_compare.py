@@ -42,7 +42,7 @@ def test_two_models_stand_side_by_side_with_ratios_and_a_gate():
         for p in r["latency"]["processes"]
     ]
     assert "".join(side for _, side in sorted(starts)).startswith("ABBAABBAABBA")
-    assert re.search(r"Failed. B takes \S+% more time", mprof("report", "saved.json").stdout)
+    assert re.search(r"Failed. B is \S+x slower than A", mprof("report", "saved.json").stdout)
 
 
 @pytest.mark.slow

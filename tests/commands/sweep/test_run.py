@@ -60,7 +60,7 @@ def test_one_point_within_the_budgets_can_be_enough(toys, limit, code):
 def test_the_answer_under_a_budget_stands_apart_from_a_faster_point_that_fails_it(toys):
     _, finished = sweep(f"{GRID}budgets: {{latency: 20ms}}\ngoal: throughput\nmust_pass: one")
     shown = " ".join(finished.stdout.split())
-    assert "kept by 5 of 8 points" in shown  # 7, 10, 10, 16 and 16 ms
+    assert "met by 5 of 8 points" in shown  # 7, 10, 10, 16 and 16 ms
     assert "28.0 ms, 286 items/s (fails a budget)" in shown
     (tiles,) = Page(profiler_cli.load_record("out")).texts["tiles"]
     assert tiles.startswith("Best throughput within the budgets measured 250 items/s")
@@ -126,7 +126,7 @@ def test_a_folder_that_cannot_be_used_is_refused_before_anything_runs(toys):
 
 def test_a_goal_that_no_point_has_a_figure_for_does_not_pass(toys):
     _, finished = sweep(GRID + "goal: latency.p99", code=1)
-    assert "No point that passes has a figure for latency.p99" in finished.stdout
+    assert "No point that passes has a value for latency.p99" in finished.stdout
 
 
 def test_series_keep_their_names_whatever_the_order_of_the_axes(toys):

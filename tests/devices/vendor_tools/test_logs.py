@@ -272,7 +272,7 @@ def test_the_oldest_form_and_a_closing_line_alone():
 
 def test_other_text_is_refused():
     Path("notes.txt").write_text("count the runs\n")
-    assert "nor is it a benchmark program's log" in refusal("report", "notes.txt")
+    assert "Nor is it a benchmark program's log" in refusal("report", "notes.txt")
 
 
 @pytest.mark.parametrize("with_start", [False, True])

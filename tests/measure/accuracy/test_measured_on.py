@@ -35,8 +35,8 @@ def test_a_score_names_its_inputs_and_its_output_in_every_format():
     assert [form for form, text in texts.items() if "generated" not in text] == []
     assert "Quality on" not in texts["table"]
     for form in ("table", "md", "html"):
-        assert "snr_db is of the worst output" in texts[form]
-    assert 'agreement is of the output "first"' in " ".join(texts["table"].split())
+        assert "snr_db is for the worst output" in texts[form]
+    assert 'agreement is for the output "first"' in " ".join(texts["table"].split())
     assert 'snr_db: 20.0 dB, on 32 generated inputs, against b.onnx, in "second"' in texts["junit"]
     (row,) = csv.DictReader(io.StringIO(texts["csv"]))
     assert (row["output.snr_db"], row["output.agreement"]) == ("second", "first")

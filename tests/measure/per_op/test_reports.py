@@ -50,7 +50,7 @@ def test_the_table_has_groups_rates_and_the_time_that_is_no_layers():
         ["y", "Softmax", "1.500", "37.5%", "-", "2.00"],
         ["(no", "layer)", "Reorder", "0.500", "12.5%", "-", "-"],
     ]
-    assert "87.5% of that is joined" in table
+    assert "87.5% of that is matched" in table
     assert "1.10 times the latency" in " ".join(table.split())
 
 

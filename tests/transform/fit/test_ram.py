@@ -50,7 +50,7 @@ def test_activations_that_fit_do_not_pass_for_ram():
 def test_tiles_that_raise_the_real_need_fail_and_are_not_the_best_attempt():
     source = public_model("resnet8_int8.tflite")
     text = mprof("fit", source, "--ram", "24KiB", "-o", "out.tflite", "--save", "r.json", code=1)
-    assert "It does not fit 24.0 KiB of RAM, with TFLite Micro" in text.stdout
+    assert "The model does not fit 24.0 KiB of RAM, with TFLite Micro" in text.stdout
     assert not Path("out.tflite").exists()
     (verdict,) = profiler_cli.load_record("r.json").results[0].budgets
     assert not loads_and_runs(source, int(verdict.value))
@@ -60,7 +60,7 @@ def test_tiles_that_raise_the_real_need_fail_and_are_not_the_best_attempt():
 def test_with_mprofs_runtime_the_exported_arena_fits_for_each_kind_of_kernels():
     source = public_model("resnet8_int8.tflite")
     flags = ("--ram", "24KiB", "--runtime", "mprof", "-o", "out.tflite", "--save", "page.html")
-    assert "It fits 24.0 KiB of RAM, with mprof's C" in mprof("fit", source, *flags).stdout
+    assert "The model fits 24.0 KiB of RAM, with mprof's C" in mprof("fit", source, *flags).stdout
     assert "in mprof's C" in html.unescape(Path("page.html").read_text())
     for kernels in ("portable", "dsp", "helium"):
         profiler_cli.export("out.tflite", kernels, kernels=kernels)

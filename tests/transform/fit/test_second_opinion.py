@@ -75,6 +75,6 @@ def test_a_model_that_tflite_micro_gets_wrong_either_way_does_not_fit_it():
     assert np.abs(micro_outputs(source, x)[0].astype(int) - litert_output(source, x)).max() > 24
     text = mprof("fit", source, "--ram", "8KiB", "-o", "out.tflite", code=1).stdout
     assert "FAILED: in tflite-micro against the source in litert" in text
-    assert "TFLite Micro computes something else than LiteRT" in text
+    assert "TFLite Micro's outputs differ from LiteRT's" in text
     assert not Path("out.tflite").exists()
     mprof("fit", source, "--ram", "8KiB", "--runtime", "mprof", "-o", "out.tflite")
