@@ -26,5 +26,5 @@ def _dump(value: Any, level: int) -> str:
         items = [f"{json.dumps(key)}: {_dump(item, level + 1)}" for key, item in value.items()]
     else:
         brackets, items = "[]", [_dump(item, level + 1) for item in value]
-    indent = "\n" + ("  " if level else "")
+    indent = "\n" + "  " * level
     return f"{brackets[0]}{indent}  {f',{indent}  '.join(items)}{indent}{brackets[1]}"
