@@ -41,16 +41,16 @@ def evaluate(
         DeviceError: As for `profile`.
     """
     given: dict[str, Any] = {**checked(options, EvaluateArgs)}
+    if given.get("inputs"):
+        raise InputError("--input is for timing. Give evaluate its inputs with --data.")
+    if len(given.get("threads", ())) > 1:
+        raise InputError(
+            'evaluate takes one thread count. To compare several, use "mprof profile --data".'
+        )
     eval_config = load_eval_config(given if data is None else given | {"data": data})
     if eval_config is None:
         raise InputError("Say what to score on: --data PATH, or --reference MODEL, or both.")
     request, checker = parse_request(given, eval_config), parse_run_budgets(given, eval_config)
-    if given.get("inputs"):
-        raise InputError("--input is for timing. Give evaluate its inputs with --data.")
-    if len(request.threads) > 1:
-        raise InputError(
-            'evaluate takes one thread count. To compare several, use "mprof profile --data".'
-        )
     needs_timing = [f"--budget {b.name}" for b in checker.budgets if b.metric.needs == "timing"]
     if request.searches_batch or needs_timing:
         flag = "--batch max" if request.searches_batch else needs_timing[0]
