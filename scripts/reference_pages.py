@@ -66,7 +66,7 @@ _RECORD = """# The record
 
 `--format json` and `-o FILE.json` give this, and `mprof report` reads it.
 [record.schema.json](record.schema.json) is its JSON Schema. Units are in the names, and an unknown
-figure is `null`, never 0. Later versions add fields, and keep these."""
+value is `null`, never 0. Later versions add fields, and keep these."""
 
 
 def pages() -> dict[str, str]:

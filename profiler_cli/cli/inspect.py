@@ -17,7 +17,7 @@ from profiler_cli.cli.run import call
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.options.commands import InspectArgs
 from profiler_cli.graph.examples import PREFIX
-from profiler_cli.transform.convert.detect import is_function, kind_of
+from profiler_cli.transform.convert.detect import detect_kind, is_function
 
 _WEIGHTS, _READ_WEIGHTS = "--weights", "--read-weights"
 _TAKE_CHECKPOINTS = ("function", "torchscript", "pickle")
@@ -73,7 +73,7 @@ def _kind(word: str) -> str | None:
         return "graph"
     with contextlib.suppress(InputError, OSError, RuntimeError):
         path = Path(word).expanduser()
-        kind = kind_of(path)
+        kind = detect_kind(path)
         if kind != "onnx":
             return kind
         # That is the kind of any binary file. ONNX itself starts with its `ir_version`.

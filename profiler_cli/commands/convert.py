@@ -20,7 +20,7 @@ from profiler_cli.core.text import as_text
 from profiler_cli.core.units import PIXELS
 from profiler_cli.core.validation import choice, model_names
 from profiler_cli.transform.convert.cache import files_in
-from profiler_cli.transform.convert.options import GRAPHS, ConversionOptions, refuse_unused
+from profiler_cli.transform.convert.options import GRAPHS, ConversionOptions, reject_unused
 
 
 def write_converted(name: str, output: Path, request: Request, notify: Notify) -> Result:
@@ -77,7 +77,7 @@ def _check(file: ModelSource, output: Path, variant: ConversionOptions) -> None:
     if named in GRAPHS and named != variant.to:
         raise InputError(f"-o {output} does not go with --to {variant.to}. Change one of them.")
     reject_report_name(output)
-    refuse_unused(variant, [file.kind])
+    reject_unused(variant, [file.kind])
     sources = file.source.files  # an .ort file cannot be a source, whatever the options
     if not variant.converts(file.kind):
         raise InputError(f"{file.name} is in that format already. Add --quantize, or change --to.")

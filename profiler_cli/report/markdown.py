@@ -37,7 +37,7 @@ def _block(block: doc.Block) -> str:
 
 def _table(columns: Sequence[doc.Column], rows: Iterable[Sequence[str]]) -> str:
     lines = [
-        [column.title for column in columns],
+        [_escape(column.title) for column in columns],
         ["---:" if column.numeric else "---" for column in columns],
         *([cell if cell == "-" else _escape(cell) for cell in row] for row in rows),
     ]

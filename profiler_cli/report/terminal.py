@@ -64,7 +64,7 @@ def _wrap(text: str, width: int, first: str, later: str) -> list[str]:
 
 
 def _tables(table: doc.Table, width: int) -> Iterator[list[str]]:
-    rows = [[column.title for column in table.columns]]
+    rows = [[doc.printable(column.title) for column in table.columns]]
     rows += ([doc.printable(cell) for cell in row] for row in table.rows)
     natural = [max(map(_display_width, column)) for column in zip(*rows, strict=True)]
     min_sizes = [

@@ -91,7 +91,7 @@ def nested(depth):
         (lambda: zipped({"a": dense(2) + bytes(2**28)}, zipfile.ZIP_DEFLATED), "more than 256 MiB"),
         (lambda: zipped({"a": dense(2)}, zipfile.ZIP_BZIP2), "another method"),
         (lambda: zipped({"a/b": dense(2), "a\\b": dense(3)}), "the same name"),
-        (lambda: zipped({"a": dense(2)})[:-30], "not a whole one"),
+        (lambda: zipped({"a": dense(2)})[:-30], "but is damaged"),
         (lambda: zipped({"a": dense(2)}).replace(b"test", b"TEST"), "damaged zip"),
         (lambda: zipped({"notes.txt": b"no model"}), "no PyTorch or Keras model or TFLite bundle"),
     ],

@@ -9,6 +9,7 @@ from markdown_it import MarkdownIt
 
 from profiler_cli import InputError, load_record
 from profiler_cli.core.atomic_write import write_atomically
+from profiler_cli.core.record import Record
 from profiler_cli.report.document import Column, Table, View
 from profiler_cli.report.formats import render
 from profiler_cli.report.terminal import render_terminal
@@ -64,6 +65,20 @@ def test_long_names_give_way_and_figures_never_do(width):
     assert max(map(len, narrow.splitlines())) <= width
     figures = re.compile(r"(?<= )\d[\d.,]*\d(?=\s)")
     assert set(figures.findall(narrow)) == set(figures.findall(wide))
+
+
+def test_json_is_indented_by_depth_with_one_line_for_each_layer():
+    text = render(load_record(SAVED), "json", View())
+    assert '\n  "results": [\n    {\n      "status": "ok",\n' in text
+    assert '\n        "layers": [\n          {"name": ' in text
+
+
+def test_a_name_in_a_columns_title_is_escaped_too():
+    (result,) = renamed("model.onnx").results
+    sized = (replace(result.model, varied_sizes={"a|\x1b": n}, file_bytes=n) for n in (1, 2))
+    record = Record(results=tuple(replace(result, model=model) for model in sized))
+    assert "\x1b" not in render(record, "table", View())
+    assert "| a\\|" in render(record, "md", View())
 
 
 def test_a_name_cannot_steer_a_terminal():

@@ -28,7 +28,7 @@ def own_cache(tmp_path, monkeypatch):
 
 def packages_of(environment):
     require_mark("converters")
-    return tools.in_toolbox(environment).prepare(ignore)[1][0]
+    return tools.isolated_python(environment).prepare(ignore)[1][0]
 
 
 def run_with(environment, code):

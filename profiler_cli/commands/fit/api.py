@@ -68,11 +68,11 @@ def fit_model(loaded: LoadedModel, job: FitOptions) -> Result:
 def _rewrite(source: Model, job: FitOptions, folder: Path) -> FitOutcome:
     target, plan = job.target, plan_graph(source.graph, PlanOptions(time_limit_s=1))
     checker, warnings = RewriteVerifier(source, job.arrays, job.tolerance, job.notify), []
-    if complaint := checker.micro_complaint:
+    if error := checker.micro_error:
         if target.needs_micro:
-            raise DeviceError(f"{complaint} --activations can still limit the activations alone.")
+            raise DeviceError(f"{error} --activations can still limit the activations alone.")
         if target.runtime == "tflm":
-            warnings.append(f"{complaint} So its RAM is not reported.")
+            warnings.append(f"{error} So its RAM is not reported.")
     elif checker.is_source_rewritten and target.runtime == "tflm":
         warnings.append(
             "TFLite Micro cannot run the original file correctly as it is stored. The values "
@@ -98,7 +98,7 @@ def _rewrite(source: Model, job: FitOptions, folder: Path) -> FitOutcome:
     if all(verdict.passed for verdict in target.verdicts(best)):
         best, checks = checker.check(best, target.needs_micro)
         warnings += (*cautions(original, best), *(c.warning for c in checks if c.warning))
-        if not any(each.is_telling for each in checks) and not job.arrays:
+        if not any(each.is_conclusive for each in checks) and not job.arrays:
             if best.splits:
                 raise InputError(
                     "every generated input gives the same outputs, so its tiles cannot be checked. "

@@ -40,7 +40,7 @@ def evaluator_for(
         reference, dataset = None, eval_config.dataset
         if eval_config.reference:
             (file,) = stack.enter_context(open_sources([eval_config.reference], notify))
-            variant = replace(request.variants[0], to=None, quantize=None, engine=None)
+            variant = replace(request.variants[0], to=None, quantize=None, runtime=None)
             shapes = replace(
                 request.shape_request, batch=None, data_shapes={}
             )  # it keeps its batch
@@ -132,8 +132,8 @@ class Evaluator:
         twins = _twins(inputs, scaled_ports(other.loaded.model)[0] if other else ())
         inlets = []
         for port, axis, twin in zip(inputs, model.resolution.batch_axes, twins, strict=True):
-            links = loaded.converted.links if loaded.converted else ()
-            link = next((each for each in links if each.name in port.names), None)
+            input_mappings = loaded.converted.input_mappings if loaded.converted else ()
+            link = next((each for each in input_mappings if each.name in port.names), None)
             port = port._replace(names=(*link.names, *port.names)) if link else port
             layout = link.layout if link else (0, 0)
             inlets.append(

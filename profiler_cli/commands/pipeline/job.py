@@ -142,10 +142,12 @@ def _arrays(loaded: LoadedModel, request: Request) -> Mapping[str, Array]:
     arrays, own = {}, {port.names[-1]: port for port in input_ports(loaded.model)}
     names = {position: name for name, position in loaded.model.resolution.positions.items()}
     for name, array in request.arrays.items():
-        if link := loaded.converted.link(name):
-            array = moved(array, link.layout)
-            position = list(own).index(link.name)
-            arrays[names[position]] = own[link.name].stored(array) if link.is_scaled else array
+        if mapping := loaded.converted.find_input(name):
+            array = moved(array, mapping.layout)
+            position = list(own).index(mapping.name)
+            arrays[names[position]] = (
+                own[mapping.name].stored(array) if mapping.is_scaled else array
+            )
     return arrays
 
 

@@ -24,8 +24,8 @@ from profiler_cli.graph import examples
 from profiler_cli.graph.formats.registry import NO_MODEL_IN_ZIP, read_model
 from profiler_cli.graph.ir.dimensions import ShapeRequest, fixed_batch
 from profiler_cli.graph.ir.model import Model
-from profiler_cli.transform.convert.detect import BUNDLE, kind_of
-from profiler_cli.transform.convert.options import GRAPHS, ConversionOptions, refuse_unused
+from profiler_cli.transform.convert.detect import BUNDLE, detect_kind
+from profiler_cli.transform.convert.options import GRAPHS, ConversionOptions, reject_unused
 
 if TYPE_CHECKING:
     from profiler_cli.devices.protocol import ModelWithInputs
@@ -138,7 +138,7 @@ class ModelSource:
 
     def _open_within(self, bundle: Path) -> None:
         """Resolve a name such as `bundle.task/model.tflite` to one or more of its models."""
-        if kind_of(bundle) != BUNDLE:
+        if detect_kind(bundle) != BUNDLE:
             raise InputError(
                 f"{as_text(str(bundle))} is neither a folder nor a bundle. Check the path."
             )
@@ -157,7 +157,7 @@ class ModelSource:
     @functools.cached_property
     def _kind(self) -> str:
         with about(self.name):
-            return BUNDLE if self._bundled else kind_of(self.path)
+            return BUNDLE if self._bundled else detect_kind(self.path)
 
     @functools.cached_property
     def members(self) -> "list[ModelSource]":
@@ -271,7 +271,7 @@ def load_models(
     names = list(dict.fromkeys(name for name, _ in variants))
     with open_sources(names, notify) as opened, contextlib.ExitStack() as stack:
         files = {file.name: file.members for file in opened}
-        refuse_unused(variants[0][1], [file.kind for members in files.values() for file in members])
+        reject_unused(variants[0][1], [file.kind for members in files.values() for file in members])
         models: list[LoadedModel] = []
         for name, variant in variants:
             for file in files[name]:

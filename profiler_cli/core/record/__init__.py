@@ -4,6 +4,8 @@ The names here are the JSON field names, so they never change. A field that is a
 default, so that older files still open. `scripts/docs` makes the JSON Schema from this package.
 """
 
+# ruff: noqa: F401  (the sections are imported here for other packages to use)
+
 from dataclasses import dataclass
 from typing import Any
 
@@ -77,77 +79,6 @@ from profiler_cli.core.record.verdicts import (
     Verdict,
 )
 
-__all__ = [
-    "FORMAT_VERSION",
-    "Alternative",
-    "BatchSearch",
-    "BatchTrial",
-    "BudgetVerdict",
-    "Calibrated",
-    "Comparison",
-    "Conditions",
-    "Conversion",
-    "Copies",
-    "Energy",
-    "EngineCheck",
-    "Environment",
-    "Estimate",
-    "Evaluation",
-    "Export",
-    "Fit",
-    "Footprint",
-    "Gate",
-    "InexactNode",
-    "Latency",
-    "LatencyRatio",
-    "Layer",
-    "LayerEstimate",
-    "LayerTime",
-    "LayerWeights",
-    "Limit",
-    "Memory",
-    "Method",
-    "Metric",
-    "MicroArena",
-    "ModelInfo",
-    "MustPass",
-    "Needs",
-    "OperatorPass",
-    "OperatorTotal",
-    "Original",
-    "OutputDifference",
-    "PlacedBuffer",
-    "ProcessSummary",
-    "Proof",
-    "Ranking",
-    "Record",
-    "Reordering",
-    "Result",
-    "Rewrite",
-    "ScalingPoint",
-    "Scope",
-    "Share",
-    "Source",
-    "SplitStage",
-    "Static",
-    "Status",
-    "Step",
-    "SweepPoint",
-    "SweepSummary",
-    "Target",
-    "TensorInfo",
-    "TileAxes",
-    "Totals",
-    "Training",
-    "TrainingLayer",
-    "TrainingMemory",
-    "TrainingNetwork",
-    "TrainingTransfer",
-    "Unit",
-    "Verdict",
-    "WeightFigures",
-]
-
 FORMAT_VERSION = 1
 
 
@@ -170,49 +101,49 @@ class Result:
     """One model under one setting. A section that does not apply is absent from the JSON."""
 
     status: Status
-    """Whether the run gave its figures."""
+    """Whether the run gave its values."""
     error: str | None
     """What went wrong, when the status is not `ok`."""
     warnings: tuple[str, ...]
-    """What to know before trusting the figures."""
+    """What to know before trusting the values."""
     model: ModelInfo
     """The model."""
     static: Static | None = None
-    """Its cost."""
+    """The cost of one inference, counted from the file."""
     target: Target | None = None
-    """Where it ran."""
+    """Where the model ran."""
     method: Method | None = None
-    """How it was timed."""
+    """How the model was timed."""
     latency: Latency | None = None
-    """How fast it ran."""
+    """How fast the model ran."""
     footprint: Footprint | None = None
-    """The memory that it took."""
+    """The memory that running the model took."""
     environment: Environment | None = None
     """The machine that ran mprof."""
     budgets: tuple[BudgetVerdict, ...] | None = None
-    """How it stands against each budget."""
+    """The verdict on each budget."""
     batch_search: BatchSearch | None = None
-    """The search that chose its batch."""
+    """The search that chose the batch size."""
     point: SweepPoint | None = None
-    """Its place in a sweep."""
+    """The result's place in a sweep."""
     conversion: Conversion | None = None
     """How the model came from another, and whether it computes the same."""
     memory: Memory | None = None
-    """The plan of its activations."""
+    """The memory plan for the activations."""
     fit: Fit | None = None
-    """How it was rewritten to need less RAM."""
+    """How the model was rewritten to need less RAM."""
     export: Export | None = None
-    """The C that it was compiled to."""
+    """The C that the model was compiled to."""
     energy: Energy | None = None
-    """The energy that it used."""
+    """The energy of one inference."""
     estimate: Estimate | None = None
-    """What `estimate` expects of it, layer by layer."""
+    """The time that `estimate` expects, layer by layer."""
     training: Training | None = None
     """What `estimate --training` expects."""
     quality: dict[str, float | None] | None = None
-    """How right its outputs are, by metric. The first is the main one."""
+    """The scores, by metric. The first is the main one."""
     evaluation: Evaluation | None = None
-    """How that was found."""
+    """The data and the metrics behind `quality`."""
     weights: WeightFigures | None = None
     """What `inspect --weights` found in the weights."""
 

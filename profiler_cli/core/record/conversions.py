@@ -17,14 +17,15 @@ class Original:
     """`onnx`, `tflite`, `keras`, `saved_model`, `graph_def`, `pt2`, `torchscript`, `pickle` or
     `function`."""
     sha256: str
-    """The hash of its file. Of several, or of a function's code, the hash of all their hashes."""
+    """The hash of the file. For several files, or a function's code, the hash of all their
+    hashes."""
     file_bytes: int | None
-    """Its size on disk. Null for a function."""
+    """The size on disk. Null for a function."""
     inputs: tuple[TensorInfo, ...] = ()
-    """What it takes, at the shapes that it was converted for."""
+    """The source's inputs, at the shapes that it was converted for."""
     counted_as: str | None = None
-    """The format in which the next figures were counted: its own, or that of an unquantized
-    conversion on the way. Null when there was no such graph."""
+    """The format in which the next three values were counted: the source's own, or that of an
+    unquantized conversion on the way. Null when there was no such graph."""
     parameters: int | None = None
     """As in `static`. Null where that is partial, and so are the next two."""
     macs: int | None = None
@@ -38,27 +39,27 @@ class Proof:
     """The source and the result, run on the same inputs on this machine's CPU."""
 
     samples: int
-    """The inferences that each ran."""
+    """The number of inferences that each model ran."""
     data: Literal["generated", "calibration", "given"]
-    """Where their inputs came from."""
+    """Where the inputs came from."""
     outputs: tuple[OutputDifference, ...]
-    """How far the result is from the source. What a last softmax or sigmoid is given has an entry
+    """How far the result is from the source. The input of a last softmax or sigmoid has an entry
     too, whose name ends in ` (logits)`."""
     error: float | None
-    """The largest error of any output, as a share of that output's peak. For integers, the share
-    that differ. Null when shapes differ, or only one side is NaN or infinite."""
+    """The largest error of any output, as a fraction of that output's peak. For integers, the
+    fraction that differ. Null when shapes differ, or only one side is NaN or infinite."""
     tolerance: float | None
-    """The most that the error may be. Null for a quantized model, unless it was given."""
+    """The limit on `error`. Null for a quantized model, unless the user set it."""
     passed: bool | None
-    """Whether it keeps `tolerance` and `min_r2`. False for a broken output, and otherwise null
-    with neither limit, or with a `doubt`."""
+    """Whether the result meets `tolerance` and `min_r2`. False for a broken output, and otherwise
+    null with neither limit, or with a `doubt`."""
     r2: float | None = None
-    """The least fraction of an output's variance that the result keeps, from 0 to 1. Null under
-    random calibration."""
+    """The fraction of an output's variance that the result keeps, from 0 to 1, for the worst
+    output. Null under random calibration."""
     r2_output: str | None = None
-    """The output that has it."""
+    """The output with that `r2`."""
     min_r2: float | None = None
-    """The least that `r2` may be. Null for a float model, unless it was given."""
+    """The minimum for `r2`. Null for a float model, unless the user set it."""
     doubt: str | None = None
     """Why a wrong result would agree with the source as well."""
 
@@ -68,17 +69,17 @@ class Conversion:
     """What was converted, by what, and how well."""
 
     source: Original
-    """What it was made from."""
+    """The model that was converted."""
     to: str
     """`onnx` or `tflite`."""
     quantize: str | None
     """`fp16`, `dynamic` or `int8`."""
     tools: dict[str, str]
-    """The version of each converter and framework, in the order in which they worked."""
+    """The version of each converter and framework, in the order in which they ran."""
     cached: bool
     """Whether an earlier command had done all the work."""
     proof: Proof | None
-    """Null in a result that failed before it had one."""
+    """The comparison with the source. Null if the result failed before that."""
     calibration: str | None = None
     """The data that set the ranges of an int8 model. Null when random inputs did."""
     channels_last: tuple[str, ...] = ()
@@ -90,16 +91,17 @@ class Export:
     """The C that `export` wrote."""
 
     folder: str
-    """Where it is."""
+    """The folder that holds the files."""
     kernels: str
     """`portable`, `dsp` or `helium`."""
     files: tuple[str, ...]
-    """Their names. There are none if the C does not fit the board."""
+    """The files' names. There are none if the C does not fit the board."""
     arena_bytes: int
-    """The static RAM that it takes: activations and scratch."""
+    """The static RAM that the C needs: activations and scratch."""
     weight_bytes: int
-    """The flash that its weights and tables take, without the code."""
+    """The flash for the weights and tables, without the code."""
     code_bytes: int | None = None
-    """An estimate of the flash that its code takes on a Cortex-M, which errs on the high side."""
+    """An estimate of the flash for the code on a Cortex-M, which errs on the high side."""
     board: str | None = None
-    """What `--device` named. The result's `budgets` hold the C to its RAM and flash."""
+    """The board that `--device` named. The result's `budgets` check the C against its RAM and
+    flash."""

@@ -13,23 +13,24 @@ class LayerWeights:
     name: str
     """The layer, as in `static`."""
     op: str
-    """Its operator."""
+    """The layer's operator."""
     values: int | None
-    """The values of its kernels and lookup tables, shared ones included. A bias is neither."""
+    """The number of values in the layer's kernels and lookup tables, shared ones included. Biases
+    are not counted."""
     zeros: int | None
-    """Those that are zero, or at their zero point."""
+    """How many of those are zero, or at their zero point."""
     sparsity: float | None
     """`zeros` over `values`, from 0 to 1. Null too for a layer with no kernel or table."""
     weight_bytes: int | None
-    """As in `static`: all its weights that no earlier layer uses."""
+    """As in `static`: the layer's weights that no earlier layer uses."""
     compressed_bytes: int | None
     """Those bytes, compressed."""
     macs: int | None
     """As in `static`."""
     macs_left: int | None
-    """Those whose weight is not zero. It is a count, and no promise of speed."""
+    """The MACs whose weight is not zero. This count does not predict speed."""
     reason: str | None = None
-    """Why a figure could not be worked out."""
+    """Why a value is unknown."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,9 +38,9 @@ class WeightFigures:
     """What the weights hold. `static.totals` says how to read the totals."""
 
     values: int | None
-    """The values of all kernels and lookup tables. A shared one counts once."""
+    """The number of values in all kernels and lookup tables. A shared one counts once."""
     zeros: int | None
-    """Those that are zero, or at their zero point."""
+    """How many of those are zero, or at their zero point."""
     sparsity: float | None
     """`zeros` over `values`, from 0 to 1."""
     weight_bytes: int | None
@@ -47,15 +48,15 @@ class WeightFigures:
     compressed_bytes: int | None
     """Those bytes, with each tensor compressed on its own."""
     compressor: str
-    """What compressed them."""
+    """The compressor that was used."""
     macs: int | None
     """As in `static`."""
     macs_left: int | None
-    """Those whose weight is not zero. It is a count, and no promise of speed."""
+    """The MACs whose weight is not zero. This count does not predict speed."""
     layers: tuple[LayerWeights, ...]
     """One for each of `static.layers`, in the same order."""
     reason: str | None = None
-    """Why a figure could not be worked out, for the first such figure."""
+    """Why the first unknown value is unknown."""
 
 
 Totals = Literal["exact", "observed", "upper_bound", "partial"]
@@ -66,16 +67,16 @@ class TensorInfo:
     """An input or output of a model or a layer."""
 
     name: str
-    """Its name in the model file."""
+    """The name in the model file."""
     shape: tuple[int | None, ...] | None
-    """Its dimensions. One that depends on data is null, and so is a shape of unknown rank."""
+    """The dimensions. One that depends on data is null, and so is a shape of unknown rank."""
     dtype: str | None
-    """Its element type, such as `float32` or `int8`."""
+    """The element type, such as `float32` or `int8`."""
 
 
 @dataclass(frozen=True, slots=True)
 class Rewrite:
-    """How a copy of a model with fixed shapes came to have others."""
+    """How a model with fixed shapes was copied and edited to take other shapes."""
 
     exported_inputs: tuple[TensorInfo, ...]
     """The inputs as the file has them."""
@@ -97,29 +98,29 @@ class ModelInfo:
     """The size on disk, external weight files included. Null when one of those is missing, and
     in a result made from a log."""
     inputs: tuple[TensorInfo, ...]
-    """What it takes."""
+    """The model's inputs."""
     outputs: tuple[TensorInfo, ...]
-    """What it returns."""
+    """The model's outputs."""
     dims: dict[str, int] = field(default_factory=dict)
     """The value of each named dimension."""
     defaulted_dims: tuple[str, ...] = ()
-    """The dynamic dimensions that nothing decides. Each is 1, or 0 for a cache's length."""
+    """The dynamic dimensions that were given no size. Each is 1, or 0 for a cache's length."""
     signature: str | None = None
     """The TFLite signature that was counted and run."""
     rewrite: Rewrite | None = None
-    """Present when the figures are those of a rewritten copy."""
+    """Present when a rewritten copy was counted and run in place of the file."""
     sha256: str | None = None
     """In a sweep, the file's hash. With external weights, the hash of all the files' hashes."""
     varied_sizes: dict[str, int] = field(default_factory=dict)
     """This result's size from each list that was given: `batch`, or a dimension by its name."""
     guessed_dims: dict[str, str] = field(default_factory=dict)
-    """Those of `defaulted_dims` that are no batch, each with the flag that sets it."""
+    """The `defaulted_dims` that are not a batch size, each with the flag that sets it."""
     random_calibration: bool = False
     """Whether the file says that generated inputs set its int8 ranges, for timing only."""
     other_guesses: tuple[str, ...] = ()
     """What else mprof had to guess: which signature is meant, or how a rewritten copy scales."""
     bundle_bytes: int | None = None
-    """The size on disk of the bundle that holds it, when the whole bundle was named."""
+    """The size on disk of the bundle that holds the model, when the whole bundle was named."""
 
     def __post_init__(self) -> None:
         """Fill `guessed_dims` in a record from a release that lacked the field."""
@@ -141,7 +142,7 @@ class Layer:
     flops: int | None
     """Arithmetic operations, over all repeats."""
     outputs: tuple[TensorInfo, ...] = ()
-    """What it writes."""
+    """The tensors that the layer writes."""
     parameters: int | None = None
     """The weights that no earlier layer uses, so that the layers add up to the model."""
     weight_bytes: int | None = None
@@ -153,11 +154,11 @@ class Layer:
     flops_per_byte: float | None = None
     """Arithmetic intensity: FLOPs for each byte read or written."""
     live_bytes: int | None = None
-    """The activations that are alive while it runs."""
+    """The activations that are alive while the layer runs."""
     repeats: int | None = 1
-    """How often it runs. Null in a loop of unknown length, where one pass is counted."""
+    """How often the layer runs. Null in a loop of unknown length, where one pass is counted."""
     depth: int = 0
-    """The subgraphs that it lies within. A subgraph's layers come just before their parent."""
+    """How many subgraphs enclose the layer. A subgraph's layers come just before their parent."""
     alias: str | None = None
     """Model Explorer's id for its node, if its name is missing or repeated, or it is a part of an
     ONNX function. Null in a subgraph."""
@@ -170,7 +171,7 @@ class OperatorTotal:
     op: str
     """The operator."""
     layers: int
-    """How many layers have it."""
+    """The number of layers with this operator."""
     parameters: int | None
     """Their weights."""
     weight_bytes: int | None
@@ -180,13 +181,13 @@ class OperatorTotal:
     flops: int | None
     """Their arithmetic operations."""
     bytes_read: int | None
-    """What they read."""
+    """The bytes that they read."""
     bytes_written: int | None
-    """What they write."""
+    """The bytes that they write."""
     flops_per_byte: float | None
     """Their arithmetic intensity."""
     live_bytes: int | None
-    """The most activations alive while one of them runs."""
+    """The peak of the activations alive while one of them runs."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -196,11 +197,11 @@ class InexactNode:
     name: str
     """The layer's name."""
     op: str
-    """Its operator."""
+    """The layer's operator."""
     effect: Totals
-    """What it makes of the totals: `upper_bound` or `partial`."""
+    """What the totals become: `upper_bound` or `partial`."""
     reason: str
-    """Why."""
+    """Why the node cannot be counted exactly."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -217,13 +218,13 @@ class Static:
     flops: int | None
     """Twice the MACs, plus all other arithmetic."""
     bytes_read: int | None
-    """What the layers read, with no fusion and no cache."""
+    """The bytes that the layers read, with no fusion and no cache."""
     bytes_written: int | None
-    """What the layers write."""
+    """The bytes that the layers write."""
     peak_live_bytes: int | None
-    """The most activation bytes alive at one step: the lower bound on activation memory."""
+    """The peak of the activations alive at one step: the lower bound on activation memory."""
     arena_bytes: int | None
-    """The height of a real placement of the activations, 16-byte aligned."""
+    """The size of an arena in which the activations were really placed, 16-byte aligned."""
     no_reuse_bytes: int | None
     """The sum of all activations: the upper bound."""
     exact: bool
@@ -238,14 +239,15 @@ class Static:
     trainable_parameters: int | None = None
     """Parameters without running statistics, quantization constants and lone scalars."""
     state_bytes: int | None = None
-    """State that lasts between inferences, apart from the three activation figures."""
+    """State that lasts between inferences. The three sizes of the activations leave it out."""
     flops_per_byte: float | None = None
     """Arithmetic intensity of the whole model."""
     working_set_bytes: int | None = None
-    """The most that one layer reads and writes in one pass: the cache that the model wants."""
+    """The most bytes that one layer reads and writes in one pass: the cache size that the model
+    needs."""
     working_set_layer: str | None = None
-    """That layer."""
+    """The layer with that working set."""
     operators: tuple[OperatorTotal, ...] = ()
     """The totals by operator type, costliest first."""
     data_dependent_layer: str | None = None
-    """A layer whose work the inputs' values decide, such as a branch or a search for boxes."""
+    """A layer whose work depends on the input values, such as a branch or a search for boxes."""

@@ -5,29 +5,33 @@ from typing import Literal
 
 from profiler_cli.core.record.timings import Source
 
+Basis = Literal["data sheet", "calibration"]
+Limit = Literal["compute", "memory", "launch"]
+
 
 @dataclass(frozen=True, slots=True)
 class TrainingLayer:
     """One layer's part in a step. Its times are null when its work is unknown."""
 
     name: str
-    """The layer's name. Of several that a framework runs as one, the first one's."""
+    """The layer's name. For several that a framework runs as one, the first one's."""
     op: str
-    """Its operator."""
+    """The layer's operator."""
     device: str
-    """Where it runs."""
+    """The device that runs the layer."""
     parameters: int
     """The trained weights that no earlier layer uses."""
     forward_ms: float | None
     """The forward pass."""
     backward_data_ms: float | None
-    """The gradients of its inputs."""
+    """The time for the gradients of the layer's inputs."""
     backward_weights_ms: float | None
-    """The gradients of its weights."""
+    """The time for the gradients of the layer's weights."""
     update_ms: float
-    """The optimizer's work on its weights."""
+    """The optimizer's time for the layer's weights."""
     kept_bytes: int
-    """The activations that it keeps for the backward pass, and that no earlier layer keeps."""
+    """The activations that the layer keeps for the backward pass, and that no earlier layer
+    keeps."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +39,7 @@ class TrainingMemory:
     """What one device holds during a step, without the framework's own needs."""
 
     device: str
-    """Its name."""
+    """The device's name."""
     weight_bytes: int
     """The weights. Under a 16-bit type, with their float32 originals."""
     gradient_bytes: int
@@ -45,13 +49,13 @@ class TrainingMemory:
     activation_bytes: int
     """The activations that are kept for the backward pass."""
     working_bytes: int
-    """The most that one layer needs besides, for the gradients of its outputs and inputs."""
+    """The most extra memory that one layer needs, for the gradients of its outputs and inputs."""
     total_bytes: int
     """The sum of those five."""
     capacity_bytes: int | None
     """The device's memory. Null when its file gives none."""
     largest_batch: int | None
-    """The largest batch that fits, or 0 if none does. Null when that cannot be told."""
+    """The largest batch that fits, or 0 if none does. Null when that is unknown."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,15 +63,15 @@ class TrainingTransfer:
     """A tensor that goes from one device to another."""
 
     tensor: str
-    """Its name."""
+    """The tensor's name."""
     sender: str
     """The device that computes it."""
     receiver: str
     """The device that reads it."""
     moved_bytes: int
-    """Its size, and that of its gradient, which goes back."""
+    """The size of the tensor plus that of its gradient, which goes back."""
     time_ms: float
-    """The time of both."""
+    """The time of both transfers."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,11 +79,11 @@ class TrainingNetwork:
     """The link between devices."""
 
     name: str
-    """Its name or its rate, as it was given."""
+    """The network's name or rate, as it was given."""
     bytes_per_s: float
-    """Its peak rate, each way."""
+    """The peak rate, each way."""
     share: float
-    """The part of that rate that is taken to be reached, from 0 to 1."""
+    """The fraction of that rate that is assumed to be reached, from 0 to 1."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,13 +91,13 @@ class ScalingPoint:
     """A step on some workers that each train a copy of the model."""
 
     workers: int
-    """How many there are."""
+    """The number of workers."""
     exchange: str
     """How they sum their gradients: `one-to-all`, `tree`, `butterfly` or `ring`."""
     batch: int
     """The samples of one step, over all workers."""
     worker_batch: int
-    """Those of the busiest worker."""
+    """The samples of the busiest worker."""
     compute_ms: float
     """That worker's step without the exchange."""
     exchange_ms: float
@@ -107,7 +111,7 @@ class ScalingPoint:
     epoch_s: float | None
     """One pass over the data set. Null when its size was not given."""
     fits: bool | None
-    """Whether a worker's batch fits in its memory. Null when that cannot be told."""
+    """Whether a worker's batch fits in its memory. Null when that is unknown."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,7 +123,7 @@ class Training:
     batch: int
     """The samples of one step."""
     dtype: str
-    """The type that it computes in."""
+    """The type that training computes in."""
     optimizer: str
     """`sgd`, `momentum` or `adam`."""
     parameters: int
@@ -137,27 +141,28 @@ class Training:
     step_ms: float
     """The expected time of a step: the sum of those five."""
     range_ms: tuple[float, float]
-    """The step at the best and at the worst figures of the data sheet. It is no statistic."""
+    """The step's time at the data sheet's best and worst values. This is not a confidence
+    interval."""
     ideal_ms: float
     """The step at the peak rates, with no cost for launches."""
     samples_per_s: float
     """The throughput."""
     largest_batch: int | None
-    """The largest batch that fits on every device, or 0. Null when that cannot be told."""
+    """The largest batch that fits on every device, or 0. Null when that is unknown."""
     memory: tuple[TrainingMemory, ...]
     """What each device holds."""
     peak_bytes: int
-    """The most that one of them holds."""
+    """The memory of the device that holds the most."""
     layers: tuple[TrainingLayer, ...]
     """The layers, in the order of the forward pass."""
     partial: bool = False
     """Whether the times and the memory leave out layers whose work is unknown."""
     compute_share: float | None = None
-    """The share of peak that was given in place of the device file's, from 0 to 1."""
+    """The fraction of peak that the user gave in place of the device file's, from 0 to 1."""
     samples: int | None = None
     """The size of the data set."""
     epoch_s: float | None = None
-    """One pass over it."""
+    """One pass over the data set."""
     network: TrainingNetwork | None = None
     """Present when there are several workers or devices."""
     transfers: tuple[TrainingTransfer, ...] = ()
@@ -168,10 +173,6 @@ class Training:
     """A step for each number of workers and each exchange."""
 
 
-Basis = Literal["data sheet", "calibration"]
-Limit = Literal["compute", "memory", "launch"]
-
-
 @dataclass(frozen=True, slots=True)
 class LayerEstimate:
     """The estimated time of a layer, or of layers that run as one kernel."""
@@ -179,25 +180,25 @@ class LayerEstimate:
     name: str
     """The layer that does the main work, as in `static`."""
     op: str
-    """Its operator."""
+    """That layer's operator."""
     members: tuple[int, ...]
-    """The positions of all its layers in `static.layers`."""
+    """The positions of all the kernel's layers in `static.layers`."""
     expected_ms: float | None
-    """Its time. Null, like the three after it, where its work is not known."""
+    """The time to expect. Null, like the next three, where the work is unknown."""
     low_ms: float | None = None
-    """The low end of its range."""
+    """The low end of the range."""
     high_ms: float | None = None
     """The high end."""
     ideal_ms: float | None = None
-    """Its time at the device's peak rates."""
+    """The time at the device's peak rates."""
     bound: Limit | None = None
-    """What takes the most of its time. Null for a layer that takes none."""
+    """What takes most of the time. Null for a layer that takes none."""
     algorithm: str | None = None
     """For a convolution from a data sheet: `direct`, `gemm` or `winograd`."""
     extrapolated: bool = False
-    """Whether it lies outside what was calibrated."""
+    """Whether the layer lies outside what was calibrated."""
     measured_ms: float | None = None
-    """Under `--measure`, its time on the device, of the kind `measured_source`."""
+    """Under `--measure`, the time on the device, of the kind `measured_source`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -205,11 +206,12 @@ class Estimate:
     """The time of one inference, worked out without the device."""
 
     basis: Basis
-    """What it rests on."""
+    """What the estimate is based on."""
     expected_ms: float
     """The time to expect. `latency` has it too."""
     low_ms: float
-    """The low end of its range: from a data sheet's assumed shares, or a calibration's errors."""
+    """The low end of the range: from a data sheet's assumed fractions of peak, or a calibration's
+    errors."""
     high_ms: float
     """The high end."""
     ideal_ms: float | None
@@ -221,19 +223,20 @@ class Estimate:
     layers: tuple[LayerEstimate, ...]
     """Each kernel, in the order in which they run."""
     held_out_error: float | None = None
-    """The calibration's median error on networks that were held out of its fit, as a share."""
+    """The calibration's median error on networks that were held out of its fit, as a fraction."""
     calibrated_on: Source | None = None
     """Whether the calibration's own times were `measured` or `emulated`."""
     instructions: int | None = None
-    """The count to expect, where the calibration was made in an emulator."""
+    """The instruction count to expect, if the calibration was made in an emulator."""
     measured_ms: float | None = None
-    """Under `--measure`, the median on the device. The next result has that measurement whole."""
+    """Under `--measure`, the median on the device. The next result holds that measurement in
+    full."""
     measured_source: Source | None = None
-    """How that came about."""
+    """Whether that median was `measured` or `emulated`."""
     lack_of_room: str | None = None
     """Why the model would not fit the device. No time then passes a budget."""
     is_board: bool = False
-    """Whether the device is a microcontroller, whose `ram` only a linked image tells."""
+    """Whether the device is a microcontroller, whose `ram` is known only from a linked image."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -251,16 +254,17 @@ class Calibrated:
     dtype: str
     """`float32` or `int8`."""
     accelerator: str
-    """The processor that it ran on."""
+    """The processor that the runtime used."""
     threads: int
     """The threads of one inference."""
     source: Source
     """How the networks' times came about."""
     networks: int
-    """The synthetic networks that were timed."""
+    """The number of synthetic networks that were timed."""
     median_error: float
-    """The median error on those, each predicted by a fit that had not seen it, as a share."""
+    """The median error on those, as a fraction. Each was predicted by a fit that had not seen
+    it."""
     p90_error: float
     """The 90th percentile of the same."""
     warnings: tuple[str, ...] = ()
-    """What to know before trusting it."""
+    """What to know before trusting the calibration."""

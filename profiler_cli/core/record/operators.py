@@ -1,4 +1,4 @@
-"""The parts of the record that tell where an inference's time goes."""
+"""The sections of the record that show where an inference's time goes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,36 +9,38 @@ MIN_RATED_MS = 0.005
 
 @dataclass(frozen=True, slots=True)
 class LayerTime:
-    """The time of a layer, of layers that were fused, or of a kernel that is no layer's."""
+    """The time of a layer, of fused layers, or of a kernel that belongs to no layer."""
 
     name: str
     """The layer, as in `static`, or a group's costliest. Otherwise the runtime's own name."""
     op: str
-    """Its operator."""
+    """The operator."""
     mean_ms: float
-    """Its time in one inference, of the same `source` as the whole."""
+    """The time in one inference, of the same `source` as the latency."""
     instructions: int | None = None
-    """What it executed, in an emulator."""
+    """The instructions executed, in an emulator."""
     cycles: int | None = None
-    """What it took of a board's clock."""
+    """The clock cycles, on a board."""
     members: tuple[int, ...] | None = None
-    """Its positions in `static.layers`. Empty for time that is no layer's, and null in a log."""
+    """The layers' positions in `static.layers`. Empty for time that belongs to no layer, and null
+    in a log."""
     kernels: tuple[str, ...] = ()
-    """What the runtime ran for it, by the runtime's names for the operators."""
+    """The kernels that the runtime ran, by its own names for the operators."""
     calls: float | None = None
-    """How often it ran in one inference."""
+    """The number of calls in one inference."""
     lump: bool = False
-    """Whether it is an accelerator's whole part, which the runtime does not time by layer."""
+    """Whether this is an accelerator's whole subgraph, which the runtime does not time by layer."""
     flops: int | None = None
-    """Its members' arithmetic. Null where that depends on data."""
+    """The members' arithmetic. Null where that depends on data."""
     traffic_bytes: int | None = None
-    """What they read and write, but for tensors that stay inside the group. Null for a reshape."""
+    """The bytes that the members read and write, except tensors that stay inside the group. Null
+    for a reshape."""
     share: float | None = None
-    """Its part of all the operators' time, from 0 to 1."""
+    """The fraction of all the operators' time, from 0 to 1."""
     gflops_per_s: float | None = None
-    """`flops` over its time. Null with no arithmetic, or under 5 µs a call."""
+    """`flops` over the time. Null with no arithmetic, or under 5 µs per call."""
     gb_per_s: float | None = None
-    """`traffic_bytes` over its time, in 10⁹ bytes. Null in the same cases."""
+    """`traffic_bytes` over the time, in 10⁹ bytes. Null in the same cases."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,22 +48,23 @@ class OperatorPass:
     """The process in which the operators were timed."""
 
     inferences: int
-    """Its timed inferences."""
+    """The number of timed inferences."""
     mean_ms: float | None = None
-    """One of them, with the profiler on."""
+    """The mean time of one inference, with the profiler on."""
     slowdown: float | None = None
-    """That over the latency's mean: 1.05 when the profiler cost 5%. Null in a log."""
+    """That time over the latency's mean: 1.05 when the profiler cost 5%. Null in a log."""
     joined_share: float | None = None
-    """The part of the operators' time that is some layer's, and no lump's. Null in a log."""
+    """The fraction of the operators' time that was matched to layers, without any `lump`. Null in a
+    log."""
     notes: tuple[str, ...] = ()
-    """What the runtime could not tell."""
+    """What the runtime could not report."""
     timeline: tuple[tuple[int, float, float], ...] | None = None
     """The median inference: a position in `layers`, a start and a duration in µs for each kernel.
-    Null when the profiler tells no starts, or for more than 20,000 kernels."""
+    Null when the profiler reports no starts, or for more than 20,000 kernels."""
 
 
 def with_rates(rows: Sequence[LayerTime]) -> tuple[LayerTime, ...]:
-    """Fill in the figures that follow from each row's time and work."""
+    """Fill in each row's fraction of the time, and its rates."""
     total_ms = sum(row.mean_ms for row in rows)
     return tuple(
         replace(

@@ -13,29 +13,29 @@ class PlacedBuffer:
     name: str
     """The tensor's name, or a packing problem's `id`."""
     bytes: int
-    """Its size, before alignment."""
+    """The size, before alignment."""
     first: int
-    """The step at which it is born."""
+    """The first step at which the buffer is alive."""
     last: int
-    """The last step at which it is alive."""
+    """The last step at which the buffer is alive."""
     offset: int
-    """Where it starts."""
+    """Where the buffer starts in the arena."""
     blob: int | None = None
-    """Under `--blobs`, the shared buffer that holds it."""
+    """Under `--blobs`, the shared buffer that holds this one."""
     reuses: str | None = None
-    """The input that it is written over. The two overlap at its first step."""
+    """The input that the buffer overwrites. The two overlap at the buffer's first step."""
 
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """One operator's turn. A packing problem has one wherever a buffer is born."""
+    """The run of one operator. A packing problem has a step wherever a buffer's life starts."""
 
     step: int
-    """Its number, as `first` and `last` count."""
+    """The step's number, as `first` and `last` count."""
     name: str | None
     """The node."""
     op: str | None
-    """Its operator."""
+    """The node's operator."""
     live_bytes: int
     """The aligned bytes in use."""
 
@@ -55,7 +55,7 @@ class MicroArena:
     """What TFLite Micro takes, measured on this 64-bit host with its reference kernels."""
 
     version: str | None
-    """That of the `tflite-micro` wheel. Null when it could not be had."""
+    """The version of the `tflite-micro` wheel. Null when that was not available."""
     arena_bytes: int | None
     """The smallest arena, in steps of 16 bytes, in which the model loads and runs."""
     head_bytes: int | None
@@ -65,7 +65,7 @@ class MicroArena:
     operators: tuple[str, ...]
     """The methods of `MicroMutableOpResolver` to call."""
     missing_operators: tuple[str, ...]
-    """The operators for which it has no kernel."""
+    """The operators for which TFLite Micro has no kernel."""
     dsp_scratch_bytes: int
     """What CMSIS-NN's kernels add at most on a Cortex-M4, M7 or M33, by their formulas."""
     helium_scratch_bytes: int
@@ -79,17 +79,17 @@ class Memory:
     """Where each activation goes, under the options of `memory`."""
 
     arena_bytes: int
-    """The height of the plan. Under `--blobs`, the sum of the shared buffers."""
+    """The size of the planned arena. Under `--blobs`, the sum of the shared buffers."""
     lower_bound_bytes: int
-    """The aligned bytes that must be held at once, so that no plan is lower."""
+    """The aligned bytes that must be held at once, so that no plan is smaller."""
     buffers: tuple[PlacedBuffer, ...]
     """Each activation that is not empty."""
     no_reuse_bytes: int | None = None
     """The aligned sum of the activations."""
     optimal: bool = False
-    """Whether it is proven that no plan is lower, in this order and under these options."""
+    """Whether it is proven that no plan is smaller, in this order and under these options."""
     method: Literal["heuristics", "search"] = "heuristics"
-    """Whether the heuristics were enough."""
+    """Whether the heuristics were enough, or a search was needed."""
     planning_s: float | None = None
     """The measured time that planning took."""
     alignment: int = 16
@@ -109,9 +109,9 @@ class Memory:
     reordering: Reordering | None = None
     """Null without `--reorder`."""
     scratch_bytes: int | None = None
-    """An estimate of the most that one kernel takes beside the arena, as for im2col."""
+    """An estimate of the most memory that one kernel needs beside the arena, as for im2col."""
     scratch_layer: str | None = None
-    """That layer."""
+    """The layer that needs that much."""
     scratch_method: Literal["cmsis_nn", "im2col"] | None = None
     """CMSIS-NN's formulas for an integer TFLite model, or else a whole im2col matrix."""
     tflm: MicroArena | None = None
@@ -120,7 +120,7 @@ class Memory:
 
 @dataclass(frozen=True, slots=True)
 class Needs:
-    """What a model takes, before or after `fit`."""
+    """The memory and the work that a model needs, before or after `fit`."""
 
     arena_bytes: int
     """The activations, in mprof's plan."""
@@ -131,7 +131,7 @@ class Needs:
     operators: int
     """The layers that run in an inference."""
     tflm: MicroArena | None = None
-    """Null where TFLite Micro did not run it."""
+    """The needs in TFLite Micro. Null if that did not run the model."""
     exported_bytes: int | None = None
     """Under `--runtime mprof`, the arena of the C that `export` writes. With no board, it is the
     largest that any kind of kernels takes."""
@@ -142,50 +142,51 @@ class SplitStage:
     """A run of layers that is computed in tiles."""
 
     first_layer: str
-    """Where it begins."""
+    """The stage's first layer."""
     last_layer: str
-    """Where it ends."""
+    """The stage's last layer."""
     layers: int
-    """How many it has."""
+    """The number of layers."""
     tiles: tuple[int, ...]
-    """The parts along each axis of its output."""
+    """The number of tiles along each axis of the stage's output."""
     by: TileAxes
     """What those axes are."""
     keeps_overlap: bool
-    """Whether a tile hands on the rows that the next one reads, which are else computed twice."""
+    """Whether a tile keeps the rows that the next one reads, which are otherwise computed twice."""
 
 
 @dataclass(frozen=True, slots=True)
 class EngineCheck:
-    """A model and its rewrite, run in one engine on the same inputs."""
+    """A model and its rewrite, run in one runtime on the same inputs."""
 
     engine: str
     """`onnxruntime`, `litert` or `tflite-micro`."""
     samples: int
-    """The inferences that each ran."""
+    """The number of inferences that each model ran."""
     tensors: int
-    """How many were compared: the outputs and, where they can be read, logits and stages' ends."""
+    """The number of tensors compared: the outputs and, where they can be read, the logits and each
+    stage's outputs."""
     error: float | None
-    """The largest difference, as a share of a tensor's peak: 0 when all are bit-identical. Null
+    """The largest difference, as a fraction of a tensor's peak: 0 when all are bit-identical. Null
     when only one side is NaN or infinite."""
     passed: bool
     """Whether integers are equal and floats within the tolerance."""
     against: str | None = None
-    """The engine that ran the source, if it was another. Two engines may differ by rounding."""
+    """The runtime that ran the source, if that was another. Two runtimes may differ by rounding."""
 
 
 @dataclass(frozen=True, slots=True)
 class Alternative:
-    """A change to the network itself, with figures that are estimated by scaling its tensors."""
+    """A change to the network itself. Its sizes are estimated by scaling the tensors."""
 
     change: str
     """What to change."""
     arena_bytes: int
-    """The activations then, split as in the best attempt."""
+    """The activations after the change, split as in the best attempt."""
     file_bytes: int
-    """The model's size then."""
+    """The model's size after the change."""
     enough: bool
-    """Whether that alone would meet the target."""
+    """Whether the change alone would meet the target."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -195,27 +196,27 @@ class Fit:
     source: str
     """The model that was given."""
     written: bool
-    """Whether the new one was written. It is not if it breaks a limit or fails a check."""
+    """Whether the new model was written. False if it exceeds a limit or fails a check."""
     before: Needs
-    """What the source takes."""
+    """What the source needs."""
     after: Needs
-    """What the new model takes. When nothing fits, the best attempt."""
+    """What the new model needs. When nothing fits, what the best attempt needs."""
     folded_pads: int
-    """The pads that the next operator took over."""
+    """The number of pads that were folded into the next operator."""
     reordered: bool
     """Whether the operators run in another order."""
     stages: tuple[SplitStage, ...]
-    """What was split."""
+    """The stages that were split into tiles."""
     offline_plan: bool
     """Whether the file carries its offsets, for TFLite Micro."""
     checks: tuple[EngineCheck, ...]
-    """Empty when nothing fits."""
+    """The comparisons with the source. Empty when nothing fits."""
     board: str | None = None
-    """What `--device` named."""
+    """The board that `--device` named."""
     reserved_ram_bytes: int = 0
     """What `--reserve` keeps of the board's RAM."""
     reserved_flash_bytes: int = 0
-    """What it keeps of the flash."""
+    """What `--reserve` keeps of the board's flash."""
     obstacle: str | None = None
     """When nothing fits, the layer in the way, and why."""
     alternatives: tuple[Alternative, ...] = ()

@@ -9,18 +9,19 @@ IDENTICAL_DB = 300.0
 
 @dataclass(frozen=True, slots=True)
 class Metric:
-    """How to read one figure of `quality`."""
+    """How to read one score in `quality`."""
 
     name: str
-    """Its key there."""
+    """The score's key in `quality`."""
     better: Literal["higher", "lower"]
     """Which way is better."""
     unit: Literal["fraction", "db", "number"]
     """A `fraction` runs from 0 to 1."""
     ci95: tuple[float, float] | None = None
-    """For a share of items, Wilson's interval: where it may lie on more data of the same kind."""
+    """For a fraction of items, Wilson's 95% interval: where the score may lie on more data of the
+    same kind."""
     output: str | None = None
-    """Of several outputs, the one that it was measured on. For `snr_db`, that is the worst."""
+    """With several outputs, the one that was scored. For `snr_db`, that is the worst one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,11 +31,11 @@ class Evaluation:
     data: str | None
     """The data, as it was named. Null when the inputs were generated, or given as arrays."""
     items: int
-    """The items that were scored."""
+    """The number of items that were scored."""
     available_items: int
-    """The items that the data has."""
+    """The number of items in the data."""
     metrics: tuple[Metric, ...]
-    """One for each figure of `quality`, in its order."""
+    """One for each score in `quality`, in the same order."""
     reference: str | None = None
     """The model whose outputs stood in for labels."""
     preprocessing: str | None = None

@@ -18,30 +18,30 @@ class Target:
     device: str
     """The device's name."""
     runtime: str | None
-    """The engine: `onnxruntime`, `litert`, `openvino`, `tflite` in a maker's program, or what a
-    board's firmware calls itself. mprof's own is `mprof-` and its kernels: `mprof-dsp`."""
+    """`onnxruntime`, `litert`, `openvino`, `tflite` in a vendor's program, or the name that a
+    board's firmware reports. mprof's own is `mprof-` and its kernels: `mprof-dsp`."""
     accelerator: str
-    """The processor that the engine was told to use."""
+    """The processor that the runtime was asked to use."""
     threads: int | None
-    """The threads that one inference may use. Null when a log does not tell."""
+    """The threads that one inference may use. Null when a log does not report them."""
     batch: int | None
     """The items in one inference. Null in a result made from a log."""
     runtime_version: str | None = None
-    """The engine's version, as the runner reported it."""
+    """The runtime's version, as the runner reported it."""
     processor: str | None = None
     """The device's CPU model."""
     os: str | None = None
     """The device's operating system."""
     runner: str | None = None
-    """The program that did the timing on a phone: `agent`, or a maker's."""
+    """The program that did the timing on a phone: `agent`, or a vendor's."""
     cores: tuple[int, ...] | None = None
-    """The cores that the process was held to. Null when it could use any."""
+    """The cores that the process was pinned to. Null when it could use any."""
     accelerated: Share | None = None
-    """How much of the graph the accelerator took. Null for `cpu`, or when nothing tells."""
+    """How much of the graph the accelerator took. Null for `cpu`, or when that is unknown."""
     nodes: int | None = None
-    """The nodes that the accelerator was offered, as the engine counts them."""
+    """The number of nodes that the accelerator was offered, as the runtime counts them."""
     nodes_on_cpu: int | None = None
-    """Those that it left to the CPU."""
+    """How many of those stayed on the CPU."""
     device_model: str | None = None
     """A phone's model."""
     serial: str | None = None
@@ -51,18 +51,19 @@ class Target:
     os_build: str | None = None
     """A phone's build fingerprint."""
     output_error_steps: int | None = None
-    """How far a board's outputs were from LiteRT's reference kernels', in quantized steps."""
+    """The largest error of a board's outputs against LiteRT's reference kernels, in LSB."""
     adapter: str | None = None
     """The GPU or NPU, on this machine."""
     driver: str | None = None
-    """Its driver."""
+    """The adapter's driver."""
     precision: str | None = None
     """The type in which convolutions and matrix products ran, such as `float16` or `tf32`, with `+`
-    between several. Null when nothing tells."""
+    between several. Null when that is unknown."""
     providers: dict[str, int] | None = None
     """The nodes that each provider took, `cpu` among them."""
     cpu_nodes: tuple[str, ...] | None = None
-    """The nodes that stayed on the CPU, each with its operator. LiteRT's GPU tells only those."""
+    """The nodes that stayed on the CPU, each with its operator. LiteRT's GPU reports only the
+    operators."""
     copies: Copies | None = None
     """The copies to and from an accelerator that the time includes."""
     options: dict[str, str] = field(default_factory=dict)
@@ -104,19 +105,19 @@ class Method:
     input_hashes: dict[str, str] = field(default_factory=dict)
     """The SHA-256 of each array that was given: of its type, its shape and its values."""
     generated_inputs: tuple[str, ...] = ()
-    """The inputs whose values mprof made up."""
+    """The inputs whose values mprof generated."""
     pixels: str | None = None
     """How the images of `--calibration` and `--data` were scaled, if `--pixels` said."""
 
 
 @dataclass(frozen=True, slots=True)
 class Conditions:
-    """The state of a phone at one moment. What it does not tell is null."""
+    """The state of a phone at one moment. What the phone does not report is null."""
 
     battery_percent: float | None = None
     """The battery's charge."""
     charging: bool | None = None
-    """Whether it is on external power."""
+    """Whether the phone is on external power."""
     battery_celsius: float | None = None
     """The battery's temperature."""
     skin_celsius: float | None = None
@@ -134,27 +135,27 @@ class ProcessSummary:
     """The timings of one runner process."""
 
     count: int | None
-    """Its timed inferences. Null when a log does not tell."""
+    """The number of timed inferences. Null when a log does not report it."""
     mean_ms: float
     """Their mean."""
     std_ms: float | None
     """Their sample standard deviation. Null for one inference, or when a program prints none."""
     load_ms: float | None = None
-    """Its time to load the model."""
+    """The time to load the model."""
     first_ms: float | None = None
-    """Its first inference."""
+    """The time of the first inference."""
     warmup_runs: int | None = None
     """The inferences between the first and the timed ones."""
     median_ms: float | None = None
-    """The median of its timed inferences."""
+    """The median of the timed inferences."""
     started_s: float | None = None
-    """When it started, counted from the start of the first process."""
+    """When the process started, counted from the start of the first process."""
     before: Conditions | None = None
-    """A phone's state just before it."""
+    """A phone's state just before the process."""
     after: Conditions | None = None
-    """A phone's state just after it."""
+    """A phone's state just after the process."""
     throttled: bool | None = None
-    """Whether the phone held its speed back meanwhile."""
+    """Whether the phone throttled during the process."""
     retries: int = 0
     """The throttled processes that were thrown away before this one."""
 
@@ -188,19 +189,19 @@ class Latency:
     max_ms: float | None = None
     """The slowest sample."""
     throughput_per_s: float | None = None
-    """Items a second, back to back: the batch size over the mean."""
+    """Items per second, back to back: the batch size over the mean."""
     outliers: int | None = None
-    """Samples far above the rest. They stay in every figure."""
+    """The number of samples far above the rest. Every statistic includes them."""
     noisy: bool | None = None
     """Whether the timings scatter too much to trust a small difference."""
     processes: tuple[ProcessSummary, ...] = ()
-    """Each process's own figures."""
+    """The statistics of each process."""
     throttled: bool | None = None
-    """Whether any process was throttled. Null on a device that does not tell."""
+    """Whether any process was throttled. Null on a device that does not report it."""
     instructions: int | None = None
-    """What one inference executed, in an emulator that counts them."""
+    """The instructions of one inference, in an emulator that counts them."""
     cycles: int | None = None
-    """What one inference took of a board's clock."""
+    """The clock cycles of one inference, on a board."""
     basis: str | None = None
     """On a microcontroller, the timer, or the assumption that turns instructions into time."""
     layers: tuple[LayerTime, ...] | None = None
@@ -227,31 +228,31 @@ class Footprint:
     ram_bytes: int | None = None
     """The linked RAM, on a microcontroller."""
     load_growth_bytes: int | None = None
-    """How far loading the model raised the peak, as `benchmark_model` tells it."""
+    """How far loading the model raised the peak, as `benchmark_model` reports it."""
     total_growth_bytes: int | None = None
-    """How far loading and running it did."""
+    """How far loading and running the model raised the peak."""
     stack_bytes: int | None = None
     """A microcontroller's stack at its deepest, which comes on top of the linked RAM."""
     flash_over_bytes: int | None = None
     """By how much the image is too large for a board's flash. Null if it is not."""
     ram_over_bytes: int | None = None
-    """The same for its RAM, with room for the stack."""
+    """The same for the board's RAM, with room for the stack."""
     peak_device_bytes: int | None = None
-    """The most of a GPU's own memory that a runner held, the driver's share included."""
+    """The peak of a GPU's own memory that a runner held, the driver's part included."""
 
 
 @dataclass(frozen=True, slots=True)
 class Energy:
-    """What an inference uses, from a process of its own. It is always measured."""
+    """The energy of one inference, always measured, in a process of its own."""
 
     source: str
     """The counter, and what it covers."""
     inference_mj: float
-    """The energy of one inference, with idle power taken off."""
+    """The energy of one inference, minus idle power."""
     idle_w: float
     """The mean power at rest, just before and just after that process."""
     busy_w: float
-    """The mean power while it ran."""
+    """The mean power while that process ran."""
     window_s: float
     """The time over which `busy_w` was taken."""
     ci95_mj: tuple[float, float] | None = None
@@ -265,11 +266,11 @@ class BatchTrial:
     batch: int
     """The batch size."""
     status: Status
-    """Whether it ran within the limit."""
+    """Whether the batch ran within the limit."""
     peak_rss_bytes: int | None
-    """The memory that it took."""
+    """The peak resident memory."""
     throughput_per_s: float | None
-    """Its items a second, from few inferences."""
+    """Items per second, from few inferences."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -281,7 +282,7 @@ class BatchSearch:
     largest: int | None
     """The largest batch that ran. Null if none did."""
     fastest: int | None
-    """The batch with the most items a second, of those that were measured in full."""
+    """The batch with the most items per second, of those that were measured in full."""
     limited_by: str
     """Why no larger batch was found."""
     trials: tuple[BatchTrial, ...]

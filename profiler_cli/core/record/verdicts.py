@@ -1,4 +1,4 @@
-"""The sections of the record that judge results, or set them against each other."""
+"""The sections of the record that check results against limits, or compare them."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -13,24 +13,25 @@ MustPass = Literal["all", "one"]
 
 @dataclass(frozen=True, slots=True)
 class BudgetVerdict:
-    """One result held to one budget."""
+    """The verdict on one budget for one result."""
 
     name: str
     """The budget, as `--budget` names it. Those of `fit` are `activations`, `ram` and `flash`."""
     unit: Unit
     """The unit of the limit and the value."""
     limit: float
-    """The most that is allowed, or the least."""
+    """The maximum, or the minimum."""
     at_least: bool
     """Whether the limit is a minimum."""
     value: float | None
-    """The result's figure."""
+    """The result's value."""
     passed: bool
-    """Whether the figure is within the limit, and can be relied on."""
+    """Whether the value is within the limit, and can be relied on."""
     doubt: str | None = None
-    """Why the figure cannot pass, whatever its size."""
+    """Why the budget cannot pass, whatever the value is."""
     scope: Scope | None = None
-    """What the value is of, where `ram` is the planned activations alone, or `size` a bundle's."""
+    """What the value covers, where `ram` is only the planned activations, or `size` a whole
+    bundle."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,9 +45,10 @@ class LatencyRatio:
     ratio: float
     """Above 1, B is slower."""
     interval: tuple[float, float] | None
-    """Its interval. Null when a side has one process."""
+    """The ratio's confidence interval. Null when a side has one process."""
     confidence: float
-    """The interval's level: 0.95, or more where a gate shares that among looks and comparisons."""
+    """The interval's level: 0.95, or more where a gate divides its 5% among interim analyses and
+    comparisons."""
     test: Literal["paired", "welch"]
     """`paired` for interleaved processes, and `welch` when a side is a stored record."""
     statistic: Literal["median", "mean"]
@@ -64,7 +66,7 @@ class OutputDifference:
     snr_db: float | None
     """The power of A's output over that of the difference. Null when either is 0 or unknown."""
     top1_agreement: float | None
-    """The share of rows whose largest element is the same one. Null for a last axis of 1, and
+    """The fraction of rows whose largest element is the same one. Null for a last axis of 1, and
     for generated inputs to a model whose ranges such inputs set."""
     peak: float | None = None
     """The largest magnitude in A's output."""
@@ -79,26 +81,26 @@ class Gate:
     verdict: Verdict
     """Whether the interval lies wholly under the limit, wholly over it, or across it."""
     cause: str | None = None
-    """Why it fails whatever the times are."""
+    """Why the gate fails whatever the times are."""
 
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
-    """One result, B, set against another, A."""
+    """One result, B, compared with another, A."""
 
     a: int
     """The position of A in `results`."""
     b: int
     """The position of B."""
     ratios: dict[str, float | None]
-    """B's figures over A's, by field name. Null where one is unknown or partial, or A's is 0."""
+    """B's values over A's, by field name. Null where one is unknown or partial, or A's is 0."""
     latency: LatencyRatio | None = None
-    """Null unless both were timed."""
+    """The ratio of the latencies. Null unless both were timed."""
     outputs: tuple[OutputDifference, ...] = ()
-    """Empty unless both are models that take the same inputs. They are of one inference, on A's
-    `method.input_files`, and on generated data for any other input."""
+    """How far B's outputs are from A's, in one inference on A's `method.input_files` and on
+    generated data for any other input. Empty unless both are models that take the same inputs."""
     gate: Gate | None = None
-    """Null without `--max-slowdown`, or when a run failed."""
+    """The gate's outcome. Null without `--max-slowdown`, or when a run failed."""
     warnings: tuple[str, ...] = ()
     """What to know before trusting the comparison."""
     same_work: bool = True
@@ -110,9 +112,9 @@ class SweepPoint:
     """A result's place in a sweep."""
 
     settings: dict[str, str]
-    """Its value on each axis that has several, by the key in the config."""
+    """The point's value on each axis that has several, by the key in the config."""
     reused: bool
-    """Whether an earlier, unfinished run measured it. `environment.time` says when."""
+    """Whether an earlier, unfinished run measured the point. `environment.time` says when."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,9 +129,9 @@ class Ranking:
     lowest_latency: tuple[int, ...]
     """The lowest median."""
     highest_throughput: tuple[int, ...]
-    """The most items a second."""
+    """The most items per second."""
     pareto: tuple[int, ...]
-    """Those that no other clearly beats on one of the two without losing on the other."""
+    """The results that no other clearly beats on one of those two without losing on the other."""
     best_on_goal: tuple[int, ...]
     """The best on the goal, within the budgets. Empty for a goal that holds across all sizes."""
 
@@ -141,9 +143,9 @@ class SweepSummary:
     config: str
     """The config file, as it was named."""
     points: int
-    """The points that were planned."""
+    """The number of points that were planned."""
     done: int
-    """Those that have a result, good or bad."""
+    """How many of those have a result, good or bad."""
     seed: int
     """The seed of the order in which they ran."""
     source: Source | None
@@ -151,13 +153,14 @@ class SweepSummary:
     best_latency: int | None
     """The lowest median. Null, like the next two, when there are several `rankings`."""
     best_throughput: int | None
-    """The most items a second."""
+    """The most items per second."""
     pareto: tuple[int, ...]
-    """Those that no other beats on both, quickest first."""
+    """The results that no other beats on both, fastest first."""
     goal: str | None = None
-    """The figure to do best on, among the results that pass every budget."""
+    """The metric to optimise, among the results that pass every budget."""
     chosen: int | None = None
-    """The one that does. Null when none passes, or when each of the `rankings` has its own."""
+    """The best result on the goal. Null when none passes, or when each of the `rankings` has its
+    own."""
     must_pass: MustPass = "all"
     """How many results must pass every budget for the sweep to pass."""
     rankings: tuple[Ranking, ...] = ()
@@ -170,5 +173,5 @@ class SweepSummary:
         if self.rankings or self.best_latency is None:
             return self.rankings
         best = self.best_latency, self.best_throughput, self.chosen
-        latency, throughput, chosen = (() if each is None else (each,) for each in best)
+        latency, throughput, chosen = (() if position is None else (position,) for position in best)
         return (Ranking({}, latency, throughput, self.pareto, chosen),)

@@ -1,1 +1,1 @@
-"""Convert and quantize models with the makers' tools, and prove the result."""
+"""Convert and quantize models with the vendors' tools, and verify the result."""

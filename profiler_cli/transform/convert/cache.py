@@ -21,33 +21,33 @@ from profiler_cli.transform.convert.tools import CONVERTERS
 if TYPE_CHECKING:
     from profiler_cli.measure.inputs.random import Array
 
-_Facts = TypeVar("_Facts")
-_FOLDER, _FACTS = "conversions", "facts.json"
+_Metadata = TypeVar("_Metadata")
+_FOLDER, _METADATA = "conversions", "facts.json"
 
 
 class ConversionCache:
-    """The entries that one conversion uses."""
+    """The cache entries that one conversion uses."""
 
     def __init__(self, fresh: bool, notify: Notify) -> None:
         self._fresh, self._notify = fresh, notify
         self.has_missed = False
 
     def get(
-        self, key: object, kind: type[_Facts], fill: Callable[[Path], _Facts]
-    ) -> tuple[Path, _Facts]:
-        """Return an entry's folder, and the facts that `fill` gave when it made it."""
+        self, key: object, kind: type[_Metadata], fill: Callable[[Path], _Metadata]
+    ) -> tuple[Path, _Metadata]:
+        """Return an entry's folder and its metadata. On a miss, `fill` makes both."""
 
         def fill_and_note(folder: Path) -> None:
             self.has_missed = True
-            (folder / _FACTS).write_bytes(msgspec.json.encode(fill(folder)))
+            (folder / _METADATA).write_bytes(msgspec.json.encode(fill(folder)))
 
         if lease(path := _path(key)):
             with contextlib.suppress(OSError, msgspec.DecodeError):
                 if not self._fresh:
-                    return path, msgspec.json.decode((path / _FACTS).read_bytes(), type=kind)
+                    return path, msgspec.json.decode((path / _METADATA).read_bytes(), type=kind)
             shutil.rmtree(path, ignore_errors=True)
         cached(f"{_FOLDER}/{path.name}", fill_and_note, self._notify)
-        return path, msgspec.json.decode((path / _FACTS).read_bytes(), type=kind)
+        return path, msgspec.json.decode((path / _METADATA).read_bytes(), type=kind)
 
     def forget(self, key: object) -> None:
         """Drop an entry."""
@@ -55,8 +55,8 @@ class ConversionCache:
 
 
 def hash_files(paths: Iterable[Path]) -> str:
-    """Hash some files, or the files in some folders. One that is gone counts as such."""
-    files = [each for path in paths for each in files_in(path)]
+    """Hash some files, or the files in some folders. A missing file hashes as ""."""
+    files = [file for path in paths for file in files_in(path)]
     note_inputs(files)
     hashes = [sha256_of(path) if path.is_file() else "" for path in files]
     return hashes[0] if len(hashes) == 1 else digest(hashes)
@@ -64,35 +64,35 @@ def hash_files(paths: Iterable[Path]) -> str:
 
 def hash_arrays(arrays: "Mapping[str, Array]") -> str:
     """Hash some arrays and their names."""
-    facts = {
-        name: [a.shape, a.dtype.str, hashlib.sha256(_bytes_of(a)).hexdigest()]
+    summary = {
+        name: [a.shape, a.dtype.str, hashlib.sha256(_array_bytes(a)).hexdigest()]
         for name, a in arrays.items()
     }
-    return digest(facts)
+    return digest(summary)
 
 
 def files_in(path: Path) -> list[Path]:
-    """List a folder's files at any depth, but for hidden ones. A file stands for itself."""
+    """List a folder's files at any depth, except hidden ones. For a file, list that file."""
     if not path.is_dir():
         return [path]
-    found = (each for each in path.rglob("*") if each.is_file())
-    hidden = (".", "__MACOSX")
     return sorted(
-        each
-        for each in found
-        if not any(p.startswith(hidden) for p in each.relative_to(path).parts)
+        file
+        for file in path.rglob("*")
+        if file.is_file()
+        if not any(part.startswith((".", "__MACOSX")) for part in file.relative_to(path).parts)
     )
 
 
-def _bytes_of(array: "Array") -> bytes:
+def _array_bytes(array: "Array") -> bytes:
     return repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes()
 
 
 def _path(key: object) -> Path:
-    return cache_folder() / _FOLDER / digest([key, _own_version()])[:32]
+    return cache_folder() / _FOLDER / digest([key, _code_version()])[:32]
 
 
 @functools.cache
-def _own_version() -> list[str]:
+def _code_version() -> list[str]:
+    """Return what identifies the conversion code, so that a change to it misses the cache."""
     code = (*CONVERTERS.glob("*.py"), *Path(__file__).parent.glob("*.py"))
     return [__version__, hash_files(sorted(code))]

@@ -1,4 +1,4 @@
-"""Tell what kind of source a name stands for, without running any of it."""
+"""Detect what kind of source a name stands for, without running any of its code."""
 
 import contextlib
 import re
@@ -8,39 +8,25 @@ from typing import IO
 from profiler_cli.core.errors import InputError
 from profiler_cli.graph.formats.registry import is_tflite, is_zip, sniff_format
 
-#: The kind of any other zip archive. Only unpacking it tells whether it holds models.
+#: The kind of any other zip archive. Only unpacking it shows whether it holds models.
 BUNDLE = "bundle"
 _FUNCTION = re.compile(r"(.+\.py|[^\W\d][\w.]+):[^\W\d][\w.]*")
 # A GraphDef starts with a node, and that with its name. ONNX starts with its version.
 _GRAPH_DEF = re.compile(rb"\n[\x80-\xff]{0,4}[\x01-\x7f]\n[\x80-\xff]?[\x01-\x7f][\w.]")
-_MODEL_SUFFIXES = (
-    ".h5",
-    ".keras",
-    ".onnx",
-    ".ort",
-    ".pb",
-    ".pt",
-    ".pt2",
-    ".pth",
-    ".task",
-    ".tflite",
-)
+_MODEL_SUFFIXES = ".h5 .keras .onnx .ort .pb .pt .pt2 .pth .task .tflite"
 _PLAIN_DATA = ("collections", "numpy", "_codecs", "argparse", "torch._utils", "torch._tensor")
 # The old format has a magic number, a version and facts about the system before the object.
 _PICKLES_IN_OLD_FORMAT = 4
 
 
 def is_function(name: str) -> bool:
-    """Tell `package.module:function` or `file.py:function` from a file."""
-    return (
-        bool(_FUNCTION.fullmatch(name))
-        and not name.startswith("example:")
-        and (not Path(name).exists())
-    )
+    """Return whether a name is `package.module:function` or `file.py:function`, and no file."""
+    has_form = bool(_FUNCTION.fullmatch(name)) and not name.startswith("example:")
+    return has_form and not Path(name).exists()
 
 
-def kind_of(path: Path) -> str:
-    """Return a kind that `Original.format` lists, `ort` or BUNDLE, or say why it is no model."""
+def detect_kind(path: Path) -> str:
+    """Return a kind that `Original.format` lists, `ort` or BUNDLE, or raise InputError."""
     if is_function(str(path)):
         return "function"
     if path.name == "saved_model.pb" or (path / "saved_model.pb").exists():
@@ -53,22 +39,22 @@ def kind_of(path: Path) -> str:
                 head = file.read(16)
     if is_tflite(head):
         return "tflite"
-    if path.suffix == ".py" or (is_dotted and path.suffix not in _MODEL_SUFFIXES):
+    if path.suffix == ".py" or (is_dotted and path.suffix not in _MODEL_SUFFIXES.split()):
         meant = f"{path}:function" if path.suffix == ".py" else ":".join(str(path).rsplit(".", 1))
         raise InputError(f"there is no model file of that name. For a function, write {meant}.")
     if head.startswith(b"\x89HDF\r\n"):
         return "keras"
     if is_zip(head):
-        return _kind_of_archive(path)
+        return _archive_kind(path)
     if head.startswith(b"\x80\x02\x8a\x0a"):
         with path.open("rb") as file:
-            return _kind_of_pickle(path, file, _PICKLES_IN_OLD_FORMAT)
+            return _pickle_kind(path, file, _PICKLES_IN_OLD_FORMAT)
     if head[8:10] == b'{"':
-        raise _weights_alone(path, "a safetensors file")
+        raise _weights_only_error(path, "a safetensors file")
     return "graph_def" if _GRAPH_DEF.match(head) else sniff_format(path)
 
 
-def _kind_of_archive(path: Path) -> str:
+def _archive_kind(path: Path) -> str:
     import zipfile
 
     try:
@@ -82,17 +68,17 @@ def _kind_of_archive(path: Path) -> str:
                 return "torchscript"
             if "data.pkl" in members:
                 with archive.open(members["data.pkl"]) as file:
-                    return _kind_of_pickle(path, file, 1)
+                    return _pickle_kind(path, file, 1)
     except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
         raise InputError(
-            "it is a zip archive, as PyTorch, Keras and MediaPipe files are, but not a whole one. "
+            "the file is a zip archive, as PyTorch, Keras and MediaPipe files are, but is damaged. "
             "Download or save it again."
         ) from error
     return BUNDLE
 
 
-def _kind_of_pickle(path: Path, file: IO[bytes], count: int) -> str:
-    """A pickle that names no class but those of tensors and containers holds no model."""
+def _pickle_kind(path: Path, file: IO[bytes], count: int) -> str:
+    """Return "pickle", or raise InputError if only tensors and containers are in the file."""
     import pickletools
 
     with contextlib.suppress(ValueError):
@@ -102,11 +88,11 @@ def _kind_of_pickle(path: Path, file: IO[bytes], count: int) -> str:
                 is_data = module == "torch" or module.startswith(_PLAIN_DATA)
                 if code.name == "STACK_GLOBAL" or not is_data:
                     return "pickle"
-    raise _weights_alone(path, "a state_dict")
+    raise _weights_only_error(path, "a state_dict")
 
 
-def _weights_alone(path: Path, what: str) -> InputError:
+def _weights_only_error(path: Path, what: str) -> InputError:
     return InputError(
-        f"it is {what}, which holds weights and no model. Name the function that builds the "
-        f"model instead: package.module:function --weights {path} --shape 1x3x224x224"
+        f"the file is {what}, which holds weights and no model. Name the function that builds "
+        f"the model instead: package.module:function --weights {path} --shape 1x3x224x224"
     )

@@ -25,17 +25,25 @@ PYTORCH = ("pt2", "torchscript", "pickle", "function")
 #: What `--calibration` takes in place of a path.
 RANDOM = "random"
 DTYPES = ("float32", "float16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool")
+#: The flags that apply only to some sources: the field, those kinds, and their name in a message.
+_FOR_SOURCES = {
+    "--weights": ("weights", ("function", "torchscript", "pickle"), "a PyTorch function"),
+    "--dtype": ("dtypes", (*PYTORCH, "keras"), "a PyTorch model"),
+    "--inputs": ("input_nodes", ("graph_def",), "a frozen graph. For data, use --input"),
+    "--outputs": ("output_nodes", ("graph_def",), "a frozen graph"),
+    "--python": ("python", (*PYTORCH, *TENSORFLOW), "a PyTorch or TensorFlow model"),
+}
 
 
 @dataclass(frozen=True, slots=True)
 class ConversionOptions:
-    """The default leaves an ONNX or a TFLite file as it is."""
+    """One variant of a model. The default leaves an ONNX or a TFLite file as it is."""
 
     to: Format | None = None
     quantize: str | None = None
     calibration: Path | None = None
     pixels: str | None = None
-    #: That of the data that it is scored on, which the calibration's must go through too.
+    #: The preprocessing of the scoring data, which the calibration data must get too.
     preprocessing: "Preprocessing | None" = None
     #: Whether the user has asked for int8 ranges from generated inputs.
     allows_random_ranges: bool = False
@@ -51,19 +59,19 @@ class ConversionOptions:
     trust: bool = False
     #: Real inputs, by the source's names for them.
     arrays: "Mapping[str, Array]" = field(default_factory=dict)
-    #: Whether so many batches are wanted that each is better rewritten than converted.
+    #: Whether there are so many batch sizes that rewriting each beats converting each.
     many_batches: bool = False
-    #: Whether to pass over what the cache holds.
+    #: Whether to ignore the cache.
     fresh: bool = False
-    #: The runtime that is to run it, where that is not its format's own.
-    engine: str | None = None
+    #: The runtime for the result, if that is not the default for its format.
+    runtime: str | None = None
 
     @classmethod
     def for_runtime(cls, name: str | None) -> "ConversionOptions":
         """Return what `--runtime` asks for, which may name a format in place of its runtime."""
         formats = RUNTIMES[name].formats if name in RUNTIMES else (name,)
         to = cast("Format | None", formats[0] if len(formats) == 1 else None)
-        return cls(to, engine=name if name in OPTIONAL_RUNTIMES else None)
+        return cls(to, runtime=name if name in OPTIONAL_RUNTIMES else None)
 
     @property
     def has_random_ranges(self) -> bool:
@@ -72,38 +80,28 @@ class ConversionOptions:
 
     def runtime_for(self, kind: str) -> str:
         """Return the runtime that a kind of source gets."""
-        return self.engine or registry.FORMATS[self.format_for(kind)].runtime
+        return self.runtime or registry.FORMATS[self.format_for(kind)].runtime
 
     def format_for(self, kind: str) -> Format:
-        """Return the format that a kind of source gets. The default is its own maker's."""
+        """Return the format that a kind of source gets. The default is its own vendor's."""
         if kind == "ort" and self.to != "tflite":
             return "ort"
         return self.to or ("tflite" if kind in ("tflite", *TENSORFLOW) else "onnx")
 
     def converts(self, kind: str) -> bool:
-        """Tell whether a kind of source needs any work."""
+        """Return whether a kind of source needs converting or quantizing."""
         return bool(self.quantize) or self.format_for(kind) != kind
-
-
-#: The flags that only some sources have a use for: each one's field, those sources, and in words.
-_FOR_SOURCES = {
-    "--weights": ("weights", ("function", "torchscript", "pickle"), "a PyTorch function"),
-    "--dtype": ("dtypes", (*PYTORCH, "keras"), "a PyTorch model"),
-    "--inputs": ("input_nodes", ("graph_def",), "a frozen graph. For data, use --input"),
-    "--outputs": ("output_nodes", ("graph_def",), "a frozen graph"),
-    "--python": ("python", (*PYTORCH, *TENSORFLOW), "a PyTorch or TensorFlow model"),
-}
 
 
 def parse_variants(
     options: Mapping[str, Any],
     arrays: "Mapping[str, Array]",
     many_batches: bool,
-    rules: "Preprocessing | None",
+    preprocessing: "Preprocessing | None",
 ) -> tuple[ConversionOptions, ...]:
     """Return a variant for each runtime with each quantization, or raise InputError."""
     wanted = map(ConversionOptions.for_runtime, options.get("runtime", ()))
-    runtimes = dict.fromkeys((each.to, each.engine) for each in wanted) or [(None, None)]
+    runtimes = dict.fromkeys((option.to, option.runtime) for option in wanted) or [(None, None)]
     modes = options.get("quantize") or ["none"]
     calibration, pixels, min_r2 = map(options.get, ("calibration", "pixels", "min_r2"))
     if calibration is not None and "int8" not in modes:
@@ -112,13 +110,13 @@ def parse_variants(
             option="--calibration",
         )
     data = None if calibration == RANDOM else _existing("--calibration", calibration)
-    if pixels is not None and data is None and rules is None:
+    if pixels is not None and data is None and preprocessing is None:
         raise InputError(
             "--pixels is for a folder of images. Add --calibration or --data.", option="--pixels"
         )
     if min_r2 and "int8" in modes and data is None:
         raise InputError(
-            "--min-r2 cannot judge int8 ranges from random inputs. Add --calibration.",
+            "--min-r2 cannot check int8 ranges from random inputs. Add --calibration.",
             option="--min-r2",
         )
     return tuple(
@@ -127,11 +125,11 @@ def parse_variants(
             quantize=None if mode == "none" else mode,
             calibration=data if mode == "int8" else None,
             pixels=pixels if mode == "int8" else None,
-            preprocessing=rules if mode == "int8" and data else None,
+            preprocessing=preprocessing if mode == "int8" and data else None,
             allows_random_ranges=calibration == RANDOM,
             tolerance=options.get("tolerance"),
             min_r2=min_r2,
-            is_scored=rules is not None,
+            is_scored=preprocessing is not None,
             weights=_existing("--weights", options.get("weights")),
             dtypes={k: choice("--dtype", v, DTYPES) for k, v in options.get("dtypes", {}).items()},
             input_nodes=tuple(listed(options.get("input_nodes"))),
@@ -141,16 +139,16 @@ def parse_variants(
             arrays=arrays,
             many_batches=many_batches,
             fresh=options.get("fresh", False),
-            engine=engine,
+            runtime=runtime,
         )
-        for (to, engine), mode in product(runtimes, modes)
+        for (to, runtime), mode in product(runtimes, modes)
     )
 
 
-def refuse_unused(variant: ConversionOptions, kinds: Collection[str]) -> None:
-    """A flag may suit only some of the sources, but one that suits none is a mistake."""
-    for flag, (name, suited, wording) in _FOR_SOURCES.items():
-        if getattr(variant, name) and not set(kinds) & set(suited):
+def reject_unused(variant: ConversionOptions, kinds: Collection[str]) -> None:
+    """Raise InputError for a flag that applies to none of the sources."""
+    for flag, (name, applies_to, wording) in _FOR_SOURCES.items():
+        if getattr(variant, name) and not set(kinds) & set(applies_to):
             raise InputError(f"{flag} is for {wording}.")
 
 

@@ -1,4 +1,8 @@
-"""Take a source along its route and through its proof, by way of the cache.
+"""Convert a source step by step and verify the result, caching each part.
+
+A source runs for its verification in a second process, after the conversion. Valid inputs, such as
+token ids, can then be made from the converted graph, and all variants of a model share one cached
+run of the source.
 
 A cache hit must be quick, so whatever needs NumPy is imported only on a miss.
 """
@@ -23,17 +27,17 @@ from profiler_cli.graph.ir.model import RANDOM_RANGES_KEY, Model
 from profiler_cli.transform.convert import tools
 from profiler_cli.transform.convert.cache import ConversionCache, hash_arrays, hash_files
 from profiler_cli.transform.convert.options import PYTORCH, ConversionOptions
-from profiler_cli.transform.convert.result import ConvertedModel, Verification, judged
+from profiler_cli.transform.convert.result import ConvertedModel, Verification, with_verdict
 from profiler_cli.transform.convert.routes import ConversionStep, route
 from profiler_cli.transform.convert.source import SourceModel
-from profiler_cli.transform.convert.worker import ConverterReply, run_task
+from profiler_cli.transform.convert.tools import ConverterReply, run_task
 
 if TYPE_CHECKING:
     from profiler_cli.transform.convert.reference_graph import ReferenceGraph
 
 
 @dataclass(frozen=True, slots=True)
-class _Made:
+class _StepOutput:
     """What the cache keeps beside a step's model."""
 
     reply: ConverterReply
@@ -47,11 +51,11 @@ class _Stage:
     step: ConversionStep
     key: object
     path: Path
-    made: _Made
+    output: _StepOutput
 
 
 class ConversionPipeline:
-    """One source, on its way to one form at one shape."""
+    """The conversion of one source to one variant, at one shape."""
 
     def __init__(
         self,
@@ -64,39 +68,42 @@ class ConversionPipeline:
         """`open_graph` gives an ONNX or TFLite source at the requested shapes."""
         self._source, self._variant, self._request = source, variant, request
         self._open_graph, self._notify = open_graph, notify
-        self._store, self._stages = ConversionCache(variant.fresh, notify), list[_Stage]()
+        self._cache, self._stages = ConversionCache(variant.fresh, notify), list[_Stage]()
         self._content = self._hash_content()
 
     def run(self) -> ConvertedModel:
-        """Return the result, whether or not it has passed its proof."""
+        """Return the converted model, whether or not it has passed verification."""
         source, variant = self._source, self._variant
         source.check(variant)
         for step in route(source.kind, variant, self._request):
             self._stages.append(self._stage(step))
         first, last = self._stages[0], self._stages[-1]
-        key = [first.key, first.made.code_sha256, last.made.sha256, self._data_key]
-        key += [variant.quantize, tools.as_it_is().identity(whole=False)]
-        _, proven = self._store.get(["proof", *key], Verification, self._prove)
-        versions = {n: v for stage in self._stages for n, v in stage.made.reply.tools.items()}
-        sha256 = first.made.code_sha256 if source.kind == "function" else source.sha256
+        key = [first.key, first.output.code_sha256, last.output.sha256, self._data_key]
+        key += [variant.quantize, tools.current_python().identity(whole=False)]
+        _, verified = self._cache.get(["proof", *key], Verification, self._verify)
+        versions = {n: v for stage in self._stages for n, v in stage.output.reply.tools.items()}
+        sha256 = first.output.code_sha256 if source.kind == "function" else source.sha256
         conversion = Conversion(
-            source=replace(proven.source, path=as_text(source.name), sha256=sha256),
+            source=replace(verified.source, path=as_text(source.name), sha256=sha256),
             to=last.step.to,
             quantize=variant.quantize,
             tools=versions,
-            cached=not self._store.has_missed,
-            proof=judged(proven.proof, variant),
+            cached=not self._cache.has_missed,
+            proof=with_verdict(verified.proof, variant),
             calibration=as_text(str(variant.calibration)) if variant.calibration else None,
-            channels_last=tuple(link.names[0] for link in proven.links if link.layout == (1, -1)),
+            channels_last=tuple(m.names[0] for m in verified.input_mappings if m.layout == (1, -1)),
         )
-        warnings = [warning for stage in self._stages for warning in stage.made.reply.warnings]
-        unmatched = dict(proven.unmatched)
+        warnings = [warning for stage in self._stages for warning in stage.output.reply.warnings]
+        unmatched = dict(verified.unmatched)
         if not source.is_graph:
-            unmatched |= {
-                f"--dim {n}": "names no dimension. Use --shape." for n in self._request.dims
-            }
+            for name in self._request.dims:
+                unmatched[f"--dim {name}"] = "names no dimension. Use --shape."
         return ConvertedModel(
-            last.path, conversion, proven.links, (*warnings, *proven.warnings), unmatched
+            last.path,
+            conversion,
+            verified.input_mappings,
+            (*warnings, *verified.warnings),
+            unmatched,
         )
 
     def _stage(self, step: ConversionStep) -> _Stage:
@@ -104,95 +111,92 @@ class ConversionPipeline:
         key: list[object] = [task.name, task.options]
         key.append(task.interpreter.identity(whole=source.has_own_code and not self._stages))
         if self._stages:
-            key.append(self._stages[-1].made.sha256)
+            key.append(self._stages[-1].output.sha256)
         else:
             key += [source.kind, self._content, asdict(self._request) if source.is_graph else None]
         if step.quantize == "int8":
             key.append(self._data_key)
         fill = functools.partial(self._make, step)
-        folder, made = self._store.get(key, _Made, fill)
+        folder, output = self._cache.get(key, _StepOutput, fill)
         path = folder / f"model.{step.to}"
-        is_stale = made.code_sha256 != hash_files(map(Path, made.reply.reads))
-        if is_stale or not path.exists() or hash_files([path]) != made.sha256:
-            self._store.forget(key)
-            folder, made = self._store.get(key, _Made, fill)
-        return _Stage(step, key, path, made)
+        is_stale = output.code_sha256 != hash_files(map(Path, output.reply.reads))
+        if is_stale or not path.exists() or hash_files([path]) != output.sha256:
+            self._cache.forget(key)
+            folder, output = self._cache.get(key, _StepOutput, fill)
+        return _Stage(step, key, path, output)
 
-    def _make(self, step: ConversionStep, folder: Path) -> _Made:
+    def _make(self, step: ConversionStep, folder: Path) -> _StepOutput:
         path, name = folder / f"model.{step.to}", Path(self._source.name).name
-        doing = f"Quantizing {name} ({step.quantize})" if step.quantize else f"Converting {name}"
-        doing += f" with {step.task.maker}"
+        progress = f"Quantizing {name} ({step.quantize})" if step.quantize else f"Converting {name}"
+        progress += f" with {step.task.vendor}"
         job, started = self._source_job | {"output": str(path)}, time.time()
         if self._stages or self._source.is_graph:
             upstream = self._stages[-1].path if self._stages else None
-            with self._specimen.job_for(step, upstream, folder / "given") as given:
-                reply = run_task(step.task, job | given, folder / "work", doing, self._notify)
+            with self._reference.job_for(step, upstream, folder / "given") as given:
+                reply = run_task(step.task, job | given, folder / "work", progress, self._notify)
         else:
-            reply = run_task(step.task, job, folder / "work", doing, self._notify)
+            reply = run_task(step.task, job, folder / "work", progress, self._notify)
         edits = (Path(file).stat().st_mtime for file in reply.reads if file.endswith(".py"))
         if self._hash_content() != self._content or any(started < t <= time.time() for t in edits):
-            raise InputError("it changed while it was being converted. Run the command again.")
+            raise InputError("the model changed while being converted. Run the command again.")
         try:
-            if (made := read_model(path)).external_files:
-                raise InputError("it is over 2 GB, the most that one ONNX file can hold.")
+            if (model := read_model(path)).external_files:
+                raise InputError("the model is over 2 GB, the limit for one ONNX file.")
         except InputError as error:
-            raise DeviceError(f"What {step.task.maker} wrote cannot be used: {error}") from error
+            raise DeviceError(f"{step.task.vendor} wrote an unusable model: {error}") from error
         is_random = step.quantize and self._variant.has_random_ranges
-        inherits = self._source.is_graph and self._specimen.model.has_random_ranges
-        if (is_random or inherits) and not made.has_random_ranges:
+        inherits = self._source.is_graph and self._reference.model.has_random_ranges
+        if (is_random or inherits) and not model.has_random_ranges:
             note = "Random inputs set the int8 ranges, so this model is good for timing only."
             registry.FORMATS[step.to].add_metadata(path, RANDOM_RANGES_KEY, note)
-        return _Made(reply, hash_files([path]), hash_files(map(Path, reply.reads)))
+        return _StepOutput(reply, hash_files([path]), hash_files(map(Path, reply.reads)))
 
     def _hash_content(self) -> list[str]:
         return [self._source.sha256, hash_files(filter(None, [self._variant.weights]))]
 
-    def _prove(self, folder: Path) -> Verification:
-        from profiler_cli.transform.convert.verify import prove
+    def _verify(self, folder: Path) -> Verification:
+        from profiler_cli.transform.convert.verify import verify_conversion
 
-        specimen, first, last = self._specimen, self._stages[0], self._stages[-1]
+        reference, first, last = self._reference, self._stages[0], self._stages[-1]
         self._notify(f"Checking the result against {Path(self._source.name).name}", None)
         run_source = None if self._source.is_graph else self._run_source
         is_counted = self._source.is_graph or first is not last
-        return prove(specimen, last.path, run_source, is_counted, self._notify)
+        return verify_conversion(reference, last.path, run_source, is_counted, self._notify)
 
     def _run_source(self) -> tuple[Path, ConverterReply]:
-        """Run a source in its own framework. Its other forms can then use the same outputs."""
-        first, (samples, _) = self._stages[0], self._specimen.trial
+        """Run a source in its own framework. Its other variants reuse the cached outputs."""
+        first, (samples, _) = self._stages[0], self._reference.verification_inputs
         task = first.step.task
         options = {key: value for key, value in task.options.items() if key != "to"}
-        maker = "PyTorch" if self._source.kind in PYTORCH else "TensorFlow"
-        task = replace(task, name=task.name.replace(":convert", ":run"), maker=maker)
+        vendor = "PyTorch" if self._source.kind in PYTORCH else "TensorFlow"
+        task = replace(task, name=task.name.replace(":convert", ":run"), vendor=vendor)
 
         def fill(folder: Path) -> ConverterReply:
-            doing = f"Running {Path(self._source.name).name} in {maker}"
-            with self._specimen.written(samples, self._specimen.names, folder / "given") as given:
+            progress = f"Running {Path(self._source.name).name} in {vendor}"
+            with self._reference.written(samples, self._reference.names, folder / "given") as given:
                 job = self._source_job | given | {"output": str(folder)}
-                return run_task(task, job, folder / "work", doing, self._notify)
+                return run_task(task, job, folder / "work", progress, self._notify)
 
-        source = (
-            first.key
-            if maker == "PyTorch"
-            else [self._source.sha256, options, task.interpreter.identity(whole=False)[1]]
-        )
+        source = first.key
+        if vendor == "TensorFlow":
+            source = [self._source.sha256, options, task.interpreter.identity(whole=False)[1]]
         named = {
             f"{number} {name}": array
             for number, sample in enumerate(samples)
-            for name, array in zip(self._specimen.names, sample, strict=True)
+            for name, array in zip(self._reference.names, sample, strict=True)
         }
-        return self._store.get(
-            ["run", source, first.made.code_sha256, hash_arrays(named)], ConverterReply, fill
-        )
+        key = ["run", source, first.output.code_sha256, hash_arrays(named)]
+        return self._cache.get(key, ConverterReply, fill)
 
     @functools.cached_property
-    def _specimen(self) -> "ReferenceGraph":
+    def _reference(self) -> "ReferenceGraph":
         from profiler_cli.transform.convert.reference_graph import ReferenceGraph
 
         if self._source.is_graph:
             return ReferenceGraph(self._source, self._open_graph(), None, self._variant)
         first = self._stages[0]
         model = read_model(first.path)
-        return ReferenceGraph(self._source, model, first.made.reply.inputs, self._variant)
+        return ReferenceGraph(self._source, model, first.output.reply.inputs, self._variant)
 
     @property
     def _source_job(self) -> dict[str, object]:
@@ -203,6 +207,8 @@ class ConversionPipeline:
     @functools.cached_property
     def _data_key(self) -> str:
         variant = self._variant
-        rules = variant.preprocessing and variant.preprocessing.stated()
+        preprocessing = variant.preprocessing and variant.preprocessing.stated()
         files = variant.calibration and hash_files([variant.calibration])
-        return digest([files, variant.pixels, hash_arrays(variant.arrays), *filter(None, [rules])])
+        return digest(
+            [files, variant.pixels, hash_arrays(variant.arrays), *filter(None, [preprocessing])]
+        )

@@ -1,4 +1,4 @@
-"""What a conversion comes to."""
+"""The result of a conversion, and the limits that it must meet."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,9 +16,9 @@ MIN_R2 = 0.5
 
 @dataclass(frozen=True, slots=True)
 class InputMapping:
-    """How one of the source's inputs stands in the result."""
+    """Where one of the source's inputs is in the converted model."""
 
-    #: What it answers to in the source.
+    #: Its names in the source.
     names: tuple[str, ...]
     name: str
     shape: tuple[int, ...]
@@ -30,11 +30,11 @@ class InputMapping:
 
 @dataclass(frozen=True, slots=True)
 class Verification:
-    """What the cache keeps of a proof."""
+    """What the cache keeps of a verification."""
 
     source: Original
     proof: Proof
-    links: tuple[InputMapping, ...]
+    input_mappings: tuple[InputMapping, ...]
     warnings: tuple[str, ...]
     #: As in `Resolution`, for the source.
     unmatched: dict[str, str]
@@ -46,51 +46,51 @@ class ConvertedModel:
 
     path: Path
     conversion: Conversion
-    links: tuple[InputMapping, ...]
+    input_mappings: tuple[InputMapping, ...]
     warnings: tuple[str, ...]
     unmatched: dict[str, str]
 
     def request_like(self, request: ShapeRequest) -> ShapeRequest:
-        """Put the user's request in the result's own terms."""
+        """Translate the user's request to the converted model's inputs."""
         if self.conversion.source.format == self.conversion.to:
             return request
-        given = {name: link for name in request.data_shapes if (link := self.link(name))}
+        given = {name: m for name in request.data_shapes if (m := self.find_input(name))}
         is_sized = request.shapes or request.dims or request.data_shapes or request.item_shapes
         return ShapeRequest(
             batch=request.batch,
-            shapes={link.name: link.shape for link in self.links if is_sized},
-            data_shapes={link.name: link.shape for link in given.values()},
+            shapes={m.name: m.shape for m in self.input_mappings if is_sized},
+            data_shapes={m.name: m.shape for m in given.values()},
             values={
-                link.name: request.values[name]
-                for name, link in given.items()
-                if name in request.values and not (any(link.layout) or link.is_scaled)
+                m.name: request.values[name]
+                for name, m in given.items()
+                if name in request.values and not (any(m.layout) or m.is_scaled)
             },
         )
 
     def for_another_batch(self) -> "ConvertedModel":
-        """Drop the source's figures that depend on the batch."""
+        """Drop the source's metrics that depend on the batch size."""
         source = replace(self.conversion.source, macs=None, peak_live_bytes=None)
         return replace(self, conversion=replace(self.conversion, source=source))
 
-    def link(self, name: str) -> InputMapping | None:
+    def find_input(self, name: str) -> InputMapping | None:
         """Find an input by the source's name for it. The only one needs no name."""
-        found = [each for each in self.links if name in each.names or not name]
+        found = [m for m in self.input_mappings if name in m.names or not name]
         return found[0] if len(found) == 1 else None
 
 
-def judged(proof: Proof, variant: ConversionOptions) -> Proof:
-    """Hold a proof to the user's limits, or else to its own."""
-    tolerance, min_r2, doubt = proof.tolerance, proof.min_r2, proof.doubt
-    if variant.is_scored:  # the scores say more than a floor can
+def with_verdict(proof: Proof, variant: ConversionOptions) -> Proof:
+    """Decide whether a proof passes the user's limits, or else the default ones."""
+    tolerance, min_r2, caveat = proof.tolerance, proof.min_r2, proof.doubt
+    if variant.is_scored:  # the scores say more than a minimum R² can
         min_r2 = None
     if variant.tolerance is not None:
-        tolerance, min_r2, doubt = variant.tolerance, None, None
+        tolerance, min_r2, caveat = variant.tolerance, None, None
     if variant.min_r2 is not None:
-        min_r2, doubt = variant.min_r2, None
+        min_r2, caveat = variant.min_r2, None
     checks = [] if proof.passed is None else [proof.passed]
     if tolerance is not None:
         checks.append(proof.error is not None and proof.error <= tolerance)
     if min_r2 is not None:
         checks.append(proof.r2 is not None and proof.r2 >= min_r2)
-    passed = False if not all(checks) else True if checks and not doubt else None
-    return replace(proof, tolerance=tolerance, min_r2=min_r2, passed=passed, doubt=doubt)
+    passed = False if not all(checks) else True if checks and not caveat else None
+    return replace(proof, tolerance=tolerance, min_r2=min_r2, passed=passed, doubt=caveat)

@@ -9,7 +9,7 @@ from profiler_cli.core.errors import InputError
 from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.transform.convert.cache import files_in, hash_files
 from profiler_cli.transform.convert.options import GRAPHS, ConversionOptions
-from profiler_cli.transform.convert.worker import untrusted
+from profiler_cli.transform.convert.tools import untrusted
 
 _RUNS_CODE = {
     "pickle": "is a Python pickle, and loading one runs its code",
@@ -25,7 +25,7 @@ class SourceModel:
     name: str
     path: Path
     kind: str
-    #: All that it is stored in.
+    #: Every file that holds a part of the model.
     files: tuple[Path, ...]
 
     @classmethod
@@ -46,12 +46,12 @@ class SourceModel:
 
     @property
     def is_graph(self) -> bool:
-        """Whether mprof can read and run it by itself."""
+        """Whether mprof can read and run the model without a framework."""
         return self.kind in GRAPHS
 
     @property
     def has_own_code(self) -> bool:
-        """Whether loading it imports its owner's modules."""
+        """Whether loading the model imports the user's own modules."""
         return self.kind in ("function", "pickle")
 
     @property
@@ -67,6 +67,6 @@ class SourceModel:
         return sum(path.stat().st_size for path in self.files) or None
 
     def check(self, variant: ConversionOptions) -> None:
-        """Refuse code that is not trusted, before any framework is fetched for it."""
+        """Reject code that is not trusted, before any framework is fetched for it."""
         if self.kind in _RUNS_CODE and not variant.trust:
             raise untrusted(_RUNS_CODE[self.kind])

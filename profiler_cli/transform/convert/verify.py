@@ -1,4 +1,4 @@
-"""Run a source and its result on the same inputs, and say how far apart they are."""
+"""Run a source and its conversion on the same inputs, and measure how far apart they are."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -16,138 +16,129 @@ from profiler_cli.measure.accuracy.io_matching import counterparts
 from profiler_cli.measure.accuracy.outputs import RunError, agrees
 from profiler_cli.measure.inputs.random import Array
 from profiler_cli.measure.timing.executor import this_machine
-from profiler_cli.transform.convert import outputs
-from profiler_cli.transform.convert.output_error import (
-    OutputDistance,
-    distance,
-    r_squared_in_any_order,
-    without_ties,
-)
-from profiler_cli.transform.convert.outputs import OutputSamples
+from profiler_cli.transform.convert import outputs, result
+from profiler_cli.transform.convert.outputs import OutputDistance, OutputSamples
 from profiler_cli.transform.convert.reference_graph import ReferenceGraph, is_quantized
-from profiler_cli.transform.convert.result import (
-    CLEAN_SNR_DB,
-    CLEAN_TOLERANCE,
-    MIN_R2,
-    TOLERANCE,
-    Verification,
-)
-from profiler_cli.transform.convert.worker import ConverterReply
+from profiler_cli.transform.convert.tools import ConverterReply
 
-_RANKING = ("nonmaxsuppression", "topk")
+_RANKING_OPS = ("nonmaxsuppression", "topk")
+#: Each output of the source, with the same output of the converted model.
+_Pairs = Sequence[tuple[OutputSamples, OutputSamples]]
 
 
-def prove(
-    specimen: ReferenceGraph,
+def verify_conversion(
+    reference: ReferenceGraph,
     path: Path,
     run_source: Callable[[], tuple[Path, ConverterReply]] | None,
     is_counted: bool,
     notify: Notify,
-) -> Verification:
-    """`run_source` is for a source that is not the specimen itself."""
-    (samples, data), twin, operator = specimen.trial, specimen.twin(path), this_machine(notify)
+) -> result.Verification:
+    """Compare the model at `path` with its source. A framework's model runs by `run_source`."""
+    samples, data = reference.verification_inputs
+    converted, executor = reference.read_converted(path), this_machine(notify)
     if run_source:
         folder, reply = run_source()
-        expected = outputs.of_framework(folder, reply.outputs, len(samples))
+        expected = outputs.read_framework_outputs(folder, reply.outputs, len(samples))
     else:
         try:
-            expected = outputs.of_graph(specimen.model, samples, operator)
+            expected = outputs.run_graph(reference.model, samples, executor)
         except RunError as error:
-            advice = " ".join(specimen.model.resolution.warnings)
+            advice = " ".join(reference.model.resolution.warnings)
             raise InputError(
-                f"it does not run, so nothing can be proved: {error} {advice}"
+                f"the source does not run, so no conversion can be verified: {error} {advice}"
             ) from error
     try:
-        found = outputs.of_graph(twin.model, list(map(twin.take, samples)), operator)
+        found = outputs.run_graph(converted.model, list(map(converted.adapt, samples)), executor)
     except RunError as error:
-        advice = "another --quantize" if specimen.variant.quantize else "the other format"
+        advice = "another --quantize" if reference.variant.quantize else "the other format"
         raise DeviceError(
             f"The converter's result does not run ({str(error).rstrip('. ')}). Try {advice}. "
             f"The file is {path}"
         ) from error
 
-    may_move = (specimen.model.format, twin.model.format) == ("onnx", "tflite")
-    pairs, class_axis = list(_pairs(expected, found)), 1 if specimen.channels_first else -1
+    may_move = (reference.model.format, converted.model.format) == ("onnx", "tflite")
+    pairs, class_axis = list(_pairs(expected, found)), 1 if reference.channels_first else -1
     ranks = any(
         word in node.op.lower().replace("_", "")
-        for node in specimen.model.graph.walk()
-        for word in _RANKING
+        for node in reference.model.graph.walk()
+        for word in _RANKING_OPS
     )
-    pairs, tied = without_ties(pairs, TOLERANCE) if ranks else (pairs, 0)
-    findings = [distance(*pair, may_move, class_axis) for pair in pairs]
+    pairs, tied = outputs.without_ties(pairs, result.TOLERANCE) if ranks else (pairs, 0)
+    distances = [outputs.distance(*pair, may_move, class_axis) for pair in pairs]
     # Quantizing may change how many boxes are found, but no other shape, and it makes no NaN.
-    may_vary = any(node.gap for node in specimen.model.graph.walk())
-    error_found = max((each.error for each in findings), default=math.inf)
-    is_exact = not (specimen.variant.quantize or is_quantized(specimen.model.graph))
-    r2, r2_output = min(_kept(pairs, findings, ranks, may_vary), default=(0.0, None))
+    may_vary = any(node.gap for node in reference.model.graph.walk())
+    error_found = max((d.error for d in distances), default=math.inf)
+    is_exact = not (reference.variant.quantize or is_quantized(reference.model.graph))
+    r2, r2_output = min(_r2_by_output(pairs, distances, ranks, may_vary), default=(0.0, None))
     proof = Proof(
         samples=len(samples),
         data=data,
-        outputs=tuple(entry for each in findings for entry in each.entries),
+        outputs=tuple(entry for d in distances for entry in d.entries),
         error=error_found if math.isfinite(error_found) else None,
-        tolerance=_tolerance(pairs, findings) if is_exact else None,
+        tolerance=_tolerance(pairs, distances) if is_exact else None,
         passed=None if math.isfinite(error_found) or may_vary else False,
         r2=r2,
         r2_output=r2_output,
-        min_r2=None if is_exact else MIN_R2,
-        doubt=_doubt([reading for reading, _ in pairs], data),
+        min_r2=None if is_exact else result.MIN_R2,
+        doubt=_caveat([output for output, _ in pairs], data),
     )
-    if (
-        specimen.variant.has_random_ranges
-    ):  # it agrees with the source on noise, and on nothing else
-        entries = tuple(replace(each, top1_agreement=None) for each in proof.outputs)
+    # With random ranges, the result agrees with the source on noise and on nothing else.
+    if reference.variant.has_random_ranges:
+        entries = tuple(replace(d, top1_agreement=None) for d in proof.outputs)
         proof = replace(proof, outputs=entries, r2=None, r2_output=None, min_r2=None, doubt=None)
-    warnings = (*specimen.model.warnings, *specimen.notes, *_warnings(specimen, twin.model, pairs))
+    warnings = (
+        *reference.model.warnings,
+        *reference.notes,
+        *_warnings(reference, converted.model, pairs),
+    )
     if tied:
-        warnings += (
-            f"{tied:,} rows of its outputs tie on score, so only their scores are compared.",
-        )
-    return Verification(
-        _original(specimen, is_counted), proof, twin.links, warnings, specimen.unmatched
+        warnings += (f"{tied:,} output rows tie on score, so only their scores are compared.",)
+    return result.Verification(
+        _original(reference, is_counted),
+        proof,
+        converted.input_mappings,
+        warnings,
+        reference.unmatched,
     )
 
 
-def _tolerance(
-    pairs: Sequence[tuple[OutputSamples, OutputSamples]], findings: Sequence[OutputDistance]
-) -> float:
+def _tolerance(pairs: _Pairs, distances: Sequence[OutputDistance]) -> float:
     """Return the wider tolerance if each output that needs it has only the noise of rounding."""
     clean = [
-        expected.arrays[0].dtype.kind in "fc" and all(agrees(e, CLEAN_SNR_DB) for e in each.entries)
-        for (expected, _), each in zip(pairs, findings, strict=True)
-        if each.error > TOLERANCE
+        expected.arrays[0].dtype.kind in "fc"
+        and all(agrees(e, result.CLEAN_SNR_DB) for e in d.entries)
+        for (expected, _), d in zip(pairs, distances, strict=True)
+        if d.error > result.TOLERANCE
     ]
-    return CLEAN_TOLERANCE if clean and all(clean) else TOLERANCE
+    return result.CLEAN_TOLERANCE if clean and all(clean) else result.TOLERANCE
 
 
-def _kept(
-    pairs: Sequence[tuple[OutputSamples, OutputSamples]],
-    findings: Sequence[OutputDistance],
-    ranks: bool,
-    may_vary: bool,
+def _r2_by_output(
+    pairs: _Pairs, distances: Sequence[OutputDistance], ranks: bool, may_vary: bool
 ) -> Iterator[tuple[float, str | None]]:
     """Yield R² and the name of each output. Where the model ranks rows, they come in any order."""
     has_floats = any(_real(*pair)[0].dtype.kind == "f" for pair in pairs)
-    for (expected, found), each in zip(pairs, findings, strict=True):
+    for (expected, found), d in zip(pairs, distances, strict=True):
         name, sides = expected.port.names[0], (_real(expected, found), _real(found, expected))
         kind = sides[0][0].dtype.kind
-        if kind not in "biuf" or not (ranks or (may_vary and math.isinf(each.error))):
-            yield each.r2, name
-        elif kind == "f" or not has_floats:  # the classes of reordered rows tell nothing more
-            yield max(each.r2, r_squared_in_any_order(*sides)), name
+        if kind not in "biuf" or not (ranks or (may_vary and math.isinf(d.error))):
+            yield d.r2, name
+        elif kind == "f" or not has_floats:  # the classes of reordered rows add nothing
+            yield max(d.r2, outputs.r_squared_in_any_order(*sides)), name
 
 
-def _real(reading: OutputSamples, other: OutputSamples) -> list[Array]:
-    return list(map(reading.port.scaled_like(other.port).real, reading.arrays))
+def _real(output: OutputSamples, other: OutputSamples) -> list[Array]:
+    return list(map(output.port.scaled_like(other.port).real, output.arrays))
 
 
-def _doubt(expected: Sequence[OutputSamples], data: str) -> str | None:
+def _caveat(expected: Sequence[OutputSamples], data: str) -> str | None:
     """Say why a wrong result would agree with the source as well."""
-    for reading in expected:
-        arrays = [array for array in reading.arrays if array.size]
+    for output in expected:
+        arrays = [array for array in output.arrays if array.size]
         if arrays and all(a.dtype.kind == "f" and np.isnan(a).all() for a in arrays):
-            return f'the source\'s output "{reading.port.names[0]}" is NaN on these inputs.'
-    runs = [each for reading in expected for each in (reading.arrays, reading.logits or ())]
-    if data == "generated" and all(np.array_equal(each[0], a) for each in runs for a in each):
+            return f'the source\'s output "{output.port.names[0]}" is NaN on these inputs.'
+    runs = [run for output in expected for run in (output.arrays, output.logits or ())]
+    if data == "generated" and all(np.array_equal(run[0], a) for run in runs for a in run):
         return "the source gives the same outputs for all generated inputs."
     return None
 
@@ -155,7 +146,7 @@ def _doubt(expected: Sequence[OutputSamples], data: str) -> str | None:
 def _pairs(
     expected: Sequence[OutputSamples], found: Sequence[OutputSamples]
 ) -> Iterator[tuple[OutputSamples, OutputSamples]]:
-    first, second = ([reading.port for reading in side] for side in (expected, found))
+    first, second = ([output.port for output in side] for side in (expected, found))
     shapeless = [port._replace(shape=None) for port in first]
     order = counterparts(first, second) or counterparts(shapeless, second)
     if order is None:
@@ -164,33 +155,31 @@ def _pairs(
     return zip(expected, (found[position] for position in order), strict=True)
 
 
-def _original(specimen: ReferenceGraph, is_counted: bool) -> Original:
-    source = specimen.source
-    inputs = tuple(TensorInfo(port.names[0], port.shape, port.dtype) for port in specimen.ports)
+def _original(reference: ReferenceGraph, is_counted: bool) -> Original:
+    source = reference.source
+    inputs = tuple(TensorInfo(port.names[0], port.shape, port.dtype) for port in reference.ports)
     original = Original("", source.kind, "", source.file_bytes, inputs)
-    if not is_counted or (static := analyse(specimen.model)).totals == "partial":
+    if not is_counted or (static := analyse(reference.model)).totals == "partial":
         return original
     return replace(
         original,
-        counted_as=specimen.model.format,
+        counted_as=reference.model.format,
         parameters=static.parameters,
         macs=static.macs,
         peak_live_bytes=static.peak_live_bytes,
     )
 
 
-def _warnings(
-    specimen: ReferenceGraph, result: Model, pairs: Sequence[tuple[OutputSamples, OutputSamples]]
-) -> Iterator[str]:
-    variant = specimen.variant
-    if any(a.dtype.kind == "f" and np.isnan(a).any() for each, _ in pairs for a in each.arrays):
+def _warnings(reference: ReferenceGraph, converted: Model, pairs: _Pairs) -> Iterator[str]:
+    variant = reference.variant
+    if any(a.dtype.kind == "f" and np.isnan(a).any() for output, _ in pairs for a in output.arrays):
         yield "The source gives NaN on these inputs. Only its other values are compared."
     if unseen := [a.port.names[0] for a, b in pairs if a.logits and not b.logits]:
-        yield f"The logits of {listing(unseen, 3)} could not be read in the result, to compare."
-    if variant.quantize == "int8" and result.format == "tflite":
+        yield f"The logits of {listing(unseen, 3)} were not compared: the result hides them."
+    if variant.quantize == "int8" and converted.format == "tflite":
         floats = [
             node.op
-            for node in result.graph.walk()
+            for node in converted.graph.walk()
             if "QUANTIZE" not in node.op
             if any(t and t.role is Role.ACTIVATION and t.dtype == "float32" for t in node.inputs)
         ]

@@ -1,4 +1,7 @@
-"""Write a rewritten graph, read it back, plan it, and ask its runtime what it takes."""
+"""Write a rewritten graph, read it back, plan it, and ask its runtime what memory it needs.
+
+So `fit` reports on the written file, and never on its draft. Estimates only steer the search.
+"""
 
 import time
 from collections.abc import Callable, Sequence
@@ -18,12 +21,12 @@ from profiler_cli.graph.ir.model import Graph, Model
 from profiler_cli.graph.rewrite.tflite_writer import TfliteContents
 from profiler_cli.transform.fit.tiling_cost import Split
 
-_MOST_PLANNING_S = 5.0
+_MAX_PLANNING_S = 5.0
 
 
 @dataclass(frozen=True, slots=True)
 class Candidate:
-    """A model on disk, and what it takes."""
+    """A rewritten model on disk, and the memory that it needs."""
 
     #: The graph that it was written from, which shares its unsplit tensors with the source's.
     draft: Graph
@@ -56,13 +59,13 @@ class Candidate:
         return sum(path.stat().st_size for path in (self.model.path, *self.model.external_files))
 
 
-def compiled(attempt: Candidate, kernels: Sequence[str]) -> Candidate:
+def compiled(candidate: Candidate, kernels: Sequence[str]) -> Candidate:
     """Add the C that `export` would write for each kind of kernels, or raise InputError."""
-    return replace(attempt, programs=[generate(attempt.model, kind) for kind in kernels])
+    return replace(candidate, programs=[generate(candidate.model, kind) for kind in kernels])
 
 
 class CandidateBuilder:
-    """Makes the attempts at one model, in a scratch folder."""
+    """Builds the candidates for one model, in a scratch folder."""
 
     def __init__(
         self,
@@ -73,10 +76,10 @@ class CandidateBuilder:
         cost: Callable[[Candidate], int],
         notify: Notify,
     ) -> None:
-        """Attempts are compiled if there are `kernels`. `cost` is what the target goes by."""
+        """Candidates are compiled if there are `kernels`. `cost` ranks them."""
         self._source, self._notify = source, notify
         self._has_micro, self._kernels, self._cost = has_micro and not kernels, kernels, cost
-        self._paths = (folder / f"attempt{n}.{source.format}" for n in count())
+        self._paths = (folder / f"candidate{n}.{source.format}" for n in count())
         self.contents = FORMATS[source.format].open_contents(source)
 
     def make(
@@ -86,7 +89,7 @@ class CandidateBuilder:
         path = next(self._paths)
         fixes_shapes = self.contents.write(draft, path)
         model = self._read(path)
-        seconds = min(_MOST_PLANNING_S, max(0, deadline - time.monotonic()))
+        seconds = min(_MAX_PLANNING_S, max(0, deadline - time.monotonic()))
         plan = plan_graph(model.graph, PlanOptions(time_limit_s=seconds, enough_bytes=enough_bytes))
         plain = Candidate(draft, model, plan, splits=splits, fixes_shapes=fixes_shapes)
         contents = TfliteContents(model) if model.format == "tflite" else None
@@ -94,16 +97,15 @@ class CandidateBuilder:
             return self._measured(plain) if contents else plain
         offsets = dict(zip(plan.schedule.tensors, plan.layout.plan.offsets, strict=True))
         contents.write(model.graph, path := next(self._paths), offsets)
-        planned = self._measured(
-            replace(plain, model=replace(model, path=path), has_offline_plan=True)
-        )
+        planned = replace(plain, model=replace(model, path=path), has_offline_plan=True)
+        planned = self._measured(planned)
         if self._kernels or (splits and planned.arena_bytes <= plan.layout.plan.arena_bytes):
             return planned
-        # With scratch to place, or an input that nothing reads, it may do better with a free hand.
+        # With scratch to place or an unread input, TFLite Micro's own plan may be better.
         return min(planned, self._measured(plain), key=self._rank)
 
-    def _rank(self, attempt: Candidate) -> tuple[int, int]:
-        return self._cost(attempt), (attempt.micro and attempt.micro.head_bytes) or 0
+    def _rank(self, candidate: Candidate) -> tuple[int, int]:
+        return self._cost(candidate), (candidate.micro and candidate.micro.head_bytes) or 0
 
     def _read(self, path: Path) -> Model:
         source = self._source
@@ -112,10 +114,10 @@ class CandidateBuilder:
         request = ShapeRequest(shapes=shapes, signature=source.signature)
         return replace(read_model(path, request), resolution=source.resolution)
 
-    def _measured(self, attempt: Candidate) -> Candidate:
+    def _measured(self, candidate: Candidate) -> Candidate:
         if not self._has_micro:
-            return compiled(attempt, self._kernels)
-        found = run_micro(attempt.model, [], self._notify)
+            return compiled(candidate, self._kernels)
+        found = run_micro(candidate.model, [], self._notify)
         if found.error:
             raise DeviceError(f"The rewritten model does not load. {found.error}")
-        return replace(attempt, micro=found.arena)
+        return replace(candidate, micro=found.arena)

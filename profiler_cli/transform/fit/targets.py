@@ -14,7 +14,7 @@ from profiler_cli.transform.fit.candidates import Candidate
 
 @dataclass(frozen=True, slots=True)
 class MemoryTarget:
-    """Any limit may be absent, or all."""
+    """The limits that `fit` must meet. Any of them may be absent."""
 
     activation_bytes: int | None = None
     #: The limit on all the RAM of the runtime.
@@ -24,7 +24,7 @@ class MemoryTarget:
     runtime: str | None = None
 
     def for_format(self, model_format: str) -> "MemoryTarget":
-        """Choose the runtime, or raise InputError. None follows the plan of an ONNX model."""
+        """Choose the runtime, or raise InputError. No runtime follows an ONNX model's plan."""
         if model_format == "tflite":
             return replace(self, runtime=self.runtime or "tflm")
         if self.board or self.runtime:
@@ -54,36 +54,36 @@ class MemoryTarget:
             return ()
         return self.board.kernels if self.board else KERNELS
 
-    def verdicts(self, attempt: Candidate) -> tuple[BudgetVerdict, ...]:
-        """Hold an attempt to each limit."""
+    def verdicts(self, candidate: Candidate) -> tuple[BudgetVerdict, ...]:
+        """Check a candidate against each limit."""
         found = []
         if self.activation_bytes:
-            found.append(size_verdict("activations", attempt.arena_bytes, self.activation_bytes))
+            found.append(size_verdict("activations", candidate.arena_bytes, self.activation_bytes))
         if self.board:
-            ram, flash = self.board.verdicts(self._demand(attempt, self.board))
+            ram, flash = self.board.verdicts(self._demand(candidate, self.board))
             if self.ram_bytes and self.ram_bytes < ram.limit:
                 ram = size_verdict("ram", int(ram.value or 0), self.ram_bytes)
             found += ram, flash
         elif self.ram_bytes:
-            found.append(size_verdict("ram", attempt.runtime_bytes, self.ram_bytes))
+            found.append(size_verdict("ram", candidate.runtime_bytes, self.ram_bytes))
         return tuple(found)
 
-    def ram_excess(self, attempt: Candidate) -> int:
-        """Return the bytes of RAM that an attempt has too many. It is negative if there is room."""
-        verdicts = [verdict for verdict in self.verdicts(attempt) if verdict.name != "flash"]
+    def ram_excess(self, candidate: Candidate) -> int:
+        """Return by how many bytes a candidate exceeds the RAM limit, or a negative margin."""
+        verdicts = [verdict for verdict in self.verdicts(candidate) if verdict.name != "flash"]
         return max((int((v.value or 0) - v.limit) for v in verdicts), default=0)
 
-    def lacks_flash(self, attempt: Candidate) -> bool:
-        """Tell whether an attempt is too large to store."""
-        return any(v.name == "flash" and not v.passed for v in self.verdicts(attempt))
+    def lacks_flash(self, candidate: Candidate) -> bool:
+        """Return whether a candidate is too large to store."""
+        return any(v.name == "flash" and not v.passed for v in self.verdicts(candidate))
 
-    def _demand(self, attempt: Candidate, board: Capacity) -> MemoryDemand:
+    def _demand(self, candidate: Candidate, board: Capacity) -> MemoryDemand:
         if self.runtime == "mprof":
-            demands = list(map(firmware_demand, attempt.programs))
+            demands = list(map(firmware_demand, candidate.programs))
             return MemoryDemand(
                 max(d.ram_bytes for d in demands), max(d.flash_bytes for d in demands)
             )
-        micro = attempt.micro
+        micro = candidate.micro
         assert micro
         # On a board, TFLite Micro runs CMSIS-NN's kernels, which take scratch of their own.
         scratch_bytes = max(
@@ -91,7 +91,9 @@ class MemoryTarget:
             for kind in board.kernels
         )
         code_bytes = micro.code_bytes or 0
-        return MemoryDemand(attempt.runtime_bytes + scratch_bytes, attempt.file_bytes + code_bytes)
+        return MemoryDemand(
+            candidate.runtime_bytes + scratch_bytes, candidate.file_bytes + code_bytes
+        )
 
 
 def parse_target(options: FitArgs) -> MemoryTarget:

@@ -10,12 +10,7 @@ from profiler_cli.analysis.cost.weights import Weights
 from profiler_cli.analysis.memory.lifetimes import Buffer, aligned, live_bytes, timeline
 from profiler_cli.analysis.memory.precedence import tensor_readers
 from profiler_cli.graph.ir.model import MPROF, Graph, Node, Role, Tensor
-from profiler_cli.graph.rewrite.drafts import (
-    FileContents,
-    is_inside_unit,
-    source_tensor,
-    with_own_dequantizers,
-)
+from profiler_cli.graph.rewrite import drafts
 from profiler_cli.graph.rewrite.receptive_field import find_receptive_field
 from profiler_cli.graph.rewrite.tiles import Stage, Tiler, Tiling, UntileableError
 from profiler_cli.graph.rewrite.windows import CONVOLUTIONS
@@ -23,7 +18,7 @@ from profiler_cli.graph.rewrite.windows import CONVOLUTIONS
 # A copy moves a word where a MAC takes a byte.
 _MACS_A_BYTE = 0.25
 # About what TFLite Micro keeps for an operator and its output, and for each channel of a
-# quantized convolution. It steers the search, and no figure that is reported rests on it.
+# quantized convolution. It steers the search, and no reported value rests on it.
 OPERATOR_BYTES, _CHANNEL_BYTES = 150, 8
 _SAMPLED_STRIPS = 2
 
@@ -37,7 +32,7 @@ class Split(NamedTuple):
 
 
 class SplitCost(NamedTuple):
-    """What a split comes to. The last two are beyond what the stage takes as it is."""
+    """A split's peak, and the MACs and the bookkeeping that it adds to its stage."""
 
     peak_bytes: float = math.inf
     macs: float = math.inf
@@ -45,19 +40,17 @@ class SplitCost(NamedTuple):
 
 
 class TilingCostModel:
-    """One graph, in one order."""
+    """Predicts what splits would cost in one graph, in one order of its nodes."""
 
-    def __init__(self, graph: Graph, contents: FileContents) -> None:
-        graph = with_own_dequantizers(graph)
+    def __init__(self, graph: Graph, contents: drafts.FileContents) -> None:
+        graph = drafts.with_own_dequantizers(graph)
         self._graph, self.steps = graph, [node for node in graph.nodes if not node.folded]
-        reaches = {node: find_receptive_field(node, contents) for node in graph.nodes}
-        self._reaches = {node: reach for node, reach in reaches.items() if reach}
+        fields = {node: find_receptive_field(node, contents) for node in graph.nodes}
+        self._fields = {node: field for node, field in fields.items() if field}
         self._folded = {t: node for node in graph.nodes if node.folded for t in node.outputs if t}
         costs = CostCounter(Weights(graph)).count(graph)
-        self._macs = {c.node.output(): c.macs or 0 for c in costs if c.node in self._reaches}
-        self._last_read = {
-            tensor: steps[-1] for tensor, steps in tensor_readers(self.steps).items()
-        }
+        self._macs = {c.node.output(): c.macs or 0 for c in costs if c.node in self._fields}
+        self._last_read = {t: steps[-1] for t, steps in tensor_readers(self.steps).items()}
         self._last_read |= dict.fromkeys(graph.outputs, len(self.steps))
         #: The bytes alive during each step, and those that cross the place before it.
         self.live_bytes, self.widths = self._live_bytes(), self._widths()
@@ -66,14 +59,13 @@ class TilingCostModel:
         self._prefix = next(name for n in count(1) if (name := f"tiles{n}") not in names)
 
     def can_split(self, node: Node) -> bool:
-        """Tell whether a node can be computed in parts."""
-        return node in self._reaches
+        """Return whether a node can be computed in parts."""
+        return node in self._fields
 
     def can_cut(self, place: int) -> bool:
-        """Tell whether a stage may begin or end just before a step."""
-        return place in (0, len(self.steps)) or not is_inside_unit(
-            *self.steps[place - 1 : place + 1]
-        )
+        """Return whether a stage may begin or end just before a step."""
+        is_edge = place in (0, len(self.steps))
+        return is_edge or not drafts.is_inside_unit(self.steps[place - 1], self.steps[place])
 
     def stage(self, begin: int, end: int) -> Stage:
         """Return some steps, with the outputs that outlast them."""
@@ -85,38 +77,37 @@ class TilingCostModel:
         """Return the graph with those stages tiled."""
         steps = list(self.steps)
         for number, (begin, end, tiling) in reversed(list(enumerate(splits, 1))):
-            tiler = Tiler(self._reaches, self._folded, f"{self._prefix}/{number}.")
+            tiler = Tiler(self._fields, self._folded, f"{self._prefix}/{number}.")
             steps[begin:end] = tiler.tile(self.stage(begin, end), tiling)
         return self._graph.running(steps)
 
-    def trial(self, split: Split) -> SplitCost:
+    def exact_cost(self, split: Split) -> SplitCost:
         """Build all of a split, and measure it."""
         stage = self.stage(split.begin, split.end)
         try:
-            nodes = Tiler(self._reaches, self._folded, "").tile(stage, split.tiling)
+            nodes = Tiler(self._fields, self._folded, "").tile(stage, split.tiling)
         except UntileableError:
             return SplitCost()
-        read = {t for node in stage.nodes for t in node.inputs if t} - {
-            node.output() for node in stage.nodes
-        }
+        read = {t for node in stage.nodes for t in node.inputs if t}
+        read -= {node.output() for node in stage.nodes}
         dying = [tensor for tensor in read if self._last_read[tensor] < split.end]
         passing = self.widths[split.begin] - sum(map(size_of, dying))
-        return self._trial(stage, passing + _peak(nodes, dying, stage.outputs), nodes, 1)
+        return self._cost(stage, passing + _peak(nodes, dying, stage.outputs), nodes, 1)
 
-    def sample(self, split: Split) -> SplitCost:
-        """Estimate the same from the first strips of a late band, erring on the low side."""
+    def sampled_cost(self, split: Split) -> SplitCost:
+        """Estimate a split's cost from the first strips of a late band, erring on the low side."""
         stage, tiling = self.stage(split.begin, split.end), split.tiling
         band = tiling.bands - 1 - (tiling.bands > 2)
-        tiler = Tiler(self._reaches, self._folded, "")
+        tiler = Tiler(self._fields, self._folded, "")
         try:
             nodes, pieces = tiler.sample(stage, tiling, band, _SAMPLED_STRIPS)
         except UntileableError:
             return SplitCost()
         earlier = sum(map(size_of, stage.outputs)) * band / tiling.bands
         peak = self.widths[split.begin] + earlier + _peak(nodes, (), pieces)
-        return self._trial(stage, peak, nodes, tiling.bands * tiling.strips / _SAMPLED_STRIPS)
+        return self._cost(stage, peak, nodes, tiling.bands * tiling.strips / _SAMPLED_STRIPS)
 
-    def _trial(self, stage: Stage, peak: float, nodes: Sequence[Node], times: float) -> SplitCost:
+    def _cost(self, stage: Stage, peak: float, nodes: Sequence[Node], times: float) -> SplitCost:
         macs, kept = (
             times * sum(map(measure, nodes)) - sum(map(measure, stage.nodes))
             for measure in (self._work, _bookkeeping)
@@ -125,15 +116,15 @@ class TilingCostModel:
 
     def _work(self, node: Node) -> float:
         output = node.output()
-        whole = source_tensor(output)
+        whole = drafts.source_tensor(output)
         macs = 0 if node.domain == MPROF else self._macs.get(whole, 0)
         return macs * output.size / max(whole.size, 1) + _MACS_A_BYTE * size_of(output)
 
     def _live_bytes(self) -> list[int]:
         schedule = timeline(self._graph)
         buffers = [b._replace(nbytes=aligned(b.nbytes)) for b in schedule.buffers]
-        live, own = live_bytes(buffers, len(schedule.steps)), set(self.steps)
-        ends = [place + 1 for place, node in enumerate(schedule.steps) if node in own]
+        live, steps = live_bytes(buffers, len(schedule.steps)), set(self.steps)
+        ends = [place + 1 for place, node in enumerate(schedule.steps) if node in steps]
         return [max(live[begin:end]) for begin, end in zip([0, *ends], ends, strict=False)]
 
     def _widths(self) -> list[int]:

@@ -1,4 +1,4 @@
-"""Run a model and its rewrite in one engine, and compare what they give."""
+"""Run a model and its rewrite in one runtime, and compare what they give."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,93 +18,14 @@ from profiler_cli.graph.ir.families import CUSTOM, READS_ONLY_SHAPE
 from profiler_cli.graph.ir.model import Graph, Model, Tensor
 from profiler_cli.graph.rewrite.drafts import JOIN, TensorSlice
 from profiler_cli.graph.rewrite.shape_propagation import also_returning
-from profiler_cli.measure.accuracy.outputs import (
-    RunError,
-    difference,
-    generated_inputs,
-    relative_error,
-    run_samples,
-)
+from profiler_cli.measure.accuracy import outputs
+from profiler_cli.measure.accuracy.outputs import RunError, run_samples
 from profiler_cli.measure.inputs.random import Array
 from profiler_cli.measure.timing.executor import DeviceExecutor, this_machine
 from profiler_cli.transform.convert.outputs import logits_behind
 from profiler_cli.transform.fit.candidates import Candidate
 
-
-def written_rows(graph: Graph, outputs: Sequence[Array]) -> list[Array]:
-    """Drop the rows after a detector's last box, which its kernel does not write."""
-    arrays = list(outputs)
-    for node in graph.nodes:
-        if (
-            node.key == (CUSTOM, "TFLite_Detection_PostProcess")
-            and node.outputs[-1] in graph.outputs
-        ):
-            count = int(arrays[graph.outputs.index(node.outputs[-1])].item())
-            for position, tensor in enumerate(graph.outputs):
-                if tensor in node.outputs[:-1]:
-                    arrays[position] = arrays[position][:, :count]
-    return arrays
-
-
 Runs = Sequence[Sequence[Array]]
-
-
-class SecondOpinion:
-    """What LiteRT gives for a TFLite source. It runs only when it is asked."""
-
-    def __init__(self, source: Model, samples: Runs, operator: DeviceExecutor) -> None:
-        # TFLite Micro carries state from one sample to the next, and LiteRT starts each afresh.
-        self._samples = samples[:1] if source.state else samples
-        self._source, self._operator = source, operator
-
-    @cached_property
-    def outputs(self) -> Runs | None:
-        """Those of its reference kernels, or None if they cannot run the source."""
-        return self._run(uses_reference_kernels=True)
-
-    def prefers(self, these: Runs, those: Runs) -> bool:
-        """Tell whether `these` are LiteRT's outputs but for rounding, and `those` are not."""
-        if self.outputs is None:
-            return False
-        near, far = (self._steps(self.outputs, runs) for runs in (these, those))
-        return near == 0 < far or near <= USUAL_ERROR_LSB < far
-
-    def differs_from(self, runs: Runs) -> bool:
-        """Tell whether some outputs are further from LiteRT's than rounding usually takes them."""
-        return self.outputs is not None and self._steps(self.outputs, runs) > USUAL_ERROR_LSB
-
-    def rules_out(self, runs: Runs) -> bool:
-        """Tell whether LiteRT's two sets of kernels agree that some outputs are wrong.
-
-        Where they differ as much from each other, the model magnifies rounding, as an argmax does.
-        """
-        if self.outputs is None or (steps := self._steps(self.outputs, runs)) <= MAX_ERROR_LSB:
-            return False
-        optimised = self._run(uses_reference_kernels=False)
-        return optimised is None or (
-            self._steps(optimised, runs) > MAX_ERROR_LSB
-            and self._steps(self.outputs, optimised) < steps / 2
-        )
-
-    def _run(self, uses_reference_kernels: bool) -> Runs | None:
-        try:
-            runs = run_samples(
-                self._source,
-                self._samples,
-                self._operator,
-                uses_reference_kernels=uses_reference_kernels,
-            )
-        except RunError:
-            return None
-        return [written_rows(self._source.graph, run) for run in runs]
-
-    def _steps(self, expected: Runs, found: Runs) -> int:
-        return max(
-            ReferenceOutputs.of(self._source, theirs).steps_from_arrays(ours)
-            for theirs, ours in zip(expected, found, strict=False)
-        )
-
-
 _SAMPLES = 3
 _SOURCE_IS_WRONG = (
     "TFLite Micro gets the original model wrong. Its outputs for the new one match LiteRT's."
@@ -119,22 +40,88 @@ class CheckResult(NamedTuple):
     """A check, and whether the source's tensors differed from one sample to the next."""
 
     check: EngineCheck
-    is_telling: bool
+    is_conclusive: bool
     warning: str | None = None
 
 
+def written_rows(graph: Graph, run: Sequence[Array]) -> list[Array]:
+    """Drop the rows after a detector's last box, which its kernel does not write."""
+    arrays = list(run)
+    for node in graph.nodes:
+        is_detector = node.key == (CUSTOM, "TFLite_Detection_PostProcess")
+        if is_detector and node.outputs[-1] in graph.outputs:
+            count = int(arrays[graph.outputs.index(node.outputs[-1])].item())
+            for position, tensor in enumerate(graph.outputs):
+                if tensor in node.outputs[:-1]:
+                    arrays[position] = arrays[position][:, :count]
+    return arrays
+
+
+class LiteRTReference:
+    """LiteRT's outputs for a TFLite source, as a second opinion. They are computed lazily."""
+
+    def __init__(self, source: Model, samples: Runs, executor: DeviceExecutor) -> None:
+        # TFLite Micro carries state from one sample to the next, and LiteRT starts each afresh.
+        self._samples = samples[:1] if source.state else samples
+        self._source, self._executor = source, executor
+
+    @cached_property
+    def expected(self) -> Runs | None:
+        """The outputs of LiteRT's reference kernels, or None if those cannot run the source."""
+        return self._run(is_reference=True)
+
+    def prefers(self, these: Runs, those: Runs) -> bool:
+        """Return whether `these` are LiteRT's outputs but for rounding, and `those` are not."""
+        if self.expected is None:
+            return False
+        near, far = (self._error_lsb(self.expected, runs) for runs in (these, those))
+        return near == 0 < far or near <= USUAL_ERROR_LSB < far
+
+    def differs_from(self, runs: Runs) -> bool:
+        """Return whether some outputs are further from LiteRT's than rounding explains."""
+        return self.expected is not None and self._error_lsb(self.expected, runs) > USUAL_ERROR_LSB
+
+    def rules_out(self, runs: Runs) -> bool:
+        """Return whether LiteRT's two sets of kernels agree that some outputs are wrong.
+
+        Where they differ as much from each other, the model magnifies rounding, as an argmax does.
+        """
+        if self.expected is None or (lsb := self._error_lsb(self.expected, runs)) <= MAX_ERROR_LSB:
+            return False
+        optimised = self._run(is_reference=False)
+        return optimised is None or (
+            self._error_lsb(optimised, runs) > MAX_ERROR_LSB
+            and self._error_lsb(self.expected, optimised) < lsb / 2
+        )
+
+    def _run(self, is_reference: bool) -> Runs | None:
+        try:
+            runs = run_samples(
+                self._source, self._samples, self._executor, uses_reference_kernels=is_reference
+            )
+        except RunError:
+            return None
+        return [written_rows(self._source.graph, run) for run in runs]
+
+    def _error_lsb(self, expected: Runs, found: Runs) -> int:
+        return max(
+            ReferenceOutputs.of(self._source, theirs).steps_from_arrays(ours)
+            for theirs, ours in zip(expected, found, strict=False)
+        )
+
+
 class RewriteVerifier:
-    """Holds rewrites to one source, in each engine that runs it."""
+    """Checks rewrites against one source, in each runtime that can run the source."""
 
     def __init__(
         self, source: Model, arrays: Mapping[str, Array], tolerance: float | None, notify: Notify
     ) -> None:
         self._source, self._tolerance, self._notify = source, tolerance, notify
-        self._samples = [generated_inputs(source, arrays, n) for n in range(_SAMPLES)]
+        self._samples = [outputs.generated_inputs(source, arrays, n) for n in range(_SAMPLES)]
         found = run_micro(source, self._samples, notify) if source.format == "tflite" else None
         #: Why TFLite Micro does not run a TFLite source.
-        self.micro_complaint = found.error if found else None
-        self._micro = None if self.micro_complaint else found
+        self.micro_error = found.error if found else None
+        self._micro = None if self.micro_error else found
 
     @property
     def is_source_rewritten(self) -> bool:
@@ -146,49 +133,51 @@ class RewriteVerifier:
         """What the source takes in TFLite Micro, if that runs it."""
         return self._micro.arena if self._micro else None
 
-    def check(self, attempt: Candidate, needs_micro: bool) -> tuple[Candidate, list[CheckResult]]:
-        """Return the attempt too, since running can add to TFLite Micro's arena.
+    def check(self, candidate: Candidate, needs_micro: bool) -> tuple[Candidate, list[CheckResult]]:
+        """Return the checks, and the candidate again, since running can grow TFLite Micro's arena.
 
-        With `needs_micro`, a model that TFLite Micro gets wrong fails, though its source is as bad.
+        With `needs_micro`, a model that TFLite Micro gets wrong fails, even if its source does too.
         """
-        checks, operator = [], this_machine(self._notify)
+        checks, executor = [], this_machine(self._notify)
         if self._micro:
-            found = run_micro(attempt.model, self._samples, self._notify)
+            found = run_micro(candidate.model, self._samples, self._notify)
             if found.error:
                 raise DeviceError(f"The rewritten model does not run. {found.error}")
-            attempt = replace(attempt, micro=found.arena)
-            checks.append(self._in_micro(self._micro.outputs, found.outputs, needs_micro, operator))
+            candidate = replace(candidate, micro=found.arena)
+            checks.append(self._in_micro(self._micro.outputs, found.outputs, needs_micro, executor))
         self._notify("Comparing the outputs", None)
         try:
-            checks.append(self._on_host(attempt, operator))
+            checks.append(self._on_host(candidate, executor))
         except RunError as error:
             try:
-                run_samples(self._source, self._samples[:1], operator)
-            except RunError as own:
+                run_samples(self._source, self._samples[:1], executor)
+            except RunError as source_error:
                 if not checks:
                     raise InputError(
-                        f"it does not run, so no rewrite can be checked: {own}"
-                    ) from own
+                        f"the model does not run, so no rewrite can be checked: {source_error}"
+                    ) from source_error
             else:
                 raise DeviceError(f"The rewritten model does not run: {error}") from error
-        return attempt, checks
+        return candidate, checks
 
     def _in_micro(
-        self, old: Runs, new: Runs, needs_micro: bool, operator: DeviceExecutor
+        self, old: Runs, new: Runs, needs_micro: bool, executor: DeviceExecutor
     ) -> CheckResult:
         """Compare TFLite Micro's outputs for both models, and let LiteRT say which are right."""
         graph = self._source.graph
-        own = self._compare("tflite-micro", old, new)
-        litert = SecondOpinion(self._source, self._samples, operator)
+        direct = self._compare("tflite-micro", old, new)
+        litert = LiteRTReference(self._source, self._samples, executor)
         old_rows, new_rows = ([written_rows(graph, run) for run in side] for side in (old, new))
 
         def against_litert(passed: bool, warning: str) -> CheckResult:
-            assert litert.outputs
-            found = _compare("tflite-micro", litert.outputs, new_rows[: len(litert.outputs)], None)
+            assert litert.expected
+            found = _compare(
+                "tflite-micro", litert.expected, new_rows[: len(litert.expected)], None
+            )
             check = replace(found.check, passed=passed, against="litert")
-            return CheckResult(check, own.is_telling, warning)
+            return CheckResult(check, direct.is_conclusive, warning)
 
-        if not own.check.passed:
+        if not direct.check.passed:
             if litert.prefers(new_rows, old_rows):
                 return against_litert(True, _SOURCE_IS_WRONG)
             if litert.differs_from(old_rows):  # so the source's outputs are no standard
@@ -196,54 +185,61 @@ class RewriteVerifier:
         elif litert.rules_out(new_rows):
             if needs_micro:
                 return against_litert(False, _MICRO_DIFFERS)
-            return own._replace(warning=_MICRO_DIFFERS)
-        return own
+            return direct._replace(warning=_MICRO_DIFFERS)
+        return direct
 
-    def _on_host(self, attempt: Candidate, operator: DeviceExecutor) -> CheckResult:
+    def _on_host(self, candidate: Candidate, executor: DeviceExecutor) -> CheckResult:
         """Run the files themselves, and then copies that also return what a softmax would hide."""
         source, samples = self._source, self._samples
-        graphs = _steps_outputs(attempt.draft), _steps_outputs(attempt.model.graph)
-        twins = dict(zip(*graphs, strict=True))
-        inner = [t for t in _telling(source.graph, attempt.draft) if t in twins]
+        graphs = _steps_outputs(candidate.draft), _steps_outputs(candidate.model.graph)
+        counterparts = dict(zip(*graphs, strict=True))
+        inner = [t for t in _sensitive_tensors(source.graph, candidate.draft) if t in counterparts]
         # XNNPACK takes more of a graph once its sizes are stored, and rounds in its own way.
         measures = (node for node in source.graph.nodes if node.key in READS_ONLY_SHAPE)
         is_plain = source.format == "tflite" and any(node.folded for node in measures)
         run = partial(run_samples, fuses_signed=True, uses_reference_kernels=is_plain)
         sides = []
-        for model, tensors in ((source, inner), (attempt.model, [twins[t] for t in inner])):
-            sides.append(run(model, samples[:1], operator))
+        for model, tensors in (
+            (source, inner),
+            (candidate.model, [counterparts[t] for t in inner]),
+        ):
+            sides.append(run(model, samples[:1], executor))
             with also_returning(model, tensors) as copy:
-                sides[-1] += run(copy, samples[1:], operator)
+                sides[-1] += run(copy, samples[1:], executor)
         return self._compare(FORMATS[source.format].runtime, sides[0], sides[1])
 
-    def _compare(self, engine: str, expected: Runs, found: Runs) -> CheckResult:
+    def _compare(self, runtime: str, expected: Runs, found: Runs) -> CheckResult:
         sides = (
             [written_rows(self._source.graph, run) for run in side] for side in (expected, found)
         )
-        return _compare(engine, next(sides), next(sides), self._tolerance)
+        return _compare(runtime, next(sides), next(sides), self._tolerance)
 
 
-def _compare(engine: str, expected: Runs, found: Runs, tolerance: float | None) -> CheckResult:
+def _compare(runtime: str, expected: Runs, found: Runs, tolerance: float | None) -> CheckResult:
     """Integers must be equal unless a tolerance is given. Floats may differ by rounding."""
     error, passed, tensors = 0.0, True, 0
     for theirs, ours in zip(expected, found, strict=True):
         tensors = max(tensors, min(len(theirs), len(ours)))
         for reference, other in zip(theirs, ours, strict=False):
-            share = _share(reference, other)
-            rounding = {2: 1e-2}.get(reference.itemsize, 1e-4) * (reference.dtype.kind == "f")
-            passed &= share <= (rounding if tolerance is None else tolerance)
-            error = max(error, share)
+            relative = _relative_error(reference, other)
+            rounding = 0.0
+            if reference.dtype.kind == "f":
+                rounding = 1e-2 if reference.itemsize == 2 else 1e-4
+            passed &= relative <= (rounding if tolerance is None else tolerance)
+            error = max(error, relative)
     varies = any(not np.array_equal(a, b) for a, b in zip(*expected[-2:], strict=False))
-    check = EngineCheck(engine, len(found), tensors, error if error < math.inf else None, passed)
+    check = EngineCheck(runtime, len(found), tensors, error if error < math.inf else None, passed)
     return CheckResult(check, varies)
 
 
-def _share(reference: Array, other: Array) -> float:
+def _relative_error(reference: Array, other: Array) -> float:
     is_alike = reference.shape == other.shape
-    return relative_error(difference("", reference, other)) if is_alike else math.inf
+    return (
+        outputs.relative_error(outputs.difference("", reference, other)) if is_alike else math.inf
+    )
 
 
-def _telling(source: Graph, draft: Graph) -> Iterable[Tensor]:
+def _sensitive_tensors(source: Graph, draft: Graph) -> Iterable[Tensor]:
     """Return the logits and each stage's outputs, where they are not outputs already."""
     logits = (logits_behind(source, output) for output in source.outputs)
     joined = (node.output() for node in draft.nodes if node.op == JOIN)

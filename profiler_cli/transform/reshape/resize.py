@@ -13,21 +13,11 @@ from profiler_cli.core.progress import Notify
 from profiler_cli.core.record import Rewrite
 from profiler_cli.core.units import format_shape
 from profiler_cli.graph.formats.registry import read_model
-from profiler_cli.graph.ir.dimensions import (
-    Resolution,
-    ShapeClashError,
-    ShapeRequest,
-    Shapes,
-    with_size,
-)
+from profiler_cli.graph.ir import dimensions
+from profiler_cli.graph.ir.dimensions import Resolution, ShapeClashError, ShapeRequest
 from profiler_cli.graph.ir.model import Model, is_complete
-from profiler_cli.graph.rewrite.shape_propagation import (
-    Copy,
-    ReshapeError,
-    ShapePropagator,
-    SizeFactor,
-    open_copy,
-)
+from profiler_cli.graph.rewrite import shape_propagation
+from profiler_cli.graph.rewrite.shape_propagation import Copy, ReshapeError, SizeFactor
 
 if TYPE_CHECKING:
     from profiler_cli.measure.timing.executor import DeviceExecutor
@@ -40,7 +30,7 @@ _Axes = tuple[int | None, ...]
 
 
 class Resized(NamedTuple):
-    """A model at the shapes that were asked for, and what that took."""
+    """A model at the requested shapes, and the rewrite that was needed, if any."""
 
     model: Model
     rewrite: Rewrite | None = None
@@ -83,7 +73,7 @@ class Resizer:
         return self._rewrite(model, asked, request.batch, stack)
 
     def _is_length_first(self, signature: str | None) -> bool:
-        """Tell 20 steps x 1 x features from 20 clips x 1 channel x samples, for a convolution."""
+        """Tell a sequence (steps x 1 x features) from a batch of clips, which gets convolved."""
         if signature not in self._length_first:
             self._length_first[signature] = False
             with contextlib.suppress(ShapeClashError):
@@ -109,14 +99,14 @@ class Resizer:
     ) -> Resized:
         if original.format == "ort":
             raise ReshapeError(
-                "its shapes are fixed, and an .ort file cannot be rewritten. Name the ONNX file "
+                "the shapes are fixed, and an .ort file cannot be rewritten. Name the ONNX file "
                 "behind it."
             )
         original.require_weights()
         for tensor in original.graph.inputs:
             if not is_complete(tensor.shape):
-                raise InputError(f'its input "{tensor.name}" declares no shape. Use --shape.')
-        exported, wanted = _shapes_of(original), tuple(shape or () for shape in asked.wanted)
+                raise InputError(f'the input "{tensor.name}" declares no shape. Use --shape.')
+        exported, wanted = _input_shapes(original), tuple(shape or () for shape in asked.wanted)
         batch = _batch_change(exported, wanted, asked.batch_axes, flag)
         resized = _at_batch(wanted, asked.batch_axes, batch.old) if batch else wanted
         copies, checked = [Copy(original, [])], None
@@ -136,11 +126,9 @@ class Resizer:
     def _resize(self, model: Model, shapes: _Sizes, stack: contextlib.ExitStack) -> Copy:
         from profiler_cli.transform.reshape.verify import check_runs
 
-        changed = (format_shape(shape) for shape in shapes if shape not in _shapes_of(model))
-        with _refusing(f"for {' and '.join(dict.fromkeys(changed))}", "at that size"):
-            copy = stack.enter_context(
-                open_copy(model, ShapePropagator(model.graph, shapes), self._folder)
-            )
+        changed = (format_shape(shape) for shape in shapes if shape not in _input_shapes(model))
+        with _explained(f"for {' and '.join(dict.fromkeys(changed))}", "at that size"):
+            copy = self._copy(model, shapes, None, stack)
             check = partial(check_runs, model, copy.model)
             return _warned(copy, self._check((model.signature, shapes), check))
 
@@ -150,23 +138,28 @@ class Resizer:
         """Return the copy, and the batch at which it was checked."""
         from profiler_cli.transform.reshape.verify import check_batch
 
-        shapes, refusals = _shapes_of(model), []
+        shapes, errors = _input_shapes(model), []
         small = SizeFactor(batch.old, _CHECKED_BATCH + (batch.old == _CHECKED_BATCH))
-        with _refusing(f"for a batch of {batch.new:,}", "with that batch, or a dynamic one"):
+        with _explained(f"for a batch of {batch.new:,}", "with that batch, or a dynamic one"):
             for guess in _guesses(shapes, axes):
-                tracker = ShapePropagator(model.graph, _at_batch(shapes, guess, batch.new), batch)
                 tried = _at_batch(shapes, guess, small.new)
                 check = partial(check_batch, model, tried, small, self._folder)
                 try:
-                    copy = stack.enter_context(open_copy(model, tracker, self._folder))
-                    trouble = self._check((model.signature, tried, small), check)
-                    return _warned(copy, trouble), None if trouble else small.new
+                    copy = self._copy(model, _at_batch(shapes, guess, batch.new), batch, stack)
+                    reason = self._check((model.signature, tried, small), check)
+                    return _warned(copy, reason), None if reason else small.new
                 except ReshapeError as error:
-                    refusals.append(error)
-            raise refusals[0]
+                    errors.append(error)
+            raise errors[0]
+
+    def _copy(
+        self, model: Model, shapes: _Sizes, batch: SizeFactor | None, stack: contextlib.ExitStack
+    ) -> Copy:
+        propagator = shape_propagation.ShapePropagator(model.graph, shapes, batch)
+        return stack.enter_context(shape_propagation.open_copy(model, propagator, self._folder))
 
     def _check(self, key: object, check: "Callable[[DeviceExecutor], None]") -> str | None:
-        """Run a check on this machine, once. Say why if it cannot tell, or raise ReshapeError."""
+        """Run a check once, on this machine. Return why it could not run, or raise ReshapeError."""
         from profiler_cli.measure.timing.executor import this_machine
         from profiler_cli.transform.reshape.verify import UncheckedError
 
@@ -184,10 +177,10 @@ class Resizer:
         return outcome
 
 
-def _warned(copy: Copy, trouble: str | None) -> Copy:
-    if trouble is None:
+def _warned(copy: Copy, reason: str | None) -> Copy:
+    if reason is None:
         return copy
-    warning = f"The rewritten copy could not be checked on this machine. {trouble}"
+    warning = f"The rewritten copy could not be checked on this machine. {reason}"
     warnings = tuple(dict.fromkeys((*copy.model.warnings, warning)))
     guesses = (*copy.model.guesses, warning)
     return copy._replace(model=replace(copy.model, warnings=warnings, guesses=guesses))
@@ -198,17 +191,17 @@ def _loses_items(single: Model, batched: Model) -> bool:
     return any(one.nbytes == many.nbytes for one, many in pairs)
 
 
-def _shapes_of(model: Model) -> _Sizes:
+def _input_shapes(model: Model) -> _Sizes:
     return tuple(tensor.dims for tensor in model.graph.inputs)
 
 
 @contextlib.contextmanager
-def _refusing(purpose: str, remedy: str) -> Iterator[None]:
+def _explained(purpose: str, remedy: str) -> Iterator[None]:
     try:
         yield
     except ReshapeError as error:
         raise ReshapeError(
-            f"it cannot be rewritten {purpose}: {error}. Export the model {remedy}."
+            f"the model cannot be rewritten {purpose}: {error}. Export the model {remedy}."
         ) from error
 
 
@@ -222,9 +215,9 @@ def _batch_change(
     return batch if batch and batch.changed and (flag or batch.old == 1) else None
 
 
-def _at_batch(shapes: Shapes, axes: _Axes, batch: int) -> _Sizes:
+def _at_batch(shapes: dimensions.Shapes, axes: _Axes, batch: int) -> _Sizes:
     return tuple(
-        shape or () if axis is None else with_size(shape or (), axis, batch)
+        shape or () if axis is None else dimensions.with_size(shape or (), axis, batch)
         for shape, axis in zip(shapes, axes, strict=True)
     )
 

@@ -159,7 +159,7 @@ def test_a_config_cannot_run_code_unasked():
         ("-o out.tflite --weights model.onnx", "is for a PyTorch function"),
         ("-o out.tflite --tolerance -1", "must be a number of 0 or more"),
         ("-o out.onnx --quantize fp16 --min-r2 2", "must be a number from 0 to 1"),
-        ("-o out.onnx --quantize int8 --calibration random --min-r2 0.9", "cannot judge"),
+        ("-o out.onnx --quantize int8 --calibration random --min-r2 0.9", "cannot check"),
     ],
 )
 def test_bad_usage_is_refused_before_any_work(flags, complaint):

@@ -3,8 +3,7 @@ import pytest
 from scipy.special import softmax
 
 from profiler_cli.measure.accuracy.io_matching import Port
-from profiler_cli.transform.convert.output_error import distance, without_ties
-from profiler_cli.transform.convert.outputs import OutputSamples
+from profiler_cli.transform.convert.outputs import OutputSamples, distance, without_ties
 from tests.support.copies import noise
 
 

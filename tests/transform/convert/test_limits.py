@@ -10,8 +10,12 @@ from sklearn.metrics import r2_score
 import profiler_cli
 from profiler_cli.measure.accuracy.io_matching import Port
 from profiler_cli.transform.convert import pipeline
-from profiler_cli.transform.convert.output_error import distance, r_squared, r_squared_in_any_order
-from profiler_cli.transform.convert.outputs import OutputSamples
+from profiler_cli.transform.convert.outputs import (
+    OutputSamples,
+    distance,
+    r_squared,
+    r_squared_in_any_order,
+)
 from tests.support.command import QUICK, mprof
 from tests.support.conversions import converted
 from tests.support.copies import noise

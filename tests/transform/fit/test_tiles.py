@@ -26,19 +26,19 @@ SEEDS = range(int(os.environ.get("MPROF_TEST_SEEDS", 25)))
 def tiled_copies(model, contents, seed):
     """Yield the file with its pads folded, and then with a random stage in a random tiling."""
     rng, graph = random.Random(seed), fold_pads(model.graph, contents)[0]
-    course, path = TilingCostModel(graph, contents), Path(f"tiled.{model.format}")
+    costs, path = TilingCostModel(graph, contents), Path(f"tiled.{model.format}")
     contents.write(graph, path)
     yield None, path
     for _ in range(6):
-        begin = rng.randrange(-(-len(course.steps) // 2))
-        end = rng.randint(begin + 1, len(course.steps))
+        begin = rng.randrange(-(-len(costs.steps) // 2))
+        end = rng.randint(begin + 1, len(costs.steps))
         axes = rng.sample(range(len(graph.inputs[0].dims)), 2)
         tiling = Tiling(
             axes[0], rng.choice([2, 3, 4, 11]), rng.random() < 0.6, axes[1], rng.choice([1, 1, 2])
         )
         try:
-            if all(map(course.can_split, course.steps[begin:end])):
-                contents.write(course.apply([Split(begin, end, tiling)]), path)
+            if all(map(costs.can_split, costs.steps[begin:end])):
+                contents.write(costs.apply([Split(begin, end, tiling)]), path)
                 yield tiling, path
         except UntileableError:
             pass
