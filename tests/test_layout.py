@@ -22,7 +22,7 @@ def test_only_the_drivers_test_a_devices_kind():
 
 def test_only_the_executor_and_a_labs_worker_take_the_device_lock():
     takers = files_with(r"(?<!def )\bdevice_lock\(")
-    assert takers == {"measure/timing/executor.py", "measure/lab/device_service.py"}
+    assert takers == {"measure/timing/executor.py", "measure/lab/rpc_server.py"}
 
 
 def test_no_two_public_classes_share_a_name():

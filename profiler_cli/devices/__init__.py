@@ -1,1 +1,1 @@
-"""Devices: finding them, and a driver for each kind."""
+"""The devices that models run on: how they are found, and a driver for each kind."""

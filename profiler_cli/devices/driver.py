@@ -1,9 +1,12 @@
-"""What a kind of device must provide. Locks, retries, statistics and reports sit above it."""
+"""The interface that each kind of device implements.
+
+Locks, retries, statistics and reports are built on top of it, so a driver needs none of its own.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from profiler_cli.core.errors import DeviceError, ExitCode, InputError
@@ -18,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class DisconnectedError(DeviceError):
-    """The link to a device broke. It may come back."""
+    """The connection to a device broke. The device may come back."""
 
 
 class UnsupportedOptionError(InputError):
@@ -33,7 +36,7 @@ class MissingBackendError(UnsupportedOptionError, DeviceError):
 
 @dataclass(frozen=True, slots=True)
 class Cluster:
-    """Cores that share a clock."""
+    """A group of CPU cores that share a clock."""
 
     #: `big`, `mid` or `little`.
     name: str
@@ -49,16 +52,16 @@ class Capabilities:
     runtimes: tuple[str, ...] = DEFAULT_RUNTIMES
     #: The types that `calibrate` covers by default.
     dtypes: tuple[str, ...] = ("float32", "int8")
-    #: Whether it times each layer itself, or can run a ProfileScenario.
+    #: Whether the device times each layer itself, or can run a ProfileScenario.
     times_layers: bool = False
     writes_profiles: bool = False
-    #: Whether files stay on it between commands, for `Device.clean` to remove.
+    #: Whether files stay on the device between commands, for `Device.clean` to remove.
     keeps_files: bool = False
-    #: Whether it is a processor of the machine that the driver runs on.
+    #: Whether the device is a processor of the machine that the driver runs on.
     is_host: bool = False
-    #: Whether it has no operating system: no process to watch, and nothing to disturb a timing.
+    #: Whether the device has no operating system, so no process to watch and no background load.
     is_bare_metal: bool = False
-    #: Whether it works apart from any host, and has one identity whichever host reaches it.
+    #: Whether the device needs no host, and has the same identity from whichever host reaches it.
     is_standalone: bool = False
 
 
@@ -72,12 +75,12 @@ class DeviceInfo:
     identity: str
     processor: str | None = None
     os: str | None = None
-    #: The processors that a runner may use. Like most facts, it is unknown unless `ready`.
+    #: The logical cores that a runner may use. Like most fields, this is unknown unless `ready`.
     cores: int | None = None
     default_threads: int | None = None
     runtimes: tuple[str, ...] = ()
     source: Source = "measured"
-    #: `ready`, or what keeps it from being used, and then how to mend that.
+    #: `ready`, or why the device cannot be used. `remedy` then says how to fix that.
     state: str = "ready"
     remedy: str | None = None
     model: str | None = None
@@ -85,13 +88,13 @@ class DeviceInfo:
     abi: str | None = None
     os_build: str | None = None
     clusters: tuple[Cluster, ...] = ()
-    #: What a reader of its timings should be told, once.
+    #: A note on the device's timings, which a report shows once.
     caveat: str | None = None
-    #: The identity of other hardware that it keeps busy, as an emulator does this machine's CPU.
+    #: The identity of other hardware that the device keeps busy, such as an emulator's host CPU.
     runs_on: str | None = None
-    #: The other names that it answers to, when it is listed.
+    #: The device's other names. Only a listing fills them in.
     aliases: tuple[str, ...] = ()
-    #: In a lab, the worker that has it.
+    #: In a lab, the name of the worker that has the device.
     host: str | None = None
     capabilities: Capabilities = Capabilities()
 
@@ -102,27 +105,27 @@ class ConnectionOptions:
 
     #: Whether programs that a device file names may run without the user's agreement.
     trust: bool = False
-    #: The longest wait for a device to be authorised, to come back or to cool. None is by kind.
+    #: The longest wait for a device to be authorised, to come back or to cool. None uses defaults.
     wait_s: float | None = None
     notify: Notify = ignore
     #: Whether a board's firmware may be erased.
     may_flash: bool = False
-    #: The listed name of the only phone that may be spoken to, since others may be being timed.
+    #: The serial of the only phone that may be contacted, since others may be in a measurement.
     only: str | None = None
     #: The lab in which devices are looked for, in place of this machine.
     scheduler: Scheduler | None = None
 
     def wait_timeout_s(self, default_s: float) -> float:
-        """Return how long to wait for something."""
+        """Return the user's limit on waiting, or else the default for this kind of wait."""
         return default_s if self.wait_s is None else self.wait_s
 
 
 @dataclass(frozen=True, slots=True)
 class AcceleratorOptions:
-    """What the user has to say to an accelerator."""
+    """The user's options for an accelerator."""
 
     key_values: tuple[tuple[str, str], ...] = ()
-    #: Whether the clock includes the copies to and from it.
+    #: Whether the timings include the copies to and from the accelerator.
     transfer: bool = True
     #: The path of an external delegate for LiteRT.
     delegate: str | None = None
@@ -131,13 +134,13 @@ class AcceleratorOptions:
 
 @dataclass(frozen=True, slots=True)
 class Adapter:
-    """A GPU or an NPU of this machine. What nothing tells is None."""
+    """A GPU or an NPU of this machine. Unknown fields are None."""
 
     name: str | None = None
     driver: str | None = None
     #: `discrete`, `integrated`, `software` or `other`.
     kind: str = "other"
-    #: Its number among those of one API, and the API where a runtime has several.
+    #: The adapter's index within its API, and the API's name where a runtime has several.
     index: int = 0
     api: str | None = None
     nvidia_uuid: str | None = None
@@ -152,27 +155,27 @@ class RequestedBackend:
     cores: str | None = None
     #: Whether the user named the accelerator. If not, the device `gpu` takes its best.
     names_accelerator: bool = False
-    options: AcceleratorOptions = field(default_factory=AcceleratorOptions)
+    options: AcceleratorOptions = AcceleratorOptions()
 
 
 @dataclass(frozen=True, slots=True)
 class ResolvedBackend:
-    """What a setup comes to on one device."""
+    """How one device will run a model, given a RequestedBackend."""
 
     runner: str | None
     accelerator: str
-    #: The cores that the process is held to, if any.
+    #: The cores that the process is pinned to, if any.
     cores: tuple[int, ...] | None
     default_threads: int
-    #: As much of the setup's as applies.
-    options: AcceleratorOptions = field(default_factory=AcceleratorOptions)
-    #: On this machine, the part of it that does the work, as `--device` names that.
+    #: Those of the requested options that apply to this device.
+    options: AcceleratorOptions = AcceleratorOptions()
+    #: On this machine, the `--device` name of the processor that does the work, such as `cuda:1`.
     part: str | None = None
     adapter: Adapter | None = None
 
 
 class MeterReading(NamedTuple):
-    """The energy that a meter had counted by some moment of `time.monotonic`."""
+    """The energy that a meter had counted at a time given by `time.monotonic`."""
 
     time_s: float
     joules: float
@@ -181,19 +184,19 @@ class MeterReading(NamedTuple):
 class Meter(ABC):
     """A counter of the energy that a device uses."""
 
-    #: Its name, and what it covers.
+    #: The meter's name, and which hardware it covers.
     source: str
-    #: How long it must be watched for a fair mean.
+    #: How long the meter must be read to give a reliable mean.
     window_s = 2.0
 
     @abstractmethod
     def record(self) -> AbstractContextManager[list[MeterReading]]:
-        """Watch it. The list is complete when the block has ended."""
+        """Collect readings during a `with` block. The list is complete once the block has ended."""
 
 
 @dataclass(frozen=True, slots=True)
 class HealthCheck:
-    """One thing that `mprof doctor` looked at."""
+    """The result of one check of `mprof doctor`."""
 
     name: str
     ok: bool
@@ -206,20 +209,20 @@ class Session(ABC):
 
     @abstractmethod
     def run(self, scenario: "Scenario", on_progress: Callable[["RunReport"], None]) -> "RunReport":
-        """Run one fresh process. Its failure is a report, and it never outlives this call."""
+        """Run one fresh process to its end. A failure is returned in the report, not raised."""
 
     def conditions(self) -> Conditions | None:
-        """Read the battery, the heat and the clocks, on a device that tells them."""
+        """Read the battery, temperature and clocks, if the device reports them."""
         return None
 
 
 class Device(ABC):
-    """One device."""
+    """One device that can run models."""
 
     info: DeviceInfo
 
     def place(self, runtime: str, requested: RequestedBackend) -> ResolvedBackend:
-        """Check a setup before anything runs, or raise UnsupportedOptionError."""
+        """Resolve the requested back end before anything runs, or raise UnsupportedOptionError."""
         chosen = {"--runner": requested.runner, "--cores": requested.cores}
         chosen["--accelerator"] = None if requested.accelerator == "cpu" else requested.accelerator
         for flag, value in chosen.items():
@@ -234,18 +237,18 @@ class Device(ABC):
     def open(
         self, workload: "ModelWithInputs", backend: ResolvedBackend
     ) -> AbstractContextManager[Session]:
-        """Get a workload there (push, build, flash), or raise DeviceError."""
+        """Get a workload onto the device (push, build or flash), or raise DeviceError."""
 
     def runs_sets(self, backend: ResolvedBackend) -> bool:
-        """Tell whether its sessions take a DatasetScenario, as scoring a model needs."""
+        """Tell whether the sessions accept a DatasetScenario, which accuracy evaluation needs."""
         return False
 
     def runtime_version(self, runtime: str, backend: ResolvedBackend) -> str | None:
-        """Name the version that would run, so that a sweep reuses no figure from another."""
+        """Return the version that would run, so that a sweep reuses no result of another one."""
         return None
 
     def free_memory_bytes(self) -> int | None:
-        """Return the memory that a runner could have now, if the device tells."""
+        """Return the memory that a runner could use now, if the device reports it."""
         return None
 
     def meter(self, backend: ResolvedBackend) -> Meter | None:
@@ -257,18 +260,18 @@ class Device(ABC):
         raise DisconnectedError(f"{self.info.name} cannot be reconnected.")
 
     def clean(self) -> int:
-        """Remove mprof's files, and return their bytes."""
+        """Remove mprof's files from the device, and return their size in bytes."""
         return 0
 
     def close(self) -> None:  # noqa: B027
-        """Let go of whatever has been held since the device was found."""
+        """Release whatever has been held since the device was found."""
 
 
 def resolve_backend(device: Device, runtime: str, requested: RequestedBackend) -> ResolvedBackend:
-    """Return what a setup comes to on a device, or raise UnsupportedOptionError."""
+    """Return how a device will run a model, or raise UnsupportedOptionError."""
     if runtime not in device.info.capabilities.runtimes:
         raise UnsupportedOptionError(
-            f"--runtime {runtime} is for this machine, not {device.info.name}."
+            f"--runtime {runtime} is for this machine only, not for {device.info.name}."
         )
     return device.place(runtime, requested)
 
@@ -282,12 +285,12 @@ class Driver(ABC):
 
     @abstractmethod
     def discover(self) -> Sequence[DeviceInfo]:
-        """List the devices that are there now."""
+        """List the devices that are available now."""
 
     def discover_besides(self, busy: Sequence[DeviceInfo]) -> Sequence[DeviceInfo]:
-        """Do so without disturbing some that are being timed. They may be left out."""
+        """List the devices without disturbing the `busy` ones, which may be left out."""
         return self.discover()
 
     def diagnose(self) -> Sequence[HealthCheck]:
-        """Check what this kind of device needs."""
+        """Check what this kind of device needs, for `mprof doctor`."""
         return []

@@ -1,5 +1,6 @@
 """The host's side of the runner protocol (docs/runner-protocol.md): flags out, lines back."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import get_args
@@ -16,13 +17,13 @@ _NODE_COUNTS = "nodes", "nodes_on_cpu"
 
 @dataclass(frozen=True, slots=True)
 class InputFile:
-    """An input of the model, as a file of raw elements."""
+    """One input of a model, as a file of raw elements."""
 
     name: str
     dtype: str
     shape: tuple[int, ...]
     path: Path
-    #: Whether the user chose its data or its shape, which a runner may then not make up.
+    #: Whether the user chose the data or the shape. If so, a runner may not generate its own.
     chosen: bool = False
 
 
@@ -41,19 +42,19 @@ class ModelWithInputs:
     fuses_signed: bool = False
     #: Whether LiteRT is to use its reference kernels, which round as a microcontroller's do.
     uses_reference_kernels: bool = False
-    #: What the user calls the model, if a command can be given that name.
+    #: The user's name for the model, if that name works in a command line.
     source: str | None = None
-    #: Whether its files are worth leaving on a device for a later command.
+    #: Whether the files should stay cached on a device for later commands.
     is_kept: bool = True
 
 
 @dataclass(frozen=True, slots=True)
 class Summary:
-    """The timings of a program that prints no samples. What it does not print is None."""
+    """The timings of a program that prints no samples. Values that it does not print are None."""
 
     count: int | None
     mean_ms: float
-    #: The sample deviation, with n - 1.
+    #: The sample standard deviation, with n - 1.
     std_ms: float | None = None
     median_ms: float | None = None
     min_ms: float | None = None
@@ -62,7 +63,7 @@ class Summary:
 
 @dataclass(slots=True)
 class RunReport:
-    """What a runner has said so far."""
+    """What a runner has reported so far."""
 
     facts: dict[str, str] = field(default_factory=dict)
     load_ns: int | None = None
@@ -72,16 +73,18 @@ class RunReport:
     samples_ns: list[int] = field(default_factory=list)
     summary: Summary | None = None
     warnings: list[str] = field(default_factory=list)
-    #: Why the times may be shorter than those that were asked for. Each is a warning too.
+    #: Reasons why the timings may be too low. Each one is also shown as a warning.
     flaws: list[str] = field(default_factory=list)
     #: The type and shape of each output, set after set.
     outputs: list[tuple[str, tuple[int, ...]]] = field(default_factory=list)
     layers: list[LayerTime] = field(default_factory=list)
     #: What a runner on this machine printed outside the protocol.
     log: str = ""
-    #: None until the runner has said how it ended.
+    #: None until the runner has reported how it ended.
     status: Status | None = None
     error: str | None = None
+    #: The runner's own words in its `error` line, which `error` puts in a sentence.
+    cause: str | None = None
 
     @property
     def phase(self) -> str:
@@ -93,19 +96,19 @@ class RunReport:
         return "repeating the inference"
 
     def fail(self, status: Status, error: str) -> None:
-        """Record a failure, unless the runner has already said how it ended."""
+        """Record a failure, unless the runner has already reported how it ended."""
         if self.status is None:
             self.status, self.error = status, error
 
     def read(self, line: str) -> bool:
-        """Take in one line, and tell whether it is the protocol's and not a runtime's chatter."""
+        """Parse one line of output. Return False if it is a runtime's log and not the protocol."""
         if not line.startswith(_PREFIX):
             return False
         try:
             if self.status != "ok":
                 self._read_words(line.removeprefix(_PREFIX).split())
         except ValueError:
-            self.fail("failed", f"The runner sent a line that makes no sense: {line.strip()[:80]}")
+            self.fail("failed", f"The runner sent an invalid line: {line.strip()[:80]}")
         return True
 
     def _read_words(self, words: list[str]) -> None:
@@ -115,33 +118,38 @@ class RunReport:
             case ["fact", key, *value]:
                 self._read_fact(key, " ".join(value))
             case ["load", time]:
-                self.load_ns = _natural(time)
+                self.load_ns = _parse_count(time)
             case ["first", time]:
-                self.first_ns = _natural(time)
+                self.first_ns = _parse_count(time)
             case ["warmup", count, state]:
-                self.warmup_runs, self.warmup_state = _natural(count), state
+                self.warmup_runs, self.warmup_state = _parse_count(count), state
             case ["samples", *times]:
-                self.samples_ns += map(_natural, times)
+                self.samples_ns += map(_parse_count, times)
             case ["output", _, dtype, shape]:
                 if dtype not in (*BITS, "string"):
                     raise ValueError(dtype)
-                sizes = () if shape == "-" else tuple(map(_natural, shape.split("x")))
+                sizes = () if shape == "-" else tuple(map(_parse_count, shape.split("x")))
                 self.outputs.append((dtype, sizes))
             case ["error", word, *message]:
                 failures: tuple[Status, ...] = get_args(Status)[1:]
                 status: Status = next((s for s in failures if s == word), "failed")
-                engine = self.facts.get("runtime", "The runner")
-                self.fail(status, f"{engine} failed while {self.phase}: {' '.join(message)}")
+                runtime = self.facts.get("runtime", "The runner")
+                self.cause = self.cause or " ".join(message)
+                self.fail(status, f"{runtime} failed while {self.phase}: {' '.join(message)}")
             case ["done"]:
                 self.status = self.status or "ok"
 
     def _read_fact(self, key: str, value: str) -> None:
         if value.isdecimal():
-            _natural(value)
+            _parse_count(value)
         total, on_cpu = (value if key == k else self.facts.get(k) for k in _NODE_COUNTS)
-        if total is not None and on_cpu is not None and _natural(total) < _natural(on_cpu):
+        if total is not None and on_cpu is not None and _parse_count(total) < _parse_count(on_cpu):
             raise ValueError(value)
         self.facts[key] = value
+
+
+#: Called with a runner's report each time that it changes.
+OnReport = Callable[[RunReport], None]
 
 
 def runner_flags(
@@ -159,18 +167,18 @@ def runner_flags(
     }
     if isinstance(scenario, DatasetScenario):
         flags["reload"] = 1 if workload.has_state else None
-        paths = [f"{flags['outputs']}/{each.path.name}" for each in workload.input_files]
+        paths = [f"{flags['outputs']}/{file.path.name}" for file in workload.input_files]
     else:
-        paths = [device_path(each.path) for each in workload.input_files]
+        paths = [device_path(file.path) for file in workload.input_files]
     words = [f"--{name}={value}" for name, value in flags.items() if value is not None]
-    for each, path in zip(workload.input_files, paths, strict=True):
-        shape = "x".join(map(str, each.shape)) or "-"
-        words.append(f"--input={quote(each.name)}:{each.dtype}:{shape}:{path}")
+    for file, path in zip(workload.input_files, paths, strict=True):
+        shape = "x".join(map(str, file.shape)) or "-"
+        words.append(f"--input={quote(file.name)}:{file.dtype}:{shape}:{path}")
     return words
 
 
-def _natural(word: str) -> int:
-    """Read a count or a time. A runner has 63 bits for each."""
+def _parse_count(word: str) -> int:
+    """Parse a count or a time, which must fit in the 63 bits that a runner has for it."""
     if not word.isdecimal() or int(word) >> 63:
         raise ValueError(word)
     return int(word)

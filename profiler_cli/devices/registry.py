@@ -20,7 +20,7 @@ def find_devices(names: Iterable[str], connection: ConnectionOptions) -> list[De
 
 
 def discover_devices(busy: Sequence[DeviceInfo] = ()) -> list[DeviceInfo]:
-    """List every device that is there now, with the emulated boards after what is attached."""
+    """List every available device, with the emulated boards last."""
     infos = (info for driver in _drivers([]) for info in driver.discover_besides(busy))
     return sorted(infos, key=lambda info: info.kind == "mcu")
 
@@ -33,7 +33,7 @@ def diagnose() -> list[HealthCheck]:
 
 def _find(name: str, connection: ConnectionOptions) -> Device:
     if not name.strip():
-        raise InputError('A device\'s name is empty. "mprof devices" lists them.')
+        raise InputError('A device\'s name is empty. Run "mprof devices" to list the devices.')
     broken: list[HealthCheck] = []
     for driver in _drivers(broken):
         device = driver.find(name, connection)
@@ -45,12 +45,12 @@ def _find(name: str, connection: ConnectionOptions) -> Device:
 
 
 def _drivers(broken: list[HealthCheck]) -> Iterator[Driver]:
-    """Yield the drivers, loading each only when it is reached, and note those that fail to."""
+    """Yield the drivers, importing each on demand. Add plug-ins that fail to load to `broken`."""
     yield LocalDriver()
     for entry in entry_points(group=ENTRY_POINT_GROUP):
         try:
             driver = entry.load()()
-        except Exception as error:  # one package's fault must not take the other devices along
+        except Exception as error:  # one broken plug-in must not hide the other devices
             remedy = f"Reinstall or remove the package that provides {entry.value}."
             broken.append(HealthCheck(f"driver {entry.name}", False, str(error), remedy))
         else:
@@ -61,7 +61,7 @@ def _drivers(broken: list[HealthCheck]) -> Iterator[Driver]:
     from profiler_cli.devices.mcu.driver import McuDriver
 
     yield McuDriver()
-    # Any name may be a phone's serial or model, so this one is asked last.
+    # Any name may be a phone's serial or model, so this driver is asked last.
     from profiler_cli.devices.android.driver import AndroidDriver
 
     yield AndroidDriver()

@@ -12,10 +12,10 @@ DevicePath = Callable[[Path], str]
 
 class _Scenario(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     threads: int = 1
-    #: The longest that the process may take. Without it, the longest that it may print nothing.
+    #: The time limit of the process. Without it, `idle_timeout_s` limits how long it may be silent.
     timeout_s: float | None = None
     idle_timeout_s: float = 600.0
-    #: The resident memory at which the process is stopped, on a device that can watch it.
+    #: The resident memory at which the process is stopped, where the device can monitor that.
     max_memory_bytes: int | None = None
 
 
@@ -62,12 +62,12 @@ class ProfileScenario(TimedScenario, frozen=True, kw_only=True):
     """Time inferences with the runtime's profiler on, which writes its files to `folder`."""
 
     folder: Path
-    #: False makes onnxruntime on this machine run each node as the file has it, with no fusion.
+    #: If False, onnxruntime on this machine runs the file's own nodes, with no fusion.
     optimise: bool = True
 
     def flags(self, device_path: DevicePath) -> dict[str, object]:
-        own = {"profile": device_path(self.folder), "optimise": None if self.optimise else 0}
-        return super().flags(device_path) | own
+        extra = {"profile": device_path(self.folder), "optimise": None if self.optimise else 0}
+        return super().flags(device_path) | extra
 
 
 class OutputsScenario(TimedScenario, frozen=True, kw_only=True):

@@ -1,4 +1,4 @@
-"""The driver for devices that have only a data sheet, which says where to go instead."""
+"""The driver for devices that have only a data sheet. It points the user to `mprof estimate`."""
 
 import shlex
 from collections.abc import Sequence
@@ -9,25 +9,25 @@ from profiler_cli.devices.driver import ConnectionOptions, Device, DeviceInfo, D
 
 
 def estimate_command(device: str) -> str:
-    """Spell the command that needs no device."""
+    """Return the command that estimates the latency without the device."""
     return f"mprof estimate model.onnx --device {shlex.quote(device)}"
 
 
 class SpecOnlyDriver(Driver):
-    """Keeps the name of a data sheet from being looked for among the phones."""
+    """Keeps the name of a data sheet from being looked up among the phones."""
 
     def find(self, name: str, connection: ConnectionOptions) -> Device | None:
-        """Refuse a name that stands for figures alone."""
+        """Raise DeviceError if the name is that of a data sheet."""
         entry = find_device_file(name)
         if entry is None or entry.kind != DESCRIBED:
             return None
         has_gpu = any(sheet.processor == "gpu" for sheet in entry.sheets)
-        own = "--device gpu or --device cpu" if has_gpu else "--device cpu"
+        local = "--device gpu or --device cpu" if has_gpu else "--device cpu"
         raise DeviceError(
-            f'"{name}" only describes a device, and nothing can run on it. On such a machine, '
-            f"use {own}. Without it, try: {estimate_command(name)}"
+            f'"{name}" is only a data sheet, so no model can run on it. If this machine is one, '
+            f"use {local}. Otherwise, try: {estimate_command(name)}"
         )
 
     def discover(self) -> Sequence[DeviceInfo]:
-        """List nothing, since none can be used now."""
+        """List nothing, since a data sheet cannot run a model."""
         return ()

@@ -1,4 +1,4 @@
-"""Device files travel between people, so the programs that they name need the user's agreement."""
+"""Device files get shared, so the programs that they name run only with the user's consent."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,9 +9,9 @@ from profiler_cli.core.paths import config_folder
 
 
 def require_trust(device_file: str, programs: Sequence[Path], commands: Sequence[str] = ()) -> None:
-    """Refuse programs whose very bytes the user has not agreed to. `commands` stand for them."""
-    agreed = _register().read_text(errors="replace").split() if _register().exists() else []
-    unknown = [path for path in programs if sha256_of(path) not in agreed]
+    """Raise UntrustedError unless each file's hash is trusted. The error shows any `commands`."""
+    trusted = _trust_file().read_text(errors="replace").split() if _trust_file().exists() else []
+    unknown = [path for path in programs if sha256_of(path) not in trusted]
     if unknown:
         what = "commands to run" if commands else "code to run on the device"
         named = listing(commands or map(str, unknown), 100)
@@ -19,14 +19,14 @@ def require_trust(device_file: str, programs: Sequence[Path], commands: Sequence
 
 
 def remember_trust(programs: Sequence[Path]) -> None:
-    """Keep the user's agreement."""
+    """Store the hashes of programs that the user has agreed to run."""
     try:
-        _register().parent.mkdir(parents=True, exist_ok=True)
-        with _register().open("a") as file:
+        _trust_file().parent.mkdir(parents=True, exist_ok=True)
+        with _trust_file().open("a") as file:
             file.writelines(f"{sha256_of(path)}\n" for path in programs)
     except OSError as error:
-        raise InputError(f"Cannot write {_register()}: {error.strerror}. Use --trust.") from error
+        raise InputError(f"Cannot write {_trust_file()}: {error.strerror}. Use --trust.") from error
 
 
-def _register() -> Path:
+def _trust_file() -> Path:
     return config_folder() / "trusted.sha256"

@@ -1,4 +1,4 @@
-"""Watch over a runner process on any device: when to stop it, and why it ended."""
+"""Supervise a runner process on any device: decide when to stop it, and explain why it ended."""
 
 import re
 import time
@@ -7,7 +7,7 @@ from profiler_cli.core.units import format_bytes
 from profiler_cli.devices.protocol import RunReport
 from profiler_cli.devices.scenarios import Scenario, TimedScenario
 
-#: Waits are cut into slices, so that a deadline is noticed and Windows can interrupt them.
+#: Waits are split into slices, so that a deadline is noticed and Windows can interrupt them.
 SLICE_S = 0.5
 SIGKILL = 9
 #: How LiteRT's log says that it has no kernel for an operator.
@@ -18,22 +18,22 @@ _SIGNALS = {4: "Illegal instruction", 6: "Aborted", 8: "Arithmetic error", 11: "
 
 
 class Deadline:
-    """The time that a process has left."""
+    """The time limit of one process."""
 
     def __init__(self, scenario: Scenario) -> None:
         self._scenario = scenario
-        self._started = self._heard = time.monotonic()
+        self._started = self._last_output = time.monotonic()
 
     def note_progress(self) -> None:
-        """Note that the process has said something."""
-        self._heard = time.monotonic()
+        """Note that the process has printed a line of the protocol."""
+        self._last_output = time.monotonic()
 
     def enforce(self, report: RunReport) -> None:
         """Give the report the status `timeout` if the time is up."""
         scenario = self._scenario
         if scenario.timeout_s is None:
             limit_s = scenario.idle_timeout_s
-            end = self._heard + limit_s
+            end = self._last_output + limit_s
             if isinstance(scenario, TimedScenario):
                 end += scenario.interval_s + (scenario.duration_s or 0)
         else:
@@ -43,19 +43,19 @@ class Deadline:
             report.fail("timeout", f"{message} If it needs longer, raise --timeout.")
 
 
-def over_memory_limit(taken_bytes: int, limit_bytes: int) -> str:
-    """Say that a runner took more than it was allowed."""
-    taken, limit = format_bytes(taken_bytes), format_bytes(limit_bytes)
-    return f"The runner took {taken} or more, and --max-memory allows {limit}."
+def over_memory_limit(used_bytes: int, limit_bytes: int) -> str:
+    """Return the message for a runner that used more memory than allowed."""
+    used, limit = format_bytes(used_bytes), format_bytes(limit_bytes)
+    return f"The runner used at least {used}, but --max-memory allows {limit}."
 
 
 def without_colour(log: str) -> str:
-    """Remove the escapes with which a runtime colours its log."""
+    """Remove the ANSI colour codes from a log."""
     return re.sub(r"\x1b\[[\d;]*m", "", log)
 
 
-def explain_exit(report: RunReport, code: int | None, last_words: str) -> None:
-    """Fail a report whose process ended without saying how. A negative code is a signal."""
+def explain_exit(report: RunReport, code: int | None, last_line: str) -> None:
+    """Fail a report whose process ended without reporting how. A negative code is a signal."""
     if code == -SIGKILL:
         report.fail(
             "out_of_memory",
@@ -68,7 +68,7 @@ def explain_exit(report: RunReport, code: int | None, last_words: str) -> None:
     else:
         ending = f"ended early (exit status {code})"
     message = f"The runner {ending} while {report.phase}."
-    if last_words and not last_words.startswith(("INFO", " ")):
-        message += f" It said: {last_words}"
-    short_of_memory = "bad_alloc" in last_words or "MemoryError" in last_words
+    if last_line and not last_line.startswith(("INFO", " ")):
+        message += f" It said: {last_line}"
+    short_of_memory = "bad_alloc" in last_line or "MemoryError" in last_line
     report.fail("out_of_memory" if short_of_memory else "failed", message)

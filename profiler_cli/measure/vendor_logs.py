@@ -1,4 +1,8 @@
-"""Results from a saved log of a maker's benchmark program."""
+"""Read results from saved logs of vendors' benchmark tools.
+
+Users join logs, cut their first lines off and save them from logcat, so a log is first split into
+runs and stripped of logcat's prefixes.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -22,7 +26,7 @@ _TIME = r"\s*(?:(?:\d{4}-)?\d\d-\d\d \d\d:\d\d:)?\d+\.\d+(?: [+-]\d{4})?"
 _LEVEL = r"(?P<level>[VDIWEFA])"
 #: `-v uid` puts a user before the process.
 _PID = r"(?: *\w+:)? *(?P<pid>\d+)"
-_STAMPS = tuple(
+_PREFIXES = tuple(
     map(
         re.compile,
         (
@@ -38,53 +42,10 @@ _STAMPS = tuple(
 )
 #: `-v long` gives each message such a line before it, and an empty one after it.
 _HEADER = re.compile(rf"\[{_TIME}{_PID}: *\d+ {_LEVEL}/.*\]$")
-
-
-class _Line(NamedTuple):
-    #: The process that printed it, or the empty string if that is not known.
-    pid: str
-    text: str
-
-
-def without_stamps(lines: Iterable[str], is_benchmark: Callable[[str], bool]) -> list[str]:
-    """Strip logcat's stamps, and drop the processes that print no line of a benchmark."""
-    parsed = list(_parsed(lines))
-    own = {""} | {line.pid for line in parsed if line.pid and is_benchmark(line.text)}
-    return [line.text for line in parsed if line.pid in own]
-
-
-def _parsed(lines: Iterable[str]) -> Iterator[_Line]:
-    pid, is_long, blanks, mark = "", False, 0, ""
-    for line in lines:
-        if not line:
-            blanks += 1
-            continue
-        header = _HEADER.match(line)
-        yield from [_Line(pid, "")] * (blanks - bool(header and is_long))
-        is_long, blanks = bool(header) or is_long, 0
-        if header:
-            pid, mark = header["pid"], _mark(header)
-        elif stamp := next(filter(None, (each.match(line) for each in _STAMPS)), None):
-            text = line[stamp.end() :].removesuffix(stamp.groupdict().get("tail", ""))
-            pid = stamp["pid"]
-            yield _Line(pid, (_mark(stamp) + text).rstrip())
-        else:
-            # Android Studio indents the further lines of a message.
-            pid = pid if is_long or line[0].isspace() else ""
-            yield _Line(pid, mark + line)
-            mark = ""
-
-
-def _mark(stamp: re.Match[str]) -> str:
-    """Return the word with which a program marks an error in a terminal."""
-    is_marked = "ERROR: " in stamp.string
-    return "ERROR: " if stamp["level"] == "E" and not is_marked else ""
-
-
-#: Some patterns take time with the square of a line's length. Only a name is ever this long.
-_LONGEST_LINE = 2000
+#: Some patterns take quadratic time in a line's length. Only a name makes a line this long.
+_MAX_LINE_LENGTH = 2000
 #: After one of these, a run has only trailing lines left, such as those on its memory.
-_VERDICT = re.compile(
+_RESULT_LINE = re.compile(
     r"[Ii]nference timings in us|Inference \(avg\)|Benchmarking failed"
     r"|average time:|Failed to (invoke tflite|mmap model)"
     r"|Total inference requests|^\s*Run failed:"
@@ -101,47 +62,89 @@ _NOT_TRAILING = re.compile(
 )
 
 
+class _Line(NamedTuple):
+    #: The process that printed the line, or the empty string if that is not known.
+    pid: str
+    text: str
+
+
+def _without_prefixes(lines: Iterable[str], is_benchmark: Callable[[str], bool]) -> list[str]:
+    """Strip logcat's prefixes, and drop the processes that print no line of a benchmark."""
+    parsed = list(_parse_lines(lines))
+    wanted = {""} | {line.pid for line in parsed if line.pid and is_benchmark(line.text)}
+    return [line.text for line in parsed if line.pid in wanted]
+
+
+def _parse_lines(lines: Iterable[str]) -> Iterator[_Line]:
+    pid, is_long, blanks, mark = "", False, 0, ""
+    for line in lines:
+        if not line:
+            blanks += 1
+            continue
+        header = _HEADER.match(line)
+        if header and is_long:
+            blanks -= 1  # the line that ends the message before
+        yield from [_Line(pid, "")] * blanks
+        is_long, blanks = bool(header) or is_long, 0
+        if header:
+            pid, mark = header["pid"], _error_mark(header)
+        elif prefix := next(filter(None, (pattern.match(line) for pattern in _PREFIXES)), None):
+            text = line[prefix.end() :].removesuffix(prefix.groupdict().get("tail", ""))
+            pid = prefix["pid"]
+            yield _Line(pid, (_error_mark(prefix) + text).rstrip())
+        else:
+            # Android Studio indents the further lines of a message.
+            pid = pid if is_long or line[0].isspace() else ""
+            yield _Line(pid, mark + line)
+            mark = ""
+
+
+def _error_mark(prefix: re.Match[str]) -> str:
+    """Return the word with which a program marks an error in a terminal."""
+    is_marked = "ERROR: " in prefix.string
+    return "ERROR: " if prefix["level"] == "E" and not is_marked else ""
+
+
 def _is_benchmark(line: str) -> bool:
-    return any(vendor.log_pattern.search(line) for vendor in VENDOR_TOOLS.values())
+    return any(tool.log_pattern.search(line) for tool in VENDOR_TOOLS.values())
 
 
-def split_runs(log: str) -> Iterator[str]:
-    """Yield the text of each run, with plain line ends and no stamps of logcat's."""
+def _split_runs(log: str) -> Iterator[str]:
+    """Yield the text of each run, with plain line ends and without logcat's prefixes."""
     lines: list[str] = []
-    has_verdict = False
-    # A terminal on Windows doubles the return, and a web page has spaces that do not break.
+    has_result = False
+    # A Windows terminal doubles the carriage return, and a web page has non-breaking spaces.
     plain = without_colour(log).replace("\r\r", "\r").replace("\xa0", " ")
-    cut = (whole[:_LONGEST_LINE].rstrip() for whole in plain.splitlines())
-    for line in without_stamps(cut, _is_benchmark):
-        if "STARTING!" in line or (has_verdict and _NOT_TRAILING.search(line)):
+    cut = (whole[:_MAX_LINE_LENGTH].rstrip() for whole in plain.splitlines())
+    for line in _without_prefixes(cut, _is_benchmark):
+        if "STARTING!" in line or (has_result and _NOT_TRAILING.search(line)):
             yield "".join(lines)
-            lines, has_verdict = [], False
+            lines, has_result = [], False
         lines.append(f"{line}\n")
-        has_verdict = has_verdict or bool(_VERDICT.search(line))
+        has_result = has_result or bool(_RESULT_LINE.search(line))
     yield "".join(lines)
 
 
 def read_log(path: Path, data: bytes) -> Record | None:
     """Return a result for each run in a log, or None if no known program printed it."""
     results = []
-    for run in split_runs(decode_text(data)):
-        if vendor := next(
-            (each for each in VENDOR_TOOLS.values() if each.log_pattern.search(run)), None
-        ):
-            results.append(_result(as_text(str(path)), vendor, run))
+    for run in _split_runs(decode_text(data)):
+        tools = [tool for tool in VENDOR_TOOLS.values() if tool.log_pattern.search(run)]
+        if tools:
+            results.append(_result(as_text(str(path)), tools[0], run))
     return Record(results=tuple(results)) if results else None
 
 
-def _result(name: str, vendor: VendorTool, log: str) -> Result:
-    report = vendor.read(log)
+def _result(name: str, tool: VendorTool, log: str) -> Result:
+    report = tool.read(log)
     accelerator, threads = report.facts.get("accelerator", "cpu"), report.facts.get("threads")
     if accelerator != "cpu":
         report.facts |= read_delegation(log, accelerator)
-    model_format = "onnx" if vendor.runtime == "onnxruntime" else "tflite"
+    model_format = "onnx" if tool.runtime == "onnxruntime" else "tflite"
     model = ModelInfo(report.facts.get("model", name), model_format, None, (), ())
     # A log does not name its device, so its file's name stands in for that.
     target = Target(name, None, accelerator, int(threads) if threads else None, None)
-    target = reported_target(replace(target, runner=vendor.name), report)
+    target = reported_target(replace(target, runner=tool.name), report)
     if report.status != "ok":
         return Result("failed", report.error, (), model, target=target)
     latency = summarise([Process(report)], "measured", None)
@@ -150,7 +153,7 @@ def _result(name: str, vendor: VendorTool, log: str) -> Result:
         count = (report.summary and report.summary.count) or 0
         operator_pass = OperatorPass(count, latency.mean_ms)
         latency = replace(latency, layers=tuple(report.layers), operator_pass=operator_pass)
-        warnings.append("The operators' profiler was on, which adds to the latency.")
+        warnings.append("The per-operator profiler was on, which adds to the latency.")
     return Result(
         status="ok",
         error=None,

@@ -1,1 +1,1 @@
-"""Drive the makers' converters, in whichever interpreter has them. Python 3.10 will do."""
+"""Run the vendors' converters, in whichever interpreter has them. Python 3.10 is enough."""

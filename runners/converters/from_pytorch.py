@@ -1,4 +1,4 @@
-"""PyTorch to ONNX, by PyTorch's own exporters."""
+"""Convert PyTorch models to ONNX, with PyTorch's own exporters."""
 
 import contextlib
 import re
@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from .job import LOGITS, Job, RefusedError, Reply, UnsupportedError, cause_of
+from .job import LOGITS, Job, RejectedError, Reply, UnsupportedError, root_cause
 from .pytorch_ports import Flattened
 from .pytorch_sources import load, watch_reads
 
@@ -21,18 +21,18 @@ _UNSUPPORTED = re.compile(
     r"|failed on an operator with unrecognized namespace ([\w:]+)"
 )
 _TRACED = (
-    "torch.export could not take it ({}), so it was traced. A branch or a loop that depends on "
-    "data is then fixed as it ran."
+    "torch.export could not export the model ({}), so it was traced. A branch or a loop that "
+    "depends on data is then fixed as it ran."
 )
 
 
 def convert(job: Job) -> Reply:
-    """Write the job's output."""
+    """Export the job's source to ONNX."""
     opened = watch_reads()
     flat = Flattened(load(job), job)
     with _evaluating(flat.model):
         outputs = list(_first_outputs(flat, job))
-        reads = _own_files(opened) if job.kind in ("function", "pickle") else []
+        reads = _source_files(opened) if job.kind in ("function", "pickle") else []
         tools, warnings = _export(flat, outputs, job)
     return Reply({"torch": torch.__version__, **tools}, list(flat.inputs), outputs, reads, warnings)
 
@@ -42,10 +42,10 @@ def run(job: Job) -> Reply:
     flat, found = Flattened(load(job), job), {}
     with _evaluating(flat.model):
         for number, sample in enumerate(job.read_samples()):
-            with _Squashings() as squashings:
+            with _LogitRecorder() as recorder:
                 found = flat.named_outputs(*(torch.from_numpy(sample[n]) for n in flat.inputs))
             for name, tensor in list(found.items()):
-                if (logits := squashings.behind(tensor)) is not None:
+                if (logits := recorder.logits_for(tensor)) is not None:
                     found[name + LOGITS] = logits
             job.save_outputs(number, {name: t.detach().numpy() for name, t in found.items()})
     return Reply(outputs=list(found))
@@ -53,16 +53,16 @@ def run(job: Job) -> Reply:
 
 @contextlib.contextmanager
 def _evaluating(model: Any) -> Iterator[None]:
-    """An exported program has its mode built in, and refuses another."""
-    modes = [(each, each.training) for each in model.modules() if hasattr(each, "training")]
+    """Put a model in eval mode for a block. An exported program rejects that: its mode is fixed."""
+    modes = [(module, module.training) for module in model.modules() if hasattr(module, "training")]
     with contextlib.suppress(NotImplementedError, AttributeError):
         model.eval()
     try:
         with torch.no_grad():
             yield
     finally:
-        for each, training in modes:
-            each.training = training
+        for module, training in modes:
+            module.training = training
 
 
 def _first_outputs(flat: Flattened, job: Job) -> dict[str, Any]:
@@ -73,12 +73,12 @@ def _first_outputs(flat: Flattened, job: Job) -> dict[str, Any]:
         advice = (
             "Export it again at that shape" if job.kind == "pt2" else "Check --shape and --dtype"
         )
-        raise RefusedError(
-            f"it does not run on {', '.join(given)} ({cause_of(error)}). {advice}."
+        raise RejectedError(
+            f"it does not run on {', '.join(given)} ({root_cause(error)}). {advice}."
         ) from error
     if not outputs:
-        raise RefusedError(
-            "it returns no tensor. Return tensors, in lists or dictionaries at will."
+        raise RejectedError(
+            "it returns no tensor. Return tensors, alone or in lists or dictionaries."
         )
     return outputs
 
@@ -99,7 +99,7 @@ def _export(flat: Flattened, outputs: Sequence[str], job: Job) -> tuple[dict[str
     try:
         model = torch.jit.trace(flat, inputs, check_trace=False) if not errors else flat
         torch.onnx.export(model, inputs, job.output, dynamo=False, **options)
-        return {}, [_TRACED.format(cause_of(error, 120)) for error in errors]
+        return {}, [_TRACED.format(root_cause(error, 120)) for error in errors]
     except Exception as error:
         traceback.print_exc()
         errors.append(error)
@@ -109,16 +109,16 @@ def _export(flat: Flattened, outputs: Sequence[str], job: Job) -> tuple[dict[str
     raise errors[0]
 
 
-def _own_files(opened: set[str]) -> list[str]:
-    """Name each module by its source, though it was read from its compiled copy."""
-    modules = [vars(each) for each in list(sys.modules.values()) if hasattr(each, "__dict__")]
-    sources = {each.get("__cached__"): each.get("__file__") for each in modules}
+def _source_files(opened: set[str]) -> list[str]:
+    """Return the files that were opened, with each compiled module replaced by its source."""
+    modules = [vars(module) for module in list(sys.modules.values()) if hasattr(module, "__dict__")]
+    sources = {module.get("__cached__"): module.get("__file__") for module in modules}
     paths = {sources.get(path) or path for path in list(opened)}
     return sorted(path for path in paths if Path(path).is_file())
 
 
-class _Squashings(TorchDispatchMode):  # type: ignore[misc]
-    """Notes what each softmax and sigmoid is given."""
+class _LogitRecorder(TorchDispatchMode):  # type: ignore[misc]
+    """Records the input of each softmax and sigmoid."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -130,10 +130,10 @@ class _Squashings(TorchDispatchMode):  # type: ignore[misc]
             self._seen.append((args[0].clone(), result, result.clone()))
         return result
 
-    def behind(self, output: Any) -> Any:
+    def logits_for(self, output: Any) -> Any:
         """Return the logits of an output that is only a view of such a result, or None."""
-        for given, result, as_it_was in self._seen:
+        for given, result, original in self._seen:
             is_view = result.data_ptr() == output.data_ptr() and result.numel() == output.numel()
-            if is_view and output.is_contiguous() and torch.equal(result, as_it_was):
+            if is_view and output.is_contiguous() and torch.equal(result, original):
                 return given
         return None

@@ -1,4 +1,4 @@
-"""Keras, SavedModel and frozen graphs: to TFLite by TensorFlow, and to ONNX by tf2onnx."""
+"""Convert Keras, SavedModel and frozen graphs: to TFLite with TensorFlow, to ONNX with tf2onnx."""
 
 import re
 from pathlib import Path
@@ -7,14 +7,14 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-from .job import LOGITS, Job, RefusedError, Reply, UnsupportedError
+from .job import LOGITS, Job, RejectedError, Reply, UnsupportedError
 from .tensorflow_sources import Source, load
 
 _KEEPING_ORDER = ("Cast", "ExpandDims", "Identity", "Reshape", "Squeeze")
 
 
 def convert(job: Job) -> Reply:
-    """Write the job's output."""
+    """Convert the job's source to TFLite or ONNX."""
     source = load(job)
     specs = [_spec(job, source, name) for name in source.inputs]
     outputs: list[str] = []
@@ -50,21 +50,21 @@ def run(job: Job) -> Reply:
 
 
 def _spec(job: Job, source: Source, name: str) -> Any:
-    """Set the sizes that the user gave. For TFLite, the batch is else 1, and all need one."""
-    declared, given = source.inputs[name].shape, job.shape_of(name, list(source.inputs))
+    """Return an input's spec with the user's sizes. For TFLite, an unset batch becomes 1."""
+    declared, given = source.inputs[name].shape, job.input_shape(name, list(source.inputs))
     shown = "x".join(str(size or "N") for size in declared) if declared.rank else "1x..."
     if given is not None and not declared.is_compatible_with(given):
-        raise RefusedError(f'--shape does not suit its input "{name}", which takes {shown}.')
+        raise RejectedError(f'--shape does not suit its input "{name}", which takes {shown}.')
     shape = (
         list(declared if given is None else given) if given or declared.rank is not None else None
     )
     if shape and declared.rank and declared[0] is None and shape[0] in (None, 1):
         shape[0] = job.batch or shape[0] or (1 if job.to == "tflite" else None)
     elif shape and job.batch not in (None, shape[0]):
-        raise RefusedError(f'--batch does not suit its input "{name}", which takes {shown}.')
+        raise RejectedError(f'--batch does not suit its input "{name}", which takes {shown}.')
     if shape is None or None in shape[1:]:
         pattern = re.sub("^N", "1", shown)
-        raise RefusedError(f'its input "{name}" has no fixed shape. Add --shape {name}={pattern}.')
+        raise RejectedError(f'its input "{name}" has no fixed shape. Add --shape {name}={pattern}.')
     return tf.TensorSpec(shape, source.inputs[name].dtype, re.sub(r"\W", "_", name))
 
 
@@ -86,7 +86,7 @@ def _to_tflite(function: Any, source: Source) -> bytes:
 
 
 def _with_logits(source: Source, inputs: list[Any]) -> Any:
-    """Return a function that also gives what each last softmax or sigmoid is given."""
+    """Return a function that also outputs the input of each final softmax or sigmoid."""
     concrete = tf.function(source.call, autograph=False).get_concrete_function(*inputs)
     frozen = convert_variables_to_constants_v2(concrete, lower_control_flow=False)
     wanted = dict(zip(sorted(concrete.structured_outputs), frozen.outputs, strict=True))

@@ -1,6 +1,6 @@
 """Store a TFLite model's weights in float16, as TensorFlow's converter does for its own sources.
 
-AI Edge Quantizer can too, but it passes over BATCH_MATMUL, which holds a transformer's weights.
+AI Edge Quantizer can too, but it skips BATCH_MATMUL, which holds a transformer's weights.
 """
 
 from pathlib import Path
@@ -24,7 +24,7 @@ _VERSION = 3
 
 
 def convert(job: Job) -> Reply:
-    """Write the job's output."""
+    """Write a copy of the job's source with float16 weights."""
     model = flatbuffer_utils.read_model_from_bytearray(bytearray(Path(job.source).read_bytes()))
     codes = [max(code.builtinCode, code.deprecatedBuiltinCode) for code in model.operatorCodes]
     model.operatorCodes.append(
@@ -32,8 +32,8 @@ def convert(job: Job) -> Reply:
     )
     halves: dict[int, int] = {}
     for graph in model.subgraphs:
-        users = (each for each in graph.operators or () if codes[each.opcodeIndex] in _WEIGHTED)
-        for index in sorted({int(index) for each in users for index in each.inputs if index >= 0}):
+        users = (op for op in graph.operators or () if codes[op.opcodeIndex] in _WEIGHTED)
+        for index in sorted({int(index) for op in users for index in op.inputs if index >= 0}):
             _halve(model, graph, index, halves)
     used = {0, *(tensor.buffer for graph in model.subgraphs for tensor in graph.tensors)}
     for buffer in halves.keys() - used:
@@ -43,7 +43,7 @@ def convert(job: Job) -> Reply:
 
 
 def _halve(model: Any, graph: Any, index: int, halves: dict[int, int]) -> None:
-    """Make a weight the output of a DEQUANTIZE. `halves` has the buffers that are done."""
+    """Make a weight the output of a DEQUANTIZE. `halves` maps the buffers converted so far."""
     tensor = graph.tensors[index]
     data = model.buffers[tensor.buffer].data
     if tensor.type != schema.TensorType.FLOAT32 or data is None or not len(data) or tensor.sparsity:

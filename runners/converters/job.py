@@ -1,4 +1,4 @@
-"""What mprof asks of a converter, and what it answers."""
+"""The request that mprof sends to a converter, and the converter's reply."""
 
 import re
 import textwrap
@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-#: Marks the tensor that a last softmax or sigmoid is given, after its output's name.
+#: Appended to an output's name, to name the input of its final softmax or sigmoid.
 LOGITS = " (logits)"
 
 
 @dataclass(frozen=True)
 class Job:
-    """Each task reads the fields that concern it."""
+    """A converter's request. Each task reads only the fields that concern it."""
 
     source: str
     kind: str
@@ -46,14 +46,14 @@ class Job:
                 yield {name: arrays[f"arr_{n}"] for n, name in enumerate(self.sample_names)}
 
     def save_outputs(self, number: int, outputs: Mapping[str, Array]) -> None:
-        """Keep what the source gave for one sample."""
+        """Save the source's outputs for one sample."""
         np.savez(Path(self.output, f"{number}.npz"), *outputs.values())
 
-    def shape_of(self, name: str, names: Sequence[str]) -> Sequence[int] | None:
-        """Return the shape that the user gave an input. A model's only one needs no name."""
+    def input_shape(self, name: str, names: Sequence[str]) -> Sequence[int] | None:
+        """Return the shape that the user gave an input. A model's only input needs no name."""
         for given in self.shapes:
             if given not in names and (given or len(names) > 1):
-                raise RefusedError(
+                raise RejectedError(
                     f"--shape {given or 'with no name'} matches no input. "
                     f"Its inputs: {', '.join(names)}."
                 )
@@ -62,11 +62,11 @@ class Job:
 
 @dataclass(frozen=True)
 class Reply:
-    """What a task that went well has to tell."""
+    """The result of a task that succeeded."""
 
-    #: The version of each tool that had a hand in it.
+    #: The version of each tool that was used.
     tools: Mapping[str, str] = field(default_factory=dict)
-    #: The source's own names.
+    #: The names of the source's inputs and outputs.
     inputs: Sequence[str] = ()
     outputs: Sequence[str] = ()
     #: The files that the model's code read.
@@ -74,8 +74,8 @@ class Reply:
     warnings: Sequence[str] = ()
 
 
-class RefusedError(Exception):
-    """The user can mend this. The message speaks of the source as "it", and says how."""
+class RejectedError(Exception):
+    """The user can fix this. The message calls the source "it", and says how to fix it."""
 
 
 class UntrustedError(Exception):
@@ -90,13 +90,13 @@ def failure(error: BaseException) -> dict[str, Any]:
     """Return the reply for an error."""
     if isinstance(error, UnsupportedError):
         return {"error": "unsupported", "message": ", ".join(sorted(set(error.args)))}
-    if isinstance(error, (RefusedError, UntrustedError)):
-        kind = "refused" if isinstance(error, RefusedError) else "untrusted"
+    if isinstance(error, (RejectedError, UntrustedError)):
+        kind = "refused" if isinstance(error, RejectedError) else "untrusted"
         return {"error": kind, "message": str(error)}
-    return {"error": "failed", "message": cause_of(error)}
+    return {"error": "failed", "message": root_cause(error)}
 
 
-def cause_of(error: BaseException, longest: int = 400) -> str:
+def root_cause(error: BaseException, max_length: int = 400) -> str:
     """Return the start of the innermost error, without its colours."""
     while error.__cause__:
         error = error.__cause__
@@ -105,4 +105,4 @@ def cause_of(error: BaseException, longest: int = 400) -> str:
     if "raceback" in text or text.startswith("in user code"):
         text = re.split(r"\n\s*\w+Error: ", text)[-1]
     text = text.split("\n\n")[0]
-    return textwrap.shorten(f"{type(error).__name__}: {text}", longest).rstrip(".: ")
+    return textwrap.shorten(f"{type(error).__name__}: {text}", max_length).rstrip(".: ")

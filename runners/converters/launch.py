@@ -17,19 +17,19 @@ _PACKAGE = "mprof_converters"
 def main(job_file: Path) -> int:
     """Return the exit status."""
     threading.Thread(target=_exit_when_closed, args=(os.dup(0),), daemon=True).start()
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # a converter's question gets no answer
-    here, order = Path(__file__).parent, json.loads(job_file.read_text(encoding="utf-8"))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # a converter that prompts for input must not hang
+    here, request = Path(__file__).parent, json.loads(job_file.read_text(encoding="utf-8"))
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here.resolve()]
-    for folder in order["packages"]:  # last, so that the interpreter's own come first
+    for folder in request["packages"]:  # last, so that the interpreter's own come first
         site.addsitedir(folder)
     spec = importlib.util.spec_from_file_location(_PACKAGE, here / "__init__.py")
     assert spec is not None
     sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
     jobs = importlib.import_module(f"{_PACKAGE}.job")
-    module, function = order["task"].split(":")
+    module, function = request["task"].split(":")
     try:
         task = getattr(importlib.import_module(f"{_PACKAGE}.{module}"), function)
-        reply = vars(task(jobs.Job(**order["job"])))
+        reply = vars(task(jobs.Job(**request["job"])))
     except (Exception, SystemExit) as error:
         traceback.print_exc()
         reply = jobs.failure(error)
@@ -38,7 +38,7 @@ def main(job_file: Path) -> int:
 
 
 def _exit_when_closed(pipe: int) -> None:
-    """End with mprof, even if that is killed."""
+    """Exit when mprof ends, even if it is killed."""
     while os.read(pipe, 1):
         pass
     os._exit(1)

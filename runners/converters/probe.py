@@ -1,4 +1,4 @@
-"""Print what an interpreter is and what it has, without importing any of it."""
+"""Print an interpreter's version, platform and packages, without importing any of them."""
 
 import json
 import sys

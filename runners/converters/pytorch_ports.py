@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from .job import Job, RefusedError
+from .job import Job, RejectedError
 from .pytorch_sources import Source
 
 _Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -17,7 +17,7 @@ _LIST = re.compile(r"(typing\.|collections\.abc\.)?(list|sequence)\[", re.I)
 
 
 class Flattened(torch.nn.Module):  # type: ignore[misc]
-    """Calls a model, which it neither copies nor changes."""
+    """Wraps a model with flat inputs and outputs. The model is neither copied nor changed."""
 
     def __init__(self, source: Source, job: Job) -> None:
         super().__init__()
@@ -51,7 +51,7 @@ def _tensors(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     elif isinstance(value, (list, tuple)):
         items = zip(getattr(value, "_fields", range(len(value))), value, strict=True)
     elif dataclasses.is_dataclass(value):
-        items = [(each.name, getattr(value, each.name)) for each in dataclasses.fields(value)]
+        items = [(p.name, getattr(value, p.name)) for p in dataclasses.fields(value)]
     for key, item in items:
         yield from _tensors(f"{name}.{key}" if name else str(key), item)
 
@@ -60,10 +60,10 @@ def _parameters(source: Source) -> dict[str, str]:
     """Return the type of each of `forward`'s parameters, as text."""
     forward = source.module.forward
     if hasattr(forward, "schema"):
-        return {each.name: str(each.type) for each in forward.schema.arguments[1:]}
+        return {p.name: str(p.type) for p in forward.schema.arguments[1:]}
     found = inspect.signature(forward).parameters.values()
-    plain = (each for each in found if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD))
-    return {each.name: str(each.annotation) for each in plain}
+    plain = (p for p in found if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD))
+    return {p.name: str(p.annotation) for p in plain}
 
 
 def _example(source: Source, job: Job) -> tuple[list[str], _Arguments]:
@@ -73,7 +73,9 @@ def _example(source: Source, job: Job) -> tuple[list[str], _Arguments]:
     parameters += (f"input_{n}" for n in range(len(parameters), len(args)))
     found = dict(_tensors("", {**dict(zip(parameters, args, strict=False)), **kwargs}))
     job = dataclasses.replace(job, shapes={_dotted(n): s for n, s in job.shapes.items()})
-    shapes = _at_batch({n: job.shape_of(n, list(found)) or t.shape for n, t in found.items()}, job)
+    shapes = _at_batch(
+        {n: job.input_shape(n, list(found)) or t.shape for n, t in found.items()}, job
+    )
     made = iter(
         tensor if tuple(tensor.shape) == shapes[name] else _tensor(shapes[name], tensor.dtype)
         for name, tensor in found.items()
@@ -86,16 +88,17 @@ def _from_shapes(source: Source, job: Job) -> tuple[list[str], _Arguments]:
     parameters = _parameters(source)
     first = next(iter(parameters), "input")
     if not job.shapes:
-        raise RefusedError(
+        raise RejectedError(
             f"it does not say what shapes it takes. Add one for each input, as in --shape "
             f"{first}=1x3x224x224. Its parameters: {', '.join(parameters) or 'any'}."
         )
     if unknown := [name for name in job.dtypes if name and name not in job.shapes]:
-        raise RefusedError(f"--dtype {unknown[0]} needs a --shape of the same name.")
+        raise RejectedError(f"--dtype {unknown[0]} needs a --shape of the same name.")
     tree: dict[str, Any] = {}
     for given, shape in _at_batch(job.shapes, job).items():
         name = _dotted(given) or first
-        name += ".0" * bool(_LIST.match(parameters.get(name, "")))
+        if _LIST.match(parameters.get(name, "")):
+            name += ".0"
         *parents, key = name.split(".")
         branch = tree
         for parent in parents:
@@ -104,7 +107,7 @@ def _from_shapes(source: Source, job: Job) -> tuple[list[str], _Arguments]:
         branch[key] = _tensor(shape, getattr(torch, dtype))
     tree = {name: _with_lists(branch) for name, branch in tree.items()}
     names = [name for name, _ in _tensors("", tree)]
-    # Names of the user's own choosing go to the parameters in order.
+    # Names that match no parameter are passed by position.
     return names, ((), tree) if tree.keys() & parameters.keys() else (tuple(tree.values()), {})
 
 
@@ -124,7 +127,7 @@ def _at_batch(shapes: Mapping[str, Sequence[int]], job: Job) -> dict[str, tuple[
     batch = job.batch or 1
     found = {n: (batch, *s[1:]) if tuple(s[:1]) == (1,) else tuple(s) for n, s in shapes.items()}
     if job.batch and all(shape[:1] != (batch,) for shape in found.values()):
-        raise RefusedError("--batch needs an input whose leading size is 1. Use --shape alone.")
+        raise RejectedError("--batch needs an input whose leading size is 1. Use --shape alone.")
     return found
 
 

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from .job import Job, RefusedError, UntrustedError, cause_of
+from .job import Job, RejectedError, UntrustedError, root_cause
 
 _NEEDS_PYTHON = "Name the interpreter that has it with --python."
-#: These open a file without Python's knowing.
+#: These open files in native code, which Python's audit hook does not see.
 _NATIVE_LOADERS = (
     ("torch.jit", "load"),
     ("safetensors.torch", "safe_open"),
@@ -31,7 +31,7 @@ class Source:
     """A loaded model."""
 
     module: Any
-    #: The arguments and keyword arguments that came with it.
+    #: The example arguments and keyword arguments that came with the model.
     example: tuple[tuple[Any, ...], dict[str, Any]] | None = None
 
 
@@ -50,9 +50,11 @@ def load(job: Job) -> Source:
     else:
         sys.path.insert(0, os.getcwd())  # noqa: PTH109
         try:
-            source = _built(job.source) if job.kind == "function" else _unpickled(job.source)
+            source = (
+                _from_function(job.source) if job.kind == "function" else _from_pickle(job.source)
+            )
         except ModuleNotFoundError as error:
-            raise RefusedError(
+            raise RejectedError(
                 f'it needs the module "{error.name}", which is neither in this folder nor '
                 f"installed. {_NEEDS_PYTHON}"
             ) from error
@@ -90,7 +92,7 @@ def watch_reads() -> set[str]:
     return found
 
 
-def _built(name: str) -> Source:
+def _from_function(name: str) -> Source:
     where, _, attribute = name.rpartition(":")
     if where.endswith(".py"):
         path = Path(where).absolute()
@@ -103,17 +105,17 @@ def _built(name: str) -> Source:
     sys.dont_write_bytecode = False
     for part in attribute.split("."):
         if not hasattr(found, part):
-            raise RefusedError(f'the module {where} has no "{attribute}". Check the name.')
+            raise RejectedError(f'the module {where} has no "{attribute}". Check the name.')
         found = getattr(found, part)
     try:
         built = found if isinstance(found, torch.nn.Module) else found()
     except TypeError as error:
-        raise RefusedError(
-            f"calling it failed ({cause_of(error)}). Name a function that needs no arguments."
+        raise RejectedError(
+            f"calling it failed ({root_cause(error)}). Name a function that needs no arguments."
         ) from error
     module, *example = built if isinstance(built, tuple) and built else (built,)
     if not isinstance(module, torch.nn.Module):
-        raise RefusedError(
+        raise RejectedError(
             f"it returns a {type(module).__name__}. Return a module, or one and its inputs."
         )
     if not example:
@@ -122,12 +124,12 @@ def _built(name: str) -> Source:
     return Source(module, (tuple(arguments), {}))
 
 
-def _unpickled(path: str) -> Source:
+def _from_pickle(path: str) -> Source:
     found = torch.load(path, map_location="cpu", weights_only=False)
     values = found.values() if isinstance(found, Mapping) else [found]
-    module = next((each for each in values if isinstance(each, torch.nn.Module)), None)
+    module = next((value for value in values if isinstance(value, torch.nn.Module)), None)
     if module is None:
-        raise RefusedError(
+        raise RejectedError(
             "it holds weights and no model. Name the function that builds the model, and add "
             f"the weights: package.module:function --weights {path}"
         )
@@ -146,7 +148,9 @@ def _load_weights(module: Any, path: str, trust: bool) -> None:
             weights = torch.load(path, map_location="cpu", weights_only=not trust)
     except pickle.UnpicklingError as error:
         if trust or "GLOBAL" not in str(error):
-            raise RefusedError(f"--weights {path} is no PyTorch or safetensors file.") from error
+            raise RejectedError(
+                f"--weights {path} is not a PyTorch or safetensors file."
+            ) from error
         raise UntrustedError("has --weights with Python objects in them, which run code") from error
     for key in _CHECKPOINT_KEYS:
         if isinstance(weights, dict) and isinstance(weights.get(key), (dict, torch.nn.Module)):
@@ -161,4 +165,4 @@ def _load_weights(module: Any, path: str, trust: bool) -> None:
                 weights = {key.removeprefix(prefix): value for key, value in weights.items()}
         module.load_state_dict(weights)
     except (RuntimeError, TypeError, AttributeError) as error:
-        raise RefusedError(f"--weights {path} do not fit it ({cause_of(error)}).") from error
+        raise RejectedError(f"--weights {path} do not fit it ({root_cause(error)}).") from error

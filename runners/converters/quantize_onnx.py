@@ -1,4 +1,4 @@
-"""Quantize an ONNX model, by onnxruntime's tools."""
+"""Quantize an ONNX model with onnxruntime's tools."""
 
 import tempfile
 from pathlib import Path
@@ -11,8 +11,8 @@ from onnxruntime import quantization
 
 from .job import Job, Reply
 
-# The first with a scale for each channel.
-_LEAST_OPSET = 13
+# The first opset with per-channel scales.
+_MIN_OPSET = 13
 
 
 class _Samples:
@@ -24,7 +24,7 @@ class _Samples:
 
 
 def convert(job: Job) -> Reply:
-    """Write the job's output."""
+    """Write a quantized copy of the job's source."""
     path = _prepared(job.source)
     if job.quantize == "fp16":
         from onnxruntime.transformers import float16, onnx_model
@@ -44,8 +44,8 @@ def convert(job: Job) -> Reply:
 def _prepared(source: str) -> Path:
     """Return a copy with its constants and batch norms folded. The tools write beside a file."""
     folder, model = Path(tempfile.mkdtemp()), onnx.load(source, format="protobuf")
-    if any(not each.domain and each.version < _LEAST_OPSET for each in model.opset_import):
-        model = version_converter.convert_version(model, _LEAST_OPSET)
+    if any(not opset.domain and opset.version < _MIN_OPSET for opset in model.opset_import):
+        model = version_converter.convert_version(model, _MIN_OPSET)
     # Old files list their weights as inputs too, and a runtime must then expect them to change.
     stored = {tensor.name for tensor in model.graph.initializer}
     inputs = [port for port in model.graph.input if port.name not in stored]
@@ -58,9 +58,9 @@ def _prepared(source: str) -> Path:
     options.optimized_model_filepath = str(folder / "folded.onnx")
     onnxruntime.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
     folded = onnx.load(folder / "folded.onnx")
-    # onnxruntime lists every domain that it knows, and other tools then refuse the file.
-    domains = {"", *(each.domain for each in model.opset_import)}
-    kept = [each for each in folded.opset_import if each.domain in domains]
+    # onnxruntime lists every domain that it knows, and other tools then reject the file.
+    domains = {"", *(opset.domain for opset in model.opset_import)}
+    kept = [opset for opset in folded.opset_import if opset.domain in domains]
     del folded.opset_import[:]
     folded.opset_import.extend(kept)
     onnx.save(folded, folder / "folded.onnx")

@@ -1,4 +1,4 @@
-"""Quantize a TFLite model to int8, by AI Edge Quantizer."""
+"""Quantize a TFLite model to int8 with AI Edge Quantizer."""
 
 from collections.abc import Iterator
 from importlib.metadata import version
@@ -10,12 +10,12 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
 from ai_edge_quantizer import calibrator, qtyping, quantizer, recipe, recipe_manager
 
-from .job import Job, RefusedError, Reply
+from .job import Job, RejectedError, Reply
 from .tflite_output import write_model
 
 
 def convert(job: Job) -> Reply:
-    """Write the job's output."""
+    """Write a quantized copy of the job's source."""
     model, ranges = Path(job.source).read_bytes(), None
     if job.quantize == "int8":
         model, ranges = _calibrated(model, job)
@@ -42,7 +42,7 @@ def _calibrated(data: bytes, job: Job) -> tuple[bytes, Any]:
     """Return the model with a signature, which the calibrator needs, and each tensor's range."""
     model = flatbuffer_utils.read_model_from_bytearray(bytearray(data))
     if len(model.signatureDefs or ()) > 1:
-        raise RefusedError(
+        raise RejectedError(
             "it has several signatures, and int8 can calibrate only one. Use dynamic."
         )
     paddings = list(_paddings_for_max_pools(model))
@@ -63,15 +63,15 @@ def _calibrated(data: bytes, job: Job) -> tuple[bytes, Any]:
     ranges = tool.get_model_qsvs()
     for given, filler, padded in paddings:
         ranges[padded.name.decode()] = ranges[filler.name.decode()] = ranges[given.name.decode()]
-        least = np.array([ranges[given.name.decode()]["min"].min()], np.float32)
-        model.buffers[filler.buffer].data = least.view(np.uint8)
+        minimum = np.array([ranges[given.name.decode()]["min"].min()], np.float32)
+        model.buffers[filler.buffer].data = minimum.view(np.uint8)
     return bytes(flatbuffer_utils.convert_object_to_bytearray(model)), ranges
 
 
 def _paddings_for_max_pools(model: Any) -> Iterator[tuple[Any, Any, Any]]:
-    """Yield the input, the filler and the output of each, with the filler a scalar of its own.
+    """Yield the input, filler and output of each PADV2 before a max pool. Each gets its own filler.
 
-    It is the lowest float, which would stretch the range so that all else became one value.
+    The filler is the lowest float, which would stretch the range until all else became one value.
     """
     names = [flatbuffer_utils.opcode_to_name(model, n) for n in range(len(model.operatorCodes))]
     graph = model.subgraphs[0]
@@ -83,15 +83,15 @@ def _paddings_for_max_pools(model: Any) -> Iterator[tuple[Any, Any, Any]]:
         is_lowest = data is not None and len(data) == 4 and np.frombuffer(data, "f4")[0] < -1e30
         if is_lowest and operator.outputs[0] in pooled:
             padded = graph.tensors[operator.outputs[0]]
-            own = schema.TensorT([], padded.type, len(model.buffers), padded.name + b"_filler")
+            scalar = schema.TensorT([], padded.type, len(model.buffers), padded.name + b"_filler")
             model.buffers.append(schema.BufferT(data))
-            graph.tensors.append(own)
+            graph.tensors.append(scalar)
             operator.inputs = [given, sizes, len(graph.tensors) - 1]
-            yield graph.tensors[given], own, padded
+            yield graph.tensors[given], scalar, padded
 
 
 def _widest(seen: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
-    """The default is a moving average, which depends on the samples' order and clips the rest."""
+    """Merge two ranges. The default, a moving average, depends on the samples' order and clips."""
     if not seen:
         return new
     return {"min": np.minimum(seen["min"], new["min"]), "max": np.maximum(seen["max"], new["max"])}

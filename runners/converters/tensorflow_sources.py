@@ -13,17 +13,17 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
-from .job import Job, RefusedError, UntrustedError, cause_of
+from .job import Job, RejectedError, UntrustedError, root_cause
 
 _LAYERS_WITH_CODE = {
     *("Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper"),
     *("DropoutWrapper", "ResidualWrapper"),  # they store bytecode
 }
-_OWN_MODULES = ("builtins", "keras", "tensorflow", "tf_keras")
-_FUNCTIONS_THAT_REACH_OUT = re.compile(
+_TRUSTED_MODULES = ("builtins", "keras", "tensorflow", "tf_keras")
+_UNSAFE_FUNCTIONS = re.compile(
     r"\b(io|raw_ops|data|debugging|distribute|summary|utils)\.|py_func|print|load|save|file", re.I
 )
-_OPERATORS_THAT_REACH_OUT = {
+_UNSAFE_OPERATORS = {
     *("DebugIdentityV2", "DebugIdentityV3", "EagerPyFunc", "ImmutableConst", "MatchingFiles"),
     *("PrintV2", "PyFunc", "PyFuncStateless", "ReadFile", "WriteFile"),
 }
@@ -36,7 +36,7 @@ class Source:
     #: Takes a tensor for each input, and returns the outputs by name.
     call: Callable[..., dict[str, Any]]
     inputs: Mapping[str, Any]
-    #: Whatever holds its variables.
+    #: The object that holds the model's variables.
     owner: Any
     tools: Mapping[str, str] = field(default_factory=dict)
 
@@ -63,8 +63,8 @@ def _keras(job: Job) -> Source:
         )
         model = keras.models.load_model(str(path), compile=False, **options)
     except (TypeError, ValueError) as error:
-        raise RefusedError(
-            f"Keras cannot load it ({cause_of(error)}). If it has layers of your own, save it "
+        raise RejectedError(
+            f"Keras cannot load it ({root_cause(error)}). If it has layers of your own, save it "
             'with model.export("folder"), and convert that.'
         ) from error
     finally:
@@ -108,9 +108,9 @@ def _keras_header(path: str) -> tuple[str, Any, str]:
         with h5py.File(path, "r") as file:
             version, config = file.attrs.get("keras_version", "2"), file.attrs.get("model_config")
     except OSError as error:
-        raise RefusedError("it is a damaged HDF5 file. Download or save it again.") from error
+        raise RejectedError("it is a damaged HDF5 file. Download or save it again.") from error
     if config is None:
-        raise RefusedError(
+        raise RejectedError(
             'it holds weights and no model. Load them into one, and call model.save("m.keras").'
         )
     return version.decode() if isinstance(version, bytes) else version, json.loads(config), ".h5"
@@ -122,11 +122,11 @@ def _code_in(config: Any) -> Iterator[str]:
         kind, module, function = (config.get(key) for key in ("class_name", "module", "function"))
         if str(kind) in _LAYERS_WITH_CODE:
             yield f"a {str(kind).replace('__lambda__', 'Lambda')} layer"
-        if isinstance(module, str) and module.partition(".")[0] not in _OWN_MODULES:
+        if isinstance(module, str) and module.partition(".")[0] not in _TRUSTED_MODULES:
             yield f"a part from the module {module}"
-        if isinstance(function, str) and _FUNCTIONS_THAT_REACH_OUT.search(function):
+        if isinstance(function, str) and _UNSAFE_FUNCTIONS.search(function):
             yield f"a layer that calls {function}"
-        if str(config.get("op")) in _OPERATORS_THAT_REACH_OUT:
+        if str(config.get("op")) in _UNSAFE_OPERATORS:
             yield f"the operator {config['op']}"
         config = list(config.values())
     for item in config if isinstance(config, list) else ():
@@ -140,10 +140,10 @@ def _saved_model(job: Job) -> Source:
     loaded = tf.saved_model.load(job.source, ["serve"] if len(stored.meta_graphs) > 1 else None)
     names = list(loaded.signatures)
     if not names:
-        raise RefusedError("it has no signature. Pass signatures= to tf.saved_model.save.")
+        raise RejectedError("it has no signature. Pass signatures= to tf.saved_model.save.")
     name = job.signature or ("serving_default" if "serving_default" in names else names[0])
     if name not in names:
-        raise RefusedError(f'it has no signature "{name}". --signature takes {", ".join(names)}.')
+        raise RejectedError(f'it has no signature "{name}". --signature takes {", ".join(names)}.')
     function = loaded.signatures[name]
     specs = dict(sorted(function.structured_input_signature[1].items()))
     return Source(lambda *x: function(**dict(zip(specs, x, strict=True))), specs, loaded)
@@ -155,17 +155,19 @@ def _frozen_graph(job: Job) -> Source:
     try:
         graph = tf.compat.v1.GraphDef.FromString(Path(job.source).read_bytes())
     except DecodeError as error:
-        raise RefusedError("it is a damaged graph. Download or save it again.") from error
+        raise RejectedError("it is a damaged graph. Download or save it again.") from error
     _require_trust(graph, job)
     if any(node.op in ("VariableV2", "Variable", "VarHandleOp") for node in graph.node):
-        raise RefusedError("it has variables, so its weights are elsewhere. Freeze it first.")
+        raise RejectedError("it has variables, so its weights are elsewhere. Freeze it first.")
     used = {name.lstrip("^").split(":")[0] for node in graph.node for name in node.input}
-    feeds = [node.name for node in graph.node if node.op == "Placeholder" and node.name in used]
+    placeholders = [
+        node.name for node in graph.node if node.op == "Placeholder" and node.name in used
+    ]
     idle = ("Assert", "Const", "NoOp", "Placeholder")
     ends = [node.name for node in graph.node if node.name not in used and node.op not in idle]
     if not job.output_nodes and len(ends) != 1:
-        raise RefusedError(f"name its outputs with --outputs. It ends in {', '.join(ends[:12])}.")
-    inputs, outputs = job.input_nodes or feeds, job.output_nodes or ends
+        raise RejectedError(f"name its outputs with --outputs. It ends in {', '.join(ends[:12])}.")
+    inputs, outputs = job.input_nodes or placeholders, job.output_nodes or ends
     whole = tf.compat.v1.wrap_function(lambda: tf.import_graph_def(graph, name=""), [])
 
     def tensor(name: str, flag: str, likely: list[str]) -> Any:
@@ -173,9 +175,9 @@ def _frozen_graph(job: Job) -> Source:
             return whole.graph.get_tensor_by_name(name if ":" in name else f"{name}:0")
         except (KeyError, ValueError) as error:
             hint = ", ".join(likely[:12])
-            raise RefusedError(f'{flag}: it has no node "{name}". Try {hint}.') from error
+            raise RejectedError(f'{flag}: it has no node "{name}". Try {hint}.') from error
 
-    fed = {name.removesuffix(":0"): tensor(name, "--inputs", feeds) for name in inputs}
+    fed = {name.removesuffix(":0"): tensor(name, "--inputs", placeholders) for name in inputs}
     fetched = {name.removesuffix(":0"): tensor(name, "--outputs", ends) for name in outputs}
     function = whole.prune(list(fed.values()), fetched)
     specs = {name: tf.TensorSpec(t.shape, t.dtype) for name, t in fed.items()}
@@ -184,6 +186,6 @@ def _frozen_graph(job: Job) -> Source:
 
 def _require_trust(graph: Any, job: Job) -> None:
     nodes = [*graph.node, *(n for function in graph.library.function for n in function.node_def)]
-    found = sorted(_OPERATORS_THAT_REACH_OUT.intersection(node.op for node in nodes))
+    found = sorted(_UNSAFE_OPERATORS.intersection(node.op for node in nodes))
     if found and not job.trust:
         raise UntrustedError(f"has the operator {found[0]}, which reaches outside the model")

@@ -7,6 +7,6 @@ from ai_edge_litert.tools import flatbuffer_utils
 
 
 def write_model(model: Any, path: str) -> None:
-    """Leave out any plan for TFLite Micro, whose offsets were made for the old tensors."""
+    """Write a model without any TFLite Micro plan, whose offsets were for the old tensors."""
     model.metadata = [m for m in model.metadata or () if m.name != b"OfflineMemoryAllocation"]
     Path(path).write_bytes(flatbuffer_utils.convert_object_to_bytearray(model))

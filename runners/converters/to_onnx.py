@@ -1,4 +1,4 @@
-"""TensorFlow functions and TFLite files to ONNX, by tf2onnx."""
+"""Convert TensorFlow functions and TFLite files to ONNX, with tf2onnx."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -20,7 +20,7 @@ def convert(job: Job) -> Reply:
 def write_function(
     function: Any, specs: Sequence[Any], outputs: Sequence[str], path: str
 ) -> dict[str, str]:
-    """Convert a function that returns a dictionary, and return the tools."""
+    """Convert a function that returns a dictionary, and return the tools' versions."""
     model, _ = tf2onnx.convert.from_function(function, specs, opset=_OPSET)
     if {port.name for port in model.graph.output} == set(outputs):
         model.graph.output.sort(key=lambda port: outputs.index(port.name))

@@ -1,4 +1,4 @@
-"""ONNX to TFLite, by onnx2tf."""
+"""Convert ONNX models to TFLite, with onnx2tf."""
 
 import re
 import shutil
@@ -15,10 +15,10 @@ from .job import Job, Reply, UnsupportedError
 
 
 def convert(job: Job) -> Reply:
-    """Write the job's output."""
+    """Convert the job's source to TFLite."""
     # onnx2tf overwrites its input, so it gets a copy.
     folder, model = Path(tempfile.mkdtemp()), onnx.load(job.source, format="protobuf")
-    # It would run onnxsim as a program, which is not on the path.
+    # onnx2tf would run onnxsim as a program, which is not on PATH.
     try:
         model, _ = onnxsim.simplify(model)
     except Exception:
@@ -39,7 +39,7 @@ def convert(job: Job) -> Reply:
         if names := re.findall(r"'onnx_op': '(\w+)'|\bop=(\w+)", str(error)):
             raise UnsupportedError(*(a or b for a, b in names)) from error
         raise
-    # For some operators it writes a custom one, which no runtime has.
+    # For some operators onnx2tf writes a custom operator, which no runtime has.
     result = schema.Model.GetRootAs((folder / "model_float32.tflite").read_bytes())
     codes = (result.OperatorCodes(n).CustomCode() for n in range(result.OperatorCodesLength()))
     if custom := [code.decode().removeprefix("ONNX_").title() for code in codes if code]:

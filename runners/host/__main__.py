@@ -40,7 +40,9 @@ def main() -> int:
 
 def _run(job: Job, channel: Channel) -> None:
     if job.model.encode(errors="replace").decode() != job.model:
-        raise UnsupportedError("It opens only paths in UTF-8. Rename the model, or its folder.")
+        raise UnsupportedError(
+            "The runtime opens only paths in UTF-8. Rename the model, or its folder."
+        )
     memory = DeviceMemory(job.nvidia_uuid)
     try:
         runtime: Runtime = importlib.import_module(_module_for(job), __package__).Engine(job)
@@ -94,14 +96,14 @@ def _write_outputs(
 ) -> None:
     for index, array in enumerate(outputs):
         if not hasattr(array, "dtype"):
-            raise UnsupportedError(f"Output {index} is a sequence or a map, and no tensor.")
+            raise UnsupportedError(f"Output {index} is a sequence or a map, not a tensor.")
         with (folder / f"output_{index}.bin").open(mode) as file:
             dtype = write_tensor(file, array)
         channel.send("output", index, dtype, "x".join(map(str, array.shape)) or "-")
 
 
 def _report_non_finite(runtime: Runtime, channel: Channel) -> None:
-    """Come last, so that neither the times nor the peak memory include this."""
+    """Report NaN and infinity in the outputs. Run last, to stay out of the times and memory."""
     with contextlib.suppress(RuntimeError, ValueError):  # an output of a type that NumPy lacks
         for index, array in enumerate(runtime.outputs()):
             is_float = isinstance(array, np.ndarray) and array.dtype.kind in "fc"
@@ -117,12 +119,12 @@ def _module_for(job: Job) -> str:
 
 
 def _exit_when_stdin_closes() -> None:
-    """End with the host, even if that is killed while an inference hangs here."""
+    """Exit when the host ends, even if it is killed while an inference hangs here."""
     while os.read(0, 1):
         pass
     os._exit(1)
 
 
 if __name__ == "__main__":
-    # A runtime's destructors can be slow or crash, and by now everything has been said.
+    # A runtime's destructors can be slow or crash, and by now everything has been reported.
     os._exit(main())

@@ -1,4 +1,4 @@
-"""The runner's lines to the host."""
+"""Send the lines of the runner protocol to the host."""
 
 import os
 from typing import TextIO
@@ -12,7 +12,7 @@ class Channel:
 
     @classmethod
     def take_standard_output(cls) -> "Channel":
-        """Keep standard output for the protocol, and send what a runtime prints to the errors."""
+        """Keep standard output for the protocol, and redirect a runtime's prints to stderr."""
         stream = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="replace")
         os.dup2(2, 1)
         return cls(stream)

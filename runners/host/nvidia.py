@@ -19,7 +19,7 @@ def cuda_gpus() -> list[dict[str, object]]:
         device = _device(cuda, index)
         name, uuid = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
         _check(cuda.cuDeviceGetName(name, len(name), device))
-        # The second version tells a MIG instance from its card, whose counters are not its own.
+        # The second version distinguishes a MIG instance from its card, whose counters are shared.
         _check((getattr(cuda, "cuDeviceGetUuid_v2", None) or cuda.cuDeviceGetUuid)(uuid, device))
         gpu: dict[str, object] = {"index": index, "name": name.value.decode(errors="replace")}
         gpus.append(gpu | {"driver": _driver_version(), "nvidia_uuid": nvml_uuid(uuid.raw)})
@@ -40,7 +40,7 @@ def has_tf32(index: int) -> bool:
 
 
 class DeviceMemory:
-    """The most of a card's memory that this process is seen to hold, where NVML tells."""
+    """The peak GPU memory that this process is seen to hold, if NVML reports it."""
 
     def __init__(self, uuid: str | None) -> None:
         self.peak_bytes: int | None = None
@@ -55,7 +55,7 @@ class DeviceMemory:
                 self._card, self._before = card, pynvml.nvmlDeviceGetMemoryInfo(card).used
 
     def note(self) -> None:
-        """Look now. The runtimes keep what they allocate, so a look between phases sees it."""
+        """Sample the memory. Runtimes keep what they allocate, so once per phase is enough."""
         if self._card is None:
             return
         nvml, card, users = self._nvml, self._card, []
@@ -63,9 +63,9 @@ class DeviceMemory:
             with contextlib.suppress(nvml.NVMLError):
                 users += getattr(nvml, f"nvmlDeviceGet{kind}RunningProcesses")(card)
         with contextlib.suppress(nvml.NVMLError):
-            own = [user.usedGpuMemory for user in users if user.pid == os.getpid()]
-            # NVML knows a container's processes by other numbers, and Windows tells it no sizes.
-            held = max(filter(None, own), default=None)
+            sizes = [user.usedGpuMemory for user in users if user.pid == os.getpid()]
+            # NVML sees a container's processes under other ids, and gets no sizes on Windows.
+            held = max(filter(None, sizes), default=None)
             held = held or nvml.nvmlDeviceGetMemoryInfo(card).used - self._before
             if held > (self.peak_bytes or 0):
                 self.peak_bytes = held

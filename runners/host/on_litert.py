@@ -61,26 +61,25 @@ class Engine:
         return invoke
 
     def finish(self) -> dict[str, object]:
-        """Tell what an external delegate took. The interpreter shows only its main subgraph."""
+        """Report the nodes that an external delegate took. Only the main subgraph is visible."""
         if not self._job.delegate or self._subgraph:
             return {}
-        own = [each for each in self._operators if each["op_name"] != "DELEGATE"]
-        writers = {tensor: each for each in own for tensor in each["outputs"]}
+        nodes = [op for op in self._operators if op["op_name"] != "DELEGATE"]
+        writers = {tensor: op for op in nodes for tensor in op["outputs"]}
         taken = set()
-        for part in self._operators[len(own) :]:
-            waiting = list(part["outputs"])
-            while waiting:
-                tensor = waiting.pop()
+        for part in self._operators[len(nodes) :]:
+            pending = list(part["outputs"])
+            while pending:
+                tensor = pending.pop()
                 writer = None if tensor in part["inputs"] else writers.get(tensor)
                 if writer and writer["index"] not in taken:
                     taken.add(writer["index"])
-                    waiting += list(writer["inputs"])
-        name_of = self._interpreter._interpreter.TensorName
+                    pending += list(writer["inputs"])
+        get_name = self._interpreter._interpreter.TensorName
         on_cpu = [
-            f"{name_of(int(each['outputs'][0]), 0) if len(each['outputs']) else ''} "
-            f"({each['op_name']})"
-            for each in own
-            if each["index"] not in taken
+            f"{get_name(int(op['outputs'][0]), 0) if len(op['outputs']) else ''} ({op['op_name']})"
+            for op in nodes
+            if op["index"] not in taken
         ]
         return placement_facts({"delegate": len(taken)}, on_cpu)
 

@@ -1,4 +1,4 @@
-"""TFLite models on LiteRT's GPU accelerator, which only its compiled model has."""
+"""TFLite models on LiteRT's GPU accelerator, which only its CompiledModel API offers."""
 
 import dataclasses
 import math
@@ -13,7 +13,7 @@ from .runtime import UnsupportedError, placement_facts
 from .tensors import Array, read_tensor
 from .tflite_file import node_count
 
-_TRUTHS = {"true": True, "1": True, "false": False, "0": False}
+_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 # float16 has 10 bits after the point, so it rounds this to 1.
 _JUST_OVER_ONE = np.float32(1 + 2**-13)
 
@@ -80,7 +80,7 @@ class Engine:
         ]
 
     def finish(self) -> dict[str, object]:
-        """Find out what LiteRT has no call for. Its log has the count of a split graph's nodes."""
+        """Find the delegation and the precision by experiment, since LiteRT reports neither."""
         self._model.close()
         del self._inputs, self._outputs, self._submit
         facts: dict[str, object] = {"copies": "both" if self._job.transfer else "outputs"}
@@ -102,7 +102,7 @@ class Engine:
         return self._litert.Options(hardware, cpu_options, self._gpu_options)
 
     def _precision(self, options: Any) -> str:
-        """It takes float16 where the adapter has that, so see what becomes of one number."""
+        """Find the precision by running one number, since LiteRT uses float16 where it can."""
         model = self._litert.CompiledModel.from_buffer(_one_relu(), options=options)
         inputs, outputs = model.create_input_buffers(0), model.create_output_buffers(0)
         inputs[0].write(np.full((1, 4), _JUST_OVER_ONE))
@@ -113,12 +113,12 @@ class Engine:
 def _gpu_options(kind: Any, job: Job) -> Any:
     known = [field.name for field in dataclasses.fields(kind)]
     for key, value in job.options:
-        if key not in known or value.lower() not in _TRUTHS:
+        if key not in known or value.lower() not in _BOOLEANS:
             raise UnsupportedError(
-                f"Its GPU accelerator does not take {key}={value}. "
-                f"It takes true or false for {', '.join(known)}."
+                f"The GPU accelerator does not take {key}={value}. It takes true or false for "
+                f"{', '.join(known)}."
             )
-    return kind(**{key: _TRUTHS[value.lower()] for key, value in job.options})
+    return kind(**{key: _BOOLEANS[value.lower()] for key, value in job.options})
 
 
 def _one_relu() -> bytes:

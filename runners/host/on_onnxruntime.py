@@ -23,8 +23,8 @@ _ELEMENT_TYPES = {
 }
 
 
-def _format_of(model: str) -> str:
-    """Tell a model's format by its content. onnxruntime would go by its extension."""
+def _model_format(model: str) -> str:
+    """Detect a model's format from its content. onnxruntime would use the extension."""
     with Path(model).open("rb") as file:
         return "ORT" if file.read(8)[4:] == b"ORTM" else "ONNX"
 
@@ -49,7 +49,7 @@ class Engine:
         self._ort, self._job = onnxruntime, job
         self.version: str = onnxruntime.__version__
         providers.prepare(onnxruntime, job)
-        self._feeds = {item.name: self._feed(item, read_tensor(item)) for item in job.inputs}
+        self._inputs = {item.name: self._to_input(item, read_tensor(item)) for item in job.inputs}
 
     def session_options(self) -> Any:
         """Return the options: every graph optimisation, as an application would have."""
@@ -57,7 +57,9 @@ class Engine:
         options.intra_op_num_threads = self._job.threads
         options.inter_op_num_threads = 1
         options.log_severity_level = 3
-        options.add_session_config_entry("session.load_model_format", _format_of(self._job.model))
+        options.add_session_config_entry(
+            "session.load_model_format", _model_format(self._job.model)
+        )
         if self._job.fuse_signed:
             options.add_session_config_entry("session.qdqisint8allowed", "1")
         return options
@@ -70,25 +72,25 @@ class Engine:
         names = [output.name for output in self._session.get_outputs()]
         types = (output.type.removeprefix("tensor(") for output in self._session.get_outputs())
         if all(map(is_native, types)):
-            return partial(self._session.run, names, self._feeds)
+            return partial(self._session.run, names, self._inputs)
         wrap = self._ort.OrtValue.ortvalue_from_numpy
         values = {
-            k: v if isinstance(v, self._ort.OrtValue) else wrap(v) for k, v in self._feeds.items()
+            k: v if isinstance(v, self._ort.OrtValue) else wrap(v) for k, v in self._inputs.items()
         }
         return partial(self._session.run_with_ort_values, names, values)
 
     def finish(self) -> dict[str, object]:
-        """Tell what the providers took, and how they computed."""
+        """Report the nodes that each provider took, and its precision."""
         return providers.facts(self._session, self._job)
 
     def outputs(self) -> list[Array]:
         """Run once more, since the timed call keeps nothing."""
-        return list(map(_without_keys, self._session.run(None, self._feeds)))
+        return list(map(_without_keys, self._session.run(None, self._inputs)))
 
     def run(self, arrays: Sequence[Array]) -> list[Array]:
         """Run on other inputs."""
         pairs = zip(self._job.inputs, arrays, strict=True)
-        self._feeds = {item.name: self._feed(item, array) for item, array in pairs}
+        self._inputs = {item.name: self._to_input(item, array) for item, array in pairs}
         return self.outputs()
 
     def _bound(self) -> Callable[[], object]:
@@ -96,7 +98,7 @@ class Engine:
         if any(item.dtype == "string" for item in self._job.inputs):
             raise UnsupportedError("Strings cannot be kept on a GPU. Leave --no-transfer out.")
         session, binding = self._session, self._session.io_binding()
-        for name, value in self._feeds.items():
+        for name, value in self._inputs.items():
             is_wrapped = isinstance(value, self._ort.OrtValue)
             (binding.bind_ortvalue_input if is_wrapped else binding.bind_cpu_input)(name, value)
         for output in session.get_outputs():
@@ -109,7 +111,7 @@ class Engine:
 
         return infer
 
-    def _feed(self, item: Input, array: Array) -> Any:
+    def _to_input(self, item: Input, array: Array) -> Any:
         if is_native(item.dtype):
             return array
         return self._ort.OrtValue.ortvalue_from_numpy_with_onnx_type(

@@ -12,7 +12,7 @@ from typing import Any
 from .job import Job
 from .runtime import UnsupportedError, placement_facts
 from .tensors import Array, is_native, read_tensor
-from .tflite_file import has_variables, is_tflite, subgraph_of
+from .tflite_file import has_variables, is_tflite, signature_subgraph
 
 _MATRIX_LAYERS = ("convolution", "fullyconnected", "matmul", "gemm", "rnn", "lstm")
 _NO_WORK = ("Parameter", "Constant", "Result")
@@ -20,7 +20,7 @@ _PRECISIONS = {"f32": "float32", "f16": "float16", "bf16": "bfloat16", "u8": "in
 
 
 def import_openvino() -> Any:
-    """Import it without its converter, whose import sends an event to Intel."""
+    """Import OpenVINO without its converter, whose import sends an event to Intel."""
     os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
     sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
     import openvino
@@ -61,9 +61,9 @@ class Engine:
         self._tensors = [self._tensor(read_tensor(item), item.dtype) for item in job.inputs]
         self._is_tflite = is_tflite(job.model)
         if self._is_tflite and has_variables(job.model):
-            raise UnsupportedError("It takes no TFLite model with variable tensors.")
-        if subgraph_of(job.model, job.signature):
-            raise UnsupportedError("It runs only the first signature of a TFLite file.")
+            raise UnsupportedError("TFLite models with variable tensors are not supported.")
+        if signature_subgraph(job.model, job.signature):
+            raise UnsupportedError("Only the first signature of a TFLite file can run.")
 
     def properties(self) -> dict[str, Any]:
         """Return what the model is compiled with."""
@@ -73,13 +73,13 @@ class Engine:
     def load(self) -> Callable[[], object]:
         """Read the model and compile it at the inputs' shapes."""
         model = self._read()
-        places = {item.name: place for place, item in enumerate(self._job.inputs)}
+        positions = {item.name: position for position, item in enumerate(self._job.inputs)}
         self._order = list(range(len(self._tensors)))
         if not self._is_tflite:
-            self._order = [places[min(port.names & places.keys())] for port in model.inputs]
-        tensors = [self._tensors[place] for place in self._order]
+            self._order = [positions[min(port.names & positions.keys())] for port in model.inputs]
+        tensors = [self._tensors[position] for position in self._order]
         model.reshape({index: list(tensor.shape) for index, tensor in enumerate(tensors)})
-        self._node_count = sum(node.get_type_name() not in _NO_WORK for node in model.get_ops())
+        self._opcount = sum(node.get_type_name() not in _NO_WORK for node in model.get_ops())
         self._compiled = self._core.compile_model(model, self._device, self.properties())
         self._request = self._compiled.create_infer_request()
         self._request.set_input_tensors(dict(enumerate(tensors)))
@@ -99,8 +99,8 @@ class Engine:
         return self.outputs()
 
     def finish(self) -> dict[str, object]:
-        """Tell how it computed. One plug-in takes the whole model, or none of it."""
-        layers = [each.get_rt_info() for each in self._compiled.get_runtime_model().get_ops()]
+        """Report the precision and the memory. One plug-in takes the whole model, or none of it."""
+        layers = [op.get_rt_info() for op in self._compiled.get_runtime_model().get_ops()]
         used = Counter(
             _PRECISIONS.get(info["runtimePrecision"].astype(str))
             for info in layers
@@ -117,12 +117,12 @@ class Engine:
         if self._job.accelerator == "gpu":
             pools = self._core.get_property(self._device, "GPU_MEMORY_STATISTICS")
             facts["peak_device_bytes"] = pools.get("usm_device", 0) + pools.get("cl_mem", 0) or None
-        taken = {self._job.accelerator: self._node_count}
+        taken = {self._job.accelerator: self._opcount}
         return facts | placement_facts(taken, []) | {"copies": self._copies()}
 
     def _read(self) -> Any:
         path = self._job.model
-        if self._is_tflite and not path.endswith(".tflite"):  # it goes by the extension
+        if self._is_tflite and not path.endswith(".tflite"):  # OpenVINO goes by the extension
             with tempfile.TemporaryDirectory(prefix="mprof-") as folder:
                 copy = Path(folder, "model.tflite")
                 copy.write_bytes(Path(path).read_bytes())
@@ -134,7 +134,7 @@ class Engine:
         if is_native(dtype):
             return self._ov.Tensor(array.astype(str) if dtype == "string" else array)
         if dtype != "bfloat16":
-            raise UnsupportedError(f"mprof cannot give it an input of {dtype}.")
+            raise UnsupportedError(f"Inputs of type {dtype} are not supported.")
         return self._ov.Tensor(array, self._ov.Shape(array.shape), self._ov.Type.bf16)
 
     def _copies(self) -> str:

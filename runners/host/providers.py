@@ -1,4 +1,4 @@
-"""onnxruntime's execution providers: how each is switched on, and what it then did."""
+"""onnxruntime's execution providers: how to enable each one, and what it then did."""
 
 import os
 from collections import Counter
@@ -17,8 +17,8 @@ _YES = ("1", "true")
 @dataclass(frozen=True)
 class _Provider:
     name: str
-    #: What `--no-transfer` leaves of the copies, and where the outputs then go.
-    fewest_copies: str = "both"
+    #: The copies that remain under `--no-transfer`, and the memory that the outputs then go to.
+    min_copies: str = "both"
     memory: str = "cpu"
     defaults: Mapping[str, str] = field(default_factory=dict)
 
@@ -60,14 +60,14 @@ def register_webgpu(ort: Any) -> None:
     """Add the WebGPU plug-in."""
     import onnxruntime_ep_webgpu as plugin
 
-    # It is offered only where the system lists a card, which a container with a GPU may not do.
-    # It then picks its adapter by itself either way, so the host has looked at the adapters.
+    # The plug-in is offered only if the system lists a card, which a container with a GPU may not
+    # do. It picks its adapter by itself either way, so the host has checked the adapters.
     os.environ["ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"] = "1"
     ort.register_execution_provider_library("webgpu", plugin.get_library_path())
 
 
 def open_session(ort: Any, job: Job, options: Any) -> Any:
-    """Create a session on the job's provider. onnxruntime would go on with the CPU if it failed."""
+    """Create a session on the job's provider, without onnxruntime's fallback to the CPU."""
     provider = _PROVIDERS[job.accelerator]
     chosen = _chosen(job)
     if job.transfer and any("cuda_graph" in k and v.lower() in _YES for k, v in job.options):
@@ -88,8 +88,8 @@ def open_session(ort: Any, job: Job, options: Any) -> Any:
 
 
 def copies(job: Job) -> str:
-    """Return which copies between the CPU and the device the clock includes."""
-    return "both" if job.transfer else _PROVIDERS[job.accelerator].fewest_copies
+    """Return which copies between the CPU and the device are part of the timings."""
+    return "both" if job.transfer else _PROVIDERS[job.accelerator].min_copies
 
 
 def output_memory(job: Job) -> tuple[str, int]:
@@ -99,7 +99,7 @@ def output_memory(job: Job) -> tuple[str, int]:
 
 
 def facts(session: Any, job: Job) -> dict[str, object]:
-    """Tell which provider took which nodes, and what it made of float32."""
+    """Report which provider took which nodes, and the precision that float32 ran in."""
     if job.accelerator == "cpu":
         return {}
     short_names = {provider.name: name for name, provider in _PROVIDERS.items()}
@@ -110,8 +110,8 @@ def facts(session: Any, job: Job) -> dict[str, object]:
             on_cpu += (f"{n.name} ({n.op_type})" if n.name else n.op_type for n in part.get_nodes())
         else:
             taken[short_names.get(part.ep_name, part.ep_name)] += len(part.get_nodes())
-    told = {"copies": copies(job), "float32_as": _float32_as(session, job)}
-    return placement_facts(taken, on_cpu) | told
+    reported = {"copies": copies(job), "float32_as": _float32_as(session, job)}
+    return placement_facts(taken, on_cpu) | reported
 
 
 def _chosen(job: Job) -> list[tuple[str, dict[str, str]]]:
@@ -120,15 +120,15 @@ def _chosen(job: Job) -> list[tuple[str, dict[str, str]]]:
     chosen = [(provider.name, {**provider.defaults, **dict(job.options), **place})]
     if job.accelerator == "tensorrt":
         # CUDA takes the nodes that TensorRT lacks, and the options that are not TensorRT's.
-        own = chosen[0][1]
-        rest = {key: own.pop(key) for key, _ in job.options if not key.startswith("trt_")}
+        trt_options = chosen[0][1]
+        rest = {key: trt_options.pop(key) for key, _ in job.options if not key.startswith("trt_")}
         chosen.append((_PROVIDERS["cuda"].name, rest | place))
     return chosen
 
 
 def _float32_as(session: Any, job: Job) -> str | None:
     if job.accelerator not in ("cuda", "tensorrt"):
-        # Core ML may lower the precision, and does not tell.
+        # Core ML may lower the precision, without reporting it.
         return None if job.accelerator == "coreml" else "float32"
     options = session.get_provider_options()[_PROVIDERS[job.accelerator].name]
     lower = [kind for key, kind in _TENSORRT_TYPES.items() if options.get(key, "").lower() in _YES]

@@ -1,4 +1,4 @@
-"""What the runner needs of an inference engine. Each `on_*.py` file has one, named Engine."""
+"""The interface that the runner needs of a runtime. Each `on_*.py` has one, named Engine."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -27,7 +27,7 @@ _PREAMBLE = re.compile(
 
 
 class Runtime(Protocol):
-    """An engine that has been imported and has read the inputs, but not yet the model."""
+    """A runtime that has been imported and has read the inputs, but not yet the model."""
 
     name: str
     version: str
@@ -46,7 +46,7 @@ class Runtime(Protocol):
 
 
 class UnsupportedError(Exception):
-    """The engine cannot run this model at all."""
+    """The runtime cannot run this model at all."""
 
 
 def placement_facts(taken: Mapping[str, int], on_cpu: Sequence[str]) -> dict[str, object]:
@@ -60,12 +60,12 @@ def placement_facts(taken: Mapping[str, int], on_cpu: Sequence[str]) -> dict[str
 
 
 def describe(error: Exception) -> str:
-    """Return an engine's complaint without the codes and source locations before it."""
+    """Return a runtime's error message without the codes and source locations before it."""
     return _PREAMBLE.sub("", str(error)).strip() or type(error).__name__
 
 
 def classify(error: Exception) -> str:
-    """Return the status for a failure. The engines tell the kinds apart only in their wording."""
+    """Return the status of a failure. The runtimes distinguish the kinds only in their wording."""
     if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
         return "out_of_memory"
     if isinstance(error, UnsupportedError) or _UNSUPPORTED.search(str(error)):

@@ -1,6 +1,6 @@
-"""Print, as JSON, what one way of looking finds of this machine's accelerators.
+"""Probe one API or runtime for this machine's accelerators, and print the result as JSON.
 
-It is a program of its own because a graphics driver may crash or hang whoever loads it.
+This is a separate program because a graphics driver may crash or hang the process that loads it.
 """
 
 import contextlib
@@ -26,12 +26,12 @@ def _onnxruntime() -> _Found:
     with contextlib.suppress(ImportError):
         register_webgpu(ort)
         providers.append("WebGpuExecutionProvider")
-    for each in ort.get_ep_devices():
-        if each.device.type == ort.OrtHardwareDeviceType.GPU:
-            facts = each.device.metadata
+    for ep_device in ort.get_ep_devices():
+        if ep_device.device.type == ort.OrtHardwareDeviceType.GPU:
+            facts = ep_device.device.metadata
             found.append(
                 {
-                    "api": each.ep_name,
+                    "api": ep_device.ep_name,
                     "index": int(facts.get("DxgiAdapterNumber", 0)),
                     "name": facts.get("Description"),
                     "kind": "discrete" if facts.get("Discrete") == "1" else "integrated",
@@ -40,24 +40,24 @@ def _onnxruntime() -> _Found:
     return {"providers": providers, "adapters": found}
 
 
-_WAYS: dict[str, Callable[[], _Found]] = {
+_PROBES: dict[str, Callable[[], _Found]] = {
     "cuda": lambda: {"adapters": cuda_gpus()},
     "vulkan": lambda: {"adapters": vulkan_gpus()},
     "onnxruntime": _onnxruntime,
 }
 
 
-def _survey(way: str) -> _Found:
-    """Any other name is that of a runtime, whose module lists the adapters that it can use."""
-    if way in _WAYS:
-        return _WAYS[way]()
-    return {"adapters": importlib.import_module(f".on_{way}", __package__).adapters()}
+def _probe(name: str) -> _Found:
+    """Run a probe. Any other name is a runtime's, whose module lists its usable adapters."""
+    if name in _PROBES:
+        return _PROBES[name]()
+    return {"adapters": importlib.import_module(f".on_{name}", __package__).adapters()}
 
 
 if __name__ == "__main__":
     channel = Channel.take_standard_output()
     try:
-        channel.send(json.dumps(_survey(sys.argv[1])))
-    except Exception as error:  # whatever keeps it from looking is the answer
-        channel.send(json.dumps({"lack": str(error)}))
+        channel.send(json.dumps(_probe(sys.argv[1])))
+    except Exception as error:  # the reason for a failure is the answer
+        channel.send(json.dumps({"reason": str(error)}))
     os._exit(0)

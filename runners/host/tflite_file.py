@@ -1,4 +1,4 @@
-"""What no runtime tells of a TFLite file."""
+"""Facts of a TFLite file that no runtime reports."""
 
 import mmap
 from pathlib import Path
@@ -6,25 +6,25 @@ from typing import Any
 
 
 def is_tflite(path: str) -> bool:
-    """Go by the content, as the host does."""
+    """Detect a TFLite file from its content, as the host does."""
     with Path(path).open("rb") as file:
         return file.read(8)[4:] == b"TFL3"
 
 
-def subgraph_of(path: str, signature: str | None) -> int:
+def signature_subgraph(path: str, signature: str | None) -> int:
     """Return the subgraph that a signature runs."""
     if signature is None:
         return 0
     model = _root(path)
-    for each in map(model.SignatureDefs, range(model.SignatureDefsLength())):
-        if each.SignatureKey() == signature.encode():
-            return int(each.SubgraphIndex())
+    for entry in map(model.SignatureDefs, range(model.SignatureDefsLength())):
+        if entry.SignatureKey() == signature.encode():
+            return int(entry.SubgraphIndex())
     return 0
 
 
 def node_count(path: str, signature: str | None) -> int:
     """Count the operators of a signature's own subgraph."""
-    return int(_root(path).Subgraphs(subgraph_of(path, signature)).OperatorsLength())
+    return int(_root(path).Subgraphs(signature_subgraph(path, signature)).OperatorsLength())
 
 
 def has_variables(path: str) -> bool:

@@ -1,4 +1,4 @@
-"""The clock around an inference."""
+"""The timing loop: the first inference, the warm-up, and the timed inferences."""
 
 import math
 import time
@@ -8,7 +8,7 @@ from statistics import median
 from .job import Job
 
 _WINDOW_NS = 100_000_000
-_FEWEST_RUNS = 3
+_MIN_RUNS = 3
 _LEAD_IN_NS = 5_000_000
 _REPORT_EVERY_NS = 2_000_000_000
 
@@ -30,7 +30,7 @@ class Timer:
 
     def first(self) -> None:
         """Time the first inference, which pays for lazy set-up."""
-        self._send("first", *self._take(most=1, until=0))
+        self._send("first", *self._take(max_runs=1, until=0))
 
     def measure(self) -> None:
         """Warm up, then time the inferences that count.
@@ -65,8 +65,8 @@ class Timer:
         deadline, state = start + job.warmup_max_ns, "short"
         while state != "settled" and self._clock() < deadline:
             window = self._take(math.inf, self._clock() + _WINDOW_NS)
-            while len(window) < _FEWEST_RUNS and self._clock() < deadline:
-                window += self._take(most=1, until=0)
+            while len(window) < _MIN_RUNS and self._clock() < deadline:
+                window += self._take(max_runs=1, until=0)
             count += len(window)
             medians.append(median(window))
             if len(medians) > 1 and self._clock() - start >= job.warmup_min_ns:
@@ -80,24 +80,24 @@ class Timer:
         due = start + _REPORT_EVERY_NS
         while True:
             now, until = self._clock(), due
-            most: float = math.inf
+            max_runs: float = math.inf
             if job.runs is not None:
-                most = job.runs - count
+                max_runs = job.runs - count
             elif now - start < job.min_ns:
                 until = min(due, start + job.min_ns)
             else:
-                most = (job.min_runs if now - start < job.max_ns else _FEWEST_RUNS) - count
-            if batch and (most <= 0 or now >= due):
+                max_runs = (job.min_runs if now - start < job.max_ns else _MIN_RUNS) - count
+            if batch and (max_runs <= 0 or now >= due):
                 yield batch
                 batch, due = [], self._clock() + _REPORT_EVERY_NS
-            elif most <= 0:
+            elif max_runs <= 0:
                 return
             else:
-                samples = self._take(most, until)
+                samples = self._take(max_runs, until)
                 batch += samples
                 count += len(samples)
 
-    def _take(self, most: float, until: int) -> list[int]:
+    def _take(self, max_runs: float, until: int) -> list[int]:
         """Time at least one inference, and go on up to a count or a time."""
         infer, clock, interval = self._infer, self._clock, self._job.interval_ns
         samples: list[int] = []
@@ -108,7 +108,7 @@ class Timer:
             infer()
             end = clock()
             samples.append(end - start)
-            if end >= until or len(samples) >= most:
+            if end >= until or len(samples) >= max_runs:
                 return samples
 
     def _wait_for_frame(self) -> None:

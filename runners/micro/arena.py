@@ -52,32 +52,32 @@ def main() -> None:
 def _measure(
     load: Callable[[int], Any], run: Callable[[int], None], ample_bytes: int
 ) -> dict[str, object]:
-    worked, log = _attempt(lambda size: load(size).PrintAllocations(), ample_bytes)
+    worked, log = _try_in_child(lambda size: load(size).PrintAllocations(), ample_bytes)
     if not worked:
         return {"error": log}
     head, tail = (int(re.findall(rf"{part} (\d+) bytes", log)[0]) for part in ("head", "tail"))
     # Planning needs room of its own, so the sum of the two may not be enough.
     arena = _smallest(load, head + tail, ample_bytes)
-    if not _attempt(run, arena)[0]:
-        worked, log = _attempt(run, ample_bytes)
+    if not _try_in_child(run, arena)[0]:
+        worked, log = _try_in_child(run, ample_bytes)
         if not worked:
             return {"error": log}
         arena = _smallest(run, arena, ample_bytes)
-        _attempt(run, arena)
+        _try_in_child(run, arena)
     return {"arena_bytes": arena, "head_bytes": head, "tail_bytes": tail}
 
 
-def _smallest(act: Callable[[int], object], least_bytes: int, ample_bytes: int) -> int:
+def _smallest(action: Callable[[int], object], min_bytes: int, ample_bytes: int) -> int:
     def works(steps: int) -> bool:
-        return steps * _STEP_BYTES >= ample_bytes or _attempt(act, steps * _STEP_BYTES)[0]
+        return steps * _STEP_BYTES >= ample_bytes or _try_in_child(action, steps * _STEP_BYTES)[0]
 
-    low, stride = -(-least_bytes // _STEP_BYTES) - 1, 1
+    low, stride = -(-min_bytes // _STEP_BYTES) - 1, 1
     while not works(low + stride):
         low, stride = low + stride, stride * 2
     return bisect_left(range(low + stride), True, low + 1, key=works) * _STEP_BYTES
 
 
-def _attempt(act: Callable[[int], object], arena_bytes: int) -> tuple[bool, str]:
+def _try_in_child(action: Callable[[int], object], arena_bytes: int) -> tuple[bool, str]:
     """Return whether something works in an arena, and what the interpreter printed."""
     with tempfile.TemporaryFile() as log:
         if (child := os.fork()) == 0:
@@ -85,7 +85,7 @@ def _attempt(act: Callable[[int], object], arena_bytes: int) -> tuple[bool, str]
                 signal.alarm(_TIME_LIMIT_S)
                 for stream in (1, 2):
                     os.dup2(log.fileno(), stream)
-                act(arena_bytes)
+                action(arena_bytes)
                 os._exit(0)
             except BaseException as error:
                 os.write(2, "".join(traceback.format_exception_only(error)).encode())

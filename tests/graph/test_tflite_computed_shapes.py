@@ -195,7 +195,7 @@ def test_a_loop_whose_shapes_change_is_counted_trip_by_trip():
 def test_tflite_micro_is_not_given_such_a_loop():
     options = {"inputs": {"trips": np.int32(4)}, "runtime": "tflm"}
     (result,) = profiler_cli.plan_memory(looping(grows=True), **options).results
-    assert (result.status, "change from trip to trip" in result.error) == ("unsupported", True)
+    assert (result.status, "change between iterations" in result.error) == ("unsupported", True)
 
 
 def test_a_dynamic_channel_count_follows_from_the_weights():

@@ -183,7 +183,7 @@ def test_a_gauge_of_either_sign_is_integrated():
 
 
 def test_a_gauge_that_counts_milliamperes_is_not_believed():
-    with pytest.raises(DeviceError, match="cannot be right"):
+    with pytest.raises(DeviceError, match="implausible peak"):
         battery_meter.integrate_power("10.00 -250 4000000\n11.00 -750 4000000", 0)
 
 

@@ -1,4 +1,4 @@
-"""A phone's fuel gauge, which shows what the phone uses only while nothing charges it."""
+"""Measure a phone's energy with its battery's fuel gauge, which works only while unplugged."""
 
 import contextlib
 import re
@@ -17,16 +17,16 @@ from profiler_cli.devices.transport.base import Transport
 
 _LOG = f"{ROOT}/gauge.log"
 _BATTERY = "/sys/class/power_supply/battery"
-# Each prints microamperes and microvolts. SELinux closes the files on many phones, and the battery
-# service tells the current since Android 15.
-_WAYS = (
+# Each command prints microamperes and microvolts. SELinux blocks the files on many phones, and the
+# battery service reports the current only since Android 15.
+_READ_COMMANDS = (
     f"cat {_BATTERY}/current_now {_BATTERY}/voltage_now",
     "cmd battery get -f current_now; echo $(dumpsys battery | sed -n 's/^ *voltage: *//p')000",
 )
-# It ends when its log is removed, or after 10 minutes if the host has gone.
-_WATCH = """n=0; while [ -e {log} ] && [ $((n += 1)) -le 1200 ]; do
+# The logger ends when its log is removed, or after 10 minutes if the host has gone.
+_LOGGER_SCRIPT = """n=0; while [ -e {log} ] && [ $((n += 1)) -le 1200 ]; do
 read -r up rest </proc/uptime; echo "$up" $({read}); sleep 0.5; done"""
-#: Some makers count milliamperes, and a power outside this range shows that.
+#: Some vendors report milliamperes, which gives a power outside this range.
 _PLAUSIBLE_W = 0.05, 40.0
 
 
@@ -39,21 +39,21 @@ class _FuelGauge(Meter):
 
     @contextlib.contextmanager
     def record(self) -> Iterator[list[MeterReading]]:
-        """The phone keeps a log by itself, since the link is busy with the runner meanwhile."""
-        watch = shlex.quote(_WATCH.format(log=_LOG, read=self.read))
+        """Log on the phone itself, since the transport is busy with the runner meanwhile."""
+        logger = shlex.quote(_LOGGER_SCRIPT.format(log=_LOG, read=self.read))
         readings: list[MeterReading] = []
         try:
-            # adbd's shell has a terminal, which hangs up on a child that has not yet left it.
-            start = f"trap '' HUP; setsid sh -c {watch} >>{_LOG} 2>/dev/null &"
+            # adbd's shell has a terminal, which sends SIGHUP to a child that has not yet detached.
+            start = f"trap '' HUP; setsid sh -c {logger} >>{_LOG} 2>/dev/null &"
             start = f": >{_LOG}; {start} cat /proc/uptime"
             uptime = re.match(r"\d+\.\d+", shell.run(self.transport, start).text)
             if uptime is None:
-                raise DeviceError("The phone does not tell its uptime.")
+                raise DeviceError("The phone does not report its uptime.")
             offset_s = time.monotonic() - float(uptime[0])
             yield readings
             readings += integrate_power(shell.run(self.transport, f"cat {_LOG}").text, offset_s)
-            if not _is_on_battery(self.transport):
-                raise DeviceError("The phone was plugged in meanwhile.")
+            if read_conditions(self.transport, ()).charging is not False:
+                raise DeviceError("The phone was plugged in during the measurement.")
         finally:
             with contextlib.suppress(DeviceError):
                 shell.run(self.transport, f"rm -f {_LOG}")
@@ -61,26 +61,24 @@ class _FuelGauge(Meter):
 
 
 def find_gauge(transport: Transport) -> Meter | None:
-    """Return the gauge, if it can be read and the phone is on its battery."""
-    if not _is_on_battery(transport):
+    """Return the fuel gauge, if it can be read and the phone is running on its battery."""
+    if read_conditions(transport, ()).charging is not False:
         return None
-    answers = (way for way in _WAYS if re.fullmatch(r"-?\d+\n\d+", shell.run(transport, way).text))
-    return next((_FuelGauge(transport, way) for way in answers), None)
+    for command in _READ_COMMANDS:
+        if re.fullmatch(r"-?\d+\n\d+", shell.run(transport, command).text):
+            return _FuelGauge(transport, command)
+    return None
 
 
 def integrate_power(log: str, offset_s: float) -> list[MeterReading]:
-    """Turn lines of uptime, current and voltage into energy. The current has either sign."""
+    """Integrate lines of uptime, current and voltage into energy. The current has either sign."""
     found = re.findall(r"(?m)^(\d+\.\d+) -?(\d+) (\d+)$", log)
     powers = [(float(up) + offset_s, int(ua) * int(uv) / 1e12) for up, ua, uv in found]
-    highest_w = max((watts for _, watts in powers), default=0)
-    if not _PLAUSIBLE_W[0] <= highest_w <= _PLAUSIBLE_W[1]:
-        raise DeviceError(f"The fuel gauge shows {highest_w:.2g} W at most, which cannot be right.")
+    peak_w = max((watts for _, watts in powers), default=0)
+    if not _PLAUSIBLE_W[0] <= peak_w <= _PLAUSIBLE_W[1]:
+        raise DeviceError(f"The fuel gauge reports an implausible peak of {peak_w:.2g} W.")
     readings = [MeterReading(powers[0][0], 0.0)]
     for (start_s, start_w), (end_s, end_w) in pairwise(powers):
         joules = (end_s - start_s) * (start_w + end_w) / 2
         readings.append(MeterReading(end_s, readings[-1].joules + joules))
     return readings
-
-
-def _is_on_battery(transport: Transport) -> bool:
-    return read_conditions(transport, ()).charging is False

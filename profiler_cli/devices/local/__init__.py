@@ -1,1 +1,1 @@
-"""The CPU of the machine that mprof runs on."""
+"""The CPU, GPUs and NPUs of the machine that mprof runs on."""

@@ -1,4 +1,8 @@
-"""Which of this machine's accelerators each runtime can use, and which is the best."""
+"""Find the accelerators of this machine that each runtime can use, and choose the best.
+
+They are probed in a separate process (runners/host/survey.py), because a graphics driver can crash
+or hang the process that loads it.
+"""
 
 import functools
 import subprocess
@@ -7,51 +11,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+import msgspec
+
 from profiler_cli.core.paths import RUNNERS
 from profiler_cli.devices.driver import Adapter, MissingBackendError
 from profiler_cli.devices.local import machine
 from profiler_cli.devices.local.machine import runner_environment
 
-_PATIENCE_S = 60
-
-
-@dataclass(frozen=True, slots=True)
-class ProbeResult:
-    """What one way of looking finds."""
-
-    adapters: tuple[Adapter, ...] = ()
-    #: onnxruntime's execution providers.
-    providers: tuple[str, ...] = ()
-    #: Why it could not look, as a clause.
-    lack: str | None = None
-
-
-def probe(way: str) -> ProbeResult:
-    """Look, once for as long as the environment that the drivers read stays the same."""
-    environment = runner_environment()
-    return _survey(way, frozenset(environment.items()))
-
-
-@functools.cache
-def _survey(way: str, environment: frozenset[tuple[str, str]]) -> ProbeResult:
-    import msgspec
-
-    try:
-        finished = subprocess.run(
-            [sys.executable, "-m", "host.survey", way],
-            cwd=RUNNERS,
-            env=dict(environment),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_PATIENCE_S,
-        )
-        return msgspec.json.decode(finished.stdout.partition(b"@mprof ")[2], type=ProbeResult)
-    except subprocess.TimeoutExpired:
-        return ProbeResult(lack=f"{way} gave no answer in {_PATIENCE_S} s")
-    except msgspec.DecodeError:
-        return ProbeResult(lack=f"{way} crashed when it was asked for its devices")
-
-
+_PROBE_TIMEOUT_S = 60
 _RANKS = {"discrete": 0, "integrated": 1, "other": 2, "software": 3}
 _PROVIDERS = {
     "cuda": ("CUDAExecutionProvider", "onnxruntime-gpu[cuda,cudnn]"),
@@ -59,12 +26,53 @@ _PROVIDERS = {
     "directml": ("DmlExecutionProvider", "onnxruntime-directml"),
 }
 _WEBGPU = "WebGpuExecutionProvider"
-#: Given the number that the user has chosen, if any, it returns an adapter or raises _LackError.
+#: Takes the user's index, if any, and returns an adapter or raises _UnavailableError.
 _Finder = Callable[[int | None], Adapter]
+# TensorRT is used only on request: it needs its own libraries, and takes minutes to compile.
+_BEST_FIRST = {
+    "linux": ["cuda", "webgpu"],
+    "win32": ["cuda", "directml", "webgpu"],
+    "darwin": ["coreml", "webgpu"],
+}
 
 
-class _LackError(Exception):
-    """Its message is a clause."""
+@dataclass(frozen=True, slots=True)
+class ProbeResult:
+    """What probing one API or runtime found."""
+
+    adapters: tuple[Adapter, ...] = ()
+    #: onnxruntime's execution providers.
+    providers: tuple[str, ...] = ()
+    #: Why the probe failed, as a clause.
+    reason: str | None = None
+
+
+def probe(api_name: str) -> ProbeResult:
+    """Probe an API or a runtime. The result is cached until the environment variables change."""
+    return _probe(api_name, frozenset(runner_environment().items()))
+
+
+@functools.cache
+def _probe(api_name: str, environment: frozenset[tuple[str, str]]) -> ProbeResult:
+
+    try:
+        finished = subprocess.run(
+            [sys.executable, "-m", "host.survey", api_name],
+            cwd=RUNNERS,
+            env=dict(environment),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_PROBE_TIMEOUT_S,
+        )
+        return msgspec.json.decode(finished.stdout.partition(b"@mprof ")[2], type=ProbeResult)
+    except subprocess.TimeoutExpired:
+        return ProbeResult(reason=f"{api_name} gave no answer in {_PROBE_TIMEOUT_S} s")
+    except msgspec.DecodeError:
+        return ProbeResult(reason=f"{api_name} crashed when it was asked for its devices")
+
+
+class _UnavailableError(Exception):
+    """An accelerator cannot be used. The message is the reason, as a clause."""
 
 
 def choose_accelerator(
@@ -74,98 +82,99 @@ def choose_accelerator(
     if not (finders := ACCELERATORS.get(runtime)):
         raise MissingBackendError(f"{runtime} runs only on the CPU.")
     names = [wanted] if wanted in finders else _BEST_FIRST.get(sys.platform, _BEST_FIRST["linux"])
-    lacks = []
+    reasons = []
     for name in names:
         try:
             adapter = finders[name](index)
             if adapter.kind == "software" and not allow_software:
-                raise _LackError(software_rejection(adapter.name))
-        except _LackError as lack:
-            lacks.append(f". For {name}, {lack}" if len(names) > 1 else f": {lack}")
+                raise _UnavailableError(software_rejection(adapter.name))
+        except _UnavailableError as reason:
+            reasons.append(f". For {name}, {reason}" if len(names) > 1 else f": {reason}")
         else:
             return name, adapter
     what = {"gpu": "a GPU", "npu": "an NPU"}.get(wanted, wanted)
     what = what if index is None else f"{wanted}:{index}"
-    raise MissingBackendError(f"{runtime} cannot use {what} on this machine{''.join(lacks)}.")
+    raise MissingBackendError(f"{runtime} cannot use {what} on this machine{''.join(reasons)}.")
 
 
 def software_rejection(name: str | None) -> str:
-    """Say, as a clause, why an adapter is not used."""
-    return f"the only adapter is {name}, which is software (--allow-software-gpu takes it)"
+    """Say, as a clause, why a software adapter is not used."""
+    return f"the only adapter is {name}, which is software (add --allow-software-gpu to use it)"
 
 
 def _nvidia(provider: str, index: int | None) -> Adapter:
     found = probe("cuda")
-    adapter = _numbered(found.adapters, index or 0, found.lack or "NVIDIA's driver finds no GPU")
-    _require(provider)
+    adapter = _by_index(found.adapters, index or 0, found.reason or "NVIDIA's driver finds no GPU")
+    _require_provider(provider)
     return adapter
 
 
 def _directml(index: int | None) -> Adapter:
     if sys.platform != "win32":
-        raise _LackError("DirectML needs Windows")
-    _require("directml")
-    return _numbered(_seen_by_onnxruntime(_PROVIDERS["directml"][0]), index, "Windows lists no GPU")
+        raise _UnavailableError("DirectML needs Windows")
+    _require_provider("directml")
+    return _by_index(_seen_by_onnxruntime(_PROVIDERS["directml"][0]), index, "Windows lists no GPU")
 
 
 def _coreml(index: int | None) -> Adapter:
     if "CoreMLExecutionProvider" not in probe("onnxruntime").providers:
-        raise _LackError("Core ML needs macOS")
-    return _numbered([_apple_gpu()], index, "")
+        raise _UnavailableError("Core ML needs macOS")
+    return _by_index([_apple_gpu()], index, "")
 
 
 def _onnxruntime_webgpu(index: int | None) -> Adapter:
-    if _WEBGPU not in probe("onnxruntime").providers:
-        raise _LackError(probe("onnxruntime").lack or missing_extra("the WebGPU plug-in", "gpu"))
+    if _WEBGPU not in (found := probe("onnxruntime")).providers:
+        raise _UnavailableError(found.reason or missing_extra("the WebGPU plug-in", "gpu"))
     if sys.platform == "win32" and not index:
-        return _favourite(_seen_by_onnxruntime(_WEBGPU), "Windows lists no GPU")
+        return _webgpu_choice(_seen_by_onnxruntime(_WEBGPU), "Windows lists no GPU")
     return _webgpu(index)
 
 
 def _webgpu(index: int | None) -> Adapter:
     if index:
-        raise _LackError("WebGPU picks the fastest adapter by itself, and takes no number")
+        raise _UnavailableError("WebGPU picks the fastest adapter by itself, and accepts no index")
     if sys.platform == "linux":
         found = probe("vulkan")
-        return _favourite(found.adapters, found.lack or "Vulkan finds no GPU")
-    # Elsewhere LiteRT's log names the adapter, and tells if it is software.
+        return _webgpu_choice(found.adapters, found.reason or "Vulkan finds no GPU")
+    # On other systems, LiteRT's log names the adapter and says whether it is software.
     return _apple_gpu() if sys.platform == "darwin" else Adapter()
 
 
 def _openvino(api: str, index: int | None) -> Adapter:
     found = probe("openvino")
-    lack = found.lack or f"it finds no Intel {api}, or no driver for one"
-    return _numbered([each for each in found.adapters if each.api == api], index, lack)
+    reason = found.reason or f"it finds no Intel {api}, or no driver for one"
+    return _by_index([adapter for adapter in found.adapters if adapter.api == api], index, reason)
 
 
-def _numbered(adapters: Sequence[Adapter], index: int | None, lack: str) -> Adapter:
+def _by_index(adapters: Sequence[Adapter], index: int | None, reason: str) -> Adapter:
+    """Return the adapter that has an index, or with no index the best kind of adapter."""
     if not adapters:
-        raise _LackError(lack)
-    for adapter in sorted(adapters, key=lambda each: _RANKS[each.kind]):
+        raise _UnavailableError(reason)
+    for adapter in sorted(adapters, key=lambda adapter: _RANKS[adapter.kind]):
         if index in (None, adapter.index):
             return adapter
-    raise _LackError(f"it has only {', '.join(f'{a.index} ({a.name})' for a in adapters)}")
+    raise _UnavailableError(f"it has only {', '.join(f'{a.index} ({a.name})' for a in adapters)}")
 
 
-def _favourite(adapters: Sequence[Adapter], lack: str) -> Adapter:
-    """Return what WebGPU picks, which is the best kind. Of several, nothing tells which it is."""
-    best = _numbered(adapters, None, lack)
-    equals = [each for each in adapters if each.kind == best.kind]
-    if len(equals) == 1:
+def _webgpu_choice(adapters: Sequence[Adapter], reason: str) -> Adapter:
+    """Return the adapter that WebGPU picks: the best kind. A tie is named "A or B"."""
+    best = _by_index(adapters, None, reason)
+    tied = [adapter for adapter in adapters if adapter.kind == best.kind]
+    if len(tied) == 1:
         return best
-    names = " or ".join(dict.fromkeys(str(each.name) for each in equals))
+    names = " or ".join(dict.fromkeys(str(adapter.name) for adapter in tied))
     return Adapter(names, best.driver if names == best.name else None, best.kind)
 
 
-def _require(accelerator: str) -> None:
+def _require_provider(accelerator: str) -> None:
     provider, package = _PROVIDERS[accelerator]
     if provider not in (found := probe("onnxruntime")).providers:
-        remedy = f'pip uninstall onnxruntime, then pip install "{package}"'
-        raise _LackError(found.lack or f"this onnxruntime is built without it: run {remedy}")
+        remedy = f'run pip uninstall onnxruntime, then pip install "{package}"'
+        raise _UnavailableError(found.reason or f"this onnxruntime is built without it: {remedy}")
 
 
 def _seen_by_onnxruntime(provider: str) -> list[Adapter]:
-    return [each for each in probe("onnxruntime").adapters if each.api == provider]
+    return [adapter for adapter in probe("onnxruntime").adapters if adapter.api == provider]
 
 
 def _apple_gpu() -> Adapter:
@@ -178,7 +187,7 @@ def missing_extra(what: str, extra: str) -> str:
     return f'{what} is not installed: run pip install ".[{extra}]" in mprof\'s folder'
 
 
-#: The accelerators that have an adapter, by runtime.
+#: For each runtime, how to find the adapter of each of its accelerators.
 ACCELERATORS: dict[str, dict[str, _Finder]] = {
     "onnxruntime": {
         "cuda": partial(_nvidia, "cuda"),
@@ -189,10 +198,4 @@ ACCELERATORS: dict[str, dict[str, _Finder]] = {
     },
     "litert": {"gpu": _webgpu},
     "openvino": {"gpu": partial(_openvino, "GPU"), "npu": partial(_openvino, "NPU")},
-}
-# TensorRT is never chosen unasked: it needs libraries of its own, and takes minutes to compile.
-_BEST_FIRST = {
-    "linux": ["cuda", "webgpu"],
-    "win32": ["cuda", "directml", "webgpu"],
-    "darwin": ["coreml", "webgpu"],
 }

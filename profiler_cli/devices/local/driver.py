@@ -11,35 +11,15 @@ from importlib.util import find_spec
 from profiler_cli.core.errors import InputError, listing
 from profiler_cli.core.runtimes import RUNTIMES
 from profiler_cli.core.units import MAX_DEFAULT_THREADS
-from profiler_cli.devices.driver import (
-    AcceleratorOptions,
-    Capabilities,
-    ConnectionOptions,
-    Device,
-    DeviceInfo,
-    Driver,
-    HealthCheck,
-    Meter,
-    MissingBackendError,
-    RequestedBackend,
-    ResolvedBackend,
-    Session,
-    UnsupportedOptionError,
-)
-from profiler_cli.devices.local import machine
-from profiler_cli.devices.local.accelerators import (
-    ACCELERATORS,
-    choose_accelerator,
-    missing_extra,
-    probe,
-)
-from profiler_cli.devices.local.machine import check_machine
+from profiler_cli.devices import driver
+from profiler_cli.devices.local import accelerators, machine
+from profiler_cli.devices.local.accelerators import ACCELERATORS
 from profiler_cli.devices.local.meters import find_meter
 from profiler_cli.devices.local.session import LocalSession
 from profiler_cli.devices.protocol import ModelWithInputs
 
-_PARTS = re.compile(r"cpu|npu|delegate|(gpu|cuda)(:\d{1,3})?")
-_ON_EACH_PART = {
+_NAMES = re.compile(r"cpu|npu|delegate|(gpu|cuda)(:\d{1,3})?")
+_ACCELERATORS_BY_NAME = {
     "cuda": ("cuda", "tensorrt"),
     "gpu": ("gpu", *ACCELERATORS["onnxruntime"]),
     "npu": ("npu",),
@@ -48,67 +28,71 @@ _ON_EACH_PART = {
 
 
 def is_local_name(name: str) -> bool:
-    """Tell whether a device's name stands for a part of this machine."""
-    return bool(_PARTS.fullmatch(name.strip().lower()))
+    """Tell whether a `--device` name stands for a processor of this machine."""
+    return bool(_NAMES.fullmatch(name.strip().lower()))
 
 
 def local_name_for(accelerator: str) -> str:
-    """Return the part of this machine that an accelerator runs on."""
+    """Return the `--device` name of the processor that an accelerator runs on."""
     return accelerator if accelerator in ("cpu", "npu", "delegate") else "gpu"
 
 
-class LocalDriver(Driver):
-    """Offers `cpu`, `gpu`, `npu`, and numbered GPUs such as `cuda:1`."""
+class LocalDriver(driver.Driver):
+    """Finds `cpu`, `gpu`, `npu`, and numbered GPUs such as `cuda:1`."""
 
-    def find(self, name: str, connection: ConnectionOptions) -> Device | None:
-        """Return a part of this machine. Whether it is there depends on the runtime."""
+    def find(self, name: str, connection: driver.ConnectionOptions) -> driver.Device | None:
+        """Return a processor of this machine. `place` checks that the runtime can use it."""
         name = name.strip().lower()
         if name in ACCELERATORS["onnxruntime"] and not is_local_name(name):
-            raise InputError(f"{name} is no device. Use --accelerator {name}.")
+            raise InputError(f"{name} is an accelerator, not a device. Use --accelerator {name}.")
         return _LocalDevice(_info(name)) if is_local_name(name) else None
 
-    def discover(self) -> Sequence[DeviceInfo]:
+    def discover(self) -> Sequence[driver.DeviceInfo]:
         """List the CPU, and each accelerator that some runtime can use."""
-        numbered = [f"cuda:{each.index}" for each in probe("cuda").adapters]
+        numbered = [f"cuda:{adapter.index}" for adapter in accelerators.probe("cuda").adapters]
         parts = ["gpu", *(numbered if len(numbered) > 1 else ()), "npu"]
-        return [_info("cpu"), *filter(None, map(_discovered, parts))]
+        return [_info("cpu"), *filter(None, map(_discover, parts))]
 
-    def diagnose(self) -> Sequence[HealthCheck]:
-        """Check the runtimes, what would disturb timings, and what each runtime has for a GPU."""
-        return [*check_machine(), *map(_check_gpu, filter(_is_installed, RUNTIMES))]
+    def diagnose(self) -> Sequence[driver.HealthCheck]:
+        """Check the runtimes, background load, and which GPU each runtime would use."""
+        return [*machine.check_machine(), *map(_check_gpu, filter(_is_installed, RUNTIMES))]
 
 
 @dataclass
-class _LocalDevice(Device):
-    info: DeviceInfo
+class _LocalDevice(driver.Device):
+    info: driver.DeviceInfo
 
-    def place(self, runtime: str, requested: RequestedBackend) -> ResolvedBackend:
-        plain = super().place(runtime, replace(requested, accelerator="cpu"))
+    def place(self, runtime: str, requested: driver.RequestedBackend) -> driver.ResolvedBackend:
+        backend = super().place(runtime, replace(requested, accelerator="cpu"))
         row = RUNTIMES[runtime]
         if row.extra and not _is_installed(runtime):
-            raise MissingBackendError(f"{missing_extra(row.title, row.extra)}.")
-        wanted, index = self._wanted(runtime, requested)
+            raise driver.MissingBackendError(f"{accelerators.missing_extra(row.title, row.extra)}.")
+        wanted, index = self._requested_accelerator(runtime, requested)
         options = requested.options
         if wanted == "cpu":
             key_values = options.key_values if row.has_cpu_options else ()
-            return replace(plain, part="cpu", options=AcceleratorOptions(key_values))
+            return replace(backend, part="cpu", options=driver.AcceleratorOptions(key_values))
         if wanted == "delegate":
-            return replace(plain, part=wanted, accelerator=wanted, options=options)
-        accelerator, adapter = choose_accelerator(runtime, wanted, index, options.allow_software)
+            return replace(backend, part=wanted, accelerator=wanted, options=options)
+        accelerator, adapter = accelerators.choose_accelerator(
+            runtime, wanted, index, options.allow_software
+        )
         part = self.info.name
         if part == "cpu" or ":" in requested.accelerator:
             part = local_name_for(accelerator) + ("" if index is None else f":{index}")
-        options = replace(options, delegate=None)
-        return replace(plain, part=part, accelerator=accelerator, adapter=adapter, options=options)
+        backend = replace(backend, options=replace(options, delegate=None))
+        return replace(backend, part=part, accelerator=accelerator, adapter=adapter)
 
     @contextlib.contextmanager
-    def open(self, workload: ModelWithInputs, backend: ResolvedBackend) -> Iterator[Session]:
+    def open(
+        self, workload: ModelWithInputs, backend: driver.ResolvedBackend
+    ) -> Iterator[driver.Session]:
         yield LocalSession(workload, backend)
 
-    def runs_sets(self, backend: ResolvedBackend) -> bool:
+    def runs_sets(self, backend: driver.ResolvedBackend) -> bool:
         return True
 
-    def runtime_version(self, runtime: str, backend: ResolvedBackend) -> str | None:
+    def runtime_version(self, runtime: str, backend: driver.ResolvedBackend) -> str | None:
         version = _installed_version(RUNTIMES[runtime].module)
         if adapter := backend.adapter:
             plugin = _installed_version("onnxruntime_ep_webgpu")
@@ -118,40 +102,34 @@ class _LocalDevice(Device):
     def free_memory_bytes(self) -> int | None:
         return machine.free_memory_bytes()
 
-    def meter(self, backend: ResolvedBackend) -> Meter | None:
+    def meter(self, backend: driver.ResolvedBackend) -> driver.Meter | None:
         return find_meter(backend)
 
-    def _wanted(self, runtime: str, requested: RequestedBackend) -> tuple[str, int | None]:
-        """Return the accelerator that the flags ask for, and the number of its adapter."""
+    def _requested_accelerator(
+        self, runtime: str, requested: driver.RequestedBackend
+    ) -> tuple[str, int | None]:
+        """Return the accelerator that the flags ask for, and the index of its adapter."""
         is_named = requested.names_accelerator or requested.accelerator != "cpu"
         asked = requested.accelerator if is_named else self.info.name
         flag = "--accelerator" if is_named else "--device"
         wanted, colon, number = asked.partition(":")
-        offered = _accelerators(runtime)
-        if wanted in ("delegate", "npu") and wanted not in offered:
+        supported = _accelerators(runtime)
+        kind, _, device_number = self.info.name.partition(":")
+        if wanted in ("delegate", "npu") and wanted not in supported:
             other = next(RUNTIMES[name] for name in RUNTIMES if wanted in _accelerators(name))
-            advice = f"Add --runtime {other.name}."
+            problem = f"needs {other.title}. Add --runtime {other.name}"
             if wanted == "delegate":
-                raise UnsupportedOptionError(f"A delegate needs {other.title}. {advice}")
-            raise UnsupportedOptionError(
-                f"{flag} {asked} needs {other.title}. {advice}", option=flag
-            )
-        if wanted not in offered or (colon and not number.isdecimal()):
-            raise UnsupportedOptionError(
-                f"{flag} {asked} does not apply to {runtime} on this machine, "
-                f"which has {listing(offered)}.",
-                option=flag,
-            )
-        if wanted == "delegate" and not requested.options.delegate:
-            raise UnsupportedOptionError(
-                f"{flag} {asked} needs a library. Name it with --delegate.", option=flag
-            )
-        kind, _, own_number = self.info.name.partition(":")
-        if wanted not in _ON_EACH_PART.get(kind, offered):
-            raise UnsupportedOptionError(
-                f"{wanted} does not run on {self.info.name}. Leave --device out."
-            )
-        return wanted, int(number or own_number) if number or own_number else None
+                raise driver.UnsupportedOptionError(f"A delegate {problem}.")
+        elif wanted not in supported or (colon and not number.isdecimal()):
+            problem = f"does not apply to {runtime} on this machine, which has {listing(supported)}"
+        elif wanted == "delegate" and not requested.options.delegate:
+            problem = "needs a library. Name it with --delegate"
+        elif wanted not in _ACCELERATORS_BY_NAME.get(kind, supported):
+            message = f"{wanted} does not run on {self.info.name}. Leave --device out."
+            raise driver.UnsupportedOptionError(message)
+        else:
+            return wanted, int(number or device_number) if number or device_number else None
+        raise driver.UnsupportedOptionError(f"{flag} {asked} {problem}.", option=flag)
 
 
 def _accelerators(runtime: str) -> list[str]:
@@ -169,10 +147,9 @@ def _is_installed(runtime: str) -> bool:
     return find_spec(RUNTIMES[runtime].module) is not None
 
 
-def _info(part: str) -> DeviceInfo:
+def _info(part: str) -> driver.DeviceInfo:
     logical, physical = machine.usable_cores()
-    runtimes = list(filter(_is_installed, RUNTIMES))
-    return DeviceInfo(
+    return driver.DeviceInfo(
         name=part,
         kind="local",
         identity=part,
@@ -180,31 +157,37 @@ def _info(part: str) -> DeviceInfo:
         os=machine.os_name(),
         cores=logical,
         default_threads=min(physical, MAX_DEFAULT_THREADS),
-        runtimes=tuple(runtimes),
+        runtimes=tuple(filter(_is_installed, RUNTIMES)),
         # The CPU drives an accelerator, so work on either disturbs the other's timings.
         runs_on=None if part == "cpu" else "cpu",
-        capabilities=Capabilities(tuple(RUNTIMES), writes_profiles=True, is_host=True),
+        capabilities=driver.Capabilities(tuple(RUNTIMES), writes_profiles=True, is_host=True),
     )
 
 
-def _discovered(part: str) -> DeviceInfo | None:
+def _discover(part: str) -> driver.DeviceInfo | None:
+    """Describe an accelerator, or return None if no installed runtime can use it."""
     device, usable, names = _LocalDevice(_info(part)), [], []
     for runtime in filter(_is_installed, RUNTIMES):
-        with contextlib.suppress(UnsupportedOptionError):
-            backend = device.place(runtime, RequestedBackend())
+        with contextlib.suppress(driver.UnsupportedOptionError):
+            backend = device.place(runtime, driver.RequestedBackend())
             usable.append(f"{runtime} ({backend.accelerator})".removesuffix(f" ({part})"))
             names.append(backend.adapter.name if backend.adapter else None)
-    own = replace(device.info, cores=None, default_threads=None, runtimes=tuple(usable))
-    aliases = ("gpu:0", *("cuda", "cuda:0") * (len(probe("cuda").adapters) == 1))
-    own = replace(own, aliases=aliases if part == "gpu" else ())
-    return replace(own, processor=next(filter(None, names), None)) if usable else None
+    if not usable:
+        return None
+    aliases = ["gpu:0"] if part == "gpu" else []
+    if aliases and len(accelerators.probe("cuda").adapters) == 1:
+        aliases += ["cuda", "cuda:0"]
+    info = replace(device.info, cores=None, default_threads=None, runtimes=tuple(usable))
+    return replace(info, aliases=tuple(aliases), processor=next(filter(None, names), None))
 
 
-def _check_gpu(runtime: str) -> HealthCheck:
-    """Most machines have no GPU, so the lack of one is no failure."""
+def _check_gpu(runtime: str) -> driver.HealthCheck:
+    """Report a runtime's GPU. Most machines have none, so a missing one is not a failure."""
     try:
-        accelerator, adapter = choose_accelerator(runtime, "gpu", None, allow_software=False)
-    except MissingBackendError as error:
-        return HealthCheck(f"GPU for {runtime}", True, "none", str(error))
+        accelerator, adapter = accelerators.choose_accelerator(
+            runtime, "gpu", None, allow_software=False
+        )
+    except driver.MissingBackendError as error:
+        return driver.HealthCheck(f"GPU for {runtime}", True, "none", str(error))
     detail = ", ".join(filter(None, (accelerator, adapter.name, adapter.driver)))
-    return HealthCheck(f"GPU for {runtime}", True, detail)
+    return driver.HealthCheck(f"GPU for {runtime}", True, detail)

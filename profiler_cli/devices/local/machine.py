@@ -1,4 +1,4 @@
-"""Facts about this machine, and what `mprof doctor` checks on it."""
+"""This machine's CPU, memory and environment, and what `mprof doctor` checks on it."""
 
 import math
 import os
@@ -13,6 +13,7 @@ from pathlib import Path
 from profiler_cli.devices.driver import HealthCheck
 
 _BUSY_PERCENT = 20
+_CGROUPS = Path("/sys/fs/cgroup")
 
 
 def check_machine() -> list[HealthCheck]:
@@ -28,7 +29,7 @@ def check_machine() -> list[HealthCheck]:
 
 
 def _check_import(package: str, module: str) -> HealthCheck:
-    """Import in a process of its own, where a build for another CPU can crash safely."""
+    """Import a module in a separate process, where a build for another CPU can crash safely."""
     code = f"import {module}; print({module.partition('.')[0]}.__version__)"
     finished = subprocess.run(
         [sys.executable, "-P", "-c", code],
@@ -55,7 +56,9 @@ def _check_load() -> HealthCheck:
     import psutil
 
     percent = psutil.cpu_percent(interval=0.3)
-    remedy = "Timings will be noisy. Stop other work first." if percent > _BUSY_PERCENT else None
+    remedy = (
+        ("Timings will be noisy. Close other programs first.") if percent > _BUSY_PERCENT else None
+    )
     return HealthCheck("CPU load", True, f"{percent:.0f}% busy", remedy)
 
 
@@ -65,12 +68,8 @@ def _check_power() -> list[HealthCheck]:
     battery = psutil.sensors_battery() if hasattr(psutil, "sensors_battery") else None
     if battery is None or battery.power_plugged:
         return []
-    return [
-        HealthCheck("power", True, "on battery", "The CPU may be slowed down. Plug the machine in.")
-    ]
-
-
-_CGROUPS = Path("/sys/fs/cgroup")
+    remedy = "The CPU may be slowed down. Plug the machine in."
+    return [HealthCheck("power", True, "on battery", remedy)]
 
 
 def os_name() -> str:
@@ -81,8 +80,6 @@ def os_name() -> str:
 def cpu_model() -> str | None:
     """Return the CPU's marketing name."""
     if sys.platform == "darwin":
-        import subprocess
-
         command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
         return subprocess.run(command, capture_output=True, text=True).stdout.strip() or None
     fields = {}
@@ -104,9 +101,8 @@ def usable_cores() -> tuple[int, int]:
     siblings = {_read(Path(topology.format(cpu))) for cpu in allowed}
     physical = len(siblings)
     if "" in siblings:
-        physical = math.ceil(
-            len(allowed) * (psutil.cpu_count(logical=False) or installed) / installed
-        )
+        installed_physical = psutil.cpu_count(logical=False) or installed
+        physical = math.ceil(len(allowed) * installed_physical / installed)
     quota = max(1, min(_cpu_quotas(), default=len(allowed)))
     return min(len(allowed), quota), min(physical, quota)
 
@@ -123,19 +119,20 @@ def free_memory_bytes() -> int:
     """Return the memory that can be had without swapping, within a container's limit."""
     import psutil
 
-    older = [_read(_CGROUPS / f"memory/memory.{name}") for name in ("limit_in_bytes", "stat")]
-    groups = [*zip(_cgroup_values("memory.max"), _cgroup_values("memory.stat"), strict=True), older]
-    spare = [psutil.virtual_memory().available]
-    for limit, counters in groups:
-        # A group's usage counts cached files too, which give way.
-        held = re.findall(r"(?m)^(?:anon|shmem|total_rss|total_shmem) (\d+)$", counters)
-        spare += [int(limit) - sum(map(int, held))] if limit.isdecimal() else []
-    return max(0, min(spare))
+    cgroup_v1 = [_read(_CGROUPS / f"memory/memory.{name}") for name in ("limit_in_bytes", "stat")]
+    cgroups_v2 = zip(_cgroup_values("memory.max"), _cgroup_values("memory.stat"), strict=True)
+    free = [psutil.virtual_memory().available]
+    for limit, counters in (*cgroups_v2, cgroup_v1):
+        # A cgroup's usage also counts cached files, which the kernel frees on demand.
+        used = re.findall(r"(?m)^(?:anon|shmem|total_rss|total_shmem) (\d+)$", counters)
+        if limit.isdecimal():
+            free.append(int(limit) - sum(map(int, used)))
+    return max(0, min(free))
 
 
 def _cpu_quotas() -> Iterator[int]:
-    older = [_read(_CGROUPS / f"cpu/cpu.cfs_{part}_us") for part in ("quota", "period")]
-    for words in (*(text.split() for text in _cgroup_values("cpu.max")), older):
+    cgroup_v1 = [_read(_CGROUPS / f"cpu/cpu.cfs_{part}_us") for part in ("quota", "period")]
+    for words in (*(text.split() for text in _cgroup_values("cpu.max")), cgroup_v1):
         if len(words) == 2 and all(word.isdecimal() for word in words):
             yield int(words[0]) // int(words[1])
 
@@ -155,7 +152,7 @@ def _read(path: Path) -> str:
 
 
 def runner_environment() -> dict[str, str]:
-    """Return the environment of a program in `runners`."""
+    """Return the environment variables for a program in `runners`."""
     # NumPy's BLAS would start threads that the runner has no use for.
     environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
     environment.pop("PYTHONSAFEPATH", None)  # it would keep Python from looking in its folder

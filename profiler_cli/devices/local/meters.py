@@ -1,4 +1,4 @@
-"""This machine's counters of energy: NVML's for NVIDIA's GPUs, and RAPL's for the CPU."""
+"""This machine's energy counters: NVML for NVIDIA's GPUs, and RAPL for the CPU."""
 
 import contextlib
 import threading
@@ -15,14 +15,14 @@ _POLL_S = 0.05
 
 @dataclass(frozen=True, slots=True)
 class _Counter:
-    #: It raises OSError when it cannot be read.
+    #: Raises OSError when the counter cannot be read.
     read_uj: Callable[[], int]
     wraps_at_uj: int = 2**80
 
 
 @dataclass
 class _CounterMeter(Meter):
-    """Counters move in steps, up to 0.1 s apart, so a reading is taken just after each step."""
+    """Polls counters. They advance in steps up to 0.1 s apart, so a reading follows each step."""
 
     source: str
     counters: Sequence[_Counter]
@@ -31,21 +31,21 @@ class _CounterMeter(Meter):
     def record(self) -> Iterator[list[MeterReading]]:
         readings: list[MeterReading] = []
         stop = threading.Event()
-        watcher = threading.Thread(target=self._watch, args=(readings, stop), daemon=True)
-        watcher.start()
+        thread = threading.Thread(target=self._poll, args=(readings, stop), daemon=True)
+        thread.start()
         try:
             yield readings
         finally:
             stop.set()
-            watcher.join()
+            thread.join()
 
-    def _watch(self, readings: list[MeterReading], stop: threading.Event) -> None:
+    def _poll(self, readings: list[MeterReading], stop: threading.Event) -> None:
         with contextlib.suppress(OSError):
-            last, total_uj = [each.read_uj() for each in self.counters], 0
+            last, total_uj = [counter.read_uj() for counter in self.counters], 0
             while not stop.wait(_POLL_S):
-                now = [each.read_uj() for each in self.counters]
+                now = [counter.read_uj() for counter in self.counters]
                 steps = zip(self.counters, last, now, strict=True)
-                if step_uj := sum((new - old) % each.wraps_at_uj for each, old, new in steps):
+                if step_uj := sum((new - old) % counter.wraps_at_uj for counter, old, new in steps):
                     total_uj += step_uj
                     readings.append(MeterReading(time.monotonic(), total_uj / 1e6))
                 last = now
@@ -79,7 +79,7 @@ def _nvml(uuid: str) -> Meter | None:
 
 
 def _rapl() -> Meter | None:
-    """A package holds its cores and its own GPU, but not the DRAM. `psys` would count all twice."""
+    """Add up the CPU packages and the DRAM, which they exclude. `psys` would count all twice."""
     zones: dict[str, list[_Counter]] = {"package": [], "dram": []}
     try:
         for zone in sorted(POWERCAP.glob("intel-rapl:*")):

@@ -1,4 +1,4 @@
-"""What a board's memories hold, and whether a runtime's needs are within that."""
+"""A board's RAM and flash, and whether a runtime with its model fits in them."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -10,21 +10,21 @@ from profiler_cli.core.units import format_bytes
 from profiler_cli.devices.mcu.codegen.program import KERNELS, CProgram
 from profiler_cli.devices.mcu.spec import BoardSpec
 
-#: What any program keeps for its stack.
+#: The RAM that is set aside for the stack of any program.
 STACK_ROOM_BYTES = 2048
-# What mprof's firmware adds to a model's C, rounded up. Any application takes as much.
+# What mprof's firmware adds to a model's C code, rounded up. Any application needs as much.
 _FIRMWARE_RAM_BYTES, _FIRMWARE_FLASH_BYTES = 128, 8192
 
 
 class MemoryDemand(NamedTuple):
-    """What a runtime and its model take of each memory, without the stack."""
+    """The RAM and flash that a runtime and its model need, without the stack."""
 
     ram_bytes: int
     flash_bytes: int
 
 
 def firmware_demand(program: CProgram) -> MemoryDemand:
-    """Return what a small firmware around a model's C takes, with no need of a compiler."""
+    """Estimate the memory of a small firmware around a model's C code, without compiling it."""
     return MemoryDemand(
         program.arena_bytes + _FIRMWARE_RAM_BYTES,
         program.weight_bytes + program.code_bytes + _FIRMWARE_FLASH_BYTES,
@@ -33,7 +33,7 @@ def firmware_demand(program: CProgram) -> MemoryDemand:
 
 @dataclass(frozen=True, slots=True)
 class Capacity:
-    """A board's memories, and what the application keeps of them."""
+    """A board's RAM and flash, and how much of each the application reserves."""
 
     name: str
     ram_bytes: int
@@ -47,7 +47,7 @@ class Capacity:
     def of(
         cls, entry: DeviceFile, reserved_ram_bytes: int = 0, reserved_flash_bytes: int = 0
     ) -> Self:
-        """Take a board's entry, or raise InputError."""
+        """Read the capacity from a board's device file, or raise InputError."""
         spec = BoardSpec.of(entry)
         ram_bytes, flash_bytes = spec.hardware.ram_bytes, spec.hardware.flash_bytes
         if ram_bytes is None or flash_bytes is None:
@@ -59,12 +59,11 @@ class Capacity:
             if reserved >= size:
                 raise InputError(
                     f"--reserve leaves none of the {format_bytes(size)} of {memory} that "
-                    f"{entry.name} has. Keep less."
+                    f"{entry.name} has. Reserve less."
                 )
         kernels = (spec.kernels,) if spec.has_known_core else KERNELS
-        return cls(
-            entry.name, ram_bytes, flash_bytes, kernels, reserved_ram_bytes, reserved_flash_bytes
-        )
+        reserved_bytes = reserved_ram_bytes, reserved_flash_bytes
+        return cls(entry.name, ram_bytes, flash_bytes, kernels, *reserved_bytes)
 
     @property
     def stack_bytes(self) -> int:
@@ -72,7 +71,7 @@ class Capacity:
         return max(STACK_ROOM_BYTES - self.reserved_ram_bytes, 0)
 
     def verdicts(self, demand: MemoryDemand) -> tuple[BudgetVerdict, BudgetVerdict]:
-        """Hold a demand, and the stack, to the RAM and to the flash."""
+        """Check a demand, plus the stack, against the RAM and the flash."""
         ram_bytes = demand.ram_bytes + self.stack_bytes
         return (
             size_verdict("ram", ram_bytes, self.ram_bytes - self.reserved_ram_bytes),
@@ -81,7 +80,6 @@ class Capacity:
 
 
 def size_verdict(name: str, needed_bytes: int, limit_bytes: int) -> BudgetVerdict:
-    """Hold a size to its limit."""
-    return BudgetVerdict(
-        name, "bytes", limit_bytes, False, needed_bytes, needed_bytes <= limit_bytes
-    )
+    """Check a size against its limit."""
+    fits = needed_bytes <= limit_bytes
+    return BudgetVerdict(name, "bytes", limit_bytes, False, needed_bytes, fits)

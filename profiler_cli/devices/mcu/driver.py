@@ -1,4 +1,4 @@
-"""The driver for microcontrollers, which device files describe."""
+"""The driver for microcontroller boards, each of which has a device file."""
 
 import contextlib
 import shlex
@@ -9,28 +9,17 @@ from pathlib import Path
 from profiler_cli.analysis.hardware.device_files import device_files, find_device_file
 from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.core.version import __version__
-from profiler_cli.devices.driver import (
-    Capabilities,
-    ConnectionOptions,
-    Device,
-    DeviceInfo,
-    Driver,
-    HealthCheck,
-    RequestedBackend,
-    ResolvedBackend,
-    Session,
-    UnsupportedOptionError,
-)
+from profiler_cli.devices import driver
 from profiler_cli.devices.mcu.emulator import PROGRAM, REMEDY
 from profiler_cli.devices.mcu.spec import BoardSpec
 from profiler_cli.devices.protocol import ModelWithInputs
 from profiler_cli.devices.trust import require_trust
 
 
-class McuDriver(Driver):
-    """Offers each board that has a device file. Whether it is attached shows when it is used."""
+class McuDriver(driver.Driver):
+    """Finds each board that has a device file. Only using a board shows whether it is attached."""
 
-    def find(self, name: str, connection: ConnectionOptions) -> Device | None:
+    def find(self, name: str, connection: driver.ConnectionOptions) -> driver.Device | None:
         """Return the board of that name."""
         entry = find_device_file(name)
         if entry is None or not entry.is_board:
@@ -42,58 +31,60 @@ class McuDriver(Driver):
             require_trust(entry.path, [Path(entry.path)], commands)
         return _Board(spec, connection)
 
-    def discover(self) -> Sequence[DeviceInfo]:
+    def discover(self) -> Sequence[driver.DeviceInfo]:
         """List the emulated boards, if QEMU is installed."""
         specs = map(BoardSpec.of, device_files()) if shutil.which(PROGRAM) else ()
         return [_info(spec) for spec in specs if spec.board.qemu and not spec.board.protocol]
 
-    def diagnose(self) -> Sequence[HealthCheck]:
-        """Say whether boards can be emulated. Nothing else needs that."""
+    def diagnose(self) -> Sequence[driver.HealthCheck]:
+        """Report whether QEMU is installed, which only the emulated boards need."""
         program = shutil.which(PROGRAM)
         detail = program or "not installed, and only the emulated boards need it"
-        return [HealthCheck("QEMU", True, detail, None if program else REMEDY)]
+        return [driver.HealthCheck("QEMU", True, detail, None if program else REMEDY)]
 
 
-class _Board(Device):
-    def __init__(self, spec: BoardSpec, connection: ConnectionOptions) -> None:
+class _Board(driver.Device):
+    def __init__(self, spec: BoardSpec, connection: driver.ConnectionOptions) -> None:
         self.info, self._spec, self._connection = _info(spec), spec, connection
         self._held = contextlib.ExitStack()
 
-    def place(self, runtime: str, requested: RequestedBackend) -> ResolvedBackend:
+    def place(self, runtime: str, requested: driver.RequestedBackend) -> driver.ResolvedBackend:
         if runtime != "litert" and not self._spec.board.protocol:
-            raise UnsupportedOptionError(
+            raise driver.UnsupportedOptionError(
                 f"{self.info.name} runs int8 TFLite models. Add --runtime litert --quantize int8."
             )
         return super().place(runtime, requested)
 
     @contextlib.contextmanager
-    def open(self, workload: ModelWithInputs, backend: ResolvedBackend) -> Iterator[Session]:
+    def open(
+        self, workload: ModelWithInputs, backend: driver.ResolvedBackend
+    ) -> Iterator[driver.Session]:
         from profiler_cli.devices.mcu.firmware import prepare_job
         from profiler_cli.devices.mcu.mlperf import MlperfSession
         from profiler_cli.devices.mcu.runner_session import RunnerSession
 
-        kind = MlperfSession if self._spec.board.protocol == "mlperf" else RunnerSession
+        session_type = MlperfSession if self._spec.board.protocol == "mlperf" else RunnerSession
         with scratch_folder() as scratch, self._held:
             job = prepare_job(self._spec, workload, scratch, self._connection.notify)
-            yield kind(self._spec, job, workload, self._connection, self._held)
+            yield session_type(self._spec, job, workload, self._connection, self._held)
 
-    def runs_sets(self, backend: ResolvedBackend) -> bool:
+    def runs_sets(self, backend: driver.ResolvedBackend) -> bool:
         # MLPerf Tiny prints one output to three places, which would turn close scores into ties.
         return self._spec.board.protocol != "mlperf"
 
-    def runtime_version(self, runtime: str, backend: ResolvedBackend) -> str | None:
+    def runtime_version(self, runtime: str, backend: driver.ResolvedBackend) -> str | None:
         return None if self._spec.board.protocol else __version__
 
     def reconnect(self) -> None:
-        """An ADB host is found anew for each job."""
+        """Do nothing, since each job connects to the board's ADB host again."""
 
 
-def _info(spec: BoardSpec) -> DeviceInfo:
+def _info(spec: BoardSpec) -> driver.DeviceInfo:
     board = spec.board
-    return DeviceInfo(
+    return driver.DeviceInfo(
         name=spec.name,
         kind="mcu",
-        capabilities=Capabilities(dtypes=("int8",), times_layers=True, is_bare_metal=True),
+        capabilities=driver.Capabilities(dtypes=("int8",), times_layers=True, is_bare_metal=True),
         identity=f"board-{spec.name}",
         processor=spec.core,
         cores=1,
@@ -101,6 +92,6 @@ def _info(spec: BoardSpec) -> DeviceInfo:
         runtimes=(board.protocol or "mprof's kernels",),
         source="emulated" if board.qemu else "measured",
         model=spec.hardware.soc,
-        # Two files may describe one board, and with no port named, any board may be the one.
+        # Two files may describe the same board, so all boards of one host share a lock.
         runs_on="cpu" if board.qemu else f"boards-{board.adb_host or 'here'}",
     )

@@ -1,4 +1,8 @@
-"""Build mprof's firmware around a compiled model, and measure an image."""
+"""Build the image for a board: mprof's firmware around the compiled model, or the user's own.
+
+A board's start-up is data. Its clocks and pins are a list of register accesses in its device file,
+so a new board with a known UART needs no C.
+"""
 
 import re
 import shlex
@@ -31,31 +35,35 @@ from profiler_cli.graph.ir.dimensions import ShapeRequest
 from profiler_cli.graph.ir.model import Model
 
 COMMAND_TIMEOUT_S = 1800.0
+SOURCE = RUNNERS / "firmware"
+_C_FLAGS = (
+    *("-std=c11", "-O2", "-g0", "-Wall", "-Wextra", "-Werror", "-ffreestanding"),
+    *("-ffunction-sections", "-fdata-sections", "-fno-sanitize=all", "-fno-stack-protector"),
+    *("-fno-unwind-tables", "-fomit-frame-pointer"),
+)
+_LINK_FLAGS = ("-Wl,-T,link.ld", "-L.", "-Wl,--gc-sections", "-Wl,-e,reset")
+_ALLOCATED, _WRITABLE = 2, 1  # section flags of ELF
 
 
 def fill_placeholders(words: Sequence[str], values: Mapping[str, object]) -> list[str]:
-    """Put a value in place of each `{name}`. A word stays one word, whatever the value holds."""
+    """Replace each `{name}` in a command. A word stays one word, whatever the value contains."""
 
-    def value_of(match: re.Match[str]) -> str:
+    def substitute(match: re.Match[str]) -> str:
         if not values.get(match[1]):
-            raise BoardError(
-                f"A command has {match[0]}, which has no value. Check the device file."
-            )
+            raise BoardError(f"{match[0]} in a command has no value. Check the device file.")
         return str(values[match[1]])
 
-    return [re.sub(r"\{(model|image|bin|port|probe)\}", value_of, word) for word in words]
+    return [re.sub(r"\{(model|image|bin|port|probe)\}", substitute, word) for word in words]
 
 
 def run_command(key: str, words: Sequence[str], folder: Path, notify: Notify) -> None:
-    """Run one from its device file's folder, with no shell."""
+    """Run a device file's `build` or `flash` command from that file's folder, with no shell."""
     deadline = time.monotonic() + COMMAND_TIMEOUT_S
 
     def tick() -> None:
         notify(f"Running the {key} command", None)
         if time.monotonic() > deadline:
-            raise BoardError(
-                f"The {key} command was stopped after {COMMAND_TIMEOUT_S:g} s.", "timeout"
-            )
+            raise BoardError(f"The {key} command ran for over {COMMAND_TIMEOUT_S:g} s.", "timeout")
 
     with scratch_folder() as scratch:
         log = scratch / "log"
@@ -66,38 +74,29 @@ def run_command(key: str, words: Sequence[str], folder: Path, notify: Notify) ->
         check_status(key, status, log.read_text(errors="replace"))
 
 
-def check_status(key: str, status: int, said: str) -> None:
-    """Raise BoardError with a failed command's last words."""
+def check_status(key: str, status: int, output: str) -> None:
+    """Raise BoardError with the last lines of a command's output, if the command failed."""
     if status:
-        last = " ".join(said.strip().splitlines()[-3:])[-400:]
+        last = " ".join(output.strip().splitlines()[-3:])[-400:]
         raise BoardError(f"The {key} command ended with status {status}. {last}".strip())
 
 
-SOURCE = RUNNERS / "firmware"
-_C_FLAGS = (
-    *("-std=c11", "-O2", "-g0", "-Wall", "-Wextra", "-Werror", "-ffreestanding"),
-    *("-ffunction-sections", "-fdata-sections", "-fno-sanitize=all", "-fno-stack-protector"),
-    *("-fno-unwind-tables", "-fomit-frame-pointer"),
-)
-_ALLOCATED, _WRITABLE = 2, 1
-
-
 class Firmware(NamedTuple):
-    """An ELF file, and the number that it tells when it runs."""
+    """An ELF file, and the build number that it reports when it runs."""
 
     image: Path
     build: int
 
 
 class ImageSize(NamedTuple):
-    """What an image takes of each memory. Initialised data takes both."""
+    """The flash and RAM that an image takes. Initialised data counts in both."""
 
     flash_bytes: int
     ram_bytes: int
 
 
 def build_firmware(spec: BoardSpec, files: Mapping[str, str], notify: Notify) -> Firmware:
-    """Return it from the cache, or build it there. One of `files` may replace a shipped one."""
+    """Build mprof's firmware, or find it in the cache. `files` may replace shipped sources."""
     shipped = {path.name: path.read_text("utf-8") for path in SOURCE.iterdir() if path.is_file()}
     sources = {**shipped, **files, **board_files(spec)}
     flags = (*spec.compiler_flags, *_C_FLAGS)
@@ -111,14 +110,7 @@ def build_firmware(spec: BoardSpec, files: Mapping[str, str], notify: Notify) ->
         zig = Zig(scratch, "The firmware", notify)
         notify(f"Building the firmware for {spec.name}", None)
         units = sorted(name for name in sources if name.endswith(".c"))
-        link = (
-            "-Wl,-T,link.ld",
-            "-L.",
-            "-Wl,--gc-sections",
-            "-Wl,-e,reset",
-            "-o",
-            "../firmware.elf",
-        )
+        link = *_LINK_FLAGS, "-o", "../firmware.elf"
         zig.run("cc", *flags, f"-DBOARD_BUILD={build}", *units, *link, scratch=scratch)
         shutil.rmtree(scratch)
 
@@ -126,23 +118,22 @@ def build_firmware(spec: BoardSpec, files: Mapping[str, str], notify: Notify) ->
 
 
 def image_size(image: Path) -> ImageSize | None:
-    """Add up an ELF file's sections. Another kind of image tells nothing."""
+    """Add up the sections of an ELF file. Return None for any other kind of image."""
     try:
         with image.open("rb") as file:
-            sections = [
-                s.header for s in ELFFile(file).iter_sections() if s["sh_flags"] & _ALLOCATED
-            ]
+            sections = [section.header for section in ELFFile(file).iter_sections()]
     except ELFError:
         return None
-    flash = sum(each.sh_size for each in sections if each.sh_type != "SHT_NOBITS")
-    return ImageSize(flash, sum(each.sh_size for each in sections if each.sh_flags & _WRITABLE))
+    used = [section for section in sections if section.sh_flags & _ALLOCATED]
+    flash = sum(section.sh_size for section in used if section.sh_type != "SHT_NOBITS")
+    return ImageSize(flash, sum(s.sh_size for s in used if s.sh_flags & _WRITABLE))
 
 
 def flat_image(image: Path) -> bytes:
     """Return what goes into the flash, from its lowest address on, as `objcopy -O binary` does."""
     with image.open("rb") as file:
         segments = ELFFile(file).iter_segments("PT_LOAD")
-        parts = sorted((each["p_paddr"], each.data()) for each in segments if each["p_filesz"])
+        parts = sorted((s["p_paddr"], s.data()) for s in segments if s["p_filesz"])
     flat = b""
     for address, data in parts:
         flat = flat.ljust(address - parts[0][0], b"\xff") + data
@@ -150,7 +141,7 @@ def flat_image(image: Path) -> bytes:
 
 
 def board_files(spec: BoardSpec) -> dict[str, str]:
-    """Return what the firmware's source takes from a device file."""
+    """Return the source files that are generated from a board's device file."""
     return {"memory.ld": _memory_map(spec), "board_facts.h": _board_header(spec)}
 
 
@@ -181,11 +172,11 @@ def _board_header(spec: BoardSpec) -> str:
 
 @dataclass(frozen=True, slots=True)
 class BoardJob:
-    """A model and its image. With a `rejection`, it must not be flashed."""
+    """A model and its image. If there is a `rejection`, the image must not be flashed."""
 
     model: Model
     image: Path | None = None
-    #: What the firmware must tell, if it is mprof's.
+    #: The build number that the firmware must report, if it is mprof's.
     build: int | None = None
     facts: dict[str, str] = field(default_factory=dict)
     rejection: BoardError | None = None
@@ -194,11 +185,11 @@ class BoardJob:
 def prepare_job(
     spec: BoardSpec, workload: ModelWithInputs, folder: Path, notify: Notify
 ) -> BoardJob:
-    """Build mprof's firmware, or run the device file's own build."""
-    shapes = {input_file.name: input_file.shape for input_file in workload.input_files}
+    """Build mprof's firmware and check that it fits, or run the device file's own build."""
+    shapes = {file.name: file.shape for file in workload.input_files}
     model = read_model(workload.model, ShapeRequest(shapes=shapes, signature=workload.signature))
     if spec.board.protocol:
-        return _theirs(spec, model, folder, notify)
+        return _user_firmware(spec, model, folder, notify)
     facts = {"runtime": f"mprof-{spec.kernels}", "runtime_version": __version__}
     try:
         notify("Compiling the model to C", None)
@@ -209,26 +200,24 @@ def prepare_job(
     firmware = build_firmware(spec, program.files, notify)
     size = image_size(firmware.image)
     assert size
-    over = ImageSize(
+    overflow = ImageSize(
         size.flash_bytes - (spec.hardware.flash_bytes or 0),
         size.ram_bytes + STACK_ROOM_BYTES - (spec.hardware.ram_bytes or 0),
     )
     facts |= _size_facts(size)
-    facts |= {k.replace("_", "_over_"): str(n) for k, n in over._asdict().items() if n > 0}
-    too_big = _too_big(spec, workload, over, program.arena_bytes) if max(over) > 0 else None
+    facts |= {k.replace("_", "_over_"): str(n) for k, n in overflow._asdict().items() if n > 0}
+    too_big = _too_big(spec, workload, overflow, program.arena_bytes) if max(overflow) > 0 else None
     return BoardJob(model, firmware.image, firmware.build, facts, too_big)
 
 
 def run_build(spec: BoardSpec, model: Model, notify: Notify) -> None:
     """Run the device file's build command, if it has one."""
-    if board_build := spec.board.build:
-        words = fill_placeholders(
-            board_build, {"model": model.path.absolute(), "image": spec.board.image}
-        )
-        run_command("build", words, Path(spec.path).parent, notify)
+    if command := spec.board.build:
+        values = {"model": model.path.absolute(), "image": spec.board.image}
+        run_command("build", fill_placeholders(command, values), Path(spec.path).parent, notify)
 
 
-def _theirs(spec: BoardSpec, model: Model, folder: Path, notify: Notify) -> BoardJob:
+def _user_firmware(spec: BoardSpec, model: Model, folder: Path, notify: Notify) -> BoardJob:
     board, facts = spec.board, {"runtime": "its own firmware"}
     if board.image is None:
         return BoardJob(model, facts=facts)
@@ -247,20 +236,19 @@ def _size_facts(size: ImageSize) -> dict[str, str]:
 
 
 def _too_big(
-    spec: BoardSpec, workload: ModelWithInputs, over: ImageSize, arena_bytes: int
+    spec: BoardSpec, workload: ModelWithInputs, overflow: ImageSize, arena_bytes: int
 ) -> BoardError:
     sizes = spec.hardware.flash_bytes, spec.hardware.ram_bytes
     parts = [
         f"{excess:,} bytes over its {format_bytes(size or 0)} of {memory}"
-        for excess, size, memory in zip(over, sizes, ("flash", "RAM"), strict=True)
+        for excess, size, memory in zip(overflow, sizes, ("flash", "RAM"), strict=True)
         if excess > 0
     ]
-    advice = ["The weights must shrink, or the board grow."] * (over.flash_bytes > 0)
-    if 0 < over.ram_bytes < arena_bytes:
+    advice = ["Use a smaller model or a larger board."] if overflow.flash_bytes > 0 else []
+    if 0 < overflow.ram_bytes < arena_bytes:
         source = shlex.quote(workload.source or "MODEL")
         target = f"--device {shlex.quote(spec.argument)} --runtime mprof"
         advice.append(f"For the RAM, try: mprof fit {source} {target} -o small.tflite")
-    message = (
-        f"The model does not fit {spec.name}, and was not flashed: it is {' and '.join(parts)}."
-    )
-    return BoardError(" ".join([message, *advice]), "out_of_memory")
+    problem = f"The model does not fit {spec.name}, so it was not flashed"
+    message = " ".join([f"{problem}: it is {' and '.join(parts)}.", *advice])
+    return BoardError(message, "out_of_memory")

@@ -1,4 +1,8 @@
-"""Get an image onto a board, wherever that is, and open the line to it."""
+"""Flash an image to a board and open its serial port.
+
+The board may be emulated, plugged into this machine, or plugged into another machine that is
+reached over ADB.
+"""
 
 import base64
 import contextlib
@@ -21,15 +25,8 @@ from profiler_cli.core.progress import Notify
 from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.devices.android.finding import find_phone
 from profiler_cli.devices.driver import ConnectionOptions
+from profiler_cli.devices.mcu import firmware
 from profiler_cli.devices.mcu.emulator import emulate
-from profiler_cli.devices.mcu.firmware import (
-    COMMAND_TIMEOUT_S,
-    check_status,
-    fill_placeholders,
-    flat_image,
-    image_size,
-    run_command,
-)
 from profiler_cli.devices.mcu.serial_port import BoardError, LocalSerialPort, SerialPort, find_port
 from profiler_cli.devices.mcu.spec import BoardSpec
 from profiler_cli.devices.remote.file_cache import ROOT
@@ -38,35 +35,35 @@ from profiler_cli.devices.transport.adb.select import choose_adb_backend
 from profiler_cli.devices.transport.base import Transport
 
 _POLL_S = 0.02
-#: A reader that mprof could not stop ends by itself.
-_READER_S = 86_400
+#: A reader that mprof could not stop ends by itself after this time.
+_READER_TIMEOUT_S = 86_400
+_PYOCD = ToolEnvironment("pyOCD", "70 MB", ("pyocd==0.47.0",))
+_LIST_TIMEOUT_S, _TIMEOUT_S = 60.0, 600.0
 
 
 class AdbHost:
-    """The files, the flash command and the port of one board there."""
+    """A machine reached over ADB that has a board plugged in. It acts as the board's SerialPort."""
 
     def __init__(self, transport: Transport, port: str) -> None:
         self._transport, self._port = transport, shlex.quote(port)
-        self._folder, self.name = (
-            f"{ROOT}/board-{digest(port)[:8]}",
-            f"{port} of {transport.serial}",
-        )
-        self._heard_bytes = 0
+        self._folder = f"{ROOT}/board-{digest(port)[:8]}"
+        self.name = f"{port} of {transport.serial}"
+        self._received_bytes = 0
 
     def flash(
         self, words: Sequence[str], files: Mapping[str, Path], values: Mapping[str, object]
     ) -> None:
-        """Push the files that a command names, and run it there."""
-        places = {key: f"{self._folder}/firmware{path.suffix}" for key, path in files.items()}
+        """Push the files that a flash command names, and run the command on the host."""
+        remote_paths = {key: f"{self._folder}/firmware{path.suffix}" for key, path in files.items()}
         for key, path in files.items():
             if any(f"{{{key}}}" in word for word in words):
-                self._transport.push(path, places[key], lambda sent: None)
-        command = shlex.join(fill_placeholders(words, {**values, **places}))
-        finished = shell.run(self._transport, command, COMMAND_TIMEOUT_S)
-        check_status("flash", finished.status, finished.text)
+                self._transport.push(path, remote_paths[key], lambda sent: None)
+        command = shlex.join(firmware.fill_placeholders(words, {**values, **remote_paths}))
+        finished = shell.run(self._transport, command, firmware.COMMAND_TIMEOUT_S)
+        firmware.check_status("flash", finished.status, finished.text)
 
     def check_port(self) -> None:
-        """Refuse a port that is missing or forbidden."""
+        """Raise BoardError if the port is missing or may not be opened."""
         port = self._port
         script = f"[ -e {port} ] || exit 10; [ -r {port} -a -w {port} ]"
         if status := shell.run(self._transport, script).status:
@@ -74,33 +71,33 @@ class AdbHost:
             raise BoardError(f'{self.name} {cause}. Check "port" in the board\'s device file.')
 
     def listen(self, baud: int) -> None:
-        """Hold the port open, with all that it brings going to a file."""
+        """Keep the port open, and append everything that it receives to a file."""
         self.check_port()
         port, folder = self._port, self._folder
         self._run(
             f"stty {baud} raw -echo clocal < {port} || exit; trap '' HUP; : > {folder}/heard\n"
-            f"timeout {_READER_S} cat < {port} >> {folder}/heard 2>/dev/null &\n"
+            f"timeout {_READER_TIMEOUT_S} cat < {port} >> {folder}/heard 2>/dev/null &\n"
             f"echo $! > {folder}/reader"
         )
 
     def write(self, data: bytes) -> None:
-        """Send some text."""
+        """Send ASCII text to the board."""
         self._run(f"printf %s {shlex.quote(data.decode())} > {self._port}")
 
     def read(self) -> bytes:
-        """Return what has come. It travels as base64, since a shell may change line ends."""
-        text = self._run(f"tail -c +{self._heard_bytes + 1} {self._folder}/heard | base64")
+        """Return the new bytes. They travel as base64, since a shell may change line ends."""
+        text = self._run(f"tail -c +{self._received_bytes + 1} {self._folder}/heard | base64")
         data = base64.b64decode(text)
-        self._heard_bytes += len(data)
+        self._received_bytes += len(data)
         time.sleep(0 if data else _POLL_S)
         return data
 
     def close(self) -> None:
-        """Stop the reader, be it ours or one that was left behind, and remove the files."""
+        """Stop the reader, even one left by an earlier command, and remove the files."""
         folder = self._folder
         shell.run(
             self._transport,
-            f"p=$(cat {folder}/reader); grep -q {_READER_S} /proc/$p/cmdline && kill $p\n"
+            f"p=$(cat {folder}/reader); grep -q {_READER_TIMEOUT_S} /proc/$p/cmdline && kill $p\n"
             f"rm -rf {folder}",
         )
 
@@ -112,17 +109,17 @@ class AdbHost:
     def _run(self, script: str) -> str:
         finished = shell.run(self._transport, script)
         if finished.status:
-            raise BoardError(f"The line to {self.name} broke: {finished.text.strip('. ')}.")
+            raise BoardError(f"The connection to {self.name} broke: {finished.text.strip('. ')}.")
         return finished.text
 
 
 @contextlib.contextmanager
 def open_adb_host(name: str, port: str, connection: ConnectionOptions) -> Iterator[AdbHost]:
-    """Find a host as a phone is found, by its name, serial or address."""
-    found = find_phone(choose_adb_backend(), name, find_device_file(name), connection)
-    if found is None:
-        raise BoardError(f'No ADB host matches "{name}". "mprof devices" lists them.')
-    with contextlib.closing(found[0]) as transport:
+    """Connect to an ADB host by its name, serial or address, like a phone."""
+    machine = find_phone(choose_adb_backend(), name, find_device_file(name), connection)
+    if machine is None:
+        raise BoardError(f'No ADB host matches "{name}". Run "mprof devices" to list the hosts.')
+    with contextlib.closing(machine.transport) as transport:
         host = AdbHost(transport, port)
         host.prepare()
         try:
@@ -132,12 +129,8 @@ def open_adb_host(name: str, port: str, connection: ConnectionOptions) -> Iterat
                 host.close()
 
 
-_PYOCD = ToolEnvironment("pyOCD", "70 MB", ("pyocd==0.47.0",))
-_LIST_S, _WORK_S = 60.0, 600.0
-
-
 class Pyocd:
-    """The toolbox's pyOCD, run as a command."""
+    """pyOCD, which is installed into mprof's cache and run as a command."""
 
     def __init__(self, notify: Notify) -> None:
         tag = f"{sys.implementation.cache_tag}-{sys.platform}"
@@ -145,13 +138,13 @@ class Pyocd:
         self._notify = notify
 
     def find_probe(self, wanted: str | None) -> str:
-        """Return the id of the only probe, or of the one whose id has `wanted` in it."""
-        answer = self._list("--probes")
+        """Return the id of the only probe, or of the one whose id contains `wanted`."""
+        answer = self._list("probes")
         if answer["status"]:
             raise BoardError(f"pyOCD cannot look for probes: {answer.get('error')}.")
-        probes = {each["unique_id"]: each["info"] for each in answer["boards"]}
+        probes = {entry["unique_id"]: entry["info"] for entry in answer["boards"]}
         matches = [key for key in probes if (wanted or "").lower() in key.lower()]
-        there = listing(f"{key} ({info})" for key, info in probes.items())
+        attached = listing(f"{key} ({info})" for key, info in probes.items())
         if not probes:
             raise BoardError(
                 "No debug probe is attached. Plug the board in by its debug port. On Linux, a user "
@@ -159,32 +152,34 @@ class Pyocd:
                 "Without the board, try --device qemu-m4."
             )
         if not matches:
-            raise BoardError(f'No debug probe has the id "{wanted}". Attached: {there}.')
+            raise BoardError(f'No debug probe has the id "{wanted}". Attached: {attached}.')
         if len(matches) > 1:
             raise BoardError(
-                f'{len(matches)} debug probes are attached: {there}. Set "probe" in the board\'s '
-                "device file."
+                f'{len(matches)} debug probes are attached: {attached}. Set "probe" in the '
+                "board's device file."
             )
         return str(matches[0])
 
     def flash(self, image: Path, target: str, probe: str) -> None:
         """Write an image, and reset the board."""
-        if target not in (each["name"].lower() for each in self._list("--targets")["targets"]):
+        if target not in (entry["name"].lower() for entry in self._list("targets")["targets"]):
             require_network(f"The CMSIS pack for {target}")
             self._notify(f"Fetching the CMSIS pack for {target} with pyOCD (once)", None)
-            self._run("fetch its pack", _WORK_S, "pack", "install", target)
+            self._run("fetch its pack", _TIMEOUT_S, "pack", "install", target)
         self._notify("Flashing", None)
         words = ["--no-config", "--no-wait", f"--target={target}", f"--probe={probe}"]
-        if image_size(image):  # pyOCD goes by the extension, which a linker's output may lack
+        # pyOCD goes by the extension, which a linker's output may lack.
+        if firmware.image_size(image):
             words.append("--format=elf")
-        self._run("flash the board", _WORK_S, "flash", *words, str(image.absolute()))
+        self._run("flash the board", _TIMEOUT_S, "flash", *words, str(image.absolute()))
 
     def _list(self, what: str) -> Any:
-        return json.loads(self._run("list them", _LIST_S, "json", "--no-config", what))
+        words = "json", "--no-config", f"--{what}"
+        return json.loads(self._run(f"list the {what}", _LIST_TIMEOUT_S, *words))
 
-    def _run(self, aim: str, wait_timeout_s: float, *words: str) -> str:
+    def _run(self, action: str, timeout_s: float, *words: str) -> str:
         paths = os.pathsep.join(filter(None, (str(self._folder), os.environ.get("PYTHONPATH"))))
-        # An empty folder, since pyOCD runs any pyocd_user.py that it finds in the working one.
+        # Run in an empty folder, since pyOCD executes any pyocd_user.py in the working directory.
         with scratch_folder() as empty:
             try:
                 finished = subprocess.run(
@@ -195,20 +190,19 @@ class Pyocd:
                     capture_output=True,
                     text=True,
                     errors="replace",
-                    timeout=wait_timeout_s,
+                    timeout=timeout_s,
                 )
             except subprocess.TimeoutExpired as error:
-                late = (
-                    f"pyOCD did not {aim} in {wait_timeout_s:g} s. Unplug the probe, and try again."
-                )
-                raise BoardError(late, "timeout") from error
+                message = f"pyOCD did not {action} in {timeout_s:g} s. Try replugging the probe."
+                raise BoardError(message, "timeout") from error
         if finished.returncode:
-            raise BoardError(f"pyOCD could not {aim}: {_reason(finished.stdout, finished.stderr)}.")
+            reason = _reason(finished.stdout, finished.stderr)
+            raise BoardError(f"pyOCD could not {action}: {reason}.")
         return finished.stdout
 
 
 def _reason(output: str, errors: str) -> str:
-    """Return pyOCD's last words. Its command `json` has them in its answer."""
+    """Return pyOCD's last error. Its `json` command puts that in the answer."""
     with contextlib.suppress(ValueError, KeyError):
         output, errors = json.loads(output)["error"], ""
     last = (output + errors).strip().rpartition("\n")[2]
@@ -219,7 +213,7 @@ def _reason(output: str, errors: str) -> str:
 def flash_and_connect(
     spec: BoardSpec, image: Path | None, connection: ConnectionOptions
 ) -> Iterator[SerialPort]:
-    """With no image and no flash command, the board keeps what it has."""
+    """Flash a board and yield its port. With no image or flash command, keep its firmware."""
     board = spec.board
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(scratch_folder())
@@ -229,7 +223,7 @@ def flash_and_connect(
             host = stack.enter_context(open_adb_host(board.adb_host, board.port, connection))
             if board.flash:
                 host.check_port()
-                _require_agreement(spec, host.name, connection)
+                _require_confirmation(spec, host.name, connection)
                 connection.notify("Flashing", None)
                 values = {"port": board.port, "probe": board.probe}
                 host.flash(board.flash, _files(spec, image, folder), values)
@@ -243,22 +237,18 @@ def flash_and_connect(
 def _flash_here(
     spec: BoardSpec, image: Path | None, folder: Path, connection: ConnectionOptions
 ) -> str:
-    """Return the port. Nothing is erased until that is known to open."""
+    """Flash a local board and return its port. Nothing is erased until the port has opened."""
     board = spec.board
     pyocd = Pyocd(connection.notify) if image and not board.flash else None
     probe = pyocd.find_probe(board.probe) if pyocd else board.probe
     port = board.port or find_port(probe)
     if board.flash or pyocd:
         LocalSerialPort(port, spec.baud).close()
-        _require_agreement(spec, port, connection)
+        _require_confirmation(spec, port, connection)
     if board.flash:
         values = {"port": port, "probe": probe, **_files(spec, image, folder)}
-        run_command(
-            "flash",
-            fill_placeholders(board.flash, values),
-            Path(spec.path).parent,
-            connection.notify,
-        )
+        words = firmware.fill_placeholders(board.flash, values)
+        firmware.run_command("flash", words, Path(spec.path).parent, connection.notify)
     elif pyocd and image:
         pyocd.flash(image, board.probe_target or "", probe or "")
     return port
@@ -266,13 +256,14 @@ def _flash_here(
 
 def _files(spec: BoardSpec, image: Path | None, folder: Path) -> dict[str, Path]:
     files = {"image": image, "bin": image} if image else {}
-    if image and any("{bin}" in word for word in spec.board.flash or ()) and image_size(image):
+    needs_bin = any("{bin}" in word for word in spec.board.flash or ())
+    if image and needs_bin and firmware.image_size(image):
         files["bin"] = folder / "firmware.bin"
-        files["bin"].write_bytes(flat_image(image))
+        files["bin"].write_bytes(firmware.flat_image(image))
     return files
 
 
-def _require_agreement(spec: BoardSpec, port: str, connection: ConnectionOptions) -> None:
+def _require_confirmation(spec: BoardSpec, port: str, connection: ConnectionOptions) -> None:
     if not connection.may_flash:
         raise UnconfirmedError(
             f"Flashing {spec.name}, at {port}, erases the firmware that is on it."

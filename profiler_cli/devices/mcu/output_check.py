@@ -1,4 +1,7 @@
-"""Tell whether a board computes the model. Two runtimes are asked before it is blamed."""
+"""Check that a board computes the model correctly, against LiteRT and then TFLite Micro.
+
+Errors are in LSB, which is one quantization step of the output.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -18,15 +21,16 @@ from profiler_cli.devices.scenarios import OutputsScenario
 from profiler_cli.graph.formats.tflite.flatbuffer import read_flatbuffer
 from profiler_cli.graph.ir.model import Model
 
-#: Engines round differently, and later layers spread that. A wrong kernel is much further off.
+#: Runtimes round differently, and later layers amplify that. A wrong kernel is much further off.
 USUAL_ERROR_LSB, MAX_ERROR_LSB = 4, 24
-_FARTHEST_STEPS = 2**31
+_MISMATCH_LSB = 2**31
 _Values = NDArray[np.float64]
+_LITERT, _MICRO = "LiteRT's reference kernels", "TFLite Micro"
 
 
 @dataclass(frozen=True, slots=True)
 class ReferenceOutputs:
-    """One inference's outputs, in quantized steps, or else why there are none."""
+    """A reference runtime's outputs for one inference, or the error that prevented them."""
 
     model: Model
     outputs: Sequence[_Values]
@@ -34,50 +38,50 @@ class ReferenceOutputs:
 
     @classmethod
     def of(cls, model: Model, outputs: Sequence[NDArray[Any]]) -> Self:
-        """Take a runtime's outputs, in their own types and shapes."""
+        """Wrap a runtime's outputs, which come in their own types and shapes."""
         return cls(model, [array.astype(np.float64).ravel() for array in outputs])
 
-    def steps_from_arrays(self, outputs: Sequence[NDArray[Any]]) -> int:
-        """Return the largest difference. Outputs of other sizes are as far off as can be."""
+    def lsb_from_arrays(self, outputs: Sequence[NDArray[Any]]) -> int:
+        """Return the largest error. Outputs of other sizes get the largest possible one."""
         if [array.size for array in outputs] != [array.size for array in self.outputs]:
-            return _FARTHEST_STEPS
-        return max((self._steps(n, array.ravel()) for n, array in enumerate(outputs)), default=0)
+            return _MISMATCH_LSB
+        return max((self._error_lsb(n, out.ravel()) for n, out in enumerate(outputs)), default=0)
 
-    def steps_from_bytes(self, outputs: Sequence[bytes]) -> int | None:
-        """Return the largest difference, or None if the outputs are not even of the right sizes."""
+    def lsb_from_bytes(self, outputs: Sequence[bytes]) -> int | None:
+        """Return the largest error of raw outputs, or None if their sizes are wrong."""
         tensors = self.model.graph.outputs
         if [len(data) for data in outputs] != [tensor.nbytes for tensor in tensors]:
             return None
         pairs = enumerate(zip(outputs, tensors, strict=True))
-        return max(self._steps(n, np.frombuffer(data, t.dtype)) for n, (data, t) in pairs)
+        return max(self._error_lsb(n, np.frombuffer(data, t.dtype)) for n, (data, t) in pairs)
 
-    def steps_from_reals(self, values: Sequence[float]) -> int | None:
-        """The same for the first output, dequantized and printed to three places."""
+    def lsb_from_reals(self, values: Sequence[float]) -> int | None:
+        """Return the largest error of a first output that was dequantized and printed to 0.001."""
         tensor = self.model.graph.outputs[0]
         if len(values) != tensor.size:
             return None
         scale, zero = self.model.quantization.get(tensor, (1.0, 0))
-        return self._steps(0, np.array(values) / scale + zero, slack=0.001 / scale)
+        return self._error_lsb(0, np.array(values) / scale + zero, slack=0.001 / scale)
 
-    def _steps(self, index: int, found: NDArray[np.generic], slack: float = 0) -> int:
+    def _error_lsb(self, index: int, actual: NDArray[np.generic], slack: float = 0) -> int:
         expected = self.outputs[index]
-        errors = np.abs(found.astype(np.float64) - expected)
-        errors[np.isnan(found) & np.isnan(expected)] = 0
-        worst = np.nan_to_num(errors, nan=_FARTHEST_STEPS, posinf=_FARTHEST_STEPS).max(initial=0)
-        return round(max(0, worst - slack) / self._step(index))
+        errors = np.abs(actual.astype(np.float64) - expected)
+        errors[np.isnan(actual) & np.isnan(expected)] = 0
+        worst = np.nan_to_num(errors, nan=_MISMATCH_LSB, posinf=_MISMATCH_LSB).max(initial=0)
+        return round(max(0, worst - slack) / self._lsb_size(index))
 
-    def _step(self, index: int) -> float:
-        """A float output has the steps that it was dequantized from, or else 255 to its peak."""
+    def _lsb_size(self, index: int) -> float:
+        """Return one LSB. For floats it is the scale before DEQUANTIZE, or 1/255 of the peak."""
         graph = self.model.graph
-        if graph.outputs[index].dtype == "int16":  # the limits are shares of an 8-bit range
+        if graph.outputs[index].dtype == "int16":  # the limits assume an 8-bit range
             return 256
         if not (graph.outputs[index].dtype or "").startswith("float"):
             return 1
         stored = read_flatbuffer(self.model.path)
         main = stored.graphs[stored.subgraph_of(self.model.signature)]
-        for operator in main.operators:
-            pair = operator.op == "DEQUANTIZE" and main.tensors[operator.inputs[0]].quantization
-            if pair and main.outputs[index] in operator.outputs:
+        for node in main.operators:
+            pair = node.op == "DEQUANTIZE" and main.tensors[node.inputs[0]].quantization
+            if pair and main.outputs[index] in node.outputs:
                 return pair[0]
         return float(np.abs(self.outputs[index]).max(initial=0)) / 255 or 1
 
@@ -86,10 +90,10 @@ def litert_reference(model: Model, workload: ModelWithInputs) -> ReferenceOutput
     """Run the model once, on LiteRT's reference kernels."""
     device = LocalDriver().find("cpu", ConnectionOptions())
     assert device
-    plain = replace(workload, uses_reference_kernels=True)
+    reference = replace(workload, uses_reference_kernels=True)
     with (
         scratch_folder() as scratch,
-        device.open(plain, device.place(plain.runtime, RequestedBackend())) as session,
+        device.open(reference, device.place(reference.runtime, RequestedBackend())) as session,
     ):
         report = session.run(OutputsScenario(folder=scratch), lambda report: None)
         outputs = [
@@ -103,34 +107,29 @@ def micro_reference(model: Model, workload: ModelWithInputs, notify: Notify) -> 
     """Run the model once, in TFLite Micro."""
     if model.format != "tflite":
         return ReferenceOutputs(model, (), "TFLite Micro runs only TFLite models.")
-    sample = [
-        np.fromfile(input_file.path, input_file.dtype).reshape(input_file.shape)
-        for input_file in workload.input_files
-    ]
-    found = run_micro(model, [sample], notify)
-    if found.error:
-        return ReferenceOutputs(model, (), found.error)
-    return ReferenceOutputs.of(model, found.outputs[0])
+    sample = [np.fromfile(f.path, f.dtype).reshape(f.shape) for f in workload.input_files]
+    actual = run_micro(model, [sample], notify)
+    if actual.error:
+        return ReferenceOutputs(model, (), actual.error)
+    return ReferenceOutputs.of(model, actual.outputs[0])
 
 
-#: Returns a board's distance from a reference, or None if their sizes differ.
+#: Returns a board's error against a reference in LSB, or None if their sizes differ.
 ErrorMeasure = Callable[[ReferenceOutputs], int | None]
-
-_LITERT, _MICRO = "LiteRT's reference kernels", "TFLite Micro"
 
 
 class OutputVerdict(NamedTuple):
-    """What came of holding a board's outputs to the references."""
+    """The result of comparing a board's outputs with the references."""
 
-    #: The distance from LiteRT's reference kernels.
-    steps: int | None
-    #: Whether a runtime bears the outputs out. None if no runtime runs the model.
+    #: The largest error against LiteRT's reference kernels.
+    error_lsb: int | None
+    #: Whether a runtime confirms the outputs. None if no runtime can run the model.
     is_confirmed: bool | None
     remark: str | None = None
 
 
 class OutputCheck:
-    """The references for one workload, each of which runs once at most."""
+    """The references for one workload, each of which runs at most once."""
 
     def __init__(self, model: Model, workload: ModelWithInputs, notify: Notify) -> None:
         self._model, self._workload, self._notify = model, workload, notify
@@ -140,17 +139,17 @@ class OutputCheck:
     def _micro(self) -> ReferenceOutputs:
         return micro_reference(self._model, self._workload, self._notify)
 
-    def judge(self, measure: ErrorMeasure) -> OutputVerdict:
-        """Ask LiteRT, and then TFLite Micro unless LiteRT agrees."""
-        steps = None if self._litert.error else measure(self._litert)
-        if steps is not None and steps <= USUAL_ERROR_LSB:
-            return OutputVerdict(steps, True)
+    def check(self, measure: ErrorMeasure) -> OutputVerdict:
+        """Compare with LiteRT, and then with TFLite Micro unless LiteRT agrees."""
+        error_lsb = None if self._litert.error else measure(self._litert)
+        if error_lsb is not None and error_lsb <= USUAL_ERROR_LSB:
+            return OutputVerdict(error_lsb, True)
         references = {_LITERT: self._litert, _MICRO: self._micro}
         distances = {name: measure(r) for name, r in references.items() if not r.error}
         if not distances:
             return OutputVerdict(None, None, f"The outputs cannot be checked. {self._litert.error}")
         phrases = (
-            f"of another size than those of {name}" if n is None else f"{n:,} LSB from {name}"
+            f"of a different size from those of {name}" if n is None else f"{n:,} LSB from {name}"
             for name, n in distances.items()
         )
         remark = f"The board's outputs are {', and '.join(phrases)}."
@@ -161,4 +160,4 @@ class OutputCheck:
             remark += " The two runtimes disagree on this model, so the board is not at fault."
         elif len(distances) == 1:
             remark += " No second runtime can run the model here."
-        return OutputVerdict(steps, nearest is not None and nearest <= MAX_ERROR_LSB, remark)
+        return OutputVerdict(error_lsb, nearest is not None and nearest <= MAX_ERROR_LSB, remark)

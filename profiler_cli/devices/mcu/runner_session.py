@@ -1,11 +1,15 @@
-"""Time a model on a board that speaks the runner protocol."""
+"""Time a model on a board that speaks the runner protocol (runners/firmware/mprof_runner.h).
+
+The host drives the board one command at a time. The firmware then holds no schedule, which keeps
+its RAM small and its header short.
+"""
 
 import contextlib
 import math
 import re
 import secrets
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum
 from functools import partial
 from itertools import accumulate
@@ -13,30 +17,21 @@ from statistics import fmean
 
 from profiler_cli.analysis.cost.layers import LayerCost
 from profiler_cli.core.record.operators import LayerTime, with_rates
-from profiler_cli.devices.mcu.serial_port import (
-    HANDSHAKE_TIMEOUT_S,
-    BoardError,
-    LineReader,
-    SerialPort,
-)
+from profiler_cli.devices import scenarios
+from profiler_cli.devices.mcu.serial_port import HANDSHAKE_S, BoardError, LineReader, SerialPort
 from profiler_cli.devices.mcu.session import MIN_TIMEOUT_S, BoardSession
-from profiler_cli.devices.protocol import RunReport
-from profiler_cli.devices.scenarios import (
-    DatasetScenario,
-    LatencyScenario,
-    OutputsScenario,
-    Scenario,
-)
+from profiler_cli.devices.protocol import OnReport, RunReport
+from profiler_cli.devices.scenarios import DatasetScenario, Scenario
 from profiler_cli.graph.ir.families import VIEWS
 
-_GREETINGS = 5
+_HANDSHAKE_ATTEMPTS = 5
 _ANSWER_S = 10.0
 _CHUNK_BYTES = 1024
 _PREFIX = b"@mprof "
-_NAMES = ("runtime", "runtime_version")
-_SEALED = re.compile(rb"(.*)\*([0-9a-f]{4})")
-#: A board that says this much more than it was asked is in a loop.
-_MOST_OTHER_LINES = 10_000
+_TEXT_FACTS = ("runtime", "runtime_version")
+_WITH_CHECKSUM = re.compile(rb"(.*)\*([0-9a-f]{4})")
+#: A board that sends this many more lines than expected is stuck in a loop.
+_MAX_EXTRA_LINES = 10_000
 #: The bits of the Configurable Fault Status Register, in words.
 _FAULTS = {
     0x000000FF: "a memory protection fault",
@@ -47,6 +42,8 @@ _FAULTS = {
     0x01000000: "an unaligned access",
     0x02000000: "a division by zero",
 }
+_BATCH_S = 2.0
+_LAYER_PASSES = 3
 
 
 class _Command(IntEnum):
@@ -59,27 +56,28 @@ class _Command(IntEnum):
 
 
 class RunnerProtocol:
-    """The host asks, and the board answers up to a line `ready`. Times are in nanoseconds."""
+    """The host sends a command, and the board answers up to a line `ready`. Times are in ns."""
 
-    def __init__(self, line: SerialPort) -> None:
-        self._reader = LineReader(line)
+    def __init__(self, port: SerialPort) -> None:
+        self._reader = LineReader(port)
         self.facts: dict[str, str] = {}
         self.input_bytes: list[int] = []
         self._ticks_hz = 0
 
-    def greet(self, wait_timeout_s: float = HANDSHAKE_TIMEOUT_S) -> None:
-        """Learn the board's facts. Boot noise, and answers to earlier commands, are passed over."""
-        for _ in range(_GREETINGS):
-            token, deadline = secrets.randbits(31), time.monotonic() + wait_timeout_s / _GREETINGS
+    def greet(self, timeout_s: float = HANDSHAKE_S) -> None:
+        """Read the board's facts. Boot noise and answers to earlier commands are skipped."""
+        for _ in range(_HANDSHAKE_ATTEMPTS):
+            token = secrets.randbits(31)
+            deadline = time.monotonic() + timeout_s / _HANDSHAKE_ATTEMPTS
             self._send(_Command.HELLO, token, lead=b"\n")
             while (text := self._reader.next_line(deadline)) is not None:
-                words = _unsealed(text) or []
+                words = _verified_words(text) or []
                 if words[:1] == ["fault"]:
                     raise _fault(words)
                 if words[:1] == ["start"] and words[2:] == [f"{token:#010x}"]:
                     return self._describe(words[1])
                 self._reader.note_noise(b"" if words else text)
-        raise self._reader.no_greeting("mprof", wait_timeout_s)
+        raise self._reader.handshake_error("mprof", timeout_s)
 
     def load(self, inputs: Sequence[bytes]) -> None:
         """Send the inputs, and have the board keep a copy if it has the room."""
@@ -88,21 +86,19 @@ class RunnerProtocol:
                 self._ask(_Command.INPUT, index, offset, data[offset : offset + _CHUNK_BYTES])
         self._ask(_Command.SAVE)
 
-    def time(self, count: int, wait_timeout_s: float) -> list[float]:
-        """Run so many inferences, of which each may take so long."""
-        return self._times(_Command.RUN, count, count, wait_timeout_s)
+    def time(self, count: int, timeout_s: float) -> list[float]:
+        """Time `count` inferences, each of which may take `timeout_s`."""
+        return self._times(_Command.RUN, count, count, timeout_s)
 
-    def time_layers(self, wait_timeout_s: float) -> list[float]:
-        """Run one inference a layer at a time."""
-        return self._times(
-            _Command.LAYERS, 0, _number(self.facts.get("layers", "0")), wait_timeout_s
-        )
+    def time_layers(self, timeout_s: float) -> list[float]:
+        """Run one inference layer by layer, and return the time of each layer."""
+        return self._times(_Command.LAYERS, 0, _number(self.facts.get("layers", "0")), timeout_s)
 
-    def outputs(self, wait_timeout_s: float = _ANSWER_S) -> list[bytes]:
-        """Return the last inference's."""
+    def outputs(self, timeout_s: float = _ANSWER_S) -> list[bytes]:
+        """Return the outputs of the last inference."""
         self._send(_Command.OUTPUTS)
         try:
-            return list(map(bytes.fromhex, self._values("data", wait_timeout_s)))
+            return list(map(bytes.fromhex, self._values("data", timeout_s)))
         except ValueError as error:
             raise BoardError("The firmware sent an output that is not hexadecimal.") from error
 
@@ -112,16 +108,14 @@ class RunnerProtocol:
         self.input_bytes = list(map(_number, self._values("input", _ANSWER_S)))
         self._ticks_hz = _number(self.facts.get("ticks_hz", "0"))
         if not self._ticks_hz:
-            raise BoardError("The firmware does not tell how fast it counts. Set its ticks_hz.")
+            raise BoardError("The firmware does not report its timer's rate. Set its ticks_hz.")
 
-    def _times(
-        self, command: _Command, number: int, count: int, wait_timeout_s: float
-    ) -> list[float]:
+    def _times(self, command: _Command, number: int, count: int, timeout_s: float) -> list[float]:
         self._send(command, number)
-        ticks = list(map(_number, self._values("ticks", wait_timeout_s, count)))
+        ticks = list(map(_number, self._values("ticks", timeout_s, count)))
         if len(ticks) != count:
             raise self._garbled()
-        return [each * 1e9 / self._ticks_hz for each in ticks]
+        return [t * 1e9 / self._ticks_hz for t in ticks]
 
     def _ask(self, command: _Command, number: int = 0, offset: int = 0, data: bytes = b"") -> None:
         self._send(command, number, offset, data)
@@ -131,21 +125,19 @@ class RunnerProtocol:
         self, command: int, number: int = 0, offset: int = 0, data: bytes = b"", lead: bytes = b""
     ) -> None:
         text = f"{command:x} {number:x} {offset:x} {data.hex()}".encode()
-        self._reader.line.write(lead + text + b"*" + _checksum(text) + b"\n")
+        self._reader.port.write(lead + text + b"*" + _checksum(text) + b"\n")
 
-    def _values(self, kind: str, wait_timeout_s: float, expected: int = 0) -> list[str]:
+    def _values(self, kind: str, timeout_s: float, expected: int = 0) -> list[str]:
         """Return what follows the first word, in each of the answer's lines of one kind."""
-        return [
-            "".join(rest) for word, *rest in self._answers(wait_timeout_s, expected) if word == kind
-        ]
+        return ["".join(rest) for word, *rest in self._answers(timeout_s, expected) if word == kind]
 
-    def _answers(self, wait_timeout_s: float, expected: int) -> Iterator[list[str]]:
-        """Yield the lines up to `ready`. Only the protocol's own lines buy more time."""
-        deadline, lines_left = time.monotonic() + wait_timeout_s, expected + _MOST_OTHER_LINES
+    def _answers(self, timeout_s: float, expected: int) -> Iterator[list[str]]:
+        """Yield the lines up to `ready`. Only lines of the protocol extend the deadline."""
+        deadline, lines_left = time.monotonic() + timeout_s, expected + _MAX_EXTRA_LINES
         while (text := self._reader.next_line(deadline)) is not None:
-            match words := _unsealed(text):
-                case None if _PREFIX not in text and not _SEALED.fullmatch(text):
-                    continue  # the firmware's own chatter
+            match words := _verified_words(text):
+                case None if _PREFIX not in text and not _WITH_CHECKSUM.fullmatch(text):
+                    continue  # the firmware's own log
                 case None | ["garbled"]:
                     raise self._garbled()
                 case ["ready"]:
@@ -155,32 +147,32 @@ class RunnerProtocol:
                 case ["fault", *_]:
                     raise _fault(words)
                 case ["error", status, *message]:
-                    said = f"The firmware reports that {' '.join(map(_plain, message))}."
-                    raise BoardError(said, "failed" if status == "failed" else "out_of_memory")
+                    detail = f"The firmware reports that {' '.join(map(_as_decimal, message))}."
+                    raise BoardError(detail, "failed" if status == "failed" else "out_of_memory")
                 case ["fact", key, *value]:
-                    said = " ".join(value)
-                    self.facts[key] = said if key in _NAMES else _plain(said)
+                    detail = " ".join(value)
+                    self.facts[key] = detail if key in _TEXT_FACTS else _as_decimal(detail)
                 case [_, *_]:
                     yield words
             if not (lines_left := lines_left - 1):
                 raise BoardError("The board's answer does not end. Check its firmware.")
-            deadline = time.monotonic() + wait_timeout_s
+            deadline = time.monotonic() + timeout_s
         raise BoardError(
-            f"The board fell silent for {wait_timeout_s:.3g} s. It may have hung or crashed. If it "
+            f"The board fell silent for {timeout_s:.3g} s. It may have hung or crashed. If it "
             "needs longer, set --timeout.",
             "timeout",
         )
 
     def _garbled(self) -> BoardError:
         return BoardError(
-            f"There is garbage on the line to {self._reader.line.name}, so no figure from it can "
-            "be trusted. Check the cable, and that nothing else uses the port."
+            f"There is garbage in the data from {self._reader.port.name}, so no timing can be "
+            "trusted. Check the cable, and that nothing else uses the port."
         )
 
 
-def _unsealed(text: bytes) -> list[str] | None:
-    """Return a line's words if its checksum holds. Noise may come before it."""
-    match = _SEALED.fullmatch(text[text.rfind(_PREFIX) :]) if _PREFIX in text else None
+def _verified_words(text: bytes) -> list[str] | None:
+    """Return a line's words if its checksum is right. Noise may come before the line."""
+    match = _WITH_CHECKSUM.fullmatch(text[text.rfind(_PREFIX) :]) if _PREFIX in text else None
     if match is None or _checksum(match[1]) != match[2]:
         return None
     return match[1].decode(errors="replace").split()[1:]
@@ -196,7 +188,7 @@ def _number(word: str) -> int:
     return int(word, 0)
 
 
-def _plain(word: str) -> str:
+def _as_decimal(word: str) -> str:
     return str(_number(word)) if re.fullmatch(r"0x[0-9a-f]+|\d{20,}", word) else word
 
 
@@ -209,10 +201,10 @@ def _fault(words: Sequence[str]) -> BoardError:
     )
 
 
-def layer_times(
+def _layer_times(
     costs: Sequence[LayerCost], times: Sequence[tuple[float, Mapping[str, int]]]
 ) -> tuple[LayerTime, ...]:
-    """Make the rows, given each layer's milliseconds and its `instructions` or `cycles`."""
+    """Build the per-layer rows from each layer's milliseconds and `instructions` or `cycles`."""
     rows = [
         LayerTime(
             cost.name,
@@ -229,92 +221,71 @@ def layer_times(
     return with_rates(rows)
 
 
-_BATCH_S = 2.0
-_LAYER_PASSES = 3
-
-
 class RunnerSession(BoardSession):
-    """mprof's firmware, or another that has its header."""
+    """A session with mprof's firmware, or with another that includes its header."""
 
-    _bits_a_run = 300
+    _bits_per_run = 300
 
-    def _begin(self, line: SerialPort, greeting_s: float, wait_timeout_s: float) -> float:
-        self._protocol = protocol = RunnerProtocol(line)
-        protocol.greet(greeting_s)
+    def _begin(self, port: SerialPort, handshake_s: float) -> float:
+        self._protocol = protocol = RunnerProtocol(port)
+        protocol.greet(handshake_s)
         if self._job.build is not None and protocol.facts.get("build") != str(self._job.build):
-            raise BoardError(
-                f"{line.name} leads to other firmware than was flashed. Check the port."
-            )
-        inputs = [input_file.path.read_bytes() for input_file in self._workload.input_files]
+            raise BoardError(f"{port.name} has other firmware than was flashed. Check the port.")
+        inputs = [file.path.read_bytes() for file in self._workload.input_files]
         if (sizes := list(map(len, inputs))) != protocol.input_bytes:
             raise BoardError(
                 f"The firmware expects inputs of {protocol.input_bytes} bytes, but the model's "
                 f"inputs have {sizes}. Check that the firmware was built for this model."
             )
         protocol.load(inputs)
-        (first_ns,) = protocol.time(1, wait_timeout_s)
+        (first_ns,) = protocol.time(1, self._timeout_s)
         self._outputs = self._read_outputs()
-        self._facts |= {
-            k: v for k, v in protocol.facts.items() if k in ("runtime", "runtime_version")
-        }
-        self._accept(self._examine(lambda reference: reference.steps_from_bytes(self._outputs)))
-        if protocol.facts.get("keeps_inputs") != "1" and any(
-            f.chosen for f in self._workload.input_files
-        ):
-            self._warnings.append(
-                "The board keeps no copy of the input, which a run may overwrite."
-            )
+        self._facts |= {k: v for k, v in protocol.facts.items() if k in _TEXT_FACTS}
+        self._accept(self._check_outputs(lambda reference: reference.lsb_from_bytes(self._outputs)))
+        has_user_inputs = any(file.chosen for file in self._workload.input_files)
+        if has_user_inputs and protocol.facts.get("keeps_inputs") != "1":
+            self._warnings.append("The board keeps no copy of the input, so a run may change it.")
         return first_ns
 
-    def _measure(
-        self,
-        report: RunReport,
-        scenario: Scenario,
-        wait_timeout_s: float,
-        on_progress: Callable[[RunReport], None],
-    ) -> None:
+    def _measure(self, report: RunReport, scenario: Scenario, on_progress: OnReport) -> None:
         if isinstance(scenario, DatasetScenario):
-            self._run_sets(report, scenario, wait_timeout_s, on_progress)
+            self._run_sets(report, scenario, on_progress)
             return
-        protocol, (warmup, count) = self._protocol, self._counts(scenario)
-        protocol.time(warmup, wait_timeout_s)
+        protocol, (warmup, count) = self._protocol, self._run_counts(scenario)
+        protocol.time(warmup, self._timeout_s)
         report.warmup_runs, times = warmup, list[float]()
         while len(times) < count:
-            runs = min(count - len(times), math.ceil(_BATCH_S / self._pace_s))
-            batch = self._clocked(report, partial(protocol.time, runs, wait_timeout_s), runs)
+            runs = min(count - len(times), math.ceil(_BATCH_S / self._period_s))
+            batch = self._time_checked(report, partial(protocol.time, runs, self._timeout_s), runs)
             times += batch
-            report.samples_ns += (round(self._clock.in_time(each)) for each in batch)
+            report.samples_ns += (round(self._clock.to_ns(t)) for t in batch)
             on_progress(report)
-        if isinstance(scenario, LatencyScenario) and scenario.time_layers:
-            self._time_layers(report, wait_timeout_s)
+        if isinstance(scenario, scenarios.LatencyScenario) and scenario.time_layers:
+            self._time_layers(report)
         protocol.greet()
         if "stack_bytes" in protocol.facts:
             report.facts["stack_bytes"] = protocol.facts["stack_bytes"]
         report.facts |= self._clock.facts(fmean(times), protocol.facts.get("timer", "the firmware"))
-        if isinstance(scenario, OutputsScenario):
+        if isinstance(scenario, scenarios.OutputsScenario):
             for index, tensor in enumerate(self._job.model.graph.outputs):
                 (scenario.folder / f"output_{index}.bin").write_bytes(self._outputs[index])
                 report.outputs.append((tensor.dtype or "", tensor.dims))
 
     def _run_sets(
-        self,
-        report: RunReport,
-        scenario: DatasetScenario,
-        wait_timeout_s: float,
-        on_progress: Callable[[RunReport], None],
+        self, report: RunReport, scenario: DatasetScenario, on_progress: OnReport
     ) -> None:
         folder, tensors = scenario.folder, self._job.model.graph.outputs
         if self._workload.has_state:
             raise BoardError("A board cannot clear a model's state between items.", "unsupported")
         with contextlib.ExitStack() as stack:
-            names = (input_file.path.name for input_file in self._workload.input_files)
+            names = (file.path.name for file in self._workload.input_files)
             sources = [stack.enter_context((folder / name).open("rb")) for name in names]
             paths = (folder / f"output_{index}.bin" for index in range(len(tensors)))
             files = [stack.enter_context(path.open("wb")) for path in paths]
             for _ in range(scenario.sets):
                 sizes = zip(sources, self._protocol.input_bytes, strict=True)
                 self._protocol.load([source.read(size) for source, size in sizes])
-                self._protocol.time(1, wait_timeout_s)
+                self._protocol.time(1, self._timeout_s)
                 for file, data in zip(files, self._read_outputs(), strict=True):
                     file.write(data)
                 report.outputs += ((tensor.dtype or "", tensor.dims) for tensor in tensors)
@@ -324,12 +295,12 @@ class RunnerSession(BoardSession):
         output_bytes = sum(tensor.nbytes or 0 for tensor in self._job.model.graph.outputs)
         return self._protocol.outputs(MIN_TIMEOUT_S + 30 * output_bytes / self._spec.baud)
 
-    def _time_layers(self, report: RunReport, wait_timeout_s: float) -> None:
+    def _time_layers(self, report: RunReport) -> None:
         if self._protocol.facts.get("layers") != str(len(self._costs)):
             report.warnings.append("The firmware does not run this model's layers one by one.")
             return
         count = 1 if self._spec.board.qemu else _LAYER_PASSES
-        passes = [self._protocol.time_layers(wait_timeout_s) for _ in range(count)]
+        passes = [self._protocol.time_layers(self._timeout_s) for _ in range(count)]
         times_ns = list(map(fmean, zip(*passes, strict=True)))
-        times = [(self._clock.in_time(each) / 1e6, self._clock.work(each)) for each in times_ns]
-        report.layers += layer_times(self._costs, times)
+        times = [(self._clock.to_ns(t) / 1e6, self._clock.work(t)) for t in times_ns]
+        report.layers += _layer_times(self._costs, times)

@@ -1,4 +1,4 @@
-"""A serial line to a board, and reading it without ever waiting for good."""
+"""Serial ports to boards: finding them, opening them, and reading lines with a deadline."""
 
 import errno
 import os
@@ -13,15 +13,16 @@ from profiler_cli.core.record import Status
 
 BAUD = 115_200
 _SLICE_S = 0.05
-_WRITE_S = 10.0
+_WRITE_TIMEOUT_S = 10.0
 #: The J-Link on Nordic's kits garbles longer packets, unless its mass storage is turned off.
 _PACKET_BYTES = 64
-_LONGEST_LINE = 1 << 24
+_MAX_LINE_BYTES = 1 << 24
 _SHOWN_BYTES = 40
+HANDSHAKE_S = 5.0
 
 
 class BoardError(DeviceError):
-    """A board did not do what it was asked."""
+    """A board failed. `status` becomes the status of the result."""
 
     def __init__(self, message: str, status: Status = "failed") -> None:
         super().__init__(message)
@@ -29,34 +30,34 @@ class BoardError(DeviceError):
 
 
 class SerialPort(Protocol):
-    """Bytes to and from a board. A call raises BoardError when the line is gone."""
+    """A byte stream to and from a board. A call raises BoardError when the connection is lost."""
 
     name: str
 
     def write(self, data: bytes) -> None:
-        """Send all of them."""
+        """Send all the bytes."""
 
     def read(self) -> bytes:
-        """Return what has come, after a moment's wait if nothing has."""
+        """Return the bytes that have arrived, after a short wait if there are none."""
 
     def close(self) -> None:
-        """Let go of the port."""
+        """Close the port."""
 
 
 class LocalSerialPort:
-    """A port of this machine, be it a board's or QEMU's pseudo-terminal."""
+    """A SerialPort of this machine: a board's, or QEMU's pseudo-terminal."""
 
     def __init__(self, port: str, baud: int) -> None:
         self.name = port
         try:
             self._port = serial.Serial(
-                port, baud, timeout=_SLICE_S, write_timeout=_WRITE_S, exclusive=True
+                port, baud, timeout=_SLICE_S, write_timeout=_WRITE_TIMEOUT_S, exclusive=True
             )
         except (serial.SerialException, ValueError) as error:
             raise BoardError(_why_not_open(port, error)) from error
 
     def write(self, data: bytes) -> None:
-        """Send some bytes."""
+        """Send all the bytes, in small packets."""
         try:
             for start in range(0, len(data), _PACKET_BYTES):
                 self._port.write(data[start : start + _PACKET_BYTES])
@@ -64,62 +65,63 @@ class LocalSerialPort:
             raise self._lost(error) from error
 
     def read(self) -> bytes:
-        """Return what has come."""
+        """Return the bytes that have arrived."""
         try:
             return self._port.read(self._port.in_waiting or 1)
         except OSError as error:
             raise self._lost(error) from error
 
     def close(self) -> None:
-        """Let go of the port."""
+        """Close the port."""
         self._port.close()
 
     def _lost(self, error: OSError) -> BoardError:
         if isinstance(error, serial.SerialTimeoutException):
-            return BoardError(f"{self.name} takes no data. Check that it is the board's port.")
+            return BoardError(f"{self.name} accepts no data. Check that it is the board's port.")
         return BoardError(
-            f"The line to {self.name} broke. Check the cable, and that no other program reads it."
+            f"The serial connection to {self.name} broke. Check the cable, and that no other "
+            "program reads the port."
         )
 
 
 class LineReader:
-    """Cuts what a line brings into lines of text, and remembers what made no sense."""
+    """Splits a port's bytes into lines, and remembers the last one outside the protocol."""
 
-    def __init__(self, line: SerialPort) -> None:
-        self.line, self._pending, self._noise = line, bytearray(), b""
+    def __init__(self, port: SerialPort) -> None:
+        self.port, self._pending, self._noise = port, bytearray(), b""
 
     def next_line(self, deadline: float) -> bytes | None:
-        """Return None once the deadline has passed, however much the board goes on saying."""
+        """Return the next line, or None once the deadline has passed, even if more lines follow."""
         while time.monotonic() < deadline:
             end = self._pending.find(b"\n")
-            if end >= 0 or len(self._pending) > _LONGEST_LINE:
+            if end >= 0 or len(self._pending) > _MAX_LINE_BYTES:
                 text = bytes(self._pending[:end])
                 del self._pending[: end + 1 or None]
                 return text.strip(b"\r")
-            self._pending += self.line.read()
+            self._pending += self.port.read()
         return None
 
     def note_noise(self, text: bytes) -> None:
-        """Keep a line that is not the protocol's, in case nothing better comes."""
+        """Keep a line that is outside the protocol, for `handshake_error` to show."""
         self._noise = text.strip() or self._noise
 
-    def no_greeting(self, protocol: str, seconds: float) -> BoardError:
-        """Tell a board that says nothing from one that says something else."""
-        heard = (self._noise or bytes(self._pending).strip())[-_SHOWN_BYTES:]
-        if not heard:
+    def handshake_error(self, protocol: str, seconds: float) -> BoardError:
+        """Explain a failed handshake: the board sent nothing, garbage, or another protocol."""
+        received = (self._noise or bytes(self._pending).strip())[-_SHOWN_BYTES:]
+        if not received:
             return BoardError(
-                f"The board is silent on {self.line.name}: no answer in {seconds:g} s. Check its "
+                f"The board is silent on {self.port.name}: no answer in {seconds:g} s. Check its "
                 "power, the port and the baud rate, and press reset.",
                 "timeout",
             )
-        if sum(not 32 <= byte < 127 for byte in heard) * 4 > len(heard):
+        if sum(not 32 <= byte < 127 for byte in received) * 4 > len(received):
             return BoardError(
-                f"Only garbage comes from {self.line.name} ({heard[-12:].hex(' ')}). Check the "
+                f"Only garbage comes from {self.port.name} ({received[-12:].hex(' ')}). Check the "
                 "baud rate, and the board's clock."
             )
         return BoardError(
-            f'The board on {self.line.name} says "{heard.decode(errors="replace")}", which is not '
-            f"the {protocol} protocol. Check which firmware it runs."
+            f'The board on {self.port.name} says "{received.decode(errors="replace")}", which is '
+            f"not the {protocol} protocol. Check which firmware it runs."
         )
 
 
@@ -127,29 +129,25 @@ def find_port(probe: str | None) -> str:
     """Return the port that belongs to a probe, or else the only one on USB."""
     ports = [port for port in list_ports.comports() if port.vid is not None]
     # J-Link pads its serial with zeros in one place and not in the other.
-    own = [p for p in ports if probe and (p.serial_number or "").lstrip("0") == probe.lstrip("0")]
+    wanted = probe.lstrip("0") if probe else None
+    matches = [port for port in ports if (port.serial_number or "").lstrip("0") == wanted]
     if not ports:
         raise BoardError('No serial port is on USB. Plug the board in, or set "port" in its file.')
-    if len(ports) > 1 and not own:
+    if len(ports) > 1 and not matches:
         names = listing(f"{port.device} ({port.description})" for port in ports)
-        raise BoardError(
-            f'Several serial ports could be the board: {names}. Set "port" in its file.'
-        )
+        raise BoardError(f'Several ports could be the board\'s: {names}. Set "port" in its file.')
     # Of a probe's ports, the first is the board's. COM9 comes before COM10.
-    return min((port.device for port in own or ports), key=lambda name: (len(name), name))
+    return min((port.device for port in matches or ports), key=lambda name: (len(name), name))
 
 
 def _why_not_open(port: str, error: Exception) -> str:
     code = getattr(error, "errno", None)
-    # Windows lets one program open a port, and tells the next that access is denied.
+    # Windows lets only one program open a port, and reports "access denied" to the next.
     if code in (errno.EBUSY, errno.EAGAIN) or (os.name == "nt" and "PermissionError" in str(error)):
         return f"{port} is busy. Close the terminal or the debugger that has it open."
     if code in (errno.EACCES, errno.EPERM):
         return f"This user may not open {port}. On Linux, join the group dialout and log in again."
     if code == errno.ENOENT or "FileNotFoundError" in str(error):
-        there = listing(each.device for each in list_ports.comports() if each.vid is not None)
-        return f"There is no port {port}. Plug the board in. Ports on USB: {there}."
+        available = listing(p.device for p in list_ports.comports() if p.vid is not None)
+        return f"There is no port {port}. Plug the board in. Ports on USB: {available}."
     return f"{port} cannot be used as a serial port: {error}."
-
-
-HANDSHAKE_TIMEOUT_S = 5.0

@@ -1,4 +1,4 @@
-"""What follows from a board's device file."""
+"""A board's validated device file, and the compiler flags and kernels that follow from it."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -9,7 +9,7 @@ from profiler_cli.core.errors import InputError, listing
 from profiler_cli.core.units import format_hertz
 from profiler_cli.devices.mcu.serial_port import BAUD
 
-_CLOCKS_A_BIT = 16
+_CLOCKS_PER_BIT = 16
 #: Each core's best kernels, and the compiler's name for it with each FPU.
 _CORES = {
     "cortex-m3": ("portable", {"none": "cortex_m3"}),
@@ -30,7 +30,7 @@ _CORES = {
 
 @dataclass(frozen=True, slots=True)
 class BoardSpec:
-    """A board. One that runs its user's firmware may leave most things out."""
+    """A board's description. A board that runs its user's firmware may leave most of it out."""
 
     name: str
     path: str
@@ -40,19 +40,19 @@ class BoardSpec:
 
     @classmethod
     def of(cls, entry: DeviceFile) -> Self:
-        """Take a device file's entry."""
+        """Read the description from a device file."""
         board, hardware = entry.board or Board(), entry.hardware or Hardware()
         return cls(entry.name, entry.path, board, hardware, entry.setup_clock_hz)
 
     @property
     def argument(self) -> str:
-        """What `--device` takes for it: its name, unless only its file's path leads to it."""
+        """The board's `--device` value: its name, or its path if the name does not find it."""
         named = find_device_file(self.name)
         return self.name if named and named.path == self.path else self.path
 
     @property
     def core(self) -> str | None:
-        """The core, as its file spells it."""
+        """The core's name, as the device file spells it."""
         return self.hardware.clusters[0].core if self.hardware.clusters else None
 
     @property
@@ -62,7 +62,7 @@ class BoardSpec:
 
     @property
     def baud(self) -> int:
-        """The line's speed."""
+        """The serial port's baud rate."""
         return self.board.baud or BAUD
 
     @property
@@ -77,7 +77,7 @@ class BoardSpec:
 
     @property
     def compiler_flags(self) -> tuple[str, ...]:
-        """What tells zig the core."""
+        """The flags that select the core and its FPU in zig."""
         names = self._known_core()[1]
         fpu = self.board.fpu or next(iter(names))
         if fpu not in names:
@@ -86,7 +86,7 @@ class BoardSpec:
         return "-target", f"thumb-freestanding-{abi}", f"-mcpu={names[fpu]}"
 
     def check(self) -> None:
-        """Refuse a file that lacks what its kind of firmware needs."""
+        """Reject a device file that lacks a key that its kind of firmware needs."""
         board, hardware = self.board, self.hardware
         needs: dict[str, object] = {}
         if board.protocol is None:
@@ -104,40 +104,38 @@ class BoardSpec:
             needs |= {"qemu_clock": board.qemu_clock or board.protocol}
             needs |= {"clusters": hardware.clusters, "image": board.image or not board.protocol}
         elif board.adb_host:
-            needs |= {
-                "port": board.port,
-                "flash": board.flash or (board.protocol and not board.image),
-            }
+            needs["port"] = board.port
+            needs["flash"] = board.flash or (board.protocol and not board.image)
         elif board.image or not board.protocol:
             needs |= {"probe_target or flash": board.probe_target or board.flash}
         if missing := [key for key, value in needs.items() if not value]:
             raise InputError(
                 f"{self.path}: to run a model, {self.name} needs {listing(missing)}. Add that, or "
-                'say what it is "like".'
+                'inherit it from another board with "like".'
             )
         if board.protocol is None:
-            self._check_figures()
+            self._check_values()
 
-    def _check_figures(self) -> None:
-        """Refuse what would not build, or would give a board that only seems to be silent."""
+    def _check_values(self) -> None:
+        """Reject values that would not build, or with which the board would seem to be silent."""
         board, hardware = self.board, self.hardware
         assert board.uart
         assert board.memory_map
         clocks_hz = self.clock_hz or 0, board.uart.clock_hz, board.qemu_clock or 0
         ram_end = board.memory_map.ram + (hardware.ram_bytes or 0)
-        faults = {
+        problems = {
             "its clocks must be under 4.29 GHz": max(clocks_hz) >= 2**32,
             "its RAM must end within 32 bits": ram_end >= 2**32,
-            f"its UART needs a clock of {_CLOCKS_A_BIT} times the baud rate": not board.qemu
-            and board.uart.clock_hz < _CLOCKS_A_BIT * self.baud,
+            f"its UART needs a clock of {_CLOCKS_PER_BIT} times the baud rate": not board.qemu
+            and board.uart.clock_hz < _CLOCKS_PER_BIT * self.baud,
         }
-        if fault := next((fault for fault, is_found in faults.items() if is_found), None):
-            raise InputError(f"{self.path}: for mprof's firmware, {fault}. Check the units.")
+        if problem := next((problem for problem, is_found in problems.items() if is_found), None):
+            raise InputError(f"{self.path}: for mprof's firmware, {problem}. Check the units.")
         if not board.qemu and self.setup_clock_hz not in (None, self.clock_hz):
-            own, inherited = (format_hertz(hz or 0) for hz in (self.clock_hz, self.setup_clock_hz))
+            stated, base = (format_hertz(hz or 0) for hz in (self.clock_hz, self.setup_clock_hz))
             raise InputError(
-                f'{self.path}: {self.name} has a clock of {own}, but the "setup" that it inherits '
-                f'runs the core at {inherited}. Give it a "setup" of its own.'
+                f'{self.path}: {self.name} has a clock of {stated}, but the "setup" that it '
+                f'inherits runs the core at {base}. Give it a "setup" of its own.'
             )
 
     @property
@@ -147,5 +145,5 @@ class BoardSpec:
     def _known_core(self) -> tuple[str, dict[str, str]]:
         if not self.has_known_core:
             known = listing(name.title() for name in _CORES)
-            raise InputError(f'{self.path}: mprof builds for {known}, and not for "{self.core}".')
+            raise InputError(f'{self.path}: mprof builds for {known}, but not for "{self.core}".')
         return _CORES[self._core_key]

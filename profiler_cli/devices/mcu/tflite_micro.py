@@ -1,4 +1,4 @@
-"""Ask the real TFLite Micro interpreter, which the `tflite-micro` wheel holds."""
+"""Run a model in the real TFLite Micro interpreter, from the `tflite-micro` wheel."""
 
 import json
 import os
@@ -76,11 +76,23 @@ _CUSTOM = {
     "ethos-u": "EthosU",
     **{f"Signal{name}": name for name in _SIGNAL.split()},
 }
+Array = NDArray[Any]
+_Samples = Sequence[Sequence[Array]]
+_WHEEL = Wheel("tflite-micro", "0.dev20261023182759", "3 MB")
+_MAX_ARENA_BYTES = 2**31 - 16
+_APPENDED = (
+    "Its weights follow the flatbuffer, where TFLite Micro does not look for them. These sizes "
+    'are for the file that "mprof fit" writes.'
+)
+_COMPUTED_SHAPES = (
+    "TFLite Micro cannot run this file as it is, because it does not store all its shapes. These "
+    'sizes are for the file that "mprof fit" writes, which does.'
+)
 
 
 def resolver_methods(stored: StoredModel) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Return the resolver's methods that a file needs, and the operators that have none."""
-    methods = {op: _method(domain, op) for domain, op in _used(stored)}
+    """Return the op resolver's methods that a file needs, and the operators that have none."""
+    methods = {op: _method(domain, op) for domain, op in _operators(stored)}
     present = sorted(f"Add{method}" for method in methods.values() if method)
     return tuple(present), tuple(sorted(op for op, method in methods.items() if not method))
 
@@ -88,12 +100,12 @@ def resolver_methods(stored: StoredModel) -> tuple[tuple[str, ...], tuple[str, .
 def code_bytes(stored: StoredModel) -> int:
     """Estimate the flash that the runtime takes. A custom kernel counts as an average one."""
     mean = sum(_KERNEL_BYTES.values()) // len(_KERNEL_BYTES)
-    return _INTERPRETER_BYTES + sum(_KERNEL_BYTES.get(op, mean) for _, op in _used(stored))
+    return _INTERPRETER_BYTES + sum(_KERNEL_BYTES.get(op, mean) for _, op in _operators(stored))
 
 
-def _used(stored: StoredModel) -> set[tuple[str, str]]:
-    """TFLite Micro prepares every subgraph, whether or not it runs."""
-    return {(each.domain, each.op) for graph in stored.graphs for each in graph.operators}
+def _operators(stored: StoredModel) -> set[tuple[str, str]]:
+    """Return the operators of all subgraphs, since TFLite Micro prepares even unused ones."""
+    return {(node.domain, node.op) for graph in stored.graphs for node in graph.operators}
 
 
 def _method(domain: str, op: str) -> str | None:
@@ -102,36 +114,22 @@ def _method(domain: str, op: str) -> str | None:
     return _SPELLINGS.get(op, op.title().replace("_", "")) if op in _KERNEL_BYTES else None
 
 
-Array = NDArray[Any]
-
-_WHEEL = Wheel("tflite-micro", "0.dev20261023182759", "3 MB")
-_MOST_ARENA_BYTES = 2**31 - 16
-_APPENDED = (
-    "Its weights follow the flatbuffer, where TFLite Micro does not look for them. These figures "
-    'are for the file that "mprof fit" writes.'
-)
-_COMPUTED_SHAPES = (
-    "TFLite Micro cannot run this file as it is, because it does not store all its shapes. These "
-    'figures are for the file that "mprof fit" writes, which does.'
-)
-
-
 class MicroRun(NamedTuple):
-    """What TFLite Micro made of a model. With a `error`, it has neither arena nor outputs."""
+    """The result of running TFLite Micro. With an `error`, there are no arena sizes or outputs."""
 
     arena: MicroArena
     outputs: Sequence[Sequence[Array]] = ()
     error: str | None = None
-    #: Why the figures are those of a rewritten file, where TFLite Micro cannot run the model's own.
+    #: Why a rewritten file was measured, if TFLite Micro cannot run the model's own.
     rewritten_because: str | None = None
 
 
-def run_micro(model: Model, samples: Sequence[Sequence[Array]], notify: Notify) -> MicroRun:
+def run_micro(model: Model, samples: _Samples, notify: Notify) -> MicroRun:
     """Find the smallest arena, and run the samples in it. With none, the model is only loaded."""
     stored = read_flatbuffer(model.path)
     is_first = not stored.subgraph_of(model.signature)
     has_placeholders = is_first and _has_placeholders(model, stored)
-    # It runs the shapes that are stored.
+    # TFLite Micro runs only the shapes that are stored in the file.
     if not (is_first and (model.resized or has_placeholders or stored.has_appended_data)):
         found = _measure(model, model.path, stored, samples, notify)
         if not (is_first and found.error and any(map(computes_size, model.graph.nodes))):
@@ -146,11 +144,7 @@ def run_micro(model: Model, samples: Sequence[Sequence[Array]], notify: Notify) 
 
 
 def _measure(
-    model: Model,
-    path: Path,
-    stored: StoredModel,
-    samples: Sequence[Sequence[Array]],
-    notify: Notify,
+    model: Model, path: Path, stored: StoredModel, samples: _Samples, notify: Notify
 ) -> MicroRun:
     present, missing = resolver_methods(stored)
     dsp, helium = (largest_scratch(model.graph, f).nbytes for f in (cmsis_nn_dsp, cmsis_nn_helium))
@@ -162,16 +156,15 @@ def _measure(
             raise DeviceError("TFLite Micro runs only a file's first signature.")
         if loop := next(filter(_changes_shapes, model.graph.walk()), None):  # it may never return
             raise DeviceError(
-                f'TFLite Micro cannot run it: the shapes in its loop "{loop.name}" change from '
-                "trip to trip. Export the model with that loop unrolled."
+                f'TFLite Micro cannot run the model: the shapes in its loop "{loop.name}" change '
+                "between iterations. Export the model with that loop unrolled."
             )
         with scratch_folder() as scratch:
             answer, outputs = _run(model, path, samples, scratch, notify)
     except DeviceError as error:
         return MicroRun(MicroArena(None, None, None, None, *unmeasured), error=str(error))
-    figures = (answer[key] for key in ("arena_bytes", "head_bytes", "tail_bytes"))
-    arena = MicroArena(answer["version"], next(figures), next(figures), next(figures), *unmeasured)
-    return MicroRun(arena, outputs)
+    size, head, tail = (answer[key] for key in ("arena_bytes", "head_bytes", "tail_bytes"))
+    return MicroRun(MicroArena(answer["version"], size, head, tail, *unmeasured), outputs)
 
 
 def _changes_shapes(node: Node) -> bool:
@@ -191,7 +184,7 @@ def _has_placeholders(model: Model, stored: StoredModel) -> bool:
 
 
 def _run(
-    model: Model, path: Path, samples: Sequence[Sequence[Array]], folder: Path, notify: Notify
+    model: Model, path: Path, samples: _Samples, folder: Path, notify: Notify
 ) -> tuple[Any, list[list[Array]]]:
     files = [(folder / f"in{n}.npz", folder / f"out{n}.npz") for n in range(len(samples))]
     for (inputs, _), sample in zip(files, samples, strict=True):
@@ -203,12 +196,12 @@ def _run(
         "samples": [list(map(str, pair)) for pair in files],
         "outputs": len(model.graph.outputs),
         # Memory that is never touched costs nothing.
-        "ample_bytes": min(8 * (activations + path.stat().st_size) + 2**24, _MOST_ARENA_BYTES),
+        "ample_bytes": min(8 * (activations + path.stat().st_size) + 2**24, _MAX_ARENA_BYTES),
     }
     notify("Asking TFLite Micro", None)
-    answer = _ask(job)
+    answer = _run_worker(job)
     if "error" in answer:
-        raise DeviceError(f"TFLite Micro cannot run it: {_reason(answer['error'])}.")
+        raise DeviceError(f"TFLite Micro cannot run the model: {_reason(answer['error'])}.")
     outputs = []
     for _, file in files:
         with np.load(file) as arrays:
@@ -220,11 +213,11 @@ def _wheel_paths(notify: Notify) -> list[str]:
     if find_spec("tflite_micro"):
         return []
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
-        raise DeviceError("TFLite Micro's wheel is for x86-64 Linux alone. Run this there.")
+        raise DeviceError("TFLite Micro's wheel is only for x86-64 Linux. Run this command there.")
     return [str(install(_WHEEL, notify))]
 
 
-def _ask(job: object) -> Any:
+def _run_worker(job: object) -> Any:
     command = [sys.executable, "-P", str(RUNNERS / "micro" / "arena.py")]
     pipe, variables = subprocess.PIPE, os.environ | {"OPENBLAS_NUM_THREADS": "1"}
     with subprocess.Popen(
@@ -234,7 +227,7 @@ def _ask(job: object) -> Any:
             answer, errors = process.communicate(json.dumps(job).encode())
         except BaseException:
             with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)  # with the attempt that it has forked
+                os.killpg(process.pid, signal.SIGKILL)  # with the child that it has forked
             raise
     if process.returncode:
         last = ["it crashed", *errors.decode(errors="replace").strip().splitlines()][-1]
@@ -243,6 +236,6 @@ def _ask(job: object) -> Any:
 
 
 def _reason(log: str) -> str:
-    """Keep the first complaints, without their places in the interpreter's source."""
+    """Return the first two errors, without their locations in the interpreter's source."""
     lines = (re.sub(r"^\S+\.(cc|h)(:\d+)? ", "", line).strip(" .") for line in log.splitlines())
     return "; ".join([line for line in lines if line][:2])

@@ -1,4 +1,4 @@
-"""A phone's battery, heat and clocks, as its shell user may read them."""
+"""A remote device's CPU clusters, battery, temperature and clocks, as its shell reads them."""
 
 import re
 from collections.abc import Sequence
@@ -15,6 +15,13 @@ CLUSTERS_SCRIPT = (
     f"cd {CPU_FOLDER} && grep -sH . present cpu[0-9]*/cpu_capacity "
     "cpu[0-9]*/cpufreq/related_cpus cpu[0-9]*/cpufreq/cpuinfo_max_freq"
 )
+_SKIN_SENSOR = 3
+# The clocks come first, since dumpsys raises them. Before Android 14, the first cluster's limit
+# cannot be read.
+_CONDITIONS_SCRIPT = (
+    f"cd {CPU_FOLDER} && grep -sH . cpu[0-9]*/cpufreq/scaling_cur_freq "
+    "cpu[0-9]*/cpufreq/scaling_max_freq; dumpsys battery; dumpsys thermalservice"
+)
 
 
 def read_clusters(text: str) -> tuple[Cluster, ...]:
@@ -27,7 +34,7 @@ def read_clusters(text: str) -> tuple[Cluster, ...]:
         clock_hz = 1000 * int(files.get(f"cpu{core}/cpufreq/cpuinfo_max_freq", 0))
         for peer in parse_cores(files.get(f"cpu{core}/cpufreq/related_cpus", str(core))):
             speeds[peer] = max(speeds.get(peer, (0, 0)), (capacity, clock_hz))
-    # A cluster that is all offline tells nothing, and nothing can run on it.
+    # A cluster that is entirely offline reports no speed, and nothing can run on it.
     ranks = sorted(set(speeds.values()) - {(0, 0)}, reverse=True) or [(0, 0)]
     return tuple(
         Cluster(
@@ -40,23 +47,25 @@ def read_clusters(text: str) -> tuple[Cluster, ...]:
 
 
 def performance_cores(clusters: Sequence[Cluster]) -> int:
-    """Count the cores that are not little ones. Where all are equal, 4 at most count."""
+    """Count the cores that are not little ones. If all are equal, count at most 4."""
     count = sum(len(cluster.cores) for cluster in clusters if cluster.name != "little")
     return count if len(clusters) > 1 else min(count, MAX_DEFAULT_THREADS)
 
 
 def choose_cores(text: str, clusters: Sequence[Cluster], device: str) -> tuple[int, ...]:
-    """Read cluster names and core numbers, with commas between them."""
-    every = {core for cluster in clusters for core in cluster.cores}
+    """Parse `--cores`: cluster names and core numbers, separated by commas."""
+    available = {core for cluster in clusters for core in cluster.cores}
     chosen: set[int] = set()
     for part in text.lower().strip(", ").split(","):
-        cores = [core for each in clusters if each.name == part.strip() for core in each.cores]
+        cores = [
+            core for cluster in clusters if cluster.name == part.strip() for core in cluster.cores
+        ]
         try:
             cores = cores or parse_cores(part)
         except ValueError:
             cores = []
-        if not cores or not every.issuperset(cores):
-            known = ", ".join(f"{each.name} ({format_cores(each.cores)})" for each in clusters)
+        if not cores or not available.issuperset(cores):
+            known = ", ".join(f"{c.name} ({format_cores(c.cores)})" for c in clusters)
             raise UnsupportedOptionError(
                 f'--cores {text}: {device} has no "{part.strip()}". It has {known}.',
                 option="--cores",
@@ -65,22 +74,13 @@ def choose_cores(text: str, clusters: Sequence[Cluster], device: str) -> tuple[i
     return tuple(sorted(chosen))
 
 
-_SKIN_SENSOR = 3
-# The clocks come first, since dumpsys raises them. Before Android 14, the first cluster's limit
-# cannot be read.
-_SCRIPT = (
-    f"cd {CPU_FOLDER} && grep -sH . cpu[0-9]*/cpufreq/scaling_cur_freq "
-    "cpu[0-9]*/cpufreq/scaling_max_freq; dumpsys battery; dumpsys thermalservice"
-)
-
-
 def read_conditions(transport: Transport, clusters: Sequence[Cluster]) -> Conditions:
-    """Ask the phone."""
-    return parse_conditions(shell.run(transport, _SCRIPT).text, clusters)
+    """Read a device's battery, temperature and clocks."""
+    return parse_conditions(shell.run(transport, _CONDITIONS_SCRIPT).text, clusters)
 
 
 def parse_conditions(text: str, clusters: Sequence[Cluster]) -> Conditions:
-    """Read the script's output. A value that someone has frozen or faked is unknown."""
+    """Parse the script's output. A value that has been frozen or overridden counts as unknown."""
     battery = "" if "UPDATES STOPPED" in text else text
     level, scale, tenths = (_number(battery, key) for key in ("level", "scale", "temperature"))
     supplies = re.findall(r"(?m)^ +\w+ powered: (true|false)", battery)
@@ -94,8 +94,8 @@ def parse_conditions(text: str, clusters: Sequence[Cluster]) -> Conditions:
         battery_celsius=None if tenths is None else tenths / 10,
         skin_celsius=round(max(map(float, skins)), 1) if skins else None,
         thermal_status=_number(text, "Thermal Status") if has_status else None,
-        clock_hz=tuple(_clock_hz(text, each, "scaling_cur_freq") for each in clusters),
-        clock_limit_hz=tuple(_clock_hz(text, each, "scaling_max_freq") for each in clusters),
+        clock_hz=tuple(_clock_hz(text, cluster, "scaling_cur_freq") for cluster in clusters),
+        clock_limit_hz=tuple(_clock_hz(text, cluster, "scaling_max_freq") for cluster in clusters),
     )
 
 

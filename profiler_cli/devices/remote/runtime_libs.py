@@ -1,4 +1,4 @@
-"""The runtimes and makers' programs that go to a phone: the user's copies, or pinned downloads."""
+"""The runtimes and vendor tools for a remote device: the user's builds, or pinned downloads."""
 
 import platform as host
 import sys
@@ -24,7 +24,7 @@ _ONNXRUNTIME = "com.microsoft.onnxruntime", "onnxruntime-android", ONNXRUNTIME_V
 _ONNXRUNTIME_SHA256 = "8e8dbb412ed4939675a157702f0c1e3621b436a645af7f7244536ac20bfad628"
 _LITERT_SITE = "https://storage.googleapis.com/litert/binaries"
 _LITERT_GPU = "libLiteRtClGlAccelerator.so"
-# Neither maker publishes SHA-256 hashes. These are the ones that public build scripts pin.
+# Neither vendor publishes SHA-256 hashes. These are the ones that public build scripts pin.
 _LITERT_SHA256 = {
     "2.1.6/android_arm64/libLiteRt.so": "35e34acfb76722868b0fe6bccab9d4432ac3f9fe95e7f29d2d6c030b66052369",  # noqa: E501
     "2.1.6/android_arm64/libLiteRtClGlAccelerator.so": "7e25f90235193554424fb21599c4276dbc5c50eb80769fab6071ce105ca98880",  # noqa: E501
@@ -50,26 +50,26 @@ class RuntimeFiles:
     """A library or a program, followed by the files that must lie beside it."""
 
     files: tuple[Path, ...]
-    #: For one whose version is unknown, the start of its hash.
+    #: The start of the file's hash, if its version is unknown.
     version: str
 
     @property
     def by_name(self) -> Mapping[str, Path]:
-        """The files, as they are named on the phone."""
+        """The files, by their names on the device."""
         return {path.name: path for path in self.files}
 
 
 @dataclass(frozen=True, slots=True)
 class RuntimeLibraries:
-    """Finds tools for one phone."""
+    """Finds the runtime libraries and vendor tools for one device."""
 
     device: str
     platform: Platform
     entry: DeviceFile | None
     notify: Notify
 
-    def copy_of(self, name: str) -> RuntimeFiles | None:
-        """Return the user's own copy, if the device file names one."""
+    def user_build(self, name: str) -> RuntimeFiles | None:
+        """Return the user's own build of a library or a tool, if the device file names one."""
         if not self.entry or name not in self.entry.copies:
             return None
         main, *others = map(Path, self.entry.copies[name])
@@ -80,7 +80,7 @@ class RuntimeLibraries:
 
     def runtime(self, name: str, with_gpu: bool) -> RuntimeFiles:
         """Return the library of `onnxruntime` or `litert`."""
-        if copy := self.copy_of(name):
+        if copy := self.user_build(name):
             return copy
         try:
             if self.platform.system == "linux":
@@ -89,15 +89,14 @@ class RuntimeLibraries:
                 archive = fetch(maven_archive(*_ONNXRUNTIME, _ONNXRUNTIME_SHA256), self.notify)
                 return RuntimeFiles((self._from_archive(archive),), ONNXRUNTIME_VERSION)
             files = ("libLiteRt.so", _LITERT_GPU) if with_gpu else ("libLiteRt.so",)
-            return RuntimeFiles(
-                tuple(self._of_litert(LITERT_VERSION, f) for f in files), LITERT_VERSION
-            )
+            paths = tuple(self._litert_file(LITERT_VERSION, file) for file in files)
+            return RuntimeFiles(paths, LITERT_VERSION)
         except DownloadError as error:
-            raise DownloadError(f"{error} Or {_naming('libraries', name)}") from error
+            raise DownloadError(f"{error} Or {_local_copy_advice('libraries', name)}") from error
 
     def benchmark_model(self, needs_interpreter: bool) -> RuntimeFiles:
         """Fetch LiteRT's program, or the older Interpreter's, which has more flags."""
-        advice = _naming("programs", "benchmark_model")
+        advice = _local_copy_advice("programs", "benchmark_model")
         processor = self.platform.processor
         published = processor == ARM64 if needs_interpreter else processor != ARM32
         if self.platform.system != "android" or not published:
@@ -105,7 +104,7 @@ class RuntimeLibraries:
         try:
             if needs_interpreter:
                 return _unversioned(fetch(_INTERPRETER_BENCHMARK, self.notify))
-            program = self._of_litert(_BENCHMARK_MODEL_VERSION, "benchmark_model")
+            program = self._litert_file(_BENCHMARK_MODEL_VERSION, "benchmark_model")
         except DownloadError as error:
             raise DownloadError(f"{error} Or {advice}") from error
         return RuntimeFiles((program,), _BENCHMARK_MODEL_VERSION)
@@ -113,13 +112,13 @@ class RuntimeLibraries:
     def _from_archive(self, archive: Path) -> Path:
         return unpack(archive, f"jni/{self.platform.processor.abi}/libonnxruntime.so", self.notify)
 
-    def _of_litert(self, version: str, file: str) -> Path:
-        place = f"{version}/{self.platform.processor.litert_folder}/{file}"
-        name, url = f"litert-{place.replace('/', '-')}", f"{_LITERT_SITE}/{place}"
-        return fetch(Download(name, url, _LITERT_SHA256.get(place), _ELF), self.notify)
+    def _litert_file(self, version: str, file: str) -> Path:
+        relative = f"{version}/{self.platform.processor.litert_folder}/{file}"
+        name, url = f"litert-{relative.replace('/', '-')}", f"{_LITERT_SITE}/{relative}"
+        return fetch(Download(name, url, _LITERT_SHA256.get(relative), _ELF), self.notify)
 
     def _from_wheel(self, name: str, with_gpu: bool) -> RuntimeFiles:
-        """A Linux board takes the libraries of the wheels: mprof's own, if it is of their kind."""
+        """Take a Linux board's libraries from a wheel: the installed one, if it matches."""
         project, version, pattern = _WHEELS[name]
         machine = self.platform.processor.machine
         found = []
@@ -129,9 +128,8 @@ class RuntimeLibraries:
                     version = package.version
                     break
         if not found:
-            found = list(
-                install(Wheel(project, version, "70 MB", machine), self.notify).glob(pattern)
-            )
+            wheel = Wheel(project, version, "70 MB", machine)
+            found = list(install(wheel, self.notify).glob(pattern))
         if not found:
             raise DownloadError(f"The {project} wheel for {machine} holds no C library.")
         accelerators = found[0].parent.glob("libLiteRt*Accelerator.so") if with_gpu else ()
@@ -142,5 +140,5 @@ def _unversioned(*files: Path) -> RuntimeFiles:
     return RuntimeFiles(files, f"sha256:{sha256_of(files[0])[:12]}")
 
 
-def _naming(section: str, name: str) -> str:
+def _local_copy_advice(section: str, name: str) -> str:
     return f'name a local copy in the device file, as "{section}: {{{name}: FILE}}".'

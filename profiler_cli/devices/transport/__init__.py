@@ -1,1 +1,1 @@
-"""Ways to reach a shell and files on another device."""
+"""Transports, which run shell commands and copy files on another device."""

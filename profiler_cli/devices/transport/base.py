@@ -1,4 +1,4 @@
-"""What either way of reaching a phone provides."""
+"""The interface of a transport to a remote device, and the reasons why one may not be ready."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -7,9 +7,9 @@ from typing import Protocol
 from profiler_cli.core.errors import DeviceError
 from profiler_cli.devices.driver import DisconnectedError, HealthCheck
 
-#: How long a phone may ignore a request before its link is taken as broken.
+#: How long a device may ignore a request before the connection counts as broken.
 IDLE_TIMEOUT_S = 30.0
-#: How long a phone may take to accept a connection or to greet.
+#: How long a device may take to accept a connection or to complete the handshake.
 CONNECT_TIMEOUT_S = 5.0
 
 ABSENT, BUSY, OFFLINE = "absent", "busy", "offline"
@@ -33,7 +33,7 @@ _REMEDIES = {
 
 
 class NotReadyError(DisconnectedError):
-    """A phone is in a state that cannot be used."""
+    """A device is in a state in which it cannot be used."""
 
     def __init__(self, serial: str, state: str) -> None:
         self.serial, self.state = serial, state
@@ -43,50 +43,50 @@ class NotReadyError(DisconnectedError):
 
 
 class TransferError(DeviceError):
-    """The phone refused to write or read a file."""
+    """The device rejected the reading or writing of a file."""
 
 
 class Transport(Protocol):
-    """A way to one phone. Calls go one at a time, and raise DisconnectedError when it breaks."""
+    """A connection to one device. Calls go one at a time, and may raise DisconnectedError."""
 
     serial: str
 
     def connect(self, authorise_s: float) -> None:
-        """Reach the phone anew, or raise NotReadyError. Its user gets so long to allow it."""
+        """Connect, or raise NotReadyError. The user gets `authorise_s` to allow the connection."""
 
     def shell(self, command: str, on_data: Callable[[bytes], None]) -> None:
         """Run a command to the end of its output.
 
-        `on_data` also gets nothing, a few times a second, and may raise to give up.
+        `on_data` is also called with empty bytes a few times a second, and may raise to give up.
         """
 
-    def push(self, file: Path, place: str, on_sent: Callable[[int], None]) -> None:
-        """Copy a file to the phone, telling how many bytes have gone."""
+    def push(self, file: Path, remote_path: str, on_sent: Callable[[int], None]) -> None:
+        """Copy a file to the device, and report the bytes sent so far to `on_sent`."""
 
-    def pull(self, place: str, file: Path) -> None:
-        """Copy a file from the phone."""
+    def pull(self, remote_path: str, file: Path) -> None:
+        """Copy a file from the device."""
 
     def release(self) -> None:
-        """Let others have the phone until the next call, unless its user would be asked again."""
+        """Free the device until the next call, unless its user would then be prompted again."""
 
     def close(self) -> None:
-        """Let go of the phone."""
+        """Close the connection."""
 
 
 class AdbBackend(Protocol):
-    """A way to all phones."""
+    """A way to reach all ADB devices: through adb's server, or directly."""
 
     def serials(self) -> list[str]:
         """List the phones that are attached, in any state."""
 
     def transport(self, serial: str) -> Transport:
-        """Return a link to one of those, or to HOST:PORT. It is not connected yet."""
+        """Return a transport to a serial or to HOST:PORT. It is not connected yet."""
 
     def check(self) -> HealthCheck:
-        """Say how phones are reached, and what keeps some from being seen."""
+        """Report how phones are reached, and why some may not be visible."""
 
 
 def is_address(serial: str) -> bool:
-    """Tell HOST:PORT from a serial number."""
+    """Tell whether a serial has the form HOST:PORT."""
     host, _, port = serial.rpartition(":")
     return bool(host) and port.isdecimal()

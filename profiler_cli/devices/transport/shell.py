@@ -1,4 +1,8 @@
-"""Commands on a phone, with their exit status, which plain ADB does not carry."""
+"""Run shell commands on a remote device, and get their exit status.
+
+The status comes as a line that the shell prints. adb-shell has no other way to get it, and this one
+works with every transport.
+"""
 
 import re
 import time
@@ -45,19 +49,19 @@ def follow(transport: Transport, script: str, on_line: Callable[[str | None], No
 
     transport.shell(f'({script}\n) </dev/null 2>&1; s=$?; echo; echo "{_EXIT}$s"', on_data)
     if status is None:
-        raise DisconnectedError("The link broke in the middle of a command.")
+        raise DisconnectedError("The connection broke in the middle of a command.")
     return status
 
 
-def run(transport: Transport, script: str, wait_timeout_s: float = IDLE_TIMEOUT_S) -> ShellResult:
+def run(transport: Transport, script: str, timeout_s: float = IDLE_TIMEOUT_S) -> ShellResult:
     """Run a script that ends by itself."""
-    lines, deadline = [], time.monotonic() + wait_timeout_s
+    lines, deadline = [], time.monotonic() + timeout_s
 
     def on_line(line: str | None) -> None:
         if line is not None:
             lines.append(line)
         elif time.monotonic() > deadline:
-            raise DisconnectedError(f"The phone gave no answer in {wait_timeout_s:g} s.")
+            raise DisconnectedError(f"The phone gave no answer in {timeout_s:g} s.")
 
     status = follow(transport, script, on_line)
     return ShellResult(status, "\n".join(lines))

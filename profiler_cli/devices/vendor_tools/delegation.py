@@ -1,4 +1,4 @@
-"""How much of a graph an accelerator took, as the runtimes tell it in their logs."""
+"""Read from a runtime's log how much of a graph an accelerator took."""
 
 import re
 
@@ -18,8 +18,8 @@ _MISSING = re.compile(
     r"|delegate .* isn't link)"
 )
 _DELEGATED = re.compile(rf"(?m)^(.*?){_COUNT} nodes delegated out of {_COUNT} nodes")
-#: The lines that name a delegate or a provider, those that tell what was asked for first.
-_NAMING = tuple(
+#: The lines that name a delegate or a provider. Those that show what was requested come first.
+_NAME_PATTERNS = tuple(
     re.compile(pattern, re.M)
     for pattern in (
         r"Use ((?i:gpu|npu|nnapi|hexagon\w*|core ?ml)) ?: \[1\]",
@@ -47,20 +47,20 @@ _NAMES = {
 
 
 def read_delegation(log: str, accelerator: str) -> dict[str, str]:
-    """Return the facts `nodes` and `nodes_on_cpu`, which may be `some` or `all`, where known."""
-    own = re.compile(_NAMES.get(accelerator, re.escape(accelerator)), re.I)
+    """Return the facts `nodes` and `nodes_on_cpu`, if known. The latter may be `some` or `all`."""
+    pattern = re.compile(_NAMES.get(accelerator, re.escape(accelerator)), re.I)
     subgraphs: dict[str, tuple[int, int]] = {}
-    for taken, offered, delegate, subgraph in _REPLACING.findall(log):
+    for taken, total, delegate, subgraph in _REPLACING.findall(log):
         if not _ON_CPU.search(delegate):
-            subgraphs.setdefault(subgraph, (int(taken), int(offered)))
-    verdicts = " ".join(verdict for name, verdict in _VERDICT.findall(log) if own.search(name))
+            subgraphs.setdefault(subgraph, (int(taken), int(total)))
+    verdicts = " ".join(verdict for name, verdict in _VERDICT.findall(log) if pattern.search(name))
     if "not be" in verdicts:
         return {"nodes_on_cpu": "all"}
     if subgraphs:
         return _counts(*map(sum, zip(*subgraphs.values(), strict=True)))
-    for delegate, taken, offered in _DELEGATED.findall(log):
+    for delegate, taken, total in _DELEGATED.findall(log):
         if not _ON_CPU.search(delegate):
-            return _counts(int(taken), int(offered))
+            return _counts(int(taken), int(total))
     if accelerator == "gpu" and (split := _GPU_SPLIT.search(log)):
         taken = int(split[1] or 0)
         return _counts(taken, taken + int(split[2]))
@@ -72,22 +72,22 @@ def read_delegation(log: str, accelerator: str) -> dict[str, str]:
         return {"nodes_on_cpu": "0"}
     if _REPLACING.search(log):  # so every delegate that took a node has such a line
         return {"nodes_on_cpu": "all"}
-    if any(own.search(name) for name in _MISSING.findall(log)):
+    if any(pattern.search(name) for name in _MISSING.findall(log)):
         return {"nodes_on_cpu": "all"}
     return {}
 
 
 def accelerator_in(log: str) -> str:
-    """Return the accelerator that a saved log shows was asked for, or else `cpu`.
+    """Return the accelerator that a saved log shows was requested, or else `cpu`.
 
-    One that mprof does not know keeps the name that the log gives it.
+    An accelerator that mprof does not know keeps the name that the log gives it.
     """
-    names = ("".join(found.groups("")) for line in _NAMING for found in line.finditer(log))
+    names = ("".join(found.groups("")) for line in _NAME_PATTERNS for found in line.finditer(log))
     name = next((name for name in names if not _ON_CPU.search(name)), "cpu")
-    return next((key for key, own in _NAMES.items() if re.search(own, name, re.I)), name.lower())
+    return next((key for key in _NAMES if re.search(_NAMES[key], name, re.I)), name.lower())
 
 
-def _counts(taken: int, offered: int) -> dict[str, str]:
-    if taken > offered:
+def _counts(taken: int, total: int) -> dict[str, str]:
+    if taken > total:
         return {}
-    return {"nodes": str(offered), "nodes_on_cpu": str(offered - taken)}
+    return {"nodes": str(total), "nodes_on_cpu": str(total - taken)}

@@ -1,1 +1,1 @@
-"""What models compute: their outputs, whether two agree, and how right they are."""
+"""Accuracy: run models on data, score their outputs, and compare two models' outputs."""

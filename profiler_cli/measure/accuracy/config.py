@@ -1,4 +1,4 @@
-"""What models are to be scored on, and by which metrics."""
+"""The settings of an evaluation: the data, its preprocessing, and the metrics."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -17,28 +17,28 @@ from profiler_cli.measure.accuracy.preprocessing import Preprocessing, read_prep
 Data = str | os.PathLike[str] | Mapping[str, object]
 #: A name, or from Python the function itself.
 MetricSpec = str | Callable[..., object]
-_USUAL_METRICS = {"classes": "top1", "boxes": "ap"}
+_DEFAULT_METRICS = {"classes": "top1", "boxes": "ap"}
 
 
 @dataclass(frozen=True, slots=True)
 class EvalConfig:
-    """With no dataset, inputs are generated for the reference."""
+    """What to score models on. With no dataset, inputs are generated for the reference."""
 
     dataset: Dataset | None
     preprocessing: Preprocessing
-    #: By the figure that was asked for, in the user's order.
+    #: The family of each metric that was requested, in the user's order.
     metrics: Mapping[str, MetricFamily]
     reference: str | None
     limit: int | None
 
     @property
     def families(self) -> list[MetricFamily]:
-        """Each once."""
+        """The distinct metric families."""
         return list(dict.fromkeys(self.metrics.values()))
 
     @property
     def item_shapes(self) -> dict[str, tuple[int, ...]]:
-        """The shapes that the data asks of a model's dynamic dimensions."""
+        """The shapes of the data's items, which set a model's dynamic dimensions."""
         data = self.dataset
         if data is None or self.preprocessing.resize:
             return {}
@@ -47,7 +47,7 @@ class EvalConfig:
 
     @property
     def needs_labels(self) -> bool:
-        """Whether one of mprof's metrics takes them."""
+        """Whether one of the built-in metrics needs labels."""
         return any(family.labels for family in self.families)
 
     @property
@@ -55,10 +55,10 @@ class EvalConfig:
         """The names of the user's functions."""
         return [name for name, family in self.metrics.items() if family.function]
 
-    def gives(self, figure: str) -> bool:
-        """Tell whether `quality` may come to have a key."""
+    def gives(self, metric: str) -> bool:
+        """Tell whether the evaluation may produce a metric."""
         return any(
-            figure in family.figures or (family.function and not find_metric_name(figure))
+            metric in family.names or (family.function and not find_metric_name(metric))
             for family in self.families
         )
 
@@ -71,12 +71,11 @@ def open_eval_config(
     limit: int | None,
     reference: str | None,
 ) -> EvalConfig:
-    """Read what can be read without a model, or raise InputError."""
+    """Read the settings and open the data, which needs no model, or raise InputError."""
     preprocessing = read_preprocessing(preprocess) if preprocess else Preprocessing()
     if pixels and preprocessing.pixels not in (None, pixels):
-        raise InputError(
-            f'--pixels {pixels} contradicts "pixels" in {preprocess}. Keep one.', option="--pixels"
-        )
+        message = f'--pixels {pixels} contradicts "pixels" in {preprocess}. Keep one.'
+        raise InputError(message, option="--pixels")
     preprocessing = replace(preprocessing, pixels=pixels or preprocessing.pixels)
     chosen: dict[str, MetricFamily] = {}
     for name, family in map(find_metric, dict.fromkeys(metrics)):
@@ -84,8 +83,8 @@ def open_eval_config(
             raise InputError(f'Two metrics are called "{name}". Rename yours.')
     dataset = None if data is None else _open_dataset(data, preprocessing, limit)
     kind = dataset.label_kind if dataset else None
-    if not chosen and (usual := _USUAL_METRICS.get(kind or "")):
-        chosen = dict([find_metric(usual)])
+    if not chosen and (default := _DEFAULT_METRICS.get(kind or "")):
+        chosen = dict([find_metric(default)])
     if reference and SIMILARITY not in chosen.values():
         chosen["agreement"] = SIMILARITY
     _check(chosen, dataset, reference)
@@ -96,30 +95,26 @@ def _check(
     metrics: Mapping[str, MetricFamily], dataset: Dataset | None, reference: str | None
 ) -> None:
     kind, title = dataset and dataset.label_kind, (dataset and dataset.name) or "the data"
-    lack = f"{title} has none" if dataset else "there is no --data"
-    how = "Put images in a folder for each class, or save an array y"
+    missing = f"{title} has none" if dataset else "there is no --data"
+    advice = "Put images in a folder for each class, or save an array y"
     if not metrics:
         raise InputError(
-            f"Say how to score {title}: add --metric mse, or top1, miou or another."
+            f"Choose a metric for {title}, such as --metric mse, top1 or miou."
             if kind
-            else f"Scoring needs labels, and {lack}. {how}, or add --reference MODEL."
+            else f"Scoring needs labels, and {missing}. {advice}, or add --reference MODEL."
         )
     for name, family in metrics.items():
         if family is SIMILARITY and not reference:
-            raise InputError(
-                f"--metric {name} holds a model against another. Add --reference.",
-                option="--metric",
-            )
-        if family.labels and kind not in family.labels:
-            if "boxes" in family.labels:
-                raise InputError(
-                    f"--metric {name} needs COCO annotations as --data.", option="--metric"
-                )
-            if kind == "boxes":
-                raise InputError(
-                    f"--metric {name} cannot score COCO annotations. Use ap.", option="--metric"
-                )
-            raise InputError(f"--metric {name} needs labels, and {lack}. {how}.", option="--metric")
+            problem = "compares a model with another. Add --reference"
+        elif not family.labels or kind in family.labels:
+            continue
+        elif "boxes" in family.labels:
+            problem = "needs COCO annotations as --data"
+        elif kind == "boxes":
+            problem = "cannot score COCO annotations. Use ap"
+        else:
+            problem = f"needs labels, and {missing}. {advice}"
+        raise InputError(f"--metric {name} {problem}.", option="--metric")
 
 
 def _open_dataset(data: Data, preprocessing: Preprocessing, limit: int | None) -> Dataset:
@@ -129,16 +124,14 @@ def _open_dataset(data: Data, preprocessing: Preprocessing, limit: int | None) -
         raise InputError('data is a path, or arrays by name, as in {"x": inputs, "y": labels}.')
     path = Path(data).expanduser()
     if not os.fspath(data) or not path.exists():
-        raise InputError(
-            f"--data {as_text(os.fspath(data))} does not exist. Check the path.", option="--data"
-        )
+        message = f"--data {as_text(os.fspath(data))} does not exist. Check the path."
+        raise InputError(message, option="--data")
     try:
         if path.is_dir():
             return ImageFolderDataset(path, preprocessing, limit)
         if not path.is_file():
-            raise InputError(
-                f"--data {path} is read more than once, so it must be a file.", option="--data"
-            )
+            message = f"--data {path} is read more than once, so it must be a file."
+            raise InputError(message, option="--data")
         if path.suffix.lower() == ".json":
             from profiler_cli.measure.accuracy.datasets.coco import CocoDataset
 

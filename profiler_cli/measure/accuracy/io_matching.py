@@ -1,7 +1,7 @@
 """Match two models' inputs or outputs, which may differ in name, order, layout and type."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,22 +16,22 @@ _QUANTIZED = ("int8", "uint8", "int16", "uint16")
 
 
 class Port(NamedTuple):
-    """An input or an output."""
+    """An input or an output of a model."""
 
-    #: What it answers to. The first is the one to show.
+    #: The port's names. The first is the one to show.
     names: tuple[str, ...]
     shape: Shape = None
     dtype: str | None = None
     scale: Scale | None = None
 
     def real(self, array: Array) -> Array:
-        """Return the values that stored ones stand for."""
+        """Dequantize stored values."""
         if self.scale is None or array.dtype.kind not in "iu":
             return array
         return (array.astype(np.float64) - self.scale[1]) * self.scale[0]
 
     def stored(self, real: Array) -> Array:
-        """Return real values as the port takes them."""
+        """Convert real values to the port's type, quantizing them if it has a scale."""
         if self.dtype == "string":
             return real
         dtype = numpy_type(self.dtype or "")
@@ -41,7 +41,7 @@ class Port(NamedTuple):
         return real.astype(dtype)
 
     def scaled_like(self, other: "Port") -> "Port":
-        """ONNX does not say what its int8 ports stand for, but its twin in TFLite does."""
+        """Borrow a missing scale. ONNX stores none for an int8 port, but its TFLite copy does."""
         borrows = self.scale is None and self.dtype == other.dtype
         return self._replace(scale=other.scale) if borrows else self
 
@@ -65,15 +65,15 @@ def scaled_ports(model: Model) -> tuple[list[Port], list[Port]]:
     from profiler_cli.graph.formats.onnx.storage import port_scales
 
     scales = {name: pair for name, pair in port_scales(model.path).items() if name in narrow}
-    inputs, outputs = ([p._replace(scale=scales.get(p.names[-1])) for p in own] for own in sides)
+    inputs, outputs = ([p._replace(scale=scales.get(p.names[-1])) for p in side] for side in sides)
     return inputs, outputs
 
 
 def find_port(ports: Sequence[Port], *names: str) -> int | None:
-    """Find the one port that answers to a name, as it is or as a converter would spell it."""
-    for spelt in (str, _plain):
-        wanted = set(map(spelt, names))
-        found = [i for i, port in enumerate(ports) if wanted & set(map(spelt, port.names))]
+    """Find the only port that has one of the names, exactly or as a converter would spell it."""
+    for spell in (str, _normalised_name):
+        wanted = set(map(spell, names))
+        found = [i for i, port in enumerate(ports) if wanted & set(map(spell, port.names))]
         if len(found) == 1:
             return found[0]
     return None
@@ -90,14 +90,14 @@ def _ports(model: Model, side: str, aliases: Sequence[str]) -> list[Port]:
 def counterparts(first: Sequence[Port], second: Sequence[Port]) -> list[int] | None:
     """Find each of the first ports among the second: by name, or by position, or by shape."""
 
-    def by_name(plain: bool) -> list[int]:
-        names = [{_plain(n) if plain else n for n in port.names} for port in (*first, *second)]
-        own, others = names[: len(first)], names[len(first) :]
-        return [i for each in own for i, other in enumerate(others) if each & other]
+    def by_name(spell: Callable[[str], str]) -> list[int]:
+        names = [set(map(spell, port.names)) for port in (*first, *second)]
+        side, others = names[: len(first)], names[len(first) :]
+        return [i for name_set in side for i, other in enumerate(others) if name_set & other]
 
     by_shape = [i for a in first for i, b in enumerate(second) if any(layouts(a.shape, b.shape))]
     by_position = list(range(len(second))) if len(first) == len(second) else []
-    for order in (by_name(plain=False), by_name(plain=True), by_position, by_shape):
+    for order in (by_name(str), by_name(_normalised_name), by_position, by_shape):
         if len(order) == len(set(order)) == len(first) and all(
             any(layouts(port.shape, second[i].shape)) for port, i in zip(first, order, strict=True)
         ):
@@ -121,12 +121,12 @@ def layouts(shape: Shape, wanted: Shape) -> Iterator[tuple[int, int]]:
 
 
 def without_ones(shape: Sequence[int]) -> tuple[int, ...]:
-    """Return the sizes that order a tensor's elements."""
+    """Return a shape without its axes of size 1, which do not affect the order of elements."""
     return tuple(size for size in shape if size != 1)
 
 
 def aligned(array: Array, shape: tuple[int, ...]) -> Array | None:
-    """Give an array a shape, if that takes no more than axes of 1 and moving the channels."""
+    """Reshape an array by adding or dropping axes of 1 or by moving channels, or return None."""
     if without_ones(array.shape) == without_ones(shape):
         return array.reshape(shape)
     move = next(layouts((1, *array.shape), (1, *shape)), None)
@@ -134,10 +134,10 @@ def aligned(array: Array, shape: tuple[int, ...]) -> Array | None:
 
 
 def moved(array: Array, layout: tuple[int, int]) -> Array:
-    """Apply one of `layouts`."""
+    """Apply a move of an axis that `layouts` yielded."""
     return np.moveaxis(array, *layout) if any(layout) else array
 
 
-def _plain(name: str) -> str:
-    """Converters add a tensor's number or a signature's name, and replace punctuation."""
+def _normalised_name(name: str) -> str:
+    """Undo what converters do to names: add a tensor index or a signature, replace punctuation."""
     return re.sub(r"^serving_default_|:0$|[\W_]", "", name.lower())

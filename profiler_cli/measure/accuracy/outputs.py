@@ -1,4 +1,4 @@
-"""Run a model once for its outputs, through the same runners that time it."""
+"""Run a model for its outputs, with the runners that time it, and compare two outputs."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -41,17 +41,17 @@ def difference(name: str, reference: Array, other: Array) -> OutputDifference:
     return OutputDifference(name, float(errors.max(initial=0)), snr_db, top1, peak)
 
 
-def relative_error(found: OutputDifference, excused: float = 0) -> float:
-    """Return the largest error, less what is `excused`, as a share of the reference's peak."""
+def relative_error(found: OutputDifference, tolerance: float = 0) -> float:
+    """Return the largest error, less a `tolerance`, as a fraction of the reference's peak."""
     if found.max_error is None:
         return math.inf
-    excess = max(found.max_error - excused, 0.0)
+    excess = max(found.max_error - tolerance, 0.0)
     return excess and (excess / found.peak if found.peak else math.inf)
 
 
-def agrees(found: OutputDifference, least_snr_db: float) -> bool:
+def agrees(found: OutputDifference, min_snr_db: float) -> bool:
     """Tell whether two tensors are the same, or differ by no more than rounding."""
-    return found.max_error == 0 or (found.snr_db or -math.inf) >= least_snr_db
+    return found.max_error == 0 or (found.snr_db or -math.inf) >= min_snr_db
 
 
 class RunError(DeviceError):
@@ -64,10 +64,7 @@ class RunError(DeviceError):
 
 def read_inputs(workload: ModelWithInputs) -> list[Array]:
     """Return a workload's inputs."""
-    return [
-        _read(input_file.path, input_file.dtype, input_file.shape)
-        for input_file in workload.input_files
-    ]
+    return [_read(entry.path, entry.dtype, entry.shape) for entry in workload.input_files]
 
 
 def generated_inputs(model: Model, arrays: Mapping[str, Array], seed: int) -> list[Array]:
@@ -103,26 +100,18 @@ def run_once(
     backend: ResolvedBackend,
     inputs: Sequence[Array],
 ) -> list[Array]:
-    """Return the outputs for some inputs in place of a workload's own, or raise DeviceError."""
+    """Run a workload on other inputs than its own. Return the outputs, or raise DeviceError."""
     with scratch_folder() as folder:
         input_files = []
-        for input_file, array in zip(workload.input_files, inputs, strict=True):
-            input_files.append(
-                InputFile(
-                    input_file.name,
-                    input_file.dtype,
-                    array.shape,
-                    folder / input_file.path.name,
-                    True,
-                )
-            )
+        for entry, array in zip(workload.input_files, inputs, strict=True):
+            path = folder / entry.path.name
+            input_files.append(InputFile(entry.name, entry.dtype, array.shape, path, chosen=True))
             write_input(input_files[-1], iter([array]))
         deployment = Deployment(replace(workload, input_files=tuple(input_files)), backend)
-        with executor.lock():  # the free memory counts only once nothing else runs
+        with executor.lock():  # the free memory is meaningful only once nothing else runs
             limit = memory_limit(executor.device, None)
-            report = executor.run(
-                deployment, OutputsScenario(folder=folder, max_memory_bytes=limit)
-            )
+            scenario = OutputsScenario(folder=folder, max_memory_bytes=limit)
+            report = executor.run(deployment, scenario)
         if report.status != "ok":
             raise RunError(report)
         if not report.outputs:

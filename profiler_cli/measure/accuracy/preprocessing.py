@@ -1,4 +1,4 @@
-"""How data goes into a model, and how its outputs are read."""
+"""The `--preprocess` file: how data is prepared for a model, and how its outputs are read."""
 
 import contextlib
 import json
@@ -16,13 +16,18 @@ from profiler_cli.core.units import PIXELS, parse_whole
 from profiler_cli.core.yaml_reader import YamlNode, read_yaml
 
 CORNERS, CENTRE, ORIGIN = ("x1", "y1", "x2", "y2"), ("cx", "cy", "w", "h"), ("x1", "y1", "w", "h")
+FORMAT_VERSION = 1
+_RESIZES = ("stretch", "crop", "letterbox")
+_FILTERS = ("bilinear", "bicubic", "nearest", "lanczos", "box")
+_COLUMNS = (*CORNERS, *CENTRE, "score", "class", "objectness", "scores", "skip")
+_SYNONYMS = {"class_names": "classes", "ignore_index": "ignore", "ignore_label": "ignore"}
 
 
 @dataclass(frozen=True, slots=True)
 class Detections:
-    """Where a detector's outputs have what."""
+    """How to read boxes, scores and classes from a detector's outputs."""
 
-    #: The columns of the output that has the boxes. `scores` stands for one for each class.
+    #: The columns of the output that has the boxes. `scores` stands for one column per class.
     columns: tuple[str, ...] = (*CORNERS, "score", "class")
     #: The outputs, by name or position, of a model that has several.
     boxes: str | None = None
@@ -38,9 +43,9 @@ class Detections:
 
 @dataclass(frozen=True, slots=True)
 class Preprocessing:
-    """docs/evaluate.md describes each field's key."""
+    """The settings of a `--preprocess` file. docs/evaluate.md describes each key."""
 
-    #: A word, or the length that the shorter side gets before the centre is cropped.
+    #: A resize mode, or the length that the shorter side gets before the centre is cropped.
     resize: str | int | None = None
     interpolation: str = "bilinear"
     pad: int = 114
@@ -60,22 +65,22 @@ class Preprocessing:
 
     @property
     def scales(self) -> bool:
-        """Whether it changes the values of an input."""
+        """Whether the settings change the values of an input."""
         return bool(self.pixels or self.mean or self.std or self.channels != "rgb")
 
     @property
     def stated_pixels(self) -> str | None:
-        """The scaling of pixels, which the size of a mean or a std also tells."""
+        """The pixel scaling that is stated, or that the size of the mean and std implies."""
         if self.pixels or not (self.mean or self.std):
             return self.pixels
         return "0..255" if max(map(abs, (*self.mean, *self.std))) > 2 else "0..1"
 
     def stated(self) -> str | None:
-        """Return what differs from the defaults, as JSON."""
-        own = _changed(asdict(self), asdict(Preprocessing()))
+        """Return the settings that differ from the defaults, as JSON."""
+        changed = _changed(asdict(self), asdict(Preprocessing()))
         if self.classes:
-            own["classes"] = len(self.classes)
-        return json.dumps(own, default=str) if own else None
+            changed["classes"] = len(self.classes)
+        return json.dumps(changed, default=str) if changed else None
 
 
 def _changed(values: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
@@ -84,13 +89,6 @@ def _changed(values: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]
         for key, value in values.items()
         if value != defaults[key]
     }
-
-
-FORMAT_VERSION = 1
-_RESIZES = ("stretch", "crop", "letterbox")
-_FILTERS = ("bilinear", "bicubic", "nearest", "lanczos", "box")
-_COLUMNS = (*CORNERS, *CENTRE, "score", "class", "objectness", "scores", "skip")
-_SYNONYMS = {"class_names": "classes", "ignore_index": "ignore", "ignore_label": "ignore"}
 
 
 def read_preprocessing(path: Path) -> Preprocessing:
@@ -109,7 +107,7 @@ def read_preprocessing(path: Path) -> Preprocessing:
     return found
 
 
-def _word(known: Collection[str]) -> Callable[[YamlNode], str]:
+def _choice(known: Collection[str]) -> Callable[[YamlNode], str]:
     def read(value: YamlNode) -> str:
         word = value.text().lower()
         if word not in known:
@@ -122,14 +120,14 @@ def _word(known: Collection[str]) -> Callable[[YamlNode], str]:
 def _resize(value: YamlNode) -> str | int:
     if len(value.items()) > 1 or re.fullmatch(r"\d+\s*[x,]\s*\d+", value.text()):
         value.reject('the size is the model\'s own. Write "stretch", or a shorter side, as in 256.')
-    return _whole(1, 16384)(value) if value.text().isdecimal() else _word(_RESIZES)(value)
+    return _whole(1, 16384)(value) if value.text().isdecimal() else _choice(_RESIZES)(value)
 
 
-def _whole(least: int, most: int) -> Callable[[YamlNode], int]:
+def _whole(low: int, high: int) -> Callable[[YamlNode], int]:
     def read(value: YamlNode) -> int:
         text = value.text()
-        if not re.fullmatch(r"[-+]?\d{1,12}", text) or not least <= int(text) <= most:
-            value.reject(f'"{text}" is not a whole number from {least:,} to {most:,}.')
+        if not re.fullmatch(r"[-+]?\d{1,12}", text) or not low <= int(text) <= high:
+            value.reject(f'"{text}" is not a whole number from {low:,} to {high:,}.')
         return int(text)
 
     return read
@@ -145,7 +143,7 @@ def _number(value: YamlNode, text: str | None = None) -> float:
     return number
 
 
-def _share(value: YamlNode) -> float:
+def _fraction(value: YamlNode) -> float:
     if not 0 <= (number := _number(value)) <= 1:
         value.reject(f"{number:g} is not from 0 to 1.")
     return number
@@ -165,7 +163,7 @@ def _channel_values(value: YamlNode) -> tuple[float, ...]:
 def _classes(value: YamlNode) -> tuple[str, ...]:
     """Read a list, a mapping from number to name, or the name of a file with one on each line."""
     if value.is_mapping:
-        named = {key: each.text() for key, each in value.named(exact=True).items()}
+        named = {key: node.text() for key, node in value.named(exact=True).items()}
         if set(named) != set(map(str, range(len(named)))):
             value.reject("number the classes from 0 with no gap, or list their names in order.")
         return tuple(named[str(number)] for number in range(len(named)))
@@ -197,12 +195,12 @@ def _detections(value: YamlNode) -> Detections:
     readers: dict[str, Callable[[YamlNode], Any]] = {
         "columns": _columns,
         **dict.fromkeys(("boxes", "scores", "classes", "count"), YamlNode.text),
-        "units": _word(("pixels", "fraction")),
-        "numbering": _word(("id", "position")),
+        "units": _choice(("pixels", "fraction")),
+        "numbering": _choice(("id", "position")),
         "min_score": _number,
-        "nms": _share,
+        "nms": _fraction,
     }
-    found = {key: readers[key](each) for key, each in value.fields(readers).items()}
+    found = {key: readers[key](node) for key, node in value.fields(readers).items()}
     if "scores" in found:
         found.setdefault("columns", CORNERS)
     detections = Detections(**found)
@@ -213,14 +211,14 @@ def _detections(value: YamlNode) -> Detections:
 
 _READERS: dict[str, Callable[[YamlNode], Any]] = {
     "resize": _resize,
-    "interpolation": _word(_FILTERS),
+    "interpolation": _choice(_FILTERS),
     "pad": _whole(0, 255),
-    "channels": _word(("rgb", "bgr")),
-    "layout": _word(("nchw", "nhwc")),
-    "pixels": _word(PIXELS),
+    "channels": _choice(("rgb", "bgr")),
+    "layout": _choice(("nchw", "nhwc")),
+    "pixels": _choice(PIXELS),
     "mean": _channel_values,
     "std": _channel_values,
-    "arrays": lambda value: {name: each.text() for name, each in value.named(exact=True).items()},
+    "arrays": lambda value: {name: node.text() for name, node in value.named(exact=True).items()},
     "images": YamlNode.file,
     "classes": _classes,
     "label_offset": _whole(-(2**31), 2**31),

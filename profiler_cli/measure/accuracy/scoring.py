@@ -1,4 +1,4 @@
-"""Run a model on some data, and score what comes out."""
+"""Run a model on a dataset, and score its outputs."""
 
 import contextlib
 import time
@@ -24,29 +24,22 @@ from profiler_cli.measure.accuracy.config import EvalConfig
 from profiler_cli.measure.accuracy.datasets.base import Dataset
 from profiler_cli.measure.accuracy.datasets.folders import ImageFolderDataset
 from profiler_cli.measure.accuracy.io_matching import Port
-from profiler_cli.measure.accuracy.metrics.base import (
-    EvalItem,
-    ItemError,
-    MetricContext,
-    NotANumberError,
-    Score,
-    Scorer,
-)
+from profiler_cli.measure.accuracy.metrics import base
 from profiler_cli.measure.accuracy.metrics.classes import ClassOrder
 from profiler_cli.measure.accuracy.outputs import RunError, read_tensor
 from profiler_cli.measure.inputs.random import Array
 from profiler_cli.measure.inputs.workload import write_elements
 from profiler_cli.measure.timing.executor import Deployment, DeviceExecutor
 
-#: What one process is given. Its inputs and outputs lie in files, here and on a phone.
-_MOST_BYTES, _MOST_SETS = 128 << 20, 8192
-#: The agent frees nothing of a model that it loads anew.
-_MOST_RELOADS = 32
-_TELL_EVERY_S = 0.1
+#: The limits of one process. Its inputs and outputs are files, both here and on a phone.
+_MAX_BYTES, _MAX_SETS = 128 << 20, 8192
+#: The agent leaks a model's memory each time that it reloads the model.
+_MAX_RELOADS = 32
+_PROGRESS_INTERVAL_S = 0.1
 
 
 class InferenceStream:
-    """One model on one device."""
+    """Runs one model on one device over a stream of inputs, in as many processes as needed."""
 
     def __init__(
         self,
@@ -59,49 +52,46 @@ class InferenceStream:
         self._executor, self._deployment, self._scenario = executor, deployment, scenario
         self._is_local = executor.device.info.capabilities.is_host
         is_leaking = deployment.workload.has_state and not self._is_local
-        most = _MOST_RELOADS if is_leaking else _MOST_SETS
-        self._most = max(1, min(most, _MOST_BYTES // max(1, set_bytes)))
-        #: What the last process said.
+        max_sets = _MAX_RELOADS if is_leaking else _MAX_SETS
+        self._max_sets = max(1, min(max_sets, _MAX_BYTES // max(1, set_bytes)))
+        #: The report of the last process.
         self.report = RunReport()
 
     def outputs(
         self, sets: Iterator[Sequence[Array]], on_progress: Callable[[float], None]
     ) -> Generator[list[Array], None, None]:
-        """Yield each set's outputs, or raise DeviceError. Progress is told in sets."""
+        """Yield the outputs of each set of inputs, or raise DeviceError. Progress is in sets."""
         # A board holds the model between processes, so nothing else may run on it meanwhile.
         with self._executor.lease(not self._is_local) as lease, scratch_folder() as folder:
             done, due, width = 0, 0.0, len(self._deployment.workload.output_shapes) or 1
 
-            def tell(written: int, run: float = 0) -> None:
+            def advance(written: int, run: float = 0) -> None:
                 nonlocal due
                 if time.monotonic() >= due:
-                    due = time.monotonic() + _TELL_EVERY_S
+                    due = time.monotonic() + _PROGRESS_INTERVAL_S
                     on_progress(done + (written + run) / 2)
 
-            def tell_run(report: RunReport) -> None:
-                tell(count, len(report.outputs) / width)
+            def on_report(report: RunReport) -> None:
+                advance(count, len(report.outputs) / width)
 
-            while count := self._write(islice(sets, self._most), folder, tell):
+            while count := self._write(islice(sets, self._max_sets), folder, advance):
                 scenario = self._scenario(folder=folder, sets=count)
-                self.report = lease.run(self._deployment, scenario, tell_run).report
+                self.report = lease.run(self._deployment, scenario, on_report).report
                 if self.report.status != "ok":
                     raise RunError(self.report)
                 yield from self._read(folder, count)
                 done += count
 
     def _write(
-        self, sets: Iterator[Sequence[Array]], folder: Path, tell: Callable[[int], None]
+        self, sets: Iterator[Sequence[Array]], folder: Path, advance: Callable[[int], None]
     ) -> int:
         input_files, count = self._deployment.workload.input_files, 0
         with contextlib.ExitStack() as stack:
-            files = [
-                stack.enter_context((folder / input_file.path.name).open("wb"))
-                for input_file in input_files
-            ]
+            files = [stack.enter_context((folder / f.path.name).open("wb")) for f in input_files]
             for count, arrays in enumerate(sets, 1):
-                for input_file, file, array in zip(input_files, files, arrays, strict=True):
-                    write_elements(file, input_file.dtype, array)
-                tell(count)
+                for spec, file, array in zip(input_files, files, arrays, strict=True):
+                    write_elements(file, spec.dtype, array)
+                advance(count)
         return count
 
     def _read(self, folder: Path, count: int) -> Iterator[list[Array]]:
@@ -131,14 +121,13 @@ class ModelUnderTest:
         pairs = zip(self.adapters, names, strict=True)
         return zip(*(adapter.tensors(dataset, name) for adapter, name in pairs), strict=True)
 
-    def answers(
+    def item_outputs(
         self, dataset: Dataset, needs_labels: bool, on_progress: Callable[[float], None]
     ) -> Generator[list[Array], None, None]:
-        """Yield the real outputs of each item, and of those that fill up the last batch."""
+        """Yield each item's dequantized outputs, including those that pad the last batch."""
         total = -(-dataset.count // self.batch)
-        run = self.stream.outputs(
-            self.sets(dataset, needs_labels), lambda n: on_progress(n / total)
-        )
+        sets = self.sets(dataset, needs_labels)
+        run = self.stream.outputs(sets, lambda n: on_progress(n / total))
         with contextlib.closing(run):
             for outputs in run:
                 pairs = zip(self.outputs, outputs, strict=True)
@@ -159,7 +148,7 @@ class ModelUnderTest:
 
 
 class Scores(NamedTuple):
-    """The sections of a result."""
+    """The sections that an evaluation adds to a result."""
 
     quality: Mapping[str, float | None]
     evaluation: Evaluation
@@ -169,90 +158,91 @@ class Scores(NamedTuple):
 def score(
     model: ModelUnderTest,
     reference: ModelUnderTest | None,
-    eval_config: EvalConfig,
+    config: EvalConfig,
     dataset: Dataset,
     on_progress: Callable[[float], None],
 ) -> Scores:
-    """Score every item. One that cannot be is an InputError, and a failed run a DeviceError."""
-    theirs = reference.outputs if reference else ()
-    canvas = model.adapters[0].canvas if model.adapters else None
-    context = MetricContext(
-        dataset, eval_config.preprocessing, model.outputs, theirs, model.channels_last, canvas
+    """Score every item. Raise InputError for a bad item, and DeviceError for a failed run."""
+    expected = reference.outputs if reference else ()
+    image = model.adapters[0].image if model.adapters else None
+    context = base.MetricContext(
+        dataset, config.preprocessing, model.outputs, expected, model.channels_last, image
     )
     with contextlib.ExitStack() as stack:
         scorers = [
-            stack.enter_context(contextlib.closing(f.make(context))) for f in eval_config.families
+            stack.enter_context(contextlib.closing(f.make(context))) for f in config.families
         ]
         sides: list[Iterator[list[Array]]] = [repeat([]), repeat([])]
         fractions = [0.0] * (2 if reference else 1)
 
-        def tell(place: int, fraction: float) -> None:
-            fractions[place] = fraction
+        def advance(index: int, fraction: float) -> None:
+            fractions[index] = fraction
             on_progress(fmean(fractions))
 
-        for place, side in enumerate(filter(None, (model, reference))):
-            run = side.answers(dataset, eval_config.needs_labels, partial(tell, place))
-            sides[place] = stack.enter_context(contextlib.closing(run))
+        for index, side in enumerate(filter(None, (model, reference))):
+            run = side.item_outputs(dataset, config.needs_labels, partial(advance, index))
+            sides[index] = stack.enter_context(contextlib.closing(run))
         has_labels = dataset.label_kind in ("classes", "values")
-        is_wanted = eval_config.needs_labels or eval_config.custom_metrics
+        is_wanted = config.needs_labels or config.custom_metrics
         labels = dataset.labels() if has_labels and is_wanted else repeat(np.zeros(0))
         if is_wanted and isinstance(dataset, ImageFolderDataset) and dataset.guessed_classes:
             scorers.insert(0, ClassOrder(context, dataset.guessed_classes))
-        cases = islice(zip(sides[0], labels, sides[1], strict=False), dataset.count)
-        for position, item in enumerate(cases):
-            _add(EvalItem(position, *item), scorers, dataset)
-        scores = _in_order([each for scorer in scorers for each in _scores_of(scorer)], eval_config)
+        items = islice(zip(sides[0], labels, sides[1], strict=False), dataset.count)
+        for position, item in enumerate(items):
+            _add(base.EvalItem(position, *item), scorers, dataset)
+        scores = _in_order([s for scorer in scorers for s in _labelled_scores(scorer)], config)
     evaluation = Evaluation(
         data=dataset.name,
         items=dataset.count,
         available_items=dataset.available,
         metrics=tuple(metric for metric, _ in scores),
-        reference=eval_config.reference and as_text(eval_config.reference),
-        preprocessing=eval_config.preprocessing.stated(),
+        reference=config.reference and as_text(config.reference),
+        preprocessing=config.preprocessing.stated(),
         fingerprint=dataset.fingerprint,
     )
     quality = {metric.name: value for metric, value in scores}
     return Scores(quality, evaluation, list(_warnings(model, context, scorers, evaluation)))
 
 
-def _add(item: EvalItem, scorers: Sequence[Scorer], dataset: Dataset) -> None:
+def _add(item: base.EvalItem, scorers: Sequence[base.Scorer], dataset: Dataset) -> None:
     try:
         for scorer in scorers:
             scorer.add(item)
-    except ItemError as error:
+    except base.ItemError as error:
         raise InputError(f"{dataset.item_name(item.position)} {error}") from error
-    except NotANumberError as error:
-        name = dataset.item_name(item.position)
-        raise DeviceError(
-            f"The output for {name} is NaN or infinite, so it has no score."
-        ) from error
+    except base.NotANumberError as error:
+        problem = f"The output for {dataset.item_name(item.position)} is NaN or infinite"
+        raise DeviceError(f"{problem}, so it has no score.") from error
 
 
-def _scores_of(scorer: Scorer) -> Iterator[Score]:
+def _labelled_scores(scorer: base.Scorer) -> Iterator[base.Score]:
     outputs = scorer.context.outputs
     for metric, value in scorer.scores():
-        place = scorer.output_of(metric.name) if len(outputs) > 1 else None
-        yield replace(metric, output=None if place is None else outputs[place].names[0]), value
+        index = scorer.output_index(metric.name) if len(outputs) > 1 else None
+        yield replace(metric, output=None if index is None else outputs[index].names[0]), value
 
 
-def _in_order(scores: list[Score], eval_config: EvalConfig) -> list[Score]:
-    """Put the figure that was named first, first."""
+def _in_order(scores: list[base.Score], config: EvalConfig) -> list[base.Score]:
+    """Put first the metric that the user named first."""
     names = [metric.name for metric, _ in scores]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise InputError(f'two metrics are called "{twice}". Rename yours.')
-    main = next(iter(eval_config.metrics))
-    return sorted(scores, key=lambda each: each[0].name != main)
+    main = next(iter(config.metrics))
+    return sorted(scores, key=lambda pair: pair[0].name != main)
 
 
 def _warnings(
-    model: ModelUnderTest, context: MetricContext, scorers: Sequence[Scorer], found: Evaluation
+    model: ModelUnderTest,
+    context: base.MetricContext,
+    scorers: Sequence[base.Scorer],
+    found: Evaluation,
 ) -> Iterator[str]:
     yield from context.dataset.warnings
     yield from (warning for adapter in model.adapters for warning in adapter.warnings())
     yield from (warning for scorer in scorers for warning in scorer.warnings())
-    of_first = [each.name for each in found.metrics if each.output and each.name != "snr_db"]
-    if context.preprocessing.output is None and of_first:
+    on_first_output = [m.name for m in found.metrics if m.output and m.name != "snr_db"]
+    if context.preprocessing.output is None and on_first_output:
         yield (
-            f'Its first output, "{model.outputs[0].names[0]}", was scored for {listing(of_first)}. '
-            'For another, set "output" in a --preprocess file.'
+            f'The first output, "{model.outputs[0].names[0]}", was scored for '
+            f'{listing(on_first_output)}. For another, set "output" in a --preprocess file.'
         )

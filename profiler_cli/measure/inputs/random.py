@@ -1,4 +1,8 @@
-"""Seeded inputs that are valid for a model."""
+"""Generate seeded inputs that are valid for a model.
+
+The values that an integer input may take follow from how the graph uses it: as indices into a
+table, as the length of a sequence, or as the condition of a branch.
+"""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -9,21 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from profiler_cli.graph.formats.constants import ConstantReader, UnreadableError
+from profiler_cli.graph.ir import model as ir
 from profiler_cli.graph.ir.dtypes import INDEX_TYPES
-from profiler_cli.graph.ir.model import (
-    ORT,
-    Model,
-    Node,
-    Role,
-    Tensor,
-    UnknownShapeError,
-    is_complete,
-    operator_keys,
-)
 
-#: Operators whose output holds values of their first input, or for the second group of any.
+#: Operators that pass on the values of their first input, and then those that pass on any input's.
 _PASS_FIRST = frozenset(
-    operator_keys(
+    ir.operator_keys(
         "Cast CastLike Expand Flatten Gather Identity Pad Reshape Slice Split Squeeze Tile "
         "Transpose Unsqueeze",
         tflite="BROADCAST_TO CAST EXPAND_DIMS GATHER PAD RESHAPE SLICE SPLIT_V SQUEEZE "
@@ -31,68 +26,74 @@ _PASS_FIRST = frozenset(
     )
 )
 _PASS_ANY = frozenset(
-    operator_keys("Clip Concat Max Min Where", tflite="CONCATENATION PACK SELECT SELECT_V2 SPLIT")
+    ir.operator_keys(
+        "Clip Concat Max Min Where", tflite="CONCATENATION PACK SELECT SELECT_V2 SPLIT"
+    )
 )
 #: For each operator that looks up rows: the position of the indices, and that of their table.
 _LOOKUPS: dict[tuple[str, str], dict[int, int]] = {
     key: tables
     for tables, keys in (
-        ({1: 0}, operator_keys("Gather GatherElements", "GatherBlockQuantized", "GATHER")),
-        ({0: 1}, operator_keys(tflite="EMBEDDING_LOOKUP")),
-        ({0: 2, 1: 4}, operator_keys(ort="QEmbedLayerNormalization")),
-        ({0: 2, 1: 4, 8: 3}, operator_keys(ort="EmbedLayerNormalization")),
-        ({1: 2}, operator_keys(ort="RotaryEmbedding")),
-        ({3: 1}, operator_keys("RotaryEmbedding")),
-        ({2: 0}, operator_keys("RoiAlign")),
+        ({1: 0}, ir.operator_keys("Gather GatherElements", "GatherBlockQuantized", "GATHER")),
+        ({0: 1}, ir.operator_keys(tflite="EMBEDDING_LOOKUP")),
+        ({0: 2, 1: 4}, ir.operator_keys(ort="QEmbedLayerNormalization")),
+        ({0: 2, 1: 4, 8: 3}, ir.operator_keys(ort="EmbedLayerNormalization")),
+        ({1: 2}, ir.operator_keys(ort="RotaryEmbedding")),
+        ({3: 1}, ir.operator_keys("RotaryEmbedding")),
+        ({2: 0}, ir.operator_keys("RoiAlign")),
     )
     for key in keys
 }
 _SMALLEST_SIDE = frozenset(
-    operator_keys("GatherND Scatter ScatterElements ScatterND", "GatherND", "GATHER_ND")
+    ir.operator_keys("GatherND Scatter ScatterElements ScatterND", "GatherND", "GATHER_ND")
 )
-#: For attention's operand that says how many tokens a buffer holds, the position of that buffer.
+#: For an attention operand that counts the tokens in a buffer, the position of that buffer.
 _SHARED_BUFFERS = {("Attention", 6): 4, ("MultiHeadAttention", 8): 6}
-_BRANCHING = frozenset(operator_keys("If", tflite="IF"))
-_EQUALS = frozenset(operator_keys("Equal", tflite="EQUAL"))
-_RECURRENT = frozenset(operator_keys("GRU LSTM RNN", ort="DynamicQuantizeLSTM"))
+_BRANCHING = frozenset(ir.operator_keys("If", tflite="IF"))
+_EQUALS = frozenset(ir.operator_keys("Equal", tflite="EQUAL"))
+_RECURRENT = frozenset(ir.operator_keys("GRU LSTM RNN", ort="DynamicQuantizeLSTM"))
+Array = NDArray[Any]
+#: Returns a given number of elements. Large inputs are generated in pieces.
+Sampler = Callable[[int], Array]
+_WORDS = ("the", "quick", "brown", "fox", "jumps", "over", "a", "lazy", "dog")
 
 
 class TensorUses:
-    """Who reads each tensor of a graph."""
+    """The nodes that read each tensor of a graph."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: ir.Model) -> None:
         self._model = model
-        self._readers: dict[Tensor, list[tuple[Node, int]]] = {}
+        self._readers: dict[ir.Tensor, list[tuple[ir.Node, int]]] = {}
         for node in model.graph.walk():
             for position, tensor in enumerate(node.inputs):
                 if tensor:
                     self._readers.setdefault(tensor, []).append((node, position))
 
-    def table_rows(self, tensor: Tensor) -> int | None:
+    def table_rows(self, tensor: ir.Tensor) -> int | None:
         """Return the size of the smallest table that a tensor's values index."""
         sizes = (_rows(node, position) for node, position in self._follow(tensor))
         return min(filter(None, sizes), default=None)
 
-    def full_length(self, tensor: Tensor) -> int | None:
-        """Return the value that uses a whole sequence, if a tensor gives a layer its length."""
+    def full_length(self, tensor: ir.Tensor) -> int | None:
+        """Return the value that selects a whole sequence, if a tensor is a layer's length input."""
         for node, position in self._follow(tensor):
             if node.key in _RECURRENT and position == 4 and (shape := node.input(0).shape):
                 return shape[node.integer("layout")]
             if node.op == "GroupQueryAttention" and position in (5, 6):
                 total = _total_length(node)
                 return total - 1 if total and position == 5 else total  # the last key's index
-            if node.domain == ORT and (buffer := _SHARED_BUFFERS.get((node.op, position))):
-                with contextlib.suppress(UnknownShapeError, IndexError):
+            if node.domain == ir.ORT and (buffer := _SHARED_BUFFERS.get((node.op, position))):
+                with contextlib.suppress(ir.UnknownShapeError, IndexError):
                     return max(node.input(buffer).dims[-2] - node.input(0).dims[1], 0)
         return None
 
-    def branch_choice(self, tensor: Tensor) -> int | None:
-        """Return the value of a switch: for its first branch, unless only the other can run."""
+    def branch_choice(self, tensor: ir.Tensor) -> int | None:
+        """Return the value that makes a condition take its first branch, or the only valid one."""
         if (wanted := self._wanted_condition(tensor)) is not None:
             return int(wanted)
         for node, position in self._follow(tensor):
             other = node.inputs[1 - position] if node.key in _EQUALS else None
-            if not (other and other.role is Role.CONSTANT and other.size == 1):
+            if not (other and other.role is ir.Role.CONSTANT and other.size == 1):
                 continue
             if (wanted := self._wanted_condition(node.output())) is not None:
                 with contextlib.suppress(UnreadableError):
@@ -100,13 +101,13 @@ class TensorUses:
                     return value if wanted else int(value != 1)
         return None
 
-    def _wanted_condition(self, tensor: Tensor) -> bool | None:
+    def _wanted_condition(self, tensor: ir.Tensor) -> bool | None:
         for node, position in self._follow(tensor):
             if node.key in _BRANCHING and position == 0:
                 return bool(node.integer("needs", 1))
         return None
 
-    def _follow(self, start: Tensor) -> Iterator[tuple[Node, int]]:
+    def _follow(self, start: ir.Tensor) -> Iterator[tuple[ir.Node, int]]:
         pending, seen = [start], {start}
         while pending:
             for node, position in self._readers.get(pending.pop(), ()):
@@ -117,18 +118,18 @@ class TensorUses:
                     pending += fresh
 
 
-def _total_length(attention: Node) -> int | None:
+def _total_length(attention: ir.Node) -> int | None:
     """Return the tokens that grouped-query attention sees: as given, or else past + new."""
     given = (
         attention.integer("total_length") or max(attention.integers("last_keys"), default=-1) + 1
     )
     query, past = attention.input(0), attention.inputs[3]
-    if given or not all(is_complete(tensor.shape) for tensor in (query, past) if tensor):
+    if given or not all(ir.is_complete(tensor.shape) for tensor in (query, past) if tensor):
         return given or None
     return query.dims[1] + (past.dims[2] if past else 0)
 
 
-def _rows(node: Node, position: int) -> int | None:
+def _rows(node: ir.Node, position: int) -> int | None:
     if node.key in _SMALLEST_SIDE and position == 1:
         return min((size or 1 for size in node.input(0).shape or ()), default=1)
     table = _LOOKUPS.get(node.key, {}).get(position)
@@ -138,17 +139,14 @@ def _rows(node: Node, position: int) -> int | None:
     return (shape[axis] if -len(shape) <= axis < len(shape) else None) or 1
 
 
-Array = NDArray[Any]
-#: Makes so many elements. Large inputs are made in pieces.
-Sampler = Callable[[int], Array]
-
-_WORDS = ("the", "quick", "brown", "fox", "jumps", "over", "a", "lazy", "dog")
-
-
 def choose_sampler(
-    tensor: Tensor, name: str, inputs: Sequence[Tensor], uses: TensorUses, rng: np.random.Generator
+    tensor: ir.Tensor,
+    name: str,
+    inputs: Sequence[ir.Tensor],
+    uses: TensorUses,
+    rng: np.random.Generator,
 ) -> Sampler:
-    """Choose an input's values by its type, its use in the graph, and at last its name."""
+    """Choose an input's values by its type, then its use in the graph, and then its name."""
     dtype, name = tensor.dtype or "", f"{tensor.name} {name}".lower()
     if dtype == "string":
         return lambda count: rng.choice(_WORDS, count)
@@ -159,8 +157,8 @@ def choose_sampler(
     if dtype == "bool" or ("mask" in name and rows != 1):
         return np.ones
     if rows:
-        most = np.iinfo(dtype).max + 1 if "int" in dtype else 256
-        return lambda count: rng.integers(0, min(rows, most), count)
+        limit = np.iinfo(dtype).max + 1 if "int" in dtype else 256
+        return lambda count: rng.integers(0, min(rows, limit), count)
     if dtype in INDEX_TYPES:
         length = uses.full_length(tensor)
         if length is None:  # 1 is safe as a divisor, a size or a count
@@ -173,8 +171,8 @@ def choose_sampler(
     return lambda count: rng.random(count, np.float32)
 
 
-def _described_length(lengths: Tensor, inputs: Sequence[Tensor]) -> int | None:
-    """Take a vector of lengths to describe the one sequence input of the same batch."""
+def _described_length(lengths: ir.Tensor, inputs: Sequence[ir.Tensor]) -> int | None:
+    """Guess a `lengths` input's value from the first sequence input with the same batch."""
     if len(lengths.dims) != 1:
         return None
     sequences = [t for t in inputs if len(t.dims) > 1 and t.dims[0] == lengths.dims[0]]

@@ -17,7 +17,7 @@ _SAVE_IT = "Save it with numpy.save, as an array of numbers or strings."
 
 
 def load_arrays(inputs: Mapping[str, object]) -> dict[str, Array]:
-    """Open each input. An .npz file under the empty name gives all of its arrays, by theirs."""
+    """Load each input. An .npz file given without a name supplies all its arrays by name."""
     arrays: dict[str, Array] = {}
     for name, source in inputs.items():
         if not isinstance(source, (str, os.PathLike)):
@@ -48,12 +48,12 @@ def load_file(path: Path, flag: str) -> dict[str, Array]:
         raise InputError(f"Cannot read {flag} {path}: {error.strerror}.") from error
     except (ValueError, EOFError, SyntaxError, zipfile.BadZipFile) as error:
         raise InputError(
-            f"{flag} {path} is not a whole .npy or .npz file. {_SAVE_IT}", option=flag
+            f"{flag} {path} is not a complete .npy or .npz file. {_SAVE_IT}", option=flag
         ) from error
 
 
 def convert(array: Array, tensor: Tensor, flag: str = "--input") -> Array:
-    """Give an array an input's type, where that changes no more than a float's precision."""
+    """Cast an array to an input's type, if that loses no more than a float's precision."""
     wanted = tensor.dtype or ""
     if (array.dtype.kind in "OSU") == (wanted == "string"):
         if wanted == "string":
@@ -61,12 +61,9 @@ def convert(array: Array, tensor: Tensor, flag: str = "--input") -> Array:
         if array.dtype.kind in ("biufc" if "complex" in wanted else "biuf"):
             with np.errstate(all="ignore"):
                 converted = array.astype(numpy_type(wanted), copy=False)
-                overflows = (np.isinf(converted) & ~np.isinf(array)).any()
-            if (
-                not overflows
-                if "float" in wanted or "complex" in wanted
-                else (converted == array).all()
-            ):
+                stays_finite = not (np.isinf(converted) & ~np.isinf(array)).any()
+            is_float = "float" in wanted or "complex" in wanted
+            if stays_finite if is_float else (converted == array).all():
                 return converted
     raise InputError(
         f'{flag} gives "{tensor.name}" {array.dtype.name} values that its type, {wanted}, cannot '
@@ -75,7 +72,7 @@ def convert(array: Array, tensor: Tensor, flag: str = "--input") -> Array:
 
 
 def numpy_type(dtype: str) -> "np.dtype[np.generic]":
-    """Return the little-endian NumPy type for one of the graph's."""
+    """Return the little-endian NumPy type for one of the graph's type names."""
     if dtype.startswith(("bfloat", "float8")):
         import ml_dtypes
 

@@ -1,4 +1,4 @@
-"""Make a model's inputs once, outside the clock, as files that a runner reads."""
+"""Write a model's inputs once, before any timing, as files that a runner reads."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -16,7 +16,7 @@ from profiler_cli.graph.ir.model import Model, Tensor, is_complete
 from profiler_cli.measure.inputs.random import Array, Sampler, TensorUses, choose_sampler
 from profiler_cli.measure.inputs.user_arrays import convert, numpy_type
 
-_PIECE = 1 << 20
+_PIECE_ELEMENTS = 1 << 20
 
 
 class InputGenerationError(Exception):
@@ -72,12 +72,12 @@ def _check(tensors: tuple[Tensor, ...]) -> None:
 
 
 def _repeated(array: Array, shape: tuple[int, ...]) -> Iterator[Array]:
-    """Give every item of a batch the data of one, without holding them all."""
+    """Repeat one item's data over a batch, without holding the whole batch in memory."""
     return iter([array] if array.shape == shape else np.broadcast_to(array, shape))
 
 
-def _pieces(make: Sampler, size: int) -> Iterator[Array]:
-    return (make(min(_PIECE, size - start)) for start in range(0, size, _PIECE))
+def _pieces(sample: Sampler, size: int) -> Iterator[Array]:
+    return (sample(min(_PIECE_ELEMENTS, size - start)) for start in range(0, size, _PIECE_ELEMENTS))
 
 
 def write_input(input_file: InputFile, pieces: Iterator[Array]) -> None:
@@ -88,7 +88,7 @@ def write_input(input_file: InputFile, pieces: Iterator[Array]) -> None:
 
 
 def write_elements(file: BinaryIO, dtype: str, array: Array) -> None:
-    """Add to a file in the runners' format."""
+    """Append an array to a file in the runners' format."""
     if dtype == "string":
         strings = (s if isinstance(s, bytes) else str(s).encode() for s in array.flat)
         file.writelines(len(s).to_bytes(4, "little") + s for s in strings)

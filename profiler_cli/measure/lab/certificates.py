@@ -40,7 +40,7 @@ def ensure_own_certificate() -> None:
             key = ec.generate_private_key(ec.SECP256R1())
             name = _name(f"mprof lab {os.urandom(8).hex()}")
             certificate = _sign(name, key, name, key)
-            _write_private(_authority_file(), _pem_of(key, certificate))
+            _write_private(_authority_file(), _to_pem(key, certificate))
         _write_private(path, _member("owner"))
 
 
@@ -58,9 +58,9 @@ def issue_certificate(name: str, output: Path) -> None:
 
 
 def is_issued(path: Path) -> bool:
-    """Tell whether mprof wrote a certificate, so that the file holds the lab's authority too.
+    """Tell whether mprof wrote a certificate file, which then holds the lab's authority too.
 
-    Another file may hold a public authority's chain, whose other customers must stay out.
+    Another file may hold a public authority's chain, whose other customers must not be let in.
     """
     with path.open("rb") as file:
         return file.readline(len(_HEADER) + 1).rstrip() == _HEADER.rstrip()
@@ -95,10 +95,11 @@ def _authority() -> tuple[ec.EllipticCurvePrivateKey, x509.Certificate]:
 
 
 def _member(name: str) -> bytes:
+    """Return the content of a new member's file."""
     authority_key, authority = _authority()
     key = ec.generate_private_key(ec.SECP256R1())
     certificate = _sign(_name(name), key, authority.subject, authority_key)
-    return _HEADER + _pem_of(key, certificate) + authority.public_bytes(_PEM)
+    return _HEADER + _to_pem(key, certificate) + authority.public_bytes(_PEM)
 
 
 def _name(text: str) -> x509.Name:
@@ -111,7 +112,7 @@ def _sign(
     issuer: x509.Name,
     issuer_key: ec.EllipticCurvePrivateKey,
 ) -> x509.Certificate:
-    """Only the authority, which signs itself, may sign others."""
+    """Create a certificate. Only the authority, which signs itself, may sign others."""
     serial = x509.random_serial_number()
     builder = x509.CertificateBuilder(
         issuer, subject, key.public_key(), serial, _VALID_FROM, _VALID_UNTIL
@@ -139,10 +140,9 @@ def _sign(
     return builder.sign(issuer_key, hashes.SHA256())
 
 
-def _pem_of(key: ec.EllipticCurvePrivateKey, certificate: x509.Certificate) -> bytes:
-    secret = key.private_bytes(
-        _PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    )
+def _to_pem(key: ec.EllipticCurvePrivateKey, certificate: x509.Certificate) -> bytes:
+    pkcs8 = serialization.PrivateFormat.PKCS8
+    secret = key.private_bytes(_PEM, pkcs8, serialization.NoEncryption())
     return secret + certificate.public_bytes(_PEM)
 
 

@@ -1,4 +1,4 @@
-"""Import Dask, and set it up to be quiet and safe."""
+"""Import Dask, and configure it to be quiet and secure."""
 
 import asyncio
 import contextlib
@@ -24,15 +24,16 @@ try:
 except ImportError as error:
     raise InputError(f"{missing_extra('Dask', 'fleet')}.") from error
 
-_Outcome = TypeVar("_Outcome")
-_KNOCK_S = 10.0
+_T = TypeVar("_T")
+_PING_TIMEOUT_S = 10.0
 _HUNG_UP = {
-    "tcp": "It hung up. If it authenticates, as mprof's does by default, leave out --insecure.",
+    "tcp": "It closed the connection. If it uses TLS, as mprof's does by default, leave out "
+    "--insecure.",
     "tls": "TLS failed. Check that one authority signed both sides. For a scheduler with no "
     "authentication, such as a stock Dask one, write tcp:// and add --insecure.",
 }
 _LOGGERS = ("distributed", "distributed.client", "distributed.gc", "asyncio", "tornado.application")
-#: By default Dask samples its own threads 100 times a second, on a CPU that may be being timed.
+#: By default Dask profiles its own threads 100 times a second, which would disturb CPU timings.
 _QUIET = {
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "1s",
@@ -47,18 +48,18 @@ _QUIET = {
 
 
 class _WithoutHttp:
-    """Dask serves pages of metrics even with its dashboard off, and has no setting against it."""
+    """Turns off Dask's HTTP server, which has no setting and runs even without the dashboard."""
 
     def start_http_server(self, *_: object, **__: object) -> None:
         pass
 
 
 class Worker(_WithoutHttp, distributed.Worker):
-    """Dask's worker, with one port."""
+    """Dask's worker, listening on one port only."""
 
 
 class SchedulerServer(_WithoutHttp, distributed.Scheduler):
-    """Dask's scheduler, with one port."""
+    """Dask's scheduler, listening on one port only."""
 
 
 @contextlib.contextmanager
@@ -67,16 +68,13 @@ def private_scratch() -> Iterator[None]:
 
     They import modules from it, and their default is under a name in /tmp that anyone can take.
     """
-    with (
-        scratch_folder() as scratch,
-        dask.config.set({"temporary-directory": str(scratch)}),
-    ):
+    with scratch_folder() as scratch, dask.config.set({"temporary-directory": str(scratch)}):
         yield
 
 
 @contextlib.contextmanager
 def quiet_dask() -> Iterator[None]:
-    """Keep Dask's own work and its log out of the way. mprof reports each failure itself."""
+    """Silence Dask's monitoring and its log. mprof reports each failure itself."""
     loggers = [logging.getLogger(name) for name in _LOGGERS]
     levels = [logger.level for logger in loggers]
     for logger in loggers:
@@ -110,16 +108,16 @@ def load_security(scheduler: Scheduler, role: str) -> distributed.Security:
         ) from error
     if context is None:
         raise InputError(
-            f"{scheduler.address} takes only those with a certificate. Add "
+            f"{scheduler.address} requires a certificate. Add "
             + ("--tls-ca-file." if scheduler.tls_cert else "--tls-cert, its key and --tls-ca-file.")
         )
     return security
 
 
 def _issued_file(scheduler: Scheduler, role: str) -> Path | None:
-    """Return the file of mprof's own making that applies, unless the user has other files."""
-    own = own_certificate()
-    if scheduler.tls_cert and Path(scheduler.tls_cert) != own:
+    """Return the certificate file that mprof issued, or None if the user has other files."""
+    own_file = own_certificate()
+    if scheduler.tls_cert and Path(scheduler.tls_cert) != own_file:
         return Path(scheduler.tls_cert) if is_issued(Path(scheduler.tls_cert)) else None
     if not scheduler.tls_cert:
         in_settings = dask.config.get(f"distributed.comm.tls.{role}.cert", None)
@@ -127,18 +125,18 @@ def _issued_file(scheduler: Scheduler, role: str) -> Path | None:
             return None
     if role == "scheduler" or is_loopback(host_of(scheduler.address)):
         ensure_own_certificate()
-    elif not own.exists():
+    elif not own_file.exists():
         raise InputError(
-            f'{scheduler.address} takes only those with a certificate. Run "mprof certificate '
-            f"NAME\" on the scheduler's machine, and save that file here as {own}."
+            f'{scheduler.address} requires a certificate. Run "mprof certificate NAME" on the '
+            f"scheduler's machine, and save that file here as {own_file}."
         )
-    if not is_issued(own):
-        raise InputError(f'{own} is not from "mprof certificate". Remove it, or replace it.')
-    return own
+    if not is_issued(own_file):
+        raise InputError(f'{own_file} is not from "mprof certificate". Remove it, or replace it.')
+    return own_file
 
 
 class UnreachableError(DeviceError):
-    """A scheduler did not take a connection."""
+    """A scheduler did not accept a connection."""
 
     def __init__(self, address: str, error: BaseException) -> None:
         causes: list[BaseException] = [error]
@@ -146,28 +144,28 @@ class UnreachableError(DeviceError):
             causes.append(cause)
         text = " ".join(map(str, causes)).lower()
         advice = 'Check the address, and that "mprof scheduler" runs there.'
-        #: Whether waiting would not help.
-        self.is_lasting = any(isinstance(each, ssl.SSLError) for each in causes) or "ssl" in text
-        has_hung_up = any(isinstance(each, CommClosedError) for each in causes)
+        #: Whether retrying would not help.
+        self.is_permanent = any(isinstance(e, ssl.SSLError) for e in causes) or "ssl" in text
+        has_hung_up = any(isinstance(e, CommClosedError) for e in causes)
         if "certificate verify failed" in text or "unknown ca" in text:
             advice = (
                 "Its certificate is from another authority than yours. Get one from its owner, "
                 'who runs "mprof certificate NAME", and pass it with --tls-cert.'
             )
-        elif "refused" not in text and (self.is_lasting or has_hung_up):
+        elif "refused" not in text and (self.is_permanent or has_hung_up):
             advice = _HUNG_UP[address[:3]]
         super().__init__(f"The scheduler at {address} cannot be reached. {advice}")
 
 
 async def ping(address: str, security: distributed.Security, role: str) -> str:
-    """See that a scheduler answers, and return this machine's IP address on the way to it.
+    """Check that a scheduler answers, and return this machine's IP address on the route to it.
 
-    Dask's worker and client would hang, or not say why.
+    Without this check, Dask's worker and client would hang, or fail without a reason.
     """
     try:
         arguments = security.get_connection_args(role)
         async with (
-            asyncio.timeout(_KNOCK_S),
+            asyncio.timeout(_PING_TIMEOUT_S),
             rpc(address, timeout=2, connection_args=arguments) as server,
         ):
             kind = (await server.identity())["type"]
@@ -187,8 +185,8 @@ async def ping(address: str, security: distributed.Security, role: str) -> str:
 
 
 @contextlib.contextmanager
-def event_loop() -> Iterator[Callable[[Coroutine[Any, Any, _Outcome]], _Outcome]]:
-    """Yield a way to run coroutines in another thread, so that Ctrl-C cannot cut one in half."""
+def event_loop() -> Iterator[Callable[[Coroutine[Any, Any, _T]], _T]]:
+    """Yield a function that runs a coroutine in another thread, where Ctrl-C cannot stop it."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True).start()
     try:

@@ -1,4 +1,4 @@
-"""Which devices a worker offers, and which units a device's name stands for in a lab."""
+"""Find the devices that a worker offers, and the units that a device's name stands for in a lab."""
 
 import contextlib
 import math
@@ -17,17 +17,23 @@ from profiler_cli.measure.lab.client import JobLostError, LabClient, Unit
 from profiler_cli.measure.lab.messages import SLICE_S
 from profiler_cli.measure.timing.lock import is_locked
 
+#: How long to wait for a worker at the start, and for one to come back.
+_ARRIVAL_TIMEOUT_S, _RETURN_TIMEOUT_S = 10.0, 60.0
+#: A unit that fails a job gets none for this long. After so many failures in a row, it gets none
+#: until its worker offers it again.
+_BACKOFF_S, _MAX_FAILURES = 3.0, 5
+
 
 def answers_to(info: DeviceInfo, name: str) -> bool:
-    """Tell whether `--device` may call a device so."""
+    """Tell whether a `--device` name stands for a device."""
     return name_key(name) in map(name_key, (info.name, *info.aliases))
 
 
 def scan_devices(wanted: Sequence[str], known: Sequence[DeviceInfo]) -> tuple[DeviceInfo, ...]:
-    """List the devices, and any of some names. One that is being timed is not spoken to."""
+    """List the devices, including any `wanted` ones. Those in a measurement are not contacted."""
     busy = [info for info in known if is_locked(info)]
     found = {info.identity: info for info in (*discover_devices(busy), *busy)}
-    # Nothing tells whether a board is attached, so a device file of one's own must.
+    # A board cannot be detected, so the user's device files say which ones are attached.
     boards = (entry.name for entry in user_files() if entry.is_board)
     for name in wanted or boards:
         if is_file_name(name):
@@ -38,12 +44,12 @@ def scan_devices(wanted: Sequence[str], known: Sequence[DeviceInfo]) -> tuple[De
 
 
 def offered(wanted: Sequence[str], found: Sequence[DeviceInfo]) -> tuple[DeviceInfo, ...]:
-    """Keep those of some names, or with no names all."""
+    """Keep the devices that have one of the `wanted` names, or all if there are no names."""
     return tuple(i for i in found if not wanted or any(answers_to(i, name) for name in wanted))
 
 
 def _find(name: str) -> list[DeviceInfo]:
-    """Finding a device runs none of its programs, so it needs no trust."""
+    """Look up a device by name. That runs none of its programs, so it needs no trust."""
     try:
         (device,) = find_devices([name], ConnectionOptions(trust=True, wait_s=0))
     except DeviceError:
@@ -52,14 +58,8 @@ def _find(name: str) -> list[DeviceInfo]:
         return [replace(device.info, name=name)]
 
 
-#: How long to wait for a worker at the start, and for one to come back.
-_ARRIVAL_S, _RETURN_S = 10.0, 60.0
-#: A unit that fails a job rests so long. After so many in a row, it rests until it is offered anew.
-REST_S, _MOST_FAILURES = 3.0, 5
-
-
 class DeviceDiscovery:
-    """Only units of one model share a name, so that their times are those of one device."""
+    """Tracks the units of one device name. All must be one model, so that their timings compare."""
 
     def __init__(self, lab: LabClient, name: str, connection: ConnectionOptions) -> None:
         if is_file_name(name):
@@ -69,84 +69,79 @@ class DeviceDiscovery:
             )
         self._lab, self._connection, self.name = lab, connection, name.strip()
         self.device, _, self.host = self.name.partition("@")
-        #: As they were last seen.
+        #: The units, as they were last seen.
         self.units: list[Unit] = []
-        self._likeness: object = None
-        self._rests_until_s: dict[Unit, float] = {}
+        self._model: object = None
+        self._backoff_until_s: dict[Unit, float] = {}
         self._failures: Counter[Unit] = Counter()
-        self._has_worked, self._trouble, self._absence = False, "", ""
+        self._has_worked, self._last_failure, self._absence_message = False, "", ""
 
     def present(self) -> list[Unit]:
-        """Return the units, once there are any. One wait is enough: later jobs fail at once."""
-        wait_timeout_s = self._connection.wait_timeout_s(
-            _RETURN_S if self._has_worked else _ARRIVAL_S
-        )
-        deadline = (time.monotonic() if self._likeness else self._lab.opened_s) + wait_timeout_s
+        """Wait for a unit, and return them all. After one failed wait, later jobs fail at once."""
+        default_s = _RETURN_TIMEOUT_S if self._has_worked else _ARRIVAL_TIMEOUT_S
+        timeout_s = self._connection.wait_timeout_s(default_s)
+        deadline = (time.monotonic() if self._model else self._lab.opened_s) + timeout_s
         while not (units := self.look()):
-            if self._absence or time.monotonic() >= deadline:
-                self._absence = self._absence or self._why_absent(wait_timeout_s)
-                raise DeviceError(self._absence)
+            if self._absence_message or time.monotonic() >= deadline:
+                self._absence_message = self._absence_message or self._why_absent(timeout_s)
+                raise DeviceError(self._absence_message)
             self._connection.notify(waiting_for(f"a worker that has {self.name}"), None)
             time.sleep(SLICE_S / 2)
-        self._absence = ""
+        self._absence_message = ""
         return units
 
     def look(self) -> list[Unit]:
         """Return the units that can take a job now."""
         now_s, distinct = time.monotonic(), dict[object, Unit]()
         for unit in filter(self._is_named, _through_one_worker(self._lab.units())):
-            if unit.info.state == "ready" and self._rests_until_s.get(unit, now_s) <= now_s:
+            if unit.info.state == "ready" and self._backoff_until_s.get(unit, now_s) <= now_s:
                 distinct.setdefault(unit.hardware, unit)
-        if self._likeness is None and distinct:
-            self._likeness = _one_likeness(self.name, list(distinct.values()))
-        self.units = [u for u in distinct.values() if _likeness(u.info) == self._likeness]
+        if self._model is None and distinct:
+            self._model = _only_model(self.name, list(distinct.values()))
+        self.units = [u for u in distinct.values() if _model(u.info) == self._model]
         return self.units
 
     def note_success(self, unit: Unit) -> None:
-        """Note that a unit has seen a job through."""
+        """Note that a unit has finished a job."""
         self._has_worked, self._failures[unit] = True, 0
 
     def note_failure(self, unit: Unit, error: Exception) -> None:
         """Give a unit no jobs for a while. A worker that hangs stays on the scheduler's list."""
         self._failures[unit] += 1
-        is_over = isinstance(error, JobLostError) and error.is_lasting
-        is_over = is_over or self._failures[unit] >= _MOST_FAILURES
-        self._rests_until_s[unit] = time.monotonic() + (math.inf if is_over else REST_S)
-        self._trouble = str(error) if isinstance(error, JobLostError) else f"{unit}: {error}"
-        self._connection.notify(self._trouble, None)
+        gives_up = isinstance(error, JobLostError) and error.is_permanent
+        gives_up = gives_up or self._failures[unit] >= _MAX_FAILURES
+        self._backoff_until_s[unit] = time.monotonic() + (math.inf if gives_up else _BACKOFF_S)
+        self._last_failure = str(error) if isinstance(error, JobLostError) else f"{unit}: {error}"
+        self._connection.notify(self._last_failure, None)
 
     def _is_named(self, unit: Unit) -> bool:
-        is_there = not self.host or self.host.casefold() == unit.inventory.host.casefold()
-        return is_there and answers_to(unit.info, self.device)
+        is_on_host = not self.host or self.host.casefold() == unit.host.casefold()
+        return is_on_host and answers_to(unit.info, self.device)
 
     def _why_absent(self, waited_s: float) -> str:
-        if self._likeness:
-            lack = f'No other worker offered "{self.name}" within {waited_s:g} s.'
-            return f"{self._trouble} {lack}".strip()
+        if self._model:
+            problem = f'No other worker offered "{self.name}" within {waited_s:g} s.'
+            return f"{self._last_failure} {problem}".strip()
         units = _through_one_worker(self._lab.units())
-        there = (f"{u} ({u.info.model})" if u.info.serial else str(u) for u in units)
-        offered = f"Offered: {listing(there, 12)}." if units else 'Start one with "mprof worker".'
+        names = (f"{u} ({u.info.model})" if u.info.serial else str(u) for u in units)
+        offered = f"Offered: {listing(names, 12)}." if units else 'Start one with "mprof worker".'
         unready = (f"{unit} is {unit.info.state}." for unit in units if unit.info.state != "ready")
-        lack = f'No worker offers "{self.name}".'
-        return " ".join([lack, offered, *unready, *self._lab.version_mismatches])
+        problem = f'No worker offers "{self.name}".'
+        return " ".join([problem, offered, *unready, *self._lab.version_mismatches])
 
 
 def _through_one_worker(units: Sequence[Unit]) -> list[Unit]:
-    """Workers share no lock, so every client takes a phone on Wi-Fi from the first that has it."""
-    owners: dict[object, Unit] = {}
-    return [
-        u
-        for u in units
-        if not u.info.capabilities.is_standalone or owners.setdefault(u.hardware, u) is u
-    ]
+    """Keep a phone on Wi-Fi only on the first worker that has it, since workers share no lock."""
+    first = {unit.hardware: unit for unit in reversed(units)}
+    return [u for u in units if not u.info.capabilities.is_standalone or first[u.hardware] is u]
 
 
-def _likeness(info: DeviceInfo) -> object:
+def _model(info: DeviceInfo) -> object:
     return info.kind, info.model, info.processor, info.cores, info.source
 
 
-def _one_likeness(name: str, units: Sequence[Unit]) -> object:
-    kinds = {_likeness(unit.info): unit for unit in units}
+def _only_model(name: str, units: Sequence[Unit]) -> object:
+    kinds = {_model(unit.info): unit for unit in units}
     if len(kinds) > 1:
         found = (
             f"{unit} ({unit.info.model or f'{unit.info.processor}, {unit.info.cores} cores'})"

@@ -1,4 +1,9 @@
-"""Get each job onto the first of a device's units that is free, and onto another if that fails."""
+"""Run jobs on a lab's devices: the client's proxy of a worker's device, and the executor.
+
+A job goes to the first free unit of a device, and to another if that one is lost. Dask assigns a
+task to a worker before its device is free, which would leave an identical unit idle. So a job
+queues at every unit, and withdraws from the others once it has one.
+"""
 
 import contextlib
 import math
@@ -15,59 +20,58 @@ from profiler_cli.core.errors import DeviceError
 from profiler_cli.core.locks import BusyError
 from profiler_cli.core.progress import awaited, waiting_for
 from profiler_cli.core.record import Conditions, Energy, Method, Target
-from profiler_cli.devices.driver import (
-    ConnectionOptions,
-    Device,
-    DeviceInfo,
-    RequestedBackend,
-    ResolvedBackend,
-    Session,
-    UnsupportedOptionError,
-)
-from profiler_cli.devices.protocol import ModelWithInputs, RunReport
+from profiler_cli.devices import driver
+from profiler_cli.devices.protocol import ModelWithInputs, OnReport, RunReport
 from profiler_cli.devices.scenarios import DatasetScenario, Scenario
 from profiler_cli.measure.lab.client import JobLostError, LabClient, LabJob, Unit
-from profiler_cli.measure.lab.device_service import EXCHANGE, PIECE_BYTES
 from profiler_cli.measure.lab.discovery import DeviceDiscovery
 from profiler_cli.measure.lab.file_cache import Bundle, packed
 from profiler_cli.measure.lab.messages import SLICE_S, DeviceRequest, encode, machine_id
+from profiler_cli.measure.lab.rpc_server import EXCHANGE, PIECE_BYTES
 from profiler_cli.measure.timing.executor import Deployment, DeviceExecutor
-from profiler_cli.measure.timing.lock import GiveWayError, giving_way, held_by_proxy
+from profiler_cli.measure.timing.lock import YieldError, held_by_proxy, yielding
+
+_T = TypeVar("_T")
+#: A job that crashes its worker must not crash every worker in turn.
+_MAX_LOSSES = 3
+_MIXED_BUILDS = "The units run different builds of their system, which may differ in speed."
 
 
-class LabDevice(Device):
-    """One that can be asked how it would run something."""
+class LabDevice(driver.Device):
+    """A worker's device. It can say how it would run a model, but must be leased to run one."""
 
-    def __init__(self, info: DeviceInfo, ask: Callable[..., Any]) -> None:
-        """`ask` calls a method whose answer stays the same."""
+    def __init__(self, info: driver.DeviceInfo, ask: Callable[..., Any]) -> None:
+        """`ask` calls a method of the worker's device, and caches the answer."""
         self.info, self._ask = info, ask
 
-    def place(self, runtime: str, requested: RequestedBackend) -> ResolvedBackend:
-        backend: ResolvedBackend = self._ask("place", runtime, requested)
+    def place(self, runtime: str, requested: driver.RequestedBackend) -> driver.ResolvedBackend:
+        backend: driver.ResolvedBackend = self._ask("place", runtime, requested)
         _, at, host = self.info.name.partition("@")
         return replace(backend, part=backend.part and backend.part + at + host)
 
-    def runs_sets(self, backend: ResolvedBackend) -> bool:
+    def runs_sets(self, backend: driver.ResolvedBackend) -> bool:
         return bool(self._ask("runs_sets", backend))
 
-    def runtime_version(self, runtime: str, backend: ResolvedBackend) -> str | None:
+    def runtime_version(self, runtime: str, backend: driver.ResolvedBackend) -> str | None:
         version: str | None = self._ask("runtime_version", runtime, backend)
         return version
 
-    def open(self, workload: ModelWithInputs, backend: ResolvedBackend) -> Any:
+    def open(self, workload: ModelWithInputs, backend: driver.ResolvedBackend) -> Any:
         raise DeviceError(f"{self.info.name} must be held before anything runs on it.")
 
 
 class LeasedLabDevice(LabDevice):
-    """One that a job has to itself."""
+    """A worker's device that one job has locked."""
 
-    def __init__(self, info: DeviceInfo, ask: Callable[..., Any], job: LabJob) -> None:
+    def __init__(self, info: driver.DeviceInfo, ask: Callable[..., Any], job: LabJob) -> None:
         super().__init__(info, ask)
         self._job = job
 
     @contextlib.contextmanager
-    def open(self, workload: ModelWithInputs, backend: ResolvedBackend) -> Iterator[Session]:
-        number, has_conditions = self._job.call("open", self._sent(workload), backend)
+    def open(
+        self, workload: ModelWithInputs, backend: driver.ResolvedBackend
+    ) -> Iterator[driver.Session]:
+        number, has_conditions = self._job.call("open", self._upload(workload), backend)
         try:
             yield _Session(self._job, number, has_conditions, workload)
         finally:
@@ -82,35 +86,36 @@ class LeasedLabDevice(LabDevice):
         self._job.call("reconnect")
 
     def energy(self, deployment: Deployment, method: Method, threads: int) -> Energy | None:
-        """Have the worker run the pass that measures it."""
-        there = replace(deployment, workload=self._sent(deployment.workload))
-        found: Energy | None = self._job.call("energy", there, method, threads)
+        """Have the worker run the energy pass."""
+        remote = replace(deployment, workload=self._upload(deployment.workload))
+        found: Energy | None = self._job.call("energy", remote, method, threads)
         return found
 
-    def _sent(self, workload: ModelWithInputs) -> ModelWithInputs:
+    def _upload(self, workload: ModelWithInputs) -> ModelWithInputs:
+        """Send the files that the worker lacks, and return the workload with the worker's paths."""
         job, (moved, bundles) = self._job, packed(workload)
-        for key in job.call("lacking", list(bundles)):
+        for key in job.call("missing_bundles", list(bundles)):
             # Two devices of one worker may want the same model at the same moment.
             with job.lab.lock_for((job.unit.worker, key)):
-                if job.call("lacking", [key]):
+                if job.call("missing_bundles", [key]):
                     _send(job, bundles[key], key)
                     job.call("keep", key)
         return moved
 
 
 @dataclass
-class _Session(Session):
+class _Session(driver.Session):
     job: LabJob
     number: int
     has_conditions: bool
     workload: ModelWithInputs
 
-    def run(self, scenario: Scenario, on_progress: Callable[[RunReport], None]) -> RunReport:
+    def run(self, scenario: Scenario, on_progress: OnReport) -> RunReport:
         job, folder = self.job, scenario.folder
         if folder:
             job.call("clear")
         if isinstance(scenario, DatasetScenario):
-            names = (input_file.path.name for input_file in self.workload.input_files)
+            names = (file.path.name for file in self.workload.input_files)
             _send(job, {name: scenario.folder / name for name in names}, EXCHANGE)
         answer = job.call("run", self.number, scenario, on_progress=on_progress)
         report: RunReport = answer[0]
@@ -130,7 +135,7 @@ def _send(job: LabJob, files: Bundle, folder: str) -> None:
         with path.open("rb") as file:
             for _ in range(0, path.stat().st_size or 1, PIECE_BYTES):
                 if total > PIECE_BYTES:
-                    job.notify(f"Sending files to {job.unit.inventory.host}", sent / total)
+                    job.notify(f"Sending files to {job.unit.host}", sent / total)
                 job.call("put", f"{folder}/{name}", piece := file.read(PIECE_BYTES))
                 sent += len(piece)
 
@@ -141,91 +146,80 @@ def _fetch(job: LabJob, name: str, size: int, folder: Path) -> None:
             file.write(job.call("get", f"{EXCHANGE}/{name}", offset))
 
 
-_Outcome = TypeVar("_Outcome")
-#: A job that takes its worker down must not take them all.
-_MOST_LOSSES = 3
-_MIXED = "Its units run different builds of their system, which may differ in speed."
-
-
 class LabExecutor(DeviceExecutor):
-    """The operator for one name in a lab."""
+    """The executor for one device name in a lab."""
 
-    def __init__(self, lab: LabClient, name: str, connection: ConnectionOptions) -> None:
-        self.connection, self._lab, self._discovery = (
-            connection,
-            lab,
-            DeviceDiscovery(lab, name, connection),
-        )
+    def __init__(self, lab: LabClient, name: str, connection: driver.ConnectionOptions) -> None:
+        self.connection, self._lab = connection, lab
+        self._pool = DeviceDiscovery(lab, name, connection)
         self._answers: dict[object, object] = {}
-        unit, found = self._on_a_unit(lambda job, found: (job.unit, found), False)
-        info, builds = self._info(unit, found), {_build(u.info) for u in self._discovery.units}
-        caveat = " ".join(filter(None, (info.caveat, _MIXED * (len(builds) > 1)))) or None
-        # It has only what all its units have in common.
+        unit, found = self._run_on_unit(lambda job, found: (job.unit, found), False)
+        info, builds = self._info(unit, found), {_build(u.info) for u in self._pool.units}
+        caveat = info.caveat
+        if len(builds) > 1:
+            caveat = f"{caveat or ''} {_MIXED_BUILDS}".strip()
+        # Keep only what all the units have in common.
         info = replace(info, serial=None, host=None, os=None, os_build=None, caveat=caveat)
         info = replace(info, identity=f"lab/{name_key(info.name)}")
         super().__init__(LabDevice(info, partial(self._ask, None)), connection)
 
     @property
     def concurrency(self) -> int:
-        """Its units."""
-        return len(self._discovery.units) or 1
+        """The number of units."""
+        return len(self._pool.units) or 1
 
     @property
     def uses_this_cpu(self) -> bool:
-        """Whether a worker on this very machine times more than a phone for it."""
-        units = (unit for unit in self._discovery.units if unit.inventory.machine == machine_id())
+        """Whether a worker on this machine offers a unit that is not a standalone device."""
+        units = (unit for unit in self._pool.units if unit.inventory.machine == machine_id())
         return not all(unit.info.capabilities.is_standalone for unit in units)
 
     def has_changed_since(self, target: Target) -> bool:
-        """Tell whether the unit that a result is from is there, with another system."""
-        own = (unit for unit in self._discovery.units if _is_unit_of(target, unit))
-        return any(_build(unit.info) != (target.os, target.os_build) for unit in own)
+        """Tell whether the unit that produced a result now runs another build of its system."""
+        units = (unit for unit in self._pool.units if _measured_on(target, unit))
+        return any(_build(unit.info) != (target.os, target.os_build) for unit in units)
 
-    def hold(
-        self, work: Callable[[DeviceExecutor], _Outcome], like: Target | None = None
-    ) -> _Outcome:
-        """Do some work on one unit, and all of it again on another if that one is lost."""
+    def hold(self, work: Callable[[DeviceExecutor], _T], like: Target | None = None) -> _T:
+        """Do some work on one unit, and all of it again on another if that unit is lost."""
 
-        def on(job: LabJob, found: DeviceInfo) -> _Outcome:
+        def on(job: LabJob, found: driver.DeviceInfo) -> _T:
             unit, info = job.unit, self._info(job.unit, found)
-            executor = DeviceExecutor(
-                LeasedLabDevice(info, partial(self._ask, job), job), self.connection
-            )
-            with giving_way(), held_by_proxy(info), contextlib.ExitStack() as stack:
-                if (
-                    unit.inventory.machine == machine_id()
-                ):  # a reference model may need the same CPU
+            device = LeasedLabDevice(info, partial(self._ask, job), job)
+            executor = DeviceExecutor(device, self.connection)
+            with yielding(), held_by_proxy(info), contextlib.ExitStack() as stack:
+                # A reference model may need the same CPU.
+                if unit.inventory.machine == machine_id():
                     stack.enter_context(held_by_proxy(unit.info))
                 outcome = work(executor)
-            if executor.is_gone and any(
-                u.hardware != unit.hardware for u in self._discovery.look()
-            ):
+            if executor.is_gone and any(u.hardware != unit.hardware for u in self._pool.look()):
                 raise JobLostError(f"{unit} was disconnected.")
             return outcome
 
-        return self._on_a_unit(on, True, like)
+        return self._run_on_unit(on, True, like)
 
-    def _on_a_unit(
+    def _run_on_unit(
         self,
-        work: Callable[[LabJob, DeviceInfo], _Outcome],
+        work: Callable[[LabJob, driver.DeviceInfo], _T],
         is_exclusive: bool,
         like: Target | None = None,
-    ) -> _Outcome:
+    ) -> _T:
         losses: list[str] = []
-        while len(losses) < _MOST_LOSSES:
-            with self._job(is_exclusive, like) as (job, found), contextlib.suppress(GiveWayError):
+        while len(losses) < _MAX_LOSSES:
+            with self._job(is_exclusive, like) as (job, found), contextlib.suppress(YieldError):
                 try:
                     outcome = work(job, found)
                 except JobLostError as error:
                     losses.append(str(error))
-                    self._discovery.note_failure(job.unit, error)
+                    self._pool.note_failure(job.unit, error)
                 else:
-                    self._discovery.note_success(job.unit)
+                    self._pool.note_success(job.unit)
                     return outcome
         raise DeviceError(f"It was tried {len(losses)} times. {' '.join(dict.fromkeys(losses))}")
 
     @contextlib.contextmanager
-    def _job(self, is_exclusive: bool, like: Target | None) -> Iterator[tuple[LabJob, DeviceInfo]]:
+    def _job(
+        self, is_exclusive: bool, like: Target | None
+    ) -> Iterator[tuple[LabJob, driver.DeviceInfo]]:
         """Queue at each unit, and withdraw from the others when one is free."""
         queued: dict[Unit, LabJob] = {}
         try:
@@ -239,14 +233,14 @@ class LabExecutor(DeviceExecutor):
             finally:
                 self._lab.held -= held
         finally:
-            for each in queued.values():
-                each.end()
+            for other in queued.values():
+                other.end()
 
     def _first_to_begin(
         self, queued: dict[Unit, LabJob], is_exclusive: bool, like: Target | None
-    ) -> tuple[LabJob, DeviceInfo]:
+    ) -> tuple[LabJob, driver.DeviceInfo]:
         connection, started_s, checked_s = self.connection, time.monotonic(), 0.0
-        how = is_exclusive, connection.trust, connection.wait_s, connection.may_flash
+        terms = is_exclusive, connection.trust, connection.wait_s, connection.may_flash
         notices, waiting_since_s = dict[Unit, str](), started_s
 
         def note(unit: Unit, label: str, fraction: float | None) -> None:
@@ -254,14 +248,14 @@ class LabExecutor(DeviceExecutor):
 
         while True:
             if not queued or time.monotonic() > checked_s + SLICE_S:
-                units, checked_s = self._discovery.present(), time.monotonic()
-                units = [unit for unit in units if like and _is_unit_of(like, unit)] or units
+                units, checked_s = self._pool.present(), time.monotonic()
+                units = [unit for unit in units if like and _measured_on(like, unit)] or units
                 units = [unit for unit in units if unit not in self._lab.held] or units
                 units = units if is_exclusive else units[:1]
                 for unit in queued.keys() - units:
                     queued.pop(unit).end()
                 for unit in (unit for unit in units if unit not in queued):
-                    request = DeviceRequest(self._discovery.device, unit.info, *how)
+                    request = DeviceRequest(self._pool.device, unit.info, *terms)
                     queued[unit] = LabJob(self._lab, unit, request, partial(note, unit))
                 waits = [notices.get(unit, "") for unit in queued]
                 is_blocked = bool(waits) and all(map(awaited, waits))
@@ -272,9 +266,7 @@ class LabExecutor(DeviceExecutor):
                     raise BusyError(waits[0], connection.wait_timeout_s(0))
                 if checked_s > started_s + 4 * SLICE_S:
                     cause = f": {awaited(waits[0])}" if is_blocked else ""
-                    connection.notify(
-                        waiting_for(f"{self._discovery.name} to be free{cause}"), None
-                    )
+                    connection.notify(waiting_for(f"{self._pool.name} to be free{cause}"), None)
             wait([job.answer for job in queued.values()], SLICE_S, FIRST_COMPLETED)
             for unit, job in list(queued.items()):
                 try:
@@ -282,35 +274,33 @@ class LabExecutor(DeviceExecutor):
                         return job, found
                 except (JobLostError, DeviceError) as error:
                     queued.pop(unit).end()
-                    self._discovery.note_failure(unit, error)
+                    self._pool.note_failure(unit, error)
 
-    def _info(self, unit: Unit, found: DeviceInfo) -> DeviceInfo:
-        name = found.name + f"@{unit.inventory.host}" * bool(self._discovery.host)
-        own = "/".join(("lab", *unit.hardware))
-        return replace(found, name=name, identity=own, runs_on=None, host=unit.inventory.host)
+    def _info(self, unit: Unit, found: driver.DeviceInfo) -> driver.DeviceInfo:
+        host, identity = unit.host, "/".join(("lab", *unit.hardware))
+        name = f"{found.name}@{host}" if self._pool.host else found.name
+        return replace(found, name=name, identity=identity, runs_on=None, host=host)
 
     def _ask(self, job: LabJob | None, method: str, *arguments: object) -> Any:
-        """Ask a job's unit, or else any. Neither an answer nor a refusal changes in one command."""
+        """Call a job's unit, or any unit. Answers and rejections are cached for the command."""
         key = job and job.unit, method, encode(arguments)
         if key not in self._answers:
             try:
                 self._answers[key] = (
                     job.call(method, *arguments)
                     if job
-                    else self._on_a_unit(lambda own, _: own.call(method, *arguments), False)
+                    else self._run_on_unit(lambda new, _: new.call(method, *arguments), False)
                 )
-            except UnsupportedOptionError as error:
+            except driver.UnsupportedOptionError as error:
                 self._answers[key] = error
         if isinstance(answer := self._answers[key], Exception):
             raise answer
         return answer
 
 
-def _build(info: DeviceInfo) -> tuple[str | None, str | None]:
+def _build(info: driver.DeviceInfo) -> tuple[str | None, str | None]:
     return info.os, info.os_build
 
 
-def _is_unit_of(target: Target, unit: Unit) -> bool:
-    return (
-        unit.info.serial == target.serial if target.serial else unit.inventory.host == target.host
-    )
+def _measured_on(target: Target, unit: Unit) -> bool:
+    return unit.info.serial == target.serial if target.serial else unit.host == target.host

@@ -1,4 +1,4 @@
-"""Files that travel to a worker together, and stay in its cache under their hash."""
+"""Bundles of files that are sent to a worker together, and cached there under their hash."""
 
 import shutil
 from collections.abc import Mapping
@@ -10,49 +10,40 @@ from profiler_cli.core.errors import DeviceError
 from profiler_cli.core.paths import cache_folder
 from profiler_cli.devices.protocol import ModelWithInputs
 
-#: The files, by their names within it.
+#: A bundle's files, by their relative names.
 Bundle = Mapping[str, Path]
 
 
 def packed(workload: ModelWithInputs) -> tuple[ModelWithInputs, dict[str, Bundle]]:
-    """Return a workload with paths in a worker's store, and the bundles that those are in."""
+    """Return a workload with paths relative to a worker's cache, and the bundles of its files."""
     model = workload.model
     weights = {path.relative_to(model.parent).as_posix(): path for path in workload.external_files}
     main = f"mprof-model{model.suffix}"
-    bundles = [
-        {main: model, **weights},
-        {input_file.path.name: input_file.path for input_file in workload.input_files},
-    ]
-    own, inputs = map(bundle_key, bundles)
+    bundles = [{main: model, **weights}, {f.path.name: f.path for f in workload.input_files}]
+    model_key, inputs_key = keys = list(map(bundle_key, bundles))
+    inputs = (replace(f, path=Path(inputs_key, f.path.name)) for f in workload.input_files)
     moved = replace(
         workload,
-        model=Path(own, main),
-        external_files=tuple(Path(own, name) for name in weights),
-        input_files=tuple(
-            replace(input_file, path=Path(inputs, input_file.path.name))
-            for input_file in workload.input_files
-        ),
+        model=Path(model_key, main),
+        external_files=tuple(Path(model_key, name) for name in weights),
+        input_files=tuple(inputs),
     )
-    return moved, {
-        key: bundle for key, bundle in zip((own, inputs), bundles, strict=True) if bundle
-    }
+    return moved, {key: bundle for key, bundle in zip(keys, bundles, strict=True) if bundle}
 
 
 def unpacked(workload: ModelWithInputs) -> ModelWithInputs:
-    """Find the files of what `packed` returned."""
+    """Resolve the paths of a `packed` workload in this worker's cache."""
     root = store_folder()
     return replace(
         workload,
         model=root / workload.model,
         external_files=tuple(root / path for path in workload.external_files),
-        input_files=tuple(
-            replace(input_file, path=root / input_file.path) for input_file in workload.input_files
-        ),
+        input_files=tuple(replace(file, path=root / file.path) for file in workload.input_files),
     )
 
 
 def bundle_key(bundle: Bundle) -> str:
-    """Hash names and bytes."""
+    """Hash a bundle's names and contents."""
     return digest({name: sha256_of(path) for name, path in bundle.items()})
 
 
@@ -63,23 +54,23 @@ def files_in(folder: Path) -> dict[str, Path]:
 
 
 def store_folder() -> Path:
-    """Return where a worker keeps them."""
+    """Return the folder in which a worker caches bundles."""
     return cache_folder() / "lab"
 
 
 def is_stored(key: str) -> bool:
-    """Tell whether a bundle is here and whole."""
+    """Tell whether a bundle is in the cache and intact."""
     folder = store_folder() / key
     if not folder.is_dir():
         return False
-    if bundle_key(files_in(folder)) != key:  # a cleaner of old files may have been at it
+    if bundle_key(files_in(folder)) != key:  # a cleaner of old files may have removed some
         shutil.rmtree(folder, ignore_errors=True)
         return False
     return True
 
 
 def store(draft: Path, key: str) -> None:
-    """Move a folder that has arrived into the store, if it is whole."""
+    """Move a folder that has arrived into the cache, after checking its hash."""
     if bundle_key(files_in(draft)) != key:
         raise DeviceError("A file changed on its way to the worker. Run the command again.")
     try:

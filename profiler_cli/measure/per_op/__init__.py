@@ -1,1 +1,1 @@
-"""From what a runtime's profiler wrote to the time of each layer of the model."""
+"""Time per operator: map what a runtime's profiler wrote to the layers of the model."""

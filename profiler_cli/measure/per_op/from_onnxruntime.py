@@ -1,4 +1,4 @@
-"""onnxruntime's operators: times from its events, and layers from the graph that it saved."""
+"""Read onnxruntime's profile: times from its events, and layers from the graph that it saved."""
 
 import math
 import re
@@ -12,20 +12,24 @@ from onnx.onnx_ml_pb2 import GraphProto, NodeProto
 from profiler_cli.graph.formats.onnx.protos import ProtoNode, ordered_nodes, subgraphs
 from profiler_cli.graph.formats.onnx.skeleton import read_skeleton
 from profiler_cli.graph.ir.model import Graph, Node
-from profiler_cli.measure.per_op.families import family, is_mover
-from profiler_cli.measure.per_op.matching import LayerGraph, RuntimeKernel, match
+from profiler_cli.measure.per_op.matching import LayerGraph, RuntimeKernel, family, is_mover, match
 from profiler_cli.measure.per_op.onnxruntime_events import TraceEvent, read_inferences
 from profiler_cli.measure.per_op.profile import Profile, TimedKernel, with_bodies
 
-# Its blocked layout renames every tensor, but calls each node after the one that it computed. It
+# The NCHWc layout renames every tensor, but names each node after the tensor that it computed. It
 # also runs a lone BatchNormalization or Mul as a Conv (core/optimizer/nchwc_transformer.cc).
 _BLOCKED = re.compile(r"(.*?)(_bn|_mul)?_nchwc(_token_\d+)?", re.S)
-_POSING_AS_CONV = {"_bn": "BatchNormalization", "_mul": "Mul"}
+_RUN_AS_CONV = {"_bn": "BatchNormalization", "_mul": "Mul"}
+_SUFFIX = "ExecutionProvider"
+_COMPILING = ("Nnapi", "QNN", "CoreML")
+#: The providers whose work is done when a node returns. Any other may only have queued it.
+_SYNCHRONOUS = ("CPU", "Xnnpack", *_COMPILING)
+_MAX_SLICES = 20_000
 
 
 def _bodies(node: NodeProto) -> list[GraphProto]:
     """Return a node's subgraphs, with those of an If in the order of the graph's reader."""
-    graphs = {each.name: each.g for each in node.attribute if each.HasField("g")}
+    graphs = {item.name: item.g for item in node.attribute if item.HasField("g")}
     if node.op_type == "If":
         return [graphs["then_branch"], graphs["else_branch"]]
     return subgraphs(node)
@@ -34,10 +38,10 @@ def _bodies(node: NodeProto) -> list[GraphProto]:
 def _nodes_called(
     graph: GraphProto, calls: Sequence[TraceEvent], is_body: bool
 ) -> list[ProtoNode] | None:
-    """Return the node behind each call, or None if the calls are not surely a run of this graph.
+    """Return the node behind each call, or None unless the calls are clearly a run of this graph.
 
-    Only order tells unnamed nodes apart. A graph is saved in the order in which it runs, but a body
-    that was left as it came is saved in that of its nodes' numbers.
+    Only their order identifies unnamed nodes. A graph is saved in the order in which it runs, but
+    an unchanged body is saved in the order of its nodes' indices.
     """
     nodes = [node for node in ordered_nodes(graph) if node.proto.op_type != "Constant"]
     orders = [calls]
@@ -81,7 +85,7 @@ def _kernels(
         blocked = _BLOCKED.fullmatch(node.proto.name)
         yield RuntimeKernel(
             name=node.proto.name,
-            op=_POSING_AS_CONV.get(blocked[2], call.op) if blocked else call.op,
+            op=_RUN_AS_CONV.get(blocked[2], call.op) if blocked else call.op,
             inputs=tuple(name for name in operands if name not in constants),
             outputs=tuple(node.outputs),
             results=tuple(node.outputs),
@@ -91,24 +95,17 @@ def _kernels(
         )
 
 
-_SUFFIX = "ExecutionProvider"
-_COMPILING = ("Nnapi", "QNN", "CoreML")
-#: The providers whose work is done when a node returns. Any other may only have queued it.
-_SYNCHRONOUS = ("CPU", "Xnnpack", *_COMPILING)
-_MOST_SLICES = 20_000
-
-
 @dataclass(slots=True, eq=False)
 class _Entry:
-    """A node, with its calls so far."""
+    """A node of the optimised graph, with the totals of its calls so far."""
 
     call: TraceEvent
     layers: list[Node] = field(default_factory=list)
-    #: The graphs that it may run, as the runtime has them.
+    #: The subgraphs that the node may run, as the runtime has them.
     bodies: Sequence[GraphProto] = ()
-    #: The entries of each sequence of nodes that it has run.
+    #: The entries of each sequence of nodes that this node has run.
     runs: dict[tuple[object, ...], dict[object, "_Entry"]] = field(default_factory=dict)
-    own_us: int = 0
+    self_us: int = 0
     count: int = 0
 
     @property
@@ -120,9 +117,9 @@ def read_profile(folder: Path, graph: Graph, inferences: int) -> Profile:
     """Read the last inferences of a profiled process."""
     runs = read_inferences(folder / "events.json", inferences)
     saved = folder / "graph.onnx"
-    ledger = _Ledger(graph, read_skeleton(saved).graph if saved.exists() else None)
-    slices = [list(ledger.enter(ledger.model, run)) for run in runs]
-    entries = list(dict.fromkeys(entry for each in slices for entry, _ in each))
+    tree = _CallTree(graph, read_skeleton(saved).graph if saved.exists() else None)
+    slices = [list(tree.enter(tree.model, run)) for run in runs]
+    entries = list(dict.fromkeys(entry for item in slices for entry, _ in item))
     if any(entry.provider not in _SYNCHRONOUS for entry in entries):
         return _with_lump(entries, runs, graph)
 
@@ -130,7 +127,7 @@ def read_profile(folder: Path, graph: Graph, inferences: int) -> Profile:
     if not saved.exists():
         notes.append(
             "onnxruntime saves no graph with this provider, so only nodes that kept their names "
-            "are joined, and what the provider compiled is one row a part."
+            "are matched to layers, and each partition that the provider compiled is one row."
         )
         working = [entry for entry in entries if not is_mover(entry.call.op)]
         if len(working) == 1 and working[0].provider in _COMPILING:
@@ -143,29 +140,29 @@ def read_profile(folder: Path, graph: Graph, inferences: int) -> Profile:
         for entry, call in slices[middle]
     )
     kernels = tuple(_timed(entry, inferences) for entry in entries)
-    return Profile(kernels, tuple(notes), timeline if len(timeline) <= _MOST_SLICES else None)
+    return Profile(kernels, tuple(notes), timeline if len(timeline) <= _MAX_SLICES else None)
 
 
 def _timed(entry: _Entry, inferences: int) -> TimedKernel:
     is_itemised = any(entry.runs.values())
     layers = tuple(entry.layers) if is_itemised else with_bodies(entry.layers)
-    mean_us, calls = max(0, entry.own_us) / inferences, entry.count / inferences
+    mean_us, calls = max(0, entry.self_us) / inferences, entry.count / inferences
     is_lump = entry.provider in _COMPILING
     return TimedKernel(entry.call.name, entry.call.op, mean_us, layers, calls, is_lump)
 
 
 def _with_lump(entries: Sequence[_Entry], runs: Sequence[TraceEvent], graph: Graph) -> Profile:
-    """Give a GPU all the time that the CPU's nodes did not take."""
+    """Give a GPU provider one row, with all the time that the CPU's nodes did not take."""
     provider = next(entry.provider for entry in entries if entry.provider not in _SYNCHRONOUS)
     # A loop or a branch runs on the CPU, but spends its time waiting for its body.
-    queued = [each for each in entries if each.provider not in _SYNCHRONOUS or each.runs]
+    queued = [item for item in entries if item.provider not in _SYNCHRONOUS or item.runs]
     on_cpu = [_timed(entry, len(runs)) for entry in entries if entry not in queued]
     layers = [layer for entry in queued for layer in _timed(entry, len(runs)).layers]
-    if not on_cpu:  # then it ran every one
+    if not on_cpu:  # the provider ran every layer
         layers = list(with_bodies(list(graph.nodes)))
     elif any(not entry.layers and not is_mover(entry.call.op) for entry in queued):
-        layers = []  # with only some of its layers, its rates would be wrong
-    rest_us = fmean(run.duration_us for run in runs) - sum(each.mean_us for each in on_cpu)
+        layers = []  # with only some of the layers, the row's rates would be wrong
+    rest_us = fmean(run.duration_us for run in runs) - sum(item.mean_us for item in on_cpu)
     note = (
         f"The {provider} provider gives no time by operator, only that of queueing each. Its row "
         "is the whole inference, copies included, less the nodes that ran on the CPU."
@@ -174,7 +171,7 @@ def _with_lump(entries: Sequence[_Entry], runs: Sequence[TraceEvent], graph: Gra
     return Profile((lump, *on_cpu), (note,))
 
 
-class _Ledger:
+class _CallTree:
     """Adds up the calls of each node, and finds its layers when it is first seen."""
 
     def __init__(self, graph: Graph, saved: GraphProto | None) -> None:
@@ -182,7 +179,7 @@ class _Ledger:
         self.model = _Entry(TraceEvent("", "", "", 0, 0), bodies=[saved] if saved else [])
 
     def enter(self, outer: _Entry, call: TraceEvent) -> Iterator[tuple[_Entry, TraceEvent]]:
-        """Book the calls inside a call, and yield each with its node's entry."""
+        """Add up the calls inside a call, and yield each with its node's entry."""
         distinct = {inner.key: inner for inner in call.inner}
         key = tuple(distinct)
         if key not in outer.runs:
@@ -191,8 +188,8 @@ class _Ledger:
         for inner in call.inner:
             if entry := entries.get(inner.key):
                 entry.count += 1
-                entry.own_us += inner.duration_us
-                outer.own_us -= inner.duration_us
+                entry.self_us += inner.duration_us
+                outer.self_us -= inner.duration_us
                 yield entry, inner
                 if inner.inner:
                     yield from self.enter(entry, inner)
@@ -213,13 +210,13 @@ class _Ledger:
             for entry, node in zip(entries, nodes, strict=True):
                 entry.bodies = _bodies(node.proto)
         elif outer is self.model:
-            _place_namesakes(entries, self._graph)
+            _match_by_name(entries, self._graph)
         else:
             return {}  # the time stays with the loop or the branch
         return {entry.call.key: entry for entry in entries}
 
     def _graphs(self, outer: _Entry, position: int) -> list[Graph]:
-        """Return the model's graphs for one of a node's bodies: a loop may have one a trip."""
+        """Return the model's graphs for one of a node's bodies. A loop may have one per trip."""
         if outer is self.model:
             return [self._graph]
         node = next((layer for layer in outer.layers if layer.bodies), None)
@@ -227,7 +224,7 @@ class _Ledger:
         return [graphs[position]] if node and node.branches and len(graphs) > 1 else graphs
 
 
-def _place_namesakes(entries: Sequence[_Entry], graph: Graph) -> None:
+def _match_by_name(entries: Sequence[_Entry], graph: Graph) -> None:
     named = LayerGraph(graph).named
     for entry in entries:
         layer = named.get(entry.call.name)

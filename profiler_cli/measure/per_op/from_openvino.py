@@ -1,4 +1,4 @@
-"""OpenVINO's operators, from the execution graph and the counters that the runner wrote."""
+"""Read OpenVINO's profile, from the execution graph and the counters that the runner wrote."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,9 +6,11 @@ from pathlib import Path
 import msgspec
 
 from profiler_cli.graph.ir.model import Graph
-from profiler_cli.measure.per_op.families import is_heavy, is_mover
-from profiler_cli.measure.per_op.matching import RuntimeKernel, match
+from profiler_cli.measure.per_op.matching import RuntimeKernel, is_heavy, is_mover, match
 from profiler_cli.measure.per_op.profile import NoProfileError, Profile, TimedKernel, with_bodies
+
+#: Types that say how a node is run and not what it does.
+_GENERIC = ("Subgraph", "Eltwise", "Reduce", "Math")
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,20 +28,16 @@ class _Executed:
     name: str
     op: str
     inputs: tuple[str, ...]
-    #: What it was made of, in order. None is a node that OpenVINO made up on the way.
+    #: The nodes that were fused into this one, in order. None is a node that OpenVINO inserted.
     origins: tuple[_Origin | None, ...]
     shape: tuple[int, ...] | None
     weights: int | None
-    #: None for one that is optimised out.
+    #: None for a node that was optimised out.
     mean_us: float | None
 
 
-#: Types that say how a node is run and not what it does.
-_GENERIC = ("Subgraph", "Eltwise", "Reduce", "Math")
-
-
 def read_profile(folder: Path, graph: Graph, inferences: int) -> Profile:
-    """Read the means, which is all that OpenVINO keeps."""
+    """Read each node's mean time, which is all that OpenVINO keeps."""
     executed = msgspec.json.decode((folder / "nodes.json").read_bytes(), type=list[_Executed])
     if all(node.mean_us is None for node in executed):
         raise NoProfileError("this OpenVINO plug-in has no counter for any of the model's nodes.")
@@ -69,12 +67,12 @@ def _kernel(node: _Executed) -> RuntimeKernel:
 
 
 def _op(node: _Executed, origins: list[_Origin]) -> str:
-    """Say what a node does, where its own type does not."""
+    """Return what a node does, from its origins if its own type is generic."""
     if node.op not in _GENERIC:
         return node.op
     if any(is_heavy(origin.op) for origin in origins):
         return "Attention"  # or the like: several products, of which it may name only the last
     if origins:
-        return next((each.op for each in origins if not is_mover(each.op)), origins[0].op)
+        return next((origin.op for origin in origins if not is_mover(origin.op)), origins[0].op)
     # With one input, it is a scale or a change of type that OpenVINO has added.
     return "Convert" if len(node.inputs) == 1 else node.op

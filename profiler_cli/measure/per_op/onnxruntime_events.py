@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from profiler_cli.measure.per_op.families import CONTROL, family
+from profiler_cli.measure.per_op.matching import CONTROL, family
 from profiler_cli.measure.per_op.profile import NoProfileError
 
 _NAME = re.compile(r'("name" :)"(.*)"(,"args" :)')
 _SUFFIX = "_kernel_time"
 #: onnxruntime drops the events after these (core/common/profiler.h).
-_MOST_EVENTS = 1_000_000
+_MAX_EVENTS = 1_000_000
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -29,29 +29,29 @@ class TraceEvent:
     index: str = ""
     #: The element type and the shape of each output that is a tensor.
     outputs: tuple[tuple[str, tuple[int, ...]], ...] = ()
-    #: The calls that it made: the model's nodes, or those of a loop's or a branch's body.
+    #: The calls inside this one: the model's nodes, or those of a loop's or a branch's body.
     inner: list["TraceEvent"] = field(default_factory=list)
 
     @property
     def key(self) -> tuple[str, str, str]:
-        """What the calls of one node share."""
+        """What identifies the node among the calls."""
         return self.name, self.op, self.index
 
     @property
     def shape(self) -> tuple[int, ...] | None:
-        """The shape of its first output."""
+        """The shape of the first output."""
         return self.outputs[0][1] if self.outputs else None
 
     @property
     def is_unnamed(self) -> bool:
-        """Whether the profiler has made its name up."""
+        """Whether the profiler generated the name, because the node has none."""
         return self.name == f"{self.op}_{self.index}"
 
 
 def check_events(count: int) -> None:
-    """Refuse a process with more events than the profiler keeps."""
-    if count >= _MOST_EVENTS:
-        raise NoProfileError(f"onnxruntime's profiler stops at {_MOST_EVENTS:,} events.")
+    """Reject a profile with more events than the profiler keeps."""
+    if count >= _MAX_EVENTS:
+        raise NoProfileError(f"onnxruntime's profiler stops at {_MAX_EVENTS:,} events.")
 
 
 def read_calls(path: Path) -> Iterator[TraceEvent]:
@@ -105,7 +105,7 @@ def _call(event: dict[str, Any]) -> TraceEvent | None:
         return TraceEvent(name, "", "", *times)
     if event["cat"] != "Node" or not name.endswith(_SUFFIX):
         return None
-    outputs = (item for each in details.get("output_type_shape", ()) for item in each.items())
+    outputs = (item for entry in details.get("output_type_shape", ()) for item in entry.items())
     return TraceEvent(
         name.removesuffix(_SUFFIX),
         details["op_name"],

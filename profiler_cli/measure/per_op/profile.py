@@ -1,4 +1,4 @@
-"""What each runtime's reader returns."""
+"""A runtime's profile as timed kernels, and its conversion to the record's per-operator rows."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -17,21 +17,21 @@ from profiler_cli.graph.ir.model import Graph, Node, Tensor
 
 
 class NoProfileError(DeviceError):
-    """The runtime did not tell its operators' times. The message is the reason."""
+    """The runtime did not report its operators' times. The message is the reason."""
 
 
 @dataclass(frozen=True, slots=True)
 class TimedKernel:
-    """Something that a runtime timed, and the layers whose work that was."""
+    """Something that a runtime timed, and the layers whose work it did."""
 
     name: str
     op: str
-    #: Its time in one inference, without that of anything else that is listed.
+    #: The time in one inference, without that of any other listed kernel.
     mean_us: float
     layers: tuple[Node, ...] = ()
-    #: How often it ran in one inference, if the runtime tells.
+    #: The calls in one inference, if the runtime reports them.
     calls: float | None = None
-    #: Whether it is all that an accelerator did, which the runtime does not break down.
+    #: Whether this is an accelerator's total, which the runtime does not break down.
     is_lump: bool = False
 
 
@@ -54,7 +54,7 @@ def with_bodies(layers: list[Node]) -> tuple[Node, ...]:
 def read_profile(
     runtime: str, report: RunReport, folder: Path, graph: Graph, inferences: int
 ) -> Profile:
-    """Join a profiled process's last inferences to a graph, or raise NoProfileError."""
+    """Match a profiled process's last inferences to a graph, or raise NoProfileError."""
     # Each reader is loaded on demand, since onnx takes longer to import than many commands take.
     if report.layers:
         from profiler_cli.measure.per_op.from_litert import profile_from_rows
@@ -72,7 +72,7 @@ def read_profile(
 
 @dataclass(frozen=True, slots=True)
 class ProfileRows:
-    """A profile, as the record has it."""
+    """A profile, as the record stores it."""
 
     rows: tuple[LayerTime, ...]
     timeline: tuple[tuple[int, float, float], ...] | None
@@ -84,8 +84,10 @@ def tabulate(graph: Graph, profile: Profile) -> ProfileRows:
     rows = with_rates([table.row([profile.kernels[k] for k in group]) for group in groups])
     if profile.timeline is None:
         return ProfileRows(rows, None)
-    row_of = {kernel: row for row, group in enumerate(groups) for kernel in group}
-    return ProfileRows(rows, tuple((row_of[k], start, span) for k, start, span in profile.timeline))
+    row_index = {kernel: row for row, group in enumerate(groups) for kernel in group}
+    return ProfileRows(
+        rows, tuple((row_index[k], start, span) for k, start, span in profile.timeline)
+    )
 
 
 def _groups(kernels: Sequence[TimedKernel]) -> list[list[int]]:
@@ -95,12 +97,12 @@ def _groups(kernels: Sequence[TimedKernel]) -> list[list[int]]:
             users[layer].append(position)
     groups, seen = [], set()
     for first in range(len(kernels)):
-        group, waiting = [], [first]
-        while waiting:
-            if (position := waiting.pop()) not in seen:
+        group, pending = [], [first]
+        while pending:
+            if (position := pending.pop()) not in seen:
                 seen.add(position)
                 group.append(position)
-                waiting += (k for layer in kernels[position].layers for k in users.pop(layer, ()))
+                pending += (k for layer in kernels[position].layers for k in users.pop(layer, ()))
         if group:
             groups.append(sorted(group))
     return groups
@@ -135,11 +137,11 @@ class _StaticTable:
         members = sorted(self._positions[layer] for layer in layers if layer in self._positions)
         costs = [self._costs[position] for position in members]
         first = kernels[0]
-        leader = None if first.is_lump else max(costs, key=_weight, default=None)
+        main = None if first.is_lump else max(costs, key=_importance, default=None)
         is_counted = bool(costs) and self._ran_as_counted(costs, first.calls)
         return LayerTime(
-            name=leader.name if leader else first.name,
-            op=leader.node.op if leader else first.op,
+            name=main.name if main else first.name,
+            op=main.node.op if main else first.op,
             mean_ms=sum(kernel.mean_us for kernel in kernels) / 1000,
             members=tuple(members),
             kernels=tuple(dict.fromkeys(kernel.op for kernel in kernels)),
@@ -150,7 +152,7 @@ class _StaticTable:
         )
 
     def _ran_as_counted(self, costs: Sequence[LayerCost], calls: float | None) -> bool:
-        """Tell whether the static figures are the work that was timed, whatever the data was."""
+        """Tell whether the static costs are the work that was timed, whatever the data was."""
         if calls is not None and calls != costs[-1].repeats:
             return False
         return all(
@@ -165,20 +167,20 @@ class _StaticTable:
         if all(cost.node.key in VIEWS for cost in costs):
             return None
         group = {cost.node for cost in costs}
-        at_hand: set[Tensor] = set()
+        seen: set[Tensor] = set()
         traffic = 0
         for cost in costs:
             if cost.bytes_read is None or cost.bytes_written is None:
                 return None
             inputs, outputs = (set(filter(None, t)) for t in (cost.node.inputs, cost.node.outputs))
             kept = {t for t in outputs if self._readers[t] and self._readers[t] <= group}
-            traffic += max(0, cost.bytes_read - _bytes(inputs & at_hand, cost))
+            traffic += max(0, cost.bytes_read - _bytes(inputs & seen, cost))
             traffic += max(0, cost.bytes_written - _bytes(kept, cost))
-            at_hand |= inputs | outputs
+            seen |= inputs | outputs
         return traffic
 
 
-def _weight(cost: LayerCost) -> tuple[bool, int, int]:
+def _importance(cost: LayerCost) -> tuple[bool, int, int]:
     return bool(cost.node.bodies), cost.macs or 0, cost.flops or 0
 
 

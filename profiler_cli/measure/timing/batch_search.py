@@ -1,4 +1,4 @@
-"""Which batch to try next, in the search for the largest that fits in memory."""
+"""Choose the next batch size to try, in the search for the largest that fits in memory."""
 
 import math
 from collections.abc import Sequence
@@ -8,18 +8,18 @@ from profiler_cli.core.record import BatchTrial, Method
 from profiler_cli.devices.driver import Device
 
 MAX_BATCH = 65_536
-_DEFAULT_SHARE = 0.5
-_MOST_SHARE = 0.9
+_DEFAULT_FRACTION = 0.5
+_MAX_FRACTION = 0.9
 _PRECISION = 0.02
 _TRIAL_S = 0.3
 
 
 def memory_limit(device: Device, wanted_bytes: int | None) -> int | None:
-    """Allow a runner half of what is free, or what the user wants if the device can spare it."""
+    """Allow a runner half of the free memory, or the user's limit up to 90% of it."""
     free = device.free_memory_bytes()
     if free is None:
         return wanted_bytes
-    return int(min(wanted_bytes or _DEFAULT_SHARE * free, _MOST_SHARE * free))
+    return int(min(wanted_bytes or _DEFAULT_FRACTION * free, _MAX_FRACTION * free))
 
 
 def batches_that_fit(trials: Sequence[BatchTrial]) -> list[BatchTrial]:
@@ -29,7 +29,7 @@ def batches_that_fit(trials: Sequence[BatchTrial]) -> list[BatchTrial]:
 
 
 def next_batch(trials: Sequence[BatchTrial], limit_bytes: int) -> int | None:
-    """Double, but aim no higher than the memory so far suggests. None ends the search."""
+    """Return the next batch: at most double, and within the projected memory. None means stop."""
     good = batches_that_fit(trials)
     if not good:
         return None if trials else 1
@@ -45,7 +45,7 @@ def next_batch(trials: Sequence[BatchTrial], limit_bytes: int) -> int | None:
 
 
 def trial_method(method: Method, trials: Sequence[BatchTrial], batch: int) -> Method:
-    """Plan one short process. It has two inferences at least, since the second may take more."""
+    """Plan one short process. It runs at least two inferences, since the second may use more."""
     rates = [trial.throughput_per_s for trial in trials if trial.throughput_per_s]
     runs = min(int(_TRIAL_S * rates[-1] / batch), 1000) if rates else 1
     short = replace(
@@ -57,8 +57,7 @@ def trial_method(method: Method, trials: Sequence[BatchTrial], batch: int) -> Me
 def _batch_at_limit(good: Sequence[BatchTrial], limit_bytes: int) -> int | None:
     if len(good) < 2 or not (good[-2].peak_rss_bytes and good[-1].peak_rss_bytes):
         return None
-    item_bytes = (good[-1].peak_rss_bytes - good[-2].peak_rss_bytes) / (
-        good[-1].batch - good[-2].batch
-    )
+    growth_bytes = good[-1].peak_rss_bytes - good[-2].peak_rss_bytes
+    item_bytes = growth_bytes / (good[-1].batch - good[-2].batch)
     spare_bytes = limit_bytes - good[-1].peak_rss_bytes
     return good[-1].batch + int(spare_bytes / item_bytes) if item_bytes > 0 else None

@@ -1,4 +1,8 @@
-"""The energy of an inference: one more process between two rests, with a meter watched."""
+"""Measure the energy of an inference: read a meter over one process and two idle periods.
+
+The host reads the meters, and the runners know nothing of energy. One pass then serves every
+device, and a timed loop contains nothing else.
+"""
 
 import math
 import time
@@ -19,26 +23,26 @@ from profiler_cli.measure.timing.executor import Deployment, DeviceExecutor
 from profiler_cli.measure.timing.run import Measurement
 from profiler_cli.measure.timing.statistics import welch_margin
 
-#: The share of a window that is passed over first, while clocks and the meter catch up.
-_SETTLING = 0.5
-#: The least rise in power that is believed, however steady the meter is.
-_LEAST_RISE = 1.02
-#: How many times its own margin a rise must be. A meter's errors are not quite independent.
-_CLEAR_RISE = 2
+#: The fraction of a window that is skipped first, while the clocks and the meter catch up.
+_SETTLING_FRACTION = 0.5
+#: The smallest ratio of busy to idle power that counts, however steady the meter is.
+_MIN_RISE = 1.02
+#: A rise must be this many times its margin, since a meter's errors are not quite independent.
+_MIN_RISE_IN_MARGINS = 2
 _BLOCKS = 4
 
 
 @dataclass(frozen=True, slots=True)
 class Span:
-    """A stretch of `time.monotonic`."""
+    """An interval of `time.monotonic`."""
 
     start_s: float
     end_s: float
 
 
 @runtime_checkable
-class _Distant(Protocol):
-    """A device whose own machine runs `measure_energy`."""
+class _LabDevice(Protocol):
+    """A lab's device, whose worker runs `measure_energy`."""
 
     def energy(self, deployment: Deployment, method: Method, threads: int) -> Energy | None: ...
 
@@ -46,7 +50,7 @@ class _Distant(Protocol):
 def with_energy(result: Result, measurement: Measurement) -> Result:
     """Add energy to a timed result, if its device has a meter. A failure becomes a warning."""
     executor, device = measurement.executor, measurement.executor.device
-    run = device.energy if isinstance(device, _Distant) else partial(measure_energy, executor)
+    run = device.energy if isinstance(device, _LabDevice) else partial(measure_energy, executor)
     try:
         energy = run(measurement.deployment, measurement.method, measurement.threads)
         return replace(result, energy=energy)
@@ -69,24 +73,25 @@ def measure_energy(
 def compute_energy(
     source: str,
     readings: Sequence[MeterReading],
-    rests: Sequence[Span],
+    idle_spans: Sequence[Span],
     work: Span,
     period_s: float,
 ) -> Energy:
-    """Return what an inference every `period_s` adds to idle power, or raise DeviceError."""
-    idle = [_block_powers(readings, rest, _BLOCKS) for rest in rests]
+    """Return the energy above idle of one inference per `period_s`, or raise DeviceError."""
+    idle = [_block_powers(readings, span, _BLOCKS) for span in idle_spans]
     # A block of whole periods cuts no inference.
     periods = round((work.end_s - work.start_s) / period_s)
     busy = _block_powers(readings, work, _block_count(periods))
     idle_w, busy_w = fmean(map(fmean, idle)), fmean(busy)
-    # Blocks show quick scatter. Slow drift shows between the rests, and may be as large at work.
-    blocks = [watts for rest in idle for watts in rest]
+    # Blocks show fast noise. Slow drift shows between the idle spans, and may be as large under
+    # load.
+    blocks = [watts for span in idle for watts in span]
     scatter_w = welch_margin(blocks, busy if len(busy) > 1 else [busy_w] * 2, 0.95)
     margin_w = scatter_w + max(map(fmean, idle)) - min(map(fmean, idle))
-    if busy_w <= _LEAST_RISE * idle_w or busy_w - idle_w <= _CLEAR_RISE * margin_w:
+    if busy_w <= _MIN_RISE * idle_w or busy_w - idle_w <= _MIN_RISE_IN_MARGINS * margin_w:
         raise DeviceError(
-            f"The power hardly rose beyond its own scatter: from {idle_w:.3g} W to {busy_w:.3g} W, "
-            f"give or take {margin_w:.2g} W. Stop other work first."
+            f"The power hardly rose above the meter's noise: from {idle_w:.3g} W to {busy_w:.3g} "
+            f"W (±{margin_w:.2g} W). Close other programs, and try again."
         )
     mj, margin_mj = 1000 * period_s * (busy_w - idle_w), 1000 * period_s * margin_w
     window_s = work.end_s - work.start_s
@@ -105,7 +110,7 @@ def whole_periods(
 def _measure(
     meter: Meter, executor: DeviceExecutor, deployment: Deployment, method: Method, threads: int
 ) -> Energy:
-    settling_s = _SETTLING * meter.window_s
+    settling_s = _SETTLING_FRACTION * meter.window_s
     duration_s = settling_s + meter.window_s
     scenario = LatencyScenario(
         threads=threads,
@@ -115,31 +120,31 @@ def _measure(
         timeout_s=method.timeout_s and method.timeout_s + duration_s,
         max_memory_bytes=method.max_memory_bytes,
     )
-    # When the host heard that so many inferences, after the first, were done.
-    heard_s: dict[int, float] = {}
+    # When the runner reported each count of inferences after the first.
+    reported_s: dict[int, float] = {}
 
     def note(report: RunReport) -> None:
         if report.first_ns is None:
-            heard_s.clear()  # a process that lost its link starts again
+            reported_s.clear()  # a process that lost its connection starts again
         else:
-            heard_s.setdefault(len(report.samples_ns), time.monotonic())
+            reported_s.setdefault(len(report.samples_ns), time.monotonic())
 
     with meter.record() as readings:
-        before = _rest(settling_s, duration_s)
+        before = _idle(settling_s, duration_s)
         report = executor.run(deployment, scenario, note)
-        after = _rest(settling_s, duration_s)
+        after = _idle(settling_s, duration_s)
     if report.status != "ok":
         raise DeviceError(report.error)
     count = len(report.samples_ns)
-    if count < 2 or 0 not in heard_s:
-        raise DeviceError("The runner does not tell when its inferences start.")
-    period_s = max((heard_s[count] - heard_s[0]) / count, scenario.interval_s)
+    if count < 2 or 0 not in reported_s:
+        raise DeviceError("The runner does not report when its inferences start.")
+    period_s = max((reported_s[count] - reported_s[0]) / count, scenario.interval_s)
     busy_s = fmean(report.samples_ns) / 1e9
-    work = whole_periods(heard_s[0], count, period_s, busy_s, settling_s)
+    work = whole_periods(reported_s[0], count, period_s, busy_s, settling_s)
     return compute_energy(meter.source, readings, (before, after), work, period_s)
 
 
-def _rest(settling_s: float, duration_s: float) -> Span:
+def _idle(settling_s: float, duration_s: float) -> Span:
     start_s = time.monotonic()
     time.sleep(duration_s)
     return Span(start_s + settling_s, start_s + duration_s)
@@ -155,9 +160,9 @@ def _block_count(periods: int) -> int:
 
 def _block_powers(readings: Sequence[MeterReading], span: Span, count: int) -> list[float]:
     """Return the mean power in equal parts of a span, each with a reading or more."""
-    inside = sum(span.start_s <= each.time_s <= span.end_s for each in readings)
+    inside = sum(span.start_s <= reading.time_s <= span.end_s for reading in readings)
     if inside < 2:
-        raise DeviceError("Its counter did not move.")
+        raise DeviceError("The energy counter did not move.")
     times_s, joules = zip(*readings, strict=True)
     start_s, end_s = max(span.start_s, times_s[0]), min(span.end_s, times_s[-1])
     edges_s = np.linspace(start_s, end_s, min(count, inside) + 1)

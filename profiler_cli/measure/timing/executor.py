@@ -14,28 +14,17 @@ from typing import TypeVar
 from profiler_cli.core.errors import DeviceError
 from profiler_cli.core.progress import Notify, waiting_for
 from profiler_cli.core.record import Conditions, Target
-from profiler_cli.devices.driver import (
-    ConnectionOptions,
-    Device,
-    DisconnectedError,
-    ResolvedBackend,
-    Session,
-)
-from profiler_cli.devices.protocol import ModelWithInputs, RunReport
+from profiler_cli.devices import driver
+from profiler_cli.devices.protocol import ModelWithInputs, OnReport, RunReport
 from profiler_cli.devices.registry import find_devices
-from profiler_cli.devices.scenarios import (
-    DatasetScenario,
-    LatencyScenario,
-    Scenario,
-)
+from profiler_cli.devices.scenarios import DatasetScenario, LatencyScenario, Scenario
 from profiler_cli.measure.timing.lock import device_lock
 
-OnReport = Callable[[RunReport], None]
-_Outcome = TypeVar("_Outcome")
-_RETRIES = 2
-_RECONNECTIONS = 3
+_T = TypeVar("_T")
+_MAX_RETRIES = 2
+_MAX_RECONNECTIONS = 3
 _RECONNECT_S = 30.0
-_COOLING_S = 180.0
+_COOLING_TIMEOUT_S = 180.0
 _POLL_S = 1.0
 
 
@@ -53,10 +42,10 @@ class Process:
 
 @dataclass(frozen=True, slots=True)
 class Deployment:
-    """What a session is opened for."""
+    """A workload and the back end that runs it. Each one gets its own session."""
 
     workload: ModelWithInputs
-    backend: ResolvedBackend
+    backend: driver.ResolvedBackend
 
 
 class RunsInterrupted(KeyboardInterrupt):
@@ -70,28 +59,26 @@ class RunsInterrupted(KeyboardInterrupt):
 class DeviceExecutor:
     """Runs processes on one device, for as long as one command lasts."""
 
-    def __init__(self, device: Device, connection: ConnectionOptions) -> None:
+    def __init__(self, device: driver.Device, connection: driver.ConnectionOptions) -> None:
         self.device, self.connection = device, connection
         self.is_gone = False
 
     @property
     def concurrency(self) -> int:
-        """The jobs that it can do side by side."""
+        """The number of jobs that can run side by side."""
         return 1
 
     @property
     def uses_this_cpu(self) -> bool:
-        """Whether its timings take the CPU that this command runs on."""
+        """Whether the device's timings need the CPU that this command runs on."""
         return "cpu" in (self.device.info.identity, self.device.info.runs_on)
 
     def has_changed_since(self, target: Target) -> bool:
         """Tell whether a result is outdated in a way that the device's own facts do not show."""
         return False
 
-    def hold(
-        self, work: Callable[["DeviceExecutor"], _Outcome], like: Target | None = None
-    ) -> _Outcome:
-        """Do some work on one physical unit. A lab may have several, and prefers a result's."""
+    def hold(self, work: Callable[["DeviceExecutor"], _T], like: Target | None = None) -> _T:
+        """Do some work on one physical unit. A lab prefers the unit that produced `like`."""
         return work(self)
 
     def lock(self) -> AbstractContextManager[None]:
@@ -108,7 +95,7 @@ class DeviceExecutor:
     def run(
         self, deployment: Deployment, scenario: Scenario, on_progress: OnReport = lambda _: None
     ) -> RunReport:
-        """Run one process. A failure of the process is a report; one of the device, DeviceError."""
+        """Run one process. Its failure is in the report, but a device's raises DeviceError."""
         with self.lease() as lease:
             return lease.run(deployment, scenario, on_progress).report
 
@@ -128,7 +115,7 @@ class DeviceExecutor:
                 except KeyboardInterrupt as interrupt:
                     raise RunsInterrupted([*done, *lease.unfinished()]) from interrupt
                 if done and scenario.duration_s and lease.reconnections > reconnections:
-                    gap = f"The link dropped after process {len(done)}, so the device had a rest."
+                    gap = f"The device reconnected after process {len(done)}, so it had a rest."
                     done[-1].report.flaws.append(gap)
                 done.append(process)
                 if process.report.status != "ok":
@@ -139,69 +126,68 @@ class DeviceExecutor:
         """Note that the device answers, so that it is waited for when it next drops out."""
         self.is_gone = False
 
-    def reconnect(self, cause: DisconnectedError, doing: str, may_wait: bool) -> None:
+    def reconnect(self, cause: driver.DisconnectedError, activity: str, may_wait: bool) -> None:
         """Wait for the device to come back, or raise DeviceError."""
-        name, wait_timeout_s = self.device.info.name, self.connection.wait_timeout_s(_RECONNECT_S)
+        name, timeout_s = self.device.info.name, self.connection.wait_timeout_s(_RECONNECT_S)
         if self.is_gone:  # one wait is enough: the results after it fail at once
             raise DeviceError(f"{name} is still disconnected.") from cause
-        lost = f"{name} was disconnected while {doing}"
+        lost = f"{name} was disconnected while {activity}"
         if not may_wait:
             raise DeviceError(f"{lost}, and keeps dropping out. Try another cable.") from cause
-        deadline = time.monotonic() + wait_timeout_s
+        deadline = time.monotonic() + timeout_s
         while True:
             self.connection.notify(waiting_for(f"{name} to come back"), None)
             try:
                 return self.device.reconnect()
-            except DisconnectedError as error:
+            except driver.DisconnectedError as error:
                 if time.monotonic() >= deadline:
                     self.is_gone = True
-                    raise DeviceError(
-                        f"{lost}, and did not come back in {wait_timeout_s:g} s: {error}"
-                    ) from error
+                    message = f"{lost}, and did not come back in {timeout_s:g} s: {error}"
+                    raise DeviceError(message) from error
             time.sleep(_POLL_S)
 
 
 def this_machine(notify: Notify) -> DeviceExecutor:
-    """Return an operator for the CPU that mprof runs on."""
-    connection = ConnectionOptions(notify=notify)
+    """Return an executor for the CPU that mprof runs on."""
+    connection = driver.ConnectionOptions(notify=notify)
     (device,) = find_devices(["cpu"], connection)
     return DeviceExecutor(device, connection)
 
 
 class DeviceLease:
-    """One measurement's stay on a device. It keeps a session open for each task, until `close`."""
+    """One measurement's use of a device. It keeps each deployment's session open until `close`."""
 
     def __init__(self, executor: DeviceExecutor) -> None:
         self._executor, self._stack = executor, contextlib.ExitStack()
         self._thermal_guard = ThermalGuard(executor.device.info.name, executor.connection)
-        self._sessions: dict[Deployment, Session] = {}
+        self._sessions: dict[Deployment, driver.Session] = {}
         self._first_s: float | None = None
         self.reconnections = 0
-        #: What the running process has said, and when it started.
+        #: The running process's report so far, and when the process started.
         self._running = RunReport(), 0.0
 
     def run(self, deployment: Deployment, scenario: Scenario, on_progress: OnReport) -> Process:
-        """Run one process, and again from its start if the link drops meanwhile."""
-        doing, self._running = "", (RunReport(), 0.0)
+        """Run one process, and again from its start if the connection drops meanwhile."""
+        activity, self._running = "", (RunReport(), 0.0)
 
         def report_progress(report: RunReport) -> None:
-            nonlocal doing
-            doing = report.phase
+            nonlocal activity
+            activity = report.phase
             if report is not self._running[0]:
                 self._running = report, time.monotonic()
             on_progress(report)
 
         while True:
             try:
-                doing = "pushing files"
+                activity = "pushing files"
                 with self._executor.lock():
                     session = self._open(deployment)
                     report_progress(RunReport())
                     process = self._thermal_guard.run(session, scenario, report_progress)
                 break
-            except DisconnectedError as error:
+            except driver.DisconnectedError as error:
                 self.close()
-                self._executor.reconnect(error, doing, self.reconnections < _RECONNECTIONS)
+                self._executor.reconnect(error, activity, self.reconnections < _MAX_RECONNECTIONS)
                 self.reconnections += 1
         self._first_s = self._first_s or process.started_s or 0
         return replace(process, started_s=round((process.started_s or 0) - self._first_s, 3))
@@ -209,14 +195,14 @@ class DeviceLease:
     def unfinished(self) -> list[Process]:
         """Return the process that was cut short, if it had sent samples."""
         report, started_s = self._running
-        # A lab's reports of progress have no warm-up, and only stand-ins for the samples.
+        # A lab's progress reports have no warm-up, and only placeholders for the samples.
         if report.warmup_runs is None or not report.samples_ns or report.error:
             return []
         since_s = round(started_s - (self._first_s or started_s), 3)
         return [Process(replace(report, status="ok"), since_s)]
 
-    def _open(self, deployment: Deployment) -> Session:
-        """Get a task's files to the device, unless they are there."""
+    def _open(self, deployment: Deployment) -> driver.Session:
+        """Return a deployment's session, opening it on first use."""
         if deployment not in self._sessions:
             opening = self._executor.device.open(deployment.workload, deployment.backend)
             self._sessions[deployment] = self._stack.enter_context(opening)
@@ -230,39 +216,39 @@ class DeviceLease:
 
 
 class ThermalGuard:
-    """Keeps heat out of one measurement where it can, and flags it where it cannot."""
+    """Keeps thermal throttling out of one measurement, or flags it where that fails."""
 
-    def __init__(self, name: str, connection: ConnectionOptions) -> None:
+    def __init__(self, name: str, connection: driver.ConnectionOptions) -> None:
         self._name, self._connection = name, connection
-        self._waits = self._retries = True
-        # A limit under the hardware's proves nothing: some phones always have one.
+        self._may_wait = self._may_retry = True
+        # Some phones always cap their clocks, so only a drop from the highest cap seen counts.
         self._highest_limits_hz: dict[int, int] = {}
 
-    def run(self, session: Session, scenario: Scenario, on_progress: OnReport) -> Process:
+    def run(self, session: driver.Session, scenario: Scenario, on_progress: OnReport) -> Process:
         """Run one process once the device is cool, and again if it was throttled meanwhile."""
         if isinstance(scenario, DatasetScenario):  # heat changes no output
             return Process(session.run(scenario, on_progress))
         retries = 0
         while True:
-            before = self._when_cool(session)
+            before = self._wait_until_cool(session)
             was_throttled, started_s = self._is_throttled(before), time.monotonic()
             report = session.run(scenario, on_progress)
             after = session.conditions()
             throttled = self._is_throttled(after) or was_throttled
             if report.status == "ok" and not (report.samples_ns or report.summary):
                 report.status, report.error = "failed", "The runner sent no timings."
-            # A sustained run is there to show heat, and a flagged result stays flagged.
-            if scenario.duration_s or (throttled and retries == _RETRIES):
-                self._waits = self._retries = False
-            if not (throttled and self._retries and report.status == "ok"):
+            # A sustained run is meant to show heat, and a result that is flagged stays flagged.
+            if scenario.duration_s or (throttled and retries == _MAX_RETRIES):
+                self._may_wait = self._may_retry = False
+            if not (throttled and self._may_retry and report.status == "ok"):
                 return Process(report, started_s, before, after, throttled, retries)
             retries += 1
 
-    def _when_cool(self, session: Session) -> Conditions | None:
-        deadline = time.monotonic() + self._connection.wait_timeout_s(_COOLING_S)
-        while self._is_throttled(conditions := session.conditions()) and self._waits:
-            self._waits = time.monotonic() < deadline
-            if self._waits:
+    def _wait_until_cool(self, session: driver.Session) -> Conditions | None:
+        deadline = time.monotonic() + self._connection.wait_timeout_s(_COOLING_TIMEOUT_S)
+        while self._is_throttled(conditions := session.conditions()) and self._may_wait:
+            self._may_wait = time.monotonic() < deadline
+            if self._may_wait:
                 self._connection.notify(waiting_for(f"{self._name} to cool"), None)
                 time.sleep(_POLL_S)
         return conditions

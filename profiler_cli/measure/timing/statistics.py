@@ -1,4 +1,7 @@
-"""From raw samples to the `latency` section. No sample is ever dropped."""
+"""The statistics of timings: the `latency` section, and the sequential A/B test of `compare`.
+
+No sample is ever dropped.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -13,46 +16,51 @@ from profiler_cli.core.record import Latency, ProcessSummary, Source, Verdict
 from profiler_cli.devices.protocol import Summary
 from profiler_cli.measure.timing.executor import Process
 
-_FEWEST_FOR_P99 = 1000
+_MIN_SAMPLES_FOR_P99 = 1000
 _NOISY_INTERVAL = 0.05
 _NOISY_DEVIATION = 0.20
 _Samples = NDArray[np.float64]
+FIRST_LOOK = 6
+_LOOKS = (FIRST_LOOK, 12, 20, 30, 46, 68, 100, 150, 220, 330, 500, 1000)
+_ERROR_RATE = 0.05
+#: The times of a stored record's processes, or a way to run a fresh one and get its time.
+Side = Sequence[float] | Callable[[], float]
 
 
 def summarise(processes: Sequence[Process], source: Source, batch: int | None) -> Latency:
-    """Pool several processes. What only samples can give is unknown where there are none."""
+    """Pool several processes. Percentiles are unknown if a process sent no samples."""
     by_process = [np.array(process.report.samples_ns) / 1e6 for process in processes]
     timings = [
-        process.report.summary or _summary_of(samples)
+        process.report.summary or _summarise_samples(samples)
         for process, samples in zip(processes, by_process, strict=True)
     ]
     summaries = tuple(map(_describe, processes, timings))
     mean, deviation = pool(summaries)
-    interval = interval_95([each.mean_ms for each in summaries])
+    interval = interval_95([item.mean_ms for item in summaries])
     wide = interval is not None and (interval[1] - interval[0]) / 2 > _NOISY_INTERVAL * mean
-    throttled = [each.throttled for each in summaries if each.throttled is not None]
+    throttled = [item.throttled for item in summaries if item.throttled is not None]
     latency = Latency(
         source=source,
         mean_ms=mean,
         std_ms=deviation,
         median_ms=None,
         p90_ms=None,
-        min_ms=_over_all(min, [each.min_ms for each in timings]),
-        max_ms=_over_all(max, [each.max_ms for each in timings]),
+        min_ms=_over_all(min, [item.min_ms for item in timings]),
+        max_ms=_over_all(max, [item.max_ms for item in timings]),
         ci95_ms=interval,
-        load_ms=_over_all(median, [each.load_ms for each in summaries]),
-        first_ms=_over_all(median, [each.first_ms for each in summaries]),
+        load_ms=_over_all(median, [item.load_ms for item in summaries]),
+        first_ms=_over_all(median, [item.first_ms for item in summaries]),
         throughput_per_s=batch * 1000 / mean if mean and batch else None,
         noisy=wide or (deviation or 0) > _NOISY_DEVIATION * mean,
         samples_ms=None,
         processes=summaries,
         throttled=any(throttled) if throttled else None,
-        flaws=tuple(dict.fromkeys(flaw for each in processes for flaw in each.report.flaws)),
+        flaws=tuple(dict.fromkeys(flaw for item in processes for flaw in item.report.flaws)),
     )
     return _with_samples(latency, by_process) if all(map(len, by_process)) else latency
 
 
-def _summary_of(samples: _Samples) -> Summary:
+def _summarise_samples(samples: _Samples) -> Summary:
     deviation = float(samples.std(ddof=1)) if len(samples) > 1 else None
     spread = map(float, (np.median(samples), samples.min(), samples.max()))
     return Summary(len(samples), float(samples.mean()), deviation, *spread)
@@ -82,7 +90,7 @@ def _with_samples(latency: Latency, by_process: Sequence[_Samples]) -> Latency:
         latency,
         median_ms=middle,
         p90_ms=p90,
-        p99_ms=p99 if len(pooled) >= _FEWEST_FOR_P99 else None,
+        p99_ms=p99 if len(pooled) >= _MIN_SAMPLES_FOR_P99 else None,
         # Tukey's far fence, and a tenth over the median so that a very steady run has none.
         outliers=int((pooled > max(high + 3 * (high - low), 1.1 * middle)).sum()),
         samples_ms=tuple(tuple(samples.tolist()) for samples in by_process),
@@ -90,7 +98,7 @@ def _with_samples(latency: Latency, by_process: Sequence[_Samples]) -> Latency:
 
 
 def pool(processes: Sequence[ProcessSummary]) -> tuple[float, float | None]:
-    """Return the mean and deviation of all samples, from each process's summary alone."""
+    """Return the mean and standard deviation of all samples, from the processes' summaries."""
     weighted = [(process.count or 1, process) for process in processes]
     count = sum(n for n, _ in weighted)
     mean = math.fsum(n * process.mean_ms for n, process in weighted) / count
@@ -108,16 +116,16 @@ def interval_95(means: Sequence[float]) -> tuple[float, float] | None:
     return fmean(means) - margin, fmean(means) + margin
 
 
-def t_quantile(probability: float, freedom: float) -> float:
+def t_quantile(probability: float, dof: float) -> float:
     """Return an upper quantile of Student's t, which is not worth a dependency on SciPy.
 
     With t = sqrt(freedom) * tan(a), the density of a is proportional to cos(a) ** (freedom - 1).
     """
-    angles = np.linspace(0, min(math.pi / 2, 12 / math.sqrt(freedom)), 20_001)
-    density = np.cos(angles) ** (freedom - 1)
+    angles = np.linspace(0, min(math.pi / 2, 12 / math.sqrt(dof)), 20_001)
+    density = np.cos(angles) ** (dof - 1)
     mass = np.concatenate([[0], np.cumsum(density[1:] + density[:-1])])
     angle = np.interp(2 * probability - 1, mass / mass[-1], angles)
-    return math.sqrt(freedom) * math.tan(angle)
+    return math.sqrt(dof) * math.tan(angle)
 
 
 def _milliseconds(nanoseconds: int | None) -> float | None:
@@ -129,14 +137,6 @@ def _over_all(
 ) -> float | None:
     known = [value for value in values if value is not None]
     return combine(known) if len(known) == len(values) else None
-
-
-FIRST_LOOK = 6
-_LOOKS = (FIRST_LOOK, 12, 20, 30, 46, 68, 100, 150, 220, 330, 500, 1000)
-_ERROR_RATE = 0.05
-
-#: The times of a stored record's processes, or a way to run a fresh one and get its time.
-Side = Sequence[float] | Callable[[], float]
 
 
 class Ratio(NamedTuple):
@@ -157,7 +157,7 @@ class Ratio(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class InterimAnalyses:
-    """When to look at the times. Each look is a chance of a false alarm, so they are few."""
+    """When to test the times. Each look is a chance of a false alarm, so there are few."""
 
     #: The processes that each fresh side has run, at each look.
     counts: tuple[int, ...]
@@ -165,11 +165,11 @@ class InterimAnalyses:
     max_slowdown: float | None
 
 
-def plan_looks(most: int, max_slowdown: float | None, comparisons: int = 1) -> InterimAnalyses:
-    """Share a gate's 5% of error evenly among all looks of all comparisons (Bonferroni)."""
+def plan_looks(max_count: int, max_slowdown: float | None, comparisons: int = 1) -> InterimAnalyses:
+    """Divide a gate's 5% error rate evenly among all looks of all comparisons (Bonferroni)."""
     if max_slowdown is None:
-        return InterimAnalyses((most,), 1 - _ERROR_RATE, None)
-    counts = (*(count for count in _LOOKS if count < most), most)
+        return InterimAnalyses((max_count,), 1 - _ERROR_RATE, None)
+    counts = (*(count for count in _LOOKS if count < max_count), max_count)
     return InterimAnalyses(counts, 1 - _ERROR_RATE / (len(counts) * comparisons), max_slowdown)
 
 
@@ -195,7 +195,7 @@ def compare_times(
 
 
 def paired(a: Sequence[float], b: Sequence[float], confidence: float) -> Ratio:
-    """Apply Student's t to the differences between neighbours' logarithms."""
+    """Apply Student's paired t to the log times of processes that ran next to each other."""
     differences = [second - first for first, second in zip(a, b, strict=True)]
     if len(a) < 2:
         return _ratio(a, b, None)
@@ -203,7 +203,7 @@ def paired(a: Sequence[float], b: Sequence[float], confidence: float) -> Ratio:
 
 
 def welch(a: Sequence[float], b: Sequence[float], confidence: float) -> Ratio:
-    """Apply Welch's t to two sets of logarithms, which may differ in size and in spread."""
+    """Apply Welch's t to two sets of log times, which may differ in size and in variance."""
     if min(len(a), len(b)) < 2:
         return _ratio(a, b, None)
     return _ratio(a, b, welch_margin(a, b, confidence))
@@ -211,14 +211,14 @@ def welch(a: Sequence[float], b: Sequence[float], confidence: float) -> Ratio:
 
 def welch_margin(a: Sequence[float], b: Sequence[float], confidence: float) -> float:
     """Return half the width of the interval of the difference between two means."""
-    fractions = [(variance(side) / len(side), len(side) - 1) for side in (a, b)]
-    total = sum(fraction for fraction, _ in fractions)
-    freedom = total**2 / sum(fraction**2 / own for fraction, own in fractions) if total**2 else 1
-    return _margin(total, freedom, confidence)
+    terms = [(variance(side) / len(side), len(side) - 1) for side in (a, b)]
+    total = sum(term for term, _ in terms)
+    dof = total**2 / sum(term**2 / side_dof for term, side_dof in terms) if total**2 else 1
+    return _margin(total, dof, confidence)
 
 
-def _margin(mean_variance: float, freedom: float, confidence: float) -> float:
-    return t_quantile((1 + confidence) / 2, freedom) * math.sqrt(mean_variance)
+def _margin(mean_variance: float, dof: float, confidence: float) -> float:
+    return t_quantile((1 + confidence) / 2, dof) * math.sqrt(mean_variance)
 
 
 def _ratio(a: Sequence[float], b: Sequence[float], margin: float | None) -> Ratio:

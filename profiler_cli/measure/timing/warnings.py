@@ -1,4 +1,4 @@
-"""What a reader should know before trusting a measurement."""
+"""The warnings that a reader should see before trusting a measurement."""
 
 from collections.abc import Iterator, Sequence
 
@@ -48,11 +48,11 @@ def accelerator_shortfall(target: Target) -> str | None:
     if target.nodes_on_cpu and target.nodes is None:
         return f"{name} left {target.nodes_on_cpu:,} of the nodes to the CPU."
     if target.accelerated is None:
-        return f"Nothing tells how much of the model {name} took, so this may be the CPU's time."
+        return f"It is unknown how much of the model {name} took, so this may be the CPU's time."
     if target.accelerated == "none":
         return f"{name} took no node of the model, so this is the CPU's time."
     if target.nodes is None:
-        return f"{name} left some nodes to the CPU. The runtime does not tell how many."
+        return f"{name} left some nodes to the CPU. The runtime does not report how many."
     which = f": {listing(target.cpu_nodes, 3)}" if target.cpu_nodes else ""
     return f"{name} left {target.nodes_on_cpu:,} of {target.nodes:,} nodes to the CPU{which}."
 
@@ -67,7 +67,7 @@ def _about_heat(latency: Latency, method: Method, info: DeviceInfo) -> Iterator[
     for cluster, limit_hz in zip(info.clusters, limits, strict=False):
         if limit_hz and limit_hz < 0.9 * (cluster.clock_hz or 0):
             yield (
-                f"The {cluster.name} cores are held to {format_hertz(limit_hz)} of their "
+                f"The {cluster.name} cores are limited to {format_hertz(limit_hz)} of their "
                 f"{format_hertz(cluster.clock_hz or 0)}. Check for heat, or a battery saver."
             )
 
@@ -75,7 +75,7 @@ def _about_heat(latency: Latency, method: Method, info: DeviceInfo) -> Iterator[
 def _about_samples(latency: Latency, method: Method) -> Iterator[str]:
     samples = [sample for process in latency.samples_ms or () for sample in process]
     if latency.noisy and not (method.duration_s and latency.throttled):
-        yield "The timings are noisy. Stop other work, or use more --processes."
+        yield "The timings are noisy. Close other programs, or use more --processes."
     if latency.outliers and latency.mean_ms > 1.05 * (latency.median_ms or 0):
         yield (
             f"{latency.outliers:,} of {len(samples):,} samples are outliers, up to "

@@ -105,7 +105,7 @@ class LiteRTReference:
 
     def _error_lsb(self, expected: Runs, found: Runs) -> int:
         return max(
-            ReferenceOutputs.of(self._source, theirs).steps_from_arrays(ours)
+            ReferenceOutputs.of(self._source, theirs).lsb_from_arrays(ours)
             for theirs, ours in zip(expected, found, strict=False)
         )
 

@@ -1,1 +1,1 @@
-"""The engines again, with each runtime's profiler on. docs/per-op.md describes their files."""
+"""Each runtime with its profiler on. docs/per-op.md describes the files that they write."""

@@ -1,6 +1,6 @@
 """Let a compiled model run a graph that computes shapes.
 
-It sizes an output's buffer by the file's placeholder, and then fails or writes past the end. So a
+LiteRT sizes an output's buffer by the file's placeholder, and then fails or overruns it. So a
 few integers are returned in each output's place, and every operator runs as in the interpreter.
 """
 
@@ -18,7 +18,7 @@ class Patched(NamedTuple):
 
 
 def with_fixed_outputs(path: Path, signature: str | None) -> Patched | None:
-    """Return None for a model that measures no shape, or that cannot be packed again."""
+    """Patch a model's outputs. Return None if it has no SHAPE, or cannot be packed again."""
     import flatbuffers
     from ai_edge_litert import schema_py_generated as schema
 
@@ -32,10 +32,12 @@ def with_fixed_outputs(path: Path, signature: str | None) -> Patched | None:
         return None
     signatures = model.signatureDefs or ()
     chosen = (s for s in signatures if signature in (None, s.signatureKey.decode(errors="replace")))
-    number = next((each.subgraphIndex for each in chosen), 0)
+    number = next((entry.subgraphIndex for entry in chosen), 0)
     graph = model.subgraphs[number]
     first = len(graph.operators)
-    new = {index: _add_stand_in(schema, model, graph, index) for index in map(int, graph.outputs)}
+    new = {
+        index: _add_placeholder(schema, model, graph, index) for index in map(int, graph.outputs)
+    }
     graph.outputs = [new[index] for index in graph.outputs]
     for port in (p for s in signatures if s.subgraphIndex == number for p in s.outputs or ()):
         port.tensorIndex = new[port.tensorIndex]
@@ -44,7 +46,7 @@ def with_fixed_outputs(path: Path, signature: str | None) -> Patched | None:
     return Patched(bytearray(builder.Output()), number, range(first, len(graph.operators)))
 
 
-def _add_stand_in(schema: Any, model: Any, graph: Any, index: int) -> int:
+def _add_placeholder(schema: Any, model: Any, graph: Any, index: int) -> int:
     """Add a tensor's negated shape. SHAPE alone gives a constant, which takes no buffer either."""
     shape, int32 = graph.tensors[index].shape, schema.TensorType.INT32
     rank = 0 if shape is None else len(shape)

@@ -15,7 +15,7 @@ LOCK_TO_READ, LOCK_TO_WRITE = 0, 1
 _OPTION_LIBRARY_FOLDER, _OPTION_ACCELERATORS_TO_REGISTER = 22, 24
 _VALUE_INTEGER, _VALUE_TEXT = 2, 8
 STATUS_UNSUPPORTED = 5
-_MOST_DIMENSIONS = 8
+_MAX_DIMENSIONS = 8
 
 
 class Layout(Structure):
@@ -24,8 +24,8 @@ class Layout(Structure):
     _fields_ = (
         ("rank", c_uint, 7),
         ("has_strides", c_uint, 1),
-        ("dimensions", c_int32 * _MOST_DIMENSIONS),
-        ("strides", c_uint * _MOST_DIMENSIONS),
+        ("dimensions", c_int32 * _MAX_DIMENSIONS),
+        ("strides", c_uint * _MAX_DIMENSIONS),
     )
 
 
@@ -77,9 +77,9 @@ class Library:
         package = find_spec("ai_edge_litert")
         paths = list(Path(package.origin or "").parent.glob("libLiteRt.*")) if package else []
         self._functions = ctypes.CDLL(str(paths[0])) if paths else None
-        # The library does not tell its version. This function came with the arguments that we pass.
+        # The library reports no version. This function came in the release whose arguments we pass.
         if not hasattr(self._functions, "LiteRtCreateModelFromFd"):
-            raise UnsupportedError("Its profiler needs ai-edge-litert 2.1.6 or later.")
+            raise UnsupportedError("The profiler needs ai-edge-litert 2.1.6 or later.")
         self._folder = bytes(paths[0].parent)
 
     def create_environment(self, hardware: int) -> Any:
@@ -94,7 +94,7 @@ class Library:
 
     def call(self, name: str, *arguments: object) -> None:
         """Call a function. A plain integer is passed as wide as a size, which suits an int too."""
-        widened = (c_size_t(each) if isinstance(each, int) else each for each in arguments)
+        widened = (c_size_t(arg) if isinstance(arg, int) else arg for arg in arguments)
         if status := getattr(self._functions, f"LiteRt{name}")(*widened):
             raise StatusError(name, status)
 

@@ -26,15 +26,17 @@ class Engine:
     def __init__(self, job: Job) -> None:
         assert job.profile is not None
         if job.delegate or job.options:
-            raise UnsupportedError("Its profiler takes no external delegate and no options.")
+            raise UnsupportedError("The profiler takes no external delegate and no options.")
         if any(item.dtype == "string" for item in job.inputs):
-            raise UnsupportedError("Its C library, which has the profiler, cannot pass strings.")
+            raise UnsupportedError(
+                "LiteRT's C library, which has the profiler, cannot pass strings."
+            )
         self._job, self._folder, self._library = job, job.profile, Library()
         self.version: str = importlib.import_module("ai_edge_litert").__version__
         self._arrays = [read_tensor(item) for item in job.inputs]
         self._hardware = api.HARDWARE_CPU | (api.HARDWARE_GPU if job.accelerator == "gpu" else 0)
-        #: What the library points into, and does not copy.
-        self._lent: list[object] = []
+        #: The objects that the library points into without copying them.
+        self._keep_alive: list[object] = []
         #: The events of operators that are not the file's.
         self._added: set[tuple[int, int, int]] = set()
 
@@ -68,11 +70,11 @@ class Engine:
         return infer
 
     def outputs(self) -> list[Array]:
-        """Refuse: the plain engine returns them."""
+        """Raise an error, since only a run without the profiler returns outputs."""
         raise UnsupportedError("A profiled run returns no outputs.")
 
     def finish(self) -> dict[str, object]:
-        """Run the inferences again, and write each one's events: the buffer may hold no more."""
+        """Run the inferences again and write their events, one at a time as the buffer is small."""
         lines: list[bytes] = []
         for inference in range(self._job.runs or 1):
             self._infer()
@@ -104,7 +106,7 @@ class Engine:
     def _open_buffer(self, data: bytearray) -> Any:
         get = self._library.get
         view = (ctypes.c_char * len(data)).from_buffer(data)
-        self._lent.append(view)
+        self._keep_alive.append(view)
         with hide_state(data):
             return get(Handle, "CreateModelFromBuffer", self._environment, view, len(data))
 
@@ -126,7 +128,7 @@ class Engine:
         settings = {b"xnnpack": threads, b"cpu_options": threads}
         settings[b"runtime_options_string"] = b"enable_profiling = true\n"
         keep = ctypes.CFUNCTYPE(None, Handle)(lambda _: None)
-        self._lent += settings, keep
+        self._keep_alive += settings, keep
         for name, toml in settings.items():
             call("AddOpaqueOptions", options, get(Handle, "CreateOpaqueOptions", name, toml, keep))
         return options

@@ -6,7 +6,7 @@ from typing import Any
 from .. import on_onnxruntime
 from ..job import Job
 
-# These compile their nodes into one, and onnxruntime refuses to save a graph that has such a node.
+# These compile their nodes into one, and onnxruntime cannot save a graph that has such a node.
 _COMPILING = ("tensorrt", "coreml", "directml")
 
 
@@ -19,7 +19,7 @@ class Engine(on_onnxruntime.Engine):
         self._folder = job.profile
 
     def session_options(self) -> Any:
-        """Add the profiler. The optimised graph tells what each node stands for."""
+        """Add the profiler. The optimised graph shows what each node stands for."""
         options = super().session_options()
         options.enable_profiling = True
         options.profile_file_prefix = str(self._folder / "events")

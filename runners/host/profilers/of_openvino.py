@@ -44,7 +44,7 @@ class Engine(on_openvino.Engine):
         return super().finish()
 
     def _warm_means_us(self) -> dict[str, float]:
-        """The CPU's counters average from the first inference on, so take that half off again."""
+        """Return warm means. CPU counters include the cold runs, so rerun and subtract those."""
         if self._job.accelerator != "cpu":
             return self._means_us()
         so_far = self._means_us()

@@ -1,6 +1,6 @@
 """Get a model with state past the loader of LiteRT's C library.
 
-The loader refuses variable tensors, but the interpreter that it then builds reads the same bytes
+The loader rejects variable tensors, but the interpreter that it then builds reads the same bytes
 afresh, and runs them. runners/agent/stateful.c does the same on a phone.
 """
 
@@ -15,18 +15,18 @@ _OPERATOR_MUTATING_INPUTS, _OPERATOR_INTERMEDIATES = 7, 8
 
 @contextlib.contextmanager
 def hide_state(model: bytearray) -> Iterator[None]:
-    """Clear the fields that tell of state, until the block ends."""
-    hidden = [(place, model[place]) for place in _places(model)]
-    for place, _ in hidden:
-        model[place] = 0
+    """Clear the fields that mark state, until the block ends."""
+    hidden = [(position, model[position]) for position in _state_offsets(model)]
+    for position, _ in hidden:
+        model[position] = 0
     try:
         yield
     finally:
-        for place, byte in hidden:
-            model[place] = byte
+        for position, byte in hidden:
+            model[position] = byte
 
 
-def _places(data: bytearray) -> Iterator[int]:
+def _state_offsets(data: bytearray) -> Iterator[int]:
     from ai_edge_litert import schema_py_generated as schema
 
     model = schema.Model.GetRootAs(data)

@@ -77,7 +77,7 @@ def test_200_mb_arrive_whole_with_progress_and_are_pushed_once(transport, phone)
 @pytest.mark.parametrize("bound", ["limit", "disk"])
 def test_what_was_used_longest_ago_makes_room_unless_it_is_in_use(bound, phone, monkeypatch):
     if bound == "limit":
-        monkeypatch.setattr("profiler_cli.devices.remote.file_cache._MOST_KEPT_BYTES", 3_500_000)
+        monkeypatch.setattr("profiler_cli.devices.remote.file_cache._MAX_KEPT_BYTES", 3_500_000)
     else:
         phone.body.set_disk(4_500_000)
     store, days = (

@@ -160,7 +160,7 @@ def test_a_falling_clock_limit_is_throttling_but_a_standing_one_is_only_told(pho
     limit(2_000_000)
     result = profile(wait_s=0)
     assert not result.latency.throttled
-    assert any("big cores are held to 2.00 GHz of their 2.80 GHz" in w for w in result.warnings)
+    assert any("big cores are limited to 2.00 GHz of their 2.80 GHz" in w for w in result.warnings)
     phone.on_request = lambda request: starts_runner(request) and limit(1_000_000)
     assert profile(wait_s=0).latency.throttled
 
@@ -171,8 +171,8 @@ def test_a_sustained_run_goes_on_after_a_dropped_link_and_says_so(phone):
     phone.on_request = lambda request: starts_runner(request) and next(runs) == 1 and phone.drop()
     result = profile(runs=None, duration_s=0.02, processes=2)
     assert (len(result.latency.processes), next(runs)) == (2, 3)
-    assert "The link dropped after process 1, so the device had a rest." in result.warnings
-    assert result.latency.flaws == ("The link dropped after process 1, so the device had a rest.",)
+    assert "The device reconnected after process 1, so it had a rest." in result.warnings
+    assert result.latency.flaws == ("The device reconnected after process 1, so it had a rest.",)
 
 
 @pytest.mark.parametrize("options", [{"cores": [0, 1]}, {"cores": 3}, {"device": []}])

@@ -142,7 +142,7 @@ def test_mlperf_tiny_firmware_takes_what_ours_does_for_the_same_kernels():
     assert (result.target.runtime, result.latency.samples_ms) == ("mlperf-tiny (tests)", None)
     assert result.target.output_error_steps <= 2
     assert (
-        "takes no input of 3,072 bytes"
+        "rejects an input of 3,072 bytes"
         in profiled(public_model("resnet8_int8.tflite"), theirs).error
     )
 
@@ -185,7 +185,7 @@ def test_a_board_that_matches_tflite_micro_is_not_blamed_for_differing_from_lite
 @pytest.mark.public_models
 def test_firmware_for_another_model_is_noticed():
     result = profiled("example:kws", their_board("with_header.c", "mprof"))
-    assert "inputs have [32] bytes, and the model's [490]" in result.error
+    assert "inputs of [32] bytes, but the model's inputs have [490]" in result.error
 
 
 @pytest.mark.public_models

@@ -91,7 +91,7 @@ def test_a_changed_digit_never_becomes_a_figure(bench):
         return data.replace(b"0", b"1") if b"data" in heard else data
 
     bench.spoil = spoil
-    assert "garbage on the line" in on("desk.yaml").error
+    assert "garbage in the data" in on("desk.yaml").error
 
 
 @pytest.mark.parametrize(

@@ -106,7 +106,7 @@ DECLINED = "Though NNAPI delegate is explicitly applied, the model graph will no
     [
         (replacing(30, 31, "TfLiteXNNPackDelegate"), ("cpu", None, None), None),
         (APPLIED.format("completely"), ("gpu", "all", 0), None),
-        (APPLIED.format("partially"), ("gpu", "some", None), "does not tell how many"),
+        (APPLIED.format("partially"), ("gpu", "some", None), "does not report how many"),
         (DECLINED, ("nnapi", "none", None), "nnapi took no node"),
         (
             "Use gpu: [1]\n" + replacing(9, 9, "TfLiteXNNPackDelegate"),

@@ -78,8 +78,12 @@ def test_a_chosen_shape_goes_to_benchmark_model_with_our_inputs(run):
         ),
         (interpreter_log(), {"status": 1}, "exit status 1"),
         (interpreter_log(), {"status": 139}, "crashed (Segmentation fault)"),
-        (interpreter_log(), {"runs": 9}, "ran 5 inferences, and not 9"),
-        (interpreter_log(), {"accelerator": "gpu", "require_accelerator": True}, "Nothing tells"),
+        (interpreter_log(), {"runs": 9}, "ran 5 inferences instead of 9"),
+        (
+            interpreter_log(),
+            {"accelerator": "gpu", "require_accelerator": True},
+            "It is unknown how much",
+        ),
     ],
     ids=["flag", "status", "crash", "count", "accelerator"],
 )

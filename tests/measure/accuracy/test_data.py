@@ -23,7 +23,7 @@ def test_a_corrupt_image_is_named():
     victim = sorted(Path("images/7").iterdir())[-1]
     victim.write_bytes(victim.read_bytes()[:60])
     finished = mprof("evaluate", digits.as_onnx(shape="N,1,8,8"), "--data", "images", code=2)
-    assert f"{victim} is not a whole image" in finished.stderr
+    assert f"{victim} is not a valid image" in finished.stderr
     assert finished.stdout == ""
 
 
@@ -32,8 +32,8 @@ def test_a_corrupt_image_is_named():
     [
         ({"x": X, "y": [0, 3, 1]}, "item 1 of data.npz has the label 3, but the model"),
         ({"x": X, "y": [0, 1, -1]}, "item 2 of data.npz has the label -1"),
-        ({"x": X, "y": [0, 1.5, 1]}, "the label 1.5, which is no class"),
-        ({"x": X[:, :2], "y": Y}, 'each item of data.npz is 2, and its input "x" takes 1x3'),
+        ({"x": X, "y": [0, 1.5, 1]}, "the label 1.5, which is not a class"),
+        ({"x": X[:, :2], "y": Y}, 'each item of data.npz is 2, but its input "x" takes 1x3'),
         ({"x": X, "y": Y[:2]}, 'has 3 items in "x" and 2 in "y"'),
         ({"x": X, "y": np.zeros((3, 2), int)}, "a label of shape 2, and the output is 3"),
         ({"x": X * [[1], [np.nan], [1]], "y": Y}, "item 1 of data.npz holds NaN"),
@@ -56,12 +56,12 @@ def test_an_output_of_nan_fails_the_result_and_is_no_miss():
 
 
 def test_arrays_are_read_however_they_were_saved(monkeypatch):
-    monkeypatch.setattr(scoring, "_MOST_SETS", 2)
+    monkeypatch.setattr(scoring, "_MAX_SETS", 2)
     x = np.float64([[1, 5, 0], [9, 2, 3], [0, 0, 4]])
     np.savez_compressed("plain.npz", np.asfortranarray(x.astype(">f8")), [[1], [0], [0]])
     assert evaluated(echo("N,3"), "plain.npz").quality == {"top1": 2 / 3}
     Path("cut.npz").write_bytes(Path("plain.npz").read_bytes()[:-30])
-    assert "not a whole .npz file" in refused(echo("N,3"), "cut.npz")
+    assert "not a complete .npz file" in refused(echo("N,3"), "cut.npz")
 
 
 def test_folders_must_match_the_models_classes_and_litter_is_passed_over():
@@ -76,9 +76,9 @@ def test_folders_must_match_the_models_classes_and_litter_is_passed_over():
         Path(litter).write_bytes(b"?")
     result = evaluated(model, "images", pixels="0..1")
     assert result.quality == {"top1": digits.trained()[0].score(x, y)}
-    assert result.warnings == ("Left out of images, as no images: notes.txt.",)
+    assert result.warnings == ("Skipped non-image files in images: notes.txt.",)
     Path("images/c").rename("c")
-    assert "it has 10 classes, and images has 9 folders" in refused(model, "images")
+    assert "has 10 classes, but images has 9 folders" in refused(model, "images")
 
 
 def test_an_image_is_resized_cropped_and_normalised_as_stated():
@@ -102,7 +102,7 @@ def test_pixels_whose_size_or_scale_is_in_doubt_are_refused():
     data = {"x": bright * np.float32([0.001, 1]).reshape(2, 1, 1, 1), "y": bright}
     assert "reaches 200" in refused(model, data, "mean: 0.5", metric="mae")
     assert evaluated(model, data, "mean: 0.5\npixels: 0..1", metric="mae").status == "ok"
-    assert "scaled already" in refused(
+    assert "already scaled" in refused(
         model, data | {"x": bright / 255}, "pixels: 0..1", metric="mae"
     )
     Image.fromarray(np.ones((8, 8), np.float32)).save("images/7/a.tif")

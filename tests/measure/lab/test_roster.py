@@ -28,7 +28,7 @@ def unit(host):
 
 
 def roster(name, units):
-    fleet = SimpleNamespace(units=lambda: units, opened_s=0, strangers=[])
+    fleet = SimpleNamespace(units=lambda: units, opened_s=0, version_mismatches=[])
     return DeviceDiscovery(fleet, name, ConnectionOptions(wait_s=0))
 
 
@@ -43,7 +43,7 @@ def test_a_unit_that_is_lost_is_tried_again_only_once_it_is_offered_anew():
     units = [unit("a")]
     own = roster("phone", units)
     own.note_failure(
-        own.present()[0], JobLostError("The worker a does not answer.", is_lasting=True)
+        own.present()[0], JobLostError("The worker a does not answer.", is_permanent=True)
     )
     with pytest.raises(DeviceError, match="The worker a does not answer"):
         own.present()
@@ -52,11 +52,11 @@ def test_a_unit_that_is_lost_is_tried_again_only_once_it_is_offered_anew():
 
 
 def test_a_job_that_holds_a_labs_device_does_not_wait_for_ever_for_one_here(monkeypatch):
-    monkeypatch.setattr(lock, "GIVE_WAY_S", (0, 0))
+    monkeypatch.setattr(lock, "YIELD_AFTER_S", (0, 0))
     outcomes = []
 
     def job():
-        with pytest.raises(lock.GiveWayError), lock.giving_way(), lock.device_lock(PHONE, ignore):
+        with pytest.raises(lock.YieldError), lock.yielding(), lock.device_lock(PHONE, ignore):
             pass
         outcomes.append("gave way")
 

@@ -251,7 +251,7 @@ def test_a_worker_listens_in_the_open_only_if_told_that_it_may():
     with pytest.raises(profiler_cli.InputError, match="--insecure"):
         WorkerService(
             checked(Scheduler("localhost")), (), None, "tcp://192.0.2.1:9", 0, print
-        )._place()
+        )._listen_address()
 
 
 @pytest.mark.slow

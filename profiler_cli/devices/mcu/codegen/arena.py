@@ -1,4 +1,4 @@
-"""Place the activations and the kernels' scratch. No clock has a say, so plans repeat."""
+"""Place the activations and the kernels' scratch. No search is timed, so plans are repeatable."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _QUICK = PlanOptions(time_limit_s=0)
 
 @dataclass(frozen=True, slots=True)
 class ArenaLayout:
-    """Where everything lies."""
+    """The size of the arena, and the offset of each tensor and scratch buffer in it."""
 
     nbytes: int
     offsets: Mapping[Tensor, int]
@@ -24,7 +24,7 @@ class ArenaLayout:
 
 
 def plan_arena(graph: Graph, stored: StoredTensors, scratch_bytes: Sequence[int]) -> ArenaLayout:
-    """Return the lowest of a few plans, given the scratch that each layer needs."""
+    """Return the smallest of a few plans, given the scratch that each layer needs."""
     schedule = timeline(graph)
     scratch = [Buffer("scratch", size, at, at) for at, size in enumerate(scratch_bytes) if size]
     best = min(_plans(graph, schedule, stored, scratch), key=lambda plan: plan.arena_bytes)
@@ -65,12 +65,12 @@ def _with_scratch(
         (offset, offset + aligned(buffer.nbytes), buffer.first, buffer.last)
         for buffer, offset in zip(buffers, offsets, strict=True)
     )
-    places, height = [], max((span[1] for span in spans), default=0)
-    for each in scratch:
-        place = 0
+    scratch_offsets, height = [], max((span[1] for span in spans), default=0)
+    for block in scratch:
+        position = 0
         for start, end, first, last in spans:
-            if first <= each.first <= last and start < place + each.nbytes:
-                place = max(place, end)
-        places.append(place)
-        height = max(height, place + aligned(each.nbytes))
-    return ArenaPlan([*offsets, *places], height)
+            if first <= block.first <= last and start < position + block.nbytes:
+                position = max(position, end)
+        scratch_offsets.append(position)
+        height = max(height, position + aligned(block.nbytes))
+    return ArenaPlan([*offsets, *scratch_offsets], height)

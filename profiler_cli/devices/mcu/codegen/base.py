@@ -1,4 +1,4 @@
-"""What the graph leaves in the file: constants, scales, and a memory plan."""
+"""What every lowering rule uses: the model's stored tensors, and calls of runners/kernels."""
 
 import math
 from collections.abc import Mapping
@@ -14,16 +14,19 @@ from profiler_cli.graph.ir.model import Graph, Model, Node, Role, Tensor
 Array = NDArray[Any]
 #: A C initialiser. A string is the name of a constant.
 Value = int | float | str | tuple["Value", ...]
-#: The tuned kernels move whole words or vectors, and so go less than this far past an end.
+#: The tuned kernels load whole words or vectors. They read past an end by fewer bytes than this.
 OVERREAD_BYTES = 16
 
 
 class LayerError(Exception):
     """A layer cannot be compiled. The message follows the operator's name: "with ..."."""
 
+    #: Whether the cause is a float tensor, so that quantizing the model would help.
+    is_float = False
+
 
 class CFunction(NamedTuple):
-    """A C function, the header that has it, and the type of the shape that it takes."""
+    """A kernel's C function, its header, and the C type of its shape argument."""
 
     name: str
     header: str
@@ -39,7 +42,7 @@ class TensorAddress(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class KernelCall:
-    """One use of a kernel, as `mprof_call` has it."""
+    """One call of a kernel, with the fields of `mprof_call`."""
 
     kernel: CFunction
     shape: Mapping[str, Value]
@@ -49,40 +52,52 @@ class KernelCall:
     weights: Array | None = None
     table: Array | None = None
     scratch_bytes: int = 0
-    #: Roughly its instructions, which decide whether it earns a copy of the kernel to itself.
+    #: A rough count of instructions, which decides whether the call gets a specialised kernel.
     work: int = 0
-    #: Whether it may load bytes past the end of its input, which then have no effect.
+    #: Whether the kernel may load bytes past the end of its input. They do not affect the result.
     overreads: bool = False
 
 
-def require(condition: object, lack: str = "with shapes that do not fit each other") -> None:
-    """Refuse a layer unless something holds."""
+def unary_call(
+    node: Node, kernel: CFunction, shape: Mapping[str, Value], **fields: Any
+) -> KernelCall:
+    """Return a call that reads a layer's first input and writes its output."""
+    output, source = TensorAddress(node.output()), TensorAddress(node.input(0))
+    return KernelCall(kernel, shape, output, source, **fields)
+
+
+def require(
+    condition: object, reason: str = "with shapes that do not fit each other", *culprits: Tensor
+) -> None:
+    """Reject a layer unless a condition holds. `culprits` are the tensors whose types it tests."""
     if not condition:
-        raise LayerError(lack)
+        error = LayerError(reason)
+        error.is_float = any("float" in (tensor.dtype or "") for tensor in culprits)
+        raise error
 
 
 class QuantParams(NamedTuple):
-    """A quantized value q stands for `step * (q - zero)`."""
+    """A quantized value q stands for `scale * (q - zero_point)`."""
 
-    step: float
-    zero: int
+    scale: float
+    zero_point: int
 
 
 class StoredTensors:
-    """The stored side of each of a model's tensors."""
+    """Reads what the graph leaves in the file: constants, scales and any memory plan."""
 
     def __init__(self, model: Model) -> None:
-        # These need LiteRT, whose absence is to be told and not to stop this module loading.
+        # These imports need LiteRT. If it is missing, this module must still load to report that.
         from ai_edge_litert import schema_py_generated as schema
 
         from profiler_cli.graph.formats.tflite.flatbuffer import payload_of
 
         data = model.path.read_bytes()
         self._file = schema.ModelT.InitFromPackedBuf(data, 0)
-        self._payloads = [payload_of(each, data) for each in self._file.buffers or ()]
+        self._payloads = [payload_of(item, data) for item in self._file.buffers or ()]
         named = {
-            (each.signatureKey or b"").decode(errors="replace"): each.subgraphIndex
-            for each in self._file.signatureDefs or ()
+            (item.signatureKey or b"").decode(errors="replace"): item.subgraphIndex
+            for item in self._file.signatureDefs or ()
         }
         self._subgraph = 0 if model.signature is None else named[model.signature]
         self._main, graph = self._file.subgraphs[self._subgraph], model.graph
@@ -92,20 +107,17 @@ class StoredTensors:
             for tensors, indices in ((ours.inputs, stored.inputs), (ours.outputs, stored.outputs)):
                 pairs = zip(tensors, () if indices is None else indices, strict=True)
                 self._indices.update((tensor, int(index)) for tensor, index in pairs if tensor)
-        self._viewed = {
-            node.output(): node.input(0)
-            for node in graph.nodes
-            if node.folded and node.key in VIEWS
-        }
+        views = (node for node in graph.nodes if node.folded and node.key in VIEWS)
+        self._view_sources = {node.output(): node.input(0) for node in views}
 
     def values(self, tensor: Tensor) -> Array:
-        """Return a constant, in its shape."""
+        """Return the values of a constant, in its shape."""
         from profiler_cli.graph.formats.tflite.reader import folded_value
 
         require(tensor.role is Role.CONSTANT, "with weights or arguments that are not constant")
         source = tensor
-        while source in self._viewed:
-            source = self._viewed[source]
+        while source in self._view_sources:
+            source = self._view_sources[source]
         entry = self._entry(source)
         data = folded_value(source) or (self._payloads[entry.buffer] if entry.buffer else b"")
         require(data or not tensor.size, "with a constant that another operator computes")
@@ -114,27 +126,27 @@ class StoredTensors:
         require(is_plain, "with sparse or compressed weights")
         return np.frombuffer(data, dtype).reshape(tensor.dims)
 
-    def scale(self, tensor: Tensor) -> QuantParams:
-        """Return the one scale of an 8-bit tensor."""
-        steps, zeros = self._quantization(tensor)
-        require(len(steps) == 1, "with a scale for each channel of an activation")
+    def quant_params(self, tensor: Tensor) -> QuantParams:
+        """Return the per-tensor scale and zero point of an 8-bit tensor."""
+        scales, zero_points = self._quantization(tensor)
+        require(len(scales) == 1, "with a scale for each channel of an activation")
         lowest = 0 if tensor.dtype == "uint8" else -128
-        require(lowest <= zeros[0] < lowest + 256, "with a zero point outside its type")
-        require(steps[0] > 0, "with a scale that is not a positive number")
-        return QuantParams(steps[0], zeros[0])
+        require(lowest <= zero_points[0] < lowest + 256, "with a zero point outside its type")
+        require(scales[0] > 0, "with a scale that is not a positive number")
+        return QuantParams(scales[0], zero_points[0])
 
-    def channel_steps(self, weights: Tensor, axis: int) -> list[float]:
+    def channel_scales(self, weights: Tensor, axis: int) -> list[float]:
         """Return the scales of a layer's weights: one for all, or one for each output channel."""
-        steps, zeros = self._quantization(weights)
-        require(not any(zeros), "with weights whose zero point is not 0")
+        scales, zero_points = self._quantization(weights)
+        require(not any(zero_points), "with weights whose zero point is not 0")
         # Old converters left the axis of a depthwise layer at 0, where it has one entry.
         stored = self._entry(weights).quantization.quantizedDimension
-        is_by_channel = len(steps) == weights.dims[axis] and stored in (0, axis)
-        require(len(steps) == 1 or is_by_channel, "with scales that are not by output channel")
-        return steps
+        is_by_channel = len(scales) == weights.dims[axis] and stored in (0, axis)
+        require(len(scales) == 1 or is_by_channel, "with scales that are not by output channel")
+        return scales
 
     def planned_offsets(self, tensors: list[Tensor]) -> list[int] | None:
-        """Return the offsets that the file has for TFLite Micro, unchecked, if it has them all."""
+        """Return the offsets of the file's TFLite Micro plan, unchecked, if it has them all."""
         from profiler_cli.graph.formats.tflite.flatbuffer import stored_plan
 
         plan = stored_plan(self._file) if self._subgraph == 0 else {}
@@ -147,7 +159,8 @@ class StoredTensors:
     def _quantization(self, tensor: Tensor) -> tuple[list[float], list[int]]:
         stored = self._entry(tensor).quantization
         require(stored and stored.scale is not None and len(stored.scale), "with no scale")
-        steps = list(map(float, stored.scale))
-        require(all(0 <= s < math.inf for s in steps), "with a scale that is not a positive number")
-        zeros = () if stored.zeroPoint is None else stored.zeroPoint
-        return steps, list(map(int, zeros)) or [0]
+        scales = list(map(float, stored.scale))
+        are_valid = all(0 <= scale < math.inf for scale in scales)
+        require(are_valid, "with a scale that is not a positive number")
+        zero_points = () if stored.zeroPoint is None else stored.zeroPoint
+        return scales, list(map(int, zero_points)) or [0]

@@ -1,6 +1,6 @@
-"""TFLite's fixed-point arithmetic, for what is worked out at build time.
+"""TFLite's fixed-point arithmetic, for the values that are computed at build time.
 
-Each function rounds where TFLite Micro does, so that tables made with them are exact to the bit.
+Each function rounds where TFLite Micro does, so that the tables made with them are bit-exact.
 """
 
 import math
@@ -10,7 +10,7 @@ import numpy as np
 
 from profiler_cli.devices.mcu.codegen.base import require
 
-#: The nearest that 31 bits of fraction come to 1.
+#: The largest value in Q0.31, which stands for 1.
 ONE = 2**31 - 1
 
 
@@ -27,7 +27,7 @@ class QuantizedMultiplier(NamedTuple):
 
 
 def quantize_multiplier(real: float) -> QuantizedMultiplier:
-    """Return the nearest factor, which is 0 for a number too small to have any effect."""
+    """Return the nearest multiplier, which is 0 for a number too small to have any effect."""
     require(0 <= real < 2**30.5, "with scales that are too far apart")
     fraction, shift = math.frexp(real)
     multiplier = nearest(fraction * 2**31)
@@ -48,28 +48,28 @@ def nearest(real: float) -> int:
 
 
 def clamp(value: int, low: int, high: int) -> int:
-    """Limit a value."""
+    """Limit a value to a range."""
     return min(max(value, low), high)
 
 
 def fixed_multiply(a: int, b: int, bits: int = 31) -> int:
-    """Multiply by a fraction of so many bits, with halves rounded up."""
+    """Multiply two fixed-point numbers with `bits` fractional bits, rounding halves up."""
     return min((a * b + (1 << bits - 1)) >> bits, (1 << bits) - 1)
 
 
-def shift_right(value: int, times: int) -> int:
+def shift_right(value: int, bits: int) -> int:
     """Divide by a power of two, with halves rounded away from zero."""
-    return (value + (1 << times - 1) - (value < 0)) >> times if times else value
+    return (value + (1 << bits - 1) - (value < 0)) >> bits if bits else value
 
 
-def exp_negative(distance: int, whole_bits: int) -> int:
-    """Return exp(-distance) in 31 bits of fraction, for a distance with so many whole bits."""
+def exp_negative(distance: int, integer_bits: int) -> int:
+    """Return exp(-distance) in Q0.31, for a distance with `integer_bits` integer bits."""
     if distance == 0:
         return ONE
     # The part within a quarter comes from a Taylor series about -1/8, and each higher bit from
     # a constant.
-    quarters, rest = divmod(distance - 1, 1 << 29 - whole_bits)
-    x = (1 << 28) - (rest + 1 << whole_bits)
+    quarters, rest = divmod(distance - 1, 1 << 29 - integer_bits)
+    x = (1 << 28) - (rest + 1 << integer_bits)
     square = fixed_multiply(x, x)
     higher = shift_right(fixed_multiply(square, square), 2) + fixed_multiply(square, x)
     series = x + shift_right(fixed_multiply(higher, _fraction(1 / 3)) + square, 1)
@@ -82,7 +82,7 @@ def exp_negative(distance: int, whole_bits: int) -> int:
 
 
 def two_over_one_plus(fraction: int) -> int:
-    """Return 2 / (1 + x) in 29 bits of fraction, as `mprof_reciprocal` works it out."""
+    """Return 2 / (1 + x) in Q2.29, as `mprof_reciprocal` computes it."""
     half = (fraction + 2**31) // 2
     guess = _fraction(12 / 17) + fixed_multiply(half, _fraction(-8 / 17))
     for _ in range(3):

@@ -1,16 +1,12 @@
-"""The parts of a kernel's shape that several operators have: windows, limits and axes."""
+"""The parts of a kernel's shape that several operators share: windows, ranges and loops."""
 
 import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from profiler_cli.devices.mcu.codegen import fixed_point
 from profiler_cli.devices.mcu.codegen.base import QuantParams, Value, require
-from profiler_cli.devices.mcu.codegen.fixed_point import (
-    QuantizedMultiplier,
-    clamp,
-    nearest,
-    to_float32,
-)
+from profiler_cli.devices.mcu.codegen.fixed_point import QuantizedMultiplier
 from profiler_cli.graph.ir.model import Node
 from profiler_cli.graph.rewrite.windows import sliding_windows
 
@@ -30,15 +26,16 @@ class OutputRange(NamedTuple):
     zero: int
     low: int
     high: int
-    form: str = "MPROF_ANY"
+    rounding: str = "MPROF_ANY"
 
-    def given(self, factors: Iterable[QuantizedMultiplier]) -> "OutputRange":
-        """Return it with the shortest form of rounding that is exact for these factors."""
-        if not all(each.shift < 0 and each.multiplier >= 2**30 for each in factors):
+    def with_rounding(self, factors: Iterable[QuantizedMultiplier]) -> "OutputRange":
+        """Return this range with the cheapest rounding mode that is exact for these multipliers."""
+        if not all(f.shift < 0 and f.multiplier >= 2**30 for f in factors):
             return self
         if (self.low, self.high) == (-128, 127):
-            return self._replace(form="MPROF_SATURATES" if self.zero == -128 else "MPROF_SHRINKS")
-        return self._replace(form="MPROF_RECTIFIES") if self.low == self.zero else self
+            rounding = "MPROF_SATURATES" if self.zero == -128 else "MPROF_SHRINKS"
+            return self._replace(rounding=rounding)
+        return self._replace(rounding="MPROF_RECTIFIES") if self.low == self.zero else self
 
 
 class KernelWindow(NamedTuple):
@@ -65,38 +62,40 @@ class KernelWindow(NamedTuple):
 
     @property
     def pixels(self) -> int:
-        """The places that it slides to."""
+        """The number of positions that the window slides to."""
         return self.batches * self.out_height * self.out_width
 
     @property
     def fields(self) -> dict[str, Value]:
-        """It as a call's shape."""
+        """The window as the shape of a KernelCall."""
         return self._asdict()
 
 
 class StridedLoop(NamedTuple):
-    """A loop, and how far it moves through each of two tensors."""
+    """A loop's trip count, and its stride through each of two tensors."""
 
     size: int
     step: int
     other_step: int
 
 
-def quantized_range(scale: QuantParams, low: float, high: float) -> OutputRange:
-    """Quantize the limits of an activation."""
+def quantized_range(params: QuantParams, low: float, high: float) -> OutputRange:
+    """Quantize the real limits of an activation."""
 
     def quantized(real: float) -> int:
-        steps = nearest(min(max(to_float32(real / scale.step), -512), 512))
-        return clamp(steps + scale.zero, -128, 127)
+        steps = fixed_point.nearest(
+            min(max(fixed_point.to_float32(real / params.scale), -512), 512)
+        )
+        return fixed_point.clamp(steps + params.zero_point, -128, 127)
 
-    return OutputRange(scale.zero, quantized(low), quantized(high))
+    return OutputRange(params.zero_point, quantized(low), quantized(high))
 
 
-def fused_range(node: Node, scale: QuantParams) -> OutputRange:
-    """Return the limits that a layer's own activation sets."""
+def fused_range(node: Node, params: QuantParams) -> OutputRange:
+    """Return the output range that a layer's fused activation sets."""
     code = node.integer("fused_activation_function")
     require(0 <= code < len(ACTIVATIONS), "with a fused activation that is not a ReLU")
-    return quantized_range(scale, *list(ACTIVATIONS.values())[code])
+    return quantized_range(params, *list(ACTIVATIONS.values())[code])
 
 
 def read_window(node: Node, rows: int, columns: int, limits: OutputRange) -> KernelWindow:
@@ -107,26 +106,25 @@ def read_window(node: Node, rows: int, columns: int, limits: OutputRange) -> Ker
     dilations = node.integer("dilation_h_factor", 1), node.integer("dilation_w_factor", 1)
     require(min(*strides, *dilations, rows, columns) > 0, "with an empty window or no stride")
     down, across = sliding_windows(node)
-    for each in (down, across):
-        size = before[each.axis]
-        starts = size if node.integer("padding") == _SAME else size - each.extent + 1
-        require(after[each.axis] == -(-starts // each.stride))
+    for window in (down, across):
+        size = before[window.axis]
+        starts = size if node.integer("padding") == _SAME else size - window.extent + 1
+        require(after[window.axis] == -(-starts // window.stride))
     (n, height, width, depth), (_, out_height, out_width, out_depth) = before, after
     shape = n, height, width, depth, out_height, out_width, out_depth
-    return KernelWindow(
-        *shape, limits, rows, columns, *strides, *dilations, down.before, across.before
-    )
+    padding = down.before, across.before
+    return KernelWindow(*shape, limits, rows, columns, *strides, *dilations, *padding)
 
 
 def element_strides(dims: Sequence[int]) -> list[int]:
-    """Return the elements between neighbours along each axis."""
+    """Return the stride of each axis, in elements."""
     return [math.prod(dims[axis + 1 :]) for axis in range(len(dims))]
 
 
 def merge_loops(axes: Iterable[StridedLoop]) -> list[StridedLoop]:
-    """Drop the loops of one trip, and join those that follow on from each other."""
+    """Drop the loops of one trip, and join neighbours that walk contiguous memory."""
     found: list[StridedLoop] = []
-    for axis in (each for each in axes if each.size != 1):
+    for axis in (loop for loop in axes if loop.size != 1):
         if found and found[-1][1:] == (axis.size * axis.step, axis.size * axis.other_step):
             axis = axis._replace(size=axis.size * found.pop().size)
         found.append(axis)
@@ -134,6 +132,6 @@ def merge_loops(axes: Iterable[StridedLoop]) -> list[StridedLoop]:
 
 
 def pad_loops(axes: Sequence[StridedLoop], depth: int) -> tuple[tuple[int, ...], ...]:
-    """Return the sizes and both steps, for a kernel with a fixed number of loops."""
+    """Return the sizes and both strides, padded for a kernel with `depth` nested loops."""
     require(len(axes) <= depth, "over too many separate axes")
     return tuple(zip(*[StridedLoop(1, 0, 0)] * (depth - len(axes)), *axes, strict=True))

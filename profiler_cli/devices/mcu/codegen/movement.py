@@ -1,4 +1,4 @@
-"""Operators that only move elements. Each is a few strided copies."""
+"""Lower the operators that only move elements. Each becomes a few strided copies."""
 
 from collections.abc import Iterable, Sequence
 
@@ -34,9 +34,9 @@ def view(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall]:
 def transpose(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall]:
     """Lower a change in the order of the axes."""
     source, result = node.input(0), node.output()
-    every, steps = range(len(source.dims)), element_strides(source.dims)
-    order = [every[axis] for axis in stored.values(node.input(1)).flat]
-    require(sorted(order) == list(every) and tuple(source.dims[i] for i in order) == result.dims)
+    indices, steps = range(len(source.dims)), element_strides(source.dims)
+    order = [indices[axis] for axis in stored.values(node.input(1)).flat]
+    require(sorted(order) == list(indices) and tuple(source.dims[i] for i in order) == result.dims)
     axes = map(StridedLoop, result.dims, (steps[i] for i in order), element_strides(result.dims))
     return [_copy(source, 0, result, 0, axes)]
 
@@ -45,14 +45,14 @@ def plain_slice(node: Node, stored: StoredTensors, kernels: str) -> list[KernelC
     """Lower a slice that is given by its corner and its size."""
     begins, sizes = (stored.values(node.input(i)).tolist() for i in (1, 2))
     spans = []
-    for begin, size, whole in zip(begins, sizes, node.input(0).dims, strict=True):
-        spans.append(range(begin, whole if size == -1 else begin + size))
-        require(begin >= 0 and spans[-1].stop <= whole)
-    return [_cut(node, spans)]
+    for begin, size, extent in zip(begins, sizes, node.input(0).dims, strict=True):
+        spans.append(range(begin, extent if size == -1 else begin + size))
+        require(begin >= 0 and spans[-1].stop <= extent)
+    return [_slice_copy(node, spans)]
 
 
 def strided_slice(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall]:
-    """Lower a slice as NumPy has them."""
+    """Lower a NumPy-style slice."""
     dims = node.input(0).dims
     begins, ends, strides = (stored.values(node.input(i)).tolist() for i in (1, 2, 3))
 
@@ -65,32 +65,33 @@ def strided_slice(node: Node, stored: StoredTensors, kernels: str) -> list[Kerne
             later = sum(not has("new_axis", j) for j in range(i + 1, len(begins)))
             spans += map(range, dims[len(spans) : len(dims) - later])
         elif not has("new_axis", i):
-            whole = range(dims[len(spans)])
+            extent = range(dims[len(spans)])
             if has("shrink_axis", i):
-                first = 0 if has("begin", i) else whole[begin]
+                first = 0 if has("begin", i) else extent[begin]
                 spans.append(range(first, first + 1))
             else:
                 end += begin * node.integer("offset")
                 limits = None if has("begin", i) else begin, None if has("end", i) else end
-                spans.append(whole[slice(*limits, stride)])
-    return [_cut(node, [*spans, *map(range, dims[len(spans) :])])]
+                spans.append(extent[slice(*limits, stride)])
+    return [_slice_copy(node, [*spans, *map(range, dims[len(spans) :])])]
 
 
 def concatenate(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall]:
-    """Lower a join along one axis."""
-    result, calls, reached = node.output(), [], 0
+    """Lower a concatenation along one axis."""
+    result, calls, offset = node.output(), [], 0
     axis, steps = range(len(result.dims))[node.integer("axis")], element_strides(result.dims)
     require(not node.integer("fused_activation_function"), "with a fused activation")
     for part in filter(None, node.inputs):
-        require(part.dtype == result.dtype, f"on {part.dtype}")
+        require(part.dtype == result.dtype, f"on {part.dtype}", part)
         require(part.dims == (*result.dims[:axis], part.dims[axis], *result.dims[axis + 1 :]))
         if part.size:
-            is_same = part.dtype == "float32" or stored.scale(part) == stored.scale(result)
-            require(is_same, "of inputs with different scales")
+            if part.dtype != "float32":
+                is_same = stored.quant_params(part) == stored.quant_params(result)
+                require(is_same, "of inputs with different scales")
             axes = map(StridedLoop, part.dims, element_strides(part.dims), steps)
-            calls.append(_copy(part, 0, result, reached * steps[axis], axes))
-        reached += part.dims[axis]
-    require(reached == result.dims[axis])
+            calls.append(_copy(part, 0, result, offset * steps[axis], axes))
+        offset += part.dims[axis]
+    require(offset == result.dims[axis])
     return calls
 
 
@@ -99,10 +100,11 @@ def pad(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall]:
     source, result = node.input(0), node.output()
     margins, steps = stored.values(node.input(1)), element_strides(result.dims)
     require(margins.min() >= 0 and tuple(margins.sum(1) + source.dims) == result.dims)
-    value = stored.scale(result).zero
+    value = stored.quant_params(result).zero_point
     if node.has_input(2):
-        require(node.input(2).dtype == result.dtype, f"with a value of {node.input(2).dtype}")
-        value = stored.values(node.input(2)).item()
+        filler = node.input(2)
+        require(filler.dtype == result.dtype, f"with a value of {filler.dtype}", filler)
+        value = stored.values(filler).item()
     axes = map(StridedLoop, source.dims, element_strides(source.dims), steps)
     return [
         KernelCall(_FILL, {"count": result.size, "value": value}, TensorAddress(result)),
@@ -110,7 +112,7 @@ def pad(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall]:
     ]
 
 
-def _cut(node: Node, spans: Sequence[range]) -> KernelCall:
+def _slice_copy(node: Node, spans: Sequence[range]) -> KernelCall:
     source, result = node.input(0), node.output()
     sizes, steps = list(map(len, spans)), element_strides(source.dims)
     require(np.prod(sizes) == result.size)
@@ -122,7 +124,7 @@ def _cut(node: Node, spans: Sequence[range]) -> KernelCall:
 def _copy(
     source: Tensor, start: int, result: Tensor, at: int, axes: Iterable[StridedLoop]
 ) -> KernelCall:
-    """Copy a block, whose corners and steps are counted in elements."""
+    """Copy a block. Its offsets and strides are in elements."""
     width = np.dtype(source.dtype).itemsize
     in_bytes = (StridedLoop(size, width * a, width * b) for size, a, b in axes)
     loops = merge_loops([*in_bytes, StridedLoop(width, 1, 1)])
@@ -131,10 +133,5 @@ def _copy(
     shape: dict[str, Value] = {"sizes": sizes, "steps": steps, "out_steps": out_steps, "bytes": run}
     # Only short runs gain from a kernel that knows their length.
     work = 8 * int(np.prod(sizes))
-    return KernelCall(
-        _COPY,
-        shape,
-        TensorAddress(result, at * width),
-        TensorAddress(source, start * width),
-        work=work,
-    )
+    to, origin = TensorAddress(result, at * width), TensorAddress(source, start * width)
+    return KernelCall(_COPY, shape, to, origin, work=work)

@@ -1,4 +1,4 @@
-"""Compile a model to the files of a C program."""
+"""Compile a model to the files of a C program, by lowering each operator to kernel calls."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -10,21 +10,16 @@ from profiler_cli.analysis.memory.lifetimes import ALIGNMENT
 from profiler_cli.analysis.memory.planner import require_known_sizes
 from profiler_cli.core.errors import InputError, listing
 from profiler_cli.core.paths import RUNNERS
-from profiler_cli.devices.mcu.codegen import convolutions, elementwise, movement, reductions
+from profiler_cli.devices.mcu.codegen import (
+    base,
+    convolutions,
+    elementwise,
+    emit,
+    movement,
+    reductions,
+)
 from profiler_cli.devices.mcu.codegen.arena import ArenaLayout, plan_arena
-from profiler_cli.devices.mcu.codegen.base import (
-    OVERREAD_BYTES,
-    KernelCall,
-    LayerError,
-    StoredTensors,
-    require,
-)
-from profiler_cli.devices.mcu.codegen.emit import (
-    TableEmitter,
-    array_rows,
-    layer_comment,
-    quote_in_comment,
-)
+from profiler_cli.devices.mcu.codegen.base import KernelCall, LayerError, StoredTensors, require
 from profiler_cli.graph.ir.families import VIEWS
 from profiler_cli.graph.ir.model import TFLITE, Model, Node, Role, Tensor, UnknownShapeError
 
@@ -51,7 +46,11 @@ RULES: dict[str, _Rule] = {
 }
 _BYTES = ("int8", "uint8")
 #: Kernels index with 32 bits.
-_MOST_BYTES = 2**30
+_MAX_TENSOR_BYTES = 2**30
+KERNELS = ("portable", "dsp", "helium")
+_FOLDER = RUNNERS / "kernels"
+#: The header that each kind of kernels includes. The tuned ones check for their CPU extension.
+_BASE_HEADERS = {"portable": "mprof_core.h", "dsp": "mprof_dsp.h", "helium": "mprof_helium.h"}
 
 
 def lower(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall]:
@@ -59,16 +58,23 @@ def lower(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall]:
     require(node.domain == TFLITE and node.op in RULES, "")
     try:
         source, result = node.input(0), node.output()
-        require((source.dtype, result.dtype) in _types(node.op), _describe(source, result))
+        require(
+            (source.dtype, result.dtype) in _supported_types(node.op),
+            _describe_types(source, result),
+            source,
+            result,
+        )
         require(result.size, "with an empty output")
         operands = [tensor for tensor in (*node.inputs, result) if tensor]
         require(all(t.role is not Role.STATE for t in operands), "on a variable")
-        require(all((t.nbytes or 0) < _MOST_BYTES for t in operands), "on 1 GiB or more")
+        require(all((t.nbytes or 0) < _MAX_TENSOR_BYTES for t in operands), "on 1 GiB or more")
         is_from_float = node.op == "QUANTIZE" and source.dtype == "float32"
         calls = (elementwise.convert if is_from_float else RULES[node.op])(node, stored, kernels)
-        for place in (place for call in calls for place in (call.input, call.other) if place):
-            if place.tensor.role is Role.CONSTANT:
-                stored.values(place.tensor)
+        for address in (
+            address for call in calls for address in (call.input, call.other) if address
+        ):
+            if address.tensor.role is Role.CONSTANT:
+                stored.values(address.tensor)
     except UnknownShapeError as error:
         raise LayerError("with a shape that depends on data") from error
     except (IndexError, TypeError, ValueError, ZeroDivisionError) as error:
@@ -76,30 +82,23 @@ def lower(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall]:
     return calls
 
 
-def _types(op: str) -> Iterator[tuple[str | None, str | None]]:
-    """Yield the types that an operator may read and write."""
+def _supported_types(op: str) -> Iterator[tuple[str | None, str | None]]:
+    """Yield each pair of types that an operator may read and write."""
     if op == "QUANTIZE":
         yield from ((source, result) for source in (*_BYTES, "float32") for result in _BYTES)
     elif op == "DEQUANTIZE":
         yield from ((source, "float32") for source in _BYTES)
     else:
-        yield from ((each, each) for each in ((*_BYTES, "float32") if op in _MOVES else ["int8"]))
+        yield from ((t, t) for t in ((*_BYTES, "float32") if op in _MOVES else ["int8"]))
 
 
-def _describe(source: Tensor, result: Tensor) -> str:
+def _describe_types(source: Tensor, result: Tensor) -> str:
     is_same = source.dtype == result.dtype
     return f"on {source.dtype}" if is_same else f"from {source.dtype} to {result.dtype}"
 
 
-KERNELS = ("portable", "dsp", "helium")
-
-_FOLDER = RUNNERS / "kernels"
-#: The header that each kind always includes. The tuned ones check for their extension.
-_BASES = {"portable": "mprof_core.h", "dsp": "mprof_dsp.h", "helium": "mprof_helium.h"}
-
-
 class UnsupportedModelError(InputError):
-    """A model has operators or types that the kernels lack. The message speaks of it as "it"."""
+    """A model has operators or types that the kernels lack. The message calls the model "it"."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,7 +113,7 @@ class CProgram:
     arena_bytes: int
     #: The weights as they are packed, with biases, factors and look-up tables.
     weight_bytes: int
-    #: An estimate of the rest of its flash, which errs on the high side.
+    #: An estimate of the rest of the flash, which errs on the high side.
     code_bytes: int
 
 
@@ -129,15 +128,18 @@ def generate(model: Model, kernels: str, prefix: str = "model") -> CProgram:
     require_known_sizes(graph)
     scratch = [max((call.scratch_bytes for call in calls), default=0) for calls in layers.values()]
     arena = plan_arena(graph, stored, scratch)
-    layers = {node: [] if _is_free(node, arena) else calls for node, calls in layers.items()}
-    calls = [call for each in layers.values() for call in each]
-    arena_bytes = max(arena.nbytes, ALIGNMENT) + OVERREAD_BYTES * any(c.overreads for c in calls)
+    layers = {node: [] if _is_aliased(node, arena) else calls for node, calls in layers.items()}
+    calls = [call for group in layers.values() for call in group]
+    arena_bytes = max(arena.nbytes, ALIGNMENT)
+    if any(call.overreads for call in calls):
+        arena_bytes += base.OVERREAD_BYTES
 
-    tables, lines = TableEmitter(calls, arena, stored), []
-    for number, (node, own) in enumerate(layers.items()):
-        lines += [layer_comment(number, node), *(f"{tables.entry(call, number)}," for call in own)]
-    headers = sorted({_BASES[kernels], *(call.kernel.header for call in calls)})
-    blanks = {
+    tables, lines = emit.TableEmitter(calls, arena, stored), []
+    for number, (node, layer_calls) in enumerate(layers.items()):
+        lines.append(emit.layer_comment(number, node))
+        lines += (f"{tables.entry(call, number)}," for call in layer_calls)
+    headers = sorted({_BASE_HEADERS[kernels], *(call.kernel.header for call in calls)})
+    placeholders = {
         "prefix": prefix,
         "PREFIX": prefix.upper(),
         "kernels": kernels,
@@ -149,13 +151,12 @@ def generate(model: Model, kernels: str, prefix: str = "model") -> CProgram:
         "includes": "\n".join(f'#include "{name}"' for name in headers),
         "tables": "\n".join(tables.declarations),
         "calls": "\n".join(f"    {line}" for line in lines),
-        "starts": array_rows(list(accumulate(map(len, layers.values()), initial=0)), 16),
+        "starts": emit.array_rows(list(accumulate(map(len, layers.values()), initial=0)), 16),
         "input_ports": _ports(graph.inputs, arena),
         "output_ports": _ports(graph.outputs, arena),
     }
-    files = {
-        f"{prefix}.{kind}": Template(_read(f"model.{kind}.in")).substitute(blanks) for kind in "hc"
-    }
+    templates = {f"{prefix}.{kind}": Template(_read(f"model.{kind}.in")) for kind in "hc"}
+    files = {name: template.substitute(placeholders) for name, template in templates.items()}
     sizes = arena_bytes, tables.weight_bytes, tables.code_bytes(kernels)
     return CProgram(files | _included(headers), list(layers), *sizes)
 
@@ -174,35 +175,36 @@ def _check(model: Model) -> None:
 
 
 def _lower_all(model: Model, stored: StoredTensors, kernels: str) -> dict[Node, list[KernelCall]]:
-    """Lower every layer, or name each kind that cannot be."""
+    """Lower every layer, or raise UnsupportedModelError that lists each kind that fails."""
     layers: dict[Node, list[KernelCall]] = {}
-    refused: dict[str, Node] = {}
+    rejected: dict[str, Node] = {}
+    has_floats = False
     for node in (node for node in model.graph.nodes if not node.folded):
         try:
             layers[node] = lower(node, stored, kernels)
         except LayerError as error:
-            refused.setdefault(f"{node.op} {error}".strip(), node)
-    if not refused:
+            rejected.setdefault(f"{node.op} {error}".strip(), node)
+            has_floats |= error.is_float
+    if not rejected:
         return layers
-    kinds = listing(
-        (f'{kind} (first at "{_short(node.name)}")' for kind, node in refused.items()), 20
-    )
-    if any("float" in kind for kind in refused):
+    examples = (f'{kind} (first at "{_short_name(node.name)}")' for kind, node in rejected.items())
+    kinds = listing(examples, 20)
+    if has_floats:
         advice = "Quantize it with --quantize int8."
-    elif any(node.op not in RULES for node in refused.values()):
-        advice = f"Export it with these operators alone: {listing(sorted(RULES), len(RULES))}."
+    elif any(node.op not in RULES for node in rejected.values()):
+        advice = f"Export it with only these operators: {listing(sorted(RULES), len(RULES))}."
     else:
         advice = "Export it with int8 weights and activations, and without those layers."
     raise UnsupportedModelError(f"it has layers that cannot be compiled to C: {kinds}. {advice}")
 
 
-def _short(name: str) -> str:
-    """A converter joins the names of the layers that it fused, and the first says enough."""
+def _short_name(name: str) -> str:
+    """Return the first of the names that a converter joined when it fused layers."""
     return name.partition(";")[0]
 
 
-def _is_free(node: Node, arena: ArenaLayout) -> bool:
-    """Tell whether a layer is a view that lies where its input does."""
+def _is_aliased(node: Node, arena: ArenaLayout) -> bool:
+    """Tell whether a layer is a view that shares its input's memory, and so needs no copy."""
     if node.key not in VIEWS:
         return False
     return arena.offsets.get(node.input(0)) == arena.offsets.get(node.output())
@@ -218,17 +220,17 @@ def _describe_ports(model: Model) -> Iterator[str]:
             facts = f"{tensor.dtype}, shape {list(tensor.dims)}"
             if tensor.dtype != "float32" and (pair := model.quantization.get(tensor)):
                 facts += f", scale {pair[0]:.9g}, zero point {pair[1]}"
-            yield f" * {kind} {index}: {quote_in_comment(tensor.name)}\n *     {facts}"
+            yield f" * {kind} {index}: {emit.quote_in_comment(tensor.name)}\n *     {facts}"
 
 
 def _included(headers: Iterable[str]) -> dict[str, str]:
     """Read some headers, and those that they include."""
     files: dict[str, str] = {}
-    waiting = list(headers)
-    for name in waiting:
+    pending = list(headers)
+    for name in pending:
         if name not in files:
             files[name] = _read(name)
-            waiting += re.findall(r'^#include "(.+)"', files[name], re.MULTILINE)
+            pending += re.findall(r'^#include "(.+)"', files[name], re.MULTILINE)
     return files
 
 

@@ -1,1 +1,1 @@
-"""Reaching a phone: through the server of the user's adb, or directly over TCP or USB."""
+"""ADB: through the server of the user's adb, or directly over TCP or USB."""

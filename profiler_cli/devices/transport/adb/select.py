@@ -15,12 +15,10 @@ from profiler_cli.devices.transport.base import AdbBackend
 
 
 def choose_adb_backend() -> AdbBackend:
-    """Go through adb's server where the user has adb, since that owns the USB device."""
+    """Use adb's server if the user has adb, since that server owns the USB devices."""
     choice = os.environ.get("MPROF_ADB", "").strip().lower()
     if choice not in ("", "server", "running", "direct"):
-        raise InputError(
-            f'MPROF_ADB is "{choice}". Set it to server, running or direct, or unset it.'
-        )
+        raise InputError(f'MPROF_ADB is "{choice}". Use server, running or direct, or unset it.')
     if choice != "direct":
         server, program = _server_address(), None if choice == "running" else _adb_program()
         if program or choice == "server" or _listens(server):
@@ -51,8 +49,8 @@ def _server_address() -> tuple[str, int]:
 
 
 def _adb_program() -> str | None:
-    kits = filter(None, map(os.environ.get, ("ANDROID_HOME", "ANDROID_SDK_ROOT")))
-    paths = [None, *(str(Path(kit, "platform-tools")) for kit in kits)]
+    sdks = filter(None, map(os.environ.get, ("ANDROID_HOME", "ANDROID_SDK_ROOT")))
+    paths = [None, *(str(Path(sdk, "platform-tools")) for sdk in sdks)]
     return next(filter(None, (shutil.which("adb", path=path) for path in paths)), None)
 
 
@@ -61,9 +59,7 @@ def _ensure_server(program: str | None, host: str, port: int) -> None:
     if _listens((host, port)):
         return
     if program is None or host not in ("127.0.0.1", "localhost"):
-        raise DisconnectedError(
-            f"No adb server answers at {host}:{port}. Start it, or install adb."
-        )
+        raise DisconnectedError(f"No adb server answers at {host}:{port}. Start it or install adb.")
     # Not a pipe, which the server could inherit and hold open.
     with tempfile.TemporaryFile() as log:
         command = [program, "-P", str(port), "start-server"]
@@ -75,7 +71,8 @@ def _ensure_server(program: str | None, host: str, port: int) -> None:
             log.seek(0)
             reason = log.read().decode(errors="replace").strip().rpartition("\n")[2] or error
             raise DeviceError(
-                f"{program} cannot start its server: {reason}. MPROF_ADB=direct does without it."
+                f"{program} cannot start its server: {reason}. Set MPROF_ADB=direct to work "
+                "without it."
             ) from error
 
 

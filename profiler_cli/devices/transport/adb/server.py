@@ -1,4 +1,4 @@
-"""Phones through adb's server."""
+"""ADB through adb's server. adbutils talks to the server, but the file transfers are our own."""
 
 import contextlib
 import stat
@@ -12,32 +12,26 @@ import adbutils
 
 from profiler_cli.core.errors import DeviceError
 from profiler_cli.devices.driver import DisconnectedError, HealthCheck
-from profiler_cli.devices.transport.base import (
-    ABSENT,
-    IDLE_TIMEOUT_S,
-    NO_PERMISSION,
-    OFFLINE,
-    UNAUTHORISED,
-    NotReadyError,
-    TransferError,
-    Transport,
-    is_address,
-)
+from profiler_cli.devices.transport import base
 from profiler_cli.devices.watchdog import SLICE_S
 
 _READY = "device"
-_STATES = {"unauthorized": UNAUTHORISED, "authorizing": UNAUTHORISED, "connecting": OFFLINE}
+_STATES = {
+    "unauthorized": base.UNAUTHORISED,
+    "authorizing": base.UNAUTHORISED,
+    "connecting": base.OFFLINE,
+}
 _SYNC_PIECE_BYTES = 64 * 1024
 #: A request to the server has four hexadecimal digits for its length.
-_LONGEST_REQUEST = 0xFFFF
-_FAULTS = (adbutils.AdbError, OSError, EOFError)
+_MAX_REQUEST_BYTES = 0xFFFF
+_ERRORS = (adbutils.AdbError, OSError, EOFError)
 
 
 class _Client(adbutils.AdbClient):  # type: ignore[misc]
-    """Where nothing answers, adbutils would start an adb of its own choice, at the usual port."""
+    """Starts the user's adb if no server answers. adbutils would start its own, at port 5037."""
 
     def __init__(self, host: str, port: int, ensure_server: Callable[[], None]) -> None:
-        super().__init__(host, port, socket_timeout=IDLE_TIMEOUT_S)
+        super().__init__(host, port, socket_timeout=base.IDLE_TIMEOUT_S)
         self._ensure_server = ensure_server
 
     def make_connection(self, timeout: float | None = None) -> Any:
@@ -46,39 +40,39 @@ class _Client(adbutils.AdbClient):  # type: ignore[misc]
 
 
 class ServerBackend:
-    """The phones that a server knows: USB, emulators and wireless pairing."""
+    """Reaches the phones that the server knows: on USB, emulated, or paired over Wi-Fi."""
 
     def __init__(self, host: str, port: int, ensure_server: Callable[[], None]) -> None:
         self._client = _Client(host, port, ensure_server)
 
     def serials(self) -> list[str]:
-        """List them."""
+        """List the phones that the server knows."""
         return list(_states(self._client))
 
-    def transport(self, serial: str) -> Transport:
-        """Return a link to one."""
-        return _ServerLink(self._client, serial)
+    def transport(self, serial: str) -> base.Transport:
+        """Return a transport to a serial or an address."""
+        return _ServerTransport(self._client, serial)
 
     def check(self) -> HealthCheck:
-        """Name the server."""
+        """Report the server's address."""
         where = f"{self._client.host}:{self._client.port}"
         return HealthCheck("ADB", True, f"through the adb server at {where}")
 
 
-class _ServerLink:
+class _ServerTransport:
     def __init__(self, client: Any, serial: str) -> None:
         self._client, self.serial = client, serial
 
     def connect(self, authorise_s: float) -> None:
-        if is_address(self.serial) and self._state() in (ABSENT, OFFLINE):
+        if base.is_address(self.serial) and self._state() in (base.ABSENT, base.OFFLINE):
             with _as_disconnection():
                 self._client.disconnect(self.serial)  # or else it is "already connected"
                 self._client.connect(self.serial)
         deadline = time.monotonic() + authorise_s
-        while (state := self._state()) == UNAUTHORISED and time.monotonic() < deadline:
+        while (state := self._state()) == base.UNAUTHORISED and time.monotonic() < deadline:
             time.sleep(0.2)
         if state != _READY:
-            raise NotReadyError(self.serial, state)
+            raise base.NotReadyError(self.serial, state)
 
     def shell(self, command: str, on_data: Callable[[bytes], None]) -> None:
         with self._service(f"shell:{command}") as connection:
@@ -92,44 +86,46 @@ class _ServerLink:
                     data = b""
                 on_data(data)
 
-    def push(self, file: Path, place: str, on_sent: Callable[[int], None]) -> None:
-        # adbutils's own push ignores how much send() took, and drops the reason for a refusal.
+    def push(self, file: Path, remote_path: str, on_sent: Callable[[int], None]) -> None:
+        # adbutils's push ignores how much send() took, and drops the reason for a rejection.
         with file.open("rb") as source, self._service("sync:") as connection:
-            _send(connection, b"SEND", f"{place},{stat.S_IFREG | 0o644}".encode())
+            _send(connection, b"SEND", f"{remote_path},{stat.S_IFREG | 0o644}".encode())
             while piece := source.read(_SYNC_PIECE_BYTES):
                 _send(connection, b"DATA", piece)
                 on_sent(source.tell())
             connection.conn.sendall(b"DONE" + struct.pack("<I", int(time.time())))
             _receive(connection, last=b"OKAY")
 
-    def pull(self, place: str, file: Path) -> None:
-        # In adbutils's own pull, a refusal and a full disk here both look like a broken link.
+    def pull(self, remote_path: str, file: Path) -> None:
+        # In adbutils's pull, a rejection and a full local disk both look like a broken connection.
         with file.open("wb") as copy:
-            copy.writelines(self._pieces_of(place))
+            copy.writelines(self._download(remote_path))
 
     def close(self) -> None:
-        """Each call has a connection of its own, so none is left."""
+        """Do nothing, since each call opens and closes its own connection."""
 
     release = close
 
-    def _pieces_of(self, place: str) -> Iterator[bytes]:
+    def _download(self, remote_path: str) -> Iterator[bytes]:
         with self._service("sync:") as connection:
-            _send(connection, b"RECV", place.encode())
+            _send(connection, b"RECV", remote_path.encode())
             while (piece := _receive(connection, last=b"DONE")) is not None:
                 yield piece
 
     def _state(self) -> str:
-        return _states(self._client).get(self.serial, ABSENT)
+        return _states(self._client).get(self.serial, base.ABSENT)
 
     @contextlib.contextmanager
     def _service(self, request: str) -> Iterator[Any]:
-        if len(request.encode()) > _LONGEST_REQUEST:
+        if len(request.encode()) > _MAX_REQUEST_BYTES:
             raise DeviceError(
                 "The command is over the 64 KiB that adb's server takes. Set MPROF_ADB=direct."
             )
         with (
             _as_disconnection(),
-            self._client.device(self.serial).open_transport(timeout=IDLE_TIMEOUT_S) as connection,
+            self._client.device(self.serial).open_transport(
+                timeout=base.IDLE_TIMEOUT_S
+            ) as connection,
         ):
             connection.send_command(request)
             connection.check_okay()
@@ -146,10 +142,10 @@ def _receive(connection: Any, last: bytes) -> bytes | None:
     if kind == last:
         return None
     if kind not in (b"DATA", b"FAIL") or length > _SYNC_PIECE_BYTES:
-        raise ConnectionError("the phone's answer makes no sense")
+        raise ConnectionError("the phone's answer is invalid")
     payload: bytes = connection.read_exact(length)
     if kind == b"FAIL":
-        raise TransferError(payload.decode(errors="replace"))
+        raise base.TransferError(payload.decode(errors="replace"))
     return payload
 
 
@@ -160,7 +156,7 @@ def _states(client: Any) -> dict[str, str]:
         connection.check_okay()
         rows = [line.partition("\t") for line in connection.read_string_block().splitlines()]
     return {
-        serial: NO_PERMISSION if state.startswith("no perm") else _STATES.get(state, state)
+        serial: base.NO_PERMISSION if state.startswith("no perm") else _STATES.get(state, state)
         for serial, _, state in rows
     }
 
@@ -169,5 +165,5 @@ def _states(client: Any) -> dict[str, str]:
 def _as_disconnection() -> Iterator[None]:
     try:
         yield
-    except _FAULTS as error:
-        raise DisconnectedError(f"The link through adb broke: {error}.") from error
+    except _ERRORS as error:
+        raise DisconnectedError(f"The connection through adb broke: {error}.") from error

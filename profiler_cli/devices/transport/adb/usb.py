@@ -8,25 +8,19 @@ from typing import Any
 
 import usb1
 
-from profiler_cli.devices.transport.base import (
-    ABSENT,
-    BUSY,
-    IDLE_TIMEOUT_S,
-    NO_PERMISSION,
-    NotReadyError,
-)
+from profiler_cli.devices.transport import base
 from profiler_cli.devices.watchdog import SLICE_S
 
 _ADB_INTERFACE = (0xFF, 0x42, 0x01)  # class, subclass and protocol
 _STATES = {
-    usb1.USBErrorAccess: NO_PERMISSION,
-    usb1.USBErrorNotSupported: NO_PERMISSION,  # on Windows, with no WinUSB driver
-    usb1.USBErrorBusy: BUSY,
+    usb1.USBErrorAccess: base.NO_PERMISSION,
+    usb1.USBErrorNotSupported: base.NO_PERMISSION,  # on Windows, with no WinUSB driver
+    usb1.USBErrorBusy: base.BUSY,
 }
 
 
 def missing_library() -> str | None:
-    """Return how to get libusb, if that is missing."""
+    """Return advice on how to get libusb working, or None if it works."""
     try:
         _context()
     except OSError:
@@ -45,7 +39,7 @@ def serials() -> list[str]:
 
 
 class UsbSocket:
-    """The two bulk endpoints of one phone."""
+    """An AdbSocket over the two bulk endpoints of one phone."""
 
     def __init__(self, serial: str) -> None:
         self._serial = serial
@@ -53,33 +47,33 @@ class UsbSocket:
         self._unread = b""
 
     def open(self) -> None:
-        """Look the phone up afresh, since it may have been plugged in again, and claim it."""
+        """Find the phone again, since it may have been replugged, and claim its interface."""
         found = [(device, s) for serial, device, s in _interfaces() if serial == self._serial]
         if not found:
-            raise NotReadyError(self._serial, ABSENT)
+            raise base.NotReadyError(self._serial, base.ABSENT)
         device, setting = found[0]
-        ends = {bool(e.getAddress() & usb1.ENDPOINT_IN): e for e in setting.iterEndpoints()}
-        self._in, self._out = ends[True], ends[False]
+        endpoints = {bool(e.getAddress() & usb1.ENDPOINT_IN): e for e in setting.iterEndpoints()}
+        self._in, self._out = endpoints[True], endpoints[False]
         try:
             self._handle = device.open()
             self._handle.claimInterface(setting.getNumber())
-            # What the phone still had to say on an earlier connection would garble this one.
+            # Data left over from an earlier connection would corrupt this one.
             while self._transfer_in(1 << 20, wait_s=0.05):
                 pass
         except usb1.USBError as error:
             self.close()
-            raise NotReadyError(self._serial, _STATES.get(type(error), ABSENT)) from error
+            raise base.NotReadyError(self._serial, _STATES.get(type(error), base.ABSENT)) from error
 
-    def read(self, most: int) -> bytes:
-        """Return what has come."""
+    def read(self, max_bytes: int) -> bytes:
+        """Return the bytes that arrive within one slice of time."""
         if not self._unread:
             with _as_connection_error():
-                self._unread = self._transfer_in(most, SLICE_S)
-        data, self._unread = self._unread[:most], self._unread[most:]
+                self._unread = self._transfer_in(max_bytes, SLICE_S)
+        data, self._unread = self._unread[:max_bytes], self._unread[max_bytes:]
         return data
 
     def write(self, data: bytes) -> None:
-        """Send all of it. A transfer that fills its last packet needs an empty one to end it."""
+        """Send all the bytes. A transfer that fills its last packet must end with an empty one."""
         fills_packet = len(data) % self._out.getMaxPacketSize() == 0
         with _as_connection_error():
             while data:
@@ -88,24 +82,23 @@ class UsbSocket:
                 self._transfer_out(b"")
 
     def close(self) -> None:
-        """Give the interface back."""
+        """Release the interface."""
         if self._handle is not None:
             with contextlib.suppress(usb1.USBError):
                 self._handle.close()
         self._handle, self._unread = None, b""
 
-    def _transfer_in(self, most: int, wait_s: float) -> bytes:
+    def _transfer_in(self, max_bytes: int, wait_s: float) -> bytes:
         # libusb loses a packet that overflows the buffer, so ask for whole ones.
-        size = most + -most % self._in.getMaxPacketSize()
+        size = max_bytes + -max_bytes % self._in.getMaxPacketSize()
         try:
             return bytes(self._handle.bulkRead(self._in.getAddress(), size, round(wait_s * 1000)))
         except usb1.USBErrorTimeout as error:
             return bytes(getattr(error, "received", b""))
 
     def _transfer_out(self, data: bytes) -> int:
-        return int(
-            self._handle.bulkWrite(self._out.getAddress(), data, round(IDLE_TIMEOUT_S * 1000))
-        )
+        timeout_ms = round(base.IDLE_TIMEOUT_S * 1000)
+        return int(self._handle.bulkWrite(self._out.getAddress(), data, timeout_ms))
 
 
 @functools.cache
@@ -117,13 +110,13 @@ def _interfaces() -> Iterator[tuple[str, Any, Any]]:
     for device in _context().getDeviceIterator(skip_on_error=True):
         for setting in device.iterSettings():
             if (setting.getClass(), setting.getSubClass(), setting.getProtocol()) == _ADB_INTERFACE:
-                yield _serial_of(device), device, setting
+                yield _read_serial(device), device, setting
                 break
 
 
-def _serial_of(device: Any) -> str:
+def _read_serial(device: Any) -> str:
     port = f"{device.getBusNumber()}-{'.'.join(map(str, device.getPortNumberList()))}"
-    # Linux tells the serial even to a user who may not open the device.
+    # Linux shows the serial even to a user who may not open the device.
     with contextlib.suppress(OSError):
         return Path("/sys/bus/usb/devices", port, "serial").read_text().strip()
     with contextlib.suppress(usb1.USBError):

@@ -1,1 +1,1 @@
-"""Data to score a model on, with one file a kind. Each is read an item at a time."""
+"""Datasets to score a model on, one module for each kind. All are read one item at a time."""

@@ -1,4 +1,4 @@
-"""Arrays whose first axis is the items: in an .npz or an .npy file, or in memory."""
+"""Datasets of arrays whose first axis is the items: in an .npz or .npy file, or in memory."""
 
 import contextlib
 import math
@@ -24,11 +24,11 @@ from profiler_cli.measure.accuracy.io_matching import without_ones
 from profiler_cli.measure.accuracy.preprocessing import Preprocessing
 from profiler_cli.measure.inputs.random import Array
 
-#: A model may have an input called y, so the plainer names come first.
+#: A model may have an input called y, so the unambiguous names come first.
 _LABELS = ("labels", "label", "y", "Y")
 #: Other names for x and y: NumPy's own for arrays that have none, and those of Keras's data sets.
 _PAIRS = (("arr_0", "arr_1"), ("x_test", "y_test"), ("X_test", "y_test"))
-_DAMAGE = (ValueError, EOFError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error)
+_CORRUPT = (ValueError, EOFError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error)
 
 
 class _Header(NamedTuple):
@@ -38,7 +38,7 @@ class _Header(NamedTuple):
 
 
 class ArrayDataset(Dataset):
-    """A file is read in order and never as a whole, whether it is compressed or not."""
+    """Arrays by name. A file is streamed in order, compressed or not, and never loaded whole."""
 
     def __init__(
         self, source: Path | Mapping[str, object], preprocessing: Preprocessing, limit: int | None
@@ -48,20 +48,20 @@ class ArrayDataset(Dataset):
         self.name = as_text(str(source)) if isinstance(source, Path) else None
         self._title = self.name or "The data"
         self._headers = self._read_headers()
-        self._stored = self._roles()
-        self.shapes = {name: self._headers[own].shape[1:] for name, own in self._stored.items()}
-        self.label_name = next((name for name in _LABELS if name in self._stored), None)
-        self._leader = self.label_name or max(
-            self._stored, key=lambda n: (n == SOLE_INPUT, self._len(n))
+        self._keys = self._assign_names()
+        self.shapes = {name: self._headers[key].shape[1:] for name, key in self._keys.items()}
+        self.label_name = next((name for name in _LABELS if name in self._keys), None)
+        self._main_name = self.label_name or max(
+            self._keys, key=lambda n: (n == SOLE_INPUT, self._len(n))
         )
-        self.available = self._len(self._leader)
+        self.available = self._len(self._main_name)
         self._positions: Sequence[int] = range(self.available)
         if limit and limit < self.available:
             self._positions = spread(self.available, limit, self._classes())
             self.fingerprint = self.fingerprint and digest([self.fingerprint, self._positions])
         self.count = len(self._positions)
         if self.label_name:
-            header = self._headers[self._stored[self.label_name]]
+            header = self._headers[self._keys[self.label_name]]
             is_class = header.dtype.kind != "f" and math.prod(header.shape[1:]) == 1
             self.label_kind = "classes" if is_class else "values"
 
@@ -69,13 +69,14 @@ class ArrayDataset(Dataset):
         """Yield an array's rows."""
         if self._len(name) != self.available:
             raise InputError(
-                f'{self._title} has {self._len(name):,} items in "{self._stored[name]}" and '
-                f'{self.available:,} in "{self._stored[self._leader]}". Give each as many.'
+                f'{self._title} has {self._len(name):,} items in "{self._keys[name]}" and '
+                f'{self.available:,} in "{self._keys[self._main_name]}". Both must have '
+                "the same number."
             )
-        return self._rows(self._stored[name])
+        return self._rows(self._keys[name])
 
     def labels(self) -> Iterator[Array]:
-        """Yield the rows of y. A name becomes its place among the classes."""
+        """Yield the labels. A class name becomes its index in the preprocessing's `classes`."""
         numbers = {name: number for number, name in enumerate(self._preprocessing.classes)}
         for position, label in enumerate(self.values(self.label_name or "")):
             if label.dtype.kind in "OSU":
@@ -89,36 +90,39 @@ class ArrayDataset(Dataset):
             yield label
 
     def item_name(self, position: int) -> str:
-        """Give its place in the whole set."""
+        """Name an item by its position in the whole dataset."""
         return super().item_name(self._positions[position])
 
     def _classes(self) -> Iterator[Hashable] | None:
         """Yield each item's class, where a label is one value or a one-hot row."""
         if self.label_name is None or len(without_ones(self.shapes[self.label_name] or ())) > 1:
             return None
-        return map(_class_of, self.values(self.label_name))
+        return map(_label_class, self.values(self.label_name))
 
     def _len(self, name: str) -> int:
-        return self._headers[self._stored[name]].shape[0]
+        return self._headers[self._keys[name]].shape[0]
 
-    def _roles(self) -> dict[str, str]:
-        """Return each array's own name, by the name that it goes by."""
+    def _assign_names(self) -> dict[str, str]:
+        """Map the name that mprof uses for each array, such as x or y, to its key in the file."""
         names = [name for name, header in self._headers.items() if header.shape]
-        roles = dict(self._preprocessing.arrays)
-        for own in roles.values():
-            if own not in names:
-                raise InputError(f'{self._title} has no array "{own}". {suggestion(own, names)}')
-        if not roles and SOLE_INPUT not in names:
+        aliases = dict(self._preprocessing.arrays)
+        for key in aliases.values():
+            if key not in names:
+                raise InputError(f'{self._title} has no array "{key}". {suggestion(key, names)}')
+        if not aliases and SOLE_INPUT not in names:
             pair = next((pair for pair in _PAIRS if set(pair) <= set(names)), ())
-            roles = dict(zip((SOLE_INPUT, "y"), pair or ["X"] * ("X" in names), strict=False))
-            self.warnings = ['"{}" is scored against "{}".'.format(*pair)] if pair else []
-        roles = {name: name for name in names if name not in roles.values()} | roles
-        if not roles or not max(self._headers[own].shape[0] for own in roles.values()):
+            if pair:
+                aliases = {SOLE_INPUT: pair[0], "y": pair[1]}
+                self.warnings = [f'"{pair[0]}" is scored against "{pair[1]}".']
+            elif "X" in names:
+                aliases = {SOLE_INPUT: "X"}
+        aliases = {name: name for name in names if name not in aliases.values()} | aliases
+        if not aliases or not max(self._headers[key].shape[0] for key in aliases.values()):
             raise InputError(
                 f"{self._title} has no items (its arrays: {listing(self._headers)}). Save them "
                 "as in numpy.savez(FILE, x=inputs, y=labels)."
             )
-        return roles
+        return aliases
 
     def _read_headers(self) -> dict[str, _Header]:
         if not isinstance(self._source, Path):
@@ -153,18 +157,18 @@ class ArrayDataset(Dataset):
                     f'"{name}" in {self._title} holds Python objects, and loading those runs code. '
                     "Save it as numbers or strings, with one shape for all items."
                 )
-            if is_fortran:  # an item's elements then lie all over the file
+            if is_fortran:  # each item's elements are then spread over the whole file
                 with tempfile.TemporaryFile(prefix="mprof-") as copy:
                     shutil.copyfileobj(file, copy)
                     copy.flush()
                     rows = np.memmap(copy, dtype, "r", shape=shape, order="F")
                     yield from (np.array(rows[n]) for n in self._positions)
                 return
-            size, following = dtype.itemsize * math.prod(shape[1:]), 0
+            size, next_position = dtype.itemsize * math.prod(shape[1:]), 0
             for position in self._positions:
-                if position > following:
-                    file.seek((position - following) * size, os.SEEK_CUR)
-                following = position + 1
+                if position > next_position:
+                    file.seek((position - next_position) * size, os.SEEK_CUR)
+                next_position = position + 1
                 yield np.frombuffer(file.read(size), dtype).reshape(shape[1:])
 
     def _is_archive(self) -> bool:
@@ -187,15 +191,15 @@ class ArrayDataset(Dataset):
             yield
         except OSError as error:
             raise InputError(f"Cannot read --data {self._title}: {error.strerror}.") from error
-        except _DAMAGE as error:
+        except _CORRUPT as error:
             raise InputError(
-                f"--data {self._title} is not a whole .npz file. It takes one from numpy.savez, "
+                f"--data {self._title} is not a complete .npz file. Give a file from numpy.savez, "
                 "a folder of images, or COCO annotations.",
                 option="--data",
             ) from error
 
 
-def _class_of(label: Array) -> Hashable:
+def _label_class(label: Array) -> Hashable:
     if label.size == 1:
         return str(label)
     return int(label.argmax()) if np.count_nonzero(label) == 1 else None

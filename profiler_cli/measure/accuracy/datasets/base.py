@@ -1,4 +1,4 @@
-"""What every kind of data provides."""
+"""The interface of a dataset, how `--limit` samples one, and the dataset of generated inputs."""
 
 import hashlib
 import random
@@ -14,15 +14,21 @@ from profiler_cli.measure.accuracy.io_matching import scaled_ports
 from profiler_cli.measure.accuracy.outputs import generated_inputs
 from profiler_cli.measure.inputs.random import Array
 
+LabelKind = Literal["classes", "values", "boxes"]
+#: The name of a model's only input, whatever the model calls it.
+SOLE_INPUT = "x"
+_DEFAULT_COUNT = 32
 
-def spread(count: int, most: int | None, classes: Iterable[Hashable] | None = None) -> list[int]:
-    """Return the positions of at most `most` items, in order.
 
-    With each item's class, every class gets its share of them, to within one item.
+def spread(count: int, limit: int | None, classes: Iterable[Hashable] | None = None) -> list[int]:
+    """Return the sorted positions of a repeatable sample of at most `limit` items.
+
+    Given each item's class, the sample is stratified: each class is in proportion, to within one
+    item.
     """
-    if most is None or most >= count:
+    if limit is None or limit >= count:
         return list(range(count))
-    # Of its methods, only random() is promised to give the same numbers in every Python.
+    # Only random() is guaranteed to give the same numbers in every version of Python.
     draw = random.Random(0).random
     groups: dict[Hashable, list[int]] = {}
     for position, name in enumerate(classes or ()):
@@ -30,75 +36,67 @@ def spread(count: int, most: int | None, classes: Iterable[Hashable] | None = No
     chosen, seen = list[int](), 0
     for members in sorted(groups.values() or [range(count)], key=lambda _: draw()):
         seen += len(members)
-        fraction = seen * most // count - len(chosen)
-        edges = (n * len(members) // (fraction or 1) for n in range(fraction + 1))
-        # A fixed step would meet the same class each time in a set whose classes take turns.
+        quota = seen * limit // count - len(chosen)
+        edges = (n * len(members) // (quota or 1) for n in range(quota + 1))
+        # A fixed step would hit the same class each time in a dataset whose classes alternate.
         chosen += (members[start + int(draw() * (end - start))] for start, end in pairwise(edges))
     return sorted(chosen)
 
 
-LabelKind = Literal["classes", "values", "boxes"]
-#: The name of a model's only input, whatever the model calls it.
-SOLE_INPUT = "x"
-
-
 class Dataset(ABC):
-    """Items, each with a value for every input, and perhaps a label."""
+    """A sequence of items, each with a value for every input, and perhaps a label."""
 
-    #: As the user named it, unless it is in memory.
+    #: The path as the user gave it, or None for data in memory.
     name: str | None = None
-    #: The items that are scored, and those that there are.
+    #: The number of items that are scored, and the number in the whole dataset.
     count: int
     available: int
     fingerprint: str | None = None
-    #: One item's shape, by the name of what may be an input. A picture has none.
+    #: One item's shape, by the name of each array that may be an input. Image files have None.
     shapes: Mapping[str, tuple[int, ...] | None] = {SOLE_INPUT: None}
     label_kind: LabelKind | None = None
     #: The name in `shapes` that holds the labels.
     label_name: str | None = None
-    #: How many classes the model must have, where the labels are no more than a guess at its own.
+    #: The number of classes that the model must have, if the labels were guessed from folder names.
     class_count: int | None = None
     warnings: Sequence[str] = ()
 
     @abstractmethod
     def values(self, name: str) -> Iterator[Array | ImageFile]:
-        """Yield one of `shapes` for each item."""
+        """Yield each item's value for one of the names in `shapes`."""
 
     def labels(self) -> Iterator[Array]:
         """Yield each item's label, if `label_kind` is classes or values."""
         return iter(())
 
     def hash_images(self, *facts: object) -> str:
-        """Return the fingerprint of data whose items are files."""
-        found = hashlib.sha256(repr(facts).encode())
+        """Return the fingerprint of a dataset whose items are image files."""
+        hasher = hashlib.sha256(repr(facts).encode())
         for image_file in self.values(SOLE_INPUT):
             assert isinstance(image_file, ImageFile)
             note_inputs([image_file.path])
-            found.update(image_file.path.read_bytes())
-        return found.hexdigest()
+            hasher.update(image_file.path.read_bytes())
+        return hasher.hexdigest()
 
     def item_name(self, position: int) -> str:
-        """Say which item this is."""
+        """Name an item, for a message."""
         return f"item {position:,} of {self.name or 'the data'}"
 
 
-_USUAL_COUNT = 32
-
-
 class RandomDataset(Dataset):
-    """They are made for the reference, so that every model gets the same."""
+    """Seeded inputs. They are generated for the reference, so that all models get the same ones."""
 
-    warnings = ("The inputs are generated noise. Real ones may agree more or less: add --data.",)
+    warnings = ("The inputs are generated noise, and real ones may agree differently. Add --data.",)
 
     def __init__(self, reference: Model, seed: int, limit: int | None) -> None:
         self._model, self._seed = reference, seed
-        self.count = self.available = limit or _USUAL_COUNT
+        self.count = self.available = limit or _DEFAULT_COUNT
         self.fingerprint = f"seed {seed}"
         self._ports = {port.names[0]: port for port in scaled_ports(reference)[0]}
         self.shapes = {name: next(self.values(name)).shape for name in self._ports}
 
     def values(self, name: str) -> Iterator[Array]:
-        """Yield real values, without the batch axis."""
+        """Yield dequantized values, without the batch axis."""
         position = list(self._ports).index(name)
         axis = self._model.resolution.batch_axes[position]
         for number in range(self.count):
@@ -106,5 +104,5 @@ class RandomDataset(Dataset):
             yield self._ports[name].real(stored if axis is None else stored.take([0], axis))
 
     def item_name(self, position: int) -> str:
-        """Give its number."""
+        """Name an item by its number."""
         return f"generated item {position:,}"

@@ -1,4 +1,4 @@
-"""Images with COCO's annotations for detection."""
+"""Datasets of images with COCO's annotations for object detection."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -47,7 +47,7 @@ class _File(msgspec.Struct):
 
 
 class CocoDataset(Dataset):
-    """The annotations are held in memory, without their outlines."""
+    """The images that a COCO file lists. Its boxes are held in memory, without the masks."""
 
     label_kind = "boxes"
 
@@ -55,30 +55,30 @@ class CocoDataset(Dataset):
         self.name = as_text(str(path))
         file = self._read(path)
         #: The names by id, in the order of the ids.
-        self.categories = dict(sorted((each.id, each.name) for each in file.categories))
+        self.categories = dict(sorted((entry.id, entry.name) for entry in file.categories))
         self._check(file)
         self.available = len(file.images)
         self.images = [file.images[n] for n in spread(self.available, limit)]
         self.count, scored = len(self.images), {image.id for image in self.images}
-        self.annotations = [each for each in file.annotations if each.image_id in scored]
+        self.annotations = [entry for entry in file.annotations if entry.image_id in scored]
         self._folder = preprocessing.images or self._find_folder(path)
         for image in self.images:
-            if not self._path_of(image).is_file():
+            if not self._path(image).is_file():
                 raise InputError(
-                    f"{self.name} lists {as_text(str(self._path_of(image)))}, which is not there. "
-                    'Name the images\' folder under "images" in a --preprocess file.'
+                    f"{self.name} lists {as_text(str(self._path(image)))}, which does not "
+                    'exist. Name the images\' folder under "images" in a --preprocess file.'
                 )
         self.fingerprint = self.hash_images(sha256_of(path))
 
     def values(self, name: str) -> Iterator[ImageFile]:
-        """Yield the files."""
-        return (ImageFile(self._path_of(each), (each.width, each.height)) for each in self.images)
+        """Yield the image files."""
+        return (ImageFile(self._path(entry), (entry.width, entry.height)) for entry in self.images)
 
     def item_name(self, position: int) -> str:
-        """Name its file."""
-        return as_text(str(self._path_of(self.images[position])))
+        """Name an item by its file."""
+        return as_text(str(self._path(self.images[position])))
 
-    def _path_of(self, image: CocoImage, folder: Path | None = None) -> Path:
+    def _path(self, image: CocoImage, folder: Path | None = None) -> Path:
         return (folder or self._folder) / image.file_name.replace("\\", "/")
 
     def _read(self, path: Path) -> _File:
@@ -93,21 +93,21 @@ class CocoDataset(Dataset):
         ids = Counter(image.id for image in file.images)
         if not ids:
             raise InputError(f"{self.name} lists no images.")
-        if (most := ids.most_common(1)[0])[1] > 1:
-            raise InputError(f"{self.name} has several images with the id {most[0]}.")
-        for position, each in enumerate(file.annotations):
-            faults = {
-                f"the image {each.image_id}, which is not listed": each.image_id not in ids,
-                f"the category {each.category_id}, which is not listed": each.category_id
-                not in self.categories,
-                "a negative width or height": min(each.bbox[2:]) < 0,
-            }
-            if fault := next((text for text, is_there in faults.items() if is_there), None):
-                raise InputError(f"Annotation {position:,} of {self.name} has {fault}.")
+        commonest, count = ids.most_common(1)[0]
+        if count > 1:
+            raise InputError(f"{self.name} has several images with the id {commonest}.")
+        for position, entry in enumerate(file.annotations):
+            start = f"Annotation {position:,} of {self.name} has"
+            if entry.image_id not in ids:
+                raise InputError(f"{start} the image {entry.image_id}, which is not listed.")
+            if entry.category_id not in self.categories:
+                raise InputError(f"{start} the category {entry.category_id}, which is not listed.")
+            if min(entry.bbox[2:]) < 0:
+                raise InputError(f"{start} a negative width or height.")
 
     def _find_folder(self, path: Path) -> Path:
-        """COCO keeps the images of annotations/instances_val2017.json in val2017."""
+        """Find the images. COCO keeps those of annotations/instances_val2017.json in val2017."""
         split, parents = path.stem.rpartition("_")[2], (path.parent, path.parent / "..")
         names = ("", "images", split, f"images/{split}", "data")
         folders = (parent / name for parent in parents for name in names)
-        return next((f for f in folders if self._path_of(self.images[0], f).is_file()), path.parent)
+        return next((f for f in folders if self._path(self.images[0], f).is_file()), path.parent)

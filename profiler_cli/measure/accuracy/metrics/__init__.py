@@ -1,1 +1,1 @@
-"""Scores, with one file a family. Each takes an item at a time."""
+"""Metrics, one module for each family. Each takes one item at a time."""

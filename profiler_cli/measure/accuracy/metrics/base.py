@@ -1,4 +1,4 @@
-"""What every metric is given, and what it gives."""
+"""The interface of a metric: what it is given, and what it returns."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -17,12 +17,12 @@ from profiler_cli.measure.accuracy.io_matching import Port, find_port
 from profiler_cli.measure.accuracy.preprocessing import Preprocessing
 from profiler_cli.measure.inputs.random import Array
 
-#: How to read a figure, and the figure.
+#: A metric's description, and its value.
 Score = tuple[Metric, float | None]
 
 
 class ItemError(Exception):
-    """An item cannot be scored. The text goes after the item's name."""
+    """An item cannot be scored. The message follows the item's name."""
 
 
 class NotANumberError(DeviceError):
@@ -30,7 +30,7 @@ class NotANumberError(DeviceError):
 
 
 class EvalItem(NamedTuple):
-    """One item, in real values and without the batch axis."""
+    """One item's outputs and label, dequantized and without the batch axis."""
 
     position: int
     outputs: Sequence[Array]
@@ -41,18 +41,18 @@ class EvalItem(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class MetricContext:
-    """What is being scored."""
+    """What a scorer knows about the model and the data."""
 
     dataset: Dataset
     preprocessing: Preprocessing
     outputs: Sequence[Port]
     reference_outputs: Sequence[Port]
-    #: Whether a picture's channels come last in the model's format.
+    #: Whether an image's channels come last in the model's format.
     channels_last: bool
-    canvas: ImageInput | None
+    image_input: ImageInput | None
 
     def find(self, name: str | None) -> int:
-        """Return the output of a name or a position, or else the first."""
+        """Return the index of the output that a name or a position selects. The default is 0."""
         if name is None:
             return 0
         found = find_port(self.outputs, name)
@@ -60,14 +60,14 @@ class MetricContext:
             return int(name)
         if found is None:
             known = listing(port.names[0] for port in self.outputs)
-            raise InputError(f'it has no output "{name}". Use one of {known}, or a position.')
+            raise InputError(f'the model has no output "{name}". Use {known}, or a position.')
         return found
 
 
 class Scorer(ABC):
-    """Takes each item in turn."""
+    """Accumulates a family of metrics over the items of a dataset."""
 
-    #: Whether it looks at one output alone, of however many there are.
+    #: Whether the scorer uses only one of the model's outputs.
     takes_one_output = True
 
     def __init__(self, context: MetricContext) -> None:
@@ -79,37 +79,37 @@ class Scorer(ABC):
 
     @abstractmethod
     def scores(self) -> Sequence[Score]:
-        """Return the figures, once all items are in."""
+        """Return the metrics, once all items have been added."""
 
-    def output_of(self, figure: str) -> int | None:
-        """Return the output that a figure was measured on, unless that is all of them."""
+    def output_index(self, metric: str) -> int | None:
+        """Return the output that a metric was measured on, or None for all outputs."""
         return self.chosen if self.takes_one_output else None
 
     def warnings(self) -> Iterator[str]:
-        """Yield what to know before trusting them."""
+        """Yield reasons to distrust the metrics."""
         return iter(())
 
     def close(self) -> None:  # noqa: B027
-        """Let go of whatever it holds."""
+        """Release the scorer's resources."""
 
 
 def numbers(output: Array) -> Array:
-    """Return an output that can be scored."""
+    """Return an output as real numbers, or raise an error if it has other values or NaN."""
     if output.dtype.kind in "OSUc":
-        raise InputError("its output is no real number. Score it with a metric of your own.")
+        raise InputError("its output is not real numbers. Score it with a metric of your own.")
     if output.dtype.kind not in "biu" and np.isnan(output := output.astype(np.float64)).any():
         raise NotANumberError
     return output
 
 
 def holds_classes(output: Array) -> bool:
-    """Tell classes from scores. One row of bytes is a quantized classifier's scores."""
+    """Tell whether an output holds class indices. One row of bytes is quantized scores instead."""
     is_row = output.size > 1 and output.size == max(output.shape)
     return output.dtype.kind in "biu" and not (is_row and output.dtype.name in ("int8", "uint8"))
 
 
 def proportion(name: str, hits: int, count: int, items: int) -> Score:
-    """Return a fraction. It has an interval if each item counts once, as a trial of its own."""
+    """Return a fraction, with Wilson's 95% interval if each item is one independent trial."""
     if not count:
         return Metric(name, "higher", "fraction"), None
     found, z = hits / count, NormalDist().inv_cdf(0.975)

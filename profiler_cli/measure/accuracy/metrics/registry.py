@@ -1,4 +1,4 @@
-"""The metrics that `--metric` names."""
+"""The table of the metrics that `--metric` names."""
 
 import re
 from collections.abc import Callable, Collection
@@ -18,14 +18,14 @@ _LABELS = ("classes", "values")
 
 
 class MetricFamily(NamedTuple):
-    """Figures that are worked out together."""
+    """Metrics that one scorer computes together."""
 
-    #: Their keys in `quality`. Only running one of the user's own tells all of its keys.
-    figures: tuple[str, ...]
+    #: The metrics' keys in `quality`. A user's function may add more, which show only when it runs.
+    names: tuple[str, ...]
     make: Callable[[MetricContext], Scorer]
-    #: The kinds of label that will do, if it needs any.
+    #: The kinds of label that the family accepts. Empty if it needs none.
     labels: Collection[str] = ()
-    #: The user's own.
+    #: The user's function, for a custom metric.
     function: Callable[..., object] | None = None
 
 
@@ -42,22 +42,23 @@ _FAMILIES = (
 
 
 def find_metric(text: str | Callable[..., object]) -> tuple[str, MetricFamily]:
-    """Return a figure's key and its family, or raise InputError."""
+    """Return a metric's key and its family, or raise InputError."""
     if callable(text):
-        return _own(getattr(text, "__name__", "metric").strip("<>"), text)
+        return _custom(getattr(text, "__name__", "metric").strip("<>"), text)
     if _FUNCTION.fullmatch(text):
-        return _own(text, custom.load_function(text))
+        return _custom(text, custom.load_function(text))
     name = find_metric_name(text)
-    family = next((each for each in _FAMILIES if name in each.figures), None)
+    family = next((row for row in _FAMILIES if name in row.names), None)
     if name is None or family is None:
-        advice = suggestion(text, [name for each in _FAMILIES for name in each.figures])
+        advice = suggestion(text, [name for row in _FAMILIES for name in row.names])
         raise InputError(
-            f'--metric "{text}" is unknown. {advice} One of your own is package.module:function.',
+            f'--metric "{text}" is unknown. {advice} For your own metric, write '
+            "package.module:function.",
             option="--metric",
         )
     return name, family
 
 
-def _own(name: str, function: Callable[..., object]) -> tuple[str, MetricFamily]:
+def _custom(name: str, function: Callable[..., object]) -> tuple[str, MetricFamily]:
     key, make = custom.short_name(name), partial(custom.CustomMetric, name=name, function=function)
     return key, MetricFamily((key,), make, function=function)

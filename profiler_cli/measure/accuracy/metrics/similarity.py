@@ -1,4 +1,4 @@
-"""Metrics of how near a model's outputs are to a reference's."""
+"""Metrics of how close a model's outputs are to those of a reference model."""
 
 import math
 from collections.abc import Iterator
@@ -9,40 +9,24 @@ from profiler_cli.core.errors import InputError, listing
 from profiler_cli.core.record import Metric
 from profiler_cli.core.record.quality import IDENTICAL_DB
 from profiler_cli.core.units import format_shape
-from profiler_cli.measure.accuracy.io_matching import (
-    aligned,
-    counterparts,
-    layouts,
-    moved,
-    without_ones,
-)
-from profiler_cli.measure.accuracy.metrics.base import (
-    EvalItem,
-    ItemError,
-    MetricContext,
-    NotANumberError,
-    Score,
-    Scorer,
-    holds_classes,
-    numbers,
-    proportion,
-)
+from profiler_cli.measure.accuracy import io_matching
+from profiler_cli.measure.accuracy.metrics import base
 from profiler_cli.measure.inputs.random import Array
 
 
-class Similarity(Scorer):
-    """How often both pick the same class, and the signal-to-noise ratio of the worst output."""
+class Similarity(base.Scorer):
+    """How often both models pick the same class, and the SNR of the worst output."""
 
     takes_one_output = False
 
-    def __init__(self, context: MetricContext) -> None:
+    def __init__(self, context: base.MetricContext) -> None:
         super().__init__(context)
         sides = context.outputs, context.reference_outputs
-        own, theirs = (
+        ours, theirs = (
             [p._replace(shape=p.shape and (None, *p.shape[1:])) for p in s] for s in sides
         )
-        is_only = len(own) == len(theirs) == 1
-        order = [0] if is_only else counterparts(own, theirs)
+        is_only = len(ours) == len(theirs) == 1
+        order = [0] if is_only else io_matching.counterparts(ours, theirs)
         if order is None:
             shapes = (listing(format_shape(port.shape) for port in side) for side in sides)
             raise InputError("its outputs are {}, and the reference's {}.".format(*shapes))
@@ -51,33 +35,33 @@ class Similarity(Scorer):
         self._same = self._count = 0
         self._picked: set[int] = set()
 
-    def add(self, item: EvalItem) -> None:
+    def add(self, item: base.EvalItem) -> None:
         """Count an item."""
-        for index, output in enumerate(map(numbers, item.outputs)):
+        for index, output in enumerate(map(base.numbers, item.outputs)):
             expected = self._expected(item.expected[self._order[index]], output)
             differs = output != expected  # so that an infinity that both have is no error
             errors = output[differs].astype(np.float64) - expected[differs]
             self._signal[index] += np.square(expected[np.isfinite(expected)], dtype=float).sum()
             self._noise[index] += np.square(errors).sum()
             if not np.isfinite(self._noise[index]):
-                raise NotANumberError
+                raise base.NotANumberError
             if index == self.chosen:
                 self._count_picks(output, expected)
 
-    def scores(self) -> list[Score]:
-        """Return both figures."""
+    def scores(self) -> list[base.Score]:
+        """Return the agreement and the SNR."""
         return [
-            proportion("agreement", self._same, self._count, self.context.dataset.count),
+            base.proportion("agreement", self._same, self._count, self.context.dataset.count),
             (Metric("snr_db", "higher", "db"), min(self._ratios_db())),
         ]
 
-    def output_of(self, figure: str) -> int | None:
+    def output_index(self, metric: str) -> int | None:
         """Return the worst output for `snr_db`, and the chosen one for `agreement`."""
         ratios = self._ratios_db()
-        return ratios.index(min(ratios)) if figure == "snr_db" else self.chosen
+        return ratios.index(min(ratios)) if metric == "snr_db" else self.chosen
 
     def warnings(self) -> Iterator[str]:
-        """Say when agreement comes cheap."""
+        """Warn if the agreement is trivial."""
         if len(self._picked) == 1 and self._count > 1:
             yield "The reference picks one class for every item, so agreement shows little."
 
@@ -91,26 +75,27 @@ class Similarity(Scorer):
         return ratios
 
     def _expected(self, array: Array, output: Array) -> Array:
-        expected = aligned(array, output.shape)
+        expected = io_matching.aligned(array, output.shape)
         if expected is None:
-            raise ItemError(
+            raise base.ItemError(
                 f"gets an output of {format_shape(output.shape)}, and from the reference one of "
                 f"{format_shape(array.shape)}. They cannot be compared."
             )
-        # Where a converter's move of the channels keeps the shape, only the values tell.
-        moves = layouts((1, *array.shape), (1, *output.shape)) if array.ndim > 2 else ()
-        readings = [moved(array[None], move)[0] for move in moves]
-        if len(readings) > 1 and array.dtype.kind == "f":
-            expected = min(readings, key=lambda each: np.abs(each - output).sum())
+        # If moving the channels leaves the shape unchanged, only the values show the layout.
+        moves = io_matching.layouts((1, *array.shape), (1, *output.shape)) if array.ndim > 2 else ()
+        candidates = [io_matching.moved(array[None], move)[0] for move in moves]
+        if len(candidates) > 1 and array.dtype.kind == "f":
+            expected = min(candidates, key=lambda candidate: np.abs(candidate - output).sum())
         try:
-            return numbers(expected)
-        except NotANumberError:
-            raise ItemError("gets NaN from the reference. Take it out.") from None
+            return base.numbers(expected)
+        except base.NotANumberError:
+            raise base.ItemError("gets NaN from the reference. Remove it from the data.") from None
 
     def _count_picks(self, output: Array, expected: Array) -> None:
-        shape, threshold = without_ones(output.shape), self.context.preprocessing.threshold
+        shape = io_matching.without_ones(output.shape)
+        threshold = self.context.preprocessing.threshold
         pair = [side.reshape(shape) for side in (output, expected)]
-        has_scores = not all(map(holds_classes, pair))
+        has_scores = not all(map(base.holds_classes, pair))
         if threshold is not None:
             pair = [side > threshold for side in pair]
         elif has_scores and shape and output.size:

@@ -115,7 +115,7 @@ def test_each_kind_of_unknown_operator_is_named_once_with_its_first_layer():
         x = b.layer(name, [x], [4], SCALE)
     assert refusal(b, x).startswith(
         'it has layers that cannot be compiled to C: ELU (first at "t1_1"), '
-        'MyOperator (first at "t1_3"). Export it with these operators alone: ADD, '
+        'MyOperator (first at "t1_3"). Export it with only these operators: ADD, '
     )
 
 

@@ -8,7 +8,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from profiler_cli.devices.mcu.codegen import program
+from profiler_cli.devices.mcu.codegen import emit, program
 from profiler_cli.graph.formats.registry import read_model
 from tests.devices.mcu.codegen.layers import Layers, other_layers, tuned_layers
 from tests.devices.mcu.codegen.running import (
@@ -26,7 +26,7 @@ pytestmark = pytest.mark.cc
 
 def sanitized(path, samples):
     """Return the bytes of all outputs. A layer may touch only its own tensors."""
-    with mock.patch.object(program, "TableEmitter", wraps=program.TableEmitter) as listing:
+    with mock.patch.object(emit, "TableEmitter", wraps=emit.TableEmitter) as listing:
         compiled = program.generate(read_model(path), "portable")
     offsets = listing.call_args.args[1].offsets
     spans = (
