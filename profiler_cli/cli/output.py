@@ -24,8 +24,8 @@ from profiler_cli.graph.examples import PREFIX
 from profiler_cli.report.document import View
 from profiler_cli.report.formats import FORMATS, render
 from profiler_cli.report.labels import short_names, variant_name
+from profiler_cli.report.operators import has_trace, render_trace
 from profiler_cli.report.outline import warnings
-from profiler_cli.report.trace import has_trace, render_trace
 from profiler_cli.report.verdicts import exit_code, failure_messages
 
 # GitHub drops a step's whole summary when it is any larger.

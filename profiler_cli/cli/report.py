@@ -10,7 +10,7 @@ from profiler_cli.cli.output import Output
 from profiler_cli.cli.output_flags import report_options, trace_option
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.record import Record
-from profiler_cli.report.trace import has_trace
+from profiler_cli.report.operators import has_trace
 
 
 @click.command(cls=Command)

@@ -4,15 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from profiler_cli.core.metrics import COMPARED, MetricSpec, read_field
-from profiler_cli.core.record import (
-    Comparison,
-    Conversion,
-    LatencyRatio,
-    OutputDifference,
-    Proof,
-    Record,
-    Result,
-)
+from profiler_cli.core.record import Comparison, LatencyRatio, OutputDifference, Record, Result
+from profiler_cli.core.record.conversions import Conversion, Proof
 from profiler_cli.report import cells, quality, timings, verdicts
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
 from profiler_cli.report.estimates import is_estimated
@@ -38,9 +31,7 @@ def blocks(record: Record, names: Mapping[str, str]) -> Iterator[Block]:
 def _in_full(comparison: Comparison, record: Record, names: Mapping[str, str]) -> Iterator[Block]:
     a, b = record.results[comparison.a], record.results[comparison.b]
     yield Heading("B against A")
-    data = dict.fromkeys(
-        ", ".join(quality.describe_data(r.evaluation)) for r in (a, b) if r.evaluation
-    )
+    data = dict.fromkeys(", ".join(quality.describe_data(r)) for r in (a, b) if r.evaluation)
     facts = [("A", _describe(a, names)), ("B", _describe(b, names))]
     if data:
         facts.append(("Scored on", "; ".join(data)))

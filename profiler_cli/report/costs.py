@@ -4,16 +4,8 @@ import heapq
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from profiler_cli.core.errors import listing
-from profiler_cli.core.record import (
-    Layer,
-    LayerWeights,
-    OperatorTotal,
-    Result,
-    Rewrite,
-    Static,
-    TensorInfo,
-    WeightFigures,
-)
+from profiler_cli.core.record import Layer, OperatorTotal, Result, Rewrite, Static, TensorInfo
+from profiler_cli.core.record.costs import LayerWeights, WeightFigures
 from profiler_cli.core.units import format_shape
 from profiler_cli.report import cells
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table, View

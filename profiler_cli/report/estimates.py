@@ -69,15 +69,11 @@ def blocks(results: Sequence[Result], view: View, names: Mapping[str, str]) -> I
 def by_operator(estimate: Estimate) -> list[OperatorTimes]:
     """Add up the kernels that take time, the costliest operator first."""
     timed = (row for row in estimate.layers if row.expected_ms or row.measured_ms)
-    totals = [
-        OperatorTimes(
-            op,
-            len(rows),
-            sum(row.expected_ms or 0 for row in rows),
-            sum(row.measured_ms or 0 for row in rows) or None,
-        )
-        for op, rows in labels.grouped(timed, lambda row: row.op).items()
-    ]
+    totals = []
+    for op, rows in labels.grouped(timed, lambda row: row.op).items():
+        expected_ms = sum(row.expected_ms or 0 for row in rows)
+        measured_ms = sum(row.measured_ms or 0 for row in rows)
+        totals.append(OperatorTimes(op, len(rows), expected_ms, measured_ms or None))
     return sorted(totals, key=lambda total: -total.expected_ms)
 
 
@@ -110,9 +106,8 @@ def _latencies(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[
     if len({labels.model_name(result, names) for result in results}) > 1:
         keys[Column.text("Model", 14)] = lambda result: labels.model_name(result, names)
     keys[Column.text("Device")] = _device
-    keys |= {
-        Column.text(k): partial(labels.axis_value, k) for r in results for k in labels.other_axes(r)
-    }
+    axes = (axis for result in results for axis in labels.other_axes(result))
+    keys |= {Column.text(axis): partial(labels.axis_value, axis) for axis in axes}
     if len(batches) > 1:
         keys[Column("Batch")] = lambda result: str(target_of(result).batch)
     else:
@@ -147,11 +142,8 @@ def _estimate(result: Result) -> Estimate:
 
 def _device(result: Result) -> str:
     target = target_of(result)
-    unusual = {target.accelerator, labels.setting("Runtime", result)} - {
-        target.device,
-        "cpu",
-        "own",
-    }
+    runtime = labels.setting("Runtime", result)
+    unusual = {target.accelerator, runtime} - {target.device, "cpu", "own"}
     cores = [f"cores {labels.setting('Cores', result)}"] if target.cores else []
     return " ".join([target.device, *sorted(unusual), *cores])
 
@@ -177,12 +169,8 @@ def _layers(title: str, estimate: Estimate, in_full: bool) -> Iterator[Block]:
     rows = []
     for row in shown:
         expected, *rest = _times(row.expected_ms, row.measured_ms, estimate)
-        times = [
-            f"*{expected}" if row.extrapolated else expected,
-            *rest,
-            cells.number(row.ideal_ms),
-        ]
-        rows.append([row.name, _op(row), *times, _bound(row)])
+        expected = f"*{expected}" if row.extrapolated else expected
+        rows.append([row.name, _op(row), expected, *rest, cells.number(row.ideal_ms), _bound(row)])
     yield Heading(f"Time in ms by layer of {title}", "estimated", kind="estimated_layers")
     yield Table(columns, rows, row_kind="layer")
     notes = []
@@ -195,12 +183,8 @@ def _layers(title: str, estimate: Estimate, in_full: bool) -> Iterator[Block]:
 
 def _by_operator(title: str, estimate: Estimate) -> Iterator[Block]:
     rows = [
-        [
-            total.op,
-            cells.exact(total.kernels),
-            *_times(total.expected_ms, total.measured_ms, estimate),
-        ]
-        for total in by_operator(estimate)
+        [op, cells.exact(kernels), *_times(expected_ms, measured_ms, estimate)]
+        for op, kernels, expected_ms, measured_ms in by_operator(estimate)
     ]
     yield Heading(f"Time in ms by operator of {title}", "estimated")
     yield Table([Column.text("Op"), Column("Kernels"), *_time_columns(estimate)], rows)
@@ -239,15 +223,11 @@ def _training_blocks(training: Training, title: str, view: View) -> Iterator[Blo
     remark = "estimated, partial" if training.partial else "estimated"
     yield from (Heading(f"Training on {title}", remark), Facts(list(_step(training))))
     if view.layers:
-        yield from (
-            Heading("Training by layer", f"{remark}, in ms"),
-            _training_layers(training),
-        )
+        yield Heading("Training by layer", f"{remark}, in ms")
+        yield _training_layers(training)
     if view.by_op:
-        yield from (
-            Heading("Training by operator", f"{remark}, in ms"),
-            _training_operators(training),
-        )
+        yield Heading("Training by operator", f"{remark}, in ms")
+        yield _training_operators(training)
     yield from (Heading("Training memory", remark), _memory(training))
     if training.transfers:
         yield from (Heading("Transfers", f"{remark}, there and back"), _transfers(training))

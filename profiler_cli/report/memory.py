@@ -3,27 +3,10 @@
 import heapq
 from collections.abc import Callable, Iterator, Sequence
 
-from profiler_cli.core.record import (
-    Fit,
-    Memory,
-    MicroArena,
-    Needs,
-    PlacedBuffer,
-    Result,
-    SplitStage,
-)
-from profiler_cli.report import cells, costs, verdicts
-from profiler_cli.report.document import (
-    Block,
-    Cells,
-    Chart,
-    Column,
-    Facts,
-    Heading,
-    Notes,
-    Table,
-    View,
-)
+from profiler_cli.core.record import Result
+from profiler_cli.core.record.plans import Fit, Memory, MicroArena, Needs, PlacedBuffer, SplitStage
+from profiler_cli.report import cells, costs, document, verdicts
+from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table, View
 
 _MAX_TENSORS = 100
 _MAX_AT_PEAK = 10
@@ -54,7 +37,7 @@ def plan_blocks(result: Result, memory: Memory, view: View) -> Iterator[Block]:
 
 def _table(noun: str, buffers: Sequence[PlacedBuffer], memory: Memory) -> Table:
     place = "Offset" if memory.blob_bytes is None else "Blob"
-    columns: Cells[PlacedBuffer] = {
+    columns: document.Cells[PlacedBuffer] = {
         Column.text(noun, 16): lambda buffer: buffer.name,
         Column("Bytes"): lambda buffer: cells.exact(buffer.bytes),
         Column("First"): lambda buffer: cells.exact(buffer.first),
@@ -71,7 +54,9 @@ def _peak(noun: str, memory: Memory) -> Iterator[Block]:
     if peak is None:
         return
     yield Heading("Memory by step", "in the listed order" if memory.parallel else "")
-    yield Chart([step.step for step in memory.steps], [step.live_bytes for step in memory.steps])
+    yield document.Chart(
+        [step.step for step in memory.steps], [step.live_bytes for step in memory.steps]
+    )
     alive = [buffer for buffer in memory.buffers if buffer.first <= peak.step <= buffer.last]
     shown = heapq.nlargest(_MAX_AT_PEAK, alive, key=lambda buffer: buffer.bytes)
     remark = f"step {peak.step:,}" + (f", {peak.op}" if peak.op else "")

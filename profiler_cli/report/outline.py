@@ -9,6 +9,7 @@ from profiler_cli.report import (
     costs,
     devices,
     estimates,
+    labels,
     memory,
     operators,
     quality,
@@ -17,21 +18,13 @@ from profiler_cli.report import (
     verdicts,
 )
 from profiler_cli.report.document import Block, Heading, Notes, View
-from profiler_cli.report.labels import (
-    grouped,
-    label,
-    model_name,
-    short_names,
-    sized_name,
-    variant_name,
-)
 
 _MAX_REPEATS = 3
 
 
 def outline(record: Record, view: View, with_warnings: bool) -> list[Block]:
     """Return the blocks for a record. The verdicts come last, where a terminal leaves them."""
-    names = short_names(record.results)
+    names = labels.short_names(record.results)
     # An estimate has a table of layers of its own.
     cost_view = View() if any(map(estimates.is_estimated, record.results)) else view
     blocks = (
@@ -80,7 +73,7 @@ def _results(record: Record, view: View, names: Mapping[str, str]) -> list[Block
     blocks: list[Block] = []
     for result in models:
         is_one_source = len({other.model.path for other in models}) == 1 and any(
-            map(variant_name, models)
+            map(labels.variant_name, models)
         )
         is_row = timed or is_one_source or result.model.varied_sizes
         if len(models) == 1 or not is_row or view.is_detailed:
@@ -88,7 +81,7 @@ def _results(record: Record, view: View, names: Mapping[str, str]) -> list[Block
             is_only_counted = not (timed or result.conversion or result.export)
             blocks += costs.details(result, view, show_costliest=is_only_counted)
         else:
-            blocks += costs.inexact_nodes(result, sized_name(result, names))
+            blocks += costs.inexact_nodes(result, labels.sized_name(result, names))
     if len(models) > 1:
         blocks += [Heading("Cost of one inference"), costs.side_by_side(models, names)]
     run = [result for result in timed if not estimates.is_estimated(result)]
@@ -100,8 +93,8 @@ def _results(record: Record, view: View, names: Mapping[str, str]) -> list[Block
 
 def warnings(record: Record) -> Iterator[str]:
     """Yield each warning once, prefixed with the results that it concerns unless that is all."""
-    names = short_names(record.results)
-    by_model = grouped(record.results, lambda result: model_name(result, names))
+    names = labels.short_names(record.results)
+    by_model = labels.grouped(record.results, lambda result: labels.model_name(result, names))
     everywhere = Counter(warning for result in record.results for warning in {*result.warnings})
     first = record.results[0].warnings if len(by_model) > 1 else ()
     shared = dict.fromkeys(w for w in first if everywhere[w] == len(record.results))
@@ -117,7 +110,7 @@ def warnings(record: Record) -> Iterator[str]:
             yield f"{', '.join(scope)}: {warning}" if scope else warning
         for result in results:
             rare = (w for w in result.warnings if w in counts and w not in common)
-            yield from (f"{label(result, names)}: {warning}" for warning in rare)
+            yield from (f"{labels.label(result, names)}: {warning}" for warning in rare)
     yield from dict.fromkeys(w for section in record.comparisons or () for w in section.warnings)
     yield from dict.fromkeys(w for section in record.calibrations or () for w in section.warnings)
 
@@ -129,11 +122,11 @@ def _distinct_models(results: Sequence[Result]) -> list[Result]:
         model, macs = result.model, result.static and result.static.macs
         return (
             model.path,
-            variant_name(result),
+            labels.variant_name(result),
             model.file_bytes,
             model.inputs,
             model.signature,
             macs,
         )
 
-    return [same[0] for same in grouped(results, key).values()]
+    return [same[0] for same in labels.grouped(results, key).values()]

@@ -2,21 +2,19 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from profiler_cli.core.record import Evaluation, Metric, Result
+from profiler_cli.core.metrics import read_field
+from profiler_cli.core.record import Metric, Result
 from profiler_cli.core.record.quality import IDENTICAL_DB
 from profiler_cli.report import cells
 from profiler_cli.report.document import Block, Column, Heading, Notes, Table
-from profiler_cli.report.labels import have_same_sizes, label, model_name, without
+from profiler_cli.report.labels import grouped, have_same_sizes, label, model_name, without
 from profiler_cli.report.ranking import by_latency, by_value, pareto_front
 
 
 def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:
     """Yield a table of quality, latency and memory for each set of items."""
-    groups: dict[tuple[str, str], list[Result]] = {}
-    for result in results:
-        if result.quality and result.evaluation:
-            groups.setdefault(describe_data(result.evaluation), []).append(result)
-    for (data, items), group in groups.items():
+    scored = (result for result in results if result.quality and result.evaluation)
+    for (data, items), group in grouped(scored, describe_data).items():
         devices = {result.target.device for result in group if result.target}
         place = f", run on {min(devices)}" if len(devices) == 1 else ""
         is_generated = any(result.evaluation and result.evaluation.is_generated for result in group)
@@ -24,8 +22,10 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
         yield from _table(group, names)
 
 
-def describe_data(evaluation: Evaluation) -> tuple[str, str]:
+def describe_data(result: Result) -> tuple[str, str]:
     """Return the name of the data, and how many items were scored against which reference."""
+    evaluation = result.evaluation
+    assert evaluation is not None
     items = cells.counted(evaluation.available_items, "item")
     if evaluation.items < evaluation.available_items:
         items = f"{evaluation.items:,} of {items}"
@@ -147,9 +147,9 @@ def _table(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
     if len(sources) > 1:
         add(Column.text("Source"), lambda r: r.latency.source if r.latency else None)
     add(Column("Size"), lambda r: cells.size(r.model.file_bytes))
-    add(Column("RAM"), _linked_ram)
+    add(Column("RAM"), lambda r: _size(r, "footprint.ram_bytes"))
     add(Column("Activations"), _activations)
-    add(Column("Peak RSS"), _rss)
+    add(Column("Peak RSS"), lambda r: _size(r, "footprint.peak_rss_bytes"))
     notes = [f"The times are {min(sources)}."] if len(sources) == 1 else []
     if front and len(results) > 1:
         columns[Column.text("Pareto")] = ["yes" if n in front else "" for n in range(len(results))]
@@ -188,10 +188,9 @@ def _median(result: Result) -> str | None:
     return cells.number(result.latency.median_ms) if result.latency else None
 
 
-def _linked_ram(result: Result) -> str | None:
-    """Write a microcontroller's linked RAM, which is known only after timing."""
-    ram_bytes = result.footprint and result.footprint.ram_bytes
-    return cells.size(ram_bytes) if ram_bytes else None
+def _size(result: Result, path: str) -> str | None:
+    value = read_field(result, path)
+    return cells.size(value) if value else None
 
 
 def _activations(result: Result) -> str | None:
@@ -199,8 +198,3 @@ def _activations(result: Result) -> str | None:
     if static is None or static.totals == "partial":
         return None
     return cells.size(static.arena_bytes)
-
-
-def _rss(result: Result) -> str | None:
-    peak = result.footprint.peak_rss_bytes if result.footprint else None
-    return cells.size(peak) if peak else None

@@ -187,7 +187,7 @@ def _extras(result: Result) -> Row:
         row |= pick(result.evaluation, ("data", "items"))
         row |= {f"quality.{name}": score for name, score in result.quality.items()}
     if result.quality and (evaluation := result.evaluation):
-        row |= {"data": quality.describe_data(evaluation)[0], "reference": evaluation.reference}
+        row |= {"data": quality.describe_data(result)[0], "reference": evaluation.reference}
         row |= {f"output.{m.name}": m.output for m in evaluation.metrics if m.output}
     if conversion:
         row |= {

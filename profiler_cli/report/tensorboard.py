@@ -66,7 +66,7 @@ def _hyperparameters(result: Result, model: str) -> dict[str, _Setting]:
         "status": result.status,
         "source": labels.time_source(result),
         "interval_ms": result.method.interval_ms if result.method else None,
-        "data": quality.describe_data(result.evaluation)[0] if result.evaluation else None,
+        "data": quality.describe_data(result)[0] if result.evaluation else None,
     }
     if result.target:
         found |= {field: getattr(result.target, field) for field in _TARGET.split()}

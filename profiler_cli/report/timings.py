@@ -163,20 +163,19 @@ def _margin(latency: Latency) -> str:
 
 def _runtimes(results: Sequence[Result]) -> Iterator[str]:
     """Say what ran on what and in what state, once for each device."""
-    by_device: dict[str, list[Result]] = {}
-    for result in results:
-        target = target_of(result)
-        parts = (target.device_model, target.processor, target.device_model and target.os)
-        if target.adapter:
-            parts = (target.adapter, target.driver, None)
-        elif target.device.partition(":")[0] in ("gpu", "npu", "cuda"):
-            parts = (None, None, None)
-        about = ", ".join(
-            filter(None, (*parts, labels.lab_unit(result) and f"at {labels.lab_unit(result)}"))
-        )
-        by_device.setdefault(target.device + (f" ({about})" if about else ""), []).append(result)
-    for device, group in by_device.items():
+    for device, group in labels.grouped(results, _describe_device).items():
         runtimes = [(t.runtime or "", t.runtime_version or "") for t in map(target_of, group)]
         versioned = [runtime for runtime in runtimes if runtime[1]] or runtimes
         names = ", ".join(dict.fromkeys(" ".join(runtime).strip() for runtime in versioned))
         yield f"{device}: {'; '.join(filter(None, (names, devices.state_during(group))))}"
+
+
+def _describe_device(result: Result) -> str:
+    target, unit = target_of(result), labels.lab_unit(result)
+    parts = [target.device_model, target.processor, target.device_model and target.os]
+    if target.adapter:
+        parts = [target.adapter, target.driver]
+    elif target.device.partition(":")[0] in ("gpu", "npu", "cuda"):
+        parts = []  # the CPU's model would mislead
+    about = ", ".join(filter(None, (*parts, unit and f"at {unit}")))
+    return f"{target.device} ({about})" if about else target.device

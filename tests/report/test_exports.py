@@ -128,7 +128,7 @@ def test_a_models_name_cannot_lead_out_of_the_folder():
 
 
 def test_a_missing_extra_and_a_file_for_a_folder_are_refused(monkeypatch):
-    with pytest.raises(InputError, match=r"model\.onnx is no folder"):
+    with pytest.raises(InputError, match=r"model\.onnx is a file"):
         Exports(model_explorer=tiny() / "nodes").check()
     monkeypatch.setitem(sys.modules, "tensorboard", None)
     with pytest.raises(InputError, match=r'pip install "\.\[tensorboard\]"'):

@@ -27,9 +27,14 @@ from profiler_cli.graph.ir.families import is_random
 from profiler_cli.graph.ir.model import Model
 from profiler_cli.graph.rewrite.windows import fold_pads
 from profiler_cli.measure.inputs.random import Array
-from profiler_cli.transform.fit.candidates import Candidate, CandidateBuilder, compiled
+from profiler_cli.transform.fit.candidates import (
+    Candidate,
+    CandidateBuilder,
+    MemoryTarget,
+    compiled,
+    parse_target,
+)
 from profiler_cli.transform.fit.search import PeakSearch
-from profiler_cli.transform.fit.targets import MemoryTarget, parse_target
 from profiler_cli.transform.fit.tiling_cost import TilingCostModel
 from profiler_cli.transform.fit.verify import CheckResult, RewriteVerifier
 

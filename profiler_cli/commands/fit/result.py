@@ -26,8 +26,7 @@ from profiler_cli.graph.ir.dtypes import BITS
 from profiler_cli.graph.ir.model import TFLITE, Graph, Role, Tensor
 from profiler_cli.graph.rewrite.drafts import TensorSlice, has_signed_cuts, source_tensor
 from profiler_cli.graph.rewrite.windows import sliding_windows
-from profiler_cli.transform.fit.candidates import Candidate
-from profiler_cli.transform.fit.targets import MemoryTarget
+from profiler_cli.transform.fit.candidates import Candidate, MemoryTarget
 from profiler_cli.transform.fit.tiling_cost import Split, TilingCostModel, size_of
 
 _FRACTIONS = (0.875, 0.75, 0.625, 0.5, 0.375, 0.25)

@@ -17,8 +17,7 @@ class Original:
     """`onnx`, `tflite`, `keras`, `saved_model`, `graph_def`, `pt2`, `torchscript`, `pickle` or
     `function`."""
     sha256: str
-    """The hash of the file. For several files, or a function's code, the hash of all their
-    hashes."""
+    """The file's hash. For several files, or a function's code, the hash of all their hashes."""
     file_bytes: int | None
     """The size on disk. Null for a function."""
     inputs: tuple[TensorInfo, ...] = ()
@@ -103,5 +102,4 @@ class Export:
     code_bytes: int | None = None
     """An estimate of the flash for the code on a Cortex-M, which errs on the high side."""
     board: str | None = None
-    """The board that `--device` named. The result's `budgets` check the C against its RAM and
-    flash."""
+    """The board that `--device` named. The result's `budgets` check its RAM and flash."""

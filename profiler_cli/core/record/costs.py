@@ -15,8 +15,7 @@ class LayerWeights:
     op: str
     """The layer's operator."""
     values: int | None
-    """The number of values in the layer's kernels and lookup tables, shared ones included. Biases
-    are not counted."""
+    """The number of values in the kernels and lookup tables, shared or not. Biases are left out."""
     zeros: int | None
     """How many of those are zero, or at their zero point."""
     sparsity: float | None
@@ -243,8 +242,7 @@ class Static:
     flops_per_byte: float | None = None
     """Arithmetic intensity of the whole model."""
     working_set_bytes: int | None = None
-    """The most bytes that one layer reads and writes in one pass: the cache size that the model
-    needs."""
+    """The most bytes that one layer reads and writes in one pass: the cache size needed."""
     working_set_layer: str | None = None
     """The layer with that working set."""
     operators: tuple[OperatorTotal, ...] = ()

@@ -30,8 +30,7 @@ class TrainingLayer:
     update_ms: float
     """The optimizer's time for the layer's weights."""
     kept_bytes: int
-    """The activations that the layer keeps for the backward pass, and that no earlier layer
-    keeps."""
+    """The activations kept for the backward pass, unless an earlier layer keeps them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,8 +140,7 @@ class Training:
     step_ms: float
     """The expected time of a step: the sum of those five."""
     range_ms: tuple[float, float]
-    """The step's time at the data sheet's best and worst values. This is not a confidence
-    interval."""
+    """The step's time at the data sheet's best and worst values. Not a confidence interval."""
     ideal_ms: float
     """The step at the peak rates, with no cost for launches."""
     samples_per_s: float
@@ -210,8 +208,7 @@ class Estimate:
     expected_ms: float
     """The time to expect. `latency` has it too."""
     low_ms: float
-    """The low end of the range: from a data sheet's assumed fractions of peak, or a calibration's
-    errors."""
+    """The low end of the range: from a data sheet's assumptions, or a calibration's errors."""
     high_ms: float
     """The high end."""
     ideal_ms: float | None
@@ -229,8 +226,7 @@ class Estimate:
     instructions: int | None = None
     """The instruction count to expect, if the calibration was made in an emulator."""
     measured_ms: float | None = None
-    """Under `--measure`, the median on the device. The next result holds that measurement in
-    full."""
+    """Under `--measure`, the median on the device. The next result has the full measurement."""
     measured_source: Source | None = None
     """Whether that median was `measured` or `emulated`."""
     lack_of_room: str | None = None
@@ -262,8 +258,7 @@ class Calibrated:
     networks: int
     """The number of synthetic networks that were timed."""
     median_error: float
-    """The median error on those, as a fraction. Each was predicted by a fit that had not seen
-    it."""
+    """The median error on those, as a fraction, each from a fit that had not seen that network."""
     p90_error: float
     """The 90th percentile of the same."""
     warnings: tuple[str, ...] = ()

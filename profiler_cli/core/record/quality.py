@@ -18,8 +18,7 @@ class Metric:
     unit: Literal["fraction", "db", "number"]
     """A `fraction` runs from 0 to 1."""
     ci95: tuple[float, float] | None = None
-    """For a fraction of items, Wilson's 95% interval: where the score may lie on more data of the
-    same kind."""
+    """For a fraction of items, Wilson's 95% interval: where the score may lie on more such data."""
     output: str | None = None
     """With several outputs, the one that was scored. For `snr_db`, that is the worst one."""
 

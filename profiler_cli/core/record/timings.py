@@ -62,8 +62,7 @@ class Target:
     providers: dict[str, int] | None = None
     """The nodes that each provider took, `cpu` among them."""
     cpu_nodes: tuple[str, ...] | None = None
-    """The nodes that stayed on the CPU, each with its operator. LiteRT's GPU reports only the
-    operators."""
+    """The nodes that stayed on the CPU, with their operators. LiteRT's GPU gives only operators."""
     copies: Copies | None = None
     """The copies to and from an accelerator that the time includes."""
     options: dict[str, str] = field(default_factory=dict)

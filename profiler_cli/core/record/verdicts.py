@@ -30,8 +30,7 @@ class BudgetVerdict:
     doubt: str | None = None
     """Why the budget cannot pass, whatever the value is."""
     scope: Scope | None = None
-    """What the value covers, where `ram` is only the planned activations, or `size` a whole
-    bundle."""
+    """Set when `ram` covers only the planned activations, or `size` a whole bundle."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,8 +46,7 @@ class LatencyRatio:
     interval: tuple[float, float] | None
     """The ratio's confidence interval. Null when a side has one process."""
     confidence: float
-    """The interval's level: 0.95, or more where a gate divides its 5% among interim analyses and
-    comparisons."""
+    """The interval's level: 0.95, or more where a gate makes several tests."""
     test: Literal["paired", "welch"]
     """`paired` for interleaved processes, and `welch` when a side is a stored record."""
     statistic: Literal["median", "mean"]
@@ -159,8 +157,7 @@ class SweepSummary:
     goal: str | None = None
     """The metric to optimise, among the results that pass every budget."""
     chosen: int | None = None
-    """The best result on the goal. Null when none passes, or when each of the `rankings` has its
-    own."""
+    """The best on the goal. Null when none passes, or when each of the `rankings` has its own."""
     must_pass: MustPass = "all"
     """How many results must pass every budget for the sweep to pass."""
     rankings: tuple[Ranking, ...] = ()

@@ -1,4 +1,4 @@
-// Sorts, filters and pages the tables of tables.py. Only one page of rows is ever in the document.
+// Sorts, filters and pages the tables of markup.py. Only one page of rows is ever in the document.
 "use strict";
 
 class PagedTable {

@@ -1,5 +1,8 @@
 """Convert a source step by step and verify the result, caching each part.
 
+PyTorch goes to TFLite by way of ONNX. litert-torch needs 95 packages, and onnx2tf is there for ONNX
+sources anyway. One quantizer then serves every TFLite model, whatever its source.
+
 A source runs for its verification in a second process, after the conversion. Valid inputs, such as
 token ids, can then be made from the converted graph, and all variants of a model share one cached
 run of the source.
@@ -23,17 +26,25 @@ from profiler_cli.core.text import as_text
 from profiler_cli.graph.formats import registry
 from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.graph.ir.dimensions import ShapeRequest
-from profiler_cli.graph.ir.model import RANDOM_RANGES_KEY, Model
+from profiler_cli.graph.ir.model import RANDOM_RANGES_KEY, Format, Model
 from profiler_cli.transform.convert import tools
 from profiler_cli.transform.convert.cache import ConversionCache, hash_arrays, hash_files
-from profiler_cli.transform.convert.options import PYTORCH, ConversionOptions
+from profiler_cli.transform.convert.options import PYTORCH, TENSORFLOW, ConversionOptions
 from profiler_cli.transform.convert.result import ConvertedModel, Verification, with_verdict
-from profiler_cli.transform.convert.routes import ConversionStep, route
 from profiler_cli.transform.convert.source import SourceModel
-from profiler_cli.transform.convert.tools import ConverterReply, run_task
+from profiler_cli.transform.convert.tools import ConverterReply, ConverterTask, run_task
 
 if TYPE_CHECKING:
     from profiler_cli.transform.convert.reference_graph import ReferenceGraph
+
+
+@dataclass(frozen=True, slots=True)
+class ConversionStep:
+    """One tool's part in a conversion."""
+
+    task: ConverterTask
+    to: Format
+    quantize: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +86,7 @@ class ConversionPipeline:
         """Return the converted model, whether or not it has passed verification."""
         source, variant = self._source, self._variant
         source.check(variant)
-        for step in route(source.kind, variant, self._request):
+        for step in _route(source.kind, variant, self._request):
             self._stages.append(self._stage(step))
         first, last = self._stages[0], self._stages[-1]
         key = [first.key, first.output.code_sha256, last.output.sha256, self._data_key]
@@ -132,7 +143,7 @@ class ConversionPipeline:
         job, started = self._source_job | {"output": str(path)}, time.time()
         if self._stages or self._source.is_graph:
             upstream = self._stages[-1].path if self._stages else None
-            with self._reference.job_for(step, upstream, folder / "given") as given:
+            with self._reference.job_for(step.quantize, upstream, folder / "given") as given:
                 reply = run_task(step.task, job | given, folder / "work", progress, self._notify)
         else:
             reply = run_task(step.task, job, folder / "work", progress, self._notify)
@@ -212,3 +223,59 @@ class ConversionPipeline:
         return digest(
             [files, variant.pixels, hash_arrays(variant.arrays), *filter(None, [preprocessing])]
         )
+
+
+def _route(kind: str, variant: ConversionOptions, request: ShapeRequest) -> list[ConversionStep]:
+    """List the steps. Quantizing comes last."""
+    wanted, steps, reached = variant.format_for(kind), [], kind
+    if kind in (*TENSORFLOW, *PYTORCH):
+        steps.append(_export(kind, variant, request))
+        reached = steps[0].to
+    if reached == "onnx" and wanted == "tflite":
+        task = ConverterTask(
+            "to_tflite:convert", "onnx2tf", tools.isolated_python(tools.ONNX2TF), {}
+        )
+        steps.append(ConversionStep(task, wanted))
+    elif reached != wanted:
+        interpreter = tools.with_framework("tensorflow", None, exports_onnx=True)
+        task = ConverterTask("to_onnx:convert", "tf2onnx", interpreter, {})
+        steps.append(ConversionStep(task, wanted))
+    if variant.quantize:
+        steps.append(ConversionStep(_quantizer(wanted, variant.quantize), wanted, variant.quantize))
+    return steps
+
+
+def _export(kind: str, variant: ConversionOptions, request: ShapeRequest) -> ConversionStep:
+    # NumPy's default is float64, and a model's is not.
+    array_dtypes = {
+        n: a.dtype.name.replace("float64", "float32") for n, a in variant.arrays.items()
+    }
+    options: dict[str, object] = {
+        "batch": request.batch,
+        "shapes": {**request.data_shapes, **request.shapes},
+        "dtypes": {**array_dtypes, **variant.dtypes},
+    }
+    if kind in PYTORCH:
+        interpreter = tools.with_framework("torch", variant.python, exports_onnx=True)
+        task = ConverterTask("from_pytorch:convert", "PyTorch", interpreter, options)
+        return ConversionStep(task, "onnx")
+    to = variant.format_for(kind)
+    options |= {"to": to, "signature": request.signature}
+    options |= {"input_nodes": variant.input_nodes, "output_nodes": variant.output_nodes}
+    interpreter = tools.with_framework("tensorflow", variant.python, exports_onnx=to == "onnx")
+    vendor = "tf2onnx" if to == "onnx" else "TensorFlow"
+    return ConversionStep(
+        ConverterTask("from_tensorflow:convert", vendor, interpreter, options), to
+    )
+
+
+def _quantizer(to: Format, quantize: str) -> ConverterTask:
+    options = {"quantize": quantize}
+    if to == "onnx":
+        return ConverterTask(
+            "quantize_onnx:convert", "onnxruntime", tools.current_python(), options
+        )
+    if quantize == "fp16":
+        return ConverterTask("halve_tflite:convert", "LiteRT", tools.current_python(), options)
+    interpreter = tools.isolated_python(tools.QUANTIZER)
+    return ConverterTask("quantize_tflite:convert", tools.QUANTIZER.title, interpreter, options)

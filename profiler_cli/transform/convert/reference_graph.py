@@ -24,7 +24,6 @@ from profiler_cli.measure.inputs.workload import InputGenerationError, make_work
 from profiler_cli.transform.convert.options import ConversionOptions
 from profiler_cli.transform.convert.representative_data import Sample, read_calibration
 from profiler_cli.transform.convert.result import InputMapping
-from profiler_cli.transform.convert.routes import ConversionStep
 from profiler_cli.transform.convert.source import SourceModel
 
 _GENERATED_FOR_PROOF, _GENERATED_FOR_RANGES, _MAX_FOR_PROOF = 4, 16, 16
@@ -143,12 +142,12 @@ class ReferenceGraph:
 
     @contextlib.contextmanager
     def job_for(
-        self, step: ConversionStep, upstream: Path | None, folder: Path
+        self, quantize: str | None, upstream: Path | None, folder: Path
     ) -> Iterator[dict[str, object]]:
         """Yield the job for a step. Its model is `upstream`, or else the reference graph."""
         with contextlib.ExitStack() as stack:
             path, job = upstream or self.model.path, dict[str, object]()
-            if step.quantize == "int8":
+            if quantize == "int8":
                 converted = self.read_converted(path) if path != self.model.path else None
                 _reject_loops(converted.model if converted else self.model)
                 samples = self._calibration if self.variant.calibration else self._random_ranges()
@@ -158,7 +157,7 @@ class ReferenceGraph:
                 ]
                 samples = list(map(converted.adapt, samples)) if converted else samples
                 job = stack.enter_context(self.written(samples, names, folder))
-            elif not step.quantize:
+            elif not quantize:
                 path = stack.enter_context(self._with_fixed_shapes())
                 job["channels_last"] = self.channels_first
             yield job | {"source": str(path), "kind": self.model.format}

@@ -16,8 +16,7 @@ from profiler_cli.core.units import format_bytes
 from profiler_cli.graph.ir.model import TFLITE
 from profiler_cli.graph.rewrite.tiles import Stage, Tiling
 from profiler_cli.transform.fit import tiling_cost
-from profiler_cli.transform.fit.candidates import Candidate, CandidateBuilder
-from profiler_cli.transform.fit.targets import MemoryTarget
+from profiler_cli.transform.fit.candidates import Candidate, CandidateBuilder, MemoryTarget
 from profiler_cli.transform.fit.tiling_cost import Split, SplitCost, TilingCostModel, size_of
 
 _COUNTS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 56, 64, 96, 128)

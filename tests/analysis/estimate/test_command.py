@@ -253,7 +253,7 @@ def test_a_model_that_would_not_fit_a_board_is_warned_of():
     [
         (["--device", "cpu"], 'Run "mprof calibrate --device cpu'),
         (["--device", "v1000"], 'Did you mean "v100"?'),
-        (["--device", "v100", "--accelerator", "npu"], "has no figures for npu"),
+        (["--device", "v100", "--accelerator", "npu"], "has no data for npu"),
         (["--device", "v100", "--runs", "5"], "--runs needs --measure"),
         (["--device", "v100", "--measure", "--training"], "cannot time --training"),
         (["--device", "v100", "--precision", "int4"], "--precision does not take"),

@@ -13,7 +13,7 @@ from profiler_cli.core.record import Latency, LayerTime, OperatorPass, Record, T
 from profiler_cli.core.record.operators import with_rates
 from profiler_cli.report.document import View
 from profiler_cli.report.formats import render
-from profiler_cli.report.trace import render_trace
+from profiler_cli.report.operators import render_trace
 from tests.support.command import QUICK, mprof, refusal
 from tests.support.onnx_models import inspected, save, tiny
 from tests.support.operator_times import per_op
