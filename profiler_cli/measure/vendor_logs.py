@@ -13,8 +13,7 @@ from typing import NamedTuple
 from profiler_cli.core.record import ModelInfo, OperatorPass, Record, Result, Target
 from profiler_cli.core.text import as_text, decode_text
 from profiler_cli.devices.vendor_tools import VENDOR_TOOLS
-from profiler_cli.devices.vendor_tools.base import VendorTool
-from profiler_cli.devices.vendor_tools.delegation import read_delegation
+from profiler_cli.devices.vendor_tools.base import VendorTool, read_delegation
 from profiler_cli.devices.watchdog import without_colour
 from profiler_cli.measure.timing.executor import Process
 from profiler_cli.measure.timing.run import footprint, reported_target

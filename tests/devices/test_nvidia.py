@@ -52,9 +52,9 @@ def test_nvml_counts_millijoules_on_a_card_that_has_the_counter(nvidia):
     code = f"""
 import time
 from profiler_cli.devices.driver import Adapter, ResolvedBackend
-from profiler_cli.devices.local.meters import meter_for
+from profiler_cli.devices.local.meters import find_meter
 old, new = (
-    meter_for(ResolvedBackend(None, "cuda", None, 1, adapter=Adapter(nvidia_uuid=uuid)))
+    find_meter(ResolvedBackend(None, "cuda", None, 1, adapter=Adapter(nvidia_uuid=uuid)))
     for uuid in ("{TURING}", "{HOPPER}")
 )
 with new.record() as readings:

@@ -12,7 +12,7 @@ import pytest
 
 import profiler_cli
 from profiler_cli.core.errors import DeviceError
-from profiler_cli.devices.android import battery_meter
+from profiler_cli.devices.android import driver
 from profiler_cli.devices.driver import MeterReading, ResolvedBackend
 from profiler_cli.devices.local import meters
 from profiler_cli.measure.timing.energy import Span, compute_energy, whole_periods
@@ -179,12 +179,12 @@ def test_a_profile_reports_the_energy_and_names_its_source(zone, every_moment):
 
 def test_a_gauge_of_either_sign_is_integrated():
     log = "10.00 -250000 4000000\n11.00 -750000 4000000\n11.50\n13.00 750000 4000000"
-    assert battery_meter.integrate_power(log, 100) == [(110, 0), (111, 2), (113, 8)]
+    assert driver.integrate_power(log, 100) == [(110, 0), (111, 2), (113, 8)]
 
 
 def test_a_gauge_that_counts_milliamperes_is_not_believed():
     with pytest.raises(DeviceError, match="implausible peak"):
-        battery_meter.integrate_power("10.00 -250 4000000\n11.00 -750 4000000", 0)
+        driver.integrate_power("10.00 -250 4000000\n11.00 -750 4000000", 0)
 
 
 @pytest.mark.slow
@@ -192,7 +192,7 @@ def test_a_gauge_that_counts_milliamperes_is_not_believed():
 def test_a_phone_on_its_battery_reports_energy(start_phone, every_moment, monkeypatch, way):
     phone = start_phone(ro_boot_qemu="0")
     monkeypatch.setenv("ANDROID_SERIAL", phone.address)
-    monkeypatch.setattr(battery_meter._FuelGauge, "window_s", 2.0)
+    monkeypatch.setattr(driver._FuelGauge, "window_s", 2.0)
     battery = "sys/class/power_supply/battery" if way == "files" else "hidden"
     phone.body.write(f"{battery}/voltage_now", "4100000")
     script = f'#!/bin/sh\ncat "$PHONE/{battery}/current_now"'
@@ -217,4 +217,4 @@ def test_a_phone_on_its_battery_reports_energy(start_phone, every_moment, monkey
     result = profile()
     assert (found := result.energy), result.warnings
     assert found.idle_w < 1 < 3 < found.busy_w <= 4.11
-    assert not list(phone.body.root.rglob("battery_meter.log"))
+    assert not list(phone.body.root.rglob("gauge.log"))

@@ -104,10 +104,9 @@ def read_phone(transport: Transport) -> Phone:
 
 def attached_phones(adb: AdbBackend, skipped: Collection[str] = ()) -> list[Phone]:
     """List the phones that ADB sees, and those that answer at a known address."""
-    known = [entry.address for entry in device_files.user_files()] + [
-        os.environ.get("ANDROID_SERIAL")
-    ]
-    serials = [*adb.serials(), *filter(is_address, filter(None, known))]
+    known = [entry.address for entry in device_files.user_files()]
+    addresses = filter(is_address, filter(None, (*known, os.environ.get("ANDROID_SERIAL"))))
+    serials = [*adb.serials(), *addresses]
     phones: dict[str, Phone] = {}
     # A phone on both USB and Wi-Fi is listed once, by USB.
     for serial in sorted(dict.fromkeys(s for s in serials if s not in skipped), key=is_address):

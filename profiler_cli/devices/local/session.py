@@ -27,7 +27,7 @@ from profiler_cli.devices.local.accelerators import software_rejection
 from profiler_cli.devices.local.machine import runner_environment
 from profiler_cli.devices.protocol import ModelWithInputs, OnReport, RunReport, runner_flags
 from profiler_cli.devices.scenarios import Scenario
-from profiler_cli.devices.vendor_tools.delegation import read_delegation
+from profiler_cli.devices.vendor_tools.base import read_delegation
 
 _EXIT_GRACE_S = 5.0
 _MAX_LOG_BYTES = 1 << 20

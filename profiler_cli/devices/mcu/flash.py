@@ -265,6 +265,4 @@ def _files(spec: BoardSpec, image: Path | None, folder: Path) -> dict[str, Path]
 
 def _require_confirmation(spec: BoardSpec, port: str, connection: ConnectionOptions) -> None:
     if not connection.may_flash:
-        raise UnconfirmedError(
-            f"Flashing {spec.name}, at {port}, erases the firmware that is on it."
-        )
+        raise UnconfirmedError(f"Flashing {spec.name}, at {port}, erases the firmware on it.")

@@ -57,9 +57,7 @@ def choose_cores(text: str, clusters: Sequence[Cluster], device: str) -> tuple[i
     available = {core for cluster in clusters for core in cluster.cores}
     chosen: set[int] = set()
     for part in text.lower().strip(", ").split(","):
-        cores = [
-            core for cluster in clusters if cluster.name == part.strip() for core in cluster.cores
-        ]
+        cores = [core for c in clusters if c.name == part.strip() for core in c.cores]
         try:
             cores = cores or parse_cores(part)
         except ValueError:

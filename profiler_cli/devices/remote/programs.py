@@ -13,8 +13,7 @@ from profiler_cli.devices.remote.runtime_libs import RuntimeLibraries
 from profiler_cli.devices.scenarios import ProfileScenario, Scenario, TimedScenario
 from profiler_cli.devices.transport.shell import signal_in
 from profiler_cli.devices.vendor_tools import VENDOR_TOOLS, benchmark_model
-from profiler_cli.devices.vendor_tools.base import ToolRequest
-from profiler_cli.devices.vendor_tools.delegation import read_delegation
+from profiler_cli.devices.vendor_tools.base import ToolRequest, read_delegation
 from profiler_cli.devices.watchdog import LACKS_OPERATOR
 
 AGENT = "agent"
@@ -139,10 +138,8 @@ class VendorProgram:
         return report
 
     def _push_program(self, needs_interpreter: bool) -> None:
-        name = self._tool.name
-        tool = self._libraries.user_build(name) or self._libraries.benchmark_model(
-            needs_interpreter
-        )
+        name, libraries = self._tool.name, self._libraries
+        tool = libraries.user_build(name) or libraries.benchmark_model(needs_interpreter)
         folder = self._cache.put(tool.by_name, name)
         self._program, self._version = f"{folder}/{tool.files[0].name}", tool.version
         self.library_folders[:1] = [folder]

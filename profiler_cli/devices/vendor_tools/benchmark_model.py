@@ -12,12 +12,12 @@ from profiler_cli.devices.scenarios import ProfileScenario
 from profiler_cli.devices.vendor_tools.base import (
     ToolRequest,
     VendorTool,
+    accelerator_in,
     find_number,
     find_text,
     known_facts,
     scaled,
 )
-from profiler_cli.devices.vendor_tools.delegation import accelerator_in
 
 # The table of `--enable_op_profiling`. Its format is set in tflite/profiling/profile_summarizer.cc
 # and TSL's stats_calculator.cc.

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from profiler_cli.devices.protocol import ModelWithInputs, RunReport, Summary
 from profiler_cli.devices.vendor_tools import base
-from profiler_cli.devices.vendor_tools.delegation import accelerator_in
 
 _SIDE = 16
 _WARMUP_RUNS = 10
@@ -66,6 +65,6 @@ class LabelImage(base.VendorTool):
         else:
             report = RunReport(summary=Summary(None, mean_ms), status="ok")
         model = base.find_text(r"(?:Loaded|Failed to mmap) model (.+)", log)
-        accelerator = accelerator_in(log)
+        accelerator = base.accelerator_in(log)
         report.facts = base.known_facts(runtime="tflite", model=model, accelerator=accelerator)
         return report

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from profiler_cli.devices.protocol import InputFile, ModelWithInputs, RunReport, Summary
 from profiler_cli.devices.vendor_tools import base
-from profiler_cli.devices.vendor_tools.delegation import accelerator_in
 
 
 class PerfTest(base.VendorTool):
@@ -47,7 +46,7 @@ class PerfTest(base.VendorTool):
         facts = base.known_facts(
             runtime="onnxruntime",
             threads=base.find_text(r"Setting intra_op_num_threads to ([1-9]\d{0,5})\b", log),
-            accelerator=accelerator_in(log),
+            accelerator=base.accelerator_in(log),
             peak_rss_bytes=base.scaled(base.find_number(r"Peak working set size: ?#", log), 1),
         )
         count = int(base.find_number(r"Total inference requests: ?#", log) or 0)

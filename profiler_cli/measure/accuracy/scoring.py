@@ -1,8 +1,8 @@
 """Run a model on a dataset, and score its outputs."""
 
-import contextlib
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice, repeat
@@ -86,7 +86,7 @@ class InferenceStream:
         self, sets: Iterator[Sequence[Array]], folder: Path, advance: Callable[[int], None]
     ) -> int:
         input_files, count = self._deployment.workload.input_files, 0
-        with contextlib.ExitStack() as stack:
+        with ExitStack() as stack:
             files = [stack.enter_context((folder / f.path.name).open("wb")) for f in input_files]
             for count, arrays in enumerate(sets, 1):
                 for spec, file, array in zip(input_files, files, arrays, strict=True):
@@ -97,7 +97,7 @@ class InferenceStream:
     def _read(self, folder: Path, count: int) -> Iterator[list[Array]]:
         described = self.report.outputs
         width = len(described) // count
-        with contextlib.ExitStack() as stack:
+        with ExitStack() as stack:
             paths = (folder / f"output_{index}.bin" for index in range(width))
             files = [stack.enter_context(path.open("rb")) for path in paths]
             for first in range(0, count * width, width):
@@ -128,7 +128,7 @@ class ModelUnderTest:
         total = -(-dataset.count // self.batch)
         sets = self.sets(dataset, needs_labels)
         run = self.stream.outputs(sets, lambda n: on_progress(n / total))
-        with contextlib.closing(run):
+        with closing(run):
             for outputs in run:
                 pairs = zip(self.outputs, outputs, strict=True)
                 items = (self._items(port, port.real(array)) for port, array in pairs)
@@ -168,10 +168,8 @@ def score(
     context = base.MetricContext(
         dataset, config.preprocessing, model.outputs, expected, model.channels_last, image
     )
-    with contextlib.ExitStack() as stack:
-        scorers = [
-            stack.enter_context(contextlib.closing(f.make(context))) for f in config.families
-        ]
+    with ExitStack() as stack:
+        scorers = [stack.enter_context(closing(f.make(context))) for f in config.families]
         sides: list[Iterator[list[Array]]] = [repeat([]), repeat([])]
         fractions = [0.0] * (2 if reference else 1)
 
@@ -181,7 +179,7 @@ def score(
 
         for index, side in enumerate(filter(None, (model, reference))):
             run = side.item_outputs(dataset, config.needs_labels, partial(advance, index))
-            sides[index] = stack.enter_context(contextlib.closing(run))
+            sides[index] = stack.enter_context(closing(run))
         has_labels = dataset.label_kind in ("classes", "values")
         is_wanted = config.needs_labels or config.custom_metrics
         labels = dataset.labels() if has_labels and is_wanted else repeat(np.zeros(0))

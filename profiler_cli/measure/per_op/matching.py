@@ -12,7 +12,7 @@ import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from profiler_cli.graph.ir.families import BROADCASTING, BY_CHANNEL, READS_ONLY_SHAPE
 from profiler_cli.graph.ir.model import Graph, Node, Role, Tensor, is_complete
@@ -167,10 +167,7 @@ def _unambiguous(pairs: Iterable[tuple[str, _Item]]) -> dict[str, _Item]:
     return {name: item for name, item in listed if name and counts[name] == 1}
 
 
-_Links = (
-    Mapping[RuntimeKernel, list[RuntimeKernel | None]]
-    | Mapping[RuntimeKernel | None, list[RuntimeKernel | None]]
-)
+_Links = Mapping[Any, list[RuntimeKernel | None]]
 
 
 def match(graph: Graph, kernels: Sequence[RuntimeKernel]) -> dict[RuntimeKernel, list[Node]]:
@@ -184,10 +181,7 @@ def match(graph: Graph, kernels: Sequence[RuntimeKernel]) -> dict[RuntimeKernel,
     matcher.add_epilogues()
     matcher.add_prologues()
     # A convolution's time without the convolution would make a light layer look slow.
-    return {
-        kernel: layers if matcher.has_main_op(kernel) else []
-        for kernel, layers in matcher.members.items()
-    }
+    return {k: matcher.members[k] if matcher.has_main_op(k) else [] for k in kernels}
 
 
 class _Matcher:
@@ -233,11 +227,8 @@ class _Matcher:
             inputs = self._graph.before[layer]
             for source in filter(None, inputs):
                 kernel = self._owner.get(source)
-                if (
-                    kernel
-                    and self._may_continue(kernel, source, layer)
-                    and self._reads(kernel, inputs)
-                ):
+                may_continue = kernel and self._may_continue(kernel, source, layer)
+                if kernel and may_continue and self._reads(kernel, inputs):
                     self._claim(kernel, layer)
                     break
 

@@ -85,9 +85,8 @@ def tabulate(graph: Graph, profile: Profile) -> ProfileRows:
     if profile.timeline is None:
         return ProfileRows(rows, None)
     row_index = {kernel: row for row, group in enumerate(groups) for kernel in group}
-    return ProfileRows(
-        rows, tuple((row_index[k], start, span) for k, start, span in profile.timeline)
-    )
+    timeline = tuple((row_index[k], start, span) for k, start, span in profile.timeline)
+    return ProfileRows(rows, timeline)
 
 
 def _groups(kernels: Sequence[TimedKernel]) -> list[list[int]]:

@@ -10,7 +10,7 @@ import pytest
 import profiler_cli
 from profiler_cli.core.progress import ignore
 from profiler_cli.devices.driver import DeviceInfo
-from profiler_cli.measure.lab import client
+from profiler_cli.measure.lab import client, messages
 from profiler_cli.measure.timing.lock import device_lock
 from tests.support import digits
 from tests.support.boards import need_qemu
@@ -152,7 +152,7 @@ def test_a_job_moves_off_a_worker_that_hangs_and_fails_by_name_when_none_is_left
 ):
     lab = start_lab()
     workers = dict(zip("ab", toy_workers(lab, "a", "b"), strict=True))
-    monkeypatch.setattr(client, "IDLE_TIMEOUT_S", 4)
+    monkeypatch.setattr(messages, "IDLE_TIMEOUT_S", 4)
     set_toys(hangs=True)
     with ThreadPoolExecutor() as threads:
         run = threads.submit(

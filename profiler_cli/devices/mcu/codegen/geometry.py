@@ -83,10 +83,9 @@ def quantized_range(params: QuantParams, low: float, high: float) -> OutputRange
     """Quantize the real limits of an activation."""
 
     def quantized(real: float) -> int:
-        steps = fixed_point.nearest(
-            min(max(fixed_point.to_float32(real / params.scale), -512), 512)
-        )
-        return fixed_point.clamp(steps + params.zero_point, -128, 127)
+        steps = fixed_point.to_float32(real / params.scale)
+        rounded = fixed_point.nearest(min(max(steps, -512), 512))
+        return fixed_point.clamp(rounded + params.zero_point, -128, 127)
 
     return OutputRange(params.zero_point, quantized(low), quantized(high))
 

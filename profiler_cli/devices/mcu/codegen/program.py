@@ -58,23 +58,17 @@ def lower(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall]:
     require(node.domain == TFLITE and node.op in RULES, "")
     try:
         source, result = node.input(0), node.output()
-        require(
-            (source.dtype, result.dtype) in _supported_types(node.op),
-            _describe_types(source, result),
-            source,
-            result,
-        )
+        is_supported = (source.dtype, result.dtype) in _supported_types(node.op)
+        require(is_supported, _describe_types(source, result), source, result)
         require(result.size, "with an empty output")
         operands = [tensor for tensor in (*node.inputs, result) if tensor]
         require(all(t.role is not Role.STATE for t in operands), "on a variable")
         require(all((t.nbytes or 0) < _MAX_TENSOR_BYTES for t in operands), "on 1 GiB or more")
         is_from_float = node.op == "QUANTIZE" and source.dtype == "float32"
         calls = (elementwise.convert if is_from_float else RULES[node.op])(node, stored, kernels)
-        for address in (
-            address for call in calls for address in (call.input, call.other) if address
-        ):
-            if address.tensor.role is Role.CONSTANT:
-                stored.values(address.tensor)
+        for address in (address for call in calls for address in (call.input, call.other)):
+            if address and address.tensor.role is Role.CONSTANT:
+                stored.values(address.tensor)  # rejects a constant that cannot be read
     except UnknownShapeError as error:
         raise LayerError("with a shape that depends on data") from error
     except (IndexError, TypeError, ValueError, ZeroDivisionError) as error:

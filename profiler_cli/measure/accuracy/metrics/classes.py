@@ -134,9 +134,7 @@ class TopK(base.Scorer):
         elif classes > 1 and self._count >= 20 and self._k == 1:
             chance = self._count / classes
             if self._hits <= chance + 2 * (chance * (1 - 1 / classes)) ** 0.5:
-                yield (
-                    "top1 is no better than chance. Check the input scaling and the class order."
-                )
+                yield ("top1 is no better than chance. Check the input scaling and class order.")
 
 
 class MeanIou(base.Scorer):

@@ -84,10 +84,8 @@ class CustomMetric(base.Scorer):
         settings, label = self.context.preprocessing, item.label
         if label.size == 1 and label.item() == settings.ignore:
             return
-        if settings.label_offset:
-            label = np.where(
-                label == settings.ignore, label, label.astype(int) + settings.label_offset
-            )
+        if offset := settings.label_offset:
+            label = np.where(label == settings.ignore, label, label.astype(int) + offset)
         self._labels.add(label)
         for spool, output in zip(self._outputs, item.outputs, strict=True):
             if output.dtype.kind == "f" and np.isnan(output).any():

@@ -10,8 +10,7 @@ from profiler_cli.core.metrics import find_metric_name
 from profiler_cli.measure.accuracy.metrics import coco_ap, custom
 from profiler_cli.measure.accuracy.metrics.base import MetricContext, Scorer
 from profiler_cli.measure.accuracy.metrics.classes import MeanIou, TopK
-from profiler_cli.measure.accuracy.metrics.regression import MeanError
-from profiler_cli.measure.accuracy.metrics.similarity import Similarity
+from profiler_cli.measure.accuracy.metrics.similarity import MeanError, Similarity
 
 _FUNCTION = re.compile(r"(.+\.py|[^\W\d][\w.]*):[^\W\d][\w.]*")
 _LABELS = ("classes", "values")
