@@ -2,7 +2,6 @@
 
 import re
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 import ai_edge_litert
@@ -12,7 +11,12 @@ import pytest
 from profiler_cli.devices.local.session import run_process
 from profiler_cli.devices.protocol import runner_flags
 from profiler_cli.devices.remote.agent_build import SOURCE
-from profiler_cli.devices.scenarios import LatencyScenario, OutputsScenario
+from profiler_cli.devices.scenarios import (
+    DatasetScenario,
+    LatencyScenario,
+    OutputsScenario,
+    ProfileScenario,
+)
 from tests.devices.mcu.codegen.running import SANITIZERS, cc
 from tests.support.devices import workload_of
 from tests.support.onnx_models import save
@@ -60,11 +64,12 @@ def run(agent, workload, scenario):
 def test_timing_profiling_and_running_sets_touch_no_stray_memory(agent, make):
     workload, folder = make(), Path(tempfile.mkdtemp(dir="."))
     limits = {"min_s": 0.02, "warmup_min_s": 0, "warmup_max_s": 0.01}
-    brief = OutputsScenario(threads=2, folder=folder, runs=None, warmup_runs=None, **limits)
-    assert run(agent, workload, replace(brief, profile=folder)).status == "ok"
+    for kind in (OutputsScenario, ProfileScenario):
+        brief = kind(threads=2, folder=folder, runs=None, warmup_runs=None, **limits)
+        assert run(agent, workload, brief).status == "ok"
     for feed in workload.input_files:
         (folder / feed.path.name).write_bytes(2 * feed.path.read_bytes())
-    assert run(agent, workload, replace(brief, sets=2)).status == "ok"
+    assert run(agent, workload, DatasetScenario(threads=2, folder=folder, sets=2)).status == "ok"
 
 
 def test_a_complaint_longer_than_a_line_is_cut_short(agent):
