@@ -50,7 +50,7 @@ def title(record: Record, names: Mapping[str, str]) -> tuple[str, str]:
     elif len(results) == 1 and results[0].fit:
         text = results[0].fit.source
     days = sorted({result.environment.time[:10] for result in results if result.environment})
-    about = [_kind(record), counted(len(results), "result") * (len(results) > 1)]
+    about = [_kind(record), counted(len(results), "result") if len(results) > 1 else ""]
     about.append(" to ".join(dict.fromkeys(days[:1] + days[-1:])))
     return text or "No results", " · ".join(filter(None, about))
 
