@@ -18,7 +18,7 @@ from profiler_cli.core.options.shared import OPTIONS
 @click.command(cls=Command, hidden_flags=["--input"])
 @model_argument("models", "MODEL...", nargs=-1, required=True)
 @flag(OPTIONS["data"])
-@flags(EvaluateArgs, omit=["fresh", "runner", "cores"])
+@flags(EvaluateArgs, omit=["fresh", "runner", "cores", "max_memory_bytes"])
 @report_options
 def evaluate(models: tuple[str, ...], output: Output, **options: Any) -> None:
     """Measure a model's accuracy, on the device that it is to run on.

@@ -47,7 +47,7 @@ def duration(flag: str, value: float, may_be_zero: bool = False) -> float:
         raise InputError(f"{flag} takes a number, and not {value!r}.", option=flag)
     if not (0 < value < math.inf or (may_be_zero and value == 0)):
         raise InputError(f"{flag} must be more than 0, not {value:g}.", option=flag)
-    return round(value, 9)
+    return round(float(value), 9)
 
 
 def words(flag: str, given: Any) -> list[str]:
@@ -82,6 +82,15 @@ def switch(name: str, value: object) -> bool:
     if isinstance(value, str) and value.strip().lower() in ("0", "false", "no", "off"):
         raise InputError(f"{name} takes True or False, and not the text {value!r}.")
     return bool(value)
+
+
+def mapping(name: str, given: Any) -> Any:
+    """Check a mapping from names to values. An empty list counts as an empty mapping."""
+    if isinstance(given, (list, tuple, str)) and not given:
+        return {}
+    if not hasattr(given, "items"):
+        raise InputError(f"{name} maps names to values, and is not {given!r:.60}.")
+    return given
 
 
 def model_names(model: PathLike | Sequence[PathLike]) -> list[str]:

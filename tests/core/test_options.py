@@ -1,5 +1,6 @@
 from dataclasses import fields
 
+import numpy as np
 import pytest
 
 import profiler_cli
@@ -40,3 +41,26 @@ def test_a_misspelt_keyword_is_a_type_error():
 def test_none_leaves_a_keyword_at_its_default():
     (result,) = profiler_cli.profile(tiny(), runs=1, warmup=0, seed=None, device=None).results
     assert (result.method.seed, result.target.device) == (0, "cpu")
+
+
+@pytest.mark.parametrize("name", ["dims", "shapes", "inputs", "dtypes"])
+def test_an_empty_list_is_an_empty_mapping_and_any_other_list_is_an_input_error(name):
+    assert profiler_cli.inspect(tiny(), **{name: []}).results[0].status == "ok"
+    with pytest.raises(profiler_cli.InputError, match=f"{name} maps names to values"):
+        profiler_cli.inspect(tiny(), **{name: [1, 3]})
+
+
+def test_a_generator_serves_a_command_that_reads_its_option_twice():
+    baseline = profiler_cli.profile(tiny(), runs=2, warmup=0)
+    record = profiler_cli.compare(baseline, tiny(), device=iter(["cpu"]), processes=1)
+    assert [result.target.device for result in record.results] == ["cpu", "cpu"]
+
+
+def test_a_numpy_duration_can_be_saved():
+    record = profiler_cli.profile(tiny(), runs=1, warmup=0, timeout_s=np.float32(50))
+    assert record.to_dict()["results"][0]["method"]["timeout_s"] == 50
+
+
+def test_evaluate_takes_a_memory_limit():
+    (result,) = profiler_cli.evaluate(tiny(), reference=tiny(), max_memory_bytes=2**20).results
+    assert result.status == "out_of_memory"

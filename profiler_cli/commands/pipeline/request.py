@@ -214,9 +214,7 @@ def _sizes(flag: str, given: Sizes | str, minimum: int) -> list[int]:
 
 
 def _tuning(options: Mapping[str, Any]) -> AcceleratorOptions:
-    provider = options.get("provider_options") or {}
-    if not isinstance(provider, Mapping):
-        raise InputError(f"provider_options maps names to values, and is not {provider!r}.")
+    provider = options.get("provider_options", {})
     if "device_id" in provider:
         raise InputError("Choose a GPU with --device, as in cuda:1, and not with device_id.")
     texts = ((str(k), str(int(v) if isinstance(v, bool) else v)) for k, v in provider.items())

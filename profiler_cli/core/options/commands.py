@@ -43,6 +43,7 @@ class EvaluateArgs(
     """The thread count. Default: as for profile."""
     timeout_s: Annotated[float | None, Option(SECONDS, "60s")]
     """Stop when one inference takes longer. Default: 10 minutes."""
+    max_memory_bytes: Annotated[int | None, OPTIONS["max_memory_bytes"]]
     seed: Annotated[int, OPTIONS["seed"]]
 
 

@@ -5,7 +5,7 @@ import inspect
 import math
 import re
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cache, partial
 from itertools import pairwise
@@ -65,6 +65,14 @@ class Option:
         """The docstring of the option's field, on one line."""
         return " ".join(_docstrings(self.group.__module__)[self.group.__name__, self.name].split())
 
+    def check(self, value: Any) -> object:
+        """Return a keyword's value in its normal form, or raise InputError."""
+        if self.by_name:
+            return validation.mapping(self.name, value)
+        if isinstance(value, Iterator) and (self.repeats or self.commas):
+            value = list(value)  # a command may read the values more than once
+        return self.type.check(self.name if self.type is SWITCH else self.flag, value)
+
 
 def option_group(
     heading: str = "Options", axis: bool = False, replay: bool = False
@@ -111,8 +119,7 @@ def checked(options: _Args, group: type) -> _Args:
         if name not in rows:
             raise TypeError(f"got an unexpected keyword argument {name!r}")
         if value is not None:
-            row = rows[name]
-            result[name] = row.type.check(name if row.type is SWITCH else row.flag, value)
+            result[name] = rows[name].check(value)
     return cast(_Args, result)
 
 
