@@ -28,7 +28,7 @@ class _Listed:
 @format_option
 @debug_option
 @click.pass_context
-def cache(ctx: click.Context, form: str | None) -> None:
+def cache(ctx: click.Context, format_name: str | None) -> None:
     """Show what mprof has fetched, built and converted.
 
     Whenever mprof adds to the cache, it removes what has been unused for MPROF_CACHE_DAYS (30), and
@@ -48,15 +48,15 @@ def cache(ctx: click.Context, form: str | None) -> None:
         if each.is_whole or each.size_bytes
     ]
     rows = [
-        [kind, f"{len(own):,}", _size_of(own), own[-1].last_used[:10]]
+        [kind, f"{len(group):,}", _total_size(group), group[-1].last_used[:10]]
         for kind in eviction.KINDS
-        if (own := [each for each in found if each.kind == kind])
+        if (group := [each for each in found if each.kind == kind])
     ]
     columns = [Column.text("Kind"), Column("Entries"), Column("Size"), Column("Last used")]
-    heading = Heading(as_text(str(cache_folder())), _size_of(found) if found else "empty")
+    heading = Heading(as_text(str(cache_folder())), _total_size(found) if found else "empty")
     limits = Notes([f"The limits are {format_bytes(max_bytes)}, and {days:g} days unused."])
     table = [Table(columns, rows)] if rows else []
-    show_listing(form, "entries", found, [heading, *table, limits])
+    show_listing(format_name, "entries", found, [heading, *table, limits])
 
 
 @cache.command()
@@ -69,7 +69,7 @@ def cache(ctx: click.Context, form: str | None) -> None:
 )
 @debug_option
 def clean(kinds: tuple[str, ...], days: float | None) -> None:
-    """Remove all that no running command uses, or only some kinds.
+    """Remove every entry that no running command uses, or only some kinds.
 
     KIND is environments, tools, conversions, firmware, lab or hashes.
 
@@ -90,7 +90,7 @@ def clean(kinds: tuple[str, ...], days: float | None) -> None:
         click.echo(f"Kept {counted(kept, 'item')} that a running command uses.")
 
 
-def _size_of(listed: list[_Listed]) -> str:
+def _total_size(listed: list[_Listed]) -> str:
     return format_bytes(sum(each.size_bytes for each in listed))
 
 

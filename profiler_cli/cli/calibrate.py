@@ -22,7 +22,7 @@ from profiler_cli.core.options.commands import CalibrateArgs
 def calibrate(destination: Path, output: Output, **options: Any) -> None:
     """Time synthetic networks on a device, and write a file for "mprof estimate".
 
-    The file can go to people who lack the device.
+    People who do not have the device can then use the file.
 
     \b
     Examples:

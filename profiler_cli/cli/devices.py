@@ -27,7 +27,9 @@ from profiler_cli.report.document import Block, Column, Facts, Heading, Table, p
 @format_option
 @debug_option
 @click.pass_context
-def devices(ctx: click.Context, known: bool, form: str | None, scheduler: Scheduler | None) -> None:
+def devices(
+    ctx: click.Context, known: bool, format_name: str | None, scheduler: Scheduler | None
+) -> None:
     """List the devices that --device can name now.
 
     \b
@@ -42,10 +44,12 @@ def devices(ctx: click.Context, known: bool, form: str | None, scheduler: Schedu
     if known:
         # A calibration is still YAML here, which JSON cannot hold.
         entries = [replace(entry, calibration=None) for entry in device_files()]
-        show_listing(form, "device_files", entries, [_table_of_known(entries)])
+        show_listing(format_name, "device_files", entries, [_table_of_known(entries)])
     else:
         infos = _offered(checked(scheduler)) if scheduler else discover_devices()
-        show_listing(form, "devices", infos, [block for info in infos for block in _card(info)])
+        show_listing(
+            format_name, "devices", infos, [block for info in infos for block in _card(info)]
+        )
 
 
 @devices.command()
@@ -61,10 +65,10 @@ def clean(device: tuple[str, ...] | None) -> None:
     names = device or [info.name for info in discover_devices() if info.state == "ready"]
     lines = []
     with ProgressDisplay("Removing files") as display:
-        access = ConnectionOptions(notify=display.notify)
-        for each in find_devices(names, access):
+        connection = ConnectionOptions(notify=display.notify)
+        for each in find_devices(names, connection):
             if each.info.capabilities.keeps_files:
-                with DeviceExecutor(each, access).lock():
+                with DeviceExecutor(each, connection).lock():
                     lines.append(f"Removed {format_bytes(each.clean())} from {each.info.name}.")
     for line in lines or ["No phone is there to clean."]:
         click.echo(printable(line))
@@ -73,11 +77,11 @@ def clean(device: tuple[str, ...] | None) -> None:
 def _offered(scheduler: Scheduler) -> list[DeviceInfo]:
     from profiler_cli.measure.lab.client import open_lab
 
-    with open_lab(scheduler) as fleet:
-        infos = [unit.listed for unit in fleet.units()]
-    for remark in fleet.version_mismatches:
+    with open_lab(scheduler) as lab:
+        infos = [unit.listed for unit in lab.units()]
+    for remark in lab.version_mismatches:
         warn(remark)
-    if not infos and not fleet.version_mismatches:
+    if not infos and not lab.version_mismatches:
         warn("No worker offers a device.")
     return infos
 
@@ -110,27 +114,15 @@ def _table_of_known(entries: Sequence[DeviceFile]) -> Table:
         cores = "+".join(str(group.count) for group in hardware.clusters)
         means = entry.address or entry.serial or ", ".join(entry.models) or entry.name
         means = "a board" if entry.is_board else means
-        figures = (hardware.soc, cores, "-" if entry.is_board else hardware.gpu)
+        parts = (hardware.soc, cores, "-" if entry.is_board else hardware.gpu)
         ram_bytes = hardware.ram_bytes
         if entry.is_spec_only:
             means = "estimates"
-            figures = (hardware.soc or "-", cores or "-", hardware.gpu or "-")
+            parts = (hardware.soc or "-", cores or "-", hardware.gpu or "-")
             ram_bytes = next((s.memory_bytes for s in entry.sheets if s.memory_bytes), ram_bytes)
-        rows.append(
-            [
-                entry.name,
-                means,
-                *(f or cells.UNKNOWN for f in figures),
-                cells.size(ram_bytes),
-                cells.size(hardware.flash_bytes) if entry.is_board else "-",
-            ]
-        )
+        flash = cells.size(hardware.flash_bytes) if entry.is_board else "-"
+        shown = [part or cells.UNKNOWN for part in parts]
+        rows.append([entry.name, means, *shown, cells.size(ram_bytes), flash])
     columns = [Column.text("Name"), Column.text("Stands for", 10)]
-    return Table(
-        [
-            *columns,
-            *(Column.text(t) for t in ("SoC", "Cores", "GPU")),
-            *map(Column, ("RAM", "Flash")),
-        ],
-        rows,
-    )
+    columns += [Column.text("SoC"), Column.text("Cores"), Column.text("GPU")]
+    return Table([*columns, Column("RAM"), Column("Flash")], rows)

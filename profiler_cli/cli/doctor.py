@@ -18,7 +18,7 @@ from profiler_cli.report.document import Facts, Heading
 @click.command()
 @format_option
 @debug_option
-def doctor(form: str | None) -> None:
+def doctor(format_name: str | None) -> None:
     """Check the installation, and say how to get what is missing.
 
     Exits with 3 when something is missing or broken.
@@ -35,7 +35,7 @@ def doctor(form: str | None) -> None:
         if check.remedy:
             rows.append(("", check.remedy))
     heading = Heading(f"mprof {__version__}", f"Python {platform.python_version()}")
-    show_listing(form, "checks", checks, [heading, Facts(rows)])
+    show_listing(format_name, "checks", checks, [heading, Facts(rows)])
     if not all(check.ok for check in checks):
         raise click.exceptions.Exit(ExitCode.DEVICE_FAILED)
 

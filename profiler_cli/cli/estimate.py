@@ -21,7 +21,7 @@ from profiler_cli.core.options.commands import EstimateArgs
 def estimate(models: tuple[str, ...], output: Output, **options: Any) -> None:
     """Estimate how fast a model runs or trains, without the device.
 
-    It rests on the device's data sheet, or on what "mprof calibrate" measured there.
+    The estimate uses the device's data sheet, or what "mprof calibrate" measured there.
 
     \b
     Examples:

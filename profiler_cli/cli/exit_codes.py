@@ -59,11 +59,11 @@ def clean_ending(ctx: click.Context) -> Iterator[None]:
 def _fail(ctx: click.Context, message: str, code: ExitCode) -> NoReturn:
     import traceback
 
-    from profiler_cli.cli.messages import tell
+    from profiler_cli.cli.messages import print_stderr
 
     for line in traceback.format_exc().splitlines() if ctx.meta.get(_DEBUG) else ():
-        tell(line)
-    tell(message)
+        print_stderr(line)
+    print_stderr(message)
     ctx.exit(code)
 
 

@@ -22,8 +22,8 @@ _Value = TypeVar("_Value")
 _Command = Callable[..., None]
 _Texts = tuple[str, ...]
 _NUMBERS: dict[object, type] = {"integer": int, "number": float}
-#: What a command that takes one size of each says of these flags. It still reads a list, to
-#: reject it by name.
+#: The help for commands that take one size of each. They still parse a list, so that the error
+#: can name the flag.
 ONE_SIZE = {
     "batch": {"metavar": "N", "help": "Set the batch size, in a rewritten copy if it is fixed."},
     "dims": {"metavar": "NAME=N", "help": "Set a named dynamic dimension."},
@@ -39,9 +39,8 @@ def flags(group: type, omit: Collection[str] = (), **changes: dict[str, Any]) ->
 def flag(row: Option, **changes: Any) -> Decorator:
     """Add one row's flag. A flag that is not given reaches the command as None."""
     if row.name == "scheduler":
-        return lambda command: under(row.heading, row)(row.flag, "address", metavar=row.metavar)(
-            tls_flags(command)
-        )
+        address = under(row.heading, row)(row.flag, "address", metavar=row.metavar)
+        return together(address, tls_flags)
     settings: dict[str, Any] = {"metavar": row.metavar, "shell_complete": _COMPLETERS.get(row.name)}
     if row.type is SWITCH:
         settings |= {"flag_value": not row.flag.startswith("--no-"), "default": None}

@@ -52,10 +52,8 @@ class Command(click.Command):
         if self._rejects_repeats and not ctx.resilient_parsing:
             _, _, given = self.make_parser(ctx).parse_args(list(args))
             for param, count in Counter(given).items():
-                is_single = isinstance(param, click.Option) and not (
-                    param.multiple or param.is_flag
-                )
-                if is_single and count > 1:
+                takes_value = isinstance(param, click.Option) and not param.is_flag
+                if takes_value and not param.multiple and count > 1:
                     raise InputError(
                         f"{self.name} takes one {param.opts[-1]}, and {count} are given. "
                         "Run the command once for each."

@@ -13,15 +13,17 @@ from profiler_cli.report.terminal import render_terminal
 
 format_option = click.option(
     "--format",
-    "form",
+    "format_name",
     type=click.Choice(["table", "json"], case_sensitive=False),
     help="What to print. Default: table.",
 )
 
 
-def show_listing(form: str | None, key: str, items: Sequence[Any], blocks: Sequence[Block]) -> None:
+def show_listing(
+    format_name: str | None, key: str, items: Sequence[Any], blocks: Sequence[Block]
+) -> None:
     """Print dataclasses as JSON under one key, or else the blocks that describe them."""
-    if form == "json":
+    if format_name == "json":
         rows = [asdict(item) for item in items]
         for row in rows:
             row.pop("capabilities", None)  # a device's are for mprof's own use

@@ -10,12 +10,12 @@ import click
 from profiler_cli.core.errors import InputError
 from profiler_cli.report.document import printable
 
-_NARROWEST = 40
+_MIN_WIDTH = 40
 
 
 def terminal() -> tuple[int, bool]:
     """Return the width that a table may take, and whether it may use colour."""
-    return max(shutil.get_terminal_size().columns, _NARROWEST), sys.stdout.isatty()
+    return max(shutil.get_terminal_size().columns, _MIN_WIDTH), sys.stdout.isatty()
 
 
 def show(text: str) -> None:
@@ -28,7 +28,7 @@ def show(text: str) -> None:
         raise InputError(f"Cannot write to standard output: {error.strerror}.") from error
 
 
-def tell(line: str) -> None:
+def print_stderr(line: str) -> None:
     """Write a line to standard error. A full or closed log must not cost a measurement."""
     with contextlib.suppress(OSError):
         click.echo(printable(line), err=True)
@@ -36,9 +36,9 @@ def tell(line: str) -> None:
 
 def warn(line: str) -> None:
     """Write a warning."""
-    tell(f"Warning: {line}")
+    print_stderr(f"Warning: {line}")
 
 
 def log(line: str) -> None:
     """Write a line of a server's log."""
-    tell(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {line}")
+    print_stderr(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {line}")

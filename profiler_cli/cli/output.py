@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import click
 
-from profiler_cli.cli.messages import show, tell, terminal, warn
+from profiler_cli.cli.messages import print_stderr, show, terminal, warn
 from profiler_cli.core.atomic_write import (
     SWEEP_RECORD,
     check_folder,
@@ -87,7 +87,7 @@ def _save_overlays(record: Record, folder: Path) -> None:
         model = graphs[0].result.model
         adapter = ["--extensions=model_explorer_onnx"] if model.format == "onnx" else []
         command = "model-explorer", model.path, *adapter, f"--node_data_paths={paths}"
-        tell(f"To see the metrics on the graph: {shlex.join(command)}")
+        print_stderr(f"To see the metrics on the graph: {shlex.join(command)}")
 
 
 def summary_file() -> Path | None:
@@ -135,7 +135,7 @@ class Output:
             path = Path(rest).expanduser() if named else Path(text)
             if str(path) != "-":
                 check_writable(path, read)
-                chosen = _format_of(path, named, format_name)
+                chosen = _file_format(path, named, format_name)
                 if self._files.setdefault(path, chosen) != chosen:
                     raise InputError(f"{path} is named for two formats. Give each its own file.")
         for name in (self.format_name, *self._files.values()):
@@ -168,8 +168,8 @@ class Output:
         """Finish, and exit as the record's failures, budgets and gates demand."""
         self.finish(record)
         if self.format_name != "table":  # the table has them
-            for complaint in failure_messages(record, short_names(record.results)):
-                tell(complaint)
+            for message in failure_messages(record, short_names(record.results)):
+                print_stderr(message)
         if self.trace and not has_trace(record):
             raise DeviceError(f"--trace {self.trace} was not written: no operator was timed.")
         if not (code := exit_code(record)):
@@ -201,10 +201,10 @@ class Output:
         if self.format_name != "table":  # the table has them
             errors = (f"{r.model.path}: {r.error}" for r in record.results if r.error)
             for error in dict.fromkeys(errors):
-                tell(f"Error: {error}")
+                print_stderr(f"Error: {error}")
 
 
-def _format_of(path: Path, named: str | None, default: str | None) -> str:
+def _file_format(path: Path, named: str | None, default: str | None) -> str:
     suffix = path.suffix.lower()
     if suffix in (".onnx", ".tflite"):
         raise InputError(f"-o {path} is a model's name. Use {SUFFIXES}.")

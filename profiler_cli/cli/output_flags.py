@@ -58,10 +58,8 @@ def _output_options(command: Callable[..., None], *file_flags: str) -> Callable[
         **rest: Any,
     ) -> None:
         sources = [*rest.get("models", ()), *rest.get("records", ())]
-        sources += (
-            *(rest.get("inputs") or {}).values(),
-            *filter(None, map(rest.get, _READ)),
-        )
+        sources += (rest.get("inputs") or {}).values()
+        sources += filter(None, map(rest.get, _READ))
         if rest.get("folder") and not rest.get("dry_run") and files:
             with contextlib.suppress(OSError):  # the files may be meant for it
                 rest["folder"].mkdir(parents=True, exist_ok=True)
@@ -91,7 +89,7 @@ def _output_options(command: Callable[..., None], *file_flags: str) -> Callable[
             multiple=True,
             metavar="FILE",
             type=click.Path(readable=False),
-            help=f"Also save to a file, as its extension says ({SUFFIXES}), "
+            help=f"Also save to a file, in the format of its extension ({SUFFIXES}), "
             "or as in bencher=FILE. Repeatable.",
         ),
         _option(

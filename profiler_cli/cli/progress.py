@@ -4,7 +4,7 @@ import sys
 import threading
 from typing import TYPE_CHECKING, Self
 
-from profiler_cli.cli.messages import tell
+from profiler_cli.cli.messages import print_stderr
 from profiler_cli.core.progress import Progress
 from profiler_cli.report.document import printable
 
@@ -45,29 +45,22 @@ class ProgressDisplay:
         """Show what is being done."""
         label = printable(label)
         if self._timer is None and label != self._label:
-            tell(label)
+            print_stderr(label)
         with self._lock:
             self._label, self._fraction = label, fraction or 0.0
             self._draw()
 
     def _start(self) -> None:
+        from rich import progress
         from rich.console import Console
-        from rich.progress import (
-            BarColumn,
-            Progress,
-            TaskProgressColumn,
-            TextColumn,
-            TimeElapsedColumn,
-        )
         from rich.table import Column
 
-        bar = Progress(
-            TextColumn(
-                "{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)
-            ),
-            BarColumn(bar_width=20),
-            TaskProgressColumn(),
-            TimeElapsedColumn(),
+        label_column = Column(no_wrap=True, ratio=1)
+        bar = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False, table_column=label_column),
+            progress.BarColumn(bar_width=20),
+            progress.TaskProgressColumn(),
+            progress.TimeElapsedColumn(),
             console=Console(stderr=True),
             expand=True,
             transient=True,

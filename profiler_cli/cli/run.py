@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
-from profiler_cli.cli.messages import tell
+from profiler_cli.cli.messages import print_stderr
 from profiler_cli.cli.output import Output
 from profiler_cli.cli.progress import ProgressDisplay
 from profiler_cli.core.errors import UnconfirmedError, UntrustedError
@@ -61,7 +61,7 @@ def call_saving_each(
 def _agrees(cause: str, question: str) -> bool:
     if not (sys.stdin.isatty() and sys.stderr.isatty()):
         return False
-    tell(cause)
+    print_stderr(cause)
     try:
         return click.confirm(question, err=True)
     except click.Abort:

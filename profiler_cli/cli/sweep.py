@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, slots=True)
-class _Line:
+class _ListedPoint:
     model: str
     device: str
     options: dict[str, object]
@@ -68,8 +68,8 @@ def _print_schema(ctx: click.Context, param: click.Parameter, wanted: bool) -> N
 def sweep(config: Path, folder: Path | None, dry_run: bool, output: Output, **options: Any) -> None:
     """Profile every combination of the settings in a YAML file.
 
-    Each point is saved as it ends. The same command resumes a sweep that did not finish, and
-    measures one that did anew.
+    Each point is saved as it ends. Run the same command again to resume an unfinished sweep, or
+    to repeat a finished one.
 
     \b
     The smallest config:
@@ -101,25 +101,24 @@ def sweep(config: Path, folder: Path | None, dry_run: bool, output: Output, **op
 
 
 def _list_points(
-    config: Path, folder: Path | None, form: str, on_progress: object, **options: Any
+    config: Path, folder: Path | None, format_name: str, on_progress: object, **options: Any
 ) -> None:
     from profiler_cli.commands.sweep.api import parse_sweep
     from profiler_cli.commands.sweep.device_queues import SweepProgress
 
-    if form not in ("table", "json"):
+    if format_name not in ("table", "json"):
         raise click.UsageError("--dry-run lists the points as a table or as JSON.")
-    plan = parse_sweep(config, SweepProgress(lambda *state: None), cast(SweepArgs, options)).plan(
-        folder
-    )
+    silent = SweepProgress(lambda *state: None)
+    plan = parse_sweep(config, silent, cast(SweepArgs, options)).plan(folder)
     turns = {position: turn for turn, position in enumerate(plan.order, 1)}
     lines = [
-        _Line(point.model, point.device, dict(point.options), turns.get(position))
+        _ListedPoint(point.model, point.device, dict(point.options), turns.get(position))
         for position, point in enumerate(plan.config.points)
     ]
-    show_listing(form, "points", lines, _outline(plan, lines))
+    show_listing(format_name, "points", lines, _outline(plan, lines))
 
 
-def _outline(plan: "SweepPlan", lines: list[_Line]) -> list[Block]:
+def _outline(plan: "SweepPlan", lines: list[_ListedPoint]) -> list[Block]:
     points = plan.config.points
     titles = [title for title in points[0].settings if title not in ("models", "devices")]
     columns = [Column.text("Model", 20), Column.text("Device")]

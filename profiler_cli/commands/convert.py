@@ -37,12 +37,11 @@ def write_converted(name: str, output: Path, request: Request, notify: Notify) -
             proof = result.conversion.proof
             assert proof
             if proof.doubt and proof.passed is None:
-                limit = (
-                    f"--min-r2 {proof.min_r2}" if proof.min_r2 else f"--tolerance {proof.tolerance}"
-                )
+                flag = "--min-r2" if proof.min_r2 else "--tolerance"
+                limit = proof.min_r2 or proof.tolerance
                 raise InputError(
                     f"{file.name}: the result cannot be verified, since {proof.doubt} Give real "
-                    f"data with --input, or accept this proof with {limit}."
+                    f"data with --input, or accept this proof with {flag} {limit}."
                 )
             if proof.passed is not False:
                 write_atomically(output, path.read_bytes())

@@ -48,37 +48,35 @@ def _parse_export(folder: Path, options: ExportArgs) -> ExportOptions:
         raise InputError(f'--name "{prefix}" cannot start C names. Use one such as wake_word.')
     if folder.exists() and not folder.is_dir():
         raise InputError(f"-o {folder} is a file. Name a folder.")
-    if device is not None:
-        entry = find_board_file(device_names([device])[0])
-        return ExportOptions(
-            folder, BoardSpec.of(entry).kernels, prefix, with_runner, Capacity.of(entry)
-        )
-    return ExportOptions(
-        folder, choice("--kernels", kernels or "portable", KERNELS), prefix, with_runner
-    )
+    if device is None:
+        kernels = choice("--kernels", kernels or "portable", KERNELS)
+        return ExportOptions(folder, kernels, prefix, with_runner)
+    entry = find_board_file(device_names([device])[0])
+    kernels = BoardSpec.of(entry).kernels
+    return ExportOptions(folder, kernels, prefix, with_runner, Capacity.of(entry))
 
 
-def export_model(loaded: LoadedModel, export_options: ExportOptions) -> Result:
+def export_model(loaded: LoadedModel, options: ExportOptions) -> Result:
     """Write the files, unless they do not fit the board. Others in the folder are left alone."""
     with about(loaded.file.name):
         require_set_sizes(loaded)
-        program = generate(loaded.model, export_options.kernels, export_options.prefix)
+        program = generate(loaded.model, options.kernels, options.prefix)
     sizes = program.arena_bytes, program.weight_bytes, program.code_bytes
-    export = Export(as_text(str(export_options.folder)), export_options.kernels, (), *sizes)
+    export = Export(as_text(str(options.folder)), options.kernels, (), *sizes)
     result = loaded.result
-    if board := export_options.board:
+    if board := options.board:
         verdicts = board.verdicts(firmware_demand(program))
         result, export = replace(result, budgets=verdicts), replace(export, board=board.name)
         if not all(verdict.passed for verdict in verdicts):
             return replace(result, export=export)
     files = dict(program.files)
-    if export_options.with_runner:
+    if options.with_runner:
         files[_RUNNER_HEADER.name] = _RUNNER_HEADER.read_text("utf-8")
-    export_options.folder.mkdir(parents=True, exist_ok=True)
+    options.folder.mkdir(parents=True, exist_ok=True)
     for name in files:
-        check_writable(export_options.folder / name, loaded.file.source.files)
+        check_writable(options.folder / name, loaded.file.source.files)
     for name, text in files.items():
-        write_atomically(export_options.folder / name, text)
+        write_atomically(options.folder / name, text)
     return replace(result, export=replace(export, files=tuple(files)))
 
 

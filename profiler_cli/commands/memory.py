@@ -47,7 +47,7 @@ class MemoryOptions(NamedTuple):
     asks_micro: bool
 
 
-def plan_problem(name: str, rules: PlanOptions) -> Result:
+def plan_problem(name: str, options: PlanOptions) -> Result:
     """Plan the buffers in a CSV file."""
     path = Path(name).expanduser()
     with about(name):
@@ -58,15 +58,15 @@ def plan_problem(name: str, rules: PlanOptions) -> Result:
         b._replace(first=bisect_left(births, b.first), last=bisect_right(births, b.last) - 1)
         for b in buffers
     ]
-    layout = lay_out(compact, rules, started + rules.time_limit_s)
+    layout = lay_out(compact, options, started + options.time_limit_s)
     steps = [Step(at, None, None, n) for at, n in zip(births, layout.live_bytes, strict=True)]
-    memory = _section(buffers, layout, {}, steps, rules, time.monotonic() - started)
+    memory = _section(buffers, layout, {}, steps, options, time.monotonic() - started)
     info = ModelInfo(as_text(name), "csv", path.stat().st_size, (), ())
     return Result("ok", None, tuple(warnings), info, environment=environment(), memory=memory)
 
 
 def plan_model(
-    loaded: LoadedModel, rules: PlanOptions, asked: MemoryOptions, notify: Notify
+    loaded: LoadedModel, options: PlanOptions, asked: MemoryOptions, notify: Notify
 ) -> Result:
     """Plan a model's activations."""
     model, result = loaded.model, loaded.result
@@ -76,16 +76,18 @@ def plan_model(
         if asked.asks_micro:
             require_set_sizes(loaded)
         kept = _tensors(model.graph, asked.keep)
-        rules = replace(rules, kept=kept, demanded=_nodes(model.graph, asked.in_place_ops))
+        options = replace(options, kept=kept, demanded=_nodes(model.graph, asked.in_place_ops))
         notify("Planning", None)
-        started, plan = time.monotonic(), plan_graph(model.graph, rules)
-        memory = section_of(plan, rules, time.monotonic() - started)
+        started, plan = time.monotonic(), plan_graph(model.graph, options)
+        memory = memory_section(plan, options, time.monotonic() - started)
     if plan.is_best_order is not None:
-        as_it_is = plan_graph(model.graph, replace(rules, reorder=False, time_limit_s=0))
-        found = Reordering(as_it_is.layout.lower_bound_bytes, plan.is_best_order)
+        original = plan_graph(model.graph, replace(options, reorder=False, time_limit_s=0))
+        found = Reordering(original.layout.lower_bound_bytes, plan.is_best_order)
         memory = replace(memory, reordering=found)
-    result = replace(result, memory=memory, warnings=(*result.warnings, *_vouched(rules.demanded)))
-    return _with_micro(result, memory, model, rules, notify) if asked.asks_micro else result
+    result = replace(
+        result, memory=memory, warnings=(*result.warnings, *_in_place_warnings(options.demanded))
+    )
+    return _with_micro(result, memory, model, options, notify) if asked.asks_micro else result
 
 
 def require_set_sizes(loaded: LoadedModel) -> None:
@@ -94,12 +96,12 @@ def require_set_sizes(loaded: LoadedModel) -> None:
         raise InputError(reason[0].lower() + reason[1:])
 
 
-def section_of(plan: GraphPlan, rules: PlanOptions, planning_s: float | None) -> Memory:
+def memory_section(plan: GraphPlan, options: PlanOptions, planning_s: float | None) -> Memory:
     """Return a graph's plan as the record has it."""
     nodes = plan.schedule.steps
     live = [*plan.layout.live_bytes, *[0] * len(nodes)]
     steps = [Step(n, node.name, node.op, live[n]) for n, node in enumerate(nodes)]
-    memory = _section(plan.schedule.buffers, plan.layout, plan.reuses, steps, rules, planning_s)
+    memory = _section(plan.schedule.buffers, plan.layout, plan.reuses, steps, options, planning_s)
     is_integer = any(map(is_integer_tflite, nodes))
     scratch = largest_scratch(plan.graph, cmsis_nn_dsp if is_integer else whole_im2col)
     return replace(
@@ -115,7 +117,7 @@ def _section(
     layout: Layout,
     reuses: Mapping[int, int],
     steps: Sequence[Step],
-    rules: PlanOptions,
+    options: PlanOptions,
     planning_s: float | None,
 ) -> Memory:
     blobs = layout.blobs
@@ -132,35 +134,35 @@ def _section(
         arena_bytes=layout.plan.arena_bytes,
         lower_bound_bytes=layout.lower_bound_bytes,
         buffers=tuple(placed),
-        no_reuse_bytes=sum(aligned(buffer.nbytes, rules.alignment) for buffer in buffers),
+        no_reuse_bytes=sum(aligned(buffer.nbytes, options.alignment) for buffer in buffers),
         optimal=layout.plan.is_optimal,
         method="search" if layout.was_searched else "heuristics",
         planning_s=planning_s and round(planning_s, 6),
-        alignment=rules.alignment,
+        alignment=options.alignment,
         peak_step=max(steps, key=lambda step: step.live_bytes).step if steps else 0,
         steps=tuple(steps),
-        in_place=rules.in_place,
-        parallel=rules.parallel,
-        kept=tuple(tensor.name for tensor in rules.kept),
+        in_place=options.in_place,
+        parallel=options.parallel,
+        kept=tuple(tensor.name for tensor in options.kept),
         blob_bytes=tuple(blobs.sizes) if blobs else None,
     )
 
 
 def _with_micro(
-    result: Result, memory: Memory, model: Model, rules: PlanOptions, notify: Notify
+    result: Result, memory: Memory, model: Model, options: PlanOptions, notify: Notify
 ) -> Result:
     from profiler_cli.devices.mcu.tflite_micro import run_micro
     from profiler_cli.measure.accuracy.outputs import generated_inputs
 
     with about(result.model.path):
         found = run_micro(model, [generated_inputs(model, {}, 0)], notify)
-    warnings, complaint = list(result.warnings), found.error or found.rewritten_because
-    if rules.in_place or rules.demanded or rules.kept or rules.reorder or rules.parallel:
-        warnings.append("TFLite Micro runs the file as it is, so its figures ignore the options.")
+    warnings, error = list(result.warnings), found.error or found.rewritten_because
+    if options.in_place or options.demanded or options.kept or options.reorder or options.parallel:
+        warnings.append("TFLite Micro runs the file as it is, so its arena ignores the options.")
     return replace(
         result,
-        status="unsupported" if complaint else "ok",
-        error=complaint,
+        status="unsupported" if error else "ok",
+        error=error,
         warnings=tuple(warnings),
         memory=replace(memory, tflm=found.arena),
     )
@@ -172,9 +174,8 @@ def _tensors(graph: Graph, names: Sequence[str]) -> dict[Tensor, None]:
     activations = timeline(graph).tensors if names else []
     for name in names:
         written = {t for node in graph.walk() if node.name == name for t in node.outputs}
-        named = [t for t in activations if t.name == name] or [
-            t for t in activations if t in written
-        ]
+        named = [t for t in activations if t.name == name]
+        named = named or [t for t in activations if t in written]
         if not named:
             operands = (t for node in graph.walk() for t in node.inputs if t and t.name == name)
             if any(tensor.role is not Role.ACTIVATION for tensor in operands):
@@ -208,7 +209,7 @@ def _unknown(what: str, name: str, known: Sequence[str]) -> InputError:
     return InputError(f'it has no {what} "{name}". {advice}')
 
 
-def _vouched(demanded: Collection[Node]) -> Iterator[str]:
+def _in_place_warnings(demanded: Collection[Node]) -> Iterator[str]:
     for op in dict.fromkeys(node.op for node in demanded if not safe_inputs(node)):
         yield f"{op} is not elementwise, so this plan needs a kernel that can run it in place."
 
@@ -252,7 +253,6 @@ def plan_memory(
     names = (given.get(key, ()) for key in ("keep", "in_place_ops"))
     keep, in_place_ops = ([each] if isinstance(each, str) else list(each) for each in names)
     asked = MemoryOptions(keep, in_place_ops, asks_micro="runtime" in given)
-    with load_graph_model(
-        name, parse_shapes(given).shape_request, notify, asked.asks_micro
-    ) as loaded:
+    shapes = parse_shapes(given).shape_request
+    with load_graph_model(name, shapes, notify, needs_weights=asked.asks_micro) as loaded:
         return Record(results=(plan_model(loaded, PlanOptions(**planning), asked, notify),))

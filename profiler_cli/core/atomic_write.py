@@ -12,7 +12,7 @@ from profiler_cli.core.file_guard import note_inputs, note_output
 
 #: The two files in a sweep's folder.
 SWEEP_RECORD, SWEEP_JOURNAL = "results.json", "points.jsonl"
-_LONGEST_NAME = 120
+_MAX_NAME_LENGTH = 120
 
 
 def check_writable(path: Path, sources: Iterable[Path] = ()) -> None:
@@ -38,7 +38,7 @@ def check_writable(path: Path, sources: Iterable[Path] = ()) -> None:
 
 
 def file_around(path: Path) -> Path | None:
-    """Return the parent of a path that is a file, as in `bundle.task/model.tflite`, if any."""
+    """Return the file that a path leads into, as `bundle.task/model.tflite` does, if any."""
     return next((parent for parent in path.parents if os.path.isfile(parent)), None)  # noqa: PTH113
 
 
@@ -58,7 +58,7 @@ def folder_names(titles: Iterable[str]) -> list[str]:
     names: dict[str, str] = {}
     for title in titles:
         words = re.sub(r"[^A-Za-z0-9.-]+", "_", title).strip("_.-")
-        name = stem = words[:_LONGEST_NAME] or "model"
+        name = stem = words[:_MAX_NAME_LENGTH] or "model"
         for number in itertools.count(2):
             if name.lower() not in names:
                 break
@@ -81,7 +81,7 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         if is_stream(path):
             path.write_bytes(data)
             return
-        draft = _draft_of(path)
+        draft = _draft_path(path)
         try:
             with draft.open("wb") as file:
                 file.write(data)
@@ -111,13 +111,13 @@ def is_stream(path: Path) -> bool:
 
 
 def _try_writing(path: Path) -> None:
-    draft = _draft_of(path)
+    draft = _draft_path(path)
     try:
         draft.touch()
     finally:
         draft.unlink(missing_ok=True)
 
 
-def _draft_of(path: Path) -> Path:
+def _draft_path(path: Path) -> Path:
     # Not the process id, which two containers that share a folder may both have.
     return path.resolve().with_name(f".mprof-{os.urandom(6).hex()}.tmp")

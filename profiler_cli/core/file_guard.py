@@ -15,14 +15,14 @@ from profiler_cli.core.text import decode_text
 
 _HEAD_BYTES = 1 << 20
 #: Types of source code and config that mprof never writes, by suffix or by whole name.
-_NEVER_OURS = (
+_NEVER_GENERATED = (
     ".bat .bash .cc .cfg .cmake .conf .cpp .cs .css .cu .cxx .env .go .gradle .hpp .ini .ino "
     ".ipynb .java .js .kt .ld .m .mk .mm .properties .proto .ps1 .py .rs .s .sh .swift .toml .ts "
     "cmakelists.txt dockerfile makefile requirements.txt"
 )
 _GENERATED_C = r"/\* .*[Cc]ompiled by mprof"
 _COPIED_HEADER = r"(?s)/\*.*?\*/\s*#ifndef MPROF_"
-_OUR_JSON = (
+_GENERATED_JSON = (
     r"(?!\s*[\[{])",  # no JSON, so no config
     r"\s*(\[\s*\]|\{\s*\})",
     r'(?s:.*)"format_version":',  # a record
@@ -36,10 +36,10 @@ _CALIBRATION = (
     r"(\w|---))"
 )
 #: How mprof's own files of each type start.
-_OURS = {
+_GENERATED = {
     ".c": (_GENERATED_C,),
     ".h": (_GENERATED_C, _COPIED_HEADER),
-    ".json": _OUR_JSON,
+    ".json": _GENERATED_JSON,
     ".xml": (r"(?!\s*<)", r"\s*(<\?xml.*?>)?\s*<testsuites"),
     ".yaml": (_CALIBRATION,),
     ".yml": (_CALIBRATION,),
@@ -51,14 +51,18 @@ _Identity = tuple[int, int]
 def is_hand_written(path: Path) -> bool:
     """Return whether a file holds source code or a config that mprof did not write."""
     suffix = path.suffix.lower()
-    if suffix not in _OURS and {suffix, path.name.lower()}.isdisjoint(_NEVER_OURS.split()):
+    if suffix not in _GENERATED and {suffix, path.name.lower()}.isdisjoint(
+        _NEVER_GENERATED.split()
+    ):
         return False
     with path.open("rb") as file:
         text = decode_text(file.read(_HEAD_BYTES))
-    return bool(text.strip()) and not any(re.match(own, text) for own in _OURS.get(suffix, ()))
+    return bool(text.strip()) and not any(
+        re.match(pattern, text) for pattern in _GENERATED.get(suffix, ())
+    )
 
 
-class _Ledger:
+class _TrackedFiles:
     """The files that one command reads and writes."""
 
     def __init__(self) -> None:
@@ -67,15 +71,15 @@ class _Ledger:
         self.force = False
 
 
-_CURRENT: ContextVar[_Ledger | None] = ContextVar("ledger", default=None)
+_CURRENT: ContextVar[_TrackedFiles | None] = ContextVar("tracked", default=None)
 
 
 @contextlib.contextmanager
 def guard_files(force: bool = False) -> Iterator[None]:
     """Track the files of a command, until the block ends. An inner block joins the outer one."""
-    ledger = _CURRENT.get() or _Ledger()
-    ledger.force |= force
-    token = _CURRENT.set(ledger)
+    tracked = _CURRENT.get() or _TrackedFiles()
+    tracked.force |= force
+    token = _CURRENT.set(tracked)
     try:
         yield
     finally:
@@ -84,28 +88,28 @@ def guard_files(force: bool = False) -> Iterator[None]:
 
 def note_inputs(paths: Iterable[Path]) -> None:
     """Report files that the command reads. Raise InputError if it is also to write one."""
-    if ledger := _CURRENT.get():
-        ledger.inputs |= {_identity(path): path for path in paths}
-        for output, identity in list(ledger.outputs.items()):  # a sweep has several threads
-            _reject_input(output, identity, ledger)
+    if tracked := _CURRENT.get():
+        tracked.inputs |= {_identity(path): path for path in paths}
+        for output, identity in list(tracked.outputs.items()):  # a sweep has several threads
+            _reject_input(output, identity, tracked)
 
 
 def note_output(path: Path) -> None:
     """Report a file that the command is to write. Raise InputError if it must not be replaced."""
-    ledger, identity = _CURRENT.get(), _identity(path)
-    if ledger is None:
+    tracked, identity = _CURRENT.get(), _identity(path)
+    if tracked is None:
         return
-    _reject_input(path, identity, ledger)
-    if identity and not ledger.force and path not in ledger.outputs and is_hand_written(path):
+    _reject_input(path, identity, tracked)
+    if identity and not tracked.force and path not in tracked.outputs and is_hand_written(path):
         raise InputError(
             f"Cannot write {path}: it holds code or settings that mprof did not write. "
             "Choose another name, or add --force to replace it."
         )
-    ledger.outputs.setdefault(path, identity)
+    tracked.outputs.setdefault(path, identity)
 
 
-def _reject_input(output: Path, identity: _Identity | None, ledger: _Ledger) -> None:
-    source = ledger.inputs.get(identity)
+def _reject_input(output: Path, identity: _Identity | None, tracked: _TrackedFiles) -> None:
+    source = tracked.inputs.get(identity)
     # The inode of a scratch file that is gone may serve another file now.
     if identity and source and _identity(source) == _identity(output):
         raise InputError(f"Cannot write {output}: it is also an input. Choose another name.")

@@ -57,17 +57,17 @@ def holding(path: Path, what: str, notify: Notify, *, mode: int = 0o644) -> Iter
     turnstile = FileLock(path.with_suffix(".next.lock"), mode=mode)
     lock = FileLock(path, mode=mode)
 
-    def acquire(each: FileLock) -> None:
+    def acquire(wanted: FileLock) -> None:
         nonlocal waited_s
         timeout_s = 0.0
         while True:
-            started_s, is_own = time.monotonic(), path in command.held
+            started_s, is_held_here = time.monotonic(), path in command.held
             with contextlib.suppress(Timeout):
-                each.acquire(timeout_s)
+                wanted.acquire(timeout_s)
                 return
             waiting = waiting_for(f"{what}, which {holder_of(path)} is using")
             # At the first try, another may only be passing through the turnstile.
-            if not (is_own or path in command.held) and (each is lock or timeout_s):
+            if not (is_held_here or path in command.held) and (wanted is lock or timeout_s):
                 waited_s += time.monotonic() - started_s
                 if waited_s >= command.wait_s:
                     raise BusyError(waiting, command.wait_s)

@@ -9,7 +9,7 @@ from profiler_cli.core.errors import InputError
 from profiler_cli.core.paths import PathLike, config_folder
 
 _ADDRESS = re.compile(r"(?:(\w+)://)?(\[[\da-f:.]+\]|[\w.-]+)(?::(\d{1,5}))?/?", re.I)
-_USUAL_PORT = 8786
+_DEFAULT_PORT = 8786
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +51,7 @@ def checked(scheduler: Scheduler) -> Scheduler:
     return replace(scheduler, address=address, tls_ca_file=ca_file, tls_cert=cert, tls_key=key)
 
 
-def full_address(text: str, scheme: str, insecure: bool, port: int = _USUAL_PORT) -> str:
+def full_address(text: str, scheme: str, insecure: bool, port: int = _DEFAULT_PORT) -> str:
     """Fill in a scheme and a port. Only `insecure` gives an address with no authentication."""
     match = _ADDRESS.fullmatch(text.strip()) if isinstance(text, str) else None
     if (

@@ -31,8 +31,8 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
             _users[parent] += 1
             stack.callback(_leave, parent)
             if parent not in _open:
-                own = contextlib.ExitStack()
-                _open[parent] = own.enter_context(_locked_folder(parent)), own
+                cleanup = contextlib.ExitStack()
+                _open[parent] = cleanup.enter_context(_locked_folder(parent)), cleanup
         yield Path(stack.enter_context(tempfile.TemporaryDirectory(dir=_open[parent][0])))
 
 

@@ -38,8 +38,8 @@ _QUANTITY = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d\d?)?)\s*([^\d\s.]*)")
 _ADDRESS = re.compile(r"(?P<host>[\w.-]+|\[[\w:.%]+\])(:(?P<port>\d{1,5}))?", re.ASCII)
 _ADB_PORT = 5555
 #: No quantity needs more characters, and this many digits still fit a float.
-_LONGEST = 100
-#: Where all cores are equal, so many threads are the default at most.
+_MAX_LENGTH = 100
+#: The limit on the default thread count, where all cores are equal.
 MAX_DEFAULT_THREADS = 4
 
 
@@ -52,7 +52,7 @@ def parse_whole(text: str) -> int:
 
 def is_whole(text: str) -> bool:
     """Return whether text is a count, and short enough for `int` to read."""
-    return text.strip().isdecimal() and len(text.strip()) <= _LONGEST
+    return text.strip().isdecimal() and len(text.strip()) <= _MAX_LENGTH
 
 
 def parse_switch(text: str) -> bool:
@@ -133,7 +133,7 @@ def parse_hertz(text: str) -> int:
 
 def _quantity(text: str, units: Mapping[str, float], kind: str, tidied: str = "") -> float:
     plain = (tidied or text).strip().lower()
-    match = _QUANTITY.fullmatch(plain) if len(plain) <= _LONGEST else None
+    match = _QUANTITY.fullmatch(plain) if len(plain) <= _MAX_LENGTH else None
     if not match or match[2] not in units:
         raise ValueError(f'"{text}" is not {kind}.')
     # In decimal, so that 4.1 MB is 4,100,000 bytes and 20 ms is 0.02 s, to the last bit.
@@ -208,12 +208,12 @@ def format_shape(shape: Sequence[int | str | None] | None) -> str:
 
 
 def format_bytes(count: int) -> str:
-    """Write a size in binary units, to three figures or more."""
+    """Write a size in binary units, to three digits or more."""
     return _scaled(count, 1024, (" B", " KiB", " MiB", " GiB", " TiB"))
 
 
 def format_count(count: int) -> str:
-    """Write a count with a decimal suffix, to three figures or more."""
+    """Write a count with a decimal suffix, to three digits or more."""
     return _scaled(count, 1000, ("", " K", " M", " G", " T", " P"))
 
 

@@ -89,24 +89,24 @@ class YamlNode:
                 key.reject(f'"{key.text()}" is not a known key. {suggestion(name, known)}')
         return {name: value for name, (_, value) in pairs.items() if not value.is_empty}
 
-    def _pairs(self, name_of: Callable[[str], str]) -> dict[str, tuple["YamlNode", "YamlNode"]]:
+    def _pairs(self, normalise: Callable[[str], str]) -> dict[str, tuple["YamlNode", "YamlNode"]]:
         if self.is_empty:
             return {}
         if not isinstance(self.node, yaml.MappingNode):
             self.reject('lines of the form "key: value" are expected here, with the space.')
-        own: dict[str, tuple[YamlNode, YamlNode]] = {}
+        direct: dict[str, tuple[YamlNode, YamlNode]] = {}
         merged: dict[str, tuple[YamlNode, YamlNode]] = {}
         for nodes in self.node.value:
             key, value = (YamlNode(self.path, node) for node in nodes)
             if key.node.tag == _MERGE:
                 for other in reversed(value.items()):  # the first of a list takes precedence
-                    merged |= other._pairs(name_of)
+                    merged |= other._pairs(normalise)
                 continue
-            name = name_of(key.text())
-            if name in own:
+            name = normalise(key.text())
+            if name in direct:
                 key.reject(f'"{key.text()}" is given twice. Keep one.')
-            own[name] = key, value
-        return merged | own
+            direct[name] = key, value
+        return merged | direct
 
 
 def _plain(key: str) -> str:

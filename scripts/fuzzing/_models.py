@@ -7,7 +7,7 @@ from unittest import mock
 from profiler_cli.analysis.cost.sparsity import read_weights
 from profiler_cli.analysis.memory.planner import PlanOptions, plan_graph
 from profiler_cli.analysis.static import analyse, describe
-from profiler_cli.commands.memory import section_of
+from profiler_cli.commands.memory import memory_section
 from profiler_cli.commands.pipeline.load import about
 from profiler_cli.core.progress import ignore
 from profiler_cli.core.record import ModelInfo, Record, Result
@@ -38,4 +38,4 @@ def count_and_plan(path: Path) -> None:
     for form in ("table", "json"):
         render(record, form, View(layers=True, by_op=True)).encode()
     for rules in (_RULES, replace(_RULES, parallel=True, blobs=True)):
-        section_of(plan_graph(graph, rules), rules, None)
+        memory_section(plan_graph(graph, rules), rules, None)

@@ -46,7 +46,7 @@ class Toy(Device, Session):
         return RunReport(facts, samples_ns=[time_ns] * (schedule.runs or 2), status="ok")
 
 class Toys(Driver):
-    def find(self, name, access): return Toy(name) if name.startswith("toy") else None
+    def find(self, name, connection): return Toy(name) if name.startswith("toy") else None
     def discover(self): return []
 """
 

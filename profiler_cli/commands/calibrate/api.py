@@ -89,7 +89,7 @@ def device_file(
     return heading + yaml.safe_dump(content, sort_keys=False, default_flow_style=None, width=120)
 
 
-def summary_of(calibration: Calibration, run: CalibrationRun, path: str) -> Calibrated:
+def _summary(calibration: Calibration, run: CalibrationRun, path: str) -> Calibrated:
     """Return a calibration as the record has it."""
     return Calibrated(
         file=path,
@@ -138,23 +138,23 @@ def _best_rates(processor: str, runs: Sequence[CalibrationRun]) -> dict[str, obj
 
 @dataclass(frozen=True, slots=True)
 class Calibrator:
-    """Shares a time limit among runtimes and types. By default, it takes what the device has."""
+    """Divides a time limit among runtimes and types: by default, all that the device has."""
 
     runtimes: Sequence[str]
     dtypes: Sequence[str]
     request: Request
     limit_s: float
-    access: ConnectionOptions
+    connection: ConnectionOptions
     on_progress: OnProgress
 
     def run(self, name: str, path: Path) -> tuple[Calibrated, ...]:
-        """Write what could be fitted, or raise DeviceError if that is nothing."""
+        """Write the calibrations that could be fitted. Raise DeviceError if there are none."""
         entry = find_device_file(name)
         check_writable(path)
         runs, hardware = list[CalibrationRun](), Hardware()
         try:
-            with waiting_at_most(self.access.wait_s):
-                (device,) = find_devices([name], self._quiet_access())
+            with waiting_at_most(self.connection.wait_s):
+                (device,) = find_devices([name], self._quiet_connection())
                 if entry and entry.hardware and not device.info.capabilities.is_host:
                     hardware = entry.hardware
                 with contextlib.closing(device):
@@ -169,42 +169,40 @@ class Calibrator:
         missing = filter(None, (problem, *(run.shortfall for run in runs)))
         return replace(first, warnings=(*first.warnings, *missing)), *rest
 
-    def _quiet_access(self) -> ConnectionOptions:
+    def _quiet_connection(self) -> ConnectionOptions:
         """Report each slow step once, although every network is pushed or built."""
-        said: list[str] = []
+        reported: list[str] = []
 
-        def notify(label: str, share: float | None) -> None:
-            if label not in said:
-                said.append(label)
-                self.access.notify(label, share)
-            elif label == said[-1] and share is not None and 0 < share < 1:  # a long download
-                self.access.notify(label, share)
+        def notify(label: str, fraction: float | None) -> None:
+            if label not in reported:
+                reported.append(label)
+                self.connection.notify(label, fraction)
+            elif (
+                label == reported[-1] and fraction is not None and 0 < fraction < 1
+            ):  # a long download
+                self.connection.notify(label, fraction)
 
-        return replace(self.access, notify=notify)
+        return replace(self.connection, notify=notify)
 
     def _runs(self, device: Device, hardware: Hardware) -> list[CalibrationRun]:
-        targets, refusals = [], []
+        targets, rejections = [], []
         dtypes = self.dtypes or device.info.capabilities.dtypes
         for runtime in self.runtimes or DEFAULT_RUNTIMES:
             try:
                 backend = resolve_backend(device, runtime, self.request.backends[0])
             except UnsupportedOptionError as error:
-                refusals.append(error)
+                rejections.append(error)
                 continue
-            variants = [
-                (f, dtype)
-                for f, dtype in _VARIANTS
-                if f in RUNTIMES[runtime].formats and dtype in dtypes
-            ]
+            formats = RUNTIMES[runtime].formats
+            variants = [(f, dtype) for f, dtype in _VARIANTS if f in formats and dtype in dtypes]
             grid = product(variants, self.request.threads or [backend.default_threads])
-            targets += [
-                CalibrationTarget(runtime, *form, backend, threads) for form, threads in grid
-            ]
-        if refusals and (self.runtimes or not targets):
-            raise refusals[0]
+            for variant, threads in grid:
+                targets.append(CalibrationTarget(runtime, *variant, backend, threads))
+        if rejections and (self.runtimes or not targets):
+            raise rejections[0]
         if not targets:
             raise InputError("int8 is calibrated only for TFLite. Add --runtime litert.")
-        executor, seed = DeviceExecutor(device, self.access), self.request.method.seed
+        executor, seed = DeviceExecutor(device, self.connection), self.request.method.seed
         room = device.free_memory_bytes() or hardware.ram_bytes, hardware.flash_bytes
         return [
             CalibrationRun(executor, each, initial_limits(each, *room), seed) for each in targets
@@ -213,17 +211,17 @@ class Calibrator:
     def _take_turns(self, runs: Sequence[CalibrationRun]) -> str | None:
         """Alternate the runs, so that drift affects all alike. Return any error that ended them."""
         spent_s = [0.0] * len(runs)
-        while (share := sum(spent_s) / self.limit_s) < 1 - _FITTING_FRACTION:
-            going = [place for place, run in enumerate(runs) if not run.is_hopeless]
-            if not going:
+        while (fraction := sum(spent_s) / self.limit_s) < 1 - _FITTING_FRACTION:
+            active = [index for index, run in enumerate(runs) if not run.always_fails]
+            if not active:
                 break
-            place = min(going, key=spent_s.__getitem__)
-            self.on_progress(f"Timing synthetic networks on {runs[place].device_name}", share)
+            index = min(active, key=spent_s.__getitem__)
+            self.on_progress(f"Timing synthetic networks on {runs[index].device_name}", fraction)
             try:
-                with runs[place].executor.lock():  # waiting for it is not counted
+                with runs[index].executor.lock():  # waiting for it is not counted
                     start_s = time.monotonic()
-                    runs[place].step()
-                    spent_s[place] += time.monotonic() - start_s
+                    runs[index].step()
+                    spent_s[index] += time.monotonic() - start_s
             except DeviceError as error:
                 return str(error)
         return None
@@ -233,15 +231,15 @@ def _keep_partial(
     runs: Sequence[CalibrationRun], entry: DeviceFile | None, hardware: Hardware, path: Path
 ) -> str:
     """Fit what an interrupted calibration has timed, and say what became of it."""
-    # Under another name, since the file may hold an earlier one that was finished.
+    # The fit gets another name, since the file may hold an earlier, complete calibration.
     kept = path.with_suffix(f".partial{path.suffix}")
     if done := _write(runs, entry, hardware, kept):
         lost = f" ({len(done)} of {len(runs)} settings)" if len(done) < len(runs) else ""
         return f"{path} was not written. What was timed so far{lost} is fitted in {kept}."
-    most = max((len(run.timings) for run in runs), default=0)
+    max_timed = max((len(run.timings) for run in runs), default=0)
     return (
         f"Nothing was written: a fit takes {MIN_NETWORKS} networks for one setting, and "
-        f"{most} had run."
+        f"{max_timed} had run."
     )
 
 
@@ -257,11 +255,11 @@ def _write(
     text = device_file(name, _built_in_behind(entry), ram_bytes, ready, calibrations)
     write_atomically(path, text)
     pairs = zip(calibrations, ready, strict=True)
-    return [summary_of(calibration, run, as_text(str(path))) for calibration, run in pairs]
+    return [_summary(calibration, run, as_text(str(path))) for calibration, run in pairs]
 
 
 def _built_in_behind(entry: DeviceFile | None) -> DeviceFile | None:
-    """Return the entry whose data sheet everyone has, so that the file need only name it."""
+    """Return the built-in device file that an entry is based on, so that `like` can name it."""
     if entry and Path(entry.path).is_relative_to(CONFIGS):
         return entry
     return find_device_file(entry.like) if entry and entry.like else None
@@ -299,7 +297,7 @@ def calibrate(
         dtypes=given.get("precision", ()),
         request=request,
         limit_s=given.get("time_limit_s", _DEFAULT_LIMIT_S),
-        access=parse_connection(given, reporter.notify),
+        connection=parse_connection(given, reporter.notify),
         on_progress=reporter.advance,
     )
     with guard_files(switch("force", force)):

@@ -13,7 +13,7 @@ _OPSET = 20
 
 
 def write(network: Network) -> bytes:
-    """Return the file."""
+    """Return the bytes of the ONNX file."""
     is_image = any(step.op in ("convolve", "pool", "mean", "resize") for step in network.steps)
     writer, names = _Writer(is_image), {-1: "input"}
     for number, step in enumerate(network.steps):
@@ -45,7 +45,8 @@ class _Writer:
     ) -> str:
         channels, depth = step.shape[-1], step.inputs[0].shape[-1] // groups
         weight = self._weight((channels, depth, window, window), depth * window * window)
-        settings = {"strides": [stride] * 2, "group": groups, "pads": [pads * (window // 2)] * 4}
+        edges = [window // 2 if pads else 0] * 4
+        settings = {"strides": [stride] * 2, "group": groups, "pads": edges}
         y = self._node("Conv", x, weight, self._weight((channels,), 100), **settings)
         return self._node("Relu", y)
 
@@ -61,7 +62,7 @@ class _Writer:
         return self._node("MatMul", x, y)
 
     def pool(self, step: NetworkOp, x: str, kind: str, window: int, stride: int, pads: bool) -> str:
-        edges = [pads * ((window - 1) // 2)] * 2 + [pads * (window // 2)] * 2
+        edges = [(window - 1) // 2] * 2 + [window // 2] * 2 if pads else [0] * 4
         op = f"{kind.title()}Pool"
         return self._node(op, x, kernel_shape=[window] * 2, strides=[stride] * 2, pads=edges)
 
@@ -122,10 +123,10 @@ class _Writer:
         return str(self.constants[-1].name)
 
     def _weight(self, shape: Shape, fan_in: int) -> str:
-        """Each differs, or a runtime would keep one copy. The scale keeps sums off denormals."""
+        """Add a weight that is unique, so no runtime merges it, and scaled to avoid denormals."""
         pattern = np.roll(self._pattern, len(self.constants)) * np.float32(math.sqrt(6 / fan_in))
         return self._constant(np.resize(pattern, shape))
 
     def _ones(self, *shape: int) -> str:
-        """They are not quite 1, since a runtime drops a product with that."""
+        """Add a constant close to 1. A runtime would remove a multiplication by exactly 1."""
         return self._constant(1 + np.resize(self._pattern, shape) / 100)

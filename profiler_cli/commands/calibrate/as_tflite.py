@@ -9,13 +9,13 @@ from ai_edge_litert import schema_py_generated as schema
 from profiler_cli.commands.calibrate.generators import Network, NetworkOp
 from profiler_cli.graph.examples.tflite_network import TfliteNetwork
 
-#: TFLite has no such operator, or none for int8.
+#: The operators that TFLite lacks, by type.
 LACKS = {"float32": ("layer_norm",), "int8": ("layer_norm", "local_response", "multiply")}
 _SAME, _VALID = schema.Padding.SAME, schema.Padding.VALID
 
 
 def write(network: Network, dtype: str) -> bytes:
-    """Return the file."""
+    """Return the bytes of the TFLite file."""
     writer = _Writer(dtype)
     numbers = {-1: writer.net.tensor("input", network.input_shape)}
     for number, step in enumerate(network.steps):
@@ -52,11 +52,8 @@ class _Writer:
         return self._add("BATCH_MATMUL", step, [x, y], "BatchMatMul")
 
     def pool(self, step: NetworkOp, x: int, kind: str, window: int, stride: int, pads: bool) -> int:
-        options = {
-            "filterHeight": window,
-            "filterWidth": window,
-            "padding": _SAME if pads else _VALID,
-        }
+        padding = _SAME if pads else _VALID
+        options = {"filterHeight": window, "filterWidth": window, "padding": padding}
         op = f"{kind.upper()}_POOL_2D"
         return self._add(op, step, [x], "Pool2D", strideH=stride, strideW=stride, **options)
 
@@ -113,7 +110,7 @@ class _Writer:
         return self.net.tensor(f"{self.name}/argument", array.shape, array, scales=())
 
     def _ones(self, step: NetworkOp) -> int:
-        """They are not quite 1, since a runtime drops a product with that."""
+        """Add a constant close to 1. A runtime would remove a multiplication by exactly 1."""
         value = 33 if self._dtype == "int8" else 1.01
         array = np.full(step.shape[-1], value, self._dtype)
         return self.net.tensor(f"{self.name}/constant", array.shape, array)

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 Shape = tuple[int, ...]
 _MAX_TRIES = 2000
-_WIDEST_POOL = 32
+_MAX_POOL_WIDTH = 32
 _SMALL_FRACTION, _FEW_MACS, _MIN_FRACTION = 0.25, 1_000_000, 1 / 300
 #: The MACs that take about as long as one element of a slow operator without any.
-_MACS_AN_ELEMENT = 100
+_MACS_PER_ELEMENT = 100
 
 
 class NetworkTensor(NamedTuple):
@@ -46,9 +46,8 @@ class Network:
     @property
     def last(self) -> NetworkTensor:
         """The latest tensor."""
-        return NetworkTensor(
-            len(self.steps) - 1, self.steps[-1].shape if self.steps else self.input_shape
-        )
+        shape = self.steps[-1].shape if self.steps else self.input_shape
+        return NetworkTensor(len(self.steps) - 1, shape)
 
     @property
     def sizes(self) -> list[int]:
@@ -58,10 +57,9 @@ class Network:
     def then(
         self, op: str, *others: NetworkTensor, shape: Sequence[int] = (), **settings: Any
     ) -> NetworkTensor:
-        """Apply an operator to the latest tensor. With no `shape`, it keeps that one's."""
-        self.steps.append(
-            NetworkOp(op, (self.last, *others), tuple(shape) or self.last.shape, settings)
-        )
+        """Apply an operator to the latest tensor. By default the shape stays the same."""
+        inputs = (self.last, *others)
+        self.steps.append(NetworkOp(op, inputs, tuple(shape) or self.last.shape, settings))
         return self.last
 
     def convolve(
@@ -109,7 +107,7 @@ class SizeLimits:
 
     def admits(self, network: Network, min_fraction: float) -> bool:
         """Return whether a network fits, and has at least some fraction of the maximum work."""
-        work = network.macs + _MACS_AN_ELEMENT * sum(network.sizes) // 4
+        work = network.macs + _MACS_PER_ELEMENT * sum(network.sizes) // 4
         fits = max(network.sizes) <= self.tensor_elements and network.weights <= self.weights
         return fits and min_fraction * self.macs <= work <= self.macs
 
@@ -197,8 +195,8 @@ def _padded(sampler: SizeSampler) -> Network:
     return net
 
 
-def _dense(sampler: SizeSampler, rows: int, widest: int) -> Network:
-    widths = sampler.size(16, widest, 8), sampler.size(16, widest, 8)
+def _dense(sampler: SizeSampler, rows: int, max_width: int) -> Network:
+    widths = sampler.size(16, max_width, 8), sampler.size(16, max_width, 8)
     net = Network((1, rows, widths[1]) if rows > 1 else (1, widths[1]))
     for turn in sampler.repeats():
         net.dense(widths[turn % 2])
@@ -206,7 +204,7 @@ def _dense(sampler: SizeSampler, rows: int, widest: int) -> Network:
 
 
 def _wide_vector(sampler: SizeSampler) -> Network:
-    """Its weights are too large for any cache."""
+    """Return dense layers whose weights are too large for any cache."""
     net = Network((1, sampler.size(1024, 8192, 8)))
     for _ in range(2):
         net.dense(sampler.size(1024, 6144, 8))
@@ -228,7 +226,7 @@ def _batched(sampler: SizeSampler) -> Network:
 def _pools(kind: str) -> NetworkGenerator:
     def generator(sampler: SizeSampler) -> Network:
         net, window = sampler.image(sampler.channels()), sampler.choice((2, 3, 3, 5))
-        if sampler.random() < 0.3 and (side := net.last.shape[1]) <= _WIDEST_POOL:
+        if sampler.random() < 0.3 and (side := net.last.shape[1]) <= _MAX_POOL_WIDTH:
             net.pool(kind, side, 1, pads=False)
             return net
         for _ in sampler.repeats():
@@ -245,7 +243,7 @@ def _means(sampler: SizeSampler) -> Network:
 
 
 def _on_images(*ops: str) -> NetworkGenerator:
-    """Pooling comes first, so that they get their input in the layout that convolutions use."""
+    """Chain some operators after a pool, which gives them the layout that convolutions use."""
 
     def generator(sampler: SizeSampler) -> Network:
         net = sampler.image(sampler.channels())
@@ -272,9 +270,7 @@ def _on_rows(op: str) -> NetworkGenerator:
 
 def _transposes(axes: tuple[int, ...]) -> NetworkGenerator:
     def generator(sampler: SizeSampler) -> Network:
-        shape = (1, sampler.size(2, 256), sampler.size(2, 64), sampler.size(8, 2048, 4))[
-            : len(axes)
-        ]
+        shape = (1, sampler.size(2, 256), sampler.size(2, 64), sampler.size(8, 2048, 4))
         net = Network(shape if len(axes) == 4 else (1, sampler.size(8, 4096), sampler.size(3, 512)))
         for _ in sampler.repeats():
             before = net.last.shape

@@ -1,4 +1,4 @@
-"""From the times of whole synthetic networks to a rate for each term."""
+"""Fit a rate for each cost term to the times of whole synthetic networks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,10 +24,10 @@ _CACHES = [
 #: A network that is off by more than this counts for less, so that one stall cannot bend a rate.
 _OUTLYING = 0.1
 #: Each kind's rate for these is a floor that all kinds share, and a part of its own. The floor is
-#: held back less, so a kind that few networks contain is taken to be like the others.
+#: regularised less, so a kind that few networks contain is taken to be like the others.
 _FLOORED = ("call", "mac", "output")
-_RIDGE_OF_SHARED, _RIDGE_OF_OWN = 0.0003, 0.01
-_MIN_FOR_OWN_ERROR = 5
+_SHARED_RIDGE, _PER_KIND_RIDGE = 0.0003, 0.01
+_MIN_NETWORKS_FOR_ERROR = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +82,7 @@ def fit(timings: Sequence[NetworkTiming]) -> FittedRates:
                 for term in KINDS[kind]
             },
             (min(work), max(work)),
-            error if len(mostly) >= _MIN_FOR_OWN_ERROR else max(error, overall.p90),
+            error if len(mostly) >= _MIN_NETWORKS_FOR_ERROR else max(error, overall.p90),
         )
     return FittedRates(overall, caches, {term: ns[None, term] for term in SHARED}, kinds)
 
@@ -94,10 +94,10 @@ def _design(equations: Sequence[_Equation], columns: Sequence[_Column], caches: 
     for row, (kernels, ms) in zip(design, equations, strict=True):
         for counts in kernels:
             for term, amount in counts.with_caches(caches).items():
-                is_own = term in KINDS[counts.kind]
-                if is_own:
+                is_per_kind = term in KINDS[counts.kind]
+                if is_per_kind:
                     row[places[counts.kind, term]] += amount / (ms * 1e6)
-                if term in (_FLOORED if is_own else SHARED):
+                if term in (_FLOORED if is_per_kind else SHARED):
                     row[places[None, term]] += amount / (ms * 1e6)
     return design
 
@@ -119,7 +119,7 @@ def _least_squares(design: _Array, wanted: _Array) -> _Array:
     norms = np.linalg.norm(design, axis=0)
     scaled = design / np.where(norms > 0, norms, 1)
     is_shared = np.arange(len(norms)) < len(SHARED) + len(_FLOORED)
-    ridge = np.diag(np.where(is_shared, _RIDGE_OF_SHARED, _RIDGE_OF_OWN))
+    ridge = np.diag(np.where(is_shared, _SHARED_RIDGE, _PER_KIND_RIDGE))
     gram, moments = scaled.T @ scaled + ridge, scaled.T @ wanted
     x, free = np.zeros(len(norms)), np.zeros(len(norms), bool)
     for _ in range(3 * len(norms)):

@@ -28,7 +28,7 @@ from profiler_cli.graph.ir.model import Format
 from profiler_cli.measure.inputs.workload import make_workload
 from profiler_cli.measure.timing.executor import Deployment, DeviceExecutor
 
-#: The longest that an inference should take, and what any device is given even so.
+#: Networks grow until an inference takes this long. Even the slowest device gets `_MIN_MACS`.
 _INFERENCE_MS = 40
 _MIN_MACS = 8_000_000
 _MAX_FAILURES = 3
@@ -66,18 +66,20 @@ class CalibrationRun:
         self._sampler = SizeSampler(f"{self.seed} {self.target.format} {self.target.dtype}")
         self._failures = dict.fromkeys(GENERATORS, 0)
         # Each generator comes once before any comes twice, so that a short calibration lacks none.
-        most = max(turns for _, turns in GENERATORS.values())
-        order = [name for n in range(most) for name, (_, turns) in GENERATORS.items() if turns > n]
+        rounds = max(turns for _, turns in GENERATORS.values())
+        order = [
+            name for n in range(rounds) for name, (_, turns) in GENERATORS.items() if turns > n
+        ]
         self._order = cycle(order)
 
     @property
     def device_name(self) -> str:
-        """What the networks run on."""
+        """The name of the device that the networks run on."""
         return self.target.backend.part or self.executor.device.info.name
 
     @property
-    def is_hopeless(self) -> bool:
-        """Whether nothing runs."""
+    def always_fails(self) -> bool:
+        """Whether so many generators have failed that the run should stop."""
         failures = sum(map(bool, self._failures.values()))
         return failures == len(GENERATORS) or (not self.timings and failures >= _MAX_FAILURES)
 
@@ -88,7 +90,7 @@ class CalibrationRun:
             return None
         what = f"{self.target.dtype} {self.target.format} on {self.target.runtime}"
         counts = f"{len(self.timings)} networks ran, and a fit takes {MIN_NETWORKS}"
-        advice = self.failure if self.is_hopeless else "Raise --time-limit."
+        advice = self.failure if self.always_fails else "Raise --time-limit."
         return f"There is no calibration of {what}: {counts}. {advice}"
 
     def fitted(self) -> Calibration:
@@ -124,7 +126,8 @@ class CalibrationRun:
         report = self._time(network)
         if report.status == "ok":
             self._failures[name], self.report = 0, report
-            self.split += report.facts.get("nodes_on_cpu", "0") != "0"
+            if report.facts.get("nodes_on_cpu", "0") != "0":
+                self.split += 1
             within_time = int(network.macs / self.timings[-1].ms * _INFERENCE_MS)
             self.limits = replace(self.limits, macs=max(self.limits.macs, within_time))
         else:
@@ -151,10 +154,10 @@ class CalibrationRun:
         if report.status == "ok":
             ms = report.summary.mean_ms if report.summary else median(report.samples_ns) / 1e6
             counts, layers = count_terms(list_kernels(model)), report.layers
-            own_ms = [
+            kernels_ms = [
                 sum(layers[n].mean_ms for n in each.kernel.places) for each in counts if layers
             ]
-            self.timings.append(NetworkTiming(counts, max(ms, 1e-6), own_ms))
+            self.timings.append(NetworkTiming(counts, max(ms, 1e-6), kernels_ms))
         return report
 
     def _scenario(self) -> Scenario:

@@ -8,10 +8,10 @@ from typing import Literal
 
 from profiler_cli.commands.pipeline.job import (
     Job,
-    counted_as_timed,
     has_failed,
     with_caveats,
     with_quality,
+    with_timed_counts,
 )
 from profiler_cli.core.errors import DeviceError
 from profiler_cli.core.metrics import COMPARED, read_field
@@ -60,7 +60,7 @@ class GateOptions:
 
     max_slowdown: float | None
     time_limit_s: float | None
-    #: The processes for each model, or with a gate the most.
+    #: The number of processes for each model. With a gate, this is the maximum.
     processes: int | None
     allow_mismatch: bool
     #: How many comparisons share the time limit and the gate's chance of a false alarm.
@@ -77,30 +77,27 @@ class Pair:
 
 
 class _FailedError(Exception):
-    pass
+    """One side has failed, so the timing stops. That side's result has the cause."""
 
 
 class LiveSide:
     """A model that is timed for a comparison, one process a call."""
 
     def __init__(self, job: Job, workload: ModelWithInputs, method: Method) -> None:
-        self.job, self.deployment, self._method = (
-            job,
-            Deployment(workload, job.backend),
-            method,
-        )
+        self.job, self._method = job, method
+        self.deployment = Deployment(workload, job.backend)
         self.planned = latency_scenarios(method, job.threads)
         self.processes: list[Process] = []
         self.error: str | None = None
-        self.scored_result: Result | None = None
+        self.scored: Result | None = None
 
     def run(self, lease: DeviceLease, on_progress: Callable[[RunReport], None]) -> Result:
         """Run one more process, and return a result of it alone."""
-        if self.scored_result and has_failed(self.scored_result):
+        if self.scored and has_failed(self.scored):
             raise _FailedError
-        schedule = self.planned[len(self.processes) % len(self.planned)]
+        scenario = self.planned[len(self.processes) % len(self.planned)]
         try:
-            self.processes.append(lease.run(self.deployment, schedule, on_progress))
+            self.processes.append(lease.run(self.deployment, scenario, on_progress))
         except DeviceError as error:
             self.error = str(error)
             raise _FailedError from error
@@ -111,48 +108,47 @@ class LiveSide:
 
     def result(self) -> Result:
         """Return the result of all this side's processes."""
-        if self.scored_result and has_failed(self.scored_result):
-            return self.scored_result
+        if self.scored and has_failed(self.scored):
+            return self.scored
         if self.error or not self.processes:
             error = self.error or "This model was not timed, because the other model failed."
             return replace(self.job.unmeasured(self._method), status="failed", error=error)
-        timed, _ = counted_as_timed(
+        timed, _ = with_timed_counts(
             self._concluded(self.processes), self.job, self.deployment.workload, self._method
         )
         timed = with_caveats(timed, self.job.executor, set())
-        return with_quality(timed, self.scored_result)
+        return with_quality(timed, self.scored)
 
     def _concluded(self, processes: list[Process]) -> Result:
         turns = (self.planned[n % len(self.planned)].runs or 0 for n in range(len(processes)))
         method = replace(self._method, processes=len(processes), runs=sum(turns) or None)
-        return conclude(
-            self.job.unmeasured(method), method, processes, self.job.executor.device.info
-        )
+        info = self.job.executor.device.info
+        return conclude(self.job.unmeasured(method), method, processes, info)
 
 
-def first_processes(gate_options: GateOptions, runs: int | None) -> int:
+def first_processes(gate: GateOptions, runs: int | None) -> int:
     """Return the processes among which `--runs` is shared. An even number completes ABBA."""
-    first = gate_options.processes or FIRST_LOOK
-    first = first if gate_options.max_slowdown is None else min(first, FIRST_LOOK)
+    first = gate.processes or FIRST_LOOK
+    first = first if gate.max_slowdown is None else min(first, FIRST_LOOK)
     return min(first, runs or first)
 
 
 def compare_sides(
     sides: tuple[Result | LiveSide, Result | LiveSide],
-    gate_options: GateOptions,
+    gate: GateOptions,
     on_progress: OnProgress,
     check: Callable[[Result], object] = lambda result: None,
 ) -> Pair:
-    """Time the fresh sides in turn. `check` sees each process's result, and may raise."""
+    """Time the live sides in turn. `check` sees each process's result, and may raise."""
     live = [side for side in sides if isinstance(side, LiveSide)]
     stored = [side for side in sides if isinstance(side, Result)]
     statistic = _statistic(sides)
     has_spread = all(len(_times(side, statistic)) > 1 for side in stored)
-    looks = _looks(live, gate_options, has_spread)
-    deadline = time.monotonic() + (gate_options.time_limit_s or _TIME_LIMIT_S) / gate_options.count
+    looks = _looks(live, gate, has_spread)
+    deadline = time.monotonic() + (gate.time_limit_s or _TIME_LIMIT_S) / gate.count
 
     def time_is_up() -> bool:
-        return gate_options.max_slowdown is not None and time.monotonic() >= deadline
+        return gate.max_slowdown is not None and time.monotonic() >= deadline
 
     def times(side: Result | LiveSide) -> list[float] | Callable[[], float]:
         if isinstance(side, Result):
@@ -179,14 +175,14 @@ def compare_sides(
     return Pair(a, b, _comparison(a, b, ratio, looks, not stored, statistic))
 
 
-def _looks(live: list[LiveSide], gate_options: GateOptions, can_decide: bool) -> InterimAnalyses:
+def _looks(live: list[LiveSide], gate: GateOptions, can_decide: bool) -> InterimAnalyses:
     if not live:
-        most = 1
-    elif gate_options.max_slowdown is None or not can_decide:
-        most = len(live[0].planned)
+        max_processes = 1
+    elif gate.max_slowdown is None or not can_decide:
+        max_processes = len(live[0].planned)
     else:
-        most = gate_options.processes or (_MAX_PAIRS if len(live) == 2 else _MAX_AGAINST_A_RECORD)
-    return plan_looks(most, gate_options.max_slowdown, gate_options.count)
+        max_processes = gate.processes or (_MAX_PAIRS if len(live) == 2 else _MAX_AGAINST_A_RECORD)
+    return plan_looks(max_processes, gate.max_slowdown, gate.count)
 
 
 def _statistic(sides: tuple[Result | LiveSide, ...]) -> _Statistic:
@@ -263,22 +259,22 @@ def _ratio(a: Result, b: Result, path: str) -> float | None:
 
 
 def compare_outputs(a: LiveSide, b: LiveSide) -> tuple[tuple[OutputDifference, ...], list[str]]:
-    """Return the differences, and what kept any from being found."""
+    """Return the differences between A's and B's outputs, or a warning if none are known."""
     models = [side.job.loaded.model for side in (a, b)]
     order = _order(*map(io_matching.input_ports, models))
     if order is None:
         return (), ["A and B take different inputs, so their outputs are not compared."]
     try:
         inputs = _shared_inputs(a, b, order)
-        expected, found = (_outputs(side, own) for side, own in zip((a, b), inputs, strict=True))
+        expected, found = _outputs(a, inputs[0]), _outputs(b, inputs[1])
     except (DeviceError, ValueError) as error:
         return (), [f"The outputs are not compared. {error}"]
     first, second = (
         [
             port._replace(shape=x.shape)
-            for port, x in zip(io_matching.output_ports(model), own, strict=True)
+            for port, x in zip(io_matching.output_ports(model), arrays, strict=True)
         ]
-        for model, own in zip(models, (expected, found), strict=True)
+        for model, arrays in zip(models, (expected, found), strict=True)
     )
     order = _order(first, second)
     if order is None:
@@ -296,10 +292,10 @@ def _order(first: Sequence[Port], second: Sequence[Port]) -> list[int] | None:
     return io_matching.counterparts(first, second) if len(first) == len(second) else None
 
 
-def _as_for(taker: Port, giver: Port, array: Array) -> Array:
+def _as_for(target: Port, source: Port, array: Array) -> Array:
     """Return the real values of one port's array, in the other's layout."""
-    layout = next(io_matching.layouts(giver.shape, taker.shape))
-    return giver.scaled_like(taker).real(io_matching.moved(array, layout))
+    layout = next(io_matching.layouts(source.shape, target.shape))
+    return source.scaled_like(target).real(io_matching.moved(array, layout))
 
 
 def _shared_inputs(a: LiveSide, b: LiveSide, order: Sequence[int]) -> list[list[Array]]:
@@ -308,14 +304,14 @@ def _shared_inputs(a: LiveSide, b: LiveSide, order: Sequence[int]) -> list[list[
     inputs = [read_inputs(side.deployment.workload) for side in (a, b)]
     for places in enumerate(order):
         pair = [side[i] for side, i in zip(sides, places, strict=True)]
-        arrays = [own[i] for own, i in zip(inputs, places, strict=True)]
-        giver = int(arrays[1].itemsize < arrays[0].itemsize)
-        taker = 1 - giver
+        arrays = [given[i] for given, i in zip(inputs, places, strict=True)]
+        source = int(arrays[1].itemsize < arrays[0].itemsize)
+        target = 1 - source
         is_real = [x.dtype.kind == "f" or bool(p.scale) for p, x in zip(pair, arrays, strict=True)]
         if any(is_real) and not all(is_real) and pair[0].dtype != pair[1].dtype:
             raise ValueError(f"One takes {pair[0].dtype} and the other {pair[1].dtype}.")
-        real = _as_for(pair[taker], pair[giver], arrays[giver])
-        inputs[taker][places[taker]] = pair[taker].scaled_like(pair[giver]).stored(real)
+        real = _as_for(pair[target], pair[source], arrays[source])
+        inputs[target][places[target]] = pair[target].scaled_like(pair[source]).stored(real)
     return inputs
 
 

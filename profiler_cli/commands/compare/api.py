@@ -1,4 +1,4 @@
-"""`compare`: from the two names that a user gives to a record with comparisons."""
+"""`compare`: compare two models, two records, or a model with a record."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,7 +18,7 @@ from profiler_cli.commands.compare.ab_test import (
     first_processes,
 )
 from profiler_cli.commands.compare.baseline import request_like, stored_pixels
-from profiler_cli.commands.compare.same_work import GateChecks, takes_less
+from profiler_cli.commands.compare.same_work import GateChecks, has_smaller_input
 from profiler_cli.commands.pipeline.execute import evaluate_all, plan_jobs
 from profiler_cli.commands.pipeline.find_devices import open_finder
 from profiler_cli.commands.pipeline.job import open_evaluator, open_workload
@@ -59,10 +59,10 @@ class Comparer:
     #: The options that say where and how to run.
     options: Mapping[str, Any]
     eval_config: "EvalConfig | None"
-    gate_options: GateOptions
+    gate: GateOptions
     #: B's budgets.
     checker: BudgetChecker
-    access: ConnectionOptions
+    connection: ConnectionOptions
     on_progress: OnProgress
 
     def run(self, names: Sequence[str], records: Sequence[Record | None]) -> Record:
@@ -89,7 +89,7 @@ class Comparer:
         request = self._request(self.options, max_variants=2)
         variants = list(zip(names, (request.variants[0], request.variants[-1]), strict=True))
         with (
-            load_models(variants, request.shape_requests, self.access.notify) as models,
+            load_models(variants, request.shape_requests, self.connection.notify) as models,
             self._executor(self.options) as executor,
         ):
             if bundled := [each.file.name for each in models if each.file.name not in names]:
@@ -110,13 +110,14 @@ class Comparer:
             is_sized_alike = models[0].unmatched.keys() == models[1].unmatched.keys()
             differences = self._checks.work(first, second, is_sized_alike)
             self._score([a, b], request)
-            pair = compare_sides((a, b), self.gate_options, self.on_progress, self._checks.time)
-            gate = pair.comparison.gate
-            if gate and gate.verdict == "pass" and takes_less(*models):
+            pair = compare_sides((a, b), self.gate, self.on_progress, self._checks.time)
+            outcome = pair.comparison.gate
+            if outcome and outcome.verdict == "pass" and has_smaller_input(*models):
                 differences = self._checks.work(first, second)
-            pair = _with_work(pair, differences)
+            pair = _with_work_check(pair, differences)
             outputs, notes = compare_outputs(a, b) if pair.comparison.latency else ((), [])
-        return _noted(replace(pair, comparison=replace(pair.comparison, outputs=outputs)), notes)
+        comparison = replace(pair.comparison, outputs=outputs)
+        return _with_warnings(replace(pair, comparison=comparison), notes)
 
     def _two_records(
         self, names: Sequence[str], first: Record, second: Record
@@ -130,14 +131,14 @@ class Comparer:
         matches, failures, left = pairing.matched(*(self._timed(*n, self.options) for n in named))
         if "A" in left and not failures:
             self._checks.reject_mismatch(f"{left['A']} Time that for B too.")
-        gate_options, pairs = replace(self.gate_options, count=len(matches)), []
+        gate, pairs = replace(self.gate, count=len(matches)), []
         for a, b in matches:
-            notes = baseline.check_alike(a, b, gate_options.allow_mismatch)
+            notes = baseline.check_alike(a, b, gate.allow_mismatch)
             differences = self._checks.work(a, b)
             self._checks.settings(a, b)
             notes += [*baseline.other_settings(a, b), *left.values()]
-            pair = _with_work(compare_sides((a, b), gate_options, self.on_progress), differences)
-            pairs.append(_noted(pair, notes))
+            pair = _with_work_check(compare_sides((a, b), gate, self.on_progress), differences)
+            pairs.append(_with_warnings(pair, notes))
         return pairs, failures
 
     def _model_and_record(
@@ -145,15 +146,15 @@ class Comparer:
     ) -> Iterator[Pair]:
         # With one result there is nothing to pick, and the options say how to time the model.
         picking = self.options if len(record.results) > 1 else {}
-        results = pairing.of_model(name, self._timed(name, record, picking), model)
-        gate_options = replace(self.gate_options, count=len(results))
-        with open_sources([model], self.access.notify) as (file,):
+        results = pairing.for_model(name, self._timed(name, record, picking), model)
+        gate = replace(self.gate, count=len(results))
+        with open_sources([model], self.connection.notify) as (file,):
             for result in results:
 
                 def ordered(live: Any, result: Result = result) -> tuple[Any, Any]:
                     return (result, live) if record_first else (live, result)
 
-                yield self._against(file, name, result, ordered, gate_options)
+                yield self._against(file, name, result, ordered, gate)
 
     def _against(
         self,
@@ -161,21 +162,21 @@ class Comparer:
         name: str,
         result: Result,
         ordered: Callable[[Any], tuple[Any, Any]],
-        gate_options: GateOptions,
+        gate: GateOptions,
     ) -> Pair:
         """Time a model as a stored result was timed, unless an option says otherwise."""
 
-        def check(live: Result) -> list[str]:
-            notes = baseline.check_alike(*ordered(live), gate_options.allow_mismatch)
-            self._checks.time(live)
-            self._checks.settings(*ordered(live))
+        def check(side_result: Result) -> list[str]:
+            notes = baseline.check_alike(*ordered(side_result), gate.allow_mismatch)
+            self._checks.time(side_result)
+            self._checks.settings(*ordered(side_result))
             return notes
 
-        # A model that is converted already needs none of what the record's went through.
+        # Repeat the record's conversion only if this model has the same source format.
         is_alike = result.conversion and result.conversion.source.format == file.kind
         is_given = self.options.keys() & {"runtime", "quantize"}
-        form = baseline.conversion_options(result) if is_alike and not is_given else {}
-        options = form | baseline.replay_options(result, self.options) | dict(self.options)
+        conversion = baseline.conversion_options(result) if is_alike and not is_given else {}
+        options = conversion | baseline.replay_options(result, self.options) | dict(self.options)
         if files := baseline.input_files(result, Path(name).parent):
             options.setdefault("inputs", files)
         request = self._request(options)
@@ -190,38 +191,36 @@ class Comparer:
                     check(planned)
                     differences = self._checks.work(*ordered(planned))
                     self._score([side], request)
-                    found = compare_sides(ordered(side), gate_options, self.on_progress, check)
-                    return _with_work(found, differences)
+                    found = compare_sides(ordered(side), gate, self.on_progress, check)
+                    return _with_work_check(found, differences)
 
-            own = loaded.result
+            untimed = loaded.result
             if result.latency:
                 pair = stack.enter_context(self._executor(options)).hold(timed, result.target)
             else:
                 if request.eval_config:
                     executor = stack.enter_context(self._executor(options))
                     jobs = plan_jobs([loaded], [executor], request)
-                    (own,) = evaluate_all(jobs, request, self.on_progress)
-                pair = compare_sides(ordered(own), gate_options, self.on_progress)
+                    (untimed,) = evaluate_all(jobs, request, self.on_progress)
+                pair = compare_sides(ordered(untimed), gate, self.on_progress)
         notes = check(pair.b if pair.a is result else pair.a)
-        return _noted(pair, [*notes, *baseline.other_settings(pair.a, pair.b)])
+        return _with_warnings(pair, [*notes, *baseline.other_settings(pair.a, pair.b)])
 
     @property
     def _checks(self) -> GateChecks:
-        return GateChecks(self.gate_options, self.checker.accepted)
+        return GateChecks(self.gate, self.checker.accepted)
 
     def _score(self, sides: Sequence[LiveSide], request: Request) -> None:
         with open_evaluator([side.job for side in sides], request) as evaluator:
             for side in sides:
-                side.scored_result = (
-                    evaluator.score(side.job, self.on_progress) if evaluator else None
-                )
+                side.scored = evaluator.score(side.job, self.on_progress) if evaluator else None
 
     def _timed(self, name: str, record: Record, picking: Mapping[str, Any]) -> list[Result]:
         results, sweep = pairing.selected(name, record.results, picking), record.sweep
-        if self.gate_options.max_slowdown is None:
+        if self.gate.max_slowdown is None:
             return results
         if any(result.estimate or result.training for result in results):
-            raise InputError(f"{name} holds estimates, which no gate can judge. Use --budget.")
+            raise InputError(f"{name} holds estimates, which no gate can check. Use --budget.")
         if not any(result.target and not is_only_scored(result) for result in results):
             raise InputError(
                 f'{name} has no timings for --max-slowdown. Save them with "mprof profile -o".'
@@ -234,7 +233,7 @@ class Comparer:
         return results
 
     def _request(self, options: Mapping[str, Any], max_variants: int = 1) -> Request:
-        given = checked({**options, "trust": self.access.trust}, ProfileArgs)
+        given = checked({**options, "trust": self.connection.trust}, ProfileArgs)
         request = parse_request(given, self.eval_config)
         if len(request.variants) > max_variants:
             raise InputError(
@@ -246,7 +245,7 @@ class Comparer:
                 "compare takes one batch, size of a dimension, thread count and setting. Run it "
                 "for each."
             )
-        processes = first_processes(self.gate_options, request.method.runs)
+        processes = first_processes(self.gate, request.method.runs)
         return replace(request, method=replace(request.method, processes=processes, energy=False))
 
     @contextlib.contextmanager
@@ -254,7 +253,7 @@ class Comparer:
         name, *more = device_names(options.get("device", "cpu"))
         if more:
             raise InputError("compare takes one device. Run it for each.")
-        with open_finder(self.access) as find:
+        with open_finder(self.connection) as find:
             yield find(name)
 
 
@@ -269,12 +268,12 @@ def _live_side(
         yield LiveSide(job, workload, request.method)
 
 
-def _with_work(pair: Pair, differences: Sequence[str]) -> Pair:
+def _with_work_check(pair: Pair, differences: Sequence[str]) -> Pair:
     comparison = replace(pair.comparison, same_work=not differences)
-    return _noted(replace(pair, comparison=comparison), differences)
+    return _with_warnings(replace(pair, comparison=comparison), differences)
 
 
-def _noted(pair: Pair, notes: Sequence[str]) -> Pair:
+def _with_warnings(pair: Pair, notes: Sequence[str]) -> Pair:
     warnings = (*pair.comparison.warnings, *notes)
     return replace(pair, comparison=replace(pair.comparison, warnings=warnings))
 
@@ -286,7 +285,7 @@ def compare(
     on_progress: Callable[[Progress], None] | None = None,
     **options: Unpack[CompareArgs],
 ) -> Record:
-    """Compare B with A. Two models are timed in turn, and a model as the other side's record was.
+    """Compare B with A. Two models are timed in turn. Against a record, its settings are reused.
 
     Each option takes one value, but two values of `runtime` or `quantize` are A's and B's. Of a
     record with several results, `device`, `threads`, `batch` and `dims` pick some. Budgets are for
@@ -312,7 +311,7 @@ def compare(
         given.get("allow_mismatch", False),
     )
     reporter = Reporter(on_progress)
-    access = parse_connection(given, reporter.notify)
+    connection = parse_connection(given, reporter.notify)
     names = model_names(["The record" if isinstance(side, Record) else side for side in (a, b)])
     records = [_record_of(a), _record_of(b)]
     pixels = None if "preprocess" in given else stored_pixels(records)
@@ -323,8 +322,8 @@ def compare(
         checker = parse_budgets(given, custom_scores(records[1].results))
     groups = shared.VariantArgs, shared.SourceArgs, shared.DeviceArgs, shared.ShapeArgs
     for_runs = pick(given, *groups, shared.TimingArgs)
-    with waiting_at_most(access.wait_s):
-        comparer = Comparer(for_runs, eval_config, gate, checker, access, reporter.advance)
+    with waiting_at_most(connection.wait_s):
+        comparer = Comparer(for_runs, eval_config, gate, checker, connection, reporter.advance)
         return comparer.run(names, records)
 
 

@@ -21,33 +21,29 @@ from profiler_cli.transform.convert.options import GRAPHS, PYTORCH
 
 
 def request_like(result: Result, file: ModelSource, request: ShapeRequest) -> ShapeRequest:
-    """Ask for a stored result's shapes. A fixed one changes only if the record's model's did."""
+    """Request a stored result's shapes. Fixed shapes are rewritten only if the record's were."""
     if request.shapes or request.data_shapes:
         return request
-    made, inputs = result.conversion, result.model.inputs
-    if made and made.source.format == file.kind != made.to:
-        inputs, batch = made.source.inputs, result.target.batch if result.target else None
+    conversion, inputs = result.conversion, result.model.inputs
+    if conversion and conversion.source.format == file.kind != conversion.to:
+        inputs, batch = conversion.source.inputs, result.target.batch if result.target else None
         request = replace(request, batch=request.batch or (batch if batch != 1 else None))
     if file.kind not in GRAPHS:
-        named = inputs if made and not result.model.guessed_dims else ()
-        return replace(
-            request, shapes={t.name: tuple(d or 0 for d in t.shape or ()) for t in named}
-        )
+        named = inputs if conversion and not result.model.guessed_dims else ()
+        shapes = {t.name: tuple(d or 0 for d in t.shape or ()) for t in named}
+        return replace(request, shapes=shapes)
     with about(file.name):
-        request = replace(
-            request,
-            signature=request.signature
-            or (result.model.signature if file.kind == result.model.format else None),
-        )
+        signature = result.model.signature if file.kind == result.model.format else None
+        request = replace(request, signature=request.signature or signature)
         model = read_model(file.path, replace(request, batch=None))
         if request.dims or result.model.guessed_dims:
-            return _with_dims_of(result, model.resolution, request)
-        theirs = [tensor.shape or () for tensor in inputs]
+            return _with_stored_dims(result, model.resolution, request)
+        stored = [tensor.shape or () for tensor in inputs]
         ranks = [len(tensor.shape or ()) for tensor in model.graph.inputs]
-        if ranks != list(map(len, theirs)) or any(None in shape for shape in theirs):
+        if ranks != list(map(len, stored)) or any(None in shape for shape in stored):
             return request
         names = [tensor.name for tensor in model.graph.inputs]
-        shapes = {n: tuple(d or 0 for d in shape) for n, shape in zip(names, theirs, strict=True)}
+        shapes = {n: tuple(d or 0 for d in shape) for n, shape in zip(names, stored, strict=True)}
         if result.model.rewrite is None:
             allowed = read_model(file.path, replace(request, batch=None, shapes=shapes))
             shapes = {tensor.name: tensor.dims for tensor in allowed.graph.inputs}
@@ -57,14 +53,20 @@ def request_like(result: Result, file: ModelSource, request: ShapeRequest) -> Sh
     return replace(request, shapes=shapes)
 
 
-def _with_dims_of(result: Result, own: Resolution, request: ShapeRequest) -> ShapeRequest:
+def _with_stored_dims(
+    result: Result, resolution: Resolution, request: ShapeRequest
+) -> ShapeRequest:
     """Take from a stored result the dimensions and the batch that the user has not set."""
-    free = (name for name in own.dims if name.isidentifier() and name not in own.batch_names)
+    free = (
+        name
+        for name in resolution.dims
+        if name.isidentifier() and name not in resolution.batch_names
+    )
     # What was a guess in the record stays one, and so passes no budget.
     known = result.model.dims.keys() - result.model.guessed_dims.keys()
     dims = {name: result.model.dims[name] for name in free if name in known}
     batch = result.target.batch if result.target else None
-    if request.batch or not request.dims.keys().isdisjoint(own.batch_names):
+    if request.batch or not request.dims.keys().isdisjoint(resolution.batch_names):
         batch = request.batch
     if batch == 1 and not request.batch and result.model.guessed_dims:
         batch = None
@@ -81,7 +83,7 @@ def replay_options(result: Result, given: Mapping[str, Any]) -> dict[str, Any]:
         )
     if target is None or method is None:
         return {"device": target.device} if target and result.evaluation else {}
-    # A record travels between people, and these two can name a library to load.
+    # A record may come from someone else, and these two options can name a library to load.
     if target.options and "provider_options" not in given:
         flags = " ".join(f"--provider-option {k}={v}" for k, v in target.options.items())
         raise InputError(f"The record was timed with options. To do the same, add {flags}.")
@@ -110,15 +112,17 @@ def replay_options(result: Result, given: Mapping[str, Any]) -> dict[str, Any]:
 
 def conversion_options(result: Result) -> dict[str, Any]:
     """Return the options that convert another model as a stored result's was."""
-    made = result.conversion
-    if made is None:
+    conversion = result.conversion
+    if conversion is None:
         return {}
-    dtypes = {t.name: t.dtype for t in made.source.inputs if made.source.format in PYTORCH}
+    dtypes = {
+        t.name: t.dtype for t in conversion.source.inputs if conversion.source.format in PYTORCH
+    }
     return {
-        "runtime": made.to,
-        "quantize": made.quantize,
-        "calibration": made.calibration,
-        "pixels": result.method.pixels if result.method and made.calibration else None,
+        "runtime": conversion.to,
+        "quantize": conversion.quantize,
+        "calibration": conversion.calibration,
+        "pixels": result.method.pixels if result.method and conversion.calibration else None,
         "dtypes": dtypes,
     }
 
@@ -151,15 +155,13 @@ def check_alike(a: Result, b: Result, allowed: bool) -> list[str]:
         )
     facts = {"CPU": "processor", "phone": "device_model", "phone's serial": "serial"}
     facts |= {"OS": "os", "OS build": "os_build"}
-    facts |= {"host": "host"} if a.target.host and b.target.host and not a.target.serial else {}
-    facts |= {"GPU": "adapter"} if a.target.adapter and b.target.adapter else {}
-    facts |= {"GPU's driver": "driver"} if a.target.driver and b.target.driver else {}
-    if (
-        a.target.runtime == b.target.runtime
-        and a.target.runtime_version
-        and b.target.runtime_version
-    ):
-        facts[f"version of {a.target.runtime}"] = "runtime_version"
+    optional = {} if a.target.serial else {"host": "host"}
+    optional |= {"GPU": "adapter", "GPU's driver": "driver"}
+    if a.target.runtime == b.target.runtime:
+        optional[f"version of {a.target.runtime}"] = "runtime_version"
+    for fact, field in optional.items():
+        if getattr(a.target, field) and getattr(b.target, field):
+            facts[fact] = field
     mismatches = [
         f"A and B differ in the {fact}: {getattr(a.target, field) or 'unknown'} and "
         f"{getattr(b.target, field) or 'unknown'}."
@@ -189,9 +191,8 @@ def settings_in(result: Result) -> dict[str, object]:
     if target := result.target:
         found |= {"device": target.device, "threads": target.threads}
         found |= {"accelerator": target.accelerator, "runner": target.runner}
-        found["runtime"] = (
-            target.runtime if target.runtime in OPTIONAL_RUNTIMES else "the format's own"
-        )
+        is_optional = target.runtime in OPTIONAL_RUNTIMES
+        found["runtime"] = target.runtime if is_optional else "the format's own"
         found["provider options"] = setting("Options", result)
         found["copies that are timed"] = target.copies or "both"
         if result.estimate or result.training:

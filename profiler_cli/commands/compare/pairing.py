@@ -50,7 +50,7 @@ def _texts(given: object) -> list[str]:
     return list(map(str, given if isinstance(given, (list, tuple, range)) else [given]))
 
 
-def of_model(name: str, results: Sequence[Result], model: str) -> list[Result]:
+def for_model(name: str, results: Sequence[Result], model: str) -> list[Result]:
     """Keep the results to compare a model with: all, or else those of the model of that name."""
     models = _models(results)
     namesake = models[0] if len(models) == 1 else _namesake(model, models)
@@ -97,13 +97,13 @@ def matched(a: Sequence[Result], b: Sequence[Result]) -> Matches:
 
 
 def _partners(
-    sides: Sequence[Sequence[Result]], key_of: Callable[[int, Result], Hashable], in_order: bool
+    sides: Sequence[Sequence[Result]], key_for: Callable[[int, Result], Hashable], in_order: bool
 ) -> Iterator[tuple[int, int]]:
     """Yield the positions of results with one key. Several pair `in_order`, or not at all."""
     firsts, seconds = groups = list[dict[Hashable, list[int]]](({}, {}))
     for side, results in enumerate(sides):
         for position, result in enumerate(results):
-            groups[side].setdefault(key_of(side, result), []).append(position)
+            groups[side].setdefault(key_for(side, result), []).append(position)
     for key in firsts.keys() & seconds.keys():
         if in_order or len(firsts[key]) == len(seconds[key]) == 1:
             yield from zip(firsts[key], seconds[key], strict=False)
@@ -118,7 +118,7 @@ def _same_models(a: Sequence[str], b: Sequence[str]) -> dict[str, str]:
     if len(a) == len(b) == 1:
         return {b[0]: a[0]}
     found = {path: _namesake(path, a) for path in b}
-    return {path: own for path, own in found.items() if own and _namesake(own, b) == path}
+    return {path: match for path, match in found.items() if match and _namesake(match, b) == path}
 
 
 def _namesake(path: str, others: Collection[str]) -> str | None:
@@ -126,8 +126,8 @@ def _namesake(path: str, others: Collection[str]) -> str | None:
     if path in others:
         return path
     shared = Counter({other: _shared_ending(path, other) for other in others})
-    (best, most), (_, next_most) = (*shared.most_common(2), ("", 0))[:2]
-    return best if most > next_most else None
+    (best, length), (_, runner_up) = (*shared.most_common(2), ("", 0))[:2]
+    return best if length > runner_up else None
 
 
 def _shared_ending(*paths: str) -> int:

@@ -17,12 +17,12 @@ from profiler_cli.core.units import format_shape
 class GateChecks:
     """Checks that raise InputError where a gate could give no verdict. With no gate, all pass."""
 
-    gate_options: GateOptions
+    gate: GateOptions
     #: The words of `--accept`.
     accepted: Collection[str]
 
     def work(self, a: Result, b: Result, shapes_may_differ: bool = False) -> list[str]:
-        """Check the sides before any fresh one is timed, and return how their work differs."""
+        """Check the sides before either is timed, and return how their work differs."""
         for side in (a, b):
             self._reject_guess("defaults", side, guessed_model(side.model), bool(side.latency))
         differences = list(_work_differences(a, b, shapes_may_differ))
@@ -46,20 +46,20 @@ class GateChecks:
 
     def reject_mismatch(self, mismatch: str) -> None:
         """Reject a difference between the sides, unless `--allow-mismatch` is given."""
-        if self.gate_options.max_slowdown is not None and not self.gate_options.allow_mismatch:
+        if self.gate.max_slowdown is not None and not self.gate.allow_mismatch:
             raise InputError(f"{mismatch} To gate on it anyway, add --allow-mismatch.")
 
     def _reject_guess(self, word: str, side: Result, caveat: str | None, is_stored: bool) -> None:
-        is_waived = self.gate_options.max_slowdown is None or word in self.accepted
+        is_waived = self.gate.max_slowdown is None or word in self.accepted
         if is_waived or not caveat or side.status != "ok":
             return
         if is_stored:
             raise InputError(f"Save the record of {side.model.path} again for this gate. {caveat}")
-        raise InputError(f"The gate cannot judge the time of {side.model.path}. {caveat}")
+        raise InputError(f"The gate cannot use the time of {side.model.path}. {caveat}")
 
 
-def takes_less(a: LoadedModel, b: LoadedModel) -> bool:
-    """Return whether B takes less of A's main input, which could be why it is no slower.
+def has_smaller_input(a: LoadedModel, b: LoadedModel) -> bool:
+    """Return whether B's main input is smaller than A's, which could be why B is no slower.
 
     Inputs of different ranks, such as a waveform and a spectrogram, have no sizes to compare.
     """

@@ -1,1 +1,1 @@
-"""From models and device files to estimated results."""
+"""`estimate`: predict a model's time from a device file."""

@@ -50,14 +50,14 @@ from profiler_cli.devices.driver import ConnectionOptions
 from profiler_cli.graph.ir.dtypes import BITS
 from profiler_cli.measure.timing.executor import DeviceExecutor
 
-#: A warning of layers outside the calibration is given from this fraction of the time on.
-_WORTH_A_WARNING = 0.005
+#: Layers outside the calibration get a warning once they take this fraction of the time.
+_MIN_WARNING_FRACTION = 0.005
 _PRECISIONS = {"float32": "float32", "float16": "float16", "bfloat16": "bfloat16"}
 _PRECISIONS |= {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 _FOR_MEASURING = ("runs", "warmup", "processes", "timeout_s", "allow_software_gpu")
 
 
-def inference(
+def _estimate_inference(
     loaded: LoadedModel,
     kernels: Sequence[Kernel],
     device: NamedDeviceFile,
@@ -65,8 +65,8 @@ def inference(
     dtype: str | None,
 ) -> Result:
     """Estimate the latency, with the floats taken as `dtype` if that is given."""
-    own = main_dtype(kernels)
-    scale = BITS[dtype] / BITS[own] if dtype and own != "int8" else 1
+    model_dtype = main_dtype(kernels)
+    scale = BITS[dtype] / BITS[model_dtype] if dtype and model_dtype != "int8" else 1
     kernels = [retyped(kernel, dtype) for kernel in kernels] if dtype else kernels
     if source.calibrations:
         found = from_calibrations(kernels, source.calibrations, source.sheet, source.threads or 1)
@@ -78,7 +78,7 @@ def inference(
         raise InputError("No layer's work is known.")
     ms = estimate.expected_ms
     latency = Latency("estimated", ms, None, ms, None, None, None, None, None)
-    result = _placed(loaded, device, source, dtype)
+    result = _with_target(loaded, device, source, dtype)
     room = list(_lack_of_room(result, device.entry, source, scale))
     warnings = (*found.notes, *_caveats(estimate), *room)
     return replace(
@@ -91,7 +91,7 @@ def inference(
     )
 
 
-def training(
+def _estimate_training(
     loaded: LoadedModel,
     device: NamedDeviceFile,
     source: EstimateSource,
@@ -104,11 +104,11 @@ def training(
     step, warnings = train(
         model, batch, device.entry, source.sheet, source.threads, dtype, training_options
     )
-    result = _placed(loaded, device, source, dtype)
+    result = _with_target(loaded, device, source, dtype)
     return replace(result, warnings=(*result.warnings, *warnings), training=step)
 
 
-def refused(
+def _unsupported(
     loaded: LoadedModel, device: NamedDeviceFile, accelerator: str | None, why: str
 ) -> Result:
     """Return the result of a setting that a device has no data for."""
@@ -116,13 +116,11 @@ def refused(
     return replace(loaded.result, status="unsupported", error=why, target=target)
 
 
-def _placed(
+def _with_target(
     loaded: LoadedModel, device: NamedDeviceFile, source: EstimateSource, dtype: str | None
 ) -> Result:
-    calibration, hardware = (
-        next(iter(source.calibrations), None),
-        device.entry.hardware or Hardware(),
-    )
+    calibration = next(iter(source.calibrations), None)
+    hardware = device.entry.hardware or Hardware()
     target = Target(
         device=device.name,
         runtime=calibration.runtime if calibration else None,
@@ -143,7 +141,8 @@ def _summed(rows: Sequence[LayerEstimate], static: Static, source: EstimateSourc
 
     by_bound: Counter[Limit] = Counter()
     for row in rows:
-        by_bound.update({row.bound: row.expected_ms} if row.bound else {})
+        if row.bound:
+            by_bound.update({row.bound: row.expected_ms})
     rate = next((each.instructions_per_ms for each in source.calibrations), None)
     return Estimate(
         basis="calibration" if source.calibrations else "data sheet",
@@ -167,10 +166,10 @@ def _caveats(estimate: Estimate) -> Iterator[str]:
         yield "The estimate leaves out work that is not known, so the real time is longer."
     outside = [row for row in estimate.layers if row.extrapolated]
     outside.sort(key=lambda row: -(row.expected_ms or 0))
-    share = sum(row.expected_ms or 0 for row in outside) / (estimate.expected_ms or 1)
-    if share >= _WORTH_A_WARNING:
+    fraction = sum(row.expected_ms or 0 for row in outside) / (estimate.expected_ms or 1)
+    if fraction >= _MIN_WARNING_FRACTION:
         names = listing((f"{row.name} ({row.op})" for row in outside), 3)
-        yield f"{share:.0%} of the time is in layers outside what was calibrated: {names}."
+        yield f"{fraction:.0%} of the time is in layers outside what was calibrated: {names}."
 
 
 def _lack_of_room(
@@ -201,7 +200,7 @@ class Estimator:
     dtype: str | None
     training_options: TrainingOptions | None
     #: How to reach the devices, under `--measure`.
-    access: ConnectionOptions | None
+    connection: ConnectionOptions | None
     on_progress: OnProgress
 
     def run(
@@ -221,8 +220,10 @@ class Estimator:
             loaded, _, result = next(iter(found.values()))
             with about(loaded.result.model.path):
                 raise InputError(result.error)
-        with open_finder(self.access or ConnectionOptions()) as find:
-            executors = {each.given: find(_real_device(each)) for each in devices if self.access}
+        with open_finder(self.connection or ConnectionOptions()) as find:
+            executors = {
+                each.given: find(_real_device(each)) for each in devices if self.connection
+            }
             for loaded, device, result in found.values():
                 if result.estimate and executors:
                     yield from self._with_measurement(result, loaded, executors[device.given])
@@ -241,14 +242,13 @@ class Estimator:
             if kernels is None:
                 raise InputError("Its layers cannot be read. Install ai-edge-litert.")
             by_sheet = bool(self.training_options or self.dtype)
-            source = choose_source(
-                device, loaded, main_dtype(kernels), accelerator, threads, by_sheet
-            )
+            dtype = main_dtype(kernels)
+            source = choose_source(device, loaded, dtype, accelerator, threads, by_sheet)
             if self.training_options:
-                return training(loaded, device, source, self.dtype, self.training_options)
-            return inference(loaded, kernels, device, source, self.dtype)
+                return _estimate_training(loaded, device, source, self.dtype, self.training_options)
+            return _estimate_inference(loaded, kernels, device, source, self.dtype)
         except InputError as error:
-            return refused(loaded, device, accelerator, str(error))
+            return _unsupported(loaded, device, accelerator, str(error))
 
     def _with_measurement(
         self, result: Result, loaded: LoadedModel, executor: DeviceExecutor
@@ -256,20 +256,20 @@ class Estimator:
         target, estimate, request = result.target, result.estimate, self.request
         assert target is not None
         assert estimate is not None
-        setup = replace(request.backends[0], accelerator=target.accelerator, names_accelerator=True)
-        setup = replace(setup, cores=format_cores(target.cores) if target.cores else None)
+        backend = replace(request.backends[0], accelerator=target.accelerator)
+        cores = format_cores(target.cores) if target.cores else None
+        backend = replace(backend, names_accelerator=True, cores=cores)
         threads = (target.threads,) if target.threads else ()
         method = replace(request.method, per_op=True, energy=False)
-        request = replace(request, backends=(setup,), threads=threads, method=method)
-        (measured,) = profile_all(
-            plan_jobs([loaded], [executor], request), request, self.on_progress
-        )
+        request = replace(request, backends=(backend,), threads=threads, method=method)
+        jobs = plan_jobs([loaded], [executor], request)
+        (measured,) = profile_all(jobs, request, self.on_progress)
         if measured.latency is None or measured.target is None:
             return [result, measured]
-        notes, theirs = [], target.processor
-        ours = measured.target.adapter or measured.target.processor
-        if estimate.basis == "calibration" and theirs != ours:
-            notes.append(f"The calibration was made on {theirs}, and the measurement on {ours}.")
+        notes, before = [], target.processor
+        now = measured.target.adapter or measured.target.processor
+        if estimate.basis == "calibration" and before != now:
+            notes.append(f"The calibration was made on {before}, and the measurement on {now}.")
         estimate = merge_measured(estimate, measured.latency)
         return [replace(result, estimate=estimate, warnings=(*result.warnings, *notes)), measured]
 
@@ -316,15 +316,17 @@ def estimate(
     if request.searches_batch:
         raise InputError("--batch max needs timings. --training estimates the largest batch.")
     checker, reporter = parse_run_budgets(options, None), Reporter(on_progress)
-    access = parse_connection(options, reporter.notify) if measure else None
+    connection = parse_connection(options, reporter.notify) if measure else None
     devices = load_device_files(device_names(options.get("device", ())))
     variants = list(product(model_names(model), request.variants))
     with (
-        waiting_at_most(access.wait_s if access else None),
+        waiting_at_most(connection.wait_s if connection else None),
         load_models(
             variants, request.shape_requests, reporter.notify, needs_weights=measure
         ) as models,
     ):
         reject_uncountable(loaded.file for loaded in models)
-        results = Estimator(request, dtype, training, access, reporter.advance).run(models, devices)
+        results = Estimator(request, dtype, training, connection, reporter.advance).run(
+            models, devices
+        )
         return Record(results=tuple(map(checker.with_verdicts, results)))

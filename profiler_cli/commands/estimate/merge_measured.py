@@ -1,4 +1,4 @@
-"""`--measure`: put a runtime's times beside the estimated ones, though it fuses in its own way."""
+"""`--measure`: put measured times beside estimated ones, although the two may fuse differently."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,14 +13,14 @@ def merge_measured(estimate: Estimate, latency: Latency) -> Estimate:
     """Join the rows that either side has fused, and give each its measured time."""
     timed = [row for row in latency.layers or () if row.members and not row.lump]
     rows = estimate.layers
-    row_of = {member: place for place, row in enumerate(rows) for member in row.members}
+    row_for = {member: place for place, row in enumerate(rows) for member in row.members}
     groups = {place: [place] for place in range(len(rows))}
     for each in timed:
-        joined = sorted({p for member in each.members or () for p in groups[row_of[member]]})
+        joined = sorted({p for member in each.members or () for p in groups[row_for[member]]})
         groups |= dict.fromkeys(joined, joined)
     measured_ms: dict[int, float] = {}
     for each in timed:
-        first = groups[row_of[(each.members or ())[0]]][0]
+        first = groups[row_for[(each.members or ())[0]]][0]
         measured_ms[first] = measured_ms.get(first, 0) + each.mean_ms
     layers = tuple(
         replace(_merged([rows[place] for place in group]), measured_ms=measured_ms.get(first))
@@ -33,9 +33,9 @@ def merge_measured(estimate: Estimate, latency: Latency) -> Estimate:
 
 def _merged(rows: Sequence[LayerEstimate]) -> LayerEstimate:
     main = max(rows, key=lambda row: row.expected_ms or 0)
-    figures = {name: [getattr(row, name) for row in rows] for name in _TIMES}
+    times = {name: [getattr(row, name) for row in rows] for name in _TIMES}
     sums: dict[str, Any] = {
-        name: None if None in each else sum(each) for name, each in figures.items()
+        name: None if None in each else sum(each) for name, each in times.items()
     }
     return replace(
         main,

@@ -1,4 +1,4 @@
-"""What an estimate for a device rests on: one of its file's data sheets, or its calibrations."""
+"""Choose the source of an estimate: one of the device file's data sheets, or its calibrations."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -71,27 +71,28 @@ def choose_source(
     name, sheets = device.name, device.entry.sheets
     offered = [*(c.accelerator for c in device.calibrations), *(s.processor for s in sheets)]
     wanted = accelerator or offered[0]
-    on_it = [
+    on_processor = [
         c
         for c in device.calibrations
         if wanted in (c.accelerator, accelerator_processor(c.accelerator))
     ]
     sheet = next((each for each in sheets if each.processor == accelerator_processor(wanted)), None)
-    if not on_it and (sheet is None or wanted != sheet.processor):
+    if not on_processor and (sheet is None or wanted != sheet.processor):
         raise InputError(
             f"{name} has no data for {wanted}. It has {listing(dict.fromkeys(offered))}."
         )
-    own = [c for c in on_it if (c.runtime, c.format) == (loaded.runtime, loaded.model.format)]
-    if any(each.dtype == dtype for each in own) and not by_sheet:
-        return _calibrated(
-            name, [c for c in own if c.accelerator == own[0].accelerator], sheet, threads
-        )
-    done = listing(dict.fromkeys(f"{c.dtype} {c.format} on {c.runtime}" for c in on_it))
+    matching = [
+        c for c in on_processor if (c.runtime, c.format) == (loaded.runtime, loaded.model.format)
+    ]
+    if any(each.dtype == dtype for each in matching) and not by_sheet:
+        matching = [c for c in matching if c.accelerator == matching[0].accelerator]
+        return _calibrated(name, matching, sheet, threads)
+    done = listing(dict.fromkeys(f"{c.dtype} {c.format} on {c.runtime}" for c in on_processor))
     lack = f"{name} is calibrated only for {done}"
     if sheet is None:
         raise InputError(f"{lack}, and has no data sheet.")
     cause = "--precision and --training use no calibration" if by_sheet else lack
-    notes = (f"{cause}, so this estimate uses the peak rates.",) if on_it else ()
+    notes = (f"{cause}, so this estimate uses the peak rates.",) if on_processor else ()
     return EstimateSource(
         sheet.processor, sheet.cores and (threads or sheet.default_threads), sheet, (), notes
     )
@@ -110,6 +111,5 @@ def _calibrated(
     only = f"{name} is calibrated at --threads {','.join(map(str, sorted(set(counts))))}"
     if sheet is None or threads > (sheet.cores or 0):
         raise InputError(f'{only}. Run "mprof calibrate" with --threads {threads}.')
-    return EstimateSource(
-        accelerator, threads, sheet, chosen, (f"{only}, and is scaled by its cores.",)
-    )
+    notes = (f"{only}, and is scaled by its cores.",)
+    return EstimateSource(accelerator, threads, sheet, chosen, notes)

@@ -9,7 +9,7 @@ from typing import Unpack
 
 from profiler_cli.analysis.memory.order import Liveness, best_order
 from profiler_cli.analysis.memory.planner import PlanOptions, plan_graph
-from profiler_cli.commands.fit.result import FitOutcome, cautions, result_of
+from profiler_cli.commands.fit.result import FitOutcome, fit_result, fit_warnings
 from profiler_cli.commands.memory import require_set_sizes
 from profiler_cli.commands.pipeline.load import LoadedModel, about, load_graph_model
 from profiler_cli.commands.pipeline.request import parse_shapes
@@ -45,7 +45,7 @@ _MAX_ORDERING_S = 5.0
 
 @dataclass(frozen=True, slots=True)
 class FitOptions:
-    """What `fit` is asked for."""
+    """The checked options of `fit`."""
 
     output: Path
     target: MemoryTarget
@@ -55,55 +55,58 @@ class FitOptions:
     notify: Notify
 
 
-def fit_model(loaded: LoadedModel, job: FitOptions) -> Result:
-    """Write the job's output, unless nothing fits or the check fails."""
+def fit_model(loaded: LoadedModel, options: FitOptions) -> Result:
+    """Write the new model, unless nothing fits or the check fails."""
     with about(loaded.file.name):
-        job = replace(job, target=job.target.for_format(loaded.model.format))
-        _reject_unsupported(loaded, job)
-    _check_output(loaded, job.output)
+        options = replace(options, target=options.target.for_format(loaded.model.format))
+        _reject_unsupported(loaded, options)
+    _check_output(loaded, options.output)
     with scratch_folder() as scratch:
         with about(loaded.file.name):
-            outcome = _rewrite(loaded.model, job, scratch)
-            result = result_of(outcome, loaded.result, job.target, job.output)
+            outcome = _rewrite(loaded.model, options, scratch)
+            result = fit_result(outcome, loaded.result, options.target, options.output)
         if result.fit and result.fit.written:
-            write_atomically(job.output, outcome.best.model.path.read_bytes())
+            write_atomically(options.output, outcome.best.model.path.read_bytes())
     return result
 
 
-def _rewrite(source: Model, job: FitOptions, folder: Path) -> FitOutcome:
-    target, plan = job.target, plan_graph(source.graph, PlanOptions(time_limit_s=1))
-    checker, warnings = RewriteVerifier(source, job.arrays, job.tolerance, job.notify), []
-    if error := checker.micro_error:
+def _rewrite(source: Model, options: FitOptions, folder: Path) -> FitOutcome:
+    target, plan = options.target, plan_graph(source.graph, PlanOptions(time_limit_s=1))
+    verifier, warnings = (
+        RewriteVerifier(source, options.arrays, options.tolerance, options.notify),
+        [],
+    )
+    if error := verifier.micro_error:
         if target.needs_micro:
             raise DeviceError(f"{error} --activations can still limit the activations alone.")
         if target.runtime == "tflm":
             warnings.append(f"{error} So its RAM is not reported.")
-    elif checker.is_source_rewritten and target.runtime == "tflm":
+    elif verifier.is_source_rewritten and target.runtime == "tflm":
         warnings.append(
             "TFLite Micro cannot run the original file correctly as it is stored. The values "
             '"before" are for a copy that it can run.'
         )
-    original = compiled(Candidate(source.graph, source, plan, checker.micro_arena), target.kernels)
+    original = compiled(Candidate(source.graph, source, plan, verifier.micro_arena), target.kernels)
     has_micro = original.micro is not None
     builder = CandidateBuilder(
-        source, folder, has_micro, target.kernels, target.ram_excess, job.notify
+        source, folder, has_micro, target.kernels, target.ram_excess, options.notify
     )
 
-    deadline = time.monotonic() + job.time_limit_s
-    job.notify("Folding pads and ordering the operators", None)
+    deadline = time.monotonic() + options.time_limit_s
+    options.notify("Folding pads and ordering the operators", None)
     folded, pads = fold_pads(source.graph, builder.contents)
-    ordering_s = min(_MAX_ORDERING_S, job.time_limit_s / 4)
+    ordering_s = min(_MAX_ORDERING_S, options.time_limit_s / 4)
     graph = best_order(folded, Liveness(), time.monotonic() + ordering_s).graph
     best = builder.make(graph, (), 0, deadline)
     cost_model = cache(partial(TilingCostModel, graph, builder.contents))  # only a target needs one
     if target.ram_excess(best) > 0 and not target.lacks_flash(best):
-        best = PeakSearch(cost_model(), builder, target, deadline, job.notify).run(best)
+        best = PeakSearch(cost_model(), builder, target, deadline, options.notify).run(best)
 
     checks: list[CheckResult] = []
     if all(verdict.passed for verdict in target.verdicts(best)):
-        best, checks = checker.check(best, target.needs_micro)
-        warnings += (*cautions(original, best), *(c.warning for c in checks if c.warning))
-        if not any(each.is_conclusive for each in checks) and not job.arrays:
+        best, checks = verifier.check(best, target.needs_micro)
+        warnings += (*fit_warnings(original, best), *(c.warning for c in checks if c.warning))
+        if not any(each.is_conclusive for each in checks) and not options.arrays:
             if best.splits:
                 raise InputError(
                     "every generated input gives the same outputs, so its tiles cannot be checked. "
@@ -114,15 +117,15 @@ def _rewrite(source: Model, job: FitOptions, folder: Path) -> FitOutcome:
             )
     elif time.monotonic() >= deadline:
         warnings.append("The search ran out of time. Raise --time-limit.")
-    engines = [each.check for each in checks]
-    return FitOutcome(original, best, cost_model, len(pads), graph is not folded, engines, warnings)
+    reports = [each.check for each in checks]
+    return FitOutcome(original, best, cost_model, len(pads), graph is not folded, reports, warnings)
 
 
-def _reject_unsupported(loaded: LoadedModel, job: FitOptions) -> None:
+def _reject_unsupported(loaded: LoadedModel, options: FitOptions) -> None:
     # A TFLite file carries its plan, which holds for one size.
-    if job.target.activation_bytes or loaded.model.format == "tflite":
+    if options.target.activation_bytes or loaded.model.format == "tflite":
         require_set_sizes(loaded)
-    for node in loaded.model.graph.walk() if job.tolerance is None else ():
+    for node in loaded.model.graph.walk() if options.tolerance is None else ():
         if is_random(node.op):
             raise InputError(
                 f'its node "{node.name}" ({node.op}) is random, so no rewrite can be checked. '
@@ -170,7 +173,7 @@ def fit(
     options = checked(options, FitArgs)
     (name,), notify = model_names([model]), Reporter(on_progress).notify
     request = parse_shapes(options)
-    job = FitOptions(
+    fit_options = FitOptions(
         Path(output).expanduser(),
         parse_target(options),
         options.get("time_limit_s") or TIME_LIMIT_S,
@@ -178,7 +181,7 @@ def fit(
         request.arrays,
         notify,
     )
-    check_writable(job.output, [Path(name).expanduser()])  # the model may lie in a bundle
+    check_writable(fit_options.output, [Path(name).expanduser()])  # the model may lie in a bundle
     # The new model must hold for all data, so the data for its check chooses no branch or size.
     with load_graph_model(name, replace(request.shape_request, values={}), notify) as loaded:
-        return Record(results=(fit_model(loaded, job),))
+        return Record(results=(fit_model(loaded, fit_options),))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from profiler_cli.analysis.memory.lifetimes import live_bytes, timeline
 from profiler_cli.analysis.memory.planner import PlanOptions
 from profiler_cli.analysis.static import analyse
-from profiler_cli.commands.memory import section_of
+from profiler_cli.commands.memory import memory_section
 from profiler_cli.core.record import (
     Alternative,
     EngineCheck,
@@ -69,35 +69,31 @@ def obstacle(
     state = "even in tiles" if is_tile else "and tiles do not reduce that"
     if not cost_model.can_split(node):
         state = "and it cannot be split"
-    kind = (
-        "The input"
-        if held in best.draft.inputs
-        else "Part of"
-        if isinstance(held, TensorSlice)
-        else "All of"
-    )
+    kind = "Part of" if isinstance(held, TensorSlice) else "All of"
+    if held in best.draft.inputs:
+        kind = "The input"
     text = (
         f'"{node.name}" ({node.op}) needs {format_bytes(live[step])} at once, {state}. '
         f'{kind} "{source_tensor(held).name}" is {format_bytes(size_of(held))} of it.'
     )
     if target.needs_micro:
-        own = format_bytes(best.runtime_bytes - best.arena_bytes)
-        text += f" TFLite Micro adds {own} of its own, and more for each tile."
+        overhead = format_bytes(best.runtime_bytes - best.arena_bytes)
+        text += f" TFLite Micro adds {overhead} of its own, and more for each tile."
     return text
 
 
 def alternatives(best: Candidate, target: MemoryTarget, weight_bytes: int) -> Iterator[Alternative]:
     """Estimate changes to the network. Each goes as far as the target needs, or else halves."""
     graph, others = best.draft, max(best.file_bytes - weight_bytes, 0)
-    most_arena = best.arena_bytes - target.ram_excess(best)
+    max_arena = best.arena_bytes - target.ram_excess(best)
     flash = [v for v in target.verdicts(best) if v.name == "flash"]
-    most_file = best.file_bytes + (flash[0].limit - (flash[0].value or 0) if flash else math.inf)
+    max_file = best.file_bytes + (flash[0].limit - (flash[0].value or 0) if flash else math.inf)
 
     def estimate(change: str, scale: Callable[[Tensor], float], weights: float) -> Alternative:
         arena, file = _peak(graph, scale), round(others + weights * weight_bytes)
-        return Alternative(change, arena, file, arena <= most_arena and file <= most_file)
+        return Alternative(change, arena, file, arena <= max_arena and file <= max_file)
 
-    def least(options: Sequence[Alternative]) -> Alternative:
+    def mildest(options: Sequence[Alternative]) -> Alternative:
         return next((option for option in options if option.enough), options[_FRACTIONS.index(0.5)])
 
     def to_int8(tensor: Tensor) -> float:
@@ -122,14 +118,14 @@ def alternatives(best: Candidate, target: MemoryTarget, weight_bytes: int) -> It
             change = f"an input of {format_shape(shape)}"
             return estimate(change, lambda t: area if len(t.dims) >= 3 else 1, 1)
 
-        yield least(list(map(smaller, _FRACTIONS)))
+        yield mildest(list(map(smaller, _FRACTIONS)))
 
     def narrower(fraction: float) -> Alternative:
         ends = {*graph.inputs, *graph.outputs}
         change = f"{fraction:g} times the channels"
         return estimate(change, lambda t: 1 if source_tensor(t) in ends else fraction, fraction**2)
 
-    yield least(list(map(narrower, _FRACTIONS)))
+    yield mildest(list(map(narrower, _FRACTIONS)))
 
 
 def _peak(graph: Graph, scale: Callable[[Tensor], float]) -> int:
@@ -151,7 +147,7 @@ class FitOutcome(NamedTuple):
     warnings: Sequence[str]
 
 
-def result_of(outcome: FitOutcome, source: Result, target: MemoryTarget, output: Path) -> Result:
+def fit_result(outcome: FitOutcome, source: Result, target: MemoryTarget, output: Path) -> Result:
     """Describe the best candidate, under the name that it is to have."""
     best, before = outcome.best, source.static
     assert before
@@ -190,13 +186,13 @@ def result_of(outcome: FitOutcome, source: Result, target: MemoryTarget, output:
         model=replace(source.model, path=as_text(str(output)), file_bytes=best.file_bytes),
         static=static,
         budgets=verdicts or None,
-        memory=replace(section_of(best.plan, PlanOptions(), None), tflm=best.micro),
+        memory=replace(memory_section(best.plan, PlanOptions(), None), tflm=best.micro),
         fit=fit,
     )
 
 
-def cautions(original: Candidate, best: Candidate) -> Iterator[str]:
-    """Say what to know before using a model that fits."""
+def fit_warnings(original: Candidate, best: Candidate) -> Iterator[str]:
+    """Yield the warnings for a model that fits."""
     before, after = original.micro and original.micro.arena_bytes, best.micro
     has_grown = before and after and (after.arena_bytes or 0) > before
     if best.splits and has_grown and not best.programs:
@@ -225,9 +221,8 @@ def _stage(cost_model: TilingCostModel, split: Split) -> SplitStage:
     tiles = [1] * len(outputs[-1].dims)
     tiles[tiling.band_axis] = tiling.bands
     tiles[tiling.strip_axis] = tiling.strips
-    channel = (
-        1 if nodes[0].domain != TFLITE and any(map(sliding_windows, nodes)) else len(tiles) - 1
-    )
+    is_channels_first = nodes[0].domain != TFLITE and any(map(sliding_windows, nodes))
+    channel = 1 if is_channels_first else len(tiles) - 1
     kinds: dict[int, TileAxes] = {0: "batch", channel: "channels"}
     by = kinds.get(tiling.strip_axis, "patches")
     overlaps = any(w.extent > w.stride for node in nodes[1:] for w in sliding_windows(node))

@@ -1,1 +1,1 @@
-"""From models, devices and settings to timed results."""
+"""The steps that the commands share: parse a request, load models, and plan and run jobs."""

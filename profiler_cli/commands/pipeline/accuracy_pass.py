@@ -34,16 +34,15 @@ ScoreCache = dict[object, tuple[Scores, RunReport]]
 def evaluator_for(
     eval_config: EvalConfig, jobs: Sequence[Job], request: Request, scores: ScoreCache | None
 ) -> Iterator["Evaluator"]:
-    """Open the reference, and see that each model takes the data's first item."""
+    """Open the reference, and check that each model accepts the data's first item."""
     notify = jobs[0].executor.connection.notify
     with contextlib.ExitStack() as stack:
         reference, dataset = None, eval_config.dataset
         if eval_config.reference:
             (file,) = stack.enter_context(open_sources([eval_config.reference], notify))
             variant = replace(request.variants[0], to=None, quantize=None, runtime=None)
-            shapes = replace(
-                request.shape_request, batch=None, data_shapes={}
-            )  # it keeps its batch
+            # The reference keeps its own batch size.
+            shapes = replace(request.shape_request, batch=None, data_shapes={})
             loaded = stack.enter_context(file.at(shapes, variant))
             (reference,) = jobs_for(loaded, this_machine(notify), RequestedBackend(), ())
             dataset = dataset or RandomDataset(loaded.model, request.method.seed, eval_config.limit)
@@ -67,16 +66,16 @@ class Evaluator:
 
     def check(self, job: Job) -> None:
         """Raise InputError if the data does not suit a model."""
-        for own, other in ((job, self.reference), (self.reference, job)):
-            if own:
-                with about(own.loaded.file.name), self._candidate(own, other) as candidate:
-                    next(candidate.sets(self.dataset, self.eval_config.needs_labels), None)
+        for side, other in ((job, self.reference), (self.reference, job)):
+            if side:
+                with about(side.loaded.file.name), self._under_test(side, other) as model:
+                    next(model.sets(self.dataset, self.eval_config.needs_labels), None)
 
     def score(self, job: Job, on_progress: OnProgress) -> Result:
         """Return a result that has quality and no time. A run's failure becomes its status."""
         result, device = job.unmeasured(self.method), job.executor.device
-        if job.refusal:
-            return replace(result, status="unsupported", error=str(job.refusal))
+        if job.rejection:
+            return replace(result, status="unsupported", error=str(job.rejection))
         if not device.runs_sets(job.backend):
             runner = job.backend.runner or f"The firmware of {device.info.name}"
             error = f"{runner} returns no whole outputs, so quality cannot be measured with it."
@@ -111,14 +110,13 @@ class Evaluator:
 
     def _score(self, job: Job, doing: str, on_progress: OnProgress) -> tuple[Scores, RunReport]:
         with contextlib.ExitStack() as stack, about(job.loaded.file.name):
-            model = stack.enter_context(self._candidate(job, self.reference))
+            model = stack.enter_context(self._under_test(job, self.reference))
             other = None
             if self.reference:
-                other = stack.enter_context(self._candidate(self.reference, job))
+                other = stack.enter_context(self._under_test(self.reference, job))
             try:
-                found = score(
-                    model, other, self.eval_config, self.dataset, partial(on_progress, doing)
-                )
+                report = partial(on_progress, doing)
+                found = score(model, other, self.eval_config, self.dataset, report)
             except RunError as error:
                 if other and error.report is other.stream.report:
                     raise DeviceError(f"The reference cannot be run. {error}") from error
@@ -126,31 +124,28 @@ class Evaluator:
             return found, model.stream.report
 
     @contextlib.contextmanager
-    def _candidate(self, job: Job, other: Job | None) -> Iterator[ModelUnderTest]:
+    def _under_test(self, job: Job, other: Job | None) -> Iterator[ModelUnderTest]:
         loaded, model = job.loaded, job.loaded.model
         inputs, outputs = scaled_ports(model)
-        twins = _twins(inputs, scaled_ports(other.loaded.model)[0] if other else ())
-        inlets = []
-        for port, axis, twin in zip(inputs, model.resolution.batch_axes, twins, strict=True):
-            input_mappings = loaded.converted.input_mappings if loaded.converted else ()
-            link = next((each for each in input_mappings if each.name in port.names), None)
-            port = port._replace(names=(*link.names, *port.names)) if link else port
-            layout = link.layout if link else (0, 0)
-            inlets.append(
-                InputAdapter(port, loaded.batch, axis, self.eval_config.preprocessing, twin, layout)
-            )
+        matches = _matching_inputs(inputs, scaled_ports(other.loaded.model)[0] if other else ())
+        input_mappings = loaded.converted.input_mappings if loaded.converted else ()
+        preprocessing, adapters = self.eval_config.preprocessing, []
+        for port, axis, match in zip(inputs, model.resolution.batch_axes, matches, strict=True):
+            mapping = next((each for each in input_mappings if each.name in port.names), None)
+            port = port._replace(names=(*mapping.names, *port.names)) if mapping else port
+            layout = mapping.layout if mapping else (0, 0)
+            adapters.append(InputAdapter(port, loaded.batch, axis, preprocessing, match, layout))
         with scratch_folder() as scratch:
             try:
                 workload = make_workload(model, {}, 0, scratch)
             except InputGenerationError as error:
                 raise InputError(str(error)) from error
             source = None if loaded.converted else loaded.result.model.path
-            deployment = Deployment(
-                replace(workload, runtime=loaded.runtime, source=source), job.backend
-            )
+            workload = replace(workload, runtime=loaded.runtime, source=source)
+            deployment = Deployment(workload, job.backend)
             size = sum(t.nbytes or 1 << 16 for t in (*model.graph.inputs, *model.graph.outputs))
             stream = InferenceStream(job.executor, deployment, self._scenario(job), size)
-            yield ModelUnderTest(inlets, outputs, loaded.batch, model.format == "tflite", stream)
+            yield ModelUnderTest(adapters, outputs, loaded.batch, model.format == "tflite", stream)
 
     def _scenario(self, job: Job) -> Callable[..., DatasetScenario]:
         """Make `--timeout` apply to one inference, since a process runs any number of them."""
@@ -163,12 +158,12 @@ class Evaluator:
 
 
 def _identity(loaded: LoadedModel) -> tuple[object, ...]:
-    made = loaded.converted.path if loaded.converted else None
+    converted = loaded.converted.path if loaded.converted else None
     info = loaded.result.model
-    return loaded.file.name, made, loaded.runtime, info.signature, info.inputs
+    return loaded.file.name, converted, loaded.runtime, info.signature, info.inputs
 
 
-def _twins(ports: Sequence[Port], others: Sequence[Port]) -> list[Port | None]:
-    own, theirs = ([port._replace(shape=None) for port in side] for side in (ports, others))
-    order = counterparts(own, theirs)
+def _matching_inputs(ports: Sequence[Port], others: Sequence[Port]) -> list[Port | None]:
+    ours, theirs = ([port._replace(shape=None) for port in side] for side in (ports, others))
+    order = counterparts(ours, theirs)
     return [others[position] for position in order] if order else [None] * len(ports)

@@ -48,16 +48,14 @@ def plan_jobs(
     distinct: dict[object, Job] = {}
     for each in product(models, executors, request.backends):
         for job in jobs_for(*each, request.threads):
-            # With an accelerator named, the devices `cpu` and `gpu` come to the same.
+            # With an accelerator named, the devices `cpu` and `gpu` are the same device.
             where = job.backend.part or id(job)
-            distinct.setdefault(
-                (id(job.loaded), where, job.backend, job.threads, str(job.refusal)),
-                job,
-            )
+            key = id(job.loaded), where, job.backend, job.threads, str(job.rejection)
+            distinct.setdefault(key, job)
     jobs = list(distinct.values())
-    if jobs[0].refusal and all(job.refusal for job in jobs):
-        raise jobs[0].refusal
-    if not any(job.refusal for job in jobs):
+    if jobs[0].rejection and all(job.rejection for job in jobs):
+        raise jobs[0].rejection
+    if not any(job.rejection for job in jobs):
         _reject_unused(request, [job.backend for job in jobs])
     return jobs
 
@@ -73,7 +71,7 @@ def profile_all(
     with contextlib.ExitStack() as stack:
         workloads = {id(s): stack.enter_context(open_workload(s, request)) for s in models}
         evaluators = _open_evaluators(jobs, request, scores, stack)
-        said: set[str] = set()
+        reported: set[str] = set()
         steps = 2 if request.eval_config else 1
         for done, (job, evaluator) in enumerate(zip(jobs, evaluators, strict=True)):
             first, report = (
@@ -81,8 +79,8 @@ def profile_all(
                 for step in (0, steps - 1)
             )
             work = partial(_profile, request, workloads[id(job.loaded)], evaluator, first, report)
-            for result in _on_one_unit(job, request, work):
-                yield with_caveats(result, job.executor, said)
+            for result in _on_locked_device(job, request, work):
+                yield with_caveats(result, job.executor, reported)
 
 
 def evaluate_all(
@@ -94,7 +92,7 @@ def evaluate_all(
         for done, (job, evaluator) in enumerate(zip(jobs, evaluators, strict=True)):
             assert evaluator
             report = partial(_report, on_progress, done, len(jobs))
-            (result,) = _on_one_unit(job, request, partial(_score, evaluator, report))
+            (result,) = _on_locked_device(job, request, partial(_score, evaluator, report))
             yield evaluator.untimed(job, result)
 
 
@@ -109,8 +107,8 @@ def _open_evaluators(
         return [stack.enter_context(open_evaluator(jobs, request, scores))] * len(jobs)
     evaluators = {}
     for shapes in request.shape_requests:
-        if own := [job for job in jobs if job.loaded.request is shapes]:
-            opened = open_evaluator(own, replace(request, shape_requests=(shapes,)), scores)
+        if matching := [job for job in jobs if job.loaded.request is shapes]:
+            opened = open_evaluator(matching, replace(request, shape_requests=(shapes,)), scores)
             evaluators[id(shapes)] = stack.enter_context(opened)
     return [evaluators[id(job.loaded.request)] for job in jobs]
 
@@ -124,22 +122,24 @@ def _profile(
     job: Job,
 ) -> list[Result]:
     """Score a job and then time it, so that bad data is found before the slow part."""
-    scored_result = evaluator.score(job, on_scoring) if evaluator else None
-    if scored_result and has_failed(scored_result):
-        return [scored_result]
-    if request.searches_batch and not job.refusal and isinstance(workload, ModelWithInputs):
+    scored = evaluator.score(job, on_scoring) if evaluator else None
+    if scored and has_failed(scored):
+        return [scored]
+    if request.searches_batch and not job.rejection and isinstance(workload, ModelWithInputs):
         results = BatchSearcher(job, request, on_timing).run()
     else:
         results = [measure_job(job, workload, request.method, on_timing)]
-    return [with_quality(result, scored_result) for result in results]
+    return [with_quality(result, scored) for result in results]
 
 
 def _score(evaluator: "Evaluator", on_progress: OnProgress, job: Job) -> list[Result]:
     return [evaluator.score(job, on_progress)]
 
 
-def _on_one_unit(job: Job, request: Request, work: Callable[[Job], list[Result]]) -> list[Result]:
-    if job.refusal:
+def _on_locked_device(
+    job: Job, request: Request, work: Callable[[Job], list[Result]]
+) -> list[Result]:
+    if job.rejection:
         return work(job)
     try:
         return job.executor.hold(lambda executor: work(job.on(executor)))
@@ -160,8 +160,8 @@ def _reject_unused(request: Request, backends: Sequence[ResolvedBackend]) -> Non
         raise InputError("--delegate has no effect unless --accelerator includes delegate.")
 
 
-def _report(on_progress: OnProgress, done: int, total: int, doing: str, share: float) -> None:
-    on_progress(doing, (done + share) / total)
+def _report(on_progress: OnProgress, done: int, total: int, doing: str, fraction: float) -> None:
+    on_progress(doing, (done + fraction) / total)
 
 
 def run_jobs(
@@ -175,12 +175,12 @@ def run_jobs(
 ) -> Record:
     """Open the models and the devices, and check each result's budgets as it comes."""
     reporter, results = Reporter(on_progress), []
-    access = parse_connection(options, reporter.notify)
+    connection = parse_connection(options, reporter.notify)
     variants = list(product(model_names(model), request.variants))
     devices = device_names(options.get("device", "cpu"))
-    with waiting_at_most(access.wait_s), contextlib.ExitStack() as stack:
+    with waiting_at_most(connection.wait_s), contextlib.ExitStack() as stack:
         models = stack.enter_context(load_models(variants, request.shape_requests, reporter.notify))
-        executors = stack.enter_context(open_executors(devices, access))
+        executors = stack.enter_context(open_executors(devices, connection))
         run = work(plan_jobs(models, executors, request), request, reporter.advance)
         try:
             for result in stack.enter_context(contextlib.closing(run)):
@@ -189,13 +189,13 @@ def run_jobs(
                     on_result(results[-1])
         except MeasurementInterrupted as interrupt:
             if on_result:
-                on_result(_passing_nothing(checker.with_verdicts(interrupt.result)))
+                on_result(_with_failed_budgets(checker.with_verdicts(interrupt.result)))
             raise
     return Record(results=tuple(results))
 
 
-def _passing_nothing(result: Result) -> Result:
+def _with_failed_budgets(result: Result) -> Result:
     """Fail every budget of an interrupted sustained run, whose hottest part is missing."""
-    doubt = "The run was interrupted."
-    budgets = tuple(replace(each, passed=False, doubt=doubt) for each in result.budgets or ())
+    caveat = "The run was interrupted."
+    budgets = tuple(replace(each, passed=False, doubt=caveat) for each in result.budgets or ())
     return replace(result, budgets=budgets or None)

@@ -1,4 +1,4 @@
-"""From the names of devices to their executors, on this machine or in a lab."""
+"""Find the executor for each named device, on this machine or in a lab."""
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
@@ -12,32 +12,32 @@ Finder = Callable[[str], DeviceExecutor]
 
 
 @contextlib.contextmanager
-def open_finder(access: ConnectionOptions) -> Iterator[Finder]:
+def open_finder(connection: ConnectionOptions) -> Iterator[Finder]:
     """Yield a function from a device's name to its executor, valid until the block ends."""
     with contextlib.ExitStack() as stack:
-        if access.scheduler:
+        if connection.scheduler:
             from profiler_cli.measure.lab.client import open_lab
             from profiler_cli.measure.lab.executor import LabExecutor
 
-            fleet = stack.enter_context(open_lab(access.scheduler))
-            yield lambda name: LabExecutor(fleet, name, access)
+            lab = stack.enter_context(open_lab(connection.scheduler))
+            yield lambda name: LabExecutor(lab, name, connection)
             return
 
         def find(name: str) -> DeviceExecutor:
             if _is_in_a_lab(name):
                 raise InputError(f"{name} is a device of a lab. Add --scheduler, or name another.")
-            (device,) = find_devices([name], access)
-            return DeviceExecutor(stack.enter_context(contextlib.closing(device)), access)
+            (device,) = find_devices([name], connection)
+            return DeviceExecutor(stack.enter_context(contextlib.closing(device)), connection)
 
         yield find
 
 
 @contextlib.contextmanager
 def open_executors(
-    names: Iterable[str], access: ConnectionOptions
+    names: Iterable[str], connection: ConnectionOptions
 ) -> Iterator[list[DeviceExecutor]]:
     """Yield one executor for each device, even if several of the names mean it."""
-    with open_finder(access) as find:
+    with open_finder(connection) as find:
         found: dict[str, DeviceExecutor] = {}
         for executor in map(find, names):
             found.setdefault(executor.device.info.identity, executor)
@@ -47,8 +47,7 @@ def open_executors(
 def _is_in_a_lab(name: str) -> bool:
     if "@" not in name:
         return False
-    from profiler_cli.analysis.hardware.device_files import (
-        is_file_name,  # plain `cpu` does without YAML
-    )
+    # Imported here, so that plain `cpu` does not load YAML.
+    from profiler_cli.analysis.hardware.device_files import is_file_name
 
     return not is_file_name(name)

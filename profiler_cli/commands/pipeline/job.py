@@ -1,4 +1,4 @@
-"""Time one model on one device at one setting."""
+"""A `Job`, which is one model on one device at one setting, and the passes that time it."""
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -44,16 +44,17 @@ class Job:
 
     loaded: LoadedModel
     executor: DeviceExecutor
-    setup: RequestedBackend
+    requested: RequestedBackend
     backend: ResolvedBackend
     threads: int
-    refusal: UnsupportedOptionError | None
+    #: Why the device cannot run this job, if it cannot.
+    rejection: UnsupportedOptionError | None
 
     def on(self, executor: DeviceExecutor) -> "Job":
         """Return this job, bound to the physical unit that the executor has locked."""
         if executor is self.executor:
             return self
-        return jobs_for(self.loaded, executor, self.setup, [self.threads])[0]
+        return jobs_for(self.loaded, executor, self.requested, [self.threads])[0]
 
     def unmeasured(self, method: Method) -> Result:
         """Return the job's result as it is before anything has run."""
@@ -79,11 +80,11 @@ class Job:
             options=dict(backend.options.key_values),
             delegate=backend.options.delegate and as_text(backend.options.delegate),
         )
-        method = _with_own_inputs(method, loaded)
+        method = _with_used_inputs(method, loaded)
         return replace(loaded.result, target=target, method=method, environment=environment())
 
 
-def _with_own_inputs(method: Method, loaded: LoadedModel) -> Method:
+def _with_used_inputs(method: Method, loaded: LoadedModel) -> Method:
     """Keep only the `--input` data that this model takes. Some may be for other models."""
     unmatched, given = loaded.unmatched, loaded.model.resolution.given
     hashes = {
@@ -94,27 +95,30 @@ def _with_own_inputs(method: Method, loaded: LoadedModel) -> Method:
     # An .npz file is listed under no input's name.
     files = {k: v for k, v in method.input_files.items() if k in hashes or (hashes and not k)}
     inputs = enumerate(loaded.model.graph.inputs)
-    generated = tuple(t.name for jobs_for, t in inputs if jobs_for not in given and t.nbytes != 0)
+    generated = tuple(t.name for position, t in inputs if position not in given and t.nbytes != 0)
     return replace(method, input_files=files, input_hashes=hashes, generated_inputs=generated)
 
 
 def jobs_for(
-    loaded: LoadedModel, executor: DeviceExecutor, setup: RequestedBackend, threads: Sequence[int]
+    loaded: LoadedModel,
+    executor: DeviceExecutor,
+    requested: RequestedBackend,
+    threads: Sequence[int],
 ) -> list[Job]:
     """Return a job for each thread count, or for the default one."""
-    device, refusal = executor.device, None
+    device, rejection = executor.device, None
     try:
-        backend = resolve_backend(device, loaded.runtime, setup)
+        backend = resolve_backend(device, loaded.runtime, requested)
         loaded.check_runner(backend.runner)
     except UnsupportedOptionError as error:
         default = device.info.default_threads or 1
-        is_own = device.info.capabilities.is_host and not setup.names_accelerator
-        asked = device.info.name.partition(":")[0] if is_own else setup.accelerator
-        backend, refusal = ResolvedBackend(setup.runner, asked, None, default), error
+        is_implied = device.info.capabilities.is_host and not requested.names_accelerator
+        asked = device.info.name.partition(":")[0] if is_implied else requested.accelerator
+        backend, rejection = ResolvedBackend(requested.runner, asked, None, default), error
         if isinstance(error, MissingBackendError) and device.info.name == "cpu":
             backend = replace(backend, part=local_name_for(asked))
     counts = threads or [backend.default_threads]
-    return [Job(loaded, executor, setup, backend, count, refusal) for count in counts]
+    return [Job(loaded, executor, requested, backend, count, rejection) for count in counts]
 
 
 @contextlib.contextmanager
@@ -123,46 +127,45 @@ def open_workload(
 ) -> Iterator[ModelWithInputs | InputGenerationError]:
     """Make a model's inputs, which last until the block ends."""
     with scratch_folder() as scratch:
-        made: ModelWithInputs | InputGenerationError
+        workload: ModelWithInputs | InputGenerationError
         try:
             with about(loaded.result.model.path):
                 seed = request.method.seed
-                made = make_workload(loaded.model, _arrays(loaded, request), seed, scratch)
+                workload = make_workload(loaded.model, _arrays(loaded, request), seed, scratch)
                 source = None if loaded.converted else loaded.result.model.path
-                made = replace(made, runtime=loaded.runtime, source=source)
+                workload = replace(workload, runtime=loaded.runtime, source=source)
         except InputGenerationError as error:
-            made = error
-        yield made
+            workload = error
+        yield workload
 
 
 def _arrays(loaded: LoadedModel, request: Request) -> Mapping[str, Array]:
     """Give a converted model the user's data, which is in the source's layout and type."""
     if loaded.converted is None:
         return request.arrays
-    arrays, own = {}, {port.names[-1]: port for port in input_ports(loaded.model)}
+    arrays, ports = {}, {port.names[-1]: port for port in input_ports(loaded.model)}
     names = {position: name for name, position in loaded.model.resolution.positions.items()}
     for name, array in request.arrays.items():
         if mapping := loaded.converted.find_input(name):
             array = moved(array, mapping.layout)
-            position = list(own).index(mapping.name)
-            arrays[names[position]] = (
-                own[mapping.name].stored(array) if mapping.is_scaled else array
-            )
+            if mapping.is_scaled:
+                array = ports[mapping.name].stored(array)
+            arrays[names[list(ports).index(mapping.name)]] = array
     return arrays
 
 
-def with_caveats(result: Result, executor: DeviceExecutor, said: set[str]) -> Result:
-    """Add what a reader of a timing should know. A device's own caveat is said once."""
-    caveats, of_device = [], executor.device.info.caveat
+def with_caveats(result: Result, executor: DeviceExecutor, reported: set[str]) -> Result:
+    """Add a timing's caveats as warnings. A device's caveat is reported only once."""
+    caveats, device_caveat = [], executor.device.info.caveat
     if result.latency is None:
         return result
     if generated_data(result):
         caveats.append(
             "The time may depend on the data, which is generated. Give real data with --input."
         )
-    if of_device and of_device not in said:
-        said.add(of_device)
-        caveats.append(of_device)
+    if device_caveat and device_caveat not in reported:
+        reported.add(device_caveat)
+        caveats.append(device_caveat)
     return replace(result, warnings=(*result.warnings, *caveats))
 
 
@@ -175,8 +178,8 @@ def measure_job(
 ) -> Result:
     """Time a job. A failure becomes its status. A trial skips the passes after the timing."""
     result = job.unmeasured(method)
-    if job.refusal or isinstance(workload, InputGenerationError):
-        return replace(result, status="unsupported", error=str(job.refusal or workload))
+    if job.rejection or isinstance(workload, InputGenerationError):
+        return replace(result, status="unsupported", error=str(job.rejection or workload))
     report = partial(on_progress, f"Timing {label(result)}")
     measurement = Measurement(job.executor, Deployment(workload, job.backend), method, job.threads)
     result = measure(result, measurement, report)
@@ -184,7 +187,7 @@ def measure_job(
         result = _with_advice_on_shapes(result, job.loaded.model)
     if is_trial:
         return result
-    result, model = counted_as_timed(result, job, workload, method)
+    result, model = with_timed_counts(result, job, workload, method)
     if result.latency and result.latency.source == "measured" and method.energy:
         result = with_energy(result, measurement)
     times_layers = job.executor.device.info.capabilities.times_layers
@@ -194,10 +197,10 @@ def measure_job(
     return result
 
 
-def counted_as_timed(
+def with_timed_counts(
     result: Result, job: Job, workload: ModelWithInputs, method: Method
 ) -> tuple[Result, Model]:
-    """Where data decides the work, return the result and the model with the work that was timed."""
+    """Return the result and the model, recounted from a real run if the work depends on data."""
     loaded = job.loaded
     if result.latency is None or not any(node.gap for node in loaded.model.graph.walk()):
         return result, loaded.model
@@ -227,17 +230,17 @@ def open_evaluator(
     return evaluator_for(request.eval_config, jobs, request, scores)
 
 
-def with_quality(timed: Result, scored_result: Result | None) -> Result:
+def with_quality(timed: Result, scored: Result | None) -> Result:
     """Add the scores to a timed result, or a warning that says why there are none."""
-    if scored_result is None or timed.status != "ok":
+    if scored is None or timed.status != "ok":
         return timed
-    if has_failed(scored_result):
-        return scored_result
-    notes = scored_result.warnings if scored_result.status == "ok" else (scored_result.error or "",)
+    if has_failed(scored):
+        return scored
+    notes = scored.warnings if scored.status == "ok" else (scored.error or "",)
     timed = replace(timed, warnings=tuple(dict.fromkeys((*timed.warnings, *notes))))
-    return replace(timed, quality=scored_result.quality, evaluation=scored_result.evaluation)
+    return replace(timed, quality=scored.quality, evaluation=scored.evaluation)
 
 
-def has_failed(scored_result: Result) -> bool:
+def has_failed(scored: Result) -> bool:
     """Return whether scoring failed. A runner that cannot score may still time the model."""
-    return scored_result.status not in ("ok", "unsupported")
+    return scored.status not in ("ok", "unsupported")

@@ -1,4 +1,4 @@
-"""From the models that a user names to their graphs and static results."""
+"""Load the models that a user names: convert them if asked, read their graphs, and count them."""
 
 import contextlib
 import functools
@@ -204,19 +204,18 @@ class ModelSource:
         with contextlib.ExitStack() as stack:
             with about(self.name):
                 path = converted.path if converted else self.path
-                own = converted.request_like(request) if converted else request
-                model, rewrite = self._read(path, own, stack)
+                shapes = converted.request_like(request) if converted else request
+                model, rewrite = self._read(path, shapes, stack)
                 if model.resolution.presumed_batch and model.has_layers and not rewrite:
                     from profiler_cli.graph.formats.batch_check import with_batch_checked
 
-                    model = with_batch_checked(model, own)
+                    model = with_batch_checked(model, shapes)
                 if needs_weights:
                     model.require_weights()
                 result = _static_result(self.name, path, model, rewrite, converted)
             if self.bundle_bytes and not converted:
-                result = replace(
-                    result, model=replace(result.model, bundle_bytes=self.bundle_bytes)
-                )
+                info = replace(result.model, bundle_bytes=self.bundle_bytes)
+                result = replace(result, model=info)
             yield LoadedModel(model, result, self, request, variant, converted)
 
     def _convert(self, request: ShapeRequest, variant: ConversionOptions) -> "ConvertedModel":
@@ -346,11 +345,11 @@ def reject_uncountable(files: Iterable[ModelSource]) -> None:
 
 
 def reject_unmatched(models: Sequence[LoadedModel], request: ShapeRequest) -> None:
-    """A flag may suit only some of the models, but one that suits none is a mistake."""
+    """Raise InputError for a flag that applies to none of the models."""
     unmatched = [loaded.unmatched for loaded in models]
-    for flag, complaint in unmatched[0].items():
-        if all(flag in own for own in unmatched):
-            raise InputError(f"{flag}: {as_text(models[0].file.name)} {complaint}")
+    for flag, cause in unmatched[0].items():
+        if all(flag in flags for flags in unmatched):
+            raise InputError(f"{flag}: {as_text(models[0].file.name)} {cause}")
     kinds = {loaded.file.kind for loaded in models}
     if request.signature is not None and kinds.isdisjoint(("tflite", "saved_model")):
         raise InputError("--signature is for TFLite models and SavedModels. Leave it out.")
@@ -415,7 +414,6 @@ def _static_result(
         rewrite=rewrite,
         random_calibration=model.has_random_ranges,
     )
-    result = Result(
-        "ok", None, tuple(dict.fromkeys(warnings)), info, static, environment=environment()
-    )
+    distinct = tuple(dict.fromkeys(warnings))
+    result = Result("ok", None, distinct, info, static, environment=environment())
     return replace(result, conversion=converted.conversion) if converted else result

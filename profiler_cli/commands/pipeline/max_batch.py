@@ -25,7 +25,7 @@ class BatchSearcher:
         device = job.executor.device
         limit = memory_limit(device, request.method.max_memory_bytes)
         if limit is None:
-            raise InputError(f"{device.info.name} does not tell its free memory. Add --max-memory.")
+            raise InputError(f"The free memory of {device.info.name} is unknown. Add --max-memory.")
         self._limit, self._method = limit, replace(request.method, max_memory_bytes=limit)
         self._trials: list[BatchTrial] = []
         self._failures: dict[int, Result] = {}
@@ -56,7 +56,7 @@ class BatchSearcher:
         return [replace(results[batch], batch_search=search) for batch in sorted(results)]
 
     def _largest(self) -> dict[int, Result]:
-        """Measure the largest batch in full. That can take more memory, and the search goes on."""
+        """Measure the largest batch in full. If that runs out of memory, continue the search."""
         while True:
             while batch := next_batch(self._trials, self._limit):
                 method = trial_method(self._method, self._trials, batch)
@@ -76,9 +76,9 @@ class BatchSearcher:
         if result.status != "ok":
             self._failures[batch] = result
 
-    def _at(self, batch: int, method: Method, share: float) -> Result:
+    def _at(self, batch: int, method: Method, fraction: float) -> Result:
         def report(doing: str, _: float) -> None:
-            self._on_progress(doing, share)
+            self._on_progress(doing, fraction)
 
         first = self._job.loaded
         try:
@@ -93,5 +93,5 @@ class BatchSearcher:
                 with open_workload(loaded, self._request) as workload:
                     is_trial = method is not self._method
                     return measure_job(job, workload, method, report, is_trial)
-        except InputError as refusal:
-            return replace(self._job.unmeasured(method), status="unsupported", error=str(refusal))
+        except InputError as cause:
+            return replace(self._job.unmeasured(method), status="unsupported", error=str(cause))

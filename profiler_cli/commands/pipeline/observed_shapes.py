@@ -24,7 +24,7 @@ from profiler_cli.measure.timing.executor import Deployment, DeviceExecutor, thi
 def with_observed_counts(
     timed: Result, loaded: LoadedModel, workload: ModelWithInputs, method: Method, notify: Notify
 ) -> tuple[Result, Model]:
-    """Count a timed model with the shapes, branches and trips that its inputs led to.
+    """Count a timed model with the shapes, branches and loop counts that its inputs led to.
 
     A model that draws random numbers differs from run to run, so one run serves all its results.
     """
@@ -38,8 +38,8 @@ def with_observed_counts(
             return replace(timed, warnings=(*timed.warnings, warning)), loaded.model
     observed = loaded.observations[workload]
     counted = observed.result
-    own = (warning for warning in timed.warnings if warning not in loaded.result.warnings)
-    warnings = (*counted.warnings, *own)
+    from_run = (warning for warning in timed.warnings if warning not in loaded.result.warnings)
+    warnings = (*counted.warnings, *from_run)
     result = replace(timed, model=counted.model, static=counted.static, warnings=warnings)
     return result, observed.model
 
@@ -52,7 +52,7 @@ def _observe(
             return _observe_onnx(loaded.model, workload, method, host)
         from profiler_cli.graph.formats.tflite.model import observe_tflite
 
-        inputs = [feed.path for feed in workload.input_files]
+        inputs = [source.path for source in workload.input_files]
         return observe_tflite(loaded.model, inputs, method.timeout_s)
 
 
@@ -96,10 +96,10 @@ def _observe_onnx(
 def _small_integers(model: Model, workload: ModelWithInputs) -> dict[int, Values]:
     """Return the inputs that may say how much of a buffer is in use, which no shape shows."""
     values = {}
-    for position, (tensor, feed) in enumerate(
-        zip(model.graph.inputs, workload.input_files, strict=True)
-    ):
+    pairs = zip(model.graph.inputs, workload.input_files, strict=True)
+    for position, (tensor, source) in enumerate(pairs):
         if tensor.dtype in INDEX_TYPES and tensor.size <= MAX_VALUES:
-            with feed.path.open("rb") as file:
-                values[position] = tuple(read_tensor(file, feed.dtype, feed.shape).ravel().tolist())
+            with source.path.open("rb") as file:
+                array = read_tensor(file, source.dtype, source.shape)
+            values[position] = tuple(array.ravel().tolist())
     return values

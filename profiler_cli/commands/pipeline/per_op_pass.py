@@ -68,10 +68,10 @@ def _scenario(
     method = measurement.method
     period_ms = max(latency.mean_ms, method.interval_ms or 0, 1e-6)
     events = sum(layer.repeats or 1 for layer in static.layers) + 2
-    most = max(1, min(_MAX_RUNS, _MAX_EVENTS // (2 * events)))
+    max_runs = max(1, min(_MAX_RUNS, _MAX_EVENTS // (2 * events)))
     runs = method.runs or max(_MIN_RUNS, round(_TIMED_MS / period_ms))
     warmup = max(1, round(_WARMUP_MS / period_ms)) if method.warmup is None else method.warmup
-    runs, warmup = min(runs, most), min(warmup, most)
+    runs, warmup = min(runs, max_runs), min(warmup, max_runs)
     if measurement.deployment.workload.runtime == "onnxruntime":
         check_events(events * (1 + warmup + runs))
     return ProfileScenario(

@@ -1,4 +1,4 @@
-"""From checked options to a `Request`, the budgets and the way to reach devices."""
+"""Turn checked options into a `Request`, budgets, an `EvalConfig` and connection options."""
 
 import math
 import os
@@ -29,8 +29,8 @@ if TYPE_CHECKING:
 
 
 _DEFAULT_PROCESSES = 5
-_MIN_RUNS_A_PROCESS = 4
-_SLICES = 10
+_MIN_RUNS_PER_PROCESS = 4
+_MAX_SUSTAINED_PROCESSES = 10
 #: The model is read at every shape before anything runs, and each shape may need a copy.
 _MAX_REQUESTS = 1000
 _Parsed = TypeVar("_Parsed")
@@ -138,9 +138,8 @@ def parse_budgets(
     options: Mapping[str, Any], custom_metrics: Collection[str] = ()
 ) -> BudgetChecker:
     """Read `budgets` and `accept`. A budget may be for one of the user's own metrics."""
-    limits = _parsed(
-        "--budget", partial(parse_budget, custom=custom_metrics), options.get("budgets", ())
-    )
+    parse = partial(parse_budget, custom=custom_metrics)
+    limits = _parsed("--budget", parse, options.get("budgets", ()))
     return BudgetChecker(limits, _parsed("--accept", parse_acceptance, options.get("accept", ())))
 
 
@@ -151,9 +150,8 @@ def parse_run_budgets(
     checker = parse_budgets(options, eval_config.custom_metrics if eval_config else ())
     for budget in checker.budgets:
         if budget.metric.needs == "score":
-            require_score(
-                f"--budget {budget.name}", budget.name, [eval_config] if eval_config else []
-            )
+            configs = [eval_config] if eval_config else []
+            require_score(f"--budget {budget.name}", budget.name, configs)
     return checker
 
 
@@ -213,7 +211,7 @@ def _sizes(flag: str, given: Sizes | str, minimum: int) -> list[int]:
     raise InputError(f"The list for {flag} is empty. Give a size.", option=flag)
 
 
-def _tuning(options: Mapping[str, Any]) -> AcceleratorOptions:
+def _accelerator_options(options: Mapping[str, Any]) -> AcceleratorOptions:
     provider = options.get("provider_options", {})
     if "device_id" in provider:
         raise InputError("Choose a GPU with --device, as in cuda:1, and not with device_id.")
@@ -233,19 +231,18 @@ def _tuning(options: Mapping[str, Any]) -> AcceleratorOptions:
 def process_count(runs: int | None, duration_s: float | None, wanted: int | None) -> int:
     """Return `wanted`, or by default five, or fewer when there are too few runs to split."""
     if duration_s is not None:
-        return wanted or max(2, min(_SLICES, int(duration_s)))
+        return wanted or max(2, min(_MAX_SUSTAINED_PROCESSES, int(duration_s)))
     if runs is None:
         return wanted or _DEFAULT_PROCESSES
-    return min(runs, wanted or max(1, min(_DEFAULT_PROCESSES, runs // _MIN_RUNS_A_PROCESS)))
+    return min(runs, wanted or max(1, min(_DEFAULT_PROCESSES, runs // _MIN_RUNS_PER_PROCESS)))
 
 
 def _backends(options: Mapping[str, Any]) -> tuple[RequestedBackend, ...]:
-    tuning = _tuning(options)
-    named = options.get("accelerator") or (["delegate"] if tuning.delegate else [])
-    grid = product(
-        options.get("runner") or [None], named or ["cpu"], options.get("cores") or [None]
-    )
-    return tuple(RequestedBackend(*each, bool(named), tuning) for each in grid)
+    accelerator_options = _accelerator_options(options)
+    named = options.get("accelerator") or (["delegate"] if accelerator_options.delegate else [])
+    runners, cores = options.get("runner") or [None], options.get("cores") or [None]
+    grid = product(runners, named or ["cpu"], cores)
+    return tuple(RequestedBackend(*each, bool(named), accelerator_options) for each in grid)
 
 
 def _parsed(flag: str, parse: Callable[[str], _Parsed], texts: Iterable[str]) -> list[_Parsed]:

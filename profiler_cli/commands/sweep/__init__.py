@@ -1,1 +1,1 @@
-"""From a YAML config to points, and through them to a record, across interruptions."""
+"""`sweep`: profile every point of a YAML config, and resume after an interruption."""

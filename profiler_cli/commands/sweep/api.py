@@ -11,7 +11,7 @@ from typing import Any, Literal, Unpack
 
 from profiler_cli.analysis.budgets import BudgetChecker
 from profiler_cli.commands.pipeline.request import parse_budgets, parse_connection
-from profiler_cli.commands.sweep.config import SweepConfig, own_metrics, read_config
+from profiler_cli.commands.sweep.config import SweepConfig, custom_metric_names, read_config
 from profiler_cli.commands.sweep.device_queues import SweepProgress
 from profiler_cli.commands.sweep.journal import Ended, Journal, Saved, SweepFolder
 from profiler_cli.commands.sweep.resolve import ResolvedSweep, resolve_sweep
@@ -31,7 +31,8 @@ from profiler_cli.measure.timing.executor import this_machine
 
 #: `fresh` and `resume` overrule the folder's own state.
 Mode = Literal["auto", "fresh", "resume"]
-#: From a run's start: enough to plug a phone back in after the night, and over before the next.
+#: How long after a run's start its failed points are retried without `--resume`. That is enough
+#: to plug a phone back in after a nightly run, and ends before the next one.
 RETRY_WINDOW = timedelta(hours=12)
 
 
@@ -53,25 +54,25 @@ class SweepRequest:
 
     config: SweepConfig
     mode: Mode
-    access: ConnectionOptions
+    connection: ConnectionOptions
     progress: SweepProgress
     python: str | None
 
     def plan(self, path: Path | None) -> SweepPlan:
         """Check everything, and neither run nor write anything."""
         with (
-            waiting_at_most(self.access.wait_s),
-            resolve_sweep(self.config, replace(self.access, wait_s=0), self.python) as resolved,
+            waiting_at_most(self.connection.wait_s),
+            resolve_sweep(self.config, replace(self.connection, wait_s=0), self.python) as resolved,
         ):
             journal = SweepFolder(path).read() if path else Journal({}, ())
             return _plan(self.config, resolved, journal, self.mode)
 
     def run(self, path: Path, on_result: Callable[[Result], None]) -> Record:
         """Run the sweep. If it ends early, the folder still has every point that was finished."""
-        folder, notify = SweepFolder(path), self.access.notify
+        folder, notify = SweepFolder(path), self.connection.notify
         with (
-            waiting_at_most(self.access.wait_s),
-            resolve_sweep(self.config, self.access, self.python) as resolved,
+            waiting_at_most(self.connection.wait_s),
+            resolve_sweep(self.config, self.connection, self.python) as resolved,
             folder.held(),
         ):
             journal = folder.read()
@@ -95,40 +96,38 @@ def parse_sweep(path: Path, progress: SweepProgress, options: SweepArgs) -> Swee
     if given.get("fresh") and given.get("resume"):
         raise InputError("--fresh and --resume ask for opposite things. Choose one.")
     config = read_config(path, {k: v for k, v in pick(given, QualityArgs).items() if v != ()})
-    more = parse_budgets(given, own_metrics(config.points))
+    more = parse_budgets(given, custom_metric_names(config.points))
     limits = tuple(dict.fromkeys((*config.checker.budgets, *more.budgets)))
-    config = replace(
-        config, checker=BudgetChecker(limits, (*config.checker.accepted, *more.accepted))
-    )
+    accepted = (*config.checker.accepted, *more.accepted)
+    config = replace(config, checker=BudgetChecker(limits, accepted))
     wait = checked({"wait_s": config.wait_s}, SweepArgs)
-    access = parse_connection(wait | given, progress.notify)
+    connection = parse_connection(wait | given, progress.notify)
     mode: Mode = "fresh" if given.get("fresh") else "resume" if given.get("resume") else "auto"
-    return SweepRequest(config, mode, access, progress, given.get("python"))
+    return SweepRequest(config, mode, connection, progress, given.get("python"))
 
 
 def _plan(config: SweepConfig, resolved: ResolvedSweep, journal: Journal, mode: Mode) -> SweepPlan:
     reused: dict[int, Sequence[Result]] = {}
-    for position, point in enumerate(config.points if _goes_on(journal, mode) else ()):
+    for position, point in enumerate(config.points if _should_resume(journal, mode) else ()):
         saved = journal.points.get(resolved.key(point))
         if (
             saved
             and saved.is_ok
             and resolved.stamp(point) in (saved.stamp, None)
-            and resolved.has_unit_of(point, saved.results[0])
-            and resolved.has_code_of(point, saved.results[0])
+            and resolved.is_device_unchanged(point, saved.results[0])
+            and resolved.is_code_unchanged(point, saved.results[0])
         ):
             reused[position] = saved.results
-    # With its failing points taken out of the config, a run that ended has nothing to go on with.
+    # If the failed points were removed from the config, nothing is left to resume, so start again.
     if journal.ends and len(reused) == len(config.points) and not _retried_all(journal):
         reused = {}
     order = list(range(len(config.points)))
     random.Random(config.order_seed).shuffle(order)
-    return SweepPlan(
-        config, reused, [each for each in order if each not in reused], resolved.problems
-    )
+    pending = [position for position in order if position not in reused]
+    return SweepPlan(config, reused, pending, resolved.problems)
 
 
-def _goes_on(journal: Journal, mode: Mode) -> bool:
+def _should_resume(journal: Journal, mode: Mode) -> bool:
     """Return whether to resume. A point that always fails must not keep old results for ever."""
     if mode == "fresh" or (journal.ends and not journal.ends[-1].failures):
         return False
@@ -155,12 +154,11 @@ class _Run:
     ) -> None:
         self._plan, self._config, self._resolved, self._folder = plan, plan.config, resolved, folder
         self._progress, self._on_result, self._lock = progress, on_result, threading.Lock()
-        self._results = {n: self._placed(n, own, reused=True) for n, own in plan.reused.items()}
+        self._results = {n: self._labelled(n, old, reused=True) for n, old in plan.reused.items()}
         self._queues: dict[str, list[int]] = {}
         for position in plan.order:
-            self._queues.setdefault(resolved.queue(self._config.points[position]), []).append(
-                position
-            )
+            hardware = resolved.queue(self._config.points[position])
+            self._queues.setdefault(hardware, []).append(position)
         self._host = this_machine(progress.keep_alive)
 
     def finish(self) -> Record:
@@ -173,7 +171,7 @@ class _Run:
             self._progress.run(
                 list(self._queues.values()),
                 lambda n: self._run(n, *marks[n]),
-                lambda n: self._resolved.width(points[n]),
+                lambda n: self._resolved.concurrency(points[n]),
                 len(self._results),
             )
         finally:
@@ -187,7 +185,7 @@ class _Run:
     def _run(self, position: int, key: str, stamp: str) -> None:
         point = self._config.points[position]
         found = self._resolved.run(point, key, self._host_work(), self._progress.report)
-        results = self._placed(position, found, reused=False)
+        results = self._labelled(position, found, reused=False)
         with self._lock:
             self._folder.append(Saved(key, stamp, results))
             self._results[position] = results
@@ -200,18 +198,15 @@ class _Run:
     @contextlib.contextmanager
     def _host_work(self) -> Iterator[None]:
         """Keep one queue's heavy work on this machine out of another queue's timings on it."""
-        with contextlib.ExitStack() as stack:
-            if self._resolved.shares_cpu(
-                self._config.points[own[0]] for own in self._queues.values()
-            ):
-                stack.enter_context(self._host.lock())
+        firsts = (self._config.points[queue[0]] for queue in self._queues.values())
+        with self._host.lock() if self._resolved.shares_cpu(firsts) else contextlib.nullcontext():
             yield
 
-    def _placed(self, position: int, results: Sequence[Result], reused: bool) -> tuple[Result, ...]:
+    def _labelled(self, position: int, found: Sequence[Result], reused: bool) -> tuple[Result, ...]:
         point = self._config.points[position]
         place, path = SweepPoint(dict(point.settings), reused), as_text(point.model)
-        own = (replace(r, point=place, model=replace(r.model, path=path)) for r in results)
-        return tuple(map(self._config.checker.with_verdicts, own))
+        labelled = (replace(r, point=place, model=replace(r.model, path=path)) for r in found)
+        return tuple(map(self._config.checker.with_verdicts, labelled))
 
     def _record(self) -> Record:
         results = tuple(r for position in sorted(self._results) for r in self._results[position])

@@ -47,25 +47,25 @@ class Axis:
 
     @property
     def title(self) -> str:
-        """What reports call it."""
+        """The axis's name in reports."""
         return f"{self.key}.{self.name}" if self.name else self.key
 
     @cached_property
     def by_value(self) -> dict[object, AxisValue]:
-        """Its choices, for look-up."""
+        """The axis's choices, by their values."""
         return {choice.value: choice for choice in self.choices}
 
 
 def read_axes(key: str, value: YamlNode) -> list[Axis]:
     """Read and check a key's values."""
     axes = []
-    for name, own in named_values(key, value).items():
+    for name, node in named_values(key, value).items():
         try:
-            choices = [c for text, at in texts(key, own) for c in _choices(key, name, text, at)]
+            choices = [c for text, at in texts(key, node) for c in _choices(key, name, text, at)]
         except OSError as error:  # a name that is too long, or a folder that may not be entered
-            own.reject(f"cannot read {error.filename}: {error.strerror}.")
+            node.reject(f"cannot read {error.filename}: {error.strerror}.")
         if not choices:
-            own.reject(f'"{key}" has no value. Give it one, or leave it out.')
+            node.reject(f'"{key}" has no value. Give it one, or leave it out.')
         distinct: dict[object, AxisValue] = {}
         for choice in choices:
             is_name = key == "devices" and choice.value == choice.text
@@ -142,9 +142,8 @@ def _may_be_one_number(key: str, text: str) -> bool:
     if key in _QUANTITIES:
         return bool(re.search(r"\d,\d", text))
     in_thousands = key in ("runs", "warmup") and re.fullmatch(r"\d{1,3}([, ]\d{3})+", text)
-    return KEYS[key].type.json_type == "integer" and bool(
-        in_thousands or re.search(r"[,;\s]0\d", text)
-    )
+    is_count = KEYS[key].type.json_type == "integer"
+    return is_count and bool(in_thousands or re.search(r"[,;\s]0\d", text))
 
 
 def _choices(key: str, name: str | None, text: str, place: YamlNode) -> Iterator[AxisValue]:
@@ -162,9 +161,8 @@ def _choices(key: str, name: str | None, text: str, place: YamlNode) -> Iterator
             value = str(place.file(text))
         _check(key, name, value, place)
         shown = format_shape(value) if isinstance(value, tuple) else text
-        yield AxisValue(
-            value, str(value) if KEYS[key].type.json_type == "integer" and value else shown, place
-        )
+        is_count = KEYS[key].type.json_type == "integer"
+        yield AxisValue(value, str(value) if is_count and value else shown, place)
 
 
 def _check(key: str, name: str | None, value: object, place: YamlNode) -> None:
@@ -178,7 +176,7 @@ def _check(key: str, name: str | None, value: object, place: YamlNode) -> None:
         place.reject(worded_for_config(error))
 
 
-def key_of(flag: str) -> str:
+def config_key(flag: str) -> str:
     """Return a flag's name as a config spells it."""
     return flag.removeprefix("--").replace("-", "_")
 
@@ -186,7 +184,7 @@ def key_of(flag: str) -> str:
 def worded_for_config(error: InputError) -> str:
     """Return an error's message, with a config's key in place of the flag at fault."""
     flag = error.option
-    return str(error).replace(flag, key_of(flag), 1) if flag else str(error)
+    return str(error).replace(flag, config_key(flag), 1) if flag else str(error)
 
 
 def _function(text: str, place: YamlNode) -> str:

@@ -30,10 +30,10 @@ _NEEDS: dict[str, tuple[str, ...]] = {
 }
 _NEEDS |= dict.fromkeys(("metric", "preprocess", "limit"), ("data", "reference"))
 _GOAL = re.compile(
-    r"(?:(?P<most>max\w*|most|highest)|(?P<least>min\w*|least|lowest)|best)[\s_:-]+", re.I
+    r"(?:(?P<max>max\w*|most|highest)|(?P<min>min\w*|least|lowest)|best)[\s_:-]+", re.I
 )
 
-#: For some axes by position, the choices that it matches.
+#: An entry of `exclude`: the choices that it matches, by the position of their axis.
 _Exclusion = Mapping[int, frozenset[AxisValue]]
 
 
@@ -101,18 +101,20 @@ def read_config(path: Path, flags: Mapping[str, Any] | None = None) -> SweepConf
     if not points:
         fields["exclude"].reject("this excludes every point.")
 
-    def value_of(key: str, parse: Any, default: Any = None) -> Any:
+    def read_key(key: str, parse: Any, default: Any = None) -> Any:
         return fields[key].parsed(parse) if key in fields else default
 
     return SweepConfig(
         path=path,
         axes=axes,
         points=points,
-        checker=_read_budgets(fields.get("budgets"), fields.get("accept"), own_metrics(points)),
-        goal=_goal(fields["goal"], own_metrics(points)) if "goal" in fields else None,
-        must_pass=value_of("must_pass", _parse_must_pass, "all"),
-        wait_s=value_of("wait", parse_wait),
-        order_seed=value_of("order_seed", parse_whole, 0),
+        checker=_read_budgets(
+            fields.get("budgets"), fields.get("accept"), custom_metric_names(points)
+        ),
+        goal=_goal(fields["goal"], custom_metric_names(points)) if "goal" in fields else None,
+        must_pass=read_key("must_pass", _parse_must_pass, "all"),
+        wait_s=read_key("wait", parse_wait),
+        order_seed=read_key("order_seed", parse_whole, 0),
     )
 
 
@@ -150,14 +152,14 @@ def _exclusion(entry: YamlNode, axes: Sequence[Axis]) -> _Exclusion:
     positions = {(axis.key, axis.name): position for position, axis in enumerate(axes)}
     exclusion = {}
     for key, value in entry.fields(KEYS, SYNONYMS).items():
-        for name, own in named_values(key, value).items():
+        for name, node in named_values(key, value).items():
             if (key, name) not in positions:
                 titles = [axis.title for axis in axes]
-                own.reject(
+                node.reject(
                     f'the sweep does not set "{name or key}". {suggestion(name or key, titles)}'
                 )
             axis = axes[positions[key, name]]
-            matches = (_matching(axis, *each) for each in texts(key, own))
+            matches = (_matching(axis, *each) for each in texts(key, node))
             exclusion[positions[key, name]] = frozenset().union(*matches)
     if not exclusion:
         entry.reject('an entry of "exclude" needs keys and values, as in "- {batch: 8}".')
@@ -185,23 +187,23 @@ def _matching(axis: Axis, text: str, place: YamlNode) -> set[AxisValue]:
     return found
 
 
-def own_metrics(points: Sequence[PointConfig]) -> list[str]:
+def custom_metric_names(points: Sequence[PointConfig]) -> list[str]:
     """Return the keys in `quality` of the user's own metrics, and run none of their code."""
     names = listed(points[0].options.get("metric"))
     return [re.split("[:.]", name)[-1] for name in names if ":" in name]
 
 
 def _read_budgets(
-    budgets: YamlNode | None, accept: YamlNode | None, own: Sequence[str]
+    budgets: YamlNode | None, accept: YamlNode | None, custom: Sequence[str]
 ) -> BudgetChecker:
     """Read the budgets: a mapping, or a list of mappings or of texts such as `latency=20ms`."""
     limits: list[Budget] = []
     for entry in budgets.items() if budgets else ():
         if not entry.is_mapping:
-            limits.append(entry.parsed(partial(parse_budget, custom=own)))
+            limits.append(entry.parsed(partial(parse_budget, custom=custom)))
             continue
         for name, limit in entry.named().items():
-            limits.append(limit.parsed(partial(_budget_named, name, own)))
+            limits.append(limit.parsed(partial(_budget_named, name, custom)))
     accepted = [
         word
         for item in (accept.items() if accept else ())
@@ -210,25 +212,25 @@ def _read_budgets(
     return BudgetChecker(tuple(dict.fromkeys(limits)), accepted)
 
 
-def _budget_named(name: str, own: Sequence[str], limit: str) -> Budget:
-    return parse_budget(f"{name}={limit}", own)
+def _budget_named(name: str, custom: Sequence[str], limit: str) -> Budget:
+    return parse_budget(f"{name}={limit}", custom)
 
 
-def _goal(value: YamlNode, own: Sequence[str]) -> str:
+def _goal(value: YamlNode, custom: Sequence[str]) -> str:
     """Read `throughput`, `max throughput` or `{maximize: throughput}`."""
     words = value.named().items() if value.is_mapping else [("", value)]
     text = " ".join(f"{key} {each.text()}" for key, each in words).strip()
     direction = _GOAL.match(text)
     name = text[direction.end() if direction else 0 :]
-    if own and not find_metric_name(name):
-        if direction and (direction["most"] or direction["least"]):
+    if custom and not find_metric_name(name):
+        if direction and (direction["max"] or direction["min"]):
             value.reject(f'a metric says itself which way is better. Write "goal: {name}".')
         return name.lower()
     try:
         name = parse_metric_name(name)
     except ValueError as error:
         value.reject(str(error))
-    if direction and direction["least" if METRICS[name].higher_is_better else "most"]:
+    if direction and direction["min" if METRICS[name].higher_is_better else "max"]:
         value.reject(f'the best {name} is the other way. Write "goal: {name}".')
     return name
 

@@ -47,7 +47,7 @@ class SweepProgress:
         self._show, self._lock = show, threading.Lock()
         self._stopping = threading.Event()
         self._queues: list[_Queue] = []
-        self._own = threading.local()
+        self._local = threading.local()
         self._line, self._total, self._reused = "", 0, 0
 
     def notify(self, label: str, step_fraction: float | None) -> None:
@@ -61,19 +61,19 @@ class SweepProgress:
 
     def report(self, label: str, fraction: float) -> None:
         """Say how far the calling queue's job is."""
-        self._own.queue.fractions[threading.get_ident()] = fraction
-        self._update(label, f"{self._standing()}: {label}", None)
+        self._local.queue.fractions[threading.get_ident()] = fraction
+        self._update(label, f"{self._status()}: {label}", None)
 
     def run(
         self,
         queues: Sequence[Sequence[int]],
         work: Callable[[int], None],
-        width: Callable[[int], int],
+        concurrency: Callable[[int], int],
         reused: int,
     ) -> None:
         """Work through each queue's jobs. An error or an interrupt stops them all, and is raised.
 
-        `width` tells how many jobs of a job's queue can run at once. That may grow meanwhile.
+        `concurrency` returns how many jobs can run at once in a job's queue. That may grow.
         """
         self._queues = [_Queue(deque(jobs), len(jobs)) for jobs in queues]
         self._total, self._reused = reused + sum(map(len, queues)), reused
@@ -95,7 +95,7 @@ class SweepProgress:
         def wait() -> None:
             while True:
                 for queue, jobs in zip(self._queues, queues, strict=True):
-                    while queue.threads < min(width(jobs[0]), queue.waiting):
+                    while queue.threads < min(concurrency(jobs[0]), queue.waiting):
                         queue.threads, ending = queue.threads + 1, threading.Event()
                         work_in = partial(contextvars.copy_context().run, run_queue, queue, ending)
                         threading.Thread(target=work_in, daemon=True).start()
@@ -113,13 +113,13 @@ class SweepProgress:
             raise errors[0]
 
     def _work_through(self, queue: _Queue, work: Callable[[int], None]) -> None:
-        self._own.queue = queue
+        self._local.queue = queue
         while not self._stopping.is_set():
             with self._lock:
                 if not queue.pending:
                     return
                 job = queue.pending.popleft()
-            started, self._own.label = time.monotonic(), None
+            started, self._local.label = time.monotonic(), None
             work(job)
             with self._lock:
                 queue.busy_s += time.monotonic() - started
@@ -130,15 +130,15 @@ class SweepProgress:
         self.keep_alive(label, step_fraction)
         with self._lock:
             # The line changes only when a queue's own label does, or a log would fill with repeats.
-            if label != getattr(self._own, "label", None):
-                self._own.label, self._line = label, line
-            behind = self._reused + sum(queue.done + queue.fraction for queue in self._queues)
-            self._show(self._line, behind / (self._total or 1), step_fraction)
+            if label != getattr(self._local, "label", None):
+                self._local.label, self._line = label, line
+            finished = self._reused + sum(queue.done + queue.fraction for queue in self._queues)
+            self._show(self._line, finished / (self._total or 1), step_fraction)
 
-    def _standing(self) -> str:
+    def _status(self) -> str:
         queues = [queue for queue in self._queues if queue.waiting]
         done = self._reused + sum(queue.done for queue in self._queues)
-        standing = f"{done:,}/{self._total:,} done"
+        status = f"{done:,}/{self._total:,} done"
         if not all(queue.done for queue in queues):
-            return standing
-        return f"{standing}, {format_duration(max(queue.left_s for queue in queues))} left"
+            return status
+        return f"{status}, {format_duration(max(queue.left_s for queue in queues))} left"

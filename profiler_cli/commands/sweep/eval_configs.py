@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from profiler_cli.commands.pipeline.accuracy_pass import ScoreCache
 from profiler_cli.commands.pipeline.load import open_sources
 from profiler_cli.commands.pipeline.request import load_eval_config, require_score
-from profiler_cli.commands.sweep.axes import key_of, worded_for_config
+from profiler_cli.commands.sweep.axes import config_key, worded_for_config
 from profiler_cli.commands.sweep.config import PointConfig, SweepConfig
 from profiler_cli.core.downloads.cache import digest
 from profiler_cli.core.errors import InputError
@@ -34,11 +34,11 @@ def hash_code(name: str) -> str:
     is_file = name.endswith(".py")
     path = Path(name).expanduser().absolute()
     folders = [str(path.parent if is_file else Path.cwd()), *filter(_is_users, sys.path)]
-    files = [path] if is_file else list(_files_of(name, folders))
+    files = [path] if is_file else list(_module_files(name, folders))
     packages = set() if files else {name.partition(".")[0]}
     for file in files:  # the list grows as imports are found
         for module, roots in _imports(file, folders):
-            found = list(_files_of(module, roots))
+            found = list(_module_files(module, roots))
             files += (each for each in found if each not in files)
             if not found:
                 packages.add(module.partition(".")[0])
@@ -65,7 +65,7 @@ def _imports(file: Path, folders: Sequence[str]) -> Iterator[tuple[str, Sequence
                 yield from ((prefix + alias.name, roots) for alias in node.names)
 
 
-def _files_of(module: str, folders: Sequence[str]) -> Iterator[Path]:
+def _module_files(module: str, folders: Sequence[str]) -> Iterator[Path]:
     """Yield the file of each package on the way to a module, and the module's own."""
     for part in module.split("."):
         spec = PathFinder.find_spec(part, folders)
@@ -81,7 +81,7 @@ class EvalCache:
 
     def __init__(self, config: SweepConfig, trust: bool) -> None:
         """Open every point's data, or raise InputError."""
-        # A config travels between people, and its reader may not have seen these.
+        # The config may come from someone else, so code that it names needs --trust.
         code = [choice for choice in config.choices("metric") if ":" in choice.text]
         code += (choice for choice in config.choices("reference") if is_function(str(choice.value)))
         if code and not trust:
@@ -93,8 +93,8 @@ class EvalCache:
             if (key := _key(point)) not in self._eval_configs:
                 self._eval_configs[key] = _open(point, config)
         eval_configs = list(filter(None, self._eval_configs.values()))
-        for what, figure in _scores_needed(config):
-            require_score(what, figure, eval_configs)
+        for what, metric in _scores_needed(config):
+            require_score(what, metric, eval_configs)
 
     def of(self, point: PointConfig) -> "EvalConfig | None":
         """Return what a point is scored on."""
@@ -106,25 +106,21 @@ class EvalCache:
         if eval_config is None:
             return {}
         if id(eval_config) not in self._hashes:
-            found: dict[str, object] = {
+            self._hashes[id(eval_config)] = {
                 "data": eval_config.dataset and eval_config.dataset.fingerprint,
                 "metric": [
-                    (name, _code_of(family.function))
+                    (name, _hash_function(family.function))
                     for name, family in eval_config.metrics.items()
                 ],
                 "preprocess": digest(repr(eval_config.preprocessing)),
                 "reference": eval_config.reference and _reference_identity(eval_config.reference),
             }
-            self._hashes[id(eval_config)] = found
         return self._hashes[id(eval_config)]
 
 
 def _asked(point: PointConfig) -> dict[str, Any]:
-    return {
-        key: point.options[key]
-        for key in (*options_in(QualityArgs), "pixels")
-        if key in point.options
-    }
+    keys = (*options_in(QualityArgs), "pixels")
+    return {key: point.options[key] for key in keys if key in point.options}
 
 
 def _key(point: PointConfig) -> str:
@@ -139,7 +135,7 @@ def _open(point: PointConfig, config: SweepConfig) -> "EvalConfig | None":
         is_scored = asked.keys() & {"data", "reference"}
         return load_eval_config(checked(asked, ProfileArgs)) if is_scored else None
     except InputError as error:
-        key = key_of(error.option or "")
+        key = config_key(error.option or "")
         blamed = (c for c in config.choices(key) if c.value == asked.get(key))
         if choice := next(blamed, None):
             choice.place.reject(worded_for_config(error))
@@ -161,7 +157,7 @@ def _reference_identity(name: str) -> str:
         return file.source.sha256
 
 
-def _code_of(function: Any) -> str | None:
+def _hash_function(function: Any) -> str | None:
     module = inspect.getmodule(function) if function else None
     if module is None:
         return None

@@ -12,9 +12,9 @@ from profiler_cli.core.record import MustPass
 #: The other keys, which concern the whole sweep.
 SWEEP_KEYS = {
     "exclude": "Points to leave out. Each entry drops those that match all of its keys.",
-    "budgets": "Limits by figure, such as latency: 20ms.",
+    "budgets": "Limits by metric, such as latency: 20ms.",
     "accept": "What may pass a budget all the same: partial, defaults, generated, unmeasured.",
-    "goal": "The figure to do best on within the budgets, such as throughput.",
+    "goal": "The metric to optimise within the budgets, such as throughput.",
     "must_pass": "Whether all points must pass the budgets, or one.",
     "wait": "The longest wait for what another command is using, or for a phone, as --wait.",
     "order_seed": "The seed of the order in which the points run.",
@@ -61,11 +61,11 @@ def config_schema() -> str:
     options = {name: _option(name) | {"description": key.help} for name, key in KEYS.items()}
     limit = {"type": ["string", "number"]}
     limits = {"type": "object", "properties": dict.fromkeys(METRICS, limit)}
-    own = {"type": "string", "pattern": "^[<>]"}  # for a metric of the user's own
+    custom = {"type": "string", "pattern": "^[<>]"}  # for a metric of the user's own
     others = {
         "exclude": _one_or_more({"$ref": "#/definitions/exclusion"}),
         "budgets": _one_or_more(
-            {"anyOf": [limits | {"additionalProperties": own}, {"type": "string"}]}
+            {"anyOf": [limits | {"additionalProperties": custom}, {"type": "string"}]}
         ),
         "accept": _one_or_more({"enum": list(ACCEPTABLE)}),
         "goal": {"anyOf": [{"enum": list(METRICS)}, {"type": "string"}]},

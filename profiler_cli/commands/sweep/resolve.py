@@ -88,10 +88,10 @@ def read_sweep_model(
         source = file.source
     except InputError as error:
         return error
-    # A config travels between people, and its reader may not have seen the function's name.
+    # The config may come from someone else, so a function that it names needs --trust.
     if source.kind == "function" and not trust:
-        jobs_for = next(c.place for c in config.choices("models") if c.value == file.name)
-        jobs_for.reject(f"{file.name} is code. If you trust it, add --trust.")
+        place = next(c.place for c in config.choices("models") if c.value == file.name)
+        place.reject(f"{file.name} is code. If you trust it, add --trust.")
     with about(file.name):
         source.check(ConversionOptions(trust=trust))
     signatures = [str(choice.value) for choice in config.choices("signature")]
@@ -148,22 +148,21 @@ def _variant(point: PointConfig) -> ConversionOptions:
 
 @contextlib.contextmanager
 def resolve_sweep(
-    config: SweepConfig, access: ConnectionOptions, python: str | None
+    config: SweepConfig, connection: ConnectionOptions, python: str | None
 ) -> Iterator["ResolvedSweep"]:
     """Find everything that a config names, or raise an error with the line at fault."""
     names = list(dict.fromkeys(point.model for point in config.points))
-    with open_sources(names, access.notify) as files, open_finder(access) as find:
-        models = {file.name: read_sweep_model(file, config, access.trust) for file in files}
+    with open_sources(names, connection.notify) as files, open_finder(connection) as find:
+        models = {file.name: read_sweep_model(file, config, connection.trust) for file in files}
         used = {point.device for point in config.points}
         devices = {
-            str(choice.value): _find(choice, find, is_here=access.scheduler is None)
+            str(choice.value): _find(choice, find, is_here=connection.scheduler is None)
             for choice in config.choices("devices")
             if choice.value in used
         }
-        eval_configs = EvalCache(config, access.trust)
-        resolved = ResolvedSweep(
-            models, devices, eval_configs, {"trust": access.trust, "python": python}
-        )
+        eval_configs = EvalCache(config, connection.trust)
+        flags = {"trust": connection.trust, "python": python}
+        resolved = ResolvedSweep(models, devices, eval_configs, flags)
         resolved.check(config)
         yield resolved
 
@@ -185,9 +184,9 @@ class ResolvedSweep:
         seen: Counter[str] = Counter()
         self._identities = {}
         for name, model in models.items():
-            own = model.sha256 if isinstance(model, SweepModel) else name
-            seen[own] += 1
-            self._identities[name] = own, seen[own]
+            identity = model.sha256 if isinstance(model, SweepModel) else name
+            seen[identity] += 1
+            self._identities[name] = identity, seen[identity]
 
     @property
     def problems(self) -> list[str]:
@@ -202,8 +201,8 @@ class ResolvedSweep:
             config.choices("models")[0].place.reject(self.problems[0])
         check_names(config, models)
         runtimes = {m.runtime_at(point) for m in models for point in _one_for_each_runtime(config)}
-        self._check_setups(config, runtimes)
-        # A config travels between people, and its reader may not have seen these.
+        self._check_backends(config, runtimes)
+        # The config may come from someone else, so a library that it names needs --trust.
         for axis in config.axes if not self._flags["trust"] else ():
             if axis.key == "delegate" or (axis.key == "provider_options" and _names_code(axis)):
                 choice = axis.choices[0]
@@ -215,7 +214,7 @@ class ResolvedSweep:
         info = executor.device.info if isinstance(executor, DeviceExecutor) else None
         return info.runs_on or info.identity if info else ""
 
-    def width(self, point: PointConfig) -> int:
+    def concurrency(self, point: PointConfig) -> int:
         """Count the units that share the points of a point's device."""
         executor = self._devices[point.device]
         return executor.concurrency if isinstance(executor, DeviceExecutor) else 1
@@ -224,7 +223,7 @@ class ResolvedSweep:
         """Return whether one queue may time this CPU while another works, given a point of each."""
         found = self._devices.values()
         is_timed = any(isinstance(each, DeviceExecutor) and each.uses_this_cpu for each in found)
-        return is_timed and sum(map(self.width, points)) > 1
+        return is_timed and sum(map(self.concurrency, points)) > 1
 
     def key(self, point: PointConfig) -> str:
         """Hash what a point asks for."""
@@ -240,39 +239,35 @@ class ResolvedSweep:
         model, executor = self._models[point.model], self._devices[point.device]
         if not (isinstance(model, SweepModel) and isinstance(executor, DeviceExecutor)):
             return None
-        runtime, setup = model.runtime_at(point), _setup(point)
-        if (point.device, runtime, setup) not in self._stamps:
+        runtime, backend = model.runtime_at(point), _requested_backend(point)
+        if (point.device, runtime, backend) not in self._stamps:
             device, version = executor.device, None
             with contextlib.suppress(UnsupportedOptionError, DeviceError):
-                version = device.runtime_version(runtime, resolve_backend(device, runtime, setup))
+                version = device.runtime_version(runtime, resolve_backend(device, runtime, backend))
             info = device.info
             facts = (info.processor, info.os, info.model, info.serial, info.os_build, info.cores)
-            self._stamps[point.device, runtime, setup] = digest([*facts, version, __version__])
-        return self._stamps[point.device, runtime, setup]
+            self._stamps[point.device, runtime, backend] = digest([*facts, version, __version__])
+        return self._stamps[point.device, runtime, backend]
 
-    def has_unit_of(self, point: PointConfig, result: Result) -> bool:
+    def is_device_unchanged(self, point: PointConfig, result: Result) -> bool:
         """Return whether the lab's unit that gave a result is unchanged, or is away."""
         executor, target = self._devices[point.device], result.target
-        return not (
-            isinstance(executor, DeviceExecutor) and target and executor.has_changed_since(target)
-        )
+        if isinstance(executor, DeviceError) or target is None:
+            return True
+        return not executor.has_changed_since(target)
 
-    def has_code_of(self, point: PointConfig, result: Result) -> bool:
+    def is_code_unchanged(self, point: PointConfig, result: Result) -> bool:
         """Return whether a function's code is unchanged. Only converting it shows what it uses."""
         model = self._models[point.model]
-        if not (
-            isinstance(model, SweepModel) and model.file.kind == "function" and result.conversion
-        ):
+        if isinstance(model, InputError) or model.file.kind != "function" or not result.conversion:
             return True
         request = self._request(point)
         with (
             contextlib.suppress(MprofError),
             model.file.at(request.shape_request, *request.variants) as now,
         ):
-            return (
-                now.result.conversion is not None
-                and now.result.conversion.source.sha256 == result.conversion.source.sha256
-            )
+            fresh = now.result.conversion
+            return fresh is not None and fresh.source.sha256 == result.conversion.source.sha256
         return False
 
     def run(
@@ -292,22 +287,20 @@ class ResolvedSweep:
             with contextlib.ExitStack() as stack:
                 with preparing:
                     request = self._request(point)
-                    loaded = stack.enter_context(
-                        model.file.at(request.shape_request, *request.variants)
-                    )
-                (placed,) = jobs_for(loaded, executor, request.backends[0], request.threads)
-                if placed.refusal:
-                    unsuited = placed.unmeasured(request.method)
-                    return [replace(unsuited, status="unsupported", error=str(placed.refusal))]
-                results = list(profile_all([placed], request, report, self._eval_configs.scores))
+                    loading = model.file.at(request.shape_request, *request.variants)
+                    loaded = stack.enter_context(loading)
+                (job,) = jobs_for(loaded, executor, request.backends[0], request.threads)
+                if job.rejection:
+                    unsuited = job.unmeasured(request.method)
+                    return [replace(unsuited, status="unsupported", error=str(job.rejection))]
+                results = list(profile_all([job], request, report, self._eval_configs.scores))
             if model.current_sha256() != model.sha256 or self.key(point) != key:
                 raise DeviceError("The model or its input has changed since the sweep began.")
             return [replace(r, model=replace(r.model, sha256=model.sha256)) for r in results]
         except InputError as error:
             cause = error.message if error.model == as_text(point.model) else str(error)
-            status: Status = (
-                "unsupported" if all(map(Path.exists, model.file.source.files)) else "failed"
-            )
+            exists = all(map(Path.exists, model.file.source.files))
+            status: Status = "unsupported" if exists else "failed"
             return [self._failed(point, status, cause[:1].upper() + cause[1:])]
         except (DeviceError, OSError) as error:
             return [self._failed(point, "failed", error)]
@@ -317,12 +310,9 @@ class ResolvedSweep:
         return parse_request(options, self._eval_configs.of(point))
 
     def _failed(self, point: PointConfig, status: Status, error: object) -> Result:
-        model, executor, setup = (
-            self._models[point.model],
-            self._devices[point.device],
-            _setup(point),
-        )
-        form = model.format_at(point) if isinstance(model, SweepModel) else "unknown"
+        model, executor = self._models[point.model], self._devices[point.device]
+        backend = _requested_backend(point)
+        model_format = model.format_at(point) if isinstance(model, SweepModel) else "unknown"
         batch, threads = point.options.get("batch"), point.options.get("threads")
         name = executor.device.info.name if isinstance(executor, DeviceExecutor) else point.device
         batch = batch if isinstance(batch, int) else None
@@ -330,31 +320,31 @@ class ResolvedSweep:
             status,
             str(error),
             (),
-            ModelInfo(as_text(point.model), form, None, (), ()),
-            target=Target(name, None, setup.accelerator, threads, batch, runner=setup.runner),
+            ModelInfo(as_text(point.model), model_format, None, (), ()),
+            target=Target(name, None, backend.accelerator, threads, batch, runner=backend.runner),
             environment=environment(),
             conversion=model.undone_conversion(point) if isinstance(model, SweepModel) else None,
         )
 
-    def _check_setups(self, config: SweepConfig, runtimes: set[str]) -> None:
+    def _check_backends(self, config: SweepConfig, runtimes: set[str]) -> None:
         executors = [each for each in self._devices.values() if isinstance(each, DeviceExecutor)]
         if len(executors) < len(self._devices):
             return  # the value may be for the device that is away
-        refusals: dict[RequestedBackend, list[UnsupportedOptionError | None]] = {}
-        backends = dict.fromkeys(map(_setup, config.points))
-        for setup, executor, runtime in product(backends, reversed(executors), sorted(runtimes)):
+        rejections: dict[RequestedBackend, list[UnsupportedOptionError | None]] = {}
+        backends = dict.fromkeys(map(_requested_backend, config.points))
+        for backend, executor, runtime in product(backends, reversed(executors), sorted(runtimes)):
             try:
-                resolve_backend(executor.device, runtime, setup)
-                refusals.setdefault(setup, []).append(None)
-            except MissingBackendError:  # the config may be for another machine too
-                refusals.setdefault(setup, []).append(None)
+                with contextlib.suppress(MissingBackendError):  # another machine may have it
+                    resolve_backend(executor.device, runtime, backend)
+                rejections.setdefault(backend, []).append(None)
             except UnsupportedOptionError as error:
-                refusals.setdefault(setup, []).append(error)
+                rejections.setdefault(backend, []).append(error)
         for key in ("runner", "accelerator", "cores"):
             for choice in config.choices(key):
-                own = [e for s in backends if getattr(s, key) == choice.value for e in refusals[s]]
-                blamed = [error for error in own if error and error.option == f"--{key}"]
-                if blamed and all(own):
+                users = (each for each in backends if getattr(each, key) == choice.value)
+                errors = [error for each in users for error in rejections[each]]
+                blamed = [error for error in errors if error and error.option == f"--{key}"]
+                if blamed and all(errors):
                     choice.place.reject(worded_for_config(blamed[0]))
 
 
@@ -385,7 +375,7 @@ def _names_code(axis: Axis) -> bool:
     return is_path or bool(re.search("lib|path|file|dir", axis.name or "", re.I))
 
 
-def _setup(point: PointConfig) -> RequestedBackend:
+def _requested_backend(point: PointConfig) -> RequestedBackend:
     return parse_request(checked(pick(point.options, DeviceArgs), DeviceArgs)).backends[0]
 
 

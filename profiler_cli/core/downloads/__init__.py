@@ -1,1 +1,1 @@
-"""Heavy tools, which are fetched on first use into the user's cache, each apart from the others."""
+"""Heavy tools, which are downloaded on first use, each into its own folder of the cache."""

@@ -22,7 +22,7 @@ class DownloadError(DeviceError):
 
 
 def cached(name: str, fill: Callable[[Path], None], notify: Notify) -> Path:
-    """Return an entry's folder. The first time, `fill` is given an empty one to make it in."""
+    """Return an entry's folder. If the entry is new, `fill` writes it into an empty folder."""
     entry = cache_folder() / name
     if lease(entry):
         return entry

@@ -36,7 +36,7 @@ DAY_S = 24 * 3600
 _FETCHED = ("environments", "tools")
 #: An entry's name, and what the files beside it add to that.
 _PARTS = re.compile(r"(.+?)(\.draft|\.used|\.next\.lock|\.lock|\.lock\.held-by-\d+)?")
-_OWN_NAME = re.compile(r"([0-9a-f]{16}){1,4}|.+-c?py.+-[0-9a-f]{8}")
+_GENERATED_NAME = re.compile(r"([0-9a-f]{16}){1,4}|.+-c?py.+-[0-9a-f]{8}")
 
 
 class Lease:
@@ -67,9 +67,9 @@ class Lease:
 
 
 def lease(entry: Path) -> bool:
-    """Keep an entry for as long as this process lives, and tell whether it is there."""
+    """Keep an entry for as long as this process lives, and return whether it exists."""
     if entry.is_dir():
-        _of_process(cache_folder()).add(entry)
+        _process_lease(cache_folder()).add(entry)
     return entry.is_dir()  # it may have gone just before the lease
 
 
@@ -85,10 +85,10 @@ def leased(cache: Path) -> Iterator[set[Path]]:
 
 
 @functools.cache
-def _of_process(cache: Path) -> Lease:
-    own = Lease(cache)
-    atexit.register(own.close)
-    return own
+def _process_lease(cache: Path) -> Lease:
+    process_lease = Lease(cache)
+    atexit.register(process_lease.close)
+    return process_lease
 
 
 def _lock(cache: Path) -> FileLock:
@@ -135,7 +135,7 @@ def evict() -> None:
     days, max_bytes = limits()
 
     def choose(idle: Sequence[CacheEntry]) -> Iterator[CacheEntry]:
-        size_bytes = sum(entry.size_bytes for entry in every)
+        size_bytes = sum(entry.size_bytes for entry in found)
         for entry in sorted(idle, key=lambda entry: entry.is_whole):
             is_due = entry.used_s < time.time() - days * DAY_S or size_bytes > max_bytes
             if not entry.is_whole or (is_due and not (is_offline() and entry.kind in _FETCHED)):
@@ -143,8 +143,8 @@ def evict() -> None:
                 yield entry
 
     with contextlib.suppress(OSError):  # the command's own work does not depend on it
-        every = entries()
-        remove(every, lambda idle: list(choose(idle)))
+        found = entries()
+        remove(found, lambda idle: list(choose(idle)))
 
 
 def remove(
@@ -179,7 +179,7 @@ def _entries_of(kind: str) -> Iterator[CacheEntry]:
     for name, parts in groups.items():
         suffixes = {part.name.removeprefix(name) for part in parts}
         is_marked = USED in suffixes or {DRAFT, ".lock"} <= suffixes
-        if is_marked or (KINDS[kind] and _OWN_NAME.fullmatch(name)):
+        if is_marked or (KINDS[kind] and _GENERATED_NAME.fullmatch(name)):
             with contextlib.suppress(FileNotFoundError):  # another process has removed it
                 times = {part: part.stat().st_mtime for part in parts}
                 size_bytes = sum(_size(part, time_s) for part, time_s in times.items())

@@ -24,7 +24,7 @@ class Wheel:
     version: str
     #: The approximate installed size, for the progress label.
     size: str
-    #: The processor of another Linux machine that it is for. None is this machine.
+    #: The processor type, if the wheel is for another Linux machine. None is this machine.
     linux_machine: str | None = None
 
 
@@ -129,5 +129,5 @@ class Zig:
             errors="replace",
         )
         if finished.returncode:
-            said = " ".join(finished.stderr.split())[-1500:]
-            raise DownloadError(f"{self._what} does not build: {said}")
+            output = " ".join(finished.stderr.split())[-1500:]
+            raise DownloadError(f"{self._what} does not build: {output}")

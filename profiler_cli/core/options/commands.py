@@ -50,13 +50,13 @@ class EvaluateArgs(
 @option_group()
 class CompareArgs(shared.ProfileArgs, total=False):
     max_slowdown: Annotated[float | None, Option(kind.PERCENT, "5%")]
-    """Gate on this slowdown: exit with 0 if B is surely within it, 1 if surely not, and 4 if in
-    doubt."""
+    """The largest slowdown that B may have. Exit with 0 if B is within it, 1 if not, and 4 if the
+    timings are too noisy to decide."""
     time_limit_s: Annotated[float | None, Option(SECONDS, "5m")]
-    """How long a gate may go on adding processes. Default: 5m."""
+    """How long --max-slowdown may add processes to reach a verdict. Default: 5m."""
     allow_mismatch: Annotated[bool, Option(SWITCH)]
-    """Take a record from another CPU model, phone, OS build or runtime version, and gate on sides
-    that differ in their data, sizes or settings."""
+    """Accept a record from another CPU model, phone, OS build or runtime version. Also let
+    --max-slowdown gate on A and B when their data, sizes or settings differ."""
 
 
 @option_group()
@@ -77,11 +77,11 @@ class TrainingArgs(TypedDict, total=False):
     optimizer: Annotated[str | None, Option(TEXT, "NAME")]
     """sgd, momentum or adam. Default: momentum."""
     samples: Annotated[int | str | None, Option(TEXT, "N")]
-    """The data set's size, for an epoch's time."""
+    """The number of samples in the data set, to estimate the time of an epoch."""
     compute_share: Annotated[float | str | None, Option(TEXT, "N%")]
-    """The fraction of its peak that a device reaches in training. Default: its file's."""
+    """The fraction of peak FLOP/s that training reaches. Default: from the device file."""
     workers: Annotated[int | str | Sequence[int | str] | None, Option(TEXT, "N,...", repeats=True)]
-    """Numbers of workers that each train a copy, as in 1,2,4,8."""
+    """Numbers of data-parallel workers, as in 1,2,4,8."""
     scaling: Annotated[str | None, Option(TEXT, "KIND")]
     """weak gives each worker the whole batch, and strong splits it. Default: weak."""
     exchange: Annotated[Texts, Option(TEXT, "NAME,...", repeats=True)]
@@ -101,7 +101,7 @@ class EstimateArgs(
     device: Annotated[shared.Paths, Option(TEXT, "NAME[,NAME...]", commas=True)]
     """A device file, or a name from "mprof devices --known". Repeatable, and required."""
     accelerator: Annotated[Texts, Option(WORDS, "NAME[,NAME...]", commas=True)]
-    """cpu, gpu or npu. Default: the file's first."""
+    """cpu, gpu or npu. Default: the first in the device file."""
     threads: Annotated[shared.Sizes | None, OPTIONS["threads"]]
     runs: Annotated[int | None, OPTIONS["runs"]]
     warmup: Annotated[int | None, OPTIONS["warmup"]]
@@ -109,9 +109,9 @@ class EstimateArgs(
     timeout_s: Annotated[float | None, OPTIONS["timeout_s"]]
     allow_software_gpu: Annotated[bool, OPTIONS["allow_software_gpu"]]
     precision: Annotated[str | None, Option(TEXT, "float16|bfloat16|float32")]
-    """Take the model's floats to be of this type, with the data sheet's rate for it."""
+    """Estimate as if the model's floats had this type, at the data sheet's rate for it."""
     measure: Annotated[bool, Option(SWITCH)]
-    """Time each layer on the device too, side by side. --runs, --warmup and --processes need it."""
+    """Also measure each layer on the device. --runs, --warmup and --processes need this."""
 
 
 @option_group()
@@ -125,7 +125,7 @@ class CalibrateArgs(AccessArgs, total=False):
     precision: Annotated[
         Texts, Option(kind.some_of(("float32", "int8")), "float32,int8", repeats=True)
     ]
-    """The types. Default: both; int8 on a board."""
+    """The data types. Default: both; int8 on a board."""
     threads: Annotated[shared.Sizes | None, OPTIONS["threads"]]
     accelerator: Annotated[str | None, OPTIONS["accelerator"]]
     cores: Annotated[str | None, Option(WORDS, "big|mid|little|0-3")]
@@ -140,7 +140,7 @@ class ConvertArgs(SourceArgs, ShapeArgs, total=False):
     trust: Annotated[bool, OPTIONS["trust"]]
     wait_s: Annotated[float | None, OPTIONS["wait_s"]]
     to: Annotated[str | None, Option(TEXT, "onnx|tflite")]
-    """The format. Default: as the output's extension says."""
+    """The format. Default: from the output's extension."""
     quantize: Annotated[str | None, Option(OPTIONS["quantize"].type, "fp16|dynamic|int8")]
     """Quantize the result."""
 
@@ -148,23 +148,23 @@ class ConvertArgs(SourceArgs, ShapeArgs, total=False):
 @option_group()
 class MemoryArgs(ShapeArgs, total=False):
     in_place: Annotated[bool, Option(SWITCH)]
-    """Let views and elementwise operators reuse a dying input."""
+    """Let views and elementwise operators overwrite an input that is no longer needed."""
     in_place_ops: Annotated[Texts, Option(TEXT, "NAME", flag="--in-place-op", repeats=True)]
     """Make this node, or every node of this operator, run in place. Repeatable."""
     keep: Annotated[Texts, Option(TEXT, "NAME", repeats=True)]
     """Keep a tensor alive to the end. Repeatable."""
     parallel: Annotated[bool, Option(SWITCH)]
-    """Be safe in any order, with operators running at once."""
+    """Make a plan that is valid in any operator order, even when operators run in parallel."""
     blobs: Annotated[bool, Option(SWITCH)]
-    """Share whole buffers, and not parts of an arena."""
+    """Reuse whole buffers, instead of offsets in one arena."""
     reorder: Annotated[bool, Option(SWITCH)]
-    """Search for the order with the lowest peak."""
+    """Search for the operator order with the lowest peak."""
     runtime: Annotated[str | None, Option(kind.one_of(("tflm",)), "tflm")]
     """Also find TFLite Micro's smallest arena."""
     alignment: Annotated[int | None, Option(kind.size(1, 2**20), "BYTES", flag="--align")]
     """Align each offset. Default: 16; 1 for a packing problem."""
     time_limit_s: Annotated[float | None, Option(kind.SECONDS_OR_ZERO, "30s")]
-    """The longest search, where the heuristics miss the lower bound. 0 skips it. Default: 5s."""
+    """How long to search when the heuristics miss the lower bound. 0 skips it. Default: 5s."""
 
 
 @option_group()
@@ -186,16 +186,16 @@ class FitArgs(ShapeArgs, total=False):
     """The largest error, as a fraction of a tensor's peak. Default: 0 for integers, 1e-4 for
     floats, 1e-2 for float16."""
     time_limit_s: Annotated[float | None, Option(SECONDS, "30s")]
-    """The longest search. Default: 2m."""
+    """How long to search. Default: 2m."""
 
 
 @option_group()
 class ExportArgs(ShapeArgs, total=False):
     device: Annotated[PathLike | None, Option(TEXT, "BOARD")]
-    """Write the very C that is timed on this board, or fail if it does not fit."""
+    """Write the same C that mprof times on this board, or fail if it does not fit."""
     kernels: Annotated[str | None, Option(TEXT, "portable|dsp|helium")]
-    """The kernels, in place of a board. Default: portable."""
+    """The kernels to use when there is no --device. Default: portable."""
     name: Annotated[str, Option(TEXT, "NAME")]
-    """What the files and functions start with. Default: model."""
+    """The prefix of the file and function names. Default: model."""
     runner_header: Annotated[bool, Option(SWITCH)]
     """Add mprof_runner.h, with which your own firmware can be timed."""

@@ -1,4 +1,4 @@
-"""What one row of the table says, and the types of value that options take."""
+"""`Option`, which is one row of the table of options, and the types of value that it takes."""
 
 import ast
 import inspect
@@ -28,7 +28,7 @@ class ValueType:
     check: Callable[[str, Any], object] = lambda flag, value: value
     #: Its type, or types, in the JSON Schema of a sweep config.
     json_type: str | tuple[str, ...] = "string"
-    #: Whether a sweep config's folder is where it starts from.
+    #: Whether it is a path. In a sweep config, a path is relative to the config's folder.
     is_path: bool = False
 
 
@@ -46,7 +46,7 @@ class Option:
     commas: bool = False
     #: Whether it maps the names of inputs or dimensions to values. The flag takes NAME=VALUE.
     by_name: bool = False
-    #: Whether a sweep config has it as a key, where a list makes an axis. None is as its group.
+    #: Whether it is a sweep key, where a list makes an axis. None takes the group's setting.
     axis: bool | None = None
     #: Whether `compare` repeats a record's value, which `method` holds under the same name.
     replay: bool | None = None
@@ -124,7 +124,7 @@ def checked(options: _Args, group: type) -> _Args:
 
 
 def pick(options: Mapping[str, Any], *groups: type) -> dict[str, Any]:
-    """Return those of some options that belong to the groups."""
+    """Return the options that belong to any of the groups."""
     return {k: v for k, v in options.items() if any(k in options_in(group) for group in groups)}
 
 

@@ -59,13 +59,13 @@ class SourceArgs(TypedDict, total=False):
     """For int8: an .npz or .npy file, or a folder of those or of images. With random, the result is
     good for timing only."""
     pixels: Annotated[str | None, Option(kind.one_of(units.PIXELS), "|".join(units.PIXELS))]
-    """How the model wants images scaled. Default: 0..1; convert has none."""
+    """The pixel scaling that the model expects. Default: 0..1, but convert has no default."""
     tolerance: Annotated[float | None, Option(kind.number(), "1e-4")]
     """Fail a conversion whose error is more than this fraction of an output's peak. Default: 1e-4,
     or 1e-2 at an SNR of 90 dB; --min-r2 if it is quantized."""
     min_r2: Annotated[float | None, Option(kind.number(1), "0.5")]
-    """Fail a conversion that keeps less of an output's variance. 0 keeps any result. Default: 0.5
-    if it is quantized."""
+    """Fail a conversion if an output's R2 against the source is below this. 0 keeps any result.
+    Default: 0.5 if it is quantized."""
     weights: Annotated[PathLike | None, Option(PATH, "FILE")]
     """A state_dict or a safetensors file, for package.module:function."""
     dtypes: Annotated[
@@ -101,7 +101,8 @@ class DeviceArgs(TypedDict, total=False):
     ]
     """Pass this to the accelerator's provider, delegate or plug-in. Repeatable."""
     transfer: Annotated[bool, Option(SWITCH, flag="--no-transfer")]
-    """Turned off, tensors stay on the GPU as far as they can, so their copies are not timed."""
+    """Keep tensors on the GPU where possible, so that their copies are not timed. In Python or a
+    sweep, set transfer to false."""
     delegate: Annotated[PathLike | None, Option(PATH, "LIBRARY")]
     """Run a TFLite model on an external delegate."""
     allow_software_gpu: Annotated[bool, Option(SWITCH)]
@@ -116,7 +117,7 @@ class ShapeArgs(TypedDict, total=False):
 
     batch: Annotated[Sizes | str | None, Option(_BATCH, "N[,N...]", commas=True)]
     """Set the batch size, in a rewritten copy if it is fixed. Each size of a list is a result. For
-    profile, "max" finds the largest and the fastest."""
+    profile, "max" finds the largest batch and the fastest."""
     signature: Annotated[str | None, Option(TEXT, "NAME")]
     """Choose one of a TFLite model's or a SavedModel's signatures."""
     dims: Annotated[
@@ -137,7 +138,7 @@ class ShapeArgs(TypedDict, total=False):
 
 @option_group("Timing", axis=True, replay=True)
 class TimingArgs(TypedDict, total=False):
-    """How a model is timed. The record's `method` has each under its name, but for `threads`."""
+    """How a model is timed. The record's `method` stores each option except `threads`."""
 
     threads: Annotated[Sizes | None, Option(_THREADS, "N[,N...]", commas=True, replay=False)]
     """Thread counts. Default: the physical cores, 4 at most; a phone's fast ones."""
@@ -154,14 +155,14 @@ class TimingArgs(TypedDict, total=False):
     timeout_s: Annotated[float | None, Option(SECONDS, "60s")]
     """Stop a process that takes longer. Default: after 10 minutes with no progress."""
     max_memory_bytes: Annotated[int | None, Option(kind.size(2**20), "4GiB")]
-    """Stop a runner that holds more memory. Default: none; for --batch max, half of what is
+    """Stop a process that uses more memory. Default: none; for --batch max, half of what is
     free."""
     seed: Annotated[int, Option(kind.count(0, 2**63 - 1), "N")]
     """Seed of the generated inputs. Default: 0."""
     per_op: Annotated[bool, Option(SWITCH, axis=False, replay=False)]
-    """Time each operator too, in a pass of its own."""
+    """Also time each operator, in a separate pass."""
     energy: Annotated[bool, Option(SWITCH, flag="--no-energy", replay=False)]
-    """Turned off, energy is not measured, even where a counter can be read."""
+    """Do not measure energy. In Python or a sweep, set energy to false."""
 
 
 @option_group("Quality", axis=True)

@@ -180,7 +180,7 @@ def test_estimates_that_differ_in_precision_or_file_are_told_apart_and_compared(
     assert "Floats" in mprof("report", "a.json", "b.json").stdout
     (found,) = profiler_cli.compare("a.json", "b.json").comparisons
     assert found.ratios["expected_ms"] == pytest.approx((2.01 / 4 + 0.01) / 2.02)
-    assert "no gate can judge" in refusal("compare", "a.json", "b.json", "--max-slowdown", "5%")
+    assert "no gate can check" in refusal("compare", "a.json", "b.json", "--max-slowdown", "5%")
 
     Path("theirs.yaml").write_text(CALIBRATION.replace("measured", "emulated"))
     ours, theirs = profiler_cli.estimate(

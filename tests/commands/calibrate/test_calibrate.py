@@ -68,8 +68,8 @@ def test_every_kind_has_a_theme():
 
 
 def test_the_least_squares_agree_with_scipys(monkeypatch):
-    monkeypatch.setattr(regression, "_RIDGE_OF_SHARED", 0)
-    monkeypatch.setattr(regression, "_RIDGE_OF_OWN", 0)
+    monkeypatch.setattr(regression, "_SHARED_RIDGE", 0)
+    monkeypatch.setattr(regression, "_PER_KIND_RIDGE", 0)
     rng = np.random.default_rng(0)
     design, wanted = rng.random((40, 15)), rng.random(40)
     expected = nnls(design, wanted)[0]
