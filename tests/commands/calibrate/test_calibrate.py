@@ -103,7 +103,7 @@ def test_a_calibration_is_written_and_used(a_second_a_network):
     (done,) = validated(render(record, "json", View()))["calibrations"]
     assert (done["networks"], done["source"], done["format"]) == (16, "measured", "onnx")
     assert done["warnings"] == [
-        "16 networks are few for float32 onnx on onnxruntime. Raise --time-limit."
+        "Only 16 networks ran for float32 onnx on onnxruntime. Raise --time-limit."
     ]
     assert "Written to a b.yaml" in render(record, "table", View())
     assert render(record, "csv", View()).count("\n") == 2
