@@ -1,10 +1,9 @@
 """The runtimes that can run a model: one row for each. docs/extending.md says how to add one."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True, slots=True)
-class Runtime:
+class Runtime(NamedTuple):
     """What the code outside a runtime's own runner and profile reader knows about it."""
 
     #: As `--runtime` and the record spell it.

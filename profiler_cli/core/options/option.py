@@ -6,10 +6,10 @@ import math
 import re
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cache, partial
 from itertools import pairwise
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from profiler_cli.core import units, validation
 
@@ -18,8 +18,7 @@ _Args = TypeVar("_Args", bound=Mapping[str, object])
 _ROWS: dict[type, dict[str, "Option"]] = {}
 
 
-@dataclass(frozen=True, slots=True)
-class ValueType:
+class ValueType(NamedTuple):
     """How one value is read from text, and how it is checked however it was given."""
 
     #: Raises ValueError.
@@ -163,4 +162,4 @@ PATH = ValueType(is_path=True)
 PERCENT = ValueType(units.parse_percent, validation.number)
 MILLISECONDS = ValueType(units.parse_milliseconds, validation.duration)
 SECONDS = ValueType(units.parse_wait, validation.duration, ("string", "number"))
-SECONDS_OR_ZERO = replace(SECONDS, check=partial(validation.duration, may_be_zero=True))
+SECONDS_OR_ZERO = SECONDS._replace(check=partial(validation.duration, may_be_zero=True))

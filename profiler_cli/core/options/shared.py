@@ -1,7 +1,6 @@
 """The options that several commands share. A sweep nests its axes in the order of these rows."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, TypedDict
 
@@ -31,12 +30,12 @@ Metric = str | Callable[..., Any]
 QUANTIZATIONS = ("none", "fp16", "dynamic", "int8")
 _NAMES = "NAME[,NAME...]"
 _RUNTIME = kind.some_of((*RUNTIMES, "onnx", "tflite"))
-_DEVICE = replace(TEXT, json_type=("string", "number"))
-_CORES = replace(WORDS, json_type=("string", "number"))
+_DEVICE = TEXT._replace(json_type=("string", "number"))
+_CORES = WORDS._replace(json_type=("string", "number"))
 _BATCH = ValueType(units.parse_batch, json_type="integer")
 _DIMENSION = ValueType(units.parse_whole, json_type="integer")
 _SHAPE = ValueType(units.parse_shape, json_type=("string", "array", "integer"))
-_THREADS = replace(COUNT, check=partial(validation.counts, maximum=1024))
+_THREADS = COUNT._replace(check=partial(validation.counts, maximum=1024))
 
 
 @option_group("Converting", axis=True)

@@ -14,6 +14,7 @@ from profiler_cli.core.units import MAX_DEFAULT_THREADS
 from profiler_cli.devices import driver
 from profiler_cli.devices.local import accelerators, machine
 from profiler_cli.devices.local.accelerators import ACCELERATORS
+from profiler_cli.devices.local.checks import check_machine
 from profiler_cli.devices.local.meters import find_meter
 from profiler_cli.devices.local.session import LocalSession
 from profiler_cli.devices.protocol import ModelWithInputs
@@ -55,7 +56,7 @@ class LocalDriver(driver.Driver):
 
     def diagnose(self) -> Sequence[driver.HealthCheck]:
         """Check the runtimes, background load, and which GPU each runtime would use."""
-        return [*machine.check_machine(), *map(_check_gpu, filter(_is_installed, RUNTIMES))]
+        return [*check_machine(), *map(_check_gpu, filter(_is_installed, RUNTIMES))]
 
 
 @dataclass

@@ -1,0 +1,67 @@
+"""What `mprof doctor` checks on this machine."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from profiler_cli.devices.driver import HealthCheck
+
+_BUSY_PERCENT = 20
+
+
+def check_machine() -> list[HealthCheck]:
+    """Check that each runtime imports, and look for what would disturb timings."""
+    return [
+        _check_import("onnx", "onnx"),
+        _check_import("onnxruntime", "onnxruntime"),
+        _check_import("ai-edge-litert", "ai_edge_litert.interpreter"),
+        _check_scratch_folder(),
+        _check_load(),
+        *_check_power(),
+    ]
+
+
+def _check_import(package: str, module: str) -> HealthCheck:
+    """Import a module in a separate process, where a build for another CPU can crash safely."""
+    code = f"import {module}; print({module.partition('.')[0]}.__version__)"
+    finished = subprocess.run(
+        [sys.executable, "-P", "-c", code],
+        env=os.environ | {"ORT_DISABLE_TELEMETRY": "1"},
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    if finished.returncode == 0:
+        return HealthCheck(package, True, finished.stdout.strip())
+    reason = finished.stderr.strip().rpartition("\n")[2] or "it crashes when imported"
+    return HealthCheck(package, False, reason, f'Run "pip install --force-reinstall {package}".')
+
+
+def _check_scratch_folder() -> HealthCheck:
+    try:
+        with tempfile.TemporaryDirectory(prefix="mprof-") as folder:
+            return HealthCheck("scratch folder", True, str(Path(folder).parent))
+    except OSError as error:
+        return HealthCheck("scratch folder", False, str(error), "Set TMPDIR to a writable folder.")
+
+
+def _check_load() -> HealthCheck:
+    import psutil
+
+    percent = psutil.cpu_percent(interval=0.3)
+    remedy = (
+        ("Timings will be noisy. Close other programs first.") if percent > _BUSY_PERCENT else None
+    )
+    return HealthCheck("CPU load", True, f"{percent:.0f}% busy", remedy)
+
+
+def _check_power() -> list[HealthCheck]:
+    import psutil
+
+    battery = psutil.sensors_battery() if hasattr(psutil, "sensors_battery") else None
+    if battery is None or battery.power_plugged:
+        return []
+    remedy = "The CPU may be slowed down. Plug the machine in."
+    return [HealthCheck("power", True, "on battery", remedy)]
