@@ -1,6 +1,7 @@
 """Settings for the whole process, which the command line may make and a library may not."""
 
 import _thread
+import atexit
 import contextlib
 import gc
 import io
@@ -66,6 +67,7 @@ def prepare_process() -> None:
             stream.reconfigure(errors="replace")
     # A large graph is millions of objects that all stay alive, so frequent collections are waste.
     gc.set_threshold(200_000, 50, 1000)
+    atexit.register(gc.freeze)  # the collections at exit would take a tenth of `--help`
     _defer_initialisation("onnx")
     catch_interrupts()
 
