@@ -5,14 +5,11 @@ Each quantity has limits that any real device passes, and that catch a slip in a
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from profiler_cli.core import units
 from profiler_cli.core.errors import listing, suggestion
 from profiler_cli.core.yaml_reader import YamlNode
-
-if TYPE_CHECKING:
-    pass
 
 #: How far either way a value is trusted when the file gives it no range.
 SPREAD = 1.5

@@ -22,7 +22,8 @@ from profiler_cli.devices.driver import UnsupportedOptionError
 from profiler_cli.devices.local import machine
 from profiler_cli.graph import examples
 from profiler_cli.graph.formats.registry import NO_MODEL_IN_ZIP, read_model
-from profiler_cli.graph.ir.dimensions import ShapeRequest, fixed_batch
+from profiler_cli.graph.ir.batch_axes import fixed_batch
+from profiler_cli.graph.ir.dimensions import ShapeRequest
 from profiler_cli.graph.ir.model import Model
 from profiler_cli.transform.convert.detect import BUNDLE, detect_kind
 from profiler_cli.transform.convert.options import GRAPHS, ConversionOptions, reject_unused

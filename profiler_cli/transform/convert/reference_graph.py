@@ -13,7 +13,8 @@ import numpy as np
 from profiler_cli.core.errors import DeviceError, InputError, listing
 from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.graph.formats.registry import read_model
-from profiler_cli.graph.ir.dimensions import ShapeRequest, fixed_batch
+from profiler_cli.graph.ir.batch_axes import fixed_batch
+from profiler_cli.graph.ir.dimensions import ShapeRequest
 from profiler_cli.graph.ir.model import Graph, Model, Role
 from profiler_cli.graph.rewrite.shape_propagation import ReshapeError, ShapePropagator, open_copy
 from profiler_cli.measure.accuracy import io_matching
