@@ -6,8 +6,7 @@ import json
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from itertools import groupby, pairwise
-from pathlib import Path
+from itertools import groupby
 from typing import get_args
 
 import msgspec
@@ -16,7 +15,7 @@ import profiler_cli
 from profiler_cli.analysis.cost.rules import RULES, Formula
 from profiler_cli.commands.sweep.keys import config_schema
 from profiler_cli.core import record
-from profiler_cli.core.options.option import Option, options_in
+from profiler_cli.core.options.option import Option, field_sources, options_in
 from profiler_cli.core.options.shared import OPTIONS
 from profiler_cli.graph.ir.families import CUSTOM
 from profiler_cli.graph.ir.model import ML, ORT, TFLITE
@@ -149,9 +148,10 @@ def _keywords(group: type) -> Iterator[str]:
 def _option_table(rows: Sequence[Option]) -> str:
     lines = ["| Keyword | Type | Flag | Meaning |", "|---|---|---|---|"]
     for row in rows:
-        (hint,) = re.findall(
-            rf"\b{row.name}: Annotated\[\s*(.*?), Option", inspect.getsource(row.group), re.S
-        )
+        annotated = row.source.annotation
+        assert isinstance(annotated, ast.Subscript)
+        assert isinstance(annotated.slice, ast.Tuple)
+        hint = ast.unparse(annotated.slice.elts[0])
         cells = (f"`{row.name}`", f"`{hint}`", f"`{row.flag}`", row.help)
         lines.append("| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |")
     return "\n".join(lines)
@@ -159,17 +159,11 @@ def _option_table(rows: Sequence[Option]) -> str:
 
 def _fields() -> dict[str, dict[str, tuple[str, str]]]:
     """Return the type and the docstring of each field of each class in the record."""
-    sources = (
-        path.read_text("utf-8") for path in sorted(Path(record.__file__).parent.glob("*.py"))
-    )
+    modules = sorted(name for name in sys.modules if name.startswith(record.__name__))
     return {
-        item.name: {
-            ast.unparse(field.target): (ast.unparse(field.annotation), ast.literal_eval(text.value))
-            for field, text in pairwise(item.body)
-            if isinstance(field, ast.AnnAssign) and isinstance(text, ast.Expr)
-        }
-        for item in ast.parse("".join(sources)).body
-        if isinstance(item, ast.ClassDef)
+        name: {field: (ast.unparse(annotation), text) for field, (annotation, text) in own.items()}
+        for module in modules
+        for name, own in field_sources(module).items()
     }
 
 

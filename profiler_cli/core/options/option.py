@@ -31,6 +31,13 @@ class ValueType(NamedTuple):
     is_path: bool = False
 
 
+class FieldSource(NamedTuple):
+    """A class's field in the source. Python keeps neither its docstring nor its type's spelling."""
+
+    annotation: ast.expr
+    docstring: str
+
+
 @dataclass(eq=False, slots=True)
 class Option:
     """One option. Its field gives the name and the Python type, and its docstring the help."""
@@ -62,7 +69,12 @@ class Option:
     @property
     def help(self) -> str:
         """The docstring of the option's field, on one line."""
-        return " ".join(_docstrings(self.group.__module__)[self.group.__name__, self.name].split())
+        return " ".join(self.source.docstring.split())
+
+    @property
+    def source(self) -> FieldSource:
+        """The option's field, as the source declares it."""
+        return field_sources(self.group.__module__)[self.group.__name__][self.name]
 
     def check(self, value: Any) -> object:
         """Return a keyword's value in its normal form, or raise InputError."""
@@ -100,14 +112,16 @@ def options_in(group: type) -> dict[str, Option]:
 
 
 @cache
-def _docstrings(module: str) -> dict[tuple[str, str], str]:
-    """Read the docstring of each field of each class from the source, since Python drops them."""
+def field_sources(module: str) -> dict[str, dict[str, FieldSource]]:
+    """Read the fields that have a docstring from a module's source, by class and by name."""
     return {
-        (group.name, ast.unparse(statement.target)): ast.literal_eval(after.value)
+        group.name: {
+            ast.unparse(each.target): FieldSource(each.annotation, ast.literal_eval(after.value))
+            for each, after in pairwise(group.body)
+            if isinstance(each, ast.AnnAssign) and isinstance(after, ast.Expr)
+        }
         for group in ast.parse(inspect.getsource(sys.modules[module])).body
         if isinstance(group, ast.ClassDef)
-        for statement, after in pairwise(group.body)
-        if isinstance(statement, ast.AnnAssign) and isinstance(after, ast.Expr)
     }
 
 
