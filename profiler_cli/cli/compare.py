@@ -18,28 +18,35 @@ from profiler_cli.core.options.commands import CompareArgs
 @model_argument("models", "A B", nargs=2)
 @flags(
     CompareArgs,
-    omit=["fresh", "duration_s", "max_memory_bytes", "per_op", "energy"],
-    device={"metavar": "NAME", "help": "Where to run. Default: the record's device, or cpu."},
+    omit=["fresh", "duration_s", "max_memory_bytes", "energy"],
+    device={"help": "Where to run. Repeatable. Default: the record's device, or cpu."},
     processes={"help": "Fresh processes for each model. Default: 6; with a gate, up to 100."},
+    target_ci={"help": "Add processes until the ratio's 95% interval is within this much."},
+    per_op={"help": "Show which layers account for the difference."},
     **ONE_SIZE,
 )
 @report_options
 def compare(models: tuple[str, str], output: Output, **options: Any) -> None:
     """Compare B with A: size, cost, memory, latency, outputs and quality.
 
-    Each is a model, a saved record or a sweep's folder. Two models are timed in turn, so that the
+    Each is a model, a saved record or a sweep's folder. Two models take turns of 20 ms, so that the
     machine's drift cancels. Against a record, a model is timed with the record's settings.
     Budgets apply to B.
 
     \b
     Examples:
       mprof compare old.onnx new.onnx --max-slowdown 5%
-      mprof compare float.tflite int8.tflite --device pixel6
+      mprof compare old.onnx new.onnx --per-op
+      mprof compare float.tflite int8.tflite --device pixel6,cpu --threads 1,4
       mprof compare model.onnx model.onnx --quantize none,int8
       mprof compare float.onnx int8.onnx --data test.npz --budget 'top1>=0.9'
       mprof compare baseline.json new.onnx
     """
-    for name in ("device", "threads", "accelerator", "cores", "runner"):
-        if len(options[name] or ()) > 1:
-            raise click.BadParameter("compare takes one. Run it for each.", param_hint=f"--{name}")
-    output.conclude(call(partial(profiler_cli.compare, *models), options))
+    from profiler_cli.commands.compare.api import ComparisonInterrupted
+
+    try:
+        record = call(partial(profiler_cli.compare, *models), options)
+    except ComparisonInterrupted as interrupt:
+        output.finish(interrupt.record)
+        raise
+    output.conclude(record)

@@ -139,9 +139,9 @@ class Output:
                 if self._files.setdefault(path, chosen) != chosen:
                     raise InputError(f"{path} is named for two formats. Give each its own file.")
         for name in (self.format_name, *self._files.values()):
-            if FORMATS[name].is_one_table and view.layers and view.by_op:
+            if FORMATS[name].is_one_table and view.layers and view.by:
                 raise InputError(
-                    f"A {name.upper()} file holds one table. Choose --layers or --by op."
+                    f"A {name.upper()} file holds one table. Choose --layers or --by {view.by}."
                 )
         self._summary = summary_file() if step_summary else None
         self.trace = trace

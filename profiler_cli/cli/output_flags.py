@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import click
 
 from profiler_cli.cli.exit_codes import debug_option
+from profiler_cli.cli.flags import parsed
 from profiler_cli.cli.help import Decorator, together, under
 from profiler_cli.cli.output import SUFFIXES, Exports, Output
 from profiler_cli.core.atomic_write import SWEEP_JOURNAL, SWEEP_RECORD
@@ -43,11 +45,20 @@ def trace_option(help_text: str) -> Decorator:
     return _option("--trace", metavar="FILE", type=_PATH, help=help_text)
 
 
+def _grouped_view(text: str) -> View:
+    word = text.strip().lower()
+    if word == "op":
+        return View(by="op")
+    if found := re.fullmatch(r"module(?::([1-9]\d{0,2}))?", word):
+        return View(by="module", depth=int(found[1]) if found[1] else None)
+    raise ValueError(f'"{text}" is not op, module, or module:N with N from 1.')
+
+
 def _output_options(command: Callable[..., None], *file_flags: str) -> Callable[..., None]:
     @functools.wraps(command)
     def with_output(
         layers: bool,
-        by: str | None,
+        by: View | None,
         format_name: str | None,
         files: tuple[str, ...],
         step_summary: bool,
@@ -63,7 +74,7 @@ def _output_options(command: Callable[..., None], *file_flags: str) -> Callable[
         if rest.get("folder") and not rest.get("dry_run") and files:
             with contextlib.suppress(OSError):  # the files may be meant for it
                 rest["folder"].mkdir(parents=True, exist_ok=True)
-        view, exports = View(layers, by == "op"), Exports(tensorboard, model_explorer)
+        view, exports = (by or View())._replace(layers=layers), Exports(tensorboard, model_explorer)
         with guard_files(force):
             output = Output(format_name, files, view, sources, step_summary, trace, exports)
             if folder := rest.get("folder"):
@@ -74,8 +85,13 @@ def _output_options(command: Callable[..., None], *file_flags: str) -> Callable[
         _option("--layers", is_flag=True, help="Show every layer."),
         _option(
             "--by",
-            type=click.Choice(["op"], case_sensitive=False),
-            help="Show the totals by operator type.",
+            metavar="op|module[:N]",
+            callback=parsed(_grouped_view),
+            shell_complete=lambda ctx, param, start: [
+                w for w in ("op", "module") if w.startswith(start)
+            ],
+            help="Show the totals by operator type, or by the modules that layer names begin with. "
+            "N is the number of a name's parts that count.",
         ),
         _option(
             "--format",

@@ -9,7 +9,6 @@ from profiler_cli.cli.help import Command
 from profiler_cli.cli.output import Output
 from profiler_cli.cli.output_flags import report_options, trace_option
 from profiler_cli.core.errors import InputError
-from profiler_cli.core.record import Record
 from profiler_cli.report.operators import has_trace
 
 
@@ -26,19 +25,20 @@ from profiler_cli.report.operators import has_trace
 def report(records: tuple[Path, ...], output: Output) -> None:
     """Show saved results, in any format.
 
-    Several records make one report. A sweep's folder will do as well, and so will a saved log of
-    benchmark_model, label_image or onnxruntime_perf_test.
+    Several records make one report, and those of one model make its history. A sweep's folder will
+    do as well, and so will a saved log of benchmark_model, label_image or onnxruntime_perf_test.
 
     \b
     Examples:
       mprof report results.json --layers
       mprof report laptop.json server.json --format md
+      mprof report nightly/*.json -o history.html
       mprof report results.json --trace trace.json
       mprof report benchmark_model.log
     """
-    opened = [profiler_cli.load_record(path) for path in records]
-    results = tuple(result for record in opened for result in record.results)
-    record = opened[0] if len(opened) == 1 else Record(results=results)
+    from profiler_cli.commands.report import join_records
+
+    record = join_records([profiler_cli.load_record(path) for path in records])
     if output.trace and not has_trace(record):
         raise InputError("--trace needs times by operator. Save a record with --per-op.")
     output.exports.require_content(record)

@@ -45,17 +45,17 @@ def call_saving_each(
         finished.append(result)
         output.checkpoint(Record(results=tuple(finished)))
 
-    def from_the_start(**options: Any) -> None:
+    def from_the_start(**options: Any) -> Record:
         finished.clear()
-        function(on_result=keep, **options)
+        return function(on_result=keep, **options)
 
     try:
-        call(from_the_start, options)
+        record = call(from_the_start, options)
     except BaseException:
         if finished:
             output.finish(Record(results=tuple(finished)))
         raise
-    output.conclude(Record(results=tuple(finished)))
+    output.conclude(record)
 
 
 def _agrees(cause: str, question: str) -> bool:

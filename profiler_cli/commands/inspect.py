@@ -5,7 +5,7 @@ from itertools import product
 from typing import Unpack
 
 from profiler_cli.commands.pipeline.load import load_models, reject_uncountable
-from profiler_cli.commands.pipeline.request import parse_budgets, parse_request
+from profiler_cli.commands.pipeline.request import labelled, parse_budgets, parse_request
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.options.commands import InspectArgs
 from profiler_cli.core.options.option import checked
@@ -47,4 +47,4 @@ def inspect(
     ) as models:
         reject_uncountable(loaded.file for loaded in models)
         results = (each.with_weights(notify) if read_weights else each.result for each in models)
-        return Record(results=tuple(map(checker.with_verdicts, results)))
+        return Record(results=tuple(checker.with_verdicts(labelled(r, options)) for r in results))

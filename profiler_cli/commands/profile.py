@@ -9,6 +9,7 @@ from profiler_cli.commands.pipeline.request import (
     parse_request,
     parse_run_budgets,
 )
+from profiler_cli.core.errors import InputError
 from profiler_cli.core.options.option import checked
 from profiler_cli.core.options.shared import Paths, ProfileArgs
 from profiler_cli.core.progress import Progress
@@ -24,6 +25,7 @@ def profile(
 ) -> Record:
     """Work out what models cost, and time them. With `data` or `reference`, score them too.
 
+    The results of one device take short turns, so that the machine's drift cancels between them.
     A run that crashes, hangs or runs out of memory raises nothing: its result has that `status`.
 
     Args:
@@ -39,6 +41,8 @@ def profile(
         DeviceError: No device has that name, two have, it is not ready, or there is no GPU.
     """
     options = checked(options, ProfileArgs)
+    if "time_limit_s" in options and "target_ci" not in options:
+        raise InputError("--time-limit is for --target-ci. Add that, or use --processes.")
     request = parse_request(options, load_eval_config(options))
     checker = parse_run_budgets(options, request.eval_config)
     return run_jobs(profile_all, model, options, request, checker, on_progress, on_result)

@@ -86,8 +86,8 @@ def suggestion(word: str, known: Collection[str]) -> str:
     return f'Did you mean "{meant}"?' if meant else f"Use {listing(known, 30)}."
 
 
-def listing(names: Iterable[str], limit: int = 8) -> str:
+def listing(names: Iterable[str], limit: int = 8, joint: str = ", ") -> str:
     """Join names for a message, and count those that would make it too long."""
     every = list(names)
-    shown = ", ".join(every[:limit]) or "none"
+    shown = joint.join(every[:limit]) or "none"
     return shown if len(every) <= limit else f"{shown} and {len(every) - limit:,} more"

@@ -8,6 +8,7 @@ from typing import Any
 
 from profiler_cli.core.errors import InputError, suggestion
 from profiler_cli.core.paths import PathLike
+from profiler_cli.core.text import as_text
 
 Texts = str | Sequence[str] | None
 MAX_COUNT = 2**31 - 1
@@ -39,6 +40,20 @@ def number(flag: str, value: Any, maximum: float = math.inf) -> float:
         bounds = "of 0 or more" if maximum == math.inf else f"from 0 to {maximum:g}"
         raise InputError(f"{flag} must be a number {bounds}, not {value!r}.", option=flag)
     return float(value)
+
+
+def fraction(flag: str, value: Any) -> float:
+    """Check a fraction that is more than 0 and less than 1."""
+    if not 0 < number(flag, value) < 1:
+        raise InputError(f"{flag} must be between 0% and 100%, not {100 * value:g}%.", option=flag)
+    return float(value)
+
+
+def text(flag: str, value: object) -> str:
+    """Check a text of the user's own, which is kept as it is."""
+    if not isinstance(value, str):
+        raise InputError(f"{flag} takes text, and not {value!r:.60}.", option=flag)
+    return as_text(value)
 
 
 def duration(flag: str, value: float, may_be_zero: bool = False) -> float:

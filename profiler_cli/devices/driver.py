@@ -17,7 +17,7 @@ from profiler_cli.core.scheduler_address import Scheduler
 
 if TYPE_CHECKING:
     from profiler_cli.devices.protocol import ModelWithInputs, RunReport
-    from profiler_cli.devices.scenarios import Scenario
+    from profiler_cli.devices.scenarios import Scenario, TurnScenario
 
 
 class DisconnectedError(DeviceError):
@@ -242,6 +242,23 @@ class Device(ABC):
     def runs_sets(self, backend: ResolvedBackend) -> bool:
         """Tell whether the sessions accept a DatasetScenario, which accuracy evaluation needs."""
         return False
+
+    def takes_turns(self, backend: ResolvedBackend) -> bool:
+        """Tell whether `run_in_turns` accepts a session with this back end."""
+        return False
+
+    def run_in_turns(
+        self,
+        sessions: Sequence[Session],
+        scenarios: "Sequence[TurnScenario]",
+        on_progress: Callable[["RunReport"], None],
+    ) -> "list[RunReport]":
+        """Load a fresh process in each session, and give them turns until all have enough samples.
+
+        Each round has a turn for each, in random order, and the others are paused meanwhile. A
+        failure ends them all, and leaves the others' reports with no status.
+        """
+        raise NotImplementedError
 
     def runtime_version(self, runtime: str, backend: ResolvedBackend) -> str | None:
         """Return the version that would run, so that a sweep reuses no result of another one."""

@@ -61,6 +61,15 @@ class Summary:
     max_ms: float | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Waiting:
+    """What a runner says when it waits for a turn."""
+
+    has_enough_samples: bool
+    #: The core that it last ran on, if it needs only one. Otherwise -1.
+    core: int
+
+
 @dataclass(slots=True)
 class RunReport:
     """What a runner has reported so far."""
@@ -71,6 +80,10 @@ class RunReport:
     warmup_runs: int | None = None
     warmup_state: str | None = None
     samples_ns: list[int] = field(default_factory=list)
+    #: When runners take turns, how many of the samples are from each turn.
+    turn_sizes: list[int] = field(default_factory=list)
+    #: Set while the runner waits for a turn.
+    waiting: Waiting | None = None
     summary: Summary | None = None
     warnings: list[str] = field(default_factory=list)
     #: Reasons why the timings may be too low. Each one is also shown as a warning.
@@ -125,6 +138,11 @@ class RunReport:
                 self.warmup_runs, self.warmup_state = _parse_count(count), state
             case ["samples", *times]:
                 self.samples_ns += map(_parse_count, times)
+            case ["turn", first, *times]:
+                self.samples_ns += map(_parse_count, (first, *times))
+                self.turn_sizes.append(1 + len(times))
+            case ["wait", state, core]:
+                self.waiting = Waiting(state == "enough", int(core))
             case ["output", _, dtype, shape]:
                 if dtype not in (*BITS, "string"):
                     raise ValueError(dtype)

@@ -58,6 +58,27 @@ class LatencyScenario(TimedScenario, frozen=True, kw_only=True):
     time_layers: bool = False
 
 
+class TurnScenario(TimedScenario, frozen=True, kw_only=True):
+    """Time whole inferences in short turns, between which other runners have the device.
+
+    The limits on time count from the first turn, and so include the others' turns.
+    """
+
+    folder: ClassVar[None] = None
+    turn_s: float = 0.02
+    #: With `runs`, the timed inferences of one turn, in place of `turn_s`.
+    turn_runs: int | None = None
+    #: Each turn starts with untimed inferences: one, and more for as long as this.
+    lead_in_s: float = 0.005
+
+    def flags(self, device_path: DevicePath) -> dict[str, object]:
+        return super().flags(device_path) | {
+            "turn-ns": round(self.turn_s * 1e9),
+            "turn-runs": self.turn_runs,
+            "turn-lead-in-ns": round(self.lead_in_s * 1e9),
+        }
+
+
 class ProfileScenario(TimedScenario, frozen=True, kw_only=True):
     """Time inferences with the runtime's profiler on, which writes its files to `folder`."""
 
@@ -96,4 +117,4 @@ class DatasetScenario(_Scenario, frozen=True, kw_only=True):
         return {"outputs": device_path(self.folder), "sets": self.sets}
 
 
-Scenario = LatencyScenario | ProfileScenario | OutputsScenario | DatasetScenario
+Scenario = LatencyScenario | TurnScenario | ProfileScenario | OutputsScenario | DatasetScenario

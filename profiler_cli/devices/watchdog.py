@@ -22,7 +22,16 @@ class Deadline:
 
     def __init__(self, scenario: Scenario) -> None:
         self._scenario = scenario
-        self._started = self._last_output = time.monotonic()
+        self._started = self._last_output = self._paused = time.monotonic()
+
+    def pause(self) -> None:
+        """Stop the clock, while another runner has its turn. A new deadline counts as paused."""
+        self._paused = time.monotonic()
+
+    def resume(self) -> None:
+        """Start the clock again."""
+        paused_s = time.monotonic() - self._paused
+        self._started, self._last_output = self._started + paused_s, self._last_output + paused_s
 
     def note_progress(self) -> None:
         """Note that the process has printed a line of the protocol."""

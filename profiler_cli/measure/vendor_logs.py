@@ -16,7 +16,7 @@ from profiler_cli.devices.vendor_tools import VENDOR_TOOLS
 from profiler_cli.devices.vendor_tools.base import VendorTool, read_delegation
 from profiler_cli.devices.watchdog import without_colour
 from profiler_cli.measure.timing.executor import Process
-from profiler_cli.measure.timing.run import footprint, reported_target
+from profiler_cli.measure.timing.sections import footprint, reported_target
 from profiler_cli.measure.timing.statistics import summarise
 from profiler_cli.measure.timing.warnings import accelerator_shortfall
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from profiler_cli.core.record import Static, TensorInfo
+from profiler_cli.core.record import Latency, Static, TensorInfo
 from profiler_cli.core.units import format_bytes, format_count, format_number, format_shape
 
 UNKNOWN = "?"
@@ -49,6 +49,14 @@ def number(value: float | None) -> str:
 def span(ends: Sequence[float | None] | None) -> str:
     """Write an interval or a range."""
     return " to ".join(map(number, ends)) if ends else UNKNOWN
+
+
+def margin(latency: Latency | None) -> str:
+    """Write half the width of a mean's 95% interval, as a percentage of the mean."""
+    if latency is None or latency.ci95_ms is None or not latency.mean_ms:
+        return UNKNOWN
+    low, high = latency.ci95_ms
+    return f"±{(high - low) / 2 / latency.mean_ms:.1%}"
 
 
 def percent(part: int | None, whole: int | None) -> str:

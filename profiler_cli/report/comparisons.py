@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from profiler_cli.core.metrics import COMPARED, MetricSpec, read_field
 from profiler_cli.core.record import Comparison, LatencyRatio, OutputDifference, Record, Result
 from profiler_cli.core.record.conversions import Conversion, Proof
-from profiler_cli.report import cells, quality, timings, verdicts
-from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
+from profiler_cli.report import cells, layer_changes, quality, timings, verdicts
+from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table, View
 from profiler_cli.report.estimates import is_estimated
 from profiler_cli.report.labels import lab_unit, label, model_name, time_source
 
@@ -18,17 +18,23 @@ _VERDICTS = {True: "passed", False: "FAILED", None: "-"}
 _NO_ACCURACY = 'These numbers do not measure accuracy. For that, use "mprof evaluate --data".'
 
 
-def blocks(record: Record, names: Mapping[str, str]) -> Iterator[Block]:
+def blocks(record: Record, view: View, names: Mapping[str, str]) -> Iterator[Block]:
     """Yield one comparison in full, or a row for each of several."""
     comparisons = record.comparisons or ()
     if len(comparisons) == 1:
-        yield from _in_full(comparisons[0], record, names)
+        yield from _in_full(comparisons[0], record, view, names)
     else:
+        for pair in comparisons:
+            title = f" of {label(record.results[pair.b], names)}"
+            yield from layer_changes.blocks(pair, record, view, title)
         yield from _in_rows(record, names)
+    yield Notes(list(layer_changes.advice(record))[:1])
     yield from timings.failures(record.results, names)
 
 
-def _in_full(comparison: Comparison, record: Record, names: Mapping[str, str]) -> Iterator[Block]:
+def _in_full(
+    comparison: Comparison, record: Record, view: View, names: Mapping[str, str]
+) -> Iterator[Block]:
     a, b = record.results[comparison.a], record.results[comparison.b]
     yield Heading("B against A")
     data = dict.fromkeys(", ".join(quality.describe_data(r)) for r in (a, b) if r.evaluation)
@@ -55,12 +61,14 @@ def _in_full(comparison: Comparison, record: Record, names: Mapping[str, str]) -
         remark = f"on {_describe_input(a)}"
         yield Heading("Outputs", f"{remark}, and not on --data" if data else remark)
         yield _differences(comparison.outputs)
+    yield from layer_changes.blocks(comparison, record, view)
     if latency := comparison.latency:
         counts = dict.fromkeys(len(r.latency.processes) for r in (a, b) if r.latency)
         processes = " and ".join(map(str, counts)) + (
             " processes" if max(counts) > 1 else " process"
         )
-        basis = f"the {latency.statistic}s of {processes}, {_TESTS[latency.test]}"
+        how = "in short turns" if latency.in_turns else _TESTS[latency.test]
+        basis = f"the {latency.statistic}s of {processes}, {how}"
         yield Heading("Gate" if comparison.gate else "Latency", f"from {basis}")
         yield Notes([(verdicts.gate_text if comparison.gate else verdicts.change_text)(comparison)])
 
@@ -104,7 +112,13 @@ def _describe(result: Result, names: Mapping[str, str]) -> str:
     runtime = " ".join(filter(None, (target.runtime, target.runtime_version))) if target else None
     when = f" {environment.time[:10]}" if environment else ""
     source = time_source(result)
-    parts = label(result, names), lab_unit(result), runtime, source and f"{source}{when}"
+    parts = (
+        label(result, names),
+        result.label,
+        lab_unit(result),
+        runtime,
+        source and f"{source}{when}",
+    )
     return "; ".join(filter(None, parts))
 
 

@@ -9,6 +9,7 @@ from profiler_cli.core.record.costs import LayerWeights, WeightFigures
 from profiler_cli.core.units import format_shape
 from profiler_cli.report import cells
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table, View
+from profiler_cli.report.grouping import BY_OP, Grouping, grouping_for
 from profiler_cli.report.labels import grouped, model_name, sized_name
 
 _FORMAT_NAMES = {"onnx": "ONNX", "tflite": "TFLite", "ort": "ORT", "csv": "packing problem"}
@@ -43,7 +44,8 @@ def card(result: Result, with_totals: bool = True) -> list[Block]:
     model = result.model
     size = "size unknown" if model.file_bytes is None else cells.size(model.file_bytes)
     remark = f"{_FORMAT_NAMES.get(model.format, model.format)}, {size}"
-    rows = [("Signature", model.signature)] if model.signature else []
+    rows = [("Label", result.label)] if result.label else []
+    rows += [("Signature", model.signature)] if model.signature else []
     rows += [*_tensors("Input", model.inputs), *_tensors("Output", model.outputs)]
     if model.rewrite:
         rows.append(("Rewritten", _rewrite(model.rewrite)))
@@ -73,9 +75,14 @@ def details(result: Result, view: View, show_costliest: bool) -> Iterator[Block]
         return
     if view.layers:
         yield from (Heading("Layers", kind=LAYER_COSTS), layer_table(static))
-    if view.by_op:
-        rows = [(op.op, f"{op.layers:,}", *_cost_cells(op)) for op in static.operators]
-        yield from (Heading("Operators"), Table((_LAYER[1], Column("Layers"), *_COSTS), rows))
+    if view.by:
+        grouping = grouping_for(result, view)
+        columns = [grouping.column, Column("Layers"), *_COSTS]
+        totals = cost_totals(static, grouping)
+        table = [[total.op, f"{total.layers:,}", *_cost_cells(total)] for total in totals]
+        if grouping is not BY_OP:
+            _insert_shares(columns, table, totals, static)
+        yield from (Heading(f"{grouping.noun.title()}s"), Table(columns, table))
     if show_costliest and not view.is_detailed and not result.weights:
         total = static.flops
         costliest = heapq.nlargest(_COSTLIEST, static.layers, key=lambda layer: layer.flops or 0)
@@ -94,11 +101,42 @@ def layer_table(static: Static, with_share: bool = False) -> Table:
     columns = [*_LAYER, Column.text("Type"), *_COSTS]
     rows = [[*_identify(x), cells.dtypes(x.outputs), *_cost_cells(x)] for x in static.layers]
     if with_share:
-        position = columns.index(_FLOPS) + 1
-        columns.insert(position, Column("Share"))
-        for row, layer in zip(rows, static.layers, strict=True):
-            row.insert(position, cells.percent(layer.flops, static.flops))
+        _insert_shares(columns, rows, static.layers, static)
     return Table(columns, rows, row_kind="layer")
+
+
+def _insert_shares(
+    columns: list[Column],
+    rows: Sequence[list[str]],
+    items: Sequence[Layer | OperatorTotal],
+    static: Static,
+) -> None:
+    position = columns.index(_FLOPS) + 1
+    columns.insert(position, Column("Share"))
+    for row, item in zip(rows, items, strict=True):
+        row.insert(position, cells.percent(item.flops, static.flops))
+
+
+def cost_totals(static: Static, grouping: Grouping) -> Sequence[OperatorTotal]:
+    """Return each group's costs, the costliest first. A total's `op` is its group's name."""
+    if grouping is BY_OP:
+        return static.operators
+    totals = [_sum_costs(*group) for group in grouped(static.layers, grouping.group_of).items()]
+    return sorted(totals, key=lambda total: -(total.flops or 0))
+
+
+def _sum_costs(name: str, layers: Sequence[Layer]) -> OperatorTotal:
+    fields = "parameters", "weight_bytes", "macs", "flops", "bytes_read", "bytes_written"
+    sums = {field: cells.total([getattr(layer, field) for layer in layers]) for field in fields}
+    moved, flops = cells.total([sums["bytes_read"], sums["bytes_written"]]), sums["flops"]
+    live = [layer.live_bytes for layer in layers]
+    return OperatorTotal(
+        op=name,
+        layers=len(layers),
+        flops_per_byte=flops / moved if moved and flops is not None else None,
+        live_bytes=None if None in live else max(filter(None, live), default=0),
+        **sums,
+    )
 
 
 def side_by_side(results: Sequence[Result], names: Mapping[str, str]) -> Table:
@@ -184,14 +222,15 @@ def weight_blocks(
         if (weights := result.weights) is None:
             continue
         yield Heading(f"Weights of {sized_name(result, names)}", kind="weights")
-        yield Facts(_weight_totals(weights, cells.mark(result.static)))
+        yield Facts(_weight_facts(weights, cells.mark(result.static)))
         shown = [w for w in weights.layers if w.weight_bytes or w.values or w.macs or w.reason]
-        if shown and (view.layers or not view.by_op):
+        if shown and (view.layers or not view.by):
             rows = [(layer.name, layer.op, *_weight_cells(layer)) for layer in shown]
             yield Table((Column.text("Layer", 16), _OP, *_WEIGHT_COLUMNS), rows, row_kind="layer")
-        if shown and view.by_op:
-            rows = [(op, *_weight_cells(total)) for op, total in weights_by_operator(shown).items()]
-            yield Table((_OP, *_WEIGHT_COLUMNS), rows)
+        if shown and view.by:
+            grouping = grouping_for(result, view)
+            rows = [(n, *_weight_cells(t)) for n, t in weight_totals(shown, grouping).items()]
+            yield Table((grouping.column, *_WEIGHT_COLUMNS), rows)
         yield Notes([*_reasons(weights), "MACs left are a count, and do not predict speed."])
 
 
@@ -200,9 +239,9 @@ def weight_layers(result: Result) -> Sequence[LayerWeights]:
     return result.weights.layers if result.weights else ()
 
 
-def weights_by_operator(layers: Sequence[LayerWeights]) -> dict[str, LayerWeights]:
-    """Add up the layers of each operator. A sum is unknown when one of its terms is."""
-    groups = grouped(layers, lambda layer: layer.op)
+def weight_totals(layers: Sequence[LayerWeights], grouping: Grouping) -> dict[str, LayerWeights]:
+    """Add up the layers of each group. A sum is unknown when one of its terms is."""
+    groups = grouped(layers, grouping.group_of)
     return {op: _sum_weights(op, group) for op, group in groups.items()}
 
 
@@ -232,7 +271,7 @@ def _sum_weights(op: str, layers: Sequence[LayerWeights]) -> LayerWeights:
     )
 
 
-def _weight_totals(weights: WeightFigures, mark: str) -> list[tuple[str, str]]:
+def _weight_facts(weights: WeightFigures, mark: str) -> list[tuple[str, str]]:
     zeros = _part(cells.exact, weights.zeros, weights.values)
     size = _part(cells.size, weights.compressed_bytes, weights.weight_bytes)
     zeros = f"{zeros} in kernels and tables" if weights.values != 0 else "no kernels or tables"

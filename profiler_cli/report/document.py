@@ -22,14 +22,16 @@ class View(NamedTuple):
     """The detail that the user asked for, and the terminal that is to show it."""
 
     layers: bool = False
-    by_op: bool = False
+    #: What the totals of `--by` are for, and how many parts of a name make a module.
+    by: Literal["op", "module"] | None = None
+    depth: int | None = None
     width: int = 80
     colour: bool = False
 
     @property
     def is_detailed(self) -> bool:
-        """Whether a table by layer or by operator was asked for."""
-        return self.layers or self.by_op
+        """Whether a table by layer, operator or module was asked for."""
+        return self.layers or self.by is not None
 
 
 class Column(NamedTuple):

@@ -13,9 +13,10 @@ from profiler_cli.core.record.estimates import ScalingPoint, Training, TrainingL
 from profiler_cli.core.units import format_duration, format_rate
 from profiler_cli.report import cells, labels
 from profiler_cli.report.document import Block, Cells, Column, Facts, Heading, Notes, Table, View
+from profiler_cli.report.grouping import Grouping, grouping_for
 from profiler_cli.report.labels import target_of
+from profiler_cli.report.operators import COSTLIEST
 
-_COSTLIEST = 10
 #: Profilers count whole microseconds.
 _RESOLUTION_MS = 0.002
 _BASES = {
@@ -36,10 +37,10 @@ _PASSES = {"forward_ms": "Forward", "backward_data_ms": "Data"}
 _PASSES |= {"backward_weights_ms": "Weights", "update_ms": "Update"}
 
 
-class OperatorTimes(NamedTuple):
-    """The sum over one operator's kernels."""
+class GroupTimes(NamedTuple):
+    """The sum over the kernels of one operator or module."""
 
-    op: str
+    group: str
     kernels: int
     expected_ms: float
     measured_ms: float | None
@@ -57,23 +58,25 @@ def blocks(results: Sequence[Result], view: View, names: Mapping[str, str]) -> I
         yield from _latencies(estimated, names)
     for title, result in labels.titled(estimated, names):
         estimate = _estimate(result)
-        if view.by_op:
-            yield from _by_operator(title, estimate)
-        if view.layers or not view.by_op:
+        if view.by:
+            yield from _by_group(title, estimate, grouping_for(result, view))
+        if view.layers or not view.by:
             yield from _layers(title, estimate, view.layers)
     for result in results:
         if result.training:
-            yield from _training_blocks(result.training, labels.label(result, names), view)
+            yield from _training_blocks(
+                result.training, labels.label(result, names), view, grouping_for(result, view)
+            )
 
 
-def by_operator(estimate: Estimate) -> list[OperatorTimes]:
-    """Add up the kernels that take time, the costliest operator first."""
+def time_totals(estimate: Estimate, grouping: Grouping) -> list[GroupTimes]:
+    """Add up the kernels that take time, the costliest group first."""
     timed = (row for row in estimate.layers if row.expected_ms or row.measured_ms)
     totals = []
-    for op, rows in labels.grouped(timed, lambda row: row.op).items():
+    for op, rows in labels.grouped(timed, grouping.group_of).items():
         expected_ms = sum(row.expected_ms or 0 for row in rows)
         measured_ms = sum(row.measured_ms or 0 for row in rows)
-        totals.append(OperatorTimes(op, len(rows), expected_ms, measured_ms or None))
+        totals.append(GroupTimes(op, len(rows), expected_ms, measured_ms or None))
     return sorted(totals, key=lambda total: -total.expected_ms)
 
 
@@ -161,7 +164,7 @@ def _measured_as(source: str, estimate: Estimate) -> str:
 def _layers(title: str, estimate: Estimate, in_full: bool) -> Iterator[Block]:
     timed = [row for row in estimate.layers if row.expected_ms != 0 or row.measured_ms]
     costliest = sorted(timed, key=lambda row: -max(row.expected_ms or 0, row.measured_ms or 0))
-    shown = timed if in_full else costliest[:_COSTLIEST]
+    shown = timed if in_full else costliest[:COSTLIEST]
     if not shown:
         return
     columns = [Column.text("Layer", 14), Column.text("Op", 10)]
@@ -181,13 +184,13 @@ def _layers(title: str, estimate: Estimate, in_full: bool) -> Iterator[Block]:
     yield Notes(notes)
 
 
-def _by_operator(title: str, estimate: Estimate) -> Iterator[Block]:
+def _by_group(title: str, estimate: Estimate, grouping: Grouping) -> Iterator[Block]:
     rows = [
         [op, cells.exact(kernels), *_times(expected_ms, measured_ms, estimate)]
-        for op, kernels, expected_ms, measured_ms in by_operator(estimate)
+        for op, kernels, expected_ms, measured_ms in time_totals(estimate, grouping)
     ]
-    yield Heading(f"Time in ms by operator of {title}", "estimated")
-    yield Table([Column.text("Op"), Column("Kernels"), *_time_columns(estimate)], rows)
+    yield Heading(f"Time in ms by {grouping.noun} of {title}", "estimated")
+    yield Table([grouping.column, Column("Kernels"), *_time_columns(estimate)], rows)
 
 
 def _time_columns(estimate: Estimate) -> list[Column]:
@@ -218,16 +221,18 @@ def _error(expected_ms: float | None, measured_ms: float | None) -> str:
     return f"{expected_ms / measured_ms - 1:+.0%}" if expected_ms and measured_ms else "-"
 
 
-def _training_blocks(training: Training, title: str, view: View) -> Iterator[Block]:
+def _training_blocks(
+    training: Training, title: str, view: View, grouping: Grouping
+) -> Iterator[Block]:
     """Yield the step, its memory, and how it scales."""
     remark = "estimated, partial" if training.partial else "estimated"
     yield from (Heading(f"Training on {title}", remark), Facts(list(_step(training))))
     if view.layers:
         yield Heading("Training by layer", f"{remark}, in ms")
         yield _training_layers(training)
-    if view.by_op:
-        yield Heading("Training by operator", f"{remark}, in ms")
-        yield _training_operators(training)
+    if view.by:
+        yield Heading(f"Training by {grouping.noun}", f"{remark}, in ms")
+        yield _training_groups(training, grouping)
     yield from (Heading("Training memory", remark), _memory(training))
     if training.transfers:
         yield from (Heading("Transfers", f"{remark}, there and back"), _transfers(training))
@@ -238,14 +243,16 @@ def _training_blocks(training: Training, title: str, view: View) -> Iterator[Blo
             yield Notes(["A batch with * does not fit in a worker's memory."])
 
 
-def training_rows(training: Training, view: View) -> list[dict[str, object]]:
+def training_rows(training: Training, view: View, grouping: Grouping) -> list[dict[str, object]]:
     """Return a row for each layer, or else for each number of workers and exchange."""
     common = {"source": training.source, "dtype": training.dtype, "optimizer": training.optimizer}
     if view.layers:
         return [{**common, "batch": training.batch, **asdict(layer)} for layer in training.layers]
-    if view.by_op:
-        totals = _passes_by_operator(training).items()
-        return [{**common, "op": op, **dict(zip(_PASSES, ms, strict=True))} for op, ms in totals]
+    if view.by:
+        totals = _passes_by_group(training, grouping).items()
+        return [
+            {**common, grouping.key: op, **dict(zip(_PASSES, ms, strict=True))} for op, ms in totals
+        ]
     limits = {"largest_batch": training.largest_batch, "partial": training.partial}
     if training.points:
         network = training.network and training.network.name
@@ -299,17 +306,17 @@ def _pass_time(field: str, layer: TrainingLayer) -> str:
     return "-" if getattr(layer, field) == 0 else cells.number(getattr(layer, field))
 
 
-def _passes_by_operator(training: Training) -> dict[str, list[float]]:
+def _passes_by_group(training: Training, grouping: Grouping) -> dict[str, list[float]]:
     totals = {
         op: [sum((getattr(layer, field) or 0 for layer in layers), 0.0) for field in _PASSES]
-        for op, layers in labels.grouped(training.layers, lambda layer: layer.op).items()
+        for op, layers in labels.grouped(training.layers, grouping.group_of).items()
     }
     return {op: ms for op, ms in sorted(totals.items(), key=lambda x: -sum(x[1])) if any(ms)}
 
 
-def _training_operators(training: Training) -> Table:
-    columns = [Column.text("Operator"), *map(Column, _PASSES.values())]
-    totals = _passes_by_operator(training).items()
+def _training_groups(training: Training, grouping: Grouping) -> Table:
+    columns = [Column.text(grouping.noun.title(), 18), *map(Column, _PASSES.values())]
+    totals = _passes_by_group(training, grouping).items()
     return Table(columns, [[op, *(cells.number(t) if t else "-" for t in ms)] for op, ms in totals])
 
 

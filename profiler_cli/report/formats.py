@@ -14,7 +14,7 @@ class OutputFormat(NamedTuple):
     renderer: str
     #: The file suffixes that choose the format. Messages show the first.
     suffixes: tuple[str, ...] = ()
-    #: Whether the format holds only one table, so either `--layers` or `--by op`.
+    #: Whether the format holds only one table, so either `--layers` or `--by`.
     is_one_table: bool = False
 
 

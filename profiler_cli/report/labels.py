@@ -105,7 +105,7 @@ def series_names(results: Sequence[Result]) -> list[str]:
     A name stays when a sweep gains an axis. Only results that would share one get more to it.
     """
     models = short_names(results)
-    names = [_series_name(result, models) for result in results]
+    names = [series_name(result, models) for result in results]
     counts = Counter(names)
     for position, result in enumerate(results):
         if counts[names[position]] > 1:
@@ -113,7 +113,8 @@ def series_names(results: Sequence[Result]) -> list[str]:
     return numbered(names)
 
 
-def _series_name(result: Result, models: Mapping[str, str]) -> str:
+def series_name(result: Result, models: Mapping[str, str]) -> str:
+    """Name a result by its model and its settings, whatever other results its record has."""
     model = replace(result.model, varied_sizes={})
     name = label(replace(result, point=None, model=model), models)
     if result.method and result.method.interval_ms:

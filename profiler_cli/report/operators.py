@@ -1,19 +1,24 @@
 """Where an inference's time goes: the report's tables by operator, and the trace of `--trace`."""
 
+import heapq
 import json
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 from profiler_cli.core.errors import listing
 from profiler_cli.core.record import Latency, Layer, LayerTime, Record, Result
 from profiler_cli.core.record.operators import with_rates
 from profiler_cli.report import cells
 from profiler_cli.report.document import Block, Column, Heading, Notes, Table, View, printable
+from profiler_cli.report.grouping import BY_OP, Grouping, grouping_for
 from profiler_cli.report.labels import grouped, short_names, titled
 
 NO_LAYER = "(no layer)"
+#: The rows of a table by layer that are shown without `--layers`.
+COSTLIEST = 10
 _RATES = tuple(map(Column, ("Share", "GFLOP/s", "GB/s")))
 _MAX_NAMES_LENGTH = 20
 _MAX_OPS = 6
@@ -48,10 +53,10 @@ def member_layers(row: LayerTime, result: Result) -> list[Layer]:
     return [result.static.layers[position] for position in row.members or () if result.static]
 
 
-def times_by_op(rows: Sequence[LayerTime]) -> dict[str, LayerTime]:
-    """Add up the rows of each operator, slowest first. A group counts as its costliest layer's."""
-    groups = grouped(rows, lambda row: NO_LAYER if is_unattributed(row) else row.op)
-    totals = with_rates([_total(op, group) for op, group in groups.items()])
+def time_totals(rows: Sequence[LayerTime], grouping: Grouping = BY_OP) -> dict[str, LayerTime]:
+    """Add up the rows of each group, slowest first. Fused layers count as their costliest one."""
+    groups = grouped(rows, lambda row: NO_LAYER if is_unattributed(row) else grouping.group_of(row))
+    totals = with_rates([_total(name, group) for name, group in groups.items()])
     return {total.op: total for total in sorted(totals, key=lambda total: -total.mean_ms)}
 
 
@@ -60,32 +65,45 @@ def blocks(results: Sequence[Result], view: View, names: Mapping[str, str]) -> I
     for title, result in titled(filter(joined_rows, results), names):
         latency, rows = result.latency, joined_rows(result)
         assert latency is not None
-        yield Heading(f"Time by operator of {title}", latency.source, kind="operator_times")
-        if view.layers or not view.by_op:
-            yield _layer_table(rows, result)
-        if view.by_op:
-            totals = times_by_op(rows).values()
-            columns = [Column.text("Op", 18), Column("ms"), *_RATES]
-            yield Table(columns, [[t.op, _time(t), *_rates(t)] for t in totals])
-        yield Notes(list(_remarks(latency, rows, result)))
+        grouping, notes = grouping_for(result, view), list(_remarks(latency, rows, result))
+        yield Heading(f"Time by {grouping.noun} of {title}", latency.source, kind="operator_times")
+        listed = _listed(rows)
+        if view.layers or not view.by:
+            shown = (
+                listed if view.layers else heapq.nlargest(COSTLIEST, listed, attrgetter("mean_ms"))
+            )
+            yield _layer_table(shown, result)
+            if len(shown) < len(listed):
+                share = sum(row.share or 0 for row in shown)
+                part = f"These {COSTLIEST} of {len(listed):,} rows take {share:.0%} of the time."
+                notes.insert(0, f"{part} --layers shows all.")
+        if view.by:
+            totals = time_totals(rows, grouping).values()
+            columns = [grouping.column, Column("ms"), *_RATES]
+            yield Table(columns, [[t.op, format_ms(t.mean_ms), *_rates(t)] for t in totals])
+        yield Notes(notes)
         if view.layers and (groups := list(_groups(rows, result))):
             yield from (Heading("Layers that were timed together"), Notes(groups))
 
 
-def _layer_table(rows: Sequence[LayerTime], result: Result) -> Table:
+def _listed(rows: Sequence[LayerTime]) -> Sequence[LayerTime]:
     """List layers in the order in which they ran, and then the rest by the runtime's operator."""
     others = grouped(filter(is_unattributed, rows), lambda row: row.op)
     listed = [row for row in rows if not is_unattributed(row)]
     listed += (_total(_counted(op, len(group)), group) for op, group in others.items())
+    return with_rates(listed)
+
+
+def _layer_table(rows: Sequence[LayerTime], result: Result) -> Table:
     counts = [key for key in ("instructions", "cycles") if any(getattr(r, key) for r in rows)]
     body = [
         [
             *_identify(row, member_layers(row, result)),
-            _time(row),
+            format_ms(row.mean_ms),
             *(cells.exact(getattr(row, key)) for key in counts),
             *_rates(row),
         ]
-        for row in with_rates(listed)
+        for row in rows
     ]
     keys = Column.text("Layer", 16), Column.text("Op", 12)
     columns = [*keys, Column("ms"), *(Column(key.title()) for key in counts), *_RATES]
@@ -110,9 +128,9 @@ def _counted(op: str, count: int) -> str:
     return op if count == 1 else f"{op} x{count:,}"
 
 
-def _time(row: LayerTime) -> str:
+def format_ms(ms: float) -> str:
     """Write whole microseconds, which is the profilers' resolution."""
-    return "<0.001" if row.mean_ms < 0.0005 else f"{row.mean_ms:,.3f}"
+    return "<0.001" if ms < 0.0005 else f"{ms:,.3f}"
 
 
 def _rates(row: LayerTime) -> list[str]:

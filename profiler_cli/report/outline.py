@@ -9,6 +9,7 @@ from profiler_cli.report import (
     costs,
     devices,
     estimates,
+    history,
     labels,
     memory,
     operators,
@@ -24,6 +25,7 @@ _MAX_REPEATS = 3
 
 def outline(record: Record, view: View, with_warnings: bool) -> list[Block]:
     """Return the blocks for a record. The verdicts come last, where a terminal leaves them."""
+    whole, record = record, history.latest_only(record)
     names = labels.short_names(record.results)
     # An estimate has a table of layers of its own.
     cost_view = View() if any(map(estimates.is_estimated, record.results)) else view
@@ -36,14 +38,16 @@ def outline(record: Record, view: View, with_warnings: bool) -> list[Block]:
         blocks += devices.board_blocks(record.results, names)
     blocks += estimates.blocks(record.results, view, names)
     # An estimate's own table has its measurement's layers beside it.
-    if not any(result.estimate and result.estimate.measured_ms for result in record.results):
+    has_own = any(result.estimate and result.estimate.measured_ms for result in record.results)
+    has_changes = any(pair.layers for pair in record.comparisons or ())
+    if not has_own and (view.is_detailed or not has_changes):
         blocks += operators.blocks(record.results, view, names)
     if record.calibrations:
         blocks += estimates.calibrations(record.calibrations)
     if len(record.comparisons or ()) != 1:  # one comparison has its scores in its own table
         blocks += quality.blocks(record.results, names)
     if record.comparisons:
-        blocks += comparisons.blocks(record, names)
+        blocks += comparisons.blocks(record, view, names)
     for result in record.results:
         if result.memory and not result.fit:
             blocks += memory.plan_blocks(result, result.memory, view)
@@ -51,6 +55,7 @@ def outline(record: Record, view: View, with_warnings: bool) -> list[Block]:
             blocks += devices.exported(result, result.export)
         if result.fit:
             blocks += memory.fit_blocks(result, result.fit, view)
+    blocks += history.blocks(whole, names)
     blocks += verdicts.blocks(record, names)
     if record.sweep:
         blocks += sweeps.blocks(record, record.sweep, names)
@@ -93,6 +98,7 @@ def _results(record: Record, view: View, names: Mapping[str, str]) -> list[Block
 
 def warnings(record: Record) -> Iterator[str]:
     """Yield each warning once, prefixed with the results that it concerns unless that is all."""
+    record = history.latest_only(record)
     names = labels.short_names(record.results)
     by_model = labels.grouped(record.results, lambda result: labels.model_name(result, names))
     everywhere = Counter(warning for result in record.results for warning in {*result.warnings})

@@ -1,9 +1,23 @@
-"""Which results are best. One beats another only where their 95% intervals separate."""
+"""Which results are best.
 
+One beats another only where their 95% intervals separate, or, if they took turns, where the
+interval of their ratio is clear of 1.
+"""
+
+import math
 from collections.abc import Mapping
+from statistics import geometric_mean
 from typing import NamedTuple
 
-from profiler_cli.core.record import Result
+from profiler_cli.core import intervals
+from profiler_cli.core.record import Paired, Result
+
+#: A ranking makes many comparisons, so each is stricter than a single one would be.
+PAIRED_CONFIDENCE = 0.99
+#: A result that is this many times slower than another did not lose to the machine's drift.
+MAX_DRIFT = 2.5
+#: Two copies of one model can differ by this much in every process.
+_MIN_DIFFERENCE = 0.01
 
 
 class RankedValue(NamedTuple):
@@ -12,9 +26,20 @@ class RankedValue(NamedTuple):
     value: float
     low: float
     high: float
+    #: For a time that was taken in turns, its group, and its log in each set of processes.
+    group: str | None = None
+    logs: tuple[float, ...] = ()
+
+    def ratio_of(self, other: "RankedValue") -> intervals.Ratio | None:
+        """Return the other's time over this one's, if the two took turns."""
+        if self.group is None or (self.group, len(self.logs)) != (other.group, len(other.logs)):
+            return None
+        return intervals.paired(self.logs, other.logs, PAIRED_CONFIDENCE)
 
     def beats(self, other: "RankedValue") -> bool:
-        """Return whether this value is better, and its interval is clear of the other's."""
+        """Return whether this value is clearly better."""
+        if ratio := self.ratio_of(other):
+            return ratio.verdict(_MIN_DIFFERENCE) == "fail"
         return self.value < other.value and self.high < other.low
 
 
@@ -26,14 +51,24 @@ def typical_ms(result: Result) -> float:
 
 def by_latency(result: Result) -> RankedValue:
     """Rank by the typical latency."""
-    return by_time(result, typical_ms(result))
+    return _with_pairing(by_time(result, typical_ms(result)), result.paired, 1)
 
 
 def by_throughput(result: Result) -> RankedValue:
     """Rank by the time of one item."""
     assert result.latency
     rate = result.latency.throughput_per_s
-    return by_time(result, 1000 / rate if rate else result.latency.mean_ms)
+    alone = by_time(result, 1000 / rate if rate else result.latency.mean_ms)
+    return _with_pairing(alone, result.paired, (result.target and result.target.batch) or 1)
+
+
+def _with_pairing(alone: RankedValue, paired: Paired | None, items: int) -> RankedValue:
+    """Take the time from the turns. Against other results, the interval covers both times."""
+    if paired is None:
+        return alone
+    times = [paired.group_ms * ratio / items for ratio in paired.ratios]
+    value, logs = geometric_mean(times), tuple(map(math.log, times))
+    return RankedValue(value, min(alone.low, value), max(alone.high, value), paired.group, logs)
 
 
 def by_value(value: float, is_maximised: bool, interval: tuple[float, float] | None) -> RankedValue:

@@ -82,6 +82,8 @@ def _contradictions(record: Record) -> Iterator[str]:
         if pair.latency and not (record.results[pair.a].latency or record.results[pair.b].latency):
             yield 'it compares the times of results that have no "latency"'
     for result in record.results:
+        if (paired := result.paired) and min(paired.group_ms, min(paired.ratios, default=0)) <= 0:
+            yield 'a result has a "paired" time that is not above 0'
         if result.estimate and not result.target:
             yield 'a result has an "estimate" and no "target"'
         proof = result.conversion and result.conversion.proof
@@ -92,6 +94,7 @@ def _contradictions(record: Record) -> Iterator[str]:
 
 def _has_valid_positions(record: Record) -> bool:
     compared = [position for pair in record.comparisons or () for position in (pair.a, pair.b)]
+    compared += (entry.result for each in record.histories or () for entry in each.entries)
     ranked: list[int | None] = []
     if sweep := record.sweep:
         ranked += sweep.best_latency, sweep.best_throughput, sweep.chosen, *sweep.pareto

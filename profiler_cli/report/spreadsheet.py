@@ -9,8 +9,9 @@ from profiler_cli.core.runtimes import OPTIONAL_RUNTIMES
 from profiler_cli.report import cells, costs, estimates, quality
 from profiler_cli.report.devices import ran_on_board
 from profiler_cli.report.document import View, printable
+from profiler_cli.report.grouping import Grouping, grouping_for
 from profiler_cli.report.labels import grouped, label, model_name, other_axes, variant_name
-from profiler_cli.report.operators import joined_rows, times_by_op
+from profiler_cli.report.operators import joined_rows, time_totals
 
 Row = dict[str, object]
 
@@ -50,11 +51,15 @@ def _estimated_rows(result: Result, view: View) -> Iterator[Row]:
     common: Row = {"model": result.model.path, "source": "estimated"}
     common |= pick(result.target, ("device", "accelerator", "threads", "batch", "precision"))
     common |= _sizes(result)
+    grouping = grouping_for(result, view)
     if result.training:
-        yield from (common | row for row in estimates.training_rows(result.training, view))
-    elif result.estimate and view.by_op:
-        totals = estimates.by_operator(result.estimate)
-        yield from (common | total._asdict() for total in totals)
+        yield from (
+            common | row for row in estimates.training_rows(result.training, view, grouping)
+        )
+    elif result.estimate and view.by:
+        for total in estimates.time_totals(result.estimate, grouping):
+            times = pick(total, ("kernels", "expected_ms", "measured_ms"))
+            yield common | {grouping.key: total.group} | times
     elif result.estimate:
         names = "name", "op", "expected_ms", *_ESTIMATED, "algorithm", "extrapolated", "measured_ms"
         tail = pick(result.estimate, ("measured_source",))
@@ -79,18 +84,20 @@ def _detail_rows(result: Result, view: View) -> Iterator[Row]:
     timed: Row = {}
     if joined_rows(result):
         timed = pick(result.latency, ("source",)) | {"result": label(result, names)}
-    for row in _op_rows(result) if view.by_op else _layer_rows(result):
+    for row in _group_rows(result, grouping_for(result, view)) if view.by else _layer_rows(result):
         yield model | row | timed | _sizes(result)
 
 
-def _op_rows(result: Result) -> Iterator[Row]:
-    static, times = result.static, times_by_op(joined_rows(result))
-    is_timed, weights = bool(times), costs.weights_by_operator(costs.weight_layers(result))
-    for total in static.operators if static else ():
-        row = pick(total, ("op", "layers", *_COST, "live_bytes")) | pick(static, ("totals",))
+def _group_rows(result: Result, grouping: Grouping) -> Iterator[Row]:
+    static, times = result.static, time_totals(joined_rows(result), grouping)
+    is_timed, weights = bool(times), costs.weight_totals(costs.weight_layers(result), grouping)
+    for total in costs.cost_totals(static, grouping) if static else ():
+        row: Row = {grouping.key: total.op}
+        row |= pick(total, ("layers", *_COST, "live_bytes")) | pick(static, ("totals",))
         row |= pick(times.pop(total.op, None), ("mean_ms", *_RATES)) if is_timed else {}
         yield row | costs.csv_cells(weights.get(total.op))
-    yield from (pick(time, ("op", "mean_ms", *_RATES)) for time in times.values())
+    for name, time in times.items():
+        yield {grouping.key: name} | pick(time, ("mean_ms", *_RATES))
 
 
 def _layer_rows(result: Result) -> Iterator[Row]:
@@ -130,6 +137,11 @@ def _result_rows(record: Record) -> list[Row]:
         rows[pair.b] |= {"latency_ratio": pair.latency and pair.latency.ratio}
         rows[pair.b] |= {"ratio_low": low, "ratio_high": high}
         rows[pair.b]["gate"] = pair.gate and pair.gate.verdict
+    for entry in (entry for history in record.histories or () for entry in history.entries):
+        result, (low, high) = record.results[entry.result], entry.interval or (None, None)
+        rows[entry.result] |= pick(result.environment, ("time",)) | pick(result.model, ("commit",))
+        rows[entry.result] |= {"latency_ratio": entry.ratio, "ratio_low": low, "ratio_high": high}
+        rows[entry.result]["exceeds_noise"] = entry.exceeds_noise
     return rows
 
 
@@ -195,6 +207,8 @@ def _extras(result: Result) -> Row:
         }
     if result.model.random_calibration:
         row["random_calibration"] = True
+    if result.label:
+        row["label"] = result.label
     return row
 
 

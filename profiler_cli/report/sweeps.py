@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from profiler_cli.core.record import Ranking, Record, Result, SweepSummary
 from profiler_cli.report import cells, quality, verdicts
+from profiler_cli.report.devices import ran_on_board
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
 from profiler_cli.report.labels import grouped, label, without
-from profiler_cli.report.ranking import typical_ms
+from profiler_cli.report.ranking import MAX_DRIFT, typical_ms
 
 _MAX_TIES = 2
 
@@ -99,9 +100,28 @@ def _leaders(record: Record, places: Sequence[int], names: Mapping[str, str]) ->
     return f"a tie of {len(places):,}. {text}. It does not clearly beat {others}{more}"
 
 
+def _is_open_to_drift(results: Sequence[Result], ranking: Ranking) -> bool:
+    """Return whether the fastest point has a near rival on its device, and took no turns."""
+    best = next((results[position] for position in ranking.lowest_latency), None)
+    if best is None or best.paired or ran_on_board(best):
+        return False
+    return any(
+        other is not best
+        and other.latency
+        and other.target
+        and best.target
+        and other.target.device == best.target.device
+        and ranking.work.items() <= (other.point.settings if other.point else {}).items()
+        and typical_ms(other) <= MAX_DRIFT * typical_ms(best)
+        for other in results
+    )
+
+
 def _remarks(results: Sequence[Result], summary: SweepSummary) -> Iterator[str]:
     if len(summary.rankings) > 1:
         yield "Only points that did the same work are ranked against each other."
+    if any(_is_open_to_drift(results, ranking) for ranking in summary.rankings):
+        yield "The leading points took no turns, so drift may have decided their order."
     yield from (f"Some points are not ranked. {reason}" for reason in summary.unranked)
     unranked = sum(1 for r in results if r.latency and r.latency.source != summary.source)
     if unranked:

@@ -8,7 +8,7 @@ from profiler_cli.core.runtimes import OPTIONAL_RUNTIMES
 from profiler_cli.report import cells, devices, labels
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
 from profiler_cli.report.labels import label, model_name, target_of, without
-from profiler_cli.report.ranking import by_throughput, leaders
+from profiler_cli.report.ranking import PAIRED_CONFIDENCE, by_latency, by_throughput, leaders
 
 _SPEED = tuple(map(Column, ("Mean ± SD", "95% CI", "Median", "p90", "Items/s")))
 _START = (Column("Load", starts_group=True), *map(Column, ("First", "Peak RSS", "Samples")))
@@ -78,6 +78,7 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
         columns, rows = (*keys, *_SPEED), [row[: len(keys) + len(_SPEED)] for row in rows]
     yield Table(columns, rows, keys=len(keys))
     yield Notes(list(_runtimes(results)))
+    yield from _in_turns(results, names)
     yield from devices.accelerator_blocks(results, names)
     yield from devices.energy_blocks(results, names)
     for result in results:
@@ -99,6 +100,24 @@ def mean_and_deviation(result: Result) -> str:
     if latency is None:
         return result.status.replace("_", " ") if result.target else "-"
     return f"{cells.number(latency.mean_ms)} ± {_deviation(latency)}"
+
+
+def _in_turns(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:
+    """Yield the relative times of each group of results that took turns, the fastest first."""
+    paired = (result for result in results if result.paired and result.latency)
+    for group in labels.grouped(paired, lambda r: r.paired and r.paired.group).values():
+        ranked = sorted(((by_latency(r), label(r, names)) for r in group), key=lambda x: x[0].value)
+        (best, name), rows = ranked[0], []
+        for standing, other in ranked[1:]:
+            if ratio := best.ratio_of(standing):
+                interval = " to ".join(f"{end:,.3f}" for end in ratio.interval or ())
+                verdict = "slower" if best.beats(standing) else "tie"
+                rows.append([other, f"{ratio.value:,.3f}", interval or cells.UNKNOWN, verdict])
+        if rows:
+            lead = "tie" if any(row[-1] == "tie" for row in rows) else "fastest"
+            columns = Column("Ratio"), Column(f"{PAIRED_CONFIDENCE:.0%} CI"), Column.text("Rank")
+            yield Heading("Relative latency", f"from {len(best.logs)} processes each, in turns")
+            yield Table([Column.text("Result", 30), *columns], [[name, "1.000", "-", lead], *rows])
 
 
 def _searches(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:
@@ -136,7 +155,7 @@ def _timing_cells(result: Result) -> list[str]:
     counts = [p.count or 0 for p in latency.processes] or [len(s) for s in latency.samples_ms or ()]
     return [
         mean_and_deviation(result),
-        _margin(latency),
+        cells.margin(latency),
         *map(cells.number, (latency.median_ms, latency.p90_ms, latency.throughput_per_s)),
         *map(cells.number, (latency.load_ms, latency.first_ms)),
         cells.size(result.footprint.peak_rss_bytes if result.footprint else None),
@@ -152,13 +171,6 @@ def _deviation(latency: Latency) -> str:
     while not round(latency.std_ms, places):
         places += 1
     return f"{latency.std_ms:,.{places}f}"
-
-
-def _margin(latency: Latency) -> str:
-    if latency.ci95_ms is None or not latency.mean_ms:
-        return cells.UNKNOWN
-    low, high = latency.ci95_ms
-    return f"±{(high - low) / 2 / latency.mean_ms:.1%}"
 
 
 def _runtimes(results: Sequence[Result]) -> Iterator[str]:

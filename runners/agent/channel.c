@@ -16,6 +16,10 @@ static void write_all(const char *data, size_t size) {
     }
 }
 
+void send_text(const char *text) {
+    write_all(text, strlen(text));
+}
+
 void send_line(const char *format, ...) {
     char line[sizeof prefix + LONGEST_TEXT];
     size_t length = sizeof prefix - 1;

@@ -7,6 +7,9 @@
 
 FORMAT(1) void send_line(const char *format, ...);
 
+// Pass on a part of another process's output, as it is.
+void send_text(const char *text);
+
 // Send a line of a word and any number of figures. A scalar's shape, which has none, is "-".
 void send_figures(const char *start, const int64_t *figures, size_t count, char separator);
 

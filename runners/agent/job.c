@@ -60,6 +60,9 @@ static void parse_flag(Job *job, const char *flag, char *value) {
         {"--min-ns", .number = &job->min_ns},
         {"--max-ns", .number = &job->max_ns},
         {"--interval-ns", .number = &job->interval_ns},
+        {"--turn-ns", .number = &job->turn_ns},
+        {"--turn-runs", .number = &job->turn_runs},
+        {"--turn-lead-in-ns", .number = &job->turn_lead_in_ns},
     };
     for (size_t i = 0; i < COUNT(plain); i++) {
         if (strcmp(flag, plain[i].flag) != 0)

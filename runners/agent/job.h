@@ -14,6 +14,7 @@ typedef struct {
     int64_t warmup_runs, warmup_min_ns, warmup_max_ns;
     double warmup_tolerance;
     int64_t runs, min_runs, min_ns, max_ns, interval_ns;
+    int64_t turn_ns, turn_runs, turn_lead_in_ns;
 } Job;
 
 // Read the flags, cutting them up in place.

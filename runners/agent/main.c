@@ -1,6 +1,7 @@
 // The runner for a phone or a board: load one model, time it, and print the raw samples.
 
 #include "channel.h"
+#include "conductor.h"
 #include "engine.h"
 #include "timing.h"
 
@@ -42,6 +43,8 @@ static void run_sets(const Job *job, const Engine *engine) {
 }
 
 int main(int count, char **words) {
+    if (count > 1 && strcmp(words[1], CONDUCT) == 0)
+        conduct(count, words);
     send_line("start 1");
     Job job = parse_job(count, words);
     const Engine *engine = engine_named(job.runtime);
@@ -65,7 +68,10 @@ int main(int count, char **words) {
         time_first(&job, engine->infer);
         if (job.outputs)
             engine->write_outputs(job.outputs, false);
-        time_rest();
+        if (job.turn_ns)
+            time_in_turns();
+        else
+            time_rest();
     }
     send_peak_rss("peak_rss_bytes");
     if (!job.sets && !job.profile)

@@ -1,6 +1,8 @@
 // The C library, from its own headers where the compiler has them.
 #pragma once
 
+#define _GNU_SOURCE // for pipe2, and the choice of a core
+
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -10,9 +12,14 @@
 #include "bionic/bionic.h"
 #else
 #include <dlfcn.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 #endif

@@ -1,6 +1,7 @@
 #include "timing.h"
 
 #include "channel.h"
+#include "turns.h"
 
 #define SECOND_NS INT64_C(1000000000)
 #define WINDOW_NS (SECOND_NS / 10)
@@ -102,6 +103,19 @@ static Warmup settle(void) {
     return warmup;
 }
 
+static Warmup warm_up(void) {
+    return job->warmup_runs == UNSET ? settle() : repeat(job->warmup_runs);
+}
+
+// Return how many more inferences are needed. Before the minimum time, any number is.
+static int64_t runs_left(int64_t count, int64_t elapsed_ns) {
+    if (job->runs != UNSET)
+        return job->runs - count;
+    if (elapsed_ns < job->min_ns)
+        return NO_LIMIT;
+    return (elapsed_ns < job->max_ns ? job->min_runs : FEWEST_RUNS) - count;
+}
+
 void time_first(const Job *the_job, void (*the_inference)(void)) {
     job = the_job;
     infer = the_inference;
@@ -113,17 +127,11 @@ void time_first(const Job *the_job, void (*the_inference)(void)) {
 // A line to the host wakes adbd and cools the caches, which slows the next few inferences. So the
 // warm-up's line waits for the first samples, and those go out in large batches.
 void time_rest(void) {
-    Warmup warmup = job->warmup_runs == UNSET ? settle() : repeat(job->warmup_runs);
+    Warmup warmup = warm_up();
     int64_t start = now_ns(), due = start + REPORT_EVERY_NS, count = 0;
     while (true) {
-        int64_t now = now_ns(), until = due, most = NO_LIMIT;
-        if (job->runs != UNSET)
-            most = job->runs - count;
-        else if (now - start < job->min_ns)
-            until = lesser(due, start + job->min_ns);
-        else
-            most = (now - start < job->max_ns ? job->min_runs : FEWEST_RUNS) - count;
-
+        int64_t now = now_ns(), most = runs_left(count, now - start);
+        int64_t until = most == NO_LIMIT ? lesser(due, start + job->min_ns) : due;
         if (taken.count && (most <= 0 || now >= due)) {
             if ((int64_t)taken.count == count)
                 send_line("warmup %lld %s", (long long)warmup.runs, warmup.state);
@@ -135,5 +143,22 @@ void time_rest(void) {
         } else {
             count += take(most, until);
         }
+    }
+}
+
+void time_in_turns(void) {
+    Warmup warmup = warm_up();
+    send_line("warmup %lld %s", (long long)warmup.runs, warmup.state);
+    int64_t start = 0, count = 0;
+    for (bool has_enough = false; wait_for_turn(job, has_enough); taken.count = 0) {
+        start = start ? start : now_ns();
+        take(NO_LIMIT, now_ns() + job->turn_lead_in_ns); // refills the caches
+        taken.count = 0;
+        if (job->runs == UNSET)
+            count += take(NO_LIMIT, now_ns() + job->turn_ns);
+        else
+            count += take(lesser(job->turn_runs, job->runs - count), NO_LIMIT);
+        has_enough = runs_left(count, now_ns() - start) <= 0;
+        send_figures("turn", taken.times_ns, taken.count, ' ');
     }
 }

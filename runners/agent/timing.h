@@ -10,3 +10,6 @@ void time_first(const Job *job, void (*infer)(void));
 
 // Warm up, then time the inferences that count.
 void time_rest(void);
+
+// Warm up, then time inferences in each turn that the conductor gives.
+void time_in_turns(void);

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import importlib
 import os
+import queue
 import sys
 import threading
 import time
@@ -20,17 +21,19 @@ from .rss import peak_rss_bytes
 from .runtime import Runtime, UnsupportedError, classify, describe
 from .tensors import Array, read_next, write_tensor
 from .timing import Timer
+from .turns import Turns
 
 
 def main() -> int:
     """Run the job on the command line, and return the exit status."""
     job = parse_job(sys.argv[1:])
     channel = Channel.take_standard_output()
-    if job.exit_with_stdin:
-        threading.Thread(target=_exit_when_stdin_closes, daemon=True).start()
+    commands: queue.SimpleQueue[str] = queue.SimpleQueue()
+    if job.exit_with_stdin or job.turn_ns:
+        threading.Thread(target=_read_commands, args=(commands,), daemon=True).start()
     channel.send("start", 1)
     try:
-        _run(job, channel)
+        _run(job, channel, commands)
     except Exception as error:  # every failure is a result, which the host reports
         channel.send("error", classify(error), describe(error))
         return 1
@@ -38,7 +41,7 @@ def main() -> int:
     return 0
 
 
-def _run(job: Job, channel: Channel) -> None:
+def _run(job: Job, channel: Channel, commands: queue.SimpleQueue[str]) -> None:
     if job.model.encode(errors="replace").decode() != job.model:
         raise UnsupportedError(
             "The runtime opens only paths in UTF-8. Rename the model, or its folder."
@@ -70,7 +73,10 @@ def _run(job: Job, channel: Channel) -> None:
         memory.note()
         if job.outputs:
             _write_outputs(job.outputs, runtime.outputs(), channel, "wb")
-        timer.measure()
+        if job.turn_ns:
+            timer.take_turns(Turns(job, channel, commands.get).wait)
+        else:
+            timer.measure()
     channel.send("fact", "peak_rss_bytes", peak_rss_bytes())
     memory.note()
     if not (job.sets or job.profile):
@@ -118,10 +124,10 @@ def _module_for(job: Job) -> str:
     return ".on_litert_gpu" if is_compiled else f".on_{job.runtime}"
 
 
-def _exit_when_stdin_closes() -> None:
-    """Exit when the host ends, even if it is killed while an inference hangs here."""
-    while os.read(0, 1):
-        pass
+def _read_commands(commands: queue.SimpleQueue[str]) -> None:
+    """Pass on the host's commands. Exit when it ends, even if an inference hangs here."""
+    while command := os.read(0, 64):  # the host writes one at a time, and whole
+        commands.put(command.decode().strip())
     os._exit(1)
 
 

@@ -49,6 +49,9 @@ class Job:
     delegate: str | None = None
     sets: int = 0
     reload: int = 0
+    turn_ns: int = 0
+    turn_runs: int = 0
+    turn_lead_in_ns: int = 0
 
 
 def parse_job(arguments: Sequence[str]) -> Job:
@@ -68,6 +71,8 @@ def parse_job(arguments: Sequence[str]) -> Job:
     parser.add_argument("--warmup-tolerance", type=float, default=0.0)
     parser.add_argument("--runs", type=int)
     for name in ("warmup-min-ns", "warmup-max-ns", "min-runs", "min-ns", "max-ns", "interval-ns"):
+        parser.add_argument(f"--{name}", type=int, default=0)
+    for name in ("turn-ns", "turn-runs", "turn-lead-in-ns"):
         parser.add_argument(f"--{name}", type=int, default=0)
     parser.add_argument("--fuse-signed", type=int, default=0)
     parser.add_argument("--reference-kernels", type=int, default=0)

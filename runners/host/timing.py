@@ -38,17 +38,46 @@ class Timer:
         A line to the host wakes it and cools the caches, which slows the next few inferences. So
         the warm-up's line waits for the first samples, and those go out in large batches.
         """
-        lead_in: list[int] = []
-        if self._job.warmup_runs is not None:
-            count, state = self._repeat(self._job.warmup_runs), "fixed"
-        else:
-            count, state, typical_ns = self._settle()
-            if typical_ns < _LEAD_IN_NS:  # sorting and freeing the windows has cooled them too
-                lead_in = self._take(math.inf, self._clock() + _LEAD_IN_NS)
+        count, state, typical_ns = self._warm_up()
+        if typical_ns < _LEAD_IN_NS:  # sorting and freeing the windows has cooled them too
+            count += len(self._take(math.inf, self._clock() + _LEAD_IN_NS))
         for number, samples in enumerate(self._batches()):
             if number == 0:
-                self._send("warmup", count + len(lead_in), state)
+                self._send("warmup", count, state)
             self._send("samples", *samples)
+
+    def take_turns(self, wait_for_turn: Callable[[bool], bool]) -> None:
+        """Warm up, then time inferences in each turn that is given.
+
+        `wait_for_turn` is told whether there are enough samples, and returns False at the end.
+        """
+        job, count, has_enough = self._job, 0, False
+        self._send("warmup", *self._warm_up()[:2])
+        start = None
+        while wait_for_turn(has_enough):
+            start = start or self._clock()
+            self._take(math.inf, self._clock() + job.turn_lead_in_ns)  # refills the caches
+            if job.runs is None:
+                samples = self._take(math.inf, self._clock() + job.turn_ns)
+            else:
+                samples = self._take(min(job.turn_runs, job.runs - count), math.inf)
+            count += len(samples)
+            has_enough = self._runs_left(count, self._clock() - start) <= 0
+            self._send("turn", *samples)
+
+    def _warm_up(self) -> tuple[int, str, float]:
+        if self._job.warmup_runs is None:
+            return self._settle()
+        return self._repeat(self._job.warmup_runs), "fixed", math.inf
+
+    def _runs_left(self, count: int, elapsed_ns: int) -> float:
+        """Return how many more inferences are needed. Before the minimum time, any number is."""
+        job = self._job
+        if job.runs is not None:
+            return job.runs - count
+        if elapsed_ns < job.min_ns:
+            return math.inf
+        return (job.min_runs if elapsed_ns < job.max_ns else _MIN_RUNS) - count
 
     def _repeat(self, runs: int) -> int:
         count = 0
@@ -79,14 +108,9 @@ class Timer:
         batch: list[int] = []
         due = start + _REPORT_EVERY_NS
         while True:
-            now, until = self._clock(), due
-            max_runs: float = math.inf
-            if job.runs is not None:
-                max_runs = job.runs - count
-            elif now - start < job.min_ns:
-                until = min(due, start + job.min_ns)
-            else:
-                max_runs = (job.min_runs if now - start < job.max_ns else _MIN_RUNS) - count
+            now = self._clock()
+            max_runs = self._runs_left(count, now - start)
+            until = min(due, start + job.min_ns) if max_runs == math.inf else due
             if batch and (max_runs <= 0 or now >= due):
                 yield batch
                 batch, due = [], self._clock() + _REPORT_EVERY_NS
@@ -97,7 +121,7 @@ class Timer:
                 batch += samples
                 count += len(samples)
 
-    def _take(self, max_runs: float, until: int) -> list[int]:
+    def _take(self, max_runs: float, until: float) -> list[int]:
         """Time at least one inference, and go on up to a count or a time."""
         infer, clock, interval = self._infer, self._clock, self._job.interval_ns
         samples: list[int] = []

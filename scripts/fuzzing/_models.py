@@ -36,6 +36,6 @@ def count_and_plan(path: Path) -> None:
     info = ModelInfo(path.name, model.format, path.stat().st_size, inputs, outputs)
     record = Record(results=(Result("ok", None, model.warnings, info, static, weights=weights),))
     for form in ("table", "json"):
-        render(record, form, View(layers=True, by_op=True)).encode()
+        render(record, form, View(layers=True, by="op")).encode()
     for rules in (_RULES, replace(_RULES, parallel=True, blobs=True)):
         memory_section(plan_graph(graph, rules), rules, None)

@@ -16,7 +16,7 @@ _VALUES: tuple[object, ...] = (
 )
 #: The fields that point into a list, and those with a form of their own.
 _FIXED: dict[str, object] = {
-    **dict.fromkeys(("a", "b", "best_latency", "best_throughput", "chosen"), 0),
+    **dict.fromkeys(("a", "b", "result", "best_latency", "best_throughput", "chosen"), 0),
     **dict.fromkeys(("depth", "first", "last", "peak_step", "step", "blob"), 0),
     **{name: [0] for name in ("pareto", "members")},
     **{name: [0] for name in ("lowest_latency", "highest_throughput", "best_on_goal")},

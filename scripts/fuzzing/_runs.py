@@ -8,7 +8,7 @@ from profiler_cli.core.record import Method, ModelInfo, Record, Result, Target
 from profiler_cli.devices.driver import DeviceInfo
 from profiler_cli.devices.protocol import RunReport
 from profiler_cli.measure.timing.executor import Process
-from profiler_cli.measure.timing.run import conclude
+from profiler_cli.measure.timing.sections import conclude
 from profiler_cli.report.document import View
 from profiler_cli.report.formats import render
 
@@ -61,5 +61,5 @@ def check_record(record: Record) -> None:
             low, high = latency.min_ms or 0, math.inf if latency.max_ms is None else latency.max_ms
             assert 0.99 * low <= latency.mean_ms <= 1.01 * high
             assert all(process.count != 0 for process in latency.processes)
-    assert not re.search(r": -?(Infinity|NaN),?\n", render(record, "json", View(False, False)))
-    render(record, "table", View(layers=True, by_op=False)).encode()
+    assert not re.search(r": -?(Infinity|NaN),?\n", render(record, "json", View()))
+    render(record, "table", View(layers=True)).encode()

@@ -18,6 +18,7 @@ _ENDINGS = (
     ("warmup 3 unsettled", "samples 7", "samples 9 8", "fact peak_rss_bytes 8192", "fact nodes 5"),
     ("samples 3", "fact nodes 4", "fact nodes_on_cpu 1", "fact provider.gpu 3", "fact copies both"),
     ("samples 3", "fact threads_used 1", "fact cpu_nodes a%20b c", "fact float32_as tf32"),
+    ("warmup 2 fixed", "wait more 1", "turn 5 6", "wait enough -1", "turn 7"),
     ("error unsupported It has no such operator.",),
 )
 

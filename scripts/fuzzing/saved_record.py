@@ -39,4 +39,8 @@ def read(data: bytes, folder: Path) -> None:
     record = parse_record(folder / "record.json", data)
     for form in FORMATS:
         if form != "html":
-            render(record, form, View(layers=True, by_op=form != "csv")).encode()
+            render(
+                record,
+                form,
+                View(layers=True, by="module" if form == "md" else "op" if form != "csv" else None),
+            ).encode()

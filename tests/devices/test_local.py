@@ -9,7 +9,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 import profiler_cli
 from profiler_cli.devices.local import machine
-from profiler_cli.devices.local.session import run_process
+from profiler_cli.devices.local.process import RunnerCommand, run_process
 from profiler_cli.devices.protocol import RunReport
 from profiler_cli.devices.scenarios import LatencyScenario
 from profiler_cli.graph.examples import write_example
@@ -68,7 +68,9 @@ def test_an_operator_that_the_runtime_lacks_is_unsupported():
 
 def test_a_runner_that_ends_early_is_a_failure_with_its_last_words():
     code = "import sys; print('@mprof load 5\\n@mprof samples 1', end=''); sys.exit('no library')"
-    report = run_process([sys.executable, "-c", code], Path(), LatencyScenario(), lambda _: None)
+    report = run_process(
+        RunnerCommand([sys.executable, "-c", code], Path(), LatencyScenario()), lambda _: None
+    )
     assert (report.status, report.samples_ns) == ("failed", [])
     assert "exit status 1" in report.error
     assert "no library" in report.error
@@ -77,7 +79,9 @@ def test_a_runner_that_ends_early_is_a_failure_with_its_last_words():
 def test_a_silent_runner_is_stopped_even_without_a_timeout():
     command = [sys.executable, "-c", "import time; time.sleep(600)"]
     assert (
-        run_process(command, Path(), LatencyScenario(idle_timeout_s=0.2), lambda _: None).status
+        run_process(
+            RunnerCommand(command, Path(), LatencyScenario(idle_timeout_s=0.2)), lambda _: None
+        ).status
         == "timeout"
     )
 

@@ -61,7 +61,7 @@ def test_a_bad_record_is_refused_with_its_cause(old, new, cause):
 @pytest.mark.parametrize("width", [60, 80, 120])
 def test_long_names_give_way_and_figures_never_do(width):
     record = renamed("/encoder/layer.11/attention/" * 5 + "MatMul")
-    narrow, wide = (render(record, "table", View(True, True, w)) for w in (width, 1000))
+    narrow, wide = (render(record, "table", View(True, "op", width=w)) for w in (width, 1000))
     assert max(map(len, narrow.splitlines())) <= width
     figures = re.compile(r"(?<= )\d[\d.,]*\d(?=\s)")
     assert set(figures.findall(narrow)) == set(figures.findall(wide))

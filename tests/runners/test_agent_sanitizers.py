@@ -8,7 +8,7 @@ import ai_edge_litert
 import onnxruntime
 import pytest
 
-from profiler_cli.devices.local.session import run_process
+from profiler_cli.devices.local.process import RunnerCommand, run_process
 from profiler_cli.devices.protocol import runner_flags
 from profiler_cli.devices.remote.agent_build import SOURCE
 from profiler_cli.devices.scenarios import (
@@ -46,7 +46,7 @@ def run(agent, workload, scenario):
     package, pattern = LIBRARIES[workload.runtime]
     library = next(Path(package.__file__).parent.glob(pattern))
     command = [agent, f"--library={library}", *runner_flags(workload, scenario, str)]
-    report = run_process(command, Path.cwd(), scenario, lambda report: None)
+    report = run_process(RunnerCommand(command, Path.cwd(), scenario), lambda report: None)
     assert not re.search("Sanitizer|runtime error", report.log), report.log
     return report
 

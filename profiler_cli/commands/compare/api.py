@@ -9,23 +9,19 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from profiler_cli.analysis.budgets import BudgetChecker, custom_scores
 from profiler_cli.commands.compare import baseline, pairing
-from profiler_cli.commands.compare.ab_test import (
-    GateOptions,
-    LiveSide,
-    Pair,
-    compare_outputs,
-    compare_sides,
-    first_processes,
-)
+from profiler_cli.commands.compare.ab_test import GateOptions, Pair, compare_sides, first_processes
 from profiler_cli.commands.compare.baseline import request_like, stored_pixels
+from profiler_cli.commands.compare.live_side import LiveSide, open_live_side
+from profiler_cli.commands.compare.outputs import compare_outputs
 from profiler_cli.commands.compare.same_work import GateChecks, has_smaller_input
 from profiler_cli.commands.pipeline.execute import evaluate_all, plan_jobs
-from profiler_cli.commands.pipeline.find_devices import open_finder
-from profiler_cli.commands.pipeline.job import open_evaluator, open_workload
-from profiler_cli.commands.pipeline.load import LoadedModel, ModelSource, load_models, open_sources
+from profiler_cli.commands.pipeline.find_devices import open_executors
+from profiler_cli.commands.pipeline.job import Job, open_evaluator
+from profiler_cli.commands.pipeline.load import ModelSource, load_models, open_sources
 from profiler_cli.commands.pipeline.load_record import load_record
 from profiler_cli.commands.pipeline.request import (
     Request,
+    labelled,
     load_eval_config,
     parse_budgets,
     parse_connection,
@@ -43,13 +39,23 @@ from profiler_cli.core.progress import OnProgress, Progress, Reporter
 from profiler_cli.core.record import Record, Result
 from profiler_cli.core.validation import device_names, model_names
 from profiler_cli.devices.driver import ConnectionOptions
-from profiler_cli.measure.inputs.workload import InputGenerationError
 from profiler_cli.measure.timing.executor import DeviceExecutor
+from profiler_cli.report.operators import joined_rows
 from profiler_cli.report.quality import is_only_scored
 from profiler_cli.report.saved import is_saved_result
 
 if TYPE_CHECKING:
     from profiler_cli.measure.accuracy.config import EvalConfig
+
+_PICKED = {"device", "threads"}
+
+
+class ComparisonInterrupted(KeyboardInterrupt):
+    """Ctrl-C, with the comparisons that were finished by then."""
+
+    def __init__(self, record: Record) -> None:
+        super().__init__()
+        self.record = record
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,16 +73,30 @@ class Comparer:
 
     def run(self, names: Sequence[str], records: Sequence[Record | None]) -> Record:
         """Compare A with B. Each has its record, or None if it is a model."""
-        failures: list[Result] = []
+        pairs: list[Pair] = []
         match records:
             case Record() as first, Record() as second:
-                pairs, failures = self._two_records(names, first, second)
+                return self._record(*self._two_records(names, first, second))
             case Record() as first, None:
-                pairs = list(self._model_and_record(names[1], names[0], first, record_first=True))
+                found = self._model_and_record(names[1], names[0], first, record_first=True)
             case None, Record() as second:
-                pairs = list(self._model_and_record(names[0], names[1], second, record_first=False))
+                found = self._model_and_record(names[0], names[1], second, record_first=False)
             case _:
-                pairs = [self._two_models(names)]
+                found = self._two_models(names)
+        try:
+            for pair in found:
+                a, b = (
+                    side if record else labelled(side, self.options)
+                    for side, record in zip((pair.a, pair.b), records, strict=True)
+                )
+                pairs.append(replace(pair, a=a, b=b))
+        except KeyboardInterrupt as interrupt:
+            if pairs:
+                raise ComparisonInterrupted(self._record(pairs)) from interrupt
+            raise
+        return self._record(pairs)
+
+    def _record(self, pairs: Sequence[Pair], failures: Sequence[Result] = ()) -> Record:
         # The budgets in a result's own record do not apply here.
         sides = (
             r for p in pairs for r in (replace(p.a, budgets=None), self.checker.with_verdicts(p.b))
@@ -85,25 +105,41 @@ class Comparer:
         placed = (replace(p.comparison, a=2 * n, b=2 * n + 1) for n, p in enumerate(pairs))
         return Record(results=results, comparisons=tuple(placed) or None)
 
-    def _two_models(self, names: Sequence[str]) -> Pair:
+    def _two_models(self, names: Sequence[str]) -> Iterator[Pair]:
+        """Compare them on each device, at each setting."""
         request = self._request(self.options, max_variants=2)
         variants = list(zip(names, (request.variants[0], request.variants[-1]), strict=True))
+        devices = device_names(self.options.get("device", "cpu"))
         with (
             load_models(variants, request.shape_requests, self.connection.notify) as models,
-            self._executor(self.options) as executor,
+            open_executors(devices, self.connection) as executors,
         ):
             if bundled := [each.file.name for each in models if each.file.name not in names]:
                 raise InputError(
                     f"compare takes one model of a bundle. Name one: {listing(bundled)}."
                 )
-            return executor.hold(partial(self._in_turn, models, request))
+            first, second = (plan_jobs([loaded], executors, request) for loaded in models)
+            if rejection := next((job.rejection for job in first + second if job.rejection), None):
+                raise rejection
+            if len(first) != len(second):
+                raise InputError("A and B do not have the same accelerators. Name one at a time.")
+            for done, jobs in enumerate(zip(first, second, strict=True)):
+                part = self._part(done, len(first))
+                yield jobs[0].executor.hold(partial(part._in_turn, jobs, request))
 
-    def _in_turn(
-        self, models: Sequence[LoadedModel], request: Request, executor: DeviceExecutor
-    ) -> Pair:
+    def _part(self, done: int, count: int) -> "Comparer":
+        """Return the comparer for one of several comparisons."""
+
+        def on_progress(doing: str, fraction: float) -> None:
+            self.on_progress(doing, (done + fraction) / count)
+
+        return replace(self, gate=replace(self.gate, count=count), on_progress=on_progress)
+
+    def _in_turn(self, jobs: Sequence[Job], request: Request, executor: DeviceExecutor) -> Pair:
+        models = [job.loaded for job in jobs]
         with (
-            _live_side(models[0], executor, request) as a,
-            _live_side(models[1], executor, request) as b,
+            open_live_side(jobs[0].on(executor), request) as a,
+            open_live_side(jobs[1].on(executor), request) as b,
         ):
             first, second = (side.job.unmeasured(request.method) for side in (a, b))
             # Two models may be built for different inputs, as long as each size flag reaches both.
@@ -122,7 +158,7 @@ class Comparer:
     def _two_records(
         self, names: Sequence[str], first: Record, second: Record
     ) -> tuple[list[Pair], list[Result]]:
-        if self.eval_config or self.options.keys() - set(pairing.PICKING):
+        if self.eval_config or self.options.keys() - {*pairing.PICKING, "per_op"}:
             raise InputError(
                 "Both are records, so nothing is run. Only --device, --threads, --batch and --dim "
                 "apply, to pick results."
@@ -147,14 +183,16 @@ class Comparer:
         # With one result there is nothing to pick, and the options say how to time the model.
         picking = self.options if len(record.results) > 1 else {}
         results = pairing.for_model(name, self._timed(name, record, picking), model)
-        gate = replace(self.gate, count=len(results))
+        # What picked a result is then taken from that result.
+        options = {k: v for k, v in self.options.items() if k not in picking.keys() & _PICKED}
         with open_sources([model], self.connection.notify) as (file,):
-            for result in results:
+            for done, result in enumerate(results):
 
                 def ordered(live: Any, result: Result = result) -> tuple[Any, Any]:
                     return (result, live) if record_first else (live, result)
 
-                yield self._against(file, name, result, ordered, gate)
+                part = replace(self._part(done, len(results)), options=options)
+                yield part._against(file, name, result, ordered)
 
     def _against(
         self,
@@ -162,9 +200,9 @@ class Comparer:
         name: str,
         result: Result,
         ordered: Callable[[Any], tuple[Any, Any]],
-        gate: GateOptions,
     ) -> Pair:
         """Time a model as a stored result was timed, unless an option says otherwise."""
+        gate = self.gate
 
         def check(side_result: Result) -> list[str]:
             notes = baseline.check_alike(*ordered(side_result), gate.allow_mismatch)
@@ -180,13 +218,26 @@ class Comparer:
         if files := baseline.input_files(result, Path(name).parent):
             options.setdefault("inputs", files)
         request = self._request(options)
+        if (
+            max(
+                len(request.threads),
+                len(request.backends),
+                len(device_names(options.get("device", "cpu"))),
+            )
+            > 1
+        ):
+            raise InputError(
+                "Against a record, a list can only pick among its devices and thread counts. "
+                'Save a record that has them all with "mprof profile".'
+            )
         with contextlib.ExitStack() as stack:
             (variant,) = request.variants
             shapes = request_like(result, file, request.shape_request)
             loaded = stack.enter_context(file.at(shapes, variant))
 
             def timed(executor: DeviceExecutor) -> Pair:
-                with _live_side(loaded, executor, request) as side:
+                (job,) = plan_jobs([loaded], [executor], request)
+                with open_live_side(job, request) as side:
                     planned = side.job.unmeasured(request.method)
                     check(planned)
                     differences = self._checks.work(*ordered(planned))
@@ -201,7 +252,7 @@ class Comparer:
                 if request.eval_config:
                     executor = stack.enter_context(self._executor(options))
                     jobs = plan_jobs([loaded], [executor], request)
-                    (untimed,) = evaluate_all(jobs, request, self.on_progress)
+                    ((_, untimed),) = evaluate_all(jobs, request, self.on_progress)
                 pair = compare_sides(ordered(untimed), gate, self.on_progress)
         notes = check(pair.b if pair.a is result else pair.a)
         return _with_warnings(pair, [*notes, *baseline.other_settings(pair.a, pair.b)])
@@ -217,6 +268,10 @@ class Comparer:
 
     def _timed(self, name: str, record: Record, picking: Mapping[str, Any]) -> list[Result]:
         results, sweep = pairing.selected(name, record.results, picking), record.sweep
+        if self.gate.per_op and not all(joined_rows(r) for r in results if r.status == "ok"):
+            raise InputError(
+                f'{name} has no times by operator. Save it with "mprof profile --per-op -o".'
+            )
         if self.gate.max_slowdown is None:
             return results
         if any(result.estimate or result.training for result in results):
@@ -239,33 +294,17 @@ class Comparer:
             raise InputError(
                 "compare takes one --runtime and --quantize for each model. Run it for each."
             )
-        lists = request.threads, request.backends, request.shape_requests
-        if request.searches_batch or max(map(len, lists)) > 1:
+        if request.searches_batch or len(request.shape_requests) > 1:
             raise InputError(
-                "compare takes one batch, size of a dimension, thread count and setting. Run it "
-                "for each."
+                "compare takes one batch, and one size of a dimension. Run it for each."
             )
         processes = first_processes(self.gate, request.method.runs)
         return replace(request, method=replace(request.method, processes=processes, energy=False))
 
     @contextlib.contextmanager
     def _executor(self, options: Mapping[str, Any]) -> Iterator[DeviceExecutor]:
-        name, *more = device_names(options.get("device", "cpu"))
-        if more:
-            raise InputError("compare takes one device. Run it for each.")
-        with open_finder(self.connection) as find:
-            yield find(name)
-
-
-@contextlib.contextmanager
-def _live_side(
-    loaded: LoadedModel, executor: DeviceExecutor, request: Request
-) -> Iterator[LiveSide]:
-    (job,) = plan_jobs([loaded], [executor], request)
-    with open_workload(loaded, request) as workload:
-        if isinstance(workload, InputGenerationError):
-            raise InputError(f"{loaded.result.model.path}: {workload}")
-        yield LiveSide(job, workload, request.method)
+        with open_executors(device_names(options.get("device", "cpu")), self.connection) as found:
+            yield found[0]
 
 
 def _with_work_check(pair: Pair, differences: Sequence[str]) -> Pair:
@@ -285,11 +324,12 @@ def compare(
     on_progress: Callable[[Progress], None] | None = None,
     **options: Unpack[CompareArgs],
 ) -> Record:
-    """Compare B with A. Two models are timed in turn. Against a record, its settings are reused.
+    """Compare B with A. Two models take short turns. Against a record, its settings are reused.
 
-    Each option takes one value, but two values of `runtime` or `quantize` are A's and B's. Of a
-    record with several results, `device`, `threads`, `batch` and `dims` pick some. Budgets are for
-    B. `processes` is 6 for each model by default, and with a gate up to 100.
+    Two values of `runtime` or `quantize` are A's and B's. Two models are compared on each device,
+    backend and thread count. Of a record with several results, `device`, `threads`, `batch` and
+    `dims` pick some. Budgets are for B. `processes` is 6 for each model by default, and with a gate
+    up to 100. `target_ci` is for the ratio, and `per_op` finds the layers that changed.
 
     Args:
         a: A model, a record, a record's file or a sweep's folder. So is `b`.
@@ -302,13 +342,17 @@ def compare(
         DeviceError: The device is missing.
     """
     given: dict[str, Any] = {**checked(options, CompareArgs)}
-    if "time_limit_s" in given and "max_slowdown" not in given:
-        raise InputError("--time-limit is for a gate. Add --max-slowdown, or use --processes.")
+    if "max_slowdown" in given and "target_ci" in given:
+        raise InputError("--max-slowdown and --target-ci both say when to stop. Choose one.")
+    if "time_limit_s" in given and not given.keys() & {"max_slowdown", "target_ci"}:
+        raise InputError("--time-limit is for a gate or --target-ci. Add one, or use --processes.")
     gate = GateOptions(
         given.get("max_slowdown"),
-        given.get("time_limit_s"),
+        given.pop("time_limit_s", None),
         given.pop("processes", None),
         given.get("allow_mismatch", False),
+        given.pop("target_ci", None),
+        given.get("per_op", False),
     )
     reporter = Reporter(on_progress)
     connection = parse_connection(given, reporter.notify)
@@ -321,7 +365,7 @@ def compare(
     else:
         checker = parse_budgets(given, custom_scores(records[1].results))
     groups = shared.VariantArgs, shared.SourceArgs, shared.DeviceArgs, shared.ShapeArgs
-    for_runs = pick(given, *groups, shared.TimingArgs)
+    for_runs = pick(given, *groups, shared.TimingArgs, shared.LabelArgs)
     with waiting_at_most(connection.wait_s):
         comparer = Comparer(for_runs, eval_config, gate, checker, connection, reporter.advance)
         return comparer.run(names, records)

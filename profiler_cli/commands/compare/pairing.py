@@ -14,6 +14,9 @@ from profiler_cli.report.labels import label, short_names
 
 #: The options that pick among a record's results.
 PICKING = ("device", "threads", "batch", "dims")
+#: Fields of a method that affect no time, follow from the rest, or that earlier releases lack.
+_NOT_AXES: dict[str, Any] = {"energy": False, "interleave": False, "pixels": None}
+_NOT_AXES |= {"input_hashes": {}, "generated_inputs": ()}
 
 
 class Matches(NamedTuple):
@@ -73,10 +76,7 @@ def matched(a: Sequence[Result], b: Sequence[Result]) -> Matches:
         return model, *settings_in(result).values()
 
     def settings_and_method(side: int, result: Result) -> Hashable:
-        # These affect no time, or follow from the rest. Earlier releases lack the last three.
-        method = result.method and replace(
-            result.method, energy=False, input_hashes={}, generated_inputs=(), pixels=None
-        )
+        method = result.method and replace(result.method, **_NOT_AXES)
         return settings(side, result), result.model.signature, repr(method)
 
     # The method may have changed, as from 100 runs to 200. It counts only where it is an axis.

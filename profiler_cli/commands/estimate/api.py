@@ -24,6 +24,7 @@ from profiler_cli.commands.pipeline.find_devices import open_finder
 from profiler_cli.commands.pipeline.load import LoadedModel, about, load_models, reject_uncountable
 from profiler_cli.commands.pipeline.request import (
     Request,
+    labelled,
     parse_connection,
     parse_request,
     parse_run_budgets,
@@ -263,7 +264,7 @@ class Estimator:
         method = replace(request.method, per_op=True, energy=False)
         request = replace(request, backends=(backend,), threads=threads, method=method)
         jobs = plan_jobs([loaded], [executor], request)
-        (measured,) = profile_all(jobs, request, self.on_progress)
+        ((_, measured),) = profile_all(jobs, request, self.on_progress)
         if measured.latency is None or measured.target is None:
             return [result, measured]
         notes, before = [], target.processor
@@ -329,4 +330,4 @@ def estimate(
         results = Estimator(request, dtype, training, connection, reporter.advance).run(
             models, devices
         )
-        return Record(results=tuple(map(checker.with_verdicts, results)))
+        return Record(results=tuple(checker.with_verdicts(labelled(r, options)) for r in results))

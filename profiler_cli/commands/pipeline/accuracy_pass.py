@@ -23,7 +23,7 @@ from profiler_cli.measure.accuracy.outputs import RunError
 from profiler_cli.measure.accuracy.scoring import InferenceStream, ModelUnderTest, Scores, score
 from profiler_cli.measure.inputs.workload import InputGenerationError, make_workload
 from profiler_cli.measure.timing.executor import Deployment, this_machine
-from profiler_cli.measure.timing.run import conclude_untimed
+from profiler_cli.measure.timing.sections import conclude_untimed
 from profiler_cli.report.labels import label
 
 #: What has been scored already. Threads do not change a score, so they are no part of a key.

@@ -1,11 +1,13 @@
 """Time or score every model, on every device, at every setting."""
 
 import contextlib
+import math
 from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any, cast
 
 from profiler_cli.analysis.budgets import BudgetChecker
 from profiler_cli.commands.pipeline.find_devices import open_executors
@@ -14,6 +16,7 @@ from profiler_cli.commands.pipeline.job import (
     has_failed,
     jobs_for,
     measure_job,
+    measure_jobs,
     open_evaluator,
     open_workload,
     with_caveats,
@@ -21,7 +24,7 @@ from profiler_cli.commands.pipeline.job import (
 )
 from profiler_cli.commands.pipeline.load import LoadedModel, load_models
 from profiler_cli.commands.pipeline.max_batch import BatchSearcher
-from profiler_cli.commands.pipeline.request import Request, parse_connection
+from profiler_cli.commands.pipeline.request import Request, labelled, parse_connection
 from profiler_cli.core.errors import DeviceError, InputError, listing
 from profiler_cli.core.locks import waiting_at_most
 from profiler_cli.core.options.shared import Paths
@@ -33,12 +36,22 @@ from profiler_cli.devices.driver import ResolvedBackend
 from profiler_cli.devices.protocol import ModelWithInputs
 from profiler_cli.measure.inputs.workload import InputGenerationError
 from profiler_cli.measure.timing.executor import DeviceExecutor
-from profiler_cli.measure.timing.run import MeasurementInterrupted
+from profiler_cli.measure.timing.group import (
+    MeasurementInterrupted,
+    is_back_to_back,
+    no_turns_warning,
+    why_no_turns,
+)
 
 if TYPE_CHECKING:
     from profiler_cli.commands.pipeline.accuracy_pass import Evaluator, ScoreCache
 
-_Work = Callable[[Sequence[Job], Request, OnProgress], Generator[Result, None, None]]
+#: Yields each result as it is finished, with the position of its job.
+_Results = Generator[tuple[int, Result], None, None]
+_Work = Callable[[Sequence[Job], Request, OnProgress], _Results]
+_Workload = ModelWithInputs | InputGenerationError
+#: More would make a round so long that the machine's speed changes within it.
+_MAX_IN_TURNS = 16
 
 
 def plan_jobs(
@@ -65,35 +78,79 @@ def profile_all(
     request: Request,
     on_progress: OnProgress,
     scores: "ScoreCache | None" = None,
-) -> Generator[Result, None, None]:
-    """Yield each result as it is finished. All inputs are checked before any run."""
+) -> _Results:
+    """Time every job. All inputs are checked before any run."""
     models = {id(job.loaded): job.loaded for job in jobs}.values()
     with contextlib.ExitStack() as stack:
-        workloads = {id(s): stack.enter_context(open_workload(s, request)) for s in models}
+        opened = {id(each): stack.enter_context(open_workload(each, request)) for each in models}
         evaluators = _open_evaluators(jobs, request, scores, stack)
+        tasks = [
+            _Task(position, job, opened[id(job.loaded)], evaluator)
+            for position, (job, evaluator) in enumerate(zip(jobs, evaluators, strict=True))
+        ]
+        groups, notes = _in_groups(tasks, request)
         reported: set[str] = set()
-        steps = 2 if request.eval_config else 1
-        for done, (job, evaluator) in enumerate(zip(jobs, evaluators, strict=True)):
-            first, report = (
-                partial(_report, on_progress, steps * done + step, steps * len(jobs))
-                for step in (0, steps - 1)
+        for done, group in enumerate(groups):
+            work = partial(
+                _profile, group, request, partial(_report, on_progress, done, len(groups))
             )
-            work = partial(_profile, request, workloads[id(job.loaded)], evaluator, first, report)
-            for result in _on_locked_device(job, request, work):
-                yield with_caveats(result, job.executor, reported)
+            found = _on_locked_device([task.job for task in group], request, work)
+            for task, results in zip(group, found, strict=True):
+                for result in results:
+                    if result.latency and task.position in notes:
+                        result = replace(result, warnings=(*result.warnings, notes[task.position]))
+                    yield task.position, with_caveats(result, task.job.executor, reported)
 
 
-def evaluate_all(
-    jobs: Sequence[Job], request: Request, on_progress: OnProgress
-) -> Generator[Result, None, None]:
-    """Yield each job's quality, and time nothing."""
+def evaluate_all(jobs: Sequence[Job], request: Request, on_progress: OnProgress) -> _Results:
+    """Score every job, and time nothing."""
     with contextlib.ExitStack() as stack:
         evaluators = _open_evaluators(jobs, request, None, stack)
         for done, (job, evaluator) in enumerate(zip(jobs, evaluators, strict=True)):
             assert evaluator
             report = partial(_report, on_progress, done, len(jobs))
-            (result,) = _on_locked_device(job, request, partial(_score, evaluator, report))
-            yield evaluator.untimed(job, result)
+            ((result,),) = _on_locked_device([job], request, partial(_score, evaluator, report))
+            yield done, evaluator.untimed(job, result)
+
+
+@dataclass(frozen=True, slots=True)
+class _Task:
+    """A job, with what it runs on."""
+
+    position: int
+    job: Job
+    workload: _Workload
+    evaluator: "Evaluator | None"
+
+
+def _in_groups(
+    tasks: Sequence[_Task], request: Request
+) -> tuple[list[list[_Task]], dict[int, str]]:
+    """Group the tasks that take turns: those of one device, at the same sizes.
+
+    Also return a warning for each that has rivals, but cannot take turns with them.
+    """
+    method, notes = request.method, dict[int, str]()
+    rivals: dict[object, list[tuple[_Task, str | None]]] = {}
+    for task in tasks if method.interleave and is_back_to_back(method) and len(tasks) > 1 else ():
+        job, workload = task.job, task.workload
+        is_steady = job.executor.device.info.capabilities.is_bare_metal
+        if isinstance(workload, ModelWithInputs) and not (
+            job.rejection or is_steady or request.searches_batch
+        ):
+            obstacle = why_no_turns(job.measurement(workload, method))
+            rivals.setdefault((id(job.executor), id(job.loaded.request)), []).append(
+                (task, obstacle)
+            )
+    groups = {task.position: [task] for task in tasks}
+    for found in (found for found in rivals.values() if len(found) > 1):
+        notes |= {task.position: no_turns_warning(why) for task, why in found if why}
+        able = [groups.pop(task.position)[0] for task, why in found if not why]
+        count = math.ceil(len(able) / _MAX_IN_TURNS)
+        for n in range(count):
+            group = able[n * len(able) // count : (n + 1) * len(able) // count]
+            groups[group[0].position] = group
+    return [groups[position] for position in sorted(groups)], notes
 
 
 def _open_evaluators(
@@ -114,37 +171,58 @@ def _open_evaluators(
 
 
 def _profile(
-    request: Request,
-    workload: ModelWithInputs | InputGenerationError,
-    evaluator: "Evaluator | None",
-    on_scoring: OnProgress,
-    on_timing: OnProgress,
-    job: Job,
-) -> list[Result]:
-    """Score a job and then time it, so that bad data is found before the slow part."""
-    scored = evaluator.score(job, on_scoring) if evaluator else None
-    if scored and has_failed(scored):
-        return [scored]
-    if request.searches_batch and not job.rejection and isinstance(workload, ModelWithInputs):
-        results = BatchSearcher(job, request, on_timing).run()
-    else:
-        results = [measure_job(job, workload, request.method, on_timing)]
-    return [with_quality(result, scored) for result in results]
+    tasks: Sequence[_Task], request: Request, on_progress: OnProgress, jobs: Sequence[Job]
+) -> list[list[Result]]:
+    """Score some jobs and then time them, so that bad data is found before the slow part."""
+    scores: list[Result | None] = []
+    for task, job in zip(tasks, jobs, strict=True):
+        on_scoring = partial(_report, on_progress, len(scores), 2 * len(tasks))
+        scores.append(task.evaluator.score(job, on_scoring) if task.evaluator else None)
+    sound = [n for n, scored in enumerate(scores) if not (scored and has_failed(scored))]
+    on_timing = partial(_report, on_progress, 1, 2) if request.eval_config else on_progress
+    try:
+        timed = _time([(jobs[n], tasks[n].workload) for n in sound], request, on_timing)
+    except MeasurementInterrupted as interrupt:
+        so_far = zip(sound, interrupt.results, strict=False)
+        interrupt.results = [result and with_quality(result, scores[n]) for n, result in so_far]
+        raise
+    found = [[scored] if scored else [] for scored in scores]
+    for n, results in zip(sound, timed, strict=True):
+        found[n] = [with_quality(result, scores[n]) for result in results]
+    return found
 
 
-def _score(evaluator: "Evaluator", on_progress: OnProgress, job: Job) -> list[Result]:
-    return [evaluator.score(job, on_progress)]
+def _time(
+    jobs: Sequence[tuple[Job, _Workload]], request: Request, on_progress: OnProgress
+) -> list[list[Result]]:
+    if len(jobs) > 1:
+        ready = cast(Sequence[tuple[Job, ModelWithInputs]], jobs)
+        return [[result] for result in measure_jobs(ready, request.method, on_progress)]
+    return [
+        BatchSearcher(job, request, on_progress).run()
+        if request.searches_batch and not job.rejection and isinstance(workload, ModelWithInputs)
+        else [measure_job(job, workload, request.method, on_progress)]
+        for job, workload in jobs
+    ]
+
+
+def _score(
+    evaluator: "Evaluator", on_progress: OnProgress, jobs: Sequence[Job]
+) -> list[list[Result]]:
+    return [[evaluator.score(job, on_progress)] for job in jobs]
 
 
 def _on_locked_device(
-    job: Job, request: Request, work: Callable[[Job], list[Result]]
-) -> list[Result]:
-    if job.rejection:
-        return work(job)
+    jobs: Sequence[Job], request: Request, work: Callable[[Sequence[Job]], list[list[Result]]]
+) -> list[list[Result]]:
+    """Return the results of each of some jobs, which share a device."""
+    if jobs[0].rejection:
+        return work(jobs)
     try:
-        return job.executor.hold(lambda executor: work(job.on(executor)))
+        return jobs[0].executor.hold(lambda executor: work([job.on(executor) for job in jobs]))
     except DeviceError as error:
-        return [replace(job.unmeasured(request.method), status="failed", error=str(error))]
+        unmeasured = (job.unmeasured(request.method) for job in jobs)
+        return [[replace(result, status="failed", error=str(error))] for result in unmeasured]
 
 
 def _reject_unused(request: Request, backends: Sequence[ResolvedBackend]) -> None:
@@ -183,19 +261,22 @@ def run_jobs(
         executors = stack.enter_context(open_executors(devices, connection))
         run = work(plan_jobs(models, executors, request), request, reporter.advance)
         try:
-            for result in stack.enter_context(contextlib.closing(run)):
-                results.append(checker.with_verdicts(result))
+            for position, result in stack.enter_context(contextlib.closing(run)):
+                results.append((position, checker.with_verdicts(labelled(result, options))))
                 if on_result:
-                    on_result(results[-1])
+                    on_result(results[-1][1])
         except MeasurementInterrupted as interrupt:
-            if on_result:
-                on_result(_with_failed_budgets(checker.with_verdicts(interrupt.result)))
+            for result in filter(None, interrupt.results):
+                if on_result:
+                    on_result(
+                        _with_failed_budgets(checker.with_verdicts(labelled(result, options)))
+                    )
             raise
-    return Record(results=tuple(results))
+    return Record(results=tuple(result for _, result in sorted(results, key=itemgetter(0))))
 
 
 def _with_failed_budgets(result: Result) -> Result:
-    """Fail every budget of an interrupted sustained run, whose hottest part is missing."""
+    """Fail every budget of an interrupted run. If it was sustained, its hottest part is missing."""
     caveat = "The run was interrupted."
     budgets = tuple(replace(each, passed=False, doubt=caveat) for each in result.budgets or ())
     return replace(result, budgets=budgets or None)

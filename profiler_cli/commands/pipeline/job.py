@@ -11,6 +11,7 @@ from profiler_cli.analysis.caveats import generated_data
 from profiler_cli.commands.pipeline.load import LoadedModel, about, environment
 from profiler_cli.commands.pipeline.per_op_pass import with_operators
 from profiler_cli.commands.pipeline.request import Request
+from profiler_cli.core.errors import listing
 from profiler_cli.core.progress import OnProgress
 from profiler_cli.core.record import Method, Result, Target
 from profiler_cli.core.scratch import scratch_folder
@@ -31,7 +32,8 @@ from profiler_cli.measure.inputs.random import Array
 from profiler_cli.measure.inputs.workload import InputGenerationError, make_workload
 from profiler_cli.measure.timing.energy import with_energy
 from profiler_cli.measure.timing.executor import Deployment, DeviceExecutor
-from profiler_cli.measure.timing.run import Measurement, measure
+from profiler_cli.measure.timing.group import MeasurementInterrupted, measure
+from profiler_cli.measure.timing.run import Measurement, Timing
 from profiler_cli.report.labels import label
 
 if TYPE_CHECKING:
@@ -55,6 +57,14 @@ class Job:
         if executor is self.executor:
             return self
         return jobs_for(self.loaded, executor, self.requested, [self.threads])[0]
+
+    def measurement(self, workload: ModelWithInputs, method: Method) -> Measurement:
+        """Return what the passes over this job share."""
+        return Measurement(self.executor, Deployment(workload, self.backend), method, self.threads)
+
+    def timing(self, workload: ModelWithInputs, method: Method) -> Timing:
+        """Return the job's timing, with no process yet."""
+        return Timing(self.unmeasured(method), self.measurement(workload, method))
 
     def unmeasured(self, method: Method) -> Result:
         """Return the job's result as it is before anything has run."""
@@ -177,17 +187,41 @@ def measure_job(
     is_trial: bool = False,
 ) -> Result:
     """Time a job. A failure becomes its status. A trial skips the passes after the timing."""
-    result = job.unmeasured(method)
     if job.rejection or isinstance(workload, InputGenerationError):
-        return replace(result, status="unsupported", error=str(job.rejection or workload))
-    report = partial(on_progress, f"Timing {label(result)}")
-    measurement = Measurement(job.executor, Deployment(workload, job.backend), method, job.threads)
-    result = measure(result, measurement, report)
-    if result.status == "failed" and job.backend.accelerator == "gpu":
-        result = _with_advice_on_shapes(result, job.loaded.model)
-    if is_trial:
-        return result
-    result, model = with_timed_counts(result, job, workload, method)
+        error = str(job.rejection or workload)
+        return replace(job.unmeasured(method), status="unsupported", error=error)
+    return measure_jobs([(job, workload)], method, on_progress, is_trial)[0]
+
+
+def measure_jobs(
+    jobs: Sequence[tuple[Job, ModelWithInputs]],
+    method: Method,
+    on_progress: OnProgress,
+    is_trial: bool = False,
+) -> list[Result]:
+    """Time some jobs of one device together."""
+    timings = [job.timing(workload, method) for job, workload in jobs]
+    names = listing((label(job.unmeasured(method)) for job, _ in jobs), 2, joint="; ")
+    results = measure(timings, partial(on_progress, f"Timing {names}"))
+    try:
+        for n, ((job, _), timing) in enumerate(zip(jobs, timings, strict=True)):
+            if results[n].status == "failed" and job.backend.accelerator == "gpu":
+                results[n] = _with_advice_on_shapes(results[n], job.loaded.model)
+            if not is_trial:
+                results[n] = with_later_passes(results[n], job, timing.measurement, on_progress)
+    except KeyboardInterrupt as interrupt:
+        if len(jobs) == 1:
+            raise
+        raise MeasurementInterrupted(results) from interrupt
+    return results
+
+
+def with_later_passes(
+    result: Result, job: Job, measurement: Measurement, on_progress: OnProgress
+) -> Result:
+    """Add to a timed result its observed counts, its energy and its operators' times."""
+    method = measurement.method
+    result, model = _with_timed_counts(result, job, measurement.deployment.workload, method)
     if result.latency and result.latency.source == "measured" and method.energy:
         result = with_energy(result, measurement)
     times_layers = job.executor.device.info.capabilities.times_layers
@@ -197,7 +231,7 @@ def measure_job(
     return result
 
 
-def with_timed_counts(
+def _with_timed_counts(
     result: Result, job: Job, workload: ModelWithInputs, method: Method
 ) -> tuple[Result, Model]:
     """Return the result and the model, recounted from a real run if the work depends on data."""

@@ -14,6 +14,7 @@ from profiler_cli.analysis.cost.unknown_weights import unknown_weights
 from profiler_cli.analysis.static import analyse, describe
 from profiler_cli.core.atomic_write import file_around
 from profiler_cli.core.errors import InputError, listing, system_cause
+from profiler_cli.core.git import commit_in
 from profiler_cli.core.progress import Notify, ignore
 from profiler_cli.core.record import Environment, ModelInfo, Result, Rewrite, Static
 from profiler_cli.core.text import as_text
@@ -119,7 +120,7 @@ class ModelSource:
         self, name: str, new_folder: Callable[[], Path], notify: Notify, path: Path | None = None
     ) -> None:
         self.name = name
-        self.path = path or (Path(name).expanduser() if name.startswith("~/") else Path(name))
+        self.path = path or _as_path(name)
         self._new_folder, self._notify = new_folder, notify
         self._resizers: dict[Path, Resizer] = {}
         #: The models of a bundle, by their names in it.
@@ -136,6 +137,13 @@ class ModelSource:
     def _folder(self) -> Path:
         """The scratch folder. Most models need none, and its lock would slow a plain `inspect`."""
         return self._new_folder()
+
+    @functools.cached_property
+    def _commit(self) -> str | None:
+        """The commit of the folder that holds the model or its bundle. An example has none."""
+        named = _as_path(self.name)
+        file = named if named.exists() else file_around(named)
+        return commit_in(file if file.is_dir() else file.parent) if file else None
 
     def _open_within(self, bundle: Path) -> None:
         """Resolve a name such as `bundle.task/model.tflite` to one or more of its models."""
@@ -214,9 +222,9 @@ class ModelSource:
                 if needs_weights:
                     model.require_weights()
                 result = _static_result(self.name, path, model, rewrite, converted)
-            if self.bundle_bytes and not converted:
-                info = replace(result.model, bundle_bytes=self.bundle_bytes)
-                result = replace(result, model=info)
+            bundle_bytes = None if converted else self.bundle_bytes
+            info = replace(result.model, bundle_bytes=bundle_bytes, commit=self._commit)
+            result = replace(result, model=info)
             yield LoadedModel(model, result, self, request, variant, converted)
 
     def _convert(self, request: ShapeRequest, variant: ConversionOptions) -> "ConvertedModel":
@@ -245,6 +253,10 @@ class ModelSource:
 
         resizer = self._resizers.setdefault(path, Resizer(path, self._folder, self._notify))
         return stack.enter_context(resizer.open(request))
+
+
+def _as_path(name: str) -> Path:
+    return Path(name).expanduser() if name.startswith("~/") else Path(name)
 
 
 @contextlib.contextmanager

@@ -2,16 +2,15 @@
 
 from dataclasses import replace
 from pathlib import Path
-from statistics import fmean
 
 from profiler_cli.core.errors import MprofError
 from profiler_cli.core.record import Latency, OperatorPass, Result, Static
 from profiler_cli.core.scratch import scratch_folder
-from profiler_cli.devices.protocol import RunReport
 from profiler_cli.devices.scenarios import ProfileScenario
 from profiler_cli.graph.ir.model import Model
 from profiler_cli.measure.per_op.onnxruntime_events import check_events
 from profiler_cli.measure.per_op.profile import NoProfileError, read_profile, tabulate
+from profiler_cli.measure.timing.executor import Process
 from profiler_cli.measure.timing.run import Measurement
 
 _TIMED_MS, _WARMUP_MS = 1000, 500
@@ -44,7 +43,7 @@ def _with_layers(result: Result, model: Model, measurement: Measurement) -> Late
             raise NoProfileError(report.error or "the profiled process failed.")
         profile = read_profile(runtime, report, scratch, model.graph, runs)
 
-    table, mean_ms = tabulate(model.graph, profile), _mean_ms(report)
+    table, mean_ms = tabulate(model.graph, profile), Process(report).mean_ms
     total_ms = sum(row.mean_ms for row in table.rows)
     joined_ms = sum(row.mean_ms for row in table.rows if row.members and not row.lump)
     notes, timed_runtime = profile.notes, result.target and result.target.runtime
@@ -83,7 +82,3 @@ def _scenario(
         timeout_s=method.timeout_s,
         max_memory_bytes=method.max_memory_bytes,
     )
-
-
-def _mean_ms(report: RunReport) -> float:
-    return report.summary.mean_ms if report.summary else fmean(report.samples_ns) / 1e6

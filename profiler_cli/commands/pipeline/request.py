@@ -15,7 +15,7 @@ from profiler_cli.core.errors import InputError
 from profiler_cli.core.options.option import pick
 from profiler_cli.core.options.shared import ShapeArgs, Sizes
 from profiler_cli.core.progress import Notify
-from profiler_cli.core.record import Method
+from profiler_cli.core.record import Method, Result
 from profiler_cli.core.scheduler_address import Scheduler
 from profiler_cli.core.text import as_text
 from profiler_cli.core.validation import counts, listed, model_names, whole
@@ -70,6 +70,8 @@ def parse_request(options: Mapping[str, Any], eval_config: "EvalConfig | None" =
     """Check that some options go together, or raise InputError. Each has passed `checked`."""
     if "runs" in options and "duration_s" in options:
         raise InputError("--runs and --duration both say when to stop. Choose one.")
+    if "target_ci" in options and "duration_s" in options:
+        raise InputError("--target-ci and --duration both say when to stop. Choose one.")
     arrays = _load_arrays(options.get("inputs"))
     batch = options.get("batch")
     searches_batch = isinstance(batch, str) and batch == "max"
@@ -175,11 +177,17 @@ def parse_connection(options: Mapping[str, Any], notify: Notify) -> ConnectionOp
     return ConnectionOptions(trust, options.get("wait_s"), notify, may_flash, scheduler=lab)
 
 
+def labelled(result: Result, options: Mapping[str, Any]) -> Result:
+    """Give a new result the run's `--label`."""
+    return replace(result, label=options.get("label") or None)
+
+
 def _method(options: Mapping[str, Any], arrays: "Mapping[str, Array]") -> Method:
     """Return the record's `method`, which takes each option that has the name of a field."""
     given = {each.name: options[each.name] for each in fields(Method) if each.name in options}
     given["processes"] = process_count(*map(options.get, ("runs", "duration_s", "processes")))
     given["energy"] = options.get("energy", True) and os.environ.get("MPROF_ENERGY") != "0"
+    given["interleave"] = options.get("interleave", True)
     files = {
         name: as_text(os.fspath(source)) if isinstance(source, (str, os.PathLike)) else None
         for name, source in options.get("inputs", {}).items()

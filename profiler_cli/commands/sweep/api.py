@@ -14,8 +14,9 @@ from profiler_cli.commands.pipeline.request import parse_budgets, parse_connecti
 from profiler_cli.commands.sweep.config import SweepConfig, custom_metric_names, read_config
 from profiler_cli.commands.sweep.device_queues import SweepProgress
 from profiler_cli.commands.sweep.journal import Ended, Journal, Saved, SweepFolder
+from profiler_cli.commands.sweep.leaders import leading_groups
 from profiler_cli.commands.sweep.resolve import ResolvedSweep, resolve_sweep
-from profiler_cli.commands.sweep.summary import summarise
+from profiler_cli.commands.sweep.summary import ranked_groups, summarise
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.file_guard import guard_files
 from profiler_cli.core.locks import waiting_at_most
@@ -57,6 +58,7 @@ class SweepRequest:
     connection: ConnectionOptions
     progress: SweepProgress
     python: str | None
+    label: str | None
 
     def plan(self, path: Path | None) -> SweepPlan:
         """Check everything, and neither run nor write anything."""
@@ -87,7 +89,7 @@ class SweepRequest:
                 notify(f"Resuming, with {len(plan.reused):,} done already", None)
             else:
                 folder.start_anew()
-            return _Run(plan, resolved, folder, self.progress, on_result).finish()
+            return _Run(plan, resolved, folder, self.progress, on_result, self.label).finish()
 
 
 def parse_sweep(path: Path, progress: SweepProgress, options: SweepArgs) -> SweepRequest:
@@ -103,7 +105,9 @@ def parse_sweep(path: Path, progress: SweepProgress, options: SweepArgs) -> Swee
     wait = checked({"wait_s": config.wait_s}, SweepArgs)
     connection = parse_connection(wait | given, progress.notify)
     mode: Mode = "fresh" if given.get("fresh") else "resume" if given.get("resume") else "auto"
-    return SweepRequest(config, mode, connection, progress, given.get("python"))
+    return SweepRequest(
+        config, mode, connection, progress, given.get("python"), given.get("label") or None
+    )
 
 
 def _plan(config: SweepConfig, resolved: ResolvedSweep, journal: Journal, mode: Mode) -> SweepPlan:
@@ -151,7 +155,9 @@ class _Run:
         folder: SweepFolder,
         progress: SweepProgress,
         on_result: Callable[[Result], None],
+        label: str | None,
     ) -> None:
+        self._label = label
         self._plan, self._config, self._resolved, self._folder = plan, plan.config, resolved, folder
         self._progress, self._on_result, self._lock = progress, on_result, threading.Lock()
         self._results = {n: self._labelled(n, old, reused=True) for n, old in plan.reused.items()}
@@ -174,6 +180,7 @@ class _Run:
                 lambda n: self._resolved.concurrency(points[n]),
                 len(self._results),
             )
+            self._time_leaders_again()
         finally:
             with self._lock:
                 record = self._record()
@@ -195,6 +202,20 @@ class _Run:
             with self._host_work(), self._lock:
                 self._folder.write_record(self._record())
 
+    def _time_leaders_again(self) -> None:
+        """Give the leading points their `paired` section. It is no part of the journal."""
+        owners = [position for position in sorted(self._results) for _ in self._results[position]]
+        points = [self._config.points[position] for position in owners]
+
+        def report(doing: str, fraction: float) -> None:
+            self._progress.notify(f"The leading points, in turns: {doing}", fraction)
+
+        for rivals in ranked_groups(self._config, self._record().results).by_work.values():
+            for leaders in leading_groups(rivals, lambda n: points[n].device):
+                found = self._resolved.time_in_turns([points[n] for n in leaders], report)
+                for n, paired in zip(leaders, found, strict=True):
+                    self._results[owners[n]] = (replace(rivals[n], paired=paired),)
+
     @contextlib.contextmanager
     def _host_work(self) -> Iterator[None]:
         """Keep one queue's heavy work on this machine out of another queue's timings on it."""
@@ -205,7 +226,10 @@ class _Run:
     def _labelled(self, position: int, found: Sequence[Result], reused: bool) -> tuple[Result, ...]:
         point = self._config.points[position]
         place, path = SweepPoint(dict(point.settings), reused), as_text(point.model)
-        labelled = (replace(r, point=place, model=replace(r.model, path=path)) for r in found)
+        labelled = (
+            replace(r, point=place, model=replace(r.model, path=path), label=self._label or r.label)
+            for r in found
+        )
         return tuple(map(self._config.checker.with_verdicts, labelled))
 
     def _record(self) -> Record:

@@ -1,6 +1,7 @@
 """The models and devices of a config: found, checked against it, and identified by hash."""
 
 import contextlib
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,7 +13,7 @@ from typing import Any
 from profiler_cli.analysis.hardware.device_files import device_files, find_device_file, name_key
 from profiler_cli.commands.pipeline.execute import profile_all
 from profiler_cli.commands.pipeline.find_devices import Finder, open_finder
-from profiler_cli.commands.pipeline.job import jobs_for
+from profiler_cli.commands.pipeline.job import Job, jobs_for, measure_jobs, open_workload
 from profiler_cli.commands.pipeline.load import ModelSource, about, environment, open_sources
 from profiler_cli.commands.pipeline.request import Request, parse_request
 from profiler_cli.commands.sweep.axes import Axis, AxisValue, worded_for_config
@@ -30,7 +31,16 @@ from profiler_cli.core.errors import (
 from profiler_cli.core.options.option import checked, pick
 from profiler_cli.core.options.shared import DeviceArgs, ProfileArgs
 from profiler_cli.core.progress import OnProgress
-from profiler_cli.core.record import Conversion, ModelInfo, Original, Result, Status, Target
+from profiler_cli.core.record import (
+    Conversion,
+    Method,
+    ModelInfo,
+    Original,
+    Paired,
+    Result,
+    Status,
+    Target,
+)
 from profiler_cli.core.text import as_text
 from profiler_cli.core.units import format_shape
 from profiler_cli.core.version import __version__
@@ -41,12 +51,16 @@ from profiler_cli.devices.driver import (
     UnsupportedOptionError,
     resolve_backend,
 )
+from profiler_cli.devices.protocol import ModelWithInputs
 from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.graph.ir.dimensions import ShapeRequest
 from profiler_cli.graph.ir.model import Format, Model
 from profiler_cli.measure.timing.executor import DeviceExecutor
+from profiler_cli.measure.timing.warnings import NOISY, imprecision
 from profiler_cli.transform.convert.cache import hash_files
 from profiler_cli.transform.convert.options import ConversionOptions
+
+_MIN_PAIRED_PROCESSES = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -293,7 +307,8 @@ class ResolvedSweep:
                 if job.rejection:
                     unsuited = job.unmeasured(request.method)
                     return [replace(unsuited, status="unsupported", error=str(job.rejection))]
-                results = list(profile_all([job], request, report, self._eval_configs.scores))
+                found = profile_all([job], request, report, self._eval_configs.scores)
+                results = [_without_noise_figures(result) for _, result in found]
             if model.current_sha256() != model.sha256 or self.key(point) != key:
                 raise DeviceError("The model or its input has changed since the sweep began.")
             return [replace(r, model=replace(r.model, sha256=model.sha256)) for r in results]
@@ -304,6 +319,39 @@ class ResolvedSweep:
             return [self._failed(point, status, cause[:1].upper() + cause[1:])]
         except (DeviceError, OSError) as error:
             return [self._failed(point, "failed", error)]
+
+    def time_in_turns(
+        self, points: Sequence[PointConfig], report: OnProgress
+    ) -> list[Paired | None]:
+        """Time some points of one device again, in turns. Where that fails, they get None."""
+        executor, found = self._devices[points[0].device], list[Paired | None]([None] * len(points))
+        if isinstance(executor, DeviceError):
+            return found
+        with contextlib.suppress(MprofError, OSError), contextlib.ExitStack() as stack:
+            jobs: dict[int, tuple[Job, ModelWithInputs]] = {}
+            for position, point in enumerate(points):
+                model, request = self._models[point.model], self._request(point)
+                if isinstance(model, InputError) or model.current_sha256() != model.sha256:
+                    continue
+                loaded = stack.enter_context(
+                    model.file.at(request.shape_request, *request.variants)
+                )
+                (job,) = jobs_for(loaded, executor, request.backends[0], request.threads)
+                if not job.rejection and executor.device.takes_turns(job.backend):
+                    workload = stack.enter_context(open_workload(loaded, request))
+                    if isinstance(workload, ModelWithInputs):
+                        jobs[position] = job, workload
+            method = _for_turns(self._request(points[0]).method)
+
+            def timed(unit: DeviceExecutor) -> list[Result]:
+                on_unit = [(job.on(unit), workload) for job, workload in jobs.values()]
+                return measure_jobs(on_unit, method, report, is_trial=True)
+
+            for position, result in zip(
+                jobs, executor.hold(timed) if len(jobs) > 1 else (), strict=False
+            ):
+                found[position] = result.paired
+        return found
 
     def _request(self, point: PointConfig) -> Request:
         options = checked({**point.options, **self._flags}, ProfileArgs)
@@ -346,6 +394,21 @@ class ResolvedSweep:
                 blamed = [error for error in errors if error and error.option == f"--{key}"]
                 if blamed and all(errors):
                     choice.place.reject(worded_for_config(blamed[0]))
+
+
+def _for_turns(method: Method) -> Method:
+    """Keep the runs of each process, and use enough processes for an interval."""
+    processes = max(method.processes, _MIN_PAIRED_PROCESSES)
+    runs = method.runs and processes * math.ceil(method.runs / method.processes)
+    return replace(method, processes=processes, runs=runs, target_ci=None, per_op=False)
+
+
+def _without_noise_figures(result: Result) -> Result:
+    """Word the warning about noise alike for all points, so that a report gives it once."""
+    if not (result.latency and result.method) or result.method.target_ci:
+        return result
+    own = imprecision(result.latency, result.method)
+    return replace(result, warnings=tuple(NOISY if w == own else w for w in result.warnings))
 
 
 def _find(choice: AxisValue, find: Finder, is_here: bool) -> DeviceExecutor | DeviceError:

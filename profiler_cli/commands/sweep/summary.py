@@ -1,6 +1,7 @@
 """The best of a sweep's results, among those that did the same work."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from profiler_cli.analysis import caveats
 from profiler_cli.commands.sweep.axes import Axis
@@ -18,19 +19,36 @@ _TRUSTED_FIRST: tuple[Source, ...] = ("measured", "emulated", "estimated")
 _WORK_KEYS = ("dims", "shapes", "inputs", "signature")
 
 
-def summarise(config: SweepConfig, results: Sequence[Result], done: int) -> SweepSummary:
-    """Rank the results. An emulated time never competes with a measured one."""
+class RankedGroups(NamedTuple):
+    """The results that can be ranked against each other."""
+
+    source: Source | None
+    #: The results by their positions, for each kind of work.
+    by_work: dict[tuple[tuple[str, str], ...], dict[int, Result]]
+    #: Why some timed results are in no group.
+    unranked: tuple[str, ...]
+
+
+def ranked_groups(config: SweepConfig, results: Sequence[Result]) -> RankedGroups:
+    """Group the results by their work. An emulated time never competes with a measured one."""
     sources = {result.latency.source for result in results if result.latency}
     source = next((each for each in _TRUSTED_FIRST if each in sources), None)
     timed = {i: r for i, r in enumerate(results) if r.latency and r.latency.source == source}
     unranked = {i: caveat for i, r in timed.items() if (caveat := _guess(r, config))}
     broken = {i: reason for i, r in timed.items() if (reason := _broken_outputs(r))}
     unranked |= broken if len(broken) < len(timed) else {}
-    timed = {i: result for i, result in timed.items() if i not in unranked}
     axes = [axis for axis in config.axes if axis.key in _WORK_KEYS]
     groups: dict[tuple[tuple[str, str], ...], dict[int, Result]] = {}
     for position, result in timed.items():
-        groups.setdefault(tuple(_work(result, axes)), {})[position] = result
+        if position not in unranked:
+            groups.setdefault(tuple(_work(result, axes)), {})[position] = result
+    return RankedGroups(source, groups, tuple(dict.fromkeys(unranked.values())))
+
+
+def summarise(config: SweepConfig, results: Sequence[Result], done: int) -> SweepSummary:
+    """Rank the results."""
+    source, groups, unranked = ranked_groups(config, results)
+    timed = dict(sorted(item for group in groups.values() for item in group.items()))
     goal = config.goal
     # A goal that no guessed size can change, such as a score, is no easier with a smaller input.
     spans_groups = bool(goal and "defaults" not in _goal_metric(goal, results).caveats)
@@ -53,7 +71,7 @@ def summarise(config: SweepConfig, results: Sequence[Result], done: int) -> Swee
         chosen=next(iter(chosen), None),
         must_pass=config.must_pass,
         rankings=rankings,
-        unranked=tuple(dict.fromkeys(unranked.values())),
+        unranked=unranked,
     )
 
 
@@ -113,6 +131,8 @@ def _choose(goal: str, group: Mapping[int, Result]) -> tuple[int, ...]:
         if passes_budgets(result) and (value := metric.read(result)) is not None:
             if metric.unit == "per_s":
                 standings[position] = ranking.by_throughput(result)
+            elif goal == "latency":
+                standings[position] = ranking.by_latency(result)
             elif metric.unit == "ms":
                 standings[position] = ranking.by_time(result, value)
             else:

@@ -10,6 +10,7 @@ from profiler_cli.core.options.shared import (
     OPTIONS,
     AccessArgs,
     BudgetArgs,
+    LabelArgs,
     ShapeArgs,
     SourceArgs,
     VariantArgs,
@@ -20,7 +21,7 @@ from profiler_cli.core.validation import Texts
 
 
 @option_group()
-class InspectArgs(ShapeArgs, VariantArgs, SourceArgs, BudgetArgs, total=False):
+class InspectArgs(ShapeArgs, VariantArgs, SourceArgs, BudgetArgs, LabelArgs, total=False):
     trust: Annotated[bool, OPTIONS["trust"]]
     read_weights: Annotated[bool, Option(SWITCH)]
     """Show each layer's sparsity, compressed size, and MACs left when zeros are skipped.
@@ -35,6 +36,7 @@ class EvaluateArgs(
     VariantArgs,
     SourceArgs,
     BudgetArgs,
+    LabelArgs,
     AccessArgs,
     shared.LabArgs,
     total=False,
@@ -52,15 +54,13 @@ class CompareArgs(shared.ProfileArgs, total=False):
     max_slowdown: Annotated[float | None, Option(kind.PERCENT, "5%")]
     """The largest slowdown that B may have. Exit with 0 if B is within it, 1 if not, and 4 if the
     timings are too noisy to decide."""
-    time_limit_s: Annotated[float | None, Option(SECONDS, "5m")]
-    """How long --max-slowdown may add processes to reach a verdict. Default: 5m."""
     allow_mismatch: Annotated[bool, Option(SWITCH)]
     """Accept a record from another CPU model, phone, OS build or runtime version. Also let
     --max-slowdown gate on A and B when their data, sizes or settings differ."""
 
 
 @option_group()
-class SweepArgs(shared.QualityArgs, BudgetArgs, shared.LabArgs, AccessArgs, total=False):
+class SweepArgs(shared.QualityArgs, BudgetArgs, LabelArgs, shared.LabArgs, AccessArgs, total=False):
     fresh: Annotated[bool, Option(SWITCH)]
     """Measure every point again, and keep the old record."""
     resume: Annotated[bool, Option(SWITCH)]
@@ -96,7 +96,7 @@ class TrainingArgs(TypedDict, total=False):
 
 @option_group()
 class EstimateArgs(
-    ShapeArgs, VariantArgs, SourceArgs, TrainingArgs, BudgetArgs, AccessArgs, total=False
+    ShapeArgs, VariantArgs, SourceArgs, TrainingArgs, BudgetArgs, LabelArgs, AccessArgs, total=False
 ):
     device: Annotated[shared.Paths, Option(TEXT, "NAME[,NAME...]", commas=True)]
     """A device file, or a name from "mprof devices --known". Repeatable, and required."""

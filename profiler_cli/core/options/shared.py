@@ -35,6 +35,7 @@ _CORES = WORDS._replace(json_type=("string", "number"))
 _BATCH = ValueType(units.parse_batch, json_type="integer")
 _DIMENSION = ValueType(units.parse_whole, json_type="integer")
 _SHAPE = ValueType(units.parse_shape, json_type=("string", "array", "integer"))
+_TARGET_CI = kind.PERCENT._replace(check=validation.fraction)
 _THREADS = COUNT._replace(check=partial(validation.counts, maximum=1024))
 
 
@@ -147,6 +148,13 @@ class TimingArgs(TypedDict, total=False):
     """Warm-up inferences in each process. Default: until the timings settle."""
     processes: Annotated[int | None, Option(kind.count(1, 10000), "N", replay=False)]
     """Fresh processes for each result. Default: 5."""
+    target_ci: Annotated[float | None, Option(_TARGET_CI, "2%", replay=False)]
+    """Add processes until the 95% interval is within this much, or --time-limit is up."""
+    time_limit_s: Annotated[float | None, Option(SECONDS, "5m", replay=False)]
+    """How long --target-ci, or a gate, may add processes. Default: 5m."""
+    interleave: Annotated[bool, Option(SWITCH, flag="--no-interleave", replay=False)]
+    """Load one model at a time. By default, those on one device take short turns, so that the
+    machine's drift cancels. In Python or a sweep, set interleave to false."""
     interval_ms: Annotated[float | None, Option(kind.MILLISECONDS, "33ms")]
     """Start an inference this often, as a camera would. Default: back to back."""
     duration_s: Annotated[float | None, Option(SECONDS, "5m")]
@@ -202,6 +210,14 @@ class BudgetArgs(TypedDict, total=False):
     pass a budget or a gate."""
 
 
+@option_group("Output")
+class LabelArgs(TypedDict, total=False):
+    """What a run is called."""
+
+    label: Annotated[str | None, Option(TEXT._replace(check=validation.text), "TEXT")]
+    """Name this run in its record, and in the history that "mprof report" shows."""
+
+
 @option_group("Waiting and trust")
 class AccessArgs(TypedDict, total=False):
     """What a command may wait for, run and erase."""
@@ -232,6 +248,7 @@ class ProfileArgs(
     TimingArgs,
     QualityArgs,
     BudgetArgs,
+    LabelArgs,
     AccessArgs,
     LabArgs,
 ):

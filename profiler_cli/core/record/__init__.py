@@ -58,6 +58,7 @@ from profiler_cli.core.record.timings import (
     Footprint,
     Latency,
     Method,
+    Paired,
     ProcessSummary,
     Share,
     Source,
@@ -68,7 +69,11 @@ from profiler_cli.core.record.verdicts import (
     BudgetVerdict,
     Comparison,
     Gate,
+    History,
+    HistoryEntry,
     LatencyRatio,
+    LayerChange,
+    LayerMatch,
     MustPass,
     OutputDifference,
     Ranking,
@@ -146,6 +151,10 @@ class Result:
     """The data and the metrics behind `quality`."""
     weights: WeightFigures | None = None
     """What `inspect --weights` found in the weights."""
+    paired: Paired | None = None
+    """The result's speed relative to those with which it took turns."""
+    label: str | None = None
+    """The name that `--label` gave the run."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -162,6 +171,8 @@ class Record:
     """What `sweep` found. Absent otherwise."""
     calibrations: tuple[Calibrated, ...] | None = None
     """What `calibrate` fitted. Absent otherwise."""
+    histories: tuple[History, ...] | None = None
+    """What `report` found in several records of one model. Absent otherwise."""
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `--format json` prints, as plain lists and dictionaries."""

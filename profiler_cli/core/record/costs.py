@@ -120,6 +120,8 @@ class ModelInfo:
     """What else mprof had to guess: which signature is meant, or how a rewritten copy scales."""
     bundle_bytes: int | None = None
     """The size on disk of the bundle that holds the model, when the whole bundle was named."""
+    commit: str | None = None
+    """The Git commit that was checked out in the model's folder. The file itself may be newer."""
 
     def __post_init__(self) -> None:
         """Fill `guessed_dims` in a record from a release that lacked the field."""

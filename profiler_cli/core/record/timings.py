@@ -1,5 +1,6 @@
 """The sections of the record that come from running a model."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -78,7 +79,7 @@ class Method:
     """The settings of a measurement. Null stands for the default rule."""
 
     processes: int
-    """The fresh processes that were planned."""
+    """The fresh processes that ran. For a failure, those that were planned."""
     runs: int | None = None
     """Timed inferences over all processes."""
     warmup: int | None = None
@@ -107,6 +108,12 @@ class Method:
     """The inputs whose values mprof generated."""
     pixels: str | None = None
     """How the images of `--calibration` and `--data` were scaled, if `--pixels` said."""
+    target_ci: float | None = None
+    """Processes were added until half the 95% interval was this fraction of the mean."""
+    time_limit_s: float | None = None
+    """The time that adding processes was allowed."""
+    interleave: bool = False
+    """Whether the model could take turns with others on its device."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -212,6 +219,23 @@ class Latency:
     vendors' programs are not checked."""
     flaws: tuple[str, ...] = ()
     """Why these times may be too short. They then decide nothing without `--accept unmeasured`."""
+
+    def log_times(self, statistic: Literal["median", "mean"]) -> list[float]:
+        """Return the log of each process's median or mean, or nothing if one is unknown."""
+        times = [getattr(process, f"{statistic}_ms") for process in self.processes]
+        return [] if None in times else [math.log(max(ms, 1e-9)) for ms in times]
+
+
+@dataclass(frozen=True, slots=True)
+class Paired:
+    """A result's speed relative to the others with which it took turns, free of drift."""
+
+    group: str
+    """An id that those results share."""
+    ratios: tuple[float, ...]
+    """For each set of fresh processes, this result's time over the group's geometric mean."""
+    group_ms: float
+    """The geometric mean of the group's `latency.median_ms`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ from profiler_cli.core.record.timings import Source
 Unit = Literal["ms", "bytes", "count", "per_s", "fraction", "db", "number"]
 Verdict = Literal["pass", "fail", "inconclusive"]
 Scope = Literal["activations", "bundle"]
+LayerMatch = Literal["name", "structure", "added", "removed", "remainder"]
 MustPass = Literal["all", "one"]
 
 
@@ -51,6 +52,8 @@ class LatencyRatio:
     """`paired` for interleaved processes, and `welch` when a side is a stored record."""
     statistic: Literal["median", "mean"]
     """What stands for a process: its `median`, or its `mean` where a program prints no more."""
+    in_turns: bool = False
+    """Whether both were loaded at once and took short turns, and not a whole process each."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +71,35 @@ class OutputDifference:
     for generated inputs to a model whose ranges such inputs set."""
     peak: float | None = None
     """The largest magnitude in A's output."""
+
+
+@dataclass(frozen=True, slots=True)
+class LayerChange:
+    """How the time of a layer, or of some that a runtime fused, changed from A to B."""
+
+    name: str
+    """The costliest of the layers, by its name in B. For one that was removed, its name in A."""
+    op: str
+    """Its operator."""
+    a_ms: float
+    """The layers' fraction of A's operator times, multiplied by A's latency. 0 if A lacks them."""
+    b_ms: float
+    """The same for B."""
+    match: LayerMatch
+    """How the layer was found in both: by `name` or by `structure`. Otherwise it was `added` or
+    `removed`. The last row is the `remainder`: the runtime's own work, which is no layer's."""
+    a_name: str | None = None
+    """The layer's name in A."""
+    a_op: str | None = None
+    """Its operator in A."""
+    a_macs: int | None = None
+    """The layers' MACs in A."""
+    b_macs: int | None = None
+    """The layers' MACs in B."""
+    a_shape: tuple[int | None, ...] | None = None
+    """The shape of the layer's first output in A."""
+    b_shape: tuple[int | None, ...] | None = None
+    """The same in B."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +135,31 @@ class Comparison:
     """What to know before trusting the comparison."""
     same_work: bool = True
     """False when the two differ in their data, their batch or a size that was set."""
+    layers: tuple[LayerChange, ...] | None = None
+    """Under `--per-op` or for a failed gate, each layer's change, the largest first. The rows add
+    up to `latency.a_ms` and `latency.b_ms`."""
+
+
+@dataclass(frozen=True, slots=True)
+class HistoryEntry:
+    """One result of a history."""
+
+    result: int
+    """Its position in `results`."""
+    ratio: float | None = None
+    """Its latency over that of the last timed entry before it. Null for the first."""
+    interval: tuple[float, float] | None = None
+    """The ratio's 99% interval, by Welch's t. Null when either has one process."""
+    exceeds_noise: bool = False
+    """Whether the change is clearly more than the noise within runs, and between them."""
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    """Results of one model at one setting, from several records."""
+
+    entries: tuple[HistoryEntry, ...]
+    """In order of time."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,19 +8,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
+from typing import cast
 
 from profiler_cli.analysis.hardware.device_files import DeviceFile, find_device_file
 from profiler_cli.core.errors import DeviceError, InputError, MprofError, listing
 from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.devices import driver
 from profiler_cli.devices.android import finding
-from profiler_cli.devices.protocol import ModelWithInputs
+from profiler_cli.devices.protocol import ModelWithInputs, OnReport, RunReport
 from profiler_cli.devices.remote import programs
 from profiler_cli.devices.remote.agent_build import find_platform
 from profiler_cli.devices.remote.file_cache import ROOT, RemoteFileCache
 from profiler_cli.devices.remote.hardware import choose_cores, read_conditions
 from profiler_cli.devices.remote.runtime_libs import RuntimeLibraries
-from profiler_cli.devices.remote.session import RemoteSession, stop_runner
+from profiler_cli.devices.remote.session import RemoteSession, run_in_turns, stop_runner
+from profiler_cli.devices.scenarios import TurnScenario
 from profiler_cli.devices.transport import shell
 from profiler_cli.devices.transport.adb.select import choose_adb_backend
 from profiler_cli.devices.transport.base import Transport
@@ -191,6 +193,17 @@ class _Phone(driver.Device):
 
     def runs_sets(self, backend: driver.ResolvedBackend) -> bool:
         return backend.runner == programs.AGENT
+
+    def takes_turns(self, backend: driver.ResolvedBackend) -> bool:
+        return backend.runner == programs.AGENT
+
+    def run_in_turns(
+        self,
+        sessions: Sequence[driver.Session],
+        scenarios: Sequence[TurnScenario],
+        on_progress: OnReport,
+    ) -> list[RunReport]:
+        return run_in_turns(cast(Sequence[RemoteSession], sessions), scenarios, on_progress)
 
     def runtime_version(self, runtime: str, backend: driver.ResolvedBackend) -> str | None:
         libraries = self._libraries()

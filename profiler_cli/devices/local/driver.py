@@ -7,17 +7,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib import metadata
 from importlib.util import find_spec
+from typing import cast
 
 from profiler_cli.core.errors import InputError, listing
 from profiler_cli.core.runtimes import RUNTIMES
 from profiler_cli.core.units import MAX_DEFAULT_THREADS
 from profiler_cli.devices import driver
-from profiler_cli.devices.local import accelerators, machine
+from profiler_cli.devices.local import accelerators, machine, turns
 from profiler_cli.devices.local.accelerators import ACCELERATORS
 from profiler_cli.devices.local.checks import check_machine
 from profiler_cli.devices.local.meters import find_meter
 from profiler_cli.devices.local.session import LocalSession
-from profiler_cli.devices.protocol import ModelWithInputs
+from profiler_cli.devices.protocol import ModelWithInputs, OnReport, RunReport
+from profiler_cli.devices.scenarios import TurnScenario
 
 _NAMES = re.compile(r"cpu|npu|delegate|(gpu|cuda)(:\d{1,3})?")
 _ACCELERATORS_BY_NAME = {
@@ -92,6 +94,19 @@ class _LocalDevice(driver.Device):
 
     def runs_sets(self, backend: driver.ResolvedBackend) -> bool:
         return True
+
+    def takes_turns(self, backend: driver.ResolvedBackend) -> bool:
+        return turns.CAN_PAUSE
+
+    def run_in_turns(
+        self,
+        sessions: Sequence[driver.Session],
+        scenarios: Sequence[TurnScenario],
+        on_progress: OnReport,
+    ) -> list[RunReport]:
+        own = cast(Sequence[LocalSession], sessions)
+        reports = turns.run_in_turns(list(map(LocalSession.command, own, scenarios)), on_progress)
+        return list(map(LocalSession.conclude, own, reports))
 
     def runtime_version(self, runtime: str, backend: driver.ResolvedBackend) -> str | None:
         version = _installed_version(RUNTIMES[runtime].module)

@@ -1,38 +1,23 @@
-"""Run the host runner in a process on this machine, and read what its runtime logs.
+"""Run a workload in the host runner, and read what its runtime logs.
 
 The log is the only source for some facts: which adapter was used, which nodes stayed on the CPU,
 and why the GPU failed.
 """
 
-import contextlib
-import os
-import queue
 import re
-import subprocess
 import sys
-import tempfile
-import threading
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import IO
 from urllib.parse import quote
-
-import psutil
 
 from profiler_cli.core.paths import RUNNERS
 from profiler_cli.devices import watchdog
 from profiler_cli.devices.driver import Adapter, ResolvedBackend, Session
 from profiler_cli.devices.local.accelerators import software_rejection
-from profiler_cli.devices.local.machine import runner_environment
+from profiler_cli.devices.local.process import RunnerCommand, run_process
 from profiler_cli.devices.protocol import ModelWithInputs, OnReport, RunReport, runner_flags
 from profiler_cli.devices.scenarios import Scenario
 from profiler_cli.devices.vendor_tools.base import read_delegation
 
-_EXIT_GRACE_S = 5.0
-_MAX_LOG_BYTES = 1 << 20
-# A process can touch a few GB a second, so it overshoots a limit by about 100 MB at most.
-_MEMORY_SLICE_S = 0.025
 _SELECTED = re.compile(r"Selected adapter: (.*?), arch=.*adapterType=(.*)")
 _DECLINED = re.compile(r"not supported by GPU delegate:\n(.*?)\n\w+ operations will run", re.S)
 # WebGPU logs a failed call later, and the inference may continue without a result.
@@ -54,87 +39,6 @@ _COPIES = {
 }
 
 
-def run_process(
-    command: Sequence[str],
-    folder: Path,
-    scenario: Scenario,
-    on_progress: OnReport,
-    variables: Mapping[str, str] | None = None,
-) -> RunReport:
-    """Run a runner to its end. A crash or a hang becomes the report's status."""
-    report, environment = RunReport(), {**(variables or {}), **runner_environment()}
-    with (
-        tempfile.TemporaryFile() as log,
-        subprocess.Popen(
-            command,
-            cwd=folder,
-            env=environment,
-            stdin=subprocess.PIPE,  # never written: the runner exits when it closes
-            stdout=subprocess.PIPE,
-            stderr=log,
-            start_new_session=True,  # only mprof gets Ctrl-C, so it cannot look like a crash
-        ) as process,
-    ):
-        try:
-            _volunteer_for_oom_killer(process.pid)
-            _follow(process, report, scenario, on_progress)
-            if report.status is None:
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    process.wait(_EXIT_GRACE_S)
-            code = process.returncode
-        finally:
-            process.kill()
-            process.wait()
-        report.log = _log_tail(log)
-    watchdog.explain_exit(report, code, report.log.rpartition("\n")[2][-2000:])
-    return report
-
-
-def _follow(
-    process: subprocess.Popen[bytes], report: RunReport, scenario: Scenario, on_progress: OnReport
-) -> None:
-    lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    threading.Thread(target=_read_lines, args=(process.stdout, lines), daemon=True).start()
-    deadline, max_bytes = watchdog.Deadline(scenario), scenario.max_memory_bytes
-    while report.status is None:
-        with contextlib.suppress(queue.Empty):
-            line = lines.get(timeout=_MEMORY_SLICE_S if max_bytes else watchdog.SLICE_S)
-            if not line.endswith(b"\n"):  # the end of the output, perhaps in mid-line
-                return
-            deadline.note_progress()
-            report.read(line.decode(errors="replace"))
-        on_progress(report)
-        deadline.enforce(report)
-        if max_bytes and (used := _resident_bytes(process.pid)) > max_bytes:
-            report.fail("out_of_memory", watchdog.over_memory_limit(used, max_bytes))
-
-
-def _resident_bytes(pid: int) -> int:
-
-    try:
-        return int(psutil.Process(pid).memory_info().rss)
-    except psutil.Error:
-        return 0
-
-
-def _read_lines(stream: IO[bytes], lines: queue.SimpleQueue[bytes]) -> None:
-    with contextlib.suppress(ValueError):  # the pipe is closed under us when the run is cut short
-        for line in stream:
-            lines.put(line)
-    lines.put(b"")
-
-
-def _volunteer_for_oom_killer(pid: int) -> None:
-    """When memory runs out, have Linux kill the runner and not mprof or another program."""
-    with contextlib.suppress(OSError):
-        Path(f"/proc/{pid}/oom_score_adj").write_text("1000")
-
-
-def _log_tail(log: IO[bytes]) -> str:
-    log.seek(max(0, log.seek(0, os.SEEK_END) - _MAX_LOG_BYTES))
-    return watchdog.without_colour(log.read().decode(errors="replace")).strip()
-
-
 @dataclass
 class LocalSession(Session):
     """A workload on one processor of this machine."""
@@ -144,15 +48,22 @@ class LocalSession(Session):
 
     def run(self, scenario: Scenario, on_progress: OnReport) -> RunReport:
         """Run the host runner to its end."""
+        return self.conclude(run_process(self.command(scenario), on_progress))
+
+    def command(self, scenario: Scenario) -> RunnerCommand:
+        """Return what starts the host runner."""
         # Symlinks stay unresolved: external data lies beside the link, not beside its target.
         flags = runner_flags(self.workload, scenario, lambda path: str(path.absolute()))
-        command = [sys.executable, "-m", "host", "--exit-with-stdin", *flags, *self._flags()]
+        words = [sys.executable, "-m", "host", "--exit-with-stdin", *flags, *self._flags()]
         # WebGPU would fall back to a software adapter if it could not use the real one.
         adapter = self.backend.adapter
         is_hardware = adapter and adapter.kind != "software"
         variables = {"VK_LOADER_DRIVERS_DISABLE": "*lvp*,*swiftshader*"} if is_hardware else {}
-        report = run_process(command, RUNNERS, scenario, on_progress, variables)
-        if self.backend.accelerator != "cpu":
+        return RunnerCommand(words, RUNNERS, scenario, variables)
+
+    def conclude(self, report: RunReport) -> RunReport:
+        """Add what only the runtime's log says."""
+        if self.backend.accelerator != "cpu" and report.status:
             self._read_failure(report)
             self._read_adapter(report)
             self._read_delegation(report)

@@ -112,7 +112,7 @@ def build(platform: Platform, program: Path, notify: Notify) -> None:
     if platform.system == "linux":
         abi = "gnueabihf" if platform.processor == ARM32 else "gnu"
         target = f"{platform.processor.machine}-linux-{abi}.{_OLDEST_GLIBC}"
-        flags = (*_C_FLAGS, "-D_POSIX_C_SOURCE=200809L", "-s", "-o", program)
+        flags = (*_C_FLAGS, "-s", "-o", program)
         zig.run("cc", "-target", target, *flags, *sources, "-ldl")
     else:
         with scratch_folder() as scratch:

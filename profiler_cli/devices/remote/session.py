@@ -1,8 +1,9 @@
-"""Run one process on a remote device, and make sure that it ends."""
+"""Run a process on a remote device, or several in turns, and make sure that they end."""
 
 import contextlib
 import re
 import shlex
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from profiler_cli.core.errors import DeviceError
@@ -12,7 +13,7 @@ from profiler_cli.devices.protocol import OnReport, RunReport
 from profiler_cli.devices.remote.file_cache import ROOT, RemoteFileCache
 from profiler_cli.devices.remote.hardware import read_conditions
 from profiler_cli.devices.remote.programs import RemoteProgram
-from profiler_cli.devices.scenarios import DatasetScenario, ProfileScenario, Scenario
+from profiler_cli.devices.scenarios import DatasetScenario, ProfileScenario, Scenario, TurnScenario
 from profiler_cli.devices.transport import shell
 from profiler_cli.devices.transport.base import CONNECT_TIMEOUT_S, Transport
 from profiler_cli.devices.watchdog import Deadline, explain_exit
@@ -31,6 +32,24 @@ class _TimeIsUpError(Exception):
     """Stops following a process whose deadline has passed."""
 
 
+class _RunnerOutput:
+    """What one runner has printed: its report, and the lines outside the protocol."""
+
+    def __init__(self, scenario: Scenario, on_progress: OnReport) -> None:
+        self.report, self.deadline, self._on_progress = RunReport(), Deadline(scenario), on_progress
+        self.log: list[str] = []
+
+    def read(self, line: str | None) -> None:
+        if line is not None and self.report.read(line):
+            self.deadline.note_progress()
+        elif line is not None and len(self.log) < _MAX_LOG_LINES:
+            self.log.append(line)
+        self._on_progress(self.report)
+        self.deadline.enforce(self.report)
+        if self.report.status == "timeout":
+            raise _TimeIsUpError
+
+
 @dataclass
 class RemoteSession(Session):
     """A device to which a program and a workload have been pushed."""
@@ -47,48 +66,34 @@ class RemoteSession(Session):
 
     def run(self, scenario: Scenario, on_progress: OnReport) -> RunReport:
         """Run the program to its end, and pull the files that it wrote."""
-        report, deadline = RunReport(), Deadline(scenario)
         scratch = self.cache.scratch_folder() if scenario.folder else None
         try:
-            script = self._script(self.program.command(scenario, scratch))
+            words = self._command(scenario, scratch)
         except UnsupportedOptionError as error:
             return RunReport(status="unsupported", error=str(error))
         if isinstance(scenario, DatasetScenario) and scratch:
             files = {path.name: path for path in scenario.folder.glob("input_*")}
             self.cache.push_all(files, scratch, "the data")
-        log: list[str] = []
-        status = None
-
-        def on_line(line: str | None) -> None:
-            if line is not None and report.read(line):
-                deadline.note_progress()
-            elif line is not None and len(log) < _MAX_LOG_LINES:
-                log.append(line)
-            on_progress(report)
-            deadline.enforce(report)
-            if report.status == "timeout":
-                raise _TimeIsUpError
-
-        try:
-            with contextlib.suppress(_TimeIsUpError):
-                status = shell.follow(self.transport, script, on_line)
-        finally:
-            if status is None:
-                with contextlib.suppress(DeviceError):
-                    stop_runner(self.transport)
-        if status and report.status is None:
-            log += self._logcat()
-        report = self.program.conclude(report, "\n".join(log), status or 0)
-        if status is not None:
-            code = -shell.signal_in(status) or status
-            messages = [line for line in log if not _SHELL_ON_SIGNAL.fullmatch(line)]
-            explain_exit(report, code, messages[-1] if messages else "")
+        output = _RunnerOutput(scenario, on_progress)
+        status = _follow(self.transport, words, output.read)
+        if status and output.report.status is None:
+            output.log += self._logcat()
+        report = self._conclude(output, status)
         if scenario.folder:
             if report.status == "ok":
                 for name in self._outputs(scenario, report, scratch):
                     self.transport.pull(f"{scratch}/{name}", scenario.folder / name)
             # Neither the user's data nor a profiler's copy of the weights stays on a shared phone.
             shell.run(self.transport, f"rm -rf {scratch}")
+        return report
+
+    def _conclude(self, output: _RunnerOutput, status: int | None) -> RunReport:
+        """Complete the report of a process that has ended, or with no status, was stopped."""
+        report = self.program.conclude(output.report, "\n".join(output.log), status or 0)
+        if status is not None:
+            code = -shell.signal_in(status) or status
+            messages = [line for line in output.log if not _SHELL_ON_SIGNAL.fullmatch(line)]
+            explain_exit(report, code, messages[-1] if messages else "")
         return report
 
     def _outputs(self, scenario: Scenario, report: RunReport, scratch: str | None) -> list[str]:
@@ -99,7 +104,8 @@ class RemoteSession(Session):
         sets = scenario.sets if isinstance(scenario, DatasetScenario) else 1
         return [f"output_{index}.bin" for index in range(len(report.outputs) // sets)]
 
-    def _script(self, command: list[str]) -> str:
+    def _command(self, scenario: Scenario, scratch: str | None) -> list[str]:
+        command = self.program.command(scenario, scratch)
         folders = self.program.library_folders
         variables = {
             "LD_LIBRARY_PATH": ":".join(folders),
@@ -109,7 +115,7 @@ class RemoteSession(Session):
         words = ["env", *(f"{name}={value}" for name, value in variables.items()), *command]
         if self.cores:
             words = ["taskset", f"{sum(1 << core for core in self.cores):x}", *words]
-        return f"cd {ROOT} && exec {shlex.join(['sh', '-c', _LAUNCH, 'sh', *words])}"
+        return words
 
     def _logcat(self) -> list[str]:
         """Return the last error that the process wrote to Android's log."""
@@ -117,6 +123,52 @@ class RemoteSession(Session):
         errors = re.findall(r"(?m)^[EF]/.*?: (.+)$", text)
         # The crash handler's line comes after the reason, and says no more than the exit status.
         return [error for error in errors if not error.startswith("Fatal signal")][-1:]
+
+
+def run_in_turns(
+    sessions: Sequence[RemoteSession], scenarios: Sequence[TurnScenario], on_progress: OnReport
+) -> list[RunReport]:
+    """Have the agent start a runner for each session, and give the turns on the device itself."""
+    agent, words = sessions[0].program.command(scenarios[0], None)[0], []
+    for session, scenario in zip(sessions, scenarios, strict=True):
+        words += ["--conduct", *session._command(scenario, None)]
+    outputs = [_RunnerOutput(scenario, on_progress) for scenario in scenarios]
+    by_line = {f"@mprof side {number}": output for number, output in enumerate(outputs)}
+    active = outputs[0]
+
+    def on_line(line: str | None) -> None:
+        nonlocal active
+        if line in by_line:
+            active.deadline.pause()
+            active = by_line[line]
+            active.deadline.resume()
+        else:
+            active.read(line)
+
+    status = _follow(sessions[0].transport, [agent, *words], on_line)
+    # The conductor exits as the last runner that it named did.
+    return [
+        session._conclude(output, status if output is active else 0)
+        if output is active or output.report.status
+        else output.report
+        for session, output in zip(sessions, outputs, strict=True)
+    ]
+
+
+def _follow(
+    transport: Transport, words: Sequence[str], on_line: Callable[[str | None], None]
+) -> int | None:
+    """Run a command to its end and return its status, or stop it when its time is up."""
+    script = f"cd {ROOT} && exec {shlex.join(['sh', '-c', _LAUNCH, 'sh', *words])}"
+    status = None
+    try:
+        with contextlib.suppress(_TimeIsUpError):
+            status = shell.follow(transport, script, on_line)
+    finally:
+        if status is None:
+            with contextlib.suppress(DeviceError):
+                stop_runner(transport)
+    return status
 
 
 def stop_runner(transport: Transport) -> None:

@@ -8,12 +8,12 @@ queues at every unit, and withdraws from the others once it has one.
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, wait
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from profiler_cli.analysis.hardware.device_files import name_key
 from profiler_cli.core.errors import DeviceError
@@ -22,7 +22,7 @@ from profiler_cli.core.progress import awaited, waiting_for
 from profiler_cli.core.record import Conditions, Energy, Method, Target
 from profiler_cli.devices import driver
 from profiler_cli.devices.protocol import ModelWithInputs, OnReport, RunReport
-from profiler_cli.devices.scenarios import DatasetScenario, Scenario
+from profiler_cli.devices.scenarios import DatasetScenario, Scenario, TurnScenario
 from profiler_cli.measure.lab.client import JobLostError, LabClient, LabJob, Unit
 from profiler_cli.measure.lab.discovery import DeviceDiscovery
 from profiler_cli.measure.lab.file_cache import Bundle, packed
@@ -52,6 +52,9 @@ class LabDevice(driver.Device):
     def runs_sets(self, backend: driver.ResolvedBackend) -> bool:
         return bool(self._ask("runs_sets", backend))
 
+    def takes_turns(self, backend: driver.ResolvedBackend) -> bool:
+        return bool(self._ask("takes_turns", backend))
+
     def runtime_version(self, runtime: str, backend: driver.ResolvedBackend) -> str | None:
         version: str | None = self._ask("runtime_version", runtime, backend)
         return version
@@ -77,6 +80,15 @@ class LeasedLabDevice(LabDevice):
         finally:
             with contextlib.suppress(JobLostError, DeviceError):
                 self._job.call("close", number)
+
+    def run_in_turns(
+        self,
+        sessions: Sequence[driver.Session],
+        scenarios: Sequence[TurnScenario],
+        on_progress: OnReport,
+    ) -> list[RunReport]:
+        numbers = [session.number for session in cast(Sequence[_Session], sessions)]
+        return list(self._job.call("run_in_turns", numbers, scenarios, on_progress=on_progress))
 
     def free_memory_bytes(self) -> int | None:
         free: int | None = self._job.call("free_memory_bytes")

@@ -23,7 +23,7 @@ from profiler_cli.core.units import format_duration
 from profiler_cli.devices import driver
 from profiler_cli.devices.protocol import ModelWithInputs, OnReport, RunReport
 from profiler_cli.devices.registry import find_devices
-from profiler_cli.devices.scenarios import Scenario
+from profiler_cli.devices.scenarios import Scenario, TurnScenario
 from profiler_cli.measure.lab import file_cache, messages
 from profiler_cli.measure.lab.dask_settings import Worker, distributed
 from profiler_cli.measure.lab.messages import DeviceRequest
@@ -66,11 +66,14 @@ class DeviceService:
         self._stack.close()
 
     def place(self, runtime: str, requested: driver.RequestedBackend) -> driver.ResolvedBackend:
-        """Forward to the device, as do the next four methods."""
+        """Forward to the device, as do the next five methods."""
         return self._device.place(runtime, requested)
 
     def runs_sets(self, backend: driver.ResolvedBackend) -> bool:
         return self._device.runs_sets(backend)
+
+    def takes_turns(self, backend: driver.ResolvedBackend) -> bool:
+        return self._device.takes_turns(backend)
 
     def runtime_version(self, runtime: str, backend: driver.ResolvedBackend) -> str | None:
         return self._device.runtime_version(runtime, backend)
@@ -106,6 +109,11 @@ class DeviceService:
         report = self._sessions[session][0].run(here, self._on_progress)
         after = file_cache.files_in(folder)
         return report, {name: after[name].stat().st_size for name in after.keys() - before.keys()}
+
+    def run_in_turns(self, sessions: list[int], scenarios: list[TurnScenario]) -> list[RunReport]:
+        """Give the turns here, where no network lies between them."""
+        own = [self._sessions[number][0] for number in sessions]
+        return self._device.run_in_turns(own, scenarios, self._on_progress)
 
     def energy(self, deployment: Deployment, method: Method, threads: int) -> Energy | None:
         """Run the whole energy pass here, since the meter and the runner must share a clock."""

@@ -49,7 +49,13 @@ def trial_method(method: Method, trials: Sequence[BatchTrial], batch: int) -> Me
     rates = [trial.throughput_per_s for trial in trials if trial.throughput_per_s]
     runs = min(int(_TRIAL_S * rates[-1] / batch), 1000) if rates else 1
     short = replace(
-        method, processes=1, interval_ms=None, duration_s=None, per_op=False, energy=False
+        method,
+        processes=1,
+        target_ci=None,
+        interval_ms=None,
+        duration_s=None,
+        per_op=False,
+        energy=False,
     )
     return replace(short, runs=max(runs, 1), warmup=runs // 3)
 

@@ -15,13 +15,13 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 
 from profiler_cli.core.errors import DeviceError
+from profiler_cli.core.intervals import welch_margin
 from profiler_cli.core.record import Energy, Method, Result
 from profiler_cli.devices.driver import Meter, MeterReading
 from profiler_cli.devices.protocol import RunReport
 from profiler_cli.devices.scenarios import LatencyScenario
 from profiler_cli.measure.timing.executor import Deployment, DeviceExecutor
 from profiler_cli.measure.timing.run import Measurement
-from profiler_cli.measure.timing.statistics import welch_margin
 
 #: The fraction of a window that is skipped first, while the clocks and the meter catch up.
 _SETTLING_FRACTION = 0.5

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
+from statistics import fmean
 from typing import TypeVar
 
 from profiler_cli.core.errors import DeviceError
@@ -17,7 +18,7 @@ from profiler_cli.core.record import Conditions, Target
 from profiler_cli.devices import driver
 from profiler_cli.devices.protocol import ModelWithInputs, OnReport, RunReport
 from profiler_cli.devices.registry import find_devices
-from profiler_cli.devices.scenarios import DatasetScenario, LatencyScenario, Scenario
+from profiler_cli.devices.scenarios import DatasetScenario, Scenario, TurnScenario
 from profiler_cli.measure.timing.lock import device_lock
 
 _T = TypeVar("_T")
@@ -39,6 +40,12 @@ class Process:
     throttled: bool | None = None
     retries: int = 0
 
+    @property
+    def mean_ms(self) -> float:
+        """The mean time of its inferences."""
+        summary = self.report.summary
+        return summary.mean_ms if summary else fmean(self.report.samples_ns) / 1e6
+
 
 @dataclass(frozen=True, slots=True)
 class Deployment:
@@ -46,14 +53,6 @@ class Deployment:
 
     workload: ModelWithInputs
     backend: driver.ResolvedBackend
-
-
-class RunsInterrupted(KeyboardInterrupt):
-    """Ctrl-C, with the processes that had taken samples by then."""
-
-    def __init__(self, processes: Sequence[Process]) -> None:
-        super().__init__()
-        self.processes = processes
 
 
 class DeviceExecutor:
@@ -98,29 +97,6 @@ class DeviceExecutor:
         """Run one process. Its failure is in the report, but a device's raises DeviceError."""
         with self.lease() as lease:
             return lease.run(deployment, scenario, on_progress).report
-
-    def run_all(
-        self,
-        deployment: Deployment,
-        scenarios: Sequence[LatencyScenario],
-        on_progress: Callable[[int, RunReport], None],
-    ) -> list[Process]:
-        """Run processes in turn, up to the first that fails. DeviceError ends them all."""
-        done: list[Process] = []
-        with self.lease() as lease:
-            for scenario in scenarios:
-                reconnections = lease.reconnections
-                try:
-                    process = lease.run(deployment, scenario, partial(on_progress, len(done)))
-                except KeyboardInterrupt as interrupt:
-                    raise RunsInterrupted([*done, *lease.unfinished()]) from interrupt
-                if done and scenario.duration_s and lease.reconnections > reconnections:
-                    gap = f"The device reconnected after process {len(done)}, so it had a rest."
-                    done[-1].report.flaws.append(gap)
-                done.append(process)
-                if process.report.status != "ok":
-                    break
-        return done
 
     def note_contact(self) -> None:
         """Note that the device answers, so that it is waited for when it next drops out."""
@@ -168,6 +144,35 @@ class DeviceLease:
 
     def run(self, deployment: Deployment, scenario: Scenario, on_progress: OnReport) -> Process:
         """Run one process, and again from its start if the connection drops meanwhile."""
+        (process,) = self._run(
+            [deployment], scenario, lambda own, note: [own[0].run(scenario, note)], on_progress
+        )
+        return process
+
+    def run_in_turns(
+        self,
+        deployments: Sequence[Deployment],
+        scenarios: Sequence[TurnScenario],
+        on_progress: OnReport,
+    ) -> list[Process]:
+        """Run a process for each deployment, as `Device.run_in_turns` describes."""
+
+        def start(sessions: Sequence[driver.Session], note: OnReport) -> list[RunReport]:
+            return self._executor.device.run_in_turns(sessions, scenarios, note)
+
+        return self._run(deployments, scenarios[0], start, on_progress)
+
+    def reset_clock(self) -> None:
+        """Count the times at which processes start from the next one."""
+        self._first_s = None
+
+    def _run(
+        self,
+        deployments: Sequence[Deployment],
+        scenario: Scenario,
+        start: Callable[[Sequence[driver.Session], OnReport], list[RunReport]],
+        on_progress: OnReport,
+    ) -> list[Process]:
         activity, self._running = "", (RunReport(), 0.0)
 
         def report_progress(report: RunReport) -> None:
@@ -181,16 +186,18 @@ class DeviceLease:
             try:
                 activity = "pushing files"
                 with self._executor.lock():
-                    session = self._open(deployment)
+                    sessions = list(map(self._open, deployments))
                     report_progress(RunReport())
-                    process = self._thermal_guard.run(session, scenario, report_progress)
+                    run = partial(start, sessions, report_progress)
+                    processes = self._thermal_guard.run(sessions[0], scenario, run)
                 break
             except driver.DisconnectedError as error:
                 self.close()
                 self._executor.reconnect(error, activity, self.reconnections < _MAX_RECONNECTIONS)
                 self.reconnections += 1
-        self._first_s = self._first_s or process.started_s or 0
-        return replace(process, started_s=round((process.started_s or 0) - self._first_s, 3))
+        started_s = processes[0].started_s or 0
+        self._first_s = self._first_s or started_s
+        return [replace(each, started_s=round(started_s - self._first_s, 3)) for each in processes]
 
     def unfinished(self) -> list[Process]:
         """Return the process that was cut short, if it had sent samples."""
@@ -224,24 +231,27 @@ class ThermalGuard:
         # Some phones always cap their clocks, so only a drop from the highest cap seen counts.
         self._highest_limits_hz: dict[int, int] = {}
 
-    def run(self, session: driver.Session, scenario: Scenario, on_progress: OnReport) -> Process:
-        """Run one process once the device is cool, and again if it was throttled meanwhile."""
+    def run(
+        self, session: driver.Session, scenario: Scenario, run: Callable[[], list[RunReport]]
+    ) -> list[Process]:
+        """Run some processes once the device is cool, and again if it was throttled meanwhile."""
         if isinstance(scenario, DatasetScenario):  # heat changes no output
-            return Process(session.run(scenario, on_progress))
+            return list(map(Process, run()))
         retries = 0
         while True:
             before = self._wait_until_cool(session)
             was_throttled, started_s = self._is_throttled(before), time.monotonic()
-            report = session.run(scenario, on_progress)
+            reports = run()
             after = session.conditions()
             throttled = self._is_throttled(after) or was_throttled
-            if report.status == "ok" and not (report.samples_ns or report.summary):
-                report.status, report.error = "failed", "The runner sent no timings."
+            for report in reports:
+                if report.status == "ok" and not (report.samples_ns or report.summary):
+                    report.status, report.error = "failed", "The runner sent no timings."
             # A sustained run is meant to show heat, and a result that is flagged stays flagged.
             if scenario.duration_s or (throttled and retries == _MAX_RETRIES):
                 self._may_wait = self._may_retry = False
-            if not (throttled and self._may_retry and report.status == "ok"):
-                return Process(report, started_s, before, after, throttled, retries)
+            if not (throttled and self._may_retry and all(r.status == "ok" for r in reports)):
+                return [Process(r, started_s, before, after, throttled, retries) for r in reports]
             retries += 1
 
     def _wait_until_cool(self, session: driver.Session) -> Conditions | None:

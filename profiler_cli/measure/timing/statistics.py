@@ -1,30 +1,24 @@
-"""The statistics of timings: the `latency` section, and the sequential A/B test of `compare`.
-
-No sample is ever dropped.
-"""
+"""The statistics of timings, which are the `latency` section. No sample is ever dropped."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from statistics import fmean, median, stdev, variance
-from typing import NamedTuple
+from dataclasses import replace
+from statistics import fmean, median, stdev
 
 import numpy as np
 from numpy.typing import NDArray
 
-from profiler_cli.core.record import Latency, ProcessSummary, Source, Verdict
+from profiler_cli.core.intervals import t_quantile
+from profiler_cli.core.record import Latency, ProcessSummary, Source
 from profiler_cli.devices.protocol import Summary
 from profiler_cli.measure.timing.executor import Process
 
+MAX_PROCESSES = 10_000
 _MIN_SAMPLES_FOR_P99 = 1000
-_NOISY_INTERVAL = 0.05
+NOISY_INTERVAL = 0.05
 _NOISY_DEVIATION = 0.20
 _Samples = NDArray[np.float64]
-FIRST_LOOK = 6
-_LOOKS = (FIRST_LOOK, 12, 20, 30, 46, 68, 100, 150, 220, 330, 500, 1000)
-_ERROR_RATE = 0.05
-#: The times of a stored record's processes, or a way to run a fresh one and get its time.
-Side = Sequence[float] | Callable[[], float]
 
 
 def summarise(processes: Sequence[Process], source: Source, batch: int | None) -> Latency:
@@ -37,7 +31,7 @@ def summarise(processes: Sequence[Process], source: Source, batch: int | None) -
     summaries = tuple(map(_describe, processes, timings))
     mean, deviation = pool(summaries)
     interval = interval_95([item.mean_ms for item in summaries])
-    wide = interval is not None and (interval[1] - interval[0]) / 2 > _NOISY_INTERVAL * mean
+    wide = interval is not None and (interval[1] - interval[0]) / 2 > NOISY_INTERVAL * mean
     throttled = [item.throttled for item in summaries if item.throttled is not None]
     latency = Latency(
         source=source,
@@ -116,16 +110,18 @@ def interval_95(means: Sequence[float]) -> tuple[float, float] | None:
     return fmean(means) - margin, fmean(means) + margin
 
 
-def t_quantile(probability: float, dof: float) -> float:
-    """Return an upper quantile of Student's t, which is not worth a dependency on SciPy.
+def relative_margin(means: Sequence[float], count: int | None = None) -> float:
+    """Return half the 95% interval over the mean, or what `count` such processes would give."""
+    if len(means) < 2:
+        return math.inf
+    count = count or len(means)
+    return t_quantile(0.975, count - 1) * stdev(means) / math.sqrt(count) / (fmean(means) or 1)
 
-    With t = sqrt(freedom) * tan(a), the density of a is proportional to cos(a) ** (freedom - 1).
-    """
-    angles = np.linspace(0, min(math.pi / 2, 12 / math.sqrt(dof)), 20_001)
-    density = np.cos(angles) ** (dof - 1)
-    mass = np.concatenate([[0], np.cumsum(density[1:] + density[:-1])])
-    angle = np.interp(2 * probability - 1, mass / mass[-1], angles)
-    return math.sqrt(dof) * math.tan(angle)
+
+def processes_needed(means: Sequence[float], margin: float) -> int:
+    """Return the fewest processes, scattered like these, whose interval is within a margin."""
+    counts = range(2, MAX_PROCESSES)
+    return 2 + bisect_left(counts, True, key=lambda n: relative_margin(means, n) <= margin)
 
 
 def _milliseconds(nanoseconds: int | None) -> float | None:
@@ -137,92 +133,3 @@ def _over_all(
 ) -> float | None:
     known = [value for value in values if value is not None]
     return combine(known) if len(known) == len(values) else None
-
-
-class Ratio(NamedTuple):
-    """B's time over A's."""
-
-    #: The geometric means of the two sides' times.
-    a: float
-    b: float
-    value: float
-    interval: tuple[float, float] | None
-
-    def verdict(self, max_slowdown: float) -> Verdict:
-        """Decide only when the whole interval lies on one side of the limit."""
-        low, high = self.interval or (0, math.inf)
-        limit = 1 + max_slowdown
-        return "pass" if high <= limit else "fail" if low > limit else "inconclusive"
-
-
-@dataclass(frozen=True, slots=True)
-class InterimAnalyses:
-    """When to test the times. Each look is a chance of a false alarm, so there are few."""
-
-    #: The processes that each fresh side has run, at each look.
-    counts: tuple[int, ...]
-    confidence: float
-    max_slowdown: float | None
-
-
-def plan_looks(max_count: int, max_slowdown: float | None, comparisons: int = 1) -> InterimAnalyses:
-    """Divide a gate's 5% error rate evenly among all looks of all comparisons (Bonferroni)."""
-    if max_slowdown is None:
-        return InterimAnalyses((max_count,), 1 - _ERROR_RATE, None)
-    counts = (*(count for count in _LOOKS if count < max_count), max_count)
-    return InterimAnalyses(counts, 1 - _ERROR_RATE / (len(counts) * comparisons), max_slowdown)
-
-
-def compare_times(
-    a: Side, b: Side, looks: InterimAnalyses, time_is_up: Callable[[], bool] = lambda: False
-) -> Ratio:
-    """Run fresh processes in the order ABBA, so that a steady drift falls on both sides alike."""
-    sides = (a, b)
-    logs = [[] if callable(side) else list(map(math.log, side)) for side in sides]
-    estimate = paired if callable(a) and callable(b) else welch
-    for count in range(1, looks.counts[-1] + 1):
-        for index in (0, 1) if count % 2 else (1, 0):
-            if callable(run := sides[index]):
-                logs[index].append(math.log(run()))
-        # When time runs out, this look takes the place of the next one.
-        if count % 2 == 0 and time_is_up():
-            break
-        if count in looks.counts and looks.max_slowdown is not None:
-            ratio = estimate(logs[0], logs[1], looks.confidence)
-            if ratio.verdict(looks.max_slowdown) != "inconclusive":
-                break
-    return estimate(logs[0], logs[1], looks.confidence)
-
-
-def paired(a: Sequence[float], b: Sequence[float], confidence: float) -> Ratio:
-    """Apply Student's paired t to the log times of processes that ran next to each other."""
-    differences = [second - first for first, second in zip(a, b, strict=True)]
-    if len(a) < 2:
-        return _ratio(a, b, None)
-    return _ratio(a, b, _margin(variance(differences) / len(a), len(a) - 1, confidence))
-
-
-def welch(a: Sequence[float], b: Sequence[float], confidence: float) -> Ratio:
-    """Apply Welch's t to two sets of log times, which may differ in size and in variance."""
-    if min(len(a), len(b)) < 2:
-        return _ratio(a, b, None)
-    return _ratio(a, b, welch_margin(a, b, confidence))
-
-
-def welch_margin(a: Sequence[float], b: Sequence[float], confidence: float) -> float:
-    """Return half the width of the interval of the difference between two means."""
-    terms = [(variance(side) / len(side), len(side) - 1) for side in (a, b)]
-    total = sum(term for term, _ in terms)
-    dof = total**2 / sum(term**2 / side_dof for term, side_dof in terms) if total**2 else 1
-    return _margin(total, dof, confidence)
-
-
-def _margin(mean_variance: float, dof: float, confidence: float) -> float:
-    return t_quantile((1 + confidence) / 2, dof) * math.sqrt(mean_variance)
-
-
-def _ratio(a: Sequence[float], b: Sequence[float], margin: float | None) -> Ratio:
-    mean = fmean(b) - fmean(a)
-    margin = margin and min(margin, 100)  # two wild processes must not overflow
-    interval = None if margin is None else (math.exp(mean - margin), math.exp(mean + margin))
-    return Ratio(math.exp(fmean(a)), math.exp(fmean(b)), math.exp(mean), interval)

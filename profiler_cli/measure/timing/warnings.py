@@ -7,6 +7,9 @@ from profiler_cli.core.record import Latency, Method, Target
 from profiler_cli.core.units import format_hertz, format_number
 from profiler_cli.devices.driver import DeviceInfo
 from profiler_cli.devices.protocol import RunReport
+from profiler_cli.measure.timing.statistics import NOISY_INTERVAL, processes_needed, relative_margin
+
+NOISY = "The timings are noisy. Close other programs, or use more --processes."
 
 
 def timing_warnings(
@@ -38,6 +41,25 @@ def non_finite_outputs(latency: Latency) -> str | None:
         for name, fraction in latency.non_finite_outputs.items()
     ]
     return f"The outputs hold NaN or infinity: {listing(found, 3)}." if found else None
+
+
+def imprecision(latency: Latency, method: Method) -> str | None:
+    """Say that the timings are noisy or missed `--target-ci`, and how many processes would do."""
+    means, goal = [p.mean_ms for p in latency.processes], method.target_ci or NOISY_INTERVAL
+    if method.duration_s and latency.throttled:
+        return None
+    if len(means) < 2 or (margin := relative_margin(means)) <= goal:
+        return NOISY if latency.noisy else None
+    count, reach = processes_needed(means, goal), f"would reach ±{100 * goal:g}%"
+    if method.target_ci:
+        return (
+            f"Time was up with a 95% CI of ±{margin:.1%}. About {count:,} processes {reach}. "
+            "Close other programs, or raise --time-limit."
+        )
+    return (
+        f"The timings are noisy (95% CI ±{margin:.1%}). About {count:,} processes {reach}. "
+        f"Close other programs, or try --processes {count}."
+    )
 
 
 def accelerator_shortfall(target: Target) -> str | None:
@@ -74,8 +96,8 @@ def _about_heat(latency: Latency, method: Method, info: DeviceInfo) -> Iterator[
 
 def _about_samples(latency: Latency, method: Method) -> Iterator[str]:
     samples = [sample for process in latency.samples_ms or () for sample in process]
-    if latency.noisy and not (method.duration_s and latency.throttled):
-        yield "The timings are noisy. Close other programs, or use more --processes."
+    if imprecise := imprecision(latency, method):
+        yield imprecise
     if latency.outliers and latency.mean_ms > 1.05 * (latency.median_ms or 0):
         yield (
             f"{latency.outliers:,} of {len(samples):,} samples are outliers, up to "

@@ -7,6 +7,7 @@ from profiler_cli.core.record import Record, Result
 from profiler_cli.report import cells, costs
 from profiler_cli.report.cells import counted
 from profiler_cli.report.document import Block, Facts, Heading, Notes, Table, View
+from profiler_cli.report.history import latest_only
 from profiler_cli.report.labels import numbered, sized_name
 from profiler_cli.report.outline import outline
 from profiler_cli.report.page.figures import time_sources
@@ -46,7 +47,8 @@ def arrange(
 ) -> tuple[list[Section], list[list[Section]]]:
     """Return the details that the summary lacks, and the tables by layer, grouped by kind."""
     # A page has room for every row. For a sweep, that would also repeat a model at each shape.
-    in_full = not record.sweep and len(record.results) <= _MAX_RESULTS_IN_FULL
+    results = latest_only(record).results
+    in_full = not record.sweep and len(results) <= _MAX_RESULTS_IN_FULL
     found = sections(outline(record, view._replace(layers=view.layers or in_full), False))
     details: list[Section] = []
     by_layer: dict[object, list[Section]] = {}
@@ -61,10 +63,10 @@ def arrange(
             section.heading.kind != costs.LAYER_COSTS
         ):  # `_costs` has those, with their model's name
             by_layer.setdefault(section.heading.kind or section.heading.text, []).append(section)
-    limit = len(record.results) if view.layers else MAX_CHOICES
+    limit = len(results) if view.layers else MAX_CHOICES
     return details, [
         *by_layer.values(),
-        *filter(None, [list(_costs(record.results, names, limit))]),
+        *filter(None, [list(_costs(results, names, limit))]),
     ]
 
 
@@ -147,6 +149,8 @@ def _settings(result: Result) -> Iterator[_Fact]:
         ("Inputs", f"{name}: {file or 'given'}") for name, file in method.input_files.items()
     )
     yield "Seed", method.seed
+    yield "Label", result.label
+    yield "Commit", result.model.commit
     yield "Timer", result.latency and result.latency.basis
 
 

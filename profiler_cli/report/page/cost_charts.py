@@ -9,6 +9,7 @@ from profiler_cli.core.record.operators import MIN_RATED_MS
 from profiler_cli.report import cells, estimates, operators
 from profiler_cli.report.cells import counted, mark
 from profiler_cli.report.document import Heading
+from profiler_cli.report.grouping import BY_OP
 from profiler_cli.report.labels import titled
 from profiler_cli.report.page import figures
 from profiler_cli.report.page.contents import MAX_CHOICES, counted_models
@@ -70,9 +71,11 @@ def _times(title: str, result: Result) -> Iterator[Figure]:
     times: dict[str, float | None]
     if estimate := result.estimate:
         times = {row.op: None for row in estimate.layers if row.expected_ms is None}
-        times |= {kernels.op: kernels.expected_ms for kernels in estimates.by_operator(estimate)}
+        times |= {
+            total.group: total.expected_ms for total in estimates.time_totals(estimate, BY_OP)
+        }
     else:
-        totals = operators.times_by_op(operators.joined_rows(result))
+        totals = operators.time_totals(operators.joined_rows(result))
         times = {op: total.mean_ms for op, total in totals.items()}
     source = result.latency.source
     heading = Heading("Time by operator", f"{title}, {source}" + figures.partial_mark(result))

@@ -12,9 +12,11 @@ from profiler_cli.core.errors import InputError
 from profiler_cli.core.record import Record
 from profiler_cli.core.version import __version__
 from profiler_cli.report.document import View
+from profiler_cli.report.history import latest_only
 from profiler_cli.report.labels import short_names
 from profiler_cli.report.page import (
     cost_charts,
+    history_charts,
     latency_charts,
     markup,
     memory_charts,
@@ -84,15 +86,17 @@ def _script(path: Path) -> tuple[str, str]:
 
 def render_page(record: Record, view: View) -> str:
     """Return the page."""
+    whole, record = record, latest_only(record)
     names = short_names(record.results)
     findings = list(summary.findings(record, names))
-    details, layers = arrange(record, view, names, [finding.section for finding in findings])
+    details, layers = arrange(whole, view, names, [finding.section for finding in findings])
+    charts = [list(history_charts.charts(whole, names)), *_charts(record, names)]
     parts = {
         "Summary": markup.summary(list(summary.headlines(record, names)), findings),
-        "Charts": "".join(map(markup.figures, filter(None, _charts(record, names)))),
+        "Charts": "".join(map(markup.figures, filter(None, charts))),
         "Details": "".join(map(markup.section, details)),
         "Layers": "".join(map(markup.alternatives, layers)),
-        "Method": "".join(map(markup.section, method_sections(record))),
+        "Method": "".join(map(markup.section, method_sections(whole))),
     }
     return page(*summary.title(record, names), parts)
 

@@ -126,7 +126,7 @@ def test_measure_puts_the_devices_times_beside_the_estimate():
 
 
 @pytest.mark.parametrize("training", [False, True])
-@pytest.mark.parametrize("view", [View(), View(layers=True), View(by_op=True)])
+@pytest.mark.parametrize("view", [View(), View(layers=True), View(by="op")])
 @pytest.mark.parametrize("form", FORMATS)
 def test_every_format_says_that_it_is_estimated(form, view, training):
     record = profiler_cli.estimate(product(), device=device(SHEET), training=training)

@@ -63,7 +63,7 @@ def test_csv_has_every_layer_and_each_time_once():
         ("'=copy\\x1b", "0.5", ""),
     ]
     assert {row["source"] for row in rows} == {"emulated"}
-    totals = csv.DictReader(io.StringIO(render(record_of(), "csv", View(by_op=True))))
+    totals = csv.DictReader(io.StringIO(render(record_of(), "csv", View(by="op"))))
     times = {row["op"]: row["mean_ms"] for row in totals}
     assert times == {"MatMul": "2.0", "Relu": "", "Softmax": "1.5", "(no layer)": "0.5"}
 
