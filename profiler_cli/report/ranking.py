@@ -62,6 +62,12 @@ def by_throughput(result: Result) -> RankedValue:
     return _with_pairing(alone, result.paired, (result.target and result.target.batch) or 1)
 
 
+def by_statistic(result: Result, value: float) -> RankedValue:
+    """Rank by a mean or a percentile, moved by as much as the turns moved the median."""
+    typical = typical_ms(result)
+    return by_time(result, value * by_latency(result).value / typical if typical else value)
+
+
 def _with_pairing(alone: RankedValue, paired: Paired | None, items: int) -> RankedValue:
     """Take the time from the turns. Against other results, the interval covers both times."""
     if paired is None:

@@ -115,9 +115,26 @@ def _in_turns(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[B
                 rows.append([other, f"{ratio.value:,.3f}", interval or cells.UNKNOWN, verdict])
         if rows:
             lead = "tie" if any(row[-1] == "tie" for row in rows) else "fastest"
-            columns = Column("Ratio"), Column(f"{PAIRED_CONFIDENCE:.0%} CI"), Column.text("Rank")
+            columns = [
+                Column.text("Result", 30),
+                Column("Ratio"),
+                Column(f"{PAIRED_CONFIDENCE:.0%} CI"),
+            ]
+            columns += [Column.text("Rank")] if _can_be_ranked(group) else []
+            rows = [row[: len(columns)] for row in ([name, "1.000", "-", lead], *rows)]
             yield Heading("Relative latency", f"from {len(best.logs)} processes each, in turns")
-            yield Table([Column.text("Result", 30), *columns], [[name, "1.000", "-", lead], *rows])
+            yield Table(columns, rows)
+
+
+def _can_be_ranked(results: Sequence[Result]) -> bool:
+    """Return whether results have one batch and one kind of time, with no guess and no NaN."""
+    kinds = {(target_of(result).batch, labels.time_source(result)) for result in results}
+    return len(kinds) == 1 and not any(
+        r.model.guessed_dims
+        or r.model.other_guesses
+        or (r.latency and r.latency.non_finite_outputs)
+        for r in results
+    )
 
 
 def _searches(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:

@@ -78,7 +78,8 @@ def _run(job: Job, channel: Channel, commands: queue.SimpleQueue[str]) -> None:
         else:
             timer.measure()
     channel.send("fact", "peak_rss_bytes", peak_rss_bytes())
-    memory.note()
+    if not job.turn_ns:  # in a container, the other runners' memory would count as this one's
+        memory.note()
     if not (job.sets or job.profile):
         _report_non_finite(runtime, channel)
     for key, value in ({"peak_device_bytes": memory.peak_bytes} | runtime.finish()).items():

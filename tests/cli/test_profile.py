@@ -1,18 +1,16 @@
-import contextlib
 import os
 import signal
 import sys
 import time
 from pathlib import Path
 
-import psutil
 import pytest
 
 from profiler_cli.core.progress import ignore
 from profiler_cli.devices.driver import DeviceInfo
 from profiler_cli.graph.examples import write_example
 from profiler_cli.measure.timing.lock import device_lock
-from tests.support.command import QUICK, mprof, results, start_mprof, validated
+from tests.support.command import QUICK, mprof, results, start_mprof, validated, wait_until_ended
 from tests.support.onnx_models import endless, tiny
 
 
@@ -67,8 +65,8 @@ def start():
     started = []
 
     def start(*models):
-        """Start profiling, and return the command with the runner of the endless model."""
-        process = start_mprof("profile", *models, *QUICK, "-o", "out.json")
+        """Profile one by one, and return the command with the runner of the endless model."""
+        process = start_mprof("profile", *models, *QUICK, "--no-interleave", "-o", "out.json")
         started.append(process)
         for line in process.stderr:
             if "endless" in line:
@@ -106,9 +104,7 @@ def test_an_interrupt_keeps_what_was_finished_and_leaves_nothing_behind(start, s
     process, runner = start(tiny(), endless(), "example:kws")
     process.send_signal(getattr(signal, sent))
     assert process.wait(60) == 130
-    # One that was still being started has ended with its parent, and waits for init.
-    with contextlib.suppress(psutil.NoSuchProcess):
-        assert runner.status() == psutil.STATUS_ZOMBIE
+    wait_until_ended([runner])  # one that was still being started ends when it finds mprof gone
     assert statuses() == ["ok"]
     assert "Mean ± SD" in process.stdout.read()
     assert list(Path("scratch").glob("mprof-*")) == []
@@ -120,11 +116,7 @@ def test_a_runner_ends_by_itself_when_mprof_is_killed(start):
     while runner.cpu_times().user < 1:  # until it is inside its inference
         time.sleep(0.05)
     process.kill()
-    deadline = time.monotonic() + 60
-    with contextlib.suppress(psutil.NoSuchProcess):
-        while runner.status() != psutil.STATUS_ZOMBIE:
-            assert time.monotonic() < deadline
-            time.sleep(0.05)
+    wait_until_ended([runner])
     assert statuses() == ["ok"]
 
 

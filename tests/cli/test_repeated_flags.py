@@ -16,7 +16,6 @@ from tests.support.command import refusal
         ("export example:kws -o out --device nucleo-f401re --device qemu-m4", "--device"),
         ("memory example:kws --align 64 --align 16", "--align"),
         ("calibrate -o out.yaml --device cpu --device qemu-m4", "device"),
-        ("compare example:kws example:kws --device cpu --device qemu-m4", "device"),
     ],
 )
 def test_a_flag_that_takes_one_value_is_rejected_when_it_is_repeated(command, flag):

@@ -6,7 +6,8 @@ import pytest
 from scipy import stats
 
 from benchmarks.simulation import DRIFTS, verdicts
-from profiler_cli.measure.timing.statistics import compare_times, paired, plan_looks, welch
+from profiler_cli.core.intervals import paired, welch
+from profiler_cli.measure.timing.sequential import InterimAnalyses, plan_gate, sample_until_settled
 
 A, B = np.log([10.1, 10.4, 9.8, 10.9, 10.2]), np.log([11.0, 11.9, 10.7, 11.6, 11.5])
 
@@ -33,25 +34,34 @@ def test_a_model_just_at_the_limit_is_seldom_failed():
     assert Counter(verdicts(1.05, "steady", trials=1000))["fail"] <= 25
 
 
-def sides(order, a_times, b_times):
-    def side(name, times):
-        return lambda: (order.append(name), times[order.count(name) % len(times)])[1]
+def sampled(b_times, looks, time_is_up=lambda count: False):
+    """Return the number of pairs that ran, and the ratio. A always takes 1."""
+    logs = []
 
-    return side("A", a_times), side("B", b_times)
+    def add_pair():
+        logs.append(math.log(b_times[len(logs) % len(b_times)]))
+        return paired([0] * len(logs), logs, looks.confidence)
+
+    ratio = sample_until_settled(add_pair, looks, lambda: time_is_up(len(logs)))
+    return len(logs), ratio
 
 
-def test_processes_take_turns_and_stop_at_the_first_look_that_decides():
-    order = []
-    ratio = compare_times(*sides(order, [1], [2]), plan_looks(100, 0.05))
-    assert ("".join(order), ratio.verdict(0.05)) == ("ABBA" * 3, "fail")
+def test_a_gate_stops_at_the_first_look_that_decides():
+    count, ratio = sampled([2], plan_gate(100, 0.05))
+    assert (count, ratio.verdict(0.05)) == (4, "fail")
 
 
 def test_noise_adds_pairs_until_time_is_up():
-    order = []
-    noisy = sides(order, [1], [0.5, 2])
-    ratio = compare_times(*noisy, plan_looks(100, 0.05), lambda: len(order) >= 30)
-    assert (len(order), ratio.verdict(0.05)) == (32, "inconclusive")
+    count, ratio = sampled([0.5, 2], plan_gate(100, 0.05), lambda count: count >= 16)
+    assert (count, ratio.verdict(0.05)) == (16, "inconclusive")
+
+
+def test_a_target_adds_pairs_until_the_interval_is_that_narrow():
+    count, _ = sampled([0.95, 1.05], InterimAnalyses(tuple(range(6, 999)), target_ci=0.02))
+    logs = np.log([0.95, 1.05] * 50)
+    margins = {n: stats.t.ppf(0.975, n - 1) * stats.sem(logs[:n]) for n in range(6, 100)}
+    assert count == min(n for n, margin in margins.items() if margin <= 0.02)
 
 
 def test_one_process_decides_nothing():
-    assert compare_times([1.0], [9.0], plan_looks(1, 0.05)).verdict(0.05) == "inconclusive"
+    assert sampled([9], plan_gate(1, 0.05))[1].verdict(0.05) == "inconclusive"

@@ -3,11 +3,12 @@ import pytest
 from scipy import stats
 
 from profiler_cli.commands.pipeline.request import process_count
+from profiler_cli.core.intervals import t_quantile
 from profiler_cli.core.record import Method
 from profiler_cli.devices.protocol import RunReport
 from profiler_cli.measure.timing.executor import Process
 from profiler_cli.measure.timing.run import latency_scenarios
-from profiler_cli.measure.timing.statistics import summarise, t_quantile
+from profiler_cli.measure.timing.statistics import summarise
 
 
 def latency(*processes_ms, batch=1):

@@ -1,6 +1,7 @@
 """The agent under AddressSanitizer and UBSan, on the real runtimes."""
 
 import re
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from profiler_cli.devices.scenarios import (
     LatencyScenario,
     OutputsScenario,
     ProfileScenario,
+    TurnScenario,
 )
 from tests.devices.mcu.codegen.running import SANITIZERS, cc
 from tests.support.devices import workload_of
@@ -76,3 +78,14 @@ def test_a_complaint_longer_than_a_line_is_cut_short(agent):
     model = save(f"g (float[1] x) => (float[1] y) {{ y = custom.{'M' * 3000}(x) }}")
     report = run(agent, workload_of(model), LatencyScenario())
     assert (report.status, len(report.error) < 2100) == ("unsupported", True)
+
+
+def test_taking_turns_touches_no_stray_memory(agent):
+    workload = workload_of(save(ODD_TENSORS))
+    package, pattern = LIBRARIES[workload.runtime]
+    library = next(Path(package.__file__).parent.glob(pattern))
+    flags = runner_flags(workload, TurnScenario(min_s=0.1, warmup_runs=1), str)
+    command = [agent, *3 * ["--conduct", agent, f"--library={library}", *flags]]
+    finished = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert not re.search("Sanitizer|runtime error", finished.stdout + finished.stderr)
+    assert finished.stdout.count("@mprof done") == 3

@@ -4,12 +4,12 @@ import itertools
 from pathlib import Path
 
 from profiler_cli.devices.protocol import ModelWithInputs, RunReport, runner_flags
-from profiler_cli.devices.scenarios import LatencyScenario
+from profiler_cli.devices.scenarios import LatencyScenario, TurnScenario
 from runners.host.job import parse_job
 from runners.host.timing import Timer
 
 
-def replay(times_ms, **settings):
+def timer_for(times_ms, scenario):
     now, starts, report, times = 0, [], RunReport(), iter(times_ms)
 
     def infer():
@@ -24,11 +24,23 @@ def replay(times_ms, **settings):
     def send(*words):
         report.read("@mprof " + " ".join(map(str, words)))
 
-    flags = runner_flags(ModelWithInputs("litert", Path("m"), ()), LatencyScenario(**settings), str)
+    flags = runner_flags(ModelWithInputs("litert", Path("m"), ()), scenario, str)
     timer = Timer(infer, parse_job(flags), send, lambda: now, sleep)
     timer.first()
+    return timer, report, starts
+
+
+def replay(times_ms, **settings):
+    timer, report, starts = timer_for(times_ms, LatencyScenario(**settings))
     timer.measure()
     return report, starts
+
+
+def replay_turns(times_ms, turns, **settings):
+    """Return the report, and whether the runner had enough samples each time that it waited."""
+    (timer, report, _), said = timer_for(times_ms, TurnScenario(**settings)), []
+    timer.take_turns(lambda has_enough: said.append(has_enough) or len(said) <= turns)
+    return report, said
 
 
 def steady(ms, after=()):
@@ -66,3 +78,22 @@ def test_paced_inferences_start_on_the_beat_and_the_wait_is_not_timed():
     report, starts = replay([5, 5, 80, 5, 5], runs=4, warmup_runs=0, interval_s=0.033)
     assert starts == [0, 33, 66, 146, 179]
     assert report.samples_ns == [5e6, 80e6, 5e6, 5e6]
+
+
+def test_each_turn_drops_its_first_inferences_and_times_20_ms():
+    cold_then_warm = itertools.cycle([9, 4, 4, 4, 4, 4])
+    report, said = replay_turns(
+        itertools.chain([50], cold_then_warm), 3, warmup_runs=0, min_s=0.05, min_runs=1
+    )
+    assert (report.turn_sizes, set(report.samples_ns)) == ([5, 5, 5], {4e6})
+    assert said == [False, False, True, True]
+
+
+def test_a_slow_model_drops_one_inference_and_times_one():
+    report, _ = replay_turns(itertools.cycle([300, 400]), 2, warmup_runs=0)
+    assert report.samples_ns == [300e6] * 2
+
+
+def test_an_exact_count_of_runs_is_spread_over_the_turns():
+    report, said = replay_turns(steady(1), 3, runs=7, turn_runs=3)
+    assert (report.turn_sizes, said) == ([3, 3, 1], [False, False, False, True])

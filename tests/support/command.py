@@ -1,10 +1,12 @@
 """Run mprof as a user does, and hold its JSON to the published schema."""
 
+import contextlib
 import functools
 import json
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import jsonschema
@@ -68,3 +70,13 @@ def refusal(*arguments, code=2):
     assert finished.stdout == ""
     (line,) = finished.stderr.splitlines()
     return line
+
+
+def wait_until_ended(processes):
+    """Fail unless each process is gone within a minute, or is a zombie that waits for init."""
+    deadline = time.monotonic() + 60
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                assert time.monotonic() < deadline, f"left behind: {process}"
+                time.sleep(0.02)

@@ -45,15 +45,55 @@ class Toy(Device, Session):
         facts = {"runtime": "toy", "runtime_version": state().get("version", "1")}
         return RunReport(facts, samples_ns=[time_ns] * (schedule.runs or 2), status="ok")
 
+class Loaded(Session):
+    def __init__(self, device, name): self.device, self.name = device, name
+    def run(self, scenario, on_progress):
+        speeds, self.device.processes = state().get("speeds", [1]), self.device.processes + 1
+        speed = speeds[(self.device.processes - 1) % len(speeds)]
+        return self.report([speed] * (scenario.runs or 20))
+    def report(self, speeds):
+        samples = [round(1e6 * state()["ms"][self.name] * speed) for speed in speeds]
+        with open("toy.log", "a") as log:
+            log.write(json.dumps([self.name]) + "\\n")
+        return RunReport({"peak_rss_bytes": "1000"}, 1, 1, samples_ns=samples, status="ok")
+
+class Drifting(Device):
+    def __init__(self, name): self.info, self.processes = DeviceInfo(name, "toy", name), 0
+    def open(self, workload, backend):
+        if workload.model.stem == state().get("rejects"):
+            raise DeviceError("The storage is full.")
+        return contextlib.nullcontext(Loaded(self, workload.model.stem))
+    def free_memory_bytes(self): return state().get("free_bytes")
+    def takes_turns(self, backend): return state().get("takes_turns", True)
+    def run_in_turns(self, sessions, scenarios, on_progress):
+        on_progress(RunReport())
+        for name, (status, first_ns) in state().get("fails_in_turns", {}).items():
+            if name in (session.name for session in sessions):
+                failure = RunReport(first_ns=first_ns, status=status, error="It broke.")
+                return [failure if each.name == name else RunReport() for each in sessions]
+        speeds = [state().get("turn_speed", 1) * s for s in (state().get("speeds", [1]) * 20)[:20]]
+        reports = [session.report(speeds) for session in sessions]
+        for position, report in enumerate(reports):
+            report.turn_sizes = [1] * 20
+            report.samples_ns[position] *= 3  # a stall, in one turn of each
+        return reports
+
 class Toys(Driver):
-    def find(self, name, connection): return Toy(name) if name.startswith("toy") else None
+    def find(self, name, connection):
+        if name == "drifting":
+            return Drifting(name)
+        return Toy(name) if name.startswith("toy") else None
     def discover(self): return []
 """
 
 
 @pytest.fixture
 def toys(monkeypatch):
-    """Devices named `toy...`, on which an inference takes 4 + 6 x batch / threads ms."""
+    """Devices named `toy...`, on which an inference takes 4 + 6 x batch / threads ms.
+
+    On `drifting`, a model takes its entry of `ms`, times the next of `speeds`. That changes with
+    each whole process, or with each round of turns.
+    """
     Path("toy_driver.py").write_text(_DRIVER)
     package = Path("toy-1.0.dist-info")
     package.mkdir()

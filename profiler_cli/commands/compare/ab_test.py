@@ -20,6 +20,7 @@ from profiler_cli.measure.timing.sequential import (
     sample_until_settled,
 )
 from profiler_cli.measure.timing.statistics import MAX_PROCESSES
+from profiler_cli.measure.timing.warnings import with_noise_warning
 from profiler_cli.report.labels import label
 from profiler_cli.report.operators import joined_rows
 from profiler_cli.report.quality import why_incomparable
@@ -83,6 +84,8 @@ def compare_sides(
     is_slower = bool(ratio and limit is not None and ratio.verdict(limit) == "fail")
     explains = is_slower and all(map(_can_time_layers, sides))
     a, b = (s.result(explains, on_progress) if isinstance(s, LiveSide) else s for s in sides)
+    if test.in_turns:  # the ratio has an interval of its own, which the drift does not widen
+        a, b = with_noise_warning(a, None), with_noise_warning(b, None)
     notes = tuple(filter(None, [why_incomparable(a, b)]))
     comparison = Comparison(0, 1, metrics.ratios(a, b), warnings=notes)
     if ratio is None:

@@ -1,6 +1,7 @@
 """Find each of A's layers in B: by name, and then by its kind, its size and its place in the order.
 
-A name alone is not trusted. Exporters number their nodes, so one new layer renames all after it.
+Exporters number their nodes, so one new layer renames all after it. A name with a number is
+therefore trusted only if the layer is unchanged, or if both models have the same names.
 """
 
 import math
@@ -55,7 +56,11 @@ def match_layers(a: Sequence[Layer], b: Sequence[Layer]) -> dict[int, int]:
             if len(ours[shared]) == len(theirs[shared]) == 1:
                 matches[ours[shared][0]] = theirs[shared][0]
 
+    has_same_names = {t.name for t in first} == {t.name for t in second}
     match_unique(lambda traits: traits)
+    match_unique(
+        lambda t: (t.kind, t.name) if has_same_names or not re.search(r"\d", t.name) else None
+    )
     their_gaps = _gaps(len(b), {j: i for i, j in matches.items()})
     for anchor, gap in _gaps(len(a), {i: i for i in matches}).items():
         other = their_gaps.get(anchor, [])

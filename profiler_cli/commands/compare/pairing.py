@@ -77,6 +77,10 @@ def matched(a: Sequence[Result], b: Sequence[Result]) -> Matches:
 
     def settings_and_method(side: int, result: Result) -> Hashable:
         method = result.method and replace(result.method, **_NOT_AXES)
+        if method and method.target_ci:  # the noise decided how many ran
+            method = replace(
+                method, processes=0, runs=method.runs and method.runs // max(method.processes, 1)
+            )
         return settings(side, result), result.model.signature, repr(method)
 
     # The method may have changed, as from 100 runs to 200. It counts only where it is an axis.

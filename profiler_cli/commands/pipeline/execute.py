@@ -175,17 +175,23 @@ def _profile(
 ) -> list[list[Result]]:
     """Score some jobs and then time them, so that bad data is found before the slow part."""
     scores: list[Result | None] = []
-    for task, job in zip(tasks, jobs, strict=True):
-        on_scoring = partial(_report, on_progress, len(scores), 2 * len(tasks))
-        scores.append(task.evaluator.score(job, on_scoring) if task.evaluator else None)
-    sound = [n for n, scored in enumerate(scores) if not (scored and has_failed(scored))]
+    sound: list[int] = []
     on_timing = partial(_report, on_progress, 1, 2) if request.eval_config else on_progress
     try:
+        for task, job in zip(tasks, jobs, strict=True):
+            on_scoring = partial(_report, on_progress, len(scores), 2 * len(tasks))
+            scores.append(task.evaluator.score(job, on_scoring) if task.evaluator else None)
+        sound = [n for n, scored in enumerate(scores) if not (scored and has_failed(scored))]
         timed = _time([(jobs[n], tasks[n].workload) for n in sound], request, on_timing)
-    except MeasurementInterrupted as interrupt:
-        so_far = zip(sound, interrupt.results, strict=False)
-        interrupt.results = [result and with_quality(result, scores[n]) for n, result in so_far]
-        raise
+    except KeyboardInterrupt as interrupt:
+        so_far = interrupt.results if isinstance(interrupt, MeasurementInterrupted) else ()
+        kept = {n: with_quality(r, scores[n]) for n, r in zip(sound, so_far, strict=False) if r}
+        for n, (task, scored) in enumerate(zip(tasks, scores, strict=False)):
+            if scored and task.evaluator and len(tasks) > 1:
+                kept.setdefault(n, task.evaluator.untimed(jobs[n], scored))
+        if not kept:
+            raise
+        raise MeasurementInterrupted([kept[n] for n in sorted(kept)]) from interrupt
     found = [[scored] if scored else [] for scored in scores]
     for n, results in zip(sound, timed, strict=True):
         found[n] = [with_quality(result, scores[n]) for result in results]

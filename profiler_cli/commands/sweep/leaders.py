@@ -5,8 +5,10 @@ intervals show, so a point that looks clearly slower is a candidate too.
 """
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from statistics import geometric_mean
 
-from profiler_cli.core.record import Result
+from profiler_cli.core.record import Paired, Result
 from profiler_cli.measure.timing.group import is_back_to_back
 from profiler_cli.report import ranking
 from profiler_cli.report.labels import grouped
@@ -33,6 +35,16 @@ def leading_groups(
             leaders |= {n: rivals[n] for n in near if _can_be_timed_again(rivals[n])}
     on_devices = grouped(leaders, device_of).values()
     yield from (positions for positions in on_devices if len(positions) > 1)
+
+
+def with_pairing(
+    results: Mapping[int, Result], found: Mapping[int, Paired | None]
+) -> Iterator[tuple[int, Result]]:
+    """Add what the turns found. The level stays that of the first timings, as for other points."""
+    paired = {n: each for n, each in found.items() if each}
+    times_ms = [max(ranking.typical_ms(results[n]), 1e-9) for n in paired]
+    for n, each in paired.items():
+        yield n, replace(results[n], paired=replace(each, group_ms=geometric_mean(times_ms)))
 
 
 def _can_be_timed_again(result: Result) -> bool:

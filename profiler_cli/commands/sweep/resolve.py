@@ -56,7 +56,7 @@ from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.graph.ir.dimensions import ShapeRequest
 from profiler_cli.graph.ir.model import Format, Model
 from profiler_cli.measure.timing.executor import DeviceExecutor
-from profiler_cli.measure.timing.warnings import NOISY, imprecision
+from profiler_cli.measure.timing.warnings import NOISY, with_noise_warning
 from profiler_cli.transform.convert.cache import hash_files
 from profiler_cli.transform.convert.options import ConversionOptions
 
@@ -308,7 +308,8 @@ class ResolvedSweep:
                     unsuited = job.unmeasured(request.method)
                     return [replace(unsuited, status="unsupported", error=str(job.rejection))]
                 found = profile_all([job], request, report, self._eval_configs.scores)
-                results = [_without_noise_figures(result) for _, result in found]
+                # With one wording for all points, a report gives the warning once.
+                results = [with_noise_warning(result, NOISY) for _, result in found]
             if model.current_sha256() != model.sha256 or self.key(point) != key:
                 raise DeviceError("The model or its input has changed since the sweep began.")
             return [replace(r, model=replace(r.model, sha256=model.sha256)) for r in results]
@@ -401,14 +402,6 @@ def _for_turns(method: Method) -> Method:
     processes = max(method.processes, _MIN_PAIRED_PROCESSES)
     runs = method.runs and processes * math.ceil(method.runs / method.processes)
     return replace(method, processes=processes, runs=runs, target_ci=None, per_op=False)
-
-
-def _without_noise_figures(result: Result) -> Result:
-    """Word the warning about noise alike for all points, so that a report gives it once."""
-    if not (result.latency and result.method) or result.method.target_ci:
-        return result
-    own = imprecision(result.latency, result.method)
-    return replace(result, warnings=tuple(NOISY if w == own else w for w in result.warnings))
 
 
 def _find(choice: AxisValue, find: Finder, is_here: bool) -> DeviceExecutor | DeviceError:

@@ -134,7 +134,7 @@ def _choose(goal: str, group: Mapping[int, Result]) -> tuple[int, ...]:
             elif goal == "latency":
                 standings[position] = ranking.by_latency(result)
             elif metric.unit == "ms":
-                standings[position] = ranking.by_time(result, value)
+                standings[position] = ranking.by_statistic(result, value)
             else:
                 standings[position] = ranking.by_value(value, metric.higher_is_better, None)
     if metric.needs == "score" and not have_same_items(group[i] for i in standings):

@@ -5,10 +5,11 @@ a process of each model stays loaded, and they take turns of 20 ms. One set of s
 observation, since a process's memory layout alone can move its time by 2%.
 """
 
+import contextlib
 import math
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from statistics import geometric_mean
@@ -87,39 +88,35 @@ class TimingGroup:
         timings = self.active
         # The order ABBA gives each the same share of a steady drift, and of being loaded first.
         timings = timings[::-1] if len(timings[0].processes) % 2 else timings
-        try:
-            if len(timings) > 1 and not (self.obstacle or self._trials):
-                self._try_each_alone(timings, on_progress)
-                if len(self.active) < len(timings):
-                    return
-            if len(timings) > 1 and not self.obstacle:
+        if len(timings) > 1 and not (self.obstacle or self._trials):
+            self._try_each_alone(timings, on_progress)
+            timings = self.active
+        if len(timings) > 1 and not self.obstacle:
+            with _failing(*timings):
                 self._run_in_turns(timings, on_progress)
-            if len(timings) == 1 or self.obstacle:
-                for done, timing in enumerate(timings):
+        if len(timings) == 1 or self.obstacle:
+            for done, timing in enumerate(timings):
+                with _failing(timing):
                     timing.run(self._lease, partial(_report_part, on_progress, done, len(timings)))
-        except DeviceError as error:
-            for timing in self.active:
-                timing.fail(str(error))
 
     def _try_each_alone(self, timings: Sequence[Timing], on_progress: _OnFraction) -> None:
         """Find each model's memory, and its own faults, before all are loaded at once."""
         for timing in timings:
             trial = msgspec.structs.replace(timing.next_scenario, runs=1, warmup_runs=0)
-            process = self._lease.run(
-                timing.measurement.deployment, trial, lambda _: on_progress(0)
-            )
-            if timing.accepts(process):
-                self._trials[timing] = process.report
-            else:
-                timing.add(process)
+            with _failing(timing):
+                deployment = timing.measurement.deployment
+                process = self._lease.run(deployment, trial, lambda _: on_progress(0))
+                if timing.accepts(process):
+                    self._trials[timing] = process.report
+                else:
+                    timing.add(process)
         self._lease.reset_clock()
         needed = sum(footprint([report]).peak_rss_bytes or 0 for report in self._trials.values())
-        free = timings[0].measurement.executor.device.free_memory_bytes()
-        if free is not None and needed > _MAX_MEMORY_FRACTION * free:
-            self.obstacle = (
-                f"together they need {format_bytes(needed)} of memory, and {format_bytes(free)} "
-                "is free."
-            )
+        with contextlib.suppress(DeviceError):  # the next process waits for a device that is away
+            free = timings[0].measurement.executor.device.free_memory_bytes()
+            if free is not None and needed > _MAX_MEMORY_FRACTION * free:
+                sizes = f"{format_bytes(needed)} of memory, and {format_bytes(free)} is free"
+                self.obstacle = f"together they need {sizes}."
 
     def _run_in_turns(self, timings: Sequence[Timing], on_progress: _OnFraction) -> None:
         first, most_done = timings[0].next_scenario, 0.0
@@ -157,6 +154,8 @@ class TimingGroup:
         settings.update(_BRIEF if self._is_brief else {})
         del settings["time_layers"]
         settings |= {limit: count * settings[limit] for limit in ("min_s", "max_s")}
+        # The slowest may use nearly all of that time, and runs each inference twice.
+        settings["timeout_s"] = alone.timeout_s and 2 * count * alone.timeout_s
         scenario = TurnScenario(**settings)
         if not alone.runs:
             return scenario
@@ -181,6 +180,16 @@ class TimingGroup:
             else r
             for t, r in zip(self._timings, results, strict=True)
         ]
+
+
+@contextlib.contextmanager
+def _failing(*timings: Timing) -> Iterator[None]:
+    """Make a device's error the failure of some timings."""
+    try:
+        yield
+    except DeviceError as error:
+        for timing in timings:
+            timing.fail(str(error))
 
 
 def no_turns_warning(obstacle: str) -> str:

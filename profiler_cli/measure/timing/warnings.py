@@ -1,9 +1,10 @@
 """The warnings that a reader should see before trusting a measurement."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from profiler_cli.core.errors import listing
-from profiler_cli.core.record import Latency, Method, Target
+from profiler_cli.core.record import Latency, Method, Result, Target
 from profiler_cli.core.units import format_hertz, format_number
 from profiler_cli.devices.driver import DeviceInfo
 from profiler_cli.devices.protocol import RunReport
@@ -43,7 +44,7 @@ def non_finite_outputs(latency: Latency) -> str | None:
     return f"The outputs hold NaN or infinity: {listing(found, 3)}." if found else None
 
 
-def imprecision(latency: Latency, method: Method) -> str | None:
+def _imprecision(latency: Latency, method: Method) -> str | None:
     """Say that the timings are noisy or missed `--target-ci`, and how many processes would do."""
     means, goal = [p.mean_ms for p in latency.processes], method.target_ci or NOISY_INTERVAL
     if method.duration_s and latency.throttled:
@@ -53,13 +54,22 @@ def imprecision(latency: Latency, method: Method) -> str | None:
     count, reach = processes_needed(means, goal), f"would reach ±{100 * goal:g}%"
     if method.target_ci:
         return (
-            f"Time was up with a 95% CI of ±{margin:.1%}. About {count:,} processes {reach}. "
-            "Close other programs, or raise --time-limit."
+            f"The 95% CI is ±{margin:.1%}, which misses --target-ci. About {count:,} processes "
+            f"{reach}. Close other programs, or raise --time-limit."
         )
     return (
         f"The timings are noisy (95% CI ±{margin:.1%}). About {count:,} processes {reach}. "
         f"Close other programs, or try --processes {count}."
     )
+
+
+def with_noise_warning(result: Result, wording: str | None) -> Result:
+    """Reword or drop the warning that a result is noisy. One about `--target-ci` stays."""
+    if not (result.latency and result.method) or result.method.target_ci:
+        return result
+    own = _imprecision(result.latency, result.method)
+    warnings = (wording if each == own else each for each in result.warnings)
+    return replace(result, warnings=tuple(filter(None, warnings)))
 
 
 def accelerator_shortfall(target: Target) -> str | None:
@@ -96,7 +106,7 @@ def _about_heat(latency: Latency, method: Method, info: DeviceInfo) -> Iterator[
 
 def _about_samples(latency: Latency, method: Method) -> Iterator[str]:
     samples = [sample for process in latency.samples_ms or () for sample in process]
-    if imprecise := imprecision(latency, method):
+    if imprecise := _imprecision(latency, method):
         yield imprecise
     if latency.outliers and latency.mean_ms > 1.05 * (latency.median_ms or 0):
         yield (

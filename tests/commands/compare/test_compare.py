@@ -36,12 +36,9 @@ def test_two_models_stand_side_by_side_with_ratios_and_a_gate():
     assert comparison["ratios"]["macs"] == (8 * 2048 + 2048 * 2048 + 2048 * 4) / 32
     assert comparison["ratios"]["file_bytes"] == b["model"]["file_bytes"] / a["model"]["file_bytes"]
     assert (comparison["gate"]["verdict"], comparison["latency"]["test"]) == ("fail", "paired")
-    starts = [
-        (p["started_s"], side)
-        for side, r in zip("AB", (a, b), strict=True)
-        for p in r["latency"]["processes"]
-    ]
-    assert "".join(side for _, side in sorted(starts)).startswith("ABBAABBAABBA")
+    assert comparison["latency"]["in_turns"]
+    assert [sum(map(len, r["latency"]["samples_ms"])) for r in (a, b)] == [60, 60]
+    assert comparison["layers"][0]["b_macs"] == 2048 * 2048
     assert re.search(r"Failed. B is \S+x slower than A", mprof("report", "saved.json").stdout)
 
 
@@ -83,6 +80,7 @@ def test_two_models_take_turns_on_a_phone(phone):
     record = compared(scaled("a.onnx", 1), scaled("b.onnx", 1), "--device", "pixel6", *QUICK)
     assert {result["latency"]["source"] for result in record["results"]} == {"emulated"}
     assert record["comparisons"][0]["outputs"][0]["max_error"] == 0
+    assert record["comparisons"][0]["latency"]["in_turns"]
 
 
 def saved(name, *flags, **state):
@@ -152,7 +150,49 @@ def test_a_record_that_points_outside_itself_is_refused(toys):
 
 
 @pytest.mark.parametrize(
-    "flags", [("--max-slowdown", "0.05"), ("--threads", "1,2"), ("--batch", "max")]
+    "flags",
+    [
+        ("--max-slowdown", "0.05"),
+        ("--batch", "1,2"),
+        ("--batch", "max"),
+        ("--time-limit", "1m"),
+        ("--target-ci", "0%"),
+        ("--target-ci", "1%", "--max-slowdown", "5%"),
+    ],
 )
 def test_bad_usage(flags):
     assert mprof("compare", tiny(), tiny(), *flags, code=2).stderr.count("\n") == 1
+
+
+def test_two_models_are_compared_on_each_device_and_thread_count(toys):
+    flags = "--device", "toy1,toy2", "--threads", "1,2", "--max-slowdown", "5%", "--label", "v2"
+    record = compared("model.onnx", "model.onnx", *flags)
+    settings = [
+        {(record["results"][pair[side]]["target"][key]) for side in "ab"}
+        for pair in record["comparisons"]
+        for key in ("device", "threads")
+    ]
+    assert settings == [{"toy1"}, {1}, {"toy1"}, {2}, {"toy2"}, {1}, {"toy2"}, {2}]
+    assert [pair["latency"]["a_ms"] for pair in record["comparisons"]] == pytest.approx([10, 7] * 2)
+    assert {result["label"] for result in record["results"]} == {"v2"}
+    # Nine looks at each of four comparisons share the 5%.
+    assert record["comparisons"][0]["latency"]["confidence"] == pytest.approx(1 - 0.05 / 36)
+
+
+def test_a_list_picks_among_a_records_results(toys):
+    record = compared(saved("a.json", "--threads", "1,2,4"), "model.onnx", "--threads", "1,4")
+    assert [result["target"]["threads"] for result in record["results"]] == [1, 1, 4, 4]
+    finished = mprof("compare", saved("b.json"), "model.onnx", "--threads", "1,4", code=2)
+    assert "can only pick" in finished.stderr
+
+
+def test_an_interrupt_keeps_the_comparisons_that_were_finished(toys):
+    def interrupt(progress):
+        if "2 threads" in progress.label:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt) as raised:
+        profiler_cli.compare(
+            "model.onnx", "model.onnx", device="toy", threads=[1, 2], on_progress=interrupt
+        )
+    assert [result.target.threads for result in raised.value.record.results] == [1, 1]

@@ -15,7 +15,7 @@ from profiler_cli.report.formats import render
 from profiler_cli.report.verdicts import exit_code
 from profiler_cli.transform.convert.representative_data import read_calibration
 from tests.support.command import QUICK, mprof, refusal, results, validated
-from tests.support.onnx_models import parse, save
+from tests.support.onnx_models import parse, save, tiny
 from tests.support.scores import echo, refused
 
 EYE = np.eye(2, dtype=np.float32)
@@ -167,3 +167,19 @@ def test_a_resumed_sweep_scores_again_after_a_module_behind_its_metric_changes(m
     cut_off_sweep(f"data: data.npz\nmetric: {metric}\n")
     Path("lib/deep.py").write_text("X = 0.25")
     assert resumed_sweep("f") == (0, {0.25})
+
+
+@pytest.mark.slow
+def test_an_interrupt_keeps_the_scores_of_models_that_were_not_timed_yet():
+    def interrupt(progress):
+        if progress.label.startswith("Scoring b.onnx"):
+            raise KeyboardInterrupt
+
+    kept, models = [], [tiny("a.onnx"), tiny("b.onnx")]
+    with pytest.raises(KeyboardInterrupt):
+        profiler_cli.profile(
+            models, reference=models[0], on_progress=interrupt, on_result=kept.append
+        )
+    assert [(r.model.path, r.latency, r.quality["agreement"]) for r in kept] == [
+        ("a.onnx", None, 1)
+    ]

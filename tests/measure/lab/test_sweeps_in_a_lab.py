@@ -223,3 +223,13 @@ def test_one_name_never_stands_for_different_hardware(start_lab, toys):
         profiler_cli.profile("model.onnx", device="toy", scheduler=lab.address)
     (result,) = profiler_cli.profile("model.onnx", device="toy@b", scheduler=lab.address).results
     assert (result.target.device, result.target.device_model) == ("toy@b", "Toy b")
+
+
+@pytest.mark.slow
+def test_a_worker_gives_the_turns_itself(start_lab):
+    lab = start_lab()
+    ready(lab.worker("a", "--device", "cpu"))
+    options = {"scheduler": lab.address, "runs": 8, "processes": 2, "warmup": 0}
+    record = profiler_cli.compare("example:kws", "example:kws", device="cpu@a", **options)
+    assert record.comparisons[0].latency.in_turns
+    assert [sum(map(len, r.latency.samples_ms)) for r in record.results] == [8, 8]
