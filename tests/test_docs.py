@@ -24,7 +24,7 @@ def test_a_generated_page_is_up_to_date(name, text):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", ["commands", "shapes", "comparing", "memory", "fit", "estimate", "training"]
+    "name", ["commands", "shapes", "comparing", "history", "memory", "fit", "estimate", "training"]
 )
 def test_the_commands_on_built_in_models_run(name):
     text = "".join(blocks(ROOT / f"docs/{name}.md", "sh"))

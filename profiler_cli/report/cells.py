@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from profiler_cli.core.record import Latency, Static, TensorInfo
+from profiler_cli.core.record import Static, TensorInfo
 from profiler_cli.core.units import format_bytes, format_count, format_number, format_shape
 
 UNKNOWN = "?"
@@ -51,12 +51,9 @@ def span(ends: Sequence[float | None] | None) -> str:
     return " to ".join(map(number, ends)) if ends else UNKNOWN
 
 
-def margin(latency: Latency | None) -> str:
-    """Write half the width of a mean's 95% interval, as a percentage of the mean."""
-    if latency is None or latency.ci95_ms is None or not latency.mean_ms:
-        return UNKNOWN
-    low, high = latency.ci95_ms
-    return f"±{(high - low) / 2 / latency.mean_ms:.1%}"
+def margin(value: float, interval: tuple[float, float] | None) -> str:
+    """Write half the width of an interval, as a percentage of its value."""
+    return f"±{(interval[1] - interval[0]) / 2 / value:.1%}" if interval and value else UNKNOWN
 
 
 def percent(part: int | None, whole: int | None) -> str:

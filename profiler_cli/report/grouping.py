@@ -41,13 +41,14 @@ BY_OP = Grouping("op", "operator", lambda layer: layer.op)
 
 def grouping_for(result: Result, view: View) -> Grouping:
     """Return the grouping of `--by`. All of a result's tables get the same modules."""
-    layers = result.static.layers if result.static else ()
     if view.by != "module":
         return BY_OP
-    if not layers and result.latency:  # a log has no graph
-        rows = result.latency.layers or ()
-        return by_module([(row.name, row.mean_ms) for row in rows], view.depth)
-    return by_module([(layer.name, layer.flops or 0) for layer in layers], view.depth)
+    static, times = result.static, (result.latency and result.latency.layers) or ()
+    if timed := [(row.name, row.mean_ms) for row in times if row.members != ()]:
+        return by_module(timed, view.depth)
+    layers = static.layers if static else ()
+    is_counted = static and static.totals != "partial"
+    return by_module([(x.name, (x.flops or 0) if is_counted else 1) for x in layers], view.depth)
 
 
 def by_module(weights: Sequence[tuple[str, float]], depth: int | None) -> Grouping:

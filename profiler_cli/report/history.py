@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from profiler_cli.core import intervals
 from profiler_cli.core.metrics import read_field
 from profiler_cli.core.record import History, HistoryEntry, Record, Result
 from profiler_cli.report import cells
@@ -42,6 +43,16 @@ def heading(history: History, record: Record, names: Mapping[str, str]) -> Headi
     return Heading(f"History of {label(results[-1], names)}", source and f"{source}, in ms")
 
 
+def run_time(result: Result) -> tuple[float, tuple[float, float] | None]:
+    """Return the geometric mean of the processes' medians, and its 95% interval."""
+    assert result.latency
+    logs = result.latency.log_times("median") or result.latency.log_times("mean")
+    if not logs:
+        return typical_ms(result), None
+    against_1_ms = intervals.paired([0] * len(logs), logs, 0.95)
+    return against_1_ms.value, against_1_ms.interval
+
+
 def run_name(result: Result) -> str:
     """Name a run by its label, or else by its commit or its time."""
     return result.label or short_commit(result) or when(result)
@@ -77,8 +88,8 @@ def _table(history: History, record: Record) -> Table:
     key_count = len(columns)
     is_timed = any(result.target for result in results)
     if is_timed:
-        columns[Column("Median")] = list(map(_median, results))
-        columns[Column("95% CI")] = [cells.margin(result.latency) for result in results]
+        columns[Column("Latency")] = list(map(_latency, results))
+        columns[Column("95% CI")] = list(map(_margin, results))
         columns[Column.text("Step")] = list(map(change_text, history.entries))
     causes: Cells[Result] = {
         Column("MACs", starts_group=True): lambda r: cells.count(read_field(r, "static.macs")),
@@ -92,5 +103,9 @@ def _table(history: History, record: Record) -> Table:
     return Table(list(columns), list(zip(*columns.values(), strict=True)), keys=min(key_count, 2))
 
 
-def _median(result: Result) -> str:
-    return cells.number(typical_ms(result)) if result.latency else result.status.replace("_", " ")
+def _latency(result: Result) -> str:
+    return cells.number(run_time(result)[0]) if result.latency else result.status.replace("_", " ")
+
+
+def _margin(result: Result) -> str:
+    return cells.margin(*run_time(result)) if result.latency else "-"

@@ -122,7 +122,10 @@ def _in_turns(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[B
             ]
             columns += [Column.text("Rank")] if _can_be_ranked(group) else []
             rows = [row[: len(columns)] for row in ([name, "1.000", "-", lead], *rows)]
-            yield Heading("Relative latency", f"from {len(best.logs)} processes each, in turns")
+            again = " more" if group[0].point else ""
+            yield Heading(
+                "Relative latency", f"from {len(best.logs)}{again} processes each, in turns"
+            )
             yield Table(columns, rows)
 
 
@@ -172,7 +175,7 @@ def _timing_cells(result: Result) -> list[str]:
     counts = [p.count or 0 for p in latency.processes] or [len(s) for s in latency.samples_ms or ()]
     return [
         mean_and_deviation(result),
-        cells.margin(latency),
+        cells.margin(latency.mean_ms, latency.ci95_ms),
         *map(cells.number, (latency.median_ms, latency.p90_ms, latency.throughput_per_s)),
         *map(cells.number, (latency.load_ms, latency.first_ms)),
         cells.size(result.footprint.peak_rss_bytes if result.footprint else None),

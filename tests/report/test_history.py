@@ -38,8 +38,8 @@ def test_records_are_shown_in_order_of_time_with_their_steps():
     files = "3.json", "1.json", "4.json", "2.json"
     text = " ".join(mprof("report", *files, "-o", "all.json", "-o", "all.csv").stdout.split())
     assert (
-        "v1 10.0 ±15.0% 2026-03-02 08:00 v2 10.1 ±15.0% +1.0% 2026-03-03 08:00 v3 12.0 ±15.0% "
-        "+18.8% slower 2026-03-04 08:00 v4 9.00 ±15.0% -25.0% faster"
+        "v1 10.0 ±1.0% 2026-03-02 08:00 v2 10.1 ±1.0% +1.0% 2026-03-03 08:00 v3 12.0 ±1.0% "
+        "+18.8% slower 2026-03-04 08:00 v4 9.00 ±1.0% -25.0% faster"
     ) in text
     assert len(validated(Path("all.json").read_text())["results"]) == 4
     assert " ".join(mprof("report", "all.json").stdout.split()) == text
@@ -86,7 +86,8 @@ def test_the_page_charts_a_history_and_keeps_labels_as_text(visit):
     record = join_records([run(1, 10, label=SCRIPT), run(2, 10), run(3, 15)])
     page = visit(render(record, "html", View()), 375)
     plot = page.locator(".plot:has(svg)").first
-    assert plot.evaluate("(p) => p.data.map((trace) => trace.y)") == [[10, 10, 15], [15]]
+    times, ringed = plot.evaluate("(p) => p.data.map((trace) => trace.y)")
+    assert (times, ringed) == (pytest.approx([10, 10, 15], 1e-3), times[-1:])
     assert plot.locator(".xtick").all_text_contents() == [SCRIPT[:16], "v2", "v3"]
     assert column(page.locator(".table:has(th:has-text('Step'))"), "Label") == [SCRIPT, "v2", "v3"]
 

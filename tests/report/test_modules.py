@@ -10,7 +10,7 @@ import pytest
 from profiler_cli.core.record import Layer, LayerTime, Record
 from profiler_cli.report.document import View
 from profiler_cli.report.formats import render
-from profiler_cli.report.grouping import by_module
+from profiler_cli.report.grouping import by_module, grouping_for
 from tests.support.command import mprof, refusal
 from tests.support.page_records import inspected, network, timed
 
@@ -95,3 +95,12 @@ def test_the_ten_costliest_layers_come_first_and_all_under_layers():
 
     assert listed(View()) == list(range(14, 4, -1))
     assert listed(View(layers=True)) == list(range(15))
+
+
+def test_a_module_whose_work_is_unknown_does_not_make_another_look_dominant():
+    names = {"/enc/a/Conv": 5, "/enc/b/Conv": 5, "/dec/a/Conv": None}
+    result = inspected("model.onnx")
+    layers = tuple(Layer(name, "Conv", flops, flops) for name, flops in names.items())
+    result = replace(result, static=replace(result.static, layers=layers, totals="partial"))
+    grouping = grouping_for(result, View(by="module"))
+    assert list(map(grouping.group_of, layers)) == ["enc", "enc", "dec"]

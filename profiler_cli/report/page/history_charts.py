@@ -10,7 +10,6 @@ from profiler_cli.report.page import figures
 from profiler_cli.report.page.contents import MAX_CHOICES
 from profiler_cli.report.page.figures import ChartPoint, Figure, Series
 from profiler_cli.report.page.text import plot_text
-from profiler_cli.report.ranking import by_time, typical_ms
 
 _MAX_TICKS = 12
 _MAX_TICK_LENGTH = 16
@@ -23,10 +22,10 @@ def charts(record: Record, names: Mapping[str, str]) -> Iterator[Figure]:
         points, steps = [], []
         for x, (entry, result) in enumerate(zip(each.entries, results, strict=True)):
             if result.latency:
-                ms, low, high, *_ = by_time(result, typical_ms(result))
+                ms, interval = history.run_time(result)
                 lines = [history.run_name(result), history.when(result), f"{cells.number(ms)} ms"]
                 lines = list(filter(None, dict.fromkeys([*lines, history.change_text(entry)])))
-                points.append(ChartPoint(x, ms, lines, (max(low, 0), high)))
+                points.append(ChartPoint(x, ms, lines, interval))
                 steps += points[-1:] if entry.exceeds_noise else []
         source = next(filter(None, map(time_source, results)), None)
         if len(points) < 2 or source is None:
@@ -38,7 +37,7 @@ def charts(record: Record, names: Mapping[str, str]) -> Iterator[Figure]:
         texts = [plot_text(history.run_name(results[x])[:_MAX_TICK_LENGTH]) for x in ticks]
         layout = {
             "xaxis": {"tickvals": list(ticks), "ticktext": texts, "zeroline": False},
-            "yaxis": figures.axis("Median, ms"),
+            "yaxis": figures.axis("Latency, ms"),
         }
         caption = "Whiskers are 95% intervals. A ring marks a step that exceeds the noise."
         traces.append(marks | {"mode": "markers", "marker": ring})

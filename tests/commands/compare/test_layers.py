@@ -117,3 +117,11 @@ def test_real_profiles_are_matched_across_formats(suffix, tmp_path):
     (grown,) = [x for x in changes if x.a_macs != x.b_macs]
     assert (grown.name, grown.match, grown.b_macs / grown.a_macs) == ("conv7", "structure", 225)
     assert re.search(r"Change by layer", render(record, "html", View()))
+
+
+def test_long_names_lose_only_what_all_of_them_share():
+    layers = [layer(f"/encoder/layer.{n}/output/dense/MatMul", macs=n + 1) for n in range(2)]
+    side = recorded(layers, [(0,), (1,)])
+    record = profiler_cli.compare(side, side, per_op=True)
+    assert "…layer.1…" in render(record, "table", View())
+    assert layers[1].name in render(record, "md", View(layers=True))
