@@ -65,8 +65,8 @@ def start():
     started = []
 
     def start(*models):
-        """Profile one by one, and return the command with the runner of the endless model."""
-        process = start_mprof("profile", *models, *QUICK, "--no-interleave", "-o", "out.json")
+        """Start profiling, and return the command with the runner of the endless model."""
+        process = start_mprof("profile", *models, *QUICK, "-o", "out.json")
         started.append(process)
         for line in process.stderr:
             if "endless" in line:

@@ -206,3 +206,9 @@ def test_a_target_gives_up_when_time_is_up():
 )
 def test_a_target_that_cannot_be_meant_is_rejected(flags):
     assert "--target-ci" in refusal("profile", "a.onnx", *flags.split())
+
+
+def test_a_quick_look_takes_no_turns():
+    drifting()
+    results("profile", "a.onnx", "b.onnx", "--device", "drifting", "--runs", 7)
+    assert toy_processes() == [("a",), ("b",)]

@@ -52,6 +52,8 @@ _Work = Callable[[Sequence[Job], Request, OnProgress], _Results]
 _Workload = ModelWithInputs | InputGenerationError
 #: More would make a round so long that the machine's speed changes within it.
 _MAX_IN_TURNS = 16
+#: Fewer runs are a quick look. Turns would double its time, and give too few rounds to rank by.
+_MIN_RUNS_IN_TURNS = 8
 
 
 def plan_jobs(
@@ -132,7 +134,8 @@ def _in_groups(
     """
     method, notes = request.method, dict[int, str]()
     rivals: dict[object, list[tuple[_Task, str | None]]] = {}
-    for task in tasks if method.interleave and is_back_to_back(method) and len(tasks) > 1 else ():
+    is_wanted = method.interleave and (method.runs or _MIN_RUNS_IN_TURNS) >= _MIN_RUNS_IN_TURNS
+    for task in tasks if is_wanted and is_back_to_back(method) and len(tasks) > 1 else ():
         job, workload = task.job, task.workload
         is_steady = job.executor.device.info.capabilities.is_bare_metal
         if isinstance(workload, ModelWithInputs) and not (

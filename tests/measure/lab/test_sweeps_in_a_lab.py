@@ -26,6 +26,7 @@ threads: [1, 2, 3, 4]
 runs: 4
 processes: 2
 warmup: 0
+interleave: false
 exclude: {devices: qemu-m4, threads: [2, 3, 4]}
 """
 
