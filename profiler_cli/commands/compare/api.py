@@ -218,14 +218,8 @@ class Comparer:
         if files := baseline.input_files(result, Path(name).parent):
             options.setdefault("inputs", files)
         request = self._request(options)
-        if (
-            max(
-                len(request.threads),
-                len(request.backends),
-                len(device_names(options.get("device", "cpu"))),
-            )
-            > 1
-        ):
+        devices = device_names(options.get("device", "cpu"))
+        if max(map(len, (request.threads, request.backends, devices))) > 1:
             raise InputError(
                 "Against a record, a list can only pick among its devices and thread counts. "
                 'Save a record that has them all with "mprof profile".'

@@ -1,7 +1,6 @@
 """Time or score every model, on every device, at every setting."""
 
 import contextlib
-import math
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -25,6 +24,7 @@ from profiler_cli.commands.pipeline.job import (
 from profiler_cli.commands.pipeline.load import LoadedModel, load_models
 from profiler_cli.commands.pipeline.max_batch import BatchSearcher
 from profiler_cli.commands.pipeline.request import Request, labelled, parse_connection
+from profiler_cli.commands.pipeline.turn_groups import plan_turns
 from profiler_cli.core.errors import DeviceError, InputError, listing
 from profiler_cli.core.locks import waiting_at_most
 from profiler_cli.core.options.shared import Paths
@@ -38,9 +38,6 @@ from profiler_cli.measure.inputs.workload import InputGenerationError
 from profiler_cli.measure.timing.executor import DeviceExecutor
 from profiler_cli.measure.timing.group import (
     MeasurementInterrupted,
-    is_back_to_back,
-    no_turns_warning,
-    why_no_turns,
 )
 
 if TYPE_CHECKING:
@@ -50,10 +47,6 @@ if TYPE_CHECKING:
 _Results = Generator[tuple[int, Result], None, None]
 _Work = Callable[[Sequence[Job], Request, OnProgress], _Results]
 _Workload = ModelWithInputs | InputGenerationError
-#: More would make a round so long that the machine's speed changes within it.
-_MAX_IN_TURNS = 16
-#: Fewer runs are a quick look. Turns would double its time, and give too few rounds to rank by.
-_MIN_RUNS_IN_TURNS = 8
 
 
 def plan_jobs(
@@ -86,22 +79,19 @@ def profile_all(
     with contextlib.ExitStack() as stack:
         opened = {id(each): stack.enter_context(open_workload(each, request)) for each in models}
         evaluators = _open_evaluators(jobs, request, scores, stack)
-        tasks = [
-            _Task(position, job, opened[id(job.loaded)], evaluator)
-            for position, (job, evaluator) in enumerate(zip(jobs, evaluators, strict=True))
-        ]
-        groups, notes = _in_groups(tasks, request)
+        workloads = [opened[id(job.loaded)] for job in jobs]
+        groups, warnings = plan_turns(jobs, workloads, request)
         reported: set[str] = set()
         for done, group in enumerate(groups):
-            work = partial(
-                _profile, group, request, partial(_report, on_progress, done, len(groups))
-            )
-            found = _on_locked_device([task.job for task in group], request, work)
-            for task, results in zip(group, found, strict=True):
+            tasks = [_Task(workloads[n], evaluators[n]) for n in group]
+            report = partial(_report, on_progress, done, len(groups))
+            work = partial(_profile, tasks, request, report)
+            found = _on_locked_device([jobs[n] for n in group], request, work)
+            for position, results in zip(group, found, strict=True):
                 for result in results:
-                    if result.latency and task.position in notes:
-                        result = replace(result, warnings=(*result.warnings, notes[task.position]))
-                    yield task.position, with_caveats(result, task.job.executor, reported)
+                    if result.latency and position in warnings:
+                        result = replace(result, warnings=(*result.warnings, warnings[position]))
+                    yield position, with_caveats(result, jobs[position].executor, reported)
 
 
 def evaluate_all(jobs: Sequence[Job], request: Request, on_progress: OnProgress) -> _Results:
@@ -117,43 +107,10 @@ def evaluate_all(jobs: Sequence[Job], request: Request, on_progress: OnProgress)
 
 @dataclass(frozen=True, slots=True)
 class _Task:
-    """A job, with what it runs on."""
+    """What a job is timed and scored on."""
 
-    position: int
-    job: Job
     workload: _Workload
     evaluator: "Evaluator | None"
-
-
-def _in_groups(
-    tasks: Sequence[_Task], request: Request
-) -> tuple[list[list[_Task]], dict[int, str]]:
-    """Group the tasks that take turns: those of one device, at the same sizes.
-
-    Also return a warning for each that has rivals, but cannot take turns with them.
-    """
-    method, notes = request.method, dict[int, str]()
-    rivals: dict[object, list[tuple[_Task, str | None]]] = {}
-    is_wanted = method.interleave and (method.runs or _MIN_RUNS_IN_TURNS) >= _MIN_RUNS_IN_TURNS
-    for task in tasks if is_wanted and is_back_to_back(method) and len(tasks) > 1 else ():
-        job, workload = task.job, task.workload
-        is_steady = job.executor.device.info.capabilities.is_bare_metal
-        if isinstance(workload, ModelWithInputs) and not (
-            job.rejection or is_steady or request.searches_batch
-        ):
-            obstacle = why_no_turns(job.measurement(workload, method))
-            rivals.setdefault((id(job.executor), id(job.loaded.request)), []).append(
-                (task, obstacle)
-            )
-    groups = {task.position: [task] for task in tasks}
-    for found in (found for found in rivals.values() if len(found) > 1):
-        notes |= {task.position: no_turns_warning(why) for task, why in found if why}
-        able = [groups.pop(task.position)[0] for task, why in found if not why]
-        count = math.ceil(len(able) / _MAX_IN_TURNS)
-        for n in range(count):
-            group = able[n * len(able) // count : (n + 1) * len(able) // count]
-            groups[group[0].position] = group
-    return [groups[position] for position in sorted(groups)], notes
 
 
 def _open_evaluators(

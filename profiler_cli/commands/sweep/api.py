@@ -14,7 +14,7 @@ from profiler_cli.commands.pipeline.request import parse_budgets, parse_connecti
 from profiler_cli.commands.sweep.config import SweepConfig, custom_metric_names, read_config
 from profiler_cli.commands.sweep.device_queues import SweepProgress
 from profiler_cli.commands.sweep.journal import Ended, Journal, Saved, SweepFolder
-from profiler_cli.commands.sweep.leaders import leading_groups, with_pairing
+from profiler_cli.commands.sweep.leaders import leading_groups, time_in_turns, with_pairing
 from profiler_cli.commands.sweep.resolve import ResolvedSweep, resolve_sweep
 from profiler_cli.commands.sweep.summary import ranked_groups, summarise
 from profiler_cli.core.errors import InputError
@@ -212,8 +212,8 @@ class _Run:
 
         for rivals in ranked_groups(self._config, self._record().results).by_work.values():
             for leaders in leading_groups(rivals, lambda n: points[n].device):
-                found = self._resolved.time_in_turns([points[n] for n in leaders], report)
-                for n, result in with_pairing(rivals, dict(zip(leaders, found, strict=True))):
+                paired = time_in_turns(self._resolved, {n: points[n] for n in leaders}, report)
+                for n, result in with_pairing(rivals, paired):
                     self._results[owners[n]] = (result,)
 
     @contextlib.contextmanager

@@ -1,20 +1,30 @@
-"""Choose the points of a sweep that are worth timing again, in turns, before one is named the best.
+"""Time the leading points of a sweep again, in turns, before one is named the best.
 
 The points ran minutes apart. Meanwhile a shared machine can change its speed by far more than their
 intervals show, so a point that looks clearly slower is a candidate too.
 """
 
+import contextlib
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from statistics import geometric_mean
 
-from profiler_cli.core.record import Paired, Result
+from profiler_cli.commands.pipeline.job import Job, measure_jobs, open_workload
+from profiler_cli.commands.sweep.config import PointConfig
+from profiler_cli.commands.sweep.resolve import ResolvedSweep
+from profiler_cli.core.errors import MprofError
+from profiler_cli.core.progress import OnProgress
+from profiler_cli.core.record import Method, Paired, Result
+from profiler_cli.devices.protocol import ModelWithInputs
+from profiler_cli.measure.timing.executor import DeviceExecutor
 from profiler_cli.measure.timing.group import is_back_to_back
 from profiler_cli.report import ranking
 from profiler_cli.report.labels import grouped
 from profiler_cli.report.verdicts import passes_budgets
 
 _MAX_LEADERS = 4
+_MIN_PAIRED_PROCESSES = 5
 
 
 def leading_groups(
@@ -37,11 +47,42 @@ def leading_groups(
     yield from (positions for positions in on_devices if len(positions) > 1)
 
 
+def time_in_turns(
+    resolved: ResolvedSweep, points: Mapping[int, PointConfig], on_progress: OnProgress
+) -> dict[int, Paired]:
+    """Time some points of one device again. Those for which that fails are left out."""
+    jobs: dict[int, tuple[Job, ModelWithInputs]] = {}
+    methods = []
+
+    def timed(unit: DeviceExecutor) -> list[Result]:
+        on_unit = [(job.on(unit), workload) for job, workload in jobs.values()]
+        return measure_jobs(on_unit, _for_turns(methods[0]), on_progress, is_trial=True)
+
+    with contextlib.suppress(MprofError, OSError), contextlib.ExitStack() as stack:
+        for position, point in points.items():
+            job, request = stack.enter_context(resolved.open_job(point))
+            if not job.rejection and job.executor.device.takes_turns(job.backend):
+                workload = stack.enter_context(open_workload(job.loaded, request))
+                if isinstance(workload, ModelWithInputs):
+                    jobs[position] = job, workload
+                    methods.append(request.method)
+        if len(jobs) > 1:
+            results = zip(jobs, job.executor.hold(timed), strict=True)
+            return {position: result.paired for position, result in results if result.paired}
+    return {}
+
+
+def _for_turns(method: Method) -> Method:
+    """Keep the runs of each process, and use enough processes for an interval."""
+    processes = max(method.processes, _MIN_PAIRED_PROCESSES)
+    runs = method.runs and processes * math.ceil(method.runs / method.processes)
+    return replace(method, processes=processes, runs=runs, target_ci=None, per_op=False)
+
+
 def with_pairing(
-    results: Mapping[int, Result], found: Mapping[int, Paired | None]
+    results: Mapping[int, Result], paired: Mapping[int, Paired]
 ) -> Iterator[tuple[int, Result]]:
     """Add what the turns found. The level stays that of the first timings, as for other points."""
-    paired = {n: each for n, each in found.items() if each}
     times_ms = [max(ranking.typical_ms(results[n]), 1e-9) for n in paired]
     for n, each in paired.items():
         yield n, replace(results[n], paired=replace(each, group_ms=geometric_mean(times_ms)))

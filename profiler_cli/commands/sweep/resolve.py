@@ -1,7 +1,6 @@
 """The models and devices of a config: found, checked against it, and identified by hash."""
 
 import contextlib
-import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,7 +12,7 @@ from typing import Any
 from profiler_cli.analysis.hardware.device_files import device_files, find_device_file, name_key
 from profiler_cli.commands.pipeline.execute import profile_all
 from profiler_cli.commands.pipeline.find_devices import Finder, open_finder
-from profiler_cli.commands.pipeline.job import Job, jobs_for, measure_jobs, open_workload
+from profiler_cli.commands.pipeline.job import Job, jobs_for
 from profiler_cli.commands.pipeline.load import ModelSource, about, environment, open_sources
 from profiler_cli.commands.pipeline.request import Request, parse_request
 from profiler_cli.commands.sweep.axes import Axis, AxisValue, worded_for_config
@@ -33,10 +32,8 @@ from profiler_cli.core.options.shared import DeviceArgs, ProfileArgs
 from profiler_cli.core.progress import OnProgress
 from profiler_cli.core.record import (
     Conversion,
-    Method,
     ModelInfo,
     Original,
-    Paired,
     Result,
     Status,
     Target,
@@ -51,7 +48,6 @@ from profiler_cli.devices.driver import (
     UnsupportedOptionError,
     resolve_backend,
 )
-from profiler_cli.devices.protocol import ModelWithInputs
 from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.graph.ir.dimensions import ShapeRequest
 from profiler_cli.graph.ir.model import Format, Model
@@ -59,8 +55,6 @@ from profiler_cli.measure.timing.executor import DeviceExecutor
 from profiler_cli.measure.timing.warnings import NOISY, with_noise_warning
 from profiler_cli.transform.convert.cache import hash_files
 from profiler_cli.transform.convert.options import ConversionOptions
-
-_MIN_PAIRED_PROCESSES = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -321,38 +315,20 @@ class ResolvedSweep:
         except (DeviceError, OSError) as error:
             return [self._failed(point, "failed", error)]
 
-    def time_in_turns(
-        self, points: Sequence[PointConfig], report: OnProgress
-    ) -> list[Paired | None]:
-        """Time some points of one device again, in turns. Where that fails, they get None."""
-        executor, found = self._devices[points[0].device], list[Paired | None]([None] * len(points))
+    @contextlib.contextmanager
+    def open_job(self, point: PointConfig) -> Iterator[tuple[Job, Request]]:
+        """Load a point that has run once more, or raise MprofError or OSError."""
+        model, executor = self._models[point.model], self._devices[point.device]
+        if isinstance(model, InputError):
+            raise model
         if isinstance(executor, DeviceError):
-            return found
-        with contextlib.suppress(MprofError, OSError), contextlib.ExitStack() as stack:
-            jobs: dict[int, tuple[Job, ModelWithInputs]] = {}
-            for position, point in enumerate(points):
-                model, request = self._models[point.model], self._request(point)
-                if isinstance(model, InputError) or model.current_sha256() != model.sha256:
-                    continue
-                loaded = stack.enter_context(
-                    model.file.at(request.shape_request, *request.variants)
-                )
-                (job,) = jobs_for(loaded, executor, request.backends[0], request.threads)
-                if not job.rejection and executor.device.takes_turns(job.backend):
-                    workload = stack.enter_context(open_workload(loaded, request))
-                    if isinstance(workload, ModelWithInputs):
-                        jobs[position] = job, workload
-            method = _for_turns(self._request(points[0]).method)
-
-            def timed(unit: DeviceExecutor) -> list[Result]:
-                on_unit = [(job.on(unit), workload) for job, workload in jobs.values()]
-                return measure_jobs(on_unit, method, report, is_trial=True)
-
-            for position, result in zip(
-                jobs, executor.hold(timed) if len(jobs) > 1 else (), strict=False
-            ):
-                found[position] = result.paired
-        return found
+            raise executor
+        if model.current_sha256() != model.sha256:
+            raise DeviceError("The model has changed since the sweep began.")
+        request = self._request(point)
+        with model.file.at(request.shape_request, *request.variants) as loaded:
+            (job,) = jobs_for(loaded, executor, request.backends[0], request.threads)
+            yield job, request
 
     def _request(self, point: PointConfig) -> Request:
         options = checked({**point.options, **self._flags}, ProfileArgs)
@@ -395,13 +371,6 @@ class ResolvedSweep:
                 blamed = [error for error in errors if error and error.option == f"--{key}"]
                 if blamed and all(errors):
                     choice.place.reject(worded_for_config(blamed[0]))
-
-
-def _for_turns(method: Method) -> Method:
-    """Keep the runs of each process, and use enough processes for an interval."""
-    processes = max(method.processes, _MIN_PAIRED_PROCESSES)
-    runs = method.runs and processes * math.ceil(method.runs / method.processes)
-    return replace(method, processes=processes, runs=runs, target_ci=None, per_op=False)
 
 
 def _find(choice: AxisValue, find: Finder, is_here: bool) -> DeviceExecutor | DeviceError:
