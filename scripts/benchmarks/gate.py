@@ -15,7 +15,7 @@ from unittest import mock
 import profiler_cli
 from benchmarks import Row, models, simulation
 from bootstrap import ROOT
-from profiler_cli.core.record import Comparison
+from profiler_cli.core.record import Comparison, LatencyRatio
 from stand_in_phone.phone import Phone
 
 _SIMULATED, _TRIALS, _FEWER_TRIALS = 2000, 20, 5
@@ -33,7 +33,7 @@ class _Trial(NamedTuple):
 
 
 def run(folder: Path) -> Iterator[Row]:
-    """Yield every row. It takes about an hour."""
+    """Yield every row. It takes about an hour and a half."""
     if not _NOISE.exists():
         sys.exit("The gate's benchmark needs a source of noise. Name one in MPROF_BENCH_NOISE.")
     for part in (simulated, one_thread, two_threads, on_a_phone, resolution, agreement, blame):
@@ -99,15 +99,9 @@ def agreement(folder: Path) -> Iterator[Row]:
     pairs["0.7 and 22 MiB"] = [_stack(folder, "0.4 ms", ".onnx", 20), dense[1]]
     for case, (a, b) in pairs.items():
         ours, whole = (_ratio(a, b, interleave) for interleave in (True, False))
-        error = ours / whole - 1
-        yield Row(
-            f"quiet, {case}",
-            f"{ours:.3f}",
-            f"{whole:.3f}",
-            f"{error:+.1%}",
-            "2%",
-            abs(error) <= 0.02,
-        )
+        error = ours.ratio / whole.ratio - 1
+        ratios = _with_interval(ours), _with_interval(whole)
+        yield Row(f"quiet, {case}", *ratios, f"{error:+.1%}", "2%", abs(error) <= 0.02)
 
 
 def blame(folder: Path) -> Iterator[Row]:
@@ -131,10 +125,20 @@ def _stack(folder: Path, size: str, suffix: str, layers: int) -> Path:
     return models.conv_stack(path, [3] * layers, *_SIZES[size])
 
 
-def _ratio(a: Path, b: Path, interleave: bool) -> float:
-    (comparison,) = profiler_cli.compare(a, b, threads=1, interleave=interleave).comparisons or ()
+def _ratio(a: Path, b: Path, interleave: bool) -> LatencyRatio:
+    """A check to 2% needs ratios that are more precise than the default six pairs give."""
+    record = profiler_cli.compare(
+        a, b, threads=1, interleave=interleave, target_ci=0.01, time_limit_s=600
+    )
+    (comparison,) = record.comparisons or ()
     assert comparison.latency
-    return comparison.latency.ratio
+    return comparison.latency
+
+
+def _with_interval(latency: LatencyRatio) -> str:
+    assert latency.interval
+    low, high = latency.interval
+    return f"{latency.ratio:.3f} ± {(high - low) / 2:.3f}"
 
 
 def _gates(

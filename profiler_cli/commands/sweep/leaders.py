@@ -52,7 +52,7 @@ def time_in_turns(
 ) -> dict[int, Paired]:
     """Time some points of one device again. Those for which that fails are left out."""
     jobs: dict[int, tuple[Job, ModelWithInputs]] = {}
-    methods = []
+    methods: list[Method] = []
 
     def timed(unit: DeviceExecutor) -> list[Result]:
         on_unit = [(job.on(unit), workload) for job, workload in jobs.values()]
