@@ -33,7 +33,7 @@ class _Trial(NamedTuple):
 
 
 def run(folder: Path) -> Iterator[Row]:
-    """Yield every row. It takes about an hour and a half."""
+    """Yield every row. It takes a little over an hour."""
     if not _NOISE.exists():
         sys.exit("The gate's benchmark needs a source of noise. Name one in MPROF_BENCH_NOISE.")
     for part in (simulated, one_thread, two_threads, on_a_phone, resolution, agreement, blame):
