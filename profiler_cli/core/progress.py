@@ -31,6 +31,11 @@ def ignore(label: str, fraction: float | None) -> None:
     """Discard a progress report."""
 
 
+def progress_of_part(on_progress: OnProgress, done: int, total: int) -> OnProgress:
+    """Return the callback for one of `total` equal parts of some work, of which `done` are over."""
+    return lambda label, fraction: on_progress(label, (done + fraction) / total)
+
+
 class Progress(NamedTuple):
     """How far the work has come: a `label` to show, and the `fraction` that is done, 0 to 1.
 

@@ -41,6 +41,8 @@ _ADB_PORT = 5555
 _MAX_LENGTH = 100
 #: The limit on the default thread count, where all cores are equal.
 MAX_DEFAULT_THREADS = 4
+#: The most fresh processes for one result.
+MAX_PROCESSES = 10_000
 
 
 def parse_whole(text: str) -> int:

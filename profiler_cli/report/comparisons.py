@@ -28,7 +28,7 @@ def blocks(record: Record, view: View, names: Mapping[str, str]) -> Iterator[Blo
             title = f" of {label(record.results[pair.b], names)}"
             yield from layer_changes.blocks(pair, record, view, title)
         yield from _in_rows(record, names)
-    yield Notes(list(layer_changes.advice(record))[:1])
+    yield Notes(layer_changes.advice(record))
     yield from timings.failures(record.results, names)
 
 

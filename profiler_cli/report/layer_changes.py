@@ -61,8 +61,8 @@ def blocks(comparison: Comparison, record: Record, view: View, title: str = "") 
         yield Notes(list(_remarks(changes, others)))
 
 
-def advice(record: Record) -> Iterator[str]:
-    """Say how to find the layers behind each failed gate that does not name them."""
+def advice(record: Record) -> list[str]:
+    """Say how to find the layers behind the first failed gate that does not name them."""
     for pair in record.comparisons or ():
         if pair.layers or not (pair.gate and pair.gate.verdict == "fail") or pair.gate.cause:
             continue
@@ -70,13 +70,13 @@ def advice(record: Record) -> Iterator[str]:
         if any(side.method and side.method.per_op and not joined_rows(side) for side in sides):
             continue  # it was tried, and a warning says why it failed
         if pair.latency and pair.latency.test == "paired":
-            yield "To see which layers changed, add --per-op to this command."
-            continue
+            return ["To see which layers changed, add --per-op to this command."]
         side = next((result for result in sides if not joined_rows(result)), sides[0])
         command = shlex.join(
             ["mprof", "profile", *_profile_words(side), "--per-op", "-o", "FILE.json"]
         )
-        yield f"To see which layers changed, save each record with --per-op, as in: {command}"
+        return [f"To see which layers changed, save each record with --per-op, as in: {command}"]
+    return []
 
 
 def _profile_words(result: Result) -> Iterator[str]:

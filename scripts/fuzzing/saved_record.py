@@ -37,10 +37,8 @@ def seeds() -> Iterator[bytes]:
 def read(data: bytes, folder: Path) -> None:
     """Open and render it. The page is left out, since its charts take a hundred times as long."""
     record = parse_record(folder / "record.json", data)
+    views = {"md": View(layers=True, by="module"), "csv": View(layers=True)}
     for form in FORMATS:
         if form != "html":
-            render(
-                record,
-                form,
-                View(layers=True, by="module" if form == "md" else "op" if form != "csv" else None),
-            ).encode()
+            view = views.get(form, View(layers=True, by="op"))
+            render(record, form, view).encode()

@@ -41,7 +41,8 @@ def paused(processes):
     found = []
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
-            found += [process] * (process.status() == psutil.STATUS_STOPPED)
+            if process.status() == psutil.STATUS_STOPPED:
+                found.append(process)
     return found
 
 

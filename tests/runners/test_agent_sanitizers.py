@@ -44,10 +44,14 @@ def agent(tmp_path_factory):
     return program
 
 
-def run(agent, workload, scenario):
+def command_for(agent, workload, scenario):
     package, pattern = LIBRARIES[workload.runtime]
     library = next(Path(package.__file__).parent.glob(pattern))
-    command = [agent, f"--library={library}", *runner_flags(workload, scenario, str)]
+    return [agent, f"--library={library}", *runner_flags(workload, scenario, str)]
+
+
+def run(agent, workload, scenario):
+    command = command_for(agent, workload, scenario)
     report = run_process(RunnerCommand(command, Path.cwd(), scenario), lambda report: None)
     assert not re.search("Sanitizer|runtime error", report.log), report.log
     return report
@@ -81,11 +85,8 @@ def test_a_complaint_longer_than_a_line_is_cut_short(agent):
 
 
 def test_taking_turns_touches_no_stray_memory(agent):
-    workload = workload_of(save(ODD_TENSORS))
-    package, pattern = LIBRARIES[workload.runtime]
-    library = next(Path(package.__file__).parent.glob(pattern))
-    flags = runner_flags(workload, TurnScenario(min_s=0.1, warmup_runs=1), str)
-    command = [agent, *3 * ["--conduct", agent, f"--library={library}", *flags]]
+    workload, scenario = workload_of(save(ODD_TENSORS)), TurnScenario(min_s=0.1, warmup_runs=1)
+    command = [agent, *3 * ["--conduct", *command_for(agent, workload, scenario)]]
     finished = subprocess.run(command, capture_output=True, text=True, check=True)
     assert not re.search("Sanitizer|runtime error", finished.stdout + finished.stderr)
     assert finished.stdout.count("@mprof done") == 3

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 from profiler_cli.commands.compare import metrics
@@ -10,8 +11,9 @@ from profiler_cli.commands.compare.layer_changes import layer_changes
 from profiler_cli.commands.compare.live_side import LiveSide
 from profiler_cli.core import intervals
 from profiler_cli.core.intervals import Ratio
-from profiler_cli.core.progress import OnProgress
+from profiler_cli.core.progress import OnProgress, progress_of_part
 from profiler_cli.core.record import Comparison, LatencyRatio, Result
+from profiler_cli.core.units import MAX_PROCESSES
 from profiler_cli.measure.timing.group import DEFAULT_TIME_LIMIT_S, TimeLimit, TimingGroup
 from profiler_cli.measure.timing.sequential import (
     FIRST_LOOK,
@@ -19,7 +21,6 @@ from profiler_cli.measure.timing.sequential import (
     plan_gate,
     sample_until_settled,
 )
-from profiler_cli.measure.timing.statistics import MAX_PROCESSES
 from profiler_cli.measure.timing.warnings import with_noise_warning
 from profiler_cli.report.labels import label
 from profiler_cli.report.operators import joined_rows
@@ -105,11 +106,7 @@ def compare_sides(
 def _can_time_layers(side: Side) -> bool:
     if isinstance(side, Result):
         return bool(joined_rows(side))
-    return side.job.executor.device.info.capabilities.writes_profiles and _is_own_runner(side)
-
-
-def _is_own_runner(side: LiveSide) -> bool:
-    return side.job.backend.runner in (None, "agent")
+    return side.job.executor.device.info.capabilities.writes_profiles and side.uses_own_runner
 
 
 class _LatencyTest:
@@ -163,11 +160,11 @@ class _LatencyTest:
     def _add_processes(self, group: TimingGroup, on_progress: OnProgress) -> Ratio:
         done, sets = len(self._live[0].timing.processes), len(group.sets)
         goal = next(count for count in self.looks.counts if count > done)
-        names = " and ".join(label(s.job.unmeasured(s.measurement.method)) for s in self._live)
+        names = " and ".join(label(side.timing.unmeasured) for side in self._live)
         doing = f"Timing {names}"
         if self._gate.target_ci is None:
             doing += f", {goal} processes{' each' if len(self._live) > 1 else ''}"
-        group.add_processes(lambda fraction: on_progress(doing, (done + fraction) / goal))
+        group.add_processes(partial(progress_of_part(on_progress, done, goal), doing))
         if any(side.has_failed for side in self._live):
             raise _FailedError
         self.in_turns, self._obstacle = len(group.sets) == done + 1, group.obstacle or ""
@@ -199,7 +196,7 @@ class _LatencyTest:
 def _statistic(sides: Sequence[Side]) -> _Statistic:
     """Prefer each process's median, which a stall does not move. Vendors' tools may lack it."""
     for side in sides:
-        if isinstance(side, LiveSide) and not _is_own_runner(side):
+        if isinstance(side, LiveSide) and not side.uses_own_runner:
             return "mean"
         if isinstance(side, Result) and side.latency and not _log_times(side, "median"):
             return "mean"

@@ -35,7 +35,7 @@ from profiler_cli.core.options.commands import CompareArgs
 from profiler_cli.core.options.option import checked, pick
 from profiler_cli.core.options.shared import ProfileArgs
 from profiler_cli.core.paths import PathLike
-from profiler_cli.core.progress import OnProgress, Progress, Reporter
+from profiler_cli.core.progress import OnProgress, Progress, Reporter, progress_of_part
 from profiler_cli.core.record import Record, Result
 from profiler_cli.core.validation import device_names, model_names
 from profiler_cli.devices.driver import ConnectionOptions
@@ -129,10 +129,7 @@ class Comparer:
 
     def _part(self, done: int, count: int) -> "Comparer":
         """Return the comparer for one of several comparisons."""
-
-        def on_progress(doing: str, fraction: float) -> None:
-            self.on_progress(doing, (done + fraction) / count)
-
+        on_progress = progress_of_part(self.on_progress, done, count)
         return replace(self, gate=replace(self.gate, count=count), on_progress=on_progress)
 
     def _in_turn(self, jobs: Sequence[Job], request: Request, executor: DeviceExecutor) -> Pair:
@@ -141,7 +138,7 @@ class Comparer:
             open_live_side(jobs[0].on(executor), request) as a,
             open_live_side(jobs[1].on(executor), request) as b,
         ):
-            first, second = (side.job.unmeasured(request.method) for side in (a, b))
+            first, second = a.timing.unmeasured, b.timing.unmeasured
             # Two models may be built for different inputs, as long as each size flag reaches both.
             is_sized_alike = models[0].unmatched.keys() == models[1].unmatched.keys()
             differences = self._checks.work(first, second, is_sized_alike)
@@ -232,7 +229,7 @@ class Comparer:
             def timed(executor: DeviceExecutor) -> Pair:
                 (job,) = plan_jobs([loaded], [executor], request)
                 with open_live_side(job, request) as side:
-                    planned = side.job.unmeasured(request.method)
+                    planned = side.timing.unmeasured
                     check(planned)
                     differences = self._checks.work(*ordered(planned))
                     self._score([side], request)

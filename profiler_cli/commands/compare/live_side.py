@@ -29,6 +29,11 @@ class LiveSide:
         self.scored: Result | None = None
 
     @property
+    def uses_own_runner(self) -> bool:
+        """Whether mprof's runner times the model, and not a vendor's tool."""
+        return self.job.backend.runner in (None, "agent")
+
+    @property
     def has_failed(self) -> bool:
         """Whether scoring or timing the model has failed."""
         return self.timing.has_failed or bool(self.scored and has_failed(self.scored))

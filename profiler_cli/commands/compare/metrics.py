@@ -2,10 +2,7 @@
 
 from profiler_cli.core.intervals import Ratio
 from profiler_cli.core.metrics import COMPARED, read_field
-from profiler_cli.core.record import (
-    Gate,
-    Result,
-)
+from profiler_cli.core.record import Gate, Result
 from profiler_cli.measure.timing.warnings import non_finite_outputs
 from profiler_cli.report.quality import why_incomparable
 
@@ -19,8 +16,9 @@ def ratios(a: Result, b: Result) -> dict[str, float | None]:
         found["expected_ms"] = _ratio(a, b, "estimate.expected_ms")
     if a.training:
         found["step_ms"] = _ratio(a, b, "training.step_ms")
+    b_scores = {} if why_incomparable(a, b) else b.quality or {}
     for name, first in (a.quality or {}).items():
-        second = None if why_incomparable(a, b) else (b.quality or {}).get(name)
+        second = b_scores.get(name)
         found[f"quality.{name}"] = second / first if first and second is not None else None
     return found
 

@@ -5,9 +5,7 @@ from dataclasses import replace
 
 from profiler_cli.commands.compare.live_side import LiveSide
 from profiler_cli.core.errors import DeviceError
-from profiler_cli.core.record import (
-    OutputDifference,
-)
+from profiler_cli.core.record import OutputDifference
 from profiler_cli.devices.driver import RequestedBackend
 from profiler_cli.measure.accuracy import io_matching
 from profiler_cli.measure.accuracy.io_matching import Port
@@ -75,9 +73,8 @@ def _shared_inputs(a: LiveSide, b: LiveSide, order: Sequence[int]) -> list[list[
 
 def _outputs(side: LiveSide, inputs: Sequence[Array]) -> list[Array]:
     executor, backend = side.job.executor, side.job.backend
-    if backend.runner not in (None, "agent"):  # a vendor's tool returns no outputs
+    workload = side.measurement.deployment.workload
+    if not side.uses_own_runner:  # a vendor's tool returns no outputs
         executor = this_machine(executor.connection.notify)
-        backend = executor.device.place(
-            side.measurement.deployment.workload.runtime, RequestedBackend()
-        )
-    return run_once(executor, side.measurement.deployment.workload, backend, inputs)
+        backend = executor.device.place(workload.runtime, RequestedBackend())
+    return run_once(executor, workload, backend, inputs)

@@ -28,7 +28,7 @@ from profiler_cli.commands.pipeline.turn_groups import plan_turns
 from profiler_cli.core.errors import DeviceError, InputError, listing
 from profiler_cli.core.locks import waiting_at_most
 from profiler_cli.core.options.shared import Paths
-from profiler_cli.core.progress import OnProgress, Progress, Reporter
+from profiler_cli.core.progress import OnProgress, Progress, Reporter, progress_of_part
 from profiler_cli.core.record import Record, Result
 from profiler_cli.core.runtimes import RUNTIMES
 from profiler_cli.core.validation import device_names, model_names
@@ -36,9 +36,7 @@ from profiler_cli.devices.driver import ResolvedBackend
 from profiler_cli.devices.protocol import ModelWithInputs
 from profiler_cli.measure.inputs.workload import InputGenerationError
 from profiler_cli.measure.timing.executor import DeviceExecutor
-from profiler_cli.measure.timing.group import (
-    MeasurementInterrupted,
-)
+from profiler_cli.measure.timing.group import MeasurementInterrupted
 
 if TYPE_CHECKING:
     from profiler_cli.commands.pipeline.accuracy_pass import Evaluator, ScoreCache
@@ -84,7 +82,7 @@ def profile_all(
         reported: set[str] = set()
         for done, group in enumerate(groups):
             tasks = [_Task(workloads[n], evaluators[n]) for n in group]
-            report = partial(_report, on_progress, done, len(groups))
+            report = progress_of_part(on_progress, done, len(groups))
             work = partial(_profile, tasks, request, report)
             found = _on_locked_device([jobs[n] for n in group], request, work)
             for position, results in zip(group, found, strict=True):
@@ -100,7 +98,7 @@ def evaluate_all(jobs: Sequence[Job], request: Request, on_progress: OnProgress)
         evaluators = _open_evaluators(jobs, request, None, stack)
         for done, (job, evaluator) in enumerate(zip(jobs, evaluators, strict=True)):
             assert evaluator
-            report = partial(_report, on_progress, done, len(jobs))
+            report = progress_of_part(on_progress, done, len(jobs))
             ((result,),) = _on_locked_device([job], request, partial(_score, evaluator, report))
             yield done, evaluator.untimed(job, result)
 
@@ -136,10 +134,10 @@ def _profile(
     """Score some jobs and then time them, so that bad data is found before the slow part."""
     scores: list[Result | None] = []
     sound: list[int] = []
-    on_timing = partial(_report, on_progress, 1, 2) if request.eval_config else on_progress
+    on_timing = progress_of_part(on_progress, 1, 2) if request.eval_config else on_progress
     try:
         for task, job in zip(tasks, jobs, strict=True):
-            on_scoring = partial(_report, on_progress, len(scores), 2 * len(tasks))
+            on_scoring = progress_of_part(on_progress, len(scores), 2 * len(tasks))
             scores.append(task.evaluator.score(job, on_scoring) if task.evaluator else None)
         sound = [n for n, scored in enumerate(scores) if not (scored and has_failed(scored))]
         timed = _time([(jobs[n], tasks[n].workload) for n in sound], request, on_timing)
@@ -202,10 +200,6 @@ def _reject_unused(request: Request, backends: Sequence[ResolvedBackend]) -> Non
         raise InputError("--no-transfer is for a GPU. Add --device gpu, or leave it out.")
     if wanted.delegate and not any(each.delegate for each in used):
         raise InputError("--delegate has no effect unless --accelerator includes delegate.")
-
-
-def _report(on_progress: OnProgress, done: int, total: int, doing: str, fraction: float) -> None:
-    on_progress(doing, (done + fraction) / total)
 
 
 def run_jobs(

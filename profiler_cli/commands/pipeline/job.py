@@ -201,7 +201,7 @@ def measure_jobs(
 ) -> list[Result]:
     """Time some jobs of one device together."""
     timings = [job.timing(workload, method) for job, workload in jobs]
-    names = listing((label(job.unmeasured(method)) for job, _ in jobs), 2, joint="; ")
+    names = listing((label(timing.unmeasured) for timing in timings), 2, joint="; ")
     results = measure(timings, partial(on_progress, f"Timing {names}"))
     try:
         for n, ((job, _), timing) in enumerate(zip(jobs, timings, strict=True)):

@@ -8,7 +8,7 @@ from profiler_cli.commands.pipeline.job import Job
 from profiler_cli.commands.pipeline.request import Request
 from profiler_cli.devices.protocol import ModelWithInputs
 from profiler_cli.measure.inputs.workload import InputGenerationError
-from profiler_cli.measure.timing.group import is_back_to_back, no_turns_warning, why_no_turns
+from profiler_cli.measure.timing.group import allows_turns, no_turns_warning, why_no_turns
 
 #: More would make a round so long that the machine's speed changes within it.
 _MAX_IN_TURNS = 16
@@ -51,9 +51,9 @@ def plan_turns(
 
 
 def _wants_turns(job: Job, request: Request) -> bool:
-    """A microcontroller has no other work, so its speed does not drift."""
+    # A microcontroller has no other work, so its speed does not drift.
     method, is_steady = request.method, job.executor.device.info.capabilities.is_bare_metal
     if job.rejection or is_steady or request.searches_batch:
         return False
     is_quick_look = method.runs is not None and method.runs < _MIN_RUNS_IN_TURNS
-    return method.interleave and is_back_to_back(method) and not is_quick_look
+    return allows_turns(method) and not is_quick_look

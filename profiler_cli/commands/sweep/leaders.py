@@ -18,7 +18,7 @@ from profiler_cli.core.progress import OnProgress
 from profiler_cli.core.record import Method, Paired, Result
 from profiler_cli.devices.protocol import ModelWithInputs
 from profiler_cli.measure.timing.executor import DeviceExecutor
-from profiler_cli.measure.timing.group import is_back_to_back
+from profiler_cli.measure.timing.group import allows_turns
 from profiler_cli.report import ranking
 from profiler_cli.report.labels import grouped
 from profiler_cli.report.verdicts import passes_budgets
@@ -89,7 +89,4 @@ def with_pairing(
 
 
 def _can_be_timed_again(result: Result) -> bool:
-    method = result.method
-    return bool(
-        method and method.interleave and is_back_to_back(method) and not result.batch_search
-    )
+    return bool(result.method and allows_turns(result.method) and not result.batch_search)

@@ -30,14 +30,7 @@ from profiler_cli.core.errors import (
 from profiler_cli.core.options.option import checked, pick
 from profiler_cli.core.options.shared import DeviceArgs, ProfileArgs
 from profiler_cli.core.progress import OnProgress
-from profiler_cli.core.record import (
-    Conversion,
-    ModelInfo,
-    Original,
-    Result,
-    Status,
-    Target,
-)
+from profiler_cli.core.record import Conversion, ModelInfo, Original, Result, Status, Target
 from profiler_cli.core.text import as_text
 from profiler_cli.core.units import format_shape
 from profiler_cli.core.version import __version__

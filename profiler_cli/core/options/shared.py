@@ -146,7 +146,7 @@ class TimingArgs(TypedDict, total=False):
     """Timed inferences in all. Default: at least 20, and 1 s, in each process."""
     warmup: Annotated[int | None, Option(kind.count(0), "N")]
     """Warm-up inferences in each process. Default: until the timings settle."""
-    processes: Annotated[int | None, Option(kind.count(1, 10000), "N", replay=False)]
+    processes: Annotated[int | None, Option(kind.count(1, units.MAX_PROCESSES), "N", replay=False)]
     """Fresh processes for each result. Default: 5."""
     target_ci: Annotated[float | None, Option(_TARGET_CI, "2%", replay=False)]
     """Add processes until the 95% interval is within this much, or --time-limit is up."""

@@ -19,13 +19,13 @@ import numpy as np
 
 from profiler_cli.core.errors import DeviceError
 from profiler_cli.core.record import Method, Paired, Result
-from profiler_cli.core.units import format_bytes
+from profiler_cli.core.units import MAX_PROCESSES, format_bytes
 from profiler_cli.devices.protocol import RunReport
 from profiler_cli.devices.scenarios import LatencyScenario, TurnScenario
 from profiler_cli.measure.timing.executor import DeviceLease, Process
 from profiler_cli.measure.timing.run import Measurement, Timing, fraction_done
 from profiler_cli.measure.timing.sections import footprint
-from profiler_cli.measure.timing.statistics import MAX_PROCESSES, relative_margin
+from profiler_cli.measure.timing.statistics import relative_margin
 
 DEFAULT_TIME_LIMIT_S = 300.0
 #: The most of the free memory that the loaded processes may take. Swapping would spoil the times.
@@ -47,9 +47,9 @@ class MeasurementInterrupted(KeyboardInterrupt):
         self.results = results
 
 
-def is_back_to_back(method: Method) -> bool:
-    """Return whether a method suits turns. A paced or sustained run needs the whole device."""
-    return not (method.interval_ms or method.duration_s)
+def allows_turns(method: Method) -> bool:
+    """Return whether a method allows turns. A paced or sustained run needs the whole device."""
+    return method.interleave and not (method.interval_ms or method.duration_s)
 
 
 def why_no_turns(measurement: Measurement) -> str | None:
@@ -57,7 +57,7 @@ def why_no_turns(measurement: Measurement) -> str | None:
     device, backend = measurement.executor.device, measurement.deployment.backend
     if not measurement.method.interleave:
         return "--no-interleave was given."
-    if not is_back_to_back(measurement.method):
+    if not allows_turns(measurement.method):
         return "--interval and --duration need the device to themselves."
     if not device.takes_turns(backend):
         return f"{backend.runner or device.info.name} cannot pause a model between turns."

@@ -7,12 +7,7 @@ from profiler_cli.core.record import Method, Result
 from profiler_cli.core.units import format_duration
 from profiler_cli.devices.protocol import RunReport
 from profiler_cli.devices.scenarios import LatencyScenario
-from profiler_cli.measure.timing.executor import (
-    Deployment,
-    DeviceExecutor,
-    DeviceLease,
-    Process,
-)
+from profiler_cli.measure.timing.executor import Deployment, DeviceExecutor, DeviceLease, Process
 from profiler_cli.measure.timing.sections import conclude, with_status
 
 
@@ -49,7 +44,7 @@ class Timing:
 
     def __init__(self, result: Result, measurement: Measurement) -> None:
         """`result` has its target, and no timings yet."""
-        self.measurement, self._unmeasured = measurement, result
+        self.measurement, self.unmeasured = measurement, result
         self.planned = latency_scenarios(measurement.method, measurement.threads)
         self.processes: list[Process] = []
         self._error: str | None = None
@@ -84,7 +79,7 @@ class Timing:
 
     def accepts(self, process: Process) -> bool:
         """Return whether a process succeeded, within the method's limits."""
-        checked = with_status(self._unmeasured, self.measurement.method, [process.report])
+        checked = with_status(self.unmeasured, self.measurement.method, [process.report])
         return checked.status == "ok"
 
     def fail(self, error: str) -> None:
@@ -94,8 +89,8 @@ class Timing:
     def result(self, last: int | None = None) -> Result:
         """Return the result of all the processes, or of the last few."""
         if self._error:
-            return replace(self._unmeasured, status="failed", error=self._error)
-        result, method = self._unmeasured, self.measurement.method
+            return replace(self.unmeasured, status="failed", error=self._error)
+        result, method = self.unmeasured, self.measurement.method
         processes = self.processes[-last:] if last else self.processes
         if not self.has_failed and len(processes) != method.processes:
             method = self._as_run(method, processes)

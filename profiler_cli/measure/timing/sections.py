@@ -12,9 +12,7 @@ from profiler_cli.core.record import Footprint, Latency, Method, Result, Target,
 from profiler_cli.devices.driver import DeviceInfo
 from profiler_cli.devices.protocol import RunReport
 from profiler_cli.devices.watchdog import over_memory_limit
-from profiler_cli.measure.timing.executor import (
-    Process,
-)
+from profiler_cli.measure.timing.executor import Process
 from profiler_cli.measure.timing.statistics import summarise
 from profiler_cli.measure.timing.warnings import accelerator_shortfall, timing_warnings
 

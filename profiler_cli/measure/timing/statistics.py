@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from profiler_cli.core.intervals import t_quantile
 from profiler_cli.core.record import Latency, ProcessSummary, Source
+from profiler_cli.core.units import MAX_PROCESSES
 from profiler_cli.devices.protocol import Summary
 from profiler_cli.measure.timing.executor import Process
 
-MAX_PROCESSES = 10_000
 _MIN_SAMPLES_FOR_P99 = 1000
 NOISY_INTERVAL = 0.05
 _NOISY_DEVIATION = 0.20
