@@ -150,7 +150,7 @@ class _LatencyTest:
         notes = [_DRIFT] if self._stored else []
         if self._obstacle and not self._live[0].job.executor.device.info.capabilities.is_bare_metal:
             notes.append(
-                f"A and B ran whole processes in turn, which cancels less drift: {self._obstacle}"
+                f"A and B ran one whole process at a time, so more drift remains: {self._obstacle}"
             )
         if (target := self._gate.target_ci) and ratio.margin > target:
             remedy = "Save the record with more processes" if self._stored else "Raise --time-limit"
