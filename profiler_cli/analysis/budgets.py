@@ -74,7 +74,7 @@ def parse_acceptance(text: str) -> str:
 
 
 def _parse_rate(text: str) -> float:
-    number = re.sub(r"\s*(items\s*)?(/\s*s|fps)$", "", text, flags=re.I)
+    number = re.sub(r"\s*(items|tokens|tok|t)?\s*(/\s*s|fps)$", "", text, flags=re.I)
     return float(number) if re.fullmatch(r"\d*\.\d+", number) else units.parse_count(number)
 
 
@@ -170,7 +170,10 @@ def _estimate_caveat(budget: Budget, value: float, result: Result) -> str | None
             if memory.capacity_bytes and memory.total_bytes > memory.capacity_bytes:
                 return f"The step does not fit the memory of {memory.device}. Lower --batch."
     elif estimate:
+        generation = result.generation
         expected_ms, low_ms, high_ms = estimate.expected_ms, estimate.low_ms, estimate.high_ms
+        if generation and generation.ttft_range_ms and budget.name in ("ttft", "prefill"):
+            expected_ms, (low_ms, high_ms) = generation.ttft_ms, generation.ttft_range_ms
         if estimate.lack_of_room:
             return estimate.lack_of_room
     else:

@@ -120,7 +120,7 @@ def convert(
     if "to" not in options and path.suffix.lower() not in (".onnx", ".tflite"):
         raise InputError(f"-o {output} names no format. Add --to onnx or --to tflite.")
     to = choice("--to", options.get("to") or path.suffix[1:], GRAPHS)
-    request = parse_request({**options, "runtime": [to]})
+    request = parse_request({**options, "runtime": [to]}, is_one_call=True)
     (name,) = model_names([source])
     check_writable(path, [Path(name).expanduser()])  # the source may lie in a bundle
     with waiting_at_most(options.get("wait_s")):

@@ -18,8 +18,9 @@ from profiler_cli.analysis.memory.scratch import (
     largest_scratch,
     whole_im2col,
 )
-from profiler_cli.commands.pipeline.load import LoadedModel, about, environment, load_graph_model
+from profiler_cli.commands.pipeline.load import LoadedModel, about, load_graph_model
 from profiler_cli.commands.pipeline.request import parse_shapes
+from profiler_cli.commands.pipeline.static_result import environment
 from profiler_cli.core.errors import InputError, nearest
 from profiler_cli.core.options.commands import MemoryArgs
 from profiler_cli.core.options.option import checked

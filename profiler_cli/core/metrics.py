@@ -71,6 +71,9 @@ _COUNTED = ("partial", "defaults")
 _COCO = ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large")
 _NO_MEDIAN = "This runner prints no median. Use latency.mean."
 _NO_P99 = "A 99th percentile needs 1,000 samples. Raise --runs."
+_NO_GENERATION = "Only a decoder generates, and only without --dim, --shape and --batch."
+_NO_CACHE = f"{_NO_GENERATION} Some kinds of cache cannot be counted."
+_NO_AUDIO = "Say how much audio a call stands for, with --audio or --sample-rate."
 _NO_STEP = "Only estimate --training has a step. Use latency."
 _NO_SIZE = "A file of the model's weights is missing. Put it beside the model."
 _NO_PARAMETERS = "Some weights are compiled or fed as inputs. Check the model that stores them."
@@ -86,6 +89,14 @@ METRICS = {
     "latency.p90": _speed("p90", "latency.p90_ms"),
     "latency.p99": _speed("p99", "latency.p99_ms", if_unknown=_NO_P99),
     "throughput": _speed("Throughput", "latency.throughput_per_s", "per_s"),
+    "ttft": _speed("First token", "generation.ttft_ms", if_unknown=_NO_GENERATION),
+    "prefill": _speed(
+        "Prefill", "generation.prefill_tokens_per_s", "per_s", if_unknown=_NO_GENERATION
+    ),
+    "decode": _speed(
+        "Decode", "generation.decode_tokens_per_s", "per_s", if_unknown=_NO_GENERATION
+    ),
+    "rtf": _speed("Real-time factor", "latency.real_time_factor", "number", if_unknown=_NO_AUDIO),
     "step": _speed("Step", "training.step_ms", if_unknown=_NO_STEP),
     "size": MetricSpec("Size", "bytes", _SIZE, "model", is_compared=True, if_unknown=_NO_SIZE),
     "parameters": _count("Parameters", "parameters")._replace(
@@ -95,6 +106,9 @@ METRICS = {
     "flops": _count("FLOPs", "flops"),
     "ram": MetricSpec("RAM", "bytes", _RAM, "model", _COUNTED),
     "activations": _count("Arena", "arena_bytes", "bytes"),
+    "cache": MetricSpec(
+        "Cache", "bytes", ["decoder.cache_bytes"], "model", _COUNTED, if_unknown=_NO_CACHE
+    ),
     "rss": MetricSpec(
         "Peak RSS", "bytes", _RSS, "timing", ("defaults", "generated"), is_compared=True
     ),
@@ -103,6 +117,8 @@ METRICS = {
     ),
     **{n: score_metric(n, "fraction") for n in ("top1", "top5", "miou", "agreement", *_COCO)},
     "snr_db": score_metric("snr_db", "db"),
+    "perplexity": score_metric("perplexity", higher_is_better=False),
+    "kl": score_metric("kl", higher_is_better=False),
     "mse": score_metric("mse", higher_is_better=False),
     "mae": score_metric("mae", higher_is_better=False),
 }
@@ -111,6 +127,8 @@ COMPARED = tuple(metric for metric in METRICS.values() if metric.is_compared)
 _NAMES = {re.sub(r"[._]", "", name): name for name in METRICS}
 _NAMES |= {"latencymedian": "latency", "params": "parameters", "trainingstep": "step"}
 _NAMES |= {"accuracy": "top1", "snr": "snr_db", "coco": "ap", "cocoap": "ap", "map": "ap"}
+_NAMES |= {"ttftms": "ttft", "prefilltokenspers": "prefill", "decodetokenspers": "decode"}
+_NAMES |= {"realtimefactor": "rtf", "ppl": "perplexity"}
 
 
 def find_metric_name(text: str) -> str | None:

@@ -33,3 +33,5 @@ RUNTIMES = {
 DEFAULT_RUNTIMES = tuple(name for name, runtime in RUNTIMES.items() if not runtime.extra)
 #: Reports name these, since a model's format does not imply them.
 OPTIONAL_RUNTIMES = tuple(name for name, runtime in RUNTIMES.items() if runtime.extra)
+#: The runtime of GGUF files. It has no row, since only its own programs run it.
+LLAMA_CPP = "llama.cpp"

@@ -133,6 +133,12 @@ def parse_hertz(text: str) -> int:
     return round(_quantity(text, _HERTZ_IN, "a clock rate. Write it with its unit, as in 2.8 GHz"))
 
 
+def parse_sample_rate(text: str) -> int:
+    """Read a sample rate, which is in Hz unless it has a unit."""
+    units = _HERTZ_IN | {"": 1, "k": 1000}
+    return round(_quantity(text, units, "a sample rate. Write it as 22050 or 16kHz"))
+
+
 def _quantity(text: str, units: Mapping[str, float], kind: str, tidied: str = "") -> float:
     plain = (tidied or text).strip().lower()
     match = _QUANTITY.fullmatch(plain) if len(plain) <= _MAX_LENGTH else None

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from profiler_cli.core.errors import DeviceError, ExitCode, InputError
 from profiler_cli.core.progress import Notify, ignore
 from profiler_cli.core.record import Conditions, Source
-from profiler_cli.core.runtimes import DEFAULT_RUNTIMES
+from profiler_cli.core.runtimes import DEFAULT_RUNTIMES, LLAMA_CPP
 from profiler_cli.core.scheduler_address import Scheduler
 
 if TYPE_CHECKING:
@@ -55,6 +55,8 @@ class Capabilities:
     #: Whether the device times each layer itself, or can run a ProfileScenario.
     times_layers: bool = False
     writes_profiles: bool = False
+    #: Whether mprof's own runner there can generate, and feed outputs back.
+    runs_loops: bool = False
     #: Whether files stay on the device between commands, for `Device.clean` to remove.
     keeps_files: bool = False
     #: Whether the device is a processor of the machine that the driver runs on.
@@ -286,6 +288,8 @@ class Device(ABC):
 
 def resolve_backend(device: Device, runtime: str, requested: RequestedBackend) -> ResolvedBackend:
     """Return how a device will run a model, or raise UnsupportedOptionError."""
+    if runtime == LLAMA_CPP and runtime not in device.info.capabilities.runtimes:
+        raise UnsupportedOptionError(f"{device.info.name} cannot run a GGUF file.")
     if runtime not in device.info.capabilities.runtimes:
         raise UnsupportedOptionError(
             f"--runtime {runtime} is for this machine only, not for {device.info.name}."

@@ -1,18 +1,20 @@
 """The host's side of the runner protocol (docs/runner-protocol.md): flags out, lines back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import get_args
 from urllib.parse import quote
 
 from profiler_cli.core.record import LayerTime, Status
+from profiler_cli.core.runtimes import LLAMA_CPP
 from profiler_cli.devices.scenarios import DatasetScenario, DevicePath, Scenario
 from profiler_cli.graph.ir.dtypes import BITS
 
 _PREFIX = "@mprof "
 _VERSION = "1"
 _NODE_COUNTS = "nodes", "nodes_on_cpu"
+_MAX_LOG_LINES = 100_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +27,42 @@ class InputFile:
     path: Path
     #: Whether the user chose the data or the shape. If so, a runner may not generate its own.
     chosen: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Feed:
+    """An input of a decoder, and how a runner fills it. docs/runner-protocol.md lists the roles."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    role: str
+    source: str
+
+
+@dataclass(frozen=True, slots=True)
+class ModelPart:
+    """A file that is loaded beside a decoder."""
+
+    #: `encoder` or `first-decoder`, which is also its flag.
+    flag: str
+    model: Path
+    external_files: tuple[Path, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class DecoderLoop:
+    """How a model generates. llama.cpp needs only the counts."""
+
+    prompt: int
+    generate: int
+    depth: int
+    context: int
+    feeds: tuple[Feed, ...] = ()
+    logits: str = ""
+    #: Whether a call takes one token only.
+    is_stepwise: bool = False
+    parts: tuple[ModelPart, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +84,23 @@ class ModelWithInputs:
     source: str | None = None
     #: Whether the files should stay cached on a device for later commands.
     is_kept: bool = True
+    #: The position of each output that is fed back, and that of its input.
+    carries: tuple[tuple[int, int], ...] = ()
+    #: The position of an output whose mean size the runner is to report.
+    counted_output: int | None = None
+    #: For a model that generates. The input files are then its prompt and its encoder's inputs.
+    decoder: DecoderLoop | None = None
+
+    @property
+    def parts(self) -> tuple[ModelPart, ...]:
+        """The other files that are loaded."""
+        return self.decoder.parts if self.decoder else ()
+
+    @property
+    def stored_name(self) -> str:
+        """The model's name in another machine's cache. llama.cpp finds splits by their names."""
+        is_split = self.runtime == LLAMA_CPP and self.external_files
+        return self.model.name if is_split else f"mprof-model{self.model.suffix}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +135,14 @@ class RunReport:
     warmup_runs: int | None = None
     warmup_state: str | None = None
     samples_ns: list[int] = field(default_factory=list)
+    #: For each generation, the time of the encoder and that of the prefill.
+    prefills_ns: list[tuple[int, int]] = field(default_factory=list)
+    #: From a program that prints no samples, each generation's time after its first token.
+    decodes_ns: list[int] = field(default_factory=list)
+    #: The ids of the last generation's tokens.
+    tokens: list[int] = field(default_factory=list)
+    #: What a watched program has printed.
+    lines: list[str] = field(default_factory=list)
     #: When runners take turns, how many of the samples are from each turn.
     turn_sizes: list[int] = field(default_factory=list)
     #: Set while the runner waits for a turn.
@@ -138,6 +201,12 @@ class RunReport:
                 self.warmup_runs, self.warmup_state = _parse_count(count), state
             case ["samples", *times]:
                 self.samples_ns += map(_parse_count, times)
+            case ["prefill", encoder, prefill]:
+                self.prefills_ns.append((_parse_count(encoder), _parse_count(prefill)))
+            case ["tokens", *ids]:
+                self.tokens = list(map(_parse_count, ids))
+            case ["log", *text] if len(self.lines) < _MAX_LOG_LINES:
+                self.lines.append(" ".join(text))
             case ["turn", first, *times]:
                 self.samples_ns += map(_parse_count, (first, *times))
                 self.turn_sizes.append(1 + len(times))
@@ -181,18 +250,30 @@ def runner_flags(
         "reference-kernels": 1 if workload.uses_reference_kernels else None,
         "signature": None if workload.signature is None else quote(workload.signature),
         "threads": scenario.threads,
+        "count-output": workload.counted_output,
         **scenario.flags(device_path),
     }
     if isinstance(scenario, DatasetScenario):
-        flags["reload"] = 1 if workload.has_state else None
+        flags["reload"] = 1 if workload.has_state and not workload.carries else None
         paths = [f"{flags['outputs']}/{file.path.name}" for file in workload.input_files]
     else:
         paths = [device_path(file.path) for file in workload.input_files]
     words = [f"--{name}={value}" for name, value in flags.items() if value is not None]
     for file, path in zip(workload.input_files, paths, strict=True):
-        shape = "x".join(map(str, file.shape)) or "-"
-        words.append(f"--input={quote(file.name)}:{file.dtype}:{shape}:{path}")
-    return words
+        words.append(f"--input={_tensor(file)}:{path}")
+    words += (f"--carry={output}:{position}" for output, position in workload.carries)
+    return [*words, *_decoder_flags(workload.decoder, device_path)] if workload.decoder else words
+
+
+def _decoder_flags(loop: DecoderLoop, device_path: DevicePath) -> Iterator[str]:
+    yield from (f"--{name}={getattr(loop, name)}" for name in ("prompt", "generate", "depth"))
+    yield from (f"--chunk={int(loop.is_stepwise)}", f"--logits={quote(loop.logits)}")
+    yield from (f"--{part.flag}={device_path(part.model)}" for part in loop.parts)
+    yield from (f"--feed={_tensor(feed)}:{feed.role}:{quote(feed.source)}" for feed in loop.feeds)
+
+
+def _tensor(tensor: InputFile | Feed) -> str:
+    return f"{quote(tensor.name)}:{tensor.dtype}:{'x'.join(map(str, tensor.shape)) or '-'}"
 
 
 def _parse_count(word: str) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import msgspec
 
@@ -34,6 +34,9 @@ class TimedScenario(_Scenario, frozen=True, kw_only=True):
     warmup_max_s: float = 8.0
     warmup_tolerance: float = 0.04
     interval_s: float = 0.0
+    #: For a model that generates, the phase that is one inference. With None, whole generations
+    #: are timed: `runs` of them, or else at least one and for `min_s`.
+    repeat: Literal["prefill", "decode"] | None = None
 
     def flags(self, device_path: DevicePath) -> dict[str, object]:
         """Return the runner's flags for this scenario. A flag whose value is None is left out."""
@@ -47,6 +50,7 @@ class TimedScenario(_Scenario, frozen=True, kw_only=True):
             "min-ns": round((self.duration_s or self.min_s) * 1e9),
             "max-ns": round((self.duration_s or self.max_s) * 1e9),
             "interval-ns": round(self.interval_s * 1e9),
+            "repeat": self.repeat,
         }
 
 
@@ -117,4 +121,21 @@ class DatasetScenario(_Scenario, frozen=True, kw_only=True):
         return {"outputs": device_path(self.folder), "sets": self.sets}
 
 
-Scenario = LatencyScenario | TurnScenario | ProfileScenario | OutputsScenario | DatasetScenario
+class TextScenario(DatasetScenario, frozen=True, kw_only=True):
+    """Have llama.cpp score the text that is its one input file."""
+
+    sets: int = 1
+    #: How many windows of the text are scored. None is all.
+    windows: int | None = None
+    #: Whether the log-probabilities of every scored token come back, as the one output.
+    keeps_logits: bool = False
+
+
+Scenario = (
+    LatencyScenario
+    | TurnScenario
+    | ProfileScenario
+    | OutputsScenario
+    | DatasetScenario
+    | TextScenario
+)

@@ -105,6 +105,9 @@ def _summary(result: Result) -> str:
             ends = cells.span((estimate.low_ms, estimate.high_ms))
             spread = f"{cells.number(estimate.expected_ms)} ms ({ends})"
         sentences.append(f"{spread}, {latency.source}.")
+    if generation := result.generation:
+        first, rate = map(cells.number, (generation.ttft_ms, generation.decode_tokens_per_s))
+        sentences.append(f"The first token takes {first} ms, then {rate} tokens/s.")
     if step := result.training:
         sentences.append(f"A training step takes {cells.number(step.step_ms)} ms, estimated.")
     for metric in quality.score_metrics([result]):
@@ -171,6 +174,16 @@ def _metrics(result: Result) -> Iterator[_TrackedValue]:
             yield _TrackedValue(
                 "throughput", "items/s", latency.throughput_per_s, higher_is_better=True
             )
+        if latency.real_time_factor is not None:
+            factor, interval = latency.real_time_factor, latency.real_time_factor_ci95
+            yield _TrackedValue("real-time-factor", "number", factor, interval)
+    if generation := result.generation:
+        yield _TrackedValue("ttft", "ms", generation.ttft_ms, generation.ttft_ci95_ms)
+        for phase in ("prefill", "decode"):
+            rate, interval = (
+                getattr(generation, f"{phase}{part}_tokens_per_s") for part in ("", "_ci95")
+            )
+            yield _TrackedValue(phase, "tokens/s", rate, interval, higher_is_better=True)
     if result.training:
         yield _TrackedValue("training-step", "ms", result.training.step_ms)
     if result.energy:

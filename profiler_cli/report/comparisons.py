@@ -52,7 +52,10 @@ def _in_full(
     elif a.latency or b.latency:
         rows.append(["Mean ± SD, ms", *map(timings.mean_and_deviation, (a, b)), ""])
     if comparison.latency:
-        rows.append(["Latency, ms", *_times(comparison.latency)])
+        title = "Each token, ms" if comparison.ttft else "Latency, ms"
+        rows.append([title, *_times(comparison.latency)])
+    if comparison.ttft:
+        rows.append(["First token, ms", *_times(comparison.ttft)])
     for metric in quality.score_metrics((a, b)):
         scores = (quality.format_score(metric, (r.quality or {}).get(metric.name)) for r in (a, b))
         rows.append([metric.name, *scores, _ratio(comparison.ratios.get(f"quality.{metric.name}"))])

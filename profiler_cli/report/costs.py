@@ -9,10 +9,17 @@ from profiler_cli.core.record.costs import LayerWeights, WeightFigures
 from profiler_cli.core.units import format_shape
 from profiler_cli.report import cells
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table, View
+from profiler_cli.report.generation import cost_facts
 from profiler_cli.report.grouping import BY_OP, Grouping, grouping_for
 from profiler_cli.report.labels import grouped, model_name, sized_name
 
-_FORMAT_NAMES = {"onnx": "ONNX", "tflite": "TFLite", "ort": "ORT", "csv": "packing problem"}
+_FORMAT_NAMES = {
+    "onnx": "ONNX",
+    "tflite": "TFLite",
+    "ort": "ORT",
+    "gguf": "GGUF",
+    "csv": "packing problem",
+}
 _MAX_LISTED = 6
 _COSTLIEST = 5
 #: The kind of the heading over `layer_table`.
@@ -46,7 +53,14 @@ def card(result: Result, with_totals: bool = True) -> list[Block]:
     remark = f"{_FORMAT_NAMES.get(model.format, model.format)}, {size}"
     rows = [("Label", result.label)] if result.label else []
     rows += [("Signature", model.signature)] if model.signature else []
+    rows += [("Revision", model.revision)] if model.revision else []
+    if result.decoder and result.static:
+        rows += cost_facts(result, result.decoder)
+        heading = Heading(sized_name(result, {model.path: model.path}), remark)
+        return [heading, Facts(rows), *inexact_nodes(result)]
     rows += [*_tensors("Input", model.inputs), *_tensors("Output", model.outputs)]
+    if model.carry:
+        rows.append(("Carried", listing(f"{a} to {b}" for a, b in model.carry.items())))
     if model.rewrite:
         rows.append(("Rewritten", _rewrite(model.rewrite)))
     if result.static and with_totals:
@@ -74,7 +88,8 @@ def details(result: Result, view: View, show_costliest: bool) -> Iterator[Block]
     if static is None or not static.layers:
         return
     if view.layers:
-        yield from (Heading("Layers", kind=LAYER_COSTS), layer_table(static))
+        title = "Layers of a decode step" if result.decoder else "Layers"
+        yield from (Heading(title, kind=LAYER_COSTS), layer_table(static))
     if view.by:
         grouping = grouping_for(result, view)
         columns = [grouping.column, Column("Layers"), *_COSTS]
@@ -92,7 +107,8 @@ def details(result: Result, view: View, show_costliest: bool) -> Iterator[Block]
             if c.flops
         ]
         if rows:
-            yield Heading("Costliest layers", f"of {len(static.layers):,}; --layers shows all")
+            title = "Costliest layers of a decode step" if result.decoder else "Costliest layers"
+            yield Heading(title, f"of {len(static.layers):,}; --layers shows all")
             yield Table((*_LAYER, *map(Column, ("MACs", "FLOPs", "Share"))), rows, row_kind="layer")
 
 
@@ -194,6 +210,8 @@ def _totals(static: Static) -> Iterator[tuple[str, str]]:
     peak, arena = cells.size(static.peak_live_bytes), cells.size(static.arena_bytes)
     no_reuse = cells.size(static.no_reuse_bytes)
     yield "Activations", f"{peak} peak, {arena} arena, {no_reuse} with no reuse{mark}"
+    if static.kv_bytes_per_token:
+        yield "Cache", f"{cells.size_and_bytes(static.kv_bytes_per_token)} a token"
     if static.state_bytes:
         yield "State", f"{cells.size(static.state_bytes)} between inferences"
     if layer := static.working_set_layer:

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import PureWindowsPath
 from typing import Any, TypeVar
 
-from profiler_cli.core.record import Result, Source, Target
-from profiler_cli.core.runtimes import OPTIONAL_RUNTIMES
+from profiler_cli.core.record import DecoderCost, Result, Source, Target
+from profiler_cli.core.runtimes import LLAMA_CPP, OPTIONAL_RUNTIMES
 from profiler_cli.core.units import format_cores
 from profiler_cli.report import cells
 
@@ -84,6 +84,9 @@ def sized_name(result: Result, names: Mapping[str, str] | None = None) -> str:
 def have_same_sizes(results: Iterable[Result], per_item: bool = False) -> bool:
     """Return whether results ran at the same sizes, without which none is the best."""
     sizes: dict[str, int] = {}
+    results = list(results)
+    if len({result.decoder and token_counts(result.decoder) for result in results}) > 1:
+        return False
     return all(
         sizes.setdefault(name, size) == size or (per_item and name == "batch")
         for result in results
@@ -119,14 +122,17 @@ def series_name(result: Result, models: Mapping[str, str]) -> str:
     name = label(replace(result, point=None, model=model), models)
     if result.method and result.method.interval_ms:
         name += f", every {interval(result)}"
-    return f"{name} [{cells.shapes(result.model.inputs[:1])}]"
+    work = token_counts(result.decoder) if result.decoder else cells.shapes(result.model.inputs[:1])
+    return f"{name} [{work}]"
 
 
 def setting(title: str, result: Result) -> str:
     """Return one of a timed result's SETTINGS."""
     target = target_of(result)
     chosen = {
-        "Runner": None if target.runner == "agent" else target.runner,
+        "Runner": None
+        if target.runner == "agent" or target.runtime == LLAMA_CPP
+        else target.runner,
         "Runtime": target.runtime if target.runtime in OPTIONAL_RUNTIMES else None,
         "Accel.": target.accelerator,
         "Options": " ".join(f"{key}={value}" for key, value in target.options.items()),
@@ -151,6 +157,12 @@ def time_source(result: Result) -> Source | None:
 def is_partly_estimated(result: Result) -> bool:
     """Return whether an estimate leaves layers out."""
     return any(section and section.partial for section in (result.estimate, result.training))
+
+
+def token_counts(cost: DecoderCost) -> str:
+    """Say what a generation does."""
+    depth = f" at depth {cost.depth:,}" if cost.depth else ""
+    return f"{cost.prompt_tokens:,} prompt and {cost.new_tokens:,} new tokens{depth}"
 
 
 def interval(result: Result) -> str:

@@ -13,6 +13,7 @@ from profiler_cli.core.record import Latency, Layer, LayerTime, Record, Result
 from profiler_cli.core.record.operators import with_rates
 from profiler_cli.report import cells
 from profiler_cli.report.document import Block, Column, Heading, Notes, Table, View, printable
+from profiler_cli.report.generation import by_phase
 from profiler_cli.report.grouping import BY_OP, Grouping, grouping_for
 from profiler_cli.report.labels import grouped, short_names, titled
 
@@ -62,7 +63,12 @@ def time_totals(rows: Sequence[LayerTime], grouping: Grouping = BY_OP) -> dict[s
 
 def blocks(results: Sequence[Result], view: View, names: Mapping[str, str]) -> Iterator[Block]:
     """Yield a table for each result that has times by operator."""
-    for title, result in titled(filter(joined_rows, results), names):
+    phases = (
+        (", ".join(filter(None, (title, phase))), result)
+        for title, whole in titled(filter(joined_rows, results), names)
+        for phase, result in by_phase(whole)
+    )
+    for title, result in phases:
         latency, rows = result.latency, joined_rows(result)
         assert latency is not None
         grouping, notes = grouping_for(result, view), list(_remarks(latency, rows, result))

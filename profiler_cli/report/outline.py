@@ -9,6 +9,7 @@ from profiler_cli.report import (
     costs,
     devices,
     estimates,
+    generation,
     history,
     labels,
     memory,
@@ -87,8 +88,12 @@ def _results(record: Record, view: View, names: Mapping[str, str]) -> list[Block
             blocks += costs.details(result, view, show_costliest=is_only_counted)
         else:
             blocks += costs.inexact_nodes(result, labels.sized_name(result, names))
-    if len(models) > 1:
-        blocks += [Heading("Cost of one inference"), costs.side_by_side(models, names)]
+    calls = [result for result in models if not result.decoder]
+    if calls and len(models) > 1:
+        blocks += [Heading("Cost of one inference"), costs.side_by_side(calls, names)]
+    if len(models) > max(len(calls), 1):
+        blocks += generation.cost_table(models, names)
+    blocks += generation.blocks(timed, names)
     run = [result for result in timed if not estimates.is_estimated(result)]
     if run:
         has_table = len(run) == len(timed) or any(result.latency for result in run)
@@ -133,6 +138,7 @@ def _distinct_models(results: Sequence[Result]) -> list[Result]:
             model.inputs,
             model.signature,
             macs,
+            result.decoder,
         )
 
     return [same[0] for same in labels.grouped(results, key).values()]

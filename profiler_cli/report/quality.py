@@ -26,9 +26,11 @@ def describe_data(result: Result) -> tuple[str, str]:
     """Return the name of the data, and how many items were scored against which reference."""
     evaluation = result.evaluation
     assert evaluation is not None
-    items = cells.counted(evaluation.available_items, "item")
+    items = cells.counted(evaluation.available_items, "token" if evaluation.rule else "item")
     if evaluation.items < evaluation.available_items:
         items = f"{evaluation.items:,} of {items}"
+    if evaluation.rule:
+        items += f": {evaluation.rule}"
     if evaluation.reference:
         items += f", against {evaluation.reference}"
     return evaluation.data or (
@@ -40,11 +42,10 @@ def measured_on(result: Result, name: str) -> str:
     """Say what one score was measured on, for a place that shows it alone."""
     evaluation = result.evaluation
     assert evaluation is not None
-    items = cells.counted(
-        evaluation.items, "generated input" if evaluation.is_generated else "item"
-    )
+    noun = "token" if evaluation.rule else "generated input" if evaluation.is_generated else "item"
+    items = cells.counted(evaluation.items, noun)
     parts = [f"on {items} of {evaluation.data}" if evaluation.data else f"on {items}"]
-    if evaluation.reference and name in ("agreement", "snr_db"):
+    if evaluation.reference and name in ("agreement", "snr_db", "kl"):
         parts.append(f"against {evaluation.reference}")
     parts += (f'in "{m.output}"' for m in evaluation.metrics if m.name == name and m.output)
     return ", ".join(parts)
@@ -67,6 +68,9 @@ def why_incomparable(a: Result, b: Result) -> str | None:
     """Say why two results' scores cannot be compared, if they cannot."""
     if a.status == b.status == "ok" and bool(a.quality) != bool(b.quality):
         return f"Only {'A' if a.quality else 'B'} has scores. Give both the same --data."
+    rules = [result.evaluation.rule for result in (a, b) if result.quality and result.evaluation]
+    if len(set(rules)) > 1 and all(rules):
+        return f"The perplexities cannot be compared. A's rule is: {rules[0]}. B's is: {rules[1]}."
     if a.quality and b.quality and _items(a) != _items(b):
         return "A and B were scored on different items, or against different references."
     return None
@@ -126,7 +130,12 @@ def _kind(result: Result) -> tuple[object, ...]:
 
 def _items(result: Result) -> object:
     evaluation = result.evaluation
-    return evaluation and (evaluation.fingerprint, evaluation.items, evaluation.reference)
+    return evaluation and (
+        evaluation.fingerprint,
+        evaluation.items,
+        evaluation.reference,
+        evaluation.rule,
+    )
 
 
 def _table(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:
@@ -143,7 +152,9 @@ def _table(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
         columns[Column(metric.name)] = [format_score(metric, score) for score in scores]
         if metric is metrics[0]:
             add(Column("95% CI"), _interval)
-    add(Column("Median, ms", starts_group=True), _median)
+    has_medians = all(r.latency.median_ms is not None for r in results if r.latency)
+    title = "Median, ms" if has_medians else "Mean, ms"
+    add(Column(title, starts_group=True), lambda result: _time(result, has_medians))
     if len(sources) > 1:
         add(Column.text("Source"), lambda r: r.latency.source if r.latency else None)
     add(Column("Size"), lambda r: cells.size(r.model.file_bytes))
@@ -184,8 +195,9 @@ def _interval(result: Result) -> str | None:
     return "{:.3f} to {:.3f}".format(*ends) if ends else None
 
 
-def _median(result: Result) -> str | None:
-    return cells.number(result.latency.median_ms) if result.latency else None
+def _time(result: Result, as_median: bool) -> str | None:
+    latency = result.latency
+    return cells.number(latency.median_ms if as_median else latency.mean_ms) if latency else None
 
 
 def _size(result: Result, path: str) -> str | None:

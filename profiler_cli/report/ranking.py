@@ -83,6 +83,20 @@ def by_value(value: float, is_maximised: bool, interval: tuple[float, float] | N
     return RankedValue(-value, -high, -low) if is_maximised else RankedValue(value, low, high)
 
 
+def own_interval(result: Result, metric: str) -> tuple[float, float] | None:
+    """Return the 95% interval of a generation's time or rate, or of a real-time factor."""
+    generation, latency = result.generation, result.latency
+    if metric == "rtf" and latency:
+        return latency.real_time_factor_ci95
+    if generation is None:
+        return None
+    return {
+        "ttft": generation.ttft_ci95_ms,
+        "prefill": generation.prefill_ci95_tokens_per_s,
+        "decode": generation.decode_ci95_tokens_per_s,
+    }.get(metric)
+
+
 def leaders(standings: Mapping[int, RankedValue]) -> list[int]:
     """Return the key of the best value, and then the keys of those that tie with it."""
     order = sorted(standings, key=lambda key: standings[key].value)

@@ -9,6 +9,7 @@ from profiler_cli.core.runtimes import OPTIONAL_RUNTIMES
 from profiler_cli.report import cells, costs, estimates, quality
 from profiler_cli.report.devices import ran_on_board
 from profiler_cli.report.document import View, printable
+from profiler_cli.report.generation import by_phase
 from profiler_cli.report.grouping import Grouping, grouping_for
 from profiler_cli.report.labels import grouped, label, model_name, other_axes, variant_name
 from profiler_cli.report.operators import joined_rows, time_totals
@@ -33,6 +34,14 @@ _PHONE = ("device_model", "runner", "accelerated", "nodes_on_cpu")
 _LATENCY = (
     "source", "mean_ms", "std_ms", "median_ms", "p90_ms", "p99_ms", "throughput_per_s", "load_ms",
     "first_ms", "outliers", "noisy",
+)  # fmt: skip
+_DECODER = (
+    "prompt_tokens", "new_tokens", "depth", "context", "bits_per_weight", "cache_bytes",
+    "memory_bytes", "prefill_macs", "prefill_bytes", "decode_bytes",
+)  # fmt: skip
+_GENERATION = (
+    "ttft_ms", "ttft_std_ms", "prefill_tokens_per_s", "prefill_std_tokens_per_s",
+    "decode_tokens_per_s", "decode_std_tokens_per_s", "fits", "longest_context",
 )  # fmt: skip
 _BUFFER = ("name", "bytes", "first", "last", "offset", "blob", "reuses")
 _CALIBRATED = (
@@ -84,8 +93,9 @@ def _detail_rows(result: Result, view: View) -> Iterator[Row]:
     timed: Row = {}
     if joined_rows(result):
         timed = pick(result.latency, ("source",)) | {"result": label(result, names)}
-    for row in _group_rows(result, grouping_for(result, view)) if view.by else _layer_rows(result):
-        yield model | row | timed | _sizes(result)
+    for phase, part in by_phase(result):
+        for row in _group_rows(part, grouping_for(part, view)) if view.by else _layer_rows(part):
+            yield model | row | timed | _sizes(result) | ({"phase": phase} if phase else {})
 
 
 def _group_rows(result: Result, grouping: Grouping) -> Iterator[Row]:
@@ -137,6 +147,7 @@ def _result_rows(record: Record) -> list[Row]:
         rows[pair.b] |= {"latency_ratio": pair.latency and pair.latency.ratio}
         rows[pair.b] |= {"ratio_low": low, "ratio_high": high}
         rows[pair.b]["gate"] = pair.gate and pair.gate.verdict
+        rows[pair.b] |= {"ttft_ratio": pair.ttft.ratio} if pair.ttft else {}
     for entry in (entry for history in record.histories or () for entry in history.entries):
         result, (low, high) = record.results[entry.result], entry.interval or (None, None)
         rows[entry.result] |= pick(result.environment, ("time",)) | pick(result.model, ("commit",))
@@ -182,6 +193,15 @@ def _extras(result: Result) -> Row:
     if result.target and (result.target.adapter or result.target.runtime in OPTIONAL_RUNTIMES):
         row |= pick(result.target, ("adapter", "driver", "precision", "copies"))
         row |= pick(result.footprint, ("peak_device_bytes",))
+    if result.decoder:
+        row |= pick(result.static, ("kv_bytes_per_token",)) | pick(result.decoder, _DECODER)
+    if generation := result.generation:
+        row |= pick(generation, _GENERATION)
+        for name in ("ttft_{}_ms", "prefill_{}_tokens_per_s", "decode_{}_tokens_per_s"):
+            interval = getattr(generation, name.format("ci95")) or (None, None)
+            row |= zip((name.format("ci95_low"), name.format("ci95_high")), interval, strict=True)
+    if result.latency and result.latency.audio_ms:
+        row |= pick(result.latency, ("audio_ms", "real_time_factor"))
     if result.energy:
         row |= pick(result.energy, ("inference_mj",)) | {"energy_source": result.energy.source}
     if result.estimate:

@@ -53,7 +53,8 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
     if shared.get("Interval", "none") != "none":
         remarks.append(f"one inference every {shared['Interval']}")
     place = f" on {shared['Device']}" if "Device" in shared else ""
-    yield Heading(f"Latency in ms{place}", ", ".join(filter(None, remarks)))
+    what = "Latency of a decoded token" if all(r.decoder for r in results) else "Latency"
+    yield Heading(f"{what} in ms{place}", ", ".join(filter(None, remarks)))
 
     keys = [
         Column.text("Model", 26 if any(map(labels.variant_name, results)) else 14),

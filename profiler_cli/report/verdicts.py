@@ -194,12 +194,16 @@ def gate_text(comparison: Comparison) -> str:
         reason += f"Close other programs, or {remedy}."
     else:
         reason = f"That is {'within' if gate.verdict == 'pass' else 'more than'} {allowed}."
-    return f"{_WORDS[gate.verdict]}. {change_text(comparison)} {reason}"
+    change = change_text(comparison)
+    if comparison.ttft:
+        change = f"{'To the first token' if gate.metric == 'ttft' else 'For each token'}, {change}"
+    return f"{_WORDS[gate.verdict]}. {change} {reason}"
 
 
 def change_text(comparison: Comparison) -> str:
     """Say how B's time differs from A's."""
-    latency = comparison.latency
+    is_ttft = comparison.gate and comparison.gate.metric == "ttft"
+    latency = comparison.ttft if is_ttft else comparison.latency
     assert latency is not None
     bounds: tuple[float, ...] = latency.interval or ()
     factor, word = latency.ratio, "slower"

@@ -1,6 +1,6 @@
 #include "channel.h"
 
-enum { LONGEST_TEXT = 2000, LONGEST_FIGURE = 21 };
+enum { LONGEST_TEXT = 4200, LONGEST_FIGURE = 21 };
 
 // ADB merges a runtime's chatter into this stream, perhaps with no end of line. So each of our
 // lines starts with one.

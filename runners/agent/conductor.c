@@ -1,6 +1,7 @@
 #include "conductor.h"
 
 #include "channel.h"
+#include "child.h"
 #include "timing.h"
 #include "turns.h"
 
@@ -11,28 +12,11 @@ typedef struct {
     long long core;
 } Runner;
 
-// Start a command, with its input and all of its output through pipes.
 static Runner start(int number, char **words) {
-    int input[2], output[2], parent = getpid();
     send_line("side %d", number);
-    if (pipe2(input, O_CLOEXEC) || pipe2(output, O_CLOEXEC))
-        fail("failed", "A pipe cannot be made.");
-    int pid = fork();
-    if (pid < 0)
-        fail("out_of_memory", "Another process cannot be started.");
-    if (pid == 0) {
-        // However the conductor ends, its runners end too, even those that are paused.
-        prctl(PR_SET_PDEATHSIG, (unsigned long)SIGKILL, 0UL, 0UL, 0UL);
-        if (getppid() == parent && dup2(input[0], 0) >= 0 && dup2(output[1], 1) >= 0 &&
-            dup2(output[1], 2) >= 0)
-            execvp(words[0], words);
-        _exit(127);
-    }
-    close(output[1]); // input[0] stays open, so that a write to a dead runner raises no SIGPIPE
-    FILE *lines = fdopen(output[0], "r");
-    if (!lines)
-        fail("out_of_memory", "A runner's output cannot be read.");
-    return (Runner){.number = number, .pid = pid, .commands = input[1], .output = lines};
+    Child child = start_child(words);
+    return (Runner){
+        .number = number, .pid = child.pid, .commands = child.input, .output = child.output};
 }
 
 // Pass on a runner's output, and pause the runner when it waits. Return false if it ends first.

@@ -19,6 +19,10 @@ typedef struct {
     void (*write_profile)(const Job *job);
     // Say what an accelerator left to the CPU. It comes last, so it may undo the rest.
     void (*report_placement)(const Job *job);
+    // Make an output of the last inference an input of the next.
+    void (*carry)(const Job *job, Carry carry);
+    // Count the elements of an output of the last inference. Null where its shape cannot change.
+    size_t (*output_size)(size_t index);
 } Engine;
 
 extern const Engine onnxruntime_engine, litert_engine;

@@ -25,14 +25,34 @@ static char *percent_decoded(char *text) {
     return text;
 }
 
-static Tensor parse_input(char *name) {
-    char *type = cut(name, ':'), *shape = cut(type, ':'), *path = cut(shape, ':');
-    Tensor input = {.name = percent_decoded(name), .type = type_named(type)};
+// Read NAME:DTYPE:SHAPE, and return what follows the colon after it.
+static char *parse_tensor(char *name, Tensor *tensor) {
+    char *type = cut(name, ':'), *shape = cut(type, ':'), *rest = cut(shape, ':');
+    *tensor = (Tensor){.name = percent_decoded(name), .type = type_named(type)};
+    tensor->shape = allocate((size_t)(rest - shape), sizeof *tensor->shape);
+    for (char *size = shape; size < rest && *size != '-'; size++)
+        tensor->shape[tensor->rank++] = strtoll(size, &size, 10);
+    return rest;
+}
+
+static Tensor parse_input(char *text) {
+    Tensor input;
+    const char *path = parse_tensor(text, &input);
     input.file = open_file(path, "rb");
-    input.shape = allocate((size_t)(path - shape), sizeof *input.shape);
-    for (char *size = shape; size < path && *size != '-'; size++)
-        input.shape[input.rank++] = strtoll(size, &size, 10);
     return input;
+}
+
+static Feed parse_feed(char *text) {
+    Feed feed;
+    char *role = parse_tensor(text, &feed.tensor);
+    feed.source = percent_decoded(cut(role, ':'));
+    feed.role = role;
+    return feed;
+}
+
+static Carry parse_carry(char *output) {
+    const char *input = cut(output, ':');
+    return (Carry){(size_t)strtoll(output, NULL, 10), (size_t)strtoll(input, NULL, 10)};
 }
 
 static void parse_flag(Job *job, const char *flag, char *value) {
@@ -63,6 +83,14 @@ static void parse_flag(Job *job, const char *flag, char *value) {
         {"--turn-ns", .number = &job->turn_ns},
         {"--turn-runs", .number = &job->turn_runs},
         {"--turn-lead-in-ns", .number = &job->turn_lead_in_ns},
+        {"--count-output", .number = &job->count_output},
+        {"--encoder", .text = &job->encoder},
+        {"--first-decoder", .text = &job->first_decoder},
+        {"--repeat", .text = &job->repeat},
+        {"--prompt", .number = &job->prompt},
+        {"--generate", .number = &job->generate},
+        {"--depth", .number = &job->depth},
+        {"--chunk", .number = &job->chunk},
     };
     for (size_t i = 0; i < COUNT(plain); i++) {
         if (strcmp(flag, plain[i].flag) != 0)
@@ -75,6 +103,12 @@ static void parse_flag(Job *job, const char *flag, char *value) {
     }
     if (strcmp(flag, "--input") == 0)
         job->inputs[job->input_count++] = parse_input(value);
+    else if (strcmp(flag, "--feed") == 0)
+        job->feeds[job->feed_count++] = parse_feed(value);
+    else if (strcmp(flag, "--carry") == 0)
+        job->carries[job->carry_count++] = parse_carry(value);
+    else if (strcmp(flag, "--logits") == 0)
+        job->logits = percent_decoded(value);
     else if (strcmp(flag, "--signature") == 0)
         job->signature = percent_decoded(value);
     else if (strcmp(flag, "--warmup-tolerance") == 0)
@@ -84,8 +118,14 @@ static void parse_flag(Job *job, const char *flag, char *value) {
 }
 
 Job parse_job(int count, char **words) {
-    Job job = {
-        .accelerator = "cpu", .threads = 1, .transfer = 1, .warmup_runs = UNSET, .runs = UNSET};
+    Job job = {.accelerator = "cpu",
+               .threads = 1,
+               .transfer = 1,
+               .warmup_runs = UNSET,
+               .runs = UNSET,
+               .count_output = UNSET};
+    job.feeds = allocate((size_t)count, sizeof *job.feeds);
+    job.carries = allocate((size_t)count, sizeof *job.carries);
     job.inputs = allocate((size_t)count, sizeof *job.inputs);
     for (int i = 1; i < count; i++) {
         char *value = cut(words[i], '=');

@@ -230,6 +230,22 @@ static void next_inputs(const Job *job) {
     copy_inputs(job);
 }
 
+static void carry(const Job *job, Carry carry) {
+    size_t size = bytes_of(&job->inputs[carry.input]);
+    void *from, *to;
+    CALL(LockTensorBuffer, outputs[carry.output], &from, LOCK_TO_READ);
+    if (job_to_copy)
+        memcpy(input_data[carry.input], from, size);
+    for (size_t i = 0; !job_to_copy && i < input_count; i++) {
+        if (given_for(job, i) != carry.input)
+            continue;
+        CALL(LockTensorBuffer, inputs[i], &to, LOCK_TO_WRITE);
+        memcpy(to, from, size);
+        CALL(UnlockTensorBuffer, inputs[i]);
+    }
+    CALL(UnlockTensorBuffer, outputs[carry.output]);
+}
+
 // Describe an output, unless data gave it another shape than its buffer has.
 static bool describe(size_t index, const Layout *found, Tensor *output) {
     const Layout *planned = &output_types[index].layout;
@@ -312,6 +328,6 @@ static void report_placement(const Job *job) {
     send_line("fact copies %s", job->transfer ? "both" : "outputs");
 }
 
-const Engine litert_engine = {"litert",      start,         load,
-                              infer,         next_inputs,   write_outputs,
-                              check_outputs, write_profile, report_placement};
+const Engine litert_engine = {"litert",         start,         load,          infer,
+                              next_inputs,      write_outputs, check_outputs, write_profile,
+                              report_placement, carry,         NULL};

@@ -1,22 +1,19 @@
 // ONNX models on onnxruntime.
 
+#include "on_onnxruntime.h"
+
 #include "channel.h"
 #include "engine.h"
-#include "onnxruntime_api.h"
 
-#define DECLARE(position, result, name, ...) result (*name)(__VA_ARGS__);
 #define FIND(position, result, name, ...) ort.name = table[position];
 
-static struct {
-    BASIC_ENTRIES(DECLARE)
-    PLACEMENT_ENTRIES(DECLARE)
-} ort;
+Entries ort;
 
 static void *runtime_library;
-static Handle environment, allocator, session, *inputs, *outputs;
+static Handle environment, allocator, *inputs, *outputs;
+static Session model;
 static const char **input_names;
-static char **output_names;
-static size_t input_count, output_count;
+static size_t input_count;
 
 // onnxruntime tells most kinds of failure apart only in its wording.
 static const char *kind_of(Status status, const char *message) {
@@ -35,7 +32,7 @@ static const char *kind_of(Status status, const char *message) {
     return ort.GetErrorCode(status) == CODE_NOT_IMPLEMENTED ? "unsupported" : "failed";
 }
 
-static void check(Status status) {
+void ort_check(Status status) {
     if (status) {
         const char *message = ort.GetErrorMessage(status);
         fail(kind_of(status, message), "%s", message);
@@ -63,21 +60,35 @@ static void read_strings(const Tensor *input, Handle value) {
         read_exactly(input->file, &length, sizeof length);
         char *text = allocate((size_t)length + 1, 1);
         read_exactly(input->file, text, length);
-        check(ort.FillStringTensorElement(value, text, i));
+        ort_check(ort.FillStringTensorElement(value, text, i));
         free(text);
     }
 }
 
-static void *data_of(Handle value) {
+void *ort_data(Handle value) {
     void *data;
-    check(ort.GetTensorMutableData(value, &data));
+    ort_check(ort.GetTensorMutableData(value, &data));
     return data;
+}
+
+Handle ort_create(const Tensor *tensor) {
+    Handle value;
+    ort_check(ort.CreateTensorAsOrtValue(allocator, tensor->shape, tensor->rank, tensor->type->onnx,
+                                         &value));
+    return value;
+}
+
+Handle ort_given(const char *name) {
+    for (size_t i = 0; i < input_count; i++)
+        if (strcmp(input_names[i], name) == 0)
+            return inputs[i];
+    fail("failed", "The input \"%s\" is not given.", name);
 }
 
 static void next_inputs(const Job *job) {
     for (size_t i = 0; i < input_count; i++) {
         if (job->inputs[i].type->bytes)
-            read_input(&job->inputs[i], data_of(inputs[i]));
+            read_input(&job->inputs[i], ort_data(inputs[i]));
         else
             read_strings(&job->inputs[i], inputs[i]);
     }
@@ -86,37 +97,35 @@ static void next_inputs(const Job *job) {
 static void start(const Job *job, void *library) {
     runtime_library = library;
     find_entries(job);
-    check(ort.CreateEnv(LOG_ERRORS, "mprof", &environment));
-    check(ort.GetAllocatorWithDefaultOptions(&allocator));
+    ort_check(ort.CreateEnv(LOG_ERRORS, "mprof", &environment));
+    ort_check(ort.GetAllocatorWithDefaultOptions(&allocator));
     input_count = job->input_count;
     inputs = allocate(input_count, sizeof *inputs);
     input_names = allocate(input_count, sizeof *input_names);
     for (size_t i = 0; i < input_count; i++) {
-        const Tensor *input = &job->inputs[i];
-        input_names[i] = input->name;
-        check(ort.CreateTensorAsOrtValue(allocator, input->shape, input->rank, input->type->onnx,
-                                         &inputs[i]));
+        input_names[i] = job->inputs[i].name;
+        inputs[i] = ort_create(&job->inputs[i]);
     }
     next_inputs(job);
 }
 
 static void add_provider(Handle options, const char *name, const char *key, const char *value) {
-    check(ort.SessionOptionsAppendExecutionProvider(options, name, &key, &value, 1));
+    ort_check(ort.SessionOptionsAppendExecutionProvider(options, name, &key, &value, 1));
 }
 
 static void add_accelerator(const Job *job, Handle options) {
-    check(ort.AddSessionConfigEntry(options, "session.record_ep_graph_assignment_info", "1"));
+    ort_check(ort.AddSessionConfigEntry(options, "session.record_ep_graph_assignment_info", "1"));
     if (job_uses(job, "xnnpack")) {
         // It has a thread pool of its own, with which the session's would contend.
         char threads[24];
         snprintf(threads, sizeof threads, "%d", (int)job->threads);
-        check(ort.SetIntraOpNumThreads(options, 1));
-        check(ort.AddSessionConfigEntry(options, "session.intra_op.allow_spinning", "0"));
+        ort_check(ort.SetIntraOpNumThreads(options, 1));
+        ort_check(ort.AddSessionConfigEntry(options, "session.intra_op.allow_spinning", "0"));
         add_provider(options, "XNNPACK", "intra_op_num_threads", threads);
     } else if (job_uses(job, "nnapi")) {
         Status (*add_nnapi)(Handle, uint32_t) =
             require_symbol(runtime_library, "OrtSessionOptionsAppendExecutionProvider_Nnapi");
-        check(add_nnapi(options, NNAPI_CPU_DISABLED));
+        ort_check(add_nnapi(options, NNAPI_CPU_DISABLED));
     } else if (job_uses(job, "qnn") && job->accelerator_path) {
         add_provider(options, "QNN", "backend_path", job->accelerator_path);
     } else {
@@ -125,74 +134,106 @@ static void add_accelerator(const Job *job, Handle options) {
 }
 
 static void add_profiler(const Job *job, Handle options) {
-    check(ort.EnableProfiling(options, path_in(job->profile, "events")));
+    ort_check(ort.EnableProfiling(options, path_in(job->profile, "events")));
     // These compile their nodes into one, and a graph that has such a node cannot be saved.
     if (job_uses(job, "nnapi") || job_uses(job, "qnn"))
         return;
-    check(ort.SetOptimizedModelFilePath(options, path_in(job->profile, "graph.onnx")));
-    check(ort.AddSessionConfigEntry(
+    ort_check(ort.SetOptimizedModelFilePath(options, path_in(job->profile, "graph.onnx")));
+    ort_check(ort.AddSessionConfigEntry(
         options, "session.optimized_model_external_initializers_file_name", "weights.bin"));
 }
 
-static void load(const Job *job) {
+Session ort_open(const Job *job, const char *path) {
     Handle options;
-    check(ort.CreateSessionOptions(&options));
-    check(ort.SetIntraOpNumThreads(options, (int)job->threads));
-    check(ort.SetInterOpNumThreads(options, 1));
-    check(ort.AddSessionConfigEntry(options, "session.load_model_format", "ONNX"));
+    Session session;
+    ort_check(ort.CreateSessionOptions(&options));
+    ort_check(ort.SetIntraOpNumThreads(options, (int)job->threads));
+    ort_check(ort.SetInterOpNumThreads(options, 1));
+    ort_check(ort.AddSessionConfigEntry(options, "session.load_model_format", "ONNX"));
     if (!job_uses(job, "cpu"))
         add_accelerator(job, options);
-    if (job->profile)
+    if (job->profile && path == job->model)
         add_profiler(job, options);
-    check(ort.CreateSession(environment, job->model, options, &session));
-    check(ort.SessionGetOutputCount(session, &output_count));
-    outputs = allocate(output_count, sizeof *outputs);
-    output_names = allocate(output_count, sizeof *output_names);
-    for (size_t i = 0; i < output_count; i++)
-        check(ort.SessionGetOutputName(session, i, allocator, &output_names[i]));
+    // A memory pattern serves the same shapes again, which only a repeated benchmark has.
+    if (job->feed_count)
+        ort_check(ort.DisableMemPattern(options));
+    ort_check(ort.CreateSession(environment, path, options, &session.handle));
+    ort_check(ort.SessionGetInputCount(session.handle, &session.input_count));
+    ort_check(ort.SessionGetOutputCount(session.handle, &session.output_count));
+    session.input_names = allocate(session.input_count, sizeof *session.input_names);
+    session.output_names = allocate(session.output_count, sizeof *session.output_names);
+    for (size_t i = 0; i < session.input_count; i++)
+        ort_check(ort.SessionGetInputName(session.handle, i, allocator, &session.input_names[i]));
+    for (size_t i = 0; i < session.output_count; i++)
+        ort_check(ort.SessionGetOutputName(session.handle, i, allocator, &session.output_names[i]));
+    return session;
+}
+
+Session ort_model(void) {
+    return model;
+}
+
+static void load(const Job *job) {
+    model = ort_open(job, job->model);
+    outputs = allocate(model.output_count, sizeof *outputs);
 }
 
 static void infer(void) {
     // Outputs are made anew each time, as for the local runner: their shapes may depend on data.
-    for (size_t i = 0; i < output_count; i++) {
+    for (size_t i = 0; i < model.output_count; i++) {
         ort.ReleaseValue(outputs[i]);
         outputs[i] = NULL;
     }
-    check(ort.Run(session, NULL, input_names, inputs, input_count, output_names, output_count,
-                  outputs));
+    ort_check(ort.Run(model.handle, NULL, input_names, inputs, input_count, model.output_names,
+                      model.output_count, outputs));
+}
+
+static void carry(const Job *job, Carry carry) {
+    (void)job;
+    ort.ReleaseValue(inputs[carry.input]);
+    inputs[carry.input] = outputs[carry.output];
+    outputs[carry.output] = NULL;
 }
 
 static void write_strings(FILE *file, Handle value, size_t count) {
     for (size_t i = 0; i < count; i++) {
         size_t length;
-        check(ort.GetStringTensorElementLength(value, i, &length));
+        ort_check(ort.GetStringTensorElementLength(value, i, &length));
         char *text = allocate(length, 1);
-        check(ort.GetStringTensorElement(value, length, i, text));
+        ort_check(ort.GetStringTensorElement(value, length, i, text));
         write_exactly(file, &(uint32_t){(uint32_t)length}, sizeof(uint32_t));
         write_exactly(file, text, length);
         free(text);
     }
 }
 
-static Tensor describe(Handle value) {
+Tensor ort_describe(Handle value) {
     Handle info;
     int type;
     Tensor tensor = {0};
-    check(ort.GetTensorTypeAndShape(value, &info));
-    check(ort.GetTensorElementType(info, &type));
-    check(ort.GetDimensionsCount(info, &tensor.rank));
+    ort_check(ort.GetTensorTypeAndShape(value, &info));
+    ort_check(ort.GetTensorElementType(info, &type));
+    ort_check(ort.GetDimensionsCount(info, &tensor.rank));
     tensor.type = type_in_onnx(type);
     tensor.shape = allocate(tensor.rank, sizeof *tensor.shape);
-    check(ort.GetDimensions(info, tensor.shape, tensor.rank));
+    ort_check(ort.GetDimensions(info, tensor.shape, tensor.rank));
+    ort.ReleaseTensorTypeAndShapeInfo(info);
     return tensor;
 }
 
+static size_t output_size(size_t index) {
+    Tensor output = ort_describe(outputs[index]);
+    size_t size = element_count(&output);
+    free(output.shape);
+    return size;
+}
+
 static void write_outputs(const char *folder, bool add) {
-    for (size_t i = 0; i < output_count; i++) {
-        Tensor output = describe(outputs[i]);
+    for (size_t i = 0; i < model.output_count; i++) {
+        Tensor output = ort_describe(outputs[i]);
         FILE *file = open_output(folder, i, add);
         if (output.type->bytes)
-            write_exactly(file, data_of(outputs[i]), element_count(&output) * output.type->bytes);
+            write_exactly(file, ort_data(outputs[i]), element_count(&output) * output.type->bytes);
         else
             write_strings(file, outputs[i], element_count(&output));
         close_output(file, i, &output);
@@ -205,7 +246,7 @@ static bool is_float(Handle value) {
     int type;
     if (ort.GetTensorTypeAndShape(value, &info)) // a sequence or a map
         return false;
-    check(ort.GetTensorElementType(info, &type));
+    ort_check(ort.GetTensorElementType(info, &type));
     for (size_t i = 0; i < COUNT(floats); i++)
         if (type_named(floats[i])->onnx == type)
             return true;
@@ -213,17 +254,17 @@ static bool is_float(Handle value) {
 }
 
 static void check_outputs(void) {
-    for (size_t i = 0; i < output_count; i++) {
+    for (size_t i = 0; i < model.output_count; i++) {
         if (!is_float(outputs[i]))
             continue;
-        Tensor output = describe(outputs[i]);
-        report_non_finite(i, &output, data_of(outputs[i]));
+        Tensor output = ort_describe(outputs[i]);
+        report_non_finite(i, &output, ort_data(outputs[i]));
     }
 }
 
 static void write_profile(const Job *job) {
     char *dated;
-    check(ort.SessionEndProfiling(session, allocator, &dated));
+    ort_check(ort.SessionEndProfiling(model.handle, allocator, &dated));
     if (rename(dated, path_in(job->profile, "events.json")))
         fail("failed", "It wrote no profile. The storage may be full.");
 }
@@ -231,11 +272,11 @@ static void write_profile(const Job *job) {
 static void report_placement(const Job *job) {
     Handle *parts, *nodes;
     size_t part_count, node_count, in_all = 0, on_cpu = 0;
-    check(ort.Session_GetEpGraphAssignmentInfo(session, &parts, &part_count));
+    ort_check(ort.Session_GetEpGraphAssignmentInfo(model.handle, &parts, &part_count));
     for (size_t i = 0; i < part_count; i++) {
         const char *provider;
-        check(ort.EpAssignedSubgraph_GetEpName(parts[i], &provider));
-        check(ort.EpAssignedSubgraph_GetNodes(parts[i], &nodes, &node_count));
+        ort_check(ort.EpAssignedSubgraph_GetEpName(parts[i], &provider));
+        ort_check(ort.EpAssignedSubgraph_GetNodes(parts[i], &nodes, &node_count));
         in_all += node_count;
         if (strcmp(provider, "CPUExecutionProvider") == 0)
             on_cpu += node_count;
@@ -246,6 +287,6 @@ static void report_placement(const Job *job) {
     send_line("fact nodes_on_cpu %zu", on_cpu);
 }
 
-const Engine onnxruntime_engine = {"onnxruntime", start,         load,
-                                   infer,         next_inputs,   write_outputs,
-                                   check_outputs, write_profile, report_placement};
+const Engine onnxruntime_engine = {"onnxruntime",    start,         load,          infer,
+                                   next_inputs,      write_outputs, check_outputs, write_profile,
+                                   report_placement, carry,         output_size};

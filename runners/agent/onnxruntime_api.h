@@ -29,9 +29,12 @@ enum { NNAPI_CPU_DISABLED = 4 };
     X(10, Status, CreateSessionOptions, Handle *)                                                 \
     X(11, Status, SetOptimizedModelFilePath, Handle options, const char *path)                    \
     X(14, Status, EnableProfiling, Handle options, const char *prefix)                            \
+    X(17, Status, DisableMemPattern, Handle options)                                              \
     X(24, Status, SetIntraOpNumThreads, Handle options, int)                                      \
     X(25, Status, SetInterOpNumThreads, Handle options, int)                                      \
+    X(30, Status, SessionGetInputCount, Handle session, size_t *)                                 \
     X(31, Status, SessionGetOutputCount, Handle session, size_t *)                                \
+    X(36, Status, SessionGetInputName, Handle session, size_t, Handle allocator, char **)         \
     X(37, Status, SessionGetOutputName, Handle session, size_t, Handle allocator, char **)        \
     X(48, Status, CreateTensorAsOrtValue, Handle allocator, const int64_t *shape, size_t rank,    \
       int type, Handle *)                                                                         \
@@ -42,6 +45,7 @@ enum { NNAPI_CPU_DISABLED = 4 };
     X(65, Status, GetTensorTypeAndShape, Handle value, Handle *info)                              \
     X(78, Status, GetAllocatorWithDefaultOptions, Handle *)                                       \
     X(96, void, ReleaseValue, Handle)                                                             \
+    X(99, void, ReleaseTensorTypeAndShapeInfo, Handle)                                            \
     X(110, Status, SessionEndProfiling, Handle session, Handle allocator, char **path)            \
     X(127, Status, GetStringTensorElementLength, Handle value, size_t index, size_t *)            \
     X(128, Status, GetStringTensorElement, Handle value, size_t length, size_t index, void *)     \

@@ -24,7 +24,7 @@ int64_t now_ns(void) {
     return time.tv_sec * SECOND_NS + time.tv_nsec;
 }
 
-static int64_t lesser(int64_t left, int64_t right) {
+int64_t lesser(int64_t left, int64_t right) {
     return left < right ? left : right;
 }
 

@@ -5,6 +5,8 @@
 
 int64_t now_ns(void);
 
+int64_t lesser(int64_t left, int64_t right);
+
 // Time the first inference, which pays for lazy set-up.
 void time_first(const Job *job, void (*infer)(void));
 

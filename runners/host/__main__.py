@@ -14,11 +14,14 @@ from typing import Literal
 
 import numpy as np
 
+from . import on_onnxruntime
 from .channel import Channel
+from .generation import Generator
 from .job import Job, parse_job
 from .nvidia import DeviceMemory
 from .rss import peak_rss_bytes
 from .runtime import Runtime, UnsupportedError, classify, describe
+from .stream import Stream
 from .tensors import Array, read_next, write_tensor
 from .timing import Timer
 from .turns import Turns
@@ -57,6 +60,27 @@ def _run(job: Job, channel: Channel, commands: queue.SimpleQueue[str]) -> None:
     channel.send("fact", "runtime_version", runtime.version)
     channel.send("fact", "baseline_rss_bytes", peak_rss_bytes())
 
+    if not job.sets:
+        gc.disable()  # a collection would land inside some sample
+    facts: dict[str, object] = {}
+    if job.feeds:
+        _run_decoder(job, runtime, channel, memory)
+    else:
+        facts = _run_model(job, runtime, channel, commands, memory)
+    facts |= {"peak_device_bytes": memory.peak_bytes} | runtime.finish()
+    for key, value in facts.items():
+        if value is not None:
+            channel.send("fact", key, value)
+
+
+def _run_model(
+    job: Job,
+    runtime: Runtime,
+    channel: Channel,
+    commands: queue.SimpleQueue[str],
+    memory: DeviceMemory,
+) -> dict[str, object]:
+    """Load a model and call it, and return the facts that are still to be sent."""
     start = time.perf_counter_ns()
     infer = runtime.load()
     if job.accelerator not in ("cpu", "delegate") and not job.profile:
@@ -64,11 +88,11 @@ def _run(job: Job, channel: Channel, commands: queue.SimpleQueue[str]) -> None:
     channel.send("load", time.perf_counter_ns() - start)
     memory.note()
 
+    stream = Stream(runtime, job) if job.carries or job.count_output is not None else None
     if job.sets:
-        _run_sets(job, runtime, channel)
+        _run_sets(job, runtime, stream or runtime, channel)
     else:
-        gc.disable()  # a collection would land inside some sample
-        timer = Timer(infer, job, channel.send)
+        timer = Timer(stream.infer if stream else infer, job, channel.send)
         timer.first()
         memory.note()
         if job.outputs:
@@ -81,20 +105,39 @@ def _run(job: Job, channel: Channel, commands: queue.SimpleQueue[str]) -> None:
     if not job.turn_ns:  # in a container, the other runners' memory would count as this one's
         memory.note()
     if not (job.sets or job.profile):
-        _report_non_finite(runtime, channel)
-    for key, value in ({"peak_device_bytes": memory.peak_bytes} | runtime.finish()).items():
-        if value is not None:
-            channel.send("fact", key, value)
+        with contextlib.suppress(RuntimeError, ValueError):  # an output of a type that NumPy lacks
+            _report_non_finite(runtime.outputs(), channel)
+    return stream.facts if stream else {}
 
 
-def _run_sets(job: Job, runtime: Runtime, channel: Channel) -> None:
+def _run_decoder(job: Job, runtime: Runtime, channel: Channel, memory: DeviceMemory) -> None:
+    if not isinstance(runtime, on_onnxruntime.Engine):
+        raise UnsupportedError("Only onnxruntime generates.")
+    start = time.perf_counter_ns()
+    decoder = runtime.load_decoder()
+    channel.send("load", time.perf_counter_ns() - start)
+    generator = Generator(decoder, job, channel)
+    if job.sets:
+        generator.write_logits()
+    elif job.repeat:
+        timer = Timer(generator.repeated(), job, channel.send)
+        timer.first()
+        timer.measure()
+    else:
+        generator.measure()
+    channel.send("fact", "peak_rss_bytes", peak_rss_bytes())
+    memory.note()
+    _report_non_finite([decoder.logits[-1]], channel)
+
+
+def _run_sets(job: Job, runtime: Runtime, caller: Runtime | Stream, channel: Channel) -> None:
     assert job.outputs
     with contextlib.ExitStack() as stack:
         files = [stack.enter_context(item.path.open("rb")) for item in job.inputs]
         for number in range(job.sets):
             if number and job.reload:
                 runtime.load()
-            outputs = runtime.run(list(map(read_next, job.inputs, files)))
+            outputs = caller.run(list(map(read_next, job.inputs, files)))
             _write_outputs(job.outputs, outputs, channel, "ab" if number else "wb")
 
 
@@ -109,13 +152,12 @@ def _write_outputs(
         channel.send("output", index, dtype, "x".join(map(str, array.shape)) or "-")
 
 
-def _report_non_finite(runtime: Runtime, channel: Channel) -> None:
+def _report_non_finite(outputs: Sequence[Array], channel: Channel) -> None:
     """Report NaN and infinity in the outputs. Run last, to stay out of the times and memory."""
-    with contextlib.suppress(RuntimeError, ValueError):  # an output of a type that NumPy lacks
-        for index, array in enumerate(runtime.outputs()):
-            is_float = isinstance(array, np.ndarray) and array.dtype.kind in "fc"
-            if is_float and (count := array.size - np.count_nonzero(np.isfinite(array))):
-                channel.send("fact", f"non_finite.{index}", count, array.size)
+    for index, array in enumerate(outputs):
+        is_float = isinstance(array, np.ndarray) and array.dtype.kind in "fc"
+        if is_float and (count := array.size - np.count_nonzero(np.isfinite(array))):
+            channel.send("fact", f"non_finite.{index}", count, array.size)
 
 
 def _module_for(job: Job) -> str:

@@ -18,6 +18,17 @@ class Input:
 
 
 @dataclass(frozen=True)
+class Feed:
+    """An input of a decoder, and how the loop fills it. docs/runner-protocol.md lists the roles."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    role: str
+    source: str
+
+
+@dataclass(frozen=True)
 class Job:
     """What to run, and for how long. docs/runner-protocol.md describes each field's flag."""
 
@@ -52,6 +63,18 @@ class Job:
     turn_ns: int = 0
     turn_runs: int = 0
     turn_lead_in_ns: int = 0
+    #: The position of each output that is fed back, and that of its input.
+    carries: Sequence[tuple[int, int]] = ()
+    count_output: int | None = None
+    feeds: Sequence[Feed] = ()
+    logits: str = ""
+    encoder: str | None = None
+    first_decoder: str | None = None
+    prompt: int = 0
+    generate: int = 0
+    depth: int = 0
+    chunk: int = 0
+    repeat: str | None = None
 
 
 def parse_job(arguments: Sequence[str]) -> Job:
@@ -82,6 +105,14 @@ def parse_job(arguments: Sequence[str]) -> Job:
     parser.add_argument("--option", dest="options", type=_option, action="append", default=[])
     parser.add_argument("--transfer", type=lambda text: text != "0", default=True)
     parser.add_argument("--delegate")
+    parser.add_argument("--carry", dest="carries", type=_carry, action="append", default=[])
+    parser.add_argument("--count-output", type=int)
+    parser.add_argument("--feed", dest="feeds", type=_feed, action="append", default=[])
+    parser.add_argument("--logits", type=unquote, default="")
+    for name in ("encoder", "first-decoder", "repeat"):
+        parser.add_argument(f"--{name}")
+    for name in ("prompt", "generate", "depth", "chunk"):
+        parser.add_argument(f"--{name}", type=int, default=0)
     parser.add_argument("--exit-with-stdin", action="store_true")
     return Job(**vars(parser.parse_args(arguments)))
 
@@ -91,7 +122,20 @@ def _option(text: str) -> tuple[str, str]:
     return key, value
 
 
+def _carry(text: str) -> tuple[int, int]:
+    output, _, position = text.partition(":")
+    return int(output), int(position)
+
+
 def _input(text: str) -> Input:
     name, dtype, shape, path = text.split(":", 3)
-    sizes = () if shape == "-" else tuple(map(int, shape.split("x")))
-    return Input(unquote(name), dtype, sizes, Path(path))
+    return Input(unquote(name), dtype, _shape(shape), Path(path))
+
+
+def _feed(text: str) -> Feed:
+    name, dtype, shape, role, source = text.split(":")
+    return Feed(unquote(name), dtype, _shape(shape), role, unquote(source))
+
+
+def _shape(text: str) -> tuple[int, ...]:
+    return () if text == "-" else tuple(map(int, text.split("x")))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from . import providers
+from .decoder import Decoder
 from .job import Input, Job
 from .runtime import UnsupportedError
 from .tensors import Array, is_native, read_tensor
@@ -51,22 +52,22 @@ class Engine:
         providers.prepare(onnxruntime, job)
         self._inputs = {item.name: self._to_input(item, read_tensor(item)) for item in job.inputs}
 
-    def session_options(self) -> Any:
-        """Return the options: every graph optimisation, as an application would have."""
+    def session_options(self, model: str) -> Any:
+        """Return a file's options: every graph optimisation, as an application would have."""
         options = self._ort.SessionOptions()
         options.intra_op_num_threads = self._job.threads
         options.inter_op_num_threads = 1
         options.log_severity_level = 3
-        options.add_session_config_entry(
-            "session.load_model_format", _model_format(self._job.model)
-        )
+        options.add_session_config_entry("session.load_model_format", _model_format(model))
+        # A memory pattern serves the same shapes again, which only a repeated benchmark has.
+        options.enable_mem_pattern = not self._job.feeds
         if self._job.fuse_signed:
             options.add_session_config_entry("session.qdqisint8allowed", "1")
         return options
 
     def load(self) -> Callable[[], object]:
         """Create the session."""
-        self._session = providers.open_session(self._ort, self._job, self.session_options())
+        self._session = self._open(self._job.model)
         if providers.copies(self._job) in ("outputs", "none"):
             return self._bound()
         names = [output.name for output in self._session.get_outputs()]
@@ -78,6 +79,14 @@ class Engine:
             k: v if isinstance(v, self._ort.OrtValue) else wrap(v) for k, v in self._inputs.items()
         }
         return partial(self._session.run_with_ort_values, names, values)
+
+    def load_decoder(self) -> Decoder:
+        """Create the sessions of a model that generates."""
+        job = self._job
+        paths = {"decoder": job.model, "first": job.first_decoder, "encoder": job.encoder}
+        sessions = {part: self._open(path) for part, path in paths.items() if path}
+        self._session = sessions["decoder"]
+        return Decoder(self._ort, job, sessions, self._inputs)
 
     def finish(self) -> dict[str, object]:
         """Report the nodes that each provider took, and its precision."""
@@ -92,6 +101,9 @@ class Engine:
         pairs = zip(self._job.inputs, arrays, strict=True)
         self._inputs = {item.name: self._to_input(item, array) for item, array in pairs}
         return self.outputs()
+
+    def _open(self, model: str) -> Any:
+        return providers.open_session(self._ort, self._job, model, self.session_options(model))
 
     def _bound(self) -> Callable[[], object]:
         """Copy the inputs to the device now, and leave the outputs there if that can be done."""

@@ -66,7 +66,7 @@ def register_webgpu(ort: Any) -> None:
     ort.register_execution_provider_library("webgpu", plugin.get_library_path())
 
 
-def open_session(ort: Any, job: Job, options: Any) -> Any:
+def open_session(ort: Any, job: Job, model: str, options: Any) -> Any:
     """Create a session on the job's provider, without onnxruntime's fallback to the CPU."""
     provider = _PROVIDERS[job.accelerator]
     chosen = _chosen(job)
@@ -81,7 +81,7 @@ def open_session(ort: Any, job: Job, options: Any) -> Any:
     if job.accelerator == "webgpu" and (plugged := _plugged_in(ort, provider.name)):
         options.add_provider_for_devices(plugged[:1], chosen.pop(0)[1])
         chosen.clear()
-    session = ort.InferenceSession(job.model, options, providers=chosen or None, enable_fallback=0)
+    session = ort.InferenceSession(model, options, providers=chosen or None, enable_fallback=0)
     if provider.name not in session.get_providers():
         raise UnsupportedError(f"{provider.name} did not start.")
     return session

@@ -23,7 +23,8 @@ IN_BIONIC = set(
     """__libc_init _exit calloc clock_gettime dlerror dlopen dlsym fclose fgets fopen fread free
     fseek ftell fwrite memcpy memset nanosleep qsort realloc rename setenv snprintf strchr strcmp
     strncmp strstr strtod strtoll vsnprintf write close dup2 execvp fdopen fork getpid getppid kill
-    pipe2 prctl read sched_getaffinity sched_getcpu sched_setaffinity strlen waitpid""".split()  # noqa: SIM905
+    pipe2 prctl read sched_getaffinity sched_getcpu sched_setaffinity strlen wait4
+    waitpid""".split()  # noqa: SIM905
 )
 
 

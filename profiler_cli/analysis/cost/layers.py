@@ -11,6 +11,7 @@ from profiler_cli.analysis.cost.weights import Weights, is_argument
 from profiler_cli.graph.ir.dtypes import packed_bytes
 from profiler_cli.graph.ir.families import READS_ONLY_SHAPE
 from profiler_cli.graph.ir.model import (
+    MPROF,
     TFLITE,
     Gap,
     Graph,
@@ -42,6 +43,10 @@ def bytes_read(node: Node, weights: Weights) -> int | None:
         return 0
     if node.key == (TFLITE, "READ_VARIABLE"):
         return node.output().nbytes
+    if node.key == (MPROF, "ExpertMatMul"):
+        rows, experts = node.input(0), node.input(1)
+        used = min(rows.dims[0] * rows.dims[1], experts.dims[0])
+        return total([rows.nbytes, (experts.nbytes or 0) * used // experts.dims[0]])
     picked = _PICKS_FROM.get(node.key, ())
     sizes: dict[Tensor, int | None] = {}
     for position, tensor in enumerate(node.inputs):

@@ -2,7 +2,7 @@
 
 import math
 
-from profiler_cli.analysis.cost.rules import Work, finishing, rule
+from profiler_cli.analysis.cost.rules import Work, finishing, own_rule, rule
 from profiler_cli.graph.ir.model import Node
 
 _BIAS_POSITIONS = {
@@ -84,6 +84,12 @@ def einsum(node: Node) -> Work:
         needed = kept.union(*operands[position + 1 :])
         left = {index: size for index, size in both.items() if index in needed}
     return Work(macs, other)
+
+
+@own_rule("ExpertMatMul", macs=True)
+def expert_product(node: Node) -> Work:
+    """As MatMul, for each expert that a token is routed to. Only their weights are read."""
+    return _product(node, transposed=False)
 
 
 def _sizes(term: str, dims: tuple[int, ...]) -> dict[str, int]:

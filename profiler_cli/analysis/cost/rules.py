@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from profiler_cli.graph.ir.families import CUSTOM
-from profiler_cli.graph.ir.model import Gap, Node, OperatorKey, operator_keys
+from profiler_cli.graph.ir.model import MPROF, Gap, Node, OperatorKey, operator_keys
 
 
 class Work(NamedTuple):
@@ -59,6 +59,11 @@ def finishing(node: Node, *addends: int) -> int:
 def custom_rule(names: str, *, macs: bool = False) -> Callable[[Formula], Formula]:
     """Register a formula for TFLite's custom operators of these names."""
     return _register([(CUSTOM, name) for name in names.split()], macs)
+
+
+def own_rule(name: str, *, macs: bool = False) -> Callable[[Formula], Formula]:
+    """Register a formula for an operator that no format has."""
+    return _register([(MPROF, name)], macs)
 
 
 def _register(keys: Iterable[OperatorKey], macs: bool) -> Callable[[Formula], Formula]:

@@ -4,6 +4,7 @@ Every estimate starts from these kernels.
 """
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -28,6 +29,8 @@ _DECOMPOSED = (
     ("Gelu", "elementwise", "Mul Erf Add Mul Mul"),
     ("Swish", "elementwise", "Sigmoid Mul"),
 )
+#: llama.cpp multiplies its quantized types, such as `q4_0`, in 8-bit integers.
+_INTEGER_WEIGHTS = re.compile(r"u?int8|[it]?q\d\w*|mxfp4")
 _MAX_RANK = 8
 
 
@@ -302,7 +305,7 @@ def _is_shape(tensor: Tensor | None) -> bool:
 def _dtype(node: Node, constants: set[Tensor]) -> str:
     dtype = next((t.dtype for t in node.inputs if t and t.role is not Role.CONSTANT), None)
     has_integer_weights = any(
-        t.dtype in ("int8", "uint8") and len(t.shape or ()) > 1 for t in constants
+        _INTEGER_WEIGHTS.fullmatch(t.dtype or "") and len(t.shape or ()) > 1 for t in constants
     )
     if dtype in ("int8", "uint8", "int16") or (has_macs(node) and has_integer_weights):
         return "int8"

@@ -23,7 +23,13 @@ from profiler_cli.core.yaml_reader import YamlNode, read_yaml
 
 FORMAT_VERSION = 1
 _LIBRARIES = ("onnxruntime", "litert", "qnn")
-_PROGRAMS = ("benchmark_model", "label_image", "onnxruntime_perf_test")
+_PROGRAMS = (
+    "benchmark_model",
+    "label_image",
+    "onnxruntime_perf_test",
+    "llama-bench",
+    "llama-perplexity",
+)
 _PHONE_KEYS = ("model", "serial", "address", "libraries", "programs")
 _ESTIMATE_KEYS = ("performance", "calibration")
 _FIELDS = ("kind", *_PHONE_KEYS, "hardware", "like", *_ESTIMATE_KEYS, *KEYS)

@@ -1,9 +1,11 @@
 """Compare the times of two sides. Each is stored, or is timed here until the ratio is settled."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from statistics import fmean
 from typing import Literal
 
 from profiler_cli.commands.compare import metrics
@@ -83,6 +85,7 @@ def compare_sides(
     ratio = test.run(on_progress)
     limit, stored = gate.max_slowdown, [side for side in sides if isinstance(side, Result)]
     is_slower = bool(ratio and limit is not None and ratio.verdict(limit) == "fail")
+    first_token = test.first_token_ratio() if ratio else None
     explains = is_slower and all(map(_can_time_layers, sides))
     a, b = (s.result(explains, on_progress) if isinstance(s, LiveSide) else s for s in sides)
     if test.in_turns:  # the ratio has an interval of its own, which the drift does not widen
@@ -96,7 +99,8 @@ def compare_sides(
     comparison = replace(
         comparison,
         latency=latency,
-        gate=None if limit is None else metrics.gate_outcome(a, b, ratio, limit),
+        ttft=first_token and LatencyRatio(*first_token, test.looks.confidence, kind, "mean", False),
+        gate=None if limit is None else metrics.gate_outcome(a, b, ratio, first_token, limit),
         warnings=(*test.warnings(ratio), *notes),
         layers=layer_changes(a, b, latency) if gate.per_op or is_slower else None,
     )
@@ -123,6 +127,11 @@ class _LatencyTest:
             for side in sides
         }
         self._stored = [self._logs[id(side)] for side in sides if isinstance(side, Result)]
+        results = [side if isinstance(side, Result) else side.timing.unmeasured for side in sides]
+        #: Each process's log time to the first token, if both sides generate.
+        self._ttft_logs: dict[int, list[float]] = {}
+        if all(result.decoder for result in results):
+            self._ttft_logs = {id(s): _log_ttfts(r) for s, r in zip(sides, results, strict=True)}
         self.looks = self._plan_looks()
         self.in_turns, self._obstacle = False, ""
 
@@ -131,19 +140,25 @@ class _LatencyTest:
         if not all(self._stored) or any(side.has_failed for side in self._live):
             return None
         if not self._live:
-            return self._ratio()
+            return self._ratio(self._logs)
         gate, first = self._gate, self._live[0]
         is_open_ended = gate.max_slowdown is not None or gate.target_ci is not None
         with first.job.executor.lease() as lease, contextlib.suppress(_FailedError):
             limit = TimeLimit((gate.time_limit_s or DEFAULT_TIME_LIMIT_S) / gate.count)
             timings = [side.timing for side in self._live]
             group = TimingGroup(timings, lease, is_brief=gate.max_slowdown is not None)
-            return sample_until_settled(
+            sample_until_settled(
                 lambda: self._add_processes(group, on_progress),
                 self.looks,
                 lambda: is_open_ended and limit.is_up(len(first.timing.processes)),
             )
+            return self._ratio(self._logs)
         return None
+
+    def first_token_ratio(self) -> Ratio | None:
+        """Return the ratio of the times to the first token, if both sides have them."""
+        has_times = self._ttft_logs and all(self._ttft_logs.values())
+        return self._ratio(self._ttft_logs) if has_times else None
 
     def warnings(self, ratio: Ratio) -> list[str]:
         """Say what keeps the ratio from being as good as it could be."""
@@ -173,10 +188,13 @@ class _LatencyTest:
             took_turns = len(group.sets) > sets
             logs = [group.sets[-1][side.timing]] if took_turns else _log_times(last, self.statistic)
             self._logs[id(side)] += logs
-        return self._ratio()
+            if self._ttft_logs:
+                self._ttft_logs[id(side)] += _log_ttfts(last)
+        ratio, limit = self._ratio(self._logs), self._gate.max_slowdown
+        return ratio if limit is None else metrics.deciding(ratio, self.first_token_ratio(), limit)
 
-    def _ratio(self) -> Ratio:
-        a, b = (self._logs[id(side)] for side in self._sides)
+    def _ratio(self, logs: Mapping[int, Sequence[float]]) -> Ratio:
+        a, b = (logs[id(side)] for side in self._sides)
         return (intervals.welch if self._stored else intervals.paired)(a, b, self.looks.confidence)
 
     def _plan_looks(self) -> InterimAnalyses:
@@ -185,7 +203,8 @@ class _LatencyTest:
         can_grow = bool(live) and all(len(logs) > 1 for logs in self._stored)
         if gate.max_slowdown is not None:
             most = gate.processes or (_MAX_AGAINST_A_RECORD if self._stored else _MAX_PAIRS)
-            return plan_gate(most if can_grow else planned, gate.max_slowdown, gate.count)
+            tests = gate.count * (2 if self._ttft_logs else 1)
+            return plan_gate(most if can_grow else planned, gate.max_slowdown, tests)
         if gate.target_ci is None or not can_grow:
             return InterimAnalyses((planned,))
         first = max(planned, _DEFAULT_PAIRS)
@@ -205,3 +224,8 @@ def _statistic(sides: Sequence[Side]) -> _Statistic:
 
 def _log_times(result: Result, statistic: _Statistic) -> list[float]:
     return result.latency.log_times(statistic) if result.latency else []
+
+
+def _log_ttfts(result: Result) -> list[float]:
+    by_process = (result.generation and result.generation.ttft_samples_ms) or ()
+    return [math.log(fmean(times)) for times in by_process]

@@ -16,7 +16,7 @@ from profiler_cli.commands.compare.outputs import compare_outputs
 from profiler_cli.commands.compare.same_work import GateChecks, has_smaller_input
 from profiler_cli.commands.pipeline.execute import evaluate_all, plan_jobs
 from profiler_cli.commands.pipeline.find_devices import open_executors
-from profiler_cli.commands.pipeline.job import Job, open_evaluator
+from profiler_cli.commands.pipeline.job import Job, open_evaluator, with_text_rule
 from profiler_cli.commands.pipeline.load import ModelSource, load_models, open_sources
 from profiler_cli.commands.pipeline.load_record import load_record
 from profiler_cli.commands.pipeline.request import (
@@ -114,6 +114,7 @@ class Comparer:
             load_models(variants, request.shape_requests, self.connection.notify) as models,
             open_executors(devices, self.connection) as executors,
         ):
+            request = with_text_rule(request, models)
             if bundled := [each.file.name for each in models if each.file.name not in names]:
                 raise InputError(
                     f"compare takes one model of a bundle. Name one: {listing(bundled)}."
@@ -287,7 +288,8 @@ class Comparer:
             )
         if request.searches_batch or len(request.shape_requests) > 1:
             raise InputError(
-                "compare takes one batch, and one size of a dimension. Run it for each."
+                "compare takes one batch, one size of a dimension and one count of tokens. Run it "
+                "for each."
             )
         processes = first_processes(self.gate, request.method.runs)
         return replace(request, method=replace(request.method, processes=processes, energy=False))
@@ -356,7 +358,8 @@ def compare(
     else:
         checker = parse_budgets(given, custom_scores(records[1].results))
     groups = shared.VariantArgs, shared.SourceArgs, shared.DeviceArgs, shared.ShapeArgs
-    for_runs = pick(given, *groups, shared.TimingArgs, shared.LabelArgs)
+    loops = shared.GenerationArgs, shared.CarryArgs, shared.AudioArgs
+    for_runs = pick(given, *groups, *loops, shared.TimingArgs, shared.LabelArgs)
     with waiting_at_most(connection.wait_s):
         comparer = Comparer(for_runs, eval_config, gate, checker, connection, reporter.advance)
         return comparer.run(names, records)

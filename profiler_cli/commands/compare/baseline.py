@@ -8,20 +8,24 @@ from typing import Any
 from profiler_cli.commands.pipeline.load import ModelSource, about
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.options.shared import OPTIONS
-from profiler_cli.core.record import Record, Result
-from profiler_cli.core.runtimes import OPTIONAL_RUNTIMES
+from profiler_cli.core.record import DecoderCost, Record, Result
+from profiler_cli.core.runtimes import LLAMA_CPP, OPTIONAL_RUNTIMES
 from profiler_cli.core.units import format_cores, format_shape
 from profiler_cli.core.validation import device_names
 from profiler_cli.devices.local.driver import is_local_name
 from profiler_cli.graph.formats.registry import read_model
-from profiler_cli.graph.ir.dimensions import Resolution, ShapeRequest, with_size
-from profiler_cli.report.labels import setting, variant_name
+from profiler_cli.graph.ir.dimensions import Resolution, ShapeRequest, TokenRequest, with_size
+from profiler_cli.report.labels import setting, token_counts, variant_name
 from profiler_cli.report.quality import is_only_scored
 from profiler_cli.transform.convert.options import GRAPHS, PYTORCH
 
 
 def request_like(result: Result, file: ModelSource, request: ShapeRequest) -> ShapeRequest:
     """Request a stored result's shapes. Fixed shapes are rewritten only if the record's were."""
+    if (cost := result.decoder) and request.tokens:
+        return replace(request, tokens=replace(_stored_tokens(cost), **request.tokens.given))
+    if request.tokens and not request.tokens.given and result.model.format != "gguf":
+        request = replace(request, tokens=None)  # the record is of a single call
     if request.shapes or request.data_shapes:
         return request
     conversion, inputs = result.conversion, result.model.inputs
@@ -51,6 +55,13 @@ def request_like(result: Result, file: ModelSource, request: ShapeRequest) -> Sh
         if request.batch and axis is not None:
             shapes[name] = with_size(shapes[name], axis, request.batch)
     return replace(request, shapes=shapes)
+
+
+def _stored_tokens(cost: DecoderCost) -> TokenRequest:
+    """Return a generation's counts. A context that only holds its tokens follows from them."""
+    has_room = cost.context > cost.depth + cost.prompt_tokens + cost.new_tokens
+    context = cost.context if has_room and cost.cache == "shared" else None
+    return TokenRequest(cost.prompt_tokens, cost.new_tokens, cost.depth, context)
 
 
 def _with_stored_dims(
@@ -99,6 +110,10 @@ def replay_options(result: Result, given: Mapping[str, Any]) -> dict[str, Any]:
         "runner": target.runner,
         "cores": format_cores(target.cores) if target.cores else None,
     }
+    if result.model.carry:
+        options["carry"] = result.model.carry
+    if target.runtime == LLAMA_CPP:  # its runner follows from the format
+        del options["runner"]
     if target.runtime in OPTIONAL_RUNTIMES:
         options["runtime"] = target.runtime
     if not moves:
@@ -187,6 +202,8 @@ def settings_in(result: Result) -> dict[str, object]:
     """Return the settings that affect a result's time."""
     shapes = ", ".join(format_shape(tensor.shape) for tensor in result.model.inputs)
     found: dict[str, object] = {"input shapes": shapes} if shapes else {}
+    if result.decoder:
+        found = {"tokens": token_counts(result.decoder)}
     found["conversion"] = variant_name(result) or "none"
     if target := result.target:
         found |= {"device": target.device, "threads": target.threads}

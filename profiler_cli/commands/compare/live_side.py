@@ -8,6 +8,7 @@ from profiler_cli.commands.pipeline.job import (
     Job,
     has_failed,
     open_workload,
+    require_memory,
     with_caveats,
     with_later_passes,
     with_quality,
@@ -55,6 +56,7 @@ class LiveSide:
 @contextlib.contextmanager
 def open_live_side(job: Job, request: Request) -> Iterator[LiveSide]:
     """Make a model's inputs, which last until the block ends."""
+    require_memory(job)
     with open_workload(job.loaded, request) as workload:
         if isinstance(workload, InputGenerationError):
             raise InputError(f"{job.loaded.result.model.path}: {workload}")

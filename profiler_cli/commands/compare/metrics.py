@@ -23,11 +23,22 @@ def ratios(a: Result, b: Result) -> dict[str, float | None]:
     return found
 
 
-def gate_outcome(a: Result, b: Result, ratio: Ratio, limit: float) -> Gate:
+def deciding(ratio: Ratio, first_token: Ratio | None, limit: float) -> Ratio:
+    """Return the ratio with the worse verdict. A decoder must pass on both of its times."""
+    order = "pass", "inconclusive", "fail"
+    return max(
+        filter(None, (ratio, first_token)), key=lambda each: order.index(each.verdict(limit))
+    )
+
+
+def gate_outcome(
+    a: Result, b: Result, ratio: Ratio, first_token: Ratio | None, limit: float
+) -> Gate:
     """Return the verdict. A model that computes NaN where A does not fails, however fast."""
     if b.latency and _has_more_nan(a, b):
         return Gate(limit, "fail", f"B is broken where A is not. {non_finite_outputs(b.latency)}")
-    return Gate(limit, ratio.verdict(limit))
+    worse = deciding(ratio, first_token, limit)
+    return Gate(limit, worse.verdict(limit), metric="latency" if worse is ratio else "ttft")
 
 
 def _has_more_nan(a: Result, b: Result) -> bool:

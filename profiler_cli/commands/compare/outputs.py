@@ -16,6 +16,8 @@ from profiler_cli.measure.timing.executor import this_machine
 
 def compare_outputs(a: LiveSide, b: LiveSide) -> tuple[tuple[OutputDifference, ...], list[str]]:
     """Return the differences between A's and B's outputs, or a warning if none are known."""
+    if a.job.loaded.decoder or b.job.loaded.decoder:
+        return (), []  # one other token changes all that follow, so --data and --reference compare
     models = [side.job.loaded.model for side in (a, b)]
     order = _order(*map(io_matching.input_ports, models))
     if order is None:
@@ -73,7 +75,7 @@ def _shared_inputs(a: LiveSide, b: LiveSide, order: Sequence[int]) -> list[list[
 
 def _outputs(side: LiveSide, inputs: Sequence[Array]) -> list[Array]:
     executor, backend = side.job.executor, side.job.backend
-    workload = side.measurement.deployment.workload
+    workload = replace(side.measurement.deployment.workload, carries=(), counted_output=None)
     if not side.uses_own_runner:  # a vendor's tool returns no outputs
         executor = this_machine(executor.connection.notify)
         backend = executor.device.place(workload.runtime, RequestedBackend())

@@ -11,6 +11,7 @@ from profiler_cli.commands.pipeline.load import LoadedModel
 from profiler_cli.core.errors import InputError, listing
 from profiler_cli.core.record import Result
 from profiler_cli.core.units import format_shape
+from profiler_cli.report.labels import token_counts
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +68,7 @@ def has_smaller_input(a: LoadedModel, b: LoadedModel) -> bool:
         max(side.model.graph.inputs, key=lambda tensor: tensor.size, default=None)
         for side in (a, b)
     )
-    if first is None or second is None or a.request.dims:
+    if first is None or second is None or a.request.dims or a.decoder:
         return False
     return len(first.dims) == len(second.dims) and second.size < first.size
 
@@ -75,6 +76,11 @@ def has_smaller_input(a: LoadedModel, b: LoadedModel) -> bool:
 def _work_differences(a: Result, b: Result, shapes_may_differ: bool) -> Iterator[str]:
     """Yield each way in which their work differs, with the flag that settles it."""
     if not (a.status == b.status == "ok" and a.method and b.method):
+        return
+    if a.decoder or b.decoder:
+        first, second = (token_counts(r.decoder) if r.decoder else "a single call" for r in (a, b))
+        if first != second:
+            yield f"A runs {first}, and B {second}. Give both one --prompt and --generate."
         return
     yield from _data_differences(a, b)
     batches = [side.target and side.target.batch for side in (a, b)]

@@ -8,10 +8,11 @@ from typing import Unpack
 
 from profiler_cli.analysis.estimate.calibration import from_calibrations
 from profiler_cli.analysis.estimate.kernels import Kernel, list_kernels, main_dtype, retyped
-from profiler_cli.analysis.estimate.roofline import from_sheet
+from profiler_cli.analysis.estimate.roofline import Prediction, from_sheet
 from profiler_cli.analysis.estimate.training.options import TrainingOptions, parse_training_options
 from profiler_cli.analysis.estimate.training.step import train
 from profiler_cli.analysis.hardware.device_files import DeviceFile, Hardware
+from profiler_cli.commands.estimate.generation import estimate_generation
 from profiler_cli.commands.estimate.merge_measured import merge_measured
 from profiler_cli.commands.estimate.sources import (
     EstimateSource,
@@ -68,11 +69,7 @@ def _estimate_inference(
     """Estimate the latency, with the floats taken as `dtype` if that is given."""
     model_dtype = main_dtype(kernels)
     scale = BITS[dtype] / BITS[model_dtype] if dtype and model_dtype != "int8" else 1
-    kernels = [retyped(kernel, dtype) for kernel in kernels] if dtype else kernels
-    if source.calibrations:
-        found = from_calibrations(kernels, source.calibrations, source.sheet, source.threads or 1)
-    else:
-        found = from_sheet(kernels, source.sheet, source.threads)
+    found = _predict(kernels, source, dtype)
     assert loaded.result.static is not None
     estimate = _summed(found.rows, loaded.result.static, source)
     if not estimate.expected_ms and estimate.partial:
@@ -80,7 +77,20 @@ def _estimate_inference(
     ms = estimate.expected_ms
     latency = Latency("estimated", ms, None, ms, None, None, None, None, None)
     result = _with_target(loaded, device, source, dtype)
-    room = list(_lack_of_room(result, device.entry, source, scale))
+    ram = (source.sheet and source.sheet.memory_bytes) or (
+        device.entry.hardware or Hardware()
+    ).ram_bytes
+    if loaded.decoder:
+        phases = [
+            (_summed(_predict(list_kernels(p.model), source, dtype).rows, p.static, source), p)
+            for p in loaded.loops.phases
+        ]
+        generation, room = estimate_generation(
+            loaded, estimate, phases, device.name, ram or None, scale
+        )
+        result = replace(result, generation=generation)
+    else:
+        room = list(_lack_of_room(result, device.entry, ram or None, scale))
     warnings = (*found.notes, *_caveats(estimate), *room)
     return replace(
         result,
@@ -90,6 +100,13 @@ def _estimate_inference(
             estimate, lack_of_room=next(iter(room), None), is_board=device.entry.is_board
         ),
     )
+
+
+def _predict(kernels: Sequence[Kernel], source: EstimateSource, dtype: str | None) -> Prediction:
+    kernels = [retyped(kernel, dtype) for kernel in kernels] if dtype else kernels
+    if source.calibrations:
+        return from_calibrations(kernels, source.calibrations, source.sheet, source.threads or 1)
+    return from_sheet(kernels, source.sheet, source.threads)
 
 
 def _estimate_training(
@@ -174,14 +191,13 @@ def _caveats(estimate: Estimate) -> Iterator[str]:
 
 
 def _lack_of_room(
-    result: Result, entry: DeviceFile, source: EstimateSource, scale: float
+    result: Result, entry: DeviceFile, ram: int | None, scale: float
 ) -> Iterator[str]:
     static, hardware = result.static, entry.hardware
     assert static is not None
     weights, arena = (
         int(scale * (size or 0)) for size in (static.weight_bytes, static.arena_bytes)
     )
-    ram = (source.sheet and source.sheet.memory_bytes) or (hardware and hardware.ram_bytes)
     needs = [("weights and activations", weights + arena, "memory", ram)]
     if hardware and hardware.flash_bytes:
         needs = [("weights", weights, "flash", hardware.flash_bytes)]
@@ -313,7 +329,7 @@ def estimate(
     for name in _FOR_MEASURING:
         if name in options and not measure:
             raise InputError(f"{OPTIONS[name].flag} needs --measure.")
-    request = parse_request(options)
+    request = parse_request(options, is_one_call=bool(training))
     if request.searches_batch:
         raise InputError("--batch max needs timings. --training estimates the largest batch.")
     checker, reporter = parse_run_budgets(options, None), Reporter(on_progress)

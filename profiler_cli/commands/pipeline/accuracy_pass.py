@@ -4,10 +4,12 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeVar
 
 from profiler_cli.commands.pipeline.job import Job, jobs_for
-from profiler_cli.commands.pipeline.load import LoadedModel, about, open_sources, totals_warnings
+from profiler_cli.commands.pipeline.load import LoadedModel, about, open_sources
 from profiler_cli.commands.pipeline.request import Request
+from profiler_cli.commands.pipeline.static_result import totals_warnings
 from profiler_cli.core.errors import DeviceError, InputError
 from profiler_cli.core.progress import OnProgress
 from profiler_cli.core.record import Evaluation, Method, Result
@@ -15,6 +17,7 @@ from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.devices.driver import RequestedBackend
 from profiler_cli.devices.protocol import RunReport
 from profiler_cli.devices.scenarios import DatasetScenario
+from profiler_cli.graph.ir.dimensions import TokenRequest
 from profiler_cli.measure.accuracy.batching import InputAdapter
 from profiler_cli.measure.accuracy.config import EvalConfig
 from profiler_cli.measure.accuracy.datasets.base import Dataset, RandomDataset
@@ -26,6 +29,7 @@ from profiler_cli.measure.timing.executor import Deployment, this_machine
 from profiler_cli.measure.timing.sections import conclude_untimed
 from profiler_cli.report.labels import label
 
+_Scenario = TypeVar("_Scenario", bound=DatasetScenario)
 #: What has been scored already. Threads do not change a score, so they are no part of a key.
 ScoreCache = dict[object, tuple[Scores, RunReport]]
 
@@ -43,12 +47,19 @@ def evaluator_for(
             variant = replace(request.variants[0], to=None, quantize=None, runtime=None)
             # The reference keeps its own batch size.
             shapes = replace(request.shape_request, batch=None, data_shapes={})
+            if shapes.tokens:  # it generates nothing, so only the window matters
+                shapes = replace(shapes, tokens=TokenRequest(context=shapes.tokens.context))
             loaded = stack.enter_context(file.at(shapes, variant))
             (reference,) = jobs_for(loaded, this_machine(notify), RequestedBackend(), ())
             dataset = dataset or RandomDataset(loaded.model, request.method.seed, eval_config.limit)
         assert dataset
         known = {} if scores is None else scores
-        evaluator = Evaluator(eval_config, dataset, reference, request.method, known)
+        kind = Evaluator
+        if eval_config.text:
+            from profiler_cli.commands.pipeline.text_pass import TextEvaluator
+
+            kind = TextEvaluator
+        evaluator = kind(eval_config, dataset, reference, request.method, known)
         for job in {id(job.loaded): job for job in jobs}.values():
             evaluator.check(job)
         yield evaluator
@@ -84,7 +95,7 @@ class Evaluator:
             error = "Generated inputs set its ranges, so they cannot test it. Add --data."
             return replace(result, status="unsupported", error=error)
         asked = id(self.eval_config), self.dataset.fingerprint
-        key = (*asked, *_identity(job.loaded), device.info.identity, job.backend)
+        key = (*asked, *self._identity(job.loaded), device.info.identity, job.backend)
         try:
             if key not in self.scores:
                 self.scores[key] = self._score(job, f"Scoring {label(result)}", on_progress)
@@ -107,6 +118,12 @@ class Evaluator:
         # No score depends on a count of MACs.
         kept = (w for w in result.warnings if w not in totals_warnings(result.static))
         return replace(result, warnings=tuple(kept), method=None, evaluation=found)
+
+    def _identity(self, loaded: LoadedModel) -> tuple[object, ...]:
+        converted = loaded.converted.path if loaded.converted else None
+        info = loaded.result.model
+        sizes = info.signature, info.inputs, loaded.loops.carries
+        return loaded.file.name, converted, loaded.variant.quantize, loaded.runtime, *sizes
 
     def _score(self, job: Job, doing: str, on_progress: OnProgress) -> tuple[Scores, RunReport]:
         with contextlib.ExitStack() as stack, about(job.loaded.file.name):
@@ -135,32 +152,36 @@ class Evaluator:
             port = port._replace(names=(*mapping.names, *port.names)) if mapping else port
             layout = mapping.layout if mapping else (0, 0)
             adapters.append(InputAdapter(port, loaded.batch, axis, preprocessing, match, layout))
+        carries = loaded.loops.carries if job.runs_loops else ()
+        if carries and (loaded.batch > 1 or self.dataset.count < self.dataset.available):
+            raise InputError(
+                "it carries its state from item to item, so it needs every item in order. Leave "
+                "--limit and --batch out, or add --carry none."
+            )
+        carried = {carry.input for carry in carries}
+        adapters = [adapter for n, adapter in enumerate(adapters) if n not in carried]
         with scratch_folder() as scratch:
             try:
-                workload = make_workload(model, {}, 0, scratch)
+                workload = make_workload(model, {}, 0, scratch, carries)
             except InputGenerationError as error:
                 raise InputError(str(error)) from error
-            source = None if loaded.converted else loaded.result.model.path
+            source = None if loaded.result.conversion else loaded.result.model.path
             workload = replace(workload, runtime=loaded.runtime, source=source)
             deployment = Deployment(workload, job.backend)
             size = sum(t.nbytes or 1 << 16 for t in (*model.graph.inputs, *model.graph.outputs))
-            stream = InferenceStream(job.executor, deployment, self._scenario(job), size)
+            stream = InferenceStream(
+                job.executor, deployment, self._scenario(job, DatasetScenario), size
+            )
             yield ModelUnderTest(adapters, outputs, loaded.batch, model.format == "tflite", stream)
 
-    def _scenario(self, job: Job) -> Callable[..., DatasetScenario]:
+    def _scenario(self, job: Job, kind: type[_Scenario]) -> Callable[..., _Scenario]:
         """Make `--timeout` apply to one inference, since a process runs any number of them."""
-        method, scenario = self.method, partial(DatasetScenario, threads=job.threads)
+        method, scenario = self.method, partial(kind, threads=job.threads)
         if job.executor.device.info.capabilities.is_bare_metal:
             return partial(scenario, timeout_s=method.timeout_s)
         if method.timeout_s:
             scenario = partial(scenario, idle_timeout_s=method.timeout_s)
         return partial(scenario, max_memory_bytes=method.max_memory_bytes)
-
-
-def _identity(loaded: LoadedModel) -> tuple[object, ...]:
-    converted = loaded.converted.path if loaded.converted else None
-    info = loaded.result.model
-    return loaded.file.name, converted, loaded.runtime, info.signature, info.inputs
 
 
 def _matching_inputs(ports: Sequence[Port], others: Sequence[Port]) -> list[Port | None]:

@@ -18,8 +18,10 @@ from profiler_cli.commands.pipeline.job import (
     measure_jobs,
     open_evaluator,
     open_workload,
+    require_memory,
     with_caveats,
     with_quality,
+    with_text_rule,
 )
 from profiler_cli.commands.pipeline.load import LoadedModel, load_models
 from profiler_cli.commands.pipeline.max_batch import BatchSearcher
@@ -74,6 +76,9 @@ def profile_all(
 ) -> _Results:
     """Time every job. All inputs are checked before any run."""
     models = {id(job.loaded): job.loaded for job in jobs}.values()
+    for job in jobs:
+        with contextlib.suppress(DeviceError):  # the timing waits for a device that is away
+            require_memory(job)
     with contextlib.ExitStack() as stack:
         opened = {id(each): stack.enter_context(open_workload(each, request)) for each in models}
         evaluators = _open_evaluators(jobs, request, scores, stack)
@@ -120,7 +125,7 @@ def _open_evaluators(
     """Return each job's evaluator. A reference is read at the same sizes as the model."""
     if len(request.shape_requests) == 1:
         return [stack.enter_context(open_evaluator(jobs, request, scores))] * len(jobs)
-    evaluators = {}
+    evaluators, scores = {}, {} if scores is None else scores
     for shapes in request.shape_requests:
         if matching := [job for job in jobs if job.loaded.request is shapes]:
             opened = open_evaluator(matching, replace(request, shape_requests=(shapes,)), scores)
@@ -219,6 +224,7 @@ def run_jobs(
     with waiting_at_most(connection.wait_s), contextlib.ExitStack() as stack:
         models = stack.enter_context(load_models(variants, request.shape_requests, reporter.notify))
         executors = stack.enter_context(open_executors(devices, connection))
+        request = with_text_rule(request, models)
         run = work(plan_jobs(models, executors, request), request, reporter.advance)
         try:
             for position, result in stack.enter_context(contextlib.closing(run)):

@@ -5,17 +5,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from profiler_cli.analysis.caveats import generated_data
-from profiler_cli.commands.pipeline.load import LoadedModel, about, environment
-from profiler_cli.commands.pipeline.per_op_pass import with_operators
+from profiler_cli.commands.pipeline.load import LoadedModel, about, runs_loops
+from profiler_cli.commands.pipeline.per_op_pass import with_operators, with_phase_operators
 from profiler_cli.commands.pipeline.request import Request
-from profiler_cli.core.errors import listing
+from profiler_cli.commands.pipeline.static_result import environment
+from profiler_cli.core.errors import InputError, listing
 from profiler_cli.core.progress import OnProgress
 from profiler_cli.core.record import Method, Result, Target
+from profiler_cli.core.runtimes import LLAMA_CPP
 from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.core.text import as_text
+from profiler_cli.core.units import format_bytes
 from profiler_cli.devices.driver import (
     Adapter,
     MissingBackendError,
@@ -26,10 +30,13 @@ from profiler_cli.devices.driver import (
 )
 from profiler_cli.devices.local.driver import local_name_for
 from profiler_cli.devices.protocol import ModelWithInputs
+from profiler_cli.graph.decoders.ports import token_input
 from profiler_cli.graph.ir.model import TFLITE, Model
 from profiler_cli.measure.accuracy.io_matching import input_ports, moved
+from profiler_cli.measure.inputs.prompt import make_generation_workload
 from profiler_cli.measure.inputs.random import Array
 from profiler_cli.measure.inputs.workload import InputGenerationError, make_workload
+from profiler_cli.measure.timing.audio import waveform_output
 from profiler_cli.measure.timing.energy import with_energy
 from profiler_cli.measure.timing.executor import Deployment, DeviceExecutor
 from profiler_cli.measure.timing.group import MeasurementInterrupted, measure
@@ -60,7 +67,13 @@ class Job:
 
     def measurement(self, workload: ModelWithInputs, method: Method) -> Measurement:
         """Return what the passes over this job share."""
+        workload = workload if self.runs_loops else replace(workload, carries=())
         return Measurement(self.executor, Deployment(workload, self.backend), method, self.threads)
+
+    @property
+    def runs_loops(self) -> bool:
+        """Whether the job's runner can feed outputs back."""
+        return runs_loops(self.executor.device.info, self.backend.runner)
 
     def timing(self, workload: ModelWithInputs, method: Method) -> Timing:
         """Return the job's timing, with no process yet."""
@@ -91,7 +104,11 @@ class Job:
             delegate=backend.options.delegate and as_text(backend.options.delegate),
         )
         method = _with_used_inputs(method, loaded)
-        return replace(loaded.result, target=target, method=method, environment=environment())
+        if (decoder := loaded.decoder) and decoder.config.audio_s and not method.audio_ms:
+            method = replace(method, audio_ms=1000.0 * decoder.config.audio_s)
+        model = loaded.result.model if self.runs_loops else replace(loaded.result.model, carry={})
+        result = replace(loaded.result, model=model, target=target, method=method)
+        return replace(result, environment=environment())
 
 
 def _with_used_inputs(method: Method, loaded: LoadedModel) -> Method:
@@ -105,7 +122,11 @@ def _with_used_inputs(method: Method, loaded: LoadedModel) -> Method:
     # An .npz file is listed under no input's name.
     files = {k: v for k, v in method.input_files.items() if k in hashes or (hashes and not k)}
     inputs = enumerate(loaded.model.graph.inputs)
+    given |= {carry.input for carry in loaded.loops.carries}
     generated = tuple(t.name for position, t in inputs if position not in given and t.nbytes != 0)
+    if decoder := loaded.decoder:
+        taken = decoder.encoder.graph.inputs if decoder.encoder else [token_input(loaded.model)]
+        generated = tuple(tensor.name for tensor in taken if tensor and tensor.name not in hashes)
     return replace(method, input_files=files, input_hashes=hashes, generated_inputs=generated)
 
 
@@ -119,7 +140,7 @@ def jobs_for(
     device, rejection = executor.device, None
     try:
         backend = resolve_backend(device, loaded.runtime, requested)
-        loaded.check_runner(backend.runner)
+        loaded.check_backend(device.info, backend.runner)
     except UnsupportedOptionError as error:
         default = device.info.default_threads or 1
         is_implied = device.info.capabilities.is_host and not requested.names_accelerator
@@ -140,13 +161,33 @@ def open_workload(
         workload: ModelWithInputs | InputGenerationError
         try:
             with about(loaded.result.model.path):
-                seed = request.method.seed
-                workload = make_workload(loaded.model, _arrays(loaded, request), seed, scratch)
-                source = None if loaded.converted else loaded.result.model.path
-                workload = replace(workload, runtime=loaded.runtime, source=source)
+                workload = _make_workload(loaded, request, scratch)
         except InputGenerationError as error:
             workload = error
         yield workload
+
+
+def _make_workload(loaded: LoadedModel, request: Request, folder: Path) -> ModelWithInputs:
+    model, method = loaded.model, request.method
+    if loaded.decoder:
+        for flag, is_set in (
+            ("--interval", method.interval_ms),
+            ("--sample-rate", method.sample_rate),
+        ):
+            if is_set:
+                raise InputError(f"it generates, so {flag} does not apply. Leave that out.")
+        workload = make_generation_workload(
+            model, loaded.decoder, request.arrays, method.seed, folder
+        )
+    else:
+        arrays = _arrays(loaded, request)
+        workload = make_workload(model, arrays, method.seed, folder, loaded.loops.carries)
+    if method.sample_rate:
+        position = waveform_output(loaded.result.model)
+        if any(node.gap for node in model.graph.walk()):  # so data may decide the length
+            workload = replace(workload, counted_output=position)
+    source = None if loaded.result.conversion else loaded.result.model.path
+    return replace(workload, runtime=loaded.runtime, source=source)
 
 
 def _arrays(loaded: LoadedModel, request: Request) -> Mapping[str, Array]:
@@ -162,6 +203,30 @@ def _arrays(loaded: LoadedModel, request: Request) -> Mapping[str, Array]:
                 array = ports[mapping.name].stored(array)
             arrays[names[list(ports).index(mapping.name)]] = array
     return arrays
+
+
+def require_memory(job: Job) -> None:
+    """Raise InputError if a decoder's weights and cache alone are more than the device has free."""
+    cost, device = job.loaded.result.decoder, job.executor.device
+    if (
+        cost is None
+        or cost.memory_bytes is None
+        or job.rejection
+        or job.backend.accelerator != "cpu"
+    ):
+        return
+    free = device.free_memory_bytes()
+    if free is not None and cost.memory_bytes > free:
+        sizes = map(format_bytes, (cost.weight_bytes or 0, cost.cache_bytes or 0, free))
+        weights, cache, free_text = sizes
+        advice = (
+            "Lower --context or --depth." if (cost.weight_bytes or 0) < free else "Quantize it."
+        )
+        raise InputError(
+            f"its weights take {weights} and its cache for {cost.context:,} tokens {cache}, and "
+            f"{device.info.name} has {free_text} of memory free. {advice}",
+            model=job.loaded.result.model.path,
+        )
 
 
 def with_caveats(result: Result, executor: DeviceExecutor, reported: set[str]) -> Result:
@@ -228,6 +293,8 @@ def with_later_passes(
     if result.latency and method.per_op and not times_layers:
         on_progress(f"Timing the operators of {label(result)}", 1.0)
         result = with_operators(result, model, measurement)
+        if job.loaded.decoder:
+            result = with_phase_operators(result, job.loaded, measurement)
     return result
 
 
@@ -236,11 +303,13 @@ def _with_timed_counts(
 ) -> tuple[Result, Model]:
     """Return the result and the model, recounted from a real run if the work depends on data."""
     loaded = job.loaded
-    if result.latency is None or not any(node.gap for node in loaded.model.graph.walk()):
+    has_gaps = any(node.gap for node in loaded.model.graph.walk())
+    if result.latency is None or loaded.decoder or not has_gaps:
         return result, loaded.model
     from profiler_cli.commands.pipeline.observed_shapes import with_observed_counts
 
-    return with_observed_counts(result, loaded, workload, method, job.executor.connection.notify)
+    one_call = replace(workload, carries=(), counted_output=None)
+    return with_observed_counts(result, loaded, one_call, method, job.executor.connection.notify)
 
 
 def _with_advice_on_shapes(result: Result, model: Model) -> Result:
@@ -251,6 +320,14 @@ def _with_advice_on_shapes(result: Result, model: Model) -> Result:
         'with "mprof fit MODEL -o fixed.tflite", and time that file.'
     )
     return replace(result, error=f"{advice} {result.error}")
+
+
+def with_text_rule(request: Request, models: Sequence[LoadedModel]) -> Request:
+    """Score a text by llama.cpp's rule if one of the models must be, so that all compare."""
+    config = request.eval_config
+    if config and config.text and not config.rule and any(m.model.format == "gguf" for m in models):
+        return replace(request, eval_config=replace(config, rule=LLAMA_CPP))
+    return request
 
 
 def open_evaluator(

@@ -2,31 +2,34 @@
 
 import contextlib
 import functools
-import platform
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from profiler_cli.analysis.cost.unknown_weights import unknown_weights
 from profiler_cli.analysis.static import analyse, describe
+from profiler_cli.commands.pipeline.locate import HUB, locate_model
+from profiler_cli.commands.pipeline.loops import Loops, request_for_file, with_loops
+from profiler_cli.commands.pipeline.static_result import (
+    static_result,
+    totals_warnings,
+    unmatched_flags,
+)
 from profiler_cli.core.atomic_write import file_around
 from profiler_cli.core.errors import InputError, listing, system_cause
 from profiler_cli.core.git import commit_in
 from profiler_cli.core.progress import Notify, ignore
-from profiler_cli.core.record import Environment, ModelInfo, Result, Rewrite, Static
+from profiler_cli.core.record import Result, Rewrite
 from profiler_cli.core.text import as_text
-from profiler_cli.core.version import __version__
-from profiler_cli.devices.driver import UnsupportedOptionError
-from profiler_cli.devices.local import machine
+from profiler_cli.devices.driver import DeviceInfo, UnsupportedOptionError
 from profiler_cli.graph import examples
+from profiler_cli.graph.decoders.decoder import Decoder
+from profiler_cli.graph.decoders.ports import ONE_CALL
 from profiler_cli.graph.formats.registry import NO_MODEL_IN_ZIP, read_model
 from profiler_cli.graph.ir.batch_axes import fixed_batch
 from profiler_cli.graph.ir.dimensions import ShapeRequest
 from profiler_cli.graph.ir.model import Model
-from profiler_cli.transform.convert.detect import BUNDLE, detect_kind
+from profiler_cli.transform.convert.detect import BUNDLE, PRETRAINED, detect_kind
 from profiler_cli.transform.convert.options import GRAPHS, ConversionOptions, reject_unused
 
 if TYPE_CHECKING:
@@ -46,8 +49,14 @@ class LoadedModel:
     request: ShapeRequest
     variant: ConversionOptions
     converted: "ConvertedModel | None"
+    loops: Loops
     #: The model with the shapes of a real run, for each set of inputs that it was observed on.
     observations: "dict[ModelWithInputs, LoadedModel]" = field(default_factory=dict, init=False)
+
+    @property
+    def decoder(self) -> Decoder | None:
+        """How the model generates, if it does. `model` is then its middle decode step."""
+        return self.loops.decoder
 
     @property
     def runtime(self) -> str:
@@ -57,6 +66,8 @@ class LoadedModel:
     @property
     def batch(self) -> int:
         """The items in one inference: 1 unless the inputs and outputs agree on another number."""
+        if self.decoder:
+            return 1
         graph = self.model.graph
         shapes = [tensor.shape for tensor in (*graph.inputs, *graph.outputs)]
         leading = fixed_batch(shapes)
@@ -67,15 +78,22 @@ class LoadedModel:
     @property
     def unmatched(self) -> Mapping[str, str]:
         """The flags that name something which this model lacks, each with what it has instead."""
-        return _unmatched(self.model, self.converted)
+        return unmatched_flags(self.model, self.converted)
 
-    def check_runner(self, runner: str | None) -> None:
-        """Raise UnsupportedOptionError if the runner or the runtime cannot load this format."""
+    def check_backend(self, info: DeviceInfo, runner: str | None) -> None:
+        """Raise UnsupportedOptionError if the runner or the runtime cannot run this model."""
         if self.model.format == "ort" and (runner or self.runtime != "onnxruntime"):
             raise UnsupportedOptionError(
                 f"An .ort file is timed by onnxruntime on a computer, and not by "
                 f"{'a phone' if runner else self.runtime}. Name the ONNX file behind it."
             )
+        if self.model.format == "gguf":
+            return
+        what = runner if info.capabilities.runs_loops else info.name
+        if self.decoder and not (runs_loops(info, runner) and self.runtime == "onnxruntime"):
+            raise UnsupportedOptionError(f"{what or self.runtime} cannot generate. {ONE_CALL}")
+        if self.loops.carries and self.request.carry and not runs_loops(info, runner):
+            raise UnsupportedOptionError(f"{what} cannot do --carry.", option="--carry")
 
     def observed(self, model: Model) -> "LoadedModel":
         """Return this model with the shapes that occurred in a run.
@@ -112,6 +130,11 @@ class LoadedModel:
             return replace(self.result, weights=read_weights(self.model, notify, label))
 
 
+def runs_loops(info: DeviceInfo, runner: str | None) -> bool:
+    """Return whether a runner is mprof's own, on a device where it can feed outputs back."""
+    return info.capabilities.runs_loops and runner in (None, "agent")
+
+
 class ModelSource:
     """A model that the user named. An example, a bundle's models and any copies go into a
     scratch folder."""
@@ -127,9 +150,15 @@ class ModelSource:
         self._bundled: dict[str, Path] = {}
         #: For a model of a bundle that was named as a whole, the bundle's size.
         self.bundle_bytes: int | None = None
+        #: For a model from the Hub, the commit of its repository.
+        self.revision: str | None = None
         with about(name):
+            if path:
+                return
             if name.startswith(examples.PREFIX):
                 self.path = examples.write_example(name, self._folder)
+            elif name.startswith(HUB) or self.path.is_dir():
+                self.path, self.revision = locate_model(name, self.path, notify)
             elif bundle := file_around(self.path):
                 self._open_within(bundle)
 
@@ -209,23 +238,65 @@ class ModelSource:
         self, request: ShapeRequest, variant: ConversionOptions, *, needs_weights: bool = True
     ) -> Iterator[LoadedModel]:
         """Load one variant of the model, at some shapes. Its files last until the block ends."""
-        converted = self._convert(request, variant) if variant.converts(self.kind) else None
+        load = self._exported_at if self.kind == PRETRAINED else self._graph_at
         with contextlib.ExitStack() as stack:
-            with about(self.name):
-                path = converted.path if converted else self.path
-                shapes = converted.request_like(request) if converted else request
-                model, rewrite = self._read(path, shapes, stack)
-                if model.resolution.presumed_batch and model.has_layers and not rewrite:
-                    from profiler_cli.graph.formats.batch_check import with_batch_checked
+            loaded = load(request, variant, needs_weights, stack)
+            bundle_bytes = None if loaded.converted else self.bundle_bytes
+            info = replace(loaded.result.model, bundle_bytes=bundle_bytes, commit=self._commit)
+            info = replace(info, revision=self.revision)
+            yield replace(loaded, result=replace(loaded.result, model=info))
 
-                    model = with_batch_checked(model, shapes)
-                if needs_weights:
-                    model.require_weights()
-                result = _static_result(self.name, path, model, rewrite, converted)
-            bundle_bytes = None if converted else self.bundle_bytes
-            info = replace(result.model, bundle_bytes=bundle_bytes, commit=self._commit)
-            result = replace(result, model=info)
-            yield LoadedModel(model, result, self, request, variant, converted)
+    def _graph_at(
+        self,
+        request: ShapeRequest,
+        variant: ConversionOptions,
+        needs_weights: bool,
+        stack: contextlib.ExitStack,
+    ) -> LoadedModel:
+        with about(self.name):
+            sized = request_for_file(self.path, self.kind, request)
+        converted = self._convert(sized, variant) if variant.converts(self.kind) else None
+
+        def prepare(part: Path) -> Path:
+            if not converted:
+                return part
+            source = ModelSource(part.name, self._new_folder, self._notify, part)
+            return source._convert(ShapeRequest(), replace(variant, arrays={})).path
+
+        with about(self.name):
+            path = converted.path if converted else self.path
+            shapes = converted.request_like(sized) if converted else sized
+            model, rewrite = self._read(path, shapes, stack)
+            if model.resolution.presumed_batch and model.has_layers and not rewrite:
+                from profiler_cli.graph.formats.batch_check import with_batch_checked
+
+                model = with_batch_checked(model, shapes)
+            model, loops = with_loops(model, self.path, request, prepare, must_run=needs_weights)
+            for each in (model, *loops.other_models) if needs_weights else ():
+                each.require_weights()
+            result = loops.counted(static_result(self.name, path, model, rewrite, converted))
+        return LoadedModel(model, result, self, request, variant, converted, loops)
+
+    def _exported_at(
+        self,
+        request: ShapeRequest,
+        variant: ConversionOptions,
+        needs_weights: bool,
+        stack: contextlib.ExitStack,
+    ) -> LoadedModel:
+        """Export weights to ONNX, and load that. Any further conversion starts from the export."""
+        from profiler_cli.transform.convert.pretrained import export_pretrained
+
+        source = self.source
+        with about(self.name):
+            exported = export_pretrained(source, variant, self._notify)
+        graph = ModelSource(self.name, self._new_folder, self._notify, exported.path)
+        rest = replace(variant, quantize=None) if exported.conversion.quantize else variant
+        loaded = graph._graph_at(request, rest, needs_weights, stack)
+        warnings = (*exported.warnings, *loaded.result.warnings)
+        conversion = exported.followed_by(loaded.result.conversion)
+        result = replace(loaded.result, warnings=warnings, conversion=conversion)
+        return replace(loaded, result=result, file=self, variant=variant)
 
     def _convert(self, request: ShapeRequest, variant: ConversionOptions) -> "ConvertedModel":
         from profiler_cli.transform.convert.pipeline import ConversionPipeline
@@ -300,9 +371,13 @@ def _distinct(models: Sequence[LoadedModel]) -> Iterator[LoadedModel]:
     distinct: dict[object, LoadedModel] = {}
     for loaded in models:  # a dimension that the model lacks changes nothing
         info = loaded.result.model
-        distinct.setdefault((info.inputs, *info.dims.values()), loaded)
+        distinct.setdefault((info.inputs, *info.dims.values(), loaded.result.decoder), loaded)
     asked = [
-        {**each.request.dims, **({"batch": each.request.batch} if each.request.batch else {})}
+        {
+            **(each.request.tokens.given if each.request.tokens else {}),
+            **each.request.dims,
+            **({"batch": each.request.batch} if each.request.batch else {}),
+        }
         for each in distinct.values()
     ]
     for loaded, sizes in zip(distinct.values(), asked, strict=True):
@@ -336,16 +411,6 @@ def about(name: str) -> Iterator[None]:
         raise InputError(as_text(system_cause(error)), model=as_text(name)) from error
 
 
-def environment() -> Environment:
-    """Describe this machine, now."""
-    return Environment(
-        time=datetime.now(UTC).isoformat(timespec="seconds"),
-        os=machine.os_name(),
-        cpu=machine.cpu_model(),
-        versions={"mprof": __version__, "python": platform.python_version()},
-    )
-
-
 def reject_uncountable(files: Iterable[ModelSource]) -> None:
     """Raise InputError for a model that can only be timed."""
     for file in files:
@@ -366,67 +431,3 @@ def reject_unmatched(models: Sequence[LoadedModel], request: ShapeRequest) -> No
     kinds = {loaded.file.kind for loaded in models}
     if request.signature is not None and kinds.isdisjoint(("tflite", "saved_model")):
         raise InputError("--signature is for TFLite models and SavedModels. Leave it out.")
-
-
-def _unmatched(model: Model, converted: "ConvertedModel | None") -> Mapping[str, str]:
-    return {**model.resolution.unmatched, **(converted.unmatched if converted else {})}
-
-
-def totals_warnings(static: Static | None) -> list[str]:
-    """Return the warning that a model's totals are not exact, if they are not."""
-    if static is None or static.exact:
-        return []
-    if static.totals == "observed":
-        return ["The totals are observed in a run on these inputs. Other data may change them."]
-    kind = "partial" if static.totals == "partial" else "an upper bound"
-    first, count = static.inexact_nodes[0], len(static.inexact_nodes)
-    others = f" and {count - 1:,} more" if count > 1 else ""
-    return [f'The totals are {kind}, because of "{first.name}" ({first.op}){others}.']
-
-
-def _weight_warnings(model: Model, static: Static | None) -> Iterator[str]:
-    if missing := [f'"{as_text(file.name)}"' for file in model.missing_files]:
-        yield (
-            f"The external data file {listing(missing, 3)} is missing. The counts come from the "
-            "graph alone, and the size on disk is not known."
-        )
-    if model.has_random_ranges:
-        yield (
-            "Random inputs set its int8 ranges, so it is good for timing only. For a model to "
-            "use, quantize with --calibration DATA."
-        )
-    if static and static.parameters is None:
-        for node, reason in islice(unknown_weights(model).items(), 1):
-            yield f'The parameters are not known, because "{node.name}" ({node.op}) {reason}.'
-
-
-def _static_result(
-    name: str, path: Path, model: Model, rewrite: Rewrite | None, converted: "ConvertedModel | None"
-) -> Result:
-    resolution = model.resolution
-    static = analyse(model) if model.has_layers else None
-    warnings = [*resolution.warnings, *model.warnings, *(converted.warnings if converted else ())]
-    warnings += [f"{flag} does not apply to this model." for flag in _unmatched(model, converted)]
-    if converted and (proof := converted.conversion.proof) and proof.doubt:
-        warnings.append(
-            f"The conversion is not verified: {proof.doubt} Give real data with --input."
-        )
-    warnings += [*_weight_warnings(model, static), *totals_warnings(static)]
-    files = (path, *model.external_files)
-    info = ModelInfo(
-        path=as_text(name),
-        format=model.format,
-        file_bytes=None if model.missing_files else sum(each.stat().st_size for each in files),
-        inputs=tuple(map(describe, model.graph.inputs)),
-        outputs=tuple(map(describe, model.graph.outputs)),
-        dims=dict(resolution.dims),
-        defaulted_dims=resolution.defaulted,
-        guessed_dims=dict(resolution.guessed),
-        other_guesses=model.guesses,
-        signature=model.signature,
-        rewrite=rewrite,
-        random_calibration=model.has_random_ranges,
-    )
-    distinct = tuple(dict.fromkeys(warnings))
-    result = Result("ok", None, distinct, info, static, environment=environment())
-    return replace(result, conversion=converted.conversion) if converted else result

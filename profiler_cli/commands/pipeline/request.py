@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from profiler_cli.analysis.budgets import BudgetChecker, parse_acceptance, parse_budget
 from profiler_cli.core import scheduler_address
 from profiler_cli.core.errors import InputError
-from profiler_cli.core.options.option import pick
-from profiler_cli.core.options.shared import ShapeArgs, Sizes
+from profiler_cli.core.options.option import options_in, pick
+from profiler_cli.core.options.shared import OPTIONS, GenerationArgs, ShapeArgs, Sizes
 from profiler_cli.core.progress import Notify
 from profiler_cli.core.record import Method, Result
 from profiler_cli.core.scheduler_address import Scheduler
 from profiler_cli.core.text import as_text
 from profiler_cli.core.validation import counts, listed, model_names, whole
 from profiler_cli.devices.driver import AcceleratorOptions, ConnectionOptions, RequestedBackend
-from profiler_cli.graph.ir.dimensions import MAX_VALUES, ShapeRequest
+from profiler_cli.graph.ir.dimensions import MAX_VALUES, ShapeRequest, TokenRequest
 from profiler_cli.transform.convert.options import ConversionOptions, parse_variants
 
 if TYPE_CHECKING:
@@ -59,6 +59,7 @@ class Request:
         first, *others = self.shape_requests
         if others:
             flag = "--batch" if any(r.batch != first.batch for r in others) else "--dim"
+            flag = "--context" if any(r.tokens != first.tokens for r in others) else flag
             raise InputError(
                 f"{flag} takes one size in this command, so run it for each. Lists are for "
                 "inspect, profile, evaluate and estimate."
@@ -66,8 +67,18 @@ class Request:
         return first
 
 
-def parse_request(options: Mapping[str, Any], eval_config: "EvalConfig | None" = None) -> Request:
-    """Check that some options go together, or raise InputError. Each has passed `checked`."""
+def parse_request(
+    options: Mapping[str, Any], eval_config: "EvalConfig | None" = None, is_one_call: bool = False
+) -> Request:
+    """Check that some options go together, or raise InputError. Each has passed `checked`.
+
+    `is_one_call` is for a command that takes even a decoder as one call.
+    """
+    if "audio_ms" in options and "sample_rate" in options:
+        raise InputError(
+            "--audio is for a model that consumes audio, and --sample-rate for one that produces "
+            "it. Choose one."
+        )
     if "runs" in options and "duration_s" in options:
         raise InputError("--runs and --duration both say when to stop. Choose one.")
     if "target_ci" in options and "duration_s" in options:
@@ -88,12 +99,15 @@ def parse_request(options: Mapping[str, Any], eval_config: "EvalConfig | None" =
         },
         signature=options.get("signature"),
         item_shapes=eval_config.item_shapes if eval_config else {},
+        carry=_carry(options.get("carry")),
     )
+    tokens = _tokens(options, is_one_call or bool(eval_config and not eval_config.text))
+    sized = _requests(shapes, 2 if searches_batch else batch, options.get("dims", {}), tokens)
     return Request(
         threads=tuple(options.get("threads", ())),
         backends=_backends(options),
         method=_method(options, arrays),
-        shape_requests=_requests(shapes, 2 if searches_batch else batch, options.get("dims", {})),
+        shape_requests=sized,
         arrays=arrays,
         searches_batch=searches_batch,
         variants=parse_variants(
@@ -105,7 +119,7 @@ def parse_request(options: Mapping[str, Any], eval_config: "EvalConfig | None" =
 
 def parse_shapes(options: Mapping[str, Any]) -> Request:
     """Check the shape options of a command that takes one model at one shape."""
-    request = parse_request(pick(options, ShapeArgs))
+    request = parse_request(pick(options, ShapeArgs), is_one_call=True)
     if request.searches_batch:
         raise InputError('--batch max needs timings. Give a number, or use "mprof profile".')
     return request
@@ -114,11 +128,10 @@ def parse_shapes(options: Mapping[str, Any]) -> Request:
 def load_eval_config(options: Mapping[str, Any]) -> "EvalConfig | None":
     """Open the data and the metrics that the options name, if they name any."""
     if "data" not in options and "reference" not in options:
-        for name in ("metric", "preprocess", "limit"):
+        for name in ("metric", "preprocess", "limit", "perplexity_rule"):
             if options.get(name):
-                raise InputError(
-                    f"--{name} needs something to score on. Add --data or --reference."
-                )
+                flag = OPTIONS[name].flag
+                raise InputError(f"{flag} needs something to score on. Add --data or --reference.")
         return None
     from profiler_cli.measure.accuracy.config import open_eval_config
 
@@ -133,6 +146,7 @@ def load_eval_config(options: Mapping[str, Any]) -> "EvalConfig | None":
         options.get("pixels"),
         options.get("limit"),
         None if reference is None else model_names(reference)[0],
+        options.get("perplexity_rule"),
     )
 
 
@@ -161,7 +175,9 @@ def require_score(what: str, metric: str, eval_configs: "Sequence[EvalConfig]") 
     """Raise InputError if `what` needs a metric that none of the configs gives."""
     if any(config.gives(metric) for config in eval_configs):
         return
-    if metric in ("agreement", "snr_db"):
+    if metric == "perplexity" or (metric == "kl" and not any(c.text for c in eval_configs)):
+        missing = "--data FILE.txt and --reference" if metric == "kl" else "--data FILE.txt"
+    elif metric in ("agreement", "snr_db", "kl"):
         missing = "--reference"
     else:
         missing = f"--metric {metric}" if eval_configs else "--data"
@@ -195,19 +211,60 @@ def _method(options: Mapping[str, Any], arrays: "Mapping[str, Array]") -> Method
     return Method(**given, input_files=files, input_hashes=_hashes(arrays))
 
 
+def _carry(given: object) -> dict[str, str] | None:
+    """Read OUTPUT=INPUT pairs. "none" gives no pairs, and no option at all gives None."""
+    if isinstance(given, Mapping):
+        return {str(output): str(name) for output, name in given.items()}
+    texts = listed(given if isinstance(given, (str, list, tuple)) or given is None else str(given))
+    if not texts or [text.lower() for text in texts] == ["none"]:
+        return {} if texts else None
+    pairs: dict[str, str] = {}
+    for text in texts:
+        output, _, name = map(str.strip, text.partition("="))
+        if not (output and name):
+            message = f'--carry "{text}" is not OUTPUT=INPUT, as in stateN=state.'
+            raise InputError(message, option="--carry")
+        if output in pairs or name in pairs.values():
+            raise InputError(f'--carry names "{text}" and another pair with one of its ends.')
+        pairs[output] = name
+    return pairs
+
+
+def _tokens(options: Mapping[str, Any], is_one_call: bool) -> list[TokenRequest | None]:
+    """Return each combination of the token counts."""
+    lists = {name: options[name] for name in options_in(GenerationArgs) if name in options}
+    if empty := [name for name, sizes in lists.items() if not sizes]:
+        raise InputError(f"The list for --{empty[0]} is empty. Give a size.")
+    if is_one_call and lists:
+        raise InputError(
+            f"--{next(iter(lists))} is for a generation. It does not go with --training, or with "
+            "scoring on anything but a text."
+        )
+    if is_one_call:
+        return [None]
+    if math.prod(map(len, lists.values())) > _MAX_REQUESTS:
+        raise InputError(f"The token counts give over {_MAX_REQUESTS:,} combinations, the limit.")
+    combinations = product(*lists.values())
+    return [TokenRequest(**dict(zip(lists, sizes, strict=True))) for sizes in combinations]
+
+
 def _requests(
-    request: ShapeRequest, batch: Sizes | str | None, dims: Mapping[str, Sizes]
+    request: ShapeRequest,
+    batch: Sizes | str | None,
+    dims: Mapping[str, Sizes],
+    tokens: Sequence[TokenRequest | None],
 ) -> tuple[ShapeRequest, ...]:
     batches: Sequence[int | None] = [None] if batch is None else _sizes("--batch", batch, minimum=1)
     # A size of 0 has a use: a decoder's first step has an empty cache.
     lists = [_sizes(f"--dim {name}", given, minimum=0) for name, given in dims.items()]
-    if (count := len(batches) * math.prod(map(len, lists))) > _MAX_REQUESTS:
+    if (count := len(batches) * len(tokens) * math.prod(map(len, lists))) > _MAX_REQUESTS:
         raise InputError(
             f"--batch and --dim give {count:,} combinations, and the limit is {_MAX_REQUESTS:,}. "
             'For more, use "mprof sweep".'
         )
     return tuple(
-        replace(request, batch=size, dims=dict(zip(dims, sizes, strict=True)))
+        replace(request, batch=size, dims=dict(zip(dims, sizes, strict=True)), tokens=counts)
+        for counts in tokens
         for sizes in product(*lists)
         for size in batches
     )

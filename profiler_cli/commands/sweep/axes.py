@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from profiler_cli.analysis.hardware.device_files import name_key
+from profiler_cli.commands.pipeline.locate import HUB, is_one_model
 from profiler_cli.commands.pipeline.request import parse_request
 from profiler_cli.commands.sweep.keys import FILE_KEYS, KEYS
 from profiler_cli.core.atomic_write import file_around
@@ -18,13 +19,14 @@ from profiler_cli.core.text import as_text
 from profiler_cli.core.units import format_shape
 from profiler_cli.core.validation import listed
 from profiler_cli.core.yaml_reader import YamlNode
+from profiler_cli.graph.decoders.files import later_splits
 from profiler_cli.graph.examples import EXAMPLES, PREFIX
 from profiler_cli.transform.convert.detect import is_function
 from profiler_cli.transform.convert.options import RANDOM
 
 _DEFAULT = "default"
 _QUANTITIES = ("interval", "duration", "timeout", "max_memory", "tolerance", "min_r2")
-_MODEL_SUFFIXES = (".onnx", ".ort", ".tflite", ".keras", ".h5", ".pt2")
+_MODEL_SUFFIXES = (".onnx", ".ort", ".gguf", ".tflite", ".keras", ".h5", ".pt2")
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +90,7 @@ def named_values(key: str, value: YamlNode) -> dict[str | None, YamlNode]:
 def texts(key: str, value: YamlNode) -> Iterator[tuple[str, YamlNode]]:
     """Yield the values in a list, or between commas, each with its place."""
     items = value.items()
-    if key.endswith(("_nodes", "metric")) and items:  # they all belong to each point
+    if key.endswith(("_nodes", "metric", "carry")) and items:  # they all belong to each point
         yield ",".join(item.text() for item in items), value
         return
     if key == "shapes" and items and all(_is_number(item) for item in items):
@@ -105,7 +107,7 @@ def texts(key: str, value: YamlNode) -> Iterator[tuple[str, YamlNode]]:
 
 def parse(key: str, text: str, place: YamlNode) -> object:
     """Read one value of a key that names no file."""
-    if text.lower() == _DEFAULT or (text.lower() == "none" and key != "signature"):
+    if text.lower() == _DEFAULT or (text.lower() == "none" and key not in ("signature", "carry")):
         return None
     try:
         return KEYS[key].type.parse(text)
@@ -200,10 +202,12 @@ def _model_paths(text: str, place: YamlNode) -> list[str]:
             known = [PREFIX + name for name in EXAMPLES]
             place.reject(f'"{text}" is not an example. {suggestion(text, known)}')
         return [text.lower()]
+    if text.startswith(HUB):
+        return [text]
     if is_function(text):
         return [_function(text, place)]
     path = place.file(text)
-    if path.is_file() or file_around(path) or (path / "saved_model.pb").exists():
+    if path.is_file() or file_around(path) or (path.is_dir() and is_one_model(path)):
         return [str(path)]
     if path.is_dir():
         place.reject(
@@ -220,4 +224,6 @@ def _model_paths(text: str, place: YamlNode) -> list[str]:
         lack = "no file matches" if re.search(r"[*?[]", text) else "there is no file"
         place.reject(f"{lack} {path}. {advice}")
     # A pattern such as "model*" also finds external weights, and whatever else lies there.
-    return [each for each in files if each.lower().endswith(_MODEL_SUFFIXES)] or files
+    models = [each for each in files if each.lower().endswith(_MODEL_SUFFIXES)] or files
+    splits = {part for each in models for part in later_splits(each)}
+    return [each for each in models if each not in splits]

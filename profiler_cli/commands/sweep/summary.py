@@ -11,6 +11,7 @@ from profiler_cli.core.record import Ranking, Result, Source, SweepSummary
 from profiler_cli.core.text import as_text
 from profiler_cli.core.units import is_batch_name
 from profiler_cli.report import ranking
+from profiler_cli.report.labels import token_counts
 from profiler_cli.report.quality import have_same_items, score_metrics
 from profiler_cli.report.verdicts import passes_budgets
 
@@ -92,6 +93,8 @@ def _work(result: Result, axes: Sequence[Axis]) -> Iterator[tuple[str, str]]:
     settings = result.point.settings if result.point else {}
     sizes = {str(size) for tensor in result.model.inputs for size in tensor.shape or ()}
     batch = str(result.target and result.target.batch)
+    if result.decoder:  # a model's limit can lower the default counts
+        yield "tokens", token_counts(result.decoder)
     for axis in axes:
         value = settings.get(axis.title, axis.choices[0].text)
         if axis.key != "dims":
@@ -129,11 +132,13 @@ def _choose(goal: str, group: Mapping[int, Result]) -> tuple[int, ...]:
     for position in sorted(group, key=lambda i: ranking.by_latency(group[i])):
         result = group[position]
         if passes_budgets(result) and (value := metric.read(result)) is not None:
-            if metric.unit == "per_s":
+            if interval := ranking.own_interval(result, goal):
+                standings[position] = ranking.by_value(value, metric.higher_is_better, interval)
+            elif goal == "throughput":
                 standings[position] = ranking.by_throughput(result)
             elif goal == "latency":
                 standings[position] = ranking.by_latency(result)
-            elif metric.unit == "ms":
+            elif goal.startswith("latency."):
                 standings[position] = ranking.by_statistic(result, value)
             else:
                 standings[position] = ranking.by_value(value, metric.higher_is_better, None)

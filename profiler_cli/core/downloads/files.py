@@ -74,6 +74,12 @@ def unpack(archive: Path, member: str, notify: Notify) -> Path:
     return cached(name, fill, notify) / file_name
 
 
+def unpack_all(archive: Path, notify: Notify) -> Path:
+    """Return a folder with the files of a zip or tar archive, whose hash has been checked."""
+    name = f"{sha256_of(archive)[:16]}-unpacked"
+    return cached(name, lambda folder: shutil.unpack_archive(archive, folder), notify)
+
+
 def _transfer(download: Download, path: Path, notify: Notify) -> None:
     failure = f"Cannot download {download.url}"
     notify(f"Fetching {download.name}", None)

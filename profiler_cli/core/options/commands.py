@@ -21,7 +21,16 @@ from profiler_cli.core.validation import Texts
 
 
 @option_group()
-class InspectArgs(ShapeArgs, VariantArgs, SourceArgs, BudgetArgs, LabelArgs, total=False):
+class InspectArgs(
+    ShapeArgs,
+    shared.GenerationArgs,
+    shared.CarryArgs,
+    VariantArgs,
+    SourceArgs,
+    BudgetArgs,
+    LabelArgs,
+    total=False,
+):
     trust: Annotated[bool, OPTIONS["trust"]]
     read_weights: Annotated[bool, Option(SWITCH)]
     """Show each layer's sparsity, compressed size, and MACs left when zeros are skipped.
@@ -33,6 +42,7 @@ class EvaluateArgs(
     shared.ScoringArgs,
     shared.DeviceArgs,
     ShapeArgs,
+    shared.CarryArgs,
     VariantArgs,
     SourceArgs,
     BudgetArgs,
@@ -47,6 +57,7 @@ class EvaluateArgs(
     """Stop when one inference takes longer. Default: 10 minutes."""
     max_memory_bytes: Annotated[int | None, OPTIONS["max_memory_bytes"]]
     seed: Annotated[int, OPTIONS["seed"]]
+    context: Annotated[shared.Sizes | None, OPTIONS["context"]]
 
 
 @option_group()
@@ -96,7 +107,16 @@ class TrainingArgs(TypedDict, total=False):
 
 @option_group()
 class EstimateArgs(
-    ShapeArgs, VariantArgs, SourceArgs, TrainingArgs, BudgetArgs, LabelArgs, AccessArgs, total=False
+    ShapeArgs,
+    shared.GenerationArgs,
+    shared.CarryArgs,
+    VariantArgs,
+    SourceArgs,
+    TrainingArgs,
+    BudgetArgs,
+    LabelArgs,
+    AccessArgs,
+    total=False,
 ):
     device: Annotated[shared.Paths, Option(TEXT, "NAME[,NAME...]", commas=True)]
     """A device file, or a name from "mprof devices --known". Repeatable, and required."""
@@ -141,7 +161,7 @@ class ConvertArgs(SourceArgs, ShapeArgs, total=False):
     wait_s: Annotated[float | None, OPTIONS["wait_s"]]
     to: Annotated[str | None, Option(TEXT, "onnx|tflite")]
     """The format. Default: from the output's extension."""
-    quantize: Annotated[str | None, Option(OPTIONS["quantize"].type, "fp16|dynamic|int8")]
+    quantize: Annotated[str | None, Option(OPTIONS["quantize"].type, "fp16|dynamic|int8|int4")]
     """Quantize the result."""
 
 

@@ -27,7 +27,8 @@ Sizes = int | Sequence[int]
 Paths = PathLike | Sequence[PathLike]
 Metric = str | Callable[..., Any]
 
-QUANTIZATIONS = ("none", "fp16", "dynamic", "int8")
+QUANTIZATIONS = ("none", "fp16", "dynamic", "int8", "int4")
+PERPLEXITY_RULES = ("all", "llama.cpp")
 _NAMES = "NAME[,NAME...]"
 _RUNTIME = kind.some_of((*RUNTIMES, "onnx", "tflite"))
 _DEVICE = TEXT._replace(json_type=("string", "number"))
@@ -37,6 +38,14 @@ _DIMENSION = ValueType(units.parse_whole, json_type="integer")
 _SHAPE = ValueType(units.parse_shape, json_type=("string", "array", "integer"))
 _TARGET_CI = kind.PERCENT._replace(check=validation.fraction)
 _THREADS = COUNT._replace(check=partial(validation.counts, maximum=1024))
+_SAMPLE_RATE = kind.count(1, 10**7)._replace(
+    parse=units.parse_sample_rate, json_type=("integer", "string")
+)
+MAX_TOKENS = 1 << 24
+
+
+def _tokens(minimum: int) -> ValueType:
+    return COUNT._replace(check=partial(validation.counts, minimum=minimum, maximum=MAX_TOKENS))
 
 
 @option_group("Converting", axis=True)
@@ -136,6 +145,40 @@ class ShapeArgs(TypedDict, total=False):
     """Use real data, and its shape, for an input. An .npz file can give them all."""
 
 
+@option_group("Generation", axis=True)
+class GenerationArgs(TypedDict, total=False):
+    """The token counts of a model that generates. Each size of a list is a result."""
+
+    prompt: Annotated[Sizes | None, Option(_tokens(1), "N[,N...]", commas=True)]
+    """Tokens in the prompt. Default: 512, within the model's limit."""
+    generate: Annotated[Sizes | None, Option(_tokens(2), "N[,N...]", commas=True)]
+    """Tokens to generate. Default: 128, within the model's limit."""
+    depth: Annotated[Sizes | None, Option(_tokens(0), "N[,N...]", commas=True)]
+    """Tokens already in the cache before the prompt. Default: 0."""
+    context: Annotated[Sizes | None, Option(_tokens(3), "N[,N...]", commas=True)]
+    """Tokens that the cache can hold, and the window for perplexity. Default: as many as are used;
+    512 for perplexity."""
+
+
+@option_group("Streaming", axis=True)
+class CarryArgs(TypedDict, total=False):
+    """The state that passes from one call to the next."""
+
+    carry: Annotated[Texts | Mapping[str, str], Option(TEXT, "OUTPUT=INPUT", repeats=True)]
+    """Feed an output back as the next call's input. Separate pairs with commas. Default: the pairs
+    whose names say so; "none" turns that off."""
+
+
+@option_group("Streaming", axis=True, replay=True)
+class AudioArgs(TypedDict, total=False):
+    """The audio that a call stands for, which gives the real-time factor."""
+
+    audio_ms: Annotated[float | None, Option(kind.MILLISECONDS, "32ms")]
+    """The audio that one call consumes. Default: for Whisper, its window."""
+    sample_rate: Annotated[int | None, Option(_SAMPLE_RATE, "HZ")]
+    """The sample rate of the audio that the model produces."""
+
+
 @option_group("Timing", axis=True, replay=True)
 class TimingArgs(TypedDict, total=False):
     """How a model is timed. The record's `method` stores each option except `threads`."""
@@ -143,7 +186,7 @@ class TimingArgs(TypedDict, total=False):
     threads: Annotated[Sizes | None, Option(_THREADS, "N[,N...]", commas=True, replay=False)]
     """Thread counts. Default: the physical cores, 4 at most; a phone's fast ones."""
     runs: Annotated[int | None, Option(COUNT, "N")]
-    """Timed inferences in all. Default: at least 20, and 1 s, in each process."""
+    """Timed inferences, or generations, in all. Default: 1 s and 20 inferences in each process."""
     warmup: Annotated[int | None, Option(kind.count(0), "N")]
     """Warm-up inferences in each process. Default: until the timings settle."""
     processes: Annotated[int | None, Option(kind.count(1, units.MAX_PROCESSES), "N", replay=False)]
@@ -175,7 +218,8 @@ class TimingArgs(TypedDict, total=False):
 @option_group("Quality", axis=True)
 class _DataArgs(TypedDict, total=False):
     data: Annotated[PathLike | Mapping[str, object] | None, Option(PATH, "PATH")]
-    """Score on this: an .npz file, a folder of images by class, or COCO annotations."""
+    """Score on this: an .npz file, a folder of images by class, COCO annotations, or for a
+    language model a .txt file."""
 
 
 @option_group("Quality", axis=True)
@@ -188,9 +232,14 @@ class ScoringArgs(TypedDict, total=False):
     preprocess: Annotated[PathLike | None, Option(PATH, "FILE.yaml")]
     """How the data is resized and scaled, and how the outputs are read."""
     limit: Annotated[int | None, Option(COUNT, "N")]
-    """Score only this many items, spread over the set."""
+    """Score only this many items, spread over the set. For a text, the first so many windows."""
     reference: Annotated[PathLike | None, Option(PATH, "MODEL")]
-    """Report the agreement with this model, and the signal-to-noise ratio."""
+    """Report the agreement with this model, and the signal-to-noise ratio or the KL divergence."""
+    perplexity_rule: Annotated[
+        str | None, Option(kind.one_of(PERPLEXITY_RULES), "|".join(PERPLEXITY_RULES))
+    ]
+    """Score every token of a text, or the second half of each window as llama.cpp does. Default:
+    llama.cpp if a model of the command is a GGUF file."""
 
 
 @option_group()
@@ -245,6 +294,9 @@ class ProfileArgs(
     SourceArgs,
     DeviceArgs,
     ShapeArgs,
+    GenerationArgs,
+    CarryArgs,
+    AudioArgs,
     TimingArgs,
     QualityArgs,
     BudgetArgs,

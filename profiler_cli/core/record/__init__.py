@@ -34,6 +34,7 @@ from profiler_cli.core.record.estimates import (
     TrainingNetwork,
     TrainingTransfer,
 )
+from profiler_cli.core.record.generation import CacheKind, DecoderCost, Generation, PhaseOperators
 from profiler_cli.core.record.operators import LayerTime, OperatorPass
 from profiler_cli.core.record.plans import (
     Alternative,
@@ -155,6 +156,10 @@ class Result:
     """The result's speed relative to those with which it took turns."""
     label: str | None = None
     """The name that `--label` gave the run."""
+    decoder: DecoderCost | None = None
+    """What a generation costs, for a model that generates."""
+    generation: Generation | None = None
+    """How fast the model generates."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

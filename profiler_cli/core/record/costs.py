@@ -92,7 +92,7 @@ class ModelInfo:
     path: str
     """The file or the built-in example, as it was named. A bundle's model is `BUNDLE/MODEL`."""
     format: str
-    """`onnx`, `tflite` or `ort`, by the file's content, or `csv` for a packing problem."""
+    """`onnx`, `tflite`, `gguf` or `ort`, by the file's content, or `csv` for a packing problem."""
     file_bytes: int | None
     """The size on disk, external weight files included. Null when one of those is missing, and
     in a result made from a log."""
@@ -111,7 +111,8 @@ class ModelInfo:
     sha256: str | None = None
     """In a sweep, the file's hash. With external weights, the hash of all the files' hashes."""
     varied_sizes: dict[str, int] = field(default_factory=dict)
-    """This result's size from each list that was given: `batch`, or a dimension by its name."""
+    """This result's size from each list that was given: `batch`, a dimension by its name, or
+    `prompt`, `generate`, `depth` or `context`."""
     guessed_dims: dict[str, str] = field(default_factory=dict)
     """The `defaulted_dims` that are not a batch size, each with the flag that sets it."""
     random_calibration: bool = False
@@ -122,6 +123,10 @@ class ModelInfo:
     """The size on disk of the bundle that holds the model, when the whole bundle was named."""
     commit: str | None = None
     """The Git commit that was checked out in the model's folder. The file itself may be newer."""
+    revision: str | None = None
+    """For a model from the Hugging Face Hub, the commit of its repository."""
+    carry: dict[str, str] = field(default_factory=dict)
+    """The input that each output was fed back to."""
 
     def __post_init__(self) -> None:
         """Fill `guessed_dims` in a record from a release that lacked the field."""
@@ -251,3 +256,5 @@ class Static:
     """The totals by operator type, costliest first."""
     data_dependent_layer: str | None = None
     """A layer whose work depends on the input values, such as a branch or a search for boxes."""
+    kv_bytes_per_token: int | None = None
+    """What one token adds to a decoder's key-value cache, until a sliding window is full."""

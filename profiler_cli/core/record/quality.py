@@ -41,6 +41,8 @@ class Evaluation:
     """The settings that were applied, as JSON."""
     fingerprint: str | None = None
     """A hash of the data's file, or of its images and labels. For generated inputs, `seed N`."""
+    rule: str | None = None
+    """For a text, which tokens were scored and in what windows. `items` counts those tokens."""
 
     @property
     def is_generated(self) -> bool:

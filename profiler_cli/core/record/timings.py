@@ -19,8 +19,8 @@ class Target:
     device: str
     """The device's name."""
     runtime: str | None
-    """`onnxruntime`, `litert`, `openvino`, `tflite` in a vendor's program, or the name that a
-    board's firmware reports. mprof's own is `mprof-` and its kernels: `mprof-dsp`."""
+    """`onnxruntime`, `litert`, `openvino`, `llama.cpp`, `tflite` in a vendor's program, or the
+    name that a board's firmware reports. mprof's own is `mprof-` and its kernels: `mprof-dsp`."""
     accelerator: str
     """The processor that the runtime was asked to use."""
     threads: int | None
@@ -81,7 +81,7 @@ class Method:
     processes: int
     """The fresh processes that ran. For a failure, those that were planned."""
     runs: int | None = None
-    """Timed inferences over all processes."""
+    """Timed inferences, or whole generations, over all processes."""
     warmup: int | None = None
     """Warm-up inferences in each process."""
     interval_ms: float | None = None
@@ -114,6 +114,10 @@ class Method:
     """The time that adding processes was allowed."""
     interleave: bool = False
     """Whether the model could take turns with others on its device."""
+    audio_ms: float | None = None
+    """The audio that one call, or one generation, consumes."""
+    sample_rate: int | None = None
+    """The sample rate of the audio that a call produces, in Hz."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -219,6 +223,12 @@ class Latency:
     vendors' programs are not checked."""
     flaws: tuple[str, ...] = ()
     """Why these times may be too short. They then decide nothing without `--accept unmeasured`."""
+    audio_ms: float | None = None
+    """The audio that one call or one generation consumed, or the mean that a call produced."""
+    real_time_factor: float | None = None
+    """The mean time of that call or generation over `audio_ms`. Under 1 keeps up with it."""
+    real_time_factor_ci95: tuple[float, float] | None = None
+    """Its 95% interval, by Student's t over processes."""
 
     def log_times(self, statistic: Literal["median", "mean"]) -> list[float]:
         """Return the log of each process's median or mean, or nothing if one is unknown."""
@@ -271,7 +281,7 @@ class Energy:
     source: str
     """The counter, and what it covers."""
     inference_mj: float
-    """The energy of one inference, minus idle power."""
+    """The energy of one inference or one decoded token, minus idle power."""
     idle_w: float
     """The mean power at rest, just before and just after that process."""
     busy_w: float

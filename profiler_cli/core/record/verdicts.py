@@ -112,6 +112,8 @@ class Gate:
     """Whether the interval lies wholly under the limit, wholly over it, or across it."""
     cause: str | None = None
     """Why the gate fails whatever the times are."""
+    metric: Literal["latency", "ttft"] = "latency"
+    """The time that decided. A decoder must pass on both, and its `latency` is a token's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,6 +140,8 @@ class Comparison:
     layers: tuple[LayerChange, ...] | None = None
     """Under `--per-op` or for a failed gate, each layer's change, the largest first. The rows add
     up to `latency.a_ms` and `latency.b_ms`."""
+    ttft: LatencyRatio | None = None
+    """The same as `latency` for the time to the first token, if both sides generate."""
 
 
 @dataclass(frozen=True, slots=True)

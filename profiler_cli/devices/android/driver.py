@@ -12,6 +12,7 @@ from typing import cast
 
 from profiler_cli.analysis.hardware.device_files import DeviceFile, find_device_file
 from profiler_cli.core.errors import DeviceError, InputError, MprofError, listing
+from profiler_cli.core.runtimes import LLAMA_CPP
 from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.devices import driver
 from profiler_cli.devices.android import finding
@@ -27,7 +28,7 @@ from profiler_cli.devices.transport import shell
 from profiler_cli.devices.transport.adb.select import choose_adb_backend
 from profiler_cli.devices.transport.base import Transport
 from profiler_cli.devices.trust import require_trust
-from profiler_cli.devices.vendor_tools import VENDOR_TOOLS
+from profiler_cli.devices.vendor_tools import VENDOR_TOOLS, llama_cpp
 
 _LOG = f"{ROOT}/gauge.log"
 _BATTERY = "/sys/class/power_supply/battery"
@@ -144,6 +145,23 @@ class _Phone(driver.Device):
 
     def place(self, runtime: str, requested: driver.RequestedBackend) -> driver.ResolvedBackend:
         runner, accelerator = requested.runner or programs.AGENT, requested.accelerator
+        if runtime == LLAMA_CPP:
+            llama_cpp.check_request(requested, ("cpu",))
+            for program in (llama_cpp.BENCH, llama_cpp.PERPLEXITY):
+                self._check_user_build(program, required=False)
+            runner = llama_cpp.BENCH
+        else:
+            self._check_runner(runtime, runner, accelerator)
+        info, cores = self.info, None
+        if requested.cores is not None:
+            cores = choose_cores(requested.cores, info.clusters, info.name)
+        # Only the agent's GPU path can leave the copies out of the timings.
+        transfer = requested.options.transfer or (runner, accelerator) != (programs.AGENT, "gpu")
+        options = driver.AcceleratorOptions(transfer=transfer)
+        threads = len(cores or ()) or info.default_threads or 1
+        return driver.ResolvedBackend(runner, accelerator, cores, threads, options)
+
+    def _check_runner(self, runtime: str, runner: str, accelerator: str) -> None:
         tool = VENDOR_TOOLS.get(runner)
         if tool is None and runner != programs.AGENT:
             known = listing([programs.AGENT, *VENDOR_TOOLS])
@@ -165,14 +183,6 @@ class _Phone(driver.Device):
             self._check_user_build(runner, required=runner != "benchmark_model")
         if accelerator == "qnn":
             self._check_user_build("qnn", required=True)
-        info, cores = self.info, None
-        if requested.cores is not None:
-            cores = choose_cores(requested.cores, info.clusters, info.name)
-        # Only the agent's GPU path can leave the copies out of the timings.
-        transfer = requested.options.transfer or (runner, accelerator) != (programs.AGENT, "gpu")
-        options = driver.AcceleratorOptions(transfer=transfer)
-        threads = len(cores or ()) or info.default_threads or 1
-        return driver.ResolvedBackend(runner, accelerator, cores, threads, options)
 
     @contextlib.contextmanager
     def open(
@@ -182,17 +192,23 @@ class _Phone(driver.Device):
         with self._using_transport(), cache.in_use(), scratch_folder() as scratch:
             stop_runner(self._transport)
             program: programs.RemoteProgram
-            if backend.runner in VENDOR_TOOLS:
+            if workload.runtime == LLAMA_CPP:
+                program = programs.LlamaProgram(workload, libraries, cache)
+            elif backend.runner in VENDOR_TOOLS:
                 program = programs.VendorProgram(workload, backend, libraries, cache, scratch)
             else:
                 workload = _for_agent(workload, scratch)
                 program = programs.AgentProgram(workload, backend, libraries, cache)
-            yield RemoteSession(self._transport, cache, program, info.clusters, backend.cores)
+            session = RemoteSession(self._transport, cache, program, info.clusters, backend.cores)
+            if workload.runtime == LLAMA_CPP and workload.decoder:
+                yield llama_cpp.LlamaSession(session, workload.decoder, backend)
+            else:
+                yield session
             if not workload.is_kept:
                 cache.remove_temporary()
 
     def runs_sets(self, backend: driver.ResolvedBackend) -> bool:
-        return backend.runner == programs.AGENT
+        return backend.runner in (programs.AGENT, llama_cpp.BENCH)
 
     def takes_turns(self, backend: driver.ResolvedBackend) -> bool:
         return backend.runner == programs.AGENT
@@ -207,7 +223,7 @@ class _Phone(driver.Device):
 
     def runtime_version(self, runtime: str, backend: driver.ResolvedBackend) -> str | None:
         libraries = self._libraries()
-        if backend.runner in VENDOR_TOOLS:
+        if backend.runner and backend.runner != programs.AGENT:
             copy = libraries.user_build(backend.runner)  # mprof's own version pins the download
             return copy.version if copy else None
         return libraries.runtime(runtime, with_gpu=backend.accelerator == "gpu").version

@@ -11,6 +11,7 @@ from profiler_cli.analysis.hardware import device_files
 from profiler_cli.analysis.hardware.device_files import DeviceFile, name_key
 from profiler_cli.core.errors import DeviceError, InputError, listing
 from profiler_cli.core.progress import waiting_for
+from profiler_cli.core.runtimes import DEFAULT_RUNTIMES, LLAMA_CPP
 from profiler_cli.core.units import parse_address
 from profiler_cli.devices.driver import (
     Capabilities,
@@ -32,7 +33,13 @@ from profiler_cli.devices.transport.base import (
     is_address,
 )
 
-_CAPABILITIES = Capabilities(writes_profiles=True, keeps_files=True, is_standalone=True)
+_CAPABILITIES = Capabilities(
+    (*DEFAULT_RUNTIMES, LLAMA_CPP),
+    writes_profiles=True,
+    runs_loops=True,
+    keeps_files=True,
+    is_standalone=True,
+)
 _CAVEAT = (
     "Android schedules a shell process differently from a foreground app, so your app's timings "
     "may differ."

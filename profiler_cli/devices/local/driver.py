@@ -9,17 +9,21 @@ from importlib import metadata
 from importlib.util import find_spec
 from typing import cast
 
+from profiler_cli.core.downloads.cache import sha256_of
 from profiler_cli.core.errors import InputError, listing
-from profiler_cli.core.runtimes import RUNTIMES
+from profiler_cli.core.progress import Notify, ignore
+from profiler_cli.core.runtimes import LLAMA_CPP, RUNTIMES
 from profiler_cli.core.units import MAX_DEFAULT_THREADS
 from profiler_cli.devices import driver
 from profiler_cli.devices.local import accelerators, machine, turns
 from profiler_cli.devices.local.accelerators import ACCELERATORS
 from profiler_cli.devices.local.checks import check_machine
+from profiler_cli.devices.local.llama import WatchedLlama, find_program
 from profiler_cli.devices.local.meters import find_meter
 from profiler_cli.devices.local.session import LocalSession
 from profiler_cli.devices.protocol import ModelWithInputs, OnReport, RunReport
 from profiler_cli.devices.scenarios import TurnScenario
+from profiler_cli.devices.vendor_tools import llama_cpp
 
 _NAMES = re.compile(r"cpu|npu|delegate|(gpu|cuda)(:\d{1,3})?")
 _ACCELERATORS_BY_NAME = {
@@ -48,7 +52,7 @@ class LocalDriver(driver.Driver):
         name = name.strip().lower()
         if name in ACCELERATORS["onnxruntime"] and not is_local_name(name):
             raise InputError(f"{name} is an accelerator, not a device. Use --accelerator {name}.")
-        return _LocalDevice(_info(name)) if is_local_name(name) else None
+        return _LocalDevice(_info(name), connection.notify) if is_local_name(name) else None
 
     def discover(self) -> Sequence[driver.DeviceInfo]:
         """List the CPU, and each accelerator that some runtime can use."""
@@ -64,8 +68,11 @@ class LocalDriver(driver.Driver):
 @dataclass
 class _LocalDevice(driver.Device):
     info: driver.DeviceInfo
+    notify: Notify = ignore
 
     def place(self, runtime: str, requested: driver.RequestedBackend) -> driver.ResolvedBackend:
+        if runtime == LLAMA_CPP:
+            return self._place_llama(requested)
         backend = super().place(runtime, replace(requested, accelerator="cpu"))
         row = RUNTIMES[runtime]
         if row.extra and not _is_installed(runtime):
@@ -90,13 +97,17 @@ class _LocalDevice(driver.Device):
     def open(
         self, workload: ModelWithInputs, backend: driver.ResolvedBackend
     ) -> Iterator[driver.Session]:
-        yield LocalSession(workload, backend)
+        if workload.runtime == LLAMA_CPP and workload.decoder:
+            watched = WatchedLlama(workload, backend.accelerator, self.notify)
+            yield llama_cpp.LlamaSession(watched, workload.decoder, backend)
+        else:
+            yield LocalSession(workload, backend)
 
     def runs_sets(self, backend: driver.ResolvedBackend) -> bool:
         return True
 
     def takes_turns(self, backend: driver.ResolvedBackend) -> bool:
-        return turns.CAN_PAUSE
+        return turns.CAN_PAUSE and backend.runner is None
 
     def run_in_turns(
         self,
@@ -109,6 +120,8 @@ class _LocalDevice(driver.Device):
         return list(map(LocalSession.conclude, own, reports))
 
     def runtime_version(self, runtime: str, backend: driver.ResolvedBackend) -> str | None:
+        if runtime == LLAMA_CPP:
+            return sha256_of(find_program(llama_cpp.BENCH, self.notify))
         version = _installed_version(RUNTIMES[runtime].module)
         if adapter := backend.adapter:
             plugin = _installed_version("onnxruntime_ep_webgpu")
@@ -120,6 +133,12 @@ class _LocalDevice(driver.Device):
 
     def meter(self, backend: driver.ResolvedBackend) -> driver.Meter | None:
         return find_meter(backend)
+
+    def _place_llama(self, requested: driver.RequestedBackend) -> driver.ResolvedBackend:
+        part = requested.accelerator if requested.names_accelerator else self.info.name
+        llama_cpp.check_request(replace(requested, accelerator=part), ("cpu", "gpu"))
+        backend = super().place(LLAMA_CPP, driver.RequestedBackend(cores=requested.cores))
+        return replace(backend, runner=llama_cpp.BENCH, accelerator=part, part=part)
 
     def _requested_accelerator(
         self, runtime: str, requested: driver.RequestedBackend
@@ -176,7 +195,9 @@ def _info(part: str) -> driver.DeviceInfo:
         runtimes=tuple(filter(_is_installed, RUNTIMES)),
         # The CPU drives an accelerator, so work on either disturbs the other's timings.
         runs_on=None if part == "cpu" else "cpu",
-        capabilities=driver.Capabilities(tuple(RUNTIMES), writes_profiles=True, is_host=True),
+        capabilities=driver.Capabilities(
+            (*RUNTIMES, LLAMA_CPP), writes_profiles=True, runs_loops=True, is_host=True
+        ),
     )
 
 

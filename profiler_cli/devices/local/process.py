@@ -41,6 +41,7 @@ class RunnerProcess:
         self.deadline, self._max_bytes = watchdog.Deadline(scenario), scenario.max_memory_bytes
         self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._has_ended = False
+        self._known: list[psutil.Process] = []
         reading = process.stdout, self._lines
         threading.Thread(target=_read_lines, args=reading, daemon=True).start()
 
@@ -59,12 +60,25 @@ class RunnerProcess:
                 report.read(line.decode(errors="replace"))
             on_progress(report)
             self.deadline.enforce(report)
-            if max_bytes and (used := _resident_bytes(self.process.pid)) > max_bytes:
+            if max_bytes and (used := _resident_bytes(self._processes)) > max_bytes:
                 report.fail("out_of_memory", watchdog.over_memory_limit(used, max_bytes))
+
+    @property
+    def _processes(self) -> list[psutil.Process]:
+        """The runner, and once it has passed on a line, the program that it watches."""
+        with contextlib.suppress(psutil.Error):
+            if not self._known:
+                self._known = [psutil.Process(self.process.pid)]
+            if self.report.lines and len(self._known) == 1:
+                self._known += self._known[0].children()
+        return self._known
 
     def stop(self, log: IO[bytes]) -> None:
         """Kill the runner, and complete its report. One that was still at work gets no status."""
         code = self.process.returncode
+        for child in self._processes[1:]:
+            with contextlib.suppress(psutil.Error):
+                child.kill()
         self.process.kill()
         self.process.wait()
         self.report.log = _log_tail(log)
@@ -106,9 +120,9 @@ def run_process(command: RunnerCommand, on_progress: OnReport) -> RunReport:
     return runner.report
 
 
-def _resident_bytes(pid: int) -> int:
+def _resident_bytes(processes: Sequence[psutil.Process]) -> int:
     try:
-        return int(psutil.Process(pid).memory_info().rss)
+        return max((int(process.memory_info().rss) for process in processes), default=0)
     except psutil.Error:
         return 0
 

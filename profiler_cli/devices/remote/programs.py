@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
@@ -10,14 +11,15 @@ from profiler_cli.devices.protocol import ModelWithInputs, RunReport, runner_fla
 from profiler_cli.devices.remote.agent_build import agent_for
 from profiler_cli.devices.remote.file_cache import RemoteFileCache
 from profiler_cli.devices.remote.runtime_libs import RuntimeLibraries
-from profiler_cli.devices.scenarios import ProfileScenario, Scenario, TimedScenario
+from profiler_cli.devices.scenarios import ProfileScenario, Scenario, TextScenario, TimedScenario
 from profiler_cli.devices.transport.shell import signal_in
-from profiler_cli.devices.vendor_tools import VENDOR_TOOLS, benchmark_model
+from profiler_cli.devices.vendor_tools import VENDOR_TOOLS, benchmark_model, llama_cpp
 from profiler_cli.devices.vendor_tools.base import ToolRequest, read_delegation
 from profiler_cli.devices.watchdog import LACKS_OPERATOR
 
 AGENT = "agent"
 AGENT_ACCELERATORS = {"onnxruntime": ("cpu", "xnnpack", "nnapi", "qnn"), "litert": ("cpu", "gpu")}
+_MODEL_NAMES = {"onnxruntime": "model.onnx", "litert": "model.tflite"}
 _FALLBACKS = {
     "litert": "--runner benchmark_model",
     "onnxruntime": "--runner onnxruntime_perf_test, with a build that your device file names",
@@ -50,9 +52,8 @@ class AgentProgram:
         accelerator = backend.accelerator
         self._workload, self._accelerator, self._device = workload, accelerator, libraries.device
         library = libraries.runtime(workload.runtime, with_gpu=accelerator == "gpu")
-        agent = agent_for(libraries.platform, libraries.notify)
         self._version = library.version
-        self._program = f"{cache.put({'mprof-agent': agent}, 'the agent')}/mprof-agent"
+        self._program = _push_agent(libraries, cache)
         self.library_folders = [cache.put(library.by_name, workload.runtime)]
         self._flags = [
             f"--library={self.library_folders[0]}/{library.files[0].name}",
@@ -64,6 +65,9 @@ class AgentProgram:
         if qnn := _push_qnn(accelerator, libraries, cache, self.library_folders):
             self._flags.append(f"--accelerator-path={qnn}")
         self._paths = _push_model(workload, {}, cache) | _push_inputs(workload, cache)
+        for part in workload.parts:
+            alone = replace(workload, model=part.model, external_files=part.external_files)
+            self._paths |= _push_model(alone, {}, cache)
 
     def command(self, scenario: Scenario, scratch: str | None) -> list[str]:
         """Return the runner protocol's flags, and the agent's own."""
@@ -145,13 +149,47 @@ class VendorProgram:
         self.library_folders[:1] = [folder]
 
 
+class LlamaProgram:
+    """One of llama.cpp's programs, under the agent, which reports its peak memory."""
+
+    def __init__(
+        self, workload: ModelWithInputs, libraries: RuntimeLibraries, cache: RemoteFileCache
+    ) -> None:
+        self._workload, self._libraries, self._cache = workload, libraries, cache
+        self._agent = _push_agent(libraries, cache)
+        self._model = _push_model(workload, {}, cache)[workload.model]
+        self.library_folders: list[str] = []
+        self._has_output = False
+
+    def command(self, scenario: Scenario, scratch: str | None) -> list[str]:
+        """Push the scenario's program, and return its command line."""
+        assert self._workload.decoder
+        name = llama_cpp.program_for(scenario)
+        tool = self._libraries.llama_program(name)
+        self.library_folders = [self._cache.put(tool.by_name, name)]
+        self._has_output = isinstance(scenario, TextScenario) and scenario.keeps_logits
+        flags = llama_cpp.arguments(self._workload.decoder, scenario, "cpu", self._model, scratch)
+        return [self._agent, "--watch", f"{self.library_folders[0]}/{tool.files[0].name}", *flags]
+
+    def conclude(self, report: RunReport, log: str, status: int) -> RunReport:
+        """List the file of logits as an output, so that it is pulled."""
+        if self._has_output and any("Final estimate" in line for line in report.lines):
+            report.outputs.append(("uint8", ()))
+        return report
+
+
+def _push_agent(libraries: RuntimeLibraries, cache: RemoteFileCache) -> str:
+    agent = agent_for(libraries.platform, libraries.notify)
+    return f"{cache.put({'mprof-agent': agent}, 'the agent')}/mprof-agent"
+
+
 def _push_model(
     workload: ModelWithInputs, beside: Mapping[str, Path], cache: RemoteFileCache
 ) -> dict[Path, str]:
     """Push the model under a plain name, and its external data under the names that it expects."""
     model = workload.model
     files = {path.relative_to(model.parent).as_posix(): path for path in workload.external_files}
-    name = "model.onnx" if workload.runtime == "onnxruntime" else "model.tflite"
+    name = _MODEL_NAMES.get(workload.runtime, workload.stored_name)
     while name in files:
         name = f"_{name}"
     folder = cache.put({**files, **beside, name: model}, model.name, workload.is_kept)

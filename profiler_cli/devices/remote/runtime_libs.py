@@ -14,6 +14,7 @@ from profiler_cli.core.downloads.packages import Wheel, install
 from profiler_cli.core.errors import DeviceError
 from profiler_cli.core.progress import Notify
 from profiler_cli.devices.remote.agent_build import ARM32, ARM64, Platform, require_abi
+from profiler_cli.devices.vendor_tools.llama_release import RELEASE, released_program
 
 ONNXRUNTIME_VERSION = "1.32.0"
 LITERT_VERSION = "2.1.6"
@@ -108,6 +109,17 @@ class RuntimeLibraries:
         except DownloadError as error:
             raise DownloadError(f"{error} Or {advice}") from error
         return RuntimeFiles((program,), _BENCHMARK_MODEL_VERSION)
+
+    def llama_program(self, name: str) -> RuntimeFiles:
+        """Return one of llama.cpp's programs, with its libraries."""
+        if copy := self.user_build(name):
+            return copy
+        system, machine = self.platform.system, self.platform.processor.machine
+        try:
+            program = released_program(name, system, machine, self.notify)
+        except DownloadError as error:
+            raise DownloadError(f"{error} Or {_local_copy_advice('programs', name)}") from error
+        return RuntimeFiles((program, *sorted(program.parent.glob("lib*.so*"))), RELEASE)
 
     def _from_archive(self, archive: Path) -> Path:
         return unpack(archive, f"jni/{self.platform.processor.abi}/libonnxruntime.so", self.notify)

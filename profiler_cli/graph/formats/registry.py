@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.file_guard import note_inputs
+from profiler_cli.core.runtimes import LLAMA_CPP
 from profiler_cli.core.text import decode_text
 from profiler_cli.graph.ir.dimensions import ShapeRequest
 from profiler_cli.graph.ir.model import Format, Model, Node, Tensor
@@ -29,7 +30,6 @@ _OTHER_FILES = {
     b"version https://git-lfs": 'a Git LFS pointer, not the model. Fetch it with "git lfs pull".',
     b"\x80\x02": f"a Python pickle. {_EXPORT}",
     b"\x80\x04\x95": f"a Python pickle. {_EXPORT}",
-    b"GGUF": f"a GGUF file. {_EXPORT}",
     b"\x1f\x8b": f"a gzip archive. {_UNPACK}",
     b"\xfd7zXZ": f"an xz archive. {_UNPACK}",
     b"\x93NUMPY": "a NumPy array. Pass input data with --input.",
@@ -43,7 +43,7 @@ def _lazy(module: str, name: str) -> Callable[..., Any]:
 
 
 def _unsupported(*_: object) -> NoReturn:
-    raise InputError("mprof reads only the inputs and outputs of this format.")
+    raise InputError("mprof can neither rewrite this format nor read its weights.")
 
 
 class ModelFormat(NamedTuple):
@@ -51,8 +51,8 @@ class ModelFormat(NamedTuple):
 
     #: The runtime that runs the format by default.
     runtime: str
-    #: Bytes 4 to 8 of a file, for a format that is a flatbuffer.
-    identifier: bytes | None
+    #: Where in a file its format is named, and how.
+    identifier: tuple[int, bytes] | None
     read: Callable[[Path, ShapeRequest], Model]
     #: Opens the data of a file's constants.
     open_storage: "Callable[[Path], Storage]" = _unsupported
@@ -78,20 +78,26 @@ FORMATS: dict[Format, ModelFormat] = {
     ),
     "tflite": ModelFormat(
         runtime="litert",
-        identifier=b"TFL3",
+        identifier=(4, b"TFL3"),
         read=_lazy("formats.tflite.model", "read_tflite"),
         open_storage=_lazy("formats.tflite.storage", "TfliteStorage"),
         write_copy=_lazy("rewrite.tflite_copy", "write_copy"),
         open_contents=_lazy("rewrite.tflite_writer", "TfliteContents"),
         add_metadata=_lazy("rewrite.tflite_writer", "add_metadata"),
     ),
-    "ort": ModelFormat("onnxruntime", identifier=b"ORTM", read=_lazy("formats.ort", "read_ort")),
+    "ort": ModelFormat("onnxruntime", (4, b"ORTM"), read=_lazy("formats.ort", "read_ort")),
+    "gguf": ModelFormat(LLAMA_CPP, (0, b"GGUF"), read=_lazy("formats.gguf.model", "read_gguf")),
 }
 
 
 def is_tflite(head: bytes) -> bool:
     """Recognise a TFLite model by its first bytes. One with metadata ends like a zip archive."""
-    return head[4:8] == FORMATS["tflite"].identifier
+    return _has_identifier(head, FORMATS["tflite"])
+
+
+def _has_identifier(head: bytes, model_format: ModelFormat) -> bool:
+    offset, identifier = model_format.identifier or (0, None)
+    return head[offset : offset + 4] == identifier
 
 
 def is_zip(head: bytes) -> bool:
@@ -103,7 +109,7 @@ def sniff_format(path: Path) -> Format:
     """Return a file's format. ONNX has no magic number, so any unknown binary file is tried."""
     head = _read_head(path)
     for name, model_format in FORMATS.items():
-        if head[4:8] == model_format.identifier:
+        if _has_identifier(head, model_format):
             return name
     if not head:
         raise InputError("the file is empty. Download or export the model again.")
@@ -128,7 +134,7 @@ def _read_head(path: Path) -> bytes:
     try:
         mode = path.stat().st_mode
         if stat.S_ISDIR(mode):
-            raise InputError(f"it is a folder. {_advice_for_folder(path)}")
+            raise InputError("it is a folder with no model in it. Name a model file.")
         if not stat.S_ISREG(mode):
             raise InputError("it is a pipe or a device. Save the model to a file first.")
         with path.open("rb") as file:
@@ -137,11 +143,6 @@ def _read_head(path: Path) -> bytes:
         raise InputError("there is no such file. Check the path.") from error
     except OSError as error:
         raise InputError(f"it cannot be read: {error.strerror}.") from error
-
-
-def _advice_for_folder(folder: Path) -> str:
-    models = sorted(p for p in folder.iterdir() if p.suffix.lower() in (".onnx", ".tflite"))
-    return f"Name a model file, such as {models[0]}." if models else "Name a model file."
 
 
 def _as_text(head: bytes) -> str:

@@ -40,6 +40,22 @@ class DeclaredInput:
 
 
 @dataclass(frozen=True, slots=True)
+class TokenRequest:
+    """The token counts that the user gave for a decoder. None leaves a count to its default."""
+
+    prompt: int | None = None
+    generate: int | None = None
+    depth: int | None = None
+    context: int | None = None
+
+    @property
+    def given(self) -> dict[str, int]:
+        """The counts that were given, by their options' names."""
+        counts = ((name, getattr(self, name)) for name in self.__slots__)
+        return {name: count for name, count in counts if count is not None}
+
+
+@dataclass(frozen=True, slots=True)
 class ShapeRequest:
     """What the user asked for. The empty name stands for a model's only input."""
 
@@ -55,12 +71,17 @@ class ShapeRequest:
     length_first: bool = False
     #: The shapes of one item of `--data`. They size the dynamic dimensions that nothing else does.
     item_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    #: None in a command that takes even a decoder as one call.
+    tokens: TokenRequest | None = None
+    #: The input that each output is fed back to, by name. None leaves that to their names.
+    carry: Mapping[str, str] | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Resolution:
     """The shape of each input, and how each size was decided."""
 
+    declared: tuple[DeclaredInput, ...]
     #: The shapes nearest to the request that the file allows.
     shapes: Shapes
     #: The shapes that were asked for. If they differ from `shapes`, the model must be rewritten.
@@ -189,6 +210,7 @@ def resolve(
         if shape is None
     }
     return Resolution(
+        declared=tuple(inputs),
         shapes=shapes_found,
         wanted=wanted,
         batch_axes=batch_axes,

@@ -22,7 +22,7 @@ MAX_DEPTH = 64
 _MAX_MAGNITUDE = 10**100
 Shape = tuple[int | None, ...] | None
 Attribute = int | float | str | tuple[int, ...] | tuple[float, ...] | tuple[str, ...]
-Format = Literal["onnx", "tflite", "ort"]
+Format = Literal["onnx", "tflite", "ort", "gguf"]
 #: An operator's domain and name.
 OperatorKey = tuple[str, str]
 _T = TypeVar("_T")
@@ -30,7 +30,7 @@ _T = TypeVar("_T")
 ORT = "com.microsoft"
 ML = "ai.onnx.ml"
 TFLITE = "tflite"
-#: The domain of the operators that a rewrite adds. A writer translates them to its format.
+#: The domain of the operators that a rewrite adds, or that a GGUF file implies and ONNX lacks.
 MPROF = "mprof"
 #: The key in a file's metadata which says that generated inputs set its int8 ranges.
 RANDOM_RANGES_KEY = "mprof.random_calibration"
@@ -292,6 +292,8 @@ class Model:
     state: tuple[Tensor, ...] = ()
     #: The files of external weights. Counting needs none of them, so they may be missing.
     external_files: tuple[Path, ...] = ()
+    #: The files that end before their weights do. Counting needs only their headers.
+    cut_files: tuple[Path, ...] = ()
     signature: str | None = None
     #: The names that the signature gives the inputs, and the outputs.
     aliases: tuple[str, ...] = ()
@@ -318,7 +320,9 @@ class Model:
         return [file for file in self.external_files if not file.exists()]
 
     def require_weights(self) -> None:
-        """Raise InputError if a file of weights is missing."""
+        """Raise InputError if a file of weights is missing or cut short."""
+        if self.cut_files:
+            raise InputError(f'"{self.cut_files[0].name}" is cut short. Download it again.')
         if missing := self.missing_files:
             raise missing_data(missing[0], self.path)
 

@@ -8,9 +8,11 @@ from pathlib import Path
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.metrics import find_metric_name
 from profiler_cli.core.text import as_text
+from profiler_cli.measure.accuracy.datasets import text
 from profiler_cli.measure.accuracy.datasets.arrays import ArrayDataset
 from profiler_cli.measure.accuracy.datasets.base import Dataset
 from profiler_cli.measure.accuracy.datasets.folders import ImageFolderDataset
+from profiler_cli.measure.accuracy.datasets.text import TextDataset
 from profiler_cli.measure.accuracy.metrics.registry import SIMILARITY, MetricFamily, find_metric
 from profiler_cli.measure.accuracy.preprocessing import Preprocessing, read_preprocessing
 
@@ -18,6 +20,7 @@ Data = str | os.PathLike[str] | Mapping[str, object]
 #: A name, or from Python the function itself.
 MetricSpec = str | Callable[..., object]
 _DEFAULT_METRICS = {"classes": "top1", "boxes": "ap"}
+_TEXT_METRICS = ("perplexity", "kl", "agreement")
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +33,13 @@ class EvalConfig:
     metrics: Mapping[str, MetricFamily]
     reference: str | None
     limit: int | None
+    #: Which tokens of a text are scored, if that has been chosen.
+    rule: str | None = None
+
+    @property
+    def text(self) -> TextDataset | None:
+        """The data, if it is a text."""
+        return self.dataset if isinstance(self.dataset, TextDataset) else None
 
     @property
     def families(self) -> list[MetricFamily]:
@@ -57,6 +67,8 @@ class EvalConfig:
 
     def gives(self, metric: str) -> bool:
         """Tell whether the evaluation may produce a metric."""
+        if self.text:
+            return metric in (_TEXT_METRICS if self.reference else _TEXT_METRICS[:1])
         return any(
             metric in family.names or (family.function and not find_metric_name(metric))
             for family in self.families
@@ -70,8 +82,18 @@ def open_eval_config(
     pixels: str | None,
     limit: int | None,
     reference: str | None,
+    rule: str | None = None,
 ) -> EvalConfig:
     """Read the settings and open the data, which needs no model, or raise InputError."""
+    if isinstance(data, (str, os.PathLike)) and Path(data).suffix.lower() in text.SUFFIXES:
+        config = EvalConfig(
+            _open_dataset(data, Preprocessing(), None), Preprocessing(), {}, reference, limit, rule
+        )
+        if config.text:
+            return _for_text(config, metrics, preprocess or pixels)
+    if rule or any(metric in _TEXT_METRICS[:2] for metric in metrics):
+        flag = "--perplexity-rule" if rule else "That --metric"
+        raise InputError(f"{flag} is for a text. Add --data FILE.txt.")
     preprocessing = read_preprocessing(preprocess) if preprocess else Preprocessing()
     if pixels and preprocessing.pixels not in (None, pixels):
         message = f'--pixels {pixels} contradicts "pixels" in {preprocess}. Keep one.'
@@ -89,6 +111,18 @@ def open_eval_config(
         chosen["agreement"] = SIMILARITY
     _check(chosen, dataset, reference)
     return EvalConfig(dataset, preprocessing, chosen, reference, limit)
+
+
+def _for_text(config: EvalConfig, metrics: Sequence[MetricSpec], settings: object) -> EvalConfig:
+    if settings:
+        raise InputError("A text needs no --preprocess or --pixels. Leave them out.")
+    for metric in metrics:
+        if not (isinstance(metric, str) and config.gives(metric.lower())):
+            raise InputError(
+                "A text gives perplexity, and with --reference kl and agreement. Drop --metric.",
+                option="--metric",
+            )
+    return config
 
 
 def _check(
@@ -132,6 +166,8 @@ def _open_dataset(data: Data, preprocessing: Preprocessing, limit: int | None) -
         if not path.is_file():
             message = f"--data {path} is read more than once, so it must be a file."
             raise InputError(message, option="--data")
+        if path.suffix.lower() in text.SUFFIXES:
+            return TextDataset(path)
         if path.suffix.lower() == ".json":
             from profiler_cli.measure.accuracy.datasets.coco import CocoDataset
 

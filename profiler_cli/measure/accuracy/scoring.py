@@ -47,20 +47,28 @@ class InferenceStream:
         deployment: Deployment,
         scenario: Callable[..., DatasetScenario],
         set_bytes: int,
+        max_bytes: int = _MAX_BYTES,
     ) -> None:
         """`scenario` takes `folder` and `sets`. `set_bytes` is one inference's input and output."""
         self._executor, self._deployment, self._scenario = executor, deployment, scenario
         self._is_local = executor.device.info.capabilities.is_host
         is_leaking = deployment.workload.has_state and not self._is_local
         max_sets = _MAX_RELOADS if is_leaking else _MAX_SETS
-        self._max_sets = max(1, min(max_sets, _MAX_BYTES // max(1, set_bytes)))
+        self._max_sets = max(1, min(max_sets, max_bytes // max(1, set_bytes)))
         #: The report of the last process.
         self.report = RunReport()
 
     def outputs(
         self, sets: Iterator[Sequence[Array]], on_progress: Callable[[float], None]
     ) -> Generator[list[Array], None, None]:
-        """Yield the outputs of each set of inputs, or raise DeviceError. Progress is in sets."""
+        """Yield the outputs of each set of inputs, or raise DeviceError. Progress is in sets.
+
+        A set leaves out the carried inputs. Their state starts at zero, and outlasts a process.
+        """
+        workload = self._deployment.workload
+        files = {position: workload.input_files[position] for _, position in workload.carries}
+        state = {position: np.zeros(files[position].shape) for position in sorted(files)}
+        sets = (_with_state(arrays, state) for arrays in sets)
         # A board holds the model between processes, so nothing else may run on it meanwhile.
         with self._executor.lease(not self._is_local) as lease, scratch_folder() as folder:
             done, due, width = 0, 0.0, len(self._deployment.workload.output_shapes) or 1
@@ -79,7 +87,9 @@ class InferenceStream:
                 self.report = lease.run(self._deployment, scenario, on_report).report
                 if self.report.status != "ok":
                     raise RunError(self.report)
-                yield from self._read(folder, count)
+                for outputs in self._read(folder, count):
+                    state.update((position, outputs[n]) for n, position in workload.carries)
+                    yield outputs
                 done += count
 
     def _write(
@@ -103,6 +113,13 @@ class InferenceStream:
             for first in range(0, count * width, width):
                 kinds = described[first : first + width]
                 yield [read_tensor(file, *kind) for file, kind in zip(files, kinds, strict=True)]
+
+
+def _with_state(arrays: Sequence[Array], state: Mapping[int, Array]) -> list[Array]:
+    whole = list(arrays)
+    for position, array in state.items():
+        whole.insert(position, array)
+    return whole
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,6 @@
 """Write a model's inputs once, before any timing, as files that a runner reads."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,6 +11,7 @@ from profiler_cli.core.units import format_bytes
 from profiler_cli.devices.local.machine import memory_bytes
 from profiler_cli.devices.protocol import InputFile, ModelWithInputs
 from profiler_cli.graph.formats.registry import FORMATS
+from profiler_cli.graph.ir.carry import Carry
 from profiler_cli.graph.ir.dtypes import BITS
 from profiler_cli.graph.ir.model import Model, Tensor, is_complete
 from profiler_cli.measure.inputs.random import Array, Sampler, TensorUses, choose_sampler
@@ -24,9 +25,13 @@ class InputGenerationError(Exception):
 
 
 def make_workload(
-    model: Model, arrays: Mapping[str, Array], seed: int, folder: Path
+    model: Model,
+    arrays: Mapping[str, Array],
+    seed: int,
+    folder: Path,
+    carries: Sequence[Carry] = (),
 ) -> ModelWithInputs:
-    """Write the given arrays, and generated ones for the other inputs, into a folder."""
+    """Write the given arrays, zeros for carried state, and generated values for the rest."""
     tensors = model.graph.inputs
     _check(tensors)
     positions = model.resolution.positions
@@ -36,6 +41,8 @@ def make_workload(
         name = model.aliases[position] if model.aliases else tensor.name
         if position in given:
             pieces = _repeated(convert(given[position], tensor), tensor.dims)
+        elif any(carry.input == position for carry in carries):
+            pieces = _pieces(np.zeros, tensor.size)
         else:
             rng = np.random.default_rng([seed, position])
             pieces = _pieces(choose_sampler(tensor, name, tensors, uses, rng), tensor.size)
@@ -50,6 +57,7 @@ def make_workload(
         model.signature,
         has_state=bool(model.state),
         output_shapes=tuple(tensor.shape for tensor in model.graph.outputs),
+        carries=tuple((carry.output, carry.input) for carry in carries),
     )
 
 

@@ -1,45 +1,59 @@
 """Bundles of files that are sent to a worker together, and cached there under their hash."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from profiler_cli.core.downloads.cache import digest, sha256_of
 from profiler_cli.core.errors import DeviceError
 from profiler_cli.core.paths import cache_folder
-from profiler_cli.devices.protocol import ModelWithInputs
+from profiler_cli.devices.protocol import ModelPart, ModelWithInputs
 
 #: A bundle's files, by their relative names.
 Bundle = Mapping[str, Path]
+_Holder = TypeVar("_Holder", ModelWithInputs, ModelPart)
 
 
 def packed(workload: ModelWithInputs) -> tuple[ModelWithInputs, dict[str, Bundle]]:
     """Return a workload with paths relative to a worker's cache, and the bundles of its files."""
-    model = workload.model
-    weights = {path.relative_to(model.parent).as_posix(): path for path in workload.external_files}
-    main = f"mprof-model{model.suffix}"
-    bundles = [{main: model, **weights}, {f.path.name: f.path for f in workload.input_files}]
-    model_key, inputs_key = keys = list(map(bundle_key, bundles))
-    inputs = (replace(f, path=Path(inputs_key, f.path.name)) for f in workload.input_files)
-    moved = replace(
-        workload,
-        model=Path(model_key, main),
-        external_files=tuple(Path(model_key, name) for name in weights),
-        input_files=tuple(inputs),
-    )
-    return moved, {key: bundle for key, bundle in zip(keys, bundles, strict=True) if bundle}
+    bundles: dict[str, Bundle] = {}
+
+    def bundled(model: Path, external_files: Sequence[Path]) -> list[Path]:
+        weights = {path.relative_to(model.parent).as_posix(): path for path in external_files}
+        bundle = {workload.stored_name: model, **weights}
+        bundles[key := bundle_key(bundle)] = bundle
+        return [Path(key, each) for each in bundle]
+
+    for_inputs = {file.path.name: file.path for file in workload.input_files}
+    inputs_key = bundle_key(for_inputs)
+    result = _relocated(workload, bundled, lambda path: Path(inputs_key, path.name))
+    return result, bundles | ({inputs_key: for_inputs} if for_inputs else {})
 
 
 def unpacked(workload: ModelWithInputs) -> ModelWithInputs:
     """Resolve the paths of a `packed` workload in this worker's cache."""
     root = store_folder()
-    return replace(
-        workload,
-        model=root / workload.model,
-        external_files=tuple(root / path for path in workload.external_files),
-        input_files=tuple(replace(file, path=root / file.path) for file in workload.input_files),
+    return _relocated(
+        workload, lambda model, external: [root / p for p in (model, *external)], root.joinpath
     )
+
+
+def _relocated(
+    workload: ModelWithInputs,
+    move_model: Callable[[Path, Sequence[Path]], list[Path]],
+    move_input: Callable[[Path], Path],
+) -> ModelWithInputs:
+    """Give a workload other paths. `move_model` returns a model's, and then its weights'."""
+
+    def moved(holder: _Holder) -> _Holder:
+        model, *weights = move_model(holder.model, holder.external_files)
+        return replace(holder, model=model, external_files=tuple(weights))
+
+    loop = workload.decoder and replace(workload.decoder, parts=tuple(map(moved, workload.parts)))
+    inputs = (replace(file, path=move_input(file.path)) for file in workload.input_files)
+    return replace(moved(workload), input_files=tuple(inputs), decoder=loop)
 
 
 def bundle_key(bundle: Bundle) -> str:

@@ -116,6 +116,7 @@ def _measure(
         threads=threads,
         duration_s=duration_s,
         warmup_runs=0,
+        repeat="decode" if deployment.workload.decoder else None,
         interval_s=(method.interval_ms or 0) / 1000,
         timeout_s=method.timeout_s and method.timeout_s + duration_s,
         max_memory_bytes=method.max_memory_bytes,

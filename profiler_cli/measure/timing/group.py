@@ -59,6 +59,8 @@ def why_no_turns(measurement: Measurement) -> str | None:
         return "--no-interleave was given."
     if not allows_turns(measurement.method):
         return "--interval and --duration need the device to themselves."
+    if measurement.deployment.workload.decoder:
+        return "a generation is timed whole."
     if not device.takes_turns(backend):
         return f"{backend.runner or device.info.name} cannot pause a model between turns."
     return None

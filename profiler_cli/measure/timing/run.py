@@ -125,7 +125,7 @@ def fraction_done(report: RunReport, scenario: LatencyScenario) -> float:
     """Estimate a process's progress, counting loading and warm-up as the first 40%."""
     if not report.samples_ns:
         return 0.0 if report.first_ns is None else 0.2
-    count = len(report.samples_ns)
+    count = len(report.prefills_ns) or len(report.samples_ns)
     timed = count / (scenario.runs or scenario.min_runs)
     if scenario.runs is None:
         spent_s = max(sum(report.samples_ns) / 1e9, count * scenario.interval_s)

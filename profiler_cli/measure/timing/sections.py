@@ -12,7 +12,9 @@ from profiler_cli.core.record import Footprint, Latency, Method, Result, Target,
 from profiler_cli.devices.driver import DeviceInfo
 from profiler_cli.devices.protocol import RunReport
 from profiler_cli.devices.watchdog import over_memory_limit
+from profiler_cli.measure.timing.audio import with_real_time_factor
 from profiler_cli.measure.timing.executor import Process
+from profiler_cli.measure.timing.generation import has_whole_generations, summarise_generations
 from profiler_cli.measure.timing.statistics import summarise
 from profiler_cli.measure.timing.warnings import accelerator_shortfall, timing_warnings
 
@@ -139,15 +141,24 @@ def conclude(
     assert target is not None
     if result.status != "ok":  # timings from the processes that survived would flatter the model
         return result
+    if result.decoder and not all(has_whole_generations(r, result.decoder) for r in reports):
+        return replace(result, status="failed", error="The runner sent no whole generation.")
     source = "emulated" if any("emulated" in r.facts for r in reports) else info.source
     latency = summarise(processes, source, target.batch)
-    latency = reported_latency(latency, reports, result.model.outputs)
-    return replace(
+    outputs = result.model.outputs
+    if result.decoder:  # a runner checks a decoder's logits alone
+        outputs = (TensorInfo("logits", None, None),)
+    latency = reported_latency(latency, reports, outputs)
+    result = replace(
         result,
         warnings=(*result.warnings, *timing_warnings(latency, reports, method, target, info)),
         latency=latency,
         footprint=footprint(reports),
+        generation=summarise_generations(reports, result.decoder, latency)
+        if result.decoder
+        else None,
     )
+    return with_real_time_factor(result, reports)
 
 
 def conclude_untimed(result: Result, method: Method, report: RunReport) -> Result:

@@ -47,6 +47,7 @@ def charts(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[list
     yield list(map(_distribution, groups))
     yield list(map(_over_time, groups))
     yield list(_by_process(timed, names))
+    yield list(_by_position(timed, names))
 
 
 def thinned(samples_ms: NDArray[np.float64]) -> list[int]:
@@ -210,3 +211,23 @@ def _drift(title: str, latency: Latency) -> Figure:
         "yaxis": figures.axis("Median, ms" if has_medians else "Mean, ms"),
     }
     return Figure(Heading("Drift", f"{title}, {latency.source}"), traces, layout, caption)
+
+
+def _by_position(timed: Sequence[Result], names: Mapping[str, str]) -> Iterator[Figure]:
+    """Yield the time of each decoded token against the tokens before it."""
+    series = []
+    for title, result in titled(timed, names):
+        if (generation := result.generation) and generation.token_ms and result.decoder:
+            first = result.decoder.cached_tokens - (len(generation.token_ms) - 1) // 2
+            times = generation.token_ms
+            points = [
+                ChartPoint(first + n, times[n], [f"{title}: {cells.number(times[n])} ms"])
+                for n in thinned(np.array(times))
+            ]
+            series.append(Series(title, generation.source, points))
+    if series:
+        traces, _ = figures.plotted(series, joined=True)
+        layout = {"xaxis": figures.axis("Tokens in the cache"), "yaxis": figures.axis("Median, ms")}
+        sources = ", ".join(dict.fromkeys(each.source for each in series))
+        caption = "Each point is one position's median over all generations."
+        yield Figure(Heading("Time of each token", sources), traces, layout, caption)

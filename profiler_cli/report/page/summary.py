@@ -159,6 +159,7 @@ def headlines(record: Record, names: Mapping[str, str]) -> Iterator[Headline]:
     is_mixed = bool(record.sweep and (len(record.sweep.rankings) > 1 or record.sweep.unranked))
     yield from _timings([pair for pair in named if pair[1].latency], is_mixed)
     for name, result in named[:_MAX_PER_KIND]:
+        yield from _generation(name, result)
         yield from _training(name, result)
         yield from _memory(name, result)
     if len(results) == 1:
@@ -246,6 +247,17 @@ def _throughput(title: str, name: str, result: Result) -> Headline:
     return Headline(title, rate, [name, verdicts.budget_mark(result)], result.latency.source)
 
 
+def _generation(name: str, result: Result) -> Iterator[Headline]:
+    if generation := result.generation:
+        first, rate = map(cells.number, (generation.ttft_ms, generation.decode_tokens_per_s))
+        prompt = cells.counted(generation.prompt_tokens, "prompt token")
+        yield Headline("First token", f"{first} ms", [name, prompt], generation.source)
+        yield Headline("Decode", f"{rate} tokens/s", [name], generation.source)
+    if (latency := result.latency) and latency.real_time_factor is not None:
+        factor = cells.number(latency.real_time_factor)
+        yield Headline("Real-time factor", factor, [name], latency.source)
+
+
 def _latency(title: str, name: str, result: Result) -> Headline:
     latency = result.latency
     assert latency
@@ -258,7 +270,9 @@ def _latency(title: str, name: str, result: Result) -> Headline:
         spread = f"p90 {cells.number(latency.p90_ms)} ms" + (", noisy" if latency.noisy else "")
     remarks = [name, ", ".join(filter(None, (statistic, spread))), verdicts.budget_mark(result)]
     time = figures.time_text(result, typical_ms(result))
-    return Headline(title or "Latency", time, remarks, latency.source)
+    return Headline(
+        title or ("Each token" if result.decoder else "Latency"), time, remarks, latency.source
+    )
 
 
 def _training(name: str, result: Result) -> Iterator[Headline]:

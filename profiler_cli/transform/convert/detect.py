@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import IO
 
@@ -10,6 +11,9 @@ from profiler_cli.graph.formats.registry import is_tflite, is_zip, sniff_format
 
 #: The kind of any other zip archive. Only unpacking it shows whether it holds models.
 BUNDLE = "bundle"
+#: The kind of a folder with a config.json and weights, as Transformers and timm save a model.
+PRETRAINED = "pretrained"
+_WEIGHTS = (r"model(-\d+-of-\d+)?\.safetensors", r"pytorch_model(-\d+-of-\d+)?\.bin")
 _FUNCTION = re.compile(r"(.+\.py|[^\W\d][\w.]+):[^\W\d][\w.]*")
 # A GraphDef starts with a node, and that with its name. ONNX starts with its version.
 _GRAPH_DEF = re.compile(rb"\n[\x80-\xff]{0,4}[\x01-\x7f]\n[\x80-\xff]?[\x01-\x7f][\w.]")
@@ -21,16 +25,32 @@ _PICKLES_IN_OLD_FORMAT = 4
 
 def is_function(name: str) -> bool:
     """Return whether a name is `package.module:function` or `file.py:function`, and no file."""
-    has_form = bool(_FUNCTION.fullmatch(name)) and not name.startswith("example:")
+    has_form = bool(_FUNCTION.fullmatch(name)) and not name.startswith(("example:", "hf:"))
     return has_form and not Path(name).exists()
+
+
+def is_saved_model(folder: Path) -> bool:
+    """Return whether a folder is TensorFlow's SavedModel."""
+    return (folder / "saved_model.pb").exists()
+
+
+def weight_files(names: Collection[str]) -> list[str]:
+    """Return the weights of a pretrained model among a folder's files. Safetensors come first."""
+    found = (sorted(name for name in names if re.fullmatch(kind, name)) for kind in _WEIGHTS)
+    return next(filter(None, found), []) if "config.json" in names else []
 
 
 def detect_kind(path: Path) -> str:
     """Return a kind that `Original.format` lists, `ort` or BUNDLE, or raise InputError."""
     if is_function(str(path)):
         return "function"
-    if path.name == "saved_model.pb" or (path / "saved_model.pb").exists():
+    if path.name == "saved_model.pb" or is_saved_model(path):
         return "saved_model" if path.exists() else sniff_format(path)
+    folder = path if path.is_dir() else path.parent
+    if (folder / "config.json").is_file():
+        weights = weight_files([file.name for file in folder.iterdir()])
+        if weights and (path == folder or path.name in weights):
+            return PRETRAINED
     is_dotted = not path.exists() and re.fullmatch(r"[a-z_]\w*(\.[a-z_]\w*){2,}", str(path))
     head = b""
     with contextlib.suppress(OSError):

@@ -86,6 +86,8 @@ class ConversionOptions:
         """Return the format that a kind of source gets. The default is its own vendor's."""
         if kind == "ort" and self.to != "tflite":
             return "ort"
+        if kind == "gguf" and not (self.to or self.runtime):
+            return "gguf"
         return self.to or ("tflite" if kind in ("tflite", *TENSORFLOW) else "onnx")
 
     def converts(self, kind: str) -> bool:

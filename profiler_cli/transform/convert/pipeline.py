@@ -272,9 +272,12 @@ def _export(kind: str, variant: ConversionOptions, request: ShapeRequest) -> Con
 def _quantizer(to: Format, quantize: str) -> ConverterTask:
     options = {"quantize": quantize}
     if to == "onnx":
-        return ConverterTask(
-            "quantize_onnx:convert", "onnxruntime", tools.current_python(), options
-        )
+        interpreter = tools.current_python()
+        if quantize == "int4":
+            interpreter = replace(interpreter, environment=tools.ONNX_IR)
+        return ConverterTask("quantize_onnx:convert", "onnxruntime", interpreter, options)
+    if quantize == "int4":
+        raise InputError("--quantize int4 is for ONNX. Add --runtime onnxruntime, or use int8.")
     if quantize == "fp16":
         return ConverterTask("halve_tflite:convert", "LiteRT", tools.current_python(), options)
     interpreter = tools.isolated_python(tools.QUANTIZER)

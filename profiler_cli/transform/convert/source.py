@@ -8,9 +8,11 @@ from profiler_cli.core.downloads.cache import digest
 from profiler_cli.core.errors import InputError
 from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.transform.convert.cache import files_in, hash_files
+from profiler_cli.transform.convert.detect import PRETRAINED, weight_files
 from profiler_cli.transform.convert.options import GRAPHS, ConversionOptions
 from profiler_cli.transform.convert.tools import untrusted
 
+_SETTINGS = (".json", ".py", ".txt", ".model")
 _RUNS_CODE = {
     "pickle": "is a Python pickle, and loading one runs its code",
     "pt2": "holds Python pickles, and loading those runs their code",
@@ -36,7 +38,13 @@ class SourceModel:
             path = path if path.is_dir() else path.parent
             parts = ("saved_model.pb", "variables", "assets")
             files = [file for part in parts for file in files_in(path / part) if file.exists()]
-        elif kind == "onnx":
+        elif kind == PRETRAINED:
+            path = path if path.is_dir() else path.parent
+            weights = weight_files([file.name for file in path.iterdir()])
+            files = [
+                f for f in sorted(path.iterdir()) if f.name in weights or f.suffix in _SETTINGS
+            ]
+        elif kind in ("onnx", "gguf"):
             model = read_model(path)
             model.require_weights()
             files += model.external_files
@@ -67,6 +75,11 @@ class SourceModel:
         return sum(path.stat().st_size for path in self.files) or None
 
     def check(self, variant: ConversionOptions) -> None:
-        """Reject code that is not trusted, before any framework is fetched for it."""
+        """Reject what cannot be converted or is not trusted, before any framework is fetched."""
+        if self.kind == "gguf" and variant.converts(self.kind):
+            raise InputError(
+                "a GGUF file runs on llama.cpp as it is. Leave --runtime and --quantize out, and "
+                "quantize it with llama-quantize."
+            )
         if self.kind in _RUNS_CODE and not variant.trust:
             raise untrusted(_RUNS_CODE[self.kind])

@@ -41,6 +41,19 @@ PYTORCH = ToolEnvironment(
     "5.4 GB" if sys.platform == "linux" else "1 GB",  # the index's Linux build brings CUDA
     ("torch==2.14.1", "torchvision==0.29.1", "safetensors", _ONNXSCRIPT, _ONNX),
 )
+_ONNXRUNTIME = "onnxruntime==1.32.0"
+#: These two use PYTORCH's packages, and need different versions of Transformers.
+OPTIMUM = ToolEnvironment(
+    "Optimum",
+    "0.35 GB",
+    ("transformers==4.57.6", _ONNXRUNTIME, "sentencepiece", "psutil"),
+    bare=("optimum==2.1.0", "optimum-onnx==0.1.0", "timm==1.0.32", "accelerate==1.16.0"),
+)
+MODEL_BUILDER = ToolEnvironment(
+    "onnxruntime-genai",
+    "0.3 GB",
+    ("transformers==5.27.1", "onnxruntime-genai==0.18.0", _ONNXRUNTIME),
+)
 ONNX2TF = ToolEnvironment(
     "onnx2tf",
     "0.3 GB",
@@ -51,6 +64,8 @@ ONNX2TF = ToolEnvironment(
     ),
     bare=("onnx2tf==2.6.9",),  # it asks for Python 3.12, OpenCV and pytest, and runs without them
 )
+#: What onnxruntime's 4-bit quantizer needs beside mprof's own packages.
+ONNX_IR = ToolEnvironment("onnx-ir", "80 MB", ("sympy",), bare=("onnx-ir==1.2.0",))
 QUANTIZER = ToolEnvironment("AI Edge Quantizer", "0.25 GB", ("ai-edge-quantizer==0.10.0",))
 #: For each framework: its own environment, and the exporter that a user's may lack.
 _FRAMEWORKS = {
@@ -63,6 +78,7 @@ _MAX_LOGS = 100
 _MIN_FREE_BYTES = 1 << 20
 _VARIABLES = {
     "CUDA_VISIBLE_DEVICES": "",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
     "KERAS_BACKEND": "tensorflow",
     "ORT_DISABLE_TELEMETRY": "1",
     # Uncompiled, TensorFlow takes three times as long to import.
@@ -82,19 +98,25 @@ class ConverterPython:
     environment: ToolEnvironment | None
     #: The name and version of each package that it has. None if it runs without those.
     packages: tuple[str, ...] | None = None
+    #: An environment whose packages come after those of `environment`.
+    base: ToolEnvironment | None = None
 
     def identity(self, whole: bool) -> list[object]:
         """Return what a result depends on. With `whole`, that is every installed package."""
         packages = [name for name in self.packages or () if whole or name.startswith(_CONVERTING)]
-        return [self.environment and self.environment.entry(self.tag), packages]
+        return [[each.entry(self.tag) for each in self._environments], packages]
 
     def prepare(self, notify: Notify) -> tuple[list[str], list[str]]:
         """Return the command that starts it, and the folders to add to its path."""
         flags = ["-S", "-u"] if self.packages is None else ["-u"]
-        if self.environment is None:
-            return [self.python, *flags], []
-        folder = install_environment(self.environment, self.python, self.tag, notify)
-        return [self.python, *flags], [str(folder)]
+        folders = (
+            install_environment(e, self.python, self.tag, notify) for e in self._environments
+        )
+        return [self.python, *flags], list(map(str, folders))
+
+    @property
+    def _environments(self) -> list[ToolEnvironment]:
+        return list(filter(None, (self.environment, self.base)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,10 +143,12 @@ class ConverterReply:
     warnings: list[str] = field(default_factory=list)
 
 
-def isolated_python(environment: ToolEnvironment) -> ConverterPython:
+def isolated_python(
+    environment: ToolEnvironment, base: ToolEnvironment | None = None
+) -> ConverterPython:
     """Return this interpreter, with an environment's packages in place of its own."""
     tag = _tag(sys.version_info[:2], sysconfig.get_platform())
-    return ConverterPython(sys.executable, tag, environment)
+    return ConverterPython(sys.executable, tag, environment, base=base)
 
 
 def current_python() -> ConverterPython:

@@ -7,6 +7,11 @@ struct timespec {
     long tv_sec;
     long tv_nsec;
 };
+struct rusage {
+    long times[4];
+    long ru_maxrss;
+    long counts[13];
+};
 
 #define SEEK_END 2
 #define CLOCK_MONOTONIC 1
@@ -68,6 +73,7 @@ int getpid(void);
 int getppid(void);
 int kill(int pid, int signal);
 int waitpid(int pid, int *status, int options);
+int wait4(int pid, int *status, int options, struct rusage *usage);
 int prctl(int option, ...);
 int sched_getcpu(void);
 int sched_getaffinity(int pid, size_t size, void *cores);

@@ -16,5 +16,5 @@ STUB(memcpy) STUB(memset) STUB(strchr) STUB(strcmp) STUB(strncmp) STUB(strstr)
 STUB(clock_gettime) STUB(nanosleep) STUB(write) STUB(_exit)
 STUB(fdopen) STUB(strlen) STUB(read) STUB(close) STUB(dup2) STUB(pipe2)
 STUB(fork) STUB(execvp) STUB(getpid) STUB(getppid) STUB(kill) STUB(waitpid) STUB(prctl)
-STUB(sched_getcpu) STUB(sched_getaffinity) STUB(sched_setaffinity)
+STUB(sched_getcpu) STUB(sched_getaffinity) STUB(sched_setaffinity) STUB(wait4)
 #endif

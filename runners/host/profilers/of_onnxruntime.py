@@ -18,9 +18,11 @@ class Engine(on_onnxruntime.Engine):
         assert job.profile is not None
         self._folder = job.profile
 
-    def session_options(self) -> Any:
+    def session_options(self, model: str) -> Any:
         """Add the profiler. The optimised graph shows what each node stands for."""
-        options = super().session_options()
+        options = super().session_options(model)
+        if model != self._job.model:
+            return options
         options.enable_profiling = True
         options.profile_file_prefix = str(self._folder / "events")
         if not self._job.optimise:

@@ -1,0 +1,1 @@
+"""Models that generate tokens: their files, their inputs and cache, and their limit."""

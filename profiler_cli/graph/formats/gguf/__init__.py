@@ -1,0 +1,1 @@
+"""The GGUF reader: llama.cpp's files, counted from their headers."""
