@@ -13,6 +13,7 @@ from typing import NoReturn
 ROOT = Path(__file__).resolve().parents[1]
 VENV = ROOT / ".venv"
 LAVAPIPE = VENV / "lavapipe"
+LLAMA_CPP = VENV / "llama.cpp"
 PROGRAMS = VENV / ("Scripts" if os.name == "nt" else "bin")
 PYTHON = PROGRAMS / ("python.exe" if os.name == "nt" else "python")
 
@@ -44,10 +45,21 @@ def install_lavapipe() -> None:
     if sys.platform != "linux":
         return
     _apt_install([] if ctypes.util.find_library("vulkan") else ["libvulkan1"])
-    if not (LAVAPIPE / "share/vulkan").is_dir() and shutil.which("micromamba"):
-        print("Installing lavapipe with micromamba.", file=sys.stderr)
-        create = ["micromamba", "create", "-qy", "-p", str(LAVAPIPE), "-c", "conda-forge"]
-        subprocess.run([*create, "mesa-lavapipe>=26.2"], stdout=subprocess.DEVNULL)
+    if not (LAVAPIPE / "share/vulkan").is_dir():
+        _conda_install("mesa-lavapipe>=26.2", LAVAPIPE)
+
+
+def install_llama_cpp() -> None:
+    """Install llama.cpp's programs from conda-forge."""
+    if not (LLAMA_CPP / "bin/llama-bench").exists():
+        _conda_install("llama.cpp=*=cpu*", LLAMA_CPP)
+
+
+def _conda_install(package: str, prefix: Path) -> None:
+    if shutil.which("micromamba"):
+        print(f"Installing {package} with micromamba.", file=sys.stderr)
+        create = ["micromamba", "create", "-qy", "-p", str(prefix), "-c", "conda-forge"]
+        subprocess.run([*create, package], stdout=subprocess.DEVNULL)
 
 
 def _apt_install(missing: list[str]) -> None:

@@ -8,6 +8,7 @@ pytest_plugins = [
     "tests.support.browser",
     "tests.support.conversions",
     "tests.support.gpus",
+    "tests.support.language_models",
     "tests.support.phones",
     "tests.support.lab",
     "tests.support.toy",

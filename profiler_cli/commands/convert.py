@@ -1,5 +1,7 @@
 """`convert`: convert a model, and write the result where the user wants it."""
 
+import shutil
+import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +21,9 @@ from profiler_cli.core.record import Proof, Record, Result
 from profiler_cli.core.text import as_text
 from profiler_cli.core.units import PIXELS
 from profiler_cli.core.validation import choice, model_names
+from profiler_cli.graph.ir.model import Model
 from profiler_cli.transform.convert.cache import files_in
+from profiler_cli.transform.convert.detect import PRETRAINED
 from profiler_cli.transform.convert.options import GRAPHS, ConversionOptions, reject_unused
 
 
@@ -35,7 +39,8 @@ def write_converted(name: str, output: Path, request: Request, notify: Notify) -
             result, path = loaded.result, loaded.model.path
             assert result.conversion
             proof = result.conversion.proof
-            assert proof
+            if proof is None:  # an export, which its exporter has checked
+                return _write_export(result, loaded.model, output)
             if proof.doubt and proof.passed is None:
                 flag = "--min-r2" if proof.min_r2 else "--tolerance"
                 limit = proof.min_r2 or proof.tolerance
@@ -51,6 +56,22 @@ def write_converted(name: str, output: Path, request: Request, notify: Notify) -
                 result = replace(result, warnings=(*result.warnings, kept))
             model = replace(result.model, path=as_text(str(path)), file_bytes=path.stat().st_size)
     return replace(result, model=model)
+
+
+def _write_export(result: Result, model: Model, output: Path) -> Result:
+    """Copy an export's one file, or to a name with no extension, its whole folder."""
+    files = sorted(path for path in model.path.parent.iterdir() if path.is_file())
+    if output.suffix and sum(".onnx" in file.name for file in files) > 1:
+        raise InputError(
+            f"{result.model.path} exports to several files. Write them to a folder, with "
+            f"--to onnx -o {output.with_suffix('')}"
+        )
+    if output.suffix:
+        write_atomically(output, model.path.read_bytes())
+    else:
+        with tempfile.TemporaryDirectory(prefix=".mprof-", dir=output.parent) as draft:
+            shutil.copytree(model.path.parent, Path(draft, "export")).rename(output)
+    return replace(result, model=replace(result.model, path=as_text(str(output))))
 
 
 def _advice(proof: Proof, variant: ConversionOptions) -> str:
@@ -77,6 +98,8 @@ def _check(file: ModelSource, output: Path, variant: ConversionOptions) -> None:
         raise InputError(f"-o {output} does not go with --to {variant.to}. Change one of them.")
     reject_report_name(output)
     reject_unused(variant, [file.kind])
+    if file.kind == PRETRAINED and not output.suffix and output.exists():
+        raise InputError(f"-o {output} exists. Name a new folder for the export.")
     sources = file.source.files  # an .ort file cannot be a source, whatever the options
     if not variant.converts(file.kind):
         raise InputError(f"{file.name} is in that format already. Add --quantize, or change --to.")

@@ -17,6 +17,8 @@ from .job import Job, RejectedError, Reply, UntrustedError, root_cause
 
 _OPSET = 18
 _CHECKED_TOKENS = 32
+#: Optimum's own limit of 1e-5 is under the rounding of an ordinary transformer.
+_MAX_ERROR = 1e-3
 #: The least R2 between the export's logits and the source's, in float and in int4.
 _MIN_R2 = {"fp32": 0.9999, "int4": 0.5}
 
@@ -86,6 +88,7 @@ def with_optimum(job: Job) -> Reply:
             job.output,
             task=_task(config),
             opset=_OPSET,
+            atol=_MAX_ERROR,
             library_name="transformers",
             trust_remote_code=job.trust,
         )

@@ -18,6 +18,7 @@ _FIXTURE_NEEDS = {
     "_qemu": "qemu",
     "adb_environment": "adb",
     "lavapipe": "gpu",
+    "llama_cpp": "llama",
     "pinned": "downloads",
     "tab": "browser",
 }
@@ -32,7 +33,6 @@ _PROGRAM_NEEDS = {
 #: What `pyproject.toml` installs for the full tier alone.
 _FULL_TIER_PACKAGES = (
     "build",
-    "huggingface_hub",
     "onnxruntime_ep_webgpu",
     "openvino",
     "playwright",

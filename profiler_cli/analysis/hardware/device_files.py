@@ -27,8 +27,8 @@ _PROGRAMS = (
     "benchmark_model",
     "label_image",
     "onnxruntime_perf_test",
-    "llama-bench",
-    "llama-perplexity",
+    "llama_bench",
+    "llama_perplexity",
 )
 _PHONE_KEYS = ("model", "serial", "address", "libraries", "programs")
 _ESTIMATE_KEYS = ("performance", "calibration")
@@ -284,7 +284,7 @@ def _as_written(name: str, path: Path, fields: Mapping[str, YamlNode]) -> Device
     is_board = board != Board() or (hardware and hardware.flash_bytes)
     kind = kind or ("mcu" if is_board else "android")
     copies = {
-        tool: tuple(str(item.file()) for item in files.items())
+        tool.replace("llama_", "llama-"): tuple(str(item.file()) for item in files.items())
         for key, tools in (("libraries", _LIBRARIES), ("programs", _PROGRAMS))
         if key in fields
         for tool, files in fields[key].fields(tools).items()

@@ -42,8 +42,8 @@ def _choose(name: str, names: Collection[str]) -> str:
     if len(models) == 1:
         return models[0]
     if models:
-        choices = listing((f"{name}/{file}" for file in (*weights[:1], *models)), 30, joint="\n  ")
-        raise InputError(f"it holds several models. Name one:\n  {choices}")
+        choices = listing((*models, *weights[:1]), 40)
+        raise InputError(f"it holds several models: {choices}. Name one, as in {name}/{models[0]}")
     if not weights:
         raise InputError(
             "it is a folder with no ONNX, TFLite or GGUF file, and no weights with a config.json. "

@@ -16,7 +16,7 @@ os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 os.environ.setdefault("HF_HUB_VERBOSITY", "error")
 
 import huggingface_hub as hub
-from huggingface_hub import errors
+from huggingface_hub import constants, errors
 
 _SIGN_IN = 'sign in with "hf auth login" or HF_TOKEN'
 
@@ -28,7 +28,7 @@ class Repository:
         """`name` is OWNER/REPO, with @REVISION for another branch, a tag or a commit."""
         self._id, _, revision = name.partition("@")
         self._revision, self._notify = revision or None, notify
-        self._is_offline = is_offline() or hub.constants.HF_HUB_OFFLINE
+        self._is_offline = is_offline() or constants.HF_HUB_OFFLINE
 
     def list_files(self) -> list[str]:
         """Return the names of its files."""
@@ -64,7 +64,7 @@ class Repository:
         try:
             yield
         except errors.GatedRepoError as error:
-            page = f"{hub.constants.ENDPOINT}/{self._id}"
+            page = f"{constants.ENDPOINT}/{self._id}"
             message = f"the repository is gated. Accept its terms at {page}, and {_SIGN_IN}."
             raise InputError(message) from error
         except errors.RevisionNotFoundError as error:

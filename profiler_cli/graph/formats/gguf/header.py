@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFReader, GGUFValueType, ReaderField
 
 from profiler_cli.core.errors import InputError
@@ -54,9 +55,8 @@ class _HeaderReader(GGUFReader):
     _values_read = 0
 
     def _get(self, offset: int, dtype: Any, count: int = 1, override_order: Any = None) -> Any:
-        found = super()._get(offset, dtype, count, override_order)
-        self._require(offset + int(count) * found.itemsize)
-        return found
+        self._require(offset + int(count) * np.dtype(dtype).itemsize)
+        return super()._get(offset, dtype, count, override_order)
 
     def _require(self, end: int) -> None:
         if end > _MAX_HEADER_BYTES:

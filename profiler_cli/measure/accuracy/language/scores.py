@@ -15,7 +15,7 @@ from profiler_cli.measure.accuracy.language.predictions import (
     Prediction,
     Predictor,
 )
-from profiler_cli.measure.accuracy.metrics.base import Score
+from profiler_cli.measure.accuracy.metrics.base import Score, proportion
 from profiler_cli.measure.inputs.random import Array
 
 _Z95 = 1.96
