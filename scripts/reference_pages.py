@@ -18,7 +18,7 @@ from profiler_cli.core import record
 from profiler_cli.core.options.option import Option, field_sources, options_in
 from profiler_cli.core.options.shared import OPTIONS
 from profiler_cli.graph.ir.families import CUSTOM
-from profiler_cli.graph.ir.model import ML, ORT, TFLITE
+from profiler_cli.graph.ir.model import ML, MPROF, ORT, TFLITE
 
 _NOTICE = "<!-- Made by scripts/docs from {}. Edit that, not this page. -->"
 
@@ -31,6 +31,7 @@ The formula for each operator that mprof can count. Any other operator makes the
 - *in* and *out* are the elements of the data input and of the first output.
 - *Finishing* is one operation an output for each of a bias, a fused addend and a fused activation.
 - Names marked ‡ are the custom TFLite operators that LiteRT and MediaPipe register.
+- The name marked § is mprof's own. It stands for the expert layers of a GGUF file.
 - Names in capitals are TFLite's, and those marked † are onnxruntime's (`com.microsoft`). LSTM and
   RNN are in both formats."""
 
@@ -91,7 +92,7 @@ def _operator_families() -> Iterator[str]:
     families: dict[str, dict[Formula, list[str]]] = {}
     for (domain, op), rule in RULES.items():
         names = families.setdefault(rule.formula.__module__, {}).setdefault(rule.formula, [])
-        names.append(op + {"": "", TFLITE: "", ORT: "†", ML: "", CUSTOM: "‡"}[domain])
+        names.append(op + {"": "", TFLITE: "", ORT: "†", ML: "", CUSTOM: "‡", MPROF: "§"}[domain])
     for module, rules in sorted(families.items()):
         yield f"## {module.rpartition('.')[2].capitalize()}"
         yield _line(sys.modules[module].__doc__)

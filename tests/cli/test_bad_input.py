@@ -46,9 +46,8 @@ def test_a_truncated_model(make, kept):
 def test_a_folder_and_a_missing_file():
     Path("models").mkdir()
     tiny("models/a.onnx")
-    assert "it is a folder. Name a model file, such as models/a.onnx" in refusal(
-        "inspect", "models"
-    )
+    tiny("models/b.onnx")
+    assert "a.onnx, b.onnx. Name one, as in models/a.onnx" in refusal("inspect", "models")
     assert "no such file" in refusal("inspect", "absent.onnx")
     assert "example:mobilenet, example:kws" in refusal("inspect", "example:resnet")
 

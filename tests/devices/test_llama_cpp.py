@@ -17,6 +17,7 @@ import pytest
 import profiler_cli
 from profiler_cli import InputError
 from profiler_cli.devices.vendor_tools import llama_release
+from tests.support.lab import ready
 from tests.support.language_models import decoder, gguf_model
 
 QUICK = {"prompt": 16, "generate": 9, "depth": 4, "threads": 1, "runs": 4, "processes": 2}
@@ -145,3 +146,18 @@ def test_with_none_on_path_the_pinned_release_is_fetched(llama_cpp, site, monkey
     (result,) = profiler_cli.profile(gguf_model(), **QUICK).results
     assert result.status == "ok", result.error
     assert Path("calls.log").exists()
+
+
+def test_a_labs_worker_times_and_scores_a_split_file(llama_cpp, start_lab):
+    lab = start_lab()
+    ready(lab.worker("a"))
+    write_text()
+    gguf_model("parts.gguf", split_max_tensors=8)
+    model, options = "parts-00001-of-00003.gguf", {"scheduler": lab.address}
+    (result,) = profiler_cli.profile(model, **QUICK, **options).results
+    assert (result.status, result.target.host) == ("ok", "a"), result.error
+    here, there = (
+        profiler_cli.evaluate(model, "text.txt", context=64, **more).results[0].quality
+        for more in ({}, options)
+    )
+    assert here["perplexity"] == there["perplexity"]

@@ -18,6 +18,7 @@ from profiler_cli.devices.local import meters
 from profiler_cli.measure.timing.energy import Span, compute_energy, whole_periods
 from profiler_cli.report.document import View
 from profiler_cli.report.formats import render
+from tests.support import language_models as lm
 from tests.support.onnx_models import tiny
 
 CPU = ResolvedBackend(None, "cpu", None, 1)
@@ -52,7 +53,8 @@ def every_moment():
 
     def is_runner(process):
         try:
-            return any(word.startswith("--runtime") for word in process.cmdline()[1:])
+            words = process.cmdline()[1:]
+            return any(word.startswith(("--runtime", "--progress")) for word in words)
         except psutil.Error:
             return False
 
@@ -158,8 +160,8 @@ def test_with_no_counter_to_read_energy_is_left_out(zone, tmp_path):
     assert not any("nergy" in each for each in record.results[0].warnings)
 
 
-@pytest.mark.slow
-def test_a_profile_reports_the_energy_and_names_its_source(zone, every_moment):
+def count_power(zone, every_moment):
+    """Draw 50 W while a runner is alive, and else 10 W."""
     total = {"uj": 0, "at": time.monotonic()}
 
     def count(is_running):
@@ -170,11 +172,30 @@ def test_a_profile_reports_the_energy_and_names_its_source(zone, every_moment):
 
     count(False)
     every_moment(count)
+
+
+@pytest.mark.slow
+def test_a_profile_reports_the_energy_and_names_its_source(zone, every_moment):
+    count_power(zone, every_moment)
     record = profiler_cli.profile(tiny(), runs=1, warmup=0, interval_ms=100)
     energy = record.results[0].energy
     assert energy.idle_w < 25 < energy.busy_w
     assert energy.inference_mj >= 100 * (energy.busy_w - energy.idle_w) - 1e-6
     assert "cpu: RAPL, the CPU package" in render(record, "table", View(False, False))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["onnx", pytest.param("gguf", marks=pytest.mark.llama)])
+def test_a_decoders_energy_is_that_of_one_token(zone, every_moment, request, kind):
+    count_power(zone, every_moment)
+    if kind == "gguf":
+        request.getfixturevalue("llama_cpp")
+    model = lm.gguf_model() if kind == "gguf" else lm.decoder()
+    (result,) = profiler_cli.profile(model, prompt=8, generate=32, runs=20, threads=1).results
+    energy = result.energy
+    assert energy, result.warnings
+    token_ms = energy.inference_mj / (energy.busy_w - energy.idle_w)
+    assert 1 / 8 < token_ms / result.latency.mean_ms < 8  # a whole generation would give 31
 
 
 def test_a_gauge_of_either_sign_is_integrated():

@@ -12,6 +12,7 @@ from profiler_cli import InputError
 from profiler_cli.devices.local import machine
 from tests.support import language_models as lm
 from tests.support.command import mprof
+from tests.support.lab import ready
 
 PROMPT = [5, 17, 3, 42, 8, 8, 30]
 QUICK = {"runs": 1, "warmup": 0, "threads": 1}
@@ -276,7 +277,10 @@ def test_a_model_is_compared_with_a_record_at_the_records_counts():
 
 
 def test_an_estimate_gives_both_rates_and_the_longest_context_that_fits():
-    sheet = "performance: {cpu: {cores: 1, peak: {float32: 1 GFLOP/s}, bandwidth: 1 GB/s}}"
+    sheet = (
+        "performance: {cpu: {cores: 1, peak: {float32: 1 GFLOP/s}, bandwidth: 1 GB/s, "
+        "launch: 5 us, compute_share: 50%, memory_share: 70%}}"
+    )
     Path("tiny.yaml").write_text(f"kind: described\nhardware: {{ram: 25 KiB}}\n{sheet}\n")
     model, counts = lm.decoder("shared"), {"prompt": 4, "generate": 4}
     (result,) = profiler_cli.estimate(model, device="tiny.yaml", context=96, **counts).results
@@ -286,3 +290,46 @@ def test_an_estimate_gives_both_rates_and_the_longest_context_that_fits():
     for context, fits in ((found.longest_context, True), (found.longest_context + 1, False)):
         record = profiler_cli.estimate(model, device="tiny.yaml", context=context, **counts)
         assert record.results[0].generation.fits is fits
+
+
+def test_static_int8_names_the_quantizations_that_can_generate():
+    with pytest.raises(InputError, match="with --quantize dynamic or int4"):
+        profiler_cli.profile(lm.decoder(), quantize="int8")
+
+
+def test_an_offset_in_all_of_a_tokens_logits_is_no_damage():
+    from profiler_cli.graph.formats.registry import read_model
+    from profiler_cli.measure.accuracy.io_matching import Port
+    from profiler_cli.transform.convert import outputs, verify
+
+    logits = np.random.default_rng(0).normal(size=(4, 1, 1, lm.VOCABULARY))
+    model, port = read_model(Path(lm.decoder())), Port(("logits",))
+    for found, r2 in ((logits + 9, 1), (logits / 2 + 9, 0.75)):
+        pair = tuple(outputs.OutputSamples(port, list(side)) for side in (logits, found))
+        plain = outputs.distance(*pair, False, -1)
+        (centred,) = verify._with_centred_logits(model, [pair], [plain])
+        assert (plain.r2, centred.r2) == (0, pytest.approx(r2))
+
+
+@pytest.mark.parametrize("style", lm.STYLES)
+def test_a_quantized_decoder_is_verified_and_generates(style):
+    result = generate(lm.decoder(style), quantize="dynamic", prompt=4, generate=4)
+    assert result.conversion.proof.r2 > 0.9
+
+
+@pytest.mark.converters
+def test_int4_quantizes_a_local_decoder_which_still_generates():
+    result = generate(lm.decoder(), quantize="int4", min_r2=0, prompt=4, generate=4)
+    assert len(result.generation.tokens) == 4
+    assert "MatMulNBits" in {layer.op for layer in result.static.layers}
+
+
+@pytest.mark.slow
+def test_a_labs_worker_generates_with_an_encoder(start_lab):
+    lab = start_lab()
+    ready(lab.worker("a"))
+    options = {"inputs": {"input_ids": np.array(PROMPT)}, "generate": 12}
+    folder = lm.encoder_decoder("export", is_merged=False)
+    remote = generate(folder, scheduler=lab.address, **options)
+    assert remote.target.host == "a"
+    assert remote.generation.tokens == generate(folder, **options).generation.tokens

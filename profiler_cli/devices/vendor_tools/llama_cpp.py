@@ -29,6 +29,10 @@ from profiler_cli.devices.watchdog import explain_exit
 BENCH, PERPLEXITY = "llama-bench", "llama-perplexity"
 #: llama-bench prints nothing while it fills a cache, which on a phone can take this long.
 _IDLE_TIMEOUT_S = 3600.0
+#: llama-perplexity logs from a thread that it does not wait for, so on a busy machine it can exit
+#: before its result is printed.
+_SCORING_TRIES = 4
+_LAST_LINE = re.compile(r"Final estimate|tokenizes to only|Unexpected negative standard deviation")
 _DECODING = re.compile(r"generation run 1/")
 _ERROR = re.compile(r"(?i)\berror\b|failed to|you need at least|tokenizes to only")
 _NO_MEMORY = re.compile(r"(?i)failed to allocate|out of memory|bad_alloc")
@@ -181,10 +185,13 @@ class LlamaSession(Session):
     def _score(self, scenario: TextScenario, on_progress: OnReport) -> RunReport:
         """Report the facts `perplexity`, `perplexity_error` and `windows`."""
         endless = msgspec.structs.replace(scenario, idle_timeout_s=1e9)  # it prints no whole lines
-        report = _checked(self.watched.run(endless, on_progress), PERPLEXITY)
-        log, report.lines = "\n".join(report.lines), []
-        if report.status != "ok":
-            return report
+        for _ in range(_SCORING_TRIES):
+            report = _checked(self.watched.run(endless, on_progress), PERPLEXITY)
+            log, report.lines = "\n".join(report.lines), []
+            if report.status != "ok":
+                return report
+            if _LAST_LINE.search(log):
+                break
         score = re.search(r"Final estimate: PPL = ([\d.]+) \+/- ([\d.]+)", log)
         windows = re.search(r"calculating perplexity over (\d+) chunks", log)
         if short := re.search(r"tokenizes to only (\d+) tokens", log):

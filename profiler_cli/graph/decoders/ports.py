@@ -115,7 +115,7 @@ def is_decoder(model: Model) -> bool:
     has_cache = any(_CACHE.search(t.name.lower()) for t in floats) or (
         floats and trace_caches(model.graph)
     )
-    return bool(has_cache) and _logits(model) is not None
+    return bool(has_cache) and logits_output(model) is not None
 
 
 def needs_encoder(model: Model) -> bool:
@@ -127,7 +127,7 @@ def find_ports(
     model: Model, first: Model | None, encoder: Model | None, carry: Mapping[str, str]
 ) -> DecoderPorts:
     """Describe a decoder, or raise NoGenerationError. `first` takes its first call, if any does."""
-    tokens, logits = token_input(model), _logits(model)
+    tokens, logits = token_input(model), logits_output(model)
     assert tokens is not None
     assert logits is not None
     if logits.dtype not in ("float32", "float16"):
@@ -171,7 +171,7 @@ def token_input(model: Model) -> Tensor | None:
     return next(iter(named or others), None)
 
 
-def _logits(model: Model) -> Tensor | None:
+def logits_output(model: Model) -> Tensor | None:
     """Return the output of that name, or else the first with a score for each of many tokens."""
     outputs = [
         Tensor(t.name, t.dtype, (1, t.shape[-1]))

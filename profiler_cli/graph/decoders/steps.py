@@ -31,19 +31,26 @@ _GATHERS = ir.operator_keys("Gather", ort="GatherBlockQuantized")
 
 def read_step(model: ir.Model, ports: DecoderPorts, new: int, past: int, context: int) -> ir.Model:
     """Read a file at the shapes of a call on `new` tokens, or raise NoGenerationError."""
+    try:
+        step = read_model(model.path, step_request(model, ports, new, past, context))
+    except ShapeClashError as error:
+        call = f"{new:,} new tokens and {past:,} in its cache"
+        raise NoGenerationError(f"with {call}, {error.complaint}. {ONE_CALL}") from error
+    _check_caches(step, ports, past + new, context)
+    return _in_place(step, ports, past + new)
+
+
+def step_request(
+    model: ir.Model, ports: DecoderPorts, new: int, past: int, context: int
+) -> ShapeRequest:
+    """Return the shapes of a call on `new` tokens, and the values that choose a branch."""
     names = {tensor.name for tensor in model.graph.inputs}
     shapes, values = {}, {}
     for port in (port for port in ports.ports if port.name in names):
         shapes[port.name] = shape = _shape(port, new, past, context)
         if math.prod(shape) <= MAX_VALUES and (found := _values(port, shape, new, past)):
             values[port.name] = found
-    try:
-        step = read_model(model.path, ShapeRequest(data_shapes=shapes, values=values))
-    except ShapeClashError as error:
-        call = f"{new:,} new tokens and {past:,} in its cache"
-        raise NoGenerationError(f"with {call}, {error.complaint}. {ONE_CALL}") from error
-    _check_caches(step, ports, past + new, context)
-    return _in_place(step, ports, past + new)
+    return ShapeRequest(data_shapes=shapes, values=values)
 
 
 def _shape(port: DecoderPort, new: int, past: int, context: int) -> tuple[int, ...]:

@@ -12,6 +12,8 @@ import numpy as np
 
 from profiler_cli.core.errors import DeviceError, InputError, listing
 from profiler_cli.core.scratch import scratch_folder
+from profiler_cli.graph.decoders.ports import find_ports, is_decoder, needs_encoder
+from profiler_cli.graph.decoders.steps import step_request
 from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.graph.ir.batch_axes import fixed_batch
 from profiler_cli.graph.ir.dimensions import ShapeRequest
@@ -28,6 +30,7 @@ from profiler_cli.transform.convert.result import InputMapping
 from profiler_cli.transform.convert.source import SourceModel
 
 _GENERATED_FOR_PROOF, _GENERATED_FOR_RANGES, _MAX_FOR_PROOF = 4, 16, 16
+_PROMPT_FOR_PROOF = 16
 _WEIGHTED = ("conv", "embedding", "fully_connected", "gemm", "lstm", "matmul", "rnn", "svdf")
 _NARROW = ("float16", "int4", "int8", "uint4", "uint8")
 
@@ -87,6 +90,12 @@ class ReferenceGraph:
         needs_sizes = variant.format_for(source.kind) != model.format or variant.quantize == "int8"
         if needs_sizes and resolution.defaulted and not resolution.chosen:
             flags = dict.fromkeys([*resolution.guessed.values(), *resolution.shapeless.values()])
+            if is_decoder(model):
+                raise InputError(
+                    "static int8 and TFLite need fixed sizes, and a decoder's change with each "
+                    "token. To generate, use ONNX, with --quantize dynamic or int4. For one call, "
+                    f"add {listing(flags)}."
+                )
             raise InputError(f"converting needs the size of each input. Add {listing(flags)}.")
         if needs_sizes and model.format == "tflite" and not variant.quantize:
             _reject_state(model.graph)
@@ -102,6 +111,23 @@ class ReferenceGraph:
         return {
             f"--input {n}": f"has no such input. Its inputs: {listing(self.names)}." for n in given
         }
+
+    def for_verifying(self) -> "ReferenceGraph":
+        """Return the graph at the sizes to verify at, which for a decoder are those of a prompt.
+
+        One token with an empty cache uses no attention. Models also park their attention on the
+        first token, so its values are near zero, and rounding alone would seem to ruin them.
+        """
+        model, variant = self.model, self.variant
+        is_sized = model.resolution.chosen or variant.arrays or variant.calibration
+        if is_sized or not (self.source.is_graph and is_decoder(model)) or needs_encoder(model):
+            return self
+        with contextlib.suppress(InputError):
+            ports = find_ports(model, None, None, {})
+            count = 1 if ports.is_stepwise else _PROMPT_FOR_PROOF
+            request = step_request(model, ports, count, 0, ports.buffer_tokens or count)
+            return ReferenceGraph(self.source, read_model(model.path, request), None, variant)
+        return self
 
     @functools.cached_property
     def verification_inputs(

@@ -11,6 +11,7 @@ from profiler_cli.analysis.static import analyse
 from profiler_cli.core.errors import DeviceError, InputError, listing
 from profiler_cli.core.progress import Notify
 from profiler_cli.core.record import Original, Proof, TensorInfo
+from profiler_cli.graph.decoders.ports import is_decoder, logits_output
 from profiler_cli.graph.ir.model import Model, Role
 from profiler_cli.measure.accuracy.io_matching import counterparts
 from profiler_cli.measure.accuracy.outputs import RunError, agrees
@@ -27,13 +28,14 @@ _Pairs = Sequence[tuple[OutputSamples, OutputSamples]]
 
 
 def verify_conversion(
-    reference: ReferenceGraph,
+    source: ReferenceGraph,
     path: Path,
     run_source: Callable[[], tuple[Path, ConverterReply]] | None,
     is_counted: bool,
     notify: Notify,
 ) -> result.Verification:
     """Compare the model at `path` with its source. A framework's model runs by `run_source`."""
+    reference = source.for_verifying()
     samples, data = reference.verification_inputs
     converted, executor = reference.read_converted(path), this_machine(notify)
     if run_source:
@@ -69,6 +71,8 @@ def verify_conversion(
     may_vary = any(node.gap for node in reference.model.graph.walk())
     error_found = max((d.error for d in distances), default=math.inf)
     is_exact = not (reference.variant.quantize or is_quantized(reference.model.graph))
+    if is_decoder(reference.model):
+        distances = _with_centred_logits(reference.model, pairs, distances)
     r2, r2_output = min(_r2_by_output(pairs, distances, ranks, may_vary), default=(0.0, None))
     proof = Proof(
         samples=len(samples),
@@ -87,18 +91,18 @@ def verify_conversion(
         entries = tuple(replace(d, top1_agreement=None) for d in proof.outputs)
         proof = replace(proof, outputs=entries, r2=None, r2_output=None, min_r2=None, doubt=None)
     warnings = (
-        *reference.model.warnings,
+        *source.model.warnings,
         *reference.notes,
         *_warnings(reference, converted.model, pairs),
     )
     if tied:
         warnings += (f"{tied:,} output rows tie on score, so only their scores are compared.",)
     return result.Verification(
-        _original(reference, is_counted),
+        _original(source, is_counted),
         proof,
-        converted.input_mappings,
+        (converted if reference is source else source.read_converted(path)).input_mappings,
         warnings,
-        reference.unmatched,
+        source.unmatched,
     )
 
 
@@ -111,6 +115,19 @@ def _tolerance(pairs: _Pairs, distances: Sequence[OutputDistance]) -> float:
         if d.error > result.TOLERANCE
     ]
     return result.CLEAN_TOLERANCE if clean and all(clean) else result.TOLERANCE
+
+
+def _with_centred_logits(
+    decoder: Model, pairs: _Pairs, distances: Sequence[OutputDistance]
+) -> list[OutputDistance]:
+    """Take R² without the offset that all of a token's logits share, which a softmax drops."""
+    logits, found = logits_output(decoder), list(distances)
+    for position, pair in enumerate(pairs):
+        if logits and logits.name in pair[0].port.names and math.isfinite(found[position].error):
+            sides = (np.stack(side.arrays).astype(np.float64) for side in pair)
+            r2 = outputs.r_squared(*(side - side.mean(-1, keepdims=True) for side in sides))
+            found[position] = found[position]._replace(r2=r2)
+    return found
 
 
 def _r2_by_output(

@@ -9,6 +9,7 @@ from profiler_cli.analysis.cost.rules import RULES
 from profiler_cli.graph.formats.onnx.corrections import CORRECTIONS
 from profiler_cli.graph.formats.tflite import shapes
 from profiler_cli.graph.ir.families import CUSTOM
+from profiler_cli.graph.ir.model import MPROF
 from profiler_cli.measure.inputs import random
 
 
@@ -17,6 +18,7 @@ def test_every_operator_in_a_table_exists():
     real = {(s.domain, s.name) for s in schemas}
     real |= {("tflite", name) for name in vars(schema.BuiltinOperator)}
     real |= {(CUSTOM, name) for name in (*shapes._RULES, "TransformTensorBilinear")}
+    real |= {(MPROF, "ExpertMatMul")}
     tables = [RULES, CORRECTIONS, weights._ARGUMENTS, weights._UNTRAINED, layers._PICKS_FROM]
     tables += [
         random._PASS_FIRST,

@@ -79,6 +79,7 @@ def hub(tmp_path):
             "no_proxy": "127.0.0.1",
         }
         variables |= {"HF_HOME": str(tmp_path / "home"), "HF_TOKEN": "", "HF_HUB_DISABLE_XET": "1"}
+        variables |= {"MPROF_OFFLINE": ""}
         server.run = lambda *words, code=0, **more: mprof(
             *words, code=code, env=os.environ | variables | more
         )

@@ -51,7 +51,7 @@ class Windows:
         )
 
 
-class Prediction(NamedTuple):
+class WindowPrediction(NamedTuple):
     """The scored tokens of one window."""
 
     tokens: Array
@@ -68,7 +68,7 @@ class Predictor(ABC):
     available: int | None = None
 
     @abstractmethod
-    def predictions(self, on_progress: OnFraction) -> Generator[Prediction, None, None]:
+    def predictions(self, on_progress: OnFraction) -> Generator[WindowPrediction, None, None]:
         """Yield each window's predictions, or raise DeviceError."""
 
 
@@ -98,7 +98,7 @@ class OnnxPredictor(Predictor):
         deployment, size = replace(deployment, workload=workload), 4 * self._length * vocabulary
         self._stream = InferenceStream(executor, deployment, scenario, size, _MAX_BYTES)
 
-    def predictions(self, on_progress: OnFraction) -> Generator[Prediction, None, None]:
+    def predictions(self, on_progress: OnFraction) -> Generator[WindowPrediction, None, None]:
         """A last window that is short is padded, which no earlier token can see."""
         kept = [np.full(file.shape, self._length) for file in self._others]  # logits to keep
         sets = ([np.resize(row, self._length), *kept] for row in self._rows)
@@ -108,7 +108,7 @@ class OnnxPredictor(Predictor):
                 scored = logits[self._first : len(row) - 1].astype(np.float32)
                 scored -= scored.max(axis=1, keepdims=True)
                 scored -= np.log(np.exp(scored).sum(axis=1, keepdims=True))
-                yield Prediction(row[self._first + 1 :], scored)
+                yield WindowPrediction(row[self._first + 1 :], scored)
         finally:
             outputs.close()
             self.report = self._stream.report
@@ -143,7 +143,7 @@ class LlamaPredictor(Predictor):
         if "tokens" in self.report.facts:
             raise self.windows.too_short(int(self.report.facts["tokens"]))
 
-    def predictions(self, on_progress: OnFraction) -> Generator[Prediction, None, None]:
+    def predictions(self, on_progress: OnFraction) -> Generator[WindowPrediction, None, None]:
         """Read the file of --save-all-logits, which has 16 bits for each log-probability."""
         with scratch_folder() as folder:
             self.run(folder, keeps_logits=True)
@@ -162,4 +162,4 @@ class LlamaPredictor(Predictor):
                         )
                     steps = stored["codes"][:, :vocabulary] * stored["scale"][:, None]
                     on_progress(done / count)
-                    yield Prediction(row[first + 1 :], steps + stored["floor"][:, None])
+                    yield WindowPrediction(row[first + 1 :], steps + stored["floor"][:, None])

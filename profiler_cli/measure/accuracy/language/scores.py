@@ -12,8 +12,8 @@ from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.measure.accuracy.language.predictions import (
     LlamaPredictor,
     OnFraction,
-    Prediction,
     Predictor,
+    WindowPrediction,
 )
 from profiler_cli.measure.accuracy.metrics.base import Score, proportion
 from profiler_cli.measure.inputs.random import Array
@@ -70,7 +70,7 @@ def _llama_perplexity(model: LlamaPredictor) -> Score:
     return Metric("perplexity", "lower", "number", (value / factor, value * factor)), value
 
 
-def _same_window(found: Prediction, expected: Prediction | None) -> Array:
+def _same_window(found: WindowPrediction, expected: WindowPrediction | None) -> Array:
     """Return the reference's log-probabilities, or raise InputError if its tokens are others."""
     is_alike = expected and expected.log_probabilities.shape == found.log_probabilities.shape
     if not (expected and is_alike and np.array_equal(expected.tokens, found.tokens)):
