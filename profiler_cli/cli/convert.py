@@ -28,8 +28,9 @@ def convert(source: str, destination: Path, output: Output, **options: Any) -> N
     """Convert or quantize a model, and verify that it still computes the same.
 
     SRC is a Keras file, a SavedModel's folder, a frozen graph, a .pt2 or TorchScript file, a
-    function that returns a PyTorch model, or an ONNX or TFLite file. A result outside --tolerance
-    or under --min-r2 is not written, and the exit code is 1.
+    function that returns a PyTorch model, hf:OWNER/REPO, a folder of Transformers or timm weights,
+    or an ONNX or TFLite file. A result outside --tolerance or under --min-r2 is not written, and
+    the exit code is 1.
 
     \b
     Examples:

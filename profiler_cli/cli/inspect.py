@@ -89,8 +89,8 @@ def _kind(word: str) -> str | None:
 def inspect(models: tuple[str, ...], output: Output, **options: Any) -> None:
     """Work out what a model costs, without running it.
 
-    MODEL is an ONNX or TFLite file, example:mobilenet, example:kws, or any source that
-    "mprof convert" takes.
+    MODEL is an ONNX, TFLite or GGUF file, hf:OWNER/REPO, example:mobilenet, example:kws, or any
+    source that "mprof convert" takes.
 
     \b
     Examples:

@@ -22,8 +22,8 @@ from profiler_cli.core.options.shared import ProfileArgs
 def profile(models: tuple[str, ...], output: Output, **options: Any) -> None:
     """Work out what a model costs, and time it.
 
-    MODEL is an ONNX or TFLite file, example:mobilenet, example:kws, or any source that
-    "mprof convert" takes.
+    MODEL is an ONNX, TFLite or GGUF file, hf:OWNER/REPO, example:mobilenet, example:kws, or any
+    source that "mprof convert" takes.
 
     \b
     Examples:
@@ -31,6 +31,7 @@ def profile(models: tuple[str, ...], output: Output, **options: Any) -> None:
       mprof profile model.onnx --device pixel6 --cores big
       mprof profile model.onnx --device gpu --device cpu
       mprof profile example:kws --device qemu-m4 --per-op
+      mprof profile decoder.onnx model.gguf --prompt 512 --generate 128
       mprof profile model.onnx --trace trace.json
       mprof profile a.onnx b.tflite --threads 1,2 -o results.json
       mprof profile detector.onnx --input image=frame.npy --interval 33ms

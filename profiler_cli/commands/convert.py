@@ -129,7 +129,8 @@ def convert(
 
     Args:
         source: A Keras file, a SavedModel, a frozen graph, a `.pt2` or TorchScript file,
-            `package.module:function` for PyTorch, or an ONNX or TFLite file.
+            `package.module:function` for PyTorch, `hf:OWNER/REPO`, a folder of Transformers or timm
+            weights, or an ONNX or TFLite file.
         output: The file to write. It is left alone if `conversion.proof.passed` is false.
 
     Returns:

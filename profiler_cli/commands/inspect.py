@@ -24,8 +24,9 @@ def inspect(
     """Work out what models cost. A model is run only to verify its conversion or rewrite.
 
     Args:
-        model: An ONNX or TFLite file, `example:mobilenet`, `example:kws`, any source of `convert`,
-            or a list of them. A MediaPipe bundle stands for each of its models.
+        model: An ONNX, TFLite or GGUF file, `hf:OWNER/REPO`, `example:mobilenet`, `example:kws`,
+            any source of `convert`, or a list of them. A MediaPipe bundle stands for each of its
+            models.
         on_progress: Called when a slow step starts.
 
     Returns:

@@ -77,9 +77,12 @@ class Decoder:
         for feed in call.replaced:
             binding.bind_output(feed.source, *self._memory)
         call.session.run_with_iobinding(binding)
-        outputs = binding.get_outputs()
-        for feed, value in zip(call.replaced, outputs[call.shared_count + 1 :], strict=True):
-            self._values[feed.name] = value
+        # Wrapping each shared buffer in a Python object would add 3% to a small model's token.
+        outputs = (
+            binding.get_outputs() if call.replaced else binding.get_outputs_as_ortvaluevector()
+        )
+        for position, feed in enumerate(call.replaced, call.shared_count + 1):
+            self._values[feed.name] = outputs[position]
         logits = outputs[call.shared_count].numpy()
         self.logits, self._past = logits.reshape(-1, logits.shape[-1]), total
         call.release(self._buffers)

@@ -1,14 +1,12 @@
 """`estimate` after `calibrate`, against `profile`. The peer is MACs over the best rate."""
 
-import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import profiler_cli
-from benchmarks import Row, models
-from profiler_cli.core.record import Result
+from benchmarks import Row, models, only_result
 
 _ONNX = "bvlc_alexnet densenet121 inception_v1 inception_v2 resnet50 shufflenet squeezenet vgg19"
 _ON_BOARDS = ("kws_int8", "resnet8_int8", "vww_int8", "ad01_int8")
@@ -40,8 +38,8 @@ def run_board(folder: Path) -> Iterator[Row]:
     file = folder / "board.yaml"
     profiler_cli.calibrate(file, device="qemu-m4")
     for name, path in _public(_ON_BOARDS).items():
-        estimate = _only(profiler_cli.estimate(path, device=file)).estimate
-        latency = _only(profiler_cli.profile(path, device="qemu-m4", runs=1)).latency
+        estimate = only_result(profiler_cli.estimate(path, device=file)).estimate
+        latency = only_result(profiler_cli.profile(path, device="qemu-m4", runs=1)).latency
         ours, counted = estimate and estimate.instructions, latency and latency.instructions
         error = (ours or 0) / (counted or 1) - 1
         yield Row(
@@ -56,7 +54,7 @@ def _against_profile(
     rounds = [{name: _measured_ms(path) for name, path in paths.items()} for _ in range(_ROUNDS)]
     errors, rates = [], []
     for name, path in paths.items():
-        result = _only(profiler_cli.estimate(path, device=file, **_options(path)))
+        result = only_result(profiler_cli.estimate(path, device=file, **_options(path)))
         assert result.estimate is not None
         assert result.static is not None
         ours, real = result.estimate, median(each[name] for each in rounds)
@@ -80,13 +78,8 @@ def _options(path: Path) -> dict[str, Any]:
 
 
 def _measured_ms(path: Path) -> float:
-    latency = _only(profiler_cli.profile(path, processes=1, energy=False, **_options(path))).latency
+    latency = only_result(
+        profiler_cli.profile(path, processes=1, energy=False, **_options(path))
+    ).latency
     assert latency is not None
     return latency.median_ms or latency.mean_ms
-
-
-def _only(record: profiler_cli.Record) -> Result:
-    (result,) = record.results
-    if result.error:
-        sys.exit(result.error)
-    return result

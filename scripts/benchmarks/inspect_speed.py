@@ -31,7 +31,7 @@ def run(folder: Path) -> Iterator[Row]:
 
     large = models.dense_stack(folder / "large.onnx", layers=64, width=2048)
     yield _race("1 GiB model", _ours(large), _peer(large), speed_up=10)
-    ours, peer = (_peak_mb(command) for command in (_ours(large), _peer(large)))
+    ours, peer = (peak_mb(command) for command in (_ours(large), _peer(large)))
     yield Row(
         "1 GiB model, peak memory",
         f"{ours:.0f} MB",
@@ -44,7 +44,7 @@ def run(folder: Path) -> Iterator[Row]:
 
     short, long = (models.dense_stack(folder / f"{n}.onnx", n // 2, 8) for n in (20_000, 200_000))
     yield _race("Chain of 20,000 nodes", _ours(short), _peer(short), speed_up=5, rounds=3)
-    base, tenfold = _times([_ours(short), _ours(long)], rounds=3)
+    base, tenfold = times([_ours(short), _ours(long)], rounds=3)
     growth = f"{tenfold / base:.1f}x the time of 20,000"
     yield Row(
         "Chain of 200,000 nodes",
@@ -71,14 +71,15 @@ def _peer(model: Path, *inputs: str) -> list[str]:
 
 
 def _race(case: str, ours: list[str], peer: list[str], speed_up: float, rounds: int = 7) -> Row:
-    our_s, peer_s = _times([ours, peer], rounds)
+    our_s, peer_s = times([ours, peer], rounds)
     target = f"{speed_up:g}x faster" if speed_up > 1 else f"{1 / speed_up:g}x slower at most"
     ratio = peer_s / our_s
     result = f"{ratio:.1f}x faster" if ratio >= 1 else f"{1 / ratio:.1f}x slower"
     return Row(case, f"{our_s:.2f} s", f"{peer_s:.2f} s", result, target, ratio >= speed_up)
 
 
-def _times(commands: Sequence[list[str]], rounds: int) -> list[float]:
+def times(commands: Sequence[list[str]], rounds: int) -> list[float]:
+    """Return the median seconds of each command. They take turns."""
     seconds: list[list[float]] = [[] for _ in commands]
     for _ in range(rounds):
         for command, samples in zip(commands, seconds, strict=True):
@@ -90,5 +91,6 @@ def _times(commands: Sequence[list[str]], rounds: int) -> list[float]:
     return [median(samples) for samples in seconds]
 
 
-def _peak_mb(command: list[str]) -> float:
+def peak_mb(command: list[str]) -> float:
+    """Return a command's peak memory."""
     return int(subprocess.check_output([sys.executable, "-c", _PEAK, *command])) / 1e6

@@ -34,6 +34,12 @@ _PICKS_FROM = operator_table(
     ((1,), operator_keys(tflite="EMBEDDING_LOOKUP")),
     ((2, 3, 4), operator_keys(ort="EmbedLayerNormalization QEmbedLayerNormalization")),
 )
+#: The tables of sines and cosines, of which an operator reads one row for each token.
+_ROTARY_TABLES = operator_table(
+    ((7, 8), operator_keys(ort="GroupQueryAttention")),
+    ((2, 3), operator_keys(ort="RotaryEmbedding")),
+    ((1, 2), operator_keys("RotaryEmbedding")),
+)
 _METRICS = ("macs", "flops", "bytes_read", "bytes_written")
 
 
@@ -52,7 +58,12 @@ def bytes_read(node: Node, weights: Weights) -> int | None:
     for position, tensor in enumerate(node.inputs):
         if tensor and not (tensor.role is Role.CONSTANT and is_argument(node, position)):
             whole = weights.stored_bytes(tensor)
-            sizes[tensor] = _gathered(whole, tensor, node.output()) if position in picked else whole
+            if position in picked:
+                sizes[tensor] = _gathered(whole, tensor, node.output())
+            elif position in _ROTARY_TABLES.get(node.key, ()):
+                sizes[tensor] = _rows_for_tokens(whole, tensor, node.input(0))
+            else:
+                sizes[tensor] = whole
     return total(sizes.values())
 
 
@@ -82,6 +93,13 @@ def _gathered(whole: int | None, table: Tensor, picked: Tensor) -> int | None:
     if whole is None or not table.size:
         return packed_bytes(picked.size, table.dtype)
     return min(whole, -(-whole * picked.size // table.size))
+
+
+def _rows_for_tokens(whole: int | None, table: Tensor, tokens: Tensor) -> int | None:
+    """`tokens` is batch x tokens x width, or batch x heads x tokens x width."""
+    if whole is None or not is_complete(tokens.shape) or len(table.dims) != 2:
+        return whole
+    return min(whole, whole // max(table.dims[0], 1) * tokens.dims[0] * tokens.dims[-2])
 
 
 @dataclass(frozen=True, slots=True)

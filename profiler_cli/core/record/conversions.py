@@ -14,8 +14,8 @@ class Original:
     path: str
     """The file, the folder or the function, as it was named."""
     format: str
-    """`onnx`, `tflite`, `keras`, `saved_model`, `graph_def`, `pt2`, `torchscript`, `pickle` or
-    `function`."""
+    """`onnx`, `tflite`, `keras`, `saved_model`, `graph_def`, `pt2`, `torchscript`, `pickle`,
+    `function`, or `pretrained` for a Transformers or timm model's weights."""
     sha256: str
     """The file's hash. For several files, or a function's code, the hash of all their hashes."""
     file_bytes: int | None

@@ -136,3 +136,10 @@ def test_a_layer_reads_its_inputs_and_weights_and_writes_its_outputs():
     assert (static.bytes_read, static.bytes_written) == ((12 + 20) * 4, 15 * 4)
     assert static.working_set_bytes == 188
     assert static.flops_per_byte == 120 / 188
+
+
+def test_a_rotary_embedding_reads_one_row_of_each_table_for_each_token():
+    table = np.ones((1000, 4), np.float32)
+    inputs = [(1, 3, 16), np.arange(3)[None], table, table]
+    static = inspected(one_node("com.microsoft.RotaryEmbedding", inputs)).static
+    assert static.bytes_read == 3 * 16 * 4 + 2 * 3 * 4 * 4

@@ -21,6 +21,7 @@ def test_every_operator_in_a_table_exists():
     real |= {(MPROF, "ExpertMatMul")}
     tables = [RULES, CORRECTIONS, weights._ARGUMENTS, weights._UNTRAINED, layers._PICKS_FROM]
     tables += [
+        layers._ROTARY_TABLES,
         random._PASS_FIRST,
         random._PASS_ANY,
         random._LOOKUPS,
