@@ -212,8 +212,12 @@ def from_calibrations(
     calibrations: Sequence[Calibration],
     sheet: DataSheet | None,
     threads: int,
+    is_borrowed: bool = False,
 ) -> Prediction:
-    """Apply rates that share a thread count. For another count, the sheet says how time scales."""
+    """Apply rates that share a thread count. For another count, the sheet says how time scales.
+
+    With `is_borrowed`, the rates are another runtime's or type's, and no kernel is like theirs.
+    """
     rows = from_sheet(kernels, sheet, threads).rows
     as_calibrated = list(rows)
     if calibrations[0].threads != threads:
@@ -222,6 +226,7 @@ def from_calibrations(
     for counts in count_terms(kernels):
         place = places[id(counts.kernel)]
         row, (ms, error, is_outside) = rows[place], _calibrated(counts, calibrations)
+        is_outside |= is_borrowed
         if before_ms := as_calibrated[place].expected_ms:
             ms *= (row.expected_ms or 0) / before_ms
         spread = (1 + error) * (_EXTRAPOLATION_ERROR if is_outside else 1)

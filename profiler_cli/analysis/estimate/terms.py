@@ -8,7 +8,7 @@ tap          an input element in a window, or in a row of a product
 output       an output element
 row          an output pixel, a row along the last axis, or a run that a transposition keeps whole
 weight       a byte of weights
-cold_weight  a byte of weights that the cache no longer holds
+cold_weight  a byte of weights, or of a decoder's keys and values, that the cache no longer holds
 spilled      a byte of activations that the cache cannot hold
 repacked     an element that is moved into or out of blocks of channels
 inference    a call into the runtime
@@ -77,19 +77,19 @@ class Counts:
     def with_caches(self, caches: Caches) -> dict[str, float]:
         """Return all the amounts. A cache is taken to hold a random part of what is in use."""
         kernel = self.kernel
-        moved = kernel.traffic_bytes - kernel.weight_bytes
+        moved, kept = kernel.traffic_bytes - kernel.weight_bytes, _kept_bytes(kernel)
         cold = max(0, 1 - caches.weights_bytes / max(1, self.footprint_bytes))
         # In the other kinds, arithmetic hides the wait for memory.
         waits = not self.amounts["mac"] or self.kind in ("depthwise", "pointwise")
         spilled = max(0, moved - kernel.repeats * caches.activations_bytes) if waits else 0
-        return {**self.amounts, "cold_weight": cold * kernel.weight_bytes, "spilled": spilled}
+        return {**self.amounts, "cold_weight": cold * kept, "spilled": spilled}
 
 
 def count_terms(kernels: Sequence[Kernel]) -> list[Counts]:
     """Count the kernels that take time, and whose work is known."""
     timed = [kernel for kernel in kernels if kernel.is_known and kernel.family != "view"]
     largest = max(((each.bytes_written or 0) // each.repeats for each in timed), default=0)
-    footprint = 2 * largest + sum(each.weight_bytes // each.repeats for each in timed)
+    footprint = 2 * largest + sum(_kept_bytes(each) // each.repeats for each in timed)
     counts: list[Counts] = []
     layouts, pending = _Layouts(), 0
     for kernel in kernels:
@@ -103,6 +103,17 @@ def count_terms(kernels: Sequence[Kernel]) -> list[Counts]:
     return counts
 
 
+def _decodes(kernel: Kernel) -> bool:
+    """Return whether a kernel is attention for one token, which reads its whole cache once."""
+    shape = kernel.lead.node.input(0).shape if kernel.family == "attention" else None
+    return shape is not None and shape[-2:-1] == (1,)
+
+
+def _kept_bytes(kernel: Kernel) -> int:
+    """Return the bytes that a kernel reads which stay from one inference to the next."""
+    return (kernel.bytes_read or 0) if _decodes(kernel) else kernel.weight_bytes
+
+
 def _kind(kernel: Kernel) -> tuple[str, bool]:
     node, op, family = kernel.lead.node, kernel.op.lower(), kernel.family
     if kernel.product:
@@ -110,7 +121,7 @@ def _kind(kernel: Kernel) -> tuple[str, bool]:
         is_plain = len(kernel.product.window) in (0, 2) and not is_mixed
         return _kind_of_product(kernel, kernel.product), is_plain
     if kernel.macs:
-        return "vector" if family == "recurrent" else "matrix", False
+        return "vector" if family == "recurrent" or _decodes(kernel) else "matrix", False
     if family in ("pooling", "reduction"):
         is_whole = family == "reduction" or "global" in op
         is_plain = any(word in op for word in ("pool", "mean", "sum", "reducemax"))

@@ -105,7 +105,8 @@ def _estimate_inference(
 def _predict(kernels: Sequence[Kernel], source: EstimateSource, dtype: str | None) -> Prediction:
     kernels = [retyped(kernel, dtype) for kernel in kernels] if dtype else kernels
     if source.calibrations:
-        return from_calibrations(kernels, source.calibrations, source.sheet, source.threads or 1)
+        rates, threads = source.calibrations, source.threads or 1
+        return from_calibrations(kernels, rates, source.sheet, threads, source.is_borrowed)
     return from_sheet(kernels, source.sheet, source.threads)
 
 
@@ -141,11 +142,11 @@ def _with_target(
     hardware = device.entry.hardware or Hardware()
     target = Target(
         device=device.name,
-        runtime=calibration.runtime if calibration else None,
+        runtime=calibration.runtime if calibration and not source.is_borrowed else None,
         accelerator=source.accelerator,
         threads=source.threads,
         batch=loaded.batch,
-        runtime_version=calibration.version if calibration else None,
+        runtime_version=calibration.version if calibration and not source.is_borrowed else None,
         processor=calibration.processor if calibration else hardware.soc,
         cores=calibration.cores if calibration else None,
         precision=dtype,

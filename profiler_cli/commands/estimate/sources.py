@@ -38,6 +38,8 @@ class EstimateSource:
     #: One for each type, all with one thread count.
     calibrations: Sequence[Calibration] = ()
     notes: tuple[str, ...] = ()
+    #: Whether the calibrations are those of another runtime or type.
+    is_borrowed: bool = False
 
 
 def load_device_files(names: Sequence[str]) -> list[NamedDeviceFile]:
@@ -89,6 +91,16 @@ def choose_source(
         return _calibrated(name, matching, sheet, threads)
     done = listing(dict.fromkeys(f"{c.dtype} {c.format} on {c.runtime}" for c in on_processor))
     lack = f"{name} is calibrated only for {done}"
+    floats = [c for c in on_processor if c.dtype == "float32"]
+    if loaded.decoder and floats and not by_sheet:
+        # Decoding waits for main memory. A calibration has timed that, and its peaks are a cache's.
+        first = max(floats, key=lambda c: c.format == "onnx")
+        alike = [
+            c for c in floats if (c.runtime, c.accelerator) == (first.runtime, first.accelerator)
+        ]
+        found = _calibrated(name, alike, sheet, threads)
+        note = f"{lack}, so this estimate uses the rates of float32 on {first.runtime}."
+        return replace(found, notes=(note, *found.notes), is_borrowed=True)
     if sheet is None:
         raise InputError(f"{lack}, and has no data sheet.")
     cause = "--precision and --training use no calibration" if by_sheet else lack

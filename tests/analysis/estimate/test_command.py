@@ -11,6 +11,7 @@ import profiler_cli
 from profiler_cli.report.document import View
 from profiler_cli.report.formats import FORMATS, render
 from tests.support.command import QUICK, mprof, refusal, results
+from tests.support.language_models import gguf_model
 from tests.support.onnx_models import save
 
 SHEET = """performance:
@@ -292,3 +293,22 @@ def test_an_estimate_for_a_board_passes_activations_and_never_ram():
         "example:kws", device="nucleo-f401re", budgets=budgets
     ).results
     assert [verdict.passed for verdict in result.budgets] == [True, False]
+
+
+VECTOR = """    vector:
+      ns: {call: 0, mac: 0, output: 0, cold_weight: 1000}
+      work: [1000, 2000000]
+      error: 10%
+"""
+
+
+def test_a_decoder_of_another_runtime_waits_for_memory_as_the_calibration_did():
+    rates = CALIBRATION.replace("weights: 16 MiB", "weights: 0 KiB") + VECTOR + SHEET
+    short, long = (
+        estimated(rates, gguf_model(), batch=None, prompt=prompt, generate=2) for prompt in (8, 108)
+    )
+    # 100 more tokens of 256 bytes, at 1 us a byte.
+    assert long.estimate.expected_ms - short.estimate.expected_ms == pytest.approx(25.6, rel=0.01)
+    assert (long.estimate.basis, long.target.runtime) == ("calibration", None)
+    assert all(row.extrapolated for row in long.estimate.layers if row.expected_ms)
+    assert any("uses the rates of float32 on onnxruntime" in each for each in long.warnings)
