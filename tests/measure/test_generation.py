@@ -92,7 +92,7 @@ def test_the_defaults_stay_within_the_limit_that_the_graph_shows(style, limit):
 
 def test_a_config_gives_the_limit_only_if_it_is_this_models():
     model = lm.decoder()
-    for vocabulary, limit in ((lm.VOCABULARY, 64), (999, 96)):
+    for vocabulary, limit in ((lm.VOCABULARY, 64), (f"{lm.VOCABULARY}.0", 64), (999, 96)):
         config = {"vocab_size": vocabulary, "max_position_embeddings": 64}
         Path("config.json").write_text(json.dumps(config))
         assert profiler_cli.inspect(model).results[0].decoder.max_context == limit

@@ -1,11 +1,14 @@
 """The files of an exported model: which is the model, and which belong with it."""
 
+import contextlib
 import json
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
+
+import msgspec
 
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.file_guard import note_inputs
@@ -105,7 +108,10 @@ def read_config(model: Path, vocabulary: int) -> ExportConfig:
         found = read_json(path) if (path := find_beside(model, name)) else {}
         for section in (found, found.get("text_config"), found.get("model")):
             settings |= section if isinstance(section, dict) else {}
-    numbers = {key: value for key, value in settings.items() if type(value) is int and value >= 0}
+    numbers = {}
+    for key, value in settings.items():
+        with contextlib.suppress(msgspec.ValidationError):
+            numbers[key] = msgspec.convert(value, Annotated[int, msgspec.Meta(ge=0)], strict=False)
     if numbers.get("vocab_size") != vocabulary:
         return ExportConfig()
     # T5's n_positions is the length that it was trained on, and no limit.
