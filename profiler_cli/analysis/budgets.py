@@ -94,6 +94,7 @@ _PARSERS: dict[Unit, Callable[[str], float]] = {
     "bytes": units.parse_bytes,
     "count": units.parse_count,
     "per_s": _parse_rate,
+    "tokens_per_s": _parse_rate,
     "fraction": _parse_fraction,
     "db": lambda text: _parse_signed(re.sub(r"\s*db$", "", text, flags=re.I)),
     "number": units.parse_number,

@@ -28,7 +28,7 @@ class MetricSpec(NamedTuple):
     @property
     def is_speed(self) -> bool:
         """Whether the metric is a time or a rate."""
-        return self.unit in ("ms", "per_s")
+        return self.unit in ("ms", "per_s", "tokens_per_s")
 
     @property
     def field(self) -> str:
@@ -60,7 +60,7 @@ def score_metric(name: str, unit: Unit = "number", higher_is_better: bool = True
 
 def _speed(title: str, path: str, unit: Unit = "ms", **advice: str) -> MetricSpec:
     caveats = "defaults", "generated", "unmeasured"
-    return MetricSpec(title, unit, [path], "timing", caveats, unit == "per_s", False, **advice)
+    return MetricSpec(title, unit, [path], "timing", caveats, "per_s" in unit, False, **advice)
 
 
 def _count(title: str, field: str, unit: Unit = "count") -> MetricSpec:
@@ -70,7 +70,7 @@ def _count(title: str, field: str, unit: Unit = "count") -> MetricSpec:
 _COUNTED = ("partial", "defaults")
 _COCO = ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large")
 _NO_MEDIAN = "This runner prints no median. Use latency.mean."
-_NO_P99 = "A 99th percentile needs 1,000 samples. Raise --runs."
+_NO_P99 = "A 99th percentile needs 1,000 samples. Raise --runs. A vendor's program gives none."
 _NO_GENERATION = "Only a decoder generates, and only without --dim, --shape and --batch."
 _NO_CACHE = f"{_NO_GENERATION} Some kinds of cache cannot be counted."
 _NO_AUDIO = "Say how much audio a call stands for, with --audio or --sample-rate."
@@ -91,10 +91,10 @@ METRICS = {
     "throughput": _speed("Throughput", "latency.throughput_per_s", "per_s"),
     "ttft": _speed("First token", "generation.ttft_ms", if_unknown=_NO_GENERATION),
     "prefill": _speed(
-        "Prefill", "generation.prefill_tokens_per_s", "per_s", if_unknown=_NO_GENERATION
+        "Prefill", "generation.prefill_tokens_per_s", "tokens_per_s", if_unknown=_NO_GENERATION
     ),
     "decode": _speed(
-        "Decode", "generation.decode_tokens_per_s", "per_s", if_unknown=_NO_GENERATION
+        "Decode", "generation.decode_tokens_per_s", "tokens_per_s", if_unknown=_NO_GENERATION
     ),
     "rtf": _speed("Real-time factor", "latency.real_time_factor", "number", if_unknown=_NO_AUDIO),
     "step": _speed("Step", "training.step_ms", if_unknown=_NO_STEP),

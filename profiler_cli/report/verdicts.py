@@ -240,7 +240,7 @@ def format_value(value: float, unit: Unit, exact: bool = False) -> str:
     if unit in ("fraction", "number", "db"):
         return f"{value:.6g}" if unit != "db" else f"{value:.4g} dB"
     number = f"{value:,g}" if float(f"{value:.3g}") == value < 1e6 else format_number(value)
-    return f"{number} {'ms' if unit == 'ms' else 'items/s'}"
+    return f"{number} " + {"ms": "ms", "per_s": "items/s", "tokens_per_s": "tokens/s"}[unit]
 
 
 def _percent(fraction: float) -> str:

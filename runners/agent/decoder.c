@@ -10,6 +10,7 @@ typedef enum {
     ZEROS,
     MASK,
     PADDED_MASK,
+    SHIFTED_MASK,
     PAST,
     TOTAL,
     LAST,
@@ -23,8 +24,8 @@ typedef enum {
 } Role;
 
 static const char *const role_names[] = {
-    "tokens", "positions", "zeros", "mask",    "padded_mask", "past",  "total",
-    "last",   "has_past",  "fixed", "encoded", "shared",      "cache", "cross",
+    "tokens", "positions", "zeros", "mask",    "padded_mask", "shifted_mask", "past",  "total",
+    "last",   "has_past",  "fixed", "encoded", "shared",      "cache",        "cross",
 };
 
 // An input of the decoder, with its value now and at the mark.
@@ -174,7 +175,8 @@ void decoder_encode(void) {
     free(names);
 }
 
-static int64_t element(Role role, const int64_t *tokens, int64_t index, int64_t total) {
+static int64_t element(Role role, const int64_t *tokens, int64_t index, int64_t size,
+                       int64_t total) {
     switch (role) {
     case TOKENS:
         return tokens[index];
@@ -183,6 +185,8 @@ static int64_t element(Role role, const int64_t *tokens, int64_t index, int64_t 
     case MASK:
     case PADDED_MASK:
         return index < total;
+    case SHIFTED_MASK:
+        return index >= size - total;
     case PAST:
         return past;
     case TOTAL:
@@ -206,7 +210,7 @@ static Handle computed(Slot *slot, const int64_t *tokens, int64_t count) {
     size_t bytes = tensor->type->bytes, size = element_count(tensor);
     bool is_float = tensor->type == type_named("float32");
     for (size_t i = 0; i < size; i++) {
-        int64_t number = element(slot->role, tokens, (int64_t)i, past + count);
+        int64_t number = element(slot->role, tokens, (int64_t)i, (int64_t)size, past + count);
         if (is_float)
             ((float *)data)[i] = (float)number;
         else

@@ -16,7 +16,8 @@ import numpy as np
 from .job import Job, RejectedError, Reply, UntrustedError, root_cause
 
 _OPSET = 18
-_CHECKED_TOKENS = 32
+_TOKENIZER = "tokenizer.json"
+_MIN_CHECKED_TOKENS, _CHECKED_TOKENS = 8, 32
 #: Optimum's own limit of 1e-5 is under the rounding of an ordinary transformer.
 _MAX_ERROR = 1e-3
 #: The least R2 between the export's logits and the source's, in float and in int4.
@@ -27,6 +28,7 @@ def with_model_builder(job: Job) -> Reply:
     """Export a causal language model. If the builder does not know it, write nothing."""
     os.environ["HF_HUB_OFFLINE"] = "1"
     import onnxruntime_genai
+    from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
     from onnxruntime_genai.models import builder
 
     precision, options = job.quantize or "fp32", ["hf_token=false", f"hf_remote={job.trust}"]
@@ -34,15 +36,18 @@ def with_model_builder(job: Job) -> Reply:
     try:
         with _guarding_code():
             builder.create_model(*arguments, **builder.parse_extra_options(*arguments, options))
-    except NotImplementedError:
+        r2 = _logits_r2(job)
+    except (NotImplementedError, InvalidArgument):  # its attention takes only some head sizes
         shutil.rmtree(job.output, ignore_errors=True)
         return Reply()
-    r2 = _logits_r2(job)
     if not r2 >= _MIN_R2[precision]:
         raise RejectedError(
             f"its {precision} export does not compute the same: the logits have an R2 of {r2:.4f} "
             "against those of Transformers. Export it yourself, and name that file."
         )
+    # Transformers 5 saves its own idea of the tokenizer, which for SmolLM2 splits digits otherwise.
+    if Path(job.source, _TOKENIZER).exists():
+        shutil.copyfile(Path(job.source, _TOKENIZER), Path(job.output, _TOKENIZER))
     return Reply({"onnxruntime-genai": onnxruntime_genai.__version__} | _versions("transformers"))
 
 
@@ -56,6 +61,9 @@ def _logits_r2(job: Job) -> float:
     text = "The quick brown fox jumps over the lazy dog, and then it runs back into the forest."
     ids = np.array([AutoTokenizer.from_pretrained(job.source, **options)(text).input_ids])
     ids = ids[:, :_CHECKED_TOKENS]
+    if ids.size < _MIN_CHECKED_TOKENS:  # Transformers makes up an empty tokenizer if there is none
+        Path(job.output, _TOKENIZER).unlink(missing_ok=True)
+        ids = np.arange(1, _MIN_CHECKED_TOKENS + 1)[None]
     with torch.no_grad():
         model = AutoModelForCausalLM.from_pretrained(job.source, dtype=torch.float32, **options)
         expected = model(torch.from_numpy(ids)).logits.log_softmax(-1).numpy()

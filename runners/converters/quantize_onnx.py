@@ -30,7 +30,13 @@ def convert(job: Job) -> Reply:
     if job.quantize == "fp16":
         from onnxruntime.transformers import float16, onnx_model
 
-        model = float16.convert_float_to_float16(onnx.load(path), keep_io_types=True)
+        try:
+            model = float16.convert_float_to_float16(onnx.load(path), keep_io_types=True)
+        except AssertionError as error:
+            raise RejectedError(
+                "onnxruntime's fp16 converter rejects a weight's name that two branches share, as "
+                "in a merged decoder. Try --quantize dynamic or int4."
+            ) from error
         onnx_model.OnnxModel(model).topological_sort()
         onnx.save(model, job.output)
     elif job.quantize == "int4":

@@ -152,6 +152,8 @@ def _computed(feed: Feed, tokens: Array, past: int, total: int) -> Array:
             values = np.ones(total, feed.dtype)
         case "padded_mask":
             values = np.arange(feed.shape[-1]) < total
+        case "shifted_mask":
+            values = np.arange(feed.shape[-1]) >= feed.shape[-1] - total
         case _:
             number = {"past": past, "total": total, "last": total - 1, "has_past": past > 0}
             return np.full(feed.shape, number[feed.role], feed.dtype)

@@ -57,6 +57,12 @@ def test_each_process_times_the_prompt_and_then_the_tokens_after_it(where):
     assert 5 << 20 < result.footprint.peak_rss_bytes < 200 << 20
 
 
+def logged(command, last_line):
+    """Run llama-perplexity until it prints its last line, which it loses on a busy machine."""
+    runs = (subprocess.run(command, capture_output=True, text=True) for _ in range(20))
+    return next(log for done in runs if last_line in (log := done.stdout + done.stderr))
+
+
 def write_text():
     Path("text.txt").write_text("It's a \\n text, with $ and more. " * 12)
 
@@ -74,7 +80,7 @@ def test_the_perplexity_is_llama_perplexitys(where, llama_cpp):
         "64",
         "--no-escape",
     ]
-    log = subprocess.run(bare, capture_output=True, text=True).stderr
+    log = logged(bare, "Final estimate")
     (result,) = profiler_cli.evaluate(model, "text.txt", context=64, **where).results
     expected = float(re.search(r"PPL = ([\d.]+)", log)[1])
     assert result.quality["perplexity"] == pytest.approx(expected, rel=1e-3)
@@ -86,9 +92,9 @@ def test_the_kl_divergence_is_llama_perplexitys(where, llama_cpp):
     model, reference = gguf_model(), gguf_model("reference.gguf", seed=1)
     common = [llama_cpp / "llama-perplexity", "-c", "64", "--kl-divergence-base", "base.bin"]
     subprocess.run([*common, "-m", reference, "-f", "text.txt", "--no-escape"], capture_output=True)
-    done = subprocess.run([*common, "-m", model, "--kl-divergence"], capture_output=True, text=True)
+    log = logged([*common, "-m", model, "--kl-divergence"], "Same top p:")
     record = profiler_cli.evaluate(model, "text.txt", context=64, reference=reference, **where)
-    quality, log = record.results[0].quality, done.stdout + done.stderr
+    quality = record.results[0].quality
     assert quality["kl"] == pytest.approx(
         float(re.search(r"Mean +KLD: +([\d.]+)", log)[1]), rel=0.01
     )

@@ -9,6 +9,7 @@ import pytest
 import profiler_cli
 from benchmarks.gguf_files import sparse_llama
 from profiler_cli import InputError
+from tests.support.command import refusal
 from tests.support.language_models import gguf_model
 
 ATTENTION, DENSE, HEAD = 2 * 64 * 64 + 2 * 32 * 64, 3 * 96 * 64, 259 * 64
@@ -126,5 +127,19 @@ def test_an_oversized_header_is_rejected(place, message):
 
 
 def test_a_gguf_file_is_not_converted():
-    with pytest.raises(InputError, match=r"runs on llama\.cpp as it is"):
+    with pytest.raises(InputError, match="cannot be converted or quantized"):
         profiler_cli.inspect(gguf_model(), quantize="int8")
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("evaluate model.gguf --data data.npz", "is scored on a text"),
+        ("inspect model.gguf --batch 2", "one sequence of its own random tokens"),
+        ("memory model.gguf", "takes ONNX or TFLite"),
+    ],
+)
+def test_what_does_not_apply_to_gguf_is_rejected(command, message):
+    gguf_model()
+    np.savez("data.npz", x=np.ones((3, 4), np.float32), y=[0, 1, 2])
+    assert message in refusal(*command.split())

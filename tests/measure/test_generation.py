@@ -5,6 +5,7 @@ from pathlib import Path
 from statistics import fmean
 
 import numpy as np
+import onnx
 import pytest
 
 import profiler_cli
@@ -25,7 +26,7 @@ def generate(model, **options):
 
 
 def name_of_tokens(style):
-    return {"unnamed": "words", "fixed": "token"}.get(style, "input_ids")
+    return {"unnamed": "words", "fixed": "token", "shifted": "token"}.get(style, "input_ids")
 
 
 @pytest.fixture(params=["cpu", "pixel6"])
@@ -44,7 +45,9 @@ def test_the_tokens_are_those_of_a_loop_with_no_cache(style, device):
     assert result.generation.tokens == lm.greedy(PROMPT, 20)
     assert len(set(result.generation.tokens)) > 5
     assert result.static.kv_bytes_per_token == lm.BYTES_PER_TOKEN
-    assert result.decoder.cache == {"shared": "shared", "fixed": "fixed"}.get(style, "growing")
+    assert result.decoder.cache == {"shared": "shared", "fixed": "fixed", "shifted": "fixed"}.get(
+        style, "growing"
+    )
 
 
 @pytest.mark.parametrize("style", ["optimum", "shared", "fixed"])
@@ -313,7 +316,8 @@ def test_an_offset_in_all_of_a_tokens_logits_is_no_damage():
 
 @pytest.mark.parametrize("style", lm.STYLES)
 def test_a_quantized_decoder_is_verified_and_generates(style):
-    result = generate(lm.decoder(style), quantize="dynamic", prompt=4, generate=4)
+    prompt = {name_of_tokens(style): np.array([PROMPT])}
+    result = generate(lm.decoder(style), quantize="dynamic", inputs=prompt, generate=4)
     assert result.conversion.proof.r2 > 0.9
 
 
@@ -333,3 +337,18 @@ def test_a_labs_worker_generates_with_an_encoder(start_lab):
     remote = generate(folder, scheduler=lab.address, **options)
     assert remote.target.host == "a"
     assert remote.generation.tokens == generate(folder, **options).generation.tokens
+
+
+def test_a_mask_that_fits_no_known_layout_of_the_cache_is_rejected():
+    model = lm.decoder("fixed", edit=lambda text: text.replace("int64[1,40]", "int64[1,1]"))
+    with pytest.raises(InputError, match="cannot tell which positions hold tokens"):
+        profiler_cli.profile(model)
+
+
+def test_an_encoders_own_input_survives_quantizing():
+    folder = lm.encoder_decoder("export", is_merged=True)
+    encoder = onnx.load(f"{folder}/encoder_model.onnx")
+    encoder.graph.input[0].name = encoder.graph.node[0].input[1] = "features"
+    onnx.save(encoder, f"{folder}/encoder_model.onnx")
+    result = generate(folder, quantize="dynamic", inputs={"features": np.array([PROMPT])})
+    assert result.method.generated_inputs == ()

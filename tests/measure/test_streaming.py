@@ -1,5 +1,7 @@
 """Feeding state back, and the real-time factor."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -125,3 +127,16 @@ def test_audio_whose_length_only_a_run_shows_is_counted(device):
         audio = Compress <axis = 1> (x, flat) }""")
     record = profiler_cli.profile(model, sample_rate=16000, device=device, **QUICK)
     assert record.results[0].latency.audio_ms == 500
+
+
+@pytest.mark.parametrize(
+    ("value", "carried"),
+    [
+        ("[stateN=state]", [{"stateN": "state"}]),
+        ("[none, [stateN=state]]", [{}, {"stateN": "state"}]),
+        ("[default, none]", [{"stateN": "state"}, {}]),
+    ],
+)
+def test_a_sweep_carries_pairs_in_each_point_or_as_an_axis(value, carried):
+    Path("sweep.yaml").write_text(f"models: [{accumulator()}]\ncarry: {value}\nruns: 1\nwarmup: 0")
+    assert [r.model.carry for r in profiler_cli.sweep("sweep.yaml", "out").results] == carried

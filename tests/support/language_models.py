@@ -146,6 +146,19 @@ STYLES = {
         => (float[] d, float[] c, float[] out) {{
         {_FROM_CACHE.format(past="a", ids="words")}
         {_body("words", "counted", "ab", "cd", _UNMASKED, "out = MatMul(y, head)")} }}""",
+    # It takes one token, and drops the oldest of 39 slots, so the tokens lie at the end.
+    "shifted": f"""g (int64[1,1] token, int64[1,1] pos, int64[1,40] attention_mask,
+        float[1,1,39,16] k_cache, float[1,1,39,16] v_cache)
+        => (float[] logits, float[] k_cache_out, float[] v_cache_out) {{
+        {_EMBED.format(ids="token", positions="pos")}
+        all_k = Concat <axis = 2> (k_cache, k4)
+        all_v = Concat <axis = 2> (v_cache, v4)
+        end = Constant <value = int64[1] {{40}}> ()
+        k_cache_out = Slice(all_k, second, end, third)
+        v_cache_out = Slice(all_v, second, end, third)
+        {_ATTEND.format(keys="all_k", values="all_v", positions="pos",
+                        visibility="allowed = Cast <to = 9> (attention_mask)")}
+        logits = MatMul(y, head) }}""",
     # It takes one token, and writes it into a buffer of 40.
     "fixed": f"""g (int64[1,1] token, int64[1,1] pos, int64[1,40] attention_mask,
         float[1,1,40,16] k_cache, float[1,1,40,16] v_cache)

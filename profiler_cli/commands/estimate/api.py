@@ -278,7 +278,7 @@ class Estimator:
         cores = format_cores(target.cores) if target.cores else None
         backend = replace(backend, names_accelerator=True, cores=cores)
         threads = (target.threads,) if target.threads else ()
-        method = replace(request.method, per_op=True, energy=False)
+        method = replace(request.method, per_op=loaded.model.format != "gguf", energy=False)
         request = replace(request, backends=(backend,), threads=threads, method=method)
         jobs = plan_jobs([loaded], [executor], request)
         ((_, measured),) = profile_all(jobs, request, self.on_progress)

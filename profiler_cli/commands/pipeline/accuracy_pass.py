@@ -77,6 +77,10 @@ class Evaluator:
 
     def check(self, job: Job) -> None:
         """Raise InputError if the data does not suit a model."""
+        for each in filter(None, (job, self.reference)):
+            if each.loaded.model.format == "gguf":
+                with about(each.loaded.file.name):
+                    raise InputError("a GGUF file is scored on a text. Give --data FILE.txt.")
         for side, other in ((job, self.reference), (self.reference, job)):
             if side:
                 with about(side.loaded.file.name), self._under_test(side, other) as model:
@@ -156,7 +160,7 @@ class Evaluator:
         if carries and (loaded.batch > 1 or self.dataset.count < self.dataset.available):
             raise InputError(
                 "it carries its state from item to item, so it needs every item in order. Leave "
-                "--limit and --batch out, or add --carry none."
+                "--limit and --batch out, or put each item's state in the data."
             )
         carried = {carry.input for carry in carries}
         adapters = [adapter for n, adapter in enumerate(adapters) if n not in carried]

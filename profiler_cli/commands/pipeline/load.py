@@ -255,7 +255,11 @@ class ModelSource:
     ) -> LoadedModel:
         with about(self.name):
             sized = request_for_file(self.path, self.kind, request)
-        converted = self._convert(sized, variant) if variant.converts(self.kind) else None
+        # A prompt is no data for one call, which is what a conversion is verified on.
+        verified = (
+            variant if sized.data_shapes == request.data_shapes else replace(variant, arrays={})
+        )
+        converted = self._convert(sized, verified) if variant.converts(self.kind) else None
 
         def prepare(part: Path) -> Path:
             if not converted:
@@ -393,6 +397,8 @@ def load_graph_model(
     """Read one model for a command that converts nothing."""
     with open_sources([name], notify) as (file,):
         reject_uncountable([file])
+        if file.kind == "gguf":
+            raise InputError(f"{as_text(name)} is a GGUF file. This command takes ONNX or TFLite.")
         if file.kind not in GRAPHS:
             raise InputError(f'{as_text(name)} is not ONNX or TFLite. Run "mprof convert" first.')
         with file.at(request, ConversionOptions(), needs_weights=needs_weights) as loaded:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from profiler_cli.analysis.generation import Phase, count_phases, decoder_cost, with_other_phases
 from profiler_cli.commands.pipeline.static_result import totals_warnings
+from profiler_cli.core.errors import InputError
 from profiler_cli.core.record import Result
 from profiler_cli.graph.decoders import files
 from profiler_cli.graph.decoders.decoder import (
@@ -69,10 +70,19 @@ class Loops:
 def request_for_file(path: Path, kind: str, request: ShapeRequest) -> ShapeRequest:
     """Return the shapes at which a file is converted and first read.
 
-    A prompt is no shape of a decoder's file: it may be one row, or be fed a token at a time.
+    A prompt is no shape of a decoder's file: it may be one row, be fed a token at a time, or go
+    to an encoder.
     """
-    plain = replace(request, tokens=None, carry=None)
+    if kind == "gguf" and ((request.batch or 1) > 1 or request.shapes or request.data_shapes):
+        raise InputError(
+            "llama.cpp runs one sequence of its own random tokens. Leave --batch, --shape and "
+            "--input out."
+        )
+    plain = replace(
+        request, tokens=None, carry=None, batch=None if kind == "gguf" else request.batch
+    )
     has_prompt = any(TOKENS_NAME.fullmatch(name.lower()) for name in request.data_shapes)
+    has_prompt |= bool(request.data_shapes and files.encoder_name(path.name))
     may_generate = kind == "onnx" and request.tokens and (has_prompt or request.tokens.given)
     if may_generate and plain != ShapeRequest() and wants_generation(read_model(path), request):
         return ShapeRequest(dims=request.dims)

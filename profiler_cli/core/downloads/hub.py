@@ -75,7 +75,8 @@ class Repository:
             status = getattr(getattr(error, "response", None), "status_code", None)
             if status in (401, 403, 404):
                 raise InputError(
-                    f"the Hub has no such repository, or it is not open to you (HTTP {status}). "
+                    f"the Hub has no such repository{' or revision' if self._revision else ''}, "
+                    f"or it is not open to you (HTTP {status}). "
                     f"Check the name. For a private one, {_SIGN_IN}."
                 ) from error
             cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__

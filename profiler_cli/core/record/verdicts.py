@@ -5,7 +5,7 @@ from typing import Literal
 
 from profiler_cli.core.record.timings import Source
 
-Unit = Literal["ms", "bytes", "count", "per_s", "fraction", "db", "number"]
+Unit = Literal["ms", "bytes", "count", "per_s", "tokens_per_s", "fraction", "db", "number"]
 Verdict = Literal["pass", "fail", "inconclusive"]
 Scope = Literal["activations", "bundle"]
 LayerMatch = Literal["name", "structure", "added", "removed", "remainder"]

@@ -22,7 +22,7 @@ class Extension(NamedTuple):
     """How a tensor comes from one of the model's inputs."""
 
     origin: ir.Tensor
-    #: `grown` by the new tokens, `written` into at a position, or neither.
+    #: `grown` by new tokens at its end, `prepended` to, `written` into at a position, or none.
     change: str | None = None
     #: The attention node that takes the input itself and gives this tensor, if one does.
     attention: ir.Node | None = None
@@ -40,12 +40,22 @@ def trace_caches(graph: ir.Graph) -> dict[ir.Tensor, Extension]:
         elif node.key in _ATTENTION:
             traced |= _through_attention(node, traced)
         elif found and node.key == ("", "Concat"):
-            traced[node.output()] = Extension(found[0].origin, found[0].change or "grown")
+            traced[node.output()] = Extension(
+                found[0].origin, found[0].change or _joining(node, traced)
+            )
         elif found and node.key in _WRITES:
             traced[node.output()] = Extension(found[0].origin, "written")
         elif node.key in _MOVES and node.inputs[0] in traced:
             traced |= {t: found[0]._replace(attention=None) for t in node.outputs if t}
     return {t: traced[t] for t in graph.outputs if t in traced and traced[t].change}
+
+
+def _joining(concat: ir.Node, traced: dict[ir.Tensor, Extension]) -> str:
+    """Say where a Concat puts the new tokens: after a cache, before it, or between two parts."""
+    is_cache = [tensor in traced for tensor in concat.inputs]
+    if is_cache[0] and is_cache[-1] and not all(is_cache):
+        return "written"
+    return "grown" if is_cache[0] else "prepended"
 
 
 def _through_attention(

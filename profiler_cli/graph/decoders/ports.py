@@ -16,8 +16,8 @@ from profiler_cli.graph.ir.model import Model, Tensor
 
 #: docs/runner-protocol.md says what each is filled with.
 Role = Literal[
-    "tokens", "positions", "zeros", "mask", "padded_mask", "past", "total", "last", "has_past",
-    "fixed", "encoded", "shared", "cache", "cross",
+    "tokens", "positions", "zeros", "mask", "padded_mask", "shifted_mask", "past", "total", "last",
+    "has_past", "fixed", "encoded", "shared", "cache", "cross",
 ]  # fmt: skip
 ONE_CALL = "To time one call, give its sizes with --dim."
 _INTEGERS = ("int64", "int32")
@@ -149,7 +149,26 @@ def find_ports(
     found = DecoderPorts(tuple(ports.values()), logits.name, logits.dims[-1], length == 1)
     if not found.caches:
         raise NoGenerationError(f"none of its inputs holds past keys and values. {ONE_CALL}")
-    return found
+    return replace(found, ports=tuple(_aligned(port, found, model) for port in found.ports))
+
+
+def _aligned(mask: DecoderPort, ports: DecoderPorts, model: Model) -> DecoderPort:
+    """Put the ones of a fixed mask where the tokens are: in a cache that shifts, at its end."""
+    slots = ports.buffer_tokens
+    if mask.role != "padded_mask" or slots is None:
+        return mask
+    sources = {port.source for port in ports.caches}
+    changes = {e.change for t, e in trace_caches(model.graph).items() if t.name in sources}
+    is_in_place = any(port.role == "shared" for port in ports.caches)
+    extra = mask.shape[-1] - slots
+    if changes == {"grown"} and not is_in_place and extra in (0, 1):
+        return replace(mask, role="shifted_mask")
+    if extra and changes != {"prepended"}:
+        raise NoGenerationError(
+            f'its mask "{mask.name}" has {mask.shape[-1]:,} positions and its cache {slots:,}, so '
+            f"mprof cannot tell which positions hold tokens. {ONE_CALL}"
+        )
+    return mask
 
 
 def _declared(model: Model) -> dict[str, tuple[Dim, ...]]:

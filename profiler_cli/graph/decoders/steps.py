@@ -68,6 +68,8 @@ def _values(port: DecoderPort, shape: tuple[int, ...], new: int, past: int) -> V
         return tuple(range(past, total))
     if port.role == "padded_mask":
         return tuple(int(position < total) for position in range(shape[-1]))
+    if port.role == "shifted_mask":
+        return tuple(int(position >= shape[-1] - total) for position in range(shape[-1]))
     number = {"past": past, "total": total, "last": total - 1, "has_past": past > 0}.get(port.role)
     if port.role == "fixed" and port.source == port.name and math.prod(shape) == 1:
         number = 1  # the number of logits to keep

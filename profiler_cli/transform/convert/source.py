@@ -78,8 +78,8 @@ class SourceModel:
         """Reject what cannot be converted or is not trusted, before any framework is fetched."""
         if self.kind == "gguf" and variant.converts(self.kind):
             raise InputError(
-                "a GGUF file runs on llama.cpp as it is. Leave --runtime and --quantize out, and "
-                "quantize it with llama-quantize."
+                "a GGUF file cannot be converted or quantized here, and runs only on llama.cpp. "
+                "Start from the model's original weights, or use llama-quantize."
             )
         if self.kind in _RUNS_CODE and not variant.trust:
             raise untrusted(_RUNS_CODE[self.kind])

@@ -166,6 +166,8 @@ def test_smollm2_has_its_hand_calculated_cost_as_onnx_and_as_gguf():
         assert result.static.macs == 134_479_872 + 34_560 * 101
     assert (exported.model.revision, exported.decoder.cache) == (folder.name, "shared")
     assert exported.decoder.bits_per_weight < 5.5
+    profiler_cli.convert(f"hf:{SMOLLM2}", "export", to="onnx", quantize="int4")
+    assert Path("export/tokenizer.json").read_bytes() == (folder / "tokenizer.json").read_bytes()
 
 
 @pytest.mark.converters
