@@ -226,8 +226,8 @@ def _by_position(timed: Sequence[Result], names: Mapping[str, str]) -> Iterator[
             ]
             series.append(Series(title, generation.source, points))
     if series:
-        traces, _ = figures.plotted(series, joined=True)
+        traces, keys = figures.plotted(series, joined=True)
         layout = {"xaxis": figures.axis("Tokens in the cache"), "yaxis": figures.axis("Median, ms")}
         sources = ", ".join(dict.fromkeys(each.source for each in series))
         caption = "Each point is one position's median over all generations."
-        yield Figure(Heading("Time of each token", sources), traces, layout, caption)
+        yield Figure(Heading("Time of each token", sources), traces, layout, caption, keys)
