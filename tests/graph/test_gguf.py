@@ -143,3 +143,9 @@ def test_what_does_not_apply_to_gguf_is_rejected(command, message):
     gguf_model()
     np.savez("data.npz", x=np.ones((3, 4), np.float32), y=[0, 1, 2])
     assert message in refusal(*command.split())
+
+
+def test_an_empty_tensor_is_rejected():
+    gguf_model(edit=lambda writer: writer.add_tensor("extra", np.ones((0, 4), np.float32)))
+    with pytest.raises(InputError, match='"extra" is empty'):
+        inspected("model.gguf")

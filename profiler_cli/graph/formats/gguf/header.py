@@ -102,6 +102,8 @@ class _HeaderReader(GGUFReader):
             *_, dims, number, offset = field.parts
             shape, kind = tuple(map(int, dims[::-1])), GGMLQuantizationType(number[0])
             block, block_bytes = GGML_QUANT_SIZES[kind]
+            if 0 in shape:
+                raise InputError(f'its tensor "{field.name}" is empty. Write the file again.')
             nbytes = math.prod(shape) // block * block_bytes
             self.listed[field.name] = GgufTensor(shape, kind.name.lower(), nbytes)
             self.end = max(self.end, int(start_offs) + int(offset[0]) + nbytes)
