@@ -16,7 +16,7 @@ from tests.support.public import ROOT
 
 README = (ROOT / "README.md").read_text(encoding="utf-8")
 FIRST, USES = re.findall(r"```sh\n(.*?)```", README, re.S)
-TIMING, GATING, FITTING = USES.split("\n\n")
+TIMING, CHATTING, GATING, FITTING = USES.split("\n\n")
 _BRIEFLY = {"profile": "--runs 2 --warmup 0", "compare": "--runs 60 --warmup 2"}
 
 
@@ -82,3 +82,12 @@ def test_a_keras_model_that_is_too_big_for_a_board_is_fitted_timed_and_scored():
     assert "The model fits nrf52840-dk" in fitted
     assert "Passed: ram is" in timed
     assert "4 items, run on qemu-m4" in scored
+
+
+@pytest.mark.converters
+@pytest.mark.public_models
+def test_a_chat_model():
+    Path("wiki.txt").write_text("The cat sat on the mat, and the dog lay by the door. " * 4)
+    (report,) = run_all(CHATTING)
+    assert "Decode, tok/s" in report
+    assert "perplexity" in report

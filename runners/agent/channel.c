@@ -1,6 +1,6 @@
 #include "channel.h"
 
-enum { LONGEST_TEXT = 4200, LONGEST_FIGURE = 21 };
+enum { LONGEST_TEXT = 4200, LONGEST_ERROR = 1900, LONGEST_FIGURE = 21 };
 
 // ADB merges a runtime's chatter into this stream, perhaps with no end of line. So each of our
 // lines starts with one.
@@ -48,7 +48,7 @@ void send_figures(const char *start, const int64_t *figures, size_t count, char 
 }
 
 void fail(const char *status, const char *format, ...) {
-    char message[LONGEST_TEXT - 100];
+    char message[LONGEST_ERROR];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(message, sizeof message, format, arguments);

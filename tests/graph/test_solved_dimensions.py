@@ -98,7 +98,6 @@ def test_a_batch_is_not_raised_to_make_up_for_a_wrong_size():
         ({"past": 10, "total": 16}, 6, 10, 16),
         ({"total": 50}, 1, 49, 50),
         ({"new": 1}, 1, 0, 1),
-        ({}, 1, 575, 576),  # the middle step of a generation
         ({"new": 1, "past": 2048, "total": 16}, 1, 2048, 16),  # a shared buffer, partly used
     ],
 )

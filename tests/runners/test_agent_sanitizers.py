@@ -9,6 +9,8 @@ import ai_edge_litert
 import onnxruntime
 import pytest
 
+from profiler_cli.commands.pipeline.load import load_models
+from profiler_cli.core.progress import ignore
 from profiler_cli.devices.local.process import RunnerCommand, run_process
 from profiler_cli.devices.protocol import runner_flags
 from profiler_cli.devices.remote.agent_build import SOURCE
@@ -19,7 +21,11 @@ from profiler_cli.devices.scenarios import (
     ProfileScenario,
     TurnScenario,
 )
+from profiler_cli.graph.ir.dimensions import ShapeRequest, TokenRequest
+from profiler_cli.measure.inputs.prompt import make_generation_workload
+from profiler_cli.transform.convert.options import ConversionOptions
 from tests.devices.mcu.codegen.running import SANITIZERS, cc
+from tests.support import language_models as lm
 from tests.support.devices import workload_of
 from tests.support.onnx_models import save
 from tests.support.public import public_model
@@ -90,3 +96,16 @@ def test_taking_turns_touches_no_stray_memory(agent):
     finished = subprocess.run(command, capture_output=True, text=True, check=True)
     assert not re.search("Sanitizer|runtime error", finished.stdout + finished.stderr)
     assert finished.stdout.count("@mprof done") == 3
+
+
+@pytest.mark.parametrize("style", [*lm.STYLES, "encoder"])
+def test_a_generation(agent, style):
+    path = (
+        lm.encoder_decoder("export", is_merged=False) if style == "encoder" else lm.decoder(style)
+    )
+    request = ShapeRequest(tokens=TokenRequest(prompt=5, generate=6))
+    with load_models([(path, ConversionOptions())], [request], ignore) as (loaded,):
+        workload = make_generation_workload(loaded.model, loaded.decoder, {}, 0, Path.cwd())
+        for repeat in (None, "prefill", "decode"):
+            report = run(agent, workload, LatencyScenario(runs=12, warmup_runs=1, repeat=repeat))
+            assert (report.status, len(report.samples_ns)) == ("ok", 12 if repeat else 60)

@@ -211,7 +211,8 @@ def test_local_functions_are_joined_though_each_inliner_has_its_own_names():
 
 @pytest.mark.public_models
 def test_openvino_keeps_no_names_of_a_tflite_model_and_needs_none():
-    result = per_op(public_model("resnet8_float.tflite"), runtime="openvino")
+    # OpenVINO reports a node under 1 us as not run. For one item, the last two layers can be.
+    result = per_op(public_model("resnet8_float.tflite"), runtime="openvino", batch=256)
     members = [row.members for row in result.latency.layers if row.members]
     # A stride-2 block has convolutions at 4 and 5, a shortcut at 6 and its sum at 7.
     assert {each[0] for each in members} >= {0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 14, 15}
