@@ -1,7 +1,7 @@
 """The host's side of the runner protocol (docs/runner-protocol.md): flags out, lines back."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import get_args
 from urllib.parse import quote
@@ -95,6 +95,10 @@ class ModelWithInputs:
     def parts(self) -> tuple[ModelPart, ...]:
         """The other files that are loaded."""
         return self.decoder.parts if self.decoder else ()
+
+    def as_one_call(self) -> "ModelWithInputs":
+        """Return it with no state fed back and no output counted, so that calls are alike."""
+        return replace(self, carries=(), counted_output=None)
 
     @property
     def stored_name(self) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 from ai_edge_litert.schema_py_generated import ActivationFunctionType
+from huggingface_hub import hf_hub_download
 from onnx import helper, numpy_helper
 
 from bootstrap import ROOT
@@ -19,8 +20,6 @@ def light(name: str) -> Path:
 
 def minilm() -> Path:
     """Return all-MiniLM-L6-v2, from Hugging Face."""
-    from huggingface_hub import hf_hub_download  # the light tier of tests lacks it
-
     return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
 
 

@@ -29,13 +29,6 @@ def name_of_tokens(style):
     return {"unnamed": "words", "fixed": "token", "shifted": "token"}.get(style, "input_ids")
 
 
-@pytest.fixture(params=["cpu", "pixel6"])
-def device(request):
-    if request.param != "cpu":
-        request.getfixturevalue("phone")
-    return request.param
-
-
 @pytest.mark.parametrize("style", lm.STYLES)
 def test_the_tokens_are_those_of_a_loop_with_no_cache(style, device):
     prompt = {name_of_tokens(style): np.array([PROMPT])}

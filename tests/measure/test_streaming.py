@@ -19,13 +19,6 @@ def accumulator(state="state", new="stateN", step="Add"):
         y = {step}(x, {state})  {new} = Identity(y) }}""")
 
 
-@pytest.fixture(params=["cpu", "pixel6"])
-def device(request):
-    if request.param != "cpu":
-        request.getfixturevalue("phone")
-    return request.param
-
-
 @pytest.mark.parametrize(
     ("state", "new", "is_inferred"),
     [

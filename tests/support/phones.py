@@ -102,3 +102,11 @@ def stored_on(phone):
 
 def starts_runner(request):
     return "oom_score_adj" in request
+
+
+@pytest.fixture(params=["cpu", "pixel6"])
+def device(request):
+    """The name of each device whose runner is mprof's own: this CPU, and a phone."""
+    if request.param != "cpu":
+        request.getfixturevalue("phone")
+    return request.param

@@ -75,7 +75,7 @@ def _shared_inputs(a: LiveSide, b: LiveSide, order: Sequence[int]) -> list[list[
 
 def _outputs(side: LiveSide, inputs: Sequence[Array]) -> list[Array]:
     executor, backend = side.job.executor, side.job.backend
-    workload = replace(side.measurement.deployment.workload, carries=(), counted_output=None)
+    workload = side.measurement.deployment.workload.as_one_call()
     if not side.uses_own_runner:  # a vendor's tool returns no outputs
         executor = this_machine(executor.connection.notify)
         backend = executor.device.place(workload.runtime, RequestedBackend())

@@ -77,20 +77,17 @@ def _estimate_inference(
     ms = estimate.expected_ms
     latency = Latency("estimated", ms, None, ms, None, None, None, None, None)
     result = _with_target(loaded, device, source, dtype)
-    ram = (source.sheet and source.sheet.memory_bytes) or (
-        device.entry.hardware or Hardware()
-    ).ram_bytes
+    hardware = device.entry.hardware or Hardware()
+    ram = (source.sheet.memory_bytes if source.sheet else None) or hardware.ram_bytes
     if loaded.decoder:
         phases = [
             (_summed(_predict(list_kernels(p.model), source, dtype).rows, p.static, source), p)
             for p in loaded.loops.phases
         ]
-        generation, room = estimate_generation(
-            loaded, estimate, phases, device.name, ram or None, scale
-        )
+        generation, room = estimate_generation(loaded, estimate, phases, device.name, ram, scale)
         result = replace(result, generation=generation)
     else:
-        room = list(_lack_of_room(result, device.entry, ram or None, scale))
+        room = list(_lack_of_room(result, device.entry, ram, scale))
     warnings = (*found.notes, *_caveats(estimate), *room)
     return replace(
         result,
@@ -139,14 +136,15 @@ def _with_target(
     loaded: LoadedModel, device: NamedDeviceFile, source: EstimateSource, dtype: str | None
 ) -> Result:
     calibration = next(iter(source.calibrations), None)
+    own = None if source.is_borrowed else calibration
     hardware = device.entry.hardware or Hardware()
     target = Target(
         device=device.name,
-        runtime=calibration.runtime if calibration and not source.is_borrowed else None,
+        runtime=own.runtime if own else None,
         accelerator=source.accelerator,
         threads=source.threads,
         batch=loaded.batch,
-        runtime_version=calibration.version if calibration and not source.is_borrowed else None,
+        runtime_version=own.version if own else None,
         processor=calibration.processor if calibration else hardware.soc,
         cores=calibration.cores if calibration else None,
         precision=dtype,

@@ -169,9 +169,7 @@ class Evaluator:
                 workload = make_workload(model, {}, 0, scratch, carries)
             except InputGenerationError as error:
                 raise InputError(str(error)) from error
-            source = None if loaded.result.conversion else loaded.result.model.path
-            workload = replace(workload, runtime=loaded.runtime, source=source)
-            deployment = Deployment(workload, job.backend)
+            deployment = Deployment(loaded.on_its_runtime(workload), job.backend)
             size = sum(t.nbytes or 1 << 16 for t in (*model.graph.inputs, *model.graph.outputs))
             stream = InferenceStream(
                 job.executor, deployment, self._scenario(job, DatasetScenario), size

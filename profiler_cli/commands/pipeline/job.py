@@ -186,8 +186,7 @@ def _make_workload(loaded: LoadedModel, request: Request, folder: Path) -> Model
         position = waveform_output(loaded.result.model)
         if any(node.gap for node in model.graph.walk()):  # so data may decide the length
             workload = replace(workload, counted_output=position)
-    source = None if loaded.result.conversion else loaded.result.model.path
-    return replace(workload, runtime=loaded.runtime, source=source)
+    return loaded.on_its_runtime(workload)
 
 
 def _arrays(loaded: LoadedModel, request: Request) -> Mapping[str, Array]:
@@ -308,7 +307,7 @@ def _with_timed_counts(
         return result, loaded.model
     from profiler_cli.commands.pipeline.observed_shapes import with_observed_counts
 
-    one_call = replace(workload, carries=(), counted_output=None)
+    one_call = workload.as_one_call()
     return with_observed_counts(result, loaded, one_call, method, job.executor.connection.notify)
 
 

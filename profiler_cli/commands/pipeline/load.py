@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from profiler_cli.analysis.static import analyse, describe
-from profiler_cli.commands.pipeline.locate import HUB, locate_model
+from profiler_cli.commands.pipeline.locate import locate_model
 from profiler_cli.commands.pipeline.loops import Loops, request_for_file, with_loops
 from profiler_cli.commands.pipeline.static_result import (
     static_result,
@@ -29,7 +29,7 @@ from profiler_cli.graph.formats.registry import NO_MODEL_IN_ZIP, read_model
 from profiler_cli.graph.ir.batch_axes import fixed_batch
 from profiler_cli.graph.ir.dimensions import ShapeRequest
 from profiler_cli.graph.ir.model import Model
-from profiler_cli.transform.convert.detect import BUNDLE, PRETRAINED, detect_kind
+from profiler_cli.transform.convert.detect import BUNDLE, HUB, PRETRAINED, detect_kind
 from profiler_cli.transform.convert.options import GRAPHS, ConversionOptions, reject_unused
 
 if TYPE_CHECKING:
@@ -79,6 +79,11 @@ class LoadedModel:
     def unmatched(self) -> Mapping[str, str]:
         """The flags that name something which this model lacks, each with what it has instead."""
         return unmatched_flags(self.model, self.converted)
+
+    def on_its_runtime(self, workload: "ModelWithInputs") -> "ModelWithInputs":
+        """Give a workload this model's runtime, and its name unless it was converted."""
+        source = None if self.result.conversion else self.result.model.path
+        return replace(workload, runtime=self.runtime, source=source)
 
     def check_backend(self, info: DeviceInfo, runner: str | None) -> None:
         """Raise UnsupportedOptionError if the runner or the runtime cannot run this model."""

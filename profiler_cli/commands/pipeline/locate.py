@@ -7,9 +7,8 @@ from pathlib import Path
 from profiler_cli.core.errors import InputError, listing, suggestion
 from profiler_cli.core.progress import Notify
 from profiler_cli.graph.decoders import files
-from profiler_cli.transform.convert.detect import is_saved_model, weight_files
+from profiler_cli.transform.convert.detect import HUB, is_saved_model, weight_files
 
-HUB = "hf:"
 #: What an exporter may read beside the weights. A repository's code runs only under --trust.
 _WITH_WEIGHTS = ("*.json", "*.txt", "*.model", "*.jinja", "*.py")
 

@@ -100,7 +100,7 @@ def _time_operators(
         raise NoProfileError("llama-bench cannot time operators.")
     if call.static is None:
         raise NoProfileError("the model's layers could not be read.")
-    workload = replace(call.workload, carries=(), counted_output=None)
+    workload = call.workload.as_one_call()
     with scratch_folder() as scratch:
         scenario = _scenario(call, call.static, measurement, scratch)
         report = executor.run(replace(measurement.deployment, workload=workload), scenario)

@@ -225,7 +225,7 @@ def _carry(given: object) -> dict[str, str] | None:
             message = f'--carry "{text}" is not OUTPUT=INPUT, as in stateN=state.'
             raise InputError(message, option="--carry")
         if output in pairs or name in pairs.values():
-            raise InputError(f'--carry names "{text}" and another pair with one of its ends.')
+            raise InputError(f'--carry "{text}" repeats the output or the input of another pair.')
         pairs[output] = name
     return pairs
 

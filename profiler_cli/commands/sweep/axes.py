@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from profiler_cli.analysis.hardware.device_files import name_key
-from profiler_cli.commands.pipeline.locate import HUB, is_one_model
+from profiler_cli.commands.pipeline.locate import is_one_model
 from profiler_cli.commands.pipeline.request import parse_request
 from profiler_cli.commands.sweep.keys import FILE_KEYS, KEYS
 from profiler_cli.core.atomic_write import file_around
@@ -21,7 +21,7 @@ from profiler_cli.core.validation import listed
 from profiler_cli.core.yaml_reader import YamlNode
 from profiler_cli.graph.decoders.files import later_splits
 from profiler_cli.graph.examples import EXAMPLES, PREFIX
-from profiler_cli.transform.convert.detect import is_function
+from profiler_cli.transform.convert.detect import HUB, is_function
 from profiler_cli.transform.convert.options import RANDOM
 
 _DEFAULT = "default"

@@ -13,6 +13,8 @@ from profiler_cli.graph.formats.registry import is_tflite, is_zip, sniff_format
 BUNDLE = "bundle"
 #: The kind of a folder with a config.json and weights, as Transformers and timm save a model.
 PRETRAINED = "pretrained"
+#: What the name of a model on the Hugging Face Hub starts with.
+HUB = "hf:"
 _WEIGHTS = (r"model(-\d+-of-\d+)?\.safetensors", r"pytorch_model(-\d+-of-\d+)?\.bin")
 _FUNCTION = re.compile(r"(.+\.py|[^\W\d][\w.]+):[^\W\d][\w.]*")
 # A GraphDef starts with a node, and that with its name. ONNX starts with its version.
@@ -25,7 +27,7 @@ _PICKLES_IN_OLD_FORMAT = 4
 
 def is_function(name: str) -> bool:
     """Return whether a name is `package.module:function` or `file.py:function`, and no file."""
-    has_form = bool(_FUNCTION.fullmatch(name)) and not name.startswith(("example:", "hf:"))
+    has_form = bool(_FUNCTION.fullmatch(name)) and not name.startswith(("example:", HUB))
     return has_form and not Path(name).exists()
 
 

@@ -92,9 +92,9 @@ class ReferenceGraph:
             flags = dict.fromkeys([*resolution.guessed.values(), *resolution.shapeless.values()])
             if is_decoder(model):
                 raise InputError(
-                    "static int8 and TFLite need fixed sizes, and a decoder's change with each "
-                    "token. To generate, use ONNX, with --quantize dynamic or int4. For one call, "
-                    f"add {listing(flags)}."
+                    "static int8 and TFLite need fixed sizes, and a decoder's cache grows with "
+                    "each token. To generate, use ONNX, with --quantize dynamic or int4. "
+                    f"For one call, add {listing(flags)}."
                 )
             raise InputError(f"converting needs the size of each input. Add {listing(flags)}.")
         if needs_sizes and model.format == "tflite" and not variant.quantize:
