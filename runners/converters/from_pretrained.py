@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -20,6 +21,8 @@ _TOKENIZER = "tokenizer.json"
 _MIN_CHECKED_TOKENS, _CHECKED_TOKENS = 8, 32
 #: Optimum's own limit of 1e-5 is under the rounding of an ordinary transformer.
 _MAX_ERROR = 1e-3
+#: Optimum's errors are absolute, and Whisper small's is 1.5e-3. So only a larger one is rejected.
+_MAX_WARNED_ERROR = 1e-2
 #: The least R2 between the export's logits and the source's, in float and in int4.
 _MIN_R2 = {"fp32": 0.9999, "int4": 0.5}
 
@@ -100,6 +103,15 @@ def with_optimum(job: Job) -> Reply:
             library_name="transformers",
             trust_remote_code=job.trust,
         )
+    for warning in warnings:
+        errors = [
+            float(error) for error in re.findall(r"max diff = (nan|inf|[\d.e+-]*\d)", warning)
+        ]
+        if not (errors and all(error <= _MAX_WARNED_ERROR for error in errors)):
+            raise RejectedError(
+                f"its export does not compute the same. Export it yourself, and name that file. "
+                f"{warning.replace('The ONNX export succeeded with the warning: ', '')}"
+            )
     output = Path(job.output)
     if (output / "decoder_model_merged.onnx").exists():
         for name in ("decoder_model", "decoder_with_past_model"):

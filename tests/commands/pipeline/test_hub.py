@@ -152,6 +152,21 @@ def test_a_repositorys_own_code_runs_only_under_trust():
 
 
 @pytest.mark.converters
+def test_an_export_that_differs_from_its_source_is_not_written():
+    """The file has no weights, so they are drawn, and so large that rounding ruins the outputs."""
+    Path("wild").mkdir()
+    config = {"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"], "vocab_size": 64}
+    config |= {"n_embd": 32, "n_layer": 1, "n_head": 2, "initializer_range": 1e4}
+    Path("wild/config.json").write_text(json.dumps(config))
+    header = json.dumps({"__metadata__": {"format": "pt"}}).encode()
+    Path("wild/model.safetensors").write_bytes(len(header).to_bytes(8, "little") + header)
+    error = mprof("convert", "wild", "-o", "wild.onnx", code=2).stderr
+    assert "its export does not compute the same" in error
+    assert "max diff" in error
+    assert not Path("wild.onnx").exists()
+
+
+@pytest.mark.converters
 @pytest.mark.public_models
 def test_smollm2_has_its_hand_calculated_cost_as_onnx_and_as_gguf():
     from huggingface_hub import snapshot_download
