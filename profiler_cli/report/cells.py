@@ -1,11 +1,13 @@
 """Values as the text of a cell. An unknown value is a question mark, never 0."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from profiler_cli.core.record import Static, TensorInfo
 from profiler_cli.core.units import format_bytes, format_count, format_number, format_shape
 
 UNKNOWN = "?"
+#: An interval whose ends are further apart than this factor says nothing.
+_MAX_SPAN = 10_000
 
 
 class Rounded(str):
@@ -49,6 +51,19 @@ def number(value: float | None) -> str:
 def span(ends: Sequence[float | None] | None) -> str:
     """Write an interval or a range."""
     return " to ".join(map(number, ends)) if ends else UNKNOWN
+
+
+def ratio(value: float | None) -> str:
+    """Write one value over another."""
+    return f"{value:,.3f}" if value is not None and value >= 0.1 else number(value)
+
+
+def ratio_span(ends: Sequence[float] | None, write: Callable[[float], str] = ratio) -> str:
+    """Write a ratio's interval. From two processes that disagree, an end could have 40 digits."""
+    if not ends:
+        return UNKNOWN
+    low, high = ends
+    return "too wide" if high > low * _MAX_SPAN else f"{write(low)} to {write(high)}"
 
 
 def margin(value: float, interval: tuple[float, float] | None) -> str:

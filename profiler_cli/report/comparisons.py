@@ -43,7 +43,7 @@ def _in_full(
         facts.append(("Scored on", "; ".join(data)))
     yield Facts(facts)
     rows = [
-        [m.title, _cell(a, m), _cell(b, m), _ratio(comparison.ratios.get(m.field))]
+        [m.title, _cell(a, m), _cell(b, m), cells.ratio(comparison.ratios.get(m.field))]
         for m in COMPARED
         if any(getattr(result, m.paths[-1].partition(".")[0]) for result in (a, b))
     ]
@@ -58,7 +58,9 @@ def _in_full(
         rows.append(["First token, ms", *_times(comparison.ttft)])
     for metric in quality.score_metrics((a, b)):
         scores = (quality.format_score(metric, (r.quality or {}).get(metric.name)) for r in (a, b))
-        rows.append([metric.name, *scores, _ratio(comparison.ratios.get(f"quality.{metric.name}"))])
+        rows.append(
+            [metric.name, *scores, cells.ratio(comparison.ratios.get(f"quality.{metric.name}"))]
+        )
     yield Table([Column.text("Metric"), *map(Column, ("A", "B", "B/A"))], rows, row_kind="metric")
     if comparison.outputs:
         remark = f"on {_describe_input(a)}"
@@ -80,7 +82,7 @@ def _in_rows(record: Record, names: Mapping[str, str]) -> Iterator[Block]:
     comparisons, rows = record.comparisons or (), []
     for pair in comparisons:
         bounds = pair.latency.interval if pair.latency else None
-        interval = " to ".join(map(_ratio, bounds)) if bounds else cells.UNKNOWN
+        interval = cells.ratio_span(bounds)
         verdict = pair.gate.verdict if pair.gate else "-"
         a, b = record.results[pair.a], record.results[pair.b]
         if is_estimated(b):
@@ -128,7 +130,7 @@ def _describe(result: Result, names: Mapping[str, str]) -> str:
 def _estimated(comparison: Comparison, a: Result, b: Result) -> list[str]:
     part, name = ("training", "step_ms") if a.training else ("estimate", "expected_ms")
     times = (getattr(getattr(result, part), name, None) for result in (a, b))
-    return [*map(cells.number, times), _ratio(comparison.ratios.get(name))]
+    return [*map(cells.number, times), cells.ratio(comparison.ratios.get(name))]
 
 
 def _cell(result: Result, metric: MetricSpec) -> str:
@@ -142,11 +144,7 @@ def _cell(result: Result, metric: MetricSpec) -> str:
 def _times(latency: LatencyRatio | None) -> list[str]:
     if latency is None:
         return ["-"] * 3
-    return [cells.number(latency.a_ms), cells.number(latency.b_ms), _ratio(latency.ratio)]
-
-
-def _ratio(value: float | None) -> str:
-    return f"{value:,.3f}" if value is not None and value >= 0.1 else cells.number(value)
+    return [cells.number(latency.a_ms), cells.number(latency.b_ms), cells.ratio(latency.ratio)]
 
 
 def _differences(outputs: Sequence[OutputDifference]) -> Table:

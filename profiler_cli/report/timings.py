@@ -111,9 +111,9 @@ def _in_turns(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[B
         (best, name), rows = ranked[0], []
         for standing, other in ranked[1:]:
             if ratio := best.ratio_of(standing):
-                interval = " to ".join(f"{end:,.3f}" for end in ratio.interval or ())
+                interval = cells.ratio_span(ratio.interval)
                 verdict = "slower" if best.beats(standing) else "tie"
-                rows.append([other, f"{ratio.value:,.3f}", interval or cells.UNKNOWN, verdict])
+                rows.append([other, cells.ratio(ratio.value), interval, verdict])
         if rows:
             lead = "tie" if any(row[-1] == "tie" for row in rows) else "fastest"
             columns = [

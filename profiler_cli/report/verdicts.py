@@ -8,7 +8,7 @@ from profiler_cli.core.errors import ExitCode
 from profiler_cli.core.record import BudgetVerdict, Comparison, Proof, Record, Result, Unit
 from profiler_cli.core.record.plans import EngineCheck
 from profiler_cli.core.units import format_bytes, format_number
-from profiler_cli.report.cells import counted
+from profiler_cli.report.cells import counted, ratio_span
 from profiler_cli.report.document import Block, Heading, Notes
 from profiler_cli.report.labels import label
 from profiler_cli.report.quality import have_same_items, score_metrics
@@ -216,7 +216,7 @@ def change_text(comparison: Comparison) -> str:
     if not bounds:
         return f"{change}. One process gives no confidence interval."
     low, high = bounds
-    change += f" ({confidence(latency.confidence)} CI: {_factor(low)} to {_factor(high)})."
+    change += f" ({confidence(latency.confidence)} CI: {ratio_span(bounds, _factor)})."
     return f"No clear difference. {change}" if low < 1 < high and not comparison.gate else change
 
 

@@ -176,8 +176,8 @@ def _change(record: Record) -> Iterator[Headline]:
     if (latency := comparison.latency) and timed:
         remark = "no interval from one process"
         if latency.interval:
-            low, high = (f"{bound - 1:+.1%}" for bound in latency.interval)
-            remark = f"{verdicts.confidence(latency.confidence)} CI: {low} to {high}"
+            span = cells.ratio_span(latency.interval, lambda bound: f"{bound - 1:+.1%}")
+            remark = f"{verdicts.confidence(latency.confidence)} CI: {span}"
         yield Headline("Change in latency", f"{latency.ratio - 1:+.1%}", [remark], timed.source)
     for title, field in (("latency", "expected_ms"), ("training step", "step_ms")):
         if (ratio := comparison.ratios.get(field)) is not None:
