@@ -21,7 +21,16 @@ from profiler_cli.report.formats import FORMATS
 _option = under("Output")
 _PATH = click.Path(path_type=Path, readable=False)
 #: The arguments that name one file which a command reads.
-_READ = ("config", "source", "weights", "calibration", "data", "preprocess", "reference")
+_READ = (
+    "config",
+    "source",
+    "quantized",
+    "weights",
+    "calibration",
+    "data",
+    "preprocess",
+    "reference",
+)
 
 
 def report_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -34,10 +43,10 @@ def saved_report_options(command: Callable[..., None]) -> Callable[..., None]:
     return _output_options(command, "--save")
 
 
-def destination_option(metavar: str, help_text: str) -> Decorator:
+def destination_option(metavar: str, help_text: str, required: bool = True) -> Decorator:
     """Add an `-o` that names the model, the folder or the device file to write."""
     flags = "-o", "--output", "destination"
-    return click.option(*flags, required=True, metavar=metavar, type=_PATH, help=help_text)
+    return click.option(*flags, required=required, metavar=metavar, type=_PATH, help=help_text)
 
 
 def trace_option(help_text: str) -> Decorator:

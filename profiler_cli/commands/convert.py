@@ -2,22 +2,30 @@
 
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
-from profiler_cli.commands.pipeline.load import ModelSource, open_sources, reject_unmatched
+from profiler_cli.commands.pipeline.load import (
+    ModelSource,
+    about,
+    load_graph_model,
+    open_sources,
+    reject_unmatched,
+)
 from profiler_cli.commands.pipeline.request import Request, parse_request
+from profiler_cli.commands.pipeline.sensitivity_pass import sensitivity_of
 from profiler_cli.core.atomic_write import check_writable, reject_report_name, write_atomically
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.file_guard import guard_files
 from profiler_cli.core.locks import waiting_at_most
 from profiler_cli.core.options.commands import ConvertArgs
 from profiler_cli.core.options.option import checked
+from profiler_cli.core.options.shared import STATIC_QUANTIZATIONS
 from profiler_cli.core.paths import PathLike
 from profiler_cli.core.progress import Notify, Progress, Reporter
-from profiler_cli.core.record import Proof, Record, Result
+from profiler_cli.core.record import LayerSensitivity, Proof, Record, Result
 from profiler_cli.core.text import as_text
 from profiler_cli.core.units import PIXELS
 from profiler_cli.core.validation import choice, model_names
@@ -27,18 +35,31 @@ from profiler_cli.transform.convert.detect import PRETRAINED
 from profiler_cli.transform.convert.options import GRAPHS, ConversionOptions, reject_unused
 
 
-def write_converted(name: str, output: Path, request: Request, notify: Notify) -> Result:
-    """Write `output`, unless the result fails its verification."""
-    variant, *others = request.variants
-    if others or request.searches_batch:
-        raise InputError("convert makes one file. Give it one format, quantization and batch.")
+def write_converted(
+    name: str,
+    output: Path | None,
+    request: Request,
+    ranked_on: ConversionOptions | None,
+    notify: Notify,
+) -> Result:
+    """Write `output`, unless the result fails its verification. `ranked_on` has any data for
+    `--sensitivity`."""
+    (variant,) = request.variants
     with open_sources([name], notify) as (file,):
-        _check(file, output, variant)
+        _check(file, variant)
+        if output:
+            _check_output(file, output, variant)
         with file.at(request.shape_request, variant) as loaded:
             reject_unmatched([loaded], request.shape_request)
             result, path = loaded.result, loaded.model.path
             assert result.conversion
             proof = result.conversion.proof
+            if ranked_on:
+                result = _with_sensitivity(
+                    result, sensitivity_of(loaded, ranked_on, notify), ranked_on
+                )
+            if output is None:
+                return result
             if proof is None:  # an export, which its exporter has checked
                 return _write_export(result, loaded.model, output)
             if proof.doubt and proof.passed is None:
@@ -81,8 +102,10 @@ def _advice(proof: Proof, variant: ConversionOptions) -> str:
         return " To keep the result, raise --tolerance."
     is_noise = proof.data == "generated"
     other = " Real data may do better: give it with --input." if is_noise else ""
-    if variant.quantize == "int8":
-        other = " Check the calibration data, or try --quantize dynamic."
+    if variant.is_static:
+        other = " Check the calibration data."
+    if variant.quantize:
+        other += " --sensitivity shows which layers do the harm."
     return f"{other} To keep the result, add --min-r2 0." if proof.min_r2 else ""
 
 
@@ -92,36 +115,98 @@ def _holds_images(path: Path) -> bool:
     return any(file.suffix.lower() in SUFFIXES for file in files_in(path))
 
 
-def _check(file: ModelSource, output: Path, variant: ConversionOptions) -> None:
-    named = output.suffix.lower().removeprefix(".")
-    if named in GRAPHS and named != variant.to:
-        raise InputError(f"-o {output} does not go with --to {variant.to}. Change one of them.")
-    reject_report_name(output)
+def _check(file: ModelSource, variant: ConversionOptions) -> None:
     reject_unused(variant, [file.kind])
-    if file.kind == PRETRAINED and not output.suffix and output.exists():
-        raise InputError(f"-o {output} exists. Name a new folder for the export.")
-    sources = file.source.files  # an .ort file cannot be a source, whatever the options
-    if not variant.converts(file.kind):
+    if not (file.source and variant.converts(file.kind)):  # an .ort file is no source at all
         raise InputError(f"{file.name} is in that format already. Add --quantize, or change --to.")
+    if variant.scheme and variant.format_for(file.kind) != "onnx":
+        raise InputError("--scheme is for ONNX. TFLite's int8 is always signed.", option="--scheme")
     if variant.has_random_ranges and not variant.allows_random_ranges:
         raise InputError(
-            "--quantize int8 needs real data to set its ranges. Add --calibration PATH, or "
-            "--calibration random for a model that is only to be timed."
+            f"--quantize {variant.quantize} needs real data to set its ranges. Add --calibration "
+            "PATH, or --calibration random for a model that is only to be timed."
         )
+    _require_pixels(variant)
+
+
+def _require_pixels(variant: ConversionOptions) -> None:
     if variant.calibration and not variant.pixels and _holds_images(variant.calibration):
         raise InputError(
             f"--calibration {variant.calibration} holds images. Say how the model wants them "
             f"scaled, with --pixels {'|'.join(PIXELS)}."
         )
+
+
+def _check_output(file: ModelSource, output: Path, variant: ConversionOptions) -> None:
+    named = output.suffix.lower().removeprefix(".")
+    if named in GRAPHS and named != variant.to:
+        raise InputError(f"-o {output} does not go with --to {variant.to}. Change one of them.")
+    reject_report_name(output)
+    if file.kind == PRETRAINED and not output.suffix and output.exists():
+        raise InputError(f"-o {output} exists. Name a new folder for the export.")
     given = filter(None, (variant.weights, variant.calibration, Path(file.name.rpartition(":")[0])))
-    check_writable(output, [*sources, *given])
+    check_writable(output, [*file.source.files, *given])
+
+
+def _with_sensitivity(
+    result: Result, layers: tuple[LayerSensitivity, ...], data: ConversionOptions
+) -> Result:
+    is_noise = not (data.calibration or data.arrays)
+    warning = "The layers are ranked on generated inputs. Give real data with --calibration."
+    warnings = (*result.warnings, warning) if is_noise else result.warnings
+    return replace(result, warnings=warnings, sensitivity=layers)
+
+
+def _explain(names: list[str], request: Request, data: ConversionOptions, notify: Notify) -> Result:
+    """Return the result of a quantized file, with its layers ranked against its float source."""
+    from profiler_cli.transform.convert.sensitivity import rank_layers
+
+    shapes = request.shape_request
+    with (
+        load_graph_model(names[0], shapes, notify) as source,
+        load_graph_model(names[1], shapes, notify) as quantized,
+        about(names[0]),
+    ):
+        layers = rank_layers(source.model, quantized.model.path, data, notify)
+        return _with_sensitivity(quantized.result, layers, data)
+
+
+def _parse(options: Mapping[str, Any], runtime: str | None) -> Request:
+    """Arrays for calibration also size the dimensions that nothing else does."""
+    request = parse_request({**options, "runtime": [runtime] if runtime else []}, is_one_call=True)
+    if request.variants[1:] or request.searches_batch:
+        raise InputError("convert makes one file. Give it one format, quantization and batch.")
+    path = request.variants[0].calibration
+    if path is None or not path.is_file() or _holds_images(path):
+        return request
+    from profiler_cli.transform.convert.representative_data import item_shapes
+
+    shapes = replace(request.shape_request, item_shapes=item_shapes(path))
+    return replace(request, shape_requests=(shapes,))
+
+
+def _parse_for_sensitivity(
+    options: Mapping[str, Any], runtime: str | None
+) -> tuple[Request, ConversionOptions]:
+    """Return the request, and the data to rank on. Here --calibration goes with any mode."""
+    modes = options.get("quantize") or ["int8"]
+    if "none" in modes:
+        raise InputError("--sensitivity needs a quantized model. Change --quantize.")
+    with_data = _parse({**options, "quantize": ["int8"]}, runtime)
+    _require_pixels(with_data.variants[0])
+    unused = () if set(modes) <= set(STATIC_QUANTIZATIONS) else ("calibration", "pixels")
+    request = _parse(
+        {k: v for k, v in options.items() if k not in unused} | {"quantize": modes}, runtime
+    )
+    return replace(request, shape_requests=with_data.shape_requests), with_data.variants[0]
 
 
 @guard_files()
 def convert(
     source: PathLike,
-    output: PathLike,
+    output: PathLike | None = None,
     *,
+    quantized: PathLike | None = None,
     on_progress: Callable[[Progress], None] | None = None,
     **options: Unpack[ConvertArgs],
 ) -> Record:
@@ -132,6 +217,7 @@ def convert(
             `package.module:function` for PyTorch, `hf:OWNER/REPO`, a folder of Transformers or timm
             weights, or an ONNX or TFLite file.
         output: The file to write. It is left alone if `conversion.proof.passed` is false.
+        quantized: For `sensitivity`, a file that was made from `source`. Nothing is then converted.
 
     Returns:
         A record with one result, that of the new model.
@@ -140,12 +226,27 @@ def convert(
         InputError: The source cannot be loaded or converted, or an option does not suit it.
         DeviceError: A converter cannot be fetched, crashed, or wrote a model that does not run.
     """
-    options, path = checked(options, ConvertArgs), Path(output).expanduser()
-    if "to" not in options and path.suffix.lower() not in (".onnx", ".tflite"):
+    given: dict[str, Any] = {**checked(options, ConvertArgs)}
+    path, is_ranked = (
+        None if output is None else Path(output).expanduser(),
+        given.get("sensitivity"),
+    )
+    if quantized is not None and (path or not is_ranked or given.keys() & {"quantize", "to"}):
+        raise InputError(
+            "A second model is for --sensitivity, with no -o, --to or --quantize. To name the file "
+            "to write, put -o before it."
+        )
+    if path is None and not is_ranked:
+        raise InputError("Name the file to write with -o, or add --sensitivity.")
+    if path and "to" not in given and path.suffix.lower() not in (".onnx", ".tflite"):
         raise InputError(f"-o {output} names no format. Add --to onnx or --to tflite.")
-    to = choice("--to", options.get("to") or path.suffix[1:], GRAPHS)
-    request = parse_request({**options, "runtime": [to]}, is_one_call=True)
-    (name,) = model_names([source])
-    check_writable(path, [Path(name).expanduser()])  # the source may lie in a bundle
-    with waiting_at_most(options.get("wait_s")):
-        return Record(results=(write_converted(name, path, request, Reporter(on_progress).notify),))
+    to = given.get("to") or (path and path.suffix[1:])
+    to = choice("--to", to, GRAPHS) if to else None
+    request, data = _parse_for_sensitivity(given, to) if is_ranked else (_parse(given, to), None)
+    names, notify = model_names([source, *filter(None, [quantized])]), Reporter(on_progress).notify
+    if path:
+        check_writable(path, [Path(names[0]).expanduser()])  # the source may lie in a bundle
+    with waiting_at_most(given.get("wait_s")):
+        if data and quantized is not None:
+            return Record(results=(_explain([names[0], names[-1]], request, data, notify),))
+        return Record(results=(write_converted(names[0], path, request, data, notify),))

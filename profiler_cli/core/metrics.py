@@ -116,6 +116,7 @@ METRICS = {
         "Flash", "bytes", ["footprint.flash_bytes"], "timing", if_unknown=_NO_FLASH
     ),
     **{n: score_metric(n, "fraction") for n in ("top1", "top5", "miou", "agreement", *_COCO)},
+    "cosine": score_metric("cosine", "fraction"),
     "snr_db": score_metric("snr_db", "db"),
     "perplexity": score_metric("perplexity", higher_is_better=False),
     "kl": score_metric("kl", higher_is_better=False),
@@ -128,7 +129,7 @@ _NAMES = {re.sub(r"[._]", "", name): name for name in METRICS}
 _NAMES |= {"latencymedian": "latency", "params": "parameters", "trainingstep": "step"}
 _NAMES |= {"accuracy": "top1", "snr": "snr_db", "coco": "ap", "cocoap": "ap", "map": "ap"}
 _NAMES |= {"ttftms": "ttft", "prefilltokenspers": "prefill", "decodetokenspers": "decode"}
-_NAMES |= {"realtimefactor": "rtf", "ppl": "perplexity"}
+_NAMES |= {"realtimefactor": "rtf", "ppl": "perplexity", "cosinesimilarity": "cosine"}
 
 
 def find_metric_name(text: str) -> str | None:

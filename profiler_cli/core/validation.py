@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Collection, Iterable, Sequence
 from numbers import Integral, Real
 from typing import Any
@@ -90,6 +91,11 @@ def listed(given: Texts) -> list[str]:
     """Split one text, or several, at the commas."""
     texts = [given] if isinstance(given, str) else given or ()
     return [part.strip() for text in texts for part in str(text).split(",") if part.strip()]
+
+
+def literal_pattern(name: str) -> str:
+    """Return a glob for one name that `listed` leaves whole."""
+    return name if listed(name) == [name] else re.sub(r"[,\s\[*]", "?", name)
 
 
 def switch(name: str, value: object) -> bool:

@@ -3,15 +3,17 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
+from profiler_cli.core.errors import listing
 from profiler_cli.core.metrics import COMPARED, MetricSpec, read_field
+from profiler_cli.core.options.shared import STATIC_QUANTIZATIONS
 from profiler_cli.core.record import Comparison, LatencyRatio, OutputDifference, Record, Result
 from profiler_cli.core.record.conversions import Conversion, Proof
 from profiler_cli.report import cells, layer_changes, quality, timings, verdicts
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table, View
 from profiler_cli.report.estimates import is_estimated
-from profiler_cli.report.labels import lab_unit, label, model_name, time_source
+from profiler_cli.report.labels import lab_unit, label, model_name, quantizer_settings, time_source
 
-_DIFFERENCE_COLUMNS = tuple(map(Column, ("Largest error", "SNR, dB", "Same top-1")))
+_DIFFERENCE_COLUMNS = tuple(map(Column, ("Largest error", "SNR, dB", "Cosine", "Same top-1")))
 _TESTS = {"paired": "interleaved", "welch": "by Welch's t"}
 _MAX_OUTPUTS = 12
 _VERDICTS = {True: "passed", False: "FAILED", None: "-"}
@@ -158,6 +160,7 @@ def difference_cells(output: OutputDifference) -> list[str]:
     return [
         cells.UNKNOWN if output.max_error is None else f"{output.max_error:.3g}",
         "identical" if same else cells.number(output.snr_db),
+        "-" if output.cosine is None else f"{output.cosine:.4f}",
         "-" if top1 is None else f"{top1:.0%}",
     ]
 
@@ -197,11 +200,12 @@ def _before_and_after(result: Result, conversion: Conversion) -> Iterator[Block]
     source, static = conversion.source, result.static
     tools = ", ".join(f"{name} {version}" for name, version in conversion.tools.items())
     facts = [("By", f"{tools}; from the cache" if conversion.cached else tools)]
-    if conversion.quantize == "int8":
-        data = conversion.calibration or "random inputs, for timing only"
-        facts.append(("Quantized", f"int8, on {data}"))
-    elif conversion.quantize:
-        facts.append(("Quantized", conversion.quantize))
+    if conversion.quantize:
+        facts.append(("Quantized", ", ".join(_quantized_with(conversion))))
+    in_float = [listing(conversion.float_layers, 4)] if conversion.float_layers else []
+    in_float += ["the operators with no weights"] if conversion.only_weighted else []
+    if in_float:
+        facts.append(("In float", ", and ".join(in_float)))
     if conversion.channels_last:
         facts.append(("Layout", f"channels now come last in {', '.join(conversion.channels_last)}"))
     yield from (Heading(f"Converted from {source.path}", source.format), Facts(facts))
@@ -218,8 +222,15 @@ def _before_and_after(result: Result, conversion: Conversion) -> Iterator[Block]
         yield Notes([f'"Before" is counted on an unquantized {source.counted_as} export.'])
 
 
+def _quantized_with(conversion: Conversion) -> Iterator[str]:
+    yield from quantizer_settings(conversion)
+    if conversion.quantize in STATIC_QUANTIZATIONS:
+        yield f"on {conversion.calibration or 'random inputs, for timing only'}"
+
+
 def _proof(proof: Proof) -> Iterator[Block]:
-    yield Heading("Proof", f"on {verdicts.proof_inputs(proof)}")
+    steps = f", and over {proof.steps:,} steps with its state" if proof.steps else ""
+    yield Heading("Proof", f"on {verdicts.proof_inputs(proof)}{steps}")
     yield _differences(proof.outputs[:_MAX_OUTPUTS])
     more = len(proof.outputs) - _MAX_OUTPUTS
     notes = [f"--format json shows {more:,} more outputs."] if more > 0 else []
@@ -231,7 +242,7 @@ def _proof(proof: Proof) -> Iterator[Block]:
 
 
 def _is_for_timing(conversion: Conversion) -> bool:
-    return conversion.quantize == "int8" and conversion.calibration is None
+    return conversion.quantize in STATIC_QUANTIZATIONS and conversion.calibration is None
 
 
 def _worst(proof: Proof) -> OutputDifference:
@@ -240,4 +251,6 @@ def _worst(proof: Proof) -> OutputDifference:
     snr_db = [output.snr_db for output in proof.outputs if output.snr_db is not None]
     top1 = [o.top1_agreement for o in proof.outputs if o.top1_agreement is not None]
     worst = None if None in errors else max((error or 0 for error in errors), default=None)
-    return OutputDifference("", worst, min(snr_db, default=None), min(top1, default=None))
+    cosine = min((o.cosine for o in proof.outputs if o.cosine is not None), default=None)
+    lowest = min(snr_db, default=None), min(top1, default=None)
+    return OutputDifference("", worst, *lowest, cosine=cosine)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import PureWindowsPath
 from typing import Any, TypeVar
 
-from profiler_cli.core.record import DecoderCost, Result, Source, Target
+from profiler_cli.core.record import Conversion, DecoderCost, Result, Source, Target
 from profiler_cli.core.runtimes import LLAMA_CPP, OPTIONAL_RUNTIMES
 from profiler_cli.core.units import format_cores
 from profiler_cli.report import cells
@@ -99,7 +99,17 @@ def variant_name(result: Result) -> str:
     conversion = result.conversion
     if conversion is None or conversion.source.path != result.model.path:
         return ""
-    return " ".join(filter(None, (conversion.to, conversion.quantize)))
+    words = [conversion.to, *quantizer_settings(conversion)]
+    if conversion.keep_float:
+        only, *others = conversion.keep_float
+        words.append(f"but {len(conversion.keep_float):,} layers" if others else f"but {only}")
+    return " ".join(words)
+
+
+def quantizer_settings(conversion: Conversion) -> list[str]:
+    """List the quantization, and those of its settings that were not left at their defaults."""
+    settings = conversion.scheme, conversion.quantize_ops, conversion.calibration_method
+    return list(filter(None, (conversion.quantize, *settings)))
 
 
 def series_names(results: Sequence[Result]) -> list[str]:

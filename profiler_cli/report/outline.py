@@ -15,6 +15,7 @@ from profiler_cli.report import (
     memory,
     operators,
     quality,
+    sensitivity,
     sweeps,
     timings,
     verdicts,
@@ -28,8 +29,9 @@ def outline(record: Record, view: View, with_warnings: bool) -> list[Block]:
     """Return the blocks for a record. The verdicts come last, where a terminal leaves them."""
     whole, record = record, history.latest_only(record)
     names = labels.short_names(record.results)
-    # An estimate has a table of layers of its own.
-    cost_view = View() if any(map(estimates.is_estimated, record.results)) else view
+    # An estimate has a table of layers of its own, and so has a sensitivity analysis.
+    has_layers = any(estimates.is_estimated(r) or r.sensitivity for r in record.results)
+    cost_view = View() if has_layers else view
     blocks = (
         [] if record.comparisons and not view.is_detailed else _results(record, cost_view, names)
     )
@@ -50,6 +52,8 @@ def outline(record: Record, view: View, with_warnings: bool) -> list[Block]:
     if record.comparisons:
         blocks += comparisons.blocks(record, view, names)
     for result in record.results:
+        if result.sensitivity is not None:
+            blocks += sensitivity.blocks(result.sensitivity, view)
         if result.memory and not result.fit:
             blocks += memory.plan_blocks(result, result.memory, view)
         if result.export:
@@ -84,7 +88,9 @@ def _results(record: Record, view: View, names: Mapping[str, str]) -> list[Block
         is_row = timed or is_one_source or result.model.varied_sizes
         if len(models) == 1 or not is_row or view.is_detailed:
             blocks += costs.card(result)
-            is_only_counted = not (timed or result.conversion or result.export)
+            is_only_counted = not (
+                timed or result.conversion or result.export or result.sensitivity
+            )
             blocks += costs.details(result, view, show_costliest=is_only_counted)
         else:
             blocks += costs.inexact_nodes(result, labels.sized_name(result, names))

@@ -45,7 +45,7 @@ def measured_on(result: Result, name: str) -> str:
     noun = "token" if evaluation.rule else "generated input" if evaluation.is_generated else "item"
     items = cells.counted(evaluation.items, noun)
     parts = [f"on {items} of {evaluation.data}" if evaluation.data else f"on {items}"]
-    if evaluation.reference and name in ("agreement", "snr_db", "kl"):
+    if evaluation.reference and name in ("agreement", "cosine", "snr_db", "kl"):
         parts.append(f"against {evaluation.reference}")
     parts += (f'in "{m.output}"' for m in evaluation.metrics if m.name == name and m.output)
     return ", ".join(parts)
@@ -176,7 +176,8 @@ def _outputs_scored(results: Sequence[Result]) -> Iterator[str]:
         outputs.setdefault(metric.name, []).append(f'"{metric.output}"')
     for name, names in outputs.items():
         which = names[0] if len(set(names)) == 1 else f"{', '.join(names)}, by row"
-        yield f"{name} is for the {'worst output,' if name == 'snr_db' else 'output'} {which}."
+        is_worst = name in ("cosine", "snr_db")
+        yield f"{name} is for the {'worst output,' if is_worst else 'output'} {which}."
 
 
 def _titles(results: Sequence[Result], names: Mapping[str, str]) -> list[str]:

@@ -1,9 +1,11 @@
 """Convert PyTorch models to ONNX, with PyTorch's own exporters."""
 
+import ast
 import contextlib
 import re
 import sys
 import traceback
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -91,7 +93,9 @@ def _export(flat: Flattened, outputs: Sequence[str], job: Job) -> tuple[dict[str
         try:
             import onnxscript
 
-            torch.onnx.export(flat, inputs, dynamo=True, **options).save(job.output)
+            program = torch.onnx.export(flat, inputs, dynamo=True, **options)
+            _name_by_module(program.model.graph)
+            program.save(job.output)
             return {"onnxscript": onnxscript.__version__}, []
         except Exception as error:
             traceback.print_exc()
@@ -107,6 +111,24 @@ def _export(flat: Flattened, outputs: Sequence[str], job: Job) -> tuple[dict[str
     if match := next(filter(None, found), None):
         raise UnsupportedError(next(filter(None, match.groups())))
     raise errors[0]
+
+
+def _name_by_module(graph: Any) -> None:
+    """Name each node and its output as in `layer1.0.conv1.Conv`, and not `node_Conv_506`."""
+    counts = Counter(value.name for value in (*graph.inputs, *graph.outputs))
+    for node in graph:
+        scopes = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))
+        module = scopes[-2] if len(scopes) > 1 else ""
+        # A convolution with a batch norm folded in has the norm's scope, and its own weight's name.
+        weight = node.inputs[1].name if "Conv" in node.op_type and node.inputs[1] else ""
+        if "batch_norm" in "".join(scopes[-1:]) and re.match(r"model\..+\.weight", weight):
+            module = weight.rpartition(".weight")[0]
+        name = f"{module.partition('.')[2]}.{node.op_type}".lstrip(".")
+        counts[name] += 1
+        node.name = name if counts[name] == 1 else f"{name}_{counts[name] - 1}"
+        for position, value in enumerate(node.outputs):
+            if value.name and not value.is_graph_output():
+                value.name = f"{node.name}_output_{position}"
 
 
 def _source_files(opened: set[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """Convert Keras, SavedModel and frozen graphs: to TFLite with TensorFlow, to ONNX with tf2onnx."""
 
 import re
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -25,10 +26,15 @@ def convert(job: Job) -> Reply:
         outputs[:] = found
         return found
 
-    function.get_concrete_function()
+    has_state = _has_state(function.get_concrete_function())
+    if has_state and job.to != "tflite":
+        raise RejectedError(
+            "it keeps a state between calls, which ONNX cannot. Use TFLite, or make the state an "
+            "input and an output."
+        )
     tools = {"tensorflow": tf.__version__, **source.tools}
     if job.to == "tflite":
-        Path(job.output).write_bytes(_to_tflite(function, source))
+        Path(job.output).write_bytes(_to_tflite(function, source, has_state))
     else:
         from . import to_onnx
 
@@ -42,7 +48,12 @@ def run(job: Job) -> Reply:
     for number, sample in enumerate(job.read_samples()):
         inputs = [tf.constant(sample[name], spec.dtype) for name, spec in source.inputs.items()]
         if number == 0:
-            function = _with_logits(source, inputs)
+            concrete = tf.function(source.call, autograph=False).get_concrete_function(*inputs)
+            states = concrete.variables if _has_state(concrete) else ()
+            initial = [variable.numpy() for variable in states]
+            function = concrete if states else _with_logits(concrete)
+        for variable, value in zip(states, initial, strict=True):
+            variable.assign(value)
         found = function(*inputs)
         names = list(found)
         job.save_outputs(number, {name: tensor.numpy() for name, tensor in found.items()})
@@ -68,13 +79,25 @@ def _spec(job: Job, source: Source, name: str) -> Any:
     return tf.TensorSpec(shape, source.inputs[name].dtype, re.sub(r"\W", "_", name))
 
 
-def _to_tflite(function: Any, source: Source) -> bytes:
+def _has_state(concrete: Any) -> bool:
+    """Return whether a function assigns to a variable, as a stateful recurrent layer does."""
+    graph = concrete.graph.as_graph_def()
+    nodes = (*graph.node, *(node for each in graph.library.function for node in each.node_def))
+    return any(node.op.startswith("Assign") and "Variable" in node.op for node in nodes)
+
+
+def _to_tflite(function: Any, source: Source, has_state: bool) -> bytes:
     from tensorflow.lite.python.convert_phase import ConverterError
 
     module = tf.Module()
     module.owner, module.function = source.owner, function
     concrete = function.get_concrete_function()
-    converter = tf.lite.TFLiteConverter.from_concrete_functions([concrete], module)
+    if has_state:  # only the converter of SavedModels keeps variables
+        module.states, folder = list(concrete.variables), tempfile.mkdtemp()
+        tf.saved_model.save(module, folder, signatures=concrete)
+        converter = tf.lite.TFLiteConverter.from_saved_model(folder)
+    else:
+        converter = tf.lite.TFLiteConverter.from_concrete_functions([concrete], module)
     try:
         return bytes(converter.convert())
     except ConverterError as error:
@@ -85,9 +108,8 @@ def _to_tflite(function: Any, source: Source) -> bytes:
         raise
 
 
-def _with_logits(source: Source, inputs: list[Any]) -> Any:
+def _with_logits(concrete: Any) -> Any:
     """Return a function that also outputs the input of each final softmax or sigmoid."""
-    concrete = tf.function(source.call, autograph=False).get_concrete_function(*inputs)
     frozen = convert_variables_to_constants_v2(concrete, lower_control_flow=False)
     wanted = dict(zip(sorted(concrete.structured_outputs), frozen.outputs, strict=True))
     for name, tensor in list(wanted.items()):

@@ -38,6 +38,23 @@ class Job:
     #: An .npz file for each inference, with an array for each of `sample_names`.
     samples: Sequence[str] = ()
     sample_names: Sequence[str] = ()
+    #: Whether the samples are generated, and the one of their arrays that marks padding with 0.
+    is_random: bool = False
+    mask: str = ""
+    #: The position of each output that is a state, and that of its input.
+    carries: Sequence[tuple[int, int]] = ()
+    #: Whether recurrent layers are to be written out step by step.
+    unroll: bool = False
+    #: The values of `--calibration-method`, `--quantize-ops` and `--scheme`.
+    method: str = "minmax"
+    scope: str = ""
+    scheme: str = ""
+    #: The exact names of the layers that stay in float.
+    keep_float: Sequence[str] = ()
+    #: The file of activation ranges that a calibration writes, and a quantizer reads.
+    ranges: str = ""
+    #: The quantized file whose sensitivity is wanted.
+    quantized: str = ""
 
     def read_samples(self) -> Iterator[dict[str, Array]]:
         """Yield each inference's inputs."""
@@ -72,6 +89,12 @@ class Reply:
     #: The files that the model's code read.
     reads: Sequence[str] = ()
     warnings: Sequence[str] = ()
+    #: From a quantizer: which operators it took, and the layers with weights that it kept out.
+    scope: str = ""
+    kept_float: Sequence[str] = ()
+    #: From a sensitivity analysis: a row for each layer, and how many samples it ran.
+    layers: Sequence[Mapping[str, object]] = ()
+    samples: int = 0
 
 
 class RejectedError(Exception):

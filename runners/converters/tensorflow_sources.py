@@ -71,6 +71,10 @@ def _keras(job: Job) -> Source:
         if path != Path(job.source):
             path.unlink()
 
+    for layer in model._flatten_layers() if job.unroll else ():
+        if hasattr(layer, "unroll"):
+            layer.unroll = True
+
     tensors = getattr(model, "inputs", None)
     if tensors:
         specs = {t.name.split(":")[0]: tf.TensorSpec(t.shape, t.dtype) for t in tensors}

@@ -1,17 +1,17 @@
 """Convert ONNX models to TFLite, with onnx2tf."""
 
 import re
-import shutil
 import tempfile
 import traceback
+from collections.abc import Mapping
 from pathlib import Path
 
 import onnx
 import onnx2tf
 import onnxsim
-from ai_edge_litert import schema_py_generated as schema
 
 from .job import Job, Reply, UnsupportedError
+from .quantize.tflite_network import TfliteNetwork, model_bytes, read_model
 
 
 def convert(job: Job) -> Reply:
@@ -26,6 +26,7 @@ def convert(job: Job) -> Reply:
     onnx.save(model, folder / "model.onnx")
     stored = {tensor.name for tensor in model.graph.initializer}
     kept = [p.name for p in model.graph.input if p.name not in {*job.channels_last, *stored}]
+    writers = _writers(model.graph)
     del model
     try:
         onnx2tf.convert(
@@ -40,9 +41,45 @@ def convert(job: Job) -> Reply:
             raise UnsupportedError(*(a or b for a, b in names)) from error
         raise
     # For some operators onnx2tf writes a custom operator, which no runtime has.
-    result = schema.Model.GetRootAs((folder / "model_float32.tflite").read_bytes())
-    codes = (result.OperatorCodes(n).CustomCode() for n in range(result.OperatorCodesLength()))
-    if custom := [code.decode().removeprefix("ONNX_").title() for code in codes if code]:
-        raise UnsupportedError(*custom)
-    shutil.move(folder / "model_float32.tflite", job.output)
+    result = read_model((folder / "model_float32.tflite").read_bytes())
+    if custom := [code.customCode.decode() for code in result.operatorCodes if code.customCode]:
+        raise UnsupportedError(*(name.removeprefix("ONNX_").title() for name in custom))
+    _restore_names(TfliteNetwork(result), writers)
+    Path(job.output).write_bytes(model_bytes(result))
     return Reply({"onnx2tf": onnx2tf.__version__})
+
+
+def _writers(graph: onnx.GraphProto) -> dict[str, str]:
+    """Map each name that onnx2tf may start a tensor's name with to the node that it stands for."""
+    found = {name: node.name or name for node in graph.node for name in node.output}
+    for node in (node for node in graph.node if node.name):
+        found[node.name] = node.name
+        if node.input and node.input[0] in found:
+            found[f"{node.name}_input"] = found[node.input[0]]
+    return {_plain(name): writer for name, writer in found.items()}
+
+
+def _restore_names(network: TfliteNetwork, writers: Mapping[str, str]) -> None:
+    """Name each operator after its ONNX node. onnx2tf often names it after the next one."""
+
+    def writer_of(name: str) -> str | None:
+        parts = _plain(name).split("_")
+        starts = ("_".join(parts[:count]) for count in range(len(parts), 0, -1))
+        return next((writers[start] for start in starts if start in writers), None)
+
+    taken = {*network.inputs, *network.outputs}
+    for op in sorted(network.ops, key=lambda op: not op.has_weights):
+        is_padding = op.kind.startswith("pad") and op.outputs[0].endswith("_padded")
+        own = op.constants[:1] if op.has_weights or is_padding else ()
+        name = next(filter(None, map(writer_of, (*own, *op.outputs[:1]))), None)
+        if name is None or op.outputs[0] in network.outputs:
+            continue
+        free = (name, f"{name}_{op.type}", *(f"{name}_{op.type}_{n}" for n in range(1, 99)))
+        if chosen := next((text for text in free if text not in taken), None):
+            taken.add(chosen)
+            network.tensor(op.outputs[0]).name = chosen.encode()
+
+
+def _plain(name: str) -> str:
+    """onnx2tf replaces some punctuation."""
+    return re.sub(r"[\W_]+", "_", name).strip("_")

@@ -7,7 +7,7 @@ import pytest
 
 import profiler_cli
 from profiler_cli import InputError
-from profiler_cli.measure.accuracy import scoring
+from profiler_cli.measure.accuracy import stream
 from tests.support.onnx_models import save
 
 QUICK = {"runs": 30, "warmup": 0, "processes": 2, "threads": 1}
@@ -53,7 +53,7 @@ def running_sums():
 
 
 def test_scoring_carries_the_state_over_items_and_processes(device, monkeypatch):
-    monkeypatch.setattr(scoring, "_MAX_SETS", 10)
+    monkeypatch.setattr(stream, "_MAX_SETS", 10)
     record = profiler_cli.evaluate(accumulator(), running_sums(), metric="mae", device=device)
     assert record.results[0].quality["mae"] == pytest.approx(0, abs=1e-5)
 

@@ -137,6 +137,10 @@ def conversion_options(result: Result) -> dict[str, Any]:
         "runtime": conversion.to,
         "quantize": conversion.quantize,
         "calibration": conversion.calibration,
+        "calibration_method": conversion.calibration_method,
+        "quantize_ops": conversion.quantize_ops,
+        "scheme": conversion.scheme,
+        "keep_float": conversion.keep_float or None,
         "pixels": result.method.pixels if result.method and conversion.calibration else None,
         "dtypes": dtypes,
     }

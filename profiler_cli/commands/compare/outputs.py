@@ -9,6 +9,7 @@ from profiler_cli.core.record import OutputDifference
 from profiler_cli.devices.driver import RequestedBackend
 from profiler_cli.measure.accuracy import io_matching
 from profiler_cli.measure.accuracy.io_matching import Port
+from profiler_cli.measure.accuracy.output_kinds import holds_class_scores
 from profiler_cli.measure.accuracy.outputs import difference, read_inputs, run_once
 from profiler_cli.measure.inputs.random import Array
 from profiler_cli.measure.timing.executor import this_machine
@@ -41,8 +42,11 @@ def compare_outputs(a: LiveSide, b: LiveSide) -> tuple[tuple[OutputDifference, .
     for port, x, i in zip(first, expected, order, strict=True):
         real = _as_for(port, second[i], found[i])
         differences.append(difference(port.names[-1], port.scaled_like(second[i]).real(x), real))
-    if any(model.has_random_ranges for model in models) and not a.job.loaded.variant.arrays:
-        differences = [replace(each, top1_agreement=None) for each in differences]
+    is_noise = any(model.has_random_ranges for model in models) and not a.job.loaded.variant.arrays
+    for position, each in enumerate(differences):
+        if is_noise or not holds_class_scores(models[0], position):
+            each = replace(each, top1_agreement=None)
+        differences[position] = replace(each, cosine=None) if is_noise else each
     return tuple(differences), []
 
 

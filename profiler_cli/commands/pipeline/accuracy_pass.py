@@ -22,8 +22,10 @@ from profiler_cli.measure.accuracy.batching import InputAdapter
 from profiler_cli.measure.accuracy.config import EvalConfig
 from profiler_cli.measure.accuracy.datasets.base import Dataset, RandomDataset
 from profiler_cli.measure.accuracy.io_matching import Port, counterparts, scaled_ports
+from profiler_cli.measure.accuracy.output_kinds import holds_class_scores
 from profiler_cli.measure.accuracy.outputs import RunError
-from profiler_cli.measure.accuracy.scoring import InferenceStream, ModelUnderTest, Scores, score
+from profiler_cli.measure.accuracy.scoring import ModelUnderTest, Scores, score
+from profiler_cli.measure.accuracy.stream import InferenceStream, set_bytes
 from profiler_cli.measure.inputs.workload import InputGenerationError, make_workload
 from profiler_cli.measure.timing.executor import Deployment, this_machine
 from profiler_cli.measure.timing.sections import conclude_untimed
@@ -170,11 +172,11 @@ class Evaluator:
             except InputGenerationError as error:
                 raise InputError(str(error)) from error
             deployment = Deployment(loaded.on_its_runtime(workload), job.backend)
-            size = sum(t.nbytes or 1 << 16 for t in (*model.graph.inputs, *model.graph.outputs))
-            stream = InferenceStream(
-                job.executor, deployment, self._scenario(job, DatasetScenario), size
-            )
-            yield ModelUnderTest(adapters, outputs, loaded.batch, model.format == "tflite", stream)
+            scenario = self._scenario(job, DatasetScenario)
+            stream = InferenceStream(job.executor, deployment, scenario, set_bytes(model))
+            scores = [holds_class_scores(model, position) for position in range(len(outputs))]
+            is_tflite = model.format == "tflite"
+            yield ModelUnderTest(adapters, outputs, scores, loaded.batch, is_tflite, stream)
 
     def _scenario(self, job: Job, kind: type[_Scenario]) -> Callable[..., _Scenario]:
         """Make `--timeout` apply to one inference, since a process runs any number of them."""

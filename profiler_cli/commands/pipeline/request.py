@@ -111,7 +111,11 @@ def parse_request(
         arrays=arrays,
         searches_batch=searches_batch,
         variants=parse_variants(
-            options, arrays, searches_batch, eval_config.preprocessing if eval_config else None
+            options,
+            arrays,
+            searches_batch,
+            eval_config.preprocessing if eval_config else None,
+            shapes.carry,
         ),
         eval_config=eval_config,
     )
@@ -177,7 +181,7 @@ def require_score(what: str, metric: str, eval_configs: "Sequence[EvalConfig]") 
         return
     if metric == "perplexity" or (metric == "kl" and not any(c.text for c in eval_configs)):
         missing = "--data FILE.txt and --reference" if metric == "kl" else "--data FILE.txt"
-    elif metric in ("agreement", "snr_db", "kl"):
+    elif metric in ("agreement", "cosine", "snr_db", "kl"):
         missing = "--reference"
     else:
         missing = f"--metric {metric}" if eval_configs else "--data"

@@ -22,7 +22,7 @@ from profiler_cli.core.yaml_reader import YamlNode
 from profiler_cli.graph.decoders.files import later_splits
 from profiler_cli.graph.examples import EXAMPLES, PREFIX
 from profiler_cli.transform.convert.detect import HUB, is_function
-from profiler_cli.transform.convert.options import RANDOM
+from profiler_cli.transform.convert.options import QUANTIZER_OPTIONS, RANDOM
 
 _DEFAULT = "default"
 _QUANTITIES = ("interval", "duration", "timeout", "max_memory", "tolerance", "min_r2")
@@ -173,7 +173,8 @@ def _choices(key: str, name: str | None, text: str, place: YamlNode) -> Iterator
 def _check(key: str, name: str | None, value: object, place: YamlNode) -> None:
     if value is None or key == "require_accelerator" or key in options_in(QualityArgs):
         return  # these make sense only together with others
-    needs = {"quantize": "int8", "calibration": "."} if key in ("calibration", "pixels") else {}
+    is_for_int8 = key == "pixels" or key in QUANTIZER_OPTIONS
+    needs = {"quantize": "int8", "calibration": "."} if is_for_int8 else {}
     options = {**needs, KEYS[key].name: value if name is None else {name: value}}
     try:
         parse_request(checked(options, ProfileArgs))

@@ -20,6 +20,7 @@ from profiler_cli.core.record import MustPass
 from profiler_cli.core.units import parse_wait, parse_whole
 from profiler_cli.core.validation import listed
 from profiler_cli.core.yaml_reader import YamlNode, read_yaml
+from profiler_cli.transform.convert.options import QUANTIZER_OPTIONS
 
 FORMAT_VERSION = 1
 MAX_POINTS = 100_000
@@ -137,8 +138,9 @@ def _points(
                 options.setdefault(KEYS[axis.key].name, {})[axis.name] = choice.value
         if options.get("accelerator", "cpu") == "cpu":
             options.pop("require_accelerator", None)
-        if options.get("quantize") != "int8":
-            options.pop("calibration", None)
+        for name, modes in QUANTIZER_OPTIONS.items():
+            if options.get("quantize") not in modes:
+                options.pop(name, None)
         if options.keys().isdisjoint(("calibration", "data")):
             options.pop("pixels", None)
         settings = {

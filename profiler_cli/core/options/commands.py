@@ -27,6 +27,7 @@ class InspectArgs(
     shared.CarryArgs,
     VariantArgs,
     SourceArgs,
+    shared.QuantizerArgs,
     BudgetArgs,
     LabelArgs,
     total=False,
@@ -45,6 +46,7 @@ class EvaluateArgs(
     shared.CarryArgs,
     VariantArgs,
     SourceArgs,
+    shared.QuantizerArgs,
     BudgetArgs,
     LabelArgs,
     AccessArgs,
@@ -112,6 +114,7 @@ class EstimateArgs(
     shared.CarryArgs,
     VariantArgs,
     SourceArgs,
+    shared.QuantizerArgs,
     TrainingArgs,
     BudgetArgs,
     LabelArgs,
@@ -156,13 +159,18 @@ class CalibrateArgs(AccessArgs, total=False):
 
 
 @option_group()
-class ConvertArgs(SourceArgs, ShapeArgs, total=False):
+class ConvertArgs(SourceArgs, shared.QuantizerArgs, ShapeArgs, shared.CarryArgs, total=False):
     trust: Annotated[bool, OPTIONS["trust"]]
     wait_s: Annotated[float | None, OPTIONS["wait_s"]]
     to: Annotated[str | None, Option(TEXT, "onnx|tflite")]
     """The format. Default: from the output's extension."""
-    quantize: Annotated[str | None, Option(OPTIONS["quantize"].type, "fp16|dynamic|int8|int4")]
+    quantize: Annotated[
+        str | None, Option(OPTIONS["quantize"].type, "|".join(shared.QUANTIZATIONS[1:]))
+    ]
     """Quantize the result."""
+    sensitivity: Annotated[bool, Option(SWITCH)]
+    """Rank the layers by the harm of quantizing each, on the data of --calibration. It needs no
+    output. Default quantization: int8."""
 
 
 @option_group()

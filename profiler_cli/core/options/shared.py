@@ -27,12 +27,17 @@ Sizes = int | Sequence[int]
 Paths = PathLike | Sequence[PathLike]
 Metric = str | Callable[..., Any]
 
-QUANTIZATIONS = ("none", "fp16", "dynamic", "int8", "int4")
+QUANTIZATIONS = ("none", "fp16", "dynamic", "int8", "int16x8", "int4")
+#: The modes whose activations get their ranges from calibration.
+STATIC_QUANTIZATIONS = ("int8", "int16x8")
+CALIBRATION_METHODS = ("minmax", "percentile", "entropy")
+SCHEMES, SCOPES = ("u8s8", "s8s8", "u8u8"), ("all", "weighted")
 PERPLEXITY_RULES = ("all", "llama.cpp")
 _NAMES = "NAME[,NAME...]"
 _RUNTIME = kind.some_of((*RUNTIMES, "onnx", "tflite"))
 _DEVICE = TEXT._replace(json_type=("string", "number"))
 _CORES = WORDS._replace(json_type=("string", "number"))
+_PATTERNS = TEXT._replace(check=lambda flag, value: validation.listed(value))
 _BATCH = ValueType(units.parse_batch, json_type="integer")
 _DIMENSION = ValueType(units.parse_whole, json_type="integer")
 _SHAPE = ValueType(units.parse_shape, json_type=("string", "array", "integer"))
@@ -65,8 +70,8 @@ class SourceArgs(TypedDict, total=False):
     """How a source model is loaded and calibrated, and how its conversion is verified."""
 
     calibration: Annotated[PathLike | None, Option(PATH, "PATH|random")]
-    """For int8: an .npz or .npy file, or a folder of those or of images. With random, the result is
-    good for timing only."""
+    """For int8 and int16x8: an .npz or .npy file, or a folder of those or of images. With random,
+    the result is good for timing only."""
     pixels: Annotated[str | None, Option(kind.one_of(units.PIXELS), "|".join(units.PIXELS))]
     """The pixel scaling that the model expects. Default: 0..1, but convert has no default."""
     tolerance: Annotated[float | None, Option(kind.number(), "1e-4")]
@@ -89,6 +94,24 @@ class SourceArgs(TypedDict, total=False):
     """The interpreter that has a PyTorch or Keras model's packages."""
     fresh: Annotated[bool, Option(SWITCH, axis=False)]
     """Convert again, even if the cache has the result."""
+
+
+@option_group("Quantizing", axis=True)
+class QuantizerArgs(TypedDict, total=False):
+    """How a quantizer's defaults are changed."""
+
+    calibration_method: Annotated[
+        str | None, Option(kind.one_of(CALIBRATION_METHODS), "|".join(CALIBRATION_METHODS))
+    ]
+    """How an activation's range follows from its values. Default: minmax, which clips none."""
+    keep_float: Annotated[Texts, Option(_PATTERNS, "NAME", repeats=True)]
+    """Leave these layers unquantized. Takes names, modules and globs, with commas or repeated."""
+    quantize_ops: Annotated[str | None, Option(kind.one_of(SCOPES), "|".join(SCOPES))]
+    """For int8 and int16x8: every operator, or only the layers with weights. Default: weighted for
+    a model with attention."""
+    scheme: Annotated[str | None, Option(kind.one_of(SCHEMES), "|".join(SCHEMES))]
+    """For ONNX: whether activations, then weights, are unsigned or signed. Default: u8s8 for int8,
+    and u8u8 for dynamic."""
 
 
 @option_group("Device", axis=True)
@@ -292,6 +315,7 @@ class LabArgs(TypedDict, total=False):
 class ProfileArgs(
     VariantArgs,
     SourceArgs,
+    QuantizerArgs,
     DeviceArgs,
     ShapeArgs,
     GenerationArgs,

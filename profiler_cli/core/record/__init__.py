@@ -9,7 +9,14 @@ default, so that older files still open. `scripts/docs` makes the JSON Schema fr
 from dataclasses import dataclass
 from typing import Any
 
-from profiler_cli.core.record.conversions import Conversion, Export, Original, Proof
+from profiler_cli.core.record.conversions import (
+    Conversion,
+    Export,
+    LayerSensitivity,
+    Original,
+    Outlier,
+    Proof,
+)
 from profiler_cli.core.record.costs import (
     InexactNode,
     Layer,
@@ -160,6 +167,8 @@ class Result:
     """What a generation costs, for a model that generates."""
     generation: Generation | None = None
     """How fast the model generates."""
+    sensitivity: tuple[LayerSensitivity, ...] | None = None
+    """What `convert --sensitivity` found. The most harmful layer comes first."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -61,6 +61,9 @@ class Proof:
     """The minimum for `r2`. Null for a float model, unless the user set it."""
     doubt: str | None = None
     """Why a wrong result would agree with the source as well."""
+    steps: int | None = None
+    """For a quantized model with a state, the calls in a row over which it was also compared with
+    its float form. `r2` is the worse of both checks."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +75,7 @@ class Conversion:
     to: str
     """`onnx` or `tflite`."""
     quantize: str | None
-    """`fp16`, `dynamic` or `int8`."""
+    """`fp16`, `dynamic`, `int8`, `int16x8` or `int4`."""
     tools: dict[str, str]
     """The version of each converter and framework, in the order in which they ran."""
     cached: bool
@@ -80,9 +83,59 @@ class Conversion:
     proof: Proof | None
     """The comparison with the source. Null if the result failed before that."""
     calibration: str | None = None
-    """The data that set the ranges of an int8 model. Null when random inputs did."""
+    """The data that set the ranges of an int8 or int16x8 model. Null when random inputs did."""
     channels_last: tuple[str, ...] = ()
     """The source's inputs whose channels have moved to the end, as from NCHW to NHWC."""
+    calibration_method: str | None = None
+    """The value of `--calibration-method`. This and the next two are null for the default."""
+    quantize_ops: str | None = None
+    """The value of `--quantize-ops`."""
+    scheme: str | None = None
+    """The value of `--scheme`."""
+    keep_float: tuple[str, ...] = ()
+    """The names and globs of `--keep-float`."""
+    only_weighted: bool = False
+    """Whether int8 or int16x8 took only the layers with weights, as asked or by default."""
+    float_layers: tuple[str, ...] = ()
+    """The layers with weights that those left in float, and any that they needed to stay so."""
+
+
+@dataclass(frozen=True, slots=True)
+class Outlier:
+    """A channel whose values are far larger than those of the others that share its scale."""
+
+    tensor: Literal["input", "output", "weights"]
+    """Which of the layer's tensors has it."""
+    channel: int
+    """Its index."""
+    ratio: float
+    """Its peak over that of the median channel."""
+
+
+@dataclass(frozen=True, slots=True)
+class LayerSensitivity:
+    """What quantizing one layer does to a model."""
+
+    name: str
+    """The layer's name in the float model, as `--keep-float` takes it."""
+    op: str
+    """Its operator."""
+    position: int
+    """Its place among these layers, in the order of the graph, from 0."""
+    harm: float
+    """The mean squared error of the outputs when only this layer is quantized, as a fraction of
+    their variance."""
+    error: float
+    """With all layers quantized, the relative RMS error of the median channel after this one."""
+    samples: int
+    """The number of inputs that it was measured on."""
+    cause: Literal["outlier", "clipping", "weights", "activations"] | None = None
+    """The largest part of the harm. Only the most harmful layers have one."""
+    outlier: Outlier | None = None
+    """The channel, if `cause` is `outlier`."""
+    readers: tuple[str, ...] = ()
+    """The layers that would round its output all the same. To remove the harm, they have to stay
+    in float too."""
 
 
 @dataclass(frozen=True, slots=True)

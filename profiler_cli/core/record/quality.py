@@ -18,9 +18,10 @@ class Metric:
     unit: Literal["fraction", "db", "number"]
     """A `fraction` runs from 0 to 1."""
     ci95: tuple[float, float] | None = None
-    """For a fraction of items, Wilson's 95% interval: where the score may lie on more such data."""
+    """Where the score may lie on more such data, at 95%: Wilson's interval for a fraction of items,
+    and Student's for `cosine`."""
     output: str | None = None
-    """With several outputs, the one that was scored. For `snr_db`, that is the worst one."""
+    """With several outputs, the one that was scored. For `snr_db` and `cosine`, the worst."""
 
 
 @dataclass(frozen=True, slots=True)

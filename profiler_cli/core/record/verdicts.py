@@ -67,10 +67,12 @@ class OutputDifference:
     snr_db: float | None
     """The power of A's output over that of the difference. Null when either is 0 or unknown."""
     top1_agreement: float | None
-    """The fraction of rows whose largest element is the same one. Null for a last axis of 1, and
-    for generated inputs to a model whose ranges such inputs set."""
+    """The fraction of rows whose largest element is the same one. Null for an output that is not
+    class scores, and for generated inputs to a model whose ranges such inputs set."""
     peak: float | None = None
     """The largest magnitude in A's output."""
+    cosine: float | None = None
+    """The mean over the items of the cosine between the two outputs. Null for single values."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from itertools import islice
 from typing import NamedTuple
 
 from profiler_cli.core.errors import InputError, listing
@@ -82,6 +83,28 @@ def inferred_carries(model: Model) -> list[Carry]:
             output = outputs.index(source)
             if graph.outputs[output].shape and _fits(graph.outputs[output], graph.inputs[position]):
                 carries.append(Carry(output, position))
+    return carries if len(carries) < min(len(inputs), len(outputs)) else []
+
+
+def likely_states(model: Model, wanted: Mapping[str, str] | None) -> list[Carry]:
+    """Return the pairs of `--carry`, or else every pair that may be a state.
+
+    This is for a quantizer, which loses little by a wrong guess. An input with a state's name gets
+    the next output of its shape, whatever that is called.
+    """
+    if wanted is not None:
+        return named_carries(model, wanted)[0]
+    graph, carries = model.graph, inferred_carries(model)
+    inputs, outputs = (sorted((name, n) for n, name in enumerate(s)) for s in port_names(model))
+    for name, position in inputs:
+        used = {carry.output for carry in carries}
+        if position in (carry.input for carry in carries) or _STATE_WORDS.isdisjoint(
+            name_stem(name)
+        ):
+            continue
+        taken = graph.inputs[position]
+        alike = (n for _, n in outputs if n not in used and graph.outputs[n].shape == taken.shape)
+        carries += (Carry(n, position) for n in islice(alike, 1) if _fits(graph.outputs[n], taken))
     return carries if len(carries) < min(len(inputs), len(outputs)) else []
 
 

@@ -35,6 +35,8 @@ class EvalConfig:
     limit: int | None
     #: Which tokens of a text are scored, if that has been chosen.
     rule: str | None = None
+    #: Whether `--metric agreement` asks for it even of an output that is not class scores.
+    asks_for_agreement: bool = False
 
     @property
     def text(self) -> TextDataset | None:
@@ -49,11 +51,9 @@ class EvalConfig:
     @property
     def item_shapes(self) -> dict[str, tuple[int, ...]]:
         """The shapes of the data's items, which set a model's dynamic dimensions."""
-        data = self.dataset
-        if data is None or self.preprocessing.resize:
-            return {}
-        shapes = {n: s for n, s in data.shapes.items() if s is not None and n != data.label_name}
-        return dict(sorted(shapes.items(), key=lambda pair: pair[0] != "x"))
+        return (
+            {} if self.dataset is None or self.preprocessing.resize else self.dataset.input_shapes
+        )
 
     @property
     def needs_labels(self) -> bool:
@@ -107,10 +107,11 @@ def open_eval_config(
     kind = dataset.label_kind if dataset else None
     if not chosen and (default := _DEFAULT_METRICS.get(kind or "")):
         chosen = dict([find_metric(default)])
+    asks_for_agreement = "agreement" in chosen
     if reference and SIMILARITY not in chosen.values():
         chosen["agreement"] = SIMILARITY
     _check(chosen, dataset, reference)
-    return EvalConfig(dataset, preprocessing, chosen, reference, limit)
+    return EvalConfig(dataset, preprocessing, chosen, reference, limit, None, asks_for_agreement)
 
 
 def _for_text(config: EvalConfig, metrics: Sequence[MetricSpec], settings: object) -> EvalConfig:

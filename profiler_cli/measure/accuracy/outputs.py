@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from typing import BinaryIO
 
 import numpy as np
@@ -26,11 +27,15 @@ def difference(name: str, reference: Array, other: Array) -> OutputDifference:
     """Compare two tensors of one shape. A NaN or an infinity that both have counts as equal."""
     if reference.dtype.kind in "OSU":
         return OutputDifference(name, 0.0 if (reference == other).all() else None, None, None)
+    items = zip(*(np.atleast_2d(side) for side in (reference, other)), strict=True)
+    cosines = [found for pair in items if (found := cosine(*pair)) is not None]
     wide = np.complex128 if "c" in reference.dtype.kind + other.dtype.kind else np.float64
     reference, other = reference.astype(wide), other.astype(wide)
     top1 = None
     if reference.size and reference.ndim and reference.shape[-1] > 1:
-        top1 = float((reference.argmax(-1) == other.argmax(-1)).mean())
+        is_used = reference.any(-1) | other.any(-1)  # a row of padding has been set to zero
+        agrees = np.asarray(reference.argmax(-1) == other.argmax(-1))
+        top1 = float((agrees[is_used] if is_used.any() else agrees).mean())
     finite = np.isfinite(reference) & np.isfinite(other)
     if not np.array_equal(reference[~finite], other[~finite], equal_nan=True):
         return OutputDifference(name, None, None, top1)
@@ -38,7 +43,20 @@ def difference(name: str, reference: Array, other: Array) -> OutputDifference:
     signal, noise = np.linalg.norm(reference[finite]), np.linalg.norm(errors)
     snr_db = 20 * math.log10(signal / noise) if 0 < signal < math.inf and noise else None
     peak = float(np.abs(reference[finite]).max(initial=0))
-    return OutputDifference(name, float(errors.max(initial=0)), snr_db, top1, peak)
+    mean_cosine = fmean(cosines) if cosines else None
+    return OutputDifference(name, float(errors.max(initial=0)), snr_db, top1, peak, mean_cosine)
+
+
+def cosine(reference: Array, other: Array) -> float | None:
+    """Return the cosine between two outputs of one item. A single value or an index has none."""
+    if reference.size < 2 or reference.dtype.kind != "f" or other.dtype.kind != "f":
+        return None
+    finite = np.isfinite(reference) & np.isfinite(other)
+    first, second = (side[finite].astype(np.float64) for side in (reference, other))
+    lengths = float(np.linalg.norm(first) * np.linalg.norm(second))
+    if not 0 < lengths < math.inf:
+        return float(np.array_equal(first, second))
+    return float(np.clip(first @ second / lengths, -1, 1))
 
 
 def relative_error(found: OutputDifference, tolerance: float = 0) -> float:

@@ -1,12 +1,10 @@
 """Run a model on a dataset, and score its outputs."""
 
-import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice, repeat
-from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
@@ -14,11 +12,8 @@ import numpy as np
 
 from profiler_cli.core.errors import DeviceError, InputError, listing
 from profiler_cli.core.record import Evaluation
-from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.core.text import as_text
 from profiler_cli.core.units import format_shape
-from profiler_cli.devices.protocol import RunReport
-from profiler_cli.devices.scenarios import DatasetScenario
 from profiler_cli.measure.accuracy.batching import InputAdapter, match_arrays
 from profiler_cli.measure.accuracy.config import EvalConfig
 from profiler_cli.measure.accuracy.datasets.base import Dataset
@@ -26,100 +21,11 @@ from profiler_cli.measure.accuracy.datasets.folders import ImageFolderDataset
 from profiler_cli.measure.accuracy.io_matching import Port
 from profiler_cli.measure.accuracy.metrics import base
 from profiler_cli.measure.accuracy.metrics.classes import ClassOrder
-from profiler_cli.measure.accuracy.outputs import RunError, read_tensor
+from profiler_cli.measure.accuracy.output_kinds import find_mask
+from profiler_cli.measure.accuracy.stream import InferenceStream
 from profiler_cli.measure.inputs.random import Array
-from profiler_cli.measure.inputs.workload import write_elements
-from profiler_cli.measure.timing.executor import Deployment, DeviceExecutor
 
-#: The limits of one process. Its inputs and outputs are files, both here and on a phone.
-_MAX_BYTES, _MAX_SETS = 128 << 20, 8192
-#: The agent leaks a model's memory each time that it reloads the model.
-_MAX_RELOADS = 32
-_PROGRESS_INTERVAL_S = 0.1
-
-
-class InferenceStream:
-    """Runs one model on one device over a stream of inputs, in as many processes as needed."""
-
-    def __init__(
-        self,
-        executor: DeviceExecutor,
-        deployment: Deployment,
-        scenario: Callable[..., DatasetScenario],
-        set_bytes: int,
-        max_bytes: int = _MAX_BYTES,
-    ) -> None:
-        """`scenario` takes `folder` and `sets`. `set_bytes` is one inference's input and output."""
-        self._executor, self._deployment, self._scenario = executor, deployment, scenario
-        self._is_local = executor.device.info.capabilities.is_host
-        is_leaking = deployment.workload.has_state and not self._is_local
-        max_sets = _MAX_RELOADS if is_leaking else _MAX_SETS
-        self._max_sets = max(1, min(max_sets, max_bytes // max(1, set_bytes)))
-        #: The report of the last process.
-        self.report = RunReport()
-
-    def outputs(
-        self, sets: Iterator[Sequence[Array]], on_progress: Callable[[float], None]
-    ) -> Generator[list[Array], None, None]:
-        """Yield the outputs of each set of inputs, or raise DeviceError. Progress is in sets.
-
-        A set leaves out the carried inputs. Their state starts at zero, and outlasts a process.
-        """
-        workload = self._deployment.workload
-        files = {position: workload.input_files[position] for _, position in workload.carries}
-        state = {position: np.zeros(files[position].shape) for position in sorted(files)}
-        sets = (_with_state(arrays, state) for arrays in sets)
-        # A board holds the model between processes, so nothing else may run on it meanwhile.
-        with self._executor.lease(not self._is_local) as lease, scratch_folder() as folder:
-            done, due, width = 0, 0.0, len(self._deployment.workload.output_shapes) or 1
-
-            def advance(written: int, run: float = 0) -> None:
-                nonlocal due
-                if time.monotonic() >= due:
-                    due = time.monotonic() + _PROGRESS_INTERVAL_S
-                    on_progress(done + (written + run) / 2)
-
-            def on_report(report: RunReport) -> None:
-                advance(count, len(report.outputs) / width)
-
-            while count := self._write(islice(sets, self._max_sets), folder, advance):
-                scenario = self._scenario(folder=folder, sets=count)
-                self.report = lease.run(self._deployment, scenario, on_report).report
-                if self.report.status != "ok":
-                    raise RunError(self.report)
-                for outputs in self._read(folder, count):
-                    state.update((position, outputs[n]) for n, position in workload.carries)
-                    yield outputs
-                done += count
-
-    def _write(
-        self, sets: Iterator[Sequence[Array]], folder: Path, advance: Callable[[int], None]
-    ) -> int:
-        input_files, count = self._deployment.workload.input_files, 0
-        with ExitStack() as stack:
-            files = [stack.enter_context((folder / f.path.name).open("wb")) for f in input_files]
-            for count, arrays in enumerate(sets, 1):
-                for spec, file, array in zip(input_files, files, arrays, strict=True):
-                    write_elements(file, spec.dtype, array)
-                advance(count)
-        return count
-
-    def _read(self, folder: Path, count: int) -> Iterator[list[Array]]:
-        described = self.report.outputs
-        width = len(described) // count
-        with ExitStack() as stack:
-            paths = (folder / f"output_{index}.bin" for index in range(width))
-            files = [stack.enter_context(path.open("rb")) for path in paths]
-            for first in range(0, count * width, width):
-                kinds = described[first : first + width]
-                yield [read_tensor(file, *kind) for file, kind in zip(files, kinds, strict=True)]
-
-
-def _with_state(arrays: Sequence[Array], state: Mapping[int, Array]) -> list[Array]:
-    whole = list(arrays)
-    for position, array in state.items():
-        whole.insert(position, array)
-    return whole
+_ON_WORST_OUTPUT = ("cosine", "snr_db")
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,6 +34,8 @@ class ModelUnderTest:
 
     adapters: Sequence[InputAdapter]
     outputs: Sequence[Port]
+    #: For each output, whether it may be class scores.
+    holds_scores: Sequence[bool]
     batch: int
     channels_last: bool
     stream: InferenceStream
@@ -182,8 +90,16 @@ def score(
     """Score every item. Raise InputError for a bad item, and DeviceError for a failed run."""
     expected = reference.outputs if reference else ()
     image = model.adapters[0].image if model.adapters else None
+    is_classifier = config.asks_for_agreement or dataset.label_kind == "classes"
+    are_scores = [is_classifier or each for each in (reference or model).holds_scores]
     context = base.MetricContext(
-        dataset, config.preprocessing, model.outputs, expected, model.channels_last, image
+        dataset,
+        config.preprocessing,
+        model.outputs,
+        expected,
+        model.channels_last,
+        image,
+        are_scores,
     )
     with ExitStack() as stack:
         scorers = [stack.enter_context(closing(f.make(context))) for f in config.families]
@@ -202,7 +118,9 @@ def score(
         labels = dataset.labels() if has_labels and is_wanted else repeat(np.zeros(0))
         if is_wanted and isinstance(dataset, ImageFolderDataset) and dataset.guessed_classes:
             scorers.insert(0, ClassOrder(context, dataset.guessed_classes))
-        items = islice(zip(sides[0], labels, sides[1], strict=False), dataset.count)
+        mask = find_mask(dataset.shapes) if reference else None
+        masks = map(np.asarray, dataset.values(mask)) if mask else repeat(None)
+        items = islice(zip(sides[0], labels, sides[1], masks, strict=False), dataset.count)
         for position, item in enumerate(items):
             _add(base.EvalItem(position, *item), scorers, dataset)
         scores = _in_order([s for scorer in scorers for s in _labelled_scores(scorer)], config)
@@ -255,7 +173,7 @@ def _warnings(
     yield from context.dataset.warnings
     yield from (warning for adapter in model.adapters for warning in adapter.warnings())
     yield from (warning for scorer in scorers for warning in scorer.warnings())
-    on_first_output = [m.name for m in found.metrics if m.output and m.name != "snr_db"]
+    on_first_output = [m.name for m in found.metrics if m.output and m.name not in _ON_WORST_OUTPUT]
     if context.preprocessing.output is None and on_first_output:
         yield (
             f'The first output, "{model.outputs[0].names[0]}", was scored for '

@@ -94,5 +94,5 @@ def _path(key: object) -> Path:
 @functools.cache
 def _code_version() -> list[str]:
     """Return what identifies the conversion code, so that a change to it misses the cache."""
-    code = (*CONVERTERS.glob("*.py"), *Path(__file__).parent.glob("*.py"))
+    code = (*CONVERTERS.rglob("*.py"), *Path(__file__).parent.glob("*.py"))
     return [__version__, hash_files(sorted(code))]

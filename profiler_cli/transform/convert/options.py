@@ -7,7 +7,8 @@ from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from profiler_cli.core.errors import InputError
+from profiler_cli.core.errors import InputError, listing
+from profiler_cli.core.options.shared import QUANTIZATIONS, STATIC_QUANTIZATIONS
 from profiler_cli.core.paths import PathLike
 from profiler_cli.core.runtimes import OPTIONAL_RUNTIMES, RUNTIMES
 from profiler_cli.core.validation import choice, listed
@@ -35,6 +36,16 @@ _FOR_SOURCES = {
 }
 
 
+#: The quantizer's options, each with the modes that it applies to.
+QUANTIZER_OPTIONS = {
+    "calibration": STATIC_QUANTIZATIONS,
+    "calibration_method": STATIC_QUANTIZATIONS,
+    "quantize_ops": STATIC_QUANTIZATIONS,
+    "scheme": ("int8", "dynamic"),
+    "keep_float": QUANTIZATIONS[1:],
+}
+
+
 @dataclass(frozen=True, slots=True)
 class ConversionOptions:
     """One variant of a model. The default leaves an ONNX or a TFLite file as it is."""
@@ -43,6 +54,13 @@ class ConversionOptions:
     quantize: str | None = None
     calibration: Path | None = None
     pixels: str | None = None
+    #: The quantizer's settings. None is the default for the model.
+    calibration_method: str | None = None
+    quantize_ops: str | None = None
+    scheme: str | None = None
+    keep_float: tuple[str, ...] = ()
+    #: The pairs of `--carry`, if it was given.
+    carry: Mapping[str, str] | None = None
     #: The preprocessing of the scoring data, which the calibration data must get too.
     preprocessing: "Preprocessing | None" = None
     #: Whether the user has asked for int8 ranges from generated inputs.
@@ -74,9 +92,14 @@ class ConversionOptions:
         return cls(to, runtime=name if name in OPTIONAL_RUNTIMES else None)
 
     @property
+    def is_static(self) -> bool:
+        """Whether the activations are quantized with ranges from a calibration."""
+        return self.quantize in STATIC_QUANTIZATIONS
+
+    @property
     def has_random_ranges(self) -> bool:
         """Whether generated inputs set the ranges, so that the result is good for timing only."""
-        return self.quantize == "int8" and self.calibration is None
+        return self.is_static and self.calibration is None
 
     def runtime_for(self, kind: str) -> str:
         """Return the runtime that a kind of source gets."""
@@ -100,34 +123,46 @@ def parse_variants(
     arrays: "Mapping[str, Array]",
     many_batches: bool,
     preprocessing: "Preprocessing | None",
+    carry: Mapping[str, str] | None,
 ) -> tuple[ConversionOptions, ...]:
     """Return a variant for each runtime with each quantization, or raise InputError."""
     wanted = map(ConversionOptions.for_runtime, options.get("runtime", ()))
     runtimes = dict.fromkeys((option.to, option.runtime) for option in wanted) or [(None, None)]
     modes = options.get("quantize") or ["none"]
     calibration, pixels, min_r2 = map(options.get, ("calibration", "pixels", "min_r2"))
-    if calibration is not None and "int8" not in modes:
-        raise InputError(
-            "--calibration is for --quantize int8. Add that, or leave it out.",
-            option="--calibration",
-        )
+    for name, applies_to in QUANTIZER_OPTIONS.items():
+        if options.get(name) not in (None, [], ()) and set(modes).isdisjoint(applies_to):
+            flag, needed = f"--{name.replace('_', '-')}", listing(applies_to, joint=" or ")
+            message = f"{flag} is for --quantize {needed}. Add that, or leave it out."
+            raise InputError(message, option=flag)
     data = None if calibration == RANDOM else _existing("--calibration", calibration)
     if pixels is not None and data is None and preprocessing is None:
         raise InputError(
             "--pixels is for a folder of images. Add --calibration or --data.", option="--pixels"
         )
-    if min_r2 and "int8" in modes and data is None:
+    if min_r2 and set(modes).intersection(STATIC_QUANTIZATIONS) and data is None:
         raise InputError(
             "--min-r2 cannot check int8 ranges from random inputs. Add --calibration.",
             option="--min-r2",
         )
+
+    def setting(name: str, mode: str) -> Any:
+        return options.get(name) if mode in QUANTIZER_OPTIONS[name] else None
+
+    # onnxruntime's XNNPACK provider takes a scale for each channel only with signed activations.
+    scheme = "s8s8" if "xnnpack" in options.get("accelerator", ()) else None
     return tuple(
         ConversionOptions(
             to=to,
             quantize=None if mode == "none" else mode,
-            calibration=data if mode == "int8" else None,
-            pixels=pixels if mode == "int8" else None,
-            preprocessing=preprocessing if mode == "int8" and data else None,
+            calibration=data if mode in STATIC_QUANTIZATIONS else None,
+            pixels=pixels if mode in STATIC_QUANTIZATIONS else None,
+            calibration_method=setting("calibration_method", mode),
+            quantize_ops=setting("quantize_ops", mode),
+            scheme=setting("scheme", mode) or (scheme if mode == "int8" else None),
+            keep_float=tuple(setting("keep_float", mode) or ()),
+            carry=carry,
+            preprocessing=preprocessing if mode in STATIC_QUANTIZATIONS and data else None,
             allows_random_ranges=calibration == RANDOM,
             tolerance=options.get("tolerance"),
             min_r2=min_r2,

@@ -15,9 +15,10 @@ import numpy as np
 from profiler_cli.core.record import OutputDifference
 from profiler_cli.graph.ir.model import Graph, Model, Tensor
 from profiler_cli.graph.rewrite.shape_propagation import also_returning
-from profiler_cli.measure.accuracy import io_matching, outputs
+from profiler_cli.measure.accuracy import io_matching
 from profiler_cli.measure.accuracy.io_matching import Port, layouts, moved
 from profiler_cli.measure.accuracy.outputs import difference, relative_error
+from profiler_cli.measure.accuracy.stream import run_sets
 from profiler_cli.measure.inputs.random import Array
 from profiler_cli.measure.timing.executor import DeviceExecutor
 from profiler_cli.transform.convert.representative_data import Sample
@@ -62,7 +63,7 @@ def run_graph(
     behind = {n: t for n, output in enumerate(graph.outputs) if (t := logits_behind(graph, output))}
     extra = [tensor for tensor in dict.fromkeys(behind.values()) if tensor not in graph.outputs]
     with also_returning(model, extra) as copy:
-        runs = outputs.run_samples(copy, samples, executor)
+        runs = run_sets(copy, samples, executor)
     returned = [*graph.outputs, *(() if copy is model else extra)]
     found = dict(zip(returned, zip(*runs, strict=True), strict=True))
     scales = dict(zip(returned, io_matching.output_ports(copy), strict=True))

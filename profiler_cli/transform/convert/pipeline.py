@@ -1,8 +1,5 @@
 """Convert a source step by step and verify the result, caching each part.
 
-PyTorch goes to TFLite by way of ONNX. litert-torch needs 95 packages, and onnx2tf is there for ONNX
-sources anyway. One quantizer then serves every TFLite model, whatever its source.
-
 A source runs for its verification in a second process, after the conversion. Valid inputs, such as
 token ids, can then be made from the converted graph, and all variants of a model share one cached
 run of the source.
@@ -10,41 +7,38 @@ run of the source.
 A cache hit must be quick, so whatever needs NumPy is imported only on a miss.
 """
 
+import contextlib
 import functools
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from profiler_cli.core.downloads.cache import digest
-from profiler_cli.core.errors import DeviceError, InputError
+from profiler_cli.core.errors import DeviceError, InputError, listing
 from profiler_cli.core.progress import Notify
 from profiler_cli.core.record import Conversion
 from profiler_cli.core.text import as_text
 from profiler_cli.graph.formats import registry
 from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.graph.ir.dimensions import ShapeRequest
-from profiler_cli.graph.ir.model import RANDOM_RANGES_KEY, Format, Model
+from profiler_cli.graph.ir.model import RANDOM_RANGES_KEY, Model
 from profiler_cli.transform.convert import tools
 from profiler_cli.transform.convert.cache import ConversionCache, hash_arrays, hash_files
-from profiler_cli.transform.convert.options import PYTORCH, TENSORFLOW, ConversionOptions
+from profiler_cli.transform.convert.keep_float import matching_layers
+from profiler_cli.transform.convert.options import PYTORCH, ConversionOptions
 from profiler_cli.transform.convert.result import ConvertedModel, Verification, with_verdict
+from profiler_cli.transform.convert.route import ConversionStep, route
 from profiler_cli.transform.convert.source import SourceModel
-from profiler_cli.transform.convert.tools import ConverterReply, ConverterTask, run_task
+from profiler_cli.transform.convert.tools import ConverterReply, run_task
 
 if TYPE_CHECKING:
     from profiler_cli.transform.convert.reference_graph import ReferenceGraph
 
 
-@dataclass(frozen=True, slots=True)
-class ConversionStep:
-    """One tool's part in a conversion."""
-
-    task: ConverterTask
-    to: Format
-    quantize: str | None = None
+_RANGES = "ranges.json"
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,11 +80,11 @@ class ConversionPipeline:
         """Return the converted model, whether or not it has passed verification."""
         source, variant = self._source, self._variant
         source.check(variant)
-        for step in _route(source.kind, variant, self._request):
+        for step in route(source.kind, variant, self._request):
             self._stages.append(self._stage(step))
         first, last = self._stages[0], self._stages[-1]
         key = [first.key, first.output.code_sha256, last.output.sha256, self._data_key]
-        key += [variant.quantize, tools.current_python().identity(whole=False)]
+        key += [variant.quantize, variant.carry, tools.current_python().identity(whole=False)]
         _, verified = self._cache.get(["proof", *key], Verification, self._verify)
         versions = {n: v for stage in self._stages for n, v in stage.output.reply.tools.items()}
         sha256 = first.output.code_sha256 if source.kind == "function" else source.sha256
@@ -103,8 +97,17 @@ class ConversionPipeline:
             proof=with_verdict(verified.proof, variant),
             calibration=as_text(str(variant.calibration)) if variant.calibration else None,
             channels_last=tuple(m.names[0] for m in verified.input_mappings if m.layout == (1, -1)),
+            calibration_method=variant.calibration_method,
+            quantize_ops=variant.quantize_ops,
+            scheme=variant.scheme if last.step.to == "onnx" else None,
+            keep_float=variant.keep_float,
+            only_weighted=variant.is_static and last.output.reply.scope == "weighted",
+            float_layers=tuple(last.output.reply.kept_float),
         )
         warnings = [warning for stage in self._stages for warning in stage.output.reply.warnings]
+        is_whole = last.output.reply.scope == "all" and not variant.keep_float
+        if is_whole and verified.float_operators:
+            warnings.append(f"The quantizer left {listing(verified.float_operators)} in float32.")
         unmatched = dict(verified.unmatched)
         if not source.is_graph:
             for name in self._request.dims:
@@ -115,7 +118,14 @@ class ConversionPipeline:
             verified.input_mappings,
             (*warnings, *verified.warnings),
             unmatched,
+            self._float_path,
         )
+
+    @property
+    def _float_path(self) -> Path:
+        """The last model before any quantizing."""
+        converted = [stage.path for stage in self._stages if stage.step.purpose == "convert"]
+        return converted[-1] if converted else self._source.path
 
     def _stage(self, step: ConversionStep) -> _Stage:
         task, source = step.task, self._source
@@ -125,8 +135,10 @@ class ConversionPipeline:
             key.append(self._stages[-1].output.sha256)
         else:
             key += [source.kind, self._content, asdict(self._request) if source.is_graph else None]
-        if step.quantize == "int8":
-            key.append(self._data_key)
+        if step.purpose == "calibrate":
+            key += [self._data_key, self._variant.carry]
+        elif step.purpose == "quantize":
+            key += [self._variant.keep_float, [stage.key for stage in self._stages[-1:]]]
         fill = functools.partial(self._make, step)
         folder, output = self._cache.get(key, _StepOutput, fill)
         path = folder / f"model.{step.to}"
@@ -138,15 +150,12 @@ class ConversionPipeline:
 
     def _make(self, step: ConversionStep, folder: Path) -> _StepOutput:
         path, name = folder / f"model.{step.to}", Path(self._source.name).name
-        progress = f"Quantizing {name} ({step.quantize})" if step.quantize else f"Converting {name}"
-        progress += f" with {step.task.vendor}"
+        doing = {"convert": "Converting", "calibrate": "Calibrating", "quantize": "Quantizing"}
+        mode = f" ({self._variant.quantize})" if step.purpose == "quantize" else ""
+        progress = f"{doing[step.purpose]} {name}{mode} with {step.task.vendor}"
         job, started = self._source_job | {"output": str(path)}, time.time()
-        if self._stages or self._source.is_graph:
-            upstream = self._stages[-1].path if self._stages else None
-            with self._reference.job_for(step.quantize, upstream, folder / "given") as given:
-                reply = run_task(step.task, job | given, folder / "work", progress, self._notify)
-        else:
-            reply = run_task(step.task, job, folder / "work", progress, self._notify)
+        with self._job_for(step, folder) as given:
+            reply = run_task(step.task, job | given, folder / "work", progress, self._notify)
         edits = (Path(file).stat().st_mtime for file in reply.reads if file.endswith(".py"))
         if self._hash_content() != self._content or any(started < t <= time.time() for t in edits):
             raise InputError("the model changed while being converted. Run the command again.")
@@ -155,12 +164,38 @@ class ConversionPipeline:
                 raise InputError("the model is over 2 GB, the limit for one ONNX file.")
         except InputError as error:
             raise DeviceError(f"{step.task.vendor} wrote an unusable model: {error}") from error
-        is_random = step.quantize and self._variant.has_random_ranges
+        is_random = step.purpose == "quantize" and self._variant.has_random_ranges
         inherits = self._source.is_graph and self._reference.model.has_random_ranges
         if (is_random or inherits) and not model.has_random_ranges:
             note = "Random inputs set the int8 ranges, so this model is good for timing only."
             registry.FORMATS[step.to].add_metadata(path, RANDOM_RANGES_KEY, note)
         return _StepOutput(reply, hash_files([path]), hash_files(map(Path, reply.reads)))
+
+    @contextlib.contextmanager
+    def _job_for(self, step: ConversionStep, folder: Path) -> Iterator[dict[str, object]]:
+        """Yield the fields of a step's job that come from the steps before it."""
+        if not (self._stages or self._source.is_graph):
+            yield {}
+            return
+        reference = self._reference
+        upstream = self._stages[-1].path if self._stages else reference.model.path
+        job: dict[str, object] = {"source": str(upstream), "kind": step.to}
+        if step.purpose == "convert":
+            with reference.with_fixed_shapes() as path:
+                yield job | {"source": str(path), "channels_last": reference.channels_first}
+        elif step.purpose == "calibrate":
+            self._layers_to_keep()  # a misspelt name is found before the slow part
+            with reference.calibration_job(upstream, folder / "given") as given:
+                yield job | given | {"ranges": str(folder / _RANGES)}
+        else:
+            if self._variant.is_static:
+                job["ranges"] = str(upstream.with_name(_RANGES))
+                job["carries"] = reference.states(reference.read_converted(upstream).model)
+            yield job | {"keep_float": self._layers_to_keep()}
+
+    def _layers_to_keep(self) -> list[str]:
+        patterns = self._variant.keep_float
+        return matching_layers(read_model(self._float_path), patterns) if patterns else []
 
     def _hash_content(self) -> list[str]:
         return [self._source.sha256, hash_files(filter(None, [self._variant.weights]))]
@@ -172,15 +207,18 @@ class ConversionPipeline:
         self._notify(f"Checking the result against {Path(self._source.name).name}", None)
         run_source = None if self._source.is_graph else self._run_source
         is_counted = self._source.is_graph or first is not last
-        return verify_conversion(reference, last.path, run_source, is_counted, self._notify)
+        paths = last.path, self._float_path
+        return verify_conversion(reference, *paths, run_source, is_counted, self._notify)
 
     def _run_source(self) -> tuple[Path, ConverterReply]:
         """Run a source in its own framework. Its other variants reuse the cached outputs."""
         first, (samples, _) = self._stages[0], self._reference.verification_inputs
         task = first.step.task
-        options = {key: value for key, value in task.options.items() if key != "to"}
+        options = {key: value for key, value in task.options.items() if key not in ("to", "unroll")}
         vendor = "PyTorch" if self._source.kind in PYTORCH else "TensorFlow"
-        task = replace(task, name=task.name.replace(":convert", ":run"), vendor=vendor)
+        task = replace(
+            task, name=task.name.replace(":convert", ":run"), vendor=vendor, options=options
+        )
 
         def fill(folder: Path) -> ConverterReply:
             progress = f"Running {Path(self._source.name).name} in {vendor}"
@@ -223,62 +261,3 @@ class ConversionPipeline:
         return digest(
             [files, variant.pixels, hash_arrays(variant.arrays), *filter(None, [preprocessing])]
         )
-
-
-def _route(kind: str, variant: ConversionOptions, request: ShapeRequest) -> list[ConversionStep]:
-    """List the steps. Quantizing comes last."""
-    wanted, steps, reached = variant.format_for(kind), [], kind
-    if kind in (*TENSORFLOW, *PYTORCH):
-        steps.append(_export(kind, variant, request))
-        reached = steps[0].to
-    if reached == "onnx" and wanted == "tflite":
-        task = ConverterTask(
-            "to_tflite:convert", "onnx2tf", tools.isolated_python(tools.ONNX2TF), {}
-        )
-        steps.append(ConversionStep(task, wanted))
-    elif reached != wanted:
-        interpreter = tools.with_framework("tensorflow", None, exports_onnx=True)
-        task = ConverterTask("to_onnx:convert", "tf2onnx", interpreter, {})
-        steps.append(ConversionStep(task, wanted))
-    if variant.quantize:
-        steps.append(ConversionStep(_quantizer(wanted, variant.quantize), wanted, variant.quantize))
-    return steps
-
-
-def _export(kind: str, variant: ConversionOptions, request: ShapeRequest) -> ConversionStep:
-    # NumPy's default is float64, and a model's is not.
-    array_dtypes = {
-        n: a.dtype.name.replace("float64", "float32") for n, a in variant.arrays.items()
-    }
-    options: dict[str, object] = {
-        "batch": request.batch,
-        "shapes": {**request.data_shapes, **request.shapes},
-        "dtypes": {**array_dtypes, **variant.dtypes},
-    }
-    if kind in PYTORCH:
-        interpreter = tools.with_framework("torch", variant.python, exports_onnx=True)
-        task = ConverterTask("from_pytorch:convert", "PyTorch", interpreter, options)
-        return ConversionStep(task, "onnx")
-    to = variant.format_for(kind)
-    options |= {"to": to, "signature": request.signature}
-    options |= {"input_nodes": variant.input_nodes, "output_nodes": variant.output_nodes}
-    interpreter = tools.with_framework("tensorflow", variant.python, exports_onnx=to == "onnx")
-    vendor = "tf2onnx" if to == "onnx" else "TensorFlow"
-    return ConversionStep(
-        ConverterTask("from_tensorflow:convert", vendor, interpreter, options), to
-    )
-
-
-def _quantizer(to: Format, quantize: str) -> ConverterTask:
-    options = {"quantize": quantize}
-    if to == "onnx":
-        interpreter = tools.current_python()
-        if quantize == "int4":
-            interpreter = replace(interpreter, environment=tools.ONNX_IR)
-        return ConverterTask("quantize_onnx:convert", "onnxruntime", interpreter, options)
-    if quantize == "int4":
-        raise InputError("--quantize int4 is for ONNX. Add --runtime onnxruntime, or use int8.")
-    if quantize == "fp16":
-        return ConverterTask("halve_tflite:convert", "LiteRT", tools.current_python(), options)
-    interpreter = tools.isolated_python(tools.QUANTIZER)
-    return ConverterTask("quantize_tflite:convert", tools.QUANTIZER.title, interpreter, options)

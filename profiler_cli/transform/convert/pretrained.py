@@ -49,7 +49,7 @@ def export_pretrained(
     architectures = read_json(source.path / "config.json").get("architectures") or ()
     cache, tasks = ConversionCache(variant.fresh, notify), [_task(tools.OPTIMUM, "optimum", "")]
     if any(str(name).endswith("ForCausalLM") for name in architectures):
-        is_int4 = variant.quantize == "int4" and variant.to != "tflite"
+        is_int4 = variant.quantize == "int4" and variant.to != "tflite" and not variant.keep_float
         tasks.insert(0, _task(tools.MODEL_BUILDER, "model_builder", "int4" if is_int4 else ""))
     for task in tasks:
 

@@ -5,6 +5,7 @@ import functools
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import Literal
 
@@ -16,6 +17,7 @@ from profiler_cli.graph.decoders.ports import find_ports, is_decoder, needs_enco
 from profiler_cli.graph.decoders.steps import step_request
 from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.graph.ir.batch_axes import fixed_batch
+from profiler_cli.graph.ir.carry import Carry, likely_states
 from profiler_cli.graph.ir.dimensions import ShapeRequest
 from profiler_cli.graph.ir.model import Graph, Model, Role
 from profiler_cli.graph.rewrite.shape_propagation import ReshapeError, ShapePropagator, open_copy
@@ -87,7 +89,7 @@ class ReferenceGraph:
         self.names = [port.names[0] for port in self.ports]
         self.notes: list[str] = []
         resolution = model.resolution
-        needs_sizes = variant.format_for(source.kind) != model.format or variant.quantize == "int8"
+        needs_sizes = variant.format_for(source.kind) != model.format or variant.is_static
         if needs_sizes and resolution.defaulted and not resolution.chosen:
             flags = dict.fromkeys([*resolution.guessed.values(), *resolution.shapeless.values()])
             if is_decoder(model):
@@ -168,26 +170,19 @@ class ReferenceGraph:
         return ConvertedGraph(read_model(path, ShapeRequest(shapes=shapes)), origins, self)
 
     @contextlib.contextmanager
-    def job_for(
-        self, quantize: str | None, upstream: Path | None, folder: Path
-    ) -> Iterator[dict[str, object]]:
-        """Yield the job for a step. Its model is `upstream`, or else the reference graph."""
-        with contextlib.ExitStack() as stack:
-            path, job = upstream or self.model.path, dict[str, object]()
-            if quantize == "int8":
-                converted = self.read_converted(path) if path != self.model.path else None
-                _reject_loops(converted.model if converted else self.model)
-                samples = self._calibration if self.variant.calibration else self._random_ranges()
-                names = [
-                    port.names[0]
-                    for port in input_ports(converted.model if converted else self.model)
-                ]
-                samples = list(map(converted.adapt, samples)) if converted else samples
-                job = stack.enter_context(self.written(samples, names, folder))
-            elif not quantize:
-                path = stack.enter_context(self._with_fixed_shapes())
-                job["channels_last"] = self.channels_first
-            yield job | {"source": str(path), "kind": self.model.format}
+    def calibration_job(self, path: Path, folder: Path) -> Iterator[dict[str, object]]:
+        """Yield the samples and the states for calibrating the reference graph, or a later one."""
+        model = self.model
+        samples = self._calibration if self.variant.calibration else self._random_ranges()
+        if path != model.path:
+            converted = self.read_converted(path)
+            model, samples = converted.model, list(map(converted.adapt, samples))
+        with self.written(samples, [port.names[0] for port in input_ports(model)], folder) as job:
+            yield job | {"carries": self.states(model)}
+
+    def states(self, model: Model) -> list[Carry]:
+        """Return the outputs that are fed back, of the reference graph or a later one."""
+        return [] if is_decoder(model) else likely_states(model, self.variant.carry)
 
     @contextlib.contextmanager
     def written(
@@ -209,7 +204,8 @@ class ReferenceGraph:
         return images if self.model.format == "onnx" else []
 
     @contextlib.contextmanager
-    def _with_fixed_shapes(self) -> Iterator[Path]:
+    def with_fixed_shapes(self) -> Iterator[Path]:
+        """Yield the graph's file, or a copy that stores the sizes at which it was read."""
         model, resolution = self.model, self.model.resolution
         is_dynamic = model.format == "onnx" and (resolution.chosen or resolution.defaulted)
         with scratch_folder() as scratch, contextlib.ExitStack() as stack:
@@ -227,9 +223,22 @@ class ReferenceGraph:
         is_image = len(shapes[0]) == 3 and 3 in (shapes[0][0], shapes[0][2])
         is_batched = not is_image and all(len(tensor.dims) > 1 for tensor in graph.inputs)
         batch = (is_batched and fixed_batch(shapes)) or 1
-        samples, notes = read_calibration(
-            self.variant.calibration, self.ports, batch, variant.pixels, variant.preprocessing
+        read = functools.partial(
+            read_calibration,
+            self.variant.calibration,
+            batch=batch,
+            pixels=variant.pixels,
+            scoring=variant.preprocessing,
         )
+        states = sorted(carry.input for carry in self.states(self.model))
+        try:
+            samples, notes = read(self.ports)
+        except InputError:  # the data of a stream need not hold its states
+            if not states:
+                raise
+            samples, notes = read([port for n, port in enumerate(self.ports) if n not in states])
+            for sample, n in product(samples, states):
+                sample.insert(n, self.ports[n].stored(np.zeros(graph.inputs[n].dims)))
         self.notes += notes
         return samples
 
@@ -257,15 +266,6 @@ def _reject_state(graph: Graph) -> None:
                 f"tf2onnx cannot convert the operator {node.op}, which keeps a state. "
                 "Convert the model that this file was made from."
             )
-
-
-def _reject_loops(model: Model) -> None:
-    node = next((node for node in model.graph.nodes if node.bodies), None)
-    if node and model.format == "tflite":
-        raise InputError(
-            f"the quantizer cannot calibrate inside the operator {node.op}. Use --quantize "
-            "dynamic, or unroll the loop, as with unroll=True on a Keras layer."
-        )
 
 
 def is_quantized(graph: Graph) -> bool:

@@ -9,6 +9,7 @@ from profiler_cli.core.errors import InputError, listing
 from profiler_cli.core.units import format_shape
 from profiler_cli.graph.ir.model import Tensor
 from profiler_cli.measure.accuracy import images
+from profiler_cli.measure.accuracy.datasets.arrays import ArrayDataset
 from profiler_cli.measure.accuracy.datasets.base import spread
 from profiler_cli.measure.accuracy.io_matching import Port, counterparts, layouts, moved
 from profiler_cli.measure.accuracy.preprocessing import Preprocessing
@@ -70,6 +71,14 @@ def read_calibration(
         for group in groups
     ]
     return samples, notes
+
+
+def item_shapes(path: Path) -> dict[str, tuple[int, ...]]:
+    """Return the shape of one sample in each array of a file, if the file is a stack of them."""
+    try:
+        return ArrayDataset(path, Preprocessing(), None).input_shapes
+    except InputError:  # `read_calibration` has the message for it
+        return {}
 
 
 def _items(

@@ -38,6 +38,8 @@ class Verification:
     warnings: tuple[str, ...]
     #: As in `Resolution`, for the source.
     unmatched: dict[str, str]
+    #: In a TFLite model, the kinds of operator that read floats.
+    float_operators: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +51,8 @@ class ConvertedModel:
     input_mappings: tuple[InputMapping, ...]
     warnings: tuple[str, ...]
     unmatched: dict[str, str]
+    #: The model in the same format before it was quantized.
+    float_path: Path
 
     def request_like(self, request: ShapeRequest) -> ShapeRequest:
         """Translate the user's request to the converted model's inputs."""

@@ -16,6 +16,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from profiler_cli.core.downloads.children import run_logged, temporary_files_in
 from profiler_cli.core.downloads.packages import ToolEnvironment, install_environment
@@ -141,6 +142,10 @@ class ConverterReply:
     outputs: list[str] = field(default_factory=list)
     reads: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    scope: str = ""
+    kept_float: list[str] = field(default_factory=list)
+    layers: list[dict[str, Any]] = field(default_factory=list)
+    samples: int = 0
 
 
 def isolated_python(

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import cycle, islice
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -10,18 +12,26 @@ import numpy as np
 from profiler_cli.analysis.static import analyse
 from profiler_cli.core.errors import DeviceError, InputError, listing
 from profiler_cli.core.progress import Notify
-from profiler_cli.core.record import Original, Proof, TensorInfo
+from profiler_cli.core.record import Original, OutputDifference, Proof, TensorInfo
 from profiler_cli.graph.decoders.ports import is_decoder, logits_output
-from profiler_cli.graph.ir.model import Model, Role
-from profiler_cli.measure.accuracy.io_matching import counterparts
+from profiler_cli.graph.ir.model import TFLITE, Model, Role
+from profiler_cli.measure.accuracy.io_matching import counterparts, find_port, output_ports
+from profiler_cli.measure.accuracy.output_kinds import find_mask, holds_class_scores, real_tokens
 from profiler_cli.measure.accuracy.outputs import RunError, agrees
+from profiler_cli.measure.accuracy.stream import run_sets
 from profiler_cli.measure.inputs.random import Array
-from profiler_cli.measure.timing.executor import this_machine
+from profiler_cli.measure.timing.executor import DeviceExecutor, this_machine
 from profiler_cli.transform.convert import outputs, result
 from profiler_cli.transform.convert.outputs import OutputDistance, OutputSamples
-from profiler_cli.transform.convert.reference_graph import ReferenceGraph, is_quantized
+from profiler_cli.transform.convert.reference_graph import (
+    ConvertedGraph,
+    ReferenceGraph,
+    is_quantized,
+)
 from profiler_cli.transform.convert.tools import ConverterReply
 
+#: The calls in a row over which a state may drift.
+_STEPS = 200
 _RANKING_OPS = ("nonmaxsuppression", "topk")
 #: Each output of the source, with the same output of the converted model.
 _Pairs = Sequence[tuple[OutputSamples, OutputSamples]]
@@ -30,11 +40,15 @@ _Pairs = Sequence[tuple[OutputSamples, OutputSamples]]
 def verify_conversion(
     source: ReferenceGraph,
     path: Path,
+    float_path: Path,
     run_source: Callable[[], tuple[Path, ConverterReply]] | None,
     is_counted: bool,
     notify: Notify,
 ) -> result.Verification:
-    """Compare the model at `path` with its source. A framework's model runs by `run_source`."""
+    """Compare the model at `path` with its source. A framework's model runs by `run_source`.
+
+    `float_path` is that model before it was quantized.
+    """
     reference = source.for_verifying()
     samples, data = reference.verification_inputs
     converted, executor = reference.read_converted(path), this_machine(notify)
@@ -66,6 +80,9 @@ def verify_conversion(
         for word in _RANKING_OPS
     )
     pairs, tied = outputs.without_ties(pairs, result.TOLERANCE) if ranks else (pairs, 0)
+    if reference.variant.quantize and (mask := find_mask(reference.names)):
+        masks = [sample[reference.names.index(mask)] for sample in samples]
+        pairs = [(_unpadded(a, masks), _unpadded(b, masks)) for a, b in pairs]
     distances = [outputs.distance(*pair, may_move, class_axis) for pair in pairs]
     # Quantizing may change how many boxes are found, but no other shape, and it makes no NaN.
     may_vary = any(node.gap for node in reference.model.graph.walk())
@@ -74,10 +91,12 @@ def verify_conversion(
     if is_decoder(reference.model):
         distances = _with_centred_logits(reference.model, pairs, distances)
     r2, r2_output = min(_r2_by_output(pairs, distances, ranks, may_vary), default=(0.0, None))
+    drift = _over_many_steps(reference, converted, float_path, executor)
+    r2, r2_output = min((r2, r2_output), *drift, key=itemgetter(0)) if drift else (r2, r2_output)
     proof = Proof(
         samples=len(samples),
         data=data,
-        outputs=tuple(entry for d in distances for entry in d.entries),
+        outputs=tuple(_entries(reference.model, pairs, distances)),
         error=error_found if math.isfinite(error_found) else None,
         tolerance=_tolerance(pairs, distances) if is_exact else None,
         passed=None if math.isfinite(error_found) or may_vary else False,
@@ -85,15 +104,16 @@ def verify_conversion(
         r2_output=r2_output,
         min_r2=None if is_exact else result.MIN_R2,
         doubt=_caveat([output for output, _ in pairs], data),
+        steps=_STEPS if drift else None,
     )
     # With random ranges, the result agrees with the source on noise and on nothing else.
     if reference.variant.has_random_ranges:
-        entries = tuple(replace(d, top1_agreement=None) for d in proof.outputs)
+        entries = tuple(replace(d, top1_agreement=None, cosine=None) for d in proof.outputs)
         proof = replace(proof, outputs=entries, r2=None, r2_output=None, min_r2=None, doubt=None)
     warnings = (
         *source.model.warnings,
         *reference.notes,
-        *_warnings(reference, converted.model, pairs),
+        *_warnings(pairs),
     )
     if tied:
         warnings += (f"{tied:,} output rows tie on score, so only their scores are compared.",)
@@ -103,7 +123,53 @@ def verify_conversion(
         (converted if reference is source else source.read_converted(path)).input_mappings,
         warnings,
         source.unmatched,
+        _float_operators(converted.model),
     )
+
+
+def _unpadded(output: OutputSamples, masks: Sequence[Array]) -> OutputSamples:
+    """Set the rows of padding tokens to zero, which no measure of error then counts."""
+    arrays = []
+    for array, mask in zip(output.arrays, masks, strict=True):
+        if (is_real := real_tokens(array, mask)) is not None:
+            array = array.copy()
+            array[~is_real] = output.port.scale[1] if output.port.scale else 0
+        arrays.append(array)
+    return output._replace(arrays=arrays)
+
+
+def _entries(
+    model: Model, pairs: _Pairs, distances: Sequence[OutputDistance]
+) -> Iterator[OutputDifference]:
+    """Yield the proof's entries, with a top-1 agreement only for class scores."""
+    ports = output_ports(model)
+    for (expected, _), distance in zip(pairs, distances, strict=True):
+        position = find_port(ports, *expected.port.names) if ports[1:] else 0
+        is_scores = position is None or holds_class_scores(model, position)
+        yield from (e if is_scores else replace(e, top1_agreement=None) for e in distance.entries)
+
+
+def _over_many_steps(
+    reference: ReferenceGraph, quantized: ConvertedGraph, float_path: Path, executor: DeviceExecutor
+) -> list[tuple[float, str | None]]:
+    """Return each output's R² when a quantized model and its float form each keep their state."""
+    variant, model = reference.variant, quantized.model
+    if not variant.quantize or variant.has_random_ranges or is_decoder(model):
+        return []
+    exact = reference.read_converted(float_path)
+    carries = reference.states(exact.model)
+    if not (carries or model.state):
+        return []
+    samples, sides = list(islice(cycle(reference.verification_inputs[0]), _STEPS)), []
+    for graph in (exact, quantized):
+        runs = run_sets(graph.model, list(map(graph.adapt, samples)), executor, carries)
+        found = zip(output_ports(graph.model), zip(*runs, strict=True), strict=True)
+        sides.append([port.real(np.concatenate(arrays, axis=None)) for port, arrays in found])
+    return [
+        (outputs.r_squared(a, b), port.names[0])
+        for port, a, b in zip(output_ports(model), *sides, strict=True)
+        if a.shape == b.shape
+    ]
 
 
 def _tolerance(pairs: _Pairs, distances: Sequence[OutputDistance]) -> float:
@@ -187,18 +253,19 @@ def _original(reference: ReferenceGraph, is_counted: bool) -> Original:
     )
 
 
-def _warnings(reference: ReferenceGraph, converted: Model, pairs: _Pairs) -> Iterator[str]:
-    variant = reference.variant
+def _float_operators(model: Model) -> tuple[str, ...]:
+    """List the kinds of operator that read float activations in a TFLite model."""
+    found = {
+        node.op: None
+        for node in model.graph.walk()
+        if node.domain == TFLITE and "QUANTIZE" not in node.op
+        if any(t and t.role is Role.ACTIVATION and t.dtype == "float32" for t in node.inputs)
+    }
+    return tuple(found)
+
+
+def _warnings(pairs: _Pairs) -> Iterator[str]:
     if any(a.dtype.kind == "f" and np.isnan(a).any() for output, _ in pairs for a in output.arrays):
         yield "The source gives NaN on these inputs. Only its other values are compared."
     if unseen := [a.port.names[0] for a, b in pairs if a.logits and not b.logits]:
         yield f"The logits of {listing(unseen, 3)} were not compared: the result hides them."
-    if variant.quantize == "int8" and converted.format == "tflite":
-        floats = [
-            node.op
-            for node in converted.graph.walk()
-            if "QUANTIZE" not in node.op
-            if any(t and t.role is Role.ACTIVATION and t.dtype == "float32" for t in node.inputs)
-        ]
-        if floats:
-            yield f"The quantizer left {listing(dict.fromkeys(floats))} in float32."

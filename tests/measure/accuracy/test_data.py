@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from profiler_cli.core.errors import InputError
-from profiler_cli.measure.accuracy import images, scoring
+from profiler_cli.measure.accuracy import images
 from profiler_cli.measure.accuracy.datasets.folders import ImageFolderDataset
 from profiler_cli.measure.accuracy.preprocessing import Preprocessing, read_preprocessing
 from tests.support import digits
@@ -56,7 +56,7 @@ def test_an_output_of_nan_fails_the_result_and_is_no_miss():
 
 
 def test_arrays_are_read_however_they_were_saved(monkeypatch):
-    monkeypatch.setattr(scoring, "_MAX_SETS", 2)
+    monkeypatch.setattr(stream, "_MAX_SETS", 2)
     x = np.float64([[1, 5, 0], [9, 2, 3], [0, 0, 4]])
     np.savez_compressed("plain.npz", np.asfortranarray(x.astype(">f8")), [[1], [0], [0]])
     assert evaluated(echo("N,3"), "plain.npz").quality == {"top1": 2 / 3}

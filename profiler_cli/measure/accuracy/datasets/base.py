@@ -61,6 +61,12 @@ class Dataset(ABC):
     class_count: int | None = None
     warnings: Sequence[str] = ()
 
+    @property
+    def input_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The known shapes without the labels'. That of a sole input comes first."""
+        shapes = {n: s for n, s in self.shapes.items() if s is not None and n != self.label_name}
+        return dict(sorted(shapes.items(), key=lambda pair: pair[0] != SOLE_INPUT))
+
     @abstractmethod
     def values(self, name: str) -> Iterator[Array | ImageFile]:
         """Yield each item's value for one of the names in `shapes`."""

@@ -14,7 +14,7 @@ from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.devices.protocol import InputFile, RunReport
 from profiler_cli.devices.scenarios import DatasetScenario, TextScenario
 from profiler_cli.measure.accuracy.outputs import RunError
-from profiler_cli.measure.accuracy.scoring import InferenceStream
+from profiler_cli.measure.accuracy.stream import InferenceStream
 from profiler_cli.measure.inputs.random import Array
 from profiler_cli.measure.timing.executor import Deployment, DeviceExecutor
 

@@ -37,6 +37,8 @@ class EvalItem(NamedTuple):
     label: Array
     #: The reference's outputs, in its own order.
     expected: Sequence[Array]
+    #: For a row of tokens, which are padding: those with 0.
+    mask: Array | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +52,8 @@ class MetricContext:
     #: Whether an image's channels come last in the model's format.
     channels_last: bool
     image_input: ImageInput | None
+    #: For each of the reference's outputs, whether it may be class scores.
+    holds_scores: Sequence[bool] = ()
 
     def find(self, name: str | None) -> int:
         """Return the index of the output that a name or a position selects. The default is 0."""

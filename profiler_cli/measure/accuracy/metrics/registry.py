@@ -28,7 +28,7 @@ class MetricFamily(NamedTuple):
     function: Callable[..., object] | None = None
 
 
-SIMILARITY = MetricFamily(("agreement", "snr_db"), Similarity)
+SIMILARITY = MetricFamily(("agreement", "cosine", "snr_db"), Similarity)
 _FAMILIES = (
     MetricFamily(("top1",), partial(TopK, k=1), _LABELS),
     MetricFamily(("top5",), partial(TopK, k=5), _LABELS),

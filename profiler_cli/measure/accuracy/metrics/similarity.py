@@ -6,11 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from profiler_cli.core.errors import InputError, listing
+from profiler_cli.core.intervals import t_quantile
 from profiler_cli.core.record import Metric
 from profiler_cli.core.record.quality import IDENTICAL_DB
 from profiler_cli.core.units import format_shape
 from profiler_cli.measure.accuracy import io_matching
 from profiler_cli.measure.accuracy.metrics import base
+from profiler_cli.measure.accuracy.output_kinds import real_tokens
+from profiler_cli.measure.accuracy.outputs import cosine
 from profiler_cli.measure.inputs.random import Array
 
 
@@ -46,7 +49,7 @@ class MeanError(base.Scorer):
 
 
 class Similarity(base.Scorer):
-    """How often both models pick the same class, and the SNR of the worst output."""
+    """How often both models pick the same class, and the cosine and SNR of the worst output."""
 
     takes_one_output = False
 
@@ -63,6 +66,10 @@ class Similarity(base.Scorer):
             raise InputError("its outputs are {}, and the reference's {}.".format(*shapes))
         self._order = order
         self._signal, self._noise = np.zeros((2, len(order)))
+        #: For each output, the count, the sum and the sum of squares of the items' cosines.
+        self._cosines = np.zeros((len(order), 3))
+        has_threshold = context.preprocessing.threshold is not None
+        self._has_classes = has_threshold or context.holds_scores[order[self.chosen]]
         self._same = self._count = 0
         self._picked: set[int] = set()
 
@@ -70,26 +77,47 @@ class Similarity(base.Scorer):
         """Count an item."""
         for index, output in enumerate(map(base.numbers, item.outputs)):
             expected = self._expected(item.expected[self._order[index]], output)
+            if (is_real := real_tokens(output, item.mask)) is not None:
+                output, expected = output[is_real], expected[is_real]
+            if (found := cosine(expected, output)) is not None:
+                self._cosines[index] += 1, found, found**2
             differs = output != expected  # so that an infinity that both have is no error
             errors = output[differs].astype(np.float64) - expected[differs]
             self._signal[index] += np.square(expected[np.isfinite(expected)], dtype=float).sum()
             self._noise[index] += np.square(errors).sum()
             if not np.isfinite(self._noise[index]):
                 raise base.NotANumberError
-            if index == self.chosen:
+            if index == self.chosen and self._has_classes:
                 self._count_picks(output, expected)
 
     def scores(self) -> list[base.Score]:
-        """Return the agreement and the SNR."""
-        return [
-            base.proportion("agreement", self._same, self._count, self.context.dataset.count),
-            (Metric("snr_db", "higher", "db"), min(self._ratios_db())),
-        ]
+        """Return the agreement of class scores, the cosine of vectors, and the SNR."""
+        agreement = base.proportion(
+            "agreement", self._same, self._count, self.context.dataset.count
+        )
+        found = [agreement] if self._has_classes else []
+        if (index := self._worst_cosine()) is not None:
+            count, total, squares = self._cosines[index].tolist()
+            mean, interval = total / count, None
+            if count > 1:
+                deviation = math.sqrt(max(0, squares - total * mean) / (count - 1))
+                margin = t_quantile(0.975, count - 1) * deviation / math.sqrt(count)
+                interval = max(-1.0, mean - margin), min(1.0, mean + margin)
+            found.append((Metric("cosine", "higher", "fraction", interval), mean))
+        return [*found, (Metric("snr_db", "higher", "db"), min(self._ratios_db()))]
 
     def output_index(self, metric: str) -> int | None:
-        """Return the worst output for `snr_db`, and the chosen one for `agreement`."""
+        """Return the chosen output for `agreement`, and else the worst one."""
         ratios = self._ratios_db()
-        return ratios.index(min(ratios)) if metric == "snr_db" else self.chosen
+        worst = ratios.index(min(ratios)) if metric == "snr_db" else self._worst_cosine()
+        return self.chosen if metric == "agreement" else worst
+
+    def _worst_cosine(self) -> int | None:
+        """An output that the user chose counts alone."""
+        means = {n: total / count for n, (count, total, _) in enumerate(self._cosines) if count}
+        if self.context.preprocessing.output is not None and self.chosen in means:
+            return self.chosen
+        return min(means, key=means.__getitem__, default=None)
 
     def warnings(self) -> Iterator[str]:
         """Warn if the agreement is trivial."""

@@ -9,10 +9,9 @@ from typing import Any
 import ai_edge_litert
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
-from ai_edge_litert.tools import flatbuffer_utils
 
-from .job import Job, Reply
-from .tflite_output import write_model
+from ..job import Job, Reply
+from .tflite_network import model_bytes, read_model
 
 _CODES = schema.BuiltinOperator
 _WEIGHTED = {
@@ -25,21 +24,24 @@ _VERSION = 3
 
 def convert(job: Job) -> Reply:
     """Write a copy of the job's source with float16 weights."""
-    model = flatbuffer_utils.read_model_from_bytearray(bytearray(Path(job.source).read_bytes()))
+    model = read_model(Path(job.source).read_bytes())
     codes = [max(code.builtinCode, code.deprecatedBuiltinCode) for code in model.operatorCodes]
     model.operatorCodes.append(
         schema.OperatorCodeT(_CODES.DEQUANTIZE, None, _VERSION, _CODES.DEQUANTIZE)
     )
-    halves: dict[int, int] = {}
+    halves, kept = dict[int, int](), list[str]()
     for graph in model.subgraphs:
-        users = (op for op in graph.operators or () if codes[op.opcodeIndex] in _WEIGHTED)
+        weighted = [op for op in graph.operators if codes[op.opcodeIndex] in _WEIGHTED]
+        names = [graph.tensors[op.outputs[0]].name.decode(errors="replace") for op in weighted]
+        kept += (name for name in names if name in job.keep_float)
+        users = (op for op, name in zip(weighted, names, strict=True) if name not in job.keep_float)
         for index in sorted({int(index) for op in users for index in op.inputs if index >= 0}):
             _halve(model, graph, index, halves)
     used = {0, *(tensor.buffer for graph in model.subgraphs for tensor in graph.tensors)}
     for buffer in halves.keys() - used:
         model.buffers[buffer] = schema.BufferT()
-    write_model(model, job.output)
-    return Reply({"ai-edge-litert": ai_edge_litert.__version__})
+    Path(job.output).write_bytes(model_bytes(model))
+    return Reply({"ai-edge-litert": ai_edge_litert.__version__}, kept_float=kept)
 
 
 def _halve(model: Any, graph: Any, index: int, halves: dict[int, int]) -> None:

@@ -1,0 +1,1 @@
+"""Calibrate and quantize a model, and find which of its layers that harms."""

@@ -1,0 +1,264 @@
+"""Quantize an ONNX model with onnxruntime's tools."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+from onnxruntime import quantization
+from onnxruntime.quantization import QuantType
+from onnxruntime.quantization.calibrate import CalibrationMethod, TensorsData
+
+from ..job import Job, RejectedError, Reply
+from .network import Op
+from .onnx_network import OnnxNetwork, set_nodes
+from .plan import Plan, make_plan, scope
+from .prepare_onnx import prepared
+from .ranges import read_ranges
+
+_TYPES = {"u8": QuantType.QUInt8, "s8": QuantType.QInt8}
+
+
+def convert(job: Job) -> Reply:
+    """Write a quantized copy of the job's source. With ranges, that has been prepared."""
+    network = OnnxNetwork.read(job.source) if job.ranges else OnnxNetwork(prepared(job))
+    plan = make_plan(network, job, read_ranges(job.ranges) if job.ranges else {})
+    write = {"fp16": _to_fp16, "int4": _to_int4, "dynamic": _to_dynamic}.get(job.quantize, _to_qdq)
+    write(network, plan, job)
+    tools = {"onnxruntime": onnxruntime.__version__}
+    return Reply(tools, kept_float=plan.kept, scope=scope(network, job))
+
+
+def _to_fp16(network: OnnxNetwork, plan: Plan, job: Job) -> None:
+    from onnxruntime.transformers import float16, onnx_model
+
+    try:
+        model = float16.convert_float_to_float16(
+            network.model, keep_io_types=True, node_block_list=list(job.keep_float)
+        )
+    except AssertionError as error:
+        raise RejectedError(
+            "onnxruntime's fp16 converter rejects a weight's name that two branches share, as "
+            "in a merged decoder. Try --quantize dynamic or int4."
+        ) from error
+    onnx_model.OnnxModel(model).topological_sort()
+    onnx.save(model, job.output)
+
+
+def _to_dynamic(network: OnnxNetwork, plan: Plan, job: Job) -> None:
+    """Signed weights are for the main graph's matrix products. ConvInteger is slow with them."""
+    model, excluded = network.model, _left_out(network, plan)
+    if job.scheme.endswith("s8"):
+        _split_gemms(model.graph)
+        network = OnnxNetwork(model)
+        dense = [op for op in network.ops if op.kind == "matmul" and op.name not in excluded]
+        if limits := _scales_without_overflow(network, dense):
+            options = {"TensorQuantOverrides": limits, "MatMulConstBOnly": True}
+            names = [op.name for op in dense if op.constants and op.constants[0] in limits]
+            model = _dynamic(model, QuantType.QInt8, options, nodes_to_quantize=names)
+    options = {"EnableSubgraph": True}
+    onnx.save(_dynamic(model, QuantType.QUInt8, options, nodes_to_exclude=excluded), job.output)
+
+
+def _dynamic(model: onnx.ModelProto, weights: Any, options: Any, **choice: Any) -> onnx.ModelProto:
+    folder = Path(tempfile.mkdtemp())  # the tool writes beside a file
+    onnx.save(model, folder / "in.onnx")
+    quantization.quantize_dynamic(
+        folder / "in.onnx",
+        folder / "out.onnx",
+        per_channel=True,
+        weight_type=weights,
+        extra_options=options,
+        **choice,
+    )
+    return onnx.load(folder / "out.onnx")
+
+
+def _left_out(network: OnnxNetwork, plan: Plan) -> list[str]:
+    """Name the layers with weights that stay in float. The tools rename a Gemm that they split."""
+    chosen = set(plan.quantized)
+    names = [op.name for op in network.ops if op.has_weights and op not in chosen]
+    return [*names, *(f"{name}_MatMul" for name in names)]
+
+
+def _to_int4(network: OnnxNetwork, plan: Plan, job: Job) -> None:
+    """Quantize matrix products as onnxruntime-genai's model builder does, and tables to 8 bits."""
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    model, excluded = network.model, _left_out(network, plan)
+    _quantize_tables(network, plan)
+    _split_gemms(model.graph)
+    quantizer = MatMulNBitsQuantizer(
+        model, block_size=32, is_symmetric=True, accuracy_level=4, nodes_to_exclude=excluded
+    )
+    quantizer.process()
+    if b"MatMulNBits" not in (data := quantizer.model.model.SerializeToString()):
+        raise RejectedError(
+            "it has no matrix product with stored weights, which is all that int4 is for. Try "
+            "--quantize int8."
+        )
+    Path(job.output).write_bytes(data)
+
+
+def _to_qdq(network: OnnxNetwork, plan: Plan, job: Job) -> None:
+    is_wide, is_weighted = job.quantize == "int16x8", scope(network, job) == "weighted"
+    activations = QuantType.QUInt16 if is_wide else _TYPES[job.scheme[:2]]
+    weights = QuantType.QInt8 if is_wide else _TYPES[job.scheme[2:]]
+    options: dict[str, object] = {}
+    if weights == QuantType.QInt8 and not is_wide:
+        options["TensorQuantOverrides"] = _scales_without_overflow(network, plan.quantized)
+    if is_weighted:  # the fused kernels write floats
+        options["OpTypesToExcludeOutputQuantization"] = ["MatMul", "Gemm"]
+    ranges = {
+        name: (np.array(min(low, 0), np.float32), np.array(max(high, 0), np.float32))
+        for name, (low, high, _) in read_ranges(job.ranges).items()
+        if np.isfinite([low, high]).all() and network.constant(name) is None
+    }
+    known = {*quantization.registry.QLinearOpsRegistry, *quantization.registry.QDQRegistry}
+    chosen = {op.name for op in plan.quantized if op.type in known and not op.table_rows}
+    recurrent = [name for op in plan.quantized if op.is_recurrent for name in op.constants[:2]]
+    kept = [op.name for op in network.ops if op.has_weights and op.name not in chosen]
+    _quantize_tables(network, plan)
+    quantizer = quantization.QDQQuantizer(
+        network.model,
+        per_channel=True,
+        reduce_range=False,
+        weight_qType=weights,
+        activation_qType=activations,
+        tensors_range=TensorsData(CalibrationMethod.MinMax, ranges),
+        nodes_to_quantize=[],
+        nodes_to_exclude={node.name for node in network.model.graph.node} - chosen,
+        op_types_to_quantize=known,
+        extra_options=options,
+    )
+    # ONNX has no integer recurrent layer, so only its weights are stored in 8 bits.
+    for name in recurrent:
+        if (stored := network.constant(name)) is not None and stored.ndim == 3:
+            quantizer.quantize_weight_tensor_per_channel(name, 1)
+    model = quantizer.quantize_model()
+    quantizer.model.topological_sort()
+    write_floats = {op.name for op in plan.quantized if is_weighted and op.is_product}
+    _spare_float_readers(model.graph, chosen, chosen - write_floats, kept)
+    onnx.save(model, job.output)
+
+
+def _quantize_tables(network: OnnxNetwork, plan: Plan) -> None:
+    """Store each embedding in int8, with a scale for each column, and dequantize what is looked up.
+
+    The tools give a table one scale, and in some schemes dequantize all of it at each inference.
+    """
+    graph, added = network.model.graph, dict[str, onnx.TensorProto]()
+    for op in (op for op in plan.quantized if op.table_rows):
+        node, name = network.nodes[op], op.constants[0]
+        table = np.asarray(network.constant(name))
+        is_by_row = not any(a.name == "axis" and a.i for a in node.attribute)
+        if not (is_by_row and np.isfinite(table).all()):
+            continue
+        scales = np.abs(table).reshape(-1, table.shape[-1]).max(0) / 127
+        scales[scales < np.finfo(np.float32).tiny] = 1
+        parts = {"int8": np.rint(table / scales).astype(np.int8), "scales": scales}
+        parts["zero_points"] = np.zeros(len(scales), np.int8)
+        names = [f"{name}/{part}" for part in parts]
+        added |= zip(names, map(numpy_helper.from_array, parts.values(), names), strict=True)
+        node.input[0], node.output[0] = names[0], f"{op.outputs[0]}/int8"
+        operands, title = [node.output[0], *names[1:]], f"{op.name}/DequantizeLinear"
+        graph.node.append(
+            helper.make_node("DequantizeLinear", operands, op.outputs, title, axis=-1)
+        )
+    graph.initializer.extend(added.values())
+    tidy = quantization.onnx_model.ONNXModel(network.model)
+    tidy.clean_initializers()
+    tidy.topological_sort()
+
+
+def _scales_without_overflow(network: OnnxNetwork, ops: Sequence[Op]) -> dict[str, object]:
+    """Give each channel a scale at which no two neighbouring weights add up to more than 128.
+
+    Without VNNI, x86 multiplies bytes in pairs and adds each pair in 16 bits, which saturate. The
+    pairs are neighbours in the order of height, width and input channel. Depthwise kernels do not.
+    """
+    found: dict[str, object] = {}
+    for op in (op for op in ops if op.kind in ("conv", "gemm", "matmul")):
+        node = network.nodes[op]
+        weights = network.constant(node.input[1])
+        settings = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+        if weights is None or (settings.get("group", 1) > 1 and weights.shape[1] == 1):
+            continue
+        if op.kind == "conv":
+            axis, rows = 0, np.moveaxis(weights, 1, -1).reshape(len(weights), -1)
+        else:
+            axis = 0 if settings.get("transB") else weights.ndim - 1
+            rows = np.moveaxis(weights, axis, 0).reshape(weights.shape[axis], -1)
+        if weights.ndim == 1:
+            rows = weights[None]
+        pairs = np.abs(rows[:, 1:] + rows[:, :-1]).max(1, initial=0)
+        scales = np.maximum(pairs, np.abs(rows).max(1)) / 127
+        scales[scales < np.finfo(np.float32).tiny] = 1
+        # The fused kernels take a scale for each channel only of a convolution or a matrix.
+        if op.kind == "conv" or weights.ndim == 2:
+            found[node.input[1]] = [{"axis": axis, "scale": s, "zero_point": 0} for s in scales]
+        else:
+            found[node.input[1]] = [{"scale": scales.max(), "zero_point": 0}]
+    return found
+
+
+def _spare_float_readers(
+    graph: onnx.GraphProto,
+    quantized: Collection[str],
+    write_integers: Collection[str],
+    kept: Collection[str],
+) -> None:
+    """Undo the rounding that onnxruntime would add to the operators which stay in float.
+
+    Its quantizer gives all of a tensor's readers the rounded values, a residual connection too.
+    Its optimizer quantizes any float layer that lies between a DequantizeLinear and a
+    QuantizeLinear, so a Sum of one term goes before such a layer.
+    """
+    writers, nodes = {name: node for node in graph.node for name in node.output}, []
+    for node in graph.node:
+        is_float = node.name not in quantized and not node.op_type.endswith("uantizeLinear")
+        for position, name in enumerate(node.input if is_float else ()):
+            if name not in writers or writers[name].op_type != "DequantizeLinear":
+                continue
+            rounder = writers.get(writers[name].input[0])
+            source = rounder and writers.get(rounder.input[0])
+            if not rounder or rounder.op_type != "QuantizeLinear":
+                continue
+            if not (source and source.name in write_integers):
+                node.input[position] = rounder.input[0]
+            elif node.name in kept:
+                node.input[position] = f"{node.name}/float_input_{position}"
+                title = node.input[position]
+                nodes.append(helper.make_node("Sum", [name], [title], title))
+        nodes.append(node)
+    set_nodes(graph, nodes)
+
+
+def _split_gemms(graph: onnx.GraphProto) -> None:
+    """Write each plain Gemm on a weight as MatMul and Add, since the quantizer knows only those."""
+    weights = {tensor.name: tensor for tensor in graph.initializer}
+    readers = Counter(name for node in graph.node for name in node.input)
+    nodes = []
+    for node in graph.node:
+        settings = {
+            a.name: helper.get_attribute_value(a) for a in node.attribute if node.op_type == "Gemm"
+        }
+        is_transposed = settings.pop("transB", 0)
+        is_plain = node.op_type == "Gemm" and all(v == (k != "transA") for k, v in settings.items())
+        if not (is_plain and node.input[1] in weights and readers[node.input[1]] == 1):
+            nodes.append(node)
+            continue
+        weight, bias = weights[node.input[1]], [name for name in node.input[2:] if name]
+        if is_transposed:
+            weight.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weight).T, weight.name))
+        product = f"{node.output[0]}/product" if bias else node.output[0]
+        nodes.append(helper.make_node("MatMul", node.input[:2], [product], node.name))
+        if bias:
+            nodes.append(helper.make_node("Add", [product, *bias], node.output, f"{product}/bias"))
+    set_nodes(graph, nodes)
+    del graph.value_info[:]
