@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from profiler_cli.commands.fit.api import fit
     from profiler_cli.commands.inspect import inspect
     from profiler_cli.commands.memory import plan_memory
+    from profiler_cli.commands.optimize.api import optimize
     from profiler_cli.commands.pipeline.load_record import load_record
     from profiler_cli.commands.profile import profile
     from profiler_cli.commands.sweep.api import sweep
@@ -40,6 +41,7 @@ __all__ = [
     "fit",
     "inspect",
     "load_record",
+    "optimize",
     "plan_memory",
     "profile",
     "sweep",
@@ -59,6 +61,7 @@ _MODULES = {
     "fit": "commands.fit.api",
     "inspect": "commands.inspect",
     "load_record": "commands.pipeline.load_record",
+    "optimize": "commands.optimize.api",
     "plan_memory": "commands.memory",
     "profile": "commands.profile",
     "sweep": "commands.sweep.api",

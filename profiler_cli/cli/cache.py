@@ -71,7 +71,7 @@ def cache(ctx: click.Context, format_name: str | None) -> None:
 def clean(kinds: tuple[str, ...], days: float | None) -> None:
     """Remove every entry that no running command uses, or only some kinds.
 
-    KIND is environments, tools, conversions, firmware, lab or hashes.
+    KIND is environments, tools, conversions, searches, firmware, lab or hashes.
 
     \b
     Examples:

@@ -31,6 +31,9 @@ QUESTIONS = {
         "fit": "Rewrite it to need less RAM.",
         "export": "Compile it to plain C.",
     },
+    "What should change?": {
+        "optimize": "Find the fastest or smallest variant that meets your budgets.",
+    },
     "Is it still right?": {
         "evaluate": "Score it on your data, or against a reference.",
     },

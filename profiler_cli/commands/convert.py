@@ -168,7 +168,7 @@ def _explain(names: list[str], request: Request, data: ConversionOptions, notify
         about(names[0]),
     ):
         layers = rank_layers(source.model, quantized.model.path, data, notify)
-        return _with_sensitivity(quantized.result, layers, data)
+        return _with_sensitivity(quantized.with_saturation(), layers, data)
 
 
 def _parse(options: Mapping[str, Any], runtime: str | None) -> Request:

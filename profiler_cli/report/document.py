@@ -98,6 +98,12 @@ class Table:
         return cls(list(columns), rows, keys, row_kind)
 
 
+class Command(NamedTuple):
+    """A shell command. It is never wrapped, so that it can be copied."""
+
+    text: str
+
+
 class Chart(NamedTuple):
     """Bytes at each of some numbered steps."""
 
@@ -105,7 +111,7 @@ class Chart(NamedTuple):
     values: Sequence[int]
 
 
-Block = Heading | Facts | Notes | Table | Chart
+Block = Heading | Facts | Notes | Command | Table | Chart
 
 
 def printable(text: str) -> str:

@@ -102,7 +102,8 @@ def variant_name(result: Result) -> str:
     words = [conversion.to, *quantizer_settings(conversion)]
     if conversion.keep_float:
         only, *others = conversion.keep_float
-        words.append(f"but {len(conversion.keep_float):,} layers" if others else f"but {only}")
+        many = f"{len(conversion.keep_float):,} names"
+        words.append(f"without {many if others else only}")
     return " ".join(words)
 
 

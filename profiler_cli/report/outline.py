@@ -14,6 +14,7 @@ from profiler_cli.report import (
     labels,
     memory,
     operators,
+    optimization,
     quality,
     sensitivity,
     sweeps,
@@ -29,6 +30,13 @@ def outline(record: Record, view: View, with_warnings: bool) -> list[Block]:
     """Return the blocks for a record. The verdicts come last, where a terminal leaves them."""
     whole, record = record, history.latest_only(record)
     names = labels.short_names(record.results)
+    if found := record.optimization:
+        blocks = [*optimization.answer(record, found, names), *verdicts.blocks(record, names)]
+        return [
+            *blocks,
+            *optimization.details(found, view),
+            *_warning_blocks(record, with_warnings),
+        ]
     # An estimate has a table of layers of its own, and so has a sensitivity analysis.
     has_layers = any(estimates.is_estimated(r) or r.sensitivity for r in record.results)
     cost_view = View() if has_layers else view
@@ -64,9 +72,12 @@ def outline(record: Record, view: View, with_warnings: bool) -> list[Block]:
     blocks += verdicts.blocks(record, names)
     if record.sweep:
         blocks += sweeps.blocks(record, record.sweep, names)
-    if with_warnings and (items := list(warnings(record))):
-        blocks += [Heading("Warnings"), Notes(items)]
-    return blocks
+    return [*blocks, *_warning_blocks(record, with_warnings)]
+
+
+def _warning_blocks(record: Record, is_wanted: bool) -> list[Block]:
+    items = list(warnings(record)) if is_wanted else []
+    return [Heading("Warnings"), Notes(items)] if items else []
 
 
 def _results(record: Record, view: View, names: Mapping[str, str]) -> list[Block]:

@@ -3,13 +3,15 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
+from itertools import islice
 
 from profiler_cli.core.errors import ExitCode
 from profiler_cli.core.record import BudgetVerdict, Comparison, Proof, Record, Result, Unit
 from profiler_cli.core.record.plans import EngineCheck
 from profiler_cli.core.units import format_bytes, format_number
+from profiler_cli.report.advice import optimize_command
 from profiler_cli.report.cells import counted, ratio_span
-from profiler_cli.report.document import Block, Heading, Notes
+from profiler_cli.report.document import Block, Command, Heading, Notes
 from profiler_cli.report.labels import label
 from profiler_cli.report.quality import have_same_items, score_metrics
 
@@ -25,6 +27,8 @@ _PROOF_DATA = {
 
 def exit_code(record: Record) -> ExitCode:
     """Return the exit code. A failed run outranks a failed gate, and that an inconclusive one."""
+    if record.optimization:
+        return ExitCode.DONE if record.optimization.output else ExitCode.GATE_FAILED
     gates = {pair.gate.verdict for pair in record.comparisons or () if pair.gate}
     if any(result.status != "ok" and not is_too_big(result) for result in record.results):
         return ExitCode.DEVICE_FAILED
@@ -95,14 +99,17 @@ def blocks(record: Record, names: Mapping[str, str]) -> Iterator[Block]:
         passing = sum(r.status == "ok" and passes_budgets(r) for r in record.results)
         remark = f"met by {passing:,} of {len(record.results):,} points, and one is enough"
     yield Heading("Budgets", "passed" if len(verdicts) == 1 and not failed else remark)
+    has_names = len(record.results) > 1 and not (record.optimization and record.optimization.output)
     lines = [
         f"{outcome(verdict.passed)}: "
-        + (f"{label(result, names)}: " if len(record.results) > 1 else "")
+        + (f"{label(result, names)}: " if has_names else "")
         + budget_text(verdict)
         for result, verdict in verdicts
         if not verdict.passed or len(verdicts) <= _MAX_PASSES_SHOWN
     ]
     yield Notes(lines)
+    for command in optimize_advice(record):
+        yield from (Notes(["To search for a variant that passes, try:"]), Command(command))
 
 
 def failure_messages(record: Record, names: Mapping[str, str]) -> Iterator[str]:
@@ -111,6 +118,10 @@ def failure_messages(record: Record, names: Mapping[str, str]) -> Iterator[str]:
         exceeded = (verdict for verdict in result.budgets or () if not verdict.passed)
         yield from (f"{label(result, names)}: {budget_text(verdict)}" for verdict in exceeded)
     yield from filter(None, [unmet_goal(record)])
+    yield from record.optimization.obstacles if record.optimization else ()
+    yield from (
+        f"To search for a variant that passes, try: {text}" for text in optimize_advice(record)
+    )
     yield from (f"{label(r, names)}: {proof_text(proof)}" for r, proof in failed_proofs(record))
     for result in record.results:
         if result.fit:
@@ -120,6 +131,13 @@ def failure_messages(record: Record, names: Mapping[str, str]) -> Iterator[str]:
     for pair in record.comparisons or ():
         if pair.gate and pair.gate.verdict != "pass":
             yield f"{label(record.results[pair.b], names)}: {gate_text(pair)}"
+
+
+def optimize_advice(record: Record) -> list[str]:
+    """Return the command to try for the first result that breaks a budget on speed or size."""
+    if record.optimization or budgets_pass(record):
+        return []
+    return list(islice(filter(None, map(optimize_command, record.results)), 1))
 
 
 def outcome(passed: bool | None) -> str:

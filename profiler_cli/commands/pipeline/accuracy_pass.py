@@ -4,12 +4,15 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
+from profiler_cli.analysis.saturation import saturating_layers, saturation_warning
 from profiler_cli.commands.pipeline.job import Job, jobs_for
 from profiler_cli.commands.pipeline.load import LoadedModel, about, open_sources
 from profiler_cli.commands.pipeline.request import Request
 from profiler_cli.commands.pipeline.static_result import totals_warnings
+from profiler_cli.core.downloads.cache import digest
 from profiler_cli.core.errors import DeviceError, InputError
 from profiler_cli.core.progress import OnProgress
 from profiler_cli.core.record import Evaluation, Method, Result
@@ -24,8 +27,10 @@ from profiler_cli.measure.accuracy.datasets.base import Dataset, RandomDataset
 from profiler_cli.measure.accuracy.io_matching import Port, counterparts, scaled_ports
 from profiler_cli.measure.accuracy.output_kinds import holds_class_scores
 from profiler_cli.measure.accuracy.outputs import RunError
+from profiler_cli.measure.accuracy.saturation_probe import saturates
 from profiler_cli.measure.accuracy.scoring import ModelUnderTest, Scores, score
-from profiler_cli.measure.accuracy.stream import InferenceStream, set_bytes
+from profiler_cli.measure.accuracy.stream import InferenceStream, RecordedStream, set_bytes
+from profiler_cli.measure.inputs.random import Array
 from profiler_cli.measure.inputs.workload import InputGenerationError, make_workload
 from profiler_cli.measure.timing.executor import Deployment, this_machine
 from profiler_cli.measure.timing.sections import conclude_untimed
@@ -61,7 +66,8 @@ def evaluator_for(
             from profiler_cli.commands.pipeline.text_pass import TextEvaluator
 
             kind = TextEvaluator
-        evaluator = kind(eval_config, dataset, reference, request.method, known)
+        folder = stack.enter_context(scratch_folder())
+        evaluator = kind(eval_config, dataset, reference, request.method, known, folder)
         for job in {id(job.loaded): job for job in jobs}.values():
             evaluator.check(job)
         yield evaluator
@@ -76,6 +82,8 @@ class Evaluator:
     reference: Job | None
     method: Method
     scores: ScoreCache
+    #: Where the reference's outputs are kept, so that it runs once for all models.
+    folder: Path
 
     def check(self, job: Job) -> None:
         """Raise InputError if the data does not suit a model."""
@@ -101,7 +109,7 @@ class Evaluator:
             error = "Generated inputs set its ranges, so they cannot test it. Add --data."
             return replace(result, status="unsupported", error=error)
         asked = id(self.eval_config), self.dataset.fingerprint
-        key = (*asked, *self._identity(job.loaded), device.info.identity, job.backend)
+        key = (*asked, *self._runs_as(job))
         try:
             if key not in self.scores:
                 self.scores[key] = self._score(job, f"Scoring {label(result)}", on_progress)
@@ -117,6 +125,17 @@ class Evaluator:
         quality = dict(scored.quality)
         return replace(result, warnings=warnings, quality=quality, evaluation=scored.evaluation)
 
+    def reference_inputs(self) -> Iterator[dict[str, Array]]:
+        """Yield the reference's inputs for each inference, by the source's names for them."""
+        assert self.reference
+        with (
+            about(self.reference.loaded.file.name),
+            self._under_test(self.reference, None) as model,
+        ):
+            names = [adapter.port.names[0] for adapter in model.adapters]
+            for arrays in model.sets(self.dataset, self.eval_config.needs_labels):
+                yield dict(zip(names, arrays, strict=True))
+
     def untimed(self, job: Job, result: Result) -> Result:
         """Make a result of `evaluate`. Even one that failed says what it was to be scored on."""
         data = self.dataset
@@ -124,6 +143,9 @@ class Evaluator:
         # No score depends on a count of MACs.
         kept = (w for w in result.warnings if w not in totals_warnings(result.static))
         return replace(result, warnings=tuple(kept), method=None, evaluation=found)
+
+    def _runs_as(self, job: Job) -> tuple[object, ...]:
+        return *self._identity(job.loaded), job.executor.device.info.identity, job.backend
 
     def _identity(self, loaded: LoadedModel) -> tuple[object, ...]:
         converted = loaded.converted.path if loaded.converted else None
@@ -144,7 +166,8 @@ class Evaluator:
                 if other and error.report is other.stream.report:
                     raise DeviceError(f"The reference cannot be run. {error}") from error
                 raise
-            return found, model.stream.report
+            warnings = (*found.warnings, *_saturation_warnings(job))
+            return found._replace(warnings=warnings), model.stream.report
 
     @contextlib.contextmanager
     def _under_test(self, job: Job, other: Job | None) -> Iterator[ModelUnderTest]:
@@ -174,6 +197,10 @@ class Evaluator:
             deployment = Deployment(loaded.on_its_runtime(workload), job.backend)
             scenario = self._scenario(job, DatasetScenario)
             stream = InferenceStream(job.executor, deployment, scenario, set_bytes(model))
+            if self.reference and self._runs_as(job) == self._runs_as(self.reference):
+                scales = [match.scale for match in matches if match and match.scale]
+                key = [id(self.eval_config), self.dataset.fingerprint, self.dataset.count, scales]
+                stream = RecordedStream(stream, self.folder / digest(key))
             scores = [holds_class_scores(model, position) for position in range(len(outputs))]
             is_tflite = model.format == "tflite"
             yield ModelUnderTest(adapters, outputs, scores, loaded.batch, is_tflite, stream)
@@ -186,6 +213,13 @@ class Evaluator:
         if method.timeout_s:
             scenario = partial(scenario, idle_timeout_s=method.timeout_s)
         return partial(scenario, max_memory_bytes=method.max_memory_bytes)
+
+
+def _saturation_warnings(job: Job) -> Iterator[str]:
+    is_cpu = (job.loaded.runtime, job.backend.accelerator) == ("onnxruntime", "cpu")
+    layers = saturating_layers(job.loaded.model) if is_cpu else []
+    if layers and saturates(job.executor, job.backend):
+        yield saturation_warning(layers, f"on {job.executor.device.info.name}, which has no VNNI")
 
 
 def _matching_inputs(ports: Sequence[Port], others: Sequence[Port]) -> list[Port | None]:

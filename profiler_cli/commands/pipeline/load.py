@@ -132,7 +132,16 @@ class LoadedModel:
             return self.result
         label = f"Reading the weights of {as_text(self.file.path.name)}"
         with about(self.file.name):
-            return replace(self.result, weights=read_weights(self.model, notify, label))
+            weights = read_weights(self.model, notify, label)
+            return replace(self.with_saturation(), weights=weights)
+
+    def with_saturation(self) -> Result:
+        """Return the result, with a warning if some CPUs would compute its int8 layers wrongly."""
+        from profiler_cli.analysis.saturation import saturating_layers, saturation_warning
+
+        layers = saturating_layers(self.model)
+        found = [saturation_warning(layers, "on x86 without VNNI")] if layers else []
+        return replace(self.result, warnings=(*self.result.warnings, *found))
 
 
 def runs_loops(info: DeviceInfo, runner: str | None) -> bool:

@@ -22,9 +22,17 @@ from profiler_cli.core.atomic_write import (
     check_writable,
     write_atomically,
 )
-from profiler_cli.core.errors import InputError
+from profiler_cli.core.downloads.cache import digest
+from profiler_cli.core.errors import DeviceError, InputError
 from profiler_cli.core.locks import holder_of, named_as_holder
 from profiler_cli.core.record import Record, Result
+from profiler_cli.core.version import __version__
+from profiler_cli.devices.driver import (
+    Device,
+    RequestedBackend,
+    UnsupportedOptionError,
+    resolve_backend,
+)
 from profiler_cli.report.json_format import render_json
 
 FORMAT_VERSION = 1
@@ -75,6 +83,15 @@ class Journal:
     since: datetime | None = None
 
 
+def stamp(device: Device, runtime: str, backend: RequestedBackend) -> str:
+    """Hash what a device is, and the software that would run on it."""
+    version, info = None, device.info
+    with contextlib.suppress(UnsupportedOptionError, DeviceError):
+        version = device.runtime_version(runtime, resolve_backend(device, runtime, backend))
+    facts = (info.processor, info.os, info.model, info.serial, info.os_build, info.cores)
+    return digest([*facts, version, __version__])
+
+
 class SweepFolder:
     """The files of one sweep."""
 
@@ -92,7 +109,7 @@ class SweepFolder:
             lock.acquire(blocking=False)
         except Timeout as error:
             raise InputError(
-                f"Another sweep is writing to {self.path}: {holder_of(path)}. Use another -o."
+                f"Another command is writing to {self.path}: {holder_of(path)}. Use another -o."
             ) from error
         except OSError as error:
             cause = "it is a file" if self.path.is_file() else error.strerror

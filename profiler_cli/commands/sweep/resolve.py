@@ -19,6 +19,7 @@ from profiler_cli.commands.pipeline.static_result import environment
 from profiler_cli.commands.sweep.axes import Axis, AxisValue, worded_for_config
 from profiler_cli.commands.sweep.config import PointConfig, SweepConfig
 from profiler_cli.commands.sweep.eval_configs import EvalCache
+from profiler_cli.commands.sweep.journal import stamp
 from profiler_cli.core.downloads.cache import digest, sha256_of
 from profiler_cli.core.errors import (
     DeviceError,
@@ -34,7 +35,6 @@ from profiler_cli.core.progress import OnProgress
 from profiler_cli.core.record import Conversion, ModelInfo, Original, Result, Status, Target
 from profiler_cli.core.text import as_text
 from profiler_cli.core.units import format_shape
-from profiler_cli.core.version import __version__
 from profiler_cli.devices.driver import (
     ConnectionOptions,
     MissingBackendError,
@@ -243,12 +243,7 @@ class ResolvedSweep:
             return None
         runtime, backend = model.runtime_at(point), _requested_backend(point)
         if (point.device, runtime, backend) not in self._stamps:
-            device, version = executor.device, None
-            with contextlib.suppress(UnsupportedOptionError, DeviceError):
-                version = device.runtime_version(runtime, resolve_backend(device, runtime, backend))
-            info = device.info
-            facts = (info.processor, info.os, info.model, info.serial, info.os_build, info.cores)
-            self._stamps[point.device, runtime, backend] = digest([*facts, version, __version__])
+            self._stamps[point.device, runtime, backend] = stamp(executor.device, runtime, backend)
         return self._stamps[point.device, runtime, backend]
 
     def is_device_unchanged(self, point: PointConfig, result: Result) -> bool:

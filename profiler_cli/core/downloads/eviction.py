@@ -27,6 +27,7 @@ KINDS = {
     "environments": "environments",
     "tools": "",
     "conversions": "conversions",
+    "searches": "searches",
     "firmware": "firmware",
     "lab": "lab",
     "hashes": "hashes",

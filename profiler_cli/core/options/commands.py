@@ -174,6 +174,45 @@ class ConvertArgs(SourceArgs, shared.QuantizerArgs, ShapeArgs, shared.CarryArgs,
 
 
 @option_group()
+class OptimizeArgs(
+    SourceArgs,
+    shared.DeviceArgs,
+    ShapeArgs,
+    shared.CarryArgs,
+    BudgetArgs,
+    LabelArgs,
+    AccessArgs,
+    shared.LabArgs,
+    total=False,
+):
+    goal: Annotated[str | None, Option(kind.one_of(("latency", "size")), "latency|size")]
+    """What to minimise within the budgets. Default: latency."""
+    time_limit_s: Annotated[float | None, Option(SECONDS, "30m")]
+    """Start no candidate after this long, and check the best so far. Default: 30m."""
+    runtime: Annotated[Texts, Option(OPTIONS["runtime"].type, ",".join(RUNTIMES), repeats=True)]
+    """Try only these runtimes. Default: that of the output's extension, or with none, onnxruntime
+    and litert."""
+    quantize: Annotated[
+        Texts, Option(OPTIONS["quantize"].type, ",".join(shared.QUANTIZATIONS), repeats=True)
+    ]
+    """Try only these quantizations. Default: those that may win."""
+    threads: Annotated[
+        shared.Sizes | None, Option(OPTIONS["threads"].type, "N[,N...]", commas=True)
+    ]
+    """Try only these thread counts. Default: powers of two, up to the device's cores."""
+    keep_float: Annotated[Texts, OPTIONS["keep_float"]]
+    metric: Annotated[shared.Metric | Sequence[shared.Metric] | None, OPTIONS["metric"]]
+    preprocess: Annotated[PathLike | None, OPTIONS["preprocess"]]
+    limit: Annotated[int | None, OPTIONS["limit"]]
+    runs: Annotated[int | None, Option(kind.COUNT, "N")]
+    """Timed inferences of each finalist. Default: 2 s of them, and at least 50."""
+    processes: Annotated[int | None, OPTIONS["processes"]]
+    timeout_s: Annotated[float | None, OPTIONS["timeout_s"]]
+    max_memory_bytes: Annotated[int | None, OPTIONS["max_memory_bytes"]]
+    seed: Annotated[int, OPTIONS["seed"]]
+
+
+@option_group()
 class MemoryArgs(ShapeArgs, total=False):
     in_place: Annotated[bool, Option(SWITCH)]
     """Let views and elementwise operators overwrite an input that is no longer needed."""

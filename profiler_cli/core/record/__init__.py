@@ -43,6 +43,7 @@ from profiler_cli.core.record.estimates import (
 )
 from profiler_cli.core.record.generation import CacheKind, DecoderCost, Generation, PhaseOperators
 from profiler_cli.core.record.operators import LayerTime, OperatorPass
+from profiler_cli.core.record.optimization import Optimization, Outcome, TriedCandidate
 from profiler_cli.core.record.plans import (
     Alternative,
     EngineCheck,
@@ -187,6 +188,8 @@ class Record:
     """What `calibrate` fitted. Absent otherwise."""
     histories: tuple[History, ...] | None = None
     """What `report` found in several records of one model. Absent otherwise."""
+    optimization: Optimization | None = None
+    """What `optimize` tried and chose. Absent otherwise."""
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `--format json` prints, as plain lists and dictionaries."""

@@ -87,7 +87,7 @@ def open_eval_config(
     """Read the settings and open the data, which needs no model, or raise InputError."""
     if isinstance(data, (str, os.PathLike)) and Path(data).suffix.lower() in text.SUFFIXES:
         config = EvalConfig(
-            _open_dataset(data, Preprocessing(), None), Preprocessing(), {}, reference, limit, rule
+            open_dataset(data, Preprocessing(), None), Preprocessing(), {}, reference, limit, rule
         )
         if config.text:
             return _for_text(config, metrics, preprocess or pixels)
@@ -103,7 +103,7 @@ def open_eval_config(
     for name, family in map(find_metric, dict.fromkeys(metrics)):
         if chosen.setdefault(name, family) != family:
             raise InputError(f'Two metrics are called "{name}". Rename yours.')
-    dataset = None if data is None else _open_dataset(data, preprocessing, limit)
+    dataset = None if data is None else open_dataset(data, preprocessing, limit)
     kind = dataset.label_kind if dataset else None
     if not chosen and (default := _DEFAULT_METRICS.get(kind or "")):
         chosen = dict([find_metric(default)])
@@ -152,7 +152,8 @@ def _check(
         raise InputError(f"--metric {name} {problem}.", option="--metric")
 
 
-def _open_dataset(data: Data, preprocessing: Preprocessing, limit: int | None) -> Dataset:
+def open_dataset(data: Data, preprocessing: Preprocessing, limit: int | None) -> Dataset:
+    """Open a file, a folder or some arrays, or raise InputError."""
     if isinstance(data, Mapping):
         return ArrayDataset(data, preprocessing, limit)
     if not isinstance(data, (str, os.PathLike)):

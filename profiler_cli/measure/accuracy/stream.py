@@ -1,5 +1,6 @@
 """Run a model on many inputs, in as few processes as their size allows."""
 
+import pickle
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -104,6 +105,30 @@ class InferenceStream:
             for first in range(0, count * width, width):
                 kinds = described[first : first + width]
                 yield [read_tensor(file, *kind) for file, kind in zip(files, kinds, strict=True)]
+
+
+class RecordedStream(InferenceStream):
+    """A stream that runs once. For the same inputs again, its outputs are read back from a file."""
+
+    def __init__(self, stream: InferenceStream, path: Path) -> None:
+        self._stream, self._path, self.report = stream, path, RunReport(status="ok")
+
+    def outputs(
+        self, sets: Iterator[Sequence[Array]], on_progress: Callable[[float], None]
+    ) -> Generator[list[Array], None, None]:
+        """Yield what the stream gives, or gave."""
+        if not self._path.exists():
+            draft = self._path.with_suffix(".draft")
+            try:
+                with draft.open("wb") as file:
+                    for outputs in self._stream.outputs(sets, on_progress):
+                        pickle.dump(outputs, file)
+            finally:
+                self.report = self._stream.report
+            draft.rename(self._path)
+        with self._path.open("rb") as file:
+            while file.peek(1):
+                yield pickle.load(file)  # only this process has written it
 
 
 def _with_state(arrays: Sequence[Array], state: Mapping[int, Array]) -> list[Array]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from profiler_cli.core.record import Record, Result, Source
-from profiler_cli.report import cells, memory, quality, timings, verdicts
+from profiler_cli.report import cells, memory, optimization, quality, timings, verdicts
 from profiler_cli.report.cells import counted, mark
 from profiler_cli.report.document import Block, Heading, Notes, View
 from profiler_cli.report.labels import have_same_sizes, label, model_name, sized_name
@@ -47,6 +47,8 @@ def title(record: Record, names: Mapping[str, str]) -> tuple[str, str]:
         a, b = (results[place] for place in (record.comparisons[0].a, record.comparisons[0].b))
         if model_name(a, names) != model_name(b, names):
             text = f"{model_name(b, names)} against {model_name(a, names)}"
+    elif record.optimization:
+        text = f"{record.optimization.source} on {devices}"
     elif len(results) == 1 and results[0].fit:
         text = results[0].fit.source
     days = sorted({result.environment.time[:10] for result in results if result.environment})
@@ -59,6 +61,9 @@ def findings(record: Record, names: Mapping[str, str]) -> Iterator[Finding]:
     """Yield whatever decides the exit code, and the warnings."""
     if not (record.results or record.calibrations):
         yield _finding("plain", "Nothing to show", ["The record has no results."])
+    if found := record.optimization:
+        answer = sections(optimization.answer(record, found, names))[0]
+        yield Finding("pass" if found.output else "fail", answer)
     yield from _last("fail", timings.failures(record.results, names))
     yield from _gates(record, names)
     tone: Tone = "pass" if verdicts.budgets_pass(record) else "fail"
@@ -80,7 +85,8 @@ def findings(record: Record, names: Mapping[str, str]) -> Iterator[Finding]:
 def _kind(record: Record) -> str:
     """Name the command behind a record, or those behind the records that it was made from."""
     whole = {"Calibration": record.calibrations, "Comparison": record.comparisons}
-    kinds = [kind for kind, part in {**whole, "Sweep": record.sweep}.items() if part][:1]
+    searches = {"Sweep": record.sweep, "Optimization": record.optimization}
+    kinds = [kind for kind, part in {**whole, **searches}.items() if part][:1]
     kinds = kinds or list(dict.fromkeys(filter(None, map(_result_kind, record.results))))
     return ", ".join([*kinds[:1], *(kind[0].lower() + kind[1:] for kind in kinds[1:])]) or "Report"
 

@@ -1,25 +1,84 @@
 """Charts of trade-offs: quality or throughput against latency, and B against A."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from profiler_cli.core.record import Metric, Record, Result, Source, SweepSummary
+from profiler_cli.core.record import (
+    Metric,
+    Optimization,
+    Record,
+    Result,
+    Source,
+    SweepSummary,
+    TriedCandidate,
+)
 from profiler_cli.core.record.quality import IDENTICAL_DB
 from profiler_cli.report import cells, quality, verdicts
 from profiler_cli.report.document import Heading
 from profiler_cli.report.labels import label, label_parts, model_name, model_on_device, without
+from profiler_cli.report.optimization import outcome_text
 from profiler_cli.report.page import figures
-from profiler_cli.report.page.figures import Bar, ChartPoint, Figure, Interval, Series
+from profiler_cli.report.page.figures import (
+    Bar,
+    ChartPoint,
+    Figure,
+    Interval,
+    LegendEntry,
+    Series,
+    Spec,
+)
 from profiler_cli.report.ranking import typical_ms
 
 
 def charts(record: Record, names: Mapping[str, str]) -> Iterator[list[Figure]]:
     """Yield the charts that set results against each other."""
-    if metric := quality.main_metric(record.results):
+    if record.optimization:
+        yield list(_candidates(record.optimization))
+    elif metric := quality.main_metric(record.results):
         yield list(_quality(record.results, metric, names))
     if record.sweep:
         yield list(_throughput(record.results, record.sweep, names))
     yield list(_changes(record, names))
+
+
+def _candidates(found: Optimization) -> Iterator[Figure]:
+    """Yield a search's scores against its goal, and then against the other of time and size."""
+    axes: dict[str, tuple[str, Callable[[TriedCandidate], float]]] = {
+        "latency": ("Median latency, ms", lambda row: row.latency_ms or 0),
+        "size": ("Size, MiB", lambda row: (row.file_bytes or 0) / 2**20),
+    }
+    metric, rows = found.metric, [row for row in found.candidates if row.score is not None]
+    for name in sorted(axes, key=lambda name: name != found.goal) if len(rows) > 1 else ():
+        (title, read), points = axes[name], {}
+        groups: dict[tuple[str, Source], list[ChartPoint]] = {}
+        for row in rows:
+            lines = [row.name, f"{cells.number(row.latency_ms)} ms, {row.source}"]
+            lines += [
+                cells.size(row.file_bytes),
+                f"{metric.name} {quality.format_score(metric, row.score)}",
+            ]
+            points[row] = ChartPoint(read(row), row.score or 0, [*lines, outcome_text(row)])
+            kind = row.outcome if row.outcome in ("chosen", "passed") else "misses a budget"
+            groups.setdefault((kind, row.source or "measured"), []).append(points[row])
+        traces, keys = figures.plotted([Series(*key, group) for key, group in groups.items()])
+        if name == found.goal:
+            _add_front(traces, keys, [points[row] for row in rows if row.on_front])
+        layout = {
+            "xaxis": figures.axis(title, map(read, rows), 8),
+            "yaxis": figures.axis(metric.name),
+        }
+        layout["yaxis"] |= {"rangemode": "normal"}
+        caption = f"Each candidate was timed briefly, and scored on {found.search_items:,} items."
+        heading = Heading(f"Candidates: {metric.name} against {name}")
+        yield Figure(heading, traces, layout, caption, keys, 360, is_wide=True, choice=name)
+
+
+def _add_front(traces: list[Spec], keys: list[LegendEntry], best: Sequence[ChartPoint]) -> None:
+    # Between two points of the front, only the faster one is available, hence the steps.
+    line = figures.guide([p.x for p in best], [p.y for p in best], shape="hv")
+    ring = {"symbol": "circle-open", "size": 16, "color": figures.INK}
+    traces.insert(0, {**line, "mode": "lines+markers", "marker": ring})
+    keys.append(LegendEntry("Pareto front", figures.INK, "line"))
 
 
 def _quality(
@@ -97,12 +156,8 @@ def _against_latency(
         groups.setdefault((name, result.latency.source), []).append(point)
     traces, keys = figures.plotted([Series(*key, group) for key, group in groups.items()])
     if best := [points[place] for place in front if place in points]:
-        # Between two points of the front, only the faster one is available, hence the steps.
-        line = figures.guide([p.x for p in best], [p.y for p in best], shape="hv")
-        ring = {"symbol": "circle-open", "size": 16, "color": figures.INK}
-        traces.insert(0, {**line, "mode": "lines+markers", "marker": ring})
+        _add_front(traces, keys, best)
         (source,) = figures.time_sources([results[front[0]]])
-        keys.append(figures.LegendEntry("Pareto front", figures.INK, "line"))
         caption += f" No other {source} point clearly beats a ringed one on both."
     layout = {
         "xaxis": figures.axis("Median latency, ms", (point.x for point in points.values()), 8),

@@ -56,7 +56,7 @@ def test_an_output_of_nan_fails_the_result_and_is_no_miss():
 
 
 def test_arrays_are_read_however_they_were_saved(monkeypatch):
-    monkeypatch.setattr(stream, "_MAX_SETS", 2)
+    monkeypatch.setattr("profiler_cli.measure.accuracy.stream._MAX_SETS", 2)
     x = np.float64([[1, 5, 0], [9, 2, 3], [0, 0, 4]])
     np.savez_compressed("plain.npz", np.asfortranarray(x.astype(">f8")), [[1], [0], [0]])
     assert evaluated(echo("N,3"), "plain.npz").quality == {"top1": 2 / 3}

@@ -67,10 +67,10 @@ class ArrayDataset(Dataset):
 
     def values(self, name: str) -> Iterator[Array]:
         """Yield an array's rows."""
-        if self._len(name) != self.available:
+        if self._len(name) != (length := self._len(self._main_name)):
             raise InputError(
                 f'{self._title} has {self._len(name):,} items in "{self._keys[name]}" and '
-                f'{self.available:,} in "{self._keys[self._main_name]}". Both must have '
+                f'{length:,} in "{self._keys[self._main_name]}". Both must have '
                 "the same number."
             )
         return self._rows(self._keys[name])
@@ -92,6 +92,9 @@ class ArrayDataset(Dataset):
     def item_name(self, position: int) -> str:
         """Name an item by its position in the whole dataset."""
         return super().item_name(self._positions[position])
+
+    def _keep(self, positions: Sequence[int]) -> None:
+        self._positions = [self._positions[n] for n in positions]
 
     def _classes(self) -> Iterator[Hashable] | None:
         """Yield each item's class, where a label is one value or a one-hot row."""

@@ -1,5 +1,6 @@
 """The interface of a dataset, how `--limit` samples one, and the dataset of generated inputs."""
 
+import copy
 import hashlib
 import random
 from abc import ABC, abstractmethod
@@ -7,6 +8,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Literal
 
+from profiler_cli.core.downloads.cache import digest
 from profiler_cli.core.file_guard import note_inputs
 from profiler_cli.graph.ir.model import Model
 from profiler_cli.measure.accuracy.images import ImageFile
@@ -74,6 +76,17 @@ class Dataset(ABC):
     def labels(self) -> Iterator[Array]:
         """Yield each item's label, if `label_kind` is classes or values."""
         return iter(())
+
+    def part(self, positions: Sequence[int]) -> "Dataset":
+        """Return some of the items, in order, as a whole dataset of their own."""
+        part = copy.copy(self)
+        part.count = part.available = len(positions)
+        part.fingerprint = self.fingerprint and digest([self.fingerprint, list(positions)])
+        part._keep(positions)
+        return part
+
+    def _keep(self, positions: Sequence[int]) -> None:
+        raise NotImplementedError
 
     def hash_images(self, *facts: object) -> str:
         """Return the fingerprint of a dataset whose items are image files."""

@@ -1,7 +1,7 @@
 """Datasets of images with COCO's annotations for object detection."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -58,9 +58,9 @@ class CocoDataset(Dataset):
         self.categories = dict(sorted((entry.id, entry.name) for entry in file.categories))
         self._check(file)
         self.available = len(file.images)
-        self.images = [file.images[n] for n in spread(self.available, limit)]
-        self.count, scored = len(self.images), {image.id for image in self.images}
-        self.annotations = [entry for entry in file.annotations if entry.image_id in scored]
+        self.images, self.annotations = file.images, file.annotations
+        self._keep(spread(self.available, limit))
+        self.count = len(self.images)
         self._folder = preprocessing.images or self._find_folder(path)
         for image in self.images:
             if not self._path(image).is_file():
@@ -69,6 +69,11 @@ class CocoDataset(Dataset):
                     'exist. Name the images\' folder under "images" in a --preprocess file.'
                 )
         self.fingerprint = self.hash_images(sha256_of(path))
+
+    def _keep(self, positions: Sequence[int]) -> None:
+        self.images = [self.images[n] for n in positions]
+        scored = {image.id for image in self.images}
+        self.annotations = [entry for entry in self.annotations if entry.image_id in scored]
 
     def values(self, name: str) -> Iterator[ImageFile]:
         """Yield the image files."""

@@ -61,6 +61,9 @@ class ImageFolderDataset(Dataset):
         """Name an item by its file."""
         return as_text(str(self._root / self._items[position][1]))
 
+    def _keep(self, positions: Sequence[int]) -> None:
+        self._items = [self._items[n] for n in positions]
+
     def _class_numbers(self, folders: Sequence[str], classes: Sequence[str]) -> list[int]:
         if classes:
             return [self._class_index(folder, classes) for folder in folders]

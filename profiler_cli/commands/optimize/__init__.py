@@ -1,0 +1,1 @@
+"""`optimize`: search for the best variant of a model within some budgets."""

@@ -1,0 +1,146 @@
+"""Time the search's best candidates afresh and in turns, and give the verdict on held-out data."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from profiler_cli.commands.optimize.candidates import Candidate, Start
+from profiler_cli.commands.optimize.limits import TIMING_MARGIN, Limits
+from profiler_cli.commands.optimize.search import Search, Trial
+from profiler_cli.commands.optimize.trials import CandidateError, Setting, Trials
+from profiler_cli.commands.pipeline.accuracy_pass import Evaluator
+from profiler_cli.commands.pipeline.job import with_quality
+from profiler_cli.core.progress import OnProgress
+from profiler_cli.core.record import Result
+from profiler_cli.report.ranking import by_latency, typical_ms
+from profiler_cli.report.verdicts import passes_budgets
+
+_MAX_FINALISTS = 3
+#: A thread count within this factor of the best in a short run goes on to the finals too.
+_CLOSE = 1.15
+#: Each time that the leader fails on the held-out items, repairs aim further from the limit.
+_STRICTNESS = (1.0, 0.7, 0.4)
+
+
+class Finalist(NamedTuple):
+    """A setting, with its final timing, its held-out scores and its verdicts."""
+
+    setting: Setting
+    result: Result
+
+
+@dataclass(frozen=True, slots=True)
+class Finals:
+    """Picks the winner of a search."""
+
+    search: Search
+    trials: Trials
+    evaluator: Evaluator
+    limits: Limits
+    goal: str
+    threads: Collection[int]
+    on_stage: OnProgress
+
+    def decide(self, starts: Sequence[Start]) -> tuple[Finalist | None, list[Result]]:
+        """Search, and return the winner with the source's result, or else the nearest misses."""
+        for strictness in _STRICTNESS:
+            self.search.run(starts, self.threads, strictness)
+            leader = self.search.passing()[:1]
+            if not leader or self._holds(leader[0].candidate):
+                break
+        self.on_stage("Finals", 0.85)
+        plain = [trial for trial in self.search.tried.values() if _is_plain(trial)][:1]
+        checked: list[Trial] = []
+        while contenders := self._contenders(checked):
+            finalists = self._timed([*contenders, *plain], contenders[0])
+            passing = (f for f in _among(finalists, contenders) if _passes(f.result))
+            if winner := next(passing, None):
+                sources = [] if _among([winner], plain) else _among(finalists, plain)[:1]
+                return winner, [replace(each.result, budgets=None) for each in sources]
+            checked += contenders
+        nearest = self._nearest()
+        # A short run may have made a candidate look too slow.
+        winner = next((finalist for finalist in nearest if _passes(finalist.result)), None)
+        return winner, [] if winner else [finalist.result for finalist in nearest]
+
+    def _holds(self, candidate: Candidate) -> bool:
+        """Score a candidate on the held-out items, and reject it if it fails there."""
+        try:
+            scored = self.trials.score(candidate, self.evaluator)
+            missed = set(self.limits.on_quality).intersection(self.limits.missed(scored))
+            holds = scored.status == "ok" and not missed
+        except CandidateError:
+            holds = False
+        if not holds:
+            self.search.rejected.add(candidate)
+        return holds
+
+    def _contenders(self, checked: Sequence[Trial]) -> list[Trial]:
+        """Return the best candidates that hold, as far as noise could change their order."""
+        found: list[Trial] = []
+        margin, value = TIMING_MARGIN if self.goal == "latency" else 1.01, self.search.value
+        for trial in (trial for trial in self.search.passing() if trial not in checked):
+            if found and value(trial.sound) > margin * value(found[0].sound):
+                break
+            if len(found) < _MAX_FINALISTS and self._holds(trial.candidate):
+                found.append(trial)
+        return found
+
+    def _timed(self, trials: Sequence[Trial], tuned: Trial | None) -> list[Finalist]:
+        """Return the finalists, the best on the goal first. `tuned` may get other threads."""
+        settings = list({s: None for t in trials for s in self._settings(t, t is tuned)})
+        slowest_ms = max(typical_ms(trial.sound) for trial in trials)
+        finalists = []
+        for setting, timed in zip(
+            settings, self.trials.time_in_turns(settings, slowest_ms), strict=True
+        ):
+            scored = self.trials.score(setting.candidate, self.evaluator)
+            result = self.limits.checker.with_verdicts(with_quality(timed, scored))
+            finalists.append(Finalist(setting, result))
+        return sorted((f for f in finalists if f.result.latency), key=self._rank)
+
+    def _settings(self, trial: Trial, is_tuned: bool) -> list[Setting]:
+        """A quantized model may be fastest at another thread count than the float one."""
+        candidate, target = trial.candidate, trial.sound.target
+        count = (target and target.threads) or 1
+        if not is_tuned or candidate.backend.accelerator not in ("cpu", "xnnpack"):
+            return [Setting(candidate, count)]
+        near = (Setting(candidate, n) for n in self.threads if count / 2 <= n <= count * 2)
+        briefly = {s: self.trials.time_briefly(s) for s in (Setting(candidate, count), *near)}
+        times = {setting: typical_ms(r) for setting, r in briefly.items() if r.latency}
+        return [setting for setting, ms in times.items() if ms <= _CLOSE * min(times.values())]
+
+    def _rank(self, finalist: Finalist) -> tuple[float, float]:
+        size = finalist.result.model.file_bytes or 0
+        return size if self.goal == "size" else 0, by_latency(finalist.result).value
+
+    def _nearest(self) -> list[Finalist]:
+        """Return the best candidate on each budget, among those that miss the fewest others."""
+        limits, chosen = self.limits, dict[Candidate, Trial]()
+        scored = [trial for trial in self.search.tried.values() if trial.is_scored]
+        for budget in limits.checker.budgets if scored else ():
+            sign = -1 if budget.metric.higher_is_better else 1
+            ranks = [
+                (
+                    len(set(limits.missed(t.sound)) - {budget}),
+                    sign * (budget.metric.read(t.sound) or 0),
+                )
+                for t in scored
+            ]
+            best = scored[ranks.index(min(ranks))]
+            chosen[best.candidate] = best
+        nearest = list(chosen.values())[:_MAX_FINALISTS]
+        return self._timed(nearest, None) if nearest else []
+
+
+def _among(finalists: Sequence[Finalist], trials: Sequence[Trial]) -> list[Finalist]:
+    wanted = {trial.candidate for trial in trials}
+    return [finalist for finalist in finalists if finalist.setting.candidate in wanted]
+
+
+def _is_plain(trial: Trial) -> bool:
+    return not (trial.error or trial.candidate.quantize or trial.candidate.is_split)
+
+
+def _passes(result: Result) -> bool:
+    return result.status == "ok" and passes_budgets(result)

@@ -1,0 +1,100 @@
+"""Choose which layers to keep in float, from their harm and their cost, in few measurements."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from profiler_cli.core.record import Layer, LayerSensitivity
+
+#: What a layer in float costs beyond its own work, as a fraction of the model's: its inputs and
+#: outputs have to be converted.
+_OVERHEAD = 0.003
+#: A saving of less than this fraction of the model's work is not worth a measurement.
+_MIN_SAVING = 0.02
+
+
+class Unit(NamedTuple):
+    """Layers that stay in float together."""
+
+    names: tuple[str, ...]
+    harm: float
+    mac_fraction: float
+    parameters: int
+    #: The fraction of the model's work or size, whichever the goal is.
+    cost: float
+
+
+def units_of(layers: Sequence[LayerSensitivity], costs: Sequence[Layer], goal: str) -> list[Unit]:
+    """Return a unit for each layer, those that remove the most harm for their cost first."""
+    macs = {layer.name: layer.macs or 0 for layer in costs}
+    parameters = {layer.name: layer.parameters or 0 for layer in costs}
+    all_macs, all_parameters, units = sum(macs.values()) or 1, sum(parameters.values()) or 1, []
+    for layer in layers:
+        names = layer.name, *layer.readers
+        work = sum(macs.get(name, 0) for name in names) / all_macs
+        count = sum(parameters.get(name, 0) for name in names)
+        cost = work if goal == "latency" else count / all_parameters
+        units.append(Unit(names, layer.harm, work, count, cost + _OVERHEAD))
+    return sorted(units, key=lambda unit: -unit.harm / unit.cost)
+
+
+class FloatLayers:
+    """Proposes sets of units. Independent errors add up, so each result predicts the others'.
+
+    An excess is the factor by which the noise of a measured set is still too high.
+    """
+
+    def __init__(
+        self, units: Sequence[Unit], is_affordable: Callable[[Sequence[Unit]], bool], excess: float
+    ) -> None:
+        """`excess` is that of the model with no layer in float."""
+        self._units, self._is_affordable = units, is_affordable
+        self._total = sum(unit.harm for unit in units)
+        self._excesses: dict[tuple[Unit, ...], float] = {(): excess}
+
+    def note(self, kept: tuple[Unit, ...], excess: float) -> None:
+        """Take in a measurement."""
+        self._excesses[kept] = excess
+
+    def next(self) -> tuple[Unit, ...] | None:
+        """Return the set to measure next, or None if no other is worth it."""
+        passed = [kept for kept, excess in self._excesses.items() if excess <= 1]
+        failed = max((kept for kept in self._excesses if kept not in passed), key=_harm)
+        if not passed:
+            # The floor ends a run of near misses.
+            left = (self._total - _harm(failed)) / max(self._excesses[failed], 1.15)
+            found = self._cheapest(self._total - left)
+            return found if found not in self._excesses else None
+        best = min(passed, key=_cost)
+        low, high = sorted((_harm(failed), _harm(best)))
+        for target in ((low + high) / 2, (low + 3 * high) / 4):
+            found = self._cheapest(target)
+            if found not in self._excesses and _cost(found) < _cost(best) - _MIN_SAVING:
+                return found
+        return None
+
+    def _cheapest(self, harm: float) -> tuple[Unit, ...]:
+        """Return a cheap set that removes so much harm, or else the most that can be afforded."""
+        kept: list[Unit] = []
+        enough: list[tuple[Unit, ...]] = []
+        for unit in self._units:
+            if self._is_affordable([*kept, unit]):
+                if _harm([*kept, unit]) >= harm:
+                    enough.append(_without_spare([*kept, unit], harm))
+                else:
+                    kept.append(unit)
+        return min(enough, key=_cost, default=tuple(kept))
+
+
+def _without_spare(units: list[Unit], harm: float) -> tuple[Unit, ...]:
+    for unit in sorted(units, key=lambda unit: -unit.cost):
+        if _harm(units) - unit.harm >= harm:
+            units.remove(unit)
+    return tuple(units)
+
+
+def _harm(units: Sequence[Unit]) -> float:
+    return sum(unit.harm for unit in units)
+
+
+def _cost(units: Sequence[Unit]) -> float:
+    return sum(unit.cost for unit in units)

@@ -1,0 +1,45 @@
+"""The `optimize` command that may bring a model within a budget which it breaks."""
+
+import shlex
+from collections.abc import Iterator
+
+from profiler_cli.core.record import BudgetVerdict, Result
+from profiler_cli.core.units import format_shape
+
+_SUFFIXES = {"ms": "ms", "bytes": "B"}
+_GRAPHS = ("onnx", "tflite")
+
+
+def optimize_command(result: Result) -> str | None:
+    """Return the command, if a budget is broken that `optimize` could meet."""
+    model, target, conversion = result.model, result.target, result.conversion
+    broken = [v for v in result.budgets or () if not v.passed and not v.doubt]
+    is_suited = model.format in _GRAPHS and not (result.decoder or result.fit or result.estimate)
+    if not (is_suited and any(map(_is_for_optimize, broken))) or result.training:
+        return None
+    data = result.evaluation.data if result.evaluation else None
+    words = ["mprof", "optimize", conversion.source.path if conversion else model.path]
+    words += ["--device", target.device] if target and target.device != "cpu" else []
+    words += ["--data", data or "DATA.npz", *_sizes(result)]
+    for verdict in result.budgets or ():
+        if _is_for_optimize(verdict) or (data and verdict.name in (result.quality or ())):
+            sign = ">=" if verdict.at_least else "=" if verdict.unit in _SUFFIXES else "<="
+            limit = f"{verdict.limit:.12g}{_SUFFIXES.get(verdict.unit, '')}"
+            words += ["--budget", f"{verdict.name}{sign}{limit}"]
+    if result.latency and result.latency.source != "measured":
+        words += ["--accept", "unmeasured"]
+    return shlex.join([*words, "-o", f"best.{model.format}"])
+
+
+def _is_for_optimize(verdict: BudgetVerdict) -> bool:
+    return verdict.name.startswith(("latency", "throughput", "size", "flash"))
+
+
+def _sizes(result: Result) -> Iterator[str]:
+    """The data sets any other size."""
+    conversion, target = result.conversion, result.target
+    if target and (target.batch or 1) > 1:
+        yield from ("--batch", str(target.batch))
+    if conversion and conversion.source.format in ("function", "torchscript", "pickle"):
+        for tensor in conversion.source.inputs:
+            yield from ("--shape", f"{tensor.name}={format_shape(tensor.shape)}")
