@@ -36,8 +36,9 @@ def prepare(extra: str = "") -> None:
 
 
 def install_programs(*names: str) -> None:
-    """Install Debian packages that are named as their programs, where that needs no password."""
-    _apt_install([name for name in names if shutil.which(name) is None])
+    """Install the Debian packages whose programs are missing, where that needs no password."""
+    programs = {"qemu-user": "qemu-x86_64"}  # the others have their package's name
+    _apt_install([name for name in names if shutil.which(programs.get(name, name)) is None])
 
 
 def install_lavapipe() -> None:

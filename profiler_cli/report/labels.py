@@ -102,8 +102,7 @@ def variant_name(result: Result) -> str:
     words = [conversion.to, *quantizer_settings(conversion)]
     if conversion.keep_float:
         only, *others = conversion.keep_float
-        many = f"{len(conversion.keep_float):,} names"
-        words.append(f"without {many if others else only}")
+        words.append(f"with {len(conversion.keep_float) if others else only} in float")
     return " ".join(words)
 
 

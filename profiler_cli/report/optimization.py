@@ -16,13 +16,14 @@ from profiler_cli.report.document import (
     Table,
     View,
 )
-from profiler_cli.report.ranking import by_latency
+from profiler_cli.report.ranking import by_latency, typical_ms
 
 _MAX_ROWS = 12
 _OUTCOMES = {
     "chosen": "chosen",
     "passed": "passed",
-    "failed_held_out": "failed the verdict",
+    "failed_held_out": "fails held-out",
+    "too_noisy": "too noisy",
     "pruned": "cannot win",
     "failed": "error",
 }
@@ -57,7 +58,7 @@ def _facts(results: Sequence[Result], found: Optimization) -> Iterator[tuple[str
         size = cells.percent(best.model.file_bytes, source.model.file_bytes)
         yield "Gain", f"{speed if is_clear else 'no clear change in speed'}, at {size} of the size"
     threads = cells.counted(target.threads, "thread") if target.threads else None
-    accelerator = None if target.accelerator == target.device else target.accelerator
+    accelerator = None if target.accelerator in ("cpu", target.device) else target.accelerator
     settings = ", ".join(filter(None, (target.runtime, accelerator, threads)))
     yield "Run with", f"{settings}, on {target.device}"
 
@@ -66,7 +67,7 @@ def _results_table(results: Sequence[Result], names: Mapping[str, str]) -> Table
     sources = ", ".join(dict.fromkeys(r.latency.source for r in results if r.latency))
     columns: Cells[Result] = {
         Column.text("Model", 24): lambda result: labels.model_name(result, names),
-        Column(f"Median, ms ({sources})"): lambda result: cells.number(by_latency(result).value),
+        Column(f"Median, ms ({sources})"): lambda result: cells.number(typical_ms(result)),
         Column("Size"): lambda result: cells.size(result.model.file_bytes),
     }
     for metric in quality.score_metrics(results):
@@ -92,7 +93,7 @@ def details(found: Optimization, view: View) -> Iterator[Block]:
     yield Table.of(
         (row for row in rows if row not in hidden),
         {
-            Column.text("Candidate", 28): lambda row: ("* " if row.on_front else "  ") + row.name,
+            Column.text("Candidate", 34): lambda row: ("* " if row.on_front else "  ") + row.name,
             Column("ms"): lambda row: cells.number(row.latency_ms),
             Column("Size"): lambda row: cells.size(row.file_bytes),
             Column(found.metric.name): lambda row: quality.format_score(found.metric, row.score),

@@ -105,7 +105,8 @@ def blocks(record: Record, names: Mapping[str, str]) -> Iterator[Block]:
         + (f"{label(result, names)}: " if has_names else "")
         + budget_text(verdict)
         for result, verdict in verdicts
-        if not verdict.passed or len(verdicts) <= _MAX_PASSES_SHOWN
+        if not verdict.passed
+        or (len(verdicts) <= _MAX_PASSES_SHOWN and not (failed and record.optimization))
     ]
     yield Notes(lines)
     for command in optimize_advice(record):

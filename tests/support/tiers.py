@@ -28,6 +28,7 @@ _PROGRAM_NEEDS = {
     "cc": "cc",
     "chromium": "browser",
     "qemu-system-arm": "qemu",
+    "qemu-x86_64": "qemu",
     "strace": "strace",
 }
 #: What `pyproject.toml` installs for the full tier alone.

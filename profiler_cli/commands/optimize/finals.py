@@ -18,8 +18,8 @@ from profiler_cli.report.verdicts import passes_budgets
 _MAX_FINALISTS = 3
 #: A thread count within this factor of the best in a short run goes on to the finals too.
 _CLOSE = 1.15
-#: Each time that the leader fails on the held-out items, repairs aim further from the limit.
-_STRICTNESS = (1.0, 0.7, 0.4)
+#: How often the search goes on after its leader has failed on the held-out items.
+_MAX_ROUNDS = 4
 
 
 class Finalist(NamedTuple):
@@ -43,10 +43,10 @@ class Finals:
 
     def decide(self, starts: Sequence[Start]) -> tuple[Finalist | None, list[Result]]:
         """Search, and return the winner with the source's result, or else the nearest misses."""
-        for strictness in _STRICTNESS:
-            self.search.run(starts, self.threads, strictness)
+        for _ in range(_MAX_ROUNDS):
+            self.search.run(starts, self.threads)
             leader = self.search.passing()[:1]
-            if not leader or self._holds(leader[0].candidate):
+            if not leader or self._holds(leader[0]):
                 break
         self.on_stage("Finals", 0.85)
         plain = [trial for trial in self.search.tried.values() if _is_plain(trial)][:1]
@@ -63,26 +63,26 @@ class Finals:
         winner = next((finalist for finalist in nearest if _passes(finalist.result)), None)
         return winner, [] if winner else [finalist.result for finalist in nearest]
 
-    def _holds(self, candidate: Candidate) -> bool:
-        """Score a candidate on the held-out items, and reject it if it fails there."""
+    def _holds(self, trial: Trial) -> bool:
+        """Return whether a candidate meets the budgets on quality on the held-out items."""
         try:
-            scored = self.trials.score(candidate, self.evaluator)
+            scored = self.trials.score(trial.candidate, self.evaluator)
             missed = set(self.limits.on_quality).intersection(self.limits.missed(scored))
             holds = scored.status == "ok" and not missed
         except CandidateError:
             holds = False
-        if not holds:
-            self.search.rejected.add(candidate)
+        self.search.note_verdict(trial, holds)
         return holds
 
     def _contenders(self, checked: Sequence[Trial]) -> list[Trial]:
         """Return the best candidates that hold, as far as noise could change their order."""
         found: list[Trial] = []
         margin, value = TIMING_MARGIN if self.goal == "latency" else 1.01, self.search.value
-        for trial in (trial for trial in self.search.passing() if trial not in checked):
-            if found and value(trial.sound) > margin * value(found[0].sound):
+        while len(found) < _MAX_FINALISTS:
+            trial = next((t for t in self.search.passing() if t not in (*checked, *found)), None)
+            if trial is None or (found and value(trial.sound) > margin * value(found[0].sound)):
                 break
-            if len(found) < _MAX_FINALISTS and self._holds(trial.candidate):
+            if self._holds(trial):
                 found.append(trial)
         return found
 

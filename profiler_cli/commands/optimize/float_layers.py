@@ -8,6 +8,8 @@ from profiler_cli.core.record import Layer, LayerSensitivity
 #: What a layer in float costs beyond its own work, as a fraction of the model's: its inputs and
 #: outputs have to be converted.
 _OVERHEAD = 0.003
+#: A table takes no time in float, but is not to be kept there for nothing.
+_SIZE_WEIGHT = 0.1
 #: A saving of less than this fraction of the model's work is not worth a measurement.
 _MIN_SAVING = 0.02
 
@@ -32,7 +34,8 @@ def units_of(layers: Sequence[LayerSensitivity], costs: Sequence[Layer], goal: s
         names = layer.name, *layer.readers
         work = sum(macs.get(name, 0) for name in names) / all_macs
         count = sum(parameters.get(name, 0) for name in names)
-        cost = work if goal == "latency" else count / all_parameters
+        size = count / all_parameters
+        cost = work + _SIZE_WEIGHT * size if goal == "latency" else size
         units.append(Unit(names, layer.harm, work, count, cost + _OVERHEAD))
     return sorted(units, key=lambda unit: -unit.harm / unit.cost)
 

@@ -92,7 +92,7 @@ class Limits:
                 found.append(budget)
         return found
 
-    def excess(self, result: Result, strictness: float) -> float:
+    def excess(self, result: Result) -> float:
         """Return by what factor the outputs' noise must fall for all scores to pass.
 
         The loss of a cosine or a squared error grows as the noise's power does. The number of
@@ -105,9 +105,9 @@ class Limits:
             if value is None or best is None:
                 return float("inf")
             if budget.name == "snr_db":
-                factors.append(10 ** ((budget.limit - value) / 10) / strictness)
+                factors.append(10 ** ((budget.limit - value) / 10))
             elif (lost := sign * (best - value)) > 0:
-                ratio = lost / max(1e-12, strictness * sign * (best - budget.limit))
+                ratio = lost / max(1e-12, sign * (best - budget.limit))
                 factors.append(ratio if budget.name in ("cosine", "mse") else ratio**2)
         return max(factors)
 

@@ -24,6 +24,10 @@ from profiler_cli.report.ranking import MAX_DRIFT, typical_ms
 from profiler_cli.report.verdicts import budget_text, is_too_big
 
 _MAX_REPAIRS = 8
+#: Half the noise.
+_SNR_STEP_DB = 3
+#: A smaller gain is no reason to leave a default.
+_MIN_GAIN_DB = 0.5
 _MEMORY_BUDGETS = ("ram", "activations")
 
 
@@ -64,8 +68,9 @@ class Search:
         self._trials, self._evaluator, self._limits, self._goal = trials, evaluator, limits, goal
         self._deadline, self._on_candidate = deadline, on_candidate
         self.tried: dict[Candidate, Trial] = {}
-        #: The candidates that have failed the verdict, and can no longer prune others.
-        self.rejected: set[Candidate] = set()
+        #: Whether each candidate that was scored on the held-out items passed there.
+        self.verdicts: dict[Candidate, bool] = {}
+        self._min_snr_db = -math.inf
         #: The thread count that the candidates are timed at, by their runtime and back end.
         self.threads: dict[object, int] = {}
         self.is_cut_short = False
@@ -81,21 +86,32 @@ class Search:
         found = (
             trial
             for trial in self.tried.values()
-            if trial.is_scored and trial.candidate not in self.rejected
-            if not self._limits.missed(trial.sound, TIMING_MARGIN)
+            if trial.is_scored and not self._limits.missed(trial.sound, TIMING_MARGIN)
+            if self.verdicts.get(trial.candidate, _snr_db(trial) >= self._min_snr_db)
         )
         return sorted(found, key=lambda trial: self.value(trial.sound))
 
-    def run(self, starts: Sequence[Start], threads: Collection[int], strictness: float) -> None:
-        """Search. With a `strictness` under 1, repairs may use only so much of the allowed loss."""
+    def note_verdict(self, trial: Trial, has_passed: bool) -> None:
+        """After a failure, only clearly less noisy candidates may try. Others could be lucky."""
+        self.verdicts[trial.candidate] = has_passed
+        if not has_passed and trial.candidate.quantize:
+            self._min_snr_db = max(self._min_snr_db, _snr_db(trial) + _SNR_STEP_DB)
+
+    def run(self, starts: Sequence[Start], threads: Collection[int]) -> None:
+        """Search, or after a failed verdict, search on."""
         for is_slow in (False, True):
             promising = (s for s in starts if s.is_slow == is_slow and self._is_promising(s))
             whole = [trial for s in promising if (trial := self._try_whole(s.candidate, threads))]
             harmed = [trial for trial in whole if trial.is_scored and trial.candidate.quantize]
             for trial in sorted(harmed, key=lambda trial: self.value(trial.sound)):
-                is_close = self._limits.excess(trial.sound, strictness) <= 1
+                is_close = self._excess(trial) <= 1
                 if self._may_win(trial.sound) and not (is_close or self._limits.is_beyond_source):
-                    self._keep_in_float(self._recalibrated(trial, strictness), strictness)
+                    self._keep_in_float(self._recalibrated(trial))
+
+    def _excess(self, trial: Trial) -> float:
+        return max(
+            self._limits.excess(trial.sound), 10 ** ((self._min_snr_db - _snr_db(trial)) / 10)
+        )
 
     def _is_promising(self, start: Start) -> bool:
         if not (best := self.passing()[:1]) or start.candidate in self.tried:
@@ -167,33 +183,28 @@ class Search:
         best, margin = self.passing()[:1], margin if self._goal == "latency" else 1
         return not best or self.value(result) <= margin * self.value(best[0].sound)
 
-    def _recalibrated(self, trial: Trial, strictness: float) -> Trial:
+    def _recalibrated(self, trial: Trial) -> Trial:
         """Return the best of some calibrations. Clipping a transformer's outliers only harms."""
-
-        def noise(each: Trial) -> tuple[bool, float]:
-            fails = self._limits.excess(each.sound, strictness) > 1
-            return fails, -((each.sound.quality or {}).get("snr_db") or 0)
-
         conversion, best = trial.sound.conversion, trial
         if trial.candidate.quantize != "int8" or (conversion and conversion.only_weighted):
             return trial
         for change in self._calibrations(trial.candidate):
             other = self._try(replace(best.candidate, **change))
             if other and other.is_scored and self._may_win(other.sound):
-                best = min(best, other, key=noise)
-            if not noise(best)[0]:
-                break
+                if self._excess(other) <= 1:
+                    return other
+                best = other if _snr_db(other) > _snr_db(best) + _MIN_GAIN_DB else best
         return best
 
     def _calibrations(self, candidate: Candidate) -> Iterator[dict[str, Any]]:
         yield {"calibration_method": "percentile"}
         yield {"calibration_method": "entropy"}
-        if not candidate.quantize_ops:
+        if not candidate.quantize_ops:  # which is set for a board
             yield {"quantize_ops": "weighted"}
 
-    def _keep_in_float(self, base: Trial, strictness: float) -> None:
+    def _keep_in_float(self, base: Trial) -> None:
         """Keep as few layers in float as will do. A board runs integers only."""
-        excess = self._limits.excess(base.sound, strictness)
+        excess = self._excess(base)
         if excess <= 1 or self._trials.executor.device.info.capabilities.is_bare_metal:
             return
         is_affordable = self._affordable(base)
@@ -210,7 +221,7 @@ class Search:
             trial = self._try(replace(base.candidate, keep_float=tuple(names)))
             if trial is None or trial.error:
                 return
-            found = self._limits.excess(trial.sound, strictness) if trial.is_scored else 0
+            found = self._excess(trial) if trial.is_scored else 0
             choice.note(kept, found)
 
     def _affordable(self, base: Trial) -> Callable[[Sequence[Unit]], bool]:
@@ -231,3 +242,7 @@ class Search:
             return is_better and size <= (self._limits.limit("size") or size)
 
         return is_affordable
+
+
+def _snr_db(trial: Trial) -> float:
+    return (trial.sound.quality or {}).get("snr_db") or 0

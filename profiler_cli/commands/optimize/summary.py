@@ -68,7 +68,9 @@ def _row(trial: Trial, search: Search, limits: Limits, chosen: Candidate | None)
         return TriedCandidate(name, "failed", trial.error)
     result, missed = trial.sound, [budget.name for budget in limits.missed(trial.sound)]
     outcome: Outcome = "over_budget" if missed else "passed" if trial.is_scored else "pruned"
-    if trial.candidate in search.rejected:
+    if outcome == "passed" and trial not in search.passing():
+        outcome = "too_noisy"
+    if search.verdicts.get(trial.candidate) is False:
         outcome = "failed_held_out"
     if trial.candidate == chosen:
         outcome = "chosen"
@@ -97,10 +99,10 @@ def notes(search: Search, chosen: Candidate | None) -> Iterator[str]:
             if factor > (1 if is_kept else _CLEARLY) and candidate != chosen:
                 ending = ", so the model stays in float." if is_kept else "."
                 yield f"{candidate_name(candidate)} is {factor:.2f}x slower than float here{ending}"
-    if search.rejected:
+    if failed := sum(not has_passed for has_passed in search.verdicts.values()):
         yield (
-            f"{counted(len(search.rejected), 'candidate')} passed on the search's items and failed "
-            "on the held-out ones. More data would make both surer."
+            f"{counted(failed, 'candidate')} passed on the search's items and failed "
+            "on the held-out ones. Others then had to halve the noise. More data would help."
         )
 
 

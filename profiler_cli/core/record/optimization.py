@@ -6,7 +6,9 @@ from typing import Literal
 from profiler_cli.core.record.quality import Metric
 from profiler_cli.core.record.timings import Source
 
-Outcome = Literal["chosen", "passed", "over_budget", "failed_held_out", "pruned", "failed"]
+Outcome = Literal[
+    "chosen", "passed", "over_budget", "failed_held_out", "too_noisy", "pruned", "failed"
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,8 +18,9 @@ class TriedCandidate:
     name: str
     """Its format and quantization, and its accelerator if that is not the CPU."""
     outcome: Outcome
-    """`passed` met the budgets in the search, and `failed_held_out` did only there. `pruned` was
-    not scored, since it could not win. `failed` did not convert or run."""
+    """`passed` met the budgets in the search, and `failed_held_out` did only there. `too_noisy`
+    got no verdict, being not clearly better than one that had failed it. `pruned` was not scored,
+    since it could not win. `failed` did not convert or run."""
     reason: str | None = None
     """The budgets that it misses, or the error."""
     file_bytes: int | None = None

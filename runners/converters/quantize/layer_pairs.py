@@ -13,7 +13,7 @@ _CONVERTS = (*_ROUNDS, "dequantize", "dequantizelinear", "dynamicquantizelinear"
 class Layer(NamedTuple):
     """A part of the float model that is quantized."""
 
-    #: The operator that names it: the one with weights, if there is one.
+    #: The operator that names it: the one with weights, or else the first.
     op: Op
     #: The tensors that it writes and reads.
     tensor: str
@@ -46,7 +46,7 @@ def pair_layers(source: Network, quantized: Network) -> Pairing:
             continue
         ops = list(source.upstream(name, same))
         inputs = tuple({n: None for op in ops for n in op.inputs if n in same})
-        pairing.layers.append(Layer(next((o for o in ops if o.has_weights), ops[0]), name, inputs))
+        pairing.layers.append(Layer(next((o for o in ops if o.has_weights), ops[-1]), name, inputs))
         pairing.tensors[name] = stored = _stored(quantized, same[name])
         is_converted = behind[0].kind in ("dequantize", "dequantizelinear")
         if rounding := quantized.rounding(behind[0].inputs[0] if is_converted else stored):

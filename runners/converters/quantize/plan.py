@@ -69,7 +69,7 @@ def make_plan(network: Network, job: Job, ranges: Mapping[str, Range]) -> Plan:
         for op in candidates(network, job)
         if degenerate.isdisjoint((*op.inputs, *op.constants, *op.outputs))
     ]
-    names = [op.name for op in allowed if op in kept and op.has_weights]
+    names = [op.name.partition(" + ")[0] for op in allowed if op in kept and op.has_weights]
     return Plan([op for op in allowed if op not in kept], names)
 
 

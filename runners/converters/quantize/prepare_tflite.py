@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from ..job import Job, RejectedError
@@ -37,7 +36,7 @@ def prepared(job: Job) -> Any:
 
 
 def _as_dense(network: TfliteNetwork, op: Op, weights: dict[object, int]) -> dict[int, Any]:
-    """Return what replaces the product and any bias after it, by the old operators' ids."""
+    """Return what replaces the product, its bias and its ReLU, by the old operators' ids."""
     model, operator = network.model, network.operators[op]
     options = operator.builtinOptions or schema.BatchMatMulOptionsT()
     name, matrix = op.constants[0], network.constant(op.constants[0])
@@ -52,20 +51,30 @@ def _as_dense(network: TfliteNetwork, op: Op, weights: dict[object, int]) -> dic
     dense = new_operator(model, "FULLY_CONNECTED", inputs, operator.outputs)
     dense.builtinOptionsType = schema.BuiltinOptions.FullyConnectedOptions
     dense.builtinOptions = schema.FullyConnectedOptionsT(keepNumDims=True)
-    replaced = {id(operator): dense}
-
-    add, *others = network.readers(op.outputs[0]) or [op]
-    bias = network.constant(add.constants[0]) if add.kind == "add" and add.constants else None
-    is_inner = not others and {*op.outputs, *add.outputs}.isdisjoint(network.outputs)
-    if is_inner and bias is not None and bias.shape == matrix.shape[:1]:
-        adder = network.operators[add]
-        inputs[2] = new_tensor(model, f"{op.name}/bias".encode(), bias.shape, np.asarray(bias))
-        if adder.builtinOptions:
-            activation = adder.builtinOptions.fusedActivationFunction
-            dense.builtinOptions.fusedActivationFunction = activation
-        dense.outputs, replaced[id(adder)] = adder.outputs, None
-        network.tensor(add.outputs[0]).name = f"{op.name} + {add.name}".encode()
+    replaced, last = {id(operator): dense}, op
+    add = _only_reader(network, op)
+    bias = network.constant(add.constants[0]) if add and add.constants else None
+    if add and add.kind == "add" and bias is not None and bias.shape == matrix.shape[:1]:
+        inputs[2] = new_tensor(model, f"{op.name}/bias".encode(), bias.shape, bias)
+        fused = network.operators[add].builtinOptions or schema.AddOptionsT()
+        dense.builtinOptions.fusedActivationFunction = fused.fusedActivationFunction
+        replaced[id(network.operators[add])], last = None, add
+    relu = _only_reader(network, last)
+    if relu and relu.type in ("RELU", "RELU6") and not dense.builtinOptions.fusedActivationFunction:
+        function = getattr(schema.ActivationFunctionType, relu.type)
+        dense.builtinOptions.fusedActivationFunction = function
+        replaced[id(network.operators[relu])], last = None, relu
+    if last is not op:
+        dense.outputs = network.operators[last].outputs
+        network.tensor(last.name).name = f"{op.name} + {last.name}".encode()
     return replaced
+
+
+def _only_reader(network: TfliteNetwork, op: Op) -> Op | None:
+    """Return the operator that could be fused into another, unless either is an output."""
+    readers = network.readers(op.name)
+    is_inner = len(readers) == 1 and {op.name, readers[0].name}.isdisjoint(network.outputs)
+    return readers[0] if is_inner else None
 
 
 def _drop_unused_tensors(model: Any) -> None:

@@ -23,6 +23,8 @@ _TIME_S, _MIN_SAMPLES = 10, 2
 _EXPLAINED = 10
 #: A smaller error is the rounding of floats.
 _MIN_ERROR = 1e-5
+#: Rounding to 8 bits alone adds less to a channel than this.
+_ORDINARY_ERROR = 0.03
 #: As in the proof, an output's spread counts as at least this times its RMS.
 _MIN_SPREAD = 0.03
 
@@ -34,8 +36,9 @@ class _Totals:
     noise: Array
     #: The noise of all causes, of rounded activations and of clipping, where that was measured.
     by_cause: Array
-    #: For each sample, the median channel's relative error in the whole quantized model.
+    #: For each sample, the median channel's relative error in the whole model, and the layer's own.
     errors: list[float] = field(default_factory=list)
+    own_errors: list[float] = field(default_factory=list)
     extremes: dict[str, Extremes] = field(default_factory=lambda: defaultdict(Extremes))
 
 
@@ -105,7 +108,7 @@ class _Analysis:
             name = layer.tensor
             if name in actual and _differ(exact[name], actual[name]):
                 noises[layer] = noise(name, actual[name] - exact[name])
-                self._count(layer, noises[layer], clean, actual[name], mask)
+                self._count(layer, noises[layer], clean, exact[name], actual[name], mask)
         for layer in sorted(noises, key=self._harm, reverse=True)[:_EXPLAINED]:
             name, rounding = layer.tensor, self._pairing.roundings.get(layer.tensor)
             in_range = rounding.clipped(exact[name]) if rounding else exact[name]
@@ -122,7 +125,9 @@ class _Analysis:
             row = {"name": layer.op.name, "op": layer.op.type, "harm": harm, "error": error}
             row |= self._cause(layer)
             is_rounded = layer.tensor in self._pairing.roundings
-            if is_rounded and row.get("cause") in ("activations", "clipping"):
+            if is_rounded and (
+                row.get("cause") in ("activations", "clipping") or not layer.op.has_weights
+            ):
                 row["readers"] = _readers(self._source, layer.tensor)
             rows.append(row)
         return rows
@@ -163,6 +168,7 @@ class _Analysis:
         layer: Layer,
         noise: Array,
         clean: Mapping[str, Array],
+        exact: Array,
         actual: Array,
         mask: Array | None,
     ) -> None:
@@ -170,12 +176,8 @@ class _Analysis:
         totals, expected = self._totals.setdefault(layer, empty), clean[layer.tensor]
         totals.noise += noise
         axis = self._source.channel_axis(layer.tensor, expected.ndim)
-        sides = (np.moveaxis(np.atleast_1d(a), axis, -1) for a in (expected, actual - expected))
-        rows = (_unpadded(side, mask).reshape(-1, side.shape[-1]) for side in sides)
-        signals, errors = (np.linalg.norm(each, axis=0) for each in rows)
-        is_live = signals > 0
-        ratios = errors[is_live] / signals[is_live] if is_live.any() else 0
-        totals.errors.append(float(np.median(ratios)))
+        totals.errors.append(_median_error(expected, actual, axis, mask))
+        totals.own_errors.append(_median_error(exact, actual, axis, mask))
         for name in (name for name in (layer.tensor, *layer.inputs) if is_float(clean.get(name))):
             totals.extremes[name].add(
                 clean[name], self._source.channel_axis(name, clean[name].ndim)
@@ -199,6 +201,8 @@ class _Analysis:
             return {}
         if clipping > max(rounding, weights):
             return {"cause": "clipping"}
+        if weights > rounding and np.mean(totals.own_errors) < _ORDINARY_ERROR:
+            return {"cause": "weights"}  # any outlier among them has a scale of its own
         if weights > rounding:
             cause, outliers = "weights", {"weights": _weight_outlier(self._source, layer)}
         else:
@@ -256,6 +260,14 @@ def _unpadded(values: Array, mask: Array | None) -> Array:
     if mask is None or values.ndim <= mask.ndim or values.shape[: mask.ndim] != mask.shape:
         return values
     return np.asarray(values[mask != 0])
+
+
+def _median_error(expected: Array, found: Array, axis: int, mask: Array | None) -> float:
+    sides = (np.moveaxis(np.atleast_1d(side), axis, -1) for side in (expected, found - expected))
+    rows = (_unpadded(side, mask).reshape(-1, side.shape[-1]) for side in sides)
+    signals, errors = (np.linalg.norm(each, axis=0) for each in rows)
+    is_live = signals > 0
+    return float(np.median(errors[is_live] / signals[is_live])) if is_live.any() else 0.0
 
 
 def _is_moderate(values: Array) -> bool:

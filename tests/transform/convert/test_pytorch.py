@@ -38,6 +38,19 @@ class Net(torch.nn.Module):
         x = x * (SPOIL if torch.compiler.is_exporting() else 1)
         return (x + torch.tensor([50.0, 0, 0])).softmax(1)
 """
+NAMED = """
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU())
+        self.block = nn.Sequential(nn.Conv2d(4, 4, 3), nn.Conv2d(4, 4, 3))
+        self.head = nn.Linear(4, 5)
+
+    def forward(self, x):
+        return self.head(self.block(self.stem(x)).mean((2, 3)))
+"""
 PAIR = """
 import torch
 
@@ -110,3 +123,16 @@ def test_saved_programs_and_weights():
         assert [port["name"] for port in result["model"]["inputs"]] == ["batch.ids", "gain"]
         rows, gain = run("out.onnx", np.int64([[0, 8, 2]]), np.float32([2]))
         assert (rows.tolist(), gain.tolist()) == ([[[0, 2], [32, 34], [8, 10]]], [3])
+
+
+@pytest.mark.converters
+@pytest.mark.parametrize("to", ["onnx", "tflite"])
+def test_layers_keep_their_module_paths_and_keep_float_takes_those(to):
+    Path("named.py").write_text(NAMED)
+    np.savez("data.npz", x=np.random.default_rng(0).random((4, 3, 8, 8), np.float32))
+    flags = "--quantize=int8", "--calibration=data.npz", "--keep-float=block.1,head", "--min-r2=0"
+    result = converted("named:Net", "--shape", "1x3x8x8", *flags, "-o", f"out.{to}")
+    convolutions = [x["name"] for x in result["static"]["layers"] if "conv" in x["op"].lower()]
+    assert convolutions == ["stem.0.Conv", "block.0.Conv", "block.1.Conv"]
+    kept = result["conversion"]["float_layers"]
+    assert kept == ["block.1.Conv", "head.Gemm" if to == "onnx" else "output"]
