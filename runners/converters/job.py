@@ -51,8 +51,10 @@ class Job:
     scheme: str = ""
     #: The exact names of the layers that stay in float.
     keep_float: Sequence[str] = ()
-    #: The file of activation ranges that a calibration writes, and a quantizer reads.
+    #: The folder of activation ranges that a calibration writes, and a quantizer reads.
     ranges: str = ""
+    #: Whether a calibration is to find the ranges of the methods that clip, beside minmax's.
+    clips: bool = False
     #: The quantized file whose sensitivity is wanted.
     quantized: str = ""
 

@@ -55,6 +55,8 @@ from profiler_cli.transform.convert.cache import hash_files
 from profiler_cli.transform.convert.options import ConversionOptions, reject_unused
 
 _TIME_LIMIT_S = 1800.0
+#: Turns cancel most noise, so the finalists need fewer processes than `profile` takes.
+_PROCESSES = 3
 #: How many candidates a search usually has, for its progress.
 _USUAL_CANDIDATES = 6
 _NO_DECODERS = (
@@ -129,7 +131,8 @@ def _parse(name: str, data: Any, given: Mapping[str, Any]) -> tuple[Request, Bud
             f"--pixels {'|'.join(PIXELS)} or --preprocess."
         )
     searched = ("runtime", "quantize", "calibration", "keep_float", "pixels")
-    request = parse_request({k: v for k, v in given.items() if k not in searched}, config)
+    kept = {key: value for key, value in given.items() if key not in searched}
+    request = parse_request({"processes": _PROCESSES, **kept}, config)
     if request.searches_batch:
         raise InputError("optimize takes one batch size. Give --batch a number.", option="--batch")
     variant = replace(
@@ -317,6 +320,9 @@ class _Run:
         setting, result = winner.setting, labelled(winner.result, self._given)
         loaded, variant = trials.load(setting.candidate), trials.variant(setting.candidate)
         path = destination.model(loaded.model.format)
+        proved = trials.proved(setting.candidate)
+        warnings = tuple(dict.fromkeys((*result.warnings, *proved.warnings)))
+        result = replace(result, conversion=proved.conversion, warnings=warnings)
         if variant.calibration and result.conversion:
             write_atomically(destination.calibration, variant.calibration.read_bytes())
             calibration = as_text(str(destination.calibration))
@@ -326,7 +332,9 @@ class _Run:
             record.optimization,
             output=as_text(str(path)),
             commands=tuple(
-                outputs.make_commands(setting, trials, self._source, self._given, destination)
+                outputs.make_commands(
+                    setting, result.conversion, trials, self._source, self._given, destination
+                )
             ),
             profile_command=outputs.profile_command(setting, loaded, self._given, path),
         )

@@ -13,7 +13,7 @@ from profiler_cli.measure.inputs.random import Array
 MIN_ITEMS = 20
 #: More would slow each candidate, and seldom change which one wins.
 _MAX_SEARCH_ITEMS = 512
-_MIN_CALIBRATION_ITEMS, _MAX_CALIBRATION_ITEMS, _CALIBRATION_BYTES = 32, 128, 1 << 24
+_MIN_CALIBRATION_ITEMS, _MAX_CALIBRATION_ITEMS, _CALIBRATION_BYTES = 32, 64, 1 << 24
 
 
 class Split(NamedTuple):

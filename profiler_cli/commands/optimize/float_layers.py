@@ -10,6 +10,8 @@ from profiler_cli.core.record import Layer, LayerSensitivity
 _OVERHEAD = 0.003
 #: A table takes no time in float, but is not to be kept there for nothing.
 _SIZE_WEIGHT = 0.1
+#: A prediction aims a little beyond the limit.
+_SAFETY = 1.02
 #: A saving of less than this fraction of the model's work is not worth a measurement.
 _MIN_SAVING = 0.02
 
@@ -68,12 +70,11 @@ class FloatLayers:
             found = self._cheapest(self._total - left)
             return found if found not in self._excesses else None
         best = min(passed, key=_cost)
-        low, high = sorted((_harm(failed), _harm(best)))
-        for target in ((low + high) / 2, (low + 3 * high) / 4):
-            found = self._cheapest(target)
-            if found not in self._excesses and _cost(found) < _cost(best) - _MIN_SAVING:
-                return found
-        return None
+        low, high = _harm(failed), _harm(best)
+        over, under = self._excesses[failed] - 1, 1 - self._excesses[best]
+        found = self._cheapest(low + (high - low) * min(1, _SAFETY * over / (over + under)))
+        is_cheaper = found not in self._excesses and _cost(found) < _cost(best) - _MIN_SAVING
+        return found if is_cheaper else None
 
     def _cheapest(self, harm: float) -> tuple[Unit, ...]:
         """Return a cheap set that removes so much harm, or else the most that can be afforded."""

@@ -13,6 +13,7 @@ from profiler_cli.core.atomic_write import check_writable, reject_report_name, w
 from profiler_cli.core.options.commands import FitArgs
 from profiler_cli.core.options.option import SWITCH, Option, options_in, pick
 from profiler_cli.core.options.shared import OPTIONS, CarryArgs, DeviceArgs, ShapeArgs, SourceArgs
+from profiler_cli.core.record import Conversion
 from profiler_cli.core.text import as_text
 from profiler_cli.core.units import format_shape, is_batch_name
 from profiler_cli.graph.formats.registry import read_model
@@ -72,6 +73,7 @@ def write_model(loaded: LoadedModel, path: Path) -> None:
 
 def make_commands(
     setting: Setting,
+    conversion: Conversion | None,
     trials: Trials,
     source: LoadedModel,
     options: Mapping[str, Any],
@@ -80,7 +82,7 @@ def make_commands(
     """Yield the `convert` and `fit` commands that write the same model."""
     candidate, name = setting.candidate, source.file.name
     variant, loaded = trials.variant(candidate), trials.load(candidate)
-    output, conversion = destination.model(loaded.model.format), loaded.result.conversion
+    output = destination.model(loaded.model.format)
     given = pick(options, SourceArgs, ShapeArgs, CarryArgs) | {"trust": options.get("trust")}
     given = {k: v for k, v in given.items() if k not in ("calibration", "pixels", "fresh")}
     if conversion:

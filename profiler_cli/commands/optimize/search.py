@@ -6,7 +6,7 @@ by another calibration, and then by keeping its most harmful layers in float.
 
 import math
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,13 +17,19 @@ from profiler_cli.commands.optimize.trials import CandidateError, Setting, Trial
 from profiler_cli.commands.pipeline.accuracy_pass import Evaluator
 from profiler_cli.commands.pipeline.job import with_quality
 from profiler_cli.core.errors import InputError
-from profiler_cli.core.record import Result
+from profiler_cli.core.record import LayerSensitivity, Result
 from profiler_cli.core.validation import literal_pattern
 from profiler_cli.report.labels import target_of
 from profiler_cli.report.ranking import MAX_DRIFT, typical_ms
 from profiler_cli.report.verdicts import budget_text, is_too_big
 
 _MAX_REPAIRS = 8
+#: A repair costs time, so a candidate needs this lead over one that passes to be worth any.
+_MIN_LEAD = 0.05
+_WEIGHTED = ("conv", "gemm", "matmul", "fully_connected", "gather")
+_CALIBRATIONS = [{"calibration_method": "percentile"}, {"calibration_method": "entropy"}]
+#: Activations that do half of the harm are worth a calibration, even if that cannot be enough.
+_MAX_FRACTION_NEEDED = 0.5
 #: Half the noise.
 _SNR_STEP_DB = 3
 #: A smaller gain is no reason to leave a default.
@@ -102,11 +108,14 @@ class Search:
         for is_slow in (False, True):
             promising = (s for s in starts if s.is_slow == is_slow and self._is_promising(s))
             whole = [trial for s in promising if (trial := self._try_whole(s.candidate, threads))]
-            harmed = [trial for trial in whole if trial.is_scored and trial.candidate.quantize]
+            self._confirm_all()
+            harmed = [
+                self.tried[t.candidate] for t in whole if t.is_scored and t.candidate.quantize
+            ]
             for trial in sorted(harmed, key=lambda trial: self.value(trial.sound)):
-                is_close = self._excess(trial) <= 1
-                if self._may_win(trial.sound) and not (is_close or self._limits.is_beyond_source):
-                    self._keep_in_float(self._recalibrated(trial))
+                if self._excess(trial) > 1 and not self._limits.is_beyond_source:
+                    self._repair(trial)
+        self._confirm_all()
 
     def _excess(self, trial: Trial) -> float:
         return max(
@@ -139,8 +148,7 @@ class Search:
         self._on_candidate(len(self.tried))
         try:
             result = self._timed(candidate, threads)
-            if result.status == "ok" and self._may_win(result, MAX_DRIFT):
-                result = self._timed_again(candidate, result)
+            result = self._confirmed(candidate, result) if result.status == "ok" else result
             if result.status == "ok" and self._may_win(result):
                 scored = self._trials.score(candidate, self._evaluator)
                 result = with_quality(result, scored) if scored.status == "ok" else scored
@@ -173,47 +181,71 @@ class Search:
                 raise InputError(budget_text(verdict))  # no candidate could pass
         return result
 
-    def _timed_again(self, candidate: Candidate, first: Result) -> Result:
-        """Return the better of two short runs. Other work on a device only ever adds time."""
+    def _confirmed(self, candidate: Candidate, first: Result) -> Result:
+        """Time again a candidate that seems to lose narrowly. Other work only ever adds time."""
+        if self._may_win(first, 1) or not self._may_win(first, MAX_DRIFT):
+            return first
         again = self._trials.time_briefly(Setting(candidate, target_of(first).threads), attempt=2)
-        return min(first, again, key=typical_ms) if again.latency else first
+        is_faster = again.latency and typical_ms(again) < typical_ms(first)
+        return replace(first, latency=again.latency) if is_faster else first
+
+    def _confirm_all(self) -> None:
+        for candidate, trial in self.tried.items():
+            if trial.is_scored and candidate.quantize:
+                self.tried[candidate] = replace(
+                    trial, result=self._confirmed(candidate, trial.sound)
+                )
 
     def _may_win(self, result: Result, margin: float = TIMING_MARGIN) -> bool:
         """Return False for a result that a passing candidate clearly beats on the goal."""
         best, margin = self.passing()[:1], margin if self._goal == "latency" else 1
         return not best or self.value(result) <= margin * self.value(best[0].sound)
 
-    def _recalibrated(self, trial: Trial) -> Trial:
-        """Return the best of some calibrations. Clipping a transformer's outliers only harms."""
-        conversion, best = trial.sound.conversion, trial
-        if trial.candidate.quantize != "int8" or (conversion and conversion.only_weighted):
-            return trial
-        for change in self._calibrations(trial.candidate):
+    def _repair(self, base: Trial) -> None:
+        """A board runs integers only, so there a calibration is all that can change."""
+        if self._is_out_of_time() or not self._may_win(base.sound, 1 - _MIN_LEAD):
+            return
+        if self._trials.executor.device.info.capabilities.is_bare_metal:
+            self._recalibrated(base, _CALIBRATIONS)
+            return
+        layers = self._trials.sensitivity(base.candidate)
+        best = self._recalibrated(base, self._remedies(base, layers))
+        if self._excess(best) > 1 and layers:
+            self._keep_in_float(
+                best, layers if best is base else self._trials.sensitivity(best.candidate)
+            )
+
+    def _remedies(self, base: Trial, layers: Sequence[LayerSensitivity]) -> list[dict[str, Any]]:
+        """Return the other calibrations, if the activations do enough of the harm to matter.
+
+        Clipping a transformer's outliers only harms it.
+        """
+        conversion, explained = base.sound.conversion, [layer for layer in layers if layer.cause]
+        if base.candidate.quantize != "int8" or (conversion and conversion.only_weighted):
+            return []
+        by_weights = sum(layer.harm for layer in explained if layer.cause == "weights")
+        needed = min(_MAX_FRACTION_NEEDED, 1 - 1 / self._excess(base))
+        if by_weights > (1 - needed) * sum(layer.harm for layer in explained):
+            return []
+        by_others = sum(x.harm for x in layers if not any(w in x.op.lower() for w in _WEIGHTED))
+        are_others_harmful = by_others > needed * sum(layer.harm for layer in layers)
+        return [*_CALIBRATIONS, *([{"quantize_ops": "weighted"}] if are_others_harmful else [])]
+
+    def _recalibrated(self, base: Trial, changes: Sequence[dict[str, Any]]) -> Trial:
+        """Return the first changed candidate that passes, or else the least noisy one."""
+        best = base
+        for change in changes:
             other = self._try(replace(best.candidate, **change))
-            if other and other.is_scored and self._may_win(other.sound):
+            if other and other.is_scored:
                 if self._excess(other) <= 1:
                     return other
                 best = other if _snr_db(other) > _snr_db(best) + _MIN_GAIN_DB else best
         return best
 
-    def _calibrations(self, candidate: Candidate) -> Iterator[dict[str, Any]]:
-        yield {"calibration_method": "percentile"}
-        yield {"calibration_method": "entropy"}
-        if not candidate.quantize_ops:  # which is set for a board
-            yield {"quantize_ops": "weighted"}
-
-    def _keep_in_float(self, base: Trial) -> None:
-        """Keep as few layers in float as will do. A board runs integers only."""
-        excess = self._excess(base)
-        if excess <= 1 or self._trials.executor.device.info.capabilities.is_bare_metal:
-            return
-        is_affordable = self._affordable(base)
-        if self._is_out_of_time() or not is_affordable([]):
-            return
-        if not (layers := self._trials.sensitivity(base.candidate)):
-            return
+    def _keep_in_float(self, base: Trial, layers: Sequence[LayerSensitivity]) -> None:
+        """Keep as few layers in float as will do."""
         units = units_of(layers, self._trials.float_costs(base.candidate), self._goal)
-        choice = FloatLayers(units, is_affordable, excess)
+        choice = FloatLayers(units, self._affordable(base), self._excess(base))
         for _ in range(_MAX_REPAIRS):
             if (kept := choice.next()) is None:
                 return

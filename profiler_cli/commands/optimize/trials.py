@@ -28,7 +28,7 @@ from profiler_cli.report.verdicts import is_too_big, proof_text
 from profiler_cli.transform.convert.options import ConversionOptions
 
 #: How long one process times a candidate and a finalist, and the fewest and most runs for that.
-_BRIEF_MS, _FINAL_MS, _MIN_RUNS, _MAX_RUNS = 200, 400, 10, 2000
+_BRIEF_MS, _FINAL_MS, _MIN_RUNS, _MAX_RUNS = 200, 300, 10, 2000
 
 
 class CandidateError(Exception):
@@ -66,8 +66,16 @@ class Trials:
         self._typical_ms: float | None = None
 
     def variant(self, candidate: Candidate) -> ConversionOptions:
-        """Return a candidate's conversion."""
-        return candidate.variant(self._request.variants[0])
+        """Return a candidate's conversion. The scores judge a quantized one, until it has won."""
+        return replace(
+            candidate.variant(self._request.variants[0]), defers_proof=bool(candidate.quantize)
+        )
+
+    def proved(self, candidate: Candidate) -> Result:
+        """Return a candidate's result before any run, with the proof of its conversion."""
+        variant = replace(self.variant(candidate), defers_proof=False)
+        with self._file.at(self._request.shape_request, variant) as loaded:
+            return loaded.result
 
     def default_threads(self, candidate: Candidate) -> int:
         """Return the thread count that a candidate's back end has by default."""

@@ -205,8 +205,9 @@ class OptimizeArgs(
     preprocess: Annotated[PathLike | None, OPTIONS["preprocess"]]
     limit: Annotated[int | None, OPTIONS["limit"]]
     runs: Annotated[int | None, Option(kind.COUNT, "N")]
-    """Timed inferences of each finalist. Default: 2 s of them, and at least 50."""
-    processes: Annotated[int | None, OPTIONS["processes"]]
+    """Timed inferences of each finalist. Default: 0.3 s and at least 10 in each process."""
+    processes: Annotated[int | None, Option(OPTIONS["processes"].type, "N")]
+    """Fresh processes for each finalist. Default: 3."""
     timeout_s: Annotated[float | None, OPTIONS["timeout_s"]]
     max_memory_bytes: Annotated[int | None, OPTIONS["max_memory_bytes"]]
     seed: Annotated[int, OPTIONS["seed"]]

@@ -69,6 +69,8 @@ class ConversionOptions:
     min_r2: float | None = None
     #: Whether the command also scores the result.
     is_scored: bool = False
+    #: Whether the command makes many results, and asks for the proof of the one that it keeps.
+    defers_proof: bool = False
     weights: Path | None = None
     dtypes: Mapping[str, str] = field(default_factory=dict)
     input_nodes: tuple[str, ...] = ()

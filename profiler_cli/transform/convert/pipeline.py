@@ -38,9 +38,6 @@ if TYPE_CHECKING:
     from profiler_cli.transform.convert.reference_graph import ReferenceGraph
 
 
-_RANGES = "ranges.json"
-
-
 @dataclass(frozen=True, slots=True)
 class _StepOutput:
     """What the cache keeps beside a step's model."""
@@ -84,7 +81,8 @@ class ConversionPipeline:
             self._stages.append(self._stage(step))
         first, last = self._stages[0], self._stages[-1]
         key = [first.key, first.output.code_sha256, last.output.sha256, self._data_key]
-        key += [variant.quantize, variant.carry, tools.current_python().identity(whole=False)]
+        key += [variant.quantize, variant.carry, variant.defers_proof]
+        key += [tools.current_python().identity(whole=False)]
         _, verified = self._cache.get(["proof", *key], Verification, self._verify)
         versions = {n: v for stage in self._stages for n, v in stage.output.reply.tools.items()}
         sha256 = first.output.code_sha256 if source.kind == "function" else source.sha256
@@ -94,7 +92,7 @@ class ConversionPipeline:
             quantize=variant.quantize,
             tools=versions,
             cached=not self._cache.has_missed,
-            proof=with_verdict(verified.proof, variant),
+            proof=verified.proof and with_verdict(verified.proof, variant),
             calibration=as_text(str(variant.calibration)) if variant.calibration else None,
             channels_last=tuple(m.names[0] for m in verified.input_mappings if m.layout == (1, -1)),
             calibration_method=variant.calibration_method,
@@ -186,10 +184,10 @@ class ConversionPipeline:
         elif step.purpose == "calibrate":
             self._layers_to_keep()  # a misspelt name is found before the slow part
             with reference.calibration_job(upstream, folder / "given") as given:
-                yield job | given | {"ranges": str(folder / _RANGES)}
+                yield job | given | {"ranges": str(folder)}
         else:
             if self._variant.is_static:
-                job["ranges"] = str(upstream.with_name(_RANGES))
+                job["ranges"] = str(upstream.parent)
                 job["carries"] = reference.states(reference.read_converted(upstream).model)
             yield job | {"keep_float": self._layers_to_keep()}
 
@@ -204,7 +202,8 @@ class ConversionPipeline:
         from profiler_cli.transform.convert.verify import verify_conversion
 
         reference, first, last = self._reference, self._stages[0], self._stages[-1]
-        self._notify(f"Checking the result against {Path(self._source.name).name}", None)
+        if not self._variant.defers_proof:
+            self._notify(f"Checking the result against {Path(self._source.name).name}", None)
         run_source = None if self._source.is_graph else self._run_source
         is_counted = self._source.is_graph or first is not last
         paths = last.path, self._float_path

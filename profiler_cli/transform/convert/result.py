@@ -33,7 +33,7 @@ class Verification:
     """What the cache keeps of a verification."""
 
     source: Original
-    proof: Proof
+    proof: Proof | None
     input_mappings: tuple[InputMapping, ...]
     warnings: tuple[str, ...]
     #: As in `Resolution`, for the source.

@@ -40,13 +40,18 @@ def route(kind: str, variant: ConversionOptions, request: ShapeRequest) -> list[
         steps.append(ConversionStep(task, wanted))
     common: dict[str, object] = {"quantize": variant.quantize, "scope": variant.quantize_ops or ""}
     common["is_random"] = variant.has_random_ranges
+    method = variant.calibration_method or "minmax"
     if variant.is_static:
-        options = common | {"method": variant.calibration_method or "minmax"}
+        options = common | {"clips": method != "minmax"}
         vendor = "onnxruntime" if wanted == "onnx" else "LiteRT"
         task = ConverterTask("quantize.calibrate:convert", vendor, tools.current_python(), options)
         steps.append(ConversionStep(task, wanted, "calibrate"))
     if variant.quantize:
-        steps.append(ConversionStep(_quantizer(wanted, variant, common), wanted, "quantize"))
+        steps.append(
+            ConversionStep(
+                _quantizer(wanted, variant, common | {"method": method}), wanted, "quantize"
+            )
+        )
     return steps
 
 

@@ -49,6 +49,12 @@ def verify_conversion(
 
     `float_path` is that model before it was quantized.
     """
+    if source.variant.defers_proof:
+        mappings, original = (
+            source.read_converted(path).input_mappings,
+            _original(source, is_counted),
+        )
+        return result.Verification(original, None, mappings, (), source.unmatched, ())
     reference = source.for_verifying()
     samples, data = reference.verification_inputs
     converted, executor = reference.read_converted(path), this_machine(notify)

@@ -2,6 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -132,6 +133,11 @@ class Network(ABC):
     def writers(self) -> dict[str, Op]:
         """The operator that writes each tensor."""
         return {name: op for op in self.ops for name in op.outputs}
+
+    @functools.cached_property
+    def uses(self) -> Counter[str]:
+        """How many operators read each constant."""
+        return Counter(name for op in self.ops for name in op.constants)
 
     def readers(self, name: str) -> Sequence[Op]:
         """Return the operators that read a tensor."""

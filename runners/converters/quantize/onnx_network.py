@@ -73,6 +73,10 @@ class OnnxNetwork(Network):
         tensor = self._stored.get(name)
         return numpy_helper.to_array(tensor) if tensor and tensor.data_type == _FLOAT else None
 
+    def set_constant(self, name: str, values: Array) -> None:
+        """Replace a stored constant's values."""
+        self._stored[name].CopyFrom(numpy_helper.from_array(values, self._stored[name].name))
+
     def rounding(self, name: str) -> Rounding | None:
         """Read the operands of the node that quantizes a tensor, or else those named after it."""
         writer, stem = self.writers.get(name), name.removesuffix("_quantized")

@@ -110,7 +110,7 @@ def _masks_and_positions(network: Network, from_data: Collection[str]) -> set[st
 def _degenerate(network: Network, job: Job, ranges: Mapping[str, Range]) -> set[str]:
     """Return the tensors that no scale suits."""
     found = set()
-    for name, (low, high, _) in ranges.items():
+    for name, (low, high, *_) in ranges.items():
         is_flat = low == high == 0 and (name in network.writers or name in network.inputs)
         is_masked = low <= _MASKED_LOGIT and any(r.kind == "softmax" for r in network.readers(name))
         limit = _MAX_RANDOM_MAGNITUDE if job.is_random else MAX_MAGNITUDE

@@ -1,6 +1,9 @@
 """Bring a float ONNX model into the form that onnxruntime's quantizers expect."""
 
+import math
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import onnx
@@ -11,11 +14,12 @@ from ..job import Job
 
 #: The first opsets with a scale for each channel, and with 16-bit integers.
 _MIN_OPSET, _MIN_OPSET_FOR_16_BITS = 13, 21
+_MAX_SMALL = 4096
 
 
 def write_prepared(job: Job) -> None:
     """Write the prepared model for a calibration."""
-    onnx.save(onnx.shape_inference.infer_shapes(prepared(job)), job.output)
+    onnx.save(_without_weights(onnx.shape_inference.infer_shapes, prepared(job)), job.output)
 
 
 def prepared(job: Job) -> onnx.ModelProto:
@@ -25,7 +29,9 @@ def prepared(job: Job) -> onnx.ModelProto:
         node.name = node.name or next(filter(None, node.output), "")
     wanted = _MIN_OPSET_FOR_16_BITS if job.quantize == "int16x8" else _MIN_OPSET
     if any(not opset.domain and opset.version < wanted for opset in model.opset_import):
-        model = version_converter.convert_version(model, wanted)
+        model = _without_weights(
+            partial(version_converter.convert_version, target_version=wanted), model
+        )
     # Old files list their weights as inputs too, and a runtime must then expect them to change.
     stored = {tensor.name for tensor in model.graph.initializer}
     inputs = [port for port in model.graph.input if port.name not in stored]
@@ -49,3 +55,21 @@ def prepared(job: Job) -> onnx.ModelProto:
             node.name.partition("/MatMulAddFusion")[0] if node.op_type == "Gemm" else node.name
         )
     return folded
+
+
+def _without_weights(
+    change: Callable[[onnx.ModelProto], onnx.ModelProto], model: onnx.ModelProto
+) -> onnx.ModelProto:
+    """Apply a function that copies the model several times, and reads no large tensor."""
+    large = [
+        t
+        for t in model.graph.initializer
+        if math.prod(t.dims) > _MAX_SMALL and t.HasField("raw_data")
+    ]
+    data = {tensor.name: tensor.raw_data for tensor in large}
+    for tensor in large:
+        tensor.raw_data = b""
+    changed = change(model)
+    for tensor in (tensor for tensor in changed.graph.initializer if tensor.name in data):
+        tensor.raw_data = data.pop(tensor.name)
+    return changed

@@ -1,12 +1,13 @@
 """Choose a tensor's range from the values that calibration sees, in a fixed amount of memory."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from ..job import Array
+from ..job import Array, Job
 
 #: A channel with a peak this many times the median channel's leaves that one 4 of its 8 bits.
 OUTLIER_RATIO = 16
@@ -23,24 +24,27 @@ class Range(NamedTuple):
     high: float
     #: The highest peak of a channel, over the median channel's.
     outlier_ratio: float = 1.0
+    #: Each channel's mean.
+    means: Sequence[float] = ()
 
 
-def write_ranges(path: str, ranges: dict[str, Range]) -> None:
-    """Save the ranges by their tensors' names."""
-    Path(path).write_text(json.dumps(ranges))
+def write_ranges(folder: str, method: str, ranges: dict[str, Range]) -> None:
+    """Save one method's ranges, by their tensors' names."""
+    Path(folder, f"{method}.json").write_text(json.dumps(ranges))
 
 
-def read_ranges(path: str) -> dict[str, Range]:
-    """Load what `write_ranges` saved."""
-    return {name: Range(*row) for name, row in json.loads(Path(path).read_text()).items()}
+def read_ranges(job: Job) -> dict[str, Range]:
+    """Load the ranges of a job's method. A job with no calibration has none."""
+    text = Path(job.ranges, f"{job.method}.json").read_text() if job.ranges else "{}"
+    return {name: Range(*row) for name, row in json.loads(text).items()}
 
 
 class Extremes:
-    """The least and the greatest value of a tensor, and the peak of each channel."""
+    """The least and the greatest value of a tensor, and the peak and the mean of each channel."""
 
     def __init__(self) -> None:
         self.low, self.high = np.inf, -np.inf
-        self._peaks = np.zeros(1)
+        self._peaks, self._sums, self._count = np.zeros(1), np.zeros(1), 0
 
     def add(self, values: Array, channel_axis: int) -> None:
         """Take in the tensor of one inference."""
@@ -51,6 +55,12 @@ class Extremes:
         peaks = np.maximum(-lows, highs)
         is_alike = len(self._peaks) in (1, len(peaks))
         self._peaks = np.maximum(self._peaks, peaks) if is_alike else peaks
+        self._sums = (self._sums if is_alike else 0) + np.atleast_1d(values.mean(others))
+        self._count += 1
+
+    def range(self) -> Range:
+        """Return the range that clips nothing."""
+        return Range(self.low, self.high, self.outlier()[1], (self._sums / self._count).tolist())
 
     def outlier(self) -> tuple[int, float]:
         """Return the channel with the highest peak, and that peak over the live ones' median."""

@@ -18,7 +18,7 @@ from .network import Edit, Network, Rounding, is_float, read_network
 from .ranges import MAX_MAGNITUDE, OUTLIER_RATIO, Extremes
 
 #: Samples are added for this long. Each takes one inference for each layer.
-_TIME_S, _MIN_SAMPLES = 10, 2
+_TIME_S, _MIN_SAMPLES = 3, 2
 #: The most harmful layers get two more inferences, which part their error by its cause.
 _EXPLAINED = 10
 #: A smaller error is the rounding of floats.

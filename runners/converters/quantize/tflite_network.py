@@ -146,6 +146,11 @@ class TfliteNetwork(Network):
             return None
         return np.frombuffer(data, np.float32).reshape(() if tensor.shape is None else tensor.shape)
 
+    def set_constant(self, name: str, values: Array) -> None:
+        """Give a constant other values, in a buffer that no other tensor shares."""
+        self.model.buffers.append(schema.BufferT(values.astype(np.float32).view(np.uint8)))
+        self.tensor(name).buffer = len(self.model.buffers) - 1
+
     def rounding(self, name: str) -> Rounding | None:
         """Return how a quantized activation is stored."""
         tensor = self.tensor(name)

@@ -11,6 +11,7 @@ import numpy as np
 from ai_edge_quantizer import algorithm_manager, qtyping, quantizer, recipe_manager
 
 from ..job import Job, RejectedError, Reply
+from .bias import find_bias, mean_error
 from .network import Op
 from .plan import Plan, make_plan, scope
 from .prepare_tflite import prepared
@@ -24,7 +25,7 @@ _BLOCK = 32
 def convert(job: Job) -> Reply:
     """Write a quantized copy of the job's source. With ranges, that has been prepared."""
     network = TfliteNetwork.read(job.source) if job.ranges else TfliteNetwork(prepared(job))
-    ranges = read_ranges(job.ranges) if job.ranges else {}
+    ranges = read_ranges(job)
     if job.ranges:
         _give_fillers_a_range(network, ranges)
         network = TfliteNetwork(network.model)
@@ -81,7 +82,7 @@ class _Recipe:
         network = self._network
         statistics = {
             self._alias(name): {"min": np.array([low], "f"), "max": np.array([high], "f")}
-            for name, (low, high, _) in ranges.items()
+            for name, (low, high, *_) in ranges.items()
             if network.constant(name) is None
         }
         tensors = [tensor for graph in network.model.subgraphs for tensor in graph.tensors]
@@ -112,6 +113,7 @@ def _add_static(
         coarse = {name for name, found in ranges.items() if found.outlier_ratio > OUTLIER_RATIO}
         ops = [o for o in ops if not o.is_product or coarse.isdisjoint((*o.inputs, *o.outputs))]
     recipe.add_static(ops, _OPS.ALL_SUPPORTED, bits)
+    _correct_biases(network, plan.quantized, {} if job.is_random else ranges)
     # Given a scale for each channel, the runtimes' int8 BATCH_MATMUL computes wrong values.
     recipe.add_static(ops, _OPS.BATCH_MATMUL, bits, is_whole=True)
     readers = [op for name in network.float_inputs for op in network.readers(name)]
@@ -119,6 +121,19 @@ def _add_static(
         recipe.add_ports(network.inputs, _OPS.INPUT, bits)
     if set(ops).issuperset(map(network.writers.get, network.outputs)):
         recipe.add_ports(network.outputs, _OPS.OUTPUT, bits)
+
+
+def _correct_biases(network: TfliteNetwork, ops: Sequence[Op], ranges: Mapping[str, Range]) -> None:
+    for op in (op for op in ops if op.kind in ("conv2d", "depthwiseconv2d", "fullyconnected")):
+        stored = network.constant(op.constants[0]) if op.has_weights and op.constants else None
+        if stored is None or stored.ndim < 2 or not op.inputs:
+            continue
+        stored = np.moveaxis(stored, (0, -1), (-1, 0)) if op.kind == "depthwiseconv2d" else stored
+        weights = stored.reshape(len(stored), -1, stored.shape[-1])
+        scales = np.abs(weights).max((1, 2)).clip(1e-30) / 127
+        error = mean_error(weights, scales, ranges.get(op.inputs[0]))
+        if error is not None and op.constants[1:] and (name := find_bias(network, op, len(error))):
+            network.set_constant(name, network.constant(name) - error)
 
 
 def _add_dynamic(

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,8 @@ from onnxruntime.quantization import QuantType
 from onnxruntime.quantization.calibrate import CalibrationMethod, TensorsData
 
 from ..job import Job, RejectedError, Reply
-from .network import Op
 from .onnx_network import OnnxNetwork, set_nodes
+from .onnx_weights import correct_biases, quantize_tables, scales_without_overflow
 from .plan import Plan, make_plan, scope
 from .prepare_onnx import prepared
 from .ranges import read_ranges
@@ -27,7 +27,7 @@ _TYPES = {"u8": QuantType.QUInt8, "s8": QuantType.QInt8}
 def convert(job: Job) -> Reply:
     """Write a quantized copy of the job's source. With ranges, that has been prepared."""
     network = OnnxNetwork.read(job.source) if job.ranges else OnnxNetwork(prepared(job))
-    plan = make_plan(network, job, read_ranges(job.ranges) if job.ranges else {})
+    plan = make_plan(network, job, read_ranges(job))
     write = {"fp16": _to_fp16, "int4": _to_int4, "dynamic": _to_dynamic}.get(job.quantize, _to_qdq)
     write(network, plan, job)
     tools = {"onnxruntime": onnxruntime.__version__}
@@ -54,15 +54,20 @@ def _to_dynamic(network: OnnxNetwork, plan: Plan, job: Job) -> None:
     """Signed weights are for the main graph's matrix products. ConvInteger is slow with them."""
     model, excluded = network.model, _left_out(network, plan)
     if job.scheme.endswith("s8"):
+        quantize_tables(network, plan.quantized)
         _split_gemms(model.graph)
         network = OnnxNetwork(model)
         dense = [op for op in network.ops if op.kind == "matmul" and op.name not in excluded]
-        if limits := _scales_without_overflow(network, dense):
+        if limits := scales_without_overflow(network, dense):
             options = {"TensorQuantOverrides": limits, "MatMulConstBOnly": True}
             names = [op.name for op in dense if op.constants and op.constants[0] in limits]
             model = _dynamic(model, QuantType.QInt8, options, nodes_to_quantize=names)
-    options = {"EnableSubgraph": True}
-    onnx.save(_dynamic(model, QuantType.QUInt8, options, nodes_to_exclude=excluded), job.output)
+    others = (op for op in OnnxNetwork(model).ops if op.name not in excluded)
+    if any(op.has_weights or op.kind in ("attention", "if", "loop", "scan") for op in others):
+        model = _dynamic(
+            model, QuantType.QUInt8, {"EnableSubgraph": True}, nodes_to_exclude=excluded
+        )
+    onnx.save(model, job.output)
 
 
 def _dynamic(model: onnx.ModelProto, weights: Any, options: Any, **choice: Any) -> onnx.ModelProto:
@@ -91,7 +96,7 @@ def _to_int4(network: OnnxNetwork, plan: Plan, job: Job) -> None:
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
     model, excluded = network.model, _left_out(network, plan)
-    _quantize_tables(network, plan)
+    quantize_tables(network, plan.quantized)
     _split_gemms(model.graph)
     quantizer = MatMulNBitsQuantizer(
         model, block_size=32, is_symmetric=True, accuracy_level=4, nodes_to_exclude=excluded
@@ -111,19 +116,20 @@ def _to_qdq(network: OnnxNetwork, plan: Plan, job: Job) -> None:
     weights = QuantType.QInt8 if is_wide else _TYPES[job.scheme[2:]]
     options: dict[str, object] = {}
     if weights == QuantType.QInt8 and not is_wide:
-        options["TensorQuantOverrides"] = _scales_without_overflow(network, plan.quantized)
+        options["TensorQuantOverrides"] = scales_without_overflow(network, plan.quantized)
+        correct_biases(network, plan.quantized, {} if job.is_random else read_ranges(job))
     if is_weighted:  # the fused kernels write floats
         options["OpTypesToExcludeOutputQuantization"] = ["MatMul", "Gemm"]
     ranges = {
         name: (np.array(min(low, 0), np.float32), np.array(max(high, 0), np.float32))
-        for name, (low, high, _) in read_ranges(job.ranges).items()
+        for name, (low, high, *_) in read_ranges(job).items()
         if np.isfinite([low, high]).all() and network.constant(name) is None
     }
     known = {*quantization.registry.QLinearOpsRegistry, *quantization.registry.QDQRegistry}
     chosen = {op.name for op in plan.quantized if op.type in known and not op.table_rows}
     recurrent = [name for op in plan.quantized if op.is_recurrent for name in op.constants[:2]]
     kept = [op.name for op in network.ops if op.has_weights and op.name not in chosen]
-    _quantize_tables(network, plan)
+    quantize_tables(network, plan.quantized)
     quantizer = quantization.QDQQuantizer(
         network.model,
         per_channel=True,
@@ -145,66 +151,6 @@ def _to_qdq(network: OnnxNetwork, plan: Plan, job: Job) -> None:
     write_floats = {op.name for op in plan.quantized if is_weighted and op.is_product}
     _spare_float_readers(model.graph, chosen, chosen - write_floats, kept)
     onnx.save(model, job.output)
-
-
-def _quantize_tables(network: OnnxNetwork, plan: Plan) -> None:
-    """Store each embedding in int8, with a scale for each column, and dequantize what is looked up.
-
-    The tools give a table one scale, and in some schemes dequantize all of it at each inference.
-    """
-    graph, added = network.model.graph, dict[str, onnx.TensorProto]()
-    for op in (op for op in plan.quantized if op.table_rows):
-        node, name = network.nodes[op], op.constants[0]
-        table = np.asarray(network.constant(name))
-        is_by_row = not any(a.name == "axis" and a.i for a in node.attribute)
-        if not (is_by_row and np.isfinite(table).all()):
-            continue
-        scales = np.abs(table).reshape(-1, table.shape[-1]).max(0) / 127
-        scales[scales < np.finfo(np.float32).tiny] = 1
-        parts = {"int8": np.rint(table / scales).astype(np.int8), "scales": scales}
-        parts["zero_points"] = np.zeros(len(scales), np.int8)
-        names = [f"{name}/{part}" for part in parts]
-        added |= zip(names, map(numpy_helper.from_array, parts.values(), names), strict=True)
-        node.input[0], node.output[0] = names[0], f"{op.outputs[0]}/int8"
-        operands, title = [node.output[0], *names[1:]], f"{op.name}/DequantizeLinear"
-        graph.node.append(
-            helper.make_node("DequantizeLinear", operands, op.outputs, title, axis=-1)
-        )
-    graph.initializer.extend(added.values())
-    tidy = quantization.onnx_model.ONNXModel(network.model)
-    tidy.clean_initializers()
-    tidy.topological_sort()
-
-
-def _scales_without_overflow(network: OnnxNetwork, ops: Sequence[Op]) -> dict[str, object]:
-    """Give each channel a scale at which no two neighbouring weights add up to more than 128.
-
-    Without VNNI, x86 multiplies bytes in pairs and adds each pair in 16 bits, which saturate. The
-    pairs are neighbours in the order of height, width and input channel. Depthwise kernels do not.
-    """
-    found: dict[str, object] = {}
-    for op in (op for op in ops if op.kind in ("conv", "gemm", "matmul")):
-        node = network.nodes[op]
-        weights = network.constant(node.input[1])
-        settings = {a.name: helper.get_attribute_value(a) for a in node.attribute}
-        if weights is None or (settings.get("group", 1) > 1 and weights.shape[1] == 1):
-            continue
-        if op.kind == "conv":
-            axis, rows = 0, np.moveaxis(weights, 1, -1).reshape(len(weights), -1)
-        else:
-            axis = 0 if settings.get("transB") else weights.ndim - 1
-            rows = np.moveaxis(weights, axis, 0).reshape(weights.shape[axis], -1)
-        if weights.ndim == 1:
-            rows = weights[None]
-        pairs = np.abs(rows[:, 1:] + rows[:, :-1]).max(1, initial=0)
-        scales = np.maximum(pairs, np.abs(rows).max(1)) / 127
-        scales[scales < np.finfo(np.float32).tiny] = 1
-        # The fused kernels take a scale for each channel only of a convolution or a matrix.
-        if op.kind == "conv" or weights.ndim == 2:
-            found[node.input[1]] = [{"axis": axis, "scale": s, "zero_point": 0} for s in scales]
-        else:
-            found[node.input[1]] = [{"scale": scales.max(), "zero_point": 0}]
-    return found
 
 
 def _spare_float_readers(
