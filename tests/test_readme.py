@@ -13,10 +13,11 @@ from tests.support.command import mprof
 from tests.support.conversions import convnet, run_with
 from tests.support.onnx_models import save
 from tests.support.public import ROOT
+from tests.support.quantizing import dense_chain, vectors
 
 README = (ROOT / "README.md").read_text(encoding="utf-8")
 FIRST, USES = re.findall(r"```sh\n(.*?)```", README, re.S)
-TIMING, CHATTING, GATING, FITTING = USES.split("\n\n")
+TIMING, CHATTING, GATING, OPTIMIZING, FITTING = USES.split("\n\n")
 _BRIEFLY = {"profile": "--runs 2 --warmup 0", "compare": "--runs 60 --warmup 2"}
 
 
@@ -59,6 +60,16 @@ def test_budgets_and_the_gate():
     budgets, gate = run_all(GATING)
     assert "all 2 passed" in budgets
     assert "faster than A" in " ".join(gate.split())
+
+
+@pytest.mark.slow
+def test_optimizing_and_sensitivity():
+    dense_chain("model.onnx")
+    vectors("test.npz")
+    vectors("train.npz", seed=2)
+    optimized, ranked = run_all(OPTIMIZING)
+    assert optimized.startswith("Wrote best.onnx")
+    assert "Likely cause" in ranked
 
 
 @pytest.mark.converters

@@ -16,7 +16,7 @@ from profiler_cli.report.ranking import by_latency, typical_ms
 from profiler_cli.report.verdicts import passes_budgets
 
 _MAX_FINALISTS = 3
-#: A thread count within this factor of the best in a short run goes on to the finals too.
+#: Beside the default, a thread count within this factor of the best goes on to the finals.
 _CLOSE = 1.15
 #: How often the search goes on after its leader has failed on the held-out items.
 _MAX_ROUNDS = 4
@@ -53,8 +53,7 @@ class Finals:
         checked: list[Trial] = []
         while contenders := self._contenders(checked):
             finalists = self._timed([*contenders, *plain], contenders[0])
-            passing = (f for f in _among(finalists, contenders) if _passes(f.result))
-            if winner := next(passing, None):
+            if winner := next((each for each in finalists if _passes(each.result)), None):
                 sources = [] if _among([winner], plain) else _among(finalists, plain)[:1]
                 return winner, [replace(each.result, budgets=None) for each in sources]
             checked += contenders
@@ -108,7 +107,8 @@ class Finals:
         near = (Setting(candidate, n) for n in self.threads if count / 2 <= n <= count * 2)
         briefly = {s: self.trials.time_briefly(s) for s in (Setting(candidate, count), *near)}
         times = {setting: typical_ms(r) for setting, r in briefly.items() if r.latency}
-        return [setting for setting, ms in times.items() if ms <= _CLOSE * min(times.values())]
+        usual = Setting(candidate, self.trials.default_threads(candidate))
+        return [s for s, ms in times.items() if ms <= _CLOSE * min(times.values()) or s == usual]
 
     def _rank(self, finalist: Finalist) -> tuple[float, float]:
         size = finalist.result.model.file_bytes or 0

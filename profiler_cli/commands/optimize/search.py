@@ -77,6 +77,7 @@ class Search:
         #: Whether each candidate that was scored on the held-out items passed there.
         self.verdicts: dict[Candidate, bool] = {}
         self._min_snr_db = -math.inf
+        self._have_met_float: set[Candidate] = set()
         #: The thread count that the candidates are timed at, by their runtime and back end.
         self.threads: dict[object, int] = {}
         self.is_cut_short = False
@@ -182,12 +183,31 @@ class Search:
         return result
 
     def _confirmed(self, candidate: Candidate, first: Result) -> Result:
-        """Time again a candidate that seems to lose narrowly. Other work only ever adds time."""
-        if self._may_win(first, 1) or not self._may_win(first, MAX_DRIFT):
+        """Time again a candidate that seems to lose. Other work on a device only ever adds time."""
+        if self._goal != "latency" or self._may_win(first, 1):
             return first
-        again = self._trials.time_briefly(Setting(candidate, target_of(first).threads), attempt=2)
+        setting, rival = Setting(candidate, target_of(first).threads), self.passing()[0]
+        if candidate.quantize and not rival.candidate.quantize:
+            return self._beside_float(setting, first, rival)
+        if not self._may_win(first, MAX_DRIFT):
+            return first
+        again = self._trials.time_briefly(setting, attempt=2)
         is_faster = again.latency and typical_ms(again) < typical_ms(first)
         return replace(first, latency=again.latency) if is_faster else first
+
+    def _beside_float(self, setting: Setting, first: Result, plain: Trial) -> Result:
+        """A burst of load must not cost all that quantizing gains, so the two take turns."""
+        if setting.candidate in self._have_met_float:
+            return first
+        self._have_met_float.add(setting.candidate)
+        settings = setting, Setting(plain.candidate, target_of(plain.sound).threads)
+        ours, theirs = self._trials.time_in_turns(settings, typical_ms(first), is_brief=True)
+        if not (ours.latency and theirs.latency):
+            return first
+        self.tried[plain.candidate] = replace(
+            plain, result=replace(plain.sound, latency=theirs.latency)
+        )
+        return replace(first, latency=ours.latency)
 
     def _confirm_all(self) -> None:
         for candidate, trial in self.tried.items():

@@ -111,13 +111,15 @@ class Trials:
             self._sound, self._typical_ms = setting, result.latency.mean_ms
         return result
 
-    def time_in_turns(self, settings: Sequence[Setting], slowest_ms: float) -> list[Result]:
+    def time_in_turns(
+        self, settings: Sequence[Setting], slowest_ms: float, is_brief: bool = False
+    ) -> list[Result]:
         """Time some settings afresh and together. That is never reused."""
-        asked = self._request.method
-        is_steady = self.executor.device.info.capabilities.is_bare_metal
-        method = (
-            asked if is_steady else self._method(asked.processes, _FINAL_MS, slowest_ms, asked.runs)
-        )
+        method = self._request.method
+        if is_brief:
+            method = replace(self._method(1, _BRIEF_MS, slowest_ms, None), energy=False)
+        elif not self.executor.device.info.capabilities.is_bare_metal:
+            method = self._method(method.processes, _FINAL_MS, slowest_ms, method.runs)
         results = self._time(settings, method)
         self._require_device(results)
         return results

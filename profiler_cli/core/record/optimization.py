@@ -26,7 +26,7 @@ class TriedCandidate:
     file_bytes: int | None = None
     """The size of its file."""
     latency_ms: float | None = None
-    """Its median time in the better of up to two short runs."""
+    """Its median time in a short run."""
     source: Source | None = None
     """What kind of time that is."""
     score: float | None = None

@@ -36,7 +36,7 @@ class Replay:
     def time_briefly(self, setting, attempt=1):
         return timed(self.model, self._row(setting.candidate)[0])
 
-    def time_in_turns(self, settings, slowest_ms):
+    def time_in_turns(self, settings, slowest_ms, is_brief=False):
         return [timed(self.model, self._row(setting.candidate)[1]) for setting in settings]
 
     def score(self, candidate, part):
@@ -44,6 +44,9 @@ class Replay:
         *_, on_search, held_out, snr_db = self._row(candidate)
         result = scored(self.model, on_search if part == "search" else held_out)
         return replace(result, quality={**result.quality, "snr_db": snr_db})
+
+    def default_threads(self, candidate):
+        return 1
 
     def sensitivity(self, candidate):
         return ()
@@ -64,6 +67,14 @@ def test_int8_that_is_slower_than_float_is_not_scored_and_float_is_kept():
     assert chosen is None
     assert all(mode is None for mode, _ in scores)
     assert notes == ["onnx int8 is 2.00x slower than float here, so the model stays in float."]
+
+
+def test_a_burst_of_load_on_a_short_run_does_not_lose_int8():
+    assert decide(none=(10, 10, 0.9, 0.9, 300), int8=(40, 4, 0.9, 0.9, 30))[0] == "int8"
+
+
+def test_float_wins_if_the_finals_show_that_its_short_run_was_unlucky():
+    assert decide(none=(30, 10, 0.9, 0.9, 300), int8=(12, 12, 0.9, 0.9, 30))[0] is None
 
 
 def test_a_lucky_short_run_does_not_pick_the_winner():
