@@ -22,7 +22,6 @@ from profiler_cli.core.file_guard import guard_files
 from profiler_cli.core.locks import waiting_at_most
 from profiler_cli.core.options.commands import ConvertArgs
 from profiler_cli.core.options.option import checked
-from profiler_cli.core.options.shared import STATIC_QUANTIZATIONS
 from profiler_cli.core.paths import PathLike
 from profiler_cli.core.progress import Notify, Progress, Reporter
 from profiler_cli.core.record import LayerSensitivity, Proof, Record, Result
@@ -39,11 +38,10 @@ def write_converted(
     name: str,
     output: Path | None,
     request: Request,
-    ranked_on: ConversionOptions | None,
+    is_ranked: bool,
     notify: Notify,
 ) -> Result:
-    """Write `output`, unless the result fails its verification. `ranked_on` has any data for
-    `--sensitivity`."""
+    """Write `output`, unless the result fails its verification."""
     (variant,) = request.variants
     with open_sources([name], notify) as (file,):
         _check(file, variant)
@@ -54,10 +52,8 @@ def write_converted(
             result, path = loaded.result, loaded.model.path
             assert result.conversion
             proof = result.conversion.proof
-            if ranked_on:
-                result = _with_sensitivity(
-                    result, sensitivity_of(loaded, ranked_on, notify), ranked_on
-                )
+            if is_ranked:
+                result = _with_sensitivity(result, sensitivity_of(loaded, variant, notify), variant)
             if output is None:
                 return result
             if proof is None:  # an export, which its exporter has checked
@@ -73,7 +69,7 @@ def write_converted(
                 write_atomically(output, path.read_bytes())
                 path = output
             else:
-                kept = f"{output} was not written.{_advice(proof, variant)}"
+                kept = f"{output} was not written.{_advice(proof, variant, is_ranked)}"
                 result = replace(result, warnings=(*result.warnings, kept))
             model = replace(result.model, path=as_text(str(path)), file_bytes=path.stat().st_size)
     return replace(result, model=model)
@@ -95,7 +91,7 @@ def _write_export(result: Result, model: Model, output: Path) -> Result:
     return replace(result, model=replace(result.model, path=as_text(str(output))))
 
 
-def _advice(proof: Proof, variant: ConversionOptions) -> str:
+def _advice(proof: Proof, variant: ConversionOptions, is_ranked: bool) -> str:
     if proof.error is None:
         return ""
     if proof.tolerance is not None and (proof.error or 0) > proof.tolerance:
@@ -104,7 +100,7 @@ def _advice(proof: Proof, variant: ConversionOptions) -> str:
     other = " Real data may do better: give it with --input." if is_noise else ""
     if variant.is_static:
         other = " Check the calibration data."
-    if variant.quantize:
+    if variant.quantize and not is_ranked:
         other += " --sensitivity shows which layers do the harm."
     return f"{other} To keep the result, add --min-r2 0." if proof.min_r2 else ""
 
@@ -157,11 +153,12 @@ def _with_sensitivity(
     return replace(result, warnings=warnings, sensitivity=layers)
 
 
-def _explain(names: list[str], request: Request, data: ConversionOptions, notify: Notify) -> Result:
+def _explain(names: list[str], request: Request, notify: Notify) -> Result:
     """Return the result of a quantized file, with its layers ranked against its float source."""
     from profiler_cli.transform.convert.sensitivity import rank_layers
 
-    shapes = request.shape_request
+    shapes, (data,) = request.shape_request, request.variants
+    _require_pixels(data)
     with (
         load_graph_model(names[0], shapes, notify) as source,
         load_graph_model(names[1], shapes, notify) as quantized,
@@ -183,22 +180,6 @@ def _parse(options: Mapping[str, Any], runtime: str | None) -> Request:
 
     shapes = replace(request.shape_request, item_shapes=item_shapes(path))
     return replace(request, shape_requests=(shapes,))
-
-
-def _parse_for_sensitivity(
-    options: Mapping[str, Any], runtime: str | None
-) -> tuple[Request, ConversionOptions]:
-    """Return the request, and the data to rank on. Here --calibration goes with any mode."""
-    modes = options.get("quantize") or ["int8"]
-    if "none" in modes:
-        raise InputError("--sensitivity needs a quantized model. Change --quantize.")
-    with_data = _parse({**options, "quantize": ["int8"]}, runtime)
-    _require_pixels(with_data.variants[0])
-    unused = () if set(modes) <= set(STATIC_QUANTIZATIONS) else ("calibration", "pixels")
-    request = _parse(
-        {k: v for k, v in options.items() if k not in unused} | {"quantize": modes}, runtime
-    )
-    return replace(request, shape_requests=with_data.shape_requests), with_data.variants[0]
 
 
 @guard_files()
@@ -242,11 +223,13 @@ def convert(
         raise InputError(f"-o {output} names no format. Add --to onnx or --to tflite.")
     to = given.get("to") or (path and path.suffix[1:])
     to = choice("--to", to, GRAPHS) if to else None
-    request, data = _parse_for_sensitivity(given, to) if is_ranked else (_parse(given, to), None)
+    if is_ranked and given.setdefault("quantize", ["int8"]) == ["none"]:
+        raise InputError("--sensitivity needs a quantized model. Change --quantize.")
+    request = _parse(given, to)
     names, notify = model_names([source, *filter(None, [quantized])]), Reporter(on_progress).notify
     if path:
         check_writable(path, [Path(names[0]).expanduser()])  # the source may lie in a bundle
     with waiting_at_most(given.get("wait_s")):
-        if data and quantized is not None:
-            return Record(results=(_explain([names[0], names[-1]], request, data, notify),))
-        return Record(results=(write_converted(names[0], path, request, data, notify),))
+        if quantized is not None:
+            return Record(results=(_explain([names[0], names[-1]], request, notify),))
+        return Record(results=(write_converted(names[0], path, request, bool(is_ranked), notify),))

@@ -41,7 +41,7 @@ def answer(record: Record, found: Optimization, names: Mapping[str, str]) -> Ite
         yield Heading(f"Wrote {found.output}", chosen.name)
         yield Facts(list(_facts(record.results, found)))
         yield Heading("Against the source" if record.results[1:] else "Measured", held_out)
-    yield _results_table(record.results, names)
+    yield _results_table(record.results, found.metric, names)
     floor = f"There was no budget on quality, so the default applied: {found.default_floor}."
     cut = "The time limit ended the search early. Run the same command to go on."
     notes = [floor] if found.default_floor else []
@@ -57,13 +57,15 @@ def _facts(results: Sequence[Result], found: Optimization) -> Iterator[tuple[str
         is_clear = sides[0].beats(sides[1]) or sides[1].beats(sides[0])
         size = cells.percent(best.model.file_bytes, source.model.file_bytes)
         yield "Gain", f"{speed if is_clear else 'no clear change in speed'}, at {size} of the size"
+    if not found.commands:
+        yield "Gain", "none: it is a copy of the source"
     threads = cells.counted(target.threads, "thread") if target.threads else None
     accelerator = None if target.accelerator in ("cpu", target.device) else target.accelerator
     settings = ", ".join(filter(None, (target.runtime, accelerator, threads)))
     yield "Run with", f"{settings}, on {target.device}"
 
 
-def _results_table(results: Sequence[Result], names: Mapping[str, str]) -> Table:
+def _results_table(results: Sequence[Result], main: Metric, names: Mapping[str, str]) -> Table:
     sources = ", ".join(dict.fromkeys(r.latency.source for r in results if r.latency))
     columns: Cells[Result] = {
         Column.text("Model", 24): lambda result: labels.model_name(result, names),
@@ -71,7 +73,8 @@ def _results_table(results: Sequence[Result], names: Mapping[str, str]) -> Table
         Column("Size"): lambda result: cells.size(result.model.file_bytes),
     }
     for metric in quality.score_metrics(results):
-        if metric.name != "snr_db" or len(quality.score_metrics(results)) == 1:
+        has_values = any((result.quality or {}).get(metric.name) is not None for result in results)
+        if has_values and (metric.name != "snr_db" or main.name == "snr_db"):
             columns[Column(metric.name)] = partial(_score, metric)
     return Table.of(results, columns)
 
@@ -103,7 +106,7 @@ def details(found: Optimization, view: View) -> Iterator[Block]:
     notes = [f"* On the Pareto front of {found.goal} and {found.metric.name}."]
     notes += [f"--layers shows {len(hidden):,} more candidates."] if hidden else []
     failed = (row for row in found.candidates if row.outcome == "failed")
-    yield Notes([*notes, *(f"{row.name} failed: {row.reason}" for row in failed)])
+    yield Notes([*notes, *(f"{row.name}: {row.reason}" for row in failed)])
 
 
 def outcome_text(row: TriedCandidate) -> str:

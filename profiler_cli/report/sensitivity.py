@@ -7,11 +7,11 @@ from itertools import accumulate
 from profiler_cli.core.record import LayerSensitivity
 from profiler_cli.core.validation import literal_pattern
 from profiler_cli.report import cells
-from profiler_cli.report.document import Block, Column, Heading, Notes, Table, View
+from profiler_cli.report.document import Block, Column, Command, Heading, Notes, Table, View
 
 _MAX_ROWS, _MAX_ADVISED = 10, 3
 #: So little harm to the outputs is not worth any layer's speed.
-_NEGLIGIBLE = 1e-4
+_NEGLIGIBLE = 1e-3
 #: Layers' names often differ in one digit, in their middle.
 _LAYER = Column.text("Layer", 46)
 
@@ -37,7 +37,8 @@ def blocks(layers: Sequence[LayerSensitivity], view: View) -> Iterator[Block]:
     notes = ["Harm is the outputs' squared error, as a percentage of their variance."]
     if len(shown) < len(layers):
         notes[0] += f" --layers shows all {len(layers):,}."
-    yield Notes([*notes, *_outliers(layers), *_advice(layers, total)])
+    yield Notes([*notes, *_outliers(layers)])
+    yield from _advice(layers, total)
     yield from _along_the_graph(layers, view)
 
 
@@ -50,16 +51,22 @@ def _outliers(layers: Sequence[LayerSensitivity]) -> Iterator[str]:
             )
 
 
-def _advice(layers: Sequence[LayerSensitivity], total: float) -> Iterator[str]:
+def _advice(layers: Sequence[LayerSensitivity], total: float) -> Iterator[Block]:
     if total < _NEGLIGIBLE:
+        yield Notes(["The harm is too small to be worth any layer in float."])
         return
+    if layers[0].cause == "clipping":
+        yield Notes(
+            ["Clipping means that a range is too narrow. Calibrate with minmax, on more data."]
+        )
     sums = list(accumulate(layer.harm for layer in layers[:_MAX_ADVISED]))
     count = next((n for n, harm in enumerate(sums, 1) if harm > total / 2), len(sums))
     names = {name: None for layer in layers[:count] for name in (layer.name, *layer.readers)}
-    flags = shlex.join(word for name in names for word in ("--keep-float", literal_pattern(name)))
-    yield f"To remove about {sums[count - 1] / total:.0%} of the harm, add {flags}"
-    if layers[0].cause == "clipping":
-        yield "Clipping means that a range is too narrow. Calibrate with minmax, on more data."
+    if any(layer.name not in names for layer in layers):
+        yield Notes([f"To remove up to {sums[count - 1] / total:.0%} of the harm, add:"])
+        yield Command(
+            shlex.join(w for name in names for w in ("--keep-float", literal_pattern(name)))
+        )
 
 
 def _along_the_graph(layers: Sequence[LayerSensitivity], view: View) -> Iterator[Block]:
@@ -80,9 +87,7 @@ def _along_the_graph(layers: Sequence[LayerSensitivity], view: View) -> Iterator
         },
         row_kind="layer",
     )
-    yield Notes(
-        ["The error is the median channel's, after the layer. A rise is over its earlier peak."]
-    )
+    yield Notes(["The error is relative RMS, after the layer. A rise is over its earlier peak."])
 
 
 def _percent(fraction: float) -> str:

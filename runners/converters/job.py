@@ -91,9 +91,10 @@ class Reply:
     #: The files that the model's code read.
     reads: Sequence[str] = ()
     warnings: Sequence[str] = ()
-    #: From a quantizer: which operators it took, and the layers with weights that it kept out.
+    #: From a quantizer: which operators it took, the layers that it kept out, and their types.
     scope: str = ""
     kept_float: Sequence[str] = ()
+    kept_types: Sequence[str] = ()
     #: From a sensitivity analysis: a row for each layer, and how many samples it ran.
     layers: Sequence[Mapping[str, object]] = ()
     samples: int = 0

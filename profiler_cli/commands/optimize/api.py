@@ -122,6 +122,13 @@ def _parse(name: str, data: Any, given: Mapping[str, Any]) -> tuple[Request, Bud
         request.variants[0], keep_float=tuple(given.get("keep_float", ())), fresh=False
     )
     checker = parse_run_budgets(given, config)
+    has_quality = any(budget.metric.needs == "score" for budget in checker.budgets)
+    if config.dataset.label_kind == "values" and not (has_quality or given.get("metric")):
+        raise InputError(
+            "The labels need a metric. Add --metric mse, top1 or miou, or to go by the source "
+            "alone, --metric cosine.",
+            option="--metric",
+        )
     if any(budget.name == "agreement" for budget in checker.budgets):
         config = replace(config, asks_for_agreement=True)
     return replace(request, variants=(variant,), eval_config=config), checker
@@ -160,5 +167,5 @@ def _starts(
         except UnsupportedOptionError as error:
             errors.append(error)
     if not found:
-        raise errors[0] if errors else InputError("No --quantize that was given can be that small.")
+        raise errors[0]
     return found

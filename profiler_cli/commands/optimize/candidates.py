@@ -53,7 +53,7 @@ class Candidate:
             calibration_method=self.calibration_method,
             keep_float=(*base.keep_float, *self.keep_float) if self.quantize else (),
         )
-        return variant if variant.is_static else replace(variant, calibration=None)
+        return variant if variant.quantize else replace(variant, calibration=None)
 
 
 class Start(NamedTuple):
@@ -112,10 +112,13 @@ def starting_points(
     is_onnx = ConversionOptions.for_runtime(plain.runtime).to != "tflite"
     is_slow = dict.fromkeys(wishes.modes, False) or _modes(static, accelerator, is_onnx)
     found = [Start(plain)] if "none" in is_slow else []
-    for mode in (mode for mode in is_slow if mode != "none"):
+    modes = [mode for mode in is_slow if mode != "none"]
+    for mode in modes:
         least_bytes = (static.parameters or 0) * _WEIGHT_BITS[mode] / 8
         is_wanted = not is_slow[mode] or wishes.goal == "size" or wishes.max_bytes
-        if is_wanted and least_bytes <= (wishes.max_bytes or least_bytes):
+        # The smallest is tried even if it is too large, to show how near one can come.
+        is_smallest = mode == min(modes, key=_WEIGHT_BITS.__getitem__)
+        if is_wanted and (is_smallest or least_bytes <= (wishes.max_bytes or least_bytes)):
             for scheme in _schemes(mode, accelerator, device.info) if is_onnx else [None]:
                 candidate = replace(plain, quantize=mode, scheme=scheme)
                 found.append(Start(candidate, least_bytes, is_slow[mode]))

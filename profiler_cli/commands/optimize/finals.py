@@ -13,7 +13,7 @@ from profiler_cli.commands.pipeline.job import with_quality
 from profiler_cli.core.progress import OnProgress
 from profiler_cli.core.record import Result
 from profiler_cli.report.ranking import by_latency, typical_ms
-from profiler_cli.report.verdicts import passes_budgets
+from profiler_cli.report.verdicts import passes_budgets, proof_text
 
 _MAX_FINALISTS = 3
 #: Beside the default, a thread count within this factor of the best goes on to the finals.
@@ -59,19 +59,31 @@ class Finals:
             checked += contenders
         nearest = self._nearest()
         # A short run may have made a candidate look too slow.
-        winner = next((finalist for finalist in nearest if _passes(finalist.result)), None)
+        passing = (each for each in nearest if _passes(each.result))
+        winner = next(
+            (f for f in passing if self._holds(self.search.tried[f.setting.candidate])), None
+        )
         return winner, [] if winner else [finalist.result for finalist in nearest]
 
     def _holds(self, trial: Trial) -> bool:
-        """Return whether a candidate meets the budgets on quality on the held-out items."""
+        """Return whether a candidate meets the budgets on held-out items, and passes its proof.
+
+        The proof covers every output, where a score may cover only one.
+        """
         try:
             scored = self.trials.score(trial.candidate, self.evaluator)
             missed = set(self.limits.on_quality).intersection(self.limits.missed(scored))
-            holds = scored.status == "ok" and not missed
+            holds = scored.status == "ok" and not missed and self._is_proved(trial.candidate)
         except CandidateError:
             holds = False
         self.search.note_verdict(trial, holds)
         return holds
+
+    def _is_proved(self, candidate: Candidate) -> bool:
+        conversion = self.trials.proved(candidate).conversion if candidate.quantize else None
+        if conversion and conversion.proof and conversion.proof.passed is False:
+            self.search.failed_proofs[candidate] = proof_text(conversion.proof)
+        return candidate not in self.search.failed_proofs
 
     def _contenders(self, checked: Sequence[Trial]) -> list[Trial]:
         """Return the best candidates that hold, as far as noise could change their order."""

@@ -20,28 +20,37 @@ TIMING_MARGIN = 1.5
 
 
 class Floor(NamedTuple):
-    """A default budget on quality, and the rule behind it."""
+    """The default budgets on quality, and the rule behind them."""
 
-    budget: Budget
+    budgets: tuple[Budget, ...]
     rule: str
 
 
 def default_floor(source: Result) -> Floor:
-    """Return the floor for a source that has been scored."""
+    """Return the floor for a source that has been scored. It covers each of several outputs."""
+    floor, name = _main_floor(source), "cosine" if "cosine" in (source.quality or ()) else "snr_db"
+    if len(source.model.outputs) == 1 or floor.budgets[0].name in (name, "snr_db"):
+        return floor
+    other = Budget(name, _SIMILARITY_FLOORS[name])
+    rule = f"{floor.rule}, and {name} of at least {other.limit:g} in every output"
+    return Floor((*floor.budgets, other), rule)
+
+
+def _main_floor(source: Result) -> Floor:
     assert source.evaluation
     scores = source.quality or {}
     metric = next((m for m in source.evaluation.metrics if scores.get(m.name) is not None), None)
     if metric is None or metric.name in _SIMILARITY_FLOORS:
         name = metric.name if metric else "snr_db"
         limit = _SIMILARITY_FLOORS[name]
-        return Floor(Budget(name, limit), f"{name} of at least {limit:g} against the source")
+        return Floor((Budget(name, limit),), f"{name} of at least {limit:g} against the source")
     value, is_fraction = scores[metric.name] or 0, metric.unit == "fraction"
     loss = _MAX_FRACTION_LOST if is_fraction else _MAX_RELATIVE_LOSS * abs(value)
     is_minimum, name = metric.better == "higher", metric.name.lower()
     limit = round(value - loss if is_minimum else value + loss, 12)
     amount = f"{_MAX_FRACTION_LOST:g}" if is_fraction else f"{_MAX_RELATIVE_LOSS:.0%}"
     budget = Budget(name, limit, None if name in METRICS else is_minimum)
-    return Floor(budget, f"{metric.name} within {amount} of the source's")
+    return Floor((budget,), f"{metric.name} within {amount} of the source's")
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +67,7 @@ class Limits:
         if any(budget.metric.needs == "score" for budget in checker.budgets):
             return cls(checker, source, None)
         floor = default_floor(source)
-        return cls(replace(checker, budgets=(*checker.budgets, floor.budget)), source, floor)
+        return cls(replace(checker, budgets=(*checker.budgets, *floor.budgets)), source, floor)
 
     @property
     def on_quality(self) -> list[Budget]:

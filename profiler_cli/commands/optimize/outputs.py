@@ -13,13 +13,11 @@ from profiler_cli.core.atomic_write import check_writable, reject_report_name, w
 from profiler_cli.core.options.commands import FitArgs
 from profiler_cli.core.options.option import SWITCH, Option, options_in, pick
 from profiler_cli.core.options.shared import OPTIONS, CarryArgs, DeviceArgs, ShapeArgs, SourceArgs
-from profiler_cli.core.record import Conversion
 from profiler_cli.core.text import as_text
 from profiler_cli.core.units import format_shape, is_batch_name
 from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.graph.ir.dimensions import ShapeRequest
 from profiler_cli.transform.convert.options import GRAPHS
-from profiler_cli.transform.convert.result import MIN_R2
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +71,6 @@ def write_model(loaded: LoadedModel, path: Path) -> None:
 
 def make_commands(
     setting: Setting,
-    conversion: Conversion | None,
     trials: Trials,
     source: LoadedModel,
     options: Mapping[str, Any],
@@ -85,13 +82,11 @@ def make_commands(
     output = destination.model(loaded.model.format)
     given = pick(options, SourceArgs, ShapeArgs, CarryArgs) | {"trust": options.get("trust")}
     given = {k: v for k, v in given.items() if k not in ("calibration", "pixels", "fresh")}
-    if conversion:
+    if loaded.result.conversion:
         given |= _sizes(source, options)
         for key in ("quantize", "scheme", "quantize_ops", "calibration_method", "keep_float"):
             given[key] = getattr(variant, key)
-        given["calibration"] = destination.calibration if variant.is_static else None
-        if variant.quantize and conversion.proof and (conversion.proof.r2 or 0) < MIN_R2:
-            given["min_r2"] = "0"  # it has passed on real data
+        given["calibration"] = destination.calibration if variant.quantize else None
         whole = output.with_suffix(f".whole{output.suffix}") if candidate.is_split else output
         yield _command("convert", name, given, OPTIONS, whole)
         name = os.fspath(whole)

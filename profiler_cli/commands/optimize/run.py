@@ -37,9 +37,11 @@ from profiler_cli.measure.accuracy.datasets.base import Dataset
 from profiler_cli.measure.timing.executor import DeviceExecutor, this_machine
 from profiler_cli.report.json_format import render_json
 from profiler_cli.transform.convert.cache import hash_files
+from profiler_cli.transform.convert.reference_graph import is_quantized
 
 #: How many candidates a search usually has, for its progress.
 _USUAL_CANDIDATES = 6
+_QUANTIZED = "The source is quantized already, so its precision was not searched."
 
 
 class SearchRun:
@@ -97,6 +99,7 @@ class SearchRun:
             error = next(t.error for t in search.tried.values() if t.result)
             raise DeviceError(f"No candidate runs on {device.info.name}. {error}")
         chosen = winner.setting.candidate if winner else None
+        notes = [_QUANTIZED] if is_quantized(self._source.model.graph) else []
         optimization = Optimization(
             as_text(self._source.file.name),
             goal,
@@ -105,7 +108,7 @@ class SearchRun:
             self._split.search.count,
             self._split.held_out.count,
             summary.tried_candidates(search, limits, chosen),
-            tuple(summary.notes(search, chosen)),
+            (*notes, *summary.notes(search, chosen)),
             not search.is_cut_short,
             obstacles=() if winner else tuple(summary.obstacles(search, limits)),
         )
@@ -193,9 +196,7 @@ class SearchRun:
             record.optimization,
             output=as_text(str(path)),
             commands=tuple(
-                outputs.make_commands(
-                    setting, result.conversion, trials, self._source, self._given, destination
-                )
+                outputs.make_commands(setting, trials, self._source, self._given, destination)
             ),
             profile_command=outputs.profile_command(setting, loaded, self._given, path),
         )

@@ -76,6 +76,7 @@ class Search:
         self.tried: dict[Candidate, Trial] = {}
         #: Whether each candidate that was scored on the held-out items passed there.
         self.verdicts: dict[Candidate, bool] = {}
+        self.failed_proofs: dict[Candidate, str] = {}
         self._min_snr_db = -math.inf
         self._have_met_float: set[Candidate] = set()
         #: The thread count that the candidates are timed at, by their runtime and back end.
@@ -124,6 +125,9 @@ class Search:
         )
 
     def _is_promising(self, start: Start) -> bool:
+        plain = self.tried.get(Candidate(start.candidate.runtime, start.candidate.backend))
+        if plain and plain.result is None:  # the model does not convert to this format
+            return False
         if not (best := self.passing()[:1]) or start.candidate in self.tried:
             return True
         if self._goal == "size":

@@ -22,7 +22,7 @@ _CLEARLY = 1.1
 def candidate_name(candidate: Candidate) -> str:
     """Name a candidate by what sets it apart."""
     target = ConversionOptions.for_runtime(candidate.runtime)
-    words = [target.runtime or target.to, candidate.quantize or "unquantized", candidate.scheme]
+    words = [target.runtime or target.to, candidate.quantize or "original", candidate.scheme]
     words += [
         "weighted" if candidate.quantize_ops == "weighted" else None,
         candidate.calibration_method,
@@ -64,8 +64,8 @@ def tried_candidates(
 
 def _row(trial: Trial, search: Search, limits: Limits, chosen: Candidate | None) -> TriedCandidate:
     name = candidate_name(trial.candidate)
-    if trial.error:
-        return TriedCandidate(name, "failed", trial.error)
+    if error := trial.error or search.failed_proofs.get(trial.candidate):
+        return TriedCandidate(name, "failed", error)
     result, missed = trial.sound, [budget.name for budget in limits.missed(trial.sound)]
     outcome: Outcome = "over_budget" if missed else "passed" if trial.is_scored else "pruned"
     if outcome == "passed" and trial not in search.passing():
@@ -99,7 +99,7 @@ def notes(search: Search, chosen: Candidate | None) -> Iterator[str]:
             if factor > (1 if is_kept else _CLEARLY) and candidate != chosen:
                 ending = ", so the model stays in float." if is_kept else "."
                 yield f"{candidate_name(candidate)} is {factor:.2f}x slower than float here{ending}"
-    if failed := sum(not has_passed for has_passed in search.verdicts.values()):
+    if failed := list(search.verdicts.values()).count(False) - len(search.failed_proofs):
         yield (
             f"{counted(failed, 'candidate')} passed on the search's items and failed "
             "on the held-out ones. Others then had to halve the noise. More data would help."
@@ -108,7 +108,9 @@ def notes(search: Search, chosen: Candidate | None) -> Iterator[str]:
 
 def obstacles(search: Search, limits: Limits) -> Iterator[str]:
     """Say for each budget that is in the way how near a candidate came."""
-    sound = [trial for trial in search.tried.values() if trial.is_scored]
+    sound = [
+        t for t in search.tried.values() if t.is_scored and t.candidate not in search.failed_proofs
+    ]
     budgets = limits.checker.budgets
     if search.is_cut_short:
         yield "The time limit ended the search. Run the same command to go on."

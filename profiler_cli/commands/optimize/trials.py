@@ -66,14 +66,14 @@ class Trials:
         self._typical_ms: float | None = None
 
     def variant(self, candidate: Candidate) -> ConversionOptions:
-        """Return a candidate's conversion. The scores judge a quantized one, until it has won."""
+        """Return a candidate's conversion. The scores judge a quantized one, until its verdict."""
         return replace(
             candidate.variant(self._request.variants[0]), defers_proof=bool(candidate.quantize)
         )
 
     def proved(self, candidate: Candidate) -> Result:
         """Return a candidate's result before any run, with the proof of its conversion."""
-        variant = replace(self.variant(candidate), defers_proof=False)
+        variant = replace(self.variant(candidate), defers_proof=False, is_scored=False)
         with self._file.at(self._request.shape_request, variant) as loaded:
             return loaded.result
 

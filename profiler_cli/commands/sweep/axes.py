@@ -90,10 +90,14 @@ def named_values(key: str, value: YamlNode) -> dict[str | None, YamlNode]:
 def texts(key: str, value: YamlNode) -> Iterator[tuple[str, YamlNode]]:
     """Yield the values in a list, or between commas, each with its place."""
     items = value.items()
-    if key == "carry" and not all(item.items() == [item] and "=" in item.text() for item in items):
+    is_flat = all(item.items() == [item] for item in items)
+    has_pairs = is_flat and all("=" in item.text() for item in items)
+    if (key == "carry" and not has_pairs) or (key == "keep_float" and not is_flat):
         yield from ((",".join(pair.text() for pair in item.items()), item) for item in items)
         return
-    if key.endswith(("_nodes", "metric", "carry")) and items:  # they all belong to each point
+    if (
+        key.endswith(("_nodes", "metric", "carry", "keep_float")) and items
+    ):  # they all belong to each point
         yield ",".join(item.text() for item in items), value
         return
     if key == "shapes" and items and all(_is_number(item) for item in items):

@@ -16,6 +16,7 @@ from profiler_cli.commands.sweep.axes import Axis, AxisValue, named_values, pars
 from profiler_cli.commands.sweep.keys import FILE_KEYS, KEYS, SWEEP_KEYS, SYNONYMS
 from profiler_cli.core.errors import InputError, suggestion
 from profiler_cli.core.metrics import METRICS, find_metric_name, parse_metric_name
+from profiler_cli.core.options.shared import STATIC_QUANTIZATIONS
 from profiler_cli.core.record import MustPass
 from profiler_cli.core.units import parse_wait, parse_whole
 from profiler_cli.core.validation import listed
@@ -138,7 +139,7 @@ def _points(
                 options.setdefault(KEYS[axis.key].name, {})[axis.name] = choice.value
         if options.get("accelerator", "cpu") == "cpu":
             options.pop("require_accelerator", None)
-        for name, modes in QUANTIZER_OPTIONS.items():
+        for name, modes in (QUANTIZER_OPTIONS | {"calibration": STATIC_QUANTIZATIONS}).items():
             if options.get("quantize") not in modes:
                 options.pop(name, None)
         if options.keys().isdisjoint(("calibration", "data")):

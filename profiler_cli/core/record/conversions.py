@@ -83,7 +83,7 @@ class Conversion:
     proof: Proof | None
     """The comparison with the source. Null if the result failed before that."""
     calibration: str | None = None
-    """The data that set the ranges of an int8 or int16x8 model. Null when random inputs did."""
+    """The data of the proof, which also set any ranges. Null when the inputs were generated."""
     channels_last: tuple[str, ...] = ()
     """The source's inputs whose channels have moved to the end, as from NCHW to NHWC."""
     calibration_method: str | None = None
@@ -126,7 +126,8 @@ class LayerSensitivity:
     """The mean squared error of the outputs when only this layer is quantized, as a fraction of
     their variance."""
     error: float
-    """With all layers quantized, the relative RMS error of the median channel after this one."""
+    """With all layers quantized, the relative RMS error after this one. The largest tenth of
+    the channels are scaled down for that."""
     samples: int
     """The number of inputs that it was measured on."""
     cause: Literal["outlier", "clipping", "weights", "activations"] | None = None

@@ -20,7 +20,7 @@ class TriedCandidate:
     outcome: Outcome
     """`passed` met the budgets in the search, and `failed_held_out` did only there. `too_noisy`
     got no verdict, being not clearly better than one that had failed it. `pruned` was not scored,
-    since it could not win. `failed` did not convert or run."""
+    as it could not win. `failed` did not convert, run or pass its proof."""
     reason: str | None = None
     """The budgets that it misses, or the error."""
     file_bytes: int | None = None

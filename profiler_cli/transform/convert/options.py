@@ -7,7 +7,7 @@ from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from profiler_cli.core.errors import InputError, listing
+from profiler_cli.core.errors import InputError
 from profiler_cli.core.options.shared import QUANTIZATIONS, STATIC_QUANTIZATIONS
 from profiler_cli.core.paths import PathLike
 from profiler_cli.core.runtimes import OPTIONAL_RUNTIMES, RUNTIMES
@@ -38,7 +38,7 @@ _FOR_SOURCES = {
 
 #: The quantizer's options, each with the modes that it applies to.
 QUANTIZER_OPTIONS = {
-    "calibration": STATIC_QUANTIZATIONS,
+    "calibration": QUANTIZATIONS[1:],
     "calibration_method": STATIC_QUANTIZATIONS,
     "quantize_ops": STATIC_QUANTIZATIONS,
     "scheme": ("int8", "dynamic"),
@@ -134,7 +134,8 @@ def parse_variants(
     calibration, pixels, min_r2 = map(options.get, ("calibration", "pixels", "min_r2"))
     for name, applies_to in QUANTIZER_OPTIONS.items():
         if options.get(name) not in (None, [], ()) and set(modes).isdisjoint(applies_to):
-            flag, needed = f"--{name.replace('_', '-')}", listing(applies_to, joint=" or ")
+            flag = f"--{name.replace('_', '-')}"
+            needed = "int8 and other modes" if applies_to[2:] else " or ".join(applies_to)
             message = f"{flag} is for --quantize {needed}. Add that, or leave it out."
             raise InputError(message, option=flag)
     data = None if calibration == RANDOM else _existing("--calibration", calibration)
@@ -157,14 +158,14 @@ def parse_variants(
         ConversionOptions(
             to=to,
             quantize=None if mode == "none" else mode,
-            calibration=data if mode in STATIC_QUANTIZATIONS else None,
-            pixels=pixels if mode in STATIC_QUANTIZATIONS else None,
+            calibration=data if mode != "none" else None,
+            pixels=pixels if mode != "none" else None,
             calibration_method=setting("calibration_method", mode),
             quantize_ops=setting("quantize_ops", mode),
             scheme=setting("scheme", mode) or (scheme if mode == "int8" else None),
             keep_float=tuple(setting("keep_float", mode) or ()),
             carry=carry,
-            preprocessing=preprocessing if mode in STATIC_QUANTIZATIONS and data else None,
+            preprocessing=preprocessing if mode != "none" and data else None,
             allows_random_ranges=calibration == RANDOM,
             tolerance=options.get("tolerance"),
             min_r2=min_r2,

@@ -103,9 +103,9 @@ class ConversionPipeline:
             float_layers=tuple(last.output.reply.kept_float),
         )
         warnings = [warning for stage in self._stages for warning in stage.output.reply.warnings]
-        is_whole = last.output.reply.scope == "all" and not variant.keep_float
-        if is_whole and verified.float_operators:
-            warnings.append(f"The quantizer left {listing(verified.float_operators)} in float32.")
+        left = [op for op in verified.float_operators if op not in last.output.reply.kept_types]
+        if left and last.output.reply.scope == "all":
+            warnings.append(f"The quantizer left {listing(left)} in float32.")
         unmatched = dict(verified.unmatched)
         if not source.is_graph:
             for name in self._request.dims:

@@ -144,6 +144,7 @@ class ConverterReply:
     warnings: list[str] = field(default_factory=list)
     scope: str = ""
     kept_float: list[str] = field(default_factory=list)
+    kept_types: list[str] = field(default_factory=list)
     layers: list[dict[str, Any]] = field(default_factory=list)
     samples: int = 0
 

@@ -1,6 +1,7 @@
 """Prepare an ONNX model's weights for int8: their scales, their layers' biases, and embeddings."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -90,25 +91,53 @@ def quantize_tables(network: OnnxNetwork, ops: Sequence[Op]) -> None:
 
     The tools give a table one scale, and in some schemes dequantize all of it at each inference.
     """
-    graph, added = network.model.graph, dict[str, onnx.TensorProto]()
+    stored: dict[str, onnx.TensorProto] = {}
     for op in (op for op in ops if op.table_rows):
-        node, name = network.nodes[op], op.constants[0]
-        table = np.asarray(network.constant(name))
+        node = network.nodes[op]
         is_by_row = not any(a.name == "axis" and a.i for a in node.attribute)
-        if not (is_by_row and np.isfinite(table).all()):
-            continue
-        scales = np.abs(table).reshape(-1, table.shape[-1]).max(0) / 127
-        scales[scales < np.finfo(np.float32).tiny] = 1
-        parts = {"int8": np.rint(table / scales).astype(np.int8), "scales": scales}
-        parts["zero_points"] = np.zeros(len(scales), np.int8)
-        names = [f"{name}/{part}" for part in parts]
-        added |= zip(names, map(numpy_helper.from_array, parts.values(), names), strict=True)
-        node.input[0], node.output[0] = names[0], f"{op.outputs[0]}/int8"
-        operands, title = [node.output[0], *names[1:]], f"{op.name}/DequantizeLinear"
-        graph.node.append(
-            helper.make_node("DequantizeLinear", operands, op.outputs, title, axis=-1)
-        )
-    graph.initializer.extend(added.values())
-    tidy = ONNXModel(network.model)
-    tidy.clean_initializers()
-    tidy.topological_sort()
+        if is_by_row and (names := _store_in_int8(network, op.constants[0], -1, stored)):
+            node.input[0], node.output[0] = names[0], f"{op.outputs[0]}/int8"
+            _add_dequantize(network, [node.output[0], *names[1:]], op.outputs[0], -1)
+    _tidy(network, stored)
+
+
+def quantize_recurrent(network: OnnxNetwork, ops: Sequence[Op]) -> None:
+    """Store recurrent layers' weights in int8. ONNX has no such layer that computes in integers."""
+    stored: dict[str, onnx.TensorProto] = {}
+    for node, position in product((network.nodes[op] for op in ops if op.is_recurrent), (1, 2)):
+        if names := _store_in_int8(network, node.input[position], 1, stored):
+            node.input[position] = f"{node.name}/weights_{position}"
+            _add_dequantize(network, names, node.input[position], 1)
+    _tidy(network, stored)
+
+
+def _store_in_int8(
+    network: OnnxNetwork, name: str, axis: int, stored: dict[str, onnx.TensorProto]
+) -> list[str]:
+    """Add a constant's integers, scales and zero points to `stored`, and return their names."""
+    values = network.constant(name)
+    if values is None or not np.isfinite(values).all():
+        return []
+    others = tuple(set(range(values.ndim)) - {axis % values.ndim})
+    peaks = np.abs(values).max(others, keepdims=True)
+    scales = np.where(peaks > 1e-30, peaks / 127, 1).astype(np.float32)
+    parts: dict[str, Array] = {"int8": np.rint(values / scales).astype(np.int8)}
+    parts |= {"scales": scales.ravel(), "zero_points": np.zeros(scales.size, np.int8)}
+    names = [f"{name}/{part}" for part in parts]
+    stored |= zip(names, map(numpy_helper.from_array, parts.values(), names), strict=True)
+    return names
+
+
+def _add_dequantize(network: OnnxNetwork, operands: list[str], output: str, axis: int) -> None:
+    title = f"{output}/DequantizeLinear"
+    node = helper.make_node("DequantizeLinear", operands, [output], title, axis=axis)
+    network.model.graph.node.append(node)
+
+
+def _tidy(network: OnnxNetwork, stored: Mapping[str, onnx.TensorProto]) -> None:
+    """Add the new constants, drop the old ones, and put the nodes in order."""
+    if stored:
+        network.model.graph.initializer.extend(stored.values())
+        model = ONNXModel(network.model)
+        model.clean_initializers()
+        model.topological_sort()

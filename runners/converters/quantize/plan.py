@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
-from ..job import Job
+from ..job import Job, RejectedError
 from .network import Network, Op
 from .ranges import MAX_MAGNITUDE, OUTLIER_RATIO, Range
 
@@ -26,6 +26,8 @@ class Plan(NamedTuple):
 
     quantized: list[Op]
     kept: list[str]
+    #: The types of all the operators that it leaves out.
+    kept_types: list[str]
 
 
 def scope(network: Network, job: Job) -> str:
@@ -70,7 +72,11 @@ def make_plan(network: Network, job: Job, ranges: Mapping[str, Range]) -> Plan:
         if degenerate.isdisjoint((*op.inputs, *op.constants, *op.outputs))
     ]
     names = [op.name.partition(" + ")[0] for op in allowed if op in kept and op.has_weights]
-    return Plan([op for op in allowed if op not in kept], names)
+    if names and not any(op.has_weights and op not in kept for op in allowed):
+        raise RejectedError(
+            "--keep-float leaves none of its weights to quantize. Keep fewer layers."
+        )
+    return Plan([op for op in allowed if op not in kept], names, sorted({op.type for op in kept}))
 
 
 def _has_attention(network: Network) -> bool:

@@ -25,6 +25,7 @@ _EXPLAINED = 10
 _MIN_ERROR = 1e-5
 #: Rounding to 8 bits alone adds less to a channel than this.
 _ORDINARY_ERROR = 0.03
+_UNSCALED_CHANNELS = 0.9
 #: As in the proof, an output's spread counts as at least this times its RMS.
 _MIN_SPREAD = 0.03
 
@@ -36,9 +37,9 @@ class _Totals:
     noise: Array
     #: The noise of all causes, of rounded activations and of clipping, where that was measured.
     by_cause: Array
-    #: For each sample, the median channel's relative error in the whole model, and the layer's own.
-    errors: list[float] = field(default_factory=list)
-    own_errors: list[float] = field(default_factory=list)
+    #: For each channel, the squares of its values, of their error in the whole quantized model, and
+    #: of the layer's own error.
+    squares: Array = field(default_factory=lambda: np.zeros((3, 1)))
     extremes: dict[str, Extremes] = field(default_factory=lambda: defaultdict(Extremes))
 
 
@@ -121,7 +122,7 @@ class _Analysis:
         """Describe each layer that adds an error, in the order of the graph."""
         rows = []
         for layer in (layer for layer in self._pairing.layers if layer in self._totals):
-            error, harm = float(np.mean(self._totals[layer].errors)), self._harm(layer)
+            error, harm = _relative_error(*self._totals[layer].squares[:2]), self._harm(layer)
             row = {"name": layer.op.name, "op": layer.op.type, "harm": harm, "error": error}
             row |= self._cause(layer)
             is_rounded = layer.tensor in self._pairing.roundings
@@ -176,8 +177,10 @@ class _Analysis:
         totals, expected = self._totals.setdefault(layer, empty), clean[layer.tensor]
         totals.noise += noise
         axis = self._source.channel_axis(layer.tensor, expected.ndim)
-        totals.errors.append(_median_error(expected, actual, axis, mask))
-        totals.own_errors.append(_median_error(exact, actual, axis, mask))
+        sides = expected, actual - expected, actual - exact
+        squares = np.array([_channel_squares(side, axis, mask) for side in sides])
+        is_alike = totals.squares.shape[1] in (1, squares.shape[1])
+        totals.squares = squares + (totals.squares if is_alike else 0)
         for name in (name for name in (layer.tensor, *layer.inputs) if is_float(clean.get(name))):
             totals.extremes[name].add(
                 clean[name], self._source.channel_axis(name, clean[name].ndim)
@@ -201,7 +204,7 @@ class _Analysis:
             return {}
         if clipping > max(rounding, weights):
             return {"cause": "clipping"}
-        if weights > rounding and np.mean(totals.own_errors) < _ORDINARY_ERROR:
+        if weights > rounding and _relative_error(*totals.squares[::2]) < _ORDINARY_ERROR:
             return {"cause": "weights"}  # any outlier among them has a scale of its own
         if weights > rounding:
             cause, outliers = "weights", {"weights": _weight_outlier(self._source, layer)}
@@ -262,12 +265,20 @@ def _unpadded(values: Array, mask: Array | None) -> Array:
     return np.asarray(values[mask != 0])
 
 
-def _median_error(expected: Array, found: Array, axis: int, mask: Array | None) -> float:
-    sides = (np.moveaxis(np.atleast_1d(side), axis, -1) for side in (expected, found - expected))
-    rows = (_unpadded(side, mask).reshape(-1, side.shape[-1]) for side in sides)
-    signals, errors = (np.linalg.norm(each, axis=0) for each in rows)
-    is_live = signals > 0
-    return float(np.median(errors[is_live] / signals[is_live])) if is_live.any() else 0.0
+def _channel_squares(values: Array, axis: int, mask: Array | None) -> Array:
+    last = np.moveaxis(np.atleast_1d(values), axis, -1)
+    rows = _unpadded(last, mask).reshape(-1, last.shape[-1])
+    return np.asarray(np.square(rows, dtype=np.float64).sum(0))
+
+
+def _relative_error(signals: Array, noises: Array) -> float:
+    """Return the relative RMS error, with the largest channels scaled down to the next largest."""
+    live = signals[signals > 0]
+    if not live.size:
+        return 0.0
+    ceiling = np.quantile(live, _UNSCALED_CHANNELS, method="lower" if live.size > 9 else "higher")
+    weights = ceiling / np.maximum(signals, ceiling)
+    return float(np.sqrt((weights @ noises) / (weights @ signals)))
 
 
 def _is_moderate(values: Array) -> bool:

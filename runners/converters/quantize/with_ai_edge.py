@@ -43,7 +43,7 @@ def convert(job: Job) -> Reply:
     # activations and computes on zeros. Writing it again puts them inside.
     Path(job.output).write_bytes(model_bytes(model))
     tools = {"ai-edge-quantizer": version("ai-edge-quantizer")}
-    return Reply(tools, kept_float=plan.kept, scope=scope(network, job))
+    return Reply(tools, kept_float=plan.kept, kept_types=plan.kept_types, scope=scope(network, job))
 
 
 class _Recipe:

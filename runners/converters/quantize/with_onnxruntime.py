@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,14 @@ from onnxruntime.quantization import QuantType
 from onnxruntime.quantization.calibrate import CalibrationMethod, TensorsData
 
 from ..job import Job, RejectedError, Reply
+from .network import Op
 from .onnx_network import OnnxNetwork, set_nodes
-from .onnx_weights import correct_biases, quantize_tables, scales_without_overflow
+from .onnx_weights import (
+    correct_biases,
+    quantize_recurrent,
+    quantize_tables,
+    scales_without_overflow,
+)
 from .plan import Plan, make_plan, scope
 from .prepare_onnx import prepared
 from .ranges import read_ranges
@@ -53,8 +59,10 @@ def _to_fp16(network: OnnxNetwork, plan: Plan, job: Job) -> None:
 def _to_dynamic(network: OnnxNetwork, plan: Plan, job: Job) -> None:
     """Signed weights are for the main graph's matrix products. ConvInteger is slow with them."""
     model, excluded = network.model, _left_out(network, plan)
+    quantize_recurrent(network, [op for op in plan.quantized if op.kind != "lstm"])
     if job.scheme.endswith("s8"):
-        quantize_tables(network, plan.quantized)
+        network = OnnxNetwork(model)
+        quantize_tables(network, _same(network, plan.quantized))
         _split_gemms(model.graph)
         network = OnnxNetwork(model)
         dense = [op for op in network.ops if op.kind == "matmul" and op.name not in excluded]
@@ -82,6 +90,12 @@ def _dynamic(model: onnx.ModelProto, weights: Any, options: Any, **choice: Any) 
         **choice,
     )
     return onnx.load(folder / "out.onnx")
+
+
+def _same(network: OnnxNetwork, ops: Sequence[Op]) -> list[Op]:
+    """Find some operators again in a model that has been edited and read anew."""
+    names = {op.name for op in ops}
+    return [op for op in network.ops if op.name in names]
 
 
 def _left_out(network: OnnxNetwork, plan: Plan) -> list[str]:
@@ -127,9 +141,10 @@ def _to_qdq(network: OnnxNetwork, plan: Plan, job: Job) -> None:
     }
     known = {*quantization.registry.QLinearOpsRegistry, *quantization.registry.QDQRegistry}
     chosen = {op.name for op in plan.quantized if op.type in known and not op.table_rows}
-    recurrent = [name for op in plan.quantized if op.is_recurrent for name in op.constants[:2]]
     kept = [op.name for op in network.ops if op.has_weights and op.name not in chosen]
     quantize_tables(network, plan.quantized)
+    again = OnnxNetwork(network.model)
+    quantize_recurrent(again, _same(again, plan.quantized))
     quantizer = quantization.QDQQuantizer(
         network.model,
         per_channel=True,
@@ -142,10 +157,6 @@ def _to_qdq(network: OnnxNetwork, plan: Plan, job: Job) -> None:
         op_types_to_quantize=known,
         extra_options=options,
     )
-    # ONNX has no integer recurrent layer, so only its weights are stored in 8 bits.
-    for name in recurrent:
-        if (stored := network.constant(name)) is not None and stored.ndim == 3:
-            quantizer.quantize_weight_tensor_per_channel(name, 1)
     model = quantizer.quantize_model()
     quantizer.model.topological_sort()
     write_floats = {op.name for op in plan.quantized if is_weighted and op.is_product}

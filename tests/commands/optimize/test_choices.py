@@ -48,6 +48,9 @@ class Replay:
     def default_threads(self, candidate):
         return 1
 
+    def proved(self, candidate):
+        return self.model
+
     def sensitivity(self, candidate):
         return ()
 

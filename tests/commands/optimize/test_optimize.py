@@ -13,6 +13,7 @@ from profiler_cli import InputError
 from profiler_cli.measure.accuracy.datasets.base import spread
 from tests.support import digits
 from tests.support.command import mprof, refusal, results, start_mprof, validated
+from tests.support.onnx_models import save
 from tests.support.phones import starts_runner, wait_until
 from tests.support.public import public_model
 from tests.support.quantizing import dense_chain, vectors
@@ -53,7 +54,7 @@ def test_a_planted_outlier_is_repaired_and_the_commands_make_the_same_file():
     assert set(best["conversion"]["float_layers"]) == {"fc3", "fc4"}
     assert best["paired"]["group"] == before["paired"]["group"]
     outcomes = {row["name"]: row["outcome"] for row in found["candidates"]}
-    assert (outcomes["onnx int8"], outcomes["onnx unquantized"]) == ("over_budget", "passed")
+    assert (outcomes["onnx int8"], outcomes["onnx original"]) == ("over_budget", "passed")
     (other,) = results(
         "evaluate", "best.onnx", "--data", vectors("new.npz", seed=9), "--reference", source
     )
@@ -69,14 +70,14 @@ def test_a_planted_outlier_is_repaired_and_the_commands_make_the_same_file():
 
 @pytest.mark.slow
 def test_the_calibration_holds_no_item_of_the_verdict_and_labels_set_the_floor():
-    flags = "--data", digits.data(), "--limit", "200", "--quantize", "int8", "-o", "best.onnx"
+    flags = "--data", digits.data(), "--limit", "120", "--quantize", "int8", "-o", "best.onnx"
     found, (best,) = optimized(digits.as_onnx(), *flags)
     assert found["default_floor"] == "top1 within 0.01 of the source's"
     net, x, y = digits.trained()
-    used = spread(len(y), 200, map(str, y))
+    used = spread(len(y), 120, map(str, y))
     seen = {row.tobytes() for row in np.load("best.calibration.npz")["pixels"]}
     held_out = [n for n in used if x[n].tobytes() not in seen]
-    assert len(held_out) == found["held_out_items"] == 100
+    assert len(held_out) == found["held_out_items"] == 60
     assert best["budgets"][0]["limit"] == pytest.approx(net.score(x[held_out], y[held_out]) - 0.01)
 
 
@@ -93,6 +94,38 @@ def test_budgets_that_contradict_each_other_write_nothing_and_show_the_nearest()
     assert [(path.name, path.read_text()) for path in Path().glob("best*")] == [
         ("best.onnx", "mine")
     ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("budgets", [[], ["--budget", "agreement>=0.5"]], ids=["default", "own"])
+def test_a_second_output_is_never_given_up_for_the_goal(budgets):
+    text = """g (float[N,32] x) => (float[N,2] logits, float[N,512] box) {
+        [classes] logits = MatMul(x, w)
+        large = MatMul(x, widen)
+        [boxes] box = MatMul(large, gather)
+    }"""
+    rng, scales = np.random.default_rng(0), np.array([1e5] + [1] * 511)
+    widen, gather = rng.standard_normal((32, 512)) * scales, rng.standard_normal((512, 512))
+    weights = {"widen": widen.astype("f"), "gather": (gather / scales[:, None]).astype("f")}
+    flags = "--data", vectors(), "--goal", "size", "--quantize", "none,dynamic", "-o", "best.onnx"
+    found, (best, *_) = optimized(save(text, w=(32, 2), **weights), *flags, *budgets)
+    assert best["quality"]["cosine"] > 0.99
+    (whole,) = (row for row in found["candidates"] if row["name"] == "onnx dynamic u8s8")
+    assert whole["outcome"] == ("failed" if budgets else "over_budget")
+
+
+@pytest.mark.slow
+def test_a_size_that_cannot_be_met_shows_how_near_the_smallest_quantization_comes():
+    flags = "--budget", "size=1kB", "--quantize", "none,fp16,dynamic", "-o", "best.onnx"
+    found, _ = optimized(dense_chain(), "--data", vectors(), *flags, code=1)
+    assert [row["name"] for row in found["candidates"] if "fp16" in row["name"]] == []
+    assert found["obstacles"][0].endswith("by onnx dynamic u8s8.")
+
+
+def test_labels_that_are_values_are_not_passed_over():
+    x = np.load(vectors())["x"]
+    with pytest.raises(InputError, match="The labels need a metric"):
+        profiler_cli.optimize(dense_chain(), "best.onnx", {"x": x, "y": np.hstack([x, x])})
 
 
 @pytest.mark.slow

@@ -212,3 +212,12 @@ def test_a_sweep_may_have_100_000_points_and_no_more():
 def test_a_name_too_long_for_the_file_system_is_refused_with_its_line(name):
     with pytest.raises(InputError, match=r"sweep\.yaml, line 1: "):
         read(f"models: {name}")
+
+
+@pytest.mark.parametrize(
+    ("text", "kept"), [("[a, b]", ["a,b"]), ("a, b", ["a, b"]), ("[none, [a, b]]", [None, "a,b"])]
+)
+def test_the_layers_to_keep_in_float_belong_to_each_point_unless_they_are_nested(text, kept):
+    Path("sweep.yaml").write_text(f"models: example:kws\nquantize: dynamic\nkeep_float: {text}")
+    points = read_config(Path("sweep.yaml"), {}).points
+    assert [point.options.get("keep_float") for point in points] == kept

@@ -133,6 +133,7 @@ def test_keep_float_takes_globs_in_each_mode(to, mode):
             "is for --quantize int8 or int16x8",
         ),
         ({"quantize": "fp16", "scheme": "u8u8"}, "--scheme is for --quantize int8 or dynamic"),
+        ({"quantize": "dynamic", "keep_float": "*"}, "leaves none of its weights to quantize"),
         ({"quantize": "int16x8"}, "int16x8 needs real data"),
     ],
 )

@@ -121,3 +121,5 @@ def test_an_onnx_gru_stores_its_weights_in_int8():
     weights = {n: rng.normal(0, 0.1, (1, 192, k)).astype("f") for n, k in (("w", 32), ("r", 64))}
     result = int8(save(text, **weights), "out.onnx", x=(16, 8, 1, 32))
     assert result.static.weight_bytes == 192 * 96 + 2 * 192 * (4 + 1)  # with scales and zero points
+    (dynamic,) = profiler_cli.convert("model.onnx", "out.onnx", quantize="dynamic").results
+    assert dynamic.static.weight_bytes == result.static.weight_bytes

@@ -1,6 +1,5 @@
 """`convert --sensitivity` finds a fault that was planted, and its advice repairs it."""
 
-import re
 import shlex
 from pathlib import Path
 
@@ -13,6 +12,8 @@ from onnxruntime import quantization
 import profiler_cli
 from profiler_cli import InputError
 from tests.support.command import mprof, results
+from tests.support.copies import run
+from tests.support.onnx_models import save
 from tests.support.public import public_model
 from tests.support.quantizing import dense_chain, vectors
 
@@ -39,8 +40,8 @@ def test_a_planted_outlier_ranks_first_and_the_advice_repairs_the_model(to, plan
     ]
     assert max(errors[:planted], default=0) < 0.1 < errors[planted]
 
-    report = " ".join(mprof("convert", *flags, "--sensitivity").stdout.split())
-    advice = shlex.split(re.search(r"add (--keep-float .*?) Where", report)[1])
+    lines = mprof("convert", *flags, "--sensitivity").stdout.splitlines()
+    (advice,) = (shlex.split(line) for line in lines if line.startswith("  --keep-float"))
     (after,) = results("convert", *flags, "--quantize", "int8", *advice, "-o", f"out.{to}")
     assert before["conversion"]["proof"]["r2"] < 0.9
     assert after["conversion"]["proof"]["r2"] > 0.99
@@ -97,6 +98,19 @@ def test_weights_that_are_too_coarse_are_the_cause():
     onnx.save(model, "out.onnx")
     first = ranked(source, quantized="out.onnx").sensitivity[0]
     assert (first.name, first.cause) == ("fc3", "weights")
+
+
+@pytest.mark.slow
+def test_the_error_after_a_single_value_is_its_rms_error_over_all_samples():
+    x = np.load(vectors(count=16))["x"]
+    source = save("g (float[1,32] x) => (float[1,1] y) { y = MatMul(x, w) }", w=(32, 1))
+    (layer,) = ranked(source, output="out.onnx").sensitivity
+    exact, found = (
+        np.array([run(path, row[None])[0] for row in x]) for path in (source, "out.onnx")
+    )
+    assert layer.error == pytest.approx(
+        np.linalg.norm(found - exact) / np.linalg.norm(exact), rel=0.01
+    )
 
 
 @pytest.mark.public_models
