@@ -19,6 +19,7 @@ from onnx import helper, numpy_helper
 import profiler_cli
 from benchmarks import Row, only_result, quantizing_data
 from profiler_cli import Result
+from profiler_cli.core.errors import InputError
 from profiler_cli.core.paths import cache_folder
 from profiler_cli.report.ranking import by_latency
 
@@ -115,7 +116,10 @@ def _against_everything(folder: Path) -> Row:
     times = {model: _ms(model)}
     for number, (mode, subset) in enumerate(itertools.product(modes, subsets)):
         path = folder / f"{number}.onnx"
-        profiler_cli.convert(model, path, keep_float=subset, min_r2=0, **mode)
+        try:
+            profiler_cli.convert(model, path, keep_float=subset, min_r2=0, **mode)
+        except InputError:  # nothing is left to quantize, which is the float model
+            continue
         if _cosine(only_result(profiler_cli.evaluate(path, data, reference=model))) >= case.floor:
             times[path] = _ms(path)
     found, *others = _timed_and_scored([ours, *sorted(times, key=times.__getitem__)[:4]], case)
