@@ -118,5 +118,6 @@ def test_a_row_of_bytes_with_no_scale_is_scores():
 def test_with_no_data_a_reference_is_fed_noise_and_says_so():
     halved = save("g (float[N,6] x) => (float[N,6] y) { y = Mul(x, k) }", k=np.float32(0.5))
     result = evaluated(halved, reference=echo("N,6"))
-    assert result.quality == {"agreement": 1, "snr_db": pytest.approx(20 * np.log10(2))}
+    snr_db = pytest.approx(20 * np.log10(2))
+    assert result.quality == {"agreement": 1, "cosine": pytest.approx(1), "snr_db": snr_db}
     assert "generated noise" in result.warnings[0]
