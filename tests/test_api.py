@@ -12,7 +12,7 @@ def test_the_public_names():
         "DeviceError", "InputError", "MprofError", "Progress", "Record", "Result", "Scheduler",
         "__version__",
         "compare", "convert", "export", "fit", "inspect", "load_record",
-        "calibrate", "estimate", "evaluate", "plan_memory", "profile", "sweep",
+        "calibrate", "estimate", "evaluate", "optimize", "plan_memory", "profile", "sweep",
     }  # fmt: skip
 
 

@@ -98,7 +98,7 @@ class Table:
         return cls(list(columns), rows, keys, row_kind)
 
 
-class Command(NamedTuple):
+class ShellCommand(NamedTuple):
     """A shell command. It is never wrapped, so that it can be copied."""
 
     text: str
@@ -111,7 +111,7 @@ class Chart(NamedTuple):
     values: Sequence[int]
 
 
-Block = Heading | Facts | Notes | Command | Table | Chart
+Block = Heading | Facts | Notes | ShellCommand | Table | Chart
 
 
 def printable(text: str) -> str:

@@ -29,7 +29,7 @@ def _block(block: doc.Block) -> str:
             return _table([doc.Column.text("Property"), doc.Column.text("Value")], rows)
         case doc.Notes(items):
             return "\n".join(f"- {_escape(item)}" for item in items)
-        case doc.Command(text):
+        case doc.ShellCommand(text):
             fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
             return f"{fence}sh\n{doc.printable(text)}\n{fence}"
         case doc.Chart():

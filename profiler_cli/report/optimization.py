@@ -9,10 +9,10 @@ from profiler_cli.report.document import (
     Block,
     Cells,
     Column,
-    Command,
     Facts,
     Heading,
     Notes,
+    ShellCommand,
     Table,
     View,
 )
@@ -87,7 +87,7 @@ def details(found: Optimization, view: View) -> Iterator[Block]:
     """Yield the commands, and the candidates. Of many, those that another beats are left out."""
     if found.profile_command:
         yield Heading("Commands", "to make it again, and to time it" if found.commands else "")
-        yield from map(Command, (*found.commands, found.profile_command))
+        yield from map(ShellCommand, (*found.commands, found.profile_command))
     rows = [row for row in found.candidates if row.outcome != "failed"]
     hidden = [row for row in rows if not row.on_front and row.outcome != "chosen"]
     hidden = [] if view.layers else hidden[max(0, _MAX_ROWS - len(rows) + len(hidden)) :]

@@ -7,7 +7,7 @@ from itertools import accumulate
 from profiler_cli.core.record import LayerSensitivity
 from profiler_cli.core.validation import literal_pattern
 from profiler_cli.report import cells
-from profiler_cli.report.document import Block, Column, Command, Heading, Notes, Table, View
+from profiler_cli.report.document import Block, Column, Heading, Notes, ShellCommand, Table, View
 
 _MAX_ROWS, _MAX_ADVISED = 10, 3
 #: So little harm to the outputs is not worth any layer's speed.
@@ -64,7 +64,7 @@ def _advice(layers: Sequence[LayerSensitivity], total: float) -> Iterator[Block]
     names = {name: None for layer in layers[:count] for name in (layer.name, *layer.readers)}
     if any(layer.name not in names for layer in layers):
         yield Notes([f"To remove up to {sums[count - 1] / total:.0%} of the harm, add:"])
-        yield Command(
+        yield ShellCommand(
             shlex.join(w for name in names for w in ("--keep-float", literal_pattern(name)))
         )
 

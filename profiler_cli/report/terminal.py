@@ -42,7 +42,7 @@ def render_terminal(blocks: Sequence[doc.Block], width: int, colour: bool) -> st
             case doc.Notes(items):
                 for item in items:
                     lines += _wrap(item, width, _INDENT, _INDENT * 2)
-            case doc.Command(text):
+            case doc.ShellCommand(text):
                 lines.append(_INDENT + doc.printable(text))
             case doc.Chart():
                 lines += (_INDENT + line for line in doc.draw(block, width - len(_INDENT)))

@@ -11,7 +11,7 @@ from profiler_cli.core.record.plans import EngineCheck
 from profiler_cli.core.units import format_bytes, format_number
 from profiler_cli.report.advice import optimize_command
 from profiler_cli.report.cells import counted, ratio_span
-from profiler_cli.report.document import Block, Command, Heading, Notes
+from profiler_cli.report.document import Block, Heading, Notes, ShellCommand
 from profiler_cli.report.labels import label
 from profiler_cli.report.quality import have_same_items, score_metrics
 
@@ -110,7 +110,7 @@ def blocks(record: Record, names: Mapping[str, str]) -> Iterator[Block]:
     ]
     yield Notes(lines)
     for command in optimize_advice(record):
-        yield from (Notes(["To search for a variant that passes, try:"]), Command(command))
+        yield from (Notes(["To search for a variant that passes, try:"]), ShellCommand(command))
 
 
 def failure_messages(record: Record, names: Mapping[str, str]) -> Iterator[str]:

@@ -9,7 +9,7 @@ from typing import Any, Unpack
 
 from profiler_cli.analysis.budgets import BudgetChecker
 from profiler_cli.commands.optimize import candidates
-from profiler_cli.commands.optimize.candidates import Candidate, Start, Wishes
+from profiler_cli.commands.optimize.candidates import SearchCandidate, Start, Wishes
 from profiler_cli.commands.optimize.limits import reject_impossible
 from profiler_cli.commands.optimize.outputs import Destination
 from profiler_cli.commands.optimize.run import SearchRun
@@ -162,7 +162,7 @@ def _starts(
         try:
             for backend in candidates.backends(executor.device, runtime, request.backends):
                 found += candidates.starting_points(
-                    Candidate(runtime, backend), source, executor.device, wishes
+                    SearchCandidate(runtime, backend), source, executor.device, wishes
                 )
         except UnsupportedOptionError as error:
             errors.append(error)

@@ -27,7 +27,7 @@ _MAX_THREADS = 16
 
 
 @dataclass(frozen=True, slots=True)
-class Candidate:
+class SearchCandidate:
     """One variant of the model, and where it runs."""
 
     runtime: str
@@ -59,7 +59,7 @@ class Candidate:
 class Start(NamedTuple):
     """A whole quantization, with what the static counts say of it."""
 
-    candidate: Candidate
+    candidate: SearchCandidate
     #: The size of its weights alone.
     least_bytes: float = 0
     #: Whether it is expected to be slow, and so is worth a try only for its size or its quality.
@@ -100,7 +100,7 @@ def thread_counts(info: DeviceInfo, default: int) -> list[int]:
 
 
 def starting_points(
-    plain: Candidate, source: LoadedModel, device: Device, wishes: Wishes
+    plain: SearchCandidate, source: LoadedModel, device: Device, wishes: Wishes
 ) -> list[Start]:
     """Return the unquantized candidate of one back end, and then each quantization that may win."""
     static = source.result.static

@@ -16,14 +16,14 @@ _MAX_SEARCH_ITEMS = 512
 _MIN_CALIBRATION_ITEMS, _MAX_CALIBRATION_ITEMS, _CALIBRATION_BYTES = 32, 64, 1 << 24
 
 
-class Split(NamedTuple):
+class DataSplit(NamedTuple):
     """Two parts of a dataset that share no item."""
 
     search: Dataset
     held_out: Dataset
 
 
-def split(dataset: Dataset, is_stream: bool) -> Split:
+def split(dataset: Dataset, is_stream: bool) -> DataSplit:
     """Give each class its share of both parts. A stream is cut in two, since its order matters."""
     if dataset.count < MIN_ITEMS:
         raise InputError(
@@ -35,7 +35,7 @@ def split(dataset: Dataset, is_stream: bool) -> Split:
     classes = map(str, dataset.labels()) if dataset.label_kind == "classes" else None
     chosen = list(range(count)) if is_stream else spread(dataset.count, count, classes)
     others = sorted(set(range(dataset.count)).difference(chosen))
-    return Split(dataset.part(chosen), dataset.part(others))
+    return DataSplit(dataset.part(chosen), dataset.part(others))
 
 
 def calibration_part(dataset: Dataset, item_bytes: int, is_stream: bool) -> Dataset:

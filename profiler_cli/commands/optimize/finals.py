@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from profiler_cli.commands.optimize.candidates import Candidate, Start
+from profiler_cli.commands.optimize.candidates import SearchCandidate, Start
 from profiler_cli.commands.optimize.limits import TIMING_MARGIN, Limits
 from profiler_cli.commands.optimize.search import Search, Trial
 from profiler_cli.commands.optimize.trials import CandidateError, Setting, Trials
@@ -79,7 +79,7 @@ class Finals:
         self.search.note_verdict(trial, holds)
         return holds
 
-    def _is_proved(self, candidate: Candidate) -> bool:
+    def _is_proved(self, candidate: SearchCandidate) -> bool:
         conversion = self.trials.proved(candidate).conversion if candidate.quantize else None
         if conversion and conversion.proof and conversion.proof.passed is False:
             self.search.failed_proofs[candidate] = proof_text(conversion.proof)
@@ -128,7 +128,7 @@ class Finals:
 
     def _nearest(self) -> list[Finalist]:
         """Return the best candidate on each budget, among those that miss the fewest others."""
-        limits, chosen = self.limits, dict[Candidate, Trial]()
+        limits, chosen = self.limits, dict[SearchCandidate, Trial]()
         scored = [trial for trial in self.search.tried.values() if trial.is_scored]
         for budget in limits.checker.budgets if scored else ():
             sign = -1 if budget.metric.higher_is_better else 1

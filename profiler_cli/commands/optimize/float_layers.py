@@ -16,7 +16,7 @@ _SAFETY = 1.02
 _MIN_SAVING = 0.02
 
 
-class Unit(NamedTuple):
+class LayerGroup(NamedTuple):
     """Layers that stay in float together."""
 
     names: tuple[str, ...]
@@ -27,7 +27,9 @@ class Unit(NamedTuple):
     cost: float
 
 
-def units_of(layers: Sequence[LayerSensitivity], costs: Sequence[Layer], goal: str) -> list[Unit]:
+def units_of(
+    layers: Sequence[LayerSensitivity], costs: Sequence[Layer], goal: str
+) -> list[LayerGroup]:
     """Return a unit for each layer, those that remove the most harm for their cost first."""
     macs = {layer.name: layer.macs or 0 for layer in costs}
     parameters = {layer.name: layer.parameters or 0 for layer in costs}
@@ -38,7 +40,7 @@ def units_of(layers: Sequence[LayerSensitivity], costs: Sequence[Layer], goal: s
         count = sum(parameters.get(name, 0) for name in names)
         size = count / all_parameters
         cost = work + _SIZE_WEIGHT * size if goal == "latency" else size
-        units.append(Unit(names, layer.harm, work, count, cost + _OVERHEAD))
+        units.append(LayerGroup(names, layer.harm, work, count, cost + _OVERHEAD))
     return sorted(units, key=lambda unit: -unit.harm / unit.cost)
 
 
@@ -49,18 +51,21 @@ class FloatLayers:
     """
 
     def __init__(
-        self, units: Sequence[Unit], is_affordable: Callable[[Sequence[Unit]], bool], excess: float
+        self,
+        units: Sequence[LayerGroup],
+        is_affordable: Callable[[Sequence[LayerGroup]], bool],
+        excess: float,
     ) -> None:
         """`excess` is that of the model with no layer in float."""
         self._units, self._is_affordable = units, is_affordable
         self._total = sum(unit.harm for unit in units)
-        self._excesses: dict[tuple[Unit, ...], float] = {(): excess}
+        self._excesses: dict[tuple[LayerGroup, ...], float] = {(): excess}
 
-    def note(self, kept: tuple[Unit, ...], excess: float) -> None:
+    def note(self, kept: tuple[LayerGroup, ...], excess: float) -> None:
         """Take in a measurement."""
         self._excesses[kept] = excess
 
-    def next(self) -> tuple[Unit, ...] | None:
+    def next(self) -> tuple[LayerGroup, ...] | None:
         """Return the set to measure next, or None if no other is worth it."""
         passed = [kept for kept, excess in self._excesses.items() if excess <= 1]
         failed = max((kept for kept in self._excesses if kept not in passed), key=_harm)
@@ -76,10 +81,10 @@ class FloatLayers:
         is_cheaper = found not in self._excesses and _cost(found) < _cost(best) - _MIN_SAVING
         return found if is_cheaper else None
 
-    def _cheapest(self, harm: float) -> tuple[Unit, ...]:
+    def _cheapest(self, harm: float) -> tuple[LayerGroup, ...]:
         """Return a cheap set that removes so much harm, or else the most that can be afforded."""
-        kept: list[Unit] = []
-        enough: list[tuple[Unit, ...]] = []
+        kept: list[LayerGroup] = []
+        enough: list[tuple[LayerGroup, ...]] = []
         for unit in self._units:
             if self._is_affordable([*kept, unit]):
                 if _harm([*kept, unit]) >= harm:
@@ -89,16 +94,16 @@ class FloatLayers:
         return min(enough, key=_cost, default=tuple(kept))
 
 
-def _without_spare(units: list[Unit], harm: float) -> tuple[Unit, ...]:
+def _without_spare(units: list[LayerGroup], harm: float) -> tuple[LayerGroup, ...]:
     for unit in sorted(units, key=lambda unit: -unit.cost):
         if _harm(units) - unit.harm >= harm:
             units.remove(unit)
     return tuple(units)
 
 
-def _harm(units: Sequence[Unit]) -> float:
+def _harm(units: Sequence[LayerGroup]) -> float:
     return sum(unit.harm for unit in units)
 
 
-def _cost(units: Sequence[Unit]) -> float:
+def _cost(units: Sequence[LayerGroup]) -> float:
     return sum(unit.cost for unit in units)

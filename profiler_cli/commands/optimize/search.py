@@ -10,8 +10,8 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from profiler_cli.commands.optimize.candidates import Candidate, Start
-from profiler_cli.commands.optimize.float_layers import FloatLayers, Unit, units_of
+from profiler_cli.commands.optimize.candidates import SearchCandidate, Start
+from profiler_cli.commands.optimize.float_layers import FloatLayers, LayerGroup, units_of
 from profiler_cli.commands.optimize.limits import TIMING_MARGIN, Limits
 from profiler_cli.commands.optimize.trials import CandidateError, Setting, Trials
 from profiler_cli.commands.pipeline.accuracy_pass import Evaluator
@@ -41,7 +41,7 @@ _MEMORY_BUDGETS = ("ram", "activations")
 class Trial:
     """What the search knows of a candidate."""
 
-    candidate: Candidate
+    candidate: SearchCandidate
     #: With its time, and its scores unless it was pruned. None if the candidate cannot be made.
     result: Result | None
     error: str | None = None
@@ -73,12 +73,12 @@ class Search:
         """`on_candidate` gets the number of candidates so far, before each new one."""
         self._trials, self._evaluator, self._limits, self._goal = trials, evaluator, limits, goal
         self._deadline, self._on_candidate = deadline, on_candidate
-        self.tried: dict[Candidate, Trial] = {}
+        self.tried: dict[SearchCandidate, Trial] = {}
         #: Whether each candidate that was scored on the held-out items passed there.
-        self.verdicts: dict[Candidate, bool] = {}
-        self.failed_proofs: dict[Candidate, str] = {}
+        self.verdicts: dict[SearchCandidate, bool] = {}
+        self.failed_proofs: dict[SearchCandidate, str] = {}
         self._min_snr_db = -math.inf
-        self._have_met_float: set[Candidate] = set()
+        self._have_met_float: set[SearchCandidate] = set()
         #: The thread count that the candidates are timed at, by their runtime and back end.
         self.threads: dict[object, int] = {}
         self.is_cut_short = False
@@ -125,7 +125,7 @@ class Search:
         )
 
     def _is_promising(self, start: Start) -> bool:
-        plain = self.tried.get(Candidate(start.candidate.runtime, start.candidate.backend))
+        plain = self.tried.get(SearchCandidate(start.candidate.runtime, start.candidate.backend))
         if plain and plain.result is None:  # the model does not convert to this format
             return False
         if not (best := self.passing()[:1]) or start.candidate in self.tried:
@@ -134,7 +134,7 @@ class Search:
             return start.least_bytes < self.value(best[0].sound)
         return not start.is_slow
 
-    def _try_whole(self, start: Candidate, threads: Collection[int]) -> Trial | None:
+    def _try_whole(self, start: SearchCandidate, threads: Collection[int]) -> Trial | None:
         """Try a quantization, and split it if it needs too much RAM."""
         trial = self._try(start, threads)
         missed = self._limits.missed(trial.result) if trial and trial.result else ()
@@ -143,7 +143,7 @@ class Search:
             return self._try(replace(start, is_split=True), threads)
         return trial
 
-    def _try(self, candidate: Candidate, threads: Collection[int] = ()) -> Trial | None:
+    def _try(self, candidate: SearchCandidate, threads: Collection[int] = ()) -> Trial | None:
         """Return a candidate's trial, or None if the time is up."""
         known = self.tried.get(candidate)
         if known and (known.error or known.is_scored or not self._may_win(known.sound)):
@@ -168,7 +168,7 @@ class Search:
         self.is_cut_short |= bool(self.tried) and time.monotonic() > self._deadline
         return self.is_cut_short
 
-    def _timed(self, candidate: Candidate, threads: Collection[int]) -> Result:
+    def _timed(self, candidate: SearchCandidate, threads: Collection[int]) -> Result:
         """The first candidate of a back end is timed at each thread count, and sets the others'."""
         place = candidate.runtime, candidate.backend
         counts = [self.threads[place]] if place in self.threads else list(threads)
@@ -186,7 +186,7 @@ class Search:
                 raise InputError(budget_text(verdict))  # no candidate could pass
         return result
 
-    def _confirmed(self, candidate: Candidate, first: Result) -> Result:
+    def _confirmed(self, candidate: SearchCandidate, first: Result) -> Result:
         """Time again a candidate that seems to lose. Other work on a device only ever adds time."""
         if self._goal != "latency" or self._may_win(first, 1):
             return first
@@ -280,18 +280,18 @@ class Search:
             found = self._excess(trial) if trial.is_scored else 0
             choice.note(kept, found)
 
-    def _affordable(self, base: Trial) -> Callable[[Sequence[Unit]], bool]:
+    def _affordable(self, base: Trial) -> Callable[[Sequence[LayerGroup]], bool]:
         """Estimate whether some layers in float would still win, and still be small enough.
 
         The time is interpolated between the quantized model's and the float one's, by the MACs.
         """
-        plain = self.tried.get(Candidate(base.candidate.runtime, base.candidate.backend))
+        plain = self.tried.get(SearchCandidate(base.candidate.runtime, base.candidate.backend))
         base_ms, base_bytes = typical_ms(base.sound), base.sound.model.file_bytes or 0
         float_ms = typical_ms(plain.sound) if plain and not plain.error else base_ms
         bytes_added = 2 if base.candidate.quantize == "fp16" else 3
         rival = min((self.value(t.sound) for t in self.passing()), default=math.inf)
 
-        def is_affordable(units: Sequence[Unit]) -> bool:
+        def is_affordable(units: Sequence[LayerGroup]) -> bool:
             size = base_bytes + bytes_added * sum(unit.parameters for unit in units)
             ms = base_ms + (float_ms - base_ms) * sum(unit.mac_fraction for unit in units)
             is_better = size < rival if self._goal == "size" else ms < rival

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from profiler_cli.analysis.budgets import Budget
-from profiler_cli.commands.optimize.candidates import Candidate
+from profiler_cli.commands.optimize.candidates import SearchCandidate
 from profiler_cli.commands.optimize.limits import Limits
 from profiler_cli.commands.optimize.search import Search, Trial
 from profiler_cli.core.errors import listing
@@ -19,7 +19,7 @@ from profiler_cli.transform.convert.options import ConversionOptions
 _CLEARLY = 1.1
 
 
-def candidate_name(candidate: Candidate) -> str:
+def candidate_name(candidate: SearchCandidate) -> str:
     """Name a candidate by what sets it apart."""
     target = ConversionOptions.for_runtime(candidate.runtime)
     words = [target.runtime or target.to, candidate.quantize or "original", candidate.scheme]
@@ -42,7 +42,7 @@ def candidate_name(candidate: Candidate) -> str:
 
 
 def tried_candidates(
-    search: Search, limits: Limits, chosen: Candidate | None
+    search: Search, limits: Limits, chosen: SearchCandidate | None
 ) -> tuple[TriedCandidate, ...]:
     """Return a row for each candidate, the best on the goal first."""
     trials = sorted(
@@ -62,7 +62,9 @@ def tried_candidates(
     return tuple(replace(row, on_front=position in front) for position, row in enumerate(rows))
 
 
-def _row(trial: Trial, search: Search, limits: Limits, chosen: Candidate | None) -> TriedCandidate:
+def _row(
+    trial: Trial, search: Search, limits: Limits, chosen: SearchCandidate | None
+) -> TriedCandidate:
     name = candidate_name(trial.candidate)
     if error := trial.error or search.failed_proofs.get(trial.candidate):
         return TriedCandidate(name, "failed", error)
@@ -86,10 +88,10 @@ def _row(trial: Trial, search: Search, limits: Limits, chosen: Candidate | None)
     )
 
 
-def notes(search: Search, chosen: Candidate | None) -> Iterator[str]:
+def notes(search: Search, chosen: SearchCandidate | None) -> Iterator[str]:
     """Say where int8 is slower than float, and how often the held-out items were asked."""
     for candidate, trial in search.tried.items():
-        plain = search.tried.get(Candidate(candidate.runtime, candidate.backend))
+        plain = search.tried.get(SearchCandidate(candidate.runtime, candidate.backend))
         is_whole = not (
             candidate.keep_float or candidate.calibration_method or candidate.quantize_ops
         )

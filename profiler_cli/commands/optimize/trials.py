@@ -8,7 +8,7 @@ from functools import partial
 
 from profiler_cli.analysis.static import analyse
 from profiler_cli.commands.fit.api import fit
-from profiler_cli.commands.optimize.candidates import Candidate
+from profiler_cli.commands.optimize.candidates import SearchCandidate
 from profiler_cli.commands.pipeline.accuracy_pass import Evaluator
 from profiler_cli.commands.pipeline.execute import profile_all
 from profiler_cli.commands.pipeline.job import Job, jobs_for
@@ -39,7 +39,7 @@ class CandidateError(Exception):
 class Setting:
     """A candidate at a thread count. None is its back end's default."""
 
-    candidate: Candidate
+    candidate: SearchCandidate
     threads: int | None = None
 
 
@@ -60,29 +60,29 @@ class Trials:
         self._file, self._request, self._folder, self._stack = file, request, folder, stack
         self.executor, self.fit_options, self._on_progress = executor, fit_options, on_progress
         self._saved = folder.read().points
-        self._loaded: dict[Candidate, LoadedModel] = {}
+        self._loaded: dict[SearchCandidate, LoadedModel] = {}
         #: A setting that has run, by which a failure is told from a lost device.
         self._sound: Setting | None = None
         self._typical_ms: float | None = None
 
-    def variant(self, candidate: Candidate) -> ConversionOptions:
+    def variant(self, candidate: SearchCandidate) -> ConversionOptions:
         """Return a candidate's conversion. The scores judge a quantized one, until its verdict."""
         return replace(
             candidate.variant(self._request.variants[0]), defers_proof=bool(candidate.quantize)
         )
 
-    def proved(self, candidate: Candidate) -> Result:
+    def proved(self, candidate: SearchCandidate) -> Result:
         """Return a candidate's result before any run, with the proof of its conversion."""
         variant = replace(self.variant(candidate), defers_proof=False, is_scored=False)
         with self._file.at(self._request.shape_request, variant) as loaded:
             return loaded.result
 
-    def default_threads(self, candidate: Candidate) -> int:
+    def default_threads(self, candidate: SearchCandidate) -> int:
         """Return the thread count that a candidate's back end has by default."""
         device = self.executor.device
         return resolve_backend(device, candidate.runtime, candidate.backend).default_threads
 
-    def load(self, candidate: Candidate) -> LoadedModel:
+    def load(self, candidate: SearchCandidate) -> LoadedModel:
         """Return a candidate's model, or raise CandidateError."""
         if candidate not in self._loaded:
             try:
@@ -124,7 +124,7 @@ class Trials:
         self._require_device(results)
         return results
 
-    def score(self, candidate: Candidate, evaluator: Evaluator) -> Result:
+    def score(self, candidate: SearchCandidate, evaluator: Evaluator) -> Result:
         """Score a candidate on the device."""
         setting = Setting(candidate)
 
@@ -139,7 +139,7 @@ class Trials:
 
         return self._once(setting, f"score {evaluator.dataset.fingerprint}", measure)
 
-    def sensitivity(self, candidate: Candidate) -> Sequence[LayerSensitivity]:
+    def sensitivity(self, candidate: SearchCandidate) -> Sequence[LayerSensitivity]:
         """Rank a candidate's layers on the calibration data. The conversions' cache keeps that."""
         notify = self.executor.connection.notify
         try:
@@ -148,7 +148,7 @@ class Trials:
         except (CandidateError, InputError, DeviceError):
             return ()
 
-    def float_costs(self, candidate: Candidate) -> Sequence[Layer]:
+    def float_costs(self, candidate: SearchCandidate) -> Sequence[Layer]:
         """Count the layers of the float model that a candidate's sensitivity is told in."""
         loaded = self.load(replace(candidate, is_split=False))
         return analyse(float_model(loaded)).layers

@@ -168,7 +168,7 @@ def _block(block: doc.Block, heading: doc.Heading) -> str:
             return f'<dl class="facts">{"".join(pairs)}</dl>'
         case doc.Notes(items):
             return _notes(items)
-        case doc.Command(text):
+        case doc.ShellCommand(text):
             return f'<pre class="command">{escape(text)}</pre>'
         case doc.Chart():
             return _figure(memory_charts.by_step(block, heading))

@@ -9,15 +9,15 @@ import pytest
 
 from profiler_cli.analysis.budgets import Budget, BudgetChecker
 from profiler_cli.commands.optimize import summary
-from profiler_cli.commands.optimize.candidates import Candidate, Start
+from profiler_cli.commands.optimize.candidates import SearchCandidate, Start
 from profiler_cli.commands.optimize.finals import Finals
-from profiler_cli.commands.optimize.float_layers import FloatLayers, Unit
+from profiler_cli.commands.optimize.float_layers import FloatLayers, LayerGroup
 from profiler_cli.commands.optimize.limits import Limits
 from profiler_cli.commands.optimize.search import Search
 from profiler_cli.devices.driver import Capabilities, RequestedBackend
 from tests.support.page_records import inspected, scored, timed
 
-PLAIN = Candidate("onnxruntime", RequestedBackend())
+PLAIN = SearchCandidate("onnxruntime", RequestedBackend())
 
 
 class Replay:
@@ -96,7 +96,9 @@ def test_after_a_failed_verdict_an_equally_noisy_candidate_gets_no_try():
 def test_the_layers_chosen_cost_little_more_than_the_best_of_all_subsets(seed):
     rng = random.Random(seed)
     costs = [rng.uniform(0.02, 0.18) for _ in range(10)]
-    units = [Unit((str(n),), rng.lognormvariate(0, 1.5), c, 0, c) for n, c in enumerate(costs)]
+    units = [
+        LayerGroup((str(n),), rng.lognormvariate(0, 1.5), c, 0, c) for n, c in enumerate(costs)
+    ]
     units.sort(key=lambda unit: -unit.harm / unit.cost)
     total = sum(unit.harm for unit in units)
 
