@@ -109,7 +109,7 @@ def test_ctrl_c_shows_and_keeps_what_is_done(toys):
     with start_mprof(*COMMAND) as process:
         wait_until(saved_points)
         set_toys(pause_s=600)
-        assert "Another sweep is writing" in mprof(*COMMAND, code=2).stderr
+        assert "Another command is writing" in mprof(*COMMAND, code=2).stderr
         process.send_signal(signal.SIGINT)
         out, _ = process.communicate(timeout=60)
     assert process.returncode == 130
