@@ -208,9 +208,7 @@ class SearchRun:
 
     def _next_candidate(self, done: int) -> None:
         """The search's length is not known, so it nears 80% ever more slowly."""
-        self._next_stage(
-            f"Candidate {done + 1}", 0.8 * (done + 1) / (done + _USUAL_CANDIDATES)
-        )
+        self._next_stage(f"Candidate {done + 1}", 0.8 * (done + 1) / (done + _USUAL_CANDIDATES))
 
     def _next_stage(self, label: str, fraction: float) -> None:
         self._label, self._fraction = label, max(self._fraction, fraction)
