@@ -27,38 +27,38 @@ class LayerGroup(NamedTuple):
     cost: float
 
 
-def units_of(
+def groups_of(
     layers: Sequence[LayerSensitivity], costs: Sequence[Layer], goal: str
 ) -> list[LayerGroup]:
-    """Return a unit for each layer, those that remove the most harm for their cost first."""
+    """Return a group for each layer, those that remove the most harm for their cost first."""
     macs = {layer.name: layer.macs or 0 for layer in costs}
     parameters = {layer.name: layer.parameters or 0 for layer in costs}
-    all_macs, all_parameters, units = sum(macs.values()) or 1, sum(parameters.values()) or 1, []
+    all_macs, all_parameters, groups = sum(macs.values()) or 1, sum(parameters.values()) or 1, []
     for layer in layers:
         names = layer.name, *layer.readers
         work = sum(macs.get(name, 0) for name in names) / all_macs
         count = sum(parameters.get(name, 0) for name in names)
         size = count / all_parameters
         cost = work + _SIZE_WEIGHT * size if goal == "latency" else size
-        units.append(LayerGroup(names, layer.harm, work, count, cost + _OVERHEAD))
-    return sorted(units, key=lambda unit: -unit.harm / unit.cost)
+        groups.append(LayerGroup(names, layer.harm, work, count, cost + _OVERHEAD))
+    return sorted(groups, key=lambda group: -group.harm / group.cost)
 
 
 class FloatLayers:
-    """Proposes sets of units. Independent errors add up, so each result predicts the others'.
+    """Proposes sets of groups. Independent errors add up, so each result predicts the others'.
 
     An excess is the factor by which the noise of a measured set is still too high.
     """
 
     def __init__(
         self,
-        units: Sequence[LayerGroup],
+        groups: Sequence[LayerGroup],
         is_affordable: Callable[[Sequence[LayerGroup]], bool],
         excess: float,
     ) -> None:
         """`excess` is that of the model with no layer in float."""
-        self._units, self._is_affordable = units, is_affordable
-        self._total = sum(unit.harm for unit in units)
+        self._groups, self._is_affordable = groups, is_affordable
+        self._total = sum(group.harm for group in groups)
         self._excesses: dict[tuple[LayerGroup, ...], float] = {(): excess}
 
     def note(self, kept: tuple[LayerGroup, ...], excess: float) -> None:
@@ -85,25 +85,25 @@ class FloatLayers:
         """Return a cheap set that removes so much harm, or else the most that can be afforded."""
         kept: list[LayerGroup] = []
         enough: list[tuple[LayerGroup, ...]] = []
-        for unit in self._units:
-            if self._is_affordable([*kept, unit]):
-                if _harm([*kept, unit]) >= harm:
-                    enough.append(_without_spare([*kept, unit], harm))
+        for group in self._groups:
+            if self._is_affordable([*kept, group]):
+                if _harm([*kept, group]) >= harm:
+                    enough.append(_without_spare([*kept, group], harm))
                 else:
-                    kept.append(unit)
+                    kept.append(group)
         return min(enough, key=_cost, default=tuple(kept))
 
 
-def _without_spare(units: list[LayerGroup], harm: float) -> tuple[LayerGroup, ...]:
-    for unit in sorted(units, key=lambda unit: -unit.cost):
-        if _harm(units) - unit.harm >= harm:
-            units.remove(unit)
-    return tuple(units)
+def _without_spare(groups: list[LayerGroup], harm: float) -> tuple[LayerGroup, ...]:
+    for group in sorted(groups, key=lambda group: -group.cost):
+        if _harm(groups) - group.harm >= harm:
+            groups.remove(group)
+    return tuple(groups)
 
 
-def _harm(units: Sequence[LayerGroup]) -> float:
-    return sum(unit.harm for unit in units)
+def _harm(groups: Sequence[LayerGroup]) -> float:
+    return sum(group.harm for group in groups)
 
 
-def _cost(units: Sequence[LayerGroup]) -> float:
-    return sum(unit.cost for unit in units)
+def _cost(groups: Sequence[LayerGroup]) -> float:
+    return sum(group.cost for group in groups)

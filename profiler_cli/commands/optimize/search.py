@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from profiler_cli.commands.optimize.candidates import SearchCandidate, Start
-from profiler_cli.commands.optimize.float_layers import FloatLayers, LayerGroup, units_of
+from profiler_cli.commands.optimize.float_layers import FloatLayers, LayerGroup, groups_of
 from profiler_cli.commands.optimize.limits import TIMING_MARGIN, Limits
 from profiler_cli.commands.optimize.trials import CandidateError, Setting, Trials
 from profiler_cli.commands.pipeline.accuracy_pass import Evaluator
@@ -268,12 +268,12 @@ class Search:
 
     def _keep_in_float(self, base: Trial, layers: Sequence[LayerSensitivity]) -> None:
         """Keep as few layers in float as will do."""
-        units = units_of(layers, self._trials.float_costs(base.candidate), self._goal)
-        choice = FloatLayers(units, self._affordable(base), self._excess(base))
+        groups = groups_of(layers, self._trials.float_costs(base.candidate), self._goal)
+        choice = FloatLayers(groups, self._affordable(base), self._excess(base))
         for _ in range(_MAX_REPAIRS):
             if (kept := choice.next()) is None:
                 return
-            names = {literal_pattern(name): None for unit in kept for name in unit.names}
+            names = {literal_pattern(name): None for group in kept for name in group.names}
             trial = self._try(replace(base.candidate, keep_float=tuple(names)))
             if trial is None or trial.error:
                 return
@@ -291,9 +291,9 @@ class Search:
         bytes_added = 2 if base.candidate.quantize == "fp16" else 3
         rival = min((self.value(t.sound) for t in self.passing()), default=math.inf)
 
-        def is_affordable(units: Sequence[LayerGroup]) -> bool:
-            size = base_bytes + bytes_added * sum(unit.parameters for unit in units)
-            ms = base_ms + (float_ms - base_ms) * sum(unit.mac_fraction for unit in units)
+        def is_affordable(groups: Sequence[LayerGroup]) -> bool:
+            size = base_bytes + bytes_added * sum(group.parameters for group in groups)
+            ms = base_ms + (float_ms - base_ms) * sum(group.mac_fraction for group in groups)
             is_better = size < rival if self._goal == "size" else ms < rival
             return is_better and size <= (self._limits.limit("size") or size)
 
