@@ -34,6 +34,13 @@ def mprof(*arguments, code=0, fresh=False, **options):
     return finished
 
 
+class _Started(psutil.Popen):
+    def __exit__(self, error, *details):
+        if error and self.poll() is None:  # or a failed test would wait for the command
+            self.kill()
+        return super().__exit__(error, *details)
+
+
 def start_mprof(*arguments):
     """Start a command as from a terminal, even if the tests run in the background or in nohup."""
 
@@ -42,7 +49,7 @@ def start_mprof(*arguments):
             signal.signal(number, signal.SIG_DFL)
 
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return psutil.Popen([*COMMAND, *map(str, arguments)], preexec_fn=accept_signals, **pipes)
+    return _Started([*COMMAND, *map(str, arguments)], preexec_fn=accept_signals, **pipes)
 
 
 def results(*arguments, code=0, **options):

@@ -19,6 +19,7 @@ from profiler_cli.transform.convert.reference_graph import is_quantized
 
 #: The accelerators that are tried on a phone.
 _ACCELERATORS = ("cpu", "xnnpack", "gpu", "nnapi", "qnn")
+_ON_CPU = ("cpu", "xnnpack")
 _WEIGHT_BITS = {"fp16": 16, "dynamic": 8, "int8": 8, "int16x8": 8, "int4": 4}
 _DENSE = ("matmul", "gemm", "fully_connected", "batch_matmul", "lstm")
 #: With fewer MACs for each weight than this, reading the weights takes most of the time.
@@ -39,6 +40,11 @@ class SearchCandidate:
     keep_float: tuple[str, ...] = ()
     #: Whether `fit` then splits it, to need less RAM.
     is_split: bool = False
+
+    @property
+    def is_on_cpu(self) -> bool:
+        """Whether its time depends on the thread count."""
+        return self.backend.accelerator in _ON_CPU
 
     def variant(self, base: ConversionOptions) -> ConversionOptions:
         """Return its conversion. `base` has the user's options, and the calibration."""
@@ -137,7 +143,7 @@ def _modes(static: Static, accelerator: str, is_onnx: bool) -> dict[str, bool]:
         found["dynamic"] = is_onnx and dense < 0.2
     if accelerator == "cpu" and dense > 0.2:
         found["int4"] = macs > _MEMORY_BOUND * (static.parameters or 0)
-    return found | {"int16x8": accelerator != "qnn", "fp16": accelerator in ("cpu", "xnnpack")}
+    return found | {"int16x8": accelerator != "qnn", "fp16": accelerator in _ON_CPU}
 
 
 def _schemes(mode: str, accelerator: str, info: DeviceInfo) -> list[str | None]:

@@ -114,7 +114,7 @@ class Finals:
         """A quantized model may be fastest at another thread count than the float one."""
         candidate, target = trial.candidate, trial.sound.target
         count = (target and target.threads) or 1
-        if not is_tuned or candidate.backend.accelerator not in ("cpu", "xnnpack"):
+        if not is_tuned or not candidate.is_on_cpu:
             return [Setting(candidate, count)]
         near = (Setting(candidate, n) for n in self.threads if count / 2 <= n <= count * 2)
         briefly = {s: self.trials.time_briefly(s) for s in (Setting(candidate, count), *near)}

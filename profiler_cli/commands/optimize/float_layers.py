@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 from profiler_cli.core.record import Layer, LayerSensitivity
 
-#: What a layer in float costs beyond its own work, as a fraction of the model's: its inputs and
-#: outputs have to be converted.
+#: A float output is written, converted and often transposed. Each byte takes about as long as this
+#: many MACs, which makes a network's early layers, with their large outputs, dear.
+_MACS_PER_BYTE = 25
+#: What any layer in float costs beyond its work, as a fraction of the model's.
 _OVERHEAD = 0.003
 #: A table takes no time in float, but is not to be kept there for nothing.
 _SIZE_WEIGHT = 0.1
@@ -21,7 +23,7 @@ class LayerGroup(NamedTuple):
 
     names: tuple[str, ...]
     harm: float
-    mac_fraction: float
+    work_fraction: float
     parameters: int
     #: The fraction of the model's work or size, whichever the goal is.
     cost: float
@@ -31,12 +33,12 @@ def groups_of(
     layers: Sequence[LayerSensitivity], costs: Sequence[Layer], goal: str
 ) -> list[LayerGroup]:
     """Return a group for each layer, those that remove the most harm for their cost first."""
-    macs = {layer.name: layer.macs or 0 for layer in costs}
+    works = {x.name: (x.macs or 0) + _MACS_PER_BYTE * (x.bytes_written or 0) for x in costs}
     parameters = {layer.name: layer.parameters or 0 for layer in costs}
-    all_macs, all_parameters, groups = sum(macs.values()) or 1, sum(parameters.values()) or 1, []
+    all_work, all_parameters, groups = sum(works.values()) or 1, sum(parameters.values()) or 1, []
     for layer in layers:
         names = layer.name, *layer.readers
-        work = sum(macs.get(name, 0) for name in names) / all_macs
+        work = sum(works.get(name, 0) for name in names) / all_work
         count = sum(parameters.get(name, 0) for name in names)
         size = count / all_parameters
         cost = work + _SIZE_WEIGHT * size if goal == "latency" else size

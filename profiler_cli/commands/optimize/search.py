@@ -172,7 +172,7 @@ class Search:
         """The first candidate of a back end is timed at each thread count, and sets the others'."""
         place = candidate.runtime, candidate.backend
         counts = [self.threads[place]] if place in self.threads else list(threads)
-        if not counts or candidate.backend.accelerator not in ("cpu", "xnnpack"):
+        if not counts or not candidate.is_on_cpu:
             counts = counts[:1] if len(counts) == 1 else [self._trials.default_threads(candidate)]
         results = {}
         for count in sorted(counts, reverse=True):
@@ -283,7 +283,7 @@ class Search:
     def _affordable(self, base: Trial) -> Callable[[Sequence[LayerGroup]], bool]:
         """Estimate whether some layers in float would still win, and still be small enough.
 
-        The time is interpolated between the quantized model's and the float one's, by the MACs.
+        The time is interpolated between the quantized model's and the float one's, by the work.
         """
         plain = self.tried.get(SearchCandidate(base.candidate.runtime, base.candidate.backend))
         base_ms, base_bytes = typical_ms(base.sound), base.sound.model.file_bytes or 0
@@ -293,7 +293,7 @@ class Search:
 
         def is_affordable(groups: Sequence[LayerGroup]) -> bool:
             size = base_bytes + bytes_added * sum(group.parameters for group in groups)
-            ms = base_ms + (float_ms - base_ms) * sum(group.mac_fraction for group in groups)
+            ms = base_ms + (float_ms - base_ms) * sum(group.work_fraction for group in groups)
             is_better = size < rival if self._goal == "size" else ms < rival
             return is_better and size <= (self._limits.limit("size") or size)
 
