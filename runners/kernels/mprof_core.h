@@ -46,16 +46,6 @@ typedef struct {
     size_t bytes;
 } mprof_port;
 
-/* A kernel is inlined into each of these. In the first, every field of its shape is a constant. */
-#define MPROF_SPECIALISED(name, kernel, fixed)                                                     \
-    static void name(const mprof_call *call) {                                                     \
-        kernel(&fixed, call);                                                                      \
-    }
-#define MPROF_GENERAL(name, kernel)                                                                \
-    static void name(const mprof_call *call) {                                                     \
-        kernel(call->shape, call);                                                                 \
-    }
-
 /* The factor multiplier * 2^(shift - 31). */
 typedef struct {
     int32_t multiplier, shift;
@@ -81,7 +71,7 @@ typedef struct {
     int32_t out_height, out_width, out_depth;
     int32_t rows, columns;
     int32_t stride_y, stride_x, dilation_y, dilation_x, top, left;
-    int32_t groups, input_zero;
+    int32_t groups, input_zero, weight_zero;
     mprof_range range;
 } mprof_window;
 

@@ -8,7 +8,9 @@
 
 #include "mprof_elementwise.h"
 #include "mprof_move.h"
-#include "mprof_reduce.h"
+#include "mprof_pool.h"
+
+#define MPROF_FOR_DSP
 
 /* Calls a function with the form as a constant, so that it is tested once for several outputs. */
 #define MPROF_BY_FORM(form, function, ...)                                                         \
@@ -91,10 +93,6 @@ static inline void mprof_dsp_maxima(const mprof_window *s, const int8_t *corner,
             }
         *(mprof_word *)(output + channel) = mprof_dsp_choose(most, high, high, most);
     }
-}
-
-MPROF_INLINE void mprof_dsp_max_pool(const mprof_window *s, const mprof_call *call) {
-    mprof_pool(s, call, mprof_dsp_maxima);
 }
 
 #endif

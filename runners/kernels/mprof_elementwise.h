@@ -1,4 +1,4 @@
-/* Operators that work element by element. Each may write over an input of its output's size. */
+/* Sums and products of int8 tensors. Each may write over an input of its output's size. */
 #ifndef MPROF_ELEMENTWISE_H
 #define MPROF_ELEMENTWISE_H
 
@@ -10,6 +10,9 @@ typedef struct {
     int32_t input_zero, other_zero;
     mprof_factor factor;
     mprof_range range;
+    /* For mprof_combine: each side is shifted left, and then brought to a common scale. */
+    int32_t shift;
+    mprof_factor input_factor, other_factor;
 } mprof_pairs;
 
 /* Combines two runs along the last axis. */
@@ -64,56 +67,6 @@ MPROF_INLINE void mprof_add(const mprof_pairs *s, const mprof_call *call) {
 
 MPROF_INLINE void mprof_multiply(const mprof_pairs *s, const mprof_call *call) {
     mprof_broadcast(s, call, mprof_products);
-}
-
-typedef struct {
-    int32_t count;
-} mprof_count;
-
-/* Any function of one byte. */
-MPROF_INLINE void mprof_look_up(const mprof_count *s, const mprof_call *call) {
-    const int8_t *table = call->table, *input = call->input;
-    int8_t *output = call->output;
-    const int32_t count = s->count;
-    MPROF_UNROLLED
-    for (int32_t i = 0; i < count; i++)
-        output[i] = table[(uint8_t)input[i]];
-}
-
-/* The quantized side of a conversion, as int8. A uint8 is that with its top bit flipped. */
-typedef struct {
-    int32_t count, zero, flip;
-    float scale;
-} mprof_floats;
-
-/* The arena is declared as bytes, so C lets a float in or out of it only as bytes. */
-typedef union {
-    float value;
-    int8_t bytes[4];
-} mprof_float;
-
-MPROF_INLINE void mprof_quantize(const mprof_floats *s, const mprof_call *call) {
-    const int8_t *input = call->input;
-    MPROF_ROLLED
-    for (int32_t i = 0; i < s->count; i++, input += 4) {
-        const mprof_float real = {.bytes = {input[0], input[1], input[2], input[3]}};
-        const float ratio = real.value / s->scale;
-        /* The cast is defined only within int32. NaN takes the lower limit. */
-        const float bounded = ratio > 512.0f ? 512.0f : ratio > -512.0f ? ratio : -512.0f;
-        const int32_t halves = (int32_t)(2.0f * bounded);
-        const int32_t steps = halves - halves / 2 + s->zero;
-        call->output[i] = (int8_t)(mprof_clamp(steps, INT8_MIN, INT8_MAX) ^ s->flip);
-    }
-}
-
-MPROF_INLINE void mprof_dequantize(const mprof_floats *s, const mprof_call *call) {
-    int8_t *output = call->output;
-    MPROF_ROLLED
-    for (int32_t i = 0; i < s->count; i++) {
-        const mprof_float real = {s->scale * (float)((call->input[i] ^ s->flip) - s->zero)};
-        for (int byte = 0; byte < 4; byte++)
-            *output++ = real.bytes[byte];
-    }
 }
 
 #endif

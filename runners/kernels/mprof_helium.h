@@ -12,7 +12,9 @@
 
 #include "mprof_elementwise.h"
 #include "mprof_patch.h"
-#include "mprof_reduce.h"
+#include "mprof_pool.h"
+
+#define MPROF_FOR_HELIUM
 
 /* mprof_finish, in each lane. VRSHL rounds halves up, so a negative value first loses one. */
 MPROF_INLINE int32x4_t mprof_helium_finish(int32x4_t sums, int32x4_t multipliers, int32x4_t shifts,
@@ -129,10 +131,6 @@ static inline void mprof_helium_maxima(const mprof_window *s, const int8_t *corn
     }
 }
 
-MPROF_INLINE void mprof_helium_max_pool(const mprof_window *s, const mprof_call *call) {
-    mprof_pool(s, call, mprof_helium_maxima);
-}
-
 static inline void mprof_helium_averages(const mprof_window *s, const int8_t *corner, int32_t rows,
                                          int32_t columns, int8_t *restrict output) {
     MPROF_ROLLED
@@ -145,12 +143,8 @@ static inline void mprof_helium_averages(const mprof_window *s, const int8_t *co
                     vaddq_s32(sums, vldrbq_s32(corner + (y * s->width + x) * s->depth + channel));
         vstrwq_s32(lanes, sums);
         for (int32_t i = 0; i < 4 && channel + i < s->depth; i++)
-            output[channel + i] = mprof_average(lanes[i], rows * columns, s->range);
+            output[channel + i] = (int8_t)mprof_average(lanes[i], rows * columns, s->range);
     }
-}
-
-MPROF_INLINE void mprof_helium_average_pool(const mprof_window *s, const mprof_call *call) {
-    mprof_pool(s, call, mprof_helium_averages);
 }
 
 #endif

@@ -55,23 +55,26 @@ MPROF_INLINE void mprof_copy(const mprof_block *s, const mprof_call *call) {
     }
 }
 
+/* `count` bytes, which repeat the four of `pattern`. */
 typedef struct {
-    int32_t count, value;
+    int32_t count;
+    uint8_t pattern[4];
 } mprof_filling;
 
 MPROF_INLINE void mprof_fill(const mprof_filling *s, const mprof_call *call) {
-    const uint8_t value = (uint8_t)s->value;
     uint8_t *to = (uint8_t *)call->output;
-    int32_t count = s->count;
+    const int32_t count = s->count;
+    int32_t done = 0;
 #ifdef __GNUC__
+    const uint32_t four = *(const mprof_word *)s->pattern;
     MPROF_ROLLED
-    for (; count >= 32; count -= 32, to += 32)
+    for (; done + 32 <= count; done += 32)
         for (int i = 0; i < 8; i++)
-            ((mprof_word *)to)[i] = value * 0x01010101u;
+            ((mprof_word *)(to + done))[i] = four;
 #endif
     MPROF_ROLLED
-    for (; count > 0; count--)
-        *to++ = value;
+    for (; done < count; done++)
+        to[done] = s->pattern[done & 3];
 }
 
 #endif

@@ -16,7 +16,7 @@ from profiler_cli.core.errors import InputError
 from profiler_cli.graph.ir.model import Graph, Role
 
 # The exact search holds a state for each buffer that it has placed, which is quadratic.
-_MAX_BUFFERS = 4_000
+_MAX_BUFFERS, _MAX_BUFFERS_BRIEFLY = 4_000, 600
 # The exact search counts in 64 bits.
 _MAX_BYTES = 2**58
 _FRUITLESS_ROUNDS = 50
@@ -37,14 +37,26 @@ def search(
     return (_exactly if is_exact else _by_shuffling)(problem, best, deadline, enough_bytes)
 
 
+def search_briefly(problem: packing.PackingProblem, max_attempts: int) -> packing.ArenaPlan:
+    """Return a low plan. No clock has a say, so one problem always gets the same."""
+    best = packing.pack(problem)
+    if best.is_optimal or len(problem.buffers) > _MAX_BUFFERS_BRIEFLY:
+        return best
+    return _exactly(problem, best, math.inf, 0, max_attempts)
+
+
 def _exactly(
-    problem: packing.PackingProblem, best: packing.ArenaPlan, deadline: float, enough_bytes: int
+    problem: packing.PackingProblem,
+    best: packing.ArenaPlan,
+    deadline: float,
+    enough_bytes: int,
+    max_attempts: int | None = None,
 ) -> packing.ArenaPlan:
     from profiler_cli.analysis.memory.skyline import NoPlan, Skyline
 
     skyline, lower = Skyline(problem.buffers), problem.lower_bound
     unit = math.gcd(*(buffer.nbytes for buffer in problem.buffers))
-    for attempt in count(1):
+    for attempt in islice(count(1), max_attempts):
         if best.arena_bytes <= max(lower, enough_bytes) or time.monotonic() >= deadline:
             break
         lowest = max(lower, enough_bytes // unit * unit)

@@ -26,7 +26,8 @@ from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.core.units import format_bytes
 from profiler_cli.core.version import __version__
 from profiler_cli.devices.mcu.capacity import STACK_ROOM_BYTES
-from profiler_cli.devices.mcu.codegen.program import UnsupportedModelError, generate
+from profiler_cli.devices.mcu.codegen.lowering import UnsupportedModelError
+from profiler_cli.devices.mcu.codegen.program import generate
 from profiler_cli.devices.mcu.serial_port import BoardError
 from profiler_cli.devices.mcu.spec import BoardSpec
 from profiler_cli.devices.protocol import ModelWithInputs

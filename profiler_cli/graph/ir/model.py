@@ -154,6 +154,8 @@ class Body:
     repeats: int | None = 1
     #: Which trip this is, in a loop that has a body for each because their shapes differ.
     trip: int | None = None
+    #: The subgraph's number in a TFLite file.
+    subgraph: int | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -90,5 +90,20 @@ def two_over_one_plus(fraction: int) -> int:
     return guess
 
 
+def inverse_root(value: int) -> QuantizedMultiplier:
+    """Return 1 / sqrt(value) for a value under 2^29, as `mprof_inverse_root` computes it."""
+    if value <= 1:
+        return QuantizedMultiplier(ONE, 0)
+    pairs = (29 - value.bit_length()) // 2
+    half, x = shift_right(value << 2 * pairs >> 1, 1), 1 << 28
+    for _ in range(5):
+        cube = min(fixed_multiply(fixed_multiply(x, x), x) << 6, ONE)
+        x = min(fixed_multiply(3 << 27, x) - fixed_multiply(half, cube) << 3, ONE)
+    shift = pairs - 11
+    return QuantizedMultiplier(
+        fixed_multiply(x, _fraction(math.sqrt(0.5))) << max(shift, 0), min(shift, 0)
+    )
+
+
 def _fraction(real: float) -> int:
     return nearest(real * 2**31)

@@ -117,7 +117,7 @@ class ControlReader:
             if unrolled := self._unroll(indices, inputs, changing, known_count, read):
                 return unrolled
         tests = None if trips.count is None else trips.count + 1
-        bodies = ir.Body(test, tests), ir.Body(step, trips.count)
+        bodies = ir.Body(test, tests, None, condition), ir.Body(step, trips.count, None, body)
         if is_steady:
             return Control(bodies, trips.gap, [tensor.shape for tensor in inputs], results)
         # A size that the first trip leaves alone may follow one that it changes.
@@ -177,7 +177,7 @@ class ControlReader:
             pairs = zip(carried, changing, strict=True)
             bound = [SubgraphTensor(t.shape, t) if changes else t for t, changes in pairs]
             test = read(condition, bound)
-            bodies.append(ir.Body(test, trip=trip))
+            bodies.append(ir.Body(test, trip=trip, subgraph=condition))
             # The count may rest on the first trip's shapes, so the condition overrides it.
             proceeds = self._values.scalar(test.outputs[0])
             if proceeds is None and count is not None:
@@ -187,7 +187,7 @@ class ControlReader:
             if not proceeds:
                 return Control(tuple(bodies), None, [tensor.shape for tensor in carried], carried)
             step = read(body, bound)
-            bodies.append(ir.Body(step, trip=trip))
+            bodies.append(ir.Body(step, trip=trip, subgraph=body))
             carried = step.outputs
             if not all(ir.is_complete(tensor.shape) for tensor in carried):
                 break
@@ -196,13 +196,12 @@ class ControlReader:
 
 def _read_one_of(indices: Sequence[int], inputs: list[ir.Tensor], read: _Read) -> Control:
     graphs = [read(index, inputs) for index in indices]
+    bodies = tuple(ir.Body(g, subgraph=i) for g, i in zip(graphs, indices, strict=True))
     fitting = [g for g in graphs if not any(node.gap and node.gap.rejection for node in g.walk())]
     if len(fitting) == 1 < len(graphs):
         shapes, needs = [t.shape for t in fitting[0].outputs], int(fitting[0] is graphs[0])
-        return Control(
-            (ir.Body(fitting[0]),), ir.ONE_BRANCH_FITS, shapes, attributes={"needs": needs}
-        )
-    bodies = tuple(map(ir.Body, graphs))
+        fitted = bodies[graphs.index(fitting[0])]
+        return Control((fitted,), ir.ONE_BRANCH_FITS, shapes, attributes={"needs": needs})
     if len(graphs) == 1:
         return Control(bodies, None, [t.shape for t in graphs[0].outputs], graphs[0].outputs)
     results = zip(*(graph.outputs for graph in graphs), strict=True)

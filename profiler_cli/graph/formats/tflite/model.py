@@ -87,6 +87,12 @@ def read_tflite(path: Path, request: ShapeRequest) -> Model:
         return read_solved(declared, request, read)
 
 
+def read_initializer(path: Path, subgraph: int) -> Graph:
+    """Read the subgraph that a CALL_ONCE runs to give the variables their first values."""
+    with KernelProber() as kernels:
+        return _read_graph(path, read_flatbuffer(path), subgraph, [], kernels)[0]
+
+
 def given_inputs(
     graph: StoredGraph, shapes: Sequence[tuple[int, ...]], resolution: Resolution
 ) -> list[SubgraphTensor]:

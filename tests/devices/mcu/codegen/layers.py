@@ -1,4 +1,4 @@
-"""Seeded random int8 layers. Many stand side by side in one model, since a build is what costs."""
+"""Seeded random layers. Many stand side by side in one model, since a build is what costs."""
 
 import math
 import random
@@ -8,13 +8,32 @@ from ai_edge_litert import schema_py_generated as schema
 
 from tests.support.tflite_models import Builder
 
+QUANTIZED = ("int8", "uint8", "int16")
+#: The scales that TFLite fixes, as the steps in 1 and the zero point for each type.
+_FRACTIONS = {"int8": (256, -128), "uint8": (256, 0), "int16": (32768, 0)}
+_SIGNED_FRACTIONS = {"int8": (128, 0), "uint8": (128, 128), "int16": (32768, 0)}
+#: The operators for which TFLite Micro can sum products of int16 in 32 bits.
+_NARROW_SUMS = ("CONV_2D", "FULLY_CONNECTED")
+
+
+def random_values(rng, shape, dtype):
+    """Floats and wide integers stay small, so that their results can be told apart."""
+    if dtype == "float32":
+        return (rng.normal(0, 2, shape)).astype(np.float32)
+    if dtype in QUANTIZED:
+        return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, shape).astype(dtype)
+    low, high = {"bool": (0, 2), "uint32": (0, 999)}.get(dtype, (-999, 999))
+    return np.asarray(rng.integers(low, high, shape)).astype(dtype)
+
 
 class Layers(Builder):
-    """Each public method adds a layer on inputs of its own, and returns its output."""
+    """Each public method adds a layer of `dtype` on inputs of its own, and returns its output."""
 
-    def __init__(self, seed=0):
+    def __init__(self, seed=0, dtype="int8"):
         super().__init__()
-        self.rng, self.numbers = random.Random(seed), np.random.default_rng(seed)
+        self.rng = random.Random(seed)
+        self.numbers = np.random.default_rng(self.rng.getrandbits(32))
+        self.dtype = dtype
 
     def scaled(self, tensor, steps, zero=0, axis=0):
         steps = list(np.atleast_1d(steps))
@@ -23,15 +42,34 @@ class Layers(Builder):
         )
         return tensor
 
-    def source(self, shape, scale=None, dtype="int8"):
-        return self.scaled(self.input(shape, dtype), *(scale or self._scale()))
+    def source(self, shape, scale=None, dtype=None):
+        dtype = dtype or self.dtype
+        return self._with_scale(self.input(shape, dtype), scale or self._scale(dtype), dtype)
 
-    def layer(self, name, inputs, shape, scale, options=None, dtype="int8", **fields):
-        return self.scaled(self.op(name, inputs, list(shape), dtype, options, **fields), *scale)
+    def stored(self, shape, scale=None, dtype=None):
+        dtype = dtype or self.dtype
+        values = np.asarray(random_values(self.numbers, shape, dtype))
+        return self._with_scale(self.constant(values), scale or self._scale(dtype), dtype)
 
-    def _scale(self):
+    def result(self, shape, scale, dtype=None, **fields):
+        dtype = dtype or self.dtype
+        return self._with_scale(self.tensor(list(shape), dtype, **fields), scale, dtype)
+
+    def layer(self, name, inputs, shape, scale, options=None, dtype=None, **fields):
+        outputs = [self.result(shape, scale, dtype)]
+        return self.op(name, inputs, options=options, outputs=outputs, **fields)
+
+    def _with_scale(self, tensor, scale, dtype):
+        return self.scaled(tensor, *scale) if dtype in QUANTIZED and scale else tensor
+
+    def _scale(self, dtype=None):
         zero = self.rng.choice([-128, -128, 0, self.rng.randint(-128, 127)])
-        return math.exp(self.rng.uniform(-5, -1.5)), zero
+        step, dtype = math.exp(self.rng.uniform(-5, -1.5)), dtype or self.dtype
+        return (step / 256, 0) if dtype == "int16" else (step, zero + 128 * (dtype == "uint8"))
+
+    def _fraction(self, is_signed=False):
+        steps, zero = (_SIGNED_FRACTIONS if is_signed else _FRACTIONS).get(self.dtype, (1, 0))
+        return 1 / steps, zero
 
     def _dims(self, least=1, most=4):
         return [self.rng.choice([1, 2, 3, 5, 8]) for _ in range(self.rng.randint(least, most))]
@@ -40,6 +78,8 @@ class Layers(Builder):
         return self.constant(np.array(values, np.int32))
 
     def _activation(self):
+        if self.dtype == "int32":  # TFLite Micro's ADD then ignores it
+            return {}
         return {"fusedActivationFunction": self.rng.choice([0, 0, 0, 1, 1, 2, 3])}
 
     def _window(self, depth, channels, dilations=(1, 1)):
@@ -55,7 +95,7 @@ class Layers(Builder):
         return [batch, *sizes, depth], kernel, [batch, *out, channels], fields | self._activation()
 
     def _weighted(self, name, options, before, filters, axis, after, fields):
-        """Scale the weights so that outputs spread over int8, and few are at a limit."""
+        """Scale the weights so that outputs spread over their type, and few are at a limit."""
         rng, channels, first, last = self.rng, filters[axis], self._scale(), self._scale()
         most = rng.choice([1, 127, 127, 127, 128])  # 1 needs a left shift, and 128 gives -128
         weights = self.numbers.integers(-most, min(most, 127) + 1, filters).astype(np.int8)
@@ -64,10 +104,23 @@ class Layers(Builder):
         if len(steps) > 1 and rng.random() < 0.3:  # a pruned channel
             steps[rng.randrange(channels)] = rng.choice([1e-7, 4e-10, 1e-12])
         steps *= last[0] / first[0]
-        inputs = [self.source(before, first), self.scaled(self.constant(weights), steps, 0, axis)]
-        if rng.random() < 0.8:
-            bias = self.numbers.normal(0, spread, channels).astype(np.int32)
+        bias_type, zero = "int32", 0
+        if self.dtype == "uint8":
+            weights, steps, zero = weights.view(np.uint8) ^ 128, steps[:1], rng.randint(120, 136)
+        elif self.dtype == "int16":
+            bias_type = rng.choice(["int32", "int64"]) if name in _NARROW_SUMS else "int64"
+        stored = self.scaled(self.constant(weights), steps, zero, axis)
+        inputs = [
+            self.source(before, first),
+            self.stored(filters) if self.dtype == "float32" else stored,
+        ]
+        if self.dtype == "float32":
+            inputs.append(self.stored([channels]))
+        elif rng.random() < 0.8 or self.dtype != "int8":
+            bias = self.numbers.normal(0, spread, channels).astype(bias_type)
             inputs.append(self.scaled(self.constant(bias), steps * first[0]))
+        if name == "TRANSPOSE_CONV":
+            inputs[:2] = self._integers(after), inputs[1], inputs[0]
         return self.layer(name, inputs, after, last, options, **fields)
 
     def _convolved(self, depth, channels):
@@ -76,7 +129,7 @@ class Layers(Builder):
         return *shapes, fields | {"dilationHFactor": dilations[0], "dilationWFactor": dilations[1]}
 
     def convolution(self):
-        groups = self.rng.choice([1] * 9 + [2])
+        groups = self.rng.choice([1] * 9 + [1 if self.dtype == "uint8" else 2])
         depth, channels = self.rng.choice([1, 2, 3, 4, 7, 16, 21]), groups * self.rng.randint(1, 9)
         before, kernel, after, fields = self._convolved(depth * groups, channels)
         filters = channels, *kernel, depth
@@ -101,59 +154,84 @@ class Layers(Builder):
         fields |= {"filterHeight": height, "filterWidth": width}
         return self.layer(name, [self.source(before, scale)], after, scale, "Pool2D", **fields)
 
-    def mean(self):
+    def reduction(self, name="MEAN"):
         dims, keeps, scale = self._dims(), self.rng.random() < 0.5, self._scale()
         axes = self.rng.sample(range(len(dims)), self.rng.randint(1, len(dims)))
         after = np.zeros(dims).sum(tuple(axes), keepdims=keeps).shape
         listed = self._integers([axis - self.rng.choice([0, len(dims)]) for axis in axes])
         last = self.rng.choice([scale, (scale[0] * self.rng.uniform(0.3, 2), scale[1])])
-        inputs = [self.source(dims, scale), listed]
-        return self.layer("MEAN", inputs, after, last, "Reducer", keepDims=keeps)
+        inputs, last = [self.source(dims, scale), listed], scale if "REDUCE" in name else last
+        return self.layer(name, inputs, after, last, "Reducer", keepDims=keeps)
 
     def softmax(self):
         dims, beta = [*self._dims(1, 2), self.rng.randint(1, 40)], self.rng.choice([1.0, 0.6, 9.0])
         inputs = [self.source(dims)]
-        return self.layer("SOFTMAX", inputs, dims, (1 / 256, -128), "Softmax", beta=beta)
+        return self.layer("SOFTMAX", inputs, dims, self._fraction(), "Softmax", beta=beta)
 
-    def binary(self, name):
-        rng, dims, scales = self.rng, self._dims(), [self._scale(), self._scale()]
-        shapes = [[rng.choice([size] * 3 + [1]) for size in dims] for _ in "ab"]
-        shapes[1] = shapes[1][rng.choice([0, 0, len(dims) - 1]) :]
+    def _broadcast_shapes(self, count=2):
+        dims = self._dims()
+        shapes = [[self.rng.choice([size] * 3 + [1]) for size in dims] for _ in range(count)]
+        shapes[1] = shapes[1][self.rng.choice([0, 0, len(dims) - 1]) :]
+        return shapes
+
+    def binary(self, name, shapes=None):
+        rng, scales, shapes = (
+            self.rng,
+            [self._scale(), self._scale()],
+            shapes or self._broadcast_shapes(),
+        )
+        is_choice = name in ("MAXIMUM", "MINIMUM")
         inputs = [self.source(shapes[0], scales[0])]
-        if rng.random() < 0.3:
-            values = self.numbers.integers(-128, 128, shapes[1], np.int8)
-            inputs.append(self.scaled(self.constant(values), *scales[1]))
-        else:
-            inputs.append(self.source(shapes[1], scales[1]))
+        inputs.append(
+            (self.stored if rng.random() < 0.3 else self.source)(shapes[1], scales[not is_choice])
+        )
         rng.shuffle(inputs)
-        a, b = scales[0][0], scales[1][0]
-        last = (a * b * 150 if name == "MUL" else a + b) * rng.uniform(0.5, 2), self._scale()[1]
-        after = np.broadcast_shapes(*shapes)
-        return self.layer(name, inputs, after, last, name.title(), **self._activation())
+        a, b, steps = scales[0][0], scales[1][0], 150 * (256 if self.dtype == "int16" else 1)
+        step = {"MUL": a * b * steps, "SQUARED_DIFFERENCE": (a + b) ** 2 * steps}.get(name, a + b)
+        last = scales[0] if is_choice else (step * rng.uniform(0.5, 2), self._scale()[1])
+        options = (
+            (name.title(), self._activation()) if name in ("ADD", "SUB", "MUL") else (None, {})
+        )
+        if self.dtype == "int16" and name in ("ADD", "SUB"):
+            options[1]["potScaleInt16"] = False
+        return self.layer(
+            name, inputs, np.broadcast_shapes(*shapes), last, options[0], **options[1]
+        )
 
     def curve(self, name):
         first, options, fields = self._scale(), None, {}
         last = first[0] * self.rng.uniform(0.4, 2), self._scale()[1]
         # TFLite Micro's RELU6 ignores its output's scale.
-        last = {"LOGISTIC": (1 / 256, -128), "TANH": (1 / 128, 0), "RELU6": first}.get(name, last)
+        last = {"LOGISTIC": self._fraction(), "TANH": self._fraction(True), "RELU6": first}.get(
+            name, last
+        )
         if name == "LEAKY_RELU":
             options, fields = "LeakyRelu", {"alpha": self.rng.uniform(-0.2, 1.2)}
+        if name == "GELU":
+            options, fields = "Gelu", {"approximate": self.rng.random() < 0.5}
+        if name == "RSQRT":
+            first, last = (
+                (first[0], -128),
+                (self.rng.uniform(0.001, 0.01) / first[0] ** 0.5, last[1]),
+            )
         return self.layer(name, [self.source([3, 101], first)], [3, 101], last, options, **fields)
 
     def conversion(self, before, after):
-        def scale(dtype):
-            step, zero = self._scale()
-            return self.rng.choice([step, 1 / 16]), zero + 128 * (dtype == "uint8")
-
         name = "DEQUANTIZE" if after == "float32" else "QUANTIZE"
-        inputs = [self.source([203], scale(before), before)]
-        return self.layer(name, inputs, [203], scale(after), dtype=after)
+        first, last = (self._scale(dtype) for dtype in (before, after))
+        last = self.rng.choice([last, (1 / 16, last[1])])
+        source = self.source([203], first, before)
+        result = self.layer(name, [source], [203], last, dtype=after)
+        for tensor, dtype, scale in ((source, before, first), (result, after, last)):
+            if dtype == "int32":
+                self.scaled(tensor, *scale)
+        return result
 
     def _moved(self, name, dims, arguments, after, options=None, **fields):
         scale = self._scale()
         inputs = [self.source(dims, scale), *map(self._integers, arguments)]
         if name == "PADV2":
-            inputs.append(self.scaled(self.constant(np.int8([self.rng.randint(-99, 99)])), *scale))
+            inputs.append(self.stored([1], scale))
         return self.layer(name, inputs, after, scale, options, **fields)
 
     def pad(self, name):
@@ -203,14 +281,13 @@ class Layers(Builder):
         return self.layer("CONCATENATION", inputs, after, scale, "Concatenation", axis=axis)
 
     def views(self):
-        """The first cannot share its input's memory, since that is read again."""
+        """All three lie in their input's memory, which is read again afterwards."""
         scale = self._scale()
         x = self.source([6, 1, 5], scale)
         y = self.layer("SQUEEZE", [x], [6, 5], scale, "Squeeze", squeezeDims=[1])
         y = self.layer("EXPAND_DIMS", [y, self._integers([0])], [1, 6, 5], scale)
-        y = self.layer("RELU", [y], [1, 6, 5], scale)
         y = self.layer("RESHAPE", [y, self._integers([6, 1, 5])], [6, 1, 5], scale)
-        return self.layer("SUB", [x, y], [6, 1, 5], scale, "Sub")
+        return self.layer("CONCATENATION", [x, y], [6, 2, 5], scale, "Concatenation", axis=1)
 
 
 def tuned_layers(seed):
@@ -220,7 +297,9 @@ def tuned_layers(seed):
     outputs += (b.depthwise() for _ in range(14))
     outputs += (b.fully_connected() for _ in range(10))
     outputs += (b.pool(name) for name in ("AVERAGE_POOL_2D", "MAX_POOL_2D") * 4)
-    outputs += (b.binary(name) for name in ("ADD", "SUB") * 4)
+    outputs += (b.binary(name) for name in ("ADD", "SUB") * 2)
+    for shapes in ([[3, 7, 51]] * 2, [[3, 7, 51], [51]], [[3, 7, 51], [3, 7, 1]]):  # with tables
+        outputs += (b.binary(name, shapes) for name in ("ADD", "SUB"))
     return b.returns(*outputs).save()
 
 
@@ -233,16 +312,3 @@ def extreme_layers():
             inputs = [b.source([rows, depth], (1, 0)), weights]
             outputs.append(b.layer("FULLY_CONNECTED", inputs, [rows, 2], (1, 0), "FullyConnected"))
     return b.returns(*outputs).save()
-
-
-def other_layers(seed):
-    """Save a few of every other kind."""
-    b, outputs = Layers(seed), []
-    for _ in range(3):
-        outputs += b.mean(), b.softmax(), b.binary("MUL"), b.pad("PAD"), b.pad("PADV2")
-        outputs += b.transpose(), b.slice(), b.strided_slice(), b.concatenation()
-    outputs += map(b.curve, ("RELU", "RELU6", "LEAKY_RELU", "LOGISTIC", "TANH", "HARD_SWISH"))
-    pairs = [("int8", "int8"), ("uint8", "int8"), ("int8", "uint8")]
-    pairs += [("float32", "int8"), ("int8", "float32"), ("uint8", "float32")]
-    outputs += (b.conversion(*pair) for pair in pairs)
-    return b.returns(*outputs, b.views()).save()

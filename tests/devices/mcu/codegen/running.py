@@ -11,9 +11,11 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from profiler_cli.devices.mcu.codegen.program import generate
 from profiler_cli.graph.formats.registry import read_model
+from tests.devices.mcu.codegen.layers import random_values
 from tests.support import boards
 from tests.support.micro import interpreter
 
@@ -40,7 +42,7 @@ def write(program, folder):
 
 
 def on_host(path, samples, by_layer=False):
-    """Return each sample's outputs as bytes, from the portable kernels."""
+    """Return each sample's outputs as bytes, from the portable kernels. None resets the state."""
     model, folder = read_model(path), Path(tempfile.mkdtemp(dir=Path.cwd()))
     program = generate(model, "portable")
     write(program, folder)
@@ -48,6 +50,9 @@ def on_host(path, samples, by_layer=False):
     library, found = ctypes.CDLL(str(folder / "model.so")), []
     library.model_input.restype = library.model_output.restype = ctypes.c_void_p
     for sample in samples:
+        if sample is None:
+            library.model_reset()
+            continue
         for index, array in enumerate(sample):
             assert library.model_input_bytes(index) == array.nbytes
             ctypes.memmove(library.model_input(index), array.tobytes(), array.nbytes)
@@ -92,16 +97,39 @@ def on_device(device, path, samples):
         return boards.on_board(device, path, [[] for _ in samples]).outputs
 
 
-def differing_layers(device, path, samples):
-    """Describe each layer whose output is not TFLite Micro's."""
-    found, expected = on_device(device, path, samples), on_micro(path, samples)
+def differing_layers(device, path, samples, judge="micro"):
+    return differences(path, on_device(device, path, samples), JUDGES[judge](path, samples))
+
+
+def differences(path, found, expected):
+    """Describe each layer whose output differs. Only floats may, in their last few bits."""
     graph = read_model(path).graph
-    writers = {node.output(): node for node in graph.nodes}
+    writers = {tensor: node for node in graph.nodes for tensor in node.outputs}
+
+    def is_same(tensor, ours, theirs):
+        if tensor.dtype != "float32":
+            return ours == theirs
+        return np.allclose(*(np.frombuffer(x, np.float32) for x in (ours, theirs)), 1e-5, 1e-5)
+
     return [
-        (node.op, [tensor.shape for tensor in node.inputs if tensor], node.attributes)
-        for index, node in enumerate(map(writers.get, graph.outputs))
-        if any(ours[index] != theirs[index] for ours, theirs in zip(found, expected, strict=True))
+        (node.op, [(t.dtype, t.shape) for t in node.inputs if t], node.attributes)
+        for index, (tensor, node) in enumerate((t, writers[t]) for t in graph.outputs)
+        if not all(
+            is_same(tensor, a[index], b[index]) for a, b in zip(found, expected, strict=True)
+        )
     ]
+
+
+def on_litert(path, samples):
+    litert = Interpreter(str(path), experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+    litert.allocate_tensors()
+    found = []
+    for sample in samples:
+        for port, array in zip(litert.get_input_details(), sample, strict=True):
+            litert.set_tensor(port["index"], array)
+        litert.invoke()
+        found.append([litert.get_tensor(p["index"]).tobytes() for p in litert.get_output_details()])
+    return found
 
 
 def on_micro(path, samples):
@@ -114,6 +142,9 @@ def on_micro(path, samples):
     return found
 
 
+JUDGES = {"micro": on_micro, "litert": on_litert}
+
+
 def seeded_inputs(path, count):
     """Make inputs of many spreads and centres, since plain noise all looks alike to a network."""
     rng, tensors = np.random.default_rng(0), read_model(path).graph.inputs
@@ -121,9 +152,11 @@ def seeded_inputs(path, count):
     def make(tensor, is_plain):
         if tensor.dtype == "float32":
             return (rng.integers(-400, 400, tensor.dims) / 32).astype(np.float32)
+        if tensor.dtype not in ("int8", "uint8"):
+            return random_values(rng, tensor.dims, tensor.dtype)
         values = rng.integers(-128, 128, tensor.dims)
         if not is_plain:
             values = np.clip(values * rng.uniform(0.1, 1.5) + rng.integers(-60, 60), -128, 127)
         return values.astype(np.int8).view(tensor.dtype)
 
-    return [[make(tensor, index == 0) for tensor in tensors] for index in range(count)]
+    return [[np.asarray(make(tensor, index == 0)) for tensor in tensors] for index in range(count)]

@@ -6,7 +6,8 @@ import pytest
 
 import profiler_cli
 from profiler_cli.devices.mcu.firmware import image_size
-from tests.devices.mcu.codegen.layers import other_layers, tuned_layers
+from tests.devices.mcu.codegen.every_operator import every_layer
+from tests.devices.mcu.codegen.layers import tuned_layers
 from tests.support.boards import image_for
 from tests.support.command import mprof, results
 from tests.support.public import public_model
@@ -38,11 +39,21 @@ def test_a_model_that_is_fitted_to_a_board_exports_and_links_for_it():
     assert image_size(image_for("small.yaml", "small.tflite")[1]).ram_bytes + 2048 <= 32 * 1024
 
 
+def integer_layers(seed):
+    return every_layer(seed, "micro", False)
+
+
+def float_layers(seed):
+    return every_layer(seed, "micro", True)
+
+
 @pytest.mark.downloads
 @pytest.mark.public_models
 @pytest.mark.qemu
 @pytest.mark.parametrize("device", ["nucleo-f746zg", "qemu-m55", "plain.yaml"])
-@pytest.mark.parametrize("model", ["micro_speech_int8", "vww_int8", tuned_layers, other_layers])
+@pytest.mark.parametrize(
+    "model", ["micro_speech_int8", "vww_int8", tuned_layers, integer_layers, float_layers]
+)
 def test_the_verdict_counts_no_less_than_the_linked_image(model, device):
     Path("plain.yaml").write_text(PLAIN)
     path = model(0) if callable(model) else public_model(f"{model}.tflite")

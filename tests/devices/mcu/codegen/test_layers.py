@@ -7,7 +7,8 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from profiler_cli.graph.formats.registry import read_model
-from tests.devices.mcu.codegen.layers import Layers, extreme_layers, other_layers, tuned_layers
+from tests.devices.mcu.codegen.every_operator import MoreLayers, every_layer
+from tests.devices.mcu.codegen.layers import Layers, extreme_layers, tuned_layers
 from tests.devices.mcu.codegen.running import (
     differing_layers,
     on_host,
@@ -21,11 +22,38 @@ from tests.support.networks import random_tflite
 @pytest.mark.cc
 @pytest.mark.qemu
 @pytest.mark.parametrize("device", ["host", "qemu-m4", "qemu-m55"])
-@pytest.mark.parametrize("layers", [tuned_layers, other_layers])
-def test_random_layers_are_bit_identical(device, layers):
+def test_random_layers_of_the_tuned_kernels_are_bit_identical(device):
     for seed in seeds(2 if device == "host" else 1):
-        path = layers(seed)
+        path = tuned_layers(seed)
         assert not differing_layers(device, path, seeded_inputs(path, 4)), seed
+
+
+@pytest.mark.cc
+@pytest.mark.qemu
+@pytest.mark.parametrize("device", ["qemu-m4", "qemu-m55"])
+@pytest.mark.parametrize("judge", ["micro", "litert"])
+@pytest.mark.parametrize("is_float", [False, True])
+def test_every_operator_and_type_gives_its_judges_results(device, judge, is_float):
+    for seed in seeds(1):
+        path = every_layer(f"{device} {seed}", judge, is_float)
+        assert not differing_layers(device, path, seeded_inputs(path, 3), judge), seed
+
+
+@pytest.mark.cc
+def test_factors_have_the_precision_of_tflite_micros():
+    """With a factor in single precision, about one of these outputs in 4,000 would be off."""
+    b = MoreLayers(1, "int16")
+    outputs = [
+        b.binary(name, [[30_000]] * 2) for name in ("ADD", "SUB", "MUL", "SQUARED_DIFFERENCE")
+    ]
+    for name in ("RELU", "ABS") * 2:
+        first = b.rng.uniform(1e-4, 2e-4), 0
+        outputs.append(b.layer(name, [b.source([30_000], first)], [30_000], (2.1e-4, 0)))
+    bias = b.scaled(b.stored([8], None, "int32"), 1.3e-4 * 0.011)
+    inputs = [b.source([9000, 8], (1.3e-4, 0)), b.stored([8, 8], (0.011, 0), "int8"), bias]
+    outputs.append(b.layer("FULLY_CONNECTED", inputs, [9000, 8], (3.7e-4, 0), "FullyConnected"))
+    path = b.returns(*outputs).save()
+    assert not differing_layers("host", path, seeded_inputs(path, 1))
 
 
 def test_random_filters_give_outputs_that_would_show_a_mistake():

@@ -8,15 +8,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from ai_edge_litert import schema_py_generated as schema
 
 import profiler_cli
 from profiler_cli.core.errors import InputError
-from profiler_cli.devices.mcu.codegen.program import UnsupportedModelError, generate
+from profiler_cli.devices.mcu.codegen.lowering import UnsupportedModelError
+from profiler_cli.devices.mcu.codegen.program import generate
 from profiler_cli.graph.formats.registry import read_model
 from tests.devices.mcu.codegen.layers import Layers, tuned_layers
 from tests.devices.mcu.codegen.running import STRICT, cc, on_host, write
-from tests.support.networks import random_onnx, random_tflite
+from tests.support.networks import random_onnx
 from tests.support.public import ROOT
 
 SCALE = 0.25, 0
@@ -86,43 +86,51 @@ def test_another_process_writes_the_same_text():
     environment = {**os.environ, "PYTHONHASHSEED": "1", "PYTHONPATH": str(ROOT)}
     text = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
     assert text == generate(read_model(path), "dsp").files["model.c"]
-    assert text.count("MPROF_SPECIALISED") < 30
-    assert "MPROF_GENERAL" in text
+    assert text.count("(&shape_") < 30
+    assert "(call->shape" in text
 
 
-@pytest.mark.parametrize(
-    ("offsets", "arena_bytes"),
-    [([16, 0, 16], 32), ([0, 0, 0], 48), ([16, 0, -1], 48), ([17, 0, 17], 48)],
-    ids=["sound", "overlapping", "partial", "unaligned"],
-)
-def test_a_stored_plan_is_used_where_it_is_sound_and_better(offsets, arena_bytes, monkeypatch):
-    def wasteful(problem):
-        return problem.plan([16 * index for index in range(len(problem.buffers))])
-
-    monkeypatch.setattr("profiler_cli.analysis.memory.packing.pack", wasteful)
-    b, softmax = Layers(), ([1, 16], (1 / 256, -128), "Softmax")
-    x = b.layer("SOFTMAX", [b.source([1, 16])], *softmax, beta=1.0)
-    b.returns(b.layer("SOFTMAX", [x], *softmax, beta=1.0))
-    b.model.metadata = [schema.MetadataT("OfflineMemoryAllocation", len(b.model.buffers))]
-    b.model.buffers.append(schema.BufferT(np.int32([1, 0, 3, *offsets]).view(np.uint8)))
-    assert generate(read_model(b.save()), "portable").arena_bytes == arena_bytes
-
-
-def test_each_kind_of_unknown_operator_is_named_once_with_its_first_layer():
+@pytest.mark.cc
+def test_macros_describe_each_port_under_its_name_in_the_signature():
     b = Layers()
+    inputs = [b.source([1, 49, 10], (0.5847029, 83)), b.source([], None, "float32")]
+    b.returns(
+        *(b.layer("RELU", [inputs[0]], [1, 49, 10], (2.0, -128)) for _ in "ab"), signature="s"
+    )
+    ports = b.model.signatureDefs[0]
+    ports.inputs[0].name, ports.inputs[1].name = "mel spectrum:0", "\u97f3"
+    ports.outputs[0].name, ports.outputs[1].name = "class.scores", "class_scores"
+    write(generate(read_model(b.save()), "portable", "kws"), ".")
+    Path("main.c").write_text(
+        '#include "kws.h"\n#include <stdio.h>\n'
+        "static KWS_INPUT_MEL_SPECTRUM_0_TYPE frames[KWS_INPUT_MEL_SPECTRUM_0_ELEMENTS];\n"
+        "static const int shape[KWS_INPUT_MEL_SPECTRUM_0_RANK] = KWS_INPUT_MEL_SPECTRUM_0_SHAPE;\n"
+        'int main(void) { printf("%d %d %d %.7f %d %d %d %g %d", (int)sizeof frames, shape[1],'
+        "KWS_INPUT_MEL_SPECTRUM_0_DIM_2, KWS_INPUT_MEL_SPECTRUM_0_SCALE,"
+        "KWS_INPUT_MEL_SPECTRUM_0_ZERO_POINT, KWS_INPUT_1_INDEX, KWS_OUTPUT_CLASS_SCORES_1_INDEX,"
+        "KWS_OUTPUT_CLASS_SCORES_SCALE, 1-KWS_OUTPUT_CLASS_SCORES_ZERO_POINT); }\n"
+    )
+    cc(*STRICT, "main.c", "-o", "main")
+    assert subprocess.check_output(["./main"], text=True) == "490 49 10 0.5847029 83 1 1 2 129"
+
+
+def test_only_the_layers_that_block_an_output_are_named_each_kind_once_and_briefly():
+    b = Layers(dtype="float32")
     x = b.source([4])
-    for name in ("ELU", "ELU", "MyOperator"):
-        x = b.layer(name, [x], [4], SCALE)
-    assert refusal(b, x).startswith(
-        'it has layers that cannot be compiled to C: ELU (first at "t1_1"), '
-        'MyOperator (first at "t1_3"). Export it with only these operators: ADD, '
+    b.layer("ATAN2", [x, x], [4], None)  # nothing reads it
+    for name in ("SIGN", "SIGN", "MyOperator"):
+        x = b.layer(name, [x], [4], None)
+    b.graph.tensors[x].name = "sequential_1/a_block_with_a_long_name/inner/Op;other/BiasAdd"
+    found = b.op("WHERE", [b.op("LESS", [x, x], [4], "bool")], [-1, 1], "int64")
+    assert refusal(b, b.op("CAST", [found], [-1, 1], "int32")).startswith(
+        'it has layers that cannot be compiled to C: SIGN (first at "t1_2"), the custom operator '
+        'MyOperator (first at "a_block_with_a_long_name/inner/Op"), WHERE (first at "t1_6"). '
     )
 
 
-@pytest.mark.parametrize("save", [lambda: random_tflite(0, "float32"), lambda: random_onnx(0)])
-def test_a_float_model_is_told_to_quantize(save):
-    with pytest.raises(UnsupportedModelError, match=r"^it .*--quantize int8"):
-        generate(read_model(Path(save())), "dsp")
+def test_an_onnx_model_is_told_to_convert():
+    with pytest.raises(UnsupportedModelError, match=r"^it .*convert --to tflite"):
+        generate(read_model(Path(random_onnx(0))), "dsp")
 
 
 def test_layers_that_the_kernels_would_get_wrong_are_refused_with_the_reason():
@@ -138,12 +146,9 @@ def test_layers_that_the_kernels_would_get_wrong_are_refused_with_the_reason():
     pool = {"filterHeight": 4, "filterWidth": 4, "strideH": 4, "strideW": 4}
     corner, size = b.constant(np.int32([0, 3])), b.constant(np.int32([1, 2]))
     layers = {
-        "RELU on int16": b.layer(
-            "RELU", [b.source([4], SCALE, "int16")], [4], SCALE, None, "int16"
-        ),
+        "FLOOR on int8": b.layer("FLOOR", [x], [1, 4], SCALE),
         "TANH with no scale": b.op("TANH", [x], [1, 4], "int8"),
-        "weights whose zero point is not 0": dense(b.scaled(b.constant(weights), 0.1, 3)),
-        "weights or arguments that are not constant": dense(b.source([2, 4], SCALE)),
+        "with uint8 weights": dense(b.scaled(b.constant(weights.view(np.uint8)), 0.1)),
         "activation that is not a ReLU": dense(
             b.scaled(b.constant(weights), 0.1), fusedActivationFunction=4
         ),

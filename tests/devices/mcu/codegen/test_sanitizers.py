@@ -1,5 +1,6 @@
 """The portable kernels under AddressSanitizer and UBSan."""
 
+import io
 import subprocess
 from itertools import chain
 from pathlib import Path
@@ -8,13 +9,16 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from profiler_cli.devices.mcu.codegen import emit, program
+from profiler_cli.devices.mcu.codegen import program
 from profiler_cli.graph.formats.registry import read_model
-from tests.devices.mcu.codegen.layers import Layers, other_layers, tuned_layers
+from tests.devices.mcu.codegen.every_operator import every_layer
+from tests.devices.mcu.codegen.layers import Layers, tuned_layers
 from tests.devices.mcu.codegen.running import (
+    JUDGES,
     SANITIZERS,
     STRICT,
     cc,
+    differences,
     on_micro,
     seeded_inputs,
     seeds,
@@ -25,35 +29,44 @@ pytestmark = pytest.mark.cc
 
 
 def sanitized(path, samples):
-    """Return the bytes of all outputs. A layer may touch only its own tensors."""
-    with mock.patch.object(emit, "TableEmitter", wraps=emit.TableEmitter) as listing:
-        compiled = program.generate(read_model(path), "portable")
-    offsets = listing.call_args.args[1].offsets
+    """Return each sample's outputs. A call may touch only its own tensors."""
+    model = read_model(path)
+    with mock.patch.object(program, "roll", wraps=program.roll) as rolling:
+        write(program.generate(model, "portable"), ".")
+    layout = rolling.call_args.args[0]
     spans = (
-        f"{{{number}, {offsets[tensor]}, {tensor.nbytes}}},"
-        for number, node in enumerate(compiled.layers)
-        for tensor in (*node.inputs, *node.outputs)
-        if tensor in offsets
+        f"{{{number}, {layout.offsets[tensor]}, {tensor.nbytes}}},"
+        for number, (_, call) in enumerate(layout.steps)
+        for tensor in (*call.reads, *call.writes)
+        if tensor in layout.offsets
     )
-    write(compiled, ".")
     Path("spans.h").write_text("\n".join(spans))
     cc(*STRICT, *SANITIZERS, "-I.", Path(__file__).with_name("sanitized.c"), "-o", "model")
     data = b"".join(array.tobytes() for array in chain(*samples))
     options = {"capture_output": True, "env": {"ASAN_OPTIONS": "detect_leaks=0"}}
     done = subprocess.run(["./model"], input=data, **options)
     assert done.returncode == 0, done.stderr.decode()
-    return done.stdout
+    written = io.BytesIO(done.stdout)
+    return [[written.read(tensor.nbytes) for tensor in model.graph.outputs] for _ in samples]
 
 
-@pytest.mark.parametrize("layers", [tuned_layers, other_layers])
-def test_random_layers_stay_within_their_tensors_and_within_defined_c(layers):
+def with_extremes(path):
+    samples = seeded_inputs(path, 2)
+    return samples + [[np.full_like(a, end(a)) for a in samples[0]] for end in (np.min, np.max)]
+
+
+def test_random_filters_stay_within_their_tensors_and_within_defined_c():
     for seed in seeds(1):
-        path = layers(seed)
-        samples = seeded_inputs(path, 2)
-        samples += [
-            [np.full_like(a, extreme(a)) for a in samples[0]] for extreme in (np.min, np.max)
-        ]
-        assert sanitized(path, samples) == b"".join(chain(*on_micro(path, samples))), seed
+        samples = with_extremes(path := tuned_layers(seed))
+        assert sanitized(path, samples) == on_micro(path, samples), seed
+
+
+@pytest.mark.parametrize("judge", JUDGES)
+@pytest.mark.parametrize("is_float", [False, True])
+def test_every_operator_stays_within_its_tensors_and_within_defined_c(judge, is_float):
+    for seed in seeds(2):
+        samples = with_extremes(path := every_layer(seed, judge, is_float))
+        assert not differences(path, sanitized(path, samples), JUDGES[judge](path, samples)), seed
 
 
 def test_a_sum_beyond_32_bits_wraps():
@@ -65,4 +78,4 @@ def test_a_sum_beyond_32_bits_wraps():
     ).save()
     wrapped = (255 * 127 * depth - 2**32) / 2**25
     found = sanitized(path, [[np.full(depth, 127, np.int8)]])
-    assert np.frombuffer(found, np.int8) == [round(wrapped)]
+    assert np.frombuffer(found[0][0], np.int8) == [round(wrapped)]

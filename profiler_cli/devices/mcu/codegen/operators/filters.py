@@ -1,0 +1,117 @@
+"""Choose the kernel for a layer that multiplies by weights, and give it its constants."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from profiler_cli.analysis.memory.lifetimes import aligned
+from profiler_cli.devices.mcu.codegen import base
+from profiler_cli.devices.mcu.codegen.base import KernelCall, TensorAddress, c_name
+from profiler_cli.devices.mcu.codegen.operators import weight_packing
+from profiler_cli.devices.mcu.codegen.operators.weight_packing import IDLE, Filters
+from profiler_cli.graph.ir.model import Tensor
+
+_HEADERS = {"dsp": "mprof_dsp_convolve.h", "helium": "mprof_helium.h"}
+_POINTER_BYTES = 4
+#: Roughly the instructions for each output, beside its products.
+_FINISH_WORK = 10
+#: Fusing saves one instruction per 12 products, and costs one per output.
+_MIN_FUSED_TAPS = 13
+_LANES = 4
+#: So many products of an int16 and a byte fit in the 32 bits of a lane.
+_MAX_LANE_TAPS = 255
+
+
+def filter_call(filters: Filters, source: Tensor, result: Tensor, kernels: str) -> KernelCall:
+    """Return the call of a layer. Packed kernels take the plain and the depthwise ones of int8."""
+    window = filters.window
+    types = {source.dtype, result.dtype, filters.weights.dtype}
+    is_packed = (
+        kernels != "portable" and set(map(str, types)) == {"int8"} and not window.weight_zero
+    )
+    is_packed &= not filters.is_shared
+    if (
+        is_packed
+        and isinstance(filters.weights, np.ndarray)
+        and (window.is_depthwise or window.groups == 1)
+    ):
+        call = _packed_call(filters, source, result, kernels)
+    else:
+        call = _general_call(filters, source, result)
+    work = window.pixels * window.out_depth * (window.taps + _FINISH_WORK)
+    return call if filters.is_shared else replace(call, work=work)  # such layers share code too
+
+
+def _general_call(filters: Filters, source: Tensor, result: Tensor) -> KernelCall:
+    window, weights, is_float = filters.window, filters.weights, source.dtype == "float32"
+    is_depthwise = window.is_depthwise and (is_float or window.taps <= _MAX_LANE_TAPS)
+    each = window.out_depth // window.groups
+    has_lanes = window.out_depth >= _LANES and (
+        is_depthwise or window.groups == 1 or each % _LANES == 0
+    )
+    lanes = (_LANES if has_lanes else 1) if is_float or is_depthwise else 0
+    types = (c_name(str(each.dtype)) for each in (source, weights, result))
+    rounding = c_name(f"round_{filters.rounding}")
+    arguments: tuple[base.Value, ...] = *types, rounding, lanes, int(is_depthwise)
+    kernel = base.CFunction("mprof_convolve", "mprof_convolve.h", "mprof_window", arguments)
+    call = base.call_of(kernel, window.fields, result, source, table=_table(filters))
+    if isinstance(weights, Tensor):
+        return replace(call, other=TensorAddress(weights))
+    return replace(call, weights=np.ascontiguousarray(weights.T if lanes else weights))
+
+
+def _table(filters: Filters) -> base.Array:
+    """Return each channel's constants, as mprof_convolve.h describes them."""
+    if filters.biases.dtype == np.float32:
+        columns = [filters.biases] if filters.scales is None else [filters.biases, filters.scales]
+        return np.column_stack(columns).astype(np.float32)
+    multipliers, shifts = np.array(filters.factors, np.int64).T
+    if filters.rounding != "wide":
+        return np.column_stack([filters.biases, multipliers, shifts]).astype(np.int32)
+    base.require(shifts.max() < 8, "with scales that are too far apart")
+    short = np.minimum(multipliers + 2**15 >> 16, 2**15 - 1)
+    return np.column_stack([filters.biases, short, shifts, filters.biases >> 32]).astype(np.int32)
+
+
+def _packed_call(filters: Filters, source: Tensor, result: Tensor, kernels: str) -> KernelCall:
+    # A pruned channel can have a scale so small that its factor is 0.
+    is_live = np.array([factor.multiplier > 0 for factor in filters.factors])
+    factors = [factor if factor.multiplier else IDLE for factor in filters.factors]
+    window = filters.window._replace(range=filters.window.range.with_rounding(factors))
+    filters = Filters(
+        window, filters.stored_weights * is_live[:, None], filters.biases * is_live, factors
+    )
+    name, stream, scratch_bytes = (_depthwise if window.is_depthwise else _full)(filters, kernels)
+    kernel = base.CFunction(f"mprof_{kernels}_{name}", _HEADERS[kernels], "mprof_window")
+    scratch = TensorAddress(base.temporary("int8", scratch_bytes)) if scratch_bytes else None
+    return base.call_of(
+        kernel, window.fields, result, source, weights=stream, scratch=scratch, overreads=True
+    )
+
+
+def _depthwise(filters: Filters, kernels: str) -> tuple[str, base.Array, int]:
+    """Return the kernel's name, its stream, and the bytes of its scratch."""
+    pack = (
+        weight_packing.dsp_depthwise_stream
+        if kernels == "dsp"
+        else weight_packing.helium_depthwise_stream
+    )
+    window = filters.window
+    return (
+        "depthwise",
+        pack(filters),
+        _POINTER_BYTES * window.taps + window.depth + base.OVERREAD_BYTES,
+    )
+
+
+def _full(filters: Filters, kernels: str) -> tuple[str, base.Array, int]:
+    window, taps = filters.window, filters.window.taps
+    patch_bytes = taps + base.OVERREAD_BYTES if window.rows * window.columns > 1 else 0
+    if kernels == "helium":
+        return "convolve", weight_packing.helium_stream(filters), patch_bytes
+    is_fused = taps >= _MIN_FUSED_TAPS and weight_packing.can_fuse(filters)
+    suffix = "_fused" if is_fused else ""
+    if window.pixels < 3:
+        return f"dense{suffix}", weight_packing.dsp_stream(filters, 4, is_fused), patch_bytes
+    scratch_bytes = 3 * 2 * aligned(taps, 4) + patch_bytes
+    return f"convolve{suffix}", weight_packing.dsp_stream(filters, 2, is_fused), scratch_bytes
