@@ -37,7 +37,8 @@ def prepare(extra: str = "") -> None:
 
 def install_programs(*names: str) -> None:
     """Install the Debian packages whose programs are missing, where that needs no password."""
-    programs = {"qemu-user": "qemu-x86_64"}  # the others have their package's name
+    # The other programs have their package's name.
+    programs = {"qemu-system-misc": "qemu-system-riscv32", "qemu-user": "qemu-x86_64"}
     _apt_install([name for name in names if shutil.which(programs.get(name, name)) is None])
 
 

@@ -4,23 +4,32 @@ INCLUDE memory.ld
 ENTRY(reset)
 
 SECTIONS {
-    .vectors vectors_origin : { KEEP(*(.vectors)) }
+    .vectors vectors_origin : {
+        KEEP(*(.boot.entry))
+        *(.boot.code)
+        boot_end = .;
+        . = boot_end == vectors_origin ? . : ALIGN(256);
+        vector_table = .;
+        KEEP(*(.vectors))
+        KEEP(*(.boot.block))
+    }
+    ASSERT(boot_end - vectors_origin <= 252, "The boot code leaves no room for its checksum.")
     .text (flash_origin == vectors_origin ? . : flash_origin) : {
         *(.text .text.*)
-        *(.rodata .rodata.*)
+        *(.rodata .rodata.* .srodata .srodata.*)
         . = ALIGN(4);
     }
     data_image = .;
     .data ram_origin : AT(data_image) {
         data_start = .;
-        *(.data .data.*)
+        *(.data .data.* .sdata .sdata.*)
         . = ALIGN(4);
         data_end = .;
     }
     .bss (NOLOAD) : {
-        *(.bss .bss.* COMMON)
+        *(.bss .bss.* .sbss .sbss.* COMMON)
         . = ALIGN(4);
         bss_end = .;
     }
-    /DISCARD/ : { *(.ARM.exidx*) *(.ARM.extab*) }
+    /DISCARD/ : { *(.ARM.exidx*) *(.ARM.extab*) *(.eh_frame*) }
 }

@@ -49,6 +49,11 @@ image: app.elf
 flash: [st-flash, write, "{bin}"]
 """,
     "like: qemu-m4\nqemu_clock: 25 MHz\nhardware: {ram: 1 MiB, sources: {ram: a manual}}\n",
+    """like: raspberry-pi-pico
+boot_rom: rp2350
+hardware:
+  ram: [{name: a, address: 0x20000000, size: 8 KiB}, {name: b, address: 0x20002000, size: 1 KiB}]
+""",
     """name: chip
 performance:
   cpu:
@@ -71,6 +76,7 @@ _VALUES: tuple[object, ...] = (
     *(0, 1, -1, 2**32, 2**70, 0.5, True, [], {}, [[]], [{}], "", "''", '"', "{bin}", "a\0", "~x"),
     *("0 Hz", "0.1 Hz", "1e99 GHz", "0 B", "1e99 GiB", "4 GiB", "0xffffffff", "0%", "1e-99%"),
     *("mcu", "android", "described", "mprof", "qemu-m55", "pixel6", "a100", "Cortex-M55", "none"),
+    *("qemu-rv32", "esp32-s3", "nucleo-h743zi", "RV32IMC", "Xtensa LX7", "stm32lp"),
 )
 
 

@@ -99,8 +99,10 @@ def test_each_built_in_figure_has_its_source():
     assert {"pixel6", "pixel7", "pixel8"} < set(entries)
     assert entries["pixel6"].hardware.clusters[0] == CoreGroup("Cortex-X1", 2, 2_800_000_000)
     for entry in (each for each in entries.values() if each.kind != "described"):
-        own = {"flash", "memory_map", "uart"} if entry.board else {"gpu"}
-        own |= {"setup", "probe_target"} if entry.board and not entry.board.qemu else set()
+        own = {"gpu"}
+        if entry.board:
+            keys = ("memory_map", "uart", "setup", "probe_target", "boot_rom")
+            own = {"flash", *(key for key in keys if getattr(entry.board, key))}
         assert set(entry.hardware.sources) == {"soc", "clusters", "ram", *own}
     listed = json.loads(mprof("devices", "--known", "--format", "json").stdout)["device_files"]
     assert [each["name"] for each in listed] == list(entries)

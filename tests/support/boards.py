@@ -9,7 +9,7 @@ import pytest
 from profiler_cli.analysis.hardware.device_files import find_device_file
 from profiler_cli.core.progress import ignore
 from profiler_cli.devices.mcu.codegen.program import generate
-from profiler_cli.devices.mcu.emulator import NS_PER_INSTRUCTION, PROGRAM, emulate
+from profiler_cli.devices.mcu.emulator import NS_PER_INSTRUCTION, QEMU_ARM, emulate, qemu_for
 from profiler_cli.devices.mcu.firmware import build_firmware, image_size
 from profiler_cli.devices.mcu.runner_session import RunnerProtocol
 from profiler_cli.devices.mcu.spec import BoardSpec
@@ -25,10 +25,12 @@ class BoardRun(NamedTuple):
     flash_bytes: int
 
 
-def need_qemu():
+def need_qemu(device=None):
+    """Skip the test unless QEMU is installed: Arm's, or the one for a device."""
     require_mark("qemu")
-    if shutil.which(PROGRAM) is None:
-        pytest.skip(f"{PROGRAM} is not installed")
+    qemu = qemu_for(BoardSpec.of(find_device_file(device))) if device else QEMU_ARM
+    if shutil.which(qemu.program) is None:
+        pytest.skip(f"{qemu.program} is not installed")
 
 
 def image_for(device, path, **replaced):
@@ -41,10 +43,10 @@ def image_for(device, path, **replaced):
 
 def on_board(device, path, samples, per_op=False):
     """Run each sample, a list of input arrays."""
-    need_qemu()
+    need_qemu(device)
     spec, image = image_for(device, path)
     with emulate(spec, image) as line:
-        talk, outputs = RunnerProtocol(line), []
+        talk, outputs = RunnerProtocol(line, spec.architecture), []
         talk.greet(60)
         for sample in samples:
             talk.load([array.tobytes() for array in sample])

@@ -28,6 +28,7 @@ _PROGRAM_NEEDS = {
     "cc": "cc",
     "chromium": "browser",
     "qemu-system-arm": "qemu",
+    "qemu-system-riscv32": "qemu",
     "qemu-x86_64": "qemu",
     "strace": "strace",
 }

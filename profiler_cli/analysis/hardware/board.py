@@ -11,7 +11,8 @@ from profiler_cli.core.errors import suggestion
 from profiler_cli.core.units import parse_whole
 from profiler_cli.core.yaml_reader import YamlNode
 
-UARTS = ("cmsdk", "stm32f4", "stm32f7", "nrf52")
+UARTS = ("cmsdk", "stm32f4", "stm32f7", "stm32lp", "nrf52", "pl011", "ns16550")
+_BOOT_ROMS = ("rp2040", "rp2350")
 _VERBS = ("write", "set", "clear", "await")
 
 
@@ -50,6 +51,8 @@ class Board:
     memory_map: MemoryMap | None = None
     fpu: str | None = None
     caches: bool | None = None
+    #: The chip whose boot ROM must find something of its own at the flash's start.
+    boot_rom: str | None = None
     uart: Uart | None = None
     setup: tuple[SetupStep, ...] | None = None
     probe_target: str | None = None
@@ -83,7 +86,7 @@ def read_board(values: Mapping[str, YamlNode]) -> Board:
 
 
 def _memory_map(value: YamlNode) -> MemoryMap:
-    places = {k: v.parsed(_word) for k, v in value.fields(("flash", "ram", "vectors")).items()}
+    places = {k: v.parsed(parse_word) for k, v in value.fields(("flash", "ram", "vectors")).items()}
     if not places.keys() >= {"flash", "ram"}:
         value.reject("a memory map needs the addresses of flash and ram.")
     return MemoryMap(places["flash"], places["ram"], places.get("vectors", places["flash"]))
@@ -93,7 +96,10 @@ def _uart(value: YamlNode) -> Uart:
     parts = value.fields(("kind", "address", "clock"))
     if len(parts) < 3:
         value.reject("a UART needs a kind, an address and a clock.")
-    address, clock_hz = parts["address"].parsed(_word), int(CLOCK.read("clock", parts["clock"]))
+    address, clock_hz = (
+        parts["address"].parsed(parse_word),
+        int(CLOCK.read("clock", parts["clock"])),
+    )
     return Uart(_one_of(UARTS)(parts["kind"]), address, clock_hz)
 
 
@@ -101,10 +107,11 @@ def _step(text: str) -> SetupStep:
     verb, *numbers = text.lower().replace(",", " ").split() or [""]
     if verb not in _VERBS or len(numbers) != 2:
         raise ValueError(f'write a step as "set 0x40023830 0x1", with one of {", ".join(_VERBS)}.')
-    return SetupStep(verb, *map(_word, numbers))
+    return SetupStep(verb, *map(parse_word, numbers))
 
 
-def _word(text: str) -> int:
+def parse_word(text: str) -> int:
+    """Read an address, or a register's value."""
     if not re.fullmatch(r"0x[\da-f]{1,8}|0|[1-9]\d{0,8}", plain := text.lower().replace("_", "")):
         raise ValueError(f'"{text}" is not a 32-bit number. Write it as in 0x20000000.')
     return int(plain, 0)
@@ -158,6 +165,7 @@ _READERS: dict[str, Callable[[YamlNode], Any]] = {
     "memory_map": _memory_map,
     "fpu": _one_of(("none", "single", "double")),
     "caches": _switch,
+    "boot_rom": _one_of(_BOOT_ROMS),
     "uart": _uart,
     "setup": lambda value: tuple(item.parsed(_step) for item in value.items()),
     "probe_target": lambda value: value.parsed(_name),

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, astuple, dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from pathlib import Path
 
 from profiler_cli.analysis.hardware.board import KEYS, Board, read_board
@@ -16,7 +16,13 @@ from profiler_cli.analysis.hardware.datasheet import (
     gives_cpu_peak,
     read_sheets,
 )
-from profiler_cli.core.errors import InputError, suggestion
+from profiler_cli.analysis.hardware.ram_regions import (
+    RamRegion,
+    contiguous_bytes,
+    largest_contiguous_bytes,
+    read_regions,
+)
+from profiler_cli.core.errors import InputError, listing, suggestion
 from profiler_cli.core.paths import CONFIGS, config_folder
 from profiler_cli.core.units import parse_address, parse_bytes, parse_whole
 from profiler_cli.core.yaml_reader import YamlNode, read_yaml
@@ -50,7 +56,7 @@ class CoreGroup:
 
 def _designs(groups: Sequence[CoreGroup]) -> list[str]:
     """Return the clusters' cores in one spelling and one order."""
-    return sorted(map(_design, groups))
+    return sorted(core_key(group.core) for group in groups)
 
 
 def _reclocked(
@@ -58,16 +64,19 @@ def _reclocked(
 ) -> DataSheet:
     """Scale a CPU's sheet from its own clusters, the fastest first, to others of those designs.
 
-    Only on a microcontroller does the memory run on the core's clock.
+    Only on a microcontroller does the memory run on the core's clock. There a model runs on one
+    core, however many the chip has.
     """
     if sheet.processor != "cpu":
         return sheet
+    if is_mcu:
+        old, new = [replace(old[0], count=1)], [replace(new[0], count=1)]
     speeds = [cluster.speed for cluster in sheet.clusters for _ in range(cluster.count)]
     speed_per_hz, first_core = {}, 0
     for group in old:
-        speed_per_hz[_design(group)] = speeds[first_core] / group.clock_hz
+        speed_per_hz[core_key(group.core)] = speeds[first_core] / group.clock_hz
         first_core += group.count
-    clusters = [Cores(g.count, speed_per_hz[_design(g)] * g.clock_hz) for g in new]
+    clusters = [Cores(g.count, speed_per_hz[core_key(g.core)] * g.clock_hz) for g in new]
     clusters.sort(key=lambda cluster: -cluster.speed)
     gain = sum(cluster.count * cluster.speed for cluster in clusters) / sum(speeds)
     fastest = clusters[0].speed
@@ -83,9 +92,9 @@ def _reclocked(
     )
 
 
-def _design(group: CoreGroup) -> str:
+def core_key(core: str) -> str:
     """Return a key that is equal for `Cortex-M4`, `Arm Cortex M4` and `cortex-m4f`."""
-    return re.sub(r"[\s_-]+", "", group.core).casefold().removeprefix("arm").removesuffix("f")
+    return re.sub(r"[\s_-]+", "", core).casefold().removeprefix("arm").removesuffix("f")
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,10 +104,12 @@ class Hardware:
     soc: str | None = None
     clusters: tuple[CoreGroup, ...] = ()
     gpu: str | None = None
+    #: With `ram_regions`, only the contiguous RAM that a program is linked into.
     ram_bytes: int | None = None
     #: Where each value comes from, by its key in the file.
     sources: Mapping[str, str] = field(default_factory=dict)
     flash_bytes: int | None = None
+    ram_regions: tuple[RamRegion, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -218,15 +229,41 @@ def _over(entry: DeviceFile, base: DeviceFile) -> DeviceFile:
     """Let a user's entry add to a built-in one."""
     hardware = entry.hardware or base.hardware
     if base.kind == "mcu" and entry.hardware and base.hardware:
-        own = {key: value for key, value in asdict(entry.hardware).items() if value}
-        own["clusters"] = entry.hardware.clusters or base.hardware.clusters
-        hardware = replace(base.hardware, **own)
+        hardware = _hardware_over(entry.hardware, base.hardware)
     board = base.board and (entry.board or Board()).over(base.board)
     models = entry.models or base.models
     entry = replace(entry, models=models, hardware=hardware, kind=base.kind, board=board)
     if board and base.board and base.hardware and board.setup is base.board.setup:
         return replace(entry, setup_clock_hz=base.hardware.clusters[0].clock_hz)
     return entry
+
+
+def _hardware_over(own: Hardware, base: Hardware) -> Hardware:
+    """Let a user's values for a board replace a built-in one's. A size replaces all the regions."""
+    ram = own if own.ram_bytes else base
+    return Hardware(
+        soc=own.soc or base.soc,
+        clusters=own.clusters or base.clusters,
+        gpu=own.gpu or base.gpu,
+        ram_bytes=ram.ram_bytes,
+        sources=own.sources or base.sources,
+        flash_bytes=own.flash_bytes or base.flash_bytes,
+        ram_regions=ram.ram_regions,
+    )
+
+
+def _with_linked_ram(entry: DeviceFile) -> DeviceFile:
+    """Narrow a board's regions of RAM to those that follow on from its memory map's address."""
+    hardware, memory_map = entry.hardware, entry.board and entry.board.memory_map
+    if not (hardware and hardware.ram_regions and memory_map):
+        return entry
+    if not (ram_bytes := contiguous_bytes(hardware.ram_regions, memory_map.ram)):
+        starts = listing(f"{each.name} at {each.address:#010x}" for each in hardware.ram_regions)
+        raise InputError(
+            f'{entry.path}: "memory_map" puts the RAM at {memory_map.ram:#010x}, which is in none '
+            f"of its regions. Use one of these: {starts}."
+        )
+    return replace(entry, hardware=replace(hardware, ram_bytes=ram_bytes))
 
 
 def _read(path: Path, has_base: bool = True) -> list[DeviceFile]:
@@ -255,7 +292,7 @@ def _entry(name: str, path: Path, fields: Mapping[str, YamlNode], has_base: bool
     elif not is_reachable and not fields.keys().isdisjoint(_ESTIMATE_KEYS):
         entry = replace(entry, kind=DESCRIBED)
     sheets = _sheets(entry, base, fields.get("performance"))
-    return replace(entry, sheets=sheets, calibration=fields.get("calibration"))
+    return replace(_with_linked_ram(entry), sheets=sheets, calibration=fields.get("calibration"))
 
 
 def _sheets(
@@ -308,14 +345,24 @@ def _hardware(value: YamlNode) -> Hardware:
     fields = value.fields((*keys, "sources"))
     sources = fields["sources"].fields((*keys, *KEYS)) if "sources" in fields else {}
     groups = fields["clusters"].items() if "clusters" in fields else []
+    ram_bytes, ram_regions = _ram(fields["ram"]) if "ram" in fields else (None, ())
     return Hardware(
         soc=fields["soc"].text() if "soc" in fields else None,
         clusters=tuple(map(_core_group, groups)),
         gpu=fields["gpu"].text() if "gpu" in fields else None,
-        ram_bytes=fields["ram"].parsed(parse_bytes) if "ram" in fields else None,
+        ram_bytes=ram_bytes,
         sources={key: source.text() for key, source in sources.items()},
         flash_bytes=fields["flash"].parsed(parse_bytes) if "flash" in fields else None,
+        ram_regions=ram_regions,
     )
+
+
+def _ram(value: YamlNode) -> tuple[int, tuple[RamRegion, ...]]:
+    """Read a size, or a list of regions."""
+    if not value.is_mapping and value.items() == [value]:
+        return value.parsed(parse_bytes), ()
+    regions = read_regions(value)
+    return largest_contiguous_bytes(regions), regions
 
 
 def _core_group(value: YamlNode) -> CoreGroup:

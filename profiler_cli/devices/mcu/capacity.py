@@ -8,6 +8,7 @@ from profiler_cli.core.errors import InputError
 from profiler_cli.core.record import BudgetVerdict
 from profiler_cli.core.units import format_bytes
 from profiler_cli.devices.mcu.codegen.program import KERNELS, CProgram
+from profiler_cli.devices.mcu.cores import TFLM_KERNELS
 from profiler_cli.devices.mcu.spec import BoardSpec
 
 #: The RAM that is set aside for the stack of any program.
@@ -40,6 +41,8 @@ class Capacity:
     flash_bytes: int
     #: The kind of kernels that suits its core, or every kind if the core is not known.
     kernels: tuple[str, ...]
+    #: Which of TFLM_KERNELS TFLite Micro runs there, or all of them if the core is not known.
+    tflm_kernels: tuple[str, ...]
     reserved_ram_bytes: int = 0
     reserved_flash_bytes: int = 0
 
@@ -61,9 +64,11 @@ class Capacity:
                     f"--reserve leaves none of the {format_bytes(size)} of {memory} that "
                     f"{entry.name} has. Reserve less."
                 )
-        kernels = (spec.kernels,) if spec.has_known_core else KERNELS
+        core = spec.known_core
+        kernels = (core.kernels,) if core else KERNELS
+        tflm_kernels = (core.tflm_kernels,) if core else TFLM_KERNELS
         reserved_bytes = reserved_ram_bytes, reserved_flash_bytes
-        return cls(entry.name, ram_bytes, flash_bytes, kernels, *reserved_bytes)
+        return cls(entry.name, ram_bytes, flash_bytes, kernels, tflm_kernels, *reserved_bytes)
 
     @property
     def stack_bytes(self) -> int:

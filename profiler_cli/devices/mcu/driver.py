@@ -10,7 +10,7 @@ from profiler_cli.analysis.hardware.device_files import device_files, find_devic
 from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.core.version import __version__
 from profiler_cli.devices import driver
-from profiler_cli.devices.mcu.emulator import PROGRAM, REMEDY
+from profiler_cli.devices.mcu.emulator import QEMU_ARM, QEMU_RISCV, Qemu, qemu_for
 from profiler_cli.devices.mcu.spec import BoardSpec
 from profiler_cli.devices.protocol import ModelWithInputs
 from profiler_cli.devices.trust import require_trust
@@ -32,15 +32,23 @@ class McuDriver(driver.Driver):
         return _Board(spec, connection)
 
     def discover(self) -> Sequence[driver.DeviceInfo]:
-        """List the emulated boards, if QEMU is installed."""
-        specs = map(BoardSpec.of, device_files()) if shutil.which(PROGRAM) else ()
-        return [_info(spec) for spec in specs if spec.board.qemu and not spec.board.protocol]
+        """List the emulated boards whose QEMU is installed."""
+        installed = [qemu for qemu in (QEMU_ARM, QEMU_RISCV) if shutil.which(qemu.program)]
+        specs = map(BoardSpec.of, device_files()) if installed else ()
+        emulated = [spec for spec in specs if spec.board.qemu and not spec.board.protocol]
+        return [_info(spec) for spec in emulated if qemu_for(spec) in installed]
 
     def diagnose(self) -> Sequence[driver.HealthCheck]:
-        """Report whether QEMU is installed, which only the emulated boards need."""
-        program = shutil.which(PROGRAM)
-        detail = program or "not installed, and only the emulated boards need it"
-        return [driver.HealthCheck("QEMU", True, detail, None if program else REMEDY)]
+        """Report which of QEMU's programs are installed. Only the emulated boards need them."""
+        return [_qemu_check(QEMU_ARM), _qemu_check(QEMU_RISCV)]
+
+
+def _qemu_check(qemu: Qemu) -> driver.HealthCheck:
+    name = f"QEMU for {qemu.architecture}"
+    if program := shutil.which(qemu.program):
+        return driver.HealthCheck(name, True, program, None)
+    detail = f"{qemu.program} is not installed, and only emulated boards need it"
+    return driver.HealthCheck(name, True, detail, qemu.remedy)
 
 
 class _Board(driver.Device):

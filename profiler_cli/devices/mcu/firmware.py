@@ -25,6 +25,7 @@ from profiler_cli.core.progress import Notify
 from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.core.units import format_bytes
 from profiler_cli.core.version import __version__
+from profiler_cli.devices.mcu.boot_rom import add_rp2040_checksum
 from profiler_cli.devices.mcu.capacity import STACK_ROOM_BYTES
 from profiler_cli.devices.mcu.codegen.program import UnsupportedModelError, generate
 from profiler_cli.devices.mcu.serial_port import BoardError
@@ -42,6 +43,7 @@ _C_FLAGS = (
     *("-fno-unwind-tables", "-fomit-frame-pointer"),
 )
 _LINK_FLAGS = ("-Wl,-T,link.ld", "-L.", "-Wl,--gc-sections", "-Wl,-e,reset")
+_STACK_ALIGNMENT = 16  # RISC-V's, which is twice Arm's
 _ALLOCATED, _WRITABLE = 2, 1  # section flags of ELF
 
 
@@ -113,6 +115,8 @@ def build_firmware(spec: BoardSpec, files: Mapping[str, str], notify: Notify) ->
         link = *_LINK_FLAGS, "-o", "../firmware.elf"
         zig.run("cc", *flags, f"-DBOARD_BUILD={build}", *units, *link, scratch=scratch)
         shutil.rmtree(scratch)
+        if spec.board.boot_rom == "rp2040":
+            add_rp2040_checksum(folder / "firmware.elf")
 
     return Firmware(cached(f"firmware/{key}", fill, notify) / "firmware.elf", build)
 
@@ -148,7 +152,7 @@ def board_files(spec: BoardSpec) -> dict[str, str]:
 def _memory_map(spec: BoardSpec) -> str:
     assert spec.board.memory_map
     flash, ram, vectors = astuple(spec.board.memory_map)
-    top = (ram + (spec.hardware.ram_bytes or 0)) // 8 * 8
+    top = (ram + (spec.hardware.ram_bytes or 0)) // _STACK_ALIGNMENT * _STACK_ALIGNMENT
     places = {"vectors_origin": vectors, "flash_origin": flash, "ram_origin": ram, "stack_top": top}
     return "".join(f"{name} = {address:#x};\n" for name, address in places.items())
 
@@ -167,6 +171,8 @@ def _board_header(spec: BoardSpec) -> str:
         "UART_ADDRESS": f"{uart.address:#x}u",
         "UART_CLOCK_HZ": uart.clock_hz,
     }
+    if board.boot_rom:
+        macros[f"BOOT_{board.boot_rom.upper()}"] = 1
     return "".join(f"#define BOARD_{name} {value}\n" for name, value in macros.items())
 
 

@@ -18,6 +18,8 @@ from statistics import fmean
 from profiler_cli.analysis.cost.layers import LayerCost
 from profiler_cli.core.record.operators import LayerTime, with_rates
 from profiler_cli.devices import scenarios
+from profiler_cli.devices.mcu.cores import Architecture
+from profiler_cli.devices.mcu.faults import describe_fault
 from profiler_cli.devices.mcu.serial_port import HANDSHAKE_S, BoardError, LineReader, SerialPort
 from profiler_cli.devices.mcu.session import MIN_TIMEOUT_S, BoardSession
 from profiler_cli.devices.protocol import OnReport, RunReport
@@ -32,16 +34,6 @@ _TEXT_FACTS = ("runtime", "runtime_version")
 _WITH_CHECKSUM = re.compile(rb"(.*)\*([0-9a-f]{4})")
 #: A board that sends this many more lines than expected is stuck in a loop.
 _MAX_EXTRA_LINES = 10_000
-#: The bits of the Configurable Fault Status Register, in words.
-_FAULTS = {
-    0x000000FF: "a memory protection fault",
-    0x0000FF00: "a bus error",
-    0x00010000: "an undefined instruction",
-    0x00020000: "a jump to an invalid state",
-    0x00080000: "a coprocessor that is off",
-    0x01000000: "an unaligned access",
-    0x02000000: "a division by zero",
-}
 _BATCH_S = 2.0
 _LAYER_PASSES = 3
 
@@ -58,8 +50,8 @@ class _Command(IntEnum):
 class RunnerProtocol:
     """The host sends a command, and the board answers up to a line `ready`. Times are in ns."""
 
-    def __init__(self, port: SerialPort) -> None:
-        self._reader = LineReader(port)
+    def __init__(self, port: SerialPort, architecture: Architecture = Architecture.ARMV7M) -> None:
+        self._reader, self._architecture = LineReader(port), architecture
         self.facts: dict[str, str] = {}
         self.input_bytes: list[int] = []
         self._ticks_hz = 0
@@ -73,7 +65,7 @@ class RunnerProtocol:
             while (text := self._reader.next_line(deadline)) is not None:
                 words = _verified_words(text) or []
                 if words[:1] == ["fault"]:
-                    raise _fault(words)
+                    raise self._fault(words)
                 if words[:1] == ["start"] and words[2:] == [f"{token:#010x}"]:
                     return self._describe(words[1])
                 self._reader.note_noise(b"" if words else text)
@@ -145,7 +137,7 @@ class RunnerProtocol:
                 case ["boot"]:
                     raise BoardError("The board restarted by itself. Check its power and watchdog.")
                 case ["fault", *_]:
-                    raise _fault(words)
+                    raise self._fault(words)
                 case ["error", status, *message]:
                     detail = f"The firmware reports that {' '.join(map(_as_decimal, message))}."
                     raise BoardError(detail, "failed" if status == "failed" else "out_of_memory")
@@ -162,6 +154,10 @@ class RunnerProtocol:
             "needs longer, set --timeout.",
             "timeout",
         )
+
+    def _fault(self, words: Sequence[str]) -> BoardError:
+        address, status = map(_number, (*words[1:], "0", "0")[:2])
+        return BoardError(describe_fault(self._architecture, address, status))
 
     def _garbled(self) -> BoardError:
         return BoardError(
@@ -192,15 +188,6 @@ def _as_decimal(word: str) -> str:
     return str(_number(word)) if re.fullmatch(r"0x[0-9a-f]+|\d{20,}", word) else word
 
 
-def _fault(words: Sequence[str]) -> BoardError:
-    address, status = map(_number, (*words[1:], "0", "0")[:2])
-    causes = [text for mask, text in _FAULTS.items() if status & mask] or ["an unknown cause"]
-    return BoardError(
-        f"The board took a hard fault at {address:#010x}: {' and '.join(causes)} (CFSR "
-        f"{status:#010x}). Check the core and the memories in its device file."
-    )
-
-
 def _layer_times(
     costs: Sequence[LayerCost], times: Sequence[tuple[float, Mapping[str, int]]]
 ) -> tuple[LayerTime, ...]:
@@ -227,7 +214,7 @@ class RunnerSession(BoardSession):
     _bits_per_run = 300
 
     def _begin(self, port: SerialPort, handshake_s: float) -> float:
-        self._protocol = protocol = RunnerProtocol(port)
+        self._protocol = protocol = RunnerProtocol(port, self._spec.architecture)
         protocol.greet(handshake_s)
         if self._job.build is not None and protocol.facts.get("build") != str(self._job.build):
             raise BoardError(f"{port.name} has other firmware than was flashed. Check the port.")

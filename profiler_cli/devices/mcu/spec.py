@@ -1,31 +1,20 @@
 """A board's validated device file, and the compiler flags and kernels that follow from it."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
 from profiler_cli.analysis.hardware.board import Board
 from profiler_cli.analysis.hardware.device_files import DeviceFile, Hardware, find_device_file
 from profiler_cli.core.errors import InputError, listing
+from profiler_cli.core.paths import CONFIGS
 from profiler_cli.core.units import format_hertz
+from profiler_cli.devices.mcu.cores import CORES, Architecture, Core, find_core
 from profiler_cli.devices.mcu.serial_port import BAUD
 
 _CLOCKS_PER_BIT = 16
-#: Each core's best kernels, and the compiler's name for it with each FPU.
-_CORES = {
-    "cortex-m3": ("portable", {"none": "cortex_m3"}),
-    "cortex-m4": ("dsp", {"none": "cortex_m4", "single": "cortex_m4+vfp4d16sp"}),
-    "cortex-m7": (
-        "dsp",
-        {
-            "none": "cortex_m7",
-            "single": "cortex_m7+fp_armv8d16sp",
-            "double": "cortex_m7+fp_armv8d16",
-        },
-    ),
-    "cortex-m33": ("dsp", {"none": "cortex_m33+dsp", "single": "cortex_m33+dsp+fp_armv8d16sp"}),
-    "cortex-m55": ("helium", {"single": "cortex_m55+mve_fp", "double": "cortex_m55+mve_fp"}),
-    "cortex-m85": ("helium", {"single": "cortex_m85+mve_fp", "double": "cortex_m85+mve_fp"}),
-}
+#: An STM32's low-power UART divides its clock by no more than this.
+_MAX_LPUART_CLOCKS_PER_BIT = 4095
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,29 +55,37 @@ class BoardSpec:
         return self.board.baud or BAUD
 
     @property
-    def has_known_core(self) -> bool:
-        """Whether mprof builds for the core."""
-        return self._core_key in _CORES
+    def known_core(self) -> Core | None:
+        """What mprof knows of the core, if anything."""
+        return find_core(self.core or "")
+
+    @property
+    def architecture(self) -> Architecture:
+        """The core's architecture. A core that is not known is taken for the most common kind."""
+        return self.known_core.architecture if self.known_core else Architecture.ARMV7M
 
     @property
     def kernels(self) -> str:
         """The kind of kernels that suit the core."""
-        return self._known_core()[0]
+        return self._require_core().kernels
 
     @property
     def compiler_flags(self) -> tuple[str, ...]:
         """The flags that select the core and its FPU in zig."""
-        names = self._known_core()[1]
-        fpu = self.board.fpu or next(iter(names))
-        if fpu not in names:
-            raise InputError(f'{self.path}: for a {self.core}, "fpu" is one of {listing(names)}.')
-        abi = "eabi" if fpu == "none" else "eabihf"
-        return "-target", f"thumb-freestanding-{abi}", f"-mcpu={names[fpu]}"
+        self._require_compiler()
+        core = self._require_core()
+        fpu = self.board.fpu or next(iter(core.cpus))
+        if fpu not in core.cpus:
+            fpus = listing(core.cpus)
+            raise InputError(f'{self.path}: for a {self.core}, "fpu" is one of {fpus}.')
+        return core.compiler_flags(fpu)
 
     def check(self) -> None:
         """Reject a device file that lacks a key that its kind of firmware needs."""
         board, hardware = self.board, self.hardware
         needs: dict[str, object] = {}
+        if board.protocol is None and not (board.build or board.image):
+            self._require_compiler()
         if board.protocol is None:
             needs = {"clusters": hardware.clusters, "ram": hardware.ram_bytes}
             needs |= {"flash under hardware": hardware.flash_bytes, "uart": board.uart}
@@ -108,7 +105,13 @@ class BoardSpec:
             needs["flash"] = board.flash or (board.protocol and not board.image)
         elif board.image or not board.protocol:
             needs |= {"probe_target or flash": board.probe_target or board.flash}
-        if missing := [key for key, value in needs.items() if not value]:
+        missing = [key for key, value in needs.items() if not value]
+        if missing and Path(self.path).is_relative_to(CONFIGS):
+            raise InputError(
+                f'mprof cannot flash {self.name} by itself. Write a device file with "like: '
+                f'{self.name}", a "flash" command and a "port". {self._what_works}'
+            )
+        if missing:
             raise InputError(
                 f"{self.path}: to run a model, {self.name} needs {listing(missing)}. Add that, or "
                 'inherit it from another board with "like".'
@@ -128,9 +131,16 @@ class BoardSpec:
             "its RAM must end within 32 bits": ram_end >= 2**32,
             f"its UART needs a clock of {_CLOCKS_PER_BIT} times the baud rate": not board.qemu
             and board.uart.clock_hz < _CLOCKS_PER_BIT * self.baud,
+            f"its UART's clock must be at most {_MAX_LPUART_CLOCKS_PER_BIT} times the baud rate": (
+                board.uart.kind == "stm32lp"
+                and board.uart.clock_hz > _MAX_LPUART_CLOCKS_PER_BIT * self.baud
+            ),
         }
         if problem := next((problem for problem, is_found in problems.items() if is_found), None):
             raise InputError(f"{self.path}: for mprof's firmware, {problem}. Check the units.")
+        for key, value in (("caches", board.caches), ("boot_rom", board.boot_rom)):
+            if value and self.architecture is Architecture.RV32:
+                raise InputError(f'{self.path}: "{key}" is only for a Cortex-M. Remove it.')
         if not board.qemu and self.setup_clock_hz not in (None, self.clock_hz):
             stated, base = (format_hertz(hz or 0) for hz in (self.clock_hz, self.setup_clock_hz))
             raise InputError(
@@ -138,12 +148,20 @@ class BoardSpec:
                 f'inherits runs the core at {base}. Give it a "setup" of its own.'
             )
 
-    @property
-    def _core_key(self) -> str:
-        return (self.core or "").lower().removeprefix("arm").strip().replace(" ", "-").rstrip("f")
+    def _require_core(self) -> Core:
+        if self.known_core is None:
+            known = listing((core.name for core in CORES), len(CORES))
+            raise InputError(f'{self.path}: mprof knows the cores {known}, but not "{self.core}".')
+        return self.known_core
 
-    def _known_core(self) -> tuple[str, dict[str, str]]:
-        if not self.has_known_core:
-            known = listing(name.title() for name in _CORES)
-            raise InputError(f'{self.path}: mprof builds for {known}, but not for "{self.core}".')
-        return _CORES[self._core_key]
+    def _require_compiler(self) -> None:
+        if self.known_core and not self.known_core.cpus:
+            raise InputError(
+                f"mprof cannot run a model on {self.name}, since it builds no firmware for the "
+                f"{self.core} core. {self._what_works} To time your own firmware, write a device "
+                'file with "protocol: mprof" and a "port".'
+            )
+
+    @property
+    def _what_works(self) -> str:
+        return f'"mprof estimate", "mprof fit" and "mprof export" take --device {self.argument}.'

@@ -17,7 +17,7 @@ from profiler_cli.analysis.hardware.device_files import device_files
 from profiler_cli.devices.mcu.capacity import STACK_ROOM_BYTES
 from profiler_cli.devices.mcu.firmware import SOURCE, flat_image, image_size
 from tests.devices.mcu.codegen.layers import Layers
-from tests.support.boards import image_for
+from tests.support.boards import image_for, need_qemu
 from tests.support.command import mprof, results
 from tests.support.copies import noise
 from tests.support.micro import micro_outputs, rescaling_relu6
@@ -27,25 +27,26 @@ from tests.support.tflite_models import Builder
 pytestmark = pytest.mark.usefixtures("_qemu")
 
 HERE = Path(__file__).parent / "firmware"
-PHYSICAL = [e.name for e in device_files() if e.kind == "mcu" and not e.board.qemu]
+PHYSICAL = [e.name for e in device_files() if e.is_board and e.board.uart and not e.board.qemu]
 
 
 def profiled(model, device, **options):
     return profiler_cli.profile(model, device=device, **options).results[0]
 
 
-def their_board(source, protocol):
+def their_board(source, protocol, like="qemu-m4"):
+    need_qemu(like)
     kws = public_model("kws_int8.tflite")
-    _, image = image_for("qemu-m4", kws, main=(HERE / source).read_text())
-    Path("theirs.yaml").write_text(f"like: qemu-m4\nprotocol: {protocol}\nimage: {image}")
+    _, image = image_for(like, kws, main=(HERE / source).read_text())
+    Path("theirs.yaml").write_text(f"like: {like}\nprotocol: {protocol}\nimage: {image}")
     return "theirs.yaml"
 
 
-def relu(first, **options):
+def relu(first, like="qemu-m4", **options):
     b = Builder()
     path = b.returns(b.op("RELU", [b.input([8])], [8])).save()
     x = np.float32([first, -9, 2, -3, 4, 5, 6, 7])
-    return profiled(path, their_board("with_header.c", "mprof"), inputs={"": x}, **options)
+    return profiled(path, their_board("with_header.c", "mprof", like), inputs={"": x}, **options)
 
 
 @pytest.mark.public_models
@@ -111,10 +112,34 @@ def test_a_comparison_keeps_each_side_to_the_image_that_was_built_for_it():
 
 
 @pytest.mark.public_models
-def test_the_header_counts_a_known_loop_across_the_wraps_of_both_counters():
-    result = relu(1, processes=2)
+@pytest.mark.parametrize("board", ["qemu-m4", "qemu-m33", "qemu-m0", "qemu-rv32"])
+def test_the_header_counts_a_known_loop_across_the_wraps_of_both_counters(board):
+    result = relu(1, board, processes=2)
     assert (result.target.runtime, result.target.runtime_version) == ("relu-engine", "2.0")
-    assert 0 < result.latency.instructions - 2 * 6_000_000 < 200
+    # With no FPU, the ReLU's own comparisons are calls.
+    rest = 200 if board in ("qemu-m4", "qemu-m33") else 1500
+    assert 0 < result.latency.instructions - 2 * 6_000_000 < rest
+
+
+@pytest.mark.public_models
+@pytest.mark.parametrize("board", ["qemu-m0", "qemu-rv32"])
+def test_floats_work_on_a_core_with_no_fpu(board):
+    result = relu(9, board, processes=1)
+    assert (result.error, result.target.output_error_steps) == (None, 0)
+
+
+@pytest.mark.public_models
+@pytest.mark.parametrize(
+    ("board", "first", "words"),
+    [
+        ("qemu-m33", 2, r"hard fault at 0x8000\w+: an undefined instruction \(CFSR 0x00010000\)"),
+        ("qemu-m0", 7, r"hard fault at 0x0000(?!0000)\w+: this core records no cause.*unaligned"),
+        ("qemu-rv32", 2, r"trap at 0x8000\w+: an undefined instruction \(mcause 0x2\)"),
+        ("qemu-rv32", 8, r"trap at 0x8000\w+: a bus error on a load \(mcause 0x5\)"),
+    ],
+)
+def test_a_fault_is_described_in_its_cores_terms(board, first, words):
+    assert re.search(words, relu(first, board).error)
 
 
 @pytest.mark.public_models
@@ -193,7 +218,8 @@ def test_firmware_for_another_model_is_noticed():
 def test_a_physical_boards_firmware_fits_its_memory_map(name):
     spec, image = image_for(name, public_model("kws_int8.tflite"))
     places, size, flat = spec.board.memory_map, image_size(image), flat_image(image)
-    top, entry = np.frombuffer(flat[:8], "<u4")
+    boot_bytes = 256 if spec.board.boot_rom == "rp2040" else 0
+    top, entry = np.frombuffer(flat, "<u4", 2, boot_bytes)
     assert top == places.ram + spec.hardware.ram_bytes
     assert places.flash < entry < places.flash + len(flat)
     assert entry % 2 == 1

@@ -1,0 +1,80 @@
+"""The processor cores that mprof knows, and what follows from each."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum
+
+from profiler_cli.analysis.hardware.device_files import core_key
+
+#: TFLite Micro's kernels: its own, and CMSIS-NN's in plain C, for the DSP extension and for Helium.
+TFLM_KERNELS = ("reference", "cmsis", "dsp", "helium")
+
+
+class Architecture(Enum):
+    """Cores that share their start-up code, their way to report a fault, and their emulator."""
+
+    ARMV6M = "Armv6-M"
+    #: Armv7-M, and the main line of Armv8-M, which extends it.
+    ARMV7M = "Armv7-M"
+    RV32 = "RV32"
+    XTENSA = "Xtensa"
+
+
+@dataclass(frozen=True, slots=True)
+class Core:
+    """A processor core."""
+
+    name: str
+    architecture: Architecture
+    #: The best of mprof's kernels for it.
+    kernels: str
+    #: The best of TFLM_KERNELS for it.
+    tflm_kernels: str
+    #: The compiler's name for it with each FPU, the default first. Empty if mprof has no compiler.
+    cpus: Mapping[str, str]
+
+    def compiler_flags(self, fpu: str) -> tuple[str, ...]:
+        """Return the flags that select the core and one of its FPUs in zig."""
+        if self.architecture is Architecture.RV32:
+            target = "riscv32-freestanding-none"
+        else:
+            target = "thumb-freestanding-eabi" if fpu == "none" else "thumb-freestanding-eabihf"
+        return "-target", target, f"-mcpu={self.cpus[fpu]}"
+
+
+def _cortex(name: str, kernels: str, **cpus: str) -> Core:
+    architecture = Architecture.ARMV6M if name.startswith("M0") else Architecture.ARMV7M
+    tflm_kernels = "cmsis" if kernels == "portable" else kernels
+    return Core(f"Cortex-{name}", architecture, kernels, tflm_kernels, cpus)
+
+
+def _other(name: str, architecture: Architecture, **cpus: str) -> Core:
+    return Core(name, architecture, "portable", "reference", cpus)
+
+
+CORES = (
+    _cortex("M0", "portable", none="cortex_m0"),
+    _cortex("M0+", "portable", none="cortex_m0plus"),
+    _cortex("M3", "portable", none="cortex_m3"),
+    _cortex("M4", "dsp", none="cortex_m4", single="cortex_m4+vfp4d16sp"),
+    _cortex(
+        "M7",
+        "dsp",
+        none="cortex_m7",
+        single="cortex_m7+fp_armv8d16sp",
+        double="cortex_m7+fp_armv8d16",
+    ),
+    _cortex("M33", "dsp", none="cortex_m33+dsp", single="cortex_m33+dsp+fp_armv8d16sp"),
+    _cortex("M55", "helium", single="cortex_m55+mve_fp", double="cortex_m55+mve_fp"),
+    _cortex("M85", "helium", single="cortex_m85+mve_fp", double="cortex_m85+mve_fp"),
+    _other("RV32IMC", Architecture.RV32, none="generic_rv32+m+c+zicsr"),
+    _other("RV32IMAC", Architecture.RV32, none="generic_rv32+m+a+c+zicsr"),
+    _other("RV32IMAFC", Architecture.RV32, single="generic_rv32+m+a+f+c+zicsr"),
+    _other("Xtensa LX6", Architecture.XTENSA),
+    _other("Xtensa LX7", Architecture.XTENSA),
+)
+
+
+def find_core(name: str) -> Core | None:
+    """Return the core that a device file names, in any of its usual spellings."""
+    return next((core for core in CORES if core_key(core.name) == core_key(name)), None)
