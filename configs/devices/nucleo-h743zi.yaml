@@ -1,0 +1,75 @@
+name: nucleo-h743zi
+kind: mcu
+probe_target: stm32h743zitx
+fpu: double
+caches: true
+memory_map: {flash: 0x08000000, ram: 0x24000000}
+uart: {kind: stm32f7, address: 0x40004800, clock: 100 MHz}  # USART3
+setup:
+  - write 0x5802480C 0x00000002  # PWR_CR3: the core's supply is the LDO
+  - await 0x58024804 0x00002000
+  - set   0x58024818 0x0000C000  # PWR_D3CR: voltage scale 1
+  - await 0x58024818 0x00002000
+  - write 0x51008108 0x00000001  # one read at a time from the AXI SRAM, which revision Y needs
+  - write 0x58024428 0x00000200  # RCC_PLLCKSELR: the internal 64 MHz / 32
+  - write 0x5802442C 0x00010004  # RCC_PLLCFGR: an input of 2 to 4 MHz, and the P output
+  - write 0x58024430 0x0103038F  # RCC_PLL1DIVR: x 400 / 2
+  - set   0x58024400 0x01000000  # RCC_CR: start the PLL
+  - await 0x58024400 0x02000000
+  - write 0x52002000 0x00000034  # FLASH_ACR: 4 wait states
+  - write 0x58024418 0x00000048  # RCC_D1CFGR: AXI and AHB at half speed, and APB3 at half of that
+  - write 0x5802441C 0x00000440  # RCC_D2CFGR: APB1 and APB2 too
+  - write 0x58024420 0x00000040  # RCC_D3CFGR: and APB4
+  - set   0x58024410 0x00000003  # RCC_CFGR: run from the PLL
+  - await 0x58024410 0x00000018
+  - set   0x580244E0 0x00000008  # RCC_AHB4ENR: GPIOD
+  - set   0x580244E8 0x00040000  # RCC_APB1LENR: USART3
+  - set   0x58020C24 0x00000077  # GPIOD_AFRH: function 7 on PD8 and PD9
+  - set   0x58020C00 0x000A0000  # GPIOD_MODER: use it
+  - clear 0x58020C00 0x00050000
+hardware:
+  soc: STM32H743ZI
+  clusters:
+    - {core: Cortex-M7, count: 1, clock: 400 MHz}  # as in ST's template. Zephyr sets 480 MHz
+  ram:
+    - {name: DTCM, address: 0x20000000, size: 128 KiB}
+    - {name: AXI SRAM, address: 0x24000000, size: 512 KiB}
+    - {name: SRAM1, address: 0x30000000, size: 128 KiB}
+    - {name: SRAM2, address: 0x30020000, size: 128 KiB}
+    - {name: SRAM3, address: 0x30040000, size: 32 KiB}
+    - {name: SRAM4, address: 0x38000000, size: 64 KiB}
+  flash: 2 MiB
+  sources:
+    soc: https://github.com/zephyrproject-rtos/zephyr/blob/19d4d34d4e/boards/st/nucleo_h743zi/nucleo_h743zi.dts
+    clusters: https://github.com/STMicroelectronics/STM32CubeH7/blob/430c9b3b36/Projects/NUCLEO-H743ZI/Templates/Src/main.c
+    ram: >-
+      https://github.com/STMicroelectronics/cmsis_device_h7/blob/13ba9da797/Include/stm32h743xx.h
+      and https://github.com/zephyrproject-rtos/zephyr/blob/0109ce069a/dts/arm/st/h7/stm32h743.dtsi
+    flash: https://github.com/STMicroelectronics/cmsis_device_h7/blob/13ba9da797/Include/stm32h743xx.h
+    memory_map: https://github.com/STMicroelectronics/cmsis_device_h7/blob/13ba9da797/Include/stm32h743xx.h
+    uart: https://github.com/STMicroelectronics/cmsis_device_h7/blob/13ba9da797/Include/stm32h743xx.h
+    setup: https://github.com/STMicroelectronics/STM32CubeH7/blob/430c9b3b36/Projects/NUCLEO-H743ZI/Templates/Src/main.c
+    probe_target: https://github.com/pyocd/pyOCD/blob/d1974ffdd1/pyocd/board/board_ids.py
+performance:
+  cpu:
+    peak:
+      float32: 400 MFLOP/s
+      int8: 1.6 GOP/s
+    cores: 1
+    bandwidth: 1.6 GB/s
+    launch: 0.5 us
+    compute_share: {low: 20%, expected: 42%, high: 65%}
+    memory_share: {low: 15%, expected: 40%, high: 80%}
+    convolutions: [direct]
+    sources:
+      peak: >-
+        derived from the clock: SMLAD does two MACs in an instruction, at an assumed one a cycle.
+        float32 is assumed to take a cycle an operation
+      cores: as under hardware
+      bandwidth: "assumed: a load of 4 bytes a cycle"
+      launch: "assumed: 200 cycles"
+      compute_share: >-
+        derived: the four MLPerf Tiny models reach 40 to 49% of it in the instructions that
+        docs/mcu.md counts on qemu-m7, and an instruction is assumed to take one cycle
+      memory_share: assumed
+      convolutions: docs/kernels.md

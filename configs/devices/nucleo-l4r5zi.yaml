@@ -1,0 +1,67 @@
+name: nucleo-l4r5zi
+kind: mcu
+probe_target: stm32l4r5zitx
+fpu: single
+memory_map: {flash: 0x08000000, ram: 0x20000000}
+uart: {kind: stm32lp, address: 0x40008000, clock: 120 MHz}  # LPUART1
+setup:
+  - set   0x40021058 0x10000000  # RCC_APB1ENR1: PWR
+  - clear 0x40007080 0x00000100  # PWR_CR5: boost mode, for more than 80 MHz
+  - write 0x40022000 0x00000705  # FLASH_ACR: 5 wait states, prefetch and both caches
+  - await 0x40022000 0x00000005
+  - write 0x4002100C 0x01003C01  # RCC_PLLCFGR: the internal 4 MHz x 60 / 2
+  - set   0x40021000 0x01000000  # RCC_CR: start the PLL
+  - await 0x40021000 0x02000000
+  - write 0x40021008 0x00000080  # RCC_CFGR: half speed at first, so that the supply does not dip
+  - set   0x40021008 0x00000003  # run from the PLL
+  - await 0x40021008 0x0000000C
+  - set   0x40007004 0x00000200  # PWR_CR2: port G has its supply
+  - set   0x4002104C 0x00000040  # RCC_AHB2ENR: GPIOG
+  - set   0x4002105C 0x00000001  # RCC_APB1ENR2: LPUART1
+  - set   0x48001820 0x80000000  # GPIOG_AFRL: function 8 on PG7
+  - set   0x48001824 0x00000008  # GPIOG_AFRH: and on PG8
+  - set   0x48001800 0x00028000  # GPIOG_MODER: use it
+  - clear 0x48001800 0x00014000
+  - clear 0x40021008 0x00000080  # RCC_CFGR: full speed
+hardware:
+  soc: STM32L4R5ZI
+  clusters:
+    - {core: Cortex-M4, count: 1, clock: 120 MHz}
+  ram:
+    - {name: SRAM1, address: 0x20000000, size: 192 KiB}
+    - {name: SRAM2, address: 0x20030000, size: 64 KiB}
+    - {name: SRAM3, address: 0x20040000, size: 384 KiB}
+  flash: 2 MiB
+  sources:
+    soc: https://github.com/zephyrproject-rtos/zephyr/blob/ade5110a6a/boards/st/nucleo_l4r5zi/nucleo_l4r5zi.dts
+    clusters: https://github.com/STMicroelectronics/STM32CubeL4/blob/8f38c030e0/Projects/NUCLEO-L4R5ZI/Templates/Src/main.c
+    ram: https://github.com/STMicroelectronics/cmsis_device_l4/blob/a2530753e8/Source/Templates/iar/linker/stm32l4r5xx_flash.icf
+    flash: https://github.com/STMicroelectronics/cmsis_device_l4/blob/a2530753e8/Include/stm32l4r5xx.h
+    memory_map: https://github.com/STMicroelectronics/cmsis_device_l4/blob/a2530753e8/Include/stm32l4r5xx.h
+    uart: https://github.com/STMicroelectronics/cmsis_device_l4/blob/a2530753e8/Include/stm32l4r5xx.h
+    setup: https://github.com/STMicroelectronics/STM32CubeL4/blob/8f38c030e0/Projects/NUCLEO-L4R5ZI/Templates/Src/main.c
+    probe_target: https://github.com/pyocd/pyOCD/blob/d1974ffdd1/pyocd/board/board_ids.py
+performance:
+  cpu:
+    peak:
+      float32: 120 MFLOP/s
+      int8: 480 MOP/s
+    cores: 1
+    bandwidth: 480 MB/s
+    launch: 1.7 us
+    compute_share: {low: 15%, expected: 23%, high: 35%}
+    memory_share: {low: 15%, expected: 40%, high: 80%}
+    convolutions: [direct]
+    sources:
+      peak: >-
+        derived from the clock: SMLAD does two MACs in an instruction, at an assumed one a cycle.
+        float32 is assumed to take a cycle an operation
+      cores: as under hardware
+      bandwidth: "assumed: a load of 4 bytes a cycle"
+      launch: "assumed: 200 cycles"
+      compute_share: >-
+        derived: the four MLPerf Tiny models reach 40 to 49% of it in the instructions that
+        docs/mcu.md counts on qemu-m4, and an instruction is assumed to take 1.8 cycles, with the
+        flash's five wait states
+      memory_share: assumed
+      convolutions: docs/kernels.md
