@@ -57,8 +57,10 @@ int main(void) {
         .run_layer = model_run_layer,
         .layers = MODEL_LAYERS,
         .tell_facts = tell_facts,
+        .reset = model_reset,
     };
     runner.spare = spare_ram(&runner.spare_bytes);
+    model_reset(); /* or the first inference's time would include it */
     mprof_serve(&runner);
     return 0;
 }

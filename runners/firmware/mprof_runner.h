@@ -38,6 +38,8 @@ struct mprof_runner {
     int layers;
     /* Tells more through `mprof_fact`, such as "stack_bytes". */
     void (*tell_facts)(const struct mprof_runner *runner);
+    /* For a model with state: clears that, so that the items of a data set do not mix. */
+    void (*reset)(void);
 };
 
 /* Extends a 32-bit counter. It must be called at least once between two wraps. */
@@ -181,6 +183,7 @@ static inline void mprof_describe(const struct mprof_runner *runner, uint32_t to
         mprof_say(runner, "fact runtime_version ", runner->runtime_version);
     mprof_fact(runner, "ticks_hz", runner->ticks_hz);
     mprof_fact(runner, "layers", runner->run_layer ? (uint32_t)runner->layers : 0);
+    mprof_fact(runner, "resets", runner->reset != NULL);
     for (int index = 0; runner->input(index, &bytes); index++)
         mprof_say_number(runner, "input", bytes);
     if (runner->tell_facts)
@@ -204,7 +207,8 @@ enum mprof_command {
     MPROF_SAVE,
     MPROF_RUN,
     MPROF_OUTPUTS,
-    MPROF_LAYERS
+    MPROF_LAYERS,
+    MPROF_RESET
 };
 
 /* Reads one command, and answers it. */
@@ -230,6 +234,8 @@ static inline void mprof_answer(const struct mprof_runner *runner) {
         mprof_describe(runner, number);
     } else if (command == MPROF_SAVE) {
         mprof_fact(runner, "keeps_inputs", (uint32_t)mprof_copy_inputs(runner, 1));
+    } else if (command == MPROF_RESET && runner->reset) {
+        runner->reset();
     } else if (command == MPROF_OUTPUTS) {
         mprof_send_outputs(runner);
     } else if (command == MPROF_RUN) {

@@ -45,6 +45,7 @@ class _Command(IntEnum):
     RUN = 4
     OUTPUTS = 5
     LAYERS = 6
+    RESET = 7
 
 
 class RunnerProtocol:
@@ -77,6 +78,10 @@ class RunnerProtocol:
             for offset in range(0, len(data), _CHUNK_BYTES):
                 self._ask(_Command.INPUT, index, offset, data[offset : offset + _CHUNK_BYTES])
         self._ask(_Command.SAVE)
+
+    def reset(self) -> None:
+        """Clear the model's state, if the firmware can."""
+        self._ask(_Command.RESET)
 
     def time(self, count: int, timeout_s: float) -> list[float]:
         """Time `count` inferences, each of which may take `timeout_s`."""
@@ -188,23 +193,32 @@ def _as_decimal(word: str) -> str:
     return str(_number(word)) if re.fullmatch(r"0x[0-9a-f]+|\d{20,}", word) else word
 
 
+def _outermost(costs: Sequence[LayerCost]) -> list[tuple[int, LayerCost]]:
+    """A board times a loop as one layer, with those of its body, which come just before it."""
+    return [(position, cost) for position, cost in enumerate(costs) if not cost.depth]
+
+
 def _layer_times(
     costs: Sequence[LayerCost], times: Sequence[tuple[float, Mapping[str, int]]]
 ) -> tuple[LayerTime, ...]:
     """Build the per-layer rows from each layer's milliseconds and `instructions` or `cycles`."""
-    rows = [
-        LayerTime(
-            cost.name,
-            cost.node.op,
-            mean_ms,
-            counts.get("instructions"),
-            counts.get("cycles"),
-            members=(position,),
-            flops=cost.flops,
-            traffic_bytes=None if cost.node.key in VIEWS else cost.working_set_bytes,
+    rows, members = [], range(0)
+    for (position, cost), (mean_ms, counts) in zip(_outermost(costs), times, strict=True):
+        members = range(members.stop, position + 1)
+        flops = [costs[member].flops for member in members]
+        has_traffic = cost.node.key not in VIEWS and not cost.node.bodies
+        rows.append(
+            LayerTime(
+                cost.name,
+                cost.node.op,
+                mean_ms,
+                counts.get("instructions"),
+                counts.get("cycles"),
+                members=tuple(members),
+                flops=None if None in flops else sum(filter(None, flops)),
+                traffic_bytes=cost.working_set_bytes if has_traffic else None,
+            )
         )
-        for position, (cost, (mean_ms, counts)) in enumerate(zip(costs, times, strict=True))
-    ]
     return with_rates(rows)
 
 
@@ -224,9 +238,11 @@ class RunnerSession(BoardSession):
                 f"The firmware expects inputs of {protocol.input_bytes} bytes, but the model's "
                 f"inputs have {sizes}. Check that the firmware was built for this model."
             )
+        protocol.reset()
         protocol.load(inputs)
         (first_ns,) = protocol.time(1, self._timeout_s)
         self._outputs = self._read_outputs()
+        protocol.reset()
         self._facts |= {k: v for k, v in protocol.facts.items() if k in _TEXT_FACTS}
         self._accept(self._check_outputs(lambda reference: reference.lsb_from_bytes(self._outputs)))
         has_user_inputs = any(file.chosen for file in self._workload.input_files)
@@ -262,14 +278,18 @@ class RunnerSession(BoardSession):
         self, report: RunReport, scenario: DatasetScenario, on_progress: OnReport
     ) -> None:
         folder, tensors = scenario.folder, self._job.model.graph.outputs
-        if self._workload.has_state:
-            raise BoardError("A board cannot clear a model's state between items.", "unsupported")
+        has_state = self._workload.has_state
+        if has_state and self._protocol.facts.get("resets") != "1":
+            problem = "The firmware cannot clear the model's state between items."
+            raise BoardError(f"{problem} Set `reset` in its mprof_runner.", "unsupported")
         with contextlib.ExitStack() as stack:
             names = (file.path.name for file in self._workload.input_files)
             sources = [stack.enter_context((folder / name).open("rb")) for name in names]
             paths = (folder / f"output_{index}.bin" for index in range(len(tensors)))
             files = [stack.enter_context(path.open("wb")) for path in paths]
             for _ in range(scenario.sets):
+                if has_state:
+                    self._protocol.reset()
                 sizes = zip(sources, self._protocol.input_bytes, strict=True)
                 self._protocol.load([source.read(size) for source, size in sizes])
                 self._protocol.time(1, self._timeout_s)
@@ -283,7 +303,7 @@ class RunnerSession(BoardSession):
         return self._protocol.outputs(MIN_TIMEOUT_S + 30 * output_bytes / self._spec.baud)
 
     def _time_layers(self, report: RunReport) -> None:
-        if self._protocol.facts.get("layers") != str(len(self._costs)):
+        if self._protocol.facts.get("layers") != str(len(_outermost(self._costs))):
             report.warnings.append("The firmware does not run this model's layers one by one.")
             return
         count = 1 if self._spec.board.qemu else _LAYER_PASSES
