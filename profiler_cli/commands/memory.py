@@ -88,7 +88,7 @@ def plan_model(
     result = replace(
         result, memory=memory, warnings=(*result.warnings, *_in_place_warnings(options.demanded))
     )
-    return _with_micro(result, memory, model, options, notify) if asked.asks_micro else result
+    return _with_micro(result, memory, model, options) if asked.asks_micro else result
 
 
 def require_set_sizes(loaded: LoadedModel) -> None:
@@ -149,15 +149,14 @@ def _section(
     )
 
 
-def _with_micro(
-    result: Result, memory: Memory, model: Model, options: PlanOptions, notify: Notify
-) -> Result:
-    from profiler_cli.devices.mcu.tflite_micro import run_micro
-    from profiler_cli.measure.accuracy.outputs import generated_inputs
+def _with_micro(result: Result, memory: Memory, model: Model, options: PlanOptions) -> Result:
+    from profiler_cli.analysis.tflm.needs import micro_needs
 
     with about(result.model.path):
-        found = run_micro(model, [generated_inputs(model, {}, 0)], notify)
+        found = micro_needs(model)
     warnings, error = list(result.warnings), found.error or found.rewritten_because
+    if found.warning:
+        warnings.append(found.warning)
     if options.in_place or options.demanded or options.kept or options.reorder or options.parallel:
         warnings.append("TFLite Micro runs the file as it is, so its arena ignores the options.")
     return replace(

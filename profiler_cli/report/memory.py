@@ -4,13 +4,26 @@ import heapq
 from collections.abc import Callable, Iterator, Sequence
 
 from profiler_cli.core.record import Result
-from profiler_cli.core.record.plans import Fit, Memory, MicroArena, Needs, PlacedBuffer, SplitStage
+from profiler_cli.core.record.plans import (
+    BuildArena,
+    Fit,
+    Memory,
+    MicroArena,
+    Needs,
+    PlacedBuffer,
+    SplitStage,
+)
 from profiler_cli.report import cells, costs, document, verdicts
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table, View
 
 _MAX_TENSORS = 100
 _MAX_AT_PEAK = 10
 _SCRATCH = {"cmsis_nn": "CMSIS-NN on a Cortex-M4", "im2col": "a whole im2col matrix"}
+_KERNELS = {
+    "cmsis": "CMSIS-NN without DSP",
+    "dsp": "CMSIS-NN with DSP",
+    "helium": "CMSIS-NN with Helium",
+}
 _OTHER_RUNTIME = " For another runtime, use --runtime mprof or --activations."
 
 
@@ -126,19 +139,38 @@ def _flash_and_ram(result: Result, memory: Memory) -> Iterator[Block]:
 def _micro(micro: MicroArena) -> Iterator[Block]:
     rows = []
     if micro.arena_bytes is not None:
-        dsp, helium = map(cells.size, (micro.dsp_scratch_bytes, micro.helium_scratch_bytes))
-        rows += [
-            ("Smallest arena", cells.size_and_bytes(micro.arena_bytes)),
-            ("Head", f"{cells.size_and_bytes(micro.head_bytes)} of activations and scratch"),
-            ("Tail", f"{cells.size_and_bytes(micro.tail_bytes)} of state and bookkeeping"),
-            ("CMSIS-NN", f"up to {dsp} more scratch, or {helium} with Helium (estimated)"),
-            ("Code", f"{cells.size(micro.code_bytes)} of flash on a Cortex-M4 (estimated)"),
-        ]
+        rows.append(("RAM: arena", cells.size_and_bytes(micro.arena_bytes)))
+        if not micro.builds:
+            rows += [
+                ("RAM: head", cells.size_and_bytes(micro.head_bytes)),
+                ("RAM: tail", cells.size_and_bytes(micro.tail_bytes)),
+            ]
+        rows.append(("Flash: code", f"{cells.size(micro.code_bytes)} on a Cortex-M4 (estimated)"))
     rows.append((f"Register {len(micro.operators)}", ", ".join(micro.operators) or "none"))
     if micro.missing_operators:
         rows.append(("No kernel for", ", ".join(micro.missing_operators)))
-    remark = "measured on this 64-bit host, with reference kernels" if micro.arena_bytes else ""
-    yield from (Heading("TFLite Micro", remark), Facts(rows))
+    yield from (Heading("TFLite Micro"), Facts(rows))
+    if micro.builds:
+        columns: document.Cells[BuildArena] = {
+            Column.text("Kernels"): lambda build: _KERNELS.get(build.kernels, build.kernels),
+            Column.text("Target"): lambda build: f"{8 * build.pointer_bytes}-bit",
+            Column("Arena"): lambda build: cells.exact(build.arena_bytes),
+            Column("Head"): lambda build: cells.exact(build.head_bytes),
+            Column("Tail"): lambda build: cells.exact(build.tail_bytes),
+        }
+        yield Heading("TFLite Micro's arena by build", "bytes")
+        yield Table.of(micro.builds, columns, row_kind="metric")
+    if micro.arena_bytes is not None:
+        yield Notes([_micro_basis(micro)])
+
+
+def _micro_basis(micro: MicroArena) -> str:
+    if not micro.kernels:
+        return "TFLite Micro's arena was measured on a 64-bit host, with reference kernels."
+    kernels = f"with {_KERNELS.get(micro.kernels[0], 'reference kernels')}"
+    if len(micro.kernels) > 1:
+        kernels = f"and is the largest over the kinds of kernels ({', '.join(micro.kernels)})"
+    return f"TFLite Micro's arena is computed for a 32-bit microcontroller, {kernels}."
 
 
 def fit_blocks(result: Result, fit: Fit, view: View) -> Iterator[Block]:
@@ -149,7 +181,7 @@ def fit_blocks(result: Result, fit: Fit, view: View) -> Iterator[Block]:
     yield _before_and_after(fit)
     notes = list(_changes(fit)) or ["No pad could be folded, and no better order was found."]
     if fit.after.tflm and fit.runtime != "mprof":
-        notes.append("TFLite Micro is measured on this 64-bit host, with reference kernels.")
+        notes.append(_micro_basis(fit.after.tflm))
     yield Notes(notes)
     if fit.stages:
         columns = [Column.text(title, 12) for title in ("From", "To")]
@@ -176,11 +208,11 @@ def _before_and_after(fit: Fit) -> Table:
 
     sizes: dict[str, Callable[[Needs], int | None]] = {
         "RAM: TFLite Micro's arena, bytes": micro("arena_bytes"),
-        "RAM: the C's arena, bytes": lambda needs: needs.exported_bytes,
+        "RAM: arena of mprof's C, bytes": lambda needs: needs.exported_bytes,
         "Activations: planned, bytes": lambda needs: needs.arena_bytes,
         "Activations: TFLite Micro's head": micro("head_bytes"),
         "Flash: the file, bytes": lambda needs: needs.file_bytes,
-        "Flash: its code, estimated": micro("code_bytes"),
+        "Flash: TFLite Micro's code (estimated)": micro("code_bytes"),
     }
     rows = [row(title, read) for title, read in sizes.items() if read(fit.after) is not None]
     rows += row("MACs", lambda needs: needs.macs), row("Operators", lambda needs: needs.operators)
@@ -228,7 +260,10 @@ def _runtime(fit: Fit) -> str:
 
 def _verdict(result: Result, fit: Fit) -> Iterator[str]:
     for verdict in result.budgets or ():
-        yield f"{verdicts.outcome(verdict.passed)}: {verdicts.budget_text(verdict)}"
+        text = verdicts.budget_text(verdict)
+        if verdict.name in ("ram", "flash"):
+            text = f"{text.removesuffix('.')}, with {_runtime(fit)}."
+        yield f"{verdicts.outcome(verdict.passed)}: {text}"
     yield from map(verdicts.check_text, fit.checks)
     if fit.obstacle:
         yield fit.obstacle
@@ -244,10 +279,13 @@ def _verdict(result: Result, fit: Fit) -> Iterator[str]:
 
 def _what_counts(fit: Fit, counts_ram: bool) -> str:
     if fit.board:
-        ram = "TFLite Micro's arena with CMSIS-NN's scratch"
-        flash = "the file and an estimate of the code"
+        ram = "TFLite Micro's arena"
+        flash = "the file and an estimate of TFLite Micro's code"
         if fit.runtime == "mprof":
-            ram, flash = "the C's arena in a small firmware", "its weights and estimated code"
+            ram, flash = (
+                "the arena of mprof's C in a small firmware",
+                "its weights and estimated code",
+            )
         if fit.stack_bytes:
             ram += f", and {cells.size(fit.stack_bytes)} of stack"
         kept = {"RAM": fit.reserved_ram_bytes, "flash": fit.reserved_flash_bytes}

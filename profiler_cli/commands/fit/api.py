@@ -9,6 +9,7 @@ from typing import Unpack
 
 from profiler_cli.analysis.memory.order import Liveness, best_order
 from profiler_cli.analysis.memory.planner import PlanOptions, plan_graph
+from profiler_cli.analysis.tflm.needs import micro_needs
 from profiler_cli.commands.fit.result import FitOutcome, fit_result, fit_warnings
 from profiler_cli.commands.memory import require_set_sizes
 from profiler_cli.commands.pipeline.load import LoadedModel, about, load_graph_model
@@ -20,9 +21,10 @@ from profiler_cli.core.options.commands import FitArgs
 from profiler_cli.core.options.option import checked
 from profiler_cli.core.paths import PathLike
 from profiler_cli.core.progress import Notify, Progress, Reporter
-from profiler_cli.core.record import Record, Result
+from profiler_cli.core.record import MicroArena, Record, Result
 from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.core.validation import model_names
+from profiler_cli.devices.mcu.tflite_micro import MicroRun
 from profiler_cli.graph.ir.families import is_random
 from profiler_cli.graph.ir.model import Model
 from profiler_cli.graph.rewrite.windows import fold_pads
@@ -72,25 +74,11 @@ def fit_model(loaded: LoadedModel, options: FitOptions) -> Result:
 
 def _rewrite(source: Model, options: FitOptions, folder: Path) -> FitOutcome:
     target, plan = options.target, plan_graph(source.graph, PlanOptions(time_limit_s=1))
-    verifier, warnings = (
-        RewriteVerifier(source, options.arrays, options.tolerance, options.notify),
-        [],
-    )
-    if error := verifier.micro_error:
-        if target.needs_micro:
-            raise DeviceError(f"{error} --activations can still limit the activations alone.")
-        if target.runtime == "tflm":
-            warnings.append(f"{error} So its RAM is not reported.")
-    elif verifier.is_source_rewritten and target.runtime == "tflm":
-        warnings.append(
-            "TFLite Micro cannot run the original file correctly as it is stored. The values "
-            '"before" are for a copy that it can run.'
-        )
-    original = compiled(Candidate(source.graph, source, plan, verifier.micro_arena), target.kernels)
-    has_micro = original.micro is not None
-    builder = CandidateBuilder(
-        source, folder, has_micro, target.kernels, target.ram_excess, options.notify
-    )
+    verifier = RewriteVerifier(source, options.arrays, options.tolerance, options.notify)
+    micro, warnings = _source_in_micro(source, target, verifier.micro_run)
+    original = compiled(Candidate(source.graph, source, plan, micro), target.kernels)
+    tflm_kernels = micro.kernels if micro else ()
+    builder = CandidateBuilder(source, folder, tflm_kernels, target.kernels, target.ram_excess)
 
     deadline = time.monotonic() + options.time_limit_s
     options.notify("Folding pads and ordering the operators", None)
@@ -104,7 +92,9 @@ def _rewrite(source: Model, options: FitOptions, folder: Path) -> FitOutcome:
 
     checks: list[CheckResult] = []
     if all(verdict.passed for verdict in target.verdicts(best)):
-        best, checks = verifier.check(best, target.needs_micro)
+        checks = verifier.check(best, target.needs_micro)
+        if (run := verifier.micro_run) and run.is_unavailable:
+            warnings.append(f"The outputs were checked in LiteRT alone. {run.error}")
         warnings += (*fit_warnings(original, best), *(c.warning for c in checks if c.warning))
         if not any(each.is_conclusive for each in checks) and not options.arrays:
             if best.splits:
@@ -119,6 +109,27 @@ def _rewrite(source: Model, options: FitOptions, folder: Path) -> FitOutcome:
         warnings.append("The search ran out of time. Raise --time-limit.")
     reports = [each.check for each in checks]
     return FitOutcome(original, best, cost_model, len(pads), graph is not folded, reports, warnings)
+
+
+def _source_in_micro(
+    source: Model, target: MemoryTarget, run: MicroRun | None
+) -> tuple[MicroArena | None, list[str]]:
+    """Return what TFLite Micro needs for the source, if that is known, and the warnings."""
+    if run is None:
+        return None, []
+    needs = micro_needs(source, target.tflm_kernels)
+    # The real interpreter also rejects what no table of types foresees.
+    if error := needs.error or (None if run.is_unavailable else run.error):
+        if target.needs_micro:
+            raise DeviceError(f"{error} --activations can still limit the activations alone.")
+        return None, [f"{error} So its RAM is not reported."] if target.runtime == "tflm" else []
+    warnings = [needs.warning] if needs.warning else []
+    if needs.rewritten_because:
+        warnings.append(
+            "TFLite Micro cannot run the original file correctly as it is stored. The values "
+            '"before" are for a copy that it can run.'
+        )
+    return needs.arena, warnings if target.runtime == "tflm" else []
 
 
 def _reject_unsupported(loaded: LoadedModel, options: FitOptions) -> None:
@@ -167,8 +178,7 @@ def fit(
     Raises:
         InputError: The model cannot be planned or run, a dimension has no size, or an option does
             not suit it.
-        DeviceError: The target is TFLite Micro's RAM, and that runtime is missing or cannot run
-            the model.
+        DeviceError: The target is TFLite Micro's RAM, and that runtime cannot run the model.
     """
     options = checked(options, FitArgs)
     (name,), notify = model_names([model]), Reporter(on_progress).notify

@@ -12,6 +12,7 @@ from profiler_cli.analysis.static import analyse
 from profiler_cli.commands.memory import memory_section
 from profiler_cli.core.record import (
     Alternative,
+    BuildArena,
     EngineCheck,
     Fit,
     Needs,
@@ -53,10 +54,13 @@ def obstacle(
         )
     schedule, live = timeline(best.draft), best.plan.layout.live_bytes
     step = live.index(max(live))
+    if target.needs_micro and (text := _overhead(best, target)):
+        return text
     beyond_plan = best.arena_bytes - best.plan.layout.plan.arena_bytes
     if not schedule.steps or beyond_plan >= target.ram_excess(best):
+        runtime = "mprof's C" if target.runtime == "mprof" else "TFLite Micro"
         return (
-            f"The activations alone take {format_bytes(live[step])}. The rest is what the runtime "
+            f"The activations alone take {format_bytes(live[step])}. The rest is what {runtime} "
             "holds for bookkeeping, kernels' scratch, computed weights and other subgraphs."
         )
     node = schedule.steps[step]
@@ -82,10 +86,37 @@ def obstacle(
     return text
 
 
+def _overhead(best: Candidate, target: MemoryTarget) -> str | None:
+    """Blame TFLite Micro itself, if its bookkeeping outweighs the activations and the state."""
+    build = max(_counted_builds(best), key=lambda each: each.arena_bytes)
+    state_bytes = sum(tensor.nbytes or 0 for tensor in best.model.state)
+    overhead = build.arena_bytes - build.head_bytes - state_bytes
+    exceeded = {verdict.name for verdict in target.verdicts(best) if not verdict.passed}
+    if "ram" not in exceeded or overhead <= max(build.head_bytes, state_bytes):
+        return None
+    count = sum(not node.folded for node in best.model.graph.walk())
+    operators = "1 operator" if count == 1 else f"{count:,} operators"
+    return (
+        f"The cause is TFLite Micro's overhead for {operators}: "
+        f"{format_bytes(overhead)}, beside {format_bytes(build.head_bytes)} of activations and "
+        "scratch. More tiles add to it. mprof's C has no such overhead: see --runtime mprof."
+    )
+
+
+def _counted_builds(candidate: Candidate) -> list[BuildArena]:
+    micro = candidate.micro
+    assert micro
+    return [b for b in micro.builds if b.kernels in micro.kernels and b.pointer_bytes == 4]
+
+
 def alternatives(best: Candidate, target: MemoryTarget, weight_bytes: int) -> Iterator[Alternative]:
     """Estimate changes to the network. Each goes as far as the target needs, or else halves."""
     graph, others = best.draft, max(best.file_bytes - weight_bytes, 0)
     max_arena = best.arena_bytes - target.ram_excess(best)
+    if target.needs_micro:
+        room_bytes = best.runtime_bytes - target.ram_excess(best)
+        if any(build.loading_bytes > room_bytes for build in _counted_builds(best)):
+            max_arena = -1  # smaller tensors do not help a model that cannot even load
     flash = [v for v in target.verdicts(best) if v.name == "flash"]
     max_file = best.file_bytes + (flash[0].limit - (flash[0].value or 0) if flash else math.inf)
 

@@ -228,7 +228,7 @@ class MemoryArgs(ShapeArgs, total=False):
     reorder: Annotated[bool, Option(SWITCH)]
     """Search for the operator order with the lowest peak."""
     runtime: Annotated[str | None, Option(kind.one_of(("tflm",)), "tflm")]
-    """Also find TFLite Micro's smallest arena."""
+    """Also compute TFLite Micro's arena on a 32-bit microcontroller."""
     alignment: Annotated[int | None, Option(kind.size(1, 2**20), "BYTES", flag="--align")]
     """Align each offset. Default: 16; 1 for a packing problem."""
     time_limit_s: Annotated[float | None, Option(kind.SECONDS_OR_ZERO, "30s")]

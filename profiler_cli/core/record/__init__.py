@@ -46,6 +46,7 @@ from profiler_cli.core.record.operators import LayerTime, OperatorPass
 from profiler_cli.core.record.optimization import Optimization, Outcome, TriedCandidate
 from profiler_cli.core.record.plans import (
     Alternative,
+    BuildArena,
     EngineCheck,
     Fit,
     Memory,

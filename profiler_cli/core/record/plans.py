@@ -51,27 +51,50 @@ class Reordering:
 
 
 @dataclass(frozen=True, slots=True)
+class BuildArena:
+    """The arena of one build of TFLite Micro."""
+
+    kernels: str
+    """`reference`, or CMSIS-NN's: `cmsis` for an Arm core with no DSP, `dsp` or `helium`."""
+    pointer_bytes: int
+    """4 on a microcontroller, and 8 in the `tflite-micro` wheel."""
+    arena_bytes: int
+    """The smallest arena that holds head and tail, and `loading_bytes`. A multiple of 16."""
+    head_bytes: int
+    """The part that holds the activations and the kernels' scratch."""
+    tail_bytes: int
+    """The part that holds state, and what is kept for each operator and tensor."""
+    loading_bytes: int
+    """The most that is in use while the model loads, however small its activations are."""
+
+
+@dataclass(frozen=True, slots=True)
 class MicroArena:
-    """What TFLite Micro takes, measured on this 64-bit host with its reference kernels."""
+    """What TFLite Micro takes on a 32-bit microcontroller, computed from the file."""
 
     version: str | None
-    """The version of the `tflite-micro` wheel. Null when that was not available."""
+    """Null, unless an older mprof measured these sizes in this version of the 64-bit wheel."""
     arena_bytes: int | None
-    """The smallest arena, in steps of 16 bytes, in which the model loads and runs."""
+    """The smallest arena that is enough with each of `kernels`. Null if it is not known."""
     head_bytes: int | None
-    """The part that holds the activations and the reference kernels' scratch."""
+    """The part that holds the activations and scratch, with the reference kernels."""
     tail_bytes: int | None
-    """The part that holds state, and what is kept for each operator and tensor."""
+    """The part that holds state and bookkeeping, with the reference kernels."""
     operators: tuple[str, ...]
     """The methods of `MicroMutableOpResolver` to call."""
     missing_operators: tuple[str, ...]
     """The operators for which TFLite Micro has no kernel."""
     dsp_scratch_bytes: int
-    """What CMSIS-NN's kernels add at most on a Cortex-M4, M7 or M33, by their formulas."""
+    """The most scratch that CMSIS-NN adds to one operator on a Cortex-M4, M7 or M33. The arena of
+    that build includes it."""
     helium_scratch_bytes: int
     """The same on a Cortex-M55 or M85."""
     code_bytes: int | None = None
     """An estimate of the flash that the interpreter and those kernels take."""
+    kernels: tuple[str, ...] = ()
+    """The kinds of kernels that `arena_bytes` counts: a board's, or all that run the model."""
+    builds: tuple[BuildArena, ...] = ()
+    """The arena with each kind of kernels that runs the model, and that of the 64-bit wheel."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,7 +154,7 @@ class Needs:
     operators: int
     """The layers that run in an inference."""
     tflm: MicroArena | None = None
-    """The needs in TFLite Micro. Null if that did not run the model."""
+    """The needs in TFLite Micro. Null if that cannot run the model."""
     exported_bytes: int | None = None
     """Under `--runtime mprof`, the arena of the C that `export` writes. With no board, it is the
     largest that any kind of kernels takes."""

@@ -1,6 +1,6 @@
 """Build candidates for the rewritten model, and check them against a memory target.
 
-Each candidate is written, read back, planned, and loaded by TFLite Micro or compiled to C. So `fit`
+Each candidate is written, read back, planned, and sized for TFLite Micro or compiled to C. So `fit`
 reports on the written file, and never on its draft. Estimates only steer the search.
 """
 
@@ -12,14 +12,14 @@ from pathlib import Path
 
 from profiler_cli.analysis.hardware.device_files import find_board_file
 from profiler_cli.analysis.memory.planner import GraphPlan, PlanOptions, plan_graph
+from profiler_cli.analysis.tflm.builds import TFLM_KERNELS
+from profiler_cli.analysis.tflm.needs import micro_needs
 from profiler_cli.core.errors import DeviceError, InputError
 from profiler_cli.core.options.commands import FitArgs
-from profiler_cli.core.progress import Notify
 from profiler_cli.core.record import BudgetVerdict, MicroArena
 from profiler_cli.core.validation import device_names
 from profiler_cli.devices.mcu.capacity import Capacity, MemoryDemand, firmware_demand, size_verdict
 from profiler_cli.devices.mcu.codegen.program import KERNELS, CProgram, generate
-from profiler_cli.devices.mcu.tflite_micro import run_micro
 from profiler_cli.graph.formats.registry import FORMATS, read_model
 from profiler_cli.graph.ir.dimensions import ShapeRequest
 from profiler_cli.graph.ir.model import Graph, Model
@@ -76,14 +76,16 @@ class CandidateBuilder:
         self,
         source: Model,
         folder: Path,
-        has_micro: bool,
+        tflm_kernels: Sequence[str],
         kernels: Sequence[str],
         cost: Callable[[Candidate], int],
-        notify: Notify,
     ) -> None:
-        """Candidates are compiled if there are `kernels`. `cost` ranks them."""
-        self._source, self._notify = source, notify
-        self._has_micro, self._kernels, self._cost = has_micro and not kernels, kernels, cost
+        """Candidates are compiled for `kernels`, or else sized for `tflm_kernels`, if any.
+
+        `cost` ranks them.
+        """
+        self._source, self._cost = source, cost
+        self._tflm_kernels, self._kernels = tflm_kernels, kernels
         self._paths = (folder / f"candidate{n}.{source.format}" for n in count())
         self.contents = FORMATS[source.format].open_contents(source)
 
@@ -120,9 +122,9 @@ class CandidateBuilder:
         return replace(read_model(path, request), resolution=source.resolution)
 
     def _measured(self, candidate: Candidate) -> Candidate:
-        if not self._has_micro:
+        if self._kernels or not self._tflm_kernels:
             return compiled(candidate, self._kernels)
-        found = run_micro(candidate.model, [], self._notify)
+        found = micro_needs(candidate.model, self._tflm_kernels)
         if found.error:
             raise DeviceError(f"The rewritten model does not load. {found.error}")
         return replace(candidate, micro=found.arena)
@@ -170,13 +172,21 @@ class MemoryTarget:
             return ()
         return self.board.kernels if self.board else KERNELS
 
+    @property
+    def tflm_kernels(self) -> tuple[str, ...]:
+        """The kinds of kernels with which TFLite Micro must fit. With no board, every kind."""
+        if not self.board or len(self.board.kernels) > 1:
+            return TFLM_KERNELS
+        # TODO: return self.board.tflm_kernels, once Capacity has it.
+        return ("reference", "cmsis") if "portable" in self.board.kernels else self.board.kernels
+
     def verdicts(self, candidate: Candidate) -> tuple[BudgetVerdict, ...]:
         """Check a candidate against each limit."""
         found = []
         if self.activation_bytes:
             found.append(size_verdict("activations", candidate.arena_bytes, self.activation_bytes))
         if self.board:
-            ram, flash = self.board.verdicts(self._demand(candidate, self.board))
+            ram, flash = self.board.verdicts(self._demand(candidate))
             if self.ram_bytes and self.ram_bytes < ram.limit:
                 ram = size_verdict("ram", int(ram.value or 0), self.ram_bytes)
             found += ram, flash
@@ -193,23 +203,15 @@ class MemoryTarget:
         """Return whether a candidate is too large to store."""
         return any(v.name == "flash" and not v.passed for v in self.verdicts(candidate))
 
-    def _demand(self, candidate: Candidate, board: Capacity) -> MemoryDemand:
+    def _demand(self, candidate: Candidate) -> MemoryDemand:
         if self.runtime == "mprof":
             demands = list(map(firmware_demand, candidate.programs))
             return MemoryDemand(
                 max(d.ram_bytes for d in demands), max(d.flash_bytes for d in demands)
             )
-        micro = candidate.micro
-        assert micro
-        # On a board, TFLite Micro runs CMSIS-NN's kernels, which take scratch of their own.
-        scratch_bytes = max(
-            micro.helium_scratch_bytes if kind == "helium" else micro.dsp_scratch_bytes
-            for kind in board.kernels
-        )
-        code_bytes = micro.code_bytes or 0
-        return MemoryDemand(
-            candidate.runtime_bytes + scratch_bytes, candidate.file_bytes + code_bytes
-        )
+        assert candidate.micro
+        code_bytes = candidate.micro.code_bytes or 0
+        return MemoryDemand(candidate.runtime_bytes, candidate.file_bytes + code_bytes)
 
 
 def parse_target(options: FitArgs) -> MemoryTarget:

@@ -10,7 +10,7 @@ import numpy as np
 
 from profiler_cli.core.errors import DeviceError, InputError
 from profiler_cli.core.progress import Notify
-from profiler_cli.core.record import EngineCheck, MicroArena
+from profiler_cli.core.record import EngineCheck
 from profiler_cli.devices.mcu.output_check import MAX_ERROR_LSB, USUAL_ERROR_LSB, ReferenceOutputs
 from profiler_cli.devices.mcu.tflite_micro import run_micro
 from profiler_cli.graph.formats.registry import FORMATS
@@ -118,33 +118,23 @@ class RewriteVerifier:
     ) -> None:
         self._source, self._tolerance, self._notify = source, tolerance, notify
         self._samples = [outputs.generated_inputs(source, arrays, n) for n in range(_SAMPLES)]
-        found = run_micro(source, self._samples, notify) if source.format == "tflite" else None
-        #: Why TFLite Micro does not run a TFLite source.
-        self.micro_error = found.error if found else None
-        self._micro = None if self.micro_error else found
+        is_tflite = source.format == "tflite"
+        #: The source's run in the real TFLite Micro, which may have failed. None for ONNX.
+        self.micro_run = run_micro(source, self._samples, notify) if is_tflite else None
 
-    @property
-    def is_source_rewritten(self) -> bool:
-        """Whether TFLite Micro runs the source only in a copy that stores its shapes or weights."""
-        return bool(self._micro and self._micro.rewritten_because)
-
-    @property
-    def micro_arena(self) -> MicroArena | None:
-        """What the source takes in TFLite Micro, if that runs it."""
-        return self._micro.arena if self._micro else None
-
-    def check(self, candidate: Candidate, needs_micro: bool) -> tuple[Candidate, list[CheckResult]]:
-        """Return the checks, and the candidate again, since running can grow TFLite Micro's arena.
+    def check(self, candidate: Candidate, needs_micro: bool) -> list[CheckResult]:
+        """Compare a candidate with the source.
 
         With `needs_micro`, a model that TFLite Micro gets wrong fails, even if its source does too.
         """
         checks, executor = [], this_machine(self._notify)
-        if self._micro:
+        if self.micro_run and not self.micro_run.error:
             found = run_micro(candidate.model, self._samples, self._notify)
             if found.error:
                 raise DeviceError(f"The rewritten model does not run. {found.error}")
-            candidate = replace(candidate, micro=found.arena)
-            checks.append(self._in_micro(self._micro.outputs, found.outputs, needs_micro, executor))
+            checks.append(
+                self._in_micro(self.micro_run.outputs, found.outputs, needs_micro, executor)
+            )
         self._notify("Comparing the outputs", None)
         try:
             checks.append(self._on_host(candidate, executor))
@@ -158,7 +148,7 @@ class RewriteVerifier:
                     ) from source_error
             else:
                 raise DeviceError(f"The rewritten model does not run: {error}") from error
-        return candidate, checks
+        return checks
 
     def _in_micro(
         self, old: Runs, new: Runs, needs_micro: bool, executor: DeviceExecutor

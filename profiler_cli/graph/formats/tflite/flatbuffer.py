@@ -144,6 +144,8 @@ class StoredModel:
     #: The place in TFLite Micro's arena of the first subgraph's tensors, where the file has one.
     offsets: Mapping[int, int]
     metadata_names: frozenset[str] = frozenset()
+    #: That plan in full, for the tensors of all subgraphs in turn. -1 stands for no place.
+    offline_plan: tuple[int, ...] | None = None
 
     def subgraph_of(self, signature: str | None) -> int:
         """Return the number of the subgraph that a signature runs. With none, it is the first."""
@@ -184,18 +186,28 @@ def read_flatbuffer(path: Path) -> StoredModel:
             "it is a truncated or damaged TFLite file. Download or export the model again."
         ) from error
     is_appended = any(each.offset > 1 for each in model.buffers or ())
-    return StoredModel(graphs, signatures, is_appended, stored_plan(model), names)
+    return StoredModel(
+        graphs, signatures, is_appended, stored_plan(model), names, _whole_plan(model)
+    )
 
 
 def stored_plan(model: Any) -> dict[int, int]:
     """Return the offsets that a file has for the tensors of its first subgraph, unless damaged."""
-    plans = (model.buffers[m.buffer].data for m in model.metadata or () if m.name == OFFLINE_PLAN)
-    try:
-        words = struct.iter_unpack("<i", next(plans, b""))
-        offsets = [word for (word,) in words][3:][: len(model.subgraphs[0].tensors)]
-    except (struct.error, LookupError, TypeError):
-        return {}
+    offsets = (_whole_plan(model) or ())[: len(model.subgraphs[0].tensors or ())]
     return {index: offset for index, offset in enumerate(offsets) if offset >= 0}
+
+
+def _whole_plan(model: Any) -> tuple[int, ...] | None:
+    """Return the offsets in a file's plan: none if that is damaged, and None if it has no plan."""
+    buffers = [entry.buffer for entry in model.metadata or () if entry.name == OFFLINE_PLAN]
+    if not buffers:
+        return None
+    try:
+        return tuple(word for (word,) in struct.iter_unpack("<i", model.buffers[buffers[0]].data))[
+            3:
+        ]
+    except (struct.error, LookupError, TypeError):
+        return ()
 
 
 def _graph(graph: Any, model: Any, data: mmap.mmap) -> StoredGraph:

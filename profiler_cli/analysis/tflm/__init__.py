@@ -1,0 +1,1 @@
+"""What TFLite Micro needs for a file, computed as its allocator and its kernels would."""
