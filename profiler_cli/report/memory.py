@@ -201,6 +201,10 @@ def _before_and_after(fit: Fit) -> Table:
     def micro(field: str) -> Callable[[Needs], int | None]:
         return lambda needs: None if fit.runtime == "mprof" else getattr(needs.tflm, field, None)
 
+    def wheel(needs: Needs) -> int | None:
+        builds = needs.tflm.builds if needs.tflm and fit.runtime != "mprof" else ()
+        return next((build.arena_bytes for build in builds if build.pointer_bytes == 8), None)
+
     def row(title: str, read: Callable[[Needs], int | None]) -> list[str]:
         before, after = read(fit.before), read(fit.after)
         change = f"{after / before - 1:+.1%}" if before and after and before != after else "-"
@@ -208,6 +212,7 @@ def _before_and_after(fit: Fit) -> Table:
 
     sizes: dict[str, Callable[[Needs], int | None]] = {
         "RAM: TFLite Micro's arena, bytes": micro("arena_bytes"),
+        "RAM: TFLite Micro's 64-bit wheel": wheel,
         "RAM: arena of mprof's C, bytes": lambda needs: needs.exported_bytes,
         "Activations: planned, bytes": lambda needs: needs.arena_bytes,
         "Activations: TFLite Micro's head": micro("head_bytes"),

@@ -27,6 +27,12 @@ def micro_head(path, capfd):
     return int(re.search(r"head (\d+) bytes", "".join(capfd.readouterr()))[1])
 
 
+def wheel_build(micro):
+    """Return the part of a record's `tflm` that is computed for the wheel's own build."""
+    (build,) = (each for each in micro.builds if each.pointer_bytes == 8)
+    return build
+
+
 def loads_and_runs(path, arena_bytes):
     """Try it in a process of its own, since an arena that is too small can crash it."""
     pytest.importorskip("tflite_micro")

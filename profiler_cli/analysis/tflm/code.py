@@ -32,6 +32,11 @@ _KERNEL_BYTES = {
     "TRANSPOSE": 3712, "TRANSPOSE_CONV": 20436, "UNIDIRECTIONAL_SEQUENCE_LSTM": 23476,
     "UNPACK": 1980, "VAR_HANDLE": 952, "WHILE": 2876, "ZEROS_LIKE": 1196,
 }  # fmt: skip
+#: The reference kernels that are clearly smaller than CMSIS-NN's, which are above.
+_REFERENCE_BYTES = {
+    "BATCH_MATMUL": 15568, "CONV_2D": 16560, "DEPTHWISE_CONV_2D": 15132, "FULLY_CONNECTED": 12252,
+    "SVDF": 13668, "TRANSPOSE_CONV": 15728,
+}  # fmt: skip
 #: The methods whose names do not follow from their operators'.
 _SPELLINGS = {
     "BATCH_MATMUL": "BatchMatMul",
@@ -60,9 +65,13 @@ def resolver_methods(stored: StoredModel) -> tuple[tuple[str, ...], tuple[str, .
 
 
 def code_bytes(stored: StoredModel, kernels: Sequence[str]) -> int:
-    """Estimate the flash that the runtime takes. A custom kernel counts as an average one."""
+    """Estimate the flash that the runtime takes, at most, with any of some kinds of kernels.
+
+    A custom kernel counts as an average one.
+    """
+    sizes = _KERNEL_BYTES | (_REFERENCE_BYTES if set(kernels) == {"reference"} else {})
     mean = sum(_KERNEL_BYTES.values()) // len(_KERNEL_BYTES)
-    return _INTERPRETER_BYTES + sum(_KERNEL_BYTES.get(op, mean) for _, op in _operators(stored))
+    return _INTERPRETER_BYTES + sum(sizes.get(op, mean) for _, op in _operators(stored))
 
 
 def _operators(stored: StoredModel) -> set[tuple[str, str]]:

@@ -68,7 +68,9 @@ def _operator_faults(call: KernelCall) -> Iterator[str]:
         yield f"its {call.op} takes at most {kernel.max_inputs} inputs"
     if any(tensor and not tensor.size and tensor.shape != (0,) for tensor in call.outputs):
         yield f"its {call.op} takes no empty output"
-    if call.op == "FULLY_CONNECTED" and "int4" in types and call.input(1).scales > 1:
+    if call.op == "FULLY_CONNECTED" and any(
+        weights.dtype == "int4" and weights.scales > 1 for weights in call.operands("1")
+    ):
         yield f"its {call.op} takes no scales by channel in int4"
     if call.op == "UNIDIRECTIONAL_SEQUENCE_LSTM" and (
         [position for position, tensor in enumerate(call.inputs) if tensor] != _LSTM_INPUTS

@@ -115,21 +115,21 @@ def _source_in_micro(
     source: Model, target: MemoryTarget, run: MicroRun | None
 ) -> tuple[MicroArena | None, list[str]]:
     """Return what TFLite Micro needs for the source, if that is known, and the warnings."""
-    if run is None:
+    if run is None or target.runtime != "tflm":
         return None, []
     needs = micro_needs(source, target.tflm_kernels)
     # The real interpreter also rejects what no table of types foresees.
     if error := needs.error or (None if run.is_unavailable else run.error):
         if target.needs_micro:
             raise DeviceError(f"{error} --activations can still limit the activations alone.")
-        return None, [f"{error} So its RAM is not reported."] if target.runtime == "tflm" else []
+        return None, [f"{error} So its RAM is not reported."]
     warnings = [needs.warning] if needs.warning else []
     if needs.rewritten_because:
         warnings.append(
             "TFLite Micro cannot run the original file correctly as it is stored. The values "
             '"before" are for a copy that it can run.'
         )
-    return needs.arena, warnings if target.runtime == "tflm" else []
+    return needs.arena, warnings
 
 
 def _reject_unsupported(loaded: LoadedModel, options: FitOptions) -> None:

@@ -138,7 +138,7 @@ class Memory:
     scratch_method: Literal["cmsis_nn", "im2col"] | None = None
     """CMSIS-NN's formulas for an integer TFLite model, or else a whole im2col matrix."""
     tflm: MicroArena | None = None
-    """Under `--runtime tflm`, and for a TFLite model in `fit`."""
+    """Under `--runtime tflm`, which is the default of `fit` for a TFLite model."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,7 +154,7 @@ class Needs:
     operators: int
     """The layers that run in an inference."""
     tflm: MicroArena | None = None
-    """The needs in TFLite Micro. Null if that cannot run the model."""
+    """The needs in TFLite Micro. Null if they are not known, and under `--runtime mprof`."""
     exported_bytes: int | None = None
     """Under `--runtime mprof`, the arena of the C that `export` writes. With no board, it is the
     largest that any kind of kernels takes."""
@@ -241,7 +241,7 @@ class Fit:
     reserved_flash_bytes: int = 0
     """What `--reserve` keeps of the board's flash."""
     obstacle: str | None = None
-    """When nothing fits, the layer in the way, and why."""
+    """When nothing fits, the layer or the runtime's overhead that is in the way, and why."""
     alternatives: tuple[Alternative, ...] = ()
     """When nothing fits, what int8, a smaller input or a narrower network would give."""
     runtime: str | None = None

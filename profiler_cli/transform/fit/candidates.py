@@ -80,10 +80,7 @@ class CandidateBuilder:
         kernels: Sequence[str],
         cost: Callable[[Candidate], int],
     ) -> None:
-        """Candidates are compiled for `kernels`, or else sized for `tflm_kernels`, if any.
-
-        `cost` ranks them.
-        """
+        """Candidates are sized for `tflm_kernels`, or compiled for `kernels`. `cost` ranks them."""
         self._source, self._cost = source, cost
         self._tflm_kernels, self._kernels = tflm_kernels, kernels
         self._paths = (folder / f"candidate{n}.{source.format}" for n in count())
@@ -122,7 +119,7 @@ class CandidateBuilder:
         return replace(read_model(path, request), resolution=source.resolution)
 
     def _measured(self, candidate: Candidate) -> Candidate:
-        if self._kernels or not self._tflm_kernels:
+        if not self._tflm_kernels:
             return compiled(candidate, self._kernels)
         found = micro_needs(candidate.model, self._tflm_kernels)
         if found.error:

@@ -9,7 +9,7 @@ from benchmarks.large_models import fan, write
 from profiler_cli import InputError, plan_memory
 from profiler_cli.analysis.memory import order
 from tests.support.command import mprof, refusal, results
-from tests.support.micro import micro_outputs
+from tests.support.micro import micro_outputs, wheel_build
 from tests.support.onnx_models import save
 from tests.support.public import PIPER, public_model, reference_rows
 from tests.support.tflite_models import Builder
@@ -37,7 +37,8 @@ def test_the_heuristics_meet_the_lower_bound_and_the_arena_is_tflite_micros(row)
         assert 0 <= memory.lower_bound_bytes - int(row["peak_live_bytes"]) < 32
     if micro := memory.tflm:
         assert micro.head_bytes == int(row["tflm_head"])
-        assert micro.head_bytes + micro.tail_bytes == int(row["tflm_total"]) <= micro.arena_bytes
+        wheel = wheel_build(micro)
+        assert wheel.head_bytes + wheel.tail_bytes == int(row["tflm_total"]) <= wheel.arena_bytes
 
 
 def test_the_smallest_arena_runs_and_a_smaller_one_does_not():
@@ -46,7 +47,7 @@ def test_the_smallest_arena_runs_and_a_smaller_one_does_not():
     for _ in range(60):
         x = b.op("RELU", [x], [1, 4])
     path, ones = b.returns(x).save(), np.ones((1, 4), "f")
-    micro = planned(path, runtime="tflm").tflm
+    micro = wheel_build(planned(path, runtime="tflm").tflm)
     assert micro.arena_bytes > micro.head_bytes + micro.tail_bytes
     assert micro_outputs(path, ones, arena_bytes=micro.arena_bytes)[0].sum() == 4
     with pytest.raises(RuntimeError):
@@ -56,7 +57,7 @@ def test_the_smallest_arena_runs_and_a_smaller_one_does_not():
 @pytest.mark.slow
 def test_the_report_for_a_firmware_author():
     text = " ".join(mprof("memory", "example:kws", "--runtime", "tflm").stdout.split())
-    for words in ("Alive at the peak", "█", "Bytes 16,000 16,000", "optimal", "64-bit host"):
+    for words in ("Alive at the peak", "█", "Bytes 16,000 16,000", "optimal", "32-bit micro"):
         assert words in text
     assert "AddAveragePool2D, AddConv2D, AddDepthwiseConv2D, AddFullyConnected" in text
     (result,) = results("memory", "example:kws", "--runtime", "tflm", "-o", "saved.json")

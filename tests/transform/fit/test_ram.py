@@ -9,7 +9,7 @@ import pytest
 
 import profiler_cli
 from tests.support.command import mprof, refusal, results
-from tests.support.micro import interpreter, loads_and_runs
+from tests.support.micro import interpreter, loads_and_runs, wheel_build
 from tests.support.onnx_models import save
 from tests.support.public import public_case, public_model
 from tests.support.tflite_models import Builder
@@ -25,16 +25,41 @@ def open_image():
 @pytest.mark.public_models
 @pytest.mark.parametrize(
     ("name", "ram_bytes"),
-    [("kws_int8", 24_272), ("resnet8_int8", 50_001), ("vww_int8", 80 * 1024)],
+    [("kws_int8", 28_000), ("resnet8_int8", 50_001), ("vww_int8", 80 * 1024)],
 )
-def test_a_model_that_passes_runs_in_an_arena_of_exactly_that_size(name, ram_bytes):
+def test_the_verdict_is_of_the_largest_32_bit_build_of_the_written_file(name, ram_bytes):
     source = public_model(f"{name}.tflite")
-    (result,) = results("fit", source, "--ram", ram_bytes, "-o", "out.tflite")
-    (verdict,) = result["budgets"]
-    assert (verdict["name"], verdict["limit"]) == ("ram", ram_bytes)
-    assert loads_and_runs("out.tflite", ram_bytes)
-    assert loads_and_runs("out.tflite", int(verdict["value"]))
-    assert not loads_and_runs("out.tflite", int(verdict["value"]) - 16)
+    (result,) = profiler_cli.fit(source, "out.tflite", ram_bytes=ram_bytes).results
+    (verdict,) = result.budgets
+    assert (verdict.name, verdict.limit, verdict.passed) == ("ram", ram_bytes, True)
+    micro = profiler_cli.plan_memory("out.tflite", runtime="tflm").results[0].memory.tflm
+    assert micro == result.fit.after.tflm
+    assert verdict.value == max(b.arena_bytes for b in micro.builds if b.pointer_bytes == 4)
+    assert loads_and_runs("out.tflite", wheel_build(micro).arena_bytes)
+    assert not loads_and_runs("out.tflite", wheel_build(micro).arena_bytes - 16)
+
+
+@pytest.mark.slow
+def test_a_board_is_judged_by_its_own_kernels():
+    boards = {"nucleo-f401re": "dsp", "qemu-m55": "helium"}
+    for board, kernels in boards.items():
+        (result,) = profiler_cli.fit("example:kws", "out.tflite", device=board).results
+        micro = result.fit.after.tflm
+        (build,) = (each for each in micro.builds if each.kernels == kernels)
+        assert (micro.kernels, result.budgets[0].value) == ((kernels,), build.arena_bytes + 2048)
+
+
+@pytest.mark.slow
+def test_the_overhead_of_many_small_operators_is_named_as_the_cause():
+    b = Builder()
+    x = b.input([1, 256])
+    for _ in range(300):
+        x = b.op("RELU", [x], [1, 256])
+    path = b.returns(x).save()
+    needed = profiler_cli.plan_memory(path, runtime="tflm").results[0].memory.tflm.arena_bytes
+    fit = profiler_cli.fit(path, "out.tflite", ram_bytes=needed - 16).results[0].fit
+    assert "TFLite Micro's overhead for 300 operators" in fit.obstacle
+    assert [each.enough for each in fit.alternatives] == [False, False]
 
 
 @pytest.mark.public_models
