@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from profiler_cli.analysis.tflm import cmsis_nn
 from profiler_cli.analysis.tflm.builds import MicroBuild
-from profiler_cli.analysis.tflm.operands import KernelCall, MicroTensor
+from profiler_cli.analysis.tflm.operands import MicroCall, MicroTensor
 from profiler_cli.graph.ir.dtypes import packed_bytes
 from profiler_cli.graph.ir.model import TFLITE, Graph, Node, UnknownShapeError
 
@@ -64,5 +64,5 @@ def cmsis_nn_dsp(node: Node) -> int:
         [MicroTensor(tensor.dims, tensor.dtype) if tensor else None for tensor in side]
         for side in (node.inputs, node.outputs)
     )
-    call = KernelCall(node.op, inputs, outputs, node.attributes)
+    call = MicroCall(node.op, inputs, outputs, node.attributes)
     return sum(_CMSIS_NN[node.op](call, MicroBuild("dsp")).scratch)

@@ -10,14 +10,14 @@ from collections.abc import Sequence
 from profiler_cli.analysis.memory.lifetimes import aligned
 from profiler_cli.analysis.tflm import reference
 from profiler_cli.analysis.tflm.builds import MicroBuild
-from profiler_cli.analysis.tflm.operands import ArenaRequests, KernelCall
+from profiler_cli.analysis.tflm.operands import ArenaRequests, MicroCall
 
 _HELIUM_CHANNEL_BLOCK = 124
 #: A transposed convolution with more input channels runs as a convolution, if its strides allow.
 _MAX_DIRECT_CHANNELS = 16
 
 
-def convolution(call: KernelCall, build: MicroBuild) -> ArenaRequests:
+def convolution(call: MicroCall, build: MicroBuild) -> ArenaRequests:
     """Ask for the multipliers, and for columns of taps."""
     data, weights = call.input(0), call.input(1)
     if data.dtype == "float32":
@@ -30,7 +30,7 @@ def convolution(call: KernelCall, build: MicroBuild) -> ArenaRequests:
     return ArenaRequests(reference.multipliers(weights.shape[0]), _unless_empty(nbytes))
 
 
-def depthwise(call: KernelCall, build: MicroBuild) -> ArenaRequests:
+def depthwise(call: MicroCall, build: MicroBuild) -> ArenaRequests:
     """Ask for the multipliers, and for the taps of the optimised int8 kernel."""
     if call.input(0).dtype == "float32":
         return ArenaRequests()
@@ -38,7 +38,7 @@ def depthwise(call: KernelCall, build: MicroBuild) -> ArenaRequests:
     return ArenaRequests(reference.multipliers(call.input(1).shape[3]), _unless_empty(nbytes))
 
 
-def fully_connected(call: KernelCall, build: MicroBuild) -> ArenaRequests:
+def fully_connected(call: MicroCall, build: MicroBuild) -> ArenaRequests:
     """Ask for the multipliers, and with Helium for the sum of each row of weights."""
     weights, output = call.input(1), call.output
     persistent = reference.fully_connected(call, build).persistent
@@ -54,13 +54,13 @@ def fully_connected(call: KernelCall, build: MicroBuild) -> ArenaRequests:
     return ArenaRequests(persistent, [4 * units])
 
 
-def average_pool(call: KernelCall, build: MicroBuild) -> ArenaRequests:
+def average_pool(call: MicroCall, build: MicroBuild) -> ArenaRequests:
     """Ask for a sum for each channel."""
     has_sums = build.kernels == "dsp" and call.output.dtype != "float32"
     return ArenaRequests(scratch=[4 * call.output.shape[3]] if has_sums else (), also_opens="0o")
 
 
-def transposed_convolution(call: KernelCall, build: MicroBuild) -> ArenaRequests:
+def transposed_convolution(call: MicroCall, build: MicroBuild) -> ArenaRequests:
     """Ask for rolling rows of sums, or for a convolution's columns and the reversed weights."""
     weights, data = call.input(1), call.input(2)
     requests = reference.transposed_convolution(call, build)
@@ -77,21 +77,21 @@ def transposed_convolution(call: KernelCall, build: MicroBuild) -> ArenaRequests
     return requests._replace(scratch=scratch)
 
 
-def batch_matmul(call: KernelCall, build: MicroBuild) -> ArenaRequests:
+def batch_matmul(call: MicroCall, build: MicroBuild) -> ArenaRequests:
     """Ask for the reference kernel's copies, and with Helium for a sum for each column."""
     has_sums = build.kernels == "helium" and call.output.dtype == "int8"
     scratch = [4 * call.output.shape[-1]] if has_sums else []
     return reference.batch_matmul(call, build)._replace(scratch=scratch)
 
 
-def svdf(call: KernelCall, build: MicroBuild) -> ArenaRequests:
+def svdf(call: MicroCall, build: MicroBuild) -> ArenaRequests:
     """Ask for the reference kernel's scratch, and with Helium for a sum for each filter."""
     has_sums = build.kernels == "helium" and call.output.dtype == "int8"
     persistent = [4 * call.input(1).shape[0]] if has_sums else []
     return reference.svdf(call, build)._replace(persistent=persistent)
 
 
-def lstm(call: KernelCall, build: MicroBuild) -> ArenaRequests:
+def lstm(call: MicroCall, build: MicroBuild) -> ArenaRequests:
     """Ask for the sums of the eight weight matrices, and for one gate buffer fewer."""
     requests = reference.lstm(call, build)
     if call.input(0).dtype == "float32":
@@ -100,7 +100,7 @@ def lstm(call: KernelCall, build: MicroBuild) -> ArenaRequests:
     return ArenaRequests([sum_bytes * call.input(19).shape[-1]] * 8, requests.scratch[:3])
 
 
-def _convolution_bytes(call: KernelCall, weight_depth: int, build: MicroBuild) -> int:
+def _convolution_bytes(call: MicroCall, weight_depth: int, build: MicroBuild) -> int:
     (_, height, width, depth), (_, rows, columns, _) = call.input(0).shape, call.input(1).shape
     is_dense, dilations = depth == weight_depth, _dilations(call)
     if is_dense and (rows, columns) == dilations == (1, 1):
@@ -122,7 +122,7 @@ def _column_bytes(taps: int, build: MicroBuild) -> int:
     return 4 * aligned(taps, 16 if build.kernels == "helium" else 4)
 
 
-def _depthwise_bytes(call: KernelCall, build: MicroBuild) -> int:
+def _depthwise_bytes(call: MicroCall, build: MicroBuild) -> int:
     (batch, _, _, depth), weights = call.input(0).shape, call.input(1)
     _, rows, columns, channels = weights.shape
     is_helium, is_int4 = build.kernels == "helium", weights.dtype == "int4"
@@ -136,15 +136,15 @@ def _depthwise_bytes(call: KernelCall, build: MicroBuild) -> int:
     return 2 * weights.size if is_int4 or (build.kernels == "dsp" and not has_own_kernel) else 0
 
 
-def _strides(call: KernelCall) -> tuple[int, int]:
+def _strides(call: MicroCall) -> tuple[int, int]:
     return call.option("stride_h", 1), call.option("stride_w", 1)
 
 
-def _dilations(call: KernelCall) -> tuple[int, int]:
+def _dilations(call: MicroCall) -> tuple[int, int]:
     return call.option("dilation_h_factor", 1), call.option("dilation_w_factor", 1)
 
 
-def _padding(call: KernelCall) -> list[int]:
+def _padding(call: MicroCall) -> list[int]:
     """Return the rows above the input, and the columns to its left."""
     sides = (tensor.shape[1:3] for tensor in (call.input(0), call.input(1), call.output))
     return [

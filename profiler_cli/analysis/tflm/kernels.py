@@ -11,14 +11,14 @@ from dataclasses import dataclass, replace
 
 from profiler_cli.analysis.tflm import cmsis_nn, reference
 from profiler_cli.analysis.tflm.builds import MicroBuild, StructSize
-from profiler_cli.analysis.tflm.operands import ArenaRequests, KernelCall
+from profiler_cli.analysis.tflm.operands import ArenaRequests, MicroCall
 
-_Prepare = Callable[[KernelCall, MicroBuild], ArenaRequests]
+_Prepare = Callable[[MicroCall, MicroBuild], ArenaRequests]
 
 
 @dataclass(frozen=True, slots=True)
 class MicroKernel:
-    """What one kernel takes. Operands are named in the letters of `KernelCall.operands`."""
+    """What one kernel takes. Operands are named in the letters of `MicroCall.operands`."""
 
     #: The types of the `typed` operands: one for all, or one each, joined by commas. Empty for any.
     types: str
@@ -171,6 +171,6 @@ _CMSIS_NN_KERNELS = REFERENCE_KERNELS | {
 }
 
 
-def micro_kernel(call: KernelCall, build: MicroBuild) -> MicroKernel:
+def micro_kernel(call: MicroCall, build: MicroBuild) -> MicroKernel:
     """Return the kernel that a build has for an operator, or raise KeyError."""
     return (REFERENCE_KERNELS if build.kernels == "reference" else _CMSIS_NN_KERNELS)[call.op]

@@ -36,7 +36,7 @@ class MicroTensor(NamedTuple):
         return self.size * ELEMENT_BYTES[self.dtype or ""]
 
 
-class KernelCall(NamedTuple):
+class MicroCall(NamedTuple):
     """One operator with its operands. An absent operand is None."""
 
     op: str
@@ -86,7 +86,7 @@ class MicroGraph(NamedTuple):
     """A subgraph's tensors and operators, in the order of the file."""
 
     tensors: Sequence[MicroTensor]
-    calls: Sequence[KernelCall]
+    calls: Sequence[MicroCall]
 
 
 def micro_graphs(stored: StoredModel) -> list[MicroGraph]:
@@ -105,12 +105,12 @@ def _tensor(stored: StoredTensor) -> MicroTensor:
     return MicroTensor(stored.shape, stored.dtype, scales, bool(stored.data))
 
 
-def _call(operator: StoredOperator, tensors: Sequence[MicroTensor]) -> KernelCall:
+def _call(operator: StoredOperator, tensors: Sequence[MicroTensor]) -> MicroCall:
     inputs, outputs = (
         [tensors[index] if index >= 0 else None for index in side]
         for side in (operator.inputs, operator.outputs)
     )
-    return KernelCall(operator.op, inputs, outputs, operator.options)
+    return MicroCall(operator.op, inputs, outputs, operator.options)
 
 
 def _present(tensor: MicroTensor | None) -> MicroTensor:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from profiler_cli.analysis.tflm.code import resolver_methods
 from profiler_cli.analysis.tflm.kernels import REFERENCE_KERNELS
-from profiler_cli.analysis.tflm.operands import ELEMENT_BYTES, KernelCall, MicroGraph
+from profiler_cli.analysis.tflm.operands import ELEMENT_BYTES, MicroCall, MicroGraph
 from profiler_cli.core.errors import listing
 from profiler_cli.graph.formats.tflite.flatbuffer import StoredModel
 
@@ -55,7 +55,7 @@ def unknown_needs(stored: StoredModel, graphs: Sequence[MicroGraph]) -> str | No
     return None
 
 
-def _operator_faults(call: KernelCall) -> Iterator[str]:
+def _operator_faults(call: MicroCall) -> Iterator[str]:
     kernel, types = REFERENCE_KERNELS[call.op], _types(call)
     signatures = {",".join(types), *(types if len(set(types)) == 1 else ())}
     if kernel.types and signatures.isdisjoint(kernel.types.split()):
@@ -91,9 +91,9 @@ def _file_faults(stored: StoredModel) -> Iterator[str]:
         yield "the file's memory plan does not cover its tensors"
 
 
-def _types(call: KernelCall) -> list[str]:
+def _types(call: MicroCall) -> list[str]:
     return [t.dtype or "unknown" for t in call.operands(REFERENCE_KERNELS[call.op].typed)]
 
 
-def _is_hybrid(call: KernelCall) -> bool:
+def _is_hybrid(call: MicroCall) -> bool:
     return call.op in _WEIGHTED and "float32" in _types(call) and len(set(_types(call))) > 1
