@@ -21,7 +21,7 @@ from profiler_cli.core.options.commands import ExportArgs
 @flags(ExportArgs, **ONE_SIZE)
 @saved_report_options
 def export(source: str, destination: Path, output: Output, **options: Any) -> None:
-    """Compile an int8 TFLite model to plain C, with no heap and no interpreter.
+    """Compile a TFLite model to plain C, with no heap and no interpreter.
 
     \b
     Example:

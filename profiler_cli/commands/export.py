@@ -16,12 +16,13 @@ from profiler_cli.core.file_guard import guard_files
 from profiler_cli.core.options.commands import ExportArgs
 from profiler_cli.core.options.option import checked
 from profiler_cli.core.paths import RUNNERS, PathLike
-from profiler_cli.core.progress import Progress, Reporter
+from profiler_cli.core.progress import Notify, Progress, Reporter
 from profiler_cli.core.record import Export, Record, Result
 from profiler_cli.core.text import as_text
 from profiler_cli.core.validation import choice, device_names, model_names, switch
-from profiler_cli.devices.mcu.capacity import Capacity, firmware_demand
+from profiler_cli.devices.mcu.capacity import Capacity
 from profiler_cli.devices.mcu.codegen.program import KERNELS, generate
+from profiler_cli.devices.mcu.firmware import linked_demand
 from profiler_cli.devices.mcu.spec import BoardSpec
 
 _PREFIX = re.compile(r"(?!mprof)[a-z]\w{0,39}", re.ASCII | re.IGNORECASE)
@@ -56,17 +57,20 @@ def _parse_export(folder: Path, options: ExportArgs) -> ExportOptions:
     return ExportOptions(folder, kernels, prefix, with_runner, Capacity.of(entry))
 
 
-def export_model(loaded: LoadedModel, options: ExportOptions) -> Result:
+def export_model(loaded: LoadedModel, options: ExportOptions, notify: Notify) -> Result:
     """Write the files, unless they do not fit the board. Others in the folder are left alone."""
     with about(loaded.file.name):
         require_set_sizes(loaded)
         program = generate(loaded.model, options.kernels, options.prefix)
     sizes = program.arena_bytes, program.weight_bytes, program.code_bytes
     export = Export(as_text(str(options.folder)), options.kernels, (), *sizes)
+    export = replace(export, state_bytes=program.state_bytes)
     result = loaded.result
     if board := options.board:
-        verdicts = board.verdicts(firmware_demand(program))
-        result, export = replace(result, budgets=verdicts), replace(export, board=board.name)
+        plain = program if options.prefix == "model" else generate(loaded.model, options.kernels)
+        demand = linked_demand(plain, board, notify)
+        result = replace(result, budgets=(verdicts := board.verdicts(demand)))
+        export = replace(export, board=board.name, is_linked=demand.is_linked)
         if not all(verdict.passed for verdict in verdicts):
             return replace(result, export=export)
     files = dict(program.files)
@@ -88,7 +92,7 @@ def export(
     on_progress: Callable[[Progress], None] | None = None,
     **options: Unpack[ExportArgs],
 ) -> Record:
-    """Compile an int8 TFLite model to the C that mprof times on a microcontroller.
+    """Compile a TFLite model to the C that mprof times on a microcontroller.
 
     Args:
         model: The file, or `example:kws`.
@@ -107,5 +111,6 @@ def export(
     with guard_files(switch("force", force)):
         export_options = _parse_export(Path(folder).expanduser(), options)
         shapes, (source,) = parse_shapes(options).shape_request, model_names([model])
-        with load_graph_model(source, shapes, Reporter(on_progress).notify) as loaded:
-            return Record(results=(export_model(loaded, export_options),))
+        notify = Reporter(on_progress).notify
+        with load_graph_model(source, shapes, notify) as loaded:
+            return Record(results=(export_model(loaded, export_options, notify),))

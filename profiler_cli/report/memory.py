@@ -139,7 +139,7 @@ def _flash_and_ram(result: Result, memory: Memory) -> Iterator[Block]:
 def _micro(micro: MicroArena) -> Iterator[Block]:
     rows = []
     if micro.arena_bytes is not None:
-        rows.append(("RAM: arena", cells.size_and_bytes(micro.arena_bytes)))
+        rows.append(("RAM: arena", cells.size_and_bytes(micro.enough_bytes)))
         if not micro.builds:
             rows += [
                 ("RAM: head", cells.size_and_bytes(micro.head_bytes)),
@@ -167,10 +167,10 @@ def _micro(micro: MicroArena) -> Iterator[Block]:
 def _micro_basis(micro: MicroArena) -> str:
     if not micro.kernels:
         return "TFLite Micro's arena was measured on a 64-bit host, with reference kernels."
-    kernels = f"with {_KERNELS.get(micro.kernels[0], 'reference kernels')}"
-    if len(micro.kernels) > 1:
-        kernels = f"and is the largest over the kinds of kernels ({', '.join(micro.kernels)})"
-    return f"TFLite Micro's arena is computed for a 32-bit microcontroller, {kernels}."
+    if len(micro.counted_builds) > 1:
+        return "TFLite Micro's arena is the largest of any build. --device gives a board's own."
+    kernels = _KERNELS.get(micro.kernels[0], "reference kernels")
+    return f"TFLite Micro's arena is computed for a 32-bit microcontroller, with {kernels}."
 
 
 def fit_blocks(result: Result, fit: Fit, view: View) -> Iterator[Block]:
@@ -201,18 +201,13 @@ def _before_and_after(fit: Fit) -> Table:
     def micro(field: str) -> Callable[[Needs], int | None]:
         return lambda needs: None if fit.runtime == "mprof" else getattr(needs.tflm, field, None)
 
-    def wheel(needs: Needs) -> int | None:
-        builds = needs.tflm.builds if needs.tflm and fit.runtime != "mprof" else ()
-        return next((build.arena_bytes for build in builds if build.pointer_bytes == 8), None)
-
     def row(title: str, read: Callable[[Needs], int | None]) -> list[str]:
         before, after = read(fit.before), read(fit.after)
         change = f"{after / before - 1:+.1%}" if before and after and before != after else "-"
         return [title, cells.exact(before), cells.exact(after), change]
 
     sizes: dict[str, Callable[[Needs], int | None]] = {
-        "RAM: TFLite Micro's arena, bytes": micro("arena_bytes"),
-        "RAM: TFLite Micro's 64-bit wheel": wheel,
+        "RAM: TFLite Micro's arena, bytes": micro("enough_bytes"),
         "RAM: arena of mprof's C, bytes": lambda needs: needs.exported_bytes,
         "Activations: planned, bytes": lambda needs: needs.arena_bytes,
         "Activations: TFLite Micro's head": micro("head_bytes"),
@@ -299,7 +294,7 @@ def _what_counts(fit: Fit, counts_ram: bool) -> str:
     if counts_ram:
         return f"RAM is the whole arena of {_runtime(fit)}, without the stack and the application."
     micro = fit.after.tflm
-    if total := fit.after.exported_bytes or (micro and micro.arena_bytes):
+    if total := fit.after.exported_bytes or (micro and micro.enough_bytes):
         return f"{_runtime(fit)} needs {cells.size_and_bytes(total)} in all."
     return (
         "This verdict covers planned activations, not all RAM. A runtime needs more, and may "

@@ -1,4 +1,4 @@
-"""The RAM and the flash that TFLite Micro needs for a model on a 32-bit microcontroller."""
+"""The RAM and the flash that TFLite Micro needs for a model in each of its builds."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,7 +20,7 @@ _REFERENCE = MicroBuild("reference")
 class MicroNeeds(NamedTuple):
     """What TFLite Micro needs. With an `error`, the arena's sizes are None."""
 
-    #: Its `arena_bytes` is the RAM, and its `code_bytes` the flash beside the file.
+    #: Its `enough_bytes` is the RAM, and its `code_bytes` the flash beside the file.
     arena: MicroArena
     #: Why TFLite Micro cannot run the model, or why its arena is not known.
     error: str | None = None
@@ -30,14 +30,15 @@ class MicroNeeds(NamedTuple):
     warning: str | None = None
 
 
-def micro_needs(model: Model, kernels: Sequence[str] = TFLM_KERNELS) -> MicroNeeds:
+def micro_needs(model: Model, kernels: Sequence[str] | None = None) -> MicroNeeds:
     """Compute the most that a TFLite model needs with any of some kinds of kernels.
 
-    Nothing is run, so the answer is the same on every platform.
+    None stands for a target that is not known, which may be the 64-bit wheel too. Nothing is
+    run, so the answer is the same on every platform.
     """
     with micro_file(model) as file:
         present, missing = resolver_methods(file.stored)
-        code = None if missing else code_bytes(file.stored, kernels)
+        code = None if missing else code_bytes(file.stored, kernels or TFLM_KERNELS)
         unsized = MicroArena(None, None, None, None, present, missing, 0, 0, code)
         if error := file.error or unknown_needs(file.stored, file.graphs):
             return MicroNeeds(unsized, error)
@@ -48,24 +49,26 @@ def micro_needs(model: Model, kernels: Sequence[str] = TFLM_KERNELS) -> MicroNee
             return MicroNeeds(unsized, error)
 
 
-def _sized(file: MicroFile, kernels: Sequence[str], unsized: MicroArena) -> MicroNeeds:
-    lacking = cmsis_nn_rejection(file.graphs)
+def _sized(file: MicroFile, asked: Sequence[str] | None, unsized: MicroArena) -> MicroNeeds:
+    kernels, lacking = asked or TFLM_KERNELS, cmsis_nn_rejection(file.graphs)
     runnable = (_REFERENCE.kernels,) if lacking else TFLM_KERNELS
     counted = tuple(kind for kind in kernels if kind in runnable)
     if not counted:
         return MicroNeeds(unsized, f"TFLite Micro cannot run the model on this board: {lacking}")
     calculator = ArenaCalculator(file.stored, file.graphs)
     builds = {kind: calculator.arena(MicroBuild(kind)) for kind in runnable}
+    wheel = calculator.arena(HOST_BUILD)
+    main = max((builds[kind] for kind in counted), key=lambda b: b.arena_bytes) if asked else wheel
     arena = replace(
         unsized,
-        arena_bytes=max(builds[kind].arena_bytes for kind in counted),
-        head_bytes=builds[_REFERENCE.kernels].head_bytes,
-        tail_bytes=builds[_REFERENCE.kernels].tail_bytes,
+        arena_bytes=main.arena_bytes,
+        head_bytes=(builds[_REFERENCE.kernels] if asked else wheel).head_bytes,
+        tail_bytes=(builds[_REFERENCE.kernels] if asked else wheel).tail_bytes,
         dsp_scratch_bytes=_added_scratch(file.graphs, MicroBuild("dsp")),
         helium_scratch_bytes=_added_scratch(file.graphs, MicroBuild("helium")),
         code_bytes=code_bytes(file.stored, counted),
         kernels=counted,
-        builds=(*builds.values(), calculator.arena(HOST_BUILD)),
+        builds=(*builds.values(), wheel),
     )
     warning = None
     if len(counted) < len(kernels):

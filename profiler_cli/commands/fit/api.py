@@ -77,8 +77,7 @@ def _rewrite(source: Model, options: FitOptions, folder: Path) -> FitOutcome:
     verifier = RewriteVerifier(source, options.arrays, options.tolerance, options.notify)
     micro, warnings = _source_in_micro(source, target, verifier.micro_run)
     original = compiled(Candidate(source.graph, source, plan, micro), target.kernels)
-    tflm_kernels = micro.kernels if micro else ()
-    builder = CandidateBuilder(source, folder, tflm_kernels, target.kernels, target.ram_excess)
+    builder = CandidateBuilder(source, folder, target, micro is not None)
 
     deadline = time.monotonic() + options.time_limit_s
     options.notify("Folding pads and ordering the operators", None)

@@ -12,7 +12,6 @@ from profiler_cli.analysis.static import analyse
 from profiler_cli.commands.memory import memory_section
 from profiler_cli.core.record import (
     Alternative,
-    BuildArena,
     EngineCheck,
     Fit,
     Needs,
@@ -88,7 +87,8 @@ def obstacle(
 
 def _overhead(best: Candidate, target: MemoryTarget) -> str | None:
     """Blame TFLite Micro itself, if its bookkeeping outweighs the activations and the state."""
-    build = max(_counted_builds(best), key=lambda each: each.arena_bytes)
+    assert best.micro
+    build = max(best.micro.counted_builds, key=lambda each: each.arena_bytes)
     state_bytes = sum(tensor.nbytes or 0 for tensor in best.model.state)
     overhead = build.arena_bytes - build.head_bytes - state_bytes
     exceeded = {verdict.name for verdict in target.verdicts(best) if not verdict.passed}
@@ -103,19 +103,13 @@ def _overhead(best: Candidate, target: MemoryTarget) -> str | None:
     )
 
 
-def _counted_builds(candidate: Candidate) -> list[BuildArena]:
-    micro = candidate.micro
-    assert micro
-    return [b for b in micro.builds if b.kernels in micro.kernels and b.pointer_bytes == 4]
-
-
 def alternatives(best: Candidate, target: MemoryTarget, weight_bytes: int) -> Iterator[Alternative]:
     """Estimate changes to the network. Each goes as far as the target needs, or else halves."""
     graph, others = best.draft, max(best.file_bytes - weight_bytes, 0)
     max_arena = best.arena_bytes - target.ram_excess(best)
-    if target.needs_micro:
+    if target.needs_micro and best.micro:
         room_bytes = best.runtime_bytes - target.ram_excess(best)
-        if any(build.loading_bytes > room_bytes for build in _counted_builds(best)):
+        if any(build.loading_bytes > room_bytes for build in best.micro.counted_builds):
             max_arena = -1  # smaller tensors do not help a model that cannot even load
     flash = [v for v in target.verdicts(best) if v.name == "flash"]
     max_file = best.file_bytes + (flash[0].limit - (flash[0].value or 0) if flash else math.inf)
@@ -224,8 +218,8 @@ def fit_result(outcome: FitOutcome, source: Result, target: MemoryTarget, output
 
 def fit_warnings(original: Candidate, best: Candidate) -> Iterator[str]:
     """Yield the warnings for a model that fits."""
-    before, after = original.micro and original.micro.arena_bytes, best.micro
-    has_grown = before and after and (after.arena_bytes or 0) > before
+    before, after = original.micro and original.micro.enough_bytes, best.micro
+    has_grown = before and after and (after.enough_bytes or 0) > before
     if best.splits and has_grown and not best.programs:
         yield (
             "With so many operators, TFLite Micro needs more RAM in all than it did before. To "

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from profiler_cli.core.downloads.cache import DownloadError, cached, digest, require_network
 from profiler_cli.core.downloads.children import run_logged, temporary_files_in
+from profiler_cli.core.paths import cache_folder
 from profiler_cli.core.progress import Notify, ignore
 from profiler_cli.core.scratch import scratch_folder
 
@@ -27,11 +28,20 @@ class Wheel:
     #: The processor type, if the wheel is for another Linux machine. None is this machine.
     linux_machine: str | None = None
 
+    @property
+    def name(self) -> str:
+        """Its entry in the cache."""
+        return "-".join(filter(None, (self.project, self.version, self.linux_machine)))
+
+    @property
+    def is_cached(self) -> bool:
+        """Whether using it takes no download."""
+        return (cache_folder() / self.name).is_dir()
+
 
 def install(wheel: Wheel, notify: Notify) -> Path:
     """Return the folder that holds the package."""
-    name = "-".join(filter(None, (wheel.project, wheel.version, wheel.linux_machine)))
-    flags = ["--no-deps"]
+    name, flags = wheel.name, ["--no-deps"]
     if wheel.linux_machine:
         flags.append("--python-version=3.12")
         flags += (f"--platform=manylinux_2_{n}_{wheel.linux_machine}" for n in (17, 27, 28))

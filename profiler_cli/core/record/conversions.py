@@ -150,10 +150,14 @@ class Export:
     files: tuple[str, ...]
     """The files' names. There are none if the C does not fit the board."""
     arena_bytes: int
-    """The static RAM that the C needs: activations and scratch."""
+    """The static RAM that the C needs: activations, scratch and state."""
     weight_bytes: int
     """The flash for the weights and tables, without the code."""
     code_bytes: int | None = None
     """An estimate of the flash for the code on a Cortex-M, which errs on the high side."""
     board: str | None = None
     """The board that `--device` named. The result's `budgets` check its RAM and flash."""
+    is_linked: bool = False
+    """Whether the budget `flash` counts a linked firmware. Otherwise it counts `code_bytes`."""
+    state_bytes: int = 0
+    """The part of the arena that one run leaves for the next."""

@@ -70,12 +70,12 @@ class BuildArena:
 
 @dataclass(frozen=True, slots=True)
 class MicroArena:
-    """What TFLite Micro takes on a 32-bit microcontroller, computed from the file."""
+    """What TFLite Micro takes, computed from the file."""
 
     version: str | None
     """Null, unless an older mprof measured these sizes in this version of the 64-bit wheel."""
     arena_bytes: int | None
-    """The smallest arena that is enough with each of `kernels`. Null if it is not known."""
+    """The smallest arena on the board, or with no board in the 64-bit wheel. Null if unknown."""
     head_bytes: int | None
     """The part that holds the activations and scratch, with the reference kernels."""
     tail_bytes: int | None
@@ -92,9 +92,24 @@ class MicroArena:
     code_bytes: int | None = None
     """An estimate of the flash that the interpreter and those kernels take."""
     kernels: tuple[str, ...] = ()
-    """The kinds of kernels that `arena_bytes` counts: a board's, or all that run the model."""
+    """The kinds of kernels that count: a board's, or all that run the model."""
     builds: tuple[BuildArena, ...] = ()
     """The arena with each kind of kernels that runs the model, and that of the 64-bit wheel."""
+
+    @property
+    def counted_builds(self) -> list[BuildArena]:
+        """The builds that a verdict holds for: a board's, or with no board all of them."""
+        return [
+            build
+            for build in self.builds
+            if (build.kernels in self.kernels and build.pointer_bytes == 4)
+            or build.arena_bytes == self.arena_bytes
+        ]
+
+    @property
+    def enough_bytes(self) -> int | None:
+        """The arena that is enough for each of those builds."""
+        return max((build.arena_bytes for build in self.counted_builds), default=self.arena_bytes)
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from profiler_cli.analysis.hardware.device_files import DeviceFile
+from profiler_cli.analysis.tflm.builds import TFLM_KERNELS
 from profiler_cli.core.errors import InputError
-from profiler_cli.core.record import BudgetVerdict
+from profiler_cli.core.record import BudgetVerdict, MicroArena
 from profiler_cli.core.units import format_bytes
 from profiler_cli.devices.mcu.codegen.program import KERNELS, CProgram
-from profiler_cli.devices.mcu.cores import TFLM_KERNELS
 from profiler_cli.devices.mcu.spec import BoardSpec
 
 #: The RAM that is set aside for the stack of any program.
@@ -22,6 +22,14 @@ class MemoryDemand(NamedTuple):
 
     ram_bytes: int
     flash_bytes: int
+    #: Whether the flash is that of a linked image. Otherwise it is an estimate on the high side.
+    is_linked: bool = False
+
+
+def micro_demand(micro: MicroArena, file_bytes: int) -> MemoryDemand:
+    """Return the memory of TFLite Micro with a model that it runs."""
+    assert micro.enough_bytes
+    return MemoryDemand(micro.enough_bytes, file_bytes + (micro.code_bytes or 0))
 
 
 def firmware_demand(program: CProgram) -> MemoryDemand:
@@ -36,7 +44,7 @@ def firmware_demand(program: CProgram) -> MemoryDemand:
 class Capacity:
     """A board's RAM and flash, and how much of each the application reserves."""
 
-    name: str
+    spec: BoardSpec
     ram_bytes: int
     flash_bytes: int
     #: The kind of kernels that suits its core, or every kind if the core is not known.
@@ -68,7 +76,12 @@ class Capacity:
         kernels = (core.kernels,) if core else KERNELS
         tflm_kernels = (core.tflm_kernels,) if core else TFLM_KERNELS
         reserved_bytes = reserved_ram_bytes, reserved_flash_bytes
-        return cls(entry.name, ram_bytes, flash_bytes, kernels, tflm_kernels, *reserved_bytes)
+        return cls(spec, ram_bytes, flash_bytes, kernels, tflm_kernels, *reserved_bytes)
+
+    @property
+    def name(self) -> str:
+        """The board's name."""
+        return self.spec.name
 
     @property
     def stack_bytes(self) -> int:

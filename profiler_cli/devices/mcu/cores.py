@@ -6,9 +6,6 @@ from enum import Enum
 
 from profiler_cli.analysis.hardware.device_files import core_key
 
-#: TFLite Micro's kernels: its own, and CMSIS-NN's in plain C, for the DSP extension and for Helium.
-TFLM_KERNELS = ("reference", "cmsis", "dsp", "helium")
-
 
 class Architecture(Enum):
     """Cores that share their start-up code, their way to report a fault, and their emulator."""

@@ -59,7 +59,7 @@ class _Board(driver.Device):
     def place(self, runtime: str, requested: driver.RequestedBackend) -> driver.ResolvedBackend:
         if runtime != "litert" and not self._spec.board.protocol:
             raise driver.UnsupportedOptionError(
-                f"{self.info.name} runs int8 TFLite models. Add --runtime litert --quantize int8."
+                f"{self.info.name} runs TFLite models. Add --runtime litert --quantize int8."
             )
         return super().place(runtime, requested)
 

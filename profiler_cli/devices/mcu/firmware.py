@@ -19,6 +19,7 @@ from elftools.elf.elffile import ELFFile
 
 from profiler_cli.core.downloads.cache import cached, digest
 from profiler_cli.core.downloads.children import run_logged
+from profiler_cli.core.downloads.eviction import is_offline
 from profiler_cli.core.downloads.packages import ZIG, Zig
 from profiler_cli.core.paths import RUNNERS
 from profiler_cli.core.progress import Notify
@@ -26,9 +27,14 @@ from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.core.units import format_bytes
 from profiler_cli.core.version import __version__
 from profiler_cli.devices.mcu.boot_rom import add_rp2040_checksum
-from profiler_cli.devices.mcu.capacity import STACK_ROOM_BYTES
+from profiler_cli.devices.mcu.capacity import (
+    STACK_ROOM_BYTES,
+    Capacity,
+    MemoryDemand,
+    firmware_demand,
+)
 from profiler_cli.devices.mcu.codegen.lowering import UnsupportedModelError
-from profiler_cli.devices.mcu.codegen.program import generate
+from profiler_cli.devices.mcu.codegen.program import CProgram, generate
 from profiler_cli.devices.mcu.serial_port import BoardError
 from profiler_cli.devices.mcu.spec import BoardSpec
 from profiler_cli.devices.protocol import ModelWithInputs
@@ -134,6 +140,22 @@ def image_size(image: Path) -> ImageSize | None:
     return ImageSize(flash, sum(s.sh_size for s in used if s.sh_flags & _WRITABLE))
 
 
+def linked_demand(program: CProgram, board: Capacity, notify: Notify) -> MemoryDemand:
+    """Return what a model's C needs on a board, with the flash of its linked firmware.
+
+    The compiler is large, so it is fetched only if the verdict hangs on it. Without it, or with no
+    firmware for the board, the estimate stands.
+    """
+    demand, limit = firmware_demand(program), board.flash_bytes - board.reserved_flash_bytes
+    is_in_doubt = demand.flash_bytes > limit and not is_offline()
+    can_link = board.spec.has_firmware and (ZIG.is_cached or is_in_doubt)
+    if not can_link or program.weight_bytes > board.flash_bytes:
+        return demand
+    size = image_size(build_firmware(board.spec, program.files, notify).image)
+    assert size
+    return MemoryDemand(max(demand.ram_bytes, size.ram_bytes), size.flash_bytes, is_linked=True)
+
+
 def flat_image(image: Path) -> bytes:
     """Return what goes into the flash, from its lowest address on, as `objcopy -O binary` does."""
     with image.open("rb") as file:
@@ -209,7 +231,9 @@ def prepare_job(
     assert size
     overflow = ImageSize(
         size.flash_bytes - (spec.hardware.flash_bytes or 0),
-        size.ram_bytes + STACK_ROOM_BYTES - (spec.hardware.ram_bytes or 0),
+        max(size.ram_bytes, firmware_demand(program).ram_bytes)
+        + STACK_ROOM_BYTES
+        - (spec.hardware.ram_bytes or 0),
     )
     facts |= _size_facts(size)
     facts |= {k.replace("_", "_over_"): str(n) for k, n in overflow._asdict().items() if n > 0}

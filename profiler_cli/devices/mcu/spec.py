@@ -70,6 +70,12 @@ class BoardSpec:
         return self._require_core().kernels
 
     @property
+    def has_firmware(self) -> bool:
+        """Whether mprof can link its own firmware for the board."""
+        core, board = self.known_core, self.board
+        return bool(core and core.cpus and board.uart and board.memory_map and self.clock_hz)
+
+    @property
     def compiler_flags(self) -> tuple[str, ...]:
         """The flags that select the core and its FPU in zig."""
         self._require_compiler()

@@ -5,14 +5,13 @@ reports on the written file, and never on its draft. Estimates only steer the se
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
 from profiler_cli.analysis.hardware.device_files import find_board_file
 from profiler_cli.analysis.memory.planner import GraphPlan, PlanOptions, plan_graph
-from profiler_cli.analysis.tflm.builds import TFLM_KERNELS
 from profiler_cli.analysis.tflm.needs import micro_needs
 from profiler_cli.core.errors import DeviceError, InputError
 from profiler_cli.core.options.commands import FitArgs
@@ -50,8 +49,8 @@ class Candidate:
         if self.programs:
             return max(program.arena_bytes for program in self.programs)
         assert self.micro
-        assert self.micro.arena_bytes
-        return self.micro.arena_bytes
+        assert self.micro.enough_bytes
+        return self.micro.enough_bytes
 
     @property
     def arena_bytes(self) -> int:
@@ -76,13 +75,11 @@ class CandidateBuilder:
         self,
         source: Model,
         folder: Path,
-        tflm_kernels: Sequence[str],
-        kernels: Sequence[str],
-        cost: Callable[[Candidate], int],
+        target: "MemoryTarget",
+        has_micro: bool,
     ) -> None:
-        """Candidates are sized for `tflm_kernels`, or compiled for `kernels`. `cost` ranks them."""
-        self._source, self._cost = source, cost
-        self._tflm_kernels, self._kernels = tflm_kernels, kernels
+        """Candidates are compiled to C, or else sized for TFLite Micro if that runs the source."""
+        self._source, self._target, self._has_micro = source, target, has_micro
         self._paths = (folder / f"candidate{n}.{source.format}" for n in count())
         self.contents = FORMATS[source.format].open_contents(source)
 
@@ -103,13 +100,15 @@ class CandidateBuilder:
         contents.write(model.graph, path := next(self._paths), offsets)
         planned = replace(plain, model=replace(model, path=path), has_offline_plan=True)
         planned = self._measured(planned)
-        if self._kernels or (splits and planned.arena_bytes <= plan.layout.plan.arena_bytes):
+        if self._target.kernels or (splits and planned.arena_bytes <= plan.layout.plan.arena_bytes):
             return planned
         # With scratch to place or an unread input, TFLite Micro's own plan may be better.
         return min(planned, self._measured(plain), key=self._rank)
 
     def _rank(self, candidate: Candidate) -> tuple[int, int]:
-        return self._cost(candidate), (candidate.micro and candidate.micro.head_bytes) or 0
+        return self._target.ram_excess(candidate), (
+            candidate.micro and candidate.micro.head_bytes
+        ) or 0
 
     def _read(self, path: Path) -> Model:
         source = self._source
@@ -119,9 +118,9 @@ class CandidateBuilder:
         return replace(read_model(path, request), resolution=source.resolution)
 
     def _measured(self, candidate: Candidate) -> Candidate:
-        if not self._tflm_kernels:
-            return compiled(candidate, self._kernels)
-        found = micro_needs(candidate.model, self._tflm_kernels)
+        if not self._has_micro:
+            return compiled(candidate, self._target.kernels)
+        found = micro_needs(candidate.model, self._target.tflm_kernels)
         if found.error:
             raise DeviceError(f"The rewritten model does not load. {found.error}")
         return replace(candidate, micro=found.arena)
@@ -170,12 +169,9 @@ class MemoryTarget:
         return self.board.kernels if self.board else KERNELS
 
     @property
-    def tflm_kernels(self) -> tuple[str, ...]:
-        """The kinds of kernels with which TFLite Micro must fit. With no board, every kind."""
-        if not self.board or len(self.board.kernels) > 1:
-            return TFLM_KERNELS
-        # TODO: return self.board.tflm_kernels, once Capacity has it.
-        return ("reference", "cmsis") if "portable" in self.board.kernels else self.board.kernels
+    def tflm_kernels(self) -> tuple[str, ...] | None:
+        """The kinds of kernels with which TFLite Micro must fit. None stands for any build."""
+        return self.board.tflm_kernels if self.board else None
 
     def verdicts(self, candidate: Candidate) -> tuple[BudgetVerdict, ...]:
         """Check a candidate against each limit."""

@@ -57,7 +57,7 @@ def test_the_smallest_arena_runs_and_a_smaller_one_does_not():
 @pytest.mark.slow
 def test_the_report_for_a_firmware_author():
     text = " ".join(mprof("memory", "example:kws", "--runtime", "tflm").stdout.split())
-    for words in ("Alive at the peak", "█", "Bytes 16,000 16,000", "optimal", "32-bit micro"):
+    for words in ("Alive at the peak", "█", "Bytes 16,000 16,000", "optimal", "of any build"):
         assert words in text
     assert "AddAveragePool2D, AddConv2D, AddDepthwiseConv2D, AddFullyConnected" in text
     (result,) = results("memory", "example:kws", "--runtime", "tflm", "-o", "saved.json")

@@ -14,7 +14,8 @@ from profiler_cli.analysis.tflm.operands import micro_graphs
 from profiler_cli.analysis.tflm.support import rejection
 from profiler_cli.graph.formats.tflite.flatbuffer import OFFLINE_PLAN, read_flatbuffer
 from tests.analysis.tflm.operators import CASES, Operators, operator_model
-from tests.devices.mcu.codegen.layers import other_layers, tuned_layers
+from tests.devices.mcu.codegen.every_operator import float_layers, integer_layers
+from tests.devices.mcu.codegen.layers import tuned_layers
 from tests.support.micro_arenas import smallest_arenas
 from tests.support.public import public_case, public_model
 
@@ -84,7 +85,7 @@ def test_random_graphs_with_and_without_a_plan():
     assert hold_to_the_wheel([random_graph(seed) for seed in range(40)]) == 40
 
 
-@pytest.mark.parametrize("layers", [tuned_layers, other_layers])
+@pytest.mark.parametrize("layers", [tuned_layers, integer_layers, float_layers])
 def test_random_layers_side_by_side(layers):
     paths = [layers(seed).rename(f"layers{seed}.tflite") for seed in range(3)]
     assert hold_to_the_wheel(paths) == 3

@@ -11,7 +11,8 @@ import profiler_cli
 from profiler_cli.devices.mcu.capacity import STACK_ROOM_BYTES
 from profiler_cli.devices.mcu.driver import McuDriver
 from profiler_cli.devices.mcu.firmware import flat_image
-from tests.devices.mcu.codegen.layers import other_layers, tuned_layers
+from tests.devices.mcu.codegen.every_operator import float_layers, integer_layers
+from tests.devices.mcu.codegen.layers import tuned_layers
 from tests.devices.mcu.codegen.running import differing_layers, on_micro, seeded_inputs
 from tests.support.boards import image_for, need_qemu, on_board
 from tests.support.public import public_model
@@ -44,7 +45,7 @@ def test_a_board_profiles_a_model_in_about_the_time_that_its_data_sheet_gives(bo
 
 
 @pytest.mark.parametrize("board", ["qemu-m0", "qemu-rv32"])
-@pytest.mark.parametrize("layers", [tuned_layers, other_layers])
+@pytest.mark.parametrize("layers", [tuned_layers, integer_layers, float_layers])
 def test_the_portable_kernels_are_bit_identical_on_the_plain_cores(board, layers):
     path = layers(0)
     assert not differing_layers(board, path, seeded_inputs(path, 2))

@@ -9,7 +9,7 @@ import pytest
 
 import profiler_cli
 from tests.support.command import mprof, refusal, results
-from tests.support.micro import interpreter, loads_and_runs, wheel_build
+from tests.support.micro import interpreter, loads_and_runs
 from tests.support.onnx_models import save
 from tests.support.public import public_case, public_model
 from tests.support.tflite_models import Builder
@@ -27,16 +27,17 @@ def open_image():
     ("name", "ram_bytes"),
     [("kws_int8", 28_000), ("resnet8_int8", 50_001), ("vww_int8", 80 * 1024)],
 )
-def test_the_verdict_is_of_the_largest_32_bit_build_of_the_written_file(name, ram_bytes):
+def test_with_no_board_the_verdict_holds_for_every_build_and_for_the_wheel(name, ram_bytes):
     source = public_model(f"{name}.tflite")
     (result,) = profiler_cli.fit(source, "out.tflite", ram_bytes=ram_bytes).results
     (verdict,) = result.budgets
     assert (verdict.name, verdict.limit, verdict.passed) == ("ram", ram_bytes, True)
     micro = profiler_cli.plan_memory("out.tflite", runtime="tflm").results[0].memory.tflm
     assert micro == result.fit.after.tflm
-    assert verdict.value == max(b.arena_bytes for b in micro.builds if b.pointer_bytes == 4)
-    assert loads_and_runs("out.tflite", wheel_build(micro).arena_bytes)
-    assert not loads_and_runs("out.tflite", wheel_build(micro).arena_bytes - 16)
+    assert verdict.value == max(build.arena_bytes for build in micro.builds)
+    assert loads_and_runs("out.tflite", ram_bytes)
+    assert loads_and_runs("out.tflite", micro.arena_bytes)
+    assert not loads_and_runs("out.tflite", micro.arena_bytes - 16)
 
 
 @pytest.mark.slow

@@ -460,3 +460,11 @@ def every_layer(seed, judge, is_float):
             if judge_of(name, dtype) == judge and (dtype == "float32") == is_float:
                 outputs += add_layer(b, name, dtype)
     return b.returns(*outputs).save()
+
+
+def integer_layers(seed):
+    return every_layer(seed, "micro", False)
+
+
+def float_layers(seed):
+    return every_layer(seed, "micro", True)

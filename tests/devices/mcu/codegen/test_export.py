@@ -5,8 +5,11 @@ from pathlib import Path
 import pytest
 
 import profiler_cli
+from profiler_cli.devices.mcu.capacity import firmware_demand
+from profiler_cli.devices.mcu.codegen.program import generate
 from profiler_cli.devices.mcu.firmware import image_size
-from tests.devices.mcu.codegen.every_operator import every_layer
+from profiler_cli.graph.formats.registry import read_model
+from tests.devices.mcu.codegen.every_operator import float_layers, integer_layers
 from tests.devices.mcu.codegen.layers import tuned_layers
 from tests.support.boards import image_for
 from tests.support.command import mprof, results
@@ -39,25 +42,18 @@ def test_a_model_that_is_fitted_to_a_board_exports_and_links_for_it():
     assert image_size(image_for("small.yaml", "small.tflite")[1]).ram_bytes + 2048 <= 32 * 1024
 
 
-def integer_layers(seed):
-    return every_layer(seed, "micro", False)
-
-
-def float_layers(seed):
-    return every_layer(seed, "micro", True)
-
-
 @pytest.mark.downloads
 @pytest.mark.public_models
 @pytest.mark.qemu
-@pytest.mark.parametrize("device", ["nucleo-f746zg", "qemu-m55", "plain.yaml"])
+@pytest.mark.parametrize("device", ["nucleo-f746zg", "qemu-m55", "plain.yaml", "qemu-m0"])
 @pytest.mark.parametrize(
     "model", ["micro_speech_int8", "vww_int8", tuned_layers, integer_layers, float_layers]
 )
-def test_the_verdict_counts_no_less_than_the_linked_image(model, device):
+def test_the_verdict_is_of_the_linked_image_and_the_estimate_is_no_lower(model, device):
     Path("plain.yaml").write_text(PLAIN)
     path = model(0) if callable(model) else public_model(f"{model}.tflite")
+    spec, image = image_for(device, path)
     ram, flash = profiler_cli.export(path, "out", device=device).results[0].budgets
-    linked = image_size(image_for(device, path)[1])
+    linked, estimate = image_size(image), firmware_demand(generate(read_model(path), spec.kernels))
     assert 0 <= ram.value - linked.ram_bytes - 2048 < 128
-    assert 0 <= flash.value - linked.flash_bytes < 48 * 1024
+    assert flash.value == linked.flash_bytes <= estimate.flash_bytes
