@@ -20,3 +20,11 @@ def decode_text(data: bytes) -> str:
     found = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=max(len(data), 1))
     # chardet names no encoding for bytes with many control codes, such as a coloured log.
     return data.decode(found["encoding"] or "cp1252", errors="replace")
+
+
+def short_layer_name(name: str, max_length: int = 40) -> str:
+    """Return the end of the first of the names that a converter joined when it fused layers."""
+    parts = name.partition(";")[0].split("/")
+    while len(parts) > 1 and len("/".join(parts)) > max_length:
+        del parts[0]
+    return "/".join(parts)[-max_length:]

@@ -1,19 +1,16 @@
-"""The parts of a report that show a memory plan, and what `fit` did to lower it."""
+"""The parts of a report that show a memory plan."""
 
 import heapq
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from profiler_cli.core.record import Result
 from profiler_cli.core.record.plans import (
     BuildArena,
-    Fit,
     Memory,
     MicroArena,
-    Needs,
     PlacedBuffer,
-    SplitStage,
 )
-from profiler_cli.report import cells, costs, document, verdicts
+from profiler_cli.report import cells, costs, document
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table, View
 
 _MAX_TENSORS = 100
@@ -24,7 +21,6 @@ _KERNELS = {
     "dsp": "CMSIS-NN with DSP",
     "helium": "CMSIS-NN with Helium",
 }
-_OTHER_RUNTIME = " For another runtime, use --runtime mprof or --activations."
 
 
 def plan_blocks(result: Result, memory: Memory, view: View) -> Iterator[Block]:
@@ -161,142 +157,14 @@ def _micro(micro: MicroArena) -> Iterator[Block]:
         yield Heading("TFLite Micro's arena by build", "bytes")
         yield Table.of(micro.builds, columns, row_kind="metric")
     if micro.arena_bytes is not None:
-        yield Notes([_micro_basis(micro)])
+        yield Notes([micro_basis(micro)])
 
 
-def _micro_basis(micro: MicroArena) -> str:
+def micro_basis(micro: MicroArena) -> str:
+    """Say which builds of TFLite Micro an arena is for."""
     if not micro.kernels:
         return "TFLite Micro's arena was measured on a 64-bit host, with reference kernels."
     if len(micro.counted_builds) > 1:
         return "TFLite Micro's arena is the largest of any build. --device gives a board's own."
     kernels = _KERNELS.get(micro.kernels[0], "reference kernels")
     return f"TFLite Micro's arena is computed for a 32-bit microcontroller, with {kernels}."
-
-
-def fit_blocks(result: Result, fit: Fit, view: View) -> Iterator[Block]:
-    """Yield what was done, what it gave, and the verdict."""
-    yield from costs.details(result, view, show_costliest=False)
-    outcome = f"written to {result.model.path}" if fit.written else "the best attempt"
-    yield Heading(fit.source, outcome)
-    yield _before_and_after(fit)
-    notes = list(_changes(fit)) or ["No pad could be folded, and no better order was found."]
-    if fit.after.tflm and fit.runtime != "mprof":
-        notes.append(_micro_basis(fit.after.tflm))
-    yield Notes(notes)
-    if fit.stages:
-        columns = [Column.text(title, 12) for title in ("From", "To")]
-        columns += [Column("Layers"), Column("Tiles"), Column.text("By")]
-        yield from (Heading("Split stages"), Table(columns, list(map(_stage, fit.stages))))
-    if fit.alternatives:
-        columns = [Column.text("Change"), *map(Column, ("Activations", "File", "Enough"))]
-        rows = [
-            [a.change, *map(cells.size, (a.arena_bytes, a.file_bytes)), "yes" if a.enough else "no"]
-            for a in fit.alternatives
-        ]
-        yield from (Heading("With another network", "estimated"), Table(columns, rows))
-    yield from (Heading(_title(result, fit)), Notes(list(_verdict(result, fit))))
-
-
-def _before_and_after(fit: Fit) -> Table:
-    def micro(field: str) -> Callable[[Needs], int | None]:
-        return lambda needs: None if fit.runtime == "mprof" else getattr(needs.tflm, field, None)
-
-    def row(title: str, read: Callable[[Needs], int | None]) -> list[str]:
-        before, after = read(fit.before), read(fit.after)
-        change = f"{after / before - 1:+.1%}" if before and after and before != after else "-"
-        return [title, cells.exact(before), cells.exact(after), change]
-
-    sizes: dict[str, Callable[[Needs], int | None]] = {
-        "RAM: TFLite Micro's arena, bytes": micro("enough_bytes"),
-        "RAM: arena of mprof's C, bytes": lambda needs: needs.exported_bytes,
-        "Activations: planned, bytes": lambda needs: needs.arena_bytes,
-        "Activations: TFLite Micro's head": micro("head_bytes"),
-        "Flash: the file, bytes": lambda needs: needs.file_bytes,
-        "Flash: TFLite Micro's code (estimated)": micro("code_bytes"),
-    }
-    rows = [row(title, read) for title, read in sizes.items() if read(fit.after) is not None]
-    rows += row("MACs", lambda needs: needs.macs), row("Operators", lambda needs: needs.operators)
-    columns = [Column.text("Metric"), *map(Column, ("Before", "After", "Change"))]
-    return Table(columns, rows, row_kind="metric")
-
-
-def _changes(fit: Fit) -> Iterator[str]:
-    if fit.folded_pads:
-        yield f"Folded {cells.counted(fit.folded_pads, 'pad')} into the next operator."
-    if fit.reordered:
-        yield "Reordered the operators."
-    if fit.stages:
-        yield f"Split {cells.counted(len(fit.stages), 'stage')} into tiles."
-    if fit.offline_plan:
-        yield f"Embedded the plan, for {_runtime(fit)}."
-
-
-def _stage(stage: SplitStage) -> list[str]:
-    tiles = "x".join(str(count) for count in stage.tiles if count > 1)
-    by = stage.by + (", overlap reused" if stage.keeps_overlap else "")
-    return [stage.first_layer, stage.last_layer, f"{stage.layers:,}", tiles, by]
-
-
-def _title(result: Result, fit: Fit) -> str:
-    ram = next((verdict for verdict in result.budgets or () if verdict.name == "ram"), None)
-    room = fit.board or (ram and f"{cells.size(int(ram.limit))} of RAM")
-    exceeded = {verdict.name for verdict in result.budgets or () if not verdict.passed}
-    if exceeded == {"activations"}:
-        return "The planned activations do not fit"
-    if exceeded:
-        return f"The model does not fit {room}, with {_runtime(fit)}"
-    if failed := [check for check in fit.checks if not check.passed]:
-        if all(check.against for check in failed):
-            return "TFLite Micro's outputs differ from LiteRT's"
-        return "The new model's outputs differ from the source's"
-    if room:
-        return f"The model fits {room}, with {_runtime(fit)}"
-    return "The planned activations alone fit" if result.budgets else "Checks"
-
-
-def _runtime(fit: Fit) -> str:
-    return "mprof's C" if fit.runtime == "mprof" else "TFLite Micro"
-
-
-def _verdict(result: Result, fit: Fit) -> Iterator[str]:
-    for verdict in result.budgets or ():
-        text = verdicts.budget_text(verdict)
-        if verdict.name in ("ram", "flash"):
-            text = f"{text.removesuffix('.')}, with {_runtime(fit)}."
-        yield f"{verdicts.outcome(verdict.passed)}: {text}"
-    yield from map(verdicts.check_text, fit.checks)
-    if fit.obstacle:
-        yield fit.obstacle
-    if result.budgets:
-        yield _what_counts(fit, any(verdict.name == "ram" for verdict in result.budgets))
-    if not fit.written:
-        advice = ""
-        if verdicts.passes_budgets(result):
-            is_rewrite = any(not (check.passed or check.against) for check in fit.checks)
-            advice = " To keep it, raise --tolerance." if is_rewrite else _OTHER_RUNTIME
-        yield f"{result.model.path} was not written.{advice}"
-
-
-def _what_counts(fit: Fit, counts_ram: bool) -> str:
-    if fit.board:
-        ram = "TFLite Micro's arena"
-        flash = "the file and an estimate of TFLite Micro's code"
-        if fit.runtime == "mprof":
-            ram, flash = (
-                "the arena of mprof's C in a small firmware",
-                "its weights and estimated code",
-            )
-        if fit.stack_bytes:
-            ram += f", and {cells.size(fit.stack_bytes)} of stack"
-        kept = {"RAM": fit.reserved_ram_bytes, "flash": fit.reserved_flash_bytes}
-        sizes = " and ".join(f"{cells.size(n)} of {name}" for name, n in kept.items() if n)
-        return f"RAM is {ram}. Flash is {flash}. --reserve keeps {sizes or 'nothing'}."
-    if counts_ram:
-        return f"RAM is the whole arena of {_runtime(fit)}, without the stack and the application."
-    micro = fit.after.tflm
-    if total := fit.after.exported_bytes or (micro and micro.enough_bytes):
-        return f"{_runtime(fit)} needs {cells.size_and_bytes(total)} in all."
-    return (
-        "This verdict covers planned activations, not all RAM. A runtime needs more, and may "
-        "not follow the plan."
-    )

@@ -9,6 +9,7 @@ from profiler_cli.report import (
     costs,
     devices,
     estimates,
+    fit,
     generation,
     history,
     labels,
@@ -67,7 +68,7 @@ def outline(record: Record, view: View, with_warnings: bool) -> list[Block]:
         if result.export:
             blocks += devices.exported(result, result.export)
         if result.fit:
-            blocks += memory.fit_blocks(result, result.fit, view)
+            blocks += fit.fit_blocks(result, result.fit, view)
     blocks += history.blocks(whole, names)
     blocks += verdicts.blocks(record, names)
     if record.sweep:

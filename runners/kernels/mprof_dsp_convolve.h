@@ -144,7 +144,7 @@ MPROF_INLINE void mprof_dsp_by_threes(const mprof_window *s, const mprof_call *c
         const int32_t first = pixels % 3 ? mprof_min(next, pixels - 3) : next;
         MPROF_ROLLED
         for (int32_t i = 0; i < 3; i++) {
-            const int8_t *taps = mprof_patch(s, call->input, (uint32_t)(first + i), patch);
+            const int8_t *taps = mprof_patch(s, call, (uint32_t)(first + i), patch);
             mprof_dsp_widen(taps, quads, i, call->scratch);
         }
         mprof_dsp_three_pixels(s, call->weights, call->scratch, call->output + first * s->out_depth,
@@ -179,7 +179,7 @@ MPROF_INLINE void mprof_dsp_by_ones(const mprof_window *s, const mprof_call *cal
     const int32_t quads = (mprof_patch_bytes(s) + 3) >> 2;
     MPROF_ROLLED
     for (int32_t pixel = 0; pixel < mprof_pixels(s); pixel++) {
-        const int8_t *patch = mprof_patch(s, call->input, (uint32_t)pixel, call->scratch);
+        const int8_t *patch = mprof_patch(s, call, (uint32_t)pixel, call->scratch);
         const int32_t *stream = call->weights;
         int8_t *output = call->output + pixel * s->out_depth;
         const int8_t *const end = output + s->out_depth;

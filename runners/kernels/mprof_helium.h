@@ -45,7 +45,7 @@ MPROF_INLINE void mprof_helium_convolve(const mprof_window *s, const mprof_call 
     int8_t *output = call->output;
     MPROF_ROLLED
     for (int32_t pixel = 0; pixel < mprof_pixels(s); pixel++, output += out_depth) {
-        const int8_t *patch = mprof_patch(s, call->input, (uint32_t)pixel, call->scratch);
+        const int8_t *patch = mprof_patch(s, call, (uint32_t)pixel, call->scratch);
         const int8_t *stream = call->weights;
         MPROF_ROLLED
         for (int32_t channel = 0; channel < out_depth; channel += 4, stream += 48) {

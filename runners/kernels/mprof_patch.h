@@ -82,8 +82,9 @@ MPROF_INLINE int32_t mprof_patch_bytes(const mprof_window *s) {
 }
 
 /* Returns the taps of one output pixel, end to end: in the input if they lie so, or in `patch`. */
-MPROF_INLINE const int8_t *mprof_patch(const mprof_window *s, const int8_t *input, uint32_t pixel,
-                                       int8_t *restrict patch) {
+MPROF_INLINE const int8_t *mprof_patch(const mprof_window *s, const mprof_call *call,
+                                       uint32_t pixel, int8_t *restrict patch) {
+    const int8_t *input = call->input;
     const int is_point = s->rows * s->columns == 1;
     if (is_point && s->stride_y * s->stride_x == 1)
         return input + pixel * (uint32_t)s->depth;
@@ -100,7 +101,8 @@ MPROF_INLINE const int8_t *mprof_patch(const mprof_window *s, const int8_t *inpu
         for (int32_t y = 0; y < s->rows; y++)
             mprof_rough_copy(patch + y * bytes, corner + y * s->dilation_y * line, bytes);
     } else {
-        mprof_gather(s, image, top, left, patch);
+        /* Not `s`, whose fields would no longer be constants once its address has got out. */
+        mprof_gather(call->shape, image, top, left, patch);
     }
     return patch;
 }

@@ -68,6 +68,7 @@ def _sized(file: MicroFile, asked: Sequence[str] | None, unsized: MicroArena) ->
         helium_scratch_bytes=_added_scratch(file.graphs, MicroBuild("helium")),
         code_bytes=code_bytes(file.stored, counted),
         kernels=counted,
+        counts_wheel=not asked,
         builds=(*builds.values(), wheel),
     )
     warning = None

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -21,9 +22,11 @@ from profiler_cli.core.options.commands import FitArgs
 from profiler_cli.core.options.option import checked
 from profiler_cli.core.paths import PathLike
 from profiler_cli.core.progress import Notify, Progress, Reporter
-from profiler_cli.core.record import MicroArena, Record, Result
+from profiler_cli.core.record import MicroArena, OtherRuntime, Record, Result
 from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.core.validation import model_names
+from profiler_cli.devices.mcu.codegen.lowering import UnsupportedModelError
+from profiler_cli.devices.mcu.codegen.program import generate
 from profiler_cli.devices.mcu.tflite_micro import MicroRun
 from profiler_cli.graph.ir.families import is_random
 from profiler_cli.graph.ir.model import Model
@@ -72,25 +75,40 @@ def fit_model(loaded: LoadedModel, options: FitOptions) -> Result:
     return result
 
 
-def _rewrite(source: Model, options: FitOptions, folder: Path) -> FitOutcome:
-    target, plan = options.target, plan_graph(source.graph, PlanOptions(time_limit_s=1))
-    verifier = RewriteVerifier(source, options.arrays, options.tolerance, options.notify)
-    micro, warnings = _source_in_micro(source, target, verifier.micro_run)
+def _search(
+    source: Model, micro: MicroArena | None, target: MemoryTarget, options: FitOptions, folder: Path
+) -> FitOutcome:
+    """Find the best candidate for a target, and leave it unchecked."""
+    plan, notify = plan_graph(source.graph, PlanOptions(time_limit_s=1)), options.notify
     original = compiled(Candidate(source.graph, source, plan, micro), target.kernels)
-    builder = CandidateBuilder(source, folder, target, micro is not None)
+    builder = CandidateBuilder(source, folder, target, micro is not None, notify)
 
     deadline = time.monotonic() + options.time_limit_s
-    options.notify("Folding pads and ordering the operators", None)
+    notify("Folding pads and ordering the operators", None)
     folded, pads = fold_pads(source.graph, builder.contents)
     ordering_s = min(_MAX_ORDERING_S, options.time_limit_s / 4)
     graph = best_order(folded, Liveness(), time.monotonic() + ordering_s).graph
     best = builder.make(graph, (), 0, deadline)
-    cost_model = cache(partial(TilingCostModel, graph, builder.contents))  # only a target needs one
+    is_for_c = bool(target.kernels) and not target.activation_bytes
+    cost_model = cache(partial(TilingCostModel, graph, builder.contents, is_for_c))  # if needed
+    best = target.with_link(best, notify) if target.lacks_flash(best) else best
     if target.ram_excess(best) > 0 and not target.lacks_flash(best):
-        best = PeakSearch(cost_model(), builder, target, deadline, options.notify).run(best)
+        best = PeakSearch(cost_model(), builder, target, deadline, notify).run(best)
+    is_late = time.monotonic() >= deadline and not target.is_met(best)
+    warnings = ["The search ran out of time. Raise --time-limit."] if is_late else []
+    return FitOutcome(original, best, cost_model, len(pads), graph is not folded, [], warnings)
+
+
+def _rewrite(source: Model, options: FitOptions, folder: Path) -> FitOutcome:
+    target, started = options.target, time.monotonic()
+    verifier = RewriteVerifier(source, options.arrays, options.tolerance, options.notify)
+    micro, warnings = _source_in_micro(source, target, verifier.micro_run)
+    outcome = _search(source, micro, target, options, folder)
+    original, best = outcome.original, target.with_link(outcome.best, options.notify)
+    time_left_s = options.time_limit_s - (time.monotonic() - started)
 
     checks: list[CheckResult] = []
-    if all(verdict.passed for verdict in target.verdicts(best)):
+    if target.is_met(best):
         checks = verifier.check(best, target.needs_micro)
         if (run := verifier.micro_run) and run.is_unavailable:
             warnings.append(f"The outputs were checked in LiteRT alone. {run.error}")
@@ -104,10 +122,36 @@ def _rewrite(source: Model, options: FitOptions, folder: Path) -> FitOutcome:
             warnings.append(
                 "Every input gave the same outputs, so the check shows little. Try --input."
             )
-    elif time.monotonic() >= deadline:
-        warnings.append("The search ran out of time. Raise --time-limit.")
-    reports = [each.check for each in checks]
-    return FitOutcome(original, best, cost_model, len(pads), graph is not folded, reports, warnings)
+    other = _other_runtime(source, best, replace(options, time_limit_s=time_left_s))
+    reports, warnings = [each.check for each in checks], [*warnings, *outcome.warnings]
+    return outcome._replace(best=best, checks=reports, warnings=warnings, other_runtime=other)
+
+
+def _other_runtime(source: Model, best: Candidate, options: FitOptions) -> OtherRuntime | None:
+    """Judge a model that fits by the other runtime. If none fits, search for that runtime too."""
+    target = options.target
+    if not (target.runtime and target.counts_runtime):
+        return None
+    runtime = "tflm" if target.runtime == "mprof" else "mprof"
+    other, has_fitted = replace(target, runtime=runtime), target.is_met(best)
+    model = best.model if has_fitted else source
+    needs = micro_needs(model, other.tflm_kernels) if runtime == "tflm" else None
+    if needs and needs.error:
+        return OtherRuntime(runtime, False, None)
+    micro = needs.arena if needs else None
+    try:
+        if has_fitted:
+            found = compiled(replace(best, micro=micro, programs=(), linked=None), other.kernels)
+            found = other.with_link(found, options.notify) if other.lacks_flash(found) else found
+        elif options.time_limit_s <= 0:
+            return None
+        else:
+            with scratch_folder() as scratch:
+                outcome = _search(source, micro, other, options, scratch)
+                return None if outcome.warnings else other.judged(outcome.best)
+    except (UnsupportedModelError, DeviceError):
+        return OtherRuntime(runtime, False, None)
+    return other.judged(found)
 
 
 def _source_in_micro(
@@ -120,7 +164,11 @@ def _source_in_micro(
     # The real interpreter also rejects what no table of types foresees.
     if error := needs.error or (None if run.is_unavailable else run.error):
         if target.needs_micro:
-            raise DeviceError(f"{error} --activations can still limit the activations alone.")
+            advice = "--activations can still limit the activations alone."
+            with suppress(UnsupportedModelError):
+                generate(source, "portable")
+                advice = f"Only mprof's C runs it: add --runtime mprof. {advice}"
+            raise DeviceError(f"{error} {advice}")
         return None, [f"{error} So its RAM is not reported."]
     warnings = [needs.warning] if needs.warning else []
     if needs.rewritten_because:

@@ -15,18 +15,21 @@ from profiler_cli.core.record import (
     EngineCheck,
     Fit,
     Needs,
+    OtherRuntime,
     Result,
     SplitStage,
     Static,
     TileAxes,
 )
-from profiler_cli.core.text import as_text
+from profiler_cli.core.text import as_text, short_layer_name
 from profiler_cli.core.units import format_bytes, format_shape
+from profiler_cli.devices.mcu.codegen.lowering import UnsupportedModelError
+from profiler_cli.devices.mcu.codegen.program import KERNELS
 from profiler_cli.graph.ir.dtypes import BITS
-from profiler_cli.graph.ir.model import TFLITE, Graph, Role, Tensor
+from profiler_cli.graph.ir.model import TFLITE, Graph, Node, Role, Tensor
 from profiler_cli.graph.rewrite.drafts import TensorSlice, has_signed_cuts, source_tensor
 from profiler_cli.graph.rewrite.windows import sliding_windows
-from profiler_cli.transform.fit.candidates import Candidate, MemoryTarget
+from profiler_cli.transform.fit.candidates import Candidate, MemoryTarget, compiled
 from profiler_cli.transform.fit.tiling_cost import Split, TilingCostModel, size_of
 
 _FRACTIONS = (0.875, 0.75, 0.625, 0.5, 0.375, 0.25)
@@ -47,8 +50,8 @@ def obstacle(
         }
         largest = max(sizes, key=sizes.__getitem__)
         return (
-            f'The weights take {format_bytes(weight_bytes)}, and "{largest.name}" ({largest.op}) '
-            f"has {format_bytes(sizes[largest])} of them. Splitting only adds to the flash, so it "
+            f"The weights take {format_bytes(weight_bytes)}, and {_named(largest)} has "
+            f"{format_bytes(sizes[largest])} of them. Splitting only adds to the flash, so it "
             "was not tried."
         )
     schedule, live = timeline(best.draft), best.plan.layout.live_bytes
@@ -76,13 +79,17 @@ def obstacle(
     if held in best.draft.inputs:
         kind = "The input"
     text = (
-        f'"{node.name}" ({node.op}) needs {format_bytes(live[step])} at once, {state}. '
-        f'{kind} "{source_tensor(held).name}" is {format_bytes(size_of(held))} of it.'
+        f"{_named(node)} needs {format_bytes(live[step])} at once, {state}. {kind} "
+        f'"{short_layer_name(source_tensor(held).name)}" is {format_bytes(size_of(held))} of it.'
     )
     if target.needs_micro:
         overhead = format_bytes(best.runtime_bytes - best.arena_bytes)
         text += f" TFLite Micro adds {overhead} of its own, and more for each tile."
     return text
+
+
+def _named(node: Node) -> str:
+    return f'"{short_layer_name(node.name)}" ({node.op})'
 
 
 def _overhead(best: Candidate, target: MemoryTarget) -> str | None:
@@ -99,7 +106,7 @@ def _overhead(best: Candidate, target: MemoryTarget) -> str | None:
     return (
         f"The cause is TFLite Micro's overhead for {operators}: "
         f"{format_bytes(overhead)}, beside {format_bytes(build.head_bytes)} of activations and "
-        "scratch. More tiles add to it. mprof's C has no such overhead: see --runtime mprof."
+        "scratch. More tiles add to it."
     )
 
 
@@ -170,6 +177,7 @@ class FitOutcome(NamedTuple):
     is_reordered: bool
     checks: Sequence[EngineCheck]
     warnings: Sequence[str]
+    other_runtime: OtherRuntime | None = None
 
 
 def fit_result(outcome: FitOutcome, source: Result, target: MemoryTarget, output: Path) -> Result:
@@ -181,14 +189,17 @@ def fit_result(outcome: FitOutcome, source: Result, target: MemoryTarget, output
     fit = Fit(
         source=source.model.path,
         written=fits and all(check.passed for check in outcome.checks),
-        before=_needs(outcome.original, before),
-        after=_needs(best, static),
+        before=_needs(outcome.original, before, target),
+        after=_needs(best, static, target),
         folded_pads=outcome.folded_pads,
         reordered=outcome.is_reordered,
         stages=tuple(_stage(outcome.cost_model(), split) for split in best.splits),
         offline_plan=best.has_offline_plan,
         checks=tuple(outcome.checks),
         runtime=target.runtime,
+        stack_bytes=target.stack_bytes,
+        other_runtime=outcome.other_runtime,
+        is_linked=bool(best.linked and best.linked.is_linked),
     )
     if board := target.board:
         fit = replace(
@@ -196,7 +207,6 @@ def fit_result(outcome: FitOutcome, source: Result, target: MemoryTarget, output
             board=board.name,
             reserved_ram_bytes=board.reserved_ram_bytes,
             reserved_flash_bytes=board.reserved_flash_bytes,
-            stack_bytes=board.stack_bytes,
         )
     if not fits:
         weight_bytes = before.weight_bytes or 0
@@ -234,11 +244,22 @@ def fit_warnings(original: Candidate, best: Candidate) -> Iterator[str]:
         yield "The new model takes only these input shapes, for which it was rewritten."
 
 
-def _needs(candidate: Candidate, static: Static) -> Needs:
+def _needs(candidate: Candidate, static: Static, target: MemoryTarget) -> Needs:
     macs = None if static.totals == "partial" else static.macs
     arena = candidate.plan.layout.plan.arena_bytes
     exported = candidate.runtime_bytes if candidate.programs else None
-    return Needs(arena, candidate.file_bytes, macs, len(static.layers), candidate.micro, exported)
+    sizes = arena, candidate.file_bytes, macs, len(static.layers)
+    return Needs(*sizes, candidate.micro, exported, _instructions(candidate, target))
+
+
+def _instructions(candidate: Candidate, target: MemoryTarget) -> dict[str, int] | None:
+    """MACs miss what small tiles and their copies cost, so the C's instructions are estimated."""
+    kinds = target.board.kernels if target.board else KERNELS
+    try:
+        programs = candidate.programs or compiled(candidate, kinds).programs
+    except UnsupportedModelError:
+        return None
+    return {kind: program.instructions for kind, program in zip(kinds, programs, strict=True)}
 
 
 def _stage(cost_model: TilingCostModel, split: Split) -> SplitStage:

@@ -52,6 +52,7 @@ from profiler_cli.core.record.plans import (
     Memory,
     MicroArena,
     Needs,
+    OtherRuntime,
     PlacedBuffer,
     Reordering,
     SplitStage,

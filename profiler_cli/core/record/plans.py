@@ -95,16 +95,14 @@ class MicroArena:
     """The kinds of kernels that count: a board's, or all that run the model."""
     builds: tuple[BuildArena, ...] = ()
     """The arena with each kind of kernels that runs the model, and that of the 64-bit wheel."""
+    counts_wheel: bool = False
+    """Whether no board was named, so that the wheel's build counts too."""
 
     @property
     def counted_builds(self) -> list[BuildArena]:
         """The builds that a verdict holds for: a board's, or with no board all of them."""
-        return [
-            build
-            for build in self.builds
-            if (build.kernels in self.kernels and build.pointer_bytes == 4)
-            or build.arena_bytes == self.arena_bytes
-        ]
+        pointers = (4, 8) if self.counts_wheel else (4,)
+        return [b for b in self.builds if b.kernels in self.kernels and b.pointer_bytes in pointers]
 
     @property
     def enough_bytes(self) -> int | None:
@@ -173,6 +171,9 @@ class Needs:
     exported_bytes: int | None = None
     """Under `--runtime mprof`, the arena of the C that `export` writes. With no board, it is the
     largest that any kind of kernels takes."""
+    instructions: dict[str, int] | None = None
+    """An estimate of the instructions that mprof's C takes, by the kind of kernels: `dsp` on a
+    Cortex-M4, `helium` on a Cortex-M55, and `portable` on RV32. Null if it has no such C."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -228,6 +229,18 @@ class Alternative:
 
 
 @dataclass(frozen=True, slots=True)
+class OtherRuntime:
+    """Whether the runtime that `fit` was not asked for meets the same limits."""
+
+    runtime: str
+    """`tflm` or `mprof`."""
+    fits: bool
+    """Whether the written file fits with it, or if none was written, a rewrite of its own."""
+    ram_bytes: int | None
+    """The RAM that it needs, counted as the budget `ram` is. Null if it cannot run the model."""
+
+
+@dataclass(frozen=True, slots=True)
 class Fit:
     """What `fit` did. The result's other sections describe the new model."""
 
@@ -262,4 +275,9 @@ class Fit:
     runtime: str | None = None
     """Whose needs the budgets `ram` and `flash` count: `tflm` or `mprof`. Null for ONNX."""
     stack_bytes: int = 0
-    """On a board, the room for the stack that `ram` counts because `--reserve` keeps too little."""
+    """The room for the stack that `ram` counts: on a board unless `--reserve` covers it, and with
+    no board for mprof's C."""
+    is_linked: bool = False
+    """Whether `flash` counts the linked firmware of mprof's C, and not an estimate."""
+    other_runtime: OtherRuntime | None = None
+    """Under `--ram` or `--device`, the verdict for the other runtime of a TFLite model."""

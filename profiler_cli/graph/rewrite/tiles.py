@@ -223,9 +223,11 @@ def _strips(output: Tensor, tiling: Tiling, band: int) -> list[Box]:
 
 
 def _spans(size: int, count: int) -> list[tuple[int, int]]:
+    """The shorter spans come first, so that tiles of one size follow each other, as a loop's do."""
     if count > size:
         raise UntileableError
-    return list(pairwise(size * n // count for n in range(count + 1)))
+    length, longer = divmod(size, count)
+    return list(pairwise(n * length + max(n - count + longer, 0) for n in range(count + 1)))
 
 
 def _read(operand: Tensor, taps: Taps, output: Tensor, box: Box) -> tuple[Box, Pads]:

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from profiler_cli.core.record import Record, Result, Source
-from profiler_cli.report import cells, memory, optimization, quality, timings, verdicts
+from profiler_cli.report import cells, optimization, quality, timings, verdicts
 from profiler_cli.report.cells import counted, mark
 from profiler_cli.report.document import Block, Heading, Notes, View
+from profiler_cli.report.fit import fit_blocks
 from profiler_cli.report.labels import have_same_sizes, label, model_name, sized_name
 from profiler_cli.report.outline import warnings
 from profiler_cli.report.page import figures
@@ -71,7 +72,7 @@ def findings(record: Record, names: Mapping[str, str]) -> Iterator[Finding]:
     for result in record.results:
         if result.fit:
             tone = "pass" if result.fit.written else "fail"
-            yield from _last(tone, memory.fit_blocks(result, result.fit, View()))
+            yield from _last(tone, fit_blocks(result, result.fit, View()))
     yield from _proofs(record.results, names)
     if unmet := verdicts.unmet_goal(record):
         yield _finding("fail", "Goal", [unmet])

@@ -15,10 +15,19 @@ from profiler_cli.analysis.memory.planner import GraphPlan, PlanOptions, plan_gr
 from profiler_cli.analysis.tflm.needs import micro_needs
 from profiler_cli.core.errors import DeviceError, InputError
 from profiler_cli.core.options.commands import FitArgs
-from profiler_cli.core.record import BudgetVerdict, MicroArena
+from profiler_cli.core.progress import Notify
+from profiler_cli.core.record import BudgetVerdict, MicroArena, OtherRuntime
 from profiler_cli.core.validation import device_names
-from profiler_cli.devices.mcu.capacity import Capacity, MemoryDemand, firmware_demand, size_verdict
+from profiler_cli.devices.mcu.capacity import (
+    STACK_ROOM_BYTES,
+    Capacity,
+    MemoryDemand,
+    firmware_demand,
+    micro_demand,
+    size_verdict,
+)
 from profiler_cli.devices.mcu.codegen.program import KERNELS, CProgram, generate
+from profiler_cli.devices.mcu.firmware import linked_demand
 from profiler_cli.graph.formats.registry import FORMATS, read_model
 from profiler_cli.graph.ir.dimensions import ShapeRequest
 from profiler_cli.graph.ir.model import Graph, Model
@@ -42,6 +51,8 @@ class Candidate:
     fixes_shapes: bool = False
     #: Its C for each kind of kernels that counts, if the runtime is mprof's.
     programs: Sequence[CProgram] = ()
+    #: What its firmware needs on the board, once that has been linked.
+    linked: MemoryDemand | None = None
 
     @property
     def runtime_bytes(self) -> int:
@@ -77,9 +88,11 @@ class CandidateBuilder:
         folder: Path,
         target: "MemoryTarget",
         has_micro: bool,
+        notify: Notify,
     ) -> None:
         """Candidates are compiled to C, or else sized for TFLite Micro if that runs the source."""
         self._source, self._target, self._has_micro = source, target, has_micro
+        self._notify = notify
         self._paths = (folder / f"candidate{n}.{source.format}" for n in count())
         self.contents = FORMATS[source.format].open_contents(source)
 
@@ -90,11 +103,13 @@ class CandidateBuilder:
         path = next(self._paths)
         fixes_shapes = self.contents.write(draft, path)
         model = self._read(path)
-        seconds = min(_MAX_PLANNING_S, max(0, deadline - time.monotonic()))
+        # mprof's C has a plan of its own.
+        needs_plan = bool(self._target.activation_bytes) or not self._target.kernels
+        seconds = min(_MAX_PLANNING_S, max(0, deadline - time.monotonic())) if needs_plan else 0
         plan = plan_graph(model.graph, PlanOptions(time_limit_s=seconds, enough_bytes=enough_bytes))
         plain = Candidate(draft, model, plan, splits=splits, fixes_shapes=fixes_shapes)
         contents = TfliteContents(model) if model.format == "tflite" else None
-        if contents is None or not contents.is_first_subgraph:
+        if contents is None or not (contents.is_first_subgraph and needs_plan):
             return self._measured(plain) if contents else plain
         offsets = dict(zip(plan.schedule.tensors, plan.layout.plan.offsets, strict=True))
         contents.write(model.graph, path := next(self._paths), offsets)
@@ -119,11 +134,13 @@ class CandidateBuilder:
 
     def _measured(self, candidate: Candidate) -> Candidate:
         if not self._has_micro:
-            return compiled(candidate, self._target.kernels)
-        found = micro_needs(candidate.model, self._target.tflm_kernels)
-        if found.error:
-            raise DeviceError(f"The rewritten model does not load. {found.error}")
-        return replace(candidate, micro=found.arena)
+            found = compiled(candidate, self._target.kernels)
+            is_in_doubt = self._target.lacks_flash(found) and self._target.ram_excess(found) <= 0
+            return self._target.with_link(found, self._notify) if is_in_doubt else found
+        needs = micro_needs(candidate.model, self._target.tflm_kernels)
+        if needs.error:
+            raise DeviceError(f"The rewritten model does not load. {needs.error}")
+        return replace(candidate, micro=needs.arena)
 
 
 @dataclass(frozen=True, slots=True)
@@ -173,6 +190,19 @@ class MemoryTarget:
         """The kinds of kernels with which TFLite Micro must fit. None stands for any build."""
         return self.board.tflm_kernels if self.board else None
 
+    @property
+    def stack_bytes(self) -> int:
+        """The room for the stack that a verdict counts."""
+        if self.board:
+            return self.board.stack_bytes
+        return STACK_ROOM_BYTES if self.ram_bytes and self.runtime == "mprof" else 0
+
+    def with_link(self, candidate: Candidate, notify: Notify) -> Candidate:
+        """Link the C for the board. That takes seconds, so the search goes by estimates."""
+        if not self.board or len(candidate.programs) != 1 or candidate.linked:
+            return candidate
+        return replace(candidate, linked=linked_demand(candidate.programs[0], self.board, notify))
+
     def verdicts(self, candidate: Candidate) -> tuple[BudgetVerdict, ...]:
         """Check a candidate against each limit."""
         found = []
@@ -184,8 +214,18 @@ class MemoryTarget:
                 ram = size_verdict("ram", int(ram.value or 0), self.ram_bytes)
             found += ram, flash
         elif self.ram_bytes:
-            found.append(size_verdict("ram", candidate.runtime_bytes, self.ram_bytes))
+            needed_bytes = self._demand(candidate).ram_bytes + self.stack_bytes
+            found.append(size_verdict("ram", needed_bytes, self.ram_bytes))
         return tuple(found)
+
+    def is_met(self, candidate: Candidate) -> bool:
+        """Return whether a candidate is within every limit."""
+        return all(verdict.passed for verdict in self.verdicts(candidate))
+
+    def judged(self, candidate: Candidate) -> OtherRuntime:
+        """Sum up the verdicts of a target that counts all of a runtime's RAM."""
+        (ram,) = (verdict for verdict in self.verdicts(candidate) if verdict.name == "ram")
+        return OtherRuntime(self.runtime or "", self.is_met(candidate), int(ram.value or 0))
 
     def ram_excess(self, candidate: Candidate) -> int:
         """Return by how many bytes a candidate exceeds the RAM limit, or a negative margin."""
@@ -197,14 +237,15 @@ class MemoryTarget:
         return any(v.name == "flash" and not v.passed for v in self.verdicts(candidate))
 
     def _demand(self, candidate: Candidate) -> MemoryDemand:
+        if candidate.linked:
+            return candidate.linked
         if self.runtime == "mprof":
             demands = list(map(firmware_demand, candidate.programs))
             return MemoryDemand(
                 max(d.ram_bytes for d in demands), max(d.flash_bytes for d in demands)
             )
         assert candidate.micro
-        code_bytes = candidate.micro.code_bytes or 0
-        return MemoryDemand(candidate.runtime_bytes, candidate.file_bytes + code_bytes)
+        return micro_demand(candidate.micro, candidate.file_bytes)
 
 
 def parse_target(options: FitArgs) -> MemoryTarget:

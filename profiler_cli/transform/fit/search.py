@@ -27,7 +27,7 @@ _MAX_STAGE_NODES = 96
 #: The MACs that a byte of bookkeeping is worth. At the first price an operator is about 3,000
 #: MACs. At the second, for a runtime that the first does not satisfy, RAM comes before time.
 _BYTE_PRICES = (20, 20_000)
-_MAX_ROUNDS = 12
+_MAX_ROUNDS, _MAX_RELAXATIONS = 12, 3
 _NEAR_ENOUGH = 1.03
 _STEP, _MAX_MISSES = 0.94, 4
 
@@ -59,6 +59,14 @@ class Splitter:
                 s: self._costs.exact_cost(s) for s in splits if s not in self._exact
             }
             self._exact.update(splits)
+
+    def peak_of(self, splits: Sequence[Split]) -> int:
+        """Return the peak of the graph with some splits that `choose` gave."""
+        inside = {step for split in splits for step in range(split.begin, split.end)}
+        whole = (n for step, n in enumerate(self._costs.live_bytes) if step not in inside)
+        return int(
+            max([*whole, *(self._known_costs[split].peak_bytes for split in splits)], default=0)
+        )
 
     def _shortest_path(
         self, limit: int, byte_price: float, deadline: float
@@ -99,8 +107,10 @@ class Splitter:
         """Yield tilings that are within the limit, each cheaper than the last."""
         stage = self._costs.stage(begin, end)
         made = sum(map(size_of, stage.outputs))
-        room = limit - self._widths[begin] - made // 2
-        if room <= 0 or self._widths[end] + made > limit or len(stage.nodes) < 2:
+        is_for_c = self._costs.is_for_c
+        room = limit - self._widths[begin] - (made if is_for_c else made // 2)
+        joining_bytes = self._widths[end] + (0 if is_for_c else made)
+        if room <= 0 or joining_bytes > limit or len(stage.nodes) < 2:
             return
         inner = {node.output() for node in stage.nodes} - set(stage.outputs)
         busiest = max(
@@ -192,7 +202,7 @@ class PeakSearch:
     def run(self, unsplit: Candidate) -> Candidate:
         """Return the first candidate that fits, or else the one with the least RAM."""
         self._best, target = unsplit, self._target
-        prices = _BYTE_PRICES if target.counts_runtime else _BYTE_PRICES[:1]
+        prices = _BYTE_PRICES if target.needs_micro else _BYTE_PRICES[:1]
         for price in prices:
             candidate: Candidate | None = unsplit
             limit = unsplit.arena_bytes
@@ -201,17 +211,42 @@ class PeakSearch:
                     break
                 if target.ram_excess(candidate) <= 0:
                     if not target.lacks_flash(candidate):
-                        return candidate
+                        return (
+                            self._relaxed(candidate, price) if self._costs.is_for_c else candidate
+                        )
                     break
-                # What lies beyond the peak, such as gaps and bookkeeping, is taken to stay.
-                peak = candidate.plan.layout.lower_bound_bytes
-                limit = min(limit - ALIGNMENT, peak - target.ram_excess(candidate))
+                limit = min(limit - ALIGNMENT, self._fitting_peak(candidate))
                 candidate = self._try_limit(limit, price)
         if target.needs_micro:
             self._step_down(unsplit, prices[-1])
         else:
             self._bisect(max(limit, 0), prices[-1])
         return self._best
+
+    def _peak(self, candidate: Candidate) -> int:
+        """Return the peak that the search counts a candidate to have."""
+        if self._costs.is_for_c:
+            return self._splitter.peak_of(candidate.splits)
+        return candidate.plan.layout.lower_bound_bytes
+
+    def _fitting_peak(self, candidate: Candidate) -> int:
+        """What lies beyond the peak, such as gaps, scratch and bookkeeping, is taken to stay."""
+        if self._costs.is_for_c and not candidate.splits:  # that peak has no layer run in place
+            return candidate.runtime_bytes - self._target.ram_excess(candidate)
+        return self._peak(candidate) - self._target.ram_excess(candidate)
+
+    def _relaxed(self, best: Candidate, price: float) -> Candidate:
+        """Spend the RAM that is left over on coarser tiles, as long as those are faster."""
+        low, high = self._peak(best), self._fitting_peak(best)
+        for _ in range(_MAX_RELAXATIONS):
+            if high < low * _NEAR_ENOUGH or not (candidate := self._try_limit(high, price)):
+                break
+            if not self._target.is_met(candidate):
+                high = (low + high) // 2
+                continue
+            best = min(best, candidate, key=lambda c: sum(p.instructions for p in c.programs))
+            low, high = high, self._fitting_peak(candidate)
+        return best
 
     def _step_down(self, unsplit: Candidate, price: float) -> None:
         """Lower the peak a little at a time, until more tiles cost more RAM than they save.
@@ -228,12 +263,12 @@ class PeakSearch:
 
     def _bisect(self, low: int, price: float) -> None:
         """Bisect between a limit that is too low, and the best candidate's peak."""
-        high = self._best.plan.layout.lower_bound_bytes
+        high = self._peak(self._best)
         low = max(low, *(self._costs.widths[place] for place in (0, -2)), ALIGNMENT)
         while high > low * _NEAR_ENOUGH and self._target.ram_excess(self._best) > 0:
             middle = round((low * high) ** 0.5)
             if (candidate := self._try_limit(middle, price)) is self._best:
-                high = min(middle, candidate.plan.layout.lower_bound_bytes)
+                high = min(middle, self._peak(candidate))
             else:
                 low = middle
 

@@ -42,7 +42,9 @@ class SplitCost(NamedTuple):
 class TilingCostModel:
     """Predicts what splits would cost in one graph, in one order of its nodes."""
 
-    def __init__(self, graph: Graph, contents: drafts.FileContents) -> None:
+    def __init__(self, graph: Graph, contents: drafts.FileContents, is_for_c: bool = False) -> None:
+        """mprof's C needs no memory for a tile's pads, and writes joins in place."""
+        self.is_for_c = is_for_c
         graph = drafts.with_own_dequantizers(graph)
         self._graph, self.steps = graph, [node for node in graph.nodes if not node.folded]
         fields = {node: find_receptive_field(node, contents) for node in graph.nodes}
@@ -92,7 +94,8 @@ class TilingCostModel:
         read -= {node.output() for node in stage.nodes}
         dying = [tensor for tensor in read if self._last_read[tensor] < split.end]
         passing = self.widths[split.begin] - sum(map(size_of, dying))
-        return self._cost(stage, passing + _peak(nodes, dying, stage.outputs), nodes, 1)
+        peak = (_peak_in_c if self.is_for_c else _peak)(nodes, dying, stage.outputs)
+        return self._cost(stage, passing + peak, nodes, 1)
 
     def sampled_cost(self, split: Split) -> SplitCost:
         """Estimate a split's cost from the first strips of a late band, erring on the low side."""
@@ -103,8 +106,11 @@ class TilingCostModel:
             nodes, pieces = tiler.sample(stage, tiling, band, _SAMPLED_STRIPS)
         except UntileableError:
             return SplitCost()
-        earlier = sum(map(size_of, stage.outputs)) * band / tiling.bands
-        peak = self.widths[split.begin] + earlier + _peak(nodes, (), pieces)
+        made = sum(map(size_of, stage.outputs))
+        if self.is_for_c:
+            peak: float = self.widths[split.begin] + made + _peak_in_c(nodes, (), ())
+        else:
+            peak = self.widths[split.begin] + made * band / tiling.bands + _peak(nodes, (), pieces)
         return self._cost(stage, peak, nodes, tiling.bands * tiling.strips / _SAMPLED_STRIPS)
 
     def _cost(self, stage: Stage, peak: float, nodes: Sequence[Node], times: float) -> SplitCost:
@@ -145,6 +151,33 @@ def size_of(tensor: Tensor) -> int:
 def _peak(nodes: Sequence[Node], inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> int:
     buffers = timeline(Graph(tuple(nodes), tuple(inputs), tuple(outputs))).buffers
     return max(live_bytes([Buffer(b.name, aligned(b.nbytes), b.first, b.last) for b in buffers]))
+
+
+def _peak_in_c(nodes: Sequence[Node], inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> int:
+    """The outputs are whole from the start, and each tile goes to its place once it is made."""
+    schedule = timeline(Graph(tuple(nodes), tuple(inputs), tuple(outputs)))
+    buffers = dict(zip(schedule.tensors, schedule.buffers, strict=True))
+    streamed, readers = set(outputs), tensor_readers(schedule.steps)
+    for node in reversed(schedule.steps):
+        result, parts = node.output(), [t for t in node.inputs if t and t in buffers]
+        is_join = node.key == (MPROF, drafts.JOIN)
+        if is_join and result in streamed:
+            streamed.update(parts)
+            for part in parts:
+                others = (step for step in readers[part] if schedule.steps[step] is not node)
+                buffers[part] = buffers[part]._replace(
+                    last=max(others, default=buffers[part].first)
+                )
+            if result not in outputs:
+                del buffers[result]
+        elif is_join and parts and result in buffers:  # the fresh rows are written to their place
+            buffers[result] = buffers[result]._replace(first=buffers.pop(parts[-1]).first)
+        elif node.op.upper() == "PAD" and parts and result in buffers:
+            if all(schedule.steps[step].key in CONVOLUTIONS for step in readers.get(result, ())):
+                last = max(buffers[parts[0]].last, buffers.pop(result).last)
+                buffers[parts[0]] = buffers[parts[0]]._replace(last=last)
+    kept = (b._replace(first=0) if t in outputs else b for t, b in buffers.items())
+    return max(live_bytes([b._replace(nbytes=aligned(b.nbytes)) for b in kept]))
 
 
 def _bookkeeping(node: Node) -> float:

@@ -10,7 +10,7 @@ from profiler_cli.analysis.memory.lifetimes import Buffer, aligned
 from profiler_cli.devices.mcu.codegen.base import KernelCall
 from profiler_cli.devices.mcu.codegen.call_kinds import CallKinds
 from profiler_cli.devices.mcu.codegen.lowering import LayerCall
-from profiler_cli.devices.mcu.codegen.repeats import Repeat, find_repeats
+from profiler_cli.devices.mcu.codegen.repeats import RepeatedCalls, find_repeats
 from profiler_cli.devices.mcu.codegen.sharing import MemoryBlock, SharedBlocks
 from profiler_cli.devices.mcu.codegen.streaming import streamed
 from profiler_cli.graph.ir.model import Graph, Tensor
@@ -129,7 +129,7 @@ def _looped_layout(
 
 
 def _merge_trips(
-    repeat: Repeat,
+    repeat: RepeatedCalls,
     calls: Sequence[KernelCall],
     shared: SharedBlocks,
     slots: dict[MemoryBlock, _Slot],

@@ -51,6 +51,8 @@ class KernelCall:
     table: Array | None = None
     #: A rough count of instructions, which decides whether the call gets a specialised kernel.
     work: int = 0
+    #: Whether it is one of many unrolled steps, which are not worth a copy of the kernel each.
+    shares_code: bool = False
     #: Whether the kernel may load bytes past the end of its input. They do not affect the result.
     overreads: bool = False
     #: Whether the output may take the place of an input with as many elements and bytes.

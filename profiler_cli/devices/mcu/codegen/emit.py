@@ -1,32 +1,26 @@
 """Write kernel calls as C tables. Whatever several calls have in common is written once."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+import textwrap
+from collections.abc import Mapping, Sequence
 
 from profiler_cli.devices.mcu.codegen import base
 from profiler_cli.devices.mcu.codegen.call_kinds import CallKinds
+from profiler_cli.devices.mcu.codegen.specializing import KernelCopy
 from profiler_cli.graph.ir.model import Node, Tensor
 
-# A copy of a kernel takes about a kilobyte of flash and a twentieth of a second to build.
-_MAX_SPECIALISED = 24
-_MIN_WORK, _MIN_WORK_FRACTION = 2_000, 0.002
 _MAX_NAME_LENGTH = 120
 # The flash that each part takes on a Cortex-M at -O2, rounded up. A test checks that their sum is
 # above the size of linked images.
 _COPY_BYTES = {"portable": 896, "dsp": 1536, "helium": 768}
 _SHAPE_BYTES = 96
-_Signature = tuple[base.CFunction, tuple[tuple[str, base.Value], ...]]
 
 
 class TableEmitter:
     """The declarations of one C file, which grow as calls are added."""
 
-    def __init__(
-        self, calls: Sequence[base.KernelCall], offsets: Mapping[Tensor, int], kinds: CallKinds
-    ) -> None:
+    def __init__(self, offsets: Mapping[Tensor, int], kinds: CallKinds) -> None:
         self._offsets, self._kinds = offsets, kinds
-        self._specialised = _busiest(calls)
         self._names: dict[object, str] = {}
         self.declarations: list[str] = []
         self.weight_bytes = 0
@@ -36,15 +30,12 @@ class TableEmitter:
         """Estimate the flash of the kernels and their shapes."""
         return _SHAPE_BYTES * len(self._shapes) + _COPY_BYTES[kernels] * len(self._copies)
 
-    def entry(self, call: base.KernelCall) -> str:
+    def entry(self, call: base.KernelCall, copy: KernelCopy) -> str:
         """Return the C initialiser of a call."""
-        signature = kernel, fields = _signature(call)
-        text = f"static const {kernel.shape_type} @ = {literal(dict(fields))};"
+        kernel = call.kernel
+        text = f"static const {kernel.shape_type} @ = {literal(call.shape)};"
         shape = self._declare(text, "shape", text)
-        # A kernel is inlined here. Given the shape itself, it has every field as a constant.
-        known = f"&{shape}" if signature in self._specialised else "call->shape"
-        arguments = ", ".join([known, "call", *map(literal, kernel.arguments)])
-        text = f"static void @(const mprof_call *call) {{ {kernel.name}({arguments}); }}"
+        text = _function(copy, shape)
         self._shapes.add(shape)
         self._copies.add(text)
         parts = (
@@ -98,20 +89,16 @@ def layer_comment(number: int, node: Node) -> str:
     return f"/* {number}: {node.op} {quote_in_comment(node.name)} */"
 
 
-def _busiest(calls: Iterable[base.KernelCall]) -> set[_Signature]:
-    """Choose the shapes that get a specialised copy of their kernel."""
-    work: Counter[_Signature] = Counter()
-    for call in calls:
-        work[_signature(call)] += call.work
-    min_work = max(_MIN_WORK, _MIN_WORK_FRACTION * work.total())
-    chosen = {key for key, amount in work.most_common(_MAX_SPECIALISED) if amount > min_work}
-    # A kernel's only remaining shape needs a copy either way, and a specialised one is smaller.
-    others = Counter(key[0] for key in work if key not in chosen)
-    return chosen | {key for key in work if others[key[0]] == 1}
-
-
-def _signature(call: base.KernelCall) -> _Signature:
-    return call.kernel, tuple(call.shape.items())
+def _function(copy: KernelCopy, shape: str) -> str:
+    """Define a function into which a kernel is inlined, with what is known of its shape."""
+    kernel, lines = copy.kernel, []
+    if not copy.is_exact:
+        shape, shape_type = "s", kernel.shape_type
+        lines.append(f"{shape_type} s = *(const {shape_type} *)call->shape;")
+        lines += textwrap.wrap(" ".join(f"s.{m}={literal(v)};" for m, v in copy.known), 96)
+    arguments = ", ".join([f"&{shape}", "call", *map(literal, kernel.arguments)])
+    body = "".join(f"    {line}\n" for line in (*lines, f"{kernel.name}({arguments});"))
+    return f"static void @(const mprof_call *call) {{\n{body}}}"
 
 
 def literal(value: base.Value | Mapping[str, base.Value]) -> str:

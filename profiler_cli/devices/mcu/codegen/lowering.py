@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from profiler_cli.analysis.memory.precedence import has_effects
 from profiler_cli.core.errors import InputError, listing
+from profiler_cli.core.text import short_layer_name
 from profiler_cli.devices.mcu.codegen import base
 from profiler_cli.devices.mcu.codegen.base import KernelCall, LayerError, require
 from profiler_cli.devices.mcu.codegen.operators import binary, movement
@@ -18,7 +19,6 @@ RESET = -1
 #: The operators that have no calls of their own.
 CONTROL = ("CALL_ONCE", "IF", "VAR_HANDLE", "WHILE")
 MAX_CALLS = 200_000
-_MAX_NAME_LENGTH = 40
 
 
 class UnsupportedModelError(InputError):
@@ -101,7 +101,7 @@ class _Lowering:
             first.setdefault(f"{kind} {reason}".strip(), node)
         if first:
             kinds = (
-                f'{kind} (first at "{_short_name(node.name)}")' for kind, node in first.items()
+                f'{kind} (first at "{short_layer_name(node.name)}")' for kind, node in first.items()
             )
             raise UnsupportedModelError(
                 f"it has layers that cannot be compiled to C: {listing(kinds, 20)}. Export it "
@@ -166,11 +166,3 @@ class _Lowering:
             "with a shape that depends on data",
         )
         return [call for value, result in wanted for call in movement.copy(value, result)]
-
-
-def _short_name(name: str) -> str:
-    """Return the end of the first of the names that a converter joined when it fused layers."""
-    parts = name.partition(";")[0].split("/")
-    while len(parts) > 1 and len("/".join(parts)) > _MAX_NAME_LENGTH:
-        del parts[0]
-    return "/".join(parts)[-_MAX_NAME_LENGTH:]

@@ -4,6 +4,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from string import Template
 
 from profiler_cli.analysis.memory.lifetimes import ALIGNMENT
@@ -12,10 +13,12 @@ from profiler_cli.core.paths import RUNNERS
 from profiler_cli.devices.mcu.codegen import base, emit
 from profiler_cli.devices.mcu.codegen.arena import ArenaLayout, plan_arena
 from profiler_cli.devices.mcu.codegen.call_kinds import CallKinds
+from profiler_cli.devices.mcu.codegen.instructions import count_instructions
 from profiler_cli.devices.mcu.codegen.loops import roll
 from profiler_cli.devices.mcu.codegen.lowering import RESET, UnsupportedModelError, lower_model
 from profiler_cli.devices.mcu.codegen.ports import describe_ports
 from profiler_cli.devices.mcu.codegen.rules import ALL_TYPES
+from profiler_cli.devices.mcu.codegen.specializing import copies_for
 from profiler_cli.devices.mcu.codegen.stored import StoredTensors
 from profiler_cli.graph.ir.model import Graph, Model, Node, Role, Tensor
 
@@ -40,6 +43,8 @@ class CProgram:
     weight_bytes: int
     #: An estimate of the rest of the flash, which errs on the high side.
     code_bytes: int
+    #: An estimate of the instructions of one run.
+    instructions: int
 
 
 def generate(model: Model, kernels: str, prefix: str = "model") -> CProgram:
@@ -57,12 +62,12 @@ def generate(model: Model, kernels: str, prefix: str = "model") -> CProgram:
         arena_bytes += base.OVERREAD_BYTES
     state_bytes = sum(t.nbytes or 0 for t in arena.offsets if t.role is Role.STATE)
 
-    table, tables = roll(arena, kinds, prefix), emit.TableEmitter(calls, arena.offsets, kinds)
-    lines, layer = [], RESET
+    table, tables = roll(arena, kinds, prefix), emit.TableEmitter(arena.offsets, kinds)
+    copies, lines, layer = copies_for(calls), [], RESET
     for position in table.positions:
         if layer != (layer := numbers[position]):
             lines.append(emit.layer_comment(layer, layers[layer]))
-        lines.append(f"{tables.entry(calls[position])},")
+        lines.append(f"{tables.entry(calls[position], copies[position])},")
     # The first header says which CPU extension the others may use.
     others = {*(call.kernel.header for call in calls), *(["mprof_loops.h"] if table.loops else [])}
     headers = [_BASE_HEADERS[kernels], *sorted(others - {_BASE_HEADERS[kernels]})]
@@ -90,8 +95,10 @@ def generate(model: Model, kernels: str, prefix: str = "model") -> CProgram:
     templates = {f"{prefix}.{kind}": Template(_read(f"model.{kind}.in")) for kind in "hc"}
     files = {name: template.substitute(placeholders) for name, template in templates.items()}
     code_bytes = tables.code_bytes(kernels) + table.nbytes + start_bytes * len(starts)
+    counts = map(count_instructions, calls, copies, repeat(kernels))
+    instructions = round(sum(list(counts)[starts[0] :]))
     sizes = arena_bytes, state_bytes, tables.weight_bytes, code_bytes
-    return CProgram(files | _included(headers), layers, *sizes)
+    return CProgram(files | _included(headers), layers, *sizes, instructions)
 
 
 def _check(model: Model) -> None:

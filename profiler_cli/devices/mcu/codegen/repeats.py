@@ -15,7 +15,7 @@ _MAX_CANDIDATES = 300
 _MIN_CALLS_SAVED = 6
 
 
-class Repeat(NamedTuple):
+class RepeatedCalls(NamedTuple):
     """`trips` runs of `period` calls each, from the call `start` on."""
 
     start: int
@@ -29,7 +29,7 @@ def numbered(keys: Iterable[Hashable]) -> list[int]:
     return [numbers.setdefault(key, len(numbers)) for key in keys]
 
 
-def find_repeats(kinds: Sequence[int], addresses: Array | None = None) -> list[Repeat]:
+def find_repeats(kinds: Sequence[int], addresses: Array | None = None) -> list[RepeatedCalls]:
     """Cover a list of calls with repeats. A stretch that does not repeat has one trip.
 
     `addresses` has a row for each call. Each of them must move by the same bytes on every trip.
@@ -39,16 +39,16 @@ def find_repeats(kinds: Sequence[int], addresses: Array | None = None) -> list[R
     for position, kind in enumerate(kinds):
         places[kind].append(position)
 
-    def repeat_of(start: int, period: int) -> Repeat:
+    def repeat_of(start: int, period: int) -> RepeatedCalls:
         end = start + (len(kinds) - start) // period * period
         rows = table[start:end].reshape(-1, period)
         is_same = (rows == rows[0]).all(1)
         if addresses is not None:
             moves = np.diff(addresses[start:end].reshape(len(rows), -1), axis=0)
             is_same[1:] &= (moves == moves[0]).all(1)
-        return Repeat(start, period, int(np.append(is_same, False).argmin()))
+        return RepeatedCalls(start, period, int(np.append(is_same, False).argmin()))
 
-    found: list[Repeat] = []
+    found: list[RepeatedCalls] = []
     start = 0
     while start < len(kinds):
         later = places[kinds[start]]
@@ -59,14 +59,14 @@ def find_repeats(kinds: Sequence[int], addresses: Array | None = None) -> list[R
             if 2 * n - start <= len(kinds) and kinds[n - 1] == kinds[2 * n - start - 1]
             if kinds[start:n] == kinds[n : 2 * n - start]
         )
-        best = max(matches, key=_calls_saved, default=Repeat(start, 1, 1))
+        best = max(matches, key=_calls_saved, default=RepeatedCalls(start, 1, 1))
         if _calls_saved(best) < _MIN_CALLS_SAVED:
-            before = found.pop() if found and found[-1].trips == 1 else Repeat(start, 0, 1)
+            before = found.pop() if found and found[-1].trips == 1 else RepeatedCalls(start, 0, 1)
             best = before._replace(period=before.period + 1)
         found.append(best)
         start = best.start + best.period * best.trips
     return found
 
 
-def _calls_saved(repeat: Repeat) -> int:
+def _calls_saved(repeat: RepeatedCalls) -> int:
     return repeat.period * (repeat.trips - 1)

@@ -86,8 +86,8 @@ def test_another_process_writes_the_same_text():
     environment = {**os.environ, "PYTHONHASHSEED": "1", "PYTHONPATH": str(ROOT)}
     text = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
     assert text == generate(read_model(path), "dsp").files["model.c"]
-    assert text.count("(&shape_") < 30
-    assert "(call->shape" in text
+    assert text.count("static void") < 40
+    assert "call->shape" in text
 
 
 @pytest.mark.cc

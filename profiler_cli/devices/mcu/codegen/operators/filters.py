@@ -39,7 +39,7 @@ def filter_call(filters: Filters, source: Tensor, result: Tensor, kernels: str) 
     else:
         call = _general_call(filters, source, result)
     work = window.pixels * window.out_depth * (window.taps + _FINISH_WORK)
-    return call if filters.is_shared else replace(call, work=work)  # such layers share code too
+    return replace(call, work=work, shares_code=filters.is_shared)
 
 
 def _general_call(filters: Filters, source: Tensor, result: Tensor) -> KernelCall:

@@ -32,7 +32,7 @@ class OutputRange(NamedTuple):
     zero: int
     low: int
     high: int
-    rounding: str = "MPROF_ANY"
+    form: str = "MPROF_ANY"
 
     def with_rounding(self, factors: Iterable[QuantizedMultiplier]) -> "OutputRange":
         """Return this range with the cheapest rounding mode that is exact for these multipliers."""
@@ -40,8 +40,8 @@ class OutputRange(NamedTuple):
             return self
         if (self.low, self.high) == (-128, 127):
             rounding = "MPROF_SATURATES" if self.zero == -128 else "MPROF_SHRINKS"
-            return self._replace(rounding=rounding)
-        return self._replace(rounding="MPROF_RECTIFIES") if self.low == self.zero else self
+            return self._replace(form=rounding)
+        return self._replace(form="MPROF_RECTIFIES") if self.low == self.zero else self
 
 
 class KernelWindow(NamedTuple):

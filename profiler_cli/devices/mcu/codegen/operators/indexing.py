@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,15 @@ from profiler_cli.graph.ir.model import Node, Tensor
 
 _HEADER = "mprof_index.h"
 _MAX_RANK = 6
+
+
+class _Coordinates(NamedTuple):
+    """The fields of `mprof_coordinates`."""
+
+    rank: int
+    limits: tuple[int, ...]
+    steps: tuple[int, ...]
+    lengths: tuple[int, ...] = (0,)
 
 
 def gather(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall]:
@@ -53,7 +63,7 @@ def _pick(
         "count": count,
         "bytes": run * width,
         "part_bytes": math.prod(dims[axes.start :]) * width,
-        "coordinates": (*_coordinates(source, axes, [1] * len(axes)), (0,)),
+        "coordinates": _coordinates(source, axes, [1] * len(axes)),
     }
     kernel = base.CFunction("mprof_pick", _HEADER, "mprof_picks", (_index_type(indices),))
     return base.call_of(kernel, shape, result, source, indices, work=20 * result.size // run)
@@ -115,14 +125,14 @@ def _copy_at(
     views = (np.asarray, block) if moves_output else (block, np.asarray)
     sizes = [whole.dims[a] if fixed >> a & 1 else dims[a] for a in range(corner.size)]
     lengths = whole.dims[: corner.size] if wraps else (0,)
-    coordinates = (*_coordinates(whole, range(corner.size), sizes), lengths)
+    coordinates = _coordinates(whole, range(corner.size), sizes)._replace(lengths=lengths)
     arguments = _index_type(corner), int(moves_output)
     kernel = base.CFunction("mprof_copy_at", _HEADER, "mprof_moving_block", arguments)
     return [
         replace(
             call,
             kernel=kernel,
-            shape={"block": tuple(call.shape.values()), "coordinates": coordinates},
+            shape={"coordinates": coordinates} | {f"block.{k}": v for k, v in call.shape.items()},
             other=base.TensorAddress(corner),
             copied_bytes=0,
         )
@@ -130,13 +140,13 @@ def _copy_at(
     ]
 
 
-def _coordinates(tensor: Tensor, axes: range, sizes: Sequence[int]) -> tuple[base.Value, ...]:
-    """Return the places of a block of some sizes, as `mprof_coordinates` has them."""
+def _coordinates(tensor: Tensor, axes: range, sizes: Sequence[int]) -> _Coordinates:
+    """Return the places of a block of some sizes."""
     require(0 < len(axes) <= _MAX_RANK, "over too many axes")
     steps, width = element_strides(tensor.dims), np.dtype(tensor.dtype).itemsize
     limits = tuple(tensor.dims[axis] - size for axis, size in zip(axes, sizes, strict=True))
     require(min(limits) >= 0)
-    return len(axes), limits, tuple(steps[axis] * width for axis in axes)
+    return _Coordinates(len(axes), limits, tuple(steps[axis] * width for axis in axes))
 
 
 def _index_type(indices: Tensor) -> str:

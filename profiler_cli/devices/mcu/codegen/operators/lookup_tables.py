@@ -54,7 +54,7 @@ def element_call(
 ) -> base.KernelCall:
     """Return a call of one of the kernels in mprof_unary.h."""
     kernel = base.CFunction(f"mprof_{name}", "mprof_unary.h", "mprof_elements", arguments)
-    work = source.size * (4 if name == "look_up" else 20)
+    work = source.size * {"look_up": 4, "map": 50}.get(name, 20)
     fields: dict[str, Any] = {"table": table, "work": work, "is_elementwise": True}
     return base.call_of(kernel, {"count": source.size, **(shape or {})}, result, source, **fields)
 

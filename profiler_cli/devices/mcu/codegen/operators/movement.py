@@ -69,9 +69,8 @@ def fill(result: Tensor, value: Tensor, stored: StoredTensors) -> list[KernelCal
     if stored.is_known(value):
         pattern = stored.values(value).reshape(1).tobytes() * 4
         if pattern[:4] == pattern[4:8] or len(pattern) == 4:
-            return [
-                call_of(_FILL, {"count": result.nbytes or 0, "pattern": tuple(pattern[:4])}, result)
-            ]
+            shape: dict[str, Value] = {"count": result.nbytes or 0, "pattern": tuple(pattern[:4])}
+            return [call_of(_FILL, shape, result, work=(result.nbytes or 0) // 3)]
     return copy(value, result, lambda x: np.broadcast_to(x.reshape(()), result.dims))
 
 

@@ -49,7 +49,7 @@ def normalize(node: Node, stored: StoredTensors, kernels: str) -> list[base.Kern
     }
     if source.dtype == "float32":
         kernel = base.CFunction("mprof_normalize_floats", _HEADER, "mprof_rows", (c_name(node.op),))
-        return [base.call_of(kernel, shape | {"beta": beta}, result, source)]
+        return [base.call_of(kernel, shape | {"beta": beta}, result, source, work=60 * source.size)]
     before, suffix = stored.quant_params(source), "int16" if source.dtype == "int16" else "bytes"
     require_scale(
         stored.quant_params(result),
@@ -64,7 +64,11 @@ def normalize(node: Node, stored: StoredTensors, kernels: str) -> list[base.Kern
         )
     arguments = f"mprof_{node.op.lower()}_{suffix}", c_name(source.dtype), c_name(result.dtype)
     kernel = base.CFunction("mprof_by_rows", _HEADER, "mprof_rows", arguments)
-    return [base.call_of(kernel, shape | constants[0], result, source, table=constants[1])]
+    return [
+        base.call_of(
+            kernel, shape | constants[0], result, source, table=constants[1], work=40 * source.size
+        )
+    ]
 
 
 def _byte_powers(scale: float) -> _Constants:

@@ -106,7 +106,7 @@ def _blocks(filters: Filters, channels: int, taps: int) -> _Blocks:
 
 def _dsp_factors(filters: Filters, factors: base.Array) -> base.Array:
     """Encode the multipliers as `mprof_dsp_finish` takes them."""
-    if filters.window.range.rounding == "MPROF_ANY":
+    if filters.window.range.form == "MPROF_ANY":
         return factors
     return np.dstack([2 * factors[..., 0] - 2**32, -factors[..., 1] - 1])
 
