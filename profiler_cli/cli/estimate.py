@@ -26,6 +26,7 @@ def estimate(models: tuple[str, ...], output: Output, **options: Any) -> None:
     \b
     Examples:
       mprof estimate example:mobilenet --device pixel6 --device v100 --layers
+      mprof estimate model.tflite --device boards
       mprof estimate model.onnx --device cpu.yaml --measure
       mprof estimate model.onnx --device a100 --batch 64 --training --workers 1,2,4,8
     """

@@ -28,6 +28,7 @@ def memory(source: str, output: Output, **options: Any) -> None:
     Examples:
       mprof memory example:mobilenet --in-place
       mprof memory model.tflite --runtime tflm
+      mprof memory model.tflite --device nucleo-f401re --runtime mprof
       mprof memory problem.csv --time-limit 30s -o plan.csv
     """
     output.conclude(call(partial(profiler_cli.plan_memory, source), options, "Planning"))

@@ -8,6 +8,7 @@ from typing import NamedTuple, Unpack
 
 from profiler_cli.analysis.hardware.device_files import find_board_file
 from profiler_cli.commands.memory import require_set_sizes
+from profiler_cli.commands.pipeline.boards import with_fit_command
 from profiler_cli.commands.pipeline.load import LoadedModel, about, load_graph_model
 from profiler_cli.commands.pipeline.request import parse_shapes
 from profiler_cli.core.atomic_write import check_writable, write_atomically
@@ -22,6 +23,7 @@ from profiler_cli.core.text import as_text
 from profiler_cli.core.validation import choice, device_names, model_names, switch
 from profiler_cli.devices.mcu.capacity import Capacity
 from profiler_cli.devices.mcu.codegen.program import KERNELS, generate
+from profiler_cli.devices.mcu.deployments import deployment_of
 from profiler_cli.devices.mcu.firmware import linked_demand
 from profiler_cli.devices.mcu.spec import BoardSpec
 
@@ -69,9 +71,10 @@ def export_model(loaded: LoadedModel, options: ExportOptions, notify: Notify) ->
     if board := options.board:
         plain = program if options.prefix == "model" else generate(loaded.model, options.kernels)
         demand = linked_demand(plain, board, notify)
-        result = replace(result, budgets=(verdicts := board.verdicts(demand)))
+        found = with_fit_command(deployment_of(board, "mprof", demand), loaded, board)
+        result = replace(result, budgets=board.verdicts(demand), deployments=(found,))
         export = replace(export, board=board.name, is_linked=demand.is_linked)
-        if not all(verdict.passed for verdict in verdicts):
+        if not found.fits:
             return replace(result, export=export)
     files = dict(program.files)
     if options.with_runner:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
 from profiler_cli.analysis.caveats import unset_dimensions
+from profiler_cli.analysis.hardware.device_files import find_board_file
 from profiler_cli.analysis.memory.csv_problem import is_csv_problem, read_problem
 from profiler_cli.analysis.memory.lifetimes import Buffer, aligned, timeline
 from profiler_cli.analysis.memory.planner import GraphPlan, Layout, PlanOptions, lay_out, plan_graph
@@ -18,6 +19,7 @@ from profiler_cli.analysis.memory.scratch import (
     largest_scratch,
     whole_im2col,
 )
+from profiler_cli.commands.pipeline.boards import board_budgets, with_fit_command
 from profiler_cli.commands.pipeline.load import LoadedModel, about, load_graph_model
 from profiler_cli.commands.pipeline.request import parse_shapes
 from profiler_cli.commands.pipeline.static_result import environment
@@ -27,6 +29,7 @@ from profiler_cli.core.options.option import checked
 from profiler_cli.core.paths import PathLike
 from profiler_cli.core.progress import Notify, Progress, Reporter
 from profiler_cli.core.record import (
+    BoardRuntime,
     Memory,
     ModelInfo,
     PlacedBuffer,
@@ -36,8 +39,17 @@ from profiler_cli.core.record import (
     Step,
 )
 from profiler_cli.core.text import as_text
-from profiler_cli.core.validation import model_names
-from profiler_cli.graph.ir.model import Graph, Model, Node, Role, Tensor
+from profiler_cli.core.validation import device_names, model_names
+from profiler_cli.devices.mcu.capacity import Capacity
+from profiler_cli.devices.mcu.codegen.lowering import UnsupportedModelError
+from profiler_cli.devices.mcu.codegen.program import KERNELS
+from profiler_cli.devices.mcu.deployments import ModelSizer, compiler_rejection
+from profiler_cli.graph.ir.model import Graph, Node, Role, Tensor
+
+_IGNORES_OPTIONS = {
+    "tflm": "TFLite Micro runs the file as it is, so its arena ignores the options.",
+    "mprof": "mprof's C has a plan of its own, so its arena ignores the options.",
+}
 
 
 class MemoryOptions(NamedTuple):
@@ -45,7 +57,8 @@ class MemoryOptions(NamedTuple):
 
     keep: Sequence[str]
     in_place_ops: Sequence[str]
-    asks_micro: bool
+    runtime: BoardRuntime | None = None
+    board: Capacity | None = None
 
 
 def plan_problem(name: str, options: PlanOptions) -> Result:
@@ -72,9 +85,10 @@ def plan_model(
     """Plan a model's activations."""
     model, result = loaded.model, loaded.result
     with about(loaded.file.name):
-        if asked.asks_micro and model.format != "tflite":
-            raise InputError('--runtime tflm is for TFLite models. Run "mprof convert" first.')
-        if asked.asks_micro:
+        if asked.runtime and model.format != "tflite":
+            flag = "--device" if asked.board else f"--runtime {asked.runtime}"
+            raise InputError(f'{flag} is for TFLite models. Run "mprof convert" first.')
+        if asked.runtime:
             require_set_sizes(loaded)
         kept = _tensors(model.graph, asked.keep)
         options = replace(options, kept=kept, demanded=_nodes(model.graph, asked.in_place_ops))
@@ -88,7 +102,18 @@ def plan_model(
     result = replace(
         result, memory=memory, warnings=(*result.warnings, *_in_place_warnings(options.demanded))
     )
-    return _with_micro(result, memory, model, options) if asked.asks_micro else result
+    if asked.runtime is None:
+        return result
+    sizer, board = ModelSizer(model, notify), asked.board
+    with about(loaded.file.name):
+        add_runtime = _with_micro if asked.runtime == "tflm" else _with_c
+        result = add_runtime(result, memory, sizer, board)
+        if board:
+            on_board = with_fit_command(sizer.deployment(board, asked.runtime), loaded, board)
+            result = replace(result, deployments=(on_board,), budgets=board_budgets(on_board))
+    if options.in_place or options.demanded or options.kept or options.reorder or options.parallel:
+        result = replace(result, warnings=(*result.warnings, _IGNORES_OPTIONS[asked.runtime]))
+    return result
 
 
 def require_set_sizes(loaded: LoadedModel) -> None:
@@ -149,16 +174,22 @@ def _section(
     )
 
 
-def _with_micro(result: Result, memory: Memory, model: Model, options: PlanOptions) -> Result:
-    from profiler_cli.analysis.tflm.needs import micro_needs
+def _with_c(result: Result, memory: Memory, sizer: ModelSizer, board: Capacity | None) -> Result:
+    try:
+        programs = sizer.programs(board.kernels if board else KERNELS)
+    except UnsupportedModelError as error:
+        return replace(result, status="unsupported", error=compiler_rejection(error))
+    exported_bytes = max(program.arena_bytes for program in programs)
+    return replace(result, memory=replace(memory, exported_bytes=exported_bytes))
 
-    with about(result.model.path):
-        found = micro_needs(model)
+
+def _with_micro(
+    result: Result, memory: Memory, sizer: ModelSizer, board: Capacity | None
+) -> Result:
+    found = sizer.micro_needs(board)
     warnings, error = list(result.warnings), found.error or found.rewritten_because
     if found.warning:
         warnings.append(found.warning)
-    if options.in_place or options.demanded or options.kept or options.reorder or options.parallel:
-        warnings.append("TFLite Micro runs the file as it is, so its arena ignores the options.")
     return replace(
         result,
         status="unsupported" if error else "ok",
@@ -227,7 +258,8 @@ def plan_memory(
 
     Returns:
         A record with one result, which has `memory`. If `runtime` cannot run the model, the
-        result's status is `unsupported`.
+        result's status is `unsupported`. With `device` it has `deployments`, and `budgets` for the
+        board's RAM and flash.
 
     Raises:
         InputError: A size depends on data, or an option does not suit the model.
@@ -252,7 +284,11 @@ def plan_memory(
     # A name may hold a comma, so none is split.
     names = (given.get(key, ()) for key in ("keep", "in_place_ops"))
     keep, in_place_ops = ([each] if isinstance(each, str) else list(each) for each in names)
-    asked = MemoryOptions(keep, in_place_ops, asks_micro="runtime" in given)
+    board = None
+    if (device := given.get("device")) is not None:
+        board = Capacity.of(find_board_file(device_names([device])[0]))
+    runtime = given.get("runtime", "tflm" if board else None)
+    asked = MemoryOptions(keep, in_place_ops, runtime, board)
     shapes = parse_shapes(given).shape_request
-    with load_graph_model(name, shapes, notify, needs_weights=asked.asks_micro) as loaded:
+    with load_graph_model(name, shapes, notify, needs_weights=bool(runtime)) as loaded:
         return Record(results=(plan_model(loaded, PlanOptions(**planning), asked, notify),))

@@ -122,9 +122,20 @@ def model_names(model: PathLike | Sequence[PathLike]) -> list[str]:
     return names
 
 
-def device_names(device: PathLike | Sequence[PathLike]) -> list[str]:
+def is_all_boards(name: str) -> bool:
+    """Return whether a device's name is the word for every known board."""
+    return name.strip().lower() == "boards"
+
+
+def device_names(device: PathLike | Sequence[PathLike], takes_boards: bool = False) -> list[str]:
     """Check the names of some devices."""
     names = _as_texts(device)
+    if not takes_boards and any(map(is_all_boards, names)):
+        raise InputError(
+            'Only "mprof estimate" takes --device boards. Run that to choose a board, and name '
+            "the board here.",
+            option="--device",
+        )
     if not names:
         raise InputError('The list of devices is empty. Name one, such as "cpu".')
     return names

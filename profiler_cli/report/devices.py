@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from profiler_cli.core.record import Conditions, Export, Footprint, ProcessSummary, Result
 from profiler_cli.core.units import format_hertz
-from profiler_cli.report import cells
+from profiler_cli.report import cells, deployments
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
 from profiler_cli.report.labels import label, titled, without
 
@@ -57,10 +57,12 @@ def board_blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterato
         return
     timed = [result for _, result in named if result.latency]
     counted = [k for k in ("instructions", "cycles") if any(getattr(r.latency, k) for r in timed)]
+    has_required = any(r.footprint and r.footprint.required_ram_bytes for _, r in named)
     rows, notes = [], []
     for title, result in named:
         image = result.footprint or Footprint()
-        sizes = image.flash_bytes, image.ram_bytes, image.stack_bytes
+        required = [image.required_ram_bytes] if has_required else []
+        sizes = image.flash_bytes, *required, image.ram_bytes, image.stack_bytes
         counts = (getattr(result.latency, key, None) for key in counted)
         rows.append([title, *map(cells.exact, counts), *map(cells.size, sizes)])
         if result.latency and result.target:
@@ -69,7 +71,13 @@ def board_blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterato
             whose = f" of {title}" if len(named) > 1 else ""
             notes.append(f"Largest output error{whose}: {error}")
     notes += (f"{r.target.device}: {r.latency.basis}" for r in timed if r.target and r.latency)
-    columns = map(Column, (*map(str.title, counted), "Flash", "Static RAM", "Stack"))
+    if has_required:
+        notes.append(
+            "RAM is what mprof's C needs, with room for the stack. Static RAM is the linked "
+            "image's, and Stack is the high-water mark."
+        )
+    memories = ("Flash", "RAM") if has_required else ("Flash",)
+    columns = map(Column, (*map(str.title, counted), *memories, "Static RAM", "Stack"))
     yield from (Heading("On the board"), Table([Column.text("Model", 18), *columns], rows))
     yield Notes(list(dict.fromkeys(notes)))
 
@@ -79,14 +87,20 @@ def exported(result: Result, export: Export) -> Iterator[Block]:
     title = f"Written to {export.folder}" if export.files else f"The C does not fit {export.board}"
     code = f"about {cells.size(export.code_bytes)} of code" if export.code_bytes else "the code"
     yield Heading(title, f"{export.kernels} kernels")
-    yield Facts(
-        [
-            ("Files", ", ".join(export.files) or "none were written"),
-            ("RAM", f"{cells.size(export.arena_bytes)} in one static arena"),
-            ("Flash", f"{cells.size(export.weight_bytes)} of weights, and {code}"),
-        ]
-    )
-    if export.board:
+    facts = [
+        ("Files", ", ".join(export.files) or "none were written"),
+        ("Arena", f"{cells.size(export.arena_bytes)}, the static RAM of mprof's C"),
+    ]
+    if export.state_bytes:
+        prefix = next((name[:-2] for name in export.files if name.endswith(".c")), "model")
+        kept = f"{cells.size(export.state_bytes)} of the arena is kept between runs"
+        facts.append(("State", f"{kept}. {prefix}_reset() clears it"))
+    weights = cells.size(export.weight_bytes)
+    facts.append(("Weights", weights if export.is_linked else f"{weights}, and {code} (estimated)"))
+    yield Facts(facts)
+    for found in result.deployments or ():
+        yield from deployments.on_board(found)
+    if export.board and not result.deployments:  # a record from before that section
         notes = ["The board's budgets also count a stack and a small firmware."]
         if [verdict.name for verdict in result.budgets or () if not verdict.passed] == ["ram"]:
             notes.append('For less RAM, run "mprof fit" with this --device and --runtime mprof.')

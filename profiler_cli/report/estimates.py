@@ -12,6 +12,7 @@ from profiler_cli.core.record import Calibrated, Estimate, LayerEstimate, Result
 from profiler_cli.core.record.estimates import ScalingPoint, Training, TrainingLayer
 from profiler_cli.core.units import format_duration, format_rate
 from profiler_cli.report import cells, labels
+from profiler_cli.report.deployments import is_candidate
 from profiler_cli.report.document import Block, Cells, Column, Facts, Heading, Notes, Table, View
 from profiler_cli.report.grouping import Grouping, grouping_for
 from profiler_cli.report.labels import target_of
@@ -48,12 +49,13 @@ class GroupTimes(NamedTuple):
 
 def is_estimated(result: Result) -> bool:
     """Return whether a result is one of `estimate`'s own."""
-    return bool(result.estimate or result.training)
+    return bool(result.estimate or result.training or (result.deployments and result.target))
 
 
 def blocks(results: Sequence[Result], view: View, names: Mapping[str, str]) -> Iterator[Block]:
     """Yield one table of all latencies, each one's layers, and each step of training."""
-    estimated = [result for result in results if result.estimate]
+    # The table of boards has the times of `--device boards`.
+    estimated = [r for r in results if r.estimate and (view.is_detailed or not is_candidate(r))]
     if estimated:
         yield from _latencies(estimated, names)
     for title, result in labels.titled(estimated, names):

@@ -13,7 +13,7 @@ from profiler_cli.core.record.plans import (
     PlacedBuffer,
     SplitStage,
 )
-from profiler_cli.report import cells, costs, document, verdicts
+from profiler_cli.report import cells, costs, deployments, document, verdicts
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table, View
 
 _MAX_TENSORS = 100
@@ -41,9 +41,15 @@ def plan_blocks(result: Result, memory: Memory, view: View) -> Iterator[Block]:
     yield from _peak(noun, memory)
     yield from _plan(memory)
     if result.static:
-        yield from _flash_and_ram(result, memory)
+        yield from _without_runtime(result, memory)
     if memory.tflm:
         yield from _micro(memory.tflm)
+    if memory.exported_bytes:
+        remark = "" if result.deployments else "the largest of any kind of kernels"
+        yield Heading("mprof's C", remark)
+        yield Facts([("RAM: arena", cells.size_and_bytes(memory.exported_bytes))])
+    for found in result.deployments or ():
+        yield from deployments.on_board(found)
     if result.error:
         yield Notes([f"FAILED: {result.error}"])
 
@@ -116,7 +122,7 @@ def _optimality(memory: Memory) -> str:
     return f"The plan is {over}, and is not proven optimal. {how}"
 
 
-def _flash_and_ram(result: Result, memory: Memory) -> Iterator[Block]:
+def _without_runtime(result: Result, memory: Memory) -> Iterator[Block]:
     static = result.static
     assert static
     scratch = "none"
@@ -125,15 +131,19 @@ def _flash_and_ram(result: Result, memory: Memory) -> Iterator[Block]:
         scratch = f"{cells.size(memory.scratch_bytes)}, for {method}, in {memory.scratch_layer}"
     weights, file = map(cells.size, (static.weight_bytes, result.model.file_bytes))
     bound = " (upper bound)" if static.totals == "upper_bound" else ""
-    yield Heading("Flash and RAM", "not counting a runtime")
+    yield Heading("The model alone", "not counting a runtime")
     yield Facts(
         [
-            ("Flash: weights", f"{weights}, in a file of {file}"),
-            ("RAM: activations", cells.size(memory.arena_bytes) + bound),
-            ("RAM: state", cells.size(static.state_bytes)),
-            ("RAM: scratch", f"{scratch} (estimated)"),
+            ("Weights", f"{weights}, in a file of {file}"),
+            ("Activations", cells.size(memory.arena_bytes) + bound),
+            ("State", cells.size(static.state_bytes)),
+            ("Scratch", f"{scratch} (estimated)"),
         ]
     )
+    if result.model.format == "tflite" and not (
+        memory.tflm or memory.exported_bytes or result.error
+    ):
+        yield Notes(["For the RAM and flash of a runtime on a board, add --device BOARD."])
 
 
 def _micro(micro: MicroArena) -> Iterator[Block]:

@@ -4,9 +4,9 @@ import csv
 import io
 from collections.abc import Iterator
 
-from profiler_cli.core.record import LayerTime, Record, Result
+from profiler_cli.core.record import Deployment, LayerTime, Record, Result
 from profiler_cli.core.runtimes import OPTIONAL_RUNTIMES
-from profiler_cli.report import cells, costs, estimates, quality
+from profiler_cli.report import cells, costs, deployments, estimates, quality
 from profiler_cli.report.devices import ran_on_board
 from profiler_cli.report.document import View, printable
 from profiler_cli.report.generation import by_phase
@@ -43,6 +43,11 @@ _GENERATION = (
     "ttft_ms", "ttft_std_ms", "prefill_tokens_per_s", "prefill_std_tokens_per_s",
     "decode_tokens_per_s", "decode_std_tokens_per_s", "fits", "longest_context",
 )  # fmt: skip
+_DEPLOYMENT = (
+    "fits", "ram_bytes", "flash_bytes", "ram_over_bytes", "flash_over_bytes", "board_ram_bytes",
+    "board_flash_bytes", "is_linked",
+)  # fmt: skip
+_RANGE = ("expected_ms", "low_ms", "high_ms")
 _BUFFER = ("name", "bytes", "first", "last", "offset", "blob", "reuses")
 _CALIBRATED = (
     "file", "device", "runtime", "format", "dtype", "accelerator", "threads", "source",
@@ -229,6 +234,32 @@ def _extras(result: Result) -> Row:
         row["random_calibration"] = True
     if result.label:
         row["label"] = result.label
+    if result.footprint and result.footprint.required_ram_bytes:
+        row |= pick(result.footprint, ("required_ram_bytes",))
+    for found in result.deployments or ():
+        row |= {f"{found.runtime}_{k}": v for k, v in pick(found, _DEPLOYMENT[:3]).items()}
+    return row
+
+
+def _board_rows(record: Record) -> Iterator[Row]:
+    """Yield a row for each board and runtime, fastest first, and then one for any other device."""
+    for same in deployments.by_model(record.results):
+        owners = {found: result for result in same for found in result.deployments or ()}
+        for found in deployments.fastest_first(same):
+            yield _board_row(owners[found], found)
+    for result in record.results:
+        if not result.deployments:
+            row: Row = {"model": result.model.path} | pick(result.target, ("device", "runtime"))
+            row |= pick(result.latency, ("source",)) | pick(result.estimate, _RANGE)
+            yield row | _sizes(result) | pick(result, ("error",))
+
+
+def _board_row(result: Result, found: Deployment) -> Row:
+    row: Row = {"model": result.model.path, "device": found.board, "runtime": found.runtime}
+    row |= pick(found, _DEPLOYMENT) | pick(found.time, ("source", *_RANGE))
+    row |= pick(found, ("unsupported", "fit_command")) | _sizes(result)
+    if result.budgets:
+        row["budgets_passed"] = found in deployments.suitable([result])
     return row
 
 
@@ -250,6 +281,8 @@ def _rows(record: Record, view: View) -> list[Row]:
         return [row for result in results for row in _estimated_rows(result, view)]
     if view.is_detailed and any(result.static or joined_rows(result) for result in results):
         return [row for result in _detailed(record) for row in _detail_rows(result, view)]
+    if any(map(deployments.is_candidate, results)):
+        return list(_board_rows(record))
     if all(result.memory and not result.fit for result in results):
         return [pick(buffer, _BUFFER) for r in results if r.memory for buffer in r.memory.buffers]
     return _result_rows(record)

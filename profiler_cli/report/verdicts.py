@@ -9,6 +9,7 @@ from profiler_cli.core.errors import ExitCode
 from profiler_cli.core.record import BudgetVerdict, Comparison, Proof, Record, Result, Unit
 from profiler_cli.core.record.plans import EngineCheck
 from profiler_cli.core.units import format_bytes, format_number
+from profiler_cli.report import deployments
 from profiler_cli.report.advice import optimize_command
 from profiler_cli.report.cells import counted, ratio_span
 from profiler_cli.report.document import Block, Heading, Notes, ShellCommand
@@ -36,6 +37,8 @@ def exit_code(record: Record) -> ExitCode:
         return ExitCode.GATE_FAILED
     if any(is_too_big(r) or (r.fit and not r.fit.written) for r in record.results):
         return ExitCode.GATE_FAILED
+    if deployments.unplaced(record.results):
+        return ExitCode.GATE_FAILED
     return ExitCode.INCONCLUSIVE if "inconclusive" in gates else ExitCode.DONE
 
 
@@ -52,8 +55,14 @@ def failed_proofs(record: Record) -> list[tuple[Result, Proof]]:
 
 
 def budgets_pass(record: Record) -> bool:
-    """Return whether every result passes its budgets, or any one under `must_pass: one`."""
-    kept = (passes_budgets(result) for result in record.results if result.status == "ok")
+    """Return whether every result passes its budgets, or any one under `must_pass: one`.
+
+    Of `--device boards`, one board for each model is enough.
+    """
+    ran = [result for result in record.results if result.status == "ok"]
+    kept = [passes_budgets(result) for result in ran if not deployments.is_candidate(result)]
+    searches = deployments.by_model(filter(deployments.is_candidate, ran))
+    kept += (any(map(passes_budgets, same)) for same in searches)
     return any(kept) if record.sweep and record.sweep.must_pass == "one" else all(kept)
 
 
@@ -97,7 +106,8 @@ def blocks(record: Record, names: Mapping[str, str]) -> Iterator[Block]:
     )
     if failed and budgets_pass(record):
         passing = sum(r.status == "ok" and passes_budgets(r) for r in record.results)
-        remark = f"met by {passing:,} of {len(record.results):,} points, and one is enough"
+        noun = "points" if record.sweep else "devices"
+        remark = f"met by {passing:,} of {len(record.results):,} {noun}, and one is enough"
     yield Heading("Budgets", "passed" if len(verdicts) == 1 and not failed else remark)
     has_names = len(record.results) > 1 and not (record.optimization and record.optimization.output)
     lines = [
@@ -119,6 +129,8 @@ def failure_messages(record: Record, names: Mapping[str, str]) -> Iterator[str]:
         exceeded = (verdict for verdict in result.budgets or () if not verdict.passed)
         yield from (f"{label(result, names)}: {budget_text(verdict)}" for verdict in exceeded)
     yield from filter(None, [unmet_goal(record)])
+    for same in deployments.unplaced(record.results):
+        yield f"{deployments.answer_title(same, names)}."
     yield from record.optimization.obstacles if record.optimization else ()
     yield from (
         f"To search for a variant that passes, try: {text}" for text in optimize_advice(record)

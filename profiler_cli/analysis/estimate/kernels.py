@@ -190,6 +190,11 @@ class Kernel:
         return self.layers[0]
 
     @property
+    def input_dtype(self) -> str | None:
+        """The type of the first activation that the kernel reads, which `dtype` may generalise."""
+        return _input_dtype(self.lead.node)
+
+    @property
     def is_known(self) -> bool:
         """Whether the kernel's work can be counted."""
         return None not in (self.macs, self.flops, self.bytes_read, self.bytes_written)
@@ -302,8 +307,12 @@ def _is_shape(tensor: Tensor | None) -> bool:
     return is_index and is_complete(tensor.shape) and tensor.size <= _MAX_RANK
 
 
+def _input_dtype(node: Node) -> str | None:
+    return next((t.dtype for t in node.inputs if t and t.role is not Role.CONSTANT), None)
+
+
 def _dtype(node: Node, constants: set[Tensor]) -> str:
-    dtype = next((t.dtype for t in node.inputs if t and t.role is not Role.CONSTANT), None)
+    dtype = _input_dtype(node)
     has_integer_weights = any(
         _INTEGER_WEIGHTS.fullmatch(t.dtype or "") and len(t.shape or ()) > 1 for t in constants
     )

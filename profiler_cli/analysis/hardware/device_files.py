@@ -143,6 +143,17 @@ class DeviceFile:
         return self.kind == "mcu"
 
     @property
+    def is_physical_board(self) -> bool:
+        """Whether the entry describes a board that is not emulated."""
+        return self.is_board and not (self.board and self.board.qemu)
+
+    @property
+    def has_board_memories(self) -> bool:
+        """Whether the entry describes a board, and gives the sizes of its RAM and flash."""
+        hardware = self.hardware
+        return bool(self.is_board and hardware and hardware.ram_bytes and hardware.flash_bytes)
+
+    @property
     def is_spec_only(self) -> bool:
         """Whether the entry only serves estimates, and gives no way to reach a device."""
         return self.kind == DESCRIBED

@@ -12,6 +12,11 @@ from profiler_cli.analysis.estimate.roofline import Prediction, from_sheet
 from profiler_cli.analysis.estimate.training.options import TrainingOptions, parse_training_options
 from profiler_cli.analysis.estimate.training.step import train
 from profiler_cli.analysis.hardware.device_files import DeviceFile, Hardware
+from profiler_cli.commands.estimate.deployments import (
+    is_deployable,
+    require_deployable,
+    with_deployments,
+)
 from profiler_cli.commands.estimate.generation import estimate_generation
 from profiler_cli.commands.estimate.merge_measured import merge_measured
 from profiler_cli.commands.estimate.sources import (
@@ -19,6 +24,7 @@ from profiler_cli.commands.estimate.sources import (
     NamedDeviceFile,
     choose_source,
     load_device_files,
+    unsized_board_warnings,
 )
 from profiler_cli.commands.pipeline.execute import plan_jobs, profile_all
 from profiler_cli.commands.pipeline.find_devices import open_finder
@@ -35,7 +41,7 @@ from profiler_cli.core.locks import waiting_at_most
 from profiler_cli.core.options.commands import EstimateArgs, TrainingArgs
 from profiler_cli.core.options.option import checked, pick
 from profiler_cli.core.options.shared import OPTIONS, Paths
-from profiler_cli.core.progress import OnProgress, Progress, Reporter
+from profiler_cli.core.progress import Notify, OnProgress, Progress, Reporter
 from profiler_cli.core.record import (
     Estimate,
     Latency,
@@ -47,8 +53,9 @@ from profiler_cli.core.record import (
     Target,
 )
 from profiler_cli.core.units import format_bytes, format_cores
-from profiler_cli.core.validation import choice, device_names, model_names
+from profiler_cli.core.validation import choice, device_names, is_all_boards, model_names
 from profiler_cli.devices.driver import ConnectionOptions
+from profiler_cli.devices.mcu.deployments import ModelSizer
 from profiler_cli.graph.ir.dtypes import BITS
 from profiler_cli.measure.timing.executor import DeviceExecutor
 
@@ -86,6 +93,8 @@ def _estimate_inference(
         ]
         generation, room = estimate_generation(loaded, estimate, phases, device.name, ram, scale)
         result = replace(result, generation=generation)
+    elif is_deployable(loaded, device) and not dtype:
+        room = []  # the needs of each runtime decide
     else:
         room = list(_lack_of_room(result, device.entry, ram, scale))
     warnings = (*found.notes, *_caveats(estimate), *room)
@@ -218,6 +227,7 @@ class Estimator:
     #: How to reach the devices, under `--measure`.
     connection: ConnectionOptions | None
     on_progress: OnProgress
+    notify: Notify
 
     def run(
         self, models: Sequence[LoadedModel], devices: Sequence[NamedDeviceFile]
@@ -228,8 +238,13 @@ class Estimator:
         # A GPU has no threads, so several counts come to one result.
         found: dict[object, tuple[LoadedModel, NamedDeviceFile, Result]] = {}
         kernels = {id(each): list_kernels(each.model) for each in models if each.result.static}
+        sizers = {id(each): ModelSizer(each.model, self.notify) for each in models}
+        is_as_stored = not (self.training_options or self.dtype)
         for loaded, device, accelerator, threads in grid:
-            result = self._estimate(loaded, kernels.get(id(loaded)), device, accelerator, threads)
+            own = kernels.get(id(loaded))
+            result = self._estimate(loaded, own, device, accelerator, threads)
+            if is_as_stored and not result.error and is_deployable(loaded, device):
+                result = with_deployments(result, loaded, own or (), device, sizers[id(loaded)])
             key = id(loaded), device.given, repr(result.target), result.error
             found.setdefault(key, (loaded, device, result))
         if all(result.error for _, _, result in found.values()):
@@ -257,6 +272,9 @@ class Estimator:
         try:
             if kernels is None:
                 raise InputError("Its layers cannot be read. Install ai-edge-litert.")
+            if not (device.entry.sheets or device.calibrations):  # one of `boards`, with no time
+                target = Target(device.name, None, "cpu", None, loaded.batch)
+                return replace(loaded.result, target=target)
             by_sheet = bool(self.training_options or self.dtype)
             dtype = main_dtype(kernels)
             source = choose_source(device, loaded, dtype, accelerator, threads, by_sheet)
@@ -310,7 +328,8 @@ def estimate(
 
     Returns:
         A record with one result for each model, variant, device and setting. Under `measure`, its
-        measurement comes after each.
+        measurement comes after each. The device "boards" stands for every known board, and a
+        board's result has `deployments`.
 
     Raises:
         InputError: A model or a device file cannot be read, or has no data for a setting.
@@ -333,7 +352,12 @@ def estimate(
         raise InputError("--batch max needs timings. --training estimates the largest batch.")
     checker, reporter = parse_run_budgets(options, None), Reporter(on_progress)
     connection = parse_connection(options, reporter.notify) if measure else None
-    devices = load_device_files(device_names(options.get("device", ())))
+    names = device_names(options.get("device", ()), takes_boards=True)
+    has_all_boards = any(map(is_all_boards, names))
+    if has_all_boards and (measure or training or dtype):
+        flag = "--measure" if measure else "--training" if training else "--precision"
+        raise InputError(f"--device boards does not take {flag}. Name one device, or drop {flag}.")
+    devices = load_device_files(names)
     variants = list(product(model_names(model), request.variants))
     with (
         waiting_at_most(connection.wait_s if connection else None),
@@ -342,7 +366,14 @@ def estimate(
         ) as models,
     ):
         reject_uncountable(loaded.file for loaded in models)
-        results = Estimator(request, dtype, training, connection, reporter.advance).run(
-            models, devices
+        for loaded in models if has_all_boards else ():
+            require_deployable(loaded)
+        estimator = Estimator(
+            request, dtype, training, connection, reporter.advance, reporter.notify
+        )
+        left_out = unsized_board_warnings() if has_all_boards else []
+        results = (
+            replace(result, warnings=(*result.warnings, *left_out))
+            for result in estimator.run(models, devices)
         )
         return Record(results=tuple(checker.with_verdicts(labelled(r, options)) for r in results))

@@ -14,6 +14,7 @@ from profiler_cli.analysis.hardware.device_files import DeviceFile, device_files
 from profiler_cli.commands.pipeline.load import LoadedModel
 from profiler_cli.core.errors import InputError, listing, suggestion
 from profiler_cli.core.text import as_text
+from profiler_cli.core.validation import is_all_boards
 from profiler_cli.devices.local.driver import is_local_name
 
 
@@ -26,6 +27,8 @@ class NamedDeviceFile:
     calibrations: Sequence[Calibration]
     #: What results call it: its own name, unless another file has that too.
     name: str
+    #: Whether it is a physical board in a list that has `boards`.
+    is_candidate: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,14 +47,43 @@ class EstimateSource:
 
 def load_device_files(names: Sequence[str]) -> list[NamedDeviceFile]:
     """Return what is known of each device, or raise InputError."""
-    devices = list(map(_describe, dict.fromkeys(names)))
+    devices = [_describe(name) for name in dict.fromkeys(names) if not is_all_boards(name)]
+    if any(map(is_all_boards, names)):
+        named = {(each.entry.path, each.entry.name) for each in devices}
+        devices += (
+            NamedDeviceFile(entry.name, entry, _calibrations(entry), entry.name)
+            for entry in _physical_boards()
+            if entry.has_board_memories and (entry.path, entry.name) not in named
+        )
+        devices = [replace(d, is_candidate=_is_candidate(d.entry)) for d in devices]
     counts = Counter(device.name for device in devices)
     return [replace(d, name=as_text(d.given)) if counts[d.name] > 1 else d for d in devices]
 
 
+def unsized_board_warnings() -> list[str]:
+    """Name the boards that `boards` must leave out."""
+    return [
+        f'{entry.name} is left out. Give "ram" and "flash" under "hardware" in {entry.path}.'
+        for entry in _physical_boards()
+        if not entry.has_board_memories
+    ]
+
+
+def _physical_boards() -> list[DeviceFile]:
+    return [entry for entry in device_files() if entry.is_physical_board]
+
+
+def _is_candidate(entry: DeviceFile) -> bool:
+    return entry.is_physical_board and entry.has_board_memories
+
+
+def _calibrations(entry: DeviceFile | None) -> Sequence[Calibration]:
+    return read_calibrations(entry.calibration) if entry and entry.calibration else []
+
+
 def _describe(name: str) -> NamedDeviceFile:
     entry = find_device_file(name)
-    calibrations = read_calibrations(entry.calibration) if entry and entry.calibration else []
+    calibrations = _calibrations(entry)
     if entry and (entry.sheets or calibrations):
         return NamedDeviceFile(name, entry, calibrations, entry.name)
     calibrate = f'"mprof calibrate --device {name} -o FILE.yaml"'

@@ -122,7 +122,8 @@ class EstimateArgs(
     total=False,
 ):
     device: Annotated[shared.Paths, Option(TEXT, "NAME[,NAME...]", commas=True)]
-    """A device file, or a name from "mprof devices --known". Repeatable, and required."""
+    """A device file, or a name from "mprof devices --known". "boards" is every known board, in one
+    table. Repeatable, and required."""
     accelerator: Annotated[Texts, Option(WORDS, "NAME[,NAME...]", commas=True)]
     """cpu, gpu or npu. Default: the first in the device file."""
     threads: Annotated[shared.Sizes | None, OPTIONS["threads"]]
@@ -227,8 +228,11 @@ class MemoryArgs(ShapeArgs, total=False):
     """Reuse whole buffers, instead of offsets in one arena."""
     reorder: Annotated[bool, Option(SWITCH)]
     """Search for the operator order with the lowest peak."""
-    runtime: Annotated[str | None, Option(kind.one_of(("tflm",)), "tflm")]
-    """Also compute TFLite Micro's arena on a 32-bit microcontroller."""
+    device: Annotated[PathLike | None, Option(TEXT, "BOARD")]
+    """Check all that the runtime needs against this board's RAM and flash."""
+    runtime: Annotated[str | None, Option(kind.one_of(("tflm", "mprof")), "tflm|mprof")]
+    """Also compute the arena of TFLite Micro, or of the C that "mprof export" writes. Default with
+    --device: tflm."""
     alignment: Annotated[int | None, Option(kind.size(1, 2**20), "BYTES", flag="--align")]
     """Align each offset. Default: 16; 1 for a packing problem."""
     time_limit_s: Annotated[float | None, Option(kind.SECONDS_OR_ZERO, "30s")]

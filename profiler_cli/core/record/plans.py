@@ -154,6 +154,9 @@ class Memory:
     """CMSIS-NN's formulas for an integer TFLite model, or else a whole im2col matrix."""
     tflm: MicroArena | None = None
     """Under `--runtime tflm`, which is the default of `fit` for a TFLite model."""
+    exported_bytes: int | None = None
+    """Under `memory --runtime mprof`, the arena of the C that `export` writes. With no board, it is
+    the largest that any kind of kernels takes."""
 
 
 @dataclass(frozen=True, slots=True)

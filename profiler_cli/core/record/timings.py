@@ -272,6 +272,9 @@ class Footprint:
     """The same for the board's RAM, with room for the stack."""
     peak_device_bytes: int | None = None
     """The peak of a GPU's own memory that a runner held, the driver's part included."""
+    required_ram_bytes: int | None = None
+    """All the RAM that mprof's C needs on a board, with room for the stack. `estimate`, `memory`,
+    `export` and `fit` give the same figure."""
 
 
 @dataclass(frozen=True, slots=True)

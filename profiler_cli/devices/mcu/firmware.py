@@ -153,6 +153,11 @@ def linked_demand(program: CProgram, board: Capacity, notify: Notify) -> MemoryD
         return demand
     size = image_size(build_firmware(board.spec, program.files, notify).image)
     assert size
+    return _image_demand(program, size)
+
+
+def _image_demand(program: CProgram, size: ImageSize) -> MemoryDemand:
+    demand = firmware_demand(program)
     return MemoryDemand(max(demand.ram_bytes, size.ram_bytes), size.flash_bytes, is_linked=True)
 
 
@@ -229,13 +234,12 @@ def prepare_job(
     firmware = build_firmware(spec, program.files, notify)
     size = image_size(firmware.image)
     assert size
+    required_ram_bytes = _image_demand(program, size).ram_bytes + STACK_ROOM_BYTES
     overflow = ImageSize(
         size.flash_bytes - (spec.hardware.flash_bytes or 0),
-        max(size.ram_bytes, firmware_demand(program).ram_bytes)
-        + STACK_ROOM_BYTES
-        - (spec.hardware.ram_bytes or 0),
+        required_ram_bytes - (spec.hardware.ram_bytes or 0),
     )
-    facts |= _size_facts(size)
+    facts |= _size_facts(size) | {"required_ram_bytes": str(required_ram_bytes)}
     facts |= {k.replace("_", "_over_"): str(n) for k, n in overflow._asdict().items() if n > 0}
     too_big = _too_big(spec, workload, overflow, program.arena_bytes) if max(overflow) > 0 else None
     return BoardJob(model, firmware.image, firmware.build, facts, too_big)

@@ -21,7 +21,7 @@ from profiler_cli.measure.timing.warnings import accelerator_shortfall, timing_w
 _SIZES = (
     *("peak_rss_bytes", "baseline_rss_bytes", "load_growth_bytes", "total_growth_bytes"),
     *("flash_bytes", "ram_bytes", "stack_bytes", "flash_over_bytes", "ram_over_bytes"),
-    "peak_device_bytes",
+    *("peak_device_bytes", "required_ram_bytes"),
 )
 
 

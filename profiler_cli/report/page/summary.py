@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from profiler_cli.core.record import Record, Result, Source
-from profiler_cli.report import cells, memory, optimization, quality, timings, verdicts
+from profiler_cli.report import cells, deployments, memory, optimization, quality, timings, verdicts
 from profiler_cli.report.cells import counted, mark
 from profiler_cli.report.document import Block, Heading, Notes, View
 from profiler_cli.report.labels import have_same_sizes, label, model_name, sized_name
@@ -64,6 +64,11 @@ def findings(record: Record, names: Mapping[str, str]) -> Iterator[Finding]:
     if found := record.optimization:
         answer = sections(optimization.answer(record, found, names))[0]
         yield Finding("pass" if found.output else "fail", answer)
+    for same in deployments.by_model(record.results):
+        if any(map(deployments.is_candidate, same)):
+            answer, table = sections(deployments.blocks(same, names))
+            yield Finding("pass" if deployments.suitable(same) else "fail", answer)
+            yield Finding("plain", table)
     yield from _last("fail", timings.failures(record.results, names))
     yield from _gates(record, names)
     tone: Tone = "pass" if verdicts.budgets_pass(record) else "fail"
@@ -97,7 +102,7 @@ def _result_kind(result: Result) -> str | None:
         "Export to C": result.export,
         "Memory plan": result.memory,
         "Estimate of training": result.training,
-        "Estimate": result.estimate,
+        "Estimate": result.estimate or result.deployments,
         "Profile": result.latency or result.method,
         "Evaluation": result.evaluation,
         "Conversion": result.conversion,
@@ -163,7 +168,9 @@ def headlines(record: Record, names: Mapping[str, str]) -> Iterator[Headline]:
         yield _goal(record.sweep.goal or "", *named[record.sweep.chosen])
     yield from _quality(named)
     is_mixed = bool(record.sweep and (len(record.sweep.rankings) > 1 or record.sweep.unranked))
-    yield from _timings([pair for pair in named if pair[1].latency], is_mixed)
+    # Of `--device boards`, the quickest may not fit. The findings have that answer.
+    timed = [pair for pair in named if pair[1].latency and not deployments.is_candidate(pair[1])]
+    yield from _timings(timed, is_mixed)
     for name, result in named[:_MAX_PER_KIND]:
         yield from _generation(name, result)
         yield from _training(name, result)
@@ -315,16 +322,26 @@ def _memory(name: str, result: Result) -> Iterator[Headline]:
             before, after = (write(getattr(needs, field)) for needs in (fit.before, fit.after))
             yield Headline(title, after, [name, f"from {before}"])
     elif plan := result.memory:
+        yield from _on_board(name, result)
         optimality = "proven optimal" if plan.optimal else "not proven optimal"
         optimality += mark(result.static)
-        yield Headline("Arena", cells.size(plan.arena_bytes), [name, optimality])
+        title = "Activations" if result.static else "Arena"
+        yield Headline(title, cells.size(plan.arena_bytes), [name, optimality])
         peak = f"at step {plan.peak_step:,}"
         yield Headline("Lower bound", cells.size(plan.lower_bound_bytes), [name, peak])
         buffers = counted(len(plan.buffers), "tensor" if result.static else "buffer")
         yield Headline("With no reuse", cells.size(plan.no_reuse_bytes), [name, buffers])
     elif export := result.export:
-        yield Headline("RAM", cells.size(export.arena_bytes), [name, "one static arena"])
-        yield Headline("Flash", cells.size(export.weight_bytes), [name, "weights, without code"])
+        yield from _on_board(name, result)
+        yield Headline("Arena", cells.size(export.arena_bytes), [name, "of mprof's C"])
+        yield Headline("Weights", cells.size(export.weight_bytes), [name, "without code"])
+
+
+def _on_board(name: str, result: Result) -> Iterator[Headline]:
+    for found in result.deployments or ():
+        remarks = [name, f"with {deployments.RUNTIME_NAMES[found.runtime]}", f"on {found.board}"]
+        sizes = {"RAM": found.ram_bytes, "Flash": found.flash_bytes}
+        yield from (Headline(title, cells.size(n), remarks) for title, n in sizes.items() if n)
 
 
 def _footprint(result: Result) -> Iterator[Headline]:
@@ -332,7 +349,10 @@ def _footprint(result: Result) -> Iterator[Headline]:
         before = f"from {cells.size(result.conversion.source.file_bytes)}"
         yield Headline("Converted file", cells.size(result.model.file_bytes), [before])
     if used := result.footprint:
-        sizes = {"Peak RSS": used.peak_rss_bytes, "Flash": used.flash_bytes, "RAM": used.ram_bytes}
+        if used.required_ram_bytes:
+            yield Headline("RAM", cells.size(used.required_ram_bytes), ["with mprof's C"])
+        sizes = {"Peak RSS": used.peak_rss_bytes, "Flash": used.flash_bytes}
+        sizes["Static RAM"] = used.ram_bytes
         yield from (Headline(title, cells.size(size)) for title, size in sizes.items() if size)
     if result.energy:
         used_mj = f"{cells.number(result.energy.inference_mj)} mJ"
