@@ -34,23 +34,47 @@ hardware:
 performance:
   cpu:
     peak:
-      float32: 64 MFLOP/s
-      int8: 256 MOP/s
+      float32:
+        products: 69.7 MFLOP/s
+        depthwise: 46.8 MFLOP/s
+        recurrent: 45.4 MFLOP/s
+        elementwise: 8.94 MFLOP/s
+        other: 18.5 MFLOP/s
+      int8:
+        products: 256 MOP/s
+        depthwise: 101 MOP/s
+        recurrent: 55.1 MOP/s
+        elementwise: 24.4 MOP/s
+        other: 78.6 MOP/s
+      uint8:
+        products: 88.3 MOP/s
+        depthwise: 37.2 MOP/s
+        recurrent: 55.1 MOP/s
+        elementwise: 24.4 MOP/s
+        other: 78.6 MOP/s
+      int16:
+        products: 47.7 MOP/s
+        depthwise: 40.3 MOP/s
+        recurrent: 55.1 MOP/s
+        elementwise: 24.4 MOP/s
+        other: 78.6 MOP/s
     cores: 1
     bandwidth: 256 MB/s
     launch: 3.1 us
-    compute_share: {low: 17%, expected: 28%, high: 42%}
+    compute_share: {low: 17%, expected: 30%, high: 42%}
     memory_share: {low: 15%, expected: 40%, high: 80%}
     convolutions: [direct]
     sources:
       peak: >-
-        derived from the clock: SMLAD does two MACs in an instruction, at an assumed one a cycle.
-        float32 is assumed to take a cycle an operation
+        int8 products are derived from the clock: SMLAD does two MACs in an instruction, at an
+        assumed one a cycle. Each other rate is the clock, over the instructions for an operation
+        that docs/data-sheets.md counts on qemu-m4, over the 45% that int8 products reach there,
+        since all have one share
       cores: as under hardware
       bandwidth: "assumed: a load of 4 bytes a cycle"
       launch: "assumed: 200 cycles"
       compute_share: >-
-        derived: the four MLPerf Tiny models reach 40 to 49% of it in the instructions that
-        docs/mcu.md counts on qemu-m4, and an instruction is assumed to take 1.5 cycles
+        derived: int8 products reach about 45% of it in the instructions that docs/data-sheets.md
+        counts on qemu-m4, and an instruction is assumed to take 1.5 cycles
       memory_share: assumed
       convolutions: docs/kernels.md

@@ -18,8 +18,30 @@ hardware:
 performance:
   cpu:
     peak:
-      float32: 240 MFLOP/s
-      int8: 240 MOP/s
+      float32:
+        products: 368 MFLOP/s
+        depthwise: 247 MFLOP/s
+        recurrent: 240 MFLOP/s
+        elementwise: 47.2 MFLOP/s
+        other: 97.5 MFLOP/s
+      int8:
+        products: 240 MOP/s
+        depthwise: 171 MOP/s
+        recurrent: 167 MOP/s
+        elementwise: 36.1 MOP/s
+        other: 90.4 MOP/s
+      uint8:
+        products: 224 MOP/s
+        depthwise: 171 MOP/s
+        recurrent: 167 MOP/s
+        elementwise: 36.1 MOP/s
+        other: 90.4 MOP/s
+      int16:
+        products: 151 MOP/s
+        depthwise: 176 MOP/s
+        recurrent: 167 MOP/s
+        elementwise: 36.1 MOP/s
+        other: 90.4 MOP/s
     cores: 1
     bandwidth: 960 MB/s
     launch: 0.83 us
@@ -28,14 +50,16 @@ performance:
     convolutions: [direct]
     sources:
       peak: >-
-        derived from the clock: a MAC is a multiply and an add, at an assumed one instruction a
-        cycle. float32 is assumed to take a cycle an operation
+        int8 products are derived from the clock: a MAC is a multiply and an add, at an assumed one
+        instruction a cycle. Each other rate is the clock, over the instructions for an operation
+        that docs/data-sheets.md counts on qemu-rv32, over the 32% that int8 products reach there,
+        since all have one share. float32 takes the counts of qemu-m4, which has an FPU too
       cores: mprof's kernels run on one of the two
       bandwidth: "assumed: a load of 4 bytes a cycle"
       launch: "assumed: 200 cycles"
       compute_share: >-
-        derived: the four MLPerf Tiny models reach 30 to 34% of it in the instructions that
-        docs/mcu.md counts on qemu-rv32, which runs the same portable kernels. An Xtensa is assumed
-        to need as many, of 1.5 cycles each
+        derived: int8 products reach about 32% of it in the instructions that docs/data-sheets.md
+        counts on qemu-rv32, which runs the same portable kernels. An Xtensa is assumed to need as
+        many, of 1.5 cycles each
       memory_share: "assumed: the low end is for weights that stream from the serial flash"
       convolutions: docs/kernels.md

@@ -36,23 +36,47 @@ hardware:
 performance:
   cpu:
     peak:
-      float32: 84 MFLOP/s
-      int8: 336 MOP/s
+      float32:
+        products: 91.5 MFLOP/s
+        depthwise: 61.4 MFLOP/s
+        recurrent: 59.6 MFLOP/s
+        elementwise: 11.7 MFLOP/s
+        other: 24.3 MFLOP/s
+      int8:
+        products: 336 MOP/s
+        depthwise: 132 MOP/s
+        recurrent: 72.4 MOP/s
+        elementwise: 32 MOP/s
+        other: 103 MOP/s
+      uint8:
+        products: 116 MOP/s
+        depthwise: 48.9 MOP/s
+        recurrent: 72.4 MOP/s
+        elementwise: 32 MOP/s
+        other: 103 MOP/s
+      int16:
+        products: 62.6 MOP/s
+        depthwise: 52.9 MOP/s
+        recurrent: 72.4 MOP/s
+        elementwise: 32 MOP/s
+        other: 103 MOP/s
     cores: 1
     bandwidth: 336 MB/s
     launch: 2.4 us
-    compute_share: {low: 17%, expected: 28%, high: 42%}
+    compute_share: {low: 17%, expected: 30%, high: 42%}
     memory_share: {low: 15%, expected: 40%, high: 80%}
     convolutions: [direct]
     sources:
       peak: >-
-        derived from the clock: SMLAD does two MACs in an instruction, at an assumed one a cycle.
-        float32 is assumed to take a cycle an operation
+        int8 products are derived from the clock: SMLAD does two MACs in an instruction, at an
+        assumed one a cycle. Each other rate is the clock, over the instructions for an operation
+        that docs/data-sheets.md counts on qemu-m4, over the 45% that int8 products reach there,
+        since all have one share
       cores: as under hardware
       bandwidth: "assumed: a load of 4 bytes a cycle"
       launch: "assumed: 200 cycles"
       compute_share: >-
-        derived: the four MLPerf Tiny models reach 39 to 49% of it in the instructions that
-        docs/performance.md counts on qemu-m4, and an instruction is assumed to take 1.5 cycles
+        derived: int8 products reach about 45% of it in the instructions that docs/data-sheets.md
+        counts on qemu-m4, and an instruction is assumed to take 1.5 cycles
       memory_share: assumed
       convolutions: docs/kernels.md

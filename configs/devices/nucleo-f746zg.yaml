@@ -41,23 +41,47 @@ hardware:
 performance:
   cpu:
     peak:
-      float32: 216 MFLOP/s
-      int8: 864 MOP/s
+      float32:
+        products: 235 MFLOP/s
+        depthwise: 158 MFLOP/s
+        recurrent: 153 MFLOP/s
+        elementwise: 30.2 MFLOP/s
+        other: 62.4 MFLOP/s
+      int8:
+        products: 864 MOP/s
+        depthwise: 340 MOP/s
+        recurrent: 186 MOP/s
+        elementwise: 82.3 MOP/s
+        other: 265 MOP/s
+      uint8:
+        products: 298 MOP/s
+        depthwise: 126 MOP/s
+        recurrent: 186 MOP/s
+        elementwise: 82.3 MOP/s
+        other: 265 MOP/s
+      int16:
+        products: 161 MOP/s
+        depthwise: 136 MOP/s
+        recurrent: 186 MOP/s
+        elementwise: 82.3 MOP/s
+        other: 265 MOP/s
     cores: 1
     bandwidth: 864 MB/s
     launch: 0.93 us
-    compute_share: {low: 20%, expected: 42%, high: 65%}
+    compute_share: {low: 20%, expected: 45%, high: 65%}
     memory_share: {low: 15%, expected: 40%, high: 80%}
     convolutions: [direct]
     sources:
       peak: >-
-        derived from the clock: SMLAD does two MACs in an instruction, at an assumed one a cycle.
-        float32 is assumed to take a cycle an operation
+        int8 products are derived from the clock: SMLAD does two MACs in an instruction, at an
+        assumed one a cycle. Each other rate is the clock, over the instructions for an operation
+        that docs/data-sheets.md counts on qemu-m4, over the 45% that int8 products reach there,
+        since all have one share
       cores: as under hardware
       bandwidth: "assumed: a load of 4 bytes a cycle"
       launch: "assumed: 200 cycles"
       compute_share: >-
-        derived: the four MLPerf Tiny models reach 39 to 49% of it in the instructions that
-        docs/performance.md counts on qemu-m4, and an instruction is assumed to take one cycle
+        derived: int8 products reach about 45% of it in the instructions that docs/data-sheets.md
+        counts on qemu-m4, and an instruction is assumed to take one cycle
       memory_share: assumed
       convolutions: docs/kernels.md

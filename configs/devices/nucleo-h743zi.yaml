@@ -53,23 +53,47 @@ hardware:
 performance:
   cpu:
     peak:
-      float32: 400 MFLOP/s
-      int8: 1.6 GOP/s
+      float32:
+        products: 436 MFLOP/s
+        depthwise: 292 MFLOP/s
+        recurrent: 284 MFLOP/s
+        elementwise: 55.9 MFLOP/s
+        other: 116 MFLOP/s
+      int8:
+        products: 1.6 GOP/s
+        depthwise: 630 MOP/s
+        recurrent: 345 MOP/s
+        elementwise: 152 MOP/s
+        other: 491 MOP/s
+      uint8:
+        products: 552 MOP/s
+        depthwise: 233 MOP/s
+        recurrent: 345 MOP/s
+        elementwise: 152 MOP/s
+        other: 491 MOP/s
+      int16:
+        products: 298 MOP/s
+        depthwise: 252 MOP/s
+        recurrent: 345 MOP/s
+        elementwise: 152 MOP/s
+        other: 491 MOP/s
     cores: 1
     bandwidth: 1.6 GB/s
     launch: 0.5 us
-    compute_share: {low: 20%, expected: 42%, high: 65%}
+    compute_share: {low: 20%, expected: 45%, high: 65%}
     memory_share: {low: 15%, expected: 40%, high: 80%}
     convolutions: [direct]
     sources:
       peak: >-
-        derived from the clock: SMLAD does two MACs in an instruction, at an assumed one a cycle.
-        float32 is assumed to take a cycle an operation
+        int8 products are derived from the clock: SMLAD does two MACs in an instruction, at an
+        assumed one a cycle. Each other rate is the clock, over the instructions for an operation
+        that docs/data-sheets.md counts on qemu-m4, over the 45% that int8 products reach there,
+        since all have one share
       cores: as under hardware
       bandwidth: "assumed: a load of 4 bytes a cycle"
       launch: "assumed: 200 cycles"
       compute_share: >-
-        derived: the four MLPerf Tiny models reach 40 to 49% of it in the instructions that
-        docs/mcu.md counts on qemu-m7, and an instruction is assumed to take one cycle
+        derived: int8 products reach about 45% of it in the instructions that docs/data-sheets.md
+        counts on qemu-m4, and an instruction is assumed to take one cycle
       memory_share: assumed
       convolutions: docs/kernels.md

@@ -44,24 +44,48 @@ hardware:
 performance:
   cpu:
     peak:
-      float32: 120 MFLOP/s
-      int8: 480 MOP/s
+      float32:
+        products: 131 MFLOP/s
+        depthwise: 87.7 MFLOP/s
+        recurrent: 85.2 MFLOP/s
+        elementwise: 16.8 MFLOP/s
+        other: 34.7 MFLOP/s
+      int8:
+        products: 480 MOP/s
+        depthwise: 189 MOP/s
+        recurrent: 103 MOP/s
+        elementwise: 45.7 MOP/s
+        other: 147 MOP/s
+      uint8:
+        products: 166 MOP/s
+        depthwise: 69.8 MOP/s
+        recurrent: 103 MOP/s
+        elementwise: 45.7 MOP/s
+        other: 147 MOP/s
+      int16:
+        products: 89.5 MOP/s
+        depthwise: 75.5 MOP/s
+        recurrent: 103 MOP/s
+        elementwise: 45.7 MOP/s
+        other: 147 MOP/s
     cores: 1
     bandwidth: 480 MB/s
     launch: 1.7 us
-    compute_share: {low: 15%, expected: 23%, high: 35%}
+    compute_share: {low: 15%, expected: 25%, high: 35%}
     memory_share: {low: 15%, expected: 40%, high: 80%}
     convolutions: [direct]
     sources:
       peak: >-
-        derived from the clock: SMLAD does two MACs in an instruction, at an assumed one a cycle.
-        float32 is assumed to take a cycle an operation
+        int8 products are derived from the clock: SMLAD does two MACs in an instruction, at an
+        assumed one a cycle. Each other rate is the clock, over the instructions for an operation
+        that docs/data-sheets.md counts on qemu-m4, over the 45% that int8 products reach there,
+        since all have one share
       cores: as under hardware
       bandwidth: "assumed: a load of 4 bytes a cycle"
       launch: "assumed: 200 cycles"
       compute_share: >-
-        derived: the four MLPerf Tiny models reach 40 to 49% of it in the instructions that
-        docs/mcu.md counts on qemu-m4, and an instruction is assumed to take 1.8 cycles, with the
-        flash's five wait states
+        derived: int8 products reach about 45% of it in the instructions that docs/data-sheets.md
+        counts on qemu-m4, and an instruction is assumed to take 1.8 cycles, with the flash's five
+        wait states
       memory_share: assumed
       convolutions: docs/kernels.md

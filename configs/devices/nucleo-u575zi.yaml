@@ -46,24 +46,48 @@ hardware:
 performance:
   cpu:
     peak:
-      float32: 160 MFLOP/s
-      int8: 640 MOP/s
+      float32:
+        products: 174 MFLOP/s
+        depthwise: 117 MFLOP/s
+        recurrent: 114 MFLOP/s
+        elementwise: 22.4 MFLOP/s
+        other: 46.2 MFLOP/s
+      int8:
+        products: 640 MOP/s
+        depthwise: 252 MOP/s
+        recurrent: 138 MOP/s
+        elementwise: 61 MOP/s
+        other: 196 MOP/s
+      uint8:
+        products: 221 MOP/s
+        depthwise: 93.1 MOP/s
+        recurrent: 138 MOP/s
+        elementwise: 61 MOP/s
+        other: 196 MOP/s
+      int16:
+        products: 119 MOP/s
+        depthwise: 101 MOP/s
+        recurrent: 138 MOP/s
+        elementwise: 61 MOP/s
+        other: 196 MOP/s
     cores: 1
     bandwidth: 640 MB/s
     launch: 1.2 us
-    compute_share: {low: 17%, expected: 26%, high: 42%}
+    compute_share: {low: 17%, expected: 28%, high: 42%}
     memory_share: {low: 15%, expected: 40%, high: 80%}
     convolutions: [direct]
     sources:
       peak: >-
-        derived from the clock: SMLAD does two MACs in an instruction, at an assumed one a cycle.
-        float32 is assumed to take a cycle an operation
+        int8 products are derived from the clock: SMLAD does two MACs in an instruction, at an
+        assumed one a cycle. Each other rate is the clock, over the instructions for an operation
+        that docs/data-sheets.md counts on qemu-m4, over the 45% that int8 products reach there,
+        since all have one share
       cores: as under hardware
       bandwidth: "assumed: a load of 4 bytes a cycle"
       launch: "assumed: 200 cycles"
       compute_share: >-
-        derived: the four MLPerf Tiny models reach 40 to 49% of it in the instructions that
-        docs/mcu.md counts on qemu-m33, and an instruction is assumed to take 1.6 cycles, with the
-        flash's four wait states
+        derived: int8 products reach about 45% of it in the instructions that docs/data-sheets.md
+        counts on qemu-m4, and an instruction is assumed to take 1.6 cycles, with the flash's four
+        wait states
       memory_share: assumed
       convolutions: docs/kernels.md

@@ -21,24 +21,47 @@ hardware:
 performance:
   cpu:
     peak:
-      float32: 0.727 MFLOP/s
-      int8: 16 MOP/s
+      float32:
+        products: 0.865 MFLOP/s
+        depthwise: 1.04 MFLOP/s
+        recurrent: 0.535 MFLOP/s
+        elementwise: 0.186 MFLOP/s
+        other: 0.186 MFLOP/s
+      int8:
+        products: 16 MOP/s
+        depthwise: 8.75 MOP/s
+        recurrent: 11.7 MOP/s
+        elementwise: 1.62 MOP/s
+        other: 5.68 MOP/s
+      uint8:
+        products: 18.6 MOP/s
+        depthwise: 9.18 MOP/s
+        recurrent: 11.7 MOP/s
+        elementwise: 1.62 MOP/s
+        other: 5.68 MOP/s
+      int16:
+        products: 12.5 MOP/s
+        depthwise: 8.8 MOP/s
+        recurrent: 11.7 MOP/s
+        elementwise: 1.62 MOP/s
+        other: 5.68 MOP/s
     cores: 1
     bandwidth: 64 MB/s
     launch: 12 us
-    compute_share: {low: 16%, expected: 22%, high: 28%}
+    compute_share: {low: 13%, expected: 22%, high: 28%}
     memory_share: {low: 15%, expected: 40%, high: 80%}
     convolutions: [direct]
     sources:
       peak: >-
-        derived from the clock: a MAC is a multiply and an add, at an assumed one instruction a
-        cycle. float32 is in software, where a multiply or an add took 100 instructions on qemu-m0.
-        Its peak is that rate over the 22% that int8 reaches there, since the two have one share
+        int8 products are derived from the clock: a MAC is a multiply and an add, at an assumed one
+        instruction a cycle. Each other rate is the clock, over the instructions for an operation
+        that docs/data-sheets.md counts on qemu-m0, over the 22% that int8 products reach there,
+        since all have one share
       cores: as under hardware
       bandwidth: "assumed: a load of 4 bytes a cycle"
       launch: "assumed: 200 cycles"
       compute_share: >-
-        derived: the four MLPerf Tiny models reach 21 to 25% of it in the instructions that
-        docs/mcu.md counts on qemu-m0; the wider range is assumed
+        derived: int8 products reach about 22% of it in the instructions that docs/data-sheets.md
+        counts on qemu-m0; the low end is that of the narrowest layers, and the high end is assumed
       memory_share: assumed
       convolutions: docs/kernels.md

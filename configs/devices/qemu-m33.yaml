@@ -21,23 +21,47 @@ hardware:
 performance:
   cpu:
     peak:
-      float32: 20 MFLOP/s
-      int8: 80 MOP/s
+      float32:
+        products: 21.8 MFLOP/s
+        depthwise: 14.6 MFLOP/s
+        recurrent: 14.2 MFLOP/s
+        elementwise: 2.8 MFLOP/s
+        other: 5.78 MFLOP/s
+      int8:
+        products: 80 MOP/s
+        depthwise: 31.5 MOP/s
+        recurrent: 17.2 MOP/s
+        elementwise: 7.62 MOP/s
+        other: 24.6 MOP/s
+      uint8:
+        products: 27.6 MOP/s
+        depthwise: 11.6 MOP/s
+        recurrent: 17.2 MOP/s
+        elementwise: 7.62 MOP/s
+        other: 24.6 MOP/s
+      int16:
+        products: 14.9 MOP/s
+        depthwise: 12.6 MOP/s
+        recurrent: 17.2 MOP/s
+        elementwise: 7.62 MOP/s
+        other: 24.6 MOP/s
     cores: 1
     bandwidth: 80 MB/s
     launch: 10 us
-    compute_share: {low: 30%, expected: 42%, high: 55%}
+    compute_share: {low: 22%, expected: 45%, high: 55%}
     memory_share: {low: 15%, expected: 40%, high: 80%}
     convolutions: [direct]
     sources:
       peak: >-
-        derived from the clock: SMLAD does two MACs in an instruction, at an assumed one a cycle.
-        float32 is assumed to take a cycle an operation
+        int8 products are derived from the clock: SMLAD does two MACs in an instruction, at an
+        assumed one a cycle. Each other rate is the clock, over the instructions for an operation
+        that docs/data-sheets.md counts on qemu-m4, over the 45% that int8 products reach there,
+        since all have one share
       cores: as under hardware
       bandwidth: "assumed: a load of 4 bytes a cycle"
       launch: "assumed: 200 cycles"
       compute_share: >-
-        derived: the four MLPerf Tiny models reach 40 to 49% of it in the instructions that
-        docs/mcu.md counts on qemu-m33; the wider range is assumed
+        derived: int8 products reach about 45% of it in the instructions that docs/data-sheets.md
+        counts on qemu-m4; the low end is that of the narrowest layers, and the high end is assumed
       memory_share: assumed
       convolutions: docs/kernels.md

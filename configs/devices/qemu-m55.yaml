@@ -21,23 +21,47 @@ hardware:
 performance:
   cpu:
     peak:
-      float32: 32 MFLOP/s
-      int8: 1.024 GOP/s
+      float32:
+        products: 190 MFLOP/s
+        depthwise: 96.3 MFLOP/s
+        recurrent: 79.1 MFLOP/s
+        elementwise: 11.5 MFLOP/s
+        other: 32.2 MFLOP/s
+      int8:
+        products: 1.024 GOP/s
+        depthwise: 232 MOP/s
+        recurrent: 83.1 MOP/s
+        elementwise: 24.6 MOP/s
+        other: 36.2 MOP/s
+      uint8:
+        products: 222 MOP/s
+        depthwise: 64.1 MOP/s
+        recurrent: 83.1 MOP/s
+        elementwise: 24.6 MOP/s
+        other: 36.2 MOP/s
+      int16:
+        products: 97 MOP/s
+        depthwise: 73.5 MOP/s
+        recurrent: 83.1 MOP/s
+        elementwise: 24.6 MOP/s
+        other: 36.2 MOP/s
     cores: 1
     bandwidth: 512 MB/s
     launch: 6.2 us
-    compute_share: {low: 12%, expected: 22%, high: 40%}
+    compute_share: {low: 8%, expected: 22%, high: 40%}
     memory_share: {low: 15%, expected: 40%, high: 80%}
     convolutions: [direct]
     sources:
       peak: >-
-        derived from the clock: Helium's VMLADAV does 16 MACs in an instruction, and mprof counts
-        one a cycle in QEMU. float32 is assumed to take a cycle an operation
+        int8 products are derived from the clock: Helium's VMLADAV does 16 MACs in an instruction,
+        and mprof counts one a cycle in QEMU. Each other rate is the clock, over the instructions
+        for an operation that docs/data-sheets.md counts on qemu-m55, over the 22% that int8
+        products reach there, since all have one share
       cores: as under hardware
       bandwidth: "assumed: a load of 16 bytes a cycle"
       launch: "assumed: 200 cycles"
       compute_share: >-
-        derived: the four MLPerf Tiny models reach 16 to 32% of it in the instructions that
-        docs/performance.md counts on qemu-m55; the wider range is assumed
+        derived: int8 products reach about 22% of it in the instructions that docs/data-sheets.md
+        counts on qemu-m55; the low end is that of the narrowest layers, and the high end is assumed
       memory_share: assumed
       convolutions: docs/kernels.md

@@ -21,23 +21,47 @@ hardware:
 performance:
   cpu:
     peak:
-      float32: 25 MFLOP/s
-      int8: 100 MOP/s
+      float32:
+        products: 27.2 MFLOP/s
+        depthwise: 18.3 MFLOP/s
+        recurrent: 17.7 MFLOP/s
+        elementwise: 3.49 MFLOP/s
+        other: 7.22 MFLOP/s
+      int8:
+        products: 100 MOP/s
+        depthwise: 39.4 MOP/s
+        recurrent: 21.5 MOP/s
+        elementwise: 9.53 MOP/s
+        other: 30.7 MOP/s
+      uint8:
+        products: 34.5 MOP/s
+        depthwise: 14.5 MOP/s
+        recurrent: 21.5 MOP/s
+        elementwise: 9.53 MOP/s
+        other: 30.7 MOP/s
+      int16:
+        products: 18.6 MOP/s
+        depthwise: 15.7 MOP/s
+        recurrent: 21.5 MOP/s
+        elementwise: 9.53 MOP/s
+        other: 30.7 MOP/s
     cores: 1
     bandwidth: 100 MB/s
     launch: 8 us
-    compute_share: {low: 30%, expected: 42%, high: 55%}
+    compute_share: {low: 22%, expected: 45%, high: 55%}
     memory_share: {low: 15%, expected: 40%, high: 80%}
     convolutions: [direct]
     sources:
       peak: >-
-        derived from the clock: SMLAD does two MACs in an instruction, and mprof counts one a cycle
-        in QEMU. float32 is assumed to take a cycle an operation
+        int8 products are derived from the clock: SMLAD does two MACs in an instruction, and mprof
+        counts one a cycle in QEMU. Each other rate is the clock, over the instructions for an
+        operation that docs/data-sheets.md counts on qemu-m4, over the 45% that int8 products reach
+        there, since all have one share
       cores: as under hardware
       bandwidth: "assumed: a load of 4 bytes a cycle"
       launch: "assumed: 200 cycles"
       compute_share: >-
-        derived: the four MLPerf Tiny models reach 39 to 49% of it in the instructions that
-        docs/performance.md counts on qemu-m4; the wider range is assumed
+        derived: int8 products reach about 45% of it in the instructions that docs/data-sheets.md
+        counts on qemu-m4; the low end is that of the narrowest layers, and the high end is assumed
       memory_share: assumed
       convolutions: docs/kernels.md

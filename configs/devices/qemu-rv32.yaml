@@ -21,24 +21,48 @@ hardware:
 performance:
   cpu:
     peak:
-      float32: 4.96 MFLOP/s
-      int8: 100 MOP/s
+      float32:
+        products: 5.99 MFLOP/s
+        depthwise: 6.98 MFLOP/s
+        recurrent: 3.75 MFLOP/s
+        elementwise: 1.38 MFLOP/s
+        other: 1.38 MFLOP/s
+      int8:
+        products: 100 MOP/s
+        depthwise: 71.2 MOP/s
+        recurrent: 69.4 MOP/s
+        elementwise: 15 MOP/s
+        other: 37.7 MOP/s
+      uint8:
+        products: 93.3 MOP/s
+        depthwise: 71.2 MOP/s
+        recurrent: 69.4 MOP/s
+        elementwise: 15 MOP/s
+        other: 37.7 MOP/s
+      int16:
+        products: 63 MOP/s
+        depthwise: 73.4 MOP/s
+        recurrent: 69.4 MOP/s
+        elementwise: 15 MOP/s
+        other: 37.7 MOP/s
     cores: 1
     bandwidth: 400 MB/s
     launch: 2 us
-    compute_share: {low: 23%, expected: 32%, high: 40%}
+    compute_share: {low: 20%, expected: 32%, high: 40%}
     memory_share: {low: 15%, expected: 40%, high: 80%}
     convolutions: [direct]
     sources:
       peak: >-
-        derived from the clock: a MAC is a multiply and an add, at an assumed one instruction a
-        cycle. float32 is in software, where a multiply or an add took 63 instructions on qemu-rv32.
-        Its peak is that rate over the 32% that int8 reaches there, since the two have one share
+        int8 products are derived from the clock: a MAC is a multiply and an add, at an assumed one
+        instruction a cycle. Each other rate is the clock, over the instructions for an operation
+        that docs/data-sheets.md counts on qemu-rv32, over the 32% that int8 products reach there,
+        since all have one share
       cores: as under hardware
       bandwidth: "assumed: a load of 4 bytes a cycle"
       launch: "assumed: 200 cycles"
       compute_share: >-
-        derived: the four MLPerf Tiny models reach 30 to 34% of it in the instructions that
-        docs/mcu.md counts on qemu-rv32; the wider range is assumed
+        derived: int8 products reach about 32% of it in the instructions that docs/data-sheets.md
+        counts on qemu-rv32; the low end is that of the narrowest layers, and the high end is
+        assumed
       memory_share: assumed
       convolutions: docs/kernels.md

@@ -21,23 +21,47 @@ hardware:
 performance:
   cpu:
     peak:
-      float32: 168 MFLOP/s
-      int8: 672 MOP/s
+      float32:
+        products: 183 MFLOP/s
+        depthwise: 123 MFLOP/s
+        recurrent: 119 MFLOP/s
+        elementwise: 23.5 MFLOP/s
+        other: 48.5 MFLOP/s
+      int8:
+        products: 672 MOP/s
+        depthwise: 265 MOP/s
+        recurrent: 145 MOP/s
+        elementwise: 64 MOP/s
+        other: 206 MOP/s
+      uint8:
+        products: 232 MOP/s
+        depthwise: 97.7 MOP/s
+        recurrent: 145 MOP/s
+        elementwise: 64 MOP/s
+        other: 206 MOP/s
+      int16:
+        products: 125 MOP/s
+        depthwise: 106 MOP/s
+        recurrent: 145 MOP/s
+        elementwise: 64 MOP/s
+        other: 206 MOP/s
     cores: 1
     bandwidth: 672 MB/s
     launch: 1.2 us
-    compute_share: {low: 30%, expected: 42%, high: 55%}
+    compute_share: {low: 22%, expected: 45%, high: 55%}
     memory_share: {low: 15%, expected: 40%, high: 80%}
     convolutions: [direct]
     sources:
       peak: >-
-        derived from the clock: SMLAD does two MACs in an instruction, and mprof counts one a cycle
-        in QEMU. float32 is assumed to take a cycle an operation
+        int8 products are derived from the clock: SMLAD does two MACs in an instruction, and mprof
+        counts one a cycle in QEMU. Each other rate is the clock, over the instructions for an
+        operation that docs/data-sheets.md counts on qemu-m4, over the 45% that int8 products reach
+        there, since all have one share
       cores: as under hardware
       bandwidth: "assumed: a load of 4 bytes a cycle"
       launch: "assumed: 200 cycles"
       compute_share: >-
-        derived: the four MLPerf Tiny models reach 39 to 49% of it in the instructions that
-        docs/performance.md counts on qemu-m4; the wider range is assumed
+        derived: int8 products reach about 45% of it in the instructions that docs/data-sheets.md
+        counts on qemu-m4; the low end is that of the narrowest layers, and the high end is assumed
       memory_share: assumed
       convolutions: docs/kernels.md

@@ -52,23 +52,47 @@ hardware:
 performance:
   cpu:
     peak:
-      float32: 150 MFLOP/s
-      int8: 600 MOP/s
+      float32:
+        products: 163 MFLOP/s
+        depthwise: 110 MFLOP/s
+        recurrent: 106 MFLOP/s
+        elementwise: 21 MFLOP/s
+        other: 43.3 MFLOP/s
+      int8:
+        products: 600 MOP/s
+        depthwise: 236 MOP/s
+        recurrent: 129 MOP/s
+        elementwise: 57.2 MOP/s
+        other: 184 MOP/s
+      uint8:
+        products: 207 MOP/s
+        depthwise: 87.3 MOP/s
+        recurrent: 129 MOP/s
+        elementwise: 57.2 MOP/s
+        other: 184 MOP/s
+      int16:
+        products: 112 MOP/s
+        depthwise: 94.4 MOP/s
+        recurrent: 129 MOP/s
+        elementwise: 57.2 MOP/s
+        other: 184 MOP/s
     cores: 1
     bandwidth: 600 MB/s
     launch: 1.3 us
-    compute_share: {low: 17%, expected: 28%, high: 42%}
+    compute_share: {low: 17%, expected: 30%, high: 42%}
     memory_share: {low: 3%, expected: 40%, high: 80%}
     convolutions: [direct]
     sources:
       peak: >-
-        derived from the clock: SMLAD does two MACs in an instruction, at an assumed one a cycle.
-        float32 is assumed to take a cycle an operation
+        int8 products are derived from the clock: SMLAD does two MACs in an instruction, at an
+        assumed one a cycle. Each other rate is the clock, over the instructions for an operation
+        that docs/data-sheets.md counts on qemu-m4, over the 45% that int8 products reach there,
+        since all have one share
       cores: mprof's kernels run on one of the two
       bandwidth: "assumed: a load of 4 bytes a cycle"
       launch: "assumed: 200 cycles"
       compute_share: >-
-        derived: the four MLPerf Tiny models reach 40 to 49% of it in the instructions that
-        docs/mcu.md counts on qemu-m33, and an instruction is assumed to take 1.5 cycles
+        derived: int8 products reach about 45% of it in the instructions that docs/data-sheets.md
+        counts on qemu-m4, and an instruction is assumed to take 1.5 cycles
       memory_share: "assumed: the low end is for weights that stream from the serial flash"
       convolutions: docs/kernels.md

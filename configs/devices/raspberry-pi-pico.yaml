@@ -52,8 +52,30 @@ hardware:
 performance:
   cpu:
     peak:
-      float32: 5.68 MFLOP/s
-      int8: 125 MOP/s
+      float32:
+        products: 6.76 MFLOP/s
+        depthwise: 8.13 MFLOP/s
+        recurrent: 4.18 MFLOP/s
+        elementwise: 1.45 MFLOP/s
+        other: 1.45 MFLOP/s
+      int8:
+        products: 125 MOP/s
+        depthwise: 68.4 MOP/s
+        recurrent: 91.3 MOP/s
+        elementwise: 12.7 MOP/s
+        other: 44.4 MOP/s
+      uint8:
+        products: 145 MOP/s
+        depthwise: 71.7 MOP/s
+        recurrent: 91.3 MOP/s
+        elementwise: 12.7 MOP/s
+        other: 44.4 MOP/s
+      int16:
+        products: 97.8 MOP/s
+        depthwise: 68.8 MOP/s
+        recurrent: 91.3 MOP/s
+        elementwise: 12.7 MOP/s
+        other: 44.4 MOP/s
     cores: 1
     bandwidth: 500 MB/s
     launch: 1.6 us
@@ -62,14 +84,15 @@ performance:
     convolutions: [direct]
     sources:
       peak: >-
-        derived from the clock: a MAC is a multiply and an add, at an assumed one instruction a
-        cycle. float32 is in software, where a multiply or an add took 100 instructions on qemu-m0.
-        Its peak is that rate over the 22% that int8 reaches there, since the two have one share
+        int8 products are derived from the clock: a MAC is a multiply and an add, at an assumed one
+        instruction a cycle. Each other rate is the clock, over the instructions for an operation
+        that docs/data-sheets.md counts on qemu-m0, over the 22% that int8 products reach there,
+        since all have one share
       cores: mprof's kernels run on one of the two
       bandwidth: "assumed: a load of 4 bytes a cycle"
       launch: "assumed: 200 cycles"
       compute_share: >-
-        derived: the four MLPerf Tiny models reach 21 to 25% of it in the instructions that
-        docs/mcu.md counts on qemu-m0, and an instruction is assumed to take 1.6 cycles
+        derived: int8 products reach about 22% of it in the instructions that docs/data-sheets.md
+        counts on qemu-m0, and an instruction is assumed to take 1.6 cycles
       memory_share: "assumed: the low end is for weights that stream from the serial flash"
       convolutions: docs/kernels.md

@@ -177,7 +177,7 @@ def _micro(micro: MicroArena) -> Iterator[Block]:
 def _micro_basis(micro: MicroArena) -> str:
     if not micro.kernels:
         return "TFLite Micro's arena was measured on a 64-bit host, with reference kernels."
-    if len(micro.counted_builds) > 1:
+    if len(micro.kernels) > 1 or any(build.pointer_bytes > 4 for build in micro.counted_builds):
         return "TFLite Micro's arena is the largest of any build. --device gives a board's own."
     kernels = _KERNELS.get(micro.kernels[0], "reference kernels")
     return f"TFLite Micro's arena is computed for a 32-bit microcontroller, with {kernels}."

@@ -22,6 +22,8 @@ _FALLBACK_TYPES = {
     "float16": ("float32", "bfloat16", "float64", "int8"),
     "int8": ("float16", "float32", "bfloat16", "float64"),
 }
+#: Integer activations that count as int8, unless a sheet has a rate for them.
+_OTHER_INTEGERS = ("uint8", "int16")
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,7 +141,10 @@ def roofline(
     if kernel.family == "view":
         return RooflineBound(0.0, 0.0, 0.0, 0.0, "launch")
     wanted = dtype if dtype and kernel.dtype != "int8" else kernel.dtype
-    rated = next(each for each in (wanted, *_FALLBACK_TYPES[wanted]) if each in sheet.peaks)
+    types: tuple[str, ...] = wanted, *_FALLBACK_TYPES[wanted], *_OTHER_INTEGERS
+    if kernel.input_dtype in _OTHER_INTEGERS and kernel.input_dtype in sheet.peaks:
+        types = (kernel.input_dtype,)
+    rated = next(each for each in types if each in sheet.peaks)
     rate, other_rate = (sheet.peak(rated, family, threads) for family in (kernel.family, "other"))
     byte_s = ELEMENT_BYTES[wanted] / ELEMENT_BYTES[kernel.dtype] / sheet.bandwidth_bytes_per_s
     demands = [
@@ -161,7 +166,7 @@ def roofline(
         high_ms=chosen.time_ms(compute.low, memory.low, launch.high),
         bound=max(parts, key=parts.__getitem__),
         algorithm=chosen.cost.algorithm,
-        note=_note(sheet, threads, wanted, rated),
+        note=_note(sheet, threads, types[0], rated),
     )
 
 

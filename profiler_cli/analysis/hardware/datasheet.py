@@ -14,7 +14,7 @@ from profiler_cli.core.yaml_reader import YamlNode
 #: How far either way a value is trusted when the file gives it no range.
 SPREAD = 1.5
 PROCESSORS = ("cpu", "gpu", "npu")
-DTYPES = ("float64", "float32", "bfloat16", "float16", "int8")
+DTYPES = ("float64", "float32", "bfloat16", "float16", "int8", "uint8", "int16")
 ALGORITHMS = ("direct", "gemm", "winograd")
 #: The operator families that matrix units serve. A file names them together as `products`.
 PRODUCTS = ("convolution", "matrix", "attention", "recurrent")
