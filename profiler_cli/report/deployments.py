@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from profiler_cli.core.record import Deployment, DeploymentTime, Result
+from profiler_cli.core.record import BoardDeployment, DeploymentTime, Result
 from profiler_cli.report import cells, labels
 from profiler_cli.report.document import (
     Block,
@@ -35,13 +35,13 @@ def by_model(results: Iterable[Result]) -> list[list[Result]]:
     return list(groups.values())
 
 
-def fastest_first(results: Iterable[Result]) -> list[Deployment]:
+def fastest_first(results: Iterable[Result]) -> list[BoardDeployment]:
     """Return each board with each runtime. Those with no time come last."""
     found = dict.fromkeys(each for result in results for each in result.deployments or ())
     return sorted(found, key=lambda d: (d.time.expected_ms if d.time else math.inf, not d.fits))
 
 
-def suitable(results: Iterable[Result]) -> list[Deployment]:
+def suitable(results: Iterable[Result]) -> list[BoardDeployment]:
     """Return the candidates that fit and pass the budgets, fastest first."""
     passing = [r for r in results if all(verdict.passed for verdict in r.budgets or ())]
     # A budget on time is checked for mprof's C alone.
@@ -88,10 +88,12 @@ def answer_title(results: Sequence[Result], names: Mapping[str, str]) -> str:
     count = len({each.board for each in suitable(results)})
     within = ", within the budgets" if any(result.budgets for result in results) else ""
     model = labels.sized_name(results[0], names)
+    if not count and any(each.fits is None for each in fastest_first(results)):
+        return f"{model} is not known to fit any of {cells.counted(len(boards), 'board')}{within}"
     return f"{model} fits {count or 'none'} of {cells.counted(len(boards), 'board')}{within}"
 
 
-def _fastest(found: Sequence[Deployment]) -> Iterator[str]:
+def _fastest(found: Sequence[BoardDeployment]) -> Iterator[str]:
     best, *others = found
     if (time := best.time) is None:
         return
@@ -131,17 +133,19 @@ def _range(time: DeploymentTime | None) -> str:
     return f"{_rough(time.low_ms)}-{_rough(time.high_ms)}" if time else cells.UNKNOWN
 
 
-def _verdict(found: Deployment) -> str:
+def _verdict(found: BoardDeployment) -> str:
     excesses = {"RAM": found.ram_over_bytes, "flash": found.flash_over_bytes}
-    if over := [f"{name} +{math.ceil(n / _KIB)}" for name, n in excesses.items() if n]:
+    if over := [f"{name} +{max(round(n / _KIB), 1)}" for name, n in excesses.items() if n]:
         return " ".join(over)
+    if found.fits is None:
+        return "unknown"
     if found.unsupported:
         return "unsupported" if found.ram_bytes is None else "needs a rewrite"
     return "fits"
 
 
-_COLUMNS: Cells[Deployment] = {
-    Column.text("Board", 12): lambda d: d.board,
+_COLUMNS: Cells[BoardDeployment] = {
+    Column.text("Board", 13): lambda d: d.board,
     Column.text("Runtime"): lambda d: d.runtime,
     Column("RAM"): lambda d: _kib(d.ram_bytes),
     Column("Flash"): lambda d: _kib(d.flash_bytes),
@@ -151,7 +155,7 @@ _COLUMNS: Cells[Deployment] = {
 }
 
 
-def _notes(rows: Sequence[Deployment]) -> Iterator[str]:
+def _notes(rows: Sequence[BoardDeployment]) -> Iterator[str]:
     yield (
         'mprof is the C that "mprof export" writes, and tflm is TFLite Micro. RAM includes '
         f"{cells.size(rows[0].stack_bytes)} of stack."
@@ -161,9 +165,10 @@ def _notes(rows: Sequence[Deployment]) -> Iterator[str]:
     yield from dict.fromkeys(each.unsupported for each in rows if each.unsupported)
     sized = [each for each in rows if each.flash_bytes is not None]
     if linked := [each for each in sized if each.is_linked]:
-        unlinked = [each.board for each in sized if each.runtime == "mprof" and each not in linked]
-        but = f", except on {', '.join(unlinked)}" if unlinked else ""
-        yield f"mprof's flash is a linked image's{but}. Other flash has an estimate of the code."
+        unlinked = [each for each in sized if each.runtime == "mprof" and each not in linked]
+        word, named = ("except", unlinked) if len(unlinked) < len(linked) else ("but only", linked)
+        where = f", {word} on {', '.join(each.board for each in named)}" if unlinked else ""
+        yield f"mprof's flash is a linked image's{where}. Other flash has an estimate of the code."
     elif sized:
         yield "Flash includes an estimate of the code."
     micro = [each for each in sized if each.runtime == "tflm"]
@@ -173,7 +178,7 @@ def _notes(rows: Sequence[Deployment]) -> Iterator[str]:
         yield "A time of ? means that mprof has no basis for one."
 
 
-def fit_advice(rows: Sequence[Deployment]) -> Iterator[Block]:
+def fit_advice(rows: Sequence[BoardDeployment]) -> Iterator[Block]:
     """Yield the `fit` command that has the least RAM to save."""
     fitting = {each.board for each in rows if each.fits}
     # A board that the model already fits with the other runtime needs the advice least.
@@ -187,7 +192,7 @@ def fit_advice(rows: Sequence[Deployment]) -> Iterator[Block]:
         yield ShellCommand(command)
 
 
-def on_board(found: Deployment) -> Iterator[Block]:
+def on_board(found: BoardDeployment) -> Iterator[Block]:
     """Yield the exact RAM and flash of one runtime on one board."""
     if found.ram_bytes is None:
         return

@@ -41,8 +41,8 @@ def outline(record: Record, view: View, with_warnings: bool) -> list[Block]:
     # An estimate has a table of layers of its own, and so has a sensitivity analysis.
     has_layers = any(estimates.is_estimated(r) or r.sensitivity for r in record.results)
     cost_view = View() if has_layers else view
-    boards = list(deployments.blocks(record.results, names))
-    is_search = any(map(deployments.is_candidate, record.results))
+    boards = [] if record.comparisons else list(deployments.blocks(record.results, names))
+    is_search = bool(boards) and any(map(deployments.is_candidate, record.results))
     blocks = boards if is_search else []
     is_only_search = is_search and all(map(deployments.is_candidate, record.results))
     if view.is_detailed or not (record.comparisons or is_only_search):
@@ -52,7 +52,7 @@ def outline(record: Record, view: View, with_warnings: bool) -> list[Block]:
     if record.comparisons and not view.is_detailed:
         blocks += devices.board_blocks(record.results, names)
     blocks += estimates.blocks(record.results, view, names)
-    blocks += [] if is_search or record.comparisons else boards
+    blocks += [] if is_search else boards
     # An estimate's own table has its measurement's layers beside it.
     has_own = any(result.estimate and result.estimate.measured_ms for result in record.results)
     has_changes = any(pair.layers for pair in record.comparisons or ())

@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Iterator
 
-from profiler_cli.core.record import Deployment, LayerTime, Record, Result
+from profiler_cli.core.record import BoardDeployment, LayerTime, Record, Result
 from profiler_cli.core.runtimes import OPTIONAL_RUNTIMES
 from profiler_cli.report import cells, costs, deployments, estimates, quality
 from profiler_cli.report.devices import ran_on_board
@@ -254,7 +254,7 @@ def _board_rows(record: Record) -> Iterator[Row]:
             yield row | _sizes(result) | pick(result, ("error",))
 
 
-def _board_row(result: Result, found: Deployment) -> Row:
+def _board_row(result: Result, found: BoardDeployment) -> Row:
     row: Row = {"model": result.model.path, "device": found.board, "runtime": found.runtime}
     row |= pick(found, _DEPLOYMENT) | pick(found.time, ("source", *_RANGE))
     row |= pick(found, ("unsupported", "fit_command")) | _sizes(result)

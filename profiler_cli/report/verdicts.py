@@ -37,7 +37,7 @@ def exit_code(record: Record) -> ExitCode:
         return ExitCode.GATE_FAILED
     if any(is_too_big(r) or (r.fit and not r.fit.written) for r in record.results):
         return ExitCode.GATE_FAILED
-    if deployments.unplaced(record.results):
+    if not record.comparisons and deployments.unplaced(record.results):
         return ExitCode.GATE_FAILED
     return ExitCode.INCONCLUSIVE if "inconclusive" in gates else ExitCode.DONE
 
@@ -129,7 +129,7 @@ def failure_messages(record: Record, names: Mapping[str, str]) -> Iterator[str]:
         exceeded = (verdict for verdict in result.budgets or () if not verdict.passed)
         yield from (f"{label(result, names)}: {budget_text(verdict)}" for verdict in exceeded)
     yield from filter(None, [unmet_goal(record)])
-    for same in deployments.unplaced(record.results):
+    for same in () if record.comparisons else deployments.unplaced(record.results):
         yield f"{deployments.answer_title(same, names)}."
     yield from record.optimization.obstacles if record.optimization else ()
     yield from (

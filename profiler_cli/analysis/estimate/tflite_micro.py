@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from profiler_cli.analysis.estimate.board_kernels import as_on_a_board
 from profiler_cli.analysis.estimate.kernels import Kernel
 from profiler_cli.analysis.hardware.datasheet import UncertainValue
 from profiler_cli.core.record import DeploymentTime, Estimate
@@ -22,7 +23,7 @@ def micro_time(
     """Scale the estimate for mprof's C. Return None unless the counts cover core and model."""
     if tuple(tflm_kernels) != ("dsp",):
         return None
-    counted = {kernel.places for kernel in kernels if _is_like_the_counted(kernel)}
+    counted = {kernel.places for kernel in as_on_a_board(kernels) if _is_like_the_counted(kernel)}
     rows = (row for row in own.layers if row.members in counted and row.bound != "launch")
     if sum(row.expected_ms or 0 for row in rows) < _MIN_COUNTED_FRACTION * own.expected_ms:
         return None
@@ -37,7 +38,7 @@ def micro_time(
 def _is_like_the_counted(kernel: Kernel) -> bool:
     """CMSIS-NN has slower, general kernels for dilation and for a depth multiplier."""
     node, product = kernel.lead.node, kernel.product
-    if kernel.op not in _COUNTED or kernel.input_dtype != "int8":
+    if kernel.op not in _COUNTED or kernel.input_dtype != "int8" or kernel.family == "recurrent":
         return False
     if kernel.op != "DEPTHWISE_CONV_2D":
         return True

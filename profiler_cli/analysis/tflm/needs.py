@@ -28,6 +28,8 @@ class MicroNeeds(NamedTuple):
     rewritten_because: str | None = None
     #: Why some of the kinds of kernels that were asked for do not count.
     warning: str | None = None
+    #: Whether the `error` is only that the arena is not known, so that the model may well run.
+    is_unknown: bool = False
 
 
 def micro_needs(model: Model, kernels: Sequence[str] | None = None) -> MicroNeeds:
@@ -41,7 +43,7 @@ def micro_needs(model: Model, kernels: Sequence[str] | None = None) -> MicroNeed
         code = None if missing else code_bytes(file.stored, kernels or TFLM_KERNELS)
         unsized = MicroArena(None, None, None, None, present, missing, 0, 0, code)
         if error := file.error or unknown_needs(file.stored, file.graphs):
-            return MicroNeeds(unsized, error)
+            return MicroNeeds(unsized, error, is_unknown=not file.error)
         try:
             return _sized(file, kernels, unsized)
         except (IndexError, ValueError, ZeroDivisionError):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Unpack
 
+from profiler_cli.analysis.estimate.board_kernels import as_on_a_board
 from profiler_cli.analysis.estimate.calibration import from_calibrations
 from profiler_cli.analysis.estimate.kernels import Kernel, list_kernels, main_dtype, retyped
 from profiler_cli.analysis.estimate.roofline import Prediction, from_sheet
@@ -76,6 +77,8 @@ def _estimate_inference(
     """Estimate the latency, with the floats taken as `dtype` if that is given."""
     model_dtype = main_dtype(kernels)
     scale = BITS[dtype] / BITS[model_dtype] if dtype and model_dtype != "int8" else 1
+    if device.entry.is_board and loaded.model.format == "tflite" and not source.calibrations:
+        kernels = as_on_a_board(kernels)
     found = _predict(kernels, source, dtype)
     assert loaded.result.static is not None
     estimate = _summed(found.rows, loaded.result.static, source)

@@ -10,7 +10,7 @@ from profiler_cli.commands.memory import require_set_sizes
 from profiler_cli.commands.pipeline.boards import with_fit_command
 from profiler_cli.commands.pipeline.load import LoadedModel, about
 from profiler_cli.core.errors import InputError
-from profiler_cli.core.record import Deployment, DeploymentTime, Result
+from profiler_cli.core.record import BoardDeployment, DeploymentTime, Result
 from profiler_cli.core.units import format_bytes
 from profiler_cli.devices.mcu.capacity import Capacity
 from profiler_cli.devices.mcu.deployments import ModelSizer
@@ -66,7 +66,7 @@ def with_deployments(
     )
 
 
-def _obstacle(found: Deployment) -> str | None:
+def _obstacle(found: BoardDeployment) -> str | None:
     if found.fits or found.unsupported:
         return found.unsupported
     excesses = {"RAM": found.ram_over_bytes, "flash": found.flash_over_bytes}

@@ -4,12 +4,14 @@ import shlex
 from dataclasses import replace
 
 from profiler_cli.commands.pipeline.load import LoadedModel
-from profiler_cli.core.record import BudgetVerdict, Deployment
+from profiler_cli.core.record import BoardDeployment, BudgetVerdict
 from profiler_cli.core.units import format_shape
 from profiler_cli.devices.mcu.capacity import Capacity, size_verdict
 
 
-def with_fit_command(found: Deployment, loaded: LoadedModel, board: Capacity) -> Deployment:
+def with_fit_command(
+    found: BoardDeployment, loaded: LoadedModel, board: Capacity
+) -> BoardDeployment:
     """Add the `fit` command, where RAM or the way that the file is stored is all that blocks."""
     # `fit` takes a TFLite file, and a converted model has none that the user can name.
     if found.fits or found.flash_over_bytes or found.ram_bytes is None or loaded.converted:
@@ -25,7 +27,7 @@ def with_fit_command(found: Deployment, loaded: LoadedModel, board: Capacity) ->
     return replace(found, fit_command=shlex.join([*words, "-o", output]))
 
 
-def board_budgets(found: Deployment) -> tuple[BudgetVerdict, ...] | None:
+def board_budgets(found: BoardDeployment) -> tuple[BudgetVerdict, ...] | None:
     """Return the verdicts on RAM and flash as a result's budgets, if the runtime runs the model."""
     if found.unsupported or found.ram_bytes is None or found.flash_bytes is None:
         return None

@@ -29,7 +29,7 @@ from profiler_cli.core.record.costs import (
     Totals,
     WeightFigures,
 )
-from profiler_cli.core.record.deployments import BoardRuntime, Deployment, DeploymentTime
+from profiler_cli.core.record.deployments import BoardDeployment, BoardRuntime, DeploymentTime
 from profiler_cli.core.record.estimates import (
     Calibrated,
     Estimate,
@@ -172,7 +172,7 @@ class Result:
     """How fast the model generates."""
     sensitivity: tuple[LayerSensitivity, ...] | None = None
     """What `convert --sensitivity` found. The most harmful layer comes first."""
-    deployments: tuple[Deployment, ...] | None = None
+    deployments: tuple[BoardDeployment, ...] | None = None
     """Whether the model fits the board that `--device` named, with each runtime."""
 
 

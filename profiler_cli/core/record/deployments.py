@@ -21,15 +21,15 @@ class DeploymentTime:
 
 
 @dataclass(frozen=True, slots=True)
-class Deployment:
+class BoardDeployment:
     """A model on one board, with one runtime."""
 
     board: str
     """The board's name."""
     runtime: BoardRuntime
     """`tflm` for TFLite Micro, or `mprof` for the C that `export` writes."""
-    fits: bool
-    """Whether the runtime is known to run the model within the board's RAM and flash."""
+    fits: bool | None
+    """Whether the runtime runs the model within the board's RAM and flash. Null if unknown."""
     ram_bytes: int | None
     """All the RAM that the runtime needs, with room for the stack. Null if it is unknown."""
     flash_bytes: int | None
@@ -47,7 +47,7 @@ class Deployment:
     is_linked: bool = False
     """Whether the flash is that of a linked firmware. Otherwise the code's size is estimated."""
     unsupported: str | None = None
-    """Why the runtime cannot run the model, with the operators that are in the way."""
+    """Why the runtime cannot run the model, or why its needs are unknown, with the operators."""
     time: DeploymentTime | None = None
     """What `estimate` expects. Null where mprof has no basis for a time."""
     fit_command: str | None = None

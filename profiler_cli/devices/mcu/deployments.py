@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from profiler_cli.analysis.tflm.needs import MicroNeeds, micro_needs
 from profiler_cli.core.progress import Notify
-from profiler_cli.core.record import BoardRuntime, Deployment
+from profiler_cli.core.record import BoardDeployment, BoardRuntime
 from profiler_cli.devices.mcu.capacity import Capacity, MemoryDemand, micro_demand
 from profiler_cli.devices.mcu.codegen.lowering import UnsupportedModelError
 from profiler_cli.devices.mcu.codegen.program import CProgram, generate
@@ -13,7 +13,7 @@ from profiler_cli.devices.mcu.firmware import linked_demand
 from profiler_cli.graph.ir.model import Model
 
 
-def deployment_of(board: Capacity, runtime: BoardRuntime, demand: MemoryDemand) -> Deployment:
+def deployment_of(board: Capacity, runtime: BoardRuntime, demand: MemoryDemand) -> BoardDeployment:
     """Check a runtime's demand against a board."""
     ram, flash = board.verdicts(demand)
     ram_bytes, flash_bytes = int(ram.value or 0), int(flash.value or 0)
@@ -28,9 +28,9 @@ def deployment_of(board: Capacity, runtime: BoardRuntime, demand: MemoryDemand) 
     )
 
 
-def _unsized(board: Capacity, runtime: BoardRuntime, why: str | None = None) -> Deployment:
+def _unsized(board: Capacity, runtime: BoardRuntime, why: str | None = None) -> BoardDeployment:
     room = board.ram_bytes, board.flash_bytes, board.stack_bytes
-    return Deployment(board.name, runtime, False, None, None, *room, unsupported=why)
+    return BoardDeployment(board.name, runtime, False, None, None, *room, unsupported=why)
 
 
 class ModelSizer:
@@ -63,11 +63,11 @@ class ModelSizer:
             self._needs[kernels] = micro_needs(self._model, kernels)
         return self._needs[kernels]
 
-    def deployment(self, board: Capacity, runtime: BoardRuntime) -> Deployment:
+    def deployment(self, board: Capacity, runtime: BoardRuntime) -> BoardDeployment:
         """Return whether the model fits a board with a runtime, or what is in the way."""
         return self._in_c(board) if runtime == "mprof" else self._in_micro(board)
 
-    def _in_c(self, board: Capacity) -> Deployment:
+    def _in_c(self, board: Capacity) -> BoardDeployment:
         try:
             programs = self.programs(board.kernels)
         except UnsupportedModelError as error:
@@ -78,10 +78,11 @@ class ModelSizer:
         )
         return deployment_of(board, "mprof", MemoryDemand(max(ram), max(flash), all(is_linked)))
 
-    def _in_micro(self, board: Capacity) -> Deployment:
+    def _in_micro(self, board: Capacity) -> BoardDeployment:
         needs = self.micro_needs(board)
         if needs.error:
-            return _unsized(board, "tflm", needs.error)
+            unsized = _unsized(board, "tflm", needs.error)
+            return replace(unsized, fits=None) if needs.is_unknown else unsized
         demand = micro_demand(needs.arena, self._model.path.stat().st_size)
         found = deployment_of(board, "tflm", demand)
         if needs.rewritten_because:

@@ -64,7 +64,7 @@ def findings(record: Record, names: Mapping[str, str]) -> Iterator[Finding]:
     if found := record.optimization:
         answer = sections(optimization.answer(record, found, names))[0]
         yield Finding("pass" if found.output else "fail", answer)
-    for same in deployments.by_model(record.results):
+    for same in () if record.comparisons else deployments.by_model(record.results):
         if any(map(deployments.is_candidate, same)):
             answer, table = sections(deployments.blocks(same, names))
             yield Finding("pass" if deployments.suitable(same) else "fail", answer)

@@ -116,13 +116,16 @@ def test_the_suggested_fit_command_makes_the_model_fit():
 
 @pytest.mark.public_models
 @pytest.mark.parametrize(
-    ("name", "operator", "runs_in_c"),
-    [("mobilenet_v1_uint8", "CONV_2D", True), ("audio_preprocessor_custom_ops", "Signal", False)],
+    ("name", "operator", "fits", "runs_in_c"),
+    [
+        ("mobilenet_v1_uint8", "CONV_2D", False, True),
+        ("audio_preprocessor_custom_ops", "Signal", None, False),
+    ],
 )
-def test_a_runtime_that_cannot_run_the_model_has_no_figures(name, operator, runs_in_c):
+def test_a_runtime_that_cannot_run_the_model_has_no_figures(name, operator, fits, runs_in_c):
     rows = rows_of(profiler_cli.estimate(public_model(f"{name}.tflite"), device="esp32-s3"))
     micro, in_c = rows["esp32-s3", "tflm"], rows["esp32-s3", "mprof"]
-    assert (micro.fits, micro.ram_bytes, micro.flash_bytes, micro.time) == (False, None, None, None)
+    assert (micro.fits, micro.ram_bytes, micro.flash_bytes, micro.time) == (fits, None, None, None)
     assert operator in micro.unsupported
     assert (in_c.fits, in_c.time is not None) == (runs_in_c, runs_in_c)
 
@@ -192,9 +195,20 @@ def test_export_names_the_state_and_how_to_clear_it():
 @pytest.mark.usefixtures("_qemu")
 @pytest.mark.public_models
 @pytest.mark.parametrize("board", ["qemu-m4", "qemu-m0"])
-@pytest.mark.parametrize("name", ["mobilenet_v1_uint8", "mnist_lstm_float", "keyword_svdf"])
+@pytest.mark.parametrize(
+    "name", ["mobilenet_v1_uint8", "mnist_lstm_float", "keyword_svdf", "vww_float"]
+)
 def test_the_estimate_holds_for_other_types_and_for_recurrent_layers(board, name):
     model = public_model(f"{name}.tflite")
     counted = profiler_cli.profile(model, device=board, processes=1).results[0].latency
     estimated = profiler_cli.estimate(model, device=board).results[0].latency
     assert estimated.mean_ms == pytest.approx(counted.mean_ms, rel=0.25)
+
+
+@pytest.mark.usefixtures("_qemu")
+@pytest.mark.public_models
+def test_integer_weights_under_float_activations_take_the_time_of_floats():
+    model = public_model("kws_hybrid.tflite")
+    counted = profiler_cli.profile(model, device="qemu-m0", processes=1).results[0].latency
+    estimate = profiler_cli.estimate(model, device="qemu-m0").results[0].estimate
+    assert estimate.low_ms < counted.mean_ms < estimate.high_ms
