@@ -86,7 +86,10 @@ class ModelSizer:
         demand = micro_demand(needs.arena, self._model.path.stat().st_size)
         found = deployment_of(board, "tflm", demand)
         if needs.rewritten_because:
-            return replace(found, fits=False, unsupported=needs.rewritten_because)
+            # The rewritten file's size is not known, but its weights are those of this one.
+            flash_bytes = found.flash_bytes if found.flash_over_bytes else None
+            found = replace(found, flash_bytes=flash_bytes, unsupported=needs.rewritten_because)
+            return replace(found, fits=False)
         return found
 
 

@@ -13,6 +13,7 @@ from profiler_cli import InputError
 from profiler_cli.core.paths import CONFIGS
 from tests.support.command import mprof
 from tests.support.public import public_model
+from tests.support.tflite_models import Builder
 
 KWS = "example:kws"
 PHYSICAL = {
@@ -148,6 +149,18 @@ def test_tflite_micro_gets_no_time_for_layers_that_were_never_counted(name):
 def test_what_gives_no_table_is_rejected(model, options, words):
     with pytest.raises(InputError, match=words):
         profiler_cli.estimate(model, device="boards", **options)
+
+
+def test_a_dimension_with_no_size_gives_no_verdict():
+    b = Builder()
+    path = b.returns(b.op("RELU", [b.input([1, -1, 4], name="x")], [1, -1, 4])).save()
+    with pytest.raises(InputError, match="has no size"):
+        profiler_cli.estimate(path, device="boards")
+    with pytest.raises(InputError, match="has no size"):
+        profiler_cli.plan_memory(path, device="nucleo-f401re")
+    assert profiler_cli.estimate(path, device="nucleo-f401re").results[0].deployments is None
+    sized = mprof("estimate", path, "--device", "boards", "--shape", "x=1x8192x4").stdout
+    assert "--shape x=1x8192x4" in sized
 
 
 @pytest.mark.parametrize("command", ["profile", "memory", "export -o c", "fit -o small.tflite"])
