@@ -1,7 +1,7 @@
 """A graph as a row of steps, and what tiling a run of them does to its memory and its work."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, count
 from typing import NamedTuple
 
@@ -172,12 +172,18 @@ def _peak_in_c(nodes: Sequence[Node], inputs: Sequence[Tensor], outputs: Sequenc
                 del buffers[result]
         elif is_join and parts and result in buffers:  # the fresh rows are written to their place
             buffers[result] = buffers[result]._replace(first=buffers.pop(parts[-1]).first)
-        elif node.op.upper() == "PAD" and parts and result in buffers:
-            if all(schedule.steps[step].key in CONVOLUTIONS for step in readers.get(result, ())):
-                last = max(buffers[parts[0]].last, buffers.pop(result).last)
-                buffers[parts[0]] = buffers[parts[0]]._replace(last=last)
+        elif parts and result in buffers and _is_read_as_padding(node, schedule.steps, readers):
+            last = max(buffers[parts[0]].last, buffers.pop(result).last)
+            buffers[parts[0]] = buffers[parts[0]]._replace(last=last)
     kept = (b._replace(first=0) if t in outputs else b for t, b in buffers.items())
     return max(live_bytes([b._replace(nbytes=aligned(b.nbytes)) for b in kept]))
+
+
+def _is_read_as_padding(
+    node: Node, steps: Sequence[Node], readers: Mapping[Tensor, list[int]]
+) -> bool:
+    later = (steps[step] for step in readers.get(node.output(), ()))
+    return node.op.upper() == "PAD" and all(each.key in CONVOLUTIONS for each in later)
 
 
 def _bookkeeping(node: Node) -> float:
