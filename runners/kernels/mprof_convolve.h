@@ -1,9 +1,10 @@
 /* The general convolution, for every type. A depthwise layer has a group for each channel, and a
  * dense layer or a matrix product a window of one tap. Taps on the padding are left out.
  *
- * The weights are in `weights`, or in `other` if the model computes them. For each output channel,
- * `table` has a float bias and the weights' scale, or else an integer bias, multiplier and shift,
- * and for a bias of 64 bits its upper half.
+ * The weights are in `weights`, or in `other` if the model computes them. For floats, `table` has
+ * each output channel's bias, with its weights' scale if those are integers. For integers it has
+ * all the multipliers, then any lower and upper halves of the biases, and then a byte for each
+ * shift.
  */
 #ifndef MPROF_CONVOLVE_H
 #define MPROF_CONVOLVE_H
@@ -15,7 +16,7 @@ enum { MPROF_ROUND_TWICE, MPROF_ROUND_ONCE, MPROF_ROUND_WIDE };
 
 /* The constant arguments of a kernel. */
 typedef struct {
-    int input, weights, output, rounding;
+    int input, weights, output, rounding, bias_words;
     /* 0 for weights that lie channel after channel. Otherwise they lie tap after tap, and so many
      * channels are summed at once. */
     int lanes, is_depthwise;
@@ -23,17 +24,18 @@ typedef struct {
 
 MPROF_INLINE void mprof_store_sum(const mprof_window *s, mprof_filter f, const int32_t *table,
                                   int64_t sum, int8_t *output, int32_t channel) {
-    const int32_t *row = table + channel * (f.rounding == MPROF_ROUND_WIDE ? 4 : 3);
+    const int32_t count = s->out_depth, multiplier = table[channel];
+    const int32_t shift = ((const int8_t *)(table + (1 + f.bias_words) * count))[channel];
+    uint64_t total = (uint64_t)sum + (uint64_t)(f.bias_words ? table[count + channel] : 0);
     int32_t scaled;
     if (f.rounding == MPROF_ROUND_WIDE) {
-        const uint64_t total = (uint64_t)sum + (uint32_t)row[0] + ((uint64_t)row[3] << 32);
-        scaled = (int32_t)((((int64_t)(total * (uint64_t)row[1]) >> (14 - row[2])) + 1) >> 1);
+        total += f.bias_words == 2 ? (uint64_t)table[2 * count + channel] << 32 : 0;
+        scaled = (int32_t)((((int64_t)(total * (uint64_t)multiplier) >> (14 - shift)) + 1) >> 1);
     } else if (f.rounding == MPROF_ROUND_ONCE) {
-        const int64_t product = (int32_t)((uint32_t)sum + (uint32_t)row[0]) * (int64_t)row[1];
-        scaled = (int32_t)((((product - (product < 0)) >> (30 - row[2])) + 1) >> 1);
+        const int64_t product = (int32_t)total * (int64_t)multiplier;
+        scaled = (int32_t)((((product - (product < 0)) >> (30 - shift)) + 1) >> 1);
     } else {
-        const mprof_factor factor = {row[1], row[2]};
-        scaled = mprof_scale((int32_t)((uint32_t)sum + (uint32_t)row[0]), factor);
+        scaled = mprof_scale((int32_t)total, (mprof_factor){multiplier, shift});
     }
     mprof_store_scaled(f.output, output, channel, scaled, s->range);
 }
@@ -125,9 +127,9 @@ MPROF_INLINE void mprof_by_lanes(const mprof_window *s, mprof_filter f, mprof_ta
 }
 
 MPROF_INLINE void mprof_convolve(const mprof_window *s, const mprof_call *call, int input,
-                                 int weights, int output, int rounding, int lanes,
+                                 int weights, int output, int rounding, int bias_words, int lanes,
                                  int is_depthwise) {
-    const mprof_filter f = {input, weights, output, rounding, lanes, is_depthwise};
+    const mprof_filter f = {input, weights, output, rounding, bias_words, lanes, is_depthwise};
     const int8_t *image = call->input, *filters = call->weights ? call->weights : call->other;
     int8_t *pixel = call->output;
     MPROF_ROLLED

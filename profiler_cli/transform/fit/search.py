@@ -107,9 +107,8 @@ class Splitter:
         """Yield tilings that are within the limit, each cheaper than the last."""
         stage = self._costs.stage(begin, end)
         made = sum(map(size_of, stage.outputs))
-        is_for_c = self._costs.is_for_c
-        room = limit - self._widths[begin] - (made if is_for_c else made // 2)
-        joining_bytes = self._widths[end] + (0 if is_for_c else made)
+        room = limit - self._widths[begin] - made // 2
+        joining_bytes = self._widths[end] + (0 if self._costs.is_for_c else made)
         if room <= 0 or joining_bytes > limit or len(stage.nodes) < 2:
             return
         inner = {node.output() for node in stage.nodes} - set(stage.outputs)

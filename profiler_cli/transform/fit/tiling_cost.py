@@ -17,6 +17,9 @@ from profiler_cli.graph.rewrite.windows import CONVOLUTIONS
 
 # A copy moves a word where a MAC takes a byte.
 _MACS_A_BYTE = 0.25
+# In mprof's C, thin tiles are slow. A kernel takes channels in blocks, gathers a pixel's taps in
+# the time of a few channels, and spends some on each pixel. A depthwise MAC is as slow as several.
+_GATHERING_CHANNELS, _MACS_A_PIXEL, _DEPTHWISE_FACTOR = 3, 50, 3
 # About what TFLite Micro keeps for an operator and its output, and for each channel of a
 # quantized convolution. It steers the search, and no reported value rests on it.
 OPERATOR_BYTES, _CHANNEL_BYTES = 150, 8
@@ -94,7 +97,9 @@ class TilingCostModel:
         read -= {node.output() for node in stage.nodes}
         dying = [tensor for tensor in read if self._last_read[tensor] < split.end]
         passing = self.widths[split.begin] - sum(map(size_of, dying))
-        peak = (_peak_in_c if self.is_for_c else _peak)(nodes, dying, stage.outputs)
+        peak = _peak(nodes, dying, stage.outputs)
+        if self.is_for_c:
+            peak = min(peak, _peak_in_c(nodes, dying, stage.outputs))
         return self._cost(stage, passing + peak, nodes, 1)
 
     def sampled_cost(self, split: Split) -> SplitCost:
@@ -107,10 +112,10 @@ class TilingCostModel:
         except UntileableError:
             return SplitCost()
         made = sum(map(size_of, stage.outputs))
+        peak = made * band / tiling.bands + _peak(nodes, (), pieces)
         if self.is_for_c:
-            peak: float = self.widths[split.begin] + made + _peak_in_c(nodes, (), ())
-        else:
-            peak = self.widths[split.begin] + made * band / tiling.bands + _peak(nodes, (), pieces)
+            peak = min(peak, made + _peak_in_c(nodes, (), ()))
+        peak += self.widths[split.begin]
         return self._cost(stage, peak, nodes, tiling.bands * tiling.strips / _SAMPLED_STRIPS)
 
     def _cost(self, stage: Stage, peak: float, nodes: Sequence[Node], times: float) -> SplitCost:
@@ -124,7 +129,21 @@ class TilingCostModel:
         output = node.output()
         whole = drafts.source_tensor(output)
         macs = 0 if node.domain == MPROF else self._macs.get(whole, 0)
-        return macs * output.size / max(whole.size, 1) + _MACS_A_BYTE * size_of(output)
+        work = macs * output.size / max(whole.size, 1) + _MACS_A_BYTE * size_of(output)
+        if not self.is_for_c or not output.size or len(output.dims) < 2:
+            return work
+        pixels, channels = output.size // output.dims[-1], output.dims[-1]
+        if node.op == "DEPTHWISE_CONV_2D":
+            return (
+                _DEPTHWISE_FACTOR * work * aligned(channels, 8) / channels + _MACS_A_PIXEL * pixels
+            )
+        if node.op == "CONV_2D":
+            return (
+                work * (aligned(channels, 4) + _GATHERING_CHANNELS) / channels
+                + _MACS_A_PIXEL * pixels
+            )
+        is_by_channel = node.domain == MPROF and node.input(0).dims[-1] != channels
+        return work + _MACS_A_PIXEL * pixels * len(node.inputs) * is_by_channel
 
     def _live_bytes(self) -> list[int]:
         schedule = timeline(self._graph)

@@ -188,7 +188,7 @@ def test_all_five_commands_give_one_figure():
         figures = rows[board, runtime].ram_bytes, rows[board, runtime].flash_bytes
         assert budgets(profiler_cli.plan_memory(model, device=board, runtime=runtime)) == figures
         fitted = budgets(profiler_cli.fit(model, "again.tflite", device=board, runtime=runtime))
-        assert fitted[0] == figures[0]
+        assert fitted == figures
     image = profiler_cli.profile(model, device=board, processes=1).results[0].footprint
     rows = rows_of(profiler_cli.estimate(model, device=board))  # the compiler is now at hand
     figures = rows[board, "mprof"].ram_bytes, rows[board, "mprof"].flash_bytes

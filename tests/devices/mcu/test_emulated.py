@@ -240,8 +240,9 @@ def test_a_model_that_is_too_big_is_refused_before_any_board_is_looked_for():
 
 @pytest.mark.public_models
 def test_what_a_board_cannot_do(monkeypatch):
-    hybrid = profiled(public_model("keyword_svdf.tflite"), "qemu-m4")
-    assert (hybrid.status, "SVDF" in hybrid.error) == ("unsupported", True)
+    b = Layers(dtype="float32")
+    lacking = profiled(b.returns(b.curve("SIGN")).save(), "qemu-m4")
+    assert (lacking.status, "SIGN" in lacking.error) == ("unsupported", True)
     with pytest.raises(InputError, match="--runtime litert --quantize int8"):
         profiled("example:mobilenet", "qemu-m4")
     monkeypatch.setenv("PATH", "")

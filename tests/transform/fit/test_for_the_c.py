@@ -8,6 +8,9 @@ import profiler_cli
 from profiler_cli.core.errors import DeviceError
 from profiler_cli.devices.mcu.codegen.program import generate
 from profiler_cli.graph.formats.registry import read_model
+from profiler_cli.graph.rewrite.tflite_writer import TfliteContents
+from profiler_cli.graph.rewrite.tiles import Tiling
+from profiler_cli.transform.fit.tiling_cost import Split, TilingCostModel
 from tests.devices.mcu.codegen.fit_costs import UsualLayers
 from tests.devices.mcu.codegen.running import on_host, on_micro, seeded_inputs
 from tests.support.boards import on_board
@@ -20,12 +23,14 @@ def bottleneck(height):
     b, shape, scale = UsualLayers(), [1, height, 32], (0.05, -3)
     x = b.source([*shape, 4], scale)
 
-    def convolved(name, options, source, filters, channels):
+    def convolved(name, options, source, filters, channels, **fields):
         inputs = [source, b.stored(filters, (0.003, 0))]
-        return b.layer(name, inputs, [*shape, channels], scale, options, strideH=1, strideW=1)
+        return b.layer(
+            name, inputs, [*shape, channels], scale, options, strideH=1, strideW=1, **fields
+        )
 
     y = convolved("CONV_2D", "Conv2D", x, [48, 1, 1, 4], 48)
-    y = convolved("DEPTHWISE_CONV_2D", "DepthwiseConv2D", y, [1, 3, 3, 48], 48)
+    y = convolved("DEPTHWISE_CONV_2D", "DepthwiseConv2D", y, [1, 3, 3, 48], 48, depthMultiplier=1)
     y = convolved("CONV_2D", "Conv2D", y, [4, 1, 1, 48], 4)
     return b.returns(b.layer("ADD", [x, y], [*shape, 4], scale, "Add")).save(f"{height}.tflite")
 
@@ -40,14 +45,22 @@ def split(height):
     return path, result
 
 
+def tiled(height):
+    """Cut it into four bands of columns, and those into single rows."""
+    model, path = read_model(bottleneck(height)), Path(f"tiled{height}.tflite")
+    contents, tiling = TfliteContents(model), Tiling(1, height, True, 2, 4)
+    contents.write(TilingCostModel(model.graph, contents).apply([Split(0, 4, tiling)]), path)
+    return path
+
+
 @pytest.mark.cc
 @pytest.mark.slow
-def test_more_tiles_take_no_more_calls_and_give_the_same_bytes():
-    (few, _), (many, _) = split(48), split(96)
+def test_four_times_the_tiles_take_no_more_calls_and_give_the_same_bytes():
+    few, many = tiled(24), tiled(96)
     short, long = (generate(read_model(path), "dsp") for path in (few, many))
-    assert len(long.layers) > 1.5 * len(short.layers)
+    assert len(long.layers) > 3.9 * len(short.layers)
     assert long.weight_bytes == short.weight_bytes
-    assert long.code_bytes - short.code_bytes < 4 * (len(long.layers) - len(short.layers)) + 512
+    assert long.code_bytes - short.code_bytes <= 2 * (len(long.layers) - len(short.layers)) + 64
     samples = seeded_inputs(many, 2)
     expected = on_micro(Path("96.tflite"), samples)
     assert on_host(many, samples) == on_host(many, samples, by_layer=True) == expected

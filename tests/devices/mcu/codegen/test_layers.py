@@ -144,3 +144,16 @@ def test_a_flatten_that_computes_its_shape_needs_no_kernels_for_that():
     packed = b.op("PACK", [batch, six], [2], "int32", "Pack", valuesCount=2)
     path = b.returns(b.layer("RESHAPE", [x, packed], [-1, 6], scale)).save()
     assert on_host(path, [[np.arange(6, dtype=np.int8)]]) == [[bytes(range(6))]]
+
+
+@pytest.mark.cc
+def test_biases_beyond_32_bits_and_weights_of_4_bits():
+    b = MoreLayers(dtype="int16")
+    bias = b.scaled(b.constant(np.int64([2**34 + 5, -(2**33), 2**31, -7])), 1e-6)
+    inputs = [b.source([9, 8], (1e-4, 0)), b.stored([4, 8], (0.01, 0), "int8"), bias]
+    wide = b.layer("FULLY_CONNECTED", inputs, [9, 4], (0.9, 0), "FullyConnected")
+    nibbles = b.constant(b.numbers.integers(-128, 128, 11).astype(np.int8), [3, 7], "int4")
+    inputs = [b.source([5, 7], (0.1, 3), "int8"), b.scaled(nibbles, 0.1), -1]
+    narrow = b.layer("FULLY_CONNECTED", inputs, [5, 3], (0.2, 0), "FullyConnected", "int8")
+    path = b.returns(wide, narrow).save()
+    assert not differing_layers("host", path, seeded_inputs(path, 3))

@@ -115,7 +115,7 @@ def test_unrolled_steps_with_scales_of_their_own_share_their_weights_and_their_k
     for _ in range(20):
         x = b.layer("FULLY_CONNECTED", [x, weights], [1, 64], b._scale(), "FullyConnected")
     program = generate(read_model(b.returns(x).save()), "dsp")
-    assert program.weight_bytes == 64 * 64 + 20 * 64 * 12
+    assert program.weight_bytes == 64 * 64 + 20 * 64 * 5
     assert program.files["model.c"].count("mprof_convolve(") == 1
 
 

@@ -51,26 +51,32 @@ def _general_call(filters: Filters, source: Tensor, result: Tensor) -> KernelCal
     )
     lanes = (_LANES if has_lanes else 1) if is_float or is_depthwise else 0
     types = (c_name(str(each.dtype)) for each in (source, weights, result))
+    table, bias_words = (_float_table(filters), 1) if is_float else _integer_table(filters)
     rounding = c_name(f"round_{filters.rounding}")
-    arguments: tuple[base.Value, ...] = *types, rounding, lanes, int(is_depthwise)
+    arguments: tuple[base.Value, ...] = *types, rounding, bias_words, lanes, int(is_depthwise)
     kernel = base.CFunction("mprof_convolve", "mprof_convolve.h", "mprof_window", arguments)
-    call = base.call_of(kernel, window.fields, result, source, table=_table(filters))
+    call = base.call_of(kernel, window.fields, result, source, table=table)
     if isinstance(weights, Tensor):
         return replace(call, other=TensorAddress(weights))
     return replace(call, weights=np.ascontiguousarray(weights.T if lanes else weights))
 
 
-def _table(filters: Filters) -> base.Array:
-    """Return each channel's constants, as mprof_convolve.h describes them."""
-    if filters.biases.dtype == np.float32:
-        columns = [filters.biases] if filters.scales is None else [filters.biases, filters.scales]
-        return np.column_stack(columns).astype(np.float32)
+def _float_table(filters: Filters) -> base.Array:
+    columns = [filters.biases] if filters.scales is None else [filters.biases, filters.scales]
+    return np.column_stack(columns).astype(np.float32)
+
+
+def _integer_table(filters: Filters) -> tuple[base.Array, int]:
+    """Return the table that mprof_convolve.h describes, and the words that a bias takes in it."""
     multipliers, shifts = np.array(filters.factors, np.int64).T
-    if filters.rounding != "wide":
-        return np.column_stack([filters.biases, multipliers, shifts]).astype(np.int32)
-    base.require(shifts.max() < 8, "with scales that are too far apart")
-    short = np.minimum(multipliers + 2**15 >> 16, 2**15 - 1)
-    return np.column_stack([filters.biases, short, shifts, filters.biases >> 32]).astype(np.int32)
+    lower = filters.biases.astype(np.int32)
+    upper = filters.biases - lower >> 32
+    if filters.rounding == "wide":
+        base.require(shifts.max() < 8, "with scales that are too far apart")
+        multipliers = np.minimum(multipliers + 2**15 >> 16, 2**15 - 1)
+    halves = [lower, upper] if upper.any() else [lower] if lower.any() else []
+    packed_shifts = np.pad(shifts, (0, -len(shifts) % 4)).astype(np.int8).view("<i4")
+    return np.concatenate([multipliers, *halves, packed_shifts]).astype(np.int32), len(halves)
 
 
 def _packed_call(filters: Filters, source: Tensor, result: Tensor, kernels: str) -> KernelCall:
