@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from itertools import groupby
+from pathlib import Path
 from typing import get_args
 
 import msgspec
@@ -17,6 +18,7 @@ from profiler_cli.commands.sweep.keys import config_schema
 from profiler_cli.core import record
 from profiler_cli.core.options.option import Option, field_sources, options_in
 from profiler_cli.core.options.shared import OPTIONS
+from profiler_cli.devices.mcu.codegen.rules import ALL_TYPES, TABLE
 from profiler_cli.graph.ir.families import CUSTOM
 from profiler_cli.graph.ir.model import ML, MPROF, ORT, TFLITE
 
@@ -72,12 +74,24 @@ value is `null`, never 0. Later versions add fields, and keep these."""
 def pages() -> dict[str, str]:
     """Return the text of each page, by file name."""
     return {
+        "kernels.md": _with_kernel_table(),
         "operators.md": _page("profiler_cli/analysis/cost", _OPERATORS, *_operator_families()),
         "python-api.md": _page("profiler_cli/commands", _API, *_api_entries()),
         "record.md": _page("profiler_cli/core/record", _RECORD, *_record_sections()),
         "record.schema.json": _schema(),
         "sweep.schema.json": config_schema(),
     }
+
+
+def _with_kernel_table() -> str:
+    """Only the table of that page is made from the code."""
+    text = (Path(__file__).parents[1] / "docs/kernels.md").read_text(encoding="utf-8")
+    rows = ["| Operators | Types | Notes |", "|---|---|---|"]
+    for rule in TABLE:
+        names = ", ".join(f"`{name}`" for name in rule.operators.split())
+        types = "any" if rule.types == ALL_TYPES else ", ".join(rule.types.split())
+        rows.append(f"| {names} | {types} | {rule.note} |".replace("|  |", "| |"))
+    return re.sub(r"(?m)^\| Operators \| Types .*\n(\|.*\n)*", "\n".join(rows) + "\n", text)
 
 
 def _page(source: str, *parts: str) -> str:

@@ -143,9 +143,7 @@ MPROF_INLINE void mprof_add_tap(const mprof_window *s, mprof_lanes *sums, int la
                                     (mprof_load(weight_type, weights, lane) - s->weight_zero);
         else
             sums->floats[lane] +=
-                mprof_load_float(input, lane * step) *
-                (weight_type == type ? mprof_load_float(weights, lane)
-                                     : (float)mprof_load(weight_type, weights, lane));
+                mprof_load_float(input, lane * step) * mprof_as_float(weight_type, weights, lane);
     }
 }
 

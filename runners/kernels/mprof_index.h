@@ -86,14 +86,17 @@ MPROF_INLINE void mprof_blend(const mprof_sizes *s, const int8_t *image, const i
     const int32_t across = (x[MPROF_AFTER] - x[MPROF_BEFORE]) * s->depth;
     MPROF_ROLLED
     for (int32_t i = 0; i < s->depth; i++) {
-        if (type == MPROF_FLOAT32) {
+        if (type == MPROF_FLOAT32 || type == MPROF_UINT8) {
             const float v = mprof_load_float(y, MPROF_WEIGHT),
                         u = mprof_load_float(x, MPROF_WEIGHT);
-            mprof_store_float(output, i,
-                              mprof_load_float(image, a + i) * (1 - v) * (1 - u) +
-                                  mprof_load_float(image, b + i) * v * (1 - u) +
-                                  mprof_load_float(image, a + across + i) * (1 - v) * u +
-                                  mprof_load_float(image, b + across + i) * v * u);
+            const float sum = mprof_as_float(type, image, a + i) * (1 - v) * (1 - u) +
+                              mprof_as_float(type, image, b + i) * v * (1 - u) +
+                              mprof_as_float(type, image, a + across + i) * (1 - v) * u +
+                              mprof_as_float(type, image, b + across + i) * v * u;
+            if (type == MPROF_FLOAT32)
+                mprof_store_float(output, i, sum);
+            else
+                mprof_store(type, output, i, (int32_t)(sum + 0.5f));
             continue;
         }
         const int32_t v = y[MPROF_WEIGHT], u = x[MPROF_WEIGHT];

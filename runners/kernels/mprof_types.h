@@ -97,6 +97,11 @@ MPROF_INLINE float mprof_load_float(const void *data, int32_t index) {
     return ((const mprof_float *)data)[index];
 }
 
+MPROF_INLINE float mprof_as_float(int type, const void *data, int32_t index) {
+    return type == MPROF_FLOAT32 ? mprof_load_float(data, index)
+                                 : (float)mprof_load(type, data, index);
+}
+
 MPROF_INLINE void mprof_store_float(void *data, int32_t index, float value) {
     ((mprof_float *)data)[index] = value;
 }

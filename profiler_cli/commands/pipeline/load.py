@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -414,7 +415,11 @@ def load_graph_model(
         if file.kind == "gguf":
             raise InputError(f"{as_text(name)} is a GGUF file. This command takes ONNX or TFLite.")
         if file.kind not in GRAPHS:
-            raise InputError(f'{as_text(name)} is not ONNX or TFLite. Run "mprof convert" first.')
+            command = f"mprof convert {shlex.quote(as_text(name))} -o model.tflite"
+            raise InputError(
+                f'{as_text(name)} is not ONNX or TFLite. Run "{command}" first, and for int8 add '
+                '"--quantize int8 --calibration DATA.npz".'
+            )
         with file.at(request, ConversionOptions(), needs_weights=needs_weights) as loaded:
             reject_unmatched([loaded], request)
             yield loaded

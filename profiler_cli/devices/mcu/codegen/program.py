@@ -104,7 +104,8 @@ def generate(model: Model, kernels: str, prefix: str = "model") -> CProgram:
 def _check(model: Model) -> None:
     if model.format != "tflite":
         raise UnsupportedModelError(
-            'it is not a TFLite model. Run "mprof convert --to tflite --quantize int8" first.'
+            'it is not a TFLite model. Run "mprof convert --to tflite" first, and for int8 add '
+            '"--quantize int8 --calibration DATA.npz".'
         )
     require_known_sizes(Graph((), model.graph.inputs, ()))
     for tensor in (*model.graph.inputs, *model.graph.outputs):

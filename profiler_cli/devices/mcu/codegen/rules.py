@@ -48,7 +48,7 @@ TABLE = (
         _REALS,
         "any stride, dilation, groups and depth multiplier",
     ),
-    LoweringRule("TRANSPOSE_CONV", convolutions.convolve_transposed, _SIGNED, position=2),
+    LoweringRule("TRANSPOSE_CONV", convolutions.convolve_transposed, _REALS, position=2),
     LoweringRule(
         "FULLY_CONNECTED", convolutions.dense, _REALS, "the model may compute the weights"
     ),
@@ -66,8 +66,8 @@ TABLE = (
         "AVERAGE_POOL_2D MAX_POOL_2D", reductions.pool, _REALS, "input and output share a scale"
     ),
     LoweringRule("L2_POOL_2D", reductions.pool, "float32"),
-    LoweringRule("MEAN", reductions.reduce, _SIGNED),
-    LoweringRule("SUM", reductions.reduce, f"{_SIGNED} int32"),
+    LoweringRule("MEAN", reductions.reduce, _REALS),
+    LoweringRule("SUM", reductions.reduce, f"{_REALS} int32"),
     LoweringRule(
         "REDUCE_MAX REDUCE_MIN",
         reductions.reduce,
@@ -123,6 +123,7 @@ TABLE = (
     LoweringRule("PAD PADV2", movement.pad, ALL_TYPES),
     LoweringRule("MIRROR_PAD", movement.mirror_pad, ALL_TYPES),
     LoweringRule("FILL ZEROS_LIKE", movement.filled, ALL_TYPES, position=None),
+    LoweringRule("BROADCAST_ARGS", binary.broadcast_shapes, "int32 int64"),
     LoweringRule("SHAPE", movement.measure, "int32 int64", position=None),
     LoweringRule("SLICE", indexing.plain_slice, ALL_TYPES, "the model may compute the position"),
     LoweringRule(
@@ -145,7 +146,7 @@ TABLE = (
         "int8 float32",
     ),
     LoweringRule("RESIZE_NEAREST_NEIGHBOR", resizing.resize, ALL_TYPES),
-    LoweringRule("RESIZE_BILINEAR", resizing.resize, _SIGNED),
+    LoweringRule("RESIZE_BILINEAR", resizing.resize, _REALS),
 )
 RULES = {operator: rule for rule in TABLE for operator in rule.operators.split()}
 

@@ -325,6 +325,15 @@ class MoreLayers(Layers):
             outType={"int32": 2, "int64": 4}[self.dtype],
         )
 
+    def common_shape(self, name):
+        sizes = self.op("CAST", [self._indices([3], 1)], [3], self.dtype)
+        sizes = self.op(
+            "ADD", [sizes, self.constant(np.ones(1, self.dtype))], [3], self.dtype, "Add"
+        )
+        return self.layer(
+            name, [self.constant(np.array([5, 1, 1, 2], self.dtype)), sizes], [4], None
+        )
+
     def _indices(self, shape, limits):
         """Return indices that the model computes, from 0 up to `limits` along the last axis."""
         x = self.op("MAXIMUM", [self.input(shape, "int32"), self._integers(0)], shape, "int32")
@@ -411,6 +420,7 @@ _MAKERS = {
         "MIRROR_PAD": MoreLayers.mirror,
         "FILL ZEROS_LIKE": MoreLayers.filled,
         "SHAPE": MoreLayers.shape,
+        "BROADCAST_ARGS": MoreLayers.common_shape,
         "SLICE DYNAMIC_UPDATE_SLICE": MoreLayers.slices,
         "STRIDED_SLICE": _nameless(Layers.strided_slice),
         "GATHER GATHER_ND EMBEDDING_LOOKUP": MoreLayers.gather,
@@ -434,7 +444,7 @@ _LITERT_ONLY = {
     "int16": "EXP REDUCE_MAX REDUCE_MIN EQUAL NOT_EQUAL BATCH_TO_SPACE_ND "
     "MIRROR_PAD GATHER GATHER_ND RESIZE_BILINEAR FILL",
     "int32": "SUM REDUCE_MAX REDUCE_MIN ARG_MAX ARG_MIN CUMSUM FLOOR_DIV FLOOR_MOD ADD_N NEG",
-    "int64": "ADD SUB MUL CAST SHAPE",
+    "int64": "ADD SUB MUL CAST SHAPE BROADCAST_ARGS",
 }
 _NO_JUDGE = {
     "int16": "SPACE_TO_DEPTH DEPTH_TO_SPACE ZEROS_LIKE LESS LESS_EQUAL GREATER GREATER_EQUAL"

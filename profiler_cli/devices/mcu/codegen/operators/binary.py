@@ -191,3 +191,15 @@ def choose(condition: Tensor, *tensors: Tensor) -> list[KernelCall]:
     require(condition.dtype == "bool" and then.dtype == result.dtype)
     first = movement.copy(otherwise, result, lambda x: np.broadcast_to(x, result.dims))
     return [*first, pair_call("WHERE", then, condition, result)]
+
+
+def broadcast_shapes(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall]:
+    """Lower BROADCAST_ARGS, as the larger of each two sizes once both shapes have one rank."""
+    result, calls, padded = node.output(), [], []
+    for shape in node.given([0, 1]):
+        padded.append(whole := base.temporary(result.dtype, result.size))
+        calls += movement.fill(whole, base.constant(np.ones((), result.dtype)), stored)
+        calls += movement.copy(
+            shape, whole, write=movement.indexed(slice(result.size - shape.size, None))
+        )
+    return [*calls, pair_call("MAXIMUM", padded[0], padded[1], result)]

@@ -19,7 +19,7 @@ def resize(node: Node, stored: StoredTensors, kernels: str) -> list[base.KernelC
     if node.op == "RESIZE_NEAREST_NEIGHBOR":
         sources, depth = _nearest, depth * np.dtype(source.dtype).itemsize
     else:
-        sources = _float_neighbours if source.dtype == "float32" else _integer_neighbours
+        sources = _float_neighbours if source.dtype in ("float32", "uint8") else _integer_neighbours
         kernel = kernel._replace(
             name="mprof_resize_bilinear", arguments=(base.c_name(source.dtype),)
         )
