@@ -8,7 +8,7 @@ from profiler_cli.core.errors import InputError, listing
 from profiler_cli.core.text import short_layer_name
 from profiler_cli.devices.mcu.codegen import base
 from profiler_cli.devices.mcu.codegen.base import KernelCall, LayerError, require
-from profiler_cli.devices.mcu.codegen.operators import binary, movement
+from profiler_cli.devices.mcu.codegen.operators import binary, copies
 from profiler_cli.devices.mcu.codegen.rules import RULES, lower
 from profiler_cli.devices.mcu.codegen.stored import StoredTensors
 from profiler_cli.graph.ir.families import CUSTOM
@@ -50,8 +50,8 @@ def lower_model(model: Model, stored: StoredTensors, kernels: str) -> list[Layer
 
 
 def _clear(state: Tensor, stored: StoredTensors) -> list[KernelCall]:
-    return movement.fill(
-        state, movement.zero_of(stored.variable_values.get(state, state), stored), stored
+    return copies.fill(
+        state, copies.zero_of(stored.variable_values.get(state, state), stored), stored
     )
 
 
@@ -126,7 +126,7 @@ class _Lowering:
         for n, first in enumerate(firsts if bodies else ()):
             if self._stored.is_known(first) and bodies[0].graph.outputs[n] is not first:
                 carried[n] = base.temporary(first.dtype, *first.dims)  # zeros then take no flash
-                calls += movement.assign(first, carried[n], self._stored)
+                calls += copies.assign(first, carried[n], self._stored)
         for body in bodies:
             step, trip = body.graph, self.graph(body.graph)
             count = len(calls) + len(trip) * (body.repeats or 0)
@@ -151,7 +151,7 @@ class _Lowering:
         require(has_shapes, "whose branches differ in their shapes")
         has_state = any(call.output.tensor.role is Role.STATE for call in calls)
         require(not has_state, "that changes a variable in a branch")
-        calls += movement.copy(node.input(0), condition := base.temporary("bool"))
+        calls += copies.copy(node.input(0), condition := base.temporary("bool"))
         for number, results in enumerate(zip(*(graph.outputs for graph in graphs), strict=True)):
             calls += binary.choose(condition, *results, node.output(number))
         return calls
@@ -165,4 +165,4 @@ class _Lowering:
             all(is_complete(t.shape) for pair in wanted for t in pair),
             "with a shape that depends on data",
         )
-        return [call for value, result in wanted for call in movement.copy(value, result)]
+        return [call for value, result in wanted for call in copies.copy(value, result)]

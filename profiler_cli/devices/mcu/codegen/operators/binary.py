@@ -13,7 +13,7 @@ from profiler_cli.devices.mcu.codegen.fixed_point import (
     QuantizedMultiplier,
     quantize_multiplier,
 )
-from profiler_cli.devices.mcu.codegen.operators import geometry, movement
+from profiler_cli.devices.mcu.codegen.operators import copies, geometry
 from profiler_cli.devices.mcu.codegen.operators.geometry import OutputRange
 from profiler_cli.devices.mcu.codegen.stored import QuantParams, StoredTensors
 from profiler_cli.graph.ir.model import Node, Tensor
@@ -181,7 +181,7 @@ def select(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall]:
     condition, result = node.input(0), node.output()
     if node.op == "SELECT" and len(condition.dims) == 1:  # it then goes with the first axis
         column = base.temporary("bool", condition.size, *[1] * (len(result.dims) - 1))
-        return [*movement.copy(condition, column), *choose(column, *node.given([1, 2]), result)]
+        return [*copies.copy(condition, column), *choose(column, *node.given([1, 2]), result)]
     return choose(condition, *node.given([1, 2]), result)
 
 
@@ -189,7 +189,7 @@ def choose(condition: Tensor, *tensors: Tensor) -> list[KernelCall]:
     """Write to the third tensor the first where a condition holds, and the second elsewhere."""
     then, otherwise, result = tensors
     require(condition.dtype == "bool" and then.dtype == result.dtype)
-    first = movement.copy(otherwise, result, lambda x: np.broadcast_to(x, result.dims))
+    first = copies.copy(otherwise, result, lambda x: np.broadcast_to(x, result.dims))
     return [*first, pair_call("WHERE", then, condition, result)]
 
 
@@ -198,8 +198,8 @@ def broadcast_shapes(node: Node, stored: StoredTensors, kernels: str) -> list[Ke
     result, calls, padded = node.output(), [], []
     for shape in node.given([0, 1]):
         padded.append(whole := base.temporary(result.dtype, result.size))
-        calls += movement.fill(whole, base.constant(np.ones((), result.dtype)), stored)
-        calls += movement.copy(
-            shape, whole, write=movement.indexed(slice(result.size - shape.size, None))
+        calls += copies.fill(whole, base.constant(np.ones((), result.dtype)), stored)
+        calls += copies.copy(
+            shape, whole, write=copies.indexed(slice(result.size - shape.size, None))
         )
     return [*calls, pair_call("MAXIMUM", padded[0], padded[1], result)]

@@ -9,7 +9,7 @@ import numpy as np
 from profiler_cli.devices.mcu.codegen import base
 from profiler_cli.devices.mcu.codegen.base import KernelCall, TensorAddress, require, temporary
 from profiler_cli.devices.mcu.codegen.fixed_point import quantize_multiplier
-from profiler_cli.devices.mcu.codegen.operators import geometry, movement
+from profiler_cli.devices.mcu.codegen.operators import copies, geometry
 from profiler_cli.devices.mcu.codegen.operators.filters import filter_call
 from profiler_cli.devices.mcu.codegen.operators.geometry import KernelWindow, OutputRange
 from profiler_cli.devices.mcu.codegen.operators.weight_packing import Filters
@@ -174,7 +174,7 @@ def _transposed(tensor: Tensor, calls: list[KernelCall]) -> Tensor:
     """Add the calls that swap the last two axes."""
     *batches, rows, columns = tensor.dims
     result = temporary(tensor.dtype, *batches, columns, rows)
-    calls += movement.copy(tensor, result, lambda x: x.swapaxes(-1, -2))
+    calls += copies.copy(tensor, result, lambda x: x.swapaxes(-1, -2))
     return result
 
 
@@ -213,10 +213,8 @@ def convolve_transposed(node: Node, stored: StoredTensors, kernels: str) -> list
         calls.append(
             filter_call(taken, source, part, kernels if window.touches_image else "portable")
         )
-        place = movement.indexed(
-            slice(None), slice(y, None, strides[0]), slice(x, None, strides[1])
-        )
-        calls += movement.copy(part, result, write=place)
+        place = copies.indexed(slice(None), slice(y, None, strides[0]), slice(x, None, strides[1]))
+        calls += copies.copy(part, result, write=place)
     return calls
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from profiler_cli.devices.mcu.codegen import base
 from profiler_cli.devices.mcu.codegen.base import KernelCall, c_name, require
-from profiler_cli.devices.mcu.codegen.operators import movement, unary
+from profiler_cli.devices.mcu.codegen.operators import copies, movement, unary
 from profiler_cli.devices.mcu.codegen.operators.geometry import element_strides
 from profiler_cli.devices.mcu.codegen.stored import StoredTensors
 from profiler_cli.graph.ir.model import Node, Tensor
@@ -77,7 +77,7 @@ def plain_slice(node: Node, stored: StoredTensors, kernels: str) -> list[KernelC
     begins = stored.values(corner).tolist()
     require(min(begins, default=0) >= 0)
     spans = (slice(at, at + size) for at, size in zip(begins, result.dims, strict=True))
-    return movement.copy(source, result, movement.indexed(*spans))
+    return copies.copy(source, result, copies.indexed(*spans))
 
 
 def strided_slice(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall]:
@@ -107,7 +107,7 @@ def update_slice(node: Node, stored: StoredTensors, kernels: str) -> list[Kernel
     """Lower a copy of a tensor in which one block is replaced."""
     block, result = node.input(1), node.output()
     update = _copy_at(block, result, node.input(2), block.dims, moves_output=True)
-    return [*movement.assign(node.input(0), result, stored), *update]
+    return [*copies.assign(node.input(0), result, stored), *update]
 
 
 def _copy_at(
@@ -120,7 +120,7 @@ def _copy_at(
     wraps: bool = False,
 ) -> list[KernelCall]:
     """Copy a block, which stays at 0 on the axes of the mask `fixed`. `wraps` allows for -1."""
-    whole, block = result if moves_output else source, movement.indexed(*map(slice, dims))
+    whole, block = result if moves_output else source, copies.indexed(*map(slice, dims))
     require(len(dims) == len(whole.dims) >= corner.size)
     views = (np.asarray, block) if moves_output else (block, np.asarray)
     sizes = [whole.dims[a] if fixed >> a & 1 else dims[a] for a in range(corner.size)]
@@ -136,7 +136,7 @@ def _copy_at(
             other=base.TensorAddress(corner),
             copied_bytes=0,
         )
-        for call in movement.copy(source, result, *views)
+        for call in copies.copy(source, result, *views)
     ]
 
 

@@ -1,111 +1,37 @@
-"""Lower the operators that only move elements. Each becomes a few strided copies.
+"""Lower the operators that only move elements. Each becomes a few strided copies."""
 
-A rule says what it does as a NumPy view of its input or its output, whose strides give the loops.
-"""
-
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import accumulate, pairwise, product
+from itertools import accumulate, pairwise
 
 import numpy as np
 
 from profiler_cli.devices.mcu.codegen.base import (
     QUANTIZED,
-    Array,
-    CFunction,
     KernelCall,
-    TensorAddress,
-    Value,
-    call_of,
     constant,
     require,
     temporary,
 )
-from profiler_cli.devices.mcu.codegen.operators.geometry import StridedLoop, merge_loops, pad_loops
+from profiler_cli.devices.mcu.codegen.operators.copies import (
+    View,
+    along,
+    assign,
+    chained,
+    copy,
+    fill,
+    indexed,
+    zero_of,
+)
 from profiler_cli.devices.mcu.codegen.operators.lookup_tables import rescale_to_join
 from profiler_cli.devices.mcu.codegen.stored import StoredTensors
 from profiler_cli.graph.ir.model import Node, Tensor
 
-View = Callable[[Array], Array]
-_COPY = CFunction("mprof_copy", "mprof_move.h", "mprof_block")
-_FILL = CFunction("mprof_fill", "mprof_move.h", "mprof_filling")
-_LOOPS = 4
 _SYMMETRIC = 1
-
-
-def copy(
-    source: Tensor, result: Tensor, read: View = np.asarray, write: View = np.asarray
-) -> list[KernelCall]:
-    """Copy a view of one tensor to a view of another, which has the same shape but for ones."""
-    require(source.dtype == result.dtype, f"from {source.dtype} to {result.dtype}")
-    (origin, start), (target, at) = _viewed(source, read), _viewed(result, write)
-    if not target.size:
-        return []
-    if origin.squeeze().shape != target.squeeze().shape:
-        require(target.flags.c_contiguous and origin.size == target.size)
-        target = target.reshape(origin.shape)
-    origin, target = origin.squeeze(), target.squeeze()
-    axes = map(StridedLoop, origin.shape, origin.strides, target.strides)
-    loops = merge_loops([*axes, StridedLoop(origin.itemsize, 1, 1)])
-    run = loops.pop().size if loops and loops[-1][1:] == (1, 1) else 1
-    sizes, steps, out_steps = pad_loops(loops[-_LOOPS:], _LOOPS)
-    shape: dict[str, Value] = {"sizes": sizes, "steps": steps, "out_steps": out_steps, "bytes": run}
-    calls = []
-    for trips in product(*(range(loop.size) for loop in loops[:-_LOOPS])):
-        pairs = list(zip(trips, loops, strict=False))
-        to = TensorAddress(result, at + sum(trip * loop.other_step for trip, loop in pairs))
-        away = TensorAddress(source, start + sum(trip * loop.step for trip, loop in pairs))
-        # Only short runs gain from a kernel that knows their length.
-        work = 8 * int(np.prod(sizes))
-        calls.append(
-            KernelCall(_COPY, shape, to, away, work=work, copied_bytes=0 if loops else run)
-        )
-    return calls
-
-
-def fill(result: Tensor, value: Tensor, stored: StoredTensors) -> list[KernelCall]:
-    """Set every element of a tensor to one value."""
-    require(value.dtype == result.dtype, f"with a value of {value.dtype}")
-    if stored.is_known(value):
-        pattern = stored.values(value).reshape(1).tobytes() * 4
-        if pattern[:4] == pattern[4:8] or len(pattern) == 4:
-            shape: dict[str, Value] = {"count": result.nbytes or 0, "pattern": tuple(pattern[:4])}
-            return [call_of(_FILL, shape, result, work=(result.nbytes or 0) // 3)]
-    return copy(value, result, lambda x: np.broadcast_to(x.reshape(()), result.dims))
-
-
-def zero_of(tensor: Tensor, stored: StoredTensors) -> Tensor:
-    """Return the constant that stands for 0 in a tensor."""
-    is_quantized = tensor.dtype in QUANTIZED and stored.is_quantized(tensor)
-    zero = stored.quant_params(tensor).zero_point if is_quantized else 0
-    return constant(np.array(zero, tensor.dtype))
-
-
-def assign(source: Tensor, result: Tensor, stored: StoredTensors) -> list[KernelCall]:
-    """Copy all of a tensor. A constant whose elements are all the same is not stored."""
-    require(source.size == result.size)
-    if source.size and stored.is_known(source):
-        values = stored.values(source).ravel()
-        if values.tobytes() == values[:1].tobytes() * len(values):
-            return fill(result, constant(values[:1]), stored)
-    return copy(source, result)
-
-
-def _viewed(tensor: Tensor, view: View) -> tuple[Array, int]:
-    """Return a view of memory that is never touched, and its offset in bytes."""
-    whole = np.empty(tensor.dims, tensor.dtype)
-    part = view(whole)
-    require(np.may_share_memory(whole, part) or not part.size)
-    return part, part.ctypes.data - whole.ctypes.data
 
 
 def _moved(node: Node, read: View) -> list[KernelCall]:
     return copy(node.input(0), node.output(), read)
-
-
-def _along(axis: int, tensor: Tensor, span: slice) -> View:
-    before = (slice(None),) * range(len(tensor.dims))[axis]
-    return lambda x: x[(*before, span)]
 
 
 def view(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall]:
@@ -174,11 +100,6 @@ def between_space_and_batch(node: Node, stored: StoredTensors, kernels: str) -> 
     return calls
 
 
-def indexed(*spans: object) -> View:
-    """Return the view that some slices or indices give."""
-    return lambda x: x[(*spans, ...)]  # type: ignore[arg-type]
-
-
 def strided_slice(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall]:
     """Lower a NumPy-style slice."""
     begins, ends, strides = (stored.values(node.input(i)).tolist() for i in (1, 2, 3))
@@ -213,7 +134,7 @@ def split(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall]:
         sizes = [result.dims[axis] for result in results]
     require(sum(sizes) == source.dims[axis])
     spans = zip(results, pairwise(accumulate(sizes, initial=0)), strict=True)
-    parts = [copy(source, result, _along(axis, source, slice(*span))) for result, span in spans]
+    parts = [copy(source, result, along(axis, source, slice(*span))) for result, span in spans]
     return [replace(call, is_cut=len(calls) == 1) for calls in parts for call in calls]
 
 
@@ -221,12 +142,12 @@ def join(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall]:
     """Lower CONCATENATION or PACK."""
     result, calls = node.output(), []
     for part, views in _pieces(node, stored):
+        source = part
         if _is_rescaled(part, result, stored):
             require(part.dtype == "uint8", "of inputs with different scales")
-            calls.append(
-                rescale_to_join(part, part := temporary("uint8", *part.dims), result, stored)
-            )
-        copies = copy(part, result, write=_chained(views))
+            source = temporary("uint8", *part.dims)
+            calls.append(rescale_to_join(part, source, result, stored))
+        copies = copy(source, result, write=chained(views))
         calls += (replace(call, is_piece=len(copies) == 1) for call in copies)
     return calls
 
@@ -238,7 +159,7 @@ def _pieces(node: Node, stored: StoredTensors) -> Iterator[tuple[Tensor, list[Vi
     sizes = [1 if node.op == "PACK" else part.size and part.dims[axis] for part in parts]
     require(sum(sizes) == result.dims[axis])
     for part, span in zip(parts, pairwise(accumulate(sizes, initial=0)), strict=True):
-        place, inner = _along(axis, result, slice(*span)), stored.only_writer(part)
+        place, inner = along(axis, result, slice(*span)), stored.only_writer(part)
         if not part.size:
             continue
         is_nested = inner and inner.op == node.op == "CONCATENATION"
@@ -246,10 +167,6 @@ def _pieces(node: Node, stored: StoredTensors) -> Iterator[tuple[Tensor, list[Vi
             yield from ((piece, [place, *views]) for piece, views in _pieces(inner, stored))
         else:
             yield part, [place]
-
-
-def _chained(views: Sequence[View]) -> View:
-    return lambda x: _chained(views[1:])(views[0](x)) if views else x
 
 
 def _is_rescaled(part: Tensor, result: Tensor, stored: StoredTensors) -> bool:
@@ -268,25 +185,21 @@ def pad(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall]:
 def mirror_pad(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall]:
     """Lower a pad with a reflection. Each axis in turn reflects what the output has so far."""
     result, spans = node.output(), _inside(node, stored)
-    calls, edge = (
-        copy(node.input(0), result, write=indexed(*spans)),
-        node.integer("mode") != _SYMMETRIC,
-    )
-    for axis, (inside, size) in enumerate(zip(list(spans), result.dims, strict=True)):
-        before, after = inside.start, size - inside.stop
-        require(max(before, after) + edge <= inside.stop - inside.start or not before + after)
-        for margin, start in (
-            (slice(0, before), before + edge),
-            (slice(inside.stop, size), inside.stop - edge - after),
-        ):
-            mirrored = slice(start, start + margin.stop - margin.start)
-            read, write = (
-                indexed(*spans[:axis], s, *spans[axis + 1 :]) for s in (mirrored, margin)
-            )
-            calls += copy(
-                result, result, _chained([read, _along(axis, result, slice(None, None, -1))]), write
-            )
+    calls = copy(node.input(0), result, write=indexed(*spans))
+    edge = node.integer("mode") != _SYMMETRIC  # a plain reflection leaves out the edge
+    for axis, size in enumerate(result.dims):
+        first, end = spans[axis].start, spans[axis].stop
         spans[axis] = slice(None)
+        so_far, backwards = indexed(*spans), along(axis, result, slice(None, None, -1))
+        for at, count, origin in (
+            (0, first, first + edge),
+            (end, size - end, 2 * end - size - edge),
+        ):
+            require(not count or count + edge <= end - first)
+            read, write = (along(axis, result, slice(i, i + count)) for i in (origin, at))
+            calls += copy(
+                result, result, chained([so_far, read, backwards]), chained([so_far, write])
+            )
     return calls
 
 

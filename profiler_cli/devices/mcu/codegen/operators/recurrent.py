@@ -8,10 +8,10 @@ import numpy as np
 from profiler_cli.devices.mcu.codegen import base
 from profiler_cli.devices.mcu.codegen.base import KernelCall, require, temporary
 from profiler_cli.devices.mcu.codegen.fixed_point import quantize_multiplier
-from profiler_cli.devices.mcu.codegen.operators import binary, geometry, movement, unary
+from profiler_cli.devices.mcu.codegen.operators import binary, copies, geometry, unary
 from profiler_cli.devices.mcu.codegen.operators.convolutions import read_filters
 from profiler_cli.devices.mcu.codegen.operators.filters import filter_call
-from profiler_cli.devices.mcu.codegen.operators.geometry import OutputRange, dense_window
+from profiler_cli.devices.mcu.codegen.operators.geometry import dense_window
 from profiler_cli.devices.mcu.codegen.operators.lookup_tables import element_call, real_attribute
 from profiler_cli.devices.mcu.codegen.stored import QuantParams, StoredTensors
 from profiler_cli.graph.ir.model import Node, Role, Tensor
@@ -48,8 +48,8 @@ def lstm(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall]:
     step, calls = _lstm_step(node, stored, kernels, x), []
     require(source.dims[:2] == result.dims[:2])
     for time in range(source.dims[axis]):
-        now = movement.indexed(*[slice(None)] * axis, time)
-        trip = *movement.copy(source, x, now), *step, *movement.copy(hidden, result, write=now)
+        now = copies.indexed(*[slice(None)] * axis, time)
+        trip = *copies.copy(source, x, now), *step, *copies.copy(hidden, result, write=now)
         calls += base.renamed(trip, {}, lambda t: t is not result and t.role is not Role.STATE)
     return calls
 
@@ -104,40 +104,40 @@ def _lstm_step(node: Node, stored: StoredTensors, kernels: str, x: Tensor) -> li
 
 def svdf(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall]:
     """Lower an SVDF: a dense layer, a memory of its last results, and a filter over that."""
-    source, features, times, state = (node.input(position) for position in (0, 1, 2, 4))
-    result, bias = node.output(), next(iter(node.given([3])), None)
+    times, state, result = node.input(2), node.input(4), node.output()
     (batches, units), (count, memory) = result.dims, times.dims
-    require(
-        state.role is Role.STATE and state.size == batches * count * memory and not count % units
-    )
-    newest, is_float = temporary(state.dtype, batches, count), source.dtype == "float32"
-    inner, after = (None if is_float else stored.quant_params(t) for t in (state, result))
-    limits = geometry.full_range(state.dtype, inner.zero_point if inner else 0)
-    first = read_filters(
-        stored, dense_window(source, newest, features, limits), source, features, None, inner
-    )
-    # TFLite Micro has no activation for integers.
-    limits = (
-        geometry.full_range("int8", after.zero_point) if after else geometry.fused_range(node, None)
-    )
+    require(state.role is Role.STATE and state.size == batches * count * memory)
+    require(not count % units)
+    newest = temporary(state.dtype, batches, count)
+    params = None if result.dtype == "float32" else stored.quant_params(result)
+    if params:  # TFLite Micro has no activation for integers
+        limits = geometry.full_range("int8", params.zero_point)
+    else:
+        limits = geometry.fused_range(node, None)
     window = geometry.KernelWindow(
         1, 1, batches, count * memory, 1, batches, units, limits, groups=units
     )
-    second = replace(read_filters(stored, window, state, times, bias, after), rounding="twice")
-    if inner and inner.zero_point:
-        # TFLite Micro limits the sum before it adds the zero point, and then lets that wrap.
-        unshifted = replace(first, window=first.window._replace(range=OutputRange(0, -128, 127)))
-        require(state.dtype == "int8", "with a zero point that is not 0")
-        table = (np.arange(256) + inner.zero_point).astype(np.int8)
-        features_calls = [
-            filter_call(unshifted, source, newest, kernels),
-            element_call("look_up", newest, newest, table=table),
-        ]
-    else:
-        features_calls = [filter_call(first, source, newest, kernels)]
+    bias = node.input(3) if node.has_input(3) else None
+    over_time = replace(read_filters(stored, window, state, times, bias, params), rounding="twice")
     return [
-        *movement.copy(state, state, lambda x: x.ravel()[1:], lambda x: x.ravel()[:-1]),
-        *features_calls,
-        *movement.copy(newest, state, write=lambda x: x.reshape(batches, count, memory)[..., -1]),
-        filter_call(second, state, result, kernels),
+        *copies.copy(state, state, lambda x: x.ravel()[1:], lambda x: x.ravel()[:-1]),
+        *_svdf_features(node, newest, stored, kernels),
+        *copies.copy(newest, state, write=lambda x: x.reshape(batches, count, memory)[..., -1]),
+        filter_call(over_time, state, result, kernels),
     ]
+
+
+def _svdf_features(
+    node: Node, newest: Tensor, stored: StoredTensors, kernels: str
+) -> list[KernelCall]:
+    source, weights = node.input(0), node.input(1)
+    params = None if source.dtype == "float32" else stored.quant_params(node.input(4))
+    window = dense_window(source, newest, weights, geometry.full_range(newest.dtype, 0))
+    dense = read_filters(stored, window, source, weights, None, params)
+    calls = [filter_call(dense, source, newest, kernels)]
+    if params and params.zero_point:
+        # TFLite Micro limits the sum before it adds the zero point, and then lets that wrap.
+        require(newest.dtype == "int8", "with a zero point that is not 0")
+        table = (np.arange(256) + params.zero_point).astype(np.int8)
+        calls.append(element_call("look_up", newest, newest, table=table))
+    return calls

@@ -7,7 +7,12 @@ import numpy as np
 from profiler_cli.devices.mcu.codegen import base
 from profiler_cli.devices.mcu.codegen.base import QUANTIZED, KernelCall, c_name, require
 from profiler_cli.devices.mcu.codegen.fixed_point import quantize_multiplier
-from profiler_cli.devices.mcu.codegen.operators import binary, geometry, lookup_tables, movement
+from profiler_cli.devices.mcu.codegen.operators import (
+    binary,
+    copies,
+    geometry,
+    lookup_tables,
+)
 from profiler_cli.devices.mcu.codegen.operators.lookup_tables import element_call
 from profiler_cli.devices.mcu.codegen.stored import QuantParams, StoredTensors
 from profiler_cli.graph.ir.model import Node, Tensor
@@ -53,7 +58,7 @@ def cast(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall]:
     source, result = node.input(0), node.output()
     require(source.size == result.size)
     if source.dtype == result.dtype:
-        return movement.copy(source, result)
+        return copies.copy(source, result)
     return [element_call("cast", source, result, c_name(source.dtype), c_name(result.dtype))]
 
 
