@@ -133,3 +133,11 @@ def test_audio_whose_length_only_a_run_shows_is_counted(device):
 def test_a_sweep_carries_pairs_in_each_point_or_as_an_axis(value, carried):
     Path("sweep.yaml").write_text(f"models: [{accumulator()}]\ncarry: {value}\nruns: 1\nwarmup: 0")
     assert [r.model.carry for r in profiler_cli.sweep("sweep.yaml", "out").results] == carried
+
+
+def test_a_state_that_comes_first_is_not_the_output_to_score():
+    model = save("""g (float[1,4] x, float[1,4] h) => (float[1,4] hn, float[1,4] y) {
+        y = Add(x, h)  hn = Sub(y, y) }""")
+    x = np.ones((5, 4), np.float32)
+    (result,) = profiler_cli.evaluate(model, {"x": x, "labels": x}, metric="mae").results
+    assert (result.quality["mae"], list(result.warnings)) == (0, [])

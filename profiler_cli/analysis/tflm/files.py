@@ -73,7 +73,8 @@ def _entry_error(model: Model, stored: StoredModel) -> str | None:
     if loop := next(filter(_changes_shapes, model.graph.walk()), None):  # it may never return
         return (
             f'TFLite Micro cannot run the model: the shapes in its loop "{loop.name}" change '
-            "between iterations. Export the model with that loop unrolled."
+            "between iterations. Export the model with that loop unrolled, as Keras does for a "
+            "layer with unroll=True."
         )
     return None
 

@@ -24,6 +24,8 @@ class MicroTensor(NamedTuple):
     #: The number of its scales, which is 0 unless it is quantized.
     scales: int = 0
     is_constant: bool = False
+    #: It is 0 unless one scale serves the whole tensor.
+    zero_point: int = 0
 
     @property
     def size(self) -> int:
@@ -102,7 +104,8 @@ def _tensor(stored: StoredTensor) -> MicroTensor:
     found, scales = stored.entry.quantization, 0
     if found and found.scale is not None and found.zeroPoint is not None and len(found.zeroPoint):
         scales = len(found.scale)
-    return MicroTensor(stored.shape, stored.dtype, scales, bool(stored.data))
+    _, zero_point = stored.quantization or (None, 0)
+    return MicroTensor(stored.shape, stored.dtype, scales, bool(stored.data), zero_point)
 
 
 def _call(operator: StoredOperator, tensors: Sequence[MicroTensor]) -> MicroCall:

@@ -29,6 +29,11 @@ def rejection(stored: StoredModel, graphs: Sequence[MicroGraph]) -> str | None:
     text = f"TFLite Micro cannot run the model: {listing(dict.fromkeys(faults), 4, '; ')}."
     if any(map(_is_hybrid, calls)):
         text += " Hybrid models are not supported: quantize the activations too."
+    if any(map(_pads_wrongly, calls)):
+        text += (
+            " That is TensorFlow's form of a dilated convolution. "
+            '"mprof convert --quantize int8" makes another, from the Keras model.'
+        )
     return text
 
 
@@ -59,7 +64,9 @@ def _operator_faults(call: MicroCall) -> Iterator[str]:
     kernel, types = REFERENCE_KERNELS[call.op], _types(call)
     signatures = {",".join(types), *(types if len(set(types)) == 1 else ())}
     if kernel.types and signatures.isdisjoint(kernel.types.split()):
-        yield f"its {call.op} does not take {' with '.join(dict.fromkeys(types)) or 'no operand'}"
+        yield f"its {call.op} {_type_fault(call)}"
+    if _pads_wrongly(call):
+        yield f"its {call.op} pads with 0 in place of the zero point, which gives wrong results"
     if not all(tensor.is_constant for tensor in call.operands(kernel.constants)):
         yield f"its {call.op} takes no sizes or axes that the graph computes"
     if kernel.max_rank and any(len(t.shape) > kernel.max_rank for t in call.operands("0")):
@@ -93,6 +100,23 @@ def _file_faults(stored: StoredModel) -> Iterator[str]:
 
 def _types(call: MicroCall) -> list[str]:
     return [t.dtype or "unknown" for t in call.operands(REFERENCE_KERNELS[call.op].typed)]
+
+
+def _type_fault(call: MicroCall) -> str:
+    letters = REFERENCE_KERNELS[call.op].typed.replace("o", "")
+    read = dict.fromkeys(t.dtype or "unknown" for t in call.operands(letters))
+    written = [dtype for dtype in _types(call) if dtype not in read]
+    if read and written:
+        return f"does not make {written[0]} from {' with '.join(read)}"
+    return f"does not take {' with '.join([*read, *written]) or 'no operand'}"
+
+
+def _pads_wrongly(call: MicroCall) -> bool:
+    """Return whether a call needs the pad value, which the kernel's Prepare never sets."""
+    if call.op != "SPACE_TO_BATCH_ND":
+        return False
+    pairs = zip(call.operands("0"), call.operands("o"), strict=False)
+    return any(result.zero_point and result.size > source.size for source, result in pairs)
 
 
 def _is_hybrid(call: MicroCall) -> bool:

@@ -13,7 +13,7 @@ from profiler_cli.commands.pipeline.load import LoadedModel, about, open_sources
 from profiler_cli.commands.pipeline.request import Request
 from profiler_cli.commands.pipeline.static_result import totals_warnings
 from profiler_cli.core.downloads.cache import digest
-from profiler_cli.core.errors import DeviceError, InputError
+from profiler_cli.core.errors import DeviceError, InputError, listing
 from profiler_cli.core.progress import OnProgress
 from profiler_cli.core.record import Evaluation, Method, Result
 from profiler_cli.core.scratch import scratch_folder
@@ -181,7 +181,13 @@ class Evaluator:
             port = port._replace(names=(*mapping.names, *port.names)) if mapping else port
             layout = mapping.layout if mapping else (0, 0)
             adapters.append(InputAdapter(port, loaded.batch, axis, preprocessing, match, layout))
-        carries = loaded.loops.carries if job.runs_loops else ()
+        carries = loaded.loops.carries
+        if carries and not job.runs_loops:
+            states = listing(name for _, name in loaded.loops.carry_names)
+            raise InputError(
+                f"{job.executor.device.info.name} cannot feed a state back from item to item. Put "
+                f"each item's state in the data ({states}), or score the model on cpu."
+            )
         if carries and (loaded.batch > 1 or self.dataset.count < self.dataset.available):
             raise InputError(
                 "it carries its state from item to item, so it needs every item in order. Leave "
@@ -203,7 +209,11 @@ class Evaluator:
                 stream = RecordedStream(stream, self.folder / digest(key))
             scores = [holds_class_scores(model, position) for position in range(len(outputs))]
             is_tflite = model.format == "tflite"
-            yield ModelUnderTest(adapters, outputs, scores, loaded.batch, is_tflite, stream)
+            fed_back = {carry.output for carry in carries}
+            answers = [n for n in range(len(outputs)) if n not in fed_back] or [0]
+            yield ModelUnderTest(
+                adapters, outputs, scores, answers, loaded.batch, is_tflite, stream
+            )
 
     def _scenario(self, job: Job, kind: type[_Scenario]) -> Callable[..., _Scenario]:
         """Make `--timeout` apply to one inference, since a process runs any number of them."""

@@ -99,7 +99,10 @@ class LoadedModel:
         if self.decoder and not (runs_loops(info, runner) and self.runtime == "onnxruntime"):
             raise UnsupportedOptionError(f"{what or self.runtime} cannot generate. {ONE_CALL}")
         if self.loops.carries and self.request.carry and not runs_loops(info, runner):
-            raise UnsupportedOptionError(f"{what} cannot do --carry.", option="--carry")
+            raise UnsupportedOptionError(
+                f"{what} cannot do --carry. Leave it out, and give the state as any other input.",
+                option="--carry",
+            )
 
     def observed(self, model: Model) -> "LoadedModel":
         """Return this model with the shapes that occurred in a run.

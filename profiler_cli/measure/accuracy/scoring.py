@@ -36,6 +36,8 @@ class ModelUnderTest:
     outputs: Sequence[Port]
     #: For each output, whether it may be class scores.
     holds_scores: Sequence[bool]
+    #: The positions of the outputs that are more than a state to feed back.
+    answers: Sequence[int]
     batch: int
     channels_last: bool
     stream: InferenceStream
@@ -100,6 +102,7 @@ def score(
         model.channels_last,
         image,
         are_scores,
+        model.answers[0],
     )
     with ExitStack() as stack:
         scorers = [stack.enter_context(closing(f.make(context))) for f in config.families]
@@ -173,9 +176,9 @@ def _warnings(
     yield from context.dataset.warnings
     yield from (warning for adapter in model.adapters for warning in adapter.warnings())
     yield from (warning for scorer in scorers for warning in scorer.warnings())
-    on_first_output = [m.name for m in found.metrics if m.output and m.name not in _ON_WORST_OUTPUT]
-    if context.preprocessing.output is None and on_first_output:
+    on_one_output = [m.name for m in found.metrics if m.output and m.name not in _ON_WORST_OUTPUT]
+    if context.preprocessing.output is None and on_one_output and len(model.answers) > 1:
         yield (
-            f'The first output, "{model.outputs[0].names[0]}", was scored for '
-            f'{listing(on_first_output)}. For another, set "output" in a --preprocess file.'
+            f'The output "{model.outputs[context.default_output].names[0]}" was scored for '
+            f'{listing(on_one_output)}. For another, set "output" in a --preprocess file.'
         )

@@ -211,4 +211,6 @@ class _Interpreter(Probe):
             interpreter.set_tensor(offset, np.full(shape, edit.values, np.float32))
         self._edited = list(edits)
         interpreter.invoke()
-        return {name: interpreter.get_tensor(network.indices[name]) for name in wanted}
+        # The handle of a variable has no values.
+        readable = (name for name in wanted if network.tensor(name).type != _TYPES.RESOURCE)
+        return {name: interpreter.get_tensor(network.indices[name]) for name in readable}

@@ -4,6 +4,7 @@ import platform
 import subprocess
 
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 
 import profiler_cli
 from profiler_cli.analysis.tflm.needs import micro_needs
@@ -12,6 +13,7 @@ from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.graph.ir.dimensions import ShapeRequest
 from tests.analysis.tflm.operators import Operators, operator_model
 from tests.support.public import public_model
+from tests.support.tflite_models import Builder
 
 
 def needs(path, *kernels):
@@ -89,6 +91,18 @@ def test_kernels_that_cannot_run_the_model_do_not_count():
 def test_what_a_kernel_rejects_is_named(name, dtype, words):
     found = needs(operator_model(name, dtype))
     assert (words in found.error, found.arena.arena_bytes) == (True, None)
+
+
+@pytest.mark.parametrize(("zero_point", "margin"), [(-128, 2), (0, 2), (-128, 0)])
+def test_a_dilated_convolution_is_rejected_where_it_would_be_padded_wrongly(zero_point, margin):
+    b = Builder()
+    operands = [b.input([1, 8, 4], "int8"), b.integers([2]), b.integers([[margin, margin]])]
+    b.returns(y := b.op("SPACE_TO_BATCH_ND", operands, [2, 4 + margin, 4], "int8"))
+    for index in (operands[0], y):
+        params = schema.QuantizationParametersT(scale=[0.1], zeroPoint=[zero_point])
+        b.graph.tensors[index].quantization = params
+    is_wrong = bool(zero_point and margin)
+    assert ("in place of the zero point" in (needs(b.save()).error or "")) == is_wrong
 
 
 def test_a_custom_kernel_of_unknown_needs_gets_no_arena():

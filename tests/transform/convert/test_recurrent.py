@@ -20,6 +20,8 @@ _MODELS = """
         keras.Sequential(parts).save(f"{name}.keras")
     parts = [keras.Input(batch_shape=(1, 1, 10)), layers.GRU(16, stateful=True), layers.Dense(6)]
     keras.Sequential(parts).save("stateful.keras")
+    parts = [keras.Input(batch_shape=(1, 3, 10)), layers.LSTM(16, stateful=True), layers.Dense(6)]
+    keras.Sequential(parts).save("stateful_lstm.keras")
     frame, state = keras.Input((10,), name="frame"), keras.Input((16,), name="state")
     output, (new,) = layers.SimpleRNNCell(16)(frame, [state])
     keras.Model([frame, state], [layers.Dense(6)(output), new]).save("cell.keras")
@@ -80,6 +82,11 @@ def test_a_stateful_layer_keeps_its_state_and_is_compared_over_many_steps(models
     assert (outputs[0] != outputs[1]).any()
     with pytest.raises(InputError, match="keeps a state between calls, which ONNX cannot"):
         profiler_cli.convert(models / "stateful.keras", "out.onnx")
+
+
+@pytest.mark.converters
+def test_a_stateful_lstm_is_calibrated_though_its_variables_have_handles(models):
+    assert int8(models / "stateful_lstm.keras", x=(32, 3, 10)).conversion.proof.steps == 200
 
 
 @pytest.mark.converters

@@ -54,11 +54,12 @@ class MetricContext:
     image_input: ImageInput | None
     #: For each of the reference's outputs, whether it may be class scores.
     holds_scores: Sequence[bool] = ()
+    default_output: int = 0
 
     def find(self, name: str | None) -> int:
-        """Return the index of the output that a name or a position selects. The default is 0."""
+        """Return the index of the output that a name or a position selects, or the default."""
         if name is None:
-            return 0
+            return self.default_output
         found = find_port(self.outputs, name)
         if found is None and is_whole(name) and int(name) < len(self.outputs):
             return int(name)
