@@ -88,8 +88,10 @@ def test_a_keras_model_that_is_too_big_for_a_board_is_fitted_timed_and_scored():
     images = np.random.default_rng(0).random((4, 96, 96, 1), np.float32)
     for name in ("train.npz", "test.npz"):
         np.savez(name, x=images, y=range(4))
-    converted, fitted, timed, scored = run_all(FITTING)
+    converted, boards, fitted, timed, scored = run_all(FITTING)
     assert "288 KiB peak" in converted  # two tensors of 96 x 96 x 16 bytes
+    assert re.search(r"nrf52840-dk +tflm .* RAM \+\d", boards)
+    assert re.search(r"nucleo-h743zi +mprof .* fits", boards)
     assert "The model fits nrf52840-dk" in fitted
     assert "Passed: ram is" in timed
     assert "4 items, run on qemu-m4" in scored
