@@ -9,6 +9,7 @@ from profiler_cli.core.record.plans import (
     SplitStage,
 )
 from profiler_cli.report import cells, costs, verdicts
+from profiler_cli.report.deployments import RUNTIME_NAMES
 from profiler_cli.report.document import Block, Column, Heading, Notes, Table, View
 from profiler_cli.report.memory import micro_basis
 
@@ -127,7 +128,7 @@ def _other_runtime(fit: Fit, other: OtherRuntime, fits: bool) -> Iterator[str]:
 
 
 def _runtime(fit: Fit | OtherRuntime) -> str:
-    return "mprof's C" if fit.runtime == "mprof" else "TFLite Micro"
+    return RUNTIME_NAMES["mprof" if fit.runtime == "mprof" else "tflm"]
 
 
 def _verdict(result: Result, fit: Fit) -> Iterator[str]:

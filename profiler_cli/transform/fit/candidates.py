@@ -121,9 +121,8 @@ class CandidateBuilder:
         return min(planned, self._measured(plain), key=self._rank)
 
     def _rank(self, candidate: Candidate) -> tuple[int, int]:
-        return self._target.ram_excess(candidate), (
-            candidate.micro and candidate.micro.head_bytes
-        ) or 0
+        head_bytes = candidate.micro and candidate.micro.head_bytes
+        return self._target.ram_excess(candidate), head_bytes or 0
 
     def _read(self, path: Path) -> Model:
         source = self._source

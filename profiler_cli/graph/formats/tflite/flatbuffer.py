@@ -203,9 +203,8 @@ def _whole_plan(model: Any) -> tuple[int, ...] | None:
     if not buffers:
         return None
     try:
-        return tuple(word for (word,) in struct.iter_unpack("<i", model.buffers[buffers[0]].data))[
-            3:
-        ]
+        words = [word for (word,) in struct.iter_unpack("<i", model.buffers[buffers[0]].data)]
+        return tuple(words[3:])  # after the version, the subgraph and the count
     except (struct.error, LookupError, TypeError):
         return ()
 

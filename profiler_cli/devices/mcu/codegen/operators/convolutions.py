@@ -79,8 +79,9 @@ def _output_of(node: Node, stored: StoredTensors) -> tuple[QuantParams | None, O
     return after, geometry.fused_range(node, after)
 
 
-def _bias(node: Node, position: int) -> Tensor | None:
-    return next(iter(node.given([position])), None)
+def bias_of(node: Node, position: int) -> Tensor | None:
+    """Return a layer's bias, which it may lack."""
+    return node.input(position) if node.has_input(position) else None
 
 
 def _with_bias_type(filters: Filters, node: Node) -> Filters:
@@ -100,7 +101,7 @@ def convolve(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall
     require(units % groups == 0 and (depth == 1 or not axis))
     require(stored.is_known(kernel), "with weights that are not constant")
     filters = read_filters(
-        stored, window._replace(groups=groups), source, kernel, _bias(node, 2), after, axis
+        stored, window._replace(groups=groups), source, kernel, bias_of(node, 2), after, axis
     )
     source, window = _without_pad(source, filters.window, stored)
     return [
@@ -136,7 +137,7 @@ def dense(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall]:
     require(not node.integer("weights_format"), "with shuffled weights")
     after, limits = _output_of(node, stored)
     window = geometry.dense_window(source, result, kernel, limits)
-    filters = read_filters(stored, window, source, kernel, _bias(node, 2), after)
+    filters = read_filters(stored, window, source, kernel, bias_of(node, 2), after)
     filters = replace(filters, rounding="once") if source.dtype == "uint8" else filters
     calls: list[KernelCall] = []
     if isinstance(filters.weights, Tensor) and source.dtype == "float32":
@@ -194,7 +195,7 @@ def convolve_transposed(node: Node, stored: StoredTensors, kernels: str) -> list
     require(min(strides) > 0, "with no stride")
     after, limits = _output_of(node, stored)
     whole = KernelWindow(n, height, width, depth, height, width, units, limits, rows, columns)
-    filters, calls = read_filters(stored, whole, source, kernel, _bias(node, 3), after), []
+    filters, calls = read_filters(stored, whole, source, kernel, bias_of(node, 3), after), []
     weights = filters.stored_weights.reshape(units, rows, columns, depth)
     # The row and the column at -1 stand for no tap.
     weights = np.pad(

@@ -9,7 +9,7 @@ from profiler_cli.devices.mcu.codegen import base
 from profiler_cli.devices.mcu.codegen.base import KernelCall, require, temporary
 from profiler_cli.devices.mcu.codegen.fixed_point import quantize_multiplier
 from profiler_cli.devices.mcu.codegen.operators import binary, copies, geometry, unary
-from profiler_cli.devices.mcu.codegen.operators.convolutions import read_filters
+from profiler_cli.devices.mcu.codegen.operators.convolutions import bias_of, read_filters
 from profiler_cli.devices.mcu.codegen.operators.filters import filter_call
 from profiler_cli.devices.mcu.codegen.operators.geometry import dense_window
 from profiler_cli.devices.mcu.codegen.operators.lookup_tables import element_call, real_attribute
@@ -117,7 +117,7 @@ def svdf(node: Node, stored: StoredTensors, kernels: str) -> list[KernelCall]:
     window = geometry.KernelWindow(
         1, 1, batches, count * memory, 1, batches, units, limits, groups=units
     )
-    bias = node.input(3) if node.has_input(3) else None
+    bias = bias_of(node, 3)
     over_time = replace(read_filters(stored, window, state, times, bias, params), rounding="twice")
     return [
         *copies.copy(state, state, lambda x: x.ravel()[1:], lambda x: x.ravel()[:-1]),
