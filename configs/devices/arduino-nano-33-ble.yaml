@@ -17,6 +17,10 @@ setup:
   - write 0x50000A28 0x00000000  # P1 PIN_CNF[10]: an input
   - write 0x4000250C 0x00000023  # UART0 PSEL.TXD
   - write 0x40002514 0x0000002A  # UART0 PSEL.RXD
+flash_timing:
+  wait_states: 2
+  line: 8 B
+  code_cache: {size: 2 KiB, ways: 1, register: 0x4001E540, bit: 0}  # NVMC ICACHECNF
 hardware:
   soc: nRF52840
   clusters:
@@ -31,6 +35,9 @@ hardware:
     memory_map: https://github.com/arduino/ArduinoCore-mbed/blob/b4ad4e7218/variants/ARDUINO_NANO33BLE/linker_script.ld
     uart: https://github.com/NordicSemiconductor/nrfx/blob/aa83d4df8d/bsp/stable/mdk/nrf52840.h
     setup: https://github.com/arduino/ArduinoCore-mbed/blob/b4ad4e7218/variants/ARDUINO_NANO33BLE/variant.cpp
+    flash_timing: >-
+      the nRF52840 Product Specification gives the wait states and the cache's size. The line and
+      the ways are assumed
 performance:
   cpu:
     peak:

@@ -13,6 +13,10 @@ setup:
   - write 0x50000720 0x00000000  # P0 PIN_CNF[8]: an input
   - write 0x4000250C 0x00000006  # UART0 PSEL.TXD
   - write 0x40002514 0x00000008  # UART0 PSEL.RXD
+flash_timing:
+  wait_states: 2
+  line: 8 B
+  code_cache: {size: 2 KiB, ways: 1, register: 0x4001E540, bit: 0}  # NVMC ICACHECNF
 hardware:
   soc: nRF52840
   clusters:
@@ -28,6 +32,9 @@ hardware:
     uart: https://github.com/NordicSemiconductor/nrfx/blob/aa83d4df8d/bsp/stable/mdk/nrf52840.h
     setup: https://github.com/NordicSemiconductor/nrfx/blob/aa83d4df8d/bsp/stable/mdk/nrf52840.h
     probe_target: https://github.com/pyocd/pyOCD/blob/d1974ffdd1/pyocd/board/board_ids.py
+    flash_timing: >-
+      the nRF52840 Product Specification gives the wait states and the cache's size. The line and
+      the ways are assumed
 performance:
   cpu:
     peak:

@@ -3,7 +3,7 @@ kind: mcu
 probe_target: stm32f401retx
 fpu: single
 memory_map: {flash: 0x08000000, ram: 0x20000000}
-uart: {kind: stm32f4, address: 0x40004400, clock: 42 MHz}  # USART2
+uart: {kind: stm32f4, address: 0x40004400, clock: 42 MHz, interrupt: 38}  # USART2
 setup:
   - write 0x40023C00 0x00000702  # FLASH_ACR: 2 wait states, prefetch and both caches
   - await 0x40023C00 0x00000002
@@ -18,6 +18,12 @@ setup:
   - set   0x40023830 0x00000001  # RCC_AHB1ENR: GPIOA
   - set   0x40020020 0x00007700  # GPIOA_AFRL: function 7 on PA2 and PA3
   - set   0x40020000 0x000000A0  # GPIOA_MODER: use it
+flash_timing:
+  wait_states: 2
+  line: 16 B
+  prefetch: {register: 0x40023C00, bit: 8}  # FLASH_ACR
+  code_cache: {size: 1 KiB, ways: 64, register: 0x40023C00, bit: 9}
+  data_cache: {size: 128 B, ways: 8, register: 0x40023C00, bit: 10}
 hardware:
   soc: STM32F401RE
   clusters:
@@ -33,6 +39,8 @@ hardware:
     uart: https://github.com/STMicroelectronics/cmsis_device_f4/blob/cdbad76185/Include/stm32f401xe.h
     setup: https://github.com/STMicroelectronics/STM32CubeF4/blob/3d6be4bd40/Projects/STM32F401RE-Nucleo/Templates/Src/main.c
     probe_target: https://github.com/pyocd/pyOCD/blob/d1974ffdd1/pyocd/board/board_ids.py
+    flash_timing: >-
+      ST's RM0368, section 3.4
 performance:
   cpu:
     peak:

@@ -4,7 +4,7 @@ probe_target: stm32f746zgtx
 fpu: single
 caches: true
 memory_map: {flash: 0x08000000, ram: 0x20000000}  # 64 KiB of DTCM, then SRAM1 and SRAM2
-uart: {kind: stm32f7, address: 0x40004800, clock: 54 MHz}  # USART3
+uart: {kind: stm32f7, address: 0x40004800, clock: 54 MHz, interrupt: 39}  # USART3
 setup:
   - set   0x40023840 0x10040000  # RCC_APB1ENR: PWR and USART3
   - set   0x40023830 0x00000008  # RCC_AHB1ENR: GPIOD
@@ -23,6 +23,11 @@ setup:
   - await 0x40023808 0x00000008
   - set   0x40020C24 0x00000077  # GPIOD_AFRH: function 7 on PD8 and PD9
   - set   0x40020C00 0x000A0000  # GPIOD_MODER: use it
+flash_timing:
+  wait_states: 11
+  line: 32 B
+  code_cache: {size: 4 KiB, ways: 2, register: 0xE000ED14, bit: 17}  # the core's CCR
+  data_cache: {size: 4 KiB, ways: 4, register: 0xE000ED14, bit: 16}
 hardware:
   soc: STM32F746ZG
   clusters:
@@ -38,6 +43,9 @@ hardware:
     uart: https://github.com/STMicroelectronics/cmsis_device_f7/blob/b01bc43ffe/Include/stm32f746xx.h
     setup: https://github.com/STMicroelectronics/STM32CubeF7/blob/3600603267/Projects/STM32F746ZG-Nucleo/Templates/Src/main.c
     probe_target: https://github.com/pyocd/pyOCD/blob/d1974ffdd1/pyocd/board/board_ids.py
+    flash_timing: >-
+      ST's RM0385 gives 7 wait states and the caches. A line's other four transfers are assumed to
+      add 4
 performance:
   cpu:
     peak:

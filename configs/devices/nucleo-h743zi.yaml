@@ -4,7 +4,7 @@ probe_target: stm32h743zitx
 fpu: double
 caches: true
 memory_map: {flash: 0x08000000, ram: 0x24000000}
-uart: {kind: stm32f7, address: 0x40004800, clock: 100 MHz}  # USART3
+uart: {kind: stm32f7, address: 0x40004800, clock: 100 MHz, interrupt: 39}  # USART3
 setup:
   - write 0x5802480C 0x00000002  # PWR_CR3: the core's supply is the LDO
   - await 0x58024804 0x00002000
@@ -27,6 +27,11 @@ setup:
   - set   0x58020C24 0x00000077  # GPIOD_AFRH: function 7 on PD8 and PD9
   - set   0x58020C00 0x000A0000  # GPIOD_MODER: use it
   - clear 0x58020C00 0x00050000
+flash_timing:
+  wait_states: 18
+  line: 32 B
+  code_cache: {size: 16 KiB, ways: 2, register: 0xE000ED14, bit: 17}  # the core's CCR
+  data_cache: {size: 16 KiB, ways: 4, register: 0xE000ED14, bit: 16}
 hardware:
   soc: STM32H743ZI
   clusters:
@@ -50,6 +55,9 @@ hardware:
     uart: https://github.com/STMicroelectronics/cmsis_device_h7/blob/13ba9da797/Include/stm32h743xx.h
     setup: https://github.com/STMicroelectronics/STM32CubeH7/blob/430c9b3b36/Projects/NUCLEO-H743ZI/Templates/Src/main.c
     probe_target: https://github.com/pyocd/pyOCD/blob/d1974ffdd1/pyocd/board/board_ids.py
+    flash_timing: >-
+      ST's RM0433 gives the caches, and 4 wait states of a bus at half the core's clock. The line's
+      transfers are assumed to add 5 more of those
 performance:
   cpu:
     peak:

@@ -3,7 +3,7 @@ kind: mcu
 probe_target: stm32l4r5zitx
 fpu: single
 memory_map: {flash: 0x08000000, ram: 0x20000000}
-uart: {kind: stm32lp, address: 0x40008000, clock: 120 MHz}  # LPUART1
+uart: {kind: stm32lp, address: 0x40008000, clock: 120 MHz, interrupt: 70}  # LPUART1
 setup:
   - set   0x40021058 0x10000000  # RCC_APB1ENR1: PWR
   - clear 0x40007080 0x00000100  # PWR_CR5: boost mode, for more than 80 MHz
@@ -23,6 +23,12 @@ setup:
   - set   0x48001800 0x00028000  # GPIOG_MODER: use it
   - clear 0x48001800 0x00014000
   - clear 0x40021008 0x00000080  # RCC_CFGR: full speed
+flash_timing:
+  wait_states: 5
+  line: 8 B
+  prefetch: {register: 0x40022000, bit: 8}  # FLASH_ACR
+  code_cache: {size: 1 KiB, line: 32 B, ways: 32, register: 0x40022000, bit: 9, on_at_reset: true}
+  data_cache: {size: 256 B, line: 32 B, ways: 8, register: 0x40022000, bit: 10, on_at_reset: true}
 hardware:
   soc: STM32L4R5ZI
   clusters:
@@ -41,6 +47,8 @@ hardware:
     uart: https://github.com/STMicroelectronics/cmsis_device_l4/blob/a2530753e8/Include/stm32l4r5xx.h
     setup: https://github.com/STMicroelectronics/STM32CubeL4/blob/8f38c030e0/Projects/NUCLEO-L4R5ZI/Templates/Src/main.c
     probe_target: https://github.com/pyocd/pyOCD/blob/d1974ffdd1/pyocd/board/board_ids.py
+    flash_timing: >-
+      ST's RM0432, section 3.3, in dual-bank mode
 performance:
   cpu:
     peak:

@@ -3,7 +3,7 @@ kind: mcu
 probe_target: stm32u575zitx
 fpu: single
 memory_map: {flash: 0x08000000, ram: 0x20000000}  # with TrustZone off
-uart: {kind: stm32f7, address: 0x40013800, clock: 160 MHz}  # USART1
+uart: {kind: stm32f7, address: 0x40013800, clock: 160 MHz, interrupt: 61}  # USART1
 setup:
   - set   0x40030400 0x00000001  # ICACHE_CR: the flash's cache
   - set   0x46020C94 0x00000004  # RCC_AHB3ENR: PWR
@@ -24,6 +24,11 @@ setup:
   - set   0x42020024 0x00000770  # GPIOA_AFRH: function 7 on PA9 and PA10
   - set   0x42020000 0x00280000  # GPIOA_MODER: use it
   - clear 0x42020000 0x00140000
+flash_timing:
+  wait_states: 4
+  line: 16 B
+  prefetch: {register: 0x40022000, bit: 8}  # FLASH_ACR
+  cache: {size: 8 KiB, ways: 2, register: 0x40030400, bit: 0}  # ICACHE_CR
 hardware:
   soc: STM32U575ZI
   clusters:
@@ -43,6 +48,8 @@ hardware:
     uart: https://github.com/STMicroelectronics/cmsis_device_u5/blob/48a64b6a00/Include/stm32u575xx.h
     setup: https://github.com/STMicroelectronics/STM32CubeU5/blob/d755f61889/Projects/NUCLEO-U575ZI-Q/Templates_LL/TrustZoneDisabled/Src/main.c
     probe_target: https://github.com/pyocd/pyOCD/blob/d1974ffdd1/pyocd/board/board_ids.py
+    flash_timing: >-
+      ST's RM0456, in its chapters on the flash and on ICACHE
 performance:
   cpu:
     peak:

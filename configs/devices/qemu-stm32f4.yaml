@@ -5,6 +5,12 @@ qemu_clock: 168 MHz
 fpu: single
 memory_map: {flash: 0x08000000, ram: 0x20000000}
 uart: {kind: stm32f4, address: 0x40004400, clock: 168 MHz}
+flash_timing:  # QEMU has no register for the caches, so they are taken to be on
+  wait_states: 5
+  line: 16 B
+  prefetch: true
+  code_cache: {size: 1 KiB, ways: 64}
+  data_cache: {size: 128 B, ways: 8}
 hardware:
   soc: STM32F405
   clusters:
@@ -18,6 +24,8 @@ hardware:
     flash: QEMU 7.2's monitor, by "info mtree" and "info qtree"
     memory_map: QEMU 7.2's monitor, by "info mtree" and "info qtree"
     uart: QEMU 7.2's monitor, by "info mtree" and "info qtree"
+    flash_timing: >-
+      ST's RM0090, section 3.5
 performance:
   cpu:
     peak:

@@ -33,6 +33,11 @@ setup:
   - write 0x4002800C 0x00000002  # GPIO1_CTRL: UART0's RX
   - write 0x40038004 0x0000005A  # both pads: connected, and pulled up
   - write 0x40038008 0x0000005A
+flash_timing:
+  wait_states: 110
+  sequential_wait_states: 48
+  line: 8 B
+  cache: {size: 16 KiB, ways: 2}
 hardware:
   soc: RP2350
   clusters:
@@ -49,6 +54,9 @@ hardware:
     uart: https://github.com/raspberrypi/pico-sdk/blob/a1438dff1d/src/rp2350/hardware_regs/include/hardware/regs/uart.h
     setup: https://github.com/raspberrypi/pico-sdk/blob/a1438dff1d/src/rp2_common/pico_runtime_init/runtime_init_clocks.c
     probe_target: https://github.com/pyocd/pyOCD/blob/d1974ffdd1/pyocd/target/builtin/__init__.py
+    flash_timing: >-
+      the RP2350 Datasheet, section 4.4, gives the cache. A line takes 36 clocks of a flash at a
+      third of the core's clock, or 16 if it follows the last, and 2 cycles more are assumed
 performance:
   cpu:
     peak:

@@ -33,6 +33,10 @@ setup:
   - write 0x4001400C 0x00000002  # GPIO1_CTRL: UART0's RX
   - write 0x4001C004 0x0000005A  # both pads: connected, and pulled up
   - write 0x4001C008 0x0000005A
+flash_timing:
+  wait_states: 58
+  line: 8 B
+  cache: {size: 16 KiB, ways: 2}
 hardware:
   soc: RP2040
   clusters:
@@ -49,6 +53,9 @@ hardware:
     uart: https://github.com/raspberrypi/pico-sdk/blob/a1438dff1d/src/rp2040/hardware_regs/include/hardware/regs/uart.h
     setup: https://github.com/raspberrypi/pico-sdk/blob/a1438dff1d/src/rp2_common/pico_runtime_init/runtime_init_clocks.c
     probe_target: https://github.com/pyocd/pyOCD/blob/d1974ffdd1/pyocd/target/builtin/__init__.py
+    flash_timing: >-
+      the RP2040 Datasheet, section 2.6.3, gives the cache. A line takes 28 clocks of a flash at
+      half the core's clock, and 2 cycles more are assumed
 performance:
   cpu:
     peak:

@@ -65,6 +65,13 @@ def parse_switch(text: str) -> bool:
     return word in ("true", "yes", "on", "1")
 
 
+def parse_word(text: str) -> int:
+    """Read an address, or a register's value."""
+    if not re.fullmatch(r"0x[\da-f]{1,8}|0|[1-9]\d{0,8}", plain := text.lower().replace("_", "")):
+        raise ValueError(f'"{text}" is not a 32-bit number. Write it as in 0x20000000.')
+    return int(plain, 0)
+
+
 def parse_number(text: str) -> float:
     """Read a number such as `0.001` or `1e-3`."""
     return _quantity(text, {"": 1}, "a number. Write it as 0.001 or 1e-3")

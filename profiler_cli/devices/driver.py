@@ -116,6 +116,8 @@ class ConnectionOptions:
     only: str | None = None
     #: The lab in which devices are looked for, in place of this machine.
     scheduler: Scheduler | None = None
+    #: Whether the simulator stands in for each physical board.
+    emulate: bool = False
 
     def wait_timeout_s(self, default_s: float) -> float:
         """Return the user's limit on waiting, or else the default for this kind of wait."""

@@ -6,13 +6,15 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from profiler_cli.analysis.hardware.datasheet import CLOCK
+from profiler_cli.analysis.hardware.datasheet import CLOCK, Quantity
+from profiler_cli.analysis.hardware.flash_timing import FlashTiming, read_flash_timing
 from profiler_cli.core.errors import suggestion
-from profiler_cli.core.units import parse_whole
+from profiler_cli.core.units import parse_switch, parse_whole, parse_word
 from profiler_cli.core.yaml_reader import YamlNode
 
 UARTS = ("cmsdk", "stm32f4", "stm32f7", "stm32lp", "nrf52", "pl011", "ns16550")
 _BOOT_ROMS = ("rp2040", "rp2350")
+_INTERRUPT = Quantity(parse_whole, "0", "495")
 _VERBS = ("write", "set", "clear", "await")
 
 
@@ -33,6 +35,8 @@ class Uart:
     kind: str
     address: int
     clock_hz: int
+    #: Its number at the NVIC. Only the simulator uses it, for the user's firmware.
+    interrupt: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +55,7 @@ class Board:
     memory_map: MemoryMap | None = None
     fpu: str | None = None
     caches: bool | None = None
+    flash_timing: FlashTiming | None = None
     #: The chip whose boot ROM must find something of its own at the flash's start.
     boot_rom: str | None = None
     uart: Uart | None = None
@@ -93,14 +98,16 @@ def _memory_map(value: YamlNode) -> MemoryMap:
 
 
 def _uart(value: YamlNode) -> Uart:
-    parts = value.fields(("kind", "address", "clock"))
+    parts = value.fields(("kind", "address", "clock", "interrupt"))
+    number = parts.pop("interrupt", None)
     if len(parts) < 3:
         value.reject("a UART needs a kind, an address and a clock.")
     address, clock_hz = (
         parts["address"].parsed(parse_word),
         int(CLOCK.read("clock", parts["clock"])),
     )
-    return Uart(_one_of(UARTS)(parts["kind"]), address, clock_hz)
+    interrupt = int(_INTERRUPT.read("interrupt", number)) if number else None
+    return Uart(_one_of(UARTS)(parts["kind"]), address, clock_hz, interrupt)
 
 
 def _step(text: str) -> SetupStep:
@@ -108,13 +115,6 @@ def _step(text: str) -> SetupStep:
     if verb not in _VERBS or len(numbers) != 2:
         raise ValueError(f'write a step as "set 0x40023830 0x1", with one of {", ".join(_VERBS)}.')
     return SetupStep(verb, *map(parse_word, numbers))
-
-
-def parse_word(text: str) -> int:
-    """Read an address, or a register's value."""
-    if not re.fullmatch(r"0x[\da-f]{1,8}|0|[1-9]\d{0,8}", plain := text.lower().replace("_", "")):
-        raise ValueError(f'"{text}" is not a 32-bit number. Write it as in 0x20000000.')
-    return int(plain, 0)
 
 
 def _baud(text: str) -> int:
@@ -151,10 +151,6 @@ def _one_of(known: Collection[str]) -> Callable[[YamlNode], str]:
     return read
 
 
-def _switch(value: YamlNode) -> bool:
-    return _one_of(("true", "false", "yes", "no"))(value) in ("true", "yes")
-
-
 def _name(text: str) -> str:
     if not re.fullmatch(r"\w[\w.+-]*", text, re.ASCII):
         raise ValueError(f'"{text}" is not a plain name. Use letters, digits and dashes.')
@@ -164,7 +160,8 @@ def _name(text: str) -> str:
 _READERS: dict[str, Callable[[YamlNode], Any]] = {
     "memory_map": _memory_map,
     "fpu": _one_of(("none", "single", "double")),
-    "caches": _switch,
+    "caches": lambda value: value.parsed(parse_switch),
+    "flash_timing": read_flash_timing,
     "boot_rom": _one_of(_BOOT_ROMS),
     "uart": _uart,
     "setup": lambda value: tuple(item.parsed(_step) for item in value.items()),
@@ -179,5 +176,5 @@ _READERS: dict[str, Callable[[YamlNode], Any]] = {
     "image": lambda value: str(value.file().absolute()),
     "flash": _command,
     "adb_host": YamlNode.text,
-    "check_outputs": _switch,
+    "check_outputs": lambda value: value.parsed(parse_switch),
 }

@@ -48,6 +48,11 @@ class UncertainValue:
     expected: float
     high: float
 
+    @property
+    def relative(self) -> "UncertainValue":
+        """The same range, as multiples of the expected value."""
+        return UncertainValue(self.low / self.expected, 1, self.high / self.expected)
+
 
 @dataclass(frozen=True, slots=True)
 class Quantity:

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from profiler_cli.analysis.hardware.board import parse_word
-from profiler_cli.core.units import parse_bytes
+from profiler_cli.core.units import parse_bytes, parse_word
 from profiler_cli.core.yaml_reader import YamlNode
 
 _EXAMPLE = "{name: SRAM1, address: 0x20000000, size: 128 KiB}"

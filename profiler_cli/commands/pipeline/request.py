@@ -194,7 +194,10 @@ def parse_connection(options: Mapping[str, Any], notify: Notify) -> ConnectionOp
     if lab is not None:
         lab = scheduler_address.checked(lab if isinstance(lab, Scheduler) else Scheduler(lab))
     trust, may_flash = options.get("trust", False), options.get("yes", False)
-    return ConnectionOptions(trust, options.get("wait_s"), notify, may_flash, scheduler=lab)
+    if (emulate := options.get("emulate", False)) and lab:
+        raise InputError("--emulate runs on this machine, and needs no lab. Drop --scheduler.")
+    wait_s = options.get("wait_s")
+    return ConnectionOptions(trust, wait_s, notify, may_flash, scheduler=lab, emulate=emulate)
 
 
 def labelled(result: Result, options: Mapping[str, Any]) -> Result:

@@ -290,10 +290,12 @@ class LabelArgs(TypedDict, total=False):
     """Name this run in its record, and in the history that "mprof report" shows."""
 
 
-@option_group("Waiting and trust")
+@option_group("Reaching a device")
 class AccessArgs(TypedDict, total=False):
-    """What a command may wait for, run and erase."""
+    """Whether a board is needed, and what a command may wait for, run and erase."""
 
+    emulate: Annotated[bool, Option(SWITCH)]
+    """Time a microcontroller board that is not attached, in a cycle model of it."""
     wait_s: Annotated[float | None, Option(kind.SECONDS_OR_ZERO, "2m")]
     """The longest wait for what another command is using, and for a phone to be authorised, to come
     back or to cool. Default: no limit, 1m, 30s and 3m."""

@@ -20,7 +20,7 @@ class LayerTime:
     instructions: int | None = None
     """The instructions executed, in an emulator."""
     cycles: int | None = None
-    """The clock cycles, on a board."""
+    """The clock cycles, on a board or in a model of one."""
     members: tuple[int, ...] | None = None
     """The layers' positions in `static.layers`. Empty for time that belongs to no layer, and null
     in a log."""
@@ -41,6 +41,10 @@ class LayerTime:
     """`flops` over the time. Null with no arithmetic, or under 5 µs per call."""
     gb_per_s: float | None = None
     """`traffic_bytes` over the time, in 10⁹ bytes. Null in the same cases."""
+    stall_cycles: int | None = None
+    """As in `latency`."""
+    flash_wait_cycles: int | None = None
+    """As in `latency`."""
 
 
 @dataclass(frozen=True, slots=True)

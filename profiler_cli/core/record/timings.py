@@ -211,9 +211,9 @@ class Latency:
     instructions: int | None = None
     """The instructions of one inference, in an emulator that counts them."""
     cycles: int | None = None
-    """The clock cycles of one inference, on a board."""
+    """The clock cycles of one inference, on a board or in a model of one."""
     basis: str | None = None
-    """On a microcontroller, the timer, or the assumption that turns instructions into time."""
+    """On a microcontroller, the timer, or the model that gave the cycles and its known error."""
     layers: tuple[LayerTime, ...] | None = None
     """Under `--per-op`, each operator's time."""
     operator_pass: OperatorPass | None = None
@@ -229,6 +229,13 @@ class Latency:
     """The mean time of that call or generation over `audio_ms`. Under 1 keeps up with it."""
     real_time_factor_ci95: tuple[float, float] | None = None
     """Its 95% interval, by Student's t over processes."""
+    stall_cycles: int | None = None
+    """Of the `cycles`, those in which the core waited for a result, a load or a branch's target.
+    Only the cycle model knows them."""
+    flash_wait_cycles: int | None = None
+    """Of the `cycles`, those in which it waited for the flash. The rest are compute."""
+    range_ms: tuple[float, float] | None = None
+    """For an emulated board, the range in which the real board's time is expected."""
 
     def log_times(self, statistic: Literal["median", "mean"]) -> list[float]:
         """Return the log of each process's median or mean, or nothing if one is unknown."""

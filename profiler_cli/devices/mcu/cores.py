@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum
 
+from profiler_cli.analysis.hardware.datasheet import UncertainValue
 from profiler_cli.analysis.hardware.device_files import core_key
 
 
@@ -15,6 +16,37 @@ class Architecture(Enum):
     ARMV7M = "Armv7-M"
     RV32 = "RV32"
     XTENSA = "Xtensa"
+
+
+#: The cores that the simulator times, in the order of `enum pipeline` in its machine.h.
+PIPELINES = ("M0", "M0+", "M3", "M4", "M33", "M7")
+
+
+@dataclass(frozen=True, slots=True)
+class CoreTiming:
+    """How well a core's cycles are known. docs/emulation.md has the evidence."""
+
+    #: For code that the simulator cannot run, from memory with no wait states.
+    cycles_per_instruction: UncertainValue
+    #: How far either way the simulator's time is trusted, as a fraction.
+    tolerance: float = 0.2
+    #: The chips whose measured times the simulator has been compared with, and the largest error.
+    checked_on: tuple[str, ...] = ()
+    largest_error: float = 0
+
+
+_TIMINGS = {
+    "M0": CoreTiming(UncertainValue(1.3, 1.6, 1.9)),
+    "M0+": CoreTiming(UncertainValue(1.2, 1.45, 1.8), 0.15, ("STM32G0B1",), 0.12),
+    "M3": CoreTiming(UncertainValue(1.2, 1.5, 2.0)),
+    "M4": CoreTiming(UncertainValue(1.1, 1.3, 1.7), 0.1, ("STM32L4R5",), 0.05),
+    "M33": CoreTiming(UncertainValue(1.0, 1.2, 1.5), 0.1, ("STM32U575",), 0.08),
+    "M7": CoreTiming(UncertainValue(0.6, 0.8, 1.2), 0.2, ("STM32F746", "STM32H7A3"), 0.16),
+    "M55": CoreTiming(UncertainValue(1.0, 1.4, 2.0)),
+    "M85": CoreTiming(UncertainValue(0.7, 1.2, 2.0)),
+}
+#: A core with a short pipeline, which issues one instruction at a time.
+USUAL_TIMING = CoreTiming(UncertainValue(1.0, 1.3, 1.8))
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +61,9 @@ class Core:
     tflm_kernels: str
     #: The compiler's name for it with each FPU, the default first. Empty if mprof has no compiler.
     cpus: Mapping[str, str]
+    timing: CoreTiming = USUAL_TIMING
+    #: One of PIPELINES, if the simulator has this core.
+    pipeline: str | None = None
 
     def compiler_flags(self, fpu: str) -> tuple[str, ...]:
         """Return the flags that select the core and one of its FPUs in zig."""
@@ -42,7 +77,8 @@ class Core:
 def _cortex(name: str, kernels: str, **cpus: str) -> Core:
     architecture = Architecture.ARMV6M if name.startswith("M0") else Architecture.ARMV7M
     tflm_kernels = "cmsis" if kernels == "portable" else kernels
-    return Core(f"Cortex-{name}", architecture, kernels, tflm_kernels, cpus)
+    timed = _TIMINGS[name], name if name in PIPELINES else None
+    return Core(f"Cortex-{name}", architecture, kernels, tflm_kernels, cpus, *timed)
 
 
 def _other(name: str, architecture: Architecture, **cpus: str) -> Core:

@@ -24,9 +24,10 @@ class McuDriver(driver.Driver):
         entry = find_device_file(name)
         if entry is None or not entry.is_board:
             return None
-        spec = BoardSpec.of(entry)
+        spec = BoardSpec.of(entry, connection.emulate)
         spec.check()
-        commands = [shlex.join(words) for words in (spec.board.build, spec.board.flash) if words]
+        flash = None if spec.is_simulated else spec.board.flash
+        commands = [shlex.join(words) for words in (spec.board.build, flash) if words]
         if commands and not connection.trust:
             require_trust(entry.path, [Path(entry.path)], commands)
         return _Board(spec, connection)
@@ -98,8 +99,8 @@ def _info(spec: BoardSpec) -> driver.DeviceInfo:
         cores=1,
         default_threads=1,
         runtimes=(board.protocol or "mprof's kernels",),
-        source="emulated" if board.qemu else "measured",
+        source="emulated" if spec.is_emulated else "measured",
         model=spec.hardware.soc,
         # Two files may describe the same board, so all boards of one host share a lock.
-        runs_on="cpu" if board.qemu else f"boards-{board.adb_host or 'here'}",
+        runs_on="cpu" if spec.is_emulated else f"boards-{board.adb_host or 'here'}",
     )

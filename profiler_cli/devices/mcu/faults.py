@@ -26,7 +26,7 @@ _TRAP_CAUSES = {
 _UNKNOWN = "an unknown cause"
 
 
-def describe_fault(architecture: Architecture, address: int, status: int) -> str:
+def describe_fault(architecture: Architecture, address: int, status: int, accessed: int = 0) -> str:
     """Describe a fault from the instruction's address, and the core's record of the cause."""
     match architecture:
         case Architecture.ARMV7M:
@@ -39,6 +39,8 @@ def describe_fault(architecture: Architecture, address: int, status: int) -> str
             kind, cause = "a trap", f"{_TRAP_CAUSES.get(status, _UNKNOWN)} (mcause {status:#x})"
         case Architecture.XTENSA:
             kind, cause = "an exception", f"its firmware gives the cause as {status:#x}"
+    if accessed:
+        cause += f", on reading or writing {accessed:#010x}"
     return (
         f"The board took {kind} at {address:#010x}: {cause}. Check the core and the memories in "
         "its device file."

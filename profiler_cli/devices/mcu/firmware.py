@@ -161,11 +161,16 @@ def _image_demand(program: CProgram, size: ImageSize) -> MemoryDemand:
     return MemoryDemand(max(demand.ram_bytes, size.ram_bytes), size.flash_bytes, is_linked=True)
 
 
-def flat_image(image: Path) -> bytes:
-    """Return what goes into the flash, from its lowest address on, as `objcopy -O binary` does."""
+def image_segments(image: Path) -> list[tuple[int, bytes]]:
+    """Return each address that an ELF file writes to the flash, with its bytes, in order."""
     with image.open("rb") as file:
         segments = ELFFile(file).iter_segments("PT_LOAD")
-        parts = sorted((s["p_paddr"], s.data()) for s in segments if s["p_filesz"])
+        return sorted((s["p_paddr"], s.data()) for s in segments if s["p_filesz"])
+
+
+def flat_image(image: Path) -> bytes:
+    """Return what goes into the flash, from its lowest address on, as `objcopy -O binary` does."""
+    parts = image_segments(image)
     flat = b""
     for address, data in parts:
         flat = flat.ljust(address - parts[0][0], b"\xff") + data

@@ -2,11 +2,15 @@
 
 import re
 import time
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
+from profiler_cli.devices.mcu.clocks import BoardTime, mean_time
 from profiler_cli.devices.mcu.output_check import OutputVerdict
 from profiler_cli.devices.mcu.serial_port import HANDSHAKE_S, BoardError, LineReader, SerialPort
 from profiler_cli.devices.mcu.session import BoardSession
+from profiler_cli.devices.mcu.simulator.port import CycleCounts, SentLine
 from profiler_cli.devices.protocol import OnReport, RunReport, Summary
 from profiler_cli.devices.scenarios import LatencyScenario, Scenario, TimedScenario
 
@@ -14,7 +18,7 @@ _HANDSHAKE_ATTEMPTS = 5
 _ANSWER_S = 10.0
 # A command may have at most 80 characters.
 _CHUNK_BYTES = 32
-_READY = "m-ready"
+_READY, _LAP = "m-ready", b"m-lap-us"
 #: How much slower than the first inference the others may be.
 _MAX_SLOWDOWN = 10
 
@@ -72,9 +76,7 @@ class MlperfProtocol:
         except ValueError:
             values = []
         # The firmware counts microseconds in 32 bits.
-        if not (total_us := (int(laps[1]) - int(laps[0])) % 2**32):
-            raise BoardError("The board's clock does not run. Check its timer.")
-        return MlperfBatch(total_us * 1e3, values)
+        return MlperfBatch((int(laps[1]) - int(laps[0])) % 2**32 * 1e3, values)
 
     def _describe(self, name: re.Match[bytes]) -> None:
         # The answer to an earlier `name` command may still arrive.
@@ -105,7 +107,7 @@ class MlperfProtocol:
 class MlperfSession(BoardSession):
     """A session with MLPerf Tiny firmware, which times batches and not single inferences."""
 
-    def _begin(self, port: SerialPort, handshake_s: float) -> float:
+    def _begin(self, port: SerialPort, handshake_s: float) -> BoardTime:
         self._protocol = protocol = MlperfProtocol(port)
         protocol.greet(handshake_s)
         self._facts |= protocol.facts
@@ -120,7 +122,12 @@ class MlperfSession(BoardSession):
             else:
                 protocol.load(data)
         self._accept(verdict)
-        return first_ns
+        return self._clock.times([first_ns], self._timeout_s)[0]
+
+    def _find_counts(self, lines: Sequence[SentLine]) -> list[CycleCounts]:
+        """A batch runs between two timestamps, with no other line between them."""
+        laps = pairwise(lines)
+        return [end.before for start, end in laps if _LAP in start.text and _LAP in end.text]
 
     def _infer_once(self, data: bytes) -> tuple[float, OutputVerdict]:
         """Run one inference on an input, and return its time and the verdict on its outputs."""
@@ -135,17 +142,17 @@ class MlperfSession(BoardSession):
         warmup, count = self._run_counts(scenario)
         # The firmware is silent during a batch, so the limit comes from the first inference.
         timeout_s = self._timeout_s + _MAX_SLOWDOWN * self._first_on_host_s * (count + warmup)
-        (total_ns,) = self._time_checked(
+        (total,) = self._time_checked(
             report,
             lambda: [self._protocol.infer(count, warmup, timeout_s).total_ns],
             lines=50,
             scale=1 + warmup / count,
         )
-        report.warmup_runs = warmup
-        report.summary = Summary(count, self._clock.to_ns(total_ns / count) / 1e6)
-        report.facts |= self._clock.facts(total_ns / count, "the firmware's timestamps")
+        report.warmup_runs, mean = warmup, mean_time([total], count)
+        report.summary = Summary(count, mean.ns / 1e6)
+        report.facts |= self._clock.facts(mean, "the firmware's timestamps")
         # The first timestamp is printed after it is taken, so printing is inside the timed span.
-        if not self._spec.board.qemu and total_ns / 1e9 < 100 * 200 / self._spec.baud:
+        if not self._spec.is_emulated and total.ns / 1e9 < 100 * 200 / self._spec.baud:
             report.warnings.append(
                 "With so few runs, printing a timestamp may add over 1% to the time. Raise --runs."
             )

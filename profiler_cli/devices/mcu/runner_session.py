@@ -9,19 +9,22 @@ import math
 import re
 import secrets
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from enum import IntEnum
 from functools import partial
 from itertools import accumulate
-from statistics import fmean
+from typing import Any
 
 from profiler_cli.analysis.cost.layers import LayerCost
 from profiler_cli.core.record.operators import LayerTime, with_rates
 from profiler_cli.devices import scenarios
+from profiler_cli.devices.mcu.clocks import BoardTime, mean_time
 from profiler_cli.devices.mcu.cores import Architecture
 from profiler_cli.devices.mcu.faults import describe_fault
 from profiler_cli.devices.mcu.serial_port import HANDSHAKE_S, BoardError, LineReader, SerialPort
 from profiler_cli.devices.mcu.session import MIN_TIMEOUT_S, BoardSession
+from profiler_cli.devices.mcu.simulator.port import CycleCounts, SentLine
 from profiler_cli.devices.protocol import OnReport, RunReport
 from profiler_cli.devices.scenarios import DatasetScenario, Scenario
 from profiler_cli.graph.ir.families import VIEWS
@@ -198,27 +201,23 @@ def _outermost(costs: Sequence[LayerCost]) -> list[tuple[int, LayerCost]]:
     return [(position, cost) for position, cost in enumerate(costs) if not cost.depth]
 
 
-def _layer_times(
-    costs: Sequence[LayerCost], times: Sequence[tuple[float, Mapping[str, int]]]
-) -> tuple[LayerTime, ...]:
-    """Build the per-layer rows from each layer's milliseconds and `instructions` or `cycles`."""
+def _layer_times(costs: Sequence[LayerCost], times: Sequence[BoardTime]) -> tuple[LayerTime, ...]:
+    """Build the per-layer rows from each layer's time."""
     rows, members = [], range(0)
-    for (position, cost), (mean_ms, counts) in zip(_outermost(costs), times, strict=True):
+    for (position, cost), layer_time in zip(_outermost(costs), times, strict=True):
         members = range(members.stop, position + 1)
         flops = [costs[member].flops for member in members]
         has_traffic = cost.node.key not in VIEWS and not cost.node.bodies
-        rows.append(
-            LayerTime(
-                cost.name,
-                cost.node.op,
-                mean_ms,
-                counts.get("instructions"),
-                counts.get("cycles"),
-                members=tuple(members),
-                flops=None if None in flops else sum(filter(None, flops)),
-                traffic_bytes=cost.working_set_bytes if has_traffic else None,
-            )
+        row = LayerTime(
+            cost.name,
+            cost.node.op,
+            layer_time.ns / 1e6,
+            members=tuple(members),
+            flops=None if None in flops else sum(filter(None, flops)),
+            traffic_bytes=cost.working_set_bytes if has_traffic else None,
         )
+        counts: dict[str, Any] = layer_time.counts
+        rows.append(replace(row, **counts))
     return with_rates(rows)
 
 
@@ -227,7 +226,7 @@ class RunnerSession(BoardSession):
 
     _bits_per_run = 300
 
-    def _begin(self, port: SerialPort, handshake_s: float) -> float:
+    def _begin(self, port: SerialPort, handshake_s: float) -> BoardTime:
         self._protocol = protocol = RunnerProtocol(port, self._spec.architecture)
         protocol.greet(handshake_s)
         if self._job.build is not None and protocol.facts.get("build") != str(self._job.build):
@@ -240,7 +239,7 @@ class RunnerSession(BoardSession):
             )
         protocol.reset()
         protocol.load(inputs)
-        (first_ns,) = protocol.time(1, self._timeout_s)
+        (first,) = self._clock.times(protocol.time(1, self._timeout_s), self._timeout_s)
         self._outputs = self._read_outputs()
         protocol.reset()
         self._facts |= {k: v for k, v in protocol.facts.items() if k in _TEXT_FACTS}
@@ -248,27 +247,33 @@ class RunnerSession(BoardSession):
         has_user_inputs = any(file.chosen for file in self._workload.input_files)
         if has_user_inputs and protocol.facts.get("keeps_inputs") != "1":
             self._warnings.append("The board keeps no copy of the input, so a run may change it.")
-        return first_ns
+        return first
+
+    def _find_counts(self, lines: Sequence[SentLine]) -> list[CycleCounts]:
+        return [line.timed or line.before for line in lines if _PREFIX + b"ticks" in line.text]
 
     def _measure(self, report: RunReport, scenario: Scenario, on_progress: OnReport) -> None:
         if isinstance(scenario, DatasetScenario):
-            self._run_sets(report, scenario, on_progress)
+            with self._untimed():
+                self._run_sets(report, scenario, on_progress)
             return
         protocol, (warmup, count) = self._protocol, self._run_counts(scenario)
-        protocol.time(warmup, self._timeout_s)
-        report.warmup_runs, times = warmup, list[float]()
+        self._clock.times(protocol.time(warmup, self._timeout_s), self._timeout_s)
+        report.warmup_runs, times = warmup, list[BoardTime]()
         while len(times) < count:
             runs = min(count - len(times), math.ceil(_BATCH_S / self._period_s))
             batch = self._time_checked(report, partial(protocol.time, runs, self._timeout_s), runs)
             times += batch
-            report.samples_ns += (round(self._clock.to_ns(t)) for t in batch)
+            report.samples_ns += (round(each.ns) for each in batch)
             on_progress(report)
         if isinstance(scenario, scenarios.LatencyScenario) and scenario.time_layers:
             self._time_layers(report)
         protocol.greet()
         if "stack_bytes" in protocol.facts:
             report.facts["stack_bytes"] = protocol.facts["stack_bytes"]
-        report.facts |= self._clock.facts(fmean(times), protocol.facts.get("timer", "the firmware"))
+        report.facts |= self._clock.facts(
+            mean_time(times), protocol.facts.get("timer", "the firmware")
+        )
         if isinstance(scenario, scenarios.OutputsScenario):
             for index, tensor in enumerate(self._job.model.graph.outputs):
                 (scenario.folder / f"output_{index}.bin").write_bytes(self._outputs[index])
@@ -306,8 +311,9 @@ class RunnerSession(BoardSession):
         if self._protocol.facts.get("layers") != str(len(_outermost(self._costs))):
             report.warnings.append("The firmware does not run this model's layers one by one.")
             return
-        count = 1 if self._spec.board.qemu else _LAYER_PASSES
-        passes = [self._protocol.time_layers(self._timeout_s) for _ in range(count)]
-        times_ns = list(map(fmean, zip(*passes, strict=True)))
-        times = [(self._clock.to_ns(t) / 1e6, self._clock.work(t)) for t in times_ns]
-        report.layers += _layer_times(self._costs, times)
+        count, timeout_s = 1 if self._spec.is_emulated else _LAYER_PASSES, self._timeout_s
+        passes = [
+            self._clock.times(self._protocol.time_layers(timeout_s), timeout_s)
+            for _ in range(count)
+        ]
+        report.layers += _layer_times(self._costs, list(map(mean_time, zip(*passes, strict=True))))

@@ -4,70 +4,35 @@ import contextlib
 import math
 import time
 from abc import abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 
 from profiler_cli.analysis.cost.layers import CostCounter
 from profiler_cli.analysis.cost.weights import Weights
-from profiler_cli.core.units import format_hertz
+from profiler_cli.core.downloads.cache import DownloadError
 from profiler_cli.devices.driver import ConnectionOptions, Session
-from profiler_cli.devices.mcu.emulator import NS_PER_INSTRUCTION
+from profiler_cli.devices.mcu.clocks import BoardClock, BoardTime, EmulatedClock
 from profiler_cli.devices.mcu.firmware import BoardJob, run_build
 from profiler_cli.devices.mcu.flash import flash_and_connect
 from profiler_cli.devices.mcu.output_check import ErrorMeasure, OutputCheck, OutputVerdict
 from profiler_cli.devices.mcu.serial_port import HANDSHAKE_S, BoardError, SerialPort
+from profiler_cli.devices.mcu.simulator.port import (
+    CycleCounts,
+    MirroredPort,
+    SentLine,
+    SimulatedPort,
+)
 from profiler_cli.devices.mcu.spec import BoardSpec
 from profiler_cli.devices.protocol import ModelWithInputs, OnReport, RunReport
 from profiler_cli.devices.scenarios import LatencyScenario, Scenario, TimedScenario
 
 # An inference may take this long, plus so many cycles per FLOP, at this clock if none is known.
 MIN_TIMEOUT_S, _CYCLES_PER_FLOP, _SLOW_HZ = 10.0, 50, 16e6
+#: The simulator runs at least so many cycles in a second of this machine.
+_SIMULATED_HZ = 5e6
 # QEMU takes a second to notice its terminal, and longer on a busy machine.
 _EMULATED_HANDSHAKE_S = 20.0
+_RUNS_AHEAD = "The board's clock runs ahead, so the times may be too high. Check its clock rate."
 _NOT_TIMED = "The board does not compute this model, so it was not timed."
-
-
-@dataclass(frozen=True, slots=True)
-class BoardClock:
-    """Converts the times that a board or an emulator reports."""
-
-    spec: BoardSpec
-
-    def to_ns(self, board_ns: float) -> float:
-        """Return a time in nanoseconds. An emulator's count assumes one instruction per cycle."""
-        if not self.spec.board.qemu:
-            return board_ns
-        return board_ns / NS_PER_INSTRUCTION * 1e9 / (self.spec.clock_hz or 1)
-
-    def work(self, board_ns: float) -> dict[str, int]:
-        """Return the instructions in an emulator, or the cycles of a board whose clock is known."""
-        if self.spec.board.qemu:
-            return {"instructions": round(board_ns / NS_PER_INSTRUCTION)}
-        clock_hz = self.spec.clock_hz
-        return {"cycles": round(board_ns * clock_hz / 1e9)} if clock_hz else {}
-
-    def facts(self, board_ns: float, timer: str) -> dict[str, str]:
-        """Return an inference's instructions or cycles, and how its time was obtained."""
-        rate = f" at {format_hertz(self.spec.clock_hz)}" if self.spec.clock_hz else ""
-        if self.spec.board.qemu:
-            basis = f"the time assumes one instruction a cycle{rate}"
-        else:
-            basis = f"timed by {timer}, with the core{rate}" if rate else f"timed by {timer}"
-        return {key: str(count) for key, count in self.work(board_ns).items()} | {"basis": basis}
-
-    def runs_slow(self, board_ns: float, host_s: float, lines: int) -> bool:
-        """Tell whether a board counted far less time than passed while it sent `lines` lines.
-
-        The host's clock is too coarse for timing, but it exposes a board's clock that is far off.
-        """
-        serial_s = 0.5 + lines * 400 / self.spec.baud
-        return not self.spec.board.qemu and 1.25 * board_ns / 1e9 + serial_s < host_s
-
-    def warnings(self, board_ns: float, host_s: float) -> list[str]:
-        """Warn if a board counted more time than passed on the host."""
-        if self.spec.board.qemu or board_ns / 1e9 <= 1.1 * host_s + 0.01:
-            return []
-        return ["The board's clock runs ahead, so the times may be too high. Check its clock rate."]
 
 
 class BoardSession(Session):
@@ -86,13 +51,14 @@ class BoardSession(Session):
     ) -> None:
         """`held` owns the port of whichever session is now on the board."""
         self._spec, self._job, self._workload, self._connection = spec, job, workload, connection
-        self._held, self._is_on_board, self._first_ns = held, False, 0.0
+        self._held, self._is_on_board, self._first = held, False, BoardTime(0)
         self._facts, self._warnings = dict(job.facts), list[str]()
         self._check: OutputCheck | None = None
         graph = job.model.graph
         self._clock, self._costs = BoardClock(spec), CostCounter(Weights(graph)).count(graph)
         flops = sum(cost.flops or 0 for cost in self._costs)
-        slowest_s = _CYCLES_PER_FLOP * flops / (spec.clock_hz or _SLOW_HZ)
+        rate_hz = _SIMULATED_HZ if spec.is_emulated else spec.clock_hz or _SLOW_HZ
+        slowest_s = _CYCLES_PER_FLOP * flops / rate_hz
         #: The time limit of one inference: by default, and in the current scenario.
         self._default_timeout_s = self._timeout_s = MIN_TIMEOUT_S + slowest_s
 
@@ -103,7 +69,7 @@ class BoardSession(Session):
             self._reject_unsupported(scenario)
             if not self._is_on_board:
                 self._put_on_board()
-            report.first_ns = round(self._clock.to_ns(self._first_ns))
+            report.first_ns = round(self._first.ns)
             on_progress(report)
             self._measure(report, scenario, on_progress)
             report.status = "ok"
@@ -111,12 +77,16 @@ class BoardSession(Session):
             self._held.close()
             report.fail(error.status, str(error))
         report.facts = {**self._facts, **report.facts}
-        report.warnings += self._warnings
+        report.warnings += (*self._warnings, *self._clock.warnings)
         return report
 
     @abstractmethod
-    def _begin(self, port: SerialPort, handshake_s: float) -> float:
-        """Connect, send the inputs, and run and check one inference. Return the board's time."""
+    def _begin(self, port: SerialPort, handshake_s: float) -> BoardTime:
+        """Connect, send the inputs, and run and check one inference. Return its time."""
+
+    @abstractmethod
+    def _find_counts(self, lines: Sequence[SentLine]) -> list[CycleCounts]:
+        """Return the work behind each time that a simulated board has reported in some lines."""
 
     @abstractmethod
     def _measure(self, report: RunReport, scenario: Scenario, on_progress: OnReport) -> None:
@@ -129,7 +99,7 @@ class BoardSession(Session):
         unsupported = {
             f"--threads {scenario.threads}": scenario.threads > 1,
             "--interval": timed.interval_s,
-            "--duration": timed.duration_s and self._spec.board.qemu,
+            "--duration": timed.duration_s and self._spec.is_emulated,
         }
         if flag := next((flag for flag, is_given in unsupported.items() if is_given), None):
             raise BoardError(f"{flag} does not apply to {self._spec.name}.", "unsupported")
@@ -138,18 +108,55 @@ class BoardSession(Session):
         self._held.close()
         if self._job.image is None:  # what is flashed is then whatever was built last
             run_build(self._spec, self._job.model, self._connection.notify)
-        connecting = flash_and_connect(self._spec, self._job.image, self._connection)
-        port = self._held.enter_context(connecting)
+        self._port = port = self._connect()
         self._held.callback(setattr, self, "_is_on_board", False)
         if self._check is None:
             self._check = OutputCheck(self._job.model, self._workload, self._connection.notify)
         self._warnings.clear()
-        default_s = _EMULATED_HANDSHAKE_S if self._spec.board.qemu else HANDSHAKE_S
+        default_s = _EMULATED_HANDSHAKE_S if self._spec.is_emulated else HANDSHAKE_S
         handshake_s = self._connection.wait_timeout_s(default_s) or 1
-        self._first_ns = self._begin(port, handshake_s)
-        if self._first_ns <= 0:
+        self._first = self._begin(port, handshake_s)
+        if self._first.ns <= 0:
             raise BoardError("The board's clock does not run. Check its timer.")
         self._is_on_board = True
+
+    def _connect(self) -> SerialPort:
+        """Start the firmware, and choose the clock that times it."""
+        spec, image, held = self._spec, self._job.image, self._held
+        if spec.is_simulated:
+            model = self._simulate()
+            self._clock = EmulatedClock(spec, model, self._find_counts)
+            return model
+        port = held.enter_context(flash_and_connect(spec, image, self._connection))
+        if not spec.board.qemu:
+            return port
+        self._clock = EmulatedClock(spec, None, self._find_counts)
+        if spec.simulator_obstacle:
+            return port
+        try:
+            model = self._simulate()
+        except (BoardError, DownloadError) as error:
+            self._clock.drop_model(error)
+            return port
+        self._clock = EmulatedClock(spec, model, self._find_counts)
+        return MirroredPort(port, model)
+
+    def _simulate(self) -> SimulatedPort:
+        assert self._job.image
+        port = SimulatedPort(self._spec, self._job.image, self._connection.notify)
+        return self._held.enter_context(contextlib.closing(port))
+
+    @contextlib.contextmanager
+    def _untimed(self) -> Iterator[None]:
+        """Spare the simulator work that QEMU does, and that is not timed."""
+        port = self._port
+        if isinstance(port, MirroredPort):
+            port.is_mirroring = False
+        try:
+            yield
+        finally:
+            if isinstance(port, MirroredPort):
+                port.is_mirroring = True
 
     def _check_outputs(self, measure: ErrorMeasure) -> OutputVerdict:
         """Compare the board's outputs with the references."""
@@ -174,26 +181,31 @@ class BoardSession(Session):
 
     def _time_checked(
         self, report: RunReport, infer: Callable[[], list[float]], lines: int, scale: float = 1
-    ) -> list[float]:
+    ) -> list[BoardTime]:
         """Return the times that `infer` gives, after checking them against the host's clock.
 
-        `scale` is the ratio of all the board's work to the part that it times.
+        That clock is too coarse for timing, but it exposes a board's clock that is far off. The
+        board sends `lines` lines, and `scale` is the ratio of all its work to the part it times.
         """
+        if self._spec.is_emulated:
+            return self._clock.times(infer(), self._timeout_s * scale)
+        serial_s = 0.5 + lines * 400 / self._spec.baud
         for _ in range(2):  # this machine may have stalled once
             started = time.monotonic()
             times_ns = infer()
-            board_ns, host_s = sum(times_ns) * scale, time.monotonic() - started
-            if not self._clock.runs_slow(board_ns, host_s, lines):
-                report.warnings += self._clock.warnings(board_ns, host_s)
-                return times_ns
+            board_s, host_s = sum(times_ns) * scale / 1e9, time.monotonic() - started
+            if board_s > 1.1 * host_s + 0.01:
+                report.warnings.append(_RUNS_AHEAD)
+            if 1.25 * board_s + serial_s >= host_s:
+                return self._clock.times(times_ns, self._timeout_s)
         raise BoardError(
-            f"The board counted {board_ns / 1e9:.3g} s while {host_s:.3g} s passed on this "
+            f"The board counted {board_s:.3g} s while {host_s:.3g} s passed on this "
             f"machine, so its times would be too low. Check its clock rate in {self._spec.path}."
         )
 
     def _run_counts(self, scenario: TimedScenario) -> tuple[int, int]:
         """Return the numbers of warm-up and timed inferences. An emulator needs only one run."""
-        is_emulated, first_s = bool(self._spec.board.qemu), self._period_s
+        is_emulated, first_s = self._spec.is_emulated, self._period_s
         warmup = int(not is_emulated) if scenario.warmup_runs is None else scenario.warmup_runs
         if scenario.runs or is_emulated:
             return warmup, scenario.runs or 1
@@ -205,4 +217,4 @@ class BoardSession(Session):
     @property
     def _period_s(self) -> float:
         """The time from one inference to the next."""
-        return self._first_ns / 1e9 + self._bits_per_run / self._spec.baud
+        return self._first.ns / 1e9 + self._bits_per_run / self._spec.baud

@@ -6,10 +6,18 @@ from typing import Self
 
 from profiler_cli.analysis.hardware.board import Board
 from profiler_cli.analysis.hardware.device_files import DeviceFile, Hardware, find_device_file
+from profiler_cli.analysis.hardware.flash_timing import FlashTiming
 from profiler_cli.core.errors import InputError, listing
 from profiler_cli.core.paths import CONFIGS
 from profiler_cli.core.units import format_hertz
-from profiler_cli.devices.mcu.cores import CORES, Architecture, Core, find_core
+from profiler_cli.devices.mcu.cores import (
+    CORES,
+    USUAL_TIMING,
+    Architecture,
+    Core,
+    CoreTiming,
+    find_core,
+)
 from profiler_cli.devices.mcu.serial_port import BAUD
 
 _CLOCKS_PER_BIT = 16
@@ -26,12 +34,21 @@ class BoardSpec:
     board: Board
     hardware: Hardware
     setup_clock_hz: int | None = None
+    #: Whether the simulator stands in for a physical board.
+    is_simulated: bool = False
 
     @classmethod
-    def of(cls, entry: DeviceFile) -> Self:
+    def of(cls, entry: DeviceFile, emulate: bool = False) -> Self:
         """Read the description from a device file."""
         board, hardware = entry.board or Board(), entry.hardware or Hardware()
-        return cls(entry.name, entry.path, board, hardware, entry.setup_clock_hz)
+        return cls(
+            entry.name,
+            entry.path,
+            board,
+            hardware,
+            entry.setup_clock_hz,
+            emulate and not board.qemu,
+        )
 
     @property
     def argument(self) -> str:
@@ -65,6 +82,43 @@ class BoardSpec:
         return self.known_core.architecture if self.known_core else Architecture.ARMV7M
 
     @property
+    def is_emulated(self) -> bool:
+        """Whether the firmware runs on this machine, in QEMU or in the simulator."""
+        return self.is_simulated or bool(self.board.qemu)
+
+    @property
+    def timing(self) -> CoreTiming:
+        """How well the core's cycles are known."""
+        return self.known_core.timing if self.known_core else USUAL_TIMING
+
+    @property
+    def flash_timing(self) -> FlashTiming:
+        """The flash's wait states and caches. QEMU's boards need none."""
+        return self.board.flash_timing or FlashTiming()
+
+    @property
+    def is_checked_chip(self) -> bool:
+        """Whether the simulator has been compared with measured times of this very chip."""
+        return (self.hardware.soc or "").startswith(self.timing.checked_on)
+
+    def tolerance(self, flash_wait_fraction: float) -> float:
+        """Return how far a modelled time may be off. Other chips' flash is partly assumed."""
+        return self.timing.tolerance + (0 if self.is_checked_chip else flash_wait_fraction / 2)
+
+    @property
+    def simulator_obstacle(self) -> str | None:
+        """Why the simulator cannot run this board's firmware, as a clause, if it cannot."""
+        board, hardware, core = self.board, self.hardware, self.known_core
+        if hardware.clusters and not (core and core.pipeline):
+            return f"mprof has no cycle model of its {self.core} core"
+        needs: dict[str, object] = {"clusters": core, "ram": hardware.ram_bytes, "uart": board.uart}
+        needs |= {"flash under hardware": hardware.flash_bytes, "memory_map": board.memory_map}
+        needs["flash_timing"] = board.flash_timing or board.qemu
+        needs["image"] = board.image or not board.protocol
+        missing = [key for key, value in needs.items() if not value]
+        return f"{self.path} lacks {listing(missing)}" if missing else None
+
+    @property
     def kernels(self) -> str:
         """The kind of kernels that suit the core."""
         return self._require_core().kernels
@@ -90,6 +144,8 @@ class BoardSpec:
         """Reject a device file that lacks a key that its kind of firmware needs."""
         board, hardware = self.board, self.hardware
         needs: dict[str, object] = {}
+        if self.is_simulated and (obstacle := self.simulator_obstacle):
+            raise InputError(f"--emulate cannot run {self.name}: {obstacle}. {self._what_works}")
         if board.protocol is None and not (board.build or board.image):
             self._require_compiler()
         if board.protocol is None:
@@ -106,6 +162,8 @@ class BoardSpec:
         if board.qemu:
             needs |= {"qemu_clock": board.qemu_clock or board.protocol}
             needs |= {"clusters": hardware.clusters, "image": board.image or not board.protocol}
+        elif self.is_simulated:
+            pass  # nothing is flashed
         elif board.adb_host:
             needs["port"] = board.port
             needs["flash"] = board.flash or (board.protocol and not board.image)
@@ -115,7 +173,7 @@ class BoardSpec:
         if missing and Path(self.path).is_relative_to(CONFIGS):
             raise InputError(
                 f'mprof cannot flash {self.name} by itself. Write a device file with "like: '
-                f'{self.name}", a "flash" command and a "port". {self._what_works}'
+                f'{self.name}", a "flash" command and a "port". {self.emulation_advice}'
             )
         if missing:
             raise InputError(
@@ -171,3 +229,10 @@ class BoardSpec:
     @property
     def _what_works(self) -> str:
         return f'"mprof estimate", "mprof fit" and "mprof export" take --device {self.argument}.'
+
+    @property
+    def emulation_advice(self) -> str:
+        """What can be done without the board."""
+        if self.simulator_obstacle:
+            return self._what_works
+        return "To time the model without the board, add --emulate."

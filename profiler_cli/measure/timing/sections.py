@@ -72,14 +72,19 @@ def reported_latency(
     latency: Latency, reports: Sequence[RunReport], outputs: Sequence[TensorInfo]
 ) -> Latency:
     """Add a board's instruction or cycle counts, its layer times, and any non-finite outputs."""
-    instructions, cycles = (
-        round(fmean(counts)) if (counts := [n for r in reports if (n := _count(r, key))]) else None
-        for key in ("instructions", "cycles")
+    instructions, cycles, stalls, waits = (
+        round(fmean(n))
+        if (n := [c for r in reports if (c := _count(r, key)) is not None])
+        else None
+        for key in ("instructions", "cycles", "stall_cycles", "flash_wait_cycles")
     )
+    ratios = [reports[-1].facts.get(f"time_{end}_ratio") for end in ("low", "high")]
+    low, high = (float(ratio or 0) * latency.mean_ms for ratio in ratios)
     layers = next((tuple(r.layers) for r in reversed(reports) if r.layers), None)
     basis = reports[-1].facts.get("basis")
     return replace(
         latency, instructions=instructions, cycles=cycles, basis=basis, layers=layers,
+        stall_cycles=stalls, flash_wait_cycles=waits, range_ms=(low, high) if high else None,
         non_finite_outputs=_non_finite_outputs(reports, outputs),
     )  # fmt: skip
 

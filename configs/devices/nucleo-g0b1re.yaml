@@ -1,0 +1,31 @@
+name: nucleo-g0b1re
+kind: mcu
+probe_target: stm32g0b1retx
+fpu: none
+memory_map: {flash: 0x08000000, ram: 0x20000000}
+uart: {kind: stm32f7, address: 0x40004400, clock: 64 MHz, interrupt: 28}  # USART2
+setup:
+  - set   0x40022000 0x00000302  # FLASH_ACR: 2 wait states, prefetch and the cache
+  - await 0x40022000 0x00000002
+  - write 0x4002100C 0x30000802  # RCC_PLLCFGR: the internal 16 MHz x 8 / 2
+  - set   0x40021000 0x01000000  # RCC_CR: start the PLL
+  - await 0x40021000 0x02000000
+  - set   0x40021008 0x00000002  # RCC_CFGR: run from the PLL
+  - await 0x40021008 0x00000010
+  - set   0x40021034 0x00000001  # RCC_IOPENR: GPIOA
+  - set   0x4002103C 0x00020000  # RCC_APBENR1: USART2
+  - set   0x50000020 0x00001100  # GPIOA_AFRL: function 1 on PA2 and PA3
+  - clear 0x50000000 0x00000050  # GPIOA_MODER: use it
+flash_timing:
+  wait_states: 2
+  line: 8 B
+  prefetch: {register: 0x40022000, bit: 8}  # FLASH_ACR
+  code_cache: {size: 16 B, ways: 2, register: 0x40022000, bit: 9, on_at_reset: true}
+hardware:
+  soc: STM32G0B1RE
+  clusters:
+    - {core: Cortex-M0+, count: 1, clock: 64 MHz}
+  ram: 144 KiB
+  flash: 512 KiB
+  sources:
+    flash_timing: ST's RM0444, section 3.3

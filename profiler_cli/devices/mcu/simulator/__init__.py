@@ -1,0 +1,1 @@
+"""A Cortex-M board in software, which counts the cycles that the real one would take."""
