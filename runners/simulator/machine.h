@@ -100,9 +100,9 @@ typedef struct {
 
 typedef struct {
     uint32_t address, value;
-    /* The instruction that last read it, its reads since the `writes`th write to any stub, and
-     * the earlier times that it has read it between two writes. */
-    uint32_t read_at, reads, writes, loops, value_before_polling;
+    /* Its reads since the `writes`th write to any stub, and the times that it has been read after
+     * such a write, since it was written itself. */
+    uint32_t reads, writes, loops, value_before_polling;
 } stub;
 
 enum { STUBS = 1 << 12, DECODED = 1 << 14 };

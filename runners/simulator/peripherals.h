@@ -20,8 +20,7 @@
 enum { FIRST_IRQ = 16, NVIC_BYTES = 64 };
 enum { SYSTICK_ON = 1, SYSTICK_INTERRUPTS = 2, SYSTICK_HAS_WRAPPED = 1 << 16 };
 enum { CLEAR_SYSTICK = 25, SET_SYSTICK = 26, CLEAR_PENDSV = 27, SET_PENDSV = 28 };
-/* A clock is read twice in a row before an inference, which is not yet polling. */
-enum { READS_BEFORE_POLLING = 4, READS_FOR_EACH_LOOP = 70, MOST_LOOPS = 8 };
+enum { READS_FOR_EACH_LOOP = 70, MOST_LOOPS = 8 };
 enum { POLLS_BEFORE_IDLE = 64 };
 
 static stub *stub_at(machine *m, uint32_t address) {
@@ -57,11 +56,10 @@ static void follow_switches(machine *m) {
  * timeout polls a timer too. That has been read in more loops, so it is changed later. */
 static uint32_t read_stub(machine *m, uint32_t address) {
     stub *s = stub_at(m, address);
-    if (s->read_at != m->pc || s->writes != m->stub_writes) {
-        const uint32_t loops = s->read_at == m->pc ? s->loops + (s->loops < MOST_LOOPS) : 0;
-        *s = (stub){address, s->value, m->pc, 0, m->stub_writes, loops, s->value};
-    }
-    const uint32_t patience = READS_BEFORE_POLLING + s->loops * READS_FOR_EACH_LOOP;
+    if (s->writes != m->stub_writes)
+        *s = (stub){address, s->value, 0, m->stub_writes, s->loops + (s->loops < MOST_LOOPS),
+                    s->value};
+    const uint32_t patience = s->loops * READS_FOR_EACH_LOOP;
     if (s->reads++ >= patience && !m->exception) {
         const uint32_t attempt = s->reads - 1 - patience;
         if (attempt < 64)
@@ -178,6 +176,7 @@ static void write_register(machine *m, uint32_t address, uint32_t value, uint32_
     } else {
         stub *s = stub_at(m, address);
         s->value = (s->value & ~mask) | (value & mask);
+        s->loops = 0;
         m->stub_writes += !m->exception;
         follow_switches(m);
     }

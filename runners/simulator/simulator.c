@@ -46,6 +46,7 @@ EXPORTED machine *simulator_create(const setup *s) {
         return NULL;
     }
     m->setup = *s;
+    m->stub_writes = 1;
     f->line_shift = (uint32_t)__builtin_ctz(s->flash_line_bytes);
     f->code =
         (flash_port){.cache = &f->code_cache, .line = UINT32_MAX, .prefetched_line = UINT32_MAX};
