@@ -70,8 +70,9 @@ MPROF_INLINE void mprof_helium_convolve(const mprof_window *s, const mprof_call 
 
 /* Takes eight channels at a time, whose sums lie in a vector of the even ones and one of the odd.
  */
-MPROF_INLINE void mprof_helium_tap_filter(const mprof_window *s, const mprof_tap *taps,
-                                          const int32_t *stream, int8_t *restrict output) {
+MPROF_INLINE void mprof_helium_tap_filter(const mprof_window *s, const mprof_call *call,
+                                          const mprof_tap *taps, int8_t *restrict output) {
+    const int32_t *stream = call->weights;
     const int32_t count = s->rows * s->columns, depth = s->depth;
     const mprof_range range = s->range;
     MPROF_ROLLED
@@ -94,7 +95,7 @@ MPROF_INLINE void mprof_helium_tap_filter(const mprof_window *s, const mprof_tap
 }
 
 MPROF_INLINE void mprof_helium_depthwise(const mprof_window *s, const mprof_call *call) {
-    mprof_by_taps(s, call, mprof_helium_tap_filter);
+    mprof_by_taps(s, call, s->depth, mprof_helium_tap_filter);
 }
 
 /* For inputs that are not broadcast along the last axis. */

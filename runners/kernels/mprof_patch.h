@@ -81,6 +81,21 @@ MPROF_INLINE int32_t mprof_patch_bytes(const mprof_window *s) {
     return s->rows * s->columns * s->depth;
 }
 
+/* Where a window starts in its image. That may be on the padding. */
+typedef struct {
+    const int8_t *image;
+    int32_t top, left;
+} mprof_corner;
+
+MPROF_INLINE mprof_corner mprof_corner_of(const mprof_window *s, const int8_t *input,
+                                          uint32_t pixel) {
+    const uint32_t row = pixel / (uint32_t)s->out_width;
+    const int32_t n = s->batches == 1 ? 0 : (int32_t)(row / (uint32_t)s->out_height);
+    return (mprof_corner){input + n * s->height * s->width * s->depth,
+                          ((int32_t)row - n * s->out_height) * s->stride_y - s->top,
+                          (int32_t)(pixel % (uint32_t)s->out_width) * s->stride_x - s->left};
+}
+
 /* Returns the taps of one output pixel, end to end: in the input if they lie so, or in `patch`. */
 MPROF_INLINE const int8_t *mprof_patch(const mprof_window *s, const mprof_call *call,
                                        uint32_t pixel, int8_t *restrict patch) {
@@ -88,12 +103,10 @@ MPROF_INLINE const int8_t *mprof_patch(const mprof_window *s, const mprof_call *
     const int is_point = s->rows * s->columns == 1;
     if (is_point && s->stride_y * s->stride_x == 1)
         return input + pixel * (uint32_t)s->depth;
-    const uint32_t row = pixel / (uint32_t)s->out_width;
-    const int32_t n = s->batches == 1 ? 0 : (int32_t)(row / (uint32_t)s->out_height);
-    const int32_t top = ((int32_t)row - n * s->out_height) * s->stride_y - s->top;
-    const int32_t left = (int32_t)(pixel % (uint32_t)s->out_width) * s->stride_x - s->left;
+    const mprof_corner at = mprof_corner_of(s, input, pixel);
+    const int32_t top = at.top, left = at.left;
     const int32_t line = s->width * s->depth, bytes = s->columns * s->depth;
-    const int8_t *image = input + n * s->height * line;
+    const int8_t *image = at.image;
     if (is_point)
         return image + top * line + left * s->depth;
     if (s->dilation_x == 1 && mprof_is_inside(s, top, left)) {
@@ -107,13 +120,14 @@ MPROF_INLINE const int8_t *mprof_patch(const mprof_window *s, const mprof_call *
     return patch;
 }
 
-/* Filters every channel of one pixel, given where each tap's channels lie. */
-typedef void mprof_tap_filter(const mprof_window *s, const mprof_tap *taps, const int32_t *stream,
+/* Filters the channels of one pixel, given where each tap's channels lie. */
+typedef void mprof_tap_filter(const mprof_window *s, const mprof_call *call, const mprof_tap *taps,
                               int8_t *restrict output);
 
-MPROF_INLINE void mprof_point_taps(const mprof_window *s, const int8_t *image, int32_t top,
-                                   int32_t left, const int8_t *padding, mprof_tap *restrict taps) {
-    const int32_t line = s->width * s->depth;
+MPROF_INLINE void mprof_point_taps(const mprof_window *s, mprof_corner at, const int8_t *padding,
+                                   mprof_tap *restrict taps) {
+    const int32_t line = s->width * s->depth, top = at.top, left = at.left;
+    const int8_t *image = at.image;
     if (mprof_is_inside(s, top, left)) {
         const int8_t *corner = image + top * line + left * s->depth;
         for (int32_t row = 0; row < s->rows; row++)
@@ -129,23 +143,24 @@ MPROF_INLINE void mprof_point_taps(const mprof_window *s, const int8_t *image, i
     }
 }
 
-/* A depthwise layer copies no pixels. Its scratch is a pointer for each tap, and then one pixel of
+/* A depthwise layer copies no pixels. Its scratch is a pointer for each tap, and then `channels` of
  * padding for those outside the image, so one loop serves the border and the interior. */
-MPROF_INLINE void mprof_by_taps(const mprof_window *s, const mprof_call *call,
+MPROF_INLINE void mprof_by_taps(const mprof_window *s, const mprof_call *call, int32_t channels,
                                 mprof_tap_filter *filter) {
     mprof_tap *taps = call->scratch;
     int8_t *padding = (int8_t *)(taps + s->rows * s->columns), *output = call->output;
     const int8_t *image = call->input;
-    mprof_rough_fill(padding, s->input_zero, s->depth);
+    mprof_rough_fill(padding, s->input_zero, channels);
     MPROF_ROLLED
     for (int32_t n = 0; n < s->batches; n++, image += s->height * s->width * s->depth) {
         MPROF_ROLLED
         for (int32_t y = 0; y < s->out_height; y++) {
             MPROF_ROLLED
             for (int32_t x = 0; x < s->out_width; x++, output += s->depth) {
-                mprof_point_taps(s, image, y * s->stride_y - s->top, x * s->stride_x - s->left,
-                                 padding, taps);
-                filter(s, taps, call->weights, output);
+                const mprof_corner at = {image, y * s->stride_y - s->top,
+                                         x * s->stride_x - s->left};
+                mprof_point_taps(s, at, padding, taps);
+                filter(s, call, taps, output);
             }
         }
     }

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from profiler_cli.graph.ir.model import Role, Tensor
+
+if TYPE_CHECKING:
+    from profiler_cli.devices.mcu.codegen.operators.weight_packing import Filters
 
 Array = NDArray[Any]
 #: A C initialiser. A string is the name of a constant.
@@ -30,6 +33,13 @@ class CFunction(NamedTuple):
     arguments: tuple[Value, ...] = ()
 
 
+class Routine(NamedTuple):
+    """Assembly for one size of layer: the macro that defines it, and that macro's numbers."""
+
+    macro: str
+    arguments: tuple[int, ...]
+
+
 class TensorAddress(NamedTuple):
     """An address within a tensor."""
 
@@ -49,6 +59,10 @@ class KernelCall:
     scratch: TensorAddress | None = None
     weights: Array | None = None
     table: Array | None = None
+    #: What the kernel calls for its inner loops. It takes the place of the table.
+    routine: Routine | None = None
+    #: For a layer that multiplies by weights, what the call was made from.
+    filters: "Filters | None" = None
     #: A rough count of instructions, which decides whether the call gets a specialised kernel.
     work: int = 0
     #: Whether it is one of many unrolled steps, which are not worth a copy of the kernel each.

@@ -29,7 +29,7 @@ class CallKinds:
                 )
                 for address in call.addresses
             )
-            return self._number((call.kernel, *call.shape.items(), *arrays, *bases))
+            return self._number((call.kernel, call.routine, *call.shape.items(), *arrays, *bases))
 
         return list(map(kind, calls))
 

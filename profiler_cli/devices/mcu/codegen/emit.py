@@ -13,7 +13,7 @@ _MAX_NAME_LENGTH = 120
 # The flash that each part takes on a Cortex-M at -O2, rounded up. A test checks that their sum is
 # above the size of linked images.
 _COPY_BYTES = {"portable": 896, "dsp": 1536, "helium": 768}
-_SHAPE_BYTES = 96
+_ROUTINE_BYTES, _SHAPE_BYTES = 896, 96
 
 
 class TableEmitter:
@@ -25,10 +25,12 @@ class TableEmitter:
         self.declarations: list[str] = []
         self.weight_bytes = 0
         self._shapes, self._copies = set[str](), set[str]()
+        self._routines = set[base.Routine]()
 
     def code_bytes(self, kernels: str) -> int:
         """Estimate the flash of the kernels and their shapes."""
-        return _SHAPE_BYTES * len(self._shapes) + _COPY_BYTES[kernels] * len(self._copies)
+        code = _COPY_BYTES[kernels] * len(self._copies) + _ROUTINE_BYTES * len(self._routines)
+        return code + _SHAPE_BYTES * len(self._shapes)
 
     def entry(self, call: base.KernelCall, copy: KernelCopy) -> str:
         """Return the C initialiser of a call."""
@@ -41,10 +43,18 @@ class TableEmitter:
         parts = (
             self._declare(text, kernel.name.removeprefix("mprof_"), text),
             f"&{shape}",
-            *("0" if array is None else self._array(array) for array in (call.weights, call.table)),
+            "0" if call.weights is None else self._array(call.weights),
+            self._table(call),
             *(self._address(address) if address else "0" for address in call.addresses),
         )
         return f"{{{', '.join(parts)}}}"
+
+    def _table(self, call: base.KernelCall) -> str:
+        if call.routine is None:
+            return "0" if call.table is None else self._array(call.table)
+        self._routines.add(call.routine)
+        text = f"{call.routine.macro}(@, {', '.join(map(str, call.routine.arguments))})"
+        return f"&{self._declare(text, 'routine', text)}"
 
     def _address(self, address: base.TensorAddress) -> str:
         if address.tensor in self._offsets:

@@ -37,7 +37,7 @@ def count_instructions(call: KernelCall, copy: KernelCopy, kernels: str) -> floa
 
 def cost_key(copy: KernelCopy) -> str:
     """Name a kernel with what bears on its speed: its types, and how much of its shape it knows."""
-    kernel, words = copy.kernel, [copy.kernel.name.removeprefix("mprof_").removesuffix("_fused")]
+    kernel, words = copy.kernel, [copy.kernel.name.removeprefix("mprof_")]
     if kernel.name == "mprof_combine":
         words.append(str(kernel.arguments[2]).removeprefix("MPROF_").lower())
     if kernel.name == "mprof_convolve":
@@ -64,7 +64,7 @@ def count_trips(call: KernelCall) -> list[float]:
     if call.kernel.name == "mprof_convolve":  # it leaves out the taps on the padding
         rows = images * sum(down) * s["out_depth"]
         return [1, pixels, pixels * s["out_depth"], rows * len(across), rows * sum(across) * depth]
-    pixel_block, channel_block, tap_block = _BLOCKS[call.kernel.name.removesuffix("_fused")]
+    pixel_block, channel_block, tap_block = _BLOCKS[call.kernel.name]
     border = pixels - images * down.count(s["rows"]) * across.count(s["columns"])
     taps, pixels = s["rows"] * s["columns"] * depth, math.ceil(pixels / pixel_block)
     outputs = pixels * math.ceil(s["out_depth"] / channel_block)

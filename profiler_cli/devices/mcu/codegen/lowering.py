@@ -9,6 +9,7 @@ from profiler_cli.core.text import short_layer_name
 from profiler_cli.devices.mcu.codegen import base
 from profiler_cli.devices.mcu.codegen.base import KernelCall, LayerError, require
 from profiler_cli.devices.mcu.codegen.operators import binary, copies
+from profiler_cli.devices.mcu.codegen.pruning import without_dead_channels
 from profiler_cli.devices.mcu.codegen.rules import RULES, lower
 from profiler_cli.devices.mcu.codegen.stored import StoredTensors
 from profiler_cli.graph.ir.families import CUSTOM
@@ -44,6 +45,8 @@ def lower_model(model: Model, stored: StoredTensors, kernels: str) -> list[Layer
         layer += not node.folded
     steps = _needed(steps, graph.outputs)
     lowering.reject_blockers([step.call for step in steps])
+    calls = without_dead_channels([step.call for step in steps], graph.outputs, kernels)
+    steps = [step._replace(call=call) for step, call in zip(steps, calls, strict=True)]
     used = {t: None for _, call in steps for t in (*call.reads, *call.writes)}
     cleared = (t for t in used if t.role is Role.STATE and t not in assigned)
     return [*(LayerCall(RESET, call) for t in cleared for call in _clear(t, stored)), *steps]

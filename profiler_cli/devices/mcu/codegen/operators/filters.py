@@ -4,19 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from profiler_cli.analysis.memory.lifetimes import aligned
 from profiler_cli.devices.mcu.codegen import base
 from profiler_cli.devices.mcu.codegen.base import KernelCall, TensorAddress, c_name
-from profiler_cli.devices.mcu.codegen.operators import weight_packing
-from profiler_cli.devices.mcu.codegen.operators.weight_packing import IDLE, Filters
+from profiler_cli.devices.mcu.codegen.operators.dsp_packing import pack_for_dsp
+from profiler_cli.devices.mcu.codegen.operators.weight_packing import IDLE, Filters, pack_for_helium
 from profiler_cli.graph.ir.model import Tensor
 
 _HEADERS = {"dsp": "mprof_dsp_convolve.h", "helium": "mprof_helium.h"}
-_POINTER_BYTES = 4
+_PACKERS = {"dsp": pack_for_dsp, "helium": pack_for_helium}
 #: Roughly the instructions for each output, beside its products.
 _FINISH_WORK = 10
-#: Fusing saves one instruction per 12 products, and costs one per output.
-_MIN_FUSED_TAPS = 13
 _LANES = 4
 #: So many products of an int16 and a byte fit in the 32 bits of a lane.
 _MAX_LANE_TAPS = 255
@@ -39,7 +36,7 @@ def filter_call(filters: Filters, source: Tensor, result: Tensor, kernels: str) 
     else:
         call = _general_call(filters, source, result)
     work = window.pixels * window.out_depth * (window.taps + _FINISH_WORK)
-    return replace(call, work=work, shares_code=filters.is_shared)
+    return replace(call, work=work, shares_code=filters.is_shared, filters=filters)
 
 
 def _general_call(filters: Filters, source: Tensor, result: Tensor) -> KernelCall:
@@ -87,37 +84,8 @@ def _packed_call(filters: Filters, source: Tensor, result: Tensor, kernels: str)
     filters = Filters(
         window, filters.stored_weights * is_live[:, None], filters.biases * is_live, factors
     )
-    name, stream, scratch_bytes = (_depthwise if window.is_depthwise else _full)(filters, kernels)
+    name, stream, scratch_bytes, routine = _PACKERS[kernels](filters)
     kernel = base.CFunction(f"mprof_{kernels}_{name}", _HEADERS[kernels], "mprof_window")
     scratch = TensorAddress(base.temporary("int8", scratch_bytes)) if scratch_bytes else None
-    return base.call_of(
-        kernel, window.fields, result, source, weights=stream, scratch=scratch, overreads=True
-    )
-
-
-def _depthwise(filters: Filters, kernels: str) -> tuple[str, base.Array, int]:
-    """Return the kernel's name, its stream, and the bytes of its scratch."""
-    pack = (
-        weight_packing.dsp_depthwise_stream
-        if kernels == "dsp"
-        else weight_packing.helium_depthwise_stream
-    )
-    window = filters.window
-    return (
-        "depthwise",
-        pack(filters),
-        _POINTER_BYTES * window.taps + window.depth + base.OVERREAD_BYTES,
-    )
-
-
-def _full(filters: Filters, kernels: str) -> tuple[str, base.Array, int]:
-    window, taps = filters.window, filters.window.taps
-    patch_bytes = taps + base.OVERREAD_BYTES if window.rows * window.columns > 1 else 0
-    if kernels == "helium":
-        return "convolve", weight_packing.helium_stream(filters), patch_bytes
-    is_fused = taps >= _MIN_FUSED_TAPS and weight_packing.can_fuse(filters)
-    suffix = "_fused" if is_fused else ""
-    if window.pixels < 3:
-        return f"dense{suffix}", weight_packing.dsp_stream(filters, 4, is_fused), patch_bytes
-    scratch_bytes = 3 * 2 * aligned(taps, 4) + patch_bytes
-    return f"convolve{suffix}", weight_packing.dsp_stream(filters, 2, is_fused), scratch_bytes
+    call = base.call_of(kernel, window.fields, result, source, weights=stream, scratch=scratch)
+    return replace(call, routine=routine, overreads=True)

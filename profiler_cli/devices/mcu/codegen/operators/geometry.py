@@ -78,6 +78,13 @@ class KernelWindow(NamedTuple):
         return self.groups == self.depth == self.out_depth > 1
 
     @property
+    def has_padding(self) -> bool:
+        """Whether any tap lies outside the image."""
+        bottom = (self.out_height - 1) * self.stride_y + (self.rows - 1) * self.dilation_y
+        right = (self.out_width - 1) * self.stride_x + (self.columns - 1) * self.dilation_x
+        return bool(self.top or self.left) or bottom >= self.height or right >= self.width
+
+    @property
     def touches_image(self) -> bool:
         """Whether no window lies wholly on the padding, as the packed kernels need.
 

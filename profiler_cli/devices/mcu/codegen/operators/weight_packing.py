@@ -1,4 +1,4 @@
-"""A layer's constants, and the streams in which the packed int8 kernels read them."""
+"""A layer's constants, and the streams in which Helium's int8 kernels read them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from profiler_cli.graph.ir.model import Tensor
 
 #: A multiplier that suits every rounding mode, for a channel whose sum is always 0.
 IDLE = QuantizedMultiplier(2**30, -1)
+POINTER_BYTES = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +41,7 @@ class Filters:
         return self.weights
 
 
-class _Blocks(NamedTuple):
+class FilterBlocks(NamedTuple):
     """Constants by block and then by channel. Idle channels and taps pad the last block."""
 
     weights: base.Array
@@ -48,48 +49,52 @@ class _Blocks(NamedTuple):
     factors: base.Array
 
 
-def can_fuse(filters: Filters) -> bool:
-    """Tell whether each pair of channels fits 16-bit numbers, and the second's sum 24 bits."""
-    weights = _blocks(filters, 2, 1).weights
-    largest_sum = 128 * np.abs(weights[:, 1]).sum(-1).max()
-    return bool(largest_sum < 2**23 and (256 * weights[:, 1] + weights[:, 0]).min() >= -(2**15))
+class PackedLayer(NamedTuple):
+    """What a packed kernel needs to run a layer."""
+
+    #: The end of the kernel's name.
+    kernel: str
+    stream: base.Array
+    scratch_bytes: int
+    routine: base.Routine | None = None
 
 
-def dsp_stream(filters: Filters, channels: int, is_fused: bool) -> base.Array:
-    """Pack for `mprof_dsp_convolve`, with two channels a block, or `mprof_dsp_dense`, with four."""
-    weights, biases, factors = _blocks(filters, channels, 4)
-    first, second = weights[:, 0::2], weights[:, 1::2]
-    halves = 256 * second + (first if is_fused else first & 255)
-    # SXTB16 takes the taps 0 and 2 out of a word of four, and then 1 and 3.
-    by_quad = halves.reshape(len(weights), channels // 2, -1, 2, 2).transpose(0, 2, 4, 1, 3)
-    before, after = (biases[:, 0::2], biases[:, 1::2]) if is_fused else (biases, biases[:, :0])
-    return _join(before, _words(by_quad, "<i2"), after, _dsp_factors(filters, factors))
+def patch_bytes(window: KernelWindow) -> int:
+    """Return the scratch in which a window's taps are gathered."""
+    return window.taps + base.OVERREAD_BYTES if window.rows * window.columns > 1 else 0
 
 
-def dsp_depthwise_stream(filters: Filters) -> base.Array:
-    """Pack for `mprof_dsp_depthwise`."""
-    weights, biases, factors = _blocks(filters, 4, 1)
-    paired = weights.shape[2] // 2 * 2
-    pairs = weights[:, :, :paired].reshape(len(weights), 4, paired // 2, 2).transpose(0, 2, 1, 3)
-    last = weights[:, [0, 2, 1, 3], paired:]
-    return _join(biases, _words(pairs, "<i2"), _words(last, "<i2"), _dsp_factors(filters, factors))
+def tap_table_bytes(window: KernelWindow, channels: int) -> int:
+    """Return the scratch of a depthwise layer's pointers, and of the padding of some channels."""
+    return POINTER_BYTES * window.taps + channels + base.OVERREAD_BYTES
 
 
-def helium_stream(filters: Filters) -> base.Array:
+def pack_for_helium(filters: Filters) -> PackedLayer:
+    """Return the kernel and the stream of a plain or a depthwise layer."""
+    window = filters.window
+    if window.is_depthwise:
+        stream = _helium_depthwise_stream(filters)
+        return PackedLayer("depthwise", stream, tap_table_bytes(window, window.depth))
+    return PackedLayer("convolve", _helium_stream(filters), patch_bytes(window))
+
+
+def _helium_stream(filters: Filters) -> base.Array:
     """Pack for `mprof_helium_convolve`."""
-    weights, biases, factors = _blocks(filters, 4, 16)
+    weights, biases, factors = in_blocks(filters, 4, 16)
     vectors = weights.reshape(len(weights), 4, -1, 16).transpose(0, 2, 1, 3)
-    return _join(_words(vectors, "i1"), biases, factors.transpose(0, 2, 1))
+    return join_blocks(as_words(vectors, "i1"), biases, factors.transpose(0, 2, 1))
 
 
-def helium_depthwise_stream(filters: Filters) -> base.Array:
+def _helium_depthwise_stream(filters: Filters) -> base.Array:
     """Pack for `mprof_helium_depthwise`."""
-    weights, biases, factors = _blocks(filters, 8, 1)
+    weights, biases, factors = in_blocks(filters, 8, 1)
     table = np.dstack([biases, factors]).transpose(0, 2, 1)
-    return _join(_words(weights.transpose(0, 2, 1), "i1"), table[..., 0::2], table[..., 1::2])
+    return join_blocks(
+        as_words(weights.transpose(0, 2, 1), "i1"), table[..., 0::2], table[..., 1::2]
+    )
 
 
-def _blocks(filters: Filters, channels: int, taps: int) -> _Blocks:
+def in_blocks(filters: Filters, channels: int, taps: int) -> FilterBlocks:
     """Split the constants into blocks. The input's zero point is folded into the biases."""
     units, length = filters.stored_weights.shape
     padding = (0, -units % channels), (0, -length % taps)
@@ -97,23 +102,18 @@ def _blocks(filters: Filters, channels: int, taps: int) -> _Blocks:
     biases = np.pad(filters.biases, (0, len(weights) - units))
     biases -= filters.window.input_zero * weights.sum(1, np.int64)
     factors = np.array([*filters.factors, *[IDLE] * (len(weights) - units)], np.int64)
-    return _Blocks(
+    return FilterBlocks(
         weights.reshape(-1, channels, weights.shape[1]),
         biases.reshape(-1, channels),
         factors.reshape(-1, channels, 2),
     )
 
 
-def _dsp_factors(filters: Filters, factors: base.Array) -> base.Array:
-    """Encode the multipliers as `mprof_dsp_finish` takes them."""
-    if filters.window.range.form == "MPROF_ANY":
-        return factors
-    return np.dstack([2 * factors[..., 0] - 2**32, -factors[..., 1] - 1])
-
-
-def _words(blocks: base.Array, dtype: str) -> base.Array:
+def as_words(blocks: base.Array, dtype: str) -> base.Array:
+    """Return the 32-bit words of each block, whose numbers are stored as `dtype`."""
     return np.frombuffer(blocks.astype(dtype).tobytes(), "<i4").reshape(len(blocks), -1)
 
 
-def _join(*parts: base.Array) -> base.Array:
+def join_blocks(*parts: base.Array) -> base.Array:
+    """Put each block's parts end to end."""
     return np.hstack([part.reshape(len(part), -1).astype(np.int32) for part in parts])
