@@ -122,7 +122,10 @@ class BudgetChecker:
             caveat = _estimate_caveat(budget, value, result)
         scope: Scope | None = None
         is_linked = result.footprint and result.footprint.ram_bytes is not None
-        if name == "ram" and not (result.training or is_linked):
+        if result.ethos_u and name in ("ram", "flash"):
+            if metrics.read_field(result, f"ethos_u.required_{name}_bytes") is None:
+                value, caveat = None, "TFLite Micro's needs are not known. The warning says why."
+        elif name == "ram" and not (result.training or is_linked):
             scope = "activations"
             if not caveat and _is_for_board(result):
                 caveat = (

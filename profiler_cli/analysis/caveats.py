@@ -46,7 +46,8 @@ def generated_items(result: Result) -> str | None:
 
 def partial_count(result: Result) -> str | None:
     """`partial`: say that the counts leave some layers out."""
-    if not (result.static and result.static.totals == "partial"):
+    is_partly_timed = result.estimate and result.estimate.partial
+    if not (is_partly_timed or (result.static and result.static.totals == "partial")):
         return None
     return "The count is partial. To use it anyway, add --accept partial."
 

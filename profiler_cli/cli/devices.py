@@ -121,8 +121,12 @@ def _table_of_known(entries: Sequence[DeviceFile]) -> Table:
             parts = (hardware.soc or "-", cores or "-", hardware.gpu or "-")
             ram_bytes = next((s.memory_bytes for s in entry.sheets if s.memory_bytes), ram_bytes)
         flash = cells.size(hardware.flash_bytes) if entry.is_board else "-"
+        ram = cells.size(ram_bytes)
+        if entry.ethos_u:
+            means = "estimates by Vela"
+            ram, flash = (cells.size(n) if n else "-" for n in (ram_bytes, hardware.flash_bytes))
         shown = [part or cells.UNKNOWN for part in parts]
-        rows.append([entry.name, means, *shown, cells.size(ram_bytes), flash])
+        rows.append([entry.name, means, *shown, ram, flash])
     columns = [Column.text("Name"), Column.text("Stands for", 10)]
     columns += [Column.text("SoC"), Column.text("Cores"), Column.text("GPU")]
     return Table([*columns, Column("RAM"), Column("Flash")], rows)

@@ -79,7 +79,13 @@ _NO_SIZE = "A file of the model's weights is missing. Put it beside the model."
 _NO_PARAMETERS = "Some weights are compiled or fed as inputs. Check the model that stores them."
 _NO_FLASH = "Only a microcontroller has a linked image. Use size."
 _SIZE = ("model.bundle_bytes", "model.file_bytes")
-_RAM = ("training.peak_bytes", "footprint.ram_bytes", "static.arena_bytes")
+_RAM = (
+    "training.peak_bytes",
+    "ethos_u.required_ram_bytes",
+    "footprint.ram_bytes",
+    "static.arena_bytes",
+)
+_FLASH = ("ethos_u.required_flash_bytes", "footprint.flash_bytes")
 _RSS = ("footprint.peak_rss_bytes",)
 
 #: Each metric, by its name in a budget or a goal.
@@ -112,9 +118,7 @@ METRICS = {
     "rss": MetricSpec(
         "Peak RSS", "bytes", _RSS, "timing", ("defaults", "generated"), is_compared=True
     ),
-    "flash": MetricSpec(
-        "Flash", "bytes", ["footprint.flash_bytes"], "timing", if_unknown=_NO_FLASH
-    ),
+    "flash": MetricSpec("Flash", "bytes", _FLASH, "timing", if_unknown=_NO_FLASH),
     **{n: score_metric(n, "fraction") for n in ("top1", "top5", "miou", "agreement", *_COCO)},
     "cosine": score_metric("cosine", "fraction"),
     "snr_db": score_metric("snr_db", "db"),

@@ -21,6 +21,9 @@ class SpecOnlyDriver(Driver):
         entry = find_device_file(name)
         if entry is None or entry.kind != DESCRIBED:
             return None
+        if entry.ethos_u:
+            command = f"mprof estimate model.tflite --device {shlex.quote(name)}"
+            raise DeviceError(f"mprof runs no model on an Ethos-U. For an estimate, try: {command}")
         has_gpu = any(sheet.processor == "gpu" for sheet in entry.sheets)
         local = "--device gpu or --device cpu" if has_gpu else "--device cpu"
         raise DeviceError(

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from profiler_cli.core.record import Calibrated, Estimate, LayerEstimate, Result
 from profiler_cli.core.record.estimates import ScalingPoint, Training, TrainingLayer
 from profiler_cli.core.units import format_duration, format_rate
-from profiler_cli.report import cells, labels
+from profiler_cli.report import cells, ethos_u, labels
 from profiler_cli.report.deployments import is_candidate
 from profiler_cli.report.document import Block, Cells, Column, Facts, Heading, Notes, Table, View
 from profiler_cli.report.grouping import Grouping, grouping_for
@@ -23,6 +23,7 @@ _RESOLUTION_MS = 0.002
 _BASES = {
     "data sheet": "from a data sheet. The fractions of peak are mostly assumed, as is the range",
     "calibration": "from {} timings, whose fit had a median error of {} on held-out networks",
+    "vela": "from Arm's Vela compiler, whose cycles are not exact. The range is assumed",
 }
 _DAY_S = 86_400
 _HELD = (
@@ -58,6 +59,7 @@ def blocks(results: Sequence[Result], view: View, names: Mapping[str, str]) -> I
     estimated = [r for r in results if r.estimate and (view.is_detailed or not is_candidate(r))]
     if estimated:
         yield from _latencies(estimated, names)
+    yield from ethos_u.blocks(estimated, view, names)
     for title, result in labels.titled(estimated, names):
         estimate = _estimate(result)
         if view.by:
@@ -121,13 +123,14 @@ def _latencies(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[
         keys[Column.text("Floats")] = lambda result: target_of(result).precision or "its own"
     else:
         remarks += filter(None, precisions)
-    keys[Column("Threads")] = lambda result: str(target_of(result).threads or "-")
     times: Cells[Estimate] = {
         Column("Expected"): lambda e: (">" if e.partial else "") + cells.number(e.expected_ms),
         Column("Range"): lambda e: cells.span((e.low_ms, None if e.partial else e.high_ms)),
-        Column("Ideal"): lambda e: cells.number(e.ideal_ms),
-        Column.text("Bound"): lambda e: e.bound or "-",
     }
+    if any(estimate.basis != "vela" for estimate in estimates):
+        keys[Column("Threads")] = lambda result: str(target_of(result).threads or "-")
+        times[Column("Ideal")] = lambda e: cells.number(e.ideal_ms)
+        times[Column.text("Bound")] = lambda e: e.bound or "-"
     if any(estimate.instructions for estimate in estimates):
         times[Column("Instructions")] = lambda e: cells.exact(e.instructions)
     for source in sorted({e.measured_source for e in estimates if e.measured_source}):
@@ -170,12 +173,23 @@ def _layers(title: str, estimate: Estimate, in_full: bool) -> Iterator[Block]:
     if not shown:
         return
     columns = [Column.text("Layer", 14), Column.text("Op", 10)]
-    columns += [*_time_columns(estimate), Column("Ideal"), Column.text("Bound")]
+    details: Cells[LayerEstimate] = {
+        Column("Ideal"): lambda row: cells.number(row.ideal_ms),
+        Column.text("Bound"): _bound,
+    }
+    if estimate.basis == "vela":
+        details = {
+            Column("Cycles"): lambda row: cells.exact(row.cycles),
+            Column.text("On"): lambda row: (row.processor or "").upper(),
+        }
+    columns += [*_time_columns(estimate), *details]
     rows = []
     for row in shown:
         expected, *rest = _times(row.expected_ms, row.measured_ms, estimate)
         expected = f"*{expected}" if row.extrapolated else expected
-        rows.append([row.name, _op(row), expected, *rest, cells.number(row.ideal_ms), _bound(row)])
+        rows.append(
+            [row.name, _op(row), expected, *rest, *(cell(row) for cell in details.values())]
+        )
     yield Heading(f"Time in ms by layer of {title}", "estimated", kind="estimated_layers")
     yield Table(columns, rows, row_kind="layer")
     notes = []

@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Iterator
+from dataclasses import asdict
 
 from profiler_cli.core.record import BoardDeployment, LayerTime, Record, Result
 from profiler_cli.core.runtimes import OPTIONAL_RUNTIMES
@@ -77,7 +78,9 @@ def _estimated_rows(result: Result, view: View) -> Iterator[Row]:
     elif result.estimate:
         names = "name", "op", "expected_ms", *_ESTIMATED, "algorithm", "extrapolated", "measured_ms"
         tail = pick(result.estimate, ("measured_source",))
-        yield from (common | pick(layer, names) | tail for layer in result.estimate.layers)
+        on_npu = ("processor", "cycles", "cpu_reason") if result.ethos_u else ()
+        for layer in result.estimate.layers:
+            yield common | pick(layer, names) | tail | pick(layer, on_npu)
     elif result.error:
         yield common | pick(result, ("status", "error"))
 
@@ -238,6 +241,9 @@ def _extras(result: Result) -> Row:
         row |= pick(result.footprint, ("required_ram_bytes",))
     for found in result.deployments or ():
         row |= {f"{found.runtime}_{k}": v for k, v in pick(found, _DEPLOYMENT[:3]).items()}
+    if result.ethos_u:
+        row |= pick(result.latency, ("cycles",))
+        row |= {f"ethos_u.{name}": value for name, value in asdict(result.ethos_u).items()}
     return row
 
 

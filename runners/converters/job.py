@@ -57,6 +57,9 @@ class Job:
     clips: bool = False
     #: The quantized file whose sensitivity is wanted.
     quantized: str = ""
+    #: Vela's flags without their dashes, and a file for each subgraph of a source that has several.
+    vela: Mapping[str, str] = field(default_factory=dict)
+    subgraphs: Sequence[str] = ()
 
     def read_samples(self) -> Iterator[dict[str, Array]]:
         """Yield each inference's inputs."""

@@ -16,6 +16,7 @@ from profiler_cli.analysis.hardware.datasheet import (
     gives_cpu_peak,
     read_sheets,
 )
+from profiler_cli.analysis.hardware.ethos_u import EthosUSystem, read_ethos_u
 from profiler_cli.analysis.hardware.ram_regions import (
     RamRegion,
     contiguous_bytes,
@@ -38,7 +39,7 @@ _PROGRAMS = (
 )
 _PHONE_KEYS = ("model", "serial", "address", "libraries", "programs")
 _ESTIMATE_KEYS = ("performance", "calibration")
-_FIELDS = ("kind", *_PHONE_KEYS, "hardware", "like", *_ESTIMATE_KEYS, *KEYS)
+_FIELDS = ("kind", *_PHONE_KEYS, "hardware", "like", "ethos_u", *_ESTIMATE_KEYS, *KEYS)
 #: The kind of a device that can be estimated, and that nothing can run on.
 DESCRIBED = "described"
 _KINDS = ("android", "mcu", DESCRIBED)
@@ -136,6 +137,8 @@ class DeviceFile:
     calibration: YamlNode | None = None
     #: The core's clock under the `setup` that it takes from a built-in board, if it takes one.
     setup_clock_hz: int | None = None
+    #: The NPU that Vela compiles for, in place of a data sheet.
+    ethos_u: EthosUSystem | None = None
 
     @property
     def is_board(self) -> bool:
@@ -295,6 +298,10 @@ def _read(path: Path, has_base: bool = True) -> list[DeviceFile]:
 
 def _entry(name: str, path: Path, fields: Mapping[str, YamlNode], has_base: bool) -> DeviceFile:
     entry = _as_written(name, path, fields)
+    built_in = _built_in(name_key(entry.like or name)) if has_base else None
+    inherited = built_in.ethos_u if built_in else None
+    if inherited or "ethos_u" in fields:
+        return _ethos_u_entry(entry, fields, inherited)
     is_phone = "kind" in fields or not fields.keys().isdisjoint(_PHONE_KEYS)
     is_reachable = entry.kind == "mcu" or (entry.kind == "android" and is_phone)
     base = _base(entry, is_reachable) if has_base else None
@@ -304,6 +311,19 @@ def _entry(name: str, path: Path, fields: Mapping[str, YamlNode], has_base: bool
         entry = replace(entry, kind=DESCRIBED)
     sheets = _sheets(entry, base, fields.get("performance"))
     return replace(_with_linked_ram(entry), sheets=sheets, calibration=fields.get("calibration"))
+
+
+def _ethos_u_entry(
+    entry: DeviceFile, fields: Mapping[str, YamlNode], inherited: EthosUSystem | None
+) -> DeviceFile:
+    for key, value in fields.items():
+        is_described = key == "kind" and entry.kind == DESCRIBED
+        if key not in ("name", "like", "hardware", "ethos_u") and not is_described:
+            value.reject(f'An Ethos-U is only estimated, by Vela, so it takes no "{key}".')
+    if entry.like and not inherited:
+        fields["like"].reject(f'"{entry.like}" is not an Ethos-U. Name one, as in ethos-u55-128.')
+    system = read_ethos_u(fields["ethos_u"], inherited) if "ethos_u" in fields else inherited
+    return replace(entry, kind=DESCRIBED, board=None, ethos_u=system)
 
 
 def _sheets(

@@ -18,6 +18,7 @@ from profiler_cli.commands.estimate.deployments import (
     require_deployable,
     with_deployments,
 )
+from profiler_cli.commands.estimate.ethos_u import estimate_on_ethos_u
 from profiler_cli.commands.estimate.generation import estimate_generation
 from profiler_cli.commands.estimate.merge_measured import merge_measured
 from profiler_cli.commands.estimate.sources import (
@@ -275,6 +276,10 @@ class Estimator:
         try:
             if kernels is None:
                 raise InputError("Its layers cannot be read. Install ai-edge-litert.")
+            if device.entry.ethos_u:
+                result = estimate_on_ethos_u(loaded, device, accelerator, self.notify)
+                assert result.estimate is not None
+                return replace(result, warnings=(*result.warnings, *_caveats(result.estimate)))
             if not (device.entry.sheets or device.calibrations):  # one of `boards`, with no time
                 target = Target(device.name, None, "cpu", None, loaded.batch)
                 return replace(loaded.result, target=target)
@@ -357,10 +362,15 @@ def estimate(
     connection = parse_connection(options, reporter.notify) if measure else None
     names = device_names(options.get("device", ()), takes_boards=True)
     has_all_boards = any(map(is_all_boards, names))
-    if has_all_boards and (measure or training or dtype):
-        flag = "--measure" if measure else "--training" if training else "--precision"
-        raise InputError(f"--device boards does not take {flag}. Name one device, or drop {flag}.")
     devices = load_device_files(names)
+    if measure or training or dtype:
+        flag = "--measure" if measure else "--training" if training else "--precision"
+        if has_all_boards:
+            raise InputError(
+                f"--device boards does not take {flag}. Name one device, or drop {flag}."
+            )
+        if npu := next((each.name for each in devices if each.entry.ethos_u), None):
+            raise InputError(f"Vela only estimates an inference on {npu}. Drop {flag}.")
     variants = list(product(model_names(model), request.variants))
     with (
         waiting_at_most(connection.wait_s if connection else None),

@@ -84,12 +84,14 @@ def _calibrations(entry: DeviceFile | None) -> Sequence[Calibration]:
 def _describe(name: str) -> NamedDeviceFile:
     entry = find_device_file(name)
     calibrations = _calibrations(entry)
-    if entry and (entry.sheets or calibrations):
+    if entry and (entry.sheets or calibrations or entry.ethos_u):
         return NamedDeviceFile(name, entry, calibrations, entry.name)
     calibrate = f'"mprof calibrate --device {name} -o FILE.yaml"'
     if entry or is_local_name(name):
         raise InputError(f"{name} has no data sheet. Run {calibrate}, and give that file.")
-    known = [each.name for each in device_files() if each.sheets or each.calibration]
+    known = [
+        each.name for each in device_files() if each.sheets or each.calibration or each.ethos_u
+    ]
     raise InputError(f'No device file is named "{name}". {suggestion(name, known)}')
 
 

@@ -33,6 +33,7 @@ from profiler_cli.core.record.deployments import BoardDeployment, BoardRuntime, 
 from profiler_cli.core.record.estimates import (
     Calibrated,
     Estimate,
+    EthosUEstimate,
     LayerEstimate,
     Limit,
     ScalingPoint,
@@ -175,6 +176,8 @@ class Result:
     """What `convert --sensitivity` found. The most harmful layer comes first."""
     deployments: tuple[BoardDeployment, ...] | None = None
     """Whether the model fits the board that `--device` named, with each runtime."""
+    ethos_u: EthosUEstimate | None = None
+    """The cycles and the memory on an Ethos-U, beside `estimate`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

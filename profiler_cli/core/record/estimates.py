@@ -5,7 +5,7 @@ from typing import Literal
 
 from profiler_cli.core.record.timings import Source
 
-Basis = Literal["data sheet", "calibration"]
+Basis = Literal["data sheet", "calibration", "vela"]
 Limit = Literal["compute", "memory", "launch"]
 
 
@@ -197,6 +197,12 @@ class LayerEstimate:
     """Whether the layer lies outside what was calibrated."""
     measured_ms: float | None = None
     """Under `--measure`, the time on the device, of the kind `measured_source`."""
+    processor: Literal["npu", "cpu"] | None = None
+    """On an Ethos-U, where the layer runs."""
+    cycles: int | None = None
+    """On an Ethos-U, `expected_ms` in cycles of the NPU's clock."""
+    cpu_reason: str | None = None
+    """Why Vela leaves the layer to the CPU."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -233,6 +239,46 @@ class Estimate:
     """Why the model would not fit the device. No time then passes a budget."""
     is_board: bool = False
     """Whether the device is a microcontroller, whose `ram` is known only from a linked image."""
+
+
+@dataclass(frozen=True, slots=True)
+class EthosUEstimate:
+    """What Arm's Vela compiler expects of a model on an Ethos-U, and the system that it assumed."""
+
+    accelerator: str
+    """Vela's name for the NPU, such as `ethos-u55-128`."""
+    vela_version: str
+    """The compiler's version."""
+    system_config: str
+    """The name of the memories' speeds, in Vela's configuration."""
+    memory_mode: str
+    """The name of the rule for what goes into which memory."""
+    optimise: str
+    """What Vela aimed for: `performance` or `size`."""
+    clock_hz: int
+    """The NPU's clock."""
+    cpu_clock_hz: int
+    """The clock of the Cortex-M55 that runs the other layers."""
+    npu_cycles: int
+    """The cycles of the NPU's layers, with their waits for memory."""
+    cpu_cycles: int
+    """The time of the CPU's layers, in the NPU's cycles. `latency.cycles` is the sum of the two."""
+    sram_bytes: int
+    """The SRAM that Vela plans. Like the next two, it leaves out the runtime's own needs."""
+    dram_bytes: int
+    """The DRAM that Vela plans."""
+    flash_bytes: int
+    """The flash that Vela plans for the NPU's weights."""
+    compiled_bytes: int
+    """The compiled file, which also holds the NPU's commands and the CPU's weights."""
+    required_sram_bytes: int | None
+    """All the SRAM with TFLite Micro. Null, like the next three, if its needs are not known."""
+    required_dram_bytes: int | None
+    """All the DRAM with TFLite Micro."""
+    required_ram_bytes: int | None
+    """The sum of those two, which the budget `ram` limits."""
+    required_flash_bytes: int | None
+    """The compiled file and TFLite Micro's code, which the budget `flash` limits."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -211,7 +211,7 @@ class Latency:
     instructions: int | None = None
     """The instructions of one inference, in an emulator that counts them."""
     cycles: int | None = None
-    """The clock cycles of one inference, on a board."""
+    """The clock cycles of one inference, on a board or an Ethos-U."""
     basis: str | None = None
     """On a microcontroller, the timer, or the assumption that turns instructions into time."""
     layers: tuple[LayerTime, ...] | None = None

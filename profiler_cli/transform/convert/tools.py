@@ -68,6 +68,7 @@ ONNX2TF = ToolEnvironment(
 #: What onnxruntime's 4-bit quantizer needs beside mprof's own packages.
 ONNX_IR = ToolEnvironment("onnx-ir", "80 MB", ("sympy",), bare=("onnx-ir==1.2.0",))
 QUANTIZER = ToolEnvironment("AI Edge Quantizer", "0.25 GB", ("ai-edge-quantizer==0.10.0",))
+VELA = ToolEnvironment("Vela", "80 MB", ("ethos-u-vela==5.2.0",))
 #: For each framework: its own environment, and the exporter that a user's may lack.
 _FRAMEWORKS = {
     "tensorflow": (TENSORFLOW, ToolEnvironment("tf2onnx", "0.15 GB", (_TF2ONNX,))),
