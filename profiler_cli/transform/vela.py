@@ -27,7 +27,7 @@ class VelaOperation:
     position: int | None
     cycles: int
     is_on_cpu: bool
-    #: Why it is on the CPU, by operator. There are several where outputs have the same name.
+    #: Why it is on the CPU, under "", or by operator where several outputs have the same name.
     reasons: dict[str, str]
 
 

@@ -140,9 +140,18 @@ def _operators(tables: Mapping[str, Any], log: str) -> list[dict[str, object]]:
                 "position": position if position >= 0 else None,
                 "cycles": int(row["op_cycles"]),
                 "is_on_cpu": is_on_cpu,
-                "reasons": reasons.get(row["name"], {}) if is_on_cpu else {},
+                "reasons": _reasons_for(row["name"], reasons) if is_on_cpu else {},
             }
         )
+    return found
+
+
+def _reasons_for(output: str, reasons: Mapping[str, dict[str, str]]) -> dict[str, str]:
+    """Return the reasons by operator. A reason that only one operator can have is under ""."""
+    # Vela splits a fused activation off, and calls the tensor between the two NAME_act.
+    found = reasons.get(output, {}) | reasons.get(f"{output}_act", {})
+    if len(found) == 1 and output != "<unnamed>":
+        return {"": next(iter(found.values()))}
     return found
 
 

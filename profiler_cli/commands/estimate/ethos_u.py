@@ -238,9 +238,7 @@ def _places(graph: Graph, subgraph: int) -> Iterator[tuple[Node, _Place]]:
 def _reason(op: str, steps: Sequence[VelaOperation]) -> str:
     """Return Vela's reason as a sentence, without the name of the tensor."""
     reasons = {key: reason for step in steps for key, reason in step.reasons.items()}
-    if len(reasons) == 1:  # Vela may know the operator by another name
-        (op,) = reasons
-    return _reworded(reasons[op]) if op in reasons else "Vela gives no reason."
+    return _reworded(reasons.get(op) or reasons.get("") or "Vela gives no reason")
 
 
 def _reworded(reason: str) -> str:
