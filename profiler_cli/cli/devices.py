@@ -123,7 +123,6 @@ def _table_of_known(entries: Sequence[DeviceFile]) -> Table:
         flash = cells.size(hardware.flash_bytes) if entry.is_board else "-"
         ram = cells.size(ram_bytes)
         if entry.ethos_u:
-            means = "estimates by Vela"
             ram, flash = (cells.size(n) if n else "-" for n in (ram_bytes, hardware.flash_bytes))
         shown = [part or cells.UNKNOWN for part in parts]
         rows.append([entry.name, means, *shown, ram, flash])

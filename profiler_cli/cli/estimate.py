@@ -27,6 +27,7 @@ def estimate(models: tuple[str, ...], output: Output, **options: Any) -> None:
     Examples:
       mprof estimate example:mobilenet --device pixel6 --device v100 --layers
       mprof estimate model.tflite --device boards
+      mprof estimate model.tflite --device ethos-u55-128
       mprof estimate model.onnx --device cpu.yaml --measure
       mprof estimate model.onnx --device a100 --batch 64 --training --workers 1,2,4,8
     """

@@ -205,6 +205,9 @@ def _metrics(result: Result) -> Iterator[_TrackedValue]:
         ]
     if image := result.footprint:
         values += [("flash", "bytes", image.flash_bytes), ("ram", "bytes", image.ram_bytes)]
+    if npu := result.ethos_u:
+        values.append(("flash", "bytes", npu.required_flash_bytes))
+        values.append(("ram", "bytes", npu.required_ram_bytes))
     values.append(("instructions", "instructions", latency.instructions if latency else None))
     if memory := result.memory:
         values.append(("planned-arena", "bytes", memory.arena_bytes))

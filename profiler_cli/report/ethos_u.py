@@ -47,7 +47,7 @@ def _cycles(section: EthosUEstimate, result: Result) -> list[str]:
 
 def _system(section: EthosUEstimate) -> str:
     return (
-        f"assumes the NPU at {format_hertz(section.clock_hz)}, a Cortex-M55 at "
+        f"this assumes the NPU at {format_hertz(section.clock_hz)}, a Cortex-M55 at "
         f"{format_hertz(section.cpu_clock_hz)}, the system {section.system_config} and the memory "
         f"mode {section.memory_mode}. Vela {section.vela_version} optimised for {section.optimise}."
     )

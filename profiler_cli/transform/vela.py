@@ -57,7 +57,7 @@ def compile_with_vela(
         "memory-mode": system.memory_mode,
         "optimise": system.optimise.title(),
         "config": system.config,
-        "arena-cache-size": sram_bytes,
+        "arena-cache-size": system.arena_cache_bytes or sram_bytes,
     }
     options = {"vela": {flag: str(value) for flag, value in flags.items() if value}}
     job = {"source": str(source), "kind": "tflite", "output": str(folder)}

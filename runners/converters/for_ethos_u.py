@@ -29,9 +29,11 @@ _WARNING = re.compile(
 def compile_model(job: Job) -> Reply:
     """Write the compiled model as `model_vela.tflite`, and the report beside it."""
     folder, settings = Path(job.output), job.vela
-    arguments = [f"--config={_merged_config(settings, folder)}", "--enable-debug-db"]
-    arguments += (f"--{flag}={value}" for flag, value in settings.items() if flag != "config")
+    flags = {**settings, **_config_flags(settings, folder)}
+    arguments = ["--enable-debug-db", *(f"--{flag}={value}" for flag, value in flags.items())]
     arch, report, operators = _compile(Path(job.source), arguments, folder)
+    if arch.core_clock <= 1:  # Vela's default
+        raise RejectedError(f"{settings['system-config']} has no core_clock. Add one, in Hz.")
     subgraphs = [operators]
     if job.subgraphs:  # Vela's table of operators holds only the subgraph that it compiled last
         subgraphs = [_compile(Path(path), arguments, folder)[2] for path in job.subgraphs]
@@ -59,7 +61,7 @@ def _area(area: Any) -> str:
     return _AREAS[area.name.lower()]
 
 
-def _merged_config(settings: Mapping[str, str], folder: Path) -> Path:
+def _config_flags(settings: Mapping[str, str], folder: Path) -> dict[str, str]:
     """Write Arm's example configurations and the user's as one file. The user's sections win."""
     config = _read_config(Path(architecture_features.CONFIG_FILES_PATH, "Arm", "vela.ini"))
     if "config" in settings:
@@ -71,9 +73,13 @@ def _merged_config(settings: Mapping[str, str], folder: Path) -> Path:
                 f'Vela has no {flag.replace("-", "_")} "{settings[flag]}". In the device file, '
                 f"use one of these: {', '.join(names)}."
             )
+    # Vela takes the bus to be 64 bits wide if this name starts with Ethos_U55, and else 128
+    # (regor.cpp). Under a name of the user's, an Ethos-U55 would get twice its bandwidth.
+    alias = f"Ethos_{settings['accelerator-config'].split('-')[1].upper()}_as_chosen"
+    config[f"System_Config.{alias}"] = {"inherit": f"System_Config.{settings['system-config']}"}
     with (path := folder / "merged.ini").open("w", encoding="utf-8") as file:
         config.write(file, space_around_delimiters=False)
-    return path
+    return {"config": str(path), "system-config": alias}
 
 
 class _CaseSensitiveParser(configparser.ConfigParser):
@@ -105,7 +111,8 @@ def _compile(
         try:
             vela.main([*arguments, f"--output-dir={folder}", str(model)])
         except VelaError as error:
-            raise RejectedError(f"Vela rejects the device's settings: {error.data}") from error
+            cause = error.data.removeprefix("Error: ")
+            raise RejectedError(f"Vela rejects the device file's settings. {cause}.") from error
     arch, report, _, _, database = summary.call_args.args[:5]
     return arch, report, _operators(database.tables, log.read_text("utf-8", "replace"))
 

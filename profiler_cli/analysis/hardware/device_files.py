@@ -322,6 +322,10 @@ def _ethos_u_entry(
             value.reject(f'An Ethos-U is only estimated, by Vela, so it takes no "{key}".')
     if entry.like and not inherited:
         fields["like"].reject(f'"{entry.like}" is not an Ethos-U. Name one, as in ethos-u55-128.')
+    if entry.hardware and entry.hardware.clusters:
+        fields["hardware"].reject(
+            'The CPU is taken as a Cortex-M55. Give "cpu_clock" under "ethos_u".'
+        )
     system = read_ethos_u(fields["ethos_u"], inherited) if "ethos_u" in fields else inherited
     return replace(entry, kind=DESCRIBED, board=None, ethos_u=system)
 

@@ -3,16 +3,14 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from profiler_cli.analysis.hardware.datasheet import CLOCK
+from profiler_cli.analysis.hardware.datasheet import CLOCK, MEMORY
 from profiler_cli.core.errors import suggestion
 from profiler_cli.core.file_guard import note_inputs
 from profiler_cli.core.yaml_reader import YamlNode
 
 _MACS = {"u55": (32, 64, 128, 256), "u65": (256, 512), "u85": (128, 256, 512, 1024, 2048)}
-_CHOICES = {
-    "accelerator": [f"ethos-{npu}-{macs}" for npu, sizes in _MACS.items() for macs in sizes],
-    "optimise": ["performance", "size"],
-}
+ETHOS_U_NAMES = tuple(f"ethos-{npu}-{macs}" for npu, sizes in _MACS.items() for macs in sizes)
+_CHOICES = {"accelerator": ETHOS_U_NAMES, "optimise": ("performance", "size")}
 _REQUIRED = ("accelerator", "system_config", "memory_mode")
 _CLOCKS = ("clock", "cpu_clock")
 _MAX_CONFIG_BYTES = 1 << 20
@@ -29,6 +27,8 @@ class EthosUSystem:
     optimise: str = "performance"
     #: An .ini file with more system configurations and memory modes.
     config: str | None = None
+    #: The SRAM that Vela aims for. None stands for all of the device's.
+    arena_cache_bytes: int | None = None
     #: None stands for the clock of the system configuration.
     clock_hz: int | None = None
     #: None stands for the NPU's clock.
@@ -37,11 +37,14 @@ class EthosUSystem:
 
 def read_ethos_u(value: YamlNode, inherited: EthosUSystem | None) -> EthosUSystem:
     """Read the key, over the values of a built-in device."""
-    fields = value.fields((*_REQUIRED, "optimise", "config", *_CLOCKS), {"optimize": "optimise"})
+    keys = *_REQUIRED, "optimise", "config", "arena_cache_size", *_CLOCKS
+    fields = value.fields(keys, {"optimize": "optimise"})
     given: dict[str, Any] = {}
     for key, field in fields.items():
         if key in _CLOCKS:
             given[f"{key}_hz"] = int(CLOCK.read(key, field))
+        elif key == "arena_cache_size":
+            given["arena_cache_bytes"] = int(MEMORY.read(key, field))
         elif key in _CHOICES:
             given[key] = word = field.text().lower()
             if word not in _CHOICES[key]:

@@ -3,13 +3,13 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 from pathlib import Path
 
 from profiler_cli.analysis.estimate.board_kernels import as_on_a_board
 from profiler_cli.analysis.estimate.kernels import Kernel, list_kernels
 from profiler_cli.analysis.estimate.roofline import from_sheet
-from profiler_cli.analysis.hardware.datasheet import SPREAD
+from profiler_cli.analysis.hardware.datasheet import UncertainValue
 from profiler_cli.analysis.hardware.device_files import Hardware, find_board_file
 from profiler_cli.analysis.tflm.needs import micro_needs
 from profiler_cli.commands.estimate.sources import NamedDeviceFile
@@ -32,14 +32,16 @@ from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.graph.formats.tflite.flatbuffer import read_flatbuffer
 from profiler_cli.graph.ir.dimensions import ShapeRequest
 from profiler_cli.graph.ir.model import Graph, Model, Node, Role
-from profiler_cli.graph.rewrite.tflite_writer import TfliteContents
+from profiler_cli.graph.rewrite.tflite_writer import TfliteContents, pack, unpack
 from profiler_cli.transform.vela import VelaOperation, VelaReport, compile_with_vela
 
 #: The board whose estimate stands for the CPU beside the NPU.
 _CPU = "qemu-m55"
 #: A subgraph's number, and an operator's position in it.
 _Place = tuple[int, int | None]
-_TO_INT8 = "--runtime litert --quantize int8 --calibration random"
+#: Vela gives no range. One board took 0.97 to 1.61 times its cycles (docs/ethos-u.md).
+_NPU_RANGE = UncertainValue(0.8, 1, 2)
+_TO_INT8 = "To estimate a float model, add --runtime litert --quantize int8 --calibration random."
 _COMPUTED_SHAPES = (
     "TFLite Micro cannot run the compiled file, because the model does not store all its shapes. "
     'Estimate the file that "mprof fit" writes, which does.'
@@ -121,7 +123,7 @@ def _require_compilable(loaded: LoadedModel, device: str, accelerator: str | Non
     if accelerator not in (None, "npu"):
         raise InputError(f"{device} has no data for {accelerator}. Leave --accelerator out.")
     if loaded.model.format != "tflite":
-        raise InputError(f"Vela takes an int8 TFLite model. For an estimate, add {_TO_INT8}.")
+        raise InputError(f"Vela takes an int8 TFLite model. {_TO_INT8}")
     if any(node.op == "ethos-u" for node in loaded.model.graph.walk()):
         raise InputError(
             "Vela has already compiled this file, and it holds no cycle counts. Name the model "
@@ -130,10 +132,7 @@ def _require_compilable(loaded: LoadedModel, device: str, accelerator: str | Non
     outputs = (tensor for node in loaded.model.graph.walk() for tensor in node.outputs if tensor)
     dtypes = {tensor.dtype for tensor in outputs if tensor.role is not Role.CONSTANT}
     if "float32" in dtypes and dtypes.isdisjoint(("int8", "uint8", "int16")):
-        raise InputError(
-            "the model computes in floats, and an Ethos-U only in integers. For an estimate, add "
-            f"{_TO_INT8}."
-        )
+        raise InputError(f"its activations are floats, and an Ethos-U takes integers. {_TO_INT8}")
     require_set_sizes(loaded)
 
 
@@ -142,6 +141,10 @@ def _with_stored_shapes(model: Model, folder: Path) -> Model:
     if not model.resized:
         return model
     TfliteContents(model).write(model.graph, path := folder / "resized.tflite")
+    file = unpack(path)
+    for tensor in (tensor for graph in file.model.subgraphs for tensor in graph.tensors):
+        tensor.shapeSignature = None  # Vela would set a dynamic batch to 1
+    pack(file, path, {})
     copy = read_model(path, ShapeRequest(signature=model.signature))
     shapes = ([k.lead.node.output().shape for k in _layers(m) if k.macs] for m in (model, copy))
     if len(_layers(model)) != len(_layers(copy)) or next(shapes) != next(shapes):
@@ -220,7 +223,7 @@ class _LayerJoiner:
         if cpu and cpu.expected_ms is None:
             return replace(row, processor="cpu")
         npu_ms = 1000 * cycles / self._clock_hz
-        times = [npu_ms / SPREAD, npu_ms, npu_ms * SPREAD]
+        times = [npu_ms * factor for factor in astuple(_NPU_RANGE)]
         if cpu:
             times = [own + (ms or 0) for own, ms in zip(times, _times(cpu), strict=True)]
         row = replace(_with_times(row, *times), processor="cpu" if cpu else "npu")
@@ -246,7 +249,8 @@ def _reworded(reason: str) -> str:
         return "The NPU does not have this operator."
     if dtype := re.match(r"Operation has tensor with unsupported DataType (\w+)", reason):
         return f"The NPU does not take {dtype[1].lower()} tensors."
-    return " ".join(f"{line.strip().rstrip('.')}." for line in reason.splitlines() if line.strip())
+    lines = filter(None, (line.strip(" -.") for line in reason.splitlines()))
+    return " ".join(line if line.endswith(":") else f"{line}." for line in lines)
 
 
 def _why_nothing_on_npu(rows: Sequence[LayerEstimate], device: str) -> str:

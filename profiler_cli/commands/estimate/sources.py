@@ -11,6 +11,7 @@ from profiler_cli.analysis.estimate.calibration import (
 )
 from profiler_cli.analysis.hardware.datasheet import DataSheet
 from profiler_cli.analysis.hardware.device_files import DeviceFile, device_files, find_device_file
+from profiler_cli.analysis.hardware.ethos_u import ETHOS_U_NAMES
 from profiler_cli.commands.pipeline.load import LoadedModel
 from profiler_cli.core.errors import InputError, listing, suggestion
 from profiler_cli.core.text import as_text
@@ -89,6 +90,8 @@ def _describe(name: str) -> NamedDeviceFile:
     calibrate = f'"mprof calibrate --device {name} -o FILE.yaml"'
     if entry or is_local_name(name):
         raise InputError(f"{name} has no data sheet. Run {calibrate}, and give that file.")
+    if name.lower().startswith("ethos"):  # the nearest name may be quite another NPU
+        raise InputError(f'No Ethos-U is named "{name}". Use one of {", ".join(ETHOS_U_NAMES)}.')
     known = [
         each.name for each in device_files() if each.sheets or each.calibration or each.ethos_u
     ]

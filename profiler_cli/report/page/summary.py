@@ -355,6 +355,11 @@ def _footprint(result: Result) -> Iterator[Headline]:
         sizes = {"Peak RSS": used.peak_rss_bytes, "Flash": used.flash_bytes}
         sizes["Static RAM"] = used.ram_bytes
         yield from (Headline(title, cells.size(size)) for title, size in sizes.items() if size)
+    if npu := result.ethos_u:
+        needs = {"RAM": npu.required_ram_bytes, "Flash": npu.required_flash_bytes}
+        yield from (
+            Headline(k, cells.size(n), ["with TFLite Micro"]) for k, n in needs.items() if n
+        )
     if result.energy:
         used_mj = f"{cells.number(result.energy.inference_mj)} mJ"
         bounds = result.energy.ci95_mj
