@@ -211,7 +211,7 @@ class Latency:
     instructions: int | None = None
     """The instructions of one inference, in an emulator that counts them."""
     cycles: int | None = None
-    """The clock cycles of one inference, on a board or in a model of one."""
+    """The clock cycles of one inference: on a board, in a model of one, or on an Ethos-U."""
     basis: str | None = None
     """On a microcontroller, the timer, or the model that gave the cycles and its known error."""
     layers: tuple[LayerTime, ...] | None = None
