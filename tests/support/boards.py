@@ -1,5 +1,6 @@
 """mprof's real firmware in QEMU, over a real pseudo-terminal."""
 
+import contextlib
 import shutil
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from profiler_cli.devices.mcu.codegen.program import generate
 from profiler_cli.devices.mcu.emulator import NS_PER_INSTRUCTION, QEMU_ARM, emulate, qemu_for
 from profiler_cli.devices.mcu.firmware import build_firmware, image_size
 from profiler_cli.devices.mcu.runner_session import RunnerProtocol
+from profiler_cli.devices.mcu.simulator.port import SimulatedPort
 from profiler_cli.devices.mcu.spec import BoardSpec
 from profiler_cli.graph.formats.registry import read_model
 from tests.support.tiers import require_mark
@@ -58,3 +60,13 @@ def on_board(device, path, samples, per_op=False):
     size = image_size(image)
     ram_bytes = size.ram_bytes + int(talk.facts["stack_bytes"])
     return BoardRun(outputs, whole, layers, ram_bytes, size.flash_bytes)
+
+
+def layers_in_simulator(spec, image, inputs):
+    """Return the counts of each layer of one inference."""
+    with contextlib.closing(SimulatedPort(spec, image, ignore)) as port:
+        talk = RunnerProtocol(port)
+        talk.greet(60)
+        talk.load([array.tobytes() for array in inputs])
+        talk.time_layers(600)
+        return [line.timed for line in port.take_lines() if b"@mprof ticks" in line.text]

@@ -4,7 +4,6 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import repeat
 from string import Template
 
 from profiler_cli.analysis.memory.lifetimes import ALIGNMENT
@@ -13,13 +12,14 @@ from profiler_cli.core.paths import RUNNERS
 from profiler_cli.devices.mcu.codegen import base, emit
 from profiler_cli.devices.mcu.codegen.arena import ArenaLayout, plan_arena
 from profiler_cli.devices.mcu.codegen.call_kinds import CallKinds
-from profiler_cli.devices.mcu.codegen.instructions import count_instructions
+from profiler_cli.devices.mcu.codegen.costs import LOOPED, cost_of
 from profiler_cli.devices.mcu.codegen.loops import roll
 from profiler_cli.devices.mcu.codegen.lowering import RESET, UnsupportedModelError, lower_model
 from profiler_cli.devices.mcu.codegen.ports import describe_ports
 from profiler_cli.devices.mcu.codegen.rules import ALL_TYPES
-from profiler_cli.devices.mcu.codegen.specializing import copies_for
+from profiler_cli.devices.mcu.codegen.specializing import KernelCopy, copies_for
 from profiler_cli.devices.mcu.codegen.stored import StoredTensors
+from profiler_cli.devices.mcu.codegen.trips import CallWork, describe_call
 from profiler_cli.graph.ir.model import Graph, Model, Node, Role, Tensor
 
 KERNELS = ("portable", "dsp", "helium")
@@ -43,8 +43,15 @@ class CProgram:
     weight_bytes: int
     #: An estimate of the rest of the flash, which errs on the high side.
     code_bytes: int
-    #: An estimate of the instructions of one run.
-    instructions: int
+    #: One of KERNELS.
+    kernels: str
+    #: The calls of one run.
+    work: Sequence[CallWork]
+
+    @property
+    def instructions(self) -> int:
+        """An estimate of the instructions of one run."""
+        return round(sum(cost_of(call, f"{self.kernels} instructions") for call in self.work))
 
 
 def generate(model: Model, kernels: str, prefix: str = "model") -> CProgram:
@@ -95,10 +102,25 @@ def generate(model: Model, kernels: str, prefix: str = "model") -> CProgram:
     templates = {f"{prefix}.{kind}": Template(_read(f"model.{kind}.in")) for kind in "hc"}
     files = {name: template.substitute(placeholders) for name, template in templates.items()}
     code_bytes = tables.code_bytes(kernels) + table.nbytes + start_bytes * len(starts)
-    counts = map(count_instructions, calls, copies, repeat(kernels))
-    instructions = round(sum(list(counts)[starts[0] :]))
+    work = _work(arena, copies, kinds, bool(table.loops))[starts[0] :]
     sizes = arena_bytes, state_bytes, tables.weight_bytes, code_bytes
-    return CProgram(files | _included(headers), layers, *sizes, instructions)
+    return CProgram(files | _included(headers), layers, *sizes, kernels, work)
+
+
+def _work(
+    arena: ArenaLayout, copies: Sequence[KernelCopy], kinds: CallKinds, has_loops: bool
+) -> list[CallWork]:
+    """Describe each call. The many that repeat another are worked out once."""
+    calls, described = [step.call for step in arena.steps], dict[int, CallWork]()
+    numbers = kinds.of(calls, arena.offsets)
+    for number, call, copy in zip(numbers, calls, copies, strict=True):
+        if number not in described:
+            arrays = (kinds.of_array(a) for a in (call.weights, call.table) if a is not None)
+            work = describe_call(RESET, call, copy, tuple(arrays))
+            looping = ((LOOPED, (1,)),) if has_loops else ()
+            described[number] = work._replace(parts=work.parts + looping)
+    pairs = zip(numbers, arena.steps, strict=True)
+    return [described[number]._replace(layer=step.layer) for number, step in pairs]
 
 
 def _check(model: Model) -> None:

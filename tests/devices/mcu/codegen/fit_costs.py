@@ -1,119 +1,105 @@
-"""Fit the instructions of the kernels' loops to QEMU's counts for random layers.
+"""Fit the costs of the kernels' loops to what the simulator and QEMU count for random layers.
 
-After a kernel has changed, run `python -m tests.devices.mcu.codegen.fit_costs`.
+After a kernel or the cycle model has changed, run `python -m tests.devices.mcu.codegen.fit_costs`.
 """
 
 import contextlib
 import json
 import tempfile
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import nnls
 
-from profiler_cli.devices.mcu.codegen import instructions
-from profiler_cli.devices.mcu.codegen.arena import plan_arena
-from profiler_cli.devices.mcu.codegen.call_kinds import CallKinds
-from profiler_cli.devices.mcu.codegen.lowering import RESET, lower_model
-from profiler_cli.devices.mcu.codegen.specializing import copies_for
-from profiler_cli.devices.mcu.codegen.stored import StoredTensors
+from profiler_cli.analysis.hardware.device_files import find_device_file
+from profiler_cli.devices.mcu.codegen.costs import COSTS_FILE
+from profiler_cli.devices.mcu.codegen.program import generate
+from profiler_cli.devices.mcu.cycle_estimate import predictable_waits, waits_table
+from profiler_cli.devices.mcu.spec import BoardSpec
 from profiler_cli.graph.formats.registry import read_model
-from tests.devices.mcu.codegen.layers import Layers
-from tests.support.boards import on_board
+from tests.devices.mcu.codegen.layers import random_values
+from tests.devices.mcu.codegen.usual_layers import models
+from tests.support.boards import image_for, layers_in_simulator, on_board
 
-DEVICES = {"dsp": "qemu-m4", "helium": "qemu-m55", "portable": "qemu-rv32"}
-
-
-class UsualLayers(Layers):
-    """Layers of the sizes that networks and their tiles have."""
-
-    def _channels(self):
-        return self.rng.choice([8, 16, 24, 32, 48, 64, 96, 144])
-
-    def _image(self):
-        return [1, self.rng.choice([1, 2, 3, 4, 8, 14]), self.rng.choice([4, 7, 12, 24])]
-
-    def _activation(self):
-        return {"fusedActivationFunction": self.rng.choice([0, 1])}
-
-    def _scale(self, dtype=None):
-        return 0.02, {"int8": -128}.get(dtype or self.dtype, 0)
-
-    def filter(self, is_depthwise):
-        (_, height, width), depth, stride = (
-            self._image(),
-            self._channels(),
-            self.rng.choice([1, 1, 2]),
-        )
-        side = 3 if is_depthwise else self.rng.choice([1, 1, 3])
-        depth = self.rng.choice([3, 8, 16, 32]) if side == 3 and not is_depthwise else depth
-        stride, is_valid = stride if side > 1 else 1, height > 2 and self.rng.random() < 0.5
-        sizes = (-(-(size - (side - 1) * is_valid) // stride) for size in (height, width))
-        after = [1, *sizes, depth if is_depthwise else self._channels()]
-        fields = {
-            "padding": int(is_valid),
-            "strideH": stride,
-            "strideW": stride,
-        } | self._activation()
-        names = ("DEPTHWISE_CONV_2D", "DepthwiseConv2D") if is_depthwise else ("CONV_2D", "Conv2D")
-        filters = ((1, 3, 3, depth), 3) if is_depthwise else ((after[3], side, side, depth), 0)
-        return self._weighted(*names, [1, height, width, depth], *filters, after, fields)
-
-    def dense_layer(self):
-        depth, units = self._channels() * self.rng.choice([1, 4]), self._channels()
-        shapes = [1, depth], (units, depth), 0, [1, units]
-        return self._weighted("FULLY_CONNECTED", "FullyConnected", *shapes, self._activation())
-
-    def cut(self):
-        after = [*self._image(), self.rng.choice([3, self._channels()])]
-        if self.rng.random() < 0.2:
-            return self._moved("TRANSPOSE", [1, after[3], *after[1:3]], [[0, 2, 3, 1]], after)
-        before = np.add(after, self.rng.choice([[0, 1, 0, 0], [0, 0, 2, 0], [0, 0, 0, 8]])).tolist()
-        return self._moved("SLICE", before, [[0] * 4, after], after)
-
-    def sum(self):
-        return self.binary("ADD", [[1, self.rng.choice([32, 56, 128]), 32]] * 2)
+#: Each board whose firmware is built, and the boards whose core and flash it then runs with.
+SIMULATED = {
+    "qemu-m0": ("qemu-m0", "nucleo-g0b1re"),
+    "qemu-m4": ("nucleo-l4r5zi", "nucleo-f401re", "nrf52840-dk"),
+    "qemu-m33": ("qemu-m33",),
+    "qemu-m7": ("qemu-m7",),
+}
+IN_QEMU = {"qemu-m55": "helium", "qemu-rv32": "portable"}
 
 
-def usual_layers(seed, dtype):
-    b = UsualLayers(seed, dtype)
-    outputs = [b.filter(n % 3 == 0) for n in range(45)]
-    outputs += (method() for method in [b.cut] * 12 + [b.dense_layer] * 6 + [b.sum] * 2)
-    return b.returns(*outputs).save()
+def with_timing_of(spec, name):
+    """Give a board another's core and flash, with the caches on."""
+    other = BoardSpec.of(find_device_file(name))
+    flash = other.flash_timing
+    code, data = (c and replace(c, switch=None) for c in (flash.code_cache, flash.data_cache))
+    flash = replace(flash, code_cache=code, data_cache=data, prefetch_switch=None)
+    hardware = replace(spec.hardware, clusters=other.hardware.clusters)
+    return replace(spec, board=replace(spec.board, flash_timing=flash), hardware=hardware)
 
 
-def trips_by_layer(path, kernels):
-    model = read_model(path)
-    stored = StoredTensors(model)
-    steps = plan_arena(lower_model(model, stored, kernels), model.graph, CallKinds(stored)).steps
-    layers = defaultdict(lambda: defaultdict(float))
-    for (layer, call), copy in zip(steps, copies_for([step.call for step in steps]), strict=True):
-        for loop, trips in enumerate(instructions.count_trips(call) if layer != RESET else ()):
-            layers[layer][instructions.cost_key(copy), loop] += trips
-    return layers
+def by_layer(program, values):
+    totals = np.zeros(len(program.layers))
+    np.add.at(totals, [call.layer for call in program.work], list(values))
+    return totals
 
 
-def fitted(kernels):
+def observations(path):
+    """Yield each table, the model's program, each layer's cost, and what its error is held to."""
+    model, rng = read_model(path), np.random.default_rng(0)
+    inputs = [random_values(rng, t.dims, t.dtype) for t in model.graph.inputs]
+    for device, kernels in IN_QEMU.items():
+        counts = np.array(on_board(device, path, [inputs], per_op=True).layers)
+        yield f"{kernels} instructions", generate(model, kernels), counts - counts[-1], counts
+    for device, timings in SIMULATED.items():
+        spec, image = image_for(device, path)
+        program = generate(model, spec.kernels)
+        for name in timings:
+            timed = with_timing_of(spec, name)
+            counts = np.array(layers_in_simulator(timed, image, inputs), float)
+            instructions, cycles, _, waits = (counts - counts[-1]).T
+            if name == "nucleo-l4r5zi":
+                yield "dsp instructions", program, instructions, counts[:, 0]
+            yield f"{timed.known_core.pipeline} cycles", program, cycles - waits, counts[:, 1]
+            if table := waits_table(flash := timed.flash_timing):
+                rest = waits - by_layer(program, predictable_waits(program.work, flash))
+                yield table, program, rest / flash.wait_states, counts[:, 1]
+
+
+def fitted(observed):
     """Return the costs with the least relative error, of which none is below zero."""
-    trips, counts = [], []
-    for seed, dtype in enumerate(["int8"] * 6 + ["uint8", "int16", "float32"] * 2):
-        path = usual_layers(seed, dtype)
-        counted = on_board(DEVICES[kernels], path, [[]], per_op=True).layers
-        for number, layer in trips_by_layer(path, kernels).items():
-            trips.append(layer)
-            counts.append(counted[number])
+    trips = []
+    for program, costs, _ in observed:
+        layers = [defaultdict(float) for _ in costs]
+        for call in program.work:
+            for key, counts in call.parts:
+                for loop, count in enumerate(counts):
+                    layers[call.layer][key, loop] += count
+        trips += layers
+    costs, scales = (np.concatenate([each[n] for each in observed]) for n in (1, 2))
     columns = sorted({column for layer in trips for column in layer})
     matrix = np.array([[layer.get(column, 0) for column in columns] for layer in trips])
-    costs, _ = nnls(matrix / np.array(counts)[:, None], np.ones(len(counts)), maxiter=100_000)
-    by_kernel = defaultdict(list)
-    for (key, _), cost in zip(columns, costs, strict=True):
-        by_kernel[key].append(float(f"{cost:.3g}"))
-    return by_kernel
+    solution, _ = nnls(matrix / scales[:, None], costs / scales, maxiter=1_000_000)
+    by_key = defaultdict(list)
+    for (key, _), cost in zip(columns, solution, strict=True):
+        by_key[key].append(float(f"{cost:.3g}") or 0)
+    return by_key
+
+
+def write_costs(observed):
+    text = json.dumps({table: fitted(observed[table]) for table in sorted(observed)})
+    lines = text.replace("], ", "],\n    ").replace(": {", ": {\n    ").replace("}, ", "},\n ")
+    COSTS_FILE.write_text(lines + "\n")
 
 
 if __name__ == "__main__":
-    instructions.COSTS_FILE.write_text(json.dumps({k: {} for k in DEVICES}))  # loops may be new
+    observed = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        text = json.dumps({kernels: fitted(kernels) for kernels in DEVICES})
-    lines = text.replace("], ", "],\n    ").replace(": {", ": {\n    ").replace("}, ", "},\n ")
-    instructions.COSTS_FILE.write_text(lines + "\n")
+        for path in models():
+            for table, *observation in observations(path):
+                observed[table].append(observation)
+    write_costs(observed)

@@ -25,7 +25,7 @@ _MAX_CHANNELS_BY_THREES = 2047
 #: With so many quads of taps unrolled, a layer's loops fit in an instruction cache of 1 KiB.
 _MAX_QUADS = 6
 #: As in mprof_dsp_convolve.h.
-_BLOCK_WORDS, _BLOCK_MIN_PIXELS = 240, 3
+_BLOCK_WORDS, BLOCK_MIN_PIXELS = 240, 3
 
 
 class Unrolling(NamedTuple):
@@ -110,18 +110,23 @@ def _stream(filters: Filters, pairs: int, is_fused: bool) -> base.Array:
     return np.concatenate(list(parts)).astype(np.int32)
 
 
+def depthwise_block_channels(taps: int) -> int:
+    """Return how many channels of a depthwise layer have their constants in RAM at once."""
+    return 4 * max(_BLOCK_WORDS // (12 + 2 * taps), 1)
+
+
 def _depthwise(filters: Filters) -> PackedLayer:
     window, taps = filters.window, filters.window.taps
     base.require(taps < 2**16, "with a window of over 65,535 taps")
     weights, biases, factors = in_blocks(filters, 4, 1)
     odd = weights[:, [0, 2, 1, 3], : taps % 2]
     pairs = weights[:, :, taps % 2 :].reshape(len(weights), 4, taps // 2, 2).transpose(0, 2, 1, 3)
-    fours = min(max(_BLOCK_WORDS // (12 + 2 * taps), 1), len(weights))
+    fours = min(depthwise_block_channels(taps) // 4, len(weights))
     factor_words = _factor_words(filters, factors)
     factor_words[fours - 1 :: fours, 3, 1] |= _IS_LAST
     factor_words[-1, 3, 1] |= _IS_LAST | (_IS_PARTIAL if window.depth % 4 else 0)
     stream = join_blocks(biases, as_words(odd, "<i2"), as_words(pairs, "<i2"), factor_words)
-    copy_bytes = stream[:fours].nbytes if window.pixels >= _BLOCK_MIN_PIXELS else 0
+    copy_bytes = stream[:fours].nbytes if window.pixels >= BLOCK_MIN_PIXELS else 0
     routine = base.Routine("MPROF_DSP_DEPTHWISE", (taps, window.depth % 4, _form(filters)))
     return PackedLayer(
         "depthwise", stream, copy_bytes + tap_table_bytes(window, 4 * fours), routine
