@@ -5,11 +5,14 @@ fpu: single
 memory_map: {flash: 0x00000000, ram: 0x20000000}
 uart: {kind: nrf52, address: 0x40002000, clock: 16 MHz}  # UART0
 setup:
+  - if_at_least 0x10000134 5     # FICR: from this revision on, a reset locks the debug port
+  - copy  0x40000558 0x10001208  # APPROTECT DISABLE from UICR APPROTECT, which pyOCD sets to open
   - write 0x40000000 0x00000001  # CLOCK TASKS_HFCLKSTART: the crystal
   - await 0x40000100 0x00000001
   - write 0x4001E540 0x00000001  # NVMC ICACHECNF: the instruction cache
   - write 0x50000508 0x00000040  # P0 OUTSET: P0.06 idles high
-  - write 0x50000518 0x00000040  # P0 DIRSET
+  - write 0x5000050C 0x00000020  # P0 OUTCLR: P0.05 is RTS, which the J-Link samples, so hold it low
+  - write 0x50000518 0x00000060  # P0 DIRSET
   - write 0x50000720 0x00000000  # P0 PIN_CNF[8]: an input
   - write 0x4000250C 0x00000006  # UART0 PSEL.TXD
   - write 0x40002514 0x00000008  # UART0 PSEL.RXD

@@ -2,7 +2,7 @@
 #include "board.h"
 
 enum { MOST_POLLS = 1000000 };
-enum verb { END, WRITE, SET, CLEAR, AWAIT };
+enum verb { END, WRITE, SET, CLEAR, AWAIT, COPY, IF_AT_LEAST };
 
 static const struct {
     enum verb verb;
@@ -27,6 +27,10 @@ int board_start(void) {
             REGISTER(address) |= value;
         else if (steps[n].verb == CLEAR)
             REGISTER(address) &= ~value;
+        else if (steps[n].verb == COPY)
+            REGISTER(address) = REGISTER(value);
+        else if (steps[n].verb == IF_AT_LEAST)
+            n += REGISTER(address) < value && steps[n + 1].verb != END; /* skips the next step */
         else if (!await(address, value) && !failed_step)
             failed_step = n + 1;
         /* A peripheral takes a few cycles to wake once its clock is on. */

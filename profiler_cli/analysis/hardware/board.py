@@ -13,7 +13,7 @@ from profiler_cli.core.yaml_reader import YamlNode
 
 UARTS = ("cmsdk", "stm32f4", "stm32f7", "stm32lp", "nrf52", "pl011", "ns16550")
 _BOOT_ROMS = ("rp2040", "rp2350")
-_VERBS = ("write", "set", "clear", "await")
+_VERBS = ("write", "set", "clear", "await", "copy", "if_at_least")
 
 
 @dataclass(frozen=True, slots=True)
