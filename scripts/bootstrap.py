@@ -14,6 +14,7 @@ ROOT = Path(__file__).resolve().parents[1]
 VENV = ROOT / ".venv"
 LAVAPIPE = VENV / "lavapipe"
 LLAMA_CPP = VENV / "llama.cpp"
+RENODE = VENV / "renode"
 PROGRAMS = VENV / ("Scripts" if os.name == "nt" else "bin")
 PYTHON = PROGRAMS / ("python.exe" if os.name == "nt" else "python")
 
@@ -55,6 +56,12 @@ def install_llama_cpp() -> None:
     """Install llama.cpp's programs from conda-forge."""
     if not (LLAMA_CPP / "bin/llama-bench").exists():
         _conda_install("llama.cpp=*=cpu*", LLAMA_CPP)
+
+
+def install_renode() -> None:
+    """Install Renode from conda-forge, to boot the physical boards' firmware."""
+    if not (RENODE / "bin/renode").exists():
+        _conda_install("renode-cli=1.16", RENODE)
 
 
 def _conda_install(package: str, prefix: Path) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pytest
 
-from profiler_cli.analysis.hardware.device_files import find_device_file
+from profiler_cli.analysis.hardware.device_files import device_files, find_device_file
 from profiler_cli.core.progress import ignore
 from profiler_cli.devices.mcu.codegen.program import generate
 from profiler_cli.devices.mcu.emulator import NS_PER_INSTRUCTION, QEMU_ARM, emulate, qemu_for
@@ -15,6 +15,9 @@ from profiler_cli.devices.mcu.runner_session import RunnerProtocol
 from profiler_cli.devices.mcu.spec import BoardSpec
 from profiler_cli.graph.formats.registry import read_model
 from tests.support.tiers import require_mark
+
+#: The physical boards for which mprof builds firmware.
+PHYSICAL = [e.name for e in device_files() if e.is_board and e.board.uart and not e.board.qemu]
 
 
 class BoardRun(NamedTuple):

@@ -40,7 +40,7 @@ _FULL_TIER_PACKAGES = (
     "playwright",
     "tensorboard",
 )
-NEEDS = {"converters", "downloads", "openvino", "public_models", "tensorboard"}
+NEEDS = {"converters", "downloads", "openvino", "public_models", "renode", "tensorboard"}
 NEEDS |= {*_FIXTURE_NEEDS.values(), *_PROGRAM_NEEDS.values()}
 #: While an unmarked test runs, this variable names the file that lists the needs it reached for.
 _LOG = "MPROF_TEST_UNMARKED_NEEDS"

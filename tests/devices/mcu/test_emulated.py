@@ -13,11 +13,10 @@ from elftools.elf.elffile import ELFFile
 
 import profiler_cli
 from profiler_cli import InputError
-from profiler_cli.analysis.hardware.device_files import device_files
 from profiler_cli.devices.mcu.capacity import STACK_ROOM_BYTES
 from profiler_cli.devices.mcu.firmware import SOURCE, flat_image, image_size
 from tests.devices.mcu.codegen.layers import Layers
-from tests.support.boards import image_for, need_qemu
+from tests.support.boards import PHYSICAL, image_for, need_qemu
 from tests.support.command import mprof, results
 from tests.support.copies import noise
 from tests.support.micro import micro_outputs, rescaling_relu6
@@ -27,7 +26,6 @@ from tests.support.tflite_models import Builder
 pytestmark = pytest.mark.usefixtures("_qemu")
 
 HERE = Path(__file__).parent / "firmware"
-PHYSICAL = [e.name for e in device_files() if e.is_board and e.board.uart and not e.board.qemu]
 
 
 def profiled(model, device, **options):
