@@ -162,16 +162,30 @@ class Pyocd:
 
     def flash(self, image: Path, target: str, probe: str) -> None:
         """Write an image, and reset the board."""
-        if target not in (entry["name"].lower() for entry in self._list("targets")["targets"]):
-            require_network(f"The CMSIS pack for {target}")
-            self._notify(f"Fetching the CMSIS pack for {target} with pyOCD (once)", None)
-            self._run("fetch its pack", _TIMEOUT_S, "pack", "install", target)
+        if not self._has_target(target):
+            self._install_pack(target)
         self._notify("Flashing", None)
         words = ["--no-config", "--no-wait", f"--target={target}", f"--probe={probe}"]
         # pyOCD goes by the extension, which a linker's output may lack.
         if firmware.image_size(image):
             words.append("--format=elf")
         self._run("flash the board", _TIMEOUT_S, "flash", *words, str(image.absolute()))
+
+    def _has_target(self, target: str) -> bool:
+        known = (entry["name"] for entry in self._list("targets")["targets"])
+        return _target_key(target) in map(_target_key, known)
+
+    def _install_pack(self, target: str) -> None:
+        require_network(f"The CMSIS pack for {target}")
+        self._notify(f"Fetching the CMSIS pack for {target} with pyOCD (once)", None)
+        # Without --update, pyOCD keeps an index that is old, or that a broken download left short.
+        self._run("fetch its pack", _TIMEOUT_S, "pack", "install", "--update", target)
+        # It exits with 0 even if no pack matches, or if the download fails.
+        if not self._has_target(target):
+            raise BoardError(
+                f'pyOCD could not get a CMSIS pack for "{target}", so nothing was flashed. Check '
+                'the network, and that "probe_target" in the device file is a whole part number.'
+            )
 
     def _list(self, what: str) -> Any:
         words = "json", "--no-config", f"--{what}"
@@ -199,6 +213,11 @@ class Pyocd:
             reason = _reason(finished.stdout, finished.stderr)
             raise BoardError(f"pyOCD could not {action}: {reason}.")
         return finished.stdout
+
+
+def _target_key(name: str) -> str:
+    """Spell a target's name as pyOCD does when it looks one up."""
+    return re.sub(r"[^a-z0-9_]+", "_", name.lower())
 
 
 def _reason(output: str, errors: str) -> str:

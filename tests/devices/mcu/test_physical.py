@@ -15,39 +15,10 @@ import serial
 import profiler_cli
 from profiler_cli import InputError
 from tests.support.command import COMMAND, mprof, refusal
+from tests.support.probes import attach_probes
 from tests.support.public import public_model
 
 pytestmark = [pytest.mark.public_models, pytest.mark.usefixtures("_qemu")]
-
-PROBES = """
-import os
-from pyocd.core.plugin import Plugin
-from pyocd.probe.debug_probe import DebugProbe
-
-class Probe(DebugProbe):
-    vendor_name, product_name = "Test", "Probe"
-    unique_id = property(lambda self: self.serial)
-    get_all_connected_probes = classmethod(
-        lambda cls, *_, **__: [cls(serial) for serial in os.environ["PROBES"].split()]
-    )
-
-    get_probe_with_id = classmethod(lambda cls, serial, *_: cls(serial))
-
-    def __init__(self, serial):
-        super().__init__()
-        self.serial = serial
-
-    capabilities, is_open, supported_wire_protocols, wire_protocol = set(), False, [], None
-
-    def close(self):
-        pass
-
-    def open(self):
-        raise OSError("the target has no power")
-
-class Probes(Plugin):
-    name, description, load = "test", "", lambda self: Probe
-"""
 
 
 def on(device, **options):
@@ -163,14 +134,7 @@ def test_a_board_behind_an_adb_host(bench, phone, monkeypatch):
     ],
 )
 def test_the_real_pyocd_looks_for_probes(bench, monkeypatch, probes, words):
-    Path("plugin/probes-1.dist-info").mkdir(parents=True)
-    Path("plugin/probes.py").write_text(PROBES)
-    Path("plugin/probes-1.dist-info/METADATA").write_text("Name: probes\nVersion: 1\n")
-    Path("plugin/probes-1.dist-info/entry_points.txt").write_text(
-        "[pyocd.probe]\ntest = probes:Probes"
-    )
-    monkeypatch.setenv("PYTHONPATH", str(Path("plugin").absolute()))
-    monkeypatch.setenv("PROBES", probes)
+    attach_probes(monkeypatch, probes)
     Path("dk.yaml").write_text(f"like: nrf52840-dk\nport: {bench.port}")
     assert re.search(words.replace("(", r"\(").replace(")", r"\)"), on("dk.yaml").error)
 
