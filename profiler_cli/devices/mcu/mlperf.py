@@ -2,10 +2,10 @@
 
 import re
 import time
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from profiler_cli.devices.mcu.output_check import OutputVerdict
-from profiler_cli.devices.mcu.serial_port import HANDSHAKE_S, BoardError, LineReader, SerialPort
+from profiler_cli.devices.mcu.mlperf_benchmarks import check_results, encode_input
+from profiler_cli.devices.mcu.serial_port import BoardError, LineReader, LocalSerialPort, SerialPort
 from profiler_cli.devices.mcu.session import BoardSession
 from profiler_cli.devices.protocol import OnReport, RunReport, Summary
 from profiler_cli.devices.scenarios import LatencyScenario, Scenario, TimedScenario
@@ -17,13 +17,21 @@ _CHUNK_BYTES = 32
 _READY = "m-ready"
 #: How much slower than the first inference the others may be.
 _MAX_SLOWDOWN = 10
+#: The reference firmware for anomaly detection has this rate, and the other three have 115,200.
+_ANOMALY_BAUD = 921_600
+#: An error, or the line with which the firmware leaves an input of the wrong size unused.
+_COMPLAINT = re.compile(r"(?<![\w-])e-\[([^\]]*)|(Input db has .*)")
+
+
+class RejectedCommandError(BoardError):
+    """The firmware answered a command with an error."""
 
 
 class MlperfBatch(NamedTuple):
     """A batch of inferences, which the firmware times as a whole."""
 
     total_ns: float
-    #: The first output of the last inference, dequantized.
+    #: The first output of the last inference, dequantized, or an anomaly score.
     results: list[float]
 
 
@@ -33,18 +41,15 @@ class MlperfProtocol:
     def __init__(self, port: SerialPort) -> None:
         self._reader = LineReader(port)
         self.facts: dict[str, str] = {}
+        #: The benchmark that the firmware names, such as `kws01`.
+        self.benchmark = ""
 
-    def greet(self, timeout_s: float = HANDSHAKE_S) -> None:
-        """Read the firmware's name. Retry, since noise before the first command may spoil it."""
-        for _ in range(_HANDSHAKE_ATTEMPTS):
-            self._reader.port.write(b"name%")
-            deadline, name = time.monotonic() + timeout_s / _HANDSHAKE_ATTEMPTS, None
-            while (text := self._reader.next_line(deadline)) is not None:
-                if name and text.endswith(_READY.encode()):
-                    return self._describe(name)
-                name = name or re.search(rb"m-name-.*?\[(.*)\]", text)
-                self._reader.note_noise(text)
-        raise self._reader.handshake_error("MLPerf Tiny", timeout_s)
+    @classmethod
+    def connect(cls, port: SerialPort, timeout_s: float) -> Self:
+        """Read the firmware's name and its benchmark."""
+        protocol = cls(port)
+        protocol._describe(protocol._ask_name(timeout_s))
+        return protocol
 
     def load(self, data: bytes) -> None:
         """Send an input to the firmware's buffer."""
@@ -76,11 +81,29 @@ class MlperfProtocol:
             raise BoardError("The board's clock does not run. Check its timer.")
         return MlperfBatch(total_us * 1e3, values)
 
-    def _describe(self, name: re.Match[bytes]) -> None:
+    def _ask_name(self, timeout_s: float) -> str:
+        """Ask several times, since noise before the first command may spoil it."""
+        rejection = None
+        for _ in range(_HANDSHAKE_ATTEMPTS):
+            self._reader.port.write(b"name%")
+            deadline, name = time.monotonic() + timeout_s / _HANDSHAKE_ATTEMPTS, None
+            while (raw := self._reader.next_line(deadline)) is not None:
+                text = raw.decode(errors="replace")
+                if name and text.endswith(_READY):
+                    return name[1]
+                name = name or re.search(r"m-name-.*?\[(.*)\]", text)
+                if error := _rejection("name", text):
+                    if "Unknown command" not in text:  # then noise is not the cause
+                        raise error
+                    rejection = error
+                self._reader.note_noise(raw)
+        raise rejection or self._reader.handshake_error("MLPerf Tiny", timeout_s)
+
+    def _describe(self, vendor: str) -> None:
         # The answer to an earlier `name` command may still arrive.
         answer = self._ask("profile", _ANSWER_S, until="m-profile-")
         fields = dict(re.findall(r"m-(profile|model)-\[(.*)\]", answer))
-        vendor = name[1].decode(errors="replace")
+        self.benchmark = fields.get("model", "")
         self.facts["runtime"] = f"mlperf-tiny ({vendor})"
         self.facts["runtime_version"] = " ".join(fields.values())
 
@@ -89,8 +112,8 @@ class MlperfProtocol:
         deadline, lines = time.monotonic() + timeout_s, []
         while (raw := self._reader.next_line(deadline)) is not None:
             lines.append(text := raw.decode(errors="replace").strip())
-            if text.startswith("e-["):
-                raise BoardError(f'The firmware rejected "{command[:16]}": {text[3:].rstrip("]")}.')
+            if error := _rejection(command, text):
+                raise error
             if text == "m-init-done":
                 raise BoardError("The board restarted by itself. Check its power and watchdog.")
             if text == _READY and until in (answer := "\n".join(lines[:-1])):
@@ -102,33 +125,46 @@ class MlperfProtocol:
         )
 
 
+def _rejection(command: str, line: str) -> RejectedCommandError | None:
+    """Return the error that a line reports, if it reports one."""
+    if not (match := _COMPLAINT.search(line)):
+        return None
+    advice = " Check that it holds this model." if match[2] else ""
+    reason = (match[2] or match[1])[:120]
+    return RejectedCommandError(f'The firmware rejected "{command[:16]}": {reason}.{advice}')
+
+
 class MlperfSession(BoardSession):
     """A session with MLPerf Tiny firmware, which times batches and not single inferences."""
 
     def _begin(self, port: SerialPort, handshake_s: float) -> float:
-        self._protocol = protocol = MlperfProtocol(port)
-        protocol.greet(handshake_s)
+        self._protocol = protocol = self._greet(port, handshake_s)
         self._facts |= protocol.facts
-        input_files = self._workload.input_files
-        data = b"".join(file.path.read_bytes() for file in input_files)
-        first_ns, verdict = self._infer_once(data)
-        if verdict.is_confirmed is False and all(file.dtype == "int8" for file in input_files):
-            # MLPerf's firmware for images takes unsigned pixels, and subtracts 128 itself.
-            unsigned = self._infer_once(bytes(byte ^ 0x80 for byte in data))
-            if unsigned[1].is_confirmed:
-                first_ns, verdict = unsigned
-            else:
-                protocol.load(data)
-        self._accept(verdict)
-        return first_ns
-
-    def _infer_once(self, data: bytes) -> tuple[float, OutputVerdict]:
-        """Run one inference on an input, and return its time and the verdict on its outputs."""
-        self._protocol.load(data)
+        data = encode_input(protocol.benchmark, self._job.model, self._workload.input_files)
+        protocol.load(data)
         started = time.monotonic()
-        first = self._protocol.infer(1, 0, self._timeout_s)
+        first = protocol.infer(1, 0, self._timeout_s)
         self._first_on_host_s = time.monotonic() - started
-        return first.total_ns, self._check_outputs(lambda ref: ref.lsb_from_reals(first.results))
+        self._accept(check_results(protocol.benchmark, self._check_outputs, data, first.results))
+        return first.total_ns
+
+    def _greet(self, port: SerialPort, handshake_s: float) -> MlperfProtocol:
+        """Connect at the device file's baud rate, or at either rate of the reference firmware."""
+        try:
+            return MlperfProtocol.connect(port, handshake_s)
+        except RejectedCommandError:
+            raise
+        except BoardError as error:
+            board, first_error = self._spec.board, error
+            if board.baud or board.qemu or not isinstance(port, LocalSerialPort):
+                raise
+        try:
+            port.set_baud(_ANOMALY_BAUD)
+            return MlperfProtocol.connect(port, handshake_s)
+        except RejectedCommandError:
+            raise
+        except BoardError:
+            raise first_error from None
 
     def _measure(self, report: RunReport, scenario: Scenario, on_progress: OnReport) -> None:
         assert isinstance(scenario, TimedScenario)  # `runs_sets` is false for this protocol

@@ -63,6 +63,22 @@ class ReferenceOutputs:
         scale, zero = self.model.quantization.get(tensor, (1.0, 0))
         return self._error_lsb(0, np.array(values) / scale + zero, slack=0.001 / scale)
 
+    def lsb_from_anomaly_score(self, score: float, inputs: NDArray[np.float32]) -> int | None:
+        """Return the least Euclidean distance of a first output from this one, given its score.
+
+        The score is the mean squared difference of output and input, printed to 0.001.
+        """
+        tensor = self.model.graph.outputs[0]
+        if inputs.size != tensor.size:
+            return None
+        if not 0 <= score <= np.finfo(np.float32).max:
+            return _MISMATCH_LSB
+        scale, zero = self.model.quantization.get(tensor, (1.0, 0))
+        expected = np.mean(((self.outputs[0] - zero) * scale - inputs) ** 2)
+        nearest = np.clip(expected, score - 0.001, score + 0.001)
+        distance = abs(np.sqrt(nearest) - np.sqrt(expected)) * np.sqrt(inputs.size) / scale
+        return round(float(np.fmin(distance / self._lsb_size(0), _MISMATCH_LSB)))
+
     def _error_lsb(self, index: int, actual: NDArray[np.generic], slack: float = 0) -> int:
         expected = self.outputs[index]
         errors = np.abs(actual.astype(np.float64) - expected)

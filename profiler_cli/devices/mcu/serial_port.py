@@ -71,6 +71,14 @@ class LocalSerialPort:
         except OSError as error:
             raise self._lost(error) from error
 
+    def set_baud(self, baud: int) -> None:
+        """Change the baud rate, and drop what was received at the old one."""
+        try:
+            self._port.baudrate = baud
+            self._port.read(self._port.in_waiting)
+        except (OSError, ValueError) as error:
+            raise BoardError(f"{self.name} cannot run at {baud:,} baud: {error}.") from error
+
     def close(self) -> None:
         """Close the port."""
         self._port.close()

@@ -1,4 +1,4 @@
-"""mprof's firmware and two others, in QEMU."""
+"""mprof's firmware and another, in QEMU."""
 
 import ctypes
 import re
@@ -32,11 +32,11 @@ def profiled(model, device, **options):
     return profiler_cli.profile(model, device=device, **options).results[0]
 
 
-def their_board(source, protocol, like="qemu-m4"):
+def their_board(like="qemu-m4"):
     need_qemu(like)
     kws = public_model("kws_int8.tflite")
-    _, image = image_for(like, kws, main=(HERE / source).read_text())
-    Path("theirs.yaml").write_text(f"like: {like}\nprotocol: {protocol}\nimage: {image}")
+    _, image = image_for(like, kws, main=(HERE / "with_header.c").read_text())
+    Path("theirs.yaml").write_text(f"like: {like}\nprotocol: mprof\nimage: {image}")
     return "theirs.yaml"
 
 
@@ -44,7 +44,7 @@ def relu(first, like="qemu-m4", **options):
     b = Builder()
     path = b.returns(b.op("RELU", [b.input([8])], [8])).save()
     x = np.float32([first, -9, 2, -3, 4, 5, 6, 7])
-    return profiled(path, their_board("with_header.c", "mprof", like), inputs={"": x}, **options)
+    return profiled(path, their_board(like), inputs={"": x}, **options)
 
 
 @pytest.mark.public_models
@@ -157,43 +157,6 @@ def test_firmware_that_goes_wrong_has_its_own_message(first, status, words):
     assert words in result.error
 
 
-@pytest.mark.public_models
-def test_mlperf_tiny_firmware_takes_what_ours_does_for_the_same_kernels():
-    kws, theirs = public_model("kws_int8.tflite"), their_board("mlperf.c", "mlperf")
-    result, ours = profiled(kws, theirs, runs=2), profiled(kws, "qemu-m4", runs=1)
-    assert result.latency.instructions == pytest.approx(ours.latency.instructions, rel=0.01)
-    assert (result.target.runtime, result.latency.samples_ms) == ("mlperf-tiny (tests)", None)
-    assert result.target.output_error_steps <= 2
-    assert (
-        "rejects an input of 3,072 bytes"
-        in profiled(public_model("resnet8_int8.tflite"), theirs).error
-    )
-
-
-@pytest.mark.public_models
-def test_mlperf_firmware_that_computes_another_model_is_not_timed_unless_its_file_says_so():
-    theirs = their_board("mlperf.c", "mlperf")  # it holds kws_int8, whose input is example:kws's
-    result = profiled("example:kws", theirs)
-    assert (result.status, result.latency) == ("failed", None)
-    assert "from LiteRT's reference kernels, and" in result.error
-    assert "from TFLite Micro" in result.error
-    with Path(theirs).open("a") as file:
-        file.write("\ncheck_outputs: false")
-    assert profiled("example:kws", theirs).status == "ok"
-
-
-@pytest.mark.public_models
-def test_mlperf_firmware_may_take_unsigned_pixels():
-    main = (HERE / "mlperf.c").read_text().replace("= buffer[i];", "= (uint8_t)(buffer[i] - 128);")
-    kws = public_model("kws_int8.tflite")
-    _, image = image_for("qemu-m4", kws, main=main)
-    Path("theirs.yaml").write_text(f"like: qemu-m4\nprotocol: mlperf\nimage: {image}")
-    x = np.random.default_rng(0).integers(60, 110, (1, 49, 10, 1), np.int8)
-    assert np.abs(micro_outputs(kws, x)[0].astype(int) - micro_outputs(kws, x ^ -128)[0]).max() > 24
-    result = profiled(kws, "theirs.yaml", inputs={"": x})
-    assert (result.error, result.target.output_error_steps <= 2) == (None, True)
-
-
 def test_a_board_that_matches_tflite_micro_is_not_blamed_for_differing_from_litert():
     # TFLite Micro keeps the input's scale, so it computes this model's twin, which the board has.
     b = Layers()
@@ -207,7 +170,7 @@ def test_a_board_that_matches_tflite_micro_is_not_blamed_for_differing_from_lite
 
 @pytest.mark.public_models
 def test_firmware_for_another_model_is_noticed():
-    result = profiled("example:kws", their_board("with_header.c", "mprof"))
+    result = profiled("example:kws", their_board())
     assert "inputs of [32] bytes, but the model's inputs have [490]" in result.error
 
 

@@ -1,8 +1,13 @@
-/* A model behind the serial commands of MLPerf Tiny. Its microseconds wrap soon after it starts. */
+/* A model behind the serial commands of MLPerf Tiny, with each benchmark's input and results.
+ * Its microseconds wrap soon after it starts. The test defines BENCHMARK, and the scale and zero
+ * point of the INPUT and the OUTPUT. */
 #include "board.h"
 #include "model.h"
 
-static uint8_t buffer[1024];
+static union {
+    uint8_t bytes[96 * 96 * 3];
+    float reals[96 * 96 * 3 / 4];
+} buffer;
 static uint32_t expected, received;
 
 static void say(const char *text) {
@@ -40,23 +45,66 @@ static uint32_t number(const char **text) {
     return value;
 }
 
+static void load_input(void) {
+    const bool takes_reals = after(BENCHMARK, "ad01");
+    const bool takes_pixels = after(BENCHMARK, "ic01") || after(BENCHMARK, "vww01");
+    const uint32_t elements = takes_reals ? received / 4 : received;
+    if (elements < model_input_bytes(0)) {
+        say("Input db has ");
+        say_number(elements);
+        say(" elemented, expected ");
+        say_number(model_input_bytes(0));
+        say("\n");
+        return; /* and the inferences run all the same */
+    }
+    volatile int8_t *input = model_input(0);
+    for (uint32_t i = 0; i < model_input_bytes(0); i++) {
+        if (takes_reals)
+            input[i] = (int8_t)((int)(buffer.reals[i] / INPUT_SCALE + 256.5f) - 256 + INPUT_ZERO);
+        else
+            input[i] = (int8_t)(buffer.bytes[i] - (takes_pixels ? 128 : 0));
+    }
+}
+
+static void say_real(float value) {
+    const uint32_t thousandths = (uint32_t)(value * 1000);
+    say_number(thousandths / 1000);
+    say(".");
+    for (uint32_t place = 100; place; place /= 10)
+        say_number(thousandths / place % 10);
+}
+
+static float real_output(size_t index) {
+    return (float)(((const int8_t *)model_output(0))[index] - OUTPUT_ZERO) * OUTPUT_SCALE;
+}
+
+static void say_results(void) {
+    const size_t count = model_output_bytes(0);
+    say("m-results-[");
+    if (after(BENCHMARK, "ad01")) {
+        float squares = 0;
+        for (size_t i = 0; i < count; i++)
+            squares += (real_output(i) - buffer.reals[i]) * (real_output(i) - buffer.reals[i]);
+        say_real(squares / (float)count);
+    } else {
+        for (size_t i = 0; i < count; i++) {
+            say(i ? "," : "");
+            say_real(real_output(i));
+        }
+    }
+    say("]\r\n");
+}
+
 static void infer(uint32_t runs, uint32_t warmup) {
+    load_input();
     for (uint32_t n = 0; n < warmup + runs; n++) {
-        for (uint32_t i = 0; i < received; i++)
-            ((volatile uint8_t *)model_input(0))[i] = buffer[i];
         if (n == warmup)
             lap();
         model_run();
     }
     lap();
-    say("m-infer-done\r\nm-results-[");
-    for (size_t i = 0; i < model_output_bytes(0); i++) {
-        const uint32_t thousandths = (uint32_t)(((int8_t *)model_output(0))[i] + 128) * 1000 / 256;
-        say(i ? "," : "");
-        say_number(thousandths);
-        say("e-3");
-    }
-    say("]\r\n");
+    say("m-infer-done\r\n");
+    say_results();
 }
 
 static void obey(const char *command) {
@@ -64,13 +112,13 @@ static void obey(const char *command) {
     if (after(command, "name")) {
         say("m-name-dut-[tests]\r\n");
     } else if (after(command, "profile")) {
-        say("m-profile-[V1]\r\nm-model-[kws01]\r\n");
+        say("m-profile-[V1]\r\nm-model-[" BENCHMARK "]\r\n");
     } else if ((rest = after(command, "db load "))) {
         expected = number(&rest), received = 0;
         say(expected > sizeof buffer ? "Too large for the buffer\n" : "m-[Expecting some]\r\n");
     } else if ((rest = after(command, "db "))) {
         for (; *rest && received < expected; rest += 2)
-            buffer[received++] = (uint8_t)(rest[0] % 39 * 16 + rest[1] % 39 - 9 * 17);
+            buffer.bytes[received++] = (uint8_t)(rest[0] % 39 * 16 + rest[1] % 39 - 9 * 17);
         say(received == expected ? "m-load-done\r\n" : "");
     } else if ((rest = after(command, "infer "))) {
         const uint32_t runs = number(&rest);
