@@ -166,7 +166,7 @@ def _is_for_board(result: Result) -> bool:
 
 
 def _estimate_caveat(budget: Budget, value: float, result: Result) -> str | None:
-    """Say why an estimated time that is within its limit still cannot pass."""
+    """Say why an estimated or emulated time that is within its limit still cannot pass."""
     estimate, training = result.estimate, result.training
     if training:
         expected_ms, (low_ms, high_ms) = training.step_ms, training.range_ms
@@ -180,13 +180,16 @@ def _estimate_caveat(budget: Budget, value: float, result: Result) -> str | None
             expected_ms, (low_ms, high_ms) = generation.ttft_ms, generation.ttft_range_ms
         if estimate.lack_of_room:
             return estimate.lack_of_room
+    elif result.latency and result.latency.range_ms:
+        expected_ms, (low_ms, high_ms) = result.latency.mean_ms, result.latency.range_ms
     else:
         return None
     slowest = high_ms / expected_ms
     if budget.allows(value / slowest if budget.metric.higher_is_better else value * slowest):
         return None
     span = f"{units.format_number(low_ms)} to {units.format_number(high_ms)} ms"
-    return f"The estimate's range, {span}, spans the limit. Time the model on the device."
+    whose = "The estimate's" if estimate or training else "The emulated time's"
+    return f"{whose} range, {span}, spans the limit. Time the model on the device."
 
 
 def _why_unknown(metric: metrics.MetricSpec, result: Result) -> str:

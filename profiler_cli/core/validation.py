@@ -132,8 +132,8 @@ def device_names(device: PathLike | Sequence[PathLike], takes_boards: bool = Fal
     names = _as_texts(device)
     if not takes_boards and any(map(is_all_boards, names)):
         raise InputError(
-            'Only "mprof estimate" takes --device boards. Run that to choose a board, and name '
-            "the board here.",
+            'Only "mprof estimate" and "mprof profile --emulate" take --device boards. Run one of '
+            "them to choose a board, and name the board here.",
             option="--device",
         )
     if not names:

@@ -19,6 +19,10 @@ from profiler_cli.report.document import (
 RUNTIME_NAMES = {"tflm": "TFLite Micro", "mprof": "mprof's C"}
 _KIB = 1024
 _MAX_RIVALS_NAMED = 2
+_EMULATED = (
+    "Each time is the cycle model's, and the range is its expected error. For a board's cycles and "
+    "layers, name that board."
+)
 
 
 def is_candidate(result: Result) -> bool:
@@ -65,10 +69,14 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
         if any(map(is_candidate, same)):
             yield from answer(same, names)
         title = f"Boards for {labels.sized_name(same[0], names)}"
-        yield Heading(title, "sizes in KiB; times in ms, estimated")
+        yield Heading(title, f"sizes in KiB; times in ms, {_source(same)}")
         yield Table.of(rows, _COLUMNS, keys=2)
-        yield Notes(list(_notes(rows)))
+        yield Notes([*_notes(rows), *([_EMULATED] if _source(same) == "emulated" else [])])
         yield from fit_advice(rows)
+
+
+def _source(results: Sequence[Result]) -> str:
+    return "emulated" if any(result.method for result in results) else "estimated"
 
 
 def answer(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:
@@ -105,15 +113,15 @@ def _fastest(found: Sequence[BoardDeployment]) -> Iterator[str]:
         if (each.time.low_ms <= time.high_ms if each.time else each.board not in timed)
     ]
     boards = list(dict.fromkeys(each.board for each in rivals if each.board != best.board))
-    span = f"{_rough(time.expected_ms)} ms (estimated, {_range(time)})"
+    span = f"{_rough(time.expected_ms)} ms ({time.source}, {_range(time)})"
     text = f"{best.board} with {RUNTIME_NAMES[best.runtime]}, {span}."
     is_proven = others and not rivals and all(each.time for each in others)
-    yield f"{'Fastest' if is_proven else 'Lowest estimate'}: {text}"
+    yield f"{'Fastest' if is_proven else 'Lowest time'}: {text}"
     if boards:
         named = " or ".join(boards)
         if len(boards) > _MAX_RIVALS_NAMED:
             named = f"{len(boards)} other boards"
-        yield f"The estimates cannot tell it from {named}."
+        yield f"The ranges cannot tell it from {named}."
 
 
 def _kib(size_bytes: int | None) -> str:
@@ -156,8 +164,9 @@ _COLUMNS: Cells[BoardDeployment] = {
 
 
 def _notes(rows: Sequence[BoardDeployment]) -> Iterator[str]:
+    micro_is = ", and tflm is TFLite Micro" if any(d.runtime == "tflm" for d in rows) else ""
     yield (
-        'mprof is the C that "mprof export" writes, and tflm is TFLite Micro. RAM includes '
+        f'mprof is the C that "mprof export" writes{micro_is}. RAM includes '
         f"{cells.size(rows[0].stack_bytes)} of stack."
     )
     if any(each.ram_over_bytes or each.flash_over_bytes for each in rows):
@@ -168,13 +177,14 @@ def _notes(rows: Sequence[BoardDeployment]) -> Iterator[str]:
         unlinked = [each for each in sized if each.runtime == "mprof" and each not in linked]
         word, named = ("except", unlinked) if len(unlinked) < len(linked) else ("but only", linked)
         where = f", {word} on {', '.join(each.board for each in named)}" if unlinked else ""
-        yield f"mprof's flash is a linked image's{where}. Other flash has an estimate of the code."
+        rest = " Other flash has an estimate of the code." if len(linked) < len(sized) else ""
+        yield f"mprof's flash is a linked image's{where}.{rest}"
     elif sized:
         yield "Flash includes an estimate of the code."
     micro = [each for each in sized if each.runtime == "tflm"]
     if any(each.time for each in micro):
-        yield "tflm's time is scaled from mprof's, by CMSIS-NN's instruction counts on a Cortex-M4."
-    if not all(each.time for each in sized):
+        yield "tflm's time is scaled from mprof's, by CMSIS-NN's cycles on a Cortex-M4."
+    if not all(each.time for each in sized if each.fits or micro):
         yield "A time of ? means that mprof has no basis for one."
 
 

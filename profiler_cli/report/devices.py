@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from profiler_cli.core.record import Conditions, Export, Footprint, ProcessSummary, Result
+from profiler_cli.core.record import Conditions, Export, Footprint, Latency, ProcessSummary, Result
 from profiler_cli.core.units import format_hertz
 from profiler_cli.report import cells, deployments
 from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
 from profiler_cli.report.labels import label, titled, without
+from profiler_cli.report.operators import cycle_parts
 
 _RESULT = Column.text("Result", 30)
 _THERMAL_STATUSES = ("none", "light", "moderate", "severe", "critical", "emergency", "shutdown")
@@ -65,10 +66,12 @@ def board_blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterato
         sizes = image.flash_bytes, *required, image.ram_bytes, image.stack_bytes
         counts = (getattr(result.latency, key, None) for key in counted)
         rows.append([title, *map(cells.exact, counts), *map(cells.size, sizes)])
+        whose = f" of {title}" if len(named) > 1 else ""
+        if result.latency and result.latency.range_ms:
+            notes.append(_expected_on_board(result.latency, whose))
         if result.latency and result.target:
             lsb = result.target.output_error_steps
             error = "unknown" if lsb is None else f"{lsb:,} LSB against LiteRT's reference kernels"
-            whose = f" of {title}" if len(named) > 1 else ""
             notes.append(f"Largest output error{whose}: {error}")
     notes += (f"{r.target.device}: {r.latency.basis}" for r in timed if r.target and r.latency)
     if has_required:
@@ -80,6 +83,14 @@ def board_blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterato
     columns = map(Column, (*map(str.title, counted), *memories, "Static RAM", "Stack"))
     yield from (Heading("On the board"), Table([Column.text("Model", 18), *columns], rows))
     yield Notes(list(dict.fromkeys(notes)))
+
+
+def _expected_on_board(latency: Latency, whose: str) -> str:
+    text = f"Time{whose} on a real board: {cells.span(latency.range_ms)} ms expected"
+    if not (parts := cycle_parts(latency)) or not latency.cycles:
+        return text
+    shares = (f"{count / latency.cycles:.0%} {name.lower()}" for name, count in parts.items())
+    return f"{text}. The cycles are {', '.join(shares)}"
 
 
 def exported(result: Result, export: Export) -> Iterator[Block]:

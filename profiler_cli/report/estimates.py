@@ -23,6 +23,7 @@ _RESOLUTION_MS = 0.002
 _BASES = {
     "data sheet": "from a data sheet. The fractions of peak are mostly assumed, as is the range",
     "calibration": "from {} timings, whose fit had a median error of {} on held-out networks",
+    "cycle model": "from the loops of mprof's C, with the costs of the board's cycle model",
     "vela": "from Arm's Vela compiler, whose cycles are not exact. The range is assumed",
 }
 _DAY_S = 86_400
@@ -50,7 +51,8 @@ class GroupTimes(NamedTuple):
 
 def is_estimated(result: Result) -> bool:
     """Return whether a result is one of `estimate`'s own."""
-    return bool(result.estimate or result.training or (result.deployments and result.target))
+    is_sized = result.deployments and result.target and not result.method
+    return bool(result.estimate or result.training or is_sized)
 
 
 def blocks(results: Sequence[Result], view: View, names: Mapping[str, str]) -> Iterator[Block]:
@@ -127,10 +129,12 @@ def _latencies(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[
         Column("Expected"): lambda e: (">" if e.partial else "") + cells.number(e.expected_ms),
         Column("Range"): lambda e: cells.span((e.low_ms, None if e.partial else e.high_ms)),
     }
-    if any(estimate.basis != "vela" for estimate in estimates):
+    if any(estimate.basis not in ("vela", "cycle model") for estimate in estimates):
         keys[Column("Threads")] = lambda result: str(target_of(result).threads or "-")
         times[Column("Ideal")] = lambda e: cells.number(e.ideal_ms)
         times[Column.text("Bound")] = lambda e: e.bound or "-"
+    if all(estimate.basis == "cycle model" for estimate in estimates):
+        times[Column("Cycles")] = lambda e: cells.exact(sum(row.cycles or 0 for row in e.layers))
     if any(estimate.instructions for estimate in estimates):
         times[Column("Instructions")] = lambda e: cells.exact(e.instructions)
     for source in sorted({e.measured_source for e in estimates if e.measured_source}):
@@ -181,6 +185,11 @@ def _layers(title: str, estimate: Estimate, in_full: bool) -> Iterator[Block]:
         details = {
             Column("Cycles"): lambda row: cells.exact(row.cycles),
             Column.text("On"): lambda row: (row.processor or "").upper(),
+        }
+    elif estimate.basis == "cycle model":
+        details = {
+            Column("Cycles"): lambda row: cells.exact(row.cycles),
+            Column.text("Bound"): _bound,
         }
     columns += [*_time_columns(estimate), *details]
     rows = []

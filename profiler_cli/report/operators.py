@@ -100,20 +100,32 @@ def _listed(rows: Sequence[LayerTime]) -> Sequence[LayerTime]:
     return with_rates(listed)
 
 
+def cycle_parts(timed: Latency | LayerTime) -> dict[str, int]:
+    """Split the cycles into compute, stalls and flash waits, if the cycle model gave them."""
+    stalls, waits = timed.stall_cycles, timed.flash_wait_cycles
+    if timed.cycles is None or stalls is None or waits is None:
+        return {}
+    return {"Compute": timed.cycles - stalls - waits, "Stalls": stalls, "Flash waits": waits}
+
+
 def _layer_table(rows: Sequence[LayerTime], result: Result) -> Table:
     counts = [key for key in ("instructions", "cycles") if any(getattr(r, key) for r in rows)]
+    parts = list(cycle_parts(rows[0])) if rows else []
+    # The parts of the cycles take the room of the instructions and the rates.
+    counts, rate_count = (["cycles"], 1) if parts else (counts, len(_RATES))
     body = [
         [
             *_identify(row, member_layers(row, result)),
             format_ms(row.mean_ms),
             *(cells.exact(getattr(row, key)) for key in counts),
-            *_rates(row),
+            *(cells.exact(cycle_parts(row).get(part)) for part in parts),
+            *_rates(row)[:rate_count],
         ]
         for row in rows
     ]
     keys = Column.text("Layer", 16), Column.text("Op", 12)
-    columns = [*keys, Column("ms"), *(Column(key.title()) for key in counts), *_RATES]
-    return Table(columns, body, row_kind="layer")
+    numbers = map(Column, ("ms", *map(str.title, counts), *parts))
+    return Table([*keys, *numbers, *_RATES[:rate_count]], body, row_kind="layer")
 
 
 def _identify(row: LayerTime, members: Sequence[Layer]) -> tuple[str, str]:
@@ -236,6 +248,8 @@ def _trace_event(row: LayerTime, result: Result) -> _Event:
         "gb_per_s": row.gb_per_s,
         "instructions": row.instructions,
         "cycles": row.cycles,
+        "stall_cycles": row.stall_cycles,
+        "flash_wait_cycles": row.flash_wait_cycles,
     }
     return {
         "name": printable(f"{NO_LAYER} {row.name}" if is_unattributed(row) else row.name),

@@ -23,6 +23,7 @@ _COST = (
 )  # fmt: skip
 _ESTIMATED = ("low_ms", "high_ms", "ideal_ms", "bound")
 _TIME = ("mean_ms", "instructions", "cycles")
+_CYCLE_PARTS = ("stall_cycles", "flash_wait_cycles")
 _RATES = ("share", "gflops_per_s", "gb_per_s")
 _STATIC = (
     *_COST,
@@ -142,7 +143,8 @@ def _layer_rows(result: Result) -> Iterator[Row]:
 
 def _time_cells(time: LayerTime | None, group: str | None) -> Row:
     kernels = "; ".join(time.kernels) if time else None
-    return pick(time, (*_TIME, *_RATES)) | {"group": group, "kernels": kernels}
+    parts = _CYCLE_PARTS if time and time.stall_cycles is not None else ()
+    return pick(time, (*_TIME, *parts, *_RATES)) | {"group": group, "kernels": kernels}
 
 
 def _result_rows(record: Record) -> list[Row]:
@@ -198,6 +200,9 @@ def _extras(result: Result) -> Row:
     if ran_on_board(result):
         row |= pick(result.latency, ("instructions", "cycles"))
         row |= pick(result.footprint, ("flash_bytes", "ram_bytes", "stack_bytes"))
+    if result.latency and result.latency.range_ms:
+        row |= dict(zip(("low_ms", "high_ms"), result.latency.range_ms, strict=True))
+        row |= pick(result.latency, _CYCLE_PARTS)
     if result.target and (result.target.adapter or result.target.runtime in OPTIONAL_RUNTIMES):
         row |= pick(result.target, ("adapter", "driver", "precision", "copies"))
         row |= pick(result.footprint, ("peak_device_bytes",))

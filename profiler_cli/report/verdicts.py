@@ -35,7 +35,8 @@ def exit_code(record: Record) -> ExitCode:
         return ExitCode.DEVICE_FAILED
     if "fail" in gates or not budgets_pass(record) or unmet_goal(record) or failed_proofs(record):
         return ExitCode.GATE_FAILED
-    if any(is_too_big(r) or (r.fit and not r.fit.written) for r in record.results):
+    named = (result for result in record.results if not deployments.is_candidate(result))
+    if any(is_too_big(r) or (r.fit and not r.fit.written) for r in named):
         return ExitCode.GATE_FAILED
     if not record.comparisons and deployments.unplaced(record.results):
         return ExitCode.GATE_FAILED

@@ -34,17 +34,17 @@ def run_cpu(folder: Path) -> Iterator[Row]:
 
 
 def run_board(folder: Path) -> Iterator[Row]:
-    """Yield a row for each model, in instructions."""
+    """Yield a row for each model, as a calibration of an emulated board estimates it."""
     file = folder / "board.yaml"
     profiler_cli.calibrate(file, device="qemu-m4")
     for name, path in _public(_ON_BOARDS).items():
         estimate = only_result(profiler_cli.estimate(path, device=file)).estimate
         latency = only_result(profiler_cli.profile(path, device="qemu-m4", runs=1)).latency
-        ours, counted = estimate and estimate.instructions, latency and latency.instructions
-        error = (ours or 0) / (counted or 1) - 1
-        yield Row(
-            name, f"{ours:,}", f"{counted:,}", f"{error:+.1%}", "within 10%", abs(error) <= 0.1
-        )
+        assert estimate
+        assert latency
+        error = estimate.expected_ms / latency.mean_ms - 1
+        times = f"{estimate.expected_ms:.1f} ms", f"{latency.mean_ms:.1f} ms"
+        yield Row(name, *times, f"{error:+.1%}", "within 10%", abs(error) <= 0.1)
 
 
 def _against_profile(

@@ -3,8 +3,9 @@
 Traffic is the bytes that a node reads and writes, with no fusion, aliasing or cache.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from profiler_cli.analysis.cost.rules import RULES
 from profiler_cli.analysis.cost.weights import Weights, is_argument
@@ -231,3 +232,9 @@ def _unsized(node: Node) -> Gap | None:
 
 def _sum(layers: list[LayerCost], metric: str) -> int:
     return sum(getattr(layer, metric) or 0 for layer in layers)
+
+
+def outermost_layers(costs: Sequence[LayerCost]) -> list[tuple[LayerCost, range]]:
+    """List the layers outside all loops. Each has its own position, after those of its body."""
+    ends = [position + 1 for position, cost in enumerate(costs) if not cost.depth]
+    return [(costs[end - 1], range(start, end)) for start, end in pairwise([0, *ends])]

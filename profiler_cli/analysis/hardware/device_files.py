@@ -137,6 +137,8 @@ class DeviceFile:
     calibration: YamlNode | None = None
     #: The core's clock under the `setup` that it takes from a built-in board, if it takes one.
     setup_clock_hz: int | None = None
+    #: Whether the user has written `performance`, which then outranks a board's cycle model.
+    has_own_sheet: bool = False
     #: The NPU that Vela compiles for, in place of a data sheet.
     ethos_u: EthosUSystem | None = None
 
@@ -310,6 +312,7 @@ def _entry(name: str, path: Path, fields: Mapping[str, YamlNode], has_base: bool
     elif not is_reachable and not fields.keys().isdisjoint(_ESTIMATE_KEYS):
         entry = replace(entry, kind=DESCRIBED)
     sheets = _sheets(entry, base, fields.get("performance"))
+    entry = replace(entry, has_own_sheet=has_base and "performance" in fields)
     return replace(_with_linked_ram(entry), sheets=sheets, calibration=fields.get("calibration"))
 
 

@@ -97,7 +97,7 @@ class CalibrationRun:
         """Fit the timings so far."""
         target, info = self.target, self.executor.device.info
         facts, adapter = self.report.facts if self.report else {}, target.backend.adapter
-        found, count = fit(self.timings), facts.get("instructions")
+        found = fit(self.timings)
         return Calibration(
             runtime=target.runtime,
             format=target.format,
@@ -114,7 +114,6 @@ class CalibrationRun:
             caches=found.caches,
             shared_ns=found.shared_ns,
             kinds=found.kinds,
-            instructions_per_ms=round(int(count) / self.timings[-1].ms) if count else None,
         )
 
     def step(self) -> None:

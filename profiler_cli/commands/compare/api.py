@@ -296,7 +296,8 @@ class Comparer:
 
     @contextlib.contextmanager
     def _executor(self, options: Mapping[str, Any]) -> Iterator[DeviceExecutor]:
-        with open_executors(device_names(options.get("device", "cpu")), self.connection) as found:
+        connection = replace(self.connection, emulate=options.get("emulate", False))
+        with open_executors(device_names(options.get("device", "cpu")), connection) as found:
             yield found[0]
 
 

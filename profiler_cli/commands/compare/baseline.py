@@ -8,7 +8,7 @@ from typing import Any
 from profiler_cli.commands.pipeline.load import ModelSource, about
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.options.shared import OPTIONS
-from profiler_cli.core.record import DecoderCost, Record, Result
+from profiler_cli.core.record import DecoderCost, Latency, Record, Result
 from profiler_cli.core.runtimes import LLAMA_CPP, OPTIONAL_RUNTIMES
 from profiler_cli.core.units import format_cores, format_shape
 from profiler_cli.core.validation import device_names
@@ -110,6 +110,8 @@ def replay_options(result: Result, given: Mapping[str, Any]) -> dict[str, Any]:
         "runner": target.runner,
         "cores": format_cores(target.cores) if target.cores else None,
     }
+    if result.latency and result.latency.basis and result.latency.source == "emulated":
+        options["emulate"] = True
     if result.model.carry:
         options["carry"] = result.model.carry
     if target.runtime == LLAMA_CPP:  # its runner follows from the format
@@ -221,4 +223,14 @@ def settings_in(result: Result) -> dict[str, object]:
         found["cores"] = format_cores(target.cores or ()) or "any"
         found["interval in ms"] = result.method and result.method.interval_ms
         found["duration in s"] = result.method and result.method.duration_s
+    if result.latency and result.latency.basis:
+        found["way that the board is timed"] = _board_timing(result.latency)
     return found
+
+
+def _board_timing(latency: Latency) -> str:
+    if latency.source != "emulated":
+        return "its own timer"
+    if latency.stall_cycles is not None:
+        return "the cycle model"
+    return "assumed cycles an instruction" if latency.cycles else "one cycle an instruction"

@@ -6,14 +6,20 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Unpack
 
-from profiler_cli.analysis.estimate.board_kernels import as_on_a_board
 from profiler_cli.analysis.estimate.calibration import from_calibrations
 from profiler_cli.analysis.estimate.kernels import Kernel, list_kernels, main_dtype, retyped
 from profiler_cli.analysis.estimate.roofline import Prediction, from_sheet
 from profiler_cli.analysis.estimate.training.options import TrainingOptions, parse_training_options
 from profiler_cli.analysis.estimate.training.step import train
 from profiler_cli.analysis.hardware.device_files import DeviceFile, Hardware
+from profiler_cli.commands.estimate.cycle_model import (
+    compiled_for,
+    counted_instructions,
+    from_cycle_model,
+    has_cycle_model,
+)
 from profiler_cli.commands.estimate.deployments import (
+    is_compilable,
     is_deployable,
     require_deployable,
     with_deployments,
@@ -57,6 +63,7 @@ from profiler_cli.core.record import (
 from profiler_cli.core.units import format_bytes, format_cores
 from profiler_cli.core.validation import choice, device_names, is_all_boards, model_names
 from profiler_cli.devices.driver import ConnectionOptions
+from profiler_cli.devices.mcu.codegen.program import CProgram
 from profiler_cli.devices.mcu.deployments import ModelSizer
 from profiler_cli.graph.ir.dtypes import BITS
 from profiler_cli.measure.timing.executor import DeviceExecutor
@@ -74,19 +81,34 @@ def _estimate_inference(
     device: NamedDeviceFile,
     source: EstimateSource,
     dtype: str | None,
+    program: CProgram | None,
 ) -> Result:
-    """Estimate the latency, with the floats taken as `dtype` if that is given."""
+    """Estimate the latency, with the floats taken as `dtype` if that is given.
+
+    On a board, `program` is the model's C.
+    """
     model_dtype = main_dtype(kernels)
     scale = BITS[dtype] / BITS[model_dtype] if dtype and model_dtype != "int8" else 1
-    if device.entry.is_board and loaded.model.format == "tflite" and not source.calibrations:
-        kernels = as_on_a_board(kernels)
-    found = _predict(kernels, source, dtype)
+    is_modelled = program and has_cycle_model(device.entry) and not source.calibrations
+    if program and is_modelled:
+        found = Prediction(from_cycle_model(kernels, program, device.entry), [])
+    elif source.sheet or source.calibrations:
+        found = _predict(kernels, source, dtype)
+    else:
+        raise InputError(
+            f"{device.name} has no data sheet, so it takes only a model that compiles to C."
+        )
     assert loaded.result.static is not None
     estimate = _summed(found.rows, loaded.result.static, source)
+    if is_modelled:
+        estimate = replace(estimate, basis="cycle model", ideal_ms=None, partial=False)
+    if program and (is_modelled or estimate.calibrated_on == "emulated"):
+        estimate = replace(estimate, instructions=counted_instructions(program, device.entry))
     if not estimate.expected_ms and estimate.partial:
         raise InputError("No layer's work is known.")
     ms = estimate.expected_ms
-    latency = Latency("estimated", ms, None, ms, None, None, None, None, None)
+    cycles = sum(row.cycles or 0 for row in found.rows) or None
+    latency = Latency("estimated", ms, None, ms, None, None, None, None, None, cycles=cycles)
     result = _with_target(loaded, device, source, dtype)
     hardware = device.entry.hardware or Hardware()
     ram = (source.sheet.memory_bytes if source.sheet else None) or hardware.ram_bytes
@@ -128,7 +150,8 @@ def _estimate_training(
     training_options: TrainingOptions,
 ) -> Result:
     """Estimate a step of training, which always rests on a data sheet."""
-    assert source.sheet is not None
+    if source.sheet is None:
+        raise InputError(f"{device.name} has no data sheet, which --training needs.")
     model, batch = loaded.model, loaded.batch
     step, warnings = train(
         model, batch, device.entry, source.sheet, source.threads, dtype, training_options
@@ -246,9 +269,14 @@ class Estimator:
         is_as_stored = not (self.training_options or self.dtype)
         for loaded, device, accelerator, threads in grid:
             own = kernels.get(id(loaded))
-            result = self._estimate(loaded, own, device, accelerator, threads)
+            sizer, program = sizers[id(loaded)], None
+            if is_as_stored and is_compilable(loaded, device):
+                with about(loaded.file.name):
+                    loaded.model.require_weights()
+                    program = compiled_for(device.entry, sizer)
+            result = self._estimate(loaded, own, device, accelerator, threads, program)
             if is_as_stored and not result.error and is_deployable(loaded, device):
-                result = with_deployments(result, loaded, own or (), device, sizers[id(loaded)])
+                result = with_deployments(result, loaded, own or (), device, sizer, program)
             key = id(loaded), device.given, repr(result.target), result.error
             found.setdefault(key, (loaded, device, result))
         if all(result.error for _, _, result in found.values()):
@@ -272,6 +300,7 @@ class Estimator:
         device: NamedDeviceFile,
         accelerator: str | None,
         threads: int | None,
+        program: CProgram | None,
     ) -> Result:
         try:
             if kernels is None:
@@ -280,7 +309,10 @@ class Estimator:
                 result = estimate_on_ethos_u(loaded, device, accelerator, self.notify)
                 assert result.estimate is not None
                 return replace(result, warnings=(*result.warnings, *_caveats(result.estimate)))
-            if not (device.entry.sheets or device.calibrations):  # one of `boards`, with no time
+            has_time = device.entry.sheets or (program and has_cycle_model(device.entry))
+            if device.is_candidate and not (
+                has_time or device.calibrations
+            ):  # one of `boards`, with no time
                 target = Target(device.name, None, "cpu", None, loaded.batch)
                 return replace(loaded.result, target=target)
             by_sheet = bool(self.training_options or self.dtype)
@@ -288,7 +320,7 @@ class Estimator:
             source = choose_source(device, loaded, dtype, accelerator, threads, by_sheet)
             if self.training_options:
                 return _estimate_training(loaded, device, source, self.dtype, self.training_options)
-            return _estimate_inference(loaded, kernels, device, source, self.dtype)
+            return _estimate_inference(loaded, kernels, device, source, self.dtype, program)
         except InputError as error:
             return _unsupported(loaded, device, accelerator, str(error))
 

@@ -6,17 +6,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import astuple, replace
 from pathlib import Path
 
-from profiler_cli.analysis.estimate.board_kernels import as_on_a_board
 from profiler_cli.analysis.estimate.kernels import Kernel, list_kernels
 from profiler_cli.analysis.estimate.roofline import from_sheet
 from profiler_cli.analysis.hardware.datasheet import UncertainValue
 from profiler_cli.analysis.hardware.device_files import Hardware, find_board_file
 from profiler_cli.analysis.tflm.needs import micro_needs
+from profiler_cli.commands.estimate.cycle_model import compiled_for, from_cycle_model
 from profiler_cli.commands.estimate.sources import NamedDeviceFile
 from profiler_cli.commands.memory import require_set_sizes
 from profiler_cli.commands.pipeline.load import LoadedModel
 from profiler_cli.core.errors import InputError
-from profiler_cli.core.progress import Notify
+from profiler_cli.core.progress import Notify, ignore
 from profiler_cli.core.record import (
     Estimate,
     EthosUEstimate,
@@ -28,6 +28,7 @@ from profiler_cli.core.record import (
 from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.core.units import format_bytes
 from profiler_cli.devices.mcu.capacity import MemoryDemand, micro_demand
+from profiler_cli.devices.mcu.deployments import ModelSizer
 from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.graph.formats.tflite.flatbuffer import read_flatbuffer
 from profiler_cli.graph.ir.dimensions import ShapeRequest
@@ -156,11 +157,17 @@ def _layers(model: Model) -> list[Kernel]:
     return list_kernels(model, fuse=False)
 
 
-def _on_cortex_m55(kernels: Sequence[Kernel], clock_hz: int) -> list[LayerEstimate]:
+def _on_cortex_m55(model: Model, kernels: Sequence[Kernel], clock_hz: int) -> list[LayerEstimate]:
     """Return mprof's estimate for each kernel on a Cortex-M55 with some clock."""
     board = find_board_file(_CPU)
     assert board.hardware is not None
-    rows = from_sheet(as_on_a_board(kernels), board.sheets[0], 1).rows
+    program = compiled_for(board, ModelSizer(model, ignore)) if kernels else None
+    modelled = from_cycle_model(_layers(model), program, board) if program else []
+    # The data sheet serves for the rest: loops' bodies, and what mprof's C lacks or folds away.
+    by_members = {row.members: row for row in modelled if row.expected_ms}
+    rows = [
+        by_members.get(row.members, row) for row in from_sheet(kernels, board.sheets[0], 1).rows
+    ]
     scale = board.hardware.clusters[0].clock_hz / clock_hz
     return [_with_times(row, *(ms and ms * scale for ms in _times(row))) for row in rows]
 
@@ -191,7 +198,13 @@ class _LayerJoiner:
         kernels = [*_layers(self._model), *self._folded_kernels()]
         kernels.sort(key=lambda kernel: bool(kernel.places))
         on_cpu = [k for k in kernels if any(step.is_on_cpu for step in self._steps_of(k))]
-        times = dict(zip(map(id, on_cpu), _on_cortex_m55(on_cpu, self._cpu_clock_hz), strict=True))
+        times = dict(
+            zip(
+                map(id, on_cpu),
+                _on_cortex_m55(self._model, on_cpu, self._cpu_clock_hz),
+                strict=True,
+            )
+        )
         rows, npu_cycles = [], 0
         for kernel in kernels:
             steps = self._steps_of(kernel)

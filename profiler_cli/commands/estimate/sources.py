@@ -12,6 +12,7 @@ from profiler_cli.analysis.estimate.calibration import (
 from profiler_cli.analysis.hardware.datasheet import DataSheet
 from profiler_cli.analysis.hardware.device_files import DeviceFile, device_files, find_device_file
 from profiler_cli.analysis.hardware.ethos_u import ETHOS_U_NAMES
+from profiler_cli.commands.estimate.cycle_model import has_cycle_model
 from profiler_cli.commands.pipeline.load import LoadedModel
 from profiler_cli.core.errors import InputError, listing, suggestion
 from profiler_cli.core.text import as_text
@@ -85,7 +86,7 @@ def _calibrations(entry: DeviceFile | None) -> Sequence[Calibration]:
 def _describe(name: str) -> NamedDeviceFile:
     entry = find_device_file(name)
     calibrations = _calibrations(entry)
-    if entry and (entry.sheets or calibrations or entry.ethos_u):
+    if entry and (entry.sheets or has_cycle_model(entry) or calibrations or entry.ethos_u):
         return NamedDeviceFile(name, entry, calibrations, entry.name)
     calibrate = f'"mprof calibrate --device {name} -o FILE.yaml"'
     if entry or is_local_name(name):
@@ -109,6 +110,9 @@ def choose_source(
     """Prefer a calibration of the runtime and type, unless `by_sheet`, or raise InputError."""
     name, sheets = device.name, device.entry.sheets
     offered = [*(c.accelerator for c in device.calibrations), *(s.processor for s in sheets)]
+    if not offered and accelerator in (None, "cpu"):  # a board with only a cycle model
+        return EstimateSource("cpu", 1, None)
+    offered = offered or ["cpu"]
     wanted = accelerator or offered[0]
     on_processor = [
         c

@@ -33,7 +33,7 @@ from profiler_cli.core.options.shared import Paths
 from profiler_cli.core.progress import OnProgress, Progress, Reporter, progress_of_part
 from profiler_cli.core.record import Record, Result
 from profiler_cli.core.runtimes import RUNTIMES
-from profiler_cli.core.validation import device_names, model_names
+from profiler_cli.core.validation import device_names, is_all_boards, model_names
 from profiler_cli.devices.driver import ResolvedBackend
 from profiler_cli.devices.protocol import ModelWithInputs
 from profiler_cli.measure.inputs.workload import InputGenerationError
@@ -220,7 +220,13 @@ def run_jobs(
     reporter, results = Reporter(on_progress), []
     connection = parse_connection(options, reporter.notify)
     variants = list(product(model_names(model), request.variants))
-    devices = device_names(options.get("device", "cpu"))
+    devices = device_names(options.get("device", "cpu"), connection.emulate and work is profile_all)
+    boards = None
+    if any(map(is_all_boards, devices)):
+        from profiler_cli.commands.pipeline.emulated_boards import EmulatedBoards
+
+        boards = EmulatedBoards.find()
+        devices = boards.expand(devices)
     with waiting_at_most(connection.wait_s), contextlib.ExitStack() as stack:
         models = stack.enter_context(load_models(variants, request.shape_requests, reporter.notify))
         executors = stack.enter_context(open_executors(devices, connection))
@@ -228,6 +234,7 @@ def run_jobs(
         run = work(plan_jobs(models, executors, request), request, reporter.advance)
         try:
             for position, result in stack.enter_context(contextlib.closing(run)):
+                result = boards.as_candidate(result) if boards else result
                 results.append((position, checker.with_verdicts(labelled(result, options))))
                 if on_result:
                     on_result(results[-1][1])

@@ -41,6 +41,12 @@ def open_executors(
         found: dict[str, DeviceExecutor] = {}
         for executor in map(find, names):
             found.setdefault(executor.device.info.identity, executor)
+        has_board = any(each.device.info.capabilities.is_bare_metal for each in found.values())
+        if connection.emulate and not has_board:
+            raise InputError(
+                "--emulate is for microcontroller boards. Add --device boards, or name one, such "
+                "as nucleo-l4r5zi."
+            )
         yield list(found.values())
 
 

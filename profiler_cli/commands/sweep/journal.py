@@ -89,7 +89,9 @@ def stamp(device: Device, runtime: str, backend: RequestedBackend) -> str:
     with contextlib.suppress(UnsupportedOptionError, DeviceError):
         version = device.runtime_version(runtime, resolve_backend(device, runtime, backend))
     facts = (info.processor, info.os, info.model, info.serial, info.os_build, info.cores)
-    return digest([*facts, version, __version__])
+    # An emulated board has the name and the facts of the real one.
+    source = [info.source] if info.capabilities.is_bare_metal else []
+    return digest([*facts, version, __version__, *source])
 
 
 class SweepFolder:

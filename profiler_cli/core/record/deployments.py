@@ -10,8 +10,8 @@ BoardRuntime = Literal["tflm", "mprof"]
 class DeploymentTime:
     """The time of one inference with one runtime on a board."""
 
-    source: Literal["estimated"]
-    """Always `estimated`."""
+    source: Literal["estimated", "emulated"]
+    """`emulated` under `profile --emulate`, and otherwise `estimated`."""
     expected_ms: float
     """The time to expect."""
     low_ms: float
@@ -49,7 +49,7 @@ class BoardDeployment:
     unsupported: str | None = None
     """Why the runtime cannot run the model, or why its needs are unknown, with the operators."""
     time: DeploymentTime | None = None
-    """What `estimate` expects. Null where mprof has no basis for a time."""
+    """The time on the board. Null where mprof has no basis for a time."""
     fit_command: str | None = None
     """The `mprof fit` command to try, if a rewrite could remove all that is in the way."""
     is_candidate: bool = False

@@ -5,7 +5,7 @@ from typing import Literal
 
 from profiler_cli.core.record.timings import Source
 
-Basis = Literal["data sheet", "calibration", "vela"]
+Basis = Literal["data sheet", "calibration", "cycle model", "vela"]
 Limit = Literal["compute", "memory", "launch"]
 
 
@@ -200,7 +200,7 @@ class LayerEstimate:
     processor: Literal["npu", "cpu"] | None = None
     """On an Ethos-U, where the layer runs."""
     cycles: int | None = None
-    """On an Ethos-U, `expected_ms` in cycles of the NPU's clock."""
+    """`expected_ms` in cycles: of a board's core, or of an Ethos-U's NPU."""
     cpu_reason: str | None = None
     """Why Vela leaves the layer to the CPU."""
 

@@ -85,7 +85,9 @@ class EmulatedClock(BoardClock):
         spread = self._spec.timing.cycles_per_instruction.relative
         if self._model:
             tolerance = self._spec.tolerance((time.flash_wait_cycles or 0) / (time.cycles or 1))
-            spread = UncertainValue(1 - tolerance, 1, 1 + tolerance)
+            fewest = (time.instructions or 0) * self._spec.timing.min_cycles_per_instruction
+            low = min(max(1 - tolerance, fewest / (time.cycles or 1)), 1)
+            spread = UncertainValue(low, 1, 1 + tolerance)
         limits = {"time_low_ratio": str(spread.low), "time_high_ratio": str(spread.high)}
         return super().facts(time, timer) | limits
 

@@ -34,6 +34,11 @@ class CoreTiming:
     checked_on: tuple[str, ...] = ()
     largest_error: float = 0
 
+    @property
+    def min_cycles_per_instruction(self) -> float:
+        """No range goes below this. Only a core that issues two at a time takes less than 1."""
+        return min(self.cycles_per_instruction.low, 1)
+
 
 _TIMINGS = {
     "M0": CoreTiming(UncertainValue(1.3, 1.6, 1.9)),

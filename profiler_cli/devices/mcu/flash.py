@@ -27,7 +27,13 @@ from profiler_cli.devices.android.finding import find_phone
 from profiler_cli.devices.driver import ConnectionOptions
 from profiler_cli.devices.mcu import firmware
 from profiler_cli.devices.mcu.emulator import emulate
-from profiler_cli.devices.mcu.serial_port import BoardError, LocalSerialPort, SerialPort, find_port
+from profiler_cli.devices.mcu.serial_port import (
+    AbsentBoardError,
+    BoardError,
+    LocalSerialPort,
+    SerialPort,
+    find_port,
+)
 from profiler_cli.devices.mcu.spec import BoardSpec
 from profiler_cli.devices.remote.file_cache import ROOT
 from profiler_cli.devices.transport import shell
@@ -146,13 +152,12 @@ class Pyocd:
         matches = [key for key in probes if (wanted or "").lower() in key.lower()]
         attached = listing(f"{key} ({info})" for key, info in probes.items())
         if not probes:
-            raise BoardError(
+            raise AbsentBoardError(
                 "No debug probe is attached. Plug the board in by its debug port. On Linux, a user "
-                "needs pyOCD's udev rules, and a J-Link needs SEGGER's software. "
-                "Without the board, try --device qemu-m4."
+                "needs pyOCD's udev rules, and a J-Link needs SEGGER's software."
             )
         if not matches:
-            raise BoardError(f'No debug probe has the id "{wanted}". Attached: {attached}.')
+            raise AbsentBoardError(f'No debug probe has the id "{wanted}". Attached: {attached}.')
         if len(matches) > 1:
             raise BoardError(
                 f'{len(matches)} debug probes are attached: {attached}. Set "probe" in the '

@@ -16,7 +16,7 @@ from functools import partial
 from itertools import accumulate
 from typing import Any
 
-from profiler_cli.analysis.cost.layers import LayerCost
+from profiler_cli.analysis.cost.layers import LayerCost, outermost_layers
 from profiler_cli.core.record.operators import LayerTime, with_rates
 from profiler_cli.devices import scenarios
 from profiler_cli.devices.mcu.clocks import BoardTime, mean_time
@@ -196,16 +196,10 @@ def _as_decimal(word: str) -> str:
     return str(_number(word)) if re.fullmatch(r"0x[0-9a-f]+|\d{20,}", word) else word
 
 
-def _outermost(costs: Sequence[LayerCost]) -> list[tuple[int, LayerCost]]:
-    """A board times a loop as one layer, with those of its body, which come just before it."""
-    return [(position, cost) for position, cost in enumerate(costs) if not cost.depth]
-
-
 def _layer_times(costs: Sequence[LayerCost], times: Sequence[BoardTime]) -> tuple[LayerTime, ...]:
-    """Build the per-layer rows from each layer's time."""
-    rows, members = [], range(0)
-    for (position, cost), layer_time in zip(_outermost(costs), times, strict=True):
-        members = range(members.stop, position + 1)
+    """Build the per-layer rows from each layer's time. A board times a loop as one layer."""
+    rows = []
+    for (cost, members), layer_time in zip(outermost_layers(costs), times, strict=True):
         flops = [costs[member].flops for member in members]
         has_traffic = cost.node.key not in VIEWS and not cost.node.bodies
         row = LayerTime(
@@ -308,7 +302,7 @@ class RunnerSession(BoardSession):
         return self._protocol.outputs(MIN_TIMEOUT_S + 30 * output_bytes / self._spec.baud)
 
     def _time_layers(self, report: RunReport) -> None:
-        if self._protocol.facts.get("layers") != str(len(_outermost(self._costs))):
+        if self._protocol.facts.get("layers") != str(len(outermost_layers(self._costs))):
             report.warnings.append("The firmware does not run this model's layers one by one.")
             return
         count, timeout_s = 1 if self._spec.is_emulated else _LAYER_PASSES, self._timeout_s

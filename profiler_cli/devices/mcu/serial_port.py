@@ -29,6 +29,10 @@ class BoardError(DeviceError):
         self.status = status
 
 
+class AbsentBoardError(BoardError):
+    """No board is attached where the device file says."""
+
+
 class SerialPort(Protocol):
     """A byte stream to and from a board. A call raises BoardError when the connection is lost."""
 
@@ -54,7 +58,8 @@ class LocalSerialPort:
                 port, baud, timeout=_SLICE_S, write_timeout=_WRITE_TIMEOUT_S, exclusive=True
             )
         except (serial.SerialException, ValueError) as error:
-            raise BoardError(_why_not_open(port, error)) from error
+            kind = AbsentBoardError if _is_missing(error) else BoardError
+            raise kind(_why_not_open(port, error)) from error
 
     def write(self, data: bytes) -> None:
         """Send all the bytes, in small packets."""
@@ -140,12 +145,18 @@ def find_port(probe: str | None) -> str:
     wanted = probe.lstrip("0") if probe else None
     matches = [port for port in ports if (port.serial_number or "").lstrip("0") == wanted]
     if not ports:
-        raise BoardError('No serial port is on USB. Plug the board in, or set "port" in its file.')
+        raise AbsentBoardError(
+            'No serial port is on USB. Plug the board in, or set "port" in its file.'
+        )
     if len(ports) > 1 and not matches:
         names = listing(f"{port.device} ({port.description})" for port in ports)
         raise BoardError(f'Several ports could be the board\'s: {names}. Set "port" in its file.')
     # Of a probe's ports, the first is the board's. COM9 comes before COM10.
     return min((port.device for port in matches or ports), key=lambda name: (len(name), name))
+
+
+def _is_missing(error: Exception) -> bool:
+    return getattr(error, "errno", None) == errno.ENOENT or "FileNotFoundError" in str(error)
 
 
 def _why_not_open(port: str, error: Exception) -> str:
@@ -155,7 +166,7 @@ def _why_not_open(port: str, error: Exception) -> str:
         return f"{port} is busy. Close the terminal or the debugger that has it open."
     if code in (errno.EACCES, errno.EPERM):
         return f"This user may not open {port}. On Linux, join the group dialout and log in again."
-    if code == errno.ENOENT or "FileNotFoundError" in str(error):
+    if _is_missing(error):
         available = listing(p.device for p in list_ports.comports() if p.vid is not None)
         return f"There is no port {port}. Plug the board in. Ports on USB: {available}."
     return f"{port} cannot be used as a serial port: {error}."

@@ -14,7 +14,12 @@ from profiler_cli.devices.mcu.clocks import BoardClock, BoardTime, EmulatedClock
 from profiler_cli.devices.mcu.firmware import BoardJob, run_build
 from profiler_cli.devices.mcu.flash import flash_and_connect
 from profiler_cli.devices.mcu.output_check import ErrorMeasure, OutputCheck, OutputVerdict
-from profiler_cli.devices.mcu.serial_port import HANDSHAKE_S, BoardError, SerialPort
+from profiler_cli.devices.mcu.serial_port import (
+    HANDSHAKE_S,
+    AbsentBoardError,
+    BoardError,
+    SerialPort,
+)
 from profiler_cli.devices.mcu.simulator.port import (
     CycleCounts,
     MirroredPort,
@@ -127,7 +132,12 @@ class BoardSession(Session):
             model = self._simulate()
             self._clock = EmulatedClock(spec, model, self._find_counts)
             return model
-        port = held.enter_context(flash_and_connect(spec, image, self._connection))
+        try:
+            port = held.enter_context(flash_and_connect(spec, image, self._connection))
+        except AbsentBoardError as error:
+            if spec.simulator_obstacle:
+                raise
+            raise BoardError(f"{error} {spec.emulation_advice}") from error
         if not spec.board.qemu:
             return port
         self._clock = EmulatedClock(spec, None, self._find_counts)

@@ -1,8 +1,9 @@
-"""The estimated instructions of mprof's C against QEMU's count, for whole and split models."""
+"""What is estimated for mprof's C against what the emulators count, for whole and split models."""
 
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import median
 
 import profiler_cli
 from benchmarks import Row, only_result
@@ -21,9 +22,39 @@ _MODELS = {
     "models/mobilenet_v2_int8": (224,),
 }
 _MAX_ERROR_POINTS = 5
+_BOARDS = ("nucleo-l4r5zi", "nucleo-u575zi", "nucleo-g0b1re", "nucleo-f746zg", "raspberry-pi-pico")
+_MAX_ERROR, _MAX_MS = 0.1, 10_000
 
 
-def run(folder: Path) -> Iterator[Row]:
+def run_times(folder: Path) -> Iterator[Row]:
+    """Yield `estimate` against `profile --emulate`, on boards with room for every model."""
+    paths = [
+        *sorted(_SHARED.glob("cases/tinyml/*.tflite")),
+        *sorted(_SHARED.glob("models/*.tflite")),
+    ]
+    paths += (split for _, *splits in _with_splits(folder) for split in splits)
+    for board in _BOARDS:
+        device, errors = folder / f"{board}.yaml", []
+        device.write_text(f"like: {board}\nhardware: {{ram: 4 MiB, flash: 16 MiB}}")
+        for path in paths:
+            ours = only_result(profiler_cli.estimate(path, device=device)).estimate
+            # A model that takes many seconds on a board is of no use there, and slow to emulate.
+            if not ours or ours.basis != "cycle model" or ours.expected_ms > _MAX_MS:
+                continue
+            record = profiler_cli.profile(path, device=device, emulate=True, processes=1)
+            latency = only_result(record).latency
+            assert latency
+            errors.append(error := ours.expected_ms / latency.mean_ms - 1)
+            texts = f"{ours.expected_ms:.3g} ms", f"{latency.mean_ms:.3g} ms", f"{error:+.1%}"
+            yield Row(
+                f"{path.stem}, {board}", *texts, f"{_MAX_ERROR:.0%}", abs(error) <= _MAX_ERROR
+            )
+        sizes = list(map(abs, errors))
+        summary = f"median {median(sizes):.1%}, worst {max(sizes):.1%}"
+        yield Row(f"{len(errors)} models, {board}", "", "", summary, "", True)
+
+
+def run_instructions(folder: Path) -> Iterator[Row]:
     """Yield what splitting adds, as estimated and as counted."""
     for whole, *splits in _with_splits(folder):
         for kernels in _DEVICES:
