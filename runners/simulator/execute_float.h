@@ -47,6 +47,7 @@ static inline double get_float(const machine *m, uint32_t number, bool is_double
 }
 
 static inline void set_float(machine *m, uint32_t number, bool is_double, double value) {
+    value = isnan(value) ? fabs(NAN) : value; /* Arm's is positive, and x86's negative */
     const float single = (float)value;
     if (is_double)
         memcpy(&m->s[number & 30], &value, sizeof value);

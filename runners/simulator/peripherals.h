@@ -70,9 +70,20 @@ static uint32_t read_stub(machine *m, uint32_t address) {
     return s->value;
 }
 
+static uint64_t excess(uint64_t a, uint64_t b) {
+    return a > b ? a - b : 0;
+}
+
+static uint64_t compute_cycles(counts c) {
+    return c.cycles - c.stall_cycles - c.flash_wait_cycles;
+}
+
+/* No part goes below 0, as it would where reading a clock waits longer than a tiny layer does. */
 static counts minus(counts a, counts b) {
-    return (counts){a.instructions - b.instructions, a.cycles - b.cycles,
-                    a.stall_cycles - b.stall_cycles, a.flash_wait_cycles - b.flash_wait_cycles};
+    const uint64_t stalls = excess(a.stall_cycles, b.stall_cycles);
+    const uint64_t waits = excess(a.flash_wait_cycles, b.flash_wait_cycles);
+    const uint64_t cycles = excess(compute_cycles(a), compute_cycles(b)) + stalls + waits;
+    return (counts){excess(a.instructions, b.instructions), cycles, stalls, waits};
 }
 
 static void note_uart_use(machine *m) {

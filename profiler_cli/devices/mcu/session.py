@@ -34,6 +34,8 @@ from profiler_cli.devices.scenarios import LatencyScenario, Scenario, TimedScena
 MIN_TIMEOUT_S, _CYCLES_PER_FLOP, _SLOW_HZ = 10.0, 50, 16e6
 #: The simulator runs at least so many cycles in a second of this machine.
 _SIMULATED_HZ = 5e6
+#: What the caches held before matters only to an inference that is shorter than this.
+_MAX_CACHED_CYCLES = 1e6
 # QEMU takes a second to notice its terminal, and longer on a busy machine.
 _EMULATED_HANDSHAKE_S = 20.0
 _RUNS_AHEAD = "The board's clock runs ahead, so the times may be too high. Check its clock rate."
@@ -216,7 +218,8 @@ class BoardSession(Session):
     def _run_counts(self, scenario: TimedScenario) -> tuple[int, int]:
         """Return the numbers of warm-up and timed inferences. An emulator needs only one run."""
         is_emulated, first_s = self._spec.is_emulated, self._period_s
-        warmup = int(not is_emulated) if scenario.warmup_runs is None else scenario.warmup_runs
+        is_cold = not is_emulated or (self._first.cycles or 0) < _MAX_CACHED_CYCLES
+        warmup = int(is_cold) if scenario.warmup_runs is None else scenario.warmup_runs
         if scenario.runs or is_emulated:
             return warmup, scenario.runs or 1
         if scenario.duration_s:

@@ -15,6 +15,7 @@ import profiler_cli
 from profiler_cli import InputError
 from profiler_cli.devices.mcu.capacity import STACK_ROOM_BYTES
 from profiler_cli.devices.mcu.firmware import SOURCE, flat_image, image_size
+from profiler_cli.devices.mcu.simulator import native
 from tests.devices.mcu.codegen.layers import Layers
 from tests.support.boards import PHYSICAL, image_for, need_qemu
 from tests.support.command import mprof, results
@@ -232,4 +233,5 @@ def test_an_export_builds_with_another_compiler_and_computes_the_same():
 
 def test_the_c_is_formatted():
     command = [Path(sys.executable).with_name("clang-format"), "--dry-run", "--Werror"]
-    assert subprocess.run([*command, *SOURCE.glob("*.[ch]")], capture_output=True).stderr == b""
+    sources = *SOURCE.glob("*.[ch]"), *native.SOURCE.glob("*.[ch]")
+    assert subprocess.run([*command, *sources], capture_output=True).stderr == b""

@@ -1,6 +1,6 @@
 """Layers of any shape must give TFLite Micro's bytes, with each kind of kernels."""
 
-from itertools import chain
+from itertools import chain, product
 
 import numpy as np
 import pytest
@@ -70,6 +70,30 @@ def test_the_largest_sums_do_not_overflow_where_two_channels_share_a_product():
     tensors = read_model(path).graph.inputs
     samples = [[np.full(t.dims, value, np.int8) for t in tensors] for value in (-128, 127)]
     assert not differing_layers("qemu-m4", path, samples)
+
+
+@pytest.mark.cc
+@pytest.mark.qemu
+def test_sizes_at_the_edges_of_the_assemblys_loops_and_blocks():
+    b, outputs = Layers(3), []
+    for rows, depth, units in [
+        (3, 4, 2047),
+        (3, 4, 2048),
+        (1, 2, 12),
+        *product((1, 4), (24, 25, 44, 52), (1, 5, 7)),
+    ]:
+        shapes = [rows, depth], (units, depth), 0, [rows, units]
+        outputs.append(b._weighted("FULLY_CONNECTED", "FullyConnected", *shapes, b._activation()))
+    for size, depth, kernel in product(
+        (1, 2), (32, 33, 70), ((3, 3), (2, 7), (3, 5), (4, 4), (1, 17))
+    ):
+        image, fields = [1, size, size, depth], {"strideH": 1, "strideW": 1, "depthMultiplier": 1}
+        shapes = image, (1, *kernel, depth), 3, image
+        outputs.append(
+            b._weighted("DEPTHWISE_CONV_2D", "DepthwiseConv2D", *shapes, fields | b._activation())
+        )
+    path = b.returns(*outputs).save()
+    assert not differing_layers("qemu-m4", path, seeded_inputs(path, 2))
 
 
 @pytest.mark.cc

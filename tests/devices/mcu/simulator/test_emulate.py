@@ -1,0 +1,182 @@
+"""`--emulate`, as a user meets it."""
+
+import csv
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+import profiler_cli
+from profiler_cli import InputError
+from profiler_cli.devices.mcu.firmware import flat_image
+from tests.support.boards import image_for, need_qemu
+from tests.support.command import mprof, results
+from tests.support.public import public_model
+from tests.support.tflite_models import Builder
+
+L4 = ("--device", "nucleo-l4r5zi", "--emulate")
+FIRMWARE = Path(__file__).parent.parent / "firmware"
+
+
+def relu():
+    b = Builder()
+    return b.returns(b.op("RELU", [b.input([8])], [8])).save()
+
+
+@pytest.mark.downloads
+@pytest.mark.public_models
+def test_a_board_that_is_not_attached_gets_cycles_split_by_cause(monkeypatch):
+    kws = public_model("kws_int8.tflite")
+    monkeypatch.setenv("PATH", "")  # it needs no QEMU
+    record = profiler_cli.profile(kws, device="nucleo-l4r5zi", emulate=True, per_op=True)
+    monkeypatch.undo()
+    latency = record.results[0].latency
+    assert (latency.source, record.results[0].target.output_error_steps) == ("emulated", 0)
+    assert latency.mean_ms == pytest.approx(latency.cycles / 120e3)
+    assert latency.range_ms == pytest.approx((0.9 * latency.mean_ms, 1.1 * latency.mean_ms))
+    for key in ("instructions", "cycles", "stall_cycles", "flash_wait_cycles"):
+        by_layer = sum(getattr(layer, key) for layer in latency.layers)
+        assert by_layer == pytest.approx(getattr(latency, key), rel=0.005)
+    # The weights of a pointwise layer are read once for three pixels, at 5 waits for 8 bytes.
+    assert latency.layers[2].flash_wait_cycles > 42 * 64 * 64 / 8 * 5
+
+
+@pytest.mark.downloads
+@pytest.mark.public_models
+def test_the_report_gives_the_models_error_and_each_layers_parts():
+    ad = public_model("ad01_int8.tflite")
+    text = " ".join(mprof("profile", ad, *L4, "--per-op", "-o", "saved.json").stdout.split())
+    assert "with 5 flash wait states. It is within 5% of times measured on the STM32L4R5" in text
+    assert re.search(r"on a real board: [\d.]+ to [\d.]+ ms expected", text)
+    assert "Cycles Compute Stalls Flash waits" in text
+    rows = csv.DictReader(
+        mprof("report", "saved.json", "--format", "csv", "--layers").stdout.splitlines()
+    )
+    assert all(0 < int(row["flash_wait_cycles"]) < int(row["cycles"]) for row in rows)
+
+
+@pytest.mark.qemu
+@pytest.mark.public_models
+def test_qemus_boards_have_qemus_instructions_and_the_models_cycles():
+    need_qemu()
+    ad = public_model("ad01_int8.tflite")
+    devices = ["qemu-m4", "nucleo-l4r5zi", "qemu-m55"]
+    m4, l4, m55 = (
+        r.latency for r in profiler_cli.profile(ad, device=devices, emulate=True).results
+    )
+    assert m4.instructions == pytest.approx(l4.instructions, abs=20)
+    assert m4.flash_wait_cycles == 0
+    assert m4.cycles == pytest.approx(l4.cycles - l4.flash_wait_cycles, rel=0.002)
+    assert (m55.stall_cycles, "assumed" in m55.basis) == (None, True)
+    assert m55.range_ms[0] == pytest.approx(m55.instructions / 32e3, rel=1e-3)
+
+
+@pytest.mark.downloads
+@pytest.mark.parametrize("name", ["app.elf", "app.bin"])
+def test_a_users_firmware_with_interrupts_and_a_vendors_timer(name):
+    model = relu()
+    _, image = image_for("nucleo-l4r5zi", model, main=(FIRMWARE / "with_interrupts.c").read_text())
+    Path(name).write_bytes(image.read_bytes() if name == "app.elf" else flat_image(image))
+    keys = f"protocol: mprof\nimage: {name}\nflash: never run this"
+    Path("mine.yaml").write_text(f"like: nucleo-l4r5zi\n{keys}")
+    (result,) = results("profile", model, "--device", "mine.yaml", "--emulate", "--processes", "2")
+    assert result["latency"]["cycles"] == pytest.approx(3 * 1_000_000, rel=0.002)
+
+
+@pytest.mark.downloads
+def test_an_image_for_another_board_is_named():
+    _, image = image_for("qemu-m4", model := relu())
+    Path("mine.yaml").write_text(f"like: nucleo-l4r5zi\nprotocol: mprof\nimage: {image}")
+    (result,) = results("profile", model, "--device", "mine.yaml", "--emulate", code=3)
+    assert "at 0x00000000, which is outside the memories of mine" in result["error"]
+
+
+@pytest.mark.downloads
+def test_all_boards_make_one_table_and_one_that_fits_is_enough():
+    b = Builder()
+    model = b.returns(b.op("RELU", [b.input([30_000])], [30_000])).save()
+    text = mprof("profile", model, "--device", "boards", "--emulate", "--processes", "1").stdout
+    assert "fits 9 of 10 boards" in text
+    assert re.search(r"nucleo-f401re .* RAM \+\d+", text)
+    assert "times in ms, emulated" in text
+    again = mprof(
+        "profile", model, "--device", "boards", "--emulate", "--budget", "ram=1KiB", code=1
+    )
+    assert (
+        "esp32-s3 is left out: mprof has no cycle model of its Xtensa"
+        in again.stdout + again.stderr
+    )
+
+
+@pytest.mark.downloads
+def test_a_time_whose_range_spans_a_budget_does_not_pass():
+    flags = "profile", relu(), *L4, "--accept", "unmeasured"
+    ms = results(*flags)[0]["latency"]["mean_ms"]
+    assert results(*flags, "--budget", f"latency={1.2 * ms:.9f}ms")[0]["budgets"][0]["passed"]
+    assert (
+        "spans the limit" in mprof(*flags, "--budget", f"latency={1.02 * ms:.9f}ms", code=1).stdout
+    )
+
+
+@pytest.mark.downloads
+def test_a_gate_emulates_as_its_record_did_and_rejects_one_from_another_method():
+    mprof("profile", model := relu(), *L4, "-o", "base.json")
+    mprof("compare", "base.json", model, "--max-slowdown", "5%", "--accept", "unmeasured")
+    record = json.loads(Path("base.json").read_text())
+    record["results"][0]["latency"] |= {"cycles": None, "stall_cycles": None}
+    Path("old.json").write_text(json.dumps(record))
+    flags = "--max-slowdown", "5%", "--accept", "unmeasured"
+    said = mprof("compare", "old.json", "base.json", *flags, code=2).stderr
+    assert "one cycle an instruction and the cycle model" in " ".join(said.split())
+
+
+@pytest.mark.downloads
+def test_a_board_that_is_absent_suggests_it():
+    Path("mine.yaml").write_text("like: nucleo-l4r5zi\nport: /dev/absent\nflash: 'true'")
+    (result,) = results("profile", relu(), "--device", "mine.yaml", "--trust", code=3)
+    assert result["error"].endswith("To time the model without the board, add --emulate.")
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({}, "--emulate is for microcontroller boards"),
+        ({"device": "esp32-s3"}, "no cycle model of its Xtensa LX7 core"),
+        ({"device": "mine.yaml"}, "mine.yaml lacks flash_timing"),
+        ({"device": "theirs.yaml"}, "theirs.yaml lacks image"),
+        ({"device": "nucleo-l4r5zi", "scheduler": "tcp://127.0.0.1:1"}, "Drop --scheduler"),
+    ],
+)
+def test_what_cannot_be_emulated(options, words):
+    Path("theirs.yaml").write_text("like: nucleo-l4r5zi\nprotocol: mlperf")
+    Path("mine.yaml").write_text(
+        """
+        memory_map: {flash: 0x08000000, ram: 0x20000000}
+        uart: {kind: stm32f4, address: 0x40004400, clock: 42 MHz}
+        hardware:
+          clusters: [{core: Cortex-M4, count: 1, clock: 84 MHz}]
+          ram: 96 KiB
+          flash: 1 MiB
+        """
+    )
+    with pytest.raises(InputError, match=words):
+        profiler_cli.profile(relu(), emulate=True, **options)
+
+
+@pytest.mark.parametrize(
+    ("timing", "words"),
+    [
+        ("{line: 8 B}", 'needs "wait_states"'),
+        ("{wait_states: 5}", 'needs "line"'),
+        ("{wait_states: -1}", "cannot be right"),
+        ("{wait_states: 5, line: 12 B}", "power of two"),
+        ("{wait_states: 5, line: 8 B, cache: 8 KiB}", "a size and its ways"),
+        ("{wait_states: 5, line: 8 B, cache: {size: 1 kB, ways: 2}}", "power of two times 2 ways"),
+        ("{wait_states: 5, line: 8 B, prefetch: {bit: 8}}", "both the register and the bit"),
+    ],
+)
+def test_a_flash_that_cannot_be_is_rejected_with_its_line(timing, words):
+    Path("mine.yaml").write_text(f"like: nucleo-l4r5zi\nflash_timing: {timing}")
+    with pytest.raises(InputError, match=f"mine.yaml.*2.*{words}"):
+        profiler_cli.estimate(relu(), device="mine.yaml")
