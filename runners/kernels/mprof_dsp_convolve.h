@@ -1,4 +1,4 @@
-/* Convolutions and dense layers for the DSP extension. A call's `table` has the layer's routine. */
+/* Convolutions and dense layers of int8, for the DSP extension. */
 #ifndef MPROF_DSP_CONVOLVE_H
 #define MPROF_DSP_CONVOLVE_H
 
@@ -32,7 +32,7 @@ MPROF_INLINE void mprof_dsp_limit(const mprof_window *s, int8_t *output) {
  * a pointer for each run of their taps. If a pixel's channels are whole words, each is a run, and
  * one pixel of padding follows. Otherwise a whole patch is a run, and the three patches follow. */
 MPROF_INLINE void mprof_dsp_convolve(const mprof_window *s, const mprof_call *call) {
-    mprof_dsp_routine *const routine = *(mprof_dsp_routine *const *)call->table;
+    mprof_dsp_routine *const routine = mprof_routine_of(call);
     const mprof_call c = *call;
     const int32_t quads = (mprof_patch_bytes(s) + 3) >> 2, pixels = mprof_pixels(s);
     const int32_t runs = s->depth % 4 ? 1 : s->rows * s->columns;
@@ -60,7 +60,7 @@ MPROF_INLINE void mprof_dsp_convolve(const mprof_window *s, const mprof_call *ca
 
 /* For one pixel or two, where taps are not used often enough to be worth widening beforehand. */
 MPROF_INLINE void mprof_dsp_dense(const mprof_window *s, const mprof_call *call) {
-    mprof_dsp_routine *const routine = *(mprof_dsp_routine *const *)call->table;
+    mprof_dsp_routine *const routine = mprof_routine_of(call);
     MPROF_ROLLED
     for (int32_t pixel = 0; pixel < mprof_pixels(s); pixel++)
         routine(call->weights, mprof_patch(s, call, (uint32_t)pixel, call->scratch),
@@ -71,7 +71,7 @@ MPROF_INLINE void mprof_dsp_dense(const mprof_window *s, const mprof_call *call)
 MPROF_INLINE void mprof_dsp_tap_filter(const mprof_window *s, const mprof_call *call,
                                        const mprof_tap *taps, int8_t *restrict output) {
     (void)s;
-    (*(mprof_dsp_routine *const *)call->table)(call->weights, taps, output);
+    mprof_routine_of(call)(call->weights, taps, output);
 }
 
 /* Filters the whole image for one block of channels after another. If there are several pixels, a

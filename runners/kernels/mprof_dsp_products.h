@@ -28,6 +28,11 @@
 
 typedef void mprof_dsp_routine(const int32_t *stream, const void *taps, int8_t *output);
 
+/* A call has its routine where others have a second input. */
+MPROF_INLINE mprof_dsp_routine *mprof_routine_of(const mprof_call *call) {
+    return *(mprof_dsp_routine *const *)(const void *)call->other;
+}
+
 /* clang-format off */
 #define MPROF_IN_REGISTER __attribute__((unused))
 #define MPROF_ROUTINE(name, code)                                                                  \
@@ -156,9 +161,12 @@ __attribute__((naked, aligned(4), unused)) static void mprof_dsp_widen(
 #define MPROF_SUMS_2(STEP) STEP("r4", "r10", "r11") STEP("r7", "r12", "lr")
 #define MPROF_SUMS_4(STEP) STEP("r5", "r10", "r11") STEP("r8", "r12", "lr")
 #define MPROF_STORE_PAIR(first, second, weights, at, count, fused, form)                           \
+    ".if " #form " == 3\n ldr.w lr, [r0], #4\n .if " #fused "\n"                                   \
+    "sub.w " second "," second "," first "\n asr.w " second "," second ", #8\n .endif\n"           \
+    "strd " first "," second ", [r2, #4 * " #at "]\n .else\n"                                      \
     MPROF_LOAD_FACTORS MPROF_SECOND_SUM(fused, first, second) MPROF_FINISH(form, MPROF_SUMS_##at)  \
     "strb.w " first ", [r2, #" #at "]\n"                                                           \
-    ".if " #count " > " #at " + 1\n strb.w " second ", [r2, #" #at " + 1]\n .endif\n"
+    ".if " #count " > " #at " + 1\n strb.w " second ", [r2, #" #at " + 1]\n .endif\n .endif\n"
 #define MPROF_ONE_BY_SIX(count, head, trips, unrolled, fused, form)                                \
     MPROF_LOAD_FOR_PAIRS(count, "r3", "r4", "r5") MPROF_FOR_PAIRS(count, MPROF_COPY_BIAS, 0)       \
     ".rept " #head "\n" MPROF_ONE_BY_SIX_QUAD(count, fused) ".endr\n"                              \
@@ -166,11 +174,13 @@ __attribute__((naked, aligned(4), unused)) static void mprof_dsp_widen(
     "ldrd r1, r2, [sp]\n" MPROF_FOR_PAIRS(count, MPROF_STORE_PAIR, count, fused, form)
 
 /* Every channel of one pixel, whose taps lie end to end. The channels that are left over after the
- * sixes have a loop that is not unrolled. */
+ * sixes have a loop that is not unrolled. Form 3 stores the sums as they are, in whole pairs of
+ * words. Its biases are 0, and only a control word follows a pair's weights. */
 #define MPROF_DSP_ONE_BY_SIX(name, channels, head, trips, unrolled, fused, form)                   \
     MPROF_ROUTINE(name,                                                                            \
         ".if " #channels " >= 6\n 1:\n" MPROF_ONE_BY_SIX(6, head, trips, unrolled, fused, form)    \
-        "add.w r2, r2, #6\n str.w r2, [sp, #4]\n" MPROF_IS_LAST "beq.w 1b\n .endif\n"              \
+        ".if " #form " == 3\n add.w r2, r2, #24\n .else\n add.w r2, r2, #6\n .endif\n"             \
+        "str.w r2, [sp, #4]\n" MPROF_IS_LAST "beq.w 1b\n .endif\n"                                 \
         ".if " #channels " - " #channels " / 6 * 6\n"                                              \
         MPROF_ONE_BY_SIX((channels - channels / 6 * 6), 0, (head + trips * unrolled), 1, fused,    \
                          form)                                                                     \

@@ -13,6 +13,7 @@ from profiler_cli.devices.mcu.codegen.program import CProgram
 _SLOWDOWN = UncertainValue(1.3, 2.0, 2.4)
 #: The operators whose instructions were counted.
 _COUNTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD", "AVERAGE_POOL_2D")
+_PACKED = ("dsp_convolve", "dsp_dense", "dsp_depthwise")
 #: The fraction of the time that must be in layers like those.
 _MIN_COUNTED_FRACTION = 0.9
 
@@ -25,7 +26,7 @@ def micro_time(
         return None
     packed_macs: Counter[int] = Counter()
     for call in program.work:
-        packed_macs[call.layer] += call.macs if call.parts[0][0].startswith("dsp_") else 0
+        packed_macs[call.layer] += call.macs if call.parts[0][0].startswith(_PACKED) else 0
     macs_of = {program.layers[layer]: macs for layer, macs in packed_macs.items()}
     # TFLite Micro also computes the dead channels that mprof's C leaves out.
     scales = {

@@ -59,7 +59,7 @@ class KernelCall:
     scratch: TensorAddress | None = None
     weights: Array | None = None
     table: Array | None = None
-    #: What the kernel calls for its inner loops. It takes the place of the table.
+    #: What the kernel calls for its inner loops. It takes the place of the other input.
     routine: Routine | None = None
     #: For a layer that multiplies by weights, what the call was made from.
     filters: "Filters | None" = None

@@ -40,21 +40,21 @@ class TableEmitter:
         text = _function(copy, shape)
         self._shapes.add(shape)
         self._copies.add(text)
+        source, other, *written = (self._address(at) if at else "0" for at in call.addresses)
         parts = (
             self._declare(text, kernel.name.removeprefix("mprof_"), text),
             f"&{shape}",
-            "0" if call.weights is None else self._array(call.weights),
-            self._table(call),
-            *(self._address(address) if address else "0" for address in call.addresses),
+            *("0" if array is None else self._array(array) for array in (call.weights, call.table)),
+            source,
+            self._routine(call.routine) if call.routine else other,
+            *written,
         )
         return f"{{{', '.join(parts)}}}"
 
-    def _table(self, call: base.KernelCall) -> str:
-        if call.routine is None:
-            return "0" if call.table is None else self._array(call.table)
-        self._routines.add(call.routine)
-        text = f"{call.routine.macro}(@, {', '.join(map(str, call.routine.arguments))})"
-        return f"&{self._declare(text, 'routine', text)}"
+    def _routine(self, routine: base.Routine) -> str:
+        self._routines.add(routine)
+        text = f"{routine.macro}(@, {', '.join(map(str, routine.arguments))})"
+        return f"(const int8_t *)&{self._declare(text, 'routine', text)}"
 
     def _address(self, address: base.TensorAddress) -> str:
         if address.tensor in self._offsets:

@@ -13,8 +13,10 @@ from profiler_cli.devices.mcu.codegen.specializing import KernelCopy
 
 #: The name of some code, and the trips of each of its loops, from the outermost in.
 Trips = tuple[str, tuple[float, ...]]
-#: The arguments of `mprof_convolve` that bear on its speed.
-_CONVOLVE_ARGUMENTS = (0, 1, 3, 5, 6)
+#: For a kernel with many arguments, those that bear on its speed.
+_MAIN_ARGUMENTS = {"convolve": (0, 1, 5, 6), "dsp_summed": (), "combine": (0, 1, 2)}
+#: The members that shape the inner loops of some kernel.
+_INNER_FIELDS = ("depth rows columns", "sizes[3] steps[3] other_steps[3]", "bytes")
 
 
 class CallWork(NamedTuple):
@@ -46,19 +48,41 @@ class _WindowCounts(NamedTuple):
 
 def describe_call(layer: int, call: KernelCall, copy: KernelCopy, constants: Hashable) -> CallWork:
     """Return the work of a call, which runs in some copy of its kernel."""
-    name, arguments = call.kernel.name.removeprefix("mprof_"), call.kernel.arguments
-    if name == "convolve":
-        arguments = tuple(arguments[n] for n in _CONVOLVE_ARGUMENTS)
-    words = (str(word).lower().removeprefix("mprof_") for word in arguments)
-    key = " ".join([name, *words, "own" if copy.is_own or copy.is_exact else "shared"])
+    name = call.kernel.name.removeprefix("mprof_")
+    key = " ".join([name, *_variant(name, call, call.shape), _knowledge(copy)])
     parts = [(key, (1, *_LOOPS.get(name, _by_work)(call, call.shape)))]
     if call.routine:
-        parts.append((f"{name}_routine", _routine_trips(call, call.shape)))
+        parts.append((call.routine.macro.lower(), _routine_trips(call, call.shape)))
     arrays = (array for array in (call.weights, call.table) if array is not None)
     sizes = sum(array.nbytes for array in arrays), *_weights_read(call, call.shape)
     window = call.filters.window if call.filters else None
     macs = window.pixels * window.out_depth * window.taps if window else 0
     return CallWork(layer, tuple(parts), call.work, (copy, call.routine), constants, *sizes, macs)
+
+
+def _variant(name: str, call: KernelCall, s: Any) -> list[str]:
+    """Name what bears on a kernel's speed: its constant arguments, and the path that it takes."""
+    arguments = call.kernel.arguments
+    if name in _MAIN_ARGUMENTS:
+        arguments = tuple(arguments[n] for n in _MAIN_ARGUMENTS[name])
+    words = [str(word).lower().removeprefix("mprof_") for word in arguments]
+    if name == "copy":
+        return ["bytes" if s["bytes"] == 1 else "short" if s["bytes"] < 16 else "long"]
+    if name not in ("convolve", "dsp_convolve"):
+        return words
+    if s["rows"] * s["columns"] == 1:
+        return [*words, "point"]
+    if name == "dsp_convolve":
+        return ["patches" if s["depth"] % 4 else "runs"]
+    return [*words, "padded" if _count_windows(s).border_pixels else "inside"]
+
+
+def _knowledge(copy: KernelCopy) -> str:
+    """Say how much of the shape the C compiler knows: all, the inner loop's part, or less."""
+    if copy.is_own or copy.is_exact:
+        return "own"
+    known = {member for member, _ in copy.known}
+    return "sized" if any(known >= set(fields.split()) for fields in _INNER_FIELDS) else "shared"
 
 
 def _weights_read(call: KernelCall, s: Any) -> tuple[float, float]:
@@ -110,7 +134,8 @@ def _general_convolution(call: KernelCall, s: Any) -> tuple[float, ...]:
     runs = counts.rows if is_row_a_run else counts.positions
     # The loop over a run takes four taps at a time, and the rest one by one.
     left_over = runs * (depth * (s["columns"] if is_row_a_run else 1) % 4)
-    inner = counts.pixels, counts.rows, runs, counts.positions * depth, left_over
+    long_runs = runs * (depth * (s["columns"] if is_row_a_run else 1) > 32)
+    inner = counts.pixels, counts.rows, runs, long_runs, counts.positions * depth, left_over
     return counts.pixels, *(channels * trips for trips in inner)
 
 
@@ -120,7 +145,7 @@ def _gathering(s: Any, counts: _WindowCounts) -> tuple[float, ...]:
     rows = counts.pixels * s["rows"] * has_window
     border_rows = counts.border_pixels * s["rows"]
     dilated = rows * s["columns"] * (s["dilation_x"] > 1)
-    return rows, rows * s["columns"] * s["depth"], border_rows, dilated
+    return rows, rows * math.ceil(s["columns"] * s["depth"] / 4), border_rows, dilated
 
 
 def _limiting(s: Any, counts: _WindowCounts) -> float:
@@ -131,16 +156,24 @@ def _limiting(s: Any, counts: _WindowCounts) -> float:
 def _dsp_convolution(call: KernelCall, s: Any) -> tuple[float, ...]:
     counts, positions = _count_windows(s), s["rows"] * s["columns"]
     threes, has_runs = math.ceil(counts.pixels / 3), positions > 1 and not s["depth"] % 4
-    runs = threes * (positions > 1), threes * positions * has_runs
-    pointed = *runs, counts.border_pixels * positions * has_runs
+    pointed = threes * positions * has_runs, counts.border_pixels * positions * has_runs
     gathered = (trips * (not has_runs) for trips in _gathering(s, counts))
     widened = threes * math.ceil(positions * s["depth"] / 4)
-    return threes, *pointed, *gathered, widened, _limiting(s, counts)
+    # With a long routine, the code of one trip may not fit in the cache.
+    assert call.routine
+    _, head, _, unrolled, *_ = call.routine.arguments
+    unrolled_quads = threes * max(head + unrolled - 4, 0)
+    return threes, *pointed, *gathered, widened, unrolled_quads, _limiting(s, counts)
 
 
 def _dsp_dense(call: KernelCall, s: Any) -> tuple[float, ...]:
     counts = _count_windows(s)
     return counts.pixels, *_gathering(s, counts), _limiting(s, counts)
+
+
+def _dsp_summed(call: KernelCall, s: Any) -> tuple[float, ...]:
+    pixels = _count_windows(s).pixels
+    return pixels, pixels * s["out_depth"]
 
 
 def _dsp_depthwise(call: KernelCall, s: Any) -> tuple[float, ...]:
@@ -165,10 +198,10 @@ def _routine_trips(call: KernelCall, s: Any) -> tuple[float, ...]:
             fours * (not form),
         )
     channels, head, trips, unrolled, is_fused, _ = call.routine.arguments
-    quads, is_dense = head + trips * unrolled, call.kernel.name == "mprof_dsp_dense"
+    quads, is_dense = head + trips * unrolled, call.kernel.name != "mprof_dsp_convolve"
     calls = pixels if is_dense else math.ceil(pixels / 3)
     pairs = calls * math.ceil(channels / 2)
-    by_pair = 1, quads, quads * (not is_fused), form == 1, not form
+    by_pair = 1, quads, quads * (not is_fused), form < 3, form == 1, not form
     if not is_dense:
         return *(pairs * n for n in by_pair), pairs * trips
     blocks, loops = math.ceil(channels / 6), channels // 6 * trips + bool(channels % 6) * quads
@@ -229,6 +262,7 @@ _LOOPS: dict[str, Callable[[KernelCall, Any], tuple[float, ...]]] = {
     "dsp_convolve": _dsp_convolution,
     "dsp_dense": _dsp_dense,
     "dsp_depthwise": _dsp_depthwise,
+    "dsp_summed": _dsp_summed,
     "helium_convolve": _helium_convolution,
     "helium_depthwise": _helium_depthwise,
     "pool": _pool,

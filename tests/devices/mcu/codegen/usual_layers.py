@@ -26,8 +26,14 @@ class UsualLayers(MoreLayers):
             heights, widths = [*heights, 14], [*widths, 24]
         return [1, self.rng.choice(heights), self.rng.choice(widths)]
 
+    #: If set, all the layers with no weights have this shape, as a recurrent cell's do.
+    fixed_rows = None
+    #: Whether float layers have int8 weights.
+    has_byte_weights = False
+
     def _rows(self):
-        return [self.rng.choice([1, 1, 1, 2, 5, 16, 49]), self.rng.choice([3, 10, 16, 32, 64])]
+        rows = self.rng.choice([1, 1, 1, 2, 5, 16, 49]), self.rng.choice([3, 10, 16, 32, 64])
+        return list(self.fixed_rows or rows)
 
     def _activation(self):
         return {"fusedActivationFunction": self.rng.choice([0, 0, 1, 1, 1, 3])}
@@ -68,6 +74,28 @@ class UsualLayers(MoreLayers):
         shapes = [rows, depth], (units, depth), 0, [rows, units]
         return self._weighted("FULLY_CONNECTED", "FullyConnected", *shapes, self._activation())
 
+    def shared_weights(self):
+        """Add the steps of an unrolled layer, whose inputs have scales of their own."""
+        depth, units = self._channels(), self._channels()
+        weights = self.stored([units, depth], (0.002, 0), "int8")
+        steps = ([self.source([1, depth]), weights] for _ in range(3))
+        return [
+            self.layer("FULLY_CONNECTED", x, [1, units], (0.1, 0), "FullyConnected") for x in steps
+        ]
+
+    def _weighted(self, name, options, before, filters, axis, after, fields):
+        if not self.has_byte_weights:
+            return super()._weighted(name, options, before, filters, axis, after, fields)
+        weights = self.stored(filters, (0.01, 0), "int8")
+        inputs = [self.source(before), weights, self.stored([filters[axis]])]
+        return self.layer(name, inputs, after, None, options, **fields)
+
+    def matrix_product(self, name):
+        rows, depth, units = (self.rng.choice([1, 4, 8, 16, 25, 32]) for _ in range(3))
+        inputs = [self.source([rows, depth]), self.source([units, depth])]
+        last = 0.2 * (256 if self.dtype == "int16" else 1), 0
+        return self.layer(name, inputs, [rows, units], last, "BatchMatMul", adjY=True)
+
     def _window(self, depth, channels, dilations=(1, 1)):
         kernel, depth = self.rng.choice([(2, 2), (2, 2), (3, 3), (1, 2), (3, 3)]), self._channels()
         before, after, fields = self._sliding(kernel, depth, depth)
@@ -80,7 +108,8 @@ class UsualLayers(MoreLayers):
 
     def _broadcast_shapes(self, count=2):
         rows = self._rows()
-        return [rows, self.rng.choice([rows, rows, rows, rows[1:], [rows[0], 1]])]
+        others = [rows] if self.fixed_rows else [rows, rows, rows, rows[1:], [rows[0], 1]]
+        return [rows, self.rng.choice(others)]
 
     def cut(self):
         after = [*self._image(), self.rng.choice([1, 3, self._channels()])]
@@ -139,28 +168,34 @@ class UsualLayers(MoreLayers):
         return self.returns(*outputs, view).save()
 
 
-def filters(seed, dtype):
+def filters(seed, dtype, has_byte_weights=False):
     b = UsualLayers(seed, dtype)
+    b.has_byte_weights = has_byte_weights
     methods = [b.plain_filter] * 28 + [b.depthwise_filter] * 14 + [b.dense_layer] * 12
-    outputs = [method() for method in methods + [b.cut] * 8]
-    return b.finished(outputs)
+    return b.finished([method() for method in methods + [b.cut] * 8])
 
 
 def few_filters(seed):
     """With so few, the small layers get their own copies of the kernels too."""
     b, outputs = UsualLayers(seed), []
-    for b.dtype in ("int8", "int8", "int16", "float32"):
-        outputs += b.dense_layer(), b.dense_layer(), b.plain_filter(), b.cut()
-        outputs.append(b.matrix_product("BATCH_MATMUL"))
+    for b.dtype in ("int8", "int16", "float32"):
+        outputs += b.dense_layer(), b.plain_filter(), b.plain_filter(), b.depthwise_filter()
+        outputs += (
+            b.cut(),
+            b.matrix_product("BATCH_MATMUL"),
+            b.svdf("SVDF") if b.dtype == "int8" else b.dense_layer(),
+        )
     return b.finished(outputs)
 
 
-def others(seed, times):
+def others(seed, times, fixed_rows=None):
     """With one layer for each kernel, its copy knows the layer's shape."""
     b, outputs = UsualLayers(seed), []
+    b.fixed_rows = fixed_rows
     for b.dtype in ("int8", "int16", "float32") * times:
         outputs += b.others()
-    return b.finished(outputs)
+    b.dtype = "int8"
+    return b.finished([*outputs, *(x for _ in range(times) for x in b.shared_weights())])
 
 
 def recurrent(seed):
@@ -172,9 +207,11 @@ def recurrent(seed):
 
 def models():
     """Save each model in turn, and yield its path."""
-    for seed, dtype in enumerate(["int8"] * 5 + ["uint8"] + ["int16", "float32"] * 2):
+    for seed, dtype in enumerate(["int8"] * 6 + ["uint8", "int16", "float32"] * 2):
         yield filters(seed, dtype)
-    yield from (few_filters(seed) for seed in range(20, 23))
+    yield filters(19, "float32", has_byte_weights=True)
+    yield from (few_filters(seed) for seed in range(20, 28))
     yield from (others(seed, 1) for seed in range(30, 36))
     yield from (others(seed, 4) for seed in range(40, 42))
+    yield from (others(size, 2, (1, size)) for size in (12, 24, 48))
     yield from (recurrent(seed) for seed in range(50, 53))

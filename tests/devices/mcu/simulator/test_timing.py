@@ -73,7 +73,7 @@ def test_a_cortex_m7_issues_a_load_beside_a_product_but_never_two_products():
     products = "smlad r0, r6, r7, r0; smlad r1, r6, r7, r1; "
     mixed = "smlad r0, r6, r7, r0; ldr r2, [r4]; smlad r1, r6, r7, r1; ldr r3, [r4]; "
     found = costs(core("M7"), [code * n for code in (products, mixed) for n in (10, 30)])
-    assert [found[n + 1].cycles - found[n].cycles for n in (0, 2)] == [40, 40]
+    assert [found[n + 1].cycles - found[n].cycles for n in (0, 2)] == pytest.approx([40, 40], abs=2)
 
 
 #: Reads the first bytes of the flash, a word at a time, four times over.

@@ -20,6 +20,7 @@ from profiler_cli.devices.mcu.codegen.operators.weight_packing import (
 
 # The bits of a control word.
 _IS_PARTIAL, _IS_LAST, _SHIFTS_RIGHT = 1 << 13, 1 << 14, 1 << 15
+_SUMS_FORM = 3
 #: A store's offset has 12 bits, and must reach the third pixel.
 _MAX_CHANNELS_BY_THREES = 2047
 #: With so many quads of taps unrolled, a layer's loops fit in an instruction cache of 1 KiB.
@@ -51,6 +52,20 @@ def pack_for_dsp(filters: Filters) -> PackedLayer:
     arguments = window.out_depth, *unrolling, int(is_fused), _form(filters)
     routine = base.Routine(macro, arguments)
     return PackedLayer(name, _stream(filters, pairs, is_fused), scratch_bytes, routine)
+
+
+def pack_sums_for_dsp(filters: Filters) -> PackedLayer:
+    """Pack a dense layer's weights alone, for a routine that gives its sums."""
+    units, quads = filters.window.out_depth, aligned(filters.window.taps, 4) // 4
+    is_fused, zeros = _can_fuse(filters), np.zeros(aligned(units, 2) // 2, np.int32)
+    controls = zeros.copy()
+    controls[units // 6 * 3 - 1] = _IS_LAST
+    stream = _interleaved(
+        3, zeros, _weight_words(in_blocks(filters, 2, 4).weights, is_fused), controls
+    )
+    arguments = units, *_unrolling(quads, min_head=0), int(is_fused), _SUMS_FORM
+    routine = base.Routine("MPROF_DSP_ONE_BY_SIX", arguments)
+    return PackedLayer("summed", stream, 4 * aligned(units, 2), routine)
 
 
 def _widening_bytes(window: KernelWindow, quads: int) -> int:
@@ -97,16 +112,28 @@ def _factor_words(filters: Filters, factors: base.Array) -> base.Array:
 def _stream(filters: Filters, pairs: int, is_fused: bool) -> base.Array:
     """Pack blocks of so many pairs of channels. The last block may have fewer."""
     weights, biases, factors = in_blocks(filters, 2, 4)
-    first, second = weights[:, 0], weights[:, 1]
-    halves = 256 * second + (first if is_fused else first & 255)
-    # SXTB16 takes the taps 0 and 2 out of a word of four, and then 1 and 3.
-    words = as_words(halves.reshape(len(halves), -1, 2, 2).transpose(0, 1, 3, 2), "<i2")
+    words = _weight_words(weights, is_fused)
     factor_words = _factor_words(filters, factors)
     whole_blocks = len(words) if pairs == 1 else filters.window.out_depth // (2 * pairs)
     factor_words[whole_blocks * pairs - 1, 1, 1] |= _IS_LAST
     after = join_blocks(biases[:, 1] - (0 if is_fused else biases[:, 0]), factor_words)
+    return _interleaved(pairs, biases[:, 0], words, after)
+
+
+def _weight_words(weights: base.Array, is_fused: bool) -> base.Array:
+    """Return the words of each pair of channels."""
+    first, second = weights[:, 0], weights[:, 1]
+    halves = 256 * second + (first if is_fused else first & 255)
+    # SXTB16 takes the taps 0 and 2 out of a word of four, and then 1 and 3.
+    return as_words(halves.reshape(len(halves), -1, 2, 2).transpose(0, 1, 3, 2), "<i2")
+
+
+def _interleaved(
+    pairs: int, before: base.Array, words: base.Array, after: base.Array
+) -> base.Array:
+    """Join blocks of so many pairs of channels, whose words of weights alternate."""
     blocks = (slice(start, start + pairs) for start in range(0, len(words), pairs))
-    parts = (part.ravel() for n in blocks for part in (biases[n, 0], words[n].T, after[n]))
+    parts = (part.ravel() for n in blocks for part in (before[n], words[n].T, after[n]))
     return np.concatenate(list(parts)).astype(np.int32)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from profiler_cli.devices.mcu.codegen import base
 from profiler_cli.devices.mcu.codegen.base import KernelCall, TensorAddress, c_name
-from profiler_cli.devices.mcu.codegen.operators.dsp_packing import pack_for_dsp
+from profiler_cli.devices.mcu.codegen.operators.dsp_packing import pack_for_dsp, pack_sums_for_dsp
 from profiler_cli.devices.mcu.codegen.operators.weight_packing import IDLE, Filters, pack_for_helium
 from profiler_cli.graph.ir.model import Tensor
 
@@ -14,6 +14,8 @@ _HEADERS = {"dsp": "mprof_dsp_convolve.h", "helium": "mprof_helium.h"}
 _PACKERS = {"dsp": pack_for_dsp, "helium": pack_for_helium}
 #: Roughly the instructions for each output, beside its products.
 _FINISH_WORK = 10
+#: The sums of one pixel take so many words of RAM at most.
+_MAX_SUMS = 1024
 _LANES = 4
 #: So many products of an int16 and a byte fit in the 32 bits of a lane.
 _MAX_LANE_TAPS = 255
@@ -22,17 +24,16 @@ _MAX_LANE_TAPS = 255
 def filter_call(filters: Filters, source: Tensor, result: Tensor, kernels: str) -> KernelCall:
     """Return the call of a layer. Packed kernels take the plain and the depthwise ones of int8."""
     window = filters.window
-    types = {source.dtype, result.dtype, filters.weights.dtype}
-    is_packed = (
-        kernels != "portable" and set(map(str, types)) == {"int8"} and not window.weight_zero
+    is_stored = isinstance(filters.weights, np.ndarray) and not window.weight_zero
+    has_bytes = is_stored and str(source.dtype) == str(filters.weights.dtype) == "int8"
+    is_plain = has_bytes and result.dtype == "int8" and not filters.is_shared
+    is_dense = (
+        window.taps == window.depth and window.stride_y == window.stride_x == window.groups == 1
     )
-    is_packed &= not filters.is_shared
-    if (
-        is_packed
-        and isinstance(filters.weights, np.ndarray)
-        and (window.is_depthwise or window.groups == 1)
-    ):
+    if kernels != "portable" and is_plain and (window.is_depthwise or window.groups == 1):
         call = _packed_call(filters, source, result, kernels)
+    elif kernels == "dsp" and has_bytes and is_dense and window.out_depth <= _MAX_SUMS:
+        call = _summed_call(filters, source, result)
     else:
         call = _general_call(filters, source, result)
     work = window.pixels * window.out_depth * (window.taps + _FINISH_WORK)
@@ -89,3 +90,14 @@ def _packed_call(filters: Filters, source: Tensor, result: Tensor, kernels: str)
     scratch = TensorAddress(base.temporary("int8", scratch_bytes)) if scratch_bytes else None
     call = base.call_of(kernel, window.fields, result, source, weights=stream, scratch=scratch)
     return replace(call, routine=routine, overreads=True)
+
+
+def _summed_call(filters: Filters, source: Tensor, result: Tensor) -> KernelCall:
+    window, (name, stream, scratch_bytes, routine) = filters.window, pack_sums_for_dsp(filters)
+    biases = filters.biases - window.input_zero * filters.stored_weights.sum(1, np.int64)
+    table, bias_words = _integer_table(replace(filters, biases=biases))
+    arguments = c_name(result.dtype), c_name(f"round_{filters.rounding}"), bias_words
+    kernel = base.CFunction(f"mprof_dsp_{name}", "mprof_dsp_summed.h", "mprof_window", arguments)
+    scratch = TensorAddress(base.temporary("int8", scratch_bytes))
+    call = base.call_of(kernel, window.fields, result, source, weights=stream, table=table)
+    return replace(call, scratch=scratch, routine=routine, overreads=True)
