@@ -114,9 +114,12 @@ def test_each_built_in_device_bears_its_files_name_and_has_a_source_for_each_fig
     for path in CONFIGS.glob("devices/*.yaml"):
         written = yaml.safe_load(path.read_text())
         assert written["name"] == path.stem
+        if "ethos_u" in written:  # it only names Vela's own settings
+            assert written.keys() == {"name", "kind", "ethos_u"}
+            continue
         for figures in written["performance"].values():
             assert set(figures.pop("sources")) == set(figures)
-    threads = {entry.name: entry.sheets[0].default_threads for entry in device_files()}
+    threads = {e.name: e.sheets[0].default_threads for e in device_files() if not e.ethos_u}
     names = ("pixel6", "pixel8", "galaxy-s23", "raspberry-pi-5", "qemu-m4", "v100")
     assert [threads[name] for name in names] == [4, 5, 5, 4, 1, None]
 
