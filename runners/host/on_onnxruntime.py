@@ -50,6 +50,8 @@ class Engine:
         self._ort, self._job = onnxruntime, job
         self.version: str = onnxruntime.__version__
         providers.prepare(onnxruntime, job)
+        #: Under `--no-transfer`, what holds the inputs and the last outputs.
+        self._binding: Any = None
         self._inputs = {item.name: self._to_input(item, read_tensor(item)) for item in job.inputs}
 
     def session_options(self, model: str) -> Any:
@@ -93,13 +95,16 @@ class Engine:
         return providers.facts(self._session, self._job)
 
     def outputs(self) -> list[Array]:
-        """Run once more, since the timed call keeps nothing."""
+        """Read the bound outputs, or else run once more, since the timed call keeps nothing."""
+        if self._binding is not None:  # a CUDA graph's replay writes nowhere else
+            return list(map(_without_keys, self._binding.copy_outputs_to_cpu()))
         return list(map(_without_keys, self._session.run(None, self._inputs)))
 
     def run(self, arrays: Sequence[Array]) -> list[Array]:
         """Run on other inputs."""
         pairs = zip(self._job.inputs, arrays, strict=True)
         self._inputs = {item.name: self._to_input(item, array) for item, array in pairs}
+        self._binding = None
         return self.outputs()
 
     def _open(self, model: str) -> Any:
@@ -116,6 +121,7 @@ class Engine:
         for output in session.get_outputs():
             binding.bind_output(output.name, *providers.output_memory(self._job))
         binding.synchronize_inputs()
+        self._binding = binding
 
         def infer() -> None:
             session.run_with_iobinding(binding)

@@ -70,8 +70,7 @@ def open_session(ort: Any, job: Job, model: str, options: Any) -> Any:
     """Create a session on the job's provider, without onnxruntime's fallback to the CPU."""
     provider = _PROVIDERS[job.accelerator]
     chosen = _chosen(job)
-    if job.transfer and any("cuda_graph" in k and v.lower() in _YES for k, v in job.options):
-        raise UnsupportedError("A CUDA graph needs tensors that stay put. Add --no-transfer.")
+    _check_cuda_graph(job)
     if job.accelerator != "cpu":
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     if job.accelerator == "directml":
@@ -112,6 +111,22 @@ def facts(session: Any, job: Job) -> dict[str, object]:
             taken[short_names.get(part.ep_name, part.ep_name)] += len(part.get_nodes())
     reported = {"copies": copies(job), "float32_as": _float32_as(session, job)}
     return placement_facts(taken, on_cpu) | reported
+
+
+def _check_cuda_graph(job: Job) -> None:
+    """Reject what a CUDA graph gets wrong. A replay ignores its call's inputs, and runs no node."""
+    key = next((k for k, v in job.options if "cuda_graph" in k and v.lower() in _YES), None)
+    if key is None:
+        return
+    if job.feeds or job.sets:
+        what = "generate" if job.feeds else "run on your data"
+        raise UnsupportedError(
+            f"A CUDA graph replays its first inputs, so it cannot {what}. Leave {key} out."
+        )
+    if job.profile:
+        raise UnsupportedError(f"A CUDA graph runs as a whole, with no operators. Leave {key} out.")
+    if job.transfer:
+        raise UnsupportedError("A CUDA graph needs tensors that stay put. Add --no-transfer.")
 
 
 def _chosen(job: Job) -> list[tuple[str, dict[str, str]]]:

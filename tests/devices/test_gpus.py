@@ -15,6 +15,7 @@ from profiler_cli.measure.inputs.workload import make_workload
 from profiler_cli.measure.timing.executor import DeviceExecutor
 from tests.support.command import QUICK, mprof, refusal, results
 from tests.support.gpus import ON_GPU, build_library
+from tests.support.language_models import decoder
 from tests.support.onnx_models import save, tiny
 from tests.support.public import public_model
 from tests.support.tflite_models import Builder, flattening_network, two_signatures
@@ -120,6 +121,27 @@ def test_without_transfer_webgpu_still_reads_the_outputs_and_says_so(lavapipe):
     for result in results("profile", convolution(), dense(), *ON_GPU, "--no-transfer", *QUICK):
         assert result["target"]["copies"] == "outputs"
         assert any("includes reading the outputs" in each for each in result["warnings"])
+
+
+def test_without_transfer_the_bound_outputs_are_checked_for_nan(lavapipe):
+    model = save("g (float[1,8] x) => (float[1,8] y) { a = Abs(x) b = Neg(a) y = Sqrt(b) }")
+    (result,) = results("profile", model, *ON_GPU, *QUICK, "--no-transfer")
+    assert result["latency"]["non_finite_outputs"] == {"y": 1}
+
+
+def test_a_cuda_graph_only_times_one_set_of_inputs(lavapipe):
+    # WebGPU ignores the option, so this reaches mprof's own checks.
+    flags = *ON_GPU, "--no-transfer", "--provider-option", "enable_cuda_graph=1"
+    (timed,) = results("profile", convolution(), *flags, *QUICK, "--per-op")
+    assert timed["latency"]["layers"] is None
+    assert any("runs as a whole" in warning for warning in timed["warnings"])
+    tokens = "--prompt", "4", "--generate", "4"
+    (generated,) = results("profile", decoder(), *flags, *QUICK, *tokens, code=3)
+    assert "cannot generate" in generated["error"]
+    np.savez("data.npz", x=np.ones((2, 3, 8, 8), np.float32))
+    data = "--data", "data.npz", "--reference", convolution()
+    (scored,) = results("evaluate", convolution(), *flags, *data, code=3)
+    assert "cannot run on your data" in scored["error"]
 
 
 def test_a_bad_option_fails_only_the_accelerator_that_gets_it(lavapipe):
