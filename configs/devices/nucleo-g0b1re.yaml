@@ -28,4 +28,12 @@ hardware:
   ram: 144 KiB
   flash: 512 KiB
   sources:
+    soc: https://github.com/zephyrproject-rtos/zephyr/blob/400b5e50a4/boards/st/nucleo_g0b1re/nucleo_g0b1re.dts
+    clusters: https://github.com/zephyrproject-rtos/zephyr/blob/400b5e50a4/boards/st/nucleo_g0b1re/nucleo_g0b1re.dts
+    ram: https://github.com/STMicroelectronics/cmsis-device-g0/blob/f576c24e12/Source/Templates/iar/linker/stm32g0b1xx_flash.icf
+    flash: https://github.com/STMicroelectronics/cmsis-device-g0/blob/f576c24e12/Source/Templates/iar/linker/stm32g0b1xx_flash.icf
+    memory_map: https://github.com/STMicroelectronics/cmsis-device-g0/blob/f576c24e12/Include/stm32g0b1xx.h
+    uart: https://github.com/zephyrproject-rtos/zephyr/blob/400b5e50a4/boards/st/nucleo_g0b1re/nucleo_g0b1re.dts
+    setup: https://github.com/STMicroelectronics/cmsis-device-g0/blob/f576c24e12/Include/stm32g0b1xx.h
+    probe_target: "derived: the chip's name, as ST's other CMSIS packs write it"
     flash_timing: ST's RM0444, section 3.3

@@ -31,6 +31,16 @@ def _stm32_f(bits, usart_enable_bit, brr):
     return Rates(core_hz, uart_hz, uart_hz / bits(brr, 0, 16))
 
 
+def _stm32g0b1(bits):
+    cfgr, pllcfgr, apbenr1 = 0x40021008, 0x4002100C, 0x4002103C
+    assert (bits(cfgr, 3, 3), bits(pllcfgr, 0, 2)) == (2, 2), "the PLL, from the internal 16 MHz"
+    assert (bits(pllcfgr, 28, 1), bits(apbenr1, 17, 1)) == (1, 1)
+    vco_hz = 16e6 / (bits(pllcfgr, 4, 3) + 1) * bits(pllcfgr, 8, 7)
+    core_hz = vco_hz / (bits(pllcfgr, 29, 3) + 1) / _ahb_divider(bits(cfgr, 8, 4))
+    uart_hz = core_hz / _apb_divider(bits(cfgr, 12, 3))
+    return Rates(core_hz, uart_hz, uart_hz / bits(0x4000440C, 0, 16))
+
+
 def _stm32h743(bits):
     cfgr, d1cfgr, d2cfgr, pllckselr, pll1divr, apb1lenr = (
         0x58024400 + offset for offset in (0x10, 0x18, 0x1C, 0x28, 0x30, 0xE8)
@@ -85,6 +95,7 @@ def _raspberry_pi(bits, clocks, pll, uart, fraction_bits):
 CLOCK_TREES = {
     "STM32F401RE": lambda bits: _stm32_f(bits, usart_enable_bit=17, brr=0x40004408),
     "STM32F746ZG": lambda bits: _stm32_f(bits, usart_enable_bit=18, brr=0x4000480C),
+    "STM32G0B1RE": _stm32g0b1,
     "STM32H743ZI": _stm32h743,
     "STM32L4R5ZI": _stm32l4r5,
     "STM32U575ZI": _stm32u575,
