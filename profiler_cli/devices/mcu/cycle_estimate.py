@@ -4,6 +4,7 @@ The core's cycles are the trips of the kernels' loops times their costs. The wai
 follow from the flash's timing. Other waits, for code and small tables, have costs of their own.
 """
 
+import math
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from typing import NamedTuple
 from profiler_cli.analysis.hardware.flash_timing import FlashCache, FlashTiming
 from profiler_cli.devices.mcu.codegen.costs import cost_of
 from profiler_cli.devices.mcu.codegen.program import CProgram
-from profiler_cli.devices.mcu.codegen.trips import CallWork
+from profiler_cli.devices.mcu.codegen.trips import CallWork, WeightReads
 from profiler_cli.devices.mcu.spec import BoardSpec
 
 #: The pipelines that have a table of cycles.
@@ -80,16 +81,26 @@ def predictable_waits(calls: Sequence[CallWork], flash: FlashTiming) -> Iterator
     def waits(call: CallWork) -> float:
         code = _CODE_BYTES if is_large and not code_cache.use(call.code, _CODE_BYTES) else 0
         is_cached = data_cache.use(call.constants, call.constant_bytes)
-        once = call.constant_bytes if (is_large or call.read_bytes) and not is_cached else 0
-        if call.constant_bytes <= data_cache.size_bytes or not call.read_bytes:
+        reads = call.reads
+        once = call.constant_bytes if (is_large or reads.total_bytes) and not is_cached else 0
+        if call.constant_bytes <= data_cache.size_bytes or not reads.total_bytes:
             return (code + once) / flash.line_bytes * in_order
-        run_bytes = flash.line_bytes if is_large else min(call.run_bytes, flash.line_bytes)
-        each = in_order if call.run_bytes > 4 * flash.line_bytes else flash.wait_states
-        return code / flash.line_bytes * in_order + call.read_bytes / run_bytes * each
+        is_whole = is_large and _holds_runs(flash.data_cache or flash.code_cache, reads)
+        run_bytes = flash.line_bytes if is_whole else min(reads.run_bytes, flash.line_bytes)
+        each = in_order if reads.run_bytes > 4 * flash.line_bytes else flash.wait_states
+        return code / flash.line_bytes * in_order + reads.total_bytes / run_bytes * each
 
     for call in calls:  # the inference before has warmed the caches
         waits(call)
     return map(waits, calls)
+
+
+def _holds_runs(cache: FlashCache | None, reads: WeightReads) -> bool:
+    """Return whether a cache keeps the runs' lines until the runs beside them are read."""
+    assert cache
+    # Runs that are a power of two apart share few of the cache's sets.
+    spacing = math.gcd(reads.stride_bytes, cache.size_bytes // cache.ways)
+    return reads.runs <= cache.size_bytes // max(spacing, cache.line_bytes)
 
 
 def _size(cache: FlashCache | None) -> int:

@@ -33,10 +33,10 @@ def _nearest(table: str, key: str) -> list[float] | None:
     """Return the costs of some code, or of the same kernel with the most similar arguments."""
     words, costs = key.split(), _tables()[table]
 
-    def likeness(other: str) -> int:
-        pairs = list(zip(words, other.split(), strict=False))
-        # Floats and integers differ more than any two operations do.
-        return sum(a == b for a, b in pairs) + 10 * (("float32" in key) == ("float32" in other))
+    def likeness(other: str) -> list[bool]:
+        # Floats and integers differ more than any two operations do. Then early words count most.
+        is_alike = (a == b for a, b in zip(words, other.split(), strict=False))
+        return [("float32" in key) == ("float32" in other), *is_alike]
 
     relatives = (other for other in costs if other.split()[0] == words[0])
     return costs.get(max(relatives, key=likeness, default=key))

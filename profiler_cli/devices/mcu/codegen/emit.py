@@ -14,6 +14,9 @@ _MAX_NAME_LENGTH = 120
 # above the size of linked images.
 _COPY_BYTES = {"portable": 896, "dsp": 1536, "helium": 768}
 _ROUTINE_BYTES, _SHAPE_BYTES = 896, 96
+#: A large array starts at a line of the flash. Otherwise where the linker happens to put it would
+#: decide how many lines a kernel reads, and change a float layer's time by a tenth.
+_MIN_ALIGNED_BYTES, _ALIGNMENT = 256, 16
 
 
 class TableEmitter:
@@ -23,14 +26,14 @@ class TableEmitter:
         self._offsets, self._kinds = offsets, kinds
         self._names: dict[object, str] = {}
         self.declarations: list[str] = []
-        self.weight_bytes = 0
+        self.weight_bytes, self._padding_bytes = 0, 0
         self._shapes, self._copies = set[str](), set[str]()
         self._routines = set[base.Routine]()
 
     def code_bytes(self, kernels: str) -> int:
-        """Estimate the flash of the kernels and their shapes."""
+        """Estimate the flash of the kernels, their shapes, and the gaps between arrays."""
         code = _COPY_BYTES[kernels] * len(self._copies) + _ROUTINE_BYTES * len(self._routines)
-        return code + _SHAPE_BYTES * len(self._shapes)
+        return code + _SHAPE_BYTES * len(self._shapes) + self._padding_bytes
 
     def entry(self, call: base.KernelCall, copy: KernelCopy) -> str:
         """Return the C initialiser of a call."""
@@ -67,14 +70,16 @@ class TableEmitter:
         key = self._kinds.of_array(array)
         if key in self._names:
             return self._names[key]
+        is_aligned = array.nbytes >= _MIN_ALIGNED_BYTES
         self.weight_bytes += array.nbytes
+        self._padding_bytes += _ALIGNMENT if is_aligned else 0
         is_bits = array.dtype.kind != "i" or array.itemsize == 8
         numbers = array.ravel().view(f"u{array.itemsize}") if is_bits else array.ravel()
         words = list(map(hex, numbers.tolist())) if is_bits else numbers.tolist()
         values = array_rows(words, 16 if array.itemsize == 1 else 7)
-        return self._declare(
-            key, "data", f"static const {numbers.dtype.name}_t @[] = {{\n{values}\n}};"
-        )
+        alignment = f"_Alignas({_ALIGNMENT}) " if is_aligned else ""
+        text = f"static const {alignment}{numbers.dtype.name}_t @[] = {{\n{values}\n}};"
+        return self._declare(key, "data", text)
 
     def _declare(self, key: object, stem: str, text: str) -> str:
         if key not in self._names:

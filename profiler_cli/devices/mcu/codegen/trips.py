@@ -19,6 +19,17 @@ _MAIN_ARGUMENTS = {"convolve": (0, 1, 5, 6), "dsp_summed": (), "combine": (0, 1,
 _INNER_FIELDS = ("depth rows columns", "sizes[3] steps[3] other_steps[3]", "bytes")
 
 
+class WeightReads(NamedTuple):
+    """How a call reads its weights."""
+
+    #: Counting each time that a weight is read.
+    total_bytes: float = 0
+    #: If not in order, it reads some runs that lie a stride apart, and then the runs beside them.
+    run_bytes: float = math.inf
+    runs: int = 1
+    stride_bytes: int = 0
+
+
 class CallWork(NamedTuple):
     """What decides the time of one call."""
 
@@ -30,9 +41,7 @@ class CallWork(NamedTuple):
     code: Hashable
     constants: Hashable
     constant_bytes: int
-    #: The bytes of weights that it reads, counting each time, and in runs of how many.
-    read_bytes: float
-    run_bytes: float
+    reads: WeightReads
     #: The products that it computes.
     macs: int
 
@@ -54,7 +63,7 @@ def describe_call(layer: int, call: KernelCall, copy: KernelCopy, constants: Has
     if call.routine:
         parts.append((call.routine.macro.lower(), _routine_trips(call, call.shape)))
     arrays = (array for array in (call.weights, call.table) if array is not None)
-    sizes = sum(array.nbytes for array in arrays), *_weights_read(call, call.shape)
+    sizes = sum(array.nbytes for array in arrays), _weights_read(call, call.shape)
     window = call.filters.window if call.filters else None
     macs = window.pixels * window.out_depth * window.taps if window else 0
     return CallWork(layer, tuple(parts), call.work, (copy, call.routine), constants, *sizes, macs)
@@ -73,7 +82,9 @@ def _variant(name: str, call: KernelCall, s: Any) -> list[str]:
     if s["rows"] * s["columns"] == 1:
         return [*words, "point"]
     if name == "dsp_convolve":
-        return ["patches" if s["depth"] % 4 else "runs"]
+        words = ["patches" if s["depth"] % 4 else "runs"]
+    elif not _lanes(call):  # a compiler leaves out the loops over a run that cannot be long
+        words.append("short" if s["columns"] * s["depth"] < 8 else "long")
     return [*words, "padded" if _count_windows(s).border_pixels else "inside"]
 
 
@@ -85,20 +96,22 @@ def _knowledge(copy: KernelCopy) -> str:
     return "sized" if any(known >= set(fields.split()) for fields in _INNER_FIELDS) else "shared"
 
 
-def _weights_read(call: KernelCall, s: Any) -> tuple[float, float]:
+def _weights_read(call: KernelCall, s: Any) -> WeightReads:
     if call.filters is None or call.weights is None:
-        return 0, math.inf
+        return WeightReads()
     counts, name = _count_windows(s), call.kernel.name
     if name == "mprof_convolve":
         lanes, times = _lanes(call), counts.positions / (s["rows"] * s["columns"])
-        run_bytes = lanes * call.weights.itemsize if 0 < lanes < s["out_depth"] else math.inf
-        return times * call.weights.nbytes, run_bytes
+        if not 0 < lanes < s["out_depth"]:
+            return WeightReads(times * call.weights.nbytes)
+        width, taps = call.weights.itemsize, call.weights.size // s["out_depth"]
+        return WeightReads(times * call.weights.nbytes, lanes * width, taps, s["out_depth"] * width)
     passes = counts.pixels
     if name == "mprof_dsp_convolve":
         passes = math.ceil(passes / 3)
     elif name == "mprof_dsp_depthwise" and passes >= BLOCK_MIN_PIXELS:
         passes = 1
-    return passes * call.weights.nbytes, math.inf
+    return WeightReads(passes * call.weights.nbytes)
 
 
 def _lanes(call: KernelCall) -> int:
@@ -130,12 +143,14 @@ def _general_convolution(call: KernelCall, s: Any) -> tuple[float, ...]:
     counts, depth = _count_windows(s), s["depth"] // s["groups"]
     lanes = _lanes(call)
     channels = math.ceil(s["out_depth"] / (lanes or 1))
+    across = _taps_inside(s, "width", "columns", "x", "left")
+    # The taps of each run in one row of windows. A run is a window's row, or one position in it.
     is_row_a_run = not lanes and s["groups"] == s["dilation_x"] == 1
-    runs = counts.rows if is_row_a_run else counts.positions
+    sizes = [depth * n for n in across] if is_row_a_run else [depth] * sum(across)
     # The loop over a run takes four taps at a time, and the rest one by one.
-    left_over = runs * (depth * (s["columns"] if is_row_a_run else 1) % 4)
-    long_runs = runs * (depth * (s["columns"] if is_row_a_run else 1) > 32)
-    inner = counts.pixels, counts.rows, runs, long_runs, counts.positions * depth, left_over
+    left_over = sum(size % 4 for size in sizes)
+    by_row = len(sizes), sum(size > 32 for size in sizes), sum(sizes) - left_over, left_over
+    inner = counts.pixels, counts.rows, *(counts.rows / len(across) * n for n in by_row)
     return counts.pixels, *(channels * trips for trips in inner)
 
 
@@ -202,10 +217,12 @@ def _routine_trips(call: KernelCall, s: Any) -> tuple[float, ...]:
     calls = pixels if is_dense else math.ceil(pixels / 3)
     pairs = calls * math.ceil(channels / 2)
     by_pair = 1, quads, quads * (not is_fused), form < 3, form == 1, not form
+    code_size = head + unrolled  # the first trip has to fetch it
     if not is_dense:
-        return *(pairs * n for n in by_pair), pairs * trips
+        return *(pairs * n for n in by_pair), pairs * trips, code_size
     blocks, loops = math.ceil(channels / 6), channels // 6 * trips + bool(channels % 6) * quads
-    return *(pairs * n for n in by_pair), calls * blocks, calls * blocks * quads, calls * loops
+    by_call = calls * blocks, calls * blocks * quads, calls * loops
+    return *(pairs * n for n in by_pair), *by_call, code_size, bool(channels % 6)
 
 
 def _helium_convolution(call: KernelCall, s: Any) -> tuple[float, ...]:

@@ -20,7 +20,12 @@ class UsualLayers(MoreLayers):
     def _channels(self):
         return self.rng.choice([4, 8, 10, 16, 24, 32] + [48, 64, 96, 144] * (not self._is_small))
 
+    #: Whether the images are large enough for a layer of few channels to matter.
+    has_large_images = False
+
     def _image(self):
+        if self.has_large_images:
+            return [1, self.rng.choice([9, 12, 16]), self.rng.choice([8, 12, 20])]
         heights, widths = [1, 1, 2, 3, 4, 8], [3, 4, 7, 12]
         if not self._is_small:
             heights, widths = [*heights, 14], [*widths, 24]
@@ -61,6 +66,16 @@ class UsualLayers(MoreLayers):
         before, after, fields = self._sliding(kernel, depth, channels, dilation)
         shapes = before, (channels, *kernel, depth), 0, after
         return self._weighted("CONV_2D", "Conv2D", *shapes, fields | {"dilationWFactor": dilation})
+
+    def first_filter(self):
+        """Add a convolution of an image, a spectrogram or a few sensors."""
+        choice = self.rng.choice
+        kernel = choice([(3, 3), (3, 3), (3, 3), (5, 5), (7, 3), (8, 4), (1, 3), (1, 7)])
+        depth, channels = choice([1, 1, 1, 2, 3, 3, 4]), choice([4, 8, 16, 32])
+        before, after, fields = self._sliding(kernel, depth, channels)
+        return self._weighted(
+            "CONV_2D", "Conv2D", before, (channels, *kernel, depth), 0, after, fields
+        )
 
     def depthwise_filter(self):
         kernel, depth = self.rng.choice([(3, 3)] * 4 + [(5, 5), (1, 4)]), self._channels()
@@ -188,6 +203,21 @@ def few_filters(seed):
     return b.finished(outputs)
 
 
+def first_filters(seed, dtype, has_byte_weights=False):
+    """Each of these has its own copy of the kernel, as a network's first layers do."""
+    b = UsualLayers(seed, dtype)
+    b.has_byte_weights = has_byte_weights
+    outputs = [b.plain_filter() for _ in range(7)]
+    b.has_large_images = True
+    return b.finished([*outputs, *(b.first_filter() for _ in range(13)), b.cut(), b.cut()])
+
+
+def large_cuts(seed):
+    b = UsualLayers(seed)
+    b.has_large_images = True
+    return b.finished([b.cut() for _ in range(24)])
+
+
 def others(seed, times, fixed_rows=None):
     """With one layer for each kernel, its copy knows the layer's shape."""
     b, outputs = UsualLayers(seed), []
@@ -215,3 +245,7 @@ def models():
     yield from (others(seed, 4) for seed in range(40, 42))
     yield from (others(size, 2, (1, size)) for size in (12, 24, 48))
     yield from (recurrent(seed) for seed in range(50, 53))
+    for seed, dtype in enumerate(["int8", "int8", "int16", "int16", "uint8", "float32"], 60):
+        yield first_filters(seed, dtype)
+    yield from (first_filters(seed, "float32", has_byte_weights=True) for seed in (70, 71))
+    yield from (large_cuts(seed) for seed in (80, 81))
