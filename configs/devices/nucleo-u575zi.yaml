@@ -24,6 +24,8 @@ setup:
   - set   0x42020024 0x00000770  # GPIOA_AFRH: function 7 on PA9 and PA10
   - set   0x42020000 0x00280000  # GPIOA_MODER: use it
   - clear 0x42020000 0x00140000
+registers:
+  - 0x4602083C 0x00038000  # PWR_SVMSR: the supply is in range 1, which ST's HAL checks
 flash_timing:
   wait_states: 4
   line: 16 B

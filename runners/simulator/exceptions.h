@@ -106,7 +106,8 @@ static inline void take_interrupts(machine *m) {
         m->systick_control |= SYSTICK_HAS_WRAPPED;
         m->systick_is_pending |= m->systick_control & SYSTICK_INTERRUPTS;
     }
-    const bool has_input = m->interrupts_on_input && m->report.input_taken < m->input_bytes;
+    const bool has_input = m->interrupts_on_input && m->report.input_taken < m->input_bytes &&
+                           m->counts.cycles >= m->next_input_at;
     const bool uart_is_pending = has_input || m->interrupts_for_output;
     if (!(m->systick_is_pending | m->pendsv_is_pending | uart_is_pending) || m->exception ||
         m->primask || m->basepri)

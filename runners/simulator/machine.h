@@ -4,9 +4,9 @@
 
 #include "instruction.h"
 
-enum { MOST_REGIONS = 16, MOST_PRESETS = 8, LINE_BYTES = 4096 };
+enum { MOST_REGIONS = 16, MOST_PRESETS = 32, MOST_READERS = 6, LINE_BYTES = 4096 };
 enum pipeline { CORTEX_M0, CORTEX_M0_PLUS, CORTEX_M3, CORTEX_M4, CORTEX_M33, CORTEX_M7 };
-enum stop { RUNNING, OUT_OF_TIME, WROTE_LINE, WANTS_INPUT, FAULTED };
+enum stop { RUNNING, OUT_OF_TIME, WROTE_LINE, WANTS_INPUT, FAULTED, HALTED };
 
 typedef struct {
     uint32_t address, bytes, is_flash;
@@ -103,6 +103,8 @@ typedef struct {
     /* Its reads since the `writes`th write to any stub, and the times that it has been read after
      * such a write, since it was written itself. */
     uint32_t reads, writes, loops, value_before_polling;
+    /* The latest places that have read it since that write, each with its return address. */
+    uint32_t readers[MOST_READERS];
 } stub;
 
 enum { STUBS = 1 << 12, DECODED = 1 << 14 };
@@ -128,9 +130,9 @@ typedef struct {
     stub stubs[STUBS];
     /* The writes to any stub, and the reads of the UART's status since it was last used. */
     uint32_t stub_writes, empty_polls;
-    /* Which of the UART's interrupts are enabled, and when the next one may come. */
+    /* Which of the UART's interrupts are enabled, and when the next one or next byte may come. */
     bool interrupts_on_input, interrupts_for_output;
-    uint64_t uart_interrupts_at;
+    uint64_t uart_interrupts_at, next_input_at;
     const uint8_t *input;
     uint32_t input_bytes;
     counts at_uart, at_clock_reads[3];

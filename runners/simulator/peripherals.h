@@ -1,7 +1,7 @@
 /* The registers outside the memories: the core's own, a UART, and stubs for all others.
  *
  * A stub keeps what is written to it. Firmware that polls one is waiting for a clock or a supply to
- * be ready, so its bits are flipped in turn until the loop ends. No chip's registers are known.
+ * be ready, so its bits are flipped in turn until the loop ends. It starts at 0, or at its preset.
  */
 #ifndef PERIPHERALS_H
 #define PERIPHERALS_H
@@ -22,6 +22,8 @@ enum { SYSTICK_ON = 1, SYSTICK_INTERRUPTS = 2, SYSTICK_HAS_WRAPPED = 1 << 16 };
 enum { CLEAR_SYSTICK = 25, SET_SYSTICK = 26, CLEAR_PENDSV = 27, SET_PENDSV = 28 };
 enum { READS_FOR_EACH_LOOP = 70, MOST_LOOPS = 8 };
 enum { POLLS_BEFORE_IDLE = 64 };
+/* A real host answers late. Firmware whose handler prints must not be interrupted in printing. */
+enum { CYCLES_BEFORE_ANSWER = 20000 };
 
 static stub *stub_at(machine *m, uint32_t address) {
     uint32_t at = address * 2654435761u >> 20;
@@ -47,23 +49,43 @@ static void follow_switches(machine *m) {
     if (s->uart_exception && bit(stub_at(m, NVIC_ISER + irq / 32 * 4)->value, irq % 32)) {
         m->interrupts_on_input = stub_at(m, s->uart_interrupts)->value & s->uart_receive_mask;
         m->interrupts_for_output = stub_at(m, s->uart_interrupts)->value & s->uart_transmit_mask;
+        if (m->interrupts_on_input && !m->next_input_at)
+            m->next_input_at = m->counts.cycles + CYCLES_BEFORE_ANSWER;
     } else {
         m->interrupts_on_input = m->interrupts_for_output = false;
     }
 }
 
-/* Tries each bit, each two neighbours, and then values that look like a counter's. A loop with a
+/* Returns whether this place has read a stub before, as a loop that polls it has. */
+static bool reads_again(const machine *m, stub *s) {
+    const uint32_t place = m->pc + m->r[LR] * 2654435761u;
+    for (int n = 0; n < MOST_READERS; n++)
+        if (s->readers[n] == place)
+            return true;
+    memmove(s->readers + 1, s->readers, sizeof s->readers - sizeof place);
+    s->readers[0] = place;
+    return false;
+}
+
+/* Tries each bit, each two neighbours, and then values that look like a counter's. It starts from
+ * the top, since a UART's error flags lie below those that say that it is ready. A loop with a
  * timeout polls a timer too. That has been read in more loops, so it is changed later. */
 static uint32_t read_stub(machine *m, uint32_t address) {
     stub *s = stub_at(m, address);
     if (s->writes != m->stub_writes)
-        *s = (stub){address, s->value, 0, m->stub_writes, s->loops + (s->loops < MOST_LOOPS),
-                    s->value};
+        *s = (stub){.address = address,
+                    .value = s->value,
+                    .writes = m->stub_writes,
+                    .loops = s->loops + (s->loops < MOST_LOOPS)};
+    if (!reads_again(m, s)) { /* the value that ended the last loop stays */
+        s->reads = 0, s->value_before_polling = s->value;
+        return s->value;
+    }
     const uint32_t patience = s->loops * READS_FOR_EACH_LOOP;
     if (s->reads++ >= patience && !m->exception) {
-        const uint32_t attempt = s->reads - 1 - patience;
+        const uint32_t attempt = s->reads - 1 - patience, tried = attempt < 32 ? 1 : 3;
         if (attempt < 64)
-            s->value = s->value_before_polling ^ (attempt < 32 ? 1u : 3u) << attempt % 32;
+            s->value = s->value_before_polling ^ tried << (31 - attempt % 32);
         else
             s->value = attempt < 66 ? attempt - 65 : attempt * 2654435761u;
     }
@@ -112,6 +134,7 @@ static void transmit(machine *m, uint8_t byte) {
         r->is_timed = m->clock_reads >= 3;
     }
     note_uart_use(m);
+    m->next_input_at = m->counts.cycles + CYCLES_BEFORE_ANSWER;
     r->line[r->line_bytes++] = byte;
     if (byte == '\n' || r->line_bytes == LINE_BYTES)
         m->stop = WROTE_LINE;

@@ -88,6 +88,13 @@ static inline const instruction *next_instruction(machine *m, int region) {
     return i;
 }
 
+/* For a branch to itself that no interrupt can leave, which is how error handlers end. */
+static void halt(machine *m) {
+    m->stop = HALTED;
+    m->report.fault_address = m->pc;
+    m->report.accessed_address = m->r[LR] & ~1u;
+}
+
 static inline void step(machine *m, int region) {
     const instruction *i = next_instruction(m, region);
     if (m->setup.wait_states && m->setup.regions[region].is_flash)
@@ -108,6 +115,8 @@ static inline void step(machine *m, int region) {
         r.i = &skipped;
     }
     retire(m, r);
+    if (r.has_branched && m->r[PC] >> 1 == m->pc >> 1 && (m->primask || m->exception))
+        halt(m);
     m->pc = r.has_branched ? m->r[PC] & ~1u : m->pc + i->bytes;
     if (r.has_branched && m->exception && m->pc >= EXCEPTION_RETURNS)
         return_from_exception(m, m->r[PC]);
@@ -119,8 +128,8 @@ static inline void step(machine *m, int region) {
 /* Runs until the board writes a line, waits for more than `input`, or has had `instructions`. */
 EXPORTED int simulator_run(machine *m, const uint8_t *input, uint32_t input_bytes,
                            uint32_t instructions) {
-    if (m->stop == FAULTED)
-        return FAULTED;
+    if (m->stop >= FAULTED)
+        return (int)m->stop;
     if (m->stop == WROTE_LINE)
         m->report.line_bytes = 0;
     m->input = input, m->input_bytes = input_bytes, m->report.input_taken = 0;

@@ -15,6 +15,7 @@ from profiler_cli.core.yaml_reader import YamlNode
 UARTS = ("cmsdk", "stm32f4", "stm32f7", "stm32lp", "nrf52", "pl011", "ns16550")
 _BOOT_ROMS = ("rp2040", "rp2350")
 _INTERRUPT = Quantity(parse_whole, "0", "495")
+_MAX_REGISTERS = 24
 _VERBS = ("write", "set", "clear", "await", "copy", "if_at_least")
 
 
@@ -60,6 +61,8 @@ class Board:
     boot_rom: str | None = None
     uart: Uart | None = None
     setup: tuple[SetupStep, ...] | None = None
+    #: The addresses and the first values of registers, in the simulator.
+    registers: tuple[tuple[int, int], ...] | None = None
     probe_target: str | None = None
     qemu: str | None = None
     #: The rate of that machine's own clock, in Hz, whatever the core is assumed to run at.
@@ -117,6 +120,17 @@ def _step(text: str) -> SetupStep:
     return SetupStep(verb, *map(parse_word, numbers))
 
 
+def _registers(value: YamlNode) -> tuple[tuple[int, int], ...]:
+    def pair(text: str) -> tuple[int, int]:
+        if len(words := text.replace(",", " ").split()) != 2:
+            raise ValueError('write an address and its value, as in "0x4602083C 0x38000".')
+        return parse_word(words[0]), parse_word(words[1])
+
+    if len(items := value.items()) > _MAX_REGISTERS:
+        value.reject(f"give up to {_MAX_REGISTERS} registers.")
+    return tuple(item.parsed(pair) for item in items)
+
+
 def _baud(text: str) -> int:
     if not 300 <= (baud := parse_whole(text)) <= 12_000_000:
         raise ValueError(f"{baud} is not a valid baud rate. The usual one is 115200.")
@@ -165,6 +179,7 @@ _READERS: dict[str, Callable[[YamlNode], Any]] = {
     "boot_rom": _one_of(_BOOT_ROMS),
     "uart": _uart,
     "setup": lambda value: tuple(item.parsed(_step) for item in value.items()),
+    "registers": _registers,
     "probe_target": lambda value: value.parsed(_name),
     "qemu": lambda value: value.parsed(_name),
     "qemu_clock": lambda value: int(CLOCK.read("qemu_clock", value)),

@@ -13,7 +13,7 @@ from profiler_cli.core.paths import RUNNERS
 from profiler_cli.core.progress import Notify
 
 SOURCE = RUNNERS / "simulator"
-MAX_REGIONS, _MAX_PRESETS, _LINE_BYTES = 16, 8, 4096
+MAX_REGIONS, _MAX_PRESETS, _LINE_BYTES = 16, 32, 4096
 #: The default is this machine's own CPU, but other machines may share the cache.
 _FLAGS = ("-std=c11", "-O2", "-g0", "-mcpu=baseline", "-ffp-contract=off", "-fno-sanitize=all")
 _WARNINGS = ("-Wall", "-Wextra", "-Werror")
@@ -28,6 +28,7 @@ class Stop(IntEnum):
     WROTE_LINE = 2
     WANTS_INPUT = 3
     FAULTED = 4
+    HALTED = 5
 
 
 def _words(names: str) -> list[tuple[str, type[_Word]]]:

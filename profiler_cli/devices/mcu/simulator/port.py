@@ -108,6 +108,12 @@ class SimulatedPort:
             # The simulator knows the cause even where the core would not record it.
             cause = report.fault_address, report.fault_status, report.accessed_address
             raise BoardError(describe_fault(Architecture.ARMV7M, *cause))
+        if stop is Stop.HALTED:
+            raise BoardError(
+                f"The firmware stopped in an endless loop at {report.fault_address:#010x}, with "
+                f"the return address {report.accessed_address:#010x}. If that is its error "
+                "handler, leave out the set-up that failed: the cycle model has few peripherals."
+            )
         if stop is Stop.WROTE_LINE:
             timed = CycleCounts(*report.timed) if report.is_timed else None
             text = bytes(report.line)[: report.line_bytes]

@@ -67,6 +67,10 @@ def simulator_setup(spec: BoardSpec) -> SimulatorSetup:
             base + offset,
         )
     _set_flash(setup, spec.flash_timing)
+    at_reset = Counter(dict(board.registers or ()))
+    for which in spec.flash_timing.switches:
+        at_reset[which.register] |= which.is_on_at_reset << which.bit
+    setup.presets = tuple(at_reset.items())
     return setup
 
 
@@ -118,7 +122,3 @@ def _set_flash(setup: SimulatorSetup, timing: FlashTiming) -> None:
     setup.is_unified, setup.has_prefetch = timing.is_unified, timing.has_prefetch
     setup.prefetch_enabled_by = switch(timing.prefetch_switch)
     setup.code_cache, setup.data_cache = cache(timing.code_cache), cache(timing.data_cache)
-    at_reset: Counter[int] = Counter()
-    for which in timing.switches:
-        at_reset[which.register] |= which.is_on_at_reset << which.bit
-    setup.presets = tuple(at_reset.items())
