@@ -5,7 +5,7 @@ fpu: single
 memory_map: {flash: 0x08000000, ram: 0x20000000}
 uart: {kind: stm32f4, address: 0x40004400, clock: 42 MHz, interrupt: 38}  # USART2
 setup:
-  - write 0x40023C00 0x00000702  # FLASH_ACR: 2 wait states, prefetch and both caches
+  - write 0x40023C00 0x00000602  # FLASH_ACR: 2 wait states, both caches, and no prefetch
   - await 0x40023C00 0x00000002
   - set   0x40023840 0x10020000  # RCC_APB1ENR: PWR and USART2
   - write 0x40007000 0x00008000  # PWR_CR: voltage scale 2

@@ -7,7 +7,7 @@ uart: {kind: stm32lp, address: 0x40008000, clock: 120 MHz, interrupt: 70}  # LPU
 setup:
   - set   0x40021058 0x10000000  # RCC_APB1ENR1: PWR
   - clear 0x40007080 0x00000100  # PWR_CR5: boost mode, for more than 80 MHz
-  - write 0x40022000 0x00000705  # FLASH_ACR: 5 wait states, prefetch and both caches
+  - write 0x40022000 0x00000605  # FLASH_ACR: 5 wait states, both caches, and no prefetch
   - await 0x40022000 0x00000005
   - write 0x4002100C 0x01003C01  # RCC_PLLCFGR: the internal 4 MHz x 60 / 2
   - set   0x40021000 0x01000000  # RCC_CR: start the PLL

@@ -8,7 +8,6 @@ uart: {kind: stm32f4, address: 0x40004400, clock: 168 MHz}
 flash_timing:  # QEMU has no register for the caches, so they are taken to be on
   wait_states: 5
   line: 16 B
-  prefetch: true
   code_cache: {size: 1 KiB, ways: 64}
   data_cache: {size: 128 B, ways: 8}
 hardware:

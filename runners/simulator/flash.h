@@ -60,9 +60,13 @@ static inline uint64_t read_flash(machine *m, flash_port *port, uint32_t address
     const uint32_t line = address >> m->flash.line_shift;
     if (line != port->line) {
         port->line = line;
-        port->ready = look_up(port->cache, line)      ? asked
-                      : line == port->prefetched_line ? port->prefetch_ready
-                                                      : read_line(m, line, asked);
+        const bool is_prefetched = line == port->prefetched_line;
+        /* ST's code caches take only the lines that the core had to wait for. */
+        const bool is_in_time = is_prefetched && port->prefetch_ready <= asked &&
+                                !m->setup.is_unified && !holds_line(port->cache, line);
+        port->ready = is_in_time || look_up(port->cache, line) ? asked
+                      : is_prefetched                          ? port->prefetch_ready
+                                                               : read_line(m, line, asked);
         if (port->prefetches && port->prefetched_line != line + 1 &&
             !holds_line(port->cache, line + 1)) {
             port->prefetched_line = line + 1;

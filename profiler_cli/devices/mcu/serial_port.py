@@ -33,6 +33,10 @@ class AbsentBoardError(BoardError):
     """No board is attached where the device file says."""
 
 
+class SilentBoardError(BoardError):
+    """A board has sent nothing at all."""
+
+
 class SerialPort(Protocol):
     """A byte stream to and from a board. A call raises BoardError when the connection is lost."""
 
@@ -122,7 +126,7 @@ class LineReader:
         """Explain a failed handshake: the board sent nothing, garbage, or another protocol."""
         received = (self._noise or bytes(self._pending).strip())[-_SHOWN_BYTES:]
         if not received:
-            return BoardError(
+            return SilentBoardError(
                 f"The board is silent on {self.port.name}: no answer in {seconds:g} s. Check its "
                 "power, the port and the baud rate, and press reset.",
                 "timeout",

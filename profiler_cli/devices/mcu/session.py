@@ -19,6 +19,7 @@ from profiler_cli.devices.mcu.serial_port import (
     AbsentBoardError,
     BoardError,
     SerialPort,
+    SilentBoardError,
 )
 from profiler_cli.devices.mcu.simulator.port import (
     CycleCounts,
@@ -122,7 +123,16 @@ class BoardSession(Session):
         self._warnings.clear()
         default_s = _EMULATED_HANDSHAKE_S if self._spec.is_emulated else HANDSHAKE_S
         handshake_s = self._connection.wait_timeout_s(default_s) or 1
-        self._first = self._begin(port, handshake_s)
+        try:
+            self._first = self._begin(port, handshake_s)
+        except SilentBoardError as error:
+            if not self._spec.is_simulated:
+                raise
+            raise BoardError(
+                f'The firmware sent nothing in {handshake_s:g} s. Check that "uart" in its device '
+                'file is the one that it uses, with its "interrupt" if it takes input in one.',
+                "timeout",
+            ) from error
         if self._first.ns <= 0:
             raise BoardError("The board's clock does not run. Check its timer.")
         self._is_on_board = True

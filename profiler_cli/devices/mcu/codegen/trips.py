@@ -84,7 +84,7 @@ def _variant(name: str, call: KernelCall, s: Any) -> list[str]:
     if name == "dsp_convolve":
         words = ["patches" if s["depth"] % 4 else "runs"]
     elif not _lanes(call):  # a compiler leaves out the loops over a run that cannot be long
-        words.append("short" if s["columns"] * s["depth"] < 8 else "long")
+        words.append(("tiny", "short", "long")[min(s["columns"] * s["depth"] // 4, 2)])
     return [*words, "padded" if _count_windows(s).border_pixels else "inside"]
 
 

@@ -50,7 +50,7 @@ class SimulatedPort:
         if not self._machine:
             raise BoardError(f"This machine lacks the memory to emulate {spec.name}.")
         try:
-            self._load(image)
+            self._load(image, setup.vectors)
         except BoardError:
             self.close()
             raise
@@ -85,12 +85,23 @@ class SimulatedPort:
             self._library.simulator_destroy(self._machine)
         self._machine = None
 
-    def _load(self, image: Path) -> None:
+    def _flat_segment(self, image: Path, vectors: int) -> tuple[int, bytes]:
+        """Place a flat image at the flash's start, if its reset vector points into it there."""
         assert self._spec.board.memory_map
+        flash, data = self._spec.board.memory_map.flash, image.read_bytes()
+        reset = int.from_bytes(data[vectors - flash + 4 :][:4], "little")
+        if not flash < reset < flash + len(data):
+            raise BoardError(
+                f"{image.name} is neither an ELF file nor a flat binary that starts at "
+                f"{flash:#010x}. Give the ELF file, or convert it with objcopy."
+            )
+        return flash, data
+
+    def _load(self, image: Path, vectors: int) -> None:
         try:
             segments = image_segments(image)
-        except ELFError:  # a flat image, which starts where the flash does
-            segments = [(self._spec.board.memory_map.flash, image.read_bytes())]
+        except ELFError:
+            segments = [self._flat_segment(image, vectors)]
         for address, data in segments:
             if not self._library.simulator_load(self._machine, address, data, len(data)):
                 raise BoardError(

@@ -33,11 +33,17 @@ IN_QEMU = {"qemu-m55": "helium", "qemu-rv32": "portable"}
 
 
 def with_timing_of(spec, name):
-    """Give a board another's core and flash, with the caches on."""
+    """Give a board another's core and flash, with the caches on and its own prefetching."""
     other = BoardSpec.of(find_device_file(name))
     flash = other.flash_timing
     code, data = (c and replace(c, switch=None) for c in (flash.code_cache, flash.data_cache))
-    flash = replace(flash, code_cache=code, data_cache=data, prefetch_switch=None)
+    switch = flash.prefetch_switch
+    is_on = bool(switch) and any(
+        step.address == switch.register and step.value >> switch.bit & 1
+        for step in other.board.setup
+    )
+    caches = {"code_cache": code, "data_cache": data}
+    flash = replace(flash, **caches, has_prefetch=is_on, prefetch_switch=None)
     hardware = replace(spec.hardware, clusters=other.hardware.clusters)
     return replace(spec, board=replace(spec.board, flash_timing=flash), hardware=hardware)
 

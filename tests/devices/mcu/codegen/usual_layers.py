@@ -249,3 +249,4 @@ def models():
         yield first_filters(seed, dtype)
     yield from (first_filters(seed, "float32", has_byte_weights=True) for seed in (70, 71))
     yield from (large_cuts(seed) for seed in (80, 81))
+    yield from (first_filters(seed, "int16") for seed in range(90, 94))

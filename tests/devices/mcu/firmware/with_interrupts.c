@@ -1,14 +1,19 @@
 /* Firmware as a vendor's tools make it, for a NUCLEO-L4R5ZI. It waits for its clock with a timeout,
- * takes its input in the UART's interrupt, runs on the process stack under a ticking SysTick, and
- * has a vendor's timer. The model is a ReLU of eight floats, after a loop of a known length. */
+ * reads that back, takes its input in the UART's interrupt, runs on the process stack under a
+ * ticking SysTick, and has a vendor's timer. The model is a ReLU of eight floats, after a loop of a
+ * known length. */
 #include "board.h"
 #include "mprof_runner.h"
 
 #define RCC_CR REGISTER(0x40021000)
+#define RCC_CFGR REGISTER(0x40021008)
+#define PWR_CR1 REGISTER(0x40007000)
+#define OTHER_UART_ISR REGISTER(0x4000481C)
 #define TIM5_CNT REGISTER(0x40000C24)
 #define UART(offset) REGISTER(BOARD_UART_ADDRESS + (offset))
 
 enum { SVCALL = 11, SYSTICK = 15, UART_IRQ = 70, PLL_ON = 1 << 24, PLL_IS_READY = 1 << 25 };
+enum { UART_OVERRUN = 1 << 3, UART_IS_READY = 1 << 21 };
 
 static float in[8], out[8];
 static volatile int received = -1;
@@ -82,6 +87,10 @@ void on_fault(uint32_t address, uint32_t status) {
     mprof_fault(uart_write, address, status);
 }
 
+static void on_error(void) {
+    __asm__ volatile("cpsid i\n 1: b 1b");
+}
+
 int main(void) {
     (void)TIM5_CNT;
     REGISTER(0x40022000) |= 0x105;
@@ -89,7 +98,15 @@ int main(void) {
     RCC_CR |= PLL_ON;
     while (!(RCC_CR & PLL_IS_READY))
         if (TIM5_CNT - start > 2000)
-            return 1;
+            on_error();
+    RCC_CFGR = 3;
+    while ((RCC_CFGR & 12) != 12)
+        continue;
+    if (RCC_CFGR != 15 || RCC_CFGR != 15 || PWR_CR1 != 0x200)
+        on_error();
+    while (!(OTHER_UART_ISR & UART_IS_READY))
+        if (OTHER_UART_ISR & UART_OVERRUN)
+            on_error();
     handlers[SVCALL] = on_service, handlers[SYSTICK] = on_tick, handlers[16 + UART_IRQ] = on_uart;
     REGISTER(0xE000ED08) = (uint32_t)handlers;
     REGISTER(0xE000E100 + UART_IRQ / 32 * 4) = 1u << UART_IRQ % 32;

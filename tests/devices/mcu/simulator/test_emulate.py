@@ -79,9 +79,20 @@ def test_a_users_firmware_with_interrupts_and_a_vendors_timer(name):
     _, image = image_for("nucleo-l4r5zi", model, main=(FIRMWARE / "with_interrupts.c").read_text())
     Path(name).write_bytes(image.read_bytes() if name == "app.elf" else flat_image(image))
     keys = f"protocol: mprof\nimage: {name}\nflash: never run this"
+    flags = "profile", model, "--device", "mine.yaml", "--emulate", "--processes", "2"
     Path("mine.yaml").write_text(f"like: nucleo-l4r5zi\n{keys}")
-    (result,) = results("profile", model, "--device", "mine.yaml", "--emulate", "--processes", "2")
-    assert result["latency"]["cycles"] == pytest.approx(3 * 1_000_000, rel=0.002)
+    assert "stopped in an endless loop at 0x0800" in results(*flags, code=3)[0]["error"]
+    Path("mine.yaml").write_text(f"like: nucleo-l4r5zi\n{keys}\nregisters: [0x40007000 0x200]")
+    assert results(*flags)[0]["latency"]["cycles"] == pytest.approx(3 * 1_000_000, rel=0.002)
+
+
+@pytest.mark.downloads
+@pytest.mark.parametrize("start", [":020000040800F2", "S00600004844521B", "UF2\nWQ]"])
+def test_an_image_in_a_format_for_flashing_is_named(start):
+    Path("app.img").write_text(start * 4)
+    Path("mine.yaml").write_text("like: nucleo-l4r5zi\nprotocol: mprof\nimage: app.img")
+    (result,) = results("profile", relu(), "--device", "mine.yaml", "--emulate", code=3)
+    assert "app.img is neither an ELF file nor a flat binary" in result["error"]
 
 
 @pytest.mark.downloads

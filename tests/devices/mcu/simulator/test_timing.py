@@ -117,3 +117,14 @@ def test_prefetching_hides_the_waits_of_code_that_is_slow_enough():
         costs(core("M4", more=f"flash_timing: {t}"), [code]) for t in timings
     )
     assert prefetched.flash_wait_cycles < without.flash_wait_cycles / 2
+
+
+def test_a_prefetched_line_that_came_in_time_is_not_cached_and_delays_data():
+    """ST's manuals: only a miss fills the cache, and a prefetched line is no miss."""
+    lines = ".rept 8; add.w r2, r2, #1; ldr.w r1, [r0], #8; .endr"
+    loop = f"movs r3, #100; movs r0, #0; .balign 8; 1: {lines}; subs r3, #1; bne.w 1b"
+    (without,), (prefetched,) = (
+        flash_waits(f"{CODE_CACHE}, prefetch: {on}", loop) for on in ("no", "yes")
+    )
+    assert without == pytest.approx(5 * 800, abs=80)
+    assert prefetched > 1.3 * without
