@@ -55,6 +55,20 @@ static uint64_t read_line(machine *m, uint32_t line, uint64_t asked) {
     return ready;
 }
 
+/* A read of data goes ahead of a prefetch of code that has not begun. */
+static uint64_t read_missed(machine *m, const flash_port *port, uint32_t line, uint64_t asked) {
+    flash *f = &m->flash;
+    flash_port *code = &f->code;
+    const uint64_t begins = excess(code->prefetch_ready, m->setup.sequential_wait_states);
+    const bool is_queued = f->last_read == code->prefetched_line && code->line != f->last_read;
+    if (port == code || m->setup.is_unified || !is_queued || begins < asked)
+        return read_line(m, line, asked);
+    f->free_at = begins;
+    const uint64_t ready = read_line(m, line, asked);
+    code->prefetch_ready = read_line(m, code->prefetched_line, asked);
+    return ready;
+}
+
 /* Returns when the data comes, which is `asked` if there is no wait. */
 static inline uint64_t read_flash(machine *m, flash_port *port, uint32_t address, uint64_t asked) {
     const uint32_t line = address >> m->flash.line_shift;
@@ -66,7 +80,7 @@ static inline uint64_t read_flash(machine *m, flash_port *port, uint32_t address
                                 !m->setup.is_unified && !holds_line(port->cache, line);
         port->ready = is_in_time || look_up(port->cache, line) ? asked
                       : is_prefetched                          ? port->prefetch_ready
-                                                               : read_line(m, line, asked);
+                                                               : read_missed(m, port, line, asked);
         if (port->prefetches && port->prefetched_line != line + 1 &&
             !holds_line(port->cache, line + 1)) {
             port->prefetched_line = line + 1;

@@ -159,6 +159,10 @@ static inline uint64_t later(uint64_t a, uint64_t b) {
     return a > b ? a : b;
 }
 
+static inline uint64_t excess(uint64_t a, uint64_t b) {
+    return a > b ? a - b : 0;
+}
+
 /* Returns the index of the region that holds some bytes, or -1. */
 static inline int region_of(const machine *m, uint32_t address, uint32_t bytes) {
     for (int n = 0; n < MOST_REGIONS && m->setup.regions[n].bytes; n++) {

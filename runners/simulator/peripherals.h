@@ -92,10 +92,6 @@ static uint32_t read_stub(machine *m, uint32_t address) {
     return s->value;
 }
 
-static uint64_t excess(uint64_t a, uint64_t b) {
-    return a > b ? a - b : 0;
-}
-
 static uint64_t compute_cycles(counts c) {
     return c.cycles - c.stall_cycles - c.flash_wait_cycles;
 }

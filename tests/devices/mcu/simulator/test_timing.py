@@ -119,12 +119,14 @@ def test_prefetching_hides_the_waits_of_code_that_is_slow_enough():
     assert prefetched.flash_wait_cycles < without.flash_wait_cycles / 2
 
 
-def test_a_prefetched_line_that_came_in_time_is_not_cached_and_delays_data():
-    """ST's manuals: only a miss fills the cache, and a prefetched line is no miss."""
+def test_a_small_cache_keeps_a_loops_start_since_prefetched_lines_are_no_misses():
+    lines = ".rept 8; vdiv.f32 s0, s1, s2; vdiv.f32 s3, s1, s2; .endr"
+    loop = f"movs r3, #100; .balign 8; 1: {lines}; subs r3, #1; bne.w 1b"
+    (waits,) = flash_waits("code_cache: {size: 32 B, ways: 4}, prefetch: yes", loop)
+    assert waits < 100
+
+
+def test_data_goes_ahead_of_a_prefetch():
     lines = ".rept 8; add.w r2, r2, #1; ldr.w r1, [r0], #8; .endr"
     loop = f"movs r3, #100; movs r0, #0; .balign 8; 1: {lines}; subs r3, #1; bne.w 1b"
-    (without,), (prefetched,) = (
-        flash_waits(f"{CODE_CACHE}, prefetch: {on}", loop) for on in ("no", "yes")
-    )
-    assert without == pytest.approx(5 * 800, abs=80)
-    assert prefetched > 1.3 * without
+    assert flash_waits(f"{CODE_CACHE}, prefetch: yes", loop) == pytest.approx([5 * 800], abs=80)
