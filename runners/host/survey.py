@@ -12,9 +12,13 @@ from collections.abc import Callable
 
 from .channel import Channel
 from .nvidia import cuda_gpus
+from .runtime import describe
 from .vulkan import vulkan_gpus
 
 _Found = dict[str, object]
+_CUDA = "CUDAExecutionProvider"
+_CONVOLUTION = """<ir_version: 8, opset_import: ["": 17]>
+g (float[1,1,2,2] x) => (float[1,1,1,1] y) { y = Conv(x, x) }"""
 
 
 def _onnxruntime() -> _Found:
@@ -40,8 +44,25 @@ def _onnxruntime() -> _Found:
     return {"providers": providers, "adapters": found}
 
 
+def _cuda_inference() -> _Found:
+    """Run a convolution. onnxruntime lists CUDA even where cuBLAS or cuDNN is missing."""
+    import numpy as np
+    import onnx.parser
+    import onnxruntime as ort
+
+    ort.preload_dlls()
+    model = onnx.parser.parse_model(_CONVOLUTION).SerializeToString()
+    try:
+        session = ort.InferenceSession(model, providers=[_CUDA], enable_fallback=0)
+        session.run(None, {"x": np.ones((1, 1, 2, 2), np.float32)})
+    except Exception as error:  # onnxruntime's errors have no common base
+        return {"reason": describe(error)}
+    return {} if _CUDA in session.get_providers() else {"reason": f"{_CUDA} did not start"}
+
+
 _PROBES: dict[str, Callable[[], _Found]] = {
     "cuda": lambda: {"adapters": cuda_gpus()},
+    "cuda-inference": _cuda_inference,
     "vulkan": lambda: {"adapters": vulkan_gpus()},
     "onnxruntime": _onnxruntime,
 }

@@ -2,11 +2,13 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from profiler_cli.devices.driver import Adapter
 from profiler_cli.devices.local.accelerators import probe
+from profiler_cli.devices.local.driver import LocalDriver
 from tests.support.command import refusal
 from tests.support.onnx_models import tiny
 from tests.support.public import ROOT
@@ -33,6 +35,28 @@ def test_cards_are_listed_in_cudas_order_with_the_uuid_that_nvml_knows(nvidia):
 )
 def test_what_keeps_a_card_from_being_used_is_named(nvidia, device, words):
     assert words in refusal("profile", tiny(), "--device", device, code=3)
+
+
+#: What onnxruntime-gpu 1.32 says when it is installed without its extras.
+NO_CUBLAS = "libcublasLt.so.13: cannot open shared object file: No such file or directory"
+GPU_BUILD = """
+__version__ = "1.32.0"
+get_ep_devices = preload_dlls = list
+register_execution_provider_library = slice
+def get_available_providers(): return ["CUDAExecutionProvider"]
+class InferenceSession:
+    def __init__(self, model, providers, enable_fallback): self.get_providers = providers.copy
+    def run(self, names, inputs): {run}
+"""
+
+
+@pytest.mark.parametrize(("run", "ok"), [("pass", True), (f"raise OSError('{NO_CUBLAS}')", False)])
+def test_doctor_passes_cuda_only_if_an_inference_runs(nvidia, monkeypatch, run, ok):
+    Path("onnxruntime.py").write_text(GPU_BUILD.format(run=run))
+    monkeypatch.setenv("PYTHONPATH", str(Path.cwd()))
+    (check,) = (c for c in LocalDriver().diagnose() if c.name == "GPU for onnxruntime")
+    assert check.detail.startswith("cuda, Turing card, NVIDIA 580.65")
+    assert (check.ok, NO_CUBLAS in check.detail) == (ok, not ok)
 
 
 def test_tf32_came_with_ampere(nvidia):

@@ -18,11 +18,12 @@ from profiler_cli.devices.driver import Adapter, MissingBackendError
 from profiler_cli.devices.local import machine
 from profiler_cli.devices.local.machine import runner_environment
 
+CUDA_PACKAGE = "onnxruntime-gpu[cuda,cudnn]"
 _PROBE_TIMEOUT_S = 60
 _RANKS = {"discrete": 0, "integrated": 1, "other": 2, "software": 3}
 _PROVIDERS = {
-    "cuda": ("CUDAExecutionProvider", "onnxruntime-gpu[cuda,cudnn]"),
-    "tensorrt": ("TensorrtExecutionProvider", "onnxruntime-gpu[cuda,cudnn]"),
+    "cuda": ("CUDAExecutionProvider", CUDA_PACKAGE),
+    "tensorrt": ("TensorrtExecutionProvider", CUDA_PACKAGE),
     "directml": ("DmlExecutionProvider", "onnxruntime-directml"),
 }
 _WEBGPU = "WebGpuExecutionProvider"

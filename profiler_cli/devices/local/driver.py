@@ -227,4 +227,7 @@ def _check_gpu(runtime: str) -> driver.HealthCheck:
     except driver.MissingBackendError as error:
         return driver.HealthCheck(f"GPU for {runtime}", True, "none", str(error))
     detail = ", ".join(filter(None, (accelerator, adapter.name, adapter.driver)))
+    if accelerator == "cuda" and (reason := accelerators.probe("cuda-inference").reason):
+        remedy = f'For CUDA\'s libraries, run pip install "{accelerators.CUDA_PACKAGE}".'
+        return driver.HealthCheck(f"GPU for {runtime}", False, f"{detail}: {reason}", remedy)
     return driver.HealthCheck(f"GPU for {runtime}", True, detail)
