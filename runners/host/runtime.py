@@ -19,10 +19,12 @@ _UNSUPPORTED = re.compile(
     r"|ValidateOpsetForDomain|unresolved custom op|Didn't find op for builtin|Select TensorFlow op"
     r"|FrontEnd API failed|Unsupported operation of type"
 )
-_PREAMBLE = re.compile(
+_BOILERPLATE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : (Load model from .*? failed:(Fatal error: )?)?"
     r"|\S+\.(cc|h):\d+ ([\w:<>&* ]*onnxruntime::[^(\n]*\([^)\n]*\)( const)? )?"
     r"|(Exception from|Check '.*' failed at) \S+:\d+:\n|FrontEnd API failed with \w+:\n"
+    # A failed call to CUDA comes between its C++ signature and its place in the source.
+    r"|std::conditional_t<THRW, .*? = void\] | ; GPU=-?\d+ ; hostname=.*"
 )
 
 
@@ -60,8 +62,8 @@ def placement_facts(taken: Mapping[str, int], on_cpu: Sequence[str]) -> dict[str
 
 
 def describe(error: Exception) -> str:
-    """Return a runtime's error message without the codes and source locations before it."""
-    return _PREAMBLE.sub("", str(error)).strip() or type(error).__name__
+    """Return a runtime's error message without the codes and source locations around it."""
+    return _BOILERPLATE.sub("", str(error)).strip() or type(error).__name__
 
 
 def classify(error: Exception) -> str:

@@ -5,6 +5,7 @@ This is a separate program because a graphics driver may crash or hang the proce
 
 import contextlib
 import importlib
+import io
 import json
 import os
 import sys
@@ -50,14 +51,17 @@ def _cuda_inference() -> _Found:
     import onnx.parser
     import onnxruntime as ort
 
-    ort.preload_dlls()
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        ort.preload_dlls()  # prints a line for each library that it cannot load
     model = onnx.parser.parse_model(_CONVOLUTION).SerializeToString()
     try:
         session = ort.InferenceSession(model, providers=[_CUDA], enable_fallback=0)
         session.run(None, {"x": np.ones((1, 1, 2, 2), np.float32)})
     except Exception as error:  # onnxruntime's errors have no common base
         return {"reason": describe(error)}
-    return {} if _CUDA in session.get_providers() else {"reason": f"{_CUDA} did not start"}
+    if _CUDA in session.get_providers():
+        return {}
+    return {"reason": printed.getvalue().partition("\n")[0] or f"{_CUDA} did not start"}
 
 
 _PROBES: dict[str, Callable[[], _Found]] = {

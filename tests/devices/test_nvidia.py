@@ -37,26 +37,58 @@ def test_what_keeps_a_card_from_being_used_is_named(nvidia, device, words):
     assert words in refusal("profile", tiny(), "--device", device, code=3)
 
 
-#: What onnxruntime-gpu 1.32 says when it is installed without its extras.
-NO_CUBLAS = "libcublasLt.so.13: cannot open shared object file: No such file or directory"
+#: What onnxruntime-gpu 1.30 prints when it is installed without its extras.
+NO_CUBLAS = (
+    "Failed to load libcublasLt.so.13: libcublasLt.so.13: cannot open shared object file: "
+    "No such file or directory"
+)
+OLD_DRIVER = "CUDA failure 35: CUDA driver version is insufficient for CUDA runtime version"
+SIGNATURE = (
+    "std::conditional_t<THRW, void, onnxruntime::common::Status> onnxruntime::CudaCall(ERRTYPE, "
+    "const char*, const char*, SUCCTYPE, const char*, const char*, int) [with ERRTYPE = cudaError; "
+    "bool THRW = true; SUCCTYPE = cudaError; std::conditional_t<THRW, void, common::Status> = void]"
+)
+#: What it raises when the driver is too old for it.
+OLD_DRIVER_ERROR = (
+    f"/src/cuda_call.cc:154 {SIGNATURE} /src/cuda_call.cc:147 {SIGNATURE} {OLD_DRIVER} ; GPU=-1 ; "
+    "hostname=vm ; file=/src/cuda_execution_provider.cc ; line=352 ; "
+    "expr=cudaSetDevice(info_.device_id); \n"
+)
 GPU_BUILD = """
-__version__ = "1.32.0"
-get_ep_devices = preload_dlls = list
+__version__ = "1.30.0"
+get_ep_devices = list
 register_execution_provider_library = slice
+def preload_dlls(): print({printed!r})
 def get_available_providers(): return ["CUDAExecutionProvider"]
 class InferenceSession:
-    def __init__(self, model, providers, enable_fallback): self.get_providers = providers.copy
+    def __init__(self, model, providers, enable_fallback): pass
+    def get_providers(self): return ["{provider}ExecutionProvider"]
     def run(self, names, inputs): {run}
 """
 
 
-@pytest.mark.parametrize(("run", "ok"), [("pass", True), (f"raise OSError('{NO_CUBLAS}')", False)])
-def test_doctor_passes_cuda_only_if_an_inference_runs(nvidia, monkeypatch, run, ok):
-    Path("onnxruntime.py").write_text(GPU_BUILD.format(run=run))
+def doctors_check(monkeypatch, printed="", provider="CUDA", run="pass"):
+    Path("onnxruntime.py").write_text(GPU_BUILD.format(printed=printed, provider=provider, run=run))
     monkeypatch.setenv("PYTHONPATH", str(Path.cwd()))
     (check,) = (c for c in LocalDriver().diagnose() if c.name == "GPU for onnxruntime")
-    assert check.detail.startswith("cuda, Turing card, NVIDIA 580.65")
-    assert (check.ok, NO_CUBLAS in check.detail) == (ok, not ok)
+    return check
+
+
+def test_doctor_passes_cuda_if_an_inference_runs(nvidia, monkeypatch):
+    check = doctors_check(monkeypatch, printed="Failed to load libcufft.so.12")
+    assert (check.ok, check.detail) == (True, "cuda, Turing card, NVIDIA 580.65")
+
+
+def test_doctor_names_the_library_that_keeps_cuda_from_starting(nvidia, monkeypatch):
+    check = doctors_check(monkeypatch, printed=f"{NO_CUBLAS}\nPlease follow", provider="CPU")
+    assert (check.ok, check.detail) == (False, f"cuda, Turing card, NVIDIA 580.65: {NO_CUBLAS}")
+    assert "onnxruntime-gpu[cuda,cudnn]" in check.remedy
+
+
+def test_doctor_says_in_one_line_that_the_driver_is_too_old(nvidia, monkeypatch):
+    check = doctors_check(monkeypatch, run=f"raise RuntimeError({OLD_DRIVER_ERROR!r})")
+    assert (check.ok, check.detail) == (False, f"cuda, Turing card, NVIDIA 580.65: {OLD_DRIVER}")
+    assert check.remedy.startswith("Update NVIDIA's driver")
 
 
 def test_tf32_came_with_ampere(nvidia):

@@ -229,5 +229,7 @@ def _check_gpu(runtime: str) -> driver.HealthCheck:
     detail = ", ".join(filter(None, (accelerator, adapter.name, adapter.driver)))
     if accelerator == "cuda" and (reason := accelerators.probe("cuda-inference").reason):
         remedy = f'For CUDA\'s libraries, run pip install "{accelerators.CUDA_PACKAGE}".'
+        if "driver version is insufficient" in reason:
+            remedy = "Update NVIDIA's driver, or install an onnxruntime-gpu for an older CUDA."
         return driver.HealthCheck(f"GPU for {runtime}", False, f"{detail}: {reason}", remedy)
     return driver.HealthCheck(f"GPU for {runtime}", True, detail)
