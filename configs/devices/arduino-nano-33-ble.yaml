@@ -81,7 +81,7 @@ performance:
       bandwidth: "assumed: a load of 4 bytes a cycle"
       launch: "assumed: 200 cycles"
       compute_share: >-
-        derived: int8 products reach about 45% of it in the instructions that docs/data-sheets.md
-        counts on qemu-m4, and an instruction is assumed to take 1.5 cycles
+        derived: the expected share gives the median of the times that docs/emulation.md's model has
+        for public models on this board. The ends are assumed
       memory_share: assumed
       convolutions: docs/kernels.md

@@ -71,7 +71,7 @@ performance:
     cores: 1
     bandwidth: 336 MB/s
     launch: 2.4 us
-    compute_share: {low: 17%, expected: 30%, high: 42%}
+    compute_share: {low: 18%, expected: 33%, high: 45%}
     memory_share: {low: 15%, expected: 40%, high: 80%}
     convolutions: [direct]
     sources:
@@ -84,7 +84,7 @@ performance:
       bandwidth: "assumed: a load of 4 bytes a cycle"
       launch: "assumed: 200 cycles"
       compute_share: >-
-        derived: int8 products reach about 45% of it in the instructions that docs/data-sheets.md
-        counts on qemu-m4, and an instruction is assumed to take 1.5 cycles
+        derived: the expected share gives the median of the times that docs/emulation.md's model has
+        for public models on this board. The ends are assumed
       memory_share: assumed
       convolutions: docs/kernels.md

@@ -37,3 +37,50 @@ hardware:
     setup: https://github.com/STMicroelectronics/cmsis-device-g0/blob/f576c24e12/Include/stm32g0b1xx.h
     probe_target: "derived: the chip's name, as ST's other CMSIS packs write it"
     flash_timing: ST's RM0444, section 3.3
+performance:
+  cpu:
+    peak:
+      float32:
+        products: 3.46 MFLOP/s
+        depthwise: 4.16 MFLOP/s
+        recurrent: 2.14 MFLOP/s
+        elementwise: 0.744 MFLOP/s
+        other: 0.744 MFLOP/s
+      int8:
+        products: 64 MOP/s
+        depthwise: 35 MOP/s
+        recurrent: 46.8 MOP/s
+        elementwise: 6.48 MOP/s
+        other: 22.7 MOP/s
+      uint8:
+        products: 74.4 MOP/s
+        depthwise: 36.7 MOP/s
+        recurrent: 46.8 MOP/s
+        elementwise: 6.48 MOP/s
+        other: 22.7 MOP/s
+      int16:
+        products: 50 MOP/s
+        depthwise: 35.2 MOP/s
+        recurrent: 46.8 MOP/s
+        elementwise: 6.48 MOP/s
+        other: 22.7 MOP/s
+    cores: 1
+    bandwidth: 256 MB/s
+    launch: 3.1 us
+    compute_share: {low: 7%, expected: 12%, high: 18%}
+    memory_share: {low: 15%, expected: 40%, high: 80%}
+    convolutions: [direct]
+    sources:
+      peak: >-
+        int8 products are derived from the clock: a MAC is a multiply and an add, at an assumed one
+        instruction a cycle. Each other rate is the clock, over the instructions for an operation
+        that docs/data-sheets.md counts on qemu-m0, over the 22% that int8 products reach there,
+        since all have one share
+      cores: as under hardware
+      bandwidth: "assumed: a load of 4 bytes a cycle"
+      launch: "assumed: 200 cycles"
+      compute_share: >-
+        derived: the expected share gives the median of the times that docs/emulation.md's model has
+        for public models on this board. The ends are assumed
+      memory_share: assumed
+      convolutions: docs/kernels.md

@@ -88,7 +88,7 @@ performance:
     cores: 1
     bandwidth: 1.6 GB/s
     launch: 0.5 us
-    compute_share: {low: 20%, expected: 45%, high: 65%}
+    compute_share: {low: 22%, expected: 49%, high: 70%}
     memory_share: {low: 15%, expected: 40%, high: 80%}
     convolutions: [direct]
     sources:
@@ -101,7 +101,7 @@ performance:
       bandwidth: "assumed: a load of 4 bytes a cycle"
       launch: "assumed: 200 cycles"
       compute_share: >-
-        derived: int8 products reach about 45% of it in the instructions that docs/data-sheets.md
-        counts on qemu-m4, and an instruction is assumed to take one cycle
+        derived: the expected share gives the median of the times that docs/emulation.md's model has
+        for public models on this board. The ends are assumed
       memory_share: assumed
       convolutions: docs/kernels.md

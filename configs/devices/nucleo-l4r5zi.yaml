@@ -79,7 +79,7 @@ performance:
     cores: 1
     bandwidth: 480 MB/s
     launch: 1.7 us
-    compute_share: {low: 15%, expected: 25%, high: 35%}
+    compute_share: {low: 15%, expected: 26%, high: 36%}
     memory_share: {low: 15%, expected: 40%, high: 80%}
     convolutions: [direct]
     sources:
@@ -92,8 +92,7 @@ performance:
       bandwidth: "assumed: a load of 4 bytes a cycle"
       launch: "assumed: 200 cycles"
       compute_share: >-
-        derived: int8 products reach about 45% of it in the instructions that docs/data-sheets.md
-        counts on qemu-m4, and an instruction is assumed to take 1.8 cycles, with the flash's five
-        wait states
+        derived: the expected share gives the median of the times that docs/emulation.md's model has
+        for public models on this board. The ends are assumed
       memory_share: assumed
       convolutions: docs/kernels.md

@@ -50,6 +50,7 @@ hardware:
     uart: https://github.com/STMicroelectronics/cmsis_device_u5/blob/48a64b6a00/Include/stm32u575xx.h
     setup: https://github.com/STMicroelectronics/STM32CubeU5/blob/d755f61889/Projects/NUCLEO-U575ZI-Q/Templates_LL/TrustZoneDisabled/Src/main.c
     probe_target: https://github.com/pyocd/pyOCD/blob/d1974ffdd1/pyocd/board/board_ids.py
+    registers: https://github.com/STMicroelectronics/cmsis_device_u5/blob/48a64b6a00/Include/stm32u575xx.h
     flash_timing: >-
       ST's RM0456, in its chapters on the flash and on ICACHE
 performance:
@@ -82,7 +83,7 @@ performance:
     cores: 1
     bandwidth: 640 MB/s
     launch: 1.2 us
-    compute_share: {low: 17%, expected: 28%, high: 42%}
+    compute_share: {low: 20%, expected: 38%, high: 45%}
     memory_share: {low: 15%, expected: 40%, high: 80%}
     convolutions: [direct]
     sources:
@@ -95,8 +96,7 @@ performance:
       bandwidth: "assumed: a load of 4 bytes a cycle"
       launch: "assumed: 200 cycles"
       compute_share: >-
-        derived: int8 products reach about 45% of it in the instructions that docs/data-sheets.md
-        counts on qemu-m4, and an instruction is assumed to take 1.6 cycles, with the flash's four
-        wait states
+        derived: the expected share gives the median of the times that docs/emulation.md's model has
+        for public models on this board. The ends are assumed
       memory_share: assumed
       convolutions: docs/kernels.md

@@ -48,20 +48,20 @@ performance:
     cores: 1
     bandwidth: 512 MB/s
     launch: 6.2 us
-    compute_share: {low: 8%, expected: 22%, high: 40%}
+    compute_share: {low: 6%, expected: 16%, high: 22%}
     memory_share: {low: 15%, expected: 40%, high: 80%}
     convolutions: [direct]
     sources:
       peak: >-
         int8 products are derived from the clock: Helium's VMLADAV does 16 MACs in an instruction,
-        and mprof counts one a cycle in QEMU. Each other rate is the clock, over the instructions
-        for an operation that docs/data-sheets.md counts on qemu-m55, over the 22% that int8
-        products reach there, since all have one share
+        at an assumed one a cycle. Each other rate is the clock, over the instructions for an
+        operation that docs/data-sheets.md counts on qemu-m55, over the 22% that int8 products reach
+        there, since all have one share
       cores: as under hardware
       bandwidth: "assumed: a load of 16 bytes a cycle"
       launch: "assumed: 200 cycles"
       compute_share: >-
-        derived: int8 products reach about 22% of it in the instructions that docs/data-sheets.md
-        counts on qemu-m55; the low end is that of the narrowest layers, and the high end is assumed
+        derived: the expected share gives the median of the times that docs/emulation.md's model has
+        for public models on this board. The ends are assumed
       memory_share: assumed
       convolutions: docs/kernels.md

@@ -48,20 +48,20 @@ performance:
     cores: 1
     bandwidth: 100 MB/s
     launch: 8 us
-    compute_share: {low: 22%, expected: 45%, high: 55%}
+    compute_share: {low: 25%, expected: 52%, high: 70%}
     memory_share: {low: 15%, expected: 40%, high: 80%}
     convolutions: [direct]
     sources:
       peak: >-
-        int8 products are derived from the clock: SMLAD does two MACs in an instruction, and mprof
-        counts one a cycle in QEMU. Each other rate is the clock, over the instructions for an
-        operation that docs/data-sheets.md counts on qemu-m4, over the 45% that int8 products reach
-        there, since all have one share
+        int8 products are derived from the clock: SMLAD does two MACs in an instruction, at an
+        assumed one a cycle. Each other rate is the clock, over the instructions for an operation
+        that docs/data-sheets.md counts on qemu-m4, over the 45% that int8 products reach there,
+        since all have one share
       cores: as under hardware
       bandwidth: "assumed: a load of 4 bytes a cycle"
       launch: "assumed: 200 cycles"
       compute_share: >-
-        derived: int8 products reach about 45% of it in the instructions that docs/data-sheets.md
-        counts on qemu-m4; the low end is that of the narrowest layers, and the high end is assumed
+        derived: the expected share gives the median of the times that docs/emulation.md's model has
+        for public models on this board. The ends are assumed
       memory_share: assumed
       convolutions: docs/kernels.md

@@ -48,7 +48,7 @@ performance:
     cores: 1
     bandwidth: 400 MB/s
     launch: 2 us
-    compute_share: {low: 20%, expected: 32%, high: 40%}
+    compute_share: {low: 14%, expected: 24%, high: 32%}
     memory_share: {low: 15%, expected: 40%, high: 80%}
     convolutions: [direct]
     sources:
@@ -61,8 +61,7 @@ performance:
       bandwidth: "assumed: a load of 4 bytes a cycle"
       launch: "assumed: 200 cycles"
       compute_share: >-
-        derived: int8 products reach about 32% of it in the instructions that docs/data-sheets.md
-        counts on qemu-rv32; the low end is that of the narrowest layers, and the high end is
-        assumed
+        derived: the expected share gives the median of the times that docs/emulation.md's model has
+        for public models on this board. The ends are assumed
       memory_share: assumed
       convolutions: docs/kernels.md

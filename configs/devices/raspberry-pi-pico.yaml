@@ -86,7 +86,7 @@ performance:
     cores: 1
     bandwidth: 500 MB/s
     launch: 1.6 us
-    compute_share: {low: 8%, expected: 14%, high: 22%}
+    compute_share: {low: 8%, expected: 13%, high: 18%}
     memory_share: {low: 3%, expected: 40%, high: 80%}
     convolutions: [direct]
     sources:
@@ -99,7 +99,7 @@ performance:
       bandwidth: "assumed: a load of 4 bytes a cycle"
       launch: "assumed: 200 cycles"
       compute_share: >-
-        derived: int8 products reach about 22% of it in the instructions that docs/data-sheets.md
-        counts on qemu-m0, and an instruction is assumed to take 1.6 cycles
+        derived: the expected share gives the median of the times that docs/emulation.md's model has
+        for public models on this board. The ends are assumed
       memory_share: "assumed: the low end is for weights that stream from the serial flash"
       convolutions: docs/kernels.md

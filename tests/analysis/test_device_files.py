@@ -101,7 +101,15 @@ def test_each_built_in_figure_has_its_source():
     for entry in (each for each in entries.values() if each.kind != "described"):
         own = {"gpu"}
         if entry.board:
-            keys = ("memory_map", "uart", "setup", "probe_target", "boot_rom")
+            keys = (
+                "memory_map",
+                "uart",
+                "setup",
+                "probe_target",
+                "boot_rom",
+                "flash_timing",
+                "registers",
+            )
             own = {"flash", *(key for key in keys if getattr(entry.board, key))}
         assert set(entry.hardware.sources) == {"soc", "clusters", "ram", *own}
     listed = json.loads(mprof("devices", "--known", "--format", "json").stdout)["device_files"]

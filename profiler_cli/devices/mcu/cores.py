@@ -42,10 +42,10 @@ class CoreTiming:
 
 _TIMINGS = {
     "M0": CoreTiming(UncertainValue(1.3, 1.6, 1.9)),
-    "M0+": CoreTiming(UncertainValue(1.2, 1.45, 1.8), 0.15, ("STM32G0B1",), 0.12),
+    "M0+": CoreTiming(UncertainValue(1.2, 1.45, 1.8), 0.15, ("STM32G0B1",), 0.1),
     "M3": CoreTiming(UncertainValue(1.2, 1.5, 2.0)),
-    "M4": CoreTiming(UncertainValue(1.1, 1.3, 1.7), 0.1, ("STM32L4R5",), 0.05),
-    "M33": CoreTiming(UncertainValue(1.0, 1.2, 1.5), 0.1, ("STM32U575",), 0.08),
+    "M4": CoreTiming(UncertainValue(1.1, 1.3, 1.7), 0.1, ("STM32L4R5",), 0.08),
+    "M33": CoreTiming(UncertainValue(1.0, 1.2, 1.5), 0.15, ("STM32U575",), 0.12),
     "M7": CoreTiming(UncertainValue(0.6, 0.8, 1.2), 0.2, ("STM32F746", "STM32H7A3"), 0.16),
     "M55": CoreTiming(UncertainValue(1.0, 1.4, 2.0)),
     "M85": CoreTiming(UncertainValue(0.7, 1.2, 2.0)),

@@ -52,8 +52,9 @@ def test_a_peak_that_the_file_gives_is_not_scaled():
 
 
 def test_another_design_of_core_takes_no_data_sheet():
+    assert not find_device_file(like("nucleo-f401re", ("Cortex-M85", 1, "84 MHz"))).sheets
     with pytest.raises(InputError, match="has no data sheet"):
-        estimated_ms(like("nucleo-f401re", ("Cortex-M85", 1, "84 MHz")))
+        estimated_ms(like("nucleo-f401re", ("Cortex-R5", 1, "84 MHz")))
 
 
 def test_a_board_is_not_timed_at_a_clock_that_its_inherited_setup_does_not_give():

@@ -104,7 +104,7 @@ def test_a_second_core_does_not_speed_up_a_board_at_another_clock():
     ("device", "words"),
     [
         ("esp32-s3", 'no firmware for the Xtensa LX7 core.*"mprof export" take --device esp32-s3'),
-        ("arduino-nano-33-ble", 'cannot flash.*"like: arduino-nano-33-ble".*"mprof estimate"'),
+        ("arduino-nano-33-ble", 'cannot flash.*"like: arduino-nano-33-ble".*add --emulate'),
         ("like: esp32-s3", "no firmware for the Xtensa LX7 core"),
         ("like: nucleo-l4r5zi\nbaud: 9600", "at most 4095 times the baud rate"),
         ("like: qemu-rv32\ncaches: true", '"caches" is only for a Cortex-M'),

@@ -49,7 +49,7 @@ def test_the_report_leads_with_the_answer_and_has_one_table_fastest_first():
     assert lines[0].endswith(f"fits {len(PHYSICAL)} of {len(PHYSICAL)} boards")
     assert max(map(len, lines)) <= 80
     # The ranges of the two Cortex-M7 boards overlap.
-    assert lines[1].startswith("  Lowest estimate: nucleo-h743zi")
+    assert lines[1].startswith("  Lowest time: nucleo-h743zi")
     shown = [tuple(line.split()[:2]) for line in lines if line.endswith("  fits")]
     rows = list(csv.DictReader(io.StringIO(Path("r.csv").read_text())))
     assert shown == [(row["device"], row["runtime"]) for row in rows]
@@ -58,7 +58,9 @@ def test_the_report_leads_with_the_answer_and_has_one_table_fastest_first():
     assert (times, timed) == (sorted(times), rows[: len(timed)])
     assert {row["source"] for row in timed} == {"estimated"}
     untimed = {(row["device"], row["runtime"]) for row in rows[len(timed) :]}
-    assert untimed == {("esp32-s3", "tflm"), ("raspberry-pi-pico", "tflm")}
+    assert untimed == {
+        (name, "tflm") for name in ("esp32-s3", "raspberry-pi-pico", "nucleo-g0b1re")
+    }
 
 
 def test_a_saved_table_gives_the_same_report_in_each_format():
@@ -166,7 +168,7 @@ def test_a_dimension_with_no_size_gives_no_verdict():
 @pytest.mark.parametrize("command", ["profile", "memory", "export -o c", "fit -o small.tflite"])
 def test_other_commands_point_to_estimate(command):
     message = mprof(*command.split(), KWS, "--device", "boards", code=2).stderr
-    assert 'Only "mprof estimate" takes --device boards' in message
+    assert 'Only "mprof estimate" and "mprof profile --emulate" take --device boards' in message
 
 
 def test_a_plain_memory_plan_calls_nothing_ram():

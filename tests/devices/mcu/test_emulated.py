@@ -55,7 +55,7 @@ def test_a_profile_has_instructions_memory_and_each_operators_time():
     m4, stm32 = results("profile", kws, *flags)
     latency, image = m4["latency"], m4["footprint"]
     assert (latency["source"], m4["target"]["runtime"]) == ("emulated", "mprof-dsp")
-    assert latency["mean_ms"] == pytest.approx(latency["instructions"] / 25e3, rel=1e-5)
+    assert latency["mean_ms"] == pytest.approx(latency["cycles"] / 25e3, rel=1e-5)
     assert stm32["latency"]["instructions"] == pytest.approx(latency["instructions"], rel=1e-4)
     assert [t["name"] for t in latency["layers"]] == [t["name"] for t in m4["static"]["layers"]]
     assert sum(t["instructions"] for t in latency["layers"]) == pytest.approx(
@@ -65,8 +65,8 @@ def test_a_profile_has_instructions_memory_and_each_operators_time():
     assert 0 < image["stack_bytes"] < STACK_ROOM_BYTES
     assert m4["target"]["output_error_steps"] <= 2
     text = mprof("report", "saved.json").stdout
-    assert "assumes one instruction a cycle at 25.0 MHz" in text
-    assert re.search(r"Time by operator .*\(emulated\)\n.*Instructions +Share +GFLOP/s +GB/s", text)
+    assert "the cycle model of a Cortex-M4 at 25.0 MHz with no wait states" in " ".join(text.split())
+    assert re.search(r"Time by operator .*\(emulated\)\n.*Cycles +Compute +Stalls", text)
     conv, counted = latency["layers"][0], m4["static"]["layers"][0]
     assert conv["gflops_per_s"] == pytest.approx(counted["flops"] / conv["mean_ms"] / 1e6)
 

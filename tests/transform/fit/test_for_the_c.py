@@ -11,8 +11,8 @@ from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.graph.rewrite.tflite_writer import TfliteContents
 from profiler_cli.graph.rewrite.tiles import Tiling
 from profiler_cli.transform.fit.tiling_cost import Split, TilingCostModel
-from tests.devices.mcu.codegen.fit_costs import UsualLayers
 from tests.devices.mcu.codegen.running import on_host, on_micro, seeded_inputs
+from tests.devices.mcu.codegen.usual_layers import UsualLayers
 from tests.support.boards import on_board
 from tests.support.command import mprof
 from tests.support.public import public_model

@@ -58,6 +58,8 @@ def observations(path):
     """Yield each table, the model's program, each layer's cost, and what its error is held to."""
     model, rng = read_model(path), np.random.default_rng(0)
     inputs = [random_values(rng, t.dims, t.dtype) for t in model.graph.inputs]
+    # With no FPU a product with 0 is quick, and half of what a ReLU gives is 0.
+    inputs = [x * (rng.random(x.shape) < 0.5) if x.dtype == np.float32 else x for x in inputs]
     for device, kernels in IN_QEMU.items():
         counts = np.array(on_board(device, path, [inputs], per_op=True).layers)
         yield f"{kernels} instructions", generate(model, kernels), counts - counts[-1], counts

@@ -47,7 +47,7 @@ def test_a_board_that_is_not_attached_gets_cycles_split_by_cause(monkeypatch):
 def test_the_report_gives_the_models_error_and_each_layers_parts():
     ad = public_model("ad01_int8.tflite")
     text = " ".join(mprof("profile", ad, *L4, "--per-op", "-o", "saved.json").stdout.split())
-    assert "with 5 flash wait states. It is within 5% of times measured on the STM32L4R5" in text
+    assert "with 5 flash wait states. It is within 8% of times measured on the STM32L4R5" in text
     assert re.search(r"on a real board: [\d.]+ to [\d.]+ ms expected", text)
     assert "Cycles Compute Stalls Flash waits" in text
     rows = csv.DictReader(
