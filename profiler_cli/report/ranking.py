@@ -1,7 +1,8 @@
 """Which results are best.
 
 One beats another only where their 95% intervals separate, or, if they took turns, where the
-interval of their ratio is clear of 1.
+interval of their ratio is clear of 1. Two emulated boards must also differ by more than the cycle
+model's error.
 """
 
 import math
@@ -29,6 +30,9 @@ class RankedValue(NamedTuple):
     #: For a time that was taken in turns, its group, and its log in each set of processes.
     group: str | None = None
     logs: tuple[float, ...] = ()
+    #: For an emulated time, the board, and the range of the real time over the emulated one.
+    board: str | None = None
+    model_error: tuple[float, float] = (1, 1)
 
     def ratio_of(self, other: "RankedValue") -> intervals.Ratio | None:
         """Return the other's time over this one's, if the two took turns."""
@@ -38,6 +42,8 @@ class RankedValue(NamedTuple):
 
     def beats(self, other: "RankedValue") -> bool:
         """Return whether this value is clearly better."""
+        if self.board != other.board:
+            return self.high * self.model_error[1] < other.low * other.model_error[0]
         if ratio := self.ratio_of(other):
             return ratio.verdict(_MIN_DIFFERENCE) == "fail"
         return self.value < other.value and self.high < other.low
@@ -74,7 +80,8 @@ def _with_pairing(alone: RankedValue, paired: Paired | None, items: int) -> Rank
         return alone
     times = [paired.group_ms * ratio / items for ratio in paired.ratios]
     value, logs = geometric_mean(times), tuple(map(math.log, times))
-    return RankedValue(value, min(alone.low, value), max(alone.high, value), paired.group, logs)
+    low, high = min(alone.low, value), max(alone.high, value)
+    return alone._replace(value=value, low=low, high=high, group=paired.group, logs=logs)
 
 
 def by_value(value: float, is_maximised: bool, interval: tuple[float, float] | None) -> RankedValue:
@@ -122,6 +129,10 @@ def by_time(result: Result, value: float) -> RankedValue:
     assert result.latency
     mean_ms, estimate = result.latency.mean_ms, result.estimate
     interval = (estimate.low_ms, estimate.high_ms) if estimate else result.latency.ci95_ms
-    if not (interval and mean_ms):
-        return RankedValue(value, value, value)
-    return RankedValue(value, value * interval[0] / mean_ms, value * interval[1] / mean_ms)
+    ranked = RankedValue(value, value, value)
+    if interval and mean_ms:
+        ranked = RankedValue(value, value * interval[0] / mean_ms, value * interval[1] / mean_ms)
+    if (real_ms := result.latency.range_ms) and result.target and mean_ms:
+        model_error = real_ms[0] / mean_ms, real_ms[1] / mean_ms
+        return ranked._replace(board=result.target.device, model_error=model_error)
+    return ranked

@@ -33,8 +33,15 @@ devices:
     programs: {benchmark_model: ~/bin/benchmark_model}
 """,
     """memory_map: {flash: 0x08000000, ram: 0x20000000, vectors: 0}
-uart: {kind: stm32f4, address: 0x40004400, clock: 42 MHz}
+uart: {kind: stm32f4, address: 0x40004400, clock: 42 MHz, interrupt: 38}
 setup: [write 0x40023C00 0x702, await 0x40023C00 2]
+registers: [0x40007000 0x200]
+flash_timing:
+  wait_states: 5
+  line: 8 B
+  prefetch: {register: 0x40022000, bit: 8}
+  code_cache: {size: 1 KiB, line: 32 B, ways: 32, register: 0x40022000, bit: 9, on_at_reset: true}
+  data_cache: {size: 256 B, ways: 8}
 fpu: single
 caches: no
 baud: 115200

@@ -230,7 +230,7 @@ class Estimate:
     calibrated_on: Source | None = None
     """Whether the calibration's own times were `measured` or `emulated`."""
     instructions: int | None = None
-    """The instruction count to expect, if the calibration was made in an emulator."""
+    """The instruction count to expect: from the cycle model, or an emulator's calibration."""
     measured_ms: float | None = None
     """Under `--measure`, the median on the device. The next result has the full measurement."""
     measured_source: Source | None = None

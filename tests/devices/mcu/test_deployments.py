@@ -220,6 +220,19 @@ def test_the_estimate_holds_for_other_types_and_for_recurrent_layers(board, name
     assert estimated.mean_ms == pytest.approx(counted.mean_ms, rel=0.25)
 
 
+@pytest.mark.downloads
+@pytest.mark.public_models
+@pytest.mark.parametrize("board", ["nucleo-l4r5zi", "nucleo-u575zi"])
+@pytest.mark.parametrize("name", ["ad01_int8", "kws_int8", "vww_int8"])
+def test_the_estimate_is_within_a_tenth_of_the_emulated_time(board, name):
+    model = public_model(f"{name}.tflite")
+    emulated = profiler_cli.profile(model, device=board, emulate=True, processes=1).results[0]
+    (estimated,) = profiler_cli.estimate(model, device=board).results
+    assert estimated.latency.mean_ms == pytest.approx(emulated.latency.mean_ms, rel=0.1)
+    hz = emulated.latency.cycles / emulated.latency.mean_ms * 1000
+    assert estimated.estimate.low_ms >= 0.95 * emulated.latency.instructions / hz * 1000
+
+
 @pytest.mark.usefixtures("_qemu")
 @pytest.mark.public_models
 def test_integer_weights_under_float_activations_take_the_time_of_floats():

@@ -65,7 +65,9 @@ def test_a_profile_has_instructions_memory_and_each_operators_time():
     assert 0 < image["stack_bytes"] < STACK_ROOM_BYTES
     assert m4["target"]["output_error_steps"] <= 2
     text = mprof("report", "saved.json").stdout
-    assert "the cycle model of a Cortex-M4 at 25.0 MHz with no wait states" in " ".join(text.split())
+    assert "the cycle model of a Cortex-M4 at 25.0 MHz with no wait states" in " ".join(
+        text.split()
+    )
     assert re.search(r"Time by operator .*\(emulated\)\n.*Cycles +Compute +Stalls", text)
     conv, counted = latency["layers"][0], m4["static"]["layers"][0]
     assert conv["gflops_per_s"] == pytest.approx(counted["flops"] / conv["mean_ms"] / 1e6)

@@ -19,9 +19,9 @@ L4 = ("--device", "nucleo-l4r5zi", "--emulate")
 FIRMWARE = Path(__file__).parent.parent / "firmware"
 
 
-def relu():
+def relu(size=8):
     b = Builder()
-    return b.returns(b.op("RELU", [b.input([8])], [8])).save()
+    return b.returns(b.op("RELU", [b.input([size])], [size])).save()
 
 
 @pytest.mark.downloads
@@ -105,8 +105,7 @@ def test_an_image_for_another_board_is_named():
 
 @pytest.mark.downloads
 def test_all_boards_make_one_table_and_one_that_fits_is_enough():
-    b = Builder()
-    model = b.returns(b.op("RELU", [b.input([30_000])], [30_000])).save()
+    model = relu(30_000)
     text = mprof("profile", model, "--device", "boards", "--emulate", "--processes", "1").stdout
     assert "fits 9 of 10 boards" in text
     assert re.search(r"nucleo-f401re .* RAM \+\d+", text)
@@ -140,6 +139,19 @@ def test_a_gate_emulates_as_its_record_did_and_rejects_one_from_another_method()
     flags = "--max-slowdown", "5%", "--accept", "unmeasured"
     said = mprof("compare", "old.json", "base.json", *flags, code=2).stderr
     assert "one cycle an instruction and the cycle model" in " ".join(said.split())
+
+
+@pytest.mark.downloads
+def test_a_sweep_ranks_boards_only_beyond_the_models_error():
+    boards = "nucleo-u575zi", "raspberry-pi-pico-2", "nucleo-h743zi"
+    Path("sweep.yaml").write_text(f"models: [{relu(4000)}]\ndevices: [{', '.join(boards[:2])}]")
+    Path("more.yaml").write_text(f"models: [{relu(4000)}]\ndevices: [{', '.join(boards)}]")
+    close, apart = (
+        profiler_cli.sweep(f"{name}.yaml", name, emulate=True).sweep.rankings[0].lowest_latency
+        for name in ("sweep", "more")
+    )
+    # The first two have one core, at 160 and 150 MHz, and each time is trusted to 15%.
+    assert (close, apart) == ((0, 1), (2,))
 
 
 @pytest.mark.downloads
