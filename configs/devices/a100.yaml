@@ -13,7 +13,7 @@ performance:
       int8: {products: 624 TOP/s, other: 19.5 TOP/s}
     bandwidth: 1555 GB/s
     memory: 40 GiB
-    launch: {low: 2 us, expected: 6 us, high: 25 us}
+    launch: {low: 2 us, expected: 6 us, high: 40 us}
     compute_share: {low: 30%, expected: 55%, high: 80%}
     memory_share: {low: 45%, expected: 70%, high: 94%}
     convolutions: [direct]

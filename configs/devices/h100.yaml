@@ -13,9 +13,9 @@ performance:
       int8: {products: 1979 TOP/s, other: 33.5 TOP/s}
     bandwidth: 3.35 TB/s
     memory: 80 GiB
-    launch: {low: 2 us, expected: 8 us, high: 25 us}
-    compute_share: {low: 30%, expected: 55%, high: 80%}
-    memory_share: {low: 45%, expected: 70%, high: 90%}
+    launch: {low: 2 us, expected: 20 us, high: 40 us}
+    compute_share: {low: 20%, expected: 55%, high: 80%}
+    memory_share: {low: 30%, expected: 70%, high: 90%}
     convolutions: [direct]
     sources:
       peak: >-
@@ -23,8 +23,12 @@ performance:
         https://glennklockwood.com/garden/processors/h100
       bandwidth: https://glennklockwood.com/garden/processors/h100
       memory: https://glennklockwood.com/garden/processors/h100
-      launch: "assumed: as on NVIDIA's other GPUs"
-      compute_share: "assumed: usual for cuDNN and cuBLAS on layers that fill the GPU"
-      memory_share: "assumed: as on NVIDIA's other GPUs"
+      launch: >-
+        derived from onnxruntime on an H200 (docs/gpus.md), where a fused kernel of a small batch
+        took 15 us in a CUDA graph, and 33 to 38 us without one. The low end is assumed
+      compute_share: >-
+        assumed: usual for cuDNN and cuBLAS on layers that fill the GPU. The low end allows for
+        onnxruntime's times on an H200
+      memory_share: "assumed: the low end allows for onnxruntime's times on an H200"
       convolutions: >-
         assumed: cuDNN's implicit GEMM, since its Winograd gains little beside tensor cores

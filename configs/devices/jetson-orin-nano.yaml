@@ -14,7 +14,7 @@ performance:
       float16: {products: 16.7 TFLOP/s, other: 4.18 TFLOP/s}
       int8: {products: 33.5 TOP/s, other: 2.09 TOP/s}
     bandwidth: 102 GB/s
-    launch: {low: 2 us, expected: 8 us, high: 25 us}
+    launch: {low: 2 us, expected: 8 us, high: 40 us}
     compute_share: {low: 30%, expected: 55%, high: 80%}
     memory_share: {low: 45%, expected: 70%, high: 90%}
     convolutions: [direct]

@@ -14,7 +14,7 @@ performance:
       float16: {products: 42.5 TFLOP/s, other: 10.6 TFLOP/s}
       int8: {products: 85 TOP/s, other: 5.3 TOP/s}
     bandwidth: 204.8 GB/s
-    launch: {low: 2 us, expected: 8 us, high: 25 us}
+    launch: {low: 2 us, expected: 8 us, high: 40 us}
     compute_share: {low: 30%, expected: 55%, high: 80%}
     memory_share: {low: 45%, expected: 70%, high: 90%}
     convolutions: [direct]

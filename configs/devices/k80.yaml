@@ -10,7 +10,7 @@ performance:
       float32: 4.37 TFLOP/s
     bandwidth: 240 GB/s
     memory: 12 GiB
-    launch: {low: 2 us, expected: 8 us, high: 25 us}
+    launch: {low: 2 us, expected: 8 us, high: 40 us}
     compute_share: {low: 30%, expected: 55%, high: 80%}
     memory_share: {low: 35%, expected: 55%, high: 63%}
     convolutions: [direct, winograd]

@@ -12,7 +12,7 @@ performance:
       int8: {products: 130 TOP/s, other: 8.14 TOP/s}
     bandwidth: 300 GB/s
     memory: 16 GiB
-    launch: {low: 2 us, expected: 6 us, high: 25 us}
+    launch: {low: 2 us, expected: 6 us, high: 40 us}
     compute_share: {low: 30%, expected: 55%, high: 80%}
     memory_share: {low: 45%, expected: 70%, high: 88%}
     convolutions: [direct, winograd]

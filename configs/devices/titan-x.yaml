@@ -9,7 +9,7 @@ performance:
       float32: 6.6 TFLOP/s
     bandwidth: 336.5 GB/s
     memory: 12 GiB
-    launch: {low: 2 us, expected: 8 us, high: 25 us}
+    launch: {low: 2 us, expected: 8 us, high: 40 us}
     compute_share: {low: 30%, expected: 55%, high: 80%}
     memory_share: {low: 45%, expected: 70%, high: 90%}
     convolutions: [direct, winograd]

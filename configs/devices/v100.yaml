@@ -11,7 +11,7 @@ performance:
       float16: {products: 125 TFLOP/s, other: 31.3 TFLOP/s}
     bandwidth: 900 GB/s
     memory: 16 GiB
-    launch: {low: 2 us, expected: 8 us, high: 25 us}
+    launch: {low: 2 us, expected: 8 us, high: 40 us}
     compute_share: {low: 30%, expected: 55%, high: 80%}
     memory_share: {low: 45%, expected: 70%, high: 90%}
     convolutions: [direct, winograd]
