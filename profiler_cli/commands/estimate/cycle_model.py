@@ -1,6 +1,7 @@
 """Estimate each layer of a TFLite model on a board, from the calls that mprof's C makes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,11 +12,12 @@ from profiler_cli.analysis.hardware.device_files import DeviceFile
 from profiler_cli.core.record import LayerEstimate
 from profiler_cli.devices.mcu.codegen.costs import cost_of
 from profiler_cli.devices.mcu.codegen.lowering import UnsupportedModelError
-from profiler_cli.devices.mcu.codegen.program import CProgram
+from profiler_cli.devices.mcu.codegen.program import CProgram, generate
 from profiler_cli.devices.mcu.cores import Architecture
 from profiler_cli.devices.mcu.cycle_estimate import estimate_cycles, has_fitted_cycles
 from profiler_cli.devices.mcu.deployments import ModelSizer
 from profiler_cli.devices.mcu.spec import BoardSpec
+from profiler_cli.graph.ir.model import Model
 
 #: How far the estimate may be from the simulator, beside that one's own error.
 _OWN_ERROR = 0.05
@@ -75,6 +77,28 @@ def from_cycle_model(
             )
         )
     return rows
+
+
+def without_dead_work(
+    rows: Sequence[LayerEstimate], kernels: Sequence[Kernel], model: Model, program: CProgram
+) -> Iterator[LayerEstimate]:
+    """Scale each kernel's row, which counts every channel, to the channels that the C computes."""
+    kept, whole = map(
+        _layer_instructions, (program, generate(model, program.kernels, prunes=False))
+    )
+    scales = {n: a / b for n, a, b in zip(program.layers, kept, whole, strict=True) if b}
+    for row, kernel in zip(rows, kernels, strict=True):
+        scale = scales.get(kernel.lead.node, 1) if kernel.product else 1
+        times = row.expected_ms, row.low_ms, row.high_ms, row.ideal_ms
+        expected, low, high, ideal = (ms and ms * scale for ms in times)
+        yield replace(row, expected_ms=expected, low_ms=low, high_ms=high, ideal_ms=ideal)
+
+
+def _layer_instructions(program: CProgram) -> list[float]:
+    totals = [0.0] * len(program.layers)
+    for call in program.work:
+        totals[call.layer] += cost_of(call, f"{program.kernels} instructions")
+    return totals
 
 
 def _spread(spec: BoardSpec, flash_wait_fraction: float) -> UncertainValue:

@@ -33,7 +33,9 @@ class LayerCall(NamedTuple):
     call: KernelCall
 
 
-def lower_model(model: Model, stored: StoredTensors, kernels: str) -> list[LayerCall]:
+def lower_model(
+    model: Model, stored: StoredTensors, kernels: str, prunes: bool = True
+) -> list[LayerCall]:
     """Return the calls of a reset and then those of a run, or raise UnsupportedModelError."""
     lowering, graph, layer = _Lowering(stored, kernels), model.graph, 0
     steps = [
@@ -45,8 +47,9 @@ def lower_model(model: Model, stored: StoredTensors, kernels: str) -> list[Layer
         layer += not node.folded
     steps = _needed(steps, graph.outputs)
     lowering.reject_blockers([step.call for step in steps])
-    calls = without_dead_channels([step.call for step in steps], graph.outputs, kernels)
-    steps = [step._replace(call=call) for step, call in zip(steps, calls, strict=True)]
+    if prunes:
+        calls = without_dead_channels([step.call for step in steps], graph.outputs, kernels)
+        steps = [step._replace(call=call) for step, call in zip(steps, calls, strict=True)]
     used = {t: None for _, call in steps for t in (*call.reads, *call.writes)}
     cleared = (t for t in used if t.role is Role.STATE and t not in assigned)
     return [*(LayerCall(RESET, call) for t in cleared for call in _clear(t, stored)), *steps]

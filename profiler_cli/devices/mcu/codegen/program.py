@@ -54,15 +54,16 @@ class CProgram:
         return round(sum(cost_of(call, f"{self.kernels} instructions") for call in self.work))
 
 
-def generate(model: Model, kernels: str, prefix: str = "model") -> CProgram:
+def generate(model: Model, kernels: str, prefix: str = "model", prunes: bool = True) -> CProgram:
     """Compile a TFLite model reproducibly, or raise UnsupportedModelError.
 
     `kernels` is one of KERNELS, and `prefix` a C name that does not begin as the kernels' do.
+    With `prunes`, dead channels are left out.
     """
     _check(model)
     graph, stored = model.graph, StoredTensors(model)
     kinds, layers = CallKinds(stored), [node for node in graph.nodes if not node.folded]
-    arena = plan_arena(lower_model(model, stored, kernels), graph, kinds)
+    arena = plan_arena(lower_model(model, stored, kernels, prunes), graph, kinds)
     calls, numbers = [step.call for step in arena.steps], [step.layer for step in arena.steps]
     arena_bytes = max(arena.nbytes, ALIGNMENT)
     if any(call.overreads for call in calls):

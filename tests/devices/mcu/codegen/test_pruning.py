@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import profiler_cli
 from profiler_cli.devices.mcu.codegen.program import generate
 from profiler_cli.graph.formats.registry import read_model
 from tests.devices.mcu.codegen.layers import Layers
@@ -85,3 +86,15 @@ def test_every_channel_of_an_output_stays():
     x = b.filter(b.source([1, 5, 5, 8]), 8, 32, 1)
     path = b.returns(x, b.filter(x, 32, 10, 1, dead_columns=range(20))).save()
     assert macs(path) == 25 * 32 * (8 + 10)
+
+
+def test_an_estimate_from_rates_counts_the_live_channels_alone():
+    def estimated_ms(units, dead):
+        b = Chains()
+        x = b.filter(b.source([1, 12, 12, 32]), 32, units, 3, dead_rows=range(dead))
+        path = b.returns(b.filter(x, units, 32, 1)).save()
+        estimate = profiler_cli.estimate(path, device="esp32-s3").results[0].estimate
+        assert estimate.basis == "data sheet"
+        return estimate.expected_ms
+
+    assert estimated_ms(64, dead=48) == pytest.approx(estimated_ms(16, dead=0), rel=0.1)
