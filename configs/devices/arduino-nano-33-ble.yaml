@@ -35,9 +35,7 @@ hardware:
     memory_map: https://github.com/arduino/ArduinoCore-mbed/blob/b4ad4e7218/variants/ARDUINO_NANO33BLE/linker_script.ld
     uart: https://github.com/NordicSemiconductor/nrfx/blob/aa83d4df8d/bsp/stable/mdk/nrf52840.h
     setup: https://github.com/arduino/ArduinoCore-mbed/blob/b4ad4e7218/variants/ARDUINO_NANO33BLE/variant.cpp
-    flash_timing: >-
-      the nRF52840 Product Specification gives the wait states and the cache's size. The line and
-      the ways are assumed
+    flash_timing: assumed
 performance:
   cpu:
     peak:

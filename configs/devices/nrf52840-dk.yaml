@@ -37,9 +37,7 @@ hardware:
       https://github.com/NordicSemiconductor/nrfx/blob/aa83d4df8d/bsp/stable/mdk/nrf52840.h, and
       system_nrf52_approtect.h and nrf52_erratas.h beside it
     probe_target: https://github.com/pyocd/pyOCD/blob/d1974ffdd1/pyocd/board/board_ids.py
-    flash_timing: >-
-      the nRF52840 Product Specification gives the wait states and the cache's size. The line and
-      the ways are assumed
+    flash_timing: assumed
 performance:
   cpu:
     peak:

@@ -40,7 +40,7 @@ hardware:
     setup: https://github.com/STMicroelectronics/STM32CubeF4/blob/3d6be4bd40/Projects/STM32F401RE-Nucleo/Templates/Src/main.c
     probe_target: https://github.com/pyocd/pyOCD/blob/d1974ffdd1/pyocd/board/board_ids.py
     flash_timing: >-
-      ST's RM0368, section 3.4
+      the wait states are those of setup. The caches are taken to be the STM32F405's, in ST's RM0090
 performance:
   cpu:
     peak:

@@ -44,8 +44,8 @@ hardware:
     setup: https://github.com/STMicroelectronics/STM32CubeF7/blob/3600603267/Projects/STM32F746ZG-Nucleo/Templates/Src/main.c
     probe_target: https://github.com/pyocd/pyOCD/blob/d1974ffdd1/pyocd/board/board_ids.py
     flash_timing: >-
-      ST's RM0385 gives 7 wait states and the caches. A line's other four transfers are assumed to
-      add 4
+      setup has 7 wait states, and a line's other four transfers are assumed to add 4. The caches
+      are assumed. docs/emulation.md compares the result with measured times
 performance:
   cpu:
     peak:

@@ -56,8 +56,8 @@ hardware:
     setup: https://github.com/STMicroelectronics/STM32CubeH7/blob/430c9b3b36/Projects/NUCLEO-H743ZI/Templates/Src/main.c
     probe_target: https://github.com/pyocd/pyOCD/blob/d1974ffdd1/pyocd/board/board_ids.py
     flash_timing: >-
-      ST's RM0433 gives the caches, and 4 wait states of a bus at half the core's clock. The line's
-      transfers are assumed to add 5 more of those
+      setup has 4 wait states of a bus at half the core's clock, and a line's transfers are assumed
+      to add 5 more of those. The caches are assumed
 performance:
   cpu:
     peak:

@@ -48,7 +48,8 @@ hardware:
     setup: https://github.com/STMicroelectronics/STM32CubeL4/blob/8f38c030e0/Projects/NUCLEO-L4R5ZI/Templates/Src/main.c
     probe_target: https://github.com/pyocd/pyOCD/blob/d1974ffdd1/pyocd/board/board_ids.py
     flash_timing: >-
-      ST's RM0432, section 3.3, in dual-bank mode
+      the wait states are those of setup, in dual-bank mode. The caches are taken to be the
+      STM32G4's, in ST's RM0440. docs/emulation.md compares the result with measured times
 performance:
   cpu:
     peak:

@@ -52,7 +52,8 @@ hardware:
     probe_target: https://github.com/pyocd/pyOCD/blob/d1974ffdd1/pyocd/board/board_ids.py
     registers: https://github.com/STMicroelectronics/cmsis_device_u5/blob/48a64b6a00/Include/stm32u575xx.h
     flash_timing: >-
-      ST's RM0456, in its chapters on the flash and on ICACHE
+      the wait states are those of setup, and the cache is assumed. docs/emulation.md compares the
+      result with measured times
 performance:
   cpu:
     peak:

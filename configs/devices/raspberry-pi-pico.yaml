@@ -54,8 +54,8 @@ hardware:
     setup: https://github.com/raspberrypi/pico-sdk/blob/a1438dff1d/src/rp2_common/pico_runtime_init/runtime_init_clocks.c
     probe_target: https://github.com/pyocd/pyOCD/blob/d1974ffdd1/pyocd/target/builtin/__init__.py
     flash_timing: >-
-      the RP2040 Datasheet, section 2.6.3, gives the cache. A line takes 28 clocks of a flash at
-      half the core's clock, and 2 cycles more are assumed
+      assumed: a cache like the RP2350's, and for a line 28 clocks of a flash at half the core's
+      clock, and 2 cycles more
 performance:
   cpu:
     peak:
