@@ -114,9 +114,16 @@ def test_unrolled_steps_with_scales_of_their_own_share_their_weights_and_their_k
     x, weights = b.source([1, 64]), b.stored([64, 64], (0.001, 0))
     for _ in range(20):
         x = b.layer("FULLY_CONNECTED", [x, weights], [1, 64], b._scale(), "FullyConnected")
-    program = generate(read_model(b.returns(x).save()), "dsp")
-    assert program.weight_bytes == 64 * 64 + 20 * 64 * 5
-    assert program.files["model.c"].count("mprof_convolve(") == 1
+    model = read_model(b.returns(x).save())
+    portable, dsp = (generate(model, kernels) for kernels in ("portable", "dsp"))
+    assert portable.weight_bytes == 64 * 64 + 20 * 64 * 5
+    assert portable.files["model.c"].count("mprof_convolve(") == 1
+    # The stream has two more words for each pair of channels. A zero point becomes a bias.
+    biased = sum(
+        bool(b.graph.tensors[op.inputs[0]].quantization.zeroPoint[0]) for op in b.graph.operators
+    )
+    assert dsp.weight_bytes == 64 * 64 + 32 * 8 + 20 * 64 * 5 + biased * 64 * 4
+    assert dsp.files["model.c"].count("mprof_dsp_summed(") == 1
 
 
 def test_weights_of_int8_or_float16_serve_a_float_layer():
