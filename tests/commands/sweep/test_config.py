@@ -184,6 +184,7 @@ def test_an_example_fits_the_schema_and_runs(path, phone):
     quick = config | {
         "runs": 1,
         "warmup": 0,
+        "interleave": False,
         "budgets": dict.fromkeys(config.get("budgets", ()), "9s"),
     }
     Path("quick.yaml").write_text(yaml.safe_dump(quick))

@@ -132,7 +132,8 @@ def test_calibration_data_is_scaled_as_the_scored_data_is():
 
 def cut_off_sweep(config):
     """Run a sweep of two points, and leave its folder as if it had been killed after one."""
-    Path("sweep.yaml").write_text(f"models: right.onnx\nthreads: [1, 2]\nruns: 1\n{config}")
+    timing = "runs: 1\nprocesses: 1\ninterleave: false"
+    Path("sweep.yaml").write_text(f"models: right.onnx\nthreads: [1, 2]\n{timing}\n{config}")
     mprof("sweep", "sweep.yaml", "-o", "out", "--trust", "--fresh")
     journal = Path("out/points.jsonl")
     journal.write_text("".join(journal.read_text().splitlines(keepends=True)[:2]))

@@ -123,7 +123,8 @@ def test_unrolled_steps_with_scales_of_their_own_share_their_weights_and_their_k
         bool(b.graph.tensors[op.inputs[0]].quantization.zeroPoint[0]) for op in b.graph.operators
     )
     assert dsp.weight_bytes == 64 * 64 + 32 * 8 + 20 * 64 * 5 + biased * 64 * 4
-    assert dsp.files["model.c"].count("mprof_dsp_summed(") == 1
+    assert dsp.files["model.c"].count("MPROF_DSP_ONE_BY_SIX(") == 1
+    assert dsp.files["model.c"].count("mprof_dsp_summed(") == 2  # with biases, and without
 
 
 def test_weights_of_int8_or_float16_serve_a_float_layer():
