@@ -54,8 +54,9 @@ def from_cycle_model(
     """Return a row for each layer that the board runs. A loop's row includes its body."""
     spec, totals = BoardSpec.of(entry), np.zeros((len(program.layers), 3))
     for call, found in zip(program.work, estimate_cycles(program, spec), strict=True):
-        is_counted = program.kernels != "portable"
-        totals[call.layer] += *found, is_counted * cost_of(call, f"{program.kernels} instructions")
+        totals[call.layer, :2] += found
+    if program.kernels != "portable":
+        totals[:, 2] = _layer_instructions(program)
     by_place = {p: each for k in kernels for p, each in zip(k.places, k.layers, strict=True)}
     layers = outermost_layers([by_place[place] for place in sorted(by_place)])
     ms_per_cycle, rows = 1000 / (spec.clock_hz or 1), []
