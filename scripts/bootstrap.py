@@ -15,8 +15,22 @@ VENV = ROOT / ".venv"
 LAVAPIPE = VENV / "lavapipe"
 LLAMA_CPP = VENV / "llama.cpp"
 RENODE = VENV / "renode"
+AARCH64 = VENV / "aarch64"
+AARCH64_SYSROOT = AARCH64 / "aarch64-conda-linux-gnu/sysroot"
 PROGRAMS = VENV / ("Scripts" if os.name == "nt" else "bin")
 PYTHON = PROGRAMS / ("python.exe" if os.name == "nt" else "python")
+#: The version of the Pythons for other platforms.
+FOREIGN_PYTHON = "3.12"
+_CORTEX_A76 = """\
+processor\t: {}
+Features\t: fp asimd aes pmull sha1 sha2 crc32 atomics fphp asimdhp cpuid asimdrdm lrcpc asimddp
+CPU implementer\t: 0x41
+CPU architecture: 8
+CPU variant\t: 0x4
+CPU part\t: 0xd0b
+CPU revision\t: 1
+
+"""
 
 
 def prepare(extra: str = "") -> None:
@@ -49,26 +63,43 @@ def install_lavapipe() -> None:
         return
     _apt_install([] if ctypes.util.find_library("vulkan") else ["libvulkan1"])
     if not (LAVAPIPE / "share/vulkan").is_dir():
-        _conda_install("mesa-lavapipe>=26.2", LAVAPIPE)
+        _conda_install(LAVAPIPE, "mesa-lavapipe>=26.2")
 
 
 def install_llama_cpp() -> None:
     """Install llama.cpp's programs from conda-forge."""
     if not (LLAMA_CPP / "bin/llama-bench").exists():
-        _conda_install("llama.cpp=*=cpu*", LLAMA_CPP)
+        _conda_install(LLAMA_CPP, "llama.cpp=*=cpu*")
 
 
 def install_renode() -> None:
     """Install Renode from conda-forge, to boot the physical boards' firmware."""
     if not (RENODE / "bin/renode").exists():
-        _conda_install("renode-cli=1.16", RENODE)
+        _conda_install(RENODE, "renode-cli=1.16")
 
 
-def _conda_install(package: str, prefix: Path) -> None:
+def install_aarch64() -> None:
+    """Install a Python and a glibc for 64-bit Arm from conda-forge, to run under qemu-user."""
+    if sys.platform != "linux" or (AARCH64_SYSROOT / "proc/cpuinfo").exists():
+        return
+    # LiteRT's wheel needs glibc 2.34, although its name says 2.27.
+    packages = f"python={FOREIGN_PYTHON}", "sysroot_linux-aarch64=2.34", "libstdcxx"
+    _conda_install(AARCH64, "--platform=linux-aarch64", *packages)
+    if not AARCH64_SYSROOT.is_dir():
+        return
+    for name in ("libstdc++.so.6", "libgcc_s.so.1"):
+        shutil.copy(AARCH64 / "lib" / name, AARCH64_SYSROOT / "lib64")
+    # qemu-user would show this machine's file, and onnxruntime crashes on reading that.
+    (AARCH64_SYSROOT / "proc").mkdir(exist_ok=True)
+    cores = (_CORTEX_A76.format(number) for number in range(os.cpu_count() or 1))
+    (AARCH64_SYSROOT / "proc/cpuinfo").write_text("".join(cores))
+
+
+def _conda_install(prefix: Path, *words: str) -> None:
     if shutil.which("micromamba"):
-        print(f"Installing {package} with micromamba.", file=sys.stderr)
+        print(f"Installing {prefix.name} with micromamba.", file=sys.stderr)
         create = ["micromamba", "create", "-qy", "-p", str(prefix), "-c", "conda-forge"]
-        subprocess.run([*create, package], stdout=subprocess.DEVNULL)
+        subprocess.run([*create, *words], stdout=subprocess.DEVNULL)
 
 
 def _apt_install(missing: list[str]) -> None:

@@ -5,6 +5,7 @@ import pytest
 os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 pytest_plugins = [
     "tests.support.tiers",
+    "tests.support.aarch64",
     "tests.support.browser",
     "tests.support.conversions",
     "tests.support.gpus",

@@ -16,6 +16,7 @@ import pytest
 _FIXTURE_NEEDS = {
     "_nvidia_folder": "cc",
     "_qemu": "qemu",
+    "aarch64": "aarch64",
     "adb_environment": "adb",
     "lavapipe": "gpu",
     "llama_cpp": "llama",
@@ -27,6 +28,7 @@ _PROGRAM_NEEDS = {
     "c++": "cc",
     "cc": "cc",
     "chromium": "browser",
+    "qemu-aarch64": "aarch64",
     "qemu-system-arm": "qemu",
     "qemu-system-riscv32": "qemu",
     "qemu-x86_64": "qemu",
