@@ -17,6 +17,7 @@ LLAMA_CPP = VENV / "llama.cpp"
 RENODE = VENV / "renode"
 AARCH64 = VENV / "aarch64"
 AARCH64_SYSROOT = AARCH64 / "aarch64-conda-linux-gnu/sysroot"
+SSHD_OFF = "/etc/ssh/sshd_not_to_be_run"
 PROGRAMS = VENV / ("Scripts" if os.name == "nt" else "bin")
 PYTHON = PROGRAMS / ("python.exe" if os.name == "nt" else "python")
 #: The version of the Pythons for other platforms.
@@ -54,6 +55,7 @@ def install_programs(*names: str) -> None:
     """Install the Debian packages whose programs are missing, where that needs no password."""
     # The other programs have their package's name.
     programs = {"qemu-system-misc": "qemu-system-riscv32", "qemu-user": "qemu-x86_64"}
+    programs |= {"openssh-client": "ssh", "openssh-server": "/usr/sbin/sshd"}
     _apt_install([name for name in names if shutil.which(programs.get(name, name)) is None])
 
 
@@ -106,11 +108,14 @@ def _apt_install(missing: list[str]) -> None:
     if not missing or shutil.which("apt-get") is None:
         return
     print(f"Installing {', '.join(missing)} with apt-get.", file=sys.stderr)
+    as_root = [] if os.geteuid() == 0 else ["sudo", "-n"]
     apt = ["env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
-    apt = apt if os.geteuid() == 0 else ["sudo", "-n", *apt]
-    for words in (["update"], ["install", "-y", "--no-install-recommends", *missing]):
-        with contextlib.suppress(FileNotFoundError):
-            subprocess.run([*apt, *words], stdout=subprocess.DEVNULL)
+    commands = [[*apt, "update"], [*apt, "install", "-y", "--no-install-recommends", *missing]]
+    if "openssh-server" in missing:  # or Debian would start it, open to the network
+        commands.insert(0, ["install", "-Dm644", "/dev/null", SSHD_OFF])
+    with contextlib.suppress(FileNotFoundError):
+        for command in commands:
+            subprocess.run([*as_root, *command], stdout=subprocess.DEVNULL)
 
 
 def become(*command: str) -> NoReturn:

@@ -11,6 +11,7 @@ pytest_plugins = [
     "tests.support.gpus",
     "tests.support.language_models",
     "tests.support.phones",
+    "tests.support.ssh",
     "tests.support.lab",
     "tests.support.toy",
 ]

@@ -1,5 +1,6 @@
 """`mprof devices`."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -53,10 +54,10 @@ def devices(
 
 
 @devices.command()
-@flag(OPTIONS["device"], help="Which phone. Default: all that are attached.")
+@flag(OPTIONS["device"], help="Which phone or Linux machine. Default: all that are attached.")
 @debug_option
 def clean(device: tuple[str, ...] | None) -> None:
-    """Remove the files that mprof has pushed to phones.
+    """Remove the files that mprof has pushed to phones and Linux machines.
 
     \b
     Example:
@@ -68,9 +69,9 @@ def clean(device: tuple[str, ...] | None) -> None:
         connection = ConnectionOptions(notify=display.notify)
         for each in find_devices(names, connection):
             if each.info.capabilities.keeps_files:
-                with DeviceExecutor(each, connection).lock():
+                with contextlib.closing(each), DeviceExecutor(each, connection).lock():
                     lines.append(f"Removed {format_bytes(each.clean())} from {each.info.name}.")
-    for line in lines or ["No phone is there to clean."]:
+    for line in lines or ["No phone or Linux machine is there to clean."]:
         click.echo(printable(line))
 
 
@@ -112,7 +113,7 @@ def _table_of_known(entries: Sequence[DeviceFile]) -> Table:
     for entry in entries:
         hardware = entry.hardware or Hardware()
         cores = "+".join(str(group.count) for group in hardware.clusters)
-        means = entry.address or entry.serial or ", ".join(entry.models) or entry.name
+        means = entry.ssh or entry.address or entry.serial or ", ".join(entry.models) or entry.name
         means = "a board" if entry.is_board else means
         parts = (hardware.soc, cores, "-" if entry.is_board else hardware.gpu)
         ram_bytes = hardware.ram_bytes

@@ -5,7 +5,7 @@ import threading
 from typing import TYPE_CHECKING, Self
 
 from profiler_cli.cli.messages import print_stderr
-from profiler_cli.core.progress import Progress
+from profiler_cli.core.progress import Progress, is_asking
 from profiler_cli.report.document import printable
 
 if TYPE_CHECKING:
@@ -22,19 +22,28 @@ class ProgressDisplay:
         self._fraction: float | None = None
         self._bar: rich.progress.Progress | None = None
         self._lock = threading.Lock()
-        self._timer = threading.Timer(_QUIET_S, self._start) if sys.stderr.isatty() else None
+        self._is_on_terminal, self._is_yielding = sys.stderr.isatty(), False
+        self._timer: threading.Timer | None = None
 
     def __enter__(self) -> Self:
-        if self._timer:
-            self._timer.start()
+        self._show_soon()
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._hide()
+
+    def _show_soon(self) -> None:
+        if self._is_on_terminal and self._timer is None:
+            self._timer = threading.Timer(_QUIET_S, self._start)
+            self._timer.start()
+
+    def _hide(self) -> None:
         if self._timer:
             self._timer.cancel()
             self._timer.join()
         if self._bar:
             self._bar.stop()
+        self._timer = self._bar = None
 
     def update(self, progress: Progress) -> None:
         """Show how far the work has come."""
@@ -43,10 +52,18 @@ class ProgressDisplay:
 
     def notify(self, label: str, fraction: float | None) -> None:
         """Show what is being done."""
+        if is_asking(label):
+            self._hide()
+            self._is_yielding = True
+            print_stderr(printable(label))
+            return
         label = printable(label)
-        if self._timer is None and label != self._label:
+        if not self._is_on_terminal and label != self._label:
             print_stderr(label)
         with self._lock:
+            if self._is_yielding:
+                self._is_yielding = False
+                self._show_soon()
             self._label, self._fraction = label, fraction or 0.0
             self._draw()
 

@@ -27,6 +27,20 @@ def awaited(label: str) -> str | None:
     return label.what if isinstance(label, _WaitLabel) else None
 
 
+class _PromptLabel(str):
+    """A label after which another program may ask the user something."""
+
+
+def asking_on_terminal(label: str) -> str:
+    """Return a label that makes a display leave the terminal alone until the next label."""
+    return _PromptLabel(label)
+
+
+def is_asking(label: str) -> bool:
+    """Tell whether `asking_on_terminal` made a label."""
+    return isinstance(label, _PromptLabel)
+
+
 def ignore(label: str, fraction: float | None) -> None:
     """Discard a progress report."""
 

@@ -35,6 +35,12 @@ _BYTES_A_SECOND_IN: dict[str, float] = {
     for per_second in ("/s", "ps")
 }
 _QUANTITY = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d\d?)?)\s*([^\d\s.]*)")
+_DESTINATION = re.compile(
+    r"(?:(?i:ssh)://)?(?P<user>\w[\w.+@-]*@)?"
+    r"(?P<host>\w[\w.+-]*|\[[\da-fA-F:][\w:.%]*\]|(?=[^:]*:[^:]*:)[\da-fA-F:]+(?:%\w+)?)"
+    r"(?::(?P<port>\d{1,5}))?/?",
+    re.ASCII,
+)
 _ADDRESS = re.compile(r"(?P<host>[\w.-]+|\[[\w:.%]+\])(:(?P<port>\d{1,5}))?", re.ASCII)
 _ADB_PORT = 5555
 #: No quantity needs more characters, and this many digits still fit a float.
@@ -161,6 +167,31 @@ def parse_address(text: str) -> str:
     if not match or not 0 < int(match["port"] or _ADB_PORT) < 65536:
         raise ValueError(f'"{text}" is not an address. Write HOST:PORT, as in 192.168.1.20:5555.')
     return f"{match['host']}:{int(match['port'] or _ADB_PORT)}"
+
+
+def is_ssh_name(name: str) -> bool:
+    """Tell whether a `--device` name has the form `ssh:DESTINATION`."""
+    return name.strip().lower().startswith("ssh:")
+
+
+def split_lab_name(name: str) -> tuple[str, str]:
+    """Split `DEVICE@WORKER`. The `@` of an SSH destination names no worker."""
+    device, _, worker = (name, "", "") if is_ssh_name(name) else name.partition("@")
+    return device, worker
+
+
+def parse_destination(text: str) -> str:
+    """Read a destination for `ssh`. It holds nothing that ssh or a shell would take for more."""
+    # A whole URI may be given, as may the command that a user would type.
+    plain = re.sub(r"(?i)^(ssh:(?!//)|ssh\s)\s*", "", text.strip())
+    match = _DESTINATION.fullmatch(plain)
+    if not match or not 0 < int(match["port"] or 22) < 65536:
+        raise ValueError(
+            f'"{text}" is not an SSH destination. Write USER@HOST, USER@HOST:PORT or a name from '
+            "~/.ssh/config, and put any options in that file."
+        )
+    login = f"{match['user'] or ''}{match['host']}"
+    return f"ssh://{login}:{match['port']}" if match["port"] else re.sub(r"[][]", "", login)
 
 
 def parse_cores(text: str) -> list[int]:

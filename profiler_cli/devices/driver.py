@@ -232,7 +232,7 @@ class Device(ABC):
         for flag, value in chosen.items():
             if value is not None:
                 raise UnsupportedOptionError(
-                    f"{flag} {value} does not apply to {self.info.name}. It is for phones.",
+                    f"{flag} {value} does not apply to {self.info.name}. It is for phones and SSH.",
                     option=flag,
                 )
         return ResolvedBackend(None, "cpu", None, self.info.default_threads or 1)
@@ -279,6 +279,10 @@ class Device(ABC):
     def reconnect(self) -> None:
         """Try once to reach the device again, or raise DisconnectedError."""
         raise DisconnectedError(f"{self.info.name} cannot be reconnected.")
+
+    def private_names(self) -> list[str]:
+        """Return the serials, addresses, users and folders that a bug report must leave out."""
+        return [self.info.serial] if self.info.serial else []
 
     def clean(self) -> int:
         """Remove mprof's files from the device, and return their size in bytes."""

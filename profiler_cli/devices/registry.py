@@ -55,6 +55,9 @@ def _drivers(broken: list[HealthCheck]) -> Iterator[Driver]:
             broken.append(HealthCheck(f"driver {entry.name}", False, str(error), remedy))
         else:
             yield driver
+    from profiler_cli.devices.linux.driver import LinuxDriver
+
+    yield LinuxDriver()
     from profiler_cli.devices.spec_only import SpecOnlyDriver
 
     yield SpecOnlyDriver()

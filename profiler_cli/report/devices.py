@@ -129,11 +129,13 @@ def state_during(results: Sequence[Result]) -> str:
     charges = [r.battery_percent for r in readings if r.battery_percent is not None]
     degrees = [celsius for celsius in map(_celsius, readings) if celsius is not None]
     levels = [r.thermal_status for r in readings if r.thermal_status is not None]
+    governors = dict.fromkeys(reading.governor for reading in readings if reading.governor)
     parts = [
         f"battery {_span(charges, 0)}%" if charges else "",
         "charging" if any(reading.charging for reading in readings) else "",
         f"{_span(degrees, 1)} °C" if degrees else "",
         f"thermal status {_status(max(levels))}" if levels else "",
+        f"governor {' then '.join(governors)}" if governors else "",
     ]
     return ", ".join(filter(None, parts))
 
@@ -163,15 +165,20 @@ def _change(time: float, first: float) -> str:
 def _heat(process: ProcessSummary) -> list[str]:
     after = process.after or Conditions()
     celsius, limit_hz = _celsius(after), next(iter(after.clock_limit_hz), None)
+    status = cells.UNKNOWN if after.thermal_status is None else _status(after.thermal_status)
+    if after.throttle_causes is not None or after.throttle_counts:
+        causes = after.throttle_causes or after.throttled_since(process.before)
+        status = ", ".join(causes) or "none"
     return [
         cells.UNKNOWN if celsius is None else f"{celsius:.1f}",
-        cells.UNKNOWN if after.thermal_status is None else _status(after.thermal_status),
+        status,
         format_hertz(limit_hz) if limit_hz else cells.UNKNOWN,
     ]
 
 
 def _celsius(reading: Conditions) -> float | None:
-    return reading.battery_celsius if reading.skin_celsius is None else reading.skin_celsius
+    known = (reading.skin_celsius, reading.battery_celsius, reading.cpu_celsius)
+    return next((celsius for celsius in known if celsius is not None), None)
 
 
 def _status(level: int) -> str:

@@ -12,7 +12,7 @@ import pytest
 
 import profiler_cli
 from profiler_cli.core.errors import DeviceError
-from profiler_cli.devices.android import driver
+from profiler_cli.devices.android import fuel_gauge
 from profiler_cli.devices.driver import MeterReading, ResolvedBackend
 from profiler_cli.devices.local import meters
 from profiler_cli.measure.timing.energy import Span, compute_energy, whole_periods
@@ -200,12 +200,12 @@ def test_a_decoders_energy_is_that_of_one_token(zone, every_moment, request, kin
 
 def test_a_gauge_of_either_sign_is_integrated():
     log = "10.00 -250000 4000000\n11.00 -750000 4000000\n11.50\n13.00 750000 4000000"
-    assert driver.integrate_power(log, 100) == [(110, 0), (111, 2), (113, 8)]
+    assert fuel_gauge.integrate_power(log, 100) == [(110, 0), (111, 2), (113, 8)]
 
 
 def test_a_gauge_that_counts_milliamperes_is_not_believed():
     with pytest.raises(DeviceError, match="implausible peak"):
-        driver.integrate_power("10.00 -250 4000000\n11.00 -750 4000000", 0)
+        fuel_gauge.integrate_power("10.00 -250 4000000\n11.00 -750 4000000", 0)
 
 
 @pytest.mark.slow
@@ -213,7 +213,7 @@ def test_a_gauge_that_counts_milliamperes_is_not_believed():
 def test_a_phone_on_its_battery_reports_energy(start_phone, every_moment, monkeypatch, way):
     phone = start_phone(ro_boot_qemu="0")
     monkeypatch.setenv("ANDROID_SERIAL", phone.address)
-    monkeypatch.setattr(driver._FuelGauge, "window_s", 2.0)
+    monkeypatch.setattr(fuel_gauge._FuelGauge, "window_s", 2.0)
     battery = "sys/class/power_supply/battery" if way == "files" else "hidden"
     phone.body.write(f"{battery}/voltage_now", "4100000")
     script = f'#!/bin/sh\ncat "$PHONE/{battery}/current_now"'

@@ -21,6 +21,7 @@ _FIXTURE_NEEDS = {
     "lavapipe": "gpu",
     "llama_cpp": "llama",
     "pinned": "downloads",
+    "ssh_board": "ssh",
     "tab": "browser",
 }
 _PROGRAM_NEEDS = {

@@ -25,7 +25,7 @@ from profiler_cli.analysis.hardware.ram_regions import (
 )
 from profiler_cli.core.errors import InputError, listing, suggestion
 from profiler_cli.core.paths import CONFIGS, config_folder
-from profiler_cli.core.units import parse_address, parse_bytes, parse_whole
+from profiler_cli.core.units import parse_address, parse_bytes, parse_destination, parse_whole
 from profiler_cli.core.yaml_reader import YamlNode, read_yaml
 
 FORMAT_VERSION = 1
@@ -39,10 +39,12 @@ _PROGRAMS = (
 )
 _PHONE_KEYS = ("model", "serial", "address", "libraries", "programs")
 _ESTIMATE_KEYS = ("performance", "calibration")
-_FIELDS = ("kind", *_PHONE_KEYS, "hardware", "like", "ethos_u", *_ESTIMATE_KEYS, *KEYS)
+_FIELDS = ("kind", "ssh", *_PHONE_KEYS, "hardware", "like", "ethos_u", *_ESTIMATE_KEYS, *KEYS)
 #: The kind of a device that can be estimated, and that nothing can run on.
 DESCRIBED = "described"
-_KINDS = ("android", "mcu", DESCRIBED)
+#: The kind of a machine that is reached over SSH.
+LINUX = "linux"
+_KINDS = ("android", LINUX, "mcu", DESCRIBED)
 _SUFFIXES = (".yaml", ".yml")
 
 
@@ -126,7 +128,7 @@ class DeviceFile:
     #: Local copies of libraries and programs: the file itself, then what it needs beside it.
     copies: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     hardware: Hardware | None = None
-    #: `android`, `mcu` or `described`.
+    #: `android`, `linux`, `mcu` or `described`.
     kind: str = "android"
     board: Board | None = None
     #: The built-in entry that this entry extends.
@@ -141,6 +143,8 @@ class DeviceFile:
     has_own_sheet: bool = False
     #: The NPU that Vela compiles for, in place of a data sheet.
     ethos_u: EthosUSystem | None = None
+    #: A Linux machine's destination for `ssh`.
+    ssh: str | None = None
 
     @property
     def is_board(self) -> bool:
@@ -192,8 +196,8 @@ def find_board_file(name: str) -> DeviceFile:
         boards = [each.name for each in device_files() if each.kind == "mcu"]
         cause = f'No board is named "{name}"'
         if entry:
-            what = "only a data sheet" if entry.kind == DESCRIBED else "a phone"
-            cause = f'"{name}" is {what}, and not a board'
+            what = {DESCRIBED: "only a data sheet", LINUX: "a Linux machine"}.get(entry.kind)
+            cause = f'"{name}" is {what or "a phone"}, and not a board'
         raise InputError(f"{cause}. {suggestion(name, boards)}")
     return entry
 
@@ -234,6 +238,12 @@ def _base(entry: DeviceFile, is_reachable: bool) -> DeviceFile | None:
         names = [path.stem for path in _built_in_paths().values()]
         cause = f'{entry.name} is like "{entry.like}", which is not built in'
         raise InputError(f"{entry.path}: {cause}. {suggestion(entry.like, names)}")
+    if entry.ssh:
+        is_board = base and base.kind == "mcu"
+        if is_board and entry.like:
+            cause = f'{entry.name} has "ssh", but "{entry.like}" is a microcontroller'
+            raise InputError(f"{entry.path}: {cause}.")
+        return None if is_board else base
     # A phone may have been given a name that a board has too, and either one a GPU's name.
     is_phone = entry.kind == "android" and (entry.models or entry.serial or entry.address)
     if base and base.kind == DESCRIBED:
@@ -246,6 +256,8 @@ def _over(entry: DeviceFile, base: DeviceFile) -> DeviceFile:
     hardware = entry.hardware or base.hardware
     if base.kind == "mcu" and entry.hardware and base.hardware:
         hardware = _hardware_over(entry.hardware, base.hardware)
+    if entry.ssh:
+        return replace(entry, hardware=hardware)
     board = base.board and (entry.board or Board()).over(base.board)
     models = entry.models or base.models
     entry = replace(entry, models=models, hardware=hardware, kind=base.kind, board=board)
@@ -309,7 +321,7 @@ def _entry(name: str, path: Path, fields: Mapping[str, YamlNode], has_base: bool
     base = _base(entry, is_reachable) if has_base else None
     if base and not (base.kind == DESCRIBED and is_reachable):
         entry = _over(entry, base)
-    elif not is_reachable and not fields.keys().isdisjoint(_ESTIMATE_KEYS):
+    elif not (is_reachable or entry.ssh) and not fields.keys().isdisjoint(_ESTIMATE_KEYS):
         entry = replace(entry, kind=DESCRIBED)
     sheets = _sheets(entry, base, fields.get("performance"))
     entry = replace(entry, has_own_sheet=has_base and "performance" in fields)
@@ -357,7 +369,14 @@ def _as_written(name: str, path: Path, fields: Mapping[str, YamlNode]) -> Device
     hardware = _hardware(fields["hardware"]) if "hardware" in fields else None
     board = read_board(fields)
     is_board = board != Board() or (hardware and hardware.flash_bytes)
-    kind = kind or ("mcu" if is_board else "android")
+    kind = kind or (LINUX if "ssh" in fields else "mcu" if is_board else "android")
+    if kind == LINUX:
+        if "ssh" not in fields:
+            fields["kind"].reject('a Linux machine needs "ssh", as in "ssh: pi@raspberrypi.local".')
+        for key in (key for key in fields if key in ("model", "serial", "address", *KEYS)):
+            fields[key].reject(f'"{key}" does not apply to a machine that is reached by "ssh".')
+    elif "ssh" in fields:
+        fields["ssh"].reject(f'"ssh" is for the kind {LINUX}, and not {kind}.')
     copies = {
         tool.replace("llama_", "llama-"): tuple(str(item.file()) for item in files.items())
         for key, tools in (("libraries", _LIBRARIES), ("programs", _PROGRAMS))
@@ -375,6 +394,7 @@ def _as_written(name: str, path: Path, fields: Mapping[str, YamlNode]) -> Device
         kind=kind,
         board=board if kind == "mcu" else None,
         like=fields["like"].text() if "like" in fields else None,
+        ssh=fields["ssh"].parsed(parse_destination) if "ssh" in fields else None,
     )
 
 

@@ -174,7 +174,7 @@ def check_alike(a: Result, b: Result, allowed: bool) -> list[str]:
             f"A's time is {a.latency.source} and B's is {b.latency.source}. "
             "One kind cannot stand in for the other, so time both in the same way."
         )
-    facts = {"CPU": "processor", "phone": "device_model", "phone's serial": "serial"}
+    facts = {"CPU": "processor", "device's model": "device_model", "serial": "serial"}
     facts |= {"OS": "os", "OS build": "os_build"}
     optional = {} if a.target.serial else {"host": "host"}
     optional |= {"GPU": "adapter", "GPU's driver": "driver"}
@@ -189,9 +189,16 @@ def check_alike(a: Result, b: Result, allowed: bool) -> list[str]:
         for fact, field in facts.items()
         if getattr(a.target, field) != getattr(b.target, field)
     ]
+    if all(governors := [_governor(a), _governor(b)]) and governors[0] != governors[1]:
+        mismatches.append(f"A and B differ in the CPU's governor: {' and '.join(governors)}.")
     if mismatches and not allowed:
         raise InputError(f"{mismatches[0]} Time both on one, or add --allow-mismatch.")
     return mismatches
+
+
+def _governor(result: Result) -> str:
+    processes = result.latency.processes if result.latency else ()
+    return "+".join(sorted({p.after.governor for p in processes if p.after and p.after.governor}))
 
 
 def other_settings(a: Result, b: Result, ignored: Collection[str] = ()) -> list[str]:

@@ -16,6 +16,7 @@ from profiler_cli.commands.estimate.cycle_model import has_cycle_model
 from profiler_cli.commands.pipeline.load import LoadedModel
 from profiler_cli.core.errors import InputError, listing, suggestion
 from profiler_cli.core.text import as_text
+from profiler_cli.core.units import is_ssh_name
 from profiler_cli.core.validation import is_all_boards
 from profiler_cli.devices.local.driver import is_local_name
 
@@ -89,7 +90,7 @@ def _describe(name: str) -> NamedDeviceFile:
     if entry and (entry.sheets or has_cycle_model(entry) or calibrations or entry.ethos_u):
         return NamedDeviceFile(name, entry, calibrations, entry.name)
     calibrate = f'"mprof calibrate --device {name} -o FILE.yaml"'
-    if entry or is_local_name(name):
+    if entry or is_local_name(name) or is_ssh_name(name):
         raise InputError(f"{name} has no data sheet. Run {calibrate}, and give that file.")
     if name.lower().startswith("ethos"):  # the nearest name may be quite another NPU
         raise InputError(f'No Ethos-U is named "{name}". Use one of {", ".join(ETHOS_U_NAMES)}.')

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator
 
 from profiler_cli.core.errors import InputError
+from profiler_cli.core.units import split_lab_name
 from profiler_cli.devices.driver import ConnectionOptions
 from profiler_cli.devices.registry import find_devices
 from profiler_cli.measure.timing.executor import DeviceExecutor
@@ -51,7 +52,7 @@ def open_executors(
 
 
 def _is_in_a_lab(name: str) -> bool:
-    if "@" not in name:
+    if not split_lab_name(name)[1]:
         return False
     # Imported here, so that plain `cpu` does not load YAML.
     from profiler_cli.analysis.hardware.device_files import is_file_name

@@ -153,7 +153,7 @@ class CalibrateArgs(AccessArgs, total=False):
     threads: Annotated[shared.Sizes | None, OPTIONS["threads"]]
     accelerator: Annotated[str | None, OPTIONS["accelerator"]]
     cores: Annotated[str | None, Option(WORDS, "big|mid|little|0-3")]
-    """Pin a phone's runner to these cores."""
+    """On a phone or over SSH, pin the runner to these cores."""
     allow_software_gpu: Annotated[bool, OPTIONS["allow_software_gpu"]]
     seed: Annotated[int, Option(OPTIONS["seed"].type, "N")]
     """Seed of the networks' sizes. Default: 0."""

@@ -119,7 +119,8 @@ class DeviceArgs(TypedDict, total=False):
     """Where a model runs: the device, and the part of it."""
 
     device: Annotated[Paths, Option(_DEVICE, _NAMES, commas=True)]
-    """Where to run: a name from "mprof devices", or a device file. Repeatable. Default: cpu."""
+    """Where to run: a name from "mprof devices", ssh:USER@HOST, or a device file. Repeatable.
+    Default: cpu."""
     runner: Annotated[Texts, Option(WORDS, _NAMES, commas=True)]
     """On a phone: benchmark_model, label_image or onnxruntime_perf_test. Default: agent."""
     accelerator: Annotated[Texts, Option(WORDS, _NAMES, commas=True)]
@@ -140,7 +141,7 @@ class DeviceArgs(TypedDict, total=False):
     allow_software_gpu: Annotated[bool, Option(SWITCH)]
     """Use a software adapter if there is no other, and label its times emulated."""
     cores: Annotated[Texts, Option(_CORES, "big|mid|little|0-3", repeats=True)]
-    """Pin a phone's runner to these cores. Repeat it to compare."""
+    """On a phone or over SSH, pin the runner to these cores. Repeat it to compare."""
 
 
 @option_group("Shapes and inputs", axis=True)
@@ -207,7 +208,7 @@ class TimingArgs(TypedDict, total=False):
     """How a model is timed. The record's `method` stores each option except `threads`."""
 
     threads: Annotated[Sizes | None, Option(_THREADS, "N[,N...]", commas=True, replay=False)]
-    """Thread counts. Default: the physical cores, 4 at most; a phone's fast ones."""
+    """Thread counts. Default: the fast physical cores, 4 at most; all of a phone's."""
     runs: Annotated[int | None, Option(COUNT, "N")]
     """Timed inferences, or generations, in all. Default: 1 s and 20 inferences in each process."""
     warmup: Annotated[int | None, Option(kind.count(0), "N")]

@@ -63,6 +63,7 @@ from profiler_cli.core.record.plans import (
 )
 from profiler_cli.core.record.quality import Evaluation, Metric
 from profiler_cli.core.record.timings import (
+    UNDER_VOLTAGE,
     BatchSearch,
     BatchTrial,
     Conditions,

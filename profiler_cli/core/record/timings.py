@@ -34,7 +34,7 @@ class Target:
     os: str | None = None
     """The device's operating system."""
     runner: str | None = None
-    """The program that did the timing on a phone: `agent`, or a vendor's."""
+    """The program that did the timing on a phone or over SSH: `agent`, or a vendor's."""
     cores: tuple[int, ...] | None = None
     """The cores that the process was pinned to. Null when it could use any."""
     accelerated: Share | None = None
@@ -44,13 +44,13 @@ class Target:
     nodes_on_cpu: int | None = None
     """How many of those stayed on the CPU."""
     device_model: str | None = None
-    """A phone's model."""
+    """The model of a phone or a Linux machine."""
     serial: str | None = None
-    """A phone's serial number."""
+    """The serial number of a phone or a Linux board."""
     abi: str | None = None
-    """A phone's ABI, such as `arm64-v8a`."""
+    """Its ABI, such as `arm64-v8a` or `aarch64`."""
     os_build: str | None = None
-    """A phone's build fingerprint."""
+    """A phone's build fingerprint, or a Linux machine's kernel and C library."""
     output_error_steps: int | None = None
     """The largest error of a board's outputs against LiteRT's reference kernels, in LSB."""
     adapter: str | None = None
@@ -120,9 +120,13 @@ class Method:
     """The sample rate of the audio that a call produces, in Hz."""
 
 
+#: The cause of throttling that cooling does not end.
+UNDER_VOLTAGE = "under-voltage"
+
+
 @dataclass(frozen=True, slots=True)
 class Conditions:
-    """The state of a phone at one moment. What the phone does not report is null."""
+    """The state of a phone or a Linux machine at one moment. What it does not report is null."""
 
     battery_percent: float | None = None
     """The battery's charge."""
@@ -138,6 +142,19 @@ class Conditions:
     """Each CPU cluster's clock, fastest cluster first."""
     clock_limit_hz: tuple[int | None, ...] = ()
     """The highest clock that each cluster is allowed."""
+    cpu_celsius: float | None = None
+    """On Linux, the temperature of the hottest part of the CPU."""
+    governor: str | None = None
+    """On Linux, the CPU's frequency governor, with `+` between several."""
+    throttle_causes: tuple[str, ...] | None = None
+    """Why a Raspberry Pi is slowed down now, such as `under-voltage`. Empty if it is not."""
+    throttle_counts: dict[str, int] = field(default_factory=dict)
+    """How often each cause has slowed the CPU since it booted. A Raspberry Pi counts only to 1."""
+
+    def throttled_since(self, before: "Conditions | None") -> list[str]:
+        """Return the causes that have been counted since an earlier reading."""
+        earlier = before.throttle_counts if before else {}
+        return [cause for cause, n in self.throttle_counts.items() if n > earlier.get(cause, n)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,11 +178,11 @@ class ProcessSummary:
     started_s: float | None = None
     """When the process started, counted from the start of the first process."""
     before: Conditions | None = None
-    """A phone's state just before the process."""
+    """The device's state just before the process."""
     after: Conditions | None = None
-    """A phone's state just after the process."""
+    """The device's state just after the process."""
     throttled: bool | None = None
-    """Whether the phone throttled during the process."""
+    """Whether the device throttled during the process."""
     retries: int = 0
     """The throttled processes that were thrown away before this one."""
 

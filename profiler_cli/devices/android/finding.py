@@ -11,15 +11,15 @@ from profiler_cli.analysis.hardware import device_files
 from profiler_cli.analysis.hardware.device_files import DeviceFile, name_key
 from profiler_cli.core.errors import DeviceError, InputError, listing
 from profiler_cli.core.progress import waiting_for
-from profiler_cli.core.runtimes import DEFAULT_RUNTIMES, LLAMA_CPP
 from profiler_cli.core.units import parse_address
+from profiler_cli.devices.clusters import CLUSTERS_SCRIPT, phone_threads, read_clusters
 from profiler_cli.devices.driver import (
-    Capabilities,
     ConnectionOptions,
     DeviceInfo,
     DisconnectedError,
 )
-from profiler_cli.devices.remote import hardware
+from profiler_cli.devices.remote.agent_build import LIBC_SCRIPT
+from profiler_cli.devices.remote.device import CAPABILITIES
 from profiler_cli.devices.spec_only import estimate_command
 from profiler_cli.devices.transport import shell
 from profiler_cli.devices.transport.base import (
@@ -33,13 +33,6 @@ from profiler_cli.devices.transport.base import (
     is_address,
 )
 
-_CAPABILITIES = Capabilities(
-    (*DEFAULT_RUNTIMES, LLAMA_CPP),
-    writes_profiles=True,
-    runs_loops=True,
-    keeps_files=True,
-    is_standalone=True,
-)
 _CAVEAT = (
     "Android schedules a shell process differently from a foreground app, so your app's timings "
     "may differ."
@@ -51,9 +44,8 @@ echo "[machine]: [$(uname -m)]"
 echo "[kernel]: [$(uname -sr)]"
 echo "[host]: [$(uname -n)]"
 echo "[boot]: [$(cat /proc/sys/kernel/random/boot_id)]"
-if [ -e /system/bin/linker64 ] || [ -e /system/bin/linker ]; then echo "[libc]: [bionic]"
-elif ls /lib*/ld-linux* 2>/dev/null | grep -q .; then echo "[libc]: [glibc]"; fi
-{hardware.CLUSTERS_SCRIPT}"""
+echo "[libc]: [$({LIBC_SCRIPT})]"
+{CLUSTERS_SCRIPT}"""
 ANY_PHONE = "android"
 _AUTHORISE_TIMEOUT_S = 60.0
 
@@ -79,7 +71,7 @@ def read_phone(transport: Transport) -> Phone:
     """Query a phone. Its name is the serial that ADB lists, until the user names it otherwise."""
     text = shell.run(transport, _SCRIPT).text
     properties = dict(re.findall(r"(?m)^\[(\S+)\]: \[(.+)\]$", text))
-    clusters = hardware.read_clusters(text)
+    clusters = read_clusters(text)
     serial = properties.get("ro.serialno")
     release = properties.get("ro.build.version.release")
     soc = " ".join(filter(None, map(properties.get, ("ro.soc.manufacturer", "ro.soc.model"))))
@@ -94,9 +86,9 @@ def read_phone(transport: Transport) -> Phone:
         processor=soc or properties.get("ro.board.platform"),
         os=f"Android {release}" if release else properties.get("kernel"),
         cores=sum(len(cluster.cores) for cluster in clusters),
-        default_threads=hardware.performance_cores(clusters),
-        runtimes=_CAPABILITIES.runtimes,
-        capabilities=_CAPABILITIES,
+        default_threads=phone_threads(clusters),
+        runtimes=CAPABILITIES.runtimes,
+        capabilities=CAPABILITIES,
         source="emulated" if is_virtual else "measured",
         model=properties.get("ro.product.model") or properties.get("host"),
         serial=serial or transport.serial,
@@ -217,7 +209,7 @@ def _query(transport: Transport, authorise_s: float = 0) -> Phone:
         serial = transport.serial
         error = cause if isinstance(cause, NotReadyError) else NotReadyError(serial, OFFLINE)
         info = DeviceInfo(serial, "android", serial, state=error.state, remedy=error.remedy)
-        return Phone(transport, replace(info, capabilities=_CAPABILITIES), error=error)
+        return Phone(transport, replace(info, capabilities=CAPABILITIES), error=error)
     finally:
         transport.release()
 

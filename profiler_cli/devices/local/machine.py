@@ -4,11 +4,15 @@ import math
 import os
 import platform
 import re
+import struct
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-_CGROUPS = Path("/sys/fs/cgroup")
+from profiler_cli.devices.clusters import CPU_FILES, CPU_FOLDER, fast_physical_cores
+
+_CGROUPS, _CPUS = Path("/sys/fs/cgroup"), Path(CPU_FOLDER)
+_RELATION_PROCESSOR_CORE = 0
 
 
 def os_name() -> str:
@@ -19,10 +23,7 @@ def os_name() -> str:
 def cpu_model() -> str | None:
     """Return the CPU's marketing name."""
     if sys.platform == "darwin":
-        import subprocess  # only here, since every `inspect` loads this module
-
-        command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
-        return subprocess.run(command, capture_output=True, text=True).stdout.strip() or None
+        return _sysctl("machdep.cpu.brand_string")
     fields = {}
     for line in _read(Path("/proc/cpuinfo")).splitlines():
         key, _, value = line.partition(":")
@@ -33,19 +34,52 @@ def cpu_model() -> str | None:
 
 
 def usable_cores() -> tuple[int, int]:
-    """Count the logical and the physical cores that affinity and a container's quota allow."""
+    """Count the logical cores, and the fast physical ones, that affinity and a quota allow."""
     import psutil
 
     process, installed = psutil.Process(), os.cpu_count() or 1
     allowed = process.cpu_affinity() if hasattr(process, "cpu_affinity") else range(installed)
-    topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
-    siblings = {_read(Path(topology.format(cpu))) for cpu in allowed}
-    physical = len(siblings)
-    if "" in siblings:
-        installed_physical = psutil.cpu_count(logical=False) or installed
-        physical = math.ceil(len(allowed) * installed_physical / installed)
+    if sys.platform == "linux":
+        paths = (path for pattern in CPU_FILES for path in _CPUS.glob(pattern))
+        text = "\n".join(f"{path.relative_to(_CPUS)}:{_read(path)}" for path in paths)
+        fast = fast_physical_cores(text, platform.machine() == "x86_64", allowed)
+    else:
+        physical = psutil.cpu_count(logical=False) or installed
+        fast = min(_performance_cores() or physical, math.ceil(len(allowed) * physical / installed))
     quota = max(1, min(_cpu_quotas(), default=len(allowed)))
-    return min(len(allowed), quota), min(physical, quota)
+    return min(len(allowed), quota), min(fast, quota)
+
+
+def _performance_cores() -> int | None:
+    """Count the physical cores of the fastest design, on macOS or Windows."""
+    if sys.platform == "darwin":
+        return int(_sysctl("hw.perflevel0.physicalcpu") or 0) or None
+    if sys.platform == "win32":
+        import ctypes
+
+        query, size = ctypes.windll.kernel32.GetLogicalProcessorInformationEx, ctypes.c_ulong()
+        query(_RELATION_PROCESSOR_CORE, None, ctypes.byref(size))
+        records = ctypes.create_string_buffer(size.value)
+        if query(_RELATION_PROCESSOR_CORE, records, ctypes.byref(size)):
+            return count_fastest_cores(records.raw)
+    return None
+
+
+def count_fastest_cores(records: bytes) -> int:
+    """Count the cores of the highest EfficiencyClass in SYSTEM_LOGICAL_PROCESSOR_INFORMATION_EX."""
+    classes, start = [], 0
+    while start < len(records):
+        _relationship, size, _flags, efficiency_class = struct.unpack_from("<IIBB", records, start)
+        classes.append(efficiency_class)
+        start += size
+    return classes.count(max(classes, default=0))
+
+
+def _sysctl(name: str) -> str | None:
+    import subprocess  # only here, since every `inspect` loads this module
+
+    command = ["/usr/sbin/sysctl", "-n", name]
+    return subprocess.run(command, capture_output=True, text=True).stdout.strip() or None
 
 
 def memory_bytes() -> int:

@@ -35,7 +35,6 @@ from profiler_cli.devices.mcu.serial_port import (
     find_port,
 )
 from profiler_cli.devices.mcu.spec import BoardSpec
-from profiler_cli.devices.remote.file_cache import ROOT
 from profiler_cli.devices.transport import shell
 from profiler_cli.devices.transport.adb.select import choose_adb_backend
 from profiler_cli.devices.transport.base import Transport
@@ -52,7 +51,7 @@ class AdbHost:
 
     def __init__(self, transport: Transport, port: str) -> None:
         self._transport, self._port = transport, shlex.quote(port)
-        self._folder = f"{ROOT}/board-{digest(port)[:8]}"
+        self._folder = f"{transport.folder}/board-{digest(port)[:8]}"
         self.name = f"{port} of {transport.serial}"
         self._received_bytes = 0
 

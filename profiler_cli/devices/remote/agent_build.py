@@ -24,6 +24,9 @@ _WITHOUT_LIBC = ("-DMPROF_BIONIC", "-ffreestanding", "-nostdlib", "-fno-stack-pr
 # Android runs only position-independent programs, and newer phones have pages of 16 KiB.
 _ANDROID_LINK_FLAGS = ("-pie", "-z", "max-page-size=16384", "-z", "now", "--gc-sections", "-s")
 _OLDEST_GLIBC = "2.27"
+#: Prints the `libc` that `find_platform` takes. glibc's loader is there with no development tool.
+LIBC_SCRIPT = """if [ -e /system/bin/linker64 ] || [ -e /system/bin/linker ]; then echo bionic
+elif ls /lib*/ld-linux* 2>/dev/null | grep -q .; then echo glibc; fi"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +71,10 @@ def find_platform(device: str, abi: str, libc: str | None) -> Platform:
         known = ", ".join(p.abi for p in PROCESSORS)
         raise DeviceError(f"{device} has the ABI {abi}, and mprof runs only on {known}.")
     if libc is None:
-        raise DeviceError(f"{device} has neither Android's C library nor glibc.")
+        raise DeviceError(
+            f"{device} has neither Android's C library nor glibc. The runtimes are not built for "
+            "another one, such as Alpine's musl."
+        )
     return Platform("android" if libc == "bionic" else "linux", processor)
 
 

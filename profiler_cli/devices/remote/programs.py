@@ -52,7 +52,7 @@ class AgentProgram:
         accelerator = backend.accelerator
         self._workload, self._accelerator, self._device = workload, accelerator, libraries.device
         library = libraries.runtime(workload.runtime, with_gpu=accelerator == "gpu")
-        self._version = library.version
+        self._version, self._system = library.version, libraries.platform.system
         self._program = _push_agent(libraries, cache)
         self.library_folders = [cache.put(library.by_name, workload.runtime)]
         self._flags = [
@@ -85,9 +85,10 @@ class AgentProgram:
             cause = report.cause or log.strip().rpartition("\n")[2]
             report.status = "failed"
             report.error = (
-                f"The agent cannot start on {self._device}: {cause or f'exit status {status}'}. "
-                f"The vendor's tool may run there: try {_FALLBACKS[runtime]}."
+                f"The agent cannot start on {self._device}: {cause or f'exit status {status}'}."
             )
+            if self._system == "android":
+                report.error += f" The vendor's tool may run there: try {_FALLBACKS[runtime]}."
             return report
         report.facts.setdefault("runtime_version", self._version)
         if runtime == "litert" and report.status in ("failed", "unsupported"):

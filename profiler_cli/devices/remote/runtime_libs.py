@@ -133,6 +133,11 @@ class RuntimeLibraries:
         """Take a Linux board's libraries from a wheel: the installed one, if it matches."""
         project, version, pattern = _WHEELS[name]
         machine = self.platform.processor.machine
+        if self.platform.processor == ARM32:
+            raise DownloadError(
+                f"{self.device} runs 32-bit Linux, for which {project} is not published. Install "
+                "a 64-bit system."
+            )
         found = []
         if sys.platform == "linux" and host.machine() == machine:
             for package in metadata.distributions(name=project):

@@ -3,24 +3,26 @@
 import contextlib
 import re
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import Protocol
 
 from profiler_cli.core.errors import DeviceError
 from profiler_cli.core.record import Conditions
-from profiler_cli.devices.driver import Cluster, Session, UnsupportedOptionError
+from profiler_cli.devices.driver import DeviceInfo, Session, UnsupportedOptionError
 from profiler_cli.devices.protocol import OnReport, RunReport
-from profiler_cli.devices.remote.file_cache import ROOT, RemoteFileCache
-from profiler_cli.devices.remote.hardware import read_conditions
+from profiler_cli.devices.remote.file_cache import RemoteFileCache
 from profiler_cli.devices.remote.programs import RemoteProgram
 from profiler_cli.devices.scenarios import DatasetScenario, ProfileScenario, Scenario, TurnScenario
 from profiler_cli.devices.transport import shell
 from profiler_cli.devices.transport.base import CONNECT_TIMEOUT_S, Transport
 from profiler_cli.devices.watchdog import Deadline, explain_exit
 
-_PID_FILE = f"{ROOT}/runner.pid"
+PID_FILE = "runner.pid"
 # adbd nearly exempts its children from the out-of-memory killer, which would kill apps instead.
-_LAUNCH = f'{{ echo $$ > {_PID_FILE}; echo 1000 > /proc/$$/oom_score_adj; }} 2>/dev/null; exec "$@"'
+_LAUNCH = f'{{ echo $$ > {PID_FILE}; echo 1000 > /proc/$$/oom_score_adj; }} 2>/dev/null; exec "$@"'
+_TOO_OLD = re.compile(r"version [`'](GLIBC|GLIBCXX|CXXABI)_([\d.]+)' not found")
 _SHELL_ON_SIGNAL = re.compile(
     r"(Aborted|Killed|Segmentation fault|Illegal instruction|Bus error).*"
 )
@@ -50,41 +52,63 @@ class _RunnerOutput:
             raise _TimeIsUpError
 
 
+class RemoteSystem(Protocol):
+    """What a session needs of its device."""
+
+    info: DeviceInfo
+    transport: Transport
+    cache: RemoteFileCache
+
+    def conditions(self) -> Conditions:
+        """Read the temperature and the clocks, and the battery if there is one."""
+
+    def logged_errors(self) -> list[str]:
+        """Return what the last runner wrote to the system's log about its failure."""
+
+    def reserved(self) -> AbstractContextManager[None]:
+        """Keep the commands of other machines off the device, if it has a lock for that."""
+
+
 @dataclass
 class RemoteSession(Session):
     """A device to which a program and a workload have been pushed."""
 
-    transport: Transport
-    cache: RemoteFileCache
+    system: RemoteSystem
     program: RemoteProgram
-    clusters: tuple[Cluster, ...]
     cores: tuple[int, ...] | None
+    #: Further environment variables for the program.
+    variables: Mapping[str, str]
 
     def conditions(self) -> Conditions:
         """Read the device's battery, temperature and clocks."""
-        return read_conditions(self.transport, self.clusters)
+        return self.system.conditions()
 
     def run(self, scenario: Scenario, on_progress: OnReport) -> RunReport:
         """Run the program to its end, and pull the files that it wrote."""
-        scratch = self.cache.scratch_folder() if scenario.folder else None
+        with self.system.reserved():
+            return self._run(scenario, on_progress)
+
+    def _run(self, scenario: Scenario, on_progress: OnReport) -> RunReport:
+        transport, cache = self.system.transport, self.system.cache
+        scratch = cache.scratch_folder() if scenario.folder else None
         try:
             words = self._command(scenario, scratch)
         except UnsupportedOptionError as error:
             return RunReport(status="unsupported", error=str(error))
         if isinstance(scenario, DatasetScenario) and scratch:
             files = {path.name: path for path in scenario.folder.glob("input_*")}
-            self.cache.push_all(files, scratch, "the data")
+            cache.push_all(files, scratch, "the data")
         output = _RunnerOutput(scenario, on_progress)
-        status = _follow(self.transport, words, output.read)
+        status = _follow(transport, words, output.read)
         if status and output.report.status is None:
-            output.log += self._logcat()
+            output.log += self.system.logged_errors()
         report = self._conclude(output, status)
-        if scenario.folder:
+        if scenario.folder and scratch:
             if report.status == "ok":
                 for name in self._outputs(scenario, report, scratch):
-                    self.transport.pull(f"{scratch}/{name}", scenario.folder / name)
-            # Neither the user's data nor a profiler's copy of the weights stays on a shared phone.
-            shell.run(self.transport, f"rm -rf {scratch}")
+                    transport.pull(f"{scratch}/{name}", scenario.folder / name)
+            # Neither the user's data nor a profiler's copy of the weights stays on the device.
+            shell.run(transport, f"rm -rf {shlex.quote(scratch)}")
         return report
 
     def _conclude(self, output: _RunnerOutput, status: int | None) -> RunReport:
@@ -94,12 +118,15 @@ class RemoteSession(Session):
             code = -shell.signal_in(status) or status
             messages = [line for line in output.log if not _SHELL_ON_SIGNAL.fullmatch(line)]
             explain_exit(report, code, messages[-1] if messages else "")
+        said = "\n".join((report.cause or "", *output.log, *report.lines))
+        if "runtime" not in report.facts and (needs := _TOO_OLD.search(said)):
+            report.status, report.error = "failed", _too_old(self.system.info, *needs.groups())
         return report
 
-    def _outputs(self, scenario: Scenario, report: RunReport, scratch: str | None) -> list[str]:
+    def _outputs(self, scenario: Scenario, report: RunReport, scratch: str) -> list[str]:
         """Return the names of the files that a successful process wrote."""
         if isinstance(scenario, ProfileScenario):
-            present = shell.run(self.transport, f"ls {scratch}").text.split()
+            present = shell.run(self.system.transport, f"ls {shlex.quote(scratch)}").text.split()
             return [name for name in _PROFILE_FILES if name in present]
         sets = scenario.sets if isinstance(scenario, DatasetScenario) else 1
         return [f"output_{index}.bin" for index in range(len(report.outputs) // sets)]
@@ -111,18 +138,21 @@ class RemoteSession(Session):
             "LD_LIBRARY_PATH": ":".join(folders),
             "ADSP_LIBRARY_PATH": ";".join(folders),  # where Qualcomm's DSP looks for its part
             "ORT_DISABLE_TELEMETRY": "1",
+            **self.variables,
         }
         words = ["env", *(f"{name}={value}" for name, value in variables.items()), *command]
         if self.cores:
             words = ["taskset", f"{sum(1 << core for core in self.cores):x}", *words]
         return words
 
-    def _logcat(self) -> list[str]:
-        """Return the last error that the process wrote to Android's log."""
-        text = shell.run(self.transport, f"logcat -d -v tag --pid=$(cat {_PID_FILE}) '*:E'").text
-        errors = re.findall(r"(?m)^[EF]/.*?: (.+)$", text)
-        # The crash handler's line comes after the reason, and says no more than the exit status.
-        return [error for error in errors if not error.startswith("Fatal signal")][-1:]
+
+def _too_old(info: DeviceInfo, symbols: str, version: str) -> str:
+    library, needed = ("C", "glibc ") if symbols == "GLIBC" else ("C++", f"{symbols}_")
+    system = "; ".join(filter(None, (info.os, info.os_build)))
+    return (
+        f"The {library} library of {info.name} ({system}) is too old: this run needs {needed}"
+        f"{version}. Upgrade its system, or name a runtime that was built for it in a device file."
+    )
 
 
 def run_in_turns(
@@ -132,7 +162,15 @@ def run_in_turns(
     agent, words = sessions[0].program.command(scenarios[0], None)[0], []
     for session, scenario in zip(sessions, scenarios, strict=True):
         words += ["--conduct", *session._command(scenario, None)]
-    outputs = [_RunnerOutput(scenario, on_progress) for scenario in scenarios]
+    with sessions[0].system.reserved():
+        return _conduct(
+            sessions, [agent, *words], [_RunnerOutput(s, on_progress) for s in scenarios]
+        )
+
+
+def _conduct(
+    sessions: Sequence[RemoteSession], words: Sequence[str], outputs: Sequence[_RunnerOutput]
+) -> list[RunReport]:
     by_line = {f"@mprof side {number}": output for number, output in enumerate(outputs)}
     active = outputs[0]
 
@@ -145,7 +183,7 @@ def run_in_turns(
         else:
             active.read(line)
 
-    status = _follow(sessions[0].transport, [agent, *words], on_line)
+    status = _follow(sessions[0].system.transport, words, on_line)
     # The conductor exits as the last runner that it named did.
     return [
         session._conclude(output, status if output is active else 0)
@@ -159,13 +197,14 @@ def _follow(
     transport: Transport, words: Sequence[str], on_line: Callable[[str | None], None]
 ) -> int | None:
     """Run a command to its end and return its status, or stop it when its time is up."""
-    script = f"cd {ROOT} && exec {shlex.join(['sh', '-c', _LAUNCH, 'sh', *words])}"
+    launch = shlex.join(["sh", "-c", _LAUNCH, "sh", *words])
+    script = f"cd {shlex.quote(transport.folder)} && exec {launch}"
     status = None
     try:
         with contextlib.suppress(_TimeIsUpError):
             status = shell.follow(transport, script, on_line)
     finally:
-        if status is None:
+        if status is None and not transport.ends_abandoned_commands:
             with contextlib.suppress(DeviceError):
                 stop_runner(transport)
     return status
@@ -173,6 +212,7 @@ def _follow(
 
 def stop_runner(transport: Transport) -> None:
     """Kill the last process if it still runs, as it does if the device missed a disconnection."""
-    still_ours = f"grep -qs {ROOT}/ /proc/$pid/cmdline"
-    script = f"pid=$(cat {_PID_FILE}) && {still_ours} && kill -9 $pid"
+    folder = shlex.quote(f"{transport.folder}/")
+    still_ours = f"grep -qsF {folder} /proc/$pid/cmdline"
+    script = f"pid=$(cat {folder}{PID_FILE}) && {still_ours} && kill -9 $pid"
     shell.run(transport, script, CONNECT_TIMEOUT_S)

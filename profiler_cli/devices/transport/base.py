@@ -11,6 +11,7 @@ from profiler_cli.devices.driver import DisconnectedError, HealthCheck
 IDLE_TIMEOUT_S = 30.0
 #: How long a device may take to accept a connection or to complete the handshake.
 CONNECT_TIMEOUT_S = 5.0
+ADB_FOLDER = "/data/local/tmp/mprof"
 
 ABSENT, BUSY, OFFLINE = "absent", "busy", "offline"
 NO_PERMISSION, UNAUTHORISED, UNPAIRED = "no permission", "unauthorised", "not paired"
@@ -35,11 +36,12 @@ _REMEDIES = {
 class NotReadyError(DisconnectedError):
     """A device is in a state in which it cannot be used."""
 
-    def __init__(self, serial: str, state: str) -> None:
+    def __init__(self, serial: str, state: str, cause: str = "", remedy: str = "") -> None:
+        """The default `cause` and `remedy` are those of a phone in that state."""
         self.serial, self.state = serial, state
-        self.remedy = _REMEDIES.get(state, "Start Android on it.")
+        self.remedy = remedy or _REMEDIES.get(state, "Start Android on it.")
         words = {ABSENT: "cannot be reached", NO_PERMISSION: "cannot be opened"}
-        super().__init__(f"{serial} {words.get(state, f'is {state}')}. {self.remedy}")
+        super().__init__(f"{serial} {cause or words.get(state, f'is {state}')}. {self.remedy}")
 
 
 class TransferError(DeviceError):
@@ -50,6 +52,10 @@ class Transport(Protocol):
     """A connection to one device. Calls go one at a time, and may raise DisconnectedError."""
 
     serial: str
+    #: The folder on the device for mprof's files. It is known once the transport has connected.
+    folder: str
+    #: Whether a command is sure to end when `shell` gives it up.
+    ends_abandoned_commands: bool
 
     def connect(self, authorise_s: float) -> None:
         """Connect, or raise NotReadyError. The user gets `authorise_s` to allow the connection."""

@@ -61,7 +61,7 @@ def run(transport: Transport, script: str, timeout_s: float = IDLE_TIMEOUT_S) ->
         if line is not None:
             lines.append(line)
         elif time.monotonic() > deadline:
-            raise DisconnectedError(f"The phone gave no answer in {timeout_s:g} s.")
+            raise DisconnectedError(f"The device gave no answer in {timeout_s:g} s.")
 
     status = follow(transport, script, on_line)
     return ShellResult(status, "\n".join(lines))

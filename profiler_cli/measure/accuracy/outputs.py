@@ -134,10 +134,15 @@ def run_once(
             raise RunError(report)
         if not report.outputs:
             raise DeviceError(f"{executor.device.info.name} returns no outputs.")
-        return [
-            _read(folder / f"output_{index}.bin", dtype, shape)
-            for index, (dtype, shape) in enumerate(report.outputs)
-        ]
+        return read_outputs(report, folder)
+
+
+def read_outputs(report: RunReport, folder: Path) -> list[Array]:
+    """Return the outputs that a runner wrote for an OutputsScenario."""
+    return [
+        _read(folder / f"output_{index}.bin", dtype, shape)
+        for index, (dtype, shape) in enumerate(report.outputs)
+    ]
 
 
 def read_tensor(file: BinaryIO, dtype: str, shape: tuple[int, ...]) -> Array:

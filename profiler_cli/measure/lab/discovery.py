@@ -10,6 +10,7 @@ from dataclasses import replace
 from profiler_cli.analysis.hardware.device_files import is_file_name, name_key, user_files
 from profiler_cli.core.errors import DeviceError, InputError, listing
 from profiler_cli.core.progress import waiting_for
+from profiler_cli.core.units import split_lab_name
 from profiler_cli.devices.driver import ConnectionOptions, DeviceInfo
 from profiler_cli.devices.local.driver import is_local_name
 from profiler_cli.devices.registry import discover_devices, find_devices
@@ -68,7 +69,7 @@ class DeviceDiscovery:
                 "worker's device files, and give its name."
             )
         self._lab, self._connection, self.name = lab, connection, name.strip()
-        self.device, _, self.host = self.name.partition("@")
+        self.device, self.host = split_lab_name(self.name)
         #: The units, as they were last seen.
         self.units: list[Unit] = []
         self._model: object = None

@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from profiler_cli.core.errors import DeviceError
 from profiler_cli.core.progress import Notify, waiting_for
-from profiler_cli.core.record import Conditions, Target
+from profiler_cli.core.record import UNDER_VOLTAGE, Conditions, Target
 from profiler_cli.devices import driver
 from profiler_cli.devices.protocol import ModelWithInputs, OnReport, RunReport
 from profiler_cli.devices.registry import find_devices
@@ -109,7 +109,8 @@ class DeviceExecutor:
             raise DeviceError(f"{name} is still disconnected.") from cause
         lost = f"{name} was disconnected while {activity}"
         if not may_wait:
-            raise DeviceError(f"{lost}, and keeps dropping out. Try another cable.") from cause
+            message = f"{lost}, and keeps dropping out. Check its cable or its network."
+            raise DeviceError(message) from cause
         deadline = time.monotonic() + timeout_s
         while True:
             self.connection.notify(waiting_for(f"{name} to come back"), None)
@@ -186,7 +187,7 @@ class DeviceLease:
             try:
                 activity = "pushing files"
                 with self._executor.lock():
-                    sessions = list(map(self._open, deployments))
+                    sessions = list(map(self.open, deployments))
                     report_progress(RunReport())
                     run = partial(start, sessions, report_progress)
                     processes = self._thermal_guard.run(sessions[0], scenario, run)
@@ -208,7 +209,7 @@ class DeviceLease:
         since_s = round(started_s - (self._first_s or started_s), 3)
         return [Process(replace(report, status="ok"), since_s)]
 
-    def _open(self, deployment: Deployment) -> driver.Session:
+    def open(self, deployment: Deployment) -> driver.Session:
         """Return a deployment's session, opening it on first use."""
         if deployment not in self._sessions:
             opening = self._executor.device.open(deployment.workload, deployment.backend)
@@ -244,6 +245,8 @@ class ThermalGuard:
             reports = run()
             after = session.conditions()
             throttled = self._is_throttled(after) or was_throttled
+            if after and after.throttle_counts:
+                throttled = bool(throttled or after.throttled_since(before))
             for report in reports:
                 if report.status == "ok" and not (report.samples_ns or report.summary):
                     report.status, report.error = "failed", "The runner sent no timings."
@@ -257,7 +260,8 @@ class ThermalGuard:
     def _wait_until_cool(self, session: driver.Session) -> Conditions | None:
         deadline = time.monotonic() + self._connection.wait_timeout_s(_COOLING_TIMEOUT_S)
         while self._is_throttled(conditions := session.conditions()) and self._may_wait:
-            self._may_wait = time.monotonic() < deadline
+            lacks_power = conditions and UNDER_VOLTAGE in (conditions.throttle_causes or ())
+            self._may_wait = not lacks_power and time.monotonic() < deadline
             if self._may_wait:
                 self._connection.notify(waiting_for(f"{self._name} to cool"), None)
                 time.sleep(_POLL_S)
@@ -267,6 +271,8 @@ class ThermalGuard:
         if conditions is None:
             return None
         signs = [] if conditions.thermal_status is None else [conditions.thermal_status > 0]
+        if conditions.throttle_causes is not None:
+            signs.append(bool(conditions.throttle_causes))
         for cluster, limit_hz in enumerate(conditions.clock_limit_hz):
             if limit_hz:
                 highest = max(limit_hz, self._highest_limits_hz.get(cluster, 0))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from profiler_cli.core.errors import listing
-from profiler_cli.core.record import Latency, Method, Result, Target
+from profiler_cli.core.record import UNDER_VOLTAGE, Latency, Method, Result, Target
 from profiler_cli.core.units import format_hertz, format_number
 from profiler_cli.devices.driver import DeviceInfo
 from profiler_cli.devices.protocol import RunReport
@@ -91,8 +91,16 @@ def accelerator_shortfall(target: Target) -> str | None:
 
 def _about_heat(latency: Latency, method: Method, info: DeviceInfo) -> Iterator[str]:
     processes = latency.processes
+    readings = [each for process in processes for each in (process.before, process.after) if each]
+    if any(reading.throttle_counts.get(UNDER_VOLTAGE) for reading in readings):
+        yield (
+            "The device has had under-voltage since it booted, which lowers its clock for as long "
+            "as it lasts. Use a stronger power supply."
+        )
     if throttled := sum(bool(process.throttled) for process in processes):
-        advice = "" if method.duration_s else " Let it cool, or give it longer with --wait."
+        lacks_power = any(UNDER_VOLTAGE in (each.throttle_causes or ()) for each in readings)
+        advice = " Let it cool, or give it longer with --wait."
+        advice = "" if method.duration_s or lacks_power else advice
         yield f"The device was throttled in {throttled} of {len(processes)} processes.{advice}"
         return
     limits = processes[0].before.clock_limit_hz if processes[0].before else ()

@@ -238,3 +238,18 @@ def test_no_other_adb_is_started_for_a_server_that_has_gone(monkeypatch):
     with pytest.raises(DisconnectedError, match="No adb server answers"):
         bridge.serials()
     assert not Path("started").exists()
+
+
+@pytest.mark.parametrize(("accelerator", "is_preloaded"), [("gpu", True), ("cpu", False)])
+def test_androids_buffer_libraries_are_preloaded_for_the_gpu(
+    accelerator, is_preloaded, start_phone, monkeypatch
+):
+    phone, requests = start_phone(ro_product_cpu_abi="arm64-v8a"), []
+    phone.body.write("system/bin/linker64", "")
+    phone.on_request = requests.append
+    monkeypatch.setenv("ANDROID_SERIAL", phone.address)
+    Path("lib.so").write_text("never loaded")
+    Path("mprof.yaml").write_text("devices: {pixel6: {libraries: {litert: lib.so}}}")
+    failure("example:kws", "--trust", "--accelerator", accelerator)
+    (start,) = filter(starts_runner, requests)
+    assert ("LD_PRELOAD=libandroid.so:libnativewindow.so " in start) == is_preloaded

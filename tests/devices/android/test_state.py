@@ -6,13 +6,7 @@ import pytest
 
 import profiler_cli
 from profiler_cli.core.record import Conditions
-from profiler_cli.devices.driver import Cluster
-from profiler_cli.devices.remote.hardware import (
-    choose_cores,
-    parse_conditions,
-    performance_cores,
-    read_clusters,
-)
+from profiler_cli.devices.android.conditions import parse_conditions
 from tests.support.command import QUICK, mprof, refusal, results
 from tests.support.devices import device_named
 from tests.support.onnx_models import tiny
@@ -23,42 +17,6 @@ def profile(**options):
     options = {"runs": 8, "warmup": 0} | options
     (result,) = profiler_cli.profile(tiny(), device="pixel6", **options).results
     return result
-
-
-def sysfs(present, *groups):
-    lines = [f"present:{present}"]
-    for online, related, kilohertz in groups:
-        for core in online:
-            lines.append(f"cpu{core}/cpufreq/related_cpus:{related}")
-            lines.append(f"cpu{core}/cpufreq/cpuinfo_max_freq:{kilohertz}")
-    return "\n".join(lines)
-
-
-def test_four_clusters_have_two_middle_ones_and_an_offline_core_keeps_its_place():
-    groups = ([0, 1], "0 1", 2200000), ([2, 3], "2 3 4", 3100000), ([5, 6], "5 6", 2900000)
-    clusters = read_clusters(sysfs("0-7", *groups, ([7], "7", 3390000)))
-    assert [(c.name, c.cores) for c in clusters] == [
-        ("big", (7,)),
-        ("mid", (2, 3, 4)),
-        ("mid", (5, 6)),
-        ("little", (0, 1)),
-    ]
-    assert performance_cores(clusters) == 6
-    assert choose_cores("MID, 0", clusters, "it") == (0, 2, 3, 4, 5, 6)
-
-
-def test_capacity_outranks_the_clock():
-    text = sysfs("0-1", ([0], "0", 2000000), ([1], "1", 1800000))
-    clusters = read_clusters(f"{text}\ncpu0/cpu_capacity:400\ncpu1/cpu_capacity:1024")
-    assert clusters[0] == Cluster("big", (1,), 1_800_000_000)
-
-
-def test_an_emulator_with_no_clocks_is_one_cluster():
-    clusters = read_clusters("present:0-5")
-    assert (clusters, performance_cores(clusters)) == (
-        (Cluster("big", (0, 1, 2, 3, 4, 5), None),),
-        4,
-    )
 
 
 @pytest.mark.slow
@@ -79,7 +37,7 @@ def test_cores_become_a_mask_and_the_default_thread_count(phone):
     [
         ("--cores 8", 'no "8". It has big (6-7), mid (4-5), little (0-3).'),
         ("--cores huge", 'no "huge"'),
-        ("--accelerator gpu", "for ONNX models. Use cpu, xnnpack, nnapi, qnn."),
+        ("--accelerator gpu", "for ONNX models on pixel6. Use cpu, xnnpack, nnapi, qnn."),
         ("--accelerator qnn", "your own build of onnxruntime"),
         ("--runner benchmark_model", "does not run ONNX models"),
         ("--runner onnxruntime_perf_test", '"programs: {onnxruntime_perf_test: FILE}"'),

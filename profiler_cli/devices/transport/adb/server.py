@@ -60,6 +60,8 @@ class ServerBackend:
 
 
 class _ServerTransport:
+    folder, ends_abandoned_commands = base.ADB_FOLDER, False
+
     def __init__(self, client: Any, serial: str) -> None:
         self._client, self.serial = client, serial
 

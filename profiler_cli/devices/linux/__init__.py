@@ -1,0 +1,1 @@
+"""Linux machines that are reached over SSH."""

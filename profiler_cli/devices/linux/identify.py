@@ -1,0 +1,103 @@
+"""What a Linux machine says of its hardware and its system."""
+
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from profiler_cli.core.downloads.cache import digest
+from profiler_cli.core.errors import DeviceError
+from profiler_cli.core.units import MAX_DEFAULT_THREADS, parse_cores
+from profiler_cli.devices.clusters import CLUSTERS_SCRIPT, fast_physical_cores, read_clusters
+from profiler_cli.devices.driver import DeviceInfo
+from profiler_cli.devices.remote.agent_build import LIBC_SCRIPT
+from profiler_cli.devices.remote.device import CAPABILITIES
+from profiler_cli.devices.transport import shell
+from profiler_cli.devices.transport.base import Transport
+
+KIND = "linux"
+_BOOT_ID = "/proc/sys/kernel/random/boot_id"
+_ALLOWED = "sed -n 's/^Cpus_allowed_list:.//p' /proc/self/status"
+#: Each fact is what its command prints. A command that the machine lacks prints nothing.
+_COMMANDS = {
+    "system": "uname -s",
+    "kernel": "uname -r",
+    "machine": "uname -m",
+    "host": "uname -n",
+    "bits": "getconf LONG_BIT",
+    "libc": LIBC_SCRIPT,
+    "glibc": "getconf GNU_LIBC_VERSION",
+    "os": '. /etc/os-release && echo "$PRETTY_NAME"',
+    "boot": f"cat {_BOOT_ID}",
+    "board": "tr -d '\\000' </proc/device-tree/model || cat /sys/class/dmi/id/product_name",
+    "serial": "tr -d '\\000' </proc/device-tree/serial-number",
+    # An arm64 kernel gives only part numbers, for which lscpu has the names.
+    "cpu": "{ lscpu || cat /proc/cpuinfo; } | sed -n 's/^ *[Mm]odel name[[:space:]]*: *//p'",
+    # A process starts on the allowed cores. It can be pinned to isolated ones too.
+    "allowed": _ALLOWED,
+    "pinnable": f'taskset -c "$(cat /sys/devices/system/cpu/online)" {_ALLOWED}',
+}
+SCRIPT = "".join(
+    f"({command}\n) 2>/dev/null | sed 's/^/{fact}=/'; echo\n" for fact, command in _COMMANDS.items()
+)
+
+
+@dataclass(frozen=True, slots=True)
+class LinuxHost:
+    """A machine that has answered."""
+
+    info: DeviceInfo
+    libc: str | None
+    #: What stays the same over a reboot, and that a record relies on.
+    machine: tuple[str | None, ...]
+
+
+def identify(transport: Transport) -> LinuxHost:
+    """Query a machine, or raise DeviceError if it does not run Linux."""
+    return parse_host(transport.serial, shell.run(transport, SCRIPT + CLUSTERS_SCRIPT).text)
+
+
+def parse_host(name: str, text: str) -> LinuxHost:
+    """Parse the scripts' output."""
+
+    def fact(key: str) -> str | None:
+        lines = (line.strip() for line in re.findall(rf"(?m)^{key}=(.*)$", text))
+        return " + ".join(dict.fromkeys(line for line in lines if line.strip("-"))) or None
+
+    if fact("system") != "Linux":
+        raise DeviceError(f"{name} runs {fact('system')}, and mprof reaches only Linux over SSH.")
+    abi = fact("machine")
+    if fact("bits") == "32":  # as Raspberry Pi OS does, with a 64-bit kernel
+        abi = {"aarch64": "armv8l", "x86_64": "i686"}.get(abi or "", abi)
+    if usable := fact("pinnable") or fact("allowed"):
+        text = re.sub(r"(?m)^present:.*$", "", text) + f"\npresent:{usable}"
+    clusters = read_clusters(text, abi == "x86_64")
+    cores = [core for cluster in clusters for core in cluster.cores]
+    allowed = parse_cores(listed) if (listed := fact("allowed")) else cores
+    info = DeviceInfo(
+        name=name,
+        kind=KIND,
+        # Boards that were flashed from one image share a host name, and containers a boot id.
+        identity=f"linux-{digest([fact('boot') or name, fact('host')])[:12]}",
+        runs_on="cpu" if fact("boot") == _own_boot_id() else None,
+        processor=fact("cpu"),
+        os=fact("os") or "Linux",
+        cores=len(allowed),
+        default_threads=min(
+            fast_physical_cores(text, abi == "x86_64", allowed), MAX_DEFAULT_THREADS
+        ),
+        runtimes=CAPABILITIES.runtimes,
+        capabilities=CAPABILITIES,
+        model=fact("board"),
+        serial=fact("serial"),
+        abi=abi,
+        os_build=", ".join(filter(None, (f"Linux {fact('kernel')}", fact("glibc")))),
+        clusters=clusters,
+    )
+    machine = fact("host"), info.serial, info.processor, info.os, info.os_build
+    return LinuxHost(info, fact("libc"), machine)
+
+
+def _own_boot_id() -> str:
+    path = Path(_BOOT_ID)
+    return path.read_text().strip() if sys.platform == "linux" and path.exists() else ""

@@ -1,0 +1,1 @@
+"""Reach a Linux machine through the system's `ssh`."""
