@@ -177,7 +177,7 @@ def test_a_library_that_the_linker_refuses_is_told_in_the_linkers_words(phone):
     _, error = failure(tiny(), "--trust")
     assert "The agent cannot start on pixel6" in error
     assert "lib.so: invalid ELF header" in error
-    assert "--runner onnxruntime_perf_test" in error
+    assert "--runner" not in error  # the vendors publish their programs for Android alone
 
 
 def test_offline_an_android_runtime_is_not_fetched(start_phone, monkeypatch, tmp_path):
