@@ -254,6 +254,9 @@ class RunnerSession(BoardSession):
         protocol, (warmup, count) = self._protocol, self._run_counts(scenario)
         self._clock.times(protocol.time(warmup, self._timeout_s), self._timeout_s)
         report.warmup_runs, times = warmup, list[BoardTime]()
+        if self._first_will_do(scenario):
+            times.append(self._first)
+            report.samples_ns.append(round(self._first.ns))
         while len(times) < count:
             runs = min(count - len(times), math.ceil(_BATCH_S / self._period_s))
             batch = self._time_checked(report, partial(protocol.time, runs, self._timeout_s), runs)

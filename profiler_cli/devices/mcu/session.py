@@ -37,6 +37,8 @@ MIN_TIMEOUT_S, _CYCLES_PER_FLOP, _SLOW_HZ = 10.0, 50, 16e6
 _SIMULATED_HZ = 5e6
 #: What the caches held before matters only to an inference that is shorter than this.
 _MAX_CACHED_CYCLES = 1e6
+#: Filling the caches is under 0.1% of an inference this long, which takes seconds to simulate.
+_MIN_REUSED_CYCLES = 1e8
 # QEMU takes a second to notice its terminal, and longer on a busy machine.
 _EMULATED_HANDSHAKE_S = 20.0
 _RUNS_AHEAD = "The board's clock runs ahead, so the times may be too high. Check its clock rate."
@@ -236,6 +238,12 @@ class BoardSession(Session):
             return warmup, math.ceil(scenario.duration_s / first_s)
         wanted = max(scenario.min_runs, math.ceil(scenario.min_s / first_s))
         return warmup, min(wanted, max(3, int(scenario.max_s / first_s)))
+
+    def _first_will_do(self, scenario: TimedScenario) -> bool:
+        """Tell whether a second inference would only repeat the first one's simulated cycles."""
+        is_own = not (self._spec.board.protocol or self._workload.has_state)
+        is_long = self._spec.is_emulated and (self._first.cycles or 0) >= _MIN_REUSED_CYCLES
+        return is_own and is_long and not (scenario.runs or scenario.warmup_runs)
 
     @property
     def _period_s(self) -> float:

@@ -203,3 +203,16 @@ def test_a_flash_that_cannot_be_is_rejected_with_its_line(timing, words):
     Path("mine.yaml").write_text(f"like: nucleo-l4r5zi\nflash_timing: {timing}")
     with pytest.raises(InputError, match=f"mine.yaml.*2.*{words}"):
         profiler_cli.estimate(relu(), device="mine.yaml")
+
+
+@pytest.mark.downloads
+@pytest.mark.public_models
+def test_a_long_inference_is_simulated_once_and_a_repeat_would_give_the_same():
+    def latency(**options):
+        model, board = public_model("resnet8_float.tflite"), "raspberry-pi-pico-2"
+        return profiler_cli.profile(model, device=board, emulate=True, **options).results[0].latency
+
+    once, repeated = latency(), latency(runs=1, processes=1)
+    assert {sample for (sample,) in once.samples_ms} == {once.first_ms}
+    assert once.cycles != repeated.cycles
+    assert once.cycles == pytest.approx(repeated.cycles, rel=1e-3)
