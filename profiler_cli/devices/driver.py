@@ -148,6 +148,7 @@ class Adapter:
     index: int = 0
     api: str | None = None
     nvidia_uuid: str | None = None
+    compute_capability: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,8 +6,8 @@ import os
 import sys
 from uuid import UUID
 
-_COMPUTE_CAPABILITY_MAJOR = 75
-_AMPERE = 8
+_COMPUTE_CAPABILITY_MAJOR, _COMPUTE_CAPABILITY_MINOR = 75, 76
+_AMPERE = (8, 0)
 _NO_DEVICE = 100
 
 
@@ -22,8 +22,16 @@ def cuda_gpus() -> list[dict[str, object]]:
         # The second version distinguishes a MIG instance from its card, whose counters are shared.
         _check((getattr(cuda, "cuDeviceGetUuid_v2", None) or cuda.cuDeviceGetUuid)(uuid, device))
         gpu: dict[str, object] = {"index": index, "name": name.value.decode(errors="replace")}
+        gpu["compute_capability"] = _compute_capability(cuda, index)
         gpus.append(gpu | {"driver": _driver_version(), "nvidia_uuid": nvml_uuid(uuid.raw)})
     return gpus
+
+
+def driver_cuda_major() -> int:
+    """Return the latest major version of CUDA that the driver supports."""
+    version = ctypes.c_int()
+    _check(_driver().cuDriverGetVersion(ctypes.byref(version)))
+    return version.value // 1000
 
 
 def nvml_uuid(raw: bytes) -> str:
@@ -33,10 +41,7 @@ def nvml_uuid(raw: bytes) -> str:
 
 def has_tf32(index: int) -> bool:
     """Tell whether a GPU has the tensor cores that round float32 to TF32."""
-    cuda, major = _driver(), ctypes.c_int()
-    device = _device(cuda, index)
-    _check(cuda.cuDeviceGetAttribute(ctypes.byref(major), _COMPUTE_CAPABILITY_MAJOR, device))
-    return major.value >= _AMPERE
+    return _compute_capability(_driver(), index) >= _AMPERE
 
 
 class DeviceMemory:
@@ -84,6 +89,13 @@ def _device(cuda: ctypes.CDLL, index: int) -> ctypes.c_int:
     device = ctypes.c_int()
     _check(cuda.cuDeviceGet(ctypes.byref(device), index))
     return device
+
+
+def _compute_capability(cuda: ctypes.CDLL, index: int) -> tuple[int, int]:
+    device, major, minor = _device(cuda, index), ctypes.c_int(), ctypes.c_int()
+    _check(cuda.cuDeviceGetAttribute(ctypes.byref(major), _COMPUTE_CAPABILITY_MAJOR, device))
+    _check(cuda.cuDeviceGetAttribute(ctypes.byref(minor), _COMPUTE_CAPABILITY_MINOR, device))
+    return major.value, minor.value
 
 
 def _check(status: int) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from .job import Job
 from .nvidia import has_tf32
 from .runtime import UnsupportedError, placement_facts
+from .tensorrt_libraries import load_tensorrt
 
 _CPU = "CPUExecutionProvider"
 _YES = ("1", "true")
@@ -49,6 +50,8 @@ def prepare(ort: Any, job: Job) -> None:
     """Load a provider's libraries, which is no part of loading a model."""
     if job.accelerator in ("cuda", "tensorrt"):
         ort.preload_dlls()  # CUDA and cuDNN, where pip has installed them
+        if job.accelerator == "tensorrt":
+            load_tensorrt(ort)
     elif (
         job.accelerator == "webgpu"
         and "WebGpuExecutionProvider" not in ort.get_available_providers()

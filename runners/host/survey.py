@@ -12,8 +12,9 @@ import sys
 from collections.abc import Callable
 
 from .channel import Channel
-from .nvidia import cuda_gpus
+from .nvidia import cuda_gpus, driver_cuda_major
 from .runtime import describe
+from .tensorrt_libraries import load_tensorrt
 from .vulkan import vulkan_gpus
 
 _Found = dict[str, object]
@@ -42,7 +43,15 @@ def _onnxruntime() -> _Found:
                     "kind": "discrete" if facts.get("Discrete") == "1" else "integrated",
                 }
             )
-    return {"providers": providers, "adapters": found}
+    cuda = ort.cuda_version.partition(".")[0]  # empty in a build without CUDA
+    return {"providers": providers, "adapters": found, "cuda_major": int(cuda) if cuda else None}
+
+
+def _tensorrt() -> _Found:
+    import onnxruntime as ort
+
+    ort.preload_dlls()
+    return {"version": load_tensorrt(ort)}
 
 
 def _cuda_inference() -> _Found:
@@ -65,8 +74,9 @@ def _cuda_inference() -> _Found:
 
 
 _PROBES: dict[str, Callable[[], _Found]] = {
-    "cuda": lambda: {"adapters": cuda_gpus()},
+    "cuda": lambda: {"adapters": cuda_gpus(), "cuda_major": driver_cuda_major()},
     "cuda-inference": _cuda_inference,
+    "tensorrt": _tensorrt,
     "vulkan": lambda: {"adapters": vulkan_gpus()},
     "onnxruntime": _onnxruntime,
 }

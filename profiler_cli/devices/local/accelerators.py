@@ -8,7 +8,7 @@ import functools
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import msgspec
@@ -17,6 +17,7 @@ from profiler_cli.core.paths import RUNNERS
 from profiler_cli.devices.driver import Adapter, MissingBackendError
 from profiler_cli.devices.local import machine
 from profiler_cli.devices.local.machine import runner_environment
+from profiler_cli.devices.local.nvidia_requirements import cuda_problem, dotted, tensorrt_problem
 
 CUDA_PACKAGE = "onnxruntime-gpu[cuda,cudnn]"
 _PROBE_TIMEOUT_S = 60
@@ -44,6 +45,10 @@ class ProbeResult:
     adapters: tuple[Adapter, ...] = ()
     #: onnxruntime's execution providers.
     providers: tuple[str, ...] = ()
+    #: The major version of CUDA that the driver supports, or that onnxruntime is built for.
+    cuda_major: int | None = None
+    #: TensorRT's version.
+    version: tuple[int, ...] = ()
     #: Why the probe failed, as a clause.
     reason: str | None = None
 
@@ -76,6 +81,10 @@ class _UnavailableError(Exception):
     """An accelerator cannot be used. The message is the reason, as a clause."""
 
 
+class IncompatibleBackendError(MissingBackendError):
+    """An accelerator is installed but does not suit the driver or the card. No other is tried."""
+
+
 def choose_accelerator(
     runtime: str, wanted: str, index: int | None, allow_software: bool
 ) -> tuple[str, Adapter]:
@@ -103,11 +112,26 @@ def software_rejection(name: str | None) -> str:
     return f"the only adapter is {name}, which is software (add --allow-software-gpu to use it)"
 
 
-def _nvidia(provider: str, index: int | None) -> Adapter:
+def _cuda(index: int | None, provider: str = "cuda") -> Adapter:
     found = probe("cuda")
     adapter = _by_index(found.adapters, index or 0, found.reason or "NVIDIA's driver finds no GPU")
     _require_provider(provider)
+    if found.cuda_major and (built_for := probe("onnxruntime").cuda_major):
+        _reject(provider, cuda_problem(adapter, found.cuda_major, built_for))
     return adapter
+
+
+def _tensorrt(index: int | None) -> Adapter:
+    adapter, found = _cuda(index, "tensorrt"), probe("tensorrt")
+    _reject("tensorrt", found.reason or tensorrt_problem(adapter, found.version))
+    software = filter(None, (adapter.driver, f"TensorRT {dotted(found.version)}"))
+    return replace(adapter, driver=", ".join(software))
+
+
+def _reject(accelerator: str, problem: str | None) -> None:
+    if problem:
+        message = f"onnxruntime cannot use {accelerator} on this machine: {problem}."
+        raise IncompatibleBackendError(message)
 
 
 def _directml(index: int | None) -> Adapter:
@@ -191,8 +215,8 @@ def missing_extra(what: str, extra: str) -> str:
 #: For each runtime, how to find the adapter of each of its accelerators.
 ACCELERATORS: dict[str, dict[str, _Finder]] = {
     "onnxruntime": {
-        "cuda": partial(_nvidia, "cuda"),
-        "tensorrt": partial(_nvidia, "tensorrt"),
+        "cuda": _cuda,
+        "tensorrt": _tensorrt,
         "directml": _directml,
         "coreml": _coreml,
         "webgpu": _onnxruntime_webgpu,

@@ -224,12 +224,12 @@ def _check_gpu(runtime: str) -> driver.HealthCheck:
         accelerator, adapter = accelerators.choose_accelerator(
             runtime, "gpu", None, allow_software=False
         )
+    except accelerators.IncompatibleBackendError as error:
+        return driver.HealthCheck(f"GPU for {runtime}", False, "cuda", str(error))
     except driver.MissingBackendError as error:
         return driver.HealthCheck(f"GPU for {runtime}", True, "none", str(error))
     detail = ", ".join(filter(None, (accelerator, adapter.name, adapter.driver)))
     if accelerator == "cuda" and (reason := accelerators.probe("cuda-inference").reason):
         remedy = f'For CUDA\'s libraries, run pip install "{accelerators.CUDA_PACKAGE}".'
-        if "driver version is insufficient" in reason:
-            remedy = "Update NVIDIA's driver, or install an onnxruntime-gpu for an older CUDA."
         return driver.HealthCheck(f"GPU for {runtime}", False, f"{detail}: {reason}", remedy)
     return driver.HealthCheck(f"GPU for {runtime}", True, detail)
