@@ -14,8 +14,8 @@ performance:
     bandwidth: 3.35 TB/s
     memory: 80 GiB
     launch: {low: 2 us, expected: 20 us, high: 40 us}
-    compute_share: {low: 20%, expected: 55%, high: 80%}
-    memory_share: {low: 30%, expected: 70%, high: 90%}
+    compute_share: {low: 20%, expected: 55%, high: 85%}
+    memory_share: {low: 25%, expected: 70%, high: 90%}
     convolutions: [direct]
     sources:
       peak: >-
@@ -24,11 +24,11 @@ performance:
       bandwidth: https://glennklockwood.com/garden/processors/h100
       memory: https://glennklockwood.com/garden/processors/h100
       launch: >-
-        derived from onnxruntime on an H200 (docs/gpus.md), where a fused kernel of a small batch
-        took 15 us in a CUDA graph, and 33 to 38 us without one. The low end is assumed
+        derived from onnxruntime on an H100 (docs/gpus.md), where a fused kernel of a small batch
+        took 4 to 8 us in a CUDA graph, and 9 to 37 us without one. The low end is assumed
       compute_share: >-
-        assumed: usual for cuDNN and cuBLAS on layers that fill the GPU. The low end allows for
-        onnxruntime's times on an H200
-      memory_share: "assumed: the low end allows for onnxruntime's times on an H200"
+        assumed: usual for cuDNN and cuBLAS on layers that fill the GPU. The ends allow for
+        onnxruntime's times on an H100
+      memory_share: "assumed: the low end allows for onnxruntime's times on an H100"
       convolutions: >-
         assumed: cuDNN's implicit GEMM, since its Winograd gains little beside tensor cores

@@ -146,7 +146,8 @@ def _searches(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[B
         (label(without(r, "batch"), names), r.batch_search): None for r in results if r.batch_search
     }
     for title, search in searches:
-        within = f"within {cells.size(search.max_memory_bytes)}; trials: {len(search.trials)}"
+        limit = f"{cells.size(search.max_memory_bytes)} of RAM"  # a GPU's own memory is apart
+        within = f"within {limit}; trials: {len(search.trials)}"
         largest = f"{search.largest or 'None'}. {search.limited_by}"
         yield Heading(f"Batches of {title}", within)
         timed = (r for r in results if r.batch_search == search and r.latency)

@@ -18,6 +18,7 @@ _UNSUPPORTED = re.compile(
     r"NOT_IMPLEMENTED|is not a registered function/op|No Op registered|Unsupported model IR version"
     r"|ValidateOpsetForDomain|unresolved custom op|Didn't find op for builtin|Select TensorFlow op"
     r"|FrontEnd API failed|Unsupported operation of type"
+    r"|CUDNN_STATUS_NOT_SUPPORTED"  # such as a tensor of more than 2**31 elements
 )
 _BOILERPLATE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : (Load model from .*? failed:(Fatal error: )?)?"

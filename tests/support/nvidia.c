@@ -1,5 +1,6 @@
 // Stands in for libcuda and libnvidia-ml, with the arguments that cuda.h and nvml.h give each call.
 // CUDA's card 0 is a Turing and card 1 a Hopper, and each one's UUID is its number, 16 times over.
+// STAND_IN_CUDA sets the driver's version of CUDA, and STAND_IN_CAPABILITY card 0's, as in "61".
 
 #include <stdint.h>
 #include <stdio.h>
@@ -9,7 +10,7 @@
 #include <unistd.h>
 
 enum { SUCCESS = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7 };
-enum { MIB = 1 << 20, COMPUTE_CAPABILITY_MAJOR = 75 };
+enum { MIB = 1 << 20, COMPUTE_CAPABILITY_MAJOR = 75, COMPUTE_CAPABILITY_MINOR = 76 };
 
 typedef struct {
     unsigned pid;
@@ -20,6 +21,16 @@ typedef struct {
 typedef struct {
     unsigned long long total, free, used;
 } Memory;
+
+static int setting(const char *name, int otherwise) {
+    const char *text = getenv(name);
+    return text ? atoi(text) : otherwise;
+}
+
+int cuDriverGetVersion(int *version) {
+    *version = setting("STAND_IN_CUDA", 13000);
+    return SUCCESS;
+}
 
 int cuInit(unsigned flags) {
     return flags != 0;
@@ -46,8 +57,14 @@ int cuDeviceGetUuid_v2(char *uuid, int device) {
 }
 
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
-    *value = device ? 9 : 7;
-    return attribute != COMPUTE_CAPABILITY_MAJOR;
+    int capability = device ? 90 : setting("STAND_IN_CAPABILITY", 75);
+    *value = attribute == COMPUTE_CAPABILITY_MAJOR ? capability / 10 : capability % 10;
+    return attribute != COMPUTE_CAPABILITY_MAJOR && attribute != COMPUTE_CAPABILITY_MINOR;
+}
+
+// TensorRT's one function in C, so that this library can stand in for libnvinfer too.
+int32_t getInferLibVersion(void) {
+    return 101601;
 }
 
 int nvmlInitWithFlags(unsigned flags) {

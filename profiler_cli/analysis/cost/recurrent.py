@@ -69,6 +69,18 @@ def matrix_positions(node: Node) -> tuple[int, ...]:
     return _WEIGHT_POSITIONS[node.op.rpartition("_")[2], node.op.startswith("BIDIRECTIONAL")]
 
 
+def sequence_length(node: Node) -> int:
+    """Return how many time steps follow one another. The items of a batch run side by side."""
+    dims = node.input(0).dims
+    if len(dims) < 3:
+        return 1
+    is_time_major = (
+        node.integer("time_major") if node.domain == TFLITE else not node.integer("layout")
+    )
+    length = dims[0 if is_time_major else 1]
+    return min(length, max(node.integers("lengths") or (length,)))
+
+
 def _is_basic(node: Node) -> bool:
     """TFLite's basic LSTM kernel has all gates in one matrix."""
     return node.op.endswith("LSTM") and len(node.inputs) == 5

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+from profiler_cli.analysis.cost.recurrent import sequence_length
 from profiler_cli.analysis.estimate.kernels import Kernel, Product, has_channels_last
 from profiler_cli.analysis.hardware.datasheet import DataSheet
 from profiler_cli.core.record import LayerEstimate, Limit
@@ -147,11 +148,16 @@ def roofline(
     rated = next(each for each in types if each in sheet.peaks)
     rate, other_rate = (sheet.peak(rated, family, threads) for family in (kernel.family, "other"))
     byte_s = ELEMENT_BYTES[wanted] / ELEMENT_BYTES[kernel.dtype] / sheet.bandwidth_bytes_per_s
+    costs = algorithm_costs(kernel, sheet.convolutions)
+    if kernel.family == "recurrent" and sheet.processor == "gpu":
+        # Each time step waits for the one before it, so it is a launch of its own.
+        steps = sequence_length(kernel.lead.node)
+        costs = [replace(cost, launches=cost.launches * steps) for cost in costs]
     demands = [
         _Demand(
             cost, cost.flops / rate + cost.other_flops / other_rate, cost.traffic_bytes * byte_s
         )
-        for cost in algorithm_costs(kernel, sheet.convolutions)
+        for cost in costs
     ]
     compute, memory, launch = sheet.compute_share, sheet.memory_share, sheet.launch_s
     usual = compute.expected, memory.expected, launch.expected

@@ -41,6 +41,16 @@ def test_a_relu_is_bound_by_its_traffic_and_a_small_one_by_its_launch():
     assert (large.bound, bound("Relu", [(10,)], launch="1 us").bound) == ("memory", "launch")
 
 
+@pytest.mark.parametrize(
+    ("processor", "layout", "launches"), [("gpu", 0, 50), ("gpu", 1, 3), ("npu", 0, 1)]
+)
+def test_a_gpu_launches_each_time_step_of_a_recurrent_layer(processor, layout, launches):
+    inputs = [(50, 3, 4), np.ones((1, 8, 4), np.float32), np.ones((1, 8, 2), np.float32)]
+    attributes = {"hidden_size": 2, "layout": layout}
+    time = bound("LSTM", inputs, attributes, processor=processor, launch="100 ms")
+    assert time.expected_ms == pytest.approx(100 * launches, rel=0.01)
+
+
 def test_a_change_of_shape_takes_no_time():
     assert bound("Flatten", [(4, 100)], launch="1 us").high_ms == 0
 
