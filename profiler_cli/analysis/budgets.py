@@ -195,6 +195,8 @@ def _estimate_caveat(budget: Budget, value: float, result: Result) -> str | None
 def _why_unknown(metric: metrics.MetricSpec, result: Result) -> str:
     if result.training and metric.is_speed:
         return "Training has no latency. Use step."
+    if metric.needs == "timing" and result.target and not result.target.timed:
+        return f"The emulator of {result.target.device} cannot measure this. Use a real device."
     if metric.needs == "score":
         known = [name for name, score in (result.quality or {}).items() if score is not None]
         return f"There are scores for {listing(known)} only." if known else "Nothing was scored."

@@ -65,6 +65,8 @@ class Capabilities:
     is_bare_metal: bool = False
     #: Whether the device needs no host, and has the same identity from whichever host reaches it.
     is_standalone: bool = False
+    #: Whether the device's times mean anything. If not, it only places nodes and gives outputs.
+    is_timed: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -291,6 +293,18 @@ class Device(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Release whatever has been held since the device was found."""
+
+
+def no_times(info: DeviceInfo, what: str) -> str:
+    """Say that a command or a flag does not work on a device without the capability `is_timed`."""
+    return f"{info.name} is an emulator that gives no times, and {what} needs them."
+
+
+def require_times(info: DeviceInfo, what: str) -> None:
+    """Raise UnsupportedOptionError if a device gives no times."""
+    if not info.capabilities.is_timed:
+        advice = 'Use a real device. Here, plain "mprof profile" and "mprof evaluate" work.'
+        raise UnsupportedOptionError(f"{no_times(info, what)} {advice}")
 
 
 def resolve_backend(device: Device, runtime: str, requested: RequestedBackend) -> ResolvedBackend:

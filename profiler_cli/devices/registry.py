@@ -20,9 +20,9 @@ def find_devices(names: Iterable[str], connection: ConnectionOptions) -> list[De
 
 
 def discover_devices(busy: Sequence[DeviceInfo] = ()) -> list[DeviceInfo]:
-    """List every available device, with the emulated boards last."""
+    """List every available device, with the emulated NPUs and boards last."""
     infos = (info for driver in _drivers([]) for info in driver.discover_besides(busy))
-    return sorted(infos, key=lambda info: info.kind == "mcu")
+    return sorted(infos, key=lambda info: (not info.capabilities.is_timed, info.kind == "mcu"))
 
 
 def diagnose() -> list[HealthCheck]:
@@ -58,6 +58,9 @@ def _drivers(broken: list[HealthCheck]) -> Iterator[Driver]:
     from profiler_cli.devices.linux.driver import LinuxDriver
 
     yield LinuxDriver()
+    from profiler_cli.devices.hexagon.driver import HexagonDriver
+
+    yield HexagonDriver()
     from profiler_cli.devices.spec_only import SpecOnlyDriver
 
     yield SpecOnlyDriver()

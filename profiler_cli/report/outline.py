@@ -17,6 +17,7 @@ from profiler_cli.report import (
     memory,
     operators,
     optimization,
+    placement,
     quality,
     sensitivity,
     sweeps,
@@ -97,6 +98,7 @@ def _results(record: Record, view: View, names: Mapping[str, str]) -> list[Block
     if len(scored) == len(record.results) and not view.is_detailed:
         return list(timings.failures(scored, names))
     timed = [result for result in timed if not quality.is_only_scored(result)]
+    untimed = list(filter(placement.is_untimed, timed))
     blocks: list[Block] = []
     for result in models:
         is_one_source = len({other.model.path for other in models}) == 1 and any(
@@ -118,10 +120,12 @@ def _results(record: Record, view: View, names: Mapping[str, str]) -> list[Block
         blocks += generation.cost_table(models, names)
     blocks += generation.blocks(timed, names)
     run = [result for result in timed if not estimates.is_estimated(result)]
+    run = [result for result in run if not placement.is_untimed(result)]
     if run:
-        has_table = len(run) == len(timed) or any(result.latency for result in run)
+        has_table = len(run) + len(untimed) == len(timed) or any(result.latency for result in run)
         blocks += (timings.blocks if has_table else timings.failures)(run, names)
-    return [*blocks, *timings.failures(scored, names)]
+    blocks += placement.blocks(untimed, view, names)
+    return [*blocks, *timings.failures([*untimed, *scored], names)]
 
 
 def warnings(record: Record) -> Iterator[str]:

@@ -83,7 +83,7 @@ def _run_model(
     """Load a model and call it, and return the facts that are still to be sent."""
     start = time.perf_counter_ns()
     infer = runtime.load()
-    if job.accelerator not in ("cpu", "delegate") and not job.profile:
+    if job.accelerator not in ("cpu", "delegate", "qnn") and not job.profile:
         infer()  # a GPU's kernels are compiled or chosen when they first run, and that is loading
     channel.send("load", time.perf_counter_ns() - start)
     memory.note()

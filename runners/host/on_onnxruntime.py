@@ -10,6 +10,7 @@ import numpy as np
 
 from . import providers
 from .decoder import Decoder
+from .hexagon import Hexagon
 from .job import Input, Job
 from .runtime import UnsupportedError
 from .tensors import Array, is_native, read_tensor
@@ -50,6 +51,7 @@ class Engine:
         self._ort, self._job = onnxruntime, job
         self.version: str = onnxruntime.__version__
         providers.prepare(onnxruntime, job)
+        self._hexagon = Hexagon(onnxruntime, job) if job.accelerator == "qnn" else None
         #: Under `--no-transfer`, what holds the inputs and the last outputs.
         self._binding: Any = None
         self._inputs = {item.name: self._to_input(item, read_tensor(item)) for item in job.inputs}
@@ -92,7 +94,8 @@ class Engine:
 
     def finish(self) -> dict[str, object]:
         """Report the nodes that each provider took, and its precision."""
-        return providers.facts(self._session, self._job)
+        facts = providers.facts(self._session, self._job)
+        return facts | self._hexagon.facts(self._session) if self._hexagon else facts
 
     def outputs(self) -> list[Array]:
         """Read the bound outputs, or else run once more, since the timed call keeps nothing."""
@@ -108,6 +111,8 @@ class Engine:
         return self.outputs()
 
     def _open(self, model: str) -> Any:
+        if self._hexagon:
+            return self._hexagon.open_session(model, self.session_options(model))
         return providers.open_session(self._ort, self._job, model, self.session_options(model))
 
     def _bound(self) -> Callable[[], object]:

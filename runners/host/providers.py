@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from . import hexagon
 from .job import Job
 from .nvidia import has_tf32
-from .runtime import UnsupportedError, placement_facts
+from .runtime import UnsupportedError, node_label, placement_facts
 from .tensorrt_libraries import load_tensorrt
 
 _CPU = "CPUExecutionProvider"
@@ -31,6 +32,7 @@ _PROVIDERS = {
     "directml": _Provider("DmlExecutionProvider", "none", "dml"),
     # Its `synchronize_outputs` returns at once, so only reading an output shows that work is done.
     "webgpu": _Provider("WebGpuExecutionProvider", "outputs"),
+    "qnn": _Provider(hexagon.PROVIDER),
     "coreml": _Provider(
         "CoreMLExecutionProvider",
         defaults={"ModelFormat": "MLProgram", "MLComputeUnits": "CPUAndGPU"},
@@ -109,7 +111,7 @@ def facts(session: Any, job: Job) -> dict[str, object]:
     on_cpu: list[str] = []
     for part in session.get_provider_graph_assignment_info():
         if part.ep_name == _CPU:
-            on_cpu += (f"{n.name} ({n.op_type})" if n.name else n.op_type for n in part.get_nodes())
+            on_cpu += (node_label(n.name, n.op_type) for n in part.get_nodes())
         else:
             taken[short_names.get(part.ep_name, part.ep_name)] += len(part.get_nodes())
     reported = {"copies": copies(job), "float32_as": _float32_as(session, job)}
@@ -146,8 +148,8 @@ def _chosen(job: Job) -> list[tuple[str, dict[str, str]]]:
 
 def _float32_as(session: Any, job: Job) -> str | None:
     if job.accelerator not in ("cuda", "tensorrt"):
-        # Core ML may lower the precision, without reporting it.
-        return None if job.accelerator == "coreml" else "float32"
+        # These may lower the precision, without reporting it.
+        return None if job.accelerator in ("coreml", "qnn") else "float32"
     options = session.get_provider_options()[_PROVIDERS[job.accelerator].name]
     lower = [kind for key, kind in _TENSORRT_TYPES.items() if options.get(key, "").lower() in _YES]
     allowed = options.get("use_tf32", "1").lower() in _YES

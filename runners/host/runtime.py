@@ -62,6 +62,11 @@ def placement_facts(taken: Mapping[str, int], on_cpu: Sequence[str]) -> dict[str
     }
 
 
+def node_label(name: str, op: str) -> str:
+    """Name a node for `placement_facts`."""
+    return f"{name} ({op})" if name else op
+
+
 def describe(error: Exception) -> str:
     """Return a runtime's error message without the codes and source locations around it."""
     return _BOILERPLATE.sub("", str(error)).strip() or type(error).__name__

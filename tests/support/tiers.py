@@ -39,11 +39,12 @@ _PROGRAM_NEEDS = {
 _FULL_TIER_PACKAGES = (
     "build",
     "onnxruntime_ep_webgpu",
+    "onnxruntime_qnn",
     "openvino",
     "playwright",
     "tensorboard",
 )
-NEEDS = {"converters", "downloads", "openvino", "public_models", "renode", "tensorboard"}
+NEEDS = {"converters", "downloads", "openvino", "public_models", "qnn", "renode", "tensorboard"}
 NEEDS |= {*_FIXTURE_NEEDS.values(), *_PROGRAM_NEEDS.values()}
 #: While an unmarked test runs, this variable names the file that lists the needs it reached for.
 _LOG = "MPROF_TEST_UNMARKED_NEEDS"

@@ -47,6 +47,7 @@ from profiler_cli.devices.driver import (
     ConnectionOptions,
     Device,
     UnsupportedOptionError,
+    require_times,
     resolve_backend,
 )
 from profiler_cli.devices.local.machine import memory_bytes
@@ -185,6 +186,7 @@ class Calibrator:
         return replace(self.connection, notify=notify)
 
     def _runs(self, device: Device, hardware: Hardware) -> list[CalibrationRun]:
+        require_times(device.info, "calibrate")
         targets, rejections = [], []
         dtypes = self.dtypes or device.info.capabilities.dtypes
         for runtime in self.runtimes or DEFAULT_RUNTIMES:

@@ -14,7 +14,7 @@ from profiler_cli.commands.compare.baseline import request_like, stored_pixels
 from profiler_cli.commands.compare.live_side import LiveSide, open_live_side
 from profiler_cli.commands.compare.outputs import compare_outputs
 from profiler_cli.commands.compare.same_work import GateChecks, has_smaller_input
-from profiler_cli.commands.pipeline.execute import evaluate_all, plan_jobs
+from profiler_cli.commands.pipeline.execute import evaluate_all, plan_jobs, profile_all
 from profiler_cli.commands.pipeline.find_devices import open_executors
 from profiler_cli.commands.pipeline.job import Job, open_evaluator, with_text_rule
 from profiler_cli.commands.pipeline.load import ModelSource, load_models, open_sources
@@ -38,9 +38,10 @@ from profiler_cli.core.paths import PathLike
 from profiler_cli.core.progress import OnProgress, Progress, Reporter, progress_of_part
 from profiler_cli.core.record import Record, Result
 from profiler_cli.core.validation import device_names, model_names
-from profiler_cli.devices.driver import ConnectionOptions
+from profiler_cli.devices.driver import ConnectionOptions, require_times
 from profiler_cli.measure.timing.executor import DeviceExecutor
 from profiler_cli.report.operators import joined_rows
+from profiler_cli.report.placement import is_untimed
 from profiler_cli.report.quality import is_only_scored
 from profiler_cli.report.saved import is_saved_result
 
@@ -119,6 +120,8 @@ class Comparer:
                 raise InputError(
                     f"compare takes one model of a bundle. Name one: {listing(bundled)}."
                 )
+            for executor in executors:
+                require_times(executor.device.info, "compare")
             first, second = (plan_jobs([loaded], executors, request) for loaded in models)
             if rejection := next((job.rejection for job in first + second if job.rejection), None):
                 raise rejection
@@ -241,10 +244,12 @@ class Comparer:
             if result.latency:
                 pair = stack.enter_context(self._executor(options)).hold(timed, result.target)
             else:
-                if request.eval_config:
+                is_placed = is_untimed(result) and not is_only_scored(result)
+                if is_placed or request.eval_config:
                     executor = stack.enter_context(self._executor(options))
                     jobs = plan_jobs([loaded], [executor], request)
-                    ((_, untimed),) = evaluate_all(jobs, request, self.on_progress)
+                    work = profile_all if is_placed else evaluate_all
+                    ((_, untimed),) = work(jobs, request, self.on_progress)
                 pair = compare_sides(ordered(untimed), gate, self.on_progress)
         notes = check(pair.b if pair.a is result else pair.a)
         return _with_warnings(pair, [*notes, *baseline.other_settings(pair.a, pair.b)])
@@ -268,7 +273,8 @@ class Comparer:
             return results
         if any(result.estimate or result.training for result in results):
             raise InputError(f"{name} holds estimates, which no gate can check. Use --budget.")
-        if not any(result.target and not is_only_scored(result) for result in results):
+        timed = (result for result in results if result.target and result.target.timed)
+        if all(map(is_only_scored, timed)):
             raise InputError(
                 f'{name} has no timings for --max-slowdown. Save them with "mprof profile -o".'
             )

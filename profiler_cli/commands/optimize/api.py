@@ -33,7 +33,7 @@ from profiler_cli.core.record import Record
 from profiler_cli.core.runtimes import DEFAULT_RUNTIMES
 from profiler_cli.core.units import PIXELS
 from profiler_cli.core.validation import device_names, model_names
-from profiler_cli.devices.driver import UnsupportedOptionError
+from profiler_cli.devices.driver import UnsupportedOptionError, require_times
 from profiler_cli.graph.decoders.ports import is_decoder
 from profiler_cli.graph.formats.registry import FORMATS
 from profiler_cli.measure.timing.executor import DeviceExecutor
@@ -88,6 +88,7 @@ def optimize(
         reject_unused(request.variants[0], [file.kind])
         destination.check([*file.source.files, *filter(None, [request.variants[0].weights])])
         (executor,) = stack.enter_context(open_executors([device], connection))
+        require_times(executor.device.info, "optimize")
         source = stack.enter_context(file.at(request.shape_request, request.variants[0]))
         reject_unmatched([source], request.shape_request)
         if is_decoder(source.model):

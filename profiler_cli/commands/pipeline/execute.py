@@ -34,7 +34,7 @@ from profiler_cli.core.progress import OnProgress, Progress, Reporter, progress_
 from profiler_cli.core.record import Record, Result
 from profiler_cli.core.runtimes import RUNTIMES
 from profiler_cli.core.validation import device_names, is_all_boards, model_names
-from profiler_cli.devices.driver import ResolvedBackend
+from profiler_cli.devices.driver import ResolvedBackend, require_times
 from profiler_cli.devices.protocol import ModelWithInputs
 from profiler_cli.measure.inputs.workload import InputGenerationError
 from profiler_cli.measure.timing.executor import DeviceExecutor
@@ -65,6 +65,8 @@ def plan_jobs(
         raise jobs[0].rejection
     if not any(job.rejection for job in jobs):
         _reject_unused(request, [job.backend for job in jobs])
+    if not any(job.is_timed for job in jobs) and (flag := _timing_flag(request)):
+        require_times(jobs[0].executor.device.info, flag)
     return jobs
 
 
@@ -167,12 +169,20 @@ def _time(
     if len(jobs) > 1:
         ready = cast(Sequence[tuple[Job, ModelWithInputs]], jobs)
         return [[result] for result in measure_jobs(ready, request.method, on_progress)]
-    return [
-        BatchSearcher(job, request, on_progress).run()
-        if request.searches_batch and not job.rejection and isinstance(workload, ModelWithInputs)
-        else [measure_job(job, workload, request.method, on_progress)]
-        for job, workload in jobs
-    ]
+    return [_time_alone(job, workload, request, on_progress) for job, workload in jobs]
+
+
+def _time_alone(
+    job: Job, workload: _Workload, request: Request, on_progress: OnProgress
+) -> list[Result]:
+    if not job.rejection and isinstance(workload, ModelWithInputs):
+        if not job.is_timed:
+            from profiler_cli.commands.pipeline.placement_pass import place_job
+
+            return [place_job(job, workload, request, on_progress)]
+        if request.searches_batch:
+            return BatchSearcher(job, request, on_progress).run()
+    return [measure_job(job, workload, request.method, on_progress)]
 
 
 def _score(
@@ -192,6 +202,19 @@ def _on_locked_device(
     except DeviceError as error:
         unmeasured = (job.unmeasured(request.method) for job in jobs)
         return [[replace(result, status="failed", error=str(error))] for result in unmeasured]
+
+
+def _timing_flag(request: Request) -> str | None:
+    """Return a flag that asks for more than a plain timing, if there is one."""
+    method = request.method
+    flags = {
+        "--batch max": request.searches_batch,
+        "--per-op": method.per_op,
+        "--duration": method.duration_s,
+        "--interval": method.interval_ms,
+        "--target-ci": method.target_ci,
+    }
+    return next((flag for flag, value in flags.items() if value), None)
 
 
 def _reject_unused(request: Request, backends: Sequence[ResolvedBackend]) -> None:

@@ -26,6 +26,7 @@ from profiler_cli.devices.driver import (
     RequestedBackend,
     ResolvedBackend,
     UnsupportedOptionError,
+    require_times,
     resolve_backend,
 )
 from profiler_cli.devices.local.driver import local_name_for
@@ -75,8 +76,14 @@ class Job:
         """Whether the job's runner can feed outputs back."""
         return runs_loops(self.executor.device.info, self.backend.runner)
 
+    @property
+    def is_timed(self) -> bool:
+        """Whether the job's device gives times."""
+        return self.executor.device.info.capabilities.is_timed
+
     def timing(self, workload: ModelWithInputs, method: Method) -> Timing:
         """Return the job's timing, with no process yet."""
+        require_times(self.executor.device.info, "this command")
         return Timing(self.unmeasured(method), self.measurement(workload, method))
 
     def unmeasured(self, method: Method) -> Result:
@@ -98,6 +105,7 @@ class Job:
             abi=info.abi,
             os_build=info.os_build,
             host=info.host,
+            timed=self.is_timed,
             adapter=adapter.name,
             driver=adapter.driver,
             options=dict(backend.options.key_values),

@@ -53,7 +53,7 @@ def plan_turns(
 def _wants_turns(job: Job, request: Request) -> bool:
     # A microcontroller has no other work, so its speed does not drift.
     method, is_steady = request.method, job.executor.device.info.capabilities.is_bare_metal
-    if job.rejection or is_steady or request.searches_batch:
+    if job.rejection or is_steady or not job.is_timed or request.searches_batch:
         return False
     is_quick_look = method.runs is not None and method.runs < _MIN_RUNS_IN_TURNS
     return allows_turns(method) and not is_quick_look

@@ -72,6 +72,12 @@ class Target:
     """LiteRT's external delegate."""
     host: str | None = None
     """In a lab, the worker that had the device."""
+    timed: bool = True
+    """False on an emulator whose times mean nothing. The result then has no `latency`."""
+    partitions: int | None = None
+    """The separate graphs that a Hexagon NPU runs. The CPU runs the nodes between them."""
+    cpu_reasons: dict[str, str] | None = None
+    """For those of `cpu_nodes` that have one, the provider's reason for declining the node."""
 
 
 @dataclass(frozen=True, slots=True)

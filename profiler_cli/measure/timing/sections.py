@@ -8,7 +8,16 @@ from typing import get_args
 from urllib.parse import unquote
 
 from profiler_cli.core import record
-from profiler_cli.core.record import Footprint, Latency, Method, Result, Target, TensorInfo
+from profiler_cli.core.errors import listing
+from profiler_cli.core.record import (
+    Footprint,
+    Latency,
+    Method,
+    ModelInfo,
+    Result,
+    Target,
+    TensorInfo,
+)
 from profiler_cli.devices.driver import DeviceInfo
 from profiler_cli.devices.protocol import RunReport
 from profiler_cli.devices.watchdog import over_memory_limit
@@ -49,6 +58,8 @@ def reported_target(target: Target, report: RunReport, stored: str | None = None
         precision=stored if accelerated == "none" else _precision(target, report, stored),
         providers=_providers(target, report),
         cpu_nodes=_cpu_nodes(report),
+        partitions=_count(report, "partitions"),
+        cpu_reasons=_cpu_reasons(report),
         copies=next((kind for kind in get_args(record.Copies) if kind == copies), None),
     )
 
@@ -132,6 +143,13 @@ def _cpu_nodes(report: RunReport) -> tuple[str, ...] | None:
     return None if names is None else tuple(map(unquote, names.split()))
 
 
+def _cpu_reasons(report: RunReport) -> dict[str, str] | None:
+    if "cpu_reasons" not in report.facts:
+        return None
+    pairs = (word.partition("=") for word in report.facts["cpu_reasons"].split())
+    return {unquote(node): unquote(reason) for node, _, reason in pairs}
+
+
 def _count(report: RunReport, key: str) -> int | None:
     return int(report.facts[key]) if report.facts.get(key, "").isdecimal() else None
 
@@ -185,8 +203,18 @@ def with_status(result: Result, method: Method, reports: Sequence[RunReport]) ->
     if method.require_accelerator and (shortfall := accelerator_shortfall(target)):
         rejection = f"{shortfall} --require-accelerator forbids that."
         return replace(result, status="failed", error=rejection, target=target)
+    if method.require_accelerator and "fixed_dims" in last.facts and result.model.defaulted_dims:
+        return replace(result, status="failed", error=_open_sizes(result.model), target=target)
     peak_bytes, max_bytes = footprint(reports).peak_rss_bytes or 0, method.max_memory_bytes
     if max_bytes and peak_bytes > max_bytes:
         error = over_memory_limit(peak_bytes, max_bytes)
         return replace(result, status="out_of_memory", error=error, target=target)
     return replace(result, target=target)
+
+
+def _open_sizes(model: ModelInfo) -> str:
+    return (
+        f"The accelerator takes only fixed shapes, and the file leaves "
+        f"{listing(model.defaulted_dims)} open. Fix that in the file. If your app sets the sizes "
+        "when it loads the model, give them with --batch, --dim or --shape."
+    )

@@ -82,7 +82,8 @@ def accelerator_shortfall(target: Target) -> str | None:
     if target.accelerated is None:
         return f"It is unknown how much of the model {name} took, so this may be the CPU's time."
     if target.accelerated == "none":
-        return f"{name} took no node of the model, so this is the CPU's time."
+        what = "time" if target.timed else "result"
+        return f"{name} took no node of the model, so this is the CPU's {what}."
     if target.nodes is None:
         return f"{name} left some nodes to the CPU. The runtime does not report how many."
     which = f": {listing(target.cpu_nodes, 3)}" if target.cpu_nodes else ""

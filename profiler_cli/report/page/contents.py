@@ -11,6 +11,7 @@ from profiler_cli.report.history import latest_only
 from profiler_cli.report.labels import numbered, sized_name
 from profiler_cli.report.outline import outline
 from profiler_cli.report.page.figures import time_sources
+from profiler_cli.report.placement import is_untimed
 
 #: The maximum number of alternatives in one menu.
 MAX_CHOICES = 24
@@ -138,7 +139,7 @@ def _join_values(values: Iterable[str]) -> str:
 
 
 def _settings(result: Result) -> Iterator[_Fact]:
-    if (method := result.method) is None:
+    if (method := result.method) is None or is_untimed(result):
         return
     yield "Processes", f"{method.processes:,}, each fresh"
     yield "Warm-up", "until steady" if method.warmup is None else counted(method.warmup, "run")

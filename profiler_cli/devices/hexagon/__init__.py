@@ -1,0 +1,1 @@
+"""Qualcomm's Hexagon NPU, in its vendor's emulator."""
