@@ -14,6 +14,7 @@ from profiler_cli.report.advice import optimize_command
 from profiler_cli.report.cells import counted, ratio_span
 from profiler_cli.report.document import Block, Heading, Notes, ShellCommand
 from profiler_cli.report.labels import label
+from profiler_cli.report.placement import is_untimed
 from profiler_cli.report.quality import have_same_items, score_metrics
 
 _WORDS = {"pass": "Passed", "fail": "Failed", "inconclusive": "Inconclusive"}
@@ -70,8 +71,12 @@ def budgets_pass(record: Record) -> bool:
 def unmet_goal(record: Record) -> str | None:
     """Say why a sweep's goal picks nothing, though some points pass."""
     sweep = record.sweep
+    if not (sweep and sweep.goal and sweep.chosen is None):
+        return None
     passing = [result for result in record.results if result.latency and passes_budgets(result)]
-    if not (sweep and sweep.goal and sweep.chosen is None and passing):
+    if not passing:
+        if any(r.status == "ok" and is_untimed(r) and passes_budgets(r) for r in record.results):
+            return f"Only timed points are ranked for {sweep.goal}. Add a device that gives times."
         return None
     if any(ranking.best_on_goal for ranking in sweep.rankings):
         return None

@@ -1,6 +1,7 @@
 """Qualcomm's emulator of the Hexagon NPU, through onnxruntime's QNN plug-in."""
 
 import json
+import re
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from .job import Input, Job
 from .runtime import UnsupportedError, node_label
 
 PROVIDER = "QNNExecutionProvider"
+_REJECTED_LATE = re.compile(r"Node '(.*?)(?:_token_\d+)?' OpType:(\w+) .* NHWC format", re.S)
 
 
 class Hexagon:
@@ -43,7 +45,7 @@ class Hexagon:
                 "framework_op_trace_dir": folder,
             }
             options.add_provider_for_devices(devices[:1], dict(self._job.options) | own)
-            session = self._ort.InferenceSession(model, options, enable_fallback=0)
+            session = self._compile(model, options)
             self._reasons = _read_reasons(Path(folder))
         if PROVIDER not in session.get_providers():
             raise UnsupportedError(f"{PROVIDER} did not start.")
@@ -61,6 +63,17 @@ class Hexagon:
             "cpu_reasons": " ".join(reasons),
             "fixed_dims": " ".join(map(quote, self._fixed)) or None,
         }
+
+    def _compile(self, model: bytes, options: Any) -> Any:
+        try:
+            return self._ort.InferenceSession(model, options, enable_fallback=0)
+        except Exception as error:  # onnxruntime's errors have no common base
+            if not (found := _REJECTED_LATE.search(str(error))):
+                raise
+            raise UnsupportedError(
+                f"QNN rejects the types, shapes or attributes of {node_label(*found.groups())}, "
+                "and does so too late for the CPU to take the node. Change or replace it."
+            ) from error
 
 
 def _prepared(path: str, inputs: Sequence[Input]) -> tuple[bytes, list[str]]:

@@ -16,16 +16,16 @@ class Chip(NamedTuple):
 
     version: int
     name: str
-    #: QNN's number for the chip. Given only `htp_arch`, the emulator acts as a v68.
+    #: QNN's number for the chip. Given only `htp_arch`, the emulator takes and computes floats as
+    #: none of these chips does: in float32, whatever the version.
     soc_model: int
-    #: The type in which the emulator computes a float32 model.
-    float32_as: str = "float16"
+    has_floats: bool = True
 
 
-#: The versions that the plug-in accepts. The chips are paired with them as in ExecuTorch's
-#: backends/qualcomm/serialization/qc_schema.py.
+#: The versions that the plug-in accepts. From v69 on, the chips are paired with them as in
+#: ExecuTorch's backends/qualcomm/serialization/qc_schema.py.
 CHIPS = (
-    Chip(68, "SM8350", 30, "float32"),
+    Chip(68, "SM7325", 35, has_floats=False),
     Chip(69, "SM8450", 36),
     Chip(73, "SM8550", 43),
     Chip(75, "SM8650", 57),
@@ -56,7 +56,10 @@ class HexagonSession(Session):
     def run(self, scenario: Scenario, on_progress: OnReport) -> RunReport:
         """Run the host runner to its end."""
         report = self._local.run(scenario, on_progress)
-        report.facts["float32_as"] = self._chip.float32_as
+        if self._chip.has_floats:
+            report.facts["float32_as"] = "float16"
+        elif report.status == "unsupported":
+            report.error = f"{report.error} This NPU has no floats: see --quantize int8."
         if fixed := report.facts.get("fixed_dims"):
             sizes = listing(map(unquote, fixed.split()))
             report.warnings.append(
