@@ -206,6 +206,8 @@ def _extras(result: Result) -> Row:
     if result.target and (result.target.adapter or result.target.runtime in OPTIONAL_RUNTIMES):
         row |= pick(result.target, ("adapter", "driver", "precision", "copies"))
         row |= pick(result.footprint, ("peak_device_bytes",))
+    if result.target and result.target.partitions is not None:
+        row["partitions"] = result.target.partitions
     if result.decoder:
         row |= pick(result.static, ("kv_bytes_per_token",)) | pick(result.decoder, _DECODER)
     if generation := result.generation:

@@ -38,7 +38,7 @@ class Hexagon:
         )
         model, self._fixed = _prepared(path, self._job.inputs)
         devices = [each for each in self._ort.get_ep_devices() if each.ep_name == PROVIDER]
-        with tempfile.TemporaryDirectory(prefix="mprof-") as folder:
+        with tempfile.TemporaryDirectory(dir=self._job.outputs) as folder:
             own = {
                 "backend_path": self._plugin.get_qnn_htp_path(),
                 "enable_framework_op_trace": "1",

@@ -18,6 +18,7 @@ _FIXTURE_NEEDS = {
     "_qemu": "qemu",
     "aarch64": "aarch64",
     "adb_environment": "adb",
+    "hexagon": "qnn",
     "lavapipe": "gpu",
     "llama_cpp": "llama",
     "pinned": "downloads",
@@ -44,7 +45,7 @@ _FULL_TIER_PACKAGES = (
     "playwright",
     "tensorboard",
 )
-NEEDS = {"converters", "downloads", "openvino", "public_models", "qnn", "renode", "tensorboard"}
+NEEDS = {"converters", "downloads", "openvino", "public_models", "renode", "tensorboard"}
 NEEDS |= {*_FIXTURE_NEEDS.values(), *_PROGRAM_NEEDS.values()}
 #: While an unmarked test runs, this variable names the file that lists the needs it reached for.
 _LOG = "MPROF_TEST_UNMARKED_NEEDS"

@@ -3,11 +3,9 @@
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from profiler_cli.commands.pipeline.job import Job
 from profiler_cli.commands.pipeline.request import Request
-from profiler_cli.core.errors import DeviceError, listing
+from profiler_cli.core.errors import DeviceError
 from profiler_cli.core.progress import OnProgress
 from profiler_cli.core.record import Method, Result
 from profiler_cli.devices.driver import no_times
@@ -15,7 +13,6 @@ from profiler_cli.devices.protocol import ModelWithInputs
 from profiler_cli.devices.scenarios import DatasetScenario
 from profiler_cli.measure.accuracy.outputs import RunError, read_inputs
 from profiler_cli.measure.accuracy.stream import InferenceStream, set_bytes
-from profiler_cli.measure.inputs.random import Array
 from profiler_cli.measure.timing.sections import conclude_untimed
 from profiler_cli.report.labels import label
 
@@ -38,19 +35,13 @@ def place_job(
     deployment = job.measurement(workload.as_one_call(), method).deployment
     stream = InferenceStream(job.executor, deployment, scenario, set_bytes(job.loaded.model))
     try:
-        (outputs,) = stream.outputs(iter([read_inputs(workload)]), lambda _: None)
+        list(stream.outputs(iter([read_inputs(workload)]), lambda _: None))
     except RunError as error:
         return conclude_untimed(result, method, error.report)
     except DeviceError as error:
         return replace(result, status="failed", error=str(error))
     result = conclude_untimed(result, method, stream.report)
     notes = [no_times(info, "--per-op")] if request.method.per_op else []
-    pairs = zip(result.model.outputs, outputs, strict=False)
-    if broken := [tensor.name for tensor, array in pairs if _is_not_finite(array)]:
-        notes.append(
-            f"There is NaN or infinity in {listing(broken)}. A value may be too large for the "
-            'NPU\'s float16. Check with "mprof evaluate --reference".'
-        )
     return replace(result, warnings=(*result.warnings, *notes))
 
 
@@ -58,7 +49,3 @@ def _as_run(method: Method) -> Method:
     """Leave out of the record the settings that only a timing has."""
     untimed = replace(method, runs=None, warmup=None, interval_ms=None, duration_s=None)
     return replace(untimed, processes=1, target_ci=None, per_op=False, energy=False)
-
-
-def _is_not_finite(array: Array) -> bool:
-    return array.dtype.kind == "f" and not np.isfinite(array).all()

@@ -49,8 +49,7 @@ class _Hexagon(driver.Device):
             raise driver.MissingBackendError(f"{name} cannot be used, because {reason}.")
         if runtime != "onnxruntime":
             raise driver.UnsupportedOptionError(
-                f"{name} runs only ONNX models, in onnxruntime. Convert the model with "
-                '"mprof convert MODEL -o model.onnx", and leave --runtime out.'
+                f"{name} runs only ONNX models. Add --runtime onnxruntime, which converts others."
             )
         is_named = requested.names_accelerator or requested.accelerator != "cpu"
         if is_named and requested.accelerator != _ACCELERATOR:
