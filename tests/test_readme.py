@@ -35,10 +35,12 @@ def test_the_first_command_prints_what_the_readme_shows_but_for_its_times():
     command, *tests = (shlex.split(line, comments=True) for line in FIRST.splitlines())
     assert command[0] == "scripts/mprof"
     assert tests == [["scripts/test"], ["scripts/test", "--all"]]
-    costs, times = README.split("```\n")[2].split("Latency in ms")
+    times, costs = README.split("```\n")[2].split("example:mobilenet (ONNX")
     printed = mprof(*command[1:], fresh=True).stdout
-    assert printed.startswith(f"{costs}Latency in ms")
-    assert times.splitlines()[1].split() in [line.split() for line in printed.splitlines()]
+    assert printed.endswith(f"example:mobilenet (ONNX{costs}")
+    assert [line.split() for line in times.splitlines()[:2]] == [
+        line.split() for line in printed.splitlines()[:2]
+    ]
 
 
 @pytest.mark.slow

@@ -15,7 +15,9 @@ from profiler_cli.cli.run import call
 from profiler_cli.core.options.commands import CalibrateArgs
 
 
-@click.command(cls=Command, hidden_flags=["--layers", "--by", "--tensorboard", "--model-explorer"])
+@click.command(
+    cls=Command, hidden_flags=["--layers", "--all", "--by", "--tensorboard", "--model-explorer"]
+)
 @destination_option("FILE.yaml", "The device file to write.")
 @flags(CalibrateArgs)
 @saved_report_options

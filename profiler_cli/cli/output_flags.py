@@ -67,6 +67,7 @@ def _output_options(command: Callable[..., None], *file_flags: str) -> Callable[
     @functools.wraps(command)
     def with_output(
         layers: bool,
+        shows_all: bool,
         by: View | None,
         format_name: str | None,
         files: tuple[str, ...],
@@ -83,7 +84,8 @@ def _output_options(command: Callable[..., None], *file_flags: str) -> Callable[
         if rest.get("folder") and not rest.get("dry_run") and files:
             with contextlib.suppress(OSError):  # the files may be meant for it
                 rest["folder"].mkdir(parents=True, exist_ok=True)
-        view, exports = (by or View())._replace(layers=layers), Exports(tensorboard, model_explorer)
+        view = (by or View())._replace(layers=layers, shows_all=shows_all)
+        exports = Exports(tensorboard, model_explorer)
         with guard_files(force):
             output = Output(format_name, files, view, sources, step_summary, trace, exports)
             if folder := rest.get("folder"):
@@ -92,6 +94,12 @@ def _output_options(command: Callable[..., None], *file_flags: str) -> Callable[
 
     return together(
         _option("--layers", is_flag=True, help="Show every layer."),
+        _option(
+            "--all",
+            "shows_all",
+            is_flag=True,
+            help="Show every verdict, and every point of a sweep.",
+        ),
         _option(
             "--by",
             metavar="op|module[:N]",

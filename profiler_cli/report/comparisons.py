@@ -9,7 +9,7 @@ from profiler_cli.core.options.shared import STATIC_QUANTIZATIONS
 from profiler_cli.core.record import Comparison, LatencyRatio, OutputDifference, Record, Result
 from profiler_cli.core.record.conversions import Conversion, Proof
 from profiler_cli.report import cells, layer_changes, quality, timings, verdicts
-from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table, View
+from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Rank, Table, View
 from profiler_cli.report.estimates import is_estimated
 from profiler_cli.report.labels import lab_unit, label, model_name, quantizer_settings, time_source
 
@@ -76,7 +76,7 @@ def _in_full(
         )
         how = "in short turns" if latency.in_turns else _TESTS[latency.test]
         basis = f"the {latency.statistic}s of {processes}, {how}"
-        yield Heading("Gate" if comparison.gate else "Latency", f"from {basis}")
+        yield Heading("Gate" if comparison.gate else "Latency", f"from {basis}", rank=Rank.VERDICT)
         yield Notes([(verdicts.gate_text if comparison.gate else verdicts.change_text)(comparison)])
 
 
@@ -99,7 +99,9 @@ def _in_rows(record: Record, names: Mapping[str, str]) -> Iterator[Block]:
     if gates := [pair.gate for pair in comparisons if pair.gate]:
         yield Table(columns, rows)
         counts = Counter(gate.verdict for gate in gates)
-        yield Heading("Gate", f"a slowdown of {gates[0].max_slowdown * 100:g}% is allowed")
+        yield Heading(
+            "Gate", f"a slowdown of {gates[0].max_slowdown * 100:g}% is allowed", rank=Rank.VERDICT
+        )
         yield Facts([(verdict.capitalize(), f"{count:,}") for verdict, count in counts.items()])
     else:
         yield Table(columns[:-1], [row[:-1] for row in rows])

@@ -12,6 +12,7 @@ from profiler_cli.report.document import (
     Facts,
     Heading,
     Notes,
+    Rank,
     ShellCommand,
     Table,
 )
@@ -69,7 +70,7 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
         if any(map(is_candidate, same)):
             yield from answer(same, names)
         title = f"Boards for {labels.sized_name(same[0], names)}"
-        yield Heading(title, f"sizes in KiB; times in ms, {_source(same)}")
+        yield Heading(title, f"sizes in KiB; times in ms, {_source(same)}", rank=Rank.ANSWER)
         yield Table.of(rows, _COLUMNS, keys=2)
         yield Notes([*_notes(rows), *([_EMULATED] if _source(same) == "emulated" else [])])
         yield from fit_advice(rows)
@@ -81,7 +82,7 @@ def _source(results: Sequence[Result]) -> str:
 
 def answer(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:
     """Yield how many boards a model fits, and which is the fastest if the ranges tell."""
-    yield Heading(answer_title(results, names))
+    yield Heading(answer_title(results, names), rank=Rank.VERDICT)
     if found := suitable(results):
         smallest = min(found, key=lambda each: each.ram_bytes or 0)
         ram = f"{cells.size(smallest.ram_bytes)}, with {RUNTIME_NAMES[smallest.runtime]}"
@@ -213,7 +214,7 @@ def on_board(found: BoardDeployment) -> Iterator[Block]:
         ("RAM", found.ram_bytes, found.board_ram_bytes, ram),
         ("Flash", found.flash_bytes, found.board_flash_bytes, flash),
     )
-    yield Heading(f"On {found.board}, with {RUNTIME_NAMES[found.runtime]}")
+    yield Heading(f"On {found.board}, with {RUNTIME_NAMES[found.runtime]}", rank=Rank.ANSWER)
     yield Facts(
         [
             (memory, f"{cells.size_and_bytes(needed)} of {cells.size(room)}: {what}")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from profiler_cli.core.record import Conditions, Export, Footprint, Latency, ProcessSummary, Result
 from profiler_cli.core.units import format_hertz
 from profiler_cli.report import cells, deployments
-from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
+from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Rank, Table
 from profiler_cli.report.labels import label, titled, without
 from profiler_cli.report.operators import cycle_parts
 
@@ -97,7 +97,7 @@ def exported(result: Result, export: Export) -> Iterator[Block]:
     """Yield what `export` wrote, or would have written for a larger board."""
     title = f"Written to {export.folder}" if export.files else f"The C does not fit {export.board}"
     code = f"about {cells.size(export.code_bytes)} of code" if export.code_bytes else "the code"
-    yield Heading(title, f"{export.kernels} kernels")
+    yield Heading(title, f"{export.kernels} kernels", rank=Rank.ANSWER)
     facts = [
         ("Files", ", ".join(export.files) or "none were written"),
         ("Arena", f"{cells.size(export.arena_bytes)}, the static RAM of mprof's C"),

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from itertools import pairwise
 from typing import Literal, NamedTuple, TypeVar
 
@@ -27,6 +28,8 @@ class View(NamedTuple):
     depth: int | None = None
     width: int = 80
     colour: bool = False
+    #: Whether every point of a large sweep is listed, and every verdict.
+    shows_all: bool = False
 
     @property
     def is_detailed(self) -> bool:
@@ -54,6 +57,14 @@ class Column(NamedTuple):
 Cells = dict[Column, Callable[[_Item], str]]
 
 
+class Rank(IntEnum):
+    """How near the top of a report a section stands. Those of one rank keep their order."""
+
+    VERDICT = 0
+    ANSWER = 1
+    EVIDENCE = 2
+
+
 class Heading(NamedTuple):
     """A title, with a quieter remark after it."""
 
@@ -61,6 +72,7 @@ class Heading(NamedTuple):
     remark: str = ""
     #: Shared by the sections that show the same table for different results.
     kind: str | None = None
+    rank: Rank = Rank.EVIDENCE
 
 
 class Facts(NamedTuple):
@@ -112,6 +124,24 @@ class Chart(NamedTuple):
 
 
 Block = Heading | Facts | Notes | ShellCommand | Table | Chart
+
+
+class Section(NamedTuple):
+    """A heading, and the blocks up to the next."""
+
+    heading: Heading
+    blocks: Sequence[Block]
+
+
+def sections(blocks: Iterable[Block]) -> list[Section]:
+    """Cut blocks at each heading."""
+    found: list[tuple[Heading, list[Block]]] = [(Heading(""), [])]
+    for block in blocks:
+        if isinstance(block, Heading):
+            found.append((block, []))
+        elif not isinstance(block, (Facts, Notes)) or any(block):
+            found[-1][1].append(block)
+    return [Section(heading, body) for heading, body in found if heading.text or body]
 
 
 def printable(text: str) -> str:

@@ -13,7 +13,17 @@ from profiler_cli.core.record.estimates import ScalingPoint, Training, TrainingL
 from profiler_cli.core.units import format_duration, format_rate
 from profiler_cli.report import cells, ethos_u, labels
 from profiler_cli.report.deployments import is_candidate
-from profiler_cli.report.document import Block, Cells, Column, Facts, Heading, Notes, Table, View
+from profiler_cli.report.document import (
+    Block,
+    Cells,
+    Column,
+    Facts,
+    Heading,
+    Notes,
+    Rank,
+    Table,
+    View,
+)
 from profiler_cli.report.grouping import Grouping, grouping_for
 from profiler_cli.report.labels import target_of
 from profiler_cli.report.operators import COSTLIEST
@@ -141,7 +151,7 @@ def _latencies(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[
         times[Column(source.title())] = partial(_measured_as, source)
         times[Column("Error")] = lambda e: _error(e.expected_ms, e.measured_ms)
     pairs = zip(Table.of(results, keys).rows, Table.of(estimates, times).rows, strict=True)
-    yield Heading("Latency in ms", ", ".join(remarks))
+    yield Heading("Latency in ms", ", ".join(remarks), rank=Rank.ANSWER)
     yield Table([*keys, *times], [[*left, *right] for left, right in pairs], keys=len(keys))
     by_basis = labels.grouped(results, _basis).items()
     yield Notes([f"{', '.join(dict.fromkeys(map(_device, rs)))}: {why}." for why, rs in by_basis])
@@ -251,7 +261,10 @@ def _training_blocks(
 ) -> Iterator[Block]:
     """Yield the step, its memory, and how it scales."""
     remark = "estimated, partial" if training.partial else "estimated"
-    yield from (Heading(f"Training on {title}", remark), Facts(list(_step(training))))
+    yield from (
+        Heading(f"Training on {title}", remark, rank=Rank.ANSWER),
+        Facts(list(_step(training))),
+    )
     if view.layers:
         yield Heading("Training by layer", f"{remark}, in ms")
         yield _training_layers(training)

@@ -10,7 +10,7 @@ from profiler_cli.core.record.plans import (
 )
 from profiler_cli.report import cells, costs, verdicts
 from profiler_cli.report.deployments import RUNTIME_NAMES
-from profiler_cli.report.document import Block, Column, Heading, Notes, Table, View
+from profiler_cli.report.document import Block, Column, Heading, Notes, Rank, Table, View
 from profiler_cli.report.memory import micro_basis
 
 _OTHER_RUNTIME = " For another runtime, use --runtime mprof or --activations."
@@ -39,7 +39,7 @@ def fit_blocks(result: Result, fit: Fit, view: View) -> Iterator[Block]:
             for a in fit.alternatives
         ]
         yield from (Heading("With another network", "estimated"), Table(columns, rows))
-    yield from (Heading(_title(result, fit)), Notes(list(_verdict(result, fit))))
+    yield from (Heading(_title(result, fit), rank=Rank.VERDICT), Notes(list(_verdict(result, fit))))
 
 
 def _before_and_after(fit: Fit, limits_activations: bool) -> Table:
@@ -133,10 +133,10 @@ def _runtime(fit: Fit | OtherRuntime) -> str:
 
 def _verdict(result: Result, fit: Fit) -> Iterator[str]:
     for verdict in result.budgets or ():
-        text = verdicts.budget_text(verdict)
+        text = verdicts.budget_line(verdict)
         if verdict.name in ("ram", "flash"):
             text = f"{text.removesuffix('.')}, with {_runtime(fit)}."
-        yield f"{verdicts.outcome(verdict.passed)}: {text}"
+        yield text
     yield from map(verdicts.check_text, fit.checks)
     if fit.obstacle:
         yield fit.obstacle

@@ -6,7 +6,7 @@ from functools import partial
 
 from profiler_cli.core.record import DecoderCost, Generation, Result
 from profiler_cli.report import cells, labels
-from profiler_cli.report.document import Block, Cells, Column, Heading, Notes, Table
+from profiler_cli.report.document import Block, Cells, Column, Heading, Notes, Rank, Table
 
 #: Each column's field. Its deviation and its interval have a word in place of the braces.
 _MEASURED = {
@@ -90,7 +90,7 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
         keys = len(columns)
         columns |= _estimated_cells() if source == "estimated" else _measured_cells(rows)
         remark += "" if source == "estimated" else "; mean ± SD, and 95% CI"
-        yield from (Heading("Generation", remark), Table.of(rows, columns, keys))
+        yield from (Heading("Generation", remark, rank=Rank.ANSWER), Table.of(rows, columns, keys))
     yield from _real_time(results, names)
 
 
@@ -164,7 +164,7 @@ def _real_time(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[
     ]
     if rows:
         columns = [Column.text("Result", 26), *map(Column, ("Audio, ms", "Factor", "95% CI"))]
-        yield Heading("Real-time factor", "time over audio: under 1 keeps up")
+        yield Heading("Real-time factor", "time over audio: under 1 keeps up", rank=Rank.ANSWER)
         yield Table([*columns, Column.text("Source")], rows)
         if any(
             result.generation and result.latency and result.latency.audio_ms for result in results

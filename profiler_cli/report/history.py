@@ -7,7 +7,7 @@ from profiler_cli.core import intervals
 from profiler_cli.core.metrics import read_field
 from profiler_cli.core.record import History, HistoryEntry, Record, Result
 from profiler_cli.report import cells
-from profiler_cli.report.document import Block, Cells, Column, Heading, Notes, Table
+from profiler_cli.report.document import Block, Cells, Column, Heading, Notes, Rank, Table
 from profiler_cli.report.labels import label, time_source
 from profiler_cli.report.ranking import typical_ms
 
@@ -40,7 +40,9 @@ def heading(history: History, record: Record, names: Mapping[str, str]) -> Headi
     """Name a history by its latest result."""
     results = [record.results[entry.result] for entry in history.entries]
     source = next(filter(None, map(time_source, results)), "")
-    return Heading(f"History of {label(results[-1], names)}", source and f"{source}, in ms")
+    return Heading(
+        f"History of {label(results[-1], names)}", source and f"{source}, in ms", rank=Rank.ANSWER
+    )
 
 
 def run_time(result: Result) -> tuple[float, tuple[float, float] | None]:

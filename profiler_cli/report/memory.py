@@ -11,9 +11,9 @@ from profiler_cli.core.record.plans import (
     PlacedBuffer,
 )
 from profiler_cli.report import cells, costs, deployments, document
-from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table, View
+from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Rank, Table, View
 
-_MAX_TENSORS = 100
+_MAX_TENSORS = 5
 _MAX_AT_PEAK = 10
 _SCRATCH = {"cmsis_nn": "CMSIS-NN on a Cortex-M4", "im2col": "a whole im2col matrix"}
 _KERNELS = {
@@ -28,8 +28,8 @@ def plan_blocks(result: Result, memory: Memory, view: View) -> Iterator[Block]:
     yield from costs.card(result, with_totals=False)
     yield from costs.details(result, view._replace(layers=False), show_costliest=False)
     noun = "Tensor" if result.static else "Buffer"
-    if len(memory.buffers) > _MAX_TENSORS and not view.layers:
-        largest = heapq.nlargest(_MAX_AT_PEAK * 2, memory.buffers, key=lambda b: b.bytes)
+    if len(memory.buffers) > _MAX_AT_PEAK and not view.layers:
+        largest = heapq.nlargest(_MAX_TENSORS, memory.buffers, key=lambda b: b.bytes)
         remark = f"the largest of {len(memory.buffers):,}; --layers shows all"
         yield from (Heading(f"{noun}s", remark), _table(noun, largest, memory))
     elif memory.buffers:
@@ -42,12 +42,12 @@ def plan_blocks(result: Result, memory: Memory, view: View) -> Iterator[Block]:
         yield from _micro(memory.tflm)
     if memory.exported_bytes:
         remark = "" if result.deployments else "the largest of any kind of kernels"
-        yield Heading("mprof's C", remark)
+        yield Heading("mprof's C", remark, rank=Rank.ANSWER)
         yield Facts([("RAM: arena", cells.size_and_bytes(memory.exported_bytes))])
     for found in result.deployments or ():
         yield from deployments.on_board(found)
     if result.error:
-        yield Notes([f"FAILED: {result.error}"])
+        yield from (Heading("Failures", rank=Rank.VERDICT), Notes([f"FAILED: {result.error}"]))
 
 
 def _table(noun: str, buffers: Sequence[PlacedBuffer], memory: Memory) -> Table:
@@ -90,7 +90,7 @@ def _plan(memory: Memory) -> Iterator[Block]:
     sizes = memory.lower_bound_bytes, memory.arena_bytes, memory.no_reuse_bytes
     columns = [Column.text(""), *map(Column, ("Lower bound", "Plan", "No reuse"))]
     rows = [["Size", *map(cells.size, sizes)], ["Bytes", *map(cells.exact, sizes)]]
-    yield Heading("Plan", ", ".join(filter(None, options)))
+    yield Heading("Plan", ", ".join(filter(None, options)), rank=Rank.ANSWER)
     yield Table(columns, rows, row_kind="metric")
     notes = [_optimality(memory)]
     if (blobs := memory.blob_bytes) is not None:
@@ -155,7 +155,7 @@ def _micro(micro: MicroArena) -> Iterator[Block]:
     rows.append((f"Register {len(micro.operators)}", ", ".join(micro.operators) or "none"))
     if micro.missing_operators:
         rows.append(("No kernel for", ", ".join(micro.missing_operators)))
-    yield from (Heading("TFLite Micro"), Facts(rows))
+    yield from (Heading("TFLite Micro", rank=Rank.ANSWER), Facts(rows))
     if micro.builds:
         columns: document.Cells[BuildArena] = {
             Column.text("Kernels"): lambda build: _KERNELS.get(build.kernels, build.kernels),

@@ -24,22 +24,50 @@ from profiler_cli.report import (
     timings,
     verdicts,
 )
-from profiler_cli.report.document import Block, Heading, Notes, View
+from profiler_cli.report.document import Block, Heading, Notes, View, sections
+from profiler_cli.report.fused_names import with_short_names
 
 _MAX_REPEATS = 3
+#: A larger sweep is summed up, with so many of its grids of batch by threads.
+_MAX_POINTS, _MAX_GRIDS = 12, 4
 
 
 def outline(record: Record, view: View, with_warnings: bool) -> list[Block]:
-    """Return the blocks for a record. The verdicts come last, where a terminal leaves them."""
+    """Return the blocks for a record: the verdicts, the answer, and then the evidence.
+
+    After a table of every layer, the verdicts come last, where a terminal leaves them.
+    """
+    blocks = _brief_sweep(record, view) or _in_full(record, view)
+    if not (view.is_detailed or record.optimization):
+        ranked = sorted(sections(blocks), key=lambda section: section.heading.rank)
+        blocks = [b for heading, body in ranked for b in (heading, *body) if b != Heading("")]
+    blocks = with_short_names(blocks, record.results)
+    return [*blocks, *_warning_blocks(record, with_warnings)]
+
+
+def _brief_sweep(record: Record, view: View) -> list[Block]:
+    """Return the outcome alone of a sweep that has too many points for a screen."""
+    sweep, results = record.sweep, record.results
+    is_asked_for = view.shows_all or view.is_detailed
+    if is_asked_for or not (sweep and len(results) > _MAX_POINTS and sweep.all_rankings()):
+        return []
+    names = labels.short_names(results)
+    more = f'To list all {len(results):,} points, run "mprof report" on the folder, with --all.'
+    return [
+        *timings.failures(results, names),
+        *verdicts.blocks(record, names),
+        *sweeps.blocks(record, sweep, names, _MAX_GRIDS),
+        Heading("Every point"),
+        Notes([more]),
+    ]
+
+
+def _in_full(record: Record, view: View) -> list[Block]:
     whole, record = record, history.latest_only(record)
     names = labels.short_names(record.results)
     if found := record.optimization:
-        blocks = [*optimization.answer(record, found, names), *verdicts.blocks(record, names)]
-        return [
-            *blocks,
-            *optimization.details(found, view),
-            *_warning_blocks(record, with_warnings),
-        ]
+        answer = optimization.answer(record, found, names)
+        return [*answer, *verdicts.blocks(record, names), *optimization.details(found, view)]
     # An estimate has a table of layers of its own, and so has a sensitivity analysis.
     has_layers = any(estimates.is_estimated(r) or r.sensitivity for r in record.results)
     cost_view = View() if has_layers else view
@@ -76,10 +104,10 @@ def outline(record: Record, view: View, with_warnings: bool) -> list[Block]:
         if result.fit:
             blocks += fit.fit_blocks(result, result.fit, view)
     blocks += history.blocks(whole, names)
-    blocks += verdicts.blocks(record, names)
+    blocks += verdicts.blocks(record, names, view.shows_all)
     if record.sweep:
         blocks += sweeps.blocks(record, record.sweep, names)
-    return [*blocks, *_warning_blocks(record, with_warnings)]
+    return blocks
 
 
 def _warning_blocks(record: Record, is_wanted: bool) -> list[Block]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from profiler_cli.core.record import Result, Target
 from profiler_cli.report import cells
-from profiler_cli.report.document import Block, Column, Heading, Notes, Table, View
+from profiler_cli.report.document import Block, Column, Heading, Notes, Rank, Table, View
 from profiler_cli.report.labels import label, target_of, without
 
 _MAX_NODES = 10
@@ -24,7 +24,7 @@ def blocks(results: Sequence[Result], view: View, names: Mapping[str, str]) -> I
     ]
     if not placed:
         return
-    yield Heading("Nodes on the NPU", "emulated, so there are no times")
+    yield Heading("Nodes on the NPU", "emulated, so there are no times", rank=Rank.ANSWER)
     titles = ("On NPU", "On CPU", "Partitions", "Precision")
     rows = [[title, *_counts(target)] for title, target in placed]
     yield Table([Column.text("Result", 30), *map(Column, titles)], rows)
@@ -49,7 +49,7 @@ def _fallbacks(title: str, target: Target, view: View) -> Iterator[Block]:
     reasons = target.cpu_reasons or {}
     nodes = sorted(target.cpu_nodes or (), key=lambda node: node not in reasons)
     shown = nodes if view.layers else nodes[:_MAX_NODES]
-    yield Heading(f"Left to the CPU by {title}")
+    yield Heading(f"Left to the CPU by {title}", rank=Rank.ANSWER)
     yield Notes([f"{node}: {reasons.get(node, 'QNN gives no reason.')}" for node in shown])
     if len(shown) < len(nodes):
         yield Notes([f"These are {len(shown)} of {len(nodes):,}. --layers shows all."])

@@ -6,7 +6,7 @@ from profiler_cli.core.metrics import read_field
 from profiler_cli.core.record import Metric, Result
 from profiler_cli.core.record.quality import IDENTICAL_DB
 from profiler_cli.report import cells
-from profiler_cli.report.document import Block, Column, Heading, Notes, Table
+from profiler_cli.report.document import Block, Column, Heading, Notes, Rank, Table
 from profiler_cli.report.labels import grouped, have_same_sizes, label, model_name, without
 from profiler_cli.report.ranking import by_latency, by_value, pareto_front
 
@@ -18,7 +18,11 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
         devices = {result.target.device for result in group if result.target}
         place = f", run on {min(devices)}" if len(devices) == 1 else ""
         is_generated = any(result.evaluation and result.evaluation.is_generated for result in group)
-        yield Heading(f"{'Agreement' if is_generated else 'Quality'} on {data}", items + place)
+        yield Heading(
+            f"{'Agreement' if is_generated else 'Quality'} on {data}",
+            items + place,
+            rank=Rank.ANSWER,
+        )
         yield from _table(group, names)
 
 

@@ -7,7 +7,16 @@ from itertools import accumulate
 from profiler_cli.core.record import LayerSensitivity
 from profiler_cli.core.validation import literal_pattern
 from profiler_cli.report import cells
-from profiler_cli.report.document import Block, Column, Heading, Notes, ShellCommand, Table, View
+from profiler_cli.report.document import (
+    Block,
+    Column,
+    Heading,
+    Notes,
+    Rank,
+    ShellCommand,
+    Table,
+    View,
+)
 
 _MAX_ROWS, _MAX_ADVISED = 10, 3
 #: So little harm to the outputs is not worth any layer's speed.
@@ -19,11 +28,14 @@ _LAYER = Column.text("Layer", 46)
 def blocks(layers: Sequence[LayerSensitivity], view: View) -> Iterator[Block]:
     """Yield the ranking, what to try, and then where along the graph the error grows."""
     if not layers:
-        yield from (Heading("Sensitivity"), Notes(["No layer adds an error on these inputs."]))
+        yield from (
+            Heading("Sensitivity", rank=Rank.ANSWER),
+            Notes(["No layer adds an error on these inputs."]),
+        )
         return
     total, shown = sum(layer.harm for layer in layers), layers[: None if view.layers else _MAX_ROWS]
     inputs = cells.counted(layers[0].samples, "input")
-    yield Heading("Sensitivity", f"each layer quantized alone, on {inputs}")
+    yield Heading("Sensitivity", f"each layer quantized alone, on {inputs}", rank=Rank.ANSWER)
     yield Table.of(
         shown,
         {

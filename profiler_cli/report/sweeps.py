@@ -5,18 +5,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from profiler_cli.core.record import Ranking, Record, Result, SweepSummary
 from profiler_cli.report import cells, quality, verdicts
 from profiler_cli.report.devices import ran_on_board
-from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
+from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Rank, Table
 from profiler_cli.report.labels import grouped, label, without
 from profiler_cli.report.ranking import MAX_DRIFT, typical_ms
 
 _MAX_TIES = 2
 
 
-def blocks(record: Record, summary: SweepSummary, names: Mapping[str, str]) -> Iterator[Block]:
-    """Yield the grids and the choices."""
+def blocks(
+    record: Record, summary: SweepSummary, names: Mapping[str, str], max_grids: int | None = None
+) -> Iterator[Block]:
+    """Yield the grids, unless there are more than `max_grids`, and the choices."""
     threaded = (r for r in record.results if r.target and r.target.threads)
     groups = grouped(threaded, lambda result: label(without(result, "batch", "threads"), names))
-    for title, group in groups.items():
+    for title, group in groups.items() if len(groups) <= (max_grids or len(groups)) else ():
         sources = dict.fromkeys(result.latency.source for result in group if result.latency)
         if len(group) > 1 and sources:
             yield Heading(title, f"median ms and items/s, {', '.join(sources)}")
@@ -26,7 +28,7 @@ def blocks(record: Record, summary: SweepSummary, names: Mapping[str, str]) -> I
         yield from _front([record.results[index] for index in ranking.pareto], work, names)
         yield from _choices(record, ranking, work, names)
     if summary.chosen is not None and len(summary.rankings) > 1:
-        yield Heading("Best of all", summary.source or "")
+        yield Heading("Best of all", summary.source or "", rank=Rank.VERDICT)
         yield Facts([_goal(record, [summary.chosen], names)])
     yield Notes([*filter(None, [verdicts.unmet_goal(record)]), *_remarks(record.results, summary)])
 
@@ -60,7 +62,9 @@ def _front(front: Sequence[Result], work: str, names: Mapping[str, str]) -> Iter
         columns.append(Column.text("Budgets"))
         for row, result in zip(rows, front, strict=True):
             row.append("pass" if verdicts.passes_budgets(result) else "fail")
-    yield Heading(f"Pareto front{work}", "no other point is clearly better on both")
+    yield Heading(
+        f"Pareto front{work}", "no other point is clearly better on both", rank=Rank.ANSWER
+    )
     yield Table(columns, rows)
 
 
@@ -74,7 +78,7 @@ def _choices(
     if summary.goal and (summary.chosen is None or len(summary.rankings) < 2):
         chosen = ranking.best_on_goal or ([] if summary.chosen is None else [summary.chosen])
         rows.append(_goal(record, chosen, names))
-    yield from (Heading(f"Best{work}", summary.source or ""), Facts(rows))
+    yield from (Heading(f"Best{work}", summary.source or "", rank=Rank.VERDICT), Facts(rows))
 
 
 def _goal(record: Record, chosen: Sequence[int], names: Mapping[str, str]) -> tuple[str, str]:
@@ -120,6 +124,8 @@ def _is_open_to_drift(results: Sequence[Result], ranking: Ranking) -> bool:
 def _remarks(results: Sequence[Result], summary: SweepSummary) -> Iterator[str]:
     if len(summary.rankings) > 1:
         yield "Only points that did the same work are ranked against each other."
+    if any(result.paired for result in results):
+        yield "The leading points were timed again, in turns, and those timings rank them."
     if any(_is_open_to_drift(results, ranking) for ranking in summary.rankings):
         yield "The leading points took no turns, so drift may have decided their order."
     yield from (f"Some points are not ranked. {reason}" for reason in summary.unranked)

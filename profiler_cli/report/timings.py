@@ -6,10 +6,11 @@ from functools import partial
 from profiler_cli.core.record import Latency, Result
 from profiler_cli.core.runtimes import OPTIONAL_RUNTIMES
 from profiler_cli.report import cells, devices, labels
-from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Table
+from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Rank, Table
 from profiler_cli.report.labels import label, model_name, target_of, without
 from profiler_cli.report.ranking import PAIRED_CONFIDENCE, by_latency, by_throughput, leaders
 
+_MAX_REPEATS = 3
 _SPEED = tuple(map(Column, ("Mean ± SD", "95% CI", "Median", "p90", "Items/s")))
 _START = (Column("Load", starts_group=True), *map(Column, ("First", "Peak RSS", "Samples")))
 
@@ -54,7 +55,7 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
         remarks.append(f"one inference every {shared['Interval']}")
     place = f" on {shared['Device']}" if "Device" in shared else ""
     what = "Latency of a decoded token" if all(r.decoder for r in results) else "Latency"
-    yield Heading(f"{what} in ms{place}", ", ".join(filter(None, remarks)))
+    yield Heading(f"{what} in ms{place}", ", ".join(filter(None, remarks)), rank=Rank.ANSWER)
 
     keys = [
         Column.text("Model", 26 if any(map(labels.variant_name, results)) else 14),
@@ -91,8 +92,18 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
 
 def failures(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:
     """Yield the error of each result that failed."""
-    if items := [f"{label(r, names)}: {r.error}" for r in results if r.status != "ok"]:
-        yield from (Heading("Failures"), Notes(items))
+    items: list[str] = []
+    for error, same in labels.grouped((r for r in results if r.status != "ok"), _error).items():
+        named = [label(result, names) for result in same]
+        if len(named) > _MAX_REPEATS:
+            named = [f"{named[0]}, and {len(named) - 1:,} more"]
+        items += (f"{name}: {error}" for name in named)
+    if items:
+        yield from (Heading("Failures", rank=Rank.VERDICT), Notes(items))
+
+
+def _error(result: Result) -> str | None:
+    return result.error
 
 
 def mean_and_deviation(result: Result) -> str:
@@ -125,7 +136,9 @@ def _in_turns(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[B
             rows = [row[: len(columns)] for row in ([name, "1.000", "-", lead], *rows)]
             again = " more" if group[0].point else ""
             yield Heading(
-                "Relative latency", f"from {len(best.logs)}{again} processes each, in turns"
+                "Relative latency",
+                f"from {len(best.logs)}{again} processes each, in turns",
+                rank=Rank.ANSWER,
             )
             yield Table(columns, rows)
 
@@ -149,7 +162,7 @@ def _searches(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[B
         limit = f"{cells.size(search.max_memory_bytes)} of RAM"  # a GPU's own memory is apart
         within = f"within {limit}; trials: {len(search.trials)}"
         largest = f"{search.largest or 'None'}. {search.limited_by}"
-        yield Heading(f"Batches of {title}", within)
+        yield Heading(f"Batches of {title}", within, rank=Rank.VERDICT)
         timed = (r for r in results if r.batch_search == search and r.latency)
         best = leaders({target_of(r).batch or 0: by_throughput(r) for r in timed})
         fastest = cells.exact(search.fastest)

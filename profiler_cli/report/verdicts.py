@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
 from profiler_cli.core.errors import ExitCode
@@ -12,14 +12,15 @@ from profiler_cli.core.units import format_bytes, format_number
 from profiler_cli.report import deployments
 from profiler_cli.report.advice import optimize_command
 from profiler_cli.report.cells import counted, ratio_span
-from profiler_cli.report.document import Block, Heading, Notes, ShellCommand
-from profiler_cli.report.labels import label
+from profiler_cli.report.document import Block, Heading, Notes, Rank, ShellCommand
+from profiler_cli.report.labels import grouped, label
 from profiler_cli.report.placement import is_untimed
 from profiler_cli.report.quality import have_same_items, score_metrics
 
 _WORDS = {"pass": "Passed", "fail": "Failed", "inconclusive": "Inconclusive"}
 _SCOPES = {None: "", "activations": " (planned activations only)", "bundle": " of the bundle"}
 _MAX_PASSES_SHOWN = 12
+_MAX_FAILURES_SHOWN = 6
 _PROOF_DATA = {
     "generated": "random input",
     "calibration": "calibration sample",
@@ -101,32 +102,69 @@ def budget_mark(result: Result) -> str:
     return "" if passes_budgets(result) else "fails a budget"
 
 
-def blocks(record: Record, names: Mapping[str, str]) -> Iterator[Block]:
-    """Yield the verdicts on budgets. Of many, only the failures are listed."""
+def blocks(record: Record, names: Mapping[str, str], shows_all: bool = False) -> Iterator[Block]:
+    """Yield the verdicts on budgets. Of many, only a line for each budget is given."""
     verdicts = [(r, verdict) for r in record.results if not r.fit for verdict in r.budgets or ()]
     if not verdicts:
         return
-    failed = sum(not verdict.passed for _, verdict in verdicts)
-    remark = (
-        f"{failed:,} of {len(verdicts):,} failed" if failed else f"all {len(verdicts):,} passed"
-    )
-    if failed and budgets_pass(record):
+    has_names = len(record.results) > 1 and not (record.optimization and record.optimization.output)
+    missed = [(result, verdict) for result, verdict in verdicts if not verdict.passed]
+    if missed and budgets_pass(record):
         passing = sum(r.status == "ok" and passes_budgets(r) for r in record.results)
         noun = "points" if record.sweep else "devices"
-        remark = f"met by {passing:,} of {len(record.results):,} {noun}, and one is enough"
-    yield Heading("Budgets", "passed" if len(verdicts) == 1 and not failed else remark)
-    has_names = len(record.results) > 1 and not (record.optimization and record.optimization.output)
-    lines = [
-        f"{outcome(verdict.passed)}: "
-        + (f"{label(result, names)}: " if has_names else "")
-        + budget_text(verdict)
-        for result, verdict in verdicts
-        if not verdict.passed
-        or (len(verdicts) <= _MAX_PASSES_SHOWN and not (failed and record.optimization))
-    ]
-    yield Notes(lines)
+        remark = f"passed: met by {passing:,} of {len(record.results):,} {noun}, and one is enough"
+        lines = list(_met_counts(verdicts))
+    else:
+        remark = _tally([verdict for _, verdict in verdicts])
+        is_short = len(verdicts) <= _MAX_PASSES_SHOWN and not (missed and record.optimization)
+        shown = verdicts if is_short or shows_all else missed
+        lines = [budget_line(v, label(r, names) if has_names else "") for r, v in shown]
+        if len(missed) > _MAX_FAILURES_SHOWN and not (is_short or shows_all):
+            lines = [*_worst_of_each(missed, names), "--all lists every verdict."]
+    yield from (Heading("Budgets", remark, rank=Rank.VERDICT), Notes(lines))
     for command in optimize_advice(record):
         yield from (Notes(["To search for a variant that passes, try:"]), ShellCommand(command))
+
+
+def is_unchecked(verdict: BudgetVerdict) -> bool:
+    """Return whether a budget has no verdict, since its value is unknown or rests on a guess."""
+    return verdict.value is None or bool(verdict.doubt)
+
+
+def _tally(verdicts: Sequence[BudgetVerdict]) -> str:
+    total, unchecked = len(verdicts), sum(map(is_unchecked, verdicts))
+    failed = sum(not (verdict.passed or is_unchecked(verdict)) for verdict in verdicts)
+    counts = [(n, word) for n, word in ((failed, "failed"), (unchecked, "not checked")) if n]
+    if total == 1:
+        return counts[0][1] if counts else "passed"
+    parts = (f"{count:,} of {total:,} {word}" for count, word in counts)
+    return ", ".join(parts) or f"all {total:,} passed"
+
+
+def _met_counts(verdicts: Sequence[tuple[Result, BudgetVerdict]]) -> Iterator[str]:
+    for (name, bound), same in grouped(verdicts, lambda pair: _limit(pair[1])).items():
+        met = sum(bool(verdict.passed) for _, verdict in same)
+        yield f"{name} {bound}: met by {met:,} of {len(same):,}."
+
+
+def _limit(verdict: BudgetVerdict) -> tuple[str, str]:
+    side = "least" if verdict.at_least else "most"
+    return verdict.name, f"at {side} {format_value(verdict.limit, verdict.unit)}"
+
+
+def _worst_of_each(
+    missed: Sequence[tuple[Result, BudgetVerdict]], names: Mapping[str, str]
+) -> Iterator[str]:
+    for same in grouped(missed, lambda pair: (_limit(pair[1]), is_unchecked(pair[1]))).values():
+        result, verdict = max(same, key=lambda pair: abs((pair[1].value or 0) - pair[1].limit))
+        others = f" The same verdict holds for {counted(len(same) - 1, 'other result')}."
+        yield budget_line(verdict, label(result, names)) + (others if len(same) > 1 else "")
+
+
+def budget_line(verdict: BudgetVerdict, subject: str = "") -> str:
+    """Say that a budget passed, failed or was not checked: always just one of those."""
+    word = "" if is_unchecked(verdict) else outcome(verdict.passed)
+    return ": ".join(filter(None, (word, subject, budget_text(verdict))))
 
 
 def failure_messages(record: Record, names: Mapping[str, str]) -> Iterator[str]:

@@ -42,7 +42,7 @@ def test_models_and_thread_counts_make_one_table_that_fits_80_columns():
 
 def test_a_file_name_full_of_shell_and_format_characters_works():
     path = tiny("-a b;$(x)'%s:é.onnx")
-    assert mprof("profile", *QUICK, "--", path).stdout.startswith(path.name)
+    assert f"\n{path.name} (ONNX" in mprof("profile", *QUICK, "--", path).stdout
 
 
 @pytest.mark.slow

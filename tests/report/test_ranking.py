@@ -40,4 +40,4 @@ def test_two_processes_that_disagree_leave_the_table_within_80_columns():
     )
     lines = render(Record(results=results), "table", View()).splitlines()
     assert max(map(len, lines)) <= 80
-    assert lines[-1].split()[-4:] == ["3.146", "too", "wide", "tie"]
+    assert ["3.146", "too", "wide", "tie"] in [line.split()[-4:] for line in lines]

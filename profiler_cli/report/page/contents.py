@@ -1,12 +1,19 @@
 """The page's sections: the report's details, its tables by layer, and how it was made."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from profiler_cli.core.record import Record, Result
 from profiler_cli.report import cells, costs
 from profiler_cli.report.cells import counted
-from profiler_cli.report.document import Block, Facts, Heading, Notes, Table, View
+from profiler_cli.report.document import (
+    Facts,
+    Heading,
+    Notes,
+    Section,
+    Table,
+    View,
+    sections,
+)
 from profiler_cli.report.history import latest_only
 from profiler_cli.report.labels import numbered, sized_name
 from profiler_cli.report.outline import outline
@@ -25,24 +32,6 @@ _SOURCES = {
 _Fact = tuple[str, object]
 
 
-class Section(NamedTuple):
-    """A heading, and the blocks up to the next."""
-
-    heading: Heading
-    blocks: Sequence[Block]
-
-
-def sections(blocks: Iterable[Block]) -> list[Section]:
-    """Cut blocks at each heading."""
-    found: list[tuple[Heading, list[Block]]] = [(Heading(""), [])]
-    for block in blocks:
-        if isinstance(block, Heading):
-            found.append((block, []))
-        elif not isinstance(block, (Facts, Notes)) or any(block):
-            found[-1][1].append(block)
-    return [Section(heading, body) for heading, body in found if heading.text or body]
-
-
 def arrange(
     record: Record, view: View, names: Mapping[str, str], in_summary: Sequence[Section]
 ) -> tuple[list[Section], list[list[Section]]]:
@@ -50,7 +39,8 @@ def arrange(
     # A page has room for every row. For a sweep, that would also repeat a model at each shape.
     results = latest_only(record).results
     in_full = not record.sweep and len(results) <= _MAX_RESULTS_IN_FULL
-    found = sections(outline(record, view._replace(layers=view.layers or in_full), False))
+    whole = view._replace(layers=view.layers or in_full, shows_all=True)
+    found = sections(outline(record, whole, False))
     details: list[Section] = []
     by_layer: dict[object, list[Section]] = {}
     for section in _with_remarks(

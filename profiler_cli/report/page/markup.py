@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from profiler_cli.report import document as doc
 from profiler_cli.report.cells import UNKNOWN, Rounded
+from profiler_cli.report.document import Section
 from profiler_cli.report.page import memory_charts
-from profiler_cli.report.page.contents import MAX_CHOICES, Section
+from profiler_cli.report.page.contents import MAX_CHOICES
 from profiler_cli.report.page.figures import Figure, LegendEntry
 from profiler_cli.report.page.summary import Finding, Headline
 from profiler_cli.report.page.text import embedded, escape
@@ -187,12 +188,13 @@ def _notes(items: Sequence[str]) -> str:
 
 def _figure(figure: Figure) -> str:
     legend = "".join(map(_key, figure.keys))
+    about = ", ".join(filter(None, (figure.heading.text, figure.heading.remark)))
     return "".join(
         [
             "<figure>",
             f'<div class="legend">{legend}</div>' if legend else "",
             f'{PLOT} style="height: {figure.height_px}px" role="img"',
-            f' aria-label="{escape(", ".join(filter(None, figure.heading)))}"></div>',
+            f' aria-label="{escape(about)}"></div>',
             embedded({"data": figure.traces, "layout": figure.layout}),
             f'<figcaption class="caption">{escape(figure.caption)}</figcaption>',
             "</figure>",

@@ -7,12 +7,12 @@ from typing import Literal, NamedTuple
 from profiler_cli.core.record import Record, Result, Source
 from profiler_cli.report import cells, deployments, optimization, quality, timings, verdicts
 from profiler_cli.report.cells import counted, mark
-from profiler_cli.report.document import Block, Heading, Notes, View
+from profiler_cli.report.document import Block, Heading, Notes, Section, View, sections
 from profiler_cli.report.fit import fit_blocks
 from profiler_cli.report.labels import have_same_sizes, label, model_name, sized_name
 from profiler_cli.report.outline import warnings
 from profiler_cli.report.page import figures
-from profiler_cli.report.page.contents import Section, counted_models, sections
+from profiler_cli.report.page.contents import counted_models
 from profiler_cli.report.ranking import RankedValue, by_latency, by_throughput, leaders, typical_ms
 
 Tone = Literal["pass", "fail", "inconclusive", "plain", "warning"]
@@ -73,7 +73,7 @@ def findings(record: Record, names: Mapping[str, str]) -> Iterator[Finding]:
     yield from _last("fail", timings.failures(record.results, names))
     yield from _gates(record, names)
     tone: Tone = "pass" if verdicts.budgets_pass(record) else "fail"
-    yield from _last(tone, verdicts.blocks(record, names))
+    yield from _last(tone, verdicts.blocks(record, names, shows_all=True))
     for result in record.results:
         if result.fit:
             tone = "pass" if result.fit.written else "fail"
