@@ -17,6 +17,9 @@ LLAMA_CPP = VENV / "llama.cpp"
 RENODE = VENV / "renode"
 AARCH64 = VENV / "aarch64"
 AARCH64_SYSROOT = AARCH64 / "aarch64-conda-linux-gnu/sysroot"
+#: One folder deeper, or that Python would take the pyvenv.cfg above it for its own.
+WINDOWS = VENV / "windows/python"
+WINE = Path("/usr/lib/wine/wine64")
 SSHD_OFF = "/etc/ssh/sshd_not_to_be_run"
 PROGRAMS = VENV / ("Scripts" if os.name == "nt" else "bin")
 PYTHON = PROGRAMS / ("python.exe" if os.name == "nt" else "python")
@@ -36,35 +39,38 @@ CPU revision\t: 1
 
 def prepare(extra: str = "") -> None:
     """Install mprof with an extra, unless that has been done for this pyproject.toml."""
-    if sys.version_info < (3, 11):  # noqa: UP036
-        sys.exit("mprof needs Python 3.11 or later. Run this script with one.")
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     stamp = VENV / f"installed-{extra or 'base'}"
-    wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)).hexdigest()
+    wanted = _project_hash()
     enough = VENV.glob(stamp.name if extra else "installed-*")  # any extra brings the rest along
     if PYTHON.exists() and any(each.read_text() == wanted for each in enough):
         return
     print(f"Setting up {VENV}. This takes a minute, once.", file=sys.stderr)
-    if not PYTHON.exists() or not any(PROGRAMS.glob("pip*")):
-        _set_up(sys.executable, "-m", "venv", "--clear", str(VENV))
+    create_venv()
     _set_up(str(PYTHON), "-m", "pip", "install", "--editable", f".[{extra}]" if extra else ".")
     stamp.write_text(wanted)
 
 
+def create_venv() -> None:
+    """Make the empty environment, unless there is one."""
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit("mprof needs Python 3.11 or later. Run this script with one.")
+    if not PYTHON.exists() or not any(PROGRAMS.glob("pip*")):
+        _set_up(sys.executable, "-m", "venv", "--clear", str(VENV))
+
+
 def install_programs(*names: str) -> None:
-    """Install the Debian packages whose programs are missing, where that needs no password."""
+    """Install the Debian packages whose programs are missing, and Vulkan's loader."""
     # The other programs have their package's name.
     programs = {"qemu-system-misc": "qemu-system-riscv32", "qemu-user": "qemu-x86_64"}
-    programs |= {"openssh-client": "ssh", "openssh-server": "/usr/sbin/sshd"}
-    _apt_install([name for name in names if shutil.which(programs.get(name, name)) is None])
+    programs |= {"openssh-client": "ssh", "openssh-server": "/usr/sbin/sshd", "wine64": str(WINE)}
+    missing = [name for name in names if shutil.which(programs.get(name, name)) is None]
+    _apt_install(missing + ([] if ctypes.util.find_library("vulkan") else ["libvulkan1"]))
 
 
 def install_lavapipe() -> None:
     """Install a software GPU from conda-forge, since Debian 12's is too old for WebGPU."""
-    if sys.platform != "linux":
-        return
-    _apt_install([] if ctypes.util.find_library("vulkan") else ["libvulkan1"])
-    if not (LAVAPIPE / "share/vulkan").is_dir():
+    if sys.platform == "linux" and not (LAVAPIPE / "share/vulkan").is_dir():
         _conda_install(LAVAPIPE, "mesa-lavapipe>=26.2")
 
 
@@ -97,9 +103,35 @@ def install_aarch64() -> None:
     (AARCH64_SYSROOT / "proc/cpuinfo").write_text("".join(cores))
 
 
+def install_windows() -> None:
+    """Install a Python for Windows from conda-forge, to run under Wine."""
+    if sys.platform == "linux" and not (WINDOWS / "python.exe").exists():
+        _conda_install(WINDOWS, "--platform=win-64", f"python={FOREIGN_PYTHON}")
+        (WINDOWS / "DLLs/_wmi.pyd").unlink(missing_ok=True)  # Wine 8 cannot answer its queries
+
+
+def install_foreign_wheels() -> None:
+    """Give those two Pythons mprof's dependencies. pip would read the markers for this machine."""
+    for home, folder, platform, *limits in (
+        (AARCH64, AARCH64 / f"lib/python{FOREIGN_PYTHON}/site-packages", "aarch64-manylinux_2_34"),
+        # Later builds need bcryptprimitives.dll, which Wine 8 lacks.
+        (WINDOWS, WINDOWS / "Lib/site-packages", "x86_64-pc-windows-msvc", "cryptography<43"),
+    ):
+        stamp = folder / "installed-base"
+        if home.is_dir() and not (stamp.exists() and stamp.read_text() == _project_hash()):
+            target = f"--python-platform={platform}", f"--python-version={FOREIGN_PYTHON}"
+            install = str(PYTHON), "-m", "uv", "pip", "install", f"--target={folder}"
+            _set_up(*install, *target, "--requirements=pyproject.toml", *limits)
+            stamp.write_text(_project_hash())
+
+
+def _project_hash() -> str:
+    return hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)).hexdigest()
+
+
 def _conda_install(prefix: Path, *words: str) -> None:
     if shutil.which("micromamba"):
-        print(f"Installing {prefix.name} with micromamba.", file=sys.stderr)
+        print(f"Installing {prefix} with micromamba.", file=sys.stderr)
         create = ["micromamba", "create", "-qy", "-p", str(prefix), "-c", "conda-forge"]
         subprocess.run([*create, *words], stdout=subprocess.DEVNULL)
 

@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 
@@ -14,7 +15,21 @@ pytest_plugins = [
     "tests.support.ssh",
     "tests.support.lab",
     "tests.support.toy",
+    "tests.support.wine",
 ]
+#: These import modules or name signals that Windows lacks.
+_POSIX_FILES = [
+    "devices/android/test_failures.py",
+    "devices/linux/test_ssh.py",
+    "devices/mcu/test_mlperf.py",
+    "test_mishaps.py",
+]
+collect_ignore = _POSIX_FILES if sys.platform == "win32" else []
+
+
+def pytest_runtest_setup(item):
+    if sys.platform == "win32" and item.get_closest_marker("posix"):
+        pytest.skip("this needs Linux or macOS")
 
 
 def pytest_addoption(parser):

@@ -12,7 +12,7 @@ import pytest
 
 from profiler_cli.core.downloads.packages import ZIG, install
 from profiler_cli.core.progress import ignore
-from profiler_cli.transform.convert import tools
+from profiler_cli.transform.convert import environments
 from tests.support.boards import need_qemu
 from tests.support.command import COMMAND, QUICK
 from tests.support.conversions import convnet, packages_of
@@ -66,7 +66,7 @@ def test_a_command_on_this_machine_connects_to_nothing(words):
 @pytest.mark.converters
 @pytest.mark.strace
 def test_a_tool_in_the_cache_needs_no_connection(own_cache):
-    packages_of(tools.ONNX2TF)
+    packages_of(environments.ONNX2TF)
     assert reached_by_mprof(f"convert {convnet()} -o model.tflite") == set()
 
 

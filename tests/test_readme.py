@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from profiler_cli.transform.convert.tools import TENSORFLOW
+from profiler_cli.transform.convert.environments import TENSORFLOW
 from tests.support.boards import need_qemu
 from tests.support.command import mprof
 from tests.support.conversions import convnet, run_with

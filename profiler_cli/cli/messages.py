@@ -1,6 +1,7 @@
 """Results go to standard output, and all else to standard error."""
 
 import contextlib
+import errno
 import shutil
 import sys
 import time
@@ -25,6 +26,8 @@ def show(text: str) -> None:
     except BrokenPipeError:
         raise
     except OSError as error:
+        if sys.platform == "win32" and error.errno == errno.EINVAL:  # the reader has gone
+            raise BrokenPipeError from error
         raise InputError(f"Cannot write to standard output: {error.strerror}.") from error
 
 

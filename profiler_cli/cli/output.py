@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shlex
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +19,7 @@ from profiler_cli.core.atomic_write import (
 )
 from profiler_cli.core.errors import DeviceError, InputError
 from profiler_cli.core.record import Record
+from profiler_cli.core.text import command_line
 from profiler_cli.graph.examples import PREFIX
 from profiler_cli.report.document import View
 from profiler_cli.report.formats import FORMATS, render
@@ -87,7 +87,7 @@ def _save_overlays(record: Record, folder: Path) -> None:
         model = graphs[0].result.model
         adapter = ["--extensions=model_explorer_onnx"] if model.format == "onnx" else []
         command = "model-explorer", model.path, *adapter, f"--node_data_paths={paths}"
-        print_stderr(f"To see the metrics on the graph: {shlex.join(command)}")
+        print_stderr(f"To see the metrics on the graph: {command_line(command)}")
 
 
 def summary_file() -> Path | None:

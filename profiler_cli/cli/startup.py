@@ -25,7 +25,7 @@ _AGAIN_S = 0.01
 def catch_interrupts() -> None:
     """End a cancelled CI job or a closed terminal as Ctrl-C does, except under nohup."""
     handler = _Handler()
-    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"):
         number = getattr(signal, name, None)
         if number and signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, handler.interrupt)
@@ -62,13 +62,16 @@ def prepare_process() -> None:
     # NumPy's BLAS threads spin for a while after import, beside the first runner.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     _open_closed_streams()
+    # Windows would write to a pipe or a file in a code page, which loses most of a name's letters.
+    needs_utf8 = sys.platform == "win32" and not os.environ.get("PYTHONIOENCODING")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")
+            stream.reconfigure(encoding="utf-8" if needs_utf8 else None, errors="replace")
     # A large graph is millions of objects that all stay alive, so frequent collections are waste.
     gc.set_threshold(200_000, 50, 1000)
     atexit.register(gc.freeze)  # the collections at exit would take a tenth of `--help`
-    _defer_initialisation("onnx")
+    if sys.platform != "win32":  # there, its __init__ tells the loader where its DLLs are
+        _defer_initialisation("onnx")
     catch_interrupts()
 
 

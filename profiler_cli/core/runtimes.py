@@ -1,6 +1,10 @@
 """The runtimes that can run a model: one row for each. docs/extending.md says how to add one."""
 
+from importlib.util import find_spec
 from typing import NamedTuple
+
+from profiler_cli.core.errors import DeviceError
+from profiler_cli.core.hosts import Builds, this_host
 
 
 class Runtime(NamedTuple):
@@ -18,15 +22,36 @@ class Runtime(NamedTuple):
     #: Whether `--provider-option` applies on the CPU too, and whether it takes `--delegate`.
     has_cpu_options: bool = False
     has_delegates: bool = False
+    #: Where it has wheels. The markers in pyproject.toml leave it out elsewhere.
+    builds: Builds = Builds()
 
 
 RUNTIMES = {
     runtime.name: runtime
     for runtime in (
-        Runtime("onnxruntime", "onnxruntime", "onnxruntime", ("onnx",)),
-        Runtime("litert", "LiteRT", "ai_edge_litert", ("tflite",), has_delegates=True),
         Runtime(
-            "openvino", "OpenVINO", "openvino", ("onnx", "tflite"), "openvino", has_cpu_options=True
+            "onnxruntime",
+            "onnxruntime",
+            "onnxruntime",
+            ("onnx",),
+            builds=Builds((3, 14), old_macs_python=(3, 13)),
+        ),
+        Runtime(
+            "litert",
+            "LiteRT",
+            "ai_edge_litert",
+            ("tflite",),
+            has_delegates=True,
+            builds=Builds((3, 14), intel_mac=False),
+        ),
+        Runtime(
+            "openvino",
+            "OpenVINO",
+            "openvino",
+            ("onnx", "tflite"),
+            "openvino",
+            has_cpu_options=True,
+            builds=Builds(intel_mac=False, windows_arm=False),
         ),
     )
 }
@@ -35,3 +60,25 @@ DEFAULT_RUNTIMES = tuple(name for name, runtime in RUNTIMES.items() if not runti
 OPTIONAL_RUNTIMES = tuple(name for name, runtime in RUNTIMES.items() if runtime.extra)
 #: The runtime of GGUF files. It has no row, since only its own programs run it.
 LLAMA_CPP = "llama.cpp"
+
+
+class MissingRuntimeError(DeviceError):
+    """A runtime is not installed on this machine."""
+
+
+def why_missing(name: str) -> str | None:
+    """Return why a runtime is not installed and how to get it, or None if it is installed."""
+    runtime = RUNTIMES[name]
+    if find_spec(runtime.module):
+        return None
+    how = f"pip install {runtime.module.replace('_', '-')}"
+    if runtime.extra:
+        how = f'pip install ".[{runtime.extra}]" in mprof\'s folder'
+    unbuilt = runtime.builds.missing_for(this_host(), runtime.title)
+    return unbuilt or f"{runtime.title} is not installed: run {how}."
+
+
+def require_runtime(name: str, purpose: str) -> None:
+    """Raise MissingRuntimeError unless a runtime is installed. `purpose` is what needs it."""
+    if reason := why_missing(name):
+        raise MissingRuntimeError(f"{purpose} needs a runtime on this machine, but {reason}")

@@ -1,16 +1,37 @@
 """Text as editors and shells save it, and as file systems name it."""
 
 import os
+import re
+import shlex
+import sys
+from collections.abc import Iterable
 
 _ENCODINGS = (
     "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be",
     "utf-32", "utf-32-le", "utf-32-be", "cp1252",
 )  # fmt: skip
+_BARE_ON_WINDOWS = re.compile(r"[\w+=:./\\-]+")
 
 
 def as_text(path: str) -> str:
     """Make a file name printable, whatever bytes it has."""
     return os.fsencode(path).decode(errors="replace")
+
+
+def command_line(words: Iterable[str]) -> str:
+    """Write a command as the user would type it."""
+    return " ".join(map(shell_word, words))
+
+
+def shell_word(word: str) -> str:
+    """Quote a word for the user's shell. Windows' cmd knows only double quotes."""
+    if sys.platform != "win32":
+        return shlex.quote(word)
+    if _BARE_ON_WINDOWS.fullmatch(word):
+        return word
+    # A program reads backslashes as escapes only before a quote.
+    escaped = re.sub(r'(\\*)("|\Z)', lambda match: match[1] * 2 + match[2] * 2, word)
+    return f'"{escaped}"'
 
 
 def decode_text(data: bytes) -> str:

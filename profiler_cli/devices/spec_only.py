@@ -1,16 +1,16 @@
 """The driver for devices that have only a data sheet. It points the user to `mprof estimate`."""
 
-import shlex
 from collections.abc import Sequence
 
 from profiler_cli.analysis.hardware.device_files import DESCRIBED, find_device_file
 from profiler_cli.core.errors import DeviceError
+from profiler_cli.core.text import shell_word
 from profiler_cli.devices.driver import ConnectionOptions, Device, DeviceInfo, Driver
 
 
 def estimate_command(device: str) -> str:
     """Return the command that estimates the latency without the device."""
-    return f"mprof estimate model.onnx --device {shlex.quote(device)}"
+    return f"mprof estimate model.onnx --device {shell_word(device)}"
 
 
 class SpecOnlyDriver(Driver):
@@ -22,7 +22,7 @@ class SpecOnlyDriver(Driver):
         if entry is None or entry.kind != DESCRIBED:
             return None
         if entry.ethos_u:
-            command = f"mprof estimate model.tflite --device {shlex.quote(name)}"
+            command = f"mprof estimate model.tflite --device {shell_word(name)}"
             raise DeviceError(f"mprof runs no model on an Ethos-U. For an estimate, try: {command}")
         has_gpu = any(sheet.processor == "gpu" for sheet in entry.sheets)
         local = "--device gpu or --device cpu" if has_gpu else "--device cpu"

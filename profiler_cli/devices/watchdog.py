@@ -15,6 +15,15 @@ LACKS_OPERATOR = re.compile(
     "unresolved custom op|Didn't find op for builtin|Select TensorFlow op|not yet supported"
 )
 _SIGNALS = {4: "Illegal instruction", 6: "Aborted", 8: "Arithmetic error", 11: "Segmentation fault"}
+#: Windows has no signals. A process that crashes exits with one of these NTSTATUS values.
+_WINDOWS_CRASHES = {
+    0xC0000005: "Access violation",
+    0xC000001D: "Illegal instruction",
+    0xC0000094: "Arithmetic error",
+    0xC00000FD: "Stack overflow",
+    0xC0000374: "Heap corruption",
+    0xC0000409: "Aborted",
+}
 
 
 class Deadline:
@@ -74,6 +83,8 @@ def explain_exit(report: RunReport, code: int | None, last_line: str) -> None:
         return
     if code is not None and code < 0:
         ending = f"crashed ({_SIGNALS.get(-code, f'signal {-code}')})"
+    elif code in _WINDOWS_CRASHES:
+        ending = f"crashed ({_WINDOWS_CRASHES[code]})"
     else:
         ending = f"ended early (exit status {code})"
     message = f"The runner {ending} while {report.phase}."

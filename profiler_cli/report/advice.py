@@ -1,9 +1,9 @@
 """The `optimize` command that may bring a model within a budget which it breaks."""
 
-import shlex
 from collections.abc import Iterator
 
 from profiler_cli.core.record import BudgetVerdict, Result
+from profiler_cli.core.text import command_line
 from profiler_cli.core.units import format_shape
 
 _SUFFIXES = {"ms": "ms", "bytes": "B"}
@@ -28,7 +28,7 @@ def optimize_command(result: Result) -> str | None:
             words += ["--budget", f"{verdict.name}{sign}{limit}"]
     if result.latency and result.latency.source != "measured":
         words += ["--accept", "unmeasured"]
-    return shlex.join([*words, "-o", f"best.{model.format}"])
+    return command_line([*words, "-o", f"best.{model.format}"])
 
 
 def _is_for_optimize(verdict: BudgetVerdict) -> bool:

@@ -1,11 +1,11 @@
 """The part of a comparison that shows which layers account for the difference."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from profiler_cli.core.record import Comparison, LayerChange, Record, Result
 from profiler_cli.core.runtimes import OPTIONAL_RUNTIMES
+from profiler_cli.core.text import command_line
 from profiler_cli.core.units import format_cores, format_shape
 from profiler_cli.report import cells
 from profiler_cli.report.document import Block, Column, Heading, Notes, Table, View
@@ -72,7 +72,7 @@ def advice(record: Record) -> list[str]:
         if pair.latency and pair.latency.test == "paired":
             return ["To see which layers changed, add --per-op to this command."]
         side = next((result for result in sides if not joined_rows(result)), sides[0])
-        command = shlex.join(
+        command = command_line(
             ["mprof", "profile", *_profile_words(side), "--per-op", "-o", "FILE.json"]
         )
         return [f"To see which layers changed, save each record with --per-op, as in: {command}"]

@@ -1,10 +1,10 @@
 """The part of a report that says which layers quantizing harms, and why."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 from profiler_cli.core.record import LayerSensitivity
+from profiler_cli.core.text import command_line
 from profiler_cli.core.validation import literal_pattern
 from profiler_cli.report import cells
 from profiler_cli.report.document import (
@@ -77,7 +77,7 @@ def _advice(layers: Sequence[LayerSensitivity], total: float) -> Iterator[Block]
     if any(layer.name not in names for layer in layers):
         yield Notes([f"To remove up to {sums[count - 1] / total:.0%} of the harm, add:"])
         yield ShellCommand(
-            shlex.join(w for name in names for w in ("--keep-float", literal_pattern(name)))
+            command_line(w for name in names for w in ("--keep-float", literal_pattern(name)))
         )
 
 

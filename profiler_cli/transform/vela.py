@@ -14,7 +14,8 @@ from profiler_cli.core.errors import InputError
 from profiler_cli.core.progress import Notify
 from profiler_cli.graph.formats.tflite.flatbuffer import read_flatbuffer
 from profiler_cli.graph.rewrite.tflite_writer import Unpacked, pack, unpack
-from profiler_cli.transform.convert.tools import VELA, ConverterTask, isolated_python, run_task
+from profiler_cli.transform.convert.environments import VELA
+from profiler_cli.transform.convert.tools import ConverterTask, isolated_python, run_task
 
 MemoryArea = Literal["sram", "dram", "flash"]
 

@@ -71,7 +71,7 @@ def _logits_r2(job: Job) -> float:
         model = AutoModelForCausalLM.from_pretrained(job.source, dtype=torch.float32, **options)
         expected = model(torch.from_numpy(ids)).logits.log_softmax(-1).numpy()
     del model
-    settings = json.loads(Path(job.output, "genai_config.json").read_text())["model"]["decoder"]
+    settings = json.loads(Path(job.output, "genai_config.json").read_bytes())["model"]["decoder"]
     session = onnxruntime.InferenceSession(str(Path(job.output, settings["filename"])))
     feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
     feeds["position_ids"] = np.arange(ids.size).reshape(ids.shape)

@@ -16,8 +16,11 @@ _PACKAGE = "mprof_converters"
 
 def main(job_file: Path) -> int:
     """Return the exit status."""
-    threading.Thread(target=_exit_when_closed, args=(os.dup(0),), daemon=True).start()
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # a converter that prompts for input must not hang
+    pipe = os.dup(0)
+    # A converter that prompts for input must not hang. On Windows, nor must a DLL that looks at
+    # standard input while a thread waits on it.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    threading.Thread(target=_exit_when_closed, args=(pipe,), daemon=True).start()
     here, request = Path(__file__).parent, json.loads(job_file.read_text(encoding="utf-8"))
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here.resolve()]
     for folder in request["packages"]:  # last, so that the interpreter's own come first

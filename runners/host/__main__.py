@@ -15,7 +15,7 @@ from typing import Literal
 import numpy as np
 
 from . import on_onnxruntime
-from .channel import Channel
+from .channel import Channel, take_standard_input
 from .generation import Generator
 from .job import Job, parse_job
 from .nvidia import DeviceMemory
@@ -33,7 +33,8 @@ def main() -> int:
     channel = Channel.take_standard_output()
     commands: queue.SimpleQueue[str] = queue.SimpleQueue()
     if job.exit_with_stdin or job.turn_ns:
-        threading.Thread(target=_read_commands, args=(commands,), daemon=True).start()
+        reading = take_standard_input(), commands
+        threading.Thread(target=_read_commands, args=reading, daemon=True).start()
     channel.send("start", 1)
     try:
         _run(job, channel, commands)
@@ -167,9 +168,9 @@ def _module_for(job: Job) -> str:
     return ".on_litert_gpu" if is_compiled else f".on_{job.runtime}"
 
 
-def _read_commands(commands: queue.SimpleQueue[str]) -> None:
+def _read_commands(pipe: int, commands: queue.SimpleQueue[str]) -> None:
     """Pass on the host's commands. Exit when it ends, even if an inference hangs here."""
-    while command := os.read(0, 64):  # the host writes one at a time, and whole
+    while command := os.read(pipe, 64):  # the host writes one at a time, and whole
         commands.put(command.decode().strip())
     os._exit(1)
 

@@ -1,7 +1,20 @@
-"""Send the lines of the runner protocol to the host."""
+"""The runner's two pipes: lines of the protocol go to the host, and its commands come back."""
 
 import os
 from typing import TextIO
+
+
+def take_standard_input() -> int:
+    """Move the host's pipe to a new descriptor, and leave an empty standard input.
+
+    On Windows, a thread that waits in a read blocks every other call on that pipe. A DLL that
+    looks at standard input while it loads would then never finish loading.
+    """
+    pipe = os.dup(0)
+    empty = os.open(os.devnull, os.O_RDONLY)
+    os.dup2(empty, 0)
+    os.close(empty)
+    return pipe
 
 
 class Channel:

@@ -3,12 +3,14 @@
 import importlib
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from .job import Job
 from .runtime import UnsupportedError, placement_facts
 from .tensors import Array, read_tensor
+from .tflite_file import litert_can_open
 
 
 class Engine:
@@ -24,8 +26,10 @@ class Engine:
     def load(self) -> Callable[[], object]:
         """Open the model and copy the inputs in, where they stay for every inference."""
         job, kinds = self._job, self._module.OpResolverType
+        content = None if litert_can_open(job.model) else Path(job.model).read_bytes()
         self._interpreter = self._module.Interpreter(
-            model_path=job.model,
+            model_path=None if content else job.model,
+            model_content=content,
             experimental_delegates=[self._load_delegate(job.delegate)] if job.delegate else None,
             num_threads=job.threads,
             experimental_op_resolver_type=kinds.BUILTIN_REF

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from .job import Job
 from .runtime import UnsupportedError, placement_facts
 from .tensors import Array, read_tensor
-from .tflite_file import node_count
+from .tflite_file import litert_can_open, node_count
 
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 # float16 has 10 bits after the point, so it rounds this to 1.
@@ -30,13 +31,14 @@ class Engine:
         self._litert, self._job = compiled_model, job
         self.version: str = ai_edge_litert.__version__
         self._arrays = [read_tensor(item) for item in job.inputs]
+        self._content = b""
         self._gpu_options = _gpu_options(compiled_model.GpuOptions, job)
 
     def load(self) -> Callable[[], object]:
         """Compile the model, and make its buffers."""
         job, kinds = self._job, self._litert.HardwareAccelerator
         options = self._options(kinds.GPU | kinds.CPU)
-        model = self._model = self._litert.CompiledModel.from_file(job.model, options=options)
+        model = self._model = self._compile(options)
         signature = 0 if job.signature is None else model.get_signature_index(job.signature)
         key, names = model.get_signature_by_index(signature), [item.name for item in job.inputs]
         self._order = list(
@@ -86,7 +88,7 @@ class Engine:
         facts: dict[str, object] = {"copies": "both" if self._job.transfer else "outputs"}
         options = self._options(self._litert.HardwareAccelerator.GPU)
         try:  # a model compiles for the GPU alone only if every node fits
-            self._litert.CompiledModel.from_file(self._job.model, options=options).close()
+            self._compile(options).close()
         except RuntimeError:
             facts["nodes_on_cpu"] = "some"
         else:
@@ -96,6 +98,13 @@ class Engine:
     def _copy_in(self, arrays: Sequence[Array]) -> None:
         for buffer, position in zip(self._inputs, self._order, strict=True):
             buffer.write(arrays[position])
+
+    def _compile(self, options: object) -> Any:
+        path, compiled = self._job.model, self._litert.CompiledModel
+        if litert_can_open(path):
+            return compiled.from_file(path, options=options)
+        self._content = self._content or Path(path).read_bytes()  # the library points into it
+        return compiled.from_buffer(self._content, options=options)
 
     def _options(self, hardware: Any) -> Any:
         cpu_options = self._litert.CpuOptions(num_threads=self._job.threads)

@@ -1,6 +1,7 @@
 """Facts of a TFLite file that no runtime reports."""
 
 import mmap
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,11 @@ def is_tflite(path: str) -> bool:
     """Detect a TFLite file from its content, as the host does."""
     with Path(path).open("rb") as file:
         return file.read(8)[4:] == b"TFL3"
+
+
+def litert_can_open(path: str) -> bool:
+    """Tell whether LiteRT finds a file by its name. On Windows, it reads UTF-8 as a code page."""
+    return sys.platform != "win32" or path.isascii()
 
 
 def signature_subgraph(path: str, signature: str | None) -> int:

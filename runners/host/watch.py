@@ -9,12 +9,12 @@ import subprocess
 import sys
 import threading
 
-from .channel import Channel
+from .channel import Channel, take_standard_input
 
 
 def main(words: list[str]) -> int:
     """Run the program to its end, and return this process's exit status."""
-    channel = Channel.take_standard_output()
+    channel, pipe = Channel.take_standard_output(), take_standard_input()
     channel.send("start", 1)
     try:
         program = subprocess.Popen(
@@ -23,7 +23,7 @@ def main(words: list[str]) -> int:
     except OSError as error:
         channel.send("error", "failed", f"{words[0]} cannot be started: {error.strerror}.")
         return 1
-    threading.Thread(target=_end_with_host, args=(program,), daemon=True).start()
+    threading.Thread(target=_end_with_host, args=(pipe, program), daemon=True).start()
     channel.send("log")  # tells the host that there is a child
     for line in program.stdout or ():
         channel.send("log", line.decode(errors="replace"))
@@ -39,8 +39,8 @@ def main(words: list[str]) -> int:
     return 0
 
 
-def _end_with_host(program: "subprocess.Popen[bytes]") -> None:
-    while os.read(0, 64):
+def _end_with_host(pipe: int, program: "subprocess.Popen[bytes]") -> None:
+    while os.read(pipe, 64):
         pass
     program.kill()
 

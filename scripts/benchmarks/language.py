@@ -14,7 +14,7 @@ from benchmarks import Row, gguf_files, only_result
 from benchmarks.inspect_speed import peak_mb, times
 from bootstrap import LLAMA_CPP, PROGRAMS, ROOT, install_llama_cpp
 from profiler_cli.core.record import Generation, Result
-from profiler_cli.transform.convert import tools
+from profiler_cli.transform.convert import environments, tools
 
 _SMOLLM2, _GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"
 _PIPER = "hf:rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
@@ -131,7 +131,7 @@ def _inspect_gguf(folder: Path) -> Iterator[Row]:
 def _against_transformers(name: str) -> Row:
     text = ROOT / "docs/figures.md"
     quality = only_result(profiler_cli.evaluate(f"hf:{name}", text, context=512)).quality or {}
-    python = tools.isolated_python(tools.OPTIMUM, tools.PYTORCH)
+    python = tools.isolated_python(environments.OPTIMUM, environments.PYTORCH)
     command, folders = python.prepare(lambda *_: None)
     command += [_PEERS[1], "perplexity", str(_snapshot(name)), str(text), "512"]
     variables = os.environ | {"PYTHONPATH": os.pathsep.join(folders)}

@@ -7,7 +7,9 @@ plain_language.py perplexity FOLDER TEXT WINDOW        by Transformers
 
 import json
 import math
+import os
 import re
+import site
 import sys
 import time
 from pathlib import Path
@@ -73,4 +75,6 @@ def perplexity(folder: str, text: str, window: str) -> float:
 
 
 if __name__ == "__main__":
+    for folder in filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)):
+        site.addsitedir(folder)  # PyTorch's environment needs its .pth file run
     print(globals()[sys.argv[1]](*sys.argv[2:]))

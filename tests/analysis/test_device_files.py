@@ -1,6 +1,5 @@
 import json
 import os
-import pty
 import subprocess
 from pathlib import Path
 
@@ -117,12 +116,13 @@ def test_each_built_in_figure_has_its_source():
 
 
 @pytest.mark.slow
+@pytest.mark.posix
 def test_a_program_that_a_file_names_runs_only_once_the_user_has_agreed_to_its_bytes(phone):
     arguments = ["profile", "example:kws", "--device", "pixel6", "--runner", "benchmark_model"]
     arguments += ["--runs", "5"]
 
     def on_a_terminal(answer):
-        ours, theirs = pty.openpty()
+        ours, theirs = os.openpty()
         os.write(ours, answer)
         finished = subprocess.run(
             [*COMMAND, *arguments], stdin=theirs, stdout=theirs, stderr=theirs

@@ -62,6 +62,7 @@ def test_doctor_names_a_broken_runtime_and_its_remedy(tmp_path):
         ("mprof profile --device c", "cpu"),
     ],
 )
+@pytest.mark.posix
 def test_bash_completes_commands_flags_and_devices(words, expected):
     script = f"""{mprof("completion", "bash").stdout}
         COMP_WORDS=({words}); COMP_CWORD={len(words.split()) - 1}

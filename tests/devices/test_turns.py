@@ -11,6 +11,7 @@ from profiler_cli.devices import watchdog
 from profiler_cli.devices.driver import RequestedBackend
 from profiler_cli.devices.protocol import RunReport
 from profiler_cli.devices.scenarios import TurnScenario
+from profiler_cli.devices.watchdog import SIGKILL
 from profiler_cli.graph.examples import write_example
 from tests.support.command import start_mprof, validated, wait_until_ended
 from tests.support.devices import device_named, workload_of
@@ -101,7 +102,7 @@ def comparing(device):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("sent", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+@pytest.mark.parametrize(("sent", "code"), [(signal.SIGINT, 130), (SIGKILL, -9)])
 def test_ending_mprof_leaves_no_paused_runner(comparing, sent, code):
     command, runners = comparing
     command.send_signal(sent)

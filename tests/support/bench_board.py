@@ -2,11 +2,11 @@
 
 import contextlib
 import os
-import pty
 import select
 import threading
-import tty
 from pathlib import Path
+
+import pytest
 
 from profiler_cli.analysis.hardware.device_files import find_device_file
 from profiler_cli.devices.mcu.emulator import emulate
@@ -17,7 +17,8 @@ class BenchBoard:
     """QEMU's STM32F4 behind a pseudo-terminal. Moving an ELF file to `inbox` flashes it."""
 
     def __init__(self, folder):
-        self._master, self._slave = pty.openpty()
+        tty = pytest.importorskip("tty")
+        self._master, self._slave = os.openpty()
         tty.setraw(self._slave)
         self.port, self.inbox = os.ttyname(self._slave), Path(folder, "inbox.elf")
         self.flash_command = (

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import jsonschema
 import psutil
+import pytest
 
 from profiler_cli.report.saved import parse_record
 from tests.support.fork_server import ForkServer
@@ -43,6 +44,8 @@ class _Started(psutil.Popen):
 
 def start_mprof(*arguments):
     """Start a command as from a terminal, even if the tests run in the background or in nohup."""
+    if sys.platform == "win32":
+        pytest.skip("Windows has no signals to send")
 
     def accept_signals():
         for number in (signal.SIGINT, signal.SIGHUP):

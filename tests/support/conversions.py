@@ -31,10 +31,15 @@ def packages_of(environment):
     return tools.isolated_python(environment).prepare(ignore)[1][0]
 
 
+def adding(environment):
+    """Return the line of Python that puts an environment on the path."""
+    return f"import site; site.addsitedir({packages_of(environment)!r})\n"
+
+
 def run_with(environment, code):
     """Make sources as their owner would, in the framework itself."""
-    variables = os.environ | {"PYTHONPATH": packages_of(environment), "KERAS_HOME": "."}
-    command = [sys.executable, "-S", "-c", textwrap.dedent(code)]
+    variables = os.environ | {"PYTHONPATH": "", "KERAS_HOME": "."}
+    command = [sys.executable, "-S", "-c", adding(environment) + textwrap.dedent(code)]
     finished = subprocess.run(command, env=variables, capture_output=True, text=True)
     assert finished.returncode == 0, finished.stderr
 

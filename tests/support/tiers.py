@@ -24,6 +24,7 @@ _FIXTURE_NEEDS = {
     "pinned": "downloads",
     "ssh_board": "ssh",
     "tab": "browser",
+    "wine": "wine",
 }
 _PROGRAM_NEEDS = {
     "adb": "adb",
@@ -44,6 +45,7 @@ _FULL_TIER_PACKAGES = (
     "openvino",
     "playwright",
     "tensorboard",
+    "uv",
 )
 NEEDS = {"converters", "downloads", "openvino", "public_models", "renode", "tensorboard"}
 NEEDS |= {*_FIXTURE_NEEDS.values(), *_PROGRAM_NEEDS.values()}

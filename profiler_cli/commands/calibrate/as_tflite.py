@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 
 from profiler_cli.commands.calibrate.generators import Network, NetworkOp
 from profiler_cli.graph.examples.tflite_network import TfliteNetwork
+from profiler_cli.graph.formats.tflite import schema
 
 #: The operators that TFLite lacks, by type.
 LACKS = {"float32": ("layer_norm",), "int8": ("layer_norm", "local_response", "multiply")}
-_SAME, _VALID = schema.Padding.SAME, schema.Padding.VALID
 
 
 def write(network: Network, dtype: str) -> bytes:
@@ -35,7 +34,7 @@ class _Writer:
         self, step: NetworkOp, x: int, window: int, stride: int, groups: int, pads: bool
     ) -> int:
         channels, depth = step.shape[-1], step.inputs[0].shape[-1] // groups
-        options = {"strideH": stride, "strideW": stride, "padding": _SAME if pads else _VALID}
+        options = {"strideH": stride, "strideW": stride, "padding": _padding(pads)}
         options["fusedActivationFunction"] = schema.ActivationFunctionType.RELU
         if groups > 1 and depth == 1:
             weights = self.net.weights(self.name, (1, window, window, channels), axis=3)
@@ -52,7 +51,7 @@ class _Writer:
         return self._add("BATCH_MATMUL", step, [x, y], "BatchMatMul")
 
     def pool(self, step: NetworkOp, x: int, kind: str, window: int, stride: int, pads: bool) -> int:
-        padding = _SAME if pads else _VALID
+        padding = _padding(pads)
         options = {"filterHeight": window, "filterWidth": window, "padding": padding}
         op = f"{kind.upper()}_POOL_2D"
         return self._add(op, step, [x], "Pool2D", strideH=stride, strideW=stride, **options)
@@ -114,3 +113,7 @@ class _Writer:
         value = 33 if self._dtype == "int8" else 1.01
         array = np.full(step.shape[-1], value, self._dtype)
         return self.net.tensor(f"{self.name}/constant", array.shape, array)
+
+
+def _padding(pads: object) -> int:
+    return int(schema.Padding.SAME if pads else schema.Padding.VALID)

@@ -1,7 +1,6 @@
 """Write the chosen model, and the commands that make and run it."""
 
 import os
-import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +12,7 @@ from profiler_cli.core.atomic_write import check_writable, reject_report_name, w
 from profiler_cli.core.options.commands import FitArgs
 from profiler_cli.core.options.option import SWITCH, Option, options_in, pick
 from profiler_cli.core.options.shared import OPTIONS, CarryArgs, DeviceArgs, ShapeArgs, SourceArgs
-from profiler_cli.core.text import as_text
+from profiler_cli.core.text import as_text, command_line
 from profiler_cli.core.units import format_shape, is_batch_name
 from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.graph.ir.dimensions import ShapeRequest
@@ -135,7 +134,7 @@ def _command(
             words += [row.flag] if value is (not row.flag.startswith("--no-")) else []
         elif value is not None:
             words += (word for text in _texts(value) for word in (row.flag, text))
-    return as_text(shlex.join([*words, *(["-o", os.fspath(output)] if output else [])]))
+    return as_text(command_line([*words, *(["-o", os.fspath(output)] if output else [])]))
 
 
 def _texts(value: object) -> list[str]:

@@ -1,10 +1,10 @@
 """What the commands that check a model against a board share."""
 
-import shlex
 from dataclasses import replace
 
 from profiler_cli.commands.pipeline.load import LoadedModel
 from profiler_cli.core.record import BoardDeployment, BudgetVerdict
+from profiler_cli.core.text import command_line
 from profiler_cli.core.units import format_shape
 from profiler_cli.devices.mcu.capacity import Capacity, size_verdict
 
@@ -24,7 +24,7 @@ def with_fit_command(
         for tensor in info.inputs:
             words += "--shape", f"{tensor.name}={format_shape(tensor.shape)}"
     output = "smaller.tflite" if model.path.name == "small.tflite" else "small.tflite"
-    return replace(found, fit_command=shlex.join([*words, "-o", output]))
+    return replace(found, fit_command=command_line([*words, "-o", output]))
 
 
 def board_budgets(found: BoardDeployment) -> tuple[BudgetVerdict, ...] | None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -21,7 +20,7 @@ from profiler_cli.core.errors import InputError, listing, system_cause
 from profiler_cli.core.git import commit_in
 from profiler_cli.core.progress import Notify, ignore
 from profiler_cli.core.record import Result, Rewrite
-from profiler_cli.core.text import as_text
+from profiler_cli.core.text import as_text, shell_word
 from profiler_cli.devices.driver import DeviceInfo, UnsupportedOptionError
 from profiler_cli.graph import examples
 from profiler_cli.graph.decoders.decoder import Decoder
@@ -418,7 +417,7 @@ def load_graph_model(
         if file.kind == "gguf":
             raise InputError(f"{as_text(name)} is a GGUF file. This command takes ONNX or TFLite.")
         if file.kind not in GRAPHS:
-            command = f"mprof convert {shlex.quote(as_text(name))} -o model.tflite"
+            command = f"mprof convert {shell_word(as_text(name))} -o model.tflite"
             raise InputError(
                 f'{as_text(name)} is not ONNX or TFLite. Run "{command}" first, and for int8 add '
                 '"--quantize int8 --calibration DATA.npz".'

@@ -1,10 +1,7 @@
 """Files from the web, each checked against a hash."""
 
-import http.client
 import os
 import shutil
-import urllib.error
-import urllib.request
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -13,9 +10,6 @@ from profiler_cli.core.downloads.cache import DownloadError, cached, require_net
 from profiler_cli.core.paths import cache_folder
 from profiler_cli.core.progress import Notify
 from profiler_cli.core.units import format_bytes
-
-_PIECE_BYTES = 1 << 18
-_TIMEOUT_S = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,27 +75,14 @@ def unpack_all(archive: Path, notify: Notify) -> Path:
 
 
 def _transfer(download: Download, path: Path, notify: Notify) -> None:
-    failure = f"Cannot download {download.url}"
+    from profiler_cli.core.downloads.web import transfer
+
+    def on_bytes(count: int, size: int | None) -> None:
+        label = f"Fetching {download.name} ({format_bytes(size) if size else 'size unknown'})"
+        notify(label, count / size if size else None)
+
     notify(f"Fetching {download.name}", None)
-    try:
-        with (
-            urllib.request.urlopen(download.url, timeout=_TIMEOUT_S) as response,
-            path.open("wb") as file,
-        ):
-            size: int | None = response.length
-            label = f"Fetching {download.name} ({format_bytes(size) if size else 'size unknown'})"
-            while piece := response.read(_PIECE_BYTES):
-                file.write(piece)
-                notify(label, file.tell() / size if size else None)
-            if size and file.tell() < size:
-                raise http.client.IncompleteRead(b"")
-    except urllib.error.HTTPError as error:
-        raise DownloadError(f"{failure}: the server said {error.code} {error.reason}.") from error
-    except (http.client.HTTPException, ConnectionError, TimeoutError) as error:
-        raise DownloadError(f"{failure}: the transfer was cut short. Try again.") from error
-    except urllib.error.URLError as error:
-        reason = getattr(error.reason, "strerror", None) or error.reason
-        raise DownloadError(f"{failure}: {reason}. Check the network, or HTTPS_PROXY.") from error
+    transfer(download.url, path, on_bytes)
 
 
 def _verify(download: Download, path: Path) -> None:

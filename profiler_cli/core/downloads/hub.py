@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from profiler_cli.core.downloads.cache import DownloadError
+from profiler_cli.core.downloads.certificates import certificate_advice, certificate_fault
 from profiler_cli.core.downloads.eviction import is_offline
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.progress import Notify
@@ -79,5 +80,8 @@ class Repository:
                     f"or it is not open to you (HTTP {status}). "
                     f"Check the name. For a private one, {_SIGN_IN}."
                 ) from error
+            if fault := certificate_fault(error):
+                advice = certificate_advice(fault)
+                raise DownloadError(f"Cannot fetch {self._id} from the Hub: {advice}") from error
             cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
             raise DownloadError(f"Cannot fetch {self._id} from the Hub: {cause}.") from error

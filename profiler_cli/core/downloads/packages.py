@@ -7,14 +7,14 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 
 from profiler_cli.core.downloads.cache import DownloadError, cached, digest, require_network
-from profiler_cli.core.downloads.children import run_logged, temporary_files_in
+from profiler_cli.core.hosts import Builds, this_host
 from profiler_cli.core.paths import cache_folder
 from profiler_cli.core.progress import Notify, ignore
-from profiler_cli.core.scratch import scratch_folder
+
+_EVERYWHERE = Builds()
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,31 +49,24 @@ def install(wheel: Wheel, notify: Notify) -> Path:
     def fill(folder: Path) -> None:
         require_network(name)
         tick = partial(notify, f"Fetching {name} with pip (about {wheel.size})", None)
-        words = [f"--target={folder}", *flags, f"{wheel.project}=={wheel.version}"]
-        with scratch_folder() as scratch:
-            pip_install(name, words, scratch, tick)
+        words = [*flags, f"{wheel.project}=={wheel.version}"]
+        _install_into(folder, name, [words], sys.executable, tick)
 
     return cached(name, fill, notify)
 
 
-def pip_install(name: str, words: Sequence[str], scratch: Path, tick: Callable[[], None]) -> None:
-    """Run `pip install` on wheels alone, or raise DownloadError."""
+def _install_into(
+    folder: Path, title: str, lists: Sequence[Sequence[str]], python: str, tick: Callable[[], None]
+) -> None:
+    """Install what pip finds for each list of its arguments."""
+    from profiler_cli.core.downloads.wheels import download_wheels, unpack_wheels
 
-    def run(*command: str) -> None:
-        log = scratch / "pip.log"
-        if run_logged(command, log, temporary_files_in(scratch), tick):
-            lines = log.read_text(errors="replace").strip().splitlines()
-            errors = [line for line in lines if line.startswith("ERROR")] or lines or ["pip failed"]
-            raise DownloadError(f"Cannot install {name}: {errors[-1].removeprefix('ERROR: ')}.")
-
-    python = sys.executable
-    if not find_spec("pip"):  # as in the environments of uv and pipx
-        run(python, "-m", "venv", str(scratch / "pip"))
-        python = str(scratch / "pip" / ("Scripts" if os.name == "nt" else "bin") / "python")
-    # pip takes --python only before its command.
-    general = [word for word in words if word.startswith("--python=")]
-    flags = ("--no-compile", "--only-binary=:all:", "--no-input", "--quiet", "--no-user")
-    run(python, "-m", "pip", *general, "install", *flags, *(w for w in words if w not in general))
+    scratch = folder / "scratch"  # the system's temporary folder may be small
+    scratch.mkdir()
+    for words in lists:
+        download_wheels(title, words, python, scratch, tick)
+    unpack_wheels(scratch, folder, tick)
+    shutil.rmtree(scratch)
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,11 +79,19 @@ class ToolEnvironment:
     requirements: tuple[str, ...]
     #: Packages that are installed without their dependencies, on any Python version.
     bare: tuple[str, ...] = ()
+    builds: Builds = _EVERYWHERE
+    #: Completes the folder, once the packages are in it.
+    finish: Callable[[Path], None] | None = None
 
     def entry(self, tag: str) -> str:
         """Return the environment's name in the cache, for one kind of interpreter."""
         pins = digest([self.requirements, self.bare])[:8]
         return f"environments/{self.title.lower().replace(' ', '-')}-{tag}-{pins}"
+
+    def require_build(self) -> None:
+        """Raise DownloadError if the packages have no wheels for this interpreter."""
+        if reason := self.builds.missing_for(this_host(), self.title):
+            raise DownloadError(reason)
 
 
 def install_environment(
@@ -99,19 +100,16 @@ def install_environment(
     """Return the folder that holds the packages."""
 
     def fill(folder: Path) -> None:
+        if python == sys.executable:
+            environment.require_build()
         require_network(environment.title)
         label = f"Fetching {environment.title} with pip (about {environment.size}, once)"
-        # pip unpacks everything into its temporary folder first, and /tmp may be small.
-        scratch = folder / "scratch"
-        scratch.mkdir()
-        flags, tick = [f"--target={folder}"], partial(notify, label, None)
-        if python != sys.executable:
-            flags.append(f"--python={python}")
-        pip_install(environment.title, [*flags, *environment.requirements], scratch, tick)
+        lists = [environment.requirements]
         if environment.bare:
-            flags += ("--no-deps", "--ignore-requires-python")
-            pip_install(environment.title, [*flags, *environment.bare], scratch, tick)
-        shutil.rmtree(scratch)
+            lists.append(("--no-deps", "--ignore-requires-python", *environment.bare))
+        _install_into(folder, environment.title, lists, python, partial(notify, label, None))
+        if environment.finish:
+            environment.finish(folder)
 
     return cached(environment.entry(tag), fill, notify)
 

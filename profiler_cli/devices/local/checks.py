@@ -6,6 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from profiler_cli.core.runtimes import why_missing
 from profiler_cli.devices.driver import HealthCheck
 
 _BUSY_PERCENT = 20
@@ -15,12 +16,18 @@ def check_machine() -> list[HealthCheck]:
     """Check that each runtime imports, and look for what would disturb timings."""
     return [
         _check_import("onnx", "onnx"),
-        _check_import("onnxruntime", "onnxruntime"),
-        _check_import("ai-edge-litert", "ai_edge_litert.interpreter"),
+        _check_runtime("onnxruntime", "onnxruntime", "onnxruntime"),
+        _check_runtime("litert", "ai-edge-litert", "ai_edge_litert.interpreter"),
         _check_scratch_folder(),
         _check_load(),
         *_check_power(),
     ]
+
+
+def _check_runtime(name: str, package: str, module: str) -> HealthCheck:
+    if reason := why_missing(name):
+        return HealthCheck(package, False, "not installed", reason)
+    return _check_import(package, module)
 
 
 def _check_import(package: str, module: str) -> HealthCheck:
@@ -36,7 +43,14 @@ def _check_import(package: str, module: str) -> HealthCheck:
     if finished.returncode == 0:
         return HealthCheck(package, True, finished.stdout.strip())
     reason = finished.stderr.strip().rpartition("\n")[2] or "it crashes when imported"
-    return HealthCheck(package, False, reason, f'Run "pip install --force-reinstall {package}".')
+    remedy = f'Run "pip install --force-reinstall {package}".'
+    if "GLIBC" in reason:  # LiteRT's wheels need a newer one than their names say
+        remedy = (
+            "This Linux's C libraries are too old for it. Use Debian 12, Ubuntu 22.04 or later."
+        )
+    elif "DLL load failed" in reason:
+        remedy = "Install the latest Microsoft Visual C++ Redistributable."
+    return HealthCheck(package, False, reason, remedy)
 
 
 def _check_scratch_folder() -> HealthCheck:

@@ -12,7 +12,7 @@ from typing import cast
 from profiler_cli.core.downloads.cache import sha256_of
 from profiler_cli.core.errors import InputError, listing
 from profiler_cli.core.progress import Notify, ignore
-from profiler_cli.core.runtimes import LLAMA_CPP, RUNTIMES
+from profiler_cli.core.runtimes import LLAMA_CPP, RUNTIMES, why_missing
 from profiler_cli.core.units import MAX_DEFAULT_THREADS
 from profiler_cli.devices import driver
 from profiler_cli.devices.local import accelerators, machine, turns
@@ -75,8 +75,8 @@ class _LocalDevice(driver.Device):
             return self._place_llama(requested)
         backend = super().place(runtime, replace(requested, accelerator="cpu"))
         row = RUNTIMES[runtime]
-        if row.extra and not _is_installed(runtime):
-            raise driver.MissingBackendError(f"{accelerators.missing_extra(row.title, row.extra)}.")
+        if reason := why_missing(runtime):
+            raise driver.MissingBackendError(reason)
         wanted, index = self._requested_accelerator(runtime, requested)
         options = requested.options
         if wanted == "cpu":

@@ -4,6 +4,7 @@ import contextlib
 import os
 import queue
 import subprocess
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -40,8 +41,9 @@ class RunnerProcess:
         self.process, self.report = process, RunReport()
         self.deadline, self._max_bytes = watchdog.Deadline(scenario), scenario.max_memory_bytes
         self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        self._has_ended = False
+        self._has_spoken = self._has_ended = False
         self._known: list[psutil.Process] = []
+        self._known_at: tuple[bool, bool] | None = None
         reading = process.stdout, self._lines
         threading.Thread(target=_read_lines, args=reading, daemon=True).start()
 
@@ -56,6 +58,7 @@ class RunnerProcess:
                         self.process.wait(_EXIT_GRACE_S)
                     self._has_ended = True
                     return
+                self._has_spoken = True
                 self.deadline.note_progress()
                 report.read(line.decode(errors="replace"))
             on_progress(report)
@@ -65,22 +68,30 @@ class RunnerProcess:
 
     @property
     def _processes(self) -> list[psutil.Process]:
-        """The runner, and once it has passed on a line, the program that it watches."""
-        with contextlib.suppress(psutil.Error):
-            if not self._known:
-                self._known = [psutil.Process(self.process.pid)]
-            if self.report.lines and len(self._known) == 1:
-                self._known += self._known[0].children()
+        """The runner and its descendants, which are looked for only when there may be new ones.
+
+        In a virtual environment on Windows, the interpreter is a child of what was started. A
+        runner that watches a program has started it by the time that it passes on a line.
+        """
+        stage = self._has_spoken, bool(self.report.lines)
+        if stage != self._known_at:
+            self._known_at = stage
+            with contextlib.suppress(psutil.Error):
+                runner = psutil.Process(self.process.pid)
+                self._known = [runner, *runner.children(recursive=True)]
         return self._known
 
     def stop(self, log: IO[bytes]) -> None:
         """Kill the runner, and complete its report. One that was still at work gets no status."""
         code = self.process.returncode
-        for child in self._processes[1:]:
+        children = self._processes[1:] if code is None else self._known[1:]
+        for child in children:
             with contextlib.suppress(psutil.Error):
                 child.kill()
         self.process.kill()
         self.process.wait()
+        if sys.platform == "win32":  # until they have gone, their files cannot be deleted
+            psutil.wait_procs(children, _EXIT_GRACE_S)
         self.report.log = _log_tail(log)
         if self._has_ended:
             watchdog.explain_exit(self.report, code, self.report.log.rpartition("\n")[2][-2000:])
@@ -103,6 +114,7 @@ def start_runner(command: RunnerCommand) -> Iterator[RunnerProcess]:
             # hangs up on a paused process group, but only on one of the same session.
             start_new_session=not is_pausable,
             process_group=0 if is_pausable else None,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # the same on Windows
         ) as process,
         contextlib.ExitStack() as stack,
     ):

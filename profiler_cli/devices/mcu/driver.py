@@ -1,13 +1,13 @@
 """The driver for microcontroller boards, each of which has a device file."""
 
 import contextlib
-import shlex
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from profiler_cli.analysis.hardware.device_files import device_files, find_device_file
 from profiler_cli.core.scratch import scratch_folder
+from profiler_cli.core.text import command_line
 from profiler_cli.core.version import __version__
 from profiler_cli.devices import driver
 from profiler_cli.devices.mcu.emulator import QEMU_ARM, QEMU_RISCV, Qemu, qemu_for
@@ -27,7 +27,7 @@ class McuDriver(driver.Driver):
         spec = BoardSpec.of(entry, connection.emulate)
         spec.check()
         flash = None if spec.is_simulated else spec.board.flash
-        commands = [shlex.join(words) for words in (spec.board.build, flash) if words]
+        commands = [command_line(words) for words in (spec.board.build, flash) if words]
         if commands and not connection.trust:
             require_trust(entry.path, [Path(entry.path)], commands)
         return _Board(spec, connection)

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -54,6 +55,11 @@ def qemu_for(spec: BoardSpec) -> Qemu:
 def emulate(spec: BoardSpec, image: Path) -> Iterator[SerialPort]:
     """Run an image in QEMU for the length of a `with` block, and yield its serial port."""
     qemu = qemu_for(spec)
+    if sys.platform == "win32":
+        raise BoardError(
+            f"{spec.name} needs a pseudo-terminal for QEMU, and Windows has none. Run mprof in "
+            "WSL, or time a real board's firmware with --emulate."
+        )
     if (program := shutil.which(qemu.program)) is None:
         raise BoardError(f"{spec.name} needs {qemu.program}, which is not on PATH. {qemu.remedy}")
     uart = spec.board.uart

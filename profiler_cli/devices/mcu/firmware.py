@@ -5,7 +5,6 @@ so a new board with a known UART needs no C.
 """
 
 import re
-import shlex
 import shutil
 import subprocess
 import time
@@ -24,6 +23,7 @@ from profiler_cli.core.downloads.packages import ZIG, Zig
 from profiler_cli.core.paths import RUNNERS
 from profiler_cli.core.progress import Notify
 from profiler_cli.core.scratch import scratch_folder
+from profiler_cli.core.text import shell_word
 from profiler_cli.core.units import format_bytes
 from profiler_cli.core.version import __version__
 from profiler_cli.devices.mcu.boot_rom import add_rp2040_checksum
@@ -286,8 +286,8 @@ def _too_big(
     ]
     advice = ["Use a smaller model or a larger board."] if overflow.flash_bytes > 0 else []
     if 0 < overflow.ram_bytes < arena_bytes:
-        source = shlex.quote(workload.source or "MODEL")
-        target = f"--device {shlex.quote(spec.argument)} --runtime mprof"
+        source = shell_word(workload.source or "MODEL")
+        target = f"--device {shell_word(spec.argument)} --runtime mprof"
         advice.append(f"For the RAM, try: mprof fit {source} {target} -o small.tflite")
     problem = f"The model does not fit {spec.name}, so it was not flashed"
     message = " ".join([f"{problem}: it is {' and '.join(parts)}.", *advice])

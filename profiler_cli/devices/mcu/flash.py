@@ -21,6 +21,7 @@ from profiler_cli.analysis.hardware.device_files import find_device_file
 from profiler_cli.core.downloads.cache import digest, require_network
 from profiler_cli.core.downloads.packages import ToolEnvironment, install_environment
 from profiler_cli.core.errors import DeviceError, UnconfirmedError, listing
+from profiler_cli.core.hosts import Builds
 from profiler_cli.core.progress import Notify
 from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.devices.android.finding import find_phone
@@ -42,7 +43,7 @@ from profiler_cli.devices.transport.base import Transport
 _POLL_S = 0.02
 #: A reader that mprof could not stop ends by itself after this time.
 _READER_TIMEOUT_S = 86_400
-_PYOCD = ToolEnvironment("pyOCD", "70 MB", ("pyocd==0.47.0",))
+_PYOCD = ToolEnvironment("pyOCD", "70 MB", ("pyocd==0.47.0",), builds=Builds(windows_arm=False))
 _LIST_TIMEOUT_S, _TIMEOUT_S = 60.0, 600.0
 
 

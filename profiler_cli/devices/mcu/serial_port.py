@@ -6,7 +6,7 @@ import time
 from typing import Protocol
 
 import serial
-from serial.tools import list_ports
+from serial.tools.list_ports_common import ListPortInfo
 
 from profiler_cli.core.errors import DeviceError, listing
 from profiler_cli.core.record import Status
@@ -144,7 +144,7 @@ class LineReader:
 
 def find_port(probe: str | None) -> str:
     """Return the port that belongs to a probe, or else the only one on USB."""
-    ports = [port for port in list_ports.comports() if port.vid is not None]
+    ports = _usb_ports()
     # J-Link pads its serial with zeros in one place and not in the other.
     wanted = probe.lstrip("0") if probe else None
     matches = [port for port in ports if (port.serial_number or "").lstrip("0") == wanted]
@@ -159,6 +159,12 @@ def find_port(probe: str | None) -> str:
     return min((port.device for port in matches or ports), key=lambda name: (len(name), name))
 
 
+def _usb_ports() -> list[ListPortInfo]:
+    from serial.tools import list_ports  # it loads the system's device libraries
+
+    return [port for port in list_ports.comports() if port.vid is not None]
+
+
 def _is_missing(error: Exception) -> bool:
     return getattr(error, "errno", None) == errno.ENOENT or "FileNotFoundError" in str(error)
 
@@ -171,6 +177,6 @@ def _why_not_open(port: str, error: Exception) -> str:
     if code in (errno.EACCES, errno.EPERM):
         return f"This user may not open {port}. On Linux, join the group dialout and log in again."
     if _is_missing(error):
-        available = listing(p.device for p in list_ports.comports() if p.vid is not None)
+        available = listing(port.device for port in _usb_ports())
         return f"There is no port {port}. Plug the board in. Ports on USB: {available}."
     return f"{port} cannot be used as a serial port: {error}."

@@ -3,7 +3,7 @@
 import importlib
 from pathlib import Path
 
-from profiler_cli.core.errors import DeviceError, InputError, listing
+from profiler_cli.core.errors import InputError, listing
 
 PREFIX = "example:"
 EXAMPLES = {"mobilenet": "mobilenet.onnx", "kws": "kws.tflite"}
@@ -15,10 +15,7 @@ def write_example(name: str, folder: Path) -> Path:
     if key not in EXAMPLES:
         known = listing(PREFIX + example for example in EXAMPLES)
         raise InputError(f"there is no such example. The examples: {known}.")
-    try:
-        builder = importlib.import_module(f"{__name__}.{key}")
-    except ModuleNotFoundError as error:
-        raise DeviceError(f'{name} needs {error.name}. Run "mprof doctor".') from error
+    builder = importlib.import_module(f"{__name__}.{key}")
     path = folder / EXAMPLES[key]
     path.write_bytes(builder.build())
     return path

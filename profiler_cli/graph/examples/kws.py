@@ -1,8 +1,7 @@
 """The DS-CNN keyword spotter (Zhang et al., 2017) at MLPerf Tiny's size, in int8 TFLite."""
 
-from ai_edge_litert import schema_py_generated as schema
-
 from profiler_cli.graph.examples.tflite_network import TfliteNetwork
+from profiler_cli.graph.formats.tflite import schema
 
 _CHANNELS, _WORDS = 64, 12
 _MAP = (1, 25, 5, _CHANNELS)

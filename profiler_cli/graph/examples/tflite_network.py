@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 
+from profiler_cli.graph.formats.tflite import schema
 from profiler_cli.graph.formats.tflite.flatbuffer import packed
 
 SCALE = 1 / 32  # for every activation whose scale TFLite does not fix

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from profiler_cli.core.errors import InputError
+from profiler_cli.core.runtimes import require_runtime
 from profiler_cli.graph.formats.onnx.protos import CONTAINER, DTYPES
 from profiler_cli.graph.ir.dimensions import DeclaredInput, Dim, ShapeRequest, resolve
 from profiler_cli.graph.ir.model import Graph, Model, Tensor, check_nodes
@@ -49,6 +50,7 @@ def read_ort(path: Path, request: ShapeRequest) -> Model:
 
 def _schema() -> Any:
     """Return the classes for the format, which come with onnxruntime."""
+    require_runtime("onnxruntime", "Reading an .ort file")
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     from onnxruntime.tools.ort_format_model.ort_flatbuffers_py import fbs
 

@@ -1,11 +1,11 @@
 """Resolve the shapes that a model declares, and the user's flags, to one shape for each input."""
 
 import math
-import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from profiler_cli.core.errors import InputError, listing
+from profiler_cli.core.text import shell_word
 from profiler_cli.core.units import format_shape, is_whole
 from profiler_cli.graph.ir.batch_axes import (
     dynamic_batch_axes,
@@ -205,7 +205,7 @@ def resolve(
     has_images = any(len(item.dims or ()) > 3 for item in inputs)
     presumed = [slot for slot in batches if not (has_images or is_named_batch(slot))]
     shapeless = {
-        item.name: f"--shape {shlex.quote(item.name)}=..."
+        item.name: f"--shape {shell_word(item.name)}=..."
         for item, shape in zip(inputs, shapes_found, strict=True)
         if shape is None
     }
@@ -413,10 +413,10 @@ def _set_batch(
 
 def _flag(slot: Slot, inputs: Sequence[DeclaredInput]) -> str:
     if isinstance(slot, str):
-        return f"--dim {shlex.quote(slot)}=N"
+        return f"--dim {shell_word(slot)}=N"
     item = inputs[slot[0]]
     pattern = "x".join(str(d) if isinstance(d, int) else "N" for d in item.dims or ())
-    return f"--shape {shlex.quote(item.name)}={pattern}"
+    return f"--shape {shell_word(item.name)}={pattern}"
 
 
 def default_warning(labels: Sequence[str], size: int, flag: str) -> str:

@@ -13,9 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 
-from profiler_cli.graph.formats.tflite import flatbuffer
+from profiler_cli.graph.formats.tflite import flatbuffer, schema
 from profiler_cli.graph.formats.tflite.control import called
 from profiler_cli.graph.formats.tflite.model import given_inputs
 from profiler_cli.graph.formats.tflite.reader import TfliteGraphReader

@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import NDArray
 
 from profiler_cli.core.errors import InputError
-from profiler_cli.graph.formats.tflite import flatbuffer
+from profiler_cli.graph.formats.tflite import flatbuffer, schema
 from profiler_cli.graph.formats.tflite.reader import COMPUTED_SIZE, computes_size, folded_value
 from profiler_cli.graph.ir.dtypes import BITS
 from profiler_cli.graph.ir.model import MPROF, Graph, Model, Node, Role, Tensor

@@ -14,7 +14,7 @@ from profiler_cli.core.progress import Notify
 from profiler_cli.core.record import Conversion, Original
 from profiler_cli.core.text import as_text
 from profiler_cli.graph.decoders.files import model_files, read_json
-from profiler_cli.transform.convert import tools
+from profiler_cli.transform.convert import environments, tools
 from profiler_cli.transform.convert.cache import ConversionCache
 from profiler_cli.transform.convert.options import ConversionOptions
 from profiler_cli.transform.convert.source import SourceModel
@@ -47,10 +47,15 @@ def export_pretrained(
 ) -> ExportedModel:
     """Return the export. Only the model builder quantizes, and only to int4."""
     architectures = read_json(source.path / "config.json").get("architectures") or ()
-    cache, tasks = ConversionCache(variant.fresh, notify), [_task(tools.OPTIMUM, "optimum", "")]
+    cache, tasks = (
+        ConversionCache(variant.fresh, notify),
+        [_task(environments.OPTIMUM, "optimum", "")],
+    )
     if any(str(name).endswith("ForCausalLM") for name in architectures):
         is_int4 = variant.quantize == "int4" and variant.to != "tflite" and not variant.keep_float
-        tasks.insert(0, _task(tools.MODEL_BUILDER, "model_builder", "int4" if is_int4 else ""))
+        tasks.insert(
+            0, _task(environments.MODEL_BUILDER, "model_builder", "int4" if is_int4 else "")
+        )
     for task in tasks:
 
         def fill(folder: Path, task: ConverterTask = task) -> ConverterReply:
@@ -76,6 +81,6 @@ def export_pretrained(
 
 
 def _task(environment: ToolEnvironment, exporter: str, quantize: str) -> ConverterTask:
-    interpreter = tools.isolated_python(environment, base=tools.PYTORCH)
+    interpreter = tools.isolated_python(environment, base=environments.PYTORCH)
     name = f"from_pretrained:with_{exporter}"
     return ConverterTask(name, environment.title, interpreter, {"quantize": quantize})

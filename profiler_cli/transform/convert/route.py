@@ -5,11 +5,13 @@ sources anyway. One quantizer then serves every TFLite model, whatever its sourc
 """
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, cast
 
+from profiler_cli.core.runtimes import require_runtime
+from profiler_cli.graph.formats.registry import FORMATS
 from profiler_cli.graph.ir.dimensions import ShapeRequest
 from profiler_cli.graph.ir.model import Format
-from profiler_cli.transform.convert import tools
+from profiler_cli.transform.convert import environments, tools
 from profiler_cli.transform.convert.options import PYTORCH, TENSORFLOW, ConversionOptions
 from profiler_cli.transform.convert.tools import ConverterTask
 
@@ -26,12 +28,14 @@ class ConversionStep:
 def route(kind: str, variant: ConversionOptions, request: ShapeRequest) -> list[ConversionStep]:
     """List the steps. Quantizing comes last."""
     wanted, steps, reached = variant.format_for(kind), [], kind
+    for each in {kind, wanted} & {"onnx", "tflite"}:
+        require_runtime(FORMATS[cast(Format, each)].runtime, "Verifying a conversion")
     if kind in (*TENSORFLOW, *PYTORCH):
         steps.append(_export(kind, variant, request))
         reached = steps[0].to
     if reached == "onnx" and wanted == "tflite":
         task = ConverterTask(
-            "to_tflite:convert", "onnx2tf", tools.isolated_python(tools.ONNX2TF), {}
+            "to_tflite:convert", "onnx2tf", tools.isolated_python(environments.ONNX2TF), {}
         )
         steps.append(ConversionStep(task, wanted))
     elif reached != wanted:
@@ -85,12 +89,15 @@ def _quantizer(to: Format, variant: ConversionOptions, options: dict[str, object
     interpreter = tools.current_python()
     if to == "onnx":
         if variant.quantize == "int4":
-            interpreter = replace(interpreter, environment=tools.ONNX_IR)
+            interpreter = replace(interpreter, environment=environments.ONNX_IR)
         options = options | {"scheme": variant.scheme or ("u8s8" if variant.is_static else "u8u8")}
         return ConverterTask(
             "quantize.with_onnxruntime:convert", "onnxruntime", interpreter, options
         )
     if variant.quantize == "fp16":
         return ConverterTask("quantize.halve_tflite:convert", "LiteRT", interpreter, options)
-    interpreter, vendor = tools.isolated_python(tools.QUANTIZER), tools.QUANTIZER.title
+    interpreter, vendor = (
+        tools.isolated_python(environments.QUANTIZER),
+        environments.QUANTIZER.title,
+    )
     return ConverterTask("quantize.with_ai_edge:convert", vendor, interpreter, options)

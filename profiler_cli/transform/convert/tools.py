@@ -1,4 +1,4 @@
-"""The converters' pinned versions, the interpreter for each, and running one as a task.
+"""The interpreter for each converter, and running one as a task.
 
 A task is a function in `runners/converters`. It runs in a process of its own, and its output goes
 to a log.
@@ -23,57 +23,9 @@ from profiler_cli.core.downloads.packages import ToolEnvironment, install_enviro
 from profiler_cli.core.errors import DeviceError, InputError, MprofError
 from profiler_cli.core.paths import RUNNERS, cache_folder
 from profiler_cli.core.progress import Notify
+from profiler_cli.transform.convert.environments import FRAMEWORKS
 
 CONVERTERS = RUNNERS / "converters"
-_ONNX, _TF2ONNX, _ONNXSCRIPT = "onnx==1.24.0", "tf2onnx==1.17.0", "onnxscript==0.7.2"
-_X86 = 'platform_machine in "x86_64 AMD64"'
-TENSORFLOW = ToolEnvironment(
-    "TensorFlow",
-    "1.5 GB",
-    (
-        f"tensorflow-cpu==2.22.0; {_X86}",
-        f"tensorflow==2.22.0; {_X86.replace(' in ', ' not in ')}",
-        *("keras==3.16.0", "h5py==3.14.0", _TF2ONNX, _ONNX),
-    ),
-    bare=("tf-keras==2.22.0",),  # it asks for the other build of TensorFlow
-)
-PYTORCH = ToolEnvironment(
-    "PyTorch",
-    "5.4 GB" if sys.platform == "linux" else "1 GB",  # the index's Linux build brings CUDA
-    ("torch==2.14.1", "torchvision==0.29.1", "safetensors", _ONNXSCRIPT, _ONNX),
-)
-_ONNXRUNTIME = "onnxruntime==1.32.0"
-#: These two use PYTORCH's packages, and need different versions of Transformers.
-OPTIMUM = ToolEnvironment(
-    "Optimum",
-    "0.35 GB",
-    ("transformers==4.57.6", _ONNXRUNTIME, "sentencepiece", "psutil"),
-    bare=("optimum==2.1.0", "optimum-onnx==0.1.0", "timm==1.0.32", "accelerate==1.16.0"),
-)
-MODEL_BUILDER = ToolEnvironment(
-    "onnxruntime-genai",
-    "0.3 GB",
-    ("transformers==5.27.1", "onnxruntime-genai==0.18.0", _ONNXRUNTIME),
-)
-ONNX2TF = ToolEnvironment(
-    "onnx2tf",
-    "0.3 GB",
-    (
-        *("ai-edge-litert==2.1.2", "flatbuffers==25.12.19", "numpy==2.2.6", "onnx==1.20.1"),
-        *("onnxruntime==1.26.0", "onnxsim==0.6.5", "sne4onnx==2.0.1", "sng4onnx==2.0.1"),
-        *("psutil", "tqdm"),
-    ),
-    bare=("onnx2tf==2.6.9",),  # it asks for Python 3.12, OpenCV and pytest, and runs without them
-)
-#: What onnxruntime's 4-bit quantizer needs beside mprof's own packages.
-ONNX_IR = ToolEnvironment("onnx-ir", "80 MB", ("sympy",), bare=("onnx-ir==1.2.0",))
-QUANTIZER = ToolEnvironment("AI Edge Quantizer", "0.25 GB", ("ai-edge-quantizer==0.10.0",))
-VELA = ToolEnvironment("Vela", "80 MB", ("ethos-u-vela==5.2.0",))
-#: For each framework: its own environment, and the exporter that a user's may lack.
-_FRAMEWORKS = {
-    "tensorflow": (TENSORFLOW, ToolEnvironment("tf2onnx", "0.15 GB", (_TF2ONNX,))),
-    "torch": (PYTORCH, ToolEnvironment("onnxscript", "0.15 GB", (_ONNXSCRIPT,))),
-}
 #: The packages of a user's environment that bear on every conversion.
 _CONVERTING = ("ai_edge", "keras", "onnx", "tensorflow", "tf", "torch")
 _MAX_LOGS = 100
@@ -82,6 +34,7 @@ _VARIABLES = {
     "CUDA_VISIBLE_DEVICES": "",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "KERAS_BACKEND": "tensorflow",
+    "LD_BIND_NOW": "",  # PyTorch is installed without the libraries that it never calls
     "ORT_DISABLE_TELEMETRY": "1",
     # Uncompiled, TensorFlow takes three times as long to import.
     "PYTHONDONTWRITEBYTECODE": "",
@@ -165,7 +118,7 @@ def current_python() -> ConverterPython:
 
 def with_framework(framework: str, python: str | None, exports_onnx: bool) -> ConverterPython:
     """Return the interpreter that was named, or else this one, with the framework added."""
-    pinned, exporter = _FRAMEWORKS[framework]
+    pinned, exporter = FRAMEWORKS[framework]
     found, modules = _probe(_program(python) if python else sys.executable)
     if framework not in modules:
         if python:

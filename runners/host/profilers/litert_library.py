@@ -1,7 +1,9 @@
 """The part of LiteRT's C library that its profiler needs, as it is in litert/c/ at 2.1.6."""
 
 import ctypes
+import sys
 from ctypes import Structure, byref, c_char_p, c_int, c_int32, c_size_t, c_uint, c_uint64
+from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -80,6 +82,9 @@ class Library:
         # The library reports no version. This function came in the release whose arguments we pass.
         if not hasattr(self._functions, "LiteRtCreateModelFromFd"):
             raise UnsupportedError("The profiler needs ai-edge-litert 2.1.6 or later.")
+        # Until 2.2, MSVC put a Layout's two bit fields in separate words (litert_layout.h).
+        if sys.platform == "win32" and metadata.version("ai-edge-litert").startswith("2.1."):
+            raise UnsupportedError("On Windows, the profiler needs ai-edge-litert 2.2 or later.")
         self._folder = bytes(paths[0].parent)
 
     def create_environment(self, hardware: int) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 from ..job import Job
 from ..runtime import UnsupportedError
 from ..tensors import Array, read_tensor
+from ..tflite_file import litert_can_open
 from . import litert_library as api
 from .dynamic_outputs import with_fixed_outputs
 from .litert_library import Handle, Library
@@ -97,7 +98,8 @@ class Engine:
             self._added = {(_NODE_EVENT, patched.subgraph, node) for node in patched.added}
             return self._open_buffer(patched.data)
         try:
-            return get(Handle, "CreateModelFromFile", self._environment, bytes(path))
+            if litert_can_open(self._job.model):
+                return get(Handle, "CreateModelFromFile", self._environment, bytes(path))
         except api.StatusError as error:
             if error.status != api.STATUS_UNSUPPORTED:
                 raise

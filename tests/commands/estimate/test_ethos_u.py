@@ -15,7 +15,8 @@ from ai_edge_litert import schema_py_generated as schema
 import profiler_cli
 from profiler_cli.analysis.hardware.device_files import device_files
 from profiler_cli.core.progress import ignore
-from profiler_cli.transform.convert.tools import VELA, isolated_python
+from profiler_cli.transform.convert.environments import VELA
+from profiler_cli.transform.convert.tools import isolated_python
 from tests.support.command import mprof, refusal, results
 from tests.support.onnx_models import tiny
 from tests.support.tflite_models import Builder

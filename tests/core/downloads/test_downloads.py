@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from profiler_cli.core.downloads import web
 from profiler_cli.core.downloads.cache import DownloadError, cached
 from profiler_cli.core.downloads.files import Download, fetch
 from profiler_cli.core.downloads.packages import Wheel, install
@@ -41,6 +42,7 @@ def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("MPROF_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.delenv("MPROF_OFFLINE", raising=False)
+    monkeypatch.setattr(web, "_FIRST_WAIT_S", 0)
     return tmp_path / "cache"
 
 

@@ -3,7 +3,6 @@
 import errno
 import json
 import os
-import pty
 import re
 import subprocess
 import time
@@ -93,12 +92,13 @@ def test_a_port_that_cannot_be_had_is_found_before_anything_is_erased(bench, mon
     assert bench.flashes == 0
 
 
+@pytest.mark.posix
 def test_commands_need_trust_and_flashing_needs_agreement(bench):
     words = ["profile", public_model("ad01_int8.tflite"), "--device", "desk.yaml", "--runs", "1"]
     assert "names commands to run: sh -c" in refusal(*words)
     assert "To go ahead, add --yes" in mprof(*words, "--trust", code=2).stderr
     assert bench.flashes == 0
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     os.write(ours, b"y\ny\n")
     streams = {"stdin": theirs, "stderr": theirs, "stdout": subprocess.PIPE}
     finished = subprocess.run([*COMMAND, *words, "--wait", "60", "--format", "json"], **streams)

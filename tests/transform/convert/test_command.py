@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 import profiler_cli
+from profiler_cli.devices.watchdog import SIGKILL
 from tests.support.command import QUICK, mprof, refusal, results, start_mprof, validated
 from tests.support.conversions import converted, convnet, errors
 from tests.support.copies import noise, run
@@ -58,7 +59,7 @@ def test_offline_with_an_empty_cache_says_what_to_do(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGINT, SIGKILL])
 def test_an_interrupt_leaves_no_output_no_converter_and_a_sound_cache(own_cache, number):
     command = ("convert", convnet(), "--quantize", "fp16", "-o", "out.onnx")
     with start_mprof(*command) as process:

@@ -9,7 +9,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 import profiler_cli
-from profiler_cli.transform.convert.tools import TENSORFLOW
+from profiler_cli.transform.convert.environments import TENSORFLOW
 from tests.support.conversions import run_with
 
 OPERATORS = {code: name for name, code in vars(schema.BuiltinOperator).items()}

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from profiler_cli.transform.convert.tools import PYTORCH
+from profiler_cli.transform.convert.environments import PYTORCH
 from tests.support.command import mprof, refusal
-from tests.support.conversions import converted, errors, packages_of, run_with
+from tests.support.conversions import adding, converted, errors, run_with
 from tests.support.copies import run
 
 pytestmark = pytest.mark.usefixtures("own_cache")
@@ -114,7 +114,7 @@ def test_saved_programs_and_weights():
     by_function = ("net:Net", "--weights", "checkpoint.pt", *shapes, "--python", "own")
     assert "has no torch" in refusal("convert", *by_function, "-o", "a.onnx")
     (site,) = Path("own").glob("lib/*/site-packages")
-    (site / "torch.pth").write_text(packages_of(PYTORCH))
+    (site / "torch.pth").write_text(adding(PYTORCH))
 
     for source in ("net.pt2", "script.pt"):
         assert "add --trust" in refusal("inspect", source)

@@ -11,7 +11,7 @@ import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, RuntimeException
 
 from profiler_cli import InputError
-from profiler_cli.transform.convert.tools import PYTORCH
+from profiler_cli.transform.convert.environments import PYTORCH
 from tests.support.conversions import run_with
 from tests.support.onnx_models import inspected
 

@@ -6,7 +6,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 import profiler_cli
 from profiler_cli import InputError
-from profiler_cli.transform.convert import tools
+from profiler_cli.transform.convert import environments
 from tests.support.conversions import run_with
 from tests.support.onnx_models import save
 
@@ -32,7 +32,7 @@ _MODELS = """
 def models(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder := tmp_path_factory.mktemp("recurrent"))
-        run_with(tools.TENSORFLOW, _MODELS)
+        run_with(environments.TENSORFLOW, _MODELS)
     return folder
 
 

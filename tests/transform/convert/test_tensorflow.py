@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from profiler_cli.transform.convert.tools import TENSORFLOW
+from profiler_cli.transform.convert.environments import TENSORFLOW
 from tests.support.command import mprof, results
 from tests.support.conversions import converted, errors, run_with
 from tests.support.copies import noise, run

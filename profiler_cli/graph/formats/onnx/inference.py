@@ -16,6 +16,7 @@ from functools import cache
 from onnx.onnx_cpp2py_export import defs, shape_inference
 from onnx.onnx_ml_pb2 import ModelProto, NodeProto
 
+from profiler_cli.core.runtimes import require_runtime
 from profiler_cli.graph.formats.onnx import protos
 from profiler_cli.graph.formats.onnx.values import Elements, Value, content, scalar, store
 from profiler_cli.graph.ir.dtypes import INDEX_TYPES
@@ -171,6 +172,7 @@ def _by_onnx(model: bytes) -> dict[str, protos.TensorType]:
 
 
 def _by_onnxruntime(model: bytes) -> dict[str, protos.TensorType]:
+    require_runtime("onnxruntime", "This operator's shape")
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     from onnxruntime.capi import _pybind_state as native
 

@@ -3,6 +3,7 @@
 import mmap
 import re
 import struct
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -10,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import flatbuffers
-from ai_edge_litert import schema_py_generated as schema
 
 from profiler_cli.core.errors import InputError
+from profiler_cli.graph.formats.tflite import schema
 from profiler_cli.graph.ir.families import CUSTOM
 from profiler_cli.graph.ir.model import TFLITE, Attribute, Shape, check_nodes
 
@@ -35,12 +36,18 @@ _MAPS = {
 }
 IDENTIFIER = b"TFL3"
 OFFLINE_PLAN = b"OfflineMemoryAllocation"
-_OPERATORS = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
-DTYPES = {
-    code: name.lower().replace("_", "")
-    for name, code in vars(schema.TensorType).items()
-    if name.isupper()
-}
+
+
+@cache
+def _names(enum: type) -> dict[int, str]:
+    return {code: name for name, code in vars(enum).items() if name.isupper()}
+
+
+@cache
+def dtype_name(code: int) -> str | None:
+    """Return our name for one of the schema's element types."""
+    name = _names(schema.TensorType).get(code)
+    return name and name.lower().replace("_", "")
 
 
 def _custom_options(op: str, stored: Any) -> dict[str, Attribute]:
@@ -156,7 +163,13 @@ class StoredModel:
 def mapped(path: Path) -> mmap.mmap:
     """Map a file. The schema makes arrays that view it, so it closes when the last one goes."""
     with path.open("rb") as file:
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    if sys.platform == "win32":  # a mapped file cannot be deleted there, nor its folder renamed
+        with data:
+            copy = mmap.mmap(-1, len(data))
+            copy[:] = data
+        return copy
+    return data
 
 
 def packed(model: Any, alignment: int = 1) -> bytes:
@@ -226,7 +239,7 @@ def _graph(graph: Any, model: Any, data: mmap.mmap) -> StoredGraph:
 def stored_tensor(tensor: Any, index: int, data: bytes | memoryview) -> StoredTensor:
     """Describe one of the schema's tensors."""
     shape, signature = _integers(tensor.shape), _integers(tensor.shapeSignature)
-    dtype = DTYPES.get(tensor.type)
+    dtype = dtype_name(tensor.type)
     name = _text(tensor.name) or f"tensor_{index}"
     if getattr(tensor, "externalBuffer", 0):
         raise InputError(f'its tensor "{name}" is in an external buffer. Export a single file.')
@@ -275,7 +288,7 @@ def stored_operator(operator: Any, model: Any) -> StoredOperator:
     code = model.operatorCodes[operator.opcodeIndex]
     # Older files have only the 8-bit field, and newer ones cap it at 127.
     number = max(code.builtinCode, code.deprecatedBuiltinCode)
-    op, domain = _OPERATORS.get(number, f"BUILTIN_{number}"), TFLITE
+    op, domain = _names(schema.BuiltinOperator).get(number, f"BUILTIN_{number}"), TFLITE
     stored = operator.builtinOptions or operator.builtinOptions2
     options = {
         _snake_case(name): _option(value)

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 
 from profiler_cli.core.errors import InputError, listing
 from profiler_cli.core.scratch import scratch_folder
+from profiler_cli.graph.formats.tflite import schema
 from profiler_cli.graph.formats.tflite.control import SubgraphTensor, called, check_calls, is_loop
 from profiler_cli.graph.formats.tflite.flatbuffer import (
     Signature,

@@ -171,9 +171,12 @@ def _open(request: dict[str, Any]) -> Any:
     from ai_edge_litert import interpreter as runtime
 
     path, content = request["path"], request["content"]
+    content = content and bytes.fromhex(content)
+    if sys.platform == "win32" and path and not path.isascii():  # LiteRT would not find it
+        content, path = Path(path).read_bytes(), None
     return runtime.Interpreter(
         model_path=path and os.fsencode(path),
-        model_content=content and bytes.fromhex(content),
+        model_content=content,
         # A delegate would read the weights, and hide the tensors inside it.
         experimental_op_resolver_type=runtime.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
         experimental_preserve_all_tensors=request["files"] is not None,

@@ -8,6 +8,7 @@ for them and the plain interpreter lacks most of their kernels. Each rule follow
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from profiler_cli.core.runtimes import require_runtime
 from profiler_cli.graph.formats.tflite.flatbuffer import StoredGraph, StoredOperator, StoredTensor
 from profiler_cli.graph.formats.tflite.values import (
     BoundOperator,
@@ -236,8 +237,11 @@ class ShapeFinder:
             return _rejected(call, found.complaint)
         declared = _declared_shapes(call)
         if found.error is not None:
+            if all(map(is_complete, declared)):
+                return OutputShapes(declared)
+            require_runtime("litert", "Working out a TFLite model's dynamic shapes")
             gap = Gap(f"the interpreter could not work out its shape: {found.complaint}")
-            return OutputShapes(declared, None if all(map(is_complete, declared)) else gap)
+            return OutputShapes(declared, gap)
         return _checked(call, [found.shapes.get((0, p), old) for p, old in enumerate(declared)])
 
     def _size_operand(self, call: BoundOperator, position: int) -> bytes | None:

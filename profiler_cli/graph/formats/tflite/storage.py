@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 
 from profiler_cli.graph.formats.constants import (
     Array,
@@ -18,7 +17,8 @@ from profiler_cli.graph.formats.constants import (
     on_disk,
     scattered,
 )
-from profiler_cli.graph.formats.tflite.flatbuffer import DTYPES, mapped, sparse_index
+from profiler_cli.graph.formats.tflite import schema
+from profiler_cli.graph.formats.tflite.flatbuffer import dtype_name, mapped, sparse_index
 from profiler_cli.graph.ir.model import Node, Tensor
 
 
@@ -85,7 +85,7 @@ class TfliteStorage:
         return on_disk(self._path, buffer.data.ctypes.data - self._address, len(buffer.data))
 
     def _raw(self, entry: Any) -> ArrayStream:
-        data, dtype, shape = self._bytes(entry.buffer), DTYPES.get(entry.type), _shape(entry)
+        data, dtype, shape = self._bytes(entry.buffer), dtype_name(entry.type), _shape(entry)
         if not entry.sparsity or not entry.sparsity.dimMetadata:
             return decoded(data, dtype, shape)
         positions = _sparse_positions(entry.sparsity, shape)

@@ -10,9 +10,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 
-from profiler_cli.graph.formats.tflite import probe
+from profiler_cli.graph.formats.tflite import probe, schema
 from profiler_cli.graph.formats.tflite.flatbuffer import StoredOperator, StoredTensor, packed
 from profiler_cli.graph.ir.dtypes import INDEX_TYPES, numpy_type
 from profiler_cli.graph.ir.loops import Scalar, is_counter
