@@ -50,7 +50,7 @@ class Capabilities:
 
     #: The runtimes that `Device.place` may be asked about.
     runtimes: tuple[str, ...] = DEFAULT_RUNTIMES
-    #: The types that `calibrate` covers by default.
+    #: The types that `calibrate` covers by default, and `doctor` tests.
     dtypes: tuple[str, ...] = ("float32", "int8")
     #: Whether the device times each layer itself, or can run a ProfileScenario.
     times_layers: bool = False

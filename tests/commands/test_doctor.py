@@ -25,6 +25,7 @@ def test_a_phone_runs_each_runtime_and_its_report_names_nobody(phone):
     assert checks == {
         "connect": True,
         "float32 in onnxruntime on cpu": True,
+        "int8 in onnxruntime on cpu": True,
         "float32 in LiteRT on cpu": True,
         "int8 in LiteRT on cpu": True,
     }
@@ -62,7 +63,7 @@ def test_the_failing_step_is_named_without_the_user_or_the_host(ssh_board):
         r"""case $1 in */output_*) tr '\000-\377' '\100-\377\000-\077' <"$1";;
         *) exec /bin/cat "$@";; esac""",
     )
-    assert failures()[0] == ["check outputs"] * 3
+    assert failures()[0] == ["check outputs"] * 4
     ssh_board.install("env", 'echo "$4: Permission denied"; exit 126')
     steps, report = failures()
     assert (steps, "mprof-agent: Permission denied" in report) == (["load"] * 2, True)
@@ -77,6 +78,12 @@ def test_the_failing_step_is_named_without_the_user_or_the_host(ssh_board):
 def test_a_board_runs_int8():
     checks, _ = self_test("--device", "qemu-m0")
     assert checks == {"read its file": True, "int8 in mprof's firmware": True}
+
+
+@pytest.mark.qnn
+def test_an_npu_with_no_floats_is_tested_in_int8():
+    checks, _ = self_test("--device", "hexagon-v68")
+    assert checks == {"connect": True, "int8 in onnxruntime on qnn": True}
 
 
 def test_a_gpu_runs_both_formats(lavapipe):

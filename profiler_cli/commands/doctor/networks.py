@@ -3,27 +3,52 @@
 It has no pooling or softmax, so a wrong value anywhere shows in the output.
 """
 
+from typing import Any
+
 import numpy as np
 
 _SIDE, _INPUTS, _CHANNELS = 8, 4, 16
 
 
-def as_onnx() -> bytes:
-    """Return it in float32."""
+def as_onnx(dtype: str) -> bytes:
+    """Return it in `float32`, or in `int8` as pairs of QuantizeLinear and DequantizeLinear."""
     from onnx import numpy_helper, parser
 
+    rng, nodes, x = np.random.default_rng(0), [], "x"
+    constants: dict[str, Any] = {}
+
+    def quantized(name: str) -> str:
+        if dtype != "int8":
+            return name
+        constants.update(scale=np.float32(1 / 32), zero=np.uint8(128))
+        nodes.append(f"{name}_q = QuantizeLinear({name}, scale, zero)")
+        nodes.append(f"{name}_d = DequantizeLinear({name}_q, scale, zero)")
+        return f"{name}_d"
+
+    for name, groups, shape in (
+        ("dense", 1, (_INPUTS, 3, 3)),
+        ("depthwise", _CHANNELS, (1, 3, 3)),
+        ("pointwise", 1, (_CHANNELS, 1, 1)),
+    ):
+        # With 7 bits, no kernel's sum of two products saturates.
+        steps = rng.integers(-63, 64, (_CHANNELS, *shape), np.int8)
+        scale = np.float32(np.sqrt(3 / np.prod(shape)) / 63)
+        if dtype == "int8":
+            constants |= {f"{name}_q": steps, f"{name}_scale": scale, "centre": np.int8(0)}
+            nodes.append(f"{name} = DequantizeLinear({name}_q, {name}_scale, centre)")
+        else:
+            constants[name] = steps * scale
+        window = f"pads = {[shape[1] // 2] * 4}, group = {groups}"
+        nodes.append(f"{name}_y = Conv<{window}>({quantized(x)}, {name})")
+        x = f"{name}_y"
+    y = quantized(x)
+    image = f"{_SIDE},{_SIDE}"
     model = parser.parse_model(f"""<ir_version: 8, opset_import: ["": 17]>
-        g (float[1,{_INPUTS},{_SIDE},{_SIDE}] x) => (float[1,{_CHANNELS},{_SIDE},{_SIDE}] y) {{
-            a = Conv<pads = [1,1,1,1]>(x, dense)
-            b = Relu(a)
-            c = Conv<pads = [1,1,1,1], group = {_CHANNELS}>(b, depthwise)
-            y = Conv(c, pointwise)
+        g (float[1,{_INPUTS},{image}] x) => (float[1,{_CHANNELS},{image}] {y}) {{
+            {" ".join(nodes)}
         }}""")
-    rng = np.random.default_rng(0)
-    filters = {"dense": (_INPUTS, 3, 3), "depthwise": (1, 3, 3), "pointwise": (_CHANNELS, 1, 1)}
-    for name, shape in filters.items():
-        weights = rng.normal(0, 1 / np.sqrt(np.prod(shape)), (_CHANNELS, *shape))
-        model.graph.initializer.append(numpy_helper.from_array(weights.astype(np.float32), name))
+    arrays = (numpy_helper.from_array(np.array(value), name) for name, value in constants.items())
+    model.graph.initializer.extend(arrays)
     return bytes(model.SerializeToString())
 
 

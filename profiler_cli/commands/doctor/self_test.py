@@ -108,10 +108,11 @@ def _test_backend(
     device = executor.device
     backend = driver.resolve_backend(device, runtime, requested)
     is_onnx = RUNTIMES[runtime].formats[0] == "onnx"
-    is_float_only = is_onnx or backend.accelerator != "cpu"
+    dtypes = device.info.capabilities.dtypes
     is_board = device.info.capabilities.is_bare_metal
     send, start = ("build", "flash and start") if is_board else ("push", "load")
-    for dtype in ("float32",) if is_float_only else device.info.capabilities.dtypes:
+    # GPUs and the other providers may leave int8 to the CPU, which has had its own test.
+    for dtype in dtypes if backend.accelerator in ("cpu", "qnn") else dtypes[:1]:
         what = f"{dtype} in {RUNTIMES[runtime].title} on {backend.accelerator}"
         if is_board:
             what = f"{dtype} in mprof's firmware"
@@ -147,7 +148,7 @@ def _test_backend(
 
 def _write_network(folder: Path, is_onnx: bool, dtype: str) -> ModelWithInputs:
     path = folder / ("self-test.onnx" if is_onnx else "self-test.tflite")
-    path.write_bytes(networks.as_onnx() if is_onnx else networks.as_tflite(dtype))
+    path.write_bytes((networks.as_onnx if is_onnx else networks.as_tflite)(dtype))
     return make_workload(read_model(path, ShapeRequest()), {}, 0, folder)
 
 

@@ -113,6 +113,9 @@ def _info(name: str) -> driver.DeviceInfo:
         runs_on="cpu",
         # Every runtime is asked about, so that `place` can say what to do about the others.
         capabilities=driver.Capabilities(
-            ("onnxruntime", "litert", "openvino"), is_host=True, is_timed=False
+            ("onnxruntime", "litert", "openvino"),
+            is_host=True,
+            is_timed=False,
+            dtypes=("float32", "int8") if chip.has_floats else ("int8",),
         ),
     )

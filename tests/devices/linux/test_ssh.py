@@ -297,7 +297,7 @@ def test_the_aarch64_agent_runs_the_real_aarch64_runtimes(ssh_board, aarch64):
     variables = 'while case $1 in *=*) ;; *) false;; esac; do export "$1"; shift; done'
     ssh_board.install("env", f'{variables}; exec {shlex.join(aarch64)} "$@"')
     checks = json.loads(mprof("doctor", "--device", DEVICE, "--format", "json").stdout)["checks"]
-    connect, onnxruntime, *litert = (check["detail"] for check in checks)
+    connect, *runs = (check["detail"] for check in checks)
     assert connect.endswith("aarch64")
-    assert onnxruntime.endswith(f"(version {ONNXRUNTIME_VERSION})")
-    assert [detail.endswith(f"(version {LITERT_VERSION})") for detail in litert] == [True, True]
+    versions = [detail.rpartition("(version ")[2] for detail in runs]
+    assert versions == [f"{ONNXRUNTIME_VERSION})"] * 2 + [f"{LITERT_VERSION})"] * 2
