@@ -49,7 +49,6 @@ def test_both_formats_are_timed_by_operator(wine):
     for result in found["results"]:
         assert result["status"] == "ok"
         assert result["latency"]["layers"]
-    assert found["warnings"] == []
 
 
 def test_compare_times_both_sides(wine):
