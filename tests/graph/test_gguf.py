@@ -75,6 +75,7 @@ def test_an_unknown_tensor_counts_as_parameters_and_makes_the_totals_partial(nam
     assert (result.decoder.cache_bytes is not None) == has_cache
 
 
+@pytest.mark.posix
 def test_split_files_count_as_one_model():
     whole = inspected(gguf_model())
     gguf_model("parts.gguf", split_max_tensors=8)
@@ -94,6 +95,7 @@ def test_a_long_tokenizer_is_skipped():
     assert result.static.parameters == 5000 * 128 + 12 * 128 * 128
 
 
+@pytest.mark.posix
 def test_a_header_that_is_cut_anywhere_is_rejected():
     data = Path(gguf_model()).read_bytes()
     for length in range(4, data.index(b"output_norm.weight") + 30, 211):

@@ -42,6 +42,7 @@ def test_junit_has_a_case_for_each_run_budget_and_gate(toys):
     assert cases("c.xml") == {(NAME, "runs"): ["Error"]}
 
 
+@pytest.mark.posix
 def test_a_hostile_name_stays_text_in_junit(toys):
     name = shutil.copy("model.onnx", '<a b="&">]]>\x01\uffff.onnx')
     mprof("inspect", name, "-o", "a.xml")

@@ -8,6 +8,8 @@ from profiler_cli.transform.convert.torch_without_cuda import link_missing_libra
 
 _ONNX, _TF2ONNX, _ONNXSCRIPT = "onnx==1.24.0", "tf2onnx==1.17.0", "onnxscript==0.7.2"
 _ONNXRUNTIME = "onnxruntime==1.32.0"
+#: The last for Python 3.11, so every Python gets the same. TensorFlow cannot import beside 2.6.
+_NUMPY = "numpy==2.4.6"
 _X86 = 'platform_machine in "x86_64 AMD64"'
 _LINUX = 'sys_platform == "linux"'
 _FROM_MACOS_13 = Builds((3, 14), min_macos=13, intel_mac=False, windows_arm=False)
@@ -18,7 +20,7 @@ TENSORFLOW = ToolEnvironment(
     (
         f"tensorflow-cpu==2.22.0; {_X86}",
         f"tensorflow==2.22.0; {_X86.replace(' in ', ' not in ')}",
-        *("keras==3.16.0", _TF2ONNX, _ONNX),
+        *("keras==3.16.0", _TF2ONNX, _ONNX, _NUMPY),
     ),
     bare=("tf-keras==2.22.0",),  # it asks for the other build of TensorFlow
     builds=_FROM_MACOS_13,
@@ -31,7 +33,7 @@ PYTORCH = ToolEnvironment(
         *("filelock", "fsspec", "jinja2", "networkx", "pillow", "setuptools", "sympy"),
         f"nvidia-cuda-runtime==13.0.96; {_LINUX}",
         f"nvidia-cuda-cupti==13.0.85; {_LINUX}",
-        *("safetensors", _ONNXSCRIPT, _ONNX),
+        *("safetensors", _ONNXSCRIPT, _ONNX, _NUMPY),
     ),
     bare=("torch==2.14.1", "torchvision==0.29.1"),
     builds=_FROM_MACOS_14,
@@ -41,14 +43,14 @@ PYTORCH = ToolEnvironment(
 OPTIMUM = ToolEnvironment(
     "Optimum",
     "0.35 GB",
-    ("transformers==4.57.6", _ONNXRUNTIME, "sentencepiece", "psutil"),
+    ("transformers==4.57.6", _ONNXRUNTIME, "sentencepiece", "psutil", _NUMPY),
     bare=("optimum==2.1.0", "optimum-onnx==0.1.0", "timm==1.0.32", "accelerate==1.16.0"),
     builds=_FROM_MACOS_14,
 )
 MODEL_BUILDER = ToolEnvironment(
     "onnxruntime-genai",
     "0.3 GB",
-    ("transformers==5.27.1", "onnxruntime-genai==0.18.0", _ONNXRUNTIME),
+    ("transformers==5.27.1", "onnxruntime-genai==0.18.0", _ONNXRUNTIME, _NUMPY),
     builds=_FROM_MACOS_14,
 )
 ONNX2TF = ToolEnvironment(
@@ -66,10 +68,13 @@ ONNX2TF = ToolEnvironment(
 #: What onnxruntime's 4-bit quantizer needs beside mprof's own packages.
 ONNX_IR = ToolEnvironment("onnx-ir", "80 MB", ("sympy",), bare=("onnx-ir==1.2.0",))
 QUANTIZER = ToolEnvironment(
-    "AI Edge Quantizer", "0.25 GB", ("ai-edge-quantizer==0.10.0",), builds=_FROM_MACOS_13
+    "AI Edge Quantizer", "0.25 GB", ("ai-edge-quantizer==0.10.0", _NUMPY), builds=_FROM_MACOS_13
 )
 VELA = ToolEnvironment(
-    "Vela", "80 MB", ("ethos-u-vela==5.2.0",), builds=_FROM_MACOS_13._replace(max_python=(3, 13))
+    "Vela",
+    "80 MB",
+    ("ethos-u-vela==5.2.0", _NUMPY),
+    builds=_FROM_MACOS_13._replace(max_python=(3, 13)),
 )
 #: For each framework: its own environment, and the exporter that a user's may lack.
 FRAMEWORKS = {

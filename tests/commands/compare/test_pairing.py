@@ -40,6 +40,7 @@ def test_a_gate_refuses_an_unfinished_sweep(toys):
     assert "2 of its sweep's 3 points" in mprof("compare", "a", "b.json", *GATE, code=2).stderr
 
 
+@pytest.mark.posix
 def test_models_of_one_name_pair_by_their_folders_and_points_by_their_axes(toys):
     for folder in ("old/x", "old/y", "new/x", "new/y", "new/z"):
         Path(folder).mkdir(parents=True)
