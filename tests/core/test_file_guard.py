@@ -27,6 +27,7 @@ def with_external_weights():
 
 @pytest.mark.parametrize("force", [[], ["--force"]])
 @pytest.mark.parametrize("command", ["inspect", "profile", "memory"])
+@pytest.mark.posix
 def test_a_report_never_replaces_external_weights(command, force):
     weights = with_external_weights()
     Path("link.data").symlink_to("ext.data")

@@ -48,6 +48,7 @@ def paused(processes):
 
 
 @pytest.mark.slow
+@pytest.mark.posix
 def test_each_round_has_a_turn_for_each_in_random_order(device):
     turns = {}
 
@@ -65,12 +66,14 @@ def test_each_round_has_a_turn_for_each_in_random_order(device):
 
 
 @pytest.mark.slow
+@pytest.mark.posix
 def test_a_hang_ends_the_turns_and_only_its_runner_is_blamed(device):
     scenario = TurnScenario(runs=1, turn_runs=1, warmup_runs=0, timeout_s=6)
     reports = in_turns(device[0], [tiny(), endless(), tiny()], scenario)
     assert [report.status for report in reports] == [None, "timeout", None]
 
 
+@pytest.mark.posix
 def test_a_paused_runners_time_does_not_count_towards_its_timeout(monkeypatch):
     monkeypatch.setattr(watchdog.time, "monotonic", lambda: now)
     now, report = 0, RunReport()
@@ -103,6 +106,7 @@ def comparing(device):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("sent", "code"), [(signal.SIGINT, 130), (SIGKILL, -9)])
+@pytest.mark.posix
 def test_ending_mprof_leaves_no_paused_runner(comparing, sent, code):
     command, runners = comparing
     command.send_signal(sent)
@@ -111,6 +115,7 @@ def test_ending_mprof_leaves_no_paused_runner(comparing, sent, code):
 
 
 @pytest.mark.slow
+@pytest.mark.posix
 def test_a_crash_of_one_side_leaves_no_paused_runner_and_no_verdict(comparing):
     command, runners = comparing
     runners[0].send_signal(signal.SIGSEGV)

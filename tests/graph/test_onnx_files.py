@@ -38,6 +38,7 @@ def test_external_data_counts_toward_the_size_and_gives_small_shapes():
     assert (result.static.parameters, result.model.outputs[0].shape) == (2048, (32,))
 
 
+@pytest.mark.posix
 def test_a_model_linked_as_in_a_hugging_face_cache_runs():
     for folder in ("blobs", "snapshot"):
         Path(folder).mkdir()
@@ -52,6 +53,7 @@ def test_a_model_linked_as_in_a_hugging_face_cache_runs():
 @pytest.mark.parametrize(
     "location", ["../secret", "a\\..\\..\\secret", "/secret", "C:\\secret", "link"]
 )
+@pytest.mark.posix
 def test_external_data_is_never_followed_out_of_the_folder(location, monkeypatch):
     Path("secret").write_bytes(bytes(10_000))
     Path("inner").mkdir()

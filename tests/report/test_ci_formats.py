@@ -102,6 +102,7 @@ def dense(path, width):
 
 
 @pytest.mark.slow
+@pytest.mark.posix
 def test_the_manuals_script_blocks_a_slower_model_only(shell):
     (script,) = blocks(ROOT / "docs/ci.md", "bash")
     quick, slow = dense("quick.onnx", 4), dense("slow model.onnx", 2000)
@@ -110,6 +111,7 @@ def test_the_manuals_script_blocks_a_slower_model_only(shell):
 
 
 @pytest.mark.slow
+@pytest.mark.posix
 def test_the_manuals_workflow_fits_githubs_schema_and_its_steps_run(shell, monkeypatch):
     (text,) = blocks(ROOT / "docs/ci.md", "yaml")
     Path("workflow.yml").write_text(text)

@@ -94,6 +94,7 @@ def test_the_draft_of_a_killed_command_goes(cache):
     assert not (cache / f"{A}.draft").exists()
 
 
+@pytest.mark.posix
 def test_cleaning_spares_the_users_files_and_whatever_is_linked(cache):
     theirs = ["cache/poetry", "cache/firmware/20240101", "shared/torch-py311-linux-0123abcd"]
     for name in theirs:

@@ -145,6 +145,7 @@ def test_a_machine_with_no_certificate_is_told_how_to_get_one():
     assert not own_certificate().exists()
 
 
+@pytest.mark.posix
 def test_a_key_that_is_not_private_or_not_whole_is_rejected():
     ensure_own_certificate()
     own, scheduler = own_certificate(), checked(Scheduler("localhost"))

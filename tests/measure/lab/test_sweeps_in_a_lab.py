@@ -148,6 +148,7 @@ def test_no_point_is_lost_or_doubled_when_a_worker_dies_and_then_the_client(star
 
 
 @pytest.mark.slow
+@pytest.mark.posix
 def test_a_job_moves_off_a_worker_that_hangs_and_fails_by_name_when_none_is_left(
     start_lab, toys, monkeypatch
 ):
