@@ -41,7 +41,12 @@ def scan_devices(wanted: Sequence[str], known: Sequence[DeviceInfo]) -> tuple[De
             raise InputError(f"--device {name} is a file. Put it among the device files instead.")
         if not is_local_name(name) and not any(answers_to(info, name) for info in found.values()):
             found |= {info.identity: info for info in _find(name)}
-    return tuple(sorted(found.values(), key=lambda i: (not i.capabilities.is_host, i.kind, i.name)))
+    return tuple(sorted(found.values(), key=_listing_order))
+
+
+def _listing_order(info: DeviceInfo) -> tuple[bool, bool, str, str]:
+    """Put the worker's own processors first, and the devices that give no times last."""
+    return not info.capabilities.is_timed, not info.capabilities.is_host, info.kind, info.name
 
 
 def offered(wanted: Sequence[str], found: Sequence[DeviceInfo]) -> tuple[DeviceInfo, ...]:
