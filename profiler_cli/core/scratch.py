@@ -33,7 +33,9 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
             if parent not in _open:
                 cleanup = contextlib.ExitStack()
                 _open[parent] = cleanup.enter_context(_locked_folder(parent)), cleanup
-        yield Path(stack.enter_context(tempfile.TemporaryDirectory(dir=_open[parent][0])))
+        # Windows cannot delete a file that a virus scanner has open. A later process removes it.
+        folder = tempfile.TemporaryDirectory(dir=_open[parent][0], ignore_cleanup_errors=True)
+        yield Path(stack.enter_context(folder))
 
 
 def live_folders(parent: Path) -> list[Path]:

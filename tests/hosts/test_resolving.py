@@ -122,7 +122,7 @@ def check_wheels(requirements, hosts, *flags, oldest=11):
             target = f"--python-platform={machine.target}", f"--python-version=3.{minor}"
             resolve(lines, *target, *flags, macos=machine.macos)
 
-    with ThreadPoolExecutor(6) as pool:  # uv mostly waits for the index
+    with ThreadPoolExecutor(12) as pool:  # uv mostly waits for the index
         list(pool.map(check, hosts))
 
 
@@ -131,14 +131,7 @@ def wheel_tags(package):
     return {tag for name in names for tag in parse_wheel_filename(name)[3]}
 
 
-@pytest.mark.downloads
-def test_mprof_installs_on_every_host():
-    check_wheels(PROJECT["dependencies"], itertools.product(MACHINES.values(), MINORS))
-
-
-@pytest.mark.downloads
-@pytest.mark.parametrize("tool", TOOLS, ids=lambda tool: tool.title)
-def test_a_tool_installs_wherever_mprof_offers_it(tool):
+def check_tool(tool):
     hosts = [
         (machine, minor)
         for machine, minor in itertools.product(MACHINES.values(), MINORS)
@@ -151,9 +144,19 @@ def test_a_tool_installs_wherever_mprof_offers_it(tool):
 
 
 @pytest.mark.downloads
-def test_a_missing_wheel_is_noticed():
+def test_mprof_installs_on_every_host_and_each_tool_wherever_it_is_offered():
+    """One test, so that the waits for the index overlap."""
+    every_host = itertools.product(MACHINES.values(), MINORS)
+    with ThreadPoolExecutor(len(TOOLS) + 2) as pool:
+        checks = [pool.submit(check_wheels, PROJECT["dependencies"], every_host)]
+        checks += [pool.submit(check_tool, tool) for tool in TOOLS]
+        too_old = pool.submit(
+            check_wheels, ["h5py==3.14.0"], [(MACHINES["linux"], 14)], "--no-deps"
+        )
+    for check in checks:
+        check.result()
     with pytest.raises(AssertionError, match="h5py"):
-        check_wheels(["h5py==3.14.0"], [(MACHINES["linux"], 14)], "--no-deps")
+        too_old.result()
 
 
 @pytest.mark.parametrize("minor", MINORS)

@@ -1,5 +1,6 @@
 """Count a model whose work depends on data, from one untimed run on this machine's CPU."""
 
+from contextlib import closing
 from dataclasses import replace
 from itertools import takewhile
 
@@ -85,12 +86,12 @@ def _observe_onnx(
         report = host.run(deployment, scenario)
         if report.status != "ok":
             raise DeviceError(report.error)
-        first_run = takewhile(lambda call: call.op, read_calls(scratch / "events.json"))
-        calls = (
-            (call.name, tuple(TensorType(dtype_named(t), shape) for t, shape in call.outputs))
-            for call in first_run
-        )
-        return read_as_run(model, _small_integers(model, workload), build_trace(graph, calls))
+        with closing(read_calls(scratch / "events.json")) as every_call:
+            calls = (
+                (call.name, tuple(TensorType(dtype_named(t), shape) for t, shape in call.outputs))
+                for call in takewhile(lambda call: call.op, every_call)
+            )
+            return read_as_run(model, _small_integers(model, workload), build_trace(graph, calls))
 
 
 def _small_integers(model: Model, workload: ModelWithInputs) -> dict[int, Values]:

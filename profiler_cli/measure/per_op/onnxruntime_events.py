@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Generator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -54,7 +54,7 @@ def check_events(count: int) -> None:
         raise NoProfileError(f"onnxruntime's profiler stops at {_MAX_EVENTS:,} events.")
 
 
-def read_calls(path: Path) -> Iterator[TraceEvent]:
+def read_calls(path: Path) -> Generator[TraceEvent, None, None]:
     """Yield each call of a node or of the whole model, in the order of their ends."""
     with path.open(encoding="utf-8", errors="replace") as file:
         for count, line in enumerate((line for line in file if line.startswith("{")), 1):
