@@ -108,22 +108,29 @@ def resolve(requirements, *flags, macos=None):
 def check_wheels(requirements, hosts, *flags, oldest=11):
     """Resolve once for all hosts, which reads far fewer wheels than once for each."""
     packages = resolve(requirements, "--universal", f"--python-version=3.{oldest}", *flags)
+    lacking = {host: names for host in hosts if (names := without_wheel(packages, *host))}
+    while lacking:  # pip would look at older releases, which may suit the other hosts too
+        machine, minor = next(iter(lacking))
+        names, python = lacking.pop((machine, minor)), f"--python-version=3.{minor}"
+        lines = [str(each).partition(";")[0] for each in applying(requirements, machine, minor)]
+        target = f"--python-platform={machine.target}"
+        chosen = resolve(lines, target, python, *flags, macos=machine.macos)
+        pins = {each["name"]: each["version"] for each in chosen if each["name"] in names}
+        older = resolve(map("==".join, pins.items()), "--universal", python, "--no-deps")
+        for host in list(lacking):
+            lacking[host] -= pins.keys() - without_wheel(older, *host)
+            if not lacking[host]:
+                del lacking[host]
 
-    def check(host):
-        machine, minor = host
-        facts, accepted = marker_facts(machine, minor), accepted_tags(machine, minor)
-        if any(
-            package["name"] not in FROM_SOURCE
-            and ("marker" not in package or Marker(package["marker"]).evaluate(facts))
-            and accepted.isdisjoint(wheel_tags(package))
-            for package in packages
-        ):  # pip would look at older releases
-            lines = [str(each).partition(";")[0] for each in applying(requirements, machine, minor)]
-            target = f"--python-platform={machine.target}", f"--python-version=3.{minor}"
-            resolve(lines, *target, *flags, macos=machine.macos)
 
-    with ThreadPoolExecutor(12) as pool:  # uv mostly waits for the index
-        list(pool.map(check, hosts))
+def without_wheel(packages, machine, minor):
+    facts, accepted = marker_facts(machine, minor), accepted_tags(machine, minor)
+    return {
+        package["name"]
+        for package in packages
+        if ("marker" not in package or Marker(package["marker"]).evaluate(facts))
+        and accepted.isdisjoint(wheel_tags(package))
+    } - set(FROM_SOURCE)
 
 
 def wheel_tags(package):
