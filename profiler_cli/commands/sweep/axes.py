@@ -201,7 +201,12 @@ def _function(text: str, place: YamlNode) -> str:
     """Resolve `module:function`, looking for the module beside the config first."""
     module, _, function = text.rpartition(":")
     file = place.file(module if module.endswith(".py") else f"{module.replace('.', '/')}.py")
-    return f"{file}:{function}" if file.exists() or module.endswith(".py") else text
+    try:
+        file.stat()  # from Python 3.14, exists() hides a name that is too long
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        if not module.endswith(".py"):
+            return text
+    return f"{file}:{function}"
 
 
 def _model_paths(text: str, place: YamlNode) -> list[str]:

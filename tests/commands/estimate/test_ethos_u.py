@@ -240,6 +240,7 @@ def test_models_that_vela_cannot_take_are_rejected_before_it_is_fetched():
     assert "already compiled" in refusal("estimate", compiled, *U55)
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="Vela has no wheel for this Python")
 def test_vela_is_not_fetched_offline(tmp_path):
     code = f"import profiler_cli; profiler_cli.estimate('{two_layers()}', device='ethos-u55-128')"
     variables = os.environ | {"MPROF_OFFLINE": "1", "MPROF_CACHE": str(tmp_path / "empty")}
