@@ -1,5 +1,6 @@
 """The main jobs on Windows, as far as Wine can show them."""
 
+import contextlib
 import json
 import shutil
 import sysconfig
@@ -79,7 +80,8 @@ def test_a_killed_sweep_leaves_no_runner_and_resumes(wine):
         wait_until(lambda: journal.exists() and b'"latency"' in journal.read_bytes())
         runners = wait_until(lambda: running("--exit-with-stdin"))
         for process in running("sweep.yaml"):
-            process.kill()
+            with contextlib.suppress(psutil.NoSuchProcess):  # the launcher takes its child along
+                process.kill()
     wait_until_ended(runners)
     before = journal.read_bytes()
     assert before.count(b'"latency"') < 3
