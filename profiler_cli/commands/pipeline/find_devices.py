@@ -26,7 +26,10 @@ def open_finder(connection: ConnectionOptions) -> Iterator[Finder]:
 
         def find(name: str) -> DeviceExecutor:
             if _is_in_a_lab(name):
-                raise InputError(f"{name} is a device of a lab. Add --scheduler, or name another.")
+                raise InputError(
+                    f"{name} is a device of a lab. Add --scheduler, or for a Linux machine, write "
+                    f"ssh:{name}."
+                )
             (device,) = find_devices([name], connection)
             return DeviceExecutor(stack.enter_context(contextlib.closing(device)), connection)
 

@@ -40,7 +40,8 @@ class LinuxDriver(driver.Driver):
         transport = SshTransport(destination, name, connection.notify)
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(transport.close)
-            transport.connect(connection.wait_timeout_s(_PROMPT_TIMEOUT_S))
+            wait_s = connection.wait_timeout_s(_PROMPT_TIMEOUT_S)
+            transport.connect(wait_s and max(wait_s, _PROMPT_TIMEOUT_S))
             device = _LinuxDevice(identify(transport), transport, entry, connection)
             on_failure.pop_all()
         return device
@@ -73,6 +74,7 @@ def _query(entry: DeviceFile) -> driver.DeviceInfo:
     assert entry.ssh
     with contextlib.closing(SshTransport(entry.ssh, entry.name, ignore, CONNECT_TIMEOUT_S)) as ssh:
         try:
+            ssh.connect(0)
             return identify(ssh).info
         except DeviceError as error:
             state = error.state if isinstance(error, NotReadyError) else "unusable"

@@ -1,21 +1,23 @@
 """What a Linux machine says of its hardware and its system."""
 
+import math
 import re
 import sys
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from profiler_cli.core.downloads.cache import digest
-from profiler_cli.core.errors import DeviceError
 from profiler_cli.core.units import MAX_DEFAULT_THREADS, parse_cores
 from profiler_cli.devices.clusters import CLUSTERS_SCRIPT, fast_physical_cores, read_clusters
-from profiler_cli.devices.driver import DeviceInfo
+from profiler_cli.devices.driver import Cluster, DeviceInfo
 from profiler_cli.devices.remote.agent_build import LIBC_SCRIPT
 from profiler_cli.devices.remote.device import CAPABILITIES
 from profiler_cli.devices.transport import shell
-from profiler_cli.devices.transport.base import Transport
+from profiler_cli.devices.transport.base import NotReadyError, Transport
 
 KIND = "linux"
+_BIG_CLOCK = 0.9
 _BOOT_ID = "/proc/sys/kernel/random/boot_id"
 _ALLOWED = "sed -n 's/^Cpus_allowed_list:.//p' /proc/self/status"
 #: Each fact is what its command prints. A command that the machine lacks prints nothing.
@@ -53,7 +55,7 @@ class LinuxHost:
 
 
 def identify(transport: Transport) -> LinuxHost:
-    """Query a machine, or raise DeviceError if it does not run Linux."""
+    """Query a machine, or raise NotReadyError if it does not run Linux."""
     return parse_host(transport.serial, shell.run(transport, SCRIPT + CLUSTERS_SCRIPT).text)
 
 
@@ -65,13 +67,13 @@ def parse_host(name: str, text: str) -> LinuxHost:
         return " + ".join(dict.fromkeys(line for line in lines if line.strip("-"))) or None
 
     if fact("system") != "Linux":
-        raise DeviceError(f"{name} runs {fact('system')}, and mprof reaches only Linux over SSH.")
+        cause, remedy = f"runs {fact('system')}", "mprof reaches only Linux over SSH."
+        raise NotReadyError(name, "not Linux", cause, remedy)
     abi = fact("machine")
     if fact("bits") == "32":  # as Raspberry Pi OS does, with a 64-bit kernel
         abi = {"aarch64": "armv8l", "x86_64": "i686"}.get(abi or "", abi)
-    if usable := fact("pinnable") or fact("allowed"):
-        text = re.sub(r"(?m)^present:.*$", "", text) + f"\npresent:{usable}"
-    clusters = read_clusters(text, abi == "x86_64")
+    usable = fact("pinnable") or fact("allowed")
+    clusters = _usable(read_clusters(text, abi == "x86_64"), usable)
     cores = [core for cluster in clusters for core in cluster.cores]
     allowed = parse_cores(listed) if (listed := fact("allowed")) else cores
     info = DeviceInfo(
@@ -96,6 +98,22 @@ def parse_host(name: str, text: str) -> LinuxHost:
     )
     machine = fact("host"), info.serial, info.processor, info.os, info.os_build
     return LinuxHost(info, fact("libc"), machine)
+
+
+def _usable(clusters: Sequence[Cluster], listed: str | None) -> tuple[Cluster, ...]:
+    """Drop the cores that are offline or out of reach, and call each of the fastest ones big.
+
+    An RK3588 has two pairs of Cortex-A76, whose highest clocks differ with the chip.
+    """
+    if listed:
+        usable = set(parse_cores(listed))
+        clusters = [replace(c, cores=tuple(sorted(usable & {*c.cores}))) for c in clusters]
+    big_hz = _BIG_CLOCK * (clusters[0].clock_hz or math.inf)
+    return tuple(
+        replace(c, name="big") if c.name == "mid" and (c.clock_hz or 0) >= big_hz else c
+        for c in clusters
+        if c.cores
+    )
 
 
 def _own_boot_id() -> str:

@@ -15,7 +15,6 @@ from profiler_cli.core.units import format_bytes
 from profiler_cli.devices.transport import shell
 from profiler_cli.devices.transport.base import IDLE_TIMEOUT_S, TransferError, Transport
 
-_TEMPORARY = "unkept"
 #: The least recently used files are removed when a push would take the folder past this size.
 _MAX_KEPT_BYTES = 2 << 30
 _SPARE_BYTES = 1 << 20
@@ -48,7 +47,7 @@ class RemoteFileCache:
         """Put files in one folder under the given relative names, and return that folder."""
         listed = "".join(f"{sha256_of(path)} {name}\0" for name, path in sorted(files.items()))
         key = hashlib.sha256(listed.encode()).hexdigest()[:24]
-        folder = f"{self._root}/{key}" if keep else f"{self._root}/{_TEMPORARY}/{key}"
+        folder = f"{self._root if keep else self._transport.temporary_folder}/{key}"
         # A file gets its final name only after its hash is checked, so the size is enough here.
         sizes = "find . -type f -exec stat -c '%s %n' {} +"
         script = f"mkdir -p {quote(folder)} && cd {quote(folder)} && touch . && {sizes}"
@@ -61,11 +60,11 @@ class RemoteFileCache:
 
     def remove_temporary(self) -> None:
         """Remove the files that were put with `keep=False`."""
-        self._remove(f"{self._root}/{_TEMPORARY}")
+        self._remove(self._transport.temporary_folder)
 
     def scratch_folder(self) -> str:
         """Make an empty folder for one process's outputs."""
-        folder = f"{self._root}/outputs"
+        folder = f"{self._transport.temporary_folder}/outputs"
         self._run(f"rm -rf {quote(folder)} && mkdir -p {quote(folder)}", f"make {folder}")
         return folder
 

@@ -86,11 +86,17 @@ class RemoteSession(Session):
     def run(self, scenario: Scenario, on_progress: OnReport) -> RunReport:
         """Run the program to its end, and pull the files that it wrote."""
         with self.system.reserved():
-            return self._run(scenario, on_progress)
+            scratch = self.system.cache.scratch_folder() if scenario.folder else None
+            try:
+                return self._run(scenario, scratch, on_progress)
+            finally:
+                # Neither the user's data nor a profiler's copy of the weights stays on the device.
+                if scratch:
+                    with contextlib.suppress(DeviceError):
+                        shell.run(self.system.transport, f"rm -rf {shlex.quote(scratch)}")
 
-    def _run(self, scenario: Scenario, on_progress: OnReport) -> RunReport:
+    def _run(self, scenario: Scenario, scratch: str | None, on_progress: OnReport) -> RunReport:
         transport, cache = self.system.transport, self.system.cache
-        scratch = cache.scratch_folder() if scenario.folder else None
         try:
             words = self._command(scenario, scratch)
         except UnsupportedOptionError as error:
@@ -103,12 +109,9 @@ class RemoteSession(Session):
         if status and output.report.status is None:
             output.log += self.system.logged_errors()
         report = self._conclude(output, status)
-        if scenario.folder and scratch:
-            if report.status == "ok":
-                for name in self._outputs(scenario, report, scratch):
-                    transport.pull(f"{scratch}/{name}", scenario.folder / name)
-            # Neither the user's data nor a profiler's copy of the weights stays on the device.
-            shell.run(transport, f"rm -rf {shlex.quote(scratch)}")
+        if scenario.folder and scratch and report.status == "ok":
+            for name in self._outputs(scenario, report, scratch):
+                transport.pull(f"{scratch}/{name}", scenario.folder / name)
         return report
 
     def _conclude(self, output: _RunnerOutput, status: int | None) -> RunReport:

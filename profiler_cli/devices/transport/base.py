@@ -12,6 +12,7 @@ IDLE_TIMEOUT_S = 30.0
 #: How long a device may take to accept a connection or to complete the handshake.
 CONNECT_TIMEOUT_S = 5.0
 ADB_FOLDER = "/data/local/tmp/mprof"
+ADB_TEMPORARY_FOLDER = f"{ADB_FOLDER}/unkept"
 
 ABSENT, BUSY, OFFLINE = "absent", "busy", "offline"
 NO_PERMISSION, UNAUTHORISED, UNPAIRED = "no permission", "unauthorised", "not paired"
@@ -54,6 +55,8 @@ class Transport(Protocol):
     serial: str
     #: The folder on the device for mprof's files. It is known once the transport has connected.
     folder: str
+    #: A folder in that one for what is not kept. It may differ after a reconnection.
+    temporary_folder: str
     #: Whether a command is sure to end when `shell` gives it up.
     ends_abandoned_commands: bool
 

@@ -76,8 +76,20 @@ def test_an_isolated_core_can_be_pinned_to_but_gets_no_thread_by_default():
     assert (info.model, info.processor) == ("Raspberry Pi 5 Model B Rev 1.0", "Cortex-A76")
 
 
+def test_offline_cores_are_left_out_and_both_pairs_of_an_rk3588_are_big():
+    lines = ["system=Linux", "machine=aarch64", "pinnable=0-1,4-7", "present:0-7"]
+    groups = ("0 1 2 3", 1800, 410), ("4 5", 2256, 1002), ("6 7", 2304, 1024)
+    for cores, megahertz, capacity in groups:
+        first = f"cpu{cores[0]}"
+        lines += (f"{first}/cpufreq/related_cpus:{cores}", f"{first}/cpu_capacity:{capacity}")
+        lines.append(f"{first}/cpufreq/cpuinfo_max_freq:{megahertz}000")
+    clusters = parse_host("rock", "\n".join(lines)).info.clusters
+    found = [(cluster.name, cluster.cores) for cluster in clusters]
+    assert found == [("big", (6, 7)), ("big", (4, 5)), ("little", (0, 1))]
+
+
 def test_a_mac_is_named_as_not_linux():
-    with pytest.raises(DeviceError, match="mini runs Darwin, and mprof reaches only Linux"):
+    with pytest.raises(DeviceError, match=r"mini runs Darwin\. mprof reaches only Linux"):
         parse_host("mini", "system=Darwin")
 
 

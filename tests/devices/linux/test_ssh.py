@@ -17,6 +17,7 @@ import pytest
 import profiler_cli
 from profiler_cli.core.progress import ignore
 from profiler_cli.devices.driver import DisconnectedError
+from profiler_cli.devices.remote.file_cache import RemoteFileCache
 from profiler_cli.devices.remote.runtime_libs import LITERT_VERSION, ONNXRUNTIME_VERSION
 from profiler_cli.devices.transport import shell
 from profiler_cli.devices.transport.base import TransferError
@@ -26,13 +27,14 @@ from tests.support import language_models as lm
 from tests.support.command import COMMAND, QUICK, mprof, refusal, results, start_mprof, validated
 from tests.support.devices import outputs_on, workload_of
 from tests.support.lab import ready
-from tests.support.onnx_models import parse, tiny
+from tests.support.onnx_models import inspected, parse, tiny
 from tests.support.phones import wait_until
 from tests.support.ssh import DEVICE, make_key
 
 ON_BOARD = ["--device", DEVICE, *QUICK]
 #: A runner that prints nothing for ten minutes, so no broken pipe would end it.
 SILENT = ["--device", DEVICE, "--runs", 2, "--warmup", 0, "--interval", "600s"]
+SLEEPER = ".cache/mprof-remote/sleep"
 
 
 @pytest.fixture
@@ -100,18 +102,36 @@ def test_cores_are_pinned_and_a_timeout_leaves_no_runner(ssh_board):
         (runner,) = wait_until(ssh_board.runners)
         assert runner.cpu_affinity() == [core]
         assert "was stopped after 1.5 s" in " ".join(command.communicate()[0].split())
-    assert ssh_board.runners() == []
+    assert (ssh_board.runners(), ssh_board.logins) == ([], 1)
     assert 'has no "little"' in refusal("profile", tiny(), *ON_BOARD, "--cores", "little")
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_no_runner_outlives_the_command(number, ssh_board):
-    with start_mprof("profile", tiny(), *SILENT) as command:
+def test_neither_a_runner_nor_the_data_outlives_the_command(number, ssh_board):
+    # Under this wrapper, mprof's shell leads no process group.
+    ssh_board.configure_server('ForceCommand sh -c "$SSH_ORIGINAL_COMMAND"; true')
+    # A runner that prints nothing, so that no broken pipe ends it.
+    ssh_board.install("env", f'cp /bin/sleep "$HOME/{SLEEPER}"; exec "$HOME/{SLEEPER}" 600')
+    np.savez("data.npz", x=np.ones((4, *inspected(tiny()).model.inputs[0].shape[1:]), "float32"))
+    flags = "--data", "data.npz", "--reference", tiny(), "--device", DEVICE
+    with start_mprof("evaluate", tiny(), *flags) as command:
         wait_until(ssh_board.runners)
+        assert any("outputs" in path.parts for path in ssh_board.stored())
         command.send_signal(number)
         assert "Traceback" not in command.communicate()[1]
-    wait_until(lambda: not ssh_board.runners())
+    wait_until(lambda: not (ssh_board.runners() or list(ssh_board.files.rglob("unkept*"))))
     assert ssh_board.logins == 1
+
+
+def test_two_computers_keep_their_temporary_files_apart(link):
+    other = SshTransport("board", "board", ignore)
+    other.connect(0)
+    Path("model").write_text("weights")
+    ours, theirs = (RemoteFileCache(each, "board", ignore) for each in (link, other))
+    kept, removed = (cache.put({"m": Path("model")}, "m", keep=False) for cache in (ours, theirs))
+    theirs.remove_temporary()
+    other.close()
+    assert (Path(kept, "m").exists(), Path(removed).exists()) == (True, False)
 
 
 @pytest.mark.parametrize("silently", [False, True])

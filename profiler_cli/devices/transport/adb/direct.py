@@ -233,7 +233,8 @@ class _SocketAdapter(BaseTransport):  # type: ignore[misc]
 class DirectTransport:
     """One connection to a phone."""
 
-    folder, ends_abandoned_commands = base.ADB_FOLDER, False
+    folder, temporary_folder = base.ADB_FOLDER, base.ADB_TEMPORARY_FOLDER
+    ends_abandoned_commands = False
 
     def __init__(self, serial: str, adb_socket: AdbSocket) -> None:
         self.serial, self._adapter = serial, _SocketAdapter(adb_socket)

@@ -60,7 +60,8 @@ class ServerBackend:
 
 
 class _ServerTransport:
-    folder, ends_abandoned_commands = base.ADB_FOLDER, False
+    folder, temporary_folder = base.ADB_FOLDER, base.ADB_TEMPORARY_FOLDER
+    ends_abandoned_commands = False
 
     def __init__(self, client: Any, serial: str) -> None:
         self._client, self.serial = client, serial

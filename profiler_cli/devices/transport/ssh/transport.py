@@ -26,17 +26,26 @@ from profiler_cli.devices.transport.base import (
 )
 from profiler_cli.devices.transport.ssh.client import ANSWERABLE, SshClient, last_line
 
-# When the connection ends, so does the loop's input. The loop then kills its process group, which
-# sshd has made for this login alone, so that no runner is left behind.
-_LOOP = r"""exec 2>&1; umask 077; export LC_ALL=C; nl='
-'; reply() { printf '\036%s %s\n' "$1" "$2"; }; reply "$1" 0
+# `stop PID` kills all that descends from a process. When the connection ends, so does the loop's
+# input, and it then leaves behind neither a runner nor the user's data.
+_LOOP = r"""exec 2>&1; umask 077; export LC_ALL=C; temporary=; nl='
+'; reply() { printf '\036%s %s\n' "$1" "$2"; }
+stop() { for status in $(grep -ls "^PPid:.$1\$" /proc/[0-9]*/status); do
+set -- "${status%/*}"; set -- "${1#/proc/}"; kill -STOP "$1" && stop "$1"; kill -9 "$1"
+done 2>/dev/null; }
+trap exit HUP PIPE TERM; trap 'exec >/dev/null 2>&1; stop $$; rm -rf "$temporary"' EXIT
+reply "$1" 0
 while IFS= read -r line; do
 case $line in "$1 "*) eval "${line#* }";; *) break;; esac
-done; kill -9 -$$"""
-# Machines may share a home folder, so each has a subfolder.
+done; exit"""
+# Machines may share a home folder, so each has a subfolder. Each loop has a temporary one in that,
+# which a later loop removes if the machine lost its power.
 _FOLDER_SCRIPT = """d=${XDG_CACHE_HOME:-$HOME/.cache}/mprof-remote; mkdir -p "$d" || exit
 [ -O "$d" ] || { echo "$d belongs to another user"; exit 1; }
-chmod 700 "$d" && echo "$$ $d/$(uname -n)" """
+chmod 700 "$d" || exit; d=$d/$(uname -n)
+for old in "$d"/unkept.*; do [ -d "/proc/${old##*.}" ] || rm -rf "$old"; done; echo "$$ $d" """
+#: No command ends with this status.
+_STOPPED = 999
 # The file stays empty, and is only opened for reading, so every user can lock it.
 _LOCK_SCRIPT = """f=${MPROF_LOCKS:-/tmp}/mprof-ssh.lock; (umask 022; set -C; : >"$f") 2>/dev/null
 command exec 9<"$f" && flock -w 2 -E 75 9"""
@@ -54,7 +63,7 @@ class SshTransport:
         self, destination: str, name: str, notify: Notify, timeout_s: float = IDLE_TIMEOUT_S
     ) -> None:
         """`timeout_s` bounds a login that asks the user nothing."""
-        self.serial, self.folder = name, ""
+        self.serial, self.folder, self.temporary_folder = name, "", ""
         self._destination, self._notify, self._timeout_s = destination, notify, timeout_s
         self._token = secrets.token_hex(12)
         self._client: SshClient | None = None
@@ -74,7 +83,8 @@ class SshTransport:
             self._notify(f"Logged in to {self.serial}", None)
         if old := self._loop_pid:
             # sshd may not have noticed that the last connection broke, and then its loop lives on.
-            self._ask(f"grep -qs {self._token} /proc/{old}/cmdline && kill -9 -{old}")
+            is_ours = f"grep -qs {self._token} /proc/{old}/cmdline"
+            self._ask(f"{is_ours} && {{ stop {old}; kill {old}; }}")
         status, text = self._ask(f"({_FOLDER_SCRIPT})")
         if status:
             self.close()
@@ -83,6 +93,8 @@ class SshTransport:
                 "room in its home folder, or set XDG_CACHE_HOME there."
             )
         self._loop_pid, _, self.folder = text.strip().rpartition("\n")[2].partition(" ")
+        self.temporary_folder = f"{self.folder}/unkept.{self._loop_pid}"
+        self._ask(f"temporary={shlex.quote(self.temporary_folder)}")
 
     def _log_in(self, may_prompt: bool) -> None:
         # The account's own shell may be fish or csh, so it gets only plain words.
@@ -107,9 +119,21 @@ class SshTransport:
 
     def shell(self, command: str, on_data: Callable[[bytes], None]) -> None:
         """Run a command in the background, so that the loop notices the connection's end."""
+        job = f'{{ (eval {shlex.quote(command)}); reply "$1" $?; }} 9<&- &'
         with self._connected() as client:
-            self._send(client, f'wait; {{ (eval {shlex.quote(command)}); reply "$1" $?; }} &')
-            self._read_reply(client, on_data)
+            self._send(client, f"wait; {job}")
+            try:
+                self._read_reply(client, on_data)
+                return
+            except (EOFError, DisconnectedError):
+                raise
+            except Exception as error:  # the login is kept, since another may need a password
+                reason = error
+            self._send(client, f'stop $$; wait; reply "$1" {_STOPPED}')
+            discard = _within(IDLE_TIMEOUT_S, bytearray())
+            while self._read_reply(client, discard) != _STOPPED:
+                pass
+        raise reason
 
     def push(self, file: Path, remote_path: str, on_sent: Callable[[int], None]) -> None:
         """Send a file's bytes as the loop's input. After a failed write, the rest is discarded."""
@@ -146,9 +170,8 @@ class SshTransport:
 
     def unlock(self) -> None:
         """Give the machine's lock back."""
-        if self._client:
-            with contextlib.suppress(DisconnectedError):
-                self._ask("flock -u 9")
+        with contextlib.suppress(DisconnectedError):
+            self._ask("flock -u 9")
 
     def release(self) -> None:
         """Do nothing, since a machine takes any number of connections."""
@@ -170,10 +193,8 @@ class SshTransport:
     @contextlib.contextmanager
     def _connected(self) -> Iterator[SshClient]:
         """Yield the client for one request. If that is cut short, the connection is closed."""
-        if self._client is None:
-            self.connect(0)
-        client = self._client
-        assert client
+        if (client := self._client) is None:
+            raise DisconnectedError(f"The connection to {self.serial} has been closed.")
         try:
             yield client
         except (EOFError, TimeoutError) as error:
@@ -191,15 +212,15 @@ class SshTransport:
     def _read_reply(self, client: SshClient, on_data: Callable[[bytes], object]) -> int:
         """Pass on the output up to the reply's end, and return the status."""
         start = f"\x1e{self._token} ".encode()
-        ending, data = re.compile(start + rb"(\d+)\n"), self._unread
+        ending, data, self._unread = re.compile(start + rb"(\d+)\n"), self._unread, b""
         while not (end := ending.search(data)):
             # What may be the first part of the ending waits for the next piece.
             before, separator, after = data.rpartition(start[:1])
             held = separator + after if separator and len(after) < len(start) + 3 else b""
             on_data(before if held else data)
             data = held + client.read(_SLICE_S)
-        on_data(data[: end.start()])
         self._unread = data[end.end() :]
+        on_data(data[: end.start()])
         return int(end[1])
 
 
