@@ -118,7 +118,7 @@ def test_names_stay_text_and_external_weights_go_along(transport, phone):
 @pytest.mark.slow
 def test_devices_lists_a_phone_and_clean_empties_it(transport, phone):
     _, info, *boards = json.loads(mprof("devices", "--format", "json").stdout)["devices"]
-    assert all(board["name"].startswith("qemu-") for board in boards)
+    assert all(board["name"].startswith(("qemu-", "hexagon-")) for board in boards)
     assert (info["name"], info["state"], info["default_threads"]) == (phone.address, "ready", 4)
     card = " ".join(mprof("devices").stdout.split())
     assert "Google Tensor" in card
