@@ -7,13 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
-from profiler_cli.commands.pipeline.load import (
-    ModelSource,
-    about,
-    load_graph_model,
-    open_sources,
-    reject_unmatched,
-)
+from profiler_cli.commands.pipeline.load import load_graph_model, open_sources, reject_unmatched
+from profiler_cli.commands.pipeline.loaded_model import about
+from profiler_cli.commands.pipeline.model_source import ModelSource
 from profiler_cli.commands.pipeline.request import Request, parse_request
 from profiler_cli.commands.pipeline.sensitivity_pass import sensitivity_of
 from profiler_cli.core.atomic_write import check_writable, reject_report_name, write_atomically

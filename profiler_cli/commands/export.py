@@ -9,7 +9,8 @@ from typing import NamedTuple, Unpack
 from profiler_cli.analysis.hardware.device_files import find_board_file
 from profiler_cli.commands.memory import require_set_sizes
 from profiler_cli.commands.pipeline.boards import with_fit_command
-from profiler_cli.commands.pipeline.load import LoadedModel, about, load_graph_model
+from profiler_cli.commands.pipeline.load import load_graph_model
+from profiler_cli.commands.pipeline.loaded_model import LoadedModel, about
 from profiler_cli.commands.pipeline.request import parse_shapes
 from profiler_cli.core.atomic_write import check_writable, write_atomically
 from profiler_cli.core.errors import InputError

@@ -20,7 +20,8 @@ from profiler_cli.analysis.memory.scratch import (
     whole_im2col,
 )
 from profiler_cli.commands.pipeline.boards import board_budgets, with_fit_command
-from profiler_cli.commands.pipeline.load import LoadedModel, about, load_graph_model
+from profiler_cli.commands.pipeline.load import load_graph_model
+from profiler_cli.commands.pipeline.loaded_model import LoadedModel, about
 from profiler_cli.commands.pipeline.request import parse_shapes
 from profiler_cli.commands.pipeline.static_result import environment
 from profiler_cli.core.errors import InputError, nearest

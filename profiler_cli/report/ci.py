@@ -72,9 +72,8 @@ def _cases(record: Record) -> Iterator[_Case]:
             outcome = None if check.passed else "failure"
             yield _Case(name, title, outcome, verdicts.check_text(check))
         for verdict in result.budgets or ():
-            limit = verdicts.format_value(verdict.limit, verdict.unit)
-            title = f"{verdict.name} at {'least' if verdict.at_least else 'most'} {limit}"
             outcome = None if verdict.passed else breach
+            title = verdicts.budget_title(verdict)
             yield _Case(name, title, outcome, verdicts.budget_text(verdict))
     for comparison in record.comparisons or ():
         if comparison.gate:

@@ -18,7 +18,9 @@ def blocks(
     """Yield the grids, unless there are more than `max_grids`, and the choices."""
     threaded = (r for r in record.results if r.target and r.target.threads)
     groups = grouped(threaded, lambda result: label(without(result, "batch", "threads"), names))
-    for title, group in groups.items() if len(groups) <= (max_grids or len(groups)) else ():
+    if max_grids and len(groups) > max_grids:
+        groups = {}
+    for title, group in groups.items():
         sources = dict.fromkeys(result.latency.source for result in group if result.latency)
         if len(group) > 1 and sources:
             yield Heading(title, f"median ms and items/s, {', '.join(sources)}")

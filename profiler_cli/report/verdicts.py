@@ -126,14 +126,14 @@ def blocks(record: Record, names: Mapping[str, str], shows_all: bool = False) ->
         yield from (Notes(["To search for a variant that passes, try:"]), ShellCommand(command))
 
 
-def is_unchecked(verdict: BudgetVerdict) -> bool:
+def _is_unchecked(verdict: BudgetVerdict) -> bool:
     """Return whether a budget has no verdict, since its value is unknown or rests on a guess."""
     return verdict.value is None or bool(verdict.doubt)
 
 
 def _tally(verdicts: Sequence[BudgetVerdict]) -> str:
-    total, unchecked = len(verdicts), sum(map(is_unchecked, verdicts))
-    failed = sum(not (verdict.passed or is_unchecked(verdict)) for verdict in verdicts)
+    total, unchecked = len(verdicts), sum(map(_is_unchecked, verdicts))
+    failed = sum(not (verdict.passed or _is_unchecked(verdict)) for verdict in verdicts)
     counts = [(n, word) for n, word in ((failed, "failed"), (unchecked, "not checked")) if n]
     if total == 1:
         return counts[0][1] if counts else "passed"
@@ -142,20 +142,22 @@ def _tally(verdicts: Sequence[BudgetVerdict]) -> str:
 
 
 def _met_counts(verdicts: Sequence[tuple[Result, BudgetVerdict]]) -> Iterator[str]:
-    for (name, bound), same in grouped(verdicts, lambda pair: _limit(pair[1])).items():
+    for title, same in grouped(verdicts, lambda pair: budget_title(pair[1])).items():
         met = sum(bool(verdict.passed) for _, verdict in same)
-        yield f"{name} {bound}: met by {met:,} of {len(same):,}."
+        yield f"{title}: met by {met:,} of {len(same):,}."
 
 
-def _limit(verdict: BudgetVerdict) -> tuple[str, str]:
+def budget_title(verdict: BudgetVerdict) -> str:
+    """Name a budget with its limit, as in "latency at most 5 ms"."""
     side = "least" if verdict.at_least else "most"
-    return verdict.name, f"at {side} {format_value(verdict.limit, verdict.unit)}"
+    return f"{verdict.name} at {side} {format_value(verdict.limit, verdict.unit)}"
 
 
 def _worst_of_each(
     missed: Sequence[tuple[Result, BudgetVerdict]], names: Mapping[str, str]
 ) -> Iterator[str]:
-    for same in grouped(missed, lambda pair: (_limit(pair[1]), is_unchecked(pair[1]))).values():
+    groups = grouped(missed, lambda pair: (budget_title(pair[1]), _is_unchecked(pair[1])))
+    for same in groups.values():
         result, verdict = max(same, key=lambda pair: abs((pair[1].value or 0) - pair[1].limit))
         others = f" The same verdict holds for {counted(len(same) - 1, 'other result')}."
         yield budget_line(verdict, label(result, names)) + (others if len(same) > 1 else "")
@@ -163,7 +165,7 @@ def _worst_of_each(
 
 def budget_line(verdict: BudgetVerdict, subject: str = "") -> str:
     """Say that a budget passed, failed or was not checked: always just one of those."""
-    word = "" if is_unchecked(verdict) else outcome(verdict.passed)
+    word = "" if _is_unchecked(verdict) else outcome(verdict.passed)
     return ": ".join(filter(None, (word, subject, budget_text(verdict))))
 
 

@@ -8,7 +8,7 @@ from profiler_cli.analysis.cost.sparsity import read_weights
 from profiler_cli.analysis.memory.planner import PlanOptions, plan_graph
 from profiler_cli.analysis.static import analyse, describe
 from profiler_cli.commands.memory import memory_section
-from profiler_cli.commands.pipeline.load import about
+from profiler_cli.commands.pipeline.loaded_model import about
 from profiler_cli.core.progress import ignore
 from profiler_cli.core.record import ModelInfo, Record, Result
 from profiler_cli.graph.formats.registry import read_model

@@ -17,8 +17,9 @@ from profiler_cli.commands.compare.same_work import GateChecks, has_smaller_inpu
 from profiler_cli.commands.pipeline.execute import evaluate_all, plan_jobs, profile_all
 from profiler_cli.commands.pipeline.find_devices import open_executors
 from profiler_cli.commands.pipeline.job import Job, open_evaluator, with_text_rule
-from profiler_cli.commands.pipeline.load import ModelSource, load_models, open_sources
+from profiler_cli.commands.pipeline.load import load_models, open_sources
 from profiler_cli.commands.pipeline.load_record import load_record
+from profiler_cli.commands.pipeline.model_source import ModelSource
 from profiler_cli.commands.pipeline.request import (
     Request,
     labelled,

@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from profiler_cli.commands.pipeline.load import ModelSource, about
+from profiler_cli.commands.pipeline.loaded_model import about
+from profiler_cli.commands.pipeline.model_source import ModelSource
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.options.shared import OPTIONS
 from profiler_cli.core.record import DecoderCost, Latency, Record, Result

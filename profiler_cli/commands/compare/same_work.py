@@ -7,7 +7,7 @@ from pathlib import Path
 from profiler_cli.analysis.caveats import flawed_time, generated_data, guessed_model
 from profiler_cli.commands.compare.ab_test import GateOptions
 from profiler_cli.commands.compare.baseline import other_settings
-from profiler_cli.commands.pipeline.load import LoadedModel
+from profiler_cli.commands.pipeline.loaded_model import LoadedModel
 from profiler_cli.core.errors import InputError, listing
 from profiler_cli.core.record import Result
 from profiler_cli.core.units import format_shape

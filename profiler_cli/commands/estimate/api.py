@@ -33,7 +33,8 @@ from profiler_cli.commands.estimate.sources import (
 )
 from profiler_cli.commands.pipeline.execute import plan_jobs, profile_all
 from profiler_cli.commands.pipeline.find_devices import open_finder
-from profiler_cli.commands.pipeline.load import LoadedModel, about, load_models, reject_uncountable
+from profiler_cli.commands.pipeline.load import load_models, reject_uncountable
+from profiler_cli.commands.pipeline.loaded_model import LoadedModel, about
 from profiler_cli.commands.pipeline.request import (
     Request,
     labelled,

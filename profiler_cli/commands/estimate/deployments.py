@@ -8,7 +8,7 @@ from profiler_cli.commands.estimate.sources import NamedDeviceFile
 from profiler_cli.commands.estimate.tflite_micro import micro_time
 from profiler_cli.commands.memory import require_set_sizes
 from profiler_cli.commands.pipeline.boards import with_fit_command
-from profiler_cli.commands.pipeline.load import LoadedModel, about
+from profiler_cli.commands.pipeline.loaded_model import LoadedModel, about
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.record import BoardDeployment, DeploymentTime, Result
 from profiler_cli.core.units import format_bytes

@@ -11,7 +11,7 @@ from profiler_cli.analysis.tflm.needs import micro_needs
 from profiler_cli.commands.estimate.ethos_u_layers import time_layers
 from profiler_cli.commands.estimate.sources import NamedDeviceFile
 from profiler_cli.commands.memory import require_set_sizes
-from profiler_cli.commands.pipeline.load import LoadedModel
+from profiler_cli.commands.pipeline.loaded_model import LoadedModel
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.progress import Notify
 from profiler_cli.core.record import (

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 
 from profiler_cli.analysis.generation import Phase
-from profiler_cli.commands.pipeline.load import LoadedModel
+from profiler_cli.commands.pipeline.loaded_model import LoadedModel
 from profiler_cli.core.options.shared import MAX_TOKENS
 from profiler_cli.core.record import Estimate, Generation
 from profiler_cli.core.units import format_bytes

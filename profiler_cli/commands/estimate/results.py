@@ -19,7 +19,7 @@ from profiler_cli.commands.estimate.cycle_model import (
 from profiler_cli.commands.estimate.deployments import is_deployable
 from profiler_cli.commands.estimate.generation import estimate_generation
 from profiler_cli.commands.estimate.sources import EstimateSource, NamedDeviceFile
-from profiler_cli.commands.pipeline.load import LoadedModel
+from profiler_cli.commands.pipeline.loaded_model import LoadedModel
 from profiler_cli.core.errors import InputError, listing
 from profiler_cli.core.record import (
     Estimate,

@@ -13,7 +13,7 @@ from profiler_cli.analysis.hardware.datasheet import DataSheet
 from profiler_cli.analysis.hardware.device_files import DeviceFile, device_files, find_device_file
 from profiler_cli.analysis.hardware.ethos_u import ETHOS_U_NAMES
 from profiler_cli.commands.estimate.cycle_model import has_cycle_model
-from profiler_cli.commands.pipeline.load import LoadedModel
+from profiler_cli.commands.pipeline.loaded_model import LoadedModel
 from profiler_cli.core.errors import InputError, listing, suggestion
 from profiler_cli.core.text import as_text
 from profiler_cli.core.units import is_ssh_name

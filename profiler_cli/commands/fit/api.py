@@ -13,7 +13,8 @@ from profiler_cli.analysis.memory.planner import PlanOptions, plan_graph
 from profiler_cli.analysis.tflm.needs import micro_needs
 from profiler_cli.commands.fit.result import FitOutcome, fit_result, fit_warnings
 from profiler_cli.commands.memory import require_set_sizes
-from profiler_cli.commands.pipeline.load import LoadedModel, about, load_graph_model
+from profiler_cli.commands.pipeline.load import load_graph_model
+from profiler_cli.commands.pipeline.loaded_model import LoadedModel, about
 from profiler_cli.commands.pipeline.request import parse_shapes
 from profiler_cli.core.atomic_write import check_writable, reject_report_name, write_atomically
 from profiler_cli.core.errors import DeviceError, InputError

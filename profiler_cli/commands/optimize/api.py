@@ -14,7 +14,8 @@ from profiler_cli.commands.optimize.limits import reject_impossible
 from profiler_cli.commands.optimize.outputs import Destination
 from profiler_cli.commands.optimize.run import SearchRun
 from profiler_cli.commands.pipeline.find_devices import open_executors
-from profiler_cli.commands.pipeline.load import LoadedModel, open_sources, reject_unmatched
+from profiler_cli.commands.pipeline.load import open_sources, reject_unmatched
+from profiler_cli.commands.pipeline.loaded_model import LoadedModel
 from profiler_cli.commands.pipeline.request import (
     Request,
     load_eval_config,

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from profiler_cli.commands.optimize.trials import Setting, Trials
-from profiler_cli.commands.pipeline.load import LoadedModel
+from profiler_cli.commands.pipeline.loaded_model import LoadedModel
 from profiler_cli.core.atomic_write import check_writable, reject_report_name, write_atomically
 from profiler_cli.core.options.commands import FitArgs
 from profiler_cli.core.options.option import SWITCH, Option, options_in, pick

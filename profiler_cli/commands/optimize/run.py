@@ -17,7 +17,7 @@ from profiler_cli.commands.optimize.search import Search
 from profiler_cli.commands.optimize.trials import Trials
 from profiler_cli.commands.pipeline.accuracy_pass import Evaluator, evaluator_for
 from profiler_cli.commands.pipeline.job import jobs_for
-from profiler_cli.commands.pipeline.load import LoadedModel
+from profiler_cli.commands.pipeline.loaded_model import LoadedModel
 from profiler_cli.commands.pipeline.request import (
     Request,
     labelled,

@@ -12,7 +12,9 @@ from profiler_cli.commands.optimize.candidates import SearchCandidate
 from profiler_cli.commands.pipeline.accuracy_pass import Evaluator
 from profiler_cli.commands.pipeline.execute import profile_all
 from profiler_cli.commands.pipeline.job import Job, jobs_for
-from profiler_cli.commands.pipeline.load import LoadedModel, ModelSource, load_graph_model
+from profiler_cli.commands.pipeline.load import load_graph_model
+from profiler_cli.commands.pipeline.loaded_model import LoadedModel
+from profiler_cli.commands.pipeline.model_source import ModelSource
 from profiler_cli.commands.pipeline.request import Request
 from profiler_cli.commands.pipeline.sensitivity_pass import float_model, sensitivity_of
 from profiler_cli.commands.sweep.journal import Saved, SweepFolder, stamp

@@ -9,7 +9,8 @@ from typing import TypeVar
 
 from profiler_cli.analysis.saturation import saturating_layers, saturation_warning
 from profiler_cli.commands.pipeline.job import Job, jobs_for
-from profiler_cli.commands.pipeline.load import LoadedModel, about, open_sources
+from profiler_cli.commands.pipeline.load import open_sources
+from profiler_cli.commands.pipeline.loaded_model import LoadedModel, about
 from profiler_cli.commands.pipeline.request import Request
 from profiler_cli.commands.pipeline.static_result import totals_warnings
 from profiler_cli.core.downloads.cache import digest

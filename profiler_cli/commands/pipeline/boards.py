@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from profiler_cli.commands.pipeline.load import LoadedModel
+from profiler_cli.commands.pipeline.loaded_model import LoadedModel
 from profiler_cli.core.record import BoardDeployment, BudgetVerdict
 from profiler_cli.core.text import command_line
 from profiler_cli.core.units import format_shape

@@ -23,7 +23,8 @@ from profiler_cli.commands.pipeline.job import (
     with_quality,
     with_text_rule,
 )
-from profiler_cli.commands.pipeline.load import LoadedModel, load_models
+from profiler_cli.commands.pipeline.load import load_models
+from profiler_cli.commands.pipeline.loaded_model import LoadedModel
 from profiler_cli.commands.pipeline.max_batch import BatchSearcher
 from profiler_cli.commands.pipeline.request import Request, labelled, parse_connection
 from profiler_cli.commands.pipeline.turn_groups import plan_turns

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from profiler_cli.analysis.caveats import generated_data
-from profiler_cli.commands.pipeline.load import LoadedModel, about, runs_loops
+from profiler_cli.commands.pipeline.loaded_model import LoadedModel, about, runs_loops
 from profiler_cli.commands.pipeline.per_op_pass import with_operators, with_phase_operators
 from profiler_cli.commands.pipeline.request import Request
 from profiler_cli.commands.pipeline.static_result import environment

@@ -4,7 +4,7 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import takewhile
 
-from profiler_cli.commands.pipeline.load import LoadedModel
+from profiler_cli.commands.pipeline.loaded_model import LoadedModel
 from profiler_cli.core.errors import DeviceError, MprofError
 from profiler_cli.core.progress import Notify
 from profiler_cli.core.record import Method, Result

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from profiler_cli.analysis.generation import Phase
-from profiler_cli.commands.pipeline.load import LoadedModel
+from profiler_cli.commands.pipeline.loaded_model import LoadedModel
 from profiler_cli.core.errors import MprofError
 from profiler_cli.core.record import (
     Generation,

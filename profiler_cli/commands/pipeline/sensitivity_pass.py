@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from profiler_cli.commands.pipeline.load import LoadedModel, about
+from profiler_cli.commands.pipeline.loaded_model import LoadedModel, about
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.progress import Notify
 from profiler_cli.core.record import LayerSensitivity

@@ -7,7 +7,7 @@ from functools import partial
 
 from profiler_cli.commands.pipeline.accuracy_pass import Evaluator
 from profiler_cli.commands.pipeline.job import Job
-from profiler_cli.commands.pipeline.load import LoadedModel, about
+from profiler_cli.commands.pipeline.loaded_model import LoadedModel, about
 from profiler_cli.core.errors import DeviceError, InputError
 from profiler_cli.core.progress import OnProgress
 from profiler_cli.core.record import Evaluation

@@ -13,7 +13,9 @@ from profiler_cli.analysis.hardware.device_files import device_files, find_devic
 from profiler_cli.commands.pipeline.execute import profile_all
 from profiler_cli.commands.pipeline.find_devices import Finder, open_finder
 from profiler_cli.commands.pipeline.job import Job, jobs_for
-from profiler_cli.commands.pipeline.load import ModelSource, about, open_sources
+from profiler_cli.commands.pipeline.load import open_sources
+from profiler_cli.commands.pipeline.loaded_model import about
+from profiler_cli.commands.pipeline.model_source import ModelSource
 from profiler_cli.commands.pipeline.request import Request, parse_request
 from profiler_cli.commands.pipeline.static_result import environment
 from profiler_cli.commands.sweep.axes import Axis, AxisValue, worded_for_config

@@ -208,7 +208,7 @@ class TimingArgs(TypedDict, total=False):
     """How a model is timed. The record's `method` stores each option except `threads`."""
 
     threads: Annotated[Sizes | None, Option(_THREADS, "N[,N...]", commas=True, replay=False)]
-    """Thread counts. Default: the fast physical cores, 4 at most; all of a phone's."""
+    """Thread counts. Default: one for each fast physical core, and 4 at most except on a phone."""
     runs: Annotated[int | None, Option(COUNT, "N")]
     """Timed inferences, or generations, in all. Default: 1 s and 20 inferences in each process."""
     warmup: Annotated[int | None, Option(kind.count(0), "N")]

@@ -6,7 +6,6 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from importlib import metadata
 from importlib.util import find_spec
 
 from profiler_cli.core.errors import InputError, listing
@@ -81,11 +80,8 @@ class _Hexagon(driver.Device):
         return True
 
     def runtime_version(self, runtime: str, backend: driver.ResolvedBackend) -> str | None:
-        packages = metadata.packages_distributions()
-        names = (
-            name for module in (runtime, "onnxruntime_qnn") for name in packages.get(module, ())
-        )
-        return " ".join(map(metadata.version, names)) or None
+        versions = map(machine.installed_version, (runtime, "onnxruntime_qnn"))
+        return " ".join(filter(None, versions)) or None
 
     def free_memory_bytes(self) -> int | None:
         return machine.free_memory_bytes()

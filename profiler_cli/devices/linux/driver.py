@@ -6,7 +6,12 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from profiler_cli.analysis.hardware.device_files import DeviceFile, find_device_file, user_files
+from profiler_cli.analysis.hardware.device_files import (
+    LINUX,
+    DeviceFile,
+    find_device_file,
+    user_files,
+)
 from profiler_cli.core.errors import DeviceError, InputError, MprofError
 from profiler_cli.core.locks import BusyError
 from profiler_cli.core.progress import ignore, waiting_for
@@ -14,7 +19,7 @@ from profiler_cli.core.record import Conditions
 from profiler_cli.core.units import is_ssh_name, parse_destination
 from profiler_cli.devices import driver
 from profiler_cli.devices.linux.conditions import read_conditions
-from profiler_cli.devices.linux.identify import KIND, LinuxHost, identify
+from profiler_cli.devices.linux.identify import LinuxHost, identify
 from profiler_cli.devices.remote.device import CAPABILITIES, RemoteDevice
 from profiler_cli.devices.transport.base import CONNECT_TIMEOUT_S, NotReadyError
 from profiler_cli.devices.transport.ssh.transport import SshTransport
@@ -78,7 +83,7 @@ def _query(entry: DeviceFile) -> driver.DeviceInfo:
             return identify(ssh).info
         except DeviceError as error:
             state = error.state if isinstance(error, NotReadyError) else "unusable"
-            info = driver.DeviceInfo(entry.name, KIND, entry.name, state=state, remedy=str(error))
+            info = driver.DeviceInfo(entry.name, LINUX, entry.name, state=state, remedy=str(error))
             return replace(info, capabilities=CAPABILITIES)
 
 

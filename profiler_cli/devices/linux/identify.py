@@ -2,11 +2,11 @@
 
 import math
 import re
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from profiler_cli.analysis.hardware.device_files import LINUX
 from profiler_cli.core.downloads.cache import digest
 from profiler_cli.core.units import MAX_DEFAULT_THREADS, parse_cores
 from profiler_cli.devices.clusters import CLUSTERS_SCRIPT, fast_physical_cores, read_clusters
@@ -16,7 +16,7 @@ from profiler_cli.devices.remote.device import CAPABILITIES
 from profiler_cli.devices.transport import shell
 from profiler_cli.devices.transport.base import NotReadyError, Transport
 
-KIND = "linux"
+#: A cluster is big from this share of the fastest one's clock.
 _BIG_CLOCK = 0.9
 _BOOT_ID = "/proc/sys/kernel/random/boot_id"
 _ALLOWED = "sed -n 's/^Cpus_allowed_list:.//p' /proc/self/status"
@@ -78,7 +78,7 @@ def parse_host(name: str, text: str) -> LinuxHost:
     allowed = parse_cores(listed) if (listed := fact("allowed")) else cores
     info = DeviceInfo(
         name=name,
-        kind=KIND,
+        kind=LINUX,
         # Boards that were flashed from one image share a host name, and containers a boot id.
         identity=f"linux-{digest([fact('boot') or name, fact('host')])[:12]}",
         runs_on="cpu" if fact("boot") == _own_boot_id() else None,
@@ -118,4 +118,4 @@ def _usable(clusters: Sequence[Cluster], listed: str | None) -> tuple[Cluster, .
 
 def _own_boot_id() -> str:
     path = Path(_BOOT_ID)
-    return path.read_text().strip() if sys.platform == "linux" and path.exists() else ""
+    return path.read_text().strip() if path.exists() else ""

@@ -1,11 +1,9 @@
 """The driver for this machine: its CPU, and its GPUs and NPUs."""
 
 import contextlib
-import functools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from importlib import metadata
 from importlib.util import find_spec
 from typing import cast
 
@@ -122,9 +120,9 @@ class _LocalDevice(driver.Device):
     def runtime_version(self, runtime: str, backend: driver.ResolvedBackend) -> str | None:
         if runtime == LLAMA_CPP:
             return sha256_of(find_program(llama_cpp.BENCH, self.notify))
-        version = _installed_version(RUNTIMES[runtime].module)
+        version = machine.installed_version(RUNTIMES[runtime].module)
         if adapter := backend.adapter:
-            plugin = _installed_version("onnxruntime_ep_webgpu")
+            plugin = machine.installed_version("onnxruntime_ep_webgpu")
             return f"{version} {plugin} {backend.accelerator} {adapter.name} {adapter.driver}"
         return version
 
@@ -170,12 +168,6 @@ class _LocalDevice(driver.Device):
 def _accelerators(runtime: str) -> list[str]:
     names = list(dict.fromkeys(["cpu", "gpu", *ACCELERATORS.get(runtime, ())]))
     return [*names, "delegate"] if RUNTIMES[runtime].has_delegates else names
-
-
-@functools.cache
-def _installed_version(module: str) -> str | None:
-    packages = metadata.packages_distributions().get(module, ())
-    return " ".join(map(metadata.version, packages)) or None
 
 
 def _is_installed(runtime: str) -> bool:

@@ -1,5 +1,6 @@
 """This machine's CPU, memory and environment."""
 
+import functools
 import math
 import os
 import platform
@@ -124,6 +125,15 @@ def _read(path: Path) -> str:
         return path.read_text(errors="replace").strip()
     except OSError:
         return ""
+
+
+@functools.cache
+def installed_version(module: str) -> str | None:
+    """Return the version of each installed package that provides a module."""
+    from importlib import metadata  # only here, since every `inspect` loads this module
+
+    packages = metadata.packages_distributions().get(module, ())
+    return " ".join(map(metadata.version, packages)) or None
 
 
 def runner_environment() -> dict[str, str]:

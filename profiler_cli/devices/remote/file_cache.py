@@ -11,6 +11,7 @@ from shlex import quote
 from profiler_cli.core.downloads.cache import sha256_of
 from profiler_cli.core.errors import DeviceError
 from profiler_cli.core.progress import Notify
+from profiler_cli.core.text import shell_word
 from profiler_cli.core.units import format_bytes
 from profiler_cli.devices.transport import shell
 from profiler_cli.devices.transport.base import IDLE_TIMEOUT_S, TransferError, Transport
@@ -136,7 +137,7 @@ class RemoteFileCache:
             raise DeviceError(
                 f"The storage of {self._device} is full: {what} needs {format_bytes(needed)} and "
                 f"1 MiB to spare, but only {format_bytes(free)} is free. To remove mprof's files, "
-                f"run: mprof devices clean --device {quote(self._device)}"
+                f"run: mprof devices clean --device {shell_word(self._device)}"
             )
 
     def _run(self, script: str, purpose: str, timeout_s: float = IDLE_TIMEOUT_S) -> str:

@@ -47,10 +47,8 @@ def export_pretrained(
 ) -> ExportedModel:
     """Return the export. Only the model builder quantizes, and only to int4."""
     architectures = read_json(source.path / "config.json").get("architectures") or ()
-    cache, tasks = (
-        ConversionCache(variant.fresh, notify),
-        [_task(environments.OPTIMUM, "optimum", "")],
-    )
+    cache = ConversionCache(variant.fresh, notify)
+    tasks = [_task(environments.OPTIMUM, "optimum", "")]
     if any(str(name).endswith("ForCausalLM") for name in architectures):
         is_int4 = variant.quantize == "int4" and variant.to != "tflite" and not variant.keep_float
         tasks.insert(

@@ -96,8 +96,6 @@ def _quantizer(to: Format, variant: ConversionOptions, options: dict[str, object
         )
     if variant.quantize == "fp16":
         return ConverterTask("quantize.halve_tflite:convert", "LiteRT", interpreter, options)
-    interpreter, vendor = (
-        tools.isolated_python(environments.QUANTIZER),
-        environments.QUANTIZER.title,
-    )
+    interpreter = tools.isolated_python(environments.QUANTIZER)
+    vendor = environments.QUANTIZER.title
     return ConverterTask("quantize.with_ai_edge:convert", vendor, interpreter, options)

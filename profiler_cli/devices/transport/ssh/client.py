@@ -7,13 +7,13 @@ import contextlib
 import io
 import queue
 import re
-import shlex
 import shutil
 import subprocess
 import tempfile
 import threading
 
 from profiler_cli.core.errors import DeviceError
+from profiler_cli.core.text import shell_word
 from profiler_cli.devices.transport.base import ABSENT, IDLE_TIMEOUT_S, NotReadyError
 
 UNKNOWN_KEY, CHANGED_KEY = "unknown host key", "changed host key"
@@ -99,7 +99,7 @@ class SshClient:
 
     def refusal(self, device: str, output: str) -> NotReadyError:
         """Close a client that ended before its command answered, and return the reason."""
-        said, login = self.close(), f"ssh {shlex.quote(self._destination)}"
+        said, login = self.close(), f"ssh {shell_word(self._destination)}"
         denied = re.search(r"Permission denied \((.*)\)", said)
         if "HOST IDENTIFICATION HAS CHANGED" in said:
             cause = "has another host key than before, so it may be another machine"
@@ -110,7 +110,7 @@ class SshClient:
             return NotReadyError(device, UNKNOWN_KEY, "has an unknown host key", remedy)
         if denied and re.search("password|keyboard-interactive", denied[1]):
             cause = "asks for a password, and got none that it accepts"
-            remedy = f"Log in with a key: ssh-copy-id {shlex.quote(self._destination)}"
+            remedy = f"Log in with a key: ssh-copy-id {shell_word(self._destination)}"
             return NotReadyError(device, NEEDS_PASSWORD, cause, remedy)
         if denied:
             remedy = "Check the user name. If your key has a passphrase, load it with ssh-add."

@@ -17,6 +17,7 @@ from pathlib import Path
 
 from profiler_cli.core.errors import DeviceError
 from profiler_cli.core.progress import Notify, asking_on_terminal
+from profiler_cli.core.text import shell_word
 from profiler_cli.devices.driver import DisconnectedError
 from profiler_cli.devices.transport.base import (
     ABSENT,
@@ -110,7 +111,7 @@ class SshTransport:
         except TimeoutError:
             client.close()
             cause = f"did not let mprof log in within {timeout_s:g} s"
-            remedy = f"Check that ssh {shlex.quote(self._destination)} works."
+            remedy = f"Check that ssh {shell_word(self._destination)} works."
             raise NotReadyError(self.serial, ABSENT, cause, remedy) from None
         except BaseException:
             client.close()
