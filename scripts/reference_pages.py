@@ -27,7 +27,7 @@ _NOTICE = "<!-- Made by scripts/docs from {}. Edit that, not this page. -->"
 _OPERATORS = """# Operators
 
 The formula for each operator that mprof can count. Any other operator makes the totals
-[partial](figures.md#exact-upper-bound-and-partial).
+[partial](metrics.md#exact-upper-bound-and-partial).
 
 - FLOPs are 2 x MACs plus the other operations. A formula that names no MACs gives other operations.
 - *in* and *out* are the elements of the data input and of the first output.
@@ -74,10 +74,12 @@ value is `null`, never 0. Later versions add fields, and keep these."""
 def pages() -> dict[str, str]:
     """Return the text of each page, by file name."""
     return {
-        "kernels.md": _with_kernel_table(),
-        "operators.md": _page("profiler_cli/analysis/cost", _OPERATORS, *_operator_families()),
-        "python-api.md": _page("profiler_cli/commands", _API, *_api_entries()),
-        "record.md": _page("profiler_cli/core/record", _RECORD, *_record_sections()),
+        "reference/kernels.md": _with_kernel_table(),
+        "reference/operators.md": _page(
+            "profiler_cli/analysis/cost", _OPERATORS, *_operator_families()
+        ),
+        "reference/python-api.md": _page("profiler_cli/commands", _API, *_api_entries()),
+        "reference/record.md": _page("profiler_cli/core/record", _RECORD, *_record_sections()),
         "record.schema.json": _schema(),
         "sweep.schema.json": config_schema(),
     }
@@ -85,7 +87,7 @@ def pages() -> dict[str, str]:
 
 def _with_kernel_table() -> str:
     """Only the table of that page is made from the code."""
-    text = (Path(__file__).parents[1] / "docs/kernels.md").read_text(encoding="utf-8")
+    text = (Path(__file__).parents[1] / "docs/reference/kernels.md").read_text(encoding="utf-8")
     rows = ["| Operators | Types | Notes |", "|---|---|---|"]
     for rule in TABLE:
         names = ", ".join(f"`{name}`" for name in rule.operators.split())

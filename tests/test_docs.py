@@ -10,7 +10,7 @@ from reference_pages import pages
 from tests.support.command import mprof
 from tests.support.public import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -38,7 +38,7 @@ def test_the_commands_on_built_in_models_run(name):
 
 @pytest.mark.slow
 def test_the_manuals_sweep_runs():
-    page = ROOT / "docs/sweeps.md"
+    page = ROOT / "docs/guides/sweeps.md"
     Path("sweep.yaml").write_text(blocks(page, "yaml")[0] + "processes: 1\nwarmup: 0\n")
     for command in blocks(page, "sh")[0].splitlines():
         assert mprof(*shlex.split(command, comments=True)[1:], fresh=True).stdout
@@ -46,7 +46,7 @@ def test_the_manuals_sweep_runs():
 
 @pytest.mark.slow
 def test_the_python_example_runs():
-    code = blocks(ROOT / "docs/python-api.md", "python")[0]
+    code = blocks(ROOT / "docs/reference/python-api.md", "python")[0]
     lines = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
     assert [line.split()[:2] for line in lines] == [["1", "2656768"], ["2", "2656768"]]
 

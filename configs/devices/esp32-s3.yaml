@@ -52,14 +52,15 @@ performance:
       peak: >-
         int8 products are derived from the clock: a MAC is a multiply and an add, at an assumed one
         instruction a cycle. Each other rate is the clock, over the instructions for an operation
-        that docs/data-sheets.md counts on qemu-rv32, over the 32% that int8 products reach there,
-        since all have one share. float32 takes the counts of qemu-m4, which has an FPU too
+        that docs/reference/data-sheets.md counts on qemu-rv32, over the 32% that int8 products
+        reach there, since all have one share. float32 takes the counts of qemu-m4, which has an FPU
+        too
       cores: mprof's kernels run on one of the two
       bandwidth: "assumed: a load of 4 bytes a cycle"
       launch: "assumed: 200 cycles"
       compute_share: >-
-        derived: int8 products reach about 32% of it in the instructions that docs/data-sheets.md
-        counts on qemu-rv32, which runs the same portable kernels. An Xtensa is assumed to need as
-        many, of 1.5 cycles each
+        derived: int8 products reach about 32% of it in the instructions that
+        docs/reference/data-sheets.md counts on qemu-rv32, which runs the same portable kernels. An
+        Xtensa is assumed to need as many, of 1.5 cycles each
       memory_share: "assumed: the low end is for weights that stream from the serial flash"
-      convolutions: docs/kernels.md
+      convolutions: docs/reference/kernels.md

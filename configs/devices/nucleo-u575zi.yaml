@@ -52,8 +52,8 @@ hardware:
     probe_target: https://github.com/pyocd/pyOCD/blob/d1974ffdd1/pyocd/board/board_ids.py
     registers: https://github.com/STMicroelectronics/cmsis_device_u5/blob/48a64b6a00/Include/stm32u575xx.h
     flash_timing: >-
-      the wait states are those of setup, and the cache is assumed. docs/emulation.md compares the
-      result with measured times
+      the wait states are those of setup, and the cache is assumed. docs/explanation/emulation.md
+      compares the result with measured times
 performance:
   cpu:
     peak:
@@ -91,13 +91,14 @@ performance:
       peak: >-
         int8 products are derived from the clock: SMLAD does two MACs in an instruction, at an
         assumed one a cycle. Each other rate is the clock, over the instructions for an operation
-        that docs/data-sheets.md counts on qemu-m4, over the 45% that int8 products reach there,
-        since all have one share
+        that docs/reference/data-sheets.md counts on qemu-m4, over the 45% that int8 products reach
+        there, since all have one share
       cores: as under hardware
       bandwidth: "assumed: a load of 4 bytes a cycle"
       launch: "assumed: 200 cycles"
       compute_share: >-
-        derived: the expected share gives the median of the times that docs/emulation.md's model has
-        for public models on this board. The ends are assumed
+        derived: the expected share gives the median of the times that
+        docs/explanation/emulation.md's model has for public models on this board. The ends are
+        assumed
       memory_share: assumed
-      convolutions: docs/kernels.md
+      convolutions: docs/reference/kernels.md

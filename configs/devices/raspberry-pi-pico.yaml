@@ -93,13 +93,14 @@ performance:
       peak: >-
         int8 products are derived from the clock: a MAC is a multiply and an add, at an assumed one
         instruction a cycle. Each other rate is the clock, over the instructions for an operation
-        that docs/data-sheets.md counts on qemu-m0, over the 22% that int8 products reach there,
-        since all have one share
+        that docs/reference/data-sheets.md counts on qemu-m0, over the 22% that int8 products reach
+        there, since all have one share
       cores: mprof's kernels run on one of the two
       bandwidth: "assumed: a load of 4 bytes a cycle"
       launch: "assumed: 200 cycles"
       compute_share: >-
-        derived: the expected share gives the median of the times that docs/emulation.md's model has
-        for public models on this board. The ends are assumed
+        derived: the expected share gives the median of the times that
+        docs/explanation/emulation.md's model has for public models on this board. The ends are
+        assumed
       memory_share: "assumed: the low end is for weights that stream from the serial flash"
-      convolutions: docs/kernels.md
+      convolutions: docs/reference/kernels.md

@@ -1,1 +1,1 @@
-"""The commands. Each has a function of the Python API, which docs/python-api.md describes."""
+"""The commands. Each has a function of the Python API (docs/reference/python-api.md)."""

@@ -1,4 +1,4 @@
-"""The runtimes that can run a model: one row for each. docs/extending.md says how to add one."""
+"""The runtimes that can run a model: one row for each. To add one, see docs/guides/extending.md."""
 
 from importlib.util import find_spec
 from typing import NamedTuple

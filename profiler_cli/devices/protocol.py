@@ -1,4 +1,4 @@
-"""The host's side of the runner protocol (docs/runner-protocol.md): flags out, lines back."""
+"""The host's side of docs/reference/runner-protocol.md: flags out, lines back."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -31,7 +31,7 @@ class InputFile:
 
 @dataclass(frozen=True, slots=True)
 class Feed:
-    """An input of a decoder, and how a runner fills it. docs/runner-protocol.md lists the roles."""
+    """An input of a decoder, and how a runner fills it (docs/reference/runner-protocol.md)."""
 
     name: str
     dtype: str

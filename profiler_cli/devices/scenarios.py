@@ -1,4 +1,4 @@
-"""A scenario says what one runner process does. docs/runner-protocol.md describes its flags."""
+"""A scenario says what one runner process does. Its flags: docs/reference/runner-protocol.md."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -20,7 +20,7 @@ class _Scenario(msgspec.Struct, frozen=True, kw_only=True, tag=True):
 
 
 class TimedScenario(_Scenario, frozen=True, kw_only=True):
-    """Warm up, then time inferences. The defaults are the method of docs/measuring.md."""
+    """Warm up, then time inferences. The defaults follow docs/explanation/measuring.md."""
 
     #: An exact count of timed inferences, or an exact duration, in place of the next three limits.
     runs: int | None = None

@@ -1,4 +1,4 @@
-// The agent's lines to the host (docs/runner-protocol.md).
+// The agent's lines to the host (docs/reference/runner-protocol.md).
 #pragma once
 
 #include "system.h"

@@ -1,4 +1,4 @@
-// The agent's command line. docs/runner-protocol.md describes each field's flag.
+// The agent's command line. docs/reference/runner-protocol.md describes each field's flag.
 #pragma once
 
 #include "tensors.h"

@@ -1,1 +1,1 @@
-"""The runner for a machine that has Python. It speaks the protocol of docs/runner-protocol.md."""
+"""The runner for a machine that has Python. It follows docs/reference/runner-protocol.md."""

@@ -19,7 +19,7 @@ class Input:
 
 @dataclass(frozen=True)
 class Feed:
-    """An input of a decoder, and how the loop fills it. docs/runner-protocol.md lists the roles."""
+    """An input of a decoder, and how the loop fills it (docs/reference/runner-protocol.md)."""
 
     name: str
     dtype: str
@@ -30,7 +30,7 @@ class Feed:
 
 @dataclass(frozen=True)
 class Job:
-    """What to run, and for how long. docs/runner-protocol.md describes each field's flag."""
+    """What to run, and for how long. docs/reference/runner-protocol.md has each field's flag."""
 
     runtime: str
     model: str

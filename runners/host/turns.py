@@ -15,7 +15,7 @@ _NO_CORE = -1
 
 
 class Turns:
-    """This runner's side of taking turns. docs/runner-protocol.md has the lines."""
+    """This runner's side of taking turns. docs/reference/runner-protocol.md has the lines."""
 
     def __init__(self, job: Job, channel: Channel, next_command: Callable[[], str]) -> None:
         self._channel, self._next_command = channel, next_command

@@ -1,4 +1,4 @@
-/* How many cycles each core takes for an instruction. docs/emulation.md has the rules' sources.
+/* How many cycles each core takes for an instruction. Sources: docs/explanation/emulation.md.
  *
  * The cycles in which a core does an instruction's work are counted as they are. Those in which it
  * waits for a result, for the bus or for its pipeline to refill are counted as stalls too. */

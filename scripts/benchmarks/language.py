@@ -129,7 +129,7 @@ def _inspect_gguf(folder: Path) -> Iterator[Row]:
 
 
 def _against_transformers(name: str) -> Row:
-    text = ROOT / "docs/figures.md"
+    text = ROOT / "docs/reference/metrics.md"
     quality = only_result(profiler_cli.evaluate(f"hf:{name}", text, context=512)).quality or {}
     python = tools.isolated_python(environments.OPTIMUM, environments.PYTORCH)
     command, folders = python.prepare(lambda *_: None)

@@ -7,7 +7,7 @@ from tests.support.command import mprof, results
 from tests.support.onnx_models import tiny
 from tests.support.public import ROOT
 
-MANUAL = (ROOT / "docs/extending.md").read_text(encoding="utf-8")
+MANUAL = (ROOT / "docs/guides/extending.md").read_text(encoding="utf-8")
 DRIVERS = {
     "the manual's": MANUAL.rpartition("```python")[2].partition("```")[0],
     "0.1.0's": (ROOT / "tests/stored/0.1.0/rig_driver.txt").read_text(),

@@ -12,7 +12,7 @@ from profiler_cli.devices.protocol import RunReport
 from profiler_cli.transform.convert import environments
 from tests.support.conversions import packages_of
 
-#: What docs/install.md promises. The default is 36 and the user's name.
+#: What docs/guides/install.md promises. The default is 36 and the user's name.
 CACHE_PATH_LENGTH = 80
 MAX_PATH = 259
 

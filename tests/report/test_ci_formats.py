@@ -104,7 +104,7 @@ def dense(path, width):
 @pytest.mark.slow
 @pytest.mark.posix
 def test_the_manuals_script_blocks_a_slower_model_only(shell):
-    (script,) = blocks(ROOT / "docs/ci.md", "bash")
+    (script,) = blocks(ROOT / "docs/guides/ci.md", "bash")
     quick, slow = dense("quick.onnx", 4), dense("slow model.onnx", 2000)
     assert (shell(script, slow, quick), shell(script, quick, slow)) == (0, 1)
     assert ["Failure"] in cases("gate.xml").values()
@@ -113,7 +113,7 @@ def test_the_manuals_script_blocks_a_slower_model_only(shell):
 @pytest.mark.slow
 @pytest.mark.posix
 def test_the_manuals_workflow_fits_githubs_schema_and_its_steps_run(shell, monkeypatch):
-    (text,) = blocks(ROOT / "docs/ci.md", "yaml")
+    (text,) = blocks(ROOT / "docs/guides/ci.md", "yaml")
     Path("workflow.yml").write_text(text)
     lint = ["-m", "check_jsonschema", "--builtin-schema", "vendor.github-workflows", "workflow.yml"]
     subprocess.run([sys.executable, *lint], check=True)

@@ -1,7 +1,7 @@
 """The registry of cost rules.
 
-A rule's docstring is the formula that docs/operators.md prints. The name of its module is the
-operator family that `estimate` and the device files use.
+A rule's docstring is the formula that docs/reference/operators.md prints. The name of its
+module is the operator family that `estimate` and the device files use.
 """
 
 from collections.abc import Callable, Iterable

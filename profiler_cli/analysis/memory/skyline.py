@@ -6,7 +6,7 @@ lie on its floor, or none. It gives up where what is left of a section no longer
 floor. A failure names the sections that caused it, so that choices elsewhere are not tried again.
 
 A general solver would be a large dependency, and a plain CP-SAT model packs fewer of the hard
-problems in the same time (docs/performance.md).
+problems in the same time (docs/reference/performance.md).
 """
 
 import time

@@ -24,7 +24,7 @@ PIPELINES = ("M0", "M0+", "M3", "M4", "M33", "M7")
 
 @dataclass(frozen=True, slots=True)
 class CoreTiming:
-    """How well a core's cycles are known. docs/emulation.md has the evidence."""
+    """How well a core's cycles are known. docs/explanation/emulation.md has the evidence."""
 
     #: For code that the simulator cannot run, from memory with no wait states.
     cycles_per_instruction: UncertainValue

@@ -14,7 +14,7 @@ from profiler_cli.graph.ir.dimensions import Dim, with_size
 from profiler_cli.graph.ir.dtypes import packed_bytes
 from profiler_cli.graph.ir.model import Model, Tensor
 
-#: docs/runner-protocol.md says what each is filled with.
+#: docs/reference/runner-protocol.md says what each is filled with.
 Role = Literal[
     "tokens", "positions", "zeros", "mask", "padded_mask", "shifted_mask", "past", "total", "last",
     "has_past", "fixed", "encoded", "shared", "cache", "cross",

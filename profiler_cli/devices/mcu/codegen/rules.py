@@ -1,4 +1,4 @@
-"""The table of operators: the rule and the types of each. docs/kernels.md is made from it."""
+"""The rule and the types of each operator. docs/reference/kernels.md is made from this table."""
 
 from collections.abc import Callable
 from typing import NamedTuple
