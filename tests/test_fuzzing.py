@@ -4,9 +4,13 @@ import pytest
 
 import fuzzing
 
+_NEEDS = {"board_image": pytest.mark.downloads}
+
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", fuzzing.names())
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=_NEEDS.get(n, ())) for n in fuzzing.names()]
+)
 def test_a_parser_reads_its_seeds_and_answers_damaged_ones_with_our_own_errors(name, tmp_path):
     target = fuzzing.load(name)
     for seed in target.seeds():

@@ -33,8 +33,8 @@ def read_clusters(text: str, is_x86: bool = False) -> tuple[Cluster, ...]:
     # An offline core has no files of its own, but the others of its cluster still list it.
     speeds = dict.fromkeys(parse_cores(files.get("present", "0")), (0, 0))
     for core in list(speeds):
-        capacity = int(files.get(f"cpu{core}/cpu_capacity", 0))
-        clock_hz = 1000 * int(files.get(f"cpu{core}/cpufreq/cpuinfo_max_freq", 0))
+        capacity = _number(files.get(f"cpu{core}/cpu_capacity", ""))
+        clock_hz = 1000 * _number(files.get(f"cpu{core}/cpufreq/cpuinfo_max_freq", ""))
         for peer in parse_cores(files.get(f"cpu{core}/cpufreq/related_cpus", str(core))):
             speeds[peer] = max(speeds.get(peer, (0, 0)), (capacity, clock_hz))
     if is_x86:
@@ -100,8 +100,14 @@ def choose_cores(text: str, clusters: Sequence[Cluster], device: str) -> tuple[i
 def read_clocks(text: str, clusters: Sequence[Cluster], file: str) -> tuple[int | None, ...]:
     """Return each cluster's lowest value of a cpufreq file, in hertz."""
     files = _files(text)
-    values = ([files.get(f"cpu{core}/cpufreq/{file}", 0) for core in c.cores] for c in clusters)
-    return tuple(min(filter(None, (1000 * int(v) for v in each)), default=None) for each in values)
+    texts = ([files.get(f"cpu{core}/cpufreq/{file}", "") for core in c.cores] for c in clusters)
+    clocks_hz = ([1000 * _number(text) for text in each] for each in texts)
+    return tuple(min(filter(None, each), default=None) for each in clocks_hz)
+
+
+def _number(text: str) -> int:
+    """Return the number in one of the kernel's files, or 0 if it holds none."""
+    return int(text) if re.fullmatch(r"\d{1,10} *", text) else 0
 
 
 def _fast_cores(clusters: Sequence[Cluster]) -> set[int]:

@@ -233,6 +233,8 @@ class RunReport:
     def _read_fact(self, key: str, value: str) -> None:
         if value.isdecimal():
             _parse_count(value)
+        if key.endswith("_ratio"):  # only the host gives a time its range
+            raise ValueError(key)
         total, on_cpu = (value if key == k else self.facts.get(k) for k in _NODE_COUNTS)
         if total is not None and on_cpu is not None and _parse_count(total) < _parse_count(on_cpu):
             raise ValueError(value)

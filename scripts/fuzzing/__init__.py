@@ -12,12 +12,21 @@ An `MprofError` is an answer. Any other exception is a finding.
 import contextlib
 import importlib
 import pkgutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from random import Random
-from types import ModuleType
+from typing import NamedTuple
 
 _MUTATIONS = 200
+
+
+class Target(NamedTuple):
+    """The parts of a target's file, or of several taken as one."""
+
+    seeds: Callable[[], Iterator[bytes]]
+    read: Callable[[bytes, Path], None]
+    mutate: Callable[[bytes, Random], bytes] | None
+    mutations: int = _MUTATIONS
 
 
 def names() -> list[str]:
@@ -25,12 +34,33 @@ def names() -> list[str]:
     return sorted(each.name for each in pkgutil.iter_modules(__path__) if each.name[0] != "_")
 
 
-def load(name: str) -> ModuleType:
-    """Import a target."""
-    return importlib.import_module(f"{__name__}.{name}")
+def load(name: str, *more: str) -> Target:
+    """Import a target. With several, an input's first byte says whose it is."""
+    if more:
+        return _together([load(each) for each in (name, *more)])
+    module = importlib.import_module(f"{__name__}.{name}")
+    count = getattr(module, "MUTATIONS", _MUTATIONS)
+    return Target(module.seeds, module.read, getattr(module, "mutate", None), count)
 
 
-def attempt(target: ModuleType, data: bytes, folder: Path) -> None:
+def _together(targets: Sequence[Target]) -> Target:
+    def owner(data: bytes) -> int:
+        return sum(data[:1]) % len(targets)
+
+    def seeds() -> Iterator[bytes]:
+        return (bytes([n]) + seed for n, target in enumerate(targets) for seed in target.seeds())
+
+    def read(data: bytes, folder: Path) -> None:
+        (own := folder / str(owner(data))).mkdir(exist_ok=True)
+        targets[owner(data)].read(data[1:], own)
+
+    def mutate(data: bytes, rng: Random) -> bytes:
+        return data[:1] + (targets[owner(data)].mutate or _mutate_bytes)(data[1:], rng)
+
+    return Target(seeds, read, mutate)
+
+
+def attempt(target: Target, data: bytes, folder: Path) -> None:
     """Read one input, and raise whatever is a finding."""
     from profiler_cli.core.errors import (
         MprofError,  # only now, so that the fuzzer can instrument it
@@ -47,11 +77,11 @@ def written(path: Path, data: bytes) -> Path:
     return path
 
 
-def mutations(target: ModuleType, seed: int = 0) -> Iterator[bytes]:
+def mutations(target: Target, seed: int = 0) -> Iterator[bytes]:
     """Yield changed seeds, the same on each call, with no fuzzer to guide them."""
     rng, seeds = Random(seed), list(target.seeds())
-    mutators = [_mutate_bytes, getattr(target, "mutate", _mutate_bytes)]
-    for number in range(getattr(target, "MUTATIONS", _MUTATIONS)):
+    mutators = [_mutate_bytes, target.mutate or _mutate_bytes]
+    for number in range(target.mutations):
         data, mutate = seeds[number % len(seeds)], rng.choice(mutators)
         for _ in range(rng.randint(1, 3)):
             data = mutate(data, rng)

@@ -8,6 +8,7 @@ from random import Random
 from typing import Any, Literal, Union, get_args, get_origin
 
 from fuzzing._trees import INTEGERS, change
+from profiler_cli.core.record import Environment
 
 _VALUES: tuple[object, ...] = (
     *INTEGERS,
@@ -21,7 +22,6 @@ _FIXED: dict[str, object] = {
     **{name: [0] for name in ("pareto", "members")},
     **{name: [0] for name in ("lowest_latency", "highest_throughput", "best_on_goal")},
     "timeline": [[0, 0.0, 1.0]],
-    "time": "2025-01-01T00:00:00+00:00",
 }
 
 
@@ -29,7 +29,8 @@ def example(kind: Any) -> Any:
     """Return a value of a type, as JSON has it, with nothing left out and one item in each list."""
     origin, arguments = get_origin(kind), get_args(kind)
     if dataclasses.is_dataclass(kind):
-        return {f.name: _FIXED.get(f.name, example(f.type)) for f in dataclasses.fields(kind)}
+        fixed = _FIXED | ({"time": "2025-01-01T00:00:00+00:00"} if kind is Environment else {})
+        return {f.name: fixed.get(f.name, example(f.type)) for f in dataclasses.fields(kind)}
     if origin in (Union, types.UnionType):
         return example(arguments[0])
     if origin is Literal:

@@ -4,7 +4,7 @@ import math
 import re
 from random import Random
 
-from profiler_cli.core.record import Method, ModelInfo, Record, Result, Target
+from profiler_cli.core.record import DecoderCost, Method, ModelInfo, Record, Result, Target
 from profiler_cli.devices.driver import DeviceInfo
 from profiler_cli.devices.protocol import RunReport
 from profiler_cli.measure.timing.executor import Process
@@ -16,6 +16,8 @@ _NUMBERS = (
     *(b"0", b"1", b"7", b"-1", b"1.5", b"1e-320", b"1e300", b"1e999", b"nan", b"", b"\xd9\xa3"),
     *(b"4294967296", b"9" * 19, b"9" * 400, b"9" * 5000, b"0x", b"0x0", b"0x" + b"f" * 4000),
 )
+#: A prompt of 4 tokens, and 3 new ones.
+_DECODER = DecoderCost(4, 3, 0, 7, None, "shared", 4, *[None] * 8)
 
 
 def mutate_text(data: bytes, rng: Random) -> bytes:
@@ -31,13 +33,21 @@ def mutate_text(data: bytes, rng: Random) -> bytes:
     return between.join(parts)
 
 
-def check_report(report: RunReport) -> None:
+def check_report(report: RunReport, generates: bool = False) -> None:
     """Make a result of what a runner said, as `profile` does, and check that."""
     assert report.status == "ok" or report.error
     if report.status == "ok" and not (report.samples_ns or report.summary):
         return  # whoever runs the process fails it for that
     model, target = ModelInfo("m", "tflite", 1, (), ()), Target("d", "litert", "gpu", 1, 1)
-    blank = Result("ok", None, (), model, target=target, method=Method(1))
+    blank = Result(
+        "ok",
+        None,
+        (),
+        model,
+        target=target,
+        method=Method(1),
+        decoder=_DECODER if generates else None,
+    )
     check_record(
         Record(
             results=(

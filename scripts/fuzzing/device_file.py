@@ -18,6 +18,7 @@ from profiler_cli.analysis.hardware.board import KEYS
 from profiler_cli.analysis.hardware.device_files import DeviceFile, find_device_file
 from profiler_cli.core.units import format_bytes, format_hertz
 from profiler_cli.devices.mcu.firmware import board_files
+from profiler_cli.devices.mcu.simulator.setup import simulator_setup
 from profiler_cli.devices.mcu.spec import BoardSpec
 
 MUTATIONS = 100
@@ -61,6 +62,11 @@ boot_rom: rp2350
 hardware:
   ram: [{name: a, address: 0x20000000, size: 8 KiB}, {name: b, address: 0x20002000, size: 1 KiB}]
 """,
+    "ssh: pi@host.local:22\nkind: linux\nprograms: {llama_bench: bin/llama-bench}\n",
+    """like: ethos-u55-128
+hardware: {ram: 1 MiB, flash: 2 MiB}
+ethos_u: {optimise: size, memory_mode: Sram_Only, arena_cache_size: 64 KiB, cpu_clock: 100 MHz}
+""",
     """name: chip
 performance:
   cpu:
@@ -84,11 +90,12 @@ _VALUES: tuple[object, ...] = (
     *("0 Hz", "0.1 Hz", "1e99 GHz", "0 B", "1e99 GiB", "4 GiB", "0xffffffff", "0%", "1e-99%"),
     *("mcu", "android", "described", "mprof", "qemu-m55", "pixel6", "a100", "Cortex-M55", "none"),
     *("qemu-rv32", "esp32-s3", "nucleo-h743zi", "RV32IMC", "Xtensa LX7", "stm32lp"),
+    *("linux", "ethos-u65-256", "hexagon-v75", "ssh:a", "-oa=b", "a@[::1]:0"),
 )
 
 
 def seeds() -> Iterator[bytes]:
-    """Yield phones, boards, a data sheet and a calibration."""
+    """Yield phones, boards, a Linux machine, an NPU, a data sheet and a calibration."""
     return map(str.encode, _FILES)
 
 
@@ -117,7 +124,9 @@ def mutate(data: bytes, rng: Random) -> bytes:
     with contextlib.suppress(yaml.YAMLError, ValueError, RecursionError):
         tree = yaml.load(data, yaml.BaseLoader)
         if isinstance(tree, dict) and rng.random() < 0.3:
-            tree[rng.choice([*KEYS, "kind", "like", "hardware"])] = rng.choice(_VALUES)
+            tree[rng.choice([*KEYS, "kind", "like", "hardware", "ssh", "ethos_u"])] = rng.choice(
+                _VALUES
+            )
         else:
             change(tree, rng, _VALUES)
         return yaml.safe_dump(tree, sort_keys=False).encode()
@@ -127,6 +136,8 @@ def mutate(data: bytes, rng: Random) -> bytes:
 def _check_board(entry: DeviceFile) -> None:
     spec = BoardSpec.of(entry)
     spec.check()
+    if spec.known_core and spec.known_core.pipeline and spec.board.memory_map and spec.board.uart:
+        simulator_setup(spec)
     if spec.board.protocol is None:
         assert spec.compiler_flags
         # The firmware has 32 bits for each figure, and divides by the UART's clock.

@@ -19,6 +19,9 @@ _ENDINGS = (
     ("samples 3", "fact nodes 4", "fact nodes_on_cpu 1", "fact provider.gpu 3", "fact copies both"),
     ("samples 3", "fact threads_used 1", "fact cpu_nodes a%20b c", "fact float32_as tf32"),
     ("warmup 2 fixed", "wait more 1", "turn 5 6", "wait enough -1", "turn 7"),
+    ("prefill 0 40", "samples 8 9", "prefill 0 41", "samples 7 9", "tokens 1 2 3", "log a b"),
+    ("samples 3", "fact partitions 2", "fact cpu_reasons a%20b=c%3Dd e=", "fact fixed_dims n%3D1"),
+    ("samples 3", "fact non_finite.0 1 4", "fact cycles 9", "fact stall_cycles 2"),
     ("error unsupported It has no such operator.",),
 )
 
@@ -44,4 +47,4 @@ def read(data: bytes, folder: Path) -> None:
     status = shell.follow(mock.Mock(shell=send), "", on_line)
     explain_exit(report, -shell.signal_in(status) or status, "")
     assert all(dtype in (*BITS, "string") for dtype, _ in report.outputs)
-    check_report(report)
+    check_report(report, generates=bool(report.prefills_ns))

@@ -45,6 +45,19 @@ provider_options: {key: [a, b]}
 dims: {<<: {n: 1}}
 inputs: {x: x.npy}
 """,
+    """models: [a.onnx, "hf:owner/repo"]
+devices: [boards, "ssh:pi@host"]
+prompt: [8, 16]
+generate: 4
+depth: 0, 8
+context: 64
+carry: [h_out=h_in]
+audio: 32ms
+quantize: [int4, int16x8]
+keep_float: [head*]
+interleave: false
+budgets: {ttft: 1s}
+""",
 )
 _VALUES: tuple[object, ...] = (
     *(0, 1, -1, 2**70, 0.5, True, [], {}, [[1, 2], [3]], {"": 1}),

@@ -1,4 +1,4 @@
-"""A sweep's journal, through to the record that is made of it."""
+"""The journal of a sweep or of `optimize`, through to the record that is made of it."""
 
 import json
 from collections.abc import Iterator
@@ -14,15 +14,19 @@ from profiler_cli.report.json_format import render_json
 from profiler_cli.report.saved import parse_record
 
 _SECTIONS = ("status", "error", "warnings", "model", "target", "latency", "environment", "point")
+_SCORED = ("quality", "evaluation", "conversion", "footprint")
 
 
 def seeds() -> Iterator[bytes]:
     """Yield a line of each kind."""
-    result = {name: value for name, value in example(Result).items() if name in _SECTIONS}
+    whole = example(Result)
+    result = {name: whole[name] for name in _SECTIONS}
+    scored = result | {name: whole[name] for name in _SCORED}
     time = result["environment"]["time"]
     lines = [
         {"type": "started", "format_version": 1, "time": time},
         {"type": "point", "key": "a", "stamp": "b", "results": [result]},
+        {"type": "point", "key": "c", "stamp": "b", "results": [scored]},
         {"type": "ended", "time": time, "failures": 0},
     ]
     yield "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines).encode()
@@ -34,6 +38,7 @@ def read(data: bytes, folder: Path) -> None:
     journal = SweepFolder(folder).read()
     sorted(filter(None, (journal.since, *(end.time for end in journal.ends))))
     results = tuple(result for saved in journal.points.values() for result in saved.results)
+    assert all(saved.results for saved in journal.points.values())  # optimize takes the first
     parse_record(folder, render_json(Record(results=results)).encode())
 
 

@@ -10,13 +10,18 @@ import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 import profiler_cli
 from profiler_cli import InputError
+from profiler_cli.devices.driver import ResolvedBackend
+from profiler_cli.devices.protocol import DecoderLoop, RunReport
+from profiler_cli.devices.scenarios import LatencyScenario
 from profiler_cli.devices.vendor_tools import llama_release
+from profiler_cli.devices.vendor_tools.llama_cpp import LlamaSession
 from tests.support.lab import ready
 from tests.support.language_models import decoder, gguf_model
 
@@ -167,3 +172,11 @@ def test_a_labs_worker_times_and_scores_a_split_file(llama_cpp, start_lab):
         for more in ({}, options)
     )
     assert here["perplexity"] == there["perplexity"]
+
+
+@pytest.mark.parametrize("samples", ["[]", "[0]", "[-5]", f"[{'9' * 400}]", '["1"]'])
+def test_times_that_no_clock_gives_are_a_failure(samples):
+    printed = RunReport(lines=[f'{{"build_commit": "a", "samples_ns": {samples}}}'], status="ok")
+    watched, backend = Mock(run=lambda *_: printed), ResolvedBackend(None, "cpu", None, 1)
+    session = LlamaSession(watched, DecoderLoop(4, 3, 0, 7), backend)
+    assert "printed no timings" in session.run(LatencyScenario(threads=1), Mock()).error

@@ -345,3 +345,17 @@ def test_an_encoders_own_input_survives_quantizing():
     onnx.save(encoder, f"{folder}/encoder_model.onnx")
     result = generate(folder, quantize="dynamic", inputs={"features": np.array([PROMPT])})
     assert result.method.generated_inputs == ()
+
+
+def test_a_config_may_hold_any_text_and_has_a_limit():
+    model, config = lm.decoder(), Path("config.json")
+    config.write_text(json.dumps({"vocab_size": lm.VOCABULARY, "n_positions": 30, "a": "\ud800"}))
+    assert profiler_cli.inspect(model).results[0].decoder.max_context == 30
+    config.write_bytes(b" " * (2**24 + 1))
+    with pytest.raises(InputError, match=r"config\.json is over 16"):
+        profiler_cli.inspect(model)
+
+
+def test_a_node_that_lacks_an_operand_leaves_the_limit_as_it_is():
+    model = lm.decoder(edit=lambda text: text.replace("x = Add(", "odd = Gather(P) x = Add("))
+    assert profiler_cli.inspect(model).results[0].decoder.max_context == lm.POSITIONS

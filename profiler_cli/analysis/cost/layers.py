@@ -178,7 +178,7 @@ class CostCounter:
         macs, flops, gap = _arithmetic(node)
         try:
             read, written = bytes_read(node, self._weights), bytes_written(node)
-        except IndexError:
+        except (IndexError, UnknownShapeError, ZeroDivisionError):
             read = written = None
         if gap is None and (read is None or written is None):
             gap = _unsized(node)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from time import monotonic
+from typing import Annotated
 
 import msgspec
 from filelock import FileLock, Timeout
@@ -55,7 +56,7 @@ class Saved(msgspec.Struct, tag="point"):
     key: str
     #: The hash of what the device was, and of the software that ran.
     stamp: str
-    results: tuple[Result, ...]
+    results: Annotated[tuple[Result, ...], msgspec.Meta(min_length=1)]
 
     @property
     def is_ok(self) -> bool:

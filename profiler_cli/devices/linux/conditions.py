@@ -30,13 +30,13 @@ def read_conditions(transport: Transport, clusters: Sequence[Cluster]) -> Condit
 def parse_conditions(text: str, clusters: Sequence[Cluster]) -> Conditions:
     """Parse the script's output."""
     governors = re.findall(r"(?m)/scaling_governor:(\S+)$", text)
-    millidegrees = re.findall(r"(?m)^millidegrees=(-?\d+)$", text)
+    millidegrees = re.findall(r"(?m)^millidegrees=(-?\d{1,9})$", text)
     causes, counts = None, {}
     if pi := re.search(r"(?m)^throttled=0x([\da-f]+)$", text):
         bits = int(pi[1], 16)
         causes = tuple(cause for n, cause in enumerate(_PI_CAUSES) if bits >> n & 1)
         counts = {cause: bits >> n & 1 for n, cause in enumerate(_PI_CAUSES, _PI_SINCE_BOOT)}
-    if intel := re.findall(r"(?m)_throttle_count:(\d+)$", text):
+    if intel := re.findall(r"(?m)_throttle_count:(\d{1,20})$", text):
         counts = {"heat": sum(map(int, intel))}
     return Conditions(
         clock_hz=read_clocks(text, clusters, "scaling_cur_freq"),

@@ -8,8 +8,13 @@ from pathlib import Path
 
 from profiler_cli.analysis.hardware.device_files import LINUX
 from profiler_cli.core.downloads.cache import digest
-from profiler_cli.core.units import MAX_DEFAULT_THREADS, parse_cores
-from profiler_cli.devices.clusters import CLUSTERS_SCRIPT, fast_physical_cores, read_clusters
+from profiler_cli.core.units import MAX_DEFAULT_THREADS, format_cores, parse_cores
+from profiler_cli.devices.clusters import (
+    CLUSTERS_SCRIPT,
+    CPU_FOLDER,
+    fast_physical_cores,
+    read_clusters,
+)
 from profiler_cli.devices.driver import Cluster, DeviceInfo
 from profiler_cli.devices.remote.agent_build import LIBC_SCRIPT
 from profiler_cli.devices.remote.device import CAPABILITIES
@@ -73,9 +78,13 @@ def parse_host(name: str, text: str) -> LinuxHost:
     if fact("bits") == "32":  # as Raspberry Pi OS does, with a 64-bit kernel
         abi = {"aarch64": "armv8l", "x86_64": "i686"}.get(abi or "", abi)
     usable = fact("pinnable") or fact("allowed")
-    clusters = _usable(read_clusters(text, abi == "x86_64"), usable)
-    cores = [core for cluster in clusters for core in cluster.cores]
-    allowed = parse_cores(listed) if (listed := fact("allowed")) else cores
+    try:
+        clusters = _usable(read_clusters(text, abi == "x86_64"), usable)
+        cores = [core for cluster in clusters for core in cluster.cores]
+        allowed = parse_cores(fact("allowed") or format_cores(cores))
+    except ValueError as error:
+        cause, remedy = "lists its cores in an unknown form", f"Check {CPU_FOLDER} on it."
+        raise NotReadyError(name, "unusable", cause, remedy) from error
     info = DeviceInfo(
         name=name,
         kind=LINUX,

@@ -4,12 +4,11 @@ llama-bench times a prompt and a generation as separate tests. So that the token
 the prompt, as the runners do it, it runs twice: for the prompt, and then at the prompt's depth.
 """
 
-import json
 import math
 import re
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Any
+from typing import Annotated
 
 import msgspec
 
@@ -37,6 +36,17 @@ _DECODING = re.compile(r"generation run 1/")
 _ERROR = re.compile(r"(?i)\berror\b|failed to|you need at least|tokenizes to only")
 _NO_MEMORY = re.compile(r"(?i)failed to allocate|out of memory|bad_alloc")
 _UNKNOWN_MODEL = re.compile(r"unknown (model architecture|pre-tokenizer)|invalid ggml type")
+_SCORE = re.compile(r"Final estimate: PPL = ([1-9]\d{0,38}\.\d+) \+/- (\d{1,39}\.\d+)")
+_Nanoseconds = Annotated[int, msgspec.Meta(gt=0, le=2**63 - 1)]
+
+
+class _BenchResult(msgspec.Struct):
+    """One line of `llama-bench -o jsonl`."""
+
+    samples_ns: Annotated[list[_Nanoseconds], msgspec.Meta(min_length=1)]
+    build_commit: str
+    build_number: int | None = None
+    gpu_info: str = ""
 
 
 def check_request(requested: RequestedBackend, accelerators: tuple[str, ...]) -> None:
@@ -148,25 +158,24 @@ class LlamaSession(Session):
         if report.status != "ok":
             return report, []
         found = _bench_result(report.lines)
-        times_ns = found.get("samples_ns")
-        if not (isinstance(times_ns, list) and times_ns and all(type(t) is int for t in times_ns)):
+        if found is None:
             return _failed(report, f"{BENCH} printed no timings. It may be too old."), []
-        if self.backend.accelerator != "cpu" and not found.get("gpu_info"):
+        if self.backend.accelerator != "cpu" and not found.gpu_info:
             error = f"This build of {BENCH} found no GPU. Put one that can use it on PATH."
             return replace(report, status="unsupported", error=error), []
-        version = f"b{found.get('build_number')} ({found.get('build_commit')})"
+        version = f"b{found.build_number} ({found.build_commit})"
         report.facts |= {"runtime_version": version}
         if self.backend.accelerator != "cpu":
-            report.facts |= {"adapter": str(found["gpu_info"])}
+            report.facts |= {"adapter": found.gpu_info}
         report.lines = []
-        return report, times_ns
+        return report, found.samples_ns
 
     def _decode_for_a_while(self, scenario: LatencyScenario, on_progress: OnReport) -> RunReport:
         """Decode for the scenario's duration, and report when that starts and when it ends."""
         trial, times_ns = self._bench(scenario, "decode", lambda _: None)
         if trial.status != "ok":
             return trial
-        runs = math.ceil((scenario.duration_s or scenario.min_s) * 1e9 / max(times_ns[0], 1))
+        runs = math.ceil((scenario.duration_s or scenario.min_s) * 1e9 / times_ns[0])
         steps, progress = self.loop.generate - 1, RunReport()
         seen = 0
 
@@ -175,8 +184,8 @@ class LlamaSession(Session):
             fresh, seen = report.lines[seen:], len(report.lines)
             if any(map(_DECODING.search, fresh)):
                 progress.first_ns = 0
-            if done := _bench_result(fresh).get("samples_ns"):
-                progress.samples_ns = [total // steps for total in done for _ in range(steps)]
+            if done := _bench_result(fresh):
+                progress.samples_ns = [t // steps for t in done.samples_ns for _ in range(steps)]
             on_progress(progress)
 
         report, _ = self._bench(msgspec.structs.replace(scenario, runs=runs), "decode", note)
@@ -192,9 +201,9 @@ class LlamaSession(Session):
                 return report
             if _LAST_LINE.search(log):
                 break
-        score = re.search(r"Final estimate: PPL = ([\d.]+) \+/- ([\d.]+)", log)
-        windows = re.search(r"calculating perplexity over (\d+) chunks", log)
-        if short := re.search(r"tokenizes to only (\d+) tokens", log):
+        score = _SCORE.search(log)
+        windows = re.search(r"calculating perplexity over ([1-9]\d{0,8}) chunks", log)
+        if short := re.search(r"tokenizes to only (\d{1,9}) tokens", log):
             report.facts["tokens"] = short[1]
         elif score and windows:
             report.facts |= {"perplexity": score[1], "perplexity_error": score[2]}
@@ -204,16 +213,16 @@ class LlamaSession(Session):
         return report
 
 
-def _bench_result(lines: list[str]) -> dict[str, Any]:
-    """Return the last line of JSON, or nothing."""
+def _bench_result(lines: list[str]) -> _BenchResult | None:
+    """Return the last line of JSON, if it has timings."""
     for line in reversed(lines):
         start = line.find('{"build_commit"')
         if start >= 0:
             try:
-                return dict(json.loads(line[start:]))
-            except ValueError:
+                return msgspec.json.decode(line[start:], type=_BenchResult)
+            except (ValueError, RecursionError):
                 break
-    return {}
+    return None
 
 
 def _checked(report: RunReport, program: str) -> RunReport:

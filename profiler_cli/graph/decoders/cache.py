@@ -33,6 +33,7 @@ def trace_caches(graph: ir.Graph) -> dict[ir.Tensor, Extension]:
     traced = {t: Extension(t) for t in graph.inputs if len(t.shape or ()) >= 3}
     for node in graph.walk():
         found = [traced[tensor] for tensor in node.inputs if tensor in traced]
+        outputs = [tensor for tensor in node.outputs if tensor]
         if node.branches:
             for body in node.bodies:
                 pairs = zip(node.outputs, body.graph.outputs, strict=False)
@@ -40,13 +41,12 @@ def trace_caches(graph: ir.Graph) -> dict[ir.Tensor, Extension]:
         elif node.key in _ATTENTION:
             traced |= _through_attention(node, traced)
         elif found and node.key == ("", "Concat"):
-            traced[node.output()] = Extension(
-                found[0].origin, found[0].change or _joining(node, traced)
-            )
+            change = found[0].change or _joining(node, traced)
+            traced |= dict.fromkeys(outputs, Extension(found[0].origin, change))
         elif found and node.key in _WRITES:
-            traced[node.output()] = Extension(found[0].origin, "written")
-        elif node.key in _MOVES and node.inputs[0] in traced:
-            traced |= {t: found[0]._replace(attention=None) for t in node.outputs if t}
+            traced |= dict.fromkeys(outputs, Extension(found[0].origin, "written"))
+        elif found and node.key in _MOVES and node.inputs[0] in traced:
+            traced |= dict.fromkeys(outputs, found[0]._replace(attention=None))
     return {t: traced[t] for t in graph.outputs if t in traced and traced[t].change}
 
 

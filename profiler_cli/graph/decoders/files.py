@@ -13,6 +13,7 @@ import msgspec
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.file_guard import note_inputs
 from profiler_cli.core.text import decode_text
+from profiler_cli.core.units import format_bytes
 
 _Folder = TypeVar("_Folder", Path, PurePosixPath)
 TOKENIZER = "tokenizer.json"
@@ -22,6 +23,8 @@ _CONFIGS = (
     "generation_config.json",
     "preprocessor_config.json",
 )
+#: A config may name each of 20,000 classes, twice.
+_MAX_CONFIG_BYTES = 1 << 24
 _SUFFIXES = (".onnx", ".tflite", ".gguf", ".ort", ".task")
 #: Optimum writes a decoder in up to three forms. The first of these that exists is the model.
 _DECODERS = ("decoder_model_merged", "decoder_with_past_model", "decoder_model")
@@ -110,7 +113,7 @@ def read_config(model: Path, vocabulary: int) -> ExportConfig:
             settings |= section if isinstance(section, dict) else {}
     numbers = {}
     for key, value in settings.items():
-        with contextlib.suppress(msgspec.ValidationError):
+        with contextlib.suppress(msgspec.ValidationError, UnicodeError):
             numbers[key] = msgspec.convert(value, Annotated[int, msgspec.Meta(ge=0)], strict=False)
     if numbers.get("vocab_size") != vocabulary:
         return ExportConfig()
@@ -120,10 +123,18 @@ def read_config(model: Path, vocabulary: int) -> ExportConfig:
     return ExportConfig(limit, numbers.get("decoder_start_token_id"), numbers.get("chunk_length"))
 
 
+def read_companion(path: Path, max_bytes: int) -> str:
+    """Return the text of a file that is beside a model, or raise InputError."""
+    if path.stat().st_size > max_bytes:
+        limit = format_bytes(max_bytes)
+        raise InputError(f"its {path.name} is over {limit}, the limit. Export the model again.")
+    return decode_text(path.read_bytes())
+
+
 def read_json(path: Path) -> Mapping[str, Any]:
     """Read a config, or raise InputError."""
     try:
-        found = json.loads(decode_text(path.read_bytes()))
+        found = json.loads(read_companion(path, _MAX_CONFIG_BYTES))
     except (ValueError, RecursionError) as error:
         raise InputError(f"its {path.name} is not valid JSON: {error}.") from error
     if not isinstance(found, dict):

@@ -1,5 +1,6 @@
 """Read an ONNX decoder's graph as one step of a generation, and find its limit on tokens."""
 
+import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -113,21 +114,25 @@ def graph_limit(model: ir.Model, ports: DecoderPorts) -> int | None:
 
 def _position_rows(graph: ir.Graph, tokens: str, new: int) -> Iterator[int]:
     """Yield the size of each constant from which a row is taken for each position."""
-    lengths = new, new + _PROBE_PAST
     by_value = {tensor for tensor in graph.inputs if tensor.name == tokens}
     for node in graph.walk():
         if not by_value.isdisjoint(node.inputs) and node.op not in ("Shape", "Size"):
             by_value.update(filter(None, node.outputs))
-        position = _POSITION_TABLES.get(node.key, 0)
-        table = node.inputs[position] if node.has_input(position) else None
-        if node.folded or not (table and table.role is ir.Role.CONSTANT and table.shape):
-            continue
-        if node.key in _POSITION_TABLES:
-            yield table.dims[0]
-        elif node.key in _GATHERS and node.input(1) not in by_value:
-            # With one token, a table of relative positions has more than one index.
-            if ir.is_complete(node.input(1).shape) and node.input(1).size == new:
-                yield table.dims[node.integer("axis")] if len(table.dims) > 1 else 0
-        elif node.key == ("", "Slice") and ir.is_complete(node.output().shape):
-            pairs = zip(table.dims, node.output().dims, strict=True)
-            yield from (size for size, taken in pairs if size > taken and taken in lengths)
+        # A node that lacks an operand, a shape or an axis shows no limit.
+        with contextlib.suppress(IndexError, ir.UnknownShapeError):
+            yield from _table_rows(node, by_value, new)
+
+
+def _table_rows(node: ir.Node, by_value: set[ir.Tensor], new: int) -> Iterator[int]:
+    table, lengths = node.input(_POSITION_TABLES.get(node.key, 0)), (new, new + _PROBE_PAST)
+    if node.folded or table.role is not ir.Role.CONSTANT or not table.shape:
+        return
+    if node.key in _POSITION_TABLES:
+        yield table.dims[0]
+    elif node.key in _GATHERS and node.input(1) not in by_value:
+        # With one token, a table of relative positions has more than one index.
+        if node.input(1).size == new and len(table.dims) > 1:
+            yield table.dims[node.integer("axis")]
+    elif node.key == ("", "Slice"):
+        pairs = zip(table.dims, node.output().dims, strict=False)
+        yield from (size for size, taken in pairs if size > taken and taken in lengths)

@@ -96,8 +96,8 @@ def _constraints(node: ir.Node) -> Iterator[Constraint]:
     rule = _broadcast if node.key in BROADCASTING else _RULES.get(node.key)
     try:
         yield from rule(node) if rule else ()
-    except (ir.UnknownShapeError, LookupError, ZeroDivisionError):
-        return
+    except (ir.UnknownShapeError, LookupError, ValueError, ZeroDivisionError):
+        return  # a node with too few operands or axes constrains nothing
 
 
 def _broadcast(node: ir.Node) -> Iterator[Constraint]:

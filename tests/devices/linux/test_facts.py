@@ -143,3 +143,11 @@ def test_a_device_file_that_mixes_kinds_is_rejected(text, message):
     Path("pi.yaml").write_text(text)
     with pytest.raises(InputError, match=message):
         find_device_file("pi.yaml")
+
+
+def test_a_clock_that_is_no_number_is_unknown_and_cores_that_are_none_are_an_error():
+    text = "cpu0/cpufreq/scaling_cur_freq:1 2\ncpu0/cpufreq/scaling_max_freq:3\n"
+    found = conditions.parse_conditions(text, ONE_CLUSTER)
+    assert (found.clock_hz, found.clock_limit_hz) == ((None,), (3000,))
+    with pytest.raises(DeviceError, match="lists its cores in an unknown form"):
+        parse_host("pi", "system=Linux\nallowed=3-0\n")

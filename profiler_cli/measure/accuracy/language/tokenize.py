@@ -7,10 +7,12 @@ from tokenizers import CompiledTokenizer, Tokenizer
 
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.runtimes import LLAMA_CPP
-from profiler_cli.core.text import decode_text
-from profiler_cli.graph.decoders.files import TOKENIZER, find_beside
+from profiler_cli.graph.decoders.files import TOKENIZER, find_beside, read_companion
 from profiler_cli.measure.accuracy.language.predictions import Windows
 from profiler_cli.measure.inputs.random import Array
+
+#: Gemma's, with 262,000 tokens, has 33 MB.
+_MAX_TOKENIZER_BYTES = 1 << 28
 
 
 def token_windows(model: Path, text: str, windows: Windows, vocabulary: int) -> list[Array]:
@@ -42,7 +44,8 @@ def _load(model: Path) -> CompiledTokenizer:
             f"a text needs its tokenizer, and there is no {TOKENIZER} beside it. Copy that from "
             "the model's repository, or write it with Transformers' tokenizer.save_pretrained."
         )
+    text = read_companion(path, _MAX_TOKENIZER_BYTES)
     try:
-        return Tokenizer.from_str(decode_text(path.read_bytes())).compile()
+        return Tokenizer.from_str(text).compile()
     except Exception as error:  # the library raises no narrower class
         raise InputError(f"its {TOKENIZER} cannot be read: {error}.") from error
