@@ -163,10 +163,27 @@ def test_a_sweep_reports_equal_points_as_a_tie_whatever_their_own_times_say():
     assert "a tie of 2" in text
 
 
-@pytest.mark.parametrize(("state", "more"), [({"takes_turns": False}, ""), ({}, "interleave: no")])
-def test_a_sweep_says_when_its_leaders_took_no_turns(state, more):
-    drifting(**state)
-    assert "took no turns" in swept("a.onnx, b.onnx", more)[1]
+@pytest.mark.parametrize("speeds", [SPEEDS, SPEEDS[::-1]])
+def test_leaders_that_cannot_be_paused_alternate_as_whole_processes(speeds):
+    drifting(speeds=speeds + [1] * 10, takes_turns=False)
+    (ranking,) = swept("a.onnx, b.onnx")[0]["sweep"]["rankings"]
+    assert ranking["lowest_latency"] == ranking["best_on_goal"] == [0]
+
+
+def test_leaders_whose_whole_processes_drift_are_a_tie():
+    drifting(takes_turns=False)
+    assert sorted(swept("a.onnx, c.onnx")[0]["sweep"]["rankings"][0]["best_on_goal"]) == [0, 1]
+
+
+@pytest.mark.parametrize("speeds", [SPEEDS, SPEEDS[::-1]])
+def test_a_goal_with_an_interval_of_its_own_follows_the_turns_too(speeds):
+    drifting(speeds=speeds)
+    assert swept("a.onnx, b.onnx", "audio: 32ms", goal="rtf")[0]["sweep"]["chosen"] == 0
+
+
+def test_a_sweep_says_when_its_leaders_took_no_turns():
+    drifting()
+    assert "took no turns" in swept("a.onnx, b.onnx", "interleave: no")[1]
 
 
 def margin(means, count):

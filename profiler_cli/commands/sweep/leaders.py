@@ -1,7 +1,8 @@
 """Time the leading points of a sweep again, in turns, before one is named the best.
 
 The points ran minutes apart. Meanwhile a shared machine can change its speed by far more than their
-intervals show, so a point that looks clearly slower is a candidate too.
+intervals show, so a point that looks clearly slower is a candidate too. Where a model cannot be
+paused, as in a generation, the turns are whole processes.
 """
 
 import contextlib
@@ -18,7 +19,7 @@ from profiler_cli.core.progress import OnProgress
 from profiler_cli.core.record import Method, Paired, Result
 from profiler_cli.devices.protocol import ModelWithInputs
 from profiler_cli.measure.timing.executor import DeviceExecutor
-from profiler_cli.measure.timing.group import allows_turns
+from profiler_cli.measure.timing.group import allows_turns, pair_logs
 from profiler_cli.report import ranking
 from profiler_cli.report.labels import grouped
 from profiler_cli.report.verdicts import passes_budgets
@@ -61,15 +62,27 @@ def time_in_turns(
     with contextlib.suppress(MprofError, OSError), contextlib.ExitStack() as stack:
         for position, point in points.items():
             job, request = stack.enter_context(resolved.open_job(point))
-            if not job.rejection and job.executor.device.takes_turns(job.backend):
+            # A microcontroller has no other work, so its speed does not drift.
+            if not (job.rejection or job.executor.device.info.capabilities.is_bare_metal):
                 workload = stack.enter_context(open_workload(job.loaded, request))
                 if isinstance(workload, ModelWithInputs):
                     jobs[position] = job, workload
                     methods.append(request.method)
         if len(jobs) > 1:
-            results = zip(jobs, job.executor.hold(timed), strict=True)
-            return {position: result.paired for position, result in results if result.paired}
+            results = dict(zip(jobs, job.executor.hold(timed), strict=True))
+            paired = {n: result.paired for n, result in results.items() if result.paired}
+            return paired or _paired_by_process(results)
     return {}
+
+
+def _paired_by_process(results: Mapping[int, Result]) -> dict[int, Paired]:
+    """Pair results whose whole processes alternated. Vendors' tools may give no median."""
+    timed = {n: result.latency for n, result in results.items() if result.latency}
+    has_medians = all(latency.log_times("median") for latency in timed.values())
+    logs = [latency.log_times("median" if has_medians else "mean") for latency in timed.values()]
+    if len(logs) < 2 or len(set(map(len, logs))) > 1:
+        return {}
+    return dict(zip(timed, pair_logs(logs, list(timed.values())), strict=True))
 
 
 def _for_turns(method: Method) -> Method:

@@ -126,6 +126,16 @@ def _goal_metric(goal: str, results: Sequence[Result]) -> MetricSpec:
     return METRICS.get(goal) or score_metric(goal, higher_is_better=higher_is_better)
 
 
+def _without_drift(
+    result: Result, value: float, metric: MetricSpec, interval: tuple[float, float]
+) -> ranking.RankedValue:
+    """Move a time or a rate by as much as the turns moved the latency. Its interval covers both."""
+    factor = ranking.by_latency(result).value / ranking.typical_ms(result) if result.paired else 1
+    factor = 1 / factor if metric.higher_is_better else factor
+    ends = [*interval, *(end * factor for end in interval)]
+    return ranking.by_value(value * factor, metric.higher_is_better, (min(ends), max(ends)))
+
+
 def _choose(goal: str, group: Mapping[int, Result]) -> tuple[int, ...]:
     """Of results that are equal on the goal, the fastest comes first."""
     metric, standings = _goal_metric(goal, list(group.values())), {}
@@ -133,7 +143,7 @@ def _choose(goal: str, group: Mapping[int, Result]) -> tuple[int, ...]:
         result = group[position]
         if passes_budgets(result) and (value := metric.read(result)) is not None:
             if interval := ranking.own_interval(result, goal):
-                standings[position] = ranking.by_value(value, metric.higher_is_better, interval)
+                standings[position] = _without_drift(result, value, metric, interval)
             elif goal == "throughput":
                 standings[position] = ranking.by_throughput(result)
             elif goal == "latency":

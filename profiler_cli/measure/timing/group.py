@@ -18,7 +18,7 @@ import msgspec
 import numpy as np
 
 from profiler_cli.core.errors import DeviceError
-from profiler_cli.core.record import Method, Paired, Result
+from profiler_cli.core.record import Latency, Method, Paired, Result
 from profiler_cli.core.units import MAX_PROCESSES, format_bytes
 from profiler_cli.devices.protocol import RunReport
 from profiler_cli.devices.scenarios import LatencyScenario, TurnScenario
@@ -173,15 +173,19 @@ class TimingGroup:
         if self.obstacle:
             note = no_turns_warning(self.obstacle)
             return [replace(r, warnings=(*r.warnings, note)) if r.latency else r for r in results]
-        logs = np.array([[each[timing] for timing in timed] for each in self.sets])
-        ratios = dict(zip(timed, np.exp(logs.T - logs.mean(axis=1)).tolist(), strict=True))
-        group, ms = secrets.token_hex(4), [max(t.median_ms or 0, 1e-9) for t in timed.values()]
+        logs = [[each[timing] for each in self.sets] for timing in timed]
+        paired = dict(zip(timed, pair_logs(logs, list(timed.values())), strict=True))
         return [
-            replace(r, paired=Paired(group, tuple(ratios[t]), geometric_mean(ms)))
-            if t in timed
-            else r
-            for t, r in zip(self._timings, results, strict=True)
+            replace(r, paired=paired.get(t)) for t, r in zip(self._timings, results, strict=True)
         ]
+
+
+def pair_logs(logs: Sequence[Sequence[float]], latencies: Sequence[Latency]) -> list[Paired]:
+    """Return each model's `paired` section, given its log time in each set of processes."""
+    ratios = np.exp(logs - np.mean(logs, axis=0)).tolist()
+    group_ms = geometric_mean(max(each.median_ms or each.mean_ms, 1e-9) for each in latencies)
+    group = secrets.token_hex(4)
+    return [Paired(group, tuple(each), group_ms) for each in ratios]
 
 
 @contextlib.contextmanager
