@@ -109,6 +109,15 @@ class _LinuxDevice(RemoteDevice):
         has_own_build = self._entry and runtime in self._entry.copies
         return super().agent_accelerators(runtime) if has_own_build else ("cpu",)
 
+    def clean(self) -> int:
+        with self.reserved():
+            if self._ssh.has_other_users():
+                raise DeviceError(
+                    f"Another mprof is using its files on {self.info.name}, so none was removed. "
+                    "Try again when it has ended."
+                )
+            return self.cache.clean()
+
     @contextlib.contextmanager
     def reserved(self) -> Iterator[None]:
         started_s, wait_s = time.monotonic(), self.connection.wait_s

@@ -184,7 +184,7 @@ class RemoteDevice(driver.Device):
         return [*super().private_names(), *names]
 
     def clean(self) -> int:
-        with self.using_transport(), self.reserved():
+        with self.using_transport():
             return self.cache.clean()
 
     def close(self) -> None:

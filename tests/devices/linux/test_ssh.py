@@ -259,6 +259,17 @@ def test_a_command_from_another_machine_is_waited_for(link):
     assert results("profile", tiny(), *ON_BOARD)[0]["status"] == "ok"
 
 
+def test_clean_leaves_the_files_of_a_command_that_is_between_two_processes(link):
+    assert link.try_lock()
+    link.unlock()
+    shell.run(link, f"mkdir -p {shlex.quote(link.folder)}")
+    assert "Another mprof is using" in refusal("devices", "clean", "--device", DEVICE, code=3)
+    assert Path(link.folder).is_dir()
+    link.close()
+    mprof("devices", "clean", "--device", DEVICE)
+    assert not Path(link.folder).exists()
+
+
 def test_a_pi_that_lacks_power_is_flagged_and_not_left_to_cool(ssh_board):
     ssh_board.install("vcgencmd", "echo throttled=0x50005")
     finished = mprof("profile", tiny(), *ON_BOARD, "--format", "json")

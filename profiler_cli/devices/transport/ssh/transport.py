@@ -50,6 +50,10 @@ _STOPPED = 999
 # The file stays empty, and is only opened for reading, so every user can lock it.
 _LOCK_SCRIPT = """f=${MPROF_LOCKS:-/tmp}/mprof-ssh.lock; (umask 022; set -C; : >"$f") 2>/dev/null
 command exec 9<"$f" && flock -w 2 -E 75 9"""
+# Whoever has had that lock shares this one until it logs out, since its files are still needed.
+_SHARE_SCRIPT = (
+    """f=$f.$(id -u); (set -C; : >"$f") 2>/dev/null; command exec 8<"$f" && flock -n -s 8"""
+)
 _LOCK_IS_TAKEN = 75
 _PIECE_BYTES = 1 << 18
 _SLICE_S = 0.25
@@ -120,7 +124,7 @@ class SshTransport:
 
     def shell(self, command: str, on_data: Callable[[bytes], None]) -> None:
         """Run a command in the background, so that the loop notices the connection's end."""
-        job = f'{{ (eval {shlex.quote(command)}); reply "$1" $?; }} 9<&- &'
+        job = f'{{ (eval {shlex.quote(command)}); reply "$1" $?; }} 8<&- 9<&- &'
         with self._connected() as client:
             self._send(client, f"wait; {job}")
             try:
@@ -167,7 +171,14 @@ class SshTransport:
 
         A machine without util-linux's `flock` cannot be locked, and counts as free.
         """
-        return self._ask(_LOCK_SCRIPT)[0] != _LOCK_IS_TAKEN
+        if self._ask(_LOCK_SCRIPT)[0] == _LOCK_IS_TAKEN:
+            return False
+        self._ask(_SHARE_SCRIPT)
+        return True
+
+    def has_other_users(self) -> bool:
+        """With the lock, tell whether another connection to this account still needs its files."""
+        return self._ask("flock -n -E 75 -x 8 && flock -s 8")[0] == _LOCK_IS_TAKEN
 
     def unlock(self) -> None:
         """Give the machine's lock back."""
