@@ -4,11 +4,14 @@ import getpass
 import json
 import socket
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 
 from profiler_cli.commands.doctor import self_test as doctor
 from profiler_cli.commands.doctor.bug_report import hide
+from profiler_cli.devices.driver import HealthCheck
+from profiler_cli.devices.protocol import RunReport
 from tests.support.command import mprof, refusal
 from tests.support.gpus import ON_GPU
 from tests.support.ssh import DEVICE
@@ -122,3 +125,13 @@ def test_options_that_make_no_sense_are_rejected():
 )
 def test_only_what_is_private_is_hidden(text, public):
     assert hide(text, ["pi"]) == public
+
+
+@pytest.mark.parametrize(
+    ("on_cpu", "is_asked", "verdict"),
+    [("0", True, (True, "agree")), ("2", False, (True, "not tested")), ("all", True, (False, ANY))],
+)
+def test_an_accelerator_that_leaves_nodes_to_the_cpu_is_not_passed(on_cpu, is_asked, verdict):
+    report = RunReport({"nodes_on_cpu": on_cpu})
+    check = doctor._with_placement(HealthCheck("float32 on gpu", True, "agree"), report, is_asked)
+    assert (check.ok, check.detail) == verdict

@@ -1,7 +1,7 @@
 """Connect to a device, push a small network, run it in each runtime, and check the outputs."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -143,7 +143,8 @@ def _test_backend(
                 else:
                     yield _failed(f"{step}: {what}", outputs.RunError(report))
                 return
-            yield SelfTestStep(_check_outputs(what, dtype, expected, report, folder))
+            check = _check_outputs(what, dtype, expected, report, folder)
+            yield SelfTestStep(_with_placement(check, report, is_asked))
 
 
 def _write_network(folder: Path, is_onnx: bool, dtype: str) -> ModelWithInputs:
@@ -173,13 +174,19 @@ def _check_outputs(
     version = report.facts.get("runtime_version")
     detail = "the same outputs" if difference.max_error == 0 else f"outputs agree to {snr}"
     detail += f" (version {version})" if version else ""
-    return driver.HealthCheck(what, True, detail, _fallback(report.facts))
+    return driver.HealthCheck(what, True, detail)
 
 
-def _fallback(facts: Mapping[str, str]) -> str | None:
-    if facts.get("nodes_on_cpu", "0") == "0":
-        return None
-    return "The accelerator left nodes of this network to the CPU, so it was not fully tested."
+def _with_placement(
+    check: driver.HealthCheck, report: RunReport, is_asked: bool
+) -> driver.HealthCheck:
+    """Outputs from the CPU prove nothing about an accelerator. One that was asked for fails."""
+    if not check.ok or report.facts.get("nodes_on_cpu", "0") == "0":
+        return check
+    cause = "The accelerator left nodes of this network to the CPU."
+    if is_asked:
+        return driver.HealthCheck(f"place: {check.name}", False, cause, "Check its driver.")
+    return driver.HealthCheck(check.name, True, "not tested", cause)
 
 
 def _failed(name: str, error: DeviceError) -> SelfTestStep:
