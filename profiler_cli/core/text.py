@@ -43,6 +43,17 @@ def decode_text(data: bytes) -> str:
     return data.decode(found["encoding"] or "cp1252", errors="replace")
 
 
+def decode_if_certain(data: bytes) -> str | None:
+    """Decode as `decode_text` does, or return None if the bytes look like another code page."""
+    import chardet
+
+    text = decode_text(data)
+    if data.endswith(text.encode()):  # UTF-8, with or without its mark
+        return text
+    likeliest = chardet.detect(data, max_bytes=len(data))["encoding"]
+    return text if likeliest and data.decode(likeliest, errors="replace") == text else None
+
+
 def short_layer_name(name: str, max_length: int = 40) -> str:
     """Return the end of the first of the names that a converter joined when it fused layers."""
     parts = name.partition(";")[0].split("/")

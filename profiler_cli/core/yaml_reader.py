@@ -80,14 +80,18 @@ class YamlNode:
         return {key.text(): value for key, value in self._pairs(str if exact else _plain).values()}
 
     def fields(
-        self, known: Collection[str], synonyms: Mapping[str, str] | None = None
+        self,
+        known: Collection[str],
+        synonyms: Mapping[str, str] | None = None,
+        even_if_empty: Collection[str] = (),
     ) -> dict[str, "YamlNode"]:
         """Return the fields that have a value. Case, and - or a space for _, do not matter."""
         pairs = self._pairs(lambda text: (synonyms or {}).get(_plain(text), _plain(text)))
         for name, (key, _) in pairs.items():
             if name not in known:
                 key.reject(f'"{key.text()}" is not a known key. {suggestion(name, known)}')
-        return {name: value for name, (_, value) in pairs.items() if not value.is_empty}
+        values = {name: value for name, (_, value) in pairs.items()}
+        return {name: v for name, v in values.items() if name in even_if_empty or not v.is_empty}
 
     def _pairs(self, normalise: Callable[[str], str]) -> dict[str, tuple["YamlNode", "YamlNode"]]:
         if self.is_empty:

@@ -12,6 +12,7 @@ import msgspec
 from profiler_cli.analysis.hardware.ethos_u import EthosUSystem
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.progress import Notify
+from profiler_cli.core.text import decode_text
 from profiler_cli.graph.formats.tflite.flatbuffer import read_flatbuffer
 from profiler_cli.graph.rewrite.tflite_writer import Unpacked, pack, unpack
 from profiler_cli.transform.convert.environments import VELA
@@ -57,7 +58,7 @@ def compile_with_vela(
         "system-config": system.system_config,
         "memory-mode": system.memory_mode,
         "optimise": system.optimise.title(),
-        "config": system.config,
+        "config": system.config and _as_utf8(Path(system.config), folder),
         "arena-cache-size": system.arena_cache_bytes or sram_bytes,
     }
     options = {"vela": {flag: str(value) for flag, value in flags.items() if value}}
@@ -73,6 +74,13 @@ def compile_with_vela(
             "branches, export it without them, as Keras does for a layer with unroll=True."
         )
     return folder / "model_vela.tflite", replace(report, version=reply.tools["vela"])
+
+
+def _as_utf8(config: Path, folder: Path) -> Path:
+    """Copy the user's .ini file under its own name, in the one encoding that Vela's side reads."""
+    (copies := folder / "config").mkdir()
+    (path := copies / config.name).write_bytes(decode_text(config.read_bytes()).encode())
+    return path
 
 
 def _write_subgraphs(source: Path, folder: Path) -> Sequence[str]:

@@ -90,10 +90,12 @@ class _CaseSensitiveParser(configparser.ConfigParser):
 def _read_config(path: Path) -> configparser.ConfigParser:
     config = _CaseSensitiveParser(interpolation=None)
     try:
-        config.read_string(path.read_text(encoding="utf-8-sig"), path.name)
-    except (configparser.Error, UnicodeError) as error:
+        config.read_string(path.read_text(encoding="utf-8"), path.name)
+    except configparser.Error as error:
         cause = " ".join(str(error).split())[:200]
-        raise RejectedError(f"{path} is not an .ini file that Vela can read: {cause}") from error
+        raise RejectedError(
+            f"{path.name} is not an .ini file that Vela can read: {cause}"
+        ) from error
     return config
 
 

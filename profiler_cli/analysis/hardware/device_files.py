@@ -40,6 +40,8 @@ _PROGRAMS = (
 _PHONE_KEYS = ("model", "serial", "address", "libraries", "programs")
 _ESTIMATE_KEYS = ("performance", "calibration")
 _FIELDS = ("kind", "ssh", *_PHONE_KEYS, "hardware", "like", "ethos_u", *_ESTIMATE_KEYS, *KEYS)
+#: Each of these decides the device's kind. If an empty one were dropped, a phone would be left.
+_KEYS_OF_A_KIND = ("ssh", "ethos_u")
 #: The kind of a device that can be estimated, and that nothing can run on.
 DESCRIBED = "described"
 #: The kind of a machine that is reached over SSH.
@@ -296,7 +298,8 @@ def _with_linked_ram(entry: DeviceFile) -> DeviceFile:
 
 def _read(path: Path, has_base: bool = True) -> list[DeviceFile]:
     """Read a file of several devices under `devices`, or of one at its top level."""
-    fields = read_yaml(path).fields(("format_version", "devices", "name", *_FIELDS))
+    keys = "format_version", "devices", "name", *_FIELDS
+    fields = read_yaml(path).fields(keys, even_if_empty=_KEYS_OF_A_KIND)
     version = fields.pop("format_version", None)
     if version and version.parsed(parse_whole) > FORMAT_VERSION:
         version.reject(f"this mprof reads format versions up to {FORMAT_VERSION}. Upgrade mprof.")
@@ -306,8 +309,10 @@ def _read(path: Path, has_base: bool = True) -> list[DeviceFile]:
         return [_entry(name, path, fields, has_base)] if fields else []
     for key, value in fields.items():
         value.reject(f'"{key}" belongs to one of the devices. Indent it under that one\'s name.')
-    named = several.named().items()
-    return [_entry(name, path, value.fields(_FIELDS), has_base) for name, value in named]
+    return [
+        _entry(name, path, value.fields(_FIELDS, even_if_empty=_KEYS_OF_A_KIND), has_base)
+        for name, value in several.named().items()
+    ]
 
 
 def _entry(name: str, path: Path, fields: Mapping[str, YamlNode], has_base: bool) -> DeviceFile:
@@ -371,8 +376,9 @@ def _as_written(name: str, path: Path, fields: Mapping[str, YamlNode]) -> Device
     is_board = board != Board() or (hardware and hardware.flash_bytes)
     kind = kind or (LINUX if "ssh" in fields else "mcu" if is_board else "android")
     if kind == LINUX:
-        if "ssh" not in fields:
-            fields["kind"].reject('a Linux machine needs "ssh", as in "ssh: pi@raspberrypi.local".')
+        if "ssh" not in fields or fields["ssh"].is_empty:
+            place = fields.get("ssh") or fields["kind"]
+            place.reject('a Linux machine needs "ssh" with a value, as in "ssh: pi@pi.local".')
         for key in (key for key in fields if key in ("model", "serial", "address", *KEYS)):
             fields[key].reject(f'"{key}" does not apply to a machine that is reached by "ssh".')
     elif "ssh" in fields:

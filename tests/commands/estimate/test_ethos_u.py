@@ -202,7 +202,8 @@ def test_weights_in_sram_count_against_the_chips_ram():
 @with_vela
 def test_a_users_configuration_can_inherit_from_arms():
     Path("own.ini").write_text(
-        "[System_Config.Own]\ninherit=System_Config.Ethos_U55_Deep_Embedded\ncore_clock=80e6\n"
+        "[System_Config.Own]\ninherit=System_Config.Ethos_U55_Deep_Embedded\ncore_clock=80e6\n",
+        encoding="utf-16",  # as PowerShell writes it
     )
     path, device = two_layers(), chip("ethos_u: {config: own.ini, system_config: Own}")
     flags = "--system-config=Ethos_U55_Deep_Embedded", "--memory-mode=Shared_Sram"

@@ -151,3 +151,17 @@ def test_a_clock_that_is_no_number_is_unknown_and_cores_that_are_none_are_an_err
     assert (found.clock_hz, found.clock_limit_hz) == ((None,), (3000,))
     with pytest.raises(DeviceError, match="lists its cores in an unknown form"):
         parse_host("pi", "system=Linux\nallowed=3-0\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("ssh:\n", 'line 1: a Linux machine needs "ssh"'),
+        ("devices:\n  pi:\n    ssh: null\n", 'line 3: a Linux machine needs "ssh"'),
+        ("name: npu\nethos_u:\n", '"accelerator" is missing'),
+    ],
+)
+def test_an_empty_key_does_not_leave_a_phone(text, advice):
+    Path("device.yaml").write_text(text)
+    with pytest.raises(InputError, match=advice):
+        find_device_file("device.yaml")

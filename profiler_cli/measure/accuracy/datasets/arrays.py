@@ -197,7 +197,7 @@ class ArrayDataset(Dataset):
         except _CORRUPT as error:
             raise InputError(
                 f"--data {self._title} is not a complete .npz file. Give a file from numpy.savez, "
-                "a folder of images, or COCO annotations.",
+                "a folder of images, COCO annotations, or for a language model a .txt file.",
                 option="--data",
             ) from error
 
