@@ -59,7 +59,7 @@ def cache(ctx: click.Context, format_name: str | None) -> None:
     show_listing(format_name, "entries", found, [heading, *table, limits])
 
 
-@cache.command()
+@cache.command(short_help="Remove the entries that no running command uses.")
 @click.argument("kinds", nargs=-1, metavar="[KIND]...", type=click.Choice(list(eviction.KINDS)))
 @click.option(
     "--days",

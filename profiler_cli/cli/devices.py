@@ -12,6 +12,7 @@ from profiler_cli.cli.flags import flag
 from profiler_cli.cli.listing import format_option, show_listing
 from profiler_cli.cli.messages import warn
 from profiler_cli.cli.progress import ProgressDisplay
+from profiler_cli.core.errors import listing
 from profiler_cli.core.options.shared import OPTIONS
 from profiler_cli.core.scheduler_address import Scheduler, checked
 from profiler_cli.core.units import format_bytes, format_cores, format_hertz
@@ -19,7 +20,17 @@ from profiler_cli.devices.driver import ConnectionOptions, DeviceInfo
 from profiler_cli.devices.registry import discover_devices, find_devices
 from profiler_cli.measure.timing.executor import DeviceExecutor
 from profiler_cli.report import cells
-from profiler_cli.report.document import Block, Column, Facts, Heading, Table, printable
+from profiler_cli.report.document import (
+    Block,
+    Cells,
+    Column,
+    Facts,
+    Heading,
+    Notes,
+    Table,
+    printable,
+)
+from profiler_cli.report.labels import grouped
 
 
 @click.group(invoke_without_command=True)
@@ -48,12 +59,10 @@ def devices(
         show_listing(format_name, "device_files", entries, [_table_of_known(entries)])
     else:
         infos = _offered(checked(scheduler)) if scheduler else discover_devices()
-        show_listing(
-            format_name, "devices", infos, [block for info in infos for block in _card(info)]
-        )
+        show_listing(format_name, "devices", infos, list(_listing(infos)))
 
 
-@devices.command()
+@devices.command(short_help="Remove mprof's files from phones and Linux machines.")
 @flag(OPTIONS["device"], help="Which phone or Linux machine. Default: all that are attached.")
 @debug_option
 def clean(device: tuple[str, ...] | None) -> None:
@@ -87,6 +96,34 @@ def _offered(scheduler: Scheduler) -> list[DeviceInfo]:
     return infos
 
 
+def _listing(infos: Sequence[DeviceInfo]) -> Iterator[Block]:
+    """Yield a card for each device, and one table of the emulators, which are many and alike."""
+    emulators = [
+        info
+        for info in infos
+        if info.source == "emulated" and info.serial in (None, info.name) and not info.os
+    ]
+    for info in infos:
+        if info not in emulators:
+            yield from _card(info)
+    if emulators:
+        columns: Cells[DeviceInfo] = {
+            Column.text("Name"): _name,
+            Column.text("State"): lambda info: info.state,
+            Column.text("Processor"): lambda info: ", ".join(
+                filter(None, (info.processor, info.model))
+            ),
+            Column.text("Runtimes", 12): lambda info: ", ".join(info.runtimes),
+        }
+        yield from (Heading("Emulated"), Table.of(emulators, columns))
+        by_remedy = grouped((info for info in emulators if info.remedy), lambda info: info.remedy)
+        yield Notes([f"{listing(map(_name, same))}: {text}" for text, same in by_remedy.items()])
+
+
+def _name(info: DeviceInfo) -> str:
+    return f"{info.name}@{info.host}" if info.host else info.name
+
+
 def _card(info: DeviceInfo) -> Iterator[Block]:
     clusters = [
         f"{c.name} {format_cores(c.cores)}"
@@ -103,8 +140,9 @@ def _card(info: DeviceInfo) -> Iterator[Block]:
         "Runtimes": ", ".join(info.runtimes),
         "To use it": info.remedy,
     }
-    name = f"{info.name}@{info.host}" if info.host else info.name
-    yield Heading(name, info.state + ("" if info.source == "measured" else f", {info.source}"))
+    yield Heading(
+        _name(info), info.state + ("" if info.source == "measured" else f", {info.source}")
+    )
     yield Facts([(label, str(value)) for label, value in rows.items() if value])
 
 

@@ -55,7 +55,10 @@ def doctor(format_name: str | None, destination: Path | None, **given: Any) -> N
         raise click.UsageError("That option is for a self-test. Add --device.")
     else:
         checks = [*diagnose(), _check_cache()]
-        heading = Heading(f"mprof {__version__}", f"Python {platform.python_version()}")
+        verdict = "ready" if all(check.ok for check in checks) else "not ready"
+        heading = Heading(
+            f"mprof {__version__} is {verdict}", f"Python {platform.python_version()}"
+        )
     rows = []
     for check in checks:
         verdict = "FAILED" if not check.ok else "note" if check.remedy else "ok"

@@ -98,7 +98,7 @@ def _output_options(command: Callable[..., None], *file_flags: str) -> Callable[
             "--all",
             "shows_all",
             is_flag=True,
-            help="Show every verdict, and every point of a sweep.",
+            help="Show all the verdicts, failures and results that a short report leaves out.",
         ),
         _option(
             "--by",

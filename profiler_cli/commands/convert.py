@@ -59,7 +59,7 @@ def write_converted(
                 limit = proof.min_r2 or proof.tolerance
                 raise InputError(
                     f"{file.name}: the result cannot be verified, since {proof.doubt} Give real "
-                    f"data with --input, or accept this proof with {flag} {limit}."
+                    f"data with --input, or accept this check with {flag} {limit}."
                 )
             if proof.passed is not False:
                 write_atomically(output, path.read_bytes())
@@ -84,7 +84,10 @@ def _write_export(result: Result, model: Model, output: Path) -> Result:
     else:
         with tempfile.TemporaryDirectory(prefix=".mprof-", dir=output.parent) as draft:
             shutil.copytree(model.path.parent, Path(draft, "export")).rename(output)
-    return replace(result, model=replace(result.model, path=as_text(str(output))))
+    # An export keeps its dynamic dimensions, so their default sizes are of no concern.
+    warnings = tuple(each for each in result.warnings if each not in model.resolution.warnings)
+    info = replace(result.model, path=as_text(str(output)))
+    return replace(result, model=info, warnings=warnings)
 
 
 def _advice(proof: Proof, variant: ConversionOptions, is_ranked: bool) -> str:

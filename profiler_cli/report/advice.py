@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from profiler_cli.core.record import BudgetVerdict, Result
 from profiler_cli.core.text import command_line
-from profiler_cli.core.units import format_shape
+from profiler_cli.core.units import format_shape, is_batch_name
 
 _SUFFIXES = {"ms": "ms", "bytes": "B"}
 _GRAPHS = ("onnx", "tflite")
@@ -20,6 +20,8 @@ def optimize_command(result: Result) -> str | None:
     data = result.evaluation.data if result.evaluation else None
     words = ["mprof", "optimize", conversion.source.path if conversion else model.path]
     words += ["--device", target.device] if target and target.device != "cpu" else []
+    if target and target.threads and result.latency and not result.latency.basis:  # not a board
+        words += ["--threads", str(target.threads)]
     words += ["--data", data or "DATA.npz", *_sizes(result)]
     for verdict in result.budgets or ():
         if _is_for_optimize(verdict) or (data and verdict.name in (result.quality or ())):
@@ -36,8 +38,11 @@ def _is_for_optimize(verdict: BudgetVerdict) -> bool:
 
 
 def _sizes(result: Result) -> Iterator[str]:
-    """The data sets any other size."""
-    conversion, target = result.conversion, result.target
+    model, conversion, target = result.model, result.conversion, result.target
+    for name, size in model.dims.items():
+        is_given = name.isidentifier() and name not in model.defaulted_dims
+        if is_given and not (is_batch_name(name) or result.evaluation):  # data sets its own sizes
+            yield from ("--dim", f"{name}={size}")
     if target and (target.batch or 1) > 1:
         yield from ("--batch", str(target.batch))
     if conversion and conversion.source.format in ("function", "torchscript", "pickle"):

@@ -171,7 +171,7 @@ def _notes(rows: Sequence[BoardDeployment]) -> Iterator[str]:
         f"{cells.size(rows[0].stack_bytes)} of stack."
     )
     if any(each.ram_over_bytes or each.flash_over_bytes for each in rows):
-        yield "+N does not fit, by that many KiB."
+        yield 'A verdict such as "RAM +8" means that the board has 8 KiB too little.'
     yield from dict.fromkeys(each.unsupported for each in rows if each.unsupported)
     sized = [each for each in rows if each.flash_bytes is not None]
     if linked := [each for each in sized if each.is_linked]:

@@ -81,7 +81,9 @@ def board_blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterato
         )
     memories = ("Flash", "RAM") if has_required else ("Flash",)
     columns = map(Column, (*map(str.title, counted), *memories, "Static RAM", "Stack"))
-    yield from (Heading("On the board"), Table([Column.text("Model", 18), *columns], rows))
+    table = Table([Column.text("Model", 18), *columns], rows)
+    yield Heading("On the board", rank=Rank.ANSWER)
+    yield table.without_shared_name() if len(results) == 1 else table
     yield Notes(list(dict.fromkeys(notes)))
 
 

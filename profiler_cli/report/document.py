@@ -28,13 +28,18 @@ class View(NamedTuple):
     depth: int | None = None
     width: int = 80
     colour: bool = False
-    #: Whether every point of a large sweep is listed, and every verdict.
+    #: Whether nothing is left out to fit a screen, other than layers.
     shows_all: bool = False
 
     @property
     def is_detailed(self) -> bool:
         """Whether a table by layer, operator or module was asked for."""
         return self.layers or self.by is not None
+
+    @property
+    def is_brief(self) -> bool:
+        """Whether the report should fit a screen."""
+        return not (self.shows_all or self.is_detailed)
 
 
 class Column(NamedTuple):
@@ -108,6 +113,12 @@ class Table:
         """Return a table with a row for each item."""
         rows = [[write(item) for write in columns.values()] for item in items]
         return cls(list(columns), rows, keys, row_kind)
+
+    def without_shared_name(self) -> "Table":
+        """Return the table without its first column, if that is the same in every row."""
+        if len({row[0] for row in self.rows}) != 1:
+            return self
+        return Table(self.columns[1:], [row[1:] for row in self.rows], self.keys - 1, self.row_kind)
 
 
 class ShellCommand(NamedTuple):

@@ -71,8 +71,11 @@ def blocks(results: Sequence[Result], view: View, names: Mapping[str, str]) -> I
     estimated = [r for r in results if r.estimate and (view.is_detailed or not is_candidate(r))]
     if estimated:
         yield from _latencies(estimated, names)
+    omits_layers = view.is_brief and len(estimated) > 1
+    if omits_layers:
+        yield Notes(["--all shows the costliest layers of each estimate."])
     yield from ethos_u.blocks(estimated, view, names)
-    for title, result in labels.titled(estimated, names):
+    for title, result in () if omits_layers else labels.titled(estimated, names):
         estimate = _estimate(result)
         if view.by:
             yield from _by_group(title, estimate, grouping_for(result, view))
@@ -151,7 +154,8 @@ def _latencies(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[
         times[Column(source.title())] = partial(_measured_as, source)
         times[Column("Error")] = lambda e: _error(e.expected_ms, e.measured_ms)
     pairs = zip(Table.of(results, keys).rows, Table.of(estimates, times).rows, strict=True)
-    yield Heading("Latency in ms", ", ".join(remarks), rank=Rank.ANSWER)
+    what = "Latency of a decoded token" if all(r.decoder for r in results) else "Latency"
+    yield Heading(f"{what} in ms", ", ".join(remarks), rank=Rank.ANSWER)
     yield Table([*keys, *times], [[*left, *right] for left, right in pairs], keys=len(keys))
     by_basis = labels.grouped(results, _basis).items()
     yield Notes([f"{', '.join(dict.fromkeys(map(_device, rs)))}: {why}." for why, rs in by_basis])

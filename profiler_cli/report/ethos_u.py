@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from profiler_cli.core.record import EthosUEstimate, LayerEstimate, Result
 from profiler_cli.core.units import format_hertz
 from profiler_cli.report import cells, labels
-from profiler_cli.report.document import Block, Column, Heading, Notes, Table, View
+from profiler_cli.report.document import Block, Column, Heading, Notes, Rank, Table, View
 from profiler_cli.report.operators import COSTLIEST
 
 
@@ -17,8 +17,9 @@ def blocks(results: Sequence[Result], view: View, names: Mapping[str, str]) -> I
         return
     key = Column.text("Result", 18)
     cycles = [[title, *_cycles(section, result)] for title, section, result in found]
-    yield Heading("Cycles on the Ethos-U", "estimated")
-    yield Table([key, *map(Column, ("Total", "NPU", "CPU", "Layers on the CPU"))], cycles)
+    table = Table([key, *map(Column, ("Total", "NPU", "CPU", "Layers on the CPU"))], cycles)
+    yield Heading("Cycles on the Ethos-U", "estimated", rank=Rank.ANSWER)
+    yield table.without_shared_name() if len(results) == 1 else table
     by_system = labels.grouped(found, lambda each: _system(each[1]))
     yield Notes(
         [
@@ -27,8 +28,9 @@ def blocks(results: Sequence[Result], view: View, names: Mapping[str, str]) -> I
         ]
     )
     memory = [[title, *row] for title, section, _ in found for row in _memory(section)]
-    yield Heading("Memory on the Ethos-U")
-    yield Table([key, Column.text("For"), *map(Column, ("SRAM", "DRAM", "Flash"))], memory, keys=2)
+    table = Table([key, Column.text("For"), *map(Column, ("SRAM", "DRAM", "Flash"))], memory, 2)
+    yield Heading("Memory on the Ethos-U", rank=Rank.ANSWER)
+    yield table.without_shared_name() if len(results) == 1 else table
     for title, _, result in found:
         yield from _cpu_layers(title, _on_cpu(result), view.layers)
 

@@ -48,7 +48,7 @@ def _before_and_after(fit: Fit, limits_activations: bool) -> Table:
 
     def row(title: str, read: Callable[[Needs], int | None]) -> list[str]:
         before, after = read(fit.before), read(fit.after)
-        change = f"{after / before - 1:+.1%}" if before and after and before != after else "-"
+        change = _change(before, after) if before and after and before != after else "-"
         return [title, cells.exact(before), cells.exact(after), change]
 
     sizes: dict[str, Callable[[Needs], int | None]] = {
@@ -69,10 +69,14 @@ def _before_and_after(fit: Fit, limits_activations: bool) -> Table:
     return Table(columns, rows, row_kind="metric")
 
 
+def _change(before: int, after: int) -> str:
+    return f"{round(after / before - 1, 3) or 0:+.1%}"
+
+
 def _time_cost(fit: Fit) -> Iterator[str]:
     before, after = fit.before.instructions or {}, fit.after.instructions or {}
     changes = [
-        f"{after[kind] / before[kind] - 1:+.0%} on {'an' if kind == 'portable' else 'a'} {core}"
+        f"{_change(before[kind], after[kind])} on {'an' if kind == 'portable' else 'a'} {core}"
         for kind, core in _CORES.items()
         if before.get(kind) and kind in after
     ]
@@ -165,7 +169,12 @@ def _what_counts(fit: Fit, counts_ram: bool) -> str:
             ram += f", and {cells.size(fit.stack_bytes)} of stack"
         kept = {"RAM": fit.reserved_ram_bytes, "flash": fit.reserved_flash_bytes}
         sizes = " and ".join(f"{cells.size(n)} of {name}" for name, n in kept.items() if n)
-        return f"RAM is {ram}. Flash is {flash}. --reserve keeps {sizes or 'nothing'}."
+        reserved = (
+            f"--reserve keeps {sizes}."
+            if sizes
+            else "To keep room for your application, add --reserve."
+        )
+        return f"RAM is {ram}. Flash is {flash}. {reserved}"
     if counts_ram and fit.stack_bytes:
         stack = cells.size(fit.stack_bytes)
         return f"RAM is the arena of mprof's C in a small firmware, and {stack} of stack."

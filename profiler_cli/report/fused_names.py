@@ -46,6 +46,8 @@ def _layer_names(result: Result) -> Iterator[str]:
     yield from (layer.name for layer in (result.static.layers if result.static else ()))
     yield from (buffer.name for buffer in (result.memory.buffers if result.memory else ()))
     yield from (layer.name for layer in result.sensitivity or ())
+    for stage in result.fit.stages if result.fit else ():
+        yield from (stage.first_layer, stage.last_layer)
 
 
 def _shortened(block: Block, short: Mapping[str, str]) -> Block:

@@ -58,13 +58,20 @@ def cost_table(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[
     """Put the costs of several generations side by side."""
     rows = [(result, result.decoder, result.static) for result in results]
     counted = [(result, cost, static) for result, cost, static in rows if cost and static]
-    titles = "Prompt", "Depth", "Context", "Params", "Bits", "Cache/token", "Memory"
+    sizes = ["Prompt", "Depth", "Context"]
+    counts = [(cost.prompt_tokens, cost.depth, cost.context) for _, cost, _ in counted]
+    remark = "memory is the weights and the cache"
+    if len(set(counts)) == 1:  # what all rows share is said once
+        shared = (f"{size.lower()} {n:,}" for size, n in zip(sizes, counts[0], strict=True) if n)
+        remark, sizes = f"{', '.join(shared)}; {remark}", []
+    titles = *sizes, "Params", "Bits/weight", "Cache/token", "Memory"
     columns = [Column.text("Model", 14), *map(Column, titles)]
-    columns += (Column("Prefill MACs", starts_group=True), Column("Decode MACs"), Column("Moved"))
+    columns += (Column("Prefill MACs", starts_group=True), Column("Decode MACs"))
+    columns.append(Column("Decode traffic"))
     body = [
         [
             labels.model_name(result, names),
-            *map(cells.exact, (cost.prompt_tokens, cost.depth, cost.context)),
+            *map(cells.exact, tokens[: len(sizes)]),
             cells.count(static.trainable_parameters),
             cells.number(cost.bits_per_weight),
             *map(cells.size, (static.kv_bytes_per_token, cost.memory_bytes)),
@@ -74,10 +81,10 @@ def cost_table(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[
             ),
             cells.size(cost.decode_bytes),
         ]
-        for result, cost, static in counted
+        for (result, cost, static), tokens in zip(counted, counts, strict=True)
     ]
-    yield Heading("Cost of generating", "memory is the weights and the cache")
-    yield Table(columns, body, keys=4)
+    yield Heading("Cost of generating", remark)
+    yield Table(columns, body, keys=1 + len(sizes))
 
 
 def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:
@@ -88,8 +95,12 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
         remark = ", ".join((source, *(work if len(work) == 1 else ())))
         columns = _keys([result for result, _ in rows], names)
         keys = len(columns)
-        columns |= _estimated_cells() if source == "estimated" else _measured_cells(rows)
-        remark += "" if source == "estimated" else "; mean ± SD, and 95% CI"
+        if source == "estimated":
+            columns |= _estimated_cells()
+        else:
+            has_intervals = all(generation.ttft_ci95_ms for _, generation in rows)
+            columns |= _measured_cells(rows, has_intervals)
+            remark += "; mean and 95% CI" if has_intervals else "; mean ± SD"
         yield from (Heading("Generation", remark, rank=Rank.ANSWER), Table.of(rows, columns, keys))
     yield from _real_time(results, names)
 
@@ -105,7 +116,7 @@ def _keys(results: Sequence[Result], names: Mapping[str, str]) -> Cells[_Row]:
         id(result): ", ".join(text for text in own if text not in shared)
         for result, own in zip(results, parts, strict=True)
     }
-    columns: Cells[_Row] = {Column.text("Model", 26): lambda row: titles[id(row[0])]}
+    columns: Cells[_Row] = {Column.text("Model", 18): lambda row: titles[id(row[0])]}
     counts: dict[str, Callable[[Generation], int]] = {
         "prompt": lambda each: each.prompt_tokens,
         "generate": lambda each: each.new_tokens,
@@ -117,13 +128,12 @@ def _keys(results: Sequence[Result], names: Mapping[str, str]) -> Cells[_Row]:
     return columns
 
 
-def _measured_cells(rows: Sequence[_Row]) -> Cells[_Row]:
+def _measured_cells(rows: Sequence[_Row], has_intervals: bool) -> Cells[_Row]:
     columns: Cells[_Row] = {}
     for title, field in _MEASURED.items():
-        columns[Column(title)] = partial(_measured, field)
-    columns[Column("Peak RSS", starts_group=True)] = lambda row: cells.size(
-        row[0].footprint.peak_rss_bytes if row[0].footprint else None
-    )
+        columns[Column(title)] = partial(
+            _with_interval if has_intervals else _with_deviation, field
+        )
     if any(generation.encoder_ms for _, generation in rows):
         columns[Column("Encoder, ms")] = lambda row: cells.number(row[1].encoder_ms)
     if any(result.energy for result, _ in rows):
@@ -139,15 +149,28 @@ def _estimated_cells() -> Cells[_Row]:
         Column("First token, ms"): lambda row: cells.number(row[1].ttft_ms),
         Column("Prefill, tok/s"): lambda row: cells.number(row[1].prefill_tokens_per_s),
         Column("Decode, tok/s"): lambda row: cells.number(row[1].decode_tokens_per_s),
+        Column("Decode range", starts_group=True): _decode_range,
         Column.text("Fits"): lambda row: fits[row[1].fits],
         Column("Longest context"): lambda row: cells.exact(row[1].longest_context),
     }
 
 
-def _measured(field: str, row: _Row) -> str:
-    mean, std, interval = (getattr(row[1], field.format(part)) for part in ("", "_std", "_ci95"))
-    text = cells.number(mean) if std is None else f"{cells.number(mean)} ± {cells.number(std)}"
-    return f"{text} ({cells.margin(mean, interval)})" if interval else text
+def _decode_range(row: _Row) -> str:
+    """Turn the range of one token's time into that of the rate."""
+    estimate = row[0].estimate
+    if not (estimate and estimate.low_ms and estimate.high_ms) or estimate.partial:
+        return cells.UNKNOWN
+    return cells.span((1000 / estimate.high_ms, 1000 / estimate.low_ms))
+
+
+def _with_interval(field: str, row: _Row) -> str:
+    mean, interval = (getattr(row[1], field.format(part)) for part in ("", "_ci95"))
+    return f"{cells.number(mean)} ({cells.margin(mean, interval)})"
+
+
+def _with_deviation(field: str, row: _Row) -> str:
+    mean, std = (getattr(row[1], field.format(part)) for part in ("", "_std"))
+    return cells.number(mean) if std is None else f"{cells.number(mean)} ± {cells.number(std)}"
 
 
 def _real_time(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:

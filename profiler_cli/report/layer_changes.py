@@ -1,19 +1,17 @@
 """The part of a comparison that shows which layers account for the difference."""
 
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
 
 from profiler_cli.core.record import Comparison, LayerChange, Record, Result
 from profiler_cli.core.runtimes import OPTIONAL_RUNTIMES
 from profiler_cli.core.text import command_line
 from profiler_cli.core.units import format_cores, format_shape
 from profiler_cli.report import cells
-from profiler_cli.report.document import Block, Column, Heading, Notes, Table, View
+from profiler_cli.report.document import Block, Column, Heading, Notes, Rank, Table, View
 from profiler_cli.report.grouping import BY_OP, by_module
 from profiler_cli.report.labels import grouped, time_source, variant_name
 from profiler_cli.report.operators import COSTLIEST, format_ms, joined_rows
 
-_MAX_WHOLE_NAME = 22
 _TIMES = tuple(map(Column, ("A, ms", "B, ms", "Change")))
 
 
@@ -34,27 +32,19 @@ def blocks(comparison: Comparison, record: Record, view: View, title: str = "") 
         ]
         rows += [[x.name, *_times([x]), ""] for x in remainder]
         rows.append(["Total", *_times(comparison.layers), ""])
-        yield Heading(f"Change by {grouping.noun}{title}", remark)
+        yield Heading(f"Change by {grouping.noun}{title}", remark, rank=Rank.ANSWER)
         yield Table([grouping.column, *_TIMES, Column("MACs")], rows)
     if view.layers or not view.by:
         shown = changes if view.layers else changes[:COSTLIEST]
-        names = (
-            [x.name for x in shown]
-            if view.layers
-            else _without_shared_ends([x.name for x in shown])
-        )
-        rows = [
-            [name, _op(x), *_times([x]), _macs([x]), _shape(x)]
-            for name, x in zip(names, shown, strict=True)
-        ]
+        rows = [[x.name, _op(x), *_times([x]), _macs([x]), _shape(x)] for x in shown]
         if others := changes[len(shown) :]:
             rows.append([f"({len(others):,} more)", "", *_times(others), "", ""])
         rows += [[x.name, "", *_times([x]), "", ""] for x in remainder]
         rows.append(["Total", "", *_times(comparison.layers), "", ""])
         keys = Column.text("Layer", 22), Column.text("Op", 10)
-        yield Heading(f"Change by layer{title}", remark, kind="layer_changes")
+        yield Heading(f"Change by layer{title}", remark, kind="layer_changes", rank=Rank.ANSWER)
         yield Table(
-            [*keys, *_TIMES, Column("MACs", starts_group=True), Column.text("Output", 12)],
+            [*keys, *_TIMES, Column("MACs", starts_group=True), Column.text("Output")],
             rows,
             row_kind="layer",
         )
@@ -112,23 +102,6 @@ def _remarks(changes: Sequence[LayerChange], hidden: Sequence[LayerChange]) -> I
         if found := [change for change in changes if change.match == match]:
             yield f"Layers {match}: {len(found):,}, for {_signed(_change_ms(found))} ms."
     yield "The remainder is the runtime's own work." + (" --layers shows all." if hidden else "")
-
-
-def _without_shared_ends(names: Sequence[str]) -> list[str]:
-    """Drop the path parts with which all long names start or end, since they tell none apart."""
-    paths = [name.split("/") for name in names]
-    if len(set(names)) < 2 or max(map(len, names)) <= _MAX_WHOLE_NAME:
-        return list(names)
-    room = min(map(len, paths)) - 1
-    start = min(_shared_parts(paths), room)
-    end = min(_shared_parts([path[::-1] for path in paths]), room - start)
-    cut = ("/".join(path[start : len(path) - end]) for path in paths)
-    return [f"{'…' if start else ''}{name}{'…' if end else ''}" for name in cut]
-
-
-def _shared_parts(paths: Sequence[Sequence[str]]) -> int:
-    columns = zip(*paths, strict=False)
-    return len(list(takewhile(lambda parts: len(set(parts)) == 1, columns)))
 
 
 def _change_ms(changes: Sequence[LayerChange]) -> float:

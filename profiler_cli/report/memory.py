@@ -39,7 +39,7 @@ def plan_blocks(result: Result, memory: Memory, view: View) -> Iterator[Block]:
     if result.static:
         yield from _without_runtime(result, memory)
     if memory.tflm:
-        yield from _micro(memory.tflm)
+        yield from _micro(memory.tflm, view)
     if memory.exported_bytes:
         remark = "" if result.deployments else "the largest of any kind of kernels"
         yield Heading("mprof's C", remark, rank=Rank.ANSWER)
@@ -142,7 +142,7 @@ def _without_runtime(result: Result, memory: Memory) -> Iterator[Block]:
         yield Notes(["For the RAM and flash of a runtime on a board, add --device BOARD."])
 
 
-def _micro(micro: MicroArena) -> Iterator[Block]:
+def _micro(micro: MicroArena, view: View) -> Iterator[Block]:
     rows = []
     if micro.arena_bytes is not None:
         rows.append(("RAM: arena", cells.size_and_bytes(micro.enough_bytes)))
@@ -152,11 +152,15 @@ def _micro(micro: MicroArena) -> Iterator[Block]:
                 ("RAM: tail", cells.size_and_bytes(micro.tail_bytes)),
             ]
         rows.append(("Flash: code", f"{cells.size(micro.code_bytes)} on a Cortex-M4 (estimated)"))
-    rows.append((f"Register {len(micro.operators)}", ", ".join(micro.operators) or "none"))
+    rows.append((f"Operators ({len(micro.operators)})", ", ".join(micro.operators) or "none"))
     if micro.missing_operators:
         rows.append(("No kernel for", ", ".join(micro.missing_operators)))
     yield from (Heading("TFLite Micro", rank=Rank.ANSWER), Facts(rows))
-    if micro.builds:
+    if micro.arena_bytes is not None:
+        yield Notes([micro_basis(micro)])
+    if micro.builds and view.is_brief:
+        yield Notes(["--all shows the arena of each build."])
+    elif micro.builds:
         columns: document.Cells[BuildArena] = {
             Column.text("Kernels"): lambda build: _KERNELS.get(build.kernels, build.kernels),
             Column.text("Target"): lambda build: f"{8 * build.pointer_bytes}-bit",
@@ -166,8 +170,6 @@ def _micro(micro: MicroArena) -> Iterator[Block]:
         }
         yield Heading("TFLite Micro's arena by build", "bytes")
         yield Table.of(micro.builds, columns, row_kind="metric")
-    if micro.arena_bytes is not None:
-        yield Notes([micro_basis(micro)])
 
 
 def micro_basis(micro: MicroArena) -> str:

@@ -12,7 +12,7 @@ from profiler_cli.core.errors import listing
 from profiler_cli.core.record import Latency, Layer, LayerTime, Record, Result
 from profiler_cli.core.record.operators import with_rates
 from profiler_cli.report import cells
-from profiler_cli.report.document import Block, Column, Heading, Notes, Table, View, printable
+from profiler_cli.report.document import Block, Column, Heading, Notes, Rank, Table, View, printable
 from profiler_cli.report.generation import by_phase
 from profiler_cli.report.grouping import BY_OP, Grouping, grouping_for
 from profiler_cli.report.labels import grouped, short_names, titled
@@ -23,6 +23,8 @@ COSTLIEST = 10
 _RATES = tuple(map(Column, ("Share", "GFLOP/s", "GB/s")))
 _MAX_NAMES_LENGTH = 20
 _MAX_OPS = 6
+#: A brief report of several results has so many tables at most, of at least so many rows.
+_MAX_BRIEF_TABLES, _MIN_BRIEF_ROWS = 4, 3
 _SHORT_OPS = {"BatchNormalization": "BN", "QuantizeLinear": "Q", "DequantizeLinear": "DQ"}
 _MAX_MEMBERS = 100
 _Event = dict[str, object]
@@ -63,26 +65,33 @@ def time_totals(rows: Sequence[LayerTime], grouping: Grouping = BY_OP) -> dict[s
 
 def blocks(results: Sequence[Result], view: View, names: Mapping[str, str]) -> Iterator[Block]:
     """Yield a table for each result that has times by operator."""
-    phases = (
+    timed = titled(filter(joined_rows, results), names)
+    phases = [
         (", ".join(filter(None, (title, phase))), result)
-        for title, whole in titled(filter(joined_rows, results), names)
+        for title, whole in timed
         for phase, result in by_phase(whole)
-    )
+    ]
+    if view.is_brief and len(timed) > 1:
+        yield from _briefly(phases)
+        return
     for title, result in phases:
         latency, rows = result.latency, joined_rows(result)
         assert latency is not None
         grouping, notes = grouping_for(result, view), list(_remarks(latency, rows, result))
-        yield Heading(f"Time by {grouping.noun} of {title}", latency.source, kind="operator_times")
+        title = f"Time by {grouping.noun} of {title}"
+        yield Heading(title, latency.source, kind="operator_times", rank=Rank.ANSWER)
         listed = _listed(rows)
         if view.layers or not view.by:
             shown = (
                 listed if view.layers else heapq.nlargest(COSTLIEST, listed, attrgetter("mean_ms"))
             )
-            yield _layer_table(shown, result)
+            yield _layer_table(shown, result, splits_cycles=view.layers)
             if len(shown) < len(listed):
                 share = sum(row.share or 0 for row in shown)
                 part = f"These {COSTLIEST} of {len(listed):,} rows take {share:.0%} of the time."
                 notes.insert(0, f"{part} --layers shows all.")
+            if cycle_parts(latency) and not view.layers:
+                notes.append("With --layers, the cycles are split into compute, stalls and waits.")
         if view.by:
             totals = time_totals(rows, grouping).values()
             columns = [grouping.column, Column("ms"), *_RATES]
@@ -90,6 +99,22 @@ def blocks(results: Sequence[Result], view: View, names: Mapping[str, str]) -> I
         yield Notes(notes)
         if view.layers and (groups := list(_groups(rows, result))):
             yield from (Heading("Layers that were timed together"), Notes(groups))
+
+
+def _briefly(named: Sequence[tuple[str, Result]]) -> Iterator[Block]:
+    """Yield the few costliest layers of each result, so that several fit a screen."""
+    count = max(COSTLIEST // len(named), _MIN_BRIEF_ROWS)
+    for title, result in named[:_MAX_BRIEF_TABLES]:
+        latency, listed = result.latency, _listed(joined_rows(result))
+        assert latency is not None
+        yield Heading(f"Time by operator of {title}", latency.source, rank=Rank.ANSWER)
+        yield _layer_table(heapq.nlargest(count, listed, attrgetter("mean_ms")), result)
+        yield Notes(latency.operator_pass.notes if latency.operator_pass else ())
+    others = len(named) - _MAX_BRIEF_TABLES
+    tables = f", and {cells.counted(others, 'more table')}" if others > 0 else ""
+    yield Notes(
+        [f"--all shows {COSTLIEST} layers of each result{tables}. --layers shows every layer."]
+    )
 
 
 def _listed(rows: Sequence[LayerTime]) -> Sequence[LayerTime]:
@@ -108,24 +133,26 @@ def cycle_parts(timed: Latency | LayerTime) -> dict[str, int]:
     return {"Compute": timed.cycles - stalls - waits, "Stalls": stalls, "Flash waits": waits}
 
 
-def _layer_table(rows: Sequence[LayerTime], result: Result) -> Table:
+def _layer_table(rows: Sequence[LayerTime], result: Result, splits_cycles: bool = False) -> Table:
     counts = [key for key in ("instructions", "cycles") if any(getattr(r, key) for r in rows)]
     parts = list(cycle_parts(rows[0])) if rows else []
-    # The parts of the cycles take the room of the instructions and the rates.
+    # The cycle model's cycles take the room of the instructions and the rates.
     counts, rate_count = (["cycles"], 1) if parts else (counts, len(_RATES))
+    parts = parts if splits_cycles else []
     body = [
         [
             *_identify(row, member_layers(row, result)),
             format_ms(row.mean_ms),
             *(cells.exact(getattr(row, key)) for key in counts),
-            *(cells.exact(cycle_parts(row).get(part)) for part in parts),
             *_rates(row)[:rate_count],
+            *(cells.exact(cycle_parts(row).get(part)) for part in parts),
         ]
         for row in rows
     ]
-    keys = Column.text("Layer", 16), Column.text("Op", 12)
-    numbers = map(Column, ("ms", *map(str.title, counts), *parts))
-    return Table([*keys, *numbers, *_RATES[:rate_count]], body, row_kind="layer")
+    columns = [Column.text("Layer", 16), Column.text("Op", 12)]
+    columns += [*map(Column, ("ms", *map(str.title, counts))), *_RATES[:rate_count]]
+    columns += (Column(part, starts_group=part == parts[0]) for part in parts)
+    return Table(columns, body, row_kind="layer")
 
 
 def _identify(row: LayerTime, members: Sequence[Layer]) -> tuple[str, str]:

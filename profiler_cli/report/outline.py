@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from profiler_cli.core.record import Record, Result
 from profiler_cli.report import (
     comparisons,
+    conversions,
     costs,
     deployments,
     devices,
@@ -38,7 +39,7 @@ def outline(record: Record, view: View, with_warnings: bool) -> list[Block]:
     After a table of every layer, the verdicts come last, where a terminal leaves them.
     """
     blocks = _brief_sweep(record, view) or _in_full(record, view)
-    if not (view.is_detailed or record.optimization):
+    if not (view.layers or record.optimization):
         ranked = sorted(sections(blocks), key=lambda section: section.heading.rank)
         blocks = [b for heading, body in ranked for b in (heading, *body) if b != Heading("")]
     blocks = with_short_names(blocks, record.results)
@@ -48,13 +49,12 @@ def outline(record: Record, view: View, with_warnings: bool) -> list[Block]:
 def _brief_sweep(record: Record, view: View) -> list[Block]:
     """Return the outcome alone of a sweep that has too many points for a screen."""
     sweep, results = record.sweep, record.results
-    is_asked_for = view.shows_all or view.is_detailed
-    if is_asked_for or not (sweep and len(results) > _MAX_POINTS and sweep.all_rankings()):
+    if not (view.is_brief and sweep and len(results) > _MAX_POINTS and sweep.all_rankings()):
         return []
     names = labels.short_names(results)
     more = f'To list all {len(results):,} points, run "mprof report" on the folder, with --all.'
     return [
-        *timings.failures(results, names),
+        *timings.failures(results, view, names),
         *verdicts.blocks(record, names),
         *sweeps.blocks(record, sweep, names, _MAX_GRIDS),
         Heading("Every point"),
@@ -70,15 +70,19 @@ def _in_full(record: Record, view: View) -> list[Block]:
         return [*answer, *verdicts.blocks(record, names), *optimization.details(found, view)]
     # An estimate has a table of layers of its own, and so has a sensitivity analysis.
     has_layers = any(estimates.is_estimated(r) or r.sensitivity for r in record.results)
-    cost_view = View() if has_layers else view
+    cost_view = View(shows_all=view.shows_all) if has_layers else view
     boards = [] if record.comparisons else list(deployments.blocks(record.results, names))
     is_search = bool(boards) and any(map(deployments.is_candidate, record.results))
     blocks = boards if is_search else []
     is_only_search = is_search and all(map(deployments.is_candidate, record.results))
-    if view.is_detailed or not (record.comparisons or is_only_search):
+    # The cost of a model is no part of a ranking of its layers, or of an export.
+    is_beside_the_point = view.is_brief and all(
+        result.sensitivity or conversions.is_written_export(result) for result in record.results
+    )
+    if view.is_detailed or not (record.comparisons or is_only_search or is_beside_the_point):
         blocks += _results(record, cost_view, names)
     blocks += costs.weight_blocks(record.results, view, names)
-    blocks += comparisons.conversion_blocks(record.results, names)
+    blocks += conversions.blocks(record.results, names)
     if record.comparisons and not view.is_detailed:
         blocks += devices.board_blocks(record.results, names)
     blocks += estimates.blocks(record.results, view, names)
@@ -124,7 +128,7 @@ def _results(record: Record, view: View, names: Mapping[str, str]) -> list[Block
     timed = [result for result in record.results if result.target]
     scored = list(filter(quality.is_only_scored, timed))
     if len(scored) == len(record.results) and not view.is_detailed:
-        return list(timings.failures(scored, names))
+        return list(timings.failures(scored, view, names))
     timed = [result for result in timed if not quality.is_only_scored(result)]
     untimed = list(filter(placement.is_untimed, timed))
     blocks: list[Block] = []
@@ -151,9 +155,9 @@ def _results(record: Record, view: View, names: Mapping[str, str]) -> list[Block
     run = [result for result in run if not placement.is_untimed(result)]
     if run:
         has_table = len(run) + len(untimed) == len(timed) or any(result.latency for result in run)
-        blocks += (timings.blocks if has_table else timings.failures)(run, names)
+        blocks += (timings.blocks if has_table else timings.failures)(run, view, names)
     blocks += placement.blocks(untimed, view, names)
-    return [*blocks, *timings.failures([*untimed, *scored], names)]
+    return [*blocks, *timings.failures([*untimed, *scored], view, names)]
 
 
 def warnings(record: Record) -> Iterator[str]:

@@ -21,7 +21,6 @@ from profiler_cli.report.document import (
 _MAX_ROWS, _MAX_ADVISED = 10, 3
 #: So little harm to the outputs is not worth any layer's speed.
 _NEGLIGIBLE = 1e-3
-#: Layers' names often differ in one digit, in their middle.
 _LAYER = Column.text("Layer", 46)
 
 
@@ -88,7 +87,8 @@ def _along_the_graph(layers: Sequence[LayerSensitivity], view: View) -> Iterator
     rises = {layer: layer.error - peak for layer, peak in zip(ordered, peaks, strict=False)}
     steepest = sorted(ordered, key=lambda layer: -rises[layer])[: _MAX_ROWS // 2]
     chosen = {ordered[-1], *(layer for layer in steepest if rises[layer] > 0)}
-    yield Heading("Where the error enters", "all layers quantized, in the graph's order")
+    remark = "all layers quantized, in the graph's order"
+    yield Heading("Where the error enters", remark, rank=Rank.ANSWER)
     yield Table.of(
         (layer for layer in ordered if view.layers or layer in chosen),
         {
@@ -99,7 +99,7 @@ def _along_the_graph(layers: Sequence[LayerSensitivity], view: View) -> Iterator
         },
         row_kind="layer",
     )
-    yield Notes(["The error is relative RMS, after the layer. A rise is over its earlier peak."])
+    yield Notes(["Error is relative RMS, after the layer. Rise is over the largest before it."])
 
 
 def _percent(fraction: float) -> str:

@@ -63,7 +63,7 @@ def _front(front: Sequence[Result], work: str, names: Mapping[str, str]) -> Iter
     if any(result.budgets for result in front):
         columns.append(Column.text("Budgets"))
         for row, result in zip(rows, front, strict=True):
-            row.append("pass" if verdicts.passes_budgets(result) else "fail")
+            row.append(verdicts.budgets_verdict(result))
     yield Heading(
         f"Pareto front{work}", "no other point is clearly better on both", rank=Rank.ANSWER
     )

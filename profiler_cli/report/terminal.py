@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from profiler_cli.core.record import Record
 from profiler_cli.report import document as doc
 from profiler_cli.report.outline import outline
+from profiler_cli.report.shortening import display_width, shortened, without_middle
 
 _MAX_REPEATED_KEYS, _MAX_PARTS = 3, 3
 _INDENT = _GAP = "  "
@@ -31,7 +32,7 @@ def render_terminal(blocks: Sequence[doc.Block], width: int, colour: bool) -> st
     for block in blocks:
         match block:
             case doc.Heading(text, remark):
-                title = _shorten(doc.printable(text), width)
+                title = without_middle(doc.printable(text), width)
                 remark = f" ({doc.printable(remark)})" if remark else ""
                 if len(title + remark) <= width:
                     lines += ["", bold(title) + remark]
@@ -68,7 +69,7 @@ def _wrap(text: str, width: int, first: str, later: str) -> list[str]:
 def _tables(table: doc.Table, width: int) -> Iterator[list[str]]:
     rows = [[doc.printable(column.title) for column in table.columns]]
     rows += ([doc.printable(cell) for cell in row] for row in table.rows)
-    natural = [max(map(_display_width, column)) for column in zip(*rows, strict=True)]
+    natural = [max(map(display_width, column)) for column in zip(*rows, strict=True)]
     min_sizes = [
         min(size, c.min_width or size) for size, c in zip(natural, table.columns, strict=True)
     ]
@@ -84,11 +85,8 @@ def _tables(table: doc.Table, width: int) -> Iterator[list[str]]:
             spare = max(0, width - _line_width(list(sizes.values())))
             fair = spare if index == part[0] else spare // 2
             sizes[index] = min(natural[index], sizes[index] + fair)
-        yield [
-            _INDENT
-            + _GAP.join(_fit(row[i], sizes[i], table.columns[i].numeric) for i in part).rstrip()
-            for row in rows
-        ]
+        columns = (_fit([row[i] for row in rows], sizes[i], table.columns[i]) for i in part)
+        yield [_INDENT + _GAP.join(cells).rstrip() for cells in zip(*columns, strict=True)]
 
 
 def _by_number(table: doc.Table) -> tuple[doc.Table, doc.Table]:
@@ -118,28 +116,12 @@ def _line_width(sizes: Sequence[int]) -> int:
     return sum(sizes) + len(_GAP) * len(sizes)
 
 
-def _fit(text: str, size: int, right: bool) -> str:
-    text = _shorten(text, size)
-    padding = " " * (size - _display_width(text))
-    return padding + text if right else text + padding
-
-
-def _shorten(text: str, size: int) -> str:
-    """Cut out the middle: names in a model differ at either end."""
-    kept = size - 1
-    shortened = text
-    while _display_width(shortened) > size:
-        head = kept // 3
-        if kept < len(text):
-            shortened = f"{text[:head]}…{text[len(text) - (kept - head) :]}"
-        kept -= 1
-    return shortened
-
-
-def _display_width(text: str) -> int:
-    """Count the columns that a terminal gives a text: two for a Chinese character, say."""
-    if text.isascii() or all(character.isascii() or character in "±…" for character in text):
-        return len(text)
-    from rich.cells import cell_len
-
-    return cell_len(text)
+def _fit(cells: Sequence[str], size: int, column: doc.Column) -> list[str]:
+    """Return a column's title and cells, all of one width."""
+    title, *body = cells
+    short = shortened(body, size) if column.min_width else {}
+    fitted = []
+    for text in (without_middle(title, size), *(short.get(cell, cell) for cell in body)):
+        padding = " " * (size - display_width(text))
+        fitted.append(padding + text if column.numeric else text + padding)
+    return fitted

@@ -6,7 +6,7 @@ from functools import partial
 from profiler_cli.core.record import Latency, Result
 from profiler_cli.core.runtimes import OPTIONAL_RUNTIMES
 from profiler_cli.report import cells, devices, labels
-from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Rank, Table
+from profiler_cli.report.document import Block, Column, Facts, Heading, Notes, Rank, Table, View
 from profiler_cli.report.labels import label, model_name, target_of, without
 from profiler_cli.report.ranking import PAIRED_CONFIDENCE, by_latency, by_throughput, leaders
 
@@ -15,7 +15,7 @@ _SPEED = tuple(map(Column, ("Mean ± SD", "95% CI", "Median", "p90", "Items/s"))
 _START = (Column("Load", starts_group=True), *map(Column, ("First", "Peak RSS", "Samples")))
 
 
-def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:
+def blocks(results: Sequence[Result], view: View, names: Mapping[str, str]) -> Iterator[Block]:
     """Yield one table of all timings, what they were taken on, and the failures."""
     offloaded = any(target_of(result).accelerator != "cpu" for result in results)
     names_runtime = any(target_of(result).runtime in OPTIONAL_RUNTIMES for result in results)
@@ -78,6 +78,10 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
     columns = (*keys, *_SPEED, *_START, *map(Column, extra))
     if all(map(devices.ran_on_board, results)):  # they load nothing, and have no RSS
         columns, rows = (*keys, *_SPEED), [row[: len(keys) + len(_SPEED)] for row in rows]
+    if all(result.latency and result.latency.range_ms for result in results):
+        # A cycle model gives the same time in each run, so its spread says nothing.
+        columns = (*keys, *map(Column, ("Time", "On a real board", "Items/s")))
+        rows = [[*row[: len(keys)], *_modelled(r)] for row, r in zip(rows, results, strict=True)]
     yield Table(columns, rows, keys=len(keys))
     yield Notes(list(_runtimes(results)))
     yield from _in_turns(results, names)
@@ -87,16 +91,16 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
         yield from devices.drift(result, label(result, names))
     yield from devices.board_blocks(results, names)
     yield from _searches(results, names)
-    yield from failures(results, names)
+    yield from failures(results, view, names)
 
 
-def failures(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:
-    """Yield the error of each result that failed."""
+def failures(results: Sequence[Result], view: View, names: Mapping[str, str]) -> Iterator[Block]:
+    """Yield the error of each result that failed. Many with one error take one line."""
     items: list[str] = []
     for error, same in labels.grouped((r for r in results if r.status != "ok"), _error).items():
         named = [label(result, names) for result in same]
-        if len(named) > _MAX_REPEATS:
-            named = [f"{named[0]}, and {len(named) - 1:,} more"]
+        if len(named) > _MAX_REPEATS and not view.shows_all:
+            named = [f"{named[0]}, and {len(named) - 1:,} more (--all lists them)"]
         items += (f"{name}: {error}" for name in named)
     if items:
         yield from (Heading("Failures", rank=Rank.VERDICT), Notes(items))
@@ -196,6 +200,13 @@ def _timing_cells(result: Result) -> list[str]:
         cells.size(result.footprint.peak_rss_bytes if result.footprint else None),
         cells.exact(sum(counts) or None),
     ]
+
+
+def _modelled(result: Result) -> list[str]:
+    latency = result.latency
+    assert latency
+    time, rate = map(cells.number, (latency.mean_ms, latency.throughput_per_s))
+    return [time, cells.span(latency.range_ms), rate]
 
 
 def _deviation(latency: Latency) -> str:

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
+from typing import Literal
 
 from profiler_cli.core.errors import ExitCode
 from profiler_cli.core.record import BudgetVerdict, Comparison, Proof, Record, Result, Unit
@@ -97,9 +98,18 @@ def passes_budgets(result: Result) -> bool:
     return all(verdict.passed for verdict in result.budgets or ())
 
 
+def budgets_verdict(result: Result) -> Literal["pass", "fail", "not checked"]:
+    """Return one verdict for all of a result's budgets."""
+    missed = [verdict for verdict in result.budgets or () if not verdict.passed]
+    if not missed:
+        return "pass"
+    return "not checked" if all(map(_is_unchecked, missed)) else "fail"
+
+
 def budget_mark(result: Result) -> str:
-    """Return the remark for a highlighted result that fails a budget, or else ""."""
-    return "" if passes_budgets(result) else "fails a budget"
+    """Return the remark for a highlighted result that does not pass a budget, or else ""."""
+    marks = {"pass": "", "fail": "fails a budget", "not checked": "a budget is not checked"}
+    return marks[budgets_verdict(result)]
 
 
 def blocks(record: Record, names: Mapping[str, str], shows_all: bool = False) -> Iterator[Block]:
@@ -114,10 +124,13 @@ def blocks(record: Record, names: Mapping[str, str], shows_all: bool = False) ->
         noun = "points" if record.sweep else "devices"
         remark = f"passed: met by {passing:,} of {len(record.results):,} {noun}, and one is enough"
         lines = list(_met_counts(verdicts))
+        if shows_all:
+            lines += (f"{label(result, names)}: {budget_text(v)}" for result, v in missed)
     else:
         remark = _tally([verdict for _, verdict in verdicts])
         is_short = len(verdicts) <= _MAX_PASSES_SHOWN and not (missed and record.optimization)
-        shown = verdicts if is_short or shows_all else missed
+        passed = [pair for pair in verdicts if pair[1].passed]
+        shown = [*missed, *passed] if is_short or shows_all else missed
         lines = [budget_line(v, label(r, names) if has_names else "") for r, v in shown]
         if len(missed) > _MAX_FAILURES_SHOWN and not (is_short or shows_all):
             lines = [*_worst_of_each(missed, names), "--all lists every verdict."]
@@ -293,8 +306,12 @@ def change_text(comparison: Comparison) -> str:
     if not bounds:
         return f"{change}. One process gives no confidence interval."
     low, high = bounds
-    change += f" ({confidence(latency.confidence)} CI: {ratio_span(bounds, _factor)})."
-    return f"No clear difference. {change}" if low < 1 < high and not comparison.gate else change
+    level = f"{confidence(latency.confidence)} CI"
+    if low < 1 < high and not comparison.gate:
+        ratio = f"{_factor(latency.ratio)} ({level}: {ratio_span(latency.interval, _factor)})"
+        work = "" if comparison.same_work else ", on different work"
+        return f"No clear difference{work}. B's time over A's is {ratio}."
+    return f"{change} ({level}: {ratio_span(bounds, _factor)})."
 
 
 def _factor(value: float) -> str:

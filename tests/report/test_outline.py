@@ -11,7 +11,14 @@ from profiler_cli.report.document import View
 from profiler_cli.report.formats import render
 from profiler_cli.report.fused_names import distinct_parts
 from tests.support.command import mprof
-from tests.support.page_records import failed, inspected, timed
+from tests.support.page_records import (
+    converted,
+    estimated,
+    failed,
+    inspected,
+    timed,
+    timed_by_layer,
+)
 from tests.support.public import public_model
 
 
@@ -61,6 +68,44 @@ def test_a_sweep_that_passes_lists_no_failure(tmp_path):
     text = text_of(sweep_of_40(tmp_path, "one"), shows_all=True)
     assert text.startswith("Budgets (passed: met by 3 of 40 points, and one is enough)")
     assert "FAILED" not in text
+    assert text.count("over the limit of 5 ms") == 37
+    assert "over the limit" not in text_of(sweep_of_40(tmp_path, "one"))
+
+
+def test_the_pareto_front_does_not_call_an_unchecked_budget_failed(tmp_path):
+    record = sweep_of_40(tmp_path, "all")
+    doubted = tuple(within(result, 5, doubt="It is emulated.") for result in record.results)
+    assert "fail" not in text_of(replace(record, results=doubted)).lower()
+
+
+def test_failed_budgets_come_first_also_with_totals_by_operator():
+    results = tuple(within(timed(inspected("model.onnx"), ms, threads=ms), 5) for ms in (1, 10))
+    lines = text_of(Record(results=results), by="op").splitlines()
+    assert [line.split()[0] for line in lines[:3]] == ["Budgets", "FAILED:", "Passed:"]
+    assert "--threads 10 " in lines[4]
+
+
+@pytest.mark.parametrize("passed", [True, False])
+def test_a_conversion_leads_with_its_verdict(passed):
+    first, second, *_ = text_of(converted(passed)).splitlines()
+    assert first.startswith("Against the source")
+    assert second.startswith("  Passed" if passed else "  FAILED")
+
+
+def test_the_layers_of_many_results_fit_a_screen_unless_all_are_asked_for():
+    model = inspected("model.onnx")
+    record = Record(results=tuple(timed_by_layer(timed(model, 1, threads=n)) for n in range(1, 7)))
+    brief, whole = text_of(record), text_of(record, shows_all=True)
+    assert [text.count("Time by operator") for text in (brief, whole)] == [4, 6]
+    assert "and 2 more tables" in brief
+    assert len(brief.splitlines()) < 50
+
+
+def test_only_a_single_estimate_lists_its_layers_unasked():
+    one = Record(results=estimated().results[:1])
+    two = replace(one, results=one.results * 2)
+    texts = text_of(one), text_of(two), text_of(two, shows_all=True)
+    assert [text.count("by layer of") for text in texts] == [1, 0, 2]
 
 
 def test_a_large_sweep_is_summed_up_unless_all_is_asked_for(tmp_path):
@@ -77,6 +122,7 @@ def test_results_that_fail_for_one_reason_take_one_line():
     heading, line, blank, *_ = text_of(Record(results=results)).splitlines()
     assert (heading, blank) == ("Failures", "")
     assert "and 7 more" in line
+    assert text_of(Record(results=results), shows_all=True).splitlines().index("") == 1 + 8
 
 
 def test_a_fused_name_is_cut_to_the_part_that_tells_it_apart():

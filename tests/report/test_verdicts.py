@@ -9,7 +9,11 @@ from profiler_cli.report.verdicts import budget_text, change_text
     [
         (0.5, (0.4, 0.625), "B is 2.00x faster than A (95% CI: 1.60x to 2.50x)."),
         (1.052, (1.02, 1.25), "B is 1.052x slower than A (95% CI: 1.020x to 1.25x)."),
-        (1.2, (0.8, 2), "No clear difference. B is 1.20x slower than A (95% CI: 0.80x to 2.00x)."),
+        (
+            1.2,
+            (0.8, 2),
+            "No clear difference. B's time over A's is 1.20x (95% CI: 0.80x to 2.00x).",
+        ),
         (0.25, None, "B is 4.00x faster than A. One process gives no confidence interval."),
     ],
 )

@@ -123,7 +123,7 @@ class EstimateArgs(
 ):
     device: Annotated[shared.Paths, Option(TEXT, "NAME[,NAME...]", commas=True)]
     """A device file, or a name from "mprof devices --known". "boards" is every known board, in one
-    table. Repeatable, and required."""
+    table. Repeatable."""
     accelerator: Annotated[Texts, Option(WORDS, "NAME[,NAME...]", commas=True)]
     """cpu, gpu or npu. Default: the first in the device file."""
     threads: Annotated[shared.Sizes | None, OPTIONS["threads"]]

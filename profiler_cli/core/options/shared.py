@@ -70,7 +70,7 @@ class SourceArgs(TypedDict, total=False):
     """How a source model is loaded and calibrated, and how its conversion is verified."""
 
     calibration: Annotated[PathLike | None, Option(PATH, "PATH|random")]
-    """Real inputs, for the ranges of int8 and int16x8 and for the proof: an .npz or .npy file, or a
+    """Real inputs, for the ranges of int8 and int16x8 and for verifying: an .npz or .npy file, or a
     folder of those or of images. With random, the result is good for timing only."""
     pixels: Annotated[str | None, Option(kind.one_of(units.PIXELS), "|".join(units.PIXELS))]
     """The pixel scaling that the model expects. Default: 0..1, but convert has no default."""

@@ -14,6 +14,7 @@ from profiler_cli.report.document import (
     View,
     sections,
 )
+from profiler_cli.report.fused_names import with_short_names
 from profiler_cli.report.history import latest_only
 from profiler_cli.report.labels import numbered, sized_name
 from profiler_cli.report.outline import outline
@@ -55,6 +56,7 @@ def arrange(
         ):  # `_costs` has those, with their model's name
             by_layer.setdefault(section.heading.kind or section.heading.text, []).append(section)
     limit = len(results) if view.layers else MAX_CHOICES
+    details.sort(key=lambda section: section.heading.rank)
     return details, [
         *by_layer.values(),
         *filter(None, [list(_costs(results, names, limit))]),
@@ -96,7 +98,8 @@ def _costs(results: Sequence[Result], names: Mapping[str, str], limit: int) -> I
     for title, result in models[:limit]:
         assert result.static
         heading = Heading(f"Cost by layer of {title}{cells.mark(result.static)}", remark)
-        yield Section(heading, [costs.layer_table(result.static, with_share=True)])
+        table = costs.layer_table(result.static, with_share=True)
+        yield Section(heading, with_short_names([table], [result]))
 
 
 def method_sections(record: Record) -> Iterator[Section]:

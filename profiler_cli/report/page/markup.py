@@ -17,7 +17,7 @@ from profiler_cli.report.page.text import embedded, escape
 PLOT = '<div class="plot"'
 _PAGE_ROWS = 25
 _MAX_NOTES = 6
-_MAX_COLUMNS_IN_HALF = 4
+_MAX_COLUMNS_IN_HALF, _MAX_TITLES_IN_HALF = 4, 40
 _LEADING_NUMBER = re.compile(r"[<>*±]*([-+]?\d[\d,]*\.?\d*(?:e[-+]?\d+)?)(?: (\w+))?")
 _FACTORS = {"K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "P": 1e15}
 _FACTORS |= {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40}
@@ -107,10 +107,14 @@ def summary(headlines: Sequence[Headline], findings: Sequence[Finding]) -> str:
 def section(shown: Section) -> str:
     """Return a section in a card, of the full width where it needs that."""
     is_wide = any(
-        isinstance(block, doc.Table) and len(block.columns) > _MAX_COLUMNS_IN_HALF
-        for block in shown.blocks
+        isinstance(block, doc.Table) and not _fits_half_a_page(block) for block in shown.blocks
     )
     return f'<div class="card{" wide" if is_wide else ""}">{_body(shown)}</div>'
+
+
+def _fits_half_a_page(block: doc.Table) -> bool:
+    titles = [column.title for column in block.columns]
+    return len(titles) <= _MAX_COLUMNS_IN_HALF and len("".join(titles)) <= _MAX_TITLES_IN_HALF
 
 
 def alternatives(shown: Sequence[Section]) -> str:

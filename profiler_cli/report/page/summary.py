@@ -5,10 +5,22 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from profiler_cli.core.record import Record, Result, Source
-from profiler_cli.report import cells, deployments, optimization, quality, timings, verdicts
+from profiler_cli.report import (
+    cells,
+    deployments,
+    generation,
+    layer_changes,
+    optimization,
+    placement,
+    quality,
+    sensitivity,
+    timings,
+    verdicts,
+)
 from profiler_cli.report.cells import counted, mark
 from profiler_cli.report.document import Block, Heading, Notes, Section, View, sections
 from profiler_cli.report.fit import fit_blocks
+from profiler_cli.report.fused_names import with_short_names
 from profiler_cli.report.labels import have_same_sizes, label, model_name, sized_name
 from profiler_cli.report.outline import warnings
 from profiler_cli.report.page import figures
@@ -70,15 +82,19 @@ def findings(record: Record, names: Mapping[str, str]) -> Iterator[Finding]:
             answer, table = sections(deployments.blocks(same, names))
             yield Finding("pass" if deployments.suitable(same) else "fail", answer)
             yield Finding("plain", table)
-    yield from _last("fail", timings.failures(record.results, names))
+    yield from _last("fail", timings.failures(record.results, View(shows_all=True), names))
     yield from _gates(record, names)
-    tone: Tone = "pass" if verdicts.budgets_pass(record) else "fail"
+    has_failed = any(verdicts.budgets_verdict(result) == "fail" for result in record.results)
+    tone: Tone = (
+        "pass" if verdicts.budgets_pass(record) else "fail" if has_failed else "inconclusive"
+    )
     yield from _last(tone, verdicts.blocks(record, names, shows_all=True))
     for result in record.results:
         if result.fit:
             tone = "pass" if result.fit.written else "fail"
             yield from _last(tone, fit_blocks(result, result.fit, View()))
     yield from _proofs(record.results, names)
+    yield from _answers(record, names)
     if unmet := verdicts.unmet_goal(record):
         yield _finding("fail", "Goal", [unmet])
     if (sweep := record.sweep) and sweep.done < sweep.points:
@@ -86,6 +102,23 @@ def findings(record: Record, names: Mapping[str, str]) -> Iterator[Finding]:
         yield _finding("inconclusive", "The sweep is not finished", [done])
     if items := list(warnings(record)):
         yield _finding("warning", "Warnings", items)
+
+
+def _answers(record: Record, names: Mapping[str, str]) -> Iterator[Finding]:
+    """Yield the tables that answer a command's question where a few metrics cannot."""
+    results, found = record.results, []
+    if len(record.comparisons or ()) == 1:
+        (pair,) = record.comparisons or ()
+        if pair.latency and not pair.gate:
+            yield _finding("plain", "Latency", [verdicts.change_text(pair)])
+        found.append(layer_changes.blocks(pair, record, View()))
+    elif sum(bool(result.generation) for result in results) > _MAX_PER_KIND:
+        found.append(generation.blocks(results, names))
+    found.append(placement.blocks(results, View(), names))
+    found += (sensitivity.blocks(r.sensitivity, View()) for r in results if r.sensitivity)
+    for blocks in found:
+        for section in sections(with_short_names(list(blocks), results))[:1]:
+            yield Finding("plain", section)
 
 
 def _kind(record: Record) -> str:
@@ -171,9 +204,12 @@ def headlines(record: Record, names: Mapping[str, str]) -> Iterator[Headline]:
     is_mixed = bool(record.sweep and (len(record.sweep.rankings) > 1 or record.sweep.unranked))
     # Of `--device boards`, the quickest may not fit. The findings have that answer.
     timed = [pair for pair in named if pair[1].latency and not deployments.is_candidate(pair[1])]
-    yield from _timings(timed, is_mixed)
+    if sum(bool(result.generation) for result in results) <= _MAX_PER_KIND:
+        for name, result in named:
+            yield from _generation(name, result)
+    yield from _timings([pair for pair in timed if not pair[1].generation], is_mixed)
     for name, result in named[:_MAX_PER_KIND]:
-        yield from _generation(name, result)
+        yield from _real_time(name, result)
         yield from _training(name, result)
         yield from _memory(name, result)
     if len(results) == 1:
@@ -262,11 +298,14 @@ def _throughput(title: str, name: str, result: Result) -> Headline:
 
 
 def _generation(name: str, result: Result) -> Iterator[Headline]:
-    if generation := result.generation:
-        first, rate = map(cells.number, (generation.ttft_ms, generation.decode_tokens_per_s))
-        prompt = cells.counted(generation.prompt_tokens, "prompt token")
-        yield Headline("First token", f"{first} ms", [name, prompt], generation.source)
-        yield Headline("Decode", f"{rate} tokens/s", [name], generation.source)
+    if rates := result.generation:
+        first, rate = map(cells.number, (rates.ttft_ms, rates.decode_tokens_per_s))
+        prompt, mark = counted(rates.prompt_tokens, "prompt token"), verdicts.budget_mark(result)
+        yield Headline("First token", f"{first} ms", [name, prompt], rates.source)
+        yield Headline("Decode", f"{rate} tokens/s", [name, mark], rates.source)
+
+
+def _real_time(name: str, result: Result) -> Iterator[Headline]:
     if (latency := result.latency) and latency.real_time_factor is not None:
         factor = cells.number(latency.real_time_factor)
         yield Headline("Real-time factor", factor, [name], latency.source)
@@ -279,6 +318,8 @@ def _latency(title: str, name: str, result: Result) -> Headline:
     if result.estimate:
         statistic, interval = "expected", figures.mean_interval(result)
         spread = f"{cells.span(interval)} ms" if interval else "partial"
+    elif latency.range_ms:
+        statistic, spread = "", f"{cells.span(latency.range_ms)} ms on a real board"
     elif latency.median_ms:
         statistic = "median"
         spread = f"p90 {cells.number(latency.p90_ms)} ms" + (", noisy" if latency.noisy else "")

@@ -135,8 +135,8 @@ def _point(
     ms = typical_ms(result)
     time = f"{figures.time_text(result, ms)}, {result.latency.source}"
     lines = [label(result, names), time, y_text]
-    if not verdicts.passes_budgets(result):
-        lines.append("This result fails a budget.")
+    if mark := verdicts.budget_mark(result):
+        lines.append(mark.capitalize())
     return ChartPoint(ms, y, lines, interval)
 
 

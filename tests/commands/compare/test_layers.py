@@ -123,5 +123,5 @@ def test_long_names_lose_only_what_all_of_them_share():
     layers = [layer(f"/encoder/layer.{n}/output/dense/MatMul", macs=n + 1) for n in range(2)]
     side = recorded(layers, [(0,), (1,)])
     record = profiler_cli.compare(side, side, per_op=True)
-    assert "…layer.1…" in render(record, "table", View())
+    assert "…layer.1/output/dense/MatMul" in render(record, "table", View(width=72))
     assert layers[1].name in render(record, "md", View(layers=True))

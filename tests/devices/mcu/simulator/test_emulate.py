@@ -49,7 +49,10 @@ def test_the_report_gives_the_models_error_and_each_layers_parts():
     text = " ".join(mprof("profile", ad, *L4, "--per-op", "-o", "saved.json").stdout.split())
     assert "with 5 flash wait states. It is within 8% of times measured on the STM32L4R5" in text
     assert re.search(r"on a real board: [\d.]+ to [\d.]+ ms expected", text)
-    assert "Cycles Compute Stalls Flash waits" in text
+    assert re.match(r"Latency in ms .* Time On a real board Items/s", text)
+    assert "Cycles Share" in text
+    layers = " ".join(mprof("report", "saved.json", "--layers").stdout.split())
+    assert "Compute Stalls Flash waits" in layers
     rows = csv.DictReader(
         mprof("report", "saved.json", "--format", "csv", "--layers").stdout.splitlines()
     )
