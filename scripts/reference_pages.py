@@ -12,6 +12,7 @@ from typing import get_args
 
 import msgspec
 
+import flag_reference
 import profiler_cli
 from profiler_cli.analysis.cost.rules import RULES, Formula
 from profiler_cli.commands.sweep.keys import config_schema
@@ -67,13 +68,14 @@ stands for a model's only input: `dims={"sequence_length": [64, 128]}`, `inputs=
 _RECORD = """# The record
 
 `--format json` and `-o FILE.json` give this, and `mprof report` reads it.
-[record.schema.json](record.schema.json) is its JSON Schema. Units are in the names, and an unknown
-value is `null`, never 0. Later versions add fields, and keep these."""
+[record.schema.json](../record.schema.json) is its JSON Schema. Units are in the names, and an
+unknown value is `null`, never 0. Later versions add fields, and keep these."""
 
 
 def pages() -> dict[str, str]:
     """Return the text of each page, by file name."""
     return {
+        "reference/flags.md": _page("profiler_cli/core/options", *flag_reference.sections()),
         "reference/kernels.md": _with_kernel_table(),
         "reference/operators.md": _page(
             "profiler_cli/analysis/cost", _OPERATORS, *_operator_families()
@@ -97,7 +99,8 @@ def _with_kernel_table() -> str:
 
 
 def _page(source: str, *parts: str) -> str:
-    return "\n\n".join((_NOTICE.format(source), *parts)) + "\n"
+    title, rest = "\n\n".join(parts).split("\n\n", 1)
+    return f"{title}\n\n{_NOTICE.format(source)}\n\n{rest}\n"
 
 
 def _line(text: str | None) -> str:
@@ -123,6 +126,7 @@ def _api_entries() -> Iterator[str]:
         "compare",
         "sweep",
         "convert",
+        "optimize",
         "plan_memory",
         "evaluate",
         "fit",
@@ -169,8 +173,8 @@ def _option_table(rows: Sequence[Option]) -> str:
         assert isinstance(annotated, ast.Subscript)
         assert isinstance(annotated.slice, ast.Tuple)
         hint = ast.unparse(annotated.slice.elts[0])
-        cells = (f"`{row.name}`", f"`{hint}`", f"`{row.flag}`", row.help)
-        lines.append("| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |")
+        cells = (f"`{row.name}`", f"<code>{hint}</code>", f"`{row.flag}`", row.help)
+        lines.append("| " + " | ".join(cell.replace("|", "&#124;") for cell in cells) + " |")
     return "\n".join(lines)
 
 

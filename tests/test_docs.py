@@ -6,15 +6,15 @@ from pathlib import Path
 
 import pytest
 
+import profiler_cli
+from profiler_cli.cli.main import COMMANDS
 from reference_pages import pages
 from tests.support.command import mprof
+from tests.support.manual import DOCS, PAGES, blocks
 from tests.support.public import ROOT
 
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
+RUNNABLE = ["commands", "reports", "shapes", "comparing", "history", "memory", "fit", "estimate"]
+RUNNABLE += ["training"]
 
 
 @pytest.mark.parametrize(("name", "text"), pages().items(), ids=pages())
@@ -23,17 +23,16 @@ def test_a_generated_page_is_up_to_date(name, text):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "name", ["commands", "shapes", "comparing", "history", "memory", "fit", "estimate", "training"]
-)
+@pytest.mark.parametrize("name", RUNNABLE)
 def test_the_commands_on_built_in_models_run(name):
-    text = "".join(blocks(ROOT / f"docs/{name}.md", "sh"))
-    commands = [line for line in text.splitlines() if re.search("example:|^mprof report", line)]
+    (page,) = DOCS.glob(f"*/{name}.md")
+    lines = "".join(blocks(page, "sh")).splitlines()
+    commands = [line for line in lines if re.search(r"example:|^mprof report (results|1)\.", line)]
     assert commands
     for command in commands:
-        words = shlex.split(command, comments=True)[1:]
+        words = shlex.split(command.partition(" > ")[0], comments=True)[1:]
         briefly = ["--warmup", "0"] * (words[0] in ("profile", "compare"))
-        assert mprof(*words, *briefly, fresh=True).stdout
+        assert mprof(*words, *briefly).stdout
 
 
 @pytest.mark.slow
@@ -65,12 +64,44 @@ def test_links_lead_somewhere(page):
     assert [(path, a) for path, a in targets if a and a not in anchors(path)] == []
 
 
-def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text(encoding="utf-8")
-    assert [page.name for page in PAGES[1:] if f"](docs/{page.name}) |" not in readme] == []
+def test_the_manuals_front_page_lists_every_page():
+    listed = re.findall(r"\]\((.*?)\)", (DOCS / "README.md").read_text(encoding="utf-8"))
+    assert {page.relative_to(DOCS).as_posix() for page in DOCS.glob("*/*.md")} == set(listed)
 
 
-@pytest.mark.parametrize("name", ["architecture", "extending"])
+@pytest.mark.mkdocs
+def test_the_site_builds_with_no_broken_link_and_no_page_left_out(tmp_path):
+    pytest.importorskip("mkdocs")
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path / "site"]
+    finished = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stderr
+    assert "<table>" in Path("site/reference/flags/index.html").read_text(encoding="utf-8")
+
+
+def test_the_reference_has_every_command_and_every_name_of_the_api():
+    commands, api = (
+        (DOCS / f"reference/{name}.md").read_text(encoding="utf-8")
+        for name in ("commands", "python-api")
+    )
+    assert [name for name in COMMANDS if f"`{name}" not in commands] == []
+    assert [n for n in profiler_cli.__all__ if not re.search(rf"(## |`){n}\b", api)] == []
+
+
+def test_each_flag_in_the_manuals_commands_exists():
+    flags = {"--debug", *re.findall(r"--[\w-]+", (DOCS / "reference/flags.md").read_text("utf-8"))}
+    text = "".join(block for page in PAGES for block in blocks(page, "sh")).replace("\\\n", "")
+    commands = " ".join(line for line in text.splitlines() if line.startswith("mprof "))
+    assert set(re.findall(r"--[\w-]+", commands)) - flags == set()
+
+
+def test_the_pages_that_the_source_names_exist():
+    folders = ("profiler_cli", "runners", "configs")
+    sources = [p for top in folders for p in (ROOT / top).rglob("*.*") if p.suffix != ".pyc"]
+    named = {n for p in sources for n in re.findall(rb"(?<![\w-])docs/[\w/-]+\.md", p.read_bytes())}
+    assert [name for name in named if not (ROOT / name.decode()).exists()] == []
+
+
+@pytest.mark.parametrize("name", ["explanation/architecture", "guides/extending"])
 def test_the_source_files_that_a_page_names_exist(name):
     text = (ROOT / f"docs/{name}.md").read_text(encoding="utf-8")
     named = [path for path in re.findall(r"`([\w/]+\.(?:py|[ch]))`", text) if "NAME" not in path]

@@ -24,7 +24,7 @@ performance:
       bandwidth: https://glennklockwood.com/garden/processors/h100
       memory: https://glennklockwood.com/garden/processors/h100
       launch: >-
-        derived from onnxruntime on an H100 (docs/guides/gpus.md), where a fused kernel of a small
+        derived from onnxruntime on an H100 (docs/reference/performance.md), where a fused kernel of a small
         batch took 4 to 8 us in a CUDA graph, and 9 to 37 us without one. The low end is assumed
       compute_share: >-
         assumed: usual for cuDNN and cuBLAS on layers that fill the GPU. The ends allow for

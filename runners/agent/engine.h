@@ -15,7 +15,7 @@ typedef struct {
     void (*write_outputs)(const char *folder, bool add);
     // Give each output of the last inference to `report_non_finite`.
     void (*check_outputs)(void);
-    // Write what the profiler has recorded (docs/guides/per-op.md).
+    // Write what the profiler has recorded (docs/reference/runner-protocol.md).
     void (*write_profile)(const Job *job);
     // Say what an accelerator left to the CPU. It comes last, so it may undo the rest.
     void (*report_placement)(const Job *job);

@@ -60,7 +60,7 @@ def run(images: Path, folder: Path) -> Iterator[Row]:
     with Path(__file__).with_name("published_times.tsv").open() as file:
         rows = [row for row in csv.DictReader(file, delimiter="\t") if row["sha256"] in found]
     if not rows:
-        sys.exit(f"{images} has none of the images that docs/explanation/emulation.md names.")
+        sys.exit(f"{images} has none of the images that docs/reference/performance.md names.")
     for row in rows:
         key = row["board"], row["entry"], row["benchmark"]
         (text, max_error), device = _BOARDS[row["board"]], folder / "published.yaml"

@@ -6,13 +6,14 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from pydoc_data.topics import topics
 from statistics import fmean, median
 from typing import Any
 
 import profiler_cli
 from benchmarks import Row, gguf_files, only_result
 from benchmarks.inspect_speed import peak_mb, times
-from bootstrap import LLAMA_CPP, PROGRAMS, ROOT, install_llama_cpp
+from bootstrap import LLAMA_CPP, PROGRAMS, install_llama_cpp
 from profiler_cli.core.record import Generation, Result
 from profiler_cli.transform.convert import environments, tools
 
@@ -32,7 +33,7 @@ def run(folder: Path) -> Iterator[Row]:
     yield _cost_of_a_token(folder)
     yield from _inspect_gguf(folder)
     for name in (_SMOLLM2, _GPT2):
-        yield _against_transformers(name)
+        yield _against_transformers(name, folder)
     yield _real_time_factor("whisper-tiny", "hf:openai/whisper-tiny")
     yield _real_time_factor("Piper", _PIPER, sample_rate=22_050, dims={"phonemes": 100})
 
@@ -128,8 +129,9 @@ def _inspect_gguf(folder: Path) -> Iterator[Row]:
     )
 
 
-def _against_transformers(name: str) -> Row:
-    text = ROOT / "docs/reference/metrics.md"
+def _against_transformers(name: str, folder: Path) -> Row:
+    text = folder / "text.txt"
+    text.write_text(topics["execmodel"], encoding="utf-8")
     quality = only_result(profiler_cli.evaluate(f"hf:{name}", text, context=512)).quality or {}
     python = tools.isolated_python(environments.OPTIMUM, environments.PYTORCH)
     command, folders = python.prepare(lambda *_: None)

@@ -1,4 +1,4 @@
-"""Estimates of training, beside published measurements. docs/guides/training.md names the sources.
+"""Estimates of training, beside the published measurements in docs/reference/performance.md.
 
 `PYTHONPATH=scripts python -m benchmarks.paleo` writes the models and the device files of its
 two scaling experiments into the working folder.

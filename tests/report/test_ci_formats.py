@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import junitparser
@@ -10,10 +11,9 @@ import pytest
 import yaml
 
 from tests.support.command import mprof
+from tests.support.manual import DOCS, blocks
 from tests.support.onnx_models import save
-from tests.support.public import ROOT
 from tests.support.toy import set_toys
-from tests.test_docs import blocks
 
 PROFILE = ("profile", "model.onnx", "--batch", "2", "--device", "toy")
 NAME = "model.onnx on toy, batch 2, 1 thread [2x8]"
@@ -104,7 +104,7 @@ def dense(path, width):
 @pytest.mark.slow
 @pytest.mark.posix
 def test_the_manuals_script_blocks_a_slower_model_only(shell):
-    (script,) = blocks(ROOT / "docs/guides/ci.md", "bash")
+    (script,) = blocks(DOCS / "guides/ci.md", "bash")
     quick, slow = dense("quick.onnx", 4), dense("slow model.onnx", 2000)
     assert (shell(script, slow, quick), shell(script, quick, slow)) == (0, 1)
     assert ["Failure"] in cases("gate.xml").values()
@@ -113,7 +113,9 @@ def test_the_manuals_script_blocks_a_slower_model_only(shell):
 @pytest.mark.slow
 @pytest.mark.posix
 def test_the_manuals_workflow_fits_githubs_schema_and_its_steps_run(shell, monkeypatch):
-    (text,) = blocks(ROOT / "docs/guides/ci.md", "yaml")
+    (text,) = blocks(DOCS / "tutorials/pull-request.md", "yaml")
+    (charting,) = blocks(DOCS / "guides/ci.md", "yaml")
+    text += textwrap.indent(charting, " " * 6)
     Path("workflow.yml").write_text(text)
     lint = ["-m", "check_jsonschema", "--builtin-schema", "vendor.github-workflows", "workflow.yml"]
     subprocess.run([sys.executable, *lint], check=True)
@@ -122,7 +124,7 @@ def test_the_manuals_workflow_fits_githubs_schema_and_its_steps_run(shell, monke
     for width in (2000, 4):
         dense("model.onnx", width)
         assert shell(f"git init -q . && {commit}") == 0
-    steps = [step.get("run", "") for step in yaml.safe_load(text)["jobs"]["profile"]["steps"]]
-    assert [shell(step) for step in steps if "mprof " in step] == [0, 0]
+    steps = [step.get("run", "") for step in yaml.safe_load(text)["jobs"]["gate"]["steps"]]
+    assert [shell(step) for step in steps if "mprof " in step] == [0, 0, 0]
     assert json.loads(Path("benchmark.json").read_text())
     assert "### Gate" in Path("summary.md").read_text()

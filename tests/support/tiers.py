@@ -40,6 +40,7 @@ _PROGRAM_NEEDS = {
 #: What `pyproject.toml` installs for the full tier alone.
 _FULL_TIER_PACKAGES = (
     "build",
+    "mkdocs",
     "onnxruntime_ep_webgpu",
     "onnxruntime_qnn",
     "openvino",
@@ -47,7 +48,7 @@ _FULL_TIER_PACKAGES = (
     "tensorboard",
     "uv",
 )
-NEEDS = {"converters", "downloads", "openvino", "public_models", "renode", "tensorboard"}
+NEEDS = {"converters", "downloads", "mkdocs", "openvino", "public_models", "renode", "tensorboard"}
 NEEDS |= {*_FIXTURE_NEEDS.values(), *_PROGRAM_NEEDS.values()}
 #: While an unmarked test runs, this variable names the file that lists the needs it reached for.
 _LOG = "MPROF_TEST_UNMARKED_NEEDS"

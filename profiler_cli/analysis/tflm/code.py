@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from profiler_cli.graph.formats.tflite.flatbuffer import StoredModel
 from profiler_cli.graph.ir.families import CUSTOM
 
-# Linked sizes for a Cortex-M4, by the method in docs/guides/memory.md: the interpreter with no
-# operator, and what each one adds alone. Kernels share code, so a sum is too high.
+# Linked sizes for a Cortex-M4, by the method in docs/explanation/memory-planning.md: the
+# interpreter with no operator, and what each one adds alone. Kernels share code, so a sum is high.
 _INTERPRETER_BYTES = 28_548
 _KERNEL_BYTES = {
     "ABS": 6004, "ADD": 16624, "ADD_N": 6844, "ARG_MAX": 2696, "ARG_MIN": 2696,

@@ -21,7 +21,8 @@ from profiler_cli.transform.vela import VelaOperation, VelaReport
 _CPU = "qemu-m55"
 #: A subgraph's number, and an operator's position in it.
 _Place = tuple[int, int | None]
-#: Vela gives no range. One board took 0.97 to 1.61 times its cycles (docs/guides/ethos-u.md).
+#: Vela gives no range. One board took 0.97 to 1.61 times its cycles
+#: (docs/reference/performance.md).
 _NPU_RANGE = UncertainValue(0.8, 1, 2)
 
 

@@ -9,7 +9,7 @@ from profiler_cli.core.record import DeploymentTime, Estimate
 from profiler_cli.devices.mcu.codegen.program import CProgram
 
 #: On a Cortex-M4, CMSIS-NN takes 1.4 to 2.2 times the cycles of mprof's kernels for the same
-#: products of the MLPerf Tiny models (docs/guides/estimate.md).
+#: products of the MLPerf Tiny models (docs/explanation/estimates.md).
 _SLOWDOWN = UncertainValue(1.3, 2.0, 2.4)
 #: The operators whose instructions were counted.
 _COUNTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD", "AVERAGE_POOL_2D")

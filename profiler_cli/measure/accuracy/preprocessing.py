@@ -43,7 +43,7 @@ class Detections:
 
 @dataclass(frozen=True, slots=True)
 class Preprocessing:
-    """The settings of a `--preprocess` file. docs/guides/evaluate.md describes each key."""
+    """The settings of a `--preprocess` file. docs/reference/preprocessing.md has each key."""
 
     #: A resize mode, or the length that the shorter side gets before the centre is cropped.
     resize: str | int | None = None

@@ -7,7 +7,7 @@ from profiler_cli.core.record import Conversion, Original, Proof
 from profiler_cli.graph.ir.dimensions import ShapeRequest
 from profiler_cli.transform.convert.options import ConversionOptions
 
-# docs/guides/convert.md has the measurements behind these four.
+# docs/explanation/verification.md has the measurements behind these four.
 TOLERANCE = 1e-4
 #: Some networks magnify rounding in a few elements. An output with so little noise gets more room.
 CLEAN_SNR_DB, CLEAN_TOLERANCE = 90, 1e-2

@@ -1,1 +1,1 @@
-"""Each runtime with its profiler on. docs/guides/per-op.md describes the files that they write."""
+"""Each runtime with its profiler on. docs/reference/runner-protocol.md lists their files."""
