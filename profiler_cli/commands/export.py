@@ -12,7 +12,7 @@ from profiler_cli.commands.pipeline.boards import with_fit_command
 from profiler_cli.commands.pipeline.load import load_graph_model
 from profiler_cli.commands.pipeline.loaded_model import LoadedModel, about
 from profiler_cli.commands.pipeline.request import parse_shapes
-from profiler_cli.core.atomic_write import check_writable, write_atomically
+from profiler_cli.core.atomic_write import check_writable, write_together
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.file_guard import guard_files
 from profiler_cli.core.options.commands import ExportArgs
@@ -83,8 +83,7 @@ def export_model(loaded: LoadedModel, options: ExportOptions, notify: Notify) ->
     options.folder.mkdir(parents=True, exist_ok=True)
     for name in files:
         check_writable(options.folder / name, loaded.file.source.files)
-    for name, text in files.items():
-        write_atomically(options.folder / name, text)
+    write_together({options.folder / name: text for name, text in files.items()})
     return replace(result, export=replace(export, files=tuple(files)))
 
 

@@ -1,10 +1,11 @@
 """Write files so that a failure never leaves half of one."""
 
+import contextlib
 import itertools
 import os
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from profiler_cli.core.errors import InputError
@@ -75,25 +76,34 @@ def reject_report_name(model: Path) -> None:
 
 def write_atomically(path: Path, content: str | bytes) -> None:
     """Write a temporary file beside `path`, then rename it to `path`."""
-    data = content.encode() if isinstance(content, str) else content
+    write_together({path: content})
+
+
+def write_together(contents: Mapping[Path, str | bytes]) -> None:
+    """Write files that belong together. None is replaced until all are on the disk."""
+    drafts: dict[Path, Path] = {}
     try:
-        note_output(path)
-        if is_stream(path):
-            path.write_bytes(data)
-            return
-        draft = _draft_path(path)
-        try:
-            with draft.open("wb") as file:
+        for path, content in contents.items():
+            data = content.encode() if isinstance(content, str) else content
+            note_output(path)
+            if is_stream(path):
+                path.write_bytes(data)
+                continue
+            drafts[path] = _draft_path(path)
+            with drafts[path].open("wb") as file:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
             if path.exists():
-                shutil.copymode(path, draft)
+                shutil.copymode(path, drafts[path])
+        for path, draft in drafts.items():
             draft.replace(path.resolve())
-        finally:
-            draft.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+    finally:
+        for draft in drafts.values():
+            with contextlib.suppress(OSError):
+                draft.unlink()
 
 
 def write_in_folder(path: Path, content: str | bytes) -> None:

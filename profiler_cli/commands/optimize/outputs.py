@@ -1,4 +1,4 @@
-"""Write the chosen model, and the commands that make and run it."""
+"""The files of the chosen model, and the commands that make and run it."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -8,7 +8,7 @@ from typing import Any
 
 from profiler_cli.commands.optimize.trials import Setting, Trials
 from profiler_cli.commands.pipeline.loaded_model import LoadedModel
-from profiler_cli.core.atomic_write import check_writable, reject_report_name, write_atomically
+from profiler_cli.core.atomic_write import check_writable, reject_report_name
 from profiler_cli.core.options.commands import FitArgs
 from profiler_cli.core.options.option import SWITCH, Option, options_in, pick
 from profiler_cli.core.options.shared import OPTIONS, CarryArgs, DeviceArgs, ShapeArgs, SourceArgs
@@ -57,15 +57,14 @@ class Destination:
             check_writable(path, sources)
 
 
-def write_model(loaded: LoadedModel, path: Path) -> None:
-    """Copy a model. Weights in other files are taken into the copy."""
+def model_bytes(loaded: LoadedModel) -> bytes:
+    """Return a model as one file. Weights in other files are taken into it."""
     model = loaded.model
     if not model.external_files:
-        write_atomically(path, model.path.read_bytes())
-        return
+        return model.path.read_bytes()
     import onnx
 
-    write_atomically(path, onnx.load(model.path, format="protobuf").SerializeToString())
+    return bytes(onnx.load(model.path, format="protobuf").SerializeToString())
 
 
 def make_commands(

@@ -23,7 +23,7 @@ from profiler_cli.commands.pipeline.request import (
     labelled,
 )
 from profiler_cli.commands.sweep.journal import Ended, SweepFolder
-from profiler_cli.core.atomic_write import write_atomically
+from profiler_cli.core.atomic_write import write_together
 from profiler_cli.core.downloads.cache import cached, digest
 from profiler_cli.core.errors import DeviceError, InputError
 from profiler_cli.core.options.commands import FitArgs
@@ -187,11 +187,11 @@ class SearchRun:
         proved = trials.proved(setting.candidate)
         warnings = tuple(dict.fromkeys((*result.warnings, *proved.warnings)))
         result = replace(result, conversion=proved.conversion, warnings=warnings)
+        files = {path: outputs.model_bytes(loaded)}
         if variant.calibration and result.conversion:
-            write_atomically(destination.calibration, variant.calibration.read_bytes())
+            files[destination.calibration] = variant.calibration.read_bytes()
             calibration = as_text(str(destination.calibration))
             result = replace(result, conversion=replace(result.conversion, calibration=calibration))
-        outputs.write_model(loaded, path)
         optimization = replace(
             record.optimization,
             output=as_text(str(path)),
@@ -200,10 +200,10 @@ class SearchRun:
             ),
             profile_command=outputs.profile_command(setting, loaded, self._given, path),
         )
-        info = replace(result.model, path=as_text(str(path)), file_bytes=path.stat().st_size)
+        info = replace(result.model, path=as_text(str(path)), file_bytes=len(files[path]))
         results = (replace(result, model=info), *record.results)
         record = Record(results=results, optimization=optimization)
-        write_atomically(destination.record, render_json(record))
+        write_together({**files, destination.record: render_json(record)})
         return record
 
     def _next_candidate(self, done: int) -> None:
