@@ -79,13 +79,14 @@ class RemoteFileCache:
         """Push files to a folder, under the given relative names."""
         total, done = sum(path.stat().st_size for path in files.values()), 0
         label = f"Pushing {what} to {self._device} ({format_bytes(total)})"
-        # A push that was cut short leaves its draft behind.
-        shell.run(self._transport, f"rm -f {quote(self._root)}/*.part")
+        # A push that was cut short leaves its draft behind, unless logging out removes the folder.
+        drafts = self._transport.temporary_folder
+        shell.run(self._transport, f"mkdir -p {quote(drafts)}; rm -f {quote(drafts)}/*.part")
         self._make_room(total)
         self._require_room(total, what)
         for name, path in files.items():
             self._notify(label, done / (total or 1))
-            draft = f"{self._root}/{secrets.token_hex(8)}.part"
+            draft = f"{drafts}/{secrets.token_hex(8)}.part"
 
             def on_sent(sent: int, done: int = done) -> None:
                 self._notify(label, (done + sent) / (total or 1))

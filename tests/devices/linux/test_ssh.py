@@ -259,6 +259,17 @@ def test_a_command_from_another_machine_is_waited_for(link):
     assert results("profile", tiny(), *ON_BOARD)[0]["status"] == "ok"
 
 
+def test_a_push_that_is_interrupted_leaves_no_part_of_the_file(link, ssh_board):
+    def interrupt(label, fraction):
+        if fraction:
+            raise KeyboardInterrupt
+
+    Path("data").write_bytes(bytes(1 << 20))
+    with pytest.raises(KeyboardInterrupt):
+        RemoteFileCache(link, DEVICE, interrupt).put({"data": Path("data")}, "the data")
+    wait_until(lambda: not ssh_board.stored())
+
+
 def test_clean_leaves_the_files_of_a_command_that_is_between_two_processes(link):
     assert link.try_lock()
     link.unlock()
