@@ -43,7 +43,20 @@ def exit_code(record: Record) -> ExitCode:
         return ExitCode.GATE_FAILED
     if not record.comparisons and deployments.unplaced(record.results):
         return ExitCode.GATE_FAILED
-    return ExitCode.INCONCLUSIVE if "inconclusive" in gates else ExitCode.DONE
+    is_open = "inconclusive" in gates or _misses_target_ci(record)
+    return ExitCode.INCONCLUSIVE if is_open else ExitCode.DONE
+
+
+def _misses_target_ci(record: Record) -> bool:
+    """Return whether a time, or in a comparison a ratio, is less precise than was asked."""
+    if record.comparisons:
+        return any(pair.latency and pair.latency.misses_target for pair in record.comparisons)
+    for result in record.results:
+        if result.latency and result.method and (target := result.method.target_ci):
+            interval = result.latency.ci95_ms
+            if interval is None or interval[1] - interval[0] > target * sum(interval):
+                return True
+    return False
 
 
 def is_too_big(result: Result) -> bool:

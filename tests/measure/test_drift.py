@@ -213,8 +213,17 @@ def test_a_target_adds_processes_until_it_is_met():
 def test_a_target_gives_up_when_time_is_up():
     drifting(speeds=[1, 2])
     flags = "--target-ci", "0.01%", "--time-limit", "1ms", "-o", "out.json"
-    assert "misses --target-ci" in mprof("profile", "a.onnx", "--device", "drifting", *flags).stderr
+    command = "profile", "a.onnx", "--device", "drifting", *flags
+    assert "misses --target-ci" in mprof(*command, code=4).stderr
     assert json.loads(Path("out.json").read_text())["results"][0]["method"]["processes"] == 5
+    assert "misses --target-ci" in mprof(*command, "--processes", 1, code=4).stderr
+
+
+@pytest.mark.parametrize(("speeds", "code"), [([1], 0), ([1, 2, 3], 4)])
+def test_a_comparison_that_misses_its_target_is_inconclusive(speeds, code):
+    drifting(speeds=speeds, takes_turns=False)
+    flags = "--device", "drifting", "--target-ci", "1%", "--time-limit", "1ms"
+    mprof("compare", "a.onnx", "b.onnx", *flags, code=code)
 
 
 @pytest.mark.parametrize(

@@ -98,7 +98,7 @@ def compare_sides(
     latency = LatencyRatio(*ratio, test.looks.confidence, kind, test.statistic, test.in_turns)
     comparison = replace(
         comparison,
-        latency=latency,
+        latency=replace(latency, misses_target=bool(test.missed_target(ratio))),
         ttft=first_token and LatencyRatio(*first_token, test.looks.confidence, kind, "mean", False),
         gate=None if limit is None else metrics.gate_outcome(a, b, ratio, first_token, limit),
         warnings=(*test.warnings(ratio), *notes),
@@ -160,6 +160,11 @@ class _LatencyTest:
         has_times = self._ttft_logs and all(self._ttft_logs.values())
         return self._ratio(self._ttft_logs) if has_times else None
 
+    def missed_target(self, ratio: Ratio) -> float | None:
+        """Return `--target-ci`, if the ratio's interval is wider."""
+        target = self._gate.target_ci
+        return target if target and ratio.margin > target else None
+
     def warnings(self, ratio: Ratio) -> list[str]:
         """Say what keeps the ratio from being as good as it could be."""
         notes = [_DRIFT] if self._stored else []
@@ -167,7 +172,7 @@ class _LatencyTest:
             notes.append(
                 f"A and B ran one whole process at a time, so more drift remains: {self._obstacle}"
             )
-        if (target := self._gate.target_ci) and ratio.margin > target:
+        if target := self.missed_target(ratio):
             remedy = "Save the record with more processes" if self._stored else "Raise --time-limit"
             notes.append(f"The ratio's 95% CI is wider than ±{100 * target:g}%. {remedy}.")
         return notes

@@ -216,7 +216,8 @@ class TimingArgs(TypedDict, total=False):
     processes: Annotated[int | None, Option(kind.count(1, units.MAX_PROCESSES), "N", replay=False)]
     """Fresh processes for each result. Default: 5."""
     target_ci: Annotated[float | None, Option(_TARGET_CI, "2%", replay=False)]
-    """Add processes until the 95% interval is within this much, or --time-limit is up."""
+    """Add processes until the 95% interval is within this much. If --time-limit is up first, the
+    exit code is 4."""
     time_limit_s: Annotated[float | None, Option(SECONDS, "5m", replay=False)]
     """How long --target-ci, or a gate, may add processes. Default: 5m."""
     interleave: Annotated[bool, Option(SWITCH, flag="--no-interleave", replay=False)]

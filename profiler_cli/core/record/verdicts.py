@@ -54,6 +54,8 @@ class LatencyRatio:
     """What stands for a process: its `median`, or its `mean` where a program prints no more."""
     in_turns: bool = False
     """Whether both were loaded at once and took short turns, and not a whole process each."""
+    misses_target: bool = False
+    """Whether the interval is wider than `--target-ci` asked for."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -49,6 +49,8 @@ def _imprecision(latency: Latency, method: Method) -> str | None:
     means, goal = [p.mean_ms for p in latency.processes], method.target_ci or NOISY_INTERVAL
     if method.duration_s and latency.throttled:
         return None
+    if method.target_ci and len(means) < 2:
+        return "One process gives no interval, which misses --target-ci. Raise --time-limit."
     if len(means) < 2 or (margin := relative_margin(means)) <= goal:
         return NOISY if latency.noisy else None
     count, reach = processes_needed(means, goal), f"would reach ±{100 * goal:g}%"
