@@ -17,7 +17,8 @@ from profiler_cli.core.paths import cache_folder
 from profiler_cli.core.scratch import live_folders, scratch_folder
 from profiler_cli.core.units import parse_bytes, parse_number
 
-#: The suffix of the empty file beside an entry, whose time is that of the entry's last use.
+#: The suffix of the file beside an entry, whose time is that of the entry's last use. It is empty,
+#: or notes the size of an entry with many files, and when that was measured.
 USED = ".used"
 _FOLDER, _LIST = "in-use", "entries"
 # The lock is held only to write a line, or to rename some folders.
@@ -34,6 +35,7 @@ KINDS = {
 }
 DRAFT = ".draft"
 DAY_S = 24 * 3600
+_MIN_NOTED_FILES = 500
 _FETCHED = ("environments", "tools")
 #: An entry's name, and what the files beside it add to that.
 _PARTS = re.compile(r"(.+?)(\.draft|\.used|\.next\.lock|\.lock|\.lock\.held-by-\d+)?")
@@ -125,9 +127,12 @@ def is_offline() -> bool:
     return os.environ.get("MPROF_OFFLINE", "").strip().lower() not in ("", "0", "false", "no")
 
 
-def entries() -> list[CacheEntry]:
-    """List what mprof has put in the cache, with the longest unused first."""
-    found = (entry for kind in KINDS for entry in _entries_of(kind))
+def entries(uses_notes: bool = False) -> list[CacheEntry]:
+    """List what mprof has put in the cache, with the longest unused first.
+
+    With `uses_notes`, a large entry's size may be a day old. Measuring one takes up to a second.
+    """
+    found = (entry for kind in KINDS for entry in _entries_of(kind, uses_notes))
     return sorted(found, key=lambda entry: entry.used_s)
 
 
@@ -144,7 +149,7 @@ def evict() -> None:
                 yield entry
 
     with contextlib.suppress(OSError):  # the command's own work does not depend on it
-        found = entries()
+        found = entries(uses_notes=True)
         remove(found, lambda idle: list(choose(idle)))
 
 
@@ -169,7 +174,7 @@ def remove(
     return removed
 
 
-def _entries_of(kind: str) -> Iterator[CacheEntry]:
+def _entries_of(kind: str, uses_notes: bool) -> Iterator[CacheEntry]:
     """List mprof's own entries. MPROF_CACHE may also hold the user's files, and links."""
     folder, groups = cache_folder() / KINDS[kind], dict[str, list[Path]]()
     if not folder.is_dir() or (KINDS[kind] and folder.is_symlink()):
@@ -183,16 +188,29 @@ def _entries_of(kind: str) -> Iterator[CacheEntry]:
         if is_marked or (KINDS[kind] and _GENERATED_NAME.fullmatch(name)):
             with contextlib.suppress(FileNotFoundError):  # another process has removed it
                 times = {part: part.stat().st_mtime for part in parts}
-                size_bytes = sum(_size(part, time_s) for part, time_s in times.items())
+                size_bytes = sum(_size(part, time_s, uses_notes) for part, time_s in times.items())
                 used_s = times.get(folder / f"{name}{USED}", max(times.values()))
                 yield CacheEntry(kind, folder / name, tuple(parts), size_bytes, used_s)
 
 
 @functools.cache
-def _size(path: Path, changed_s: float) -> int:
-    """Return a file's or a folder's size. It is cached, as an environment has many files."""
+def _size(path: Path, changed_s: float, uses_notes: bool) -> int:
+    """Return a file's or a folder's size."""
+    if not path.is_dir():
+        return path.lstat().st_size
+    note = Path(f"{path}{USED}")
+    with contextlib.suppress(OSError, ValueError):
+        noted_bytes, noted_s = note.read_text().split()
+        if uses_notes and max(changed_s, time.time() - DAY_S) <= float(noted_s) <= time.time():
+            return int(noted_bytes)
     files = [Path(top, name) for top, _, names in os.walk(path) for name in names]
-    return sum(file.lstat().st_size for file in (files if path.is_dir() else [path]))
+    size_bytes = sum(file.lstat().st_size for file in files)
+    if len(files) >= _MIN_NOTED_FILES:
+        with contextlib.suppress(OSError):
+            used = note.stat()
+            note.write_text(f"{size_bytes} {time.time()}")
+            os.utime(note, ns=(used.st_atime_ns, used.st_mtime_ns))  # measuring is no use
+    return size_bytes
 
 
 def _setting(name: str, default: str, parse: Callable[[str], float]) -> float:

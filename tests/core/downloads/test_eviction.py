@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from profiler_cli.core.downloads import eviction
 from profiler_cli.core.downloads.cache import cached
 from profiler_cli.core.progress import ignore
 from tests.support.command import mprof, refusal, start_mprof
@@ -122,3 +123,24 @@ def test_the_cache_is_listed_and_cleaned_by_kind_and_age():
 def test_a_limit_that_makes_no_sense_is_named(monkeypatch):
     monkeypatch.setenv("MPROF_CACHE_SIZE", "lots")
     assert "MPROF_CACHE_SIZE=20GiB" in refusal("cache")
+
+
+def test_a_large_entry_is_measured_once_a_day_and_that_is_no_use_of_it(cache, monkeypatch):
+    use("tool-1.0")
+    (nested := cache / "tool-1.0/nested").mkdir()
+    for number in range(500):
+        (nested / str(number)).write_bytes(b"x")
+    os.utime(cache / "tool-1.0.used", (1e9, 1e9))
+
+    def found(**options):
+        eviction._size.cache_clear()
+        (entry,) = eviction.entries(**options)
+        return entry.size_bytes // 500, entry.used_s
+
+    assert found(uses_notes=True) == (3, 1e9)
+    (nested / "0").write_bytes(bytes(501))
+    assert [found(uses_notes=True), found()] == [(3, 1e9), (4, 1e9)]
+    (nested / "1").write_bytes(bytes(501))
+    tomorrow = time.time() + eviction.DAY_S + 1
+    monkeypatch.setattr(time, "time", lambda: tomorrow)
+    assert found(uses_notes=True) == (5, 1e9)
