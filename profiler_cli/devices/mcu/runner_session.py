@@ -252,17 +252,19 @@ class RunnerSession(BoardSession):
                 self._run_sets(report, scenario, on_progress)
             return
         protocol, (warmup, count) = self._protocol, self._run_counts(scenario)
-        self._clock.times(protocol.time(warmup, self._timeout_s), self._timeout_s)
         report.warmup_runs, times = warmup, list[BoardTime]()
-        if self._first_will_do(scenario):
-            times.append(self._first)
-            report.samples_ns.append(round(self._first.ns))
+        if known := self._known_time(scenario):
+            times.append(known)
+            report.samples_ns.append(round(known.ns))
+        else:
+            self._clock.times(protocol.time(warmup, self._timeout_s), self._timeout_s)
         while len(times) < count:
             runs = min(count - len(times), math.ceil(_BATCH_S / self._period_s))
             batch = self._time_checked(report, partial(protocol.time, runs, self._timeout_s), runs)
             times += batch
             report.samples_ns += (round(each.ns) for each in batch)
             on_progress(report)
+        self._last_timed = times[-1]
         if isinstance(scenario, scenarios.LatencyScenario) and scenario.time_layers:
             self._time_layers(report)
         protocol.greet()

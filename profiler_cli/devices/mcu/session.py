@@ -64,6 +64,7 @@ class BoardSession(Session):
         self._held, self._is_on_board, self._first = held, False, BoardTime(0)
         self._facts, self._warnings = dict(job.facts), list[str]()
         self._check: OutputCheck | None = None
+        self._last_timed: BoardTime | None = None
         graph = job.model.graph
         self._clock, self._costs = BoardClock(spec), CostCounter(Weights(graph)).count(graph)
         flops = sum(cost.flops or 0 for cost in self._costs)
@@ -116,6 +117,7 @@ class BoardSession(Session):
 
     def _put_on_board(self) -> None:
         self._held.close()
+        self._last_timed = None
         if self._job.image is None:  # what is flashed is then whatever was built last
             run_build(self._spec, self._job.model, self._connection.notify)
         self._port = port = self._connect()
@@ -239,11 +241,13 @@ class BoardSession(Session):
         wanted = max(scenario.min_runs, math.ceil(scenario.min_s / first_s))
         return warmup, min(wanted, max(3, int(scenario.max_s / first_s)))
 
-    def _first_will_do(self, scenario: TimedScenario) -> bool:
-        """Tell whether a second inference would only repeat the first one's simulated cycles."""
+    def _known_time(self, scenario: TimedScenario) -> BoardTime | None:
+        """Return the time of an earlier inference, if another would only repeat its cycles."""
         is_own = not (self._spec.board.protocol or self._workload.has_state)
-        is_long = self._spec.is_emulated and (self._first.cycles or 0) >= _MIN_REUSED_CYCLES
-        return is_own and is_long and not (scenario.runs or scenario.warmup_runs)
+        if not (is_own and self._spec.is_emulated) or scenario.runs or scenario.warmup_runs:
+            return None
+        is_long = (self._first.cycles or 0) >= _MIN_REUSED_CYCLES
+        return self._first if is_long else self._last_timed
 
     @property
     def _period_s(self) -> float:

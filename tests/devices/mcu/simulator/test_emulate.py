@@ -10,6 +10,7 @@ import pytest
 import profiler_cli
 from profiler_cli import InputError
 from profiler_cli.devices.mcu.firmware import flat_image
+from profiler_cli.devices.mcu.runner_session import RunnerProtocol
 from tests.support.boards import image_for, need_qemu
 from tests.support.command import mprof, results
 from tests.support.public import public_model
@@ -219,3 +220,20 @@ def test_a_long_inference_is_simulated_once_and_a_repeat_would_give_the_same():
     assert {sample for (sample,) in once.samples_ms} == {once.first_ms}
     assert once.cycles != repeated.cycles
     assert once.cycles == pytest.approx(repeated.cycles, rel=1e-3)
+
+
+@pytest.mark.downloads
+@pytest.mark.parametrize(("options", "inferences"), [({}, 2), ({"runs": 3}, 4)])
+def test_an_inference_is_simulated_again_only_if_runs_are_asked_for(
+    monkeypatch, options, inferences
+):
+    counts, time = [], RunnerProtocol.time
+
+    def counted(protocol, count, timeout_s):
+        counts.append(count)
+        return time(protocol, count, timeout_s)
+
+    monkeypatch.setattr(RunnerProtocol, "time", counted)
+    board = {"device": "nucleo-l4r5zi", "emulate": True, "processes": 3}
+    (result,) = profiler_cli.profile("example:kws", **board, **options).results
+    assert (sum(counts), len(result.latency.processes)) == (inferences, 3)
