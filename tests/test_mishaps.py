@@ -11,9 +11,11 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import profiler_cli
+from runners.host.tensors import write_tensor
 from tests.support.command import COMMAND, QUICK, mprof, start_mprof, validated
 from tests.support.conversions import convnet
 from tests.support.onnx_models import endless, tiny
@@ -63,6 +65,11 @@ def test_a_disk_that_fills_keeps_the_earlier_file(monkeypatch):
     assert "Parameters" in finished.stdout
     assert Path("out.json").read_text() == "earlier"
     assert sorted(Path().iterdir()) == before
+
+
+def test_a_runner_notices_that_a_small_output_met_a_full_disk():
+    with pytest.raises(OSError, match="No space"), Path("/dev/full").open("wb") as file:
+        write_tensor(file, np.zeros(4, np.float32))
 
 
 @pytest.mark.slow

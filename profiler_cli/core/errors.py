@@ -64,11 +64,21 @@ class DeviceError(MprofError):
 def system_cause(error: OSError) -> str:
     """Return the message for an OSError that nothing closer to its cause has handled."""
     cause = f"{error.strerror or error}{f' ({error.filename})' if error.filename else ''}."
-    if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+    if not is_disk_full(error):
         return cause
     import tempfile
 
-    return f"{cause} If {tempfile.gettempdir()} is full, set TMPDIR to another folder."
+    return (
+        f"{cause} If {tempfile.gettempdir()} is full, set TMPDIR to another folder. If mprof's "
+        "cache is, set MPROF_CACHE."
+    )
+
+
+def is_disk_full(error: BaseException | None) -> bool:
+    """Return whether an error comes from a full disk, which says nothing about a model."""
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return True
+    return error is not None and is_disk_full(error.__cause__)
 
 
 def nearest(word: str, known: Iterable[str]) -> str | None:

@@ -32,7 +32,8 @@ def read_next(item: Input, file: BinaryIO) -> Array:
 def write_tensor(file: BinaryIO, array: Array) -> str:
     """Write an output, and return the name of its type."""
     if array.dtype.kind not in "OSU":
-        array.astype(array.dtype.newbyteorder("<")).tofile(file)
+        # NumPy's `tofile` does not notice when a small array meets a full disk.
+        file.write(array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes())
         return array.dtype.name
     strings = (item if isinstance(item, bytes) else str(item).encode() for item in array.flat)
     file.writelines(len(item).to_bytes(4, "little") + item for item in strings)

@@ -20,6 +20,7 @@ _ENDINGS = (
     ("samples 3", "fact threads_used 1", "fact cpu_nodes a%20b c", "fact float32_as tf32"),
     ("warmup 2 fixed", "wait more 1", "turn 5 6", "wait enough -1", "turn 7"),
     ("prefill 0 40", "samples 8 9", "prefill 0 41", "samples 7 9", "tokens 1 2 3", "log a b"),
+    ("prefill 0 0", "samples 0 0"),
     ("samples 3", "fact partitions 2", "fact cpu_reasons a%20b=c%3Dd e=", "fact fixed_dims n%3D1"),
     ("samples 3", "fact non_finite.0 1 4", "fact cycles 9", "fact stall_cycles 2"),
     ("error unsupported It has no such operator.",),

@@ -19,7 +19,7 @@ from profiler_cli.commands.pipeline.request import Request
 from profiler_cli.commands.pipeline.sensitivity_pass import float_model, sensitivity_of
 from profiler_cli.commands.sweep.journal import Saved, SweepFolder, stamp
 from profiler_cli.core.downloads.cache import digest
-from profiler_cli.core.errors import DeviceError, InputError
+from profiler_cli.core.errors import DeviceError, InputError, is_disk_full
 from profiler_cli.core.options.commands import FitArgs
 from profiler_cli.core.progress import Notify, OnProgress, Progress
 from profiler_cli.core.record import Layer, LayerSensitivity, Method, Result
@@ -95,7 +95,7 @@ class Trials:
                     raise CandidateError(proof_text(proof))
                 self._loaded[candidate] = self._split(loaded) if candidate.is_split else loaded
             except (InputError, DeviceError) as error:
-                if error.option == "--keep-float":
+                if error.option == "--keep-float" or is_disk_full(error):
                     raise
                 raise CandidateError(str(error).removeprefix(f"{self._file.name}: ")) from error
         return self._loaded[candidate]
@@ -137,6 +137,8 @@ class Trials:
                     lambda unit: evaluator.score(job.on(unit), self._on_progress)
                 )
             except InputError as error:  # the source has taken this data, so the fault is not there
+                if is_disk_full(error):
+                    raise
                 raise CandidateError(str(error)) from error
 
         return self._once(setting, f"score {evaluator.dataset.fingerprint}", measure)
@@ -147,7 +149,9 @@ class Trials:
         try:
             loaded = self.load(replace(candidate, is_split=False))
             return sensitivity_of(loaded, self._request.variants[0], notify)
-        except (CandidateError, InputError, DeviceError):
+        except (CandidateError, InputError, DeviceError) as error:
+            if is_disk_full(error):
+                raise
             return ()
 
     def float_costs(self, candidate: SearchCandidate) -> Sequence[Layer]:

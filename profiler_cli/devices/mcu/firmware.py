@@ -4,11 +4,12 @@ A board's start-up is data. Its clocks and pins are a list of register accesses 
 so a new board with a known UART needs no C.
 """
 
+import contextlib
 import re
 import shutil
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -128,11 +129,21 @@ def build_firmware(spec: BoardSpec, files: Mapping[str, str], notify: Notify) ->
     return Firmware(cached(f"firmware/{key}", fill, notify) / "firmware.elf", build)
 
 
+@contextlib.contextmanager
+def _open_elf(image: Path) -> Iterator[ELFFile]:
+    """Open an image, and raise ELFError for an offset that no file has too."""
+    with image.open("rb") as file:
+        try:
+            yield ELFFile(file)
+        except (ValueError, OverflowError, OSError) as error:
+            raise ELFError(error) from error
+
+
 def image_size(image: Path) -> ImageSize | None:
     """Add up the sections of an ELF file. Return None for any other kind of image."""
     try:
-        with image.open("rb") as file:
-            sections = [section.header for section in ELFFile(file).iter_sections()]
+        with _open_elf(image) as elf:
+            sections = [section.header for section in elf.iter_sections()]
     except ELFError:
         return None
     used = [section for section in sections if section.sh_flags & _ALLOCATED]
@@ -163,9 +174,11 @@ def _image_demand(program: CProgram, size: ImageSize) -> MemoryDemand:
 
 def image_segments(image: Path) -> list[tuple[int, bytes]]:
     """Return each address that an ELF file writes to the flash, with its bytes, in order."""
-    with image.open("rb") as file:
-        segments = ELFFile(file).iter_segments("PT_LOAD")
-        return sorted((s["p_paddr"], s.data()) for s in segments if s["p_filesz"])
+    with _open_elf(image) as elf:
+        segments = [s for s in elf.iter_segments("PT_LOAD") if s["p_filesz"]]
+        if any(s["p_offset"] + s["p_filesz"] > image.stat().st_size for s in segments):
+            raise BoardError(f"{image.name} is cut short. Build or copy it again.")
+        return sorted((s["p_paddr"], s.data()) for s in segments)
 
 
 def flat_image(image: Path) -> bytes:

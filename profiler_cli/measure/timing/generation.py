@@ -60,8 +60,12 @@ def summarise_generations(
 
 def has_whole_generations(report: RunReport, cost: DecoderCost) -> bool:
     """Return whether a report has the times of one or more generations, and of no part of one."""
-    decoded = len(report.decodes_ns) or len(report.samples_ns) / (cost.new_tokens - 1)
-    return decoded == len(report.prefills_ns) > 0
+    steps = cost.new_tokens - 1
+    decoded = len(report.decodes_ns) or len(report.samples_ns) / steps
+    if not decoded == len(report.prefills_ns) > 0:
+        return False
+    # A generation that took no time at all was not timed.
+    return bool(np.reshape(report.samples_ns, (-1, steps)).any(axis=1).all())
 
 
 def _spread(by_process: _Times, convert: Callable[[float], float]) -> _Spread:

@@ -32,6 +32,8 @@ _SIZES = (
     *("flash_bytes", "ram_bytes", "stack_bytes", "flash_over_bytes", "ram_over_bytes"),
     *("peak_device_bytes", "required_ram_bytes"),
 )
+#: An output's position, how many of its elements are not finite, and how many it has.
+_NON_FINITE = re.compile(r"non_finite\.(\d{1,19}) (\d{1,19}) ([1-9]\d{0,18})")
 
 
 def reported_target(target: Target, report: RunReport, stored: str | None = None) -> Target:
@@ -106,7 +108,7 @@ def _non_finite_outputs(
     fractions = {}
     for report in reports:
         for key, counts in report.facts.items():
-            if found := re.fullmatch(r"non_finite\.(\d+) (\d+) ([1-9]\d*)", f"{key} {counts}"):
+            if found := _NON_FINITE.fullmatch(f"{key} {counts}"):
                 index, count, total = map(int, found.groups())
                 name = outputs[index].name if index < len(outputs) else str(index)
                 fractions[name] = count / total

@@ -175,14 +175,21 @@ def run_task(
     try:
         reply = json.loads((scratch / "reply.json").read_text())
     except (OSError, ValueError):
-        if shutil.disk_usage(log.parent).free < _MIN_FREE_BYTES:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from None
+        _blame_full_disk(log.parent, scratch)
         cause = "was killed, likely for lack of memory" if status == -9 else f"crashed ({status})"
         raise DeviceError(f"{task.vendor} {cause}. Its log: {log}") from None
+    if reply.get("error") == "failed":
+        _blame_full_disk(log.parent, scratch)
     shutil.rmtree(scratch, ignore_errors=True)
     if "error" in reply:
         raise _error(task, reply["error"], reply["message"], log)
     return ConverterReply(**reply)
+
+
+def _blame_full_disk(*folders: Path) -> None:
+    """Raise OSError if a converter had no room to write. Each words that in a way of its own."""
+    if any(shutil.disk_usage(folder).free < _MIN_FREE_BYTES for folder in folders):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from None
 
 
 def untrusted(cause: str) -> InputError:

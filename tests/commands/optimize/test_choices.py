@@ -3,7 +3,9 @@
 import itertools
 import random
 from dataclasses import replace
+from errno import ENOENT, ENOSPC
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -14,7 +16,11 @@ from profiler_cli.commands.optimize.finals import Finals
 from profiler_cli.commands.optimize.float_layers import FloatLayers, LayerGroup
 from profiler_cli.commands.optimize.limits import Limits
 from profiler_cli.commands.optimize.search import Search
+from profiler_cli.commands.optimize.trials import CandidateError, Trials
+from profiler_cli.commands.pipeline.loaded_model import about
+from profiler_cli.core.errors import InputError
 from profiler_cli.devices.driver import Capabilities, RequestedBackend
+from profiler_cli.transform.convert.options import ConversionOptions
 from tests.support.page_records import inspected, scored, timed
 
 PLAIN = SearchCandidate("onnxruntime", RequestedBackend())
@@ -116,3 +122,15 @@ def test_the_layers_chosen_cost_little_more_than_the_best_of_all_subsets(seed):
     best = min(time(kept) for kept in subsets if excess(kept) <= 1)
     assert min(time(kept) for kept in tried if excess(kept) <= 1) <= 1.05 * best
     assert len(tried) <= 8
+
+
+@pytest.mark.parametrize(("number", "error"), [(ENOSPC, InputError), (ENOENT, CandidateError)])
+def test_a_full_disk_ends_the_search_and_is_not_held_against_a_candidate(number, error):
+    def convert(*arguments):
+        with about("model.onnx"):
+            raise OSError(number, "It failed")
+
+    request = SimpleNamespace(variants=[ConversionOptions()], shape_request=None)
+    file = SimpleNamespace(at=convert, name="model.onnx")
+    with pytest.raises(error):
+        Trials(file, request, None, Mock(), {}, None, None).load(PLAIN)

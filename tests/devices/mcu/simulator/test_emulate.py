@@ -8,8 +8,10 @@ from pathlib import Path
 import pytest
 
 import profiler_cli
+from fuzzing import board_image
 from profiler_cli import InputError
-from profiler_cli.devices.mcu.firmware import flat_image
+from profiler_cli.core.errors import DeviceError
+from profiler_cli.devices.mcu.firmware import flat_image, image_segments
 from profiler_cli.devices.mcu.runner_session import RunnerProtocol
 from tests.support.boards import image_for, need_qemu
 from tests.support.command import mprof, results
@@ -97,6 +99,12 @@ def test_an_image_in_a_format_for_flashing_is_named(start):
     Path("mine.yaml").write_text("like: nucleo-l4r5zi\nprotocol: mprof\nimage: app.img")
     (result,) = results("profile", relu(), "--device", "mine.yaml", "--emulate", code=3)
     assert "app.img is neither an ELF file nor a flat binary" in result["error"]
+
+
+def test_an_elf_file_that_is_cut_short_is_not_loaded():
+    (image := Path("app.elf")).write_bytes(next(board_image.seeds())[:-1])
+    with pytest.raises(DeviceError, match=r"app\.elf is cut short"):
+        image_segments(image)
 
 
 @pytest.mark.downloads
