@@ -184,10 +184,15 @@ def _estimate_caveat(budget: Budget, value: float, result: Result) -> str | None
         expected_ms, (low_ms, high_ms) = result.latency.mean_ms, result.latency.range_ms
     else:
         return None
-    slowest = high_ms / expected_ms
-    if budget.allows(value / slowest if budget.metric.higher_is_better else value * slowest):
+    is_rate = budget.metric.higher_is_better
+    worst, best = (
+        value * expected_ms / ms if is_rate else value * ms / expected_ms
+        for ms in (high_ms, low_ms or expected_ms)
+    )
+    if budget.allows(worst):
         return None
-    span = f"{units.format_number(low_ms)} to {units.format_number(high_ms)} ms"
+    span = " to ".join(map(units.format_number, sorted((worst, best))))
+    span += units.SPEED_SUFFIXES.get(budget.metric.unit, "")
     whose = "The estimate's" if estimate or training else "The emulated time's"
     return f"{whose} range, {span}, spans the limit. Time the model on the device."
 

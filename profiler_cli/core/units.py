@@ -263,6 +263,10 @@ def format_count(count: int) -> str:
     return _scaled(count, 1000, ("", " K", " M", " G", " T", " P"))
 
 
+#: What follows the number, for each unit of speed.
+SPEED_SUFFIXES = {"ms": " ms", "per_s": " items/s", "tokens_per_s": " tokens/s"}
+
+
 def format_number(value: float) -> str:
     """Write a number to three significant figures or more, never with an exponent."""
     rounded = f"{value:.2e}"

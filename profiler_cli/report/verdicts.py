@@ -9,7 +9,7 @@ from typing import Literal
 from profiler_cli.core.errors import ExitCode
 from profiler_cli.core.record import BudgetVerdict, Comparison, Proof, Record, Result, Unit
 from profiler_cli.core.record.plans import EngineCheck
-from profiler_cli.core.units import format_bytes, format_number
+from profiler_cli.core.units import SPEED_SUFFIXES, format_bytes, format_number
 from profiler_cli.report import deployments
 from profiler_cli.report.advice import optimize_command
 from profiler_cli.report.cells import counted, ratio_span
@@ -248,8 +248,10 @@ def budget_text(verdict: BudgetVerdict) -> str:
     margin = (
         f"{format_value(abs(excess), verdict.unit)}{percent} {side}" if excess else "exactly at"
     )
-    text = f"{stated}, {margin} the {'minimum' if verdict.at_least else 'limit'} of {limit}."
-    return f"{unchecked} For reference, {text}" if caveat else text
+    bound = "minimum" if verdict.at_least else "limit"
+    if caveat:  # a margin would read as a verdict
+        return f"{unchecked} For reference, {stated}, and the {bound} is {limit}."
+    return f"{stated}, {margin} the {bound} of {limit}."
 
 
 def proof_inputs(proof: Proof) -> str:
@@ -347,7 +349,7 @@ def format_value(value: float, unit: Unit, exact: bool = False) -> str:
     if unit in ("fraction", "number", "db"):
         return f"{value:.6g}" if unit != "db" else f"{value:.4g} dB"
     number = f"{value:,g}" if float(f"{value:.3g}") == value < 1e6 else format_number(value)
-    return f"{number} " + {"ms": "ms", "per_s": "items/s", "tokens_per_s": "tokens/s"}[unit]
+    return number + SPEED_SUFFIXES[unit]
 
 
 def _percent(fraction: float) -> str:

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -175,3 +177,13 @@ def test_the_first_of_several_signatures_passes_only_when_it_is_named():
 def test_a_copy_that_rests_on_a_guess_passes_only_when_that_is_accepted(text, options):
     assert not passed(save(text), "flops=1M", **options)
     assert passed(save(text), "flops=1M", accept="defaults", **options)
+
+
+def test_an_estimates_range_is_given_in_the_budgets_own_unit():
+    estimate = profiler_cli.estimate("example:kws", device="pixel6").results[0].estimate
+    options = {"budgets": [f"throughput>={990 / estimate.expected_ms}"], "accept": ["unmeasured"]}
+    (verdict,) = profiler_cli.estimate("example:kws", device="pixel6", **options).results[0].budgets
+    low, high = re.search(r"([\d,.]+) to ([\d,.]+) items/s, spans", verdict.doubt).groups()
+    assert [float(end.replace(",", "")) for end in (low, high)] == pytest.approx(
+        [1000 / estimate.high_ms, 1000 / estimate.low_ms], rel=0.01
+    )

@@ -26,5 +26,5 @@ def test_a_budget_that_is_not_checked_says_so_first_and_keeps_its_value():
     verdict = BudgetVerdict("macs", "count", 40, False, 32, False, "The count is partial.")
     assert budget_text(verdict) == (
         "Budget `macs` not checked: the count is partial. "
-        "For reference, macs is 32, 8 (20.0%) under the limit of 40."
+        "For reference, macs is 32, and the limit is 40."
     )
