@@ -46,7 +46,7 @@ def test_a_part_that_another_needs_is_named(place, cause):
 
 
 def test_a_proof_with_a_verdict_needs_one_of_its_limits():
-    (record,) = map(json.loads, edited("results.0.conversion.proof.tolerance", None))
+    record = json.loads(next(edited("results.0.conversion.proof.tolerance", None)))
     record["results"][0]["conversion"]["proof"]["min_r2"] = None
     with pytest.raises(InputError, match='a verdict and no "tolerance"'):
         saved_record.read(json.dumps(record).encode(), Path())

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -111,7 +112,8 @@ def test_the_api_runs_a_sweep_and_reports_as_it_goes(toys):
     record = profiler_cli.sweep(
         "sweep.yaml", "out", on_progress=steps.append, on_result=finished.append
     )
-    assert sorted(finished, key=record.results.index) == list(record.results)
+    results = [replace(result, paired=None) for result in record.results]  # the turns come last
+    assert sorted(finished, key=results.index) == results
     assert [step.fraction for step in steps] == sorted(step.fraction for step in steps)
     assert record.to_dict() == json.loads(Path("out/results.json").read_text())
 
