@@ -7,6 +7,7 @@ import click
 from profiler_cli.cli.exit_codes import debug_option
 from profiler_cli.cli.flags import host_name, parsed
 from profiler_cli.cli.help import Command
+from profiler_cli.core.paths import expand_home
 from profiler_cli.report.document import printable
 
 
@@ -31,7 +32,7 @@ def certificate(name: str, output: Path | None) -> None:
     """
     from profiler_cli.measure.lab.certificates import issue_certificate
 
-    path = (output or Path(f"{name}.pem")).expanduser()
+    path = expand_home(output or f"{name}.pem")
     issue_certificate(name, path)
     click.echo(printable(f"Wrote {path}. Move it to {name}, and keep it private."))
     click.echo("There, pass it with --tls-cert, or save it as lab/certificate.pem in mprof's")

@@ -14,6 +14,7 @@ from click.shell_completion import CompletionItem
 from profiler_cli.cli.help import Decorator, together, under
 from profiler_cli.core.errors import MprofError
 from profiler_cli.core.options.option import SWITCH, Option, options_in
+from profiler_cli.core.paths import expand_home
 from profiler_cli.core.scheduler_address import Scheduler
 from profiler_cli.core.units import parse_batch, parse_whole
 from profiler_cli.graph.examples import EXAMPLES, PREFIX
@@ -154,7 +155,7 @@ def _dims(texts: _Texts) -> dict[str, list[int]]:
 def _inputs(texts: _Texts) -> dict[str, Path]:
     parts = [("", "", t) if "=" not in t or Path(t).is_file() else t.partition("=") for t in texts]
     # A shell leaves the tilde in NAME=~/file alone.
-    return _by_name([(name, Path(file).expanduser()) for name, _, file in parts])
+    return _by_name([(name, expand_home(file)) for name, _, file in parts])
 
 
 def _complete_model(ctx: click.Context, param: click.Parameter, start: str) -> list[CompletionItem]:

@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Container, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import click
@@ -16,6 +15,7 @@ from profiler_cli.cli.output_flags import report_options
 from profiler_cli.cli.run import call
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.options.commands import InspectArgs
+from profiler_cli.core.paths import expand_home
 from profiler_cli.graph.examples import PREFIX
 from profiler_cli.transform.convert.detect import detect_kind, is_function
 
@@ -72,7 +72,7 @@ def _kind(word: str) -> str | None:
     if word.startswith(PREFIX) or word.lower().endswith((".onnx", ".tflite")):
         return "graph"
     with contextlib.suppress(InputError, OSError, RuntimeError):
-        path = Path(word).expanduser()
+        path = expand_home(word)
         kind = detect_kind(path)
         if kind != "onnx":
             return kind

@@ -18,6 +18,7 @@ from profiler_cli.core.atomic_write import (
     write_in_folder,
 )
 from profiler_cli.core.errors import DeviceError, InputError
+from profiler_cli.core.paths import expand_home
 from profiler_cli.core.record import Record
 from profiler_cli.core.text import command_line
 from profiler_cli.graph.examples import PREFIX
@@ -132,7 +133,7 @@ class Output:
         for text in files:
             prefix, _, rest = text.partition("=")
             named = prefix.lower() if rest and prefix.lower() in FORMATS else None
-            path = Path(rest).expanduser() if named else Path(text)
+            path = expand_home(rest) if named else Path(text)
             if str(path) != "-":
                 check_writable(path, read)
                 chosen = _file_format(path, named, format_name)

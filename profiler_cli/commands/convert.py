@@ -18,7 +18,7 @@ from profiler_cli.core.file_guard import guard_files
 from profiler_cli.core.locks import waiting_at_most
 from profiler_cli.core.options.commands import ConvertArgs
 from profiler_cli.core.options.option import checked
-from profiler_cli.core.paths import PathLike
+from profiler_cli.core.paths import PathLike, expand_home
 from profiler_cli.core.progress import Notify, Progress, Reporter
 from profiler_cli.core.record import LayerSensitivity, Proof, Record, Result
 from profiler_cli.core.text import as_text
@@ -208,7 +208,7 @@ def convert(
     """
     given: dict[str, Any] = {**checked(options, ConvertArgs)}
     path, is_ranked = (
-        None if output is None else Path(output).expanduser(),
+        None if output is None else expand_home(output),
         given.get("sensitivity"),
     )
     if quantized is not None and (path or not is_ranked or given.keys() & {"quantize", "to"}):
@@ -227,7 +227,7 @@ def convert(
     request = _parse(given, to)
     names, notify = model_names([source, *filter(None, [quantized])]), Reporter(on_progress).notify
     if path:
-        check_writable(path, [Path(names[0]).expanduser()])  # the source may lie in a bundle
+        check_writable(path, [expand_home(names[0])])  # the source may lie in a bundle
     with waiting_at_most(given.get("wait_s")):
         if quantized is not None:
             return Record(results=(_explain([names[0], names[-1]], request, notify),))

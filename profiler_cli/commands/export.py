@@ -17,7 +17,7 @@ from profiler_cli.core.errors import InputError
 from profiler_cli.core.file_guard import guard_files
 from profiler_cli.core.options.commands import ExportArgs
 from profiler_cli.core.options.option import checked
-from profiler_cli.core.paths import RUNNERS, PathLike
+from profiler_cli.core.paths import RUNNERS, PathLike, expand_home
 from profiler_cli.core.progress import Notify, Progress, Reporter
 from profiler_cli.core.record import Export, Record, Result
 from profiler_cli.core.text import as_text
@@ -112,7 +112,7 @@ def export(
     """
     options = checked(options, ExportArgs)
     with guard_files(switch("force", force)):
-        export_options = _parse_export(Path(folder).expanduser(), options)
+        export_options = _parse_export(expand_home(folder), options)
         shapes, (source,) = parse_shapes(options).shape_request, model_names([model])
         notify = Reporter(on_progress).notify
         with load_graph_model(source, shapes, notify) as loaded:

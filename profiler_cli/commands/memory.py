@@ -4,7 +4,6 @@ import time
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
-from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
 from profiler_cli.analysis.caveats import unset_dimensions
@@ -27,7 +26,7 @@ from profiler_cli.commands.pipeline.static_result import environment
 from profiler_cli.core.errors import InputError, nearest
 from profiler_cli.core.options.commands import MemoryArgs
 from profiler_cli.core.options.option import checked
-from profiler_cli.core.paths import PathLike
+from profiler_cli.core.paths import PathLike, expand_home
 from profiler_cli.core.progress import Notify, Progress, Reporter
 from profiler_cli.core.record import (
     BoardRuntime,
@@ -64,7 +63,7 @@ class MemoryOptions(NamedTuple):
 
 def plan_problem(name: str, options: PlanOptions) -> Result:
     """Plan the buffers in a CSV file."""
-    path = Path(name).expanduser()
+    path = expand_home(name)
     with about(name):
         buffers, warnings = read_problem(path)
     started, births = time.monotonic(), sorted({buffer.first for buffer in buffers})
@@ -273,7 +272,7 @@ def plan_memory(
         )
     planning = {each.name: given[each.name] for each in fields(PlanOptions) if each.name in given}
     with about(name):
-        is_problem = is_csv_problem(Path(name).expanduser())
+        is_problem = is_csv_problem(expand_home(name))
     if is_problem:
         if any(given[key] for key in given.keys() - {"blobs", "alignment", "time_limit_s"}):
             raise InputError(

@@ -12,12 +12,17 @@ RUNNERS = _SHIPPED / "runners"
 CONFIGS = _SHIPPED / "configs"
 
 
+def expand_home(path: PathLike) -> Path:
+    """Expand a leading tilde. One that names no user stays, where `Path.expanduser` would raise."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def cache_folder() -> Path:
     """Return the folder for what can be fetched or built again."""
     from platformdirs import user_cache_path
 
     moved = os.environ.get("MPROF_CACHE")
-    return Path(moved).expanduser().absolute() if moved else user_cache_path("mprof", False)
+    return expand_home(moved).absolute() if moved else user_cache_path("mprof", False)
 
 
 def config_folder() -> Path:
@@ -25,4 +30,4 @@ def config_folder() -> Path:
     from platformdirs import user_config_path
 
     moved = os.environ.get("MPROF_CONFIG")
-    return Path(moved).expanduser().absolute() if moved else user_config_path("mprof", False)
+    return expand_home(moved).absolute() if moved else user_config_path("mprof", False)

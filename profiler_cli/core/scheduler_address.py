@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from profiler_cli.core.errors import InputError
-from profiler_cli.core.paths import PathLike, config_folder
+from profiler_cli.core.paths import PathLike, config_folder, expand_home
 
 _ADDRESS = re.compile(r"(?:(\w+)://)?(\[[\da-f:.]+\]|[\w.-]+)(?::(\d{1,5}))?/?", re.I)
 _DEFAULT_PORT = 8786
@@ -36,7 +36,7 @@ def checked(scheduler: Scheduler) -> Scheduler:
     """
     files = {"--tls-ca-file": scheduler.tls_ca_file, "--tls-cert": scheduler.tls_cert}
     files["--tls-key"] = scheduler.tls_key
-    paths = [None if file is None else Path(file).expanduser() for file in files.values()]
+    paths = [None if file is None else expand_home(file) for file in files.values()]
     for flag, path in zip(files, paths, strict=True):
         if path and path != own_certificate() and not path.is_file():
             raise InputError(f"{flag} {path} is not a file. Check the path.")

@@ -3,7 +3,6 @@
 Scalars stay text until a reader asks for a number, so a serial such as 0123 or 1E10 survives.
 """
 
-import os
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ import yaml
 
 from profiler_cli.core.errors import InputError, suggestion
 from profiler_cli.core.file_guard import note_inputs
+from profiler_cli.core.paths import expand_home
 from profiler_cli.core.text import decode_text
 
 _MAX_BYTES = 1 << 20
@@ -67,7 +67,7 @@ class YamlNode:
 
         Either kind of slash will do.
         """
-        return self.path.parent / os.path.expanduser((part or self.text()).replace("\\", "/"))  # noqa: PTH111
+        return self.path.parent / expand_home((part or self.text()).replace("\\", "/"))
 
     def items(self) -> list["YamlNode"]:
         """Return a list's items. A single value is a list of one."""

@@ -31,6 +31,7 @@ _FLAGS = sorted({row.flag for group in _GROUPS for row in options_in(group).valu
 _VALUES = (
     *("", " ", ",", "=", "a=", "=b", "0", "-1", "1,2", "1e99", "9" * 30, "9" * 5000, "٣", "²"),
     *("nan", "inf", "1e-320s", "0ms", "0%", "100%", "max", "none", "int4", "random", "*", "["),
+    *("~", "~x", "a:b", "a.py:f", "../a"),
 )
 _LINES = (
     "--prompt=8,16 --generate=4 --depth=0 --context=64 --quantize=none,int4 --label=v1",

@@ -143,3 +143,8 @@ def test_a_flag_that_suits_one_of_several_models_applies_to_that_one():
 def test_debug_shows_the_traceback_before_or_after_the_command():
     for arguments in (["--debug", "inspect", "absent"], ["inspect", "absent", "--debug"]):
         assert "Traceback" in mprof(*arguments, code=2).stderr
+
+
+def test_a_tilde_that_names_no_user_is_part_of_the_name():
+    mprof("fit", tiny(), "-o", "~small.onnx")
+    assert Path("~small.onnx").is_file()

@@ -24,7 +24,7 @@ from profiler_cli.analysis.hardware.ram_regions import (
     read_regions,
 )
 from profiler_cli.core.errors import InputError, listing, suggestion
-from profiler_cli.core.paths import CONFIGS, config_folder
+from profiler_cli.core.paths import CONFIGS, config_folder, expand_home
 from profiler_cli.core.units import parse_address, parse_bytes, parse_destination, parse_whole
 from profiler_cli.core.yaml_reader import YamlNode, read_yaml
 
@@ -183,7 +183,7 @@ def is_file_name(name: str) -> bool:
 def find_device_file(name: str) -> DeviceFile | None:
     """Return the entry that has a name, or the only one in the file at that path."""
     if is_file_name(name):
-        entries = _read(Path(name).expanduser())
+        entries = _read(expand_home(name))
         if len(entries) != 1:
             raise InputError(f"{name} describes {len(entries)} devices, and --device takes one.")
         return entries[0]

@@ -36,7 +36,7 @@ from profiler_cli.core.file_guard import guard_files
 from profiler_cli.core.locks import waiting_at_most
 from profiler_cli.core.options.commands import CalibrateArgs
 from profiler_cli.core.options.option import checked
-from profiler_cli.core.paths import CONFIGS, PathLike
+from profiler_cli.core.paths import CONFIGS, PathLike, expand_home
 from profiler_cli.core.progress import OnProgress, Progress, Reporter
 from profiler_cli.core.record import Calibrated, Record
 from profiler_cli.core.runtimes import DEFAULT_RUNTIMES, RUNTIMES
@@ -288,7 +288,7 @@ def calibrate(
         DeviceError: The device is missing, or too few networks ran on it.
     """
     given: dict[str, Any] = {**checked(options, CalibrateArgs)}
-    path, (name, *more) = Path(destination).expanduser(), device_names(given.get("device", "cpu"))
+    path, (name, *more) = expand_home(destination), device_names(given.get("device", "cpu"))
     if path.suffix.lower() not in (".yaml", ".yml"):
         raise InputError(f"-o {path} is not a device file's name. End it with .yaml.")
     request, reporter = parse_request(given), Reporter(on_progress)

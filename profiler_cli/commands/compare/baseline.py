@@ -9,6 +9,7 @@ from profiler_cli.commands.pipeline.loaded_model import about
 from profiler_cli.commands.pipeline.model_source import ModelSource
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.options.shared import OPTIONS
+from profiler_cli.core.paths import expand_home
 from profiler_cli.core.record import DecoderCost, Latency, Record, Result
 from profiler_cli.core.runtimes import LLAMA_CPP, OPTIONAL_RUNTIMES
 from profiler_cli.core.units import format_cores, format_shape
@@ -153,7 +154,7 @@ def input_files(result: Result, beside: Path) -> Mapping[str, Path]:
     """Find a stored result's `--input` files, from here or from the record's folder."""
     names = result.method.input_files if result.method else {}
     for folder in (Path(), beside):
-        paths = {key: folder / Path(name or "").expanduser() for key, name in names.items()}
+        paths = {key: folder / expand_home(name or "") for key, name in names.items()}
         if all(map(Path.is_file, paths.values())):
             return paths
     return {}

@@ -21,7 +21,7 @@ from profiler_cli.core.errors import DeviceError, InputError
 from profiler_cli.core.file_guard import guard_files
 from profiler_cli.core.options.commands import FitArgs
 from profiler_cli.core.options.option import checked
-from profiler_cli.core.paths import PathLike
+from profiler_cli.core.paths import PathLike, expand_home
 from profiler_cli.core.progress import Notify, Progress, Reporter
 from profiler_cli.core.record import MicroArena, OtherRuntime, Record, Result
 from profiler_cli.core.scratch import scratch_folder
@@ -243,7 +243,7 @@ def fit(
     (name,), notify = model_names([model]), Reporter(on_progress).notify
     request = parse_shapes(options)
     fit_options = FitOptions(
-        Path(output).expanduser(),
+        expand_home(output),
         parse_target(options),
         options.get("time_limit_s") or TIME_LIMIT_S,
         options.get("tolerance"),
@@ -251,7 +251,7 @@ def fit(
         request.arrays,
         notify,
     )
-    check_writable(fit_options.output, [Path(name).expanduser()])  # the model may lie in a bundle
+    check_writable(fit_options.output, [expand_home(name)])  # the model may lie in a bundle
     # The new model must hold for all data, so the data for its check chooses no branch or size.
     with load_graph_model(name, replace(request.shape_request, values={}), notify) as loaded:
         return Record(results=(fit_model(loaded, fit_options),))

@@ -4,7 +4,6 @@ import contextlib
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Unpack
 
 from profiler_cli.analysis.budgets import BudgetChecker
@@ -28,7 +27,7 @@ from profiler_cli.core.file_guard import guard_files
 from profiler_cli.core.locks import waiting_at_most
 from profiler_cli.core.options.commands import OptimizeArgs
 from profiler_cli.core.options.option import checked
-from profiler_cli.core.paths import PathLike
+from profiler_cli.core.paths import PathLike, expand_home
 from profiler_cli.core.progress import Progress, Reporter
 from profiler_cli.core.record import Record
 from profiler_cli.core.runtimes import DEFAULT_RUNTIMES
@@ -78,7 +77,7 @@ def optimize(
     given: dict[str, Any] = {**checked(options, OptimizeArgs)}
     deadline = time.monotonic() + given.pop("time_limit_s", _TIME_LIMIT_S)
     (name,), reporter = model_names([model]), Reporter(on_progress)
-    destination = Destination.of(Path(output).expanduser())
+    destination = Destination.of(expand_home(output))
     request, checker = _parse(name, data, given)
     connection = parse_connection(given, reporter.notify)
     device, *others = device_names(given.get("device", "cpu"))

@@ -16,6 +16,7 @@ from profiler_cli.commands.pipeline.static_result import (
 from profiler_cli.core.atomic_write import file_around
 from profiler_cli.core.errors import InputError, listing
 from profiler_cli.core.git import commit_in
+from profiler_cli.core.paths import expand_home
 from profiler_cli.core.progress import Notify
 from profiler_cli.core.record import Rewrite
 from profiler_cli.core.text import as_text
@@ -228,4 +229,4 @@ class ModelSource:
 
 
 def _as_path(name: str) -> Path:
-    return Path(name).expanduser() if name.startswith("~/") else Path(name)
+    return expand_home(name) if name.startswith("~/") else Path(name)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from itertools import product
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from profiler_cli.analysis.budgets import BudgetChecker, parse_acceptance, parse_budget
@@ -14,6 +13,7 @@ from profiler_cli.core import scheduler_address
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.options.option import options_in, pick
 from profiler_cli.core.options.shared import OPTIONS, GenerationArgs, ShapeArgs, Sizes
+from profiler_cli.core.paths import expand_home
 from profiler_cli.core.progress import Notify
 from profiler_cli.core.record import Method, Result
 from profiler_cli.core.scheduler_address import Scheduler
@@ -146,7 +146,7 @@ def load_eval_config(options: Mapping[str, Any]) -> "EvalConfig | None":
     return open_eval_config(
         options.get("data"),
         [name for each in given for name in ([each] if callable(each) else listed(str(each)))],
-        None if preprocess is None else Path(preprocess).expanduser(),
+        None if preprocess is None else expand_home(preprocess),
         options.get("pixels"),
         options.get("limit"),
         None if reference is None else model_names(reference)[0],
@@ -290,7 +290,7 @@ def _accelerator_options(options: Mapping[str, Any]) -> AcceleratorOptions:
     texts = ((str(k), str(int(v) if isinstance(v, bool) else v)) for k, v in provider.items())
     library = os.fspath(options["delegate"]) if "delegate" in options else None
     # A bare name that is no file here is left for the system's loader to find.
-    if library is not None and (path := Path(library).expanduser()).is_file():
+    if library is not None and os.path.isfile(path := expand_home(library)):  # noqa: PTH113
         library = str(path.absolute())
     elif library is not None and (not library or path.name != library):
         raise InputError(

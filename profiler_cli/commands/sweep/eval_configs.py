@@ -22,6 +22,7 @@ from profiler_cli.core.errors import InputError
 from profiler_cli.core.metrics import METRICS
 from profiler_cli.core.options.option import checked, options_in
 from profiler_cli.core.options.shared import ProfileArgs, QualityArgs
+from profiler_cli.core.paths import expand_home
 from profiler_cli.transform.convert.cache import hash_files
 from profiler_cli.transform.convert.detect import is_function
 
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 def hash_code(name: str) -> str:
     """Hash `package.module` or `file.py`: the user's files by content, and packages by version."""
     is_file = name.endswith(".py")
-    path = Path(name).expanduser().absolute()
+    path = expand_home(name).absolute()
     folders = [str(path.parent if is_file else Path.cwd()), *filter(_is_users, sys.path)]
     files = [path] if is_file else list(_module_files(name, folders))
     packages = set() if files else {name.partition(".")[0]}

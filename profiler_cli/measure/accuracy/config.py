@@ -7,6 +7,7 @@ from pathlib import Path
 
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.metrics import find_metric_name
+from profiler_cli.core.paths import expand_home
 from profiler_cli.core.text import as_text
 from profiler_cli.measure.accuracy.datasets import text
 from profiler_cli.measure.accuracy.datasets.arrays import ArrayDataset
@@ -158,7 +159,7 @@ def open_dataset(data: Data, preprocessing: Preprocessing, limit: int | None) ->
         return ArrayDataset(data, preprocessing, limit)
     if not isinstance(data, (str, os.PathLike)):
         raise InputError('data is a path, or arrays by name, as in {"x": inputs, "y": labels}.')
-    path = Path(data).expanduser()
+    path = expand_home(data)
     if not os.fspath(data) or not path.exists():
         message = f"--data {as_text(os.fspath(data))} does not exist. Check the path."
         raise InputError(message, option="--data")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.options.shared import QUANTIZATIONS, STATIC_QUANTIZATIONS
-from profiler_cli.core.paths import PathLike
+from profiler_cli.core.paths import PathLike, expand_home
 from profiler_cli.core.runtimes import OPTIONAL_RUNTIMES, RUNTIMES
 from profiler_cli.core.validation import choice, listed
 from profiler_cli.graph.formats import registry
@@ -195,7 +195,7 @@ def reject_unused(variant: ConversionOptions, kinds: Collection[str]) -> None:
 def _existing(flag: str, given: PathLike | None) -> Path | None:
     if given is None:
         return None
-    path = Path(given).expanduser()
-    if not os.fspath(given) or not path.exists():
+    path = expand_home(given)
+    if not os.fspath(given) or not os.path.exists(path):  # noqa: PTH110  (for any name)
         raise InputError(f"{flag} {given} does not exist. Check the path.", option=flag)
     return path

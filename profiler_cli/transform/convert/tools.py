@@ -21,7 +21,7 @@ from typing import Any
 from profiler_cli.core.downloads.children import run_logged, temporary_files_in
 from profiler_cli.core.downloads.packages import ToolEnvironment, install_environment
 from profiler_cli.core.errors import DeviceError, InputError, MprofError
-from profiler_cli.core.paths import RUNNERS, cache_folder
+from profiler_cli.core.paths import RUNNERS, cache_folder, expand_home
 from profiler_cli.core.progress import Notify
 from profiler_cli.transform.convert.environments import FRAMEWORKS
 
@@ -132,7 +132,7 @@ def with_framework(framework: str, python: str | None, exports_onnx: bool) -> Co
 
 def _program(python: str) -> str:
     """Find a program, or an environment's Python. Resolving links would lose its packages."""
-    path = Path(python).expanduser()
+    path = expand_home(python)
     places = (path / "bin/python", path / "Scripts/python.exe", path / "python.exe", path)
     program = next(filter(None, (shutil.which(os.fspath(p)) for p in places)), shutil.which(python))
     if program is None:

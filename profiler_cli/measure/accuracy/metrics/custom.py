@@ -16,6 +16,7 @@ import numpy as np
 
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.file_guard import note_inputs
+from profiler_cli.core.paths import expand_home
 from profiler_cli.core.record import Metric
 from profiler_cli.measure.accuracy.metrics import base
 from profiler_cli.measure.inputs.random import Array
@@ -36,7 +37,7 @@ def load_function(name: str) -> Callable[..., object]:
     """Import a metric's function. The current folder is searched last."""
     module, _, attribute = name.rpartition(":")
     is_file = module.endswith(".py")
-    folder = str(Path(module).expanduser().parent.absolute() if is_file else Path.cwd())
+    folder = str(expand_home(module).parent.absolute() if is_file else Path.cwd())
     sys.path.append(folder)
     try:
         with contextlib.redirect_stdout(sys.stderr):
@@ -58,7 +59,7 @@ def load_function(name: str) -> Callable[..., object]:
 def _import(module: str) -> object:
     if not module.endswith(".py"):
         return importlib.import_module(module)
-    path = Path(module).expanduser()
+    path = expand_home(module)
     spec = importlib.util.spec_from_file_location(f"mprof_metric_{path.stem}", path)
     assert spec
     assert spec.loader
