@@ -149,7 +149,7 @@ class Calibrator:
     on_progress: OnProgress
 
     def run(self, name: str, path: Path) -> tuple[Calibrated, ...]:
-        """Write the calibrations that could be fitted. Raise DeviceError if there are none."""
+        """Write what could be fitted. Raise DeviceError if nothing could, or the device failed."""
         entry = find_device_file(name)
         check_writable(path)
         runs, hardware = list[CalibrationRun](), Hardware()
@@ -161,13 +161,15 @@ class Calibrator:
                 with contextlib.closing(device):
                     runs = self._runs(device, hardware)
                     problem = self._take_turns(runs)
+            if problem:
+                raise DeviceError(f"{problem} {_keep_partial(runs, entry, hardware, path)}")
             done = _write(runs, entry, hardware, path)
         except KeyboardInterrupt as interrupt:
             raise KeyboardInterrupt(_keep_partial(runs, entry, hardware, path)) from interrupt
         if not done:
-            raise DeviceError(problem or runs[0].shortfall)
+            raise DeviceError(runs[0].shortfall)
         first, *rest = done
-        missing = filter(None, (problem, *(run.shortfall for run in runs)))
+        missing = filter(None, (run.shortfall for run in runs))
         return replace(first, warnings=(*first.warnings, *missing)), *rest
 
     def _quiet_connection(self) -> ConnectionOptions:
@@ -232,7 +234,7 @@ class Calibrator:
 def _keep_partial(
     runs: Sequence[CalibrationRun], entry: DeviceFile | None, hardware: Hardware, path: Path
 ) -> str:
-    """Fit what an interrupted calibration has timed, and say what became of it."""
+    """Fit what a calibration had timed when it was cut short, and say what became of it."""
     # The fit gets another name, since the file may hold an earlier, complete calibration.
     kept = path.with_suffix(f".partial{path.suffix}")
     if done := _write(runs, entry, hardware, kept):

@@ -134,6 +134,17 @@ def test_an_interrupt_keeps_the_timings_and_the_earlier_file(a_second_a_network)
     assert result.estimate.basis == "calibration"
 
 
+def test_a_device_that_is_lost_is_a_failure_and_leaves_the_earlier_file(monkeypatch):
+    def step(run):
+        raise profiler_cli.DeviceError("It is gone.")
+
+    monkeypatch.setattr(CalibrationRun, "step", step)
+    monkeypatch.setattr(api, "_write", lambda *given: given[-1].touch() or ["fitted"])
+    with pytest.raises(profiler_cli.DeviceError, match=r"It is gone.* in cpu\.partial\.yaml"):
+        profiler_cli.calibrate("cpu.yaml", runtime="onnxruntime", threads=1)
+    assert not Path("cpu.yaml").exists()
+
+
 def test_too_short_a_time_writes_nothing(a_second_a_network):
     with pytest.raises(profiler_cli.DeviceError, match=r"1 networks ran.*Raise --time-limit"):
         profiler_cli.calibrate("cpu.yaml", runtime="onnxruntime", time_limit_s=1)
