@@ -57,8 +57,6 @@ class FitOptions:
     target: MemoryTarget
     time_limit_s: float
     tolerance: float | None
-    #: Whether the real TFLite Micro is to run a TFLite model too.
-    tflm_check: bool
     arrays: Mapping[str, Array]
     notify: Notify
 
@@ -104,16 +102,8 @@ def _search(
 
 def _rewrite(source: Model, options: FitOptions, folder: Path) -> FitOutcome:
     target, started = options.target, time.monotonic()
-    verifier = RewriteVerifier(
-        source, options.arrays, options.tolerance, options.notify, options.tflm_check
-    )
-    run = verifier.micro_run
-    if run and run.is_unavailable and target.needs_micro and options.tflm_check:
-        raise DeviceError(
-            f"The outputs cannot be checked in TFLite Micro. {run.error} To check them in LiteRT "
-            "alone, add --no-tflm-check."
-        )
-    micro, warnings = _source_in_micro(source, target, run)
+    verifier = RewriteVerifier(source, options.arrays, options.tolerance, options.notify)
+    micro, warnings = _source_in_micro(source, target, verifier.micro_run)
     outcome = _search(source, micro, target, options, folder)
     original, best = outcome.original, target.with_link(outcome.best, options.notify)
     time_left_s = options.time_limit_s - (time.monotonic() - started)
@@ -121,7 +111,7 @@ def _rewrite(source: Model, options: FitOptions, folder: Path) -> FitOutcome:
     checks: list[CheckResult] = []
     if target.is_met(best):
         checks = verifier.check(best, target.needs_micro)
-        if run and run.is_unavailable:
+        if (run := verifier.micro_run) and run.is_unavailable:
             warnings.append(f"The outputs were checked in LiteRT alone. {run.error}")
         warnings += (*fit_warnings(original, best), *(c.warning for c in checks if c.warning))
         if not any(each.is_conclusive for each in checks) and not options.arrays:
@@ -236,8 +226,7 @@ def fit(
     Raises:
         InputError: The model cannot be planned or run, a dimension has no size, or an option does
             not suit it.
-        DeviceError: The target is TFLite Micro's RAM, and that runtime cannot run the model, or
-            cannot be run here.
+        DeviceError: The target is TFLite Micro's RAM, and that runtime cannot run the model.
     """
     options = checked(options, FitArgs)
     (name,), notify = model_names([model]), Reporter(on_progress).notify
@@ -247,7 +236,6 @@ def fit(
         parse_target(options),
         options.get("time_limit_s") or TIME_LIMIT_S,
         options.get("tolerance"),
-        options.get("tflm_check", True),
         request.arrays,
         notify,
     )

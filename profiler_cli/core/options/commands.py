@@ -257,9 +257,6 @@ class FitArgs(ShapeArgs, total=False):
     tolerance: Annotated[float | None, Option(kind.number(), "1e-4")]
     """The largest error, as a fraction of a tensor's peak. Default: 0 for integers, 1e-4 for
     floats, 1e-2 for float16."""
-    tflm_check: Annotated[bool, Option(SWITCH, flag="--no-tflm-check")]
-    """Check the outputs in LiteRT alone. Where TFLite Micro does not run, as on macOS and Windows,
-    its verdict needs this. In Python, set tflm_check to false."""
     time_limit_s: Annotated[float | None, Option(SECONDS, "30s")]
     """How long to search. Default: 2m."""
 

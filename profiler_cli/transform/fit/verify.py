@@ -12,7 +12,7 @@ from profiler_cli.core.errors import DeviceError, InputError
 from profiler_cli.core.progress import Notify
 from profiler_cli.core.record import EngineCheck
 from profiler_cli.devices.mcu.output_check import MAX_ERROR_LSB, USUAL_ERROR_LSB, ReferenceOutputs
-from profiler_cli.devices.mcu.tflite_micro import MicroRun, run_micro
+from profiler_cli.devices.mcu.tflite_micro import run_micro
 from profiler_cli.graph.formats.registry import FORMATS
 from profiler_cli.graph.ir.families import CUSTOM, READS_ONLY_SHAPE
 from profiler_cli.graph.ir.model import Graph, Model, Tensor
@@ -27,7 +27,6 @@ from profiler_cli.transform.fit.candidates import Candidate
 
 Runs = Sequence[Sequence[Array]]
 _SAMPLES = 3
-_SKIPPED = MicroRun(error="--no-tflm-check was given.", is_unavailable=True)
 _SOURCE_IS_WRONG = (
     "TFLite Micro gets the original model wrong. Its outputs for the new one match LiteRT's."
 )
@@ -115,20 +114,13 @@ class RewriteVerifier:
     """Checks rewrites against one source, in each runtime that can run the source."""
 
     def __init__(
-        self,
-        source: Model,
-        arrays: Mapping[str, Array],
-        tolerance: float | None,
-        notify: Notify,
-        runs_micro: bool,
+        self, source: Model, arrays: Mapping[str, Array], tolerance: float | None, notify: Notify
     ) -> None:
         self._source, self._tolerance, self._notify = source, tolerance, notify
         self._samples = [outputs.generated_inputs(source, arrays, n) for n in range(_SAMPLES)]
         is_tflite = source.format == "tflite"
         #: The source's run in the real TFLite Micro, which may have failed. None for ONNX.
-        self.micro_run: MicroRun | None = None
-        if is_tflite:
-            self.micro_run = run_micro(source, self._samples, notify) if runs_micro else _SKIPPED
+        self.micro_run = run_micro(source, self._samples, notify) if is_tflite else None
 
     def check(self, candidate: Candidate, needs_micro: bool) -> list[CheckResult]:
         """Compare a candidate with the source.

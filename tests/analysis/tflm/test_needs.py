@@ -115,17 +115,15 @@ def test_a_custom_kernel_of_unknown_needs_gets_no_arena():
 
 @pytest.mark.slow
 def test_both_commands_give_the_same_figures_where_there_is_no_wheel(monkeypatch):
-    def both(**options):
+    def both():
         planned = profiler_cli.plan_memory("example:kws", runtime="tflm").results[0]
-        fitted = profiler_cli.fit("example:kws", "out.tflite", device="nucleo-f401re", **options)
-        return planned, fitted.results[0]
+        fitted = profiler_cli.fit("example:kws", "out.tflite", device="nucleo-f401re").results[0]
+        return planned, fitted
 
     planned_here, fitted_here = both()
     monkeypatch.setattr(tflite_micro, "find_spec", lambda name: None)
     monkeypatch.setattr(platform, "machine", lambda: "aarch64")
-    with pytest.raises(profiler_cli.DeviceError, match="add --no-tflm-check"):
-        both()
-    planned, fitted = both(tflm_check=False)
+    planned, fitted = both()
     assert (planned.status, planned.memory.tflm) == ("ok", planned_here.memory.tflm)
     assert (fitted.fit.written, fitted.budgets) == (True, fitted_here.budgets)
     assert [check.engine for check in fitted.fit.checks] == ["litert"]
