@@ -1,5 +1,6 @@
 """Run one job: `python launch.py JOB.json`. The reply is written beside it."""
 
+import gc
 import importlib
 import importlib.util
 import json
@@ -48,6 +49,8 @@ def _exit_when_closed(pipe: int) -> None:
 
 
 if __name__ == "__main__":
+    # A framework's import makes millions of objects that stay, so frequent collections are waste.
+    gc.set_threshold(200_000, 50, 1000)
     status = main(Path(sys.argv[1]))
     sys.stdout.flush()
     sys.stderr.flush()
