@@ -39,7 +39,14 @@ def adding(environment):
 def run_with(environment, code):
     """Make sources as their owner would, in the framework itself."""
     variables = os.environ | {"PYTHONPATH": "", "KERAS_HOME": "."}
-    command = [sys.executable, "-S", "-c", adding(environment) + textwrap.dedent(code)]
+    start = "import gc; gc.set_threshold(200_000, 50, 1000)\n" + adding(environment)
+    # As in mprof's own converters, rare collections and no tidying up save seconds.
+    command = [
+        sys.executable,
+        "-S",
+        "-c",
+        f"{start}{textwrap.dedent(code)}\nimport os; os._exit(0)",
+    ]
     finished = subprocess.run(command, env=variables, capture_output=True, text=True)
     assert finished.returncode == 0, finished.stderr
 

@@ -69,6 +69,7 @@ def start_renode(platform, folder):
         "CONDA_PREFIX": str(RENODE),
         "DOTNET_ROOT": str(RENODE / "lib/dotnet"),
         "DOTNET_EnableDiagnostics": "0",  # or .NET listens on a socket of its own
+        "DOTNET_TieredPGO": "0",  # profiling its own code costs more than so short a run gains
         **dict.fromkeys(("HOME", "XDG_CONFIG_HOME", "TMPDIR"), str(folder)),
     }
     command = [RENODE / "bin/renode", "--console", "--disable-gui", "--plain"]

@@ -15,15 +15,15 @@ from tests.support import digits
 from tests.support.command import mprof, refusal, results, start_mprof, validated
 from tests.support.onnx_models import save
 from tests.support.phones import starts_runner, wait_until
-from tests.support.public import public_model
 from tests.support.quantizing import dense_chain, vectors
+from tests.support.tflite_models import Builder
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 BRIEF = "--threads", "1", "--processes", "2", "--runs", "8"
 
 
-def optimized(*arguments, code=0):
-    record = validated(mprof("optimize", *arguments, *BRIEF, "--format=json", code=code).stdout)
+def optimized(*arguments, code=0, method=BRIEF):
+    record = validated(mprof("optimize", *arguments, *method, "--format=json", code=code).stdout)
     return record["optimization"], record["results"]
 
 
@@ -180,14 +180,35 @@ def test_with_no_extension_both_formats_compete_and_the_winner_names_the_file():
     assert Path(found["output"]).stat().st_size == best["model"]["file_bytes"]
 
 
+def wide_in_the_middle():
+    """Two tensors of 27 KiB in int8 are alive at once."""
+    b, fields = Builder(), {"strideH": 1, "strideW": 1}
+    x, wide = b.input([1, 24, 24, 1]), [1, 24, 24, 48]
+    for op, options, filters, shape in (
+        ("CONV_2D", {"options": "Conv2D"}, (48, 1, 1, 1), wide),
+        (
+            "DEPTHWISE_CONV_2D",
+            {"options": "DepthwiseConv2D", "depthMultiplier": 1},
+            (1, 3, 3, 48),
+            wide,
+        ),
+        ("CONV_2D", {"options": "Conv2D"}, (2, 1, 1, 48), [1, 24, 24, 2]),
+    ):
+        inputs = [x, b.constant(filters), b.constant((shape[3],))]
+        x = b.op(op, inputs, shape, **options, **fields)
+    return b.returns(x, signature="serving_default").save()
+
+
 @pytest.mark.converters
-@pytest.mark.public_models
 @pytest.mark.qemu
-def test_for_a_board_the_model_is_split_until_it_fits():
-    np.savez("data.npz", x=np.random.default_rng(0).uniform(0, 255, (20, 32, 32, 3)))
+def test_for_a_board_the_model_is_split_until_it_fits(own_cache, monkeypatch):
+    shared = (own_cache / "environments").resolve().parent
+    monkeypatch.setenv("MPROF_CACHE", str(shared))  # which spares fetching the compiler again
+    np.savez("data.npz", x=np.random.default_rng(0).standard_normal((20, 24, 24, 1)))
     flags = ["--data", "data.npz", "--device", "qemu-m4", "--budget", "ram=40KiB"]
-    source = public_model("resnet8_float.tflite")
-    found, (best,) = optimized(source, *flags, "--budget", "snr_db>=5", "-o", "best.tflite")
+    source = wide_in_the_middle()
+    flags += "--budget", "snr_db>=5", "--fresh", "-o", "best.tflite"
+    found, (best,) = optimized(source, *flags, method=())  # with --runs, each would be simulated
     assert [row["outcome"] for row in found["candidates"] if "split" not in row["name"]] == [
         "over_budget"
     ]

@@ -43,7 +43,16 @@ def test_pixel6_profiles_both_formats(transport, phone):
 
 
 @pytest.mark.public_models
-@pytest.mark.parametrize("name", ["example:mobilenet", MINILM, "resnet8_float.tflite"])
+@pytest.mark.parametrize(
+    ("name", "transport"),
+    [
+        ("example:mobilenet", "direct"),
+        (MINILM, "direct"),
+        ("resnet8_float.tflite", "direct"),
+        pytest.param("resnet8_float.tflite", "server", marks=pytest.mark.adb),
+    ],
+    indirect=["transport"],
+)
 def test_outputs_match_the_local_runners(name, transport, phone):
     path = write_example(name, Path()) if name.startswith("example:") else public_model(name)
     dims = {"sequence_length": 32} if name == MINILM else {}

@@ -6,6 +6,7 @@ import json
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import profiler_cli
@@ -207,6 +208,30 @@ def test_export_names_the_state_and_how_to_clear_it():
     assert "linked" not in text  # mprof builds no firmware for this board
 
 
+def small_mobilenet():
+    """The float layers of the model for visual wake words, with a thirtieth of its MACs."""
+    b, rng = Builder(), np.random.default_rng(0)
+
+    def convolved(op, x, filters, side, channels, stride):
+        weights, bias = (rng.normal(0, 0.3, s).astype(np.float32) for s in (filters, channels))
+        fields = {"strideH": stride, "strideW": stride, "fusedActivationFunction": 1}
+        fields |= {"options": "Conv2D"}
+        if op == "DEPTHWISE_CONV_2D":
+            fields |= {"options": "DepthwiseConv2D", "depthMultiplier": 1}
+        inputs = [x, b.constant(weights), b.constant(bias)]
+        return b.op(op, inputs, [1, side, side, channels], **fields)
+
+    x = convolved("CONV_2D", b.input([1, 32, 32, 3]), (8, 3, 3, 3), 16, 8, 2)
+    for side, depth, stride in ((16, 8, 1), (8, 16, 2), (4, 32, 2), (2, 64, 2)):
+        x = convolved("DEPTHWISE_CONV_2D", x, (1, 3, 3, depth), side, depth, stride)
+        x = convolved("CONV_2D", x, (2 * depth, 1, 1, depth), side, 2 * depth, 1)
+    window = dict.fromkeys(("strideH", "strideW", "filterHeight", "filterWidth"), 2)
+    x = b.op("AVERAGE_POOL_2D", [x], [1, 1, 1, 128], options="Pool2D", **window)
+    return b.returns(
+        b.op("SOFTMAX", [b.dense(x, 128, 2)], [1, 2], options="Softmax", beta=1)
+    ).save()
+
+
 @pytest.mark.usefixtures("_qemu")
 @pytest.mark.public_models
 @pytest.mark.parametrize("board", ["qemu-m4", "qemu-m0"])
@@ -214,7 +239,8 @@ def test_export_names_the_state_and_how_to_clear_it():
     "name", ["mobilenet_v1_uint8", "mnist_lstm_float", "keyword_svdf", "vww_float"]
 )
 def test_the_estimate_holds_for_other_types_and_for_recurrent_layers(board, name):
-    model = public_model(f"{name}.tflite")
+    is_too_slow = (board, name) == ("qemu-m0", "vww_float")  # with no FPU, it takes over a minute
+    model = small_mobilenet() if is_too_slow else public_model(f"{name}.tflite")
     counted = profiler_cli.profile(model, device=board, processes=1).results[0].latency
     estimated = profiler_cli.estimate(model, device=board).results[0].latency
     assert estimated.mean_ms == pytest.approx(counted.mean_ms, rel=0.25)

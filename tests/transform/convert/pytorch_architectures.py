@@ -13,7 +13,7 @@ from torch.nn import functional
 
 IMAGE = {"x": ("batch", 3, "height", "width")}
 STEPS = {"x": ("batch", "length", 16)}
-EXPORTED_AT = {"batch": 2, "height": 64, "width": 64, "length": 12, "depth": 4, "past": 5}
+EXPORTED_AT = {"batch": 2, "height": 64, "width": 64, "length": 8, "depth": 4, "past": 5}
 RUN_AT = {"batch": 3, "height": 96, "width": 128, "length": 37, "depth": 6, "past": 21}
 
 
@@ -71,15 +71,22 @@ def encoder(width):
     return nn.TransformerEncoder(nn.TransformerEncoderLayer(width, 2, 32, batch_first=True), 2)
 
 
+def without(model, *blocks):
+    for position in blocks:
+        model.features[position] = nn.Identity()
+    return model
+
+
 def architectures():
     conv, zoo, chain = nn.Conv2d, torchvision.models, nn.Sequential
     cache = ("batch", 2, "past", 8)
     transposed = nn.ConvTranspose2d(3, 5, 3, 2, 1, output_padding=1)
     return {
-        "resnet18": (zoo.resnet18(), IMAGE),
-        "mobilenet_v3": (zoo.mobilenet_v3_small(), IMAGE),
-        "shufflenet": (zoo.shufflenet_v2_x0_5(), IMAGE),
-        "squeezenet": (zoo.squeezenet1_1(), IMAGE),
+        # Each kind of block is there once, since an export's time grows with the depth.
+        "resnet": (zoo.ResNet(zoo.resnet.BasicBlock, [1, 1, 1, 1], 10), IMAGE),
+        "mobilenet_v3": (without(zoo.mobilenet_v3_small(), 5, 6, 8, 10, 11), IMAGE),
+        "shufflenet": (zoo.ShuffleNetV2([2, 1, 1], [24, 48, 96, 192, 64]), IMAGE),
+        "squeezenet": (without(zoo.squeezenet1_1(), 4, 7, 10, 12), IMAGE),
         "flatten": (
             chain(conv(3, 4, 3), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(196, 10)),
             {"x": ("batch", 3, 16, 16)},
@@ -109,7 +116,7 @@ def architectures():
         ),
         "patches": (Net(patches, conv(3, 16, 16, 16), encoder(16)), IMAGE),
         "crnn": (
-            Net(crnn, conv(3, 8, 3, 2), nn.LSTM(8, 6, batch_first=True), nn.Linear(6, 5)),
+            Net(crnn, conv(3, 8, 3, (2, 12)), nn.LSTM(8, 6, batch_first=True), nn.Linear(6, 5)),
             IMAGE,
         ),
         "video": (
