@@ -1,11 +1,13 @@
 """Split the data between the search and the verdict, and save the calibration samples."""
 
+import io
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from profiler_cli.core.atomic_write import write_atomically
 from profiler_cli.core.errors import InputError
 from profiler_cli.measure.accuracy.datasets.base import Dataset, spread
 from profiler_cli.measure.inputs.random import Array
@@ -52,6 +54,6 @@ def save_calibration(inputs: Iterator[Mapping[str, Array]], batch: int, path: Pa
         join = np.concatenate if first.shape[:1] == (batch,) and first.ndim > 1 else np.stack
         joined = join([sample[name] for sample in samples])
         arrays[name] = joined.astype(str) if joined.dtype.hasobject else joined
-    draft = path.with_name("draft.npz")
-    np.savez(draft, allow_pickle=False, **arrays)
-    draft.replace(path)
+    archive = io.BytesIO()
+    np.savez(archive, allow_pickle=False, **arrays)
+    write_atomically(path, archive.getvalue())

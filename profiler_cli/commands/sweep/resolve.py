@@ -283,12 +283,7 @@ class ResolvedSweep:
         if isinstance(executor, DeviceError):
             return [self._failed(point, "failed", executor)]
         try:
-            with contextlib.ExitStack() as stack:
-                with preparing:
-                    request = self._request(point)
-                    loading = model.file.at(request.shape_request, *request.variants)
-                    loaded = stack.enter_context(loading)
-                (job,) = jobs_for(loaded, executor, request.backends[0], request.threads)
+            with self._job(point, model, executor, preparing) as (job, request):
                 if job.rejection:
                     unsuited = job.unmeasured(request.method)
                     return [replace(unsuited, status="unsupported", error=str(job.rejection))]
@@ -316,8 +311,22 @@ class ResolvedSweep:
             raise executor
         if model.current_sha256() != model.sha256:
             raise DeviceError("The model has changed since the sweep began.")
-        request = self._request(point)
-        with model.file.at(request.shape_request, *request.variants) as loaded:
+        with self._job(point, model, executor, contextlib.nullcontext()) as opened:
+            yield opened
+
+    @contextlib.contextmanager
+    def _job(
+        self,
+        point: PointConfig,
+        model: SweepModel,
+        executor: DeviceExecutor,
+        preparing: contextlib.AbstractContextManager[None],
+    ) -> Iterator[tuple[Job, Request]]:
+        with contextlib.ExitStack() as stack:
+            with preparing:
+                request = self._request(point)
+                loading = model.file.at(request.shape_request, *request.variants)
+                loaded = stack.enter_context(loading)
             (job,) = jobs_for(loaded, executor, request.backends[0], request.threads)
             yield job, request
 
