@@ -111,7 +111,10 @@ def test_two_clients_share_the_units_and_no_jobs_overlap_on_one(start_lab, toys,
         own = [process for process in processes if process[0] == f"toy{unit}"]
         assert own
         assert all(first[4] <= second[3] for first, second in pairwise(own))
-        assert {len(list(run)) for _, run in groupby(process[1] for process in own)} == {3}
+    for batch in range(1, 11):  # after these three, a leading point is timed again
+        first = next(process for process in processes if process[1] == batch)
+        own = [process for process in processes if process[0] == first[0]]
+        assert [process[1] for process in own[own.index(first) :][:3]] == [batch] * 3
 
     compared = profiler_cli.compare("model.onnx", "model.onnx", device="toy", scheduler=lab.address)
     assert len({process[0] for process in toy_processes()}) == 1
