@@ -8,7 +8,7 @@ import pytest
 from tests.support.onnx_models import save
 
 _DRIVER = """
-import contextlib, dataclasses, json, os, pathlib, time
+import contextlib, copy, dataclasses, json, os, pathlib, time
 from profiler_cli.devices.driver import Device, DeviceInfo, Driver, Session
 from profiler_cli.devices.protocol import RunReport
 from profiler_cli.core.errors import DeviceError
@@ -26,8 +26,9 @@ class Toy(Device, Session):
             self.info = dataclasses.replace(self.info, **own)
     def runtime_version(self, runtime, placement): return state().get("version", "1")
     def open(self, workload, placement):
-        self.batch = workload.input_files[0].shape[0]
-        return contextlib.nullcontext(self)
+        session = copy.copy(self)  # several may be open at once
+        session.batch = workload.input_files[0].shape[0]
+        return contextlib.nullcontext(session)
     def run(self, schedule, on_progress):
         point, started = [self.info.identity, self.batch, schedule.threads], time.monotonic()
         if self.batch in state().get("failing", ()):
