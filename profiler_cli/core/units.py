@@ -1,5 +1,6 @@
 """Quantities as people type them and read them."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
@@ -270,7 +271,7 @@ SPEED_SUFFIXES = {"ms": " ms", "per_s": " items/s", "tokens_per_s": " tokens/s"}
 def format_number(value: float) -> str:
     """Write a number to three significant figures or more, never with an exponent."""
     rounded = f"{value:.2e}"
-    decimals = max(0, 2 - int(rounded.partition("e")[2])) if value else 0
+    decimals = max(0, 2 - int(rounded.partition("e")[2])) if value and math.isfinite(value) else 0
     return f"{value:,.{decimals}f}"
 
 

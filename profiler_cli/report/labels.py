@@ -72,7 +72,7 @@ def label_parts(result: Result, names: Mapping[str, str] | None = None) -> Label
 def model_name(result: Result, names: Mapping[str, str] | None = None) -> str:
     """Name a result's model, with the variant that it was converted to."""
     path = result.model.path
-    name = names[path] if names else PureWindowsPath(path).name
+    name = names[path] if names and path in names else PureWindowsPath(path).name
     return f"{name} as {variant_name(result)}" if variant_name(result) else name
 
 

@@ -50,9 +50,11 @@ def answer(record: Record, found: Optimization, names: Mapping[str, str]) -> Ite
 
 def _facts(results: Sequence[Result], found: Optimization) -> Iterator[tuple[str, str]]:
     best, target = results[0], labels.target_of(results[0])
-    for source in results[1:]:
+    is_timed = all(result.latency and by_latency(result).value > 0 for result in results)
+    for source in results[1:] if is_timed else ():
         factor = by_latency(source).value / by_latency(best).value
-        speed = f"{factor:.2f}x faster" if factor >= 1 else f"{1 / factor:.2f}x slower"
+        inverse = by_latency(best).value / by_latency(source).value
+        speed = f"{max(factor, inverse):.2f}x {'faster' if factor >= 1 else 'slower'}"
         sides = by_latency(best), by_latency(source)
         is_clear = sides[0].beats(sides[1]) or sides[1].beats(sides[0])
         size = cells.percent(best.model.file_bytes, source.model.file_bytes)
@@ -69,7 +71,9 @@ def _results_table(results: Sequence[Result], main: Metric, names: Mapping[str, 
     sources = ", ".join(dict.fromkeys(r.latency.source for r in results if r.latency))
     columns: Cells[Result] = {
         Column.text("Model", 24): lambda result: labels.model_name(result, names),
-        Column(f"Median, ms ({sources})"): lambda result: cells.number(typical_ms(result)),
+        Column(f"Median, ms ({sources})"): lambda r: cells.number(
+            typical_ms(r) if r.latency else None
+        ),
         Column("Size"): lambda result: cells.size(result.model.file_bytes),
     }
     for metric in quality.score_metrics(results):

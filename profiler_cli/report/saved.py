@@ -13,6 +13,8 @@ from profiler_cli.core.file_guard import note_inputs
 from profiler_cli.core.record import FORMAT_VERSION, Record
 
 _MAKE_ONE = 'Save one with "mprof profile MODEL -o FILE.json".'
+#: Paired times are multiplied, and their logarithms taken.
+_MIN_PAIRED = 1e-30
 
 
 def read_bytes(path: Path) -> bytes:
@@ -81,9 +83,17 @@ def _contradictions(record: Record) -> Iterator[str]:
             yield 'a comparison has a "gate" and no "latency"'
         if pair.latency and not (record.results[pair.a].latency or record.results[pair.b].latency):
             yield 'it compares the times of results that have no "latency"'
+    if (search := record.optimization) and search.output is not None:
+        has_target = record.results and record.results[0].target
+        if not has_target or sum(row.outcome == "chosen" for row in search.candidates) != 1:
+            yield 'a search has an "output", and not one chosen candidate that ran'
     for result in record.results:
-        if (paired := result.paired) and min(paired.group_ms, min(paired.ratios, default=0)) <= 0:
-            yield 'a result has a "paired" time that is not above 0'
+        if paired := result.paired:
+            factors = paired.group_ms, *(paired.ratios or [0])
+            if not all(_MIN_PAIRED < each < 1 / _MIN_PAIRED for each in factors):
+                yield 'a result has a "paired" time that is not above 0, or is too large'
+        if result.target and (result.target.batch or 0) < 0:
+            yield 'a result has a "batch" below 0'
         if result.estimate and not result.target:
             yield 'a result has an "estimate" and no "target"'
         proof = result.conversion and result.conversion.proof

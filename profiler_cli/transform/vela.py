@@ -42,7 +42,8 @@ class VelaReport:
     cycles: int
     used_bytes: dict[MemoryArea, int]
     weights_in: MemoryArea
-    arena_in: MemoryArea
+    #: Vela rejects a memory mode that puts the arena in flash.
+    arena_in: Literal["sram", "dram"]
     subgraphs: tuple[tuple[VelaOperation, ...], ...]
     version: str = ""
 

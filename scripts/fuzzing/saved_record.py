@@ -32,7 +32,7 @@ _VIEWS = (View(), View(layers=True, by="op"), View(layers=True, by="module", sho
 
 
 def seeds() -> Iterator[bytes]:
-    """Yield a record of each command. Together they have every section."""
+    """Yield each command's record, with one result and with two. They have every section."""
     whole = example(Record)
     assert {*whole, *whole["results"][0]} == set(" ".join([_ALWAYS, *_COMMANDS]).split())
     for sections in _COMMANDS:
@@ -40,6 +40,9 @@ def seeds() -> Iterator[bytes]:
         result = {name: value for name, value in whole["results"][0].items() if name in kept}
         record = {name: value for name, value in whole.items() if name in kept}
         yield json.dumps(record | {"results": [result]}).encode()
+        other = result | {"model": result["model"] | {"path": "other"}}
+        text = json.dumps(record | {"results": [result, other]})
+        yield text.replace('"b": 0', '"b": 1').replace('"pareto": [0]', '"pareto": [0, 1]').encode()
 
 
 def _no_script(path: Path) -> tuple[str, str]:

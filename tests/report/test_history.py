@@ -92,6 +92,14 @@ def test_the_page_charts_a_history_and_keeps_labels_as_text(visit):
     assert column(page.locator(".table:has(th:has-text('Step'))"), "Label") == [SCRIPT, "v2", "v3"]
 
 
+def test_a_history_may_spell_its_models_path_in_two_ways():
+    first, second = run(1, 10), run(2, 10)
+    (result,) = first.results
+    on_windows = replace(result, model=replace(result.model, path=".\\Model.onnx"))
+    record = join_records([Record(results=(on_windows,)), second])
+    assert "History of model.onnx" in render(record, "html", View())
+
+
 def git(*words):
     identity = (
         "-c",

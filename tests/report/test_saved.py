@@ -39,6 +39,7 @@ def causes(place, value):
         ("comparisons.0.latency", 'a "gate" and no "latency"'),
         ("results.0.latency", 'compares the times of results that have no "latency"'),
         ("results.0.target", 'an "estimate" and no "target"'),
+        ("results.0.target", 'an "output", and not one chosen candidate that ran'),
     ],
 )
 def test_a_part_that_another_needs_is_named(place, cause):
@@ -59,6 +60,8 @@ def test_a_proof_with_a_verdict_needs_one_of_its_limits():
         ("results.0.quality", {"another": 0.5}),
         ("results.0.training.memory.0.device", "\ud800"),
         ("results.0.conversion.proof.outputs", []),
+        ("results.0.latency.layers.0.mean_ms", 1e-320),
+        ("results.0.latency.median_ms", 1e299),
     ],
 )
 def test_a_gap_that_contradicts_nothing_leaves_the_rest_to_be_shown(place, value):

@@ -82,6 +82,6 @@ def with_rates(rows: Sequence[LayerTime]) -> tuple[LayerTime, ...]:
 
 
 def _billions_per_s(count: int | None, row: LayerTime) -> float | None:
-    if not count or row.mean_ms < MIN_RATED_MS * (row.calls or 1):
+    if not count or row.mean_ms < MIN_RATED_MS * max(row.calls or 1, 1):
         return None
     return count / row.mean_ms / 1e6

@@ -90,7 +90,8 @@ def _parts_chart(
     source: Source | None = None,
 ) -> Iterator[Figure]:
     """Draw the largest parts of a whole, and the rest as one."""
-    known = sorted(((op, part) for op, part in parts.items() if part), key=lambda pair: -pair[1])
+    known = [(op, part) for op, part in parts.items() if part and part > 0]
+    known.sort(key=lambda pair: -pair[1])
     if not known:
         return
     whole = sum(part for _, part in known)
@@ -109,7 +110,7 @@ def _roofline(title: str, result: Result) -> Iterator[Figure]:
     """Yield each layer's rate of arithmetic against its intensity, if any layer has a rate."""
     estimate, layers = result.estimate, result.static.layers if result.static else ()
     kernels = _estimated(estimate, layers) if estimate else _timed(result)
-    rated = [kernel for kernel in kernels if min(kernel[3:]) > 0]
+    rated = [kernel for kernel in kernels if all(0 < n < math.inf for n in kernel[3:])]
     if not rated:
         return
     shown = _uncovered(rated)
@@ -182,7 +183,8 @@ def _reached_roof(kernels: Sequence[_Kernel]) -> list[tuple[float, float]]:
     top = max(kernel.gflops_per_s for kernel in kernels)
     gb_per_s = max(kernel.gflops_per_s / kernel.flops_per_byte for kernel in kernels)
     intensities = [kernel.flops_per_byte for kernel in kernels]
-    corners = min(intensities) / _OVERHANG, top / gb_per_s, max(intensities) * _OVERHANG
+    ridge = top / gb_per_s if gb_per_s else max(intensities)
+    corners = min(intensities) / _OVERHANG, ridge, max(intensities) * _OVERHANG
     return [(x, min(top, x * gb_per_s)) for x in corners]
 
 

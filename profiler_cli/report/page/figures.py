@@ -23,6 +23,8 @@ _PATTERNS = {"measured": "", "emulated": ".", "estimated": "/"}
 _MAX_BARS = 12
 _MAX_BAR_NAME_LENGTH = 40
 _BAR_PX = 44
+#: The powers of ten around a larger value are no longer floats.
+_MAX_ON_AXIS = 1e300
 _MAX_TICKS = 10
 
 
@@ -168,7 +170,7 @@ def bars(
 
 def axis(title: str, values: Iterable[float] = (), log_from: float = 20) -> Spec:
     """Return a linear axis from zero, or a log axis if the values span a factor of `log_from`."""
-    values = list(values)
+    values = [value for value in values if value < _MAX_ON_AXIS]
     spec: Spec = {"title": {"text": plot_text(title)}}
     if not values or min(values) <= 0 or max(values) < log_from * min(values):
         return {**spec, "type": "linear", "rangemode": "tozero"}
