@@ -41,10 +41,26 @@ def exit_code(record: Record) -> ExitCode:
     named = (result for result in record.results if not deployments.is_candidate(result))
     if any(is_too_big(r) or (r.fit and not r.fit.written) for r in named):
         return ExitCode.GATE_FAILED
-    if not record.comparisons and deployments.unplaced(record.results):
+    if not record.comparisons and (deployments.unplaced(record.results) or _fits_nowhere(record)):
         return ExitCode.GATE_FAILED
     is_open = "inconclusive" in gates or _misses_target_ci(record)
     return ExitCode.INCONCLUSIVE if is_open else ExitCode.DONE
+
+
+def _fits_nowhere(record: Record) -> bool:
+    """Return whether every estimate of some model is for a device with too little memory."""
+    estimated = grouped((r for r in record.results if r.estimate), lambda r: r.model.path)
+    return any(all(map(_lacks_memory, same)) for same in estimated.values())
+
+
+def _lacks_memory(result: Result) -> bool:
+    if not (result.estimate and result.estimate.lack_of_room):
+        return False
+    if rows := result.deployments:  # one runtime that fits is enough
+        is_over = any(row.ram_over_bytes or row.flash_over_bytes for row in rows)
+        return is_over and not any(row.fits for row in rows)
+    # Where TFLite Micro's needs on an Ethos-U are unknown, the model may well fit.
+    return not result.ethos_u or result.ethos_u.required_sram_bytes is not None
 
 
 def _misses_target_ci(record: Record) -> bool:

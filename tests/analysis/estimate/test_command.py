@@ -312,3 +312,9 @@ def test_a_decoder_of_another_runtime_waits_for_memory_as_the_calibration_did():
     assert (long.estimate.basis, long.target.runtime) == ("calibration", None)
     assert all(row.extrapolated for row in long.estimate.layers if row.expected_ms)
     assert any("uses the rates of float32 on onnxruntime" in each for each in long.warnings)
+
+
+@pytest.mark.parametrize(("devices", "code"), [("nucleo-f401re", 1), ("nucleo-f401re,pixel6", 0)])
+def test_a_model_that_fits_no_named_device_fails(devices, code):
+    finished = mprof("estimate", "example:mobilenet", "--device", devices, code=code)
+    assert "would not fit nucleo-f401re" in finished.stderr
