@@ -48,6 +48,7 @@ def run(step):
         command, shell=True, env=os.environ | {"PATH": path}, capture_output=True, text=True
     )
     assert finished.returncode == step.exit_code, finished.stdout + finished.stderr
+    assert "is taken as" not in finished.stderr  # no step rests on a guessed size
     return finished.stdout
 
 

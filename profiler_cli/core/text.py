@@ -34,24 +34,17 @@ def shell_word(word: str) -> str:
     return f'"{escaped}"'
 
 
-def decode_text(data: bytes) -> str:
-    """Read UTF-8, UTF-16, UTF-32 or Windows-1252, with or without a byte-order mark."""
+def decode_text(data: bytes, is_prose: bool = False) -> str:
+    """Read UTF-8, UTF-16, UTF-32 or Windows-1252. Prose may be in any other code page too."""
     import chardet
 
-    found = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=max(len(data), 1))
+    encodings = None if is_prose else _ENCODINGS
+    era = chardet.EncodingEra.MODERN_WEB  # DOS code pages would claim some Windows-1252
+    found = chardet.detect(
+        data, encoding_era=era, include_encodings=encodings, max_bytes=max(len(data), 1)
+    )
     # chardet names no encoding for bytes with many control codes, such as a coloured log.
     return data.decode(found["encoding"] or "cp1252", errors="replace")
-
-
-def decode_if_certain(data: bytes) -> str | None:
-    """Decode as `decode_text` does, or return None if the bytes look like another code page."""
-    import chardet
-
-    text = decode_text(data)
-    if data.endswith(text.encode()):  # UTF-8, with or without its mark
-        return text
-    likeliest = chardet.detect(data, max_bytes=len(data))["encoding"]
-    return text if likeliest and data.decode(likeliest, errors="replace") == text else None
 
 
 def short_layer_name(name: str, max_length: int = 40) -> str:

@@ -127,19 +127,15 @@ def test_what_cannot_be_scored_is_rejected():
 
 
 @pytest.mark.parametrize(
-    ("text", "encoding", "is_read"),
+    ("text", "encoding"),
     [
-        ("Сегодня хорошая погода, и мы идём гулять в парк.", "utf-16", True),
-        ("\x1b[32m今日は\x1b[0m 天気がとても良い。", "utf-8-sig", True),
-        ("The owner of the café said: “it costs €5”, so we left.", "cp1252", True),
-        ("Сегодня хорошая погода, и мы идём гулять в парк.", "cp1251", False),
-        ("今日は天気がとても良いので、公園へ散歩に行きました。", "shift_jis", False),
+        ("Сегодня хорошая погода, и мы идём гулять в парк.", "utf-16"),
+        ("\x1b[32m今日は\x1b[0m 天気がとても良い。", "utf-8-sig"),
+        ("The owner of the café said: “it costs €5”, so we left.", "cp1252"),
+        ("Сегодня хорошая погода, и мы идём гулять в парк.", "cp1251"),
+        ("今日は天気がとても良いので、公園へ散歩に行きました。", "shift_jis"),
     ],
 )
-def test_a_text_is_read_as_it_was_written_or_not_at_all(text, encoding, is_read):
+def test_a_text_is_read_as_it_was_written(text, encoding):
     (path := Path("text.txt")).write_text(text * 5, encoding)
-    if is_read:
-        assert TextDataset(path).text == text * 5
-    else:
-        with pytest.raises(InputError, match="Save it as UTF-8"):
-            TextDataset(path)
+    assert TextDataset(path).text == text * 5

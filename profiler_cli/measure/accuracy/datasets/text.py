@@ -6,7 +6,7 @@ from pathlib import Path
 
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.file_guard import note_inputs
-from profiler_cli.core.text import as_text, decode_if_certain
+from profiler_cli.core.text import as_text, decode_text
 from profiler_cli.core.units import format_bytes
 from profiler_cli.measure.accuracy.datasets.base import Dataset
 from profiler_cli.measure.inputs.random import Array
@@ -27,9 +27,7 @@ class TextDataset(Dataset):
         if path.stat().st_size > _MAX_BYTES:
             limit = format_bytes(_MAX_BYTES)
             raise InputError(f"--data {self.name} is over {limit}, the limit. Give a part of it.")
-        if (text := decode_if_certain(path.read_bytes())) is None:
-            message = f"--data {self.name} is in an unknown encoding. Save it as UTF-8."
-            raise InputError(message, option="--data")
+        text = decode_text(path.read_bytes(), is_prose=True)
         self.text = text.replace("\r\n", "\n").replace("\r", "\n")
         if not self.text.strip() or "\0" in self.text:
             raise InputError(f"--data {self.name} holds no text. Check the file.", option="--data")
