@@ -12,13 +12,15 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 import profiler_cli
 from runners.host.tensors import write_tensor
-from tests.support.command import COMMAND, QUICK, mprof, start_mprof, validated
+from tests.support.command import COMMAND, QUICK, mprof, start_mprof, validated, wait_until_ended
 from tests.support.conversions import convnet
 from tests.support.onnx_models import endless, tiny
+from tests.support.phones import wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="this needs Linux")
 
@@ -65,6 +67,23 @@ def test_a_disk_that_fills_keeps_the_earlier_file(monkeypatch):
     assert "Parameters" in finished.stdout
     assert Path("out.json").read_text() == "earlier"
     assert sorted(Path().iterdir()) == before
+
+
+def test_the_compiler_ends_when_mprof_is_killed():
+    (zig := Path("ziglang/zig")).parent.mkdir()
+    zig.write_text("#!/bin/sh\necho $$ >draft; mv draft pid; exec sleep 600\n")
+    zig.chmod(0o755)
+    script = """
+import pathlib
+from profiler_cli.core.downloads import packages
+packages.install = lambda *_: pathlib.Path.cwd()
+packages.Zig(pathlib.Path(), "It", print).run()
+"""
+    with subprocess.Popen([sys.executable, "-c", script]) as parent:
+        wait_until(Path("pid").exists)
+        compiler = psutil.Process(int(Path("pid").read_text()))
+        parent.kill()
+    wait_until_ended([compiler])
 
 
 def test_a_runner_notices_that_a_small_output_met_a_full_disk():

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -35,6 +36,14 @@ def run_logged(
                     pass
         finally:
             process.kill()
+
+
+def tied_to_stdin(command: list[str]) -> list[str]:
+    """Wrap a command so that it ends when its standard input closes, even if mprof is killed."""
+    if sys.platform == "win32":  # which has no sh
+        return command
+    script = 'exec 3<&0; "$@" </dev/null & q=$!; (read _ <&3; kill $q) 2>/dev/null & wait $q'
+    return ["/bin/sh", "-c", script, "sh", *command]
 
 
 def temporary_files_in(folder: Path) -> dict[str, str]:

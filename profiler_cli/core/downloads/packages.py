@@ -1,8 +1,6 @@
 """Python packages from the user's pip index: wheels, converters' environments, and Zig."""
 
-import os
 import shutil
-import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,9 +8,11 @@ from functools import partial
 from pathlib import Path
 
 from profiler_cli.core.downloads.cache import DownloadError, cached, digest, require_network
+from profiler_cli.core.downloads.children import run_logged, tied_to_stdin
 from profiler_cli.core.hosts import Builds, this_host
 from profiler_cli.core.paths import cache_folder
 from profiler_cli.core.progress import Notify, ignore
+from profiler_cli.core.scratch import scratch_folder
 
 _EVERYWHERE = Builds()
 
@@ -128,14 +128,8 @@ class Zig:
         """Run Zig, or raise DownloadError. With `scratch`, its local cache is thrown away."""
         cache = cached("zig-cache", lambda folder: None, ignore)
         caches = {"ZIG_GLOBAL_CACHE_DIR": str(cache), "ZIG_LOCAL_CACHE_DIR": str(scratch or cache)}
-        finished = subprocess.run(
-            [self._home / "zig", *arguments],
-            cwd=self._folder,
-            env=os.environ | caches,
-            capture_output=True,
-            text=True,
-            errors="replace",
-        )
-        if finished.returncode:
-            output = " ".join(finished.stderr.split())[-1500:]
-            raise DownloadError(f"{self._what} does not build: {output}")
+        command = tied_to_stdin([str(word) for word in (self._home / "zig", *arguments)])
+        with scratch_folder() as folder:
+            if run_logged(command, log := folder / "zig.log", caches, lambda: None, self._folder):
+                output = " ".join(log.read_text("utf-8", "replace").split())[-1500:]
+                raise DownloadError(f"{self._what} does not build: {output}")

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from profiler_cli.core.downloads.children import tied_to_stdin
 from profiler_cli.devices.mcu.cores import Architecture
 from profiler_cli.devices.mcu.serial_port import BoardError, LocalSerialPort, SerialPort
 from profiler_cli.devices.mcu.spec import BoardSpec
@@ -71,7 +72,7 @@ def emulate(spec: BoardSpec, image: Path) -> Iterator[SerialPort]:
     with (
         tempfile.TemporaryFile() as log,
         subprocess.Popen(
-            _tied_to_stdin(command),
+            tied_to_stdin(command),
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
@@ -134,12 +135,6 @@ class _EmulatedPort(LocalSerialPort):
         if "Lockup" in (text := self._read_log()):
             return BoardError("The board locked up: it took a hard fault that it could not handle.")
         return BoardError(f"QEMU has stopped: {_qemu_error(text)}")
-
-
-def _tied_to_stdin(command: list[str]) -> list[str]:
-    """Wrap a command so that it ends when its standard input closes, even if mprof is killed."""
-    script = 'exec 3<&0; "$@" </dev/null & q=$!; (read _ <&3; kill $q) 2>/dev/null & wait $q'
-    return ["/bin/sh", "-c", script, "sh", *command]
 
 
 def _qemu_error(text: str) -> str:
