@@ -204,7 +204,9 @@ def _why_unknown(metric: metrics.MetricSpec, result: Result) -> str:
         return f"The emulator of {result.target.device} cannot measure this. Use a real device."
     if metric.needs == "score":
         known = [name for name, score in (result.quality or {}).items() if score is not None]
-        return f"There are scores for {listing(known)} only." if known else "Nothing was scored."
+        if not known:
+            return "Nothing was scored."
+        return f"This output is scored by {listing(known)} only. Put the budget on that."
     if metric.needs == "model" and result.model.format == "ort":
         return "An .ort file is not counted. Check the ONNX file that it was made from."
     if metric.needs == "model" and not result.static:

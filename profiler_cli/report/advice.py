@@ -7,6 +7,7 @@ from profiler_cli.core.text import command_line
 from profiler_cli.core.units import format_shape, is_batch_name
 
 _SUFFIXES = {"ms": "ms", "bytes": "B"}
+_SIZE_UNITS = {"MiB": 2**20, "MB": 10**6, "KiB": 2**10, "kB": 10**3}
 _GRAPHS = ("onnx", "tflite")
 
 
@@ -26,11 +27,19 @@ def optimize_command(result: Result) -> str | None:
     for verdict in result.budgets or ():
         if _is_for_optimize(verdict) or (data and verdict.name in (result.quality or ())):
             sign = ">=" if verdict.at_least else "=" if verdict.unit in _SUFFIXES else "<="
-            limit = f"{verdict.limit:.12g}{_SUFFIXES.get(verdict.unit, '')}"
-            words += ["--budget", f"{verdict.name}{sign}{limit}"]
+            words += ["--budget", f"{verdict.name}{sign}{_limit(verdict)}"]
     if result.latency and result.latency.source != "measured":
         words += ["--accept", "unmeasured"]
     return command_line([*words, "-o", f"best.{model.format}"])
+
+
+def _limit(verdict: BudgetVerdict) -> str:
+    """Write a limit exactly, and a size in the largest unit that divides it."""
+    sizes = _SIZE_UNITS.items() if verdict.unit == "bytes" else ()
+    for name, size in sizes:
+        if verdict.limit % size == 0:
+            return f"{verdict.limit / size:.12g}{name}"
+    return f"{verdict.limit:.12g}{_SUFFIXES.get(verdict.unit, '')}"
 
 
 def _is_for_optimize(verdict: BudgetVerdict) -> bool:

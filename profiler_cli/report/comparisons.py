@@ -48,7 +48,9 @@ def _in_full(
     elif a.latency or b.latency:
         rows.append(["Mean ± SD, ms", *map(timings.mean_and_deviation, (a, b)), ""])
     if comparison.latency:
-        title = "Each token, ms" if comparison.ttft else "Latency, ms"
+        title = (
+            "Each token, ms" if comparison.ttft else f"Latency ({comparison.latency.statistic}), ms"
+        )
         rows.append([title, *_times(comparison.latency)])
     if comparison.ttft:
         rows.append(["First token, ms", *_times(comparison.ttft)])

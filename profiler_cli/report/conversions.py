@@ -121,7 +121,9 @@ def _before_and_after(result: Result, conversion: Conversion, is_answer: bool) -
     ):
         after = getattr(static, name) if static and static.totals != "partial" else None
         rows.append([title, write(getattr(source, name)), write(after)])
-    yield Table([Column.text("Metric"), Column("Before"), Column("After")], rows, row_kind="metric")
+    if any(row[1] != cells.UNKNOWN for row in rows):
+        columns = [Column.text("Metric"), Column("Before"), Column("After")]
+        yield Table(columns, rows, row_kind="metric")
     has_more = static and source.parameters and (static.parameters or 0) > source.parameters
     if has_more and conversion.quantize and conversion.to == "onnx":
         yield Notes(["ONNX stores scales and zero points as tensors, so they count as parameters."])

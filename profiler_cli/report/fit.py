@@ -16,6 +16,7 @@ from profiler_cli.report.memory import micro_basis
 _OTHER_RUNTIME = " For another runtime, use --runtime mprof or --activations."
 #: The core on which each kind of kernels was counted.
 _CORES = {"dsp": "Cortex-M4", "helium": "Cortex-M55", "portable": "RV32"}
+_UNLINKED_FLASH = 'an upper estimate, and "mprof profile --emulate" gives the linked size'
 
 
 def fit_blocks(result: Result, fit: Fit, view: View) -> Iterator[Block]:
@@ -163,7 +164,7 @@ def _what_counts(fit: Fit, counts_ram: bool) -> str:
         if fit.runtime == "mprof":
             ram, flash = (
                 "the arena of mprof's C in a small firmware",
-                "that firmware as it links" if fit.is_linked else "its weights and estimated code",
+                "that firmware as it links" if fit.is_linked else _UNLINKED_FLASH,
             )
         if fit.stack_bytes:
             ram += f", and {cells.size(fit.stack_bytes)} of stack"

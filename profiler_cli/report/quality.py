@@ -14,7 +14,8 @@ from profiler_cli.report.ranking import by_latency, by_value, pareto_front
 def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:
     """Yield a table of quality, latency and memory for each set of items."""
     scored = (result for result in results if result.quality and result.evaluation)
-    for (data, items), group in grouped(scored, describe_data).items():
+    groups = grouped(scored, describe_data)
+    for (data, items), group in groups.items():
         devices = {result.target.device for result in group if result.target}
         place = f", run on {min(devices)}" if len(devices) == 1 else ""
         is_generated = any(result.evaluation and result.evaluation.is_generated for result in group)
@@ -24,6 +25,8 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
             rank=Rank.ANSWER,
         )
         yield from _table(group, names)
+    if sum(bool(g[0].evaluation and g[0].evaluation.rule) for g in groups.values()) > 1:
+        yield Notes(["These tables count different tokens, so their scores cannot be compared."])
 
 
 def describe_data(result: Result) -> tuple[str, str]:

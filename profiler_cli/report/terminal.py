@@ -85,7 +85,9 @@ def _tables(table: doc.Table, width: int) -> Iterator[list[str]]:
             spare = max(0, width - _line_width(list(sizes.values())))
             fair = spare if index == part[0] else spare // 2
             sizes[index] = min(natural[index], sizes[index] + fair)
-        columns = (_fit([row[i] for row in rows], sizes[i], table.columns[i]) for i in part)
+        # A later part leaves out the rows that have nothing more to show.
+        shown = [row for row in rows if part is parts[0] or any(row[i] for i in part[table.keys :])]
+        columns = (_fit([row[i] for row in shown], sizes[i], table.columns[i]) for i in part)
         yield [_INDENT + _GAP.join(cells).rstrip() for cells in zip(*columns, strict=True)]
 
 

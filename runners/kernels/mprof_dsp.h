@@ -3,7 +3,7 @@
 #define MPROF_DSP_H
 
 #if !defined(__ARM_FEATURE_DSP) || !defined(__thumb2__)
-#error "This model needs the DSP extension. Set -mcpu, or compile it with the portable kernels."
+#error "Set -mcpu to a core with the DSP extension, or export again with --kernels portable."
 #endif
 
 #include "mprof_elementwise.h"

@@ -7,7 +7,7 @@
 #define MPROF_HELIUM_H
 
 #ifndef __ARM_FEATURE_MVE
-#error "This model needs Helium. Set -mcpu and -mfloat-abi, or compile it with other kernels."
+#error "Set -mcpu and -mfloat-abi for a core with Helium, or export again with --kernels portable."
 #endif
 
 #include "mprof_elementwise.h"

@@ -7,8 +7,10 @@ import pytest
 from scipy.special import log_softmax
 
 import profiler_cli
-from profiler_cli import InputError
+from profiler_cli import InputError, Record
 from profiler_cli.measure.accuracy.datasets.text import TextDataset
+from profiler_cli.report.document import View
+from profiler_cli.report.formats import render
 from tests.support import language_models as lm
 from tests.support.onnx_models import tiny
 
@@ -86,6 +88,8 @@ def test_scores_by_different_rules_are_not_compared():
     (pair,) = profiler_cli.compare(a, b).comparisons
     assert pair.ratios["quality.perplexity"] is None
     assert "perplexities cannot be compared" in " ".join(pair.warnings)
+    report = render(Record(results=(*a.results, *b.results)), "table", View())
+    assert "their scores cannot be compared" in report
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

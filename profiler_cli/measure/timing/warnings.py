@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from statistics import fmean
 
 from profiler_cli.core.errors import listing
 from profiler_cli.core.record import UNDER_VOLTAGE, Latency, Method, Result, Target
@@ -59,6 +60,7 @@ def _imprecision(latency: Latency, method: Method) -> str | None:
             f"The 95% CI is ±{margin:.1%}, which misses --target-ci. About {count:,} processes "
             f"{reach}. Close other programs, or raise --time-limit."
         )
+    margin *= fmean(means) / latency.mean_ms  # as the table shows it, over the pooled mean
     return (
         f"The timings are noisy (95% CI ±{margin:.1%}). About {count:,} processes {reach}. "
         f"Close other programs, or try --processes {count}."

@@ -65,7 +65,7 @@ def test_models_with_different_inputs_are_still_timed():
     other = save("g (float[2,3] x) => (float[2,3] y) { y = Relu(x) }", path="other.onnx")
     finished = mprof("compare", tiny(), other, *QUICK)
     assert "different inputs" in finished.stderr
-    assert "Latency, ms" in finished.stdout
+    assert "Latency (median), ms" in finished.stdout
 
 
 @pytest.mark.slow

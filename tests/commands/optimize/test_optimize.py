@@ -246,6 +246,7 @@ def test_the_source_is_never_replaced():
 def test_a_broken_budget_suggests_a_command_that_meets_it():
     report = mprof("inspect", dense_chain(), "--budget", "size=40kB", code=1).stdout
     (command,) = (line for line in report.splitlines() if "mprof optimize" in line)
+    assert "--budget size=40kB " in command
     vectors("DATA.npz")
     run_again(f"{command} --quantize int8 {shlex.join(BRIEF)}")
     assert Path("best.onnx").stat().st_size <= 40_000
