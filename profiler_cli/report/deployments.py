@@ -69,11 +69,21 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
         rows = fastest_first(same)
         if any(map(is_candidate, same)):
             yield from answer(same, names)
+        elif not any(each.fits for each in rows) and any(map(_is_over, rows)):
+            verb = "is not known to" if any(each.fits is None for each in rows) else "does not"
+            boards = " or ".join(dict.fromkeys(each.board for each in rows))
+            model = labels.sized_name(same[0], names)
+            yield Heading(f"{model} {verb} fit {boards}", rank=Rank.VERDICT)
+            yield Notes(["The table of boards shows what is in the way."])
         title = f"Boards for {labels.sized_name(same[0], names)}"
         yield Heading(title, f"sizes in KiB; times in ms, {_source(same)}", rank=Rank.ANSWER)
         yield Table.of(rows, _COLUMNS, keys=2)
         yield Notes([*_notes(rows), *([_EMULATED] if _source(same) == "emulated" else [])])
         yield from fit_advice(rows)
+
+
+def _is_over(row: BoardDeployment) -> bool:
+    return bool(row.ram_over_bytes or row.flash_over_bytes)
 
 
 def _source(results: Sequence[Result]) -> str:
@@ -170,7 +180,7 @@ def _notes(rows: Sequence[BoardDeployment]) -> Iterator[str]:
         f'mprof is the C that "mprof export" writes{micro_is}. RAM includes '
         f"{cells.size(rows[0].stack_bytes)} of stack."
     )
-    if any(each.ram_over_bytes or each.flash_over_bytes for each in rows):
+    if any(map(_is_over, rows)):
         yield 'A verdict such as "RAM +8" means that the board has 8 KiB too little.'
     yield from dict.fromkeys(each.unsupported for each in rows if each.unsupported)
     sized = [each for each in rows if each.flash_bytes is not None]

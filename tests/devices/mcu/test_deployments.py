@@ -113,7 +113,9 @@ def test_the_suggested_fit_command_makes_the_model_fit():
     model = public_model("resnet8_int8.tflite")
     lines = mprof("memory", model, "--device", "mine", "--runtime", "mprof", code=1).stdout
     (command,) = (line for line in lines.splitlines() if line.startswith("  mprof fit"))
-    assert command in mprof("estimate", model, "--device", "mine", code=1).stdout
+    report = mprof("estimate", model, "--device", "mine", code=1).stdout
+    assert command in report
+    assert report.splitlines()[0].endswith(" does not fit mine")
     mprof(*shlex.split(command)[1:])
     assert rows_of(profiler_cli.estimate("small.tflite", device="mine"))["mine", "mprof"].fits
 

@@ -111,7 +111,7 @@ class _Lowering:
             )
             raise UnsupportedModelError(
                 f"it has layers that cannot be compiled to C: {listing(kinds, 20)}. Export it "
-                "without them. docs/reference/kernels.md lists the operators and their types."
+                "without them. The manual's page on kernels lists the operators and their types."
             )
 
     def _stand_ins(self, node: Node, reason: str) -> Iterator[KernelCall]:

@@ -74,7 +74,7 @@ def normalize(node: Node, stored: StoredTensors, kernels: str) -> list[base.Kern
 def _byte_powers(scale: float) -> _Constants:
     """A byte has 256 possible distances from the largest, so exp is a table."""
     real = min(scale * 2 ** (31 - _INTEGER_BITS), ONE)
-    require(real > 1, "with a beta or a scale that is too small")
+    require(real > 1, "whose scaled input is almost zero, as untrained weights can leave it")
     fraction, shift = math.frexp(real)
     factor = QuantizedMultiplier(nearest(fraction * 2**31), shift)
     factor = QuantizedMultiplier(2**30, shift + 1) if factor.multiplier > ONE else factor
