@@ -39,10 +39,8 @@ def run(step):
     if step.command == "python train.py":  # mprof's own copy of TensorFlow serves
         run_with(TENSORFLOW, Path("train.py").read_text(encoding="utf-8"))
         return ""
-    # No verdict may depend on this machine's speed.
-    command = re.sub(
-        r"latency=\w+", "latency=1us" if step.exit_code else "latency=10s", step.command
-    )
+    # No verdict may depend on this machine's speed, so a size stands in for the limit on time.
+    command = re.sub(r"latency=\w+", "size=30MB", step.command)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     finished = subprocess.run(
         command, shell=True, env=os.environ | {"PATH": path}, capture_output=True, text=True
