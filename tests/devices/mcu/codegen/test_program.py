@@ -72,7 +72,7 @@ def test_names_stay_inert_text():
 )
 def test_tuned_kernels_say_what_a_compiler_lacks(kernels, needed):
     write(generate(read_model(relu()), kernels), ".")
-    with pytest.raises(AssertionError, match=f"This model needs {needed}"):
+    with pytest.raises(AssertionError, match=f"with {needed}, or export again"):
         cc("-c", "model.c")
 
 
