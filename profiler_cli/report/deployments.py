@@ -58,6 +58,11 @@ def suitable(results: Iterable[Result]) -> list[BoardDeployment]:
     ]
 
 
+def lack_room(rows: Sequence[BoardDeployment]) -> bool:
+    """Return whether no board and runtime fits, and one is known to have too little memory."""
+    return any(each.is_over for each in rows) and not any(each.fits for each in rows)
+
+
 def unplaced(results: Iterable[Result]) -> list[list[Result]]:
     """Return the results of each model that suits none of `--device boards`."""
     return [same for same in by_model(filter(is_candidate, results)) if not suitable(same)]
@@ -69,7 +74,7 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
         rows = fastest_first(same)
         if any(map(is_candidate, same)):
             yield from answer(same, names)
-        elif not any(each.fits for each in rows) and any(map(_is_over, rows)):
+        elif lack_room(rows):
             verb = "is not known to" if any(each.fits is None for each in rows) else "does not"
             boards = " or ".join(dict.fromkeys(each.board for each in rows))
             model = labels.sized_name(same[0], names)
@@ -80,10 +85,6 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
         yield Table.of(rows, _COLUMNS, keys=2)
         yield Notes([*_notes(rows), *([_EMULATED] if _source(same) == "emulated" else [])])
         yield from fit_advice(rows)
-
-
-def _is_over(row: BoardDeployment) -> bool:
-    return bool(row.ram_over_bytes or row.flash_over_bytes)
 
 
 def _source(results: Sequence[Result]) -> str:
@@ -180,7 +181,7 @@ def _notes(rows: Sequence[BoardDeployment]) -> Iterator[str]:
         f'mprof is the C that "mprof export" writes{micro_is}. RAM includes '
         f"{cells.size(rows[0].stack_bytes)} of stack."
     )
-    if any(map(_is_over, rows)):
+    if any(each.is_over for each in rows):
         yield 'A verdict such as "RAM +8" means that the board has 8 KiB too little.'
     yield from dict.fromkeys(each.unsupported for each in rows if each.unsupported)
     sized = [each for each in rows if each.flash_bytes is not None]

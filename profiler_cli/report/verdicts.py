@@ -56,9 +56,8 @@ def _fits_nowhere(record: Record) -> bool:
 def _lacks_memory(result: Result) -> bool:
     if not (result.estimate and result.estimate.lack_of_room):
         return False
-    if rows := result.deployments:  # one runtime that fits is enough
-        is_over = any(row.ram_over_bytes or row.flash_over_bytes for row in rows)
-        return is_over and not any(row.fits for row in rows)
+    if result.deployments:
+        return deployments.lack_room(result.deployments)
     # Where TFLite Micro's needs on an Ethos-U are unknown, the model may well fit.
     return not result.ethos_u or result.ethos_u.required_sram_bytes is not None
 

@@ -55,6 +55,6 @@ class EmulatedBoards:
             time=time,
             is_candidate=True,
         )
-        if not (found.fits or found.ram_over_bytes or found.flash_over_bytes):
+        if not (found.fits or found.is_over):
             return result  # it failed for another cause
         return replace(result, deployments=(found,), warnings=(*result.warnings, *self.warnings))

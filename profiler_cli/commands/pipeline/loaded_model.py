@@ -7,10 +7,7 @@ from typing import TYPE_CHECKING
 
 from profiler_cli.analysis.static import analyse, describe
 from profiler_cli.commands.pipeline.loops import Loops
-from profiler_cli.commands.pipeline.static_result import (
-    totals_warnings,
-    unmatched_flags,
-)
+from profiler_cli.commands.pipeline.static_result import totals_warnings, unmatched_flags
 from profiler_cli.core.errors import InputError, system_cause
 from profiler_cli.core.progress import Notify
 from profiler_cli.core.record import Result

@@ -10,9 +10,7 @@ from typing import TYPE_CHECKING
 from profiler_cli.commands.pipeline.loaded_model import LoadedModel, about
 from profiler_cli.commands.pipeline.locate import locate_model
 from profiler_cli.commands.pipeline.loops import request_for_file, with_loops
-from profiler_cli.commands.pipeline.static_result import (
-    static_result,
-)
+from profiler_cli.commands.pipeline.static_result import static_result
 from profiler_cli.core.atomic_write import file_around
 from profiler_cli.core.errors import InputError, listing
 from profiler_cli.core.git import commit_in

@@ -209,7 +209,7 @@ def _size(path: Path, changed_s: float, uses_notes: bool) -> int:
         with contextlib.suppress(OSError):
             used = note.stat()
             note.write_text(f"{size_bytes} {time.time()}")
-            os.utime(note, ns=(used.st_atime_ns, used.st_mtime_ns))  # measuring is no use
+            os.utime(note, ns=(used.st_atime_ns, used.st_mtime_ns))  # keep the time of last use
     return size_bytes
 
 

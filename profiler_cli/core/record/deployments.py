@@ -54,3 +54,8 @@ class BoardDeployment:
     """The `mprof fit` command to try, if a rewrite could remove all that is in the way."""
     is_candidate: bool = False
     """Whether the board is one of `--device boards`, of which one that fits is enough."""
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the runtime is known to need more RAM or flash than the board has."""
+        return bool(self.ram_over_bytes or self.flash_over_bytes)
