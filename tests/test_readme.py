@@ -10,7 +10,7 @@ import pytest
 from tests.support.command import mprof
 from tests.support.conversions import convnet
 from tests.support.language_models import gguf_model
-from tests.support.manual import blocks, without_numbers
+from tests.support.manual import blocks
 from tests.support.onnx_models import save
 from tests.support.public import ROOT, public_model
 from tests.support.quantizing import dense_chain, vectors
@@ -30,7 +30,9 @@ def test_the_first_command_prints_what_the_readme_shows_but_for_its_numbers():
     command, test = (shlex.split(line, comments=True) for line in first.splitlines())
     assert (command[0], test) == ("scripts/mprof", ["scripts/test"])
     printed = mprof(*command[1:], "--runs", "4", "--warmup", "0", "--processes", "2").stdout
-    assert without_numbers(shown.splitlines()[0]) in without_numbers(printed)
+    assert [line.split() for line in shown.splitlines()[:2]] == [
+        line.split() for line in printed.splitlines()[:2]
+    ]
     assert printed.endswith(shown[shown.index("example:mobilenet (ONNX") :])
 
 

@@ -67,6 +67,7 @@ def test_gating_a_pull_request():
 @pytest.mark.downloads
 def test_keras_to_a_microcontroller():
     printed = follow("microcontroller")
+    assert "128 KiB peak" in printed  # two tensors of 64 x 64 x 16 bytes
     assert re.search(r"nucleo-f401re +mprof .* RAM \+\d", printed)
     assert float(re.search(r"top1 .*\n  small.tflite +(\S+)", printed)[1]) > 0.8
     assert "model_run" in Path("firmware/model.h").read_text()
