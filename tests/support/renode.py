@@ -28,21 +28,31 @@ class Renode:
 
     @property
     def log(self):
-        return (self._folder / "log").read_text(errors="replace")
+        """All that the simulation has logged so far."""
+        mark = secrets.token_hex(8)
+        self.run(f'log "{mark}" 3')  # the logger writes in order, but up to a second late
+        return self._wait_for(mark, "log")
 
     def run(self, *commands):
         """Run commands in Renode's monitor, and return what it printed meanwhile."""
-        start, mark = len(self.log), secrets.token_hex(8)
+        start, mark = len(self._text("console")), secrets.token_hex(8)
         with (self._folder / "monitor").open("w") as monitor:
             # The monitor echoes this comment when it has run all that came before.
             print(*commands, f"# {mark}", sep="\n", file=monitor)
-        deadline = time.monotonic() + _ANSWER_S
-        while mark not in (printed := self.log[start:]):
-            assert self._process.poll() is None, printed
-            assert time.monotonic() < deadline, printed
-            time.sleep(0.01)
+        printed = self._wait_for(mark, "console")[start:]
         assert not re.search("There was an error|No such command", printed), printed
         return printed
+
+    def _text(self, name):
+        return (self._folder / name).read_text(errors="replace")
+
+    def _wait_for(self, mark, name):
+        deadline = time.monotonic() + _ANSWER_S
+        while mark not in (text := self._text(name)):
+            assert self._process.poll() is None, text
+            assert time.monotonic() < deadline, text
+            time.sleep(0.01)
+        return text
 
     def read(self, address):
         """Return a register's value."""
@@ -72,18 +82,20 @@ def start_renode(platform, folder):
         "DOTNET_TieredPGO": "0",  # profiling its own code costs more than so short a run gains
         **dict.fromkeys(("HOME", "XDG_CONFIG_HOME", "TMPDIR"), str(folder)),
     }
-    command = [RENODE / "bin/renode", "--console", "--disable-gui", "--plain"]
+    # On the console, a late line of the log could land in the middle of an answer.
+    command = [RENODE / "bin/renode", "--console", "--disable-gui", "--plain", "--hide-log"]
     # With the pipe open for writing too, Renode sees no end of input between two writers.
     with (
         (folder / "monitor").open("r+b", buffering=0) as monitor,
-        (folder / "log").open("w") as log,
+        (folder / "console").open("w") as console,
         subprocess.Popen(
-            command, stdin=monitor, stdout=log, stderr=log, env=environment
+            command, stdin=monitor, stdout=console, stderr=console, env=environment
         ) as process,
     ):
         try:
             renode = Renode(folder, process)
             renode.run(
+                f"logFile @{folder / 'log'} true",
                 "mach create",
                 f"machine LoadPlatformDescription @{platform}",
                 f'emulation CreateUartPtyTerminal "terminal" "{renode.port}"',
