@@ -68,6 +68,7 @@ def test_a_window_with_no_pattern_is_an_upper_bound():
 def test_an_unknown_tensor_counts_as_parameters_and_makes_the_totals_partial(name, has_cache):
     def edit(writer):
         writer.add_tensor(f"blk.1.{name}.weight", np.ones((10, 64), np.float32))
+        writer.add_chat_template("x" * 200_000)  # a real header is far larger than its graph
 
     plain, result = inspected(gguf_model()), inspected(gguf_model("other.gguf", edit=edit))
     assert result.static.parameters == plain.static.parameters + 640

@@ -128,6 +128,8 @@ def _uses(node: ir.Node, found: tuple[int, ...]) -> int | None:
 
 def unknown_weights(model: ir.Model) -> dict[ir.Node, str]:
     """Return each layer whose weights cannot be counted, with the reason."""
+    if model.format == "gguf":  # its header lists every weight, and the rest is a tokenizer
+        return {}
     nodes = [node for node in model.graph.walk() if not node.folded]
     unreadable = "may hold weights in a form that mprof cannot read"
     found = dict.fromkeys(_compiled(model, nodes), unreadable)
