@@ -261,9 +261,9 @@ def has_channels_last(node: Node) -> bool:
 
 def _kernel(group: FusedLayers, weights: Weights) -> Kernel:
     lead, last = group.layers[0], group.layers[-1]
-    node, repeats = lead.node, lead.repeats or 1
+    node, repeats = lead.node, lead.passes or 1
     family, product = group.family or _family(node), _product(lead)
-    family = "view" if lead.repeats == 0 else family  # in a loop of no trips
+    family = "view" if lead.passes == 0 else family  # in a loop of no trips
     if family == "convolution" and product and product.count > 1 and product.channels == 1:
         family = "depthwise"
     constants = {t for t in node.inputs if t and t.role is Role.CONSTANT}
@@ -322,7 +322,7 @@ def _dtype(node: Node, constants: set[Tensor]) -> str:
 
 
 def _product(layer: LayerCost) -> Product | None:
-    node, macs = layer.node, (layer.macs or 0) // (layer.repeats or 1)
+    node, macs = layer.node, (layer.macs or 0) // (layer.passes or 1)
     kind = _family(node)
     if not macs or kind not in ("convolution", "matrix"):
         return None
@@ -342,7 +342,7 @@ def _convolution(node: Node, depth: int) -> Product | None:
     axis = -1 if has_channels_last(node) else 1
     weight = node.input(3 if node.op == "QLinearConv" else 1).dims
     window: Sequence[int] = weight[2:]
-    if node.domain == TFLITE:
+    if node.domain == TFLITE or node.op == "NhwcConv":
         window = weight[:3] if node.op == "CONV_3D" else weight[1:-1]
     channels = depth // math.prod(window)
     if not (window and channels):

@@ -79,3 +79,24 @@ def test_the_terms_of_a_grouped_convolution_between_two_layouts():
     assert (first.amounts["repacked"], amounts["repacked"]) == (256, 256)
     # 6,784 bytes of weights and twice the largest tensor are in use, so the cache holds half.
     assert amounts["cold_weight"] == 4 * 1440 / 2
+
+
+def test_a_convolution_whose_weights_have_their_channels_last():
+    text = """g (float[1,6,6,16] x) => (float[1,4,4,8] y) {
+        y = com.microsoft.NhwcConv <kernel_shape = [3,3]> (x, w)
+    }"""
+    (kernel,) = kernels(text, w=(8, 3, 3, 16))
+    assert kernel.product == Product(1, 16, 144, 8, (3, 3), (1, 1))
+
+
+def test_a_counted_loop_repeats_its_kernels_inside_a_loop_of_unknown_length():
+    text = """g (float[1,8] x, int64 n) => (float[1,8] y) <int64 five = {5}> {
+        y = Loop(n, , x) <body = outer (int64 i, bool c, float[1,8] a) => (bool c, float[1,8] b) {
+            b = Loop(five, , a) <body = inner (int64 j, bool d, float[1,8] p) => (bool d, q) {
+                q = MatMul(p, w)
+            }>
+        }>
+    }"""
+    kernel = kernels(text, w=(8, 8))[0]
+    assert (kernel.repeats, kernel.macs, kernel.weight_bytes) == (5, 5 * 64, 5 * 4 * 64)
+    assert kernel.product == Product(1, 1, 8, 8)
