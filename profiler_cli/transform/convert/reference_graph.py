@@ -33,7 +33,7 @@ from profiler_cli.transform.convert.source import SourceModel
 
 _GENERATED_FOR_PROOF, _GENERATED_FOR_RANGES, _MAX_FOR_PROOF = 4, 16, 16
 _PROMPT_FOR_PROOF = 16
-_WEIGHTED = ("conv", "embedding", "fully_connected", "gemm", "lstm", "matmul", "rnn", "svdf")
+_WEIGHTED = ("conv", "embedding", "fully_connected", "gemm", "gru", "lstm", "matmul", "rnn", "svdf")
 _NARROW = ("float16", "int4", "int8", "uint4", "uint8")
 
 

@@ -57,14 +57,22 @@ def correct_biases(network: OnnxNetwork, ops: Sequence[Op], ranges: Mapping[str,
     for weights in _weights_of(network, ops):
         op, node = weights.op, network.nodes[weights.op]
         error = mean_error(weights.values, weights.scales, ranges.get(op.inputs[0]))
-        is_plain = not any(a.name in ("alpha", "beta") and a.f != 1 for a in node.attribute)
-        if error is None or not is_plain:
+        # The means are by the input's channel, so each weight must always meet the same channel.
+        if error is None or weights.axis is None or not is_plain_product(node):
             continue
         if op.kind != "matmul" and not any(node.input[2:]):
             node.input[2:] = [f"{op.name}/bias"]
             network.model.graph.initializer.append(numpy_helper.from_array(-error, node.input[2]))
         elif name := find_bias(network, op, len(error)):
             network.set_constant(name, network.constant(name) - error)
+
+
+def is_plain_product(node: onnx.NodeProto) -> bool:
+    """Return whether a layer neither scales its terms nor transposes its input, as Gemm can."""
+    usual = {"alpha": 1, "beta": 1, "transA": 0}
+    return all(
+        helper.get_attribute_value(a) == usual[a.name] for a in node.attribute if a.name in usual
+    )
 
 
 def _weights_of(network: OnnxNetwork, ops: Sequence[Op]) -> Iterator[_Weights]:

@@ -184,11 +184,14 @@ def _match_state_scales(network: TfliteNetwork, carries: Sequence[tuple[int, int
 def _give_fillers_a_range(network: TfliteNetwork, ranges: dict[str, Range]) -> None:
     """Pad before a max pool with the input's least value, and no longer with the lowest float."""
     for op in (op for op in network.ops if op.kind == "padv2"):
-        filler, given = network.constant(op.constants[-1]), ranges.get(op.inputs[0])
+        filler = network.constant(op.constants[-1]) if op.inputs and op.constants else None
+        if filler is None:  # the graph computes it, so the last constant is the amounts
+            continue
+        given = ranges.get(op.inputs[0])
         network.tensor(op.constants[-1]).shape = []
         network.tensor(op.constants[-1]).shapeSignature = None
         pools = [reader for reader in network.readers(op.name) if reader.kind == "maxpool2d"]
-        if pools and given and filler is not None and filler.min() < -1e30:
+        if pools and given and filler.min() < -1e30:
             name = f"{op.name}_filler"
             index = new_tensor(network.model, name.encode(), (), np.array(given.low))
             network.operators[op].inputs[2] = index

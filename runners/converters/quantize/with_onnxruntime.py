@@ -19,6 +19,7 @@ from .network import Op
 from .onnx_network import OnnxNetwork, set_nodes
 from .onnx_weights import (
     correct_biases,
+    is_plain_product,
     quantize_recurrent,
     quantize_tables,
     scales_without_overflow,
@@ -202,16 +203,12 @@ def _split_gemms(graph: onnx.GraphProto) -> None:
     readers = Counter(name for node in graph.node for name in node.input)
     nodes = []
     for node in graph.node:
-        settings = {
-            a.name: helper.get_attribute_value(a) for a in node.attribute if node.op_type == "Gemm"
-        }
-        is_transposed = settings.pop("transB", 0)
-        is_plain = node.op_type == "Gemm" and all(v == (k != "transA") for k, v in settings.items())
+        is_plain = node.op_type == "Gemm" and is_plain_product(node)
         if not (is_plain and node.input[1] in weights and readers[node.input[1]] == 1):
             nodes.append(node)
             continue
         weight, bias = weights[node.input[1]], [name for name in node.input[2:] if name]
-        if is_transposed:
+        if any(attribute.name == "transB" and attribute.i for attribute in node.attribute):
             weight.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weight).T, weight.name))
         product = f"{node.output[0]}/product" if bias else node.output[0]
         nodes.append(helper.make_node("MatMul", node.input[:2], [product], node.name))

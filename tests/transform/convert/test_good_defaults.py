@@ -18,6 +18,7 @@ from tests.support.conversions import convnet
 from tests.support.copies import noise
 from tests.support.onnx_models import save
 from tests.support.quantizing import dense_chain, encoder, sentences, stored_types, vectors
+from tests.support.tflite_models import Builder
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 FORMATS = ["onnx", pytest.param("tflite", marks=pytest.mark.converters)]
@@ -192,3 +193,32 @@ def test_without_vnni_our_int8_computes_the_same_and_saturation_is_reported(monk
     monkeypatch.setattr(sys, "executable", str(Path("python").absolute()))
     (result,) = profiler_cli.evaluate("theirs.onnx", "data.npz", reference="theirs.onnx").results
     assert any("overflow 16 bits on cpu, which has no VNNI" in text for text in result.warnings)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("layer", "data", "weights"),
+    [
+        ("a = MatMul(x, w)  y = Add(a, b)", (1, 2, 3, 8), (2, 8, 16)),
+        ("y = Gemm <transA = 1> (x, w, b)", (8, 8), (8, 16)),
+    ],
+)
+def test_a_bias_is_not_corrected_by_the_means_of_other_values(layer, data, weights):
+    np.savez("data.npz", x=np.random.default_rng(0).random((32, *data[1:]), np.float32) + 50)
+    text = f"g (float{list(data)} x) => (y) {{ {layer} }}"
+    int8(save(text, w=weights, b=np.zeros(16, np.float32)), quantize_ops="weighted", min_r2=0)
+    stored = {
+        t.name: onnx.numpy_helper.to_array(t) for t in onnx.load("out.onnx").graph.initializer
+    }
+    assert not stored.get("b", stored.get("b_quantized")).any()
+
+
+@pytest.mark.converters
+def test_a_pad_whose_filler_is_computed_keeps_its_amounts():
+    b = Builder()
+    x = b.dense(b.input([1, 32], name="x"), 32, 8)
+    least = b.op("REDUCE_MIN", [x, b.integers([0, 1])], [], options="Reducer")
+    b.returns(b.op("PADV2", [x, b.integers([[0, 0], [1, 2]]), least], [1, 11])).save()
+    result = int8("model.tflite", "out.tflite", vectors())
+    assert result.model.outputs[0].shape == (1, 11)
+    assert result.conversion.proof.passed

@@ -86,3 +86,14 @@ def test_a_result_that_overflows_is_not_written():
 def test_a_quantized_model_is_not_quantized_again():
     with pytest.raises(InputError, match="quantized already"):
         profiler_cli.convert("example:kws", "out.tflite", quantize="int8", calibration="random")
+
+
+@pytest.mark.parametrize(("op", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+def test_a_recurrent_layer_in_float16_counts_as_quantized(op, gates):
+    text = (
+        f"g (float16[5,1,4] x) => (float16[5,1,1,4] y) {{ y = {op} <hidden_size = 4> (x, w, w) }}"
+    )
+    with pytest.raises(InputError, match="quantized already"):
+        profiler_cli.convert(
+            save(text, w=np.ones((1, 4 * gates, 4), np.float16)), "out.onnx", quantize="fp16"
+        )
