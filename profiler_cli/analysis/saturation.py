@@ -10,15 +10,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from profiler_cli.graph.formats.constants import ConstantReader, UnreadableError
-from profiler_cli.graph.ir.model import Model, Node, Role, Tensor
+from profiler_cli.graph.ir.families import weight_position
+from profiler_cli.graph.ir.model import Model, Node, Role, Tensor, tensor_writers
 
 _MAX_PAIR = 128
-#: The position of the weights in each operator that onnxruntime runs with those kernels.
-_WEIGHTS = {
-    **dict.fromkeys(("Conv", "Gemm", "MatMul", "ConvInteger", "MatMulInteger"), 1),
-    **dict.fromkeys(("DynamicQuantizeMatMul", "MatMulIntegerToFloat", "QAttention"), 1),
-    **dict.fromkeys(("QGemm", "QLinearConv", "QLinearMatMul"), 3),
-}
+#: The operators that onnxruntime runs with those kernels. The first take dequantized operands.
+_FUSED = ("Conv", "Gemm", "MatMul")
+_INTEGER = (
+    *("ConvInteger", "DynamicQuantizeMatMul", "MatMulInteger", "MatMulIntegerToFloat"),
+    *("QAttention", "QGemm", "QLinearConv", "QLinearMatMul"),
+)
 
 
 def saturating_layers(model: Model) -> list[str]:
@@ -28,7 +29,7 @@ def saturating_layers(model: Model) -> list[str]:
         reader = reader or ConstantReader(model)
         with contextlib.suppress(UnreadableError):
             values = reader.values(weights).whole().astype(np.int16)
-            if "Conv" in node.op:
+            if node.is_convolution:
                 rows = np.moveaxis(values, 1, -1).reshape(len(values), -1)
             else:
                 rows = values if node.integer("transB") else np.swapaxes(values, -1, -2)
@@ -39,14 +40,14 @@ def saturating_layers(model: Model) -> list[str]:
 
 def _signed_weights(model: Model) -> Iterator[tuple[Node, Tensor]]:
     """Depthwise convolutions have other kernels, and so has a layer whose input stays float."""
-    writers = {tensor: node for node in model.graph.walk() for tensor in node.outputs}
+    writers = tensor_writers(model.graph.walk())
     for node in model.graph.walk():
-        position = _WEIGHTS.get(node.op)
-        if position is None or not node.has_input(position):
+        position = weight_position(node.op)
+        if node.op not in (*_FUSED, *_INTEGER) or not node.has_input(position):
             continue
         weights = node.input(position)
-        if node.op in ("Conv", "Gemm", "MatMul"):
-            sources = [writers.get(tensor) for tensor in node.inputs[:2]]
+        if node.op in _FUSED:
+            sources = [writers.get(tensor) for tensor in node.given((0, 1))]
             given = [s.input(0) for s in sources if s and s.op == "DequantizeLinear"]
             if len(given) < 2 or given[0].dtype not in ("int8", "uint8"):
                 continue

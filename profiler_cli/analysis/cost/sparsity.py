@@ -140,7 +140,7 @@ class _ZeroCounter:
 
 def _channels(node: ir.Node, position: int) -> int:
     """Return the axis along which an operand may have a zero point for each channel."""
-    if "Conv" in node.op:
+    if node.is_convolution:
         return 0
     is_transposed = bool(node.integer("transB" if position else "transA"))
     return -1 if bool(position) != is_transposed else -2

@@ -13,13 +13,13 @@ from profiler_cli.analysis.cost.rules import RULES, has_macs
 from profiler_cli.analysis.cost.weights import data_inputs, value_count
 from profiler_cli.graph.ir import model as ir
 from profiler_cli.graph.ir.dtypes import INDEX_TYPES
+from profiler_cli.graph.ir.families import weight_position
 
 _TABLES = ir.operator_table(
     ((0,), ir.operator_keys("Gather", "GatherBlockQuantized", "GATHER")),
     ((1,), ir.operator_keys(tflite="EMBEDDING_LOOKUP")),
     ((2, 3, 4), ir.operator_keys(ort="EmbedLayerNormalization QEmbedLayerNormalization")),
 )
-_SECOND_FACTOR_AT_3 = ("QLinearConv", "QLinearMatMul", "QGemm")
 _PROJECTING = ir.operator_keys(ort="Attention QAttention")
 #: What the compilers for accelerators leave in place of the layers that they took.
 _COMPILED = frozenset(
@@ -27,24 +27,20 @@ _COMPILED = frozenset(
 )
 #: The least that counts as a blob, and the most that describing one node takes in a file.
 _BLOB_BYTES = 2048
-#: The operators whose second input is always a weight.
-_WEIGHT_SECOND = ir.operator_keys(
+#: The operators that always have a weight.
+_WEIGHTED = ir.operator_keys(
     "BatchNormalization CausalConvWithState Conv ConvInteger ConvTranspose DeformConv "
-    "GroupNormalization InstanceNormalization LayerNormalization PRelu RMSNormalization "
-    "SimplifiedLayerNormalization",
-    ort="Attention FusedConv MatMulBnb4 MatMulNBits NhwcConv NhwcFusedConv QAttention",
+    "GroupNormalization InstanceNormalization LayerNormalization PRelu QLinearConv "
+    "RMSNormalization SimplifiedLayerNormalization",
+    ort="Attention FusedConv MatMulBnb4 MatMulNBits NhwcConv NhwcFusedConv QAttention QLinearConv",
     tflite="CONV_2D CONV_3D CONV_3D_TRANSPOSE DEPTHWISE_CONV_2D PRELU STABLEHLO_CONVOLUTION "
     "TRANSPOSE_CONV",
 )
-_POSITIONS = ir.operator_table(
-    ((1,), _WEIGHT_SECOND), ((3,), ir.operator_keys("QLinearConv", ort="QLinearConv"))
-)
-#: The right operand of each product, which may be a weight or an activation.
-_RIGHT = ir.operator_table(
-    (1, ir.operator_keys("Einsum Gemm MatMul MatMulInteger")),
-    (1, ir.operator_keys(ort="DynamicQuantizeMatMul FusedGemm FusedMatMul MatMulIntegerToFloat")),
-    (1, ir.operator_keys(tflite="BATCH_MATMUL FULLY_CONNECTED STABLEHLO_DOT_GENERAL")),
-    (3, ir.operator_keys("QLinearMatMul", ort="QGemm")),
+#: The products, whose right operand may be a weight or an activation.
+_PRODUCTS = ir.operator_keys(
+    "Einsum Gemm MatMul MatMulInteger QLinearMatMul",
+    ort="DynamicQuantizeMatMul FusedGemm FusedMatMul MatMulIntegerToFloat QGemm",
+    tflite="BATCH_MATMUL FULLY_CONNECTED STABLEHLO_DOT_GENERAL",
 )
 _LOOKUPS = ir.operator_table(
     (0, ir.operator_keys("Gather", tflite="GATHER")),
@@ -104,8 +100,8 @@ def _factors(node: ir.Node) -> tuple[int, ...]:
         return 0, 1, 2
     if node.op == "Einsum":
         return tuple(range(len(node.inputs)))
-    second = 3 if node.op in _SECOND_FACTOR_AT_3 else 1
-    return (second,) if "conv" in node.op.lower() else (0, second)
+    second = weight_position(node.op)
+    return (second,) if node.is_convolution else (0, second)
 
 
 def _uses(node: ir.Node, found: tuple[int, ...]) -> int | None:
@@ -181,7 +177,7 @@ def _fed(model: ir.Model, nodes: Sequence[ir.Node]) -> dict[ir.Node, ir.Tensor]:
             if (source := sources.get(operand)) is None or source is model.graph.inputs[0]:
                 continue
             # A model that stores its kernels multiplies by an input for reasons of its own.
-            is_matrix, is_right = len(operand.shape or ()) == 2, position == _RIGHT.get(node.key)
+            is_matrix, is_right = len(operand.shape or ()) == 2, position > 0
             is_likely = (
                 node not in attention
                 and (is_right or node.key in _LOOKUPS)
@@ -204,7 +200,7 @@ def _fed(model: ir.Model, nodes: Sequence[ir.Node]) -> dict[ir.Node, ir.Tensor]:
 
 def _is_one_of_several(node: ir.Node, readers: Sequence[ir.Node], attention: set[ir.Node]) -> bool:
     """One batched product of inputs is a correlation, and several are a stack of layers."""
-    return any(n is not node and n.key in _RIGHT and n not in attention for n in readers)
+    return any(n is not node and n.key in _PRODUCTS and n not in attention for n in readers)
 
 
 def _by_channel(node: ir.Node) -> list[ir.Tensor]:
@@ -236,13 +232,13 @@ def _prepared_inputs(model: ir.Model, nodes: Sequence[ir.Node]) -> dict[ir.Tenso
 def _weight_positions(node: ir.Node) -> tuple[int, ...]:
     if node.key in RULES and _is_recurrent(node):
         return matrix_positions(node)
-    return _POSITIONS.get(node.key, ())
+    return (weight_position(node.op),) if node.key in _WEIGHTED else ()
 
 
 def _either_positions(node: ir.Node) -> list[int]:
     """Return the operands that are weights in some models and activations in others."""
-    if node.key in _RIGHT:
-        return list(filter(node.has_input, (0, _RIGHT[node.key])))
+    if node.key in _PRODUCTS:
+        return list(filter(node.has_input, (0, weight_position(node.op))))
     return list(filter(node.has_input, [_LOOKUPS[node.key]] if node.key in _LOOKUPS else []))
 
 
@@ -257,7 +253,7 @@ def _attention(nodes: Sequence[ir.Node]) -> set[ir.Node]:
     weights: dict[ir.Tensor | None, ir.Node] = {}
     found: set[ir.Node] = set()
     for node in nodes:
-        if node.key in _RIGHT:
+        if node.key in _PRODUCTS:
             if node.inputs and node.inputs[0] in weights:
                 found |= {node, weights[node.inputs[0]]}
             scores.update(dict.fromkeys(filter(None, node.outputs), node))

@@ -13,8 +13,17 @@ from profiler_cli.analysis.cost.layers import CostCounter, LayerCost, total
 from profiler_cli.analysis.cost.rules import RULES, has_macs
 from profiler_cli.analysis.cost.weights import Weights
 from profiler_cli.graph.ir.dtypes import BITS
-from profiler_cli.graph.ir.families import READS_ONLY_SHAPE, VIEWS
-from profiler_cli.graph.ir.model import TFLITE, Graph, Model, Node, Role, Tensor, is_complete
+from profiler_cli.graph.ir.families import READS_ONLY_SHAPE, VIEWS, weight_position
+from profiler_cli.graph.ir.model import (
+    TFLITE,
+    Graph,
+    Model,
+    Node,
+    Role,
+    Tensor,
+    is_complete,
+    tensor_writers,
+)
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose", "CONV_2D", "DEPTHWISE_CONV_2D")
 _PRODUCTS = ("Gemm", "MatMul", "FULLY_CONNECTED")
@@ -71,7 +80,7 @@ class _FusionFinder:
     def __init__(self, graph: Graph, layers: Sequence[LayerCost]) -> None:
         self.taken: set[Node] = set()
         self._places = {layer.node: place for place, layer in enumerate(layers)}
-        self._writers = {t: x.node for x in layers for t in x.node.outputs if t}
+        self._writers = tensor_writers(layer.node for layer in layers)
         self._readers: dict[Tensor, list[LayerCost]] = {}
         for layer in layers:
             for tensor in dict.fromkeys(filter(None, (*layer.node.inputs, *layer.node.captures))):
@@ -340,7 +349,7 @@ def _product(layer: LayerCost) -> Product | None:
 
 def _convolution(node: Node, depth: int) -> Product | None:
     axis = -1 if has_channels_last(node) else 1
-    weight = node.input(3 if node.op == "QLinearConv" else 1).dims
+    weight = node.input(weight_position(node.op)).dims
     window: Sequence[int] = weight[2:]
     if node.domain == TFLITE or node.op == "NhwcConv":
         window = weight[:3] if node.op == "CONV_3D" else weight[1:-1]

@@ -8,6 +8,7 @@ from profiler_cli.analysis.tflm import cmsis_nn
 from profiler_cli.analysis.tflm.builds import MicroBuild
 from profiler_cli.analysis.tflm.operands import MicroCall, MicroTensor
 from profiler_cli.graph.ir.dtypes import packed_bytes
+from profiler_cli.graph.ir.families import weight_position
 from profiler_cli.graph.ir.model import TFLITE, Graph, Node, UnknownShapeError
 
 _CMSIS_NN = {
@@ -15,8 +16,8 @@ _CMSIS_NN = {
     "CONV_2D": cmsis_nn.convolution,
     "DEPTHWISE_CONV_2D": cmsis_nn.depthwise,
 }
-#: The position of the weight in each convolution that is lowered to a matrix product.
-_WEIGHTS = {"Conv": 1, "FusedConv": 1, "ConvInteger": 1, "QLinearConv": 3, "CONV_2D": 1}
+#: The convolutions that are lowered to a matrix product.
+_LOWERED = ("Conv", "FusedConv", "ConvInteger", "QLinearConv", "CONV_2D")
 
 
 class Scratch(NamedTuple):
@@ -47,9 +48,9 @@ def is_integer_tflite(node: Node) -> bool:
 
 def whole_im2col(node: Node) -> int:
     """Count a row of taps for each place of one item's output, as a GEMM-based kernel has."""
-    if node.op not in _WEIGHTS:
+    if node.op not in _LOWERED:
         return 0
-    data, weight, output = node.input(0), node.input(_WEIGHTS[node.op]), node.output()
+    data, weight, output = node.input(0), node.input(weight_position(node.op)), node.output()
     taps, places = math.prod(weight.dims[1:]), output.size // output.dims[0] // weight.dims[0]
     is_depthwise = node.integer("group", 1) == data.dims[1] > 1 and node.domain != TFLITE
     is_its_input = taps * places * node.integer("group", 1) * data.dims[0] == data.size

@@ -4,16 +4,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from profiler_cli.graph.ir import model as ir
+from profiler_cli.graph.ir.families import CACHE_OPERANDS
 
-#: For each attention operator, the output that extends each of its inputs.
-_ATTENTION = ir.operator_table(
-    ({4: 1, 5: 2}, ir.operator_keys("Attention")),
-    ({4: 1}, ir.operator_keys(ort="Attention")),
-    ({8: 1}, ir.operator_keys(ort="QAttention")),
-    ({3: 1, 4: 2}, ir.operator_keys(ort="GroupQueryAttention")),
-    ({6: 1, 7: 2}, ir.operator_keys(ort="MultiHeadAttention")),
-    ({5: 1, 6: 2}, ir.operator_keys(ort="DecoderMaskedMultiHeadAttention")),
-)
+#: The last takes only a buffer with room to spare, so its cache is never empty by default.
+_ATTENTION = CACHE_OPERANDS | {(ir.ORT, "DecoderMaskedMultiHeadAttention"): {5: 1, 6: 2}}
 _MOVES = ir.operator_keys("Cast Gather Identity Reshape Slice Split Squeeze Transpose Unsqueeze")
 _WRITES = ir.operator_keys("ScatterElements ScatterND TensorScatter Where")
 

@@ -54,4 +54,4 @@ def _span(node: Node) -> tuple[int | None, ...] | None:
     shape = (node.inputs[0].shape if node.inputs and node.inputs[0] else None) or ()
     if node.op in ("LSTM", "GRU", "RNN") and not node.domain:
         return shape[1:2] if node.integer("layout") else shape[:1]
-    return shape[1:] if "conv" in node.op.lower() and "convert" not in node.op.lower() else None
+    return shape[1:] if node.is_convolution else None

@@ -18,7 +18,15 @@ from numpy.typing import NDArray
 from profiler_cli.graph.formats.registry import FORMATS
 from profiler_cli.graph.ir.dtypes import BITS, numpy_type, packed_bytes
 from profiler_cli.graph.ir.families import VIEWS
-from profiler_cli.graph.ir.model import TFLITE, Model, Node, Role, Tensor, operator_keys
+from profiler_cli.graph.ir.model import (
+    TFLITE,
+    Model,
+    Node,
+    Role,
+    Tensor,
+    operator_keys,
+    tensor_writers,
+)
 
 Array = NDArray[Any]
 
@@ -211,8 +219,7 @@ class ConstantReader:
 
     def __init__(self, model: Model) -> None:
         self._storage = FORMATS[model.format].open_storage(model.path)
-        folded = (node for node in model.graph.walk() if node.folded)
-        self._producers = {tensor: node for node in folded for tensor in node.outputs if tensor}
+        self._producers = tensor_writers(node for node in model.graph.walk() if node.folded)
         self._steps = 0
 
     def identity(self, tensor: Tensor) -> object:

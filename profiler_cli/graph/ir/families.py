@@ -1,6 +1,6 @@
 """Operators by how their output's elements depend on their inputs'."""
 
-from profiler_cli.graph.ir.model import TFLITE, operator_keys
+from profiler_cli.graph.ir.model import TFLITE, operator_keys, operator_table
 
 #: The domain of TFLite's custom operators.
 CUSTOM = f"{TFLITE}.custom"
@@ -41,6 +41,19 @@ BY_CHANNEL = operator_keys(
     "BatchNormalization DequantizeLinear Dropout QuantizeLinear",
     ort="DequantizeLinear QuantizeLinear",
 )
+#: The operands that hold past keys and values, each with the output that extends it.
+CACHE_OPERANDS = operator_table(
+    ({4: 1, 5: 2}, operator_keys("Attention")),
+    ({4: 1}, operator_keys(ort="Attention")),
+    ({8: 1}, operator_keys(ort="QAttention")),
+    ({3: 1, 4: 2}, operator_keys(ort="GroupQueryAttention")),
+    ({6: 1, 7: 2}, operator_keys(ort="MultiHeadAttention")),
+)
+
+
+def weight_position(op: str) -> int:
+    """Return which input of a convolution or a product is the weight, or the second factor."""
+    return 3 if op in ("QGemm", "QLinearConv", "QLinearMatMul") else 1
 
 
 def is_random(op: str) -> bool:

@@ -188,6 +188,11 @@ class Node:
                 return output.role is Role.CONSTANT
         return False
 
+    @property
+    def is_convolution(self) -> bool:
+        """Whether the node is a convolution of any kind, in any domain."""
+        return "conv" in self.op.lower() and "convert" not in self.op.lower()
+
     def has_input(self, position: int) -> bool:
         """Return whether an optional input is given."""
         return position < len(self.inputs) and self.inputs[position] is not None
@@ -244,7 +249,7 @@ class Graph:
         steps = list(steps)
         folded = [node for node in (*self.nodes, *steps) if node.folded]
         places = {node: place for place, node in enumerate(folded)}
-        writers = {tensor: node for node in folded for tensor in node.outputs if tensor}
+        writers = tensor_writers(folded)
         nodes: dict[Node, None] = {}
 
         def prepare(tensors: Iterable[Tensor | None]) -> None:
@@ -277,7 +282,7 @@ class Graph:
         same = {tensor}
         for node in self.nodes:
             if not same.isdisjoint(node.inputs):
-                if "conv" in node.op.lower():
+                if node.is_convolution:
                     return True
                 same.update(t for t in node.outputs if t and t.shape == tensor.shape)
         return False
@@ -335,6 +340,11 @@ def missing_data(file: Path, model_path: Path) -> InputError:
     return InputError(
         f'its external data file "{name}" is missing. Put it in {model_path.parent}{os.sep}'
     )
+
+
+def tensor_writers(nodes: Iterable[Node]) -> dict[Tensor, Node]:
+    """Return the node that writes each tensor, in the nodes' order."""
+    return {tensor: node for node in nodes for tensor in node.outputs if tensor}
 
 
 def is_complete(shape: Shape) -> bool:

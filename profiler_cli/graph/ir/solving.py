@@ -17,7 +17,7 @@ from typing import NamedTuple
 from profiler_cli.core.errors import InputError
 from profiler_cli.graph.ir import dimensions
 from profiler_cli.graph.ir import model as ir
-from profiler_cli.graph.ir.families import BROADCASTING
+from profiler_cli.graph.ir.families import BROADCASTING, CACHE_OPERANDS, weight_position
 
 #: Reads the model at some shapes. ShapeClashError is raised only if the user chose them.
 ReadAtShapes = Callable[[dimensions.Resolution], ir.Model]
@@ -53,14 +53,6 @@ class Constraint(NamedTuple):
 ConstraintKey = tuple[str, ...]
 _RULES = ir.OperatorRules[Callable[[ir.Node], Iterable[Constraint]]]()
 
-#: The operands that hold past keys and values, with the tokens on the last axis but one.
-_PAST_OPERANDS = ir.operator_table(
-    ((4, 5), ir.operator_keys("Attention")),
-    ((4,), ir.operator_keys(ort="Attention")),
-    ((8,), ir.operator_keys(ort="QAttention")),
-    ((3, 4), ir.operator_keys(ort="GroupQueryAttention")),
-    ((6, 7), ir.operator_keys(ort="MultiHeadAttention")),
-)
 _CONCATENATIONS = ir.operator_keys("Concat", tflite="CONCATENATION")
 
 
@@ -85,7 +77,7 @@ def cache_axes(graph: ir.Graph) -> Iterator[tuple[ir.Tensor, int]]:
     returned = {tensor for each in (graph, *graph.subgraphs()) for tensor in each.outputs}
     read = {tensor for node in nodes for tensor in node.inputs}
     for node in nodes:
-        yield from ((past, -2) for past in node.given(_PAST_OPERANDS.get(node.key, ())))
+        yield from ((past, -2) for past in node.given(CACHE_OPERANDS.get(node.key, ())))
         # A cache is extended by the new tokens, attended to, and returned for the next call.
         is_kept = node.key in _CONCATENATIONS and not returned.isdisjoint(node.outputs)
         if is_kept and node.has_input(0) and not read.isdisjoint(node.outputs):
@@ -119,7 +111,7 @@ def _other_axes(node: ir.Node) -> Iterator[Constraint]:
 
 @_RULES.add("Conv ConvInteger DeformConv QLinearConv", ort="FusedConv")
 def _channels_first(node: ir.Node) -> Iterator[Constraint]:
-    weight = node.input(3 if node.op == "QLinearConv" else 1)
+    weight = node.input(weight_position(node.op))
     yield Constraint(node.input(0).dims[1], weight.dims[1] * node.integer("group", 1))
 
 
@@ -166,7 +158,7 @@ def _features(node: ir.Node) -> Iterator[Constraint]:
 )
 def _inner_sizes(node: ir.Node) -> Iterator[Constraint]:
     left = node.input(0).dims
-    right = node.input(3 if node.op in ("QLinearMatMul", "QGemm") else 1).dims
+    right = node.input(weight_position(node.op)).dims
     flags = ("adj_x", "adj_y") if node.domain == ir.TFLITE else ("transA", "transB")
     yield Constraint(
         left[-2 if node.integer(flags[0]) else -1],
@@ -222,7 +214,7 @@ def _grouped_cache(node: ir.Node) -> Iterator[Constraint]:
 
 @_RULES.add("Attention", ort="MultiHeadAttention")
 def _cache_of_each_head(node: ir.Node) -> Iterator[Constraint]:
-    query, past = node.input(0).dims, node.input(_PAST_OPERANDS[node.key][0]).dims
+    query, past = node.input(0).dims, node.input(min(CACHE_OPERANDS[node.key])).dims
     heads = node.integer("num_heads") or node.integer("q_num_heads")
     yield Constraint(past[3], query[2] // heads if len(query) == 3 else query[-1])
 

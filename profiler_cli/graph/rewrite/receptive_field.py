@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from profiler_cli.graph.ir.dtypes import BITS, packed_bytes
-from profiler_cli.graph.ir.families import BROADCASTING, BY_CHANNEL
+from profiler_cli.graph.ir.families import BROADCASTING, BY_CHANNEL, weight_position
 from profiler_cli.graph.ir.model import TFLITE, Node, Role, Tensor, is_complete, operator_keys
 from profiler_cli.graph.rewrite.drafts import FileContents
 from profiler_cli.graph.rewrite.windows import (
@@ -115,7 +115,7 @@ def _windowed(node: Node, windows: Sequence[Window]) -> ReceptiveField | None:
         is_dilated = not set(node.integers("dilations")) <= {1}
         return None if is_odd or is_dilated else ReceptiveField([tuple(taps)], axes, windows)
 
-    position = CONVOLUTIONS[node.key]
+    position = weight_position(node.op)
     weight = node.input(position).dims
     filters = 3 if node.op == "DEPTHWISE_CONV_2D" else 0
     depth = 1 if filters else weight[channel]

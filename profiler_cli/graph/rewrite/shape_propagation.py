@@ -190,7 +190,7 @@ class ShapePropagator:
                 self._note(tensor, sizes, self._derive(node, tensor, sizes, sources))
         if sources and not any(node.outputs):
             raise node_error(node, "keeps a state of the old size")
-        if "conv" not in node.op.lower() and len(sources) == 1 and self.is_input(sources[0]):
+        if not node.is_convolution and len(sources) == 1 and self.is_input(sources[0]):
             size = sources[0].size
             self._input_like.update(
                 t for t in node.outputs if self.changed(t) and t and t.size == size

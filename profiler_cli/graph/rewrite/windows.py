@@ -5,17 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from profiler_cli.graph.ir.model import TFLITE, Attribute, Graph, Node, Role, Tensor
+from profiler_cli.graph.ir.families import weight_position
+from profiler_cli.graph.ir.model import TFLITE, Attribute, Graph, Node, Role, Tensor, operator_keys
 from profiler_cli.graph.rewrite.drafts import FileContents, Pads, flat, make_variant, paired
 
-#: The position of each convolution's weight.
-CONVOLUTIONS = {
-    ("", "Conv"): 1,
-    ("", "ConvInteger"): 1,
-    ("", "QLinearConv"): 3,
-    (TFLITE, "CONV_2D"): 1,
-    (TFLITE, "DEPTHWISE_CONV_2D"): 1,
-}
+CONVOLUTIONS = operator_keys("Conv ConvInteger QLinearConv", tflite="CONV_2D DEPTHWISE_CONV_2D")
 MAX_POOLS = (("", "MaxPool"), (TFLITE, "MAX_POOL_2D"))
 AVERAGE_POOLS = (("", "AveragePool"), (TFLITE, "AVERAGE_POOL_2D"))
 _SAME, _VALID = 0, 1
@@ -82,7 +76,7 @@ def is_hybrid(node: Node) -> bool:
 
 
 def _geometry(node: Node, axes: range) -> tuple[Sequence[int], Sequence[int], Sequence[int]]:
-    weight = node.input(CONVOLUTIONS[node.key]).dims if node.key in CONVOLUTIONS else ()
+    weight = node.input(weight_position(node.op)).dims if node.key in CONVOLUTIONS else ()
     kernel = weight[axes.start : axes.stop]
     if node.domain == TFLITE:
         kernel = kernel or (node.integer("filter_height"), node.integer("filter_width"))

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from profiler_cli.core.record import OutputDifference
-from profiler_cli.graph.ir.model import Graph, Model, Tensor
+from profiler_cli.graph.ir.model import Graph, Model, Tensor, tensor_writers
 from profiler_cli.graph.rewrite.shape_propagation import also_returning
 from profiler_cli.measure.accuracy import io_matching
 from profiler_cli.measure.accuracy.io_matching import Port, layouts, moved
@@ -99,7 +99,7 @@ def _shape(arrays: Sequence[Array]) -> tuple[int | None, ...]:
 
 def logits_behind(graph: Graph, output: Tensor) -> Tensor | None:
     """Return what a last softmax or sigmoid is given."""
-    writers = {tensor: node for node in graph.nodes for tensor in node.outputs}
+    writers = tensor_writers(graph.nodes)
     while (node := writers.get(output)) and node.op.lower() in _ORDER_KEEPING_OPS:
         output = node.input(0)
     is_squashed = node and node.op.lower() in _SQUASHING_OPS and node.input(0) in writers

@@ -9,7 +9,7 @@ from profiler_cli.analysis.cost.layers import CostCounter
 from profiler_cli.analysis.cost.weights import Weights
 from profiler_cli.analysis.memory.lifetimes import Buffer, aligned, live_bytes, timeline
 from profiler_cli.analysis.memory.precedence import tensor_readers
-from profiler_cli.graph.ir.model import MPROF, Graph, Node, Role, Tensor
+from profiler_cli.graph.ir.model import MPROF, Graph, Node, Role, Tensor, tensor_writers
 from profiler_cli.graph.rewrite import drafts
 from profiler_cli.graph.rewrite.receptive_field import find_receptive_field
 from profiler_cli.graph.rewrite.tiles import Stage, Tiler, Tiling, UntileableError
@@ -52,7 +52,7 @@ class TilingCostModel:
         self._graph, self.steps = graph, [node for node in graph.nodes if not node.folded]
         fields = {node: find_receptive_field(node, contents) for node in graph.nodes}
         self._fields = {node: field for node, field in fields.items() if field}
-        self._folded = {t: node for node in graph.nodes if node.folded for t in node.outputs if t}
+        self._folded = tensor_writers(node for node in graph.nodes if node.folded)
         costs = CostCounter(Weights(graph)).count(graph)
         self._macs = {c.node.output(): c.macs or 0 for c in costs if c.node in self._fields}
         self._last_read = {t: steps[-1] for t, steps in tensor_readers(self.steps).items()}

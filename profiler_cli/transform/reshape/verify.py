@@ -15,7 +15,15 @@ from profiler_cli.core.scratch import scratch_folder
 from profiler_cli.devices.driver import RequestedBackend
 from profiler_cli.devices.protocol import ModelWithInputs
 from profiler_cli.graph.ir.dtypes import BITS
-from profiler_cli.graph.ir.model import Graph, Model, Node, Role, Tensor, is_complete
+from profiler_cli.graph.ir.model import (
+    Graph,
+    Model,
+    Node,
+    Role,
+    Tensor,
+    is_complete,
+    tensor_writers,
+)
 from profiler_cli.graph.rewrite import shape_propagation
 from profiler_cli.graph.rewrite.shape_propagation import FactorLayout, ReshapeError, ShapePropagator
 from profiler_cli.measure.accuracy import outputs
@@ -60,7 +68,7 @@ def check_batch(
     """Raise ReshapeError with the first node at which a batch's items mix, or UncheckedError."""
     runs, graph = _BatchRuns(model, shapes, batch, folder, executor), model.graph
     if differing := runs.differing(_sensitive_tensors(graph)):
-        writers = {tensor: node for node in graph.nodes for tensor in node.outputs if tensor}
+        writers = tensor_writers(graph.nodes)
         with contextlib.suppress(UncheckedError, ReshapeError):
             differing = (
                 runs.differing([t for t, node in writers.items() if _is_comparable(t, node)])
@@ -160,7 +168,7 @@ def _run(
 
 def _sensitive_tensors(graph: Graph) -> list[Tensor]:
     """Return the outputs, and the tensors whose differences a later node could hide."""
-    writers = {tensor: node for node in graph.nodes for tensor in node.outputs if tensor}
+    writers = tensor_writers(graph.nodes)
     found = [
         node.output()
         for node in graph.nodes

@@ -13,6 +13,7 @@ from profiler_cli.core.units import format_shape
 from profiler_cli.graph.formats.onnx.inference import Inferred
 from profiler_cli.graph.formats.onnx.protos import TensorType, integer
 from profiler_cli.graph.formats.onnx.values import Elements, Value, content, scalar
+from profiler_cli.graph.ir.families import weight_position
 from profiler_cli.graph.ir.model import Attribute, Gap, OperandError, OperatorRules, is_complete
 
 
@@ -137,7 +138,7 @@ def _transposed_size(case: InferredNode) -> Inferred | None:
 )
 def _kernel_fits(case: InferredNode) -> None:
     """Inference rounds a negative count of steps toward zero, and finds room where none is."""
-    weight = case.dims(3 if case.op == "QLinearConv" else 1)
+    weight = case.dims(weight_position(case.op))
     kernel = weight[1:-1] if case.op == "NhwcConv" else weight[2:]
     if case.op == "Conv" and len(weight) > 1:
         channels = weight[1] * integer(case.attributes, "group", 1)
