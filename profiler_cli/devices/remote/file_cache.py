@@ -119,6 +119,8 @@ class RemoteFileCache:
         excess = sum(sizes.values()) + needed - _MAX_KEPT_BYTES
         if (free := self._free_bytes()) is not None:
             excess = max(excess, needed + _SPARE_BYTES - free)
+        if excess > 0 and self._transport.has_other_users():
+            return  # which folders they need is not known
         for folder, size in sizes.items():
             if excess > 0 and folder not in self._in_use:
                 self._remove(folder)

@@ -75,6 +75,9 @@ class Transport(Protocol):
     def pull(self, remote_path: str, file: Path) -> None:
         """Copy a file from the device."""
 
+    def has_other_users(self) -> bool:
+        """Tell whether another connection is known to need its files in `folder`."""
+
     def release(self) -> None:
         """Free the device until the next call, unless its user would then be prompted again."""
 

@@ -1,5 +1,6 @@
 """mprof on a Linux machine, through a real ssh and sshd."""
 
+import contextlib
 import getpass
 import json
 import os
@@ -279,6 +280,25 @@ def test_clean_leaves_the_files_of_a_command_that_is_between_two_processes(link)
     link.close()
     mprof("devices", "clean", "--device", DEVICE)
     assert not Path(link.folder).exists()
+
+
+def test_no_room_is_made_while_another_computer_needs_its_files(link, monkeypatch):
+    def put(transport, name):
+        Path(name).write_text(name)
+        cache = RemoteFileCache(transport, "board", ignore)
+        assert transport.try_lock()
+        with cache.in_use():
+            folder = cache.put({name: Path(name)}, name)
+        transport.unlock()
+        return Path(folder, name)
+
+    monkeypatch.setattr("profiler_cli.devices.remote.file_cache._MAX_KEPT_BYTES", 0)
+    with contextlib.closing(SshTransport("board", "board", ignore)) as other:
+        other.connect(0)
+        files = [put(other, "a"), put(link, "b"), put(other, "c")]
+        assert [file.exists() for file in files] == [True, True, True]
+    files.append(put(link, "d"))
+    assert [file.exists() for file in files] == [False, False, False, True]
 
 
 def test_a_pi_that_lacks_power_is_flagged_and_not_left_to_cool(ssh_board):

@@ -302,6 +302,10 @@ class DirectTransport:
             self._adapter.watch(on_write=stop_after_failure)
             device.pull(remote_path, str(file), **_FOREVER)
 
+    def has_other_users(self) -> bool:
+        """Return False, since ADB shows no other connection."""
+        return False
+
     def release(self) -> None:
         """Disconnect, unless the user was prompted: the answer may cover only this connection."""
         if not self._prompted:

@@ -104,6 +104,10 @@ class _ServerTransport:
         with file.open("wb") as copy:
             copy.writelines(self._download(remote_path))
 
+    def has_other_users(self) -> bool:
+        """Return False, since ADB shows no other connection."""
+        return False
+
     def close(self) -> None:
         """Do nothing, since each call opens and closes its own connection."""
 

@@ -178,7 +178,8 @@ class SshTransport:
 
     def has_other_users(self) -> bool:
         """With the lock, tell whether another connection to this account still needs its files."""
-        return self._ask("flock -n -E 75 -x 8 && flock -s 8")[0] == _LOCK_IS_TAKEN
+        # A try that fails still gives up this connection's share.
+        return self._ask("flock -n -E 75 -x 8; s=$?; flock -s 8; (exit $s)")[0] == _LOCK_IS_TAKEN
 
     def unlock(self) -> None:
         """Give the machine's lock back."""
