@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import re
 import select
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,8 @@ import pytest
 from profiler_cli.analysis.hardware.device_files import find_device_file
 from profiler_cli.devices.mcu.emulator import emulate
 from profiler_cli.devices.mcu.spec import BoardSpec
+
+_CLOCK_HZ = 168e6
 
 
 class BenchBoard:
@@ -26,6 +30,7 @@ class BenchBoard:
         )
         #: What the cable does to the board's bytes, and what comes out when there is no firmware.
         self.spoil, self.babble, self.flashes = (lambda data: data), b"", 0
+        self._line, self._laps_us = b"", []
         self._ended, self._thread = threading.Event(), threading.Thread(target=self._relay)
         os.set_blocking(self._master, False)
 
@@ -56,7 +61,18 @@ class BenchBoard:
                     asked = os.read(self._master, 4096)
                     line.write(asked) if line else self._say(self.babble)
                 if line and line._port in ready:
-                    self._say(self.spoil(line.read()))
+                    self._say(self.spoil(self._paced(line.read())))
+
+    def _paced(self, data):
+        """Let as much time pass as the firmware reports, since QEMU's clock runs ahead."""
+        *lines, self._line = (self._line + data).split(b"\n")
+        for line in lines:
+            if ticks := re.search(rb"@mprof ticks (\w+)", line):
+                time.sleep(int(ticks[1], 0) / _CLOCK_HZ)
+            self._laps_us += map(int, re.findall(rb"m-lap-us-(\d+)", line))
+            if len(self._laps_us) == 2:
+                time.sleep((self._laps_us.pop() - self._laps_us.pop()) % 2**32 / 1e6)
+        return data
 
     def _say(self, data):
         with contextlib.suppress(BlockingIOError):

@@ -179,7 +179,6 @@ class MlperfSession(BoardSession):
         # The firmware is silent during a batch, so the limit comes from the first inference.
         timeout_s = self._timeout_s + _MAX_SLOWDOWN * self._first_on_host_s * (count + warmup)
         (total,) = self._time_checked(
-            report,
             lambda: [self._protocol.infer(count, warmup, timeout_s).total_ns],
             lines=50,
             scale=1 + warmup / count,

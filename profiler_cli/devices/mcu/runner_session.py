@@ -260,7 +260,7 @@ class RunnerSession(BoardSession):
             self._clock.times(protocol.time(warmup, self._timeout_s), self._timeout_s)
         while len(times) < count:
             runs = min(count - len(times), math.ceil(_BATCH_S / self._period_s))
-            batch = self._time_checked(report, partial(protocol.time, runs, self._timeout_s), runs)
+            batch = self._time_checked(partial(protocol.time, runs, self._timeout_s), runs)
             times += batch
             report.samples_ns += (round(each.ns) for each in batch)
             on_progress(report)

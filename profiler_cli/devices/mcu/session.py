@@ -41,7 +41,6 @@ _MAX_CACHED_CYCLES = 1e6
 _MIN_REUSED_CYCLES = 1e8
 # QEMU takes a second to notice its terminal, and longer on a busy machine.
 _EMULATED_HANDSHAKE_S = 20.0
-_RUNS_AHEAD = "The board's clock runs ahead, so the times may be too high. Check its clock rate."
 _NOT_TIMED = "The board does not compute this model, so it was not timed."
 
 
@@ -206,7 +205,7 @@ class BoardSession(Session):
             self._warnings.append(verdict.remark)
 
     def _time_checked(
-        self, report: RunReport, infer: Callable[[], list[float]], lines: int, scale: float = 1
+        self, infer: Callable[[], list[float]], lines: int, scale: float = 1
     ) -> list[BoardTime]:
         """Return the times that `infer` gives, after checking them against the host's clock.
 
@@ -215,18 +214,21 @@ class BoardSession(Session):
         """
         if self._spec.is_emulated:
             return self._clock.times(infer(), self._timeout_s * scale)
-        serial_s = 0.5 + lines * 400 / self._spec.baud
-        for _ in range(2):  # this machine may have stalled once
+        line_s = 400 / self._spec.baud
+        serial_s = 0.5 + lines * line_s
+        # MLPerf Tiny prints a line inside the timed part, and `scale` must not multiply that.
+        lead_s = 0.01 + (scale - 1) * line_s
+        for _ in range(2):  # this machine may have stalled or slept once
             started = time.monotonic()
             times_ns = infer()
             board_s, host_s = sum(times_ns) * scale / 1e9, time.monotonic() - started
-            if board_s > 1.1 * host_s + 0.01:
-                report.warnings.append(_RUNS_AHEAD)
-            if 1.25 * board_s + serial_s >= host_s:
+            is_ahead = board_s > 1.1 * host_s + lead_s
+            if not is_ahead and 1.25 * board_s + serial_s >= host_s:
                 return self._clock.times(times_ns, self._timeout_s)
         raise BoardError(
-            f"The board counted {board_s:.3g} s while {host_s:.3g} s passed on this "
-            f"machine, so its times would be too low. Check its clock rate in {self._spec.path}."
+            f"The board counted {board_s:.3g} s while {host_s:.3g} s passed on this machine, so its "
+            f"times would be too {'high' if is_ahead else 'low'}. Check its clock rate in "
+            f"{self._spec.path}."
         )
 
     def _run_counts(self, scenario: TimedScenario) -> tuple[int, int]:

@@ -50,7 +50,14 @@ def test_a_board_that_counts_less_time_than_passes_gives_no_figure(bench):
     bench.spoil = delay
     result = on("desk.yaml", runs=1, processes=1)
     assert (result.status, result.latency) == ("failed", None)
-    assert "Check its clock rate" in result.error
+    assert "too low. Check its clock rate" in result.error
+
+
+def test_a_board_that_counts_more_time_than_passes_gives_no_figure(bench):
+    Path("desk.yaml").write_text(Path("desk.yaml").read_text().replace("168 MHz", "16800 Hz"))
+    result = on("desk.yaml", runs=1, processes=1)
+    assert (result.status, result.latency) == ("failed", None)
+    assert "too high. Check its clock rate" in result.error
 
 
 def test_a_changed_digit_never_becomes_a_figure(bench):
