@@ -321,10 +321,17 @@ def _lowest_fit(
     """Put each buffer in turn at the lowest offset that its placed neighbours leave free."""
     spans: dict[int, tuple[int, int]] = {}
     for index in order:
-        offset, size = 0, buffers[index].nbytes
-        for start, end in sorted(spans[other] for other in neighbours[index] if other in spans):
-            if start - offset >= size:
-                break
-            offset = max(offset, end)
+        size = buffers[index].nbytes
+        offset = lowest_gap((spans[other] for other in neighbours[index] if other in spans), size)
         spans[index] = offset, offset + size
     return [spans[index][0] for index in range(len(buffers))]
+
+
+def lowest_gap(taken: Iterable[tuple[int, int]], nbytes: int) -> int:
+    """Return the lowest offset with room for a buffer, given the starts and ends of others."""
+    offset = 0
+    for start, end in sorted(taken):
+        if start - offset >= nbytes:
+            break
+        offset = max(offset, end)
+    return offset

@@ -10,10 +10,10 @@ from profiler_cli.analysis.memory.lifetimes import ALIGNMENT, aligned
 from profiler_cli.analysis.tflm.builds import MicroBuild, StructSize
 from profiler_cli.analysis.tflm.kernels import micro_kernel
 from profiler_cli.analysis.tflm.operands import MicroGraph, MicroTensor
-from profiler_cli.analysis.tflm.planner import UNPLANNED, MicroLifetimes, Place, head_bytes
+from profiler_cli.analysis.tflm.planner import MicroLifetimes, Place, head_bytes
 from profiler_cli.analysis.tflm.reference import EVAL_TENSOR
 from profiler_cli.core.record import BuildArena
-from profiler_cli.graph.formats.tflite.flatbuffer import StoredGraph, StoredModel
+from profiler_cli.graph.formats.tflite.flatbuffer import UNPLANNED, StoredGraph, StoredModel
 
 # The arena's allocator, the planner, `MicroAllocator`, and the allocator of options. A board has
 # the plain ones. With 64 bits they are the wheel's, which also record what they allocate.

@@ -5,14 +5,13 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from profiler_cli.analysis.memory.lifetimes import aligned
+from profiler_cli.analysis.memory.packing import lowest_gap
 from profiler_cli.analysis.tflm.operands import MicroGraph
-from profiler_cli.graph.formats.tflite.flatbuffer import StoredModel, StoredOperator
+from profiler_cli.graph.formats.tflite.flatbuffer import UNPLANNED, StoredModel, StoredOperator
 from profiler_cli.graph.ir.model import check_depth, check_nodes
 
 #: A subgraph's number, and that of a tensor or an operator in it.
 Place = tuple[int, int]
-#: The offset of a tensor that an offline plan leaves to TFLite Micro.
-UNPLANNED = -1
 # TFLite Micro gives this step to whatever no operator reaches, so all such buffers overlap.
 _NEVER = -1
 _BLOCK_STEPS = 16
@@ -119,17 +118,8 @@ def head_bytes(buffers: Sequence[HeadBuffer]) -> int:
                 for start, end, born, dies in placed[block]
                 if born <= last and first <= dies
             }
-            offset = _lowest_gap(sorted(taken), nbytes)
+            offset = lowest_gap(taken, nbytes)
         for block in blocks:
             placed[block].append((offset, offset + nbytes, first, last))
         top = max(top, offset + nbytes)
     return top
-
-
-def _lowest_gap(taken: Sequence[tuple[int, int]], nbytes: int) -> int:
-    offset = 0
-    for start, end in taken:
-        if start - offset >= nbytes:
-            break
-        offset = max(offset, end)
-    return offset

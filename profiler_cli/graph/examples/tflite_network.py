@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from profiler_cli.graph.formats.tflite import schema
-from profiler_cli.graph.formats.tflite.flatbuffer import packed
+from profiler_cli.graph.formats.tflite.flatbuffer import operator_code, packed
 
 SCALE = 1 / 32  # for every activation whose scale TFLite does not fix
 
@@ -87,6 +87,6 @@ class TfliteNetwork:
 
     def pack(self, first: int, last: int) -> bytes:
         """Return the file, given its input and its output."""
-        codes = [schema.OperatorCodeT(min(code, 127), None, 1, code) for code in self._codes]
+        codes = list(map(operator_code, self._codes))
         graph = schema.SubGraphT(self._tensors, [first], [last], self._operators, "main")
         return packed(schema.ModelT(3, codes, [graph], "mprof", self._buffers))

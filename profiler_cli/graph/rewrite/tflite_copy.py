@@ -119,8 +119,7 @@ def with_stored_outputs(
     file = _EditableFile(source)
     model, graph, new = file.model, file.model.subgraphs[number], {}
     code = getattr(schema.BuiltinOperator, COPYING_OPERATOR)
-    placeholder = schema.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES
-    model.operatorCodes.append(schema.OperatorCodeT(placeholder, None, 1, code))
+    model.operatorCodes.append(flatbuffer.operator_code(code))
     for index, shape in wanted.items():
         entry = copy.copy(file.tensor(number, index))
         entry.shape, entry.shapeSignature, entry.buffer = list(shape or ()), None, 0
@@ -207,8 +206,8 @@ class _Editor:
                 given = node.inputs[number] if node.has_input(number) else None
                 inputs[number : number + 1] = [self._integers(values, given, node)]
             case shape_rules.Transpose(order):
-                codes, code = self._file.model.operatorCodes, schema.BuiltinOperator.TRANSPOSE
-                codes.append(schema.OperatorCodeT(code, None, 1, code))
+                codes = self._file.model.operatorCodes
+                codes.append(flatbuffer.operator_code(schema.BuiltinOperator.TRANSPOSE))
                 operator.opcodeIndex = len(codes) - 1
                 operator.builtinOptions, operator.builtinOptionsType = None, 0
                 inputs[1:] = [self._integers(order, None, node)]

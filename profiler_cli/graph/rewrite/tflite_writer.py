@@ -22,7 +22,6 @@ from profiler_cli.graph.rewrite.drafts import CUT, JOIN, NodeVariant, TensorSlic
 _STALE = (flatbuffer.OFFLINE_PLAN, b"model_control_dependencies")
 _COMPRESSED = b"COMPRESSION_METADATA"
 _BUFFER_ALIGNMENT = 16
-_UNPLANNED = -1
 #: The version of each added operator for int8 and for int16. It is 1 for other types.
 _VERSIONS = {op: {"int8": 2, "int16": 3} for op in ("CONCATENATION", "PAD", "PADV2")}
 _VERSIONS["SLICE"] = {"int8": 2, "int16": 4}
@@ -91,7 +90,7 @@ def pack(file: Unpacked, path: Path, offsets: Mapping[int, int]) -> None:
     model.metadata = [entry for entry in model.metadata or () if entry.name not in _STALE]
     if offsets:
         count = sum(len(graph.tensors or ()) for graph in model.subgraphs)
-        words = [1, 0, count, *(offsets.get(index, _UNPLANNED) for index in range(count))]
+        words = [1, 0, count, *(offsets.get(index, flatbuffer.UNPLANNED) for index in range(count))]
         model.metadata.append(schema.MetadataT(flatbuffer.OFFLINE_PLAN, len(model.buffers)))
         model.buffers.append(schema.BufferT(np.array(words, "<i4").view(np.uint8)))
     _prune(model)
@@ -316,7 +315,7 @@ class _Builder:
         codes = self._model.operatorCodes
         known = [(max(c.builtinCode, c.deprecatedBuiltinCode), c.version) for c in codes]
         if (code, version) not in known:
-            codes.append(schema.OperatorCodeT(code, None, version, code))
+            codes.append(flatbuffer.operator_code(code, version))
         return [*known, (code, version)].index((code, version))
 
 

@@ -36,6 +36,8 @@ _MAPS = {
 }
 IDENTIFIER = b"TFL3"
 OFFLINE_PLAN = b"OfflineMemoryAllocation"
+#: The offset of a tensor that an offline plan leaves to TFLite Micro.
+UNPLANNED = -1
 
 
 @cache
@@ -151,7 +153,7 @@ class StoredModel:
     #: The place in TFLite Micro's arena of the first subgraph's tensors, where the file has one.
     offsets: Mapping[int, int]
     metadata_names: frozenset[str] = frozenset()
-    #: That plan in full, for the tensors of all subgraphs in turn. -1 stands for no place.
+    #: That plan in full, for the tensors of all subgraphs in turn.
     offline_plan: tuple[int, ...] | None = None
 
     def subgraph_of(self, signature: str | None) -> int:
@@ -178,6 +180,11 @@ def packed(model: Any, alignment: int = 1) -> bytes:
     builder.minalign = alignment
     builder.Finish(model.Pack(builder), IDENTIFIER)
     return bytes(builder.Output())
+
+
+def operator_code(code: int, version: int = 1) -> Any:
+    """Return the schema's entry for a kind of builtin operator. Its 8-bit field ends at 127."""
+    return schema.OperatorCodeT(min(code, 127), None, version, code)
 
 
 def read_flatbuffer(path: Path) -> StoredModel:

@@ -22,6 +22,7 @@ from profiler_cli.graph.formats.tflite.flatbuffer import (
     StoredGraph,
     StoredModel,
     mapped,
+    operator_code,
     packed,
     read_flatbuffer,
 )
@@ -180,9 +181,8 @@ def _write_with_counters(
 
     Every tensor and operator of the source keeps its index.
     """
-    model = schema.ModelT.InitFromObj(schema.Model.GetRootAs(mapped(source), 0))
-    add = schema.BuiltinOperator.ADD
-    model.operatorCodes.append(schema.OperatorCodeT(add, None, 1, add))
+    model = schema.ModelT.InitFromPackedBuf(mapped(source))
+    model.operatorCodes.append(operator_code(schema.BuiltinOperator.ADD))
 
     def scalar(graph: Any, value: int | None = None) -> int:
         data = None if value is None else np.frombuffer(np.int32(value).tobytes(), np.uint8)

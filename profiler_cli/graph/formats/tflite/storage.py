@@ -28,7 +28,7 @@ class TfliteStorage:
     def __init__(self, path: Path) -> None:
         self._path = path
         mapping = mapped(path)
-        self._model = schema.ModelT.InitFromObj(schema.Model.GetRootAs(mapping, 0))
+        self._model = schema.ModelT.InitFromPackedBuf(mapping)
         self._address = np.frombuffer(mapping, np.uint8).ctypes.data
 
     def identity(self, tensor: Tensor) -> object:
