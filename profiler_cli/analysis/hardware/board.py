@@ -105,11 +105,8 @@ def _uart(value: YamlNode) -> Uart:
     number = parts.pop("interrupt", None)
     if len(parts) < 3:
         value.reject("a UART needs a kind, an address and a clock.")
-    address, clock_hz = (
-        parts["address"].parsed(parse_word),
-        int(CLOCK.read("clock", parts["clock"])),
-    )
-    interrupt = int(_INTERRUPT.read("interrupt", number)) if number else None
+    address, clock_hz = parts["address"].parsed(parse_word), CLOCK.read("clock", parts["clock"])
+    interrupt = _INTERRUPT.read("interrupt", number) if number else None
     return Uart(_one_of(UARTS)(parts["kind"]), address, clock_hz, interrupt)
 
 
@@ -182,7 +179,7 @@ _READERS: dict[str, Callable[[YamlNode], Any]] = {
     "registers": _registers,
     "probe_target": lambda value: value.parsed(_name),
     "qemu": lambda value: value.parsed(_name),
-    "qemu_clock": lambda value: int(CLOCK.read("qemu_clock", value)),
+    "qemu_clock": lambda value: CLOCK.read("qemu_clock", value),
     "port": YamlNode.text,
     "probe": YamlNode.text,
     "baud": lambda value: value.parsed(_baud),

@@ -5,7 +5,7 @@ Each quantity has limits that any real device passes, and that catch a slip in a
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from profiler_cli.core import units
 from profiler_cli.core.errors import listing, suggestion
@@ -38,6 +38,7 @@ _REQUIRED = {
     "memory_share": "70%",
 }
 _KEYS = (*_REQUIRED, "memory", "convolutions", "cores")
+_Number = TypeVar("_Number", int, float)
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,14 +56,14 @@ class UncertainValue:
 
 
 @dataclass(frozen=True, slots=True)
-class Quantity:
+class Quantity(Generic[_Number]):
     """A kind of value, with its parser and its limits."""
 
-    parse: Callable[[str], float]
+    parse: Callable[[str], _Number]
     minimum: str
     maximum: str
 
-    def read(self, key: str, value: YamlNode) -> float:
+    def read(self, key: str, value: YamlNode) -> _Number:
         """Return a value, or reject it with its key and its line."""
         if value.is_mapping or value.items() != [value]:
             value.reject(f"{key}: a single value is expected here.")
@@ -277,9 +278,9 @@ def _clusters(key: str, value: YamlNode) -> tuple[Cores, ...]:
 
 def _cores(key: str, value: YamlNode) -> Cores:
     if not value.is_mapping:
-        return Cores(int(CORES.read(key, value)))
+        return Cores(CORES.read(key, value))
     fields = value.fields(("count", "speed"))
     if len(fields) < 2:
         value.reject(f"{key}: each cluster needs both values, as in {{count: 2, speed: 40%}}.")
-    count = int(CORES.read(f"{key}.count", fields["count"]))
+    count = CORES.read(f"{key}.count", fields["count"])
     return Cores(count, FRACTION.read(f"{key}.speed", fields["speed"]))

@@ -434,4 +434,4 @@ def _core_group(value: YamlNode) -> CoreGroup:
     if len(fields) < 3:
         value.reject("a cluster needs a core, a count and a clock.")
     count, clock_hz = CORES.read("count", fields["count"]), CLOCK.read("clock", fields["clock"])
-    return CoreGroup(fields["core"].text(), int(count), int(clock_hz))
+    return CoreGroup(fields["core"].text(), count, clock_hz)

@@ -42,9 +42,9 @@ def read_ethos_u(value: YamlNode, inherited: EthosUSystem | None) -> EthosUSyste
     given: dict[str, Any] = {}
     for key, field in fields.items():
         if key in _CLOCKS:
-            given[f"{key}_hz"] = int(CLOCK.read(key, field))
+            given[f"{key}_hz"] = CLOCK.read(key, field)
         elif key == "arena_cache_size":
-            given["arena_cache_bytes"] = int(MEMORY.read(key, field))
+            given["arena_cache_bytes"] = MEMORY.read(key, field)
         elif key in _CHOICES:
             given[key] = word = field.text().lower()
             if word not in _CHOICES[key]:

@@ -63,11 +63,11 @@ def read_flash_timing(value: YamlNode) -> FlashTiming:
     fields = value.fields(("wait_states", "sequential_wait_states", "line", "prefetch", *_CACHES))
     if "wait_states" not in fields:
         value.reject('"flash_timing" needs "wait_states", which may be 0.')
-    if not (wait_states := int(_WAIT_STATES.read("wait_states", fields["wait_states"]))):
+    if not (wait_states := _WAIT_STATES.read("wait_states", fields["wait_states"])):
         return FlashTiming()
     if "line" not in fields:
         value.reject('"flash_timing" needs "line", the bytes that one read gives, as in 8 B.')
-    if (line_bytes := int(_LINE.read("line", fields["line"]))).bit_count() != 1:
+    if (line_bytes := _LINE.read("line", fields["line"])).bit_count() != 1:
         fields["line"].reject("line: the size must be a power of two.")
     caches = {key: _cache(fields[key], line_bytes) for key in _CACHES if key in fields}
     if "cache" in caches and len(caches) > 1:
@@ -81,7 +81,7 @@ def read_flash_timing(value: YamlNode) -> FlashTiming:
     )
     return FlashTiming(
         wait_states,
-        int(_WAIT_STATES.read("sequential_wait_states", sequential)),
+        _WAIT_STATES.read("sequential_wait_states", sequential),
         line_bytes,
         caches.get("cache") or caches.get("code_cache"),
         caches.get("data_cache"),
@@ -95,15 +95,12 @@ def _cache(value: YamlNode, line_bytes: int) -> FlashCache:
     fields = value.fields(("size", "ways", "line", *_SWITCH_KEYS)) if value.is_mapping else {}
     if not fields.keys() >= {"size", "ways"}:
         value.reject("a cache needs a size and its ways, as in {size: 1 KiB, ways: 4}.")
-    size_bytes, ways = (
-        int(_CACHE.read("size", fields["size"])),
-        int(_WAYS.read("ways", fields["ways"])),
-    )
+    size_bytes, ways = _CACHE.read("size", fields["size"]), _WAYS.read("ways", fields["ways"])
     if "line" in fields:
         parts, rest = divmod(_LINE.read("line", fields["line"]), line_bytes)
         if rest or parts not in (1, 2, 4, 8, 16, 32):
             fields["line"].reject(f"line: give 1, 2, 4, 8, 16 or 32 times {line_bytes} bytes.")
-        line_bytes *= int(parts)
+        line_bytes *= parts
     sets, left_over = divmod(size_bytes, ways * line_bytes)
     if left_over or sets.bit_count() != 1:
         value.reject(f"the size must be a power of two times {ways} ways of {line_bytes} bytes.")
@@ -117,4 +114,4 @@ def _switch(value: YamlNode, fields: Mapping[str, YamlNode]) -> FlashSwitch | No
         value.reject("give both the register and the bit that turn it on.")
     is_on = "on_at_reset" in fields and fields["on_at_reset"].parsed(parse_switch)
     register = fields["register"].parsed(parse_word)
-    return FlashSwitch(register, int(_BIT.read("bit", fields["bit"])), is_on)
+    return FlashSwitch(register, _BIT.read("bit", fields["bit"]), is_on)
