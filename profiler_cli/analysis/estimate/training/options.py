@@ -2,12 +2,15 @@
 
 import math
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Real
+from typing import Unpack
 
 from profiler_cli.analysis.hardware.datasheet import BANDWIDTH, FRACTION
 from profiler_cli.core.errors import InputError, listing, nearest
+from profiler_cli.core.options.commands import TrainingArgs
+from profiler_cli.core.options.option import options_in
 from profiler_cli.core.units import parse_bandwidth, parse_count, parse_percent
 from profiler_cli.core.validation import choice
 
@@ -18,6 +21,7 @@ NETWORKS = {
     "pcie": parse_bandwidth("15.75 GB/s"),  # 3.0: 16 lanes x 8 Gbit/s x 128/130
     "nvlink": parse_bandwidth("150 GB/s"),  # a V100's six links of 25 GB/s
 }
+_ROWS = options_in(TrainingArgs)
 _MAX_WORKERS = 1_000_000
 _MAX_SAMPLES = 10**15
 #: Assumed: protocols and the additions themselves take the rest.
@@ -106,56 +110,41 @@ class TrainingOptions:
     assignments: tuple[tuple[str, str], ...]
 
 
-def parse_training_options(
-    *,
-    training: bool = False,
-    optimizer: str | None = None,
-    samples: int | str | None = None,
-    compute_share: float | str | None = None,
-    workers: int | str | Sequence[int | str] | None = None,
-    scaling: str | None = None,
-    exchange: str | Sequence[str] | None = None,
-    network: str | None = None,
-    network_share: float | str | None = None,
-    assign: str | Sequence[str] | Mapping[str, str] | None = None,
-) -> TrainingOptions | None:
-    """Check the options that `TrainingArgs` describes, or raise InputError."""
-    if re.search(r"\d,0\d", " ".join(map(str, _items(workers)))):
+def parse_training_options(**options: Unpack[TrainingArgs]) -> TrainingOptions | None:
+    """Check the options together, or raise InputError."""
+    get = options.get
+    if re.search(r"\d,0\d", " ".join(map(str, _items(get("workers"))))):
         raise InputError("--workers takes a list, as in 512,1024. Leave out thousands separators.")
-    counts, assignments = _words(workers), _assignments(assign)
-    for_workers = _flags(scaling=scaling, exchange=_words(exchange) or None)
-    for_links = _flags(network=network, network_share=network_share)
-    if not training:
-        for_training = _flags(optimizer=optimizer, samples=samples, compute_share=compute_share)
-        spread = _flags(workers=counts or None, assign=assignments or None)
-        _reject_without("--training", for_training + spread + for_workers + for_links)
+    counts, assignments = _words(get("workers")), _assignments(get("assign"))
+    words = _words(get("exchange"))
+    given = dict(
+        options, workers=counts or None, exchange=words or None, assign=assignments or None
+    )
+    if not get("training"):
+        _reject_without("--training", given, (n for n in _ROWS if n != "training"))
         return None
     if not counts:
-        _reject_without("--workers, as in --workers 1,2,4,8", for_workers)
+        _reject_without("--workers, as in --workers 1,2,4,8", given, ("scaling", "exchange"))
     if not counts and not assignments:
-        _reject_without("--workers, as in --workers 1,2,4,8, or --assign", for_links)
-    exchanges = [_choice("--exchange", word, EXCHANGES) for word in _words(exchange)]
+        needed = "--workers, as in --workers 1,2,4,8, or --assign"
+        _reject_without(needed, given, ("network", "network_share"))
+    exchanges, samples = [_choice("--exchange", word, EXCHANGES) for word in words], get("samples")
+    efficiency = _fraction("--network-share", get("network_share")) or _NETWORK_EFFICIENCY
     return TrainingOptions(
-        optimizer=OPTIMIZERS[_choice("--optimizer", optimizer or "momentum", OPTIMIZERS)],
+        optimizer=OPTIMIZERS[_choice("--optimizer", get("optimizer") or "momentum", OPTIMIZERS)],
         samples=None if samples is None else _count("--samples", samples, _MAX_SAMPLES),
-        compute_share=_fraction("--compute-share", compute_share),
+        compute_share=_fraction("--compute-share", get("compute_share")),
         workers=tuple(sorted({_count("--workers", each, _MAX_WORKERS) for each in counts})),
-        scaling=_choice("--scaling", scaling or "weak", ("strong", "weak")),
+        scaling=_choice("--scaling", get("scaling") or "weak", ("strong", "weak")),
         exchanges=tuple(dict.fromkeys(exchanges or EXCHANGES)),
-        network=_interconnect(
-            network or "pcie", _fraction("--network-share", network_share) or _NETWORK_EFFICIENCY
-        ),
+        network=_interconnect(get("network") or "pcie", efficiency),
         assignments=assignments,
     )
 
 
-def _flags(**options: object) -> list[str]:
-    return [f"--{name}".replace("_", "-") for name, value in options.items() if value is not None]
-
-
-def _reject_without(needed: str, flags: Sequence[str]) -> None:
-    if flags:
-        raise InputError(f"{flags[0]} has no effect alone. Add {needed}.")
+def _reject_without(needed: str, given: Mapping[str, object], names: Iterable[str]) -> None:
+    for flag in (_ROWS[name].flag for name in names if given.get(name) is not None):
+        raise InputError(f"{flag} has no effect alone. Add {needed}.", option=flag)
 
 
 def _items(given: object) -> list[object]:
