@@ -12,6 +12,8 @@ from profiler_cli.cli.output import Output
 from profiler_cli.cli.output_flags import report_options
 from profiler_cli.cli.run import call
 from profiler_cli.core.options.commands import CompareArgs
+from profiler_cli.core.options.option import options_in
+from profiler_cli.core.options.shared import GenerationArgs
 
 
 @click.command(cls=Command)
@@ -23,6 +25,9 @@ from profiler_cli.core.options.commands import CompareArgs
     processes={"help": "Fresh processes for each model. Default: 6; with a gate, up to 100."},
     target_ci={"help": "Add processes until the ratio's 95% interval is within this much."},
     per_op={"help": "Show which layers account for the difference."},
+    runtime={"help": "Use this runtime, converting as needed. Two values are A's and B's."},
+    quantize={"help": "Quantize in this way. Two values are A's and B's."},
+    **{name: {"metavar": "N"} for name in options_in(GenerationArgs)},
     **ONE_SIZE,
 )
 @report_options

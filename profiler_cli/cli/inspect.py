@@ -16,6 +16,7 @@ from profiler_cli.cli.run import call
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.options.commands import InspectArgs
 from profiler_cli.core.paths import expand_home
+from profiler_cli.core.source_kinds import GRAPH_SUFFIXES
 from profiler_cli.graph.examples import PREFIX
 from profiler_cli.transform.convert.detect import detect_kind, is_function
 
@@ -69,7 +70,7 @@ def _is_checkpoint(word: str, models: Sequence[str]) -> bool:
 
 def _kind(word: str) -> str | None:
     """Return what kind of model a word names, as far as that can be told without reading it."""
-    if word.startswith(PREFIX) or word.lower().endswith((".onnx", ".tflite")):
+    if word.startswith(PREFIX) or word.lower().endswith(GRAPH_SUFFIXES):
         return "graph"
     with contextlib.suppress(InputError, OSError, RuntimeError):
         path = expand_home(word)

@@ -48,8 +48,7 @@ def optimize(source: str, destination: Path, output: Output, **options: Any) -> 
           --budget 'top1>=0.75' -o best.onnx
       mprof optimize model.keras --data val.npz --goal size -o best
     """
-    stem = (
-        destination.with_suffix("") if destination.suffix in (".onnx", ".tflite") else destination
-    )
-    output.keep_clear_of([destination, Path(f"{stem}.calibration.npz")])
+    from profiler_cli.commands.optimize.outputs import Destination
+
+    output.keep_clear_of([destination, Destination.of(destination).calibration])
     output.conclude(call(partial(profiler_cli.optimize, source, destination), options))

@@ -20,6 +20,7 @@ from profiler_cli.core.atomic_write import (
 from profiler_cli.core.errors import DeviceError, InputError
 from profiler_cli.core.paths import expand_home
 from profiler_cli.core.record import Record
+from profiler_cli.core.source_kinds import GRAPH_SUFFIXES
 from profiler_cli.core.text import command_line
 from profiler_cli.graph.examples import PREFIX
 from profiler_cli.report.document import View
@@ -127,7 +128,7 @@ class Output:
         exports: Exports | None = None,
     ) -> None:
         self.format_name, self._view = format_name or "table", view
-        self._files: dict[Path, str] = {}
+        self.files: dict[Path, str] = {}
         read = [Path(source) for source in sources]
         read += [path / SWEEP_RECORD for path in read]
         for text in files:
@@ -137,9 +138,9 @@ class Output:
             if str(path) != "-":
                 check_writable(path, read)
                 chosen = _file_format(path, named, format_name)
-                if self._files.setdefault(path, chosen) != chosen:
+                if self.files.setdefault(path, chosen) != chosen:
                     raise InputError(f"{path} is named for two formats. Give each its own file.")
-        for name in (self.format_name, *self._files.values()):
+        for name in (self.format_name, *self.files.values()):
             if FORMATS[name].is_one_table and view.layers and view.by:
                 raise InputError(
                     f"A {name.upper()} file holds one table. Choose --layers or --by {view.by}."
@@ -147,7 +148,7 @@ class Output:
         self._summary = summary_file() if step_summary else None
         self.trace = trace
         if trace:
-            if str(trace) == "-" or trace.suffix.lower() in (".onnx", ".tflite"):
+            if str(trace) == "-" or trace.suffix.lower() in GRAPH_SUFFIXES:
                 raise InputError(f"--trace {trace} cannot be a trace's name. Try trace.json.")
             check_writable(trace, read)
             self.keep_clear_of([trace])
@@ -157,13 +158,13 @@ class Output:
     def keep_clear_of(self, paths: Iterable[Path]) -> None:
         """Reject a destination that the command itself writes."""
         for path in paths:
-            if any(path.resolve() == file.resolve() for file in self._files):
+            if any(path.resolve() == file.resolve() for file in self.files):
                 raise InputError(f"mprof writes {path} itself. Save the report under another name.")
 
     def checkpoint(self, record: Record) -> None:
         """Save the results so far. A failure can wait for `finish`, which tries again."""
         with contextlib.suppress(InputError):
-            self._save(record, [path for path in self._files if not is_stream(path)])
+            self._save(record, [path for path in self.files if not is_stream(path)])
 
     def conclude(self, record: Record) -> None:
         """Finish, and exit as the record's failures, budgets and gates demand."""
@@ -180,7 +181,7 @@ class Output:
     def finish(self, record: Record) -> None:
         """Save and show, so that a full disk or a closed pipe costs only one of the two."""
         try:
-            self._save(record, self._files)
+            self._save(record, self.files)
             if self._summary:
                 append_summary(self._summary, render(record, "md", self._view))
             if self.trace and has_trace(record):
@@ -191,7 +192,7 @@ class Output:
 
     def _save(self, record: Record, paths: Iterable[Path]) -> None:
         for path in paths:
-            write_atomically(path, render(record, self._files[path], self._view))
+            write_atomically(path, render(record, self.files[path], self._view))
 
     def _show(self, record: Record) -> None:
         """Print the results, and after them the warnings."""
@@ -207,7 +208,7 @@ class Output:
 
 def _file_format(path: Path, named: str | None, default: str | None) -> str:
     suffix = path.suffix.lower()
-    if suffix in (".onnx", ".tflite"):
+    if suffix in GRAPH_SUFFIXES:
         raise InputError(f"-o {path} is a model's name. Use {SUFFIXES}.")
     chosen = named or _BY_SUFFIX.get(suffix, default or ("table" if suffix == ".txt" else None))
     if chosen is None:

@@ -5,7 +5,7 @@ import threading
 from typing import TYPE_CHECKING, Self
 
 from profiler_cli.cli.messages import print_stderr
-from profiler_cli.core.progress import Progress, is_asking
+from profiler_cli.core.progress import Progress, awaited, is_asking
 from profiler_cli.report.document import printable
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ class ProgressDisplay:
     def __init__(self, label: str) -> None:
         self._label = label
         self._fraction: float | None = None
+        self._logged: set[str] = set()
         self._bar: rich.progress.Progress | None = None
         self._lock = threading.Lock()
         self._is_on_terminal, self._is_yielding = sys.stderr.isatty(), False
@@ -57,8 +58,11 @@ class ProgressDisplay:
             self._is_yielding = True
             print_stderr(printable(label))
             return
-        label = printable(label)
-        if not self._is_on_terminal and label != self._label:
+        # Steps alternate, as building and timing do. A log has each once, but has every new wait.
+        is_wait, label = awaited(label), printable(label)
+        is_new = label != self._label and (is_wait or label not in self._logged)
+        if is_new and not self._is_on_terminal:
+            self._logged.add(label)
             print_stderr(label)
         with self._lock:
             if self._is_yielding:

@@ -6,9 +6,10 @@ import click
 
 import profiler_cli
 from profiler_cli.cli.help import Command
+from profiler_cli.cli.messages import print_stderr
 from profiler_cli.cli.output import Output
 from profiler_cli.cli.output_flags import report_options, trace_option
-from profiler_cli.core.errors import InputError
+from profiler_cli.core.errors import InputError, listing
 from profiler_cli.report.operators import has_trace
 
 
@@ -43,3 +44,5 @@ def report(records: tuple[Path, ...], output: Output) -> None:
         raise InputError("--trace needs times by operator. Save a record with --per-op.")
     output.exports.require_content(record)
     output.finish(record)
+    if output.files:
+        print_stderr(f"Wrote {listing(map(str, output.files))}.")

@@ -21,13 +21,14 @@ from profiler_cli.core.options.option import checked
 from profiler_cli.core.paths import PathLike, expand_home
 from profiler_cli.core.progress import Notify, Progress, Reporter
 from profiler_cli.core.record import LayerSensitivity, Proof, Record, Result
+from profiler_cli.core.source_kinds import GRAPH_SUFFIXES, GRAPHS
 from profiler_cli.core.text import as_text
 from profiler_cli.core.units import PIXELS
 from profiler_cli.core.validation import choice, model_names
 from profiler_cli.graph.ir.model import Model
 from profiler_cli.transform.convert.cache import files_in
 from profiler_cli.transform.convert.detect import PRETRAINED
-from profiler_cli.transform.convert.options import GRAPHS, ConversionOptions, reject_unused
+from profiler_cli.transform.convert.options import ConversionOptions, reject_unused
 
 
 def write_converted(
@@ -218,7 +219,7 @@ def convert(
         )
     if path is None and not is_ranked:
         raise InputError("Name the file to write with -o, or add --sensitivity.")
-    if path and "to" not in given and path.suffix.lower() not in (".onnx", ".tflite"):
+    if path and "to" not in given and path.suffix.lower() not in GRAPH_SUFFIXES:
         raise InputError(f"-o {output} names no format. Add --to onnx or --to tflite.")
     to = given.get("to") or (path and path.suffix[1:])
     to = choice("--to", to, GRAPHS) if to else None

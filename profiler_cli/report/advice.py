@@ -1,36 +1,65 @@
-"""The `optimize` command that may bring a model within a budget which it breaks."""
+"""The commands that a report suggests, each with the settings of a result."""
 
-from collections.abc import Iterator
+from typing import Any
 
+from profiler_cli.core.options import replay
+from profiler_cli.core.options.commands import OptimizeArgs
+from profiler_cli.core.options.option import pick
 from profiler_cli.core.record import BudgetVerdict, Result
-from profiler_cli.core.text import command_line
-from profiler_cli.core.units import format_shape, is_batch_name
+from profiler_cli.core.source_kinds import GRAPHS
+from profiler_cli.report.labels import variant_name
 
 _SUFFIXES = {"ms": "ms", "bytes": "B"}
 _SIZE_UNITS = {"MiB": 2**20, "MB": 10**6, "KiB": 2**10, "kB": 10**3}
-_GRAPHS = ("onnx", "tflite")
+#: The scores that are given only where `--metric` names them.
+_ON_REQUEST = ("top5", "mse", "mae", "miou")
+
+
+def per_op_command(result: Result) -> str:
+    """Return the command that times a result's model again, with its layers."""
+    options = replay.conversion_options(result) if variant_name(result) else {}
+    options |= replay.timing_options(result) | replay.size_options(result)
+    files = result.method.input_files if result.method else {}
+    options["inputs"] = {name: file for name, file in files.items() if file}
+    options["provider_options"] = result.target and result.target.options
+    return replay.mprof_command(
+        "profile", result.model.path, options | {"per_op": True}, "FILE.json"
+    )
 
 
 def optimize_command(result: Result) -> str | None:
     """Return the command, if a budget is broken that `optimize` could meet."""
-    model, target, conversion = result.model, result.target, result.conversion
+    model, latency, conversion = result.model, result.latency, result.conversion
     broken = [v for v in result.budgets or () if not v.passed and not v.doubt]
-    is_suited = model.format in _GRAPHS and not (result.decoder or result.fit or result.estimate)
+    is_suited = model.format in GRAPHS and not (result.decoder or result.fit or result.estimate)
     if not (is_suited and any(map(_is_for_optimize, broken))) or result.training:
         return None
     data = result.evaluation.data if result.evaluation else None
-    words = ["mprof", "optimize", conversion.source.path if conversion else model.path]
-    words += ["--device", target.device] if target and target.device != "cpu" else []
-    if target and target.threads and result.latency and not result.latency.basis:  # not a board
-        words += ["--threads", str(target.threads)]
-    words += ["--data", data or "DATA.npz", *_sizes(result)]
-    for verdict in result.budgets or ():
-        if _is_for_optimize(verdict) or (data and verdict.name in (result.quality or ())):
-            sign = ">=" if verdict.at_least else "=" if verdict.unit in _SUFFIXES else "<="
-            words += ["--budget", f"{verdict.name}{sign}{_limit(verdict)}"]
-    if result.latency and result.latency.source != "measured":
-        words += ["--accept", "unmeasured"]
-    return command_line([*words, "-o", f"best.{model.format}"])
+    options: dict[str, Any] = pick(replay.timing_options(result), OptimizeArgs)
+    if not latency or latency.basis:  # a board has one thread
+        options.pop("threads", None)
+    options["data"] = data or "DATA.npz"
+    options["pixels"] = result.method and result.method.pixels
+    options["dtypes"] = replay.conversion_options(result).get("dtypes")
+    options |= replay.size_options(result)
+    if data:  # it sets its own sizes
+        options.pop("dims", None)
+    kept = [
+        verdict
+        for verdict in result.budgets or ()
+        if _is_for_optimize(verdict) or (data and verdict.name in (result.quality or ()))
+    ]
+    options["metric"] = [verdict.name for verdict in kept if verdict.name in _ON_REQUEST]
+    options["budgets"] = list(map(_budget, kept))
+    if latency and latency.source != "measured":
+        options["accept"] = "unmeasured"
+    source = conversion.source.path if conversion else model.path
+    return replay.mprof_command("optimize", source, options, f"best.{model.format}")
+
+
+def _budget(verdict: BudgetVerdict) -> str:
+    sign = ">=" if verdict.at_least else "=" if verdict.unit in _SUFFIXES else "<="
+    return f"{verdict.name}{sign}{_limit(verdict)}"
 
 
 def _limit(verdict: BudgetVerdict) -> str:
@@ -44,16 +73,3 @@ def _limit(verdict: BudgetVerdict) -> str:
 
 def _is_for_optimize(verdict: BudgetVerdict) -> bool:
     return verdict.name.startswith(("latency", "throughput", "size", "flash"))
-
-
-def _sizes(result: Result) -> Iterator[str]:
-    model, conversion, target = result.model, result.conversion, result.target
-    for name, size in model.dims.items():
-        is_given = name.isidentifier() and name not in model.defaulted_dims
-        if is_given and not (is_batch_name(name) or result.evaluation):  # data sets its own sizes
-            yield from ("--dim", f"{name}={size}")
-    if target and (target.batch or 1) > 1:
-        yield from ("--batch", str(target.batch))
-    if conversion and conversion.source.format in ("function", "torchscript", "pickle"):
-        for tensor in conversion.source.inputs:
-            yield from ("--shape", f"{tensor.name}={format_shape(tensor.shape)}")

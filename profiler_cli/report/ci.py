@@ -14,7 +14,8 @@ from profiler_cli.core.record import Record, Result
 from profiler_cli.report import cells, quality, verdicts
 from profiler_cli.report.document import View, printable
 from profiler_cli.report.estimates import is_estimated
-from profiler_cli.report.labels import is_partly_estimated, series_names, time_source
+from profiler_cli.report.labels import is_partly_estimated, series_names, short_names, time_source
+from profiler_cli.report.outline import warnings
 
 _NS_IN_MS = 1e6
 _Outcome = Literal["failure", "error", "skipped"] | None
@@ -41,6 +42,10 @@ class _TrackedValue(NamedTuple):
 def render_junit(record: Record, _view: View) -> str:
     """Return the XML."""
     cases = list(_cases(record))
+    if verdicts.exit_code(record) and not any(c.outcome in ("failure", "error") for c in cases):
+        causes = [*verdicts.failure_messages(record, short_names(record.results))]
+        text = " ".join(causes or warnings(record))
+        cases.append(_Case("mprof", "exits with 0", "failure", text))
     kinds = {"failures": "failure", "errors": "error", "skipped": "skipped"}
     totals = {key: str(sum(c.outcome == kind for c in cases)) for key, kind in kinds.items()}
     totals = {"name": "mprof", "tests": str(len(cases)), **totals}

@@ -20,6 +20,7 @@ from profiler_cli.report.document import (
 RUNTIME_NAMES = {"tflm": "TFLite Micro", "mprof": "mprof's C"}
 _KIB = 1024
 _MAX_RIVALS_NAMED = 2
+_ABOUT_AS_MUCH = 1.25
 _EMULATED = (
     "Each time is the cycle model's, and the range is its expected error. For a board's cycles and "
     "layers, name that board."
@@ -34,10 +35,7 @@ def is_candidate(result: Result) -> bool:
 def by_model(results: Iterable[Result]) -> list[list[Result]]:
     """Group the estimates for boards by their model and its shapes."""
     estimated = (result for result in results if result.deployments and result.target)
-    groups = labels.grouped(
-        estimated, lambda r: (r.model.path, labels.variant_name(r), r.model.inputs)
-    )
-    return list(groups.values())
+    return list(labels.grouped(estimated, labels.model_identity).values())
 
 
 def fastest_first(results: Iterable[Result]) -> list[BoardDeployment]:
@@ -201,17 +199,18 @@ def _notes(rows: Sequence[BoardDeployment]) -> Iterator[str]:
 
 
 def fit_advice(rows: Sequence[BoardDeployment]) -> Iterator[Block]:
-    """Yield the `fit` command that has the least RAM to save."""
+    """Yield a `fit` command: the first of `rows` among those with about the least RAM to save."""
     fitting = {each.board for each in rows if each.fits}
+    options = [each for each in rows if each.fit_command]
     # A board that the model already fits with the other runtime needs the advice least.
-    options = sorted(
-        (each for each in rows if each.fit_command),
-        key=lambda each: (each.board in fitting, each.ram_over_bytes or 0),
-    )
-    if options and (command := options[0].fit_command):
-        cause = "Where only RAM is short" if options[0].ram_over_bytes else "For TFLite Micro"
-        yield Notes([f"{cause}, a rewritten model may fit. Try:"])
-        yield ShellCommand(command)
+    options = [each for each in options if each.board not in fitting] or options
+    least_bytes = min((each.ram_over_bytes or 0 for each in options), default=0)
+    for each in options:
+        if each.fit_command and (each.ram_over_bytes or 0) <= _ABOUT_AS_MUCH * least_bytes:
+            cause = "Where only RAM is short" if each.ram_over_bytes else "For TFLite Micro"
+            yield Notes([f"{cause}, a rewritten model may fit. Try:"])
+            yield ShellCommand(each.fit_command)
+            return
 
 
 def on_board(found: BoardDeployment) -> Iterator[Block]:

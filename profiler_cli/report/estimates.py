@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from profiler_cli.core.record import Calibrated, Estimate, LayerEstimate, Result
 from profiler_cli.core.record.estimates import ScalingPoint, Training, TrainingLayer
+from profiler_cli.core.text import command_line
 from profiler_cli.core.units import format_duration, format_rate
 from profiler_cli.report import cells, ethos_u, labels
 from profiler_cli.report.deployments import is_candidate
@@ -21,6 +22,7 @@ from profiler_cli.report.document import (
     Heading,
     Notes,
     Rank,
+    ShellCommand,
     Table,
     View,
 )
@@ -115,7 +117,8 @@ def calibrations(done: Sequence[Calibrated]) -> Iterator[Block]:
     remark = f"{first.source}; errors are on held-out networks"
     yield Heading(f"Calibration of {first.device}", remark)
     yield Table([Column.text("Runtime"), Column.text("Models"), *numbers], rows, keys=3)
-    yield Notes([f"Written to {first.file}. Use it with: mprof estimate MODEL --device FILE"])
+    yield Notes([f"Written to {first.file}. To use it:"])
+    yield ShellCommand(command_line(["mprof", "estimate", "MODEL", "--device", first.file]))
 
 
 def _latencies(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Block]:

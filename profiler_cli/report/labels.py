@@ -1,7 +1,7 @@
 """Names for results, and the settings that tell results apart."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import PureWindowsPath
 from typing import Any, TypeVar
@@ -79,6 +79,12 @@ def model_name(result: Result, names: Mapping[str, str] | None = None) -> str:
 def sized_name(result: Result, names: Mapping[str, str] | None = None) -> str:
     """Name a result's model, with its size from each list of sizes."""
     return label(replace(result, target=None), names)
+
+
+def model_identity(result: Result) -> Hashable:
+    """Return what the results of one model share, in one variant and at one size."""
+    model = result.model
+    return model.path, variant_name(result), model.signature, model.inputs, result.decoder
 
 
 def have_same_sizes(results: Iterable[Result], per_item: bool = False) -> bool:

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from profiler_cli.core.record import Comparison, LayerChange, Record, Result
-from profiler_cli.core.runtimes import OPTIONAL_RUNTIMES
-from profiler_cli.core.text import command_line
-from profiler_cli.core.units import format_cores, format_shape
+from profiler_cli.core.record import Comparison, LayerChange, Record
+from profiler_cli.core.units import format_shape
 from profiler_cli.report import cells
+from profiler_cli.report.advice import per_op_command
 from profiler_cli.report.document import Block, Column, Heading, Notes, Rank, Table, View
 from profiler_cli.report.grouping import BY_OP, by_module
-from profiler_cli.report.labels import grouped, time_source, variant_name
+from profiler_cli.report.labels import grouped, time_source
 from profiler_cli.report.operators import COSTLIEST, format_ms, joined_rows
 
 _TIMES = tuple(map(Column, ("A, ms", "B, ms", "Change")))
@@ -62,39 +61,9 @@ def advice(record: Record) -> list[str]:
         if pair.latency and pair.latency.test == "paired":
             return ["To see which layers changed, add --per-op to this command."]
         side = next((result for result in sides if not joined_rows(result)), sides[0])
-        command = command_line(
-            ["mprof", "profile", *_profile_words(side), "--per-op", "-o", "FILE.json"]
-        )
+        command = per_op_command(side)
         return [f"To see which layers changed, save each record with --per-op, as in: {command}"]
     return []
-
-
-def _profile_words(result: Result) -> Iterator[str]:
-    """Yield the arguments that time a result's model again at the same settings."""
-    model, target, conversion = result.model, result.target, result.conversion
-    flags: dict[str, object] = {}
-    if target:
-        flags |= {"device": target.device, "threads": target.threads, "runner": target.runner}
-        flags["accelerator"] = None if target.accelerator == "cpu" else target.accelerator
-        flags["cores"] = format_cores(target.cores or ())
-    if conversion and variant_name(result):
-        flags |= {"runtime": conversion.to, "quantize": conversion.quantize}
-        flags["calibration"] = conversion.calibration
-    if target and target.runtime in OPTIONAL_RUNTIMES:
-        flags["runtime"] = target.runtime
-    flags["signature"] = model.signature
-    yield model.path
-    yield from (f"--{flag}={value}" for flag, value in flags.items() if value)
-    files = result.method.input_files if result.method else {}
-    yield from (f"--input={name}{'=' * bool(name)}{file}" for name, file in files.items() if file)
-    if model.rewrite:
-        shapes = ((t.name, "x".join(map(str, t.shape or ()))) for t in model.inputs)
-        yield from (f"--shape={name}={shape}" for name, shape in shapes if shape)
-        return
-    sizes = {name: size for name, size in model.dims.items() if name not in model.defaulted_dims}
-    yield from (f"--dim={name}={size}" for name, size in sizes.items() if name.isidentifier())
-    if target and (target.batch or 1) > 1 and not sizes:
-        yield f"--batch={target.batch}"
 
 
 def _remarks(changes: Sequence[LayerChange], hidden: Sequence[LayerChange]) -> Iterator[str]:

@@ -24,19 +24,18 @@ _KERNELS = {
 
 
 def plan_blocks(result: Result, memory: Memory, view: View) -> Iterator[Block]:
-    """Yield the buffers and the peak, and then the sizes that result."""
+    """Yield what a runtime needs, the plan, and then the buffers and the peak."""
     yield from costs.card(result, with_totals=False)
     yield from costs.details(result, view._replace(layers=False), show_costliest=False)
     noun = "Tensor" if result.static else "Buffer"
-    if len(memory.buffers) > _MAX_AT_PEAK and not view.layers:
-        largest = heapq.nlargest(_MAX_TENSORS, memory.buffers, key=lambda b: b.bytes)
-        remark = f"the largest of {len(memory.buffers):,}; --layers shows all"
-        yield from (Heading(f"{noun}s", remark), _table(noun, largest, memory))
-    elif memory.buffers:
-        yield from (Heading(f"{noun}s"), _table(noun, memory.buffers, memory))
+    is_for_runtime = view.is_brief and bool(memory.tflm or memory.exported_bytes)
+    if not is_for_runtime:
+        yield from _buffers(noun, memory, view)
+        yield from _by_step(memory)
     yield from _peak(noun, memory)
-    yield from _plan(memory)
-    if result.static:
+    if is_for_runtime:
+        yield Notes(["--all shows the memory by step, the largest tensors and the weights."])
+    elif result.static:
         yield from _without_runtime(result, memory)
     if memory.tflm:
         yield from _micro(memory.tflm, view)
@@ -46,8 +45,24 @@ def plan_blocks(result: Result, memory: Memory, view: View) -> Iterator[Block]:
         yield Facts([("RAM: arena", cells.size_and_bytes(memory.exported_bytes))])
     for found in result.deployments or ():
         yield from deployments.on_board(found)
+    yield from _plan(memory)
     if result.error:
         yield from (Heading("Failures", rank=Rank.VERDICT), Notes([f"FAILED: {result.error}"]))
+
+
+def _buffers(noun: str, memory: Memory, view: View) -> Iterator[Block]:
+    if len(memory.buffers) > _MAX_AT_PEAK and not view.layers:
+        largest = heapq.nlargest(_MAX_TENSORS, memory.buffers, key=lambda b: b.bytes)
+        remark = f"the largest of {len(memory.buffers):,}; --layers shows all"
+        yield from (Heading(f"{noun}s", remark), _table(noun, largest, memory))
+    elif memory.buffers:
+        yield from (Heading(f"{noun}s"), _table(noun, memory.buffers, memory))
+
+
+def _by_step(memory: Memory) -> Iterator[Block]:
+    if steps := memory.steps:
+        yield Heading("Memory by step", "in the listed order" if memory.parallel else "")
+        yield document.Chart([step.step for step in steps], [step.live_bytes for step in steps])
 
 
 def _table(noun: str, buffers: Sequence[PlacedBuffer], memory: Memory) -> Table:
@@ -68,10 +83,6 @@ def _peak(noun: str, memory: Memory) -> Iterator[Block]:
     peak = next((step for step in memory.steps if step.step == memory.peak_step), None)
     if peak is None:
         return
-    yield Heading("Memory by step", "in the listed order" if memory.parallel else "")
-    yield document.Chart(
-        [step.step for step in memory.steps], [step.live_bytes for step in memory.steps]
-    )
     alive = [buffer for buffer in memory.buffers if buffer.first <= peak.step <= buffer.last]
     shown = heapq.nlargest(_MAX_AT_PEAK, alive, key=lambda buffer: buffer.bytes)
     remark = f"step {peak.step:,}" + (f", {peak.op}" if peak.op else "")

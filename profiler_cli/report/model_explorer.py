@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from profiler_cli.core.atomic_write import folder_names
 from profiler_cli.core.record import Layer, Record, Result
-from profiler_cli.report.labels import series_names, variant_name
+from profiler_cli.report.labels import model_identity, series_names
 from profiler_cli.report.operators import joined_rows
 
 _GRADIENT = [{"stop": 0, "bgColor": "#fff5eb"}, {"stop": 1, "bgColor": "#d94801"}]
@@ -46,9 +46,8 @@ def overlaid_results(record: Record) -> list[Result]:
         if any(_times(result)):
             distinct[position] = result
         elif result.static and result.static.layers:
-            model = result.model
-            key = model.path, variant_name(result), model.inputs, model.signature
-            distinct.setdefault(key, replace(result, target=None, method=None, point=None))
+            bare = replace(result, target=None, method=None, point=None)
+            distinct.setdefault(model_identity(result), bare)
     return list(distinct.values())
 
 

@@ -78,7 +78,7 @@ def blocks(results: Sequence[Result], view: View, names: Mapping[str, str]) -> I
         latency, rows = result.latency, joined_rows(result)
         assert latency is not None
         grouping, notes = grouping_for(result, view), list(_remarks(latency, rows, result))
-        title = f"Time by {grouping.noun} of {title}"
+        title = f"Time by {grouping.noun if view.by else 'layer'} of {title}"
         yield Heading(title, latency.source, kind="operator_times", rank=Rank.ANSWER)
         listed = _listed(rows)
         if view.layers or not view.by:
@@ -107,7 +107,7 @@ def _briefly(named: Sequence[tuple[str, Result]]) -> Iterator[Block]:
     for title, result in named[:_MAX_BRIEF_TABLES]:
         latency, listed = result.latency, _listed(joined_rows(result))
         assert latency is not None
-        yield Heading(f"Time by operator of {title}", latency.source, rank=Rank.ANSWER)
+        yield Heading(f"Time by layer of {title}", latency.source, rank=Rank.ANSWER)
         yield _layer_table(heapq.nlargest(count, listed, attrgetter("mean_ms")), result)
         yield Notes(latency.operator_pass.notes if latency.operator_pass else ())
     others = len(named) - _MAX_BRIEF_TABLES

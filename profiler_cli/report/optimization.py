@@ -65,6 +65,7 @@ def _facts(results: Sequence[Result], found: Optimization) -> Iterator[tuple[str
     accelerator = None if target.accelerator in ("cpu", target.device) else target.accelerator
     settings = ", ".join(filter(None, (target.runtime, accelerator, threads)))
     yield "Run with", f"{settings}, on {target.device}"
+    yield "Record", f"{(found.output or '').rpartition('.')[0]}.mprof.json"
 
 
 def _results_table(results: Sequence[Result], main: Metric, names: Mapping[str, str]) -> Table:

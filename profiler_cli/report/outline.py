@@ -189,15 +189,7 @@ def _distinct_models(results: Sequence[Result]) -> list[Result]:
     """Keep one result for each model at each input shape."""
 
     def key(result: Result) -> object:
-        model, macs = result.model, result.static and result.static.macs
-        return (
-            model.path,
-            labels.variant_name(result),
-            model.file_bytes,
-            model.inputs,
-            model.signature,
-            macs,
-            result.decoder,
-        )
+        macs = result.static and result.static.macs
+        return labels.model_identity(result), result.model.file_bytes, macs
 
     return [same[0] for same in labels.grouped(results, key).values()]

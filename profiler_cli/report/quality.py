@@ -16,8 +16,8 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
     scored = (result for result in results if result.quality and result.evaluation)
     groups = grouped(scored, describe_data)
     for (data, items), group in groups.items():
-        devices = {result.target.device for result in group if result.target}
-        place = f", run on {min(devices)}" if len(devices) == 1 else ""
+        places = set(map(_place, group))
+        place = min(places) if len(places) == 1 else ""
         is_generated = any(result.evaluation and result.evaluation.is_generated for result in group)
         yield Heading(
             f"{'Agreement' if is_generated else 'Quality'} on {data}",
@@ -27,6 +27,11 @@ def blocks(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
         yield from _table(group, names)
     if sum(bool(g[0].evaluation and g[0].evaluation.rule) for g in groups.values()) > 1:
         yield Notes(["These tables count different tokens, so their scores cannot be compared."])
+
+
+def _place(result: Result) -> str:
+    verb = "emulated" if result.evaluation and result.evaluation.emulated else "run"
+    return f", {verb} on {result.target.device}" if result.target else ""
 
 
 def describe_data(result: Result) -> tuple[str, str]:
@@ -164,6 +169,11 @@ def _table(results: Sequence[Result], names: Mapping[str, str]) -> Iterator[Bloc
     add(Column(title, starts_group=True), lambda result: _time(result, has_medians))
     if len(sources) > 1:
         add(Column.text("Source"), lambda r: r.latency.source if r.latency else None)
+    if not sources and len(set(map(_place, results))) > 1:
+        add(
+            Column.text("Emulated"),
+            lambda r: "yes" if r.evaluation and r.evaluation.emulated else None,
+        )
     add(Column("Size"), lambda r: cells.size(r.model.file_bytes))
     add(Column("RAM"), lambda r: _size(r, "footprint.ram_bytes"))
     add(Column("Activations"), _activations)

@@ -12,7 +12,13 @@ from profiler_cli.report.devices import ran_on_board
 from profiler_cli.report.document import View, printable
 from profiler_cli.report.generation import by_phase
 from profiler_cli.report.grouping import Grouping, grouping_for
-from profiler_cli.report.labels import grouped, label, model_name, other_axes, variant_name
+from profiler_cli.report.labels import (
+    grouped,
+    label,
+    model_identity,
+    model_name,
+    other_axes,
+)
 from profiler_cli.report.operators import joined_rows, time_totals
 
 Row = dict[str, object]
@@ -92,7 +98,7 @@ def _sizes(result: Result) -> Row:
 
 def _detailed(record: Record) -> list[Result]:
     """Keep one result for each model, but every one that has its own times by operator."""
-    models = grouped(record.results, lambda r: (r.model.path, variant_name(r), r.model.inputs))
+    models = grouped(record.results, model_identity)
     return [r for same in models.values() for r in list(filter(joined_rows, same)) or same[-1:]]
 
 

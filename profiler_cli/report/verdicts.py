@@ -14,7 +14,7 @@ from profiler_cli.report import deployments
 from profiler_cli.report.advice import optimize_command
 from profiler_cli.report.cells import counted, ratio_span
 from profiler_cli.report.document import Block, Heading, Notes, Rank, ShellCommand
-from profiler_cli.report.labels import grouped, label
+from profiler_cli.report.labels import grouped, label, model_identity
 from profiler_cli.report.placement import is_untimed
 from profiler_cli.report.quality import have_same_items, score_metrics
 
@@ -48,8 +48,8 @@ def exit_code(record: Record) -> ExitCode:
 
 
 def _fits_nowhere(record: Record) -> bool:
-    """Return whether every estimate of some model is for a device with too little memory."""
-    estimated = grouped((r for r in record.results if r.estimate), lambda r: r.model.path)
+    """Return whether some model, in one variant and at one size, fits none of the devices."""
+    estimated = grouped((r for r in record.results if r.estimate), model_identity)
     return any(all(map(_lacks_memory, same)) for same in estimated.values())
 
 
@@ -66,12 +66,10 @@ def _misses_target_ci(record: Record) -> bool:
     """Return whether a time, or in a comparison a ratio, is less precise than was asked."""
     if record.comparisons:
         return any(pair.latency and pair.latency.misses_target for pair in record.comparisons)
-    for result in record.results:
-        if result.latency and result.method and (target := result.method.target_ci):
-            interval = result.latency.ci95_ms
-            if interval is None or interval[1] - interval[0] > target * sum(interval):
-                return True
-    return False
+    return any(
+        r.latency and r.method and r.method.target_ci and r.latency.margin > r.method.target_ci
+        for r in record.results
+    )
 
 
 def is_too_big(result: Result) -> bool:
@@ -157,6 +155,10 @@ def blocks(record: Record, names: Mapping[str, str], shows_all: bool = False) ->
     else:
         remark = _tally([verdict for _, verdict in verdicts])
         is_short = len(verdicts) <= _MAX_PASSES_SHOWN and not (missed and record.optimization)
+        if missed and record.optimization and len(record.results) > 1:
+            remark = "what the nearest candidates miss"
+        if any(_is_on_median(*pair) for pair in verdicts):
+            remark += "; latency is the median"
         passed = [pair for pair in verdicts if pair[1].passed]
         shown = [*missed, *passed] if is_short or shows_all else missed
         lines = [budget_line(v, label(r, names) if has_names else "") for r, v in shown]
@@ -165,6 +167,12 @@ def blocks(record: Record, names: Mapping[str, str], shows_all: bool = False) ->
     yield from (Heading("Budgets", remark, rank=Rank.VERDICT), Notes(lines))
     for command in optimize_advice(record):
         yield from (Notes(["To search for a variant that passes, try:"]), ShellCommand(command))
+
+
+def _is_on_median(result: Result, verdict: BudgetVerdict) -> bool:
+    """Return whether a verdict goes by a median, where the table of timings leads with the mean."""
+    has_spread = bool(result.latency and result.latency.std_ms and not result.latency.range_ms)
+    return verdict.name == "latency" and has_spread and not _is_unchecked(verdict)
 
 
 def _is_unchecked(verdict: BudgetVerdict) -> bool:

@@ -90,7 +90,7 @@ def test_times_add_up_by_module():
 
 def test_the_ten_costliest_layers_come_first_and_all_under_layers():
     def listed(view):
-        text = render(timed_layers(15), "table", view).partition("Time by operator")[2]
+        text = render(timed_layers(15), "table", view).partition("Time by layer")[2]
         return [int(word.split("/")[2][1:]) for word in text.split() if word.endswith("/Conv")]
 
     assert listed(View()) == list(range(14, 4, -1))

@@ -96,7 +96,7 @@ def test_the_layers_of_many_results_fit_a_screen_unless_all_are_asked_for():
     model = inspected("model.onnx")
     record = Record(results=tuple(timed_by_layer(timed(model, 1, threads=n)) for n in range(1, 7)))
     brief, whole = text_of(record), text_of(record, shows_all=True)
-    assert [text.count("Time by operator") for text in (brief, whole)] == [4, 6]
+    assert [text.count("Time by layer") for text in (brief, whole)] == [4, 6]
     assert "and 2 more tables" in brief
     assert len(brief.splitlines()) < 50
 

@@ -155,7 +155,7 @@ class Calibrator:
         runs, hardware = list[CalibrationRun](), Hardware()
         try:
             with waiting_at_most(self.connection.wait_s):
-                (device,) = find_devices([name], self._quiet_connection())
+                (device,) = find_devices([name], self.connection)
                 if entry and entry.hardware and not device.info.capabilities.is_host:
                     hardware = entry.hardware
                 with contextlib.closing(device):
@@ -171,21 +171,6 @@ class Calibrator:
         first, *rest = done
         missing = filter(None, (run.shortfall for run in runs))
         return replace(first, warnings=(*first.warnings, *missing)), *rest
-
-    def _quiet_connection(self) -> ConnectionOptions:
-        """Report each slow step once, although every network is pushed or built."""
-        reported: list[str] = []
-
-        def notify(label: str, fraction: float | None) -> None:
-            if label not in reported:
-                reported.append(label)
-                self.connection.notify(label, fraction)
-            elif (
-                label == reported[-1] and fraction is not None and 0 < fraction < 1
-            ):  # a long download
-                self.connection.notify(label, fraction)
-
-        return replace(self.connection, notify=notify)
 
     def _runs(self, device: Device, hardware: Hardware) -> list[CalibrationRun]:
         require_times(device.info, "calibrate")

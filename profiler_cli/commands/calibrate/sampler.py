@@ -27,6 +27,7 @@ from profiler_cli.graph.ir.dimensions import ShapeRequest
 from profiler_cli.graph.ir.model import Format
 from profiler_cli.measure.inputs.workload import make_workload
 from profiler_cli.measure.timing.executor import Deployment, DeviceExecutor
+from profiler_cli.measure.timing.sections import reported_source
 
 #: Networks grow until an inference takes this long. Even the slowest device gets `_MIN_MACS`.
 _INFERENCE_MS = 40
@@ -96,18 +97,18 @@ class CalibrationRun:
     def fitted(self) -> Calibration:
         """Fit the timings so far."""
         target, info = self.target, self.executor.device.info
-        facts, adapter = self.report.facts if self.report else {}, target.backend.adapter
+        report, adapter = self.report or RunReport(), target.backend.adapter
         found = fit(self.timings)
         return Calibration(
             runtime=target.runtime,
             format=target.format,
             dtype=target.dtype,
             accelerator=target.backend.accelerator,
-            source="emulated" if "emulated" in facts else info.source,
+            source=reported_source([report], info),
             device=self.device_name,
             threads=target.threads,
             cores=target.backend.cores,
-            version=facts.get("runtime_version"),
+            version=report.facts.get("runtime_version"),
             processor=adapter.name if adapter else info.processor,
             networks=len(self.timings),
             error=found.error,

@@ -34,6 +34,7 @@ from profiler_cli.core.locks import waiting_at_most
 from profiler_cli.core.options import shared
 from profiler_cli.core.options.commands import CompareArgs
 from profiler_cli.core.options.option import checked, pick
+from profiler_cli.core.options.replay import conversion_options
 from profiler_cli.core.options.shared import ProfileArgs
 from profiler_cli.core.paths import PathLike
 from profiler_cli.core.progress import OnProgress, Progress, Reporter, progress_of_part
@@ -215,7 +216,7 @@ class Comparer:
         # Repeat the record's conversion only if this model has the same source format.
         is_alike = result.conversion and result.conversion.source.format == file.kind
         is_given = self.options.keys() & {"runtime", "quantize"}
-        conversion = baseline.conversion_options(result) if is_alike and not is_given else {}
+        conversion = conversion_options(result) if is_alike and not is_given else {}
         options = conversion | baseline.replay_options(result, self.options) | dict(self.options)
         if files := baseline.input_files(result, Path(name).parent):
             options.setdefault("inputs", files)

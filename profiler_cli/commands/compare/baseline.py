@@ -8,10 +8,11 @@ from typing import Any
 from profiler_cli.commands.pipeline.loaded_model import about
 from profiler_cli.commands.pipeline.model_source import ModelSource
 from profiler_cli.core.errors import InputError
-from profiler_cli.core.options.shared import OPTIONS
+from profiler_cli.core.options.replay import timing_options
 from profiler_cli.core.paths import expand_home
 from profiler_cli.core.record import DecoderCost, Latency, Record, Result
-from profiler_cli.core.runtimes import LLAMA_CPP, OPTIONAL_RUNTIMES
+from profiler_cli.core.runtimes import OPTIONAL_RUNTIMES
+from profiler_cli.core.source_kinds import GRAPHS
 from profiler_cli.core.units import format_cores, format_shape
 from profiler_cli.core.validation import device_names
 from profiler_cli.devices.local.driver import is_local_name
@@ -19,7 +20,6 @@ from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.graph.ir.dimensions import Resolution, ShapeRequest, TokenRequest, with_size
 from profiler_cli.report.labels import setting, token_counts, variant_name
 from profiler_cli.report.quality import is_only_scored
-from profiler_cli.transform.convert.options import GRAPHS, PYTORCH
 
 
 def request_like(result: Result, file: ModelSource, request: ShapeRequest) -> ShapeRequest:
@@ -105,49 +105,14 @@ def replay_options(result: Result, given: Mapping[str, Any]) -> dict[str, Any]:
     # On this machine an accelerator settles the device, so the record's would undo --device.
     other = device_names(given.get("device", target.device))[0].strip().lower()
     moves = other != target.device and is_local_name(other)
-    options = {name: getattr(method, name) for name, row in OPTIONS.items() if row.replay}
-    options |= {
-        "device": target.device,
-        "threads": target.threads,
-        "runner": target.runner,
-        "cores": format_cores(target.cores) if target.cores else None,
-    }
-    if result.latency and result.latency.basis and result.latency.source == "emulated":
-        options["emulate"] = True
-    if result.model.carry:
-        options["carry"] = result.model.carry
-    if target.runtime == LLAMA_CPP:  # its runner follows from the format
-        del options["runner"]
-    if target.runtime in OPTIONAL_RUNTIMES:
-        options["runtime"] = target.runtime
-    if not moves:
-        options |= {"accelerator": target.accelerator, "transfer": target.copies in (None, "both")}
+    options = timing_options(result)
+    if moves:
+        del options["accelerator"], options["transfer"]
     if moves or given.get("accelerator") == ["cpu"]:
         del options["require_accelerator"]
     if "runs" in given or "duration_s" in given:  # each rules the other out
         del options["runs"], options["duration_s"]
     return options
-
-
-def conversion_options(result: Result) -> dict[str, Any]:
-    """Return the options that convert another model as a stored result's was."""
-    conversion = result.conversion
-    if conversion is None:
-        return {}
-    dtypes = {
-        t.name: t.dtype for t in conversion.source.inputs if conversion.source.format in PYTORCH
-    }
-    return {
-        "runtime": conversion.to,
-        "quantize": conversion.quantize,
-        "calibration": conversion.calibration,
-        "calibration_method": conversion.calibration_method,
-        "quantize_ops": conversion.quantize_ops,
-        "scheme": conversion.scheme,
-        "keep_float": conversion.keep_float or None,
-        "pixels": result.method.pixels if result.method and conversion.calibration else None,
-        "dtypes": dtypes,
-    }
 
 
 def input_files(result: Result, beside: Path) -> Mapping[str, Path]:

@@ -25,6 +25,7 @@ from profiler_cli.core.paths import PathLike, expand_home
 from profiler_cli.core.progress import Notify, Progress, Reporter
 from profiler_cli.core.record import MicroArena, OtherRuntime, Record, Result
 from profiler_cli.core.scratch import scratch_folder
+from profiler_cli.core.source_kinds import GRAPHS
 from profiler_cli.core.validation import model_names
 from profiler_cli.devices.mcu.codegen.lowering import UnsupportedModelError
 from profiler_cli.devices.mcu.codegen.program import generate
@@ -197,7 +198,7 @@ def _reject_unsupported(loaded: LoadedModel, options: FitOptions) -> None:
 def _check_output(loaded: LoadedModel, output: Path) -> None:
     named, model = output.suffix.lower().removeprefix("."), loaded.model
     reject_report_name(output)
-    if named in ("onnx", "tflite") and named != model.format:
+    if named in GRAPHS and named != model.format:
         raise InputError(
             f'fit keeps the format. Name a .{model.format} file, or run "mprof convert".'
         )

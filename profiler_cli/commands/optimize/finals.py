@@ -2,8 +2,10 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
+from profiler_cli.analysis.budgets import Budget
 from profiler_cli.commands.optimize.candidates import SearchCandidate, Start
 from profiler_cli.commands.optimize.limits import TIMING_MARGIN, Limits
 from profiler_cli.commands.optimize.search import Search, Trial
@@ -41,8 +43,8 @@ class Finals:
     threads: Collection[int]
     on_stage: OnProgress
 
-    def decide(self, starts: Sequence[Start]) -> tuple[Finalist | None, list[Result]]:
-        """Search, and return the winner with the source's result, or else the nearest misses."""
+    def decide(self, starts: Sequence[Start]) -> tuple[Finalist | None, list[Finalist]]:
+        """Search, and return the winner with the source, or else the nearest misses."""
         for _ in range(_MAX_ROUNDS):
             self.search.run(starts, self.threads)
             leader = self.search.passing()[:1]
@@ -55,7 +57,7 @@ class Finals:
             finalists = self._timed([*contenders, *plain], contenders[0])
             if winner := next((each for each in finalists if _passes(each.result)), None):
                 sources = [] if _among([winner], plain) else _among(finalists, plain)[:1]
-                return winner, [replace(each.result, budgets=None) for each in sources]
+                return winner, [Finalist(s, replace(result, budgets=None)) for s, result in sources]
             checked += contenders
         nearest = self._nearest()
         # A short run may have made a candidate look too slow.
@@ -63,7 +65,7 @@ class Finals:
         winner = next(
             (f for f in passing if self._holds(self.search.tried[f.setting.candidate])), None
         )
-        return winner, [] if winner else [finalist.result for finalist in nearest]
+        return winner, [] if winner else nearest
 
     def _holds(self, trial: Trial) -> bool:
         """Return whether a candidate meets the budgets on held-out items, and passes its proof.
@@ -127,22 +129,22 @@ class Finals:
         return size if self.goal == "size" else 0, by_latency(finalist.result).value
 
     def _nearest(self) -> list[Finalist]:
-        """Return the best candidate on each budget, among those that miss the fewest others."""
-        limits, chosen = self.limits, dict[SearchCandidate, Trial]()
+        """Return the best candidate on each budget, of those that miss the fewest others."""
         scored = [trial for trial in self.search.tried.values() if trial.is_scored]
-        for budget in limits.checker.budgets if scored else ():
+        if not scored:
+            return []
+
+        def others_missed(budget: Budget, trial: Trial) -> int:
+            return len(set(self.limits.missed(trial.sound)) - {budget})
+
+        def distance(budget: Budget, trial: Trial) -> tuple[int, float]:
             sign = -1 if budget.metric.higher_is_better else 1
-            ranks = [
-                (
-                    len(set(limits.missed(t.sound)) - {budget}),
-                    sign * (budget.metric.read(t.sound) or 0),
-                )
-                for t in scored
-            ]
-            best = scored[ranks.index(min(ranks))]
-            chosen[best.candidate] = best
-        nearest = list(chosen.values())[:_MAX_FINALISTS]
-        return self._timed(nearest, None) if nearest else []
+            return others_missed(budget, trial), sign * (budget.metric.read(trial.sound) or 0)
+
+        best = {b: min(scored, key=partial(distance, b)) for b in self.limits.checker.budgets}
+        fewest = min(others_missed(*each) for each in best.items())
+        nearest = {t.candidate: t for b, t in best.items() if others_missed(b, t) == fewest}
+        return self._timed(list(nearest.values())[:_MAX_FINALISTS], None)
 
 
 def _among(finalists: Sequence[Finalist], trials: Sequence[Trial]) -> list[Finalist]:

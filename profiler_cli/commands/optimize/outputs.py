@@ -10,13 +10,13 @@ from profiler_cli.commands.optimize.trials import Setting, Trials
 from profiler_cli.commands.pipeline.loaded_model import LoadedModel
 from profiler_cli.core.atomic_write import check_writable, reject_report_name
 from profiler_cli.core.options.commands import FitArgs
-from profiler_cli.core.options.option import SWITCH, Option, options_in, pick
-from profiler_cli.core.options.shared import OPTIONS, CarryArgs, DeviceArgs, ShapeArgs, SourceArgs
-from profiler_cli.core.text import as_text, command_line
-from profiler_cli.core.units import format_shape, is_batch_name
+from profiler_cli.core.options.option import options_in, pick
+from profiler_cli.core.options.replay import mprof_command
+from profiler_cli.core.options.shared import CarryArgs, DeviceArgs, ShapeArgs, SourceArgs
+from profiler_cli.core.source_kinds import GRAPHS
+from profiler_cli.core.units import is_batch_name
 from profiler_cli.graph.formats.registry import read_model
 from profiler_cli.graph.ir.dimensions import ShapeRequest
-from profiler_cli.transform.convert.options import GRAPHS
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,10 +86,10 @@ def make_commands(
             given[key] = getattr(variant, key)
         given["calibration"] = destination.calibration if variant.quantize else None
         whole = output.with_suffix(f".whole{output.suffix}") if candidate.is_split else output
-        yield _command("convert", name, given, OPTIONS, whole)
+        yield mprof_command("convert", name, given, whole)
         name = os.fspath(whole)
     if candidate.is_split:
-        yield _command("fit", name, trials.fit_options, options_in(FitArgs), output)
+        yield mprof_command("fit", name, trials.fit_options, output, options_in(FitArgs))
 
 
 def profile_command(
@@ -97,11 +97,11 @@ def profile_command(
 ) -> str:
     """Return the command that times the written model as the search did."""
     candidate, given = setting.candidate, pick(options, DeviceArgs, CarryArgs)
-    backend, is_default = candidate.backend, candidate.backend.accelerator == "cpu"
-    given |= {"accelerator": None if is_default else backend.accelerator, "cores": backend.cores}
+    backend = candidate.backend
+    given |= {"accelerator": backend.accelerator, "cores": backend.cores}
     given |= {"runner": backend.runner, "runtime": loaded.variant.runtime}
     given |= {"threads": setting.threads, "batch": options.get("batch"), **_sizes(loaded, {})}
-    return _command("profile", os.fspath(output), given, OPTIONS, None)
+    return mprof_command("profile", os.fspath(output), given)
 
 
 def _sizes(loaded: LoadedModel, options: Mapping[str, Any]) -> dict[str, object]:
@@ -117,31 +117,3 @@ def _sizes(loaded: LoadedModel, options: Mapping[str, Any]) -> dict[str, object]
         "dims": {**dims, **options.get("dims", {})},
         "shapes": {**shapes, **options.get("shapes", {})},
     }
-
-
-def _command(
-    name: str,
-    model: str,
-    options: Mapping[str, Any],
-    rows: Mapping[str, Option],
-    output: Path | None,
-) -> str:
-    words = ["mprof", name, model]
-    for key, value in options.items():
-        row = rows[key]
-        if row.type is SWITCH:
-            words += [row.flag] if value is (not row.flag.startswith("--no-")) else []
-        elif value is not None:
-            words += (word for text in _texts(value) for word in (row.flag, text))
-    return as_text(command_line([*words, *(["-o", os.fspath(output)] if output else [])]))
-
-
-def _texts(value: object) -> list[str]:
-    """Return the value of each repeat of a flag."""
-    if not isinstance(value, Mapping):
-        return list(map(str, value)) if isinstance(value, (list, tuple)) else [str(value)]
-    texts = {
-        name: format_shape(each) if isinstance(each, tuple) else ",".join(_texts(each))
-        for name, each in value.items()
-    }
-    return [f"{name}={text}" if name else text for name, text in texts.items()]

@@ -110,9 +110,9 @@ class SearchRun:
             summary.tried_candidates(search, limits, chosen),
             (*notes, *summary.notes(search, chosen)),
             not search.is_cut_short,
-            obstacles=() if winner else tuple(summary.obstacles(search, limits)),
+            obstacles=() if winner else tuple(summary.obstacles(search, limits, others)),
         )
-        results = [labelled(result, self._given) for result in others]
+        results = [labelled(each.result, self._given) for each in others]
         record = Record(results=tuple(results), optimization=optimization)
         if winner:
             record = self._write(record, winner, trials, destination)

@@ -1,15 +1,16 @@
 """Describe a search for the record: its candidates, its findings, and what stood in its way."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from profiler_cli.analysis.budgets import Budget
 from profiler_cli.commands.optimize.candidates import SearchCandidate
+from profiler_cli.commands.optimize.finals import Finalist
 from profiler_cli.commands.optimize.limits import Limits
 from profiler_cli.commands.optimize.search import Search, Trial
 from profiler_cli.core.errors import listing
-from profiler_cli.core.record import Outcome, TriedCandidate
+from profiler_cli.core.record import Outcome, Result, TriedCandidate
 from profiler_cli.report import ranking
 from profiler_cli.report.cells import counted
 from profiler_cli.report.verdicts import format_value
@@ -108,8 +109,9 @@ def notes(search: Search, chosen: SearchCandidate | None) -> Iterator[str]:
         )
 
 
-def obstacles(search: Search, limits: Limits) -> Iterator[str]:
+def obstacles(search: Search, limits: Limits, nearest: Sequence[Finalist]) -> Iterator[str]:
     """Say for each budget that is in the way how near a candidate came."""
+    finals = {each.setting.candidate: each.result for each in nearest}
     sound = [
         t for t in search.tried.values() if t.is_scored and t.candidate not in search.failed_proofs
     ]
@@ -118,7 +120,7 @@ def obstacles(search: Search, limits: Limits) -> Iterator[str]:
         yield "The time limit ended the search. Run the same command to go on."
     never = [b for b in budgets if all(b in limits.missed(trial.sound) for trial in sound)]
     for budget in never if sound else ():
-        yield f"No candidate meets the budget on {budget.name}. {_best(budget, sound)}"
+        yield f"No candidate meets the budget on {budget.name}. {_best(budget, sound, finals)}"
         if budget in limits.missed(limits.source) and budget in limits.on_quality:
             value = format_value(budget.metric.read(limits.source) or 0, budget.metric.unit)
             yield f"That budget asks for more than the source itself has, which is {value}."
@@ -129,12 +131,14 @@ def obstacles(search: Search, limits: Limits) -> Iterator[str]:
     yield "The budgets contradict each other: each can be met, but no candidate meets all."
     for budget in budgets:
         if others := [trial for trial in sound if limits.missed(trial.sound) == [budget]]:
-            yield f"Within the others, {budget.name} is missed. {_best(budget, others)}"
+            yield f"Within the others, {budget.name} is missed. {_best(budget, others, finals)}"
 
 
-def _best(budget: Budget, trials: Sequence[Trial]) -> str:
-    values = {t.candidate: v for t in trials if (v := budget.metric.read(t.sound)) is not None}
-    best = (max if budget.metric.higher_is_better else min)(values, key=values.__getitem__)
-    return (
-        f"The best is {format_value(values[best], budget.metric.unit)}, by {candidate_name(best)}."
-    )
+def _best(budget: Budget, trials: Sequence[Trial], finals: Mapping[SearchCandidate, Result]) -> str:
+    """Give a finalist's final value, as the report's table does, unless that meets the budget."""
+    metric = budget.metric
+    values = {t.candidate: v for t in trials if (v := metric.read(t.sound)) is not None}
+    best = (max if metric.higher_is_better else min)(values, key=values.__getitem__)
+    value = metric.read(finals[best]) if best in finals else None
+    value = values[best] if value is None or budget.allows(value) else value
+    return f"The best is {format_value(value, metric.unit)}, by {candidate_name(best)}."

@@ -34,7 +34,7 @@ from profiler_cli.measure.accuracy.stream import InferenceStream, RecordedStream
 from profiler_cli.measure.inputs.random import Array
 from profiler_cli.measure.inputs.workload import InputGenerationError, make_workload
 from profiler_cli.measure.timing.executor import Deployment, this_machine
-from profiler_cli.measure.timing.sections import conclude_untimed
+from profiler_cli.measure.timing.sections import conclude_untimed, reported_source
 from profiler_cli.report.labels import label
 
 _Scenario = TypeVar("_Scenario", bound=DatasetScenario)
@@ -123,8 +123,9 @@ class Evaluator:
         if result.status != "ok":
             return result
         warnings = tuple(dict.fromkeys((*result.warnings, *scored.warnings)))
-        quality = dict(scored.quality)
-        return replace(result, warnings=warnings, quality=quality, evaluation=scored.evaluation)
+        is_emulated = reported_source([report], device.info) == "emulated"
+        quality, evaluation = dict(scored.quality), replace(scored.evaluation, emulated=is_emulated)
+        return replace(result, warnings=warnings, quality=quality, evaluation=evaluation)
 
     def reference_inputs(self) -> Iterator[dict[str, Array]]:
         """Yield the reference's inputs for each inference, by the source's names for them."""

@@ -40,6 +40,7 @@ from profiler_cli.devices.protocol import ModelWithInputs
 from profiler_cli.measure.inputs.workload import InputGenerationError
 from profiler_cli.measure.timing.executor import DeviceExecutor
 from profiler_cli.measure.timing.group import MeasurementInterrupted
+from profiler_cli.measure.timing.warnings import NOISY, with_noise_warning
 
 if TYPE_CHECKING:
     from profiler_cli.commands.pipeline.accuracy_pass import Evaluator, ScoreCache
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
 _Results = Generator[tuple[int, Result], None, None]
 _Work = Callable[[Sequence[Job], Request, OnProgress], _Results]
 _Workload = ModelWithInputs | InputGenerationError
+_MAX_NOISE_WARNINGS = 2
 
 
 def plan_jobs(
@@ -97,6 +99,8 @@ def profile_all(
                 for result in results:
                     if result.latency and position in warnings:
                         result = replace(result, warnings=(*result.warnings, warnings[position]))
+                    if len(jobs) > _MAX_NOISE_WARNINGS:  # with one wording, a report has it once
+                        result = with_noise_warning(result, NOISY)
                     yield position, with_caveats(result, jobs[position].executor, reported)
 
 

@@ -9,9 +9,10 @@ from profiler_cli.commands.pipeline.loaded_model import LoadedModel
 from profiler_cli.commands.pipeline.model_source import ModelSource
 from profiler_cli.core.errors import InputError
 from profiler_cli.core.progress import Notify, ignore
+from profiler_cli.core.source_kinds import GRAPHS
 from profiler_cli.core.text import as_text, shell_word
 from profiler_cli.graph.ir.dimensions import ShapeRequest
-from profiler_cli.transform.convert.options import GRAPHS, ConversionOptions, reject_unused
+from profiler_cli.transform.convert.options import ConversionOptions, reject_unused
 
 
 @contextlib.contextmanager

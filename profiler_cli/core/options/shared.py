@@ -299,8 +299,8 @@ class AccessArgs(TypedDict, total=False):
     emulate: Annotated[bool, Option(SWITCH)]
     """Time a microcontroller board that is not attached, in a cycle model of it."""
     wait_s: Annotated[float | None, Option(kind.SECONDS_OR_ZERO, "2m")]
-    """The longest wait for what another command is using, and for a phone to be authorised, to come
-    back or to cool. Default: no limit, 1m, 30s and 3m."""
+    """The longest wait. Default: no limit for what another command is using, and for a phone, 1m to
+    be authorised, 30s to come back and 3m to cool."""
     trust: Annotated[bool, Option(SWITCH)]
     """Run a model's own code, and the programs that a device file names."""
     yes: Annotated[bool, Option(SWITCH)]

@@ -260,6 +260,14 @@ class Latency:
     range_ms: tuple[float, float] | None = None
     """For an emulated board, the range in which the real board's time is expected."""
 
+    @property
+    def margin(self) -> float:
+        """Half the width of `ci95_ms`, as a fraction of its middle. One process gives infinity."""
+        if self.ci95_ms is None:
+            return math.inf
+        low, high = self.ci95_ms
+        return (high - low) / (high + low or 1)
+
     def log_times(self, statistic: Literal["median", "mean"]) -> list[float]:
         """Return the log of each process's median or mean, or nothing if one is unknown."""
         times = [getattr(process, f"{statistic}_ms") for process in self.processes]

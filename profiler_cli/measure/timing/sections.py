@@ -66,6 +66,11 @@ def reported_target(target: Target, report: RunReport, stored: str | None = None
     )
 
 
+def reported_source(reports: Sequence[RunReport], info: DeviceInfo) -> record.Source:
+    """Return whether some processes ran on the device itself, or on an emulator."""
+    return "emulated" if any("emulated" in report.facts for report in reports) else info.source
+
+
 def stored_precision(static: record.Static | None) -> str | None:
     """Return the type of a model's convolutions and matrix products, if the file determines it."""
     layers = [layer for layer in static.layers if layer.macs and layer.outputs] if static else []
@@ -168,8 +173,7 @@ def conclude(
         return result
     if result.decoder and not all(has_whole_generations(r, result.decoder) for r in reports):
         return replace(result, status="failed", error="The runner sent no whole generation.")
-    source = "emulated" if any("emulated" in r.facts for r in reports) else info.source
-    latency = summarise(processes, source, target.batch)
+    latency = summarise(processes, reported_source(reports, info), target.batch)
     outputs = result.model.outputs
     if result.decoder:  # a runner checks a decoder's logits alone
         outputs = (TensorInfo("logits", None, None),)

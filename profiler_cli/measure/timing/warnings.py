@@ -9,7 +9,7 @@ from profiler_cli.core.record import UNDER_VOLTAGE, Latency, Method, Result, Tar
 from profiler_cli.core.units import format_hertz, format_number
 from profiler_cli.devices.driver import DeviceInfo
 from profiler_cli.devices.protocol import RunReport
-from profiler_cli.measure.timing.statistics import NOISY_INTERVAL, processes_needed, relative_margin
+from profiler_cli.measure.timing.statistics import NOISY_INTERVAL, processes_needed
 
 NOISY = "The timings are noisy. Close other programs, or use more --processes."
 
@@ -52,7 +52,7 @@ def _imprecision(latency: Latency, method: Method) -> str | None:
         return None
     if method.target_ci and len(means) < 2:
         return "One process gives no interval, which misses --target-ci. Raise --time-limit."
-    if len(means) < 2 or (margin := relative_margin(means)) <= goal:
+    if len(means) < 2 or (margin := latency.margin) <= goal:
         return NOISY if latency.noisy else None
     count, reach = processes_needed(means, goal), f"would reach ±{100 * goal:g}%"
     if method.target_ci:

@@ -318,3 +318,11 @@ def test_a_decoder_of_another_runtime_waits_for_memory_as_the_calibration_did():
 def test_a_model_that_fits_no_named_device_fails(devices, code):
     finished = mprof("estimate", "example:mobilenet", "--device", devices, code=code)
     assert "would not fit nucleo-f401re" in finished.stderr
+
+
+def test_each_size_of_a_model_must_fit_some_named_device():
+    flags = "example:kws", "--device", "nucleo-f401re", "--batch"
+    mprof("estimate", *flags, "1,2")
+    assert "batch 16" in mprof("estimate", *flags, "1,16", code=1).stdout
+    junit = mprof("estimate", *flags, "16", "--format", "junit", code=1).stdout
+    assert '<failure message="It would not fit nucleo-f401re' in junit

@@ -97,7 +97,7 @@ def test_without_times_by_operator_a_failed_gate_gives_the_command_that_gets_the
     (result,) = a.results
     bare = Record(results=(replace(result, latency=replace(result.latency, layers=None)),))
     text = render(profiler_cli.compare(bare, b, max_slowdown=0.05), "table", View(width=200))
-    assert "mprof profile model.onnx --device=cpu --threads=1 --dim=N=1 --per-op -o" in text
+    assert "mprof profile model.onnx --threads 1 --dim N=1 --per-op -o" in text
     with pytest.raises(InputError, match="no times by operator"):
         profiler_cli.compare(bare, b, per_op=True)
 

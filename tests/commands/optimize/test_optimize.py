@@ -97,6 +97,16 @@ def test_budgets_that_contradict_each_other_write_nothing_and_show_the_nearest()
 
 
 @pytest.mark.slow
+def test_a_budget_out_of_reach_shows_the_fastest_candidate_with_one_time():
+    flags = "--budget", "latency=0.00001ms", "--budget", "cosine>=0.5", "--quantize", "none,dynamic"
+    found, (nearest,) = optimized(
+        dense_chain(), "--data", vectors(), *flags, "-o", "best.onnx", code=1
+    )
+    best_ms = float(found["obstacles"][0].partition("The best is ")[2].split()[0])
+    assert best_ms == pytest.approx(nearest["latency"]["median_ms"], rel=0.006)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("budgets", [[], ["--budget", "agreement>=0.5"]], ids=["default", "own"])
 def test_a_second_output_is_never_given_up_for_the_goal(budgets):
     text = """g (float[N,32] x) => (float[N,2] logits, float[N,512] box) {

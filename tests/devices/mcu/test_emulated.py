@@ -68,7 +68,7 @@ def test_a_profile_has_instructions_memory_and_each_operators_time():
     assert "the cycle model of a Cortex-M4 at 25.0 MHz with no wait states" in " ".join(
         text.split()
     )
-    assert re.search(r"Time by operator .*\(emulated\)\n.*Cycles +Share", text)
+    assert re.search(r"Time by layer .*\(emulated\)\n.*Cycles +Share", text)
     conv, counted = latency["layers"][0], m4["static"]["layers"][0]
     assert conv["gflops_per_s"] == pytest.approx(counted["flops"] / conv["mean_ms"] / 1e6)
 

@@ -43,7 +43,7 @@ def slices(text):
 
 def test_the_table_has_groups_rates_and_the_time_that_is_no_layers():
     text = render(record_of(), "table", View())
-    table = text.partition("Time by operator of model.onnx on cpu, 1 thread (emulated)\n")[2]
+    table = text.partition("Time by layer of model.onnx on cpu, 1 thread (emulated)\n")[2]
     assert [line.split() for line in table.splitlines()[:4]] == [
         ["Layer", "Op", "ms", "Share", "GFLOP/s", "GB/s"],
         ["a,", "b", "MatMul+Relu", "2.000", "50.0%", "4.00", "0.500"],

@@ -5,6 +5,7 @@ import json
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import profiler_cli
@@ -245,3 +246,10 @@ def test_an_inference_is_simulated_again_only_if_runs_are_asked_for(
     board = {"device": "nucleo-l4r5zi", "emulate": True, "processes": 3}
     (result,) = profiler_cli.profile("example:kws", **board, **options).results
     assert (sum(counts), len(result.latency.processes)) == (inferences, 3)
+
+
+@pytest.mark.downloads
+def test_scores_from_an_emulated_board_say_so():
+    np.savez("one.npz", x=np.zeros((1, 49, 10, 1), np.int8), y=[0])
+    flags = "--data", "one.npz", "--device", "nucleo-f401re", "--emulate"
+    assert "emulated on nucleo-f401re)" in mprof("evaluate", "example:kws", *flags).stdout
