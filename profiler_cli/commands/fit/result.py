@@ -29,6 +29,8 @@ from profiler_cli.graph.ir.dtypes import BITS
 from profiler_cli.graph.ir.model import TFLITE, Graph, Node, Role, Tensor
 from profiler_cli.graph.rewrite.drafts import TensorSlice, has_signed_cuts, source_tensor
 from profiler_cli.graph.rewrite.windows import sliding_windows
+from profiler_cli.report.cells import counted
+from profiler_cli.report.deployments import RUNTIME_NAMES
 from profiler_cli.transform.fit.candidates import Candidate, MemoryTarget, compiled
 from profiler_cli.transform.fit.tiling_cost import Split, TilingCostModel, size_of
 
@@ -60,7 +62,7 @@ def obstacle(
         return text
     beyond_plan = best.arena_bytes - best.plan.layout.plan.arena_bytes
     if not schedule.steps or beyond_plan >= target.ram_excess(best):
-        runtime = "mprof's C" if target.runtime == "mprof" else "TFLite Micro"
+        runtime = RUNTIME_NAMES[target.runtime or "tflm"]
         return (
             f"The activations alone take {format_bytes(live[step])}. The rest is what {runtime} "
             "holds for bookkeeping, kernels' scratch, computed weights and other subgraphs."
@@ -102,9 +104,8 @@ def _overhead(best: Candidate, target: MemoryTarget) -> str | None:
     if "ram" not in exceeded or overhead <= max(build.head_bytes, state_bytes):
         return None
     count = sum(not node.folded for node in best.model.graph.walk())
-    operators = "1 operator" if count == 1 else f"{count:,} operators"
     return (
-        f"The cause is TFLite Micro's overhead for {operators}: "
+        f"The cause is TFLite Micro's overhead for {counted(count, 'operator')}: "
         f"{format_bytes(overhead)}, beside {format_bytes(build.head_bytes)} of activations and "
         "scratch. More tiles add to it."
     )

@@ -44,7 +44,7 @@ class Evaluation:
     """A hash of the data's file, or of its images and labels. For generated inputs, `seed N`."""
     rule: str | None = None
     """For a text, which tokens were scored and in what windows. `items` counts those tokens."""
-    emulated: bool = False
+    emulated: bool | None = None
     """Whether an emulator or a stand-in computed the outputs, and not the device itself."""
 
     @property
